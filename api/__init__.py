@@ -1,0 +1,40 @@
+"""Find what matters in large data, on CPU cores, a GPU or a Dask cluster."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+# Each name loads its module on first use, so that importing the package costs nothing.
+_HOMES = {
+    "Farness": "graph.centrality",
+    "Graph": "graph.structure",
+    "MemoryLimitError": "kernels.memory",
+    "closeness": "graph.centrality",
+    "config": "dispatch.settings",
+    "farness": "graph.centrality",
+    "harmonic": "graph.centrality",
+    "local_cluster": "dispatch.cluster",
+    "read_graph": "io.graphs",
+}
+
+if TYPE_CHECKING:
+    from coresift.dispatch.cluster import local_cluster as local_cluster
+    from coresift.dispatch.settings import config as config
+    from coresift.graph.centrality import Farness as Farness
+    from coresift.graph.centrality import closeness as closeness
+    from coresift.graph.centrality import farness as farness
+    from coresift.graph.centrality import harmonic as harmonic
+    from coresift.graph.structure import Graph as Graph
+    from coresift.io.graphs import read_graph as read_graph
+    from coresift.kernels.memory import MemoryLimitError as MemoryLimitError
+else:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'coresift' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"coresift.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return [*__all__, "__version__"]

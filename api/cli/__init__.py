@@ -1,0 +1,44 @@
+"""The ``coresift`` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from coresift import __version__
+from coresift.cli.closeness import closeness
+from coresift.cli.doctor import doctor
+from coresift.cli.terminal import printable
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(closeness)
+app.command()(doctor)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
+) -> None:
+    """Find what matters in large data, on CPU cores, a GPU or a Dask cluster."""
+    if version:
+        print(f"coresift {__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"coresift: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    return status
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run a command and return its exit status. An error is one line."""
+    try:
+        return int(app(arguments, prog_name="coresift", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        return _fail(error.format_message(), 2)
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    except (ValueError, TypeError, MemoryError, ImportError, RuntimeError) as error:
+        return _fail(str(error) or type(error).__name__, 1)

@@ -1,0 +1,114 @@
+"""``coresift closeness``."""
+
+import contextlib
+import enum
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import typer
+
+import coresift as cs
+from coresift.cli import placement, plots
+from coresift.cli.terminal import print_table, printable
+
+SHOWN = 10
+
+
+class Measure(enum.StrEnum):
+    closeness = "closeness"
+    harmonic = "harmonic"
+    farness = "farness"
+
+
+def _column(text: str | None) -> str | int | None:
+    return int(text) if text and text.isdecimal() else text
+
+
+def _ranking(g: "cs.Graph", measure: Measure, direction: Any) -> dict[str, Any]:
+    """Return the table's columns, best vertex first. Equal scores keep the order of the labels."""
+    import numpy as np
+
+    columns: dict[str, Any]
+    if measure is Measure.harmonic:
+        scores = cs.harmonic(g, direction=direction)
+        columns = {"harmonic": scores}
+    else:
+        # Farness is ranked as closeness is: alone, it would put isolated vertices first.
+        sums = cs.farness(g, direction=direction)
+        scores = sums.closeness(g.n_vertices)
+        columns = (
+            {"farness": sums.total, "reached": sums.reached} if measure is Measure.farness else {"closeness": scores}
+        )
+    order = np.argsort(-scores, kind="stable")
+    return {"rank": np.arange(1, len(order) + 1)} | {
+        name: values[order] for name, values in {"vertex": g.labels, **columns}.items()
+    }
+
+
+def closeness(
+    file: Annotated[Path, typer.Argument(help="An edge list, or a METIS, Matrix Market, DIMACS or PACE file.")],
+    top: Annotated[int | None, typer.Option(min=1, help="Keep the best N. Default: show 10, write all.")] = None,
+    measure: Annotated[Measure, typer.Option(case_sensitive=False, help="What to compute.")] = Measure.closeness,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write .csv, .json or .parquet.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the scores to .png, .svg or .pdf.")] = None,
+    directed: Annotated[
+        bool | None, typer.Option("--directed/--undirected", help="Default: as the format says.")
+    ] = None,
+    direction: Annotated[str, typer.Option(metavar="in|out", help="Distances to a vertex, or from it.")] = "in",
+    source: Annotated[str | None, typer.Option(metavar="COLUMN", help="A name, or a number from 0.")] = None,
+    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="A name, or a number from 0.")] = None,
+    format: Annotated[str | None, typer.Option(metavar="NAME", help="edges, parquet, metis, mtx or dimacs.")] = None,
+    separator: Annotated[str | None, typer.Option(metavar="CHAR", help="Between fields. Default: as found.")] = None,
+    header: Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")] = None,
+    comments: Annotated[bool | None, typer.Option(help="Whether lines that start with # or % are comments.")] = None,
+    encoding: Annotated[str, typer.Option(metavar="NAME", help="Of the file's text.")] = "utf-8-sig",
+    device: placement.Device = "auto",
+    threads: placement.Threads = None,
+    workers: placement.Workers = None,
+    scheduler: placement.Scheduler = None,
+    memory_limit: placement.MemoryLimit = None,
+) -> None:
+    """Rank a graph's vertices by exact closeness, in hops."""
+    import pyarrow as pa
+
+    from coresift.io.output import TABLE_WRITERS, check_target, replacing
+
+    for path, suffixes in [(output, tuple(TABLE_WRITERS)), (plot, plots.SUFFIXES)]:
+        if path:
+            check_target(path, suffixes)
+            if path.exists() and path.samefile(file):
+                raise ValueError(f"{path}: is the input, and would be overwritten")
+    if plot:
+        plots.require_matplotlib()
+
+    with placement.placed(device, threads, workers, scheduler, memory_limit):
+        start = time.perf_counter()
+        g = cs.read_graph(
+            file,
+            directed,
+            source=_column(source),
+            target=_column(target),
+            format=cast(Any, format),
+            separator="\t" if separator == r"\t" else separator,
+            header=header,
+            comments=comments,
+            encoding=encoding,
+        )
+        if not g.n_vertices:
+            raise ValueError(f"{file}: has no edges")
+        columns = _ranking(g, measure, direction)
+        seconds = time.perf_counter() - start
+
+    shown = {name: values[: top or SHOWN].tolist() for name, values in columns.items()}
+    with contextlib.ExitStack() as files:  # neither file is replaced unless both are complete
+        if output:
+            TABLE_WRITERS[output.suffix.lower()](pa.table(columns)[:top], files.enter_context(replacing(output)))
+        if plot:
+            picture = files.enter_context(replacing(plot))
+            plots.plot_ranking(picture, plot, file.name, measure.value, shown["vertex"], columns[measure.value])
+    kind = "directed" if g.directed else "undirected"
+    size = f"{g.n_vertices:,} vertices, {g.n_edges:,} edges, {kind}"
+    print(f"{printable(file.name)}: {size}; read and ranked in {seconds:.2f} s", file=sys.stderr)
+    print_table(shown)

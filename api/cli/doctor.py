@@ -1,0 +1,77 @@
+"""``coresift doctor``."""
+
+import importlib.metadata
+import platform
+
+import typer
+
+import coresift as cs
+
+PACKAGES = (
+    "numpy",
+    "scipy",
+    "numba",
+    "pyarrow",
+    "distributed",
+    "dask-cuda",
+    "cupy-cuda12x",
+    "cupy-cuda13x",
+    "matplotlib",
+)
+EXTRAS = {"distributed": ("dask", "clusters"), "matplotlib": ("plot", "--plot")}
+TORUS_SIDE = 36  # 1,296 sources: more than one batch on either device
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _self_check(device: str) -> str | None:
+    """Return what is wrong, if anything. In a torus of even side s, every vertex's farness is s³ / 2."""
+    import numpy as np
+
+    grid = np.arange(TORUS_SIDE**2).reshape(TORUS_SIDE, TORUS_SIDE)
+    torus = cs.Graph.from_edges(np.tile(grid.ravel(), 2), np.append(np.roll(grid, 1, 0), np.roll(grid, 1, 1)))
+    try:
+        total = cs.farness(torus, compress=True, device=device).total
+    except Exception as error:  # whatever it is, the report goes on
+        return f"{type(error).__name__}: {error}"
+    return None if (total == TORUS_SIDE**3 // 2).all() else "wrong distances"
+
+
+def doctor() -> None:
+    """Show devices and versions, run a self-check on each device, and say what to install."""
+    from coresift.dispatch.devices import NoGpuError, gpu_count, working_card
+    from coresift.dispatch.settings import current
+    from coresift.kernels.memory import host_memory, size_text
+
+    print(f"coresift {cs.__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}\n")
+    versions = {package: _version(package) for package in PACKAGES}
+    for package, version in versions.items():
+        print(f"  {package:<14}{version or 'not installed'}")
+
+    devices = {"cpu": f"{current().thread_count} thread(s), {size_text(host_memory())} free"}
+    advice = [
+        f"For {use}: pip install '.[{extra}]' in coresift's checkout."
+        for package, (extra, use) in EXTRAS.items()
+        if not versions[package]
+    ]
+    try:
+        for index in range(gpu_count()):
+            card = working_card(index)
+            devices[f"cuda:{index}"] = f"{card.name}, {size_text(card.free_memory)} usable"
+    except NoGpuError as error:
+        advice.append(f"For GPUs: {error}.")
+    if len(devices) > 2 and not versions["dask-cuda"]:
+        advice.append("For all GPUs at once: pip install dask-cuda (Linux only).")
+
+    print()
+    faults = {device: _self_check(device) for device in devices}
+    for device, description in devices.items():
+        print(f"  {device:<14}{description}; self-check {f'FAILED: {faults[device]}' if faults[device] else 'passed'}")
+    print("", *advice, sep="\n")
+    if any(faults.values()):
+        raise typer.Exit(1)

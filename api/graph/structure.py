@@ -1,0 +1,225 @@
+"""The Graph: the user's vertices and edges, as given."""
+
+import functools
+import sys
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.dispatch.settings import current, flag
+from coresift.ids import IdIndex, as_ids, number_ids, object_array, to_host
+from coresift.kernels.bfs import MAX_VERTICES, Vertices
+from coresift.kernels.hardware import Cpu
+from coresift.kernels.memory import require
+
+# The least that any measure takes for a vertex: its label, its rows and its results.
+BYTES_PER_VERTEX = 100
+
+
+def require_vertices(n: int, origin: str) -> None:
+    """Refuse a number of vertices that no call could work on, before anything is allocated for them."""
+    require(n * BYTES_PER_VERTEX, Cpu(current().memory_limit).free_memory(), f"{origin}: a graph of {n:,} vertices")
+    if n > MAX_VERTICES:
+        raise ValueError(f"{origin}: {n:,} vertices are more than the limit of {MAX_VERTICES:,}")
+
+
+def _as_weights(weights: Any, edges: int) -> NDArray[np.float64]:
+    try:
+        if np.iscomplexobj(weights := to_host(weights)):
+            raise TypeError("they are complex")
+        values = np.array(weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"weights must be real numbers: {error}") from error
+    if values.shape != (edges,):
+        raise ValueError(f"weights must have one value for each of the {edges:,} edges, but has shape {values.shape}")
+    if not (finite := np.isfinite(values)).all():
+        raise ValueError(f"weights has {values[np.argmin(finite)]} at position {np.argmin(finite)}")
+    return values
+
+
+class Graph:
+    """Vertices with the user's own ids, and the edges between them, loops and repeats included.
+
+    Make one with `from_edges`, `from_sparse`, `from_networkx` or `coresift.read_graph`. It never changes, and shares
+    no memory with its input.
+
+    Attributes
+    ----------
+    labels : numpy.ndarray
+        The id of each vertex: int64 if all are integers, else objects. Result arrays follow this order.
+    n_vertices, n_edges : int
+    directed, weighted : bool
+    """
+
+    def __init__(
+        self, labels: NDArray[Any], source: Vertices, target: Vertices, weights: Any = None, directed: bool = False
+    ) -> None:
+        """Take over `source` and `target`, which are places in `labels`. Not for users: nothing checks them."""
+        self._labels, self._source, self._target = labels, source, target
+        self._weights = None if weights is None else _as_weights(weights, len(source))
+        self._directed = flag(directed, "directed")
+
+    @classmethod
+    def from_edges(cls, source: Any, target: Any, weights: Any = None, directed: bool = False) -> Self:
+        """Make a graph from the two ends of each edge.
+
+        Parameters
+        ----------
+        source, target : sequences of ids
+            Integers, text or other hashable values, in lists, NumPy, pandas, Arrow, CuPy or PyTorch arrays. The
+            vertices are the ids that occur, sorted if all are integers or all are text.
+        weights : sequence of numbers, optional
+        directed : bool, default False
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> cs.Graph.from_edges(["oslo", "bern"], ["bern", "rome"]).labels
+        array(['bern', 'oslo', 'rome'], dtype=object)
+        """
+        source, target = as_ids(source, "source"), as_ids(target, "target")
+        if len(source) != len(target):
+            raise ValueError(f"source has {len(source):,} ids, but target has {len(target):,}")
+        labels, (tails, heads) = number_ids(source, target)
+        require_vertices(len(labels), "source and target")
+        return cls(labels, tails, heads, weights, directed)
+
+    @classmethod
+    def from_sparse(cls, matrix: Any, *, directed: bool | None = None, weighted: bool = False) -> Self:
+        """Make a graph with an edge from row to column for each entry that is not 0.
+
+        Parameters
+        ----------
+        matrix : scipy.sparse matrix or array
+            Square, in any format. The labels are the row numbers.
+        directed : bool, optional
+            By default, the graph is directed unless the matrix is symmetric.
+        weighted : bool, default False
+            Whether the entries are the edges' weights.
+
+        Examples
+        --------
+        >>> import coresift as cs, scipy.sparse
+        >>> cs.Graph.from_sparse(scipy.sparse.csr_array([[0, 1], [1, 0]]))
+        <Graph: 2 vertices, 1 edges, undirected>
+        """
+        import scipy.sparse
+
+        if not scipy.sparse.issparse(matrix):
+            raise TypeError(f"matrix must be a SciPy sparse matrix, not {type(matrix).__name__}")
+        if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+            raise ValueError(f"matrix must be square, but has shape {matrix.shape}")
+        require_vertices(matrix.shape[0], "matrix")
+        rows = scipy.sparse.csr_array(matrix, copy=True)
+        rows.check_format(full_check=True)
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+        entries = rows.tocoo()
+        if (missing := np.isnan(entries.data)).any():
+            raise ValueError(f"matrix has NaN in row {entries.row[np.argmax(missing)]}")
+        symmetric = not directed and (rows != rows.T).nnz == 0
+        keep = entries.row <= entries.col if symmetric else slice(None)
+        tails, heads = entries.row[keep].astype(np.uint32), entries.col[keep].astype(np.uint32)
+        weights = entries.data[keep] if flag(weighted, "weighted") else None
+        return cls(np.arange(matrix.shape[0]), tails, heads, weights, not symmetric if directed is None else directed)
+
+    @classmethod
+    def from_networkx(cls, graph: Any, *, weight: str | None = None) -> Self:
+        """Make a graph with the vertices of a NetworkX graph of any kind, in their own order.
+
+        Parameters
+        ----------
+        graph : networkx.Graph
+        weight : str, optional
+            The edge attribute that holds the weights; an edge without it weighs 1.
+
+        Examples
+        --------
+        >>> import coresift as cs, networkx
+        >>> cs.Graph.from_networkx(networkx.karate_club_graph())
+        <Graph: 34 vertices, 78 edges, undirected>
+        """
+        if not _is_networkx(graph):
+            raise TypeError(f"graph must be a NetworkX graph, not {type(graph).__name__}")
+        place = {node: i for i, node in enumerate(graph)}
+        ends = np.fromiter((place[node] for edge in graph.edges() for node in edge), np.uint32)
+        weights = None if weight is None else [value for _, _, value in graph.edges(data=weight, default=1)]
+        integers = all(type(node) is not bool and isinstance(node, int | np.integer) for node in place)
+        labels = np.fromiter(place, np.int64) if integers and all(abs(int(v)) < 2**63 for v in place) else None
+        labels = object_array(place) if labels is None else labels
+        return cls(labels, ends[0::2].copy(), ends[1::2].copy(), weights, graph.is_directed())
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        view = self._labels.view()
+        view.flags.writeable = False
+        return view
+
+    @property
+    def n_vertices(self) -> int:
+        return len(self._labels)
+
+    @property
+    def n_edges(self) -> int:
+        return len(self._source)
+
+    @property
+    def directed(self) -> bool:
+        return self._directed
+
+    @property
+    def weighted(self) -> bool:
+        return self._weights is not None
+
+    def edges(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float64] | None]:
+        """Return the source ids, the target ids, and the weights or None: what `from_edges` takes.
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> cs.Graph.from_edges([7, 8], [8, 9]).edges()
+        (array([7, 8]), array([8, 9]), None)
+        """
+        weights = None if self._weights is None else self._weights.copy()
+        return self._labels[self._source], self._labels[self._target], weights
+
+    def __repr__(self) -> str:
+        kind = ("directed" if self.directed else "undirected") + (", weighted" if self.weighted else "")
+        return f"<Graph: {self.n_vertices:,} vertices, {self.n_edges:,} edges, {kind}>"
+
+    @functools.cached_property
+    def _index(self) -> IdIndex:
+        return IdIndex(self._labels)
+
+    def _places(self, vertices: Any, name: str) -> Vertices:
+        """Return where the given labels, or a single one, stand in `labels`."""
+        single = isinstance(vertices, str | bytes) or not isinstance(vertices, Iterable)
+        ids = as_ids([vertices] if single else vertices, name)
+        places = self._index.find(ids)
+        if (places < 0).any():
+            unknown = ids.tolist()[np.argmax(places < 0)]
+            like = f"; its labels are like {self._labels[:1].tolist()[0]!r}" if self.n_vertices else ""
+            raise ValueError(f"{name} holds {unknown!r}, which is not a vertex of the graph{like}")
+        return places.astype(np.uint32)
+
+
+def _is_networkx(value: Any) -> bool:
+    return "networkx" in sys.modules and isinstance(value, sys.modules["networkx"].Graph)
+
+
+def as_graph(g: Any) -> Graph:
+    """Let a SciPy matrix or a NetworkX graph stand for an unweighted Graph."""
+    if isinstance(g, Graph):
+        return g
+    if _is_networkx(g):
+        return Graph.from_networkx(g)
+    import scipy.sparse
+
+    if scipy.sparse.issparse(g):
+        return Graph.from_sparse(g)
+    raise TypeError(
+        f"g must be a coresift.Graph, a SciPy sparse matrix or a NetworkX graph, not {type(g).__name__}; "
+        "Graph.from_edges and read_graph make one"
+    )

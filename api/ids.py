@@ -1,0 +1,133 @@
+"""The user's own ids: numbering them on the way in, and finding them again."""
+
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Ids = Any
+"""An int64 array, an Arrow array of text, or an object array of other hashable ids."""
+
+DENSE_SPAN = 4  # integer ids are numbered through a table when it has at most this many places for each id given
+
+
+def to_host(values: Any) -> Any:
+    """Return a CuPy or PyTorch array as NumPy, and anything else as it is."""
+    if isinstance(values, np.ndarray | pa.Array) or not hasattr(values, "__dlpack__"):
+        return values
+    return np.from_dlpack(values.detach() if hasattr(values, "detach") else values, device="cpu")
+
+
+def object_array(values: Iterable[Any]) -> NDArray[Any]:
+    """Unlike ``np.array``, this keeps tuples whole and does not turn 1 into "1"."""
+    return np.fromiter(values, object)
+
+
+def as_ids(values: Any, name: str) -> Ids:
+    """Check one column of ids. Whole numbers of any type are integers."""
+    values = to_host(values)
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a sequence of ids, not {type(values).__name__}")
+    if getattr(values, "ndim", 1) != 1:
+        raise ValueError(f"{name} must have one dimension, but has shape {values.shape}")  # type: ignore[attr-defined]
+    if not hasattr(values, "__array__"):
+        values = list(values)
+    if isinstance(values, np.ndarray) and not np.ma.is_masked(values) and values.dtype.kind in "iuf":
+        return _from_numbers(np.asarray(values), name)
+    try:
+        column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):  # ids of several types
+        return _from_objects(object_array(values), name)
+    if column.null_count:
+        raise ValueError(f"{name} has no id at position {pc.index(column.is_null(), True).as_py()}")
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or not len(column):
+        return _from_numbers(np.asarray(column), name)
+    if column.type in (pa.string(), pa.large_string(), pa.string_view()):
+        text = column.cast(pa.large_string())
+        return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
+    return _from_objects(object_array(column.to_pylist() if is_arrow else values), name)
+
+
+def _from_numbers(values: NDArray[Any], name: str) -> Ids:
+    if values.dtype.kind == "f":
+        # Past the mantissa, different ids may already have been rounded to one.
+        exact = (values == np.trunc(values)) & (np.abs(values) <= 2.0 ** (np.finfo(values.dtype).nmant + 1) - 1)
+        if not exact.all():
+            place = int(np.argmin(exact))
+            raise ValueError(f"{name} has {values[place]} at position {place}, which is not an exact integer id")
+    if values.dtype == np.uint64 and values.max(initial=0) >= 2**63:
+        return object_array(values.tolist())
+    return values.astype(np.int64, copy=False)
+
+
+def _from_objects(values: NDArray[Any], name: str) -> Ids:
+    for place, value in enumerate(values):
+        if value is None or (isinstance(value, numbers.Real) and value != value):
+            raise ValueError(f"{name} has no id at position {place}")
+        try:
+            hash(value)
+        except TypeError as error:
+            raise TypeError(f"{name} has {value!r} at position {place}, which cannot be an id") from error
+    return values
+
+
+def _is_integers(ids: Ids) -> bool:
+    return isinstance(ids, np.ndarray) and ids.dtype == np.int64
+
+
+def number_ids(*columns: Ids) -> tuple[NDArray[Any], list[NDArray[np.uint32]]]:
+    """Return the distinct ids, and each column as places among them.
+
+    Integers and text are sorted, so the order of the rows does not matter. Other ids go by first appearance.
+    """
+    if all(map(_is_integers, columns)):
+        labels, places = _number_integers(np.concatenate(columns))
+    elif all(isinstance(column, pa.Array) for column in columns):
+        encoded = pa.concat_arrays(columns).dictionary_encode()
+        order = pc.sort_indices(encoded.dictionary)
+        labels = encoded.dictionary.take(order).to_numpy(zero_copy_only=False)
+        places = np.argsort(order.to_numpy())[encoded.indices.to_numpy()]
+    else:
+        seen: dict[Any, int] = {}
+        places = np.array([seen.setdefault(value, len(seen)) for column in columns for value in column.tolist()])
+        labels = object_array(seen)
+    return labels, np.split(places.astype(np.uint32, copy=False), np.cumsum([len(column) for column in columns[:-1]]))
+
+
+def _number_integers(ids: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
+    if not len(ids):
+        return ids, ids
+    lowest = int(ids.min())
+    span = int(ids.max()) - lowest + 1
+    if span > DENSE_SPAN * len(ids):
+        encoded = pa.array(ids).dictionary_encode()
+        labels, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
+        return labels, places[encoded.indices.to_numpy()]
+    offsets, used = ids - lowest, np.zeros(span, np.bool_)
+    used[offsets] = True
+    return np.flatnonzero(used) + lowest, (np.cumsum(used, dtype=np.uint32) - np.uint32(1))[offsets]
+
+
+class IdIndex:
+    """Finds ids among distinct labels."""
+
+    def __init__(self, labels: NDArray[Any]) -> None:
+        self._labels = labels
+        self._sorted = _is_integers(labels) and bool(np.all(labels[1:] > labels[:-1]))
+        self._places: dict[Any, int] | None = None
+
+    def find(self, ids: Ids) -> NDArray[np.int64]:
+        """Return the place of each id, or -1."""
+        if self._sorted and _is_integers(ids) and len(self._labels):
+            places = np.minimum(np.searchsorted(self._labels, ids), len(self._labels) - 1)
+            return np.where(self._labels[places] == ids, places, -1)
+        if self._places is None:
+            self._places = {label: place for place, label in enumerate(self._labels.tolist())}
+        return np.array([self._places.get(value, -1) for value in ids.tolist()], np.int64)

@@ -1,0 +1,125 @@
+"""Lines cut into cells, and cells turned into numbers or ids, with errors that name the line."""
+
+import csv
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from coresift.io.text import Lines, true_where
+
+SPACES = " "
+"""As a separator: any run of spaces and tabs."""
+
+_INTEGER = r"^[0-9]{1,18}$"
+_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Rows of text cells: row ``i`` is ``text[starts[i]:starts[i] + widths[i]]``, from line ``numbers[i]``."""
+
+    path: Path
+    text: pa.Array
+    numbers: NDArray[np.int64]
+    starts: NDArray[np.int64]
+    widths: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: Any) -> "Cells":
+        return replace(self, numbers=self.numbers[rows], starts=self.starts[rows], widths=self.widths[rows])
+
+    def row(self, i: int) -> list[str]:
+        return list(self.text.slice(self.starts[i], self.widths[i]).to_pylist())
+
+    def column(self, i: int) -> pa.Array:
+        """Return a column, with "" where a row is too short."""
+        present = self.widths > i
+        if present.all():
+            return self.text.take(self.starts + i)
+        return self.text.take(pa.array(self.starts + i, mask=~present)).fill_null("")
+
+    def one_by_one(self) -> "Cells":
+        """Return every cell as a row of its own."""
+        places = np.repeat(self.starts - np.cumsum(self.widths) + self.widths, self.widths) + np.arange(
+            self.widths.sum()
+        )
+        return replace(self, numbers=np.repeat(self.numbers, self.widths), starts=places, widths=np.ones_like(places))
+
+    def error(self, i: int, problem: str) -> ValueError:
+        return ValueError(f"{self.path}, line {self.numbers[i]}: {problem}")
+
+    def refuse(self, bad: NDArray[np.bool_], problem: str) -> None:
+        """Raise for the first bad row, if there is one."""
+        if bad.any():
+            found = " ".join(self.row(i := int(bad.argmax())))
+            raise self.error(i, f"{problem}, but found {found[:60] + '...' * (len(found) > 60)!r}")
+
+    def vertices(self, i: int, n: int) -> NDArray[np.uint32]:
+        """Read a column of vertices numbered from 1 to `n`, and number them from 0."""
+        text, problem = self.column(i), f"expected a vertex from 1 to {n}"
+        if (values := plain_integers(text)) is None:
+            self.refuse(~true_where(pc.match_substring_regex(text, _INTEGER)), problem)
+            values = np.asarray(text.cast(pa.int64()))
+        self.refuse((values < 1) | (values > n), problem)
+        return (values - 1).astype(np.uint32)
+
+    def reals(self, i: int) -> NDArray[np.float64]:
+        text, problem = self.column(i), f"expected a finite number, with a point for decimals, in field {i + 1}"
+        self.refuse(~are_numbers(text), problem)
+        values = np.asarray(text.cast(pa.float64()))
+        self.refuse(~np.isfinite(values), problem)
+        return values
+
+
+def are_numbers(text: pa.Array) -> NDArray[np.bool_]:
+    return true_where(pc.match_substring_regex(text, _NUMBER))
+
+
+def plain_integers(text: pa.Array) -> NDArray[np.int64] | None:
+    """Return the column as integers if writing them gives the same text back, which ``007`` and ``0x7`` do not."""
+    try:
+        integers = text.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    return np.asarray(integers) if integers.cast(text.type).equals(text) else None
+
+
+def split(lines: Lines, separator: str = SPACES, quoted: bool = False) -> Cells:
+    """Cut lines into cells without the blanks around them. `quoted` applies the quoting rules of CSV."""
+    if quoted:
+        lines, rows = _split_quoted(lines, separator)
+    elif separator == SPACES:
+        rows = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines.text))
+    else:
+        rows = pc.split_pattern(lines.text, separator)
+    text, offsets = rows.values, np.asarray(rows.offsets).astype(np.int64)
+    if separator != SPACES:
+        text = pc.utf8_trim_whitespace(text)
+    return Cells(lines.path, text, lines.numbers, offsets[:-1], np.diff(offsets))
+
+
+def _split_quoted(lines: Lines, separator: str) -> tuple[Lines, pa.Array]:
+    def ended() -> Iterator[str]:
+        for first in range(0, len(lines), 65536):
+            for line in lines.text.slice(first, 65536).to_pylist():
+                yield (line.replace("\t", " ").strip() if separator == SPACES else line.rstrip(" ")) + "\n"
+
+    reader = csv.reader(ended(), delimiter=separator, skipinitialspace=True, strict=True)
+    begins, rows, next_line = np.zeros(len(lines), np.bool_), [], 0
+    try:
+        for row in reader:
+            begins[next_line], next_line = True, reader.line_num
+            rows.append(row)
+    except csv.Error as error:
+        raise lines.error(next_line, f"the quotes do not pair up ({error})") from error
+    offsets = np.cumsum([0, *map(len, rows)])
+    return lines[begins], pa.LargeListArray.from_arrays(offsets, pa.array(itertools.chain(*rows), pa.large_string()))

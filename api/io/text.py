@@ -1,0 +1,125 @@
+"""A text file, plain or compressed, as numbered lines."""
+
+import bz2
+import contextlib
+import gzip
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from coresift.dispatch.settings import current
+from coresift.kernels.hardware import Cpu
+from coresift.kernels.memory import require
+
+READ_BYTES = 1 << 24
+MEMORY_PER_BYTE = 10  # a file of short ids, as text, lines, cells and numbers at once
+
+
+@contextlib.contextmanager
+def _only_member(path: Path) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
+        if len(names) != 1:
+            raise ValueError(f"{path}: the archive holds {len(names)} files; unpack the one to read")
+        with archive.open(names[0]) as member:
+            yield member
+
+
+_UNPACKERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda path: pa.input_stream(path, compression="zstd"),
+    ".zip": _only_member,
+}
+
+
+def content_suffix(path: Path) -> str:
+    """Return ``.csv`` for both ``a.CSV`` and ``a.csv.gz``."""
+    return (Path(path.stem) if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
+
+
+def read_bytes(path: Path) -> bytearray:
+    """Unpack the file, refusing it as soon as it outgrows memory."""
+    unpack = _UNPACKERS.get(path.suffix.lower(), lambda path: path.open("rb"))
+    data, free = bytearray(), Cpu(current().memory_limit).free_memory()
+    try:
+        with unpack(path) as file:
+            while block := file.read(READ_BYTES):
+                data += block
+                require(MEMORY_PER_BYTE * len(data), free, f"{path}: reading its first {len(data):,} bytes")
+    except (EOFError, OSError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        if getattr(error, "errno", None):  # the system's own errors name the file, and have their own classes
+            raise
+        raise ValueError(f"{path}: the archive is truncated or damaged ({error})") from error
+    return data
+
+
+def true_where(flags: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(flags.to_numpy(zero_copy_only=False))
+
+
+@dataclass(frozen=True)
+class Lines:
+    path: Path
+    text: pa.Array
+    numbers: NDArray[np.int64]
+    """Each line's number in the file, from 1."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, keep: slice | NDArray[np.bool_]) -> "Lines":
+        if isinstance(keep, slice):
+            return Lines(self.path, self.text[keep], self.numbers[keep])
+        first = int(keep.argmax()) if len(keep) else 0
+        last = first + int(keep.sum())
+        if keep[first:last].all():  # the usual case, comments above the data, needs no copy
+            return self[first:last]
+        return Lines(self.path, self.text.filter(keep), self.numbers[keep])
+
+    def line(self, i: int) -> str:
+        return str(self.text[i].as_py())
+
+    def matching(self, pattern: str, initials: str) -> NDArray[np.bool_]:
+        """Say which lines match `pattern`, looking only at those that are empty or start with one of `initials`."""
+        offsets = np.frombuffer(self.text.buffers()[1], np.int64)[self.text.offset :][: len(self) + 1]
+        found = offsets[1:] == offsets[:-1]
+        if not found.all():
+            first_bytes = np.frombuffer(self.text.buffers()[2], np.uint8).take(offsets[:-1], mode="clip")
+            found |= np.isin(np.arange(256), list(initials.encode()))[first_bytes]
+        found[found] = true_where(pc.match_substring_regex(self.text.filter(found), pattern))
+        return found
+
+    def without(self, marks: str) -> "Lines":
+        """Drop empty lines, and those that start with one of `marks`."""
+        return self[~self.matching(rf"^\s*([{marks}]|$)", f"{marks} \t")]
+
+    def error(self, i: int, problem: str) -> ValueError:
+        return ValueError(f"{self.path}, line {self.numbers[i]}: {problem}")
+
+
+def read_lines(path: Path, encoding: str) -> Lines:
+    try:
+        text = read_bytes(path).decode(encoding)
+    except LookupError as error:
+        raise ValueError(f"encoding {encoding!r} is not known") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path}, line {line}: not {error.encoding} text; give the file's encoding") from error
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if (place := text.find("\0")) >= 0:
+        line = text.count("\n", 0, place) + 1
+        raise ValueError(f"{path}, line {line}: holds a NUL, so the file is binary or has another encoding")
+    lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").values
+    return Lines(path, lines, np.arange(1, len(lines) + 1))

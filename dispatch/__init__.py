@@ -1,0 +1,27 @@
+"""Where work runs: the device, the memory budget, threads and Dask. It knows no algorithm."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+from coresift.dispatch.devices import choose_device
+from coresift.dispatch.local import LocalExecutor
+from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import Executor
+
+_log = logging.getLogger("coresift")
+
+
+@contextlib.contextmanager
+def executor(settings: Settings, seconds: float, gpu_bytes: int) -> Iterator[Executor]:
+    """Open the executor for a job that would take one core about `seconds`, and needs `gpu_bytes` on a GPU."""
+    run: Executor
+    if settings.client is None:
+        run = LocalExecutor(choose_device(settings, seconds / settings.thread_count, gpu_bytes), settings)
+    else:
+        from coresift.dispatch.remote import DaskExecutor
+
+        run = DaskExecutor(settings, seconds, gpu_bytes)
+    _log.info("running on %s (device=%r, about %.2g s of one core's work)", run, settings.device, seconds)
+    with contextlib.closing(run):
+        yield run

@@ -1,0 +1,82 @@
+"""Starts a Dask cluster on this machine."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from coresift.dispatch.devices import NoGpuError, gpu_count
+from coresift.dispatch.settings import Settings, config, current, positive_integer
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# Dask runs any code that reaches its ports, and by default opens some of them to the network.
+_LOOPBACK = {
+    "host": "127.0.0.1",
+    "protocol": "tcp",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+}
+
+
+def _import(name: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ImportError(f"a cluster needs {name}: pip install '.[{extra}]' in coresift's checkout") from error
+
+
+def _start(settings: Settings, n_workers: int | None) -> Any:
+    try:
+        gpus = 0 if settings.device == "cpu" else gpu_count()
+    except NoGpuError:
+        if settings.device != "auto":
+            raise
+        gpus = 0
+    if gpus:
+        if (n_workers or 0) > gpus:
+            raise ValueError(f"n_workers is {n_workers}, but there are {gpus} GPU(s); device='cpu' gives CPU workers")
+        # coresift keeps no device data in Dask's store, so there is nothing for dask-cuda to spill.
+        cuda_cluster = _import("dask_cuda", "cuda13").LocalCUDACluster
+        return cuda_cluster(n_workers=n_workers, device_memory_limit=None, **_LOOPBACK)
+    n_workers = n_workers or 1  # kernels release the GIL, so one process can use every core
+    threads = max(1, settings.thread_count // n_workers)
+    return _import("distributed", "dask").LocalCluster(n_workers=n_workers, threads_per_worker=threads, **_LOOPBACK)
+
+
+@contextlib.contextmanager
+def connect(cluster: Any) -> Iterator["Client"]:
+    """Use a cluster, or a scheduler's address, for the calls in a block."""
+    with _import("distributed", "dask").Client(cluster, set_as_default=False) as client, config(client=client):
+        yield client
+
+
+@contextlib.contextmanager
+def local_cluster(n_workers: int | None = None) -> Iterator["Client"]:
+    """Start Dask workers on this machine, and use them for the calls in a ``with`` block.
+
+    With GPUs this is a ``LocalCUDACluster``, one worker on each. Without any, or under ``config(device="cpu")``, it is
+    a ``LocalCluster`` whose workers share the cores. It listens on 127.0.0.1 only. Workers are new processes that
+    import the main module, so a script needs an ``if __name__ == "__main__":`` guard.
+
+    Parameters
+    ----------
+    n_workers : int, optional
+        By default, one for each GPU, or one with all the cores.
+
+    Yields
+    ------
+    dask.distributed.Client
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> with cs.local_cluster(n_workers=1):
+    ...     cs.farness(cs.Graph.from_edges([0, 1], [1, 2])).total
+    array([3, 2, 3])
+    """
+    count = None if n_workers is None else positive_integer(n_workers, "n_workers")
+    with _start(current(), count) as cluster, connect(cluster) as client:
+        yield client

@@ -1,0 +1,120 @@
+"""The settings of a call, and the block that sets them."""
+
+import contextlib
+import dataclasses
+import numbers
+import os
+import re
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    device: str = "auto"
+    client: "Client | None" = None
+    threads: int | None = None
+    memory_limit: int | None = None
+    progress: bool | None = None
+
+    @property
+    def thread_count(self) -> int:
+        if self.threads:
+            return self.threads
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_current: ContextVar[Settings] = ContextVar("coresift.settings")
+
+
+def positive_integer(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < 1:
+        raise ValueError(f"{name} must be at least 1, not {value}")
+    return int(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _device(value: Any, name: str) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", value):
+        raise ValueError(f"{name} must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {value!r}")
+    return value
+
+
+def _client(value: Any, name: str) -> Any:
+    if not (hasattr(value, "scatter") and hasattr(value, "submit")):
+        raise TypeError(f"{name} must be a dask.distributed.Client, not {value!r}")
+    return value
+
+
+def _size(value: Any, name: str) -> int:
+    size = value
+    if isinstance(value, str) and (match := _SIZE.fullmatch(value)):
+        size = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index((match[2] or " ").lower())
+    if isinstance(size, bool) or not isinstance(size, numbers.Real) or not 1 <= float(size) < float("inf"):
+        raise ValueError(f"{name} must be a positive number of bytes, or text such as '8GB', not {value!r}")
+    return int(float(size))
+
+
+_CHECKS = {"device": _device, "client": _client, "threads": positive_integer, "memory_limit": _size, "progress": flag}
+
+
+def current(**changes: Any) -> Settings:
+    """Return the settings in force, with each change that is not None checked and applied."""
+    checked = {name: _CHECKS[name](value, name) for name, value in changes.items() if value is not None}
+    return dataclasses.replace(_current.get(Settings()), **checked)
+
+
+@contextlib.contextmanager
+def config(
+    *,
+    device: str | None = None,
+    client: "Client | None" = None,
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    progress: bool | None = None,
+) -> Iterator[None]:
+    """Set where and how the calls in a ``with`` block run.
+
+    Blocks nest, and hold for the current thread or asyncio task only. None keeps a setting as it is.
+    No setting changes a result.
+
+    Parameters
+    ----------
+    device : {"auto", "cpu", "cuda", "cuda:N"}, optional
+        ``"auto"``, the default, takes a working GPU when the job is large enough to gain, and logs its choice to the
+        ``coresift`` logger. ``"cuda"`` without a GPU is an error.
+    client : dask.distributed.Client, optional
+        Run on this client's workers, each on its own GPU or its own threads.
+    threads : int, optional
+        CPU threads for a local call. By default, one for each core that the process may use.
+    memory_limit : int or str, optional
+        Working memory for each process or GPU, in bytes or as text such as ``"8GB"``. By default, what is free.
+    progress : bool, optional
+        Whether long work shows a progress bar. By default it does on a terminal and in a notebook.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> with cs.config(device="cpu", threads=2, memory_limit="1GB"):
+    ...     cs.closeness(cs.Graph.from_edges([0, 1], [1, 2])).round(2)
+    array([0.67, 1.  , 0.67])
+    """
+    settings = current(device=device, client=client, threads=threads, memory_limit=memory_limit, progress=progress)
+    token = _current.set(settings)
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -1,0 +1,105 @@
+"""Weighted counts for every lane of a mask, in bit-sliced form.
+
+Plane ``p`` holds bit ``p`` of all 512 counts. A mask of weight ``w`` waits in the queue of each plane where ``w`` has a
+bit. A queue is summed by carry-save adders (Harley and Seal's method), at about two vector operations a mask.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from coresift.kernels.bfs import Integers
+from coresift.kernels.jit import kernel, step
+from coresift.kernels.masks import LANES, WORDS, Mask, Masks, any_lane, empty, load, lowest_bit, store, zero_masks
+
+PLANES = 31 + 7  # a count has 31 bits, and a queue adds to 7 planes from its own up
+DRAIN_AT = 60  # long enough that the branch to `_drain` is rare, short enough to stay in the L1 cache
+QUEUE = 128  # room for 64 more masks at once; the sum of a queue has 7 bits
+
+
+class Counters(NamedTuple):
+    planes: Masks
+    queues: Masks
+    waiting: Integers
+
+
+def new_counters() -> Counters:
+    return Counters(zero_masks(PLANES), zero_masks(PLANES * QUEUE), np.zeros(PLANES, np.int64))
+
+
+@step
+def _add3(a: Mask, b: Mask, c: Mask) -> tuple[Mask, Mask]:
+    """Sum and carry of three bits."""
+    return a ^ b ^ c, (a & b) | ((a ^ b) & c)
+
+
+@step
+def _ripple(planes: Masks, plane: int, carry: Mask) -> None:
+    while any_lane(carry):
+        bits = load(planes, plane)
+        store(planes, plane, bits ^ carry)
+        carry = bits & carry
+        plane += 1
+
+
+@kernel
+def _drain(planes: Masks, queues: Masks, plane: int, waiting: int) -> None:
+    """Add a plane's queue to the counts."""
+    first = plane * QUEUE
+    for row in range(first + waiting, first + ((waiting + 3) & ~3)):
+        store(queues, row, empty())
+    ones = twos = fours = eights = sixteens = thirty_twos = sixty_fours = empty()
+    for row in range(first, first + waiting, 4):
+        ones, left = _add3(ones, load(queues, row), load(queues, row + 1))
+        ones, right = _add3(ones, load(queues, row + 2), load(queues, row + 3))
+        twos, carry = _add3(twos, left, right)
+        fours, carry = fours ^ carry, fours & carry
+        eights, carry = eights ^ carry, eights & carry
+        sixteens, carry = sixteens ^ carry, sixteens & carry
+        thirty_twos, sixty_fours = thirty_twos ^ carry, sixty_fours ^ (thirty_twos & carry)
+    carry = empty()
+    for bits in (ones, twos, fours, eights, sixteens, thirty_twos, sixty_fours):
+        total, carry = _add3(load(planes, plane), bits, carry)
+        store(planes, plane, total)
+        plane += 1
+    _ripple(planes, plane, carry)
+
+
+@step
+def make_room(counters: Counters, plane: int) -> None:
+    """Leave room for 64 masks in a plane's queue."""
+    if counters.waiting[plane] >= DRAIN_AT:
+        _drain(counters.planes, counters.queues, np.int64(plane), counters.waiting[plane])
+        counters.waiting[plane] = 0
+
+
+@step
+def count(counters: Counters, mask: Mask, weight: int) -> None:
+    """Add `weight` to the count of each lane in `mask`."""
+    while weight:
+        plane = np.uint32(lowest_bit(weight))
+        weight &= weight - 1
+        store(counters.queues, plane * QUEUE + counters.waiting[plane], mask)
+        counters.waiting[plane] += 1
+        make_room(counters, plane)
+
+
+@step
+def take_counts(counters: Counters, counts: Integers) -> Mask:
+    """Move the counts out into `counts`, and return the lanes whose count is not 0."""
+    planes = counters.planes
+    for lane in range(LANES):
+        counts[lane] = 0
+    counted = empty()
+    for plane in range(PLANES):
+        if counters.waiting[plane]:
+            _drain(planes, counters.queues, plane, counters.waiting[plane])
+            counters.waiting[plane] = 0
+        if any_lane(load(planes, plane)):
+            counted = counted | load(planes, plane)
+            for word in range(WORDS):
+                bits = planes[plane, word]
+                for bit in range(64):
+                    counts[64 * word + bit] += (bits >> bit & 1) << plane
+            store(planes, plane, empty())
+    return counted

@@ -1,0 +1,273 @@
+"""Bit-parallel BFS: 512 sources cross the graph together, one lane each (Then et al., VLDB 2015).
+
+A vertex's mask holds the sources that have reached it so far. A level writes, into a second buffer, the union of that
+mask and its predecessors' masks; the lanes that this adds are counted. Two buffers thus replace the paper's three.
+
+A level either pushes masks along the arcs of the frontier, or pulls them into the tiles that follow the frontier,
+whichever costs less. Neither looks at the rest of the graph, so a level costs no more than its frontier's arcs.
+
+A vertex is closed once it holds every lane that is still spreading, and is not visited again.
+Invariant: the two buffers agree at every open vertex outside the frontier.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL, Adjacency, Integers, Rows, Vertices
+from coresift.kernels.bfs.cpu.counters import PLANES, QUEUE, Counters, count, make_room, take_counts
+from coresift.kernels.bfs.cpu.tiles import TILE, TILE_BITS, Tiles
+from coresift.kernels.jit import kernel, step
+from coresift.kernels.masks import BYTES, LANES, Mask, Masks, any_lane, empty, load, lowest_bit, store, zero_masks
+
+PUSH_COST = 4  # in pulled arcs: a pushed arc writes a mask and a flag, and its head is visited afterwards
+
+# Places in Batch.state
+FIRST, LEVEL, FRONTIER, FRONTIER_COST, OPEN_COST, DIRTY = range(6)
+
+
+class Batch(NamedTuple):
+    """One thread's searches in progress. Between batches, all is as `new_batch` left it."""
+
+    masks: Masks
+    spreading: Masks
+    """The lanes that reached a vertex in the last level."""
+    changed: Integers
+    """For each tile, its vertices in the frontier, as bits. The next three are sets of the same form."""
+    due: Integers
+    """The vertices to visit in this level."""
+    closed: Integers
+    reached: Integers
+    closed_cost: Integers
+    frontier_tiles: Vertices
+    due_tiles: Vertices
+    dirty_tiles: Vertices
+    """The tiles with a reached vertex: all that must be wiped for the next batch."""
+    counts: Integers
+    state: Integers
+    """The batch's first source; its level; its number of frontier tiles and the cost of pushing them; the cost of
+    pulling every open vertex; the number of dirty tiles."""
+
+
+def batch_bytes(n: int) -> int:
+    """The memory of one thread: two masks a vertex, a few words a tile, and the counters."""
+    return (2 * BYTES + 1) * n + (PLANES * QUEUE + 2 * LANES) * BYTES
+
+
+def new_batch(n: int, tiles: Tiles) -> Batch:
+    sets, lists = np.zeros((5, len(tiles.cost)), np.int64), np.zeros((3, len(tiles.cost) + 1), np.uint32)
+    state = np.zeros(DIRTY + 1, np.int64)
+    state[OPEN_COST] = tiles.cost.sum()
+    return Batch._make([zero_masks(2, n), zero_masks(1), *sets, *lists, np.zeros(LANES, np.int64), state])
+
+
+@step
+def _make_due(batch: Batch, v: int, due: int) -> int:
+    """Have `v` settled in this level, and return the new number of due tiles."""
+    tile = np.uint32(v >> TILE_BITS)
+    others = batch.due[tile]
+    batch.due[tile] = others | 1 << (v & (TILE - 1))
+    batch.due_tiles[np.uint64(due)] = tile
+    return due + (others == 0)
+
+
+@step
+def _seed(batch: Batch, sources: Vertices, after: Masks) -> int:
+    due = 0
+    for lane in range(min(LANES, len(sources) - batch.state[FIRST])):
+        v = sources[batch.state[FIRST] + lane]
+        after[v, lane >> 6] |= 1 << (lane & 63)
+        due = _make_due(batch, v, due)
+    store(batch.spreading, 0, ~empty())
+    return due
+
+
+@step
+def _plan_pull(batch: Batch, tiles: Tiles) -> int:
+    """Make the open tiles that follow the frontier due, and return how many; or -1 if pushing costs less."""
+    due = cost = looked_at = 0
+    for i in range(batch.state[FRONTIER]):
+        tile = batch.frontier_tiles[i]
+        for link in range(np.uint64(tiles.start[tile]), np.uint64(tiles.start[tile + 1])):
+            other = tiles.successors[link]
+            extra = (tiles.cost[other] - batch.closed_cost[other]) & ~batch.due[other]
+            batch.due[other] |= -np.int64(extra != 0)
+            batch.due_tiles[np.uint64(due)] = other
+            due += extra != 0
+            cost += extra
+        looked_at += tiles.start[tile + 1] - tiles.start[tile]
+        if cost + looked_at > PUSH_COST * batch.state[FRONTIER_COST]:
+            for j in range(due):
+                batch.due[batch.due_tiles[j]] = 0
+            return -1
+        if cost == batch.state[OPEN_COST]:
+            break
+    return due
+
+
+@step
+def _push(batch: Batch, rows: Rows, before: Masks, after: Masks) -> int:
+    due = 0
+    for i in range(batch.state[FRONTIER]):
+        tile = batch.frontier_tiles[i]
+        vertices = batch.changed[tile]
+        while vertices:
+            v = np.uint32(tile * TILE + lowest_bit(vertices))
+            vertices &= vertices - 1
+            mask = load(before, v)
+            store(after, v, load(after, v) | mask)
+            for arc in range(rows.begin[v], rows.end[v]):
+                u = rows.targets[arc]
+                store(after, u, load(after, u) | mask)
+                due = _make_due(batch, u, due)
+    return due
+
+
+@step
+def _gather(targets: Vertices, arc: int, end: int, masks: Masks, mask: Mask, spreading: Mask) -> Mask:
+    """Add the masks of a row to `mask`, stopping once no lane is missing."""
+    while end - arc > 4:
+        mask = mask | _union(masks, targets, arc, arc + 1, arc + 2, arc + 3)
+        arc += 4
+        if end - arc > 8 and not any_lane(spreading & ~mask):
+            return mask
+    if arc == end:
+        return mask
+    # One to four arcs are left. Reading some twice costs less than a branch on how many.
+    return mask | _union(masks, targets, arc, (arc + end - 1) >> 1, (arc + end) >> 1, end - 1)
+
+
+@step
+def _union(masks: Masks, targets: Vertices, a: int, b: int, c: int, d: int) -> Mask:
+    left = load(masks, targets[np.uint64(a)]) | load(masks, targets[np.uint64(b)])
+    return left | load(masks, targets[np.uint64(c)]) | load(masks, targets[np.uint64(d)])
+
+
+@step
+def _visit(
+    first: int, vertices: int, rows: Rows, pull: bool, before: Masks, after: Masks, spreading: Mask, counters: Counters
+) -> tuple[int, int]:
+    """Count each new lane once at the given vertices of a tile. Return those that changed, and those now closed."""
+    changed = closed = 0
+    waiting = counters.waiting[0]
+    while vertices:
+        v = np.uint64(first + lowest_bit(vertices))
+        bit = vertices & -vertices
+        vertices &= vertices - 1
+        old = load(before, v)
+        if pull:
+            new = _gather(rows.targets, np.int64(rows.begin[v]), np.int64(rows.end[v]), before, old, spreading)
+            store(after, v, new)
+        else:
+            new = load(after, v)
+        store(counters.queues, waiting, new ^ old)
+        waiting += 1
+        changed |= bit & -any_lane(new ^ old)
+        closed |= bit & (any_lane(spreading & ~new) - 1)
+    counters.waiting[0] = waiting
+    make_room(counters, 0)
+    return changed, closed
+
+
+@step
+def _total(values: Vertices, first: int, vertices: int) -> int:
+    """Sum `values` over the given vertices of a tile. The loop has no branch, so that it is vectorised."""
+    total = 0
+    for i in range(TILE):
+        total += values[np.uint64(first + i)] & -(vertices >> i & 1)
+    return total
+
+
+@step
+def _settle(
+    batch: Batch, counters: Counters, graph: Adjacency, tiles: Tiles, due: int, pull: bool, before: Masks, after: Masks
+) -> None:
+    """Count the lanes that are new at each due vertex, and form the next frontier."""
+    spreading, state = load(batch.spreading, 0), batch.state
+    state[FRONTIER] = state[FRONTIER_COST] = 0
+    for i in range(due - 1, -1, -1):  # each level starts where the last one ended, which is still in cache
+        tile = batch.due_tiles[np.uint64(i)]
+        first = tile * TILE
+        vertices = batch.due[tile] & ~batch.closed[tile]
+        if len(before) - first < TILE:
+            vertices &= (1 << (len(before) - first)) - 1
+        batch.due[tile] = 0
+        changed, closed = _visit(first, vertices, graph.backward, pull, before, after, spreading, counters)
+        if closed:
+            cost = _total(tiles.pull_cost, first, closed)
+            batch.closed[tile] |= closed
+            batch.closed_cost[tile] += cost
+            state[OPEN_COST] -= cost
+        if not changed:
+            continue
+        heavy = changed & tiles.heavy[tile]  # counted once so far
+        while heavy:
+            v = np.uint64(first + lowest_bit(heavy))
+            heavy &= heavy - 1
+            count(counters, load(after, v) ^ load(before, v), graph.weight[v] - 1)
+        batch.changed[tile] = changed
+        batch.frontier_tiles[state[FRONTIER]] = tile
+        state[FRONTIER] += 1
+        state[FRONTIER_COST] += _total(tiles.push_cost, first, changed)
+        if not batch.reached[tile]:
+            batch.dirty_tiles[state[DIRTY]] = tile
+            state[DIRTY] += 1
+        batch.reached[tile] |= changed
+
+
+@step
+def _add_level(sums: Integers, first: int, counts: Integers, level: int, unit: int) -> None:
+    """The epilogue: add one level's counts to the sums of the batch's sources."""
+    share = unit // level
+    for lane in range(min(LANES, sums.shape[1] - first)):
+        source = np.uint64(first + lane)
+        sums[REACHED, source] += counts[lane]
+        sums[TOTAL, source] += counts[lane] * level
+        sums[HARMONIC, source] += counts[lane] * share
+
+
+@step
+def _wipe(batch: Batch) -> None:
+    n = batch.masks.shape[1]
+    for i in range(batch.state[DIRTY]):
+        tile = batch.dirty_tiles[i]
+        vertices = batch.reached[tile]
+        while vertices:
+            v = tile * TILE + lowest_bit(vertices)
+            vertices &= vertices - 1
+            store(batch.masks, v, empty())
+            store(batch.masks, n + v, empty())
+        batch.state[OPEN_COST] += batch.closed_cost[tile]
+        batch.reached[tile] = batch.closed[tile] = batch.closed_cost[tile] = 0
+    batch.state[DIRTY] = 0
+
+
+@kernel
+def advance(
+    batch: Batch,
+    counters: Counters,
+    graph: Adjacency,
+    tiles: Tiles,
+    sources: Vertices,
+    unit: int,
+    sums: Integers,
+    budget: int,
+) -> None:
+    """Run levels, batch after batch, until the sources run out or their frontiers have cost `budget`."""
+    state = batch.state
+    while state[FIRST] < len(sources) and budget > 0:
+        level = state[LEVEL]
+        before, after = batch.masks[level & 1], batch.masks[~level & 1]
+        due = _plan_pull(batch, tiles) if level else -1
+        pull = due >= 0
+        if not pull:
+            due = _push(batch, graph.forward, before, after) if level else _seed(batch, sources, after)
+        _settle(batch, counters, graph, tiles, due, pull, before, after)
+        store(batch.spreading, 0, take_counts(counters, batch.counts))
+        if level:
+            _add_level(sums, state[FIRST], batch.counts, level, unit)
+        budget -= state[FRONTIER_COST] + LANES
+        state[LEVEL] += 1
+        if not state[FRONTIER]:
+            _wipe(batch)
+            state[FIRST], state[LEVEL] = min(state[FIRST] + LANES, len(sources)), 0

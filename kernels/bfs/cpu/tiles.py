@@ -1,0 +1,62 @@
+"""Tiles: runs of 64 vertices, so that a set of vertices is a short list of words."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from coresift.kernels.bfs import Adjacency, Integers, Rows, Vertices
+from coresift.kernels.jit import kernel
+
+TILE_BITS = 6
+TILE = 1 << TILE_BITS
+# What a vertex costs on top of its arcs, in pulled and in pushed arcs.
+PULL_OVERHEAD = 6
+PUSH_OVERHEAD = 2
+
+
+class Tiles(NamedTuple):
+    """Tile ``t`` is followed by ``successors[start[t]:start[t + 1]]``: itself, and each tile that it has an arc to."""
+
+    start: Integers
+    successors: Vertices
+    cost: Integers
+    """The cost of pulling every vertex of the tile."""
+    heavy: Integers
+    """The tile's vertices of weight above 1, as bits."""
+    pull_cost: Vertices
+    """For each vertex, padded to whole tiles; likewise `push_cost`."""
+    push_cost: Vertices
+
+
+def tiles_bytes(graph: Adjacency) -> int:
+    """A bound on the memory of `tiles_of`."""
+    return 32 * graph.n + graph.forward.targets.nbytes
+
+
+def tiles_of(graph: Adjacency) -> Tiles:
+    firsts = np.arange(0, graph.n, TILE)
+    count = len(firsts)
+    most = np.minimum(np.add.reduceat(graph.forward.degrees, firsts) + 1, count).sum()
+    start, successors = np.zeros(count + 1, np.int64), np.empty(most + 1, np.uint32)
+    _link(graph.forward, np.full(count, -1), start, successors)
+    pull_cost, push_cost, heavy = np.zeros((3, count * TILE), np.uint32)
+    pull_cost[: graph.n] = graph.backward.degrees + PULL_OVERHEAD
+    push_cost[: graph.n] = graph.forward.degrees + PUSH_OVERHEAD
+    heavy[: graph.n] = graph.weight > 1
+    cost = pull_cost.reshape(count, TILE).sum(axis=1, dtype=np.int64)
+    return Tiles(start, successors, cost, np.packbits(heavy, bitorder="little").view(np.int64), pull_cost, push_cost)
+
+
+@kernel
+def _link(rows: Rows, linked_from: Integers, start: Integers, successors: Vertices) -> None:
+    size = 0
+    for tile in range(len(linked_from)):
+        successors[size] = linked_from[tile] = tile
+        size += 1
+        for v in range(tile * TILE, min((tile + 1) * TILE, len(rows.begin))):
+            for arc in range(rows.begin[v], rows.end[v]):
+                other = np.uint32(rows.targets[arc] >> TILE_BITS)
+                successors[size] = other
+                size += linked_from[other] != tile
+                linked_from[other] = tile
+        start[tile + 1] = size

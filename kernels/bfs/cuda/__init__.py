@@ -1,0 +1,125 @@
+"""The CUDA twin of the batched BFS: sizes the batches, and launches the kernels of ``levels.cu``."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from coresift.kernels.bfs import Adjacency, Integers, Rows, Vertices
+from coresift.kernels.gpu import DeviceArray, Gpu, Struct
+from coresift.kernels.memory import require
+from coresift.kernels.program import Program
+
+GROUP = 1024  # sources whose bits make one 128-byte mask
+SEGMENT = 64  # arcs: the longest run that one warp handles alone
+CHUNK = 8  # segments a warp takes at once; few, so that the running warps share a group and its masks stay in L2
+THREADS = 256
+BLOCKS_PER_MULTIPROCESSOR = 8  # 2,048 threads: all that one holds
+LEVELS_PER_POLL = 8  # a poll drains the stream; levels launched after the last one find nothing to do
+MAX_GROUPS = 128  # enough for the thin frontiers of a road network to fill a card
+MAX_LEVEL_ARCS = 400_000_000  # over all groups: at 128 bytes each, a poll comes within about 0.2 s
+
+STATE = ("DUE", "FRONTIER", "NEXT_FRONTIER", "REACHED", "FRONTIER_COST", "CLOSED_COST", "PULLING")
+PROGRAM = Program(
+    Path(__file__).with_name("levels.cu").read_text(encoding="utf-8"),
+    SEGMENT=SEGMENT,
+    CHUNK=CHUNK,
+    THREADS=THREADS,
+    STATE_SIZE=len(STATE),
+    **{name: place for place, name in enumerate(STATE)},
+)
+
+
+def _segments(rows: Rows) -> Integers:
+    return -(-rows.degrees // SEGMENT)
+
+
+class Searcher:
+    """Runs as many groups at once as memory holds. Threads take turns."""
+
+    def __init__(self, graph: Adjacency, gpu: Gpu) -> None:
+        self._gpu, self._n = gpu, graph.n
+        self._arcs = int(graph.forward.degrees.sum())
+        self._frontier_room = int(_segments(graph.forward).sum())
+        shared = graph.nbytes + (1 + graph.directed) * 4 * (2 * graph.n + self._arcs // SEGMENT + 1)
+        each = (2 * GROUP // 8 + 3 * 4) * graph.n + 4 * self._frontier_room + 40 * GROUP
+        memory = gpu.free_memory()
+        require(shared + each, memory, f"searching {graph.n:,} vertices on the GPU")
+        self._max_groups = min((memory - shared) // each, MAX_GROUPS, max(1, MAX_LEVEL_ARCS // (self._arcs + 1)))
+        self._forward = self._upload(graph.forward)
+        self._backward = self._upload(graph.backward) if graph.directed else self._forward
+        self._weight = gpu.upload(graph.weight)
+        self._arrays: dict[str, DeviceArray] = {}
+        self._turn = threading.Lock()
+
+    def _upload(self, rows: Rows) -> Struct:
+        segments = _segments(rows)
+        owner = np.repeat(np.arange(self._n, dtype=np.uint32), segments)
+        first_segment = np.append(0, np.cumsum(segments)).astype(np.uint32)
+        arrays = {**rows._asdict(), "first_segment": first_segment, "owner": owner}
+        uploaded = {name: self._gpu.upload(array) for name, array in arrays.items()}
+        return self._gpu.struct(PROGRAM, "Rows", **uploaded, segments=len(owner))
+
+    def _reserve(self, groups: int) -> int:
+        """Have clean arrays for up to `groups` groups, and return for how many."""
+        gpu, n = self._gpu, self._n
+        groups = min(groups, self._max_groups)
+        while not self._arrays or self._arrays["seen"].shape[0] < groups:
+            self._arrays = {}
+            cleared = {"seen": n * GROUP // 32, "arriving": n * GROUP // 32, "is_due": n, "counts": GROUP}
+            queues = {"due": n, "reached": n, "frontier": self._frontier_room}
+            try:
+                self._arrays = {name: gpu.xp.zeros((groups, size), np.uint32) for name, size in cleared.items()} | {
+                    name: gpu.allocate((groups, size), np.uint32) for name, size in queues.items()
+                }
+            except MemoryError:  # another process took memory that was free
+                if groups == 1:
+                    raise
+                groups = self._max_groups = groups // 2
+        return groups
+
+    def level_sums(self, sources: Vertices, unit: int, tick: Callable[[int], None]) -> Integers:
+        sums = np.zeros((3, len(sources)), np.int64)
+        if not len(sources):
+            return sums
+        with self._turn:
+            width = GROUP * self._reserve(-(-len(sources) // GROUP))
+            arrays, self._arrays = self._arrays, {}  # an exception leaves them in mid-search
+            for first in range(0, len(sources), width):
+                batch = sources[first : first + width]
+                sums[:, first : first + width] = self._search(arrays, batch, unit, tick)
+                tick(len(batch))
+            self._arrays = arrays
+        return sums
+
+    def _search(
+        self, arrays: dict[str, DeviceArray], sources: Vertices, unit: int, tick: Callable[[int], None]
+    ) -> Integers:
+        gpu, groups = self._gpu, -(-len(sources) // GROUP)
+        graph, segments = (self._forward, self._backward), self._backward.fields["segments"]
+        state, sums = gpu.xp.zeros((groups, len(STATE)), np.uint64), gpu.xp.zeros((3, groups * GROUP), np.uint64)
+        fields = {"state": state, "finished": gpu.xp.zeros((groups, GROUP // 32), np.uint32)}
+        batch = gpu.struct(PROGRAM, "Batch", **arrays, **fields, n=self._n, frontier_room=self._frontier_room)
+
+        def grid(items: int, per_block: int) -> tuple[int, int]:
+            """Kernels stride over their items, so a wrong guess at their number costs only time."""
+            return min(items // per_block + 1, gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR), groups
+
+        gpu.launch(PROGRAM, "seed", (1, groups), GROUP, batch, gpu.upload(sources), len(sources))
+        level, busy = 0, self._n + segments
+        while busy:
+            for _ in range(LEVELS_PER_POLL):
+                if level:
+                    gpu.launch(PROGRAM, "expand", grid(busy, THREADS // 32 * CHUNK), THREADS, batch, *graph)
+                gpu.launch(PROGRAM, "settle", grid(busy, 2 * THREADS), THREADS, batch, *graph, self._weight)
+                share = unit // max(level, 1)
+                gpu.launch(PROGRAM, "tally", (1, groups), GROUP, batch, sums, level, share, self._arcs, segments)
+                level += 1
+            busiest = dict(zip(STATE, gpu.download(state).max(axis=0).tolist(), strict=True))
+            # Leave room for the frontier to grow, and never so few blocks that a sudden wide level would crawl.
+            floor = gpu.multiprocessors * THREADS // groups
+            busy = busiest["FRONTIER"] and (segments if busiest["PULLING"] else max(2 * busiest["FRONTIER"], floor))
+            tick(0)
+        gpu.launch(PROGRAM, "wipe", grid(self._n, THREADS), THREADS, batch)
+        return gpu.download(sums)[:, : len(sources)].astype(np.int64)

@@ -1,0 +1,1 @@
+"""Serial steps that prepare a graph for either twin."""

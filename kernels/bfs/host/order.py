@@ -1,0 +1,110 @@
+"""Numbers the vertices so that neighbours in the numbering are near in the graph.
+
+Sources near each other arrive at a vertex in the same few levels, so a batch visits it fewer times; and vertices near
+each other are in the frontier together, so they share cache lines.
+
+In a small world, plain BFS order from a hub does this best: it puts each vertex beside its siblings. In a deep graph a
+BFS level is a long thin ring, so there the order is cut into balls instead.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels.bfs import BATCH, Adjacency, Integers, Rows, Vertices
+from coresift.kernels.bfs.host.rows import inverse
+from coresift.kernels.jit import kernel
+
+DEEP = 8  # the mean depth at which balls began to win, over web, random, geometric and road graphs
+RUN = 64  # vertices that the CPU twin handles together
+DETOUR_ARCS = 64  # for each vertex of a ball, the arcs that it may follow through earlier balls to stay round
+
+
+class Order(NamedTuple):
+    vertices: Vertices
+    tree: Vertices
+    """For each vertex, the number of its BFS tree. In an undirected graph, a tree is a component."""
+    depth: Vertices
+
+
+def locality_order(graph: Adjacency) -> Order:
+    rows = graph.backward  # siblings then have an arc to the same vertex, and so search alike
+    degrees = np.minimum(rows.degrees, 0xFFFF).astype(np.uint16)
+    hubs_first = np.argsort(~degrees, kind="stable").astype(np.uint32)
+    vertices, tree, depth = np.zeros((3, graph.n), np.uint32)
+    _breadth_first(rows, hubs_first, vertices, tree, depth)
+    if depth.mean() >= DEEP:
+        vertices = _balls(rows, vertices, BATCH, tree)
+        vertices = _balls(rows, vertices, RUN, inverse(vertices) // np.uint32(BATCH))
+    # Within a run, equal degrees go together, which makes the loops over arcs predictable.
+    keys = np.arange(graph.n) // RUN << 38 | np.minimum(degrees[vertices], 63).astype(np.int64) << 32 | vertices
+    return Order(np.sort(keys).astype(np.uint32), tree - np.uint32(1), depth)
+
+
+@kernel
+def _breadth_first(rows: Rows, roots: Vertices, queue: Vertices, tree: Vertices, depth: Vertices) -> None:
+    done = size = trees = 0
+    for root in roots:
+        if tree[root]:
+            continue
+        trees += 1
+        tree[root], queue[size] = trees, root
+        size += 1
+        while done < size:
+            v = queue[done]
+            done += 1
+            for arc in range(rows.begin[v], rows.end[v]):
+                u = rows.targets[arc]
+                if not tree[u]:
+                    tree[u], depth[u], queue[size] = trees, depth[v] + 1, u
+                    size += 1
+
+
+def _balls(rows: Rows, centres: Vertices, size: int, region: Vertices) -> Vertices:
+    """Reorder `centres` into runs of `size`, each grown within one region from the first vertex not yet taken."""
+    order, met_from = np.zeros((2, len(centres)), np.uint32)
+    taken, queue = np.zeros(len(centres), np.bool_), np.empty(len(centres), np.int64)
+    _grow(rows, centres, size, region, taken, met_from, queue, order)
+    return order
+
+
+@kernel
+def _grow(
+    rows: Rows,
+    centres: Vertices,
+    size: int,
+    region: Vertices,
+    taken: NDArray[np.bool_],
+    met_from: Vertices,
+    queue: Integers,
+    order: Vertices,
+) -> None:
+    """The queue holds ``~v`` for a vertex of an earlier ball."""
+    placed = detours = 0
+    for centre in centres:
+        if taken[centre]:
+            continue
+        if placed % size == 0:
+            detours = DETOUR_ARCS * size
+        taken[centre], met_from[centre], order[placed], queue[0] = True, centre + 1, centre, centre
+        placed += 1
+        done, waiting = 0, 1
+        while done < waiting and placed % size:
+            v = max(queue[done], ~queue[done])
+            detour = np.int64(rows.end[v] - rows.begin[v]) if queue[done] < 0 else 0
+            done += 1
+            if detour > detours:
+                continue
+            detours -= detour
+            for arc in range(rows.begin[v], rows.end[v]):
+                u = rows.targets[arc]
+                if met_from[u] == centre + 1 or region[u] != region[centre]:
+                    continue
+                met_from[u], queue[waiting] = centre + 1, ~np.int64(u) if taken[u] else np.int64(u)
+                waiting += 1
+                if not taken[u]:
+                    taken[u], order[placed] = True, u
+                    placed += 1
+                    if placed % size == 0:
+                        break

@@ -1,0 +1,103 @@
+"""The one object through which CUDA twins reach a device."""
+
+import functools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from coresift.kernels.program import Parameter, Program
+
+DeviceArray = Any
+"""A ``cupy.ndarray``."""
+
+XP = ("zeros",)
+"""The CuPy functions that twins may use."""
+
+USABLE = 0.8  # of free device memory; the rest is for fragmentation and for the caller's other libraries
+
+
+class Struct(NamedTuple):
+    """A struct argument, checked once and then passed to any number of launches."""
+
+    type: str
+    packed: NDArray[np.void]
+    fields: dict[str, Any]
+    """Keeps the arrays alive while their addresses are in use."""
+
+
+@functools.cache
+def _module(cupy: Any, program: Program) -> Any:
+    return cupy.RawModule(code=program.source, options=("--std=c++17",))
+
+
+class Gpu:
+    """One CUDA device, through CuPy. `sharers` is the number of processes that use this card at once."""
+
+    kind: ClassVar[str] = "cuda"
+
+    def __init__(self, index: int = 0, memory_limit: int | None = None, sharers: int = 1) -> None:
+        import cupy
+
+        self._cupy, self._index, self._memory_limit, self._sharers = cupy, index, memory_limit, sharers
+        self._kernels: dict[tuple[Program, str], Any] = {}
+        self.xp = SimpleNamespace(**{name: functools.partial(self._here, getattr(cupy, name)) for name in XP})
+        self.multiprocessors: int = cupy.cuda.runtime.getDeviceProperties(index)["multiProcessorCount"]
+
+    def _here(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call `function` on this device, and leave the caller's current device as it was."""
+        with self._cupy.cuda.Device(self._index):
+            return function(*args)
+
+    def free_memory(self) -> int:
+        free, _ = self._here(self._cupy.cuda.runtime.memGetInfo)
+        pooled = self._here(self._cupy.get_default_memory_pool().free_bytes)
+        usable = int(USABLE * (free / self._sharers + pooled))
+        return min(usable, self._memory_limit or usable)
+
+    def allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+        """Return uninitialised device memory, or raise `MemoryError`."""
+        return self._here(self._cupy.empty, shape, dtype)
+
+    def upload(self, array: NDArray[Any]) -> DeviceArray:
+        return self._here(self._cupy.asarray, np.ascontiguousarray(array))
+
+    def download(self, array: DeviceArray) -> NDArray[Any]:
+        """Wait for the launches so far, and copy `array` to the host."""
+        return np.asarray(self._here(array.get))
+
+    def struct(self, program: Program, name: str, /, **fields: Any) -> Struct:
+        """Check and pack the fields of a struct that `program` declares."""
+        declared = program.structs[name]
+        if set(fields) != {field.name for field in declared}:
+            raise TypeError(f"{name} has the fields {[field.name for field in declared]}, not {list(fields)}")
+        values = [self._checked(name, field, fields[field.name]) for field in declared]
+        layout = np.dtype([(field.name, np.uint64 if field.pointer else field.dtype) for field in declared], align=True)
+        row = tuple(value.data.ptr if field.pointer else value for field, value in zip(declared, values, strict=True))
+        return Struct(name, np.array([row], layout), fields)
+
+    def launch(self, program: Program, name: str, grid: tuple[int, ...], threads: int, *arguments: Any) -> None:
+        """Queue a kernel. CuPy checks no argument, so each is checked here against the kernel's declaration."""
+        declared = program.kernels[name]
+        if len(arguments) != len(declared):
+            raise TypeError(f"{name} takes {len(declared)} arguments, not {len(arguments)}")
+        values = tuple(self._checked(name, *pair) for pair in zip(declared, arguments, strict=True))
+        if 0 in grid:  # CuPy would run one block
+            return
+        if (program, name) not in self._kernels:
+            self._kernels[program, name] = self._here(_module(self._cupy, program).get_function, name)
+        self._here(self._kernels[program, name], grid, (threads,), values)
+
+    def _checked(self, owner: str, parameter: Parameter, value: Any) -> Any:
+        if parameter.pointer:
+            if isinstance(value, self._cupy.ndarray) and value.dtype == parameter.dtype and value.flags.c_contiguous:
+                return value
+        elif isinstance(value, Struct):
+            if value.type == parameter.type:
+                return value.packed
+        elif isinstance(value, int | np.integer):
+            return parameter.dtype.type(int(value))  # OverflowError if it does not fit
+        wanted = f"a contiguous device array of {parameter.type}" if parameter.pointer else parameter.type
+        raise TypeError(f"{owner}: {parameter.name} must be {wanted}")

@@ -1,0 +1,34 @@
+"""What a kernel runs on, and which twin of a family serves it."""
+
+import importlib
+from dataclasses import dataclass
+from types import ModuleType
+from typing import ClassVar, Protocol
+
+from coresift.kernels.memory import host_memory
+
+
+class Hardware(Protocol):
+    """`Cpu`, or `coresift.kernels.gpu.Gpu`."""
+
+    kind: ClassVar[str]
+    """The name of the twin's module."""
+
+    def free_memory(self) -> int:
+        """Return the bytes that a job may take now."""
+        ...
+
+
+@dataclass(frozen=True)
+class Cpu:
+    kind: ClassVar[str] = "cpu"
+    memory_limit: int | None = None
+
+    def free_memory(self) -> int:
+        free = host_memory()
+        return min(free, self.memory_limit or free)
+
+
+def twin(family: str, hardware: Hardware) -> ModuleType:
+    """Import a family's twin. The other one is never loaded."""
+    return importlib.import_module(f"{family}.{hardware.kind}")

@@ -1,0 +1,45 @@
+"""Compiles CPU kernels: serial, free of the GIL, and cached on disk.
+
+A kernel allocates nothing; its caller passes every array. That removes reference counting from the loops and keeps
+compile times short.
+"""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+@functools.cache
+def _sources_digest() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+class _PackageCache(FunctionCache):  # type: ignore[misc]
+    """Numba watches only a function's own file, so a callee changed elsewhere would leave stale code in use."""
+
+    def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
+        return (*super()._index_key(sig, codegen), _sources_digest())
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in each process
+        compiled._cache = _PackageCache(function)
+    return cast(Function, compiled)
+
+
+def step(function: Function) -> Function:
+    """Compile a function that only kernels call, and inline it there."""
+    return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)(function))

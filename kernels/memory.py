@@ -1,0 +1,36 @@
+"""How much memory there is, and refusing work that cannot fit."""
+
+from pathlib import Path
+
+import psutil
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+class MemoryLimitError(MemoryError, ValueError):
+    """The smallest piece of a job needs more memory than there is, or than ``memory_limit`` allows."""
+
+
+def host_memory() -> int:
+    """Return the bytes of main memory that this process can still take."""
+    free = int(psutil.virtual_memory().available)
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        return max(0, min(free, int(limit) - int(psutil.Process().memory_info().rss)))
+    return free
+
+
+def size_text(size: float) -> str:
+    """Write a number of bytes for people to read."""
+    for unit, scale in [("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)]:
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return f"{size:.0f} bytes"
+
+
+def require(needed: int, available: int, purpose: str) -> None:
+    """Raise `MemoryLimitError` unless `needed` bytes fit."""
+    if needed > available:
+        raise MemoryLimitError(
+            f"{purpose} needs {size_text(needed)} of memory, but only {size_text(available)} is free or allowed by "
+            "memory_limit"
+        )

@@ -1,0 +1,39 @@
+// Joined in front of every .cu file. NVRTC has no standard headers.
+
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+constexpr u32 WARP = 32;
+constexpr u32 ALL_LANES = 0xffffffffu;
+
+__device__ __forceinline__ u32 lane_id() { return threadIdx.x % WARP; }
+
+// The functions below must be reached by all lanes of a warp.
+
+__device__ __forceinline__ u64 warp_sum(u64 value) {
+    for (u32 step = WARP / 2; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+    return value;
+}
+
+// Appends `value` to a queue from each lane that `wants` to, with one atomic for the warp.
+__device__ __forceinline__ void warp_append(u32* queue, u64* size, bool wants, u32 value) {
+    const u32 lanes = __ballot_sync(ALL_LANES, wants);
+    if (!lanes) return;
+    u64 first = 0;
+    if (lane_id() == 0) first = atomicAdd(size, (u64)__popc(lanes));
+    first = __shfl_sync(ALL_LANES, first, 0);
+    if (wants) queue[first + __popc(lanes & ((1u << lane_id()) - 1))] = value;
+}
+
+// Reserves `count` places in a queue for each lane, with one atomic for the warp, and returns the lane's first place.
+__device__ __forceinline__ u64 warp_reserve(u64* size, u32 count) {
+    u32 through = count;
+    for (u32 step = 1; step < WARP; step *= 2) {
+        const u32 below = __shfl_up_sync(ALL_LANES, through, step);
+        if (lane_id() >= step) through += below;
+    }
+    u64 first = 0;
+    if (lane_id() == WARP - 1) first = atomicAdd(size, (u64)through);
+    return __shfl_sync(ALL_LANES, first, WARP - 1) + through - count;
+}

@@ -1,0 +1,49 @@
+"""CUDA source text, and the kernels and structs that it declares."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+_PRELUDE = Path(__file__).with_name("prelude.cuh")
+_SCALARS = {"u32": np.uint32, "u64": np.uint64, "i64": np.int64}
+_KERNEL = re.compile(r'extern "C" __global__ void __launch_bounds__\([^)]*\)\s+(\w+)\(([^)]*)\)')
+_STRUCT = re.compile(r"^struct (\w+) \{([^}]*)\};", re.MULTILINE)
+_DECLARATION = re.compile(r"(?:const )?(\w+)(\*?) (\w+)")
+
+
+class Parameter(NamedTuple):
+    """A kernel's parameter, or a struct's field."""
+
+    type: str
+    pointer: bool
+    name: str
+
+    @property
+    def dtype(self) -> np.dtype[np.generic]:
+        """The type of the scalar, or of what the pointer points to."""
+        return np.dtype(_SCALARS[self.type])
+
+
+def _parameters(text: str, separator: str) -> list[Parameter]:
+    parameters = []
+    for declaration in filter(None, map(str.strip, text.split(separator))):
+        if not (match := _DECLARATION.fullmatch(declaration)):
+            raise ValueError(f"cannot check {declaration!r}: declare it as '[const] type[*] name'")
+        parameters.append(Parameter(match[1], bool(match[2]), match[3]))
+    return parameters
+
+
+class Program:
+    """A ``.cu`` text, with `constants` shared with the host as ``constexpr u32``.
+
+    The prelude is joined into the text, because CuPy's disk cache does not notice changes in included files.
+    """
+
+    def __init__(self, text: str, **constants: int) -> None:
+        shared = "".join(f"constexpr u32 {name} = {value};\n" for name, value in constants.items())
+        self.source = f"{_PRELUDE.read_text(encoding='utf-8')}{shared}#line 1\n{text}"
+        code = re.sub(r"//.*", "", text)
+        self.kernels = {name: _parameters(declared, ",") for name, declared in _KERNEL.findall(code)}
+        self.structs = {name: _parameters(declared, ";") for name, declared in _STRUCT.findall(code)}
