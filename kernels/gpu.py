@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from coresift.kernels.program import Parameter, Program
+from coresift.kernels.program import SCALARS, Parameter, Program
 
 DeviceArray = Any
 """A ``cupy.ndarray``."""
@@ -97,7 +97,7 @@ class Gpu:
         elif isinstance(value, Struct):
             if value.type == parameter.type:
                 return value.packed
-        elif isinstance(value, int | np.integer):
+        elif parameter.type in SCALARS and isinstance(value, int | np.integer):
             return parameter.dtype.type(int(value))  # OverflowError if it does not fit
         wanted = f"a contiguous device array of {parameter.type}" if parameter.pointer else parameter.type
         raise TypeError(f"{owner}: {parameter.name} must be {wanted}")

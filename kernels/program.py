@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 _PRELUDE = Path(__file__).with_name("prelude.cuh")
-_SCALARS = {"u32": np.uint32, "u64": np.uint64, "i64": np.int64}
+SCALARS = {"u32": np.uint32, "u64": np.uint64, "i64": np.int64}
 _KERNEL = re.compile(r'extern "C" __global__ void __launch_bounds__\([^)]*\)\s+(\w+)\(([^)]*)\)')
 _STRUCT = re.compile(r"^struct (\w+) \{([^}]*)\};", re.MULTILINE)
 _DECLARATION = re.compile(r"(?:const )?(\w+)(\*?) (\w+)")
@@ -23,7 +23,7 @@ class Parameter(NamedTuple):
     @property
     def dtype(self) -> np.dtype[np.generic]:
         """The type of the scalar, or of what the pointer points to."""
-        return np.dtype(_SCALARS[self.type])
+        return np.dtype(SCALARS[self.type])
 
 
 def _parameters(text: str, separator: str) -> list[Parameter]:

@@ -112,8 +112,10 @@ class Graph:
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"matrix must be square, but has shape {matrix.shape}")
         require_vertices(matrix.shape[0], "matrix")
-        rows = scipy.sparse.csr_array(matrix, copy=True)
-        rows.check_format(full_check=True)
+        own = matrix.copy()
+        if hasattr(own, "check_format"):  # SciPy's conversions crash on an index out of range
+            own.check_format(full_check=True)
+        rows = scipy.sparse.csr_array(own)
         rows.sum_duplicates()
         rows.eliminate_zeros()
         entries = rows.tocoo()
@@ -197,6 +199,8 @@ class Graph:
         """Return where the given labels, or a single one, stand in `labels`."""
         single = isinstance(vertices, str | bytes) or not isinstance(vertices, Iterable)
         ids = as_ids([vertices] if single else vertices, name)
+        if len(ids) and isinstance(ids[0], bool | np.bool_):
+            raise TypeError(f"{name} must hold labels, not a mask; g.labels[mask] gives them")
         places = self._index.find(ids)
         if (places < 0).any():
             unknown = ids.tolist()[np.argmax(places < 0)]

@@ -53,6 +53,8 @@ def read_bytes(path: Path) -> bytearray:
     unpack = _UNPACKERS.get(path.suffix.lower(), lambda path: path.open("rb"))
     data, free = bytearray(), Cpu(current().memory_limit).free_memory()
     try:
+        if path.suffix.lower() in _UNPACKERS and not path.stat().st_size:
+            raise EOFError("it has no bytes")
         with unpack(path) as file:
             while block := file.read(READ_BYTES):
                 data += block

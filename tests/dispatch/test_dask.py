@@ -1,0 +1,162 @@
+"""On real clusters of two processes."""
+
+import gc
+import os
+import time
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Client
+
+import coresift as cs
+from coresift.cli import main
+from coresift.dispatch import cluster, executor
+from coresift.dispatch.remote import DaskExecutor
+from coresift.dispatch.settings import Settings, current
+from coresift.dispatch.verbs import Replica
+from tests import shim as fake_cupy
+from tests.graphs import random_graph
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        cluster._start(Settings(device="cpu", threads=2), 2) as workers,
+        Client(workers, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def many_parts(monkeypatch):
+    monkeypatch.setattr(DaskExecutor, "shortest_task", 1e-9)
+
+
+def on_workers(client):
+    return executor(Settings(device="cpu", client=client), 0, 0)
+
+
+def eventually(condition):
+    for _ in range(600):
+        if condition():
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def leftovers(dask_worker):
+    gc.collect()
+    return len(dask_worker.state.tasks) + sum(type(thing) is Replica for thing in gc.get_objects())
+
+
+def stamp(value, hardware):
+    return value, os.getpid(), time.monotonic_ns()
+
+
+def echo(part, run, shared):
+    time.sleep(0.05)
+    return part[0], shared
+
+
+def die_once(part, run, shared, mark, peers):
+    if part == [3] and not mark.exists():
+        mark.touch()
+        for pid in sorted({*peers, os.getpid()}, key=os.getpid().__eq__):
+            os.kill(pid, 9)
+    return part[0] + shared[0]
+
+
+def fail_or_spin(part, run, shared):
+    if part == [0]:
+        time.sleep(0.5)
+        raise KeyError("the first fault")
+    for _ in range(6000):
+        run.tick(0)
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_workers_give_the_local_bits_and_keep_nothing(client, directed):
+    g = random_graph(7000, 11_000, directed)
+    before = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    for measure in (cs.farness, cs.closeness, cs.harmonic):
+        np.testing.assert_array_equal(measure(g, client=client), measure(g))
+    after = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert all(after[worker] > before[worker] for worker in after)
+    assert eventually(lambda: not any(client.run(leftovers).values()))
+
+
+def test_a_replica_is_prepared_once_on_each_worker(client):
+    with on_workers(client) as run:
+        results = run.map(echo, [[i] for i in range(20)], shared=run.replicate("graph", stamp))
+    assert [i for i, _ in results] == list(range(20))
+    assert sorted(pid for _, pid, _ in {shared for _, shared in results}) == sorted(client.run(os.getpid).values())
+
+
+def test_an_error_comes_back_and_stops_the_other_tasks(client):
+    with on_workers(client) as run, pytest.raises(KeyError, match="the first fault"):
+        run.map(fail_or_spin, [[0], [1]], shared=run.replicate(0, stamp))
+    assert eventually(lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values()))
+
+
+@pytest.mark.parametrize("everyone", [False, True], ids=["one worker", "every worker"])
+def test_lost_workers_do_not_change_the_answer(client, tmp_path, everyone):
+    peers = list(client.run(os.getpid).values()) if everyone else []
+    with on_workers(client) as run:
+        shared = {"shared": run.replicate(100, stamp), "mark": tmp_path / "died", "peers": peers}
+        assert run.map(die_once, [[i] for i in range(12)], **shared) == list(range(100, 112))
+    assert (tmp_path / "died").exists()
+    client.wait_for_workers(2, timeout=60)
+
+
+def test_cuda_on_workers_without_it_is_an_error(client):
+    with pytest.raises(ValueError, match=r"'cuda:99' does not exist|no GPU is usable"):
+        cs.closeness(random_graph(9, 9), client=client, device="cuda:99")
+
+
+def test_the_command_line_takes_a_scheduler(client, write, capsys):
+    before = sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+    assert main(["closeness", str(write("1 2\n2 3\n")), "--scheduler", client.scheduler.address]) == 0
+    assert capsys.readouterr().out.splitlines()[1].split() == ["1", "2", "1.000000"]
+    assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > before
+
+
+def listening():
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return {c.laddr.ip for process in processes for c in process.net_connections() if c.status == psutil.CONN_LISTEN}
+
+
+def test_local_cluster_serves_its_block_and_listens_on_loopback_only():
+    with cs.config(device="cpu", threads=4), cs.local_cluster(2) as client:
+        assert current().client is client
+        assert list(client.nthreads().values()) == [2, 2]
+        assert listening() == {"127.0.0.1"}
+    assert current().client is None
+    assert client.status == "closed"
+
+
+def test_a_real_cuda_cluster_runs_the_cuda_path_on_each_worker(make_shim, monkeypatch):
+    dask_cuda = pytest.importorskip("dask_cuda")
+    g = random_graph(2500, 3500)
+    expected = cs.farness(g, device="cpu")
+    monkeypatch.setenv("DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC", "1")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    monkeypatch.setattr(cluster, "gpu_count", lambda: 2)
+    monkeypatch.setattr("coresift.dispatch.devices.GPU_PAYS_SECONDS", 0)
+    with cs.local_cluster() as client:
+        assert isinstance(client.cluster, dask_cuda.LocalCUDACluster)
+        assert sorted(client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"]).values()) == ["0,1", "1,0"]
+        assert listening() == {"127.0.0.1"}
+        client.run(fake_cupy.install)
+        np.testing.assert_array_equal(cs.farness(g), expected)
+        assert all(launches.get("seed") for launches in client.run(fake_cupy.uninstall).values())
+
+
+@pytest.mark.gpu
+def test_real_gpu_workers_give_the_cpu_bits(real_gpu):
+    pytest.importorskip("dask_cuda")
+    g = random_graph(20_000, 60_000)
+    expected = cs.farness(g, device="cpu")
+    with cs.local_cluster():
+        np.testing.assert_array_equal(cs.farness(g, device="cuda"), expected)

@@ -1,0 +1,51 @@
+"""NVRTC builds every kernel, which needs no GPU."""
+
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+import coresift.kernels
+
+KERNELS = Path(coresift.kernels.__file__).parent
+FAMILIES = sorted({path.relative_to(KERNELS).parts[0] for path in KERNELS.rglob("*.cu")})
+
+
+def compile_log(source, arch):
+    core = pytest.importorskip("cuda.core")
+    options = core.ProgramOptions(arch=arch, std="c++17", ptxas_options=["-v"], ftz=True)
+    lines = []
+
+    class Log:
+        write = lines.append
+
+    core.Program(source, "c++", options).compile("cubin", logs=Log())
+    return "".join(lines)
+
+
+def local_bytes(log):
+    return [int(size) for size in re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", log)]
+
+
+def test_every_family_is_found():
+    assert FAMILIES == sorted(path.parent.name for path in KERNELS.glob("*/__init__.py"))
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90", "sm_100"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_kernels_compile_without_spills_or_warnings(family, arch):
+    program = importlib.import_module(f"coresift.kernels.{family}.cuda").PROGRAM
+    log = compile_log(program.source, arch)
+    assert set(re.findall(r"entry function '(\w+)'", log)) == set(program.kernels)
+    assert set(local_bytes(log)) == {0}
+    assert "warning" not in log
+
+
+def test_an_array_in_local_memory_is_noticed():
+    source = """extern "C" __global__ void k(int* a) {
+        int kept[500];
+        for (int i = 0; i < a[0]; ++i) kept[a[i]] = i;
+        a[0] = kept[a[1]];
+    }"""
+    assert max(local_bytes(compile_log(source, "sm_90"))) >= 2000

@@ -1,0 +1,62 @@
+"""The launcher checks what CuPy does not."""
+
+import numpy as np
+import pytest
+
+from coresift.kernels.gpu import Gpu
+from coresift.kernels.program import Program
+
+PROGRAM = Program(
+    """
+struct Pair {
+    u32 small;  // leaves padding
+    const u64* large;
+};
+extern "C" __global__ void __launch_bounds__(1) add(u64* out, Pair pair, u32 extra) {
+    *out = pair.small + *pair.large + extra + TEN;
+}
+""",
+    TEN=10,
+)
+
+
+@pytest.fixture(params=["shim", pytest.param("real_gpu", marks=pytest.mark.gpu)])
+def gpu(request):
+    request.getfixturevalue(request.param)
+    return Gpu()
+
+
+@pytest.fixture
+def pair(gpu):
+    return gpu.struct(PROGRAM, "Pair", large=gpu.upload(np.array([2**40], np.uint64)), small=2)
+
+
+@pytest.mark.parametrize(("grid", "expected"), [((1,), 2**40 + 15), ((0,), 0), ((1, 0), 0)])
+def test_arguments_arrive_and_an_empty_grid_runs_nothing(gpu, pair, grid, expected):
+    out = gpu.xp.zeros(1, np.uint64)
+    gpu.launch(PROGRAM, "add", grid, 1, out, pair, 3)
+    assert gpu.download(out).tolist() == [expected]
+
+
+def test_wrong_arguments_are_refused(gpu, pair):
+    out = gpu.allocate(1, np.uint64)
+    for arguments, problem in [
+        ((out, pair), "takes 3 arguments"),
+        ((gpu.allocate(1, np.uint32), pair, 3), "out must be"),
+        ((np.zeros(1, np.uint64), pair, 3), "out must be"),
+        ((None, pair, 3), "out must be"),
+        ((out, pair._replace(type="Other"), 3), "pair must be"),
+        ((out, 1, 3), "pair must be"),
+        ((out, pair, 3.0), "extra must be"),
+    ]:
+        with pytest.raises(TypeError, match=problem):
+            gpu.launch(PROGRAM, "add", (1,), 1, *arguments)
+    with pytest.raises(OverflowError):
+        gpu.launch(PROGRAM, "add", (1,), 1, out, pair, np.int64(2**32))
+    with pytest.raises(TypeError, match="has the fields"):
+        gpu.struct(PROGRAM, "Pair", small=2)
+
+
+def test_a_declaration_that_cannot_be_checked_is_refused():
+    with pytest.raises(ValueError, match="cannot check"):
+        Program('extern "C" __global__ void __launch_bounds__(1) k(unsigned int a) {}')

@@ -1,0 +1,142 @@
+"""A stand-in for the part of CuPy that `coresift.kernels.gpu` uses, which runs the real ``.cu`` text on the CPU.
+
+Put a `Shim` in ``sys.modules["cupy"]``, and the product's whole CUDA path runs unchanged.
+"""
+
+import collections
+import contextlib
+import ctypes
+import sys
+import threading
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+
+from tests.shim.build import build
+
+POISON = 0xA5
+GAP = 4096  # bytes around each array that belong to no array
+MAX_GRID = (2**31 - 1, 65535, 65535)
+
+_one_launch = threading.Lock()
+
+
+class KernelFault(AssertionError):
+    """A kernel or a launch did something that a GPU would punish, or might."""
+
+
+class DeviceArray:
+    """Like CuPy's arrays, it refuses implicit access from the host."""
+
+    def __init__(self, shape, dtype, device):
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        block = np.full(size + 2 * GAP + 256, POISON, np.uint8)
+        first = GAP + -block.ctypes.data % 256
+        self._host = block[first : first + size].view(dtype).reshape(shape)
+        self.data = SimpleNamespace(ptr=block.ctypes.data + first)
+        self.shape, self.dtype, self.flags, self.nbytes = self._host.shape, self._host.dtype, self._host.flags, size
+        self._device = device
+
+    def get(self):
+        return self._host.copy()
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed")
+
+
+class Shim:
+    """`cards` GPUs of `memory` bytes. `hidden` bytes of each look free but are not, as when another process takes them."""
+
+    ndarray = DeviceArray
+
+    def __init__(self, backwards=False, memory=2**30, cards=1, hidden=0):
+        self.backwards, self.memory, self.hidden = backwards, memory, hidden
+        self.launches, self.peak = collections.Counter(), 0
+        self._arrays, self._thread = weakref.WeakSet(), threading.local()
+        runtime = SimpleNamespace(
+            getDeviceCount=lambda: cards,
+            getDeviceProperties=lambda i: {"name": b"Shim", "uuid": bytes([i] * 16), "multiProcessorCount": 1},
+            memGetInfo=lambda: (self.memory - self.used, self.memory),
+        )
+        self.cuda = SimpleNamespace(runtime=runtime, Device=self._on)
+
+    @contextlib.contextmanager
+    def _on(self, index):
+        outer, self._thread.device = self._device, index
+        try:
+            yield
+        finally:
+            self._thread.device = outer
+
+    @property
+    def _device(self):
+        return getattr(self._thread, "device", 0)
+
+    def _live(self):
+        return [array for array in list(self._arrays) if array._device == self._device]
+
+    @property
+    def used(self):
+        return sum(array.nbytes for array in self._live())
+
+    def get_default_memory_pool(self):
+        return SimpleNamespace(free_bytes=lambda: 0)
+
+    def empty(self, shape, dtype):
+        array = DeviceArray(shape, dtype, self._device)
+        if self.used + array.nbytes > self.memory - self.hidden:
+            raise MemoryError("out of device memory")
+        self._arrays.add(array)
+        self.peak = max(self.peak, self.used)
+        return array
+
+    def zeros(self, shape, dtype):
+        array = self.empty(shape, dtype)
+        array._host[...] = 0
+        return array
+
+    def asarray(self, values):
+        array = self.empty(values.shape, values.dtype)
+        array._host[...] = values
+        return array
+
+    def RawModule(self, *, code, options):
+        return SimpleNamespace(get_function=lambda name: lambda *launch: self._launch(build(code), name, *launch))
+
+    def _launch(self, library, name, grid, block, arguments):
+        grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
+        sizes = (ctypes.c_ulong * 64)()
+        most_threads = library[f"describe_{name}"](sizes)
+        if not all(1 <= size <= most for size, most in zip(grid, MAX_GRID, strict=True)):
+            raise KernelFault(f"{name}: grid {grid} is beyond the limits")
+        if not 1 <= np.prod(block) <= min(most_threads, 1024):
+            raise KernelFault(f"{name}: block {block} is beyond the limits")
+        values = [np.array(np.uint64(a.data.ptr) if isinstance(a, DeviceArray) else a) for a in arguments]
+        if [value.nbytes for value in values] != [size for size in sizes if size]:
+            raise KernelFault(f"{name}: the arguments do not have the sizes of the parameters")
+        arrays = self._live()
+        live = np.array(sorted((array.data.ptr, array.data.ptr + array.nbytes) for array in arrays), np.uint64)
+        with _one_launch:
+            self.launches[name] += 1
+            fault = library.shim_launch(
+                library[f"enter_{name}"],
+                (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values)),
+                (ctypes.c_uint * 6)(*grid, *block),
+                ctypes.c_void_p(live.ctypes.data),
+                len(live),
+                self.backwards,
+                self.launches.total(),
+            )
+        if fault:
+            raise KernelFault(f"{name}: {fault.decode()}")
+
+
+def install():
+    """Give this process a shim until `uninstall`: for Dask workers."""
+    sys.modules["cupy"] = Shim()
+
+
+def uninstall():
+    """Return the launches since `install`."""
+    return dict(sys.modules.pop("cupy").launches)

@@ -1,0 +1,65 @@
+// What a .cu file needs in order to build as plain C++. runtime.cpp implements it.
+#pragma once
+
+#include <utility>
+
+struct Dim3 { unsigned x, y, z; };
+extern Dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+
+void shim_barrier(int line);
+const unsigned long long* shim_exchange(unsigned mask, unsigned long long value, int line);
+void* shim_shared(int declaration, unsigned long bytes);
+
+#define SHIM_TRUSTED __attribute__((no_sanitize("kernel-address", "bounds")))
+
+template <class T> SHIM_TRUSTED T shim_shuffle(unsigned mask, T value, unsigned lane, int line) {
+    unsigned long long bits = 0;
+    __builtin_memcpy(&bits, &value, sizeof value);
+    __builtin_memcpy(&value, shim_exchange(mask, bits, line) + lane % 32, sizeof value);
+    return value;
+}
+
+SHIM_TRUSTED inline unsigned shim_ballot(unsigned mask, bool vote, int line) {
+    const unsigned long long* votes = shim_exchange(mask, vote, line);
+    return votes[32];
+}
+
+SHIM_TRUSTED inline unsigned shim_lane() {
+    return ((threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x) % 32;
+}
+
+#define __syncthreads() shim_barrier(__LINE__)
+#define __syncwarp() (void)shim_ballot(~0u, false, __LINE__)
+#define __ballot_sync(mask, vote) shim_ballot(mask, vote, __LINE__)
+#define __any_sync(mask, vote) (shim_ballot(mask, vote, __LINE__) != 0)
+#define __shfl_sync(mask, value, lane) shim_shuffle(mask, value, lane, __LINE__)
+#define __shfl_xor_sync(mask, value, flip) shim_shuffle(mask, value, shim_lane() ^ (flip), __LINE__)
+#define __shfl_up_sync(mask, value, by) shim_shuffle(mask, value, shim_lane() - (shim_lane() >= (by) ? (by) : 0), __LINE__)
+
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+template <class T> T min(T a, T b) { return b < a ? b : a; }
+template <class T> T max(T a, T b) { return a < b ? b : a; }
+
+// Fibers switch only at barriers and warp exchanges, so plain code is atomic.
+template <class T> T atomicAdd(T* place, T value) { T old = *place; *place = old + value; return old; }
+template <class T> T atomicOr(T* place, T value) { T old = *place; *place = old | value; return old; }
+template <class T> T atomicExch(T* place, T value) { T old = *place; *place = value; return old; }
+
+// A kernel's entry takes a pointer to each argument, as the CUDA driver does.
+template <class... Arguments, unsigned long... places>
+SHIM_TRUSTED void shim_call(void (*kernel)(Arguments...), void** arguments, std::index_sequence<places...>) {
+    kernel(*(Arguments*)arguments[places]...);
+}
+
+template <class... Arguments> void shim_call(void (*kernel)(Arguments...), void** arguments) {
+    shim_call(kernel, arguments, std::index_sequence_for<Arguments...>());
+}
+
+template <class... Arguments> SHIM_TRUSTED void shim_sizes(void (*)(Arguments...), unsigned long* sizes) {
+    ((*sizes++ = sizeof(Arguments)), ...);
+}

@@ -1,0 +1,117 @@
+"""One planted fault of each kind that the shim is trusted to catch."""
+
+import functools
+import importlib.util
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from coresift.kernels.gpu import XP, Gpu
+from coresift.kernels.program import Program
+from tests.shim import KernelFault
+
+BODIES = {
+    "sound": "__shared__ u32 s[64]; s[t] = t; __syncthreads(); a[t] = __shfl_xor_sync(ALL_LANES, s[63 - t], 1);",
+    "reads_ahead_of_barrier": "__shared__ u32 s[64]; s[t] = t; a[t] = s[t % 32];",
+    "lanes_race": "a[0] = t;",
+    "blocks_race": "if (t == 0) a[0] = blockIdx.x;",
+    "reads_fresh_shared": "__shared__ u32 s[64]; a[t] = s[t];",
+    "writes_past_end": "a[t + 1] = 0;",
+    "reads_past_end": "a[0] = a[t + 1];",
+    "reads_before_start": "a[0] = a[(int)t - 1];",
+    "wild_pointer": "a[(u64)t << 40] = 0;",
+    "overruns_shared": "__shared__ u32 s[63]; __shared__ u32 next[8]; next[0] = 0; s[t] = 0;",
+    "misaligned": "*(u64*)(a + 1 + 2 * blockIdx.x) = 0;",
+    "too_much_shared": "__shared__ u32 s[12289]; s[t] = 0;",
+    "divergent_barrier": "if (t < 32) __syncthreads();",
+    "divergent_shuffle": "if (t % 2) a[t] = __shfl_sync(ALL_LANES, t, 0);",
+    "partial_mask": "a[t] = __ballot_sync(0xffffu, true);",
+}
+PROGRAM = Program(
+    "\n".join(
+        f'extern "C" __global__ void __launch_bounds__(64) {name}(u32* a) {{ [[maybe_unused]] u32 t = threadIdx.x; {body} }}'
+        for name, body in BODIES.items()
+    )
+)
+
+
+def run(name, grid=(1,), threads=64):
+    gpu = Gpu()
+    out = gpu.xp.zeros(64, np.uint32)
+    gpu.launch(PROGRAM, name, grid, threads, out)
+    return gpu.download(out).tolist()
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_sound_kernel_gives_one_answer(make_shim, backwards):
+    make_shim(backwards=backwards)
+    assert run("sound") == [63 - (t ^ 1) for t in range(64)]
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("writes_past_end", "access out of bounds"),
+        ("reads_past_end", "access out of bounds"),
+        ("reads_before_start", "access out of bounds"),
+        ("wild_pointer", "access out of bounds"),
+        ("overruns_shared", "index out of bounds"),
+        ("misaligned", "misaligned"),
+        ("too_much_shared", "48 KiB"),
+        ("divergent_barrier", "divergent barrier"),
+        ("divergent_shuffle", "divergent warp"),
+        ("partial_mask", "without all lanes"),
+    ],
+)
+def test_a_fault_is_reported_and_the_shim_goes_on(shim, name, fault):
+    with pytest.raises(KernelFault, match=fault):
+        run(name)
+    assert run("sound")[0] == 62
+
+
+@pytest.mark.parametrize("name", ["reads_ahead_of_barrier", "lanes_race"])
+def test_a_race_between_threads_differs_between_the_two_orders(make_shim, name):
+    make_shim(backwards=False)
+    forwards = run(name)
+    make_shim(backwards=True)
+    assert run(name) != forwards
+
+
+def test_blocks_run_in_changing_orders(shim):
+    assert len({run("blocks_race", (16,))[0] for _ in range(8)}) > 1
+
+
+def test_fresh_memory_is_poisoned(shim):
+    gpu = Gpu()
+    assert set(gpu.download(gpu.allocate(5, np.uint32))) == set(run("reads_fresh_shared")) == {0xA5A5A5A5}
+
+
+@pytest.mark.parametrize(("grid", "threads"), [((1, 65536), 64), ((1, 1, 65536), 64), ((1,), 65), ((1,), 0)])
+def test_launch_limits_hold(shim, grid, threads):
+    with pytest.raises(KernelFault, match="beyond the limits"):
+        run("sound", grid, threads)
+
+
+def test_an_array_of_another_card_is_out_of_bounds(make_shim):
+    make_shim(cards=2)
+    with pytest.raises(KernelFault, match="out of bounds"):
+        Gpu(1).launch(PROGRAM, "sound", (1,), 64, Gpu(0).allocate(64, np.uint32))
+
+
+def test_device_arrays_refuse_implicit_host_access(shim):
+    array = Gpu().allocate(3, np.uint32)
+    for access in [np.asarray, list, int, functools.partial(np.add, 1)]:
+        with pytest.raises(TypeError):
+            access(array)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="CuPy is not installed")
+def test_the_shim_offers_nothing_that_cupy_lacks(shim):
+    names = [*XP, "empty", "asarray", "RawModule.get_function", "get_default_memory_pool", "cuda.MemoryPool.free_bytes"]
+    names += [f"ndarray.{name}" for name in vars(shim.empty(1, np.uint8)) if not name.startswith("_")]
+    names += [f"cuda.{name}" for name in vars(shim.cuda)] + [f"cuda.runtime.{name}" for name in vars(shim.cuda.runtime)]
+    assert (
+        subprocess.run([sys.executable, "-c", "import cupy; " + "; ".join(f"cupy.{n}" for n in names)]).returncode == 0
+    )
