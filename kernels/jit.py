@@ -15,6 +15,8 @@ import numba
 from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Integer = Any
+"""An integer of any width, in compiled code. Indices are cast to unsigned where a wrap-around check would cost time."""
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 

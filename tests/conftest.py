@@ -13,6 +13,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, the tests that need a GPU")
+
+
 @pytest.fixture
 def make_shim(monkeypatch):
     """Returns a function that replaces CuPy, for this test, by a shim with the given options."""
@@ -34,10 +38,12 @@ def shim(make_shim):
 
 
 @pytest.fixture
-def real_gpu():
+def real_gpu(request):
     try:
         devices.working_card(0)
     except devices.NoGpuError:
+        if request.config.option.require_gpu:
+            raise
         pytest.skip("no CUDA device")
 
 

@@ -30,9 +30,9 @@ BODIES = {
     "partial_mask": "a[t] = __ballot_sync(0xffffu, true);",
 }
 PROGRAM = Program(
-    "\n".join(
-        f'extern "C" __global__ void __launch_bounds__(64) {name}(u32* a) {{ [[maybe_unused]] u32 t = threadIdx.x; {body} }}'
-        for name, body in BODIES.items()
+    "#define t threadIdx.x\n"
+    + "\n".join(
+        f'extern "C" __global__ void __launch_bounds__(64) {name}(u32* a) {{ {body} }}' for name, body in BODIES.items()
     )
 )
 

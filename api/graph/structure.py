@@ -107,7 +107,7 @@ class Graph:
         """
         import scipy.sparse
 
-        if not scipy.sparse.issparse(matrix):
+        if not _is_sparse(matrix):
             raise TypeError(f"matrix must be a SciPy sparse matrix, not {type(matrix).__name__}")
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"matrix must be square, but has shape {matrix.shape}")
@@ -115,7 +115,7 @@ class Graph:
         own = matrix.copy()
         if hasattr(own, "check_format"):  # SciPy's conversions crash on an index out of range
             own.check_format(full_check=True)
-        rows = scipy.sparse.csr_array(own)
+        rows: Any = scipy.sparse.csr_array(own)
         rows.sum_duplicates()
         rows.eliminate_zeros()
         entries = rows.tocoo()
@@ -209,6 +209,10 @@ class Graph:
         return places.astype(np.uint32)
 
 
+def _is_sparse(value: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
+
+
 def _is_networkx(value: Any) -> bool:
     return "networkx" in sys.modules and isinstance(value, sys.modules["networkx"].Graph)
 
@@ -219,9 +223,7 @@ def as_graph(g: Any) -> Graph:
         return g
     if _is_networkx(g):
         return Graph.from_networkx(g)
-    import scipy.sparse
-
-    if scipy.sparse.issparse(g):
+    if _is_sparse(g):
         return Graph.from_sparse(g)
     raise TypeError(
         f"g must be a coresift.Graph, a SciPy sparse matrix or a NetworkX graph, not {type(g).__name__}; "

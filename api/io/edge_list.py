@@ -166,7 +166,7 @@ def read_edge_list(lines: Lines, wanted: Wanted, layout: Layout, directed: bool)
         fitting = np.flatnonzero(split(doubtful, separator).widths >= (width if separator == SPACES else 2))
         if len(fitting):
             raise _comment_or_edge(doubtful, int(fitting[0]))
-    return Graph.from_edges(*ends, cells.reals(columns[2]) if len(columns) > 2 else None, directed)
+    return Graph.from_edges(ends[0], ends[1], cells.reals(columns[2]) if len(columns) > 2 else None, directed)
 
 
 def _comment_or_edge(lines: Lines, i: int) -> ValueError:

@@ -50,12 +50,12 @@ def content_suffix(path: Path) -> str:
 
 def read_bytes(path: Path) -> bytearray:
     """Unpack the file, refusing it as soon as it outgrows memory."""
-    unpack = _UNPACKERS.get(path.suffix.lower(), lambda path: path.open("rb"))
+    unpack = _UNPACKERS.get(path.suffix.lower())
     data, free = bytearray(), Cpu(current().memory_limit).free_memory()
     try:
-        if path.suffix.lower() in _UNPACKERS and not path.stat().st_size:
+        if unpack and not path.stat().st_size:
             raise EOFError("it has no bytes")
-        with unpack(path) as file:
+        with unpack(path) if unpack else path.open("rb") as file:
             while block := file.read(READ_BYTES):
                 data += block
                 require(MEMORY_PER_BYTE * len(data), free, f"{path}: reading its first {len(data):,} bytes")
@@ -95,7 +95,7 @@ class Lines:
     def matching(self, pattern: str, initials: str) -> NDArray[np.bool_]:
         """Say which lines match `pattern`, looking only at those that are empty or start with one of `initials`."""
         offsets = np.frombuffer(self.text.buffers()[1], np.int64)[self.text.offset :][: len(self) + 1]
-        found = offsets[1:] == offsets[:-1]
+        found: NDArray[np.bool_] = offsets[1:] == offsets[:-1]
         if not found.all():
             first_bytes = np.frombuffer(self.text.buffers()[2], np.uint8).take(offsets[:-1], mode="clip")
             found |= np.isin(np.arange(256), list(initials.encode()))[first_bytes]

@@ -155,7 +155,6 @@ def test_a_real_cuda_cluster_runs_the_cuda_path_on_each_worker(make_shim, monkey
 
 @pytest.mark.gpu
 def test_real_gpu_workers_give_the_cpu_bits(real_gpu):
-    pytest.importorskip("dask_cuda")
     g = random_graph(20_000, 60_000)
     expected = cs.farness(g, device="cpu")
     with cs.local_cluster():

@@ -29,7 +29,7 @@ def local_bytes(log):
 
 
 def test_every_family_is_found():
-    assert FAMILIES == sorted(path.parent.name for path in KERNELS.glob("*/__init__.py"))
+    assert sorted(path.parent.name for path in KERNELS.glob("*/__init__.py")) == FAMILIES
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90", "sm_100"])

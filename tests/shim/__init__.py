@@ -46,7 +46,7 @@ class DeviceArray:
 
 
 class Shim:
-    """`cards` GPUs of `memory` bytes. `hidden` bytes of each look free but are not, as when another process takes them."""
+    """`cards` GPUs of `memory` bytes. `hidden` bytes of each look free, but another process has taken them."""
 
     ndarray = DeviceArray
 

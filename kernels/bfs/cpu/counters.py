@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.kernels.bfs import Integers
-from coresift.kernels.jit import kernel, step
+from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.masks import LANES, WORDS, Mask, Masks, any_lane, empty, load, lowest_bit, store, zero_masks
 
 PLANES = 31 + 7  # a count has 31 bits, and a queue adds to 7 planes from its own up
@@ -43,7 +43,7 @@ def _ripple(planes: Masks, plane: int, carry: Mask) -> None:
 
 
 @kernel
-def _drain(planes: Masks, queues: Masks, plane: int, waiting: int) -> None:
+def _drain(planes: Masks, queues: Masks, plane: Integer, waiting: int) -> None:
     """Add a plane's queue to the counts."""
     first = plane * QUEUE
     for row in range(first + waiting, first + ((waiting + 3) & ~3)):
@@ -66,7 +66,7 @@ def _drain(planes: Masks, queues: Masks, plane: int, waiting: int) -> None:
 
 
 @step
-def make_room(counters: Counters, plane: int) -> None:
+def make_room(counters: Counters, plane: Integer) -> None:
     """Leave room for 64 masks in a plane's queue."""
     if counters.waiting[plane] >= DRAIN_AT:
         _drain(counters.planes, counters.queues, np.int64(plane), counters.waiting[plane])

@@ -17,7 +17,7 @@ import numpy as np
 from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL, Adjacency, Integers, Rows, Vertices
 from coresift.kernels.bfs.cpu.counters import PLANES, QUEUE, Counters, count, make_room, take_counts
 from coresift.kernels.bfs.cpu.tiles import TILE, TILE_BITS, Tiles
-from coresift.kernels.jit import kernel, step
+from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.masks import BYTES, LANES, Mask, Masks, any_lane, empty, load, lowest_bit, store, zero_masks
 
 PUSH_COST = 4  # in pulled arcs: a pushed arc writes a mask and a flag, and its head is visited afterwards
@@ -62,7 +62,7 @@ def new_batch(n: int, tiles: Tiles) -> Batch:
 
 
 @step
-def _make_due(batch: Batch, v: int, due: int) -> int:
+def _make_due(batch: Batch, v: int, due: int) -> Integer:
     """Have `v` settled in this level, and return the new number of due tiles."""
     tile = np.uint32(v >> TILE_BITS)
     others = batch.due[tile]
@@ -124,7 +124,7 @@ def _push(batch: Batch, rows: Rows, before: Masks, after: Masks) -> int:
 
 
 @step
-def _gather(targets: Vertices, arc: int, end: int, masks: Masks, mask: Mask, spreading: Mask) -> Mask:
+def _gather(targets: Vertices, arc: Integer, end: Integer, masks: Masks, mask: Mask, spreading: Mask) -> Mask:
     """Add the masks of a row to `mask`, stopping once no lane is missing."""
     while end - arc > 4:
         mask = mask | _union(masks, targets, arc, arc + 1, arc + 2, arc + 3)

@@ -92,7 +92,7 @@ def _grow(
         done, waiting = 0, 1
         while done < waiting and placed % size:
             v = max(queue[done], ~queue[done])
-            detour = np.int64(rows.end[v] - rows.begin[v]) if queue[done] < 0 else 0
+            detour = int(np.int64(rows.end[v] - rows.begin[v])) if queue[done] < 0 else 0
             done += 1
             if detour > detours:
                 continue

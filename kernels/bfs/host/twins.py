@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels.bfs import Rows, Vertices
-from coresift.kernels.jit import kernel, step
+from coresift.kernels.jit import Integer, kernel, step
 
 
 def find_twins(rows: Rows) -> tuple[Vertices, NDArray[np.uint8]]:
@@ -24,7 +24,7 @@ def _scramble(v: np.uint64) -> np.uint64:
 
 
 @step
-def _are_twins(rows: Rows, marks: Vertices, v: int, u: int, gap: int) -> bool:
+def _are_twins(rows: Rows, marks: Vertices, v: int, u: Integer, gap: int) -> bool:
     if rows.end[v] - rows.begin[v] != rows.end[u] - rows.begin[u]:
         return False
     for arc in range(rows.begin[v], rows.end[v]):

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.has-demo
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest
+
+# mypy cannot follow the mapping of three folders to one package, so it reads the built tree.
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lib
+	$(BIN)/python setup.py --quiet build_py --build-lib build/lib
+	cd build/lib && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache coresift
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m pytest bench -rsP --benchmark-columns=median,min,max,rounds $(if $(DATA),--data=$(DATA)) $(OPTIONS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml setup.py | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,29 @@
+"""The script for a real card is run here as far as it can be."""
+
+import os
+import subprocess
+import sys
+
+from bench import gpu_check, gpu_timings
+
+
+def test_timings_run_and_verify_on_the_shim(shim, capsys, monkeypatch):
+    monkeypatch.setattr(gpu_timings, "COPIES", 1)
+    gpu_timings.report(None, scale=0.003, rounds=1)
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[3:]] == ["social"] * 2 + ["web"] * 2 + [
+        "roads"
+    ] * 2
+    assert shim.launches["expand"] > 0
+
+
+def test_it_runs_from_a_bare_checkout_and_fails_without_a_gpu():
+    command = [sys.executable, gpu_check.__file__, "doctor", "contract"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    assert [line.split()[-1] for line in done.stdout.splitlines()[-2:]] == ["passed", "FAILED"]
+    assert "no GPU is usable" in done.stdout
+    assert done.returncode == 1
+
+
+def test_the_stages_are_cut_off_within_eight_minutes():
+    assert sum(seconds for seconds, _ in gpu_check.stages(None).values()) < 8 * 60
+    assert gpu_check.run([sys.executable, "-c", "import time; time.sleep(60)"], 0.1, None) == "FAILED: out of time"
