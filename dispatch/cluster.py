@@ -1,7 +1,7 @@
 """Starts a Dask cluster on this machine."""
 
 import contextlib
-import importlib
+import importlib.util
 from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -35,12 +35,16 @@ def _start(settings: Settings, n_workers: int | None) -> Any:
         if settings.device != "auto":
             raise
         gpus = 0
-    if gpus:
-        if (n_workers or 0) > gpus:
-            raise ValueError(f"n_workers is {n_workers}, but there are {gpus} GPU(s); device='cpu' gives CPU workers")
+    if ":" in settings.device:  # dask-cuda renumbers the cards for each worker, so N would mean another card in each
+        gpus = min(gpus, 1)
+    if gpus and (n_workers or 0) > gpus:
+        raise ValueError(
+            f"n_workers is {n_workers}, but device={settings.device!r} has {gpus} GPU(s); 'cpu' gives CPU workers"
+        )
+    if gpus > 1 or (gpus and importlib.util.find_spec("dask_cuda")):  # dask-cuda is for Linux only
         # coresift keeps no device data in Dask's store, so there is nothing for dask-cuda to spill.
         cuda_cluster = _import("dask_cuda", "cuda13").LocalCUDACluster
-        return cuda_cluster(n_workers=n_workers, device_memory_limit=None, **_LOOPBACK)
+        return cuda_cluster(n_workers=n_workers or gpus, device_memory_limit=None, **_LOOPBACK)
     n_workers = n_workers or 1  # kernels release the GIL, so one process can use every core
     threads = max(1, settings.thread_count // n_workers)
     return _import("distributed", "dask").LocalCluster(n_workers=n_workers, threads_per_worker=threads, **_LOOPBACK)

@@ -73,10 +73,8 @@ def working_card(index: int) -> Card:
         _prove(index)
     except Exception as error:  # CuPy's compile, driver and library errors share no narrower class
         raise NoGpuError(f"GPU {index} cannot run a kernel ({error}). {INSTALL_ADVICE}") from error
-    import cupy
-
-    properties = cupy.cuda.runtime.getDeviceProperties(index)
-    return Card(properties["name"].decode(), properties["uuid"], Gpu(index).free_memory())
+    gpu = Gpu(index)
+    return Card(gpu.name, gpu.uuid, gpu.free_memory())
 
 
 def gpu_to_try(device: str, cpu_seconds: float) -> int | None:

@@ -3,6 +3,7 @@
 import abc
 import itertools
 import threading
+import weakref
 from collections.abc import Callable, Sequence, Sized
 from typing import Any, TypeVar
 
@@ -24,6 +25,13 @@ class Stopped(Exception):
     """Ends a task whose result is no longer wanted."""
 
 
+def _release(prepared: dict[Device, Any]) -> None:
+    devices = list(prepared)
+    prepared.clear()
+    for device in devices:
+        device.open().release()
+
+
 class Replica:
     """A value on every worker. What is prepared from it is a cache: it never travels, and goes when the value does."""
 
@@ -31,6 +39,7 @@ class Replica:
         self._value, self._prepare = value, prepare
         self._prepared: dict[Device, Any] = {}
         self._lock = threading.Lock()
+        weakref.finalize(self, _release, self._prepared).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Replica, (self._value, self._prepare)

@@ -17,6 +17,7 @@ XP = ("zeros",)
 """The CuPy functions that twins may use."""
 
 USABLE = 0.8  # of free device memory; the rest is for fragmentation and for the caller's other libraries
+POOL_KEEPS = 2**28  # bytes that may stay in CuPy's pool after a job, so that small jobs allocate quickly
 
 
 class Struct(NamedTuple):
@@ -33,6 +34,11 @@ def _module(cupy: Any, program: Program) -> Any:
     return cupy.RawModule(code=program.source, options=("--std=c++17",))
 
 
+@functools.cache
+def _properties(cupy: Any, index: int) -> Any:
+    return cupy.cuda.runtime.getDeviceProperties(index)
+
+
 class Gpu:
     """One CUDA device, through CuPy. `sharers` is the number of processes that use this card at once."""
 
@@ -44,7 +50,10 @@ class Gpu:
         self._cupy, self._index, self._memory_limit, self._sharers = cupy, index, memory_limit, sharers
         self._kernels: dict[tuple[Program, str], Any] = {}
         self.xp = SimpleNamespace(**{name: functools.partial(self._here, getattr(cupy, name)) for name in XP})
-        self.multiprocessors: int = cupy.cuda.runtime.getDeviceProperties(index)["multiProcessorCount"]
+        properties = _properties(cupy, index)
+        self.name: str = properties["name"].decode()
+        self.uuid: bytes = properties["uuid"][:16]  # CuPy 14.2 reads past its end
+        self.multiprocessors: int = properties["multiProcessorCount"]
 
     def _here(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call `function` on this device, and leave the caller's current device as it was."""
@@ -56,6 +65,11 @@ class Gpu:
         pooled = self._here(self._cupy.get_default_memory_pool().free_bytes)
         usable = int(USABLE * (free / self._sharers + pooled))
         return min(usable, self._memory_limit or usable)
+
+    def release(self) -> None:
+        pool = self._cupy.get_default_memory_pool()
+        if self._here(pool.free_bytes) > POOL_KEEPS:
+            self._here(pool.free_all_blocks)
 
     def allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
         """Return uninitialised device memory, or raise `MemoryError`."""

@@ -18,6 +18,10 @@ class Hardware(Protocol):
         """Return the bytes that a job may take now."""
         ...
 
+    def release(self) -> None:
+        """Let other libraries and processes have the memory that a finished job freed."""
+        ...
+
 
 @dataclass(frozen=True)
 class Cpu:
@@ -27,6 +31,9 @@ class Cpu:
     def free_memory(self) -> int:
         free = host_memory()
         return min(free, self.memory_limit or free)
+
+    def release(self) -> None:
+        """NumPy keeps no pool of large blocks."""
 
 
 def twin(family: str, hardware: Hardware) -> ModuleType:

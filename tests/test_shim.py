@@ -109,7 +109,8 @@ def test_device_arrays_refuse_implicit_host_access(shim):
 
 @pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="CuPy is not installed")
 def test_the_shim_offers_nothing_that_cupy_lacks(shim):
-    names = [*XP, "empty", "asarray", "RawModule.get_function", "get_default_memory_pool", "cuda.MemoryPool.free_bytes"]
+    names = [*XP, "empty", "asarray", "RawModule.get_function", "get_default_memory_pool"]
+    names += [f"cuda.MemoryPool.{name}" for name in vars(shim.get_default_memory_pool())]
     names += [f"ndarray.{name}" for name in vars(shim.empty(1, np.uint8)) if not name.startswith("_")]
     names += [f"cuda.{name}" for name in vars(shim.cuda)] + [f"cuda.runtime.{name}" for name in vars(shim.cuda.runtime)]
     assert (

@@ -1,6 +1,7 @@
 """On real clusters of two processes."""
 
 import gc
+import multiprocessing
 import os
 import time
 
@@ -67,6 +68,32 @@ def die_once(part, run, shared, mark, peers):
     return part[0] + shared[0]
 
 
+def arrive(mark, spared):
+    """Kills the process that unpickles a `Poisoned`, once, after sparing the first few."""
+    if multiprocessing.parent_process() and not mark.exists():
+        with mark.with_suffix(".log").open("a") as log:
+            log.write(".")
+        if len(mark.with_suffix(".log").read_text()) > spared:
+            mark.touch()
+            os._exit(1)
+    return Poisoned(mark, spared)
+
+
+class Poisoned:
+    nbytes = 10**9  # Dask would rather move the tasks than this
+
+    def __init__(self, *arguments):
+        self.arguments = arguments
+
+    def __reduce__(self):
+        return arrive, self.arguments
+
+
+def process_of(part, run, shared):
+    time.sleep(0.05)
+    return part[0], os.getpid()
+
+
 def fail_or_spin(part, run, shared):
     if part == [0]:
         time.sleep(0.5)
@@ -108,6 +135,21 @@ def test_lost_workers_do_not_change_the_answer(client, tmp_path, everyone):
         assert run.map(die_once, [[i] for i in range(12)], **shared) == list(range(100, 112))
     assert (tmp_path / "died").exists()
     client.wait_for_workers(2, timeout=60)
+
+
+@pytest.mark.parametrize("spared", [0, 1], ids=["from the client", "from a worker"])
+def test_a_worker_may_die_while_it_receives_a_replica(client, tmp_path, spared):
+    with on_workers(client) as run:
+        shared = run.replicate(Poisoned(tmp_path / "died", spared), stamp)
+        assert [i for i, _ in run.map(process_of, [[i] for i in range(8)], shared=shared)] == list(range(8))
+    assert (tmp_path / "died").exists()
+    client.wait_for_workers(2, timeout=60)
+
+
+def test_few_tasks_on_a_large_replica_still_use_every_worker(client, tmp_path):
+    with on_workers(client) as run:
+        results = run.map(process_of, [[0], [1]], shared=run.replicate(Poisoned(tmp_path / "died", 99), stamp))
+    assert len({pid for _, pid in results}) == 2
 
 
 def test_cuda_on_workers_without_it_is_an_error(client):

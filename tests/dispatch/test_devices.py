@@ -51,3 +51,16 @@ def test_the_choice_is_logged(shim, caplog, monkeypatch):
     cs.closeness(nx.cycle_graph(5))
     assert [message.split()[2] for message in caplog.messages] == ["cpu", "cuda:0"]
     assert shim.launches["seed"] == 1
+
+
+def test_a_finished_job_gives_its_device_memory_back(shim, monkeypatch):
+    monkeypatch.setattr("coresift.kernels.gpu.POOL_KEEPS", -1)
+    cs.closeness(nx.cycle_graph(5), device="cuda")
+    assert shim.used_at_release == [0]
+
+
+@pytest.mark.parametrize(("device", "workers"), [("auto", 3), ("cuda:1", 2)])
+def test_a_cluster_cannot_have_more_workers_than_the_chosen_gpus(make_shim, device, workers):
+    make_shim(cards=2)
+    with cs.config(device=device), pytest.raises(ValueError, match=f"has {workers - 1} GPU"), cs.local_cluster(workers):
+        pass

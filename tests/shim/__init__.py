@@ -52,7 +52,7 @@ class Shim:
 
     def __init__(self, backwards=False, memory=2**30, cards=1, hidden=0):
         self.backwards, self.memory, self.hidden = backwards, memory, hidden
-        self.launches, self.peak = collections.Counter(), 0
+        self.launches, self.peak, self.used_at_release = collections.Counter(), 0, []
         self._arrays, self._thread = weakref.WeakSet(), threading.local()
         runtime = SimpleNamespace(
             getDeviceCount=lambda: cards,
@@ -81,7 +81,7 @@ class Shim:
         return sum(array.nbytes for array in self._live())
 
     def get_default_memory_pool(self):
-        return SimpleNamespace(free_bytes=lambda: 0)
+        return SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: self.used_at_release.append(self.used))
 
     def empty(self, shape, dtype):
         array = DeviceArray(shape, dtype, self._device)

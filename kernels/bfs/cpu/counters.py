@@ -43,7 +43,7 @@ def _ripple(planes: Masks, plane: int, carry: Mask) -> None:
 
 
 @kernel
-def _drain(planes: Masks, queues: Masks, plane: Integer, waiting: int) -> None:
+def _drain(planes: Masks, queues: Masks, plane: Integer, waiting: Integer) -> None:
     """Add a plane's queue to the counts."""
     first = plane * QUEUE
     for row in range(first + waiting, first + ((waiting + 3) & ~3)):

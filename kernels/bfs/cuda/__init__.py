@@ -15,7 +15,7 @@ GROUP = 1024  # sources whose bits make one 128-byte mask
 SEGMENT = 64  # arcs: the longest run that one warp handles alone
 CHUNK = 8  # segments a warp takes at once; few, so that the running warps share a group and its masks stay in L2
 THREADS = 256
-BLOCKS_PER_MULTIPROCESSOR = 8  # 2,048 threads: all that one holds
+BLOCKS_PER_MULTIPROCESSOR = 10  # two rounds of the five or six blocks that its registers hold
 LEVELS_PER_POLL = 8  # a poll drains the stream; levels launched after the last one find nothing to do
 MAX_GROUPS = 128  # enough for the thin frontiers of a road network to fill a card
 MAX_LEVEL_ARCS = 400_000_000  # over all groups: at 128 bytes each, a poll comes within about 0.2 s
@@ -116,10 +116,18 @@ class Searcher:
                 share = unit // max(level, 1)
                 gpu.launch(PROGRAM, "tally", (1, groups), GROUP, batch, sums, level, share, self._arcs, segments)
                 level += 1
-            busiest = dict(zip(STATE, gpu.download(state).max(axis=0).tolist(), strict=True))
-            # Leave room for the frontier to grow, and never so few blocks that a sudden wide level would crawl.
-            floor = gpu.multiprocessors * THREADS // groups
-            busy = busiest["FRONTIER"] and (segments if busiest["PULLING"] else max(2 * busiest["FRONTIER"], floor))
+            busy = self._expected_segments(gpu.download(state))
             tick(0)
         gpu.launch(PROGRAM, "wipe", grid(self._n, THREADS), THREADS, batch)
         return gpu.download(sums)[:, : len(sources)].astype(np.int64)
+
+    def _expected_segments(self, state: Integers) -> int:
+        """Guess how many segments a group will work on in each of the next levels; 0 if all groups are done."""
+        frontiers = state[:, STATE.index("FRONTIER")]
+        if not frontiers.any():
+            return 0
+        if state[:, STATE.index("PULLING")].any():
+            return int(self._backward.fields["segments"])
+        # Leave room for the frontier to grow, and keep the card full, so that a sudden wide level does not crawl.
+        full_card = self._gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR * (THREADS // 32 * CHUNK)
+        return max(2 * int(frontiers.max()), full_card // int(np.count_nonzero(frontiers)))
