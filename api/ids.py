@@ -1,7 +1,7 @@
 """The user's own ids: numbering them on the way in, and finding them again."""
 
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ def object_array(values: Iterable[Any]) -> NDArray[Any]:
 def as_ids(values: Any, name: str) -> Ids:
     """Check one column of ids. Whole numbers of any type are integers."""
     values = to_host(values)
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+    if isinstance(values, str | bytes | dict) or not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a sequence of ids, not {type(values).__name__}")
     if getattr(values, "ndim", 1) != 1:
         raise ValueError(f"{name} must have one dimension, but has shape {values.shape}")  # type: ignore[attr-defined]
@@ -40,7 +40,7 @@ def as_ids(values: Any, name: str) -> Ids:
         return _from_numbers(np.asarray(values), name)
     try:
         column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):  # ids of several types
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):  # ids of several types
         return _from_objects(object_array(values), name)
     if column.null_count:
         raise ValueError(f"{name} has no id at position {pc.index(column.is_null(), True).as_py()}")
@@ -67,9 +67,14 @@ def _from_numbers(values: NDArray[Any], name: str) -> Ids:
     return values.astype(np.int64, copy=False)
 
 
+def _is_missing(value: Any) -> bool:
+    is_nan = isinstance(value, numbers.Real) and value != value
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
+
+
 def _from_objects(values: NDArray[Any], name: str) -> Ids:
     for place, value in enumerate(values):
-        if value is None or (isinstance(value, numbers.Real) and value != value):
+        if _is_missing(value):
             raise ValueError(f"{name} has no id at position {place}")
         try:
             hash(value)
@@ -98,7 +103,17 @@ def number_ids(*columns: Ids) -> tuple[NDArray[Any], list[NDArray[np.uint32]]]:
         seen: dict[Any, int] = {}
         places = np.array([seen.setdefault(value, len(seen)) for column in columns for value in column.tolist()])
         labels = object_array(seen)
+        _refuse_two_spellings(seen)
     return labels, np.split(places.astype(np.uint32, copy=False), np.cumsum([len(column) for column in columns[:-1]]))
+
+
+def _refuse_two_spellings(ids: dict[Any, int]) -> None:
+    """Columns that were read with different types would make two vertices of one."""
+    for value in ids:
+        if type(value) in (int, bytes):
+            text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+            if text in ids:
+                raise ValueError(f"the ids hold both {value!r} and {text!r}; convert them to one type")
 
 
 def _number_integers(ids: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -130,4 +145,4 @@ class IdIndex:
             return np.where(self._labels[places] == ids, places, -1)
         if self._places is None:
             self._places = {label: place for place, label in enumerate(self._labels.tolist())}
-        return np.array([self._places.get(value, -1) for value in ids.tolist()], np.int64)
+        return np.array([self._places.get(v, -1) if isinstance(v, Hashable) else -1 for v in ids.tolist()], np.int64)

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -42,7 +44,7 @@ def positive_integer(value: Any, name: str) -> int:
 
 
 def flag(value: Any, name: str) -> bool:
-    if value not in (True, False):
+    if not isinstance(value, bool | np.bool_):  # header=0 means the opposite in pandas
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
@@ -63,9 +65,9 @@ def _size(value: Any, name: str) -> int:
     size = value
     if isinstance(value, str) and (match := _SIZE.fullmatch(value)):
         size = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index((match[2] or " ").lower())
-    if isinstance(size, bool) or not isinstance(size, numbers.Real) or not 1 <= float(size) < float("inf"):
+    if isinstance(size, bool) or not isinstance(size, int | float | np.integer | np.floating) or not 1 <= size < 2**63:
         raise ValueError(f"{name} must be a positive number of bytes, or text such as '8GB', not {value!r}")
-    return int(float(size))
+    return int(size)
 
 
 _CHECKS = {"device": _device, "client": _client, "threads": positive_integer, "memory_limit": _size, "progress": flag}

@@ -63,6 +63,7 @@ def closeness(
     separator: Annotated[str | None, typer.Option(metavar="CHAR", help="Between fields. Default: as found.")] = None,
     header: Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")] = None,
     comments: Annotated[bool | None, typer.Option(help="Whether lines that start with # or % are comments.")] = None,
+    text_ids: Annotated[bool, typer.Option("--text-ids", help="Keep every id as text, as it stands.")] = False,
     encoding: Annotated[str, typer.Option(metavar="NAME", help="Of the file's text.")] = "utf-8-sig",
     device: placement.Device = "auto",
     threads: placement.Threads = None,
@@ -90,15 +91,16 @@ def closeness(
             directed,
             source=_column(source),
             target=_column(target),
-            format=cast(Any, format),
-            separator="\t" if separator == r"\t" else separator,
+            format=cast(Any, format and format.lower()),
+            separator="\t" if separator in (r"\t", "tab") else separator,
             header=header,
             comments=comments,
+            text_ids=text_ids or None,
             encoding=encoding,
         )
         if not g.n_vertices:
             raise ValueError(f"{file}: has no edges")
-        columns = _ranking(g, measure, direction)
+        columns = _ranking(g, measure, direction.lower())
         seconds = time.perf_counter() - start
 
     shown = {name: values[: top or SHOWN].tolist() for name, values in columns.items()}

@@ -4,6 +4,7 @@ Each takes a graph with vertex weights, distinct sources, and the function that 
 the same form; so they stack.
 """
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -12,6 +13,8 @@ from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL, Adjacency, Integers, 
 from coresift.kernels.bfs.host import blocks, rows, twins
 
 Solve = Callable[[Adjacency, Vertices], Integers]
+
+MERGE_AGAIN = 0.6  # merged vertices can be twins in turn; a round that shrinks the graph this far earns another
 
 
 def _where(flags: np.ndarray) -> Vertices:
@@ -32,6 +35,8 @@ def merge_twins(graph: Adjacency, sources: Vertices, solve: Solve, unit: int) ->
     weight = np.bincount(merged, graph.weight).astype(np.uint32)
     wanted = np.bincount(merged[sources], minlength=len(weight)) > 0
 
+    if len(weight) < MERGE_AGAIN * graph.n:
+        solve = functools.partial(merge_twins, solve=solve, unit=unit)
     sums = solve(rows.renumbered(graph, _where(leads), merged, weight), _where(wanted))
     sums = sums[:, (np.cumsum(wanted) - 1)[merged[sources]]]
     others, distance = (weight[merged] - graph.weight)[sources].astype(np.int64), gap[sources].astype(np.int64)

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import Any, Self
 
 import numpy as np
@@ -29,14 +29,14 @@ def _as_weights(weights: Any, edges: int) -> NDArray[np.float64]:
     try:
         if np.iscomplexobj(weights := to_host(weights)):
             raise TypeError("they are complex")
-        values = np.array(weights, np.float64)
-    except (TypeError, ValueError) as error:
+        values = np.ma.array(weights, np.float64, copy=True).filled(np.nan)
+    except (OverflowError, TypeError, ValueError) as error:
         raise TypeError(f"weights must be real numbers: {error}") from error
     if values.shape != (edges,):
         raise ValueError(f"weights must have one value for each of the {edges:,} edges, but has shape {values.shape}")
     if not (finite := np.isfinite(values)).all():
         raise ValueError(f"weights has {values[np.argmin(finite)]} at position {np.argmin(finite)}")
-    return values
+    return np.asarray(values)
 
 
 class Graph:
@@ -56,7 +56,10 @@ class Graph:
     def __init__(
         self, labels: NDArray[Any], source: Vertices, target: Vertices, weights: Any = None, directed: bool = False
     ) -> None:
-        """Take over `source` and `target`, which are places in `labels`. Not for users: nothing checks them."""
+        """Take over `source` and `target`, which are places in `labels`."""
+        for end in (source, target):
+            if getattr(end, "dtype", None) != np.uint32 or len(end) != len(source) or (end >= len(labels)).any():
+                raise TypeError("make a Graph with Graph.from_edges, from_sparse, from_networkx or read_graph")
         self._labels, self._source, self._target = labels, source, target
         self._weights = None if weights is None else _as_weights(weights, len(source))
         self._directed = flag(directed, "directed")
@@ -128,14 +131,14 @@ class Graph:
         return cls(np.arange(matrix.shape[0]), tails, heads, weights, not symmetric if directed is None else directed)
 
     @classmethod
-    def from_networkx(cls, graph: Any, *, weight: str | None = None) -> Self:
+    def from_networkx(cls, graph: Any, *, weight: str | bool | None = None) -> Self:
         """Make a graph with the vertices of a NetworkX graph of any kind, in their own order.
 
         Parameters
         ----------
         graph : networkx.Graph
-        weight : str, optional
-            The edge attribute that holds the weights; an edge without it weighs 1.
+        weight : str or True, optional
+            The edge attribute that holds the weights; True is ``"weight"``. An edge without it weighs 1.
 
         Examples
         --------
@@ -145,6 +148,9 @@ class Graph:
         """
         if not _is_networkx(graph):
             raise TypeError(f"graph must be a NetworkX graph, not {type(graph).__name__}")
+        weight = "weight" if weight is True else None if weight is False else weight
+        if weight is not None and graph.size() and not any(weight in data for *_, data in graph.edges(data=True)):
+            raise ValueError(f"weight is {weight!r}, but no edge has that attribute")
         place = {node: i for i, node in enumerate(graph)}
         ends = np.fromiter((place[node] for edge in graph.edges() for node in edge), np.uint32)
         weights = None if weight is None else [value for _, _, value in graph.edges(data=weight, default=1)]
@@ -198,7 +204,11 @@ class Graph:
     def _places(self, vertices: Any, name: str) -> Vertices:
         """Return where the given labels, or a single one, stand in `labels`."""
         single = isinstance(vertices, str | bytes) or not isinstance(vertices, Iterable)
-        ids = as_ids([vertices] if single else vertices, name)
+        if isinstance(vertices, tuple) and self._labels.dtype == object:  # it may be one label, as in a NetworkX grid
+            single = self._index.find(object_array([vertices]))[0] >= 0
+        given = [vertices] if single else vertices
+        any_type = self._labels.dtype == object and isinstance(given, list | tuple | Set)
+        ids = object_array(given) if any_type else as_ids(given, name)
         if len(ids) and isinstance(ids[0], bool | np.bool_):
             raise TypeError(f"{name} must hold labels, not a mask; g.labels[mask] gives them")
         places = self._index.find(ids)

@@ -1,10 +1,8 @@
 """Lines cut into cells, and cells turned into numbers or ids, with errors that name the line."""
 
 import csv
-import itertools
-from collections.abc import Iterator
+import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +15,8 @@ from coresift.io.text import Lines, true_where
 SPACES = " "
 """As a separator: any run of spaces and tabs."""
 
+ROWS_AT_ONCE = 65536
+
 _INTEGER = r"^[0-9]{1,18}$"
 _NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 
@@ -25,7 +25,7 @@ _NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 class Cells:
     """Rows of text cells: row ``i`` is ``text[starts[i]:starts[i] + widths[i]]``, from line ``numbers[i]``."""
 
-    path: Path
+    lines: Lines
     text: pa.Array
     numbers: NDArray[np.int64]
     starts: NDArray[np.int64]
@@ -55,12 +55,18 @@ class Cells:
         return replace(self, numbers=np.repeat(self.numbers, self.widths), starts=places, widths=np.ones_like(places))
 
     def error(self, i: int, problem: str) -> ValueError:
-        return ValueError(f"{self.path}, line {self.numbers[i]}: {problem}")
+        return self.lines.error(self._line(i), problem)
+
+    def line(self, i: int) -> str:
+        return self.lines.line(self._line(i))
+
+    def _line(self, i: int) -> int:
+        return int(np.searchsorted(self.lines.numbers, self.numbers[i]))
 
     def refuse(self, bad: NDArray[np.bool_], problem: str) -> None:
         """Raise for the first bad row, if there is one."""
         if bad.any():
-            found = " ".join(self.row(i := int(bad.argmax())))
+            found = self.line(i := int(bad.argmax()))
             raise self.error(i, f"{problem}, but found {found[:60] + '...' * (len(found) > 60)!r}")
 
     def vertices(self, i: int, n: int) -> NDArray[np.uint32]:
@@ -80,6 +86,10 @@ class Cells:
         return values
 
 
+def is_integer(cell: str) -> bool:
+    return bool(re.fullmatch(r"-?[0-9]+", cell.strip()))
+
+
 def are_numbers(text: pa.Array) -> NDArray[np.bool_]:
     return true_where(pc.match_substring_regex(text, _NUMBER))
 
@@ -96,7 +106,7 @@ def plain_integers(text: pa.Array) -> NDArray[np.int64] | None:
 def split(lines: Lines, separator: str = SPACES, quoted: bool = False) -> Cells:
     """Cut lines into cells without the blanks around them. `quoted` applies the quoting rules of CSV."""
     if quoted:
-        lines, rows = _split_quoted(lines, separator)
+        rows = _split_quoted(lines, separator)
     elif separator == SPACES:
         rows = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines.text))
     else:
@@ -104,22 +114,18 @@ def split(lines: Lines, separator: str = SPACES, quoted: bool = False) -> Cells:
     text, offsets = rows.values, np.asarray(rows.offsets).astype(np.int64)
     if separator != SPACES:
         text = pc.utf8_trim_whitespace(text)
-    return Cells(lines.path, text, lines.numbers, offsets[:-1], np.diff(offsets))
+    return Cells(lines, text, lines.numbers, offsets[:-1], np.diff(offsets))
 
 
-def _split_quoted(lines: Lines, separator: str) -> tuple[Lines, pa.Array]:
-    def ended() -> Iterator[str]:
-        for first in range(0, len(lines), 65536):
-            for line in lines.text.slice(first, 65536).to_pylist():
-                yield (line.replace("\t", " ").strip() if separator == SPACES else line.rstrip(" ")) + "\n"
-
-    reader = csv.reader(ended(), delimiter=separator, skipinitialspace=True, strict=True)
-    begins, rows, next_line = np.zeros(len(lines), np.bool_), [], 0
-    try:
-        for row in reader:
-            begins[next_line], next_line = True, reader.line_num
-            rows.append(row)
-    except csv.Error as error:
-        raise lines.error(next_line, f"the quotes do not pair up ({error})") from error
-    offsets = np.cumsum([0, *map(len, rows)])
-    return lines[begins], pa.LargeListArray.from_arrays(offsets, pa.array(itertools.chain(*rows), pa.large_string()))
+def _split_quoted(lines: Lines, separator: str) -> pa.Array:
+    text = pc.utf8_trim(pc.replace_substring(lines.text, "\t", " "), " ") if separator == SPACES else lines.text
+    pieces = []
+    for first in range(0, len(lines), ROWS_AT_ONCE):  # as Python objects, rows take twenty times the room
+        rows: list[list[str]] = []
+        for line in text.slice(first, ROWS_AT_ONCE).to_pylist():
+            try:
+                rows.append(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+            except csv.Error as error:
+                raise lines.error(first + len(rows), f"cannot be read as CSV ({error})") from error
+        pieces.append(pa.array(rows, pa.large_list(pa.large_string())))
+    return pa.concat_arrays(pieces)

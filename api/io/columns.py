@@ -7,13 +7,19 @@ from typing import Any, NamedTuple
 
 Column = str | int
 
-_ID = "(node|vertex)?(id|name)?"
+_ID = "( ?(node|vertex))?( ?(id|name))?"
+_FROM, _TO = "source|src|from|sender", "target|dst|dest|destination|to|receiver|recipient"
+# For each role, the names that say so outright, and then those that only hint at it.
 _ROLES = {
-    "source": rf"(source|src|from|start|origin|tail|sender){_ID}|(node|vertex|id)(1|a)",
-    "target": rf"(target|dst|dest|destination|to|end|head|receiver|recipient){_ID}|(node|vertex|id)(2|b)",
-    "weight": r"weights?|length|distance|cost",
+    "source": (rf"({_FROM}){_ID}|u", rf"({_FROM}|origin)( .+)?|(start|tail) .+"),
+    "target": (rf"({_TO}){_ID}|v", rf"({_TO})( .+)?|(end|head) .+"),
+    "weight": ("weights?", "length|distance|cost"),
 }
-_WEAK = {"start", "end", "head", "tail", "origin"}  # as often the names of an edge's attributes
+_ATTRIBUTE = re.compile(
+    r"\b(weights?|w|length|distance|cost|time|timestamp|ts|date|years?|minutes|count|value|score|rating|sign|amount"
+    r"|type|kind|label|relation|note|km|edge|index|unnamed)\b"
+)
+_ROW_NUMBER = re.compile(r"id|row|no|n|key")
 
 
 class Wanted(NamedTuple):
@@ -27,31 +33,44 @@ class Wanted(NamedTuple):
     def names(self) -> list[str]:
         return [column for column in self if isinstance(column, str)]
 
+    @property
+    def leaves_ends_open(self) -> bool:
+        return self.source is None and self.target is None
+
 
 def check_column(column: Any, name: str) -> None:
     if isinstance(column, bool) or not isinstance(column, str | numbers.Integral | None):
         raise TypeError(f"{name} must be a column's name, or its number from 0, not {column!r}")
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+def _words(name: str) -> str:
+    """Spell ``FromNodeId`` and ``from_node_id`` alike."""
+    return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().casefold()
 
 
 def _named(header: list[str], name: str) -> list[int]:
-    exact = [i for i, cell in enumerate(header) if cell == name]
-    return exact or [i for i, cell in enumerate(header) if _plain(cell) and _plain(cell) == _plain(name)]
+    exact, letters = [i for i, cell in enumerate(header) if cell == name], _words(name).replace(" ", "")
+    return exact or [i for i, cell in enumerate(header) if letters and _words(cell).replace(" ", "") == letters]
 
 
 def _in_role(header: list[str], role: str) -> list[int]:
-    places = [i for i, cell in enumerate(header) if re.fullmatch(_ROLES[role], _plain(cell))]
-    return [i for i in places if _plain(header[i]) not in _WEAK] or places
+    outright, hinting = ([i for i, cell in enumerate(header) if re.fullmatch(p, _words(cell))] for p in _ROLES[role])
+    return outright or [i for i in hinting if role == "weight" or not _ATTRIBUTE.search(_words(header[i]))]
 
 
-def is_header(row: list[str], wanted: Wanted) -> bool:
-    """Say whether a row holds a name that the caller gave, or the usual names of both ends."""
-    if any(_named(row, name) for name in wanted.names):
-        return True
-    return bool(_in_role(row, "source") and _in_role(row, "target"))
+def named_columns(row: list[str], wanted: Wanted) -> list[int]:
+    """Return where a row holds names that the caller gave, or else the usual names of both ends."""
+    given = [i for name in wanted.names for i in _named(row, name)]
+    source, target = _in_role(row, "source"), _in_role(row, "target")
+    return given or (source + target if source and target else [])
+
+
+def numbered_pair(header: list[str]) -> list[int]:
+    """Return the places of the one pair of names like ``node1, node2`` or ``gene_a, gene_b``, if there is one."""
+    places = {_words(cell): i for i, cell in enumerate(header) if not _ATTRIBUTE.search(_words(cell))}
+    seconds = {name: re.sub(r"\ba$", "b", re.sub(r"(?<=\D)1$", "2", name)) for name in places}
+    pairs = [[places[first], places[second]] for first, second in seconds.items() if first != second in places]
+    return pairs[0] if len(pairs) == 1 else []
 
 
 def pick(path: Path, wanted: Wanted, header: list[str] | None, usable: list[int], width: int) -> list[int]:
@@ -60,21 +79,22 @@ def pick(path: Path, wanted: Wanted, header: list[str] | None, usable: list[int]
     What the caller gave comes first, then a column of the usual name, then the `usable` columns in order.
     """
     roles = [role for role, column in wanted._asdict().items() if role != "weight" or column is not None]
-    chosen = {}
-    for role, column in wanted._asdict().items():
-        if column is not None and column is not True:
-            chosen[role] = _given(path, role, column, header, width)
+    chosen = {
+        role: _given(path, role, column, header, width)
+        for role, column in wanted._asdict().items()
+        if column is not None and column is not True
+    }
     for role in roles:
-        places = [i for i in _in_role(header or [], role) if i not in chosen.values()]
-        if header and role not in chosen and places:
+        if header and role not in chosen:
+            places = [i for i in _in_role(header, role) if i not in chosen.values()]
             if len(places) > 1:
                 raise ValueError(f"{path}: the {role} could be any of {[header[i] for i in places]}; give {role}")
-            chosen[role] = places[0]
-    if header and len(usable) > 2 and wanted.source is None and wanted.target is None:
-        ends = [chosen[role] for role in ("source", "target") if role in chosen]
-        if len(ends) == 1 and ends[0] not in usable[:2]:
-            raise ValueError(f"{path}: cannot tell which of {header} are the ends of an edge; give source and target")
+            if places:
+                chosen[role] = places[0]
     spare = [i for i in usable if i not in chosen.values()]
+    if header and (open_ends := [role for role in roles[:2] if role not in chosen]):
+        ends = _likely_ends(path, header, spare, len(open_ends))
+        spare = ends + [i for i in spare if i not in ends and not _ROW_NUMBER.fullmatch(_words(header[i]))]
     for role in roles:
         if role not in chosen:
             if not spare:
@@ -83,6 +103,18 @@ def pick(path: Path, wanted: Wanted, header: list[str] | None, usable: list[int]
     if len(set(chosen.values())) < len(chosen):
         raise ValueError(f"{path}: {', '.join(roles)} must be different columns")
     return [chosen[role] for role in roles]
+
+
+def _likely_ends(path: Path, header: list[str], spare: list[int], count: int) -> list[int]:
+    """Choose `count` of the spare columns, if the names of the others rule them out."""
+    others = [i for i in spare if not _ATTRIBUTE.search(_words(header[i]))]
+    unnumbered = [i for i in others if not _ROW_NUMBER.fullmatch(_words(header[i]))]
+    for ends in (others, [i for i in numbered_pair(header) if i in spare], unnumbered, spare):
+        if len(ends) == count:
+            return ends
+    if len(spare) < count:
+        return spare
+    raise ValueError(f"{path}: cannot tell which of {header[:12]} are the ends of an edge; give source and target")
 
 
 def _given(path: Path, role: str, column: Column, header: list[str] | None, width: int) -> int:

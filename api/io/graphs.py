@@ -10,24 +10,18 @@ from coresift.dispatch.settings import current, flag
 from coresift.graph.structure import Graph
 from coresift.io import numbered
 from coresift.io.columns import Column, Wanted, check_column, pick
-from coresift.io.edge_list import TOP, Layout, read_edge_list
-from coresift.io.text import Lines, content_suffix, read_lines
+from coresift.io.edge_list import Layout, read_edge_list
+from coresift.io.text import Lines, read_lines
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
 
 Format = Literal["edges", "parquet", "metis", "mtx", "dimacs"]
 
+PREAMBLE_LINES = 1000  # searched for a line that declares the format
 PARQUET_BYTES_PER_ROW = 64  # two ids, read and then numbered
 
 _READERS = {"metis": numbered.read_metis, "mtx": numbered.read_matrix_market, "dimacs": numbered.read_dimacs}
-_SUFFIXES = {
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".graph": "metis",
-    ".metis": "metis",
-    ".mtx": "mtx",
-    ".gr": "dimacs",
-}
+_SUFFIXES = {".graph": "metis", ".metis": "metis", ".mtx": "mtx", ".gr": "dimacs"}
 
 
 def read_graph(
@@ -41,6 +35,7 @@ def read_graph(
     separator: str | None = None,
     header: bool | None = None,
     comments: bool | None = None,
+    text_ids: bool | None = None,
     encoding: str = "utf-8-sig",
 ) -> Graph:
     """Read an edge list (text or Parquet), or a METIS, Matrix Market, DIMACS or PACE file.
@@ -64,6 +59,8 @@ def read_graph(
         Whether an edge list has a row of column names. Needed only where the error says so; likewise `comments`.
     comments : bool, optional
         Whether lines of an edge list that start with ``#`` or ``%`` are comments.
+    text_ids : bool, optional
+        True keeps every id of an edge list as text, even a stray ``NA`` among integers, which is otherwise an error.
     encoding : str, default "utf-8-sig"
 
     Returns
@@ -84,36 +81,38 @@ def read_graph(
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a file's path, not {type(path).__name__}")
-    file = Path(path).expanduser()
+    file = Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises for a name like "~draft.csv"
     if format not in (None, "edges", "parquet", *_READERS):
         raise ValueError(f"format must be 'edges', 'parquet', 'metis', 'mtx' or 'dimacs', not {format!r}")
     if separator is not None and (not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n'):
         raise ValueError(f"separator must be one character, other than a quote or a line end, not {separator!r}")
-    directed, header, comments = (
-        None if value is None else flag(value, name)
-        for name, value in [("directed", directed), ("header", header), ("comments", comments)]
-    )
-    wanted, layout = Wanted(source, target, None if weight is False else weight), Layout(separator, header, comments)
+    flags = {"directed": directed, "header": header, "comments": comments, "text_ids": text_ids}
+    directed, header, comments, text_ids = (None if on is None else flag(on, name) for name, on in flags.items())
+    wanted = Wanted(source, target, None if weight is False else weight)
+    layout = Layout(separator, header, comments, text_ids)
     for name, column in wanted._replace(weight=None if weight is True else wanted.weight)._asdict().items():
         check_column(column, name)
 
-    by_suffix = _SUFFIXES.get(content_suffix(file), "edges")
-    if (format or by_suffix) == "parquet":
+    if format == "parquet" or (format is None and file.suffix.lower() in (".parquet", ".pq")):
         return _read_parquet(file, wanted, bool(directed))
     lines = read_lines(file, encoding)
-    kind = format or _declared_format(lines) or by_suffix
+    declared, header_line = _declared_format(lines)
+    kind = format or declared or _SUFFIXES.get(lines.suffix, "edges")
     if kind == "edges":
         return read_edge_list(lines, wanted, layout, bool(directed))
     if any(option is not None for option in (source, target, *layout)) or not isinstance(weight, bool | None):
         raise ValueError(f"{file}: a {kind} file has no columns or layout to choose; only weight=True applies")
-    return _READERS[kind](lines, bool(weight)).graph(directed)
+    return _READERS[kind](lines[header_line:] if kind == declared else lines, bool(weight)).graph(directed)
 
 
-def _declared_format(lines: Lines) -> str | None:
-    top = lines[: 10 * TOP].without("cC#")
-    if len(top) and numbered.MATRIX_BANNER.match(top.line(0)):
-        return "mtx"
-    return "dimacs" if len(top) and numbered.DIMACS_PROBLEM.fullmatch(top.line(0)) else None
+def _declared_format(lines: Lines) -> tuple[str | None, int]:
+    """Return the format that a line near the top declares, and that line. Above it are comments, or a title."""
+    for i, line in enumerate(lines.text[:PREAMBLE_LINES].to_pylist()):
+        if numbered.MATRIX_BANNER.match(line):
+            return "mtx", i
+        if numbered.DIMACS_PROBLEM.fullmatch(line):
+            return "dimacs", i
+    return None, 0
 
 
 def _read_parquet(path: Path, wanted: Wanted, directed: bool) -> Graph:
@@ -128,9 +127,11 @@ def _read_parquet(path: Path, wanted: Wanted, directed: bool) -> Graph:
                 Cpu(current().memory_limit).free_memory(),
                 f"{path}: reading {rows:,} rows",
             )
-            chosen = [names[i] for i in pick(path, wanted, names, list(range(len(names))), len(names))]
+            usable = [i for i, name in enumerate(names) if not name.startswith("__index_level_")]  # pandas' own
+            chosen = [names[i] for i in pick(path, wanted, names, usable, len(names))]
             table = file.read(chosen)
-        except (pa.ArrowException, OSError) as error:
+            table.validate(full=True)
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise ValueError(f"{path}: not a Parquet file, or a truncated or damaged one ({error})") from error
     try:
         return Graph.from_edges(table[chosen[0]], table[chosen[1]], table[chosen[2]] if chosen[2:] else None, directed)

@@ -1,6 +1,7 @@
 """Reads the formats that state a graph's size and number its vertices from 1: METIS, Matrix Market, DIMACS and PACE."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +9,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from coresift.graph.structure import Graph, require_vertices
-from coresift.io.cells import Cells, split
+from coresift.io.cells import split
 from coresift.io.text import Lines, true_where
 from coresift.kernels.bfs import Vertices
 
 MATRIX_BANNER = re.compile(r"\s*%+\s*matrixmarket", re.IGNORECASE)
-DIMACS_PROBLEM = re.compile(r"\s*p\s+([a-z]\S*)\s+([0-9]{1,30})\s+([0-9]{1,30})\s*", re.IGNORECASE)
+DIMACS_PROBLEM = re.compile(r"\s*p\s+([a-z]{2}\S*)\s+([0-9]{1,30})\s+([0-9]{1,30})\s*", re.IGNORECASE)
 
 
 class Numbered(NamedTuple):
@@ -78,7 +79,7 @@ def read_metis(lines: Lines, weighted: bool) -> Numbered:
     rows.refuse(
         (rows.widths < skipped) | ((rows.widths - skipped) % stride != 0), f"expected the fields of format {code}"
     )
-    cells = Cells(rows.path, rows.text, rows.numbers, rows.starts + skipped, rows.widths - skipped).one_by_one()
+    cells = replace(rows, starts=rows.starts + skipped, widths=rows.widths - skipped).one_by_one()
     arcs = cells[::stride]
     source, target = np.repeat(vertex, (rows.widths - skipped) // stride).astype(np.uint32), arcs.vertices(0, n)
 

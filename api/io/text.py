@@ -1,13 +1,12 @@
 """A text file, plain or compressed, as numbered lines."""
 
 import bz2
-import contextlib
 import gzip
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,14 +23,12 @@ READ_BYTES = 1 << 24
 MEMORY_PER_BYTE = 10  # a file of short ids, as text, lines, cells and numbers at once
 
 
-@contextlib.contextmanager
-def _only_member(path: Path) -> Iterator[IO[bytes]]:
+def _only_member(path: Path) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
         if len(names) != 1:
             raise ValueError(f"{path}: the archive holds {len(names)} files; unpack the one to read")
-        with archive.open(names[0]) as member:
-            yield member
+        return archive.open(names[0])  # it keeps the archive's file open
 
 
 _UNPACKERS: dict[str, Callable[[Path], Any]] = {
@@ -43,27 +40,23 @@ _UNPACKERS: dict[str, Callable[[Path], Any]] = {
 }
 
 
-def content_suffix(path: Path) -> str:
-    """Return ``.csv`` for both ``a.CSV`` and ``a.csv.gz``."""
-    return (Path(path.stem) if path.suffix.lower() in _UNPACKERS else path).suffix.lower()
-
-
-def read_bytes(path: Path) -> bytearray:
-    """Unpack the file, refusing it as soon as it outgrows memory."""
+def read_bytes(path: Path) -> tuple[bytearray, str]:
+    """Unpack the file, refusing it as soon as it outgrows memory. Also return the suffix of what was packed."""
     unpack = _UNPACKERS.get(path.suffix.lower())
     data, free = bytearray(), Cpu(current().memory_limit).free_memory()
     try:
         if unpack and not path.stat().st_size:
             raise EOFError("it has no bytes")
         with unpack(path) if unpack else path.open("rb") as file:
+            name = file.name if isinstance(file, zipfile.ZipExtFile) else path.stem if unpack else path.name
             while block := file.read(READ_BYTES):
                 data += block
                 require(MEMORY_PER_BYTE * len(data), free, f"{path}: reading its first {len(data):,} bytes")
-    except (EOFError, OSError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        if getattr(error, "errno", None):  # the system's own errors name the file, and have their own classes
+    except (EOFError, OSError, RuntimeError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        if getattr(error, "filename", None) or not unpack:  # the system's own errors, which have their own classes
             raise
         raise ValueError(f"{path}: the archive is truncated or damaged ({error})") from error
-    return data
+    return data, Path(name).suffix.lower()
 
 
 def true_where(flags: pa.Array) -> NDArray[np.bool_]:
@@ -76,18 +69,20 @@ class Lines:
     text: pa.Array
     numbers: NDArray[np.int64]
     """Each line's number in the file, from 1."""
+    suffix: str
+    """``.csv`` for both ``a.CSV`` and ``a.csv.gz``."""
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, keep: slice | NDArray[np.bool_]) -> "Lines":
         if isinstance(keep, slice):
-            return Lines(self.path, self.text[keep], self.numbers[keep])
+            return replace(self, text=self.text[keep], numbers=self.numbers[keep])
         first = int(keep.argmax()) if len(keep) else 0
         last = first + int(keep.sum())
         if keep[first:last].all():  # the usual case, comments above the data, needs no copy
             return self[first:last]
-        return Lines(self.path, self.text.filter(keep), self.numbers[keep])
+        return replace(self, text=self.text.filter(keep), numbers=self.numbers[keep])
 
     def line(self, i: int) -> str:
         return str(self.text[i].as_py())
@@ -111,17 +106,20 @@ class Lines:
 
 
 def read_lines(path: Path, encoding: str) -> Lines:
+    data, suffix = read_bytes(path)
+    advice = "give the file's encoding or, if it is a spreadsheet or an archive, save or unpack it as plain text"
     try:
-        text = read_bytes(path).decode(encoding)
+        text = data.decode(encoding)
     except LookupError as error:
         raise ValueError(f"encoding {encoding!r} is not known") from error
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"{path}, line {line}: not {error.encoding} text; give the file's encoding") from error
+        raise ValueError(f"{path}, line {line}: not {error.encoding} text; {advice}") from error
+    del data
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if (place := text.find("\0")) >= 0:
         line = text.count("\n", 0, place) + 1
-        raise ValueError(f"{path}, line {line}: holds a NUL, so the file is binary or has another encoding")
+        raise ValueError(f"{path}, line {line}: holds a NUL; {advice}")
     lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").values
-    return Lines(path, lines, np.arange(1, len(lines) + 1))
+    return Lines(path, lines, np.arange(1, len(lines) + 1), suffix)

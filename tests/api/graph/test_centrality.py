@@ -90,7 +90,7 @@ def test_compression_is_exact_for_any_subset(graph, data):
 
 @pytest.mark.parametrize(
     ("graph", "searched"),
-    [(nx.balanced_tree(3, 4), 0), (nx.complete_graph(30), 1), (nx.complete_bipartite_graph(9, 20), 2)],
+    [(nx.balanced_tree(3, 4), 0), (nx.complete_graph(30), 1), (nx.complete_bipartite_graph(9, 20), 1)],
     ids=["tree", "clique", "biclique"],
 )
 def test_compression_leaves_little_to_search(monkeypatch, graph, searched):
@@ -123,6 +123,10 @@ def test_vertices_are_labels_not_positions():
     assert cs.farness(g, 20).total.tolist() == [2]
     assert cs.farness(nx.path_graph(["ab", "a", "b"]), "ab").total.tolist() == [3]
     assert cs.farness(nx.grid_2d_graph(1, 3), [(0, 1)]).total.tolist() == [2]
+    assert cs.farness(nx.grid_2d_graph(1, 3), (0, 1)).total.tolist() == [2]
+    graph = nx.path_graph([0.5, "a", 7])
+    assert cs.farness(graph, graph.nodes).total.tolist() == [3, 2, 3]
+    assert cs.farness(graph, [0.5]).total.tolist() == [3]
 
 
 @pytest.mark.parametrize("measure", [cs.farness, cs.closeness, cs.harmonic])

@@ -44,7 +44,11 @@ def test_text_ids_from_any_container(column):
 
 
 @given(
-    st.lists(st.tuples(*[st.integers() | st.integers(-3, 3) | st.text(max_size=2) | st.tuples(st.integers(0, 2))] * 2))
+    st.lists(
+        st.tuples(
+            *[st.integers() | st.integers(-3, 3) | st.text("aé \ud800", max_size=2) | st.tuples(st.integers(0, 2))] * 2
+        )
+    )
 )
 def test_any_ids_come_back_as_they_went_in(pairs):
     g = cs.Graph.from_edges([u for u, _ in pairs], [v for _, v in pairs])
@@ -83,6 +87,9 @@ def test_a_used_graph_can_be_sent_to_another_process():
         ((np.array([1, np.nan]), [1, 2]), ValueError, "source has nan at position 1"),
         ((np.array([2**24], np.float32), [1]), ValueError, "not an exact integer"),
         ((np.zeros((2, 2)), [1, 2]), ValueError, "source must have one dimension"),
+        (([1, 2], ["2", "3"]), ValueError, "both 2 and '2'"),
+        (([1, "a", pd.NA], [1, 2, 3]), ValueError, "source has no id at position 2"),
+        (([1], [2], np.ma.array([1], mask=[1])), ValueError, "weights has nan at position 0"),
         (("ab", "cd"), TypeError, "source must be a sequence"),
         (([[1]], [2]), TypeError, "source has .* cannot be an id"),
         (([1], [2], [1, 2]), ValueError, "weights must have one value for each"),
@@ -147,3 +154,10 @@ def test_a_networkx_graph_keeps_its_order_and_gives_weights_only_if_asked():
     )
     assert cs.farness(g, [9, 5]).total.tolist() == [3, 0]
     assert cs.Graph.from_networkx(graph, weight="km").edges()[2].tolist() == [4, 1, 0.5]
+    with pytest.raises(ValueError, match="no edge has that attribute"):
+        cs.Graph.from_networkx(graph, weight="KM")
+
+
+def test_the_constructor_points_to_the_ways_of_making_a_graph():
+    with pytest.raises(TypeError, match="from_edges"):
+        cs.Graph([1, 2], [1, 2], [2, 1])

@@ -1,6 +1,7 @@
 """METIS, Matrix Market, DIMACS and PACE."""
 
 import gzip
+import zipfile
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ SAME = {
     "pattern.mtx": f"{BANNER} pattern symmetric\n% note\n5 5 2\n3 1\n4 3\n",
     "banner-decides.txt": f"{BANNER.upper()} REAL SYMMETRIC\n\n5 5 3\n3 1 .5\n\n4 3 -2\n5 2 0\n",
     "pace.gr": "c note\np tw 5 2\n1 3\nc inside\n3 4\n",
+    "titled.txt": "My roads\n% note\np tw 5 2\n1 3\n3 4\n",
     "colouring.col": "p edge 5 2\nn 1 7\ne 1 3\ne 3 4\n",
 }
 
@@ -104,3 +106,9 @@ def test_options_that_cannot_apply_are_refused(write, name, option, message):
 def test_format_overrules_the_suffix(write):
     assert cs.read_graph(write(SAME["plain.graph"]), format="metis").n_vertices == 5
     assert edge_set(cs.read_graph(write("5 2\n", "g.graph"), format="edges")) == [(5, 2)]
+
+
+def test_a_zip_is_read_by_the_suffix_of_its_member(tmp_path):
+    with zipfile.ZipFile(tmp_path / "g.zip", "w") as archive:
+        archive.writestr("data/g.graph", SAME["plain.graph"])
+    assert cs.read_graph(tmp_path / "g.zip").n_vertices == 5

@@ -1,0 +1,114 @@
+"""Reads a text file with one edge a line, as people and programs really write them.
+
+The separator, a title and a header are found from the top of the file. Where the file itself cannot settle something,
+the error names the option that does.
+"""
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from coresift.graph.structure import Graph
+from coresift.io.cells import SPACES, Cells, plain_integers, split
+from coresift.io.columns import Wanted, named_columns, pick
+from coresift.io.edge_list import doubts
+from coresift.io.edge_list.header import Header, find_header, repeats_header
+from coresift.io.edge_list.records import TOP, cut, find_separator, join_quoted
+from coresift.io.text import Lines, true_where
+
+# Blanks and separators alone, or with the dashes of a rule under a header.
+_EMPTY = r'^[\s\pZ\x0b\x1c-\x1f\x85,;|"]*$|^[\s,;|+:]*[-=]{2}[\s,;|+:=-]*$|^(-[\s,;|]+)+-?$'
+_EMPTY_INITIALS = ' \t\v\f\x1c\x1d\x1e\x1f\xa0\u1680\u2000\u3000,;|"+:=-'
+
+
+class Layout(NamedTuple):
+    """What the caller says of the file. None is to find out."""
+
+    separator: str | None
+    header: bool | None
+    comments: bool | None
+    text_ids: bool | None
+
+
+def read_edge_list(lines: Lines, wanted: Wanted, layout: Layout, directed: bool) -> Graph:
+    lines = join_quoted(lines)
+    lines = lines[~lines.matching(_EMPTY, _EMPTY_INITIALS)]
+    if len(lines) and (declared := re.fullmatch(r"sep=(.)", lines.line(0))):  # Excel's convention
+        lines, layout = lines[1:], layout._replace(separator=layout.separator or declared[1])
+    marked = lines.matching(r"^\s*[#%]", " \t#%") & (layout.comments is not False)
+    marked[marked] = ~lines[marked].matching(f"^{doubts.SPREADSHEET_ERROR}", "#")
+    comments, lines = lines[marked], lines[~marked]
+    # "#love" may start a comment, or be a vertex.
+    doubtful = comments[comments.matching(r"^\s*[#%][^\s#%=*-]", " \t#%") & (layout.comments is None)]
+    if not len(lines):
+        _refuse_possible_edges(doubtful, layout.separator or find_separator(doubtful, wanted), 2)
+        return Graph.from_edges([], [], None if wanted.weight is None else [], directed)
+
+    separator = layout.separator or find_separator(lines, wanted)
+    cells = cut(lines, separator)
+    header = _header_in_comment(comments, cells, separator, wanted) if layout.header is None else None
+    if header:
+        doubtful = doubtful[doubtful.numbers > cells.numbers[0]]
+    else:
+        header, cells = find_header(cells, separator, wanted, layout.header)
+    width, usable = _columns(header, cells)
+    _check_widths(cells, width, separator)
+    if wanted.leaves_ends_open:
+        doubts.check_shape(header, cells, usable)
+    if separator == SPACES and not layout.separator and len(cells):
+        doubts.check_alignment(cells, width)
+    columns = pick(lines.path, wanted, header, usable, width)
+
+    ends = [cells.column(i) for i in columns[:2]]
+    integers = [plain_integers(end) for end in ends]
+    if header and any(column is None for column in integers):
+        edges = ~true_where(repeats_header(header, columns, ends))
+        cells, ends = cells[edges], [end.filter(edges) for end in ends]
+        integers = [plain_integers(end) for end in ends]
+    if any(column is None for column in integers):
+        cells.refuse(true_where(pc.or_(*(pc.equal(end, "") for end in ends))), "expected a source and a target")
+        _refuse_possible_edges(doubtful, separator, width)
+        if not layout.text_ids:
+            doubts.check_text_ids(cells, ends)
+    elif not layout.text_ids:
+        ends = integers
+    return Graph.from_edges(ends[0], ends[1], cells.reals(columns[2]) if len(columns) > 2 else None, directed)
+
+
+def _header_in_comment(comments: Lines, cells: Cells, separator: str, wanted: Wanted) -> Header:
+    """SNAP and ``numpy.savetxt`` name the columns in the last comment above the edges."""
+    above = comments[comments.numbers < cells.numbers[0]][-1:]
+    if not len(above) or named_columns(cells.row(0), wanted):
+        return None
+    row = split(replace(above, text=pc.utf8_ltrim(above.text, "#% \t")), separator).row(0)
+    return row if len(row) == cells.widths[0] and named_columns(row, wanted) else None
+
+
+def _columns(header: Header, cells: Cells) -> tuple[int, list[int]]:
+    """Return the table's width, and the columns that have a name or, without a header, a value."""
+    if header:
+        width, filled = len(header), {i for i, name in enumerate(header) if name}
+    else:
+        width = max(2, int(np.bincount(cells.widths[:TOP]).argmax() if len(cells) > 2 else cells.widths[0]))
+        filled = {i for row in range(min(len(cells), TOP)) for i, cell in enumerate(cells.row(row)[:width]) if cell}
+    return width, sorted(filled) if len(filled) > 1 else list(range(width))
+
+
+def _check_widths(cells: Cells, width: int, separator: str) -> None:
+    if separator == SPACES:
+        cells.refuse(cells.widths != width, f"expected {width} fields")
+    else:
+        long = cells[cells.widths > width]
+        extra = replace(long, starts=long.starts + width, widths=long.widths - width).one_by_one()
+        filled = extra.numbers[true_where(pc.not_equal(extra.column(0), ""))]
+        long.refuse(np.isin(long.numbers, filled), f"expected {width} fields")
+
+
+def _refuse_possible_edges(doubtful: Lines, separator: str, width: int) -> None:
+    fitting = split(doubtful, separator).widths >= (width if separator == SPACES else 2)
+    if fitting.any():
+        i = int(fitting.argmax())
+        raise doubtful.error(i, f"{doubtful.line(i)[:60]!r} could be a comment or an edge; give comments")

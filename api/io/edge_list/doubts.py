@@ -1,0 +1,61 @@
+"""Refuses text that would parse as an edge list, but probably as another graph than its writer meant."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coresift.io.cells import Cells, are_numbers
+from coresift.io.edge_list.records import TOP
+from coresift.io.text import true_where
+
+SPREADSHEET_ERROR = r"#(N/A|REF!|DIV/0!|VALUE!|NAME\?|NULL!|NUM!)"
+MISSING = rf"(?i:na|n/a|nan|null|none|<na>|\\N|\?|-|{SPREADSHEET_ERROR})"
+STRAY_SHARE = 0.02  # so few words among numbers are more likely typing errors, or a footer, than ids
+
+
+def check_shape(header: list[str] | None, cells: Cells, columns: list[int]) -> None:
+    """Refuse a table whose first two columns, taken by default, are not the ends of edges."""
+    top = [cells.row(i) for i in range(min(len(cells), TOP))]
+    if not top or min(map(len, top)) < 3:
+        return
+    first, second, third = ([row[i] for row in top] for i in range(3))
+    labelled = header is not None and len(header) - 1 == len(cells) and header[1 : TOP + 1] == first
+    if labelled or (
+        len(top[0]) == len(cells) and all(re.fullmatch(r"[01](\.0*)?", cell) for row in top for cell in row)
+    ):
+        raise cells.error(0, "this looks like an adjacency matrix; if it is a list of edges, give source and target")
+    if header or columns[:2] != [0, 1] or are_numbers(pa.array(second)).any() or set(first) & set(second):
+        return
+    connectors = not any(character.isalnum() for cell in second for character in cell)
+    if connectors or (set(first) & set(third)):
+        raise cells.error(0, f"{second[0]!r} looks like a relation, not a vertex; give source and target, as 0 and 2")
+
+
+def check_alignment(cells: Cells, width: int) -> None:
+    """Refuse columns that wide gaps align, where single blanks may be inside the ids."""
+    lines = cells.lines[cells.lines.numbers >= cells.numbers[0]].text[:TOP].to_pylist()
+    widths = {len(re.split(r"\s{2,}|\t", line.strip())) for line in lines}
+    if len(widths) == 1 and 2 <= min(widths) < width and not are_numbers(cells[:TOP].column(1)).all():
+        raise cells.error(0, "the ids may hold blanks; put them in quotes, or give separator")
+
+
+def check_text_ids(cells: Cells, ends: list[pa.Array]) -> None:
+    """Refuse the stray cell that would turn a file of numbers into text, and add a vertex or split one."""
+    ids = pa.concat_arrays(ends)
+
+    def matching(pattern: str) -> np.ndarray:
+        return true_where(pc.match_substring_regex(ids, f"^({pattern})$"))
+
+    words = ~are_numbers(ids)
+    markers = matching(rf"{MISSING}|(?i:totals?|sum)|[(\[]-?[0-9]+|-?[0-9]+[)\]:;,]+|rows?\)")
+    stray = matching(SPREADSHEET_ERROR)
+    if words.sum() <= STRAY_SHARE * len(ids) or not (words & ~markers).any():
+        stray = words
+    # "2.0" and "+2" beside "2". Leading zeros are left alone: codes have them.
+    if (respelled := matching(r"-?[0-9]+\.0*|\+[0-9]+")).any():
+        plain = pc.replace_substring_regex(ids.filter(respelled), r"^\+|\.0*$", "")
+        respelled[respelled] = true_where(pc.is_in(plain, ids))
+    problem = "a stray value would make all ids text (if it is an id, give text_ids); expected two integers"
+    cells.refuse((stray | respelled).reshape(2, -1).any(axis=0), problem)
