@@ -20,6 +20,7 @@ _ATTRIBUTE = re.compile(
     r"|type|kind|label|relation|note|km|edge|index|unnamed)\b"
 )
 _ROW_NUMBER = re.compile(r"id|row|no|n|key")
+_NO_WEIGHT = re.compile(rf"{_ROW_NUMBER.pattern}|time ?stamp|time|ts|date|year")
 
 
 class Wanted(NamedTuple):
@@ -94,7 +95,11 @@ def pick(path: Path, wanted: Wanted, header: list[str] | None, usable: list[int]
     spare = [i for i in usable if i not in chosen.values()]
     if header and (open_ends := [role for role in roles[:2] if role not in chosen]):
         ends = _likely_ends(path, header, spare, len(open_ends))
-        spare = ends + [i for i in spare if i not in ends and not _ROW_NUMBER.fullmatch(_words(header[i]))]
+        chosen |= dict(zip(open_ends, ends, strict=False))
+    if header:  # the weight is taken by position only where that is no guess
+        spare = [i for i in spare if i not in chosen.values() and not _NO_WEIGHT.fullmatch(_words(header[i]))]
+        if "weight" in roles and "weight" not in chosen and len(spare) > 1:
+            raise ValueError(f"{path}: the weight could be any of {[header[i] for i in spare]}; give weight")
     for role in roles:
         if role not in chosen:
             if not spare:

@@ -144,8 +144,7 @@ def read_dimacs(lines: Lines, weighted: bool) -> Numbered:
     width = max(first + 2, int(cells.widths[0])) if len(cells) else first + 3
     cells.refuse(cells.widths != width, f"expected {width} fields")
     source, target = cells.vertices(first, n), cells.vertices(first + 1, n)
-    if tag != "e" or m != 2 * len(cells):  # some colouring files count each edge twice
-        _check_count(header, m, len(cells), "edges")
+    _check_count(header, m, len(cells), "edges")
     if weighted and width == first + 2:
         raise _no_weights(header)
     return Numbered(n, source, target, cells.reals(first + 2) if weighted else None, tag == "a")

@@ -118,6 +118,7 @@ def read_lines(path: Path, encoding: str) -> Lines:
     del data
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\n\ufeff", "\n")  # where files with byte-order marks were joined
     if (place := text.find("\0")) >= 0:
         line = text.count("\n", 0, place) + 1
         raise ValueError(f"{path}, line {line}: holds a NUL; {advice}")

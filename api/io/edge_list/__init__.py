@@ -47,6 +47,8 @@ def read_edge_list(lines: Lines, wanted: Wanted, layout: Layout, directed: bool)
         _refuse_possible_edges(doubtful, layout.separator or find_separator(doubtful, wanted), 2)
         return Graph.from_edges([], [], None if wanted.weight is None else [], directed)
 
+    if re.match(r'\s*(\{\s*("|$)|\[\s*([\[{]|$))', lines.line(0)):
+        raise lines.error(0, "this looks like JSON; pass its ids to Graph.from_edges, or save them as CSV")
     separator = layout.separator or find_separator(lines, wanted)
     cells = cut(lines, separator)
     header = _header_in_comment(comments, cells, separator, wanted) if layout.header is None else None

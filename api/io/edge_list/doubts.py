@@ -51,7 +51,9 @@ def check_text_ids(cells: Cells, ends: list[pa.Array]) -> None:
     words = ~are_numbers(ids)
     markers = matching(rf"{MISSING}|(?i:totals?|sum)|[(\[]-?[0-9]+|-?[0-9]+[)\]:;,]+|rows?\)")
     stray = matching(SPREADSHEET_ERROR)
-    if words.sum() <= STRAY_SHARE * len(ids) or not (words & ~markers).any():
+    sources, targets = words.reshape(2, -1)
+    apart = np.array_equal(sources, targets) and sources.mean() <= 0.5  # rows of words that touch no number
+    if apart or words.mean() <= STRAY_SHARE or not (words & ~markers).any():
         stray = words
     # "2.0" and "+2" beside "2". Leading zeros are left alone: codes have them.
     if (respelled := matching(r"-?[0-9]+\.0*|\+[0-9]+")).any():

@@ -38,11 +38,12 @@ def find_header(cells: Cells, separator: str, wanted: Wanted, header: bool | Non
             if header or (wanted.names and not i) or not _recur(dropped, places, cells[i + 1 :]):
                 return _headed(cells[i:])
 
-    first = 0
-    while (
-        first < min(TITLE_ROWS, len(top) - 1) and not fits(first) and not is_integer(next(filter(None, top[first]), ""))
-    ):
-        first += 1
+    def is_title(i: int) -> bool:
+        short_header = shapes[i] == usual - 1 and named_columns(top[i], wanted)
+        return not (fits(i) or short_header or is_integer(next(filter(None, top[i]), "")))
+
+    last = min(TITLE_ROWS, len(top) - 1)
+    first = next((i for i in range(last) if not is_title(i)), last)
     if header or wanted.names or _is_header(cells[first:], separator):
         return _headed(cells[first:])
     # Without a header, only integer ids tell a title from a broken edge.
@@ -66,11 +67,8 @@ def _headed(cells: Cells) -> tuple[Header, Cells]:
 
 
 def repeats_header(header: list[str], places: list[int], columns: list[pa.Array]) -> pa.Array:
-    """Files joined end to end repeat their header, and with it any byte-order mark."""
-    same = [
-        pc.match_substring_regex(column, rf'(?i)^\x{{feff}}?"?\Q{header[i]}\E"?$')
-        for i, column in zip(places[:2], columns, strict=False)
-    ]
+    """Files joined end to end repeat their header."""
+    same = [pc.equal(pc.utf8_lower(column), header[i].lower()) for i, column in zip(places[:2], columns, strict=False)]
     return pc.and_(same[0], same[-1])
 
 

@@ -9,7 +9,7 @@ import networkx as nx
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import coresift as cs
@@ -175,6 +175,9 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(write, text, message
         ("1 2\n" * 5000 + "oops\n", 5001),
         ("1\n2\n3\n", 1),
         ("from,to\n1,2,9\n2,3,9\n", 2),
+        ("   source  target\n0  10  20\n1  20  30\n2  30  10\n", 2),
+        ("Exported:,today\nuser,friend\n1,2\n2,3\n", 2),
+        ("[[1,2],[2,3]]", 1),
         (",2\n2,3\n3,4\n", 1),
         ("from,to\n1,2\n#N/A,3\n", 3),
         ("from,to\n1,2\nTotal,2\n", 3),
@@ -194,6 +197,14 @@ def test_weights_are_read_only_if_asked_for(write, weight, expected):
     g = cs.read_graph(write("from,to,time,Weight\n1,2,7,.5\n2,3,8,2e3\n"), directed=True, weight=weight)
     assert g.directed
     assert (g.edges()[2].tolist() if g.weighted else None) == expected
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"), [("time,a,b,date", "no column left for the weight"), ("u,v,calls,texts", "give weight")]
+)
+def test_a_weight_column_is_not_guessed(write, columns, message):
+    with pytest.raises(ValueError, match=message):
+        cs.read_graph(write(f"{columns}\n1,2,3,4\n"), weight=True)
 
 
 @pytest.mark.parametrize(
@@ -267,3 +278,18 @@ def test_parquet(tmp_path):
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(ValueError, match=r"g\.parquet: not a Parquet file, or a truncated"):
         cs.read_graph(path)
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(st.sampled_from([*'12 ,;\t\n\n"#%-a{\u3000\x1c', "from", "to", "1 2\n", "NA", "p tw 2 1\n"]), max_size=14),
+    st.sampled_from(["txt", "graph", "gr"]),
+    st.sampled_from([{}, {"weight": True}, {"header": True}, {"source": "to"}, {"comments": False}]),
+)
+def test_any_text_gives_a_graph_or_an_error_that_names_the_file(write, pieces, suffix, options):
+    path = write("".join(pieces), f"g.{suffix}")
+    try:
+        outcome = cs.farness(cs.Graph.from_edges(*cs.read_graph(path, **options).edges()[:2]))
+    except ValueError as error:
+        outcome = str(error)
+    assert isinstance(outcome, cs.Farness) or outcome.startswith(str(path))
