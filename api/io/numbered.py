@@ -37,7 +37,7 @@ class Numbered(NamedTuple):
 def _sizes(lines: Lines, fewest: int, most: int, form: str) -> list[str]:
     """Read the first line as whole numbers, the first of which counts the vertices."""
     if not len(lines):
-        raise ValueError(f"{lines.path}: the file ends before its header, {form}")
+        raise ValueError(f"{lines.path}: the file ends before its header; expected {form}")
     words = lines.line(0).split()
     if not fewest <= len(words) <= most or not all(re.fullmatch("[0-9]{1,30}", word) for word in words):
         raise lines.error(0, f"expected {form}, but found {lines.line(0)[:60]!r}")

@@ -87,12 +87,24 @@ class Lines:
     def line(self, i: int) -> str:
         return str(self.text[i].as_py())
 
+    def _bytes(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        """Return Arrow's own buffer of text, and where in it each line starts and the last one ends."""
+        _, offsets, data = self.text.buffers()
+        return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64)[self.text.offset :][
+            : len(self) + 1
+        ]
+
+    def hold(self, characters: str) -> bool:
+        """Say whether any line holds any of these ASCII characters."""
+        data, offsets = self._bytes()
+        return any((data[offsets[0] : offsets[-1]] == byte).any() for byte in characters.encode())
+
     def matching(self, pattern: str, initials: str) -> NDArray[np.bool_]:
         """Say which lines match `pattern`, looking only at those that are empty or start with one of `initials`."""
-        offsets = np.frombuffer(self.text.buffers()[1], np.int64)[self.text.offset :][: len(self) + 1]
+        data, offsets = self._bytes()
         found: NDArray[np.bool_] = offsets[1:] == offsets[:-1]
         if not found.all():
-            first_bytes = np.frombuffer(self.text.buffers()[2], np.uint8).take(offsets[:-1], mode="clip")
+            first_bytes = data.take(offsets[:-1], mode="clip")
             found |= np.isin(np.arange(256), list(initials.encode()))[first_bytes]
         found[found] = true_where(pc.match_substring_regex(self.text.filter(found), pattern))
         return found

@@ -55,9 +55,17 @@ def check_text_ids(cells: Cells, ends: list[pa.Array]) -> None:
     apart = np.array_equal(sources, targets) and sources.mean() <= 0.5  # rows of words that touch no number
     if apart or words.mean() <= STRAY_SHARE or not (words & ~markers).any():
         stray = words
-    # "2.0" and "+2" beside "2". Leading zeros are left alone: codes have them.
-    if (respelled := matching(r"-?[0-9]+\.0*|\+[0-9]+")).any():
-        plain = pc.replace_substring_regex(ids.filter(respelled), r"^\+|\.0*$", "")
+    # "2.0", "+2" and "2E+00" beside "2". Leading zeros are left alone: codes have them.
+    if (respelled := matching(r"-?[0-9]+\.0*|\+[0-9]+|-?[0-9](\.[0-9]+)?[eE]\+[0-9]+")).any():
+        plain = pa.array(np.char.mod("%.17g", np.asarray(ids.filter(respelled).cast(pa.float64()))), ids.type)
         respelled[respelled] = true_where(pc.is_in(plain, ids))
     problem = "a stray value would make all ids text (if it is an id, give text_ids); expected two integers"
     cells.refuse((stray | respelled).reshape(2, -1).any(axis=0), problem)
+
+    accented = ~true_where(pc.string_is_ascii(ids))
+    decomposed = pc.utf8_normalize(found := ids.filter(accented), "NFD")
+    accented[accented] = true_where(pc.and_(pc.not_equal(decomposed, found), pc.is_in(decomposed, found)))
+    problem = (
+        "an id occurs with its accents both composed and apart (if they are two ids, give text_ids); expected one form"
+    )
+    cells.refuse(accented.reshape(2, -1).any(axis=0), problem)

@@ -20,12 +20,6 @@ _NUMBERS_THEN_COMMENT = r"^(\s*-?[0-9]+[\s,;|]+-?[0-9][0-9\s,;|.eE+-]*)\s#.*$"
 _REMARK = r"\s+(#\s.*|\{.*\})\s*$"  # after an edge: a comment, or NetworkX's dictionary of attributes
 
 
-def _holds(lines: Lines, characters: str) -> bool:
-    """Look through the bytes behind the lines at once. They may include dropped lines, so this can err towards yes."""
-    data = lines.text.buffers()[2].to_pybytes()
-    return any(character.encode() in data for character in characters)
-
-
 def _without(lines: Lines, pattern: str, kept: str = "") -> Lines:
     if not pc.any(pc.match_substring_regex(lines.text, pattern)).as_py():
         return lines
@@ -34,7 +28,7 @@ def _without(lines: Lines, pattern: str, kept: str = "") -> Lines:
 
 def join_quoted(lines: Lines) -> Lines:
     """Make one line of a row whose quoted cell runs over several, before any of them is taken for a comment."""
-    if not _holds(lines, '"'):
+    if not lines.hold('"'):
         return lines
     odd = np.flatnonzero(np.asarray(pc.count_substring(lines.text, '"')) % 2)
     opens = true_where(pc.match_substring_regex(lines.text.take(odd), r'^([^#%].*[\s,;|]|\s*)"([^"]|"")*$'))
@@ -76,8 +70,8 @@ def find_separator(lines: Lines, wanted: Wanted) -> str:
 
 
 def cut(lines: Lines, separator: str) -> Cells:
-    if _holds(lines, "#{"):
+    if lines.hold("#{"):
         lines = _without(lines, _NUMBERS_THEN_COMMENT, r"\1")
         lines = _without(lines, _REMARK) if separator == SPACES else lines
     opening = rf'(^|[\s\x{{{ord(separator):x}}}])"'
-    return split(lines, separator, _holds(lines, '"') and pc.any(pc.match_substring_regex(lines.text, opening)).as_py())
+    return split(lines, separator, lines.hold('"') and pc.any(pc.match_substring_regex(lines.text, opening)).as_py())

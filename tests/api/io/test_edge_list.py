@@ -178,6 +178,8 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(write, text, message
         ("   source  target\n0  10  20\n1  20  30\n2  30  10\n", 2),
         ("Exported:,today\nuser,friend\n1,2\n2,3\n", 2),
         ("[[1,2],[2,3]]", 1),
+        ("2,3\n3E+00,4\n", 2),
+        ("a,e\u0301\n\u00e9,a\n", 2),
         (",2\n2,3\n3,4\n", 1),
         ("from,to\n1,2\n#N/A,3\n", 3),
         ("from,to\n1,2\nTotal,2\n", 3),
