@@ -12,8 +12,10 @@ from coresift.dispatch.settings import Settings, config, current, positive_integ
 if TYPE_CHECKING:
     from distributed import Client
 
-# Dask runs any code that reaches its ports, and by default opens some of them to the network.
-_LOOPBACK = {
+_OPTIONS = {
+    # Ctrl-C reaches the whole process group. It should stop the call, not kill the workers.
+    "preload": ["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
+    # Dask runs any code that reaches its ports, and by default opens some of them to the network.
     "host": "127.0.0.1",
     "protocol": "tcp",
     "dashboard_address": None,
@@ -44,10 +46,10 @@ def _start(settings: Settings, n_workers: int | None) -> Any:
     if gpus > 1 or (gpus and importlib.util.find_spec("dask_cuda")):  # dask-cuda is for Linux only
         # coresift keeps no device data in Dask's store, so there is nothing for dask-cuda to spill.
         cuda_cluster = _import("dask_cuda", "cuda13").LocalCUDACluster
-        return cuda_cluster(n_workers=n_workers or gpus, device_memory_limit=None, **_LOOPBACK)
+        return cuda_cluster(n_workers=n_workers or gpus, device_memory_limit=None, **_OPTIONS)
     n_workers = n_workers or 1  # kernels release the GIL, so one process can use every core
     threads = max(1, settings.thread_count // n_workers)
-    return _import("distributed", "dask").LocalCluster(n_workers=n_workers, threads_per_worker=threads, **_LOOPBACK)
+    return _import("distributed", "dask").LocalCluster(n_workers=n_workers, threads_per_worker=threads, **_OPTIONS)
 
 
 @contextlib.contextmanager

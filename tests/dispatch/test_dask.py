@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import signal
 import time
 
 import numpy as np
@@ -173,6 +174,7 @@ def test_local_cluster_serves_its_block_and_listens_on_loopback_only():
     with cs.config(device="cpu", threads=4), cs.local_cluster(2) as client:
         assert current().client is client
         assert list(client.nthreads().values()) == [2, 2]
+        assert set(client.run(signal.getsignal, signal.SIGINT).values()) == {signal.SIG_IGN}
         assert listening() == {"127.0.0.1"}
     assert current().client is None
     assert client.status == "closed"
