@@ -48,6 +48,9 @@ def check_text_ids(cells: Cells, ends: list[pa.Array]) -> None:
     def matching(pattern: str) -> np.ndarray:
         return true_where(pc.match_substring_regex(ids, f"^({pattern})$"))
 
+    def refuse(bad: np.ndarray, problem: str) -> None:
+        cells.refuse(bad[: len(cells)] | bad[len(cells) :], problem)
+
     words = ~are_numbers(ids)
     markers = matching(rf"{MISSING}|(?i:totals?|sum)|[(\[]-?[0-9]+|-?[0-9]+[)\]:;,]+|rows?\)")
     stray = matching(SPREADSHEET_ERROR)
@@ -60,7 +63,7 @@ def check_text_ids(cells: Cells, ends: list[pa.Array]) -> None:
         plain = pa.array(np.char.mod("%.17g", np.asarray(ids.filter(respelled).cast(pa.float64()))), ids.type)
         respelled[respelled] = true_where(pc.is_in(plain, ids))
     problem = "a stray value would make all ids text (if it is an id, give text_ids); expected two integers"
-    cells.refuse((stray | respelled).reshape(2, -1).any(axis=0), problem)
+    refuse(stray | respelled, problem)
 
     accented = ~true_where(pc.string_is_ascii(ids))
     decomposed = pc.utf8_normalize(found := ids.filter(accented), "NFD")
@@ -68,4 +71,4 @@ def check_text_ids(cells: Cells, ends: list[pa.Array]) -> None:
     problem = (
         "an id occurs with its accents both composed and apart (if they are two ids, give text_ids); expected one form"
     )
-    cells.refuse(accented.reshape(2, -1).any(axis=0), problem)
+    refuse(accented, problem)
