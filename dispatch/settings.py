@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from coresift.kernels.hardware import Cpu
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -30,6 +32,10 @@ class Settings:
         if self.threads:
             return self.threads
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+    def free_memory(self) -> int:
+        """Return the bytes of main memory that this process may take now."""
+        return Cpu(self.memory_limit).free_memory()
 
 
 _current: ContextVar[Settings] = ContextVar("coresift.settings")

@@ -13,7 +13,6 @@ from coresift.graph.search import search
 from coresift.graph.structure import BYTES_PER_VERTEX, Graph, as_graph
 from coresift.kernels.bfs import BATCH, HARMONIC, REACHED, TOTAL, Adjacency, Integers
 from coresift.kernels.bfs.host import rows
-from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
 
 if TYPE_CHECKING:
@@ -59,7 +58,7 @@ def _sums(g: Graph, vertices: Any, direction: str, compress: bool | None, settin
 
     copies = 2 + compress * (1 + split)
     needed = copies * (COPY_BYTES_PER_EDGE * g.n_edges + COPY_BYTES_PER_VERTEX * g.n_vertices)
-    require(needed + BYTES_PER_VERTEX * g.n_vertices, Cpu(settings.memory_limit).free_memory(), f"preparing {g}")
+    require(needed + BYTES_PER_VERTEX * g.n_vertices, settings.free_memory(), f"preparing {g}")
     if g not in _adjacencies:
         _adjacencies[g] = rows.from_edges(g.n_vertices, g._source, g._target, g.directed)
     graph = _adjacencies[g]

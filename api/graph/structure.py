@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from coresift.dispatch.settings import current, flag
 from coresift.ids import IdIndex, as_ids, number_ids, object_array, to_host
 from coresift.kernels.bfs import MAX_VERTICES, Vertices
-from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
 
 # The least that any measure takes for a vertex: its label, its rows and its results.
@@ -20,7 +19,7 @@ BYTES_PER_VERTEX = 100
 
 def require_vertices(n: int, origin: str) -> None:
     """Refuse a number of vertices that no call could work on, before anything is allocated for them."""
-    require(n * BYTES_PER_VERTEX, Cpu(current().memory_limit).free_memory(), f"{origin}: a graph of {n:,} vertices")
+    require(n * BYTES_PER_VERTEX, current().free_memory(), f"{origin}: a graph of {n:,} vertices")
     if n > MAX_VERTICES:
         raise ValueError(f"{origin}: {n:,} vertices are more than the limit of {MAX_VERTICES:,}")
 

@@ -40,6 +40,9 @@ class Cells:
     def row(self, i: int) -> list[str]:
         return list(self.text.slice(self.starts[i], self.widths[i]).to_pylist())
 
+    def rows(self) -> list[list[str]]:
+        return [self.row(i) for i in range(len(self))]
+
     def column(self, i: int) -> pa.Array:
         """Return a column, with "" where a row is too short."""
         present = self.widths > i

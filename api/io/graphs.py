@@ -12,7 +12,6 @@ from coresift.io import numbered
 from coresift.io.columns import Column, Wanted, check_column, pick
 from coresift.io.edge_list import Layout, read_edge_list
 from coresift.io.text import Lines, read_lines
-from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
 
 Format = Literal["edges", "parquet", "metis", "mtx", "dimacs"]
@@ -124,7 +123,7 @@ def _read_parquet(path: Path, wanted: Wanted, directed: bool) -> Graph:
             rows, names = file.metadata.num_rows, file.schema_arrow.names
             require(
                 rows * PARQUET_BYTES_PER_ROW,
-                Cpu(current().memory_limit).free_memory(),
+                current().free_memory(),
                 f"{path}: reading {rows:,} rows",
             )
             usable = [i for i, name in enumerate(names) if not name.startswith("__index_level_")]  # pandas' own

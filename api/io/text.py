@@ -16,7 +16,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from coresift.dispatch.settings import current
-from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
 
 READ_BYTES = 1 << 24
@@ -43,7 +42,7 @@ _UNPACKERS: dict[str, Callable[[Path], Any]] = {
 def read_bytes(path: Path) -> tuple[bytearray, str]:
     """Unpack the file, refusing it as soon as it outgrows memory. Also return the suffix of what was packed."""
     unpack = _UNPACKERS.get(path.suffix.lower())
-    data, free = bytearray(), Cpu(current().memory_limit).free_memory()
+    data, free = bytearray(), current().free_memory()
     try:
         if unpack and not path.stat().st_size:
             raise EOFError("it has no bytes")

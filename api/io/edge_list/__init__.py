@@ -95,7 +95,7 @@ def _columns(header: Header, cells: Cells) -> tuple[int, list[int]]:
         width, filled = len(header), {i for i, name in enumerate(header) if name}
     else:
         width = max(2, int(np.bincount(cells.widths[:TOP]).argmax() if len(cells) > 2 else cells.widths[0]))
-        filled = {i for row in range(min(len(cells), TOP)) for i, cell in enumerate(cells.row(row)[:width]) if cell}
+        filled = {i for row in cells[:TOP].rows() for i, cell in enumerate(row[:width]) if cell}
     return width, sorted(filled) if len(filled) > 1 else list(range(width))
 
 

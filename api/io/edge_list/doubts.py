@@ -17,7 +17,7 @@ STRAY_SHARE = 0.02  # so few words among numbers are more likely typing errors, 
 
 def check_shape(header: list[str] | None, cells: Cells, columns: list[int]) -> None:
     """Refuse a table whose first two columns, taken by default, are not the ends of edges."""
-    top = [cells.row(i) for i in range(min(len(cells), TOP))]
+    top = cells[:TOP].rows()
     if not top or min(map(len, top)) < 3:
         return
     first, second, third = ([row[i] for row in top] for i in range(3))

@@ -20,7 +20,7 @@ def find_header(cells: Cells, separator: str, wanted: Wanted, header: bool | Non
     """Return the header if there is one, and the rows of edges. `header` is the caller's word on whether there is."""
     if header is False:
         return None, cells
-    top = [cells.row(i) for i in range(min(len(cells), TOP))]
+    top = cells[:TOP].rows()
     shapes = [sum(map(bool, row)) for row in top]
     usual = max(reversed(shapes), key=shapes.count)
 
