@@ -120,6 +120,11 @@ def split(lines: Lines, separator: str = SPACES, quoted: bool = False) -> Cells:
     return Cells(lines, text, lines.numbers, offsets[:-1], np.diff(offsets))
 
 
+def split_minding_quotes(lines: Lines, separator: str) -> Cells:
+    opening = rf'(^|[\s\x{{{ord(separator):x}}}])"'
+    return split(lines, separator, lines.hold('"') and pc.any(pc.match_substring_regex(lines.text, opening)).as_py())
+
+
 def _split_quoted(lines: Lines, separator: str) -> pa.Array:
     text = pc.utf8_trim(pc.replace_substring(lines.text, "\t", " "), " ") if separator == SPACES else lines.text
     pieces = []

@@ -44,31 +44,31 @@ def check_column(column: Any, name: str) -> None:
         raise TypeError(f"{name} must be a column's name, or its number from 0, not {column!r}")
 
 
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     """Spell ``FromNodeId`` and ``from_node_id`` alike."""
     return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().casefold()
 
 
-def _named(header: list[str], name: str) -> list[int]:
-    exact, letters = [i for i, cell in enumerate(header) if cell == name], _words(name).replace(" ", "")
-    return exact or [i for i, cell in enumerate(header) if letters and _words(cell).replace(" ", "") == letters]
+def places_named(header: list[str], name: str) -> list[int]:
+    exact, letters = [i for i, cell in enumerate(header) if cell == name], words_of(name).replace(" ", "")
+    return exact or [i for i, cell in enumerate(header) if letters and words_of(cell).replace(" ", "") == letters]
 
 
 def _in_role(header: list[str], role: str) -> list[int]:
-    outright, hinting = ([i for i, cell in enumerate(header) if re.fullmatch(p, _words(cell))] for p in _ROLES[role])
-    return outright or [i for i in hinting if role == "weight" or not _ATTRIBUTE.search(_words(header[i]))]
+    outright, hinting = ([i for i, cell in enumerate(header) if re.fullmatch(p, words_of(cell))] for p in _ROLES[role])
+    return outright or [i for i in hinting if role == "weight" or not _ATTRIBUTE.search(words_of(header[i]))]
 
 
 def named_columns(row: list[str], wanted: Wanted) -> list[int]:
     """Return where a row holds names that the caller gave, or else the usual names of both ends."""
-    given = [i for name in wanted.names for i in _named(row, name)]
+    given = [i for name in wanted.names for i in places_named(row, name)]
     source, target = _in_role(row, "source"), _in_role(row, "target")
     return given or (source + target if source and target else [])
 
 
 def numbered_pair(header: list[str]) -> list[int]:
     """Return the places of the one pair of names like ``node1, node2`` or ``gene_a, gene_b``, if there is one."""
-    places = {_words(cell): i for i, cell in enumerate(header) if not _ATTRIBUTE.search(_words(cell))}
+    places = {words_of(cell): i for i, cell in enumerate(header) if not _ATTRIBUTE.search(words_of(cell))}
     seconds = {name: re.sub(r"\ba$", "b", re.sub(r"(?<=\D)1$", "2", name)) for name in places}
     pairs = [[places[first], places[second]] for first, second in seconds.items() if first != second in places]
     return pairs[0] if len(pairs) == 1 else []
@@ -97,7 +97,7 @@ def pick(path: Path, wanted: Wanted, header: list[str] | None, usable: list[int]
         ends = _likely_ends(path, header, spare, len(open_ends))
         chosen |= dict(zip(open_ends, ends, strict=False))
     if header:  # the weight is taken by position only where that is no guess
-        spare = [i for i in spare if i not in chosen.values() and not _NO_WEIGHT.fullmatch(_words(header[i]))]
+        spare = [i for i in spare if i not in chosen.values() and not _NO_WEIGHT.fullmatch(words_of(header[i]))]
         if "weight" in roles and "weight" not in chosen and len(spare) > 1:
             raise ValueError(f"{path}: the weight could be any of {[header[i] for i in spare]}; give weight")
     for role in roles:
@@ -112,8 +112,8 @@ def pick(path: Path, wanted: Wanted, header: list[str] | None, usable: list[int]
 
 def _likely_ends(path: Path, header: list[str], spare: list[int], count: int) -> list[int]:
     """Choose `count` of the spare columns, if the names of the others rule them out."""
-    others = [i for i in spare if not _ATTRIBUTE.search(_words(header[i]))]
-    unnumbered = [i for i in others if not _ROW_NUMBER.fullmatch(_words(header[i]))]
+    others = [i for i in spare if not _ATTRIBUTE.search(words_of(header[i]))]
+    unnumbered = [i for i in others if not _ROW_NUMBER.fullmatch(words_of(header[i]))]
     for ends in (others, [i for i in numbered_pair(header) if i in spare], unnumbered, spare):
         if len(ends) == count:
             return ends
@@ -127,7 +127,7 @@ def _given(path: Path, role: str, column: Column, header: list[str] | None, widt
         if not 0 <= column < width:
             raise ValueError(f"{path}: {role} is column {column}, but the columns are 0 to {width - 1}")
         return int(column)
-    places = _named(header or [], column)
+    places = places_named(header or [], column)
     if len(places) != 1:
         has = f"the columns are {header}" if header else "the file has no header"
         raise ValueError(f"{path}: {role} is {column!r}, which names {len(places) or 'no'} columns; {has}")

@@ -4,13 +4,12 @@ import os
 from pathlib import Path
 from typing import Literal
 
-import pyarrow as pa
-
 from coresift.dispatch.settings import current, flag
 from coresift.graph.structure import Graph
-from coresift.io import numbered
+from coresift.io import numbered, parquet
 from coresift.io.columns import Column, Wanted, check_column, pick
 from coresift.io.edge_list import Layout, read_edge_list
+from coresift.io.rows import check_separator
 from coresift.io.text import Lines, read_lines
 from coresift.kernels.memory import require
 
@@ -83,8 +82,7 @@ def read_graph(
     file = Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises for a name like "~draft.csv"
     if format not in (None, "edges", "parquet", *_READERS):
         raise ValueError(f"format must be 'edges', 'parquet', 'metis', 'mtx' or 'dimacs', not {format!r}")
-    if separator is not None and (not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n'):
-        raise ValueError(f"separator must be one character, other than a quote or a line end, not {separator!r}")
+    check_separator(separator)
     flags = {"directed": directed, "header": header, "comments": comments, "text_ids": text_ids}
     directed, header, comments, text_ids = (None if on is None else flag(on, name) for name, on in flags.items())
     wanted = Wanted(source, target, None if weight is False else weight)
@@ -92,7 +90,7 @@ def read_graph(
     for name, column in wanted._replace(weight=None if weight is True else wanted.weight)._asdict().items():
         check_column(column, name)
 
-    if format == "parquet" or (format is None and file.suffix.lower() in (".parquet", ".pq")):
+    if format == "parquet" or (format is None and file.suffix.lower() in parquet.SUFFIXES):
         return _read_parquet(file, wanted, bool(directed))
     lines = read_lines(file, encoding)
     declared, header_line = _declared_format(lines)
@@ -115,23 +113,13 @@ def _declared_format(lines: Lines) -> tuple[str | None, int]:
 
 
 def _read_parquet(path: Path, wanted: Wanted, directed: bool) -> Graph:
-    import pyarrow.parquet
-
-    with path.open("rb") as opened:
-        try:
-            file = pyarrow.parquet.ParquetFile(opened)
-            rows, names = file.metadata.num_rows, file.schema_arrow.names
-            require(
-                rows * PARQUET_BYTES_PER_ROW,
-                current().free_memory(),
-                f"{path}: reading {rows:,} rows",
-            )
-            usable = [i for i, name in enumerate(names) if not name.startswith("__index_level_")]  # pandas' own
-            chosen = [names[i] for i in pick(path, wanted, names, usable, len(names))]
-            table = file.read(chosen)
-            table.validate(full=True)
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise ValueError(f"{path}: not a Parquet file, or a truncated or damaged one ({error})") from error
+    with parquet.opened(path) as file:
+        rows, names = file.metadata.num_rows, file.schema_arrow.names
+        require(rows * PARQUET_BYTES_PER_ROW, current().free_memory(), f"{path}: reading {rows:,} rows")
+        usable = [i for i, name in enumerate(names) if not name.startswith("__index_level_")]  # pandas' own
+        chosen = [names[i] for i in pick(path, wanted, names, usable, len(names))]
+        table = file.read(chosen)
+        table.validate(full=True)
     try:
         return Graph.from_edges(table[chosen[0]], table[chosen[1]], table[chosen[2]] if chosen[2:] else None, directed)
     except MemoryError:

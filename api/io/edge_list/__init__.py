@@ -4,7 +4,6 @@ The separator, a title and a header are found from the top of the file. Where th
 the error names the option that does.
 """
 
-import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,12 +15,9 @@ from coresift.io.cells import SPACES, Cells, plain_integers, split
 from coresift.io.columns import Wanted, named_columns, pick
 from coresift.io.edge_list import doubts
 from coresift.io.edge_list.header import Header, find_header, repeats_header
-from coresift.io.edge_list.records import TOP, cut, find_separator, join_quoted
+from coresift.io.edge_list.records import cut, find_separator
+from coresift.io.rows import TOP, filled_rows, opens_json, part_comments
 from coresift.io.text import Lines, true_where
-
-# Blanks and separators alone, or with the dashes of a rule under a header.
-_EMPTY = r'^[\s\pZ\x0b\x1c-\x1f\x85,;|"]*$|^[\s,;|+:]*[-=]{2}[\s,;|+:=-]*$|^(-[\s,;|]+)+-?$'
-_EMPTY_INITIALS = ' \t\v\f\x1c\x1d\x1e\x1f\xa0\u1680\u2000\u3000,;|"+:=-'
 
 
 class Layout(NamedTuple):
@@ -34,20 +30,14 @@ class Layout(NamedTuple):
 
 
 def read_edge_list(lines: Lines, wanted: Wanted, layout: Layout, directed: bool) -> Graph:
-    lines = join_quoted(lines)
-    lines = lines[~lines.matching(_EMPTY, _EMPTY_INITIALS)]
-    if len(lines) and (declared := re.fullmatch(r"sep=(.)", lines.line(0))):  # Excel's convention
-        lines, layout = lines[1:], layout._replace(separator=layout.separator or declared[1])
-    marked = lines.matching(r"^\s*[#%]", " \t#%") & (layout.comments is not False)
-    marked[marked] = ~lines[marked].matching(f"^{doubts.SPREADSHEET_ERROR}", "#")
-    comments, lines = lines[marked], lines[~marked]
-    # "#love" may start a comment, or be a vertex.
-    doubtful = comments[comments.matching(r"^\s*[#%][^\s#%=*-]", " \t#%") & (layout.comments is None)]
+    lines, declared = filled_rows(lines)
+    layout = layout._replace(separator=layout.separator or declared)
+    lines, comments, doubtful = part_comments(lines, layout.comments)
     if not len(lines):
         _refuse_possible_edges(doubtful, layout.separator or find_separator(doubtful, wanted), 2)
         return Graph.from_edges([], [], None if wanted.weight is None else [], directed)
 
-    if re.match(r'\s*(\{\s*("|$)|\[\s*([\[{]|$))', lines.line(0)):
+    if opens_json(lines):
         raise lines.error(0, "this looks like JSON; pass its ids to Graph.from_edges, or save them as CSV")
     separator = layout.separator or find_separator(lines, wanted)
     cells = cut(lines, separator)

@@ -7,11 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from coresift.io.cells import Cells, are_numbers
-from coresift.io.edge_list.records import TOP
+from coresift.io.rows import MISSING, SPREADSHEET_ERROR, TOP
 from coresift.io.text import true_where
 
-SPREADSHEET_ERROR = r"#(N/A|REF!|DIV/0!|VALUE!|NAME\?|NULL!|NUM!)"
-MISSING = rf"(?i:na|n/a|nan|null|none|<na>|\\N|\?|-|{SPREADSHEET_ERROR})"
 STRAY_SHARE = 0.02  # so few words among numbers are more likely typing errors, or a footer, than ids
 
 

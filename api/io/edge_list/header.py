@@ -7,8 +7,7 @@ import pyarrow.compute as pc
 
 from coresift.io.cells import SPACES, Cells, are_numbers, is_integer
 from coresift.io.columns import Wanted, named_columns, numbered_pair
-from coresift.io.edge_list.doubts import MISSING
-from coresift.io.edge_list.records import TITLE_ROWS, TOP
+from coresift.io.rows import MISSING, TITLE_ROWS, TOP
 from coresift.io.text import true_where
 
 SMALL_FILE_ROWS = 20  # in so few edges, a first one that shares no vertex with the rest is nothing unusual

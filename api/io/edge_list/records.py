@@ -4,17 +4,12 @@ import csv
 import re
 from dataclasses import replace
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from coresift.io.cells import SPACES, Cells, is_integer, split
+from coresift.io.cells import SPACES, Cells, is_integer, split_minding_quotes
 from coresift.io.columns import Wanted, named_columns
-from coresift.io.text import Lines, true_where
-
-DELIMITERS = "\t,;|"
-TOP = 100  # lines that show the layout
-TITLE_ROWS = 20  # at most
+from coresift.io.rows import DELIMITERS, TOP
+from coresift.io.text import Lines
 
 _NUMBERS_THEN_COMMENT = r"^(\s*-?[0-9]+[\s,;|]+-?[0-9][0-9\s,;|.eE+-]*)\s#.*$"
 _REMARK = r"\s+(#\s.*|\{.*\})\s*$"  # after an edge: a comment, or NetworkX's dictionary of attributes
@@ -24,25 +19,6 @@ def _without(lines: Lines, pattern: str, kept: str = "") -> Lines:
     if not pc.any(pc.match_substring_regex(lines.text, pattern)).as_py():
         return lines
     return replace(lines, text=pc.replace_substring_regex(lines.text, pattern, kept))
-
-
-def join_quoted(lines: Lines) -> Lines:
-    """Make one line of a row whose quoted cell runs over several, before any of them is taken for a comment."""
-    if not lines.hold('"'):
-        return lines
-    odd = np.flatnonzero(np.asarray(pc.count_substring(lines.text, '"')) % 2)
-    opens = true_where(pc.match_substring_regex(lines.text.take(odd), r'^([^#%].*[\s,;|]|\s*)"([^"]|"")*$'))
-    starts_row, i = np.ones(len(lines), np.bool_), 0
-    while i < len(odd):
-        if opens[i]:
-            if i + 1 == len(odd):
-                raise lines.error(odd[i], "a quote is never closed")
-            starts_row[odd[i] + 1 : odd[i + 1] + 1] = False
-        i += 1 + opens[i]
-    rows = pa.LargeListArray.from_arrays(np.append(np.flatnonzero(starts_row), len(lines)), lines.text)
-    return replace(
-        lines, text=pc.binary_join(rows, pa.scalar("\n", pa.large_string())), numbers=lines.numbers[starts_row]
-    )
 
 
 def find_separator(lines: Lines, wanted: Wanted) -> str:
@@ -73,5 +49,4 @@ def cut(lines: Lines, separator: str) -> Cells:
     if lines.hold("#{"):
         lines = _without(lines, _NUMBERS_THEN_COMMENT, r"\1")
         lines = _without(lines, _REMARK) if separator == SPACES else lines
-    opening = rf'(^|[\s\x{{{ord(separator):x}}}])"'
-    return split(lines, separator, lines.hold('"') and pc.any(pc.match_substring_regex(lines.text, opening)).as_py())
+    return split_minding_quotes(lines, separator)
