@@ -57,6 +57,12 @@ class Cells:
         )
         return replace(self, numbers=np.repeat(self.numbers, self.widths), starts=places, widths=np.ones_like(places))
 
+    def filled_beyond(self, width: int) -> NDArray[np.bool_]:
+        """Say which rows have text after their first `width` cells."""
+        long = self[self.widths > width]
+        extra = replace(long, starts=long.starts + width, widths=long.widths - width).one_by_one()
+        return np.isin(self.numbers, extra.numbers[true_where(pc.not_equal(extra.column(0), ""))])
+
     def error(self, i: int, problem: str) -> ValueError:
         return self.lines.error(self._line(i), problem)
 

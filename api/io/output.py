@@ -2,17 +2,22 @@
 
 import contextlib
 import json
+import math
 import os
 import secrets
 import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from coresift.io.rows import MISSING
+
 ROWS_AT_ONCE = 65536
+
+_NUMERALS = {b"coresift": b"numerals"}
 
 
 def check_target(path: Path, suffixes: Collection[str]) -> None:
@@ -43,32 +48,86 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
-        return column
-    escaped = pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1")
-    return pc.if_else(pc.match_substring_regex(column, r"^[-+]?[0-9.]+$"), column, escaped)
+def numerals_field(name: str) -> pa.Field:
+    """Mark a column of text as numbers, which CSV keeps as they are spelled: ``1.10`` does not become ``1.1``."""
+    return pa.field(name, pa.large_string(), metadata=_NUMERALS)
+
+
+def typed(table: pa.Table) -> pa.Table:
+    """Turn the columns marked by `numerals_field` into floats."""
+    columns = [
+        pc.if_else(pc.match_substring_regex(column, f"^(|{MISSING})$"), None, column).cast(pa.float64())
+        if field.metadata == _NUMERALS
+        else column
+        for field, column in zip(table.schema, table.columns, strict=True)
+    ]
+    return pa.table(columns, names=table.column_names)
+
+
+def _for_json(value: Any) -> Any:
+    """JSON has no NaN, infinity, dates or bytes."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    if isinstance(value, dict):
+        return {key: _for_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_for_json, value))
+    if isinstance(value, bytes):
+        return value.hex()
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def _is_date(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind))
+
+
+def plain_values(column: pa.Array) -> list[Any]:
+    """Return a column as values that JSON can hold."""
+    values = (column.cast(pa.string()) if _is_date(column.type) else column).to_pylist()  # Python has no nanoseconds
+    return values if pa.types.is_integer(column.type) else list(map(_for_json, values))
+
+
+def _quoted(text: pa.Array) -> pa.Array:
+    """Quote text, with an apostrophe before any that a spreadsheet would run as a formula."""
+    escaped = pc.replace_substring_regex(text, r"^([=+\-@\t\r])", r"'\1")
+    text = pc.if_else(pc.match_substring_regex(text, r"^[-+]?[0-9.]+$"), text, escaped)
+    return pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""').cast(pa.string()), '"', "")
+
+
+def _csv_cells(field: pa.Field, column: pa.Array) -> pa.Array:
+    kind = field.type
+    numbers = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    if numbers or field.metadata == _NUMERALS or pa.types.is_boolean(kind) or _is_date(kind):
+        return column.cast(pa.string())
+    if kind not in (pa.string(), pa.large_string()):
+        text = [v if isinstance(v, str | None) else json.dumps(v, ensure_ascii=False) for v in plain_values(column)]
+        column = pa.array(text, pa.string())
+    return _quoted(column)
 
 
 def _write_csv(table: pa.Table, file: IO[bytes]) -> None:
-    import pyarrow.csv
-
-    pyarrow.csv.write_csv(pa.table([_as_text(column) for column in table.columns], names=table.column_names), file)
+    file.write((",".join(_quoted(pa.array(table.column_names)).to_pylist()) + "\n").encode())
+    for batch in table.to_batches(ROWS_AT_ONCE):
+        cells = [
+            _csv_cells(field, column).fill_null("") for field, column in zip(batch.schema, batch.columns, strict=True)
+        ]
+        file.write("".join(f"{line}\n" for line in pc.binary_join_element_wise(*cells, ",").to_pylist()).encode())
 
 
 def _write_json(table: pa.Table, file: IO[bytes]) -> None:
+    table, names = typed(table), table.column_names
     file.write(b"[")
     for first in range(0, len(table), ROWS_AT_ONCE):
-        rows = json.dumps(table.slice(first, ROWS_AT_ONCE).to_pylist(), ensure_ascii=False, allow_nan=False)
-        file.write((", " * (first > 0) + rows[1:-1]).encode())
+        columns = map(plain_values, table.slice(first, ROWS_AT_ONCE).columns)
+        rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        file.write((", " * (first > 0) + json.dumps(rows, ensure_ascii=False, allow_nan=False)[1:-1]).encode())
     file.write(b"]\n")
 
 
 def _write_parquet(table: pa.Table, file: IO[bytes]) -> None:
     import pyarrow.parquet
 
-    pyarrow.parquet.write_table(table, file)
+    pyarrow.parquet.write_table(typed(table), file)
 
 
 TABLE_WRITERS = {".csv": _write_csv, ".json": _write_json, ".parquet": _write_parquet}

@@ -90,13 +90,8 @@ def _columns(header: Header, cells: Cells) -> tuple[int, list[int]]:
 
 
 def _check_widths(cells: Cells, width: int, separator: str) -> None:
-    if separator == SPACES:
-        cells.refuse(cells.widths != width, f"expected {width} fields")
-    else:
-        long = cells[cells.widths > width]
-        extra = replace(long, starts=long.starts + width, widths=long.widths - width).one_by_one()
-        filled = extra.numbers[true_where(pc.not_equal(extra.column(0), ""))]
-        long.refuse(np.isin(long.numbers, filled), f"expected {width} fields")
+    bad = cells.widths != width if separator == SPACES else cells.filled_beyond(width)
+    cells.refuse(bad, f"expected {width} fields")
 
 
 def _refuse_possible_edges(doubtful: Lines, separator: str, width: int) -> None:
