@@ -1,6 +1,5 @@
 """``coresift closeness``."""
 
-import contextlib
 import enum
 import sys
 import time
@@ -10,7 +9,7 @@ from typing import Annotated, Any, cast
 import typer
 
 import coresift as cs
-from coresift.cli import placement, plots
+from coresift.cli import outputs, placement, plots, table_options
 from coresift.cli.terminal import print_table, printable
 
 SHOWN = 10
@@ -51,7 +50,7 @@ def closeness(
     file: Annotated[Path, typer.Argument(help="An edge list, or a METIS, Matrix Market, DIMACS or PACE file.")],
     top: Annotated[int | None, typer.Option(min=1, help="Keep the best N. Default: show 10, write all.")] = None,
     measure: Annotated[Measure, typer.Option(case_sensitive=False, help="What to compute.")] = Measure.closeness,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write .csv, .json or .parquet.")] = None,
+    output: outputs.Output = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the scores to .png, .svg or .pdf.")] = None,
     directed: Annotated[
         bool | None, typer.Option("--directed/--undirected", help="Default: as the format says.")
@@ -60,11 +59,11 @@ def closeness(
     source: Annotated[str | None, typer.Option(metavar="COLUMN", help="A name, or a number from 0.")] = None,
     target: Annotated[str | None, typer.Option(metavar="COLUMN", help="A name, or a number from 0.")] = None,
     format: Annotated[str | None, typer.Option(metavar="NAME", help="edges, parquet, metis, mtx or dimacs.")] = None,
-    separator: Annotated[str | None, typer.Option(metavar="CHAR", help="Between fields. Default: as found.")] = None,
-    header: Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")] = None,
-    comments: Annotated[bool | None, typer.Option(help="Whether lines that start with # or % are comments.")] = None,
+    separator: table_options.Separator = None,
+    header: table_options.Header = None,
+    comments: table_options.Comments = None,
     text_ids: Annotated[bool, typer.Option("--text-ids", help="Keep every id as text, as it stands.")] = False,
-    encoding: Annotated[str, typer.Option(metavar="NAME", help="Of the file's text.")] = "utf-8-sig",
+    encoding: table_options.Encoding = "utf-8-sig",
     device: placement.Device = "auto",
     threads: placement.Threads = None,
     workers: placement.Workers = None,
@@ -74,16 +73,7 @@ def closeness(
     """Rank a graph's vertices by exact closeness, in hops."""
     import pyarrow as pa
 
-    from coresift.io.output import TABLE_WRITERS, check_target, replacing
-
-    for path, suffixes in [(output, tuple(TABLE_WRITERS)), (plot, plots.SUFFIXES)]:
-        if path:
-            check_target(path, suffixes)
-            if path.exists() and path.samefile(file):
-                raise ValueError(f"{path}: is the input, and would be overwritten")
-    if plot:
-        plots.require_matplotlib()
-
+    outputs.check(file, output, plot)
     with placement.placed(device, threads, workers, scheduler, memory_limit):
         start = time.perf_counter()
         g = cs.read_graph(
@@ -92,7 +82,7 @@ def closeness(
             source=_column(source),
             target=_column(target),
             format=cast(Any, format and format.lower()),
-            separator="\t" if separator in (r"\t", "tab") else separator,
+            separator=table_options.character(separator),
             header=header,
             comments=comments,
             text_ids=text_ids or None,
@@ -104,12 +94,14 @@ def closeness(
         seconds = time.perf_counter() - start
 
     shown = {name: values[: top or SHOWN].tolist() for name, values in columns.items()}
-    with contextlib.ExitStack() as files:  # neither file is replaced unless both are complete
-        if output:
-            TABLE_WRITERS[output.suffix.lower()](pa.table(columns)[:top], files.enter_context(replacing(output)))
-        if plot:
-            picture = files.enter_context(replacing(plot))
-            plots.plot_ranking(picture, plot, file.name, measure.value, shown["vertex"], columns[measure.value])
+    outputs.write(
+        output,
+        lambda: pa.table(columns)[:top],
+        plot,
+        lambda picture, path: plots.plot_ranking(
+            picture, path, file.name, measure.value, shown["vertex"], columns[measure.value]
+        ),
+    )
     kind = "directed" if g.directed else "undirected"
     size = f"{g.n_vertices:,} vertices, {g.n_edges:,} edges, {kind}"
     print(f"{printable(file.name)}: {size}; read and ranked in {seconds:.2f} s", file=sys.stderr)

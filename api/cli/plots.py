@@ -4,11 +4,12 @@ import importlib.util
 from pathlib import Path
 from typing import IO, Any
 
-from coresift.cli.terminal import printable
+from coresift.cli.terminal import printable, shortened
 
 SUFFIXES = (".png", ".svg", ".pdf")
 MOST_LEADERS = 25  # more labels would overlap
-LONGEST_LABEL = 30
+MOST_MARKERS = 60  # more would run together
+LOG_SPAN = 20  # on a linear axis, a first gain this many times the last would flatten the rest
 
 
 def require_matplotlib() -> None:
@@ -23,12 +24,37 @@ def plot_ranking(file: IO[bytes], path: Path, title: str, measure: str, leaders:
     figure = Figure(figsize=(10, 4.5), layout="constrained")
     figure.suptitle(printable(title), parse_math=False)
     best, spread = figure.subplots(1, 2)
-    names = [printable(str(leader)) for leader in leaders[:MOST_LEADERS]]
-    names = [name if len(name) <= LONGEST_LABEL else name[: LONGEST_LABEL - 1] + "…" for name in names]
+    names = [shortened(str(leader)) for leader in leaders[:MOST_LEADERS]]
     best.barh(range(len(names)), scores[: len(names)])
     best.set_yticks(range(len(names)), names, parse_math=False)
     best.invert_yaxis()
     best.set(title=f"Top {len(names)}", xlabel=measure, ylabel="vertex")
     spread.hist(scores, bins=min(60, max(10, len(scores) // 5)))
     spread.set(title=f"All {len(scores):,} vertices", xlabel=measure, ylabel="vertices")
+    figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+
+
+def plot_gains(file: IO[bytes], path: Path, title: str, gains: Any, value: float) -> None:
+    """Draw the gain of each pick, and the value so far, which ends at `value`."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    figure = Figure(figsize=(10, 4.5), layout="constrained")
+    figure.suptitle(printable(title), parse_math=False)
+    each, total = figure.subplots(1, 2)
+    picks, marker = range(1, len(gains) + 1), "o" if len(gains) <= MOST_MARKERS else None
+    each.plot(picks, gains, marker=marker, markersize=4)
+    each.set(title="Gain of each pick", ylabel="gain")
+    if len(positive := gains[gains > 0]) and positive.max() > LOG_SPAN * positive.min():
+        if len(positive) == len(gains):
+            each.set_yscale("log")
+        else:
+            each.set_yscale("symlog", linthresh=positive.min())
+        each.set_ylabel("gain (log scale)")
+    total.plot(picks, gains.cumsum() + (value - gains.sum()), marker=marker, markersize=4)
+    total.set(title="Value so far", ylabel="value")
+    for axes in (each, total):
+        axes.set_xlabel("picks")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.grid(alpha=0.3)
     figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)

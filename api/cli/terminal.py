@@ -1,8 +1,13 @@
 """Shows tables on a terminal."""
 
+import sys
 from typing import Any
 
 from rich.cells import cell_len
+
+MOST_ROWS = 20
+MOST_COLUMNS = 10
+LONGEST_LABEL = 30
 
 
 def printable(text: str) -> str:
@@ -10,13 +15,34 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
-def print_table(columns: dict[str, list[Any]]) -> None:
+def shortened(text: str) -> str:
+    text = printable(text[: LONGEST_LABEL + 1])
+    return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"
+
+
+def print_table(columns: dict[str, list[Any]], floats: str = ".6f") -> None:
     """Print columns under their names: text to the left, numbers to the right."""
     padded = []
     for name, values in columns.items():
-        cells = [name, *(f"{value:.6f}" if isinstance(value, float) else printable(str(value)) for value in values)]
+        cells = [printable(format(cell, floats) if isinstance(cell, float) else str(cell)) for cell in [name, *values]]
         width, left = max(map(cell_len, cells)), bool(values) and isinstance(values[0], str)
         gaps = [" " * (width - cell_len(cell)) for cell in cells]
         padded.append([cell + gap if left else gap + cell for cell, gap in zip(cells, gaps, strict=True)])
     for row in zip(*padded, strict=True):
         print("  ".join(row).rstrip())
+
+
+def _brief(value: Any) -> Any:
+    return value if isinstance(value, int | float) else shortened("" if value is None else str(value))
+
+
+def print_rows(table: Any) -> None:
+    """Print the top left corner of an Arrow table, and say if there is more."""
+    from coresift.io.output import plain_values, typed
+
+    corner = typed(table.select(range(min(table.num_columns, MOST_COLUMNS)))[:MOST_ROWS])
+    columns = zip(corner.column_names, corner.columns, strict=True)
+    print_table({name: list(map(_brief, plain_values(column))) for name, column in columns}, ".8g")
+    if corner.shape != table.shape:
+        shown = f"{len(corner)} of {len(table):,} rows and {corner.num_columns} of {table.num_columns:,} columns"
+        print(f"shown: {shown}; --output writes all", file=sys.stderr)

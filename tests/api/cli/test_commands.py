@@ -10,16 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from coresift.cli import main, plots
+from coresift.cli import plots
 from tests.graphs import grid_edges
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        return main(list(map(str, arguments))), *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture

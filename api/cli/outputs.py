@@ -1,0 +1,38 @@
+"""The files that a command writes."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Annotated, Any
+
+import typer
+
+from coresift.cli import plots
+
+Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write .csv, .json or .parquet.")]
+
+
+def check(file: Path, output: Path | None, plot: Path | None) -> None:
+    """Refuse, before the work, what could not be written after it."""
+    from coresift.io.output import TABLE_WRITERS, check_target
+
+    for path, suffixes in [(output, tuple(TABLE_WRITERS)), (plot, plots.SUFFIXES)]:
+        if path:
+            check_target(path, suffixes)
+            if path.exists() and path.samefile(file):
+                raise ValueError(f"{path}: is the input, and would be overwritten")
+    if plot:
+        plots.require_matplotlib()
+
+
+def write(
+    output: Path | None, table: Callable[[], Any], plot: Path | None, draw: Callable[[IO[bytes], Path], None]
+) -> None:
+    """Replace neither file unless both are complete."""
+    from coresift.io.output import TABLE_WRITERS, replacing
+
+    with contextlib.ExitStack() as files:
+        if output:
+            TABLE_WRITERS[output.suffix.lower()](table(), files.enter_context(replacing(output)))
+        if plot:
+            draw(files.enter_context(replacing(plot)), plot)
