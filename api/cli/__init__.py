@@ -1,5 +1,6 @@
 """The ``coresift`` command."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -8,10 +9,12 @@ import typer
 from coresift import __version__
 from coresift.cli.closeness import closeness
 from coresift.cli.doctor import doctor
+from coresift.cli.select import select
 from coresift.cli.terminal import printable
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(closeness)
+app.command()(select)
 app.command()(doctor)
 
 
@@ -34,6 +37,8 @@ def _fail(message: str, status: int) -> int:
 
 def main(arguments: list[str] | None = None) -> int:
     """Run a command and return its exit status. An error is one line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack some letters of the user's text
     try:
         return int(app(arguments, prog_name="coresift", standalone_mode=False) or 0)
     except typer.TyperException as error:

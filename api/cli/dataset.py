@@ -119,7 +119,8 @@ class Dataset:
         try:
             yield
         except ValueError as error:
-            if not (found := re.search(r"\brow ([0-9]+)\b", str(error))) or int(found[1]) >= len(self.table):
+            found = re.search(r"\brow ([0-9]+)\b", str(error))
+            if not found or int(found[1]) >= len(self.table) or str(error).startswith(f"{self.table.path},"):
                 raise
             raise ValueError(f"{self.table.path}, {self.table.place(int(found[1]))}: {error}") from error
 
@@ -169,4 +170,7 @@ def read_dataset(
     if as_sets or format == "sets":
         return Dataset(table, *_sets(table, given, taken), found)
     used = coordinates(table, given, taken) if metric == "haversine" else given or default_features(table, taken)
-    return Dataset(table, table.matrix(used), used, found)
+    matrix = table.matrix(used)
+    if metric == "precomputed" and matrix.shape[1] != len(table):
+        raise ValueError(f"{file}: precomputed needs a square matrix, not {len(table):,} by {matrix.shape[1]:,}")
+    return Dataset(table, matrix, used, found)

@@ -42,7 +42,7 @@ def print_rows(table: Any) -> None:
 
     corner = typed(table.select(range(min(table.num_columns, MOST_COLUMNS)))[:MOST_ROWS])
     columns = zip(corner.column_names, corner.columns, strict=True)
-    print_table({name: list(map(_brief, plain_values(column))) for name, column in columns}, ".8g")
+    print_table({name: list(map(_brief, plain_values(column))) for name, column in columns}, ".10g")
     if corner.shape != table.shape:
         shown = f"{len(corner)} of {len(table):,} rows and {corner.num_columns} of {table.num_columns:,} columns"
         print(f"shown: {shown}; --output writes all", file=sys.stderr)

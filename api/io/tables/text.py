@@ -19,6 +19,7 @@ from coresift.io.tables.table import Table
 from coresift.io.text import Lines
 
 CELLS_AT_ONCE = 1 << 19  # so that the copies made in cutting stay small
+STRAY_SHARE = 0.02  # so few leading zeros are more likely slips than the mark of codes
 
 _TOTAL = r"(?i:(grand )?totals?|sum):?"
 _NO_QUANTITY = r"-?0[0-9].*|\+[0-9]+|-?[0-9]{16,}"  # a float would not give these back
@@ -67,8 +68,11 @@ class TextTable(Table):
         return text.filter(~matches(text, numerals.NO_VALUE))
 
     def _holds_codes(self, i: int) -> bool:
-        whole = self.values(i) == np.trunc(self.values(i))
-        return bool(matches(self.column(i).filter(whole), numerals.CODE).any())
+        """Say whether whole numbers are padded with zeros, as postal codes are: to one length, or often."""
+        values = self.values(i)
+        if (np.trunc(values) < values).any() or not (padded := matches(self.column(i), numerals.CODE)).any():
+            return False
+        return bool(padded.mean() > STRAY_SHARE or len(pc.binary_length(self.column(i)).unique()) == 1)
 
     def _is_mostly_numbers(self, i: int) -> bool:
         words = int((~matches(unread := self._unread(i), numerals.QUANTITY)).sum())

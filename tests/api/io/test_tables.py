@@ -81,6 +81,8 @@ def test_a_packed_file_is_read_in_blocks(write, monkeypatch):
         ("x;y\n1.234,5;1\n2.000;2\n", {}, [[1234.5, 1], [2000, 2]]),
         ("tag,x\n#a,1\nb,2\n", {"comments": False}, [[1], [2]]),
         ("tag,x\n#a,1\nb,2\n", {"comments": True}, [[2]]),
+        ("x\n05\n0.5\n", {}, [[5], [0.5]]),
+        pytest.param("x\n05\n" + "7\n" * 60, {}, [[5]] + [[7]] * 60, id="a stray leading zero"),
         ("index,x\n0.5,1\n", {}, [[0.5, 1]]),
         ("n,x\n5,1\n", {"id": "N"}, [[1]]),
         ("".join(f"{i + 1} {i % 2}\n" for i in range(12)), {}, [[0], [1]] * 6),

@@ -1,0 +1,147 @@
+"""``coresift select``."""
+
+import enum
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+import typer
+
+import coresift as cs
+from coresift.cli import outputs, placement, plots, table_options
+from coresift.cli.terminal import print_rows, printable
+
+if TYPE_CHECKING:
+    from coresift.cli.dataset import Dataset
+
+
+class Objective(enum.StrEnum):
+    facility_location = "facility-location"
+    coverage = "coverage"
+    feature_based = "feature-based"
+    graph_cut = "graph-cut"
+    log_det = "log-det"
+
+
+Method = enum.StrEnum("Method", "greedy stochastic sample coreset")
+
+_APPLIES_TO = {
+    "--metric": (Objective.facility_location, Objective.graph_cut),
+    "--max-distance": (Objective.facility_location, Objective.graph_cut),
+    "--weight": (Objective.facility_location,),
+}
+_NEEDS = {"--group": "--quota", "--quota": "--group", "--cost": "--budget", "--budget": "--cost"}
+
+
+def _check(options: dict[str, Any], objective: Objective | None) -> None:
+    given = [option for option, value in options.items() if value is not None]
+    if "-k" not in given and "--budget" not in given:
+        raise ValueError("give -k, the number of rows to choose, or --cost with --budget")
+    for option in given:
+        if option in _NEEDS and _NEEDS[option] not in given:
+            raise ValueError(f"{option} needs {_NEEDS[option]}")
+        if objective and objective not in _APPLIES_TO.get(option, Objective):
+            raise ValueError(f"{option} applies to --objective {' or '.join(_APPLIES_TO[option])}, not to {objective}")
+
+
+def _function(objective: Objective, data: "Dataset", metric: str | None, max_distance: float | None) -> Any:
+    distance = cast(Any, str(metric or ("jaccard" if data.holds_sets else "euclidean")))
+    match objective:
+        case Objective.facility_location:
+            weights = data.amounts("--weight")
+            return cs.FacilityLocation(data.matrix, distance, weights=weights, max_distance=max_distance)
+        case Objective.coverage:
+            return cs.Coverage(data.matrix)
+        case Objective.feature_based:
+            return cs.FeatureBased(data.matrix)
+        case Objective.graph_cut:
+            return cs.GraphCut(data.matrix, distance, max_distance=max_distance)
+        case Objective.log_det:
+            return cs.LogDet(data.matrix)
+
+
+def _summary(data: "Dataset", objective: Objective, chosen: Any, k: int | None, seconds: float) -> str:
+    count = f"{len(chosen.indices):,}" + (f" of the {k:,} asked for" if k and len(chosen.indices) < k else "")
+    figures = {"value": chosen.value, "remaining cost": chosen.cost, "upper bound": chosen.upper_bound}
+    known = ", ".join(f"{name} {value:.10g}" for name, value in figures.items() if value is not None)
+    return f"{data.table.path.name}: {data.size()}; chose {count} by {objective}: {known}; {seconds:.2f} s"
+
+
+def select(
+    file: Annotated[Path, typer.Argument(help="A table in text, Parquet or .npy, or a file with one set a line.")],
+    k: Annotated[int | None, typer.Option("-k", min=1, help="How many rows to choose.")] = None,
+    columns: table_options.Columns = None,
+    id: table_options.Id = None,
+    output: outputs.Output = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the gain curve to .png, .svg or .pdf.")] = None,
+    objective: Annotated[
+        Objective | None, typer.Option(case_sensitive=False, help="Default: facility-location; coverage for sets.")
+    ] = None,
+    metric: table_options.Metric = None,
+    max_distance: Annotated[float | None, typer.Option(help="Rows farther apart than this are not similar.")] = None,
+    weight: table_options.Weight = None,
+    group: table_options.Group = None,
+    quota: table_options.Quota = None,
+    cost: Annotated[str | None, typer.Option(metavar="COLUMN", help="Each row's cost, for --budget.")] = None,
+    budget: Annotated[float | None, typer.Option(min=0, help="The most that the picks may cost in all.")] = None,
+    selected: table_options.Selected = None,
+    method: Annotated[Method, typer.Option(case_sensitive=False, help="All but greedy are random.")] = Method.greedy,
+    parts: Annotated[int | None, typer.Option(min=1, help="For --method coreset. Default: by the size.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="For the random methods.")] = 0,
+    format: table_options.Format = None,
+    separator: table_options.Separator = None,
+    header: table_options.Header = None,
+    comments: table_options.Comments = None,
+    decimal: table_options.Decimal = None,
+    encoding: table_options.Encoding = "utf-8-sig",
+    device: placement.Device = "auto",
+    threads: placement.Threads = None,
+    workers: placement.Workers = None,
+    scheduler: placement.Scheduler = None,
+    memory_limit: placement.MemoryLimit = None,
+) -> None:
+    """Choose the rows that best represent a table, or the sets that cover most items."""
+    import numpy as np
+
+    from coresift.cli.dataset import read_dataset
+    from coresift.io.tables.layout import Layout
+
+    roles = {"--id": id, "--weight": weight, "--group": group, "--cost": cost}
+    options = roles | {
+        "-k": k,
+        "--metric": metric,
+        "--max-distance": max_distance,
+        "--quota": quota,
+        "--budget": budget,
+    }
+    _check(options, objective)
+    if parts and method is not Method.coreset:
+        raise ValueError("--parts needs --method coreset")
+    outputs.check(file, output, plot)
+    layout = Layout(table_options.character(separator), header, comments, table_options.mark(decimal), encoding)
+
+    with placement.placed(device, threads, workers, scheduler, memory_limit):
+        start = time.perf_counter()
+        data = read_dataset(file, format, layout, columns, roles, metric, as_sets=objective is Objective.coverage)
+        objective = objective or (Objective.coverage if data.holds_sets else Objective.facility_location)
+        _check(options, objective)
+        limits: dict[str, Any] = {"selected": data.find(selected), "groups": data.groups(), "quotas": quota}
+        limits |= {"costs": data.amounts("--cost"), "budget": budget}
+        with data.naming_lines():
+            f = _function(objective, data, metric, max_distance)
+            chosen = cs.maximize(f, k, method=method.value, parts=parts, random_state=seed, **limits)
+        seconds = time.perf_counter() - start
+
+    ranks = np.arange(1, len(chosen.indices) + 1)
+    rows = data.rows(chosen.indices, {"rank": ranks, "row": chosen.indices, "gain": chosen.gains})
+    title = f"{file.name}: {objective}"
+    outputs.write(
+        output,
+        lambda: rows,
+        plot,
+        lambda picture, path: plots.plot_gains(picture, path, title, chosen.gains, chosen.value),
+    )
+    for line in [*data.notes(), _summary(data, objective, chosen, k, seconds)]:
+        print(printable(line), file=sys.stderr)
+    print_rows(rows)
