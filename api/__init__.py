@@ -7,14 +7,24 @@ __version__ = "0.1.0"
 
 # Each name loads its module on first use, so that importing the package costs nothing.
 _HOMES = {
+    "Coverage": "select.sparse",
+    "FacilityLocation": "select.facility",
     "Farness": "graph.centrality",
+    "FeatureBased": "select.sparse",
     "Graph": "graph.structure",
+    "GraphCut": "select.cut",
+    "LogDet": "select.determinant",
     "MemoryLimitError": "kernels.memory",
+    "Modular": "select.objective",
+    "Objective": "select.objective",
+    "Selection": "select.selection",
+    "SetFunction": "select.objective",
     "closeness": "graph.centrality",
     "config": "dispatch.settings",
     "farness": "graph.centrality",
     "harmonic": "graph.centrality",
     "local_cluster": "dispatch.cluster",
+    "maximize": "select.selection",
     "read_graph": "io.graphs",
 }
 
@@ -28,6 +38,16 @@ if TYPE_CHECKING:
     from coresift.graph.structure import Graph as Graph
     from coresift.io.graphs import read_graph as read_graph
     from coresift.kernels.memory import MemoryLimitError as MemoryLimitError
+    from coresift.select.cut import GraphCut as GraphCut
+    from coresift.select.determinant import LogDet as LogDet
+    from coresift.select.facility import FacilityLocation as FacilityLocation
+    from coresift.select.objective import Modular as Modular
+    from coresift.select.objective import Objective as Objective
+    from coresift.select.objective import SetFunction as SetFunction
+    from coresift.select.selection import Selection as Selection
+    from coresift.select.selection import maximize as maximize
+    from coresift.select.sparse import Coverage as Coverage
+    from coresift.select.sparse import FeatureBased as FeatureBased
 else:
     __all__ = list(_HOMES)
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator
+from typing import Any
 
 from coresift.dispatch.devices import choose_device
 from coresift.dispatch.local import LocalExecutor
@@ -25,3 +26,8 @@ def executor(settings: Settings, seconds: float, gpu_bytes: int) -> Iterator[Exe
     _log.info("running on %s (device=%r, about %.2g s of one core's work)", run, settings.device, seconds)
     with contextlib.closing(run):
         yield run
+
+
+def load(settings: Settings, collection: Any) -> Any:
+    """Compute a Dask collection, on the call's client if it has one, and bring the value here."""
+    return collection.compute() if settings.client is None else settings.client.compute(collection).result()

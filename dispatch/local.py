@@ -1,5 +1,6 @@
 """Runs tasks in this process: on a pool of threads, or on one GPU."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -14,12 +15,12 @@ WAKE_SECONDS = 0.1  # a wait without a timeout does not see Ctrl-C on every syst
 
 
 class LocalExecutor(Executor):
-    """The pool lives for one `map`, so calls from several threads, or after a fork, share nothing."""
+    """The pool lives for one verb, so calls from several threads, or after a fork, share nothing."""
 
     shortest_task = 3e-4
 
     def __init__(self, device: Device, settings: Settings) -> None:
-        self.device, self._progress = device, settings.progress
+        self.device, self.shows_progress = device, settings.progress
         self.slots = settings.thread_count if device.gpu is None else 1
 
     def __str__(self) -> str:
@@ -27,7 +28,7 @@ class LocalExecutor(Executor):
 
     def map(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
         abandoned = threading.Event()
-        with progress_bar(sum(map(len, parts)), self._progress) as advance:
+        with progress_bar(sum(map(len, parts)), self.shows_progress) as advance:
 
             def tick(items: int) -> None:
                 if abandoned.is_set():
@@ -49,3 +50,7 @@ class LocalExecutor(Executor):
             finally:
                 abandoned.set()
                 pool.shutdown(cancel_futures=True)
+
+    def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
+        with contextlib.closing(SerialExecutor(self.device, self.tick, self.slots)) as crew:
+            return crew.each(task, parts, **shared)

@@ -1,16 +1,20 @@
 """The verbs that algorithms are written against."""
 
 import abc
+import contextlib
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.devices import Device
+from coresift.dispatch.progress import progress_bar
 from coresift.kernels.hardware import Hardware
 
 Result = TypeVar("Result")
@@ -55,6 +59,17 @@ class Replica:
             return self._prepared[device]
 
 
+@dataclass(frozen=True)
+class Deferred:
+    """A part of `size` items that is a Dask collection. It is computed where its task runs, which gets the value."""
+
+    value: Any
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+
 class Executor(abc.ABC):
     """Runs tasks on `slots` threads or GPUs."""
 
@@ -62,6 +77,8 @@ class Executor(abc.ABC):
     slots: int
     shortest_task: float
     """Seconds of one core's work below which a task costs more to hand out than to run."""
+    shows_progress: bool | None = False
+    _on_tick: Callable[[int], None] = staticmethod(lambda _: None)
 
     def replicate(self, value: Any, prepare: Prepare) -> Replica:
         """Put `value` on every worker, once. A task that is given the replica sees ``prepare(value, hardware)``."""
@@ -87,28 +104,82 @@ class Executor(abc.ABC):
         `run` is a serial executor on the worker's device. Tasks are pure, so one may be run again.
         """
 
-    def tick(self, items: int) -> None:  # noqa: B027
-        """Within a task: report newly finished items of its part, and raise `Stopped` if the job was abandoned."""
+    @abc.abstractmethod
+    def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
+        """Like `map`, but a task gets all of its worker's threads, and part i goes to the same worker every time.
+
+        So a task may keep state between calls, in what a replica prepared, if it can rebuild it when it is gone.
+        """
+
+    def shards(self, seconds: float, rounds: int) -> int:
+        """Return how many workers should share `seconds` of one core's work that needs `rounds` calls of `each`."""
+        return 1
+
+    @contextlib.contextmanager
+    def progress(self, total: int) -> Iterator[Callable[[int], None]]:
+        """Yield a function that moves a progress bar, which ticks keep alive. Within a task there is no bar."""
+        if self.shows_progress is False:
+            yield lambda _: self.tick(0)
+            return
+        outer = self._on_tick
+        with progress_bar(total, self.shows_progress) as self._on_tick:
+            try:
+                yield self._on_tick
+            finally:
+                self._on_tick = outer
+
+    def tick(self, items: int) -> None:
+        """Report newly finished items. Within a task, raise `Stopped` if the job was abandoned."""
+        self._on_tick(items)
 
     def close(self) -> None:  # noqa: B027
         """Free what the job left on workers."""
 
 
 class SerialExecutor(Executor):
-    """The executor that a task gets."""
+    """The executor that a task gets. It runs tasks in turn, and is the `Crew` of their kernels."""
 
     slots, shortest_task = 1, float("inf")
 
-    def __init__(self, device: Device, on_tick: Callable[[int], None]) -> None:
-        self.device, self._on_tick = device, on_tick
-
-    def tick(self, items: int) -> None:
-        self._on_tick(items)
+    def __init__(self, device: Device, on_tick: Callable[[int], None], threads: int = 1) -> None:
+        self.device, self._on_tick, self.threads = device, on_tick, threads if device.gpu is None else 1
+        self._helpers = ThreadPoolExecutor(threads - 1, "coresift") if self.threads > 1 else None
 
     def run(self, task: Callable[..., Result], part: Sized, shared: dict[str, Any]) -> Result:
         ready = {name: value.on(self.device) if isinstance(value, Replica) else value for name, value in shared.items()}
-        return task(part, self, **ready)
+        return task(part.value.compute() if isinstance(part, Deferred) else part, self, **ready)
 
     def map(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
         inner = SerialExecutor(self.device, lambda _: self.tick(0))  # these items are not the outer job's
         return [inner.run(task, part, shared) for part in parts]
+
+    def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
+        return [self.run(task, part, shared) for part in parts]
+
+    def spread(self, job: Callable[[int], None], count: int) -> None:
+        """The calling thread works too, which saves a wake-up and lets it see Ctrl-C between jobs."""
+        waiting = list(range(count))[::-1]
+
+        def work() -> None:
+            try:
+                while waiting:
+                    try:
+                        number = waiting.pop()
+                    except IndexError:  # another thread took the last
+                        return
+                    job(number)
+                    self.tick(0)
+            finally:
+                waiting.clear()
+
+        helping = [self._helpers.submit(work) for _ in range(min(self.threads, count) - 1)] if self._helpers else []
+        try:
+            work()
+        finally:
+            for helper in helping:
+                if not helper.cancel():
+                    helper.result()
+
+    def close(self) -> None:
+        if self._helpers:
+            self._helpers.shutdown()

@@ -16,6 +16,9 @@ DeviceArray = Any
 XP = ("zeros",)
 """The CuPy functions that twins may use."""
 
+# Single precision only screens, with room for two units of rounding in a root or quotient. Doubles stay exact.
+OPTIONS = ("--std=c++17", "--prec-sqrt=false", "--prec-div=false")
+
 USABLE = 0.8  # of free device memory; the rest is for fragmentation and for the caller's other libraries
 POOL_KEEPS = 2**28  # bytes that may stay in CuPy's pool after a job, so that small jobs allocate quickly
 
@@ -31,7 +34,7 @@ class Struct(NamedTuple):
 
 @functools.cache
 def _module(cupy: Any, program: Program) -> Any:
-    return cupy.RawModule(code=program.source, options=("--std=c++17",))
+    return cupy.RawModule(code=program.source, options=OPTIONS)
 
 
 @functools.cache
@@ -76,7 +79,16 @@ class Gpu:
         return self._here(self._cupy.empty, shape, dtype)
 
     def upload(self, array: NDArray[Any]) -> DeviceArray:
-        return self._here(self._cupy.asarray, np.ascontiguousarray(array))
+        """Return `array`, from the host or from any card, on this device."""
+        on_a_card = isinstance(array, self._cupy.ndarray)
+        return self._here(self._cupy.asarray, array if on_a_card else np.ascontiguousarray(array))
+
+    def borrow(self, tensor: Any, dtype: DTypeLike) -> DeviceArray:
+        """Return another library's array on this device as a contiguous one of `dtype`, without a copy if it is."""
+        return self._here(self._cupy.ascontiguousarray, self._here(self._cupy.from_dlpack, tensor), dtype)
+
+    def take(self, array: DeviceArray, rows: slice | NDArray[Any]) -> DeviceArray:
+        return self._here(array.__getitem__, rows if isinstance(rows, slice) else self.upload(rows))
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
         """Wait for the launches so far, and copy `array` to the host."""
@@ -106,12 +118,15 @@ class Gpu:
 
     def _checked(self, owner: str, parameter: Parameter, value: Any) -> Any:
         if parameter.pointer:
-            if isinstance(value, self._cupy.ndarray) and value.dtype == parameter.dtype and value.flags.c_contiguous:
+            is_array = isinstance(value, self._cupy.ndarray) and value.flags.c_contiguous
+            if is_array and (parameter.type == "void" or value.dtype == parameter.dtype):
                 return value
         elif isinstance(value, Struct):
             if value.type == parameter.type:
                 return value.packed
         elif parameter.type in SCALARS and isinstance(value, int | np.integer):
             return parameter.dtype.type(int(value))  # OverflowError if it does not fit
+        elif parameter.type in ("float", "double") and isinstance(value, float | np.floating):
+            return parameter.dtype.type(value)
         wanted = f"a contiguous device array of {parameter.type}" if parameter.pointer else parameter.type
         raise TypeError(f"{owner}: {parameter.name} must be {wanted}")

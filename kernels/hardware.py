@@ -1,9 +1,13 @@
 """What a kernel runs on, and which twin of a family serves it."""
 
 import importlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from coresift.kernels.memory import host_memory
 
@@ -22,6 +26,28 @@ class Hardware(Protocol):
         """Let other libraries and processes have the memory that a finished job freed."""
         ...
 
+    def allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Any: ...
+
+    def upload(self, array: NDArray[Any]) -> Any:
+        """Return `array` where kernels can reach it. That may be `array` itself."""
+        ...
+
+    def download(self, array: Any) -> NDArray[Any]: ...
+
+
+class Crew(Protocol):
+    """The threads that a kernel's caller may use."""
+
+    threads: int
+
+    def spread(self, job: Callable[[int], None], count: int) -> None:
+        """Call ``job(0)`` to ``job(count - 1)``, in any order, with a `tick` between them."""
+        ...
+
+    def tick(self, items: int) -> None:
+        """Report progress. It may raise to stop the work."""
+        ...
+
 
 @dataclass(frozen=True)
 class Cpu:
@@ -34,6 +60,15 @@ class Cpu:
 
     def release(self) -> None:
         """NumPy keeps no pool of large blocks."""
+
+    def allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        return np.empty(shape, dtype)
+
+    def upload(self, array: NDArray[Any]) -> NDArray[Any]:
+        return np.ascontiguousarray(array if isinstance(array, np.ndarray) else array.get())
+
+    def download(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array
 
 
 def twin(family: str, hardware: Hardware) -> ModuleType:

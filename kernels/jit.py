@@ -45,3 +45,8 @@ def kernel(function: Function) -> Function:
 def step(function: Function) -> Function:
     """Compile a function that only kernels call, and inline it there."""
     return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)(function))
+
+
+def inner(function: Function) -> Function:
+    """Compile a function that only kernels call, and that is too large to repeat at each call."""
+    return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function))

@@ -1,5 +1,6 @@
 // Joined in front of every .cu file. NVRTC has no standard headers.
 
+typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef long long i64;
@@ -11,8 +12,13 @@ __device__ __forceinline__ u32 lane_id() { return threadIdx.x % WARP; }
 
 // The functions below must be reached by all lanes of a warp.
 
-__device__ __forceinline__ u64 warp_sum(u64 value) {
+template <class Number> __device__ __forceinline__ Number warp_sum(Number value) {
     for (u32 step = WARP / 2; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+    return value;
+}
+
+template <class Number> __device__ __forceinline__ Number warp_max(Number value) {
+    for (u32 step = WARP / 2; step; step /= 2) value = max(value, __shfl_xor_sync(ALL_LANES, value, step));
     return value;
 }
 
@@ -26,13 +32,18 @@ __device__ __forceinline__ void warp_append(u32* queue, u64* size, bool wants, u
     if (wants) queue[first + __popc(lanes & ((1u << lane_id()) - 1))] = value;
 }
 
+// The sum of `count` over this lane and those below it.
+__device__ __forceinline__ u32 warp_prefix(u32 count) {
+    for (u32 step = 1; step < WARP; step *= 2) {
+        const u32 below = __shfl_up_sync(ALL_LANES, count, step);
+        if (lane_id() >= step) count += below;
+    }
+    return count;
+}
+
 // Reserves `count` places in a queue for each lane, with one atomic for the warp, and returns the lane's first place.
 __device__ __forceinline__ u64 warp_reserve(u64* size, u32 count) {
-    u32 through = count;
-    for (u32 step = 1; step < WARP; step *= 2) {
-        const u32 below = __shfl_up_sync(ALL_LANES, through, step);
-        if (lane_id() >= step) through += below;
-    }
+    const u32 through = warp_prefix(count);
     u64 first = 0;
     if (lane_id() == WARP - 1) first = atomicAdd(size, (u64)through);
     return __shfl_sync(ALL_LANES, first, WARP - 1) + through - count;

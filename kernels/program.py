@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 _PRELUDE = Path(__file__).with_name("prelude.cuh")
-SCALARS = {"u32": np.uint32, "u64": np.uint64, "i64": np.int64}
+SCALARS = {"u32": np.uint32, "u64": np.uint64, "i64": np.int64, "float": np.float32, "double": np.float64}
 _KERNEL = re.compile(r'extern "C" __global__ void __launch_bounds__\([^)]*\)\s+(\w+)\(([^)]*)\)')
 _STRUCT = re.compile(r"^struct (\w+) \{([^}]*)\};", re.MULTILINE)
 _DECLARATION = re.compile(r"(?:const )?(\w+)(\*?) (\w+)")
@@ -42,7 +42,7 @@ class Program:
     """
 
     def __init__(self, text: str, **constants: int) -> None:
-        shared = "".join(f"constexpr u32 {name} = {value};\n" for name, value in constants.items())
+        shared = "".join(f"[[maybe_unused]] constexpr u32 {name} = {value};\n" for name, value in constants.items())
         self.source = f"{_PRELUDE.read_text(encoding='utf-8')}{shared}#line 1\n{text}"
         code = re.sub(r"//.*", "", text)
         self.kernels = {name: _parameters(declared, ",") for name, declared in _KERNEL.findall(code)}

@@ -14,7 +14,7 @@ FAMILIES = sorted({path.relative_to(KERNELS).parts[0] for path in KERNELS.rglob(
 
 def compile_log(source, arch):
     core = pytest.importorskip("cuda.core")
-    options = core.ProgramOptions(arch=arch, std="c++17", ptxas_options=["-v"], ftz=True)
+    options = core.ProgramOptions(arch=arch, std="c++17", ptxas_options=["-v"], ftz=True, prec_sqrt=False, prec_div=False)
     lines = []
 
     class Log:
@@ -35,11 +35,13 @@ def test_every_family_is_found():
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90", "sm_100"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_kernels_compile_without_spills_or_warnings(family, arch):
-    program = importlib.import_module(f"coresift.kernels.{family}.cuda").PROGRAM
-    log = compile_log(program.source, arch)
-    assert set(re.findall(r"entry function '(\w+)'", log)) == set(program.kernels)
-    assert set(local_bytes(log)) == {0}
-    assert "warning" not in log
+    """Every instantiation for sm_90, and one of each set of kernels for the others."""
+    programs = importlib.import_module(f"coresift.kernels.{family}.cuda").programs()
+    for program in programs if arch == "sm_90" else {tuple(p.kernels): p for p in reversed(programs)}.values():
+        log = compile_log(program.source, arch)
+        assert set(re.findall(r"entry function '(\w+)'", log)) == set(program.kernels)
+        assert set(local_bytes(log)) == {0}, log
+        assert "warning" not in log
 
 
 def test_an_array_in_local_memory_is_noticed():

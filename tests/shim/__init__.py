@@ -29,14 +29,21 @@ class KernelFault(AssertionError):
 class DeviceArray:
     """Like CuPy's arrays, it refuses implicit access from the host."""
 
-    def __init__(self, shape, dtype, device):
+    def __init__(self, shape, dtype, shim):
+        device = shim._device
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         block = np.full(size + 2 * GAP + 256, POISON, np.uint8)
         first = GAP + -block.ctypes.data % 256
         self._host = block[first : first + size].view(dtype).reshape(shape)
         self.data = SimpleNamespace(ptr=block.ctypes.data + first)
         self.shape, self.dtype, self.flags, self.nbytes = self._host.shape, self._host.dtype, self._host.flags, size
-        self._device = device
+        self.device, self._shim = SimpleNamespace(id=device), shim
+
+    def __getitem__(self, rows):
+        return self._shim.asarray(self._host[rows._host if isinstance(rows, DeviceArray) else rows])
+
+    def __dlpack_device__(self):
+        return 2, self.device.id
 
     def get(self):
         return self._host.copy()
@@ -74,7 +81,7 @@ class Shim:
         return getattr(self._thread, "device", 0)
 
     def _live(self):
-        return [array for array in list(self._arrays) if array._device == self._device]
+        return [array for array in list(self._arrays) if array.device.id == self._device]
 
     @property
     def used(self):
@@ -84,7 +91,7 @@ class Shim:
         return SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: self.used_at_release.append(self.used))
 
     def empty(self, shape, dtype):
-        array = DeviceArray(shape, dtype, self._device)
+        array = DeviceArray(shape, dtype, self)
         if self.used + array.nbytes > self.memory - self.hidden:
             raise MemoryError("out of device memory")
         self._arrays.add(array)
@@ -96,7 +103,15 @@ class Shim:
         array._host[...] = 0
         return array
 
+    def from_dlpack(self, tensor):
+        return tensor
+
+    def ascontiguousarray(self, array, dtype):
+        return array if array.dtype == dtype else self.asarray(array._host.astype(dtype))
+
     def asarray(self, values):
+        if isinstance(values, DeviceArray):
+            return values if values.device.id == self._device else self.asarray(values._host)
         array = self.empty(values.shape, values.dtype)
         array._host[...] = values
         return array

@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 # glibc's fortified longjmp refuses to jump between stacks, and so does a shadow stack.
 COMPILE = ["g++", "-std=c++17", "-fPIC", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-fno-strict-aliasing"]
 CHECK_ACCESSES = ["-fsanitize=kernel-address,bounds", "--param=asan-instrumentation-with-call-threshold=0"]
-KERNEL = re.compile(r"__global__ void __launch_bounds__\(([^)]*)\)\s+(\w+)\(")
+KERNEL = re.compile(r"__global__ void __launch_bounds__\(([^,)]*)[^)]*\)\s+(\w+)\(")
 SHARED = re.compile(r"__shared__ (\w+) (\w+)((?:\[[^\]]+\])*);")
 
 

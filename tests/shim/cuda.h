@@ -1,15 +1,19 @@
 // What a .cu file needs in order to build as plain C++. runtime.cpp implements it.
 #pragma once
 
+#include <math.h>
+
 #include <utility>
 
 struct Dim3 { unsigned x, y, z; };
+struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
 extern Dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 void shim_barrier(int line);
 const unsigned long long* shim_exchange(unsigned mask, unsigned long long value, int line);
@@ -42,6 +46,15 @@ SHIM_TRUSTED inline unsigned shim_lane() {
 #define __shfl_up_sync(mask, value, by) shim_shuffle(mask, value, shim_lane() - (shim_lane() >= (by) ? (by) : 0), __LINE__)
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return high << by | low >> (32 - by); }
+inline double __dmul_rn(double a, double b) { return a * b; }
+#define __float_as_uint(value) __builtin_bit_cast(unsigned, (float)(value))
+#define __uint_as_float(value) __builtin_bit_cast(float, (unsigned)(value))
+#define __double_as_longlong(value) __builtin_bit_cast(long long, (double)(value))
+#define __longlong_as_double(value) __builtin_bit_cast(double, (long long)(value))
+#define fmaf(a, b, c) ((a) * (b) + (c))  // libm's is slow, and the kernels' error bounds allow for two roundings
 template <class T> T min(T a, T b) { return b < a ? b : a; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }
 

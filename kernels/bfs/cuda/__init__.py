@@ -31,6 +31,10 @@ PROGRAM = Program(
 )
 
 
+def programs() -> list[Program]:
+    return [PROGRAM]
+
+
 def _segments(rows: Rows) -> Integers:
     return -(-rows.degrees // SEGMENT)
 

@@ -1,0 +1,200 @@
+"""Checks numbers at the door: tables of them, columns of them, and single ones."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+from numpy.typing import NDArray
+
+from coresift.dispatch import load
+from coresift.dispatch.settings import current
+from coresift.ids import to_host
+from coresift.kernels.gpu import Gpu
+from coresift.kernels.memory import require
+
+LARGEST = 1e75  # a weight times a sum of squares must still fit float64
+MOST_ROWS = 2**31 - 1
+DLPACK_CUDA = 2
+TILE = 256
+
+
+def is_dask(values: Any) -> bool:
+    return hasattr(values, "__dask_graph__") and hasattr(values, "chunks")
+
+
+def _stored_type(dtype: Any) -> type[np.floating]:
+    """The smaller float that holds every value of `dtype`, which may be PyTorch's."""
+    return np.float32 if str(dtype).endswith(("8", "16", "float32", "bool")) and "128" not in str(dtype) else np.float64
+
+
+def _from_objects(values: NDArray[Any], name: str, columns: list[Any] | None) -> NDArray[np.float64]:
+    table = values.reshape(len(values), -1)
+    out = np.empty(table.shape)
+    for j, column in enumerate(table.T):
+        for i, cell in enumerate(column.tolist()):
+            if isinstance(cell, numbers.Number | np.bool_) and not isinstance(cell, complex):
+                out[i, j] = float(cell)  # type: ignore[arg-type]
+            elif cell is None or type(cell).__name__ == "NAType":
+                out[i, j] = np.nan
+            else:
+                place = f"row {i}" + (f" of column {columns[j] if columns else j!r}" if values.ndim > 1 else "")
+                raise TypeError(f"{name} must hold numbers, but {place} is {'text, ' * isinstance(cell, str)}{cell!r}")
+    return out.reshape(values.shape)
+
+
+def _on_host(values: Any, name: str) -> NDArray[Any]:
+    columns = None
+    if isinstance(values, pa.Table):
+        columns, values = values.column_names, np.array([np.asarray(c) for c in values.columns], object).T
+    elif hasattr(values, "columns"):
+        columns = list(values.columns)
+    elif scipy.sparse.issparse(values):
+        size = math.prod(values.shape) * np.dtype(_stored_type(values.dtype)).itemsize
+        require(size, current().free_memory(), f"making {name} dense")
+        values = as_sparse(values, name).astype(_stored_type(values.dtype)).toarray()
+    elif np.ma.is_masked(values):
+        values = values.astype(np.float64).filled(np.nan)
+    try:
+        array = np.asarray(to_host(values))
+        if array.dtype.kind in "US" and not isinstance(values, np.ndarray):
+            array = np.asarray(values, object)  # one word has turned all numbers into text
+        elif array.dtype == object and array.ndim == 1 and len(array) and np.ndim(array[0]):
+            array = np.stack(list(array))  # a column of embeddings
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of one length") from error
+    if array.ndim == 0:
+        raise TypeError(f"{name} must be an array of numbers, not {type(values).__name__}")
+    return array if array.dtype.kind in "biuf" else _from_objects(array, name, columns) if array.size else array.astype(float)
+
+
+def as_table(values: Any, name: str, *, lazy: bool = False, on_card: bool = False) -> Any:
+    """Return a two-dimensional array of numbers; a flat one is one column. Only a float array may stay on a card."""
+    if is_dask(values):
+        if any(math.isnan(size) for size in values.shape):
+            raise ValueError(f"{name} has chunks of unknown size; call compute_chunk_sizes() on it first")
+        if not lazy:
+            require(values.nbytes, current().free_memory(), f"gathering {name}")
+            values = load(current(), values)
+    if hasattr(values, "detach"):
+        values = values.detach().float() if "bfloat" in str(values.dtype) else values.detach()
+    if not is_dask(values):
+        device = values.__dlpack_device__() if hasattr(values, "__dlpack_device__") else (None, None)
+        if on_card and device[0] == DLPACK_CUDA and len(values.shape) == 2 and "complex" not in str(values.dtype):
+            values = Gpu(int(device[1])).borrow(values, _stored_type(values.dtype))
+        else:
+            values = _on_host(values, name)
+    values = values[:, None] if len(values.shape) == 1 else values
+    if len(values.shape) != 2 or not all(values.shape):
+        raise ValueError(f"{name} must have rows and columns, at least one of each, but has shape {values.shape}")
+    if max(values.shape) > MOST_ROWS:
+        raise ValueError(f"{name} has shape {values.shape}; at most {MOST_ROWS:,} rows or columns are supported")
+    return values
+
+
+def as_floats(table: Any) -> Any:
+    """Return contiguous float32 or float64 rows, which may be `table` itself."""
+    return np.ascontiguousarray(table, _stored_type(table.dtype)) if isinstance(table, np.ndarray) else table
+
+
+def refuse_value(value: float, name: str, row: int, signed: bool = True) -> None:
+    if not math.isfinite(value):
+        raise ValueError(f"{name} has {'NaN' if math.isnan(value) else 'infinity'} in row {row}")
+    if value < 0 and not signed:
+        raise ValueError(f"{name} must not be negative, but has {value:g} in row {row}")
+    raise ValueError(f"{name} has {value:g} in row {row}; scale it to stay below {LARGEST:g}")
+
+
+def check_values(values: Any, name: str, *, signed: bool, first_row: int = 0) -> None:
+    """Refuse NaN, infinity and, unless `signed`, negative numbers, in a dense or CSR array."""
+    numbers_ = values.data if scipy.sparse.issparse(values) else values
+    lowest = np.float64(-LARGEST if signed else 0)
+    if numbers_.size and not lowest <= numbers_.min() <= numbers_.max() <= np.float64(LARGEST):
+        place = np.unravel_index(np.argmin((numbers_ >= lowest) & (numbers_ <= np.float64(LARGEST))), numbers_.shape)
+        row = place[0] if numbers_ is values else np.searchsorted(values.indptr, place[0], "right") - 1
+        refuse_value(float(numbers_[place]), name, first_row + int(row), signed)
+
+
+def as_column(values: Any, name: str, size: int | None, of: str, *, signed: bool = False) -> NDArray[np.float64]:
+    """Return a copy of one number for each of `size` things."""
+    column = _on_host(load(current(), values) if is_dask(values) else values, name)
+    if column.ndim != 1 or size not in (None, len(column)):
+        count = "one number for each" if size is None else f"{size:,} numbers, one for each"
+        raise ValueError(f"{name} must be {count} {of}, but has shape {column.shape}")
+    check_values(column, name, signed=signed)
+    return column.astype(np.float64)
+
+
+def as_weights(weights: Any, size: int, of: str) -> NDArray[np.float64]:
+    return np.ones(size) if weights is None else as_column(weights, "weights", size, of)
+
+
+def are_whole(values: NDArray[Any]) -> bool:
+    return bool((values == np.trunc(values)).all())
+
+
+def as_sparse(matrix: Any, name: str) -> "scipy.sparse.csr_array[Any]":
+    """Return a CSR array with no entry twice. It may share the matrix's memory."""
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be a two-dimensional matrix of real numbers")
+    if matrix.shape[0] > MOST_ROWS:
+        raise ValueError(f"{name} has shape {matrix.shape}; at most {MOST_ROWS:,} rows are supported")
+    if matrix.format in ("csr", "csc", "bsr"):  # SciPy's own conversions trust the indices
+        matrix = type(matrix)(matrix)
+        try:
+            matrix.check_format()
+        except ValueError as error:
+            raise ValueError(f"{name} is not a valid sparse matrix: {error}") from error
+    rows: scipy.sparse.csr_array[Any] = scipy.sparse.csr_array(matrix)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
+
+
+def is_symmetric(matrix: Any, tolerance: float = 0.0) -> bool:
+    """`tolerance` is a share of the largest entry."""
+    if matrix.shape[0] != matrix.shape[1]:
+        return False
+    allowed = tolerance and tolerance * max(float(matrix.max()), -float(matrix.min()))
+    if scipy.sparse.issparse(matrix):
+        return bool(abs(matrix - matrix.T).max() <= allowed)
+    cuts = [slice(first, first + TILE) for first in range(0, len(matrix), TILE)]
+    return all(np.abs(matrix[a, b] - matrix[b, a].T).max() <= allowed for i, a in enumerate(cuts) for b in cuts[i:])
+
+
+def number(value: Any, name: str, *, positive: bool = False) -> float:
+    """Check a finite number that is not negative."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not 0 <= float(value) <= LARGEST or (positive and not value):
+        raise ValueError(f"{name} must be finite and {'positive' if positive else 'not negative'}, but is {value}")
+    return float(value)
+
+
+def choice(value: Any, name: str, options: Any) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+    return value
+
+
+def as_indices(values: Any, name: str, n: int) -> NDArray[np.int64]:
+    """Check positions among `n` rows."""
+    indices = np.asarray(list(values) if isinstance(values, set | frozenset) else to_host(values))
+    if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+        raise TypeError(f"{name} must be a sequence of row numbers, not {values!r:.60}")
+    if indices.size and not 0 <= indices.min() <= indices.max() < n:
+        raise ValueError(f"{name} has {indices[(indices < 0) | (indices >= n)][0]}, but the rows are 0 to {n - 1}")
+    return indices.astype(np.int64)
+
+
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, bool) or not isinstance(random_state, numbers.Integral | np.random.Generator | None):
+        raise TypeError(f"random_state must be an integer, a numpy.random.Generator or None, not {random_state!r}")
+    if isinstance(random_state, numbers.Integral):
+        if random_state < 0:
+            raise ValueError(f"random_state must not be negative, but is {random_state}")
+        return int(random_state)
+    return int(np.random.default_rng(random_state).integers(2**63))

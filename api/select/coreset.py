@@ -1,0 +1,140 @@
+"""Randomized composable core-sets (Mirrokni and Zadimoghaddam, STOC 2015).
+
+Greedy runs on random parts of the candidates, and again on the union of their picks. The answer is the best of that and
+the parts' own.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import Deferred, Executor, SerialExecutor
+from coresift.kernels.distance import Indices
+from coresift.select.evaluate import loaded
+from coresift.select.greedy import Greedy, best_of, narrowed, solve, values
+from coresift.select.lazy import Problem
+from coresift.select.terms import Bench, Term
+
+LAST_ROUNDS = ("greedy", "pseudo_greedy", "full_pseudo_greedy")
+MOST_DEFAULT_PARTS = 64
+RUNS = 8
+
+
+class Design(NamedTuple):
+    parts: int
+    size: int
+    """Of each part's core-set."""
+    replication: int
+    last_round: str
+
+
+class Coreset(NamedTuple):
+    picks: Indices
+    value: float
+    """Of its first k."""
+
+
+def default_parts(n: int, size: int) -> int:
+    """A part is then about as large as the union."""
+    return min(max(math.isqrt(n // size), 1), MOST_DEFAULT_PARTS)
+
+
+def random_parts(candidates: Indices, parts: int, replication: int, rng: np.random.Generator) -> list[Indices]:
+    """Send each candidate to `replication` different parts, independently of the others."""
+    homes = np.empty((0, len(candidates)), np.int64)
+    for copy in range(replication):
+        home = rng.integers(parts - copy, size=len(candidates))
+        for taken in np.sort(homes, axis=0):
+            home += home >= taken
+        homes = np.vstack([homes, home])
+    order = np.argsort(homes.T.ravel(), kind="stable")
+    return np.split(candidates[order // replication], np.cumsum(np.bincount(homes.ravel(), minlength=parts))[:-1])
+
+
+def two_rounds(run: Executor, term: Term, problem: Problem, design: Design, settings: Settings) -> Indices:
+    rng, rules, term = np.random.default_rng(problem.seed), problem.rules, term.with_demand_loaded(settings)
+    parts = [part for part in random_parts(problem.candidates, design.parts, design.replication, rng) if len(part)]
+    coresets = _first_round(run, term, problem._replace(rules=rules.resized(design.size)), parts, rules.k)
+
+    union = rules.enough(np.unique(np.concatenate([each.picks for each in coresets])), rng.permutation(problem.candidates))
+    if not len(union):
+        return union
+    rows, last = narrowed(problem, union)
+    merged = loaded(term.among(rows), settings)
+    bench = run.replicate(merged, Bench)
+    answers = [solve(run, bench, last, merged.seconds)[0]]
+    (worth,) = run.each(values, [answers], bench=bench, selected=last.selected)
+    if design.last_round != "greedy":
+        starts = list(pseudo_starts(np.searchsorted(rows, coresets[0].picks), rules.k, design.last_round == LAST_ROUNDS[2]))
+        batches = [starts[first : first + RUNS] for first in range(0, len(starts), RUNS)]
+        for picks, value in run.map(_best_completion, batches, bench=bench, problem=last, sharers=run.slots):
+            answers.append(picks)
+            worth.append(value)
+    own = [each for each in coresets if rules.allow(each.picks[: rules.k])]
+    answers = [*(rows[picks] for picks in answers), *(each.picks[: rules.k] for each in own)]
+    return best_of(answers, [*worth, *(each.value for each in own)], problem.tie)
+
+
+def _first_round(run: Executor, term: Term, problem: Problem, parts: list[Indices], k: int) -> list[Coreset]:
+    sharers = min(run.slots, len(parts)) if run.device.gpu is None else 1
+    if not term.lazy:
+        shared = {"bench": run.replicate(term, Bench), "problem": run.replicate(problem, lambda value, _: value)}
+        return run.map(_coreset, parts, **shared, k=k, sharers=sharers)
+
+    import dask
+
+    narrow = [narrowed(problem, part) for part in parts]
+    pieces = [
+        Deferred(dask.delayed(tuple)([term.among(rows).delayed(), dask.delayed(own, traverse=False)]), len(own.candidates))
+        for rows, own in narrow
+    ]
+    found = run.map(_loaded_coreset, pieces, k=k, sharers=sharers)
+    return [each._replace(picks=rows[each.picks]) for each, (rows, _) in zip(found, narrow, strict=True)]
+
+
+def _coreset(part: Indices, run: SerialExecutor, bench: Bench, problem: Problem, k: int, sharers: int) -> Coreset:
+    picks, _ = solve(run, bench, problem._replace(candidates=part), 0, sharers)
+    run.tick(len(part))
+    return Coreset(picks, values([picks[:k]], run, bench, problem.selected)[0])
+
+
+def _loaded_coreset(piece: tuple[Term, Problem], run: SerialExecutor, k: int, sharers: int) -> Coreset:
+    term, problem = piece
+    return _coreset(problem.candidates, run, Bench(term, run.device.open()), problem, k, sharers)
+
+
+def pseudo_starts(first: Indices, k: int, full: bool) -> Iterator[Indices]:
+    """Yield each distinct set from which PseudoGreedy goes on greedily. `first` is the first part's core-set.
+
+    For K₂ in 1..k, K′ = ⌈K₂/4⌉ and K₁ = k − K₂, a start is the union of a subset L of the eight runs of K′ in `first`.
+    It gets K₁ + (4 − |L|)K′ more rows, which brings it to k or a little more, and is then cut to k.
+    """
+    seen: set[tuple[int, ...]] = {()}  # plain greedy on the union
+    for k2 in range(1, k + 1) if full else sorted({k, *(2**i for i in range(k.bit_length()))}):
+        length = -(-k2 // 4)
+        runs = [first[i * length : (i + 1) * length].tolist() for i in range(RUNS)]
+        for size in range(1, RUNS + 1):
+            if k - k2 + (4 - size) * length < 0:
+                break
+            for subset in itertools.combinations(runs, size):
+                if (start := tuple(itertools.chain(*subset))[:k]) not in seen:
+                    seen.add(start)
+                    yield np.array(start, np.int64)
+
+
+def _best_completion(starts: Sequence[Indices], run: SerialExecutor, bench: Bench, problem: Problem, sharers: int) -> Coreset:
+    completed = []
+    for start in starts:
+        rest = problem._replace(
+            candidates=np.setdiff1d(problem.candidates, start),
+            selected=np.append(problem.selected, start),
+            rules=problem.rules.resized(problem.rules.k - len(start)),
+        )
+        completed.append(np.append(start, Greedy(run, bench, rest, 0, sharers).picks()))
+        run.tick(1)
+    worth = values(completed, run, bench, problem.selected)
+    return Coreset(best_of(completed, worth, problem.tie), max(worth))

@@ -1,0 +1,186 @@
+"""Graph cut: be like all rows, and unlike the other picks."""
+
+import abc
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from coresift import arrays, points
+from coresift.dispatch.settings import current
+from coresift.graph.structure import Graph
+from coresift.kernels import distance
+from coresift.kernels.distance import Cloud, Indices, Reals
+from coresift.kernels.gain.host import Oracle, Oracles
+from coresift.kernels.gain.host.facility import Facilities, facility_oracles
+from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.memory import require
+from coresift.select.evaluate import loaded
+from coresift.select.facility import Facility, dense_term
+from coresift.select.objective import Objective
+from coresift.select.sparse import sparse_distances
+from coresift.select.terms import Term
+
+ASYMMETRY = 1e-6  # of the largest entry: what rounding in float32 can leave between s[i, j] and s[j, i]
+
+
+class _CutOracle(Oracle):
+    """A gain is the candidate's total similarity, less a penalty that each pick raises by its own similarities."""
+
+    def __init__(self, own: Reals, redundancy: float) -> None:
+        self._penalty, self._redundancy = redundancy * own, redundancy
+
+    @abc.abstractmethod
+    def _degrees(self, candidates: Indices, crew: Crew) -> Reals: ...
+
+    @abc.abstractmethod
+    def _similar(self, pick: int, crew: Crew) -> tuple[Any, Reals]:
+        """Return some rows, and their similarities to the pick. Other rows have none."""
+
+    def gains(self, candidates: Indices, crew: Crew) -> Reals:
+        return self._degrees(candidates, crew) - self._penalty[candidates]
+
+    def extend(self, picks: Indices, crew: Crew) -> Reals:
+        gains = self._degrees(picks, crew)
+        for i, pick in enumerate(picks.tolist()):
+            gains[i] -= self._penalty[pick]
+            rows, similarities = self._similar(pick, crew)
+            self._penalty[rows] += 2 * self._redundancy * similarities
+        return gains
+
+
+class _MatrixCut(Term):
+    """A step is one row of the matrix, so it stays on the host."""
+
+    def __init__(self, matrix: Any, redundancy: float) -> None:
+        self.matrix, self.redundancy, self.n, self.monotone = matrix, redundancy, matrix.shape[0], redundancy <= 0.5
+        self.degrees, self.own = matrix.sum(axis=1, dtype=np.float64), matrix.diagonal().astype(np.float64)
+        self.integral = redundancy.is_integer() and scipy.sparse.issparse(matrix) and arrays.are_whole(matrix.data)
+
+    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+        return lambda *_: _MatrixOracle(self)
+
+
+class _MatrixOracle(_CutOracle):
+    def __init__(self, term: _MatrixCut) -> None:
+        super().__init__(term.own, term.redundancy)
+        self._term = term
+
+    def _degrees(self, candidates: Indices, crew: Crew) -> Reals:
+        return np.asarray(self._term.degrees[candidates])
+
+    def _similar(self, pick: int, crew: Crew) -> tuple[Any, Reals]:
+        matrix = self._term.matrix
+        if isinstance(matrix, np.ndarray):
+            return slice(None), matrix[pick].astype(np.float64)
+        entries = slice(*matrix.indptr[pick : pick + 2])
+        return matrix.indices[entries], matrix.data[entries]
+
+
+class _RowsCut(Term):
+    def __init__(self, facility: Facility, redundancy: float) -> None:
+        self._facility, self._redundancy, self.n, self.monotone = facility, redundancy, facility.n, redundancy <= 0.5
+        self.nbytes, self.card, self.single = facility.nbytes, facility.card, facility.single
+        self.seconds = facility.seconds / 4  # its first pass is its only full one
+
+    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+        problem = self._facility.problem()
+        degrees, cloud = facility_oracles(problem, hardware, crew), problem.demand.on(hardware)
+        return lambda _, sharers: _RowsOracle(problem, cloud, degrees(0, sharers), hardware, self._redundancy)
+
+
+class _RowsOracle(_CutOracle):
+    """A row's total similarity is its gain in facility location before any pick: screened, and exact when needed."""
+
+    def __init__(self, problem: Facilities, cloud: Cloud, first_gains: Oracle, hardware: Hardware, redundancy: float):
+        super().__init__(np.full(len(cloud), problem.max_distance), redundancy)
+        self._problem, self._cloud, self._first_gains, self._hardware = problem, cloud, first_gains, hardware
+        self._totals, self._exact = np.full(len(cloud), np.inf), np.zeros(len(cloud), np.bool_)
+
+    def _degrees(self, candidates: Indices, crew: Crew) -> Reals:
+        new = candidates[~self._exact[candidates]]
+        self._totals[new], self._exact[new] = self._first_gains.gains(new, crew), True
+        return self._totals[candidates]
+
+    def bounds(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
+        new = candidates[self._totals[candidates] == np.inf]
+        self._totals[new], self._exact[new] = self._first_gains.bounds(new, crew)
+        return self._totals[candidates] - self._penalty[candidates], self._exact[candidates]
+
+    def estimates(self, candidates: Indices, crew: Crew) -> Reals:
+        return self._first_gains.estimates(candidates, crew) - self._penalty[candidates]
+
+    def _similar(self, pick: int, crew: Crew) -> tuple[Any, Reals]:
+        space, row = self._problem.space, self._problem.demand.take(slice(pick, pick + 1))
+        everyone = np.arange(len(self._cloud))
+        (apart,) = distance.distances(self._hardware, space.metric, space.columns, row, self._cloud, everyone, crew)
+        return slice(None), np.maximum(self._problem.max_distance - apart, 0)
+
+
+def _adjacency(g: Graph) -> Any:
+    if g.directed:
+        raise ValueError("X is a directed graph, and a cut needs an undirected one")
+    source, target, weights = g.edges()
+    ends = g._places(source, "source"), g._places(target, "target")
+    half = scipy.sparse.csr_array((np.ones(g.n_edges) if weights is None else weights, ends), (g.n_vertices,) * 2)
+    return half + half.T - scipy.sparse.diags_array(half.diagonal())
+
+
+def _similarities(X: Any, from_distances: bool, cap: float | None) -> Any:
+    sparse = scipy.sparse.issparse(X)
+    matrix = sparse_distances(X) if sparse else arrays.as_floats(arrays.as_table(X, "X"))
+    arrays.check_values(matrix, "X", signed=False)
+    if from_distances:
+        require(2 * 8 * matrix.size, current().free_memory(), "turning X's distances into similarities")
+        values = matrix.data if sparse else matrix
+        values = np.maximum(np.float64(values.max(initial=0) if cap is None else cap) - values, 0)
+        matrix = scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape) if sparse else values
+    if not arrays.is_symmetric(matrix, ASYMMETRY):
+        raise ValueError(f"X, of shape {matrix.shape}, must be square and symmetric; for rows of features, give metric")
+    return matrix
+
+
+class GraphCut(Objective):
+    """``f(S) = Σ s(i, j) for i in all rows and j in S, less redundancy * Σ s(i, j) for i and j in S``.
+
+    With a `redundancy` of 1 this is the weight of the cut around S. Above 1/2 it is not monotone.
+
+    Parameters
+    ----------
+    X : array, DataFrame, sparse matrix or Graph
+    metric : str, optional
+        ``"similarity"`` if X is a symmetric matrix of the s(i, j), which is the default for a Graph or a sparse matrix.
+        Or any metric of `FacilityLocation`, by default ``"euclidean"``: then ``s(i, j) = D - min(D, d(i, j))``.
+    redundancy : float
+    max_distance : float, optional
+        D. By default, a bound on all distances.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> path = cs.Graph.from_edges([0, 1, 2, 3], [1, 2, 3, 4])
+    >>> cs.maximize(cs.GraphCut(path), 2).indices
+    array([1, 3])
+    """
+
+    def __init__(
+        self, X: Any, metric: str | None = None, *, redundancy: float = 1.0, max_distance: float | None = None
+    ) -> None:
+        redundancy = arrays.number(redundancy, "redundancy")
+        cap = None if max_distance is None else arrays.number(max_distance, "max_distance", positive=True)
+        if isinstance(X, Graph):
+            X, metric = _adjacency(X), arrays.choice(metric or "similarity", "the metric of a Graph", ["similarity"])
+        if metric is None and not scipy.sparse.issparse(X):
+            X, metric = arrays.as_table(X, "X", on_card=True), "euclidean"
+            if X.shape[0] == X.shape[1] > 1 and (not isinstance(X, np.ndarray) or arrays.is_symmetric(arrays.as_floats(X), ASYMMETRY)):
+                raise ValueError("X could be similarities, distances or rows; give metric 'similarity', 'precomputed' or 'euclidean'")
+        metric = arrays.choice(metric or "similarity", "metric", ("similarity", *points.METRICS))
+        if metric == "similarity" and cap is not None:
+            raise ValueError("max_distance cannot go with similarities")
+        if metric in ("similarity", "precomputed"):
+            super().__init__(_MatrixCut(_similarities(X, metric == "precomputed", cap), redundancy))
+        else:
+            facility = loaded(dense_term(X, metric, None, None, cap).surveyed(current()), current())
+            assert isinstance(facility, Facility)
+            super().__init__(_RowsCut(facility, redundancy))

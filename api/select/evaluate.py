@@ -1,0 +1,93 @@
+"""Scores given picks, and gives the gains of candidates after them."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sized
+from typing import NamedTuple
+
+import numpy as np
+
+from coresift.dispatch import executor, load
+from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import Deferred, Executor, Replica, SerialExecutor
+from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.hardware import Hardware
+from coresift.kernels.memory import require
+from coresift.select.terms import Bench, Term
+
+NONE = np.empty(0, np.int64)
+
+
+def opened(term: Term, settings: Settings, passes: float) -> contextlib.AbstractContextManager[Executor]:
+    """Open the executor for about `passes` over all candidates. Under ``"auto"``, data on a card stays there."""
+    if settings.device == "auto" and settings.client is None and term.card is not None:
+        settings = dataclasses.replace(settings, device=f"cuda:{term.card}")
+    return executor(settings, term.seconds * passes, term.nbytes)
+
+
+def loaded(term: Term, settings: Settings) -> Term:
+    """Gather the rows that are in a Dask array."""
+    if not term.lazy:
+        return term
+    require(term.nbytes, settings.free_memory(), "gathering the Dask array (methods 'sample' and 'coreset' do not)")
+    whole: Term = load(settings, term.delayed())
+    return whole
+
+
+class Trace(NamedTuple):
+    gains: Reals
+    """Of each pick, after those before it."""
+    costs: list[Reals]
+    """`Oracle.costs` for each summand."""
+
+
+def trace(run: Executor, term: Term, picks: Indices) -> Trace:
+    """Replay distinct picks, on pieces of the demand that follow from the data alone, and so with the same rounding."""
+    if not len(picks):
+        return Trace(np.empty(0), [])
+    kept, order = np.unique(picks, return_inverse=True)
+    gains, costs = np.zeros(len(picks)), []
+    for factor, summand in term.summands():
+        whole = summand.among(kept)
+        parts: list[Sized]
+        if whole.lazy:
+            parts = [Deferred(whole.serving(cut).delayed(), cut.stop - cut.start) for cut in whole.cuts()]
+            found = run.map(_replay, parts, picks=order)
+        else:
+            parts = [range(cut.start, cut.stop) for cut in whole.cuts()]
+            found = run.map(_replay_rows, parts, whole=run.replicate(whole, _as_it_is), picks=order)
+        gains += factor * np.cumsum([piece.gains for piece in found], axis=0)[-1]
+        costs.append(np.concatenate([piece.costs[0] for piece in found]))
+    return Trace(gains, costs)
+
+
+def _as_it_is(term: Term, hardware: Hardware) -> Term:
+    return term
+
+
+def _replay(piece: Term, run: SerialExecutor, picks: Indices) -> Trace:
+    oracle = piece.oracles(run.device.open(), run)(0, 1)
+    return Trace(oracle.extend(picks, run), [oracle.costs])
+
+
+def _replay_rows(rows: range, run: SerialExecutor, whole: Term, picks: Indices) -> Trace:
+    found = _replay(whole.serving(slice(rows.start, rows.stop)), run, picks)
+    run.tick(len(rows))
+    return found
+
+
+def gains_after(run: Executor, bench: Replica, seconds: float, picks: Indices, candidates: Indices, exact: bool) -> Reals:
+    """`candidates` are distinct, and none is a pick."""
+    parts = np.array_split(candidates, run.shards(seconds, 1))
+    return np.concatenate(run.each(_gains, parts, bench=bench, picks=picks, exact=exact))
+
+
+def _gains(candidates: Indices, run: SerialExecutor, bench: Bench, picks: Indices, exact: bool) -> Reals:
+    """An optimiser's calls mostly add a pick to those of the last, so that call's oracle is kept."""
+    before, oracle = bench.kept.pop("gains", (NONE, None))
+    if oracle is None or not np.isin(before, picks).all():
+        before, oracle = NONE, bench.oracle(run)
+    oracle.extend(np.setdiff1d(picks, before), run)
+    gains: Reals = oracle.gains(candidates, run) if exact else oracle.estimates(candidates, run)
+    bench.kept["gains"] = picks, oracle
+    return gains

@@ -1,0 +1,210 @@
+"""Facility location."""
+
+import copy
+import functools
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from coresift import arrays, points
+from coresift.dispatch import load
+from coresift.dispatch.settings import Settings, current
+from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space
+from coresift.kernels.gain.host import Oracles
+from coresift.kernels.gain.host.facility import Facilities, facility_oracles
+from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.memory import require
+from coresift.points import Chunked, Points
+from coresift.select.evaluate import opened, trace
+from coresift.select.objective import Objective
+from coresift.select.sparse import SparseFacility
+from coresift.select.terms import Term
+
+PIECE_BYTES = 2**25  # of demand rows: the most that scoring a given set packs at once
+
+
+class Facility(Term):
+    """On rows, or on a dense matrix with a row for each candidate."""
+
+    def __init__(
+        self, metric: Metric, columns: int, candidates: Points, demand: Points, weights: Reals, cap: float | None
+    ) -> None:
+        self._metric, self._columns, self._cap = metric, columns, cap
+        self.candidates, self.demand, self.weights = candidates, demand, weights
+        self._space: Space | None = None
+        self._describe()
+
+    def _describe(self) -> None:
+        clouds = [cloud for cloud in {self.candidates, self.demand} if isinstance(cloud, Cloud)]
+        self.n, self.lazy = len(self.candidates), len(clouds) < len({self.candidates, self.demand})
+        self.card = next((cloud.card for cloud in clouds if cloud.card is not None), None)
+        words = self._columns / 16 if self._metric in (Metric.HAMMING, Metric.JACCARD) else self._columns
+        self.seconds = self.n * len(self.weights) * (1e-9 if self._metric == Metric.GIVEN else (words + 10) * 1e-11)
+        self.nbytes = 2 * sum(rows.nbytes for rows in {self.candidates, self.demand}) + 64 * (self.n + len(self.weights))
+        self.single = self.has_rows and self.demand.dtype == np.float32
+
+    def changed(self, **fields: Any) -> "Facility":
+        term = copy.copy(self)
+        vars(term).update(fields)
+        term._describe()
+        return term
+
+    def surveyed(self, settings: Settings) -> "Facility":
+        if self._space is None:
+            if self._metric == Metric.GIVEN:
+                assert isinstance(self.demand, Cloud)
+                self._space = Space(self._metric, 0, np.empty(0), float(self.demand.rows.max()))
+            else:
+                tables = list(dict.fromkeys([self.demand, self.candidates]))
+                self._space = points.enclose(self._metric, self._columns, tables, settings)
+            self.ceiling = self.max_distance * float(self.weights.sum())
+        return self
+
+    @property
+    def space(self) -> Space:
+        assert self._space is not None
+        return self._space
+
+    @property
+    def max_distance(self) -> float:
+        return self.space.diameter if self._cap is None else self._cap
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether its demand can be sampled, and cut into pieces."""
+        return self._metric != Metric.GIVEN
+
+    def unclamped(self) -> "Facility":
+        return self if self.max_distance >= self.space.diameter else self.changed(_cap=None)
+
+    def among(self, candidates: Indices) -> "Facility":
+        taken = self.candidates.take(candidates)
+        return self.changed(candidates=taken, demand=self.demand if self.has_rows else taken)
+
+    def serving(self, rows: slice | Indices, weights: Reals | None = None) -> "Facility":
+        if not self.has_rows:
+            return self
+        return self.changed(demand=self.demand.take(rows), weights=self.weights[rows] if weights is None else weights)
+
+    def cuts(self) -> list[slice]:
+        if not self.has_rows:
+            return super().cuts()
+        if isinstance(self.demand, Chunked):
+            return self.demand.cuts()
+        step = max(PIECE_BYTES // (4 * self.demand.width + 64), 1024)
+        return [slice(first, first + step) for first in range(0, len(self.demand), step)]
+
+    def delayed(self) -> Any:
+        import dask
+
+        loading = {rows: rows.delayed() for rows in {self.candidates, self.demand} if isinstance(rows, Chunked)}
+        fields = {name: loading[rows] for name in ("candidates", "demand") if (rows := vars(self)[name]) in loading}
+        bare = copy.copy(self)
+        vars(bare).update(dict.fromkeys(fields))
+        return dask.delayed(Facility.changed)(dask.delayed(bare, traverse=False), **fields)
+
+    def with_demand_loaded(self, settings: Settings) -> "Facility":
+        return self.changed(demand=load(settings, self.demand.delayed())) if isinstance(self.demand, Chunked) else self
+
+    def problem(self) -> Facilities:
+        assert isinstance(self.candidates, Cloud)
+        assert isinstance(self.demand, Cloud)
+        return Facilities(self.space, self.candidates, self.demand, self.weights, self.max_distance)
+
+    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+        return facility_oracles(self.problem(), hardware, crew)
+
+
+def _by_candidate(matrix: Any) -> Cloud:
+    """Return a dense matrix's columns as rows, with no copy if it is symmetric or in Fortran order."""
+    if not matrix.flags.f_contiguous and matrix.dtype.kind == "f" and arrays.is_symmetric(matrix):
+        matrix = matrix.T
+    if not matrix.flags.f_contiguous:
+        require(matrix.size * max(matrix.itemsize, 4), current().free_memory(), "transposing X")
+    return Cloud(arrays.as_floats(matrix.T), np.ones(matrix.shape[1]))
+
+
+def dense_term(X: Any, metric: str, candidates: Any, weights: Any, cap: float | None) -> Facility:
+    tables: list[Points]
+    if metric == "precomputed":
+        matrix = arrays.as_table(X, "X")
+        arrays.check_values(matrix, "X", signed=False)
+        kind, columns, tables, rows = Metric.GIVEN, 0, [_by_candidate(matrix)], len(matrix)
+    else:
+        kind, columns, tables = points.as_points(metric, X=X, **({} if candidates is None else {"candidates": candidates}))
+        rows = len(tables[0])
+    term = Facility(kind, columns, tables[-1], tables[0], arrays.as_weights(weights, rows, "row of X"), cap)
+    return term if term.lazy else term.surveyed(current())
+
+
+class FacilityLocation(Objective):
+    """How well the picks represent all rows: ``f(S) = Σ w[i] * (D - min(D, d(i, S)))``.
+
+    ``d(i, S)`` is the distance from row i to its nearest pick, and D is `max_distance`. No matrix of distances is built.
+
+    Parameters
+    ----------
+    X : array, DataFrame or sparse matrix
+        The demand points, one a row. It is not copied, so leave it unchanged while the objective is in use.
+        For ``"precomputed"``, the distance from each demand point (row) to each candidate (column). There, an entry
+        that a sparse matrix does not store counts as D, and a stored 0 is a distance of 0.
+    metric : str
+        ``"euclidean"``, ``"sqeuclidean"``, ``"manhattan"``, ``"cosine"``, ``"haversine"`` (latitude and longitude in
+        degrees; kilometres), ``"hamming"``, ``"jaccard"`` or ``"precomputed"``.
+    candidates : array, optional
+        The rows to pick from. By default, those of `X`.
+    weights : array, optional
+        One for each row of `X`.
+    max_distance : float, optional
+        Beyond it, a pick does nothing for a row. By default, a bound on all distances, so that the first pick is the
+        best single row.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> f = cs.FacilityLocation([[0], [1], [2], [10], [11]])
+    >>> picks = cs.maximize(f, 2)
+    >>> picks.indices, picks.cost
+    (array([2, 3]), 4.0)
+    >>> f.cost([1, 3])
+    3.0
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        metric: str = "euclidean",
+        *,
+        candidates: Any = None,
+        weights: Any = None,
+        max_distance: float | None = None,
+    ) -> None:
+        metric = arrays.choice(metric, "metric", points.METRICS)
+        cap = None if max_distance is None else arrays.number(max_distance, "max_distance", positive=True)
+        if metric == "precomputed" and candidates is not None:
+            raise ValueError("candidates cannot go with metric='precomputed', where they are the columns of X")
+        if metric == "precomputed" and scipy.sparse.issparse(X):
+            super().__init__(SparseFacility(X, weights, cap))
+        else:
+            super().__init__(dense_term(X, metric, candidates, weights, cap))
+
+    @property
+    def max_distance(self) -> float:
+        """D, as given or as worked out."""
+        term = self._term.surveyed(current())
+        assert isinstance(term, Facility | SparseFacility)
+        return term.max_distance
+
+    def cost(self, indices: Any, *, device: str | None = None, client: Any = None) -> float:
+        """Return ``Σ w[i] * d(i, S)`` for the candidates `indices`, of which there must be at least one."""
+        picks = np.unique(arrays.as_indices(indices, "indices", self.n))
+        if not len(picks):
+            raise ValueError("indices is empty, and no row has a distance to an empty set")
+        settings = current(device=device, client=client)
+        term = self._term.surveyed(settings)
+        if isinstance(term, SparseFacility):
+            return term.cost(picks)
+        assert isinstance(term, Facility)
+        with opened(term, settings, len(picks) / self.n) as run:
+            return float(trace(run, term.unclamped(), picks).costs[0].sum())

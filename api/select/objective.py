@@ -1,0 +1,224 @@
+"""What every objective can do, and the two that need no kernel: a score for each row, and the user's own."""
+
+import math
+import numbers
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from coresift import arrays
+from coresift.dispatch.settings import current, flag, positive_integer
+from coresift.dispatch.verbs import Replica
+from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.gain.host import Oracle, Oracles
+from coresift.kernels.hardware import Crew, Hardware
+from coresift.select.evaluate import NONE, gains_after, loaded, opened, trace
+from coresift.select.terms import Bench, Term, weighted_sum
+
+EXACT_SECONDS = 0.005  # below this, float32 would save no time that anyone notices
+
+
+@runtime_checkable
+class SetFunction(Protocol):
+    """An objective of your own, for `maximize` and for sums with the others.
+
+    It must be submodular: a candidate's gain may not grow as more is selected. Set ``monotone = True`` if no gain is
+    ever negative, to get an upper bound. It is called on the host, from several threads at once.
+
+    Examples
+    --------
+    >>> import numpy as np, coresift as cs
+    >>> class Colours:
+    ...     n, colour = 4, np.array([0, 0, 1, 2])
+    ...     def gains(self, selected, candidates):
+    ...         return ~np.isin(self.colour[candidates], self.colour[selected])
+    >>> cs.maximize(Colours(), 3).indices
+    array([0, 2, 3])
+    """
+
+    @property
+    def n(self) -> int:
+        """The number of candidates."""
+        ...
+
+    def gains(self, selected: NDArray[np.int64], candidates: NDArray[np.int64]) -> ArrayLike:
+        """Return what each candidate would add to `selected`."""
+        ...
+
+
+class Objective:
+    """A submodular function. Objectives on the same candidates can be added, and multiplied by numbers.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> f = cs.Coverage([{1, 2, 3}, {3, 4}, {5}]) + 2 * cs.Modular([0, 0, 1])
+    >>> f.value([0, 2]), f.gains([0])
+    (6.0, array([0., 1., 3.]))
+    """
+
+    __array_ufunc__ = None  # so that a NumPy number times an objective is an objective
+
+    def __init__(self, term: Term) -> None:
+        self._term = term
+        self._bench: Replica | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_bench": None}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} on {self.n:,} candidates>"
+
+    @property
+    def n(self) -> int:
+        """The number of candidates."""
+        return self._term.n
+
+    @property
+    def monotone(self) -> bool:
+        """Whether it is known that no gain is negative."""
+        return self._term.monotone
+
+    def value(self, indices: ArrayLike, *, device: str | None = None, client: Any = None) -> float:
+        """Return the value of a set of candidates."""
+        picks, settings = np.unique(arrays.as_indices(indices, "indices", self.n)), current(device=device, client=client)
+        term = self._term.surveyed(settings)
+        with opened(term, settings, len(picks) / self.n) as run:
+            return math.fsum(trace(run, term, picks).gains)
+
+    def gains(
+        self,
+        selected: ArrayLike,
+        candidates: ArrayLike | None = None,
+        *,
+        exact: bool | None = None,
+        device: str | None = None,
+        client: Any = None,
+    ) -> NDArray[np.float64]:
+        """Return what each of `candidates`, by default all, would add to `selected`.
+
+        The objective keeps its prepared data and the last call's state, so a call that adds a pick is cheap.
+
+        With ``exact=False``, distances between rows are summed in float32, several times faster, and each errs by about
+        a millionth. That is the default for large calls on rows of float32 or less. Else all is float64.
+        """
+        picks = np.unique(arrays.as_indices(selected, "selected", self.n))
+        asked = np.arange(self.n) if candidates is None else arrays.as_indices(candidates, "candidates", self.n)
+        settings, wanted = current(device=device, client=client), np.setdiff1d(asked, picks)
+        term = self._term.surveyed(settings)
+        seconds = term.seconds * len(wanted) / self.n
+        exact = not term.single or seconds < EXACT_SECONDS if exact is None else flag(exact, "exact")
+        bench = self._bench = self._bench or Replica(loaded(term, settings), Bench)
+        with opened(term, settings, len(wanted) / self.n) as run:
+            found = gains_after(run, bench, seconds, picks, wanted, exact)
+        return np.append(found, 0.0)[np.where(np.isin(asked, picks), -1, np.searchsorted(wanted, asked))]
+
+    def normalized(self, k: int, **options: Any) -> "Objective":
+        """Return the objective scaled so that its greedy `k` picks are worth 1. `options` go to `maximize`."""
+        from coresift.select.selection import maximize
+
+        value = maximize(self, k, **{"bound": False} | options).value
+        return self / value if value > 0 else self
+
+    def __add__(self, other: "Objective | SetFunction") -> "Objective":
+        if not isinstance(other, SetFunction):
+            return NotImplemented
+        term = term_of(other)
+        if term.n != self.n:
+            raise ValueError(f"cannot add objectives on {self.n:,} and on {term.n:,} candidates")
+        return Objective(weighted_sum([(1.0, self._term), (1.0, term)]))
+
+    def __radd__(self, other: "SetFunction | int") -> "Objective":
+        return self if isinstance(other, int) and other == 0 else self.__add__(other)  # type: ignore[operator]
+
+    def __mul__(self, factor: float) -> "Objective":
+        if not isinstance(factor, numbers.Real):
+            return NotImplemented
+        return Objective(weighted_sum([(arrays.number(factor, "the weight of an objective"), self._term)]))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "Objective":
+        return self * (1 / arrays.number(divisor, "the divisor of an objective", positive=True))
+
+
+def term_of(f: Objective | SetFunction) -> Term:
+    if isinstance(f, Objective):
+        return f._term
+    if not isinstance(f, SetFunction):
+        advice = "such as FacilityLocation(X), or have the attribute n and the method gains(selected, candidates)"
+        raise TypeError(f"f is {type(f).__name__}, but must be an objective, {advice}")
+    return _Custom(f)
+
+
+class Modular(Objective):
+    """The sum of a score for each pick. Scores may be negative.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> cs.maximize(cs.FacilityLocation([[5], [5]]) + cs.Modular([0, 1]), 1).indices
+    array([1])
+    """
+
+    def __init__(self, scores: ArrayLike) -> None:
+        values = arrays.as_column(scores, "scores", None, "candidate", signed=True)
+        if not len(values):
+            raise ValueError("scores is empty")
+        super().__init__(_Scores(values))
+
+
+class _Scores(Term, Oracle):
+    """It has no state, so it is its own oracle."""
+
+    def __init__(self, scores: Reals) -> None:
+        self._scores, self.n = scores, len(scores)
+        self.monotone, self.integral = bool(scores.min() >= 0), arrays.are_whole(scores)
+
+    def among(self, candidates: Indices) -> Term:
+        return _Scores(self._scores[candidates])
+
+    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+        return lambda *_: self
+
+    def gains(self, candidates: Indices, crew: Crew) -> Reals:
+        return self._scores[candidates]
+
+    def extend(self, picks: Indices, crew: Crew) -> Reals:
+        return self._scores[picks]
+
+
+class _Custom(Term):
+    def __init__(self, function: SetFunction) -> None:
+        self._function, self.n = function, positive_integer(function.n, "the objective's n")
+        self.monotone = flag(getattr(function, "monotone", False), "the objective's monotone")
+
+    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+        return lambda *_: _CustomOracle(self._function)
+
+
+class _CustomOracle(Oracle):
+    batch = 4
+
+    def __init__(self, function: SetFunction) -> None:
+        self._function, self._picks = function, NONE
+
+    def gains(self, candidates: Indices, crew: Crew) -> Reals:
+        if not len(candidates):
+            return np.empty(0)
+        gains = np.array(self._function.gains(self._picks.copy(), candidates.copy()), np.float64)
+        name = f"{type(self._function).__name__}.gains"
+        if gains.shape != candidates.shape:
+            raise ValueError(f"{name} returned shape {gains.shape} for {len(candidates)} candidates")
+        if not (finite := np.isfinite(gains)).all():
+            raise ValueError(f"{name} returned {gains[finite.argmin()]} for row {candidates[finite.argmin()]}")
+        crew.tick(0)
+        return gains
+
+    def extend(self, picks: Indices, crew: Crew) -> Reals:
+        gains = np.empty(len(picks))
+        for i in range(len(picks)):
+            (gains[i],) = self.gains(picks[i : i + 1], crew)
+            self._picks = np.append(self._picks, picks[i])
+        return gains

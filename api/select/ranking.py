@@ -1,0 +1,57 @@
+"""The leaders among scores that only fall."""
+
+import numpy as np
+
+from coresift.kernels.distance import Indices, Reals
+
+FRONT_SHARE = 32  # finding the front reads all scores, and using it reads this share of them
+CLOSED = -np.inf
+
+
+def highest(scores: Reals, count: int) -> Indices:
+    """Return the places of the `count` highest scores, ascending. The lower place wins a tie."""
+    if len(scores) <= count:
+        return np.arange(len(scores))
+    if count == 1:
+        return scores.argmax(keepdims=True)
+    cut = np.partition(scores, -count)[-count]
+    kept = scores >= cut
+    if (extra := np.count_nonzero(kept) - count) > 0:
+        kept[(scores == cut).nonzero()[0][-extra:]] = False
+    return kept.nonzero()[0]
+
+
+class Ranking:
+    """Scores of some `places`, which ascend. A front of leaders is kept, so that most queries do not read them all.
+
+    Invariant: by score and then by place, no place outside the front comes before `_last`.
+    """
+
+    def __init__(self, places: Indices, gains: Reals, divisors: Reals) -> None:
+        self.places, self._divisors = places, divisors[places]
+        self.scores = gains[places] / self._divisors
+        self._front, self._last = places[:0], (np.inf, -1)
+
+    def update(self, slots: Indices, gains: Reals) -> None:
+        self.scores[slots] = gains / self._divisors[slots]
+
+    def top(self, count: int) -> Indices:
+        """Return the open slots with the `count` highest scores, ascending. Slot i is that of ``places[i]``."""
+        (score, slot), scores = self._last, self.scores[self._front]
+        leading = (scores > score) | ((scores == score) & (self._front <= slot))
+        self._front, scores = self._front[leading], scores[leading]
+        if len(scores) < count and score > CLOSED:
+            size = max(4 * count, len(self.scores) // FRONT_SHARE)
+            front = highest(self.scores, size)
+            self._front = front[self.scores[front] > CLOSED]
+            scores, self._last = self.scores[self._front], (CLOSED, -1)
+            if len(scores) == size:
+                last = size - 1 - int(scores[::-1].argmin())
+                self._last = scores[last], int(self._front[last])
+        return self._front[highest(scores, count)]
+
+    def at_least(self, score: float) -> Indices:
+        """Return the slots that reach a finite score, ascending."""
+        if score > self._last[0]:
+            return self._front[self.scores[self._front] >= score]
+        return (self.scores >= score).nonzero()[0]

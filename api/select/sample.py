@@ -1,0 +1,86 @@
+"""Greedy on a weighted sample of the demand rows, for millions of them.
+
+A small first round finds rough picks. The second draws half of its rows by their cost under those, so that small far
+clusters are not missed (importance sampling as in Bachem, Lucic and Krause, KDD 2018).
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import Executor
+from coresift.kernels.distance import Indices, Reals
+from coresift.select.evaluate import loaded, trace
+from coresift.select.facility import Facility
+from coresift.select.greedy import narrowed, solve
+from coresift.select.lazy import Problem
+from coresift.select.ranking import highest
+from coresift.select.terms import Bench, Term, weighted_sum
+
+FEWEST_ROWS, ROWS_PER_PICK = 10_000, 50
+FEWEST_CANDIDATES, CANDIDATES_PER_PICK = 20_000, 20
+FIRST_ROUND = 4  # it has this many times fewer rows and candidates
+MOST_INFLATION = 4  # a candidate that stands for more rows than this in the sample would overrate its gain on itself
+
+
+def default_samples(k: int) -> int:
+    return max(FEWEST_ROWS, ROWS_PER_PICK * k)
+
+
+def _draw(shares: Reals, size: int, rng: np.random.Generator) -> tuple[Indices, Reals]:
+    """Return `size` rows and the rows that each stands for, by priority sampling (Duffield, Lund and Thorup 2007)."""
+    priorities = shares / (1 - rng.random(len(shares)))
+    rows = highest(priorities, size + 1)
+    last = rows[priorities[rows].argmin()]
+    rows = rows[rows != last]
+    return rows, np.maximum(1, priorities[last] / np.where(shares[rows] > 0, shares[rows], np.inf))
+
+
+def _samplable(term: Term) -> dict[int, Facility]:
+    return {i: each for i, (_, each) in enumerate(term.summands()) if isinstance(each, Facility) and each.has_rows}
+
+
+def thinned(term: Term, size: int, rng: np.random.Generator, shares: dict[int, Reals]) -> tuple[Term, NDArray[np.bool_]]:
+    """Return the term with at most `size` demand rows in each summand, and the candidates that it overrates."""
+    summands, overrated = list(term.summands()), np.zeros(term.n, np.bool_)
+    for i, facility in _samplable(term).items():
+        if len(facility.weights) > size:
+            rows, inflation = _draw(shares.get(i, facility.weights), size, rng)
+            summands[i] = summands[i][0], facility.serving(rows, facility.weights[rows] * inflation)
+            if facility.demand is facility.candidates:
+                overrated[rows[inflation > MOST_INFLATION]] = True
+    return weighted_sum(summands), overrated
+
+
+def solve_among(run: Executor, term: Term, problem: Problem, candidates: Indices, settings: Settings) -> Indices:
+    """Run greedy with only these candidates loaded."""
+    rows, narrow = narrowed(problem, candidates)
+    part = loaded(term.among(rows), settings)
+    return rows[solve(run, run.replicate(part, Bench), narrow, part.seconds)[0]]
+
+
+def sample(run: Executor, term: Term, problem: Problem, size: int, settings: Settings) -> Indices:
+    rng, rules, facilities = np.random.default_rng(problem.seed), problem.rules, _samplable(term)
+    most = max(FEWEST_CANDIDATES, CANDIDATES_PER_PICK * rules.k, size // 2)
+    if not facilities or (len(problem.candidates) <= most and all(len(f.weights) <= size for f in facilities.values())):
+        return solve_among(run, term, problem, problem.candidates, settings)
+
+    kept = problem.candidates[:0]
+    if others := [summand for i, summand in enumerate(term.summands()) if i not in facilities]:
+        kept = solve_among(run, weighted_sum(others), problem, problem.candidates, settings)  # a draw would miss these
+    own = next((i for i, facility in facilities.items() if facility.demand is facility.candidates), None)
+    shares: dict[int, Reals] = {}
+    for fewer in (FIRST_ROUND, 1):
+        thin, overrated = thinned(term, -(-size // fewer), rng, shares)
+        candidates = problem.candidates[~overrated[problem.candidates]]
+        if len(candidates) > most // fewer:
+            chances = shares[own][candidates] if own in shares else np.ones(len(candidates))
+            candidates = candidates[_draw(chances, most // fewer, rng)[0]]
+        candidates = rules.enough(np.union1d(candidates, kept), rng.permutation(problem.candidates))
+        picks = solve_among(run, thin, problem, candidates, settings)
+        if fewer > 1 and len(so_far := np.append(problem.selected, picks)):
+            kept = np.union1d(kept, picks)
+            for i, facility in facilities.items():
+                (costs,) = trace(run, facility, so_far).costs
+                shares[i] = facility.weights / (facility.weights.sum() or 1) + costs / (costs.sum() or 1)
+    return picks

@@ -1,0 +1,265 @@
+"""`maximize`, and what it returns."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from coresift import arrays
+from coresift.dispatch.settings import Settings, current, flag, positive_integer
+from coresift.dispatch.verbs import Executor
+from coresift.ids import IdIndex, Ids, as_ids
+from coresift.kernels.distance import Indices, Reals
+from coresift.select import coreset, sample
+from coresift.select.evaluate import NONE, Trace, loaded, opened, trace
+from coresift.select.facility import Facility
+from coresift.select.greedy import PASSES, Greedy, solve
+from coresift.select.lazy import TIE, Problem
+from coresift.select.objective import Objective, SetFunction, term_of
+from coresift.select.rules import Rules, as_rules, one_for_each
+from coresift.select.sparse import SparseFacility
+from coresift.select.terms import Bench, Term
+
+OPTIONS = {
+    "greedy": (),
+    "stochastic": ("epsilon",),
+    "sample": ("samples",),
+    "coreset": ("parts", "coreset_size", "replication", "last_round", "samples"),
+}
+EPSILON = 0.01
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Selection:
+    """The picks, in the order in which they were made.
+
+    Attributes
+    ----------
+    indices : ndarray
+        Their positions among the candidates. Those given as ``selected`` are not among them.
+    ids : ndarray
+        Their ids, or else the positions again.
+    gains : ndarray
+        What each added to ``selected`` and the picks before it.
+    value : float
+        The objective of ``selected`` and the picks together.
+    upper_bound : float or None
+        No allowed set is worth more, so ``value / upper_bound`` is a proven share of the optimum.
+    cost : float or None
+        For facility location, the weighted sum of the distances to the nearest pick.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> cs.maximize(cs.Modular([1, 5, 2]), 2, ids=["a", "b", "c"]).ids
+    array(['b', 'c'], dtype=object)
+    """
+
+    indices: NDArray[np.int64]
+    ids: NDArray[Any]
+    gains: NDArray[np.float64]
+    value: float
+    upper_bound: float | None = None
+    cost: float | None = None
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def _as_array(ids: Ids) -> NDArray[Any]:
+    return np.asarray(ids.to_numpy(zero_copy_only=False) if isinstance(ids, pa.Array) else ids)
+
+
+def as_selected(selected: Any, ids: Ids | None, n: int) -> Indices:
+    """Return the distinct positions of `selected`, which holds ids if there are any."""
+    if selected is None or ids is None:
+        return NONE if selected is None else np.unique(arrays.as_indices(selected, "selected", n))
+    wanted, labels = as_ids(selected, "selected"), _as_array(ids)
+    places = IdIndex(labels).find(wanted)
+    if (places < 0).any():
+        raise ValueError(f"selected has {wanted.tolist()[places.argmin()]!r}, which is not among ids")
+    if (repeated := IdIndex(labels[::-1]).find(wanted) != n - 1 - places).any():
+        raise ValueError(f"selected has {wanted.tolist()[repeated.argmax()]!r}, which is the id of several rows")
+    return np.unique(places)
+
+
+def _design(problem: Problem, options: dict[str, Any]) -> coreset.Design:
+    rules, n = problem.rules, len(problem.candidates)
+    last_round = arrays.choice(options.get("last_round", "greedy"), "last_round", coreset.LAST_ROUNDS)
+    fewest = 1 if last_round == "greedy" else 2 * rules.k + 6
+    size = positive_integer(options.get("coreset_size", rules.k if fewest == 1 else max(4 * rules.k, fewest)), "coreset_size")
+    replication = positive_integer(options.get("replication", 1), "replication")
+    parts = positive_integer(options.get("parts", max(coreset.default_parts(n, size), replication)), "parts")
+    if size < fewest:
+        raise ValueError(f"coreset_size is {size}, but {last_round} needs at least 2k + 6 = {fewest}")
+    if fewest > 1 and not rules.plain:
+        raise ValueError(f"{last_round} cannot go with quotas or a budget")
+    if replication > parts:
+        raise ValueError(f"replication is {replication}, but there are only {parts} parts")
+    if parts > max(n, 1) * replication and "parts" in options:
+        raise ValueError(f"parts is {parts:,}, but there are only {n:,} candidates")
+    return coreset.Design(parts, min(size, max(n, 1)), replication, last_round)
+
+
+def _draws(problem: Problem, epsilon: Any) -> int:
+    if (epsilon := arrays.number(epsilon, "epsilon", positive=True)) >= 1:
+        raise ValueError(f"epsilon must be between 0 and 1, but is {epsilon}")
+    return math.ceil(len(problem.candidates) / problem.rules.k * -math.log(epsilon))
+
+
+def _prefix_bound(before: float, gains: Reals, rules: Rules, tie: float) -> float:
+    """Each greedy pick had the highest gain of its time, so no k rows could have added more than k times as much."""
+    bounds = before + np.cumsum(gains) - gains + rules.k * gains * (1 + 2 * tie)
+    return float(bounds.min(initial=math.inf)) if rules.plain else math.inf
+
+
+def _cost(run: Executor, term: Term, picks: Indices, found: Trace) -> float | None:
+    if not len(picks) or not isinstance(term, Facility | SparseFacility):
+        return None
+    if isinstance(term, SparseFacility):
+        return term.cost(picks)
+    return float((found if term.unclamped() is term else trace(run, term.unclamped(), picks)).costs[0].sum())
+
+
+def _select(
+    term: Term, problem: Problem, method: str, options: dict[str, Any], bound: bool | None, settings: Settings
+) -> Selection:
+    design = _design(problem, options) if method == "coreset" else None
+    samples = positive_integer(options.get("samples", sample.default_samples(problem.rules.k)), "samples")
+    if method == "stochastic":
+        problem = problem._replace(draws=_draws(problem, options.get("epsilon", EPSILON)))
+    term = term.surveyed(settings)
+    if method in ("greedy", "stochastic"):
+        term = loaded(term, settings)
+    samples_rows = method == "sample" or (design is not None and (term.lazy or "samples" in options))
+    passes = PASSES * (min(samples / term.n, 1) ** (1 + (method == "sample")) if samples_rows else 1)
+
+    with opened(term, settings, passes + problem.rules.k / term.n) as run:
+        greedy = None
+        if design:
+            rng = np.random.default_rng([problem.seed, 1])
+            thin, overrated = sample.thinned(term, samples, rng, {}) if samples_rows else (term, np.zeros(term.n, bool))
+            fair = problem.rules.enough(problem.candidates[~overrated[problem.candidates]], problem.candidates)
+            picks = coreset.two_rounds(run, thin, problem._replace(candidates=fair), design, settings)
+        elif method == "sample":
+            picks = sample.sample(run, term, problem, samples, settings)
+        else:
+            picks, greedy = solve(run, run.replicate(term, Bench), problem, term.seconds)
+        headroom = None
+        if term.monotone and (not samples_rows if bound is None else bound):
+            greedy = greedy or Greedy(run, run.replicate(loaded(term, settings), Bench), problem, term.seconds)
+            headroom = greedy.headroom(picks)
+        del greedy
+        together = np.append(problem.selected, picks)
+        found = trace(run, term, together)
+        cost = _cost(run, term, together, found)
+
+    before, gains, value = *np.split(found.gains, [len(problem.selected)]), math.fsum(found.gains)
+    if headroom is None:
+        return Selection(picks, picks.copy(), gains, value, None, cost)
+    early = _prefix_bound(math.fsum(before), gains, problem.rules, problem.tie) if method == "greedy" else math.inf
+    return Selection(picks, picks.copy(), gains, value, max(value, min(value + headroom, early, term.ceiling)), cost)
+
+
+def maximize(
+    f: Objective | SetFunction,
+    k: int | None = None,
+    *,
+    method: str = "greedy",
+    ids: Any = None,
+    selected: Any = None,
+    groups: Any = None,
+    quotas: Any = None,
+    costs: ArrayLike | None = None,
+    budget: float | None = None,
+    fill: bool = False,
+    bound: bool | None = None,
+    epsilon: float | None = None,
+    samples: int | None = None,
+    parts: int | None = None,
+    coreset_size: int | None = None,
+    replication: int | None = None,
+    last_round: str | None = None,
+    random_state: int | np.random.Generator | None = 0,
+    device: str | None = None,
+    client: Any = None,
+) -> Selection:
+    """Pick up to `k` candidates that make a submodular objective large.
+
+    Gains within 1e-9 of the best, relatively, are a tie, and the lowest index wins.
+
+    Parameters
+    ----------
+    f : Objective or SetFunction
+    k : int
+        The number of new picks. With a budget it is optional. There are fewer if the budget runs out or buys nothing
+        more, or if `f` is not monotone and every pick would lower it.
+    method : {"greedy", "stochastic", "sample", "coreset"}
+        ``"greedy"`` gives plain greedy's picks. ``"stochastic"`` takes the best of a random draw in each step.
+        ``"sample"`` runs facility location on a sample of its rows. ``"coreset"`` runs greedy on random parts, and then
+        on their picks.
+    ids : sequence, optional
+        One for each candidate.
+    selected : sequence, optional
+        Candidates that are already chosen: their ids if `ids` is given, else their positions. They count against no
+        limit.
+    groups, quotas : optional
+        Each candidate's group, and the most picks from a group: one number, or a mapping from groups to numbers.
+    costs, budget : optional
+        Each candidate's cost, and the most that the picks may cost together.
+    fill : bool
+        Go on to `k` picks even where they add nothing, or less.
+    bound : bool, optional
+        Whether to work out ``upper_bound`` for a monotone `f`. By default, unless rows are sampled.
+    epsilon : float, default 0.01
+        ``"stochastic"`` draws ``n / k * ln(1 / epsilon)`` candidates in each step.
+    samples : int, default max(10,000, 50 k)
+        The demand rows of ``"sample"``, and of ``"coreset"`` on a Dask array or if it is given.
+    parts : int, optional
+        For ``"coreset"``. By default ``√(n / coreset_size)``, and at most 64.
+    coreset_size : int, optional
+        The picks of each part. By default k, or 4 k for PseudoGreedy.
+    replication : int, default 1
+        The parts that each candidate goes to.
+    last_round : {"greedy", "pseudo_greedy", "full_pseudo_greedy"}
+        How ``"coreset"`` picks among the parts' picks.
+    random_state : int, Generator or None
+    device, client : optional
+        As in `config`.
+
+    Returns
+    -------
+    Selection
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> f = cs.Coverage([{1, 2, 3}, {1, 2, 4}, {5}, {6, 7}])
+    >>> cs.maximize(f, 2).indices
+    array([0, 3])
+    >>> cs.maximize(f, 2, groups=["a", "b", "b", "a"], quotas=1).indices
+    array([0, 1])
+    >>> cs.maximize(f, costs=[9, 3, 1, 1], budget=5).indices
+    array([3, 1, 2])
+    """
+    term, settings, method = term_of(f), current(device=device, client=client), arrays.choice(method, "method", OPTIONS)
+    given = {"epsilon": epsilon, "samples": samples, "parts": parts, "coreset_size": coreset_size}
+    given |= {"replication": replication, "last_round": last_round}  # type: ignore[dict-item]
+    options = {name: value for name, value in given.items() if value is not None}
+    for name in options.keys() - OPTIONS[method]:
+        raise ValueError(f"{name} is for method={next(m for m in OPTIONS if name in OPTIONS[m])!r}, not {method!r}")
+    labels = None if ids is None else one_for_each(ids, "ids", term.n)
+    chosen = as_selected(selected, labels, term.n)
+    available = np.delete(np.arange(term.n), chosen)
+    rules = as_rules(term.n, available, k, groups, quotas, costs, budget)
+    if flag(fill, "fill"):
+        rules = dataclasses.replace(rules, least=-np.finfo(np.float64).max if budget is not None else -math.inf)
+    elif not term.monotone:
+        rules = dataclasses.replace(rules, least=max(rules.least, 0.0))
+    tie = 0.0 if term.integral and budget is None else TIE
+    problem = Problem(available, chosen, rules, tie, seed=arrays.seed_of(random_state))
+    found = _select(term, problem, method, options, None if bound is None else flag(bound, "bound"), settings)
+    return found if labels is None else dataclasses.replace(found, ids=_as_array(labels.take(found.indices)))

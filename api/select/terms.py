@@ -1,0 +1,162 @@
+"""Set functions as the algorithms see them: checked, picklable, and able to start oracles on any device."""
+
+import abc
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.dispatch.settings import Settings
+from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.gain.host import Oracle, Oracles
+from coresift.kernels.hardware import Crew, Hardware
+
+
+class Term(abc.ABC):
+    """A submodular function on ``range(n)`` that is 0 on the empty set."""
+
+    n: int
+    monotone = True
+    integral = False
+    """Whether every gain is a whole number."""
+    ceiling = math.inf
+    """No set is worth more."""
+    seconds = 0.0
+    """Of one core, for the gains of all candidates."""
+    nbytes = 0
+    """About what it takes on a GPU."""
+    card: int | None = None
+    """The GPU that holds its data."""
+    single = False
+    """Whether its rows are float32."""
+    lazy = False
+    """Whether some of its rows are in a Dask array. Then only `delayed` can give it oracles."""
+
+    def __len__(self) -> int:
+        return self.n
+
+    @abc.abstractmethod
+    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles: ...
+
+    def among(self, candidates: Indices) -> "Term":
+        """Return the function on some candidates, which are ascending, numbered from 0."""
+        return Among(self, candidates)
+
+    def cuts(self) -> list[slice]:
+        """Return runs of demand rows, such that the function is the sum of its `serving` each."""
+        return [slice(0, 1)]
+
+    def serving(self, rows: slice) -> "Term":
+        return self
+
+    def summands(self) -> list[tuple[float, "Term"]]:
+        return [(1.0, self)]
+
+    def surveyed(self, settings: Settings) -> "Term":
+        """Return the function with all that takes a pass over a Dask array worked out."""
+        return self
+
+    def with_demand_loaded(self, settings: Settings) -> "Term":
+        return self
+
+    def delayed(self) -> Any:
+        """Return the function with its rows loaded, as a Dask value."""
+        import dask
+
+        return dask.delayed(self, traverse=False)
+
+
+class Among(Term):
+    def __init__(self, whole: Term, candidates: Indices) -> None:
+        self._whole, self._candidates, self.n = whole, candidates, len(candidates)
+        self.monotone, self.integral, self.nbytes, self.card = whole.monotone, whole.integral, whole.nbytes, whole.card
+        self.seconds = whole.seconds * self.n / whole.n
+
+    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+        whole = self._whole.oracles(hardware, crew)
+        return lambda *room: _Combined([1.0], [whole(*room)], self._candidates)
+
+
+class Sum(Term):
+    def __init__(self, summands: Sequence[tuple[float, Term]]) -> None:
+        self._summands = [(outer * inner, term) for outer, each in summands for inner, term in each.summands()]
+        terms = [term for _, term in self._summands]
+        self.n, self.monotone, self.lazy = terms[0].n, all(t.monotone for t in terms), any(t.lazy for t in terms)
+        self.integral = all(term.integral and factor.is_integer() for factor, term in self._summands)
+        self.ceiling = sum(factor * term.ceiling for factor, term in self._summands if factor)
+        self.seconds, self.nbytes = sum(t.seconds for t in terms), sum(t.nbytes for t in terms)
+        self.single = any(term.single for term in terms)
+        self.card = next((term.card for term in terms if term.card is not None), None)
+
+    def summands(self) -> list[tuple[float, Term]]:
+        return self._summands
+
+    def among(self, candidates: Indices) -> Term:
+        return Sum([(factor, term.among(candidates)) for factor, term in self._summands])
+
+    def surveyed(self, settings: Settings) -> Term:
+        return Sum([(factor, term.surveyed(settings)) for factor, term in self._summands])
+
+    def with_demand_loaded(self, settings: Settings) -> Term:
+        return Sum([(factor, term.with_demand_loaded(settings)) for factor, term in self._summands])
+
+    def delayed(self) -> Any:
+        import dask
+
+        return dask.delayed(Sum)([(factor, term.delayed()) for factor, term in self._summands])
+
+    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+        factors, each = [f for f, _ in self._summands], [term.oracles(hardware, crew) for _, term in self._summands]
+        return lambda asked, sharers: _Combined(factors, [start(asked, sharers * len(each)) for start in each], None)
+
+
+def weighted_sum(summands: Sequence[tuple[float, Term]]) -> Term:
+    """A lone term stays as it is, because only its own oracle can take whole runs of steps."""
+    return summands[0][1] if len(summands) == 1 and summands[0][0] == 1 else Sum(summands)
+
+
+class _Combined(Oracle):
+    """A weighted sum of oracles, whose candidate i is their ``numbers[i]``."""
+
+    def __init__(self, factors: list[float], oracles: list[Oracle], numbers: Indices | None) -> None:
+        self._parts, self._numbers = list(zip(factors, oracles, strict=True)), numbers
+        self.batch = min(oracle.batch for oracle in oracles)
+
+    def _theirs(self, candidates: Indices) -> Indices:
+        return candidates if self._numbers is None else self._numbers[candidates]
+
+    def _add(self, gains: list[Reals]) -> Reals:
+        self.scans = sum(oracle.scans for _, oracle in self._parts)
+        return np.asarray(sum(factor * each for (factor, _), each in zip(self._parts, gains, strict=True)))
+
+    def gains(self, candidates: Indices, crew: Crew) -> Reals:
+        return self._add([oracle.gains(self._theirs(candidates), crew) for _, oracle in self._parts])
+
+    def estimates(self, candidates: Indices, crew: Crew) -> Reals:
+        return self._add([oracle.estimates(self._theirs(candidates), crew) for _, oracle in self._parts])
+
+    def extend(self, picks: Indices, crew: Crew) -> Reals:
+        return self._add([oracle.extend(self._theirs(picks), crew) for _, oracle in self._parts])
+
+    def bounds(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
+        found = [oracle.bounds(self._theirs(candidates), crew) for _, oracle in self._parts]
+        return self._add([bounds for bounds, _ in found]), np.all([exact for _, exact in found], axis=0)
+
+
+class Bench:
+    """A term on one device: what a task sees of its replica."""
+
+    def __init__(self, term: Term, hardware: Hardware) -> None:
+        self.term, self._hardware, self._lock = term, hardware, threading.Lock()
+        self._oracles: Oracles | None = None
+        self.kept: dict[Any, Any] = {}
+        """State between tasks. A task takes an entry out while it works, so that a failed one leaves nothing."""
+
+    def oracle(self, crew: Crew, asked: int = 0, sharers: int = 1) -> Oracle:
+        """As `Oracles`."""
+        with self._lock:
+            self._oracles = self._oracles or self.term.oracles(self._hardware, crew)
+        return self._oracles(asked, sharers)

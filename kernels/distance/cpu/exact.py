@@ -1,0 +1,85 @@
+"""Exact distances, one pair at a time."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels import vectors as v
+from coresift.kernels.distance import EARTH_RADIUS, SAME_DIRECTION, Indices, Metric, Reals
+from coresift.kernels.jit import Integer, kernel, step
+
+EUCLIDEAN, SQEUCLIDEAN, COSINE, HAVERSINE, MANHATTAN, MISMATCH, HAMMING, JACCARD, DOT, GIVEN = map(int, Metric)
+
+Rows = tuple[NDArray[Any], Reals]
+"""A `Cloud`'s rows and scale."""
+
+
+@step
+def _squares(a: Rows, i: Integer, b: Rows, j: Integer) -> float:
+    width, total = a[0].shape[1], 0.0
+    whole, a_scale, b_scale = width - width % v.DOUBLES, a[1][i], b[1][j]
+    if whole:
+        a_first, b_first = np.int64(i) * width, np.int64(j) * width
+        gap = v.doubles(a[0], a_first) * a_scale - v.doubles(b[0], b_first) * b_scale
+        sums = gap * gap
+        for column in range(v.DOUBLES, whole, v.DOUBLES):
+            gap = v.doubles(a[0], a_first + column) * a_scale - v.doubles(b[0], b_first + column) * b_scale
+            sums = v.add_product(sums, gap, gap)
+        total = v.total(sums)
+    for column in range(whole, width):
+        total += (a[0][i, np.uint64(column)] * a_scale - b[0][j, np.uint64(column)] * b_scale) ** 2
+    return total
+
+
+@step
+def _other_sum(metric: int, a: Rows, i: Integer, b: Rows, j: Integer) -> float:
+    width, total = a[0].shape[1], 0.0
+    whole = width - width % v.DOUBLES
+    if whole:
+        a_first, b_first = np.int64(i) * width, np.int64(j) * width
+        sums = v.doubles(a[0], a_first) * 0.0
+        for column in range(0, whole, v.DOUBLES):
+            x, y = v.doubles(a[0], a_first + column), v.doubles(b[0], b_first + column)
+            sums = sums + (v.absolute(x - y) if metric == MANHATTAN else x * y if metric == DOT else v.differ(x, y))
+        total = v.total(sums)
+    for column in range(whole, width):
+        p, q = np.float64(a[0][i, np.uint64(column)]), np.float64(b[0][j, np.uint64(column)])
+        total += abs(p - q) if metric == MANHATTAN else p * q if metric == DOT else np.float64(p != q)
+    return total
+
+
+@step
+def _between_bits(metric: int, columns: int, a: Rows, i: Integer, b: Rows, j: Integer) -> float:
+    differing = either = 0
+    for column in range(a[0].shape[1]):
+        x, y = np.uint32(a[0][i, column]), np.uint32(b[0][j, column])
+        differing += v.popcount(x ^ y)
+        either += v.popcount(x | y)
+    return differing / (columns if metric == HAMMING else max(either, 1))
+
+
+@step
+def distance(metric: int, columns: int, a: Rows, i: Integer, b: Rows, j: Integer) -> float:
+    """`i` and `j` are unsigned."""
+    if metric <= HAVERSINE:
+        squares = _squares(a, i, b, j)
+        if metric <= SQEUCLIDEAN:
+            return math.sqrt(squares) if metric == EUCLIDEAN else squares
+        if squares < SAME_DIRECTION:
+            return 0.0
+        return squares / 2 if metric == COSINE else 2 * EARTH_RADIUS * math.asin(min(math.sqrt(squares) / 2, 1.0))
+    if metric == GIVEN:
+        return np.float64(a[0][i, j])
+    if metric == HAMMING or metric == JACCARD:  # noqa: SIM109
+        return _between_bits(metric, columns, a, i, b, j)
+    total = _other_sum(metric, a, i, b, j)
+    return total / columns if metric == MISMATCH else total * float(a[1][i] * b[1][j])
+
+
+@kernel
+def pairs(metric: int, columns: int, a: Rows, b: Rows, among: Indices, first: int, last: int, out: Reals) -> None:
+    for place in range(first, last):
+        for i in range(len(out)):
+            out[i, place] = distance(metric, columns, a, np.uint64(i), b, np.uint64(among[place]))

@@ -1,0 +1,166 @@
+"""Marginal gains of set functions: the contract that `cpu` and `cuda` both keep.
+
+`host` builds an `Oracle` for each kind of function from these calls. Candidates and results are on the host; every
+array inside a tuple below is on the device, except those of `Pool`.
+"""
+
+import enum
+from typing import Any, NamedTuple, Protocol, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels.distance import Array, Cloud, Indices, Panels, Reals, Space
+from coresift.kernels.hardware import Crew, Hardware, twin
+
+BLOCK = 1024
+"""Demand rows whose terms are summed together. Blocks are then added in order, so threads change no bit."""
+
+SKIP, SUM_ONLY = -2, -1
+"""What `Twin.measure` takes in the place of a list's start."""
+
+NEAR = 1 / 32
+"""An estimate leaves to exact arithmetic the pairs whose sum is below this share of their norms."""
+
+MARGIN, SLACK = 2.0**-20, 2.0**-40
+"""The screen widens each row's reach, relatively and absolutely, to cover its last roundings and any underflow."""
+
+RUN_READS = 50_000_000
+"""List entries after which a run of greedy steps returns, for progress and Ctrl-C."""
+
+
+class Kind(enum.IntEnum):
+    """What an entry (item, value) adds to its list's gain, where s is the item's state, and how a pick changes s."""
+
+    COVER = 0
+    """s, which becomes 0. There are no values."""
+    BITS = 1
+    """The bits that value and s, both 64-bit words, have in common. s loses them."""
+    NEAREST = 2
+    """max(s − value, 0). s becomes the smaller."""
+    SHRINKING = 3
+    """As `NEAREST`, but a list drops the entries that add nothing whenever it is read."""
+    SQRT = 4
+    """weight × (g(s + value) − g(s)), for g(x) = √x. s grows by value."""
+    LOG = 5
+    """The same for g(x) = ln(1 + x)."""
+    SIGMOID = 6
+    """The same for g(x) = x / (1 + x)."""
+
+
+class Lists(NamedTuple):
+    """Candidate c has the entries ``begin[c]:end[c]``, with no item twice."""
+
+    kind: int
+    begin: Array
+    end: Array
+    items: Array
+    values: Array
+    weights: Array
+    state: Array
+
+
+class Pool(NamedTuple):
+    """The leading candidates, ascending, with what a run of greedy steps must know of each."""
+
+    candidates: NDArray[np.uint32]
+    gains: Reals
+    """Upper bounds. A run lowers them."""
+    divisors: Reals
+    """A candidate's score is its gain over this."""
+    costs: Reals
+    groups: NDArray[np.uint32]
+    room: NDArray[np.uint32]
+    """The picks left to the candidate's group."""
+
+
+class Limits(NamedTuple):
+    steps: int
+    tie: float
+    spent: float
+    budget: float
+    floor: float
+    """No candidate outside the pool scores more."""
+    first_outside: int
+    """The lowest candidate outside the pool that may tie with `floor`."""
+
+
+class Field(NamedTuple):
+    """Facility location on one device. `state` holds each demand row's weight times its distance to the picks."""
+
+    space: Space
+    candidates: Cloud
+    demand: Cloud
+    weights: Array
+    panels: Panels
+    shares: Array
+    """The weights in float32, at most 1, and padded with zeros to whole blocks."""
+    state: Array
+
+
+class Marks(NamedTuple):
+    """For a batch of candidates: a bit for each demand row, in a twin's own layout."""
+
+    batch: Any
+    sums: Reals
+    """On the host: the screen's sums of shares times gauged distances, or exact gains for `Metric.GIVEN`."""
+    counts: Indices
+    """On the host: the bits set for each candidate."""
+
+
+class Twin(Protocol):
+    """The functions of `cpu` and of `cuda`."""
+
+    NARROWEST: int
+    """A screen of fewer candidates takes as long."""
+    MARK_BYTES: int
+    """The size of a batch's marks that works best."""
+    LIST_DENSITY: float
+    """The share of demand rows up to which making a list costs less than scanning again."""
+    LIST_BYTES: int
+    """More memory than this for lists gains little."""
+
+    def list_gains(self, hardware: Hardware, lists: Lists, candidates: Indices, entries: float, crew: Crew) -> Reals:
+        """Return the gains of `candidates`, whose lists hold about `entries` each. `SHRINKING` ones may not repeat."""
+        ...
+
+    def take(self, hardware: Hardware, lists: Lists, picks: Indices) -> Reals:
+        """Add the picks in turn, and return the gain of each."""
+        ...
+
+    def run(self, hardware: Hardware, lists: Lists, pool: Pool, limits: Limits) -> Indices:
+        """Take lazy greedy steps for as long as no candidate outside `pool` could win. Return the picks' places."""
+        ...
+
+    def move(self, hardware: Hardware, lists: Lists, candidates: Indices, starts: Indices, to: Lists) -> None:
+        """Copy lists to `starts` in the items and values of `to`, which shares `begin` and `end` with `lists`."""
+        ...
+
+    def screen(self, hardware: Hardware, field: Field, candidates: Indices, estimate: bool, crew: Crew) -> Marks:
+        """Sum each candidate's gain in float32, with no distance taken as more than the space's diameter.
+
+        The sums are upper bounds but for their own rounding, and every row that a candidate improves is marked. With
+        `estimate`, they are unbiased instead, and leave out the `NEAR` rows, which are the ones marked.
+        """
+        ...
+
+    def measure(
+        self, hardware: Hardware, field: Field, batch: Marks | Indices, starts: Indices, to: Lists, add: bool, crew: Crew
+    ) -> Reals:
+        """Sum each candidate's gain exactly, over its marked rows or, without marks, over all.
+
+        Where `starts` is 0 or more, the rows also become the candidate's list in `to`. With `add`, the candidates are
+        picked in turn.
+        """
+        ...
+
+    def residuals(self, hardware: Hardware, products: Array, decay: float, inverse: Array, crew: Crew) -> Reals:
+        """Return the squared length of each column of ``inverse @ k``, where `inverse` is lower triangular.
+
+        k is `products` or, if `decay` is not 0, ``exp(-decay * products)``. `products` may be overwritten.
+        """
+        ...
+
+
+def twin_of(hardware: Hardware) -> Twin:
+    return cast(Twin, twin(__name__, hardware))

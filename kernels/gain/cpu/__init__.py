@@ -1,0 +1,107 @@
+"""The CPU twin of the gains: cuts each call into jobs for the crew."""
+
+import numpy as np
+
+from coresift.kernels import vectors
+from coresift.kernels.distance import Array, Indices, Metric, Reals
+from coresift.kernels.distance.cpu import exact_seconds, pack_among
+from coresift.kernels.distance.cpu.tile import GROUP
+from coresift.kernels.gain import BLOCK, MARGIN, SKIP, SLACK, Field, Limits, Lists, Marks, Pool
+from coresift.kernels.gain.cpu import cholesky, facility
+from coresift.kernels.gain.cpu import lists as sparse
+from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.jobs import spread_range
+
+NARROWEST = 8 * GROUP
+MARK_BYTES = 2**23
+LIST_DENSITY = 0.02
+LIST_BYTES = 2**30
+ENTRY_SECONDS = 1.5e-9
+
+
+def list_gains(hardware: Hardware, lists: Lists, candidates: Indices, entries: float, crew: Crew) -> Reals:
+    out = np.empty(len(candidates))
+
+    def job(first: int, last: int) -> None:
+        sparse.gains(lists, candidates[first:last], False, out[first:last])
+
+    spread_range(crew, len(out), len(out) * (entries + 4) * ENTRY_SECONDS, job)
+    return out
+
+
+def take(hardware: Hardware, lists: Lists, picks: Indices) -> Reals:
+    out = np.empty(len(picks))
+    sparse.gains(lists, picks, True, out)
+    return out
+
+
+def run(hardware: Hardware, lists: Lists, pool: Pool, limits: Limits) -> Indices:
+    picks, fresh = np.empty(limits.steps, np.int64), np.empty(len(pool.gains), np.bool_)
+    return picks[: sparse.run(lists, pool, limits, pool.gains / pool.divisors, fresh, picks)]
+
+
+def move(hardware: Hardware, lists: Lists, candidates: Indices, starts: Indices, to: Lists) -> None:
+    sparse.move(lists, candidates, starts, to)
+
+
+def screen(hardware: Hardware, field: Field, candidates: Indices, estimate: bool, crew: Crew) -> Marks:
+    space, size = field.space, len(candidates)
+    shape = len(field.shares) // BLOCK, -(-size // GROUP) * GROUP
+    cells = vectors.aligned((*shape, facility.WORDS), np.uint64), np.empty(shape), np.empty(shape, np.int64)
+    pairs = size * len(field.state)
+    if space.metric == Metric.GIVEN:
+        given = field.candidates.rows, candidates, field.weights, field.state
+        spread_range(crew, size, pairs * ENTRY_SECONDS, lambda first, last: facility.look_up(*given, first, last, cells))
+    else:
+        reach, low = np.zeros(len(field.shares), np.float32), not estimate
+        facility.reach(field.state, field.weights, space.diameter, space.gauge * (1 + MARGIN * low), SLACK * low, reach)
+        own = pack_among(space, field.candidates, candidates, GROUP, crew)
+        kernel = facility.screener(int(space.metric), estimate)
+        inputs = space.lean(low), tuple(own), tuple(field.panels), reach, field.shares
+
+        def job(first: int, last: int) -> None:
+            kernel(*inputs, first, last, vectors.aligned((facility.CHUNK, vectors.FOLDED), np.float32), cells)
+
+        spread_range(crew, shape[0] * -(-size // facility.CHUNK), pairs * (field.demand.width + 10) * 1e-11, job)
+    marks, sums, counts = cells
+    return Marks((candidates, marks, counts), sums[:, :size].sum(axis=0), counts[:, :size].sum(axis=0))
+
+
+def _all_marks(rows: int, candidates: int) -> Array:
+    bits = np.packbits(np.arange(-(-rows // BLOCK) * BLOCK) < rows, bitorder="little")
+    return bits.view(np.uint64).reshape(-1, 1, facility.WORDS).repeat(candidates, axis=1)
+
+
+def measure(
+    hardware: Hardware, field: Field, batch: Marks | Indices, starts: Indices, to: Lists, add: bool, crew: Crew
+) -> Reals:
+    space, a, b = field.space, field.candidates, field.demand
+    if isinstance(batch, Marks):
+        (candidates, marks, counts), pairs = batch.batch, batch.counts[starts != SKIP].sum()
+        offsets = np.cumsum(counts, axis=0) - counts
+        listed = starts >= 0
+        to.begin[candidates[listed]], to.end[candidates[listed]] = starts[listed], (starts + batch.counts)[listed]
+    else:
+        candidates, marks, pairs = batch, _all_marks(len(field.state), len(batch)), len(batch) * len(field.state)
+        offsets = np.zeros(marks.shape[:2], np.int64)
+    sums, chunk = np.empty((len(marks), len(candidates))), len(candidates) if add else facility.CHUNK
+    inputs = int(space.metric), space.columns, ((a.rows, a.scale), (b.rows, b.scale)), candidates, starts, to, add, chunk
+    seconds = pairs * exact_seconds(space.metric, a.width) + sums.size * 1e-8
+
+    def job(first: int, last: int) -> None:
+        facility.measure(*inputs, first, last, (marks, sums, offsets))
+
+    spread_range(crew, len(marks) * -(-len(candidates) // chunk), seconds, job)
+    return sums.cumsum(axis=0)[-1]  # unlike sum, in an order that does not depend on the batch's shape
+
+
+def residuals(hardware: Hardware, products: Array, decay: float, inverse: Array, crew: Crew) -> Reals:
+    runs = -(-products.shape[1] // cholesky.RUN)
+    out = np.empty(runs * cholesky.RUN)
+
+    def job(first: int, last: int) -> None:
+        scratch = vectors.aligned((len(inverse), cholesky.RUN), np.float64)
+        cholesky.residuals(products, decay, inverse, first, last, scratch, out)
+
+    spread_range(crew, runs, products.size * (len(inverse) * 2e-11 + 5e-9), job)
+    return out[: products.shape[1]]

@@ -1,0 +1,136 @@
+"""Facility location's gains: an epilogue on the distance tile, and exact sums over the rows that it marks.
+
+Work goes in cells: one block of demand rows against one chunk of candidates. Cells of a block follow each other, so
+that it stays in L2. Every array of results has the shape ``(blocks, candidates, ...)``.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels import vectors as v
+from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.distance.cpu.exact import MANHATTAN, Rows, distance
+from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, Singles, screened, sums
+from coresift.kernels.gain import BLOCK, NEAR, SKIP, Lists
+from coresift.kernels.jit import Integer, kernel, step
+from coresift.kernels.masks import lowest_bit
+
+CHUNK = 32 * GROUP  # candidates: enough to hide the wait for a panel
+WORDS = BLOCK // 64
+
+Cells = tuple[NDArray[np.uint64], Reals, Indices]
+"""Marks, their sums and their counts."""
+
+
+@kernel
+def reach(state: Reals, weights: Reals, cap: float, gauge: float, slack: float, out: Singles) -> None:
+    """Write the screened distance within which a candidate improves each row."""
+    for i in range(len(state)):
+        out[i] = min(state[i] / weights[i], cap) * gauge + slack if state[i] > 0 else 0.0
+
+
+@functools.cache
+def screener(metric: int, estimate: bool) -> Callable[..., None]:
+    near = NEAR if metric <= MANHATTAN else 0.0
+
+    @step
+    def epilogue(total: Any, norms: Any, within: Any, shares: Any, marks: Any, mark: Integer, folded: Any, i: Integer) -> None:
+        drop = within - screened(metric, total, norms)
+        marked = total < norms * near if estimate else 0.0 < drop  # noqa: SIM300
+        v.store_bits(marks, mark, marked)
+        v.fold_into(folded, i * v.FOLDED, shares * (v.where(marked, 0.0, v.maximum(drop, 0.0)) if estimate else v.maximum(drop, 0.0)))
+
+    def screen(
+        lean: float, a: Packed, b: Packed, reaches: Singles, shares: Singles, first: int, last: int, folded: Singles, out: Cells
+    ) -> None:
+        marks, batch = out[0], out[0].shape[1]
+        chunks, panels = -(-batch // CHUNK), BLOCK // PANEL
+        for cell in range(first, last):
+            block, top = cell // chunks, cell % chunks * CHUNK
+            size = min(CHUNK, batch - top)
+            for i in range(size):
+                for lane in range(v.FOLDED):
+                    folded[i, lane] = 0
+                for word in range(WORDS):
+                    marks[block, top + i, word] = 0
+            for panel in range(block * panels, min((block + 1) * panels, len(b[0]))):
+                for i in range(0, size, GROUP):
+                    s0, s1, s2, s3, s4, s5 = sums(metric, np.float32(lean), a, (top + i) // GROUP, b, panel)
+                    own, norms = a[1][np.uint64(top + i) :], v.singles(b[1], panel * PANEL)
+                    within, weights = v.singles(reaches, panel * PANEL), v.singles(shares, panel * PANEL)
+                    mark = (block * batch + top + i - block) * panels + panel
+                    epilogue(s0, norms + own[0], within, weights, marks, mark, folded, i)
+                    epilogue(s1, norms + own[1], within, weights, marks, mark + panels, folded, i + 1)
+                    epilogue(s2, norms + own[2], within, weights, marks, mark + 2 * panels, folded, i + 2)
+                    epilogue(s3, norms + own[3], within, weights, marks, mark + 3 * panels, folded, i + 3)
+                    epilogue(s4, norms + own[4], within, weights, marks, mark + 4 * panels, folded, i + 4)
+                    epilogue(s5, norms + own[5], within, weights, marks, mark + 5 * panels, folded, i + 5)
+            for i in range(size):
+                count = 0
+                for word in range(WORDS):
+                    count += v.popcount(marks[block, top + i, word])
+                out[1][block, top + i] = v.total(v.doubles(folded, i * v.FOLDED) + v.doubles(folded, i * v.FOLDED + v.DOUBLES))
+                out[2][block, top + i] = count
+
+    screen.__qualname__ = f"screen_{metric}_{estimate}"  # a cache file of its own, which no other variant races for
+    return kernel(screen)
+
+
+@kernel
+def look_up(given: NDArray[Any], candidates: Indices, weights: Reals, state: Reals, first: int, last: int, out: Cells) -> None:
+    """The screen of a precomputed matrix, for the candidates from `first` up to `last`."""
+    for i in range(first, last):
+        row = given[candidates[i]]
+        for block in range(len(out[0])):
+            gain, count = 0.0, 0
+            for word in range(WORDS):
+                bits, left = np.uint64(0), block * BLOCK + word * 64
+                for bit in range(min(64, len(state) - left)):
+                    item = np.uint64(left + bit)
+                    drop = state[item] - weights[item] * row[item]
+                    bits |= np.uint64(drop > 0) << np.uint64(bit)
+                    gain += max(drop, 0.0)
+                out[0][block, i, word] = bits
+                count += v.popcount(bits)
+            out[1][block, i], out[2][block, i] = gain, count
+
+
+@kernel
+def measure(
+    metric: int,
+    columns: int,
+    clouds: tuple[Rows, Rows],
+    candidates: Indices,
+    starts: Indices,
+    to: Lists,
+    add: bool,
+    chunk: int,
+    first: int,
+    last: int,
+    cells: Cells,
+) -> None:
+    """`cells` holds the marks, the sums to write, and each block's offset in its candidate's list."""
+    marks, gains, offsets = cells
+    chunks = -(-len(candidates) // chunk)
+    for cell in range(first, last):
+        block, top = cell // chunks, cell % chunks * chunk
+        for i in range(top, min(top + chunk, len(candidates))):
+            gain, candidate, listing = 0.0, np.uint64(candidates[i]), starts[i] >= 0
+            place = np.uint64(starts[i] + offsets[block, i])
+            for word in range(WORDS if starts[i] != SKIP else 0):
+                bits = np.int64(marks[block, i, word])
+                while bits:
+                    item = np.uint64(block * BLOCK + word * 64 + lowest_bit(bits))
+                    bits &= bits - 1
+                    value = to.weights[item] * distance(metric, columns, clouds[0], candidate, clouds[1], item)
+                    gain += max(to.state[item] - value, 0.0)
+                    if add:
+                        to.state[item] = min(to.state[item], value)
+                    if listing:
+                        to.items[place], to.values[place] = item, value
+                        place += np.uint64(1)
+            gains[block, i] = gain

@@ -1,0 +1,143 @@
+"""The CUDA twin of the gains: launches the kernels of ``lists.cu`` and ``facility.cu``."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from coresift.kernels.distance import Array, Indices, Metric, Reals
+from coresift.kernels.distance.cuda import THREADS, TILE, cloud_struct, pack_among, panels_struct, with_metric
+from coresift.kernels.gain import BLOCK, MARGIN, NEAR, RUN_READS, SLACK, Field, Kind, Limits, Lists, Marks, Pool
+from coresift.kernels.gpu import Gpu, Struct
+from coresift.kernels.hardware import Crew
+from coresift.kernels.program import Program
+
+NARROWEST = TILE
+MARK_BYTES = 2**29
+LIST_DENSITY = 0.01
+LIST_BYTES = 2**35
+RUN_THREADS = 512
+
+
+def _text(*names: str) -> str:
+    return "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
+
+
+_LISTS = Program(
+    _text("lists.cuh", "lists.cu"),
+    THREADS=THREADS,
+    RUN_THREADS=RUN_THREADS,
+    RUN_READS=RUN_READS,
+    **{kind.name: kind.value for kind in Kind},
+)
+
+
+@functools.cache
+def _facility(metric: Metric, estimate: bool) -> Program:
+    constants = {"BLOCK": BLOCK, "ESTIMATE": int(estimate), "NEAR_DIVISOR": round(1 / NEAR)}
+    return with_metric(_text("lists.cuh", "facility.cu"), metric, **constants)
+
+
+def programs() -> list[Program]:
+    screens = [_facility(metric, estimate) for metric in Metric if metric < Metric.DOT for estimate in (False, True)]
+    return [_LISTS, *screens, _facility(Metric.GIVEN, False)]
+
+
+def _warps(count: int) -> tuple[int]:
+    return (-(-count // (THREADS // 32)),)
+
+
+def _lists(gpu: Gpu, lists: Lists) -> Struct:
+    return gpu.struct(_LISTS, "Lists", **lists._asdict())
+
+
+def list_gains(gpu: Gpu, lists: Lists, candidates: Indices, entries: float, crew: Crew) -> Reals:
+    count, out = len(candidates), gpu.allocate(len(candidates), np.float64)
+    gpu.launch(_LISTS, "list_gains", _warps(count), THREADS, _lists(gpu, lists), gpu.upload(candidates), count, out)
+    return gpu.download(out)
+
+
+def take(gpu: Gpu, lists: Lists, picks: Indices) -> Reals:
+    out = gpu.allocate(len(picks), np.float64)
+    gpu.launch(_LISTS, "take", (1,), RUN_THREADS, _lists(gpu, lists), gpu.upload(picks), len(picks), out)
+    return gpu.download(out)
+
+
+def run(gpu: Gpu, lists: Lists, pool: Pool, limits: Limits) -> Indices:
+    size = len(pool.gains)
+    arrays = {name: gpu.upload(array) for name, array in pool._asdict().items()}
+    scratch = {"scores": gpu.allocate(size, np.float64), "fresh": gpu.allocate(size, np.uint32)}
+    slots, picks = gpu.struct(_LISTS, "Pool", **arrays, **scratch, size=size), gpu.allocate(size + 1, np.int64)
+    gpu.launch(_LISTS, "run", (1,), RUN_THREADS, _lists(gpu, lists), slots, *limits, picks)
+    pool.gains[:] = gpu.download(arrays["gains"])
+    found = gpu.download(picks)
+    return found[: found[-1]]
+
+
+def move(gpu: Gpu, lists: Lists, candidates: Indices, starts: Indices, to: Lists) -> None:
+    places = gpu.upload(candidates), gpu.upload(starts), len(starts)
+    gpu.launch(_LISTS, "move", _warps(len(starts)), THREADS, _lists(gpu, lists), *places, _lists(gpu, to))
+
+
+def _cells(gpu: Gpu, field: Field, candidates: Indices, marked: bool) -> Struct:
+    """The screen writes whole tiles of candidates."""
+    blocks, count = field.shares.shape[0] // BLOCK, len(candidates)
+    cells = blocks * (-(-count // TILE) * TILE if marked else count)
+    return gpu.struct(
+        _facility(field.space.metric, False),
+        "Cells",
+        candidates=gpu.upload(candidates),
+        marks=gpu.allocate((cells * marked, BLOCK // 32), np.uint32),
+        sums=gpu.allocate((cells, 2), np.float64),
+        offsets=gpu.allocate(cells * marked, np.uint32),
+        count=count,
+        blocks=blocks,
+        rows=field.state.shape[0],
+    )
+
+
+def _totals(gpu: Gpu, program: Program, cells: Struct, counting: bool) -> Reals:
+    out = gpu.allocate((2, cells.fields["count"]), np.float64)
+    gpu.launch(program, "total", _warps(cells.fields["count"]), THREADS, cells, int(counting), out)
+    return gpu.download(out)
+
+
+def screen(gpu: Gpu, field: Field, candidates: Indices, estimate: bool, crew: Crew) -> Marks:
+    space, cells = field.space, _cells(gpu, field, candidates, True)
+    program, blocks, rows = _facility(space.metric, estimate), cells.fields["blocks"], cells.fields["rows"]
+    if space.metric == Metric.GIVEN:
+        given = cloud_struct(gpu, space.metric, space.columns, field.candidates)
+        grid = _warps(len(candidates) * blocks)
+        gpu.launch(program, "look_up", grid, THREADS, given, field.weights, field.state, cells)
+    else:
+        reach, low = gpu.allocate(blocks * BLOCK, np.float32), not estimate
+        widening = space.diameter, space.gauge * (1 + MARGIN * low), SLACK * low
+        grid = (blocks * BLOCK // THREADS,)
+        gpu.launch(program, "reach", grid, THREADS, field.state, field.weights, rows, *widening, reach)
+        own = pack_among(gpu, space, field.candidates, cells.fields["candidates"])
+        sides = (panels_struct(gpu, space.metric, panels) for panels in (own, field.panels))
+        grid = (own.values.shape[0] * blocks,)
+        gpu.launch(program, "screen", grid, THREADS, *sides, space.lean(low), reach, field.shares, cells)
+    sums, counts = _totals(gpu, program, cells, True)
+    crew.tick(0)
+    return Marks(cells, sums, counts.astype(np.int64))
+
+
+def measure(gpu: Gpu, field: Field, batch: Marks | Indices, starts: Indices, to: Lists, add: bool, crew: Crew) -> Reals:
+    space, marked = field.space, isinstance(batch, Marks)
+    cells = batch.batch if isinstance(batch, Marks) else _cells(gpu, field, batch, False)
+    clouds = (cloud_struct(gpu, space.metric, space.columns, cloud) for cloud in (field.candidates, field.demand))
+    program, grid = _facility(space.metric, False), _warps(cells.fields["blocks"] * (1 if add else len(starts)))
+    options = gpu.upload(starts), _lists(gpu, to), int(not marked), int(add)
+    gpu.launch(program, "measure", grid, THREADS, *clouds, cells, *options)
+    sums: Reals = _totals(gpu, program, cells, False)[0]
+    crew.tick(0)
+    return sums
+
+
+def residuals(gpu: Gpu, products: Array, decay: float, inverse: Array, crew: Crew) -> Reals:
+    size, count = products.shape
+    out = gpu.allocate(count, np.float64)
+    gpu.launch(_LISTS, "residuals", (-(-count // THREADS),), THREADS, products, count, decay, inverse, size, out)
+    crew.tick(0)
+    return gpu.download(out)

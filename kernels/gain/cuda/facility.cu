@@ -1,0 +1,153 @@
+// Facility location's gains: an epilogue on the distance tile, and exact sums over the rows that it marks.
+// A cell is one candidate and one block of demand rows. Its marks are one 128-byte line: lane i owns word i.
+// In capitals, from the host: BLOCK, ESTIMATE and NEAR_DIVISOR.
+
+constexpr u32 HALVES = 2;  // the warps that share a candidate in the screen each leave a sum for the cell
+constexpr i64 SKIP = -2;
+
+struct Cells {
+    const i64* candidates;
+    u32* marks;
+    double* sums;
+    u32* offsets;  // the marks of the candidate's earlier blocks
+    u64 count;     // of candidates
+    u64 blocks;
+    u64 rows;
+};
+
+// The screened distance within which a candidate improves each row, and 0 in the padding.
+extern "C" __global__ void __launch_bounds__(THREADS) reach(const double* state, const double* weights, u64 rows, double cap, double gauge, double slack, float* out) {
+    const u64 i = (u64)blockIdx.x * THREADS + threadIdx.x;
+    out[i] = i < rows && state[i] > 0 ? (float)(fmin(state[i] / weights[i], cap) * gauge + slack) : 0.0f;
+}
+
+// Fuses distance, clamp and sum: no distance leaves the registers, only one bit for each pair.
+// Threads: a block takes TILE candidates and BLOCK rows. Blocks that run together share their rows, in L2.
+// Bound by: the tile's multiply-adds; the epilogue adds about seven operations for each pair.
+extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 2) screen(Panels a, Panels b, float lean, const float* reaches, const float* shares, Cells cells) {
+    constexpr u32 PANELS = BLOCK / TILE;
+    const u32 tiles = (u32)((cells.count + TILE - 1) / TILE), tile = blockIdx.x % tiles, block = blockIdx.x / tiles;
+    const u32 own = tile * TILE + a_owner() * OWNED;
+    const u32 panels = (u32)min((cells.rows + TILE - 1) / TILE - (u64)block * PANELS, (u64)PANELS);
+    float gains[OWNED] = {};
+    sweep(a, tile, b, (u64)block * PANELS, panels, lean, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
+        float within[OWNED], weights[OWNED], norms[OWNED] = {};
+        load_owned(reaches, panel * TILE + b_owner() * OWNED, within);
+        load_owned(shares, panel * TILE + b_owner() * OWNED, weights);
+        if (ESTIMATE || ON_BITS) load_owned(b.norms, panel * TILE + b_owner() * OWNED, norms);
+        unsigned char* marks = (unsigned char*)cells.marks + own * cells.blocks * (BLOCK / 8) + panel * (TILE / 8) + b_owner();
+#pragma unroll
+        for (u32 i = 0; i < OWNED; ++i) {
+            const float norm = ESTIMATE || ON_BITS ? a.norms[own + i] : 0;
+            u32 bits = 0;
+#pragma unroll
+            for (u32 j = OWNED; j--;) {
+                float excess = screened(sums[i][j], norm + norms[j]) - within[j], sign = excess;
+                if (ESTIMATE) {
+                    sign = METRIC <= MANHATTAN ? fmaf(norm + norms[j], -1.0f / NEAR_DIVISOR, sums[i][j]) : 0.0f;
+                    if (__float_as_uint(sign) >> 31) excess = 0;
+                }
+                bits = __funnelshift_l(__float_as_uint(sign), bits, 1);
+                gains[i] = fmaf(-weights[j], fminf(excess, 0.0f), gains[i]);
+            }
+            marks[i * cells.blocks * (BLOCK / 8)] = bits;
+        }
+    });
+#pragma unroll
+    for (u32 i = 0; i < OWNED; ++i) {
+        for (u32 step = 4; step; step /= 2) gains[i] += __shfl_xor_sync(ALL_LANES, gains[i], step);
+        if (lane_id() % 8 == 0) cells.sums[((own + i) * cells.blocks + block) * HALVES + threadIdx.x / WARP % HALVES] = gains[i];
+    }
+}
+
+// The screen of a precomputed matrix.
+// Threads: a warp takes one cell.
+extern "C" __global__ void __launch_bounds__(THREADS) look_up(Cloud given, const double* weights, const double* state, Cells cells) {
+    const u64 cell = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
+    if (cell >= cells.count * cells.blocks) return;
+    const u64 candidate = cells.candidates[cell / cells.blocks], first = cell % cells.blocks * BLOCK;
+    double gain = 0;
+    u32 marks = 0;
+    for (u32 word = 0; word < WARP && first + word * WARP < cells.rows; ++word) {
+        const u64 row = first + word * WARP + lane_id();
+        const double drop = row < cells.rows ? state[row] - __dmul_rn(weights[row], number_at(given, candidate * given.width + row)) : 0;
+        const u32 bits = __ballot_sync(ALL_LANES, drop > 0);
+        if (lane_id() == word) marks = bits;
+        gain += fmax(drop, 0.0);
+    }
+    cells.marks[cell * WARP + lane_id()] = marks;
+    gain = warp_sum(gain);
+    if (lane_id() < HALVES) cells.sums[cell * HALVES + lane_id()] = lane_id() ? 0 : gain;
+}
+
+// A word of a cell's marks, or of all its rows. The screen writes none past the last panel.
+__device__ __forceinline__ u32 marks_of(const Cells& cells, u64 i, u64 block, u32 word, bool all) {
+    const u64 first = block * BLOCK + word * WARP;
+    if (first >= cells.rows) return 0;
+    const u32 rows = cells.rows - first < WARP ? (1u << (cells.rows - first)) - 1 : ALL_LANES;
+    return all ? rows : rows & cells.marks[(i * cells.blocks + block) * WARP + word];
+}
+
+// Adds each candidate's sums in a fixed order and, if `counting`, its marks. `out` gets all sums, then all counts.
+// Threads: a warp takes one candidate, and a lane one block at a time.
+extern "C" __global__ void __launch_bounds__(THREADS) total(Cells cells, u32 counting, double* out) {
+    const u64 i = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
+    if (i >= cells.count) return;
+    double sum = 0;
+    u32 before = 0;
+    for (u64 first = 0; first < cells.blocks; first += WARP) {
+        const u64 block = first + lane_id(), cell = i * cells.blocks + block;
+        if (block < cells.blocks) sum += cells.sums[cell * HALVES] + cells.sums[cell * HALVES + 1];
+        if (!counting) continue;
+        u32 count = 0;
+        if ((block + 1) * BLOCK <= cells.rows) {
+#pragma unroll
+            for (u32 quad = 0; quad < WARP / 4; ++quad) {
+                const uint4 words = ((const uint4*)cells.marks)[cell * (WARP / 4) + quad];
+                count += __popc(words.x) + __popc(words.y) + __popc(words.z) + __popc(words.w);
+            }
+        } else if (block < cells.blocks) {
+            for (u32 word = 0; word < WARP; ++word) count += __popc(marks_of(cells, i, block, word, false));
+        }
+        const u32 through = warp_prefix(count);
+        if (block < cells.blocks) cells.offsets[cell] = before + through - count;
+        before += __shfl_sync(ALL_LANES, through, WARP - 1);
+    }
+    sum = warp_sum(sum);
+    if (lane_id() == 0) out[i] = sum, out[cells.count + i] = before;
+}
+
+// Exact gains over the marked rows, or over `all`. With `add`, a warp takes all candidates in turn, as picks.
+// Threads: a warp takes one cell, lists its rows in shared memory, and gives each to a team of lanes.
+// Bound by: reading one row for each mark.
+extern "C" __global__ void __launch_bounds__(THREADS, 4) measure(Cloud a, Cloud b, Cells cells, const i64* starts, Lists to, u32 all, u32 add) {
+    __shared__ u16 queues[THREADS / WARP][BLOCK];
+    u16* queue = queues[threadIdx.x / WARP];
+    const u64 warp = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
+    const u64 block = add ? warp : warp / cells.count, first = add ? 0 : warp % cells.count;
+    if (block >= cells.blocks) return;
+    for (u64 i = first; i < (add ? cells.count : first + 1); ++i) {
+        const u64 candidate = cells.candidates[i], cell = i * cells.blocks + block;
+        const i64 start = starts[i];
+        u32 bits = start == SKIP ? 0 : marks_of(cells, i, block, lane_id(), all);
+        const u32 through = warp_prefix(__popc(bits)), size = __shfl_sync(ALL_LANES, through, WARP - 1);
+        for (u32 place = through - __popc(bits); bits; bits &= bits - 1) queue[place++] = lane_id() * WARP + __ffs(bits) - 1;
+        __syncwarp();
+        const u64 list = start < 0 ? 0 : start + cells.offsets[cell];
+        double gain = 0;
+        for (u32 done = 0; done < size; done += WARP / a.team) {
+            const u32 place = done + lane_id() / a.team;
+            const u64 row = block * BLOCK + queue[min(place, size - 1)];
+            const double value = __dmul_rn(to.weights[row], exact_distance(a, candidate, b, row));
+            if (place >= size || lane_id() % a.team) continue;
+            const double drop = to.state[row] - value;
+            gain += fmax(drop, 0.0);
+            if (add && drop > 0) to.state[row] = value;
+            if (start >= 0) to.items[list + place] = (u32)row, to.values[list + place] = value;
+        }
+        __syncwarp();
+        gain = warp_sum(gain);
+        if (lane_id() < HALVES) cells.sums[cell * HALVES + lane_id()] = lane_id() ? 0 : gain;
+        if (lane_id() == 0 && start >= 0 && block == cells.blocks - 1) to.begin[candidate] = start, to.end[candidate] = list + size;
+    }
+}

@@ -1,0 +1,54 @@
+"""Oracles: the state of a set function on one device, kept by the same steps for both twins."""
+
+import abc
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.gain import Limits, Pool
+from coresift.kernels.hardware import Crew
+
+LONGEST_IN_RUN = 4096  # entries: longer lists are read faster in batches, on all threads
+
+
+class Oracle(abc.ABC):
+    """A set function, and the picks so far. It serves one thread at a time."""
+
+    batch = 256
+    """Bounds on fewer candidates take about as long."""
+    runnable: NDArray[np.bool_] | None = None
+    """The candidates that `run` can take."""
+    scans = 0
+    """How many times a candidate has been compared with all demand rows."""
+
+    @property
+    def costs(self) -> Reals:
+        """What is left to gain on each demand row, where there are such rows."""
+        return np.empty(0)
+
+    @abc.abstractmethod
+    def gains(self, candidates: Indices, crew: Crew) -> Reals:
+        """Return the exact gains of distinct candidates."""
+
+    @abc.abstractmethod
+    def extend(self, picks: Indices, crew: Crew) -> Reals:
+        """Add picks in turn, and return the gain of each."""
+
+    def bounds(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
+        """Return close upper bounds on the gains, and which of them are exact."""
+        return self.gains(candidates, crew), np.ones(len(candidates), np.bool_)
+
+    def estimates(self, candidates: Indices, crew: Crew) -> Reals:
+        """Return the gains to about the precision of float32, if that is faster."""
+        return self.gains(candidates, crew)
+
+    def run(self, pool: Pool, limits: Limits) -> Indices:
+        """As `Twin.run`."""
+        return np.empty(0, np.int64)
+
+
+Oracles = Callable[[int, int], Oracle]
+"""A function made ready on one device. ``oracles(candidates, sharers)`` starts an oracle with no picks, which will be
+asked about that many candidates again and again, and may use its share of the memory that is left to speed that up."""

@@ -1,0 +1,158 @@
+"""The oracle of facility location on dense rows, which stores no matrix.
+
+A candidate's gain comes from its list, if it has one, and else from a scan of all demand rows by the screen. A scan
+that marks few rows makes them the candidate's list: no other row can ever gain from it.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels import distance
+from coresift.kernels.distance import Cloud, Indices, Metric, Panels, Reals, Space
+from coresift.kernels.gain import BLOCK, SUM_ONLY, Field, Limits, Marks, Pool, twin_of
+from coresift.kernels.gain.host import LONGEST_IN_RUN, Oracle, Oracles
+from coresift.kernels.gain.host.arena import Arena
+from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.memory import require
+
+SUM_ERROR = 2.0**-17  # of a block's float32 sum, which no term reaches through more than about 70 additions
+LEAST_SHARE = 2.0**-60  # times the screen's slack, it does not underflow
+FEWEST_SCREENED = 3  # for fewer candidates, all exact distances take less time than the screen and the marked ones
+PICKS_AT_ONCE = 128  # fixed, because the order of a GPU's sums follows from it
+CELL_BYTES = BLOCK // 8 + 40
+ROW_BYTES = 32
+LIST_SHARES = 4  # a list may take this many times an even share of the arena, since most candidates never get one
+
+
+class Facilities(NamedTuple):
+    space: Space
+    candidates: Cloud
+    demand: Cloud
+    """It may be the same object as `candidates`. For `Metric.GIVEN`, it is."""
+    weights: Reals
+    max_distance: float
+
+    @property
+    def panel_bytes(self) -> int:
+        return 0 if self.space.metric == Metric.GIVEN else (len(self.demand) + BLOCK) * 4 * (self.demand.width + 1)
+
+    @property
+    def scan_bytes(self) -> int:
+        """For each candidate in a batch."""
+        return -(-len(self.weights) // BLOCK) * CELL_BYTES + 4 * len(self.space.centre) + 64
+
+    @property
+    def oracle_bytes(self) -> int:
+        return ROW_BYTES * (len(self.weights) + len(self.candidates)) + PICKS_AT_ONCE * self.scan_bytes
+
+
+def facility_oracles(problem: Facilities, hardware: Hardware, crew: Crew) -> Oracles:
+    space, weights = problem.space, problem.weights
+    clouds = {cloud: cloud.bytes_to_reach(hardware) for cloud in (problem.candidates, problem.demand)}
+    shared, free = sum(clouds.values()) + problem.panel_bytes, hardware.free_memory()
+    require(shared + problem.oracle_bytes, free, f"facility location on {len(weights):,} rows")
+    here = {cloud: cloud.on(hardware) for cloud in clouds}
+    candidates, demand = here[problem.candidates], here[problem.demand]
+    panels = Panels(None, None)
+    if space.metric != Metric.GIVEN:
+        panels = distance.twin_of(hardware).pack(hardware, space, demand, crew)
+    shares = np.zeros(-(-len(weights) // BLOCK) * BLOCK, np.float32)
+    shares[: len(weights)] = np.maximum(weights / (weights.max() or 1), LEAST_SHARE)
+    field = Field(space, candidates, demand, hardware.upload(weights), panels, hardware.upload(shares), None)
+    return lambda asked, sharers: FacilityOracle(problem, field, hardware, asked, (free - shared) // sharers)
+
+
+class FacilityOracle(Oracle):
+    runnable: NDArray[np.bool_]
+
+    def __init__(self, problem: Facilities, field: Field, hardware: Hardware, asked: int, memory: int) -> None:
+        self._problem, self._hardware, self._twin, self._picks = problem, hardware, twin_of(hardware), 0
+        self._field = field._replace(state=hardware.upload(problem.weights * problem.max_distance))
+        self._scale = (problem.weights.max() or 1) / problem.space.gauge
+        spare = max(memory - problem.oracle_bytes, 0)
+        self._widest = PICKS_AT_ONCE * (1 + min(self._twin.MARK_BYTES, spare // 4) // problem.scan_bytes // PICKS_AT_ONCE)
+        room = min(spare // 2, self._twin.LIST_BYTES) if asked else 0
+        self._arena = Arena(hardware, len(problem.candidates), field.weights, self._field.state, room)
+        even_share = self._arena.most_entries / max(asked, 1)
+        self._longest = int(min(self._twin.LIST_DENSITY * len(problem.weights) + 16, LIST_SHARES * even_share))
+        self.batch, self.runnable = self._twin.NARROWEST, np.zeros(len(problem.candidates), np.bool_)
+
+    @property
+    def costs(self) -> Reals:
+        return self._hardware.download(self._field.state)
+
+    def _screens(self, candidates: Indices, places: Indices, estimate: bool, crew: Crew) -> Iterator[tuple[Indices, Marks]]:
+        for first in range(0, len(places), self._widest):
+            batch = places[first : first + self._widest]
+            self.scans += len(batch)
+            yield batch, self._twin.screen(self._hardware, self._field, candidates[batch], estimate, crew)
+
+    def _measure(self, batch: Marks | Indices, crew: Crew, starts: Indices | None = None, add: bool = False) -> Reals:
+        if starts is None:
+            starts = np.full(len(batch.sums if isinstance(batch, Marks) else batch), SUM_ONLY)
+        return self._twin.measure(self._hardware, self._field, batch, starts, self._arena.lists, add, crew)
+
+    def _from_lists(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
+        gains, listed = np.empty(len(candidates)), self._arena.listed[candidates]
+        if listed.any():
+            lists = self._arena.lists
+            gains[listed] = self._twin.list_gains(self._hardware, lists, candidates[listed], self._longest / 4, crew)
+        return gains, listed
+
+    def _unscreened(self) -> float:
+        """Return the part of every gain that lies beyond the diameter, which the screen leaves out."""
+        beyond = 0 if self._picks else max(self._problem.max_distance - self._problem.space.diameter, 0)
+        return float(beyond and beyond * self._problem.weights.sum())
+
+    def bounds(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
+        gains, exact = self._from_lists(candidates, crew)
+        for batch, marks in self._screens(candidates, np.flatnonzero(~exact), False, crew):
+            if self._field.space.metric == Metric.GIVEN:
+                gains[batch], exact[batch] = marks.sums, True
+            else:
+                gains[batch] = (marks.sums * self._scale + self._unscreened()) * (1 + SUM_ERROR)
+            starts = self._arena.reserve(candidates[batch], marks.counts, self._longest, self._picks, crew)
+            if (listing := starts >= 0).any():
+                gains[batch[listing]], exact[batch[listing]] = self._measure(marks, crew, starts)[listing], True
+                self.runnable[candidates[batch]] = listing & (marks.counts <= LONGEST_IN_RUN)
+        return gains, exact
+
+    def gains(self, candidates: Indices, crew: Crew) -> Reals:
+        gains, listed = self._from_lists(candidates, crew)
+        places = np.flatnonzero(~listed)
+        if len(places) >= FEWEST_SCREENED:
+            for batch, marks in self._screens(candidates, places, False, crew):
+                gains[batch] = marks.sums if self._field.space.metric == Metric.GIVEN else self._measure(marks, crew)
+        elif len(places):
+            gains[places] = self._measure(candidates[places], crew)
+        return gains
+
+    def estimates(self, candidates: Indices, crew: Crew) -> Reals:
+        if self._field.space.metric == Metric.GIVEN or self._unscreened():
+            return self.gains(candidates, crew)
+        gains = np.empty(len(candidates))
+        for batch, marks in self._screens(candidates, np.arange(len(candidates)), True, crew):
+            gains[batch] = marks.sums * self._scale + (self._measure(marks, crew) if marks.counts.any() else 0)
+        return gains
+
+    def extend(self, picks: Indices, crew: Crew) -> Reals:
+        """Picks go in batches that double, since a batch of as many as came before improves a row about once."""
+        gains, first = np.empty(len(picks)), 0
+        if self._arena.listed[picks].all():
+            gains, first = self._twin.take(self._hardware, self._arena.lists, picks), len(picks)
+        while first < len(picks):
+            batch = picks[first : first + min(max(self._picks + first, 1), PICKS_AT_ONCE)]
+            few = len(batch) < FEWEST_SCREENED
+            marks = batch if few else self._twin.screen(self._hardware, self._field, batch, False, crew)
+            gains[first : first + len(batch)] = self._measure(marks, crew, add=True)
+            first += len(batch)
+        self._picks += len(picks)
+        return gains
+
+    def run(self, pool: Pool, limits: Limits) -> Indices:
+        places = self._twin.run(self._hardware, self._arena.lists, pool, limits)
+        self._picks += len(places)
+        return places

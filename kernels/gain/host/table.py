@@ -1,0 +1,40 @@
+"""The oracle of a function whose candidates each have a fixed sparse list."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.gain import Limits, Lists, Pool, twin_of
+from coresift.kernels.gain.host import LONGEST_IN_RUN, Oracle, Oracles
+from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.memory import require
+
+BATCH_ENTRIES = 8192  # reading fewer takes less time than the call
+
+
+def table_bytes(table: Lists) -> int:
+    return sum(array.nbytes for array in table[1:])
+
+
+def table_oracles(table: Lists, hardware: Hardware) -> Oracles:
+    """`table` is on the host, with the state of no picks."""
+    needed = table.state.nbytes if hardware.kind == "cpu" else table_bytes(table)
+    require(needed, hardware.free_memory(), f"a table of {len(table.items):,} entries")
+    shared, short = Lists(table.kind, *map(hardware.upload, table[1:])), table.end - table.begin <= LONGEST_IN_RUN
+    return lambda *_: TableOracle(shared._replace(state=hardware.upload(table.state.copy())), short, hardware)
+
+
+class TableOracle(Oracle):
+    def __init__(self, lists: Lists, runnable: NDArray[np.bool_], hardware: Hardware) -> None:
+        self._lists, self.runnable, self._hardware, self._twin = lists, runnable, hardware, twin_of(hardware)
+        self._entries = lists.items.shape[0] / max(len(runnable), 1)
+        self.batch = int(BATCH_ENTRIES / (self._entries + 8)) + 8
+
+    def gains(self, candidates: Indices, crew: Crew) -> Reals:
+        return self._twin.list_gains(self._hardware, self._lists, candidates, self._entries, crew)
+
+    def extend(self, picks: Indices, crew: Crew) -> Reals:
+        return self._twin.take(self._hardware, self._lists, picks)
+
+    def run(self, pool: Pool, limits: Limits) -> Indices:
+        return self._twin.run(self._hardware, self._lists, pool, limits)

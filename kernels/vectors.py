@@ -1,0 +1,189 @@
+"""Vectors of floats as values in Numba kernels, with ``+``, ``-``, ``*``, ``/`` and ``<``. A scalar fills all lanes.
+
+They are LLVM vectors, so they use the full width of any CPU, and a sum's order is the same on all.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import DTypeLike, NDArray
+
+Vector = Any
+"""It exists in compiled code only."""
+
+# Six vectors of singles fill three quarters of the registers: 32 of 16 lanes with AVX-512; else 16 of 8, or 32 of 4.
+SINGLES = 64 if binding.get_host_cpu_features().get("avx512f") else 16
+DOUBLES = 8
+FOLDED = 16
+LINE = 64
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Return an uninitialised array that starts on a cache line."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    block = np.empty(size + LINE, np.uint8)
+    skip = -block.ctypes.data % LINE
+    return block[skip : skip + size].view(dtype).reshape(shape)
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"Vector({element}, {lanes})")
+
+    @property
+    def llvm(self) -> Any:
+        elements = {types.float32: ir.FloatType(), types.float64: ir.DoubleType(), types.boolean: ir.IntType(1)}
+        return ir.VectorType(elements[self.element], self.lanes)
+
+
+register_model(_VectorType)(lambda manager, vector: models.PrimitiveModel(manager, vector, vector.llvm))
+_INT = ir.IntType(32)
+
+
+def _first_vector(kinds: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, _VectorType) and kind.element != types.boolean), None)
+
+
+def _lanes(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+
+
+def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    vector = _first_vector(kinds)
+
+    def filled(kind: Any, value: Any) -> Any:
+        value = context.cast(builder, value, kind, vector.element)
+        return _lanes(builder, builder.insert_element(vector.llvm(None), value, _INT(0)), [0] * vector.lanes)
+
+    return [v if isinstance(kind, _VectorType) else filled(kind, v) for kind, v in zip(kinds, values, strict=True)]
+
+
+def _call(builder: Any, name: str, *values: Any) -> Any:
+    kind = values[0].type
+    suffix = f"v{kind.count}{kind.element.intrinsic_name}"
+    signature = ir.FunctionType(kind, [kind] * len(values))
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), values)
+
+
+def _define_operator(symbol: Callable[..., Any], emit: Callable[..., Any], compares: bool = False) -> None:
+    def typer(a: Any, b: Any) -> Any:
+        vector = _first_vector((a, b))
+        return _VectorType(types.boolean, vector.lanes) if vector and compares else vector
+
+    type_callable(symbol)(lambda context: typer)
+    for kinds in [(_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)]:
+        lower_builtin(symbol, *kinds)(
+            lambda context, builder, signature, args: emit(builder, *_operands(context, builder, signature.args, args))
+        )
+
+
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)
+_define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
+
+
+def _lanewise(count: int, emit: Callable[..., Any]) -> Callable[..., Vector]:
+    def typed(*kinds: Any) -> Any:
+        return _first_vector(kinds)(*kinds), lambda context, builder, signature, args: emit(
+            builder, *_operands(context, builder, signature.args, args)
+        )
+
+    typers = [lambda _, a: typed(a), lambda _, a, b: typed(a, b), lambda _, a, b, c: typed(a, b, c)]
+    return cast(Callable[..., Vector], intrinsic(typers[count - 1]))
+
+
+def _add_common_bits(builder: Any, count: Any, a: Any, b: Any) -> Any:
+    words = ir.VectorType(_INT, count.type.count)
+    common = _call(builder, "ctpop", builder.and_(builder.bitcast(a, words), builder.bitcast(b, words)))
+    return builder.fadd(count, builder.sitofp(common, count.type))
+
+
+sqrt = _lanewise(1, lambda builder, a: _call(builder, "sqrt", a))
+absolute = _lanewise(1, lambda builder, a: _call(builder, "fabs", a))
+maximum = _lanewise(2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+differ = _lanewise(2, lambda builder, a, b: builder.uitofp(builder.fcmp_unordered("!=", a, b), a.type))
+"""1 where the lanes differ, else 0."""
+where = _lanewise(3, ir.IRBuilder.select)
+add_product = _lanewise(3, lambda builder, total, a, b: _call(builder, "fmuladd", a, b, total))
+add_common_bits = _lanewise(3, _add_common_bits)
+"""``add_common_bits(count, a, b)``, where the lanes of `a` and `b` hold bits rather than numbers."""
+
+
+def _address(context: Any, builder: Any, array: Any, value: Any, place: Any, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(context.make_array(array)(context, builder, value).data, [place]), kind.as_pointer())
+
+
+def _loader(element: Any, lanes: int) -> Callable[[NDArray[Any], Any], Vector]:
+    vector = _VectorType(element, lanes)
+
+    def typer(typing: Any, array: Any, place: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            stored = ir.VectorType(context.get_data_type(array.dtype), lanes)
+            values = builder.load(_address(context, builder, array, *args, stored), align=4)
+            widen = builder.uitofp if isinstance(array.dtype, types.Integer) else builder.fpext
+            return values if array.dtype == element else widen(values, vector.llvm)
+
+        return vector(array, types.int64), emit
+
+    return cast(Callable[[NDArray[Any], Any], Vector], intrinsic(typer))
+
+
+def _halved(builder: Any, vector: Any, lanes: int) -> Any:
+    while (half := vector.type.count // 2) >= lanes:
+        vector = builder.fadd(*(_lanes(builder, vector, list(range(first, first + half))) for first in (0, half)))
+    return vector
+
+
+def _total(typing: Any, vector: Any) -> Any:
+    return vector.element(vector), lambda _, builder, __, args: builder.extract_element(_halved(builder, args[0], 1), _INT(0))
+
+
+def _fold_into(typing: Any, array: Any, place: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        folded = _halved(builder, args[2], FOLDED)
+        address = _address(context, builder, array, args[0], args[1], folded.type)
+        builder.store(builder.fadd(builder.load(address, align=4), folded), address, align=4)
+
+    return types.void(array, types.int64, vector), emit
+
+
+def _store(typing: Any, array: Any, place: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, array, args[0], args[1], vector.llvm), align=4)
+
+    return types.void(array, types.int64, vector), emit
+
+
+def _store_bits(typing: Any, array: Any, place: Any, flags: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = ir.IntType(flags.lanes)
+        first = _address(context, builder, array, args[0], args[1].type(0), bits)
+        builder.store(builder.bitcast(args[2], bits), builder.gep(first, [args[1]]))
+
+    return types.void(array, types.int64, flags), emit
+
+
+def _popcount(typing: Any, word: Any) -> Any:
+    return types.int64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+singles = _loader(types.float32, SINGLES)
+"""``singles(array, place)`` loads `SINGLES` lanes. Places count through all axes."""
+doubles = _loader(types.float64, DOUBLES)
+"""``doubles(array, place)`` loads `DOUBLES` lanes, and widens them."""
+store = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store))
+total = cast(Callable[[Vector], float], intrinsic(_total))
+fold_into = cast(Callable[[NDArray[np.float32], Any, Vector], None], intrinsic(_fold_into))
+"""``fold_into(array, place, vector)`` adds the lanes to `FOLDED` sums."""
+store_bits = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store_bits))
+"""``store_bits(array, place, flags)`` stores a comparison's lanes as bits. A place is as wide as all of them."""
+popcount = cast(Callable[[Any], int], intrinsic(_popcount))
