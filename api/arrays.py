@@ -25,6 +25,10 @@ def is_dask(values: Any) -> bool:
     return hasattr(values, "__dask_graph__") and hasattr(values, "chunks")
 
 
+def is_sparse(values: Any) -> bool:
+    return scipy.sparse.issparse(values)
+
+
 def _stored_type(dtype: Any) -> type[np.floating]:
     """The smaller float that holds every value of `dtype`, which may be PyTorch's."""
     return np.float32 if str(dtype).endswith(("8", "16", "float32", "bool")) and "128" not in str(dtype) else np.float64
@@ -51,8 +55,8 @@ def _on_host(values: Any, name: str) -> NDArray[Any]:
         columns, values = values.column_names, np.array([np.asarray(c) for c in values.columns], object).T
     elif hasattr(values, "columns"):
         columns = list(values.columns)
-    elif scipy.sparse.issparse(values):
-        size = math.prod(values.shape) * np.dtype(_stored_type(values.dtype)).itemsize
+    elif is_sparse(values):
+        size = math.prod(values.shape) * _stored_type(values.dtype)().itemsize
         require(size, current().free_memory(), f"making {name} dense")
         values = as_sparse(values, name).astype(_stored_type(values.dtype)).toarray()
     elif np.ma.is_masked(values):
@@ -67,7 +71,13 @@ def _on_host(values: Any, name: str) -> NDArray[Any]:
         raise ValueError(f"{name} must have rows of one length") from error
     if array.ndim == 0:
         raise TypeError(f"{name} must be an array of numbers, not {type(values).__name__}")
-    return array if array.dtype.kind in "biuf" else _from_objects(array, name, columns) if array.size else array.astype(float)
+    return (
+        array
+        if array.dtype.kind in "biuf"
+        else _from_objects(array, name, columns)
+        if array.size
+        else array.astype(float)
+    )
 
 
 def as_table(values: Any, name: str, *, lazy: bool = False, on_card: bool = False) -> Any:
@@ -81,7 +91,7 @@ def as_table(values: Any, name: str, *, lazy: bool = False, on_card: bool = Fals
     if hasattr(values, "detach"):
         values = values.detach().float() if "bfloat" in str(values.dtype) else values.detach()
     if not is_dask(values):
-        device = values.__dlpack_device__() if hasattr(values, "__dlpack_device__") else (None, None)
+        device = values.__dlpack_device__() if hasattr(values, "__dlpack_device__") else (0, 0)
         if on_card and device[0] == DLPACK_CUDA and len(values.shape) == 2 and "complex" not in str(values.dtype):
             values = Gpu(int(device[1])).borrow(values, _stored_type(values.dtype))
         else:
@@ -109,7 +119,7 @@ def refuse_value(value: float, name: str, row: int, signed: bool = True) -> None
 
 def check_values(values: Any, name: str, *, signed: bool, first_row: int = 0) -> None:
     """Refuse NaN, infinity and, unless `signed`, negative numbers, in a dense or CSR array."""
-    numbers_ = values.data if scipy.sparse.issparse(values) else values
+    numbers_ = values.data if is_sparse(values) else values
     lowest = np.float64(-LARGEST if signed else 0)
     if numbers_.size and not lowest <= numbers_.min() <= numbers_.max() <= np.float64(LARGEST):
         place = np.unravel_index(np.argmin((numbers_ >= lowest) & (numbers_ <= np.float64(LARGEST))), numbers_.shape)
@@ -159,7 +169,7 @@ def is_symmetric(matrix: Any, tolerance: float = 0.0) -> bool:
     if matrix.shape[0] != matrix.shape[1]:
         return False
     allowed = tolerance and tolerance * max(float(matrix.max()), -float(matrix.min()))
-    if scipy.sparse.issparse(matrix):
+    if is_sparse(matrix):
         return bool(abs(matrix - matrix.T).max() <= allowed)
     cuts = [slice(first, first + TILE) for first in range(0, len(matrix), TILE)]
     return all(np.abs(matrix[a, b] - matrix[b, a].T).max() <= allowed for i, a in enumerate(cuts) for b in cuts[i:])

@@ -32,7 +32,9 @@ def _on_sphere(degrees: Any, name: str, first_row: int) -> Reals:
             found = f"{name} has the {what} {degrees[beyond[0], column]:g} in row {first_row + beyond[0]}"
             raise ValueError(f"{found}, beyond ±{most}; the columns are latitude then longitude, and may be swapped")
     latitude, longitude = np.radians(degrees.T, dtype=np.float64)
-    return np.column_stack([np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)])
+    return np.column_stack(
+        [np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)]
+    )
 
 
 def packed_bits(table: Any, word: type[np.unsignedinteger]) -> Any:
@@ -96,8 +98,12 @@ class Chunked:
     def _chunks(self) -> list[Any]:
         import dask
 
-        blocks = [block for block, size in zip(self.array.to_delayed()[:, 0], self.array.chunks[0], strict=True) if size]
-        return [dask.delayed(encode)(b, self.metric, self.name, c.start) for b, c in zip(blocks, self.cuts(), strict=True)]
+        blocks = [
+            block for block, size in zip(self.array.to_delayed()[:, 0], self.array.chunks[0], strict=True) if size
+        ]
+        return [
+            dask.delayed(encode)(b, self.metric, self.name, c.start) for b, c in zip(blocks, self.cuts(), strict=True)
+        ]
 
     def landmarks(self) -> Any:
         import dask
@@ -122,16 +128,22 @@ def as_points(metric_name: str, **tables: Any) -> tuple[Metric, int, list[Points
     tables = {name: arrays.as_table(table, name, lazy=True, on_card=on_card) for name, table in tables.items()}
     columns = {name: int(table.shape[1]) for name, table in tables.items()}
     if len(set(columns.values())) > 1:
-        raise ValueError(f"the columns must be the same, but {' and '.join(f'{k} has {v}' for k, v in columns.items())}")
+        raise ValueError(
+            f"the columns must be the same, but {' and '.join(f'{k} has {v}' for k, v in columns.items())}"
+        )
     width = max(columns.values())
     if metric == Metric.HAVERSINE and width != 2:
         raise ValueError(f"haversine takes two columns, latitude and longitude in degrees, but X has {width}")
     if metric == Metric.HAMMING and not all(map(_is_binary, tables.values())):
         metric = Metric.MISMATCH
-    return metric, width, [
-        Chunked(table.rechunk({1: -1}), metric, name) if arrays.is_dask(table) else encode(table, metric, name)
-        for name, table in tables.items()
-    ]
+    return (
+        metric,
+        width,
+        [
+            Chunked(table.rechunk({1: -1}), metric, name) if arrays.is_dask(table) else encode(table, metric, name)
+            for name, table in tables.items()
+        ],
+    )
 
 
 def _is_binary(table: Any) -> bool:

@@ -10,7 +10,7 @@ SECONDS = pytest.StashKey[dict]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--data", type=Path, help="a folder with graphs/; without it, graphs are generated")
+    parser.addoption("--data", type=Path, help="a folder with graphs/, points/ and sets/; else all is generated")
     parser.addoption("--threads", type=int, default=2, help="for coresift and for each peer")
     parser.addoption("--whole", action="store_true", help="let NetworKit finish the large graphs too")
 
@@ -20,15 +20,20 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("name", FILES if metafunc.config.option.data else GENERATED, scope="module")
 
 
-@pytest.fixture
-def record(request, benchmark, name):
-    """Returns a function that enters a verified timing, times `scale`, in the table."""
-    benchmark.group = name
+@pytest.fixture(scope="session")
+def threads(request):
+    return request.config.option.threads
 
-    def record(contender, scale=1):
-        benchmark.extra_info["extrapolated_by"] = scale
-        label = contender + " (extrapolated)" * (scale > 1)
-        request.config.stash.setdefault(SECONDS, {}).setdefault(name, {})[label] = benchmark.stats["median"] * scale
+
+@pytest.fixture
+def record(request, benchmark):
+    """Returns a function that enters a verified timing, times `scale` and without `less` seconds, in the table."""
+
+    def record(contender, scale=1, work=None, less=0.0):
+        benchmark.group = work = work or request.getfixturevalue("name")
+        benchmark.extra_info |= {"extrapolated_by": scale, "less": less}
+        label, seconds = contender + " (extrapolated)" * (scale > 1), benchmark.stats["median"] * scale - less
+        request.config.stash.setdefault(SECONDS, {}).setdefault(work, {})[label] = seconds
 
     return record
 

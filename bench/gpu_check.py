@@ -29,13 +29,17 @@ def stages(data):
         options = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
         return [sanitizer, *options, python, "-c", UNPOOLED, *PYTEST, "tests/kernels", "-k", tests]
 
+    def timings(module):
+        return [python, "-m", module, *(["--data", str(data.resolve())] if data else [])]
+
     return {
-        "doctor": (40, [python, "-m", "coresift", "doctor"]),
-        "contract": (70, [*pytest, "tests/kernels", "tests/api"]),
-        "memcheck": (70, sanitized("memcheck", "awkward or hubs or weights or any_number")),
-        "racecheck": (60, sanitized("racecheck", "weights or dense")),
-        "dask-cuda": (70, [*pytest, "tests/dispatch"]),
-        "timings": (150, [python, "-m", "bench.gpu_timings", *(["--data", str(data.resolve())] if data else [])]),
+        "doctor": (30, [python, "-m", "coresift", "doctor"]),
+        "contract": (80, [*pytest, "tests/kernels", "tests/api", "-k", "not workers"]),
+        "memcheck": (70, sanitized("memcheck", "awkward or hubs or weights or any_number or moves or definition")),
+        "racecheck": (60, sanitized("racecheck", "weights or dense or a_run or screened")),
+        "dask-cuda": (60, [*pytest, "tests", "-k", "workers"]),
+        "closeness": (80, timings("bench.gpu_closeness")),
+        "selection": (95, timings("bench.gpu_selection")),
     }
 
 
@@ -62,7 +66,7 @@ def run(command, seconds, environment):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="a folder with graphs/, timed beside the generated ones")
+    parser.add_argument("--data", type=Path, help="a folder with graphs/, points/ and sets/")
     parser.add_argument("stage", nargs="*", help=f"any of {', '.join(stages(None))}; by default all")
     options, results = parser.parse_args(), {}
     known = stages(options.data)

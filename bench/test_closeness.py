@@ -25,11 +25,6 @@ def graph(request, name):
 
 
 @pytest.fixture(scope="module")
-def threads(request):
-    return request.config.option.threads
-
-
-@pytest.fixture(scope="module")
 def truth(graph):
     """coresift's farness, checked against SciPy on a sample. Each peer must then agree with it."""
     n, edges = graph

@@ -6,7 +6,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import CancelledError
-from typing import Any, cast
+from typing import Any
 
 import dask
 from distributed import Future, as_completed, get_worker
@@ -99,7 +99,7 @@ class DaskExecutor(Executor):
     def _submit(self, worker: str | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Unplaced, tasks would crowd where the replica is. Idle workers may still steal them."""
         place = {"workers": [worker], "allow_other_workers": True, "pure": False}
-        return cast(Future[Any], self._client.submit(function, *args, **kwargs, **place))
+        return self._client.submit(function, *args, **kwargs, **place)
 
     def _run(
         self,

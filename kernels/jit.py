@@ -42,6 +42,12 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def variant(function: Function, *constants: object) -> Function:
+    """Compile a closure over `constants` as a kernel, with cache files of its own that no other variant races for."""
+    function.__qualname__ = "_".join(map(str, (function.__name__, *constants)))
+    return kernel(function)
+
+
 def step(function: Function) -> Function:
     """Compile a function that only kernels call, and inline it there."""
     return cast(Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)(function))

@@ -1,6 +1,10 @@
 """Cuts a CPU kernel's loop into jobs for a crew of threads."""
 
-from collections.abc import Callable
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from coresift.kernels.hardware import Crew
 
@@ -8,9 +12,25 @@ SHORTEST_JOB = 1e-4  # seconds: waking a thread takes about half of that
 LONGEST_JOB = 0.05  # Ctrl-C is seen between jobs
 JOBS_PER_THREAD = 4
 
+_blas_turn = threading.RLock()
+
 
 def spread_range(crew: Crew, count: int, seconds: float, job: Callable[[int, int], None]) -> None:
     """Call ``job(first, last)`` on runs of ``range(count)``, which takes one core about `seconds`."""
     even = min(seconds / SHORTEST_JOB, JOBS_PER_THREAD * crew.threads) if crew.threads > 1 else 1
     jobs = min(count, max(1, int(even), int(seconds / LONGEST_JOB)))
     crew.spread(lambda i: job(count * i // jobs, count * (i + 1) // jobs), jobs)
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
+
+
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to the calling thread. The setting is the process's, so callers take turns."""
+    with _blas_turn, _thread_pools().limit(limits=1, user_api="blas"):
+        yield

@@ -3,6 +3,7 @@
 They are LLVM vectors, so they use the full width of any CPU, and a sum's order is the same on all.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, cast
@@ -26,7 +27,7 @@ LINE = 64
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Return an uninitialised array that starts on a cache line."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     block = np.empty(size + LINE, np.uint8)
     skip = -block.ctypes.data % LINE
     return block[skip : skip + size].view(dtype).reshape(shape)
@@ -114,12 +115,15 @@ differ = _lanewise(2, lambda builder, a, b: builder.uitofp(builder.fcmp_unordere
 """1 where the lanes differ, else 0."""
 where = _lanewise(3, ir.IRBuilder.select)
 add_product = _lanewise(3, lambda builder, total, a, b: _call(builder, "fmuladd", a, b, total))
+subtract_product = _lanewise(3, lambda builder, total, a, b: _call(builder, "fmuladd", builder.fneg(a), b, total))
 add_common_bits = _lanewise(3, _add_common_bits)
 """``add_common_bits(count, a, b)``, where the lanes of `a` and `b` hold bits rather than numbers."""
 
 
 def _address(context: Any, builder: Any, array: Any, value: Any, place: Any, kind: Any) -> Any:
-    return builder.bitcast(builder.gep(context.make_array(array)(context, builder, value).data, [place]), kind.as_pointer())
+    return builder.bitcast(
+        builder.gep(context.make_array(array)(context, builder, value).data, [place]), kind.as_pointer()
+    )
 
 
 def _loader(element: Any, lanes: int) -> Callable[[NDArray[Any], Any], Vector]:
@@ -128,7 +132,7 @@ def _loader(element: Any, lanes: int) -> Callable[[NDArray[Any], Any], Vector]:
     def typer(typing: Any, array: Any, place: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             stored = ir.VectorType(context.get_data_type(array.dtype), lanes)
-            values = builder.load(_address(context, builder, array, *args, stored), align=4)
+            values = builder.load(_address(context, builder, array, args[0], args[1], stored), align=4)
             widen = builder.uitofp if isinstance(array.dtype, types.Integer) else builder.fpext
             return values if array.dtype == element else widen(values, vector.llvm)
 
@@ -144,7 +148,9 @@ def _halved(builder: Any, vector: Any, lanes: int) -> Any:
 
 
 def _total(typing: Any, vector: Any) -> Any:
-    return vector.element(vector), lambda _, builder, __, args: builder.extract_element(_halved(builder, args[0], 1), _INT(0))
+    return vector.element(vector), lambda _, builder, __, args: builder.extract_element(
+        _halved(builder, args[0], 1), _INT(0)
+    )
 
 
 def _fold_into(typing: Any, array: Any, place: Any, vector: Any) -> Any:

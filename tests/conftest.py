@@ -2,9 +2,11 @@ import shutil
 import sys
 
 import pytest
+from distributed import Client
 from hypothesis import HealthCheck, settings
 
-from coresift.dispatch import devices
+from coresift.dispatch import cluster, devices
+from coresift.dispatch.settings import Settings
 from tests.shim import Shim
 
 settings.register_profile(
@@ -60,6 +62,15 @@ def device(request):
 @pytest.fixture
 def hardware(device):
     return devices.Device(None if device == "cpu" else 0).open()
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        cluster._start(Settings(device="cpu", threads=2), 2) as workers,
+        Client(workers, set_as_default=False) as client,
+    ):
+        yield client
 
 
 @pytest.fixture

@@ -4,16 +4,26 @@ import os
 import subprocess
 import sys
 
-from bench import gpu_check, gpu_timings
+from bench import gpu_check, gpu_closeness, gpu_selection
 
 
 def test_timings_run_and_verify_on_the_shim(shim, capsys, monkeypatch):
-    monkeypatch.setattr(gpu_timings, "COPIES", 1)
-    gpu_timings.report(None, scale=0.003, rounds=1)
+    monkeypatch.setattr(gpu_closeness, "COPIES", 1)
+    gpu_closeness.report(None, scale=0.003, rounds=1)
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[3:]] == ["social"] * 2 + ["web"] * 2 + [
         "roads"
     ] * 2
     assert shim.launches["expand"] > 0
+
+
+def test_selection_timings_run_and_verify_on_the_shim(shim, capsys):
+    gpu_selection.report(None, 1e12, scale=0.0002, rounds=0)
+    assert [line.split(",")[0] for line in capsys.readouterr().out.splitlines()] == [
+        "all gains",
+        *["greedy"] * 3,
+        "sample",
+    ]
+    assert shim.launches["screen"] > 0
 
 
 def test_it_runs_from_a_bare_checkout_and_fails_without_a_gpu():

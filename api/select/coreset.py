@@ -60,7 +60,9 @@ def two_rounds(run: Executor, term: Term, problem: Problem, design: Design, sett
     parts = [part for part in random_parts(problem.candidates, design.parts, design.replication, rng) if len(part)]
     coresets = _first_round(run, term, problem._replace(rules=rules.resized(design.size)), parts, rules.k)
 
-    union = rules.enough(np.unique(np.concatenate([each.picks for each in coresets])), rng.permutation(problem.candidates))
+    union = rules.enough(
+        np.unique(np.concatenate([each.picks for each in coresets])), rng.permutation(problem.candidates)
+    )
     if not len(union):
         return union
     rows, last = narrowed(problem, union)
@@ -69,7 +71,9 @@ def two_rounds(run: Executor, term: Term, problem: Problem, design: Design, sett
     answers = [solve(run, bench, last, merged.seconds)[0]]
     (worth,) = run.each(values, [answers], bench=bench, selected=last.selected)
     if design.last_round != "greedy":
-        starts = list(pseudo_starts(np.searchsorted(rows, coresets[0].picks), rules.k, design.last_round == LAST_ROUNDS[2]))
+        starts = list(
+            pseudo_starts(np.searchsorted(rows, coresets[0].picks), rules.k, design.last_round == LAST_ROUNDS[2])
+        )
         batches = [starts[first : first + RUNS] for first in range(0, len(starts), RUNS)]
         for picks, value in run.map(_best_completion, batches, bench=bench, problem=last, sharers=run.slots):
             answers.append(picks)
@@ -89,7 +93,9 @@ def _first_round(run: Executor, term: Term, problem: Problem, parts: list[Indice
 
     narrow = [narrowed(problem, part) for part in parts]
     pieces = [
-        Deferred(dask.delayed(tuple)([term.among(rows).delayed(), dask.delayed(own, traverse=False)]), len(own.candidates))
+        Deferred(
+            dask.delayed(tuple)([term.among(rows).delayed(), dask.delayed(own, traverse=False)]), len(own.candidates)
+        )
         for rows, own in narrow
     ]
     found = run.map(_loaded_coreset, pieces, k=k, sharers=sharers)
@@ -126,7 +132,9 @@ def pseudo_starts(first: Indices, k: int, full: bool) -> Iterator[Indices]:
                     yield np.array(start, np.int64)
 
 
-def _best_completion(starts: Sequence[Indices], run: SerialExecutor, bench: Bench, problem: Problem, sharers: int) -> Coreset:
+def _best_completion(
+    starts: Sequence[Indices], run: SerialExecutor, bench: Bench, problem: Problem, sharers: int
+) -> Coreset:
     completed = []
     for start in starts:
         rest = problem._replace(

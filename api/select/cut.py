@@ -56,7 +56,7 @@ class _MatrixCut(Term):
     def __init__(self, matrix: Any, redundancy: float) -> None:
         self.matrix, self.redundancy, self.n, self.monotone = matrix, redundancy, matrix.shape[0], redundancy <= 0.5
         self.degrees, self.own = matrix.sum(axis=1, dtype=np.float64), matrix.diagonal().astype(np.float64)
-        self.integral = redundancy.is_integer() and scipy.sparse.issparse(matrix) and arrays.are_whole(matrix.data)
+        self.integral = redundancy.is_integer() and arrays.is_sparse(matrix) and arrays.are_whole(matrix.data)
 
     def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
         return lambda *_: _MatrixOracle(self)
@@ -128,8 +128,8 @@ def _adjacency(g: Graph) -> Any:
 
 
 def _similarities(X: Any, from_distances: bool, cap: float | None) -> Any:
-    sparse = scipy.sparse.issparse(X)
-    matrix = sparse_distances(X) if sparse else arrays.as_floats(arrays.as_table(X, "X"))
+    sparse = arrays.is_sparse(X)
+    matrix: Any = sparse_distances(X) if sparse else arrays.as_floats(arrays.as_table(X, "X"))
     arrays.check_values(matrix, "X", signed=False)
     if from_distances:
         require(2 * 8 * matrix.size, current().free_memory(), "turning X's distances into similarities")
@@ -171,10 +171,14 @@ class GraphCut(Objective):
         cap = None if max_distance is None else arrays.number(max_distance, "max_distance", positive=True)
         if isinstance(X, Graph):
             X, metric = _adjacency(X), arrays.choice(metric or "similarity", "the metric of a Graph", ["similarity"])
-        if metric is None and not scipy.sparse.issparse(X):
+        if metric is None and not arrays.is_sparse(X):
             X, metric = arrays.as_table(X, "X", on_card=True), "euclidean"
-            if X.shape[0] == X.shape[1] > 1 and (not isinstance(X, np.ndarray) or arrays.is_symmetric(arrays.as_floats(X), ASYMMETRY)):
-                raise ValueError("X could be similarities, distances or rows; give metric 'similarity', 'precomputed' or 'euclidean'")
+            if X.shape[0] == X.shape[1] > 1 and (
+                not isinstance(X, np.ndarray) or arrays.is_symmetric(arrays.as_floats(X), ASYMMETRY)
+            ):
+                raise ValueError(
+                    "X could be similarities, distances or rows; give metric 'similarity', 'precomputed' or 'euclidean'"
+                )
         metric = arrays.choice(metric or "similarity", "metric", ("similarity", *points.METRICS))
         if metric == "similarity" and cap is not None:
             raise ValueError("max_distance cannot go with similarities")

@@ -80,7 +80,9 @@ class LogDet(Objective):
             self.bandwidth = self.bandwidth or _median_distance(cloud)
             gram = gram._replace(metric=Metric.SQEUCLIDEAN, decay=0.5 / max(self.bandwidth**2, 1e-300))
         elif kernel == "linear":
-            gram = gram._replace(diagonal=points.distances_from(np.zeros((1, cloud.width)), Metric.SQEUCLIDEAN, cloud)[0])
+            gram = gram._replace(
+                diagonal=points.distances_from(np.zeros((1, cloud.width)), Metric.SQEUCLIDEAN, cloud)[0]
+            )
         elif kernel == "precomputed":
             if not arrays.is_symmetric(cloud.rows, ASYMMETRY):
                 raise ValueError(f"X, of shape {cloud.rows.shape}, must be square and symmetric to be a kernel matrix")

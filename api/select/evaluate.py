@@ -76,7 +76,9 @@ def _replay_rows(rows: range, run: SerialExecutor, whole: Term, picks: Indices) 
     return found
 
 
-def gains_after(run: Executor, bench: Replica, seconds: float, picks: Indices, candidates: Indices, exact: bool) -> Reals:
+def gains_after(
+    run: Executor, bench: Replica, seconds: float, picks: Indices, candidates: Indices, exact: bool
+) -> Reals:
     """`candidates` are distinct, and none is a pick."""
     parts = np.array_split(candidates, run.shards(seconds, 1))
     return np.concatenate(run.each(_gains, parts, bench=bench, picks=picks, exact=exact))

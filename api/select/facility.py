@@ -1,11 +1,9 @@
 """Facility location."""
 
 import copy
-import functools
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from coresift import arrays, points
 from coresift.dispatch import load
@@ -41,7 +39,9 @@ class Facility(Term):
         self.card = next((cloud.card for cloud in clouds if cloud.card is not None), None)
         words = self._columns / 16 if self._metric in (Metric.HAMMING, Metric.JACCARD) else self._columns
         self.seconds = self.n * len(self.weights) * (1e-9 if self._metric == Metric.GIVEN else (words + 10) * 1e-11)
-        self.nbytes = 2 * sum(rows.nbytes for rows in {self.candidates, self.demand}) + 64 * (self.n + len(self.weights))
+        self.nbytes = 2 * sum(rows.nbytes for rows in {self.candidates, self.demand}) + 64 * (
+            self.n + len(self.weights)
+        )
         self.single = self.has_rows and self.demand.dtype == np.float32
 
     def changed(self, **fields: Any) -> "Facility":
@@ -132,7 +132,9 @@ def dense_term(X: Any, metric: str, candidates: Any, weights: Any, cap: float | 
         arrays.check_values(matrix, "X", signed=False)
         kind, columns, tables, rows = Metric.GIVEN, 0, [_by_candidate(matrix)], len(matrix)
     else:
-        kind, columns, tables = points.as_points(metric, X=X, **({} if candidates is None else {"candidates": candidates}))
+        kind, columns, tables = points.as_points(
+            metric, X=X, **({} if candidates is None else {"candidates": candidates})
+        )
         rows = len(tables[0])
     term = Facility(kind, columns, tables[-1], tables[0], arrays.as_weights(weights, rows, "row of X"), cap)
     return term if term.lazy else term.surveyed(current())
@@ -141,7 +143,7 @@ def dense_term(X: Any, metric: str, candidates: Any, weights: Any, cap: float | 
 class FacilityLocation(Objective):
     """How well the picks represent all rows: ``f(S) = Σ w[i] * (D - min(D, d(i, S)))``.
 
-    ``d(i, S)`` is the distance from row i to its nearest pick, and D is `max_distance`. No matrix of distances is built.
+    ``d(i, S)`` is the distance from row i to its nearest pick, and D is `max_distance`. No n × n matrix is built.
 
     Parameters
     ----------
@@ -184,7 +186,7 @@ class FacilityLocation(Objective):
         cap = None if max_distance is None else arrays.number(max_distance, "max_distance", positive=True)
         if metric == "precomputed" and candidates is not None:
             raise ValueError("candidates cannot go with metric='precomputed', where they are the columns of X")
-        if metric == "precomputed" and scipy.sparse.issparse(X):
+        if metric == "precomputed" and arrays.is_sparse(X):
             super().__init__(SparseFacility(X, weights, cap))
         else:
             super().__init__(dense_term(X, metric, candidates, weights, cap))

@@ -34,7 +34,9 @@ class Desk:
         self._problem, self._shards, self._sharers = work
         self._searches: dict[int, Search] = {}
 
-    def use(self, shard: int, run: SerialExecutor, bench: Bench, picks: Indices, act: Callable[[Search], Result]) -> Result:
+    def use(
+        self, shard: int, run: SerialExecutor, bench: Bench, picks: Indices, act: Callable[[Search], Result]
+    ) -> Result:
         search = self._searches.pop(shard, None)  # an exception leaves none behind
         if search is None or search.picks != picks[: len(search.picks)].tolist():
             own = self._problem.candidates[shard :: self._shards]
@@ -47,7 +49,9 @@ class Desk:
         return result
 
 
-def _visit(shard: Sequence[int], run: SerialExecutor, bench: Bench, desk: Desk, picks: Indices, act: Any, given: Any) -> Any:
+def _visit(
+    shard: Sequence[int], run: SerialExecutor, bench: Bench, desk: Desk, picks: Indices, act: Any, given: Any
+) -> Any:
     return desk.use(shard[0], run, bench, picks, lambda search: (act(search, given), search.oracle.scans))
 
 
@@ -61,7 +65,9 @@ def _steps(search: Search, seconds: float) -> list[int]:
 class Greedy:
     """`seconds` is one core's time for a pass over the problem's candidates. `sharers` such jobs run side by side."""
 
-    def __init__(self, run: Executor, bench: Replica | Bench, problem: Problem, seconds: float, sharers: int = 1) -> None:
+    def __init__(
+        self, run: Executor, bench: Replica | Bench, problem: Problem, seconds: float, sharers: int = 1
+    ) -> None:
         self._run, self._bench, self._problem, self._scans = run, bench, problem, 0
         self._shards = 1 if problem.draws else run.shards(PASSES * seconds, problem.rules.k)
         self._desk = run.replicate((problem, self._shards, sharers), Desk)
@@ -80,7 +86,9 @@ class Greedy:
             return []
         best = max(offer.best for offer in offers)
         tying = best - self._problem.tie * abs(best)
-        if any(offer.score < tying <= offer.best for offer in offers):  # it ties with its shard's best, but not with all
+        if any(
+            offer.score < tying <= offer.best for offer in offers
+        ):  # it ties with its shard's best, but not with all
             offers = list(filter(None, self._ask(picks, Search.offer, best)))
         return [min(offer.candidate for offer in offers if offer.score >= tying)]
 
@@ -95,7 +103,7 @@ class Greedy:
         return np.array(picks, np.int64)
 
     def headroom(self, picks: Indices) -> float:
-        """Bound what any allowed set could add to `picks`, by the best of the present gains (Leskovec et al., KDD 2007)."""
+        """Bound what any allowed set could add to `picks`, by the best gains left (Leskovec et al., KDD 2007)."""
         rules, bounds = self._problem.rules, []
         for by_ratio, capacity in [(False, rules.k), *[(True, rules.budget)] * (rules.budget < math.inf)]:
             gains, costs = map(np.concatenate, zip(*self._ask(picks, Search.leading, by_ratio), strict=True))
@@ -121,7 +129,9 @@ def best_of(sets: Sequence[Indices], worth: Sequence[float], tie: float) -> Indi
     return next(each for each, value in zip(sets, worth, strict=True) if value >= max(worth) - tie * abs(max(worth)))
 
 
-def solve(run: Executor, bench: Replica | Bench, problem: Problem, seconds: float, sharers: int = 1) -> tuple[Indices, Greedy]:
+def solve(
+    run: Executor, bench: Replica | Bench, problem: Problem, seconds: float, sharers: int = 1
+) -> tuple[Indices, Greedy]:
     """Return greedy's picks. Under a budget, the better of those by gain for cost and by gain (Leskovec et al.)."""
     if problem.rules.budget == math.inf:
         greedy = Greedy(run, bench, problem, seconds, sharers)

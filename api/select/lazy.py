@@ -17,7 +17,6 @@ from coresift.select.ranking import CLOSED, Ranking, highest
 from coresift.select.rules import Rules
 
 TIE = 1e-9
-POOL = 2048  # a run's step reads every score of its pool
 GROWTH = 4
 
 
@@ -51,11 +50,11 @@ class Search:
         size = len(self._candidates)
         self._groups, self._costs = self._rules.groups[self._candidates], self._rules.costs[self._candidates]
         self._divisors = self._rules.divisors()[self._candidates] if problem.by_ratio else np.ones(size)
-        self._gains, self._levels = np.full(size, np.inf), np.full(size, -1, np.int64)
+        oracle.extend(problem.selected, crew)
+        self._gains, self._levels = oracle.ceilings(self._candidates, crew), np.full(size, -1, np.int64)
         self._ranking = Ranking(np.arange(size), self._gains, self._divisors)
         self._room, self._spent, self._plain = self._rules.quotas.copy(), 0.0, self._rules.plain
         self.picks: list[int] = []
-        oracle.extend(problem.selected, crew)
 
     def extend(self, picks: Indices) -> None:
         self.oracle.extend(picks, self.crew)
@@ -71,7 +70,9 @@ class Search:
             self._spent += cost
 
     def _allowed(self, places: Indices) -> np.ndarray:
-        return np.asarray((self._room[self._groups[places]] > 0) & (self._spent + self._costs[places] <= self._rules.budget))
+        return np.asarray(
+            (self._room[self._groups[places]] > 0) & (self._spent + self._costs[places] <= self._rules.budget)
+        )
 
     def _top(self, ranking: Ranking, count: int) -> Indices:
         """Candidates that the rules have ruled out are closed when they surface."""
@@ -91,7 +92,10 @@ class Search:
             gains, self._levels[places] = self.oracle.gains(self._candidates[places], self.crew), screened + 1
         else:
             gains, exact = self.oracle.bounds(self._candidates[places], self.crew)
-            gains, self._levels[places] = np.where(exact, gains, np.minimum(gains, self._gains[places])), screened + exact
+            gains, self._levels[places] = (
+                np.where(exact, gains, np.minimum(gains, self._gains[places])),
+                screened + exact,
+            )
         self._gains[places] = gains
         ranking.update(slots, gains)
 
@@ -139,10 +143,14 @@ class Search:
         return None
 
     def _drawn(self) -> Ranking:
-        """Draw open candidates (Mirzasoleiman et al., AAAI 2015). Numbers are keyed by step, so a search can restart."""
+        """Draw open candidates (Mirzasoleiman et al., AAAI 2015). The seed goes by step, so a search can restart."""
         size, draws = len(self._candidates), self._problem.draws
         rng = np.random.default_rng([self._problem.seed, len(self.picks)])
-        places = rng.choice(size, min(size, draws + len(self.picks)), replace=False) if self._plain else rng.permutation(size)
+        places = (
+            rng.choice(size, min(size, draws + len(self.picks)), replace=False)
+            if self._plain
+            else rng.permutation(size)
+        )
         places = places[(self._gains[places] > CLOSED) & self._allowed(places)]
         return Ranking(np.sort(places[:draws]), self._gains, self._divisors)
 
@@ -153,19 +161,21 @@ class Search:
             return 0
         if not runnable[self._candidates[top[0]]] or ranking.scores[top[0]] == np.inf:
             return 0
-        top = self._top(ranking, POOL)
+        top = self._top(ranking, self.oracle.pool)
         inside, scores = runnable[self._candidates[top]], ranking.scores[top]
-        floor = float(scores[~inside].max(initial=max(scores.min() if len(top) == POOL else 0.0, self._rules.least)))
+        floor = float(
+            scores[~inside].max(initial=max(scores.min() if len(top) == self.oracle.pool else 0.0, self._rules.least))
+        )
         pool = top[inside & (scores >= floor)]
         if not len(pool) or floor == np.inf:
             return 0
-        outside = ranking.at_least(floor - self._problem.tie * floor)[: len(pool) + 1]
-        outside = self._candidates[np.setdiff1d(outside, pool, assume_unique=True)]
-        first_outside = int(outside[0]) if len(outside) else 2**32 - 1
+        rivals = ranking.at_least(floor - self._problem.tie * floor)[: len(pool) + 1]  # the pool is among them
+        outside = rivals[rivals != np.append(pool, -1)[: len(rivals)]]
+        first_outside = int(self._candidates[outside[0]]) if len(outside) else 2**32 - 1
         steps = min(self._rules.k - len(self.picks), len(pool))
         limits = Limits(steps, self._problem.tie, self._spent, self._rules.budget, floor, first_outside)
         gains, groups, candidates = self._gains[pool], self._groups[pool], self._candidates[pool]
-        room = self._room[groups].astype(np.uint32)
+        room = self._room.astype(np.uint32)
         slots = Pool(candidates.astype(np.uint32), gains, self._divisors[pool], self._costs[pool], groups, room)
         taken = self.oracle.run(slots, limits)
         self._gains[pool] = gains
@@ -186,8 +196,12 @@ class Search:
     def leading(self, by_ratio: bool) -> tuple[Reals, Reals]:
         """Return the exact gains and the costs of enough leaders to fill the budget, or else of k at a cost of 1."""
         rules = self._rules
-        open_ = np.flatnonzero((self._gains > CLOSED) & (self._costs <= rules.budget) & (rules.quotas[self._groups] > 0))
-        ranking = Ranking(open_, self._gains, rules.divisors()[self._candidates] if by_ratio else np.ones(len(self._gains)))
+        open_ = np.flatnonzero(
+            (self._gains > CLOSED) & (self._costs <= rules.budget) & (rules.quotas[self._groups] > 0)
+        )
+        ranking = Ranking(
+            open_, self._gains, rules.divisors()[self._candidates] if by_ratio else np.ones(len(self._gains))
+        )
         count = min(rules.k, self.oracle.batch) if by_ratio else rules.k
         while True:
             places = open_[self._settle(ranking, count)]

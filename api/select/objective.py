@@ -82,7 +82,10 @@ class Objective:
 
     def value(self, indices: ArrayLike, *, device: str | None = None, client: Any = None) -> float:
         """Return the value of a set of candidates."""
-        picks, settings = np.unique(arrays.as_indices(indices, "indices", self.n)), current(device=device, client=client)
+        picks, settings = (
+            np.unique(arrays.as_indices(indices, "indices", self.n)),
+            current(device=device, client=client),
+        )
         term = self._term.surveyed(settings)
         with opened(term, settings, len(picks) / self.n) as run:
             return math.fsum(trace(run, term, picks).gains)
@@ -105,7 +108,8 @@ class Objective:
         """
         picks = np.unique(arrays.as_indices(selected, "selected", self.n))
         asked = np.arange(self.n) if candidates is None else arrays.as_indices(candidates, "candidates", self.n)
-        settings, wanted = current(device=device, client=client), np.setdiff1d(asked, picks)
+        settings, wanted = current(device=device, client=client), np.sort(asked[~np.isin(asked, picks)])
+        wanted = wanted[np.diff(wanted, prepend=-1) > 0]
         term = self._term.surveyed(settings)
         seconds = term.seconds * len(wanted) / self.n
         exact = not term.single or seconds < EXACT_SECONDS if exact is None else flag(exact, "exact")
@@ -118,7 +122,8 @@ class Objective:
         """Return the objective scaled so that its greedy `k` picks are worth 1. `options` go to `maximize`."""
         from coresift.select.selection import maximize
 
-        value = maximize(self, k, **{"bound": False} | options).value
+        options.setdefault("bound", False)
+        value = maximize(self, k, **options).value
         return self / value if value > 0 else self
 
     def __add__(self, other: "Objective | SetFunction") -> "Objective":
@@ -183,6 +188,9 @@ class _Scores(Term, Oracle):
         return lambda *_: self
 
     def gains(self, candidates: Indices, crew: Crew) -> Reals:
+        return self._scores[candidates]
+
+    def ceilings(self, candidates: Indices, crew: Crew) -> Reals:
         return self._scores[candidates]
 
     def extend(self, picks: Indices, crew: Crew) -> Reals:

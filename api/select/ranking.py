@@ -5,6 +5,7 @@ import numpy as np
 from coresift.kernels.distance import Indices, Reals
 
 FRONT_SHARE = 32  # finding the front reads all scores, and using it reads this share of them
+SMALLEST_FRONT = 2048
 CLOSED = -np.inf
 
 
@@ -13,12 +14,12 @@ def highest(scores: Reals, count: int) -> Indices:
     if len(scores) <= count:
         return np.arange(len(scores))
     if count == 1:
-        return scores.argmax(keepdims=True)
+        return np.array([scores.argmax()])
     cut = np.partition(scores, -count)[-count]
     kept = scores >= cut
     if (extra := np.count_nonzero(kept) - count) > 0:
         kept[(scores == cut).nonzero()[0][-extra:]] = False
-    return kept.nonzero()[0]
+    return np.flatnonzero(kept)
 
 
 class Ranking:
@@ -40,8 +41,8 @@ class Ranking:
         (score, slot), scores = self._last, self.scores[self._front]
         leading = (scores > score) | ((scores == score) & (self._front <= slot))
         self._front, scores = self._front[leading], scores[leading]
-        if len(scores) < count and score > CLOSED:
-            size = max(4 * count, len(self.scores) // FRONT_SHARE)
+        size = max(4 * count, len(self.scores) // FRONT_SHARE, SMALLEST_FRONT)
+        if (len(scores) < count and score > CLOSED) or len(scores) > 4 * size:
             front = highest(self.scores, size)
             self._front = front[self.scores[front] > CLOSED]
             scores, self._last = self.scores[self._front], (CLOSED, -1)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from coresift import arrays
 from coresift.dispatch.settings import positive_integer
-from coresift.ids import Ids, IdIndex, as_ids, number_ids
+from coresift.ids import IdIndex, Ids, as_ids, number_ids
 from coresift.kernels.distance import Indices, Reals
 
 FREE = 1e-60  # of the least cost above 0: what a free candidate's gain is divided by
@@ -100,7 +100,9 @@ def as_rules(n: int, available: Indices, k: Any, groups: Any, quotas: Any, costs
     if k is None and budget is None:
         raise TypeError("k is needed, unless there is a budget")
     if k is not None and (k := positive_integer(k, "k")) > len(available):
-        raise ValueError(f"k is {k:,}, but there are only {len(available):,} candidates" + " left" * (len(available) < n))
+        raise ValueError(
+            f"k is {k:,}, but there are only {len(available):,} candidates" + " left" * (len(available) < n)
+        )
 
     prices, limit = np.zeros(n), math.inf
     if budget is not None:
@@ -114,5 +116,7 @@ def as_rules(n: int, available: Indices, k: Any, groups: Any, quotas: Any, costs
         limits = np.minimum(_quotas(quotas, labels), k)
         possible = int(np.minimum(np.bincount(codes[available], minlength=len(labels)), limits).sum())
         if possible < k and budget is None:
-            raise ValueError(f"quotas cannot be met: with the groups' sizes, they allow {possible:,} picks, and k is {k:,}")
+            raise ValueError(
+                f"quotas cannot be met: with the groups' sizes, they allow {possible:,} picks, and k is {k:,}"
+            )
     return Rules(k, codes, limits, prices, limit, -math.inf if budget is None else math.ulp(0))

@@ -40,7 +40,9 @@ def _samplable(term: Term) -> dict[int, Facility]:
     return {i: each for i, (_, each) in enumerate(term.summands()) if isinstance(each, Facility) and each.has_rows}
 
 
-def thinned(term: Term, size: int, rng: np.random.Generator, shares: dict[int, Reals]) -> tuple[Term, NDArray[np.bool_]]:
+def thinned(
+    term: Term, size: int, rng: np.random.Generator, shares: dict[int, Reals]
+) -> tuple[Term, NDArray[np.bool_]]:
     """Return the term with at most `size` demand rows in each summand, and the candidates that it overrates."""
     summands, overrated = list(term.summands()), np.zeros(term.n, np.bool_)
     for i, facility in _samplable(term).items():

@@ -90,7 +90,9 @@ def _design(problem: Problem, options: dict[str, Any]) -> coreset.Design:
     rules, n = problem.rules, len(problem.candidates)
     last_round = arrays.choice(options.get("last_round", "greedy"), "last_round", coreset.LAST_ROUNDS)
     fewest = 1 if last_round == "greedy" else 2 * rules.k + 6
-    size = positive_integer(options.get("coreset_size", rules.k if fewest == 1 else max(4 * rules.k, fewest)), "coreset_size")
+    size = positive_integer(
+        options.get("coreset_size", rules.k if fewest == 1 else max(4 * rules.k, fewest)), "coreset_size"
+    )
     replication = positive_integer(options.get("replication", 1), "replication")
     parts = positive_integer(options.get("parts", max(coreset.default_parts(n, size), replication)), "parts")
     if size < fewest:

@@ -1,5 +1,7 @@
 """Objectives in which each candidate has a sparse list: coverage, features, and a sparse matrix of distances."""
 
+import array
+import contextlib
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -43,7 +45,9 @@ class Table(Term):
         bounds = np.append(0, np.cumsum(lengths))
         entries = np.repeat(begin - bounds[:-1], lengths) + np.arange(bounds[-1])
         values = lists.values if lists.kind == Kind.COVER else lists.values[entries]
-        return Table(_lists(Kind(lists.kind), bounds, lists.items[entries], values, lists.weights, lists.state), self.integral)
+        return Table(
+            _lists(Kind(lists.kind), bounds, lists.items[entries], values, lists.weights, lists.state), self.integral
+        )
 
 
 def _lists(kind: Kind, bounds: NDArray[Any], items: NDArray[Any], values: Reals, weights: Reals, state: Reals) -> Lists:
@@ -53,16 +57,16 @@ def _lists(kind: Kind, bounds: NDArray[Any], items: NDArray[Any], values: Reals,
 
 def _nonzero(matrix: Any, name: str) -> "Sparse[Any]":
     """Return a dense or sparse matrix's entries above 0, refusing those below."""
-    if scipy.sparse.issparse(matrix):
+    if arrays.is_sparse(matrix):
         matrix = arrays.as_sparse(matrix, name)
         if not all(matrix.shape):
             raise ValueError(f"{name} must have rows and columns, but has shape {matrix.shape}")
     else:
         matrix = arrays.as_table(matrix, name)
     arrays.check_values(matrix, name, signed=False)
-    size = matrix.nnz if scipy.sparse.issparse(matrix) else np.count_nonzero(matrix)
+    size = matrix.nnz if arrays.is_sparse(matrix) else int(np.count_nonzero(matrix))
     require(ENTRY_BYTES * size, current().free_memory(), f"a table of {name}'s {size:,} entries")
-    rows = Sparse(matrix if scipy.sparse.issparse(matrix) or matrix.dtype != np.float16 else matrix.astype(np.float32))
+    rows = Sparse(matrix if arrays.is_sparse(matrix) or matrix.dtype == np.bool_ else arrays.as_floats(matrix))
     if not rows.data.all():
         rows = rows.copy()
         rows.eliminate_zeros()
@@ -79,7 +83,7 @@ def _used_columns(rows: "Sparse[Any]", weights: Any, of: str) -> tuple[NDArray[A
 
 def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", Reals | None]:
     sets = list(sets)
-    if not {*map(type, sets)} <= {list, tuple, set, frozenset}:
+    if not (kinds := {*map(type, sets)}) <= {list, tuple, set, frozenset}:
         for row, items in enumerate(sets):
             if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
                 raise TypeError(f"sets has {items!r:.40} in row {row}, where a set or list of items should be")
@@ -87,9 +91,13 @@ def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", Reals 
     if not sets:
         raise ValueError("sets is empty")
     bounds = np.append(0, np.cumsum(np.fromiter(map(len, sets), np.int64, len(sets))))
-    labels, (items,) = number_ids(as_ids(list(itertools.chain.from_iterable(sets)), "the items of sets"))
+    flat: Any = list(itertools.chain.from_iterable(sets))
+    with contextlib.suppress(TypeError, OverflowError):  # three times as fast as Arrow, for integers
+        flat = np.frombuffer(array.array("q", flat), np.int64)
+    labels, (items,) = number_ids(as_ids(flat, "the items of sets"))
     rows = Sparse((np.ones(len(items), np.bool_), items, bounds), (len(sets), max(len(labels), 1)))
-    rows.sum_duplicates()
+    if weights is not None or not kinds <= {set, frozenset}:  # the order of a set's text differs between processes
+        rows.sum_duplicates()
     if weights is None or not len(labels):
         return rows, None
     if hasattr(weights, "keys"):
@@ -105,12 +113,14 @@ def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", Reals 
 def _bit_table(words: "Sparse[Any]") -> Table:
     state = np.zeros(words.shape[1], np.uint64)
     np.bitwise_or.at(state, words.indices, words.data)
-    lists = _lists(Kind.BITS, words.indptr, words.indices, words.data.view(np.float64), np.empty(0), state.view(np.float64))
+    lists = _lists(
+        Kind.BITS, words.indptr, words.indices, words.data.view(np.float64), np.empty(0), state.view(np.float64)
+    )
     return Table(lists, True, float(np.bitwise_count(state).sum()))
 
 
 def _coverage(sets: Any, weights: Any) -> Table:
-    if scipy.sparse.issparse(sets):
+    if arrays.is_sparse(sets):
         rows = _nonzero(sets, "sets")
     elif len(getattr(sets, "shape", ())) == 2:
         matrix = arrays.as_table(sets, "sets")
@@ -187,7 +197,7 @@ class FeatureBased(Objective):
 
 
 def sparse_distances(X: Any) -> "Sparse[Any]":
-    rows = arrays.as_sparse(X, "X").astype(np.float64, copy=False)
+    rows: Sparse[Any] = arrays.as_sparse(X, "X").astype(np.float64, copy=False)
     if not all(rows.shape):
         raise ValueError(f"X must have rows and columns, but has shape {rows.shape}")
     arrays.check_values(rows, "X", signed=False)

@@ -135,6 +135,11 @@ class _Combined(Oracle):
     def gains(self, candidates: Indices, crew: Crew) -> Reals:
         return self._add([oracle.gains(self._theirs(candidates), crew) for _, oracle in self._parts])
 
+    def ceilings(self, candidates: Indices, crew: Crew) -> Reals:
+        if not all(factor for factor, _ in self._parts):  # 0 times infinity
+            return super().ceilings(candidates, crew)
+        return self._add([oracle.ceilings(self._theirs(candidates), crew) for _, oracle in self._parts])
+
     def estimates(self, candidates: Indices, crew: Crew) -> Reals:
         return self._add([oracle.estimates(self._theirs(candidates), crew) for _, oracle in self._parts])
 

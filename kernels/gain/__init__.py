@@ -71,7 +71,7 @@ class Pool(NamedTuple):
     costs: Reals
     groups: NDArray[np.uint32]
     room: NDArray[np.uint32]
-    """The picks left to the candidate's group."""
+    """The picks left to each group. A run lowers them."""
 
 
 class Limits(NamedTuple):
@@ -80,7 +80,7 @@ class Limits(NamedTuple):
     spent: float
     budget: float
     floor: float
-    """No candidate outside the pool scores more."""
+    """No candidate outside the pool scores more. It is finite."""
     first_outside: int
     """The lowest candidate outside the pool that may tie with `floor`."""
 
@@ -119,6 +119,8 @@ class Twin(Protocol):
     """The share of demand rows up to which making a list costs less than scanning again."""
     LIST_BYTES: int
     """More memory than this for lists gains little."""
+    WIDEST_POOL: int
+    """Beyond it, the steps of a run slow down."""
 
     def list_gains(self, hardware: Hardware, lists: Lists, candidates: Indices, entries: float, crew: Crew) -> Reals:
         """Return the gains of `candidates`, whose lists hold about `entries` each. `SHRINKING` ones may not repeat."""
@@ -136,6 +138,10 @@ class Twin(Protocol):
         """Copy lists to `starts` in the items and values of `to`, which shares `begin` and `end` with `lists`."""
         ...
 
+    def least_costs(self, hardware: Hardware, field: Field, candidates: Indices, crew: Crew) -> Reals:
+        """Return a lower bound on each candidate's weighted sum of distances: 0, unless a better one saves time."""
+        ...
+
     def screen(self, hardware: Hardware, field: Field, candidates: Indices, estimate: bool, crew: Crew) -> Marks:
         """Sum each candidate's gain in float32, with no distance taken as more than the space's diameter.
 
@@ -145,7 +151,14 @@ class Twin(Protocol):
         ...
 
     def measure(
-        self, hardware: Hardware, field: Field, batch: Marks | Indices, starts: Indices, to: Lists, add: bool, crew: Crew
+        self,
+        hardware: Hardware,
+        field: Field,
+        batch: Marks | Indices,
+        starts: Indices,
+        to: Lists,
+        add: bool,
+        crew: Crew,
     ) -> Reals:
         """Sum each candidate's gain exactly, over its marked rows or, without marks, over all.
 

@@ -9,7 +9,6 @@ import time
 import numpy as np
 import psutil
 import pytest
-from distributed import Client
 
 import coresift as cs
 from coresift.cli import main
@@ -19,15 +18,6 @@ from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import Replica
 from tests import shim as fake_cupy
 from tests.graphs import random_graph
-
-
-@pytest.fixture(scope="module")
-def client():
-    with (
-        cluster._start(Settings(device="cpu", threads=2), 2) as workers,
-        Client(workers, set_as_default=False) as client,
-    ):
-        yield client
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,9 @@ FAMILIES = sorted({path.relative_to(KERNELS).parts[0] for path in KERNELS.rglob(
 
 def compile_log(source, arch):
     core = pytest.importorskip("cuda.core")
-    options = core.ProgramOptions(arch=arch, std="c++17", ptxas_options=["-v"], ftz=True, prec_sqrt=False, prec_div=False)
+    options = core.ProgramOptions(
+        arch=arch, std="c++17", ptxas_options=["-v"], ftz=True, prec_sqrt=False, prec_div=False
+    )
     lines = []
 
     class Log:

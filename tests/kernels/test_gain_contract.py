@@ -104,7 +104,7 @@ def run(hardware, member, steps, floor=0.0, first_outside=2**32 - 1, budget=np.i
     n, oracle = len(member), oracle_of(cs.Coverage(scipy.sparse.csr_array(member)), hardware)
     numbers, costs = np.arange(n, dtype=np.uint32), 1.0 + np.arange(n) % 3
     divisors = costs if budget < np.inf else np.ones(n)
-    pool = Pool(numbers, np.full(n, 1e9), divisors, costs, numbers % 4, np.full(n, quota, np.uint32))
+    pool = Pool(numbers, np.full(n, 1e9), divisors, costs, numbers % 4, np.full(4, quota, np.uint32))
     picks = oracle.run(pool, Limits(steps, 0.0, 0.0, budget, floor, first_outside)).tolist()
     rest = np.setdiff1d(numbers, picks)
     assert (pool.gains[rest] >= subsets.gains(subsets.coverage(member), picks, rest)).all()

@@ -31,13 +31,13 @@ def pack(hardware: Hardware, space: Space, cloud: Cloud, crew: Crew) -> Panels:
 def pack_among(space: Space, cloud: Cloud, among: Indices, lanes: int, crew: Crew) -> Panels:
     """Return the rows `among` in panels of `lanes` rows."""
     count = -(-len(among) // lanes)
-    out = aligned((count, cloud.width, lanes), np.float32), aligned((count * lanes,), np.float32)
+    out = aligned((count, cloud.width, lanes), np.float32), aligned((count, lanes), np.float32)
     rows, unit, squares = (cloud.rows, cloud.scale), space.unit, space.metric <= Metric.HAVERSINE
 
     def job(first: int, last: int) -> None:
         if cloud.rows.dtype == np.uint32:
-            some = slice(first * lanes, last * lanes)
-            tile.pack_bits(cloud.rows[among[some]], lanes, (out[0][first:last], out[1][some]))
+            words = cloud.rows[among[first * lanes : last * lanes]]
+            tile.pack_bits(words, lanes, (out[0][first:last], out[1][first:last]))
         else:
             tile.pack_numbers(rows, among, space.centre, unit, squares, first, last, out)
 

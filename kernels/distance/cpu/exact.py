@@ -17,9 +17,9 @@ Rows = tuple[NDArray[Any], Reals]
 
 
 @step
-def _squares(a: Rows, i: Integer, b: Rows, j: Integer) -> float:
+def _squares(scaled: bool, a: Rows, i: Integer, b: Rows, j: Integer) -> float:
     width, total = a[0].shape[1], 0.0
-    whole, a_scale, b_scale = width - width % v.DOUBLES, a[1][i], b[1][j]
+    whole, a_scale, b_scale = width - width % v.DOUBLES, (a[1][i] if scaled else 1.0), (b[1][j] if scaled else 1.0)
     if whole:
         a_first, b_first = np.int64(i) * width, np.int64(j) * width
         gap = v.doubles(a[0], a_first) * a_scale - v.doubles(b[0], b_first) * b_scale
@@ -64,7 +64,7 @@ def _between_bits(metric: int, columns: int, a: Rows, i: Integer, b: Rows, j: In
 def distance(metric: int, columns: int, a: Rows, i: Integer, b: Rows, j: Integer) -> float:
     """`i` and `j` are unsigned."""
     if metric <= HAVERSINE:
-        squares = _squares(a, i, b, j)
+        squares = _squares(metric == COSINE, a, i, b, j)
         if metric <= SQEUCLIDEAN:
             return math.sqrt(squares) if metric == EUCLIDEAN else squares
         if squares < SAME_DIRECTION:

@@ -20,7 +20,7 @@ PANEL = v.SINGLES
 
 Singles = NDArray[np.float32]
 Packed = tuple[Singles, Singles]
-"""The fields of `Panels`: values as ``(panels, columns, rows)``, and norms."""
+"""The fields of `Panels`: values as ``(panels, columns, rows)``, and norms as ``(panels, rows)``."""
 
 
 @kernel
@@ -35,19 +35,19 @@ def pack_numbers(
             value = (cloud[0][row, column] * cloud[1][row] - centre[column]) * kept
             out[0][panel, column, lane] = value
             norm += value * value / 2 if squares else abs(value)
-        out[1][place] = min(norm, 1e30)  # the rows of `MISMATCH` are not scaled, and 0 times their norm must be 0
+        out[1][panel, lane] = min(norm, 1e30)  # the rows of `MISMATCH` are not scaled, and 0 times their norm must be 0
 
 
 def pack_bits(rows: NDArray[np.uint32], lanes: int, out: Packed) -> None:
     padded: NDArray[Any] = np.pad(rows, [(0, -len(rows) % lanes), (0, 0)])
     out[0].view(np.uint32)[:] = padded.reshape(-1, lanes, rows.shape[1]).transpose(0, 2, 1)
-    out[1][:] = np.bitwise_count(padded).sum(axis=1)
+    out[1][:] = np.bitwise_count(padded).sum(axis=1).reshape(-1, lanes)
 
 
 @step
 def _add(metric: int, total: Vector, a: float, b: Vector) -> Vector:
     if metric <= HAVERSINE:
-        return v.add_product(total, -a, b)
+        return v.subtract_product(total, b, a)
     if metric == MANHATTAN:
         return total + v.absolute(b - a)
     if metric == MISMATCH:
@@ -56,10 +56,10 @@ def _add(metric: int, total: Vector, a: float, b: Vector) -> Vector:
 
 
 @step
-def sums(metric: int, lean: float, a: Packed, group: Integer, b: Packed, panel: Integer) -> tuple[Vector, ...]:
+def sums(metric: int, lean: np.float32, a: Packed, group: Integer, b: Packed, panel: Integer) -> tuple[Vector, ...]:
     """Return the sums of each row of a group of `a` with a panel of `b`."""
-    columns, row = a[0].shape[1], np.uint64(group * GROUP)
-    start, norms, values = v.singles(b[1], panel * PANEL) * lean, a[1][row:], a[0][np.uint64(group)]
+    columns, values, norms = a[0].shape[1], a[0][np.uint64(group)], a[1][np.uint64(group)]
+    start = v.singles(b[1], panel * PANEL) * lean
     s0, s1, s2 = start + norms[0] * lean, start + norms[1] * lean, start + norms[2] * lean
     s3, s4, s5 = start + norms[3] * lean, start + norms[4] * lean, start + norms[5] * lean
     for column in range(columns):
@@ -70,10 +70,10 @@ def sums(metric: int, lean: float, a: Packed, group: Integer, b: Packed, panel: 
 
 
 @step
-def _arcsine(x: Vector) -> Vector:
-    """Taylor's series up to 1/2, where it is short by under 1e-7, and the half-angle identity beyond."""
-    small = x < 0.5
-    square = v.where(small, x * x, v.maximum(0.5 - x * 0.5, 0.0))
+def _arcsine(square: Vector) -> Vector:
+    """Of a root: Taylor's series up to 1/2, where it is short by under 1e-7, and the half-angle identity beyond."""
+    small = square < 0.25
+    square = v.where(small, square, v.maximum(0.5 - v.sqrt(square) * 0.5, 0.0))
     series = square * (6435 / 557056)
     for coefficient in (143 / 10240, 231 / 13312, 63 / 2816, 35 / 1152, 5 / 112, 3 / 40, 1 / 6):
         series = (series + coefficient) * square
@@ -89,6 +89,4 @@ def screened(metric: int, total: Vector, norms: Vector) -> Vector:
     if metric == JACCARD:
         return (norms - total * 2.0) / v.maximum(norms - total, 1.0)
     total = v.maximum(total, 0.0)
-    if metric == HAVERSINE:
-        return _arcsine(v.sqrt(total * 0.5))
-    return v.sqrt(total) if metric == EUCLIDEAN else total
+    return _arcsine(total * 0.5) if metric == HAVERSINE else v.sqrt(total) if metric == EUCLIDEAN else total

@@ -7,7 +7,7 @@ from coresift.kernels.distance import Array, Indices, Metric, Reals
 from coresift.kernels.distance.cpu import exact_seconds, pack_among
 from coresift.kernels.distance.cpu.tile import GROUP
 from coresift.kernels.gain import BLOCK, MARGIN, SKIP, SLACK, Field, Limits, Lists, Marks, Pool
-from coresift.kernels.gain.cpu import cholesky, facility
+from coresift.kernels.gain.cpu import cholesky, facility, moments
 from coresift.kernels.gain.cpu import lists as sparse
 from coresift.kernels.hardware import Crew, Hardware
 from coresift.kernels.jobs import spread_range
@@ -16,6 +16,7 @@ NARROWEST = 8 * GROUP
 MARK_BYTES = 2**23
 LIST_DENSITY = 0.02
 LIST_BYTES = 2**30
+WIDEST_POOL = 2**31
 ENTRY_SECONDS = 1.5e-9
 
 
@@ -36,12 +37,19 @@ def take(hardware: Hardware, lists: Lists, picks: Indices) -> Reals:
 
 
 def run(hardware: Hardware, lists: Lists, pool: Pool, limits: Limits) -> Indices:
-    picks, fresh = np.empty(limits.steps, np.int64), np.empty(len(pool.gains), np.bool_)
-    return picks[: sparse.run(lists, pool, limits, pool.gains / pool.divisors, fresh, picks)]
+    size, picks = len(pool.gains), np.empty(limits.steps, np.int64)
+    tree = np.full(2 << (size - 1).bit_length(), -np.inf)
+    np.divide(pool.gains, pool.divisors, out=tree[len(tree) // 2 :][:size])
+    return picks[: sparse.run(lists, pool, limits, tree, np.full(size, -1), picks)]
 
 
 def move(hardware: Hardware, lists: Lists, candidates: Indices, starts: Indices, to: Lists) -> None:
     sparse.move(lists, candidates, starts, to)
+
+
+def least_costs(hardware: Hardware, field: Field, candidates: Indices, crew: Crew) -> Reals:
+    pays = moments.pays(field, len(candidates))
+    return moments.least_costs(field, candidates, crew) if pays else np.zeros(len(candidates))
 
 
 def screen(hardware: Hardware, field: Field, candidates: Indices, estimate: bool, crew: Crew) -> Marks:
@@ -51,7 +59,9 @@ def screen(hardware: Hardware, field: Field, candidates: Indices, estimate: bool
     pairs = size * len(field.state)
     if space.metric == Metric.GIVEN:
         given = field.candidates.rows, candidates, field.weights, field.state
-        spread_range(crew, size, pairs * ENTRY_SECONDS, lambda first, last: facility.look_up(*given, first, last, cells))
+        spread_range(
+            crew, size, pairs * ENTRY_SECONDS, lambda first, last: facility.look_up(*given, first, last, cells)
+        )
     else:
         reach, low = np.zeros(len(field.shares), np.float32), not estimate
         facility.reach(field.state, field.weights, space.diameter, space.gauge * (1 + MARGIN * low), SLACK * low, reach)
@@ -78,21 +88,25 @@ def measure(
     space, a, b = field.space, field.candidates, field.demand
     if isinstance(batch, Marks):
         (candidates, marks, counts), pairs = batch.batch, batch.counts[starts != SKIP].sum()
-        offsets = np.cumsum(counts, axis=0) - counts
-        listed = starts >= 0
+        offsets, listed = np.zeros_like(counts), starts >= 0
+        if listed.any():
+            np.cumsum(counts[:-1], axis=0, out=offsets[1:])
         to.begin[candidates[listed]], to.end[candidates[listed]] = starts[listed], (starts + batch.counts)[listed]
     else:
         candidates, marks, pairs = batch, _all_marks(len(field.state), len(batch)), len(batch) * len(field.state)
         offsets = np.zeros(marks.shape[:2], np.int64)
     sums, chunk = np.empty((len(marks), len(candidates))), len(candidates) if add else facility.CHUNK
-    inputs = int(space.metric), space.columns, ((a.rows, a.scale), (b.rows, b.scale)), candidates, starts, to, add, chunk
+    kernel = facility.measurer(int(space.metric))
+    inputs = space.columns, ((a.rows, a.scale), (b.rows, b.scale)), candidates, starts, to, add, chunk
     seconds = pairs * exact_seconds(space.metric, a.width) + sums.size * 1e-8
 
     def job(first: int, last: int) -> None:
-        facility.measure(*inputs, first, last, (marks, sums, offsets))
+        kernel(
+            *inputs, (marks, sums, offsets), first, last, np.empty(BLOCK + facility.UNASKED, np.uint32), np.empty(BLOCK)
+        )
 
     spread_range(crew, len(marks) * -(-len(candidates) // chunk), seconds, job)
-    return sums.cumsum(axis=0)[-1]  # unlike sum, in an order that does not depend on the batch's shape
+    return np.asarray(sums.sum(axis=0))
 
 
 def residuals(hardware: Hardware, products: Array, decay: float, inverse: Array, crew: Crew) -> Reals:

@@ -16,11 +16,13 @@ from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.distance.cpu.exact import MANHATTAN, Rows, distance
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, Singles, screened, sums
 from coresift.kernels.gain import BLOCK, NEAR, SKIP, Lists
-from coresift.kernels.jit import Integer, kernel, step
+from coresift.kernels.jit import Integer, kernel, step, variant
 from coresift.kernels.masks import lowest_bit
 
 CHUNK = 32 * GROUP  # candidates: enough to hide the wait for a panel
 WORDS = BLOCK // 64
+UNASKED = 4
+LAST_BIT = -(2**63)
 
 Cells = tuple[NDArray[np.uint64], Reals, Indices]
 """Marks, their sums and their counts."""
@@ -38,14 +40,28 @@ def screener(metric: int, estimate: bool) -> Callable[..., None]:
     near = NEAR if metric <= MANHATTAN else 0.0
 
     @step
-    def epilogue(total: Any, norms: Any, within: Any, shares: Any, marks: Any, mark: Integer, folded: Any, i: Integer) -> None:
+    def epilogue(
+        total: Any, norms: Any, within: Any, shares: Any, marks: Any, mark: Integer, folded: Any, i: Integer
+    ) -> None:
         drop = within - screened(metric, total, norms)
         marked = total < norms * near if estimate else 0.0 < drop  # noqa: SIM300
         v.store_bits(marks, mark, marked)
-        v.fold_into(folded, i * v.FOLDED, shares * (v.where(marked, 0.0, v.maximum(drop, 0.0)) if estimate else v.maximum(drop, 0.0)))
+        v.fold_into(
+            folded,
+            i * v.FOLDED,
+            shares * (v.where(marked, 0.0, v.maximum(drop, 0.0)) if estimate else v.maximum(drop, 0.0)),
+        )
 
     def screen(
-        lean: float, a: Packed, b: Packed, reaches: Singles, shares: Singles, first: int, last: int, folded: Singles, out: Cells
+        lean: float,
+        a: Packed,
+        b: Packed,
+        reaches: Singles,
+        shares: Singles,
+        first: int,
+        last: int,
+        folded: Singles,
+        out: Cells,
     ) -> None:
         marks, batch = out[0], out[0].shape[1]
         chunks, panels = -(-batch // CHUNK), BLOCK // PANEL
@@ -58,9 +74,9 @@ def screener(metric: int, estimate: bool) -> Callable[..., None]:
                 for word in range(WORDS):
                     marks[block, top + i, word] = 0
             for panel in range(block * panels, min((block + 1) * panels, len(b[0]))):
-                for i in range(0, size, GROUP):
-                    s0, s1, s2, s3, s4, s5 = sums(metric, np.float32(lean), a, (top + i) // GROUP, b, panel)
-                    own, norms = a[1][np.uint64(top + i) :], v.singles(b[1], panel * PANEL)
+                for group in range(top // GROUP, (top + size) // GROUP):
+                    s0, s1, s2, s3, s4, s5 = sums(metric, np.float32(lean), a, group, b, panel)
+                    i, own, norms = group * GROUP - top, a[1][np.uint64(group)], v.singles(b[1], panel * PANEL)
                     within, weights = v.singles(reaches, panel * PANEL), v.singles(shares, panel * PANEL)
                     mark = (block * batch + top + i - block) * panels + panel
                     epilogue(s0, norms + own[0], within, weights, marks, mark, folded, i)
@@ -73,15 +89,18 @@ def screener(metric: int, estimate: bool) -> Callable[..., None]:
                 count = 0
                 for word in range(WORDS):
                     count += v.popcount(marks[block, top + i, word])
-                out[1][block, top + i] = v.total(v.doubles(folded, i * v.FOLDED) + v.doubles(folded, i * v.FOLDED + v.DOUBLES))
+                out[1][block, top + i] = v.total(
+                    v.doubles(folded, i * v.FOLDED) + v.doubles(folded, i * v.FOLDED + v.DOUBLES)
+                )
                 out[2][block, top + i] = count
 
-    screen.__qualname__ = f"screen_{metric}_{estimate}"  # a cache file of its own, which no other variant races for
-    return kernel(screen)
+    return variant(screen, metric, estimate)
 
 
 @kernel
-def look_up(given: NDArray[Any], candidates: Indices, weights: Reals, state: Reals, first: int, last: int, out: Cells) -> None:
+def look_up(
+    given: NDArray[Any], candidates: Indices, weights: Reals, state: Reals, first: int, last: int, out: Cells
+) -> None:
     """The screen of a precomputed matrix, for the candidates from `first` up to `last`."""
     for i in range(first, last):
         row = given[candidates[i]]
@@ -99,38 +118,57 @@ def look_up(given: NDArray[Any], candidates: Indices, weights: Reals, state: Rea
             out[1][block, i], out[2][block, i] = gain, count
 
 
-@kernel
-def measure(
-    metric: int,
-    columns: int,
-    clouds: tuple[Rows, Rows],
-    candidates: Indices,
-    starts: Indices,
-    to: Lists,
-    add: bool,
-    chunk: int,
-    first: int,
-    last: int,
-    cells: Cells,
-) -> None:
-    """`cells` holds the marks, the sums to write, and each block's offset in its candidate's list."""
-    marks, gains, offsets = cells
-    chunks = -(-len(candidates) // chunk)
-    for cell in range(first, last):
-        block, top = cell // chunks, cell % chunks * chunk
-        for i in range(top, min(top + chunk, len(candidates))):
-            gain, candidate, listing = 0.0, np.uint64(candidates[i]), starts[i] >= 0
-            place = np.uint64(starts[i] + offsets[block, i])
-            for word in range(WORDS if starts[i] != SKIP else 0):
-                bits = np.int64(marks[block, i, word])
-                while bits:
-                    item = np.uint64(block * BLOCK + word * 64 + lowest_bit(bits))
-                    bits &= bits - 1
-                    value = to.weights[item] * distance(metric, columns, clouds[0], candidate, clouds[1], item)
-                    gain += max(to.state[item] - value, 0.0)
-                    if add:
-                        to.state[item] = min(to.state[item], value)
-                    if listing:
-                        to.items[place], to.values[place] = item, value
-                        place += np.uint64(1)
-            gains[block, i] = gain
+@step
+def _marked_rows(marks: Any, first: Integer, rows: NDArray[np.uint32]) -> int:
+    """List the set bits. A word's first few are written unasked, which costs less than a mispredicted loop."""
+    size = 0
+    for word in range(WORDS):
+        bits, left = np.int64(marks[word]), first + word * 64
+        place, size = np.uint64(size), size + v.popcount(marks[word])
+        while True:
+            for ahead in range(UNASKED):
+                rows[place + np.uint64(ahead)] = left + lowest_bit(bits | LAST_BIT)
+                bits &= bits - 1
+            if not bits:
+                break
+            place += np.uint64(UNASKED)
+    return size
+
+
+@functools.cache
+def measurer(metric: int) -> Callable[..., None]:
+    def measure(
+        columns: int,
+        clouds: tuple[Rows, Rows],
+        candidates: Indices,
+        starts: Indices,
+        to: Lists,
+        add: bool,
+        chunk: int,
+        cells: Cells,
+        first: int,
+        last: int,
+        rows: NDArray[np.uint32],
+        values: Reals,
+    ) -> None:
+        """`cells` holds the marks, the sums to write, and each block's offset in its candidate's list."""
+        marks, gains, offsets = cells
+        chunks = -(-len(candidates) // chunk)
+        for cell in range(first, last):
+            block, top = cell // chunks, cell % chunks * chunk
+            for i in range(top, min(top + chunk, len(candidates))):
+                gain, candidate = 0.0, np.uint64(candidates[i])
+                size = 0 if starts[i] == SKIP else _marked_rows(marks[block, i], block * BLOCK, rows)
+                for j in range(size):
+                    values[j] = to.weights[rows[j]] * distance(
+                        metric, columns, clouds[0], candidate, clouds[1], rows[j]
+                    )
+                    gain += max(to.state[rows[j]] - values[j], 0.0)
+                for j in range(size if add else 0):
+                    to.state[rows[j]] = min(to.state[rows[j]], values[j])
+                for j in range(size if starts[i] >= 0 else 0):
+                    place = np.uint64(starts[i] + offsets[block, i] + j)
+                    to.items[place], to.values[place] = rows[j], values[j]
+                gains[block, i] = gain
+
+    return variant(measure, metric)

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.gain import RUN_READS, Kind, Limits, Lists, Pool
@@ -12,6 +11,7 @@ from coresift.kernels.vectors import popcount
 
 COVER, BITS, NEAREST, SHRINKING, SQRT, LOG, SIGMOID = map(int, Kind)
 ONE = np.uint64(1)
+TREE_READS = 50  # list entries that take as long as a walk through the tree
 
 
 @step
@@ -89,53 +89,51 @@ def move(lists: Lists, candidates: Indices, starts: Indices, to: Lists) -> None:
 
 
 @step
-def _refresh(lists: Lists, pool: Pool, slot: Integer, scores: Reals, fresh: NDArray[np.bool_]) -> int:
-    """Make a score exact, and return the entries read for it."""
-    if fresh[slot]:
-        return 0
-    candidate = pool.candidates[slot]
-    entries = np.int64(lists.end[candidate] - lists.begin[candidate])
-    pool.gains[slot] = _gain(lists, candidate)
-    scores[slot], fresh[slot] = pool.gains[slot] / pool.divisors[slot], True
-    return int(entries)
+def _put(tree: Reals, slot: Integer, score: float) -> None:
+    node = np.uint64(len(tree) // 2 + slot)
+    tree[node] = score
+    while node > ONE:
+        score = score if score > tree[node ^ ONE] else tree[node ^ ONE]
+        node >>= ONE
+        tree[node] = score
+
+
+@step
+def _first(tree: Reals, least: float) -> int:
+    """Return the first slot whose score reaches `least`. There must be one."""
+    node, leaves = ONE, np.uint64(len(tree) // 2)
+    while node < leaves:
+        node = (node << ONE) + np.uint64(tree[node << ONE] < least)
+    return int(np.int64(node - leaves))
 
 
 @kernel
-def run(lists: Lists, pool: Pool, limits: Limits, scores: Reals, fresh: NDArray[np.bool_], picks: Indices) -> int:
-    """A closed candidate has the score −inf."""
-    size, spent, reads = len(scores), limits.spent, 0
+def run(lists: Lists, pool: Pool, limits: Limits, tree: Reals, turns: Indices, picks: Indices) -> int:
+    """The second half of `tree` holds the scores, −inf if closed, and node i the larger of nodes 2i and 2i + 1."""
+    for node in range(len(tree) // 2 - 1, 0, -1):
+        tree[node] = max(tree[2 * node], tree[2 * node + 1])
+    spent, reads = limits.spent, 0
     for taken in range(limits.steps):
-        lead, best = 0, -np.inf
-        for slot in range(size):
-            fresh[slot] = False
-            if scores[slot] > best:
-                lead, best = slot, scores[slot]
-        if best == -np.inf or reads > RUN_READS:
-            return taken
-        reads += size + _refresh(lists, pool, lead, scores, fresh)
-        best = scores[lead]
-        for slot in range(size):
-            if scores[slot] > best and scores[slot] >= limits.floor:
-                reads += _refresh(lists, pool, slot, scores, fresh)
-                best = max(best, scores[slot])
-        if best < limits.floor:
-            return taken
-
-        tying = best - limits.tie * abs(best)
-        for slot in range(size):
-            if scores[slot] >= tying:
-                reads += _refresh(lists, pool, slot, scores, fresh)
-                if scores[slot] >= tying:
-                    lead = slot
+        tying = np.inf  # until the highest score is exact
+        while True:
+            if tree[1] < limits.floor or reads > RUN_READS:
+                return taken
+            slot = _first(tree, min(tying, tree[1]))
+            candidate = pool.candidates[slot]
+            if turns[slot] == taken:
+                if tying < np.inf:
                     break
-        if tying <= limits.floor and pool.candidates[lead] > limits.first_outside:
+                tying = tree[1] - limits.tie * tree[1]
+            elif pool.room[pool.groups[slot]] and spent + pool.costs[slot] <= limits.budget:
+                reads += int(np.int64(lists.end[candidate] - lists.begin[candidate])) + TREE_READS
+                pool.gains[slot], turns[slot] = _gain(lists, candidate), taken
+                _put(tree, slot, pool.gains[slot] / pool.divisors[slot])
+            else:
+                _put(tree, slot, -np.inf)
+        if tying <= limits.floor and candidate > limits.first_outside:
             return taken
-
-        _add(lists, pool.candidates[lead])
-        picks[taken], scores[lead], group = lead, -np.inf, pool.groups[lead]
-        spent += pool.costs[lead]
-        for slot in range(size):
-            pool.room[slot] -= pool.groups[slot] == group
-            if pool.room[slot] == 0 or spent + pool.costs[slot] > limits.budget:
-                scores[slot] = -np.inf
+        _add(lists, candidate)
+        _put(tree, slot, -np.inf)
+        picks[taken], spent = slot, spent + pool.costs[slot]
+        pool.room[pool.groups[slot]] -= 1
     return limits.steps

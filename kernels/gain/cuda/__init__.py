@@ -16,6 +16,7 @@ NARROWEST = TILE
 MARK_BYTES = 2**29
 LIST_DENSITY = 0.01
 LIST_BYTES = 2**35
+WIDEST_POOL = 2048
 RUN_THREADS = 512
 
 
@@ -77,6 +78,10 @@ def run(gpu: Gpu, lists: Lists, pool: Pool, limits: Limits) -> Indices:
 def move(gpu: Gpu, lists: Lists, candidates: Indices, starts: Indices, to: Lists) -> None:
     places = gpu.upload(candidates), gpu.upload(starts), len(starts)
     gpu.launch(_LISTS, "move", _warps(len(starts)), THREADS, _lists(gpu, lists), *places, _lists(gpu, to))
+
+
+def least_costs(gpu: Gpu, field: Field, candidates: Indices, crew: Crew) -> Reals:
+    return np.zeros(len(candidates))
 
 
 def _cells(gpu: Gpu, field: Field, candidates: Indices, marked: bool) -> Struct:

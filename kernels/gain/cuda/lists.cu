@@ -7,7 +7,7 @@ struct Pool {
     const double* divisors;
     const double* costs;
     const u32* groups;
-    u32* room;
+    u32* room;       // for each group
     double* scores;  // CLOSED once a candidate may not be picked
     u32* fresh;      // the step, from 1, in which the score was made exact
     u32 size;
@@ -162,12 +162,13 @@ extern "C" __global__ void __launch_bounds__(RUN_THREADS) run(Lists lists, Pool 
 
         for (u64 entry = lists.begin[pick] + threadIdx.x; entry < lists.end[pick]; entry += RUN_THREADS) add_entry(lists, entry);
         spent += pool.costs[winner];
-        for (u32 slot = threadIdx.x; slot < pool.size; slot += RUN_THREADS) {
-            if (pool.groups[slot] == pool.groups[winner] && pool.room[slot]) --pool.room[slot];
-            if (slot == winner || !pool.room[slot] || spent + pool.costs[slot] > budget) pool.scores[slot] = CLOSED;
-        }
-        if (threadIdx.x == 0) picks[taken] = winner;
+        if (threadIdx.x == 0) picks[taken] = winner, --pool.room[pool.groups[winner]];
         if (across_warps(reads, SUM) > RUN_READS) steps = taken + 1;
+        const bool full = !pool.room[pool.groups[winner]];
+        for (u32 slot = threadIdx.x; slot < pool.size; slot += RUN_THREADS) {
+            if (slot == winner || (full && pool.groups[slot] == pool.groups[winner]) || spent + pool.costs[slot] > budget)
+                pool.scores[slot] = CLOSED;
+        }
     }
     if (threadIdx.x == 0) picks[pool.size] = taken;
 }

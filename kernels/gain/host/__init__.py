@@ -20,6 +20,8 @@ class Oracle(abc.ABC):
     """Bounds on fewer candidates take about as long."""
     runnable: NDArray[np.bool_] | None = None
     """The candidates that `run` can take."""
+    pool = 2048
+    """How many leaders `run` should get. A wide pool costs more to set up, and is used up less often."""
     scans = 0
     """How many times a candidate has been compared with all demand rows."""
 
@@ -35,6 +37,10 @@ class Oracle(abc.ABC):
     @abc.abstractmethod
     def extend(self, picks: Indices, crew: Crew) -> Reals:
         """Add picks in turn, and return the gain of each."""
+
+    def ceilings(self, candidates: Indices, crew: Crew) -> Reals:
+        """Return upper bounds on the gains that take little time. They may be far too high, or infinite."""
+        return np.full(len(candidates), np.inf)
 
     def bounds(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
         """Return close upper bounds on the gains, and which of them are exact."""

@@ -26,7 +26,7 @@ class Arena:
 
     @property
     def mean_length(self) -> float:
-        return self._used / max(np.count_nonzero(self.listed), 1)
+        return self._used / max(int(np.count_nonzero(self.listed)), 1)
 
     def reserve(self, candidates: Indices, lengths: Indices, longest: int, picks: int, crew: Crew) -> Indices:
         """Return where each candidate's list is to start, or `SKIP`. The caller then writes those lists."""

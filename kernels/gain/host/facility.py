@@ -22,6 +22,7 @@ SUM_ERROR = 2.0**-17  # of a block's float32 sum, which no term reaches through 
 LEAST_SHARE = 2.0**-60  # times the screen's slack, it does not underflow
 FEWEST_SCREENED = 3  # for fewer candidates, all exact distances take less time than the screen and the marked ones
 PICKS_AT_ONCE = 128  # fixed, because the order of a GPU's sums follows from it
+BATCHES, WIDEST_FIRST_BATCH = 64, 384  # scanning some candidates early costs less than many small calls
 CELL_BYTES = BLOCK // 8 + 40
 ROW_BYTES = 32
 LIST_SHARES = 4  # a list may take this many times an even share of the arena, since most candidates never get one
@@ -73,18 +74,23 @@ class FacilityOracle(Oracle):
         self._field = field._replace(state=hardware.upload(problem.weights * problem.max_distance))
         self._scale = (problem.weights.max() or 1) / problem.space.gauge
         spare = max(memory - problem.oracle_bytes, 0)
-        self._widest = PICKS_AT_ONCE * (1 + min(self._twin.MARK_BYTES, spare // 4) // problem.scan_bytes // PICKS_AT_ONCE)
+        self._widest = PICKS_AT_ONCE * (
+            1 + min(self._twin.MARK_BYTES, spare // 4) // problem.scan_bytes // PICKS_AT_ONCE
+        )
         room = min(spare // 2, self._twin.LIST_BYTES) if asked else 0
         self._arena = Arena(hardware, len(problem.candidates), field.weights, self._field.state, room)
         even_share = self._arena.most_entries / max(asked, 1)
         self._longest = int(min(self._twin.LIST_DENSITY * len(problem.weights) + 16, LIST_SHARES * even_share))
-        self.batch, self.runnable = self._twin.NARROWEST, np.zeros(len(problem.candidates), np.bool_)
+        self.batch = max(self._twin.NARROWEST, min(asked // BATCHES, WIDEST_FIRST_BATCH))
+        self.runnable = np.zeros(len(problem.candidates), np.bool_)
 
     @property
     def costs(self) -> Reals:
         return self._hardware.download(self._field.state)
 
-    def _screens(self, candidates: Indices, places: Indices, estimate: bool, crew: Crew) -> Iterator[tuple[Indices, Marks]]:
+    def _screens(
+        self, candidates: Indices, places: Indices, estimate: bool, crew: Crew
+    ) -> Iterator[tuple[Indices, Marks]]:
         for first in range(0, len(places), self._widest):
             batch = places[first : first + self._widest]
             self.scans += len(batch)
@@ -106,6 +112,13 @@ class FacilityOracle(Oracle):
         """Return the part of every gain that lies beyond the diameter, which the screen leaves out."""
         beyond = 0 if self._picks else max(self._problem.max_distance - self._problem.space.diameter, 0)
         return float(beyond and beyond * self._problem.weights.sum())
+
+    def ceilings(self, candidates: Indices, crew: Crew) -> Reals:
+        problem = self._problem
+        if self._picks or problem.max_distance < problem.space.diameter:
+            return super().ceilings(candidates, crew)
+        most = problem.max_distance * problem.weights.sum() * (1 + 1e-12)
+        return np.asarray(most - self._twin.least_costs(self._hardware, self._field, candidates, crew))
 
     def bounds(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
         gains, exact = self._from_lists(candidates, crew)

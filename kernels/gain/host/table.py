@@ -29,9 +29,14 @@ class TableOracle(Oracle):
         self._lists, self.runnable, self._hardware, self._twin = lists, runnable, hardware, twin_of(hardware)
         self._entries = lists.items.shape[0] / max(len(runnable), 1)
         self.batch = int(BATCH_ENTRIES / (self._entries + 8)) + 8
+        if runnable.all():
+            self.pool = self._twin.WIDEST_POOL
 
     def gains(self, candidates: Indices, crew: Crew) -> Reals:
         return self._twin.list_gains(self._hardware, self._lists, candidates, self._entries, crew)
+
+    def ceilings(self, candidates: Indices, crew: Crew) -> Reals:
+        return self.gains(candidates, crew)
 
     def extend(self, picks: Indices, crew: Crew) -> Reals:
         return self._twin.take(self._hardware, self._lists, picks)

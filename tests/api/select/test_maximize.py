@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import coresift as cs
-from coresift.select import lazy
+from coresift.kernels.gain import cpu
+from coresift.kernels.gain.host import Oracle, table
+from coresift.select import ranking
 from tests import subsets
 
 MONOTONE = [name for name in subsets.CASES if not name.startswith("cut")]
@@ -61,7 +63,10 @@ def test_heavy_ties_go_to_the_lowest_index(seed, n, pool, quota):
     limits = {} if quota is None else {"groups": groups, "quotas": quota}
     f = cs.FacilityLocation(rows, "manhattan")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lazy, "POOL", pool)
+        patch.setattr(Oracle, "pool", pool)
+        patch.setattr(cpu, "WIDEST_POOL", pool)
+        patch.setattr(ranking, "SMALLEST_FRONT", pool)
+        patch.setattr(table, "BATCH_ENTRIES", pool)
         for objective, value in [
             (cs.Coverage([row.nonzero()[0] for row in member]), subsets.coverage(member)),
             (f, subsets.facility(subsets.distances(rows, rows, "manhattan"), f.max_distance)),
@@ -151,7 +156,9 @@ def test_limits_hold_under_every_method(method, seed):
     rng = np.random.default_rng(seed)
     f, _ = subsets.case("facility-euclidean", 60, seed)
     groups, costs = np.minimum(rng.integers(0, 30, 60), 4), rng.random(60).round(1)
-    options = {"sample": {"samples": 8}, "coreset": {"parts": 3, "coreset_size": int(rng.integers(1, 9))}}.get(method, {})
+    options = {"sample": {"samples": 8}, "coreset": {"parts": 3, "coreset_size": int(rng.integers(1, 9))}}.get(
+        method, {}
+    )
     k = len(set(groups[1:]))
     found = cs.maximize(f, k, method=method, selected=[0], groups=groups, quotas=1, random_state=seed, **options)
     assert len(set(groups[found.indices])) == len(found) == k

@@ -1,4 +1,4 @@
-"""Times the CUDA kernels against the card's measured limits. `gpu_check.py` runs it."""
+"""Times closeness on a card, against its measured bandwidth. `gpu_check.py` runs it."""
 
 import argparse
 import statistics

@@ -1,0 +1,70 @@
+"""Times selection on a card, against cuBLAS's float32 rate. `gpu_check.py` runs it."""
+
+import argparse
+import logging
+import statistics
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+import coresift as cs
+from bench import rows
+
+
+def median_seconds(function, rounds):
+    """Return the result too. One call before the timed ones compiles the kernels."""
+    times = []
+    for _ in range(1 + rounds):
+        start = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:] or times), result
+
+
+def cublas_rate():
+    import cupy
+
+    square = cupy.asarray(rows.gaussian(8192, 8192))
+    seconds, _ = median_seconds(lambda: [square @ square for _ in range(10)][-1][0].get(), 3)
+    return 10 * 2 * 8192**3 / seconds
+
+
+def report(data, limit, scale, rounds):
+    x = rows.gaussian(int(300_000 * scale), 128)
+    f = cs.FacilityLocation(x)
+    seconds, gains = median_seconds(lambda: f.gains([0], exact=False, device="cuda"), rounds)
+    expected = np.maximum(cdist(x, x[:1]) - cdist(x, x[1:9]), 0).sum(axis=0)
+    np.testing.assert_allclose(gains[1:9], expected, 1e-4, equal_nan=False)
+    rate = 2 * len(x) ** 2 * 128 / seconds
+    print(f"all gains, {len(x):,} × 128: {rate / 1e12:.1f} TFLOP/s, {rate / limit:.0%} of cuBLAS's {limit / 1e12:.1f}")
+
+    letter, retail = rows.letter(data)[: int(20_000 * scale) + 9], rows.retail(data)[: int(88_162 * scale) + 9]
+    for name, build, k in [
+        ("letter", lambda: cs.FacilityLocation(letter), 500),
+        ("retail", lambda: cs.Coverage(retail), 1000),
+    ]:
+        k = int(k * scale) + (scale < 1)
+        seconds, found = median_seconds(lambda build=build, k=k: cs.maximize(build(), k, device="cuda"), rounds)
+        np.testing.assert_array_equal(found.indices, cs.maximize(build(), k, device="cpu").indices)
+        print(f"greedy, {name}, k = {k}: {seconds:.3f} s")
+
+    x, k = rows.clustered(int(1_000_000 * scale), 128), int(1000 * scale) + (scale < 1)
+    for method in ("greedy", "sample"):
+        with mock.patch.object(logging.getLogger("coresift"), "debug") as log:
+            seconds, found = median_seconds(
+                lambda m=method: cs.maximize(cs.FacilityLocation(x), k, method=m, device="cuda"), 0
+            )
+        np.testing.assert_allclose(
+            found.cost, cs.FacilityLocation(x).cost(found.indices, device="cpu"), 1e-9, equal_nan=False
+        )
+        passes = f", {log.call_args.args[1]:.2f} full passes" * (method == "greedy")
+        print(f"{method}, {len(x):,} × 128 clustered, k = {k}: {seconds:.1f} s, cost {found.cost:.5g}{passes}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path)
+    report(parser.parse_args().data, cublas_rate(), scale=1, rounds=3)
