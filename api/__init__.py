@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 # Each name loads its module on first use, so that importing the package costs nothing.
 _HOMES = {
+    "CoresetStream": "select.diverse.stream",
     "Coverage": "select.sparse",
     "FacilityLocation": "select.facility",
     "Farness": "graph.centrality",
@@ -17,14 +18,18 @@ _HOMES = {
     "MemoryLimitError": "kernels.memory",
     "Modular": "select.objective",
     "Objective": "select.objective",
-    "Selection": "select.selection",
+    "Selection": "select.result",
     "SetFunction": "select.objective",
     "closeness": "graph.centrality",
     "config": "dispatch.settings",
+    "diverse_neighbors": "select.diverse.neighbors",
+    "diversify": "select.diverse.dispersed",
+    "diversity": "select.diverse.dispersed",
     "farness": "graph.centrality",
+    "farthest_points": "select.diverse.farthest",
     "harmonic": "graph.centrality",
     "local_cluster": "dispatch.cluster",
-    "maximize": "select.selection",
+    "maximize": "select.maximization",
     "read_graph": "io.graphs",
 }
 
@@ -40,12 +45,17 @@ if TYPE_CHECKING:
     from coresift.kernels.memory import MemoryLimitError as MemoryLimitError
     from coresift.select.cut import GraphCut as GraphCut
     from coresift.select.determinant import LogDet as LogDet
+    from coresift.select.diverse.dispersed import diversify as diversify
+    from coresift.select.diverse.dispersed import diversity as diversity
+    from coresift.select.diverse.farthest import farthest_points as farthest_points
+    from coresift.select.diverse.neighbors import diverse_neighbors as diverse_neighbors
+    from coresift.select.diverse.stream import CoresetStream as CoresetStream
     from coresift.select.facility import FacilityLocation as FacilityLocation
+    from coresift.select.maximization import maximize as maximize
     from coresift.select.objective import Modular as Modular
     from coresift.select.objective import Objective as Objective
     from coresift.select.objective import SetFunction as SetFunction
-    from coresift.select.selection import Selection as Selection
-    from coresift.select.selection import maximize as maximize
+    from coresift.select.result import Selection as Selection
     from coresift.select.sparse import Coverage as Coverage
     from coresift.select.sparse import FeatureBased as FeatureBased
 else:

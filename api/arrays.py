@@ -17,6 +17,7 @@ from coresift.kernels.memory import require
 
 LARGEST = 1e75  # a weight times a sum of squares must still fit float64
 MOST_ROWS = 2**31 - 1
+ASYMMETRY = 1e-6  # of the largest entry: what rounding in float32 can leave between a[i, j] and a[j, i]
 DLPACK_CUDA = 2
 TILE = 256
 
@@ -27,6 +28,13 @@ def is_dask(values: Any) -> bool:
 
 def is_sparse(values: Any) -> bool:
     return scipy.sparse.issparse(values)
+
+
+def _card_of(values: Any) -> int | None:
+    if isinstance(values, np.ndarray | pa.Array) or not hasattr(values, "__dlpack_device__"):
+        return None
+    kind, index = values.__dlpack_device__()
+    return int(index) if kind == DLPACK_CUDA else None
 
 
 def _stored_type(dtype: Any) -> type[np.floating]:
@@ -80,9 +88,11 @@ def _on_host(values: Any, name: str) -> NDArray[Any]:
     )
 
 
-def as_table(values: Any, name: str, *, lazy: bool = False, on_card: bool = False) -> Any:
-    """Return a two-dimensional array of numbers; a flat one is one column. Only a float array may stay on a card."""
+def as_table(values: Any, name: str, *, lazy: bool = False, on_card: bool = False, sparse: bool = False) -> Any:
+    """Return a two-dimensional array of numbers; a flat one is one column. The options say what may stay as it is."""
     if is_dask(values):
+        if values.dtype.kind not in "biuf":
+            raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
         if any(math.isnan(size) for size in values.shape):
             raise ValueError(f"{name} has chunks of unknown size; call compute_chunk_sizes() on it first")
         if not lazy:
@@ -90,10 +100,9 @@ def as_table(values: Any, name: str, *, lazy: bool = False, on_card: bool = Fals
             values = load(current(), values)
     if hasattr(values, "detach"):
         values = values.detach().float() if "bfloat" in str(values.dtype) else values.detach()
-    if not is_dask(values):
-        device = values.__dlpack_device__() if hasattr(values, "__dlpack_device__") else (0, 0)
-        if on_card and device[0] == DLPACK_CUDA and len(values.shape) == 2 and "complex" not in str(values.dtype):
-            values = Gpu(int(device[1])).borrow(values, _stored_type(values.dtype))
+    if not is_dask(values) and not (sparse and is_sparse(values) and values.ndim == 2):
+        if on_card and _card_of(values) is not None and len(values.shape) == 2 and "complex" not in str(values.dtype):
+            values = as_floats(values)
         else:
             values = _on_host(values, name)
     values = values[:, None] if len(values.shape) == 1 else values
@@ -104,9 +113,20 @@ def as_table(values: Any, name: str, *, lazy: bool = False, on_card: bool = Fals
     return values
 
 
+def as_row_or_table(values: Any, columns: int) -> Any:
+    """Beside a table of several columns, a flat array of as many numbers is one row."""
+    if isinstance(values, list | tuple) and len(values) == columns > 1 and np.ndim(values[0]) == 0:
+        return [values]
+    if columns > 1 and tuple(getattr(values, "shape", ())) == (columns,) and str(values.dtype) != "object":
+        return (values.to_numpy() if hasattr(values, "to_numpy") else values).reshape(1, columns)
+    return values
+
+
 def as_floats(table: Any) -> Any:
     """Return contiguous float32 or float64 rows, which may be `table` itself."""
-    return np.ascontiguousarray(table, _stored_type(table.dtype)) if isinstance(table, np.ndarray) else table
+    if (card := _card_of(table)) is not None:
+        return Gpu(card).borrow(table, _stored_type(table.dtype))
+    return np.ascontiguousarray(table, _stored_type(table.dtype))
 
 
 def refuse_value(value: float, name: str, row: int, signed: bool = True) -> None:
@@ -125,6 +145,15 @@ def check_values(values: Any, name: str, *, signed: bool, first_row: int = 0) ->
         place = np.unravel_index(np.argmin((numbers_ >= lowest) & (numbers_ <= np.float64(LARGEST))), numbers_.shape)
         row = place[0] if numbers_ is values else np.searchsorted(values.indptr, place[0], "right") - 1
         refuse_value(float(numbers_[place]), name, first_row + int(row), signed)
+
+
+def as_distances(values: Any, name: str) -> NDArray[Any]:
+    """Return a dense matrix of distances. A number just below 0, as rounding leaves in ``1 - Y @ Y.T``, is 0."""
+    matrix = as_table(values, name)
+    if matrix.dtype.kind == "f" and -ASYMMETRY * matrix.max() <= matrix.min() < 0 and matrix.max() < np.inf:
+        matrix = np.maximum(matrix, 0)
+    check_values(matrix, name, signed=False)
+    return np.asarray(matrix)
 
 
 def as_column(values: Any, name: str, size: int | None, of: str, *, signed: bool = False) -> NDArray[np.float64]:
@@ -179,7 +208,9 @@ def number(value: Any, name: str, *, positive: bool = False) -> float:
     """Check a finite number that is not negative."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
-    if not 0 <= float(value) <= LARGEST or (positive and not value):
+    if LARGEST < float(value) < math.inf:
+        raise ValueError(f"{name} is {value}; scale it to stay below {LARGEST:g}")
+    if not 0 <= float(value) < math.inf or (positive and not value):
         raise ValueError(f"{name} must be finite and {'positive' if positive else 'not negative'}, but is {value}")
     return float(value)
 

@@ -44,7 +44,7 @@ def as_ids(values: Any, name: str) -> Ids:
         return _from_objects(object_array(values), name)
     if column.null_count:
         raise ValueError(f"{name} has no id at position {pc.index(column.is_null(), True).as_py()}")
-    if pa.types.is_dictionary(column.type):
+    if pa.types.is_dictionary(column.type) and not isinstance(column.type.value_type, pa.BaseExtensionType):
         column = column.cast(column.type.value_type)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or not len(column):
         return _from_numbers(np.asarray(column), name)

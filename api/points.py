@@ -1,5 +1,6 @@
 """Rows under a metric: checked, put in the form that kernels take, and enclosed in a ball."""
 
+import contextlib
 import itertools
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,21 +10,23 @@ import numpy as np
 from coresift import arrays
 from coresift.dispatch import load
 from coresift.dispatch.devices import Device
-from coresift.dispatch.settings import Settings
+from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.ids import to_host
 from coresift.kernels import distance
 from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space
+from coresift.kernels.memory import require
 
 METRICS = ("euclidean", "sqeuclidean", "manhattan", "cosine", "haversine", "hamming", "jaccard", "precomputed")
+ON_CARD = METRICS[:4]  # their rows need no encoding on the host
 LANDMARKS = 256  # evenly spaced rows, whose median is the centre
 
 
 def distances_from(rows: Reals, metric: Metric, cloud: Cloud) -> Reals:
     """Return the distances from a few rows to a cloud, on the device that holds it."""
-    device, among = Device(cloud.card), np.arange(len(cloud))
-    crew = SerialExecutor(device, lambda _: None)
-    return distance.distances(device.open(), metric, 0, Cloud(rows, np.ones(len(rows))), cloud, among, crew)
+    device, among = Device(cloud.card), range(len(cloud))
+    with contextlib.closing(SerialExecutor(device, lambda _: None, current().thread_count)) as crew:
+        return distance.distances(device.open(), metric, 0, Cloud(rows, np.ones(len(rows))), cloud, among, crew)
 
 
 def _on_sphere(degrees: Any, name: str, first_row: int) -> Reals:
@@ -43,15 +46,28 @@ def packed_bits(table: Any, word: type[np.unsignedinteger]) -> Any:
     return np.ascontiguousarray(np.pad(packed, [(0, 0), (0, -packed.shape[1] % np.dtype(word).itemsize)])).view(word)
 
 
+def _sparse_bits(rows: Any, name: str, first_row: int) -> Any:
+    arrays.check_values(rows, name, signed=True, first_row=first_row)
+    shape, (row, column) = (rows.shape[0], -(-rows.shape[1] // 32)), rows.nonzero()
+    require(4 * shape[0] * shape[1], current().free_memory(), f"packing {name} into bits")
+    words = np.zeros(shape, np.uint32)
+    np.bitwise_or.at(words, (row, column // 32), np.uint32(1) << (column % 32).astype(np.uint32))
+    return words
+
+
 def encode(table: Any, metric: Metric, name: str, first_row: int = 0) -> Cloud:
     """`table` comes from `arrays.as_table`, or is a chunk of a Dask array that did."""
-    ones = np.ones(table.shape[0])
+    ones = np.broadcast_to(1.0, table.shape[0])
+    if arrays.is_sparse(table):
+        if metric == Metric.JACCARD:
+            return Cloud(_sparse_bits(arrays.as_sparse(table, name), name, first_row), ones)
+        table = table.toarray()
     if metric in (Metric.HAVERSINE, Metric.HAMMING, Metric.JACCARD):
         table = to_host(table)
         arrays.check_values(table, name, signed=True, first_row=first_row)
         is_sphere = metric == Metric.HAVERSINE
         return Cloud(_on_sphere(table, name, first_row) if is_sphere else packed_bits(table, np.uint32), ones)
-    cloud = Cloud(arrays.as_floats(table if hasattr(table, "device") else np.asarray(table)), ones)
+    cloud = Cloud(arrays.as_floats(table), ones)
     (lengths,) = distances_from(np.zeros((1, cloud.width)), Metric.EUCLIDEAN, cloud)
     for row in np.flatnonzero(~(lengths <= arrays.LARGEST)).tolist():
         arrays.check_values(_rows_of(cloud.take(slice(row, row + 1))), name, signed=True, first_row=first_row + row)
@@ -124,8 +140,14 @@ Points = Cloud | Chunked
 def as_points(metric_name: str, **tables: Any) -> tuple[Metric, int, list[Points]]:
     """Check tables that share a metric other than precomputed, and return it, their columns, and their rows."""
     metric = Metric[metric_name.upper()]
-    on_card = metric in (Metric.EUCLIDEAN, Metric.SQEUCLIDEAN, Metric.MANHATTAN, Metric.COSINE)
-    tables = {name: arrays.as_table(table, name, lazy=True, on_card=on_card) for name, table in tables.items()}
+    on_card = metric_name in ON_CARD
+    names = [list(table.columns) for table in tables.values() if hasattr(table, "iloc") and hasattr(table, "columns")]
+    if len(names) > 1 and names[0] != names[1] and set(names[0]) == set(names[1]):
+        raise ValueError(f"{' and '.join(tables)} have their columns in different orders")
+    tables = {
+        name: arrays.as_table(table, name, lazy=True, on_card=on_card, sparse=metric == Metric.JACCARD)
+        for name, table in tables.items()
+    }
     columns = {name: int(table.shape[1]) for name, table in tables.items()}
     if len(set(columns.values())) > 1:
         raise ValueError(

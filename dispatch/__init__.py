@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from coresift.dispatch.devices import choose_device
+from coresift.dispatch.devices import Device, choose_device
 from coresift.dispatch.local import LocalExecutor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor
@@ -14,10 +14,15 @@ _log = logging.getLogger("coresift")
 
 
 @contextlib.contextmanager
-def executor(settings: Settings, seconds: float, gpu_bytes: int) -> Iterator[Executor]:
-    """Open the executor for a job that would take one core about `seconds`, and needs `gpu_bytes` on a GPU."""
+def executor(settings: Settings, seconds: float, gpu_bytes: int, card: int | None = None) -> Iterator[Executor]:
+    """Open the executor for a job that would take one core about `seconds`, and needs `gpu_bytes` on a GPU.
+
+    Under ``"auto"``, a job whose data is on a `card` stays there.
+    """
     run: Executor
-    if settings.client is None:
+    if settings.client is None and settings.device == "auto" and card is not None:
+        run = LocalExecutor(Device(card, settings.memory_limit), settings)
+    elif settings.client is None:
         run = LocalExecutor(choose_device(settings, seconds / settings.thread_count, gpu_bytes), settings)
     else:
         from coresift.dispatch.remote import DaskExecutor

@@ -33,12 +33,15 @@ def _run_on_worker(task: Callable[..., Result], part: Sized, device: Device, alo
     if device.gpu is None and (own_limit := worker.memory_manager.memory_limit):
         device = device._replace(memory_limit=min(device.memory_limit or own_limit, own_limit))
     with contextlib.closing(SerialExecutor(device, tick, worker.state.nthreads if alone else 1)) as run:
-        return run.run(task, part, shared)
+        return run.run(task, part, {k: v.replica if isinstance(v, _Pin) else v for k, v in shared.items()})
 
 
-def _pin(replica: Replica) -> Replica:
-    """Dask drops idle copies of a key, and with them what was prepared. It keeps the only copy of this task's."""
-    return replica
+class _Pin:
+    """Dask drops idle copies of a key and spills large ones, and what was prepared goes with them. This key has one
+    copy, and looks small."""
+
+    def __init__(self, replica: Replica) -> None:
+        self.replica = replica
 
 
 class DaskExecutor(Executor):
@@ -81,9 +84,9 @@ class DaskExecutor(Executor):
         """Return the workers, each in the place that it had before. Newcomers take the places of the lost."""
         alive = list(dict.fromkeys(self._threads()))
         newcomers = (worker for worker in alive if worker not in self._seats)
-        seats = [worker if worker in alive else next(newcomers, alive[0]) for worker in self._seats]
+        seats = [worker if worker in alive else next(newcomers, worker) for worker in self._seats]
         self._seats = [*seats, *newcomers]
-        return self._seats
+        return [worker if worker in alive else alive[i % len(alive)] for i, worker in enumerate(self._seats)]
 
     def _send(self, value: Any, worker: str | None) -> Any:
         """One worker gets a replica, and the others fetch it. Dask's broadcast never returns if a worker dies in it."""
@@ -93,7 +96,7 @@ class DaskExecutor(Executor):
         if None not in copies:
             (copies[None],) = self._client.scatter([value], hash=False)
         if worker not in copies:
-            copies[worker] = self._submit(worker, _pin, copies[None])
+            copies[worker] = self._submit(worker, _Pin, copies[None])
         return copies[worker]
 
     def _submit(self, worker: str | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -143,7 +146,7 @@ class DaskExecutor(Executor):
         return self._run(task, parts, shared, True, lambda _: None)
 
     def shards(self, seconds: float, rounds: int) -> int:
-        workers = len(self._seated())
+        workers = len(set(self._threads()))
         alone = seconds / (self.slots / workers if self.device.gpu is None else CORES_IN_A_GPU)
         return workers if alone / workers + rounds * self.shortest_task < alone else 1
 

@@ -29,6 +29,10 @@ class Stopped(Exception):
     """Ends a task whose result is no longer wanted."""
 
 
+def _as_it_is(value: Any, hardware: Hardware) -> Any:
+    return value
+
+
 def _release(prepared: dict[Device, Any]) -> None:
     devices = list(prepared)
     prepared.clear()
@@ -80,7 +84,7 @@ class Executor(abc.ABC):
     shows_progress: bool | None = False
     _on_tick: Callable[[int], None] = staticmethod(lambda _: None)
 
-    def replicate(self, value: Any, prepare: Prepare) -> Replica:
+    def replicate(self, value: Any, prepare: Prepare = _as_it_is) -> Replica:
         """Put `value` on every worker, once. A task that is given the replica sees ``prepare(value, hardware)``."""
         return Replica(value, prepare)
 

@@ -20,6 +20,7 @@ XP = ("zeros",)
 OPTIONS = ("--std=c++17", "--prec-sqrt=false", "--prec-div=false")
 
 USABLE = 0.8  # of free device memory; the rest is for fragmentation and for the caller's other libraries
+LARGEST_STAGED = 2**22  # bytes: asarray copies through page-locked memory, which CuPy then keeps
 POOL_KEEPS = 2**28  # bytes that may stay in CuPy's pool after a job, so that small jobs allocate quickly
 
 
@@ -50,7 +51,7 @@ class Gpu:
     def __init__(self, index: int = 0, memory_limit: int | None = None, sharers: int = 1) -> None:
         import cupy
 
-        self._cupy, self._index, self._memory_limit, self._sharers = cupy, index, memory_limit, sharers
+        self._cupy, self.index, self._memory_limit, self._sharers = cupy, index, memory_limit, sharers
         self._kernels: dict[tuple[Program, str], Any] = {}
         self.xp = SimpleNamespace(**{name: functools.partial(self._here, getattr(cupy, name)) for name in XP})
         properties = _properties(cupy, index)
@@ -60,7 +61,7 @@ class Gpu:
 
     def _here(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call `function` on this device, and leave the caller's current device as it was."""
-        with self._cupy.cuda.Device(self._index):
+        with self._cupy.cuda.Device(self.index):
             return function(*args)
 
     def free_memory(self) -> int:
@@ -78,10 +79,20 @@ class Gpu:
         """Return uninitialised device memory, or raise `MemoryError`."""
         return self._here(self._cupy.empty, shape, dtype)
 
-    def upload(self, array: NDArray[Any]) -> DeviceArray:
-        """Return `array`, from the host or from any card, on this device."""
-        on_a_card = isinstance(array, self._cupy.ndarray)
-        return self._here(self._cupy.asarray, array if on_a_card else np.ascontiguousarray(array))
+    def upload(self, array: NDArray[Any] | range) -> DeviceArray:
+        """Return `array`, from the host or from any card, on this device. A range or a broadcast number is made there."""
+        if isinstance(array, range):
+            return self._here(self._cupy.arange, array.start, array.stop, array.step, np.int64)
+        if isinstance(array, np.ndarray) and array.strides == (0,) and len(array):
+            return self._here(self._cupy.full, len(array), array[0], array.dtype)
+        if isinstance(array, self._cupy.ndarray):
+            return self._here(self._cupy.asarray, array)
+        array = np.ascontiguousarray(array)
+        if array.nbytes <= LARGEST_STAGED:
+            return self._here(self._cupy.asarray, array)
+        copy = self.allocate(array.shape, array.dtype)
+        self._here(copy.set, array)
+        return copy
 
     def borrow(self, tensor: Any, dtype: DTypeLike) -> DeviceArray:
         """Return another library's array on this device as a contiguous one of `dtype`, without a copy if it is."""

@@ -28,11 +28,13 @@ class Hardware(Protocol):
 
     def allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Any: ...
 
-    def upload(self, array: NDArray[Any]) -> Any:
+    def upload(self, array: NDArray[Any] | range) -> Any:
         """Return `array` where kernels can reach it. That may be `array` itself."""
         ...
 
     def download(self, array: Any) -> NDArray[Any]: ...
+
+    def take(self, array: Any, rows: slice | NDArray[Any]) -> Any: ...
 
 
 class Crew(Protocol):
@@ -64,11 +66,18 @@ class Cpu:
     def allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         return np.empty(shape, dtype)
 
-    def upload(self, array: NDArray[Any]) -> NDArray[Any]:
+    def upload(self, array: NDArray[Any] | range) -> NDArray[Any]:
+        if isinstance(array, range):
+            return np.arange(array.start, array.stop, array.step, np.int64)
+        if isinstance(array, np.ndarray) and array.strides == (0,):
+            return array.copy()
         return np.ascontiguousarray(array if isinstance(array, np.ndarray) else array.get())
 
     def download(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
+
+    def take(self, array: NDArray[Any], rows: slice | NDArray[Any]) -> NDArray[Any]:
+        return array[rows]
 
 
 def twin(family: str, hardware: Hardware) -> ModuleType:

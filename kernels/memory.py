@@ -31,6 +31,6 @@ def require(needed: int, available: int, purpose: str) -> None:
     """Raise `MemoryLimitError` unless `needed` bytes fit."""
     if needed > available:
         raise MemoryLimitError(
-            f"{purpose} needs {size_text(needed)} of memory, but only {size_text(available)} is free or allowed by "
+            f"{purpose} needs {'over ' * (size_text(needed) == size_text(available))}{size_text(needed)} of memory, but only {size_text(available)} is free or allowed by "
             "memory_limit"
         )

@@ -102,6 +102,10 @@ def _lanewise(count: int, emit: Callable[..., Any]) -> Callable[..., Vector]:
     return cast(Callable[..., Vector], intrinsic(typers[count - 1]))
 
 
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
 def _add_common_bits(builder: Any, count: Any, a: Any, b: Any) -> Any:
     words = ir.VectorType(_INT, count.type.count)
     common = _call(builder, "ctpop", builder.and_(builder.bitcast(a, words), builder.bitcast(b, words)))
@@ -110,7 +114,8 @@ def _add_common_bits(builder: Any, count: Any, a: Any, b: Any) -> Any:
 
 sqrt = _lanewise(1, lambda builder, a: _call(builder, "sqrt", a))
 absolute = _lanewise(1, lambda builder, a: _call(builder, "fabs", a))
-maximum = _lanewise(2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+maximum = _lanewise(2, _larger)
+minimum = _lanewise(2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 differ = _lanewise(2, lambda builder, a, b: builder.uitofp(builder.fcmp_unordered("!=", a, b), a.type))
 """1 where the lanes differ, else 0."""
 where = _lanewise(3, ir.IRBuilder.select)
@@ -141,9 +146,9 @@ def _loader(element: Any, lanes: int) -> Callable[[NDArray[Any], Any], Vector]:
     return cast(Callable[[NDArray[Any], Any], Vector], intrinsic(typer))
 
 
-def _halved(builder: Any, vector: Any, lanes: int) -> Any:
+def _halved(builder: Any, vector: Any, lanes: int, combine: Callable[..., Any] = ir.IRBuilder.fadd) -> Any:
     while (half := vector.type.count // 2) >= lanes:
-        vector = builder.fadd(*(_lanes(builder, vector, list(range(first, first + half))) for first in (0, half)))
+        vector = combine(builder, *(_lanes(builder, vector, list(range(first, first + half))) for first in (0, half)))
     return vector
 
 
@@ -151,6 +156,13 @@ def _total(typing: Any, vector: Any) -> Any:
     return vector.element(vector), lambda _, builder, __, args: builder.extract_element(
         _halved(builder, args[0], 1), _INT(0)
     )
+
+
+def _highest(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_element(_halved(builder, args[0], 1, _larger), _INT(0))
+
+    return vector.element(vector), emit
 
 
 def _fold_into(typing: Any, array: Any, place: Any, vector: Any) -> Any:
@@ -164,7 +176,9 @@ def _fold_into(typing: Any, array: Any, place: Any, vector: Any) -> Any:
 
 def _store(typing: Any, array: Any, place: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, array, args[0], args[1], vector.llvm), align=4)
+        stored = ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
+        values = args[2] if array.dtype == vector.element else builder.fptrunc(args[2], stored)
+        builder.store(values, _address(context, builder, array, args[0], args[1], stored), align=4)
 
     return types.void(array, types.int64, vector), emit
 
@@ -178,6 +192,13 @@ def _store_bits(typing: Any, array: Any, place: Any, flags: Any) -> Any:
     return types.void(array, types.int64, flags), emit
 
 
+def _as_bits(typing: Any, flags: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(flags.lanes)), ir.IntType(64))
+
+    return types.int64(flags), emit
+
+
 def _popcount(typing: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
 
@@ -188,8 +209,11 @@ doubles = _loader(types.float64, DOUBLES)
 """``doubles(array, place)`` loads `DOUBLES` lanes, and widens them."""
 store = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store))
 total = cast(Callable[[Vector], float], intrinsic(_total))
+highest = cast(Callable[[Vector], float], intrinsic(_highest))
 fold_into = cast(Callable[[NDArray[np.float32], Any, Vector], None], intrinsic(_fold_into))
 """``fold_into(array, place, vector)`` adds the lanes to `FOLDED` sums."""
 store_bits = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store_bits))
 """``store_bits(array, place, flags)`` stores a comparison's lanes as bits. A place is as wide as all of them."""
+as_bits = cast(Callable[[Vector], int], intrinsic(_as_bits))
+"""A comparison's lanes as the bits of an integer."""
 popcount = cast(Callable[[Any], int], intrinsic(_popcount))

@@ -155,3 +155,38 @@ CASES = [
     *("cut-graph", "cut-euclidean", "logdet-rbf", "logdet-linear", "logdet-cosine", "logdet-precomputed"),
     *("modular", "own", "sum"),
 ]
+
+
+def farthest(matrix, k, given, groups=None, quota=None):
+    """Return the next picks, and the distance of each to those before it."""
+    picks, gaps = [], []
+    nearest = matrix[given].min(axis=0)
+    nearest[given] = -1
+    for _ in range(k):
+        picks.append(int(np.argmax(nearest >= nearest.max() * (1 - 1e-9))))
+        gaps.append(nearest[picks[-1]])
+        nearest = np.minimum(nearest, matrix[picks[-1]])
+        nearest[picks[-1]] = -1
+        if groups is not None and np.count_nonzero(groups[picks] == groups[picks[-1]]) == quota:
+            nearest[groups == groups[picks[-1]]] = -1
+    return picks, gaps
+
+
+def dispersion(matrix, picks, objective):
+    pairs = matrix[np.ix_(picks, picks)][np.triu_indices(len(picks), 1)]
+    return pairs.sum() if objective == "max_sum" else pairs.min(initial=np.inf)
+
+
+def most_dispersion(matrix, k, objective, among=None):
+    sets = itertools.combinations(range(len(matrix)) if among is None else among, k)
+    return max(dispersion(matrix, list(picks), objective) for picks in sets)
+
+
+def points_case(name, n, columns=9, seed=0):
+    """Return rows for a metric, its public name, and the matrix of distances."""
+    rows, metric = rows_for(name, n, columns, seed), {"mismatch": "hamming", "precomputed": "manhattan"}.get(name, name)
+    matrix = distances(rows, rows, metric)
+    return (matrix, name, matrix) if name == "precomputed" else (rows, metric, matrix)
+
+
+ALL_METRICS = [*METRICS, "mismatch", "precomputed"]

@@ -145,7 +145,7 @@ class Graph:
         >>> cs.Graph.from_networkx(networkx.karate_club_graph())
         <Graph: 34 vertices, 78 edges, undirected>
         """
-        if not _is_networkx(graph):
+        if not is_networkx(graph):
             raise TypeError(f"graph must be a NetworkX graph, not {type(graph).__name__}")
         weight = "weight" if weight is True else None if weight is False else weight
         if weight is not None and graph.size() and not any(weight in data for *_, data in graph.edges(data=True)):
@@ -222,7 +222,7 @@ def _is_sparse(value: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
 
 
-def _is_networkx(value: Any) -> bool:
+def is_networkx(value: Any) -> bool:
     return "networkx" in sys.modules and isinstance(value, sys.modules["networkx"].Graph)
 
 
@@ -230,7 +230,7 @@ def as_graph(g: Any) -> Graph:
     """Let a SciPy matrix or a NetworkX graph stand for an unweighted Graph."""
     if isinstance(g, Graph):
         return g
-    if _is_networkx(g):
+    if is_networkx(g):
         return Graph.from_networkx(g)
     if _is_sparse(g):
         return Graph.from_sparse(g)

@@ -58,6 +58,8 @@ def random_parts(candidates: Indices, parts: int, replication: int, rng: np.rand
 def two_rounds(run: Executor, term: Term, problem: Problem, design: Design, settings: Settings) -> Indices:
     rng, rules, term = np.random.default_rng(problem.seed), problem.rules, term.with_demand_loaded(settings)
     parts = [part for part in random_parts(problem.candidates, design.parts, design.replication, rng) if len(part)]
+    if not parts:
+        return problem.candidates
     coresets = _first_round(run, term, problem._replace(rules=rules.resized(design.size)), parts, rules.k)
 
     union = rules.enough(
@@ -86,7 +88,7 @@ def two_rounds(run: Executor, term: Term, problem: Problem, design: Design, sett
 def _first_round(run: Executor, term: Term, problem: Problem, parts: list[Indices], k: int) -> list[Coreset]:
     sharers = min(run.slots, len(parts)) if run.device.gpu is None else 1
     if not term.lazy:
-        shared = {"bench": run.replicate(term, Bench), "problem": run.replicate(problem, lambda value, _: value)}
+        shared = {"bench": run.replicate(term, Bench), "problem": run.replicate(problem)}
         return run.map(_coreset, parts, **shared, k=k, sharers=sharers)
 
     import dask

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from coresift import arrays, points
 from coresift.dispatch.settings import current
-from coresift.graph.structure import Graph
+from coresift.graph.structure import Graph, as_graph, is_networkx
 from coresift.kernels import distance
 from coresift.kernels.distance import Cloud, Indices, Reals
 from coresift.kernels.gain.host import Oracle, Oracles
@@ -21,8 +21,6 @@ from coresift.select.facility import Facility, dense_term
 from coresift.select.objective import Objective
 from coresift.select.sparse import sparse_distances
 from coresift.select.terms import Term
-
-ASYMMETRY = 1e-6  # of the largest entry: what rounding in float32 can leave between s[i, j] and s[j, i]
 
 
 class _CutOracle(Oracle):
@@ -113,7 +111,7 @@ class _RowsOracle(_CutOracle):
 
     def _similar(self, pick: int, crew: Crew) -> tuple[Any, Reals]:
         space, row = self._problem.space, self._problem.demand.take(slice(pick, pick + 1))
-        everyone = np.arange(len(self._cloud))
+        everyone = range(len(self._cloud))
         (apart,) = distance.distances(self._hardware, space.metric, space.columns, row, self._cloud, everyone, crew)
         return slice(None), np.maximum(self._problem.max_distance - apart, 0)
 
@@ -129,14 +127,13 @@ def _adjacency(g: Graph) -> Any:
 
 def _similarities(X: Any, from_distances: bool, cap: float | None) -> Any:
     sparse = arrays.is_sparse(X)
-    matrix: Any = sparse_distances(X) if sparse else arrays.as_floats(arrays.as_table(X, "X"))
-    arrays.check_values(matrix, "X", signed=False)
+    matrix: Any = sparse_distances(X) if sparse else arrays.as_floats(arrays.as_distances(X, "X"))
     if from_distances:
         require(2 * 8 * matrix.size, current().free_memory(), "turning X's distances into similarities")
         values = matrix.data if sparse else matrix
         values = np.maximum(np.float64(values.max(initial=0) if cap is None else cap) - values, 0)
         matrix = scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape) if sparse else values
-    if not arrays.is_symmetric(matrix, ASYMMETRY):
+    if not arrays.is_symmetric(matrix, arrays.ASYMMETRY):
         raise ValueError(f"X, of shape {matrix.shape}, must be square and symmetric; for rows of features, give metric")
     return matrix
 
@@ -148,7 +145,7 @@ class GraphCut(Objective):
 
     Parameters
     ----------
-    X : array, DataFrame, sparse matrix or Graph
+    X : array, DataFrame, sparse matrix, Graph or NetworkX graph
     metric : str, optional
         ``"similarity"`` if X is a symmetric matrix of the s(i, j), which is the default for a Graph or a sparse matrix.
         Or any metric of `FacilityLocation`, by default ``"euclidean"``: then ``s(i, j) = D - min(D, d(i, j))``.
@@ -169,12 +166,13 @@ class GraphCut(Objective):
     ) -> None:
         redundancy = arrays.number(redundancy, "redundancy")
         cap = None if max_distance is None else arrays.number(max_distance, "max_distance", positive=True)
-        if isinstance(X, Graph):
-            X, metric = _adjacency(X), arrays.choice(metric or "similarity", "the metric of a Graph", ["similarity"])
+        g = as_graph(X) if isinstance(X, Graph) or is_networkx(X) else None
+        if g is not None:
+            X, metric = _adjacency(g), arrays.choice(metric or "similarity", "the metric of a Graph", ["similarity"])
         if metric is None and not arrays.is_sparse(X):
             X, metric = arrays.as_table(X, "X", on_card=True), "euclidean"
             if X.shape[0] == X.shape[1] > 1 and (
-                not isinstance(X, np.ndarray) or arrays.is_symmetric(arrays.as_floats(X), ASYMMETRY)
+                not isinstance(X, np.ndarray) or arrays.is_symmetric(arrays.as_floats(X), arrays.ASYMMETRY)
             ):
                 raise ValueError(
                     "X could be similarities, distances or rows; give metric 'similarity', 'precomputed' or 'euclidean'"
@@ -184,6 +182,7 @@ class GraphCut(Objective):
             raise ValueError("max_distance cannot go with similarities")
         if metric in ("similarity", "precomputed"):
             super().__init__(_MatrixCut(_similarities(X, metric == "precomputed", cap), redundancy))
+            self._term.ids = None if g is None else g.labels
         else:
             facility = loaded(dense_term(X, metric, None, None, cap).surveyed(current()), current())
             assert isinstance(facility, Facility)

@@ -8,9 +8,8 @@ import scipy.spatial.distance
 from coresift import arrays, points
 from coresift.kernels.distance import Cloud, Indices, Metric
 from coresift.kernels.gain.host import Oracles
-from coresift.kernels.gain.host.determinant import Gram, determinant_oracles
+from coresift.kernels.gain.host.determinant import FACTOR_BYTES, Gram, determinant_oracles
 from coresift.kernels.hardware import Crew, Hardware
-from coresift.select.cut import ASYMMETRY
 from coresift.select.objective import Objective
 from coresift.select.terms import Term
 
@@ -24,6 +23,9 @@ class _Determinant(Term):
         cloud, given = gram.cloud, gram.metric == Metric.GIVEN
         self._gram, self.n, self.nbytes, self.card = gram, len(cloud), cloud.nbytes, cloud.card
         self.seconds = self.n * TYPICAL_PICKS * (1e-8 + 1e-10 * cloud.width * (not given))
+
+    def state_bytes(self, picks: int) -> int:
+        return super().state_bytes(picks) + FACTOR_BYTES * picks**2
 
     def among(self, candidates: Indices) -> Term:
         gram = self._gram
@@ -84,7 +86,7 @@ class LogDet(Objective):
                 diagonal=points.distances_from(np.zeros((1, cloud.width)), Metric.SQEUCLIDEAN, cloud)[0]
             )
         elif kernel == "precomputed":
-            if not arrays.is_symmetric(cloud.rows, ASYMMETRY):
+            if not arrays.is_symmetric(cloud.rows, arrays.ASYMMETRY):
                 raise ValueError(f"X, of shape {cloud.rows.shape}, must be square and symmetric to be a kernel matrix")
             gram = gram._replace(metric=Metric.GIVEN, diagonal=cloud.rows.diagonal().astype(np.float64))
         if noise < LEAST_NOISE * (largest := gram.diagonal.max()):

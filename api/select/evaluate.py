@@ -1,7 +1,6 @@
 """Scores given picks, and gives the gains of candidates after them."""
 
 import contextlib
-import dataclasses
 from collections.abc import Sized
 from typing import NamedTuple
 
@@ -11,7 +10,6 @@ from coresift.dispatch import executor, load
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Deferred, Executor, Replica, SerialExecutor
 from coresift.kernels.distance import Indices, Reals
-from coresift.kernels.hardware import Hardware
 from coresift.kernels.memory import require
 from coresift.select.terms import Bench, Term
 
@@ -19,17 +17,15 @@ NONE = np.empty(0, np.int64)
 
 
 def opened(term: Term, settings: Settings, passes: float) -> contextlib.AbstractContextManager[Executor]:
-    """Open the executor for about `passes` over all candidates. Under ``"auto"``, data on a card stays there."""
-    if settings.device == "auto" and settings.client is None and term.card is not None:
-        settings = dataclasses.replace(settings, device=f"cuda:{term.card}")
-    return executor(settings, term.seconds * passes, term.nbytes)
+    """Open the executor for about `passes` over all candidates."""
+    return executor(settings, term.seconds * passes, 2 * term.nbytes + term.state_bytes(0), term.card)
 
 
 def loaded(term: Term, settings: Settings) -> Term:
     """Gather the rows that are in a Dask array."""
     if not term.lazy:
         return term
-    require(term.nbytes, settings.free_memory(), "gathering the Dask array (methods 'sample' and 'coreset' do not)")
+    require(2 * term.nbytes, settings.free_memory(), "gathering the Dask array (methods 'sample' and 'coreset' do not)")
     whole: Term = load(settings, term.delayed())
     return whole
 
@@ -55,14 +51,10 @@ def trace(run: Executor, term: Term, picks: Indices) -> Trace:
             found = run.map(_replay, parts, picks=order)
         else:
             parts = [range(cut.start, cut.stop) for cut in whole.cuts()]
-            found = run.map(_replay_rows, parts, whole=run.replicate(whole, _as_it_is), picks=order)
+            found = run.map(_replay_rows, parts, whole=run.replicate(whole), picks=order)
         gains += factor * np.cumsum([piece.gains for piece in found], axis=0)[-1]
         costs.append(np.concatenate([piece.costs[0] for piece in found]))
     return Trace(gains, costs)
-
-
-def _as_it_is(term: Term, hardware: Hardware) -> Term:
-    return term
 
 
 def _replay(piece: Term, run: SerialExecutor, picks: Indices) -> Trace:

@@ -39,9 +39,7 @@ class Facility(Term):
         self.card = next((cloud.card for cloud in clouds if cloud.card is not None), None)
         words = self._columns / 16 if self._metric in (Metric.HAMMING, Metric.JACCARD) else self._columns
         self.seconds = self.n * len(self.weights) * (1e-9 if self._metric == Metric.GIVEN else (words + 10) * 1e-11)
-        self.nbytes = 2 * sum(rows.nbytes for rows in {self.candidates, self.demand}) + 64 * (
-            self.n + len(self.weights)
-        )
+        self.nbytes = sum(rows.nbytes for rows in {self.candidates, self.demand}) + self.weights.nbytes
         self.single = self.has_rows and self.demand.dtype == np.float32
 
     def changed(self, **fields: Any) -> "Facility":
@@ -128,8 +126,7 @@ def _by_candidate(matrix: Any) -> Cloud:
 def dense_term(X: Any, metric: str, candidates: Any, weights: Any, cap: float | None) -> Facility:
     tables: list[Points]
     if metric == "precomputed":
-        matrix = arrays.as_table(X, "X")
-        arrays.check_values(matrix, "X", signed=False)
+        matrix = arrays.as_distances(X, "X")
         kind, columns, tables, rows = Metric.GIVEN, 0, [_by_candidate(matrix)], len(matrix)
     else:
         kind, columns, tables = points.as_points(

@@ -84,11 +84,9 @@ class Greedy:
         offers: list[Offer] = list(filter(None, self._ask(picks, Search.offer, -math.inf)))
         if not offers:
             return []
-        best = max(offer.best for offer in offers)
-        tying = best - self._problem.tie * abs(best)
-        if any(
-            offer.score < tying <= offer.best for offer in offers
-        ):  # it ties with its shard's best, but not with all
+        best, tying, *_ = max(offers)
+        # A shard's offer may tie with its own best, but not with the best of all.
+        if any(offer.score < tying <= offer.best for offer in offers):
             offers = list(filter(None, self._ask(picks, Search.offer, best)))
         return [min(offer.candidate for offer in offers if offer.score >= tying)]
 

@@ -16,8 +16,8 @@ from coresift.kernels.hardware import Crew
 from coresift.select.ranking import CLOSED, Ranking, highest
 from coresift.select.rules import Rules
 
-TIE = 1e-9
 GROWTH = 4
+MOST_OFFSET, LEAST_TIE = 100, 1e-5  # a tie is never narrower than this share of the usual one, for rounding
 
 
 class Problem(NamedTuple):
@@ -36,8 +36,10 @@ class Problem(NamedTuple):
 class Offer(NamedTuple):
     best: float
     """The highest score."""
+    tying: float
+    """The least that ties with it."""
     candidate: int
-    """The lowest that ties with it."""
+    """The lowest that does."""
     score: float
 
 
@@ -98,6 +100,8 @@ class Search:
             )
         self._gains[places] = gains
         ranking.update(slots, gains)
+        if self._problem.draws and ranking is not self._ranking:  # it decides when a draw has nothing to offer
+            self._ranking.update(places, gains)
 
     def _settle(self, ranking: Ranking, count: int) -> Indices:
         """Return the slots of the `count` highest scores, which are then exact."""
@@ -126,11 +130,22 @@ class Search:
         """Return the next pick, if there is one. `known` is a score that some other search has."""
         return (self._offer(self._drawn(), known) if self._problem.draws else None) or self._offer(self._ranking, known)
 
+    @property
+    def _offset(self) -> float:
+        return 0.0 if self.picks or len(self._problem.selected) or self._problem.by_ratio else self.oracle.offset
+
+    def _tying(self, best: float) -> float:
+        """One far outlier makes the offset so large that all first gains would tie. They are then judged without it."""
+        size, rest = abs(best), abs(best - self._offset)
+        if size > MOST_OFFSET * rest:
+            size = max(rest, LEAST_TIE * size)
+        return best - self._problem.tie * size
+
     def _offer(self, ranking: Ranking, known: float) -> Offer | None:
         leaders = self._settle(ranking, 1)
         if not len(leaders) or (best := max(float(ranking.scores[leaders[0]]), known)) < self._rules.least:
             return None
-        tying, exact = best - self._problem.tie * abs(best), 2 * len(self.picks) + 1
+        tying, exact = self._tying(best), 2 * len(self.picks) + 1
         rivals, few = ranking.at_least(tying), 1
         if not self._plain:
             rivals = rivals[self._allowed(ranking.places[rivals])]
@@ -139,7 +154,7 @@ class Search:
             if len(loose := first[self._levels[ranking.places[first]] < exact]):
                 self._refresh(ranking, loose, True)
             for slot in first[ranking.scores[first] >= tying][:1]:
-                return Offer(best, int(self._candidates[ranking.places[slot]]), float(ranking.scores[slot]))
+                return Offer(best, tying, int(self._candidates[ranking.places[slot]]), float(ranking.scores[slot]))
         return None
 
     def _drawn(self) -> Ranking:
@@ -157,7 +172,7 @@ class Search:
     def _run(self) -> int:
         """Let the oracle take steps on its own among the leaders that it can, and return how many it took."""
         runnable, ranking = self.oracle.runnable, self._ranking
-        if runnable is None or self._problem.draws or not len(top := self._top(ranking, 1)):
+        if runnable is None or self._problem.draws or self._offset or not len(top := self._top(ranking, 1)):
             return 0
         if not runnable[self._candidates[top[0]]] or ranking.scores[top[0]] == np.inf:
             return 0

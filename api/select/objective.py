@@ -101,7 +101,7 @@ class Objective:
     ) -> NDArray[np.float64]:
         """Return what each of `candidates`, by default all, would add to `selected`.
 
-        The objective keeps its prepared data and the last call's state, so a call that adds a pick is cheap.
+        Without a client, the prepared data and the last call's state are kept, so a call that adds a pick is cheap.
 
         With ``exact=False``, distances between rows are summed in float32, several times faster, and each errs by about
         a millionth. That is the default for large calls on rows of float32 or less. Else all is float64.
@@ -120,11 +120,11 @@ class Objective:
 
     def normalized(self, k: int, **options: Any) -> "Objective":
         """Return the objective scaled so that its greedy `k` picks are worth 1. `options` go to `maximize`."""
-        from coresift.select.selection import maximize
+        from coresift.select.maximization import maximize
 
         options.setdefault("bound", False)
         value = maximize(self, k, **options).value
-        return self / value if value > 0 else self
+        return Objective(weighted_sum([(1 / value, self._term)])) if value > 0 else self
 
     def __add__(self, other: "Objective | SetFunction") -> "Objective":
         if not isinstance(other, SetFunction):

@@ -98,7 +98,7 @@ def as_rules(n: int, available: Indices, k: Any, groups: Any, quotas: Any, costs
         if (given[0] is None) != (given[1] is None):
             raise ValueError(f"{pair} must be given together")
     if k is None and budget is None:
-        raise TypeError("k is needed, unless there is a budget")
+        raise TypeError("k is needed")
     if k is not None and (k := positive_integer(k, "k")) > len(available):
         raise ValueError(
             f"k is {k:,}, but there are only {len(available):,} candidates" + " left" * (len(available) < n)

@@ -56,6 +56,8 @@ def thinned(
 
 def solve_among(run: Executor, term: Term, problem: Problem, candidates: Indices, settings: Settings) -> Indices:
     """Run greedy with only these candidates loaded."""
+    if not len(candidates):
+        return candidates
     rows, narrow = narrowed(problem, candidates)
     part = loaded(term.among(rows), settings)
     return rows[solve(run, run.replicate(part, Bench), narrow, part.seconds)[0]]
@@ -68,8 +70,13 @@ def sample(run: Executor, term: Term, problem: Problem, size: int, settings: Set
         return solve_among(run, term, problem, problem.candidates, settings)
 
     kept = problem.candidates[:0]
+    if rules.budget < np.inf:  # a draw would miss the cheap rows, and spend its places on those that cannot be bought
+        problem = problem._replace(candidates=problem.candidates[rules.costs[problem.candidates] <= rules.budget])
+        order = rng.permutation(problem.candidates)
+        kept = np.sort(order[highest(-rules.costs[order], most // FIRST_ROUND)])
     if others := [summand for i, summand in enumerate(term.summands()) if i not in facilities]:
-        kept = solve_among(run, weighted_sum(others), problem, problem.candidates, settings)  # a draw would miss these
+        # A draw would miss their best rows too.
+        kept = np.union1d(kept, solve_among(run, weighted_sum(others), problem, problem.candidates, settings))
     own = next((i for i, facility in facilities.items() if facility.demand is facility.candidates), None)
     shares: dict[int, Reals] = {}
     for fewer in (FIRST_ROUND, 1):

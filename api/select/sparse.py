@@ -81,6 +81,20 @@ def _used_columns(rows: "Sparse[Any]", weights: Any, of: str) -> tuple[NDArray[A
     return rows.indices, arrays.as_weights(weights, rows.shape[1], of)
 
 
+def _in_order(weights: Any, items: Iterable[Any]) -> Reals:
+    try:
+        return arrays.as_column([weights[item] for item in items], "weights", None, "item")
+    except KeyError as error:
+        raise ValueError(f"weights has no weight for the item {error.args[0]!r}") from None
+
+
+def _by_column(weights: Any, table: Any) -> Any:
+    """A mapping, or a pandas Series beside a DataFrame, goes by the columns' names."""
+    if isinstance(weights, Mapping) or (hasattr(weights, "keys") and hasattr(table, "columns")):
+        return _in_order(weights, getattr(table, "columns", range(np.shape(table)[-1])))
+    return weights
+
+
 def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", Reals | None]:
     sets = list(sets)
     if not (kinds := {*map(type, sets)}) <= {list, tuple, set, frozenset}:
@@ -101,9 +115,7 @@ def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", Reals 
     if weights is None or not len(labels):
         return rows, None
     if hasattr(weights, "keys"):
-        if missing := [label for label in labels.tolist() if label not in weights]:
-            raise ValueError(f"weights has no weight for the item {missing[0]!r}")
-        return rows, arrays.as_column([weights[label] for label in labels.tolist()], "weights", None, "item")
+        return rows, _in_order(weights, labels.tolist())
     column = arrays.as_column(weights, "weights", None, "item")
     if labels.dtype != np.int64 or not 0 <= labels[0] <= labels[-1] < len(column):
         raise ValueError(f"weights must map each item to its weight, unless the items are 0 to {len(column) - 1}")
@@ -119,7 +131,23 @@ def _bit_table(words: "Sparse[Any]") -> Table:
     return Table(lists, True, float(np.bitwise_count(state).sum()))
 
 
+def _is_indicator(sets: Any) -> bool:
+    """Lists of one length that hold only booleans, or repeat the items 0 and 1, are the rows of a matrix."""
+    if (
+        not isinstance(sets, list)
+        or not sets
+        or not all(isinstance(row, list) and len(row) == len(sets[0]) for row in sets)
+    ):
+        return False
+    cells = itertools.chain.from_iterable(sets)
+    return bool(sets[0]) and all(type(cell) is bool or (len(sets[0]) > 2 and cell in (0, 1)) for cell in cells)
+
+
 def _coverage(sets: Any, weights: Any) -> Table:
+    if _is_indicator(sets):
+        sets = np.array(sets)
+    if len(getattr(sets, "shape", ())) == 2:
+        weights = _by_column(weights, sets)
     if arrays.is_sparse(sets):
         rows = _nonzero(sets, "sets")
     elif len(getattr(sets, "shape", ())) == 2:
@@ -154,7 +182,7 @@ class Coverage(Objective):
     Parameters
     ----------
     sets : sequence of sets or lists, sparse matrix, or array of 0 and 1
-        Items are any hashable values. A matrix has a row for each set and a column for each item.
+        Items are integers, text or tuples. A matrix has a row for each set and a column for each item.
     weights : array or mapping, optional
         One for each item. An array goes by the item's column, or by the item if items are integers.
 
@@ -191,7 +219,7 @@ class FeatureBased(Objective):
 
     def __init__(self, X: Any, concave: str = "sqrt", *, weights: Any = None) -> None:
         kind, rows = CONCAVE[arrays.choice(concave, "concave", CONCAVE)], _nonzero(X, "X")
-        items, worth = _used_columns(rows, weights, "column of X")
+        items, worth = _used_columns(rows, _by_column(weights, X), "column of X")
         values = rows.data.astype(np.float64)
         super().__init__(Table(_lists(kind, rows.indptr, items, values, worth, np.zeros(len(worth)))))
 

@@ -27,9 +27,11 @@ class Term(abc.ABC):
     seconds = 0.0
     """Of one core, for the gains of all candidates."""
     nbytes = 0
-    """About what it takes on a GPU."""
+    """Of its data. A job takes about as much again."""
     card: int | None = None
     """The GPU that holds its data."""
+    ids: Any = None
+    """The candidates' own ids, if they came with some."""
     single = False
     """Whether its rows are float32."""
     lazy = False
@@ -44,6 +46,10 @@ class Term(abc.ABC):
     def among(self, candidates: Indices) -> "Term":
         """Return the function on some candidates, which are ascending, numbered from 0."""
         return Among(self, candidates)
+
+    def state_bytes(self, picks: int) -> int:
+        """Return about the least memory of one search."""
+        return 100 * self.n
 
     def cuts(self) -> list[slice]:
         """Return runs of demand rows, such that the function is the sum of its `serving` each."""
@@ -88,11 +94,15 @@ class Sum(Term):
         self.integral = all(term.integral and factor.is_integer() for factor, term in self._summands)
         self.ceiling = sum(factor * term.ceiling for factor, term in self._summands if factor)
         self.seconds, self.nbytes = sum(t.seconds for t in terms), sum(t.nbytes for t in terms)
+        self.ids = next((term.ids for term in terms if term.ids is not None), None)
         self.single = any(term.single for term in terms)
         self.card = next((term.card for term in terms if term.card is not None), None)
 
     def summands(self) -> list[tuple[float, Term]]:
         return self._summands
+
+    def state_bytes(self, picks: int) -> int:
+        return len(self._summands) * max(term.state_bytes(picks) for _, term in self._summands)
 
     def among(self, candidates: Indices) -> Term:
         return Sum([(factor, term.among(candidates)) for factor, term in self._summands])
@@ -124,6 +134,7 @@ class _Combined(Oracle):
     def __init__(self, factors: list[float], oracles: list[Oracle], numbers: Indices | None) -> None:
         self._parts, self._numbers = list(zip(factors, oracles, strict=True)), numbers
         self.batch = min(oracle.batch for oracle in oracles)
+        self.offset = sum(factor * oracle.offset for factor, oracle in self._parts)
 
     def _theirs(self, candidates: Indices) -> Indices:
         return candidates if self._numbers is None else self._numbers[candidates]

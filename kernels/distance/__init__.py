@@ -23,7 +23,18 @@ Reals = NDArray[np.float64]
 
 EARTH_RADIUS = 6371.0088  # the mean, in kilometres
 SAME_DIRECTION = 1e-28  # a smaller squared distance between unit vectors is the rounding of their lengths
+SCREEN_BITS = 40  # of the radius in the screen: rows stay above `SLACK` even beside a far outlier
 ROUNDING = 2.0**-24
+
+MARGIN, SLACK = 2.0**-20, 2.0**-40
+"""A screened distance is trusted to within these, relatively and absolutely: its last roundings, and any underflow."""
+
+TIE = 1e-9
+NEARER = 1 - 1e-13
+"""A row displaces another from a list of the nearest only at this share of its distance, so that rounding breaks no tie."""
+
+CLOSED = -1.0
+"""In place of a distance: the row may not be picked."""
 
 
 class Metric(enum.IntEnum):
@@ -86,7 +97,7 @@ class Cloud:
 
     def bytes_to_reach(self, hardware: Hardware) -> int:
         """Return the memory that `on` takes."""
-        return 0 if (self.card is None) == (hardware.kind == "cpu") else self.nbytes
+        return 0 if self.card == (hardware.index if isinstance(hardware, Gpu) else None) else self.nbytes
 
 
 class Space(NamedTuple):
@@ -116,7 +127,7 @@ class Space(NamedTuple):
     def unit(self) -> float:
         """The power of two by which the screen scales centred rows, so that no unit overflows float32."""
         if self.metric in (Metric.EUCLIDEAN, Metric.SQEUCLIDEAN, Metric.MANHATTAN):
-            return 2.0 ** -max(math.frexp(self.radius)[1], -500)
+            return 2.0 ** (SCREEN_BITS - max(math.frexp(self.radius)[1], -400))
         return 1.0
 
     @property
@@ -130,16 +141,16 @@ class Space(NamedTuple):
             Metric.HAMMING: float(self.columns),
         }.get(self.metric, self.unit)
 
-    def lean(self, low: bool) -> float:
+    def lean(self, side: int) -> float:
         """Return the multiple of two rows' norms from which the tile starts its sum.
 
-        With `low`, it is lowered by the worst rounding error of the packing and of the sum, so that the screen never
-        overstates a distance by more than the few roundings of its last step.
+        A `side` of −1 lowers it by the worst rounding error of the packing and of the sum, so that the screen never
+        overstates a distance beyond `MARGIN` and `SLACK`. 1 raises it likewise, except for `MISMATCH`. 0 does neither.
         """
-        error = 2 * (len(self.centre) + 8) * ROUNDING * low
+        error = 2 * (len(self.centre) + 8) * ROUNDING * side
         if self.metric <= Metric.HAVERSINE:
-            return 1 - error
-        return -error if self.metric == Metric.MANHATTAN else 0.0
+            return 1 + error
+        return error if self.metric == Metric.MANHATTAN else 0.0
 
 
 class Panels(NamedTuple):
@@ -150,11 +161,67 @@ class Panels(NamedTuple):
     """Half the squared length; or the Manhattan length; or the number of bits."""
 
 
+class Side(NamedTuple):
+    """Some rows of a cloud, in order. Both are on the device."""
+
+    cloud: Cloud
+    rows: Array
+
+
+class Nearest(NamedTuple):
+    """For each row of a cloud, on the device: the nearest of the other side's first `seen` rows, nearest first."""
+
+    distances: Array
+    places: Array
+    seen: Array
+
+
+class Pools(NamedTuple):
+    """Sets of rows to pick from. Pool i has the slots from ``bounds[i]`` up to ``bounds[i + 1]``."""
+
+    bounds: Indices
+    rows: Indices
+    scores: Reals
+    """Each slot's distance to the picks so far, or `CLOSED`."""
+    groups: NDArray[np.uint32]
+    room: NDArray[np.uint32]
+    """The picks left to each group, or nothing if there are no groups. Only a single pool may have them."""
+
+
+class Stops(NamedTuple):
+    steps: int
+    floor: float = 0.0
+    """No row outside a pool scores more."""
+    first_outside: int = 2**62
+    """The lowest row outside that may tie with `floor`. It does not win the first step."""
+
+
+class Picks(NamedTuple):
+    rows: Indices
+    scores: Reals
+    """Each one's distance to those before it."""
+
+
+class Swaps(NamedTuple):
+    """The price of dropping each pick, and the groups that say which row may replace which."""
+
+    prices: Reals
+    """Infinite for a pick that must stay."""
+    pick_groups: Reals
+    row_groups: Reals
+    """Negative for a row that may replace any pick."""
+
+
 class Twin(Protocol):
     """The functions of `cpu` and of `cuda`. Clouds and results are on the device, and indices on the host."""
 
+    POOL: int
+    """The leaders among which a run of steps works best."""
+    WHOLE_POOL: int
+    """A cloud of up to this many numbers is best made one pool."""
+
     def pairs(
-        self, hardware: Hardware, metric: Metric, columns: int, a: Cloud, b: Cloud, among: Indices, crew: Crew
+        self, hardware: Hardware, metric: Metric, columns: int, a: Cloud, b: Cloud, among: Indices | range, crew: Crew
     ) -> Array:
         """Return the exact distances from each row of `a` to the rows `among` of `b`, as ``(len(a), len(among))``."""
         ...
@@ -163,9 +230,45 @@ class Twin(Protocol):
         """Return all rows, for the long side of the tile."""
         ...
 
+    def nearest(
+        self, hardware: Hardware, space: Space, a: Side, b: Side, screen: bool, out: Nearest, crew: Crew
+    ) -> None:
+        """Bring the lists of the distinct rows of `a` up to date with all of `b`. Of equals, the earlier one stays.
+
+        Distances are exact. `screen` says whether the tile should rule most pairs out first.
+        """
+        ...
+
+    def leaders(
+        self, hardware: Hardware, space: Space, found: Nearest, floor: float, closing: Indices
+    ) -> tuple[Array, Array, int]:
+        """Close some rows. Return, on the device and in any order, the rows at `floor` or more from their nearest,
+        and those distances. Also return the sum of their `seen`."""
+        ...
+
+    def steps(
+        self, hardware: Hardware, space: Space, cloud: Cloud, pools: Pools, stops: Stops, summing: bool, crew: Crew
+    ) -> Picks:
+        """In each pool, pick the slot with the highest score and update the rest, until a row outside could win.
+
+        A score is the least distance to the picks or, with `summing`, the sum of those to this call's. Both results are
+        ``(pools, steps)``, padded with −1.
+        """
+        ...
+
+    def swap_bounds(
+        self, hardware: Hardware, space: Space, cloud: Cloud, picks: Indices, swaps: Swaps, crew: Crew
+    ) -> Reals:
+        """Bound from above, for each row, the most that its distances to all picks but one exceed that one's price."""
+        ...
+
+    def farthest_in_buckets(self, space: Space, cloud: Cloud, given: Indices, stops: Stops, crew: Crew) -> Picks | None:
+        """Return the farthest points after at least one `given` row, or None if a spatial index would not help."""
+        ...
+
 
 def distances(
-    hardware: Hardware, metric: Metric, columns: int, a: Cloud, b: Cloud, among: Indices, crew: Crew
+    hardware: Hardware, metric: Metric, columns: int, a: Cloud, b: Cloud, among: Indices | range, crew: Crew
 ) -> Reals:
     """Return `Twin.pairs` on the host."""
     found = twin_of(hardware).pairs(hardware, metric, columns, a.on(hardware), b.on(hardware), among, crew)

@@ -22,9 +22,6 @@ SKIP, SUM_ONLY = -2, -1
 NEAR = 1 / 32
 """An estimate leaves to exact arithmetic the pairs whose sum is below this share of their norms."""
 
-MARGIN, SLACK = 2.0**-20, 2.0**-40
-"""The screen widens each row's reach, relatively and absolutely, to cover its last roundings and any underflow."""
-
 RUN_READS = 50_000_000
 """List entries after which a run of greedy steps returns, for progress and Ctrl-C."""
 
@@ -46,6 +43,17 @@ class Kind(enum.IntEnum):
     """The same for g(x) = ln(1 + x)."""
     SIGMOID = 6
     """The same for g(x) = x / (1 + x)."""
+
+
+class Mode(enum.Enum):
+    """What the screen sums, and which rows it marks."""
+
+    BOUND = enum.auto()
+    """Gains, from above but for the sum's own rounding. Every row that a candidate improves is marked."""
+    ESTIMATE = enum.auto()
+    """Gains, unbiased and without the `NEAR` rows, which are the ones marked."""
+    COST = enum.auto()
+    """The negative of all distances, from above; no row is marked. A first gain would bury their differences."""
 
 
 class Lists(NamedTuple):
@@ -142,12 +150,8 @@ class Twin(Protocol):
         """Return a lower bound on each candidate's weighted sum of distances: 0, unless a better one saves time."""
         ...
 
-    def screen(self, hardware: Hardware, field: Field, candidates: Indices, estimate: bool, crew: Crew) -> Marks:
-        """Sum each candidate's gain in float32, with no distance taken as more than the space's diameter.
-
-        The sums are upper bounds but for their own rounding, and every row that a candidate improves is marked. With
-        `estimate`, they are unbiased instead, and leave out the `NEAR` rows, which are the ones marked.
-        """
+    def screen(self, hardware: Hardware, field: Field, candidates: Indices, mode: Mode, crew: Crew) -> Marks:
+        """Sum over the demand in float32. A row's distance to the picks counts as at most the space's diameter."""
         ...
 
     def measure(

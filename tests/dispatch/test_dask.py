@@ -143,6 +143,13 @@ def test_few_tasks_on_a_large_replica_still_use_every_worker(client, tmp_path):
     assert len({pid for _, pid in results}) == 2
 
 
+def test_a_restarted_worker_takes_the_lost_ones_seat(client, monkeypatch):
+    with on_workers(client) as run:
+        for alive, seats in [("ab", "ab"), ("a", "aa"), ("ca", "ac")]:
+            monkeypatch.setattr(run, "_threads", lambda alive=alive: list(alive))
+            assert run._seated() == list(seats)
+
+
 def test_cuda_on_workers_without_it_is_an_error(client):
     with pytest.raises(ValueError, match=r"'cuda:99' does not exist|no GPU is usable"):
         cs.closeness(random_graph(9, 9), client=client, device="cuda:99")

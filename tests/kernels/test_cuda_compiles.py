@@ -40,6 +40,7 @@ def test_kernels_compile_without_spills_or_warnings(family, arch):
     """Every instantiation for sm_90, and one of each set of kernels for the others."""
     programs = importlib.import_module(f"coresift.kernels.{family}.cuda").programs()
     for program in programs if arch == "sm_90" else {tuple(p.kernels): p for p in reversed(programs)}.values():
+        assert program.source.isascii()  # CuPy writes it to a file in the locale's encoding
         log = compile_log(program.source, arch)
         assert set(re.findall(r"entry function '(\w+)'", log)) == set(program.kernels)
         assert set(local_bytes(log)) == {0}, log

@@ -3,9 +3,16 @@ import pytest
 
 from coresift import points
 from coresift.dispatch.devices import Device
+from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import distance
+from coresift.kernels.distance import cuda
+from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance.host.farthest import Quotas, farthest
+from coresift.select.diverse.rows import as_rows
 from tests import subsets
+
+CREW = SerialExecutor(Device(None), lambda _: None)
 
 
 @pytest.mark.parametrize("name", [*subsets.METRICS, "mismatch"])
@@ -14,13 +21,81 @@ def test_exact_distances_at_awkward_sizes(hardware, name, rows, columns):
     a, b = subsets.rows_for(name, 3, columns, 1).astype(np.float32), subsets.rows_for(name, rows, columns)
     name = name.replace("mismatch", "hamming")
     metric, width, (first, second) = points.as_points(name, a=a, b=b)
-    among, crew = np.arange(rows)[::-1].copy(), SerialExecutor(Device(None), lambda _: None)
-    found = distance.distances(hardware, metric, width, first, second, among, crew)
+    among = np.arange(rows)[::-1].copy()
+    found = distance.distances(hardware, metric, width, first, second, among, CREW)
     np.testing.assert_allclose(found, subsets.distances(a, b[among], name), 1e-12, 1e-14, equal_nan=False)
 
 
 def test_one_place_has_no_distance_to_itself(hardware):
-    crew, among = SerialExecutor(Device(None), lambda _: None), np.arange(2)
+    among = np.arange(2)
     for name, rows in [("haversine", [[10, 180], [10, -180]]), ("cosine", [[0.1, 0.7, 0.3], [0.3, 2.1, 0.9]])]:
         metric, width, (cloud,) = points.as_points(name, X=rows)
-        assert not distance.distances(hardware, metric, width, cloud, cloud, among, crew).any()
+        assert not distance.distances(hardware, metric, width, cloud, cloud, among, CREW).any()
+
+
+def ground_of(hardware, rows, metric):
+    return Ground(as_rows(rows, metric, Settings()), hardware)
+
+
+def check_nearest(hardware, name, n, queries, size, columns=9):
+    rows, metric, matrix = subsets.points_case(name, n, columns)
+    ground, asked, among = ground_of(hardware, rows, metric), np.arange(queries) * 7 % n, np.arange(n)[::-1].copy()
+    distances, places = ground.nearest(ground.host.take(asked), among, size, np.inf, CREW)
+    expected = np.argsort(matrix[np.ix_(asked, among)].round(10), axis=1, kind="stable")[:, :size]
+    np.testing.assert_allclose(distances, matrix[asked[:, None], among[expected]], 1e-12, 1e-14, equal_nan=False)
+    if size > 1:  # a list of one does not say which of equals it holds
+        np.testing.assert_array_equal(places, expected)
+
+
+@pytest.mark.parametrize("name", subsets.ALL_METRICS)
+@pytest.mark.parametrize("size", [1, 5])
+def test_nearest_rows_are_screened_under_each_metric(hardware, name, size):
+    check_nearest(hardware, name, 70, 13, size)
+
+
+@pytest.mark.parametrize(("n", "queries", "size"), [(1, 1, 1), (33, 1, 33), (129, 7, 70), (65, 129, 2), (1025, 6, 1)])
+def test_nearest_rows_at_awkward_sizes(hardware, n, queries, size):
+    check_nearest(hardware, "euclidean", n, queries, size, 3)
+
+
+def check_swaps(hardware, name, n, k):
+    rows, metric, matrix = subsets.points_case(name, n)
+    ground, picks, rng = ground_of(hardware, rows, metric), np.arange(k), np.random.default_rng(0)
+    prices = np.append(np.inf, matrix[1:k, :k].sum(axis=1))
+    swaps = distance.Swaps(prices, picks % 3.0, rng.choice([-1.0, 1.0, 7.0], n))
+    allowed = (swaps.row_groups[:, None] < 0) | (swaps.row_groups[:, None] == swaps.pick_groups)
+    expected = matrix[:, :k].sum(axis=1) - np.where(allowed, matrix[:, :k] + prices, np.inf).min(axis=1)
+    found = ground.twin.swap_bounds(hardware, ground.space, ground.cloud, picks, swaps, CREW)
+    assert (found >= expected).all()
+    np.testing.assert_allclose(found, expected, 0, 1e-3 * k * matrix.max(), equal_nan=False)
+
+
+@pytest.mark.parametrize("name", subsets.METRICS)
+def test_swap_gains_are_screened_from_above(hardware, name):
+    check_swaps(hardware, name, 40, 9)
+
+
+@pytest.mark.parametrize(("n", "k"), [(2, 2), (131, 65), (140, 129)])
+def test_swap_gains_at_awkward_sizes(hardware, n, k):
+    check_swaps(hardware, "euclidean", n, k)
+
+
+def test_blocks_of_the_screen_join_up(shim, monkeypatch):
+    monkeypatch.setattr(cuda, "WIDEST_BLOCK", 128)
+    monkeypatch.setattr(cuda, "BLOCK_PAIRS", 1)
+    monkeypatch.setattr(cuda, "BLOCKS_PER_WAIT", 2)
+    check_nearest(Device(0).open(), "euclidean", 260, 130, 3, 2)
+    check_swaps(Device(0).open(), "euclidean", 140, 130)
+
+
+@pytest.mark.parametrize("name", subsets.ALL_METRICS)
+@pytest.mark.parametrize("pool", [3, 512])
+def test_farthest_points_in_rounds(hardware, monkeypatch, name, pool):
+    monkeypatch.setattr(distance.twin_of(hardware), "POOL", pool)
+    rows, metric, matrix = subsets.points_case(name, 50)
+    groups, given = np.arange(50, dtype=np.uint32) % 6, np.arange(40, 46)
+    quotas = Quotas(groups, np.full(6, 2, np.uint32))
+    found = farthest(ground_of(hardware, rows, metric), given, distance.Stops(10), quotas, CREW)
+    picks, gaps = subsets.farthest(matrix, 10, given, groups, 2)
+    assert found.rows.tolist() == picks
+    np.testing.assert_allclose(found.scores, gaps, 1e-12, equal_nan=False)

@@ -5,6 +5,7 @@ Put a `Shim` in ``sys.modules["cupy"]``, and the product's whole CUDA path runs 
 
 import collections
 import contextlib
+import copy
 import ctypes
 import sys
 import threading
@@ -39,11 +40,25 @@ class DeviceArray:
         self.shape, self.dtype, self.flags, self.nbytes = self._host.shape, self._host.dtype, self._host.flags, size
         self.device, self._shim = SimpleNamespace(id=device), shim
 
+    def _view(self, host):
+        view = copy.copy(self)
+        view._host, view.shape, view.flags, view.nbytes, view.base = host, host.shape, host.flags, host.nbytes, self
+        view.data = SimpleNamespace(ptr=host.ctypes.data)
+        return view
+
+    def reshape(self, *shape):
+        return self._view(self._host.reshape(*shape))
+
     def __getitem__(self, rows):
-        return self._shim.asarray(self._host[rows._host if isinstance(rows, DeviceArray) else rows])
+        if isinstance(rows, slice):
+            return self._view(self._host[rows])
+        return self._shim.asarray(self._host[rows._host])
 
     def __dlpack_device__(self):
         return 2, self.device.id
+
+    def set(self, arr):
+        self._host[...] = arr
 
     def get(self):
         return self._host.copy()
@@ -102,6 +117,12 @@ class Shim:
         array = self.empty(shape, dtype)
         array._host[...] = 0
         return array
+
+    def arange(self, start, stop, step, dtype):
+        return self.asarray(np.arange(start, stop, step, dtype))
+
+    def full(self, shape, fill_value, dtype):
+        return self.asarray(np.full(shape, fill_value, dtype))
 
     def from_dlpack(self, tensor):
         return tensor

@@ -50,6 +50,7 @@ inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits)
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return high << by | low >> (32 - by); }
 inline double __dmul_rn(double a, double b) { return a * b; }
+#define __ldg(address) (*(address))
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, (float)(value))
 #define __uint_as_float(value) __builtin_bit_cast(float, (unsigned)(value))
 #define __double_as_longlong(value) __builtin_bit_cast(long long, (double)(value))

@@ -4,8 +4,6 @@ A panel holds its rows column by column, so each column is one vector. The metri
 are inlined.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,28 +18,52 @@ PANEL = v.SINGLES
 
 Singles = NDArray[np.float32]
 Packed = tuple[Singles, Singles]
-"""The fields of `Panels`: values as ``(panels, columns, rows)``, and norms as ``(panels, rows)``."""
+"""The fields of `Panels`: values as ``(panels, columns, PANEL)`` or ``(groups, GROUP, columns)``, and norms."""
+Frame = tuple[Reals, float]
+"""A space's centre and unit."""
+
+
+@step
+def _pack_row(metric: int, cloud: Rows, row: Integer, frame: Frame, out: Singles) -> float:
+    """Return the norm."""
+    (rows, scales), (centre, unit), width, norm = cloud, frame, len(out), 0.0
+    if metric >= HAMMING:
+        for column in range(width):
+            out[column] = np.uint32(rows[row, column]).view(np.float32)
+            norm += v.popcount(np.uint32(rows[row, column]))
+        return norm
+    whole, scale = width - width % v.DOUBLES, scales[row]
+    if whole:
+        norms = v.doubles(centre, 0) * 0.0
+        for column in range(0, whole, v.DOUBLES):
+            values = (v.doubles(rows, np.int64(row) * width + column) * scale - v.doubles(centre, column)) * unit
+            v.store(out, column, values)
+            norms = v.add_product(norms, values, values) if metric <= HAVERSINE else norms + v.absolute(values)
+        norm = v.total(norms)
+    for column in range(whole, width):
+        value = (rows[row, column] * scale - centre[column]) * unit
+        out[column] = value
+        norm += value * value if metric <= HAVERSINE else abs(value)
+    return norm / 2 if metric <= HAVERSINE else norm if metric == MANHATTAN else 0.0
 
 
 @kernel
-def pack_numbers(
-    cloud: Rows, among: Indices, centre: Reals, unit: float, squares: bool, first: int, last: int, out: Packed
-) -> None:
-    lanes = out[0].shape[2]
-    for place in range(first * lanes, last * lanes):
-        panel, lane = np.uint64(place // lanes), np.uint64(place % lanes)
-        row, kept, norm = np.uint64(among[min(place, len(among) - 1)]), unit * (place < len(among)), 0.0
-        for column in range(len(centre)):
-            value = (cloud[0][row, column] * cloud[1][row] - centre[column]) * kept
-            out[0][panel, column, lane] = value
-            norm += value * value / 2 if squares else abs(value)
-        out[1][panel, lane] = min(norm, 1e30)  # the rows of `MISMATCH` are not scaled, and 0 times their norm must be 0
+def pack_groups(metric: int, cloud: Rows, among: Indices, frame: Frame, out: Packed) -> None:
+    """The last row fills up the last group."""
+    for place in range(-(-len(among) // GROUP) * GROUP):
+        row, group, lane = np.uint64(among[min(place, len(among) - 1)]), place // GROUP, place % GROUP
+        out[1][group, lane] = _pack_row(metric, cloud, row, frame, out[0][group, lane])
 
 
-def pack_bits(rows: NDArray[np.uint32], lanes: int, out: Packed) -> None:
-    padded: NDArray[Any] = np.pad(rows, [(0, -len(rows) % lanes), (0, 0)])
-    out[0].view(np.uint32)[:] = padded.reshape(-1, lanes, rows.shape[1]).transpose(0, 2, 1)
-    out[1][:] = np.bitwise_count(padded).sum(axis=1).reshape(-1, lanes)
+@kernel
+def transpose(groups: Packed, count: int, out: Packed) -> None:
+    """Turn the first `count` rows of some groups into panels."""
+    for place in range(len(out[0]) * PANEL):
+        panel, lane = np.uint64(place // PANEL), np.uint64(place % PANEL)
+        group, row = np.uint64(min(place, count - 1) // GROUP), np.uint64(place % GROUP if place < count else 0)
+        for column in range(out[0].shape[1]):
+            out[0][panel, column, lane] = groups[0][group, row, column] if place < count else np.float32(0)
+        out[1][panel, lane] = groups[1][group, row] if place < count else np.float32(0)
 
 
 @step
@@ -58,14 +80,22 @@ def _add(metric: int, total: Vector, a: float, b: Vector) -> Vector:
 @step
 def sums(metric: int, lean: np.float32, a: Packed, group: Integer, b: Packed, panel: Integer) -> tuple[Vector, ...]:
     """Return the sums of each row of a group of `a` with a panel of `b`."""
-    columns, values, norms = a[0].shape[1], a[0][np.uint64(group)], a[1][np.uint64(group)]
+    columns, x, norms = a[0].shape[2], a[0][np.uint64(group)], a[1][np.uint64(group)]
     start = v.singles(b[1], panel * PANEL) * lean
     s0, s1, s2 = start + norms[0] * lean, start + norms[1] * lean, start + norms[2] * lean
     s3, s4, s5 = start + norms[3] * lean, start + norms[4] * lean, start + norms[5] * lean
     for column in range(columns):
-        x, y = values[column], v.singles(b[0], (panel * columns + column) * PANEL)
-        s0, s1, s2 = _add(metric, s0, x[0], y), _add(metric, s1, x[1], y), _add(metric, s2, x[2], y)
-        s3, s4, s5 = _add(metric, s3, x[3], y), _add(metric, s4, x[4], y), _add(metric, s5, x[5], y)
+        y = v.singles(b[0], (panel * columns + column) * PANEL)
+        s0, s1, s2 = (
+            _add(metric, s0, x[0, column], y),
+            _add(metric, s1, x[1, column], y),
+            _add(metric, s2, x[2, column], y),
+        )
+        s3, s4, s5 = (
+            _add(metric, s3, x[3, column], y),
+            _add(metric, s4, x[4, column], y),
+            _add(metric, s5, x[5, column], y),
+        )
     return s0, s1, s2, s3, s4, s5
 
 
@@ -90,3 +120,16 @@ def screened(metric: int, total: Vector, norms: Vector) -> Vector:
         return (norms - total * 2.0) / v.maximum(norms - total, 1.0)
     total = v.maximum(total, 0.0)
     return _arcsine(total * 0.5) if metric == HAVERSINE else v.sqrt(total) if metric == EUCLIDEAN else total
+
+
+@step
+def screen_group(metric: int, lean: float, a: Packed, group: Integer, b: Packed, panel: Integer, out: Singles) -> None:
+    """Write the screened distances of a group and a panel to `out`, which is ``(GROUP, PANEL)``."""
+    s0, s1, s2, s3, s4, s5 = sums(metric, np.float32(lean), a, group, b, panel)
+    own, norms = a[1][np.uint64(group)], v.singles(b[1], panel * PANEL)
+    v.store(out, 0, screened(metric, s0, norms + own[0]))
+    v.store(out, PANEL, screened(metric, s1, norms + own[1]))
+    v.store(out, 2 * PANEL, screened(metric, s2, norms + own[2]))
+    v.store(out, 3 * PANEL, screened(metric, s3, norms + own[3]))
+    v.store(out, 4 * PANEL, screened(metric, s4, norms + own[4]))
+    v.store(out, 5 * PANEL, screened(metric, s5, norms + own[5]))

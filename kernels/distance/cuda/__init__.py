@@ -1,15 +1,37 @@
 """The CUDA twin of the distances."""
 
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from coresift.kernels.distance import Cloud, Indices, Metric, Panels, Space
+from coresift.kernels.distance import (
+    Cloud,
+    Indices,
+    Metric,
+    Nearest,
+    Panels,
+    Picks,
+    Pools,
+    Reals,
+    Side,
+    Space,
+    Stops,
+    Swaps,
+)
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import Crew
 from coresift.kernels.program import Program
 
+POOL = 1024
+WHOLE_POOL = 2**17
+STEP_THREADS = 1024
+BLOCK_PAIRS = 2**28  # screened distances in memory at once, and exact ones in a launch
+WIDEST_BLOCK = 2**16
+BLOCKS_PER_WAIT = 16
+SMALL_BLOCK = 2**16  # it is taken without asking for the free memory, which takes longer than a launch
+SCREEN_RUN = 8  # panels for each thread block
 TILE = 128
 THREADS = 256
 COLUMNS_PER_LANE = 16  # of an exact distance: enough loads in flight, and few shuffles beside them
@@ -27,7 +49,12 @@ def with_metric(text: str, metric: Metric, **constants: int) -> Program:
 
 @functools.cache
 def _program(metric: Metric) -> Program:
-    return with_metric((_HERE / "rows.cu").read_text(encoding="utf-8"), metric)
+    return with_metric(
+        "".join((_HERE / name).read_text(encoding="utf-8") for name in ("rows.cu", "picks.cu")),
+        metric,
+        STEP_THREADS=STEP_THREADS,
+        SCREEN_RUN=SCREEN_RUN,
+    )
 
 
 def programs() -> list[Program]:
@@ -44,7 +71,9 @@ def panels_struct(gpu: Gpu, metric: Metric, panels: Panels) -> Struct:
     return gpu.struct(_program(metric), "Panels", **panels._asdict(), depth=panels.values.shape[1])
 
 
-def pairs(gpu: Gpu, metric: Metric, columns: int, a: Cloud, b: Cloud, among: Indices, crew: Crew) -> DeviceArray:
+def pairs(
+    gpu: Gpu, metric: Metric, columns: int, a: Cloud, b: Cloud, among: Indices | range, crew: Crew
+) -> DeviceArray:
     out = gpu.allocate((len(a), len(among)), np.float64)
     first, second = (cloud_struct(gpu, metric, columns, cloud) for cloud in (a, b))
     grid = -(-len(among) * first.fields["team"] // THREADS), min(len(a), MOST_GRID_ROWS)
@@ -53,7 +82,7 @@ def pairs(gpu: Gpu, metric: Metric, columns: int, a: Cloud, b: Cloud, among: Ind
 
 
 def pack(gpu: Gpu, space: Space, cloud: Cloud, crew: Crew) -> Panels:
-    return pack_among(gpu, space, cloud, gpu.upload(np.arange(len(cloud))))
+    return pack_among(gpu, space, cloud, gpu.upload(range(len(cloud))))
 
 
 def pack_among(gpu: Gpu, space: Space, cloud: Cloud, among: DeviceArray) -> Panels:
@@ -63,3 +92,88 @@ def pack_among(gpu: Gpu, space: Space, cloud: Cloud, among: DeviceArray) -> Pane
     rows, centre = cloud_struct(gpu, space.metric, space.columns, cloud), gpu.upload(space.centre)
     gpu.launch(_program(space.metric), "pack", (count,), TILE, rows, among, size, centre, space.unit, *out)
     return out
+
+
+def warps(count: int) -> tuple[int]:
+    """Return the grid that has a warp for each of `count` things."""
+    return (-(-count // (THREADS // 32)),)
+
+
+def _blocks(gpu: Gpu, space: Space, a: Side, b: Side, lean: float | None) -> Iterator[tuple[slice, Struct]]:
+    """Yield runs of a's rows, each with its blocks from left to right. They are screened unless `lean` is None."""
+    program, count, size = _program(space.metric), a.rows.shape[0], b.rows.shape[0]
+    stride = min(-(-size // TILE) * TILE, WIDEST_BLOCK)
+    height = max(BLOCK_PAIRS // (stride + a.cloud.width) // TILE, 1) * TILE
+    if lean is not None:
+        others = panels_struct(gpu, space.metric, pack_among(gpu, space, *b))
+        if min(height, count) * (stride + a.cloud.width) > SMALL_BLOCK:
+            height = max(min(height, gpu.free_memory() // 8 // (stride + a.cloud.width)) // TILE, 1) * TILE
+    values = gpu.allocate(0 if lean is None else min(height, -(-count // TILE) * TILE) * stride, np.float32)
+    for top in range(0, count, height):
+        some, rows = slice(top, top + height), min(height, count - top)
+        if lean is not None:
+            own = panels_struct(gpu, space.metric, pack_among(gpu, space, a.cloud, gpu.take(a.rows, some)))
+        for left in range(0, size, stride):
+            right = min(left + stride, size)
+            wide = 0 if lean is None else -(-(right - left) // TILE) * TILE
+            block = gpu.struct(program, "Block", values=values, rows=rows, left=left, right=right, stride=wide)
+            if lean is not None:
+                grid = (-(-rows // TILE) * -(-wide // (SCREEN_RUN * TILE)),)
+                gpu.launch(program, "screen", grid, THREADS, own, others, lean, block)
+            yield some, block
+
+
+def _lists(gpu: Gpu, metric: Metric, found: Nearest) -> Struct:
+    return gpu.struct(_program(metric), "Nearest", **found._asdict(), size=found.distances.shape[1])
+
+
+def nearest(gpu: Gpu, space: Space, a: Side, b: Side, screen: bool, out: Nearest, crew: Crew) -> None:
+    first, second = (cloud_struct(gpu, space.metric, space.columns, side.cloud) for side in (a, b))
+    lists, queued = _lists(gpu, space.metric, out), 0
+    for some, block in _blocks(gpu, space, a, b, space.lean(-1) if screen else None):
+        arguments = first, gpu.take(a.rows, some), second, b.rows, block, space.gauge, lists
+        gpu.launch(_program(space.metric), "nearest", warps(block.fields["rows"]), THREADS, *arguments)
+        if (queued := queued + 1) % BLOCKS_PER_WAIT == 0:
+            gpu.download(gpu.take(out.seen, slice(1)))
+            crew.tick(0)
+
+
+def leaders(
+    gpu: Gpu, space: Space, found: Nearest, floor: float, closing: Indices
+) -> tuple[DeviceArray, DeviceArray, int]:
+    program, lists, count = _program(space.metric), _lists(gpu, space.metric, found), found.seen.shape[0]
+    if len(closing):
+        gpu.launch(
+            program, "close_rows", (-(-len(closing) // THREADS),), THREADS, lists, gpu.upload(closing), len(closing)
+        )
+    rows, distances, totals = gpu.allocate(count, np.int64), gpu.allocate(count, np.float64), gpu.xp.zeros(2, np.uint64)
+    gpu.launch(program, "leaders", (-(-count // THREADS),), THREADS, lists, count, floor, rows, distances, totals)
+    size, seen = gpu.download(totals).tolist()
+    return gpu.take(rows, slice(size)), gpu.take(distances, slice(size)), seen
+
+
+def steps(gpu: Gpu, space: Space, cloud: Cloud, pools: Pools, stops: Stops, summing: bool, crew: Crew) -> Picks:
+    program, shape = _program(space.metric), (len(pools.bounds) - 1, stops.steps)
+    arrays = {name: gpu.upload(array) for name, array in pools._asdict().items()}
+    slots = gpu.struct(program, "Pools", **arrays, grouped=min(len(pools.room), 1))
+    out = [gpu.upload(np.broadcast_to(padding, shape[0] * shape[1])) for padding in (-1, -1.0)]
+    rows = cloud_struct(gpu, space.metric, space.columns, cloud)
+    gpu.launch(program, "steps", shape[:1], STEP_THREADS, rows, slots, *stops, int(summing), *out)
+    return Picks(*(gpu.download(array).reshape(shape) for array in out))
+
+
+def swap_bounds(gpu: Gpu, space: Space, cloud: Cloud, picks: Indices, swaps: Swaps, crew: Crew) -> Reals:
+    bounds, a, b = np.empty(len(cloud)), Side(cloud, gpu.upload(range(len(cloud)))), Side(cloud, gpu.upload(picks))
+    columns = gpu.upload(swaps.prices * space.gauge), gpu.upload(swaps.pick_groups)
+    for some, block in _blocks(gpu, space, a, b, space.lean(1)):
+        if not block.fields["left"]:
+            groups, out = gpu.upload(swaps.row_groups[some]), gpu.allocate((2, block.fields["rows"]), np.float64)
+        gpu.launch(_program(space.metric), "swaps", warps(block.fields["rows"]), THREADS, block, *columns, groups, out)
+        if block.fields["right"] == len(picks):
+            bounds[some] = np.subtract(*gpu.download(out)) / space.gauge
+            crew.tick(0)
+    return bounds
+
+
+def farthest_in_buckets(space: Space, cloud: Cloud, given: Indices, stops: Stops, crew: Crew) -> None:
+    """A tree's steps are serial."""

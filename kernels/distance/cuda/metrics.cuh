@@ -81,7 +81,7 @@ constexpr u32 OWNED = 8;  // rows of each panel whose sums a thread holds
 // A thread's rows are neighbours in the cloud, but lie in two runs of four in a column, so that a warp reads whole lines.
 __device__ __forceinline__ u32 place_in_column(u32 row) { return row % 8 / 4 * (TILE / 2) + row / 8 * 4 + row % 4; }
 
-// A warp covers 4 × 8 threads of the block's 16 × 16.
+// A warp covers 4 x 8 threads of the block's 16 x 16.
 __device__ __forceinline__ u32 a_owner() { return threadIdx.x / (2 * WARP) * 4 + lane_id() / 8; }
 __device__ __forceinline__ u32 b_owner() { return threadIdx.x / WARP % 2 * 8 + lane_id() % 8; }
 

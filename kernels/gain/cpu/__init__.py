@@ -3,10 +3,10 @@
 import numpy as np
 
 from coresift.kernels import vectors
-from coresift.kernels.distance import Array, Indices, Metric, Reals
-from coresift.kernels.distance.cpu import exact_seconds, pack_among
+from coresift.kernels.distance import MARGIN, SLACK, Array, Indices, Metric, Reals
+from coresift.kernels.distance.cpu import exact_seconds, groups_of, screen_seconds
 from coresift.kernels.distance.cpu.tile import GROUP
-from coresift.kernels.gain import BLOCK, MARGIN, SKIP, SLACK, Field, Limits, Lists, Marks, Pool
+from coresift.kernels.gain import BLOCK, SKIP, Field, Limits, Lists, Marks, Mode, Pool
 from coresift.kernels.gain.cpu import cholesky, facility, moments
 from coresift.kernels.gain.cpu import lists as sparse
 from coresift.kernels.hardware import Crew, Hardware
@@ -52,7 +52,7 @@ def least_costs(hardware: Hardware, field: Field, candidates: Indices, crew: Cre
     return moments.least_costs(field, candidates, crew) if pays else np.zeros(len(candidates))
 
 
-def screen(hardware: Hardware, field: Field, candidates: Indices, estimate: bool, crew: Crew) -> Marks:
+def screen(hardware: Hardware, field: Field, candidates: Indices, mode: Mode, crew: Crew) -> Marks:
     space, size = field.space, len(candidates)
     shape = len(field.shares) // BLOCK, -(-size // GROUP) * GROUP
     cells = vectors.aligned((*shape, facility.WORDS), np.uint64), np.empty(shape), np.empty(shape, np.int64)
@@ -63,16 +63,18 @@ def screen(hardware: Hardware, field: Field, candidates: Indices, estimate: bool
             crew, size, pairs * ENTRY_SECONDS, lambda first, last: facility.look_up(*given, first, last, cells)
         )
     else:
-        reach, low = np.zeros(len(field.shares), np.float32), not estimate
-        facility.reach(field.state, field.weights, space.diameter, space.gauge * (1 + MARGIN * low), SLACK * low, reach)
-        own = pack_among(space, field.candidates, candidates, GROUP, crew)
-        kernel = facility.screener(int(space.metric), estimate)
-        inputs = space.lean(low), tuple(own), tuple(field.panels), reach, field.shares
+        reach, low = np.zeros(len(field.shares), np.float32), mode is not Mode.ESTIMATE
+        if mode is not Mode.COST:
+            widening = space.diameter, space.gauge * (1 + MARGIN * low), SLACK * low
+            facility.reach(field.state, field.weights, *widening, reach)
+        own = groups_of(space, field.candidates, candidates)
+        kernel = facility.screener(int(space.metric), not low)
+        inputs = space.lean(-low), -np.inf if mode is Mode.COST else 0.0, own, tuple(field.panels), reach, field.shares
 
         def job(first: int, last: int) -> None:
             kernel(*inputs, first, last, vectors.aligned((facility.CHUNK, vectors.FOLDED), np.float32), cells)
 
-        spread_range(crew, shape[0] * -(-size // facility.CHUNK), pairs * (field.demand.width + 10) * 1e-11, job)
+        spread_range(crew, shape[0] * -(-size // facility.CHUNK), pairs * screen_seconds(field.demand.width), job)
     marks, sums, counts = cells
     return Marks((candidates, marks, counts), sums[:, :size].sum(axis=0), counts[:, :size].sum(axis=0))
 

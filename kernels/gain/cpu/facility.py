@@ -41,19 +41,18 @@ def screener(metric: int, estimate: bool) -> Callable[..., None]:
 
     @step
     def epilogue(
-        total: Any, norms: Any, within: Any, shares: Any, marks: Any, mark: Integer, folded: Any, i: Integer
+        total: Any, norms: Any, row: tuple[Any, Any, float], marks: Any, mark: Integer, folded: Any, i: Integer
     ) -> None:
+        within, shares, least = row
         drop = within - screened(metric, total, norms)
         marked = total < norms * near if estimate else 0.0 < drop  # noqa: SIM300
         v.store_bits(marks, mark, marked)
-        v.fold_into(
-            folded,
-            i * v.FOLDED,
-            shares * (v.where(marked, 0.0, v.maximum(drop, 0.0)) if estimate else v.maximum(drop, 0.0)),
-        )
+        drop = v.maximum(drop, least)
+        v.fold_into(folded, i * v.FOLDED, shares * (v.where(marked, 0.0, drop) if estimate else drop))
 
     def screen(
         lean: float,
+        least: float,
         a: Packed,
         b: Packed,
         reaches: Singles,
@@ -77,14 +76,14 @@ def screener(metric: int, estimate: bool) -> Callable[..., None]:
                 for group in range(top // GROUP, (top + size) // GROUP):
                     s0, s1, s2, s3, s4, s5 = sums(metric, np.float32(lean), a, group, b, panel)
                     i, own, norms = group * GROUP - top, a[1][np.uint64(group)], v.singles(b[1], panel * PANEL)
-                    within, weights = v.singles(reaches, panel * PANEL), v.singles(shares, panel * PANEL)
+                    row = v.singles(reaches, panel * PANEL), v.singles(shares, panel * PANEL), least
                     mark = (block * batch + top + i - block) * panels + panel
-                    epilogue(s0, norms + own[0], within, weights, marks, mark, folded, i)
-                    epilogue(s1, norms + own[1], within, weights, marks, mark + panels, folded, i + 1)
-                    epilogue(s2, norms + own[2], within, weights, marks, mark + 2 * panels, folded, i + 2)
-                    epilogue(s3, norms + own[3], within, weights, marks, mark + 3 * panels, folded, i + 3)
-                    epilogue(s4, norms + own[4], within, weights, marks, mark + 4 * panels, folded, i + 4)
-                    epilogue(s5, norms + own[5], within, weights, marks, mark + 5 * panels, folded, i + 5)
+                    epilogue(s0, norms + own[0], row, marks, mark, folded, i)
+                    epilogue(s1, norms + own[1], row, marks, mark + panels, folded, i + 1)
+                    epilogue(s2, norms + own[2], row, marks, mark + 2 * panels, folded, i + 2)
+                    epilogue(s3, norms + own[3], row, marks, mark + 3 * panels, folded, i + 3)
+                    epilogue(s4, norms + own[4], row, marks, mark + 4 * panels, folded, i + 4)
+                    epilogue(s5, norms + own[5], row, marks, mark + 5 * panels, folded, i + 5)
             for i in range(size):
                 count = 0
                 for word in range(WORDS):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from coresift.kernels.distance import Array, Indices, Metric, Reals
-from coresift.kernels.distance.cuda import THREADS, TILE, cloud_struct, pack_among, panels_struct, with_metric
-from coresift.kernels.gain import BLOCK, MARGIN, NEAR, RUN_READS, SLACK, Field, Kind, Limits, Lists, Marks, Pool
+from coresift.kernels.distance import MARGIN, SLACK, Array, Indices, Metric, Reals
+from coresift.kernels.distance.cuda import THREADS, TILE, cloud_struct, pack_among, panels_struct, warps, with_metric
+from coresift.kernels.gain import BLOCK, NEAR, RUN_READS, Field, Kind, Limits, Lists, Marks, Mode, Pool
 from coresift.kernels.gpu import Gpu, Struct
 from coresift.kernels.hardware import Crew
 from coresift.kernels.program import Program
@@ -44,17 +44,13 @@ def programs() -> list[Program]:
     return [_LISTS, *screens, _facility(Metric.GIVEN, False)]
 
 
-def _warps(count: int) -> tuple[int]:
-    return (-(-count // (THREADS // 32)),)
-
-
 def _lists(gpu: Gpu, lists: Lists) -> Struct:
     return gpu.struct(_LISTS, "Lists", **lists._asdict())
 
 
 def list_gains(gpu: Gpu, lists: Lists, candidates: Indices, entries: float, crew: Crew) -> Reals:
     count, out = len(candidates), gpu.allocate(len(candidates), np.float64)
-    gpu.launch(_LISTS, "list_gains", _warps(count), THREADS, _lists(gpu, lists), gpu.upload(candidates), count, out)
+    gpu.launch(_LISTS, "list_gains", warps(count), THREADS, _lists(gpu, lists), gpu.upload(candidates), count, out)
     return gpu.download(out)
 
 
@@ -77,7 +73,7 @@ def run(gpu: Gpu, lists: Lists, pool: Pool, limits: Limits) -> Indices:
 
 def move(gpu: Gpu, lists: Lists, candidates: Indices, starts: Indices, to: Lists) -> None:
     places = gpu.upload(candidates), gpu.upload(starts), len(starts)
-    gpu.launch(_LISTS, "move", _warps(len(starts)), THREADS, _lists(gpu, lists), *places, _lists(gpu, to))
+    gpu.launch(_LISTS, "move", warps(len(starts)), THREADS, _lists(gpu, lists), *places, _lists(gpu, to))
 
 
 def least_costs(gpu: Gpu, field: Field, candidates: Indices, crew: Crew) -> Reals:
@@ -103,26 +99,47 @@ def _cells(gpu: Gpu, field: Field, candidates: Indices, marked: bool) -> Struct:
 
 def _totals(gpu: Gpu, program: Program, cells: Struct, counting: bool) -> Reals:
     out = gpu.allocate((2, cells.fields["count"]), np.float64)
-    gpu.launch(program, "total", _warps(cells.fields["count"]), THREADS, cells, int(counting), out)
+    gpu.launch(program, "total", warps(cells.fields["count"]), THREADS, cells, int(counting), out)
     return gpu.download(out)
 
 
-def screen(gpu: Gpu, field: Field, candidates: Indices, estimate: bool, crew: Crew) -> Marks:
+def screen(gpu: Gpu, field: Field, candidates: Indices, mode: Mode, crew: Crew) -> Marks:
     space, cells = field.space, _cells(gpu, field, candidates, True)
-    program, blocks, rows = _facility(space.metric, estimate), cells.fields["blocks"], cells.fields["rows"]
+    program, blocks, rows = _facility(space.metric, mode is Mode.ESTIMATE), cells.fields["blocks"], cells.fields["rows"]
     if space.metric == Metric.GIVEN:
         given = cloud_struct(gpu, space.metric, space.columns, field.candidates)
-        grid = _warps(len(candidates) * blocks)
+        grid = warps(len(candidates) * blocks)
         gpu.launch(program, "look_up", grid, THREADS, given, field.weights, field.state, cells)
     else:
-        reach, low = gpu.allocate(blocks * BLOCK, np.float32), not estimate
+        reach, low = gpu.allocate(blocks * BLOCK, np.float32), mode is not Mode.ESTIMATE
         widening = space.diameter, space.gauge * (1 + MARGIN * low), SLACK * low
         grid = (blocks * BLOCK // THREADS,)
-        gpu.launch(program, "reach", grid, THREADS, field.state, field.weights, rows, *widening, reach)
+        gpu.launch(
+            program,
+            "reach",
+            grid,
+            THREADS,
+            field.state,
+            field.weights,
+            rows * (mode is not Mode.COST),
+            *widening,
+            reach,
+        )
         own = pack_among(gpu, space, field.candidates, cells.fields["candidates"])
         sides = (panels_struct(gpu, space.metric, panels) for panels in (own, field.panels))
         grid = (own.values.shape[0] * blocks,)
-        gpu.launch(program, "screen", grid, THREADS, *sides, space.lean(low), reach, field.shares, cells)
+        gpu.launch(
+            program,
+            "screen",
+            grid,
+            THREADS,
+            *sides,
+            space.lean(-low),
+            np.inf if mode is Mode.COST else 0.0,
+            reach,
+            field.shares,
+            cells,
+        )
     sums, counts = _totals(gpu, program, cells, True)
     crew.tick(0)
     return Marks(cells, sums, counts.astype(np.int64))
@@ -132,7 +149,7 @@ def measure(gpu: Gpu, field: Field, batch: Marks | Indices, starts: Indices, to:
     space, marked = field.space, isinstance(batch, Marks)
     cells = batch.batch if isinstance(batch, Marks) else _cells(gpu, field, batch, False)
     clouds = (cloud_struct(gpu, space.metric, space.columns, cloud) for cloud in (field.candidates, field.demand))
-    program, grid = _facility(space.metric, False), _warps(cells.fields["blocks"] * (1 if add else len(starts)))
+    program, grid = _facility(space.metric, False), warps(cells.fields["blocks"] * (1 if add else len(starts)))
     options = gpu.upload(starts), _lists(gpu, to), int(not marked), int(add)
     gpu.launch(program, "measure", grid, THREADS, *clouds, cells, *options)
     sums: Reals = _totals(gpu, program, cells, False)[0]

@@ -22,9 +22,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) reach(const double* state,
 }
 
 // Fuses distance, clamp and sum: no distance leaves the registers, only one bit for each pair.
+// A row adds its reach less its distance, or else -`most` if that is more.
 // Threads: a block takes TILE candidates and BLOCK rows. Blocks that run together share their rows, in L2.
 // Bound by: the tile's multiply-adds; the epilogue adds about seven operations for each pair.
-extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 2) screen(Panels a, Panels b, float lean, const float* reaches, const float* shares, Cells cells) {
+extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 2) screen(Panels a, Panels b, float lean, float most, const float* reaches, const float* shares, Cells cells) {
     constexpr u32 PANELS = BLOCK / TILE;
     const u32 tiles = (u32)((cells.count + TILE - 1) / TILE), tile = blockIdx.x % tiles, block = blockIdx.x / tiles;
     const u32 own = tile * TILE + a_owner() * OWNED;
@@ -38,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 
         unsigned char* marks = (unsigned char*)cells.marks + own * cells.blocks * (BLOCK / 8) + panel * (TILE / 8) + b_owner();
 #pragma unroll
         for (u32 i = 0; i < OWNED; ++i) {
-            const float norm = ESTIMATE || ON_BITS ? a.norms[own + i] : 0;
+            const float norm = ESTIMATE || ON_BITS ? __ldg(a.norms + own + i) : 0;
             u32 bits = 0;
 #pragma unroll
             for (u32 j = OWNED; j--;) {
@@ -48,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 
                     if (__float_as_uint(sign) >> 31) excess = 0;
                 }
                 bits = __funnelshift_l(__float_as_uint(sign), bits, 1);
-                gains[i] = fmaf(-weights[j], fminf(excess, 0.0f), gains[i]);
+                gains[i] = fmaf(-weights[j], fminf(excess, most), gains[i]);
             }
             marks[i * cells.blocks * (BLOCK / 8)] = bits;
         }

@@ -173,7 +173,7 @@ extern "C" __global__ void __launch_bounds__(RUN_THREADS) run(Lists lists, Pool 
     if (threadIdx.x == 0) picks[pool.size] = taken;
 }
 
-// The squared length of each column of inverse × k, where k is `products` or exp(-decay × products).
+// The squared length of each column of inverse * k, where k is `products` or exp(-decay * products).
 // Threads: one for each column, so a warp reads whole lines of k and one entry of the lower triangular `inverse`.
 // Bound by: one load of k, mostly from cache, for ROWS multiply-adds.
 extern "C" __global__ void __launch_bounds__(THREADS) residuals(double* products, u64 count, double decay, const double* inverse, u32 size, double* out) {

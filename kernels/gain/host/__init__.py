@@ -22,6 +22,8 @@ class Oracle(abc.ABC):
     """The candidates that `run` can take."""
     pool = 2048
     """How many leaders `run` should get. A wide pool costs more to set up, and is used up less often."""
+    offset = 0.0
+    """The part of every first gain that comes only from a default bound on the distances."""
     scans = 0
     """How many times a candidate has been compared with all demand rows."""
 

@@ -16,6 +16,7 @@ from coresift.kernels.hardware import Crew, Hardware
 from coresift.kernels.memory import require
 
 BATCH_PRODUCTS = 2**21
+FACTOR_BYTES = 32  # for each entry, while it grows
 INDEFINITE = 1e-4  # of the largest diagonal entry: a residual further below 0 is not the rounding of float32 input
 
 
@@ -69,7 +70,7 @@ class DeterminantOracle(Oracle):
         gram, residuals, before = self._gram, np.empty(len(picks)), len(self._picks)
         self._picks, self._here = np.append(self._picks, picks), None
         if (size := len(self._picks)) > len(self._inverse):
-            require(8 * 4 * size**2, self._memory, f"the Cholesky factor of {size:,} picks")
+            require(FACTOR_BYTES * size**2, self._memory, f"the Cholesky factor of {size:,} picks")
             self._inverse = np.pad(self._inverse, (0, size + size // 4 - len(self._inverse)))
         products = self._products(gram.cloud.take(picks).on(self._hardware), self._picks, crew)
         for size, row in enumerate(self._hardware.download(products), before):

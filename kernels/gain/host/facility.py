@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from coresift.kernels import distance
 from coresift.kernels.distance import Cloud, Indices, Metric, Panels, Reals, Space
-from coresift.kernels.gain import BLOCK, SUM_ONLY, Field, Limits, Marks, Pool, twin_of
+from coresift.kernels.gain import BLOCK, SUM_ONLY, Field, Limits, Marks, Mode, Pool, twin_of
 from coresift.kernels.gain.host import LONGEST_IN_RUN, Oracle, Oracles
 from coresift.kernels.gain.host.arena import Arena
 from coresift.kernels.hardware import Crew, Hardware
@@ -23,6 +23,8 @@ LEAST_SHARE = 2.0**-60  # times the screen's slack, it does not underflow
 FEWEST_SCREENED = 3  # for fewer candidates, all exact distances take less time than the screen and the marked ones
 PICKS_AT_ONCE = 128  # fixed, because the order of a GPU's sums follows from it
 BATCHES, WIDEST_FIRST_BATCH = 64, 384  # scanning some candidates early costs less than many small calls
+BATCH_PRODUCTS = 2**39  # a small GPU takes 0.2 s
+EXACT_COST = 32  # in screened pairs
 CELL_BYTES = BLOCK // 8 + 40
 ROW_BYTES = 32
 LIST_SHARES = 4  # a list may take this many times an even share of the arena, since most candidates never get one
@@ -73,10 +75,13 @@ class FacilityOracle(Oracle):
         self._problem, self._hardware, self._twin, self._picks = problem, hardware, twin_of(hardware), 0
         self._field = field._replace(state=hardware.upload(problem.weights * problem.max_distance))
         self._scale = (problem.weights.max() or 1) / problem.space.gauge
+        self._whole = problem.max_distance * float(problem.weights.sum()) * (1 + 1e-14)
+        self.offset = self._whole * (problem.max_distance == problem.space.diameter)
         spare = max(memory - problem.oracle_bytes, 0)
-        self._widest = PICKS_AT_ONCE * (
-            1 + min(self._twin.MARK_BYTES, spare // 4) // problem.scan_bytes // PICKS_AT_ONCE
-        )
+        products = len(problem.weights) * (len(problem.space.centre) + 10)
+        widest = min(min(self._twin.MARK_BYTES, spare // 4) // problem.scan_bytes, BATCH_PRODUCTS // products)
+        self._widest = PICKS_AT_ONCE * (1 + widest // PICKS_AT_ONCE)
+        self._widest_exact = min(self._widest, BATCH_PRODUCTS // EXACT_COST // products + 1)
         room = min(spare // 2, self._twin.LIST_BYTES) if asked else 0
         self._arena = Arena(hardware, len(problem.candidates), field.weights, self._field.state, room)
         even_share = self._arena.most_entries / max(asked, 1)
@@ -89,12 +94,12 @@ class FacilityOracle(Oracle):
         return self._hardware.download(self._field.state)
 
     def _screens(
-        self, candidates: Indices, places: Indices, estimate: bool, crew: Crew
+        self, candidates: Indices, places: Indices, width: int, mode: Mode, crew: Crew
     ) -> Iterator[tuple[Indices, Marks]]:
-        for first in range(0, len(places), self._widest):
-            batch = places[first : first + self._widest]
+        for first in range(0, len(places), width):
+            batch = places[first : first + width]
             self.scans += len(batch)
-            yield batch, self._twin.screen(self._hardware, self._field, candidates[batch], estimate, crew)
+            yield batch, self._twin.screen(self._hardware, self._field, candidates[batch], mode, crew)
 
     def _measure(self, batch: Marks | Indices, crew: Crew, starts: Indices | None = None, add: bool = False) -> Reals:
         if starts is None:
@@ -108,25 +113,30 @@ class FacilityOracle(Oracle):
             gains[listed] = self._twin.list_gains(self._hardware, lists, candidates[listed], self._longest / 4, crew)
         return gains, listed
 
-    def _unscreened(self) -> float:
-        """Return the part of every gain that lies beyond the diameter, which the screen leaves out."""
-        beyond = 0 if self._picks else max(self._problem.max_distance - self._problem.space.diameter, 0)
-        return float(beyond and beyond * self._problem.weights.sum())
+    @property
+    def _unclamped(self) -> bool:
+        """Whether every gain is still `_whole` less the candidate's weighted sum of distances."""
+        problem = self._problem
+        return (
+            not self._picks and problem.max_distance >= problem.space.diameter and problem.space.metric != Metric.GIVEN
+        )
 
     def ceilings(self, candidates: Indices, crew: Crew) -> Reals:
-        problem = self._problem
-        if self._picks or problem.max_distance < problem.space.diameter:
+        if not self._unclamped:
             return super().ceilings(candidates, crew)
-        most = problem.max_distance * problem.weights.sum() * (1 + 1e-12)
-        return np.asarray(most - self._twin.least_costs(self._hardware, self._field, candidates, crew))
+        return np.maximum(self._whole - self._twin.least_costs(self._hardware, self._field, candidates, crew), 0)
 
     def bounds(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
         gains, exact = self._from_lists(candidates, crew)
-        for batch, marks in self._screens(candidates, np.flatnonzero(~exact), False, crew):
+        mode = Mode.COST if self._unclamped else Mode.BOUND
+        for batch, marks in self._screens(candidates, np.flatnonzero(~exact), self._widest, mode, crew):
+            if mode is Mode.COST:
+                gains[batch] = np.maximum(self._whole + marks.sums * self._scale * (1 - SUM_ERROR), 0)
+                continue
             if self._field.space.metric == Metric.GIVEN:
                 gains[batch], exact[batch] = marks.sums, True
             else:
-                gains[batch] = (marks.sums * self._scale + self._unscreened()) * (1 + SUM_ERROR)
+                gains[batch] = marks.sums * self._scale * (1 + SUM_ERROR)
             starts = self._arena.reserve(candidates[batch], marks.counts, self._longest, self._picks, crew)
             if (listing := starts >= 0).any():
                 gains[batch[listing]], exact[batch[listing]] = self._measure(marks, crew, starts)[listing], True
@@ -137,17 +147,18 @@ class FacilityOracle(Oracle):
         gains, listed = self._from_lists(candidates, crew)
         places = np.flatnonzero(~listed)
         if len(places) >= FEWEST_SCREENED:
-            for batch, marks in self._screens(candidates, places, False, crew):
+            for batch, marks in self._screens(candidates, places, self._widest_exact, Mode.BOUND, crew):
                 gains[batch] = marks.sums if self._field.space.metric == Metric.GIVEN else self._measure(marks, crew)
         elif len(places):
             gains[places] = self._measure(candidates[places], crew)
         return gains
 
     def estimates(self, candidates: Indices, crew: Crew) -> Reals:
-        if self._field.space.metric == Metric.GIVEN or self._unscreened():
+        space = self._field.space
+        if space.metric == Metric.GIVEN or (not self._picks and self._problem.max_distance > space.diameter):
             return self.gains(candidates, crew)
         gains = np.empty(len(candidates))
-        for batch, marks in self._screens(candidates, np.arange(len(candidates)), True, crew):
+        for batch, marks in self._screens(candidates, np.arange(len(candidates)), self._widest, Mode.ESTIMATE, crew):
             gains[batch] = marks.sums * self._scale + (self._measure(marks, crew) if marks.counts.any() else 0)
         return gains
 
@@ -159,7 +170,7 @@ class FacilityOracle(Oracle):
         while first < len(picks):
             batch = picks[first : first + min(max(self._picks + first, 1), PICKS_AT_ONCE)]
             few = len(batch) < FEWEST_SCREENED
-            marks = batch if few else self._twin.screen(self._hardware, self._field, batch, False, crew)
+            marks = batch if few else self._twin.screen(self._hardware, self._field, batch, Mode.BOUND, crew)
             gains[first : first + len(batch)] = self._measure(marks, crew, add=True)
             first += len(batch)
         self._picks += len(picks)

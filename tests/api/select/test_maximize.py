@@ -1,11 +1,14 @@
 import logging
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import coresift as cs
+from coresift.dispatch.devices import Device
+from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.gain import cpu
 from coresift.kernels.gain.host import Oracle, table
 from coresift.select import ranking
@@ -230,3 +233,51 @@ def test_a_job_that_cannot_fit_is_refused(device):
 def test_bad_options_say_what_is_wrong(options, problem):
     with pytest.raises((ValueError, TypeError), match=problem):
         cs.maximize(cs.Modular([1, 2, 3, 4]), **{"k": 2} | options)
+
+
+def test_stochastic_looks_at_all_candidates_when_a_draw_has_nothing_good():
+    f = cs.Coverage([range(5)] * 197 + [[10], [11], [12]])
+    assert cs.maximize(f + cs.Modular([-0.5] * 200), 20, method="stochastic").gains.tolist() == [4.5, 0.5, 0.5, 0.5]
+    assert cs.maximize(f, costs=np.ones(200), budget=20, method="stochastic").gains.tolist() == [5, 1, 1, 1]
+
+
+def test_parallel_rows_tie_under_cosine():
+    rows = np.random.default_rng(0).uniform(1, 9, (3000, 1)) * [0.3, 0.7, 0.1]
+    assert cs.maximize(cs.FacilityLocation(rows, "cosine"), 5).indices.tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("metric", "outlier"), [("euclidean", 2**31 - 1), ("sqeuclidean", 99_999), ("manhattan", 1e5)])
+def test_an_outlier_spoils_neither_the_first_pick_nor_the_screen(device, metric, outlier):
+    rows = np.random.default_rng(0).normal(size=(150, 8))
+    rows[5, 0] = outlier
+    f, matrix = cs.FacilityLocation(rows, metric), subsets.distances(rows, rows, metric)
+    assert cs.maximize(f, 2, device=device).indices.tolist() == [matrix.sum(axis=0).argmin(), 5]
+    crew = SerialExecutor(Device(None), lambda _: None)
+    oracle = f._term.oracles(Device(None if device == "cpu" else 0).open(), crew)(0, 1)
+    oracle.extend(np.array([0, 5]), crew)
+    np.testing.assert_allclose(oracle.bounds(np.arange(6, 150), crew)[0], f.gains([0, 5])[6:], 1e-3)
+
+
+def test_a_sample_under_a_budget_finds_the_few_cheap_rows():
+    costs = np.full(60_000, 10.0)
+    costs[[5, 50, 500]] = 1
+    found = cs.maximize(cs.FacilityLocation(subsets.rows_for("", 60_000, 2)), costs=costs, budget=3, method="sample")
+    assert sorted(found.indices) == [5, 50, 500]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_nothing_left_to_buy(method):
+    assert not len(cs.maximize(cs.FacilityLocation([1, 2]), costs=[1, 1], budget=5, selected=[0, 1], method=method))
+
+
+def test_coresets_use_as_many_threads_as_fit():
+    f, found = cs.LogDet(subsets.rows_for("", 3000)), []
+    for threads in (1, 8):
+        with cs.config(threads=threads, memory_limit="1MB"):
+            found.append(cs.maximize(f, 100, method="coreset").indices.tolist())
+    assert found[0] == found[1]
+
+
+def test_groups_from_pandas_intervals():
+    found = cs.maximize(cs.Modular([1, 2, 3, 4]), 2, groups=pd.cut(pd.Series([1, 2, 8, 9]), 2), quotas=1)
+    assert found.indices.tolist() == [3, 1]

@@ -1,5 +1,6 @@
 import pickle
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -142,6 +143,36 @@ def test_a_cut_takes_similarities_distances_or_a_graph():
     g = cs.Graph.from_sparse(scipy.sparse.csr_array(similar), weighted=True)
     for f in [cs.GraphCut(apart, "precomputed", max_distance=9), cs.GraphCut(similar, "similarity"), cs.GraphCut(g)]:
         assert outcome(f, fill=True) == expected
+
+
+def test_a_graphs_labels_are_the_ids_of_its_cut():
+    path = nx.path_graph("abcde")
+    for g in (path, cs.Graph.from_networkx(path)):
+        assert cs.maximize(cs.GraphCut(g), 2).ids.tolist() == ["b", "d"]
+        assert cs.maximize(2 * cs.GraphCut(g), 1, selected=["b"]).ids.tolist() == ["d"]
+
+
+def test_names_of_columns_count():
+    frame = pd.DataFrame({"a": [1, 0], "b": [0, 1]})
+    for weights in ({"b": 2, "a": 1}, pd.Series({"b": 2, "a": 1})):
+        assert cs.Coverage(frame, weights=weights).gains([]).tolist() == [1, 2]
+        assert cs.FeatureBased(frame, weights=weights).gains([]).tolist() == [1, 2]
+    with pytest.raises(ValueError, match="different orders"):
+        cs.FacilityLocation(frame, candidates=frame[["b", "a"]])
+
+
+def test_nested_lists_of_flags_are_a_matrix():
+    assert cs.Coverage([[True, False], [True, True]]).gains([]).tolist() == [1, 2]
+    assert cs.Coverage([[1, 0, 0], [1, 1, 1]]).gains([]).tolist() == [1, 3]
+    assert cs.Coverage([[0, 1], [1, 0]]).gains([]).tolist() == [2, 2]
+
+
+def test_sparse_rows_under_jaccard_and_rounding_in_a_matrix():
+    member = subsets.rows_for("jaccard", 30, 9)
+    expected = outcome(cs.FacilityLocation(member, "jaccard"))
+    assert outcome(cs.FacilityLocation(scipy.sparse.coo_array(member), "jaccard")) == expected
+    matrix = subsets.distances(member, member, "jaccard") - 1e-16 * np.eye(30)
+    assert outcome(cs.FacilityLocation(matrix, "precomputed", max_distance=1)) == expected
 
 
 def with_value(value):

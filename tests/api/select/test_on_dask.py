@@ -2,6 +2,7 @@
 
 import os
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import coresift as cs
 from coresift.dispatch.remote import DaskExecutor
 from coresift.dispatch.settings import Settings
+from coresift.kernels.gpu import Gpu
 from coresift.select import facility
 from tests import shim as fake_cupy
 from tests import subsets
@@ -92,6 +94,14 @@ def test_a_dask_array_gives_the_picks_of_its_rows(client, metric, method):
             pytest.approx(expected.value, 1e-12),
         )
     assert f.cost([1, 2]) == pytest.approx(subsets.distances(rows, rows[1:3], metric).min(axis=1).sum())
+
+
+def test_chunks_of_any_type_on_a_card(shim):
+    rows = np.random.default_rng(0).integers(0, 50, (30, 3), np.int32)
+    chunks = [da.from_delayed(dask.delayed(Gpu().upload)(half), (15, 3), np.int32) for half in (rows[:15], rows[15:])]
+    assert cs.FacilityLocation(da.concatenate(chunks)).max_distance == pytest.approx(
+        cs.FacilityLocation(rows).max_distance
+    )
 
 
 def watch(dask_worker):

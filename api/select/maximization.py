@@ -1,24 +1,23 @@
-"""`maximize`, and what it returns."""
+"""`maximize`."""
 
 import dataclasses
 import math
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from coresift import arrays
 from coresift.dispatch.settings import Settings, current, flag, positive_integer
 from coresift.dispatch.verbs import Executor
-from coresift.ids import IdIndex, Ids, as_ids
-from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.distance import TIE, Indices, Reals
 from coresift.select import coreset, sample
-from coresift.select.evaluate import NONE, Trace, loaded, opened, trace
+from coresift.select.evaluate import Trace, loaded, opened, trace
 from coresift.select.facility import Facility
 from coresift.select.greedy import PASSES, Greedy, solve
-from coresift.select.lazy import TIE, Problem
+from coresift.select.lazy import Problem
 from coresift.select.objective import Objective, SetFunction, term_of
+from coresift.select.result import Selection, as_selected, with_ids
 from coresift.select.rules import Rules, as_rules, one_for_each
 from coresift.select.sparse import SparseFacility
 from coresift.select.terms import Bench, Term
@@ -30,60 +29,6 @@ OPTIONS = {
     "coreset": ("parts", "coreset_size", "replication", "last_round", "samples"),
 }
 EPSILON = 0.01
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Selection:
-    """The picks, in the order in which they were made.
-
-    Attributes
-    ----------
-    indices : ndarray
-        Their positions among the candidates. Those given as ``selected`` are not among them.
-    ids : ndarray
-        Their ids, or else the positions again.
-    gains : ndarray
-        What each added to ``selected`` and the picks before it.
-    value : float
-        The objective of ``selected`` and the picks together.
-    upper_bound : float or None
-        No allowed set is worth more, so ``value / upper_bound`` is a proven share of the optimum.
-    cost : float or None
-        For facility location, the weighted sum of the distances to the nearest pick.
-
-    Examples
-    --------
-    >>> import coresift as cs
-    >>> cs.maximize(cs.Modular([1, 5, 2]), 2, ids=["a", "b", "c"]).ids
-    array(['b', 'c'], dtype=object)
-    """
-
-    indices: NDArray[np.int64]
-    ids: NDArray[Any]
-    gains: NDArray[np.float64]
-    value: float
-    upper_bound: float | None = None
-    cost: float | None = None
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-
-def _as_array(ids: Ids) -> NDArray[Any]:
-    return np.asarray(ids.to_numpy(zero_copy_only=False) if isinstance(ids, pa.Array) else ids)
-
-
-def as_selected(selected: Any, ids: Ids | None, n: int) -> Indices:
-    """Return the distinct positions of `selected`, which holds ids if there are any."""
-    if selected is None or ids is None:
-        return NONE if selected is None else np.unique(arrays.as_indices(selected, "selected", n))
-    wanted, labels = as_ids(selected, "selected"), _as_array(ids)
-    places = IdIndex(labels).find(wanted)
-    if (places < 0).any():
-        raise ValueError(f"selected has {wanted.tolist()[places.argmin()]!r}, which is not among ids")
-    if (repeated := IdIndex(labels[::-1]).find(wanted) != n - 1 - places).any():
-        raise ValueError(f"selected has {wanted.tolist()[repeated.argmax()]!r}, which is the id of several rows")
-    return np.unique(places)
 
 
 def _design(problem: Problem, options: dict[str, Any]) -> coreset.Design:
@@ -138,6 +83,10 @@ def _select(
         term = loaded(term, settings)
     samples_rows = method == "sample" or (design is not None and (term.lazy or "samples" in options))
     passes = PASSES * (min(samples / term.n, 1) ** (1 + (method == "sample")) if samples_rows else 1)
+
+    if design:  # each thread has an oracle of its own
+        room = (settings.free_memory() - 2 * term.nbytes * (not term.lazy)) // term.state_bytes(design.size)
+        settings = dataclasses.replace(settings, threads=max(min(settings.thread_count, room), 1))
 
     with opened(term, settings, passes + problem.rules.k / term.n) as run:
         greedy = None
@@ -204,7 +153,7 @@ def maximize(
         ``"sample"`` runs facility location on a sample of its rows. ``"coreset"`` runs greedy on random parts, and then
         on their picks.
     ids : sequence, optional
-        One for each candidate.
+        One for each candidate. For a `GraphCut` on a graph, its labels by default.
     selected : sequence, optional
         Candidates that are already chosen: their ids if `ids` is given, else their positions. They count against no
         limit.
@@ -253,6 +202,7 @@ def maximize(
     options = {name: value for name, value in given.items() if value is not None}
     for name in options.keys() - OPTIONS[method]:
         raise ValueError(f"{name} is for method={next(m for m in OPTIONS if name in OPTIONS[m])!r}, not {method!r}")
+    ids = term.ids if ids is None else ids
     labels = None if ids is None else one_for_each(ids, "ids", term.n)
     chosen = as_selected(selected, labels, term.n)
     available = np.delete(np.arange(term.n), chosen)
@@ -264,4 +214,4 @@ def maximize(
     tie = 0.0 if term.integral and budget is None else TIE
     problem = Problem(available, chosen, rules, tie, seed=arrays.seed_of(random_state))
     found = _select(term, problem, method, options, None if bound is None else flag(bound, "bound"), settings)
-    return found if labels is None else dataclasses.replace(found, ids=_as_array(labels.take(found.indices)))
+    return with_ids(found, labels)

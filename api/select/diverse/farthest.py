@@ -1,0 +1,205 @@
+"""`farthest_points`."""
+
+import itertools
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from coresift import arrays
+from coresift.dispatch.settings import Settings, current, positive_integer
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels.distance import Indices, Picks, Stops
+from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance.host.farthest import farthest, in_pools
+from coresift.select.diverse.rows import Rows, as_rows, most_apart, on_one_device
+from coresift.select.diverse.scores import separation
+from coresift.select.result import Selection, as_selected, with_ids
+from coresift.select.rules import one_for_each
+
+LAZINESS = 3  # about how many pairs the lazy search skips for each that it screens
+
+
+def from_start(ground: Ground, run: SerialExecutor, start: int, stops: Stops, rows: slice | None = None) -> Picks:
+    """The start is the first pick."""
+    cloud = None if rows is None else ground.part(rows)
+    found = farthest(ground, np.array([start]), stops._replace(steps=stops.steps - 1), None, run, cloud)
+    return Picks(np.append(start, found.rows), np.append(np.inf, found.scores))
+
+
+def _after(ground: Ground, run: SerialExecutor, selected: Indices, stops: Stops) -> tuple[Picks, float]:
+    return farthest(ground, selected, stops, None, run), separation(ground, run, selected)
+
+
+def _selection(rows: Rows, found: Picks, k: int, radius: float, before: float = math.inf) -> Selection:
+    """`found` goes one pick past the last, if it can, since that pick's distance is the radius."""
+    count = min(k, int(np.argmax(np.append(found.scores, -1) <= radius)))
+    picks, gains, radii = found.rows[:count], found.scores[:count], np.append(found.scores, 0.0)[1 : count + 1]
+    value = float(min(gains.min(initial=math.inf), before))
+    bound = most_apart(rows.space, float(gains[-1])) if count else None
+    return Selection(picks, picks.copy(), gains, value, bound, radii=radii)
+
+
+def _until(radius: float, size: int, k: int) -> Stops:
+    return Stops(min(k + 1, size), math.nextafter(radius, math.inf) if radius >= 0 else 0.0)
+
+
+def _with_radius(
+    ground: Ground, run: SerialExecutor, found: Picks, given: Indices, stops: Stops, rows: slice | None
+) -> Picks:
+    """A search that the radius stopped has not measured how far the last rows are."""
+    if len(found.rows) == stops.steps:
+        return found
+    cloud = None if rows is None else ground.part(rows)
+    extra = farthest(ground, np.append(given, found.rows), Stops(1), None, run, cloud)
+    return Picks(np.append(found.rows, extra.rows), np.append(found.scores, extra.scores))
+
+
+def _single(ground: Ground, run: SerialExecutor, selected: Indices, start: int, stops: Stops) -> tuple[Picks, float]:
+    found, before = (
+        _after(ground, run, selected, stops) if len(selected) else (from_start(ground, run, start, stops), math.inf)
+    )
+    return _with_radius(ground, run, found, selected, stops, None), before
+
+
+def _clouds(
+    numbers: Indices, run: SerialExecutor, ground: Ground, bounds: Indices, starts: Indices, k: int, radius: float
+) -> list[Picks]:
+    """Small clouds go to the device together, each as a pool."""
+    own, none = bounds[numbers[0] : numbers[-1] + 2], numbers[:0]
+    sizes = np.diff(own)
+    if sizes.max() * ground.host.width <= ground.twin.WHOLE_POOL and radius < 0:
+        stops, slots = _until(radius, int(sizes.max()), k), own - own[0]
+        found = in_pools(ground, slots, np.arange(own[0], own[-1]), slots[:-1] + starts[numbers], stops, False, run)
+        run.tick(len(numbers))
+        return [
+            Picks(rows[rows >= 0] - first, scores[rows >= 0])
+            for rows, scores, first in zip(*found, own[:-1], strict=True)
+        ]
+    results, quiet = [], SerialExecutor(run.device, lambda _: run.tick(0))
+    for start, (first, last) in zip(starts[numbers].tolist(), itertools.pairwise(own.tolist()), strict=True):
+        stops, rows = _until(radius, last - first, k), slice(first, last)
+        results.append(_with_radius(ground, quiet, from_start(ground, quiet, start, stops, rows), none, stops, rows))
+        run.tick(1)
+    return results
+
+
+def _stacked(X: Any) -> tuple[Any, Indices] | None:
+    """Return a batch of clouds as one table and the bounds of its clouds, or None if X is a single cloud."""
+    if len(shape := getattr(X, "shape", ())) == 3:
+        return X.reshape(shape[0] * shape[1], shape[2]), np.arange(shape[0] + 1) * shape[1]
+    if (
+        not isinstance(X, list | tuple)
+        or not X
+        or len(getattr(X[0], "shape", None) or np.shape(np.asarray(X[0], object))) != 2
+    ):
+        return None
+    tables = [arrays.as_table(cloud, f"X[{i}]") for i, cloud in enumerate(X)]
+    if len(widths := {table.shape[1] for table in tables}) > 1:
+        raise ValueError(f"the clouds must have the same columns, but have {sorted(widths)}")
+    return np.concatenate(tables), np.cumsum([0, *map(len, tables)])
+
+
+def _batch(
+    table: Any, bounds: Indices, k: int | None, metric: str, start: Any, radius: float, settings: Settings
+) -> list[Selection]:
+    if metric == "precomputed":
+        raise ValueError("metric='precomputed' cannot go with a batch of clouds")
+    try:
+        rows = as_rows(table, metric, settings).loaded(settings)
+    except ValueError as error:
+        raise ValueError(_within_cloud(str(error), bounds)) from None
+    sizes = np.diff(bounds)
+    if k is not None and k > sizes.min():
+        raise ValueError(f"k is {k:,}, but cloud {sizes.argmin()} has only {sizes.min():,} rows")
+    starts = arrays.as_indices(np.full(len(sizes), start) if np.ndim(start) == 0 else start, "start", int(sizes.max()))
+    if len(starts) != len(sizes) or (starts >= sizes).any():
+        raise ValueError(f"start must be a row of every cloud, or one row for each of the {len(sizes):,}")
+    most = k or int(sizes.max())
+    with rows.opened(settings, rows.n * most / LAZINESS) as run:
+        parts = run.partition(np.arange(len(sizes)), sizes * math.log(most + 1) * 5e-8)
+        shared = {"bounds": bounds, "starts": starts, "k": most, "radius": radius}
+        found = run.map(_clouds, parts, ground=run.replicate(rows, Ground), **shared)
+    return [_selection(rows, picks, most, radius) for picks in itertools.chain(*found)]
+
+
+def _within_cloud(message: str, bounds: Indices) -> str:
+    def place(row: re.Match[str]) -> str:
+        cloud = int(np.searchsorted(bounds, int(row[1]), "right")) - 1
+        return f"row {int(row[1]) - bounds[cloud]} of cloud {cloud}"
+
+    return re.sub(r"\brow ([0-9]+)", place, message)
+
+
+def farthest_points(
+    X: Any,
+    k: int | None = None,
+    metric: str = "euclidean",
+    *,
+    start: Any = 0,
+    selected: Any = None,
+    radius: float | None = None,
+    ids: Any = None,
+    device: str | None = None,
+    client: Any = None,
+) -> Any:
+    """Pick, `k` times, the row that is farthest from the picks so far.
+
+    This is Gonzalez's greedy, exactly. Distances within 1e-9 of the largest, relatively, are a tie, and the lowest index
+    wins. Under a true metric, the picks' least distance is at least half of the best possible, and the last radius at
+    most twice the best possible.
+
+    Parameters
+    ----------
+    X : array or DataFrame, or a batch of clouds
+        A batch is an array of shape ``(clouds, rows, columns)``, or a list of tables.
+    k : int
+        The number of new picks. With `radius` it is optional.
+    metric : str
+        As for `FacilityLocation`. For ``"precomputed"``, X is square and symmetric.
+    start : int
+        The position of the first pick, unless there are `selected`. For a batch, also one for each cloud.
+    selected : sequence, optional
+        Rows that are already chosen: their ids if `ids` is given, else their positions.
+    radius : float, optional
+        Stop once every row is within this distance of a pick.
+    ids : sequence, optional
+    device, client : optional
+        As in `config`.
+
+    Returns
+    -------
+    Selection, or a list of them for a batch
+        ``gains`` has each pick's distance to the earlier ones, ``radii`` the largest distance left after it, and
+        ``value`` the least distance between two picks.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> picks = cs.farthest_points([[0], [1], [4], [10]], 3)
+    >>> picks.indices, picks.radii
+    (array([0, 3, 2]), array([10.,  4.,  1.]))
+    """
+    settings = current(device=device, client=client)
+    if k is None and radius is None:
+        raise TypeError("k is needed, unless there is a radius")
+    k, within = (
+        k if k is None else positive_integer(k, "k"),
+        -1.0 if radius is None else arrays.number(radius, "radius"),
+    )
+    if batch := _stacked(X):
+        if selected is not None or ids is not None:
+            raise ValueError("selected and ids cannot go with a batch of clouds")
+        return _batch(*batch, k, metric, start, within, settings)
+    rows = as_rows(X, metric, settings).loaded(settings)
+    labels = None if ids is None else one_for_each(ids, "ids", rows.n)
+    chosen, (first,) = as_selected(selected, labels, rows.n), arrays.as_indices([start], "start", rows.n).tolist()
+    if first and len(chosen):
+        raise ValueError("start cannot go with selected: the first pick is then the row farthest from those")
+    if (most := k or rows.n - len(chosen)) > rows.n - len(chosen):
+        raise ValueError(f"k is {k:,}, but there are only {rows.n - len(chosen):,} rows" + " left" * bool(len(chosen)))
+    with rows.opened(settings, rows.n * (len(chosen) + (k or math.isqrt(rows.n))) / LAZINESS) as run:
+        stops = _until(within, rows.n - len(chosen), most)
+        found, before = on_one_device(run, rows, most, _single, selected=chosen, start=first, stops=stops)
+    return with_ids(_selection(rows, found, most, within, before), labels)

@@ -1,0 +1,136 @@
+"""`diverse_neighbors`."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift import arrays, points
+from coresift.dispatch.settings import Settings, current, positive_integer
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels.distance import TIE, Cloud, Indices, Reals, Stops
+from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance.host.farthest import in_pools
+from coresift.kernels.memory import require
+from coresift.select.diverse.rows import OBJECTIVES, Rows, as_matrix
+
+NEAREST_PER_PICK = 4
+LIST_ENTRIES = 2**20  # for the queries that are searched at once
+ENTRY_BYTES = 80
+
+
+class Neighbors(NamedTuple):
+    """Both are ``(queries, k)``, padded with −1 and infinity."""
+
+    indices: NDArray[np.int64]
+    distances: NDArray[np.float64]
+
+
+def _as_rows(X: Any, queries: Any, metric: str, settings: Settings) -> tuple[Rows, Rows]:
+    X = (
+        arrays.as_table(X, "X", lazy=True, on_card=metric in points.ON_CARD, sparse=True)
+        if not hasattr(X, "columns")
+        else X
+    )
+    queries = arrays.as_row_or_table(queries, X.shape[1])
+    if metric == "precomputed":
+        rows, given = as_matrix(X), arrays.as_distances(queries, "queries")
+        if given.shape[1] != rows.n:
+            raise ValueError(
+                f"queries must have a distance to each of X's {rows.n:,} rows, but has shape {given.shape}"
+            )
+        return rows, Rows(rows.space, Cloud(arrays.as_floats(given), np.ones(len(given))))
+    kind, columns, tables = points.as_points(metric, X=X, queries=queries)
+    space = points.enclose(kind, columns, tables, settings)
+    return Rows(space, tables[0]).loaded(settings), Rows(space, tables[1]).loaded(settings)
+
+
+def _search(
+    numbers: range, run: SerialExecutor, ground: Ground, queries: Cloud, k: int, size: int, within: float, summing: bool
+) -> Neighbors:
+    step = max(min(LIST_ENTRIES, ground.hardware.free_memory() // 2 // ENTRY_BYTES) // size, 1)
+    found = Neighbors(np.empty((len(numbers), k), np.int64), np.empty((len(numbers), k)))
+    for first in range(0, len(numbers), step):
+        some = numbers[first : first + step]
+        distances, near = ground.nearest(
+            queries.take(slice(some.start, some.stop)), range(len(ground)), size, within, run
+        )
+        bounds = np.arange(len(some) + 1) * size
+        picks = in_pools(ground, bounds, near.ravel(), bounds[:-1], Stops(k), summing, run).rows
+        found.indices[first : first + step], found.distances[first : first + step] = picks, _of(picks, near, distances)
+        run.tick(len(some))
+    return found
+
+
+def _of(picks: Indices, near: Indices, distances: Reals) -> Reals:
+    """Look each query's picks up in its list."""
+    offsets = np.arange(len(near))[:, None] * (near.max() + 2)
+    order = np.argsort(keys := (near + offsets).ravel())
+    places = order[np.searchsorted(keys, picks + offsets, sorter=order).clip(max=len(keys) - 1)]
+    return np.where(picks < 0, np.inf, distances.ravel()[places])
+
+
+def diverse_neighbors(
+    X: Any,
+    queries: Any,
+    k: int,
+    objective: str = "max_min",
+    metric: str = "euclidean",
+    *,
+    among: int | None = None,
+    radius: float | None = None,
+    device: str | None = None,
+    client: Any = None,
+) -> Neighbors:
+    """For each query, return `k` near rows that are far from each other.
+
+    The first is the query's nearest row. Each next is the one, of its `among` nearest, that is farthest from those before.
+
+    Parameters
+    ----------
+    X, queries : array or DataFrame
+        For ``"precomputed"``, X is square and symmetric, and `queries` has each query's distances to its rows.
+    k : int
+    objective : {"max_min", "max_sum"}
+        Whether "farthest" goes by the least distance or by the sum.
+    metric : str
+    among : int, default 4 k
+        More gives picks that are farther apart, and farther from the query. With k, they are the plain nearest.
+    radius : float, optional
+        Leave out the rows that are farther from the query.
+    device, client : optional
+        As in `config`.
+
+    Returns
+    -------
+    indices, distances : ndarray
+        Of shape ``(queries, k)``: rows of X, and their distances to the query. Where `radius` leaves too few, −1 and
+        infinity follow.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> cs.diverse_neighbors([[1.0], [1.1], [1.2], [-1.5], [9.0]], [[0.0]], 2, among=4)
+    Neighbors(indices=array([[0, 3]]), distances=array([[1. , 1.5]]))
+    """
+    settings, summing = (
+        current(device=device, client=client),
+        arrays.choice(objective, "objective", OBJECTIVES) == "max_sum",
+    )
+    k, within = positive_integer(k, "k"), math.inf
+    size = NEAREST_PER_PICK * k if among is None else positive_integer(among, "among")
+    if size < k:
+        raise ValueError(f"among is {size:,}, but must be at least k, {k:,}")
+    if radius is not None:
+        within = arrays.number(radius, "radius") * (1 + TIE / 1000) + 1e-300
+    rows, asked = _as_rows(X, queries, arrays.choice(metric, "metric", points.METRICS), settings)
+    if k > rows.n:
+        raise ValueError(f"k is {k:,}, but there are only {rows.n:,} rows")
+    require(16 * asked.n * k, settings.free_memory(), f"{k:,} neighbours for each of {asked.n:,} queries")
+    with rows.opened(settings, rows.n * (asked.n + 100)) as run, run.progress(asked.n):
+        shards = min(run.shards(rows.n * asked.n * (len(rows.space.centre) + 20) * 1e-11, 1), asked.n)
+        parts = [range(asked.n * i // shards, asked.n * (i + 1) // shards) for i in range(shards)]
+        shared = {"ground": run.replicate(rows, Ground), "queries": run.replicate(asked.points)}
+        found = run.each(_search, parts, **shared, k=k, size=min(size, rows.n), within=within, summing=summing)
+    return Neighbors(*map(np.concatenate, zip(*found, strict=True)))

@@ -1,0 +1,192 @@
+// Nearest rows, swap gains and Gonzalez's greedy. The tile writes a block of screened distances, which a warp for each
+// row then reduces. In capitals, from the host: STEP_THREADS and SCREEN_RUN.
+
+constexpr double CLOSED = -1;
+constexpr double TIE = 1e-9;
+constexpr double NEARER = 1 - 1e-13;
+constexpr double MARGIN = 1.0 / (1 << 20), SLACK = MARGIN * MARGIN;
+
+// For each row of a cloud: the nearest `size` of the other side's first `seen` rows, nearest first.
+struct Nearest {
+    double* distances;
+    i64* places;
+    i64* seen;
+    u32 size;
+};
+
+// Screened distances from `rows` rows to the other side's rows from `left` up to `right`.
+struct Block {
+    float* values;
+    u64 rows;
+    u64 left;
+    u64 right;
+    u64 stride;  // a multiple of TILE, as `left` is; 0 if nothing was screened
+};
+
+// Threads: a block takes one panel of a against up to SCREEN_RUN panels of b.
+// Bound by: the tile's multiply-adds from about 50 columns up, and else by one store for each pair.
+extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 2) screen(Panels a, Panels b, float lean, Block out) {
+    const u32 tiles = (u32)((out.rows + TILE - 1) / TILE), tile = blockIdx.x % tiles, first = blockIdx.x / tiles * SCREEN_RUN;
+    const u64 own = (u64)tile * TILE + a_owner() * OWNED;
+    const u32 panels = min((u32)(out.stride / TILE) - first, SCREEN_RUN);
+    sweep(a, tile, b, out.left / TILE + first, panels, lean, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
+        float norms[OWNED] = {};
+        if (ON_BITS) load_owned(b.norms, panel * TILE + b_owner() * OWNED, norms);
+#pragma unroll
+        for (u32 i = 0; i < OWNED; ++i) {
+            const float norm = ON_BITS ? __ldg(a.norms + own + i) : 0;
+            float4* to = (float4*)(out.values + (own + i) * out.stride + panel * TILE - out.left + b_owner() * OWNED);
+            auto at = [&](u32 j) { return screened(sums[i][j], norm + norms[j]); };
+            to[0] = float4{at(0), at(1), at(2), at(3)};
+            to[1] = float4{at(4), at(5), at(6), at(7)};
+        }
+    });
+}
+
+// Puts a row into its place in a list. All lanes of the warp call it with the same values.
+__device__ __forceinline__ void insert(const Nearest& out, u64 row, i64 place, double apart) {
+    double* distances = out.distances + row * out.size;
+    i64* places = out.places + row * out.size;
+    u32 slot = out.size - 1;
+    while (slot) {  // lane i moves entry slot - 1 - i up, for as long as all before it do
+        const u32 from = slot - 1 - min(lane_id(), slot - 1);
+        const double distance = distances[from];
+        const i64 other = places[from];
+        const u32 staying = __ballot_sync(ALL_LANES, lane_id() >= slot || !(apart < distance * NEARER));
+        const u32 moving = staying ? __ffs(staying) - 1 : WARP;
+        __syncwarp();
+        if (lane_id() < moving) distances[from + 1] = distance, places[from + 1] = other;
+        slot -= moving;
+        if (staying) break;
+    }
+    __syncwarp();
+    if (lane_id() == 0) distances[slot] = apart, places[slot] = place;
+    __syncwarp();
+}
+
+// Brings lists up to date with the block's part of b, by exact distances to the rows that the screen leaves in doubt.
+// Threads: a warp takes one row, a lane one screened distance, and a team one exact distance.
+// Bound by: reading the block, and one row of b for each exact distance.
+extern "C" __global__ void __launch_bounds__(THREADS, 4) nearest(Cloud a, const i64* a_rows, Cloud b, const i64* b_rows, Block block, double gauge, Nearest out) {
+    const u64 i = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
+    if (i >= block.rows) return;
+    const u64 row = a_rows[i], begin = max((u64)out.seen[row], block.left);
+    const u32 teams = WARP / a.team;
+    double worst = out.distances[(row + 1) * out.size - 1];
+    for (u64 first = begin; first < block.right && worst > 0; first += WARP) {
+        const bool inside = first + lane_id() < block.right;
+        const float low = inside && block.stride ? block.values[i * block.stride + first - block.left + lane_id()] : 0.0f;
+        u32 lanes = ALL_LANES;
+        while ((lanes &= __ballot_sync(ALL_LANES, inside && low < worst * gauge * (1 + MARGIN) + SLACK))) {
+            u32 own = lanes;  // team t takes the t-th of the lanes in doubt, or else the last
+            for (u32 team = 0; team < lane_id() / a.team && (own & (own - 1)); ++team) own &= own - 1;
+            const double found = exact_distance(a, row, b, b_rows[first + __ffs(own) - 1]);
+            for (u32 team = 0; team < teams && lanes; ++team, lanes &= lanes - 1) {
+                const double apart = __shfl_sync(ALL_LANES, found, team * a.team);
+                if (apart >= worst * NEARER) continue;
+                if (out.size > 1) insert(out, row, first + __ffs(lanes) - 1, apart);
+                else if (lane_id() == 0) out.distances[row] = apart, out.places[row] = first + __ffs(lanes) - 1;
+                worst = out.size > 1 ? out.distances[(row + 1) * out.size - 1] : apart;
+            }
+        }
+    }
+    __syncwarp();
+    if (lane_id() == 0 && begin < block.right) out.seen[row] = block.right;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) close_rows(Nearest found, const i64* rows, u64 count) {
+    const u64 i = (u64)blockIdx.x * THREADS + threadIdx.x;
+    if (i < count) found.distances[rows[i]] = CLOSED;
+}
+
+// Lists the rows at `floor` or more from their nearest. `totals` gets their number, and the sum of their `seen`.
+// Threads: one for each row.
+extern "C" __global__ void __launch_bounds__(THREADS) leaders(Nearest found, u64 count, double floor, i64* rows, double* distances, u64* totals) {
+    const u64 row = (u64)blockIdx.x * THREADS + threadIdx.x;
+    const double distance = row < count ? found.distances[row] : CLOSED;
+    const bool leads = distance >= floor;
+    if (!__any_sync(ALL_LANES, leads)) return;
+    const u64 place = warp_reserve(totals, leads), seen = warp_sum(leads ? (u64)found.seen[row] : 0);
+    if (leads) rows[place] = row, distances[place] = distance;
+    if (lane_id() == 0) atomicAdd(totals + 1, seen);
+}
+
+// Row sums and swap gains: adds the block's distances to out[i], and lowers out[rows + i] to the cheapest drop.
+// Threads: a warp takes one row.
+// Bound by: reading the block.
+extern "C" __global__ void __launch_bounds__(THREADS) swaps(Block block, const double* prices, const double* pick_groups, const double* row_groups, double* out) {
+    const u64 i = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
+    if (i >= block.rows) return;
+    const double own = row_groups[i], never = __longlong_as_double(0x7ff0000000000000);
+    double sum = 0, cheapest = never;
+    for (u64 pick = block.left + lane_id(); pick < block.right; pick += WARP) {
+        const double apart = block.values[i * block.stride + pick - block.left] * (1 + MARGIN) + SLACK;
+        sum += apart;
+        if (own < 0 || own == pick_groups[pick]) cheapest = fmin(cheapest, apart + prices[pick]);
+    }
+    sum = warp_sum(sum), cheapest = -warp_max(-cheapest);
+    if (lane_id() == 0) {
+        out[i] = block.left ? out[i] + sum : sum;
+        out[block.rows + i] = block.left ? fmin(out[block.rows + i], cheapest) : cheapest;
+    }
+}
+
+struct Pools {
+    const i64* bounds;
+    const i64* rows;
+    double* scores;
+    const u32* groups;
+    u32* room;
+    u32 grouped;
+};
+
+__device__ __forceinline__ double block_max(double value) {
+    __shared__ double values[STEP_THREADS / WARP];
+    value = warp_max(value);
+    if (lane_id() == 0) values[threadIdx.x / WARP] = value;
+    __syncthreads();
+    value = warp_max(values[lane_id() % (STEP_THREADS / WARP)]);
+    __syncthreads();
+    return value;
+}
+
+// Gonzalez's greedy: update and argmax, for as long as no row outside the pool could win. `picks` holds -1 on entry.
+// Threads: a block takes one pool, so that a step needs no launch; a team takes one slot at a time.
+// Bound by: one multiprocessor reading the pool's rows from cache in each step.
+extern "C" __global__ void __launch_bounds__(STEP_THREADS) steps(Cloud cloud, Pools pools, u32 count, double floor, i64 first_outside, u32 summing, i64* picks, double* scores) {
+    __shared__ u64 winner[1];
+    const u64 begin = pools.bounds[blockIdx.x], end = pools.bounds[blockIdx.x + 1];
+    double best = CLOSED;
+    for (u64 slot = begin + threadIdx.x; slot < end; slot += STEP_THREADS) best = fmax(best, pools.scores[slot]);
+    for (u32 step = 0; step < count; ++step) {
+        best = block_max(best);
+        if (best < floor) return;
+        const double tying = best * (1 - TIE);
+        double lowest = 1e18;
+        u64 own = 0;
+        for (u64 slot = begin + threadIdx.x; slot < end; slot += STEP_THREADS)
+            if (pools.scores[slot] >= tying && pools.rows[slot] < lowest) lowest = pools.rows[slot], own = slot;
+        const i64 pick = (i64)-block_max(-lowest);
+        if (step && tying <= floor && pick > first_outside) return;
+        if (lowest == pick) {
+            picks[(u64)blockIdx.x * count + step] = pick, scores[(u64)blockIdx.x * count + step] = pools.scores[own];
+            pools.scores[own] = CLOSED, winner[0] = own;
+            if (pools.grouped) --pools.room[pools.groups[own]];
+        }
+        __syncthreads();
+        if (step + 1 == count) return;
+
+        const bool full = pools.grouped && !pools.room[pools.groups[winner[0]]];
+        best = CLOSED;
+        for (u64 first = begin + threadIdx.x / WARP * (WARP / cloud.team); first < end; first += STEP_THREADS / cloud.team) {
+            const u64 wanted = first + lane_id() / cloud.team, slot = min(wanted, end - 1);
+            const bool writes = wanted < end && lane_id() % cloud.team == 0;
+            double score = writes ? pools.scores[slot] : CLOSED;
+            if (writes && full && pools.groups[slot] == pools.groups[winner[0]]) pools.scores[slot] = score = CLOSED;
+            const bool alive = score >= floor * (1 - TIE);
+            if (!__any_sync(ALL_LANES, alive)) continue;
+            const double apart = exact_distance(cloud, pick, cloud, pools.rows[slot]);
+            if (alive) best = fmax(best, pools.scores[slot] = summing && step ? score + apart : fmin(score, apart));
+        }
+    }
+}

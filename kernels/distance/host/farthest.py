@@ -1,0 +1,111 @@
+"""Farthest points (Gonzalez 1985), lazily.
+
+A row's distance to the picks only falls, so a row that was below some floor need not see later picks until the floor
+comes down to it. A round brings the rows above the floor up to date, and picks among the best of them for as long as no
+other row could win. Floors only save time: the picks are plain greedy's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels.distance import TIE, Cloud, Indices, Picks, Pools, Reals, Side, Stops
+from coresift.kernels.distance.host import Ground
+from coresift.kernels.hardware import Crew
+
+UNSEEN = 1e300  # a distance to no picks, which loses to that of the start
+FIRST_DROP, LEAST_DROP = 1 / 16, 1e-6  # of the floor in a round, as a share of it
+NO_GROUPS = np.empty(0, np.uint32)
+
+
+class Quotas(NamedTuple):
+    groups: NDArray[np.uint32]
+    room: NDArray[np.uint32]
+
+
+def in_pools(
+    ground: Ground, bounds: Indices, rows: Indices, starts: Indices, stops: Stops, summing: bool, crew: Crew
+) -> Picks:
+    """Pick in each pool from its slot in `starts` on. A slot whose row is −1 is empty."""
+    scores = np.where(rows < 0, -1.0, UNSEEN)
+    scores[starts[rows[starts] >= 0]] = np.inf
+    pools = Pools(bounds, np.maximum(rows, 0), scores, NO_GROUPS, NO_GROUPS)
+    return ground.twin.steps(ground.hardware, ground.space, ground.cloud, pools, stops, summing, crew)
+
+
+def farthest(
+    ground: Ground, given: Indices, stops: Stops, quotas: Quotas | None, crew: Crew, cloud: Cloud | None = None
+) -> Picks:
+    """Pick after at least one `given` row, while a row is at `stops.floor` or more. `cloud` replaces the ground's."""
+    cloud = ground.cloud if cloud is None else cloud
+    if quotas is None and (found := ground.twin.farthest_in_buckets(ground.space, cloud, given, stops, crew)):
+        return found
+    return _Rounds(ground, cloud, given, quotas, crew).pick(stops)
+
+
+class _Rounds:
+    def __init__(self, ground: Ground, cloud: Cloud, given: Indices, quotas: Quotas | None, crew: Crew) -> None:
+        self._ground, self._cloud, self._crew, self._found = ground, cloud, crew, ground.lists(len(cloud), 1)
+        self._groups, self._room = (NO_GROUPS, NO_GROUPS) if quotas is None else (quotas.groups, quotas.room.copy())
+        self._picks, self._closing = given, given
+
+    def _leaders(self, floor: float) -> tuple[Indices, Reals]:
+        """Return the open rows that are truly at `floor` or more, and their distances."""
+        ground, hardware = self._ground, self._ground.hardware
+        listed, distances, seen = ground.twin.leaders(hardware, ground.space, self._found, floor, self._closing)
+        self._closing = self._closing[:0]
+        if pairs := listed.shape[0] * len(self._picks) - seen:
+            picks = Side(self._cloud, hardware.upload(self._picks))
+            ground.update(Side(self._cloud, listed), picks, pairs, self._found, self._crew)
+            listed, distances, _ = ground.twin.leaders(hardware, ground.space, self._found, floor, self._closing)
+        rows, scores = hardware.download(listed), hardware.download(distances)
+        if len(self._room):
+            allowed = self._room[self._groups[rows]] > 0
+            self._closing, rows, scores = rows[~allowed], rows[allowed], scores[allowed]
+        return rows, scores
+
+    def _pool(self, rows: Indices, scores: Reals, floor: float, steps: int) -> Picks:
+        """`rows` are all that are within a tie of `floor`, or above it."""
+        ground, size, first_outside = self._ground, self._ground.twin.POOL, Stops(0).first_outside
+        if len(rows) > size:
+            floor = max(floor, float(np.partition(scores, -size)[-size]))
+            above, tying = scores > floor, np.flatnonzero((scores >= floor * (1 - TIE)) & (scores <= floor))
+            if len(tying) > size:  # the first step's best score and its winner must be inside, and then the lowest rows
+                first = np.flatnonzero(scores >= scores.max() * (1 - TIE))
+                best = [scores.argmax(), first[rows[first].argmin()]]
+                tying = tying[np.argpartition(rows[tying], size)]
+                first_outside, above[best] = int(rows[tying[size]]), True
+            above[tying[:size]] = True
+            rows, scores = rows[above], scores[above]
+        pool = Pools(
+            np.array([0, len(rows)]), rows, scores, self._groups[rows] if len(self._room) else NO_GROUPS, self._room
+        )
+        stops = Stops(min(steps, len(rows)), floor, first_outside)
+        (picked,), (apart,) = ground.twin.steps(
+            ground.hardware, ground.space, self._cloud, pool, stops, False, self._crew
+        )
+        return Picks(picked[picked >= 0], apart[picked >= 0])
+
+    def pick(self, stops: Stops) -> Picks:
+        given, size, scores = len(self._picks), self._ground.twin.POOL, [np.empty(0)]
+        floor, drop = np.inf, FIRST_DROP
+        if stops.steps:
+            self._leaders(floor)
+            floor = float(self._ground.hardware.download(self._found.distances).max())
+        while (left := given + stops.steps - len(self._picks)) > 0:
+            floor = max(floor * (1 - drop), stops.floor)
+            rows, distances = self._leaders(floor * (1 - TIE))
+            found = self._pool(rows, distances, floor, left) if len(rows) else Picks(rows, distances)
+            if not len(found.rows) and floor == stops.floor and not (distances >= floor).any():
+                break
+            self._picks, self._closing = np.append(self._picks, found.rows), np.append(self._closing, found.rows)
+            if len(self._room):
+                np.subtract.at(self._room, self._groups[found.rows], 1)
+            scores.append(found.scores)
+            self._crew.tick(len(found.rows))
+            if len(rows) > size:
+                floor, drop = float(np.partition(distances, -size)[-size]), max(drop / 2, LEAST_DROP)
+            elif len(rows) <= size // 4:
+                drop = min(2 * drop, (1 + drop) / 2, 1.0) if drop < 0.99 else 1.0
+        return Picks(self._picks[given:], np.concatenate(scores))
