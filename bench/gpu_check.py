@@ -35,11 +35,14 @@ def stages(data):
     return {
         "doctor": (30, [python, "-m", "coresift", "doctor"]),
         "contract": (80, [*pytest, "tests/kernels", "tests/api", "-k", "not workers"]),
-        "memcheck": (70, sanitized("memcheck", "awkward or hubs or weights or any_number or moves or definition")),
-        "racecheck": (60, sanitized("racecheck", "weights or dense or a_run or screened")),
+        "memcheck": (
+            70,
+            sanitized("memcheck", "awkward or hubs or weights or any_number or moves or definition or rounds"),
+        ),
+        "racecheck": (60, sanitized("racecheck", "weights or dense or a_run or screened or rounds")),
         "dask-cuda": (60, [*pytest, "tests", "-k", "workers"]),
-        "closeness": (80, timings("bench.gpu_closeness")),
-        "selection": (95, timings("bench.gpu_selection")),
+        "closeness": (60, timings("bench.gpu_closeness")),
+        "selection": (115, timings("bench.gpu_selection")),
     }
 
 

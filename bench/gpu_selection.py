@@ -1,6 +1,7 @@
-"""Times selection on a card, against cuBLAS's float32 rate. `gpu_check.py` runs it."""
+"""Times selection and farthest points on a card, against cuBLAS's float32 rate. `gpu_check.py` runs it."""
 
 import argparse
+import functools
 import logging
 import statistics
 import time
@@ -12,6 +13,7 @@ from scipy.spatial.distance import cdist
 
 import coresift as cs
 from bench import rows
+from coresift.kernels.gpu import Gpu
 
 
 def median_seconds(function, rounds):
@@ -30,6 +32,18 @@ def cublas_rate():
     square = cupy.asarray(rows.gaussian(8192, 8192))
     seconds, _ = median_seconds(lambda: [square @ square for _ in range(10)][-1][0].get(), 3)
     return 10 * 2 * 8192**3 / seconds
+
+
+def diversity(scale, rounds):
+    n, k = int(1_000_000 * scale), int(1000 * scale) + 2 * (scale < 1)
+    for name, x in [
+        ("clustered", rows.clustered(n, 128)),
+        ("Gaussian", rows.gaussian(n, 128)),
+        ("Gaussian", rows.gaussian(n, 3)),
+    ]:
+        seconds, found = median_seconds(functools.partial(cs.farthest_points, Gpu().upload(x), k), rounds)
+        np.testing.assert_array_equal(found.indices, cs.farthest_points(x, k, device="cpu").indices)
+        print(f"farthest points, {n:,} × {x.shape[1]} {name}, k = {k}, data on the card: {seconds:.3f} s")
 
 
 def report(data, limit, scale, rounds):
@@ -67,4 +81,5 @@ def report(data, limit, scale, rounds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path)
+    diversity(scale=1, rounds=3)
     report(parser.parse_args().data, cublas_rate(), scale=1, rounds=3)

@@ -38,3 +38,29 @@ def retail(folder):
     sets = [np.array(line.split(), int) for line in (folder / "sets" / "retail.dat").read_text().splitlines()]
     bounds = np.cumsum([0, *map(len, sets)])
     return scipy.sparse.csr_matrix((np.ones(bounds[-1]), np.concatenate(sets), bounds))
+
+
+def bunny(folder):
+    if folder is None:
+        directions = gaussian(35_947, 3)
+        return directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    lines = (folder / "points" / "stanford-bunny.obj").read_text().splitlines()
+    return np.array([line.split()[1:] for line in lines if line.startswith("v ")], np.float32)
+
+
+def towns(folder):
+    """Latitude and longitude."""
+    if folder is None:
+        return clustered(115_475, 2, 300).astype(np.float64) * 2 + [38, -95]
+    return np.loadtxt(folder / "points" / "usa115475.tsp", skiprows=7, comments="EOF", usecols=(1, 2)) / [1000, -1000]
+
+
+def fingerprints(n, bits=2048, families=2000, seed=0):
+    """About 50 bits each, some far more common than others; a row shares most of them with its family."""
+    rng, share = np.random.default_rng(seed), 1 / np.arange(10, bits + 10)
+    set_bits = rng.choice(bits, (families, 55), p=share / share.sum())[rng.integers(families, size=n)]
+    own = rng.random(set_bits.shape) < 0.35
+    set_bits[own] = rng.choice(bits, own.sum(), p=share / share.sum())
+    table = np.zeros((n, bits), np.bool_)
+    np.put_along_axis(table, set_bits, True, axis=1)
+    return table

@@ -80,7 +80,7 @@ class Gpu:
         return self._here(self._cupy.empty, shape, dtype)
 
     def upload(self, array: NDArray[Any] | range) -> DeviceArray:
-        """Return `array`, from the host or from any card, on this device. A range or a broadcast number is made there."""
+        """Return `array`, from the host or any card, on this device. A range or a broadcast number is made there."""
         if isinstance(array, range):
             return self._here(self._cupy.arange, array.start, array.stop, array.step, np.int64)
         if isinstance(array, np.ndarray) and array.strides == (0,) and len(array):

@@ -23,7 +23,9 @@ def test_selection_timings_run_and_verify_on_the_shim(shim, capsys):
         *["greedy"] * 3,
         "sample",
     ]
-    assert shim.launches["screen"] > 0
+    gpu_selection.diversity(scale=0.0002, rounds=0)
+    assert capsys.readouterr().out.count("data on the card") == 3
+    assert min(shim.launches["screen"], shim.launches["steps"]) > 0
 
 
 def test_it_runs_from_a_bare_checkout_and_fails_without_a_gpu():

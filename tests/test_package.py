@@ -70,7 +70,9 @@ def test_docstring_examples(name, tmp_path, monkeypatch):
     assert runner.failures == 0
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in ("devices", "graphs", "selection"))])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{name}.md" for name in ("devices", "diversity", "graphs", "selection"))]
+)
 def test_examples_in_the_manual(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = (ROOT / page).read_text(encoding="utf-8").replace("\n```", "\n\n```")

@@ -8,6 +8,7 @@ import typer
 
 from coresift import __version__
 from coresift.cli.closeness import closeness
+from coresift.cli.diversify import diversify
 from coresift.cli.doctor import doctor
 from coresift.cli.select import select
 from coresift.cli.terminal import printable
@@ -15,6 +16,7 @@ from coresift.cli.terminal import printable
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(closeness)
 app.command()(select)
+app.command()(diversify)
 app.command()(doctor)
 
 

@@ -55,13 +55,13 @@ class Dataset:
     def holds_sets(self) -> bool:
         return isinstance(self.matrix, sets.Sets)
 
-    def amounts(self, option: str) -> NDArray[np.float64] | None:
+    def amounts(self, option: str, signed: bool = False) -> NDArray[np.float64] | None:
         """Return the weights or costs that `option` names."""
         if (i := self.roles.get(option)) is None:
             return None
         if (values := self.table.numbers(i)).ndim != 1:
             raise ValueError(f"{self.table.path}: {option} needs one number in each row, not a list")
-        self.table.refuse(values < 0, i, f"{option} cannot be negative")
+        self.table.refuse((values < 0) & (not signed), i, f"{option} cannot be negative")
         return values.astype(np.float64)
 
     def groups(self) -> pa.Array | None:

@@ -9,6 +9,8 @@ from coresift.cli.terminal import printable, shortened
 SUFFIXES = (".png", ".svg", ".pdf")
 MOST_LEADERS = 25  # more labels would overlap
 MOST_MARKERS = 60  # more would run together
+MOST_DOTS = 20_000
+POWER_ITERATIONS = 20
 LOG_SPAN = 20  # on a linear axis, a first gain this many times the last would flatten the rest
 
 
@@ -57,4 +59,43 @@ def plot_gains(file: IO[bytes], path: Path, title: str, gains: Any, value: float
         axes.set_xlabel("picks")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
+    figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+
+
+def _flattened(rows: Any, picks: Any, metric: str, names: list[str]) -> tuple[Any, list[str]]:
+    """Return two coordinates for each row, and their names."""
+    import numpy as np
+
+    if metric == "precomputed":
+        return rows[:, picks[[0, -1]]], [f"distance to row {pick}" for pick in picks[[0, -1]]]
+    if metric == "haversine":
+        return rows[:, ::-1], ["longitude", "latitude"]
+    if len(names) == rows.shape[1] <= 2:
+        return np.column_stack([rows, np.zeros(len(rows))])[:, :2], [*names, ""][:2]
+    # Power iteration, which also serves sparse and very wide rows.
+    rows, axes = rows.astype(np.float64), np.random.default_rng(0).normal(size=(rows.shape[1], 2))
+    for _ in range(POWER_ITERATIONS):
+        along = rows @ axes
+        axes = np.linalg.qr(rows.T @ (along - along.mean(axis=0)))[0]
+    return np.column_stack([rows @ axes, np.zeros(rows.shape[0])])[:, :2], ["principal axis 1", "principal axis 2"]
+
+
+def plot_picks(file: IO[bytes], path: Path, title: str, table: Any, picks: Any, metric: str, names: list[str]) -> None:
+    """Draw the picks over a sample of the rows."""
+    import numpy as np
+    from matplotlib.figure import Figure
+
+    n = table.shape[0]
+    sample = np.sort(np.random.default_rng(0).choice(n, min(n, MOST_DOTS), replace=False))
+    places, labels = _flattened(table[np.append(picks, sample)], picks, metric, names)
+    figure = Figure(figsize=(8, 6), layout="constrained")
+    figure.suptitle(printable(title), parse_math=False)
+    axes, size = figure.subplots(), min(20, max(2, 10_000 // len(sample)))
+    shown = f"{n:,} rows" if n == len(sample) else f"{len(sample):,} of {n:,} rows"
+    axes.scatter(*places[len(picks) :].T, s=size, color="0.7", linewidths=0, rasterized=True, label=shown)
+    axes.scatter(*places[: len(picks)].T, s=40, color="C3", edgecolors="white", label=f"{len(picks):,} picks")
+    axes.set_xlabel(shortened(labels[0]), parse_math=False)
+    axes.set_ylabel(shortened(labels[1]), parse_math=False)
+    axes.set_aspect("equal", "datalim")
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)

@@ -31,7 +31,7 @@ MARGIN, SLACK = 2.0**-20, 2.0**-40
 
 TIE = 1e-9
 NEARER = 1 - 1e-13
-"""A row displaces another from a list of the nearest only at this share of its distance, so that rounding breaks no tie."""
+"""In a list of the nearest, a row passes another only at this share of its distance: rounding breaks no tie."""
 
 CLOSED = -1.0
 """In place of a distance: the row may not be picked."""

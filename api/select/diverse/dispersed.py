@@ -1,4 +1,4 @@
-"""`diversify`, directly or by composable core-sets (Indyk, Mahabadi, Mahdian and Mirrokni, PODS 2014), and `diversity`."""
+"""`diversify`, directly or by composable core-sets (Indyk et al., PODS 2014), and `diversity`."""
 
 import math
 import numbers

@@ -146,9 +146,9 @@ def farthest_points(
 ) -> Any:
     """Pick, `k` times, the row that is farthest from the picks so far.
 
-    This is Gonzalez's greedy, exactly. Distances within 1e-9 of the largest, relatively, are a tie, and the lowest index
-    wins. Under a true metric, the picks' least distance is at least half of the best possible, and the last radius at
-    most twice the best possible.
+    This is Gonzalez's greedy, exactly. Distances within 1e-9 of the largest, relatively, are a tie, and the lowest
+    index wins. Under a true metric, the picks' least distance is at least half of the best possible, and the last
+    radius at most twice the best possible.
 
     Parameters
     ----------

@@ -85,7 +85,7 @@ def diverse_neighbors(
 ) -> Neighbors:
     """For each query, return `k` near rows that are far from each other.
 
-    The first is the query's nearest row. Each next is the one, of its `among` nearest, that is farthest from those before.
+    The first is the query's nearest row. Each next is that of its `among` nearest which is farthest from the picks.
 
     Parameters
     ----------

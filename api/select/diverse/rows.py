@@ -81,6 +81,6 @@ def _with_ground(part: Any, run: Executor, ground: Ground, act: Callable[..., Re
 
 
 def most_apart(space: Space, distance: float) -> float | None:
-    """Bound the separation of any k rows, given the k-th farthest point's distance: two of them share a nearest pick."""
+    """Bound the separation of any k rows, given the k-th farthest point's distance: two share a nearest pick."""
     factor = {Metric.SQEUCLIDEAN: 4, Metric.COSINE: 4, Metric.GIVEN: None}.get(space.metric, 2)
     return factor and factor * distance * (1 + 1e-8)

@@ -52,7 +52,7 @@ class Task(NamedTuple):
 
 
 def greedy(ground: Ground, run: SerialExecutor, task: Task) -> Indices:
-    """Return farthest points within the quotas: k, or all that they allow. Without selected, from the first row allowed."""
+    """Return k farthest points, or all that the quotas allow. Without selected, start at the first row allowed."""
     rules, given = task.rules, task.selected
     room, first = rules.quotas.astype(np.uint32), given[:0]
     if not len(given):

@@ -92,7 +92,7 @@ def _keep_heavy(
 
 
 class CoresetStream:
-    """Keeps, in bounded memory, a core-set of a stream of rows, from which to pick `k` that are far apart at any time.
+    """A core-set of a stream of rows, in bounded memory, from which to pick `k` far-apart ones at any time.
 
     Parameters
     ----------

@@ -125,7 +125,7 @@ def _swap(apart: Matrix, board: Board, place: Integer, row: Integer, free_at: In
 
 @kernel
 def descend(apart: Matrix, nearest: Indices, board: Board, most: int) -> int:
-    """Make the best swap while one gains, at most `most` times. Return how many. `nearest` is each row's least distance."""
+    """Make the best swap while one gains, up to `most`, and count them. `nearest` is each row's least distance."""
     for done in range(most):
         place, row, _ = _best_swap(apart, nearest, board, NEVER - 1, 0)
         if place < 0:
