@@ -3,15 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name loads its module on first use, so that importing the package costs nothing.
 _HOMES = {
     "CoresetStream": "select.diverse.stream",
-    "Coverage": "select.sparse",
+    "Coverage": "select.coverage",
     "FacilityLocation": "select.facility",
     "Farness": "graph.centrality",
-    "FeatureBased": "select.sparse",
+    "FeatureBased": "select.features",
     "Graph": "graph.structure",
     "GraphCut": "select.cut",
     "LogDet": "select.determinant",
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from coresift.graph.structure import Graph as Graph
     from coresift.io.graphs import read_graph as read_graph
     from coresift.kernels.memory import MemoryLimitError as MemoryLimitError
+    from coresift.select.coverage import Coverage as Coverage
     from coresift.select.cut import GraphCut as GraphCut
     from coresift.select.determinant import LogDet as LogDet
     from coresift.select.diverse.dispersed import diversify as diversify
@@ -51,13 +52,12 @@ if TYPE_CHECKING:
     from coresift.select.diverse.neighbors import diverse_neighbors as diverse_neighbors
     from coresift.select.diverse.stream import CoresetStream as CoresetStream
     from coresift.select.facility import FacilityLocation as FacilityLocation
+    from coresift.select.features import FeatureBased as FeatureBased
     from coresift.select.maximization import maximize as maximize
     from coresift.select.objective import Modular as Modular
     from coresift.select.objective import Objective as Objective
     from coresift.select.objective import SetFunction as SetFunction
     from coresift.select.result import Selection as Selection
-    from coresift.select.sparse import Coverage as Coverage
-    from coresift.select.sparse import FeatureBased as FeatureBased
 else:
     __all__ = list(_HOMES)
 

@@ -126,9 +126,7 @@ def test_max_min_against_the_optimum(kind, n):
         seconds.append(time.perf_counter() - start)
         assert found.value == squareform(matrix[np.ix_(found.indices, found.indices)]).min()
         gaps.append(1 - found.value / best_separation(matrix, n // 10, found.value))
-    print(
-        f"{kind}, n = {n}: {np.mean(gaps):.2%} below on average, {max(gaps):.2%} at worst, in {np.median(seconds):.2f} s"
-    )
+    print(f"{kind}, n = {n}: {np.mean(gaps):.2%} below, {max(gaps):.2%} at worst, in {np.median(seconds):.2f} s")
 
 
 @pytest.mark.parametrize("order", ["file", "random"])

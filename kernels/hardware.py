@@ -68,7 +68,7 @@ class Cpu:
 
     def upload(self, array: NDArray[Any] | range) -> NDArray[Any]:
         if isinstance(array, range):
-            return np.arange(array.start, array.stop, array.step, np.int64)
+            return np.arange(array.start, array.stop, array.step, dtype=np.int64)
         if isinstance(array, np.ndarray) and array.strides == (0,):
             return array.copy()
         return np.ascontiguousarray(array if isinstance(array, np.ndarray) else array.get())

@@ -30,7 +30,8 @@ def size_text(size: float) -> str:
 def require(needed: int, available: int, purpose: str) -> None:
     """Raise `MemoryLimitError` unless `needed` bytes fit."""
     if needed > available:
+        size, room = size_text(needed), size_text(available)
         raise MemoryLimitError(
-            f"{purpose} needs {'over ' * (size_text(needed) == size_text(available))}{size_text(needed)} of memory, but only {size_text(available)} is free or allowed by "
+            f"{purpose} needs {'over ' * (size == room)}{size} of memory, but only {room} is free or allowed by "
             "memory_limit"
         )

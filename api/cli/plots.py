@@ -92,8 +92,9 @@ def plot_picks(file: IO[bytes], path: Path, title: str, table: Any, picks: Any, 
     figure.suptitle(printable(title), parse_math=False)
     axes, size = figure.subplots(), min(20, max(2, 10_000 // len(sample)))
     shown = f"{n:,} rows" if n == len(sample) else f"{len(sample):,} of {n:,} rows"
-    axes.scatter(*places[len(picks) :].T, s=size, color="0.7", linewidths=0, rasterized=True, label=shown)
-    axes.scatter(*places[: len(picks)].T, s=40, color="C3", edgecolors="white", label=f"{len(picks):,} picks")
+    (x, y), first = places.T, len(picks)
+    axes.scatter(x[first:], y[first:], s=size, color="0.7", linewidths=0, rasterized=True, label=shown)
+    axes.scatter(x[:first], y[:first], s=40, color="C3", edgecolors="white", label=f"{len(picks):,} picks")
     axes.set_xlabel(shortened(labels[0]), parse_math=False)
     axes.set_ylabel(shortened(labels[1]), parse_math=False)
     axes.set_aspect("equal", "datalim")

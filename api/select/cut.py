@@ -19,7 +19,7 @@ from coresift.kernels.memory import require
 from coresift.select.evaluate import loaded
 from coresift.select.facility import Facility, dense_term
 from coresift.select.objective import Objective
-from coresift.select.sparse import sparse_distances
+from coresift.select.table import sparse_distances
 from coresift.select.terms import Term
 
 

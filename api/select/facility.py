@@ -16,7 +16,7 @@ from coresift.kernels.memory import require
 from coresift.points import Chunked, Points
 from coresift.select.evaluate import opened, trace
 from coresift.select.objective import Objective
-from coresift.select.sparse import SparseFacility
+from coresift.select.table import SparseFacility
 from coresift.select.terms import Term
 
 PIECE_BYTES = 2**25  # of demand rows: the most that scoring a given set packs at once

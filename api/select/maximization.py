@@ -19,7 +19,7 @@ from coresift.select.lazy import Problem
 from coresift.select.objective import Objective, SetFunction, term_of
 from coresift.select.result import Selection, as_selected, with_ids
 from coresift.select.rules import Rules, as_rules, one_for_each
-from coresift.select.sparse import SparseFacility
+from coresift.select.table import SparseFacility
 from coresift.select.terms import Bench, Term
 
 OPTIONS = {

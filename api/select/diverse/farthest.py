@@ -87,7 +87,8 @@ def _clouds(
 
 def _stacked(X: Any) -> tuple[Any, Indices] | None:
     """Return a batch of clouds as one table and the bounds of its clouds, or None if X is a single cloud."""
-    if len(shape := getattr(X, "shape", ())) == 3:
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    if len(shape) == 3:
         return X.reshape(shape[0] * shape[1], shape[2]), np.arange(shape[0] + 1) * shape[1]
     if (
         not isinstance(X, list | tuple)

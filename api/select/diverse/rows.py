@@ -73,7 +73,8 @@ def as_rows(X: Any, metric: str, settings: Settings) -> Rows:
 def on_one_device(run: Executor, rows: Rows, steps: int, act: Callable[..., Result], /, **shared: Any) -> Result:
     """Return ``act(ground, run, **shared)``, with all threads of one worker. It ticks `steps` times."""
     with run.progress(steps):
-        return run.each(_with_ground, [[0]], ground=run.replicate(rows, Ground), act=act, **shared)[0]
+        found: list[Result] = run.each(_with_ground, [[0]], ground=run.replicate(rows, Ground), act=act, **shared)
+    return found[0]
 
 
 def _with_ground(part: Any, run: Executor, ground: Ground, act: Callable[..., Result], **shared: Any) -> Result:

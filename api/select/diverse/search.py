@@ -146,7 +146,7 @@ def _swap_gains(ground: Ground, run: SerialExecutor, rows: Indices, everyone: In
         cheapest[some] = np.minimum(
             cheapest[some], (block + swaps.prices[those]).min(axis=1, where=allowed, initial=np.inf)
         )
-    return sums - cheapest
+    return np.subtract(sums, cheapest)
 
 
 def best_swaps(ground: Ground, run: SerialExecutor, task: Task, picks: Indices, count: int) -> tuple[Indices, Indices]:
@@ -157,7 +157,7 @@ def best_swaps(ground: Ground, run: SerialExecutor, task: Task, picks: Indices, 
     full = np.bincount(rules.groups[picks], minlength=len(rules.quotas)) >= rules.quotas
     swaps = Swaps(
         np.append(np.full(len(task.selected), np.inf), prices),
-        1.0 * rules.groups[everyone],
+        rules.groups[everyone].astype(np.float64),
         np.where(full[rules.groups], rules.groups, -1.0),
     )
     grain = TIE * (len(everyone) * ground.space.diameter + float(np.ptp(bonus))) / 16 or 1.0

@@ -140,12 +140,11 @@ class CoresetStream:
 
     def _check_ids(self, has_ids: bool, name: str) -> None:
         if self.n_seen and has_ids != self._state.has_ids:
-            raise ValueError(
-                f"{name} has {'' if has_ids else 'no '}ids, but the stream's rows have {'none' if has_ids else 'them'}"
-            )
+            theirs, ours = ("ids", "none") if has_ids else ("no ids", "them")
+            raise ValueError(f"{name} has {theirs}, but the stream's rows have {ours}")
 
     def update(self, X: Any, *, ids: Any = None) -> Self:
-        """Take in a batch of rows, with integer or text `ids` for all batches or for none. A failure changes nothing."""
+        """Take in a batch, with integer or text `ids` for all batches or for none. A failure changes nothing."""
         if hasattr(X, "__len__") and not arrays.is_sparse(X) and not len(X):
             return self
         rows = arrays.as_table(X, "X")
@@ -163,7 +162,7 @@ class CoresetStream:
     def _absorb(self, state: State, new: Held) -> State:
         length, first = max(SHORTEST_SLICE, SLICE_PER_KEPT * self.size), 0
         while (last := first + length - sum(piece.n for piece in state.waiting)) <= new.n:
-            held = _joined([*state.kept, *state.waiting, Held(*(column[first:last] for column in new))])  # type: ignore[arg-type]
+            held = _joined([*state.kept, *state.waiting, Held(*(column[first:last] for column in new))])
             rows = as_rows(held.rows, self.metric, settings := current())
             with rows.opened(settings, rows.n * self.size) as run:
                 keep = _keep_heavy if self.objective == "max_sum" else _keep_far

@@ -179,7 +179,7 @@ def _lowest_at(tree: Tree, least: float) -> int:
         else:
             for place in range(np.uint64(nodes[node, BEGIN]), np.uint64(nodes[node, END])):
                 if tree.far[place] >= least and tree.rows[place] < row:
-                    row, found = tree.rows[place], np.int64(place)
+                    row, found = tree.rows[place], int(np.int64(place))
     return found
 
 

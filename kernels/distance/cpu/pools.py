@@ -7,7 +7,7 @@ import numpy as np
 
 from coresift.kernels.distance import CLOSED, TIE, Picks, Pools, Stops
 from coresift.kernels.distance.cpu.exact import Rows, distance
-from coresift.kernels.jit import variant
+from coresift.kernels.jit import Integer, variant
 
 
 @functools.cache
@@ -18,7 +18,8 @@ def stepper(metric: int) -> Callable[..., None]:
         """A score below the floor can never win, and so is left as it is."""
         bounds, rows, scores, groups, room = pools
         for pool in range(first, last):
-            begin, end, best = np.uint64(bounds[pool]), np.uint64(bounds[pool + 1]), CLOSED
+            begin: Integer = np.uint64(bounds[pool])
+            end, best = np.uint64(bounds[pool + 1]), CLOSED
             for slot in range(begin, end):
                 best = max(best, scores[slot])
             for step in range(stops.steps):

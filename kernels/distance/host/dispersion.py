@@ -71,7 +71,7 @@ def drop_add(apart: Matrix, bar: int, board: Board, grouped: bool, seed: int, fi
             loads[row] -= apart[old, row] < limit
         for row in range(size):
             fewest = min(fewest, (loads[row] << 40) + free_at[row] if free_at[row] <= turn else NEVER)
-        new = np.int64(old)
+        new: Integer = np.int64(old)
         for row in range(size if grouped else 0):
             key = (loads[row] << 40) + free_at[row]
             if (

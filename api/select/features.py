@@ -1,0 +1,38 @@
+"""Concave functions of summed features."""
+
+from typing import Any
+
+import numpy as np
+
+from coresift import arrays
+from coresift.kernels.gain import Kind
+from coresift.select.objective import Objective
+from coresift.select.table import Table, as_lists, by_column, positive_entries, used_columns
+
+CONCAVE = {"sqrt": Kind.SQRT, "log": Kind.LOG, "sigmoid": Kind.SIGMOID}
+
+
+class FeatureBased(Objective):
+    """Rewards having much of every feature: ``f(S) = Σ w[j] * g(Σ X[i, j] for i in S)``.
+
+    Parameters
+    ----------
+    X : array, DataFrame or sparse matrix
+        The amount of each feature (column) in each row. None may be negative.
+    concave : {"sqrt", "log", "sigmoid"}
+        g(x) is ``√x``, ``ln(1 + x)`` or ``x / (1 + x)``.
+    weights : array, optional
+        One for each column.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> cs.maximize(cs.FeatureBased([[9, 0], [9, 0], [0, 4]]), 2).gains
+    array([3., 2.])
+    """
+
+    def __init__(self, X: Any, concave: str = "sqrt", *, weights: Any = None) -> None:
+        kind, rows = CONCAVE[arrays.choice(concave, "concave", CONCAVE)], positive_entries(X, "X")
+        items, worth = used_columns(rows, by_column(weights, X), "column of X")
+        values = rows.data.astype(np.float64)
+        super().__init__(Table(as_lists(kind, rows.indptr, items, values, worth, np.zeros(len(worth)))))

@@ -1,0 +1,120 @@
+"""Objectives in which each candidate has a sparse list, and facility location on a sparse matrix as one of them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from coresift import arrays
+from coresift.dispatch.settings import current
+from coresift.ids import number_ids
+from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.gain import Kind, Lists
+from coresift.kernels.gain.host import Oracles
+from coresift.kernels.gain.host.table import table_bytes, table_oracles
+from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.memory import require
+from coresift.select.terms import Term
+
+Sparse = scipy.sparse.csr_array
+ENTRY_BYTES = 40  # while a table is built
+ENTRY_SECONDS = 1.5e-9
+
+
+class Table(Term):
+    def __init__(self, lists: Lists, integral: bool = False, ceiling: float = np.inf) -> None:
+        self._lists, self.integral, self.ceiling = lists, integral, ceiling
+        self.n, self.nbytes = len(lists.begin), table_bytes(lists)
+        self.seconds = ENTRY_SECONDS * (len(lists.items) + 4 * self.n)
+
+    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+        return table_oracles(self._lists, hardware)
+
+    def among(self, candidates: Indices) -> Term:
+        lists = self._lists
+        begin = lists.begin[candidates].astype(np.int64)
+        lengths = lists.end[candidates].astype(np.int64) - begin
+        bounds = np.append(0, np.cumsum(lengths))
+        entries = np.repeat(begin - bounds[:-1], lengths) + np.arange(bounds[-1])
+        values = lists.values if lists.kind == Kind.COVER else lists.values[entries]
+        return Table(
+            as_lists(Kind(lists.kind), bounds, lists.items[entries], values, lists.weights, lists.state), self.integral
+        )
+
+
+def as_lists(
+    kind: Kind, bounds: NDArray[Any], items: NDArray[Any], values: Reals, weights: Reals, state: Reals
+) -> Lists:
+    offsets = bounds.astype(np.uint64)
+    return Lists(int(kind), offsets[:-1], offsets[1:], items.astype(np.uint32), values, weights, state)
+
+
+def positive_entries(matrix: Any, name: str) -> "Sparse[Any]":
+    """Return a dense or sparse matrix's entries above 0, refusing those below."""
+    if arrays.is_sparse(matrix):
+        matrix = arrays.as_sparse(matrix, name)
+        if not all(matrix.shape):
+            raise ValueError(f"{name} must have rows and columns, but has shape {matrix.shape}")
+    else:
+        matrix = arrays.as_table(matrix, name)
+    arrays.check_values(matrix, name, signed=False)
+    size = matrix.nnz if arrays.is_sparse(matrix) else int(np.count_nonzero(matrix))
+    require(ENTRY_BYTES * size, current().free_memory(), f"a table of {name}'s {size:,} entries")
+    rows = Sparse(matrix if arrays.is_sparse(matrix) or matrix.dtype == np.bool_ else arrays.as_floats(matrix))
+    if not rows.data.all():
+        rows = rows.copy()
+        rows.eliminate_zeros()
+    return rows
+
+
+def used_columns(rows: "Sparse[Any]", weights: Any, of: str) -> tuple[NDArray[Any], Reals]:
+    """Return each entry's item and each item's weight. Columns may be hashes, far more than there are entries."""
+    if weights is None and rows.shape[1] > rows.nnz:
+        labels, (items,) = number_ids(rows.indices.astype(np.int64))
+        return items, np.ones(max(len(labels), 1))
+    return rows.indices, arrays.as_weights(weights, rows.shape[1], of)
+
+
+def weights_in_order(weights: Any, items: Iterable[Any]) -> Reals:
+    try:
+        return arrays.as_column([weights[item] for item in items], "weights", None, "item")
+    except KeyError as error:
+        raise ValueError(f"weights has no weight for the item {error.args[0]!r}") from None
+
+
+def by_column(weights: Any, table: Any) -> Any:
+    """A mapping, or a pandas Series beside a DataFrame, goes by the columns' names."""
+    if isinstance(weights, Mapping) or (hasattr(weights, "keys") and hasattr(table, "columns")):
+        return weights_in_order(weights, getattr(table, "columns", range(np.shape(table)[-1])))
+    return weights
+
+
+def sparse_distances(X: Any) -> "Sparse[Any]":
+    rows: Sparse[Any] = arrays.as_sparse(X, "X").astype(np.float64, copy=False)
+    if not all(rows.shape):
+        raise ValueError(f"X must have rows and columns, but has shape {rows.shape}")
+    arrays.check_values(rows, "X", signed=False)
+    require(ENTRY_BYTES * (rows.nnz + rows.shape[1]), current().free_memory(), f"a table of X's {rows.nnz:,} entries")
+    return rows
+
+
+class SparseFacility(Table):
+    """Facility location on a sparse matrix of distances."""
+
+    def __init__(self, X: Any, weights: Any, cap: float | None) -> None:
+        rows = sparse_distances(X)
+        self._weights, self._columns = arrays.as_weights(weights, rows.shape[0], "row of X"), rows.tocsc()
+        self.max_distance = float(rows.data.max(initial=0)) if cap is None else cap
+        bounds, items, state = self._columns.indptr, self._columns.indices, self._weights * self.max_distance
+        values = self._weights[items] * self._columns.data
+        lists = as_lists(Kind.NEAREST, bounds, items, values, np.empty(0), state)
+        super().__init__(lists, arrays.are_whole(values) and arrays.are_whole(state), float(state.sum()))
+
+    def cost(self, picks: Indices) -> float:
+        stored = self._columns[:, picks]
+        complete = np.bincount(stored.indices, minlength=len(self._weights)) == len(picks)
+        nearest = np.where(complete, np.inf, self.max_distance)
+        np.minimum.at(nearest, stored.indices, stored.data)
+        return float((self._weights * nearest).sum())
