@@ -113,12 +113,24 @@ def as_table(values: Any, name: str, *, lazy: bool = False, on_card: bool = Fals
     return values
 
 
+def column_names(table: Any) -> list[str] | None:
+    """Return the names of a DataFrame's or an Arrow table's columns."""
+    names = table.column_names if isinstance(table, pa.Table) else getattr(table, "columns", None)
+    return None if names is None else [str(name) for name in names]
+
+
+def refuse_reordered(first: list[str] | None, second: list[str] | None, both: str) -> None:
+    """Columns are matched by position."""
+    if first and second and first != second and sorted(first) == sorted(second):
+        raise ValueError(f"{both} have their columns in different orders")
+
+
 def as_row_or_table(values: Any, columns: int) -> Any:
     """Beside a table of several columns, a flat array of as many numbers is one row."""
     if isinstance(values, list | tuple) and len(values) == columns > 1 and np.ndim(values[0]) == 0:
         return [values]
     if columns > 1 and tuple(getattr(values, "shape", ())) == (columns,) and str(values.dtype) != "object":
-        return (values.to_numpy() if hasattr(values, "to_numpy") else values).reshape(1, columns)
+        return values.to_frame().T if hasattr(values, "to_frame") else values.reshape(1, columns)
     return values
 
 

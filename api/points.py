@@ -141,9 +141,8 @@ def as_points(metric_name: str, **tables: Any) -> tuple[Metric, int, list[Points
     """Check tables that share a metric other than precomputed, and return it, their columns, and their rows."""
     metric = Metric[metric_name.upper()]
     on_card = metric_name in ON_CARD
-    names = [list(table.columns) for table in tables.values() if hasattr(table, "iloc") and hasattr(table, "columns")]
-    if len(names) > 1 and names[0] != names[1] and set(names[0]) == set(names[1]):
-        raise ValueError(f"{' and '.join(tables)} have their columns in different orders")
+    names = [arrays.column_names(table) for table in tables.values()]
+    arrays.refuse_reordered(names[0], names[-1], " and ".join(tables))
     tables = {
         name: arrays.as_table(table, name, lazy=True, on_card=on_card, sparse=metric == Metric.JACCARD)
         for name, table in tables.items()
@@ -202,4 +201,7 @@ def enclose(metric: Metric, columns: int, tables: list[Points], settings: Settin
     marks = landmarks(first) if isinstance(first, Cloud) else load(settings, first.landmarks())
     centre = np.median(marks, axis=0) * (metric <= Metric.MANHATTAN)
     radii = [_radius(t, metric, centre) if isinstance(t, Cloud) else load(settings, t.radius(centre)) for t in tables]
+    has_unit = metric in (Metric.EUCLIDEAN, Metric.SQEUCLIDEAN, Metric.MANHATTAN)
+    if has_unit and max(radii) < 1 / arrays.LARGEST and np.ptp(marks, axis=0).any():
+        raise ValueError(f"X's rows lie within {1 / arrays.LARGEST:g} of each other; scale them up")
     return Space(metric, columns, centre, max(radii))

@@ -169,11 +169,13 @@ class Side(NamedTuple):
 
 
 class Nearest(NamedTuple):
-    """For each row of a cloud, on the device: the nearest of the other side's first `seen` rows, nearest first."""
+    """For each row of a cloud, on the device: the nearest of the other side's first `seen` rows, in a twin's order."""
 
     distances: Array
     places: Array
     seen: Array
+    offset: int = 0
+    """Added to each new entry's place."""
 
 
 class Pools(NamedTuple):
@@ -235,8 +237,14 @@ class Twin(Protocol):
     ) -> None:
         """Bring the lists of the distinct rows of `a` up to date with all of `b`. Of equals, the earlier one stays.
 
+        A list of one holds the least distance to the last bit, and any place that has it.
+
         Distances are exact. `screen` says whether the tile should rule most pairs out first.
         """
+        ...
+
+    def in_order(self, hardware: Hardware, found: Nearest) -> tuple[Reals, Indices]:
+        """Finish the lists, and return their distances and places on the host, nearest first."""
         ...
 
     def leaders(

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 
+import coresift as cs
 from coresift import points
 from coresift.dispatch.devices import Device
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import distance
-from coresift.kernels.distance import cuda
+from coresift.kernels.distance import cuda, host
 from coresift.kernels.distance.host import Ground
 from coresift.kernels.distance.host.farthest import Quotas, farthest
 from coresift.select.diverse.rows import as_rows
@@ -83,9 +84,19 @@ def test_swap_gains_at_awkward_sizes(hardware, n, k):
 def test_blocks_of_the_screen_join_up(shim, monkeypatch):
     monkeypatch.setattr(cuda, "WIDEST_BLOCK", 128)
     monkeypatch.setattr(cuda, "BLOCK_PAIRS", 1)
-    monkeypatch.setattr(cuda, "BLOCKS_PER_WAIT", 2)
+    monkeypatch.setattr(cuda, "PRODUCTS_PER_WAIT", 1)
     check_nearest(Device(0).open(), "euclidean", 260, 130, 3, 2)
     check_swaps(Device(0).open(), "euclidean", 140, 130)
+    clouds = subsets.rows_for("", 30).reshape(3, 10, 5)
+    found = [[each.indices.tolist() for each in cs.farthest_points(clouds, 4, device=d)] for d in ("cuda", "cpu")]
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("queries", [2, 9])
+def test_nearest_rows_a_slab_at_a_time(hardware, monkeypatch, queries):
+    monkeypatch.setattr(host, "SLAB_BYTES", 1)
+    monkeypatch.setattr(host, "FEWEST_SPREAD", 1)
+    check_nearest(hardware, "hamming", 300, queries, 4)
 
 
 @pytest.mark.parametrize("name", subsets.ALL_METRICS)

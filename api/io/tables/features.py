@@ -81,7 +81,9 @@ def coordinates(table: Table, given: list[int] | None, taken: Collection[int]) -
     if given is None and len(latitudes) == len(longitudes) == 1 and latitudes != longitudes:
         return latitudes + longitudes
     places = given or ([] if table.header else default_features(table, taken))
-    if len(places) != 2 or (places[0] in longitudes and places[1] in latitudes):
+    if len(places) == 2 and places[0] in longitudes and places[1] in latitudes:
+        raise ValueError(f"{table.path}: the columns are swapped; haversine needs latitude and then longitude")
+    if len(places) != 2:
         needs = "haversine needs two columns, latitude and then longitude; give them as --columns"
         raise ValueError(f"{table.path}: {needs} ({_listed(table)})")
     return places

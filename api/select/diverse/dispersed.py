@@ -17,9 +17,11 @@ from coresift.kernels.distance.host import Ground
 from coresift.points import Chunked
 from coresift.select.coreset import default_parts
 from coresift.select.diverse import search
+from coresift.select.diverse.max_sum import max_sum
+from coresift.select.diverse.pool import MOST_SPARE, Task, greedy
 from coresift.select.diverse.rows import OBJECTIVES, Rows, as_rows, most_apart, on_one_device
 from coresift.select.diverse.scores import gains_in_turn
-from coresift.select.diverse.search import Found, Task
+from coresift.select.diverse.search import Found
 from coresift.select.result import Selection, as_selected, with_ids
 from coresift.select.rules import as_rules, one_for_each
 
@@ -48,7 +50,7 @@ def _coreset(piece: tuple[Space, Cloud, Task], run: SerialExecutor) -> Indices:
         piece[2],
         SerialExecutor(run.device, lambda _: run.tick(0)),
     )
-    picks = search.max_sum(ground, quiet, task) if task.summing else search.greedy(ground, quiet, task)
+    picks = max_sum(ground, quiet, task) if task.summing else greedy(ground, quiet, task)
     run.tick(len(ground))
     return picks
 
@@ -89,13 +91,15 @@ def solve(rows: Rows, task: Task, parts: list[Indices] | None, size: int, settin
         kept = None if parts is None else _union(run, rows, task, parts, size)
         if kept is not None:
             rows, task = rows.take(kept), task.among(kept)
-        steps = task.rules.k + search.MOST_SPARE * (not task.summing)
+        steps = task.rules.k + MOST_SPARE * (not task.summing)
         found = on_one_device(run, rows.loaded(settings), steps, search.solve, task=run.replicate(task))
     return found if kept is None else found._replace(picks=kept[found.picks])
 
 
 def as_effort(effort: Any) -> int | None:
-    return None if effort is None else 0 if effort == 0 and effort is not False else positive_integer(effort, "effort")
+    if effort is not None and (isinstance(effort, bool) or not isinstance(effort, numbers.Integral) or effort < 0):
+        raise ValueError(f"effort must be a number of steps, 0 or more, not {effort!r}")
+    return None if effort is None else int(effort)
 
 
 def diversify(

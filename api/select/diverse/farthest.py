@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import numbers
 import re
 from typing import Any
 
@@ -64,21 +65,21 @@ def _single(ground: Ground, run: SerialExecutor, selected: Indices, start: int, 
 
 
 def _clouds(
-    numbers: Indices, run: SerialExecutor, ground: Ground, bounds: Indices, starts: Indices, k: int, radius: float
+    clouds: Indices, run: SerialExecutor, ground: Ground, bounds: Indices, starts: Indices, k: int, radius: float
 ) -> list[Picks]:
     """Small clouds go to the device together, each as a pool."""
-    own, none = bounds[numbers[0] : numbers[-1] + 2], numbers[:0]
+    own, none = bounds[clouds[0] : clouds[-1] + 2], clouds[:0]
     sizes = np.diff(own)
     if sizes.max() * ground.host.width <= ground.twin.WHOLE_POOL and radius < 0:
         stops, slots = _until(radius, int(sizes.max()), k), own - own[0]
-        found = in_pools(ground, slots, np.arange(own[0], own[-1]), slots[:-1] + starts[numbers], stops, False, run)
-        run.tick(len(numbers))
+        found = in_pools(ground, slots, np.arange(own[0], own[-1]), slots[:-1] + starts[clouds], stops, False, run)
+        run.tick(len(clouds))
         return [
             Picks(rows[rows >= 0] - first, scores[rows >= 0])
             for rows, scores, first in zip(*found, own[:-1], strict=True)
         ]
     results, quiet = [], SerialExecutor(run.device, lambda _: run.tick(0))
-    for start, (first, last) in zip(starts[numbers].tolist(), itertools.pairwise(own.tolist()), strict=True):
+    for start, (first, last) in zip(starts[clouds].tolist(), itertools.pairwise(own.tolist()), strict=True):
         stops, rows = _until(radius, last - first, k), slice(first, last)
         results.append(_with_radius(ground, quiet, from_start(ground, quiet, start, stops, rows), none, stops, rows))
         run.tick(1)
@@ -193,6 +194,8 @@ def farthest_points(
         if selected is not None or ids is not None:
             raise ValueError("selected and ids cannot go with a batch of clouds")
         return _batch(*batch, k, metric, start, within, settings)
+    if isinstance(start, bool) or not isinstance(start, numbers.Integral):
+        raise TypeError(f"start must be one row number, not {start!r}")
     rows = as_rows(X, metric, settings).loaded(settings)
     labels = None if ids is None else one_for_each(ids, "ids", rows.n)
     chosen, (first,) = as_selected(selected, labels, rows.n), arrays.as_indices([start], "start", rows.n).tolist()

@@ -54,8 +54,9 @@ def _search(
     for first in range(0, len(numbers), step):
         some = numbers[first : first + step]
         distances, near = ground.nearest(
-            queries.take(slice(some.start, some.stop)), range(len(ground)), size, within, run
+            queries.take(slice(some.start, some.stop)), range(len(ground)), max(size, 2), within, run
         )
+        distances, near = distances[:, :size], near[:, :size]  # a list of one would not keep the first of equals
         bounds = np.arange(len(some) + 1) * size
         picks = in_pools(ground, bounds, near.ravel(), bounds[:-1], Stops(k), summing, run).rows
         found.indices[first : first + step], found.distances[first : first + step] = picks, _of(picks, near, distances)

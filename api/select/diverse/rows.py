@@ -8,7 +8,7 @@ import numpy as np
 
 from coresift import arrays, points
 from coresift.dispatch import executor, load
-from coresift.dispatch.settings import Settings
+from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import Executor
 from coresift.kernels.distance import Cloud, Indices, Metric, Space
 from coresift.kernels.distance.host import ROW_BYTES, Ground
@@ -54,10 +54,14 @@ class Rows(NamedTuple):
 def as_matrix(X: Any) -> Rows:
     if arrays.is_sparse(X):
         raise TypeError("X must be dense for metric='precomputed': diversity needs every distance")
-    matrix = arrays.as_distances(X, "X")
+    matrix = arrays.as_table(X, "X")
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"X must be square for metric='precomputed', but has shape {matrix.shape}")
     matrix = arrays.as_floats(matrix)
+    if matrix.diagonal().any():
+        require(matrix.nbytes, current().free_memory(), "a copy of X without its diagonal")
+        np.fill_diagonal(matrix := matrix.copy(), 0)
+    matrix = arrays.as_distances(matrix, "X")
     if not arrays.is_symmetric(matrix, arrays.ASYMMETRY):
         raise ValueError("X must be symmetric for metric='precomputed'")
     return Rows(Space(Metric.GIVEN, 0, np.empty(0), float(matrix.max())), Cloud(matrix, np.ones(len(matrix))))

@@ -8,7 +8,7 @@ from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.distance.host import Ground
 
-RUN = 1024  # picks whose distances among themselves are computed twice
+RUN = 256  # picks whose distances among themselves are computed twice
 
 
 def gains_in_turn(ground: Ground, run: SerialExecutor, picks: Indices, summing: bool) -> Reals:

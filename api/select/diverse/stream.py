@@ -21,23 +21,25 @@ from coresift.dispatch.settings import current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.ids import object_array
 from coresift.io.output import replacing
-from coresift.kernels.distance import Indices, Stops
+from coresift.kernels.distance import Cloud, Indices, Metric, Space, Stops
 from coresift.kernels.distance.host import Ground
 from coresift.kernels.distance.host.farthest import farthest
-from coresift.select.diverse import search
-from coresift.select.diverse.dispersed import diversify
+from coresift.select.diverse.dispersed import as_effort, solve, value_of
 from coresift.select.diverse.farthest import from_start
-from coresift.select.diverse.rows import OBJECTIVES, as_rows, on_one_device
+from coresift.select.diverse.max_sum import best_swaps, max_sum
+from coresift.select.diverse.pool import Task
+from coresift.select.diverse.rows import OBJECTIVES, Rows, as_rows, on_one_device
 from coresift.select.result import Selection
 from coresift.select.rules import as_rules, one_for_each
 
 FORMAT = 1
+DOUBLE = {Metric.SQEUCLIDEAN: 4, Metric.COSINE: 4}  # their roots are the metrics
 KEPT_PER_PICK, FEWEST_KEPT = 8, 256
 SLICE_PER_KEPT, SHORTEST_SLICE = 8, 8192
 
 
 class Held(NamedTuple):
-    """Some rows, with their positions in the stream and their ids."""
+    """Some rows, with their positions in the stream and their ids. Under ``"jaccard"`` they are packed bits."""
 
     rows: NDArray[Any]
     positions: Indices
@@ -63,6 +65,13 @@ class State(NamedTuple):
     anchors: int = 0
     threshold: float = 0.0
     has_ids: bool = False
+    columns: int = 0
+    names: list[str] | None = None
+
+
+def _plain_task(n: int, k: int, summing: bool) -> Task:
+    everyone = np.arange(n)
+    return Task(as_rules(n, everyone, k, None, None, None, None), everyone[:0], summing, None, 0, 0)
 
 
 def _keep_far(
@@ -77,7 +86,7 @@ def _keep_far(
                 threshold,
             )
     found = from_start(ground, run, 0, Stops(size + 1))
-    threshold = max(2 * threshold, float(found.scores[-1]))
+    threshold = max(DOUBLE.get(ground.space.metric, 2) * threshold, float(found.scores[-1]))
     return found.rows[:-1], max(k, int((found.scores[:-1] > threshold).sum())), threshold
 
 
@@ -85,10 +94,9 @@ def _keep_heavy(
     ground: Ground, run: SerialExecutor, k: int, size: int, anchors: int, threshold: float
 ) -> tuple[Indices, int, float]:
     """For max_sum, the anchors are the picks so far. Beside them are kept the rows that come nearest to a swap."""
-    everyone = np.arange(len(ground))
-    task = search.Task(as_rules(len(ground), everyone, k, None, None, None, None), everyone[:0], True, None, 0, 0)
-    picks = search.max_sum(ground, run, task, everyone[:k] if anchors else None)
-    return np.append(picks, search.best_swaps(ground, run, task, picks, size - k)[0]), k, threshold
+    task = _plain_task(len(ground), k, True)
+    picks = max_sum(ground, run, task, np.arange(k) if anchors else None)
+    return np.append(picks, best_swaps(ground, run, task, picks, size - k)[0]), k, threshold
 
 
 class CoresetStream:
@@ -130,41 +138,46 @@ class CoresetStream:
         """The rows so far."""
         return self._state.seen
 
-    @property
-    def _columns(self) -> int | None:
-        return next((held.rows.shape[1] for held in self._state.kept + self._state.waiting), None)
-
-    def _check_columns(self, rows: NDArray[Any], name: str) -> None:
-        if self._columns not in (None, rows.shape[1]):
-            raise ValueError(f"{name} has {rows.shape[1]} columns, but the stream has {self._columns}")
-
-    def _check_ids(self, has_ids: bool, name: str) -> None:
-        if self.n_seen and has_ids != self._state.has_ids:
-            theirs, ours = ("ids", "none") if has_ids else ("no ids", "them")
+    def _joining(self, new: State, name: str) -> State:
+        """Check that rows like those of `new` can follow ours, and return our state with them counted."""
+        state = self._state
+        if state.seen and new.columns != state.columns:
+            raise ValueError(f"{name} has {new.columns} columns, but the stream has {state.columns}")
+        arrays.refuse_reordered(state.names, new.names, f"{name} and the stream")
+        if state.seen and new.has_ids != state.has_ids:
+            theirs, ours = ("ids", "none") if new.has_ids else ("no ids", "them")
             raise ValueError(f"{name} has {theirs}, but the stream's rows have {ours}")
+        names = state.names or new.names
+        return state._replace(seen=state.seen + new.seen, has_ids=new.has_ids, columns=new.columns, names=names)
+
+    def _as_rows(self, held: Held, columns: int) -> Rows:
+        if self.metric != "jaccard":
+            return as_rows(held.rows, self.metric, current())
+        return Rows(
+            Space(Metric.JACCARD, columns, np.zeros(held.rows.shape[1]), 0.0), Cloud(held.rows, np.ones(held.n))
+        )
 
     def update(self, X: Any, *, ids: Any = None) -> Self:
         """Take in a batch, with integer or text `ids` for all batches or for none. A failure changes nothing."""
-        if hasattr(X, "__len__") and not arrays.is_sparse(X) and not len(X):
+        if tuple(getattr(X, "shape", ()))[:1] == (0,) or (isinstance(X, list) and not X):
             return self
-        rows = arrays.as_table(X, "X")
-        self._check_columns(rows, "X")
-        self._check_ids(ids is not None, "X")
-        points.as_points(self.metric, X=rows)
-        positions = self.n_seen + np.arange(len(rows))
-        labels = positions if ids is None else object_array(one_for_each(ids, "ids", len(rows)).tolist())
+        rows = arrays.as_table(X, "X", sparse=self.metric == "jaccard")
+        new = State([], [], rows.shape[0], has_ids=ids is not None, columns=rows.shape[1], names=arrays.column_names(X))
+        state, (_, _, (cloud,)) = self._joining(new, "X"), points.as_points(self.metric, X=rows)
+        assert isinstance(cloud, Cloud)
+        positions = self.n_seen + np.arange(new.seen)
+        labels = positions if ids is None else object_array(one_for_each(ids, "ids", new.seen).tolist())
         if ids is not None and not {*map(type, labels)} <= {int, str}:
             raise TypeError("ids must be integers or text")
-        state = self._state._replace(seen=self.n_seen + len(rows), has_ids=ids is not None)
-        self._state = self._absorb(state, Held(rows, positions, labels))
+        self._state = self._absorb(state, Held(cloud.rows if self.metric == "jaccard" else rows, positions, labels))
         return self
 
     def _absorb(self, state: State, new: Held) -> State:
         length, first = max(SHORTEST_SLICE, SLICE_PER_KEPT * self.size), 0
         while (last := first + length - sum(piece.n for piece in state.waiting)) <= new.n:
             held = _joined([*state.kept, *state.waiting, Held(*(column[first:last] for column in new))])
-            rows = as_rows(held.rows, self.metric, settings := current())
-            with rows.opened(settings, rows.n * self.size) as run:
+            rows = self._as_rows(held, state.columns)
+            with rows.opened(current(), rows.n * self.size) as run:
                 keep = _keep_heavy if self.objective == "max_sum" else _keep_far
                 marks = {"anchors": state.anchors, "threshold": state.threshold}
                 kept, anchors, threshold = on_one_device(run, rows, self.size, keep, k=self.k, size=self.size, **marks)
@@ -184,12 +197,9 @@ class CoresetStream:
         if (theirs := (other.k, other.objective, other.metric)) != (ours := (self.k, self.objective, self.metric)):
             raise ValueError(f"the streams must have the same k, objective and metric, but have {ours} and {theirs}")
         if other.n_seen:
-            held, has_ids = _joined(other._state.kept + other._state.waiting), other._state.has_ids
-            self._check_columns(held.rows, "other")
-            self._check_ids(has_ids, "other")
+            state, held = self._joining(other._state, "other"), _joined(other._state.kept + other._state.waiting)
             positions = held.positions + self.n_seen
-            state = self._state._replace(seen=self.n_seen + other.n_seen, has_ids=has_ids)
-            self._state = self._absorb(state, Held(held.rows, positions, held.ids if has_ids else positions))
+            self._state = self._absorb(state, Held(held.rows, positions, held.ids if state.has_ids else positions))
         return self
 
     def result(self, *, effort: int | None = None, random_state: int | np.random.Generator | None = 0) -> Selection:
@@ -200,12 +210,16 @@ class CoresetStream:
         if not self.n_seen:
             raise ValueError("the stream has no rows yet")
         held = _joined(self._state.kept + self._state.waiting)
-        found = diversify(
-            held.rows, min(self.k, held.n), self.objective, self.metric, effort=effort, random_state=random_state
-        )
-        rows, positions, ids = held.take(found.indices)
+        summing, seed = self.objective == "max_sum", arrays.seed_of(random_state)
+        task = _plain_task(held.n, min(self.k, held.n), summing)._replace(effort=as_effort(effort), seed=seed % 2**63)
+        found = solve(self._as_rows(held, self._state.columns), task, None, 0, current())
+        rows, positions, ids = held.take(found.picks)
+        if self.metric == "jaccard":
+            rows = np.unpackbits(rows.view(np.uint8), axis=1, count=self._state.columns, bitorder="little").view(
+                np.bool_
+            )
         ids = ids.astype(np.int64) if all(isinstance(i, int) and abs(i) < 2**63 for i in ids.tolist()) else ids
-        return Selection(positions, ids, found.gains, found.value, rows=rows)
+        return Selection(positions, ids, found.gains, value_of(found.gains, summing), rows=rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the stream to a file, whole or not at all. It is a NumPy ``.npz`` archive with no pickle in it."""
@@ -214,7 +228,7 @@ class CoresetStream:
         header = {"coreset_stream_format": FORMAT, "k": self.k, "objective": self.objective}
         header |= {"metric": self.metric, "size": self.size, "seen": state.seen, "anchors": state.anchors}
         header |= {"threshold": state.threshold, "kept": sum(piece.n for piece in state.kept)}
-        header |= {"ids": held.ids.tolist() if state.has_ids else None}
+        header |= {"columns": state.columns, "names": state.names, "ids": held.ids.tolist() if state.has_ids else None}
         with replacing(Path(path)) as file:
             np.savez(
                 file,
@@ -244,5 +258,11 @@ class CoresetStream:
         if rows.ndim != 2 or not len(rows) == held.n == len(held.ids) >= kept >= anchors >= 0 or kept > stream.size:
             raise ValueError("its parts disagree")
         pieces = [[piece] * bool(piece.n) for piece in (held.take(slice(kept)), held.take(slice(kept, None)))]
-        stream._state = State(pieces[0], pieces[1], int(header["seen"]), anchors, float(header["threshold"]), has_ids)
+        counts, columns = (int(header["seen"]), anchors, float(header["threshold"])), int(header["columns"])
+        packed = stream.metric == "jaccard"
+        if held.n and (
+            rows.shape[1] != (-(-columns // 32) if packed else columns) or (packed and rows.dtype != np.uint32)
+        ):
+            raise ValueError("its rows are not of its columns")
+        stream._state = State(pieces[0], pieces[1], *counts, has_ids, columns, header["names"])
         return stream

@@ -27,6 +27,7 @@ from coresift.kernels.vectors import DOUBLES, aligned
 POOL = 512
 WHOLE_POOL = 2**11
 CHUNK_NUMBERS = 2**16  # packed at once, so that they are still in L2 when they are used
+HEAP_SECONDS = 5e-7  # for each place in a list, which is filled several times over
 MOST_BUCKET_COLUMNS = 6
 
 
@@ -88,7 +89,7 @@ def pack(hardware: Hardware, space: Space, cloud: Cloud, crew: Crew) -> Panels:
 def nearest(hardware: Hardware, space: Space, a: Side, b: Side, screen: bool, out: Nearest, crew: Crew) -> None:
     metric, width, other = int(space.metric), a.cloud.width, (_rows(b.cloud), b.rows)
     pending = len(a.rows) * len(b.rows) - int(out.seen[a.rows].sum())
-    seconds = len(a.rows) * 2 * exact_seconds(space.metric, width)
+    seconds = len(a.rows) * (2 * exact_seconds(space.metric, width) + (out.distances.shape[1] - 1) * HEAP_SECONDS)
     if screen:
         kernel, seconds = rows.nearest_screened(metric), 3 * seconds + pending * screen_seconds(width)
         panels, constants = _panels_of(space, *b, crew), (space.columns, space.lean(-1), space.gauge)
@@ -108,6 +109,11 @@ def nearest(hardware: Hardware, space: Space, a: Side, b: Side, screen: bool, ou
             kernel(space.columns, (_rows(a.cloud), a.rows[first:last]), other, tuple(out))
 
     spread_range(crew, len(a.rows), seconds, job)
+
+
+def in_order(hardware: Hardware, found: Nearest) -> tuple[Reals, Indices]:
+    rows.sort_heaps(found.distances, found.places)
+    return found.distances, found.places
 
 
 def leaders(

@@ -41,7 +41,7 @@ def stepper(metric: int) -> Callable[..., None]:
                     if len(room) and not room[groups[slot]]:
                         scores[slot] = CLOSED
                     if scores[slot] >= stops.floor * (1 - TIE):
-                        apart = distance(metric, columns, cloud, np.uint64(pick), cloud, np.uint64(rows[slot]))
+                        apart = distance(metric, columns, cloud, np.uint64(rows[slot]), cloud, np.uint64(pick))
                         scores[slot] = scores[slot] + apart if summing and step else min(scores[slot], apart)
                         best = max(best, scores[slot])
 

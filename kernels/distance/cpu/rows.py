@@ -9,22 +9,49 @@ from coresift.kernels import vectors as v
 from coresift.kernels.distance import MARGIN, NEARER, SLACK, Indices, Reals
 from coresift.kernels.distance.cpu.exact import Rows, distance
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, Singles, screen_group
-from coresift.kernels.jit import Integer, kernel, step, variant
+from coresift.kernels.jit import Integer, inner, kernel, step, variant
 from coresift.kernels.masks import lowest_bit
 
 Side = tuple[Rows, Indices]
-Lists = tuple[Reals, Indices, Indices]
-"""The fields of `Nearest`."""
+Lists = tuple[Reals, Indices, Indices, int]
+"""The fields of `Nearest`. Each list is a heap."""
+
+
+@step
+def _after(apart: float, place: int, other: float, other_place: int) -> bool:
+    return other < apart * NEARER or (place > other_place and not apart < other * NEARER)
+
+
+@inner
+def _sink(distances: Reals, places: Indices, size: int, apart: float, place: int) -> None:
+    """Put an entry in the place of a heap's first, which is its last in order."""
+    slot = 0
+    while 2 * slot + 1 < size:
+        child = 2 * slot + 1
+        if child + 1 < size and _after(distances[child + 1], places[child + 1], distances[child], places[child]):
+            child += 1
+        if not _after(distances[child], places[child], apart, place):
+            break
+        distances[slot], places[slot], slot = distances[child], places[child], child
+    distances[slot], places[slot] = apart, place
 
 
 @step
 def _insert(out: Lists, row: Integer, place: Integer, apart: float) -> None:
-    distances, places, slot = out[0][row], out[1][row], out[0].shape[1] - 1
-    if apart < distances[slot] * NEARER:
-        while slot and apart < distances[slot - 1] * NEARER:
-            distances[slot], places[slot] = distances[slot - 1], places[slot - 1]
-            slot -= 1
-        distances[slot], places[slot] = apart, place
+    if out[0].shape[1] == 1:
+        if apart < out[0][row, 0]:
+            out[0][row, 0], out[1][row, 0] = apart, place + out[3]
+    elif apart < out[0][row, 0] * NEARER:
+        _sink(out[0][row], out[1][row], out[0].shape[1], apart, place + out[3])
+
+
+@kernel
+def sort_heaps(distances: Reals, places: Indices) -> None:
+    for row in range(len(distances)):
+        for size in range(distances.shape[1] - 1, 0, -1):
+            apart, place = distances[row, size], places[row, size]
+            distances[row, size], places[row, size] = distances[row, 0], places[row, 0]
+            _sink(distances[row], places[row], size, apart, place)
 
 
 @functools.cache
@@ -66,18 +93,15 @@ def nearest_screened(metric: int) -> Callable[..., None]:
                     screened, first = v.singles(low, i * PANEL), max(seen[row] - left, 0)
                     lanes = 0 if first >= min(PANEL, size - left) else -1 << first & ~(-2 << min(size - left - 1, 63))
                     while True:
-                        lanes &= v.as_bits(screened < out[0][row, last] * gauge * (1 + MARGIN) + SLACK)
-                        if not lanes or out[0][row, last] == 0:
+                        lanes &= v.as_bits(screened < out[0][row, 0] * gauge * (1 + MARGIN) + SLACK)
+                        if not lanes or out[0][row, 0] == 0:
                             break
                         lane = lowest_bit(lanes)
                         while last == 0 and lanes & v.as_bits(screened < low[i, lane]):
                             lane = lowest_bit(lanes & v.as_bits(screened < low[i, lane]))
                         lanes ^= 1 << lane
                         apart = distance(metric, columns, a[0], np.uint64(row), b[0], np.uint64(b[1][left + lane]))
-                        if last:
-                            _insert(out, row, left + lane, apart)
-                        elif apart < out[0][row, 0]:
-                            out[0][row, 0], out[1][row, 0] = apart, left + lane
+                        _insert(out, row, left + lane, apart)
         for row in rows:
             seen[row] = size
 

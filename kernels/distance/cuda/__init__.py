@@ -27,9 +27,10 @@ from coresift.kernels.program import Program
 POOL = 1024
 WHOLE_POOL = 2**17
 STEP_THREADS = 1024
-BLOCK_PAIRS = 2**28  # screened distances in memory at once, and exact ones in a launch
+BLOCK_PAIRS = 2**26  # screened distances in memory at once, and exact ones in a launch
 WIDEST_BLOCK = 2**16
-BLOCKS_PER_WAIT = 16
+PRODUCTS_PER_WAIT = 2**39  # a small GPU takes 0.2 s
+EXACT_COST = 32  # in screened pairs
 SMALL_BLOCK = 2**16  # it is taken without asking for the free memory, which takes longer than a launch
 SCREEN_RUN = 8  # panels for each thread block
 TILE = 128
@@ -133,9 +134,14 @@ def nearest(gpu: Gpu, space: Space, a: Side, b: Side, screen: bool, out: Nearest
     for some, block in _blocks(gpu, space, a, b, space.lean(-1) if screen else None):
         arguments = first, gpu.take(a.rows, some), second, b.rows, block, space.gauge, lists
         gpu.launch(_program(space.metric), "nearest", warps(block.fields["rows"]), THREADS, *arguments)
-        if (queued := queued + 1) % BLOCKS_PER_WAIT == 0:
+        pairs_ = block.fields["rows"] * (block.fields["right"] - block.fields["left"])
+        if (queued := queued + pairs_ * (len(space.centre) + 100) * (1 if screen else EXACT_COST)) > PRODUCTS_PER_WAIT:
             gpu.download(gpu.take(out.seen, slice(1)))
-            crew.tick(0)
+            crew.tick(queued := 0)
+
+
+def in_order(gpu: Gpu, found: Nearest) -> tuple[Reals, Indices]:
+    return gpu.download(found.distances), gpu.download(found.places)
 
 
 def leaders(
@@ -153,13 +159,19 @@ def leaders(
 
 
 def steps(gpu: Gpu, space: Space, cloud: Cloud, pools: Pools, stops: Stops, summing: bool, crew: Crew) -> Picks:
-    program, shape = _program(space.metric), (len(pools.bounds) - 1, stops.steps)
+    program, count = _program(space.metric), len(pools.bounds) - 1
     arrays = {name: gpu.upload(array) for name, array in pools._asdict().items()}
-    slots = gpu.struct(program, "Pools", **arrays, grouped=min(len(pools.room), 1))
-    out = [gpu.upload(np.broadcast_to(padding, shape[0] * shape[1])) for padding in (-1, -1.0)]
-    rows = cloud_struct(gpu, space.metric, space.columns, cloud)
-    gpu.launch(program, "steps", shape[:1], STEP_THREADS, rows, slots, *stops, int(summing), *out)
-    return Picks(*(gpu.download(array).reshape(shape) for array in out))
+    rows, found = cloud_struct(gpu, space.metric, space.columns, cloud), []
+    each = (len(pools.rows) // count + STEP_THREADS) * stops.steps * (len(space.centre) + 10) * EXACT_COST
+    for first in range(0, count, width := max(PRODUCTS_PER_WAIT // each, gpu.multiprocessors)):
+        size = min(width, count - first)
+        own = arrays | {"bounds": gpu.take(arrays["bounds"], slice(first, None))}
+        slots = gpu.struct(program, "Pools", **own, grouped=min(len(pools.room), 1))
+        out = [gpu.upload(np.broadcast_to(padding, size * stops.steps)) for padding in (-1, -1.0)]
+        gpu.launch(program, "steps", (size,), STEP_THREADS, rows, slots, *stops, int(summing), *out)
+        found.append([gpu.download(array).reshape(size, stops.steps) for array in out])
+        crew.tick(0)
+    return Picks(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def swap_bounds(gpu: Gpu, space: Space, cloud: Cloud, picks: Indices, swaps: Swaps, crew: Crew) -> Reals:

@@ -11,6 +11,7 @@ struct Nearest {
     double* distances;
     i64* places;
     i64* seen;
+    i64 offset;
     u32 size;
 };
 
@@ -83,9 +84,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) nearest(Cloud a, const 
             const double found = exact_distance(a, row, b, b_rows[first + __ffs(own) - 1]);
             for (u32 team = 0; team < teams && lanes; ++team, lanes &= lanes - 1) {
                 const double apart = __shfl_sync(ALL_LANES, found, team * a.team);
-                if (apart >= worst * NEARER) continue;
-                if (out.size > 1) insert(out, row, first + __ffs(lanes) - 1, apart);
-                else if (lane_id() == 0) out.distances[row] = apart, out.places[row] = first + __ffs(lanes) - 1;
+                if (apart >= worst * (out.size > 1 ? NEARER : 1)) continue;
+                const i64 place = out.offset + first + __ffs(lanes) - 1;
+                if (out.size > 1) insert(out, row, place, apart);
+                else if (lane_id() == 0) out.distances[row] = apart, out.places[row] = place;
                 worst = out.size > 1 ? out.distances[(row + 1) * out.size - 1] : apart;
             }
         }
@@ -185,7 +187,7 @@ extern "C" __global__ void __launch_bounds__(STEP_THREADS) steps(Cloud cloud, Po
             if (writes && full && pools.groups[slot] == pools.groups[winner[0]]) pools.scores[slot] = score = CLOSED;
             const bool alive = score >= floor * (1 - TIE);
             if (!__any_sync(ALL_LANES, alive)) continue;
-            const double apart = exact_distance(cloud, pick, cloud, pools.rows[slot]);
+            const double apart = exact_distance(cloud, pools.rows[slot], cloud, pick);
             if (alive) best = fmax(best, pools.scores[slot] = summing && step ? score + apart : fmin(score, apart));
         }
     }

@@ -4,23 +4,25 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coresift.kernels.distance import Cloud, Indices, Metric, Nearest, Reals, Side, Space, twin_of
+from coresift.kernels.distance import TIE, Cloud, Indices, Metric, Nearest, Reals, Side, Space, twin_of
 from coresift.kernels.hardware import Crew, Hardware
 from coresift.kernels.memory import require
 
-BLOCK_PAIRS = 2**20
+BLOCK = 1024  # its width is fixed, since the order of a sum follows from it
+SLAB_BYTES = 2**27  # of rows that are packed at once for a search of the nearest
+FEWEST_SPREAD = 4096
 ROW_BYTES = 96  # for the state of a search, beside the row itself
 FEWEST_SCREENED = 4  # pairs for each row of either side: with fewer, packing it costs more than exact distances
 
 
 class Ground:
-    """A cloud on one device. For `Metric.GIVEN` it is square and symmetric, and its diagonal means nothing."""
+    """A cloud on one device. For `Metric.GIVEN` it is square and symmetric, with zeros on its diagonal."""
 
     def __init__(self, points: tuple[Space, Cloud], hardware: Hardware) -> None:
         (self.space, self.host), self.hardware, self.twin = points, hardware, twin_of(hardware)
         needed = self.host.bytes_to_reach(hardware) + ROW_BYTES * len(self.host)
-        require(needed, hardware.free_memory(), f"searching {len(self.host):,} rows")
-        self.cloud = self.host.on(hardware)
+        require(needed, free := hardware.free_memory(), f"searching {len(self.host):,} rows")
+        self.cloud, self._spare = self.host.on(hardware), free - needed
 
     def __len__(self) -> int:
         return len(self.host)
@@ -30,20 +32,17 @@ class Ground:
         return Cloud(*(self.hardware.take(array, rows) for array in (self.cloud.rows, self.cloud.scale)))
 
     def blocks(self, rows: Indices, others: Indices, crew: Crew) -> Iterator[tuple[slice, slice, Reals]]:
-        """Yield the exact distances between two sets of rows, a block at a time. A row is 0 from itself."""
-        height = max(min(len(rows), int(BLOCK_PAIRS**0.5), 8 * BLOCK_PAIRS // self.host.width), 1)
+        """Yield the exact distances between two sets of rows, a block at a time."""
+        height = max(min(BLOCK, self._spare // (32 * BLOCK + 8 * self.host.width)), 1)
         for top in range(0, len(rows), height):
             some = slice(top, top + height)
             own = self.host.take(rows[some]).on(self.hardware)
-            for left in range(0, len(others), BLOCK_PAIRS // height):
-                those = slice(left, left + BLOCK_PAIRS // height)
+            for left in range(0, len(others), BLOCK):
+                those = slice(left, left + BLOCK)
                 found = self.twin.pairs(
                     self.hardware, self.space.metric, self.space.columns, own, self.cloud, others[those], crew
                 )
-                block = self.hardware.download(found)
-                if self.space.metric == Metric.GIVEN:
-                    block[rows[some, None] == others[those]] = 0
-                yield some, those, block
+                yield some, those, self.hardware.download(found)
 
     def between(self, rows: Indices, others: Indices, crew: Crew) -> Reals:
         matrix = np.empty((len(rows), len(others)))
@@ -73,12 +72,26 @@ class Ground:
         self, queries: Cloud, among: Indices | range, size: int, within: float, crew: Crew
     ) -> tuple[Reals, Indices]:
         """Return each query's `size` nearest rows of `among` below `within`, as distances and places; else −1."""
-        hardware, out = self.hardware, self.lists(len(queries), size, within)
+        hardware, out, kept = self.hardware, self.lists(len(queries), size, within), None
         a = Side(queries.on(hardware), hardware.upload(range(len(queries))))
-        self.update(a, Side(self.cloud, hardware.upload(among)), len(queries) * len(among), out, crew)
-        return hardware.download(out.distances), hardware.download(out.places)
+        if len(queries) <= FEWEST_SCREENED and len(among) > FEWEST_SPREAD:
+            kept = self._near_any(a.cloud, among, size, crew)
+            among = among[kept] if isinstance(among, np.ndarray) else among.start + kept
+        slab = max(min(SLAB_BYTES, self._spare // 2) // (4 * self.host.width + 12), 128)
+        for first in range(0, len(among), slab):
+            out = out._replace(seen=hardware.upload(np.broadcast_to(0, len(queries))), offset=first)
+            b = Side(self.cloud, hardware.upload(among[first : first + slab]))
+            self.update(a, b, len(queries) * b.rows.shape[0], out, crew)
+        distances, places = self.twin.in_order(hardware, out)
+        return distances, places if kept is None else np.where(places < 0, -1, kept[places])
+
+    def _near_any(self, queries: Cloud, among: Indices | range, size: int, crew: Crew) -> Indices:
+        """A list is one thread's or one warp's work. For few queries, all of them first narrow the rows down."""
+        found = self.twin.pairs(self.hardware, self.space.metric, self.space.columns, queries, self.cloud, among, crew)
+        apart = self.hardware.download(found)
+        cut = np.partition(apart, min(size, len(among)) - 1)[:, min(size, len(among)) - 1, None]
+        return np.flatnonzero((apart <= cut * (1 + TIE)).any(axis=0))
 
     def gaps(self, rows: Indices, others: Indices, crew: Crew) -> Reals:
         """Return each row's least distance to `others`."""
-        gaps = self.nearest(self.host.take(rows), others, 1, np.inf, crew)[0][:, 0]
-        return np.where(np.isin(rows, others), 0.0, gaps)
+        return self.nearest(self.host.take(rows), others, 1, np.inf, crew)[0][:, 0]

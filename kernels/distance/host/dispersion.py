@@ -27,6 +27,8 @@ class Board(NamedTuple):
     """For each place in `picks`."""
     groups: NDArray[np.uint32]
     room: Indices
+    lightest: Indices
+    """Scratch: the least load among the picks that a row of each group may replace."""
 
 
 @step
@@ -54,7 +56,7 @@ def drop_add(apart: Matrix, bar: int, board: Board, grouped: bool, seed: int, fi
     A move drops the pick with the most conflicts and adds the row with the fewest. The one that moved longest ago wins
     a tie, and a dropped row is tabu for a few turns (Porumbel, Hao and Glover, Ann. Oper. Res. 2011).
     """
-    picks, loads, free_at, stays_until, groups, room = board
+    picks, loads, free_at, stays_until, groups, room = board[:6]
     size, limit = len(loads), np.int32(bar)
     for turn in range(first, last):
         place, most, conflicts = -1, -NEVER, 0
@@ -95,17 +97,23 @@ def drop_add(apart: Matrix, bar: int, board: Board, grouped: bool, seed: int, fi
 @inner
 def _best_swap(apart: Matrix, nearest: Indices, board: Board, turn: int, least: int) -> tuple[int, int, int]:
     """Return the place, row and gain of the best swap that gains more than `least`, among those not tabu at `turn`."""
-    picks, loads, free_at, stays_until, groups, room = board
+    picks, loads, free_at, stays_until, groups, room = board[:6]
     lowest, found_place, found_row, best = NEVER, -1, -1, least
     for i in range(len(picks)):
         lowest = min(lowest, loads[np.uint64(picks[i])] if stays_until[i] <= turn else NEVER)
-    top = -NEVER
+    lightest, grouped, top = board.lightest, len(room) > 1, -NEVER
+    for group in range(len(room)):
+        lightest[group] = lowest if room[group] else NEVER
+    for i in range(len(picks)):
+        pick = np.uint64(picks[i])
+        lightest[groups[pick]] = min(lightest[groups[pick]], loads[pick] if stays_until[i] <= turn else NEVER)
     for row in range(len(loads)):
-        top = max(top, loads[row] - nearest[row] if free_at[row] <= turn else -NEVER)
+        reach = loads[row] - nearest[row] - (lightest[groups[row]] if grouped else lowest)
+        top = max(top, reach if free_at[row] <= turn else -NEVER)
     for leaders_only in (True, False):  # the leader's best swap rules out nearly all other rows
         for row in range(len(loads)):
-            reach = loads[row] - nearest[row]
-            if reach < (top if leaders_only else best + lowest + 1) or free_at[row] > turn or lowest == NEVER:
+            reach = loads[row] - nearest[row] - (lightest[groups[row]] if grouped else lowest)
+            if reach <= best or (leaders_only and reach < top) or free_at[row] > turn:
                 continue
             for i in range(len(picks)):
                 pick = np.uint64(picks[i])
@@ -142,7 +150,7 @@ def tabu(
 
     Write the best picks that were met to `best`, and return what they gain.
     """
-    picks, loads, free_at, _, groups, room = board
+    picks, loads, free_at, _, groups, room = board[:6]
     outside, gained, record = len(loads) - len(picks), 0, 0
     for turn in range(first, last):
         if turn < first + kicks:
@@ -150,7 +158,7 @@ def tabu(
             allowed = free_at[row] < NEVER and (room[groups[row]] or groups[row] == groups[picks[place]])
             place, gain = place if allowed else -1, loads[row] - loads[picks[place]] - apart[row, picks[place]]
         else:
-            place, row, gain = _best_swap(apart, nearest, board, turn, -NEVER // 2)
+            place, row, gain = _best_swap(apart, nearest, board, turn, -NEVER // 4)
         if place < 0:
             continue
         barred, kept = (

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.distance import TIE, Cloud, Indices, Picks, Pools, Reals, Side, Stops
+from coresift.kernels.distance import TIE, Array, Cloud, Indices, Picks, Pools, Reals, Side, Stops
 from coresift.kernels.distance.host import Ground
 from coresift.kernels.hardware import Crew
 
 UNSEEN = 1e300  # a distance to no picks, which loses to that of the start
 FIRST_DROP, LEAST_DROP = 1 / 16, 1e-6  # of the floor in a round, as a share of it
+CROWD = 16  # pools of leaders, beyond which a sample of as many raises the floor
+RUN_PRODUCTS = 2**30  # in one run of steps
 NO_GROUPS = np.empty(0, np.uint32)
 
 
@@ -50,20 +52,31 @@ class _Rounds:
         self._groups, self._room = (NO_GROUPS, NO_GROUPS) if quotas is None else (quotas.groups, quotas.room.copy())
         self._picks, self._closing = given, given
 
-    def _leaders(self, floor: float) -> tuple[Indices, Reals]:
-        """Return the open rows that are truly at `floor` or more, and their distances."""
-        ground, hardware = self._ground, self._ground.hardware
-        listed, distances, seen = ground.twin.leaders(hardware, ground.space, self._found, floor, self._closing)
+    def _leaders(self, floor: float) -> tuple[Indices, Reals, float]:
+        """Return the open rows that truly tie with a floor or pass it, their distances, and that floor.
+
+        It is `floor`, or a higher one if that would list far more than a pool.
+        """
+        ground, hardware, size = self._ground, self._ground.hardware, self._ground.twin.POOL
+
+        def above(least: float) -> tuple[Array, Array, int]:
+            return ground.twin.leaders(hardware, ground.space, self._found, least * (1 - TIE), self._closing)
+
+        listed, distances, seen = above(floor)
         self._closing = self._closing[:0]
         if pairs := listed.shape[0] * len(self._picks) - seen:
             picks = Side(self._cloud, hardware.upload(self._picks))
             ground.update(Side(self._cloud, listed), picks, pairs, self._found, self._crew)
-            listed, distances, _ = ground.twin.leaders(hardware, ground.space, self._found, floor, self._closing)
+            listed, distances, _ = above(floor)
+        if listed.shape[0] > CROWD * size and not len(self._room):
+            sample = hardware.download(hardware.take(distances, slice(CROWD * size)))
+            rank = -1 - 2 * size * len(sample) // listed.shape[0]
+            listed, distances, _ = above(floor := max(floor, float(np.partition(sample, rank)[rank])))
         rows, scores = hardware.download(listed), hardware.download(distances)
         if len(self._room):
             allowed = self._room[self._groups[rows]] > 0
             self._closing, rows, scores = rows[~allowed], rows[allowed], scores[allowed]
-        return rows, scores
+        return rows, scores, floor
 
     def _pool(self, rows: Indices, scores: Reals, floor: float, steps: int) -> Picks:
         """`rows` are all that are within a tie of `floor`, or above it."""
@@ -81,7 +94,9 @@ class _Rounds:
         pool = Pools(
             np.array([0, len(rows)]), rows, scores, self._groups[rows] if len(self._room) else NO_GROUPS, self._room
         )
-        stops = Stops(min(steps, len(rows)), floor, first_outside)
+        stops = Stops(
+            min(steps, len(rows), RUN_PRODUCTS // (size * len(ground.space.centre) + 1) + 1), floor, first_outside
+        )
         (picked,), (apart,) = ground.twin.steps(
             ground.hardware, ground.space, self._cloud, pool, stops, False, self._crew
         )
@@ -91,11 +106,9 @@ class _Rounds:
         given, size, scores = len(self._picks), self._ground.twin.POOL, [np.empty(0)]
         floor, drop = np.inf, FIRST_DROP
         if stops.steps:
-            self._leaders(floor)
-            floor = float(self._ground.hardware.download(self._found.distances).max())
+            floor = float(self._leaders(0.0)[1].max(initial=0))
         while (left := given + stops.steps - len(self._picks)) > 0:
-            floor = max(floor * (1 - drop), stops.floor)
-            rows, distances = self._leaders(floor * (1 - TIE))
+            rows, distances, floor = self._leaders(max(floor * (1 - drop), stops.floor))
             found = self._pool(rows, distances, floor, left) if len(rows) else Picks(rows, distances)
             if not len(found.rows) and floor == stops.floor and not (distances >= floor).any():
                 break

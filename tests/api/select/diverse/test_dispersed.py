@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import coresift as cs
 from coresift.dispatch.remote import DaskExecutor
-from coresift.select.diverse import scores, search
+from coresift.select.diverse import max_min, max_sum, scores
 from tests import subsets
 
 OBJECTIVES = ["max_min", "max_sum"]
@@ -50,8 +50,10 @@ def test_selected_quotas_and_relevance(seed, objective, method):
 
 @pytest.fixture
 def small_pools(monkeypatch):
-    for name, value in [("MOST_FREE", 4), ("MOST_SPARE", 6), ("FEWEST_SCREENED", 0)]:
-        monkeypatch.setattr(search, name, value)
+    for search in (max_min, max_sum):
+        monkeypatch.setattr(search, "MOST_FREE", 4)
+        monkeypatch.setattr(search, "MOST_SPARE", 6)
+    monkeypatch.setattr(max_sum, "FEWEST_SCREENED", 0)
     monkeypatch.setattr(scores, "RUN", 4)
 
 
@@ -102,8 +104,24 @@ def test_small_cases(device, objective, method):
         assert picks([[1, 2], [1, 2]], 1, relevance=[0, 1]).indices.tolist() == [1]
 
 
+@pytest.mark.parametrize("n", [300, 3000])
+def test_huge_relevance_does_not_bury_the_distances(n):
+    rows, scores = np.random.default_rng(0).random((n, 2)), np.zeros((2, n))
+    scores[:, 0], scores[:, 7] = [-100, -1e13], [100, 1e13]
+    modest, huge = (cs.diversify(rows, 10, "max_sum", relevance=each).indices for each in scores)
+    assert cs.diversity(rows, huge, "max_sum") == pytest.approx(cs.diversity(rows, modest, "max_sum"), 1e-4)
+    assert (0 in huge, 7 in huge) == (False, True)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+def test_a_far_row_does_not_blind_the_max_min_search(metric):
+    rows = np.random.default_rng(0).random((200, 2))
+    found = cs.diversify(np.vstack([rows, [1e9, 0]]), 21, metric=metric)
+    assert found.value == pytest.approx(cs.diversify(rows, 20, metric=metric).value, 0.01)
+
+
 def test_a_diagonal_means_nothing_and_a_repeat_is_at_distance_zero():
-    matrix = np.array([[9, 1, 2], [1, 9, 4], [2, 4, 9]])
+    matrix = np.array([[np.inf, 1, 2], [1, 9, 4], [2, 4, 9]])
     assert [cs.diversify(matrix, 2, objective, "precomputed").value for objective in OBJECTIVES] == [4, 4]
     assert [cs.diversity(matrix, [0, 1, 1], objective, "precomputed") for objective in OBJECTIVES] == [0, 2]
     assert [cs.diversity(matrix, [], objective, "precomputed") for objective in OBJECTIVES] == [np.inf, 0]

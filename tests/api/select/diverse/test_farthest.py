@@ -109,6 +109,8 @@ def test_brute_force_confirms_the_factor_and_the_bound(name):
         (np.ones((2, 3)), {"metric": "precomputed"}, "square"),
         ([[0, 1], [2, 0]], {"metric": "precomputed"}, "symmetric"),
         ([[0, -1], [-1, 0]], {"metric": "precomputed"}, "negative"),
+        ([1e-170, 2e-170], {}, "scale them up"),
+        ([1, 2], {"start": 1.5}, "one row number"),
         ([1], {}, "k is 2, but there are only 1"),
         ([1, 2], {"k": None}, "k is needed"),
         ([1, 2], {"start": 2}, "start has 2"),

@@ -1,4 +1,6 @@
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 import coresift as cs
@@ -55,5 +57,17 @@ def test_bad_input_says_what_is_wrong(queries, options, problem):
         cs.diverse_neighbors(np.ones((3, 2)), queries, **{"k": 2} | options)
 
 
+def test_the_lowest_of_equal_rows_is_the_nearest(device):
+    rows = np.tile([[3.0, 1], [1, 3], [9, 9]], (30, 1))
+    assert cs.diverse_neighbors(rows, np.zeros((9, 2)), 1, among=1, device=device).indices.tolist() == [[0]] * 9
+
+
 def test_one_flat_query_is_a_row():
     assert cs.diverse_neighbors([[0, 0], [5, 5]], [4, 4], 1).indices.tolist() == [[1]]
+
+
+def test_reordered_columns_are_refused():
+    frame = pd.DataFrame({"a": [0, 1], "b": [5, 9]})
+    for queries in (frame[["b", "a"]].iloc[0], pa.table(frame[["b", "a"]])):
+        with pytest.raises(ValueError, match="different orders"):
+            cs.diverse_neighbors(frame, queries, 1)

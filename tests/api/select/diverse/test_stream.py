@@ -3,7 +3,9 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -104,7 +106,15 @@ def test_a_saved_stream_goes_on_as_if_it_had_not_stopped(short_slices, tmp_path,
 
 def write_format(path, version):
     header = {"coreset_stream_format": version, "k": 2, "objective": "max_min", "metric": "manhattan", "size": 4}
-    header |= {"seen": 50, "anchors": 2, "threshold": 3.0, "kept": 2, "ids": ["a", "b", "c"]}
+    header |= {
+        "seen": 50,
+        "anchors": 2,
+        "threshold": 3.0,
+        "kept": 2,
+        "columns": 1,
+        "names": None,
+        "ids": ["a", "b", "c"],
+    }
     text = np.frombuffer(json.dumps(header).encode(), np.uint8)
     np.savez(path, header=text, rows=[[0.0], [5.0], [9.0]], positions=[4, 8, 49])
     return path
@@ -151,3 +161,21 @@ def test_a_batch_may_be_reused_and_few_rows_are_all_returned():
     stream.update(batch)
     batch[:] = 7
     assert stream.result().rows.tolist() == [[1], [2]]
+
+
+def test_reordered_columns_are_refused_also_after_loading(tmp_path):
+    frame = pd.DataFrame({"a": [0, 1], "b": [100, 101]})
+    cs.CoresetStream(2).update(frame).save(tmp_path / "s")
+    for call in (
+        lambda s: s.update(frame[["b", "a"]]),
+        lambda s: s.merge(cs.CoresetStream(2).update(frame[["b", "a"]])),
+    ):
+        with pytest.raises(ValueError, match="different orders"):
+            call(cs.CoresetStream.load(tmp_path / "s"))
+
+
+def test_sparse_sets_are_held_as_bits(short_slices):
+    member = subsets.rows_for("jaccard", 50, 100)
+    stream = cs.CoresetStream(4, metric="jaccard", size=8).update(scipy.sparse.csr_array(member))
+    assert answer(stream) == answer(fed(member, [7], metric="jaccard"))
+    assert stream._state.kept[0].rows.nbytes == 8 * 100

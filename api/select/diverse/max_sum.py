@@ -1,0 +1,158 @@
+"""The largest sum of distances: swaps with any row, and tabu search among the most promising."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels.distance import TIE, Indices, Metric, Reals, Swaps
+from coresift.kernels.distance.host import Ground, dispersion
+from coresift.kernels.distance.host.dispersion import Board, Matrix
+from coresift.select.diverse.pool import (
+    MOST_FREE,
+    MOST_SPARE,
+    ROUND,
+    SCALE,
+    Task,
+    as_integers,
+    board_of,
+    greedy,
+    pool_distances,
+    pool_limits,
+)
+from coresift.select.ranking import highest
+
+WIDE_RELEVANCE = 100  # times the most that distances can change a swap
+FEWEST_SCREENED = 2**17  # pairs
+
+
+def _swap_gains(ground: Ground, run: SerialExecutor, rows: Indices, everyone: Indices, swaps: Swaps) -> Reals:
+    sums, cheapest = np.zeros(len(rows)), np.full(len(rows), np.inf)
+    for some, those, block in ground.blocks(rows, everyone, run):
+        own = swaps.row_groups[rows[some], None]
+        allowed = (own < 0) | (own == swaps.pick_groups[those])
+        sums[some] += block.sum(axis=1)
+        cheapest[some] = np.minimum(
+            cheapest[some], (block + swaps.prices[those]).min(axis=1, where=allowed, initial=np.inf)
+        )
+    sums -= cheapest
+    return sums
+
+
+def best_swaps(ground: Ground, run: SerialExecutor, task: Task, picks: Indices, count: int) -> tuple[Indices, Indices]:
+    """Return the `count` other rows that gain most by a swap, and the picks in the order in which to let them go."""
+    rules, everyone = task.rules, np.append(task.selected, picks)
+    bonus = np.zeros(len(ground)) if task.relevance is None else task.relevance
+    prices = ground.sums(picks, everyone, run) + bonus[picks]
+    full = np.bincount(rules.groups[picks], minlength=len(rules.quotas)) >= rules.quotas
+    swaps = Swaps(
+        np.append(np.full(len(task.selected), np.inf), prices),
+        rules.groups[everyone].astype(np.float64),
+        np.where(full[rules.groups], rules.groups, -1.0),
+    )
+    grain = TIE * (len(everyone) * ground.space.diameter + float(np.ptp(bonus))) / 16 or 1.0
+
+    gains = np.full(len(ground), np.inf)
+    if ground.space.metric not in (Metric.GIVEN, Metric.MISMATCH) and len(ground) * len(everyone) >= FEWEST_SCREENED:
+        gains = (
+            np.ceil(
+                (ground.twin.swap_bounds(ground.hardware, ground.space, ground.cloud, everyone, swaps, run) + bonus)
+                / grain
+            )
+            + 1
+        )
+    gains[everyone], loose, width = -np.inf, np.ones(len(ground), np.bool_), 2 * count
+    while loose[top := _open(gains, count)].any():
+        rows = (wide := _open(gains, width))[loose[wide]]
+        gains[rows], loose[rows] = (
+            np.rint((_swap_gains(ground, run, rows, everyone, swaps) + bonus[rows]) / grain),
+            False,
+        )
+        width *= 4
+    order = np.argsort(np.rint(prices / grain), kind="stable")
+    if len(picks) > MOST_FREE and len(top):  # the best swap of all must be among those that can be made
+        lead, free = top[gains[top].argmax(), None], swaps.row_groups[top[gains[top].argmax()]]
+        drops = np.where(
+            (free < 0) | (free == rules.groups[picks]), ground.between(lead, picks, run)[0] + prices, np.inf
+        )
+        order = np.append(out := np.rint(drops / grain).argmin(), order[order != out])
+    return top, picks[order]
+
+
+def _open(gains: Reals, count: int) -> Indices:
+    top = highest(gains, count)
+    return top[gains[top] > -np.inf]
+
+
+def _narrowed(relevance: Reals, reach: float) -> Reals:
+    """Shrink the gaps between scores that no distances could make up, so that rounding does not bury the distances."""
+    if not 0 < WIDE_RELEVANCE * reach < np.ptp(relevance):
+        return relevance
+    scores, places = np.unique(relevance, return_inverse=True)
+    return np.asarray(np.append(0, np.cumsum(np.minimum(np.diff(scores), 2 * reach)))[places])
+
+
+def max_sum(ground: Ground, run: SerialExecutor, task: Task, picks: Indices | None = None) -> Indices:
+    """Swap until no row gains; run tabu search from there; and swap again. No single swap improves the result."""
+    picks = greedy(ground, run, task) if picks is None else picks
+    if task.relevance is not None:
+        task = task._replace(
+            relevance=_narrowed(task.relevance, (len(picks) + len(task.selected)) * ground.space.diameter)
+        )
+    others = np.delete(np.arange(len(ground)), np.append(task.selected, picks))
+    whole, searched = len(others) <= MOST_SPARE and len(picks) <= MOST_FREE, task.effort == 0
+    while len(others) and len(picks):
+        spare, order = (others, picks) if whole else best_swaps(ground, run, task, picks, MOST_SPARE)
+        free, staying = np.split(order, [MOST_FREE])
+        pool, fixed = np.union1d(free, spare), np.append(task.selected, staying)
+        bonus = ground.sums(pool, fixed, run) + (0 if task.relevance is None else task.relevance[pool])
+        distances = pool_distances(ground, run, pool)
+        largest = max(float(distances.max()), float(np.ptp(bonus)) / 2**28) or 1.0
+        extra = np.rint((bonus - bonus.min()) / largest * SCALE).astype(np.int64)
+        search = _SumSearch(run, as_integers(distances, largest), extra, pool_limits(task.rules, pool, staying))
+        start = np.searchsorted(pool, free)
+        best = search.descend(start)
+        if not searched and (whole or not search.improves(start, best)):
+            best, searched = search.descend(search.tabu(best, task.steps(len(pool)), task.seed)), True
+        if whole or not search.improves(start, best):
+            return np.append(staying, pool[best]) if whole else picks
+        picks = np.append(staying, pool[best])
+    return picks
+
+
+class _SumSearch:
+    def __init__(
+        self, run: SerialExecutor, apart: Matrix, bonus: Indices, limits: tuple[NDArray[np.uint32], Indices]
+    ) -> None:
+        self._run, self._apart, self._bonus, self._limits = run, apart, bonus, limits
+        np.fill_diagonal(apart, np.iinfo(np.int32).max)
+        self._nearest = apart.min(axis=1).astype(np.int64)
+        np.fill_diagonal(apart, 0)
+
+    def _board(self, picks: Indices) -> Board:
+        return board_of(picks, self._apart[picks].sum(axis=0, dtype=np.int64) + self._bonus, *self._limits)
+
+    def improves(self, before: Indices, after: Indices) -> bool:
+        """Say whether the gain is more than rounding could give, so that no picks can come round again."""
+        old, new = (
+            int(self._apart[np.ix_(p, p)].sum(dtype=np.int64)) // 2 + sum(self._bonus[p].tolist())
+            for p in (before, after)
+        )
+        return new - old > len(before) * len(np.setdiff1d(after, before))
+
+    def descend(self, picks: Indices) -> Indices:
+        board = self._board(picks)
+        while dispersion.descend(self._apart, self._nearest, board, ROUND) == ROUND:
+            self._run.tick(0)
+        return board.picks
+
+    def tabu(self, best: Indices, steps: int, seed: int) -> Indices:
+        """Each run starts from the best picks so far, shaken by more random swaps the longer they have stood."""
+        length, failures = min(ROUND, 200 + 10 * len(best)), 0
+        for first in range(0, steps, length):
+            found, kicks = best.copy(), (failures % 8) * -(-len(best) // 6)
+            gained = dispersion.tabu(
+                self._apart, self._nearest, self._board(best), kicks, seed, first, min(first + length, steps), found
+            )
+            best, failures = found, 0 if gained else failures + 1
+            self._run.tick(0)
+        return best
