@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from bench import graphs
+from bench import graphs, rows
 
 COMMAND = [sys.executable, "-m", "coresift", "closeness", "--device", "cpu"]
 
@@ -22,7 +22,7 @@ def test_import(benchmark):
 
 
 def test_first_call(benchmark, tmp_path_factory):
-    """A deep graph with twins and blocks, which compiles every CPU kernel."""
+    """A deep graph with twins and blocks, which compiles every CPU kernel of closeness."""
     path = tmp_path_factory.mktemp("graph") / "roads.txt"
     np.savetxt(path, graphs.roads(10_000).T, fmt="%d")
 
@@ -30,6 +30,19 @@ def test_first_call(benchmark, tmp_path_factory):
         return ([*COMMAND, path],), {"NUMBA_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
 
     assert benchmark.pedantic(run, setup=setup, rounds=3) == run([*COMMAND, path])
+
+
+@pytest.mark.parametrize("subject", ["select", "diversify"])
+@pytest.mark.parametrize("cached", [False, True], ids=["first", "later"])
+def test_picking_rows(benchmark, tmp_path_factory, subject, cached):
+    np.save(path := tmp_path_factory.mktemp("rows") / "rows.npy", rows.clustered(5000, 16))
+    command = [sys.executable, "-m", "coresift", subject, path, "-k", "100", "--device", "cpu"]
+    expected = run(command)
+
+    def setup():
+        return (command,), {} if cached else {"NUMBA_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
+
+    assert benchmark.pedantic(run, setup=setup, rounds=3) == expected
 
 
 def test_later_call(benchmark, tmp_path):

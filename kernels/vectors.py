@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike, NDArray
 
@@ -19,7 +20,8 @@ Vector = Any
 """It exists in compiled code only."""
 
 # Six vectors of singles fill three quarters of the registers: 32 of 16 lanes with AVX-512; else 16 of 8, or 32 of 4.
-SINGLES = 64 if binding.get_host_cpu_features().get("avx512f") else 16
+# The features are those that Numba compiles for, and keys its cache by.
+SINGLES = 64 if "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES) else 16
 DOUBLES = 8
 FOLDED = 16
 LINE = 64

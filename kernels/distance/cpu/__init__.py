@@ -28,7 +28,7 @@ POOL = 512
 WHOLE_POOL = 2**11
 CHUNK_NUMBERS = 2**16  # packed at once, so that they are still in L2 when they are used
 HEAP_SECONDS = 5e-7  # for each place in a list, which is filled several times over
-MOST_BUCKET_COLUMNS = 6
+MOST_BUCKET_COLUMNS = 5  # with more, boxes rule out less than laziness does
 
 
 def exact_seconds(metric: Metric, width: int) -> float:
