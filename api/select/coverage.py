@@ -1,12 +1,14 @@
 """Coverage."""
 
 import array
-import contextlib
+import functools
 import itertools
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift import arrays, points
 from coresift.ids import as_ids, number_ids
@@ -15,7 +17,23 @@ from coresift.kernels.gain import Kind
 from coresift.select.objective import Objective
 from coresift.select.table import Sparse, Table, as_lists, by_column, positive_entries, used_columns, weights_in_order
 
+SETS_AT_ONCE = 256  # their items are then still in cache when they are converted
 BITS_PAY = 3  # items in a word: it takes the room of three
+
+
+def _numbered(sets: list[Any], gaps_allowed: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the distinct items, and each entry as its place among them. Small integers can stand for themselves."""
+    try:  # five times as fast as Arrow
+        small = array.array("I")
+        for first in range(0, len(sets), SETS_AT_ONCE):
+            small.fromlist(functools.reduce(operator.iadd, sets[first : first + SETS_AT_ONCE], []))
+        items: Any = np.frombuffer(small, np.uintc)
+        if gaps_allowed and (largest := int(items.max(initial=0))) < min(len(items), 2**31):
+            return np.arange(largest + 1), items.view(np.intc)
+    except (TypeError, OverflowError):
+        items = list(itertools.chain.from_iterable(sets))
+    labels, (places,) = number_ids(as_ids(items, "the items of sets"))
+    return labels, places
 
 
 def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", Reals | None]:
@@ -28,10 +46,7 @@ def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", Reals 
     if not sets:
         raise ValueError("sets is empty")
     bounds = np.append(0, np.cumsum(np.fromiter(map(len, sets), np.int64, len(sets))))
-    flat: Any = list(itertools.chain.from_iterable(sets))
-    with contextlib.suppress(TypeError, OverflowError):  # three times as fast as Arrow, for integers
-        flat = np.frombuffer(array.array("q", flat), np.int64)
-    labels, (items,) = number_ids(as_ids(flat, "the items of sets"))
+    labels, items = _numbered(sets, weights is None)
     rows = Sparse((np.ones(len(items), np.bool_), items, bounds), (len(sets), max(len(labels), 1)))
     if weights is not None or not kinds <= {set, frozenset}:  # the order of a set's text differs between processes
         rows.sum_duplicates()

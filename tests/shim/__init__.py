@@ -52,6 +52,8 @@ class DeviceArray:
     def __getitem__(self, rows):
         if isinstance(rows, slice):
             return self._view(self._host[rows])
+        if not isinstance(rows, DeviceArray):
+            raise TypeError("only slices and device arrays may index")
         return self._shim.asarray(self._host[rows._host])
 
     def __dlpack_device__(self):

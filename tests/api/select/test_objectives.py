@@ -118,6 +118,8 @@ def test_every_kind_of_sets_gives_the_same_picks():
     stored_zeros = scipy.sparse.csr_array(np.ones(member.shape))
     stored_zeros.data = member.ravel() * 3.0
     kinds = [member, member.astype(int), stored_zeros, scipy.sparse.lil_matrix(member), lists, pd.Series(lists)]
+    sparse_ids = [[(i - 9) * 2**30 for i in row.tolist()] for row in lists]
+    assert outcome(cs.Coverage(sparse_ids)) == outcome(cs.Coverage(lists))
     kinds += [[[*row.tolist(), *row.tolist()] for row in lists], [set(row.tolist()) for row in lists]]
     for given_weights, value in [(None, subsets.coverage(member)), (weights, subsets.coverage(member, weights))]:
         expected = subsets.greedy(value, 30, 4)
