@@ -38,43 +38,37 @@ def _swap_gains(ground: Ground, run: SerialExecutor, rows: Indices, everyone: In
     return sums
 
 
-def best_swaps(ground: Ground, run: SerialExecutor, task: Task, picks: Indices, count: int) -> tuple[Indices, Indices]:
-    """Return the `count` other rows that gain most by a swap, and the picks in the order in which to let them go."""
-    rules, everyone = task.rules, np.append(task.selected, picks)
-    bonus = np.zeros(len(ground)) if task.relevance is None else task.relevance
-    prices = ground.sums(picks, everyone, run) + bonus[picks]
-    full = np.bincount(rules.groups[picks], minlength=len(rules.quotas)) >= rules.quotas
-    swaps = Swaps(
-        np.append(np.full(len(task.selected), np.inf), prices),
-        rules.groups[everyone].astype(np.float64),
-        np.where(full[rules.groups], rules.groups, -1.0),
-    )
-    grain = TIE * (len(everyone) * ground.space.diameter + float(np.ptp(bonus))) / 16 or 1.0
-
+def _leading_swaps(
+    ground: Ground, run: SerialExecutor, everyone: Indices, swaps: Swaps, bonus: Reals, grain: float, count: int
+) -> Indices:
+    """Return the rows with the best swaps, the very best first. Gains count in grains, so rounding breaks no tie."""
     gains = np.full(len(ground), np.inf)
     if ground.space.metric not in (Metric.GIVEN, Metric.MISMATCH) and len(ground) * len(everyone) >= FEWEST_SCREENED:
-        gains = (
-            np.ceil(
-                (ground.twin.swap_bounds(ground.hardware, ground.space, ground.cloud, everyone, swaps, run) + bonus)
-                / grain
-            )
-            + 1
-        )
+        bounds = ground.twin.swap_bounds(ground.hardware, ground.space, ground.cloud, everyone, swaps, run)
+        gains = np.ceil((bounds + bonus) / grain) + 1
     gains[everyone], loose, width = -np.inf, np.ones(len(ground), np.bool_), 2 * count
     while loose[top := _open(gains, count)].any():
         rows = (wide := _open(gains, width))[loose[wide]]
-        gains[rows], loose[rows] = (
-            np.rint((_swap_gains(ground, run, rows, everyone, swaps) + bonus[rows]) / grain),
-            False,
-        )
-        width *= 4
+        gains[rows] = np.rint((_swap_gains(ground, run, rows, everyone, swaps) + bonus[rows]) / grain)
+        loose[rows], width = False, 4 * width
+    return top[np.argsort(-gains[top], kind="stable")]
+
+
+def best_swaps(ground: Ground, run: SerialExecutor, task: Task, picks: Indices, count: int) -> tuple[Indices, Indices]:
+    """Return the `count` other rows that gain most by a swap, and the picks in the order in which to let them go."""
+    groups, everyone = task.rules.groups, np.append(task.selected, picks)
+    bonus = np.zeros(len(ground)) if task.relevance is None else task.relevance
+    prices = ground.sums(picks, everyone, run) + bonus[picks]
+    full = np.bincount(groups[picks], minlength=len(task.rules.quotas)) >= task.rules.quotas
+    bound_to = np.where(full[groups], groups, -1.0)
+    swaps = Swaps(np.append(np.full(len(task.selected), np.inf), prices), groups[everyone].astype(float), bound_to)
+    grain = TIE * (len(everyone) * ground.space.diameter + float(np.ptp(bonus))) / 16 or 1.0
+    top = _leading_swaps(ground, run, everyone, swaps, bonus, grain, count)
     order = np.argsort(np.rint(prices / grain), kind="stable")
     if len(picks) > MOST_FREE and len(top):  # the best swap of all must be among those that can be made
-        lead, free = top[gains[top].argmax(), None], swaps.row_groups[top[gains[top].argmax()]]
-        drops = np.where(
-            (free < 0) | (free == rules.groups[picks]), ground.between(lead, picks, run)[0] + prices, np.inf
-        )
-        order = np.append(out := np.rint(drops / grain).argmin(), order[order != out])
+        allowed = (bound_to[top[0]] < 0) | (bound_to[top[0]] == groups[picks])
+        out = np.rint(np.where(allowed, ground.between(top[:1], picks, run)[0] + prices, np.inf) / grain).argmin()
+        order = np.append(out, order[order != out])
     return top, picks[order]
 
 
@@ -95,9 +89,8 @@ def max_sum(ground: Ground, run: SerialExecutor, task: Task, picks: Indices | No
     """Swap until no row gains; run tabu search from there; and swap again. No single swap improves the result."""
     picks = greedy(ground, run, task) if picks is None else picks
     if task.relevance is not None:
-        task = task._replace(
-            relevance=_narrowed(task.relevance, (len(picks) + len(task.selected)) * ground.space.diameter)
-        )
+        reach = (len(picks) + len(task.selected)) * ground.space.diameter
+        task = task._replace(relevance=_narrowed(task.relevance, reach))
     others = np.delete(np.arange(len(ground)), np.append(task.selected, picks))
     whole, searched = len(others) <= MOST_SPARE and len(picks) <= MOST_FREE, task.effort == 0
     while len(others) and len(picks):
