@@ -1,6 +1,6 @@
 """Everything that needs a GPU, in one run of under eight minutes: python bench/gpu_check.py [--data FOLDER] [STAGE ...]
 
-It runs offline from a bare checkout, with the dependencies and pytest, Hypothesis, NetworkX and dask-cuda importable.
+It runs offline from a bare checkout, with the dependencies and those of the `test` extra importable.
 A stage passes only if it ran: a skipped test, a missing tool or a timeout fails it.
 """
 
@@ -34,7 +34,7 @@ def stages(data):
 
     return {
         "doctor": (30, [python, "-m", "coresift", "doctor"]),
-        "contract": (80, [*pytest, "tests/kernels", "tests/api", "-k", "not workers"]),
+        "contract": (80, [*pytest, "-n", "8", "tests/kernels", "tests/api", "-k", "not workers"]),
         "memcheck": (
             70,
             sanitized("memcheck", "awkward or hubs or weights or any_number or moves or definition or rounds"),
