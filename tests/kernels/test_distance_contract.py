@@ -110,3 +110,10 @@ def test_farthest_points_in_rounds(hardware, monkeypatch, name, pool):
     picks, gaps = subsets.farthest(matrix, 10, given, groups, 2)
     assert found.rows.tolist() == picks
     np.testing.assert_allclose(found.scores, gaps, 1e-12, equal_nan=False)
+
+
+def test_rounds_raise_the_floor_under_a_crowd_of_ties(hardware, monkeypatch):
+    monkeypatch.setattr(distance.twin_of(hardware), "POOL", 2)
+    rows = np.random.default_rng(0).integers(0, 2, (150, 7)) * 0.1
+    found = farthest(ground_of(hardware, rows, "euclidean"), np.array([0]), distance.Stops(20), None, CREW)
+    assert found.rows.tolist() == subsets.farthest(subsets.distances(rows, rows, "euclidean"), 20, [0])[0]
