@@ -60,7 +60,8 @@ def _from_objects(values: NDArray[Any], name: str, columns: list[Any] | None) ->
 def _on_host(values: Any, name: str) -> NDArray[Any]:
     columns = None
     if isinstance(values, pa.Table):
-        columns, values = values.column_names, np.array([np.asarray(c) for c in values.columns], object).T
+        columns, cells = values.column_names, [np.asarray(column) for column in values.columns]
+        values = np.array(cells, np.float64 if all(column.dtype.kind in "biuf" for column in cells) else object).T
     elif hasattr(values, "columns"):
         columns = list(values.columns)
     elif is_sparse(values):

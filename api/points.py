@@ -180,7 +180,7 @@ def _evenly(count: int) -> Indices:
 
 
 def landmarks(cloud: Cloud) -> Reals:
-    return _rows_of(cloud.take(_evenly(len(cloud))))
+    return _rows_at(cloud, _evenly(len(cloud)))
 
 
 def _rows_at(cloud: Cloud, rows: Indices) -> Reals:

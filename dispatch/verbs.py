@@ -153,8 +153,12 @@ class SerialExecutor(Executor):
         ready = {name: value.on(self.device) if isinstance(value, Replica) else value for name, value in shared.items()}
         return task(part.value.compute() if isinstance(part, Deferred) else part, self, **ready)
 
+    def nested(self) -> "SerialExecutor":
+        """Return an executor for work whose items are not this job's. It is stopped with this job."""
+        return SerialExecutor(self.device, lambda _: self.tick(0))
+
     def map(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
-        inner = SerialExecutor(self.device, lambda _: self.tick(0))  # these items are not the outer job's
+        inner = self.nested()
         return [inner.run(task, part, shared) for part in parts]
 
     def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:

@@ -8,17 +8,15 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from coresift.dispatch.verbs import Executor, Replica, SerialExecutor
+from coresift.dispatch.verbs import Executor, Replica, Result, SerialExecutor
 from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.hardware import Hardware
 from coresift.select.lazy import Offer, Problem, Search
 from coresift.select.terms import Bench
-
-Result = TypeVar("Result")
 
 PASSES = 8  # over all candidates, in a typical lazy greedy
 ROUND_SECONDS = 0.25

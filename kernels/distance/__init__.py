@@ -29,6 +29,9 @@ ROUNDING = 2.0**-24
 MARGIN, SLACK = 2.0**-20, 2.0**-40
 """A screened distance is trusted to within these, relatively and absolutely: its last roundings, and any underflow."""
 
+PRODUCTS_PER_WAIT = 2**39  # a small GPU takes 0.2 s
+EXACT_COST = 32  # in screened pairs
+
 TIE = 1e-9
 NEARER = 1 - 1e-13
 """In a list of the nearest, a row passes another only at this share of its distance: rounding breaks no tie."""

@@ -45,11 +45,7 @@ def _partition(rows: Rows, parts: Any, size: int) -> list[Indices]:
 
 
 def _coreset(piece: tuple[Space, Cloud, Task], run: SerialExecutor) -> Indices:
-    ground, task, quiet = (
-        Ground(piece[:2], run.device.open()),
-        piece[2],
-        SerialExecutor(run.device, lambda _: run.tick(0)),
-    )
+    ground, task, quiet = (Ground(piece[:2], run.device.open()), piece[2], run.nested())
     picks = max_sum(ground, quiet, task) if task.summing else greedy(ground, quiet, task)
     run.tick(len(ground))
     return picks

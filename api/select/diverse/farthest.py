@@ -78,7 +78,7 @@ def _clouds(
             Picks(rows[rows >= 0] - first, scores[rows >= 0])
             for rows, scores, first in zip(*found, own[:-1], strict=True)
         ]
-    results, quiet = [], SerialExecutor(run.device, lambda _: run.tick(0))
+    results, quiet = [], run.nested()
     for start, (first, last) in zip(starts[clouds].tolist(), itertools.pairwise(own.tolist()), strict=True):
         stops, rows = _until(radius, last - first, k), slice(first, last)
         results.append(_with_radius(ground, quiet, from_start(ground, quiet, start, stops, rows), none, stops, rows))

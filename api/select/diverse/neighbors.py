@@ -130,7 +130,7 @@ def diverse_neighbors(
         raise ValueError(f"k is {k:,}, but there are only {rows.n:,} rows")
     require(16 * asked.n * k, settings.free_memory(), f"{k:,} neighbours for each of {asked.n:,} queries")
     with rows.opened(settings, rows.n * (asked.n + 100)) as run, run.progress(asked.n):
-        shards = min(run.shards(rows.n * asked.n * (len(rows.space.centre) + 20) * 1e-11, 1), asked.n)
+        shards = min(run.shards(rows.seconds(rows.n * asked.n), 1), asked.n)
         parts = [range(asked.n * i // shards, asked.n * (i + 1) // shards) for i in range(shards)]
         shared = {"ground": run.replicate(rows, Ground), "queries": run.replicate(asked.points)}
         found = run.each(_search, parts, **shared, k=k, size=min(size, rows.n), within=within, summing=summing)

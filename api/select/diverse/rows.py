@@ -2,20 +2,18 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from coresift import arrays, points
 from coresift.dispatch import executor, load
 from coresift.dispatch.settings import Settings, current
-from coresift.dispatch.verbs import Executor
+from coresift.dispatch.verbs import Executor, Result
 from coresift.kernels.distance import Cloud, Indices, Metric, Space
 from coresift.kernels.distance.host import ROW_BYTES, Ground
 from coresift.kernels.memory import require
 from coresift.points import Chunked, Points
-
-Result = TypeVar("Result")
 
 OBJECTIVES = ("max_min", "max_sum")
 
@@ -44,11 +42,14 @@ class Rows(NamedTuple):
         require(2 * self.nbytes, settings.free_memory(), "gathering the Dask array (method='coreset' does not)")
         return Rows(self.space, load(settings, self.points.delayed()))
 
+    def seconds(self, pairs: float) -> float:
+        """Return one core's time for that many screened distances."""
+        return pairs * (len(self.space.centre) + 20) * 1e-11
+
     def opened(self, settings: Settings, pairs: float) -> contextlib.AbstractContextManager[Executor]:
         """Open the executor for about that many screened distances."""
         card = self.points.card if isinstance(self.points, Cloud) else None
-        seconds = pairs * (len(self.space.centre) + 20) * 1e-11
-        return executor(settings, seconds, self.nbytes + ROW_BYTES * self.n, card)
+        return executor(settings, self.seconds(pairs), self.nbytes + ROW_BYTES * self.n, card)
 
 
 def as_matrix(X: Any) -> Rows:

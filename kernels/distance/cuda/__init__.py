@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from coresift.kernels.distance import (
+    EXACT_COST,
+    PRODUCTS_PER_WAIT,
     Cloud,
     Indices,
     Metric,
@@ -29,8 +31,6 @@ WHOLE_POOL = 2**17
 STEP_THREADS = 1024
 BLOCK_PAIRS = 2**26  # screened distances in memory at once, and exact ones in a launch
 WIDEST_BLOCK = 2**16
-PRODUCTS_PER_WAIT = 2**39  # a small GPU takes 0.2 s
-EXACT_COST = 32  # in screened pairs
 SMALL_BLOCK = 2**16  # it is taken without asking for the free memory, which takes longer than a launch
 SCREEN_RUN = 8  # panels for each thread block
 TILE = 128

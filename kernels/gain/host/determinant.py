@@ -31,10 +31,10 @@ class Gram(NamedTuple):
 
 
 def determinant_oracles(gram: Gram, hardware: Hardware) -> Oracles:
-    free = hardware.free_memory() - gram.cloud.bytes_to_reach(hardware)
-    require(gram.cloud.bytes_to_reach(hardware), hardware.free_memory(), f"a kernel on {len(gram.cloud):,} rows")
+    needed, free = gram.cloud.bytes_to_reach(hardware), hardware.free_memory()
+    require(needed, free, f"a kernel on {len(gram.cloud):,} rows")
     cloud = gram.cloud.on(hardware)
-    return lambda _, sharers: DeterminantOracle(gram, cloud, hardware, free // sharers)
+    return lambda _, sharers: DeterminantOracle(gram, cloud, hardware, (free - needed) // sharers)
 
 
 class DeterminantOracle(Oracle):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels import distance
-from coresift.kernels.distance import Cloud, Indices, Metric, Panels, Reals, Space
+from coresift.kernels.distance import EXACT_COST, PRODUCTS_PER_WAIT, Cloud, Indices, Metric, Panels, Reals, Space
 from coresift.kernels.gain import BLOCK, SUM_ONLY, Field, Limits, Marks, Mode, Pool, twin_of
 from coresift.kernels.gain.host import LONGEST_IN_RUN, Oracle, Oracles
 from coresift.kernels.gain.host.arena import Arena
@@ -23,8 +23,6 @@ LEAST_SHARE = 2.0**-60  # times the screen's slack, it does not underflow
 FEWEST_SCREENED = 3  # for fewer candidates, all exact distances take less time than the screen and the marked ones
 PICKS_AT_ONCE = 128  # fixed, because the order of a GPU's sums follows from it
 BATCHES, WIDEST_FIRST_BATCH = 64, 384  # scanning some candidates early costs less than many small calls
-BATCH_PRODUCTS = 2**39  # a small GPU takes 0.2 s
-EXACT_COST = 32  # in screened pairs
 CELL_BYTES = BLOCK // 8 + 40
 ROW_BYTES = 32
 LIST_SHARES = 4  # a list may take this many times an even share of the arena, since most candidates never get one
@@ -79,9 +77,9 @@ class FacilityOracle(Oracle):
         self.offset = self._whole * (problem.max_distance == problem.space.diameter)
         spare = max(memory - problem.oracle_bytes, 0)
         products = len(problem.weights) * (len(problem.space.centre) + 10)
-        widest = min(min(self._twin.MARK_BYTES, spare // 4) // problem.scan_bytes, BATCH_PRODUCTS // products)
+        widest = min(min(self._twin.MARK_BYTES, spare // 4) // problem.scan_bytes, PRODUCTS_PER_WAIT // products)
         self._widest = PICKS_AT_ONCE * (1 + widest // PICKS_AT_ONCE)
-        self._widest_exact = min(self._widest, BATCH_PRODUCTS // EXACT_COST // products + 1)
+        self._widest_exact = min(self._widest, PRODUCTS_PER_WAIT // EXACT_COST // products + 1)
         room = min(spare // 2, self._twin.LIST_BYTES) if asked else 0
         self._arena = Arena(hardware, len(problem.candidates), field.weights, self._field.state, room)
         even_share = self._arena.most_entries / max(asked, 1)
