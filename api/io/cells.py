@@ -78,9 +78,9 @@ class Cells:
             found = self.line(i := int(bad.argmax()))
             raise self.error(i, f"{problem}, but found {found[:60] + '...' * (len(found) > 60)!r}")
 
-    def vertices(self, i: int, n: int) -> NDArray[np.uint32]:
+    def vertices(self, i: int, n: int, what: str = "a vertex") -> NDArray[np.uint32]:
         """Read a column of vertices numbered from 1 to `n`, and number them from 0."""
-        text, problem = self.column(i), f"expected a vertex from 1 to {n}"
+        text, problem = self.column(i), f"expected {what} from 1 to {n}"
         if (values := plain_integers(text)) is None:
             self.refuse(~true_where(pc.match_substring_regex(text, _INTEGER)), problem)
             values = np.asarray(text.cast(pa.int64()))

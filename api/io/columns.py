@@ -81,7 +81,7 @@ def pick(path: Path, wanted: Wanted, header: list[str] | None, usable: list[int]
     """
     roles = [role for role, column in wanted._asdict().items() if role != "weight" or column is not None]
     chosen = {
-        role: _given(path, role, column, header, width)
+        role: given_place(path, role, column, header, width)
         for role, column in wanted._asdict().items()
         if column is not None and column is not True
     }
@@ -122,7 +122,7 @@ def _likely_ends(path: Path, header: list[str], spare: list[int], count: int) ->
     raise ValueError(f"{path}: cannot tell which of {header[:12]} are the ends of an edge; give source and target")
 
 
-def _given(path: Path, role: str, column: Column, header: list[str] | None, width: int) -> int:
+def given_place(path: Path, role: str, column: Column, header: list[str] | None, width: int) -> int:
     if not isinstance(column, str):
         if not 0 <= column < width:
             raise ValueError(f"{path}: {role} is column {column}, but the columns are 0 to {width - 1}")

@@ -1,6 +1,7 @@
 """Reads the formats that state a graph's size and number its vertices from 1: METIS, Matrix Market, DIMACS and PACE."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from coresift.graph.structure import Graph, require_vertices
-from coresift.io.cells import split
+from coresift.io.cells import Cells, split
 from coresift.io.text import Lines, true_where
 from coresift.kernels.bfs import Vertices
 
@@ -32,6 +33,17 @@ class Numbered(NamedTuple):
             source, target = np.append(source, target[back]), np.append(target, source[back])
             weights = None if weights is None else np.append(weights, weights[back])
         return Graph(np.arange(1, self.n + 1), source, target, weights, self.directed if directed is None else directed)
+
+
+class Matrix(NamedTuple):
+    """The entries that a Matrix Market file stores, one for each of `cells`. Rows and columns count from 0."""
+
+    shape: tuple[int, int]
+    rows: Vertices
+    columns: Vertices
+    values: NDArray[np.float64] | None
+    symmetric: bool
+    cells: Cells
 
 
 def _sizes(lines: Lines, fewest: int, most: int, form: str) -> list[str]:
@@ -94,37 +106,51 @@ def read_metis(lines: Lines, weighted: bool) -> Numbered:
     return Numbered(n, source[once], target[once], cells[1::2].reals(0)[once] if weighted else None, False)
 
 
-def read_matrix_market(lines: Lines, weighted: bool) -> Numbered:
-    """An entry that is not 0 is an edge from its row to its column. Only a ``general`` matrix is directed."""
+def read_matrix(lines: Lines, admit: Callable[[Lines, int, int], None]) -> Matrix:
+    """Read Matrix Market. `admit` sees the line of sizes and the shape before any entry is read, and may refuse."""
     banner = lines.without("#")
     kinds = r"\s+matrix\s+(coordinate|array)\s+(real|double|integer|pattern)\s+(general|symmetric)\s*"
     if not len(banner) or not (match := re.fullmatch(MATRIX_BANNER.pattern + kinds, banner.line(0).lower())):
         expected = "'%%MatrixMarket matrix', coordinate or array, real, integer or pattern, and general or symmetric"
         raise lines.error(0, f"expected {expected}")
-    dense, pattern, directed = match[1] == "array", match[2] == "pattern", match[3] == "general"
-    if weighted and pattern:
-        raise _no_weights(banner)
+    dense, pattern, general = match[1] == "array", match[2] == "pattern", match[3] == "general"
     header = lines.without("%#")
-    n, columns, *entries = map(
-        int, _sizes(header, 3 - dense, 3 - dense, "'rows columns" + " entries" * (not dense) + "'")
-    )
-    if n != columns:
-        raise header.error(0, f"the matrix must be square, but is {n:,} by {columns:,}")
-    _admit(header, n)
+    n, m, *entries = map(int, _sizes(header, 3 - dense, 3 - dense, "'rows columns" + " entries" * (not dense) + "'"))
+    if not general:
+        _check_square(header, n, m)
+    admit(header, n, m)
 
     cells = split(header[1:])
     width = 1 if dense else 3 - pattern
     cells.refuse(cells.widths != width, f"expected {width} fields")
-    _check_count(header, entries[0] if entries else n * n if directed else n * (n + 1) // 2, len(cells), "entries")
-    values = np.ones(len(cells)) if pattern else cells.reals(width - 1)
+    _check_count(header, entries[0] if entries else n * m if general else n * (n + 1) // 2, len(cells), "entries")
+    values = None if pattern else cells.reals(width - 1)
     if dense:  # by columns; of a symmetric matrix, the lower triangle
-        target, source = np.divmod(np.arange(n * n), n) if directed else np.triu_indices(n)
+        columns, rows = np.divmod(np.arange(n * m), n) if general else np.triu_indices(n)
     else:
-        source, target = cells.vertices(0, n), cells.vertices(1, n)
+        rows, columns = cells.vertices(0, n, "a row"), cells.vertices(1, m, "a column")
+    return Matrix((n, m), np.asarray(rows, np.uint32), np.asarray(columns, np.uint32), values, not general, cells)
+
+
+def _check_square(header: Lines, n: int, m: int) -> None:
+    if n != m:
+        raise header.error(0, f"the matrix must be square, but is {n:,} by {m:,}")
+
+
+def read_matrix_market(lines: Lines, weighted: bool) -> Numbered:
+    """An entry that is not 0 is an edge from its row to its column. Only a ``general`` matrix is directed."""
+
+    def admit(header: Lines, n: int, m: int) -> None:
+        _check_square(header, n, m)
+        _admit(header, n)
+
+    (n, _), source, target, values, symmetric, _ = read_matrix(lines, admit)
+    if values is None:
+        if weighted:
+            raise _no_weights(lines.without("#"))
+        return Numbered(n, source, target, None, not symmetric)
     edge = values != 0
-    return Numbered(
-        n, source[edge].astype(np.uint32), target[edge].astype(np.uint32), values[edge] if weighted else None, directed
-    )
+    return Numbered(n, source[edge], target[edge], values[edge] if weighted else None, not symmetric)
 
 
 def read_dimacs(lines: Lines, weighted: bool) -> Numbered:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from coresift.io.text import Lines, true_where
 
@@ -27,19 +28,27 @@ def check_separator(separator: Any) -> None:
         raise ValueError(f"separator must be one character, other than a quote or a line end, not {separator!r}")
 
 
-def join_quoted(lines: Lines) -> Lines:
-    """Make one line of a row whose quoted cell runs over several, before any of them is taken for a comment."""
-    if not lines.hold('"'):
-        return lines
+def row_starts(lines: Lines) -> tuple[NDArray[np.bool_], int | None]:
+    """Say which lines start a row, and which line, if any, opens a quote that stays open."""
     odd = np.flatnonzero(np.asarray(pc.count_substring(lines.text, '"')) % 2)
-    opens = true_where(pc.match_substring_regex(lines.text.take(odd), r'^([^#%].*[\s,;|]|\s*)"([^"]|"")*$'))
+    opens = true_where(pc.match_substring_regex(lines.text.take(odd), r'^([^#%].*([\s,;|]|::)|\s*)"([^"]|"")*$'))
     starts_row, i = np.ones(len(lines), np.bool_), 0
     while i < len(odd):
         if opens[i]:
             if i + 1 == len(odd):
-                raise lines.error(odd[i], "a quote is never closed")
+                return starts_row, int(odd[i])
             starts_row[odd[i] + 1 : odd[i + 1] + 1] = False
         i += 1 + opens[i]
+    return starts_row, None
+
+
+def join_quoted(lines: Lines) -> Lines:
+    """Make one line of a row whose quoted cell runs over several, before any of them is taken for a comment."""
+    if not lines.hold('"'):
+        return lines
+    starts_row, unclosed = row_starts(lines)
+    if unclosed is not None:
+        raise lines.error(unclosed, "a quote is never closed")
     rows = pa.LargeListArray.from_arrays(np.append(np.flatnonzero(starts_row), len(lines)), lines.text)
     return replace(
         lines, text=pc.binary_join(rows, pa.scalar("\n", pa.large_string())), numbers=lines.numbers[starts_row]

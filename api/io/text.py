@@ -5,7 +5,7 @@ import gzip
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
@@ -18,8 +18,11 @@ from numpy.typing import NDArray
 from coresift.dispatch.settings import current
 from coresift.kernels.memory import require
 
+FIRST_BYTES = 1 << 18  # enough to show a file's layout
 READ_BYTES = 1 << 24
 MEMORY_PER_BYTE = 10  # a file of short ids, as text, lines, cells and numbers at once
+
+_ADVICE = "give the file's encoding or, if it is a spreadsheet or an archive, save or unpack it as plain text"
 
 
 def _only_member(path: Path) -> IO[bytes]:
@@ -30,7 +33,7 @@ def _only_member(path: Path) -> IO[bytes]:
         return archive.open(names[0])  # it keeps the archive's file open
 
 
-_UNPACKERS: dict[str, Callable[[Path], Any]] = {
+UNPACKERS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
@@ -39,23 +42,23 @@ _UNPACKERS: dict[str, Callable[[Path], Any]] = {
 }
 
 
-def read_bytes(path: Path) -> tuple[bytearray, str]:
-    """Unpack the file, refusing it as soon as it outgrows memory. Also return the suffix of what was packed."""
-    unpack = _UNPACKERS.get(path.suffix.lower())
-    data, free = bytearray(), current().free_memory()
+def read_blocks(path: Path, most: int = READ_BYTES) -> Iterator[tuple[bytes, str]]:
+    """Unpack the file in blocks that grow to `most` bytes, then an empty one, with the suffix of what was packed."""
+    unpack, size = UNPACKERS.get(path.suffix.lower()), min(FIRST_BYTES, most)
     try:
         if unpack and not path.stat().st_size:
             raise EOFError("it has no bytes")
         with unpack(path) if unpack else path.open("rb") as file:
             name = file.name if isinstance(file, zipfile.ZipExtFile) else path.stem if unpack else path.name
-            while block := file.read(READ_BYTES):
-                data += block
-                require(MEMORY_PER_BYTE * len(data), free, f"{path}: reading its first {len(data):,} bytes")
+            suffix = Path(name).suffix.lower()
+            while block := file.read(size):
+                yield block, suffix
+                size = min(2 * size, most)
+            yield b"", suffix
     except (EOFError, OSError, RuntimeError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         if getattr(error, "filename", None) or not unpack:  # the system's own errors, which have their own classes
             raise
         raise ValueError(f"{path}: the archive is truncated or damaged ({error})") from error
-    return data, Path(name).suffix.lower()
 
 
 def true_where(flags: pa.Array) -> NDArray[np.bool_]:
@@ -116,22 +119,39 @@ class Lines:
         return ValueError(f"{self.path}, line {self.numbers[i]}: {problem}")
 
 
+def not_text(path: Path, error: UnicodeDecodeError, first: int = 1) -> ValueError:
+    line = first + error.object.count(b"\n", 0, error.start)
+    return ValueError(f"{path}, line {line}: not {error.encoding} text; {_ADVICE}")
+
+
+def tidied(path: Path, text: str, first: int = 1) -> str:
+    """Give the text, which starts at line `first`, one kind of line end."""
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\n\ufeff", "\n")  # where files with byte-order marks were joined
+    if (place := text.find("\0")) >= 0:
+        line = first + text.count("\n", 0, place)
+        raise ValueError(f"{path}, line {line}: holds a NUL; {_ADVICE}")
+    return text
+
+
+def lines_of(path: Path, text: str, suffix: str, first: int = 1) -> Lines:
+    lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").values
+    return Lines(path, lines, np.arange(first, first + len(lines)), suffix)
+
+
 def read_lines(path: Path, encoding: str) -> Lines:
-    data, suffix = read_bytes(path)
-    advice = "give the file's encoding or, if it is a spreadsheet or an archive, save or unpack it as plain text"
+    """Read the whole file, refusing it as soon as it outgrows memory."""
+    data, free, suffix = bytearray(), current().free_memory(), ""
+    for block, suffix in read_blocks(path):  # noqa: B007
+        data += block
+        require(MEMORY_PER_BYTE * len(data), free, f"{path}: reading its first {len(data):,} bytes")
     try:
         text = data.decode(encoding)
     except LookupError as error:
         raise ValueError(f"encoding {encoding!r} is not known") from error
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"{path}, line {line}: not {error.encoding} text; {advice}") from error
+        raise not_text(path, error) from error
     del data
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    text = text.replace("\n\ufeff", "\n")  # where files with byte-order marks were joined
-    if (place := text.find("\0")) >= 0:
-        line = text.count("\n", 0, place) + 1
-        raise ValueError(f"{path}, line {line}: holds a NUL; {advice}")
-    lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").values
-    return Lines(path, lines, np.arange(1, len(lines) + 1), suffix)
+    text = tidied(path, text)
+    return lines_of(path, text, suffix)

@@ -17,7 +17,7 @@ from coresift.kernels.memory import require
 CELLS_AT_ONCE = 1 << 22  # a mapped file may be larger than memory
 
 
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Undo the encodings that Arrow's functions do not all take."""
     if pa.types.is_dictionary(column.type):
         return column.cast(column.type.value_type)
@@ -34,13 +34,13 @@ def read_parquet(path: Path) -> Table:
         require(size, current().free_memory(), f"{path}: reading {file.metadata.num_rows:,} rows")
         table = file.read()
         table.validate(full=True)
-    return Table(path, table.column_names, [_plain(column) for column in table.columns], len(table))
+    return Table(path, table.column_names, [decoded(column) for column in table.columns], len(table))
 
 
 def _arrow(values: NDArray[Any]) -> pa.ChunkedArray:
     values = values.astype(values.dtype.newbyteorder("="))
     flat = pa.array(values.ravel())
-    return _plain(
+    return decoded(
         pa.chunked_array([pa.FixedSizeListArray.from_arrays(flat, values[0].size) if values.ndim > 1 else flat])
     )
 

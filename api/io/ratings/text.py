@@ -1,0 +1,147 @@
+"""Ratings in delimited text.
+
+Arrow's CSV parser reads each passage whose lines are all plain rows. A passage that holds anything else (comments,
+empty rows, a header, a line break in quotes, uneven rows) goes through the rules that all text readers share.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import mode
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from coresift.io.cells import SPACES
+from coresift.io.passages import Passage, read_passages
+from coresift.io.ratings.block import Block
+from coresift.io.ratings.layout import COLONS, cut, find_header, find_separator, header_in_comment
+from coresift.io.ratings.pieces import Pieces
+from coresift.io.ratings.roles import Sample, Wanted, find_places
+from coresift.io.rows import TOP, filled_rows, opens_json, part_comments
+from coresift.io.tables.layout import Layout
+from coresift.io.tables.numerals import decimal_mark
+from coresift.io.text import UNPACKERS, Lines, true_where
+
+LAYOUT_ROWS = 1000  # in which the words of a doubtful header are looked for
+CAUTION = 2  # lines further down a sorted file have longer ids, so it may have this many times fewer
+
+_NO_ROW = r'\n[ \t"]*([#%]|[-=+|:]{2}|-[ \t,;|]+-)'  # how a comment or a rule starts
+
+
+def _comment_or_rating(doubtful: Lines, i: int) -> ValueError:
+    return doubtful.error(i, f"{doubtful.line(i)[:60]!r} could be a comment or a rating; give comments")
+
+
+class TextFile:
+    """The layout that the top of a file shows. `sample` is None if the file has no rows at all."""
+
+    def __init__(self, path: Path, passages: Iterator[Passage], wanted: Wanted, layout: Layout) -> None:
+        self.path, self._layout = path, layout
+        self.sample: Sample | None = None
+        passages, again = itertools.tee(passages)
+        self._piped = None if path.is_file() else again  # a pipe cannot be opened twice
+        separator = layout.separator
+        for passage in passages:
+            lines, declared = filled_rows(passage.lines())
+            lines, comments, doubtful = part_comments(lines, layout.comments)
+            separator = separator or declared
+            if len(lines):
+                self._find_layout(lines, comments, separator, wanted)
+                return
+            if len(doubtful):
+                raise _comment_or_rating(doubtful, 0)
+
+    def _find_layout(self, lines: Lines, comments: Lines, separator: str | None, wanted: Wanted) -> None:
+        if opens_json(lines):
+            raise lines.error(0, "this looks like JSON; pass its columns to Ratings.from_arrays, or save them as CSV")
+        self._separator = separator or find_separator(lines, wanted)
+        cells = cut(lines[:LAYOUT_ROWS], self._separator)
+        header, first = find_header(cells, self._separator, wanted, self._layout.header)
+        self._above = int(cells.numbers[first - 1]) if first else 0  # lines of title and header
+        if header is None and not first and self._layout.header is None:
+            header = header_in_comment(comments, cells, self._separator, wanted)
+            self._above = int(cells.numbers[0]) - 1 if header else 0
+        top = cells[first : first + TOP]
+        width = len(header) if header else mode(top.widths.tolist())
+        self.sample = Sample(self.path, header, [top.column(i).to_pylist() for i in range(width)])
+
+    def read(self, sample: Sample, wanted: Wanted, text_ids: bool, pieces: Pieces) -> None:
+        places = find_places(sample, wanted)
+        used = [i for i in places if i is not None]
+        figures = [cell for i in used[2:] for cell in sample.columns[i]]
+        usual = decimal_mark(pa.array(figures, pa.large_string()))
+        left = 0 if self.path.suffix.lower() in UNPACKERS else self.path.stat().st_size
+        for passage in self._piped or read_passages(self.path, self._layout.encoding):
+            if plain := self._plain_columns(passage, sample, used):
+                columns, numbers = plain, np.arange(passage.first, passage.first + passage.line_count)
+            else:
+                columns, numbers = self._columns(passage, sample, used)
+            if len(numbers):
+                # Semicolons come from countries where "1.200" is likely to be a thousand and more.
+                in_doubt = self._separator == ";" and "." in passage.text
+                decimal = self._layout.decimal, usual or ("," if in_doubt else None)
+                pieces.add(Block(self.path, sample.header, columns, numbers, False, decimal).piece(places, text_ids))
+            if (left := left - len(passage.text) - 1) > 0:
+                pieces.admit(str(self.path), left * len(numbers) // (CAUTION * (len(passage.text.encode()) + 1)))
+
+    def _plain_columns(self, passage: Passage, sample: Sample, used: list[int]) -> dict[int, pa.Array] | None:
+        """Return the `used` columns, if each line of the passage is a plain row."""
+        text, mark, names = passage.text, self._separator, [str(i) for i in range(len(sample.columns))]
+        if passage.first <= max(self._above, 1) or not mark.isascii():
+            return None
+        if any(character in text for character in "#%-=") and re.search(_NO_ROW, f"\n{text}"):
+            return None
+        if mark == COLONS:
+            text, mark = text.replace(COLONS, "\t"), "\t"
+        elif mark == SPACES:
+            text = text.replace("\t", SPACES)
+        if mark != SPACES and '"' in text and f'{mark} "' in text:
+            return None
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(data := f"{text}\n".encode()),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pyarrow.csv.ParseOptions(delimiter=mark),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=dict.fromkeys(names, pa.large_string()),
+                    include_columns=names if mark == SPACES else [names[i] for i in used],
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = {int(name): table[name].combine_chunks() for name in table.column_names}
+        if mark != SPACES and (not text.isascii() or any(blank in text for blank in " \t" if blank != mark)):
+            columns = {i: pc.utf8_trim_whitespace(column) for i, column in columns.items()}
+        if len(table) != passage.line_count or any(pc.min(pc.binary_length(c)).as_py() == 0 for c in columns.values()):
+            return None
+        return None if _repeats_header(sample, columns, used).any() else columns
+
+    def _columns(self, passage: Passage, sample: Sample, used: list[int]) -> tuple[dict[int, pa.Array], np.ndarray]:
+        """Return the `used` columns, and the line of each row."""
+        lines, _ = filled_rows(passage.lines())
+        lines, _, doubtful = part_comments(lines[lines.numbers > self._above], self._layout.comments)
+        width = len(sample.columns)
+        if len(doubtful) and (fitting := cut(doubtful, self._separator).widths == width).any():
+            raise _comment_or_rating(doubtful, int(fitting.argmax()))
+        if not len(lines):
+            return {}, lines.numbers
+        cells = cut(lines, self._separator)
+        short = cells.widths < (width if self._separator == SPACES else max(used[:2]) + 1)
+        cells.refuse(short | cells.filled_beyond(width), f"expected {width} fields")
+        columns = {i: cells.column(i) for i in used}
+        if (repeats := _repeats_header(sample, columns, used)).any():
+            return {i: column.filter(~repeats) for i, column in columns.items()}, cells.numbers[~repeats]
+        return columns, cells.numbers
+
+
+def _repeats_header(sample: Sample, columns: dict[int, pa.Array], used: list[int]) -> np.ndarray:
+    """Files joined end to end repeat their header."""
+    if not sample.header or all(sample.header[i].isdecimal() for i in used[:2]):
+        return np.zeros(len(columns[used[0]]), np.bool_)
+    user, item = (true_where(pc.equal(pc.ascii_lower(columns[i]), sample.header[i].lower())) for i in used[:2])
+    return np.logical_and(user, item)
