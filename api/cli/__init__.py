@@ -10,13 +10,17 @@ from coresift import __version__
 from coresift.cli.closeness import closeness
 from coresift.cli.diversify import diversify
 from coresift.cli.doctor import doctor
+from coresift.cli.recommend import recommend
 from coresift.cli.select import select
 from coresift.cli.terminal import printable
+from coresift.cli.train import train
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(closeness)
 app.command()(select)
 app.command()(diversify)
+app.command()(train)
+app.command()(recommend)
 app.command()(doctor)
 
 

@@ -21,10 +21,6 @@ class Measure(enum.StrEnum):
     farness = "farness"
 
 
-def _column(text: str | None) -> str | int | None:
-    return int(text) if text and text.isdecimal() else text
-
-
 def _ranking(g: "cs.Graph", measure: Measure, direction: Any) -> dict[str, Any]:
     """Return the table's columns, best vertex first. Equal scores keep the order of the labels."""
     import numpy as np
@@ -62,7 +58,7 @@ def closeness(
     separator: table_options.Separator = None,
     header: table_options.Header = None,
     comments: table_options.Comments = None,
-    text_ids: Annotated[bool, typer.Option("--text-ids", help="Keep every id as text, as it stands.")] = False,
+    text_ids: table_options.TextIds = False,
     encoding: table_options.Encoding = "utf-8-sig",
     device: placement.Device = "auto",
     threads: placement.Threads = None,
@@ -79,8 +75,8 @@ def closeness(
         g = cs.read_graph(
             file,
             directed,
-            source=_column(source),
-            target=_column(target),
+            source=table_options.column(source),
+            target=table_options.column(target),
             format=cast(Any, format and format.lower()),
             separator=table_options.character(separator),
             header=header,

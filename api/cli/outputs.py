@@ -12,6 +12,11 @@ from coresift.cli import plots
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write .csv, .json or .parquet.")]
 
 
+def spare(path: Path, inputs: list[Path]) -> None:
+    if path.exists() and any(map(path.samefile, inputs)):
+        raise ValueError(f"{path}: is the input, and would be overwritten")
+
+
 def check(file: Path, output: Path | None, plot: Path | None) -> None:
     """Refuse, before the work, what could not be written after it."""
     from coresift.io.output import TABLE_WRITERS, check_target
@@ -19,8 +24,7 @@ def check(file: Path, output: Path | None, plot: Path | None) -> None:
     for path, suffixes in [(output, tuple(TABLE_WRITERS)), (plot, plots.SUFFIXES)]:
         if path:
             check_target(path, suffixes)
-            if path.exists() and path.samefile(file):
-                raise ValueError(f"{path}: is the input, and would be overwritten")
+            spare(path, [file])
     if plot:
         plots.require_matplotlib()
 

@@ -62,6 +62,24 @@ def plot_gains(file: IO[bytes], path: Path, title: str, gains: Any, value: float
     figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
 
 
+def plot_losses(file: IO[bytes], path: Path, title: str, losses: list[float], iterations: int) -> None:
+    """Draw the training loss after each iteration. A fit that resumed may lack the first ones."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    figure.suptitle(printable(title), parse_math=False)
+    axes = figure.subplots()
+    steps = range(iterations - len(losses) + 1, iterations + 1)
+    axes.plot(steps, losses, marker="o" if len(losses) <= MOST_MARKERS else None, markersize=4)
+    axes.set(xlabel="iteration", ylabel="training loss")
+    if losses and max(losses) > LOG_SPAN * min(losses) > 0:
+        axes.set(yscale="log", ylabel="training loss (log scale)")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.grid(alpha=0.3)
+    figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+
+
 def _flattened(rows: Any, picks: Any, metric: str, names: list[str]) -> tuple[Any, list[str]]:
     """Return two coordinates for each row, and their names."""
     import numpy as np

@@ -27,7 +27,12 @@ Separator = Annotated[str | None, typer.Option(metavar="CHAR", help="Between fie
 Header = Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")]
 Comments = Annotated[bool | None, typer.Option(help="Whether lines that start with # or % are comments.")]
 Decimal = Annotated[DecimalMark | None, typer.Option(case_sensitive=False, help="The decimal mark. Default: as found.")]
+TextIds = Annotated[bool, typer.Option("--text-ids", help="Keep every id as text, as it stands.")]
 Encoding = Annotated[str, typer.Option(metavar="NAME", help="Of the file's text.")]
+
+
+def column(text: str | None) -> str | int | None:
+    return int(text) if text and text.isdecimal() else text
 
 
 def character(separator: str | None) -> str | None:

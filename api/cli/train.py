@@ -1,0 +1,189 @@
+"""``coresift train``."""
+
+import enum
+import math
+import re
+import sys
+from pathlib import Path
+from time import perf_counter
+from typing import Annotated, Any
+
+import typer
+
+import coresift as cs
+from coresift.cli import outputs, placement, plots, table_options
+from coresift.cli.terminal import print_table, printable
+
+TOP = 10  # recommendations that are scored
+STARS = 10  # the top of the usual scales
+PERCENT = 100
+
+Kind = enum.StrEnum("Kind", "implicit explicit")
+Split = enum.StrEnum("Split", "random time last")
+_Column = Annotated[str | None, typer.Option(metavar="COLUMN", help="A name, or a number from 0. Default: as found.")]
+
+
+def _say(line: str) -> None:
+    print(printable(line), file=sys.stderr)
+
+
+def _likely_kind(values: Any) -> tuple[Kind, str]:
+    """Tell ratings, which fill a small scale, from counts, which crowd at its foot. Also return the reason."""
+    import numpy as np
+
+    lowest, highest = float(values.min()), float(values.max())
+    span = f"the values, from {lowest:g} to {highest:g},"
+    if lowest == highest:
+        return Kind.implicit, "there are no values" if lowest == 1 else f"every value is {lowest:g}"
+    ones = int(np.count_nonzero(values == 1))
+    if lowest == 0 and ones == np.count_nonzero(values):
+        return Kind.implicit, "the values are only 0 and 1"
+    if highest <= STARS:
+        counts = lowest == 1 and 2 * ones > len(values)
+    else:
+        counts = highest > PERCENT or (lowest >= 0 and 3 * float(np.median(values)) < highest)
+    return (Kind.implicit, f"{span} look like counts") if counts else (Kind.explicit, f"{span} look like ratings")
+
+
+def _check_outputs(inputs: list[Path], model: Path, checkpoint: Path | None, plot: Path | None) -> None:
+    from coresift.io.output import check_target
+
+    paths = [path for path in (model, checkpoint, plot) if path]
+    for path in paths:
+        check_target(path, plots.SUFFIXES if path is plot else [path.suffix.lower()])
+        outputs.spare(path, inputs)
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise ValueError("--output, --checkpoint and --plot must be different files")
+    if plot:
+        plots.require_matplotlib()
+
+
+def _model(kind: Kind, settings: dict[str, Any], with_losses: bool = False) -> "cs.ImplicitALS | cs.ExplicitALS":
+    given = {name: setting for name, setting in settings.items() if setting is not None}
+    if kind is Kind.explicit and "alpha" in given:
+        raise ValueError("--alpha applies only to --kind implicit")
+    return (cs.ImplicitALS if kind is Kind.implicit else cs.ExplicitALS)(**given, calculate_training_loss=with_losses)
+
+
+def _print_scores(model: "cs.ImplicitALS | cs.ExplicitALS", test: "cs.Ratings") -> None:
+    own, baseline = (cs.evaluate(model, test, TOP, baseline=plain) for plain in (False, True))
+    errors = [name for name in own if name in ("rmse", "mae")]
+    names = errors + [name for name in own if name not in errors and not math.isnan(own[name])]
+    if not names:
+        _say("no scores: none of the held-out ratings is of a relevant item")
+        return
+    print_table(
+        {
+            "held out": [name if name in errors else f"{name}@{TOP}" for name in names],
+            "model": [float(own[name]) for name in names],
+            "baseline": [float(baseline[name]) for name in names],
+            "which is": ["the mean rating" if name in errors else "the popular items" for name in names],
+        },
+        ".4f",
+    )
+    sys.stdout.flush()  # the longer fit is still to come
+
+
+def train(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Text, Parquet or Matrix Market; or a folder or a pattern.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="Where to save the model.")],
+    user: _Column = None,
+    item: _Column = None,
+    value: _Column = None,
+    time: _Column = None,
+    no_value: Annotated[bool, typer.Option("--no-value", help="Count each row as 1.")] = False,
+    no_time: Annotated[bool, typer.Option("--no-time", help="Read no times.")] = False,
+    kind: Annotated[
+        Kind | None, typer.Option(case_sensitive=False, help="Counts, or ratings. Default: by the values.")
+    ] = None,
+    factors: Annotated[int | None, typer.Option(min=1, help="Default: 100 if implicit, 20 if explicit.")] = None,
+    regularization: Annotated[
+        float | None, typer.Option(min=0, help="Default: 0.01 if implicit, 0.05 if explicit.")
+    ] = None,
+    alpha: Annotated[float | None, typer.Option(min=0, help="The weight of an implicit count. Default: 1.")] = None,
+    iterations: Annotated[int | None, typer.Option(min=1, help="Default: 15.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="For the first factors and the split.")] = 0,
+    holdout: Annotated[float, typer.Option(metavar="SHARE", help="Of the ratings, to score on; 0 for none.")] = 0.2,
+    split: Annotated[
+        Split, typer.Option(case_sensitive=False, help="Hold out any, the newest, or each user's last.")
+    ] = Split.random,
+    checkpoint: Annotated[Path | None, typer.Option(help="Lets the fit on all ratings resume after a stop.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the training loss to .png, .svg or .pdf.")] = None,
+    progress: Annotated[bool | None, typer.Option(help="Show a bar. Default: on a terminal.")] = None,
+    separator: table_options.Separator = None,
+    header: table_options.Header = None,
+    comments: table_options.Comments = None,
+    decimal: table_options.Decimal = None,
+    text_ids: table_options.TextIds = False,
+    encoding: table_options.Encoding = "utf-8-sig",
+    device: placement.Device = "auto",
+    threads: placement.Threads = None,
+    workers: placement.Workers = None,
+    scheduler: placement.Scheduler = None,
+    memory_limit: placement.MemoryLimit = None,
+) -> None:
+    """Fit a model for recommendations to ratings or counts, and score it on held-out ones."""
+    from coresift.io.output import replacing
+    from coresift.io.ratings.files import find_files
+    from coresift.io.ratings.gather import gather
+    from coresift.io.ratings.roles import Wanted
+    from coresift.io.tables.layout import Layout
+
+    if not 0 <= holdout < 1:
+        raise ValueError(f"--holdout must be a share from 0 to below 1, such as 0.2, not {holdout:g}")
+    for role, column, ignored in [("value", value, no_value), ("time", time, no_time)]:
+        if ignored and column is not None:
+            raise ValueError(f"give --{role} or --no-{role}, not both")
+    columns = [table_options.column(name) for name in (user, item, value, time)]
+    wanted = Wanted(columns[0], columns[1], False if no_value else columns[2], False if no_time else columns[3])
+    layout = Layout(table_options.character(separator), header, comments, table_options.mark(decimal), encoding)
+    settings = {
+        "factors": factors,
+        "regularization": regularization,
+        "alpha": alpha,
+        "iterations": iterations,
+        "random_state": seed,
+    }
+    groups = find_files(files, wanted)
+    _check_outputs([file for group in groups for file in group.files], output, checkpoint, plot)
+    title = (files[0].name or str(files[0])) + f" and {len(files) - 1:,} more" * (len(files) > 1)
+
+    with placement.placed(device, threads, workers, scheduler, memory_limit):
+        start = perf_counter()
+        try:
+            ratings, notes = gather(groups, wanted, layout, text_ids)
+        except ValueError as error:
+            raise ValueError(re.sub(r"\b(value|time)=False", r"--no-\1", str(error))) from error
+        if not ratings.n_ratings:
+            raise ValueError(f"{files[0]}: has no ratings")
+        if holdout and split is Split.time and not ratings.has_times:
+            raise ValueError(f"{files[0]}: --split time needs a column of times; give --time, or another --split")
+        size = f"{ratings.n_ratings:,} ratings, {ratings.n_users:,} users, {ratings.n_items:,} items"
+        notes.append(f"{title}: {size}; read in {perf_counter() - start:.2f} s")
+        if kind is None:
+            kind, reason = _likely_kind(ratings.values)
+            notes.append(f"kind: {kind}, because {reason} (--kind overrides this)")
+        model = _model(kind, settings, plot is not None)
+        parts = cs.split(ratings, holdout, method=split.value, random_state=seed) if holdout else None
+        for note in notes:
+            _say(note)
+
+        scored = bool(parts and parts[0].n_ratings and parts[1].n_ratings)
+        if parts and scored:
+            _say(f"fitting on {parts[0].n_ratings:,} ratings, to score on {parts[1].n_ratings:,} (--split {split})")
+            _print_scores(_model(kind, settings).fit(parts[0], progress), parts[1])
+        elif parts:
+            _say("no scores: there are too few ratings to hold any out")
+        del parts
+        start = perf_counter()
+        model.fit(ratings, progress, checkpoint=checkpoint)
+        seconds = perf_counter() - start
+
+    model.save(output)
+    if plot:
+        with replacing(plot) as picture:
+            plots.plot_losses(picture, plot, f"{title}, {kind}", list(model.losses), model.iterations)
+    fitted = f"fitted{' again' * scored} on all {ratings.n_ratings:,} ratings in {seconds:.2f} s"
+    _say(f"{output}: saved the {kind} model, {fitted}")
