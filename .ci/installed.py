@@ -16,7 +16,7 @@ for folder, installed in [("api", package), ("dispatch", package / "dispatch"), 
     for pattern in ("*.py", "*.cu", "*.cuh", "py.typed"):
         for path in (checkout / folder).rglob(pattern):
             assert (installed / path.relative_to(checkout / folder)).is_file(), f"{path} was not installed"
-for family in ("bfs", "distance", "gain"):
+for family in ("als", "bfs", "distance", "gain"):
     assert all(program.kernels for program in importlib.import_module(f"coresift.kernels.{family}.cuda").programs())
 
 n = 5000  # a ring, where every vertex's farness is n² / 4

@@ -7,17 +7,21 @@ __version__ = "0.2.0"
 
 # Each name loads its module on first use, so that importing the package costs nothing.
 _HOMES = {
+    "AlternatingLeastSquares": "recommend.drop_in",
     "CoresetStream": "select.diverse.stream",
     "Coverage": "select.coverage",
+    "ExplicitALS": "recommend.explicit",
     "FacilityLocation": "select.facility",
     "Farness": "graph.centrality",
     "FeatureBased": "select.features",
     "Graph": "graph.structure",
     "GraphCut": "select.cut",
+    "ImplicitALS": "recommend.implicit",
     "LogDet": "select.determinant",
     "MemoryLimitError": "kernels.memory",
     "Modular": "select.objective",
     "Objective": "select.objective",
+    "Ratings": "recommend.ratings",
     "Selection": "select.result",
     "SetFunction": "select.objective",
     "closeness": "graph.centrality",
@@ -25,12 +29,16 @@ _HOMES = {
     "diverse_neighbors": "select.diverse.neighbors",
     "diversify": "select.diverse.dispersed",
     "diversity": "select.diverse.dispersed",
+    "evaluate": "recommend.evaluation",
     "farness": "graph.centrality",
     "farthest_points": "select.diverse.farthest",
     "harmonic": "graph.centrality",
+    "load_model": "recommend.loading",
     "local_cluster": "dispatch.cluster",
     "maximize": "select.maximization",
     "read_graph": "io.graphs",
+    "read_ratings": "io.ratings",
+    "split": "recommend.holdout",
 }
 
 if TYPE_CHECKING:
@@ -42,7 +50,15 @@ if TYPE_CHECKING:
     from coresift.graph.centrality import harmonic as harmonic
     from coresift.graph.structure import Graph as Graph
     from coresift.io.graphs import read_graph as read_graph
+    from coresift.io.ratings import read_ratings as read_ratings
     from coresift.kernels.memory import MemoryLimitError as MemoryLimitError
+    from coresift.recommend.drop_in import AlternatingLeastSquares as AlternatingLeastSquares
+    from coresift.recommend.evaluation import evaluate as evaluate
+    from coresift.recommend.explicit import ExplicitALS as ExplicitALS
+    from coresift.recommend.holdout import split as split
+    from coresift.recommend.implicit import ImplicitALS as ImplicitALS
+    from coresift.recommend.loading import load_model as load_model
+    from coresift.recommend.ratings import Ratings as Ratings
     from coresift.select.coverage import Coverage as Coverage
     from coresift.select.cut import GraphCut as GraphCut
     from coresift.select.determinant import LogDet as LogDet

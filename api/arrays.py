@@ -57,7 +57,7 @@ def _from_objects(values: NDArray[Any], name: str, columns: list[Any] | None) ->
     return out.reshape(values.shape)
 
 
-def _on_host(values: Any, name: str) -> NDArray[Any]:
+def on_host(values: Any, name: str) -> NDArray[Any]:
     columns = None
     if isinstance(values, pa.Table):
         columns, cells = values.column_names, [np.asarray(column) for column in values.columns]
@@ -105,7 +105,7 @@ def as_table(values: Any, name: str, *, lazy: bool = False, on_card: bool = Fals
         if on_card and _card_of(values) is not None and len(values.shape) == 2 and "complex" not in str(values.dtype):
             values = as_floats(values)
         else:
-            values = _on_host(values, name)
+            values = on_host(values, name)
     values = values[:, None] if len(values.shape) == 1 else values
     if len(values.shape) != 2 or not all(values.shape):
         raise ValueError(f"{name} must have rows and columns, at least one of each, but has shape {values.shape}")
@@ -171,7 +171,7 @@ def as_distances(values: Any, name: str) -> NDArray[Any]:
 
 def as_column(values: Any, name: str, size: int | None, of: str, *, signed: bool = False) -> NDArray[np.float64]:
     """Return a copy of one number for each of `size` things."""
-    column = _on_host(load(current(), values) if is_dask(values) else values, name)
+    column = on_host(load(current(), values) if is_dask(values) else values, name)
     if column.ndim != 1 or size not in (None, len(column)):
         count = "one number for each" if size is None else f"{size:,} numbers, one for each"
         raise ValueError(f"{name} must be {count} {of}, but has shape {column.shape}")
@@ -187,19 +187,25 @@ def are_whole(values: NDArray[Any]) -> bool:
     return bool((values == np.trunc(values)).all())
 
 
-def as_sparse(matrix: Any, name: str) -> "scipy.sparse.csr_array[Any]":
-    """Return a CSR array with no entry twice. It may share the matrix's memory."""
+def checked_sparse(matrix: Any, name: str) -> Any:
+    """Return a SciPy matrix, in its own format, that is safe to convert."""
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a two-dimensional matrix of real numbers")
     if matrix.shape[0] > MOST_ROWS:
         raise ValueError(f"{name} has shape {matrix.shape}; at most {MOST_ROWS:,} rows are supported")
-    if matrix.format in ("csr", "csc", "bsr"):  # SciPy's own conversions trust the indices
-        matrix = type(matrix)(matrix)
-        try:
+    try:  # SciPy's own conversions trust the indices
+        if matrix.format in ("csr", "csc", "bsr", "coo"):
+            matrix = type(matrix)(matrix)
+        if hasattr(matrix, "check_format"):
             matrix.check_format()
-        except ValueError as error:
-            raise ValueError(f"{name} is not a valid sparse matrix: {error}") from error
-    rows: scipy.sparse.csr_array[Any] = scipy.sparse.csr_array(matrix)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from error
+    return matrix
+
+
+def as_sparse(matrix: Any, name: str) -> "scipy.sparse.csr_array[Any]":
+    """Return a CSR array with no entry twice. It may share the matrix's memory."""
+    rows: scipy.sparse.csr_array[Any] = scipy.sparse.csr_array(checked_sparse(matrix, name))
     if not rows.has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()

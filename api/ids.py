@@ -13,6 +13,7 @@ Ids = Any
 """An int64 array, an Arrow array of text, or an object array of other hashable ids."""
 
 DENSE_SPAN = 4  # integer ids are numbered through a table when it has at most this many places for each id given
+PIECE = 2**18  # ids whose 64-bit copies stay in cache
 
 
 def to_host(values: Any) -> Any:
@@ -25,6 +26,12 @@ def to_host(values: Any) -> Any:
 def object_array(values: Iterable[Any]) -> NDArray[Any]:
     """Unlike ``np.array``, this keeps tuples whole and does not turn 1 into "1"."""
     return np.fromiter(values, object)
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def as_ids(values: Any, name: str) -> Ids:
@@ -105,6 +112,28 @@ def number_ids(*columns: Ids) -> tuple[NDArray[Any], list[NDArray[np.uint32]]]:
         labels = object_array(seen)
         _refuse_two_spellings(seen)
     return labels, np.split(places.astype(np.uint32, copy=False), np.cumsum([len(column) for column in columns[:-1]]))
+
+
+def number_column(values: Any, name: str) -> tuple[NDArray[Any], NDArray[np.uint32]]:
+    """`as_ids` and `number_ids` for one column. Long integer columns go in pieces, so that nothing is copied whole."""
+    if (
+        type(values) in (np.ndarray, np.memmap)
+        and values.ndim == 1
+        and values.dtype.kind in "iu"
+        and len(values) > PIECE
+    ):
+        lowest, highest = int(values.min()), int(values.max())
+        if highest - lowest < len(values) and highest < 2**63:
+            pieces = [slice(first, first + PIECE) for first in range(0, len(values), PIECE)]
+            used, places = np.zeros(highest - lowest + 1, np.bool_), np.empty(len(values), np.uint32)
+            for piece in pieces:
+                used[values[piece].astype(np.int64) - lowest] = True
+            numbers_ = np.cumsum(used, dtype=np.uint32) - np.uint32(1)
+            for piece in pieces:
+                places[piece] = numbers_[values[piece].astype(np.int64) - lowest]
+            return np.flatnonzero(used) + lowest, places
+    labels, (places,) = number_ids(as_ids(values, name))
+    return labels, places
 
 
 def _refuse_two_spellings(ids: dict[Any, int]) -> None:

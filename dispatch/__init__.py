@@ -14,20 +14,22 @@ _log = logging.getLogger("coresift")
 
 
 @contextlib.contextmanager
-def executor(settings: Settings, seconds: float, gpu_bytes: int, card: int | None = None) -> Iterator[Executor]:
+def executor(
+    settings: Settings, seconds: float, gpu_bytes: int, card: int | None = None, divisible: int = 0
+) -> Iterator[Executor]:
     """Open the executor for a job that would take one core about `seconds`, and needs `gpu_bytes` on a GPU.
 
-    Under ``"auto"``, a job whose data is on a `card` stays there.
+    It needs `divisible` bytes more, which workers can share out. Under ``"auto"``, a job whose data is on a `card` stays there.
     """
     run: Executor
     if settings.client is None and settings.device == "auto" and card is not None:
         run = LocalExecutor(Device(card, settings.memory_limit), settings)
     elif settings.client is None:
-        run = LocalExecutor(choose_device(settings, seconds / settings.thread_count, gpu_bytes), settings)
+        run = LocalExecutor(choose_device(settings, seconds / settings.thread_count, gpu_bytes + divisible), settings)
     else:
         from coresift.dispatch.remote import DaskExecutor
 
-        run = DaskExecutor(settings, seconds, gpu_bytes)
+        run = DaskExecutor(settings, seconds, gpu_bytes, divisible)
     _log.info("running on %s (device=%r, about %.2g s of one core's work)", run, settings.device, seconds)
     with contextlib.closing(run):
         yield run

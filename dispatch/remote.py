@@ -1,7 +1,6 @@
 """Runs tasks on the workers of a Dask client."""
 
 import collections
-import contextlib
 import itertools
 import weakref
 from collections.abc import Callable, Sequence, Sized
@@ -9,39 +8,19 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 import dask
-from distributed import Future, as_completed, get_worker
+from distributed import Future, as_completed
 from distributed.comm.core import CommClosedError
 
 from coresift.dispatch.devices import Card, Device, card_for, gpu_to_try, suits
+from coresift.dispatch.exchange import DaskExchange
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Deferred, Executor, Replica, Result, SerialExecutor, Stopped
+from coresift.dispatch.verbs import Deferred, Exchange, Executor, Replica, Result
+from coresift.dispatch.worker import Pin, free_memory, run_on_worker
 
 ATTEMPTS = 4  # data that keeps vanishing is probably what kills the workers
 WORKER_WAIT_SECONDS = 60  # for a cluster that is starting, or replacing its only worker
 CORES_IN_A_GPU = 150  # at dense float32 arithmetic: an H100 against one core with AVX-512
-
-
-def _run_on_worker(task: Callable[..., Result], part: Sized, device: Device, alone: bool, /, **shared: Any) -> Result:
-    worker = get_worker()
-    state = worker.state.tasks[worker.get_current_task()]
-
-    def tick(_: int) -> None:
-        if state.state == "cancelled":  # Dask does not interrupt a running task
-            raise Stopped
-
-    if device.gpu is None and (own_limit := worker.memory_manager.memory_limit):
-        device = device._replace(memory_limit=min(device.memory_limit or own_limit, own_limit))
-    with contextlib.closing(SerialExecutor(device, tick, worker.state.nthreads if alone else 1)) as run:
-        return run.run(task, part, {k: v.replica if isinstance(v, _Pin) else v for k, v in shared.items()})
-
-
-class _Pin:
-    """Dask drops idle copies of a key and spills large ones, and what was prepared goes with them. This key has one
-    copy, and looks small."""
-
-    def __init__(self, replica: Replica) -> None:
-        self.replica = replica
 
 
 class DaskExecutor(Executor):
@@ -49,7 +28,7 @@ class DaskExecutor(Executor):
 
     shortest_task = 0.02
 
-    def __init__(self, settings: Settings, seconds: float, gpu_bytes: int) -> None:
+    def __init__(self, settings: Settings, seconds: float, gpu_bytes: int, divisible: int = 0) -> None:
         assert settings.client is not None
         self._client, self.shows_progress = settings.client, settings.progress
         self._sent = weakref.WeakKeyDictionary[Replica, dict[str | None, Future[Replica]]]()
@@ -58,7 +37,7 @@ class DaskExecutor(Executor):
         if (index := gpu_to_try(settings.device, seconds / self.slots)) is not None:
             cards = self._retry(lambda: list[Card | None](self._client.run(card_for, settings.device, index).values()))
             sharers = max(collections.Counter(card and card.uuid for card in cards).values(), default=1)
-            if all(suits(card, settings, gpu_bytes, sharers) for card in cards):
+            if all(suits(card, settings, gpu_bytes + divisible // len(cards), sharers) for card in cards):
                 self.device, self.slots = Device(index, settings.memory_limit, sharers), max(len(cards), 1)
 
     def __str__(self) -> str:
@@ -96,7 +75,7 @@ class DaskExecutor(Executor):
         if None not in copies:
             (copies[None],) = self._client.scatter([value], hash=False)
         if worker not in copies:
-            copies[worker] = self._submit(worker, _Pin, copies[None])
+            copies[worker] = self._submit(worker, Pin, copies[None])
         return copies[worker]
 
     def _submit(self, worker: str | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -122,9 +101,9 @@ class DaskExecutor(Executor):
                         continue
                     sent = {name: self._send(value, home if alone else None) for name, value in shared.items()}
                     if isinstance(part, Deferred):
-                        graphs[i] = dask.delayed(_run_on_worker)(task, part.value, self.device, alone, **sent)
+                        graphs[i] = dask.delayed(run_on_worker)(task, part.value, self.device, alone, **sent)
                     else:
-                        futures[self._submit(home, _run_on_worker, task, part, self.device, alone, **sent)] = i
+                        futures[self._submit(home, run_on_worker, task, part, self.device, alone, **sent)] = i
                 if graphs:  # as one graph, so that each chunk is loaded once and freed when it has been used
                     futures |= dict(zip(self._client.compute(list(graphs.values())), graphs, strict=True))
                 for future in as_completed(futures, loop=self._client.loop):
@@ -145,8 +124,17 @@ class DaskExecutor(Executor):
     def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
         return self._run(task, parts, shared, True, lambda _: None)
 
-    def shards(self, seconds: float, rounds: int) -> int:
+    def exchange(self, parts: Sequence[Replica]) -> Exchange:
+        return DaskExchange(self._client, self.device, parts, self._seated, self._retry)
+
+    def shards(self, seconds: float, rounds: int, size: int = 0) -> int:
         workers = len(set(self._threads()))
+        if (
+            size
+            and workers > 1
+            and size > min(self._retry(lambda: self._client.run(free_memory, self.device)).values())
+        ):
+            return workers
         alone = seconds / (self.slots / workers if self.device.gpu is None else CORES_IN_A_GPU)
         return workers if alone / workers + rounds * self.shortest_task < alone else 1
 

@@ -74,6 +74,52 @@ class Deferred:
         return self.size
 
 
+@dataclass(frozen=True, eq=False)
+class Turn:
+    """What a task returns from a round of an `Exchange`."""
+
+    result: Any
+    """For the caller."""
+    kept: Any
+    """For this part's next task. It stays on the worker, and may be on its device."""
+    outbox: Sequence[Any]
+    """One message for each part's next task."""
+
+
+class Exchange(abc.ABC):
+    """Parts that stay on their workers, and send each other messages between rounds."""
+
+    @abc.abstractmethod
+    def round(self, task: Callable[..., Turn], /, **shared: Any) -> list[Any]:
+        """Call ``task(part, run, kept, inbox, **shared)`` on each prepared part, and return the turns' results.
+
+        In the first round `kept` is None and `inbox` is empty. A task has all of its worker's threads. It must not
+        change what it is given: after the loss of a worker, all rounds are run again.
+        """
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+
+class _SerialExchange(Exchange):
+    def __init__(self, parts: Sequence[Replica], crew: "SerialExecutor") -> None:
+        self._parts, self._crew, self._turns = parts, crew, list[Turn]()
+
+    def round(self, task: Callable[..., Turn], /, **shared: Any) -> list[Any]:
+        last, crew = self._turns, self._crew
+        self._turns = [
+            task(
+                part.on(crew.device), crew, last[i].kept if last else None, [turn.outbox[i] for turn in last], **shared
+            )
+            for i, part in enumerate(self._parts)
+        ]
+        return [turn.result for turn in self._turns]
+
+    def close(self) -> None:
+        self._parts, self._turns = [], []
+        self._crew.close()
+
+
 class Executor(abc.ABC):
     """Runs tasks on `slots` threads or GPUs."""
 
@@ -115,8 +161,12 @@ class Executor(abc.ABC):
         So a task may keep state between calls, in what a replica prepared, if it can rebuild it when it is gone.
         """
 
-    def shards(self, seconds: float, rounds: int) -> int:
-        """Return how many workers should share `seconds` of one core's work that needs `rounds` calls of `each`."""
+    def exchange(self, parts: Sequence[Replica]) -> Exchange:
+        """Pin each part to a worker, for rounds of tasks whose messages go from worker to worker."""
+        return _SerialExchange(parts, SerialExecutor(self.device, self.tick, self.slots))
+
+    def shards(self, seconds: float, rounds: int, size: int = 0) -> int:
+        """Return how many workers should share `seconds` of one core's work on `size` bytes, in so many `rounds`."""
         return 1
 
     @contextlib.contextmanager

@@ -205,10 +205,72 @@ def _popcount(typing: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
+def _line_of(array: Any) -> Any:
+    return _VectorType(array.dtype, LINE * 8 // array.dtype.bitwidth)
+
+
+def _line(typing: Any, array: Any, place: Any) -> Any:
+    return _line_of(array)(array, types.int64), lambda context, builder, _, args: builder.load(
+        _address(context, builder, array, *args, _line_of(array).llvm), align=4
+    )
+
+
+def _zeros(typing: Any, array: Any) -> Any:
+    return _line_of(array)(array), lambda *_: _line_of(array).llvm(None)
+
+
+def _one(typing: Any, array: Any, place: Any) -> Any:
+    result = types.int64 if isinstance(array.dtype, types.Integer) else array.dtype
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = builder.load(_address(context, builder, array, *args, context.get_data_type(array.dtype)))
+        return context.cast(builder, value, array.dtype, result)
+
+    return result(array, types.int64), emit
+
+
+def _prefetch(typing: Any, array: Any, place: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, array, *args, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        hint = [_INT(0), _INT(3), _INT(1)]  # to read, into every level, as data
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *hint])
+
+    return types.void(array, types.int64), emit
+
+
+def _lane(typing: Any, vector: Any, place: Any) -> Any:
+    return vector.element(vector, types.int64), lambda _, builder, __, args: builder.extract_element(*args)
+
+
+def _totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def paired(left: Any, right: Any, run: int) -> Any:
+            """Add neighbouring runs of lanes. Within each four lanes, the left's sums and the right's take turns."""
+            lanes = [i - i % (2 * run) + i % run + i // run % 2 * a.lanes for i in range(a.lanes)]
+            masks = (ir.Constant(ir.VectorType(_INT, a.lanes), [lane + by for lane in lanes]) for by in (0, run))
+            return builder.fadd(*(builder.shuffle_vector(left, right, mask) for mask in masks))
+
+        return _halved(builder, paired(paired(args[0], args[1], 1), paired(args[2], args[3], 1), 2), 4)
+
+    return _VectorType(a.element, 4)(a, b, c, d), emit
+
+
 singles = _loader(types.float32, SINGLES)
 """``singles(array, place)`` loads `SINGLES` lanes. Places count through all axes."""
 doubles = _loader(types.float64, DOUBLES)
 """``doubles(array, place)`` loads `DOUBLES` lanes, and widens them."""
+four = _loader(types.float32, 4)
+line = cast(Callable[[NDArray[Any], Any], Vector], intrinsic(_line))
+"""``line(array, place)`` loads `LINE` bytes of the array's own type."""
+zeros = cast(Callable[[NDArray[Any]], Vector], intrinsic(_zeros))
+"""``zeros(array)`` is like a `line` of it."""
+one = cast(Callable[[NDArray[Any], Any], Any], intrinsic(_one))
+"""``one(array, place)`` loads one number, with no check for a negative place. An integer becomes int64."""
+prefetch = cast(Callable[[NDArray[Any], Any], None], intrinsic(_prefetch))
+lane = cast(Callable[[Vector, int], float], intrinsic(_lane))
+totals = cast(Callable[[Vector, Vector, Vector, Vector], Vector], intrinsic(_totals))
+"""The `total` of each of four vectors, as four lanes."""
 store = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store))
 total = cast(Callable[[Vector], float], intrinsic(_total))
 highest = cast(Callable[[Vector], float], intrinsic(_highest))

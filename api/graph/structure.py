@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.settings import current, flag
-from coresift.ids import IdIndex, as_ids, number_ids, object_array, to_host
+from coresift.ids import IdIndex, as_ids, number_ids, object_array, read_only, to_host
 from coresift.kernels.bfs import MAX_VERTICES, Vertices
 from coresift.kernels.memory import require
 
@@ -160,9 +160,7 @@ class Graph:
 
     @property
     def labels(self) -> NDArray[Any]:
-        view = self._labels.view()
-        view.flags.writeable = False
-        return view
+        return read_only(self._labels)
 
     @property
     def n_vertices(self) -> int:

@@ -170,9 +170,9 @@ class Shim:
             raise KernelFault(f"{name}: {fault.decode()}")
 
 
-def install():
+def install(**options):
     """Give this process a shim until `uninstall`: for Dask workers."""
-    sys.modules["cupy"] = Shim()
+    sys.modules["cupy"] = Shim(**options)
 
 
 def uninstall():

@@ -7,10 +7,7 @@ dropped only when the threshold at least doubles (Charikar, Chekuri, Feder and M
 geometric series. The rest of the room holds the next farthest points.
 """
 
-import json
 import os
-import zipfile
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,7 +17,7 @@ from coresift import arrays, points
 from coresift.dispatch.settings import current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.ids import object_array
-from coresift.io.output import replacing
+from coresift.io.archive import Format
 from coresift.kernels.distance import Cloud, Indices, Metric, Space, Stops
 from coresift.kernels.distance.host import Ground
 from coresift.kernels.distance.host.farthest import farthest
@@ -32,7 +29,7 @@ from coresift.select.diverse.rows import OBJECTIVES, Rows, as_rows, on_one_devic
 from coresift.select.result import Selection
 from coresift.select.rules import as_rules, one_for_each
 
-FORMAT = 1
+FORMAT = Format("coreset_stream_format", 1, "a saved CoresetStream")
 DOUBLE = {Metric.SQEUCLIDEAN: 4, Metric.COSINE: 4}  # their roots are the metrics
 KEPT_PER_PICK, FEWEST_KEPT = 8, 256
 SLICE_PER_KEPT, SHORTEST_SLICE = 8, 8192
@@ -225,30 +222,17 @@ class CoresetStream:
         """Write the stream to a file, whole or not at all. It is a NumPy ``.npz`` archive with no pickle in it."""
         state, pieces = self._state, self._state.kept + self._state.waiting
         held = _joined(pieces) if pieces else Held(np.empty((0, 0)), np.empty(0, np.int64), np.empty(0))
-        header = {"coreset_stream_format": FORMAT, "k": self.k, "objective": self.objective}
+        header = {"k": self.k, "objective": self.objective}
         header |= {"metric": self.metric, "size": self.size, "seen": state.seen, "anchors": state.anchors}
         header |= {"threshold": state.threshold, "kept": sum(piece.n for piece in state.kept)}
         header |= {"columns": state.columns, "names": state.names, "ids": held.ids.tolist() if state.has_ids else None}
-        with replacing(Path(path)) as file:
-            np.savez(
-                file,
-                header=np.frombuffer(json.dumps(header).encode(), np.uint8),
-                rows=held.rows,
-                positions=held.positions,
-            )
+        FORMAT.write(path, header, rows=held.rows, positions=held.positions)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a stream that `save` wrote."""
-        with Path(path).open("rb") as file:
-            try:
-                archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-                header = json.loads(archive["header"].tobytes())
-                if (version := header["coreset_stream_format"]) <= FORMAT:
-                    return cls._restored(header, archive["rows"], archive["positions"])
-            except (zipfile.BadZipFile, KeyError, TypeError, ValueError, EOFError) as error:
-                raise ValueError(f"{path}: is not a saved CoresetStream, or is damaged") from error
-        raise ValueError(f"{path}: has format version {version}, and this coresift reads up to {FORMAT}; upgrade it")
+        with FORMAT.reading(path) as (header, archive):
+            return cls._restored(header, archive["rows"], archive["positions"])
 
     @classmethod
     def _restored(cls, header: dict[str, Any], rows: NDArray[Any], positions: Indices) -> Self:

@@ -69,7 +69,7 @@ def groups_of(space: Space, cloud: Cloud, among: Indices) -> Packed:
     return out
 
 
-def _panels_of(space: Space, cloud: Cloud, among: Indices, crew: Crew) -> Packed:
+def panels_of(space: Space, cloud: Cloud, among: Indices, crew: Crew) -> Packed:
     count = -(-len(among) // PANEL)
     values, norms = aligned((count, cloud.width, PANEL), np.float32), aligned((count, PANEL), np.float32)
 
@@ -83,7 +83,7 @@ def _panels_of(space: Space, cloud: Cloud, among: Indices, crew: Crew) -> Packed
 
 
 def pack(hardware: Hardware, space: Space, cloud: Cloud, crew: Crew) -> Panels:
-    return Panels(*_panels_of(space, cloud, np.arange(len(cloud)), crew))
+    return Panels(*panels_of(space, cloud, np.arange(len(cloud)), crew))
 
 
 def nearest(hardware: Hardware, space: Space, a: Side, b: Side, screen: bool, out: Nearest, crew: Crew) -> None:
@@ -92,7 +92,7 @@ def nearest(hardware: Hardware, space: Space, a: Side, b: Side, screen: bool, ou
     seconds = len(a.rows) * (2 * exact_seconds(space.metric, width) + (out.distances.shape[1] - 1) * HEAP_SECONDS)
     if screen:
         kernel, seconds = rows.nearest_screened(metric), 3 * seconds + pending * screen_seconds(width)
-        panels, constants = _panels_of(space, *b, crew), (space.columns, space.lean(-1), space.gauge)
+        panels, constants = panels_of(space, *b, crew), (space.columns, space.lean(-1), space.gauge)
 
         def job(first: int, last: int) -> None:
             low = aligned((GROUP, PANEL), np.float32)
@@ -143,7 +143,7 @@ def steps(
 
 def swap_bounds(hardware: Hardware, space: Space, cloud: Cloud, picks: Indices, swaps: Swaps, crew: Crew) -> Reals:
     panels, out, kernel = (
-        _panels_of(space, cloud, picks, crew),
+        panels_of(space, cloud, picks, crew),
         np.empty(len(cloud)),
         rows.swap_bounder(int(space.metric)),
     )

@@ -1,0 +1,40 @@
+"""Edges in intervals of vertices, with routing tables (Gonzalez et al., OSDI 2014).
+
+An interval holds the edges into its vertices, sorted by source. It sees the sources through its *mirror*: the ascending
+list of those that its edges use. Since the sources lie in intervals too, a mirror is the messages from those intervals,
+one after the other.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coresift.kernels.als import Rows
+from coresift.kernels.distance import Indices
+
+
+class Interval(NamedTuple):
+    edges: Rows
+    """One row for each of its vertices. The columns are places in the mirror."""
+    mirror: Indices
+
+
+def mirrored(edges: Rows, n_sources: int) -> Interval:
+    used = np.zeros(n_sources, np.bool_)
+    used[edges.columns] = True
+    places = np.cumsum(used, dtype=np.uint32) - np.uint32(1)
+    return Interval(edges._replace(columns=places[edges.columns]), np.flatnonzero(used))
+
+
+def intervals(edges: Rows, bounds: Indices, n_sources: int) -> list[Interval]:
+    """Cut rows of edges at `bounds`. A single interval mirrors all sources, and needs no copy."""
+    if len(bounds) == 2:
+        return [Interval(edges, np.arange(n_sources))]
+    return [mirrored(edges.run(first, last), n_sources) for first, last in itertools.pairwise(bounds)]
+
+
+def routes(users: Sequence[Interval], first: int, last: int) -> list[Indices]:
+    """Return, for each interval, the sources from `first` up to `last` that it uses, counted from `first`."""
+    return [user.mirror[slice(*np.searchsorted(user.mirror, [first, last]))] - first for user in users]

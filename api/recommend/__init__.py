@@ -1,0 +1,1 @@
+"""Recommendations: ratings, the ALS models, and their scores on held-out ratings."""

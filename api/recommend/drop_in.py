@@ -1,0 +1,133 @@
+"""`AlternatingLeastSquares`: `ImplicitALS` under the name, arguments and habits of the `implicit` package."""
+
+import numbers
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from coresift.dispatch.settings import Settings, current, flag
+from coresift.io.archive import File
+from coresift.kernels.als import Singles
+from coresift.recommend.history import History
+from coresift.recommend.implicit import ImplicitALS
+from coresift.recommend.model import Callback, Seed
+from coresift.recommend.ratings import Ratings
+from coresift.recommend.serving import Ranked
+from coresift.recommend.training import ITEMS, USERS, Half
+
+
+def _with_suffix(file: File) -> File:
+    return f"{os.fspath(file).removesuffix('.npz')}.npz" if isinstance(file, str | os.PathLike) else file
+
+
+class AlternatingLeastSquares(ImplicitALS):
+    """`ImplicitALS` for programs that were written for ``implicit.als.AlternatingLeastSquares``.
+
+    As there, a second `fit` goes on from the first, `save` adds ``.npz`` to a name, and there is no seed by default.
+
+    Parameters
+    ----------
+    factors, regularization, alpha, iterations, calculate_training_loss, random_state
+        As in `ImplicitALS`.
+    dtype : {float32, float64, float16}, default float32
+        The type in which the model holds its factors. They are computed in float32.
+    use_native : bool, default True
+        The kernels are always compiled.
+    use_cg : bool, default True
+        False is ``solver="cholesky"``.
+    use_gpu : bool, optional
+        True is ``device="cuda"``, and False is ``device="cpu"``. By default, as `coresift.config` says.
+    num_threads : int, default 0
+        0 is as `coresift.config` says.
+
+    Examples
+    --------
+    >>> import scipy.sparse
+    >>> from coresift import AlternatingLeastSquares
+    >>> plays = scipy.sparse.csr_matrix([[1, 1, 0], [0, 1, 1], [0, 0, 0]])
+    >>> model = AlternatingLeastSquares(factors=8).fit(plays)
+    >>> model.recommend(0, plays[0], N=5)[0]
+    array([2])
+    """
+
+    def __init__(
+        self,
+        factors: int = 100,
+        regularization: float = 0.01,
+        alpha: float = 1.0,
+        dtype: DTypeLike = np.float32,
+        use_native: bool = True,
+        use_cg: bool = True,
+        use_gpu: bool | None = None,
+        iterations: int = 15,
+        calculate_training_loss: bool = False,
+        num_threads: int = 0,
+        random_state: Seed = None,
+    ) -> None:
+        super().__init__(
+            factors, regularization, alpha, iterations, random_state, calculate_training_loss=calculate_training_loss
+        )
+        self.dtype, self.use_native, self.use_cg = np.dtype(dtype), flag(use_native, "use_native"), use_cg
+        self.use_gpu, self.num_threads = use_gpu, num_threads
+        self.fit_callback: Callback | None = None
+        if self.dtype not in (np.float16, np.float32, np.float64):
+            raise ValueError(f"dtype must be float32, float64 or float16, not {self.dtype}")
+        self._settings()
+
+    @property
+    def use_cg(self) -> bool:
+        return self.solver == "cg"
+
+    @use_cg.setter
+    def use_cg(self, value: bool) -> None:
+        self.solver = "cg" if flag(value, "use_cg") else "cholesky"
+
+    def _settings(self, **changes: Any) -> Settings:
+        if not isinstance(self.num_threads, numbers.Integral) or self.num_threads < 0:
+            raise ValueError(f"num_threads must be an integer of at least 0, not {self.num_threads!r}")
+        device = None if self.use_gpu is None else "cuda" if flag(self.use_gpu, "use_gpu") else "cpu"
+        return current(**changes | {"device": changes.get("device") or device, "threads": self.num_threads or None})
+
+    def _starts_from(self, side: int, ids: NDArray[Any]) -> bool:
+        members = self._members[side]
+        same = members is not None and members.factors.shape[1] == self.factors and np.array_equal(members.ids, ids)
+        return same or super()._starts_from(side, ids)
+
+    def _keep(
+        self, ratings: Ratings, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
+    ) -> None:
+        held = factors[USERS].astype(self.dtype, copy=False), factors[ITEMS].astype(self.dtype, copy=False)
+        super()._keep(ratings, halves, held, history)
+
+    def fit(
+        self, user_items: Any, show_progress: bool | None = None, callback: Callback | None = None, **options: Any
+    ) -> Self:  # type: ignore[override]
+        """As `ImplicitALS.fit`."""
+        return super().fit(user_items, show_progress, callback or self.fit_callback, **options)
+
+    def recommend(self, userid: Any, *arguments: Any, **options: Any) -> Ranked:  # type: ignore[override]
+        """As `ImplicitALS.recommend`."""
+        return super().recommend(userid, *arguments, **options)
+
+    def to_cpu(self) -> Self:
+        """Run later calls on the CPU, and return this model."""
+        self.use_gpu = False
+        return self
+
+    def to_gpu(self) -> Self:
+        """Run later calls on a GPU, and return this model."""
+        self.use_gpu = True
+        return self
+
+    def save(self, fileobj_or_path: File) -> None:
+        super().save(_with_suffix(fileobj_or_path))
+
+    @classmethod
+    def load(cls, fileobj_or_path: File) -> Self:
+        named = _with_suffix(fileobj_or_path)
+        model = super().load(named if isinstance(named, str) and Path(named).exists() else fileobj_or_path)
+        model.dtype = model._side(USERS).factors.dtype
+        return model

@@ -1,0 +1,187 @@
+"""`ExplicitALS`: matrix factorisation for star ratings (Zhou, Wilkinson, Schreiber and Pan, AAIM 2008).
+
+Ratings are standardised. A user's row is its factors, its bias and a 1, and an item's is its factors, a 1 and its bias.
+So a prediction is one inner product, and a bias is solved together with its factors.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.ids import read_only
+from coresift.kernels.als import Rows, Singles, System
+from coresift.kernels.als.host import scores, sparse
+from coresift.kernels.distance import Indices, Reals
+from coresift.recommend.history import History
+from coresift.recommend.model import LARGEST_WEIGHT, Model, Seed, weight
+from coresift.recommend.ratings import Ratings
+from coresift.recommend.training import ITEMS, USERS, Half
+
+START = 0.1  # the spread of the first factors
+MEAN, SPREAD, LOWEST, HIGHEST = range(4)
+
+
+class ExplicitALS(Model):
+    """Predicts ratings as a global mean, a user's bias, an item's bias and the inner product of their factors.
+
+    Ratings are standardised first, so the defaults serve any scale. The loss adds the squared errors, each row's squared
+    factors times ``regularization × (its number of ratings + prior_count)``, and each squared bias times
+    `bias_regularization`.
+
+    Parameters
+    ----------
+    factors : int, default 20
+        From 1 to 1,024.
+    regularization : float, default 0.05
+    iterations : int, default 15
+    random_state : int, numpy.random.Generator or None, default 0
+    prior_count : float, default 100
+        It holds back the factors of users and items with few ratings.
+    bias_regularization : float, default 3
+    solver : {"cholesky", "cg"}, default "cholesky"
+        As in `ImplicitALS`, and so are `cg_steps` and `calculate_training_loss`.
+
+    Attributes
+    ----------
+    user_ids, item_ids : numpy.ndarray
+    global_mean, user_biases, item_biases, user_factors, item_factors
+        In the ratings' unit. They are read-only.
+    rating_range : tuple of float
+        The lowest and the highest rating of the fit, to which predictions are clipped.
+    losses : list of float
+        After each iteration, the loss divided by the number of ratings.
+    traffic : Traffic
+        As in `ImplicitALS`.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> stars = cs.Ratings.from_arrays(["ann", "ann", "bo", "bo"], ["tea", "jam", "tea", "pie"], [5, 2, 4, 1])
+    >>> cs.ExplicitALS().fit(stars).predict("bo", ["jam", "tea"]).round(1)
+    array([2.6, 3.4])
+    """
+
+    prior_count: float
+    bias_regularization: float
+    _implicit, _extra_columns = False, 2
+
+    def __init__(
+        self,
+        factors: int = 20,
+        regularization: float = 0.05,
+        iterations: int = 15,
+        random_state: Seed = 0,
+        *,
+        prior_count: float = 100.0,
+        bias_regularization: float = 3.0,
+        solver: str = "cholesky",
+        cg_steps: int = 3,
+        calculate_training_loss: bool = False,
+    ) -> None:
+        penalties = {
+            "regularization": regularization,
+            "prior_count": prior_count,
+            "bias_regularization": bias_regularization,
+        }
+        method = {"solver": solver, "cg_steps": cg_steps, "calculate_training_loss": calculate_training_loss}
+        super().__init__(factors=factors, iterations=iterations, random_state=random_state, **penalties, **method)
+
+    def _own_options(self) -> dict[str, Any]:
+        return {name: weight(getattr(self, name), name) for name in ("prior_count", "bias_regularization")}
+
+    def _equations(self, side: int, factors: int, mean: float, spread: float) -> System:
+        options = self._options()
+        ridges = options["regularization"] * options["prior_count"], options["regularization"]
+        bias = {"pinned": factors + 1 - side, "bias": factors + side, "bias_ridge": options["bias_regularization"]}
+        return System(factors + 2, False, self._steps, mean, 1 / spread, *ridges, **bias)
+
+    def _system(self, side: int, ratings: Rows) -> System:
+        mean, spread = self._scale[MEAN], self._scale[SPREAD]
+        if np.abs(ratings.values.astype(np.float64) - mean).max(initial=0) > LARGEST_WEIGHT * spread:
+            raise ValueError(f"a rating lies too far outside the range of the fit, {self.rating_range}")
+        return self._equations(side, self._side(side).factors.shape[1] - 2, mean, spread)
+
+    def _halves(self, ratings: Ratings, rows: tuple[Rows, Rows], rng: np.random.Generator) -> tuple[Half, Half]:
+        values, factors = rows[USERS].values, int(self.factors)
+        offset, square = sparse.moments(values, float(values[0]))
+        spread = math.sqrt(max(square - offset**2, 0))
+
+        def half(side: int) -> Half:
+            system = self._equations(side, factors, float(values[0]) + offset, spread if spread > 1e-30 else 1.0)
+            start = np.zeros((rows[side].n, system.columns), np.float32)
+            start[:, system.pinned] = 1
+            if side == ITEMS:
+                start[:, :factors] = rng.standard_normal((len(start), factors), np.float32) * np.float32(START)
+            return Half(rows[side], system, start)
+
+        return half(USERS), half(ITEMS)
+
+    def _loss_divisor(self, halves: tuple[Half, Half]) -> float:
+        return len(halves[USERS].ratings.values)
+
+    def _keep(
+        self, ratings: Ratings, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
+    ) -> None:
+        super()._keep(ratings, halves, factors, history)
+        rows, system, _ = halves[USERS]
+        self._scale = [system.shift, 1 / system.scale, float(rows.values.min()), float(rows.values.max())]
+
+    def _tastes(self, factors: Singles) -> Singles:
+        return factors[:, :-2].copy()
+
+    def _in_unit(self, standard: NDArray[Any]) -> Reals:
+        return np.clip(self._scale[MEAN] + self._scale[SPREAD] * standard.astype(np.float64), *self.rating_range)
+
+    def _finish(self, scores: Singles, places: Indices, active: NDArray[np.bool_]) -> Singles:
+        standard = np.where(active[:, None], scores, self._side(ITEMS).singles[places, -1])
+        return np.where(places < 0, -np.inf, self._in_unit(standard)).astype(np.float32)
+
+    def predict(self, users: Any, items: Any) -> Any:
+        """Return the rating of each pair, within `rating_range`. One id goes with all of the other's.
+
+        An unknown user or item has no bias and no factors, so a pair of them gets the global mean.
+        """
+        sides = self._side(USERS), self._side(ITEMS)
+        found = sides[USERS].find(users, "users"), sides[ITEMS].find(items, "items")
+        if not (found[USERS].single or found[ITEMS].single or len(found[USERS].ids) == len(found[ITEMS].ids)):
+            raise ValueError(f"users has {len(found[USERS].ids):,} ids, but items has {len(found[ITEMS].ids):,}")
+        predicted = self._predicted(*np.broadcast_arrays(found[USERS].places, found[ITEMS].places))
+        return float(predicted[0]) if found[USERS].single and found[ITEMS].single else predicted
+
+    def _predicted(self, users: Indices, items: Indices) -> Reals:
+        x, y = self._side(USERS).singles, self._side(ITEMS).singles
+        standard = scores.dots(x, np.maximum(users, 0), y, np.maximum(items, 0))
+        new = np.flatnonzero((users < 0) | (items < 0))
+        standard[new] = x[users[new], -2] * (users[new] >= 0) + y[items[new], -1] * (items[new] >= 0)
+        return self._in_unit(standard)
+
+    def _columns(self, side: int, columns: int | slice, power: float) -> Singles:
+        return read_only(self._side(side).singles[:, columns] * np.float32(self._scale[SPREAD] ** power))
+
+    @property
+    def user_factors(self) -> Singles:
+        return self._columns(USERS, slice(-2), 0.5)
+
+    @property
+    def item_factors(self) -> Singles:
+        return self._columns(ITEMS, slice(-2), 0.5)
+
+    @property
+    def user_biases(self) -> Singles:
+        return self._columns(USERS, -2, 1)
+
+    @property
+    def item_biases(self) -> Singles:
+        return self._columns(ITEMS, -1, 1)
+
+    @property
+    def global_mean(self) -> float:
+        self._side(USERS)
+        return self._scale[MEAN]
+
+    @property
+    def rating_range(self) -> tuple[float, float]:
+        self._side(USERS)
+        return self._scale[LOWEST], self._scale[HIGHEST]

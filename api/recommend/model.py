@@ -1,0 +1,279 @@
+"""What the ALS models share: fitting, refitting some users or items, and their files."""
+
+import abc
+import contextlib
+import numbers
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift import arrays
+from coresift.dispatch.settings import flag, positive_integer
+from coresift.io.archive import File, Format, expect, name_of, packed_ids, unpacked_ids
+from coresift.kernels.als import MOST_FACTORS, Rows, Singles
+from coresift.kernels.als.host import sparse
+from coresift.kernels.memory import require
+from coresift.recommend.checkpoint import Checkpoint, Progress
+from coresift.recommend.history import History
+from coresift.recommend.members import Members, check_factors
+from coresift.recommend.ratings import Ratings, as_ratings
+from coresift.recommend.serving import Recommender
+from coresift.recommend.training import ITEMS, USERS, Half, Traffic, iterate
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+FORMAT = Format("coresift_model_format", 1, "a saved coresift model")
+NOUNS = ("user", "item")
+LARGEST_WEIGHT = 1e12  # of a confidence or a penalty: beyond it, float64 loses the other terms of the equations
+
+Seed = int | np.random.Generator | np.random.RandomState | None
+Callback = Callable[[int, float, float | None], object]
+
+
+def weight(value: Any, name: str, *, positive: bool = False) -> float:
+    if (checked := arrays.number(value, name, positive=positive)) > LARGEST_WEIGHT:
+        raise ValueError(f"{name} must be at most {LARGEST_WEIGHT:g}, not {value}")
+    return checked
+
+
+class Model(Recommender):
+    """Options are attributes, which the next `fit` reads."""
+
+    factors: int
+    regularization: float
+    iterations: int
+    random_state: Seed
+    solver: str
+    cg_steps: int
+    calculate_training_loss: bool
+
+    _extra_columns: ClassVar[int] = 0
+
+    def __init__(self, **options: Any) -> None:
+        self.__dict__.update(options)
+        self._members, self._history = [None, None], History.empty(0)
+        self._scale: list[float] = []
+        """What a fit has found out about its values."""
+        self.losses: list[float] = []
+        self.traffic = Traffic(0, 0)
+        self._options()
+
+    def _options(self) -> dict[str, Any]:
+        """Check the options, and return them as plain values. A generator is left out."""
+        if (factors := positive_integer(self.factors, "factors")) > MOST_FACTORS:
+            raise ValueError(f"factors must be at most {MOST_FACTORS:,}, not {factors:,}")
+        drawn = self.random_state is None or isinstance(self.random_state, np.random.Generator | np.random.RandomState)
+        return {
+            "factors": factors,
+            "regularization": weight(self.regularization, "regularization"),
+            "iterations": positive_integer(self.iterations, "iterations"),
+            "random_state": None if drawn else arrays.seed_of(self.random_state),
+            "solver": arrays.choice(self.solver, "solver", ("cg", "cholesky")),
+            "cg_steps": positive_integer(self.cg_steps, "cg_steps"),
+            "calculate_training_loss": flag(self.calculate_training_loss, "calculate_training_loss"),
+        } | self._own_options()
+
+    @abc.abstractmethod
+    def _own_options(self) -> dict[str, Any]:
+        """Check and return the options that only this kind of model has."""
+
+    def __repr__(self) -> str:
+        users, items = self._members
+        fitted = "not fitted" if users is None or items is None else f"{len(users):,} users, {len(items):,} items"
+        return f"<{type(self).__name__}: {self.factors} factors, {fitted}>"
+
+    @property
+    def _steps(self) -> int:
+        return int(self.cg_steps) if self.solver == "cg" else 0
+
+    @abc.abstractmethod
+    def _halves(self, ratings: Ratings, rows: tuple[Rows, Rows], rng: np.random.Generator) -> tuple[Half, Half]:
+        """Return both sides' equations and starts. The model does not change."""
+
+    @abc.abstractmethod
+    def _loss_divisor(self, halves: tuple[Half, Half]) -> float: ...
+
+    def _keep(
+        self, ratings: Ratings, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
+    ) -> None:
+        """Take on the state of a fit."""
+        sides = list(zip(NOUNS, (ratings.user_ids, ratings.item_ids), factors, halves, strict=True))
+        for noun, _, own, _ in sides:
+            check_factors(own, f"the fit diverged; raise regularization, since {noun}_factors")
+        self._members = [
+            Members(noun, ids, own, self._counts(half.ratings), ratings._numbered) for noun, ids, own, half in sides
+        ]
+        self._history = history
+
+    def fit(
+        self,
+        r: Any,
+        show_progress: bool | None = None,
+        callback: Callback | None = None,
+        *,
+        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint_every: int = 1,
+        parts: int | None = None,
+        device: str | None = None,
+        client: "Client | None" = None,
+    ) -> Self:
+        """Fit the factors, and return the model. A fit that fails or is interrupted leaves the model as it was.
+
+        Parameters
+        ----------
+        r : Ratings or SciPy sparse matrix
+            A matrix has a row for each user, and its ids are its row and column numbers.
+        show_progress : bool, optional
+            By default, as `coresift.config` says.
+        callback : callable, optional
+            Called as ``callback(iteration, seconds, loss)`` after each iteration, whose factors the model then holds.
+            The loss is None without `calculate_training_loss`.
+        checkpoint : path, optional
+            A file that gets the state after every `checkpoint_every` iterations, and after the last. If it exists, the
+            fit goes on from it, to the same result.
+        parts : int, optional
+            How many parts share the ratings. By default, one for each worker if that pays. Results are the same.
+        device, client : optional
+            As in `coresift.config`, for this call.
+        """
+        options, progress = self._options(), None if show_progress is None else flag(show_progress, "show_progress")
+        settings, every = (
+            self._settings(device=device, client=client, progress=progress),
+            positive_integer(checkpoint_every, "checkpoint_every"),
+        )
+        parts = None if parts is None else positive_integer(parts, "parts")
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be callable, not {callback!r}")
+        ratings, iterations = as_ratings(r, "r"), options["iterations"]
+        needed = 12 * ratings.n_ratings + 4 * 4 * (ratings.n_users + ratings.n_items) * (options["factors"] + 16)
+        require(needed, settings.free_memory(), f"fitting {options['factors']:,} factors to {ratings}")
+        by_user = ratings._distinct(self._implicit)
+        if not len(by_user.values):
+            raise ValueError("r has no ratings" + " other than 0" * bool(ratings.n_ratings))
+        seed = (
+            self.random_state.randint(2**31)
+            if isinstance(self.random_state, np.random.RandomState)
+            else self.random_state
+        )
+        halves = self._halves(
+            ratings, (by_user, sparse.transposed(by_user, ratings.n_items)), np.random.default_rng(seed)
+        )
+        history = History(by_user.offsets, by_user.columns if ratings is r else by_user.columns.copy())
+
+        file = None if checkpoint is None else Checkpoint(checkpoint, halves, isinstance(seed, numbers.Integral))
+        state = (file and file.read(iterations)) or Progress(0, (halves[USERS].start, halves[ITEMS].start), [])
+        first, losses, traffic = state.done, state.losses, Traffic(0, 0)
+        divisor = self._loss_divisor(halves) if self.calculate_training_loss else None
+
+        def saved(done: int) -> bool:
+            return done == iterations or (file is not None and done % every == 0)
+
+        resumed = halves[USERS]._replace(start=state.factors[USERS]), halves[ITEMS]._replace(start=state.factors[ITEMS])
+        steps = iterate(
+            resumed,
+            iterations - first,
+            lambda i: bool(callback) or saved(first + i + 1),
+            bool(divisor),
+            parts,
+            settings,
+        )
+        with contextlib.closing(steps):
+            started = time.perf_counter()
+            for done, (loss, factors, traffic) in enumerate(steps, first + 1):  # noqa: B007  (the last one is kept)
+                losses = losses if loss is None or divisor is None else [*losses, loss / divisor]
+                state = state if factors is None else Progress(done, factors, losses)
+                if file and saved(done):
+                    file.write(state)
+                if callback:
+                    self._keep(ratings, halves, state.factors, history)
+                    self.losses = losses
+                    callback(done - 1, time.perf_counter() - started, losses[-1] if divisor else None)
+                    started = time.perf_counter()
+        self._keep(ratings, halves, state.factors, history)
+        self.losses, self.traffic = losses, traffic
+        return self
+
+    def _refit(self, side: int, ids: Any, ratings: Any) -> None:
+        name, before = f"{NOUNS[side]}ids", self._side(side)
+        query = before.find(ids, name)
+        members, places = before.including(query, name)
+        rows = self._given(side, query, ratings)
+        factors = self._solved(side, rows, self._settings())
+        if members is not before and not self._implicit:  # numbers that were skipped get what no ratings give
+            members.factors[len(before) :, self._system(side, rows).pinned] = 1
+        if side == USERS:
+            self._history.set_users(places, rows)
+        else:
+            self._history.set_items(places, rows, len(self._side(USERS)), len(before))
+        members.factors = np.require(members.factors, requirements="W")
+        members.factors[places], members.counts[places], self._members[side] = factors, self._counts(rows), members
+        members.forget()
+
+    def partial_fit_users(self, userids: Any, user_items: Any) -> None:
+        """Solve some users' factors afresh, new users' too. The items' factors stay as they are.
+
+        `user_items` is Ratings, or a matrix with one row for each of `userids`. It replaces what they have seen.
+        """
+        self._refit(USERS, userids, user_items)
+
+    def partial_fit_items(self, itemids: Any, item_users: Any) -> None:
+        """Like `partial_fit_users`, for items. A matrix has one row for each item, and its columns follow `user_ids`."""
+        self._refit(ITEMS, itemids, item_users)
+
+    def save(self, path: File) -> None:
+        """Write the model, whole or not at all, as a NumPy ``.npz`` archive with no pickle in it.
+
+        The file holds the ids, the factors, and which items each user has rated.
+        """
+        sides, arrays_ = [self._side(USERS), self._side(ITEMS)], {}
+        for side in sides:
+            check_factors(side.factors, f"{side.noun}_factors")
+            held = {"ids": packed_ids(side.ids), "factors": side.factors, "counts": side.counts}
+            arrays_ |= {f"{side.noun}_{name}": array for name, array in held.items()}
+        header = {"implicit": self._implicit, "options": self._options(), "scale": self._scale}
+        header |= {"numbered": [bool(side.numbered) for side in sides], "losses": self.losses}
+        seen = self._history.whole(len(sides[USERS]))
+        FORMAT.write(path, header, **arrays_, seen_offsets=seen.offsets, seen_items=seen.columns)
+
+    @classmethod
+    def load(cls, path: File) -> Self:
+        """Read a model that `save` wrote."""
+        with FORMAT.reading(path) as (header, archive):
+            if header["implicit"] == cls._implicit:
+                return cls._restored(header, archive)
+        raise ValueError(f"{name_of(path)}: holds an {'Ex' if cls._implicit else 'Im'}plicitALS, not an {cls.__name__}")
+
+    @classmethod
+    def _restored(cls, header: dict[str, Any], archive: Mapping[str, NDArray[Any]]) -> Self:
+        model = cls()
+        for name in model._options():
+            setattr(model, name, header["options"][name])
+        model._options()
+        model._scale, model.losses = list(map(float, header["scale"])), list(map(float, header["losses"]))
+        for side, noun in enumerate(NOUNS):
+            ids, factors, counts = (archive[f"{noun}_{name}"] for name in ("ids", "factors", "counts"))
+            ids = unpacked_ids(ids)
+            expect(factors.ndim == 2 and factors.dtype.kind == "f" and counts.dtype == np.int64)
+            expect(ids.shape == counts.shape == factors.shape[:1] and len(ids))
+            check_factors(factors, noun)
+            model._members[side] = Members(noun, ids, factors, counts, bool(header["numbered"][side]))
+        users, items, offsets, seen = (
+            model._side(USERS),
+            model._side(ITEMS),
+            archive["seen_offsets"],
+            archive["seen_items"],
+        )
+        expect(
+            cls._extra_columns < users.factors.shape[1] == items.factors.shape[1] <= MOST_FACTORS + cls._extra_columns
+        )
+        expect(len(model._scale) == 2 * cls._extra_columns)
+        expect((offsets.dtype, offsets.shape, seen.dtype, seen.ndim) == (np.int64, (len(users) + 1,), np.uint32, 1))
+        expect(offsets[0] == 0 and offsets[-1] == len(seen) and np.diff(offsets).min() >= 0)
+        expect(seen.max(initial=0) < len(items) and sparse.ascends(offsets, seen))
+        model._history = History(offsets, seen)
+        return model

@@ -1,0 +1,56 @@
+"""Each query's best rows by inner product, over the dispatcher."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from coresift.dispatch import executor
+from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels import als
+from coresift.kernels.als import Catalogue, Ranker, Rows, Singles
+from coresift.kernels.als.host.scores import decoded
+from coresift.kernels.distance import Cloud, Indices
+from coresift.kernels.hardware import Hardware
+
+SECONDS_PER_PRODUCT = 1e-11
+ROUND_SECONDS = 2.0  # of one core's work between moves of the progress bar
+ROUND_QUERIES = 2**15  # at least, for each worker: a GPU needs that many
+ROUND_PLACES = 2**24  # at most, which bounds the memory of the keys
+
+
+@dataclass(frozen=True)
+class _Batch:
+    queries: Cloud
+    seen: Rows
+
+    def __len__(self) -> int:
+        return len(self.queries)
+
+
+def _ranker(catalogue: Catalogue, hardware: Hardware) -> Ranker:
+    return als.twin_of(hardware).ranker(catalogue, hardware)
+
+
+def _best(batch: _Batch, run: SerialExecutor, ranker: Ranker, size: int) -> Indices:
+    return ranker.best(batch.queries, batch.seen, size, run)
+
+
+def rank(queries: Cloud, seen: Rows, catalogue: Catalogue, size: int, settings: Settings) -> tuple[Indices, Singles]:
+    """Return `size` places and scores for each query, best first, padded with −1 and −inf. Of equals, the lower wins."""
+    places, scores = np.full((len(queries), size), -1), np.full((len(queries), size), -np.inf, np.float32)
+    if not (size := min(size, len(catalogue.among))) or not len(queries):
+        return places, scores
+    each = len(catalogue.among) * (catalogue.items.width + 10) * SECONDS_PER_PRODUCT
+    height = min(max(ROUND_QUERIES, int(ROUND_SECONDS / each)), max(ROUND_PLACES // size, 1))
+    with executor(settings, each * len(queries), 2 * catalogue.nbytes) as run, run.progress(len(queries)) as advance:
+        ranker, workers = run.replicate(catalogue, _ranker), run.shards(each * len(queries), 1 + len(queries) // height)
+        for top in range(0, len(queries), height * workers):
+            bottom = min(top + height * workers, len(queries))
+            cuts = sorted({top + (bottom - top) * i // workers for i in range(workers + 1)})
+            batches = [_Batch(queries.take(slice(a, b)), seen.run(a, b)) for a, b in itertools.pairwise(cuts)]
+            keys = np.concatenate(run.each(_best, batches, ranker=ranker, size=size))
+            places[top:bottom, :size], scores[top:bottom, :size] = decoded(keys)
+            advance(bottom - top)
+    return places, scores

@@ -1,0 +1,275 @@
+"""Ratings: who rated or used what, as given."""
+
+import copy
+import itertools
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+from numpy.typing import NDArray
+
+from coresift import arrays
+from coresift.dispatch.settings import current
+from coresift.ids import number_column, read_only, to_host
+from coresift.kernels.als import Places, Rows, Singles
+from coresift.kernels.als.host import sparse
+from coresift.kernels.memory import require
+
+LARGEST_VALUE = 1e30  # a sum of repeats must still fit float32
+BYTES_PER_ID = 40  # its label, its offset and its count, with the copies that a call makes
+RATINGS_AT_ONCE = 2**22  # that are sorted together
+
+_FIT = f"a value must be finite, and at most {LARGEST_VALUE:g} in size"
+
+
+def _first_unfit(values: NDArray[Any]) -> int | None:
+    if not len(values) or -LARGEST_VALUE <= float(values.min()) <= float(values.max()) <= LARGEST_VALUE:
+        return None
+    return int(np.argmin(np.abs(values.astype(np.float64)) <= LARGEST_VALUE))
+
+
+def as_values(values: Any, name: str, size: int) -> Singles:
+    """Check one value for each of `size` ratings. The result may be `values` itself."""
+    if values is None:
+        return np.ones(size, np.float32)
+    column = arrays.on_host(values, name)
+    if column.shape != (size,):
+        raise ValueError(f"{name} must be {size:,} numbers, one for each rating, but has shape {column.shape}")
+    if (place := _first_unfit(column)) is not None:
+        raise ValueError(f"{name} has {column[place]} at position {place}; {_FIT}")
+    return np.ascontiguousarray(column, np.float32)
+
+
+def _as_times(times: Any, size: int) -> NDArray[Any]:
+    column = times if isinstance(times, np.ndarray) else to_host(times)
+    if not isinstance(column, np.ndarray) or column.dtype.kind in "OU" or np.ma.is_masked(column):
+        try:  # Arrow knows pandas' and Python's dates, with their zones
+            column = np.asarray(column if isinstance(column, pa.Array | pa.ChunkedArray) else pa.array(column))
+        except (pa.ArrowException, OverflowError, TypeError) as error:
+            raise TypeError(f"times must be numbers or dates: {error}") from error
+    if column.shape != (size,):
+        raise ValueError(f"times must be {size:,} values, one for each rating, but has shape {column.shape}")
+    if column.dtype.kind not in "iufMm":
+        raise TypeError(f"times must be numbers or dates, not {column[:1].tolist()}; pandas.to_datetime reads text")
+    if column.dtype.kind in "fMm" and (missing := np.isnan(column)).any():
+        raise ValueError(f"times has no time at position {np.argmax(missing)}")
+    return column if column.itemsize == 8 else column.astype(np.float64 if column.dtype.kind == "f" else np.int64)
+
+
+def _require(n_users: int, n_items: int, size: int, bytes_each: int) -> None:
+    purpose = f"holding {size:,} ratings of {n_users:,} users and {n_items:,} items"
+    require(bytes_each * size + BYTES_PER_ID * (n_users + n_items), current().free_memory(), purpose)
+    if max(n_users, n_items) > arrays.MOST_ROWS:
+        raise ValueError(f"at most {arrays.MOST_ROWS:,} users or items are supported, not {max(n_users, n_items):,}")
+
+
+class Ratings:
+    """Users and items with their own ids, and a value and perhaps a time for each rating, repeats included.
+
+    Make one with `from_arrays`, `from_sparse` or `coresift.read_ratings`. It never changes, and shares no memory with
+    its input. For `ImplicitALS` repeats add, and 0 is no signal. For `ExplicitALS` 0 is a rating, and the latest of
+    repeats holds: by time if there are times, else by position.
+
+    Attributes
+    ----------
+    user_ids, item_ids : numpy.ndarray
+        int64 if all are integers, else objects. Rows of factors follow this order.
+    n_users, n_items, n_ratings : int
+    has_times : bool
+    values : numpy.ndarray
+        float32, in the order of `to_arrays`.
+    """
+
+    _numbered = False
+    """Whether the ids are a matrix's row and column numbers."""
+
+    def __init__(
+        self,
+        user_ids: NDArray[Any],
+        item_ids: NDArray[Any],
+        users: Places,
+        items: Places,
+        values: Any = None,
+        times: Any = None,
+    ) -> None:
+        """`users` and `items` are places in the ids."""
+        for places, ids in [(users, user_ids), (items, item_ids)]:
+            if getattr(places, "dtype", None) != np.uint32 or (len(places) and places.max() >= len(ids)):
+                raise TypeError("make Ratings with Ratings.from_arrays, Ratings.from_sparse or read_ratings")
+        if len(users) != len(items):
+            raise ValueError(f"users has {len(users):,} ids, but items has {len(items):,}")
+        _require(len(user_ids), len(item_ids), len(users), 12 if times is None else 20)
+        offsets, values = sparse.offsets_of(users, len(user_ids)), as_values(values, "values", len(users))
+        self._user_ids, self._item_ids = user_ids, item_ids
+        self._rows = Rows(offsets, sparse.grouped(users, offsets, items), sparse.grouped(users, offsets, values))
+        self._times = None if times is None else sparse.grouped(users, offsets, _as_times(times, len(users)))
+
+    @classmethod
+    def _of_matrix(cls, matrix: Any, name: str, own: bool) -> Self:
+        ratings = cls.__new__(cls)
+        ratings._rows, ratings._times, ratings._numbered = _rows_of(matrix, name, own), None, True
+        ratings._user_ids, ratings._item_ids = map(np.arange, matrix.shape)
+        return ratings
+
+    def _where(self, chosen: NDArray[np.bool_]) -> Self:
+        """Return some of the ratings, with all the ids."""
+        some, rows = copy.copy(self), self._rows
+        offsets = np.searchsorted(np.flatnonzero(chosen), rows.offsets)
+        some._rows = Rows(offsets, rows.columns[chosen], rows.values[chosen])
+        some._times = None if self._times is None else self._times[chosen]
+        return some
+
+    @classmethod
+    def from_arrays(cls, users: Any, items: Any, values: Any = None, times: Any = None) -> Self:
+        """Make ratings from columns.
+
+        Parameters
+        ----------
+        users, items : sequences of ids
+            Integers or text, in lists, NumPy, pandas, Arrow, CuPy or PyTorch arrays.
+        values : sequence of numbers, optional
+            By default, 1 for each.
+        times : sequence of numbers or dates, optional
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> cs.Ratings.from_arrays([1, 1000, 1], ["tea", "tea", "jam"], [5, 3, 4])
+        <Ratings: 3 ratings, 2 users, 2 items>
+        """
+        (user_ids, users), (item_ids, items) = number_column(users, "users"), number_column(items, "items")
+        return cls(user_ids, item_ids, users, items, values, times)
+
+    @classmethod
+    def from_sparse(cls, matrix: Any) -> Self:
+        """Make ratings from the stored entries of a SciPy matrix. The ids are its row and column numbers.
+
+        Examples
+        --------
+        >>> import coresift as cs, scipy.sparse
+        >>> cs.Ratings.from_sparse(scipy.sparse.csr_array([[1, 1, 0], [0, 1, 1], [0, 0, 0]]))
+        <Ratings: 4 ratings, 3 users, 3 items>
+        """
+        return cls._of_matrix(matrix, "matrix", own=True)
+
+    @property
+    def user_ids(self) -> NDArray[Any]:
+        return read_only(self._user_ids)
+
+    @property
+    def item_ids(self) -> NDArray[Any]:
+        return read_only(self._item_ids)
+
+    @property
+    def values(self) -> Singles:
+        return read_only(self._rows.values)
+
+    @property
+    def n_users(self) -> int:
+        return len(self._user_ids)
+
+    @property
+    def n_items(self) -> int:
+        return len(self._item_ids)
+
+    @property
+    def n_ratings(self) -> int:
+        return len(self._rows.values)
+
+    @property
+    def has_times(self) -> bool:
+        return self._times is not None
+
+    def __repr__(self) -> str:
+        counts = f"{self.n_ratings:,} ratings, {self.n_users:,} users, {self.n_items:,} items"
+        return f"<Ratings: {counts}{', with times' * self.has_times}>"
+
+    def to_arrays(self) -> tuple[NDArray[Any], NDArray[Any], Singles, NDArray[Any] | None]:
+        """Return what `from_arrays` takes, user by user. A user's ratings keep their order.
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> cs.Ratings.from_arrays([2, 1], [7, 8], [5, 3]).to_arrays()
+        (array([1, 2]), array([8, 7]), array([3., 5.], dtype=float32), None)
+        """
+        rows, times = self._rows, None if self._times is None else self._times.copy()
+        return np.repeat(self._user_ids, rows.counts), self._item_ids[rows.columns], rows.values.copy(), times
+
+    def to_sparse(self, *, repeats: str = "sum") -> "scipy.sparse.csr_matrix[Any]":
+        """Return a matrix whose rows follow `user_ids` and whose columns follow `item_ids`.
+
+        With `repeats` of ``"sum"`` it holds what `ImplicitALS` fits, and with ``"latest"`` what `ExplicitALS` fits.
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> cs.Ratings.from_arrays(["ann", "ann"], ["tea", "tea"], [5, 3]).to_sparse().toarray()
+        array([[8.]], dtype=float32)
+        """
+        offsets, columns, values = self._distinct(arrays.choice(repeats, "repeats", ("sum", "latest")) == "sum")
+        return scipy.sparse.csr_matrix((values, columns, offsets), (self.n_users, self.n_items), copy=True)
+
+    def _runs(self) -> Iterator[tuple[slice, Places]]:
+        """Yield the ratings of whole users, a few million at a time, with each one's user."""
+        offsets = self._rows.offsets
+        cuts = np.searchsorted(offsets, np.arange(0, self.n_ratings, RATINGS_AT_ONCE)).tolist()
+        for first, last in itertools.pairwise(sorted({*cuts, self.n_users})):
+            users = np.repeat(np.arange(first, last, dtype=np.uint32), np.diff(offsets[first : last + 1]))
+            yield slice(offsets[first], offsets[last]), users
+
+    def _distinct(self, adding: bool) -> Rows:
+        """Return one entry for each pair, in ascending order. It may share memory with these ratings."""
+        rows = self._rows
+        if sparse.ascends(rows.offsets, rows.columns) and (
+            not adding or np.count_nonzero(rows.values) == self.n_ratings
+        ):
+            return rows
+        _require(self.n_users, self.n_items, self.n_ratings, 16)
+        turned = sparse.transposed(rows, self.n_items)
+        distinct = sparse.transposed(sparse.merged(turned, adding), self.n_users)
+        if adding or self._times is None or len(distinct.columns) == self.n_ratings:
+            return distinct
+        done = 0
+        for some, users in self._runs():
+            pairs = users.astype(np.int64) << 32 | rows.columns[some]
+            order = np.lexsort((self._times[some], pairs))
+            latest = order[np.diff(pairs[order], append=-1) != 0]
+            distinct.values[done : (done := done + len(latest))] = rows.values[some][latest]
+        return distinct
+
+
+def _rows_of(matrix: Any, name: str, own: bool) -> Rows:
+    if not arrays.is_sparse(matrix):
+        raise TypeError(f"{name} must be a SciPy sparse matrix, not {type(matrix).__name__}")
+    matrix = arrays.checked_sparse(matrix, name)
+    _require(matrix.shape[0], matrix.shape[1], matrix.nnz, 8 * own if matrix.format == "csr" else 24)
+    if matrix.format == "bsr":  # its blocks are filled up with zeros that nobody gave
+        matrix = matrix.tocsr(copy=True)
+        matrix.eliminate_zeros()
+    elif matrix.format not in ("csr", "coo"):
+        matrix = matrix.tocsr()
+    if (place := _first_unfit(values := matrix.data[: matrix.nnz])) is not None:
+        row, column = (places[place] for places in matrix.tocoo().coords)
+        raise ValueError(f"{name} has {values[place]} in row {row}, column {column}; {_FIT}")
+    values = np.require(values.astype(np.float32, copy=own), requirements="CW")
+    if matrix.format == "coo":  # SciPy's conversion would add repeats
+        users, items = (places.astype(np.uint32) for places in matrix.coords)
+        offsets = sparse.offsets_of(users, matrix.shape[0])
+        return Rows(offsets, sparse.grouped(users, offsets, items), sparse.grouped(users, offsets, values))
+    columns = np.require(matrix.indices[: matrix.nnz].astype(np.int32, copy=own), requirements="CW")
+    return Rows(matrix.indptr.astype(np.int64), columns.view(np.uint32), values)
+
+
+def as_ratings(r: Any, name: str) -> Ratings:
+    """Let a SciPy matrix stand for Ratings, for the length of a call: they may share its memory."""
+    if isinstance(r, Ratings):
+        return r
+    if arrays.is_sparse(r):
+        return Ratings._of_matrix(r, name, own=False)
+    raise TypeError(
+        f"{name} must be coresift.Ratings or a SciPy sparse matrix, not {type(r).__name__}; Ratings.from_arrays and "
+        "read_ratings make one"
+    )

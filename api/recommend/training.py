@@ -1,0 +1,230 @@
+"""Alternating least squares over the dispatcher.
+
+Each part keeps an interval of the users and one of the items, with their ratings and their factors. After a half-step it
+sends each new row to the parts that use it. Sums over rows follow blocks that the data alone decides, so the result is
+the same for any number of parts.
+"""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coresift import partitioned
+from coresift.dispatch import executor
+from coresift.dispatch.reduction import Span, reduce, spans
+from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import SerialExecutor, Turn
+from coresift.kernels import als
+from coresift.kernels.als import Factors, Rows, Singles, System
+from coresift.kernels.als.host import even_cuts, work
+from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.hardware import Hardware
+from coresift.kernels.memory import require
+from coresift.kernels.vectors import aligned
+
+USERS, ITEMS = 0, 1
+NO_GRAM = np.empty((0, 0))
+
+# Blocks are the units of sharing out. Each has a Gram matrix, so there are only as many as those leave cheap.
+MOST_BLOCKS = 1024
+FEWEST_GRAM_BYTES, MOST_GRAM_BYTES = 2**20, 2**26
+GRAM_BYTES_PER_SECOND = 2e8  # of the half-step: clearing and adding them then takes about 2% of it
+
+
+class Half(NamedTuple):
+    """The users, or the items."""
+
+    ratings: Rows
+    system: System
+    start: Singles
+
+
+class Traffic(NamedTuple):
+    """The bytes of factors that went from part to part in one iteration, and what sending all to all would take."""
+
+    sent: int
+    broadcast: int
+
+
+class Iteration(NamedTuple):
+    loss: float | None
+    """The whole sum, penalties included."""
+    factors: tuple[Singles, Singles] | None
+    traffic: Traffic
+
+
+class _Share(NamedTuple):
+    """A part's interval of one half."""
+
+    half: Half
+    mirrored: int
+    first_block: int
+    blocks: Indices
+    """Their bounds among the interval's rows."""
+    routes: list[Indices] | None
+    """The rows that each part uses. None if this is the only part."""
+
+
+class _Part(NamedTuple):
+    place: int
+    shares: tuple[_Share, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(share.half.ratings.nbytes + share.half.start.nbytes for share in self.shares)
+
+
+class _Report(NamedTuple):
+    grams: dict[Span, Reals]
+    losses: list[float]
+    factors: Singles | None
+    sent: int
+
+
+def padded(pieces: Sequence[Singles], system: System) -> Singles:
+    """Stack rows of factors as the kernels take them."""
+    out, first = aligned((sum(map(len, pieces)), system.width), np.float32), 0
+    out[:, system.columns :] = 0
+    for piece in pieces:
+        out[first : (first := first + len(piece)), : system.columns] = piece
+    return out
+
+
+class _Home:
+    """A part on its device."""
+
+    def __init__(self, part: _Part, hardware: Hardware) -> None:
+        self.part, self.hardware, self.twin = part, hardware, als.twin_of(hardware)
+        halves = [share.half for share in part.shares]
+        passing = max(share.half.ratings.n + share.mirrored * (share.routes is not None) for share in part.shares)
+        rows = passing + sum(half.ratings.n for half in halves)
+        needed = rows * 4 * halves[0].system.width + sum(
+            self.twin.scratch_bytes(hardware, *half[:2]) for half in halves
+        )
+        require(needed, hardware.free_memory(), f"fitting {len(halves[0].ratings.values):,} ratings on one device")
+        self.solvers = [self.twin.solver(hardware, *half[:2]) for half in halves]
+
+    def turn(self, side: int, factors: list[Factors], losses: Reals | None, publish: bool, run: SerialExecutor) -> Turn:
+        """Report on one side's new factors, and send them on."""
+        share, own = self.part.shares[side], factors[side]
+        system, first, bounds = share.half.system, share.first_block, share.blocks
+        grams = {
+            (a, b): self.twin.gram(self.hardware, own, system.columns, bounds[a - first : b - first + 1], run)
+            for a, b in spans(first, first + (len(bounds) - 1) * system.implicit)
+        }
+        sums = [] if losses is None else [float(losses[a:b].sum()) for a, b in itertools.pairwise(bounds)]
+        rows = self.hardware.download(own)[:, : system.columns] if publish or share.routes else None
+        outbox = [None] if rows is None or share.routes is None else [rows[route] for route in share.routes]
+        sent = sum(message.nbytes for to, message in enumerate(outbox) if message is not None and to != self.part.place)
+        return Turn(_Report(grams, sums, rows if publish else None, sent), factors, outbox)
+
+
+def _begin(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any]) -> Turn:
+    factors = [home.hardware.upload(padded([share.half.start], share.half.system)) for share in home.part.shares]
+    return home.turn(ITEMS, factors, None, False, run)
+
+
+def _half_step(
+    home: _Home,
+    run: SerialExecutor,
+    kept: list[Factors],
+    inbox: list[Any],
+    side: int,
+    gram: Reals,
+    loss: bool,
+    publish: bool,
+) -> Turn:
+    share, solver, factors = home.part.shares[side], home.solvers[side], list(kept)
+    other = kept[1 - side] if share.routes is None else home.hardware.upload(padded(inbox, share.half.system))
+    factors[side] = solver.solve(gram, other, kept[side], run)
+    losses = solver.losses(factors[side], other if side == ITEMS else None, run) if loss else None
+    return home.turn(side, factors, losses, publish, run)
+
+
+def _blocks(seconds: Reals, system: System) -> Indices:
+    affordable = np.clip(seconds.sum() * GRAM_BYTES_PER_SECOND, FEWEST_GRAM_BYTES, MOST_GRAM_BYTES)
+    count = min(int(affordable) // (8 * system.width**2) if system.implicit else MOST_BLOCKS, MOST_BLOCKS, len(seconds))
+    return even_cuts(seconds, 1 << max(count, 1).bit_length() - 1)
+
+
+def _parts(halves: Sequence[Half], blocks: Sequence[Indices], count: int) -> list[_Part]:
+    firsts = [np.arange(count + 1) * (len(bounds) - 1) // count for bounds in blocks]
+    cuts = [bounds[first] for bounds, first in zip(blocks, firsts, strict=True)]
+    both = [partitioned.intervals(halves[side].ratings, cuts[side], halves[1 - side].ratings.n) for side in (0, 1)]
+
+    def share(side: int, i: int) -> _Share:
+        (edges, mirror), (top, bottom), (first, last) = both[side][i], cuts[side][i : i + 2], firsts[side][i : i + 2]
+        routes = partitioned.routes(both[1 - side], top, bottom) if count > 1 else None
+        half = Half(edges, halves[side].system, halves[side].start[top:bottom])
+        return _Share(half, len(mirror), int(first), blocks[side][first : last + 1] - top, routes)
+
+    return [_Part(i, (share(USERS, i), share(ITEMS, i))) for i in range(count)]
+
+
+def _gram(reports: Sequence[_Report]) -> Reals:
+    sums = {span: gram for report in reports for span, gram in report.grams.items()}
+    return np.asarray(reduce(sums)) if sums else NO_GRAM
+
+
+def iterate(
+    halves: tuple[Half, Half],
+    iterations: int,
+    wanted: Callable[[int], bool],
+    with_loss: bool,
+    parts: int | None,
+    settings: Settings,
+) -> Iterator[Iteration]:
+    """Yield each iteration, with the factors if its number is `wanted`. Close the generator to free the workers."""
+    seconds = [work(half.ratings.counts, half.system) for half in halves]
+    blocks = [_blocks(each, half.system) for each, half in zip(seconds, halves, strict=True)]
+    factor_bytes = [4 * half.ratings.n * half.system.width for half in halves]
+    whole, size = (
+        iterations * sum(map(np.sum, seconds)),
+        sum(factor_bytes) + max(factor_bytes) + 2 * halves[0].ratings.nbytes,
+    )
+    mirrors = 0 if settings.client is None else max(factor_bytes)
+    with executor(settings, whole, mirrors, divisible=size) as run, run.progress(2 * iterations) as advance:
+        count = parts or run.shards(whole, 2 * iterations, size)
+        require((count > 1) * 8 * len(halves[0].ratings.values), settings.free_memory(), "sharing the ratings out")
+        broadcast = (count - 1) * sum(4 * half.ratings.n * half.system.columns for half in halves)
+        with contextlib.closing(
+            run.exchange([run.replicate(part, _Home) for part in _parts(halves, blocks, count)])
+        ) as homes:
+            grams = [NO_GRAM, _gram(homes.round(_begin))]
+            for number in range(iterations):
+                reports: list[list[_Report]] = []
+                for side in (USERS, ITEMS):
+                    orders = {"side": side, "gram": grams[1 - side], "loss": with_loss, "publish": wanted(number)}
+                    reports.append(homes.round(_half_step, **orders))
+                    grams[side] = _gram(reports[side])
+                    advance(1)
+                yield _summary(reports, float((grams[USERS] * grams[ITEMS]).sum()) if with_loss else None, broadcast)
+
+
+def _summary(reports: list[list[_Report]], unrated: float | None, broadcast: int) -> Iteration:
+    """`unrated` is the loss of all pairs, as if none had a rating."""
+    every = [report for side in reports for report in side]
+    loss = None if unrated is None else math.fsum([unrated, *(block for report in every for block in report.losses)])
+    users, items = ([report.factors for report in side if report.factors is not None] for side in reports)
+    factors = (np.concatenate(users), np.concatenate(items)) if users else None
+    return Iteration(loss, factors, Traffic(sum(report.sent for report in every), broadcast))
+
+
+def fold_in(ratings: Rows, system: System, gram: Reals, other: Singles, settings: Settings) -> Singles:
+    """Solve some rows exactly against the other side's factors."""
+    system, (edges, mirror) = system._replace(steps=0), partitioned.mirrored(ratings, len(other))
+    size = 4 * system.width * (2 * len(mirror) + 2 * ratings.n) + ratings.nbytes
+    require(size, settings.free_memory(), f"solving {ratings.n:,} rows")
+    with executor(settings, float(work(ratings.counts, system).sum()), size) as run:
+        return run.each(_solve, [()], problem=run.replicate((edges, system, gram, other[mirror])))[0]
+
+
+def _solve(_: tuple[()], run: SerialExecutor, problem: tuple[Rows, System, Reals, Singles]) -> Singles:
+    (edges, system, gram, rows), hardware = problem, run.device.open()
+    other = hardware.upload(padded([rows], system))
+    found = als.twin_of(hardware).solver(hardware, edges, system).solve(gram, other, other, run)
+    return np.ascontiguousarray(hardware.download(found)[:, : system.columns])

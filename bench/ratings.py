@@ -1,0 +1,59 @@
+"""Ratings for the benchmarks: real files from the data folder, and generated ones with heavy tails."""
+
+import functools
+
+import numpy as np
+import scipy.sparse
+
+import coresift as cs
+
+FILES = {
+    "lastfm": "lastfm/user_artists.dat",
+    "ml-latest-small": "ml-latest-small/ratings.csv",
+    "movietweetings": "movietweetings/ratings.dat",
+}
+SHAPES = {
+    "generated-100k": (2_000, 10_000, 100_000),
+    "generated-20m": (138_000, 27_000, 20_000_000),
+    "generated-17m": (360_000, 290_000, 17_000_000),
+    "generated-99m": (480_000, 17_770, 99_000_000),
+}
+TASTES = 40
+USERS_AT_ONCE = 4096
+
+
+def generated(users, items, count, seed=0):
+    """Stars from 1 to 5. Activity is log-normal and popularity follows Zipf's law. Half of a user's picks come from
+    the items of one taste, which they rate higher."""
+    rng = np.random.default_rng(seed)
+    popularity = np.cumsum(1 / (np.arange(items) + 20.0))
+    activity, tastes = rng.lognormal(0, 1.1, users), rng.integers(TASTES, size=users)
+    names, merit = rng.permutation(items).astype(np.int32), rng.normal(3.2, 0.5, items)
+    wanted = np.clip(np.round(activity * count / activity.sum()), 1, items // 3).astype(np.int64)
+    while (missing := count - wanted.sum()) != 0:
+        free = np.flatnonzero(wanted < items // 3 if missing > 0 else wanted > 1)
+        wanted[rng.choice(free, min(abs(missing), len(free)), replace=False)] += np.sign(missing)
+    offsets = np.concatenate([[0], np.cumsum(wanted)])
+    columns, values = np.empty(count, np.int32), np.empty(count, np.float32)
+    for top in range(0, users, USERS_AT_ONCE):
+        own, pairs = wanted[top : top + USERS_AT_ONCE], np.empty(0, np.int64)
+        while (short := own - np.bincount(pairs >> 32, minlength=len(own))).any():
+            who = np.repeat(np.arange(len(own)), short)
+            ranks = np.searchsorted(popularity, rng.random(len(who)) * popularity[-1])
+            liked = np.minimum(ranks - ranks % TASTES + tastes[top + who], items - 1)
+            pairs = np.sort(
+                np.concatenate([pairs, who << 32 | names[np.where(rng.random(len(who)) < 0.5, liked, ranks)]]),
+                kind="stable",
+            )
+            pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+        some, picked = slice(offsets[top], offsets[top + len(own)]), pairs.astype(np.int32)
+        fits = np.argsort(names)[picked] % TASTES == tastes[top + (pairs >> 32)]
+        columns[some], values[some] = picked, np.clip(np.round(rng.normal(merit[picked] + fits, 0.7)), 1, 5)
+    return scipy.sparse.csr_matrix((values, columns, offsets), (users, items))
+
+
+@functools.lru_cache(1)
+def load(name, folder):
+    if name in SHAPES:
+        return cs.Ratings.from_sparse(generated(*SHAPES[name]))
+    return cs.read_ratings(folder / "ratings" / FILES[name])

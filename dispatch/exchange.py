@@ -1,0 +1,114 @@
+"""Rounds of tasks on Dask, whose messages go from worker to worker."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Sequence, Sized
+from concurrent.futures import CancelledError
+from typing import Any
+
+from distributed import Client, Future, KilledWorker
+
+from coresift.dispatch.devices import Device
+from coresift.dispatch.verbs import Exchange, Replica, SerialExecutor, Turn
+from coresift.dispatch.worker import Pin, run_on_worker
+
+ROLL_CALL_SECONDS = 0.5  # between looks for a lost worker, whose tasks would wait for ever
+
+Round = tuple[Callable[..., Turn], dict[str, Any]]
+
+
+def _take_turn(
+    _: Sized, run: SerialExecutor, part: Any, work: Round, place: int, last: Turn | None, inbox: list[Any]
+) -> Turn:
+    if last is not None:
+        inbox = [*inbox[:place], last.outbox[place], *inbox[place:]]
+    return work[0](part, run, None if last is None else last.kept, inbox, **work[1])
+
+
+def _message(turn: Turn, to: int) -> Any:
+    return turn.outbox[to]
+
+
+def _result(turn: Turn) -> Any:
+    return turn.result
+
+
+class DaskExchange(Exchange):
+    """Tasks are bound to their workers, so that Dask moves only messages. The parts and the log of rounds stay here."""
+
+    def __init__(
+        self,
+        client: Client,
+        device: Device,
+        parts: Sequence[Replica],
+        seated: Callable[[], list[str]],
+        retry: Callable[[Callable[[], list[Any]]], list[Any]],
+    ) -> None:
+        self._client, self._device, self._parts, self._seated, self._retry = client, device, parts, seated, retry
+        self._log: list[Round] = []
+        self._homes: list[str] = []
+        self._sent: list[Future[Any]] = []
+        self._pins: list[Future[Pin]] = []
+        self._turns: list[Future[Turn]] = []
+        self._mail: list[list[Future[Any]]] = []
+        self._results: list[Future[Any]] = []
+
+    def round(self, task: Callable[..., Turn], /, **shared: Any) -> list[Any]:
+        def attempt() -> list[Any]:
+            try:
+                if not self._pins:
+                    self._settle()
+                return self._play((task, shared))
+            except BaseException:
+                self.close()
+                raise
+
+        results = self._retry(attempt)
+        self._log.append((task, shared))
+        return results
+
+    def _submit(self, home: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return self._client.submit(function, *args, **kwargs, workers=[home], pure=False)
+
+    def _settle(self) -> None:
+        """Send the parts, and bring them up to date."""
+        self._homes = list(itertools.islice(itertools.cycle(self._seated()), len(self._parts)))
+        for part, home in zip(self._parts, self._homes, strict=True):
+            try:
+                self._sent += self._client.scatter([part], workers=[home], hash=False)
+            except TimeoutError as error:  # the scheduler waited for that worker in vain
+                raise CancelledError from error
+            self._pins.append(self._submit(home, Pin, self._sent[-1]))
+        for work in self._log:
+            self._play(work)
+
+    def _play(self, work: Round) -> list[Any]:
+        places, turns = range(len(self._homes)), []
+        for i, home in enumerate(self._homes):
+            last, inbox = (self._turns[i], self._mail[i]) if self._turns else (None, [])
+            given = {"part": self._pins[i], "work": work, "place": i, "last": last, "inbox": inbox}
+            turns.append(self._submit(home, run_on_worker, _take_turn, (), self._device, True, **given))
+        self._results = [self._submit(home, _result, turn) for home, turn in zip(self._homes, turns, strict=True)]
+        self._turns = turns
+        self._mail = [
+            [self._submit(self._homes[i], _message, turns[i], to) for i in places if i != to] for to in places
+        ]
+        try:
+            return [self._await(result) for result in self._results]
+        except KilledWorker as error:
+            raise CancelledError from error
+
+    def _await(self, result: Future[Any]) -> Any:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                result.exception(ROLL_CALL_SECONDS)  # unlike result(), it starts no transfer that a timeout would cut
+            if result.done():
+                return result.result()
+            if not set(self._homes) <= set(self._client.nthreads()):
+                raise CancelledError
+
+    def close(self) -> None:
+        """A traceback may keep the futures alive. Dask stops and forgets the tasks that nobody wants."""
+        for future in itertools.chain(self._results, *self._mail, self._turns, self._pins, self._sent):
+            future.release()
+        self._sent, self._pins, self._turns, self._mail, self._results = [], [], [], [], []

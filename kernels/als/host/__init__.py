@@ -1,0 +1,44 @@
+"""Steps of ALS that are the same for both twins."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from coresift.kernels.als import Rows, System
+from coresift.kernels.distance import Indices, Reals
+
+
+class Segments(NamedTuple):
+    """Long rows, cut into runs of entries. Long row i has the segments from ``bounds[i]`` up to ``bounds[i + 1]``."""
+
+    rows: Indices
+    bounds: Indices
+    owners: Indices
+    """Each segment's place in `rows`."""
+    begins: Indices
+    ends: Indices
+
+
+def segments_of(rows: Rows, longest_whole: int, length: int) -> Segments:
+    """Cut the rows of more than `longest_whole` entries into segments of `length`."""
+    long = np.flatnonzero(rows.counts > longest_whole)
+    pieces = -(-(rows.offsets[long + 1] - rows.offsets[long]) // length)
+    bounds, owners = np.concatenate([[0], np.cumsum(pieces)]), np.repeat(np.arange(len(long)), pieces)
+    begins = rows.offsets[long][owners] + (np.arange(len(owners)) - bounds[owners]) * length
+    return Segments(long, bounds, owners, begins, np.minimum(begins + length, rows.offsets[long + 1][owners]))
+
+
+def work(counts: Indices, system: System) -> Reals:
+    """Estimate one core's seconds for each row, from its number of entries."""
+    n = float(system.columns)
+    if system.steps:
+        return (system.steps + 1) * (counts * (n + 30) * 2e-11 + n * n * system.implicit * 1e-11 + 3e-8)
+    order = n if system.implicit else np.minimum(counts, n)
+    return np.asarray((counts * (n + 16) * (order + 8) + order**3 / 3) * 1.2e-11 + order * 2e-8 + 5e-8)
+
+
+def even_cuts(seconds: Reals, pieces: int) -> Indices:
+    """Return the bounds of `pieces` runs of about equal work. Some may be empty."""
+    done = np.concatenate([[0], np.cumsum(seconds)])
+    inner = np.searchsorted(done[:-1] + seconds / 2, done[-1] * np.arange(1, pieces) / pieces)
+    return np.concatenate([[0], inner, [len(seconds)]]).astype(np.int64)

@@ -1,0 +1,62 @@
+"""Exact scores, and the keys that rank them."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels import vectors as v
+from coresift.kernels.als import Catalogue, Singles
+from coresift.kernels.distance import Cloud, Indices, Reals
+from coresift.kernels.jit import Integer, kernel, step
+
+UNDERFLOW = 1e-34  # what a tile of 1,026 columns can lose to it
+
+
+@step
+def dot(a: Singles, i: Integer, b: Singles, j: Integer) -> float:
+    """Return the inner product of two rows, in float64."""
+    width = a.shape[1]
+    whole, x, y, total = width - width % v.DOUBLES, np.int64(i) * width, np.int64(j) * width, 0.0
+    if whole:
+        sums = v.doubles(a, x) * v.doubles(b, y)
+        for column in range(v.DOUBLES, whole, v.DOUBLES):
+            sums = v.add_product(sums, v.doubles(a, x + column), v.doubles(b, y + column))
+        total = v.total(sums)
+    for column in range(np.uint64(whole), np.uint64(width)):
+        total += np.float64(a[np.uint64(i), column]) * b[np.uint64(j), column]
+    return total
+
+
+@kernel
+def _dots(a: Singles, a_rows: Indices, b: Singles, b_rows: Indices, out: Reals) -> None:
+    for pair in range(len(out)):
+        out[pair] = dot(a, a_rows[pair], b, b_rows[pair])
+
+
+def dots(a: Singles, a_rows: Indices, b: Singles, b_rows: Indices) -> Reals:
+    """Return the inner product of each pair of rows."""
+    out = np.empty(len(a_rows))
+    _dots(a, a_rows, b, b_rows, out)
+    return out
+
+
+def lengths(rows: Singles) -> Reals:
+    every = np.arange(len(rows))
+    return np.sqrt(dots(rows, every, rows, every))
+
+
+def scaled_lengths(cloud: Cloud) -> Reals:
+    return np.asarray(lengths(cloud.rows) * cloud.scale)
+
+
+def longest_first(catalogue: Catalogue) -> tuple[Indices, Reals]:
+    """Return the rows to rank, and their lengths. No later row can score more than its length times the query's."""
+    found = scaled_lengths(catalogue.items)[catalogue.among]
+    order = np.argsort(-found)
+    return catalogue.among[order], found[order]
+
+
+def decoded(keys: Indices) -> tuple[Indices, NDArray[np.float32]]:
+    """Return the rows and the scores of each ranking, best first. An empty place has −1 and −inf."""
+    keys = np.sort(keys)[:, ::-1]
+    bits = (keys >> 32).astype(np.int32)
+    return (~keys).astype(np.int32).astype(np.int64), (bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32)

@@ -1,0 +1,114 @@
+"""Builds and reorders sparse rows with counting sorts, which need no memory beside their results."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels.als import Places, Rows, Singles
+from coresift.kernels.distance import Indices
+from coresift.kernels.jit import kernel
+
+
+def offsets_of(keys: Places, n: int) -> Indices:
+    """Return where each key's entries begin once they are grouped, and where the last one's end."""
+    offsets = np.zeros(n + 1, np.int64)
+    _count(keys, offsets[1:])
+    return np.cumsum(offsets, out=offsets)
+
+
+def grouped(keys: Places, offsets: Indices, column: NDArray[Any]) -> NDArray[Any]:
+    """Return a column of 4- or 8-byte values in the order of its keys. Those of one key keep their order."""
+    out, bits = np.empty(len(keys), column.dtype), f"u{column.itemsize}"
+    _distribute(keys, offsets[:-1].copy(), np.require(column, requirements="CW").view(bits), out.view(bits))
+    return out
+
+
+def transposed(rows: Rows, n_columns: int) -> Rows:
+    """The columns of each new row ascend, and repeats keep their order."""
+    out = Rows(offsets_of(rows.columns, n_columns), np.empty_like(rows.columns), np.empty_like(rows.values))
+    _transpose(rows, out.offsets[:-1].copy(), out)
+    return out
+
+
+def merged(rows: Rows, adding: bool) -> Rows:
+    """In place, make one entry of neighbouring repeats: their sum, dropped if it is 0, or else the last of them."""
+    size = _merge(rows, adding)
+    return Rows(rows.offsets, rows.columns[:size], rows.values[:size])
+
+
+def taken(rows: Rows, places: Indices) -> Rows:
+    """Return the given rows. Place −1 gives an empty one."""
+    begins = rows.offsets[places]
+    offsets = np.concatenate([[0], np.cumsum(np.where(places < 0, 0, rows.offsets[places + 1] - begins))])
+    out = Rows(offsets, np.empty(offsets[-1], np.uint32), np.empty(offsets[-1] if len(rows.values) else 0, np.float32))
+    _copy_runs(rows.columns, begins, offsets, out.columns)
+    if len(out.values):
+        _copy_runs(rows.values.view(np.uint32), begins, offsets, out.values.view(np.uint32))
+    return out
+
+
+@kernel
+def ascends(offsets: Indices, columns: Places) -> bool:
+    """Whether each row's columns strictly ascend."""
+    for row in range(len(offsets) - 1):
+        own, falls = columns[offsets[row] : offsets[row + 1]], False
+        for entry in range(1, len(own)):
+            falls |= own[entry] <= own[entry - 1]
+        if falls:
+            return False
+    return True
+
+
+@kernel
+def _count(keys: Places, counts: Indices) -> None:
+    for key in keys:
+        counts[key] += 1
+
+
+@kernel
+def _distribute(keys: Places, free: Indices, column: NDArray[Any], out: NDArray[Any]) -> None:
+    for entry in range(len(keys)):
+        out[np.uint64(free[keys[entry]])] = column[entry]
+        free[keys[entry]] += 1
+
+
+@kernel
+def _transpose(rows: Rows, free: Indices, out: Rows) -> None:
+    for row in range(len(rows.offsets) - 1):
+        for entry in range(np.uint64(rows.offsets[row]), np.uint64(rows.offsets[row + 1])):
+            place = np.uint64(free[rows.columns[entry]])
+            free[rows.columns[entry]] += 1
+            out.columns[place], out.values[place] = row, rows.values[entry]
+
+
+@kernel
+def _merge(rows: Rows, adding: bool) -> int:
+    offsets, columns, values = rows
+    size, entry = 0, 0
+    for row in range(len(offsets) - 1):
+        while entry < offsets[row + 1]:
+            column, value = columns[entry], 0.0
+            while entry < offsets[row + 1] and columns[entry] == column:
+                value, entry = values[entry] + (value if adding else 0.0), entry + 1
+            columns[size], values[size] = column, value
+            size += not adding or values[size] != 0
+        offsets[row + 1] = size
+    return size
+
+
+@kernel
+def _copy_runs(source: Places, begins: Indices, offsets: Indices, out: Places) -> None:
+    for run in range(len(begins)):
+        own, to = source[begins[run] :], out[offsets[run] : offsets[run + 1]]
+        for entry in range(len(to)):
+            to[entry] = own[entry]
+
+
+@kernel
+def moments(values: Singles, about: float) -> tuple[float, float]:
+    """Return the mean distance from `about`, and the mean of its square."""
+    first, second = 0.0, 0.0
+    for value in values:
+        first, second = first + (value - about), second + (value - about) ** 2
+    return first / len(values), second / len(values)

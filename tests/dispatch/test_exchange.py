@@ -1,0 +1,84 @@
+import contextlib
+import itertools
+import os
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coresift.dispatch import executor
+from coresift.dispatch.reduction import reduce, spans
+from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import Turn
+from tests.dispatch.test_dask import eventually, leftovers
+
+
+class Parcel(int):
+    """It must never be opened in the client's process."""
+
+    def __reduce__(self):
+        return unpack, (int(self), os.getppid())
+
+
+def unpack(value, client_process):
+    assert os.getpid() != client_process
+    return Parcel(value)
+
+
+def mix(part, run, kept, inbox, factor):
+    total = factor * (kept or part) + sum((i + 1) * message for i, message in enumerate(inbox))
+    return Turn((total, os.getpid()), total, [Parcel(total + to) for to in range(3)])
+
+
+def fail(part, run, kept, inbox):
+    raise KeyError(part)
+
+
+def play(client, between=lambda: None):
+    with (
+        executor(Settings("cpu", client), 0, 0) as run,
+        contextlib.closing(run.exchange([run.replicate(part) for part in (1, 2, 3)])) as homes,
+    ):
+        rounds = [homes.round(mix, factor=1), homes.round(mix, factor=10)]
+        between()
+        return np.array([*rounds, homes.round(mix, factor=0)])
+
+
+EXPECTED = [[1, 2, 3], [24, 40, 56], [272, 278, 284]]
+
+
+def test_messages_arrive_in_order_locally():
+    assert play(None)[..., 0].tolist() == EXPECTED
+
+
+def test_parts_stay_on_their_workers_and_leave_nothing(client):
+    totals, processes = np.moveaxis(play(client), 2, 0)
+    assert totals.tolist() == EXPECTED
+    assert (processes == processes[0]).all()
+    assert len(set(processes[0])) == 2
+    assert eventually(lambda: not any(client.run(leftovers).values()))
+
+
+def test_an_error_comes_back(client):
+    with executor(Settings("cpu", client), 0, 0) as run, pytest.raises(KeyError):
+        run.exchange([run.replicate(1), run.replicate(2)]).round(fail)
+
+
+def test_a_retired_workers_parts_move(client):
+    assert play(client, lambda: client.retire_workers(list(client.nthreads())[:1]))[..., 0].tolist() == EXPECTED
+
+
+@given(st.integers(0, 6), st.lists(st.floats(0, 1), max_size=5))
+def test_a_reduction_adds_in_the_same_pairs_however_it_is_cut(levels, shares):
+    def pairwise(first, last):
+        return (
+            f"{first} "
+            if last - first == 1
+            else pairwise(first, (first + last) // 2) + pairwise((first + last) // 2, last)
+        )
+
+    cuts = sorted([0, 2**levels, *(int(share * 2**levels) for share in shares)])
+    pieces = [span for first, last in itertools.pairwise(cuts) for span in spans(first, last)]
+    assert all(first % (last - first) == 0 and (last - first).bit_count() == 1 for first, last in pieces)
+    assert reduce({span: pairwise(*span) for span in pieces}) == pairwise(0, 2**levels)

@@ -1,0 +1,54 @@
+"""Plain float64 oracles for ALS, and ratings to try them on."""
+
+import numpy as np
+import scipy.sparse
+
+
+def random_ratings(users, items, density=0.15, seed=0, values=(1, 2, 3, 4, 5)):
+    rng = np.random.default_rng(seed)
+    present = (
+        rng.random((users, items)) < density * rng.lognormal(0, 0.7, (users, 1)) * rng.lognormal(0, 0.7, items) / 1.6
+    )
+    return scipy.sparse.csr_matrix(
+        (rng.choice(values, present.sum()).astype(np.float32), np.nonzero(present)), present.shape
+    )
+
+
+def implicit_equations(y, columns, values, alpha, ridge):
+    """Hu, Koren and Volinsky's, over all items: no Gram matrix is taken out."""
+    confidence, liked = np.ones(len(y)), np.zeros(len(y))
+    confidence[columns], liked[columns] = np.abs(alpha * values.astype(float)), values > 0
+    return (y.T * confidence) @ y + ridge * np.eye(y.shape[1]), y.T @ (confidence * liked)
+
+
+def explicit_equations(factors, biases, ratings, ridge, bias_ridge):
+    """The unknowns are the factors and then the bias. The arguments are those of the rated items."""
+    y = np.column_stack([factors, np.ones(len(factors))])
+    return y.T @ y + np.diag([ridge] * factors.shape[1] + [bias_ridge]), y.T @ (ratings - biases)
+
+
+def conjugate_gradient(a, b, x, steps):
+    p = r = b - a @ x
+    for _ in range(steps):
+        if r @ r < 1e-20:
+            break
+        length = r @ r / (p @ a @ p)
+        x, after = x + length * p, r - length * a @ p
+        p, r = after + after @ after / (r @ r) * p, after
+    return x
+
+
+def implicit_loss(matrix, x, y, alpha, ridge):
+    values, x, y = matrix.toarray().astype(float), x.astype(float), y.astype(float)
+    confidence = np.where(values == 0, 1, np.abs(alpha * values))
+    return (
+        (confidence * ((values > 0) - x @ y.T) ** 2).sum() + ridge * ((x**2).sum() + (y**2).sum())
+    ) / confidence.sum()
+
+
+def top(scores, allowed, size):
+    """Each row's best allowed columns and their float32 scores, the lower of equals first, padded."""
+    scores = np.pad(np.where(allowed, scores, -np.inf).astype(np.float32), ((0, 0), (0, size)), constant_values=-np.inf)
+    order = np.argsort(-scores, axis=1, kind="stable")[:, :size]
+    best = np.take_along_axis(scores, order, axis=1)
+    return np.where(best > -np.inf, order, -1), best

@@ -1,0 +1,194 @@
+"""Both twins of ALS against dense float64 algebra."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from coresift.dispatch.devices import Device
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels import als
+from coresift.kernels.als import Catalogue, Rows, System
+from coresift.kernels.als.host.scores import decoded
+from coresift.kernels.distance import Cloud
+from coresift.recommend.training import padded
+from tests import factors as oracle
+
+CREW = SerialExecutor(Device(None), lambda _: None)
+
+
+def rows_of(lengths, n, rng, values=(-2, 0.25, 1, 3, 7)):
+    columns = [np.sort(rng.choice(n, length, replace=False)) for length in lengths]
+    offsets = np.cumsum([0, *lengths])
+    return Rows(offsets, np.concatenate([[], *columns]).astype(np.uint32), rng.choice(values, offsets[-1]).astype("f4"))
+
+
+def problem(factors, implicit, steps, lengths, side=0):
+    rng = np.random.default_rng(factors)
+    n, columns = max([*lengths, 40]), factors + 2 * (not implicit)
+    y, start = (rng.normal(size=(size, columns)).astype(np.float32) / factors**0.5 for size in (n, len(lengths)))
+    system = System(columns, True, steps, 0.0, 2.0, 0.5)
+    if not implicit:
+        system = System(columns, False, steps, 1.5, 0.5, 0.7, 0.05, factors + 1 - side, factors + side, 3.0)
+        y[:, system.bias] = start[:, system.pinned] = 1
+    return rows_of(lengths, n, rng), system, y, start
+
+
+def solved(hardware, rows, system, y, start):
+    gram = y.astype(float).T @ y if system.implicit else np.empty((0, 0))
+    other, before = (hardware.upload(padded([array], system)) for array in (y, start))
+    found = hardware.download(als.twin_of(hardware).solver(hardware, rows, system).solve(gram, other, before, CREW))
+    np.testing.assert_array_equal(hardware.download(before)[:, : system.columns], start)
+    assert not found[:, system.columns :].any()
+    return found[:, : system.columns]
+
+
+def expected(rows, system, y, start):
+    out, y, free = np.zeros(start.shape), y.astype(float), np.arange(system.columns) != system.pinned
+    out[:, ~free] = 1
+    for i in np.flatnonzero(rows.counts):
+        _, columns, values = rows.run(i, i + 1)
+        if system.implicit:
+            a, b = oracle.implicit_equations(y, columns, values, system.scale, system.ridge)
+        else:
+            ratings, ridge = (values - system.shift) * system.scale, system.ridge + system.ridge_per_entry * len(values)
+            a, b = oracle.explicit_equations(
+                y[columns, :-2], y[columns, system.pinned], ratings, ridge, system.bias_ridge
+            )
+        out[i, free] = (
+            oracle.conjugate_gradient(a, b, start[i, free], system.steps) if system.steps else np.linalg.solve(a, b)
+        )
+    return out
+
+
+def check(hardware, *given):
+    want, tolerance = expected(*given), 2e-4 if given[1].steps else 3e-7
+    error = np.abs(solved(hardware, *given) - want)
+    assert (error <= tolerance * np.abs(want).max(axis=1, keepdims=True, initial=0) + 1e-12).all()
+
+
+@pytest.mark.parametrize("steps", [0, 3], ids=["cholesky", "cg"])
+@pytest.mark.parametrize("implicit", [True, False], ids=["implicit", "explicit"])
+@pytest.mark.parametrize("factors", [1, 7, 16, 25, 27, 33, 65, 128])
+def test_rows_of_awkward_lengths(hardware, factors, implicit, steps):
+    lengths = [0, 1, 2, 3, 4, 5, 9, 31, 0, 33, 49, 128, 129, 300] if factors < 60 else [0, 1, 13, 70, 131]
+    check(hardware, *problem(factors, implicit, steps, lengths, side=factors % 2))
+
+
+@pytest.mark.parametrize(
+    ("factors", "implicit", "steps"),
+    [(200, True, 2), (400, False, 2), (1024, True, 1), (1024, False, 3), (259, False, 0)],
+)
+def test_many_factors(hardware, factors, implicit, steps):
+    check(hardware, *problem(factors, implicit, steps, [3, 0, 150]))
+
+
+@pytest.mark.parametrize("implicit", [True, False])
+def test_the_most_factors_by_cholesky_on_the_cpu(implicit):
+    check(Device(None).open(), *problem(1024, implicit, 0, [1, 400, 600]))
+
+
+@pytest.mark.parametrize("steps", [0, 3], ids=["cholesky", "cg"])
+@pytest.mark.parametrize("implicit", [True, False], ids=["implicit", "explicit"])
+def test_split_rows_do_not_depend_on_their_company(hardware, implicit, steps):
+    rows, system, y, start = problem(10, implicit, steps, [5, 8193, 0, 200, 8500])
+    check(hardware, rows, system, y, start)
+    whole = solved(hardware, rows, system, y, start)
+    np.testing.assert_array_equal(solved(hardware, rows.run(3, 5), system, y, start[3:]), whole[3:])
+
+
+def test_more_long_rows_than_a_batch_on_the_cpu():
+    check(Device(None).open(), *problem(200, True, 3, [700, 1, 630, 631] * 6))
+
+
+@pytest.mark.parametrize("steps", [0, 3])
+def test_no_rows_and_no_entries(hardware, steps):
+    assert solved(hardware, *problem(5, True, steps, [])).shape == (0, 5)
+    assert not solved(hardware, *problem(5, True, steps, [0, 0])).any()
+
+
+def test_play_counts_stay_well_conditioned(hardware):
+    _, system, y, start = problem(24, True, 0, [1, 5, 50])
+    rows = rows_of([1, 5, 50], len(y), np.random.default_rng(0), values=(1, 40, 352_698))
+    check(hardware, rows, system._replace(ridge=0.01, scale=40.0), y, start)
+
+
+def test_a_singular_system_gets_one_of_its_solutions(hardware):
+    rows, system, y, start = problem(12, False, 0, [1, 3, 5])
+    found = solved(hardware, rows, system._replace(ridge=0.0, ridge_per_entry=0.0, bias_ridge=0.0), y, start)
+    scores = (np.repeat(found, rows.counts, axis=0) * y[rows.columns]).sum(axis=1)
+    np.testing.assert_allclose(scores, (rows.values - system.shift) * system.scale, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("columns", "bounds"), [(1, [0, 0]), (16, [3, 4, 4, 60, 99]), (27, [0, 50, 99]), (90, [0, 9, 99])]
+)
+def test_gram_by_definition(hardware, columns, bounds):
+    _, system, y, _ = problem(columns, True, 3, [99])
+    found = als.twin_of(hardware).gram(hardware, hardware.upload(padded([y], system)), columns, np.array(bounds), CREW)
+    some = y[bounds[0] : bounds[-1]].astype(float)
+    np.testing.assert_allclose(found, some.T @ some, atol=1e-13)
+
+
+@pytest.mark.parametrize("implicit", [True, False])
+@pytest.mark.parametrize("factors", [5, 40])
+def test_losses_by_definition(hardware, factors, implicit):
+    rows, system, y, x = problem(factors, implicit, 3, [0, 1, 200])
+    solver, owners = als.twin_of(hardware).solver(hardware, rows, system), np.repeat(np.arange(3), rows.counts)
+    own, other = (hardware.upload(padded([array], system)) for array in (x, y))
+    x, c = x.astype(float), (rows.values - system.shift) * system.scale
+    scores = (x[owners] * y[rows.columns]).sum(axis=1)
+    errors = np.abs(c) * ((c > 0) - scores) ** 2 - scores**2 if implicit else (c - scores) ** 2
+    penalties = (system.ridge + system.ridge_per_entry * rows.counts) * (x[:, :factors] ** 2).sum(axis=1)
+    penalties += system.bias_ridge * x[:, system.bias] ** 2
+    np.testing.assert_allclose(solver.losses(own, None, CREW), penalties, rtol=1e-12)
+    np.testing.assert_allclose(solver.losses(own, other, CREW), penalties + np.bincount(owners, errors), rtol=1e-10)
+
+
+def check_ranking(hardware, x, y, size, rng, scaled=False):
+    queries, items = (Cloud(a.astype("f4"), rng.uniform(0.5, 2, len(a)) if scaled else np.ones(len(a))) for a in (x, y))
+    among = rng.permutation(len(y))[: len(y) - len(y) // 10]
+    seen = rows_of(rng.integers(0, len(y) + 1, len(x)) * (rng.random(len(x)) < 0.5), len(y), rng)
+    allowed = np.tile(np.isin(np.arange(len(y)), among), (len(x), 1))
+    allowed[np.repeat(np.arange(len(x)), seen.counts), seen.columns] = False
+    scores = queries.rows.astype(float) @ items.rows.T * np.outer(queries.scale, items.scale)
+    ranker = als.twin_of(hardware).ranker(Catalogue(items, among), hardware)
+    np.testing.assert_array_equal(decoded(ranker.best(queries, seen, size, CREW)), oracle.top(scores, allowed, size))
+
+
+@pytest.mark.parametrize(
+    ("queries", "items", "columns", "size"),
+    [(1, 1, 1, 1), (3, 33, 17, 40), (13, 143, 8, 5), (129, 300, 20, 1), (14, 2500, 3, 10)],
+)
+def test_rankings_of_awkward_sizes(hardware, queries, items, columns, size):
+    rng = np.random.default_rng(items)
+    y = rng.normal(size=(items, columns)) * rng.lognormal(0, 1, (items, 1))
+    check_ranking(hardware, rng.normal(size=(queries, columns)), y, size, rng, scaled=size > 1)
+
+
+@pytest.mark.parametrize("unit", [1e-17, 1.0, 1e14])
+def test_scores_that_float32_sums_cannot_tell_apart(hardware, unit):
+    rng = np.random.default_rng(1)
+    x, y = rng.normal(size=(2, 400, 6))
+    x[:, :2], y[:, 0], y[:, -1], x[:, -1] = 3000, 3000, -3000, 3000
+    y[:, 1] = 0
+    check_ranking(hardware, x[:15] * unit, y * unit, 7, rng)
+
+
+def test_ties_go_to_the_lower_row(hardware):
+    rng = np.random.default_rng(2)
+    check_ranking(hardware, rng.integers(-1, 2, (20, 2)), rng.integers(-2, 3, (400, 2)), 30, rng)
+
+
+@settings(max_examples=40)
+@given(st.integers(1, 40), st.booleans(), st.integers(0, 2), st.lists(st.integers(0, 70), max_size=20))
+def test_any_rows_on_the_cpu(factors, implicit, steps, lengths):
+    check(Device(None).open(), *problem(factors, implicit, steps, lengths))
+
+
+@settings(max_examples=40)
+@given(st.integers(1, 120), st.integers(1, 400), st.integers(1, 20), st.integers(1, 50))
+def test_any_ranking_on_the_cpu(queries, items, columns, size):
+    rng = np.random.default_rng(size)
+    y = rng.normal(size=(items, columns)) * rng.lognormal(0, 2, (items, 1))
+    check_ranking(Device(None).open(), rng.normal(size=(queries, columns)), y, size, rng)
