@@ -10,7 +10,9 @@ SECONDS = pytest.StashKey[dict]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--data", type=Path, help="a folder with graphs/, points/ and sets/; else all is generated")
+    parser.addoption(
+        "--data", type=Path, help="a folder with graphs/, points/, ratings/ and sets/; else all is generated"
+    )
     parser.addoption("--threads", type=int, default=2, help="for coresift and for each peer")
     parser.addoption("--whole", action="store_true", help="let NetworKit finish the large graphs too")
 

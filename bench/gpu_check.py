@@ -33,16 +33,22 @@ def stages(data):
         return [python, "-m", module, *(["--data", str(data.resolve())] if data else [])]
 
     return {
-        "doctor": (30, [python, "-m", "coresift", "doctor"]),
+        "doctor": (15, [python, "-m", "coresift", "doctor"]),
         "contract": (80, [*pytest, "-n", "8", "tests/kernels", "tests/api", "-k", "not workers"]),
         "memcheck": (
-            70,
-            sanitized("memcheck", "awkward or hubs or weights or any_number or moves or definition or rounds"),
+            60,
+            sanitized(
+                "memcheck", "awkward or hubs or weights or any_number or moves or definition or rounds or company"
+            ),
         ),
-        "racecheck": (60, sanitized("racecheck", "weights or dense or a_run or screened or rounds")),
-        "dask-cuda": (60, [*pytest, "tests", "-k", "workers"]),
+        "racecheck": (
+            50,
+            sanitized("racecheck", "weights or dense or a_run or screened or rounds or company or lower_row"),
+        ),
+        "dask-cuda": (50, [*pytest, "tests", "-k", "workers"]),
         "closeness": (60, timings("bench.gpu_closeness")),
-        "selection": (115, timings("bench.gpu_selection")),
+        "selection": (100, timings("bench.gpu_selection")),
+        "recommend": (60, timings("bench.gpu_recommend")),
     }
 
 

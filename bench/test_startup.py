@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from bench import graphs, rows
+from bench import graphs, ratings, rows
 
 COMMAND = [sys.executable, "-m", "coresift", "closeness", "--device", "cpu"]
 
@@ -43,6 +43,21 @@ def test_picking_rows(benchmark, tmp_path_factory, subject, cached):
         return (command,), {} if cached else {"NUMBA_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
 
     assert benchmark.pedantic(run, setup=setup, rounds=3) == expected
+
+
+@pytest.mark.parametrize("kind", ["implicit", "explicit"])
+@pytest.mark.parametrize("cached", [False, True], ids=["first", "later"])
+def test_training(benchmark, tmp_path_factory, kind, cached):
+    path = tmp_path_factory.mktemp("ratings") / "ratings.txt"
+    np.savetxt(path, np.column_stack(ratings.load("generated-100k", None).to_arrays()[:3]), fmt="%d")
+    command = [sys.executable, "-m", "coresift", "train", path, "-o", path.with_suffix(".npz"), "--kind", kind]
+
+    def setup():
+        return ([*command, "--device", "cpu"],), {} if cached else {
+            "NUMBA_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))
+        }
+
+    assert "recall" in benchmark.pedantic(run, setup=setup, rounds=1, warmup_rounds=int(cached))
 
 
 def test_later_call(benchmark, tmp_path):

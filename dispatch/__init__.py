@@ -19,7 +19,8 @@ def executor(
 ) -> Iterator[Executor]:
     """Open the executor for a job that would take one core about `seconds`, and needs `gpu_bytes` on a GPU.
 
-    It needs `divisible` bytes more, which workers can share out. Under ``"auto"``, a job whose data is on a `card` stays there.
+    It needs `divisible` bytes more, which workers can share out.
+    Under ``"auto"``, a job whose data is on a `card` stays there.
     """
     run: Executor
     if settings.client is None and settings.device == "auto" and card is not None:

@@ -12,9 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from coresift.kernels.hardware import Cpu
+from coresift.kernels.memory import require
 
 if TYPE_CHECKING:
     from distributed import Client
+
+UNASKED_BYTES = 2**24  # asking for the free memory takes longer than a call that needs so little
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
@@ -36,6 +39,11 @@ class Settings:
     def free_memory(self) -> int:
         """Return the bytes of main memory that this process may take now."""
         return Cpu(self.memory_limit).free_memory()
+
+    def require(self, needed: int, purpose: str) -> None:
+        """Raise `MemoryLimitError` unless `needed` bytes of main memory fit."""
+        if needed > min(UNASKED_BYTES, self.memory_limit or UNASKED_BYTES):
+            require(needed, self.free_memory(), purpose)
 
 
 _current: ContextVar[Settings] = ContextVar("coresift.settings")

@@ -9,12 +9,16 @@ import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from types import FunctionType
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Arguments = ParamSpec("Arguments")
+Count = tuple[bool, ...]
+"""A number that is known when a kernel is compiled: the tuple's length."""
 Integer = Any
 """An integer of any width, in compiled code. Indices are cast to unsigned where a wrap-around check would cost time."""
 
@@ -46,6 +50,25 @@ def variant(function: Function, *constants: object) -> Function:
     """Compile a closure over `constants` as a kernel, with cache files of its own that no other variant races for."""
     function.__qualname__ = "_".join(map(str, (function.__name__, *constants)))
     return kernel(function)
+
+
+@functools.cache
+def _for_counts(function: Function, counts: tuple[int, ...]) -> Function:
+    return variant(cast(Function, FunctionType(function.__code__, function.__globals__)), *counts)
+
+
+def sized(
+    function: Callable[Concatenate[Any, Arguments], None],
+) -> Callable[Concatenate[tuple[int, ...], Arguments], None]:
+    """Compile a kernel once for each value of its first argument, a tuple of counts.
+
+    The kernel gets each count as the length of a tuple, which is part of its type, and so a constant in all it calls.
+    """
+
+    def call(counts: tuple[int, ...], /, *arguments: Arguments.args, **named: Arguments.kwargs) -> None:
+        _for_counts(function, counts)(tuple((True,) * count for count in counts), *arguments, **named)
+
+    return call
 
 
 def step(function: Function) -> Function:

@@ -35,6 +35,12 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return block[skip : skip + size].view(dtype).reshape(shape)
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    array = aligned(shape, dtype)
+    array[...] = 0
+    return array
+
+
 class _VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, element: Any, lanes: int) -> None:
         self.element, self.lanes = element, lanes
@@ -205,14 +211,35 @@ def _popcount(typing: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
-def _line_of(array: Any) -> Any:
-    return _VectorType(array.dtype, LINE * 8 // array.dtype.bitwidth)
+def _line_of(array: Any, count: int = 1) -> Any:
+    return _VectorType(array.dtype, count * LINE * 8 // array.dtype.bitwidth)
+
+
+def _load_as(vector: Any, array: Any, *more: Any) -> Any:
+    return vector(array, types.int64, *more), lambda context, builder, _, args: builder.load(
+        _address(context, builder, array, args[0], args[1], vector.llvm), align=4
+    )
 
 
 def _line(typing: Any, array: Any, place: Any) -> Any:
-    return _line_of(array)(array, types.int64), lambda context, builder, _, args: builder.load(
-        _address(context, builder, array, *args, _line_of(array).llvm), align=4
-    )
+    return _load_as(_line_of(array), array)
+
+
+def _lines(typing: Any, array: Any, place: Any, count: Any) -> Any:
+    return _load_as(_line_of(array, len(count)), array, count)
+
+
+def _products(typing: Any, a: Any, b: Any) -> Any:
+    lanes = LINE * 8 // a.element.bitwidth
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = [[_lanes(builder, x, list(range(i, i + lanes))) for x in args] for i in range(0, a.lanes, lanes)]
+        total = builder.fmul(*pairs[0])
+        for pair in pairs[1:]:
+            total = _call(builder, "fmuladd", *pair, total)
+        return total
+
+    return _VectorType(a.element, lanes)(a, b), emit
 
 
 def _zeros(typing: Any, array: Any) -> Any:
@@ -223,7 +250,7 @@ def _one(typing: Any, array: Any, place: Any) -> Any:
     result = types.int64 if isinstance(array.dtype, types.Integer) else array.dtype
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = builder.load(_address(context, builder, array, *args, context.get_data_type(array.dtype)))
+        value = builder.load(_address(context, builder, array, args[0], args[1], context.get_data_type(array.dtype)))
         return context.cast(builder, value, array.dtype, result)
 
     return result(array, types.int64), emit
@@ -231,16 +258,12 @@ def _one(typing: Any, array: Any, place: Any) -> Any:
 
 def _prefetch(typing: Any, array: Any, place: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, array, *args, ir.IntType(8))
+        address = _address(context, builder, array, args[0], args[1], ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
         hint = [_INT(0), _INT(3), _INT(1)]  # to read, into every level, as data
         builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *hint])
 
     return types.void(array, types.int64), emit
-
-
-def _lane(typing: Any, vector: Any, place: Any) -> Any:
-    return vector.element(vector, types.int64), lambda _, builder, __, args: builder.extract_element(*args)
 
 
 def _totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
@@ -263,12 +286,15 @@ doubles = _loader(types.float64, DOUBLES)
 four = _loader(types.float32, 4)
 line = cast(Callable[[NDArray[Any], Any], Vector], intrinsic(_line))
 """``line(array, place)`` loads `LINE` bytes of the array's own type."""
+lines = cast(Callable[[NDArray[Any], Any, Any], Vector], intrinsic(_lines))
+"""``lines(array, place, count)`` loads a `jit.Count` of lines as one vector."""
+products = cast(Callable[[Vector, Vector], Vector], intrinsic(_products))
+"""The products of the lanes of two vectors of `lines`, added up into one line."""
 zeros = cast(Callable[[NDArray[Any]], Vector], intrinsic(_zeros))
 """``zeros(array)`` is like a `line` of it."""
 one = cast(Callable[[NDArray[Any], Any], Any], intrinsic(_one))
 """``one(array, place)`` loads one number, with no check for a negative place. An integer becomes int64."""
 prefetch = cast(Callable[[NDArray[Any], Any], None], intrinsic(_prefetch))
-lane = cast(Callable[[Vector, int], float], intrinsic(_lane))
 totals = cast(Callable[[Vector, Vector, Vector, Vector], Vector], intrinsic(_totals))
 """The `total` of each of four vectors, as four lanes."""
 store = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store))

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from bench import gpu_check, gpu_closeness, gpu_selection
+from bench import gpu_check, gpu_closeness, gpu_recommend, gpu_selection
 
 
 def test_timings_run_and_verify_on_the_shim(shim, capsys, monkeypatch):
@@ -26,6 +26,16 @@ def test_selection_timings_run_and_verify_on_the_shim(shim, capsys):
     gpu_selection.diversity(scale=0.0002, rounds=0)
     assert capsys.readouterr().out.count("data on the card") == 3
     assert min(shim.launches["screen"], shim.launches["steps"]) > 0
+
+
+def test_recommendation_timings_run_and_verify_on_the_shim(shim, capsys):
+    gpu_recommend.report(shape=(12, 30, 60), factors=8, iterations=2)
+    assert [line.split(",")[0] for line in capsys.readouterr().out.splitlines()][:3] == [
+        "implicit",
+        "top 10",
+        "explicit",
+    ]
+    assert min(shim.launches["warp_rows"], shim.launches["cholesky"], shim.launches["mark"]) > 0
 
 
 def test_it_runs_from_a_bare_checkout_and_fails_without_a_gpu():

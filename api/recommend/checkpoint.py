@@ -39,9 +39,8 @@ class Checkpoint:
         with FORMAT.reading(self._path) as (header, archive):
             ours, factors = header["fit"] == self._fit, (archive["users"], archive["items"])
             progress = Progress(int(header["done"]), factors, list(map(float, header["losses"])))
-            expect(
-                not ours or [(array.shape, array.dtype) for array in factors] == [(s, np.float32) for s in self._shapes]
-            )
+            expect(not ours or [array.shape for array in factors] == self._shapes)
+            expect(all(array.dtype == np.float32 for array in factors))
         if not ours:
             raise ValueError(f"{self._path}: is a checkpoint of other ratings or settings; delete it, or name another")
         if progress.done > iterations:

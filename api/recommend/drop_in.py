@@ -102,9 +102,9 @@ class AlternatingLeastSquares(ImplicitALS):
         held = factors[USERS].astype(self.dtype, copy=False), factors[ITEMS].astype(self.dtype, copy=False)
         super()._keep(ratings, halves, held, history)
 
-    def fit(
+    def fit(  # type: ignore[override]
         self, user_items: Any, show_progress: bool | None = None, callback: Callback | None = None, **options: Any
-    ) -> Self:  # type: ignore[override]
+    ) -> Self:
         """As `ImplicitALS.fit`."""
         return super().fit(user_items, show_progress, callback or self.fit_callback, **options)
 

@@ -60,7 +60,7 @@ def evaluate(
     test : Ratings or SciPy sparse matrix
     k : int, default 10
     threshold : float, optional
-        The lowest relevant value. By default, any positive one for `ImplicitALS`, and the global mean for `ExplicitALS`.
+        The lowest relevant value. By default, any positive one; for `ExplicitALS`, the global mean.
     baseline : bool, default False
         Score the popular items and the global mean instead: what the model has to beat.
     device, client : optional
@@ -69,7 +69,8 @@ def evaluate(
     Returns
     -------
     dict
-        ``"precision"`` (hits / k), ``"recall"``, ``"ndcg"`` and ``"map"``; and for `ExplicitALS`, ``"rmse"`` and ``"mae"``.
+        ``"precision"`` (hits / k), ``"recall"``, ``"ndcg"`` and ``"map"``.
+        For `ExplicitALS`, also ``"rmse"`` and ``"mae"``.
 
     Examples
     --------

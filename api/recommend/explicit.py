@@ -26,8 +26,8 @@ MEAN, SPREAD, LOWEST, HIGHEST = range(4)
 class ExplicitALS(Model):
     """Predicts ratings as a global mean, a user's bias, an item's bias and the inner product of their factors.
 
-    Ratings are standardised first, so the defaults serve any scale. The loss adds the squared errors, each row's squared
-    factors times ``regularization × (its number of ratings + prior_count)``, and each squared bias times
+    Ratings are standardised first, so the defaults serve any scale. The loss adds the squared errors, each row's
+    squared factors times ``regularization × (its number of ratings + prior_count)``, and each squared bias times
     `bias_regularization`.
 
     Parameters
@@ -39,7 +39,7 @@ class ExplicitALS(Model):
     random_state : int, numpy.random.Generator or None, default 0
     prior_count : float, default 100
         It holds back the factors of users and items with few ratings.
-    bias_regularization : float, default 3
+    bias_regularization : float, default 2
     solver : {"cholesky", "cg"}, default "cholesky"
         As in `ImplicitALS`, and so are `cg_steps` and `calculate_training_loss`.
 
@@ -75,7 +75,7 @@ class ExplicitALS(Model):
         random_state: Seed = 0,
         *,
         prior_count: float = 100.0,
-        bias_regularization: float = 3.0,
+        bias_regularization: float = 2.0,
         solver: str = "cholesky",
         cg_steps: int = 3,
         calculate_training_loss: bool = False,

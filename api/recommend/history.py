@@ -9,15 +9,15 @@ from coresift.kernels.distance import Indices
 NO_VALUES = np.empty(0, np.float32)
 
 
+def no_entries(rows: int) -> Rows:
+    return Rows(np.zeros(rows + 1, np.int64), np.empty(0, np.uint32), NO_VALUES)
+
+
 class History:
     """Sorted rows, and beside them the users that have changed since, so that one change does not move all rows."""
 
     def __init__(self, offsets: Indices, items: Places) -> None:
         self._rows, self._changed = Rows(offsets, items, NO_VALUES), dict[int, Places]()
-
-    @classmethod
-    def empty(cls, users: int) -> "History":
-        return cls(np.zeros(users + 1, np.int64), np.empty(0, np.uint32))
 
     def of(self, users: Indices) -> Rows:
         """Return a row for each place. An unknown one has an empty row."""

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from coresift import arrays
 from coresift.dispatch.settings import current
-from coresift.kernels.memory import require
 from coresift.recommend.ratings import Ratings, as_ratings
 
 BYTES_PER_RATING = 32  # both results, and the places of the larger
@@ -72,7 +71,7 @@ def split(
     ratings, method = as_ratings(r, "r"), arrays.choice(method, "method", ("random", "time", "last"))
     if not 0 < (share := arrays.number(test_size, "test_size")) < 1:
         raise ValueError(f"test_size must be a share between 0 and 1, not {test_size}")
-    require(BYTES_PER_RATING * ratings.n_ratings, current().free_memory(), f"splitting {ratings}")
+    current().require(BYTES_PER_RATING * ratings.n_ratings, f"splitting {ratings}")
     if method == "random":
         chosen = _at_random(ratings, share, np.random.default_rng(arrays.seed_of(random_state)))
     else:

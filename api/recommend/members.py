@@ -14,7 +14,6 @@ from coresift.ids import IdIndex, as_ids, object_array, to_host
 from coresift.kernels.als import Rows, Singles
 from coresift.kernels.als.host import sparse
 from coresift.kernels.distance import Indices, Reals
-from coresift.kernels.memory import require
 from coresift.recommend.ratings import Ratings, as_ratings
 
 LARGEST_FACTOR = 1e15  # so that a score fits float32
@@ -53,7 +52,7 @@ class Members:
     @functools.cached_property
     def singles(self) -> Singles:
         check_factors(self.factors, f"{self.noun}_factors")
-        return np.require(self.factors, np.float32, "CW")
+        return np.require(self.factors, np.float32, ["C", "W"])
 
     @functools.cached_property
     def gram(self) -> Reals:
@@ -117,7 +116,7 @@ class Members:
             return self, places
         numbered = self.numbered and new.dtype == np.int64 and new.min() >= 0
         size = int(new.max()) + 1 if numbered else len(self) + len(new)
-        require(size * (self.factors[:1].nbytes + 16), current().free_memory(), f"holding {size:,} {self.noun}s")
+        current().require(size * (self.factors[:1].nbytes + 16), f"holding {size:,} {self.noun}s")
         if size > arrays.MOST_ROWS:
             raise ValueError(f"{name}: at most {arrays.MOST_ROWS:,} {self.noun}s are supported")
         places[places < 0] = new if numbered else np.arange(len(self), size)
@@ -156,7 +155,7 @@ def ratings_of(given: Any, name: str, query: Query, own: Members, other: Members
     ratings = as_ratings(given.reshape(1, -1) if arrays.is_sparse(given) and given.ndim == 1 else given, name)
     if ratings.n_users != len(query.ids):
         raise ValueError(
-            f"{name} must have one row for each of the {len(query.ids):,} {own.noun}(s) given, but has {ratings.n_users:,}"
+            f"{name} must have one row for each of the {len(query.ids):,} {own.noun}(s), but has {ratings.n_users:,}"
         )
     if ratings.n_items != len(other) and not other.numbered:
         raise ValueError(f"{name} must have one column for each of the model's {len(other):,} {other.noun}_ids")

@@ -16,9 +16,8 @@ from coresift.dispatch.settings import flag, positive_integer
 from coresift.io.archive import File, Format, expect, name_of, packed_ids, unpacked_ids
 from coresift.kernels.als import MOST_FACTORS, Rows, Singles
 from coresift.kernels.als.host import sparse
-from coresift.kernels.memory import require
 from coresift.recommend.checkpoint import Checkpoint, Progress
-from coresift.recommend.history import History
+from coresift.recommend.history import History, no_entries
 from coresift.recommend.members import Members, check_factors
 from coresift.recommend.ratings import Ratings, as_ratings
 from coresift.recommend.serving import Recommender
@@ -56,7 +55,7 @@ class Model(Recommender):
 
     def __init__(self, **options: Any) -> None:
         self.__dict__.update(options)
-        self._members, self._history = [None, None], History.empty(0)
+        self._members, self._history = [None, None], History(*no_entries(0)[:2])
         self._scale: list[float] = []
         """What a fit has found out about its values."""
         self.losses: list[float] = []
@@ -151,7 +150,7 @@ class Model(Recommender):
             raise TypeError(f"callback must be callable, not {callback!r}")
         ratings, iterations = as_ratings(r, "r"), options["iterations"]
         needed = 12 * ratings.n_ratings + 4 * 4 * (ratings.n_users + ratings.n_items) * (options["factors"] + 16)
-        require(needed, settings.free_memory(), f"fitting {options['factors']:,} factors to {ratings}")
+        settings.require(needed, f"fitting {options['factors']:,} factors to {ratings}")
         by_user = ratings._distinct(self._implicit)
         if not len(by_user.values):
             raise ValueError("r has no ratings" + " other than 0" * bool(ratings.n_ratings))
@@ -222,7 +221,7 @@ class Model(Recommender):
         self._refit(USERS, userids, user_items)
 
     def partial_fit_items(self, itemids: Any, item_users: Any) -> None:
-        """Like `partial_fit_users`, for items. A matrix has one row for each item, and its columns follow `user_ids`."""
+        """Like `partial_fit_users`, for items. A matrix has a row for each item, and its columns follow `user_ids`."""
         self._refit(ITEMS, itemids, item_users)
 
     def save(self, path: File) -> None:
@@ -230,7 +229,7 @@ class Model(Recommender):
 
         The file holds the ids, the factors, and which items each user has rated.
         """
-        sides, arrays_ = [self._side(USERS), self._side(ITEMS)], {}
+        sides, arrays_ = [self._side(USERS), self._side(ITEMS)], dict[str, Any]()
         for side in sides:
             check_factors(side.factors, f"{side.noun}_factors")
             held = {"ids": packed_ids(side.ids), "factors": side.factors, "counts": side.counts}
@@ -272,7 +271,8 @@ class Model(Recommender):
             cls._extra_columns < users.factors.shape[1] == items.factors.shape[1] <= MOST_FACTORS + cls._extra_columns
         )
         expect(len(model._scale) == 2 * cls._extra_columns)
-        expect((offsets.dtype, offsets.shape, seen.dtype, seen.ndim) == (np.int64, (len(users) + 1,), np.uint32, 1))
+        expect(offsets.dtype == np.int64 and offsets.shape == (len(users) + 1,))
+        expect(seen.dtype == np.uint32 and seen.ndim == 1)
         expect(offsets[0] == 0 and offsets[-1] == len(seen) and np.diff(offsets).min() >= 0)
         expect(seen.max(initial=0) < len(items) and sparse.ascends(offsets, seen))
         model._history = History(offsets, seen)

@@ -38,7 +38,7 @@ def _best(batch: _Batch, run: SerialExecutor, ranker: Ranker, size: int) -> Indi
 
 
 def rank(queries: Cloud, seen: Rows, catalogue: Catalogue, size: int, settings: Settings) -> tuple[Indices, Singles]:
-    """Return `size` places and scores for each query, best first, padded with −1 and −inf. Of equals, the lower wins."""
+    """Return `size` places and scores for each query, best first, padded with −1 and −inf. The lower wins a tie."""
     places, scores = np.full((len(queries), size), -1), np.full((len(queries), size), -np.inf, np.float32)
     if not (size := min(size, len(catalogue.among))) or not len(queries):
         return places, scores

@@ -15,7 +15,6 @@ from coresift.dispatch.settings import current
 from coresift.ids import number_column, read_only, to_host
 from coresift.kernels.als import Places, Rows, Singles
 from coresift.kernels.als.host import sparse
-from coresift.kernels.memory import require
 
 LARGEST_VALUE = 1e30  # a sum of repeats must still fit float32
 BYTES_PER_ID = 40  # its label, its offset and its count, with the copies that a call makes
@@ -60,7 +59,7 @@ def _as_times(times: Any, size: int) -> NDArray[Any]:
 
 def _require(n_users: int, n_items: int, size: int, bytes_each: int) -> None:
     purpose = f"holding {size:,} ratings of {n_users:,} users and {n_items:,} items"
-    require(bytes_each * size + BYTES_PER_ID * (n_users + n_items), current().free_memory(), purpose)
+    current().require(bytes_each * size + BYTES_PER_ID * (n_users + n_items), purpose)
     if max(n_users, n_items) > arrays.MOST_ROWS:
         raise ValueError(f"at most {arrays.MOST_ROWS:,} users or items are supported, not {max(n_users, n_items):,}")
 
@@ -254,12 +253,12 @@ def _rows_of(matrix: Any, name: str, own: bool) -> Rows:
     if (place := _first_unfit(values := matrix.data[: matrix.nnz])) is not None:
         row, column = (places[place] for places in matrix.tocoo().coords)
         raise ValueError(f"{name} has {values[place]} in row {row}, column {column}; {_FIT}")
-    values = np.require(values.astype(np.float32, copy=own), requirements="CW")
+    values = np.require(values.astype(np.float32, copy=own), requirements=["C", "W"])
     if matrix.format == "coo":  # SciPy's conversion would add repeats
         users, items = (places.astype(np.uint32) for places in matrix.coords)
         offsets = sparse.offsets_of(users, matrix.shape[0])
         return Rows(offsets, sparse.grouped(users, offsets, items), sparse.grouped(users, offsets, values))
-    columns = np.require(matrix.indices[: matrix.nnz].astype(np.int32, copy=own), requirements="CW")
+    columns = np.require(matrix.indices[: matrix.nnz].astype(np.int32, copy=own), requirements=["C", "W"])
     return Rows(matrix.indptr.astype(np.int64), columns.view(np.uint32), values)
 
 

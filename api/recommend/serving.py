@@ -12,8 +12,7 @@ from coresift.kernels.als import Catalogue, Rows, Singles, System
 from coresift.kernels.als.host import sparse
 from coresift.kernels.als.host.scores import lengths
 from coresift.kernels.distance import Cloud, Indices
-from coresift.kernels.memory import require
-from coresift.recommend.history import History
+from coresift.recommend.history import History, no_entries
 from coresift.recommend.members import Members, Query, ratings_of, renumbered
 from coresift.recommend.ranking import rank
 from coresift.recommend.ratings import as_values
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 Ranked = tuple[NDArray[Any], Singles]
 
 PLACE_BYTES = 48  # for each place of a result, with the copies on its way
-UNASKED_BYTES = 2**24  # so little is taken without asking for the free memory, which takes longer than a ranking
 
 
 def _unscaled(rows: Singles) -> Cloud:
@@ -50,8 +48,7 @@ def _candidates(members: Members, only: Any, dropped: Any, names: tuple[str, str
 def list_size(N: Any, query: Query, allowed: NDArray[np.bool_], listed: bool, settings: Settings) -> int:
     size = positive_integer(N, "N")
     size = min(size, int(np.count_nonzero(allowed))) if query.single or listed else size
-    if (needed := PLACE_BYTES * size * len(query.ids)) > min(UNASKED_BYTES, settings.memory_limit or UNASKED_BYTES):
-        require(needed, settings.free_memory(), f"ranking {size:,} places {len(query.ids):,} times")
+    settings.require(PLACE_BYTES * size * len(query.ids), f"ranking {size:,} places {len(query.ids):,} times")
     return size
 
 
@@ -163,9 +160,10 @@ class Recommender(abc.ABC):
             factors, active = self._solved(USERS, seen, settings), self._counts(seen) > 0
         else:
             factors, active = members.singles[query.places], members.active(query.places)
-            seen = self._given(USERS, query, user_items) if user_items is not None and filtering else None
-        if not filtering or seen is None:
-            seen = self._history.of(np.where(filtering, query.places, -1))
+            given = filtering and user_items is not None
+            seen = self._given(USERS, query, user_items) if given else self._history.of(query.places)
+        if not filtering:
+            seen = no_entries(len(query.ids))
         return self._recommended(query, factors, active, seen, N, items, filter_items, settings)
 
     def recommend_for(
@@ -301,6 +299,6 @@ class Recommender(abc.ABC):
     ) -> Ranked:
         queries, others = _directions(self._tastes(factors)), _directions(self._tastes(members.singles))
         catalogue = Catalogue(others, np.flatnonzero(allowed & (others.scale > 0)))
-        places, scores = rank(queries, self._history.of(np.full(len(queries), -1)), catalogue, size, settings)
+        places, scores = rank(queries, no_entries(len(queries)), catalogue, size, settings)
         places[queries.scale == 0], scores[queries.scale == 0] = -1, -np.inf
         return _answer(members, places, scores, query)

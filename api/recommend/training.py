@@ -1,14 +1,14 @@
 """Alternating least squares over the dispatcher.
 
-Each part keeps an interval of the users and one of the items, with their ratings and their factors. After a half-step it
-sends each new row to the parts that use it. Sums over rows follow blocks that the data alone decides, so the result is
-the same for any number of parts.
+Each part keeps an interval of the users and one of the items, with their ratings and their factors. After a half-step
+it sends each new row to the parts that use it. Sums over rows follow blocks that the data alone decides, so the result
+is the same for any number of parts.
 """
 
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,10 +29,8 @@ from coresift.kernels.vectors import aligned
 USERS, ITEMS = 0, 1
 NO_GRAM = np.empty((0, 0))
 
-# Blocks are the units of sharing out. Each has a Gram matrix, so there are only as many as those leave cheap.
-MOST_BLOCKS = 1024
-FEWEST_GRAM_BYTES, MOST_GRAM_BYTES = 2**20, 2**26
-GRAM_BYTES_PER_SECOND = 2e8  # of the half-step: clearing and adding them then takes about 2% of it
+# Blocks are the units of sharing out. Each costs as much as a few rows of a Gram matrix.
+FEWEST_BLOCKS, MOST_BLOCKS, ROWS_PER_BLOCK = 64, 1024, 256
 
 
 class Half(NamedTuple):
@@ -145,10 +143,9 @@ def _half_step(
     return home.turn(side, factors, losses, publish, run)
 
 
-def _blocks(seconds: Reals, system: System) -> Indices:
-    affordable = np.clip(seconds.sum() * GRAM_BYTES_PER_SECOND, FEWEST_GRAM_BYTES, MOST_GRAM_BYTES)
-    count = min(int(affordable) // (8 * system.width**2) if system.implicit else MOST_BLOCKS, MOST_BLOCKS, len(seconds))
-    return even_cuts(seconds, 1 << max(count, 1).bit_length() - 1)
+def _blocks(seconds: Reals) -> Indices:
+    count = min(max(len(seconds) // ROWS_PER_BLOCK, FEWEST_BLOCKS), MOST_BLOCKS, len(seconds))
+    return even_cuts(seconds, 1 << count.bit_length() - 1)
 
 
 def _parts(halves: Sequence[Half], blocks: Sequence[Indices], count: int) -> list[_Part]:
@@ -177,10 +174,10 @@ def iterate(
     with_loss: bool,
     parts: int | None,
     settings: Settings,
-) -> Iterator[Iteration]:
+) -> Generator[Iteration, None, None]:
     """Yield each iteration, with the factors if its number is `wanted`. Close the generator to free the workers."""
     seconds = [work(half.ratings.counts, half.system) for half in halves]
-    blocks = [_blocks(each, half.system) for each, half in zip(seconds, halves, strict=True)]
+    blocks = [_blocks(each) for each in seconds]
     factor_bytes = [4 * half.ratings.n * half.system.width for half in halves]
     whole, size = (
         iterations * sum(map(np.sum, seconds)),
@@ -189,7 +186,7 @@ def iterate(
     mirrors = 0 if settings.client is None else max(factor_bytes)
     with executor(settings, whole, mirrors, divisible=size) as run, run.progress(2 * iterations) as advance:
         count = parts or run.shards(whole, 2 * iterations, size)
-        require((count > 1) * 8 * len(halves[0].ratings.values), settings.free_memory(), "sharing the ratings out")
+        settings.require((count > 1) * 8 * len(halves[0].ratings.values), "sharing the ratings out")
         broadcast = (count - 1) * sum(4 * half.ratings.n * half.system.columns for half in halves)
         with contextlib.closing(
             run.exchange([run.replicate(part, _Home) for part in _parts(halves, blocks, count)])
@@ -218,7 +215,7 @@ def fold_in(ratings: Rows, system: System, gram: Reals, other: Singles, settings
     """Solve some rows exactly against the other side's factors."""
     system, (edges, mirror) = system._replace(steps=0), partitioned.mirrored(ratings, len(other))
     size = 4 * system.width * (2 * len(mirror) + 2 * ratings.n) + ratings.nbytes
-    require(size, settings.free_memory(), f"solving {ratings.n:,} rows")
+    settings.require(size, f"solving {ratings.n:,} rows")
     with executor(settings, float(work(ratings.counts, system).sum()), size) as run:
         return run.each(_solve, [()], problem=run.replicate((edges, system, gram, other[mirror])))[0]
 

@@ -10,6 +10,7 @@ t = max(c, 0), and G is the Gram matrix of all y. For explicit ratings w = 1, t 
 A row's result depends on that row alone, bit for bit, however the rows are shared out.
 """
 
+import math
 from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
@@ -24,7 +25,8 @@ Places = NDArray[np.uint32]
 Singles = NDArray[np.float32]
 
 MOST_FACTORS = 1024
-LANES = 16  # a row of factors fills whole cache lines
+LANES = 16  # factors in a cache line
+MOST_LINES = 8  # in a strip, which a CPU holds in registers
 SETTLED = 1e-20  # conjugate gradient leaves a row whose squared residual is smaller, as `implicit` does
 SINGULAR = 1e-13  # a pivot below this share of its diagonal entry is rounding, and its unknown is set to 0
 
@@ -78,14 +80,20 @@ class System(NamedTuple):
     """A power of two by which conjugate gradient scales both sides, so that huge confidences fit float32."""
 
     @property
+    def strips(self) -> tuple[int, int]:
+        """A row of factors is so many strips of so many cache lines."""
+        strips = -(-self.columns // (LANES * MOST_LINES))
+        return strips, -(-self.columns // (LANES * strips))
+
+    @property
     def width(self) -> int:
-        return -(-self.columns // LANES) * LANES
+        return math.prod(self.strips) * LANES
 
     def terms(self) -> Reals:
         """Return three numbers for each column: its ridge, its ridge for each entry, and 1 if it is an unknown."""
         terms, place = np.zeros((3, self.width)), np.arange(self.width)
-        terms[:, : self.columns] = [[self.ridge], [self.ridge_per_entry], [1]]
-        terms[:, place == self.bias] = [[self.bias_ridge], [0], [1]]
+        terms[:, : self.columns] = np.array([[self.ridge], [self.ridge_per_entry], [1]])
+        terms[:, place == self.bias] = np.array([[self.bias_ridge], [0], [1]])
         terms[:, place == self.pinned] = 0
         return terms
 

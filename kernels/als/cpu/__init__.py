@@ -1,6 +1,8 @@
 """The CPU twin of ALS: cuts each call into jobs for the crew."""
 
+import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -8,21 +10,16 @@ from coresift.kernels.als import Catalogue, Rows, Singles, System
 from coresift.kernels.als.cpu import gradient, normal
 from coresift.kernels.als.cpu.ranking import Ranker
 from coresift.kernels.als.cpu.tile import HEIGHT
-from coresift.kernels.als.host import Segments, even_cuts, segments_of, work
+from coresift.kernels.als.host import Run, Segments, even_cuts, segments_of, work
 from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.hardware import Crew, Hardware
-from coresift.kernels.jobs import LONGEST_JOB, spread_range
-from coresift.kernels.vectors import aligned
+from coresift.kernels.jobs import JOBS_PER_THREAD, LONGEST_JOB, SHORTEST_JOB, spread_range
+from coresift.kernels.vectors import aligned, aligned_zeros
 
 CACHED_BYTES = 2**19  # of gathered factors: half of a common L2
 SEGMENT = 256  # entries of a long row: its sums then cost little to store
 FEWEST_CUTS = 1024
-
-
-def _zeros(*shape: int, dtype: type = np.float32) -> Singles:
-    array = aligned(shape, dtype)
-    array[...] = 0
-    return array
+MOST_GRAM_JOBS = 16  # for the sake of Ctrl-C alone: each keeps a matrix
 
 
 def _longest_whole(system: System) -> int:
@@ -44,7 +41,7 @@ def scratch_bytes(hardware: Hardware, rows: Rows, system: System) -> int:
 class Solver:
     def __init__(self, hardware: Hardware, rows: Rows, system: System) -> None:
         self._rows, self._system, self._terms, self._long = rows, system, system.terms(), _segments(rows, system)
-        seconds = work(rows.counts, system)
+        seconds, self._threads = work(rows.counts, system), threading.local()
         self._long_seconds = seconds[self._long.rows].sum()
         seconds[self._long.rows] = work(np.ones(1, np.int64), system)
         self._seconds = seconds.sum()
@@ -52,67 +49,71 @@ class Solver:
         # Segments that lie side by side gather the same factors, so those are in cache.
         self._turns = np.argsort(rows.columns[(self._long.begins + self._long.ends) // 2], kind="stable")
 
-    def _for_rows(self, crew: Crew, job: Callable[[int, int], None]) -> None:
+    def _scratch(self) -> Any:
+        """Return the calling thread's own, which is made once."""
+        if not hasattr(self._threads, "scratch"):
+            steps, columns, width = self._system.steps, self._system.columns, self._system.width
+            self._threads.scratch = gradient.scratch_for(width) if steps else normal.scratch_for(columns)
+        return self._threads.scratch
+
+    def _for_rows(self, crew: Crew, job: Callable[[Run], None]) -> None:
         cuts = self._cuts
-        spread_range(crew, len(cuts) - 1, self._seconds, lambda first, last: job(cuts[first], cuts[last]))
+        spread_range(crew, len(cuts) - 1, self._seconds, lambda first, last: job((cuts[first], cuts[last])))
 
     def solve(self, gram: Reals, other: Singles, start: Singles, crew: Crew) -> Singles:
-        padded = _zeros(len(gram), self._system.width, dtype=np.float32 if self._system.steps else np.float64)
+        padded = aligned_zeros((len(gram), self._system.width), np.float32 if self._system.steps else np.float64)
         padded[:, : len(gram)] = gram
         out = aligned((self._rows.n, self._system.width), np.float32)
         if self._system.steps:
             self._descend(padded, other, start, crew, out)
         else:
-            self._factorize(padded.view(np.float64), other, crew, out)
+            self._factorize(padded, other, crew, out)
         return out
 
     def _descend(self, gram: Singles, other: Singles, start: Singles, crew: Crew, out: Singles) -> None:
-        rows, system, long = self._rows, self._system, self._long
-        terms = (self._terms * [[1], [1], [system.shrink]]).astype(np.float32)
+        system, long, terms = self._system, self._long, aligned_zeros((3, self._system.width), np.float32)
+        terms[:] = self._terms * [[1], [1], [system.shrink]]
+        problem = gradient.Problem(self._rows, system, terms, gram, other)
 
-        def state_for(count: int) -> gradient.State:
-            p, q, r = _zeros(3, -(-count // HEIGHT) * HEIGHT, system.width)
-            return p, q, r, np.ones(count, np.float32)
-
-        def whole(first: int, last: int) -> None:
-            scratch = state_for(HEIGHT), np.empty(HEIGHT, np.int64)
-            gradient.solve_whole(
-                rows, first, last, _longest_whole(system), system, terms, gram, other, start, *scratch, out
-            )
+        def whole(run: Run) -> None:
+            gradient.solve_whole(system.strips, problem, run, _longest_whole(system), start, self._scratch(), out)
 
         def sweep(first: int, last: int) -> None:
-            gradient.sweep_segments(rows, long, self._turns[first:last], system, other, turn == 0, state, shares)
+            which, pulls = self._turns[first:last], self._scratch().pulls
+            gradient.sweep_segments(system.strips, problem, long, which, turn == 0, state, pulls, shares)
 
         def advance(first: int, last: int) -> None:
-            gradient.advance_long(long, (first, last), system, terms, gram, shares, turn == 0, state, out)
+            gradient.advance_long(system.strips, problem, long, (first, last), shares, turn == 0, state, out)
 
         self._for_rows(crew, whole)
         if len(long.rows):
-            state, shares = state_for(len(long.rows)), aligned((len(long.owners), system.width), np.float32)
-            state[0][: len(long.rows)] = out[long.rows] = start[long.rows]
+            state, shares = (
+                gradient.state_for(len(long.rows), system.width),
+                aligned((len(long.owners), system.width), np.float32),
+            )
+            state.directions[: len(long.rows)] = out[long.rows] = start[long.rows]
+            advancing = shares.size * 2e-10 + len(long.rows) * gram.size * 1e-11
             for turn in range(system.steps + 1):  # noqa: B007  (the jobs read it)
                 spread_range(crew, len(shares), self._long_seconds / (system.steps + 1), sweep)
-                spread_range(
-                    crew, len(state[0]) // HEIGHT, shares.size * 2e-10 + len(long.rows) * gram.size * 1e-11, advance
-                )
+                spread_range(crew, len(state.directions) // HEIGHT, advancing, advance)
 
     def _factorize(self, gram: Reals, other: Singles, crew: Crew, out: Singles) -> None:
-        rows, system, terms, long = self._rows, self._system, self._terms, self._long
-        side = -(-system.columns // HEIGHT) * HEIGHT
+        problem, long = normal.Problem(self._rows, self._system, self._terms, gram, other), self._long
+        shape, side = normal.shape_of(self._system.columns), normal.side_of(self._system.columns)
         shares = np.zeros((len(long.owners), side + 1, side))
 
         def form(first: int, last: int) -> None:
-            normal.form_segments(rows, long, first, last, system, terms, other, normal.scratch_for(side), shares)
-
-        def solve(first: int, last: int) -> None:
-            normal.solve(rows, first, last, long, shares, system, terms, gram, other, normal.scratch_for(side), out)
+            normal.form_segments(shape, problem, long, first, last, self._scratch(), shares)
 
         spread_range(crew, len(shares), self._long_seconds, form)
-        self._for_rows(crew, solve)
+        self._for_rows(crew, lambda run: normal.solve(shape, problem, run, long, shares, self._scratch(), out))
 
     def losses(self, own: Singles, other: Singles | None, crew: Crew) -> Reals:
-        out, operands = np.empty(self._rows.n), (self._system, self._terms, own, own[:0] if other is None else other)
-        self._for_rows(crew, lambda first, last: normal.losses(self._rows, first, last, *operands, out))
+        problem = normal.Problem(
+            self._rows, self._system, self._terms, self._terms, own[:0] if other is None else other
+        )
+        out = np.empty(self._rows.n)
+        self._for_rows(crew, lambda run: normal.losses(problem, run, own, out))
         return out
 
 
@@ -120,18 +121,26 @@ solver = Solver
 
 
 def gram(hardware: Hardware, factors: Singles, columns: int, bounds: Indices, crew: Crew) -> Reals:
-    side = -(-columns // HEIGHT) * HEIGHT
-    blocks = aligned((len(bounds) - 1, side, side), np.float64)
+    side, blocks = normal.side_of(columns), len(bounds) - 1
+    seconds = (bounds[-1] - bounds[0]) * side * side * 1.2e-11
+    wanted = max(
+        min(seconds / SHORTEST_JOB, JOBS_PER_THREAD * crew.threads), min(seconds / LONGEST_JOB, MOST_GRAM_JOBS), 1
+    )
+    jobs = min(1 << int(wanted).bit_length() - 1, blocks)
+    each, sums = blocks // jobs, np.empty((jobs, columns, columns))
 
-    def job(first: int, last: int) -> None:
-        blocks[first:last] = 0
-        normal.grams(factors, bounds[first:], aligned((normal.GATHERED, side), np.float64), blocks[first:last])
+    def job(number: int) -> None:
+        stack, own = (
+            aligned_zeros((each.bit_length(), side, side), np.float64),
+            bounds[number * each : (number + 1) * each + 1],
+        )
+        normal.gram(factors, own, aligned((normal.GATHERED, side), np.float64), stack)
+        sums[number] = stack[0, :columns, :columns]
 
-    spread_range(crew, len(blocks), (bounds[-1] - bounds[0]) * side * side * 1.2e-11, job)
-    while len(blocks) > 1:
-        blocks = np.add(blocks[::2], blocks[1::2], out=blocks[::2])
-    upper = np.triu(blocks[0, :columns, :columns])
-    return np.asarray(upper + np.triu(upper, 1).T, np.float64)
+    crew.spread(job, jobs)
+    while len(sums) > 1:
+        sums = sums[::2] + sums[1::2]
+    return np.asarray(np.where(np.tri(columns, dtype=np.bool_), sums[0].T, sums[0]))
 
 
 def ranker(catalogue: Catalogue, hardware: Hardware) -> Ranker:

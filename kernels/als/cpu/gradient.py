@@ -5,138 +5,181 @@ that the products with G fill a register tile, while the batch's gathered factor
 residual of the start.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from coresift.kernels import vectors as v
 from coresift.kernels.als import LANES, SETTLED, Rows, Singles, System
-from coresift.kernels.als.cpu.tile import HEIGHT, add_tile
-from coresift.kernels.als.host import Segments
+from coresift.kernels.als.cpu.tile import HEIGHT, add_tiles
+from coresift.kernels.als.host import Run, Segments
 from coresift.kernels.distance import Indices
-from coresift.kernels.jit import Integer, inner, kernel, step
-from coresift.kernels.vectors import Vector
+from coresift.kernels.jit import Count, Integer, sized, step
 
-AHEAD = 12  # entries between a prefetch and its use
+RUN = 32  # entries whose inner products come before their sums, while their factors are in L1
+AHEAD = 16  # entries between a prefetch and its use
 
-State = tuple[Singles, Singles, Singles, Singles]
-"""For each of some rows: the direction, the matrix times it, the residual, and its square, which is 0 once settled."""
+Shape = tuple[Count, Count]
+"""`System.strips`."""
+
+
+class Problem(NamedTuple):
+    rows: Rows
+    system: System
+    terms: Singles
+    gram: Singles
+    other: Singles
+
+
+class State(NamedTuple):
+    """For each of some rows."""
+
+    directions: Singles
+    products: Singles
+    residuals: Singles
+    squares: Singles
+    """Of the residuals; 0 once a row is settled."""
+
+
+class Scratch(NamedTuple):
+    state: State
+    pulls: Singles
+    batch: Indices
+
+
+def state_for(rows: int, width: int) -> State:
+    p, q, r = v.aligned_zeros((3, -(-rows // HEIGHT) * HEIGHT, width), np.float32)
+    return State(p, q, r, np.ones(rows, np.float32))
+
+
+def scratch_for(width: int) -> Scratch:
+    return Scratch(state_for(HEIGHT, width), v.aligned((RUN + 4,), np.float32), np.empty(HEIGHT, np.int64))
 
 
 @step
-def _pulls(system: System, values: Vector, dots: Vector, first: bool) -> Vector:
-    """Return the multiples of some entries' factors in the matrix times a vector, less the targets if `first`."""
-    c = (values - system.shift) * system.scale
-    if system.implicit:
-        dots, c = dots * (v.absolute(c) - 1.0), v.maximum(c, 0.0)
-    return dots - c if first else dots
+def _sizes(shape: Shape) -> tuple[int, int]:
+    """Return the columns of a strip, and of a row."""
+    return len(shape[1]) * LANES, len(shape[0]) * len(shape[1]) * LANES
 
 
-@inner
-def _sweep(
-    rows: Rows, begin: int, end: int, system: System, other: Singles, p: Singles, first: bool, q: Singles
+@step
+def _pull(
+    shape: Shape, problem: Problem, begin: int, end: int, first: bool, p: Singles, at: int, pulls: Singles
 ) -> None:
-    """Add some entries' share of the matrix times `p` to `q`."""
-    width, columns, last = other.shape[1], rows.columns, len(rows.columns) - 1
-    zero, whole = v.zeros(p), end - (end - begin) % 4
-    for entry in range(begin, whole, 4):
-        a, b = v.one(columns, entry) * width, v.one(columns, entry + 1) * width
-        c, d = v.one(columns, entry + 2) * width, v.one(columns, entry + 3) * width
-        if first:
-            for later in range(4):
-                place = v.one(columns, min(entry + AHEAD + later, last)) * width
-                for k in range(0, width, LANES):
-                    v.prefetch(other, place + k)
-        sa, sb, sc, sd = zero, zero, zero, zero
-        for k in range(0, width, LANES):
-            x = v.line(p, k)
-            sa, sb = v.add_product(sa, x, v.line(other, a + k)), v.add_product(sb, x, v.line(other, b + k))
-            sc, sd = v.add_product(sc, x, v.line(other, c + k)), v.add_product(sd, x, v.line(other, d + k))
-        pulls = _pulls(system, v.four(rows.values, entry), v.totals(sa, sb, sc, sd), first)
-        pa, pb, pc, pd = v.lane(pulls, 0), v.lane(pulls, 1), v.lane(pulls, 2), v.lane(pulls, 3)
-        for k in range(0, width, LANES):
-            front = v.add_product(v.add_product(v.line(q, k), v.line(other, a + k), pa), v.line(other, b + k), pb)
-            v.store(q, k, v.add_product(v.add_product(front, v.line(other, c + k), pc), v.line(other, d + k), pd))
-    for entry in range(whole, end):
-        a, sa = v.one(columns, entry) * width, zero
-        if first:
-            place = v.one(columns, min(entry + AHEAD, last)) * width
+    """Find the multiples of some entries' factors in the matrix times the direction, less their targets if `first`."""
+    (_, columns, values), system, other = problem.rows, problem.system, problem.other
+    (strip, width), lines, last = _sizes(shape), shape[1], len(columns) - 1
+    x = v.lines(p, at, lines)
+    for entry in range(begin, end, 4):
+        a, b = v.one(columns, entry) * width, v.one(columns, min(entry + 1, end - 1)) * width
+        c, d = v.one(columns, min(entry + 2, end - 1)) * width, v.one(columns, min(entry + 3, end - 1)) * width
+        for later in range(entry + AHEAD, min(entry + 4, end) + AHEAD if first else 0):
             for k in range(0, width, LANES):
-                v.prefetch(other, place + k)
-        for k in range(0, width, LANES):
-            sa = v.add_product(sa, v.line(p, k), v.line(other, a + k))
-        pull = _pulls(system, zero + v.one(rows.values, entry), zero + v.total(sa), first)
-        for k in range(0, width, LANES):
-            v.store(q, k, v.add_product(v.line(q, k), v.line(other, a + k), pull))
+                v.prefetch(other, v.one(columns, min(later, last)) * width + k)
+        sa, sb = v.products(x, v.lines(other, a, lines)), v.products(x, v.lines(other, b, lines))
+        sc, sd = v.products(x, v.lines(other, c, lines)), v.products(x, v.lines(other, d, lines))
+        for k in range(strip, width, strip):
+            z = v.lines(p, at + k, lines)
+            sa, sb = sa + v.products(z, v.lines(other, a + k, lines)), sb + v.products(z, v.lines(other, b + k, lines))
+            sc, sd = sc + v.products(z, v.lines(other, c + k, lines)), sd + v.products(z, v.lines(other, d + k, lines))
+        if entry + 3 <= last:
+            given = v.four(values, entry)
+        else:
+            for k in range(4):
+                pulls[RUN + k] = v.one(values, min(entry + k, last))
+            given = v.four(pulls, RUN)
+        dots, given = v.totals(sa, sb, sc, sd), (given - system.shift) * system.scale
+        if system.implicit:
+            dots, given = dots * (v.absolute(given) - 1.0), v.maximum(given, 0.0)
+        v.store(pulls, entry - begin, dots - given if first else dots)
 
 
-@inner
-def _times_gram(gram: Singles, p: Singles, q: Singles) -> None:
+@step
+def _sweep(
+    shape: Shape,
+    problem: Problem,
+    begin: int,
+    end: int,
+    first: bool,
+    p: Singles,
+    at: int,
+    pulls: Singles,
+    q: Singles,
+    to: int,
+) -> None:
+    """Add some entries' share of the matrix times the direction at `at`, to `q` at `to`."""
+    (strip, width), lines, columns = _sizes(shape), shape[1], problem.rows.columns
+    for top in range(begin, end, RUN):
+        bottom = min(top + RUN, end)
+        _pull(shape, problem, top, bottom, first, p, at, pulls)
+        for k in range(0, width, strip):
+            sums = v.lines(q, to + k, lines)
+            for entry in range(top, bottom):
+                y = v.lines(problem.other, v.one(columns, entry) * width + k, lines)
+                sums = v.add_product(sums, y, v.one(pulls, entry - top))
+            v.store(q, to + k, sums)
+
+
+@step
+def _times_gram(shape: Shape, problem: Problem, p: Singles, q: Singles) -> None:
     """Set `HEIGHT` rows of `q` to those of `p` times G."""
-    width, zero = p.shape[1], v.zeros(p)
+    width = _sizes(shape)[1]
     for k in range(0, HEIGHT * width, LANES):
-        v.store(q, k, zero)
-    for left in range(0, width if len(gram) else 0, LANES):
-        add_tile(p, 0, width, 1, gram, left, len(gram), q)
+        v.store(q, k, v.zeros(q))
+    add_tiles((p, 0, width, 1), (problem.gram, width), len(problem.gram), 0, len(problem.gram), (q, 0))
 
 
-@inner
-def _advance(system: System, terms: Singles, count: int, first: bool, state: State, slot: Integer, x: Singles) -> None:
-    """Take one step for a row of `count` entries. The product still lacks its ridge."""
-    (p, q, r, squares), width = state, len(x)
-    at, zero = slot * width, v.zeros(x)
-    curve = zero
-    for k in range(0, width, LANES):
-        ridge, along = v.add_product(v.line(terms, k), v.line(terms, width + k), count), v.line(p, at + k)
-        product = v.add_product(v.line(q, at + k), ridge, along) * v.line(terms, 2 * width + k)
-        v.store(q, at + k, product)
-        curve = v.add_product(curve, product, along)
-    square = zero
-    if first:
-        for k in range(0, width, LANES):
-            residual = zero - v.line(q, at + k)
-            square = v.add_product(square, residual, residual)
+@step
+def _advance(shape: Shape, problem: Problem, row: Integer, first: bool, state: State, slot: int, out: Singles) -> None:
+    """Take one step for a row. The product still lacks its ridge."""
+    (p, q, r, squares), (strip, width), lines, terms = state, _sizes(shape), shape[1], problem.terms
+    count = v.one(problem.rows.offsets, row + 1) - v.one(problem.rows.offsets, row)
+    at, curve, square, before = slot * width, v.zeros(p), v.zeros(p), v.one(squares, slot)
+    for k in range(0, width, strip):
+        along, ridge = v.lines(p, at + k, lines), v.lines(terms, k, lines)
+        ridge = v.add_product(ridge, v.lines(terms, width + k, lines), count)
+        product = v.add_product(v.lines(q, at + k, lines), ridge, along) * v.lines(terms, 2 * width + k, lines)
+        if first:
+            v.store(r, at + k, 0.0 - product)
+            v.store(p, at + k, 0.0 - product)
+            square = square + v.products(product, product)
+        else:
+            v.store(q, at + k, product)
+            curve = curve + v.products(product, along)
+    length = before / v.total(curve)
+    if not first and 0 < length < np.inf:
+        for k in range(0, width, strip):
+            x = v.lines(out, row * width + k, lines)
+            v.store(out, row * width + k, v.add_product(x, v.lines(p, at + k, lines), length))
+            residual = v.subtract_product(v.lines(r, at + k, lines), v.lines(q, at + k, lines), length)
+            square = square + v.products(residual, residual)
             v.store(r, at + k, residual)
-            v.store(p, at + k, residual)
-        total = v.total(square)
-    else:
-        length = squares[slot] / v.total(curve)
-        if not 0 < length < np.inf:
-            squares[slot] = 0
-            return
-        for k in range(0, width, LANES):
-            v.store(x, k, v.add_product(v.line(x, k), v.line(p, at + k), length))
-            residual = v.subtract_product(v.line(r, at + k), v.line(q, at + k), length)
-            square = v.add_product(square, residual, residual)
-            v.store(r, at + k, residual)
-        total = v.total(square)
-        for k in range(0, width, LANES):
-            v.store(p, at + k, v.add_product(v.line(r, at + k), v.line(p, at + k), total / squares[slot]))
-    squares[slot] = total if SETTLED * system.shrink**2 <= total < np.inf else 0
+    after = v.total(square)
+    for k in range(0, 0 if first else width, strip):
+        v.store(p, at + k, v.add_product(v.lines(r, at + k, lines), v.lines(p, at + k, lines), after / before))
+    squares[np.uint64(slot)] = after if SETTLED * problem.system.shrink**2 <= after < np.inf else 0
 
 
-@kernel
+@sized
 def solve_whole(
-    rows: Rows,
-    first: int,
-    last: int,
+    shape: Shape,
+    problem: Problem,
+    run: Run,
     cached: int,
-    system: System,
-    terms: Singles,
-    gram: Singles,
-    other: Singles,
     start: Singles,
-    state: State,
-    batch: Indices,
+    scratch: Scratch,
     out: Singles,
 ) -> None:
-    """Solve those rows from `first` up to `last` that have at most `cached` entries, which a batch has too."""
-    (p, q, _, squares), offsets, row, width = state, rows.offsets, first, out.shape[1]
+    """Solve those rows of a run that have at most `cached` entries, which a batch has too."""
+    (state, pulls, batch), (row, last) = scratch, run
+    (p, q, _, squares), offsets, width = state, problem.rows.offsets, _sizes(shape)[1]
     while row < last:
         size, room = 0, cached
         while row < last and size < HEIGHT:
-            count = offsets[row + 1] - offsets[row]
+            count = v.one(offsets, row + 1) - v.one(offsets, row)
             if count == 0:
                 for k in range(width):
-                    out[row, k] = k == system.pinned
+                    out[row, k] = k == problem.system.pinned
             elif count <= room:
                 for k in range(0, width, LANES):
                     v.store(p, size * width + k, v.line(start, row * width + k))
@@ -145,52 +188,56 @@ def solve_whole(
             elif count <= cached:
                 break
             row += 1
-        for turn in range(system.steps + 1 if size else 0):
-            _times_gram(gram, p, q)
+        for turn in range(problem.system.steps + 1 if size else 0):
+            _times_gram(shape, problem, p, q)
             for slot in range(size):
-                if squares[slot]:
-                    _sweep(
-                        rows, offsets[batch[slot]], offsets[batch[slot] + 1], system, other, p[slot], turn == 0, q[slot]
-                    )
+                if v.one(squares, slot):
+                    begin, end = v.one(offsets, v.one(batch, slot)), v.one(offsets, v.one(batch, slot) + 1)
+                    _sweep(shape, problem, begin, end, turn == 0, p, slot * width, pulls, q, slot * width)
             for slot in range(size):
-                if squares[slot]:
-                    count = offsets[batch[slot] + 1] - offsets[batch[slot]]
-                    _advance(system, terms, count, turn == 0, state, slot, out[batch[slot]])
+                if v.one(squares, slot):
+                    _advance(shape, problem, v.one(batch, slot), turn == 0, state, slot, out)
 
 
-@kernel
+@sized
 def sweep_segments(
-    rows: Rows, long: Segments, which: Indices, system: System, other: Singles, first: bool, state: State, out: Singles
+    shape: Shape,
+    problem: Problem,
+    long: Segments,
+    which: Indices,
+    first: bool,
+    state: State,
+    pulls: Singles,
+    out: Singles,
 ) -> None:
     """Write each segment's share of its row's product."""
+    width = _sizes(shape)[1]
     for segment in which:
-        if state[3][long.owners[segment]]:
-            for k in range(out.shape[1]):
-                out[segment, k] = 0
-            p = state[0][long.owners[segment]]
-            _sweep(rows, long.begins[segment], long.ends[segment], system, other, p, first, out[segment])
+        if state.squares[long.owners[segment]]:
+            for k in range(0, width, LANES):
+                v.store(out, segment * width + k, v.zeros(out))
+            begin, end, at = long.begins[segment], long.ends[segment], long.owners[segment] * width
+            _sweep(shape, problem, begin, end, first, state.directions, at, pulls, out, segment * width)
 
 
-@kernel
+@sized
 def advance_long(
+    shape: Shape,
+    problem: Problem,
     long: Segments,
     batches: tuple[int, int],
-    system: System,
-    terms: Singles,
-    gram: Singles,
     shares: Singles,
     first: bool,
     state: State,
     out: Singles,
 ) -> None:
     """Take one step for some batches of long rows."""
-    (p, q, _, squares), width = state, out.shape[1]
+    (p, q, _, squares), width = state, _sizes(shape)[1]
     for top in range(batches[0] * HEIGHT, batches[1] * HEIGHT, HEIGHT):
-        _times_gram(gram, p[top:], q[top:])
+        _times_gram(shape, problem, p[top:], q[top:])
         for slot in range(top, min(top + HEIGHT, len(long.rows))):
             if squares[slot]:
                 for segment in range(long.bounds[slot], long.bounds[slot + 1]):
                     for k in range(0, width, LANES):
                         v.store(q, slot * width + k, v.line(q, slot * width + k) + v.line(shares, segment * width + k))
-                count = long.ends[long.bounds[slot + 1] - 1] - long.begins[long.bounds[slot]]
-                _advance(system, terms, count, first, state, slot, out[long.rows[slot]])
+                _advance(shape, problem, long.rows[slot], first, state, slot, out)

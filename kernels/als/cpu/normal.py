@@ -4,242 +4,257 @@ Matrices hold their upper triangle, in whole tiles. An explicit row with few ent
 which has one unknown for each entry.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from coresift.kernels import vectors as v
-from coresift.kernels.als import SINGULAR, Rows, Singles, System
-from coresift.kernels.als.cpu.tile import HEIGHT, add_tile
-from coresift.kernels.als.host import Segments
+from coresift.kernels.als import LANES, SINGULAR, Rows, Singles, System
+from coresift.kernels.als.cpu.tile import HEIGHT, add_tiles
+from coresift.kernels.als.host import Run, Segments
 from coresift.kernels.als.host.scores import dot
 from coresift.kernels.distance import Indices, Reals
-from coresift.kernels.jit import Integer, inner, kernel, step
+from coresift.kernels.jit import Count, Integer, kernel, sized, step
 
 GATHERED = 48  # entries at once: they stay in L1 up to about 64 factors, and a tile's sums are stored seldom
 AHEAD = 8  # entries between a prefetch and its use
-DUAL_SHARE = 0.5  # of the columns: with more entries, the dual system costs more
+DUAL_SHARE = 0.6  # of the columns: with more entries, the dual system costs more
 DUAL_RIDGE = 1e-6  # the dual system divides by the ridge
+MOST_UNROLLED = 4  # tiles in a row of the matrix. Larger matrices share one kernel, since their loops are long.
 
-Scratch = tuple[Reals, Reals, Reals, Reals, Reals]
-"""Gathered factors, and the same weighted; the matrix with the right-hand side as its last row; the multipliers of its
-elimination; and three vectors."""
+Shape = tuple[Count]
+"""The tiles in a row of the matrix, or none if their number is not fixed."""
+
+
+class Problem(NamedTuple):
+    rows: Rows
+    system: System
+    terms: Reals
+    gram: Reals
+    other: Singles
+
+
+class Scratch(NamedTuple):
+    gathered: Reals
+    weighted: Reals
+    matrix: Reals
+    """Its last row is the right-hand side."""
+    multipliers: Reals
+    vectors: Reals
+    """The solution, the least pivots, and the inverse ridges."""
+
+
+def side_of(columns: int) -> int:
+    return -(-columns // HEIGHT) * HEIGHT
+
+
+def shape_of(columns: int) -> tuple[int]:
+    tiles = side_of(columns) // HEIGHT
+    return (tiles if tiles <= MOST_UNROLLED else 0,)
 
 
 def scratch_for(columns: int) -> Scratch:
-    side = -(-columns // HEIGHT) * HEIGHT
-    gathered, weighted, matrix, multipliers, vectors = (
-        v.aligned((height, side), np.float64) for height in (*[max(GATHERED, side // 2)] * 2, side + 1, side, 3)
-    )
-    return gathered, weighted, matrix, multipliers, vectors
-
-
-@inner
-def _add_products(a: Reals, b: Reals, depth: int, top: int, side: int, out: Reals) -> None:
-    """Add one row of tiles of aᵀb, from the diagonal up to column `side`."""
-    for left in range(top, side, HEIGHT):
-        add_tile(a, top, 1, a.shape[1], b, left, depth, out[top:])
+    side = side_of(columns)
+    heights = np.cumsum([*[max(GATHERED, int(DUAL_SHARE * side))] * 2, side + 1, side, 3])
+    return Scratch(*np.split(v.aligned((heights[-1], side), np.float64), heights[:-1]))
 
 
 @step
-def _clear(matrix: Reals, size: int) -> None:
+def _side(shape: Shape, work: Scratch) -> int:
+    return len(shape[0]) * HEIGHT if len(shape[0]) else work.matrix.shape[1]
+
+
+@step
+def _clear(matrix: Reals, size: int, side: int) -> None:
     for i in range(size):
-        for j in range(i - i % HEIGHT, size, HEIGHT):
-            v.store(matrix, i * matrix.shape[1] + j, v.zeros(matrix))
+        for j in range(i & -HEIGHT, size, HEIGHT):
+            v.store(matrix, i * side + j, v.zeros(matrix))
 
 
 @step
-def _entry(rows: Rows, entry: Integer, system: System, other: Singles) -> tuple[int, float, float]:
+def _entry(problem: Problem, entry: Integer, side: int) -> tuple[int, float, float]:
     """Return where an entry's factors begin, its weight, and its target."""
-    width = other.shape[1]
-    later = v.one(rows.columns, min(entry + AHEAD, len(rows.columns) - 1)) * width
-    for k in range(0, width, 2 * HEIGHT):
+    (_, columns, values), system, other = problem.rows, problem.system, problem.other
+    later = v.one(columns, min(entry + AHEAD, len(columns) - 1)) * other.shape[1]
+    for k in range(0, side, LANES):
         v.prefetch(other, later + k)
-    at, c = v.one(rows.columns, entry) * width, (v.one(rows.values, entry) - system.shift) * system.scale
+    at, c = v.one(columns, entry) * other.shape[1], (v.one(values, entry) - system.shift) * system.scale
     if system.implicit:
         return at, abs(c) - 1, max(c, 0.0)
-    return at, 1.0, c - v.one(other, at + system.pinned) if system.pinned >= 0 else c
+    return at, 1.0, c - v.one(other, at + system.pinned)
 
 
-@inner
-def _form(
-    rows: Rows, begin: int, end: int, system: System, terms: Reals, other: Singles, work: Scratch, out: Reals
-) -> None:
-    """Write some entries' share of the matrix and of the right-hand side."""
-    gathered, weighted, side = work[0], work[1] if system.implicit else work[0], out.shape[1]
-    _clear(out, side)
+@step
+def _form(problem: Problem, begin: int, end: int, side: int, work: Scratch, out: Reals) -> None:
+    """Write some entries' share of the matrix and of the right-hand side.
+
+    Explicit targets ride through the tiles in the pinned column.
+    """
+    gathered, system, right = work.gathered, problem.system, side * side
+    weighted = work.weighted if system.implicit else gathered
+    _clear(out, side, side)
     for k in range(0, side, HEIGHT):
-        v.store(out, side * side + k, v.zeros(out))
+        v.store(out, right + k, v.zeros(out))
     for first in range(begin, end, GATHERED):
         depth = min(GATHERED, end - first)
         for i in range(depth):
-            at, weight, target = _entry(rows, first + i, system, other)
+            at, weight, target = _entry(problem, first + i, side)
             for k in range(0, side, HEIGHT):
-                y = v.doubles(other, at + k) * v.line(terms, 2 * terms.shape[1] + k)
-                v.store(gathered, i * side + k, y)
+                y = v.doubles(problem.other, at + k)
                 if system.implicit:
                     v.store(weighted, i * side + k, y * weight)
-                v.store(out, side * side + k, v.add_product(v.line(out, side * side + k), y, target))
+                    v.store(out, right + k, v.add_product(v.line(out, right + k), y, target))
+                else:
+                    y = v.where(v.line(problem.terms, 2 * problem.terms.shape[1] + k) < 0.5, target, y)
+                v.store(gathered, i * side + k, y)
         for top in range(0, side, HEIGHT):
-            _add_products(weighted, gathered, depth, top, side, out)
+            add_tiles((weighted, top, 1, side), (gathered, side), depth, top, side, (out, top * side))
+    for i in range(0 if system.implicit else side):
+        pinned = np.uint64(system.pinned)
+        out[np.uint64(side), np.uint64(i)] = out[min(np.uint64(i), pinned), max(np.uint64(i), pinned)]
 
 
-@inner
-def _eliminate(n: int, work: Scratch) -> None:
-    """Solve the first `n` equations, into the first of the vectors."""
-    _, _, matrix, multipliers, vectors = work
-    x, floors, wide, side = vectors[0], vectors[1], matrix.shape[1], n + -n % HEIGHT
-    for i in range(side):
-        floors[i], x[i] = v.one(matrix, i * wide + i) * SINGULAR, 0
+@step
+def _eliminate(n: int, side: int, work: Scratch) -> None:
+    """Solve the first `n` equations. An unknown whose pivot is not above its least is 0."""
+    _, _, matrix, multipliers, x = work
+    used, right = n + HEIGHT - 1 & -HEIGHT, side * side
+    for j in range(0, used, HEIGHT):
+        v.store(x, j, v.zeros(x))
     for top in range(0, n, HEIGHT):
         if top:
-            _add_products(multipliers, matrix, top, top, side, matrix)
+            add_tiles((multipliers, top, 1, side), (matrix, side), top, top, used, (matrix, top * side))
         for i in range(top, min(top + HEIGHT, n)):
-            for j in range(top, side, HEIGHT):
-                row = v.line(matrix, i * wide + j)
+            for j in range(top, used, HEIGHT):
+                row = v.line(matrix, i * side + j)
                 for k in range(top, i):
-                    row = v.add_product(row, v.line(matrix, k * wide + j), v.one(multipliers, k * wide + i))
-                v.store(matrix, i * wide + j, row)
-            pivot, target = v.one(matrix, i * wide + i), v.one(matrix, wide * wide + i)
-            inverse = 1 / pivot if pivot > v.one(floors, i) else 0.0
-            x[np.uint64(i)] = target * inverse
-            for j in range(top, side, HEIGHT):
-                row = v.line(matrix, i * wide + j) * -inverse
-                v.store(multipliers, i * wide + j, row)
-                v.store(matrix, wide * wide + j, v.add_product(v.line(matrix, wide * wide + j), row, target))
+                    row = v.add_product(row, v.line(matrix, k * side + j), v.one(multipliers, k * side + i))
+                v.store(matrix, i * side + j, row)
+            pivot, target = v.one(matrix, i * side + i), v.one(matrix, right + i)
+            inverse = -1 / pivot if pivot > v.one(x, side + i) else 0.0
+            x[0, np.uint64(i)] = -target * inverse
+            for j in range(top, used, HEIGHT):
+                row = v.line(matrix, i * side + j) * inverse
+                v.store(multipliers, i * side + j, row)
+                v.store(matrix, right + j, v.add_product(v.line(matrix, right + j), row, target))
     for i in range(n - 1, -1, -1):
-        beyond, total = i + HEIGHT - i % HEIGHT, v.one(x, i)
-        if beyond < side:
+        beyond, total = i + HEIGHT & -HEIGHT, v.one(x, i)
+        if beyond < used:
             sums = v.zeros(matrix)
-            for j in range(beyond, side, HEIGHT):
-                sums = v.add_product(sums, v.line(multipliers, i * wide + j), v.line(x, j))
+            for j in range(beyond, used, HEIGHT):
+                sums = v.add_product(sums, v.line(multipliers, i * side + j), v.line(x, j))
             total += v.total(sums)
         for j in range(min(beyond, n) - 1, i, -1):
-            total += v.one(multipliers, i * wide + j) * v.one(x, j)
-        x[np.uint64(i)] = total
+            total += v.one(multipliers, i * side + j) * v.one(x, j)
+        x[0, np.uint64(i)] = total
 
 
-@inner
-def _finish(count: int, system: System, terms: Reals, gram: Reals, work: Scratch, out: Singles) -> None:
-    """Add G and the ridge to the entries' sums, and solve."""
-    matrix, side = work[2], work[2].shape[1]
+@step
+def _finish(problem: Problem, count: int, side: int, work: Scratch) -> None:
+    """Add G and the ridge to the entries' sums."""
+    matrix, gram, terms = work.matrix, problem.gram, problem.terms
     for i in range(len(gram)):
-        for j in range(i - i % HEIGHT, side, HEIGHT):
+        for j in range(i & -HEIGHT, side, HEIGHT):
             v.store(matrix, i * side + j, v.line(matrix, i * side + j) + v.line(gram, i * gram.shape[1] + j))
-    for i in range(system.columns):
+    for i in range(np.uint64(problem.system.columns)):
         matrix[i, i] += terms[0, i] + count * terms[1, i]
-    _eliminate(system.columns, work)
-    for k in range(0, side, HEIGHT):
-        v.store(out, k, v.line(work[4], k))
+        work.vectors[1, i] = matrix[i, i] * SINGULAR if terms[2, i] else np.inf
 
 
-@inner
-def _dual(
-    rows: Rows, begin: int, count: int, system: System, terms: Reals, other: Singles, work: Scratch, out: Singles
-) -> None:
+@step
+def _form_dual(problem: Problem, begin: int, count: int, side: int, work: Scratch) -> None:
     """With Z = Y / ridge, the solution is Zᵀa, where (Z Yᵀ + I) a = t."""
-    gathered, weighted, matrix, _, vectors = work
-    side, width = matrix.shape[1], terms.shape[1]
+    (gathered, weighted, matrix, _, vectors), terms, width = work, problem.terms, problem.terms.shape[1]
     for k in range(0, side, HEIGHT):
         free = v.line(terms, 2 * width + k)
         v.store(vectors, 2 * side + k, free / (v.line(terms, k) + v.line(terms, width + k) * count + (1.0 - free)))
-    _clear(matrix, count + -count % HEIGHT)
+    _clear(matrix, count, side)
     for k in range(0, count, HEIGHT):
         v.store(matrix, side * side + k, v.zeros(matrix))
     for i in range(count):
-        at, _, matrix[side, i] = _entry(rows, begin + i, system, other)
+        at, _, matrix[np.uint64(side), np.uint64(i)] = _entry(problem, begin + i, side)
         for k in range(0, side, HEIGHT):
-            v.store(gathered, i * side + k, v.doubles(other, at + k))
-            v.store(weighted, i * side + k, v.doubles(other, at + k) * v.line(vectors, 2 * side + k))
+            v.store(gathered, i * side + k, v.doubles(problem.other, at + k))
+            v.store(weighted, i * side + k, v.doubles(problem.other, at + k) * v.line(vectors, 2 * side + k))
         for j in range(i + 1):
             sums = v.zeros(matrix)
             for k in range(0, side, HEIGHT):
                 sums = v.add_product(sums, v.line(weighted, i * side + k), v.line(gathered, j * side + k))
-            matrix[j, i] = v.total(sums) + (i == j)
-    if count == 1:
-        vectors[0, 0] = matrix[side, 0] / matrix[0, 0]
-    else:
-        _eliminate(count, work)
-    for k in range(0, side, HEIGHT):
-        sums = v.zeros(matrix)
-        for i in range(count):
-            sums = v.add_product(sums, v.line(weighted, i * side + k), v.one(vectors, i))
-        v.store(out, k, sums)
+            matrix[np.uint64(j), np.uint64(i)] = v.total(sums) + (i == j)
+        vectors[1, np.uint64(i)] = 0
 
 
-@kernel
+@sized
 def form_segments(
-    rows: Rows,
-    long: Segments,
-    first: int,
-    last: int,
-    system: System,
-    terms: Reals,
-    other: Singles,
-    work: Scratch,
-    out: Reals,
+    shape: Shape, problem: Problem, long: Segments, first: int, last: int, work: Scratch, out: Reals
 ) -> None:
     for segment in range(first, last):
-        _form(rows, long.begins[segment], long.ends[segment], system, terms, other, work, out[segment])
+        _form(problem, long.begins[segment], long.ends[segment], _side(shape, work), work, out[segment])
 
 
-@kernel
-def solve(
-    rows: Rows,
-    first: int,
-    last: int,
-    long: Segments,
-    shares: Reals,
-    system: System,
-    terms: Reals,
-    gram: Reals,
-    other: Singles,
-    work: Scratch,
-    out: Singles,
-) -> None:
+@sized
+def solve(shape: Shape, problem: Problem, run: Run, long: Segments, shares: Reals, work: Scratch, out: Singles) -> None:
     """`shares` are the long rows' segments, already formed."""
-    matrix, slot = work[2], 0
+    system, offsets, matrix, side, slot = problem.system, problem.rows.offsets, work.matrix, _side(shape, work), 0
     has_dual = not system.implicit and min(system.ridge + system.ridge_per_entry, system.bias_ridge) > DUAL_RIDGE
-    for row in range(first, last):
-        begin, count = rows.offsets[row], rows.offsets[row + 1] - rows.offsets[row]
-        for k in range(0, out.shape[1], 2 * HEIGHT):
-            v.store(out, row * out.shape[1] + k, v.zeros(out))
-        while slot < len(long.rows) and long.rows[slot] < row:
-            slot += 1
-        if slot < len(long.rows) and long.rows[slot] == row:
+    longest_whole = long.ends[0] - long.begins[0] if len(long.rows) else len(problem.rows.columns)
+    for row in range(run[0], run[1]):
+        begin, count = v.one(offsets, row), v.one(offsets, row + 1) - v.one(offsets, row)
+        dual = has_dual and count <= DUAL_SHARE * system.columns
+        if count > longest_whole:
+            while long.rows[slot] < row:
+                slot += 1
             for k in range(0, matrix.size, HEIGHT):
                 sums = v.zeros(matrix)
                 for segment in range(long.bounds[slot], long.bounds[slot + 1]):
                     sums = sums + v.line(shares, segment * matrix.size + k)
                 v.store(matrix, k, sums)
-            _finish(count, system, terms, gram, work, out[row])
-        elif has_dual and 0 < count <= DUAL_SHARE * system.columns:
-            _dual(rows, begin, count, system, terms, other, work, out[row])
+        elif dual:
+            _form_dual(problem, begin, count, side, work)
         elif count:
-            _form(rows, begin, begin + count, system, terms, other, work, matrix)
-            _finish(count, system, terms, gram, work, out[row])
+            _form(problem, begin, begin + count, side, work, matrix)
+        if count and not dual:
+            _finish(problem, count, side, work)
+        if dual and count == 1:
+            work.vectors[0, 0] = matrix[np.uint64(side), 0] / matrix[0, 0]
+        elif count:
+            _eliminate(count if dual else system.columns, side, work)
+        for k in range(0, out.shape[1], HEIGHT):
+            x = v.line(work.vectors, k) if k < side and count and not dual else v.zeros(matrix)
+            for i in range(count if k < side and dual else 0):
+                x = v.add_product(x, v.line(work.weighted, i * side + k), v.one(work.vectors, i))
+            v.store(out, row * out.shape[1] + k, x)
         if system.pinned >= 0:
-            out[row, system.pinned] = 1
+            out[np.uint64(row), np.uint64(system.pinned)] = 1
 
 
 @kernel
-def grams(factors: Singles, bounds: Indices, gathered: Reals, out: Reals) -> None:
-    """Add each block's y yᵀ to its matrix."""
-    side = gathered.shape[1]
-    for block in range(len(out)):
+def gram(factors: Singles, bounds: Indices, gathered: Reals, stack: Reals) -> None:
+    """Sum each block's y yᵀ, and the blocks in pairs, into the first of the stack's matrices."""
+    side, height = gathered.shape[1], 0
+    for block in range(len(bounds) - 1):
+        _clear(stack[height], side, side)
         for first in range(bounds[block], bounds[block + 1], GATHERED):
             depth = min(GATHERED, bounds[block + 1] - first)
             for i in range(depth):
                 for k in range(0, side, HEIGHT):
                     v.store(gathered, i * side + k, v.doubles(factors, (first + i) * factors.shape[1] + k))
             for top in range(0, side, HEIGHT):
-                _add_products(gathered, gathered, depth, top, side, out[block])
+                add_tiles((gathered, top, 1, side), (gathered, side), depth, top, side, (stack[height], top * side))
+        pairs = block
+        while pairs & 1:
+            for i in range(side):
+                for j in range(i * side + (i & -HEIGHT), (i + 1) * side, HEIGHT):
+                    v.store(stack[height - 1], j, v.line(stack[height - 1], j) + v.line(stack[height], j))
+            height, pairs = height - 1, pairs >> 1
+        height += 1
 
 
 @kernel
-def losses(
-    rows: Rows, first: int, last: int, system: System, terms: Reals, own: Singles, other: Singles, out: Reals
-) -> None:
-    """An empty `other` leaves the entries out."""
-    for row in range(first, last):
+def losses(problem: Problem, run: Run, own: Singles, out: Reals) -> None:
+    """Without other factors, the entries are left out."""
+    rows, system, terms, _, other = problem
+    for row in range(run[0], run[1]):
         begin, end, total = rows.offsets[row], rows.offsets[row + 1], 0.0
         for k in range(system.columns):
             total += (terms[0, k] + (end - begin) * terms[1, k]) * np.float64(own[row, k]) ** 2

@@ -1,7 +1,8 @@
 """Top-k by inner product: an epilogue on the distance tile, which stores no score.
 
 The tile rules most rows out, and exact scores decide. Rows come longest first, so a query stops at the first panel
-whose lengths cannot reach its list (as in LEMP: Teflioudi, Gemulla and Mykytiuk, SIGMOD 2015). A list is a heap of keys.
+whose lengths cannot reach its list (as in LEMP: Teflioudi, Gemulla and Mykytiuk, SIGMOD 2015).
+A list is a heap of keys.
 """
 
 import numpy as np

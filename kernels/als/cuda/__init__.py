@@ -19,6 +19,7 @@ SEGMENT = 256
 SECONDS_PER_WAIT = 5.0  # of one core's work: a small GPU takes 0.2 s
 BLOCKS_PER_MULTIPROCESSOR = 4  # when each needs a matrix in global memory
 WORKSPACE_BYTES = 2**29
+UNASKED_BYTES = 2**16  # so little is taken without asking for the free memory
 NO_COLUMN = 2**32 - 1
 
 
@@ -164,6 +165,16 @@ solver = Solver
 
 def gram(gpu: Gpu, factors: DeviceArray, columns: int, bounds: Indices, crew: Crew) -> Reals:
     shape, size, count = shapes.normal_for(columns), _matrix_size(columns), len(bounds) - 1
+    if (
+        count > 1
+        and 8 * count * size > UNASKED_BYTES
+        and 8 * count * size > min(WORKSPACE_BYTES, gpu.free_memory() // 2)
+    ):
+        left, right = (
+            gram(gpu, factors, columns, half, crew) for half in (bounds[: count // 2 + 1], bounds[count // 2 :])
+        )
+        crew.tick(0)
+        return left + right
     program, blocks, edges = shapes.program(shape), gpu.allocate((count, size), np.float64), gpu.upload(bounds)
     unused = {"offsets": edges, "columns": gpu.allocate(0, np.uint32), "values": factors, "terms": blocks}
     sizes = {"n": columns, "width": factors.shape[1], "kind": shapes.GRAM, "pinned": NO_COLUMN}

@@ -7,6 +7,9 @@ import numpy as np
 from coresift.kernels.als import Rows, System
 from coresift.kernels.distance import Indices, Reals
 
+Run = tuple[int, int]
+"""The rows from the first up to the second."""
+
 
 class Segments(NamedTuple):
     """Long rows, cut into runs of entries. Long row i has the segments from ``bounds[i]`` up to ``bounds[i + 1]``."""

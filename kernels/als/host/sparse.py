@@ -20,7 +20,7 @@ def offsets_of(keys: Places, n: int) -> Indices:
 def grouped(keys: Places, offsets: Indices, column: NDArray[Any]) -> NDArray[Any]:
     """Return a column of 4- or 8-byte values in the order of its keys. Those of one key keep their order."""
     out, bits = np.empty(len(keys), column.dtype), f"u{column.itemsize}"
-    _distribute(keys, offsets[:-1].copy(), np.require(column, requirements="CW").view(bits), out.view(bits))
+    _distribute(keys, offsets[:-1].copy(), np.require(column, requirements=["C", "W"]).view(bits), out.view(bits))
     return out
 
 

@@ -26,11 +26,11 @@ def test_each_half_step_solves_the_papers_equations(device):
     spread, turned = STARS.data.std(dtype=float), STARS.T.tocsr()
     x, y = m.user_factors / spread**0.5, m.item_factors / spread**0.5
     assert m.global_mean == pytest.approx(STARS.data.mean(dtype=float))
-    loss = 3 * ((m.user_biases**2).sum() + (m.item_biases**2).sum()) / spread**2
+    loss = 2 * ((m.user_biases**2).sum() + (m.item_biases**2).sum()) / spread**2
     loss += 0.05 * (STARS.getnnz(1) + 10) @ (x**2).sum(axis=1) + 0.05 * (STARS.getnnz(0) + 10) @ (y**2).sum(axis=1)
     for item, row in enumerate(turned):
         ratings, biases = (row.data - m.global_mean) / spread, m.user_biases[row.indices] / spread
-        a, b = oracle.explicit_equations(x[row.indices], biases, ratings, 0.05 * (row.nnz + 10), 3)
+        a, b = oracle.explicit_equations(x[row.indices], biases, ratings, 0.05 * (row.nnz + 10), 2)
         np.testing.assert_allclose([*y[item], m.item_biases[item] / spread], np.linalg.solve(a, b), atol=1e-5)
         loss += ((ratings - biases - m.item_biases[item] / spread - x[row.indices] @ y[item]) ** 2).sum()
     assert m.losses[-1] == pytest.approx(loss / STARS.nnz, 1e-5)

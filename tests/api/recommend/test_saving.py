@@ -96,7 +96,8 @@ def test_other_files_are_refused_by_name(tmp_path):
 
 def test_a_killed_save_leaves_the_earlier_model(tmp_path):
     before = write_format(path := tmp_path / "m.npz").read_bytes()
-    code = "import coresift as cs, os, sys; m = cs.load_model(sys.argv[1]); m.iterations = 2; os.fsync = os._exit; m.save(sys.argv[1])"
+    code = "import coresift as cs, os, sys; m = cs.load_model(sys.argv[1]); m.iterations = 2; "
+    code += "os.fsync = os._exit; m.save(sys.argv[1])"
     assert subprocess.run([sys.executable, "-c", code, path], check=False, capture_output=True).stderr == b""
     assert len(list(tmp_path.iterdir())) == 2
     assert path.read_bytes() == before

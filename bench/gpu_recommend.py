@@ -1,0 +1,50 @@
+"""Times ALS and top-k on a card, beside `implicit` if it can use that card. `gpu_check.py` runs it."""
+
+import functools
+import importlib.util
+import time
+
+import numpy as np
+
+import coresift as cs
+from bench import ratings
+from bench.gpu_selection import median_seconds
+
+
+def seconds_an_iteration(fit, iterations):
+    """From two fits of different lengths, which cancels their preparation. Also return the longer one's seconds."""
+    fit(1)
+    short, long = (median_seconds(functools.partial(fit, count), 0)[0] for count in (1, 1 + iterations))
+    return (long - short) / iterations, long
+
+
+def peer(matrix, factors, iterations):
+    if not importlib.util.find_spec("implicit") or not importlib.import_module("implicit.gpu").HAS_CUDA:
+        return print("implicit on this card: not measured")
+    model = importlib.import_module("implicit.gpu.als").AlternatingLeastSquares
+    each, whole = seconds_an_iteration(
+        lambda n: model(factors, iterations=n, random_state=1).fit(matrix, False), iterations
+    )
+    return print(f"implicit on this card: {each:.4f} s an iteration, {whole:.2f} s in all")
+
+
+def report(shape, factors, iterations):
+    matrix = ratings.generated(*shape)
+    for name, kind, size in [("implicit", cs.ImplicitALS, factors), ("explicit", cs.ExplicitALS, 20)]:
+        gpu, cpu = (
+            kind(size, iterations=1, calculate_training_loss=True).fit(matrix, device=d) for d in ("cuda", "cpu")
+        )
+        np.testing.assert_allclose(gpu.losses, cpu.losses, 1e-3, equal_nan=False)
+        each, whole = seconds_an_iteration(
+            lambda n, kind=kind, size=size: kind(size, iterations=n).fit(matrix, device="cuda"), iterations
+        )
+        print(f"{name}, {shape}, {size} factors: {each:.4f} s an iteration, {whole:.2f} s in all")
+        if kind is cs.ImplicitALS:
+            start, found = time.perf_counter(), gpu.recommend(gpu.user_ids, device="cuda")
+            print(f"top 10, all users, compiling included: {time.perf_counter() - start:.2f} s")
+            np.testing.assert_array_equal(found[0][:500], gpu.recommend(gpu.user_ids[:500], device="cpu")[0])
+    peer(matrix, factors, iterations)
+
+
+if __name__ == "__main__":
+    report(ratings.SHAPES["generated-17m"], factors=128, iterations=14)
