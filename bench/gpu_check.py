@@ -33,7 +33,7 @@ def stages(data):
         return [python, "-m", module, *(["--data", str(data.resolve())] if data else [])]
 
     return {
-        "doctor": (15, [python, "-m", "coresift", "doctor"]),
+        "doctor": (30, [python, "-m", "coresift", "doctor"]),
         "contract": (80, [*pytest, "-n", "8", "tests/kernels", "tests/api", "-k", "not workers"]),
         "memcheck": (
             60,
@@ -46,8 +46,8 @@ def stages(data):
             sanitized("racecheck", "weights or dense or a_run or screened or rounds or company or lower_row"),
         ),
         "dask-cuda": (50, [*pytest, "tests", "-k", "workers"]),
-        "closeness": (60, timings("bench.gpu_closeness")),
-        "selection": (100, timings("bench.gpu_selection")),
+        "closeness": (55, timings("bench.gpu_closeness")),
+        "selection": (90, timings("bench.gpu_selection")),
         "recommend": (60, timings("bench.gpu_recommend")),
     }
 

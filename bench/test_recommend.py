@@ -75,7 +75,7 @@ class TestImplicit:
         assert ours[1] >= RECALL_MARGIN * theirs[1]
         record("coresift", work=f"fit, {data}, {factors} factors")
 
-    @pytest.mark.parametrize("blas", ["one", "all"])
+    @pytest.mark.parametrize("blas", ["all", "one"])
     def test_implicit_top(self, benchmark, record, threads, matrices, data, factors, blas):
         arguments = np.arange(matrices[0].shape[0]), matrices[0]
         with threadpoolctl.threadpool_limits(1 if blas == "one" else threads, "blas"):
@@ -106,14 +106,14 @@ class TestExplicit:
         frame, scale = pd.DataFrame({"u": users, "i": items, "v": values.astype(float)}), (values.min(), values.max())
         trainset = surprise.Dataset.load_from_df(frame, surprise.Reader(rating_scale=scale)).build_full_trainset()
         model = benchmark.pedantic(surprise.SVD(random_state=0).fit, (trainset,), rounds=5)
-        FITTED["rmse"] = self.rmse(lambda *ids: [model.predict(*pair).est for pair in zip(*ids, strict=True)], test)
+        FITTED[data] = self.rmse(lambda *ids: [model.predict(*pair).est for pair in zip(*ids, strict=True)], test)
         record("Surprise's SVD", work=f"explicit fit, {data}")
 
     def test_coresift(self, request, benchmark, record, data):
         train, test = halves(data, request.config.option.data)
         error = self.rmse(benchmark.pedantic(cs.ExplicitALS().fit, (train,), rounds=15, warmup_rounds=1).predict, test)
-        print(f"RMSE {error:.4f} against {FITTED['rmse']:.4f}: {1 - error / FITTED['rmse']:.1%} lower")
-        assert error < FITTED["rmse"]
+        print(f"RMSE {error:.4f} against {FITTED[data]:.4f}: {1 - error / FITTED[data]:.1%} lower")
+        assert error < FITTED[data]
         record("coresift", work=f"explicit fit, {data}")
 
 

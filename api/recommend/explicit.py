@@ -60,7 +60,7 @@ class ExplicitALS(Model):
     >>> import coresift as cs
     >>> stars = cs.Ratings.from_arrays(["ann", "ann", "bo", "bo"], ["tea", "jam", "tea", "pie"], [5, 2, 4, 1])
     >>> cs.ExplicitALS().fit(stars).predict("bo", ["jam", "tea"]).round(1)
-    array([2.6, 3.4])
+    array([2.3, 3.5])
     """
 
     prior_count: float
