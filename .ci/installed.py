@@ -1,6 +1,7 @@
 """Checks an install outside the checkout: it is complete, takes no other names, and runs the main job."""
 
 import gzip
+import importlib.metadata
 import importlib.util
 import subprocess
 import sys
@@ -23,4 +24,11 @@ n = 5000  # a ring, where every vertex's farness is n² / 4
 Path("ring.txt.gz").write_bytes(gzip.compress("".join(f"{v} {(v + 1) % n}\n" for v in range(n)).encode()))
 command = [Path(sys.executable).with_name("coresift"), "closeness", "ring.txt.gz", "--measure", "farness", "--top", "1"]
 assert subprocess.check_output(command, text=True).split()[-2:] == [str(n * n // 4), str(n - 1)]
+
+(info,) = importlib.metadata.entry_points(group="networkx.backend_info", name="coresift")
+assert "closeness_centrality" in info.load()()["functions"]
+if importlib.util.find_spec("networkx"):
+    import networkx as nx
+
+    assert nx.closeness_centrality(nx.cycle_graph(n), 0, backend="coresift") == (n - 1) / (n * n // 4)
 print(f"{package} is complete, and runs")

@@ -1,0 +1,17 @@
+"""The NetworkX backend. Every ``import networkx`` loads this file, so it imports nothing."""
+
+_LENGTHS = "Lengths are read as float64. A negative or NaN length is a ValueError."
+
+
+def get_info() -> dict[str, object]:
+    """Tell NetworkX which functions `interface` has, and what to add to their docstrings."""
+    return {
+        "backend_name": "coresift",
+        "project": "coresift",
+        "package": "coresift",
+        "short_summary": "Runs on CPU cores, a GPU or a Dask cluster, as ``coresift.config`` says.",
+        "functions": {
+            "closeness_centrality": {"additional_docs": _LENGTHS},
+            "harmonic_centrality": {"additional_docs": _LENGTHS},
+        },
+    }

@@ -1,0 +1,129 @@
+"""A NetworkX graph as arrays.
+
+NetworkX caches what `convert_from_nx` returns, and clears that cache when nodes or edges come and go. It does not when
+an attribute is changed in place, or when the graph under a view changes. So lengths are never kept, nor is anything of
+a view.
+"""
+
+import array
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.graph.structure import Graph
+from coresift.kernels.bfs import Vertices
+
+Distance = Hashable | Callable[[Any, Any, Any], Any]
+"""The name of an edge attribute, or a function of an edge's two ends and its data."""
+
+Neighbours = list[Mapping[Any, Any]]
+
+
+class Numbered:
+    """A NetworkX graph whose nodes are numbered in their own order. The numbers are the labels of its Graphs."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+        self.nodes = list(original)
+        self._place = dict(zip(self.nodes, range(len(self.nodes)), strict=True))
+
+    def places(self, nodes: Iterable[Any], count: int = -1) -> Vertices:
+        return np.fromiter(map(self._place.__getitem__, nodes), np.uint32, count)
+
+    @functools.cached_property
+    def hops(self) -> Graph:
+        """The graph without lengths."""
+        tails, heads = self._arcs(self._neighbours(backwards=False))
+        directed = self.original.is_directed()
+        once = slice(None) if directed else np.flatnonzero(tails <= heads)
+        return Graph(np.arange(len(self.nodes)), tails[once], heads[once], None, directed)
+
+    def measured(self, distance: Distance, backwards: bool) -> tuple[Graph, Graph | None]:
+        """Return the edges of finite length and, if some are infinite, those together with the others, unweighted.
+
+        `backwards` reverses a directed graph first, which a function `distance` sees in the order of its arguments.
+        """
+        neighbours = self._neighbours(backwards)
+        tails, heads = self._arcs(neighbours)
+        lengths, shown = _as_lengths(self._lengths(neighbours, distance))
+        if (bad := ~(lengths >= 0)).any():
+            arc = int(bad.argmax())
+            ends = self.nodes[tails[arc]], self.nodes[heads[arc]]
+            edge = ends[::-1] if backwards and self.original.is_directed() else ends
+            raise ValueError(f"distance must be 0 or more, but is {lengths[arc]} for the edge {edge!r}")
+        # A function may give an edge a length for each way, and so may an undirected view of a directed graph.
+        directed = self.original.is_directed() or callable(distance) or nx.is_frozen(self.original)
+        if not directed:
+            shown &= tails <= heads
+        labels, finite = np.arange(len(self.nodes)), shown & (lengths < np.inf)
+        whole = None if np.array_equal(finite, shown) else Graph(labels, tails[shown], heads[shown], None, directed)
+        return Graph(labels, tails[finite], heads[finite], lengths[finite], directed), whole
+
+    def _neighbours(self, backwards: bool) -> Neighbours:
+        adjacency = self.original._pred if backwards and self.original.is_directed() else self.original._adj
+        return list(map(adjacency.__getitem__, self.nodes))
+
+    def _arcs(self, neighbours: Neighbours) -> tuple[Vertices, Vertices]:
+        """Parallel edges make one arc, and an undirected edge makes two."""
+        degrees = np.fromiter(map(len, neighbours), np.int64, len(neighbours))
+        tails = np.repeat(np.arange(len(neighbours), dtype=np.uint32), degrees)
+        return tails, self.places(chain.from_iterable(neighbours), len(tails))
+
+    def _lengths(self, neighbours: Neighbours, distance: Distance) -> list[Any]:
+        if callable(distance):
+            rows = zip(self.nodes, neighbours, strict=True)
+            return [distance(u, v, data) for u, row in rows for v, data in row.items()]
+        if self.original.is_multigraph():
+            return [_shortest(parallel.values(), distance) for row in neighbours for parallel in row.values()]
+        return [data.get(distance, 1) for row in neighbours for data in row.values()]
+
+
+def _shortest(parallel: Iterable[Mapping[Any, Any]], name: Hashable) -> Any:
+    return min((length for data in parallel if (length := data.get(name, 1)) is not None), default=None)
+
+
+def _as_lengths(values: list[Any]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Return the lengths, and which of them are not None. NumPy alone would take the text "3" for a number."""
+    with contextlib.suppress(TypeError):
+        return np.asarray(array.array("d", values)), np.ones(len(values), np.bool_)
+    try:
+        lengths = array.array("d", [0 if value is None else value for value in values])
+    except TypeError as error:
+        raise TypeError(f"distance must give each edge a number or None: {error}") from error
+    return np.asarray(lengths), np.array([value is not None for value in values])
+
+
+class Converted:
+    """What NetworkX hands to the backend's functions in place of the user's graph."""
+
+    __networkx_backend__ = "coresift"
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+        self._numbered: Numbered | None = None
+
+    def numbered(self) -> Numbered:
+        if nx.is_frozen(self.original):  # as every view is
+            return Numbered(self.original)
+        if self._numbered is None:
+            self._numbered = Numbered(self.original)
+        return self._numbered
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Keep the arrays out of a pickle or a deep copy of the user's graph, which takes the cache along."""
+        return Converted, (self.original,)
+
+
+def convert_from_nx(graph: Any, *_: Any, **__: Any) -> Converted:
+    """Ignore which attributes NetworkX asks for: all stay within reach."""
+    return Converted(graph)
+
+
+def convert_to_nx(result: Any, *, name: str | None = None) -> Any:
+    return result.original if isinstance(result, Converted) else result
