@@ -12,11 +12,13 @@ from coresift.cli.diversify import diversify
 from coresift.cli.doctor import doctor
 from coresift.cli.recommend import recommend
 from coresift.cli.select import select
+from coresift.cli.stream import stream
 from coresift.cli.terminal import printable
 from coresift.cli.train import train
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(closeness)
+app.command()(stream)
 app.command()(select)
 app.command()(diversify)
 app.command()(train)

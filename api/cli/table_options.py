@@ -14,6 +14,7 @@ Columns = Annotated[
     typer.Option(metavar="LIST", help="Names, numbers from 0 or ranges, as x,y or 2-9. Default: those of numbers."),
 ]
 Id = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that names each row.")]
+End = Annotated[str | None, typer.Option(metavar="COLUMN", help="A name, or a number from 0.")]
 Weight = Annotated[str | None, typer.Option(metavar="COLUMN", help="How much each row counts.")]
 Group = Annotated[str | None, typer.Option(metavar="COLUMN", help="Each row's group, for --quota.")]
 Quota = Annotated[int | None, typer.Option(min=1, help="The most picks from each group.")]

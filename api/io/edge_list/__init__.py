@@ -34,14 +34,14 @@ def read_edge_list(lines: Lines, wanted: Wanted, layout: Layout, directed: bool)
     layout = layout._replace(separator=layout.separator or declared)
     lines, comments, doubtful = part_comments(lines, layout.comments)
     if not len(lines):
-        _refuse_possible_edges(doubtful, layout.separator or find_separator(doubtful, wanted), 2)
+        refuse_possible_edges(doubtful, layout.separator or find_separator(doubtful, wanted), 2)
         return Graph.from_edges([], [], None if wanted.weight is None else [], directed)
 
     if opens_json(lines):
         raise lines.error(0, "this looks like JSON; pass its ids to Graph.from_edges, or save them as CSV")
     separator = layout.separator or find_separator(lines, wanted)
     cells = cut(lines, separator)
-    header = _header_in_comment(comments, cells, separator, wanted) if layout.header is None else None
+    header = header_in_comment(comments, cells, separator, wanted) if layout.header is None else None
     if header:
         doubtful = doubtful[doubtful.numbers > cells.numbers[0]]
     else:
@@ -62,7 +62,7 @@ def read_edge_list(lines: Lines, wanted: Wanted, layout: Layout, directed: bool)
         integers = [plain_integers(end) for end in ends]
     if any(column is None for column in integers):
         cells.refuse(true_where(pc.or_(*(pc.equal(end, "") for end in ends))), "expected a source and a target")
-        _refuse_possible_edges(doubtful, separator, width)
+        refuse_possible_edges(doubtful, separator, width)
         if not layout.text_ids:
             doubts.check_text_ids(cells, ends)
     elif not layout.text_ids:
@@ -70,7 +70,7 @@ def read_edge_list(lines: Lines, wanted: Wanted, layout: Layout, directed: bool)
     return Graph.from_edges(ends[0], ends[1], cells.reals(columns[2]) if len(columns) > 2 else None, directed)
 
 
-def _header_in_comment(comments: Lines, cells: Cells, separator: str, wanted: Wanted) -> Header:
+def header_in_comment(comments: Lines, cells: Cells, separator: str, wanted: Wanted) -> Header:
     """SNAP and ``numpy.savetxt`` name the columns in the last comment above the edges."""
     above = comments[comments.numbers < cells.numbers[0]][-1:]
     if not len(above) or named_columns(cells.row(0), wanted):
@@ -94,7 +94,7 @@ def _check_widths(cells: Cells, width: int, separator: str) -> None:
     cells.refuse(bad, f"expected {width} fields")
 
 
-def _refuse_possible_edges(doubtful: Lines, separator: str, width: int) -> None:
+def refuse_possible_edges(doubtful: Lines, separator: str, width: int) -> None:
     fitting = split(doubtful, separator).widths >= (width if separator == SPACES else 2)
     if fitting.any():
         i = int(fitting.argmax())

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import coresift as cs
 from coresift.cli import plots
 from tests.graphs import grid_edges
 
@@ -56,6 +57,32 @@ def test_output_holds_every_vertex_unless_top_is_given(run, karate, tmp_path, mo
     assert read(tmp_path / name)["rank"].tolist() == [1, 2, 3]
 
 
+@pytest.mark.parametrize(
+    ("options", "best"),
+    [
+        (["--weighted"], "1 b 0.500000"),
+        (["--weight", "km"], "1 b 0.100000"),
+        (["--weight", 2, "--measure", "farness"], "1 b 20.000000 2"),
+    ],
+)
+def test_weights_are_lengths(run, write, options, best):
+    status, out, err = run("closeness", write("from,to,km,weight\na,b,5,1\nb,c,15,3\n"), "--top", 1, *options)
+    assert (status, rows(out)[1]) == (0, best.split())
+    assert "weighted" in err
+
+
+def test_samples_follow_the_seed(run, karate):
+    _, out, err = run("closeness", karate, "--samples", 5, "--seed", 3)
+    assert rows(out)[1][2] == f"{cs.closeness(cs.read_graph(karate), samples=5, random_state=3).max():.6f}"
+    assert "estimated from 5 samples" in err
+
+
+def test_the_best_few_come_from_the_pruned_search(run, karate, tmp_path, monkeypatch):
+    whole = run("closeness", karate, "-o", tmp_path / "o.csv")[1]
+    monkeypatch.setattr(cs, "farness", None, raising=False)
+    assert run("closeness", karate)[:2] == (0, whole)
+
+
 def test_ids_stay_text_everywhere(run, write, tmp_path):
     ids = ["=1+1", "@a", "-5", "$\\nope{$", "\x1b[2J", "007"]
     path = write("from,to\n" + "".join(f"hub,{name}\n" for name in ids))
@@ -84,6 +111,7 @@ def test_plot(run, karate, tmp_path, name, start):
         (["g.csv", "-o", "none/o.csv"], "folder does not exist"),
         (["g.csv", "-o", "g.csv"], "is the input"),
         (["g.csv", "--top", "0"], "--top"),
+        (["g.csv", "--samples", "1", "--measure", "harmonic"], "--samples estimates closeness"),
         (["g.csv", "--device", "cuda"], "cuda13"),
         (["g.csv", "--memory-limit", "lots"], "memory_limit"),
         (["g.csv", "--workers", "1", "--scheduler", "tcp://127.0.0.1:1"], "not both"),

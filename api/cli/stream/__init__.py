@@ -1,0 +1,168 @@
+"""``coresift stream``."""
+
+import enum
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any, Literal, cast
+
+import typer
+
+import coresift as cs
+from coresift.cli import outputs, placement, table_options
+from coresift.cli.ranking import Directed, Measure, MeasureOption, measured, ranked, size_of
+from coresift.cli.terminal import printable
+
+NO_GRAPH = "none"
+STATE_SUFFIX = ".npz"
+
+Missing = enum.StrEnum("Missing", "raise ignore")
+Direction = enum.StrEnum("Direction", "in out")
+Extra = Annotated[str | None, typer.Option(metavar="COLUMN", help="A name, a number from 0, or none.")]
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def _extra(text: str | None) -> str | int | Literal[False] | None:
+    return False if text == "none" else table_options.column(text)
+
+
+def _is_state(path: Path) -> bool:
+    return path.suffix.lower() == STATE_SUFFIX
+
+
+def _check_targets(graph: Path | None, events: Path | None, output: Path | None, save: Path | None) -> None:
+    from coresift.io.output import TABLE_WRITERS, check_target
+
+    read = [path for path in [events or Path("/dev/stdin")] if path.exists()]
+    start = [graph] if graph else []
+    if output:
+        check_target(output, tuple(TABLE_WRITERS))
+        outputs.spare(output, read + start)
+    if save:
+        check_target(save, [STATE_SUFFIX])
+        outputs.spare(save, read + [path for path in start if not _is_state(path)])
+
+
+def _start(graph: Path | None, directed: bool | None, direction: Any, **reading: Any) -> "cs.DynamicCloseness":
+    if graph and _is_state(graph):
+        state = cs.DynamicCloseness.load(graph)
+        if directed not in (None, state.directed):
+            raise ValueError(f"{graph}: is {'directed' if state.directed else 'undirected'}, and that cannot change")
+        if state.directed and direction not in (None, state.direction):
+            raise ValueError(f"{graph}: was saved with --direction {state.direction}, and that cannot change")
+        return state
+    try:
+        g = cs.read_graph(graph, directed, **reading) if graph else cs.Graph.from_edges([], [], None, bool(directed))
+    except ValueError as error:
+        if "; give " not in str(error):
+            raise
+        raise ValueError(f"{error} (here the options on columns and layout are for EVENTS, not GRAPH)") from error
+    return cs.DynamicCloseness(g, direction=direction or "in")
+
+
+def _has_text_ids(state: "cs.DynamicCloseness", graph: str, asked: bool) -> bool | None:
+    """Return None where there is no vertex to tell by."""
+    kinds = set(map(type, state.labels.tolist()))
+    if int in kinds and (asked or len(kinds) > 1):
+        raise ValueError(f"{graph}: has integer ids, which events with text ids could not match")
+    return str in kinds if kinds else asked or None
+
+
+def stream(
+    graph: Annotated[str, typer.Argument(help="The starting graph: a file, a saved state (.npz), or none.")],
+    events: Annotated[str, typer.Argument(help="Lines such as 'u v', 'u v time' or '- u v'; - is standard input.")],
+    top: Annotated[int, typer.Option(min=1, max=10_000, help="How many leaders to watch.")] = 3,
+    measure: MeasureOption = Measure.closeness,
+    every: Annotated[int, typer.Option(min=1, help="Look after each N events, and when the input pauses.")] = 1,
+    window: Annotated[
+        str | None, typer.Option(metavar="SPAN", help="Drop an edge this long after its latest event: 3600, 12h, 7d.")
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for EVENTS to grow, until Ctrl-C.")] = False,
+    missing: Annotated[
+        Missing, typer.Option(case_sensitive=False, help="On deleting an edge that is not there.")
+    ] = Missing["raise"],
+    output: outputs.Output = None,
+    save: Annotated[Path | None, typer.Option(metavar="STATE", help="Write the state to .npz, also on Ctrl-C.")] = None,
+    directed: Directed = None,
+    direction: Annotated[
+        Direction | None, typer.Option(case_sensitive=False, help="Distances to a vertex (the default), or from it.")
+    ] = None,
+    format: Annotated[str | None, typer.Option(metavar="NAME", help="Of GRAPH, as for coresift closeness.")] = None,
+    source: table_options.End = None,
+    target: table_options.End = None,
+    op: Extra = None,
+    time_: Annotated[str | None, typer.Option("--time", metavar="COLUMN", help="As for --op.")] = None,
+    separator: table_options.Separator = None,
+    header: table_options.Header = None,
+    comments: table_options.Comments = None,
+    text_ids: table_options.TextIds = False,
+    encoding: table_options.Encoding = "utf-8-sig",
+    device: placement.Device = "auto",
+    threads: placement.Threads = None,
+    workers: placement.Workers = None,
+    scheduler: placement.Scheduler = None,
+    memory_limit: placement.MemoryLimit = None,
+) -> None:
+    """Keep closeness exact as edges come and go, and print the leaders whenever they change.
+
+    The options on columns and layout describe EVENTS. Under --window, an edge of GRAPH stays until an event names it.
+    """
+    import pyarrow as pa
+
+    from coresift.cli.stream.leaders import Leaders
+    from coresift.cli.stream.replay import Replay
+    from coresift.cli.stream.window import Window
+    from coresift.io.arriving import STANDARD_INPUT, arriving_lines
+    from coresift.io.edge_list import Layout
+    from coresift.io.events import read_events
+    from coresift.io.events.fields import Choice
+    from coresift.io.events.times import parse_span
+
+    first, file = None if graph == NO_GRAPH else Path(graph), None if events == "-" else Path(events)
+    if file:
+        file.stat()  # a wrong name should not cost the first computation
+    is_pipe = not (file and file.is_file())
+    span = None if window is None else parse_span(window, "--window")
+    _check_targets(first, file, output, save)
+
+    def write_scores() -> None:
+        def table() -> Any:
+            return pa.table(ranked(state.labels, *measured(measure, state.n_vertices, state.farness, state.harmonic)))
+
+        outputs.write(output, table, None, lambda *_: None)
+
+    with placement.placed(device, threads, workers, scheduler, memory_limit):
+        began = time.perf_counter()
+        reading = {"format": cast(Any, format and format.lower()), "text_ids": text_ids or None, "encoding": encoding}
+        state = _start(first, directed, direction and direction.value, **reading)
+        untimed = state.n_edges if span else 0
+        choice = Choice(table_options.column(source), table_options.column(target), _extra(op), _extra(time_))
+        layout = Layout(table_options.character(separator), header, comments, _has_text_ids(state, graph, text_ids))
+        name, expiry = file or STANDARD_INPUT, Window(span, state.directed) if span else None
+        replay = Replay(state, Leaders(state, measure, top), expiry, name, missing.value, careful=bool(save or output))
+        try:
+            replay.run(read_events(arriving_lines(file, encoding, follow), choice, layout), every)
+        except (KeyboardInterrupt, BrokenPipeError) as stop:
+            if save and replay.whole:
+                state.save(save)
+                _say(f"{save}: saved, after {replay.events:,} events")
+            elif save:
+                _say(f"{save}: not written, as the work was stopped in the middle of an event")
+            if replay.whole and isinstance(stop, KeyboardInterrupt) and (follow or is_pipe):  # their usual end
+                write_scores()
+            raise
+        except ValueError as error:
+            # A file can be mended and run again from the same state, but what came through a pipe is gone.
+            if not (save and is_pipe and replay.whole and replay.events):
+                raise
+            state.save(save)
+            raise ValueError(f"{error}; {save} holds the {replay.events:,} events before it") from error
+        if save:
+            state.save(save)
+        write_scores()
+    counts = f"{replay.events:,} events, {replay.changes:,} changes in {time.perf_counter() - began:.2f} s"
+    note = f"; the {untimed:,} starting edges had no times, and expired only if an event named them" if untimed else ""
+    _say(f"{name.name}: {counts}; now {size_of(state)}{note}")

@@ -1,0 +1,125 @@
+"""Applies events in batches, and knows at every moment how many of them the state holds."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import coresift as cs
+from coresift.cli.stream.leaders import Leaders
+from coresift.cli.stream.window import Edge, Window
+from coresift.io.events import Event
+
+LARGEST_BATCH = 1 << 16  # events; so that memory does not follow --every
+
+
+class _Step(NamedTuple):
+    event: Event
+    expired: list[Edge]
+
+
+@contextlib.contextmanager
+def _finishing() -> Iterator[None]:
+    """Hold back a first Ctrl-C until the block ends. A second one gets through."""
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is not signal.default_int_handler or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, handler))
+    try:
+        yield
+    finally:
+        pressed = signal.signal(signal.SIGINT, handler) is handler
+    if pressed:
+        raise KeyboardInterrupt
+
+
+class Replay:
+    """`careful` lets a batch finish before Ctrl-C stops it, for a state that will be written."""
+
+    def __init__(
+        self,
+        state: "cs.DynamicCloseness",
+        leaders: Leaders,
+        window: Window | None,
+        name: Path,
+        missing: Any,
+        careful: bool,
+    ) -> None:
+        self._state, self._leaders, self._window, self._name, self._missing = state, leaders, window, name, missing
+        self._guard = _finishing if careful else contextlib.nullcontext
+        self._pending: list[_Step] = []
+        self._time, self._moved = "", True
+        self.events = self.changes = 0
+        self.whole = True
+        """Whether the state is that after exactly `events` events."""
+
+    def run(self, events: Iterable[Event | None], every: int) -> None:
+        """Look at the leaders after each `every` events, and at each None, which comes before a wait."""
+        try:
+            for number, event in enumerate(self._between_waits(events), 1):
+                if number == 1:  # not sooner, so that a file which cannot be read prints only its error
+                    self._look()
+                self._pending.append(_Step(event, self._expired(event)))
+                if number % every == 0:
+                    self._look()
+                elif len(self._pending) >= LARGEST_BATCH:
+                    self._apply()
+        except ValueError:
+            self._apply()  # an earlier event may be bad too, and is then the one to name
+            raise
+        self._look(last=True)
+
+    def _between_waits(self, events: Iterable[Event | None]) -> Iterator[Event]:
+        for event in events:
+            if event is None:
+                self._look()
+            else:
+                yield event
+
+    def _error(self, event: Event, problem: object) -> ValueError:
+        return ValueError(f"{self._name}, line {event.line}: {problem}")
+
+    def _expired(self, event: Event) -> list[Edge]:
+        try:
+            return self._window.advance(event) if self._window else []
+        except ValueError as error:
+            raise self._error(event, error) from None
+
+    def _look(self, last: bool = False) -> None:
+        self._apply()
+        if self._moved or last:
+            self._moved = False
+            self._leaders.look(self.events, self._time, last)
+
+    def _apply(self) -> None:
+        steps, self._pending = self._pending, []
+        try:
+            self._apply_all(steps)
+        except ValueError as error:
+            if (position := getattr(error, "position", None)) is None:
+                raise
+            self.whole = True  # a refused batch changes nothing
+            bad = [i for i, step in enumerate(steps) for _ in range(1 + len(step.expired))][position]
+            self._apply_all(steps[:bad])
+            reason = getattr(error, "reason", "").replace("missing='ignore'", "--missing ignore")
+            raise self._error(steps[bad].event, reason) from None
+
+    def _apply_all(self, steps: list[_Step]) -> None:
+        if not steps:
+            return
+        changes = []
+        for event, expired in steps:
+            changes += [(event.source, event.target, event.inserts), *((*edge, False) for edge in expired)]
+        source, target, inserts = map(list, zip(*changes, strict=True))
+        n_vertices, time = self._state.n_vertices, steps[-1].event.time
+        with self._guard():
+            self.whole = False
+            update = self._state.apply(source, target, inserts, missing=self._missing)
+            self.events += len(steps)
+            self.changes += update.changes
+            self.whole = True
+        self._time = time.text if time else ""
+        self._moved |= bool(update.changes) or self._state.n_vertices != n_vertices

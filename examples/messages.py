@@ -1,0 +1,43 @@
+"""Follows who is most central in the past week's messages: python examples/messages.py [CollegeMsg.txt.gz]
+
+The file has a sender, a recipient and a time in seconds on each line. Without one, the messages are made up.
+CollegeMsg (Panzarasa, Opsahl and Carley, 2009) is in the SNAP collection.
+
+From the command line: coresift stream none CollegeMsg.txt.gz --window 7d
+"""
+
+import sys
+
+import numpy as np
+
+import coresift as cs
+
+DAY = 86_400
+WEEK = 7 * DAY
+
+
+def made_up(people=200, messages=3000, days=28):
+    """A few people get most of the messages, and each week they are others."""
+    rng = np.random.default_rng(0)
+    times = np.sort(rng.integers(days * DAY, size=messages))
+    recipients = (rng.zipf(1.6, messages) + 50 * (times // WEEK)) % people
+    return np.c_[rng.integers(people, size=messages), recipients, times]
+
+
+if __name__ == "__main__":
+    messages = np.loadtxt(sys.argv[1], np.int64, ndmin=2) if len(sys.argv) > 1 else made_up()
+    days = (messages[:, 2] - messages[0, 2]) // DAY
+    live = cs.DynamicCloseness(cs.Graph.from_edges([], []))
+    latest, leaders = {}, None  # the day of each pair's latest message
+    for day in range(days.max() + 1):
+        today = [(min(u, v), max(u, v)) for u, v, _ in messages[days == day].tolist() if u != v]
+        latest |= dict.fromkeys(today, day)
+        expired = [pair for pair, last in latest.items() if last <= day - 7]
+        for pair in expired:
+            del latest[pair]
+        if pairs := today + expired:
+            live.apply(*zip(*pairs, strict=True), ["insert"] * len(today) + ["delete"] * len(expired))
+        best = live.labels[np.argsort(-live.closeness(), kind="stable")[:3]].tolist()
+        if best != leaders:
+            leaders = best
+            print(f"day {day + 1}: {live.n_edges:,} pairs in touch, led by {', '.join(map(str, leaders))}")

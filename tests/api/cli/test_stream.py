@@ -1,0 +1,197 @@
+import io
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+import coresift as cs
+from coresift.cli.stream import replay
+from coresift.cli.stream.window import Window
+from coresift.io.events import Event
+from coresift.io.events.times import parse_span, parse_time
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def rows(out):
+    return [line.split("\t") for line in out.splitlines()[1:]]
+
+
+def scores(path):
+    table = pd.read_csv(path)
+    return dict(zip(table.vertex, table.iloc[:, 2], strict=True))
+
+
+def edges(path):
+    source, target, _ = cs.DynamicCloseness.load(path).graph.edges()
+    return {tuple(sorted(edge)) for edge in zip(source.tolist(), target.tolist(), strict=True)}
+
+
+def test_leaders_are_printed_when_they_change_and_at_the_end(run, write):
+    events = write("c d 10\nc e 11\nc e 12\n- a b 13\n", "events.txt")
+    status, out, err = run("stream", write("a b\nb c\n"), events, "--top", 1, "--measure", "farness")
+    assert (status, out.splitlines()[0]) == (0, "event\ttime\tvertex_1\tfarness_1")
+    assert rows(out) == [["0", "", "b", "2"], ["2", "11", "c", "5"], ["4", "13", "c", "3"]]
+    assert "4 events, 3 changes" in err
+
+
+def test_every_looks_only_after_so_many_events(run, write):
+    path = write("".join(f"{v} {v + 1}\n" for v in range(10)))
+    assert [row[0] for row in rows(run("stream", "none", path, "--every", 4)[1])] == ["4", "8", "10"]
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize(("every", "measure"), [(1, "closeness"), (7, "harmonic"), (1000, "closeness")])
+def test_a_window_leaves_the_edges_of_the_latest_events(run, monkeypatch, directed, every, measure):
+    monkeypatch.setattr(replay, "LARGEST_BATCH", 50)
+    rng = np.random.default_rng(every)
+    events = np.c_[rng.integers(9, size=(120, 2)), np.sort(rng.integers(100, size=120))]
+    np.savetxt("e.txt", events, fmt="%d")
+    options = ["--window", 12, "--every", every, "--measure", measure, "--directed" if directed else "--undirected"]
+    assert run("stream", "none", "e.txt", "-o", "o.csv", *options)[0] == 0
+    graph = nx.empty_graph(9, nx.DiGraph if directed else nx.Graph)
+    graph.add_edges_from(events[events[:, 2] > events[-1, 2] - 12, :2].tolist())
+    assert scores("o.csv") == pytest.approx(getattr(nx, f"{measure}_centrality")(graph))
+
+
+def test_starting_edges_stay_in_a_window_until_an_event_names_them(run, write):
+    events = "2 1 2024-01-01\n5 6 2024-01-01\n7 8 2024-01-01\n- 8 7 2024-01-02\n6 5 2024-01-02\n8 9 2024-01-08\n"
+    status, _, err = run("stream", write("1 2\n3 4\n"), write(events, "e.txt"), "--window", "7d", "--save", "s.npz")
+    assert (status, edges("s.npz")) == (0, {(3, 4), (5, 6), (8, 9)})
+    assert "2 starting edges had no times" in err
+
+
+def test_a_window_holds_one_entry_for_each_edge():
+    window = Window(parse_span("1d", "span"), directed=False)
+    for line in range(1000):
+        window.advance(Event(line, line % 2, 1 - line % 2, True, parse_time(str(line))))
+    assert len(window._latest) == 1
+
+
+def test_a_saved_state_resumes_and_may_be_replaced(run, write):
+    run("stream", write(""), write("0 1\n", "e.txt"), "--directed", "--direction", "out", "--save", "s.npz")
+    assert run("stream", "s.npz", write("1 2\n", "e.txt"), "--save", "s.npz", "-o", "o.csv")[0] == 0
+    assert scores("o.csv") == pytest.approx({0: 2 / 3, 1: 1 / 2, 2: 0})
+    assert edges("s.npz") == {(0, 1), (1, 2)}
+    for option in (["--undirected"], ["--direction", "in"]):
+        assert "cannot change" in run("stream", "s.npz", "e.txt", *option)[2]
+    assert "has integer ids" in run("stream", "s.npz", "e.txt", "--text-ids")[2]
+
+
+def test_ids_match_the_graph_s_and_stay_text(run, write):
+    status, out, _ = run("stream", write("007 \x1b[2J\n"), write("7 007\n7 8\n", "e.txt"), "-o", "o.json")
+    assert (status, "\x1b" in out) == (0, False)
+    assert set(pd.read_json("o.json", dtype=False).vertex) == {"007", "7", "8", "\x1b[2J"}
+
+
+@pytest.mark.parametrize("every", [1, 100])
+def test_a_missing_edge_names_its_line_unless_ignored(run, write, every):
+    path = write("# log\n1 2 0\n2 3 5\n- 1 2 6\nbroken\n")
+    status, _, err = run("stream", "none", path, "--window", 2, "--every", every, "--save", "s.npz")
+    assert (status, err.count("\n"), Path("s.npz").exists()) == (1, 1, False)
+    assert "line 4" in err
+    assert "--missing ignore" in err
+    assert "line 5" in run("stream", "none", path, "--window", 2, "--every", every, "--missing", "ignore")[2]
+
+
+def test_what_came_through_a_pipe_is_saved_up_to_a_bad_event(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"1 2\n2 3\n- 1 3\n3 4\n")))
+    status, _, err = run("stream", "none", "-", "--every", 10, "--save", "s.npz")
+    assert (status, edges("s.npz")) == (1, {(1, 2), (2, 3)})
+    assert "standard input, line 3" in err
+    assert "holds the 2 events" in err
+
+
+@pytest.mark.parametrize(
+    ("events", "arguments", "message"),
+    [
+        ("", ["g.csv", "nothing.txt"], "nothing.txt: No such file"),
+        ("", ["nothing.txt", "e.csv"], "nothing.txt: No such file"),
+        ("", ["g.csv", "e.csv", "-o", "e.csv"], "is the input"),
+        ("", ["g.csv", "e.csv", "-o", "g.csv"], "is the input"),
+        ("", ["g.csv", "e.csv", "--save", "g.csv"], "must end in"),
+        ("", ["g.csv", "bad.npz", "--save", "bad.npz"], "is the input"),
+        ("", ["bad.npz", "e.csv"], "damaged"),
+        ("", ["g.csv", "e.gz", "--follow"], "cannot be followed"),
+        ("", ["g.csv", "e.csv", "--window", "soon"], "--window must be"),
+        ("", ["none", "e.csv", "--encoding", "rot13"], "encoding 'rot13'"),
+        ("1,007\n", ["g.csv", "e.csv"], "line 1: the ids so far are plain integers"),
+        ("1,2\n", ["g.csv", "e.csv", "--window", "5"], "line 1: --window needs a time"),
+        ("1,2,5\n2,3,4\n", ["g.csv", "e.csv", "--window", "5"], "line 2: the time goes back from 5 to 4"),
+        ("1,2,2024-01-01\n", ["g.csv", "e.csv", "--window", "5"], "needs a unit"),
+        ("1,2,1700000000000\n", ["g.csv", "e.csv", "--window", "5d"], "not to be in seconds"),
+        ("1,2,20240101\n", ["g.csv", "e.csv", "--window", "5d"], "not to be in seconds"),
+        ("1,2,45306.5\n", ["g.csv", "e.csv", "--window", "5d"], "not to be in seconds"),
+    ],
+)
+def test_an_error_is_one_line(run, write, events, arguments, message):
+    write("1,2\n", "g.csv"), write(events, "e.csv"), write("x", "bad.npz"), write("x", "e.gz")
+    status, _, err = run("stream", *arguments)
+    assert (status, err.count("\n")) == (1, 1)
+    assert message in err
+
+
+def test_ctrl_c_lets_a_batch_finish_and_saves_it(run, write, monkeypatch):
+    apply = cs.DynamicCloseness.apply
+
+    def interrupted(*arguments, **options):
+        signal.raise_signal(signal.SIGINT)
+        return apply(*arguments, **options)
+
+    monkeypatch.setattr(cs.DynamicCloseness, "apply", interrupted)
+    status, _, err = run("stream", "none", write("1 2\n2 3\n3 4\n"), "--every", 2, "--save", "s.npz", "-o", "o.csv")
+    assert (status, edges("s.npz"), Path("o.csv").exists()) == (130, {(1, 2), (2, 3)}, False)
+    assert "after 2 events" in err
+
+
+@pytest.fixture
+def live():
+    """A command on a pipe. It is killed if it hangs, so that reading from it fails rather than waits."""
+    command = [sys.executable, "-m", "coresift", "stream", "none", "-", "--top", "1", "--every", "1000"]
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([*command, "-o", "o.csv"], text=True, bufsize=1, env=environment, **pipes) as process:
+        (watchdog := threading.Timer(300, process.kill)).start()
+        try:
+            process.stdin.write("a b\n")
+            assert process.stdout.readline().startswith("event")
+            assert process.stdout.readline() == "1\t\ta\t1.000000\n"
+            yield process
+        finally:
+            watchdog.cancel()
+            process.kill()
+
+
+def test_a_pipe_is_handled_as_it_arrives_until_ctrl_c(live):
+    live.stdin.write("b c\n")
+    assert live.stdout.readline() == "2\t\tb\t1.000000\n"
+    live.send_signal(signal.SIGINT)
+    assert (live.wait(), live.stderr.read()) == (130, "")
+    assert scores("o.csv") == pytest.approx({"a": 2 / 3, "b": 1, "c": 2 / 3})
+
+
+def test_a_closed_pipe_ends_quietly(live):
+    live.stdout.close()
+    live.stdin.write("b c\n")
+    assert (live.wait(), live.stderr.read()) == (1, "")
+
+
+def test_the_example(write, monkeypatch, capsys):
+    example = str(Path(__file__).parents[3] / "examples" / "messages.py")
+    monkeypatch.setattr(sys, "argv", [example, str(write(f"1 2 0\n3 2 9\n3 4 {7 * 86400}\n"))])
+    runpy.run_path(example, run_name="__main__")
+    assert capsys.readouterr().out.splitlines()[-1] == "day 8: 1 pairs in touch, led by 3, 4, 1"
+    monkeypatch.setattr(sys, "argv", [example])
+    runpy.run_path(example, run_name="__main__")
+    assert capsys.readouterr().out.count("led by") > 3

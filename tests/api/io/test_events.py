@@ -1,0 +1,143 @@
+import gzip
+from decimal import Decimal
+
+import pytest
+
+from coresift.io import arriving
+from coresift.io.arriving import arriving_lines
+from coresift.io.edge_list import Layout
+from coresift.io.events import read_events
+from coresift.io.events.fields import Choice
+from coresift.io.events.times import parse_span, parse_time
+
+
+def read(path, separator=None, header=None, comments=None, text_ids=None, encoding="utf-8-sig", **columns):
+    layout = Layout(separator, header, comments, text_ids)
+    events = read_events(arriving_lines(path, encoding, follow=False), Choice(**columns), layout)
+    return [(u, v, inserts, time and time.value) for _, u, v, inserts, time in events]
+
+
+@pytest.fixture(params=[1, arriving.BLOCK_BYTES], ids=["trickling", "at once"])
+def any_pace(request, monkeypatch):
+    monkeypatch.setattr(arriving, "BLOCK_BYTES", request.param)
+
+
+@pytest.mark.usefixtures("any_pace")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 2 5\n2 3 6\n- 1 2 7",
+        "+ 1 2 5\n+\t2  3 6\n- 1 2 7\n",
+        "1 2 ADD 5\n2 3 insert 6\n1 2 Remove 7\n",
+        "1,2,5,+\n2,3,6,+\n1,2,7,-\n",
+        "\ufeffop;from;to;time\r\n+;1;2;5,0\r\n\r\n;;;\r\n+;2;3;6\r\n-;1;2;7\r\n",
+        "timestamp,target,source,action,note\r5,2,1,add,\r6,3,2,add,hi\r7,2,1,delete,-\r",
+        "Log\n\nsource target t type\n1 2 5 add\n# a remark\n2 3 6 add\nsource target t type\n1 2 7 delete\n",
+        "All the events that we have\n1 2 5\n2 3 6\n- 1 2 7\n",
+        "# time src dst op\n5 1 2 1\n6 2 3 1\n7 1 2 -1\n",
+        'sep=|\n""|"u"|"v"|"ts"|"what"\n"0"|"1"|"2"|"5"|"+"\n"1"|"2"|"3"|"6"|"+"\n"2"|"1"|"2"|"7"|"-"\n',
+        "who whom hour\n1 2 5\n2 3 6\n- 1 2 7\n",
+    ],
+)
+def test_the_same_events_however_they_are_saved(write, text):
+    assert read(write(text)) == [(1, 2, True, 5), (2, 3, True, 6), (1, 2, False, 7)]
+
+
+@pytest.mark.usefixtures("any_pace")
+@pytest.mark.parametrize(
+    "text",
+    ["007 Zoë\n- Zoë 7\n", "+,007,Zoë\n-,Zoë,7\n", "from,to,op\n007,Zoë,+\nZoë,7,-\n", "007 Zoë add\nZoë 7 remove"],
+)
+def test_text_ids_stay_text(write, text):
+    assert read(write(text)) == [("007", "Zoë", True, None), ("Zoë", "7", False, None)]
+
+
+def test_ids_follow_the_graph_s(write):
+    assert read(write("1 -2\n"), text_ids=True) == [("1", "-2", True, None)]
+    assert read(write("Our log\n1 -2\n"), text_ids=False) == [(1, -2, True, None)]
+    with pytest.raises(ValueError, match=r"line 2: .*'007' is not"):
+        read(write("7 8\n007 8\n"), text_ids=False)
+
+
+@pytest.mark.parametrize("separator", [" ", ","])
+@pytest.mark.parametrize(
+    "date", ["1970-01-02", "1970-01-02 00:00", "1970-01-02T00:00:00Z", "1970-01-02 01:00:00 +01:00", "1970/1/2 0:00"]
+)
+def test_dates_are_seconds_in_utc(write, date, separator):
+    assert read(write(separator.join(["a", "b", date]))) == [("a", "b", True, 86400)]
+
+
+def test_columns_can_be_given(write):
+    assert read(write("9 1 2 -1\n"), source=1, target=2, op=3) == [(1, 2, False, 9)]
+    assert read(write("u,v,action\nadd,2,email\n"), op=False) == [("add", "2", True, None)]
+    assert read(write("a,b,c\n1,2,3\n"), source="c", target="a", time="b") == [(3, 1, True, 2)]
+    assert read(write("1 2 x\n"), time=False) == [(1, 2, True, None)]
+    assert read(write("u v\n"), header=False) == [("u", "v", True, None)]
+
+
+@pytest.mark.parametrize("text", ["", "\n\n", "# nothing yet\n", "source,target,time\n"])
+def test_no_events(write, text):
+    assert read(write(text)) == []
+
+
+def test_compressed_files_and_other_encodings(write):
+    assert read(write(gzip.compress(b"1 2\n"), "e.txt.gz")) == [(1, 2, True, None)]
+    assert read(write("é b\n".encode("utf-16")), encoding="utf-16") == [("é", "b", True, None)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("1 2\n\n3\n", "line 3: expected a source and a target"),
+        ("3\n1 2\n", "line 1: expected a source and a target"),
+        ("a b\nb c\n- a\n", "line 3: expected two ids"),
+        ("1 2 5\n2 3\n", "line 2: expected a number as the time"),
+        ("1 2\n2 3 5\n", "line 2: expected no time"),
+        ("1 2 2024-01-01\n2 3 5\n", "line 2: expected a date"),
+        ("1 2 01/02/2024\n", "line 1: the time '01/02/2024' is not"),
+        ("1;2;1,234\n", "line 1: the time '1,234' is not"),
+        ("1 2 nan\n", "line 1: the time 'nan' is not"),
+        ("1 2 1 5\n", "line 1: .*give source, target, op and time"),
+        ("1 2 1\n1 2 -1\n", "a time or an operation"),
+        ("1082040961 1 2\n", "the first field looks like a time"),
+        ("u,v,op\n1,2,+\n2,3,toggle\n", r"line 3: expected \+, -"),
+        ("u,v,date,time\n1,2,2024-01-01,12:00\n", "the time could be any of"),
+        ("u,v\n1,2\n2,3,4\n", "line 3: expected 2 fields"),
+        ("1 2\n2 NA\n", "line 2: a stray value"),
+        ("a b\n#love b\n", "line 2: .*a comment or an edge"),
+        ('{"source": 1, "target": 2}\n', "JSON"),
+        (b"1 2\n2 \xff\n", "line 2: not utf-8"),
+        pytest.param("1" * (2 * arriving.LONGEST_LINE), "line 1: is longer than", id="endless"),
+    ],
+)
+def test_an_error_names_the_line_and_the_cause(write, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(write(content))
+
+
+def test_following_waits_for_a_half_written_line_and_notices_a_cut(write):
+    path = write("1 2\n2 3")
+    events = read_events(arriving_lines(path, "utf-8", follow=True), Choice(), Layout(None, None, None, None))
+    assert (next(events)[:3], next(events)) == ((1, 1, 2), None)
+    with path.open("a") as file:
+        file.write("4\n")
+    assert (next(events)[:3], next(events)) == ((2, 2, 34), None)
+    path.write_text("")
+    with pytest.raises(ValueError, match="cut short"):
+        next(events)
+
+
+def test_times_and_spans_are_exact():
+    assert parse_time("0.3").value - parse_time("0.1").value == parse_span("0.2", "span").length
+    assert parse_time("1700000000000000001").value - parse_time("1700000000000000000").value == 1
+    assert [parse_span(text, "span") for text in ("1.5h", "2 Days", "90")] == [
+        (Decimal(5400), True),
+        (Decimal(172800), True),
+        (Decimal(90), False),
+    ]
+
+
+@pytest.mark.parametrize("text", ["", "0", "-1d", "7y", "1M", "inf", "d"])
+def test_a_bad_span(text):
+    with pytest.raises(ValueError, match="span must be a positive number"):
+        parse_span(text, "span")
