@@ -74,7 +74,9 @@ def _for_items(model: Any, items: list[Any], n: int) -> Any:
     if unknown := [item for item in items if item not in known]:
         raise ValueError(f"item {unknown[0]!r} is not in the model, whose ids are like {model.item_ids[:3].tolist()}")
     found, scores = model.similar_items(items, N=n + 1)
-    return _ranking(("item", "similar"), items, found[:, 1:], scores[:, 1:], scores[:, 1:] > -np.inf)
+    # An earlier item wins a tie, so the item itself may stand anywhere in its list, or beyond the end.
+    others = (scores > -np.inf) & (found != np.fromiter(items, found.dtype)[:, None])
+    return _ranking(("item", "similar"), items, found, scores, others & (others.cumsum(axis=1) <= n))
 
 
 def recommend(

@@ -2,7 +2,6 @@
 
 import enum
 import math
-import re
 import sys
 from pathlib import Path
 from time import perf_counter
@@ -27,9 +26,11 @@ def _say(line: str) -> None:
     print(printable(line), file=sys.stderr)
 
 
-def _likely_kind(values: Any) -> tuple[Kind, str]:
-    """Tell ratings, which fill a small scale, from counts, which crowd at its foot. Also return the reason."""
+def _likely_kind(values: Any, name: str) -> tuple[Kind, str]:
+    """Go by the column's name, or else: ratings fill a small scale, and counts crowd at its foot. Give the reason."""
     import numpy as np
+
+    from coresift.io.ratings.roles import names_counts
 
     lowest, highest = float(values.min()), float(values.max())
     span = f"the values, from {lowest:g} to {highest:g},"
@@ -38,6 +39,8 @@ def _likely_kind(values: Any) -> tuple[Kind, str]:
     ones = int(np.count_nonzero(values == 1))
     if lowest == 0 and ones == np.count_nonzero(values):
         return Kind.implicit, "the values are only 0 and 1"
+    if (counts := names_counts(name)) is not None:
+        return Kind.implicit if counts else Kind.explicit, f"the values are named {name!r}"
     if highest <= STARS:
         counts = lowest == 1 and 2 * ones > len(values)
     else:
@@ -82,6 +85,8 @@ def _print_scores(model: "cs.ImplicitALS | cs.ExplicitALS", test: "cs.Ratings") 
         ".4f",
     )
     sys.stdout.flush()  # the longer fit is still to come
+    if errors and own["ndcg"] < baseline["ndcg"]:
+        _say("this model predicts ratings, and its lists lose to the popular items; for lists, try --kind implicit")
 
 
 def train(
@@ -96,7 +101,8 @@ def train(
     no_value: Annotated[bool, typer.Option("--no-value", help="Count each row as 1.")] = False,
     no_time: Annotated[bool, typer.Option("--no-time", help="Read no times.")] = False,
     kind: Annotated[
-        Kind | None, typer.Option(case_sensitive=False, help="Counts, or ratings. Default: by the values.")
+        Kind | None,
+        typer.Option(case_sensitive=False, help="Counts, or ratings. Default: by the values and their name."),
     ] = None,
     factors: Annotated[int | None, typer.Option(min=1, help="Default: 100 if implicit, 20 if explicit.")] = None,
     regularization: Annotated[
@@ -146,16 +152,18 @@ def train(
         "iterations": iterations,
         "random_state": seed,
     }
-    groups = find_files(files, wanted)
+    groups = find_files(files)
     _check_outputs([file for group in groups for file in group.files], output, checkpoint, plot)
     title = (files[0].name or str(files[0])) + f" and {len(files) - 1:,} more" * (len(files) > 1)
 
     with placement.placed(device, threads, workers, scheduler, memory_limit):
         start = perf_counter()
         try:
-            ratings, notes = gather(groups, wanted, layout, text_ids)
+            ratings, notes, value_name = gather(groups, wanted, layout, text_ids)
         except ValueError as error:
-            raise ValueError(re.sub(r"\b(value|time)=False", r"--no-\1", str(error))) from error
+            # The reader's advice names Python's arguments.
+            message = str(error).replace("value=False", "--no-value").replace("time=False", "--no-time")
+            raise ValueError(message) from error
         if not ratings.n_ratings:
             raise ValueError(f"{files[0]}: has no ratings")
         if holdout and split is Split.time and not ratings.has_times:
@@ -163,7 +171,7 @@ def train(
         size = f"{ratings.n_ratings:,} ratings, {ratings.n_users:,} users, {ratings.n_items:,} items"
         notes.append(f"{title}: {size}; read in {perf_counter() - start:.2f} s")
         if kind is None:
-            kind, reason = _likely_kind(ratings.values)
+            kind, reason = _likely_kind(ratings.values, value_name)
             notes.append(f"kind: {kind}, because {reason} (--kind overrides this)")
         model = _model(kind, settings, plot is not None)
         parts = cs.split(ratings, holdout, method=split.value, random_state=seed) if holdout else None

@@ -32,8 +32,9 @@ def read_ratings(
 ) -> Ratings:
     """Read ratings, counts or a log of events from delimited text, Parquet or Matrix Market.
 
-    A column of plain integers, in all the files, gives integer ids; any other stays text. The ids of a matrix are its
-    row and column numbers from 1. Zeros and repeated pairs are kept, and so is the order of each user's lines.
+    A column of integers, such as ``7`` or ``7.0``, in all the files, gives integer ids; any other stays text. The ids
+    of a matrix are its row and column numbers from 1. Zeros and repeated pairs are kept, and so is the order of each
+    user's lines. Files of the Netflix Prize have the columns ``user``, ``rating``, ``date`` and ``movie``.
 
     Parameters
     ----------
@@ -48,6 +49,7 @@ def read_ratings(
     value : str, int or False, optional
         By default, the column with a name such as ``rating``, ``weight``, ``plays`` or ``count``; without a header,
         the third, unless it holds dates or Unix times. With no such column, or with False, each value is 1.
+        True and false, or yes and no, are 1 and 0.
     time : str, int or False, optional
         Numbers or ISO dates, which are UTC unless they name a zone. By default, the column with a name such as
         ``timestamp`` or ``date``; without a header, the one after the value. False reads no times.
@@ -90,7 +92,7 @@ def read_ratings(
         None if on is None else flag(on, name) for name, on in [("header", header), ("comments", comments)]
     )
     layout = Layout(separator, header, comments, decimal, encoding)
-    ratings, notes = gather(find_files(path, wanted), wanted, layout, flag(text_ids, "text_ids"))
+    ratings, notes, _ = gather(find_files(path), wanted, layout, flag(text_ids, "text_ids"))
     for note in notes:
         _log.info("%s", note)
     return ratings

@@ -13,8 +13,9 @@ from coresift.ids import as_ids
 from coresift.io.cells import plain_integers
 from coresift.io.ratings.pieces import Coded, Piece
 from coresift.io.ratings.roles import Places
+from coresift.io.ratings.spelling import NO, STRAY_ADVICE, YES, are_flags, strays
 from coresift.io.ratings.times import are_dates, parse_dates
-from coresift.io.rows import MISSING, TOP
+from coresift.io.rows import TOP
 from coresift.io.tables import numerals
 from coresift.io.tables.table import Table, is_list, is_text
 from coresift.io.text import true_where
@@ -68,14 +69,13 @@ class Block(Table):
         distinct, places = encoded.dictionary, np.asarray(encoded.indices)
         if not is_text(distinct.type):
             distinct = as_ids(distinct if storage is column else column.type.wrap_array(distinct), self._name(i))
-            return Coded(pa.array(map(str, distinct), pa.large_string()) if text_ids else distinct, places)
+            return Coded(pa.array(map(str, distinct), pa.large_string()) if text_ids else distinct, places, text_ids)
         if not (text_ids or self._typed) and (integers := plain_integers(distinct)) is not None:
             return Coded(integers, places)
         self.refuse(true_where(pc.equal(distinct, ""))[places], i, "the id is missing")
-        if not (text_ids or self._typed) and (stray := _strays(distinct)).any():
-            advice = "it would make all ids text (if it is an id, give text_ids)"
-            raise self._expected(int(stray[places].argmax()), i, "an integer", advice)
-        return Coded(distinct.cast(pa.large_string()), places)
+        if not (text_ids or self._typed) and (stray := strays(distinct)).any():
+            raise self._expected(int(stray[places].argmax()), i, "an integer", STRAY_ADVICE)
+        return Coded(distinct.cast(pa.large_string()), places, text_ids or self._typed)
 
     def _name(self, i: int) -> str:
         return f"{self.path}: {self.title(i)}, among its distinct ids,"
@@ -95,6 +95,11 @@ class Block(Table):
         return values
 
     def _ratings(self, i: int) -> NDArray[np.float32]:
+        if is_text((column := self.column(i)).type) and are_flags(column[:TOP].fill_null("").to_pylist()):
+            yes = numerals.matches(column, YES)
+            if (bad := ~(yes | numerals.matches(column, NO))).any():
+                raise self._expected(int(bad.argmax()), i, "true or false, or yes or no")
+            return yes.astype(np.float32)
         values = self._reals(i, "a finite number", "if this is not the rating, give value, or value=False")
         if (large := np.abs(values) > LARGEST_VALUE).any():
             raise self._expected(int(large.argmax()), i, f"a number of at most {LARGEST_VALUE:g} in size")
@@ -115,12 +120,3 @@ class Block(Table):
                 return integers
         times = self._reals(i, "a number or an ISO date", advice)
         return times.astype(np.int64 if np.can_cast(times.dtype, np.int64) else np.float64)
-
-
-def _strays(distinct: pa.Array) -> NDArray[np.bool_]:
-    """Say which ids, where all the others are integers, mark a gap or a total, or spell one of the others again."""
-    stray = numerals.matches(distinct, rf"{MISSING}|(?i:totals?|sum)")
-    respelled = numerals.matches(distinct, r"-?[0-9]+\.0*")
-    if not (stray | respelled).any() or plain_integers(rest := distinct.filter(~(stray | respelled))) is None:
-        return np.zeros_like(stray)
-    return (stray | respelled) & bool(len(rest))

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from coresift.io.ratings.roles import Wanted, named_roles
 from coresift.io.text import UNPACKERS
 
 # What people, file managers and Spark leave beside data.
@@ -18,7 +17,7 @@ _NO_DATA = re.compile(
     r"|.*\.(crc|md5|sha\d+|md|rst|pdf|html?|ini|log|py|ipynb|sh|pl|png|svg|jpe?g|npz|model)",
     re.IGNORECASE,
 )
-_PARTITION = re.compile(r"(?P<key>[^=]+)=.*|[0-9][0-9_-]*")
+_PARTITION = re.compile(r"[^=]+=.*|[0-9][0-9_-]*")
 
 
 class Group(NamedTuple):
@@ -46,43 +45,41 @@ def family(path: Path) -> str:
     return name.removesuffix(path.suffix.lower()) if path.suffix.lower() in UNPACKERS else name
 
 
-def _inside(folder: Path, wanted: Wanted) -> list[Path]:
+def _inside(folder: Path) -> list[Path]:
     files = []
     for path in folder.iterdir():
         if _NO_DATA.fullmatch(path.name):
             continue
         if not path.is_dir():
             files.append(path)
-        elif partition := _PARTITION.fullmatch(path.name):
-            if partition["key"] and (roles := named_roles([partition["key"]], wanted) - {"time"}):
-                raise ValueError(f"{path}: the {min(roles)} is in the folder's name; save it as a column of the files")
-            files += _inside(path, wanted)
+        elif _PARTITION.fullmatch(path.name):
+            files += _inside(path)
         elif any(not _NO_DATA.fullmatch(inner.name) for inner in path.iterdir()):
             advice = "give a file, or a pattern such as '*.csv' or '**/*.csv'"
             raise ValueError(f"{folder}: its folder {path.name!r} may or may not hold more of the ratings; {advice}")
     return files
 
 
-def _folder(folder: Path, wanted: Wanted) -> Group:
-    if not (files := _inside(folder, wanted)):
+def _folder(folder: Path) -> Group:
+    if not (files := _inside(folder)):
         raise ValueError(f"{folder}: the folder holds no data files")
     return Group(sorted(files, key=_natural), folder)
 
 
-def _groups(name: str, wanted: Wanted) -> list[Group]:
+def _groups(name: str) -> list[Group]:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises for a name like "~draft.csv"
     if path.exists():
-        return [_folder(path, wanted) if path.is_dir() else Group([path], None)]
+        return [_folder(path) if path.is_dir() else Group([path], None)]
     if not re.search(r"[*?[]", name):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
     found = {Path(match) for match in glob.glob(str(path), recursive=True)}  # noqa: PTH207 - it may be absolute
     found -= {parent for match in found for parent in match.parents}
     if not (kept := sorted((match for match in found if not _NO_DATA.fullmatch(match.name)), key=_natural)):
         raise FileNotFoundError(errno.ENOENT, "No data file matches the pattern", name)
-    return [_folder(match, wanted) if match.is_dir() else Group([match], None) for match in kept]
+    return [_folder(match) if match.is_dir() else Group([match], None) for match in kept]
 
 
-def find_files(paths: Any, wanted: Wanted) -> list[Group]:
+def find_files(paths: Any) -> list[Group]:
     """Expand each path, in the order given."""
     several = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
     names = list(paths) if several else [paths]
@@ -91,7 +88,7 @@ def find_files(paths: Any, wanted: Wanted) -> list[Group]:
             raise TypeError(f"path must be a file, a folder, a pattern or a list of them, not {type(name).__name__}")
     if not names or "" in names:
         raise ValueError("path is empty")
-    groups = [group for name in names for group in _groups(os.fspath(name), wanted)]
+    groups = [group for name in names for group in _groups(os.fspath(name))]
     seen = set()
     for file in (file for group in groups for file in group.files):
         if (real := file.resolve()) in seen:

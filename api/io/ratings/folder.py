@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
-from coresift.io.columns import words_of
+from coresift.io.columns import places_named, words_of
 from coresift.io.ratings.files import family, plain_name
-from coresift.io.ratings.roles import Sample, Wanted, named_roles
+from coresift.io.ratings.roles import Places, Sample, Wanted, find_places, named_roles
+from coresift.io.ratings.times import looks_like_date
 
 _VERSION = re.compile(
     r"(train(ing)?|test|val|valid|validation|dev|copy|backup|bak|old|orig|sample|small|clean(ed)?)\d*"
@@ -34,6 +35,30 @@ def undecided(folder: Path, files: list[Path], reason: str) -> ValueError:
     names = [str(file.relative_to(folder)) for file in files]
     listed = ", ".join(names[:8]) + ", ..." * (len(names) > 8)
     return ValueError(f"{folder}: cannot tell which of {listed} to read ({reason}); give a file, a pattern or a list")
+
+
+def places_in_part(sample: Sample, wanted: Wanted, shared: set[Path]) -> Places:
+    """`find_places`, unless a role was moved to a ``key=value`` folder. The `shared` folders hold all the data."""
+    moved = {}
+    for folder in set(sample.path.absolute().parents) - shared:
+        key, equals, cell = folder.name.partition("=")
+        for role, column in wanted._asdict().items() if equals else ():
+            if isinstance(column, str):
+                if places_named([key], column) and not places_named(sample.header or [], column):
+                    raise _in_folder(folder, role)
+            elif column is None and (role in named_roles([key], wanted) or (role == "time" and looks_like_date(cell))):
+                moved[role] = folder
+    if lost := moved.keys() - named_roles(sample.header or [], wanted) - {"time"}:
+        raise _in_folder(moved[min(lost)], min(lost))
+    places = find_places(sample, wanted)
+    if "time" in moved and places.time is None:  # parts cut by date often hold finer times too
+        raise _in_folder(moved["time"], "time")
+    return places
+
+
+def _in_folder(folder: Path, role: str) -> ValueError:
+    advice = "save it as a column of the files" + f", or give {role}=False" * (role not in _IDS)
+    return ValueError(f"{folder}: the {role} is in the folder's name; {advice}")
 
 
 def choose_parts(folder: Path, samples: dict[Path, Sample | None], wanted: Wanted) -> list[Path]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from coresift.io.passages import read_passages
 from coresift.io.ratings.files import Group, family
-from coresift.io.ratings.folder import choose_parts, undecided
+from coresift.io.ratings.folder import choose_parts, places_in_part, undecided
 from coresift.io.ratings.layout import COLONS
 from coresift.io.ratings.matrix import MatrixFile, banner_line
 from coresift.io.ratings.pieces import Pieces
@@ -25,6 +25,8 @@ class Gathered(NamedTuple):
     ratings: Ratings
     notes: list[str]
     """What was taken from a folder and what was passed over, for the user to check."""
+    value_name: str
+    """The name of the column of values, or "" if it has none."""
 
 
 def _open(path: Path, wanted: Wanted, layout: Layout) -> Source | None:
@@ -66,6 +68,9 @@ def gather(groups: list[Group], wanted: Wanted, layout: Layout, text_ids: bool) 
     sources = [source for group in groups for source in _open_group(group, wanted, layout, notes)]
     pieces = Pieces()
     headed: dict[tuple[str, int], Sample] = {}
+    roots = [(group.folder or group.files[0].parent).absolute() for group in groups]
+    shared = set.intersection(*({root, *root.parents} for root in roots))
+    value_name = ""
     for source in sources:
         if isinstance(source, MatrixFile):
             source.read(wanted, text_ids, pieces)
@@ -76,7 +81,10 @@ def gather(groups: list[Group], wanted: Wanted, layout: Layout, text_ids: bool) 
             elif shape in headed:  # a file that was cut into parts has its header in the first
                 sample = sample._replace(header=headed[shape].header)
             if sample.columns[0]:
-                source.read(sample, wanted, text_ids, pieces)
+                places = places_in_part(sample, wanted, shared)
+                source.read(sample, places, text_ids, pieces)
+                if sample.header and places.value is not None:
+                    value_name = value_name or sample.header[places.value]
     if not len(pieces):
         raise ValueError(f"{groups[0].folder or groups[0].files[0]}: has no ratings")
-    return Gathered(pieces.joined(), notes)
+    return Gathered(pieces.joined(), notes, value_name)

@@ -4,10 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from coresift.dispatch.settings import current
-from coresift.ids import Ids, number_ids
+from coresift.ids import Ids, as_ids, number_ids
+from coresift.io.ratings.spelling import FLOATED, GAP, STRAY_ADVICE
+from coresift.io.tables.numerals import matches
 from coresift.kernels.memory import require
 from coresift.recommend.ratings import Ratings
 
@@ -21,6 +24,8 @@ class Coded(NamedTuple):
 
     distinct: Ids
     places: NDArray[Any]
+    declared_text: bool = False
+    """Whether the caller or the file's own types say that the ids are text."""
 
 
 class Piece(NamedTuple):
@@ -37,9 +42,31 @@ class Piece(NamedTuple):
         return f"{'no values' if self.values is None else 'values'} and {times}"
 
 
-def _numbered(columns: list[Coded]) -> tuple[NDArray[Any], NDArray[np.uint32]]:
-    """Number the ids of all pieces. If any are text, all are."""
+def _settled(columns: tuple[Coded, ...], origins: tuple[str, ...], role: str) -> list[Ids]:
+    """Return each piece's distinct ids. Only all pieces together show whether ``1.0`` and ``NA`` are among integers."""
     distinct = [column.distinct for column in columns]
+    text = {i: ids for i, ids in enumerate(distinct) if isinstance(ids, pa.Array)}
+    if (
+        all(column.declared_text for column in columns)
+        or not all(matches(ids, f"0|-?[1-9][0-9]*|{FLOATED}|{GAP}").all() for ids in text.values())
+        or (len(text) == len(columns) and all(matches(ids, GAP).all() for ids in text.values()))
+    ):
+        return distinct
+    for i, ids in text.items():
+        if not columns[i].declared_text and matches(ids, FLOATED).all():
+            numbers = pc.replace_substring(ids, ",", ".").cast(pa.float64())
+            distinct[i] = as_ids(numbers, f"{origins[i]} onwards: the {role}, among its distinct ids,")
+        elif len(stray := ids.filter(matches(ids, f"{FLOATED}|{GAP}"))):
+            problem = f"expected an integer for the {role}, but found {stray[0].as_py()!r}"
+            raise ValueError(f"{origins[i]} onwards: {problem}; {STRAY_ADVICE}")
+    return distinct
+
+
+def _numbered(
+    columns: tuple[Coded, ...], origins: tuple[str, ...], role: str
+) -> tuple[NDArray[Any], NDArray[np.uint32]]:
+    """Number the ids of all pieces. If any are text, all are."""
+    distinct = _settled(columns, origins, role)
     if any(isinstance(ids, pa.Array) for ids in distinct):
         distinct = [
             pa.array(ids).cast(pa.large_string()) if isinstance(ids, np.ndarray) and ids.dtype == np.int64 else ids
@@ -79,9 +106,10 @@ class Pieces:
 
     def joined(self) -> Ratings:
         """Return the ratings, and let go of the pieces."""
-        _, user_parts, item_parts, value_parts, time_parts = zip(*self._pieces, strict=True)
+        origins, user_parts, item_parts, value_parts, time_parts = zip(*self._pieces, strict=True)
         self._pieces.clear()
-        (user_ids, users), (item_ids, items) = _numbered(list(user_parts)), _numbered(list(item_parts))
+        user_ids, users = _numbered(user_parts, origins, "user")
+        item_ids, items = _numbered(item_parts, origins, "item")
         del user_parts, item_parts
         values = np.ones(len(users), np.float32) if value_parts[0] is None else np.concatenate(value_parts)
         times = None if time_parts[0] is None else np.concatenate(time_parts)

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from coresift.io.columns import Column, given_place, places_named, words_of
-from coresift.io.ratings.times import looks_like_time
+from coresift.io.ratings.spelling import are_flags
+from coresift.io.ratings.times import looks_like_date, looks_like_time
 from coresift.io.tables.numerals import NUMBER
 
 INDEX_ROWS = 20  # more rows than this do not count up one by one by chance
@@ -17,6 +18,8 @@ _ITEM = (
 )
 _ID, _NAME = "(id|idx|index|no|number|key|code)", "(name|title)?"
 _EVENT = "rating|rated|review|event|order|purchase|invoice|transaction|interaction|created|unix|unixreview"
+_COUNT = "(play|listen|view|click|purchase)?counts?|plays|listens|views|clicks|purchases|quantity|qty|confidence"
+_PERIOD = r"\b(hour|day|weekday|week|month|year|date|time)$"
 # For each role, from the names that say so outright to those that only hint at it. They are in lower case, unspaced.
 _NAMES = {
     "user": (f"user{_ID}?|uid", f"({_USER}){_ID}|id({_USER})", f"({_USER}){_NAME}|profilename|u", "session(id)?"),
@@ -29,7 +32,7 @@ _NAMES = {
     "value": (
         "ratings?",
         "stars?|score|value|weight|overall|r",
-        "(play|listen|view|click|purchase)?counts?|plays|listens|views|clicks|purchases|quantity|qty|confidence",
+        _COUNT,
         f"({_USER}|{_ITEM}|review|star|overall|my)(rating|score)",
     ),
     "time": ("(unix)?timestamp(ms)?|ts", "datetime|date|time|t", f"({_EVENT})(timestamp|datetime|date|time|at|on)"),
@@ -70,6 +73,10 @@ class Sample(NamedTuple):
     def holds_times(self, i: int) -> bool:
         return 2 * sum(map(looks_like_time, self.columns[i])) > len(self.columns[i])
 
+    def holds_dates(self, i: int) -> bool:
+        cells = [cell for cell in self.columns[i] if cell]
+        return 2 * sum(map(looks_like_date, cells)) > len(cells)
+
     def counts_rows(self) -> bool:
         first = self.columns[0]
         return any(first == [str(start + row) for row in range(len(first))] for start in (0, 1))
@@ -96,6 +103,13 @@ def named_roles(row: list[str], wanted: Wanted) -> set[str]:
         for role, column in wanted._asdict().items()
         if (isinstance(column, str) and places_named(row, column)) or _in_role(row, role, [])
     }
+
+
+def names_counts(name: str) -> bool | None:
+    """Say whether a value column's name speaks of counts or of ratings. None is for one like ``value`` or ``score``."""
+    if any(re.fullmatch(f"{_COUNT}|weights?", word) for word in words_of(name).split()):
+        return True
+    return False if re.search(r"\b(ratings?|stars?)\b", words_of(name)) else None
 
 
 def find_places(sample: Sample, wanted: Wanted) -> Places:
@@ -130,6 +144,13 @@ def find_places(sample: Sample, wanted: Wanted) -> Places:
         _check_ids(sample, ids, [] if described else spare, by_position, len(chosen))
         chosen |= dict(zip(ids, spare, strict=False))
         spare = spare[len(ids) :]
+    for role in ("user", "item"):
+        # Long numbers are as often ids as times, so they count only in a column that is the last resort.
+        i, left_over = chosen[role], role in ids and not by_position
+        timed = left_over and (sample.holds_times(i) or re.search(_PERIOD, words_of(header[i])))
+        if choices[role] is None and (timed or sample.holds_dates(i)):
+            problem = f"found no column for the {role}, as column {sample.name(i)!r} seems to hold dates or times"
+            raise sample.error(problem, f"give {role}")
     chosen |= _value_and_time(sample, [role for role in choices if role not in chosen], wanted, spare, by_position)
     return Places(chosen["user"], chosen["item"], chosen.get("value"), chosen.get("time"))
 
@@ -162,6 +183,8 @@ def _value_and_time(
         last = spare[-1]  # small numbers are times only where they follow the value
         if last in others and ("value" in roles or (not sample.header and last == len(sample.columns) - 1 == 3)):
             times, others = [last], others[:-1]
+    if sample.header and not (by_position and others):
+        others += [i for i in spare if are_flags(sample.columns[i])]
     found = {}
     if "value" in roles and wanted.value is None and others:
         if len(others) > 1 or not by_position:

@@ -19,8 +19,9 @@ from coresift.io.cells import SPACES
 from coresift.io.passages import Passage, read_passages
 from coresift.io.ratings.block import Block
 from coresift.io.ratings.layout import COLONS, cut, find_header, find_separator, header_in_comment
+from coresift.io.ratings.netflix import netflix_sample, with_movies
 from coresift.io.ratings.pieces import Pieces
-from coresift.io.ratings.roles import Sample, Wanted, find_places
+from coresift.io.ratings.roles import Places, Sample, Wanted
 from coresift.io.rows import TOP, filled_rows, opens_json, part_comments
 from coresift.io.tables.layout import Layout
 from coresift.io.tables.numerals import decimal_mark
@@ -42,6 +43,7 @@ class TextFile:
     def __init__(self, path: Path, passages: Iterator[Passage], wanted: Wanted, layout: Layout) -> None:
         self.path, self._layout = path, layout
         self.sample: Sample | None = None
+        self._by_movie = False
         passages, again = itertools.tee(passages)
         self._piped = None if path.is_file() else again  # a pipe cannot be opened twice
         separator = layout.separator
@@ -58,6 +60,10 @@ class TextFile:
     def _find_layout(self, lines: Lines, comments: Lines, separator: str | None, wanted: Wanted) -> None:
         if opens_json(lines):
             raise lines.error(0, "this looks like JSON; pass its columns to Ratings.from_arrays, or save them as CSV")
+        if sample := netflix_sample(lines[:TOP]):
+            self.sample, self._by_movie, self._separator = sample, True, ","
+            self._above = int(lines.numbers[0])
+            return
         self._separator = separator or find_separator(lines, wanted)
         cells = cut(lines[:LAYOUT_ROWS], self._separator)
         header, first = find_header(cells, self._separator, wanted, self._layout.header)
@@ -69,13 +75,13 @@ class TextFile:
         width = len(header) if header else mode(top.widths.tolist())
         self.sample = Sample(self.path, header, [top.column(i).to_pylist() for i in range(width)])
 
-    def read(self, sample: Sample, wanted: Wanted, text_ids: bool, pieces: Pieces) -> None:
-        places = find_places(sample, wanted)
+    def read(self, sample: Sample, places: Places, text_ids: bool, pieces: Pieces) -> None:
         used = [i for i in places if i is not None]
         figures = [cell for i in used[2:] for cell in sample.columns[i]]
         usual = decimal_mark(pa.array(figures, pa.large_string()))
         left = 0 if self.path.suffix.lower() in UNPACKERS else self.path.stat().st_size
-        for passage in self._piped or read_passages(self.path, self._layout.encoding):
+        passages = self._piped or read_passages(self.path, self._layout.encoding)
+        for passage in with_movies(passages) if self._by_movie else passages:
             if plain := self._plain_columns(passage, sample, used):
                 columns, numbers = plain, np.arange(passage.first, passage.first + passage.line_count)
             else:

@@ -31,6 +31,11 @@ def looks_like_time(cell: str) -> bool:
     return bool(re.fullmatch(f"{_EPOCH}|{_PACKED}|{_DATE}", cell))
 
 
+def looks_like_date(cell: str) -> bool:
+    """Unlike `looks_like_time`, this leaves out plain numbers, which may as well be ids."""
+    return bool(re.fullmatch(_DATE, cell))
+
+
 def are_dates(text: pa.Array) -> NDArray[np.bool_]:
     return matches(text, _DATE)
 

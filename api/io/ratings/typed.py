@@ -8,7 +8,7 @@ from coresift.io import parquet
 from coresift.io.output import plain_values
 from coresift.io.ratings.block import Block
 from coresift.io.ratings.pieces import Pieces
-from coresift.io.ratings.roles import Sample, Wanted, find_places
+from coresift.io.ratings.roles import Places, Sample
 from coresift.io.rows import TOP
 from coresift.io.tables.binary import decoded
 
@@ -36,8 +36,8 @@ class ParquetFile:
             columns = [[] for _ in names] if top is None else list(map(_as_text, top.columns))
         self.sample: Sample | None = Sample(path, names, columns)
 
-    def read(self, sample: Sample, wanted: Wanted, text_ids: bool, pieces: Pieces) -> None:
-        places, first = find_places(sample, wanted), 0
+    def read(self, sample: Sample, places: Places, text_ids: bool, pieces: Pieces) -> None:
+        first = 0
         with parquet.opened(self.path) as file:
             pieces.admit(str(self.path), file.metadata.num_rows)
             header = file.schema_arrow.names

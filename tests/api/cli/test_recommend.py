@@ -73,6 +73,28 @@ def test_the_kind_follows_the_values(run, write, model, values, kind):
     assert f"kind: {kind}, because" in err
 
 
+@pytest.mark.parametrize(
+    ("name", "values", "kind"),
+    [
+        *((name, [1, 8, 5, 6], "implicit") for name in ["plays", "count", "Clicks", "weight", "rating_count"]),
+        *((name, [1, 1, 1, 5], "explicit") for name in ["rating", "stars", "Book-Rating"]),
+        ("rating", [1, 1, 1, 1], "implicit"),
+        ("discount", [1, 8, 5, 6], "explicit"),
+    ],
+)
+def test_a_telling_name_decides_the_kind(run, write, model, name, values, kind):
+    path = write(f"user,item,{name}\n" + "".join(f"{i % 2},{i},{value}\n" for i, value in enumerate(values)))
+    assert f"kind: {kind}" in run("train", path, "-o", model, "--value", 2, "--holdout", 0, "--factors", 2)[2]
+
+
+@pytest.mark.parametrize(("kind", "ndcg", "hints"), [("explicit", 0.1, 1), ("explicit", 0.3, 0), ("implicit", 0.1, 0)])
+def test_lists_that_lose_to_the_popular_items_get_a_hint(run, stars, model, monkeypatch, kind, ndcg, hints):
+    evaluate = cs.evaluate
+    monkeypatch.setattr(cs, "evaluate", lambda *a, baseline: evaluate(*a) | {"ndcg": 0.2 if baseline else ndcg})
+    status, _, err = run("train", stars, "-o", model, "--kind", kind, "--factors", 2)
+    assert (status, err.count("try --kind implicit")) == (0, hints)
+
+
 @pytest.mark.parametrize("kind", ["implicit", "explicit"])
 def test_one_rating_is_enough(run, write, model, kind):
     status, _, err = run("train", write("1,2,3\n"), "-o", model, "--kind", kind)
@@ -164,6 +186,16 @@ def test_similar_items_leave_out_the_item_itself(run, fitted, model):
     assert (status, found) == (0, fitted.similar_items([4], N=4)[0][0, 1:].tolist())
     status, out, err = run("recommend", model, "--item", "tea")
     assert (status, out, err.count("\n"), "tea" in err) == (1, "", 1, True)
+
+
+@pytest.mark.parametrize("n", [1, 2, 9])
+def test_an_item_that_loses_a_tie_is_still_left_out(run, write, model, n):
+    path = write("user,item\na,x\na,y\nb,x\nb,y\nc,z\nc,w\n")
+    assert run("train", path, "-o", model, "--factors", 1, "--holdout", 0)[0] == 0
+    for item in "wxyz":
+        lines = [line.split() for line in run("recommend", model, "--item", item, "-n", n)[1].splitlines()[1:]]
+        assert [int(line[1]) for line in lines] == [1, 2, 3][:n]
+        assert item not in [line[2] for line in lines]
 
 
 def test_text_stays_text(run, write, model, tmp_path):

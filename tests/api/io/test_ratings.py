@@ -72,6 +72,9 @@ SAME = {
     "savetxt": "# item user rating\n10 1 4.5\n20 1 0\n10 2 3\n",
     "foreign names": "Kunde;Artikel;Bewertung\n1;10;4.5\n1;20;0\n2;10;3\n",
     "more columns": 'user,title,movieId,food_rating,rating\n1,"A,\n#b",10,1,4.5\n1,B,20,1,0\n2,A,10,1,3\n',
+    "float ids": "user,item,rating\n1.0,10.0,4.5\n1.0,20.0,0.0\n2.0,10.0,3.0\n",
+    "float ids with commas": "user;item;rating\n1,0;10,0;4,5\n1,0;20,0;0,0\n2,0;10,0;3,0\n",
+    "savetxt floats": "".join(" ".join(f"{cell:.18e}" for cell in row) + "\n" for row in ROWS),
     "joined": "user,item,rating\n1,10,4.5\n# more\n\ufeffuser,item,rating\n1,20,0\n2,10,3\n",
 }
 
@@ -115,6 +118,11 @@ def test_a_pipe_is_read_once(tmp_path):
         ("ana;tea;4,5\nbo;jam;3,5\n", {}, ("ana", "tea", 4.5)),
         ("ana,tea\nbo,jam\n", {"header": False}, ("ana", "tea", 1)),
         ("user1,item1\nuser2,item2\n", {}, ("user1", "item1", 1)),
+        ("1.0,10,5\n", {"text_ids": True}, ("1.0", "10", 5)),
+        ("1.0,10,5\n1.5,10,5\n", {}, ("1.0", 10, 5)),
+        ("item_id,rating,day\n10,4,2024-01-31\n", {"user": "day"}, ("2024-01-31", 10, 4)),
+        ("1260759144,10,4\n", {}, (1260759144, 10, 4)),
+        ("user,item,sex\n1,10,F\n2,10,F\n3,10,M\n", {}, (1, 10, 1)),
         ("1,007,5\n1,7,5\n", {}, (1, "007", 5)),
         ("1,NA,5\n2,7,5\n", {"text_ids": True}, ("1", "NA", 5)),
         ("user;item;plays\n1;10;1,234\n", {"decimal": "."}, (1, 10, 1234)),
@@ -162,6 +170,19 @@ def test_dates(read, header, time):
         ("movieId,title,genres\n1,Up,Comedy\n", {}, "no column for the user"),
         ("user,artist_id,track_id\n1,2,3\n", {}, "item could be any of"),
         ("user,item,price\n1,2,3\n", {}, "'price' may or may not hold the value.*value=False"),
+        ("user,item\n1.0,10\nNA,10\n", {}, "line 3.*text_ids"),
+        ("user,item\n9007199254740993.0,10\n", {}, "r.csv.*not an exact integer"),
+        *(
+            (f"item_id,rating,{name}\n10,4,{cell}\n", {}, rf"no column for the user.*\['item_id', 'rating', '{name}'")
+            for name, cell in [("day", "2024-01-31"), ("day", 3), ("seen", "1/31/2024"), ("seen", 1260759144)]
+        ),
+        ("1,2024-01-31,4\n", {}, "no column for the item.*dates"),
+        ("session,item\n2024-01-31,4\n", {}, "no column for the user.*dates"),
+        ("user,item,liked\n1,10,yes\n1,20,\n", {"value": "liked"}, "line 3.*yes or no"),
+        ("1:\n30878\n2647871\n", {}, "line 2.*Netflix Prize"),
+        ("1:\n30878,2005-12-19\n", {}, "line 2.*Netflix Prize"),
+        ("7,3,2005-09-06\n2:\n8,3,2005-09-06\n", {}, "line 1.*Netflix Prize"),
+        ("1:\n7,3,2005-09-06\n2:\n8,x,2005-09-06\n", {}, "line 4, column 'rating'"),
         ("1,2,3,4,5\n", {}, "give user and item"),
         ("0,1,10,4\n1,1,20,3\n2,2,10,5\n", {}, "or number the rows"),
         ("ana,tea\nbo,jam\n", {}, "line 1.*give header"),
@@ -269,12 +290,66 @@ def test_what_a_folder_leaves_out_is_logged(folder, caplog):
         ({"rating=5/part-0.csv": "1,10\n"}, "value is in the folder's name"),
         ({"part-0.csv": CLEAN, "part-1.csv": "user,age\n1,2\n3,x\n"}, "part-1.csv.*no values"),
         ({"part-0.csv": "1,2,3,4\n", "part-1.csv": "1,2,3,2024-01-31\n"}, "part-1.csv.*dates"),
+        ({"part-0.csv": CLEAN, "part-1.csv": "user,item,rating\nNA,1,2\n"}, "part-1.csv, line 2.*'NA'.*text_ids"),
         ({"README": "Hello"}, "no data files"),
     ],
 )
 def test_a_folder_in_doubt_is_refused(folder, files, problem):
     with pytest.raises(ValueError, match=problem):
         cs.read_ratings(folder(files))
+
+
+@pytest.mark.usefixtures("short_passages")
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_netflix_prize_files_apart_or_combined(read, folder, end):
+    day = datetime.datetime(2005, 9, 6)
+    expected = [(user, movie, 1 + user % 5, day) for user in range(30) for movie in (1, 2, 30) if user % movie == 0]
+    files = {
+        f"mv_{movie:07}.txt": f"{movie}:{end}"
+        + "".join(f"{row[0]},{row[2]},2005-09-06{end}" for row in expected if row[1] == movie)
+        for movie in (1, 2, 30)
+    }
+    assert rows(cs.read_ratings(folder(files))) == read("".join(files.values())) == expected
+
+
+def test_ids_that_were_floats_agree_across_files(folder):
+    path = folder({"part-1.csv": "user,item\n1,5\n2,5\n", "part-2.csv": "user,item\n1.0,6\n2.0,6\n"})
+    assert cs.read_ratings(path).user_ids.tolist() == [1, 2]
+    assert cs.read_ratings(path, text_ids=True).user_ids.tolist() == ["1", "1.0", "2", "2.0"]
+    folder({"part-1.csv": "user,item\n1.5,5\n"})
+    assert cs.read_ratings(path).user_ids.tolist() == ["1.0", "1.5", "2.0"]
+    pd.DataFrame({"user": ["1.0"], "item": [5]}).to_parquet(path / "text.parquet")
+    assert cs.read_ratings(path / "text.parquet").user_ids.tolist() == ["1.0"]
+    with pytest.raises(ValueError, match=r"text\.parquet.*'1\.0'.*text_ids"):
+        cs.read_ratings([path / "part-2.csv", path / "text.parquet"])
+
+
+@pytest.mark.parametrize("liked", [[True, False], ["yes", "no"], ["Y", "N"], ["t", "f"]])
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_truth_values_are_never_passed_over(tmp_path, liked, form):
+    getattr(pd.DataFrame({"user": [1, 2], "item": [5, 5], "liked": liked}), f"to_{form}")(
+        path := tmp_path / f"r.{form}"
+    )
+    with pytest.raises(ValueError, match="'liked' may or may not hold the value"):
+        cs.read_ratings(path)
+    assert rows(cs.read_ratings(path, value="liked")) == [(1, 5, 1), (2, 5, 0)]
+
+
+@pytest.mark.parametrize(("key", "role"), [("date", "time"), ("dt", "time"), ("rating", "value")])
+@pytest.mark.parametrize("pattern", ["", "*", "*/*.parquet"])
+def test_a_column_in_the_folders_names_is_not_lost(tmp_path, key, role, pattern):
+    cells = ["2024-01-31", "2024-02-01"] if role == "time" else [4, 5]
+    pd.DataFrame({"user": [1, 2], "item": [5, 5], key: cells}).to_parquet(tmp_path, partition_cols=[key])
+    for options in ({}, {role: key}):
+        with pytest.raises(ValueError, match=f"the {role} is in the folder's name.*{role}=False"):
+            cs.read_ratings(tmp_path / pattern, **options)
+    assert rows(cs.read_ratings(tmp_path / pattern, **{role: False})) == [(1, 5, 1), (2, 5, 1)]
+
+
+def test_parts_cut_by_date_may_hold_their_own_times(tmp_path):
+    frame = pd.DataFrame({"user": [1, 2], "item": [5, 5], "ts": [7, 8], "date": ["2024-01-31", "2024-02-01"]})
+    frame.to_parquet(tmp_path, partition_cols=["date"])
+    assert rows(cs.read_ratings(tmp_path)) == [(1, 5, 1, 7), (2, 5, 1, 8)]
 
 
 def test_paths_that_name_nothing_or_one_file_twice(write, tmp_path):
