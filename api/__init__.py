@@ -10,6 +10,7 @@ _HOMES = {
     "AlternatingLeastSquares": "recommend.drop_in",
     "CoresetStream": "select.diverse.stream",
     "Coverage": "select.coverage",
+    "DynamicCloseness": "graph.dynamic.closeness",
     "ExplicitALS": "recommend.explicit",
     "FacilityLocation": "select.facility",
     "Farness": "graph.centrality",
@@ -32,6 +33,7 @@ _HOMES = {
     "evaluate": "recommend.evaluation",
     "farness": "graph.centrality",
     "farthest_points": "select.diverse.farthest",
+    "group_closeness": "graph.group",
     "harmonic": "graph.centrality",
     "load_model": "recommend.loading",
     "local_cluster": "dispatch.cluster",
@@ -39,6 +41,7 @@ _HOMES = {
     "read_graph": "io.graphs",
     "read_ratings": "io.ratings",
     "split": "recommend.holdout",
+    "top_closeness": "graph.leaders",
 }
 
 if TYPE_CHECKING:
@@ -48,6 +51,9 @@ if TYPE_CHECKING:
     from coresift.graph.centrality import closeness as closeness
     from coresift.graph.centrality import farness as farness
     from coresift.graph.centrality import harmonic as harmonic
+    from coresift.graph.dynamic.closeness import DynamicCloseness as DynamicCloseness
+    from coresift.graph.group import group_closeness as group_closeness
+    from coresift.graph.leaders import top_closeness as top_closeness
     from coresift.graph.structure import Graph as Graph
     from coresift.io.graphs import read_graph as read_graph
     from coresift.io.ratings import read_ratings as read_ratings

@@ -1,6 +1,7 @@
 """The user's own ids: numbering them on the way in, and finding them again."""
 
 import numbers
+import re
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -159,19 +160,93 @@ def _number_integers(ids: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]
     return np.flatnonzero(used) + lowest, (np.cumsum(used, dtype=np.uint32) - np.uint32(1))[offsets]
 
 
+def as_array(values: Any, name: str) -> NDArray[Any]:
+    """`as_ids`, as int64 or objects."""
+    if type(values) is list and len(values) == 1 and type(values[0]) is int and abs(values[0]) < 2**63:
+        return np.array(values, np.int64)  # a single id should not cost a trip through Arrow
+    ids = as_ids(values, name)
+    return np.asarray(ids.to_numpy(zero_copy_only=False) if isinstance(ids, pa.Array) else ids)
+
+
+def joined(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """Return two arrays of ids as one. An empty one has no type."""
+    return np.concatenate([first, second]) if len(first) and len(second) else first if len(first) else second
+
+
+def distinct(ids: NDArray[Any]) -> NDArray[Any]:
+    """Return each id once, by first appearance."""
+    if _is_integers(ids):
+        return ids[np.sort(np.unique(ids, return_index=True)[1])]
+    _refuse_two_spellings(seen := dict.fromkeys(ids.tolist()))
+    whole = all(type(value) is int and abs(value) < 2**63 for value in seen)
+    return np.fromiter(seen, np.int64) if whole else object_array(seen)
+
+
+def _respelled(value: Any) -> Any:
+    if isinstance(value, str):
+        return int(value) if re.fullmatch("0|-?[1-9][0-9]{0,18}", value) else None
+    return str(value)
+
+
 class IdIndex:
-    """Finds ids among distinct labels."""
+    """Finds ids among distinct labels, to which more can be appended in time that follows their number."""
 
     def __init__(self, labels: NDArray[Any]) -> None:
-        self._labels = labels
-        self._sorted = _is_integers(labels) and bool(np.all(labels[1:] > labels[:-1]))
+        self._room, self._size = labels, len(labels)
+        self._sorted = len(labels) if _is_integers(labels) and bool(np.all(labels[1:] > labels[:-1])) else 0
+        """How many of the first labels are found by bisection."""
         self._places: dict[Any, int] | None = None
+        """Of the others."""
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        return self._room[: self._size]
+
+    def _others(self) -> dict[Any, int]:
+        if self._places is None:
+            self._places = {label: place for place, label in enumerate(self.labels[self._sorted :].tolist(), self._sorted)}
+        return self._places
 
     def find(self, ids: Ids) -> NDArray[np.int64]:
         """Return the place of each id, or -1."""
-        if self._sorted and _is_integers(ids) and len(self._labels):
-            places = np.minimum(np.searchsorted(self._labels, ids), len(self._labels) - 1)
-            return np.where(self._labels[places] == ids, places, -1)
-        if self._places is None:
-            self._places = {label: place for place, label in enumerate(self._labels.tolist())}
-        return np.array([self._places.get(v, -1) if isinstance(v, Hashable) else -1 for v in ids.tolist()], np.int64)
+        if self._sorted and not (_is_integers(ids) and _is_integers(self._room)):
+            self._sorted, self._places = 0, None
+        if not self._sorted:
+            others = self._others()
+            return np.array([others.get(v, -1) if isinstance(v, Hashable) else -1 for v in ids.tolist()], np.int64)
+        places = np.minimum(np.searchsorted(self._room[: self._sorted], ids), self._sorted - 1)
+        places = np.where(self._room[places] == ids, places, -1)
+        if self._size > self._sorted and (unknown := places < 0).any():
+            places[unknown] = [self._others().get(v, -1) for v in ids[unknown].tolist()]
+        return places
+
+    def find_as_spelled(self, ids: NDArray[Any], name: str, noun: str) -> NDArray[np.int64]:
+        """Like `find`. An id that is known in the other spelling, 7 or "7", was read with another type, and is refused."""
+        places = self.find(ids)
+        if object in (ids.dtype, self._room.dtype) and len(unknown := ids[places < 0].tolist()):
+            respelled = object_array(map(_respelled, unknown))
+            if (known := self.find(respelled) >= 0).any():
+                given, own = unknown[np.argmax(known)], respelled[np.argmax(known)]
+                raise TypeError(f"{name} holds {given!r}, but that {noun} is known as {own!r}")
+        return places
+
+    def extend(self, new: NDArray[Any]) -> None:
+        """Append distinct ids that are not among the labels."""
+        size, kind = self._size + len(new), joined(self.labels[:1], new[:1]).dtype
+        if not len(new):
+            return
+        if size > len(self._room) or kind != self._room.dtype:
+            self._room = np.concatenate([self.labels, np.zeros(len(new) + size // 4, kind)], dtype=kind, casting="unsafe")
+        self._room[self._size : size] = new
+        places, self._places = self._places, None  # so that an interrupt leaves no half of them
+        first, self._size = self._size, size
+        if places is not None:
+            places.update(zip(new.tolist(), range(first, size), strict=True))
+        self._places = places
+
+    def truncate(self, size: int) -> None:
+        """Forget the labels that were appended after the first `size`."""
+        if size < self._size:
+            labels = self._room[:size]
+            whole = labels.dtype == object and all(type(value) is int and abs(value) < 2**63 for value in labels)
+            self._room, self._size, self._places = labels.astype(np.int64) if whole else labels, size, None

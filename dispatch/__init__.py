@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
 from typing import Any
 
 from coresift.dispatch.devices import Device, choose_device
@@ -13,10 +12,7 @@ from coresift.dispatch.verbs import Executor
 _log = logging.getLogger("coresift")
 
 
-@contextlib.contextmanager
-def executor(
-    settings: Settings, seconds: float, gpu_bytes: int, card: int | None = None, divisible: int = 0
-) -> Iterator[Executor]:
+def open_executor(settings: Settings, seconds: float, gpu_bytes: int, card: int | None = None, divisible: int = 0) -> Executor:
     """Open the executor for a job that would take one core about `seconds`, and needs `gpu_bytes` on a GPU.
 
     It needs `divisible` bytes more, which workers can share out.
@@ -32,8 +28,14 @@ def executor(
 
         run = DaskExecutor(settings, seconds, gpu_bytes, divisible)
     _log.info("running on %s (device=%r, about %.2g s of one core's work)", run, settings.device, seconds)
-    with contextlib.closing(run):
-        yield run
+    return run
+
+
+def executor(
+    settings: Settings, seconds: float, gpu_bytes: int, card: int | None = None, divisible: int = 0
+) -> contextlib.AbstractContextManager[Executor]:
+    """`open_executor` for a block, after which nothing is left on the workers."""
+    return contextlib.closing(open_executor(settings, seconds, gpu_bytes, card, divisible))
 
 
 def load(settings: Settings, collection: Any) -> Any:

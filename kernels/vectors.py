@@ -114,6 +114,10 @@ def _larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
 def _add_common_bits(builder: Any, count: Any, a: Any, b: Any) -> Any:
     words = ir.VectorType(_INT, count.type.count)
     common = _call(builder, "ctpop", builder.and_(builder.bitcast(a, words), builder.bitcast(b, words)))
@@ -123,7 +127,7 @@ def _add_common_bits(builder: Any, count: Any, a: Any, b: Any) -> Any:
 sqrt = _lanewise(1, lambda builder, a: _call(builder, "sqrt", a))
 absolute = _lanewise(1, lambda builder, a: _call(builder, "fabs", a))
 maximum = _lanewise(2, _larger)
-minimum = _lanewise(2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+minimum = _lanewise(2, _smaller)
 differ = _lanewise(2, lambda builder, a, b: builder.uitofp(builder.fcmp_unordered("!=", a, b), a.type))
 """1 where the lanes differ, else 0."""
 where = _lanewise(3, ir.IRBuilder.select)
@@ -160,17 +164,12 @@ def _halved(builder: Any, vector: Any, lanes: int, combine: Callable[..., Any] =
     return vector
 
 
-def _total(typing: Any, vector: Any) -> Any:
-    return vector.element(vector), lambda _, builder, __, args: builder.extract_element(
-        _halved(builder, args[0], 1), _INT(0)
-    )
-
-
-def _highest(typing: Any, vector: Any) -> Any:
+def _reducer(combine: Callable[..., Any]) -> Callable[[Vector], float]:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.extract_element(_halved(builder, args[0], 1, _larger), _INT(0))
+        return builder.extract_element(_halved(builder, args[0], 1, combine), _INT(0))
 
-    return vector.element(vector), emit
+    return cast(Callable[[Vector], float], intrinsic(lambda _, vector: (vector.element(vector), emit)))
+
 
 
 def _fold_into(typing: Any, array: Any, place: Any, vector: Any) -> Any:
@@ -298,8 +297,7 @@ prefetch = cast(Callable[[NDArray[Any], Any], None], intrinsic(_prefetch))
 totals = cast(Callable[[Vector, Vector, Vector, Vector], Vector], intrinsic(_totals))
 """The `total` of each of four vectors, as four lanes."""
 store = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store))
-total = cast(Callable[[Vector], float], intrinsic(_total))
-highest = cast(Callable[[Vector], float], intrinsic(_highest))
+total, highest, lowest = _reducer(ir.IRBuilder.fadd), _reducer(_larger), _reducer(_smaller)
 fold_into = cast(Callable[[NDArray[np.float32], Any, Vector], None], intrinsic(_fold_into))
 """``fold_into(array, place, vector)`` adds the lanes to `FOLDED` sums."""
 store_bits = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store_bits))

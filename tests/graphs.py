@@ -54,3 +54,11 @@ def any_graphs(draw):
     graph = nx.empty_graph(n, draw(st.sampled_from([nx.Graph, nx.DiGraph, nx.MultiGraph, nx.MultiDiGraph])))
     graph.add_edges_from(draw(st.lists(st.tuples(*[st.integers(0, n - 1)] * 2), max_size=60)))
     return graph
+
+
+@st.composite
+def with_lengths(draw, graphs):
+    graph = draw(graphs)
+    for *_, data in graph.edges(data=True):
+        data["length"] = draw(st.sampled_from([0, 0.1, 0.25, 1, 3, 1e6]))
+    return graph

@@ -1,78 +1,51 @@
 """Farness, closeness and harmonic centrality."""
 
-import functools
-import weakref
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.dispatch.settings import Settings, current, flag
-from coresift.graph.compress import Solve, merge_twins, split_blocks
-from coresift.graph.search import search
-from coresift.graph.structure import BYTES_PER_VERTEX, Graph, as_graph
-from coresift.kernels.bfs import BATCH, HARMONIC, REACHED, TOTAL, Adjacency, Integers
-from coresift.kernels.bfs.host import rows
-from coresift.kernels.memory import require
+from coresift.dispatch.settings import Settings, current, flag, positive_integer
+from coresift.graph.distances import Direction, Distances, unit_for
+from coresift.graph.search import Sums
+from coresift.graph.structure import Graph, as_graph
+from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL
 
 if TYPE_CHECKING:
     from distributed import Client
-
-Direction = Literal["in", "out"]
-
-COMPRESSION_PAYS_SOURCES = 8 * BATCH  # compressing costs about as much as four batches, and often halves the rest
-# What one compressed or renumbered copy of the graph takes, with the arrays that lead back from it.
-COPY_BYTES_PER_EDGE, COPY_BYTES_PER_VERTEX = 8, 70
-
-_adjacencies: "weakref.WeakKeyDictionary[Graph, Adjacency]" = weakref.WeakKeyDictionary()
 
 
 class Farness(NamedTuple):
     """For each vertex, the sum of its distances to the others that it is connected with, and how many those are."""
 
-    total: Integers
-    reached: Integers
+    total: NDArray[Any]
+    reached: NDArray[Any]
 
     def closeness(self, n_vertices: int, *, wf_improved: bool = True) -> NDArray[np.float64]:
         """Return the values of `coresift.closeness` for a graph of `n_vertices`, without searching again."""
-        scores = self.reached / np.maximum(self.total, 1)
-        return scores * (self.reached / max(n_vertices - 1, 1)) if wf_improved else scores
+        scores = self.reached / np.where(self.total > 0, self.total, np.inf)
+        return np.asarray(scores * (self.reached / max(n_vertices - 1, 1)) if wf_improved else scores)
 
 
-def _unit(n: int) -> int:
-    """Return 1 in the fixed point of harmonic sums: the finest in which n - 1 ones fit 63 bits."""
-    return 1 << (63 - max(n, 1).bit_length())
-
-
-def _sums(g: Graph, vertices: Any, direction: str, compress: bool | None, settings: Settings, split: bool) -> Integers:
-    if not isinstance(direction, str) or direction not in ("in", "out"):
-        raise ValueError(f"direction must be 'in' or 'out', not {direction!r}")
-    if g.weighted:
-        raise ValueError("g has weights, and weighted distances are not supported; build it without them to count hops")
+def _sums(g: Graph, vertices: Any, direction: str, compress: bool | None, settings: Settings, harmonic: bool) -> Sums:
     if vertices is None:
         sources, repeats = np.arange(g.n_vertices, dtype=np.uint32), None
     else:
         sources, repeats = np.unique(g._places(vertices, "vertices"), return_inverse=True)
-    compress = len(sources) > COMPRESSION_PAYS_SOURCES if compress is None else flag(compress, "compress")
-    compress = compress and not g.directed
-
-    copies = 2 + compress * (1 + split)
-    needed = copies * (COPY_BYTES_PER_EDGE * g.n_edges + COPY_BYTES_PER_VERTEX * g.n_vertices)
-    require(needed + BYTES_PER_VERTEX * g.n_vertices, settings.free_memory(), f"preparing {g}")
-    if g not in _adjacencies:
-        _adjacencies[g] = rows.from_edges(g.n_vertices, g._source, g._target, g.directed)
-    graph = _adjacencies[g]
-    if direction == "in":
-        graph = graph._replace(forward=graph.backward, backward=graph.forward)
-
-    unit = _unit(g.n_vertices)
-    solve: Solve = functools.partial(search, unit=unit, settings=settings)
-    if compress:
-        solve = functools.partial(merge_twins, solve=solve, unit=unit)
-    if compress and split:
-        solve = functools.partial(split_blocks, solve=solve)
-    sums = solve(graph, sources)
+    compress = None if compress is None else flag(compress, "compress")
+    sums = Distances(g, direction, settings, 2 if g.directed or compress is False else 4).sums(sources, harmonic, compress)
     return sums if repeats is None else sums[:, repeats]
+
+
+def _estimated(distances: Distances, samples: int, rng: np.random.Generator) -> Farness:
+    """Scale up the sums over random pivots of each component (Eppstein and Wang, JGAA 2004)."""
+    component = distances.components("weak")
+    sizes, shuffled = np.bincount(component), rng.permutation(len(component))
+    turn, is_pivot = shuffled[np.argsort(component[shuffled], kind="stable")], np.empty(len(component), np.bool_)
+    is_pivot[turn] = np.arange(len(turn)) - np.repeat(np.cumsum(sizes) - sizes, sizes) <= samples
+    sums = distances.sums_over(np.flatnonzero(is_pivot).astype(np.uint32))
+    scale = (sizes[component] - 1) / np.maximum(np.minimum(sizes, samples + 1)[component] - is_pivot, 1)
+    return Farness(sums[TOTAL] * scale, sums[REACHED] * scale)
 
 
 def farness(
@@ -84,7 +57,7 @@ def farness(
     device: str | None = None,
     client: "Client | None" = None,
 ) -> Farness:
-    """Sum each vertex's distances, in hops, exactly.
+    """Sum each vertex's distances exactly: in hops or, if the graph has weights, with those as lengths.
 
     Parameters
     ----------
@@ -101,7 +74,8 @@ def farness(
     Returns
     -------
     Farness
-        ``total`` sums the finite distances, and ``reached`` counts the other vertices at a finite distance.
+        ``total`` sums the finite distances, as int64 or with weights as float64, and ``reached`` counts the other
+        vertices at a finite distance.
 
     Examples
     --------
@@ -109,8 +83,9 @@ def farness(
     >>> cs.farness(cs.Graph.from_edges([0, 1, 3], [1, 2, 4]))
     Farness(total=array([3, 2, 3, 1, 1]), reached=array([2, 2, 2, 1, 1]))
     """
-    sums = _sums(as_graph(g), vertices, direction, compress, current(device=device, client=client), split=True)
-    return Farness(sums[TOTAL], sums[REACHED])
+    graph = as_graph(g)
+    sums = _sums(graph, vertices, direction, compress, current(device=device, client=client), harmonic=False)
+    return Farness(sums[TOTAL].astype(np.float64 if graph.weighted else np.int64), sums[REACHED].astype(np.int64))
 
 
 def closeness(
@@ -119,14 +94,16 @@ def closeness(
     *,
     direction: Direction = "in",
     wf_improved: bool = True,
+    samples: int | None = None,
+    random_state: int | np.random.Generator | None = 0,
     compress: bool | None = None,
     device: str | None = None,
     client: "Client | None" = None,
 ) -> NDArray[np.float64]:
-    """Return each vertex's exact closeness centrality: NetworkX's values, bit for bit.
+    """Return each vertex's exact closeness centrality: NetworkX's values, and in hops bit for bit.
 
     A vertex connected with ``r`` others, at a total distance of ``S``, scores ``(r / S) * (r / (n - 1))``, or 0 if
-    ``r`` is 0.
+    ``S`` is 0.
 
     Parameters
     ----------
@@ -134,6 +111,11 @@ def closeness(
         As in `farness`.
     wf_improved : bool, default True
         Whether to apply Wasserman and Faust's factor ``r / (n - 1)``. Without it, tiny components rank highest.
+    samples : int, optional
+        Estimate `S` and `r` from the distances to so many random others in each component. Smaller components are
+        exact. With probability 1 − δ, no vertex's mean distance is off by more than ``Δ √(ln(2n / δ) / (2 samples))``,
+        where Δ is the longest finite distance.
+    random_state : int, numpy.random.Generator or None, default 0
 
     Returns
     -------
@@ -149,6 +131,15 @@ def closeness(
     array([0.75])
     """
     graph, wf_improved = as_graph(g), flag(wf_improved, "wf_improved")
+    if samples is not None:
+        from coresift.arrays import seed_of  # it loads SciPy, which an exact call does not need
+
+        samples, rng = positive_integer(samples, "samples"), np.random.default_rng(seed_of(random_state))
+        places = slice(None) if vertices is None else graph._places(vertices, "vertices")
+        if samples + 1 < graph.n_vertices:
+            estimate = _estimated(Distances(graph, direction, current(device=device, client=client)), samples, rng)
+            return estimate.closeness(graph.n_vertices, wf_improved=wf_improved)[places]
+        vertices = graph.labels[places]
     sums = farness(graph, vertices, direction=direction, compress=compress, device=device, client=client)
     return sums.closeness(graph.n_vertices, wf_improved=wf_improved)
 
@@ -158,19 +149,22 @@ def harmonic(
     vertices: Any = None,
     *,
     direction: Direction = "in",
+    sources: Any = None,
     compress: bool | None = None,
     device: str | None = None,
     client: "Client | None" = None,
 ) -> NDArray[np.float64]:
     """Return each vertex's harmonic centrality: the sum of 1 / distance over all other vertices.
 
-    Terms are added in 64-bit fixed point, so the result is the same on every device. Its relative error is below
-    ``n * diameter / 2**62``, apart from the final rounding.
+    In hops, terms are added in 64-bit fixed point, so the result is the same on every device. Its relative error is
+    below ``n * diameter / 2**62``, apart from the final rounding. With lengths, a distance of 0 is left out.
 
     Parameters
     ----------
     g, vertices, direction, compress, device, client
         As in `farness`.
+    sources : sequence of labels, optional
+        Sum over only these others. Each of them costs one search.
 
     Returns
     -------
@@ -182,6 +176,10 @@ def harmonic(
     >>> cs.harmonic(cs.Graph.from_edges([0, 1], [1, 2], directed=True))
     array([0. , 1. , 1.5])
     """
-    graph = as_graph(g)
-    sums = _sums(graph, vertices, direction, compress, current(device=device, client=client), split=False)
-    return np.asarray(sums[HARMONIC] / _unit(graph.n_vertices))
+    graph, settings = as_graph(g), current(device=device, client=client)
+    if sources is None:
+        sums = _sums(graph, vertices, direction, compress, settings, harmonic=True)[HARMONIC]
+    else:
+        places = slice(None) if vertices is None else graph._places(vertices, "vertices")
+        sums = Distances(graph, direction, settings).sums_over(np.unique(graph._places(sources, "sources")))[HARMONIC, places]
+    return np.asarray(sums / unit_for(graph.n_vertices) if sums.dtype == np.int64 else sums)

@@ -27,7 +27,7 @@ def merge_twins(graph: Adjacency, sources: Vertices, solve: Solve, unit: int) ->
     Twins are equally far from every other vertex, and no shortest path needs two of them. Only their distance to
     each other, 1 or 2, is left to add.
     """
-    leader, gap = twins.find_twins(graph.forward)
+    leader, gap = twins.find_twins(graph.forward, np.arange(graph.n, dtype=np.uint32), np.zeros(graph.n, np.uint32))
     if not gap.any():
         return solve(graph, sources)
     leads = leader == np.arange(graph.n)

@@ -1,4 +1,6 @@
-"""Sums over the distances from many sources: one batched BFS, spread over the dispatcher."""
+"""Sums over the distances from many sources: one batched search, spread over the dispatcher."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,42 +9,69 @@ from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor
 from coresift.kernels import bfs
-from coresift.kernels.bfs import BATCH, Adjacency, Integers, Vertices
+from coresift.kernels.bfs import BATCH, LENGTHS_BATCH, Adjacency, Integers, Reals, Vertices, Weighted
 from coresift.kernels.bfs.host import order, rows
+
+Sums = NDArray[Any]
+"""Three rows: integers for hops, and floats where arcs have lengths."""
 
 ORDER_PAYS_SOURCES = 2 * BATCH  # renumbering costs about as much as two batches
 GPU_BYTES_PER_VERTEX = 300  # for the narrowest batch
+ARRIVAL_PARTS = 16  # each returns sums for all vertices. Their number is fixed, since it decides the order of float sums.
 
 # A batch visits each vertex that it reaches in about depth / 2 levels, within these bounds.
 FEWEST_VISITS, MOST_VISITS = 2, 40
 ARCS_PER_VISIT = 6  # a visit's own cost, beside that of the vertex's arcs
 SECONDS_PER_ARC = 1e-9
+SECONDS_PER_LENGTH = 3e-9  # for one source
 
 
-def search(graph: Adjacency, sources: Vertices, unit: int, settings: Settings) -> Integers:
-    """Return `bfs.Searcher.level_sums` for distinct `sources`."""
+def search(graph: Adjacency, sources: Vertices, unit: int, settings: Settings, arrivals: bool = False) -> Integers:
+    """Return `bfs.Searcher.level_sums` for distinct `sources`, or else its `arrival_sums`."""
+    place = None
     if len(sources) > ORDER_PAYS_SOURCES:
         near = order.locality_order(graph)
-        place, seconds = rows.inverse(near.vertices), _seconds(graph, near)[sources]
-        graph, sources = rows.renumbered(graph, near.vertices, place, graph.weight[near.vertices]), place[sources]
+        place, seconds = rows.inverse(near.vertices), seconds_of(graph, near)[sources]
+        graph = rows.renumbered(graph, near.vertices, place, graph.weight[near.vertices])
     else:
         whole = len(graph.forward.targets) + ARCS_PER_VISIT * graph.n
         seconds = np.full(len(sources), whole * FEWEST_VISITS * SECONDS_PER_ARC / BATCH)
+    return _spread(graph, place, sources, seconds, arrivals, settings, unit=unit)
+
+
+def measure(graph: Weighted, place: Vertices, sources: Vertices, settings: Settings, arrivals: bool = False) -> Reals:
+    """As `search`, where vertex v is ``place[v]`` of a graph with lengths."""
+    seconds = np.full(len(sources), (len(graph.lengths) + graph.n) * SECONDS_PER_LENGTH)
+    return _spread(graph, place, sources, seconds, arrivals, settings)
+
+
+def _spread(
+    graph: Adjacency | Weighted, place: Vertices | None, sources: Vertices, seconds: Reals, arrivals: bool, settings: Settings, **shared: int
+) -> Sums:
+    prepare, batch, kind = (bfs.measurer, LENGTHS_BATCH, float) if isinstance(graph, Weighted) else (bfs.searcher, BATCH, int)
+    sources = sources if place is None else place[sources]
     turn = np.argsort(sources)
+    sums = np.zeros((3, graph.n if arrivals else len(sources)), kind)
     with executor(settings, seconds.sum(), graph.nbytes + GPU_BYTES_PER_VERTEX * graph.n) as run:
-        parts = run.partition(sources[turn], seconds[turn], BATCH)
-        found = run.map(_search_part, parts, searcher=run.replicate(graph, bfs.searcher), unit=unit)
-    sums = np.empty((3, len(sources)), np.int64)
+        if arrivals:
+            width = batch * (len(sources) // (batch * ARRIVAL_PARTS) + 1)
+            parts = [sources[turn[first : first + width]] for first in range(0, len(sources), width)]
+            settings.require(len(parts) * sums.nbytes, f"the sums of {graph.n:,} vertices")
+        else:
+            parts = run.partition(sources[turn], seconds[turn], batch)
+        found = run.map(_search_part, parts, searcher=run.replicate(graph, prepare), arrivals=arrivals, **shared)
+    if arrivals:
+        return np.asarray(sum(found, sums))[:, slice(None) if place is None else place]
     if found:
         sums[:, turn] = np.hstack(found)
     return sums
 
 
-def _search_part(sources: Vertices, run: Executor, searcher: bfs.Searcher, unit: int) -> Integers:
-    return searcher.level_sums(sources, unit, run.tick)
+def _search_part(sources: Vertices, run: Executor, searcher: Any, arrivals: bool, **shared: int) -> Any:
+    return (searcher.arrival_sums if arrivals else searcher.level_sums)(sources, *shared.values(), run.tick)
 
 
-def _seconds(graph: Adjacency, near: order.Order) -> NDArray[np.float64]:
+def seconds_of(graph: Adjacency, near: order.Order) -> Reals:
     """Count each vertex's work as a source, from the size and depth of its component."""
     component = np.zeros_like(near.tree) if graph.directed else near.tree
     arcs = np.bincount(component, graph.forward.degrees + ARCS_PER_VISIT)

@@ -199,21 +199,25 @@ class Graph:
         return IdIndex(self._labels)
 
     def _places(self, vertices: Any, name: str) -> Vertices:
-        """Return where the given labels, or a single one, stand in `labels`."""
-        single = isinstance(vertices, str | bytes) or not isinstance(vertices, Iterable)
-        if isinstance(vertices, tuple) and self._labels.dtype == object:  # it may be one label, as in a NetworkX grid
-            single = self._index.find(object_array([vertices]))[0] >= 0
-        given = [vertices] if single else vertices
-        any_type = self._labels.dtype == object and isinstance(given, list | tuple | Set)
-        ids = object_array(given) if any_type else as_ids(given, name)
-        if len(ids) and isinstance(ids[0], bool | np.bool_):
-            raise TypeError(f"{name} must hold labels, not a mask; g.labels[mask] gives them")
-        places = self._index.find(ids)
-        if (places < 0).any():
-            unknown = ids.tolist()[np.argmax(places < 0)]
-            like = f"; its labels are like {self._labels[:1].tolist()[0]!r}" if self.n_vertices else ""
-            raise ValueError(f"{name} holds {unknown!r}, which is not a vertex of the graph{like}")
-        return places.astype(np.uint32)
+        return places_of(self._index, vertices, name)
+
+
+def places_of(index: IdIndex, vertices: Any, name: str) -> Vertices:
+    """Return where the given labels, or a single one, stand among those of a graph."""
+    single = isinstance(vertices, str | bytes) or not isinstance(vertices, Iterable)
+    if isinstance(vertices, tuple) and index.labels.dtype == object:  # it may be one label, as in a NetworkX grid
+        single = index.find(object_array([vertices]))[0] >= 0
+    given = [vertices] if single else vertices
+    any_type = index.labels.dtype == object and isinstance(given, list | tuple | Set)
+    ids = object_array(given) if any_type else as_ids(given, name)
+    if len(ids) and isinstance(ids[0], bool | np.bool_):
+        raise TypeError(f"{name} must hold labels, not a mask; g.labels[mask] gives them")
+    places = index.find(ids)
+    if (places < 0).any():
+        unknown = ids.tolist()[np.argmax(places < 0)]
+        like = f"; its labels are like {index.labels[:1].tolist()[0]!r}" if len(index.labels) else ""
+        raise ValueError(f"{name} holds {unknown!r}, which is not a vertex of the graph{like}")
+    return places.astype(np.uint32)
 
 
 def _is_sparse(value: Any) -> bool:

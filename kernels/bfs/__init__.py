@@ -10,6 +10,8 @@ from coresift.kernels.hardware import Hardware, twin
 
 Vertices = NDArray[np.uint32]
 Integers = NDArray[np.int64]
+Reals = NDArray[np.float64]
+Tick = Callable[[int], None]
 
 MAX_VERTICES = 2**31 - 1
 """Vertex numbers, and the sum of the weights that one source reaches, fit 31 bits."""
@@ -19,6 +21,13 @@ BATCH = 512
 
 REACHED, TOTAL, HARMONIC = range(3)
 """The rows of an array of sums."""
+
+NO_VERTICES = np.empty(0, np.uint32)
+FAR = 2**40
+"""In place of a distance: there is no path."""
+
+LENGTHS_BATCH = 64
+"""Sources come best in multiples of this, where arcs have lengths."""
 
 
 class Rows(NamedTuple):
@@ -54,10 +63,45 @@ class Adjacency(NamedTuple):
         return sum(array.nbytes for array in self.forward) * (1 + self.directed) + self.weight.nbytes
 
 
+class Side(NamedTuple):
+    """Vertices on one side of an edge that the graph lacks. Each stands for some *classes* of vertices.
+
+    Vertex i has the classes from ``bounds[i]`` up to ``bounds[i + 1]``. The j-th of them has ``counts[bounds[i] + j]``
+    members, each j hops further from the other side than the vertex itself.
+    """
+
+    vertices: Vertices
+    depths: Integers
+    """The distances to this side's end of the edge."""
+    bounds: Integers
+    counts: Integers
+
+    def run(self, first: int, last: int) -> "Side":
+        """Return some neighbouring vertices, with their classes numbered from 0."""
+        classes = slice(self.bounds[first], self.bounds[last])
+        bounds = self.bounds[first : last + 1] - classes.start
+        return Side(self.vertices[first:last], self.depths[first:last], bounds, self.counts[classes])
+
+
+class Weighted(NamedTuple):
+    """Arcs with lengths, which are finite and not negative. Loops and repeats are allowed."""
+
+    rows: Rows
+    lengths: Reals
+
+    @property
+    def n(self) -> int:
+        return len(self.rows.begin)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.rows) + self.lengths.nbytes
+
+
 class Searcher(Protocol):
     """A graph made ready on one device. Several threads may share it."""
 
-    def level_sums(self, sources: Vertices, unit: int, tick: Callable[[int], None]) -> Integers:
+    def level_sums(self, sources: Vertices, unit: int, tick: Tick, common: Vertices = NO_VERTICES) -> Integers:
         """Search forward from each source, and return a ``(3, len(sources))`` array.
 
         Over the vertices ``v`` that a source reaches at a distance ``d > 0``, row `REACHED` sums ``weight[v]``, row
@@ -66,10 +110,49 @@ class Searcher(Protocol):
         Sources may repeat. Those next to each other in the array share a batch, and share more work the nearer they
         lie in the graph. `tick` is called about every 0.2 s, or sooner, with the number of sources newly finished.
         It may raise to stop the search.
+
+        Each search also starts from all of `common`, at distance 0.
         """
+        ...
+
+    def arrival_sums(self, sources: Vertices, unit: int, tick: Tick) -> Integers:
+        """Return the same sums for each vertex, over the sources that reach it, as ``(3, n)``. Weights play no part."""
+        ...
+
+    def shortcuts(self, sources: Side, targets: Side, unit: int, tick: Tick) -> tuple[Integers, Integers]:
+        """Return what the edge would add to the sums of a member of each class of both sides, as ``(classes, 3)``.
+
+        Only pairs of a source and a target count. Through the edge, they lie both depths and 1 apart. The vertices of
+        a side are distinct.
+        """
+        ...
+
+    def refresh(self, changed: Vertices) -> None:
+        """Take note that the rows of some vertices were changed in place. No search may be running."""
+        ...
+
+
+class Measurer(Protocol):
+    """A `Weighted` graph made ready on one device. Several threads may share it.
+
+    A distance is the least sum of a path's lengths, added from the source on, and so has the same bits on every device.
+    `REACHED` counts the other vertices, and `HARMONIC` leaves distances of 0 out.
+    """
+
+    def level_sums(self, sources: Vertices, tick: Tick) -> Reals:
+        """As `Searcher.level_sums`. The sums are compensated, so that their order next to never shows."""
+        ...
+
+    def arrival_sums(self, sources: Vertices, tick: Tick) -> Reals:
+        """As `Searcher.arrival_sums`."""
         ...
 
 
 def searcher(graph: Adjacency, hardware: Hardware) -> Searcher:
     """Prepare a graph of at least one vertex within the memory of `hardware`, or raise `MemoryLimitError`."""
     return cast(Searcher, twin(__name__, hardware).Searcher(graph, hardware))
+
+
+def measurer(graph: Weighted, hardware: Hardware) -> Measurer:
+    """Like `searcher`."""
+    return cast(Measurer, twin(__name__, hardware).Measurer(graph, hardware))

@@ -62,6 +62,7 @@ template <class T> T max(T a, T b) { return a < b ? b : a; }
 // Fibers switch only at barriers and warp exchanges, so plain code is atomic.
 template <class T> T atomicAdd(T* place, T value) { T old = *place; *place = old + value; return old; }
 template <class T> T atomicOr(T* place, T value) { T old = *place; *place = old | value; return old; }
+template <class T> T atomicMin(T* place, T value) { T old = *place; *place = min(old, value); return old; }
 template <class T> T atomicExch(T* place, T value) { T old = *place; *place = value; return old; }
 
 // A kernel's entry takes a pointer to each argument, as the CUDA driver does.

@@ -10,14 +10,17 @@ A vertex is closed once it holds every lane that is still spreading, and is not 
 Invariant: the two buffers agree at every open vertex outside the frontier.
 """
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL, Adjacency, Integers, Rows, Vertices
+from coresift.kernels.bfs import Adjacency, Integers, Rows, Vertices
 from coresift.kernels.bfs.cpu.counters import PLANES, QUEUE, Counters, count, make_room, take_counts
+from coresift.kernels.bfs.cpu.epilogues import ARRIVAL_SUMS, LEVEL_SUMS, add_arrivals, add_level, add_shortcuts
 from coresift.kernels.bfs.cpu.tiles import TILE, TILE_BITS, Tiles
-from coresift.kernels.jit import Integer, kernel, step
+from coresift.kernels.jit import Integer, step, variant
 from coresift.kernels.masks import BYTES, LANES, Mask, Masks, any_lane, empty, load, lowest_bit, store, zero_masks
 
 PUSH_COST = 4  # in pulled arcs: a pushed arc writes a mask and a flag, and its head is visited afterwards
@@ -57,7 +60,6 @@ def batch_bytes(n: int) -> int:
 def new_batch(n: int, tiles: Tiles) -> Batch:
     sets, lists = np.zeros((5, len(tiles.cost)), np.int64), np.zeros((3, len(tiles.cost) + 1), np.uint32)
     state = np.zeros(DIRTY + 1, np.int64)
-    state[OPEN_COST] = tiles.cost.sum()
     return Batch._make([zero_masks(2, n), zero_masks(1), *sets, *lists, np.zeros(LANES, np.int64), state])
 
 
@@ -72,8 +74,11 @@ def _make_due(batch: Batch, v: int, due: int) -> Integer:
 
 
 @step
-def _seed(batch: Batch, sources: Vertices, after: Masks) -> int:
+def _seed(batch: Batch, sources: Vertices, common: Vertices, after: Masks) -> int:
     due = 0
+    for v in common:
+        store(after, v, ~empty())
+        due = _make_due(batch, v, due)
     for lane in range(min(LANES, len(sources) - batch.state[FIRST])):
         v = sources[batch.state[FIRST] + lane]
         after[v, lane >> 6] |= 1 << (lane & 63)
@@ -216,17 +221,6 @@ def _settle(
 
 
 @step
-def _add_level(sums: Integers, first: int, counts: Integers, level: int, unit: int) -> None:
-    """The epilogue: add one level's counts to the sums of the batch's sources."""
-    share = unit // level
-    for lane in range(min(LANES, sums.shape[1] - first)):
-        source = np.uint64(first + lane)
-        sums[REACHED, source] += counts[lane]
-        sums[TOTAL, source] += counts[lane] * level
-        sums[HARMONIC, source] += counts[lane] * share
-
-
-@step
 def _wipe(batch: Batch) -> None:
     n = batch.masks.shape[1]
     for i in range(batch.state[DIRTY]):
@@ -242,32 +236,42 @@ def _wipe(batch: Batch) -> None:
     batch.state[DIRTY] = 0
 
 
-@kernel
-def advance(
-    batch: Batch,
-    counters: Counters,
-    graph: Adjacency,
-    tiles: Tiles,
-    sources: Vertices,
-    unit: int,
-    sums: Integers,
-    budget: int,
-) -> None:
-    """Run levels, batch after batch, until the sources run out or their frontiers have cost `budget`."""
-    state = batch.state
-    while state[FIRST] < len(sources) and budget > 0:
-        level = state[LEVEL]
-        before, after = batch.masks[level & 1], batch.masks[~level & 1]
-        due = _plan_pull(batch, tiles) if level else -1
-        pull = due >= 0
-        if not pull:
-            due = _push(batch, graph.forward, before, after) if level else _seed(batch, sources, after)
-        _settle(batch, counters, graph, tiles, due, pull, before, after)
-        store(batch.spreading, 0, take_counts(counters, batch.counts))
-        if level:
-            _add_level(sums, state[FIRST], batch.counts, level, unit)
-        budget -= state[FRONTIER_COST] + LANES
-        state[LEVEL] += 1
-        if not state[FRONTIER]:
-            _wipe(batch)
-            state[FIRST], state[LEVEL] = min(state[FIRST] + LANES, len(sources)), 0
+@functools.cache
+def advancer(epilogue: int) -> Callable[..., None]:
+    """Return the kernel that hands each level to one of the `epilogues`, with its `output`."""
+
+    def advance(
+        batch: Batch,
+        counters: Counters,
+        graph: Adjacency,
+        tiles: Tiles,
+        sources: Vertices,
+        common: Vertices,
+        output: Any,
+        budget: int,
+    ) -> None:
+        """Run levels, batch after batch, until the sources run out or their frontiers have cost `budget`."""
+        state = batch.state
+        while state[FIRST] < len(sources) and budget > 0:
+            level = state[LEVEL]
+            before, after = batch.masks[level & 1], batch.masks[~level & 1]
+            due = _plan_pull(batch, tiles) if level else -1
+            pull = due >= 0
+            if not pull:
+                due = _push(batch, graph.forward, before, after) if level else _seed(batch, sources, common, after)
+            _settle(batch, counters, graph, tiles, due, pull, before, after)
+            store(batch.spreading, 0, take_counts(counters, batch.counts))
+            frontier = batch.frontier_tiles[: state[FRONTIER]], batch.changed, before, after
+            if epilogue == LEVEL_SUMS:
+                add_level(output, state[FIRST], batch.counts, level)
+            elif epilogue == ARRIVAL_SUMS:
+                add_arrivals(output, frontier, level)
+            else:
+                budget -= add_shortcuts(output, state[FIRST], frontier, level)
+            budget -= state[FRONTIER_COST] + LANES
+            state[LEVEL] += 1
+            if not state[FRONTIER]:
+                _wipe(batch)
+                state[FIRST], state[LEVEL] = min(state[FIRST] + LANES, len(sources)), 0
+
+    return variant(advance, epilogue)

@@ -17,7 +17,7 @@ struct Rows {
     const u64* begin;
     const u64* end;
     const u32* targets;
-    const u32* first_segment;  // vertex v has the segments from first_segment[v] up to first_segment[v + 1]
+    const u32* first_segment;  // vertex v has the segments from first_segment[v] up to first_segment[v + 1], some perhaps empty
     const u32* owner;          // of each segment
     u32 segments;
 };
@@ -102,14 +102,18 @@ __device__ __forceinline__ bool pull(const Batch& batch, u32 v, const u32* targe
     return __any_sync(ALL_LANES, fresh != 0);
 }
 
-// Makes each source arrive at itself.
+// Makes each source arrive at itself, and all of them at the common vertices.
 // Threads: one for each source; a block is a group.
-extern "C" __global__ void __launch_bounds__(GROUP) seed(Batch batches, const u32* sources, u32 count) {
+extern "C" __global__ void __launch_bounds__(GROUP) seed(Batch batches, const u32* sources, u32 count, const u32* common, u32 commons) {
     const Batch batch = own_group(batches);
     const u32 source = blockIdx.y * GROUP + threadIdx.x;
     const u32 v = sources[min(source, count - 1)];
     if (source < count) atomicOr(batch.arriving + (u64)v * WARP + threadIdx.x / WARP, 1u << lane_id());
     make_due(batch, source < count, v);
+    for (u32 i = threadIdx.x / WARP; i < commons; i += GROUP / WARP) {
+        atomicOr(batch.arriving + word_of(common[i]), ALL_LANES);
+        make_due(batch, lane_id() == 0, common[i]);
+    }
 }
 
 // Moves masks one arc on: pushed from the frontier's segments, or pulled into every segment.
@@ -128,7 +132,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) expand(Batch batches, Rows
         const u32 segment = pulling ? (u32)place : batch.frontier[place];
         const u32 own_vertex = rows.owner[segment];
         const u64 own_begin = rows.begin[own_vertex] + (u64)(segment - rows.first_segment[own_vertex]) * SEGMENT;
-        const u32 own_length = (u32)min(rows.end[own_vertex] - own_begin, (u64)SEGMENT);
+        const u32 own_length = (u32)min(max(rows.end[own_vertex], own_begin) - own_begin, (u64)SEGMENT);
         bool own_vertex_gained = false;
         for (u32 i = 0; i < segments; ++i) {
             const u32 v = __shfl_sync(ALL_LANES, own_vertex, i);
@@ -255,4 +259,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) wipe(Batch batches) {
         const u64 word = word_of(batch.reached[i]);
         batch.seen[word] = batch.arriving[word] = 0;
     }
+}
+
+// Rewrites the rows of some vertices. Row i's new arcs are those from bounds[i] up to bounds[i + 1].
+// Threads: a warp takes one row.
+extern "C" __global__ void __launch_bounds__(THREADS) patch(u64* begin, u64* end, u32* targets, const u32* vertices, u64 count, const u64* begins, const i64* bounds, const u32* arcs) {
+    const u64 i = warp_in_row();
+    if (i >= count) return;
+    const u64 length = bounds[i + 1] - bounds[i];
+    for (u64 arc = lane_id(); arc < length; arc += WARP) targets[begins[i] + arc] = arcs[bounds[i] + arc];
+    if (lane_id() == 0) begin[vertices[i]] = begins[i], end[vertices[i]] = begins[i] + length;
 }

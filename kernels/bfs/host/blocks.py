@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels.bfs import Adjacency, Integers, Rows, Vertices
-from coresift.kernels.jit import kernel
+from coresift.kernels.bfs.host.rows import within
+from coresift.kernels.jit import Integer, kernel
 
 
 class Blocks(NamedTuple):
@@ -129,3 +130,25 @@ def mark_up(blocks: Blocks, marked: NDArray[np.bool_]) -> None:
     """Mark the top of each marked vertex's block, and so on up to the root."""
     for v in blocks.preorder[::-1]:
         marked[blocks.parent[blocks.head[v]]] |= marked[v]
+
+
+def gates_of(blocks: Blocks, u: int, v: int) -> Vertices:
+    """Return, for each vertex of the component, the one through which it reaches the block of the edge u–v."""
+    gates = np.empty_like(blocks.head)
+    _gates(blocks, blocks.head[u] if blocks.parent[blocks.head[u]] == v else blocks.head[v], gates)
+    return gates
+
+
+def gates_in_side(rows: Rows, side: Vertices, marks: Vertices) -> Integers:
+    """As `gates_of`, in places of `side`, for an edge from its first vertex that `rows` lack and that is no bridge.
+
+    The side is connected, and holds all that hangs off it. `marks` has a 0 for each vertex, before and after.
+    """
+    own = within(rows, side, marks, exits=True)
+    return gates_of(find_blocks(Adjacency(own, own, np.ones(len(side) + 1, np.uint32))), 1, 0)[1:].astype(np.int64) - 1
+
+
+@kernel
+def _gates(blocks: Blocks, head: Integer, gates: Vertices) -> None:
+    for v in blocks.preorder:
+        gates[v] = v if blocks.head[v] == head else blocks.parent[head] if v == blocks.root[v] else gates[blocks.parent[v]]

@@ -28,18 +28,22 @@ class Order(NamedTuple):
     depth: Vertices
 
 
-def locality_order(graph: Adjacency) -> Order:
-    rows = graph.backward  # siblings then have an arc to the same vertex, and so search alike
-    degrees = np.minimum(rows.degrees, 0xFFFF).astype(np.uint16)
-    hubs_first = np.argsort(~degrees, kind="stable").astype(np.uint32)
+def forest(graph: Adjacency) -> Order:
+    """Search backward from the hubs. Siblings then have an arc to the same vertex, and so search alike."""
+    degrees = np.minimum(graph.backward.degrees, 0xFFFF).astype(np.uint16)
     vertices, tree, depth = np.zeros((3, graph.n), np.uint32)
-    _breadth_first(rows, hubs_first, vertices, tree, depth)
+    _breadth_first(graph.backward, np.argsort(~degrees, kind="stable").astype(np.uint32), vertices, tree, depth)
+    return Order(vertices, tree - np.uint32(1), depth)
+
+
+def locality_order(graph: Adjacency) -> Order:
+    rows, (vertices, tree, depth) = graph.backward, forest(graph)
     if depth.mean() >= DEEP:
         vertices = _balls(rows, vertices, BATCH, tree)
         vertices = _balls(rows, vertices, RUN, inverse(vertices) // np.uint32(BATCH))
     # Within a run, equal degrees go together, which makes the loops over arcs predictable.
-    keys = np.arange(graph.n) // RUN << 38 | np.minimum(degrees[vertices], 63).astype(np.int64) << 32 | vertices
-    return Order(np.sort(keys).astype(np.uint32), tree - np.uint32(1), depth)
+    keys = np.arange(graph.n) // RUN << 38 | np.minimum(rows.degrees[vertices], 63) << 32 | vertices
+    return Order(np.sort(keys).astype(np.uint32), tree, depth)
 
 
 @kernel

@@ -26,6 +26,49 @@ def renumbered(graph: Adjacency, old: Vertices, new: Vertices, weight: NDArray[n
     return Adjacency(forward, _mapped(graph.backward, old, new) if graph.directed else forward, weight)
 
 
+def compacted(graph: Adjacency) -> Adjacency:
+    """Return a copy without gaps between its rows."""
+    same = np.arange(graph.n, dtype=np.uint32)
+    return renumbered(graph, same, same, graph.weight)
+
+
+def induced(graph: Adjacency, vertices: Vertices) -> tuple[Adjacency, Vertices]:
+    """Return the undirected graph on some vertices, and each one's place in it."""
+    place = np.zeros(graph.n, np.uint32)
+    own = within(graph.forward, vertices, place, False)
+    place[vertices] = np.arange(len(vertices)) + 1
+    return Adjacency(own, own, np.ones(len(vertices) + 1, np.uint32)), place
+
+
+def within(rows: Rows, vertices: Vertices, marks: Vertices, exits: bool) -> Rows:
+    """Return the arcs among some vertices, numbered from 1. `marks` has a 0 for each vertex, before and after.
+
+    With `exits`, vertex 0 stands for all the others: arcs to them lead to it, and it has one arc, to vertex 1.
+    """
+    offsets = np.zeros(len(vertices) + 2, np.uint64)
+    targets = np.empty(int((rows.end[vertices] - rows.begin[vertices]).sum()) + 2, np.uint32)
+    _copy_within(rows, vertices, marks, exits, offsets, targets)
+    return Rows(offsets[:-1], offsets[1:], targets[: offsets[-1]])
+
+
+@kernel
+def _copy_within(rows: Rows, vertices: Vertices, marks: Vertices, exits: bool, offsets: NDArray[np.uint64], targets: Vertices) -> None:
+    for i in range(len(vertices)):
+        marks[vertices[i]] = i + 1
+    size = offsets[1] = np.uint64(exits)
+    targets[0] = 1
+    for i in range(len(vertices)):
+        leaves = False
+        for arc in range(rows.begin[vertices[i]], rows.end[vertices[i]]):
+            targets[size] = marks[rows.targets[arc]]
+            leaves |= targets[size] == 0
+            size += np.uint64(targets[size] != 0)
+        targets[size] = 0
+        size = offsets[i + 2] = size + np.uint64(exits & leaves)
+    for v in vertices:
+        marks[v] = 0
+
+
 def inverse(order: Vertices) -> Vertices:
     """Return the place of each vertex in a permutation."""
     place = np.empty_like(order)

@@ -1,4 +1,4 @@
-"""Finds twins: vertices of an undirected graph with the same neighbours, each other aside."""
+"""Finds twins: vertices with the same neighbours, each other aside."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,12 +7,11 @@ from coresift.kernels.bfs import Rows, Vertices
 from coresift.kernels.jit import Integer, kernel, step
 
 
-def find_twins(rows: Rows) -> tuple[Vertices, NDArray[np.uint8]]:
-    """Return, for each vertex, its lowest twin (or itself), and its distance to any twin: 1, 2, or 0 without one."""
-    n = len(rows.begin)
-    leader, gap = np.arange(n, dtype=np.uint32), np.zeros(n, np.uint8)
-    table = np.zeros(1 << (3 * n).bit_length(), np.uint64)
-    _find(rows, table, np.zeros(n, np.uint32), leader, gap)
+def find_twins(rows: Rows, among: Vertices, marks: Vertices) -> tuple[Vertices, NDArray[np.uint8]]:
+    """Return, for each of some vertices, the place of its first twin (or its own), and its distance to any twin in an
+    undirected graph: 1, 2, or 0 without one. `marks` has a 0 for each vertex, before and after."""
+    leader, gap = np.arange(len(among), dtype=np.uint32), np.zeros(len(among), np.uint8)
+    _find(rows, among, np.zeros(1 << (3 * len(among)).bit_length(), np.uint64), marks, leader, gap)
     return leader, gap
 
 
@@ -24,38 +23,41 @@ def _scramble(v: np.uint64) -> np.uint64:
 
 
 @step
-def _are_twins(rows: Rows, marks: Vertices, v: int, u: Integer, gap: int) -> bool:
+def _are_twins(rows: Rows, marks: Vertices, v: Integer, u: Integer, gap: int) -> bool:
     if rows.end[v] - rows.begin[v] != rows.end[u] - rows.begin[u]:
         return False
     for arc in range(rows.begin[v], rows.end[v]):
-        marks[rows.targets[arc]] = v + 1
-    same = (marks[u] == v + 1) == (gap == 1)
+        marks[rows.targets[arc]] = 1
+    same = (marks[u] == 1) == (gap == 1)
     for arc in range(rows.begin[u], rows.end[u]):
-        same &= (marks[rows.targets[arc]] == v + 1) | (rows.targets[arc] == v)
+        same &= (marks[rows.targets[arc]] == 1) | ((rows.targets[arc] == v) & (gap == 1))
+    for arc in range(rows.begin[v], rows.end[v]):
+        marks[rows.targets[arc]] = 0
     return bool(same)
 
 
 @kernel
-def _find(rows: Rows, table: NDArray[np.uint64], marks: Vertices, leader: Vertices, gaps: NDArray[np.uint8]) -> None:
-    """An entry of the hash table is half of a neighbourhood's hash above its vertex + 1. Each match is verified."""
+def _find(rows: Rows, among: Vertices, table: NDArray[np.uint64], marks: Vertices, leader: Vertices, gaps: NDArray[np.uint8]) -> None:
+    """An entry of the hash table is half of a neighbourhood's hash above its place + 1. Each match is verified."""
     half, last = np.uint64(0xFFFFFFFF), np.uint64(len(table) - 1)
-    for v in range(len(leader)):
+    for i in range(len(among)):
+        v = among[i]
         if rows.begin[v] == rows.end[v]:
             continue
         key = np.uint64(0)
         for arc in range(rows.begin[v], rows.end[v]):
             key += _scramble(np.uint64(rows.targets[arc]))
         gap = 2
-        while gap and not gaps[v]:
+        while gap and not gaps[i]:
             slot = key & last
             while table[slot]:
-                u = np.int64(table[slot] & half) - 1
-                if (table[slot] ^ key) <= half and _are_twins(rows, marks, v, u, gap):
-                    leader[v] = u
-                    gaps[v] = gaps[u] = gap
+                j = np.int64(table[slot] & half) - 1
+                if (table[slot] ^ key) <= half and _are_twins(rows, marks, v, among[j], gap):
+                    leader[i] = j
+                    gaps[i] = gaps[j] = gap
                     break
                 slot = (slot + np.uint64(1)) & last
             else:
-                table[slot] = key & ~half | np.uint64(v + 1)
+                table[slot] = key & ~half | np.uint64(i + 1)
             key += _scramble(np.uint64(v))  # adjacent twins agree once each counts as its own neighbour
             gap -= 1

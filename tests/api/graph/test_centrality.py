@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import coresift as cs
-from coresift.graph import centrality
+from coresift.graph import distances
 from tests.graphs import any_graphs, knotted_graphs, random_graph
 
 KINDS = {
@@ -94,8 +94,8 @@ def test_compression_is_exact_for_any_subset(graph, data):
     ids=["tree", "clique", "biclique"],
 )
 def test_compression_leaves_little_to_search(monkeypatch, graph, searched):
-    sizes, search = [], centrality.search
-    monkeypatch.setattr(centrality, "search", lambda g, *args, **kw: sizes.append(g.n) or search(g, *args, **kw))
+    sizes, search = [], distances.search
+    monkeypatch.setattr(distances, "search", lambda g, *args, **kw: sizes.append(g.n) or search(g, *args, **kw))
     cs.farness(graph, compress=True)
     assert sizes == [searched]
 
@@ -143,7 +143,7 @@ def test_vertices_are_labels_not_positions():
         ({"device": "gpu"}, ValueError, "device"),
         ({"client": "tcp://127.0.0.1:8786"}, TypeError, "client"),
         ({"g": [[0, 1], [1, 0]]}, TypeError, "g must be"),
-        ({"g": cs.Graph.from_edges([0], [1], [2.0])}, ValueError, "g has weights"),
+        ({"g": cs.Graph.from_edges([0], [1], [-2.0])}, ValueError, "length -2 from 0 to 1; a length must not be negative"),
     ],
 )
 def test_bad_arguments_are_named(measure, options, error, message):

@@ -1,0 +1,1 @@
+"""Closeness that stays exact while edges come and go."""

@@ -1,0 +1,138 @@
+"""Finds the best vertices without searching from most of the others.
+
+Two bounds rule a vertex out. It has no more vertices within l hops than it has walks of that length (Bergamini et al.,
+TKDD 2019), which tells in a small world. And its sum of distances is at most r × d below that of a vertex at a distance d
+that reaches the same r others, which tells in a deep graph.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.dispatch.settings import current, positive_integer
+from coresift.graph.centrality import Farness
+from coresift.graph.distances import Direction, Distances
+from coresift.graph.structure import as_graph
+from coresift.kernels.bfs import BATCH, REACHED, TOTAL, Adjacency, Integers, Reals, Weighted
+from coresift.kernels.bfs.host import bounds, order
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+WALK_LEVELS = 5  # longer walks outnumber the vertices almost everywhere
+MARGIN = 1e-9  # for the rounding of bounds
+
+# A round's size, and the vertices that each of its searches must rule out to earn another. In a deep graph, scattered
+# sources share no work.
+SHALLOW_ROUND, SHALLOW_YIELD = BATCH, 2
+DEEP_ROUND, DEEP_YIELD = 16, 50
+
+
+class Goal(NamedTuple):
+    score: Callable[[Reals, Reals], Reals]
+    """Of the number reached and the sum of the distances. It falls with that sum, and is convex in the two."""
+    total: Callable[[Reals, float], Reals]
+    """The sum of distances at which a vertex that reaches so many has a given score."""
+
+
+class Standings(NamedTuple):
+    scores: Reals
+    """Where not exact: an upper bound, which the best do not go below."""
+    exact: NDArray[np.bool_]
+
+
+def _walk_bounds(graph: Adjacency, most: Reals, goal: Goal) -> Reals:
+    """Bound the scores of vertices that reach `most` others; in a directed graph, at most so many."""
+    degrees = graph.forward.degrees.astype(np.float64)
+    before, walks, within, total = np.ones(graph.n), degrees, np.zeros(graph.n), np.zeros(graph.n)
+    best = goal.score(within, total)
+    for level in range(1, WALK_LEVELS + 2):
+        more = most - within if level > WALK_LEVELS else np.minimum(walks, most - within)
+        within, total = within + more, total + level * more
+        if graph.directed:
+            best = np.maximum(best, goal.score(within, total))
+        if level >= WALK_LEVELS or (within == most).all():
+            continue
+        bounds.neighbour_sums(graph.forward, walks, longer := np.empty(graph.n))
+        if not graph.directed:  # leave out the walks that step straight back
+            longer = np.ceil(longer * (1 + 1e-13)) if longer.max() > 2**50 else longer
+            longer -= before * (degrees - (level > 1))
+        before, walks = walks, np.maximum(longer, 0)
+    return np.maximum(best, goal.score(within, total)) if graph.directed else goal.score(within, total)
+
+
+def _around(graph: Adjacency, regions: Integers, centre: int, size: int) -> NDArray[np.bool_]:
+    """Return a ball of hops with `size` vertices or somewhat more, or else the whole region."""
+    radius, before = 2.0, 0
+    while True:
+        ball = bounds.covered(Weighted(graph.forward, np.empty(0)), regions, np.array([centre]), np.array([radius]))
+        if not before < (count := int(np.count_nonzero(ball))) < size:
+            return ball
+        radius, before = radius + 1 + radius // 4, count
+
+
+def standings(distances: Distances, k: int, goal: Goal) -> Standings:
+    """Search until the `k` best scores, and all that tie with them, are exact."""
+    graph, weak, regions = distances.graph, distances.components("weak"), distances.components("strong")
+    most, arcs = np.bincount(weak)[weak] - 1.0, Weighted(graph.forward, np.empty(0))
+    if distances.has_lengths:
+        scores, arcs = np.full(graph.n, np.inf), distances.with_lengths(np.arange(graph.n, dtype=np.uint32))
+    else:
+        scores = _walk_bounds(graph, most, goal)
+    deep = distances.has_lengths or distances.forest.depth.mean() >= order.DEEP
+    size, pays = (DEEP_ROUND, DEEP_YIELD) if deep else (SHALLOW_ROUND, SHALLOW_YIELD)
+    exact, sums, size, rng = np.zeros(graph.n, np.bool_), np.zeros((2, graph.n)), size if deep else max(size, k), np.random.default_rng(0)
+    hopefuls, paying = np.arange(graph.n), True
+
+    def search(asked: Integers) -> None:
+        sums[:, asked] = distances.sums(asked.astype(np.uint32))[[REACHED, TOTAL]]
+        scores[asked], exact[asked] = goal.score(*sums[:, asked]), True
+
+    while len(hopefuls):
+        if not paying or len(hopefuls) <= 2 * size:
+            asked = hopefuls
+        elif not deep:
+            asked = hopefuls[np.argpartition(-scores[hopefuls], size)[:size]]
+        else:
+            asked = rng.choice(hopefuls, size, replace=False)
+        search(asked)
+        if asked is hopefuls:
+            break
+        if deep and (best := int(asked[np.argmax(scores[asked])])) == np.argmax(np.where(exact, scores, -1)):
+            # The best vertex's neighbours raise the bar, and share their work.
+            search(np.flatnonzero(_around(graph, regions, best, k + 4 * DEEP_ROUND) & ~exact))
+        known, before = np.flatnonzero(exact), len(hopefuls)
+        if (bar := float(np.partition(scores[known], -k)[-k]) if len(known) >= k else 0.0) > 0:
+            known = known[sums[REACHED, known] > 0]
+            reached, total = sums[:, known]
+            radii = (total * (1 - MARGIN) - goal.total(reached, bar) * (1 + MARGIN)) / reached
+            ruled_out = bounds.covered(arcs, regions, known[radii > 0], radii[radii > 0]) & ~exact
+            scores[ruled_out] = np.minimum(scores[ruled_out], np.nextafter(bar, 0))
+        hopefuls = np.flatnonzero(~exact & (scores >= bar))
+        paying, size = before - len(hopefuls) > pays * size, size + size // 2
+    return Standings(scores, exact)
+
+
+def top_closeness(
+    g: Any, k: int, *, direction: Direction = "in", device: str | None = None, client: "Client | None" = None
+) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """Return the labels and the exact `closeness` of the `k` best vertices, best first, by a pruned search.
+
+    Equal scores keep the order of ``g.labels``. `g`, `direction`, `device` and `client` are as in `farness`.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> cs.top_closeness(cs.Graph.from_edges(["a", "b", "c", "c"], ["b", "c", "d", "e"]), 2)
+    (array(['c', 'b'], dtype=object), array([0.8       , 0.66666667]))
+    """
+    graph, k = as_graph(g), positive_integer(k, "k")
+    if k > (n := graph.n_vertices):
+        raise ValueError(f"k is {k:,}, but g has only {n:,} vertices")
+    goal = Goal(lambda r, total: Farness(total, r).closeness(n), lambda r, score: r * r / ((n - 1) * score))
+    scores, exact = standings(Distances(graph, direction, current(device=device, client=client)), k, goal)
+    known = np.flatnonzero(exact)
+    best = known[np.argsort(-scores[known], kind="stable")[:k]]
+    return graph.labels[best], scores[best]

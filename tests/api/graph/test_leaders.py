@@ -1,0 +1,106 @@
+"""The best vertices, and the best groups."""
+
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import coresift as cs
+from coresift.graph import distances, group, leaders
+from tests.graphs import any_graphs, grid_edges, knotted_graphs, random_graph, with_lengths
+
+directions = st.sampled_from(["in", "out"])
+
+
+@pytest.fixture
+def small_rounds(monkeypatch):
+    """So that the bounds decide in small graphs too."""
+    for name, value in [("SHALLOW_ROUND", 2), ("DEEP_ROUND", 2), ("SHALLOW_YIELD", 0), ("DEEP_YIELD", 0)]:
+        monkeypatch.setattr(leaders, name, value)
+
+
+def assert_top(g, k, **options):
+    scores = cs.closeness(g, direction=options.get("direction", "in"), device="cpu")
+    best = np.argsort(-scores, kind="stable")[:k]
+    np.testing.assert_equal(cs.top_closeness(g, k, **options), (g.labels[best], scores[best]))
+
+
+@settings(max_examples=200)
+@given(with_lengths(any_graphs() | knotted_graphs()), st.sampled_from([None, "length"]), st.integers(1, 4), directions)
+def test_the_top_is_that_of_all_scores(small_rounds, graph, weight, k, direction):
+    assert_top(cs.Graph.from_networkx(graph, weight=weight), min(k, len(graph)), direction=direction)
+
+
+@pytest.mark.parametrize(
+    "g",
+    [
+        cs.Graph.from_networkx(nx.barabasi_albert_graph(6000, 3, 0)),
+        cs.Graph.from_edges(*grid_edges(90, 70)),
+        cs.Graph.from_edges(*grid_edges(90, 70), np.arange(12440) % 7 + 0.5),
+        cs.Graph.from_edges(*np.hstack([grid_edges(90, 70), grid_edges(90, 70)[::-1, 1:]]), directed=True),
+    ],
+    ids=["small world", "grid", "lengths", "directed"],
+)
+def test_most_searches_are_spared(g, monkeypatch):
+    assert_top(g, 10)
+    asked, sums = [], distances.Distances.sums
+    monkeypatch.setattr(distances.Distances, "sums", lambda own, sources: asked.extend(sources) or sums(own, sources))
+    cs.top_closeness(g, 10)
+    assert len(asked) < g.n_vertices / 3
+
+
+def test_three_lone_vertices():
+    np.testing.assert_equal(cs.top_closeness(nx.empty_graph(3), 2), ([0, 1], [0, 0]))
+    for call in (cs.top_closeness, cs.group_closeness):
+        with pytest.raises(ValueError, match="k is 4, but g has only 3 vertices"):
+            call(nx.empty_graph(3), 4)
+
+
+def greedy(graph, k, direction="in", chosen=()):
+    """Return the picks and the cost, from all distances."""
+    apart = np.minimum(nx.floyd_warshall_numpy(graph, weight=None), len(graph))
+    apart, picks = apart.T if direction == "in" else apart, list(chosen)
+    for _ in range(k):
+        costs = np.minimum(apart, apart[picks].min(axis=0, initial=len(graph))).sum(axis=1)
+        costs[picks] = np.inf
+        picks.append(int(costs.argmin()))
+    return picks[len(chosen) :], costs.min()
+
+
+@settings(max_examples=120)
+@given(any_graphs() | knotted_graphs(), st.integers(1, 6), directions, st.sampled_from([0, 2]))
+def test_a_group_is_plain_greedys(small_rounds, monkeypatch, graph, k, direction, passes):
+    monkeypatch.setattr(group, "BATCH_PASSES", passes)
+    graph = (nx.DiGraph if graph.is_directed() else nx.Graph)(graph)
+    found = cs.group_closeness(graph, k := min(k, len(graph)), direction=direction)
+    assert (found.indices.tolist(), found.cost) == greedy(graph, k, direction)
+    assert found.ids.tolist() == [list(graph)[i] for i in found.indices]
+    assert found.value == found.gains.sum() <= found.upper_bound
+
+
+def test_every_device_finds_the_same(device, monkeypatch):
+    monkeypatch.setattr(group, "BATCH_PASSES", 0)
+    graph = nx.gnm_random_graph(120, 200, 0, directed=True)
+    assert cs.group_closeness(graph, 3, device=device).indices.tolist() == greedy(graph, 3)[0]
+    assert_top(random_graph(200, 300), 5, device=device)
+
+
+def test_workers_find_the_same(client):
+    graph = nx.grid_2d_graph(30, 40)
+    assert cs.group_closeness(graph, 3, client=client).indices.tolist() == greedy(graph, 3)[0]
+
+
+def test_an_unreached_vertex_costs_n():
+    graph = nx.Graph([(0, 1), (1, 2), (3, 4)])
+    graph.add_node(5)
+    found = cs.group_closeness(graph, 1)
+    assert (found.ids.tolist(), found.cost) == ([1], 2 + 3 * 6)
+
+
+def test_the_options_of_maximize_hold():
+    graph = nx.relabel_nodes(nx.path_graph(9), dict(enumerate("abcdefghi")))
+    assert cs.group_closeness(graph, 2, selected=["a"]).indices.tolist() == greedy(graph, 2, chosen=[0])[0]
+    assert cs.group_closeness(graph, 1, groups=[0, 0, *[1] * 7], quotas={0: 1, 1: 0}).ids.tolist() == ["b"]
+    with pytest.raises(ValueError, match="g has weights"):
+        cs.group_closeness(cs.Graph.from_edges([0], [1], [2]), 1)

@@ -1,0 +1,106 @@
+"""The other sums of both BFS twins, and their searches with lengths, against plain distances."""
+
+import numpy as np
+import pytest
+import scipy.sparse.csgraph
+
+from coresift.kernels import bfs
+from coresift.kernels.bfs import Rows, Side, Weighted
+from coresift.kernels.bfs.host.lists import Lists
+from coresift.kernels.gpu import Gpu
+from tests import oracles
+from tests.graphs import grid_edges, random_edges
+from tests.kernels.test_bfs_contract import UNIT, Case
+
+
+def quiet(_):
+    pass
+
+
+def apart(case):
+    """All distances, with −1 for none."""
+    return np.array([oracles.distances(case.n, case.source, case.target, case.directed, v) for v in range(case.n)])
+
+
+def terms(distances):
+    return np.array([distances > 0, np.maximum(distances, 0), np.where(distances > 0, UNIT // np.maximum(distances, 1), 0)])
+
+
+@pytest.mark.parametrize("count", [0, 1, 33, 513, 1025])
+def test_arrivals_by_definition(hardware, count):
+    case, sources = Case(70, random_edges(70, 130), True), np.random.default_rng(0).integers(70, size=count, dtype="u4")
+    found = bfs.searcher(case.graph, hardware).arrival_sums(sources, UNIT, quiet)
+    np.testing.assert_array_equal(found, terms(apart(case)[sources]).sum(axis=1))
+
+
+@pytest.mark.parametrize("common", [[5], range(0, 70, 2)])
+def test_common_sources_by_definition(hardware, common):
+    case, sources = Case(70, random_edges(70, 100), True), np.arange(70, dtype=np.uint32)
+    distances = np.where(apart(case) < 0, 99, apart(case))
+    nearest = np.minimum(distances, distances[common].min(axis=0))
+    found = bfs.searcher(case.graph, hardware).level_sums(sources, UNIT, quiet, np.array(common, np.uint32))
+    np.testing.assert_array_equal(found, terms(np.where(nearest == 99, -1, nearest)).sum(axis=2))
+
+
+@pytest.mark.parametrize(("n", "size"), [(40, 1), (40, 33), (530, 513), (1100, 1025)])
+def test_shortcuts_by_definition(hardware, n, size):
+    case, rng = Case(n, random_edges(n, 3 * n // 2), True), np.random.default_rng(0)
+
+    def side(size):
+        bounds = np.append(0, np.cumsum(rng.choice([1, 1, 1, 3], size)))
+        return Side(rng.permutation(n)[:size].astype("u4"), rng.integers(4, size=size), bounds, rng.integers(1, 9, bounds[-1]))
+
+    sides = side(size), side(20)
+    (a, a_further), (b, b_further) = (
+        (owners := np.repeat(np.arange(len(s.depths)), np.diff(s.bounds)), np.arange(len(owners)) - s.bounds[owners]) for s in sides
+    )
+    before, further = apart(case)[np.ix_(sides[0].vertices[a], sides[1].vertices[b])], a_further[:, None] + b_further
+    through = sides[0].depths[a][:, None] + 1 + sides[1].depths[b]
+    changes = (terms(through + further) - terms(np.where(before < 0, -1, before + further))) * ((before < 0) | (through < before))
+    found = bfs.searcher(case.graph, hardware).shortcuts(*sides, UNIT, quiet)
+    np.testing.assert_array_equal(found[0].T, changes @ sides[1].counts)
+    np.testing.assert_array_equal(found[1].T, sides[0].counts @ changes)
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_rows_that_change_in_place(hardware, directed):
+    edges = {(0, v) for v in range(1, 67)} | {(v, v + 1) for v in range(100, 700)}
+    lists = Lists(Case(702, list(zip(*edges, strict=True)), directed).graph)
+    searcher, graph = bfs.searcher(lists.graph, hardware), lists.graph
+    for changed in [{(0, v) for v in range(1, 9)}, {(80, 701), (3, 80)}, {(90, v) for v in range(630, 700)}]:
+        for u, v in changed:
+            lists.set(u, v, (u, v) not in edges)
+        assert lists.graph is graph
+        searcher.refresh(np.unique(list(changed)).astype(np.uint32))
+        edges ^= changed
+        Case(702, list(zip(*edges, strict=True)), directed).check(searcher, [0, 3, 90] if len(changed) > 2 else [3])
+
+
+def check_lengths(hardware, n, edges, lengths, sources):
+    turn, offsets = np.argsort(edges[0]), np.append(0, np.cumsum(np.bincount(edges[0], minlength=n))).astype(np.uint64)
+    measurer = bfs.measurer(Weighted(Rows(offsets[:-1], offsets[1:], edges[1][turn].astype("u4")), lengths[turn]), hardware)
+    matrix, sources, ticks = np.full((n, n), np.inf), np.array(sources, np.uint32), []
+    np.minimum.at(matrix, tuple(edges), lengths)
+    distances = scipy.sparse.csgraph.dijkstra(scipy.sparse.csgraph.csgraph_from_dense(matrix, np.inf))[sources]
+    finite, others = np.where(np.isinf(distances), 0, distances), np.arange(n) != sources[:, None]
+    expected = np.array([np.isfinite(distances) & others, finite, np.divide(1, finite, out=0 * finite, where=finite > 0)])
+    np.testing.assert_allclose(measurer.level_sums(sources, ticks.append), expected.sum(axis=2), 1e-14)
+    np.testing.assert_allclose(measurer.arrival_sums(sources, quiet), expected.sum(axis=1), 1e-14)
+    assert sum(ticks) == len(sources)
+
+
+@pytest.mark.parametrize(("n", "count"), [(1, 1), (2, 0), (31, 33), (33, 31), (70, 65)])
+def test_lengths_at_awkward_sizes(hardware, n, count):
+    rng = np.random.default_rng(n)
+    check_lengths(hardware, n, random_edges(n, 3 * n), rng.lognormal(0, 3, 3 * n) * (rng.random(3 * n) < 0.9), rng.integers(n, size=count))
+
+
+def test_lengths_on_hubs_and_deep_paths(hardware):
+    edges = np.hstack([grid_edges(60, 2)[::-1], [np.zeros(70, int), np.arange(50, 120)], [[0], [0]]])
+    check_lengths(hardware, 120, edges, np.append(np.full(edges.shape[1] - 71, 0.1), np.arange(71.0) ** 2), [0, 1, 5])
+
+
+def test_lengths_in_narrow_batches_when_memory_that_looked_free_is_gone(make_shim):
+    shim = make_shim(memory=10**6, hidden=980_000)
+    check_lengths(Gpu(), 40, random_edges(40, 90), np.arange(90.0), range(40))
+    assert shim.launches["seed"] == 4
