@@ -137,7 +137,7 @@ def number_column(values: Any, name: str) -> tuple[NDArray[Any], NDArray[np.uint
     return labels, places
 
 
-def _refuse_two_spellings(ids: dict[Any, int]) -> None:
+def _refuse_two_spellings(ids: dict[Any, Any]) -> None:
     """Columns that were read with different types would make two vertices of one."""
     for value in ids:
         if type(value) in (int, bytes):
@@ -204,7 +204,9 @@ class IdIndex:
 
     def _others(self) -> dict[Any, int]:
         if self._places is None:
-            self._places = {label: place for place, label in enumerate(self.labels[self._sorted :].tolist(), self._sorted)}
+            self._places = {
+                label: place for place, label in enumerate(self.labels[self._sorted :].tolist(), self._sorted)
+            }
         return self._places
 
     def find(self, ids: Ids) -> NDArray[np.int64]:
@@ -221,7 +223,7 @@ class IdIndex:
         return places
 
     def find_as_spelled(self, ids: NDArray[Any], name: str, noun: str) -> NDArray[np.int64]:
-        """Like `find`. An id that is known in the other spelling, 7 or "7", was read with another type, and is refused."""
+        """Like `find`. An id that is known in the other spelling, 7 or "7", was read as another type: an error."""
         places = self.find(ids)
         if object in (ids.dtype, self._room.dtype) and len(unknown := ids[places < 0].tolist()):
             respelled = object_array(map(_respelled, unknown))
@@ -236,7 +238,9 @@ class IdIndex:
         if not len(new):
             return
         if size > len(self._room) or kind != self._room.dtype:
-            self._room = np.concatenate([self.labels, np.zeros(len(new) + size // 4, kind)], dtype=kind, casting="unsafe")
+            self._room = np.concatenate(
+                [self.labels, np.zeros(len(new) + size // 4, kind)], dtype=kind, casting="unsafe"
+            )
         self._room[self._size : size] = new
         places, self._places = self._places, None  # so that an interrupt leaves no half of them
         first, self._size = self._size, size

@@ -12,7 +12,9 @@ from coresift.dispatch.verbs import Executor
 _log = logging.getLogger("coresift")
 
 
-def open_executor(settings: Settings, seconds: float, gpu_bytes: int, card: int | None = None, divisible: int = 0) -> Executor:
+def open_executor(
+    settings: Settings, seconds: float, gpu_bytes: int, card: int | None = None, divisible: int = 0
+) -> Executor:
     """Open the executor for a job that would take one core about `seconds`, and needs `gpu_bytes` on a GPU.
 
     It needs `divisible` bytes more, which workers can share out.

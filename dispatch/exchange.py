@@ -13,8 +13,24 @@ from coresift.dispatch.verbs import Exchange, Replica, SerialExecutor, Turn
 from coresift.dispatch.worker import Pin, run_on_worker
 
 ROLL_CALL_SECONDS = 0.5  # between looks for a lost worker, whose tasks would wait for ever
+PAUSE_SECONDS = 30  # a worker that stays short of memory for longer counts as lost
 
 Round = tuple[Callable[..., Turn], dict[str, Any]]
+
+
+def roll_call(client: Client) -> dict[str, int]:
+    """Return each worker's threads, or 0 if Dask has paused it."""
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    return {address: worker["nthreads"] * (worker["status"] == "running") for address, worker in workers.items()}
+
+
+def scattered(client: Client, value: Any, worker: str | None = None) -> Future[Any]:
+    """Send a value to one worker. If that one dies meanwhile, raise `CancelledError`, as for any other loss."""
+    try:
+        future: Future[Any] = client.scatter([value], workers=worker and [worker], hash=False)[0]
+    except (KeyError, OSError) as error:
+        raise CancelledError from error
+    return future
 
 
 def _take_turn(
@@ -51,7 +67,6 @@ class DaskExchange(Exchange):
         self._pins: list[Future[Pin]] = []
         self._turns: list[Future[Turn]] = []
         self._mail: list[list[Future[Any]]] = []
-        self._results: list[Future[Any]] = []
 
     def round(self, task: Callable[..., Turn], /, **shared: Any) -> list[Any]:
         def attempt() -> list[Any]:
@@ -74,10 +89,7 @@ class DaskExchange(Exchange):
         """Send the parts, and bring them up to date."""
         self._homes = list(itertools.islice(itertools.cycle(self._seated()), len(self._parts)))
         for part, home in zip(self._parts, self._homes, strict=True):
-            try:
-                self._sent += self._client.scatter([part], workers=[home], hash=False)
-            except TimeoutError as error:  # the scheduler waited for that worker in vain
-                raise CancelledError from error
+            self._sent.append(scattered(self._client, part, home))
             self._pins.append(self._submit(home, Pin, self._sent[-1]))
         for work in self._log:
             self._play(work)
@@ -88,27 +100,33 @@ class DaskExchange(Exchange):
             last, inbox = (self._turns[i], self._mail[i]) if self._turns else (None, [])
             given = {"part": self._pins[i], "work": work, "place": i, "last": last, "inbox": inbox}
             turns.append(self._submit(home, run_on_worker, _take_turn, (), self._device, True, **given))
-        self._results = [self._submit(home, _result, turn) for home, turn in zip(self._homes, turns, strict=True)]
+        results = [self._submit(home, _result, turn) for home, turn in zip(self._homes, turns, strict=True)]
         self._turns = turns
         self._mail = [
             [self._submit(self._homes[i], _message, turns[i], to) for i in places if i != to] for to in places
         ]
         try:
-            return [self._await(result) for result in self._results]
+            return [self._await(result) for result in results]
         except KilledWorker as error:
             raise CancelledError from error
+        finally:  # a timeout's traceback keeps them alive
+            for result in results:
+                result.release()
 
     def _await(self, result: Future[Any]) -> Any:
+        absences = 0
         while True:
             with contextlib.suppress(TimeoutError):
                 result.exception(ROLL_CALL_SECONDS)  # unlike result(), it starts no transfer that a timeout would cut
             if result.done():
                 return result.result()
-            if not set(self._homes) <= set(self._client.nthreads()):
+            workers = roll_call(self._client)
+            absences = 0 if all(workers.get(home) for home in self._homes) else absences + 1
+            if not set(self._homes) <= set(workers) or absences * ROLL_CALL_SECONDS > PAUSE_SECONDS:
                 raise CancelledError
 
     def close(self) -> None:
         """A traceback may keep the futures alive. Dask stops and forgets the tasks that nobody wants."""
-        for future in itertools.chain(self._results, *self._mail, self._turns, self._pins, self._sent):
+        for future in itertools.chain(*self._mail, self._turns, self._pins, self._sent):
             future.release()
-        self._sent, self._pins, self._turns, self._mail, self._results = [], [], [], [], []
+        self._sent, self._pins, self._turns, self._mail = [], [], [], []

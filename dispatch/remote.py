@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import time
 import weakref
 from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import CancelledError
@@ -12,7 +13,7 @@ from distributed import Future, as_completed
 from distributed.comm.core import CommClosedError
 
 from coresift.dispatch.devices import Card, Device, card_for, gpu_to_try, suits
-from coresift.dispatch.exchange import DaskExchange
+from coresift.dispatch.exchange import ROLL_CALL_SECONDS, DaskExchange, roll_call, scattered
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Deferred, Exchange, Executor, Replica, Result
@@ -20,6 +21,7 @@ from coresift.dispatch.worker import Pin, free_memory, run_on_worker
 
 ATTEMPTS = 4  # data that keeps vanishing is probably what kills the workers
 WORKER_WAIT_SECONDS = 60  # for a cluster that is starting, or replacing its only worker
+BYTES_PER_SECOND = 1e9  # into one worker: an estimate, for TCP
 CORES_IN_A_GPU = 150  # at dense float32 arithmetic: an H100 against one core with AVX-512
 
 
@@ -45,8 +47,12 @@ class DaskExecutor(Executor):
 
     def _threads(self) -> list[str]:
         """Return each worker's address once for each of its threads, the workers taking turns."""
-        while not (counts := self._client.nthreads()):
-            self._client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
+        deadline = time.monotonic() + WORKER_WAIT_SECONDS
+        while not any((counts := roll_call(self._client)).values()):
+            if time.monotonic() > deadline:
+                why = "are all paused for lack of memory; give them more" if counts else "did not come"
+                raise TimeoutError(f"the Dask workers {why}")
+            time.sleep(ROLL_CALL_SECONDS / 5)
         return [worker for turn in range(max(counts.values())) for worker, count in counts.items() if turn < count]
 
     def _retry(self, attempt: Callable[[], Result]) -> Result:
@@ -57,7 +63,9 @@ class DaskExecutor(Executor):
             except (CancelledError, CommClosedError) as error:
                 loss = error
                 self._sent.clear()
-        raise RuntimeError(f"Dask workers were lost {ATTEMPTS} times in one job; their logs may say why") from loss
+        raise RuntimeError(
+            f"Dask workers were lost or paused {ATTEMPTS} times in one job; their logs may say why"
+        ) from loss
 
     def _seated(self) -> list[str]:
         """Return the workers, each in the place that it had before. Newcomers take the places of the lost."""
@@ -73,7 +81,7 @@ class DaskExecutor(Executor):
             return value
         copies = self._sent.setdefault(value, {})
         if None not in copies:
-            (copies[None],) = self._client.scatter([value], hash=False)
+            copies[None] = scattered(self._client, value)
         if worker not in copies:
             copies[worker] = self._submit(worker, Pin, copies[None])
         return copies[worker]
@@ -127,7 +135,7 @@ class DaskExecutor(Executor):
     def exchange(self, parts: Sequence[Replica]) -> Exchange:
         return DaskExchange(self._client, self.device, parts, self._seated, self._retry)
 
-    def shards(self, seconds: float, rounds: int, size: int = 0) -> int:
+    def shards(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         workers = len(set(self._threads()))
         if (
             size
@@ -136,7 +144,8 @@ class DaskExecutor(Executor):
         ):
             return workers
         alone = seconds / (self.slots / workers if self.device.gpu is None else CORES_IN_A_GPU)
-        return workers if alone / workers + rounds * self.shortest_task < alone else 1
+        shared = alone / workers + rounds * self.shortest_task + traffic * (1 - 1 / workers) / BYTES_PER_SECOND
+        return workers if shared < alone else 1
 
     def close(self) -> None:
         self._client.cancel([future for copies in self._sent.values() for future in copies.values()])

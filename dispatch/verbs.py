@@ -165,8 +165,11 @@ class Executor(abc.ABC):
         """Pin each part to a worker, for rounds of tasks whose messages go from worker to worker."""
         return _SerialExchange(parts, SerialExecutor(self.device, self.tick, self.slots))
 
-    def shards(self, seconds: float, rounds: int, size: int = 0) -> int:
-        """Return how many workers should share `seconds` of one core's work on `size` bytes, in so many `rounds`."""
+    def shards(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
+        """Return how many workers should share `seconds` of one core's work on `size` bytes, in so many `rounds`.
+
+        Shared, a worker would be sent up to `traffic` bytes in all.
+        """
         return 1
 
     @contextlib.contextmanager

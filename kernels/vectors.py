@@ -171,7 +171,6 @@ def _reducer(combine: Callable[..., Any]) -> Callable[[Vector], float]:
     return cast(Callable[[Vector], float], intrinsic(lambda _, vector: (vector.element(vector), emit)))
 
 
-
 def _fold_into(typing: Any, array: Any, place: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         folded = _halved(builder, args[2], FOLDED)

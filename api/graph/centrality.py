@@ -33,7 +33,9 @@ def _sums(g: Graph, vertices: Any, direction: str, compress: bool | None, settin
     else:
         sources, repeats = np.unique(g._places(vertices, "vertices"), return_inverse=True)
     compress = None if compress is None else flag(compress, "compress")
-    sums = Distances(g, direction, settings, 2 if g.directed or compress is False else 4).sums(sources, harmonic, compress)
+    sums = Distances(g, direction, settings, 2 if g.directed or compress is False else 4).sums(
+        sources, harmonic, compress
+    )
     return sums if repeats is None else sums[:, repeats]
 
 
@@ -181,5 +183,7 @@ def harmonic(
         sums = _sums(graph, vertices, direction, compress, settings, harmonic=True)[HARMONIC]
     else:
         places = slice(None) if vertices is None else graph._places(vertices, "vertices")
-        sums = Distances(graph, direction, settings).sums_over(np.unique(graph._places(sources, "sources")))[HARMONIC, places]
+        sums = Distances(graph, direction, settings).sums_over(np.unique(graph._places(sources, "sources")))[
+            HARMONIC, places
+        ]
     return np.asarray(sums / unit_for(graph.n_vertices) if sums.dtype == np.int64 else sums)

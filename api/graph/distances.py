@@ -39,7 +39,9 @@ def reversed_arcs(graph: Adjacency) -> Adjacency:
     return graph._replace(forward=graph.backward, backward=graph.forward)
 
 
-def hop_sums(graph: Adjacency, sources: Vertices, settings: Settings, harmonic: bool, compress: bool | None = None) -> Integers:
+def hop_sums(
+    graph: Adjacency, sources: Vertices, settings: Settings, harmonic: bool, compress: bool | None = None
+) -> Integers:
     """Return the sums of distinct `sources`. Without `harmonic`, the last row may be missing."""
     unit = unit_for(graph.n)
     solve: Solve = functools.partial(search, unit=unit, settings=settings)
@@ -67,7 +69,9 @@ class Distances:
         if self.has_lengths:
             _check_lengths(g)
         each = COPY_BYTES_PER_EDGE * g.n_edges + COPY_BYTES_PER_VERTEX * g.n_vertices
-        settings.require((LENGTH_COPIES if self.has_lengths else copies) * each + BYTES_PER_VERTEX * g.n_vertices, f"preparing {g}")
+        settings.require(
+            (LENGTH_COPIES if self.has_lengths else copies) * each + BYTES_PER_VERTEX * g.n_vertices, f"preparing {g}"
+        )
         if g not in _adjacencies:
             _adjacencies[g] = rows.from_edges(g.n_vertices, g._source, g._target, g.directed)
         self.graph = reversed_arcs(_adjacencies[g]) if self._inward else _adjacencies[g]
@@ -79,7 +83,10 @@ class Distances:
         tails, heads = (place[g._source], place[g._target])[:: -1 if self._inward != backward else 1]
         if not g.directed:
             tails, heads, lengths = np.append(tails, heads), np.append(heads, tails), np.append(lengths, lengths)
-        turn, offsets = np.argsort(tails), np.append(0, np.cumsum(np.bincount(tails, minlength=len(place)))).view(np.uint64)
+        turn, offsets = (
+            np.argsort(tails),
+            np.append(0, np.cumsum(np.bincount(tails, minlength=len(place)))).view(np.uint64),
+        )
         return Weighted(Rows(offsets[:-1], offsets[1:], heads[turn]), lengths[turn])
 
     @functools.cached_property

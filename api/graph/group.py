@@ -37,6 +37,7 @@ class _Nearness(Term):
 
     def __init__(self, graph: Adjacency, alone: Standings) -> None:
         self.graph, self.alone, self.n, self.nbytes = graph, alone, graph.n, graph.nbytes
+        self.visits = graph.forward.degrees + 1
         self.arcs, self.ceiling = len(graph.forward.targets) + graph.n, float(graph.n) ** 2
         self.seconds = self.n * (self.arcs + ARCS_PER_VISIT * self.n) * FEWEST_VISITS * SECONDS_PER_ARC / BATCH
 
@@ -85,18 +86,18 @@ class _NearnessOracle(Oracle):
 
     def _savings(self, sources: Vertices, keep: bool, budget: int) -> Reals:
         out = np.empty(len(sources), np.int64)
-        done = bounds.savings(self._rows, sources, keep, budget, self._nearest, *self._scratch, out)
+        done = bounds.savings(self._rows, sources, keep, budget, self._nearest, self._scratch[0], self._scratch[1], out)
         return out[:done].astype(np.float64)
 
     def _standings(self) -> Standings:
         if self._known is None:
-            term, scores = self._term, self._term.alone.scores.copy()
-            reached = np.flatnonzero(self._nearest < term.n).astype(np.uint32)
-            levels = self._nearest[reached]
-            if levels @ (self._rows.degrees[reached] + 1) < BOUND_PASSES * term.arcs and levels.max() < 2**8:
-                far_first = reached[np.argsort(~levels.astype(np.uint8), kind="stable")]
-                bounds.bound_savings(self._rows, self._nearest, far_first, work := np.zeros((2, term.n)))
-                scores[reached] = np.minimum(scores[reached], work[0, reached])
+            term, nearest, scores = self._term, self._nearest, self._term.alone.scores.copy()
+            reached = nearest < term.n
+            levels = nearest * reached
+            if levels.max() < 2**8 and (levels * term.visits).sum() < BOUND_PASSES * term.arcs:
+                far_first = np.argsort(~levels.astype(np.uint8), kind="stable").astype(np.uint32)
+                bounds.bound_savings(self._rows, levels, far_first, work := np.zeros((2, term.n), np.uint32))
+                np.minimum(scores, work[0], out=scores, where=reached & (work[0] < bounds.UNBOUNDED))
             self._known = Standings(scores, np.zeros(term.n, np.bool_))
         return self._known
 
@@ -127,7 +128,13 @@ class _NearnessOracle(Oracle):
 
 
 def group_closeness(
-    g: Any, k: int, *, direction: Direction = "in", device: str | None = None, client: "Client | None" = None, **options: Any
+    g: Any,
+    k: int,
+    *,
+    direction: Direction = "in",
+    device: str | None = None,
+    client: "Client | None" = None,
+    **options: Any,
 ) -> Selection:
     """Pick `k` vertices, greedily, so that the sum of the hops from all vertices to their nearest pick is small.
 

@@ -1,8 +1,8 @@
 """Finds the best vertices without searching from most of the others.
 
 Two bounds rule a vertex out. It has no more vertices within l hops than it has walks of that length (Bergamini et al.,
-TKDD 2019), which tells in a small world. And its sum of distances is at most r × d below that of a vertex at a distance d
-that reaches the same r others, which tells in a deep graph.
+TKDD 2019), which tells in a small world. And its sum of distances is at most r × d below that of a vertex at a
+distance d that reaches the same r others, which tells in a deep graph.
 """
 
 from collections.abc import Callable
@@ -26,7 +26,7 @@ MARGIN = 1e-9  # for the rounding of bounds
 
 # A round's size, and the vertices that each of its searches must rule out to earn another. In a deep graph, scattered
 # sources share no work.
-SHALLOW_ROUND, SHALLOW_YIELD = BATCH, 2
+SHALLOW_ROUND, SHALLOW_YIELD = BATCH, 12
 DEEP_ROUND, DEEP_YIELD = 16, 50
 
 
@@ -76,14 +76,19 @@ def _around(graph: Adjacency, regions: Integers, centre: int, size: int) -> NDAr
 def standings(distances: Distances, k: int, goal: Goal) -> Standings:
     """Search until the `k` best scores, and all that tie with them, are exact."""
     graph, weak, regions = distances.graph, distances.components("weak"), distances.components("strong")
-    most, arcs = np.bincount(weak)[weak] - 1.0, Weighted(graph.forward, np.empty(0))
+    most, arcs = np.bincount(weak)[weak].astype(np.float64) - 1, Weighted(graph.forward, np.empty(0))
     if distances.has_lengths:
         scores, arcs = np.full(graph.n, np.inf), distances.with_lengths(np.arange(graph.n, dtype=np.uint32))
     else:
         scores = _walk_bounds(graph, most, goal)
     deep = distances.has_lengths or distances.forest.depth.mean() >= order.DEEP
     size, pays = (DEEP_ROUND, DEEP_YIELD) if deep else (SHALLOW_ROUND, SHALLOW_YIELD)
-    exact, sums, size, rng = np.zeros(graph.n, np.bool_), np.zeros((2, graph.n)), size if deep else max(size, k), np.random.default_rng(0)
+    exact, sums, size, rng = (
+        np.zeros(graph.n, np.bool_),
+        np.zeros((2, graph.n)),
+        size if deep else max(size, k),
+        np.random.default_rng(0),
+    )
     hopefuls, paying = np.arange(graph.n), True
 
     def search(asked: Integers) -> None:
@@ -91,10 +96,10 @@ def standings(distances: Distances, k: int, goal: Goal) -> Standings:
         scores[asked], exact[asked] = goal.score(*sums[:, asked]), True
 
     while len(hopefuls):
-        if not paying or len(hopefuls) <= 2 * size:
+        if not paying or len(hopefuls) <= (1 + pays) * size:
             asked = hopefuls
         elif not deep:
-            asked = hopefuls[np.argpartition(-scores[hopefuls], size)[:size]]
+            asked = hopefuls[np.argpartition(-graph.forward.degrees[hopefuls], size)[:size]]
         else:
             asked = rng.choice(hopefuls, size, replace=False)
         search(asked)

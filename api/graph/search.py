@@ -17,7 +17,9 @@ Sums = NDArray[Any]
 
 ORDER_PAYS_SOURCES = 2 * BATCH  # renumbering costs about as much as two batches
 GPU_BYTES_PER_VERTEX = 300  # for the narrowest batch
-ARRIVAL_PARTS = 16  # each returns sums for all vertices. Their number is fixed, since it decides the order of float sums.
+ARRIVAL_PARTS = (
+    16  # each returns sums for all vertices. Their number is fixed, since it decides the order of float sums.
+)
 
 # A batch visits each vertex that it reaches in about depth / 2 levels, within these bounds.
 FEWEST_VISITS, MOST_VISITS = 2, 40
@@ -46,9 +48,17 @@ def measure(graph: Weighted, place: Vertices, sources: Vertices, settings: Setti
 
 
 def _spread(
-    graph: Adjacency | Weighted, place: Vertices | None, sources: Vertices, seconds: Reals, arrivals: bool, settings: Settings, **shared: int
+    graph: Adjacency | Weighted,
+    place: Vertices | None,
+    sources: Vertices,
+    seconds: Reals,
+    arrivals: bool,
+    settings: Settings,
+    **shared: int,
 ) -> Sums:
-    prepare, batch, kind = (bfs.measurer, LENGTHS_BATCH, float) if isinstance(graph, Weighted) else (bfs.searcher, BATCH, int)
+    prepare, batch, kind = (
+        (bfs.measurer, LENGTHS_BATCH, float) if isinstance(graph, Weighted) else (bfs.searcher, BATCH, int)
+    )
     sources = sources if place is None else place[sources]
     turn = np.argsort(sources)
     sums = np.zeros((3, graph.n if arrivals else len(sources)), kind)

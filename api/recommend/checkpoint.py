@@ -22,22 +22,25 @@ class Progress(NamedTuple):
 
 
 class Checkpoint:
-    """A fit resumes only from its own file: one of the same ratings, equations and, if `seeded`, start."""
+    """A fit resumes only from its own file: one of the same ratings, equations and seed."""
 
-    def __init__(self, path: str | os.PathLike[str], halves: Sequence[Half], seeded: bool) -> None:
+    def __init__(self, path: str | os.PathLike[str], halves: Sequence[Half], seed: int | None) -> None:
         self._path, self._shapes, digest = Path(path), [half.start.shape for half in halves], hashlib.sha256()
         if not os.access(self._path.resolve().parent, os.W_OK):
             raise ValueError(f"{path}: its folder does not exist or is not writable")
         digest.update(np.array([[*half.system, *half.start.shape] for half in halves], np.float64).data)
-        for array in [*halves[0].ratings, *(half.start for half in halves if seeded)]:
+        for array in halves[0].ratings:
             digest.update(np.ascontiguousarray(array).data)
-        self._fit = digest.hexdigest()
+        self._fit, self._seed = digest.hexdigest(), seed
 
     def read(self, iterations: int) -> Progress | None:
         if not self._path.exists():
             return None
         with FORMAT.reading(self._path) as (header, archive):
-            ours, factors = header["fit"] == self._fit, (archive["users"], archive["items"])
+            ours, factors = (
+                (header["fit"], header["seed"]) == (self._fit, self._seed),
+                (archive["users"], archive["items"]),
+            )
             progress = Progress(int(header["done"]), factors, list(map(float, header["losses"])))
             expect(not ours or [array.shape for array in factors] == self._shapes)
             expect(all(array.dtype == np.float32 for array in factors))
@@ -48,5 +51,5 @@ class Checkpoint:
         return progress
 
     def write(self, progress: Progress) -> None:
-        header = {"fit": self._fit, "done": progress.done, "losses": progress.losses}
+        header = {"fit": self._fit, "seed": self._seed, "done": progress.done, "losses": progress.losses}
         FORMAT.write(self._path, header, users=progress.factors[0], items=progress.factors[1])

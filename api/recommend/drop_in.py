@@ -8,15 +8,19 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from coresift.dispatch.settings import Settings, current, flag
-from coresift.io.archive import File
+from coresift.dispatch.settings import Settings, current
+from coresift.io.archive import File, arrays_of
 from coresift.kernels.als import Singles
 from coresift.recommend.history import History
-from coresift.recommend.implicit import ImplicitALS
+from coresift.recommend.implicit import START, ImplicitALS
 from coresift.recommend.model import Callback, Seed
 from coresift.recommend.ratings import Ratings
 from coresift.recommend.serving import Ranked
+from coresift.recommend.storage import FORMAT
 from coresift.recommend.training import ITEMS, USERS, Half
+
+LEAST_NORM = 1e-10  # programs divide by the norms
+THEIR_OPTIONS = ("factors", "regularization", "alpha", "iterations", "use_cg", "cg_steps", "random_state")
 
 
 def _with_suffix(file: File) -> File:
@@ -50,7 +54,7 @@ class AlternatingLeastSquares(ImplicitALS):
     >>> plays = scipy.sparse.csr_matrix([[1, 1, 0], [0, 1, 1], [0, 0, 0]])
     >>> model = AlternatingLeastSquares(factors=8).fit(plays)
     >>> model.recommend(0, plays[0], N=5)[0]
-    array([2])
+    array([2], dtype=int32)
     """
 
     def __init__(
@@ -68,9 +72,14 @@ class AlternatingLeastSquares(ImplicitALS):
         random_state: Seed = None,
     ) -> None:
         super().__init__(
-            factors, regularization, alpha, iterations, random_state, calculate_training_loss=calculate_training_loss
+            factors,
+            regularization,
+            alpha,
+            iterations,
+            random_state,
+            calculate_training_loss=bool(calculate_training_loss),
         )
-        self.dtype, self.use_native, self.use_cg = np.dtype(dtype), flag(use_native, "use_native"), use_cg
+        self.dtype, self.use_native, self.use_cg = np.dtype(dtype), use_native, use_cg
         self.use_gpu, self.num_threads = use_gpu, num_threads
         self.fit_callback: Callback | None = None
         if self.dtype not in (np.float16, np.float32, np.float64):
@@ -83,13 +92,18 @@ class AlternatingLeastSquares(ImplicitALS):
 
     @use_cg.setter
     def use_cg(self, value: bool) -> None:
-        self.solver = "cg" if flag(value, "use_cg") else "cholesky"
+        self.solver = "cg" if value else "cholesky"
 
     def _settings(self, **changes: Any) -> Settings:
         if not isinstance(self.num_threads, numbers.Integral) or self.num_threads < 0:
             raise ValueError(f"num_threads must be an integer of at least 0, not {self.num_threads!r}")
-        device = None if self.use_gpu is None else "cuda" if flag(self.use_gpu, "use_gpu") else "cpu"
+        device = None if self.use_gpu is None else "cuda" if self.use_gpu else "cpu"
         return current(**changes | {"device": changes.get("device") or device, "threads": self.num_threads or None})
+
+    def _drawn(self, rng: np.random.Generator, shape: tuple[int, int]) -> Singles:
+        return (
+            (rng.random(shape) * START).astype(np.float32) if self.dtype == np.float64 else super()._drawn(rng, shape)
+        )
 
     def _starts_from(self, side: int, ids: NDArray[Any]) -> bool:
         members = self._members[side]
@@ -106,11 +120,44 @@ class AlternatingLeastSquares(ImplicitALS):
         self, user_items: Any, show_progress: bool | None = None, callback: Callback | None = None, **options: Any
     ) -> Self:
         """As `ImplicitALS.fit`."""
-        return super().fit(user_items, show_progress, callback or self.fit_callback, **options)
+        return super().fit(
+            user_items, None if show_progress is None else bool(show_progress), callback or self.fit_callback, **options
+        )
 
-    def recommend(self, userid: Any, *arguments: Any, **options: Any) -> Ranked:  # type: ignore[override]
+    def _narrow(self, side: int, found: Ranked) -> Ranked:
+        """`implicit`'s compiled evaluation takes only 32-bit numbers."""
+        return found[0].astype(np.int32) if self._side(side).numbered else found[0], found[1]
+
+    def recommend(  # type: ignore[override]
+        self,
+        userid: Any,
+        user_items: Any = None,
+        N: int = 10,
+        filter_already_liked_items: bool = True,
+        filter_items: Any = None,
+        recalculate_user: bool = False,
+        items: Any = None,
+        **place: Any,
+    ) -> Ranked:
         """As `ImplicitALS.recommend`."""
-        return super().recommend(userid, *arguments, **options)
+        options = bool(filter_already_liked_items), filter_items, bool(recalculate_user), items
+        return self._narrow(ITEMS, super().recommend(userid, user_items, N, *options, **place))
+
+    def similar_items(self, *arguments: Any, **options: Any) -> Ranked:
+        """As `ImplicitALS.similar_items`."""
+        return self._narrow(ITEMS, super().similar_items(*arguments, **options))
+
+    def similar_users(self, *arguments: Any, **options: Any) -> Ranked:
+        """As `ImplicitALS.similar_users`."""
+        return self._narrow(USERS, super().similar_users(*arguments, **options))
+
+    def _norms(self, side: int) -> NDArray[Any]:
+        return np.asarray(np.maximum(np.linalg.norm(self._side(side).factors, axis=1), LEAST_NORM))
+
+    user_norms = property(lambda self: self._norms(USERS))
+    item_norms = property(lambda self: self._norms(ITEMS))
+    XtX = property(lambda self: self._side(USERS).gram.astype(self.dtype))
+    YtY = property(lambda self: self._side(ITEMS).gram.astype(self.dtype))
 
     def to_cpu(self) -> Self:
         """Run later calls on the CPU, and return this model."""
@@ -127,7 +174,15 @@ class AlternatingLeastSquares(ImplicitALS):
 
     @classmethod
     def load(cls, fileobj_or_path: File) -> Self:
+        """Read a model that this class saved, or that `implicit` did."""
         named = _with_suffix(fileobj_or_path)
-        model = super().load(named if isinstance(named, str) and Path(named).exists() else fileobj_or_path)
+        file = named if isinstance(named, str) and Path(named).exists() else fileobj_or_path
+        with arrays_of(file, FORMAT.what) as archive:
+            if theirs := "cg_steps" in list(archive):
+                model = cls()
+                for name in set(THEIR_OPTIONS) & set(archive):
+                    setattr(model, name, archive[name].item())
+                model.user_factors, model.item_factors = archive["user_factors"], archive["item_factors"]
+        model = model if theirs else super().load(file)
         model.dtype = model._side(USERS).factors.dtype
         return model

@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 from coresift import arrays
 from coresift.dispatch.settings import flag, positive_integer
 from coresift.kernels.als import Rows
-from coresift.kernels.als.host import sparse
 from coresift.kernels.distance import Indices
 from coresift.recommend.explicit import ExplicitALS
-from coresift.recommend.members import Query
 from coresift.recommend.model import Model
 from coresift.recommend.ratings import as_ratings
 from coresift.recommend.serving import list_size
@@ -110,16 +108,12 @@ def evaluate(
         liked = rows.values > 0
     else:
         liked = rows.values >= np.float32(arrays.as_column([threshold], "threshold", 1, "call", signed=True)[0])
-    seen = m._history.of(users)
+    seen = m._history.seen.of(users)
     pairs = _pairs(rows, items[rows.columns])[liked]
     pairs = np.sort(pairs[~_among(pairs, _pairs(seen, seen.columns.astype(np.int64)))])
     judged, relevant = np.unique(pairs >> 32, return_counts=True)
-    query, active = Query(users[judged], users[judged], False), sides[USERS].active(users[judged]) & (not baseline)
-    everything = np.ones(len(sides[ITEMS]), np.bool_)
-    size = list_size(min(k, len(everything)), query, everything, False, settings)
-    top, _ = m._ranked(
-        sides[USERS].singles[query.places], active, sparse.taken(seen, judged), everything, size, settings
-    )
+    size, active = list_size(k, len(judged), len(sides[ITEMS]), settings), m._active(users[judged]) & (not baseline)
+    top, _ = m._ranked(m._stored(users[judged]), active, np.arange(len(sides[ITEMS])), size, settings)
     return found | _ranking_scores(_among(judged[:, None] << 32 | top, pairs) & (top >= 0), relevant, k)
 
 

@@ -101,7 +101,7 @@ class ExplicitALS(Model):
         mean, spread = self._scale[MEAN], self._scale[SPREAD]
         if np.abs(ratings.values.astype(np.float64) - mean).max(initial=0) > LARGEST_WEIGHT * spread:
             raise ValueError(f"a rating lies too far outside the range of the fit, {self.rating_range}")
-        return self._equations(side, self._side(side).factors.shape[1] - 2, mean, spread)
+        return self._equations(side, self._side(1 - side).factors.shape[1] - 2, mean, spread)
 
     def _halves(self, ratings: Ratings, rows: tuple[Rows, Rows], rng: np.random.Generator) -> tuple[Half, Half]:
         values, factors = rows[USERS].values, int(self.factors)
@@ -158,7 +158,12 @@ class ExplicitALS(Model):
         return self._in_unit(standard)
 
     def _columns(self, side: int, columns: int | slice, power: float) -> Singles:
-        return read_only(self._side(side).singles[:, columns] * np.float32(self._scale[SPREAD] ** power))
+        members = self._side(side)
+        return read_only(
+            members.derived(
+                str(columns), lambda: members.singles[:, columns] * np.float32(self._scale[SPREAD] ** power)
+            )
+        )
 
     @property
     def user_factors(self) -> Singles:

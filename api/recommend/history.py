@@ -1,6 +1,9 @@
 """The items that each user has rated, which recommendations leave out."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift.kernels.als import Places, Rows
 from coresift.kernels.als.host import sparse
@@ -13,11 +16,17 @@ def no_entries(rows: int) -> Rows:
     return Rows(np.zeros(rows + 1, np.int64), np.empty(0, np.uint32), NO_VALUES)
 
 
-class History:
+def where(rows: Rows, chosen: NDArray[np.bool_]) -> Rows:
+    """Return some of the entries, without their values."""
+    kept = np.flatnonzero(chosen)
+    return Rows(np.searchsorted(kept, rows.offsets), rows.columns[kept], NO_VALUES)
+
+
+class Pairs:
     """Sorted rows, and beside them the users that have changed since, so that one change does not move all rows."""
 
-    def __init__(self, offsets: Indices, items: Places) -> None:
-        self._rows, self._changed = Rows(offsets, items, NO_VALUES), dict[int, Places]()
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self._changed = rows._replace(values=NO_VALUES), dict[int, Places]()
 
     def of(self, users: Indices) -> Rows:
         """Return a row for each place. An unknown one has an empty row."""
@@ -34,24 +43,32 @@ class History:
     def whole(self, users: int) -> Rows:
         return self._rows if not self._changed and users == self._rows.n else self.of(np.arange(users))
 
-    def set_users(self, users: Indices, rows: Rows) -> None:
+    def set_users(self, users: Indices, rows: Rows) -> Places:
+        """Return the items of the pairs that these replace."""
+        before = self.of(users).columns
         self._changed.update(zip(users.tolist(), np.split(rows.columns.copy(), rows.offsets[1:-1]), strict=False))
+        return before
 
-    def set_items(self, items: Indices, raters: Rows, users: int, earlier_items: int) -> None:
-        """`raters` has a row of users for each of `items`. Those below `earlier_items` lose the users that they had."""
-        touched = raters.columns.astype(np.int64)
-        if (items < earlier_items).any():
+    def set_items(self, items: Indices, raters: Rows, users: int, any_known: bool) -> Places:
+        """`raters` has a row of users for each of `items`. Return the users of the pairs that these replace."""
+        lost = np.empty(0, np.int64)
+        if any_known:
             whole = self.whole(users)
-            entries = np.flatnonzero(np.isin(whole.columns, items))
-            touched = np.concatenate([touched, np.searchsorted(whole.offsets, entries, "right") - 1])
-        before = self.of(touched := np.unique(touched))
+            lost = np.searchsorted(whole.offsets, np.flatnonzero(np.isin(whole.columns, items)), "right") - 1
+        touched = np.unique(np.append(lost, raters.columns)).astype(np.int64)
+        before = self.of(touched)
         kept = (np.repeat(touched, before.counts) << 32 | before.columns)[~np.isin(before.columns, items)]
         pairs = np.sort(np.concatenate([kept, raters.columns.astype(np.int64) << 32 | np.repeat(items, raters.counts)]))
         offsets = np.append(np.searchsorted(pairs, touched << 32), len(pairs))
         self.set_users(touched, Rows(offsets, pairs.astype(np.uint32), NO_VALUES))
+        return lost.astype(np.uint32)
 
-    def within(self, users: int, items: int) -> "History":
-        """Return the history of the first so many users and items."""
-        rows = self.whole(min(users, max(self._rows.n, max(self._changed, default=-1) + 1)))
-        kept = np.flatnonzero(rows.columns < items)
-        return History(np.searchsorted(kept, rows.offsets), rows.columns[kept])
+
+class History(NamedTuple):
+    seen: Pairs
+    disliked: Pairs
+    """Those of the seen that do not make an item popular."""
+
+    @classmethod
+    def empty(cls) -> "History":
+        return cls(Pairs(no_entries(0)), Pairs(no_entries(0)))

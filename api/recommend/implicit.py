@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from coresift import arrays
 from coresift.dispatch.settings import positive_integer
 from coresift.kernels.als import MOST_FACTORS, Rows, Singles, System
-from coresift.recommend.history import History
+from coresift.kernels.distance import Indices
+from coresift.recommend.history import History, Pairs, where
 from coresift.recommend.members import Members, check_factors
-from coresift.recommend.model import LARGEST_WEIGHT, NOUNS, Model, Seed, weight
+from coresift.recommend.model import LARGEST_WEIGHT, Model, Seed, weight
 from coresift.recommend.ratings import Ratings
+from coresift.recommend.storage import NOUNS
 from coresift.recommend.training import ITEMS, USERS, Half
 
 START = 0.01  # factors start uniformly below this. `implicit` draws the same numbers from the same seed.
@@ -98,7 +100,21 @@ class ImplicitALS(Model):
         return System(columns, True, self._steps, 0.0, alpha, ridge, shrink=shrink)
 
     def _system(self, side: int, ratings: Rows) -> System:
-        return self._equations(self._side(side).factors.shape[1], ratings)
+        return self._equations(self._side(1 - side).factors.shape[1], ratings)
+
+    def _active(self, users: Indices) -> NDArray[np.bool_]:
+        """Factors may also have been written by hand. Those of a user who only dislikes tend to 0."""
+        members = self._side(USERS)
+        many = len(users) > len(members) // 8  # then their rows are not worth copying
+        nonzero = np.asarray((members.factors if many else members.factors[users]).any(axis=1))
+        active = (users >= 0) & (nonzero[users] if many else nonzero)
+        unsure = np.flatnonzero(active & (members.counts[users] == 0))
+        active[unsure] = self._history.disliked.of(users[unsure]).counts == 0
+        return np.asarray(active)
+
+    def _drawn(self, rng: np.random.Generator, shape: tuple[int, int]) -> Singles:
+        start = rng.random(shape, np.float32)
+        return np.multiply(start, np.float32(START), out=start)
 
     def _starts_from(self, side: int, ids: NDArray[Any]) -> bool:
         return side in self._assigned
@@ -109,10 +125,12 @@ class ImplicitALS(Model):
         def half(side: int, ids: NDArray[Any]) -> Half:
             shape = len(ids), system.columns
             if not self._starts_from(side, ids):
-                start = rng.random(shape, np.float32)
-                start *= np.float32(START)
+                start = self._drawn(rng, shape)
             elif (start := self._side(side).singles).shape != shape:
-                raise ValueError(f"{NOUNS[side]}_factors has shape {start.shape}, but this fit must start from {shape}")
+                name = f"{NOUNS[side]}_factors"
+                raise ValueError(
+                    f"{name} has shape {start.shape}, but this fit needs {shape}; set it to None to start afresh"
+                )
             return Half(rows[side], system, start)
 
         return half(USERS, ratings.user_ids), half(ITEMS, ratings.item_ids)
@@ -144,20 +162,25 @@ class ImplicitALS(Model):
         check_factors(factors, name)
         if factors.shape[1] > MOST_FACTORS:
             raise ValueError(f"{name} must have at most {MOST_FACTORS:,} columns, not {factors.shape[1]:,}")
-        if members is None or (members.numbered and len(members) != len(factors)):
-            counts = np.zeros(len(factors), np.int64)
-            if members is not None:
-                counts[: len(members)] = members.counts[: len(factors)]
-            members = Members(NOUNS[side], np.arange(len(factors)), factors, counts, True)
-            self._history = self._history.within(
-                *[len(factors) if s == side else arrays.MOST_ROWS for s in (USERS, ITEMS)]
-            )
-        elif len(members) != len(factors):
+        factors = factors.astype(factors.dtype if factors.dtype.kind == "f" else np.float32)
+        if members is not None and len(members) == len(factors):
+            self._members[side] = Members(members.noun, members.ids.copy(), factors, members.counts, members.numbered)
+        elif members is None or members.numbered:
+            self._renumber(side, factors)
+        else:
             raise ValueError(f"{name} must have one row for each of the {len(members):,} ids, not {len(factors):,}")
-        members.factors = factors.astype(factors.dtype if factors.dtype.kind == "f" else np.float32)
-        members.counts = np.maximum(members.counts, factors.any(axis=1))
-        members.forget()
-        self._members[side], self._assigned = members, self._assigned | {side}
+        self._assigned |= {side}
+
+    def _renumber(self, side: int, factors: NDArray[Any]) -> None:
+        """Let a side have another number of rows, and keep what is known of the first ones."""
+        size, before, users = len(factors), self._members[side], self._members[USERS]
+        counts = np.pad(np.empty(0, np.int64) if before is None else before.counts, (0, size))[:size]
+        if before is None or users is None:
+            self._history = History.empty()
+        else:
+            rows = (pairs.whole(size if side == USERS else len(users)) for pairs in self._history)
+            self._history = History._make(Pairs(where(own, (own.columns < size) | (side == USERS))) for own in rows)
+        self._members[side] = Members(NOUNS[side], np.arange(size), factors, counts, True)
 
     @property
     def user_factors(self) -> NDArray[Any] | None:
@@ -182,7 +205,7 @@ class ImplicitALS(Model):
         return super()._side(side)
 
     def _recalculated(self, side: int, ids: Any, ratings: Any) -> Singles:
-        query = self._side(side).find(ids, f"{NOUNS[side]}id")
+        query = self._query(side, ids, f"{NOUNS[side]}id")
         factors = self._solved(side, self._given(side, query, ratings), self._settings())
         return factors[0] if query.single else factors
 
@@ -217,7 +240,7 @@ class ImplicitALS(Model):
         user_weights
         """
         size, items = positive_integer(N, "N"), self._side(ITEMS)
-        user, item = self._side(USERS).find(userid, "userid"), items.known(itemid, "itemid")
+        user, item = self._query(USERS, userid, "userid"), items.known(itemid, "itemid")
         if not (user.single and item.single):
             raise TypeError("userid and itemid must be one id each")
         if arrays.is_sparse(user_items) and user_items.ndim == 2 and user_items.shape[0] != 1:

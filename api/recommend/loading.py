@@ -3,7 +3,7 @@
 from coresift.io.archive import File
 from coresift.recommend.explicit import ExplicitALS
 from coresift.recommend.implicit import ImplicitALS
-from coresift.recommend.model import FORMAT
+from coresift.recommend.storage import FORMAT
 
 
 def load_model(path: File) -> ImplicitALS | ExplicitALS:

@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-import numbers
+import math
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -12,22 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift import arrays
-from coresift.dispatch.settings import flag, positive_integer
-from coresift.io.archive import File, Format, expect, name_of, packed_ids, unpacked_ids
+from coresift.dispatch.settings import Settings, flag, positive_integer
+from coresift.io.archive import File, expect, name_of
 from coresift.kernels.als import MOST_FACTORS, Rows, Singles
 from coresift.kernels.als.host import sparse
 from coresift.recommend.checkpoint import Checkpoint, Progress
-from coresift.recommend.history import History, no_entries
+from coresift.recommend.history import History, Pairs
 from coresift.recommend.members import Members, check_factors
 from coresift.recommend.ratings import Ratings, as_ratings
 from coresift.recommend.serving import Recommender
+from coresift.recommend.storage import FORMAT, NOUNS, packed, unpacked
 from coresift.recommend.training import ITEMS, USERS, Half, Traffic, iterate
 
 if TYPE_CHECKING:
     from distributed import Client
 
-FORMAT = Format("coresift_model_format", 1, "a saved coresift model")
-NOUNS = ("user", "item")
 LARGEST_WEIGHT = 1e12  # of a confidence or a penalty: beyond it, float64 loses the other terms of the equations
 
 Seed = int | np.random.Generator | np.random.RandomState | None
@@ -55,7 +54,7 @@ class Model(Recommender):
 
     def __init__(self, **options: Any) -> None:
         self.__dict__.update(options)
-        self._members, self._history = [None, None], History(*no_entries(0)[:2])
+        self._members, self._history = [None, None], History.empty()
         self._scale: list[float] = []
         """What a fit has found out about its values."""
         self.losses: list[float] = []
@@ -121,7 +120,7 @@ class Model(Recommender):
         device: str | None = None,
         client: "Client | None" = None,
     ) -> Self:
-        """Fit the factors, and return the model. A fit that fails or is interrupted leaves the model as it was.
+        """Fit the factors, and return the model. Without a callback, a fit that does not finish changes nothing.
 
         Parameters
         ----------
@@ -141,47 +140,27 @@ class Model(Recommender):
             As in `coresift.config`, for this call.
         """
         options, progress = self._options(), None if show_progress is None else flag(show_progress, "show_progress")
-        settings, every = (
-            self._settings(device=device, client=client, progress=progress),
-            positive_integer(checkpoint_every, "checkpoint_every"),
-        )
+        settings, iterations = self._settings(device=device, client=client, progress=progress), options["iterations"]
+        every = positive_integer(checkpoint_every, "checkpoint_every")
         parts = None if parts is None else positive_integer(parts, "parts")
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, not {callback!r}")
-        ratings, iterations = as_ratings(r, "r"), options["iterations"]
-        needed = 12 * ratings.n_ratings + 4 * 4 * (ratings.n_users + ratings.n_items) * (options["factors"] + 16)
-        settings.require(needed, f"fitting {options['factors']:,} factors to {ratings}")
-        by_user = ratings._distinct(self._implicit)
-        if not len(by_user.values):
-            raise ValueError("r has no ratings" + " other than 0" * bool(ratings.n_ratings))
-        seed = (
-            self.random_state.randint(2**31)
-            if isinstance(self.random_state, np.random.RandomState)
-            else self.random_state
-        )
-        halves = self._halves(
-            ratings, (by_user, sparse.transposed(by_user, ratings.n_items)), np.random.default_rng(seed)
-        )
-        history = History(by_user.offsets, by_user.columns if ratings is r else by_user.columns.copy())
-
-        file = None if checkpoint is None else Checkpoint(checkpoint, halves, isinstance(seed, numbers.Integral))
+        ratings = as_ratings(r, "r")
+        halves, history = self._prepared(ratings, ratings is r, settings)
+        file = None if checkpoint is None else Checkpoint(checkpoint, halves, options["random_state"])
         state = (file and file.read(iterations)) or Progress(0, (halves[USERS].start, halves[ITEMS].start), [])
-        first, losses, traffic = state.done, state.losses, Traffic(0, 0)
         divisor = self._loss_divisor(halves) if self.calculate_training_loss else None
+        first, traffic = state.done, Traffic(0, 0)
+        losses = state.losses + [math.nan] * (first - len(state.losses)) if divisor else []
 
         def saved(done: int) -> bool:
             return done == iterations or (file is not None and done % every == 0)
 
+        def wanted(number: int) -> bool:
+            return callback is not None or saved(first + number + 1)
+
         resumed = halves[USERS]._replace(start=state.factors[USERS]), halves[ITEMS]._replace(start=state.factors[ITEMS])
-        steps = iterate(
-            resumed,
-            iterations - first,
-            lambda i: bool(callback) or saved(first + i + 1),
-            bool(divisor),
-            parts,
-            settings,
-        )
-        with contextlib.closing(steps):
+        with contextlib.closing(iterate(resumed, iterations - first, wanted, bool(divisor), parts, settings)) as steps:
             started = time.perf_counter()
             for done, (loss, factors, traffic) in enumerate(steps, first + 1):  # noqa: B007  (the last one is kept)
                 losses = losses if loss is None or divisor is None else [*losses, loss / divisor]
@@ -197,21 +176,33 @@ class Model(Recommender):
         self.losses, self.traffic = losses, traffic
         return self
 
+    def _prepared(self, ratings: Ratings, lasting: bool, settings: Settings) -> tuple[tuple[Half, Half], History]:
+        """Unless the ratings are `lasting`, they share the memory of a matrix that may change."""
+        needed = 12 * ratings.n_ratings + 4 * 4 * (ratings.n_users + ratings.n_items) * (int(self.factors) + 16)
+        settings.require(needed, f"fitting {self.factors:,} factors to {ratings}")
+        rows, seed = ratings._distinct(self._implicit), self.random_state
+        if not len(rows.values):
+            raise ValueError("r has no ratings" + " other than 0" * bool(ratings.n_ratings))
+        rng = np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
+        halves = self._halves(ratings, (rows, sparse.transposed(rows, ratings.n_items)), rng)
+        seen = rows if lasting else rows._replace(columns=rows.columns.copy())
+        return halves, History(Pairs(seen), Pairs(self._dislikes(rows)))
+
     def _refit(self, side: int, ids: Any, ratings: Any) -> None:
-        name, before = f"{NOUNS[side]}ids", self._side(side)
-        query = before.find(ids, name)
-        members, places = before.including(query, name)
-        rows = self._given(side, query, ratings)
-        factors = self._solved(side, rows, self._settings())
-        if members is not before and not self._implicit:  # numbers that were skipped get what no ratings give
-            members.factors[len(before) :, self._system(side, rows).pinned] = 1
-        if side == USERS:
-            self._history.set_users(places, rows)
-        else:
-            self._history.set_items(places, rows, len(self._side(USERS)), len(before))
-        members.factors = np.require(members.factors, requirements="W")
-        members.factors[places], members.counts[places], self._members[side] = factors, self._counts(rows), members
-        members.forget()
+        name, members, other = f"{NOUNS[side]}ids", self._side(side), self._side(1 - side)
+        query = members.find(ids, name)
+        if len(set(query.ids.tolist())) < len(query.ids):
+            raise ValueError(f"{name} holds an id twice")
+        rows = self._given(side, query, ratings, strict=True)
+        places = members.store(query, self._solved(side, rows, self._settings()), self._system(side, rows).pinned)
+        members.counts[places] = self._counts(rows)
+        for pairs, new, sign in [(self._history.seen, rows, 1), (self._history.disliked, self._dislikes(rows), -1)]:
+            if side == USERS:
+                lost = pairs.set_users(places, new)
+            else:
+                lost = pairs.set_items(places, new, len(other), bool((query.places >= 0).any()))
+            np.add.at(other.counts, new.columns, sign)
+            np.add.at(other.counts, lost, -sign)
 
     def partial_fit_users(self, userids: Any, user_items: Any) -> None:
         """Solve some users' factors afresh, new users' too. The items' factors stay as they are.
@@ -229,15 +220,10 @@ class Model(Recommender):
 
         The file holds the ids, the factors, and which items each user has rated.
         """
-        sides, arrays_ = [self._side(USERS), self._side(ITEMS)], dict[str, Any]()
-        for side in sides:
-            check_factors(side.factors, f"{side.noun}_factors")
-            held = {"ids": packed_ids(side.ids), "factors": side.factors, "counts": side.counts}
-            arrays_ |= {f"{side.noun}_{name}": array for name, array in held.items()}
+        sides = [self._side(USERS), self._side(ITEMS)]
         header = {"implicit": self._implicit, "options": self._options(), "scale": self._scale}
         header |= {"numbered": [bool(side.numbered) for side in sides], "losses": self.losses}
-        seen = self._history.whole(len(sides[USERS]))
-        FORMAT.write(path, header, **arrays_, seen_offsets=seen.offsets, seen_items=seen.columns)
+        FORMAT.write(path, header, **packed(sides, self._history))
 
     @classmethod
     def load(cls, path: File) -> Self:
@@ -254,26 +240,7 @@ class Model(Recommender):
             setattr(model, name, header["options"][name])
         model._options()
         model._scale, model.losses = list(map(float, header["scale"])), list(map(float, header["losses"]))
-        for side, noun in enumerate(NOUNS):
-            ids, factors, counts = (archive[f"{noun}_{name}"] for name in ("ids", "factors", "counts"))
-            ids = unpacked_ids(ids)
-            expect(factors.ndim == 2 and factors.dtype.kind == "f" and counts.dtype == np.int64)
-            expect(ids.shape == counts.shape == factors.shape[:1] and len(ids))
-            check_factors(factors, noun)
-            model._members[side] = Members(noun, ids, factors, counts, bool(header["numbered"][side]))
-        users, items, offsets, seen = (
-            model._side(USERS),
-            model._side(ITEMS),
-            archive["seen_offsets"],
-            archive["seen_items"],
-        )
-        expect(
-            cls._extra_columns < users.factors.shape[1] == items.factors.shape[1] <= MOST_FACTORS + cls._extra_columns
-        )
         expect(len(model._scale) == 2 * cls._extra_columns)
-        expect(offsets.dtype == np.int64 and offsets.shape == (len(users) + 1,))
-        expect(seen.dtype == np.uint32 and seen.ndim == 1)
-        expect(offsets[0] == 0 and offsets[-1] == len(seen) and np.diff(offsets).min() >= 0)
-        expect(seen.max(initial=0) < len(items) and sparse.ascends(offsets, seen))
-        model._history = History(offsets, seen)
+        users, items, model._history = unpacked(archive, header["numbered"], cls._extra_columns)
+        model._members = [users, items]
         return model

@@ -1,6 +1,7 @@
 """Ratings: who rated or used what, as given."""
 
 import copy
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, Self
@@ -12,9 +13,10 @@ from numpy.typing import NDArray
 
 from coresift import arrays
 from coresift.dispatch.settings import current
-from coresift.ids import number_column, read_only, to_host
+from coresift.ids import IdIndex, number_column, read_only, to_host
 from coresift.kernels.als import Places, Rows, Singles
 from coresift.kernels.als.host import sparse
+from coresift.kernels.distance import Indices
 
 LARGEST_VALUE = 1e30  # a sum of repeats must still fit float32
 BYTES_PER_ID = 40  # its label, its offset and its count, with the copies that a call makes
@@ -33,6 +35,8 @@ def as_values(values: Any, name: str, size: int) -> Singles:
     """Check one value for each of `size` ratings. The result may be `values` itself."""
     if values is None:
         return np.ones(size, np.float32)
+    if getattr(getattr(values, "dtype", None), "kind", None) in ("M", "m"):
+        raise TypeError(f"{name} must be numbers, not dates or durations")
     column = arrays.on_host(values, name)
     if column.shape != (size,):
         raise ValueError(f"{name} must be {size:,} numbers, one for each rating, but has shape {column.shape}")
@@ -42,6 +46,8 @@ def as_values(values: Any, name: str, size: int) -> Singles:
 
 
 def _as_times(times: Any, size: int) -> NDArray[Any]:
+    if not size and not len(times):
+        return np.empty(0, np.int64)
     column = times if isinstance(times, np.ndarray) else to_host(times)
     if not isinstance(column, np.ndarray) or column.dtype.kind in "OU" or np.ma.is_masked(column):
         try:  # Arrow knows pandas' and Python's dates, with their zones
@@ -119,6 +125,17 @@ class Ratings:
         some._rows = Rows(offsets, rows.columns[chosen], rows.values[chosen])
         some._times = None if self._times is None else self._times[chosen]
         return some
+
+    def _of_users(self, places: Indices) -> Self:
+        """Return the ratings of some users, where −1 has none. Only the rows are renumbered."""
+        some, (offsets, entries) = copy.copy(self), sparse.entries_of(self._rows, places)
+        some._user_ids, some._rows = places, Rows(offsets, self._rows.columns[entries], self._rows.values[entries])
+        some._times = None if self._times is None else self._times[entries]
+        return some
+
+    @functools.cached_property
+    def _indexes(self) -> tuple[IdIndex, IdIndex]:
+        return IdIndex(self._user_ids), IdIndex(self._item_ids)
 
     @classmethod
     def from_arrays(cls, users: Any, items: Any, values: Any = None, times: Any = None) -> Self:

@@ -1,6 +1,7 @@
 """What a fitted model answers: recommendations, and similar users and items."""
 
 import abc
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -11,9 +12,10 @@ from coresift.ids import read_only
 from coresift.kernels.als import Catalogue, Rows, Singles, System
 from coresift.kernels.als.host import sparse
 from coresift.kernels.als.host.scores import lengths
-from coresift.kernels.distance import Cloud, Indices
-from coresift.recommend.history import History, no_entries
-from coresift.recommend.members import Members, Query, ratings_of, renumbered
+from coresift.kernels.distance import Cloud, Indices, Reals
+from coresift.recommend.given import renumbered, rows_for
+from coresift.recommend.history import History, no_entries, where
+from coresift.recommend.members import Members, Query
 from coresift.recommend.ranking import rank
 from coresift.recommend.ratings import as_values
 from coresift.recommend.training import ITEMS, NO_GRAM, USERS, fold_in
@@ -23,7 +25,10 @@ if TYPE_CHECKING:
 
 Ranked = tuple[NDArray[Any], Singles]
 
-PLACE_BYTES = 48  # for each place of a result, with the copies on its way
+PLACE_BYTES = 32  # for each place of a result, with the copies on its way
+
+Asked = Callable[[Indices], tuple[Singles, Rows]]
+"""Gives the factors of some of a call's users, and what each has seen."""
 
 
 def _unscaled(rows: Singles) -> Cloud:
@@ -45,15 +50,14 @@ def _candidates(members: Members, only: Any, dropped: Any, names: tuple[str, str
     return allowed
 
 
-def list_size(N: Any, query: Query, allowed: NDArray[np.bool_], listed: bool, settings: Settings) -> int:
-    size = positive_integer(N, "N")
-    size = min(size, int(np.count_nonzero(allowed))) if query.single or listed else size
-    settings.require(PLACE_BYTES * size * len(query.ids), f"ranking {size:,} places {len(query.ids):,} times")
-    return size
+def list_size(N: Any, lists: int, most: int | None, settings: Settings) -> int:
+    size = min(positive_integer(N, "N"), N if most is None else most)
+    settings.require(PLACE_BYTES * size * lists, f"ranking {size:,} places {lists:,} times")
+    return int(size)
 
 
-def _answer(members: Members, places: Indices, scores: Singles, query: Query) -> Ranked:
-    if query.single:
+def _answer(members: Members, places: Indices, scores: Singles, single: bool) -> Ranked:
+    if single:
         places, scores = places[places >= 0], scores[places >= 0]
     return members.labels(places), scores
 
@@ -85,19 +89,34 @@ class Recommender(abc.ABC):
             raise ValueError(f"this {type(self).__name__} is not fitted yet; call fit first")
         return members
 
+    def _dislikes(self, ratings: Rows) -> Rows:
+        has_any = self._implicit and ratings.values.min(initial=0) < 0
+        return where(ratings, ratings.values < 0) if has_any else no_entries(ratings.n)
+
     def _counts(self, ratings: Rows) -> Indices:
-        if not self._implicit or not len(ratings.values) or ratings.values.min() > 0:
-            return ratings.counts
-        return ratings.counts - np.diff(np.searchsorted(np.flatnonzero(ratings.values < 0), ratings.offsets))
+        return ratings.counts - self._dislikes(ratings).counts
 
     def _solved(self, side: int, ratings: Rows, settings: Settings) -> Singles:
         other = self._side(1 - side)
         gram = other.gram if self._implicit else NO_GRAM
         return fold_in(ratings, self._system(side, ratings), gram, other.singles, settings)
 
-    def _given(self, side: int, query: Query, ratings: Any) -> Rows:
-        name = ("user_items", "item_users")[side]
-        return ratings_of(ratings, name, query, self._side(side), self._side(1 - side), self._implicit)
+    def _given(self, side: int, query: Query, ratings: Any, strict: bool = False) -> Rows:
+        return rows_for(
+            ratings, ("user_items", "item_users")[side], query, self._side(1 - side), self._implicit, strict
+        )
+
+    def _query(self, side: int, ids: Any, name: str) -> Query:
+        """Ratings that come with a call need no factors of their own side."""
+        nothing = np.empty(0, np.int64)
+        return (self._members[side] or Members("", nothing, nothing, nothing, False)).find(ids, name)
+
+    def _active(self, users: Indices) -> NDArray[np.bool_]:
+        """Return whether each has factors that say what it likes."""
+        return np.asarray((users >= 0) & (self._side(USERS).counts[users] > 0))
+
+    def _stored(self, users: Indices) -> Asked:
+        return lambda some: (self._side(USERS).rows(users[some]), self._history.seen.of(users[some]))
 
     @property
     def user_ids(self) -> NDArray[Any]:
@@ -110,7 +129,7 @@ class Recommender(abc.ABC):
     def knows(self, users: Any) -> NDArray[np.bool_]:
         """Return whether each user gets recommendations of their own, rather than the popular items."""
         query = self._side(USERS).find(users, "users")
-        return self._side(USERS).active(query.places)[0 if query.single else ...]
+        return self._active(query.places)[0 if query.single else ...]
 
     def recommend(
         self,
@@ -143,7 +162,7 @@ class Recommender(abc.ABC):
         recalculate_user : bool, default False
             Whether to solve the users' factors afresh from `user_items`. The model does not change.
         items : sequence of ids, optional
-            Rank only these.
+            Rank only these, which must be known.
         device, client : optional
             As in `coresift.config`, for this call.
 
@@ -153,18 +172,26 @@ class Recommender(abc.ABC):
             For one user, up to `N` of each. For a sequence, one row for each user, padded with the score −inf and the
             id −1, or None where ids are text or can be negative.
         """
-        settings, members = self._settings(device=device, client=client), self._side(USERS)
-        query, filtering = members.find(users, "users"), flag(filter_already_liked_items, "filter_already_liked_items")
-        if flag(recalculate_user, "recalculate_user"):
-            seen = self._given(USERS, query, user_items)
-            factors, active = self._solved(USERS, seen, settings), self._counts(seen) > 0
+        settings, query = self._settings(device=device, client=client), self._query(USERS, users, "users")
+        filtering, afresh = (
+            flag(filter_already_liked_items, "filter_already_liked_items"),
+            flag(recalculate_user, "recalculate_user"),
+        )
+        if isinstance(user_items, int):
+            raise TypeError(f"user_items is {user_items}; give the number of items as N={user_items}")
+        given = self._given(USERS, query, user_items) if afresh or (filtering and user_items is not None) else None
+        if afresh and given is not None:
+            factors, active = self._solved(USERS, given, settings), self._counts(given) > 0
         else:
-            factors, active = members.singles[query.places], members.active(query.places)
-            given = filtering and user_items is not None
-            seen = self._given(USERS, query, user_items) if given else self._history.of(query.places)
-        if not filtering:
-            seen = no_entries(len(query.ids))
-        return self._recommended(query, factors, active, seen, N, items, filter_items, settings)
+            active = self._active(query.places)
+
+        def ask(some: Indices) -> tuple[Singles, Rows]:
+            rows = factors[some] if afresh else self._side(USERS).rows(query.places[some])
+            if not filtering:
+                return rows, no_entries(len(some))
+            return rows, self._history.seen.of(query.places[some]) if given is None else sparse.taken(given, some)
+
+        return self._recommended(ask, active, query.single, N, items, filter_items, settings)
 
     def recommend_for(
         self,
@@ -187,54 +214,47 @@ class Recommender(abc.ABC):
         values = as_values([values] if np.isscalar(values) else values, "values", size := len(found.ids))
         given = Rows(np.array([0, size]), np.arange(size, dtype=np.uint32), values)
         seen = sparse.merged(renumbered(given, found.places, len(catalogue), self._implicit), self._implicit)
-        query, factors = Query(np.zeros(1), np.full(1, -1), True), self._solved(USERS, seen, settings)
-        return self._recommended(query, factors, self._counts(seen) > 0, seen, N, None, filter_items, settings)
+        factors = self._solved(USERS, seen, settings)
+        return self._recommended(
+            lambda _: (factors, seen), self._counts(seen) > 0, True, N, None, filter_items, settings
+        )
 
     def _recommended(
-        self,
-        query: Query,
-        factors: Singles,
-        active: NDArray[np.bool_],
-        seen: Rows,
-        N: int,
-        only: Any,
-        dropped: Any,
-        settings: Settings,
+        self, ask: Asked, active: NDArray[np.bool_], single: bool, N: int, only: Any, dropped: Any, settings: Settings
     ) -> Ranked:
         items = self._side(ITEMS)
-        allowed = _candidates(items, only, dropped, ("items", "filter_items"))
-        size = list_size(N, query, allowed, only is not None, settings)
-        places, scores = self._ranked(factors, active, seen, allowed, size, settings)
-        return _answer(items, places, self._finish(scores, places, active), query)
+        among = np.flatnonzero(_candidates(items, only, dropped, ("items", "filter_items")))
+        size = list_size(N, len(active), len(among) if single or only is not None else None, settings)
+        places, scores = self._ranked(ask, active, among, size, settings)
+        return _answer(items, places, self._finish(scores, places, active), single)
 
     def _ranked(
-        self,
-        factors: Singles,
-        active: NDArray[np.bool_],
-        seen: Rows,
-        allowed: NDArray[np.bool_],
-        size: int,
-        settings: Settings,
+        self, ask: Asked, active: NDArray[np.bool_], among: Indices, size: int, settings: Settings
     ) -> tuple[Indices, Singles]:
-        catalogue = Catalogue(_unscaled(self._side(ITEMS).singles), np.flatnonzero(allowed))
+        def personal(some: Indices) -> tuple[Cloud, Rows]:
+            factors, seen = ask(some)
+            return _unscaled(factors), seen
+
+        catalogue = Catalogue(_unscaled(self._side(ITEMS).singles), among)
         if active.all():
-            return rank(_unscaled(factors), seen, catalogue, size, settings)
+            return rank(personal, np.arange(len(active)), catalogue, size, settings)
         places, scores = np.empty((len(active), size), np.int64), np.empty((len(active), size), np.float32)
-        warm, cold = np.flatnonzero(active), np.flatnonzero(~active)
-        places[warm], scores[warm] = rank(_unscaled(factors[warm]), sparse.taken(seen, warm), catalogue, size, settings)
-        places[cold], scores[cold] = self._popular(sparse.taken(seen, cold), allowed, size, settings)
+        places[active], scores[active] = rank(personal, np.flatnonzero(active), catalogue, size, settings)
+        shares = self._popularity()
+        catalogue = Catalogue(_unscaled(shares.astype(np.float32).reshape(-1, 1)), among[shares[among] > 0])
+
+        def popular(some: Indices) -> tuple[Cloud, Rows]:
+            return _unscaled(np.ones((len(some), 1), np.float32)), ask(some)[1]
+
+        places[~active], scores[~active] = rank(popular, np.flatnonzero(~active), catalogue, size, settings)
         return places, scores
 
-    def _popular(
-        self, seen: Rows, allowed: NDArray[np.bool_], size: int, settings: Settings
-    ) -> tuple[Indices, Singles]:
-        """Rank the items by the share of users who rated them."""
-        counts = self._side(ITEMS).counts
-        shares = counts / max(np.count_nonzero(self._side(USERS).counts), counts.max(), 1)
-        among = np.flatnonzero(allowed & (counts > 0))
-        among = among[np.argsort(-counts[among], kind="stable")[: size + seen.counts.max(initial=0)]]
-        catalogue = Catalogue(_unscaled(shares.astype(np.float32)[:, None].copy()), among)
-        return rank(_unscaled(np.ones((seen.n, 1), np.float32)), seen, catalogue, size, settings)
+    def _popularity(self) -> Reals:
+        """Return the share of the users who like each item. Where only factors are known, that is the mean score."""
+        users, items = self._members[USERS], self._side(ITEMS)
+        if users is not None and not items.counts.any():
+            return np.asarray(items.singles @ users.singles.mean(axis=0, dtype=np.float64))
+        return items.counts / max(0 if users is None else np.count_nonzero(users.counts), items.counts.max(), 1)
 
     def similar_items(
         self,
@@ -266,8 +286,8 @@ class Recommender(abc.ABC):
             query = members.find(itemid, "itemid")
             factors = self._solved(ITEMS, self._given(ITEMS, query, item_users), settings)
         else:
-            factors = members.singles[(query := members.known(itemid, "itemid")).places]
-        return self._similar(members, query, factors, allowed, list_size(N, query, allowed, False, settings), settings)
+            factors = members.rows((query := members.known(itemid, "itemid")).places)
+        return self._similar(members, factors, query.single, allowed, N, settings)
 
     def similar_users(
         self,
@@ -281,24 +301,21 @@ class Recommender(abc.ABC):
     ) -> Ranked:
         """Like `similar_items`, for users."""
         settings, members = self._settings(device=device, client=client), self._side(USERS)
-        query, allowed = (
-            members.known(userid, "userid"),
-            _candidates(members, users, filter_users, ("users", "filter_users")),
-        )
-        size = list_size(N, query, allowed, False, settings)
-        return self._similar(members, query, members.singles[query.places], allowed, size, settings)
+        query = members.known(userid, "userid")
+        allowed = _candidates(members, users, filter_users, ("users", "filter_users"))
+        return self._similar(members, members.rows(query.places), query.single, allowed, N, settings)
 
     def _similar(
-        self,
-        members: Members,
-        query: Query,
-        factors: Singles,
-        allowed: NDArray[np.bool_],
-        size: int,
-        settings: Settings,
+        self, members: Members, factors: Singles, single: bool, allowed: NDArray[np.bool_], N: int, settings: Settings
     ) -> Ranked:
-        queries, others = _directions(self._tastes(factors)), _directions(self._tastes(members.singles))
-        catalogue = Catalogue(others, np.flatnonzero(allowed & (others.scale > 0)))
-        places, scores = rank(queries, no_entries(len(queries)), catalogue, size, settings)
+        size, queries = (
+            list_size(N, len(factors), len(members) if single else None, settings),
+            _directions(self._tastes(factors)),
+        )
+        others = members.derived("directions", lambda: _directions(self._tastes(members.singles)))
+        catalogue, every = Catalogue(others, np.flatnonzero(allowed & (others.scale > 0))), np.arange(len(factors))
+        places, scores = rank(
+            lambda some: (queries.take(some), no_entries(len(some))), every, catalogue, size, settings
+        )
         places[queries.scale == 0], scores[queries.scale == 0] = -1, -np.inf
-        return _answer(members, places, scores, query)
+        return _answer(members, places, scores, single)

@@ -185,7 +185,7 @@ def iterate(
     )
     mirrors = 0 if settings.client is None else max(factor_bytes)
     with executor(settings, whole, mirrors, divisible=size) as run, run.progress(2 * iterations) as advance:
-        count = parts or run.shards(whole, 2 * iterations, size)
+        count = parts or run.shards(whole, 2 * iterations, size, iterations * sum(factor_bytes))
         settings.require((count > 1) * 8 * len(halves[0].ratings.values), "sharing the ratings out")
         broadcast = (count - 1) * sum(4 * half.ratings.n * half.system.columns for half in halves)
         with contextlib.closing(

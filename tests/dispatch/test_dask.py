@@ -30,7 +30,8 @@ def on_workers(client):
 
 
 def eventually(condition):
-    for _ in range(600):
+    deadline = time.monotonic() + 30
+    while time.monotonic() < deadline:
         if condition():
             return True
         time.sleep(0.05)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coresift.dispatch import executor
+from coresift.dispatch import exchange, executor
 from coresift.dispatch.reduction import reduce, spans
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Turn
@@ -52,7 +52,8 @@ def test_messages_arrive_in_order_locally():
     assert play(None)[..., 0].tolist() == EXPECTED
 
 
-def test_parts_stay_on_their_workers_and_leave_nothing(client):
+def test_parts_stay_on_their_workers_and_leave_nothing(client, monkeypatch):
+    monkeypatch.setattr(exchange, "ROLL_CALL_SECONDS", 1e-3)
     totals, processes = np.moveaxis(play(client), 2, 0)
     assert totals.tolist() == EXPECTED
     assert (processes == processes[0]).all()
@@ -63,6 +64,35 @@ def test_parts_stay_on_their_workers_and_leave_nothing(client):
 def test_an_error_comes_back(client):
     with executor(Settings("cpu", client), 0, 0) as run, pytest.raises(KeyError):
         run.exchange([run.replicate(1), run.replicate(2)]).round(fail)
+
+
+def pause(paused, dask_worker):
+    dask_worker.memory_manager.memory_pause_fraction = 1e-9 if paused else 0.8
+
+
+def test_a_paused_workers_parts_move(client, monkeypatch):
+    monkeypatch.setattr(exchange, "PAUSE_SECONDS", 0)
+    worker = next(iter(client.nthreads()))
+
+    def stall():
+        client.run(pause, True, workers=[worker])
+        assert eventually(lambda: not exchange.roll_call(client)[worker])
+
+    assert play(client, stall)[..., 0].tolist() == EXPECTED
+    client.run(pause, False)
+    assert eventually(lambda: all(exchange.roll_call(client).values()))
+
+
+def test_a_worker_may_be_gone_when_its_part_is_sent(client, monkeypatch):
+    scatter, calls = client.scatter, itertools.count()
+
+    def send(values, workers, **options):
+        if not next(calls):
+            raise KeyError(workers[0])  # as the scheduler does
+        return scatter(values, workers=workers, **options)
+
+    monkeypatch.setattr(client, "scatter", send)
+    assert play(client)[..., 0].tolist() == EXPECTED
 
 
 def test_a_retired_workers_parts_move(client):

@@ -23,7 +23,9 @@ def apart(case):
 
 
 def terms(distances):
-    return np.array([distances > 0, np.maximum(distances, 0), np.where(distances > 0, UNIT // np.maximum(distances, 1), 0)])
+    return np.array(
+        [distances > 0, np.maximum(distances, 0), np.where(distances > 0, UNIT // np.maximum(distances, 1), 0)]
+    )
 
 
 @pytest.mark.parametrize("count", [0, 1, 33, 513, 1025])
@@ -48,15 +50,20 @@ def test_shortcuts_by_definition(hardware, n, size):
 
     def side(size):
         bounds = np.append(0, np.cumsum(rng.choice([1, 1, 1, 3], size)))
-        return Side(rng.permutation(n)[:size].astype("u4"), rng.integers(4, size=size), bounds, rng.integers(1, 9, bounds[-1]))
+        return Side(
+            rng.permutation(n)[:size].astype("u4"), rng.integers(4, size=size), bounds, rng.integers(1, 9, bounds[-1])
+        )
 
     sides = side(size), side(20)
     (a, a_further), (b, b_further) = (
-        (owners := np.repeat(np.arange(len(s.depths)), np.diff(s.bounds)), np.arange(len(owners)) - s.bounds[owners]) for s in sides
+        (owners := np.repeat(np.arange(len(s.depths)), np.diff(s.bounds)), np.arange(len(owners)) - s.bounds[owners])
+        for s in sides
     )
     before, further = apart(case)[np.ix_(sides[0].vertices[a], sides[1].vertices[b])], a_further[:, None] + b_further
     through = sides[0].depths[a][:, None] + 1 + sides[1].depths[b]
-    changes = (terms(through + further) - terms(np.where(before < 0, -1, before + further))) * ((before < 0) | (through < before))
+    changes = (terms(through + further) - terms(np.where(before < 0, -1, before + further))) * (
+        (before < 0) | (through < before)
+    )
     found = bfs.searcher(case.graph, hardware).shortcuts(*sides, UNIT, quiet)
     np.testing.assert_array_equal(found[0].T, changes @ sides[1].counts)
     np.testing.assert_array_equal(found[1].T, sides[0].counts @ changes)
@@ -78,12 +85,16 @@ def test_rows_that_change_in_place(hardware, directed):
 
 def check_lengths(hardware, n, edges, lengths, sources):
     turn, offsets = np.argsort(edges[0]), np.append(0, np.cumsum(np.bincount(edges[0], minlength=n))).astype(np.uint64)
-    measurer = bfs.measurer(Weighted(Rows(offsets[:-1], offsets[1:], edges[1][turn].astype("u4")), lengths[turn]), hardware)
+    measurer = bfs.measurer(
+        Weighted(Rows(offsets[:-1], offsets[1:], edges[1][turn].astype("u4")), lengths[turn]), hardware
+    )
     matrix, sources, ticks = np.full((n, n), np.inf), np.array(sources, np.uint32), []
     np.minimum.at(matrix, tuple(edges), lengths)
     distances = scipy.sparse.csgraph.dijkstra(scipy.sparse.csgraph.csgraph_from_dense(matrix, np.inf))[sources]
     finite, others = np.where(np.isinf(distances), 0, distances), np.arange(n) != sources[:, None]
-    expected = np.array([np.isfinite(distances) & others, finite, np.divide(1, finite, out=0 * finite, where=finite > 0)])
+    expected = np.array(
+        [np.isfinite(distances) & others, finite, np.divide(1, finite, out=0 * finite, where=finite > 0)]
+    )
     np.testing.assert_allclose(measurer.level_sums(sources, ticks.append), expected.sum(axis=2), 1e-14)
     np.testing.assert_allclose(measurer.arrival_sums(sources, quiet), expected.sum(axis=1), 1e-14)
     assert sum(ticks) == len(sources)
@@ -92,7 +103,13 @@ def check_lengths(hardware, n, edges, lengths, sources):
 @pytest.mark.parametrize(("n", "count"), [(1, 1), (2, 0), (31, 33), (33, 31), (70, 65)])
 def test_lengths_at_awkward_sizes(hardware, n, count):
     rng = np.random.default_rng(n)
-    check_lengths(hardware, n, random_edges(n, 3 * n), rng.lognormal(0, 3, 3 * n) * (rng.random(3 * n) < 0.9), rng.integers(n, size=count))
+    check_lengths(
+        hardware,
+        n,
+        random_edges(n, 3 * n),
+        rng.lognormal(0, 3, 3 * n) * (rng.random(3 * n) < 0.9),
+        rng.integers(n, size=count),
+    )
 
 
 def test_lengths_on_hubs_and_deep_paths(hardware):

@@ -95,7 +95,11 @@ class DynamicCloseness:
         graph = as_graph(g)
         if graph.weighted:
             raise ValueError("g has weights, but DynamicCloseness counts hops; build it without them")
-        self._directed, self._inward, self._place = graph.directed, is_inward(direction), {"device": device, "client": client}
+        self._directed, self._inward, self._place = (
+            graph.directed,
+            is_inward(direction),
+            {"device": device, "client": client},
+        )
         self._filters = Filters._make(map(flag, (levels, smaller_side, blocks, twins, recompute), Filters._fields))
         self._start(graph.labels, *self._forward(graph._source, graph._target), 0)
 
@@ -157,7 +161,7 @@ class DynamicCloseness:
         return self._state.labels
 
     def _ends(self, u: Any, v: Any) -> tuple[NDArray[Any], list[int]]:
-        given = ids.joined(ids.as_array([u], "u"), ids.as_array([v], "v"))
+        given = np.concatenate([ids.as_array([u], "u"), ids.as_array([v], "v")])
         return given, self._index().find_as_spelled(given, "the edge", "vertex").tolist()
 
     def has_edge(self, u: Any, v: Any) -> bool:
@@ -214,7 +218,9 @@ class DynamicCloseness:
         if missing == "raise" and (absent := ~inserts & ~there & ~loops).any():
             ends = given.reshape(-1, 2)[position := int(np.argmax(absent))].tolist()
             way = "from {!r} to {!r}" if self._directed else "between {!r} and {!r}"
-            raise events.EventError(position, f"there is no edge {way.format(*ends)} to delete (missing='ignore' skips it)")
+            raise events.EventError(
+                position, f"there is no edge {way.format(*ends)} to delete (missing='ignore' skips it)"
+            )
         sizes = np.maximum.accumulate(np.append(ledger.n, np.where(inserts, np.maximum(u, v) + 1, 0)))
         table = np.column_stack([u, v, inserts, ledger.events + 1 + np.arange(len(u)), sizes[1:]])
         return self._follow(events.Changes(table[((inserts != there) & ~loops) | (np.diff(sizes) > 0)]), len(u))
@@ -233,7 +239,9 @@ class DynamicCloseness:
                 counts = counts.plus(Update(changes=events.edges_among(rest), searches=n, recomputed=True))
             self._state.ledger.note(first + count)
         except BaseException as error:
-            error.add_note(f"DynamicCloseness holds the first {self.n_events - first:,} of this call's {count:,} events")
+            error.add_note(
+                f"DynamicCloseness holds the first {self.n_events - first:,} of this call's {count:,} events"
+            )
             raise
         return counts._replace(events=count)
 
@@ -254,7 +262,9 @@ class DynamicCloseness:
             self._start(*kept, ledger.events)
             return counts.plus(Update(changes=count - done, searches=n, recomputed=True))
         graph = rows.from_edges(n, *kept[1:], self._directed)
-        self._state = _State(ids.IdIndex(kept[0]), Ledger(graph, trial.all_sums()[:, ~gone], ledger.events, self._filters))
+        self._state = _State(
+            ids.IdIndex(kept[0]), Ledger(graph, trial.all_sums()[:, ~gone], ledger.events, self._filters)
+        )
         return counts
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
@@ -269,7 +279,9 @@ class DynamicCloseness:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         labels, header, arrays = state
         source, target, sums = (arrays[name] for name in ("source", "target", "sums"))
-        expect(labels.ndim == source.ndim == target.ndim == 1 and sums.shape == (3, len(labels)) and sums.dtype == np.int64)
+        expect(
+            labels.ndim == source.ndim == target.ndim == 1 and sums.shape == (3, len(labels)) and sums.dtype == np.int64
+        )
         graph = Graph(labels, source, target, directed=header["directed"])
         self._directed, self._inward, self._place = graph.directed, is_inward(header["direction"]), {}
         self._filters = Filters._make(flag(header["filters"][name], name) for name in Filters._fields)

@@ -11,7 +11,7 @@ from coresift.ids import to_host
 from coresift.kernels.bfs import Integers, Vertices
 
 _WORDS = dict.fromkeys(["insert", "add", "+"], True) | dict.fromkeys(["delete", "remove", "-"], False)
-_NUMBERS = {1: True, 0: False, -1: False}
+_NUMBERS: dict[Any, bool] = {1: True, 0: False, -1: False}
 
 
 class EventError(ValueError):
@@ -48,11 +48,13 @@ def as_operations(op: Any, size: int) -> NDArray[np.bool_]:
 def edge_keys(tails: NDArray[Any], heads: NDArray[Any], directed: bool) -> Integers:
     if not directed:
         tails, heads = np.minimum(tails, heads), np.maximum(tails, heads)
-    return tails.astype(np.int64) << 32 | heads
+    return np.asarray(tails.astype(np.int64) << 32 | heads)
 
 
-def were_there(keys: Integers, inserts: NDArray[np.bool_], has: Callable[[Vertices, Vertices], Any]) -> NDArray[np.bool_]:
-    """Return whether each event finds its edge: as the last event on that edge left it, or else as the graph `has` it."""
+def were_there(
+    keys: Integers, inserts: NDArray[np.bool_], has: Callable[[Vertices, Vertices], Any]
+) -> NDArray[np.bool_]:
+    """Return whether each event finds its edge: as the last event on it left it, or else as the graph `has` it."""
     turn = np.argsort(keys, kind="stable")
     ordered, found = keys[turn], np.empty(len(keys), np.bool_)
     first = np.diff(ordered, prepend=-1) != 0

@@ -1,9 +1,10 @@
 """Works out what one edge changes, with as few searches as can be (Sarıyüce, Saule, Kaya and Çatalyürek, Cluster 2013).
 
-Distances are those of the graph without the edge u → v. A pair gets nearer only if it starts on u's side and ends on v's.
-A vertex's sums are over what it reaches by forward arcs, so in a directed graph only u's side changes.
+Distances are those of the graph without the edge u → v. A pair gets nearer only if it starts on u's side and ends on
+v's. A vertex's sums are over what it reaches by forward arcs, so in a directed graph only u's side changes.
 """
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from coresift.kernels.bfs.host.lists import Lists
 from coresift.kernels.bfs.host.narrow import Reach
 from coresift.kernels.bfs.host.pairs import Credit, Pairs
 
-MOST_NARROW = 4 * narrow.WIDTH  # more sources go to the batched kernels
+MOST_NARROW = 8 * narrow.WIDTH  # more sources go to the batched kernels
 
 
 class Filters(NamedTuple):
@@ -44,7 +45,8 @@ class Update(NamedTuple):
     twins: int = 0
 
     def plus(self, other: "Update") -> "Update":
-        return Update._make(a | b if isinstance(a, bool) else a + b for a, b in zip(self, other, strict=True))
+        events, changes, searches, recomputed, *spared = map(operator.add, self, other)
+        return Update(events, changes, searches, bool(recomputed), *spared)
 
 
 class Search(NamedTuple):
@@ -78,18 +80,22 @@ class Planner:
         self._lists, self._filters, self.room = lists, filters, lists.graph.n
         n = self.room
         self._ends, self._sweep = narrow.new_sweep(n, np.uint8), narrow.new_sweep(n, np.int64)
-        self._levels, self._sides = np.zeros((n, 2), np.int32), (narrow.new_reach(n), narrow.new_reach(n))
+        self._levels, self._sides = np.zeros(n, np.uint32), (narrow.new_reach(n), narrow.new_reach(n))
         self._shares, self._counting, self._ones = pairs.shares_of(unit, n), np.arange(n + 1), np.ones(n, np.int64)
         self._marks = np.zeros(n, np.uint32)
 
     def _find_sides(self, u: int, v: int) -> tuple[Reach, Reach, int]:
         (forward, backward, _), sides = self._lists.graph, self._sides
-        arcs, ends, rest = self._lists.arcs, np.array([u, v], np.uint32), (self._filters.levels, self._ends, self._levels)
+        arcs, ends, rest = (
+            self._lists.arcs,
+            np.array([u, v], np.uint32),
+            (self._filters.levels, self._ends, self._levels),
+        )
         a, b, reached = narrow.find_sides(backward, forward, arcs, ends, forward is backward, *rest, sides)
         if forward is not backward:
             b, _, more = narrow.find_sides(forward, backward, arcs, ends[::-1].copy(), False, *rest, sides[::-1])
             reached += more
-        return Reach(*[array[:a] for array in sides[0]]), Reach(*[array[:b] for array in sides[1]]), reached
+        return sides[0].first(a), sides[1].first(b), reached
 
     def plan(self, u: int, v: int, n: int) -> Plan:
         """The lists lack the edge, and have `n` vertices in use."""
@@ -97,14 +103,14 @@ class Planner:
         affected = len(ours.vertices) + len(theirs.vertices)
         if directed or not self._filters.levels:
             self._marks[ours.vertices] = 1
-            affected -= np.count_nonzero(self._marks[theirs.vertices])
+            affected -= int(np.count_nonzero(self._marks[theirs.vertices]))
             self._marks[ours.vertices] = 0
         if not self._filters.smaller_side:
             turns = [(ours, theirs, False), (theirs, ours, True)][: 2 - directed]
         else:
             turns = [(ours, theirs, False) if len(ours.vertices) <= len(theirs.vertices) else (theirs, ours, True)]
         spared = max(affected - sum(len(near.vertices) for near, _, _ in turns), 0)
-        counts = Update(changes=1, searches=2 + 2 * directed, levels=n - int(affected), smaller_side=int(spared))
+        counts = Update(changes=1, searches=2 + 2 * directed, levels=n - affected, smaller_side=spared)
         plan = Plan([], [], counts, reached)
         for near, far, backward in turns:
             plan = self._from_side(plan, near, far, backward)
@@ -169,11 +175,13 @@ class Planner:
         return leaders, self._led(far, places[gates[far.vertices]]), within
 
     def _twins(self, graph: Adjacency, near: Reach, far: Reach, gates: Integers) -> Integers:
-        """Return each gate's first twin. The edge's end has none, nor has a vertex that is also a target."""
+        """Return each gate's first twin. The edge's ends have none, nor has a directed graph's target."""
         among, leaders = gates[1:], self._counting[: len(near.vertices)].copy()
-        if graph.directed or not self._filters.levels:
+        if graph.directed:
             self._marks[far.vertices] = 1
-            among = among[self._marks[near.vertices[among]] == 0] if graph.directed else among[near.across[among] > 0]
+            among = among[self._marks[near.vertices[among]] == 0]
             self._marks[far.vertices] = 0
+        elif not self._filters.levels:
+            among = among[near.vertices[among] != far.vertices[0]]
         leaders[among] = among[twins.find_twins(graph.forward, near.vertices[among], self._marks)[0]]
         return leaders

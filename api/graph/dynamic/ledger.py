@@ -4,9 +4,7 @@ Filtering an edge needs the graph but not the sums. So the graph may run one cha
 searches are still out. Whatever stops a stream, the graph is taken back to the last change that the sums hold.
 """
 
-import contextlib
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -17,11 +15,12 @@ from coresift.graph.distances import hop_sums, unit_for
 from coresift.graph.dynamic.filters import Filters, Plan, Planner, Search, Update
 from coresift.graph.dynamic.replica import Feed
 from coresift.graph.search import seconds_of
-from coresift.kernels.bfs import NO_VERTICES, Adjacency, Integers, Vertices
+from coresift.kernels.bfs import NO_VERTICES, Adjacency, Integers, Tick, Vertices
 from coresift.kernels.bfs.host import order, pairs, rows
 from coresift.kernels.bfs.host.lists import Lists
 
 BYTES_PER_VERTEX, BYTES_PER_ARC = 400, 24  # with the arrays of all searches, and a copy for the batched ones
+HUBS_FIRST_VERTICES = 2**16  # their masks fit L2, so in a small world equal degrees gain more than nearness
 SHORTEST_LOG, ARCS_PER_LOGGED = 4096, 16  # a longer log takes more memory than sending the graph again
 
 # One core's seconds, as counted.
@@ -58,9 +57,17 @@ class Ledger:
     def __init__(self, graph: Adjacency, sums: Integers, events: int, filters: Filters) -> None:
         """A vertex's `sums` are over what it reaches by the forward arcs."""
         near = order.locality_order(graph) if graph.n else order.forest(graph)
+        if 0 < graph.n <= HUBS_FIRST_VERTICES and near.depth.mean() < order.DEEP:
+            near = near._replace(
+                vertices=near.vertices[np.argsort(-graph.forward.degrees[near.vertices], kind="stable")]
+            )
         self._labels_at, self._place = near.vertices, rows.inverse(near.vertices)
         self.lists = Lists(rows.renumbered(graph, near.vertices, self._place, graph.weight))
-        self._sums, self._progress, self.filters = sums.take(near.vertices, axis=1), np.array([events, graph.n]), filters
+        self._sums, self._progress, self.filters = (
+            sums.T.take(near.vertices, axis=0),
+            np.array([events, graph.n]),
+            filters,
+        )
         self.unit, self._size = unit_for(graph.n), graph.n * (self.lists.arcs + graph.n)
         self._seconds = float(seconds_of(graph, near).sum()) if graph.n else 0.0
         self._change_seconds = CHANGE_SECONDS + REACH_SECONDS * (self.lists.arcs + graph.n)
@@ -95,7 +102,7 @@ class Ledger:
         return bool(self.lists.has(ends[:1], ends[1:])[0])
 
     def sums(self, row: int) -> Integers:
-        return np.append(self._sums[row].take(self._place), self._sums[row, len(self._place) : self.n])
+        return np.append(self._sums[self._place, row], self._sums[len(self._place) : self.n, row])
 
     def all_sums(self) -> Integers:
         return np.stack([self.sums(row) for row in range(3)])
@@ -114,7 +121,11 @@ class Ledger:
     def recompute_seconds(self, n: int, more_arcs: int = 0) -> float:
         size = self.lists.arcs + more_arcs + n
         searches = self._seconds * n * size / max(self._size, 1) if self._size else 4e-12 * n * size
-        return searches * (1 if self.lists.graph.directed else COMPRESSED_SHARE) + REBUILD_SECONDS * size + 10 * CHANGE_SECONDS
+        return (
+            searches * (1 if self.lists.graph.directed else COMPRESSED_SHARE)
+            + REBUILD_SECONDS * size
+            + 10 * CHANGE_SECONDS
+        )
 
     def _search_seconds(self, search: Search, n: int) -> float:
         sources, targets = (len(side.vertices) for side in search.pairs[:2])
@@ -145,44 +156,50 @@ class Ledger:
             self._set(u, v, True)
         return step
 
-    def follow(self, changes: Sequence[Change], settings: Settings, advance: Callable[[int], None]) -> tuple[Update, int]:
+    def follow(self, changes: Sequence[Change], settings: Settings, advance: Tick) -> tuple[Update, int]:
         """Make changes for as long as that is cheaper than recomputing. Return what was done, and how many were."""
-        self.lists.reserve(changes[-1].n)
-        if (missing := self.lists.graph.n - self._sums.shape[1]) > 0:
-            self._sums = np.pad(self._sums, ((0, 0), (0, missing)))
-        counts, done, started = Update(), 0, 0
+        self.lists.reserve(n := changes[-1].n)
+        if (missing := self.lists.graph.n - len(self._sums)) > 0:
+            self._sums = np.pad(self._sums, ((0, missing), (0, 0)))
+        counts, done = Update(), 0
         ahead: Future[_Step] | None = None
         try:
-            with contextlib.ExitStack() as stack:
-                helper = functools.cache(lambda: stack.enter_context(ThreadPoolExecutor(1, "coresift")))
-                for done, change in enumerate(changes):
-                    rest = (len(changes) - done - 1) * self._change_seconds
-                    afresh = self.recompute_seconds(changes[-1].n, len(changes) - done) if self.filters.recompute else np.inf
-                    if rest > afresh:
-                        return counts, done
-                    started = max(started, done + 1)
-                    step, ahead = ahead.result() if ahead else self._filter(change, settings), None
-                    seconds = [self._search_seconds(search, change.n) for search in step.plan.searches]
-                    if rest + sum(seconds) > afresh:
-                        return counts, done
-                    if step.plan.searches and done + 1 < len(changes):
-                        started, ahead = done + 2, helper().submit(self._filter, changes[done + 1], settings)
-                    for search, each in zip(step.plan.searches, seconds, strict=True):
-                        assert step.feed is not None
-                        step.feed.search(search, step.version, self.unit, each)
-                    first, second, *_ = *step.plan.credits, _NO_CREDIT, _NO_CREDIT
-                    pairs.book(self._sums, 1 if change.present else -1, first, second, self._progress, change.events, change.n)
-                    counts = counts.plus(step.plan.counts)
-                    self._learn(step.plan.reached, sum(seconds), change.n)
-                    advance(1)
+            for done, change in enumerate(changes):
+                left = len(changes) - done - 1
+                afresh = self.recompute_seconds(n, left) if self.filters.recompute else np.inf
+                if (spare := afresh - left * self._change_seconds) < 0:
+                    return counts, done
+                step = ahead.result() if ahead else self._filter(change, settings)
+                ahead, seconds = None, [self._search_seconds(search, change.n) for search in step.plan.searches]
+                if sum(seconds) > spare:
+                    return counts, done
+                if seconds:
+                    with ThreadPoolExecutor(1, "coresift") as helper:
+                        ahead = helper.submit(self._filter, changes[done + 1], settings) if left else None
+                        self._search(step, seconds)
+                first, second, *_ = *step.plan.credits, _NO_CREDIT, _NO_CREDIT
+                sign = 1 if change.present else -1
+                pairs.book(self._sums, sign, first, second, self._progress, change.events, change.n)
+                counts = counts.plus(step.plan.counts)
+                self._learn(step.plan.reached, sum(seconds), change.n)
+                advance(1)
             return counts, len(changes)
         except BaseException:
             self._planner = self._feed = None
             raise
         finally:
-            for change in reversed(changes[done:started]):
-                if change.events > self.events and change.u != change.v:
-                    self._set(self._inside_one(change.u), self._inside_one(change.v), not change.present)
+            self._take_back(changes[done : done + 2])
+
+    def _search(self, step: _Step, seconds: list[float]) -> None:
+        assert step.feed is not None
+        for search, each in zip(step.plan.searches, seconds, strict=True):
+            step.feed.search(search, step.version, self.unit, each)
+
+    def _take_back(self, changes: Sequence[Change]) -> None:
+        """Undo those that the sums do not hold. It does no harm if one was never made."""
+        for change in reversed(changes):
+            if change.events > self.events and change.u != change.v:
+                self._set(self._inside_one(change.u), self._inside_one(change.v), not change.present)
 
     def _learn(self, reached: int, seconds: float, n: int) -> None:
         """Keep a running mean of the cost of a change."""

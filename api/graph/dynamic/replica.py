@@ -58,7 +58,11 @@ class _Copy:
         graph = self._lists.graph
         if backward not in self._searchers or self._searchers[backward][0] is not graph:
             self._searchers.pop(backward, None)
-            self._searchers[backward] = graph, bfs.searcher(reversed_arcs(graph) if backward else graph, self._hardware), set()
+            self._searchers[backward] = (
+                graph,
+                bfs.searcher(reversed_arcs(graph) if backward else graph, self._hardware),
+                set(),
+            )
         _, searcher, changed = self._searchers[backward]
         if changed:
             searcher.refresh(np.fromiter(changed, np.uint32))
@@ -82,7 +86,9 @@ class _Copy:
             found: dict[int, tuple[Integers, Integers]] = {}
 
             def search(i: int) -> None:
-                found[i] = searcher.shortcuts(sources.run(cuts[i], cuts[i + 1]), targets, job.unit, lambda _: run.tick(0))
+                found[i] = searcher.shortcuts(
+                    sources.run(cuts[i], cuts[i + 1]), targets, job.unit, lambda _: run.tick(0)
+                )
 
             run.spread(search, len(cuts) - 1)
         return _joined([found[i] for i in range(len(found))])
@@ -132,7 +138,7 @@ class Feed:
 
 
 def _near_together(side: Side) -> tuple[Side, Integers]:
-    """Return all but the first vertex by ascending number, so that near ones share a batch, and their classes' places."""
+    """Return all but the first vertex, ascending so that near ones share a batch, and their classes' places."""
     turn = 1 + np.argsort(side.vertices[1:])
     sizes = np.diff(side.bounds)[turn]
     bounds = np.append(0, np.cumsum(sizes))

@@ -37,10 +37,20 @@ def merged(rows: Rows, adding: bool) -> Rows:
     return Rows(rows.offsets, rows.columns[:size], rows.values[:size])
 
 
+def _runs(rows: Rows, places: Indices) -> tuple[Indices, Indices]:
+    begins = rows.offsets[places]
+    return begins, np.concatenate([[0], np.cumsum(np.where(places < 0, 0, rows.offsets[places + 1] - begins))])
+
+
+def entries_of(rows: Rows, places: Indices) -> tuple[Indices, Indices]:
+    """Return the offsets of `taken`, and where its entries are."""
+    begins, offsets = _runs(rows, places)
+    return offsets, np.repeat(begins - offsets[:-1], np.diff(offsets)) + np.arange(offsets[-1])
+
+
 def taken(rows: Rows, places: Indices) -> Rows:
     """Return the given rows. Place −1 gives an empty one."""
-    begins = rows.offsets[places]
-    offsets = np.concatenate([[0], np.cumsum(np.where(places < 0, 0, rows.offsets[places + 1] - begins))])
+    begins, offsets = _runs(rows, places)
     out = Rows(offsets, np.empty(offsets[-1], np.uint32), np.empty(offsets[-1] if len(rows.values) else 0, np.float32))
     _copy_runs(rows.columns, begins, offsets, out.columns)
     if len(out.values):

@@ -56,7 +56,10 @@ class Searcher:
         return sums
 
     def shortcuts(self, sources: Side, targets: Side, unit: int, tick: Tick) -> tuple[Integers, Integers]:
-        pairs, slots = pairs_of(sources, targets, shares_for(self._graph.n, sources, targets, unit)), slots_of(targets, self._graph.n)
+        pairs, slots = (
+            pairs_of(sources, targets, shares_for(self._graph.n, sources, targets, unit)),
+            slots_of(targets, self._graph.n),
+        )
         lanes = np.lexsort((sources.depths, np.arange(len(sources.depths)) // LANES))
         self._search(SHORTCUTS, sources.vertices[lanes], NO_VERTICES, (pairs, lanes, slots), tick)
         return pairs.source_changes, pairs.target_changes

@@ -58,5 +58,7 @@ def add_shortcuts(output: tuple[Pairs, Integers, Vertices], first: int, frontier
     for slot in range(0 if len(tiles) else len(pairs.targets.vertices)):
         for word in range((size + 63) // 64):
             seen = after[pairs.targets.vertices[slot], word] | before[pairs.targets.vertices[slot], word]
-            credited += credit_lanes(pairs, lanes, first + 64 * word, ~seen & ~(-2 << min(size - 64 * word - 1, 63)), slot, FAR)
+            credited += credit_lanes(
+                pairs, lanes, first + 64 * word, ~seen & ~(-2 << min(size - 64 * word - 1, 63)), slot, FAR
+            )
     return credited

@@ -1,7 +1,7 @@
 """Shortest paths from 64 sources at once, one lane each, by correcting labels (after Yanagisawa, IPDPS 2010).
 
 A vertex whose distances fell waits under the least of those, and then relaxes its arcs for all lanes. That least is
-final, as in Dijkstra's search, so a vertex is scanned at most once for each lane. Near sources mostly share their scans.
+final, as in Dijkstra's search, so a vertex is scanned at most once for each lane. Near sources share most scans.
 """
 
 import threading
@@ -131,7 +131,9 @@ class Measurer:
             except IndexError:
                 distances, n = v.aligned((self._graph.n, LANES), np.float64), self._graph.n
                 distances.fill(np.inf)
-                batch = Batch(distances, new_heap(n), np.zeros(n, np.bool_), np.empty(n + 1, np.uint32), np.zeros(3, np.int64))
+                batch = Batch(
+                    distances, new_heap(n), np.zeros(n, np.bool_), np.empty(n + 1, np.uint32), np.zeros(3, np.int64)
+                )
             batch.state[FIRST] = 0
             while (first := batch.state[FIRST]) < len(sources):
                 _advance(batch, self._graph, sources, arrivals, sums, ARCS_PER_RETURN)

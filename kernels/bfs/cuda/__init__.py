@@ -25,7 +25,7 @@ MAX_GROUPS = 128  # enough for the thin frontiers of a road network to fill a ca
 MAX_LEVEL_ARCS = 400_000_000  # over all groups: at 128 bytes each, a poll comes within about 0.2 s
 
 Epilogue = Callable[[int, Struct, tuple[int, int], int], None]
-"""Gets a batch's first source, the batch, a grid and a level: before each level is settled, and `FAR` after the last."""
+"""Gets a batch's first source, the batch, a grid and a level: before each is settled, and `FAR` after the last."""
 
 STATE = ("DUE", "FRONTIER", "NEXT_FRONTIER", "REACHED", "FRONTIER_COST", "CLOSED_COST", "PULLING")
 PROGRAM = Program(
@@ -58,7 +58,7 @@ class Searcher:
         gpu, graph = self._gpu, self._graph
         self._arrays: dict[str, DeviceArray] = {}
         self._rows: list[Struct] = []
-        self._room = [_segments(rows) for rows in graph[: 1 + graph.directed]]
+        self._room = [_segments(rows) for rows in (graph.forward, graph.backward)[: 1 + graph.directed]]
         self._arcs = int(graph.forward.degrees.sum())
         self._frontier_room = int(self._room[0].sum())
         shared = graph.nbytes + (1 + graph.directed) * 4 * (2 * graph.n + self._arcs // SEGMENT + 1)
@@ -170,7 +170,17 @@ class Searcher:
             """Kernels stride over their items, so a wrong guess at their number costs only time."""
             return min(items // per_block + 1, gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR), groups
 
-        gpu.launch(PROGRAM, "seed", (1, groups), GROUP, batch, gpu.upload(sources), len(sources), gpu.upload(common), len(common))
+        gpu.launch(
+            PROGRAM,
+            "seed",
+            (1, groups),
+            GROUP,
+            batch,
+            gpu.upload(sources),
+            len(sources),
+            gpu.upload(common),
+            len(common),
+        )
         level, busy = 0, self._n + segments
         while busy:
             for _ in range(LEVELS_PER_POLL):

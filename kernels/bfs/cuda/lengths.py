@@ -20,7 +20,9 @@ MAX_ROUND_ARCS = 200_000_000  # over all groups: at 256 bytes each, a poll comes
 WINDOW = 4.0  # in mean lengths. A wider one needs fewer rounds, and corrects more labels twice.
 UNREACHED = np.float64(np.inf).view(np.uint64)
 
-PROGRAM = Program(Path(__file__).with_name("lengths.cu").read_text(encoding="utf-8"), THREADS=THREADS, SUM_THREADS=SUM_THREADS)
+PROGRAM = Program(
+    Path(__file__).with_name("lengths.cu").read_text(encoding="utf-8"), THREADS=THREADS, SUM_THREADS=SUM_THREADS
+)
 
 
 class Measurer:
@@ -79,7 +81,11 @@ class Measurer:
 
     def arrival_sums(self, sources: Vertices, tick: Tick) -> Reals:
         found, grid = self._gpu.xp.zeros((3, self._n), np.float64), (-(-self._n // (THREADS // 32)),)
-        self._search(sources, lambda batch, _, groups: self._gpu.launch(PROGRAM, "sum_arrivals", grid, THREADS, batch, groups, found), tick)
+        self._search(
+            sources,
+            lambda batch, _, groups: self._gpu.launch(PROGRAM, "sum_arrivals", grid, THREADS, batch, groups, found),
+            tick,
+        )
         sums = self._gpu.download(found)
         sums[REACHED] -= np.bincount(sources, minlength=self._n)
         return sums

@@ -151,4 +151,6 @@ def gates_in_side(rows: Rows, side: Vertices, marks: Vertices) -> Integers:
 @kernel
 def _gates(blocks: Blocks, head: Integer, gates: Vertices) -> None:
     for v in blocks.preorder:
-        gates[v] = v if blocks.head[v] == head else blocks.parent[head] if v == blocks.root[v] else gates[blocks.parent[v]]
+        gates[v] = (
+            v if blocks.head[v] == head else blocks.parent[head] if v == blocks.root[v] else gates[blocks.parent[v]]
+        )

@@ -7,6 +7,8 @@ from coresift.kernels.bfs import Integers, Reals, Rows, Vertices, Weighted
 from coresift.kernels.bfs.host.heap import Heap, new_heap, offer, pop
 from coresift.kernels.jit import kernel
 
+UNBOUNDED = 2**32 - 1
+
 
 @kernel
 def neighbour_sums(rows: Rows, values: Reals, out: Reals) -> None:
@@ -42,11 +44,20 @@ def _cover(graph: Weighted, regions: Integers, centres: Integers, heap: Heap, be
 
 
 @kernel
-def savings(rows: Rows, sources: Vertices, keep: bool, budget: int, nearest: Vertices, queue: Vertices, before: Vertices, out: Integers) -> int:
+def savings(
+    rows: Rows,
+    sources: Vertices,
+    keep: bool,
+    budget: int,
+    nearest: Vertices,
+    queue: Vertices,
+    before: Vertices,
+    out: Integers,
+) -> int:
     """Write how much each source would lower the sum of `nearest`, the distances from a group, and if `keep` lower them.
 
-    A search goes on only from the vertices that it improves (Bergamini, Gonser and Meyerhenke, ALENEX 2018). Return how
-    many sources were done when `budget` arcs had been read.
+    A search goes on only from the vertices that it improves (Bergamini, Gonser and Meyerhenke, ALENEX 2018). Return
+    how many sources were done when `budget` arcs had been read.
     """
     for i in range(len(sources)):
         if budget < 0:
@@ -56,7 +67,7 @@ def savings(rows: Rows, sources: Vertices, keep: bool, budget: int, nearest: Ver
         while done < size:
             v = queue[np.uint64(done)]
             level, saved, done = nearest[v] + 1, saved + before[np.uint64(done)] - nearest[v], done + 1
-            budget -= np.int64(rows.end[v] - rows.begin[v]) + 1
+            budget -= int(np.int64(rows.end[v] - rows.begin[v])) + 1
             for arc in range(rows.begin[v], rows.end[v]):
                 u = rows.targets[arc]
                 if level < nearest[u]:
@@ -68,18 +79,19 @@ def savings(rows: Rows, sources: Vertices, keep: bool, budget: int, nearest: Ver
 
 
 @kernel
-def bound_savings(rows: Rows, nearest: Vertices, far_first: Vertices, work: Reals) -> None:
+def bound_savings(rows: Rows, nearest: Vertices, far_first: Vertices, work: Vertices) -> None:
     """Bound each vertex's `savings` from above, in the first row of `work`, by counting walks in place of paths.
 
-    `far_first` lists the vertices that the group reaches, the farthest first. `work` is two rows of zeros. After the pass
-    of a level, a vertex holds what it and the walks from it could save if a search reached it in that level.
+    `nearest` is 0 where the group does not reach, and `far_first` descends in it. `work` is two rows of zeros.
+    After the pass of a level, a vertex holds what it and the walks from it could save if a search reached it in that
+    level, or `UNBOUNDED`.
     """
     for level in range(nearest[far_first[0]] - 1, -1, -1):
         now, later = work[level & 1], work[~level & 1]
         for v in far_first:
             if nearest[v] <= level:
                 break
-            total = np.float64(nearest[v] - level)
+            total = nearest[v] - level
             for arc in range(rows.begin[v], rows.end[v]):
                 total += later[rows.targets[arc]]
-            now[v] = total
+            now[v] = min(total, UNBOUNDED)

@@ -25,7 +25,9 @@ def _shelved(opposite: Rows, degrees: Integers, n: int) -> _Shelf:
     room = np.pad(degrees + degrees // ROW_SLACK, (0, n - len(degrees))) + 1
     limits, taken = np.cumsum(room).view(np.uint64), int(room.sum())
     begin = limits - room.view(np.uint64)
-    rows = Rows(begin, begin.copy(), np.zeros(taken + taken // TAIL_SLACK + 4 * int(room.max(initial=0)) + 64, np.uint32))
+    rows = Rows(
+        begin, begin.copy(), np.zeros(taken + taken // TAIL_SLACK + 4 * int(room.max(initial=0)) + 64, np.uint32)
+    )
     _transpose(opposite, rows)
     return _Shelf(rows, limits, np.array([taken, degrees.sum()]))
 

@@ -15,8 +15,7 @@ from coresift.kernels.jit import Integer, inner, kernel, step
 from coresift.kernels.vectors import one
 
 WIDTH = 64
-PUSH_COST = 5  # in pulled arcs, which mostly stop early
-VERTEX_COST = 4
+PUSH_COST, VERTEX_COST = 2, 5  # of a pushed arc, and of a vertex in a pull, in pulled arcs
 
 # Places in Sweep.state
 SIZE, TOUCHED, OPEN, FRONTIER_COST, OPEN_COST, SPREADING = range(6)
@@ -30,6 +29,7 @@ class Sweep(NamedTuple):
     fresh: NDArray[Any]
     """The lanes that each vertex of the frontier has just gained."""
     touched: Vertices
+    """Not kept once a level has looked at all vertices."""
     open: Vertices
     """Listed at the first pull: the vertices that still lack a lane."""
     state: Integers
@@ -41,16 +41,19 @@ class Reach(NamedTuple):
     vertices: Vertices
     depths: Integers
     across: Integers
-    """Their distances to the other end."""
+    """Their distances to the other end, or their depths if those are greater."""
+
+    def first(self, size: int) -> "Reach":
+        return Reach(self.vertices[:size], self.depths[:size], self.across[:size])
 
 
 def new_sweep(n: int, masks: DTypeLike) -> Sweep:
-    (seen, arriving, fresh), lists = np.zeros((3, n), masks), np.empty((4, n + 1), np.uint32)
-    return Sweep(seen, arriving, lists[:2], fresh, lists[2], lists[3], np.zeros(SPREADING + 1, np.int64))
+    (seen, arriving, fresh), lists = np.zeros((3, n + 1), masks), np.empty((4, n + 1), np.uint32)
+    return Sweep(seen[:n], arriving, lists[:2], fresh, lists[2], lists[3], np.zeros(SPREADING + 1, np.int64))
 
 
 def new_reach(n: int) -> Reach:
-    return Reach(np.empty(n + 1, np.uint32), np.empty(n, np.int64), np.empty(n, np.int64))
+    return Reach(np.empty(n + 1, np.uint32), np.empty(n + 1, np.int64), np.empty(n, np.int64))
 
 
 @step
@@ -60,75 +63,132 @@ def _degree(rows: Rows, v: Integer) -> int:
 
 @step
 def _push(rows: Rows, sweep: Sweep, frontier: Vertices, due: Vertices) -> int:
-    seen, arriving, size = sweep.seen, sweep.arriving, 0
-    for v in frontier:
-        mask = one(seen, v)
-        for arc in range(rows.begin[v], rows.end[v]):
+    seen, arriving, size, touched = sweep.seen, sweep.arriving, 0, sweep.state[TOUCHED]
+    for i in range(len(frontier)):
+        mask = one(sweep.fresh, i)
+        for arc in range(rows.begin[frontier[i]], rows.end[frontier[i]]):
             u = rows.targets[arc]
             before, new = one(arriving, u), mask & ~one(seen, u)
             arriving[u], due[np.uint64(size)] = before | new, u
             size += (before == 0) & (new != 0)
+    for i in range(size):
+        sweep.fresh[i], arriving[due[i]], sweep.touched[np.uint64(touched)] = arriving[due[i]], 0, due[i]
+        touched += (seen[due[i]] == 0) & (touched < len(seen))
+    sweep.state[TOUCHED] = touched
     return size
+
+
+@step
+def _flood(rows: Rows, sweep: Sweep, frontier: Vertices, due: Vertices) -> int:
+    """Push blindly, and then look at all vertices."""
+    seen, arriving, size = sweep.seen, sweep.arriving, 0
+    for i in range(len(frontier)):
+        mask = sweep.fresh[i]
+        for arc in range(rows.begin[frontier[i]], rows.end[frontier[i]]):
+            arriving[rows.targets[arc]] |= mask
+    for v in range(len(seen)):
+        new = arriving[v] & ~seen[v]
+        due[np.uint64(size)], sweep.fresh[np.uint64(size)], arriving[v] = v, new, 0
+        size += new != 0
+    sweep.state[TOUCHED] = len(seen)
+    return size
+
+
+@step
+def _four(seen: NDArray[Any], targets: Vertices, a: int, b: int, c: int, d: int) -> int:
+    return int(
+        one(seen, one(targets, a))
+        | one(seen, one(targets, b))
+        | one(seen, one(targets, c))
+        | one(seen, one(targets, d))
+    )
 
 
 @step
 def _pull(rows: Rows, sweep: Sweep, due: Vertices) -> int:
-    seen, targets, wanted, size, kept = sweep.seen, rows.targets, sweep.state[SPREADING], 0, 0
-    for v in sweep.open[: sweep.state[OPEN]]:
+    seen, targets, state, size, kept, cost = sweep.seen, rows.targets, sweep.state, 0, 0, 0
+    wanted, listed = state[SPREADING], state[OPEN] >= 0
+    for i in range(state[OPEN] if listed else len(seen)):
+        v = one(sweep.open, i) if listed else i
         lacking = missing = wanted & ~one(seen, v)
         arc, end = one(rows.begin, v), one(rows.end, v)
-        while missing and arc < end:  # reading the last arc again costs less than a branch on how many are left
-            found = one(seen, one(targets, arc)) | one(seen, one(targets, min(arc + 1, end - 1)))
-            found |= one(seen, one(targets, min(arc + 2, end - 1))) | one(seen, one(targets, min(arc + 3, end - 1)))
-            missing, arc = missing & ~found, arc + 4
-        sweep.arriving[v], due[np.uint64(size)], sweep.open[np.uint64(kept)] = lacking ^ missing, v, v
-        size, kept = size + (lacking != missing), kept + (missing != 0)
-    sweep.state[OPEN] = kept
+        degree = end - arc
+        while end - arc > 4 and missing:
+            missing, arc = missing & ~_four(seen, targets, arc, arc + 1, arc + 2, arc + 3), arc + 4
+        if degree:  # One to four arcs are left. Reading some twice costs less than a branch on how many.
+            missing &= ~_four(seen, targets, arc, (arc + end - 1) >> 1, (arc + end) >> 1, end - 1)
+        sweep.fresh[np.uint64(size)], due[np.uint64(size)], sweep.open[np.uint64(kept)] = lacking ^ missing, v, v
+        stays = (missing != 0) & (degree != 0)
+        size, kept, cost = size + (lacking != missing), kept + stays, cost + (degree + VERTEX_COST) * stays
+    state[OPEN], state[OPEN_COST], state[TOUCHED] = kept, cost, len(seen)
     return size
 
 
 @step
-def _settle(forward: Rows, backward: Rows, sweep: Sweep, due: Vertices) -> None:
-    seen, state = sweep.seen, sweep.state
-    touched, cost, closed, spreading, wanted = state[TOUCHED], 0, 0, 0, state[SPREADING]
+def _settle(forward: Rows, sweep: Sweep, due: Vertices) -> None:
+    cost = spreading = 0
     for i in range(len(due)):
-        v = due[i]
-        before, new = one(seen, v), one(sweep.arriving, v)
-        seen[v], sweep.arriving[v], sweep.fresh[i], sweep.touched[np.uint64(touched)] = before | new, 0, new, v
-        touched, cost, spreading = touched + (before == 0), cost + _degree(forward, v), spreading | new
-        closed += (_degree(backward, v) + VERTEX_COST) * (wanted & ~(before | new) == 0)
-    state[SIZE], state[TOUCHED], state[FRONTIER_COST], state[SPREADING] = len(due), touched, cost, spreading
-    state[OPEN_COST] -= closed
+        sweep.seen[due[i]] |= sweep.fresh[i]
+        cost, spreading = cost + _degree(forward, due[i]), spreading | one(sweep.fresh, i)
+    sweep.state[SIZE], sweep.state[FRONTIER_COST], sweep.state[SPREADING] = len(due), cost, spreading
 
 
 @step
-def _begin(forward: Rows, backward: Rows, arcs: int, sweep: Sweep, sources: Vertices) -> None:
+def _begin(forward: Rows, arcs: int, sweep: Sweep, sources: Vertices) -> None:
     """`sources` are distinct."""
     for lane in range(len(sources)):
-        sweep.arriving[sources[lane]], sweep.frontiers[0, lane] = 1 << lane, sources[lane]
-    sweep.state[OPEN], sweep.state[OPEN_COST], sweep.state[SPREADING] = -1, arcs + VERTEX_COST * len(sweep.seen), -1
-    _settle(forward, backward, sweep, sources)
+        sweep.fresh[lane], sweep.frontiers[0, lane], sweep.touched[lane] = 1 << lane, sources[lane], sources[lane]
+    sweep.state[OPEN], sweep.state[OPEN_COST], sweep.state[TOUCHED] = (
+        -1,
+        arcs + VERTEX_COST * len(sweep.seen),
+        len(sources),
+    )
+    _settle(forward, sweep, sources)
 
 
 @inner
 def _level(forward: Rows, backward: Rows, sweep: Sweep, level: int) -> None:
     state, due = sweep.state, sweep.frontiers[level & 1]
-    if PUSH_COST * state[FRONTIER_COST] < state[OPEN_COST]:
-        size = _push(forward, sweep, sweep.frontiers[~level & 1, : state[SIZE]], due)
-    else:
-        if state[OPEN] < 0:
-            for v in range(len(sweep.seen)):
-                sweep.open[v] = v
-            state[OPEN] = len(sweep.seen)
+    frontier, cost = sweep.frontiers[~level & 1, : state[SIZE]], state[FRONTIER_COST] + VERTEX_COST * state[SIZE]
+    if PUSH_COST * cost > state[OPEN_COST]:
         size = _pull(backward, sweep, due)
-    _settle(forward, backward, sweep, due[:size])
+    elif state[FRONTIER_COST] > len(sweep.seen):
+        size = _flood(forward, sweep, frontier, due)
+        state[OPEN_COST] -= cost * 2 // 3  # a guess at what that closed, which the next pull corrects
+    else:
+        size = _push(forward, sweep, frontier, due)
+    _settle(forward, sweep, due[:size])
 
 
 @step
-def _wipe(sweep: Sweep) -> None:
-    for v in sweep.touched[: sweep.state[TOUCHED]]:
-        sweep.seen[v] = 0
-    sweep.state[TOUCHED] = 0
+def _wipe(sweep: Sweep) -> int:
+    """Return how many vertices were looked at."""
+    if sweep.state[TOUCHED] == len(sweep.seen):
+        for v in range(len(sweep.seen)):
+            sweep.seen[v] = 0
+    else:
+        for v in sweep.touched[: sweep.state[TOUCHED]]:
+            sweep.seen[v] = 0
+    return int(sweep.state[TOUCHED])
+
+
+@step
+def _extend(side: Reach, size: int, frontier: Vertices, masks: NDArray[Any], care: int, lane: int, depth: int) -> int:
+    """Append the vertices whose mask has, of the lanes that one cares about, just that one."""
+    first = size
+    for v in frontier:
+        side.vertices[np.uint64(size)] = v
+        size += one(masks, v) & care == lane
+    for i in range(first, size):
+        side.depths[np.uint64(i)] = depth
+    return size
+
+
+@step
+def _first_unseen(side: Reach, first: int, size: int, seen: NDArray[Any]) -> int:
+    while first < size and seen[side.vertices[first]] == 3:
+        first += 1
+    return first
 
 
 @kernel
@@ -140,53 +200,51 @@ def find_sides(
     both: bool,
     by_levels: bool,
     sweep: Sweep,
-    levels: NDArray[np.int32],
+    levels: Vertices,
     sides: tuple[Reach, Reach],
 ) -> tuple[int, int, int]:
-    """Search from both `ends`. Return the sizes of their sides, and how many vertices the search reached.
+    """Search from both `ends`. Return the sizes of their sides, and how many vertices the search looked at.
 
     An end's side has the vertices that it reaches more than one level before the other end does; or, unless
-    `by_levels`, all that it reaches. The second side is left empty unless `both`. A side has no gaps in its depths, so the
-    search stops once the sides have stopped growing and the other end has reached all of them.
+    `by_levels`, all that it reaches. The second side is left empty unless `both`. A side has no gaps in its depths, so
+    the search stops once the sides have stopped growing and the other end has reached all of them.
     """
-    state, seen, level, waiting, sizes = sweep.state, sweep.seen, 0, 0, (0, 0)
-    _begin(forward, backward, arcs, sweep, ends)
-    levels[ends[0], 0] = levels[ends[1], 1] = 0
+    state, seen, level = sweep.state, sweep.seen, 0
+    a = b = a_done = b_done = 0
+    a_grows, b_grows = True, both
+    _begin(forward, arcs, sweep, ends)
     while state[SIZE]:
-        last, level = sweep.frontiers[level & 1, : state[SIZE]], level + 1
-        _level(forward, backward, sweep, level)
-        for i in range(state[SIZE]):
-            v, fresh = sweep.frontiers[level & 1, i], sweep.fresh[i]
-            levels[v, fresh >> 1], levels[v, ~fresh & 1] = level, level
-            first = fresh & 1  # the other end, if it came before
-            waiting -= (seen[v] != fresh) & (levels[v, first] < level - 1) & (both | (first == 0))
-        (a, b), before = sizes, sizes[0] + sizes[1]
-        for v in last:
-            mask = seen[v]
-            sides[0].vertices[np.uint64(a)] = v
-            if both:
-                sides[1].vertices[np.uint64(b)] = v
-            if by_levels:
-                a, b = a + (mask == 1), b + ((mask == 2) & both)
-            else:
-                a += mask & 1 & (levels[v, 0] == level - 1)
-                b += mask >> 1 & both & (levels[v, 1] == level - 1)
-        sizes, waiting = (a, b), waiting + a + b - before
-        if by_levels and not waiting:
+        last, before = sweep.frontiers[level & 1, : state[SIZE]], (a, b)
+        for i in range(len(last)):
+            levels[last[i]] = level
+        if not by_levels:
+            for i in range(len(last)):
+                sweep.arriving[last[i]] = sweep.fresh[i]
+            a = _extend(sides[0], a, last, sweep.arriving, 1, 1, level)
+            b = _extend(sides[1], b, last, sweep.arriving, 2, 2, level) if both else 0
+            for v in last:
+                sweep.arriving[v] = 0
+        a_done, b_done = _first_unseen(sides[0], a_done, a, seen), _first_unseen(sides[1], b_done, b, seen)
+        if not (a_grows or b_grows or a_done < a or b_done < b):
             break
+        _level(forward, backward, sweep, level + 1)
+        if by_levels:
+            a = _extend(sides[0], a, last, seen, 3, 1, level) if a_grows else a
+            b = _extend(sides[1], b, last, seen, 3, 2, level) if b_grows else b
+            a_grows, b_grows = a > before[0], b > before[1]
+        level += 1
     for end in range(2):
-        vertices, depths, across = sides[end]
-        for i in range(sizes[end]):
-            v = vertices[i]
-            depths[i], across[i] = levels[v, end], levels[v, 1 - end] if seen[v] == 3 else FAR
-    reached = state[TOUCHED]
-    _wipe(sweep)
-    return sizes[0], sizes[1], reached
+        vertices, _, across = sides[end]
+        for i in range(b if end else a):
+            across[i] = levels[vertices[i]] if seen[vertices[i]] == 3 else FAR
+    return a, b, _wipe(sweep)
 
 
 @kernel
-def credit_sources(forward: Rows, backward: Rows, arcs: int, pairs: Pairs, lanes: Integers, slots: Vertices, sweep: Sweep) -> int:
-    """Credit the sources in `lanes`, whose depths ascend and which fit one batch. Return how many vertices it reached.
+def credit_sources(
+    forward: Rows, backward: Rows, arcs: int, pairs: Pairs, lanes: Integers, slots: Vertices, sweep: Sweep
+) -> int:
+    """Credit the sources in `lanes`, whose depths ascend and which fit one batch. Return the vertices looked at.
 
     `slots` has a 0 for each vertex, before and after.
     """
@@ -195,21 +253,23 @@ def credit_sources(forward: Rows, backward: Rows, arcs: int, pairs: Pairs, lanes
         slots[targets[slot]] = slot + 1
     for lane in range(len(lanes)):
         sweep.frontiers[1, lane] = pairs.sources.vertices[lanes[lane]]
-    _begin(forward, backward, arcs, sweep, sweep.frontiers[1, : len(lanes)])
-    waiting = len(targets)
+    _begin(forward, arcs, sweep, sweep.frontiers[1, : len(lanes)])
+    done, nearest = 0, pairs.sources.depths[lanes[0]] + 1
     while state[SIZE]:
-        for i in range(state[SIZE]):
-            v = sweep.frontiers[level & 1, i]
-            if slots[v]:
-                credit_lanes(pairs, lanes, 0, sweep.fresh[i], slots[v] - 1, level)
-                waiting -= sweep.seen[v] == everyone
-        if not waiting:
+        frontier, found, size = sweep.frontiers[level & 1], sweep.frontiers[~level & 1], 0
+        for i in range(state[SIZE] if nearest < level else 0):
+            found[np.uint64(size)] = i
+            size += slots[frontier[i]] != 0
+        for i in found[:size]:
+            credit_lanes(pairs, lanes, 0, sweep.fresh[i], slots[frontier[i]] - 1, level)
+        while done < len(targets) and sweep.seen[targets[done]] == everyone:
+            done += 1
+        if done == len(targets):
             break
         level += 1
         _level(forward, backward, sweep, level)
     for slot in range(len(targets)):
         slots[targets[slot]] = 0
+    for slot in range(done, len(targets)):
         credit_lanes(pairs, lanes, 0, everyone & ~sweep.seen[targets[slot]], slot, FAR)
-    reached = state[TOUCHED]
-    _wipe(sweep)
-    return int(reached)
+    return _wipe(sweep)

@@ -48,7 +48,7 @@ def _add(changes: Integers, place: Integer, times: int, reached: int, total: int
 
 @step
 def _credit(pairs: Pairs, source: Integer, target: Integer, through: int, distance: int) -> None:
-    """The pair lies `distance` apart without the edge, and `through` with it. A class lies further by as much in both."""
+    """The pair lies `distance` apart without the edge, and `through` with it. Classes lie further in both."""
     sources, targets, shares, source_changes, target_changes = pairs
     first, left = one(sources.bounds, source), one(targets.bounds, target)
     for ours in range(first, one(sources.bounds, source + 1)):
@@ -86,7 +86,7 @@ def credit_end(pairs: Pairs, distances: Integers) -> None:
 
 
 def grouped(vertices: Vertices, depths: Integers, leaders: Integers) -> tuple[Side, Integers, Integers]:
-    """Let the vertex at place ``leaders[i]`` stand for vertex i. Return the side, its places, and each vertex's class."""
+    """Let the vertex at place ``leaders[i]`` stand for vertex i. Return the side, its places, and each one's class."""
     places = np.flatnonzero(leaders == np.arange(len(leaders)))
     bounds, classes, counts = np.zeros(len(places) + 1, np.int64), np.zeros_like(leaders), np.zeros_like(leaders)
     _group(depths, leaders, places, bounds, classes, counts)
@@ -94,7 +94,9 @@ def grouped(vertices: Vertices, depths: Integers, leaders: Integers) -> tuple[Si
 
 
 @kernel
-def _group(depths: Integers, leaders: Integers, places: Integers, bounds: Integers, classes: Integers, counts: Integers) -> None:
+def _group(
+    depths: Integers, leaders: Integers, places: Integers, bounds: Integers, classes: Integers, counts: Integers
+) -> None:
     for i in range(len(leaders)):
         classes[leaders[i]] = max(classes[leaders[i]], depths[i] - depths[leaders[i]] + 1)
     for i in range(len(places)):
@@ -115,5 +117,5 @@ def book(sums: Integers, sign: int, first: Credit, second: Credit, progress: Int
     for vertices, classes, changes in (first, second):
         for i in range(len(vertices)):
             for row in range(3):
-                sums[row, vertices[i]] += sign * changes[np.uint64(classes[i]), row]
+                sums[vertices[i], row] += sign * changes[np.uint64(classes[i]), row]
     progress[0], progress[1] = events, n

@@ -52,7 +52,9 @@ def within(rows: Rows, vertices: Vertices, marks: Vertices, exits: bool) -> Rows
 
 
 @kernel
-def _copy_within(rows: Rows, vertices: Vertices, marks: Vertices, exits: bool, offsets: NDArray[np.uint64], targets: Vertices) -> None:
+def _copy_within(
+    rows: Rows, vertices: Vertices, marks: Vertices, exits: bool, offsets: NDArray[np.uint64], targets: Vertices
+) -> None:
     for i in range(len(vertices)):
         marks[vertices[i]] = i + 1
     size = offsets[1] = np.uint64(exits)

@@ -37,7 +37,9 @@ def _are_twins(rows: Rows, marks: Vertices, v: Integer, u: Integer, gap: int) ->
 
 
 @kernel
-def _find(rows: Rows, among: Vertices, table: NDArray[np.uint64], marks: Vertices, leader: Vertices, gaps: NDArray[np.uint8]) -> None:
+def _find(
+    rows: Rows, among: Vertices, table: NDArray[np.uint64], marks: Vertices, leader: Vertices, gaps: NDArray[np.uint8]
+) -> None:
     """An entry of the hash table is half of a neighbourhood's hash above its place + 1. Each match is verified."""
     half, last = np.uint64(0xFFFFFFFF), np.uint64(len(table) - 1)
     for i in range(len(among)):

@@ -143,7 +143,11 @@ def test_vertices_are_labels_not_positions():
         ({"device": "gpu"}, ValueError, "device"),
         ({"client": "tcp://127.0.0.1:8786"}, TypeError, "client"),
         ({"g": [[0, 1], [1, 0]]}, TypeError, "g must be"),
-        ({"g": cs.Graph.from_edges([0], [1], [-2.0])}, ValueError, "length -2 from 0 to 1; a length must not be negative"),
+        (
+            {"g": cs.Graph.from_edges([0], [1], [-2.0])},
+            ValueError,
+            "length -2 from 0 to 1; a length must not be negative",
+        ),
     ],
 )
 def test_bad_arguments_are_named(measure, options, error, message):

@@ -4,7 +4,6 @@ import json
 import os
 import pickle
 import threading
-import tracemalloc
 
 import networkx as nx
 import numpy as np
@@ -36,6 +35,8 @@ def all_large(monkeypatch):
     monkeypatch.setattr(filters, "MOST_NARROW", 1)
     monkeypatch.setattr(replica, "BATCH", 1)
     monkeypatch.setattr(DaskExecutor, "shortest_task", 1e-12)
+    yield
+    gc.collect()  # a copy on the shim must go before the shim does
 
 
 def assert_exact(d):
@@ -57,10 +58,14 @@ def machine(**fixed):
     vertices = st.integers(0, 40)
 
     class Machine(RuleBasedStateMachine):
-        @initialize(graph=knotted_graphs(), kind=st.sampled_from(["undirected", "undirected", "in", "out"]), data=st.data())
+        @initialize(
+            graph=knotted_graphs(), kind=st.sampled_from(["undirected", "undirected", "in", "out"]), data=st.data()
+        )
         def start(self, graph, kind, data):
             self.graph = graph if kind == "undirected" else graph.to_directed()
-            self.graph.remove_edges_from([*nx.selfloop_edges(graph), *list(self.graph.edges)[:: 3 if kind == "in" else 99]])
+            self.graph.remove_edges_from(
+                [*nx.selfloop_edges(graph), *list(self.graph.edges)[:: 3 if kind == "in" else 99]]
+            )
             options = {name: data.draw(st.booleans()) for name in [*FILTERS, "recompute"] if name not in fixed}
             self.d = cs.DynamicCloseness(self.graph, "out" if kind == "out" else "in", **options, **fixed)
 
@@ -141,13 +146,15 @@ def test_sides_of_several_batches(directed):
     d = cs.DynamicCloseness(cs.Graph.from_edges(*edges, directed=directed), recompute=False)
     searches = [update.searches for update in toggle(d, [(5, 2090), (2090, 5), (40, 500), (5, 2090), (3, 200), (0, 2)])]
     assert min(searches) < 64 < np.median(searches)
-    assert max(searches) > 512
+    assert max(searches) > 512 + 4
 
 
 def test_a_small_block_is_searched_alone(device, all_large, monkeypatch):
     sizes, searcher = [], replica.bfs.searcher
     d = cs.DynamicCloseness(nx.compose(nx.cycle_graph(12), nx.path_graph([2, *range(12, 90)])), device=device)
-    monkeypatch.setattr(replica.bfs, "searcher", lambda graph, hardware: sizes.append(graph.n) or searcher(graph, hardware))
+    monkeypatch.setattr(
+        replica.bfs, "searcher", lambda graph, hardware: sizes.append(graph.n) or searcher(graph, hardware)
+    )
     d.insert(0, 6)
     assert sizes == [12 + 1]
     assert_exact(d)
@@ -160,7 +167,9 @@ def test_the_device_gets_only_the_changed_rows(shim, all_large):
 
 
 def test_each_filter_is_counted():
-    graph = nx.Graph([("u", "a"), ("u", "b"), ("a", "c"), ("b", "c"), ("u", "leaf"), ("c", "m"), ("m", "n"), ("n", "o")])
+    graph = nx.Graph(
+        [("u", "a"), ("u", "b"), ("a", "c"), ("b", "c"), ("u", "leaf"), ("c", "m"), ("m", "n"), ("n", "o")]
+    )
     nx.add_star(graph, ["v", "o", *range(9)])
     found = {off: cs.DynamicCloseness(graph, **{off: False}).insert("u", "v") for off in [*FILTERS, "recompute"]}
     assert found["recompute"] == (1, 1, 4, False, 1, 12, 1, 1)
@@ -295,7 +304,9 @@ def test_workers_get_the_graph_once_and_a_lost_one_costs_only_time(client, all_l
 def test_workers_run_the_cuda_path(client, all_large):
     client.run(fake_cupy.install)
     try:
-        toggle(cs.DynamicCloseness(nx.cycle_graph(30), recompute=False, client=client, device="cuda"), [(0, 15), (7, 22)])
+        toggle(
+            cs.DynamicCloseness(nx.cycle_graph(30), recompute=False, client=client, device="cuda"), [(0, 15), (7, 22)]
+        )
     finally:
         launches = client.run(fake_cupy.uninstall)
     assert all(each["add_shortcuts"] for each in launches.values())
@@ -303,14 +314,15 @@ def test_workers_run_the_cuda_path(client, all_large):
 
 def test_memory_follows_the_graph_and_not_the_events(all_large, monkeypatch):
     monkeypatch.setattr(ledger, "SHORTEST_LOG", 8)
-    d, sizes = cs.DynamicCloseness(nx.cycle_graph(30), recompute=False), []
-    tracemalloc.start()
-    for _ in range(4):
-        d.apply([0] * 100, np.repeat(np.arange(50) % 25 + 2, 2), [1, 0] * 50)
-        gc.collect()
-        sizes.append(tracemalloc.get_traced_memory()[0])
-    tracemalloc.stop()
-    assert sizes[-1] - sizes[1] < 10_000
+    d = cs.DynamicCloseness(nx.cycle_graph(30), recompute=False)
+    d.apply(np.repeat(np.arange(100) % 4, 2), np.repeat(np.arange(100) % 23 + 5, 2), [1, 0] * 100)
+    held = d._state.ledger
+    assert held._feed is None or len(held._feed.log) <= 8
+    monkeypatch.setattr(filters, "MOST_NARROW", 99)
+    for hub in range(30):
+        d.apply([hub] * 56, np.tile(np.arange(2, 30) + hub, 2) % 30, [1] * 28 + [0] * 28)
+    assert len(d._state.ledger.lists.graph.forward.targets) < 400
+    assert_exact(d)
 
 
 @given(knotted_graphs(), st.sampled_from(["in", "out"]))
@@ -328,7 +340,12 @@ def write_format(path, version=1, **changes):
     """The first format, spelled out."""
     header = {"dynamic_closeness_format": version, "directed": True, "direction": "in", "events": 4}
     header |= {"filters": dict.fromkeys([*FILTERS, "recompute"], True)}
-    arrays = {"labels": [5, 6], "source": np.uint32([0]), "target": np.uint32([1]), "sums": [[0, 1], [0, 1], [0, 2**61]]}
+    arrays = {
+        "labels": [5, 6],
+        "source": np.uint32([0]),
+        "target": np.uint32([1]),
+        "sums": [[0, 1], [0, 1], [0, 2**61]],
+    }
     np.savez(path, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays | changes)
     return path
 

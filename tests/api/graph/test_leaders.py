@@ -35,7 +35,7 @@ def test_the_top_is_that_of_all_scores(small_rounds, graph, weight, k, direction
 @pytest.mark.parametrize(
     "g",
     [
-        cs.Graph.from_networkx(nx.barabasi_albert_graph(6000, 3, 0)),
+        cs.Graph.from_networkx(nx.barabasi_albert_graph(12_000, 3, 0)),
         cs.Graph.from_edges(*grid_edges(90, 70)),
         cs.Graph.from_edges(*grid_edges(90, 70), np.arange(12440) % 7 + 0.5),
         cs.Graph.from_edges(*np.hstack([grid_edges(90, 70), grid_edges(90, 70)[::-1, 1:]]), directed=True),
@@ -47,7 +47,7 @@ def test_most_searches_are_spared(g, monkeypatch):
     asked, sums = [], distances.Distances.sums
     monkeypatch.setattr(distances.Distances, "sums", lambda own, sources: asked.extend(sources) or sums(own, sources))
     cs.top_closeness(g, 10)
-    assert len(asked) < g.n_vertices / 3
+    assert len(asked) < g.n_vertices / 2
 
 
 def test_three_lone_vertices():

@@ -20,7 +20,9 @@ def weighted(edges, directed=False):
 def test_networkx_agrees(graph, direction, others):
     g, others = cs.Graph.from_networkx(graph, weight="length"), others & set(graph)
     inward = graph.reverse() if direction == "out" and graph.is_directed() else graph
-    np.testing.assert_allclose(cs.closeness(g, direction=direction), list(nx.closeness_centrality(inward, distance="length").values()), 1e-13)
+    np.testing.assert_allclose(
+        cs.closeness(g, direction=direction), list(nx.closeness_centrality(inward, distance="length").values()), 1e-13
+    )
     for given_, distance in [(g, "length"), (graph, None)]:
         for sources in (None, others):
             expected = nx.harmonic_centrality(inward, distance=distance, sources=sources)
@@ -33,9 +35,13 @@ def test_every_device_gives_the_cpus_sums(device, directed):
     g = weighted(random_edges(90, 200), directed)
     for call in (cs.farness, cs.harmonic, lambda g, **place: cs.closeness(g, samples=40, **place)):
         np.testing.assert_allclose(call(g, device=device), call(g, device="cpu"), 1e-15)
-    np.testing.assert_allclose(cs.closeness(g, samples=9, device=device), cs.closeness(g, samples=9, device="cpu"), 1e-15)
+    np.testing.assert_allclose(
+        cs.closeness(g, samples=9, device=device), cs.closeness(g, samples=9, device="cpu"), 1e-15
+    )
     hops = random_graph(90, 200, directed)
-    np.testing.assert_array_equal(cs.closeness(hops, samples=40, device=device), cs.closeness(hops, samples=40, device="cpu"))
+    np.testing.assert_array_equal(
+        cs.closeness(hops, samples=40, device=device), cs.closeness(hops, samples=40, device="cpu")
+    )
 
 
 def test_threads_and_workers_change_no_bit(client):
@@ -63,13 +69,17 @@ def test_unit_weights_change_nothing():
     assert cs.farness(unit).total.dtype == np.float64
 
 
-@pytest.mark.parametrize(("length", "message"), [(-1, "must not be negative"), (np.nan, "has nan"), (1e200, "between"), (1e-200, "between")])
+@pytest.mark.parametrize(
+    ("length", "message"), [(-1, "must not be negative"), (np.nan, "has nan"), (1e200, "between"), (1e-200, "between")]
+)
 def test_bad_lengths_are_refused(length, message):
     with pytest.raises(ValueError, match=message):
         cs.harmonic(cs.Graph.from_edges(["a", "b"], ["b", "c"], [2, length]))
 
 
-@pytest.mark.parametrize("g", [cs.Graph.from_edges(*grid_edges(60, 30)), weighted(grid_edges(60, 30))], ids=["hops", "lengths"])
+@pytest.mark.parametrize(
+    "g", [cs.Graph.from_edges(*grid_edges(60, 30)), weighted(grid_edges(60, 30))], ids=["hops", "lengths"]
+)
 def test_samples_keep_their_stated_error_and_have_no_bias(g):
     exact, samples = 1 / cs.closeness(g), 200
     longest = exact.max()  # below the diameter, so this asks for more than is promised

@@ -172,3 +172,30 @@ def test_use_gpu_chooses_the_device(shim):
 def test_bad_options_are_named(option):
     with pytest.raises((TypeError, ValueError), match=next(iter(option))):
         cs.ImplicitALS(**option)
+
+
+def test_implicits_evaluation_and_files_work_with_the_drop_in(peer, tmp_path):
+    evaluation = pytest.importorskip("implicit.evaluation")
+    train, test = (half.to_sparse() for half in cs.split(abs(PLAYS) + scipy.sparse.eye(60, 45)))
+    options = {"factors": 4, "dtype": np.float64, "iterations": 3, "random_state": 2, "use_gpu": 0}
+    theirs, ours = peer(**options), cs.AlternatingLeastSquares(**options).fit(train, show_progress=0)
+    theirs.fit(train, False)
+    theirs.save(tmp_path / "theirs")
+    test = test.multiply(train.getnnz(1)[:, None] > 0).tocsr()
+    test.eliminate_zeros()
+    for m in (ours, cs.AlternatingLeastSquares.load(tmp_path / "theirs")):
+        scores = [evaluation.ranking_metrics_at_k(each, train, test, 3, False) for each in (m, theirs)]
+        assert scores[0] == pytest.approx(scores[1])
+        for name in ("user_norms", "item_norms", "XtX", "YtY"):
+            np.testing.assert_allclose(getattr(m, name), getattr(theirs, name), rtol=1e-3, atol=1e-6)
+
+
+def test_a_model_of_assigned_factors_serves():
+    fitted, m = cs.ImplicitALS(3).fit(M), cs.ImplicitALS()
+    m.item_factors = fitted.item_factors
+    np.testing.assert_equal(m.recommend(0, M[0], recalculate_user=True), fitted.recommend_for([0, 1]))
+    m.user_factors = fitted.user_factors
+    assert m.recommend(2, N=1)[0].tolist() == [1]
+    fitted.user_factors[2] = fitted.user_factors[0]
+    assert sorted(fitted.recommend(2, N=2)[0]) == [0, 1]
+    assert fitted.knows(2)

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import uuid
 
 import numpy as np
 import pytest
@@ -25,7 +26,9 @@ def assert_same(a, b):
     np.testing.assert_equal(a.recommend([*a.user_ids, "nobody"]), b.recommend([*b.user_ids, "nobody"]))
 
 
-@pytest.mark.parametrize("ids", [[5, -7, 2**40], ["007", "=é\0", ""], [2**70, "x", 1]])
+@pytest.mark.parametrize(
+    "ids", [[5, -7, 2**40], ["007", "=é\0", ""], [2**70, "x", 1], [uuid.UUID(int=1), b"x", (1, "a")]]
+)
 def test_a_model_comes_back_whole(kind, ids, tmp_path):
     r = cs.Ratings.from_arrays([*ids, ids[0]], [*ids, ids[1]], [1, 2, 3, 4])
     m = kind(np.int64(3), 0.2, random_state=np.random.default_rng(0), calculate_training_loss=True).fit(r)
@@ -67,6 +70,7 @@ def write_format(path, version=1, implicit=False, **changes):
     arrays = {"user_ids": np.array([9]), "user_factors": np.float32([[0.5, 0.25, 1]])[:, :columns], "user_counts": [1]}
     arrays |= {"item_ids": np.frombuffer(b'["a", "b"]', np.uint8), "item_counts": [1, 0], "seen_offsets": [0, 1]}
     arrays |= {"item_factors": np.float32([[0, 1, 0], [1, 1, -0.5]])[:, :columns], "seen_items": np.uint32([0])}
+    arrays |= {"disliked_offsets": [0, 0], "disliked_items": np.uint32([])}
     np.savez(path, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays | changes)
     return path
 
@@ -121,8 +125,8 @@ def test_an_interrupted_fit_resumes_to_the_same_result(kind, tmp_path, every, re
 
 def test_the_first_checkpoint_format_resumes(tmp_path):
     r, path = cs.Ratings.from_arrays([1], [2], [3]), tmp_path / "c.npz"
-    digest = "593f4cea52bc85f7d27beb9b63c4b81a61f947d0db828f1b2a80fe7c420de19f"
-    header = {"coresift_checkpoint_format": 1, "fit": digest, "done": 2, "losses": []}
+    digest = "4a1fdd23fbf55b32a59dd19413559224b5774407b295450137d668c8337cbc9d"
+    header = {"coresift_checkpoint_format": 1, "fit": digest, "seed": 0, "done": 2, "losses": []}
     np.savez(
         path,
         header=np.frombuffer(json.dumps(header).encode(), np.uint8),
@@ -147,3 +151,18 @@ def test_another_fits_file_is_neither_used_nor_overwritten(tmp_path):
     assert path.read_bytes() == before
     with pytest.raises(ValueError, match=r"m\.npz: is not a checkpoint"):
         cs.ImplicitALS(2).fit(PLAYS, checkpoint=write_format(tmp_path / "m.npz"))
+
+
+def test_a_flipped_bit_in_an_arrays_header_is_noticed():
+    cs.ImplicitALS(300, iterations=1).fit(PLAYS).save(held := io.BytesIO())
+    spoilt = bytearray(held.getvalue())
+    spoilt[spoilt.index(b"NUMPY", spoilt.index(b"item_factors.npy")) + 7] ^= 4
+    with pytest.raises(ValueError, match="is damaged"):
+        cs.load_model(io.BytesIO(spoilt))
+
+
+def test_the_drop_in_resumes_its_own_checkpoint(tmp_path):
+    m = cs.AlternatingLeastSquares(4, random_state=1)
+    with pytest.raises(KeyboardInterrupt):
+        m.fit(PLAYS, callback=interrupt, checkpoint=tmp_path / "c")
+    assert_same(m.fit(PLAYS, checkpoint=tmp_path / "c"), cs.AlternatingLeastSquares(4, random_state=1).fit(PLAYS))

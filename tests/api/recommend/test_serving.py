@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ def kind(request):
 
 
 def test_recommendations_are_the_best_unseen_items(device, monkeypatch):
-    monkeypatch.setattr("coresift.recommend.ranking.ROUND_PLACES", 200)
+    monkeypatch.setattr("coresift.recommend.ranking.ROUND_BYTES", 20_000)
     m = cs.ImplicitALS(6).fit(PLAYS)
     scores, allowed = m.user_factors.astype(float) @ m.item_factors.T, PLAYS.toarray() == 0
     allowed[:, [3, 4]] = False
@@ -64,9 +65,9 @@ def test_popularity_is_the_share_of_users_who_like_an_item():
 
 def test_an_id_in_the_other_spelling_is_no_newcomer():
     m = cs.ImplicitALS(2).fit(cs.Ratings.from_arrays([7, 8], ["1", "x"]))
-    with pytest.raises(TypeError, match="holds '7', but the model knows that user as 7"):
+    with pytest.raises(TypeError, match="holds '7', but that user is known as 7"):
         m.recommend("7")
-    with pytest.raises(TypeError, match="holds 1, but the model knows that item as '1'"):
+    with pytest.raises(TypeError, match="holds 1, but that item is known as '1'"):
         m.recommend(8, filter_items=[1])
 
 
@@ -76,7 +77,7 @@ def test_what_was_seen_may_be_given_in_any_form():
     row = scipy.sparse.csr_array([[0, 0, 0, 1]])
     for seen in (later, row, row[0], row.tocoo()):
         assert sorted(m.recommend(10, seen)[0]) == ["a", "b", "c"]
-    with pytest.raises(ValueError, match="one row for each of the 1 user"):
+    with pytest.raises(ValueError, match="one row for each of the 1 id"):
         m.recommend(10, r.to_sparse())
     with pytest.raises(ValueError, match="one column for each of the model's 4 item_ids"):
         m.recommend(10, row[:, :3])
@@ -114,6 +115,9 @@ def test_partial_fits_keep_track_of_what_was_seen(steps):
         seen = {pair for pair in seen if pair[side] not in rows} | {
             (j, i) if side else (i, j) for i in rows for j in rows[i]
         }
+    counts = np.bincount([item for _, item in seen], minlength=len(m.item_ids))
+    if seen:
+        assert m.recommend("nobody")[1].tolist() == pytest.approx(sorted(counts[counts > 0] / len(dict(seen)))[::-1])
     for user in m.user_ids[m.knows(m.user_ids)]:
         assert set(m.recommend(user)[0]) == {item for item in m.item_ids if (user, item) not in seen}
 
@@ -156,3 +160,21 @@ def test_scores_by_definition(kind, k):
 
 def test_nothing_relevant_scores_nan():
     assert math.isnan(cs.evaluate(cs.ImplicitALS(2).fit(M), M)["recall"])
+
+
+def test_a_partial_fit_neither_erases_an_absent_user_nor_counts_a_dislike():
+    m = cs.ImplicitALS(2).fit(cs.Ratings.from_arrays(list("abb"), list("xyx"), [1, 1, -1]))
+    with pytest.raises(ValueError, match="user_items has no ratings of 'a'"):
+        m.partial_fit_users(["a", "c"], cs.Ratings.from_arrays(["c"], ["x"]))
+    m.partial_fit_users(list("bcd"), cs.Ratings.from_arrays(list("bcdd"), list("yyyx"), [1, 1, 1, -1]))
+    assert [column.tolist() for column in m.recommend("nobody")] == [["y", "x"], [0.75, 0.25]]
+
+
+def test_a_batch_is_cut_to_the_memory_limit():
+    m, users = cs.ImplicitALS(200, iterations=1).fit(M), np.arange(30_000) % 2
+    m.recommend(users[:99])
+    tracemalloc.start()
+    with cs.config(memory_limit="4MB"):
+        assert m.recommend(users, N=1)[0].sum() == len(users)
+    assert tracemalloc.get_traced_memory()[1] < 4e6
+    tracemalloc.stop()
