@@ -38,12 +38,15 @@ def stages(data):
         "memcheck": (
             60,
             sanitized(
-                "memcheck", "awkward or hubs or weights or any_number or moves or definition or rounds or company"
+                "memcheck",
+                "awkward or hubs or weights or any_number or moves or definition or rounds or company or in_place",
             ),
         ),
         "racecheck": (
             50,
-            sanitized("racecheck", "weights or dense or a_run or screened or rounds or company or lower_row"),
+            sanitized(
+                "racecheck", "weights or dense or a_run or screened or rounds or company or lower_row or deep_paths"
+            ),
         ),
         "dask-cuda": (50, [*pytest, "tests", "-k", "workers"]),
         "closeness": (55, timings("bench.gpu_closeness")),

@@ -10,6 +10,7 @@ import numpy as np
 
 import coresift as cs
 from bench import graphs
+from bench.gpu_selection import median_seconds
 from coresift.dispatch.devices import working_card
 from coresift.kernels.bfs import cuda
 from coresift.kernels.gpu import Gpu
@@ -80,7 +81,23 @@ def report(data, scale, rounds):
             print(f"{name:<20}{compress!s:>9}{n:>10,}{m:>11,}{figures}")
 
 
+def lengths_and_updates(scale, rounds):
+    n, edges = graphs.load("roads", None, scale)
+    g = cs.Graph.from_edges(*edges, np.random.default_rng(0).uniform(1, 9, edges.shape[1]))
+    seconds, found = median_seconds(lambda: cs.closeness(g, device="cuda"), rounds)
+    np.testing.assert_allclose(
+        found[:CPU_SAMPLE], cs.closeness(g, g.labels[:CPU_SAMPLE], device="cpu"), 1e-14, equal_nan=False
+    )
+    print(f"with lengths, roads of {g.n_vertices:,} vertices: {seconds:.3f} s")
+    d = cs.DynamicCloseness(graphs.as_graph(n, edges), recompute=False, device="cuda")
+    pairs = iter(np.random.default_rng(0).integers(n, size=(2 + rounds, 2)).tolist())
+    seconds, update = median_seconds(lambda: d.insert(*next(pairs)), 1 + rounds)
+    np.testing.assert_array_equal(d.farness(), cs.farness(d.graph, device="cuda"))
+    print(f"a random insertion there: {seconds:.3f} s, the last with {update.searches:,} searches")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path)
+    lengths_and_updates(scale=1, rounds=1)
     report(parser.parse_args().data, scale=4, rounds=3)

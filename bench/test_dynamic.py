@@ -59,11 +59,9 @@ def warm(g):
 
 
 def summary(name, seconds):
-    milliseconds = 1000 * np.array(seconds)
-    print(
-        f"{name}: median {np.median(milliseconds):.3f}, mean {milliseconds.mean():.3f}, worst {milliseconds.max():.1f} ms"
-    )
-    return milliseconds.mean()
+    ms = 1000 * np.array(seconds)
+    print(f"{name}: median {np.median(ms):.3f}, mean {ms.mean():.3f}, worst {ms.max():.1f} ms")
+    return ms.mean()
 
 
 @pytest.mark.parametrize("file", ["web-NotreDame", "email-Enron"])

@@ -13,7 +13,8 @@ def test_timings_run_and_verify_on_the_shim(shim, capsys, monkeypatch):
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[3:]] == ["social"] * 2 + ["web"] * 2 + [
         "roads"
     ] * 2
-    assert shim.launches["expand"] > 0
+    gpu_closeness.lengths_and_updates(scale=0.001, rounds=0)
+    assert min(shim.launches["expand"], shim.launches["relax"]) > 0
 
 
 def test_selection_timings_run_and_verify_on_the_shim(shim, capsys):

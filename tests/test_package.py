@@ -72,7 +72,10 @@ def test_docstring_examples(name, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{name}.md" for name in ("devices", "diversity", "graphs", "recommendations", "selection"))],
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("devices", "diversity", "dynamic", "graphs", "recommendations", "selection")),
+    ],
 )
 def test_examples_in_the_manual(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

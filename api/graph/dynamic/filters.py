@@ -12,7 +12,7 @@ import numpy as np
 from coresift.graph.distances import reversed_arcs
 from coresift.kernels.bfs import FAR, Adjacency, Integers, Side, Vertices
 from coresift.kernels.bfs.host import blocks, narrow, pairs, twins
-from coresift.kernels.bfs.host.lists import Lists
+from coresift.kernels.bfs.host.lists import Lists, find_relays
 from coresift.kernels.bfs.host.narrow import Reach
 from coresift.kernels.bfs.host.pairs import Credit, Pairs
 
@@ -77,12 +77,17 @@ class Planner:
     """It keeps the arrays of its searches between edges. After an exception it must not be used again."""
 
     def __init__(self, lists: Lists, filters: Filters, unit: int) -> None:
-        self._lists, self._filters, self.room = lists, filters, lists.graph.n
-        n = self.room
+        self._lists, self._filters, n = lists, filters, lists.graph.n
         self._ends, self._sweep = narrow.new_sweep(n, np.uint8), narrow.new_sweep(n, np.int64)
         self._levels, self._sides = np.zeros(n, np.uint32), (narrow.new_reach(n), narrow.new_reach(n))
         self._shares, self._counting, self._ones = pairs.shares_of(unit, n), np.arange(n + 1), np.ones(n, np.int64)
         self._marks = np.zeros(n, np.uint32)
+        self.note(-1, -1)
+
+    def note(self, u: int, v: int) -> None:
+        """Take note that an edge came or went."""
+        if not self._lists.graph.directed:
+            find_relays(self._lists.graph.forward, u, v, self._sweep.needed)
 
     def _find_sides(self, u: int, v: int) -> tuple[Reach, Reach, int]:
         (forward, backward, _), sides = self._lists.graph, self._sides
@@ -136,7 +141,9 @@ class Planner:
         else:
             for first in range(1, size, narrow.WIDTH):
                 lanes = self._counting[first : min(first + narrow.WIDTH, size)]
-                reached += narrow.credit_sources(*graph[:2], self._lists.arcs, both, lanes, self._marks, self._sweep)
+                reached += narrow.credit_sources(
+                    *graph[:2], self._lists.arcs, both, lanes, self._marks, self._levels, self._sweep
+                )
         if not (graph.directed and backward):
             plan.credits.append((near.vertices.copy(), sources.classes, both.source_changes))
         if backward if graph.directed else self._filters.smaller_side:

@@ -134,6 +134,8 @@ class Ledger:
 
     def _set(self, u: int, v: int, present: bool) -> None:
         self.lists.set(u, v, present)
+        if self._planner:
+            self._planner.note(u, v)
         if feed := self._feed:
             feed.log.append((u, v, present))
             if len(feed.log) > max(SHORTEST_LOG, self.lists.arcs // ARCS_PER_LOGGED):
@@ -144,7 +146,7 @@ class Ledger:
         u, v = self._inside_one(change.u), self._inside_one(change.v)
         if u == v:
             return _Step(Plan([], [], Update(), 0), None, 0)
-        if self._planner is None or self._planner.room != self.lists.graph.n:
+        if self._planner is None:
             self._planner = Planner(self.lists, self.filters, self.unit)
         if not change.present:
             self._set(u, v, False)
@@ -160,7 +162,7 @@ class Ledger:
         """Make changes for as long as that is cheaper than recomputing. Return what was done, and how many were."""
         self.lists.reserve(n := changes[-1].n)
         if (missing := self.lists.graph.n - len(self._sums)) > 0:
-            self._sums = np.pad(self._sums, ((0, missing), (0, 0)))
+            self._planner, self._sums = None, np.pad(self._sums, ((0, missing), (0, 0)))
         counts, done = Update(), 0
         ahead: Future[_Step] | None = None
         try:

@@ -54,7 +54,7 @@ def savings(
     before: Vertices,
     out: Integers,
 ) -> int:
-    """Write how much each source would lower the sum of `nearest`, the distances from a group, and if `keep` lower them.
+    """Write how much each source would lower the sum of `nearest`, the distances from a group. If `keep`, it does.
 
     A search goes on only from the vertices that it improves (Bergamini, Gonser and Meyerhenke, ALENEX 2018). Return
     how many sources were done when `budget` arcs had been read.

@@ -9,6 +9,7 @@ from coresift.kernels.bfs import Adjacency, Integers, Rows, Vertices
 from coresift.kernels.jit import Integer, kernel, step
 
 ROW_SLACK, TAIL_SLACK = 8, 4  # a row has room for this share more arcs, and so has the array, for rows that outgrow it
+LARGEST_CLIQUE = 16  # of neighbours that is looked for
 
 
 class _Shelf(NamedTuple):
@@ -89,6 +90,33 @@ def _seek(rows: Rows, u: Integer, v: Integer) -> tuple[int, bool]:
 def _have(rows: Rows, tails: Vertices, heads: Vertices, out: NDArray[np.bool_]) -> None:
     for i in range(len(out)):
         out[i] = tails[i] < len(rows.begin) and _seek(rows, tails[i], heads[i])[1]
+
+
+@step
+def _relays(rows: Rows, v: Integer) -> bool:
+    if rows.end[v] - rows.begin[v] > LARGEST_CLIQUE:
+        return True
+    for arc in range(rows.begin[v], rows.end[v]):
+        for other in range(rows.begin[v], arc):
+            if not _seek(rows, rows.targets[arc], rows.targets[other])[1]:
+                return True
+    return False
+
+
+@kernel
+def find_relays(rows: Rows, u: int, v: int, relays: NDArray[np.bool_]) -> None:
+    """Mark the vertices of an undirected graph that may lie inside a shortest path: not those whose neighbours are all
+    adjacent. Look only at those that a change of the edge u–v bears on, or at all if `u` is −1."""
+    if u < 0:
+        for w in range(len(relays)):
+            relays[w] = _relays(rows, w)
+        return
+    if rows.end[u] - rows.begin[u] > rows.end[v] - rows.begin[v]:
+        u, v = v, u
+    relays[u], relays[v] = _relays(rows, u), _relays(rows, v)
+    for arc in range(rows.begin[u], rows.end[u]):
+        if _seek(rows, rows.targets[arc], v)[1]:
+            relays[rows.targets[arc]] = _relays(rows, rows.targets[arc])
 
 
 @step

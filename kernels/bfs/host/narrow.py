@@ -32,6 +32,8 @@ class Sweep(NamedTuple):
     """Not kept once a level has looked at all vertices."""
     open: Vertices
     """Listed at the first pull: the vertices that still lack a lane."""
+    needed: NDArray[np.bool_]
+    """Wide levels pass the other vertices by."""
     state: Integers
 
 
@@ -49,7 +51,16 @@ class Reach(NamedTuple):
 
 def new_sweep(n: int, masks: DTypeLike) -> Sweep:
     (seen, arriving, fresh), lists = np.zeros((3, n + 1), masks), np.empty((4, n + 1), np.uint32)
-    return Sweep(seen[:n], arriving, lists[:2], fresh, lists[2], lists[3], np.zeros(SPREADING + 1, np.int64))
+    return Sweep(
+        seen[:n],
+        arriving,
+        lists[:2],
+        fresh,
+        lists[2],
+        lists[3],
+        np.ones(n, np.bool_),
+        np.zeros(SPREADING + 1, np.int64),
+    )
 
 
 def new_reach(n: int) -> Reach:
@@ -89,7 +100,7 @@ def _flood(rows: Rows, sweep: Sweep, frontier: Vertices, due: Vertices) -> int:
     for v in range(len(seen)):
         new = arriving[v] & ~seen[v]
         due[np.uint64(size)], sweep.fresh[np.uint64(size)], arriving[v] = v, new, 0
-        size += new != 0
+        size += (new != 0) & sweep.needed[v]
     sweep.state[TOUCHED] = len(seen)
     return size
 
@@ -107,9 +118,12 @@ def _four(seen: NDArray[Any], targets: Vertices, a: int, b: int, c: int, d: int)
 @step
 def _pull(rows: Rows, sweep: Sweep, due: Vertices) -> int:
     seen, targets, state, size, kept, cost = sweep.seen, rows.targets, sweep.state, 0, 0, 0
-    wanted, listed = state[SPREADING], state[OPEN] >= 0
-    for i in range(state[OPEN] if listed else len(seen)):
-        v = one(sweep.open, i) if listed else i
+    wanted, listed = state[SPREADING], max(state[OPEN], 0)
+    for v in range(len(seen) if state[OPEN] < 0 else 0):
+        sweep.open[np.uint64(listed)] = v
+        listed += sweep.needed[v]
+    for i in range(listed):
+        v = one(sweep.open, i)
         lacking = missing = wanted & ~one(seen, v)
         arc, end = one(rows.begin, v), one(rows.end, v)
         degree = end - arc
@@ -242,15 +256,23 @@ def find_sides(
 
 @kernel
 def credit_sources(
-    forward: Rows, backward: Rows, arcs: int, pairs: Pairs, lanes: Integers, slots: Vertices, sweep: Sweep
+    forward: Rows,
+    backward: Rows,
+    arcs: int,
+    pairs: Pairs,
+    lanes: Integers,
+    slots: Vertices,
+    spare: Vertices,
+    sweep: Sweep,
 ) -> int:
     """Credit the sources in `lanes`, whose depths ascend and which fit one batch. Return the vertices looked at.
 
-    `slots` has a 0 for each vertex, before and after.
+    `slots` has a 0 for each vertex, before and after. The sweep needs all that can lie inside a shortest path.
     """
     targets, state, everyone, level = pairs.targets.vertices, sweep.state, ~(-2 << len(lanes) - 1), 0
     for slot in range(len(targets)):
-        slots[targets[slot]] = slot + 1
+        v = targets[slot]
+        slots[v], spare[slot], sweep.needed[v] = slot + 1, sweep.needed[v], True
     for lane in range(len(lanes)):
         sweep.frontiers[1, lane] = pairs.sources.vertices[lanes[lane]]
     _begin(forward, arcs, sweep, sweep.frontiers[1, : len(lanes)])
@@ -269,7 +291,7 @@ def credit_sources(
         level += 1
         _level(forward, backward, sweep, level)
     for slot in range(len(targets)):
-        slots[targets[slot]] = 0
+        slots[targets[slot]], sweep.needed[targets[slot]] = 0, spare[slot]
     for slot in range(done, len(targets)):
         credit_lanes(pairs, lanes, 0, everyone & ~sweep.seen[targets[slot]], slot, FAR)
     return _wipe(sweep)
