@@ -8,6 +8,7 @@ import typer
 
 from coresift import __version__
 from coresift.cli.closeness import closeness
+from coresift.cli.cluster import cluster
 from coresift.cli.diversify import diversify
 from coresift.cli.doctor import doctor
 from coresift.cli.recommend import recommend
@@ -21,6 +22,7 @@ app.command()(closeness)
 app.command()(stream)
 app.command()(select)
 app.command()(diversify)
+app.command()(cluster)
 app.command()(train)
 app.command()(recommend)
 app.command()(doctor)

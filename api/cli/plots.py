@@ -10,6 +10,7 @@ SUFFIXES = (".png", ".svg", ".pdf")
 MOST_LEADERS = 25  # more labels would overlap
 MOST_MARKERS = 60  # more would run together
 MOST_DOTS = 20_000
+MOST_NUMBERED = 50  # more numbers would hide their clusters
 POWER_ITERATIONS = 20
 LOG_SPAN = 20  # on a linear axis, a first gain this many times the last would flatten the rest
 
@@ -117,4 +118,49 @@ def plot_picks(file: IO[bytes], path: Path, title: str, table: Any, picks: Any, 
     axes.set_ylabel(shortened(labels[1]), parse_math=False)
     axes.set_aspect("equal", "datalim")
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+
+
+def _colours(middles: Any) -> Any:
+    """Give each cluster the colour whose nearest use is farthest away, so that neighbours differ."""
+    import numpy as np
+    from matplotlib import colormaps
+
+    shades = colormaps["tab20"](np.arange(20))
+    palette, chosen = np.concatenate([shades[::2], shades[1::2]]), []
+    gaps = np.full((len(palette), len(middles)), np.inf)
+    for j, middle in enumerate(middles):
+        chosen.append(colour := int(gaps[:, j].argmax()))
+        gaps[colour] = np.minimum(gaps[colour], np.hypot(*(middles - middle).T))
+    return palette[chosen]
+
+
+def plot_clusters(
+    file: IO[bytes], path: Path, title: str, table: Any, labels: Any, metric: str, names: list[str]
+) -> None:
+    """Draw a sample of the rows, coloured by cluster, with each cluster's number on a row in its middle."""
+    import numpy as np
+    from matplotlib.figure import Figure
+
+    n, (numbers, firsts) = len(labels), np.unique(labels, return_index=True)
+    sample = np.union1d(firsts, np.random.default_rng(0).choice(n, min(n, MOST_DOTS), replace=False))
+    places, axis_names = _flattened(table[sample], firsts, metric, names)
+    own = np.searchsorted(numbers, labels[sample])
+    members = np.split(places[np.argsort(own, kind="stable")], np.bincount(own).cumsum()[:-1])
+    middles = np.array([dots[np.hypot(*(dots - np.median(dots, axis=0)).T).argmin()] for dots in members])
+    colours, sizes = _colours(middles), np.bincount(labels)[numbers]
+    figure = Figure(figsize=(8, 6), layout="constrained")
+    figure.suptitle(printable(title), parse_math=False)
+    axes, size = figure.subplots(), min(20, max(2, 10_000 // len(sample)))
+    axes.scatter(places[:, 0], places[:, 1], s=size, color=colours[own], linewidths=0, rasterized=True)
+    if len(numbers) <= MOST_NUMBERED:
+        for number, middle, colour in zip(numbers, middles, colours, strict=True):
+            box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": colour, "alpha": 0.85}
+            axes.annotate(str(number), tuple(middle), ha="center", va="center", fontsize=7, bbox=box)
+    span = " to ".join(f"{count:,}" for count in sorted({sizes.min(), sizes.max()}))
+    shown = "" if n == len(sample) else f"; {len(sample):,} of {n:,} rows shown"
+    axes.set_title(f"{len(numbers):,} clusters of {span} rows{shown}", fontsize="medium")
+    axes.set_xlabel(shortened(axis_names[0]), parse_math=False)
+    axes.set_ylabel(shortened(axis_names[1]), parse_math=False)
+    axes.set_aspect("equal", "datalim")
     figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
