@@ -8,6 +8,7 @@ __version__ = "0.3.0"
 # Each name loads its module on first use, so that importing the package costs nothing.
 _HOMES = {
     "AlternatingLeastSquares": "recommend.drop_in",
+    "BalancedClustering": "cluster.balanced",
     "CoresetStream": "select.diverse.stream",
     "Coverage": "select.coverage",
     "DynamicCloseness": "graph.dynamic.closeness",
@@ -18,6 +19,7 @@ _HOMES = {
     "Graph": "graph.structure",
     "GraphCut": "select.cut",
     "ImplicitALS": "recommend.implicit",
+    "KMeans": "cluster.kmeans",
     "LogDet": "select.determinant",
     "MemoryLimitError": "kernels.memory",
     "Modular": "select.objective",
@@ -45,6 +47,8 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from coresift.cluster.balanced import BalancedClustering as BalancedClustering
+    from coresift.cluster.kmeans import KMeans as KMeans
     from coresift.dispatch.cluster import local_cluster as local_cluster
     from coresift.dispatch.settings import config as config
     from coresift.graph.centrality import Farness as Farness

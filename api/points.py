@@ -15,6 +15,7 @@ from coresift.dispatch.verbs import SerialExecutor
 from coresift.ids import to_host
 from coresift.kernels import distance
 from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space
+from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
 
 METRICS = ("euclidean", "sqeuclidean", "manhattan", "cosine", "haversine", "hamming", "jaccard", "precomputed")
@@ -126,7 +127,7 @@ class Chunked:
 
         rows = _evenly(len(self))
         own = [rows[(rows >= cut.start) & (rows < cut.stop)] - cut.start for cut in self.cuts()]
-        return dask.delayed(np.vstack)(list(map(dask.delayed(_rows_at), self._chunks(), own)))
+        return dask.delayed(np.vstack)(list(map(dask.delayed(values_at), self._chunks(), own)))
 
     def radius(self, centre: Reals) -> Any:
         import dask
@@ -175,15 +176,20 @@ def _rows_of(cloud: Cloud) -> Reals:
     return np.asarray((cloud.rows if cloud.card is None else cloud.rows.get()) * cloud.scale[:, None], np.float64)
 
 
+def on_host(cloud: Cloud) -> Cloud:
+    return cloud.on(Cpu())
+
+
 def _evenly(count: int) -> Indices:
     return np.unique(np.linspace(0, count - 1, LANDMARKS).astype(np.int64))
 
 
 def landmarks(cloud: Cloud) -> Reals:
-    return _rows_at(cloud, _evenly(len(cloud)))
+    return values_at(cloud, _evenly(len(cloud)))
 
 
-def _rows_at(cloud: Cloud, rows: Indices) -> Reals:
+def values_at(cloud: Cloud, rows: Indices) -> Reals:
+    """Return what some rows stand for, in float64 on the host."""
     return _rows_of(cloud.take(rows))
 
 

@@ -36,7 +36,7 @@ def scattered(client: Client, value: Any, worker: str | None = None) -> Future[A
 def _take_turn(
     _: Sized, run: SerialExecutor, part: Any, work: Round, place: int, last: Turn | None, inbox: list[Any]
 ) -> Turn:
-    if last is not None:
+    if last is not None and last.outbox:
         inbox = [*inbox[:place], last.outbox[place], *inbox[place:]]
     return work[0](part, run, None if last is None else last.kept, inbox, **work[1])
 
@@ -57,10 +57,12 @@ class DaskExchange(Exchange):
         client: Client,
         device: Device,
         parts: Sequence[Replica],
+        has_mail: bool,
         seated: Callable[[], list[str]],
         retry: Callable[[Callable[[], list[Any]]], list[Any]],
     ) -> None:
         self._client, self._device, self._parts, self._seated, self._retry = client, device, parts, seated, retry
+        self._has_mail = has_mail
         self._log: list[Round] = []
         self._homes: list[str] = []
         self._sent: list[Future[Any]] = []
@@ -89,7 +91,10 @@ class DaskExchange(Exchange):
         """Send the parts, and bring them up to date."""
         self._homes = list(itertools.islice(itertools.cycle(self._seated()), len(self._parts)))
         for part, home in zip(self._parts, self._homes, strict=True):
-            self._sent.append(scattered(self._client, part, home))
+            if (value := part.delayed()) is None:
+                self._sent.append(scattered(self._client, part, home))
+            else:
+                self._sent.append(self._client.compute(value, workers=[home], allow_other_workers=True))
             self._pins.append(self._submit(home, Pin, self._sent[-1]))
         for work in self._log:
             self._play(work)
@@ -103,7 +108,8 @@ class DaskExchange(Exchange):
         results = [self._submit(home, _result, turn) for home, turn in zip(self._homes, turns, strict=True)]
         self._turns = turns
         self._mail = [
-            [self._submit(self._homes[i], _message, turns[i], to) for i in places if i != to] for to in places
+            [self._submit(self._homes[i], _message, turns[i], to) for i in places if i != to and self._has_mail]
+            for to in places
         ]
         try:
             return [self._await(result) for result in results]

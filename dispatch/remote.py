@@ -132,8 +132,8 @@ class DaskExecutor(Executor):
     def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
         return self._run(task, parts, shared, True, lambda _: None)
 
-    def exchange(self, parts: Sequence[Replica]) -> Exchange:
-        return DaskExchange(self._client, self.device, parts, self._seated, self._retry)
+    def exchange(self, parts: Sequence[Replica], mail: bool = True) -> Exchange:
+        return DaskExchange(self._client, self.device, parts, mail, self._seated, self._retry)
 
     def shards(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         workers = len(set(self._threads()))

@@ -56,6 +56,14 @@ class Replica:
         """Dask weighs transfers by this."""
         return int(getattr(self._value, "nbytes", 0))
 
+    def delayed(self) -> Any:
+        """Return this replica with its value computed, as a Dask value; or None if there is nothing to compute."""
+        if (value := getattr(self._value, "delayed", lambda: None)()) is None:
+            return None
+        import dask
+
+        return dask.delayed(Replica)(value, self._prepare)
+
     def on(self, device: Device) -> Any:
         with self._lock:
             if device not in self._prepared:
@@ -80,10 +88,10 @@ class Turn:
 
     result: Any
     """For the caller."""
-    kept: Any
+    kept: Any = None
     """For this part's next task. It stays on the worker, and may be on its device."""
-    outbox: Sequence[Any]
-    """One message for each part's next task."""
+    outbox: Sequence[Any] = ()
+    """One message for each part's next task, if the exchange has mail."""
 
 
 class Exchange(abc.ABC):
@@ -93,8 +101,8 @@ class Exchange(abc.ABC):
     def round(self, task: Callable[..., Turn], /, **shared: Any) -> list[Any]:
         """Call ``task(part, run, kept, inbox, **shared)`` on each prepared part, and return the turns' results.
 
-        In the first round `kept` is None and `inbox` is empty. A task has all of its worker's threads. It must not
-        change what it is given: after the loss of a worker, all rounds are run again.
+        In the first round `kept` is None and `inbox` is empty. A task has all of its worker's threads. It may keep
+        state in its part: after the loss of a worker, all rounds are run again on new ones.
         """
 
     @abc.abstractmethod
@@ -109,7 +117,11 @@ class _SerialExchange(Exchange):
         last, crew = self._turns, self._crew
         self._turns = [
             task(
-                part.on(crew.device), crew, last[i].kept if last else None, [turn.outbox[i] for turn in last], **shared
+                part.on(crew.device),
+                crew,
+                last[i].kept if last else None,
+                [turn.outbox[i] for turn in last if turn.outbox],
+                **shared,
             )
             for i, part in enumerate(self._parts)
         ]
@@ -161,8 +173,11 @@ class Executor(abc.ABC):
         So a task may keep state between calls, in what a replica prepared, if it can rebuild it when it is gone.
         """
 
-    def exchange(self, parts: Sequence[Replica]) -> Exchange:
-        """Pin each part to a worker, for rounds of tasks whose messages go from worker to worker."""
+    def exchange(self, parts: Sequence[Replica], mail: bool = True) -> Exchange:
+        """Pin each part to a worker, for rounds of tasks whose messages go from worker to worker.
+
+        A part's value may have a method ``delayed()``. Unless that gives None, a worker gets what that Dask value computes.
+        """
         return _SerialExchange(parts, SerialExecutor(self.device, self.tick, self.slots))
 
     def shards(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -41,6 +41,9 @@ class Rows(NamedTuple):
             return self
         require(2 * self.nbytes, settings.free_memory(), "gathering the Dask array (method='coreset' does not)")
         return Rows(self.space, load(settings, self.points.delayed()))
+
+    def cloud(self, settings: Settings) -> Cloud:
+        return cast(Cloud, self.loaded(settings).points)
 
     def seconds(self, pairs: float) -> float:
         """Return one core's time for that many screened distances."""

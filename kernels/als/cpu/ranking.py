@@ -12,8 +12,8 @@ from coresift.kernels import vectors as v
 from coresift.kernels.als import NOBODY, Catalogue, Rows
 from coresift.kernels.als.host.scores import UNDERFLOW, dot, longest_first, scaled_lengths
 from coresift.kernels.distance import Cloud, Indices, Metric, Reals
-from coresift.kernels.distance.cpu import exact_seconds, groups_of, panels_of, screen_seconds
 from coresift.kernels.distance.cpu.exact import Rows as Scaled
+from coresift.kernels.distance.cpu.packing import exact_seconds, groups_of, panels_of, screen_seconds
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, sums
 from coresift.kernels.hardware import Crew
 from coresift.kernels.jit import Integer, inner, kernel, step

@@ -6,7 +6,7 @@ from coresift.kernels.als import NOBODY, Catalogue, Rows
 from coresift.kernels.als.cuda.shapes import RUN, ranking_program
 from coresift.kernels.als.host.scores import longest_first, scaled_lengths
 from coresift.kernels.distance import PRODUCTS_PER_WAIT, Cloud, Indices
-from coresift.kernels.distance.cuda import THREADS, TILE, pack, pack_among, panels_struct, warps
+from coresift.kernels.distance.cuda.packing import THREADS, TILE, pack, pack_among, panels_struct, warps
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.hardware import Crew
 from coresift.kernels.memory import require

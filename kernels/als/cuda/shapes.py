@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coresift.kernels.distance import Metric
-from coresift.kernels.distance.cuda import with_metric
+from coresift.kernels.distance.cuda.packing import with_metric
 from coresift.kernels.program import Program
 
 EXPLICIT, IMPLICIT, GRAM = range(3)

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from coresift.kernels import vectors as v
 from coresift.kernels.bfs import HARMONIC, LENGTHS_BATCH, REACHED, TOTAL, Integers, Reals, Tick, Vertices, Weighted
-from coresift.kernels.bfs.host.heap import Heap, new_heap, offer, pop
 from coresift.kernels.hardware import Hardware
+from coresift.kernels.heap import Heap, new_heap, offer, pop
 from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.memory import require
 from coresift.kernels.vectors import Vector

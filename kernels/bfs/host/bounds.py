@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels.bfs import Integers, Reals, Rows, Vertices, Weighted
-from coresift.kernels.bfs.host.heap import Heap, new_heap, offer, pop
+from coresift.kernels.heap import Heap, new_heap, offer, pop
 from coresift.kernels.jit import kernel
 
 UNBOUNDED = 2**32 - 1

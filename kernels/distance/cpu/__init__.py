@@ -17,36 +17,20 @@ from coresift.kernels.distance import (
     Stops,
     Swaps,
 )
-from coresift.kernels.distance.cpu import buckets, exact, rows, tile
+from coresift.kernels.distance.cpu import buckets, exact, rows
+from coresift.kernels.distance.cpu.means import assign as assign
+from coresift.kernels.distance.cpu.offers import arcs as arcs
+from coresift.kernels.distance.cpu.packing import chunks, exact_seconds, groups_of, panels_of, rows_of, screen_seconds
 from coresift.kernels.distance.cpu.pools import stepper
-from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed
+from coresift.kernels.distance.cpu.tile import GROUP, PANEL
 from coresift.kernels.hardware import Crew, Hardware
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.vectors import DOUBLES, aligned
 
 POOL = 512
 WHOLE_POOL = 2**11
-CHUNK_NUMBERS = 2**16  # packed at once, so that they are still in L2 when they are used
 HEAP_SECONDS = 5e-7  # for each place in a list, which is filled several times over
 MOST_BUCKET_COLUMNS = 5  # with more, boxes rule out less than laziness does
-
-
-def exact_seconds(metric: Metric, width: int) -> float:
-    """Return the time of one exact distance."""
-    return 3e-9 + (0 if metric == Metric.GIVEN else 1e-10 * width)
-
-
-def screen_seconds(width: int) -> float:
-    return (width + 10) * 1e-11
-
-
-def _rows(cloud: Cloud) -> exact.Rows:
-    return cloud.rows, cloud.scale
-
-
-def _chunks(first: int, last: int, width: int, granule: int) -> list[slice]:
-    step = (CHUNK_NUMBERS // width // granule + 1) * granule
-    return [slice(left, min(left + step, last)) for left in range(first, last, step)]
 
 
 def pairs(
@@ -55,31 +39,10 @@ def pairs(
     out, places = np.empty((len(a), len(among))), hardware.upload(among)
 
     def job(first: int, last: int) -> None:
-        exact.pairs(int(metric), columns, _rows(a), _rows(b), places, first, last, out)
+        exact.pairs(int(metric), columns, rows_of(a), rows_of(b), places, first, last, out)
 
     spread_range(crew, len(among), out.size * exact_seconds(metric, a.width), job)
     return out
-
-
-def groups_of(space: Space, cloud: Cloud, among: Indices) -> Packed:
-    """Return some rows for the short side of the tile."""
-    count = -(-len(among) // GROUP)
-    out = np.empty((count, GROUP, cloud.width), np.float32), np.empty((count, GROUP), np.float32)
-    tile.pack_groups(int(space.metric), _rows(cloud), among, (space.centre, space.unit), out)
-    return out
-
-
-def panels_of(space: Space, cloud: Cloud, among: Indices, crew: Crew) -> Packed:
-    count = -(-len(among) // PANEL)
-    values, norms = aligned((count, cloud.width, PANEL), np.float32), aligned((count, PANEL), np.float32)
-
-    def job(first: int, last: int) -> None:
-        for some in _chunks(first, last, cloud.width * PANEL, 1):
-            own = among[some.start * PANEL : some.stop * PANEL]
-            tile.transpose(groups_of(space, cloud, own), len(own), (values[some], norms[some]))
-
-    spread_range(crew, count, values.size * 1e-9, job)
-    return values, norms
 
 
 def pack(hardware: Hardware, space: Space, cloud: Cloud, crew: Crew) -> Panels:
@@ -87,7 +50,7 @@ def pack(hardware: Hardware, space: Space, cloud: Cloud, crew: Crew) -> Panels:
 
 
 def nearest(hardware: Hardware, space: Space, a: Side, b: Side, screen: bool, out: Nearest, crew: Crew) -> None:
-    metric, width, other = int(space.metric), a.cloud.width, (_rows(b.cloud), b.rows)
+    metric, width, other = int(space.metric), a.cloud.width, (rows_of(b.cloud), b.rows)
     pending = len(a.rows) * len(b.rows) - int(out.seen[a.rows].sum())
     seconds = len(a.rows) * (2 * exact_seconds(space.metric, width) + (out.distances.shape[1] - 1) * HEAP_SECONDS)
     if screen:
@@ -96,17 +59,17 @@ def nearest(hardware: Hardware, space: Space, a: Side, b: Side, screen: bool, ou
 
         def job(first: int, last: int) -> None:
             low = aligned((GROUP, PANEL), np.float32)
-            for some in _chunks(first, last, width, GROUP):
+            for some in chunks(first, last, width, GROUP):
                 own = a.rows[some]
                 kernel(
-                    *constants, (_rows(a.cloud), own), other, groups_of(space, a.cloud, own), panels, low, tuple(out)
+                    *constants, (rows_of(a.cloud), own), other, groups_of(space, a.cloud, own), panels, low, tuple(out)
                 )
 
     else:
         kernel, seconds = rows.nearest_exactly(metric), seconds + pending * exact_seconds(space.metric, width)
 
         def job(first: int, last: int) -> None:
-            kernel(space.columns, (_rows(a.cloud), a.rows[first:last]), other, tuple(out))
+            kernel(space.columns, (rows_of(a.cloud), a.rows[first:last]), other, tuple(out))
 
     spread_range(crew, len(a.rows), seconds, job)
 
@@ -135,7 +98,7 @@ def steps(
     )
 
     def job(first: int, last: int) -> None:
-        kernel(space.columns, _rows(cloud), own, stops, summing, first, last, out)
+        kernel(space.columns, rows_of(cloud), own, stops, summing, first, last, out)
 
     spread_range(crew, shape[0], len(pools.rows) * stops.steps * exact_seconds(space.metric, cloud.width), job)
     return out
@@ -152,7 +115,7 @@ def swap_bounds(hardware: Hardware, space: Space, cloud: Cloud, picks: Indices, 
 
     def job(first: int, last: int) -> None:
         scratch = aligned((GROUP, PANEL), np.float32), np.empty((GROUP, 2, DOUBLES))
-        for some in _chunks(first, last, cloud.width, GROUP):
+        for some in chunks(first, last, cloud.width, GROUP):
             groups = groups_of(space, cloud, np.arange(some.start, some.stop))
             kernel(space.lean(1), groups, panels, columns, swaps.row_groups[some], *scratch, out[some])
 
@@ -164,7 +127,7 @@ def farthest_in_buckets(space: Space, cloud: Cloud, given: Indices, stops: Stops
     if space.metric > Metric.MANHATTAN or cloud.width > MOST_BUCKET_COLUMNS:
         return None
     tree = buckets.empty_tree(len(cloud), cloud.width)
-    buckets.build(_rows(cloud), tree)
+    buckets.build(rows_of(cloud), tree)
     is_given = np.zeros(len(cloud), np.bool_)
     is_given[given] = True
     places, lanes = np.flatnonzero(is_given[tree.rows]), np.arange(DOUBLES, dtype=np.float64)

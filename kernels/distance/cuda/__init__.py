@@ -1,8 +1,6 @@
 """The CUDA twin of the distances."""
 
-import functools
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +11,6 @@ from coresift.kernels.distance import (
     Indices,
     Metric,
     Nearest,
-    Panels,
     Picks,
     Pools,
     Reals,
@@ -22,54 +19,35 @@ from coresift.kernels.distance import (
     Stops,
     Swaps,
 )
+from coresift.kernels.distance.cuda import centres
+from coresift.kernels.distance.cuda.centres import arcs as arcs
+from coresift.kernels.distance.cuda.centres import assign as assign
+from coresift.kernels.distance.cuda.packing import (
+    SCREEN_RUN,
+    STEP_THREADS,
+    THREADS,
+    TILE,
+    cloud_struct,
+    pack_among,
+    panels_struct,
+    program_for,
+    warps,
+)
+from coresift.kernels.distance.cuda.packing import pack as pack
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import Crew
 from coresift.kernels.program import Program
 
 POOL = 1024
 WHOLE_POOL = 2**17
-STEP_THREADS = 1024
 BLOCK_PAIRS = 2**26  # screened distances in memory at once, and exact ones in a launch
 WIDEST_BLOCK = 2**16
 SMALL_BLOCK = 2**16  # it is taken without asking for the free memory, which takes longer than a launch
-SCREEN_RUN = 8  # panels for each thread block
-TILE = 128
-THREADS = 256
-COLUMNS_PER_LANE = 16  # of an exact distance: enough loads in flight, and few shuffles beside them
 MOST_GRID_ROWS = 65535
-
-_HERE = Path(__file__).parent
-
-
-def with_metric(text: str, metric: Metric, **constants: int) -> Program:
-    """Return a ``.cu`` text joined to ``metrics.cuh``. A program serves one metric, so a call compiles only its own."""
-    text = (_HERE / "metrics.cuh").read_text(encoding="utf-8") + text
-    names = {each.name: each.value for each in Metric}
-    return Program(text, METRIC=metric.value, TILE=TILE, THREADS=THREADS, **names, **constants)
-
-
-@functools.cache
-def _program(metric: Metric) -> Program:
-    return with_metric(
-        "".join((_HERE / name).read_text(encoding="utf-8") for name in ("rows.cu", "picks.cu")),
-        metric,
-        STEP_THREADS=STEP_THREADS,
-        SCREEN_RUN=SCREEN_RUN,
-    )
 
 
 def programs() -> list[Program]:
-    return [_program(metric) for metric in Metric]
-
-
-def cloud_struct(gpu: Gpu, metric: Metric, columns: int, cloud: Cloud) -> Struct:
-    team = 1 if metric == Metric.GIVEN else min(32, 1 << (-(-cloud.width // COLUMNS_PER_LANE) - 1).bit_length())
-    layout = {"width": cloud.width, "doubles": int(cloud.rows.dtype == np.float64), "columns": columns, "team": team}
-    return gpu.struct(_program(metric), "Cloud", rows=cloud.rows, scale=cloud.scale, **layout)
-
-
-def panels_struct(gpu: Gpu, metric: Metric, panels: Panels) -> Struct:
-    return gpu.struct(_program(metric), "Panels", **panels._asdict(), depth=panels.values.shape[1])
+    return [program_for(metric) for metric in Metric] + [centres.program(metric) for metric in Metric]
 
 
 def pairs(
@@ -78,31 +56,13 @@ def pairs(
     out = gpu.allocate((len(a), len(among)), np.float64)
     first, second = (cloud_struct(gpu, metric, columns, cloud) for cloud in (a, b))
     grid = -(-len(among) * first.fields["team"] // THREADS), min(len(a), MOST_GRID_ROWS)
-    gpu.launch(_program(metric), "pairs", grid, THREADS, first, len(a), second, gpu.upload(among), len(among), out)
+    gpu.launch(program_for(metric), "pairs", grid, THREADS, first, len(a), second, gpu.upload(among), len(among), out)
     return out
-
-
-def pack(gpu: Gpu, space: Space, cloud: Cloud, crew: Crew) -> Panels:
-    return pack_among(gpu, space, cloud, gpu.upload(range(len(cloud))))
-
-
-def pack_among(gpu: Gpu, space: Space, cloud: Cloud, among: DeviceArray) -> Panels:
-    size = among.shape[0]
-    count = -(-size // TILE)
-    out = Panels(gpu.allocate((count, cloud.width, TILE), np.float32), gpu.allocate(count * TILE, np.float32))
-    rows, centre = cloud_struct(gpu, space.metric, space.columns, cloud), gpu.upload(space.centre)
-    gpu.launch(_program(space.metric), "pack", (count,), TILE, rows, among, size, centre, space.unit, *out)
-    return out
-
-
-def warps(count: int) -> tuple[int]:
-    """Return the grid that has a warp for each of `count` things."""
-    return (-(-count // (THREADS // 32)),)
 
 
 def _blocks(gpu: Gpu, space: Space, a: Side, b: Side, lean: float | None) -> Iterator[tuple[slice, Struct]]:
     """Yield runs of a's rows, each with its blocks from left to right. They are screened unless `lean` is None."""
-    program, count, size = _program(space.metric), a.rows.shape[0], b.rows.shape[0]
+    program, count, size = program_for(space.metric), a.rows.shape[0], b.rows.shape[0]
     stride = min(-(-size // TILE) * TILE, WIDEST_BLOCK)
     height = max(BLOCK_PAIRS // (stride + a.cloud.width) // TILE, 1) * TILE
     if lean is not None:
@@ -125,7 +85,7 @@ def _blocks(gpu: Gpu, space: Space, a: Side, b: Side, lean: float | None) -> Ite
 
 
 def _lists(gpu: Gpu, metric: Metric, found: Nearest) -> Struct:
-    return gpu.struct(_program(metric), "Nearest", **found._asdict(), size=found.distances.shape[1])
+    return gpu.struct(program_for(metric), "Nearest", **found._asdict(), size=found.distances.shape[1])
 
 
 def nearest(gpu: Gpu, space: Space, a: Side, b: Side, screen: bool, out: Nearest, crew: Crew) -> None:
@@ -133,7 +93,7 @@ def nearest(gpu: Gpu, space: Space, a: Side, b: Side, screen: bool, out: Nearest
     lists, queued = _lists(gpu, space.metric, out), 0
     for some, block in _blocks(gpu, space, a, b, space.lean(-1) if screen else None):
         arguments = first, gpu.take(a.rows, some), second, b.rows, block, space.gauge, lists
-        gpu.launch(_program(space.metric), "nearest", warps(block.fields["rows"]), THREADS, *arguments)
+        gpu.launch(program_for(space.metric), "nearest", warps(block.fields["rows"]), THREADS, *arguments)
         pairs_ = block.fields["rows"] * (block.fields["right"] - block.fields["left"])
         if (queued := queued + pairs_ * (len(space.centre) + 100) * (1 if screen else EXACT_COST)) > PRODUCTS_PER_WAIT:
             gpu.download(gpu.take(out.seen, slice(1)))
@@ -147,7 +107,7 @@ def in_order(gpu: Gpu, found: Nearest) -> tuple[Reals, Indices]:
 def leaders(
     gpu: Gpu, space: Space, found: Nearest, floor: float, closing: Indices
 ) -> tuple[DeviceArray, DeviceArray, int]:
-    program, lists, count = _program(space.metric), _lists(gpu, space.metric, found), found.seen.shape[0]
+    program, lists, count = program_for(space.metric), _lists(gpu, space.metric, found), found.seen.shape[0]
     if len(closing):
         gpu.launch(
             program, "close_rows", (-(-len(closing) // THREADS),), THREADS, lists, gpu.upload(closing), len(closing)
@@ -159,7 +119,7 @@ def leaders(
 
 
 def steps(gpu: Gpu, space: Space, cloud: Cloud, pools: Pools, stops: Stops, summing: bool, crew: Crew) -> Picks:
-    program, count = _program(space.metric), len(pools.bounds) - 1
+    program, count = program_for(space.metric), len(pools.bounds) - 1
     arrays = {name: gpu.upload(array) for name, array in pools._asdict().items()}
     rows, found = cloud_struct(gpu, space.metric, space.columns, cloud), []
     each = (len(pools.rows) // count + STEP_THREADS) * stops.steps * (len(space.centre) + 10) * EXACT_COST
@@ -180,7 +140,9 @@ def swap_bounds(gpu: Gpu, space: Space, cloud: Cloud, picks: Indices, swaps: Swa
     for some, block in _blocks(gpu, space, a, b, space.lean(1)):
         if not block.fields["left"]:
             groups, out = gpu.upload(swaps.row_groups[some]), gpu.allocate((2, block.fields["rows"]), np.float64)
-        gpu.launch(_program(space.metric), "swaps", warps(block.fields["rows"]), THREADS, block, *columns, groups, out)
+        gpu.launch(
+            program_for(space.metric), "swaps", warps(block.fields["rows"]), THREADS, block, *columns, groups, out
+        )
         if block.fields["right"] == len(picks):
             bounds[some] = np.subtract(*gpu.download(out)) / space.gauge
             crew.tick(0)

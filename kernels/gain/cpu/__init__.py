@@ -4,7 +4,7 @@ import numpy as np
 
 from coresift.kernels import vectors
 from coresift.kernels.distance import MARGIN, SLACK, Array, Indices, Metric, Reals
-from coresift.kernels.distance.cpu import exact_seconds, groups_of, screen_seconds
+from coresift.kernels.distance.cpu.packing import exact_seconds, groups_of, screen_seconds
 from coresift.kernels.distance.cpu.tile import GROUP
 from coresift.kernels.gain import BLOCK, SKIP, Field, Limits, Lists, Marks, Mode, Pool
 from coresift.kernels.gain.cpu import cholesky, facility, moments

@@ -6,7 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from coresift.kernels.distance import MARGIN, SLACK, Array, Indices, Metric, Reals
-from coresift.kernels.distance.cuda import THREADS, TILE, cloud_struct, pack_among, panels_struct, warps, with_metric
+from coresift.kernels.distance.cuda.packing import (
+    THREADS,
+    TILE,
+    cloud_struct,
+    pack_among,
+    panels_struct,
+    warps,
+    with_metric,
+)
 from coresift.kernels.gain import BLOCK, NEAR, RUN_READS, Field, Kind, Limits, Lists, Marks, Mode, Pool
 from coresift.kernels.gpu import Gpu, Struct
 from coresift.kernels.hardware import Crew

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from coresift.kernels.bfs import Reals, Vertices
 from coresift.kernels.jit import Integer, step
 from coresift.kernels.vectors import one
 
@@ -12,9 +12,9 @@ from coresift.kernels.vectors import one
 class Heap(NamedTuple):
     """Slots count from 1."""
 
-    vertices: Vertices
-    keys: Reals
-    slots: Vertices
+    vertices: NDArray[np.uint32]
+    keys: NDArray[np.float64]
+    slots: NDArray[np.uint32]
     """Of each vertex, or 0 if it is not in the heap."""
 
 

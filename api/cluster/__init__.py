@@ -1,0 +1,1 @@
+"""Clusters: k-means, and clusters of bounded size or load."""

@@ -1,0 +1,230 @@
+"""Assigns rows to given centres under bounds.
+
+With counts that is a transportation problem, and solved exactly. Only the arcs that come near a row's best under the
+last prices are listed, and more are listed if the prices move further than that. With demands, its solution is rounded,
+repaired and improved.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from coresift.cluster.bounds import ROUNDING, Bounds
+from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space, centres
+from coresift.kernels.distance.centres import Arcs, Offer
+from coresift.kernels.distance.host import Ground, members, packing, transport
+from coresift.kernels.hardware import Crew
+
+FIRST_SLACK, LEAST_SLACK = 0.5, 1e-3  # of the mean cost
+SLACK_GROWTH, SLACK_MARGIN = 3.0, 1.5
+ALL_ARCS = 4096  # so few are not worth choosing among
+LEAST_WEIGHT = 1e-9  # of the mean: a row without weight should still go to a near centre
+
+MOVABLE_PER_CLUSTER, FEWEST_MOVABLE, MOST_COSTS, OPTIONS = 32, 512, 2**24, 6
+PACKING_ROUNDS, PACKING_PATIENCE = 25, 8
+
+
+class Instance(NamedTuple):
+    """Rows on the host. A row may be split if it stands for several, which `counts` then says."""
+
+    space: Space
+    cloud: Cloud
+    objective: str
+    weights: Reals
+    bounds: Bounds
+    counts: Reals | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.cloud.nbytes
+
+    @property
+    def squared(self) -> bool:
+        """Whether a cost is the square of the space's distance."""
+        return self.objective == "kmeans" and self.space.metric == Metric.HAVERSINE
+
+    @property
+    def k(self) -> int:
+        return len(self.bounds.most)
+
+
+class Centres(NamedTuple):
+    """Some rows of a cloud on the host: of the instance's own, if they are medoids."""
+
+    cloud: Cloud
+    among: Indices
+
+
+class Assignment(NamedTuple):
+    """Entries: a share of a row in a cluster, at a cost for each unit of its weight."""
+
+    rows: Indices
+    clusters: Indices
+    shares: Reals
+    costs: Reals
+
+    def labels(self, n: int) -> Indices:
+        """Return each row's cluster of the largest share."""
+        labels, split = np.empty(n, np.int64), np.flatnonzero(self.shares < 1)
+        labels[self.rows] = self.clusters
+        turn = split[np.argsort(self.shares[split], kind="stable")]
+        labels[self.rows[turn]] = self.clusters[turn]
+        return labels
+
+
+class Assigner:
+    """It keeps its prices from one set of centres to the next."""
+
+    def __init__(self, instance: Instance, ground: Ground, crew: Crew, prices: Reals | None = None) -> None:
+        self.instance, self._ground, self._crew, bounds = instance, ground, crew, instance.bounds
+        self._supplies = np.ones(len(ground)) if instance.counts is None else instance.counts
+        self._lowest, self._highest = bounds.fewest, bounds.most
+        if bounds.demands is not None and bounds.capacities is not None:
+            self._supplies = np.maximum(bounds.demands, LEAST_WEIGHT * bounds.demands.mean())
+            self._lowest = np.zeros(instance.k)
+            self._highest = bounds.capacities * max(self._supplies.sum() / bounds.capacities.sum() * (1 + ROUNDING), 1)
+        weights = np.ones(len(ground)) if instance.objective == "kcenter" else instance.weights / self._supplies
+        self._factors = np.maximum(weights, LEAST_WEIGHT * (weights.mean() or 1.0))
+        self._there = ground.hardware.upload(self._factors)
+        self.prices = np.zeros(instance.k + 1) if prices is None else prices.copy()
+        self._slack = self._radius = 0.0
+        self.binds = False
+        """Whether the bounds changed the last assignment."""
+
+    def _arcs(self, at: Centres, prices: Reals, slack: float, limit: float = math.inf) -> Arcs:
+        ground, hardware = self._ground, self._ground.hardware
+        cloud = ground.cloud if at.cloud is self.instance.cloud else at.cloud.on(hardware)
+        offer = Offer(cloud, at.among, self.instance.squared, self._there, prices[:-1], slack, limit)
+        return centres.twin_of(hardware).arcs(hardware, ground.space, ground.cloud, offer, self._crew)
+
+    def nearest(self, at: Centres) -> Arcs:
+        return self._arcs(at, np.zeros_like(self.prices), -1.0)
+
+    def _least_radius(self, at: Centres) -> float:
+        """Search on the radius: augment by the path whose longest arc is shortest, among ever longer arcs."""
+        nearest = self.nearest(at).costs
+        limit, zeros = max(float(nearest.max()), self._radius), np.zeros_like(self.prices)
+        while True:
+            net = transport.network(self._arcs(at, zeros, math.inf, limit * (1 + 1e-12)), None)
+            if transport.solve(net, self._supplies, self._lowest, self._highest, None, math.inf, self._crew):
+                self._radius = float(net.costs[net.flows > 0].max())
+                return self._radius * (1 + 1e-12)
+            limit = max(1.3 * limit, self.instance.space.diameter / 2**12)
+
+    def relaxed(self, at: Centres) -> Assignment:
+        """Return the cheapest assignment in which rows may be split; under k-center, within the least radius."""
+        limit = self._least_radius(at) if self.instance.objective == "kcenter" else math.inf
+        before, small = self.prices.copy(), len(self._ground) * self.instance.k <= ALL_ARCS
+        slack = math.inf if small else self._slack or FIRST_SLACK * self._mean_cost(self.nearest(at))
+        while True:
+            arcs = self._arcs(at, self.prices, slack, limit)
+            net = transport.network(arcs, self._factors)
+            if transport.solve(net, self._supplies, self._lowest, self._highest, self.prices, slack, self._crew):
+                break
+            assert slack < math.inf
+            slack *= SLACK_GROWTH
+        self._slack = max(
+            SLACK_MARGIN * float(np.ptp((self.prices - before)[:-1])), LEAST_SLACK * self._mean_cost(arcs)
+        )
+        self._slack, self._last = min(self._slack, slack), arcs
+        used = np.flatnonzero(net.flows > 0)
+        rows, costs = net.rows[used].astype(np.int64), np.append(arcs.other_costs, arcs.costs)[used]
+        self.binds = bool(self.prices.any())
+        return Assignment(rows, net.centres[used].astype(np.int64), net.flows[used] / self._supplies[rows], costs)
+
+    def _mean_cost(self, arcs: Arcs) -> float:
+        return (
+            float((arcs.costs * self._factors).mean())
+            or float(self._factors.mean()) * self.instance.space.diameter
+            or 1.0
+        )
+
+    def costs_of(self, at: Centres, rows: Indices, clusters: Indices) -> Reals:
+        distances = members.paired(self.instance.space, self.instance.cloud, rows, at.cloud, at.among[clusters])
+        return distances**2 if self.instance.squared else distances
+
+    def _movable(self, relaxed: Assignment, count: int, rng: np.random.Generator) -> Indices:
+        """Return the split rows, then those that pay least more elsewhere, and some at random."""
+        arcs, n = self._last, len(self._ground)
+        rows, regrets = arcs.other_rows, np.full(n, np.inf)
+        more = (
+            (arcs.other_costs - arcs.costs[rows]) * self._factors[rows]
+            + self.prices[arcs.other_centres]
+            - self.prices[arcs.labels[rows]]
+        )
+        np.minimum.at(regrets, rows, np.abs(more))
+        regrets[relaxed.rows[relaxed.shares < 1]] = regrets[rng.integers(n, size=count // 8)] = -1
+        return np.sort(np.lexsort((rng.random(n), regrets))[:count])
+
+    def _searched(
+        self, at: Centres, labels: Indices, rows: Indices, limits: packing.Bounds, demands: Reals
+    ) -> Indices | None:
+        k, by_radius = self.instance.k, self.instance.objective == "kcenter"
+        costs = self.costs_of(at, np.repeat(rows, k), np.tile(np.arange(k), len(rows))).reshape(-1, k)
+        costs = (costs / (self._radius or 1.0)) ** 8 if by_radius else costs * self.instance.weights[rows, None]
+        paid = costs if by_radius else costs + self._supplies[rows, None] * self.prices[:-1]
+        options = np.ascontiguousarray(
+            np.argsort(paid, axis=1, kind="stable")[:, : k if costs.size <= 8 * ALL_ARCS else OPTIONS]
+        )
+        typical = float(costs[np.arange(len(rows)), labels[rows]].mean()) or float(costs.mean()) or 1.0
+        loads, sizes = (np.bincount(labels, each, k).astype(np.float64) for each in (demands, None))
+        board = packing.Board(
+            costs, options, demands[rows], labels[rows], loads, sizes, np.full(k, typical / limits.unit / 4)
+        )
+        best, record, lists = (
+            labels[rows],
+            np.array([np.inf, 1e-12 * typical]),
+            (np.empty(k, np.int64), np.empty(len(rows), np.int64)),
+        )
+        for _ in range(PACKING_PATIENCE):
+            packing.search(board, limits, PACKING_ROUNDS, *lists, best, record)
+            self._crew.tick(0)
+            if record[0] < np.inf:
+                (labels := labels.copy())[rows] = best
+                return (
+                    labels
+                    if (np.bincount(labels, demands, k) <= limits.capacities * (1 + ROUNDING / 2)).all()
+                    else None
+                )
+        return None
+
+    def packed(self, at: Centres, rng: np.random.Generator) -> Assignment | None:
+        """Return whole rows within all bounds, or None if no such packing is found."""
+        (fewest, most, capacities, demands), n, k = self.instance.bounds, len(self._ground), self.instance.k
+        assert capacities is not None
+        assert demands is not None
+        relaxed, limits = (
+            self.relaxed(at),
+            packing.Bounds(capacities * (1 + ROUNDING / 2), fewest, most, float(demands.mean())),
+        )
+        count = min(n, max(MOVABLE_PER_CLUSTER * k, FEWEST_MOVABLE), max(MOST_COSTS // k, 2 * k))
+        for first in self._first_labels(at, relaxed, limits, demands):
+            for size in sorted({count, min(4 * count, n, max(MOST_COSTS // k, count))}):
+                if (
+                    labels := self._searched(at, first, self._movable(relaxed, size, rng), limits, demands)
+                ) is not None:
+                    self.binds = True
+                    return Assignment(np.arange(n), labels, np.ones(n), self.costs_of(at, np.arange(n), labels))
+        return None
+
+    def _first_labels(
+        self, at: Centres, relaxed: Assignment, limits: packing.Bounds, demands: Reals
+    ) -> Iterator[Indices]:
+        """Yield the rounded relaxation; then the best under the counts alone; then packings that ignore the costs."""
+        n, k = len(self._ground), self.instance.k
+        yield relaxed.labels(n)
+        by_count = self.instance._replace(bounds=Bounds(limits.fewest, limits.most))
+        yield Assigner(by_count, self._ground, self._crew).relaxed(at).labels(n)
+        for tightest in (False, True):
+            packing.fill(
+                demands,
+                np.argsort(-demands),
+                limits,
+                tightest,
+                np.zeros(k),
+                np.zeros(k),
+                labels := np.empty(n, np.int64),
+            )
+            yield labels

@@ -1,0 +1,197 @@
+"""Mapping core-sets (Bateni, Bhaskara, Lattanzi and Mirrokni, NIPS 2014), in two rounds over the rows.
+
+Each part maps its rows to a few representatives. Those are clustered under the bounds, with their multiplicities, and
+may be split. That tells each part how many of its rows each cluster takes, and the part assigns them as well as it can.
+"""
+
+import itertools
+import math
+from collections.abc import Sized
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coresift.cluster.assignment import Assigner, Centres, Instance
+from coresift.cluster.bounds import Bounds
+from coresift.cluster.search import Effort, Solution, as_centres, cost_of, solve
+from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import Deferred, Executor, SerialExecutor
+from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space, Stops
+from coresift.kernels.distance.host import Ground, members
+from coresift.points import Chunked, on_host
+from coresift.select.diverse.farthest import from_start
+from coresift.select.diverse.rows import Rows
+
+PER_CLUSTER, FEWEST_KEPT = 4, 256  # representatives of a part
+MOST_PART_ROWS = 2**19
+
+
+class Job(NamedTuple):
+    """The rows are a part's, from `first` on."""
+
+    first: int
+    weights: Reals
+    demands: Reals | None
+    quotas: Reals | None = None
+
+
+@dataclass(frozen=True)
+class _Piece:
+    cloud: Cloud
+    job: Job
+
+    def __len__(self) -> int:
+        return len(self.cloud)
+
+
+class _Mapped(NamedTuple):
+    places: Indices
+    points: Cloud
+    counts: Reals
+    weights: Reals
+    demands: Reals
+
+
+class Clustering(NamedTuple):
+    solution: Solution
+    """Its assignment is not of the rows."""
+    labels: Indices
+    cost: float
+
+
+def default_parts(n: int, kept: int) -> int:
+    return max(-(-n // MOST_PART_ROWS), round(math.sqrt(n / kept) / 4), 1)
+
+
+def _representatives(
+    ground: Ground, run: SerialExecutor, weights: Reals, size: int, objective: str, rng: np.random.Generator
+) -> Indices:
+    """For sums: most at random, and the rest by their cost to those, so that far rows have their own."""
+    n = len(ground)
+    if size >= n:
+        return np.arange(n)
+    if objective == "kcenter":
+        return np.sort(from_start(ground, run, 0, Stops(size)).rows)
+    first = np.sort(rng.choice(n, size - size // 4, replace=False))
+    costs = ground.nearest(ground.host, first, 1, np.inf, run)[0][:, 0] * weights
+    with np.errstate(divide="ignore", over="ignore"):
+        clocks = rng.exponential(size=n) / costs
+    clocks[first] = -1
+    return np.sort(np.argpartition(clocks, size - 1)[:size])
+
+
+def _map(piece: _Piece, run: SerialExecutor, space: Space, objective: str, size: int, seed: int) -> _Mapped:
+    cloud, job, crew = on_host(piece.cloud), piece.job, run.nested()
+    ground, rng = Ground((space, cloud), run.device.open()), np.random.default_rng([seed, job.first])
+    places = _representatives(ground, crew, job.weights, size, objective, rng)
+    owners = ground.nearest(cloud, places, 1, np.inf, crew)[1][:, 0]
+    owners[places] = np.arange(len(places))
+    counts, weights, demands = (
+        np.bincount(owners, each, len(places)).astype(np.float64) for each in (None, job.weights, job.demands)
+    )
+    points = cloud.take(places)
+    if objective == "kmeans" and space.metric == Metric.SQEUCLIDEAN:
+        means = members.means(space, cloud, np.arange(len(cloud)), owners, np.array(job.weights), len(places))[0]
+        points = as_centres(np.where(weights[:, None] > 0, means, points.rows)).cloud
+    run.tick(len(cloud))
+    return _Mapped(job.first + places, points, counts, weights, demands)
+
+
+def _map_back(
+    piece: _Piece, run: SerialExecutor, space: Space, objective: str, at: Centres, prices: Reals
+) -> tuple[Indices, float]:
+    cloud, job = on_host(piece.cloud), piece.job
+    assert job.quotas is not None
+    taking = np.flatnonzero(job.quotas)
+    instance = Instance(space, cloud, objective, np.array(job.weights), Bounds(job.quotas[taking], job.quotas[taking]))
+    assigner = Assigner(instance, Ground((space, cloud), run.device.open()), run.nested(), np.append(prices[taking], 0))
+    found = assigner.relaxed(at._replace(among=at.among[taking]))
+    run.tick(len(cloud))
+    return taking[found.labels(len(cloud))].astype(np.int32), cost_of(instance, found)
+
+
+def _pieces(rows: Rows, cuts: list[slice], jobs: list[Job]) -> list[Sized]:
+    if isinstance(rows.points, Chunked):
+        import dask
+
+        values = (
+            dask.delayed(_Piece)(rows.points.take(cut).delayed(), dask.delayed(job, traverse=False))
+            for cut, job in zip(cuts, jobs, strict=True)
+        )
+        return [Deferred(value, len(job.weights)) for value, job in zip(values, jobs, strict=True)]
+    return [_Piece(rows.points.take(cut), job) for cut, job in zip(cuts, jobs, strict=True)]
+
+
+def _summary(
+    run: Executor, rows: Rows, pieces: list[Sized], objective: str, bounds: Bounds, **options: Any
+) -> tuple[Instance, Indices, Indices]:
+    """Return the representatives' instance, their places among the rows, and their parts."""
+    mapped = run.map(_map, pieces, space=rows.space, objective=objective, **options)
+    places, counts, weights, demands = (
+        np.concatenate([getattr(each, name) for each in mapped]) for name in ("places", "counts", "weights", "demands")
+    )
+    cloud = Cloud(
+        np.vstack([each.points.rows for each in mapped]), np.concatenate([each.points.scale for each in mapped])
+    )
+    own = bounds if bounds.demands is None else bounds._replace(demands=demands)
+    parts = np.repeat(np.arange(len(mapped)), [len(each.places) for each in mapped])
+    return Instance(rows.space, cloud, objective, weights, own, counts), places, parts
+
+
+def _pack(
+    _: tuple[()], run: SerialExecutor, instance: Instance, at: Centres, prices: Reals, seed: int
+) -> tuple[Indices, float] | None:
+    assigner = Assigner(instance, Ground((instance.space, instance.cloud), run.device.open()), run, prices)
+    found = assigner.packed(at, np.random.default_rng(seed))
+    return found and (found.clusters, cost_of(instance, found))
+
+
+def two_rounds(
+    rows: Rows,
+    objective: str,
+    weights: Reals,
+    bounds: Bounds,
+    parts: int | None,
+    size: int | None,
+    effort: Effort,
+    settings: Settings,
+) -> Clustering | None:
+    """With demands, the rows are packed in one piece at the end, since a part's share of the room may hold no
+    packing."""
+    n, k = rows.n, len(bounds.most)
+    size = max(size or max(PER_CLUSTER * k, FEWEST_KEPT), k)
+    if parts is None and isinstance(rows.points, Chunked):
+        cuts = rows.points.cuts()
+    else:
+        count = min(parts or default_parts(n, size), n)
+        cuts = [slice(*cut) for cut in itertools.pairwise(n * i // count for i in range(count + 1))]
+    jobs = [Job(cut.start, weights[cut], None if bounds.demands is None else bounds.demands[cut]) for cut in cuts]
+    with rows.opened(settings, 2 * n * size) as run:
+        summary, places, owners = _summary(
+            run, rows, _pieces(rows, cuts, jobs), objective, bounds, size=size, seed=effort.seed
+        )
+        solution = solve(summary, effort, settings)
+        assert solution is not None
+        at = (
+            as_centres(solution.centres)
+            if solution.centres is not None
+            else Centres(summary.cloud.take(np.asarray(solution.medoids)), np.arange(k))
+        )
+        solution = solution if solution.medoids is None else solution._replace(medoids=places[solution.medoids])
+        if bounds.demands is not None:
+            cloud = rows.cloud(settings)
+            whole = run.replicate(Instance(rows.space, on_host(cloud), objective, np.array(weights), bounds))
+            (packed,) = run.each(_pack, [()], instance=whole, at=at, prices=solution.prices, seed=effort.seed)
+            return packed and Clustering(solution, *packed)
+        assert summary.counts is not None
+        entries, quotas = solution.assignment, np.zeros((len(cuts), k))
+        np.add.at(
+            quotas, (owners[entries.rows], entries.clusters), np.rint(entries.shares * summary.counts[entries.rows])
+        )
+        pieces = _pieces(rows, cuts, [job._replace(quotas=own) for job, own in zip(jobs, quotas, strict=True)])
+        labels, costs = zip(
+            *run.map(_map_back, pieces, space=rows.space, objective=objective, at=at, prices=solution.prices),
+            strict=True,
+        )
+    return Clustering(solution, np.concatenate(labels), max(costs) if objective == "kcenter" else math.fsum(costs))

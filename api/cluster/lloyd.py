@@ -1,0 +1,249 @@
+"""Lloyd's algorithm as MapReduce: each part assigns its rows and sums them by centre, and the sums are added.
+
+Sums are in fixed point, so no way of sharing the rows out changes a bit. Between steps, a part keeps its rows' labels
+and reports only the change in the sums.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coresift.dispatch import executor
+from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import Exchange, SerialExecutor, Turn
+from coresift.kernels.distance import Cloud, Indices, Reals, Space, centres
+from coresift.kernels.distance.centres import NEIGHBOURS, NO_LABEL, Labels, Means, Members, Words, as_reals, scale_for
+from coresift.kernels.distance.host import Ground
+from coresift.kernels.hardware import Hardware
+from coresift.kernels.memory import require
+from coresift.points import Chunked, Points, values_at
+
+ROW_BYTES = 28  # a row's weight, label, distance and scale
+RESIDENT_SHARE = 0.6  # of the free memory: rows that need more are loaded again in each step
+NO_SUMS = np.empty(0)
+
+
+class _Part(NamedTuple):
+    space: Space
+    first: int
+    pieces: list[Points]
+    weights: Reals
+
+    @property
+    def nbytes(self) -> int:
+        return sum(piece.nbytes for piece in self.pieces if isinstance(piece, Cloud))
+
+    def delayed(self) -> Any:
+        if not isinstance(self.pieces[0], Chunked):
+            return None
+        import dask
+
+        clouds = [piece.delayed() for piece in self.pieces if isinstance(piece, Chunked)]
+        return dask.delayed(_Part)(dask.delayed(self.space, traverse=False), self.first, clouds, np.array(self.weights))
+
+
+def _loaded(piece: Points) -> Cloud:
+    return piece if isinstance(piece, Cloud) else piece.delayed().compute()
+
+
+class _Home:
+    """A part on its device."""
+
+    def __init__(self, part: _Part, hardware: Hardware) -> None:
+        self.part, self.hardware, free = part, hardware, hardware.free_memory()
+        require(state := ROW_BYTES * len(part.weights), free, f"clustering {len(part.weights):,} rows")
+        self.pieces, room = part.pieces, int(RESIDENT_SHARE * (free - state))
+        if (
+            sum(piece.bytes_to_reach(hardware) if isinstance(piece, Cloud) else piece.nbytes for piece in part.pieces)
+            <= room
+        ):
+            self.pieces = [_loaded(piece).on(hardware) for piece in part.pieces]
+        elif isinstance(part.pieces[0], Cloud):
+            height = max(room * len(part.weights) // (2 * part.nbytes), 1)
+            self.pieces = [
+                piece.take(slice(top, top + height)) for piece in part.pieces for top in range(0, len(piece), height)
+            ]
+        self.bounds = np.cumsum([0, *map(len, self.pieces)])
+        self.weights = hardware.upload(part.weights)
+        self.forget()
+
+    def forget(self) -> None:
+        n, hardware = len(self.part.weights), self.hardware
+        self.members = Members(
+            self.weights, hardware.upload(np.broadcast_to(np.uint32(NO_LABEL), n)), hardware.allocate(n, np.float64)
+        )
+
+    def costs(self) -> Reals:
+        return np.asarray(self.hardware.download(self.members.distances) * self.part.weights)
+
+    def rows(self, places: Indices) -> Reals:
+        owners, rows = (
+            np.searchsorted(self.bounds, places, "right") - 1,
+            np.empty((len(places), len(self.part.space.centre))),
+        )
+        for owner in np.unique(owners).tolist():
+            rows[owners == owner] = values_at(_loaded(self.pieces[owner]), places[owners == owner] - self.bounds[owner])
+        return rows
+
+
+def _assign(home: _Home, run: SerialExecutor, *_: Any, points: Reals, scales: Reals, afresh: bool) -> Turn:
+    hardware, space, cloud = home.hardware, home.part.space, Cloud(np.array(points), np.ones(len(points)))
+    ground = Ground((space, cloud), hardware)
+    near = ground.nearest(cloud, range(len(cloud)), min(NEIGHBOURS, len(cloud)), np.inf, run)
+    means, sums, changed = Means(ground.cloud, *map(hardware.upload, near)), 0, 0
+    if afresh:
+        home.forget()
+    for piece, (first, last) in zip(home.pieces, itertools.pairwise(home.bounds.tolist()), strict=True):
+        members = Members(*(hardware.take(array, slice(first, last)) for array in home.members))
+        more, moved = centres.twin_of(hardware).assign(
+            hardware, space, _loaded(piece).on(hardware), means, members, np.array(scales), run
+        )
+        sums, changed = sums + more, changed + moved  # type: ignore[assignment]
+    return Turn((sums, changed))
+
+
+def _cost(home: _Home, *_: Any, scale: float) -> Turn:
+    return Turn(centres.as_words(home.costs() * scale))
+
+
+def _labels(home: _Home, *_: Any) -> Turn:
+    return Turn(home.hardware.download(home.members.labels).copy())
+
+
+def _rows(home: _Home, *_: Any, places: Indices) -> Turn:
+    own = places - home.part.first
+    return Turn(home.rows(own[(own >= 0) & (own < len(home.part.weights))]))
+
+
+def _draw(home: _Home, *_: Any, seed: int, rate: float) -> Turn:
+    """A row's random number follows from its place among all rows."""
+    draws = np.random.Generator(np.random.PCG64(seed).advance(home.part.first)).random(len(home.part.weights))
+    return Turn(home.rows(np.flatnonzero(draws < rate * home.costs())))
+
+
+def _farthest(home: _Home, *_: Any, count: int) -> Turn:
+    distances = home.hardware.download(home.members.distances) * (home.part.weights > 0)
+    places = np.flatnonzero(
+        (distances >= np.partition(distances, -min(count, len(distances)))[-min(count, len(distances))])
+        & (distances > 0)
+    )
+    places = places[np.argsort(-distances[places], kind="stable")[:count]]
+    return Turn(
+        (
+            distances[places],
+            home.rows(places),
+            home.part.weights[places],
+            home.hardware.download(home.members.labels)[places],
+        )
+    )
+
+
+class Fit(NamedTuple):
+    cost: float
+    centres: Reals
+    steps: int
+
+
+class Lloyd:
+    """Rows on their workers. Its other methods speak of the centres of the last `assign`."""
+
+    def __init__(self, homes: Exchange, space: Space, weights: Reals, advance: Any) -> None:
+        self._homes, self._space, self.weights, self._advance = homes, space, weights, advance
+        self._total = float(weights.sum())
+        self._scales = np.array([scale_for(self._total * (space.radius or 1.0)), scale_for(self._total)])
+
+    def assign(self, points: Reals, afresh: bool = True, summing: bool = False) -> tuple[Words, int]:
+        found = self._homes.round(_assign, points=points, scales=self._scales if summing else NO_SUMS, afresh=afresh)
+        return np.sum([sums for sums, _ in found], axis=0), sum(changed for _, changed in found)
+
+    def cost(self) -> float:
+        """Far outliers leave the first sum few bits, so it sets the scale of a second."""
+        bound = self._total * self._space.diameter
+        for _ in range(2):
+            scale = scale_for(bound)
+            cost = float(as_reals(np.sum(self._homes.round(_cost, scale=scale), axis=0))) / scale
+            if cost > bound * 2.0**-12:
+                break
+            bound = 2 * cost + bound * 2.0**-58
+        return cost
+
+    def labels(self) -> Labels:
+        return np.concatenate(self._homes.round(_labels))
+
+    def rows(self, places: Indices) -> Reals:
+        """`places` ascend."""
+        return np.concatenate(self._homes.round(_rows, places=places))
+
+    def draw(self, seed: int, rate: float) -> Reals:
+        """Return each row with a chance of `rate` times its cost."""
+        return np.concatenate(self._homes.round(_draw, seed=seed, rate=rate))
+
+    def _means(self, sums: Words, before: Reals) -> Reals:
+        """An empty cluster takes the row that is farthest from its centre."""
+        totals = as_reals(sums)
+        offsets, weights = totals[:, :-1] / self._scales[0], totals[:, -1] / self._scales[1]
+        if len(empty := np.flatnonzero(weights <= 0)):
+            found = [
+                np.concatenate(column) for column in zip(*self._homes.round(_farthest, count=len(empty)), strict=True)
+            ]
+            for cluster, i in zip(empty, np.argsort(-found[0], kind="stable"), strict=False):
+                offset, weight, donor = (found[1][i] - self._space.centre) * found[2][i], found[2][i], found[3][i]
+                offsets[cluster], weights[cluster] = offset, weight
+                if weights[donor] > weight * (1 + 1e-9):
+                    offsets[donor], weights[donor] = offsets[donor] - offset, weights[donor] - weight
+        filled = weights[:, None] > 0
+        return np.where(filled, self._space.centre + offsets / np.where(filled, weights[:, None], 1), before)
+
+    def _variance(self, sums: Words, points: Reals) -> float:
+        """Return the mean over the columns, from the cost of the centres to which the sums belong."""
+        totals = as_reals(sums)
+        offsets, weights = totals[:, :-1] / self._scales[0], totals[:, -1:] / self._scales[1]
+        mean = offsets.sum(axis=0) / self._total
+        gaps = points - self._space.centre - mean
+        spread = self.cost() + (2 * gaps * (offsets - weights * mean) - weights * gaps**2).sum()
+        return max(float(spread), 0.0) / (self._total * len(mean))
+
+    def descend(self, points: Reals, most_steps: int, tolerance: float) -> Fit:
+        """Stop as scikit-learn does: when no label changes, or the centres move less than `tolerance` variances."""
+        sums, _ = self.assign(points, summing=True)
+        least = tolerance and tolerance * self._variance(sums, points)
+        for step in range(1, most_steps + 1):
+            before, points = points, self._means(sums, points)
+            change, changed = self.assign(points, afresh=False, summing=True)
+            sums = sums + change
+            self._advance(1)
+            if ((points - before) ** 2).sum() <= least:
+                break
+            if not changed:
+                return Fit(self.cost(), points, min(step + 1, most_steps))
+        return Fit(self.cost(), points, step)
+
+
+@contextlib.contextmanager
+def opened(space: Space, points: Points, weights: Reals, k: int, steps: int, settings: Settings) -> Iterator[Lloyd]:
+    """Share the rows out for about so many steps with `k` centres."""
+    seconds, size = (
+        len(points) * (k + 20) * (len(space.centre) + 10) * 1e-11 * steps / 2,
+        points.nbytes + ROW_BYTES * len(points),
+    )
+    card = points.card if isinstance(points, Cloud) else None
+    with executor(settings, seconds, 0, card, divisible=size) as run, run.progress(steps) as advance:
+        # A Dask array's chunks are read where the work is, so all workers share them.
+        count = run.shards(seconds if isinstance(points, Cloud) else 1e9, steps, size)
+        if isinstance(points, Cloud):
+            groups = [
+                [slice(*cut)]
+                for cut in itertools.pairwise(sorted({len(points) * i // count for i in range(count + 1)}))
+            ]
+        else:
+            cuts = points.cuts()
+            groups = [[*some] for _, some in itertools.groupby(cuts, lambda cut: cut.start * count // len(points))]
+        parts = [
+            _Part(space, own[0].start, list(map(points.take, own)), weights[own[0].start : own[-1].stop])
+            for own in groups
+        ]
+        with contextlib.closing(run.exchange([run.replicate(part, _Home) for part in parts], mail=False)) as homes:
+            yield Lloyd(homes, space, weights, advance)

@@ -1,0 +1,219 @@
+"""Searches for centres under bounds: from a good start, assignments and new centres take turns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from coresift.cluster.assignment import Assigner, Assignment, Centres, Instance
+from coresift.cluster.starts import plus_plus
+from coresift.dispatch import executor
+from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels.distance import TIE, Cloud, Indices, Metric, Reals, Stops
+from coresift.kernels.distance.host import ROW_BYTES, Ground, medoids, members
+from coresift.kernels.hardware import Hardware
+from coresift.points import values_at
+from coresift.select.diverse.farthest import from_start
+
+MATRIX_ROWS = 1500  # the searches without bounds run on the distances among so many
+MOST_PASSES = 20
+COVER_STEPS, COVER_READS = 3000, 30_000_000
+MEDOIDS_TRIED, ALL_TRIED = 24, 200  # in a cluster, each time; or all, in clusters up to that size
+KICKS, KICKED_PAIRS = 24, 3000  # in a small problem, so many times one centre moves to a random row
+TYPICAL_STEPS = 40
+
+
+class Effort(NamedTuple):
+    restarts: int
+    most_steps: int
+    tolerance: float
+    seed: int
+
+
+class Solution(NamedTuple):
+    cost: float
+    centres: Reals | None
+    """Means, in the space of the cloud."""
+    medoids: Indices | None
+    assignment: Assignment
+    prices: Reals
+    steps: int
+
+
+def cost_of(instance: Instance, found: Assignment) -> float:
+    if instance.objective == "kcenter":
+        return float(found.costs.max())
+    return float((found.costs * found.shares * instance.weights[found.rows]).sum())
+
+
+def as_centres(means: Reals) -> Centres:
+    return Centres(Cloud(means, np.ones(len(means))), np.arange(len(means)))
+
+
+class _Search:
+    def __init__(self, instance: Instance, ground: Ground, run: SerialExecutor, effort: Effort, number: int) -> None:
+        self._instance, self._ground, self._run, self._effort = instance, ground, run, effort
+        self._rng, self._assigner = np.random.default_rng([effort.seed, number]), Assigner(instance, ground, run)
+
+    def _free_medoids(self) -> Indices:
+        """Ignore the bounds: swap search for k-median, and search on the radius for k-center, on a sample if need
+        be."""
+        instance, ground, rng, n, k = self._instance, self._ground, self._rng, len(self._ground), self._instance.k
+        size, by_radius = min(n, max(MATRIX_ROWS, k)), instance.objective == "kcenter"
+        if by_radius:
+            sample, weights = from_start(ground, self._run, int(rng.integers(n)), Stops(size)).rows, np.ones(size)
+        else:
+            with np.errstate(divide="ignore"):
+                sample = np.argsort(rng.exponential(size=n) / instance.weights)[:size]
+            weights = instance.weights[sample] if size == n else np.ones(size)
+        if k == size or (2 * k > size and size < n):
+            return (
+                sample[:k]
+                if by_radius
+                else plus_plus(ground, self._run, instance.weights, k, False, int(rng.integers(2**63)))
+            )
+        matrix, picks, pairs = ground.between(sample, sample, self._run), np.arange(k), np.zeros((2, size), np.int64)
+        np.fill_diagonal(matrix, 0)
+        if by_radius:
+            draws, best = rng.integers(2**31, size=COVER_STEPS), picks.copy()
+            medoids.shrink(
+                matrix, picks, draws, COVER_READS, pairs, np.ones(size, np.int64), np.zeros((2, k), np.int64), best
+            )
+            return sample[best]
+        for _ in range(MOST_PASSES):
+            if not medoids.swap_pass(matrix, weights, picks, pairs, np.empty((2, size)), np.empty(k)):
+                break
+            self._run.tick(0)
+        return sample[picks]
+
+    def _start(self) -> Centres:
+        instance, bounds = self._instance, self._instance.bounds
+        if instance.objective == "kmeans":
+            places = plus_plus(
+                self._ground, self._run, instance.weights, instance.k, instance.squared, int(self._rng.integers(2**63))
+            )
+        else:
+            places = self._free_medoids()
+        room = bounds.fewest + bounds.most if bounds.capacities is None else bounds.capacities
+        if room.min() < room.max():  # the centres that attract the most get the most room
+            labels = self._assigner.nearest(Centres(instance.cloud, places)).labels
+            drawn = np.bincount(labels, instance.counts if bounds.demands is None else bounds.demands, instance.k)
+            places = places[np.argsort(drawn, kind="stable")][np.argsort(np.argsort(room, kind="stable"))]
+        return self._at(places)
+
+    def _at(self, places: Indices) -> Centres:
+        cloud = self._instance.cloud
+        return as_centres(values_at(cloud, places)) if self._instance.objective == "kmeans" else Centres(cloud, places)
+
+    def _means(self, at: Centres, found: Assignment) -> Centres:
+        """An empty cluster takes one of the costliest rows."""
+        space, cloud, weights = (
+            self._instance.space,
+            self._instance.cloud,
+            self._instance.weights[found.rows] * found.shares,
+        )
+        means, totals = members.means(space, cloud, found.rows, found.clusters, weights, self._instance.k)
+        if space.metric != Metric.SQEUCLIDEAN:  # the rows are directions
+            lengths = np.linalg.norm(means, axis=1)
+            means, totals = means / np.maximum(lengths, 1e-12)[:, None], totals * (lengths > 1e-12)
+        if (totals <= 0).any():
+            means[totals <= 0] = at.cloud.rows[totals <= 0]
+            empty = np.flatnonzero(np.bincount(found.clusters, minlength=len(means)) == 0)
+            means[empty] = values_at(cloud, found.rows[np.argsort(-found.costs * weights, kind="stable")[: len(empty)]])
+        return as_centres(means)
+
+    def _medoids(self, at: Centres, found: Assignment) -> Centres:
+        """In a large cluster, try the members nearest to where a step of Weiszfeld's leads, and some at random."""
+        (space, cloud, objective, weights, *_), k = self._instance, self._instance.k
+        rows, clusters, weights, guide = (
+            found.rows,
+            found.clusters,
+            weights[found.rows] * found.shares,
+            found.costs.copy(),
+        )
+        bounds = np.append(0, np.cumsum(np.bincount(clusters, minlength=k)))
+        tried = len(rows) if objective == "kcenter" or np.diff(bounds).max() <= ALL_TRIED else MEDOIDS_TRIED
+        if tried < len(rows):
+            if space.metric <= Metric.MANHATTAN:
+                flat = space.metric in (Metric.SQEUCLIDEAN, Metric.COSINE)
+                pulls = weights if flat else weights / np.maximum(guide, guide.mean() / 10 or 1.0)
+                goals = as_centres(members.means(space, cloud, rows, clusters, pulls, k)[0])
+                guide = members.paired(space, cloud, rows, goals.cloud, clusters)
+            guide[self._rng.random(len(rows)) * np.diff(bounds)[clusters] < tried / 3] = -1
+        turn, is_medoid, picks = np.lexsort((guide, clusters)), np.zeros(len(cloud), np.bool_), at.among.copy()
+        is_medoid[picks] = True
+        candidates = np.where(is_medoid[rows] | (found.shares <= 0.5), -1, rows)[turn]
+        weights = np.empty(0) if objective == "kcenter" else weights[turn]
+        members.improve_medoids(space, cloud, bounds, rows[turn], weights, tried, candidates, picks, self._run)
+        return Centres(cloud, picks)
+
+    def _descend(self, at: Centres, whole: bool) -> Solution | None:
+        """Each solution ends on an assignment, which is thus the best for its centres."""
+        instance, best, least = self._instance, None, np.inf
+        for step in range(1, self._effort.most_steps + 1):
+            if (found := self._assigner.packed(at, self._rng) if whole else self._assigner.relaxed(at)) is None:
+                break
+            cost, by_means = cost_of(instance, found), instance.objective == "kmeans"
+            score = cost + found.costs.mean() / 16 * (instance.objective == "kcenter")  # so that others shrink too
+            if best is None or cost <= best.cost:
+                means, places = (at.cloud.rows, None) if by_means else (None, at.among)
+                best = Solution(cost, means, places, found, self._assigner.prices.copy(), step)
+            if not 0 < score < least * (1 - max(self._effort.tolerance, TIE)):
+                break
+            least, before, at = score, at, (self._means if by_means else self._medoids)(at, found)
+            if not by_means and np.array_equal(at.among, before.among):
+                break
+            self._run.tick(0)
+        return best
+
+    def _from(self, at: Centres) -> Solution | None:
+        found = self._descend(at, whole=False)
+        if found is None or self._instance.bounds.demands is None or self._instance.counts is not None:
+            return found
+        return self._descend(centres_of(self._instance, found), whole=True)
+
+    def solution(self) -> Solution | None:
+        instance, best, n = self._instance, self._from(self._start()), len(self._ground)
+        small = n * instance.k <= KICKED_PAIRS and instance.k < n and instance.objective != "kmeans"
+        for _ in range(KICKS if small and self._assigner.binds else 0):
+            if best is None or best.medoids is None or best.cost == 0:
+                break
+            places = best.medoids.copy()
+            places[self._rng.integers(instance.k)] = self._rng.choice(np.delete(np.arange(n), places))
+            found = self._descend(
+                self._at(places), whole=instance.bounds.demands is not None and instance.counts is None
+            )
+            best = found if found is not None and found.cost < best.cost * (1 - TIE) else best
+        return best
+
+
+def centres_of(instance: Instance, found: Solution) -> Centres:
+    return (
+        as_centres(found.centres) if found.centres is not None else Centres(instance.cloud, np.asarray(found.medoids))
+    )
+
+
+def _prepared(instance: Instance, hardware: Hardware) -> tuple[Instance, Ground]:
+    return instance, Ground((instance.space, instance.cloud), hardware)
+
+
+def _restart(
+    numbers: list[int], run: SerialExecutor, given: tuple[Instance, Ground], effort: Effort
+) -> Solution | None:
+    found = _Search(*given, run, effort, numbers[0]).solution()
+    run.tick(1)
+    return found
+
+
+def solve(instance: Instance, effort: Effort, settings: Settings) -> Solution | None:
+    """Return the best of the restarts, which run side by side; or None if none of them could pack the demands."""
+    n, k = len(instance.cloud), instance.k
+    seconds = effort.restarts * TYPICAL_STEPS * n * k * (len(instance.space.centre) + 20) * 5e-11
+    settings.require(8 * k * k + 200 * n, f"{k:,} clusters of {n:,} rows")
+    with executor(settings, seconds, instance.nbytes + ROW_BYTES * n) as run, run.progress(effort.restarts):
+        verb, given = run.map if effort.restarts > 1 else run.each, run.replicate(instance, _prepared)
+        found = [
+            each for each in verb(_restart, [[i] for i in range(effort.restarts)], given=given, effort=effort) if each
+        ]
+    least = min((each.cost for each in found), default=0.0)
+    return next((each for each in found if each.cost <= least * (1 + TIE)), None)

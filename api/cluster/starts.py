@@ -1,0 +1,91 @@
+"""First centres."""
+
+import math
+
+import numpy as np
+
+from coresift.cluster.lloyd import Lloyd, opened
+from coresift.dispatch import executor
+from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels.distance import TIE, Cloud, Indices, Reals, Space
+from coresift.kernels.distance.host import Ground, members
+from coresift.kernels.hardware import Crew
+
+ROUNDS, OVERSAMPLING = 3, 2  # of k-means‖: more of either gains little (Bahmani et al., VLDB 2012)
+POLISH_STEPS = 10
+
+
+def _drawn(weights: Reals, count: int, rng: np.random.Generator) -> Indices:
+    totals = np.cumsum(weights)
+    places: Indices = np.searchsorted(totals, rng.random(count) * totals[-1], "right")
+    return places.clip(max=np.searchsorted(totals, totals[-1]))
+
+
+def plus_plus(ground: Ground, crew: Crew, weights: Reals, k: int, squared: bool, seed: int) -> Indices:
+    """Draw each centre in proportion to the rows' costs, the best of a few tries (Arthur and Vassilvitskii, SODA 2007).
+
+    Return distinct places. The cost is the distance, or its square.
+    """
+    rng, weights, nearest, picks = (
+        np.random.default_rng(seed),
+        np.array(weights),
+        np.full(len(ground), np.inf),
+        list[int](),
+    )
+    every = ground.hardware.upload(range(len(ground)))
+    while len(picks) < k:
+        chances = weights * nearest if picks else weights
+        if not chances.any():  # there are no more distinct rows
+            return np.append(picks, np.delete(np.arange(len(ground)), picks)[: k - len(picks)])
+        tries = _drawn(chances, 2 + int(math.log(k)) if picks else 1, rng)
+        own, among = (
+            ground.host.take(tries).on(ground.hardware),
+            every if isinstance(every, np.ndarray) else range(len(ground)),
+        )
+        costs = ground.hardware.download(
+            ground.twin.pairs(ground.hardware, *ground.space[:2], own, ground.cloud, among, crew)
+        )
+        members.potentials(costs, squared, nearest, weights, sums := np.empty(len(tries)))
+        best = int(np.argmax(sums <= sums.min() * (1 + TIE)))
+        nearest = costs[best]
+        picks.append(int(tries[best]))
+        crew.tick(0)
+    return np.array(picks)
+
+
+def _plus_plus(_: tuple[()], run: SerialExecutor, rows: tuple[Space, Cloud, Reals], k: int, seed: int) -> Indices:
+    return plus_plus(Ground(rows[:2], run.device.open()), run, rows[2], k, False, seed)
+
+
+def plus_plus_places(space: Space, cloud: Cloud, weights: Reals, k: int, seed: int, settings: Settings) -> Indices:
+    """`plus_plus` on one device, in a space of squared distances."""
+    seconds = len(cloud) * k * (2 + math.log(k)) * (cloud.width + 40) * 1e-10
+    with executor(settings, seconds, cloud.nbytes + 200 * len(cloud), cloud.card) as run:
+        return run.each(_plus_plus, [()], rows=run.replicate((space, cloud, weights)), k=k, seed=seed)[0]
+
+
+def at_random(lloyd: Lloyd, k: int, rng: np.random.Generator) -> Reals:
+    """Draw distinct rows by weight."""
+    with np.errstate(divide="ignore"):
+        clocks = rng.exponential(size=len(lloyd.weights)) / lloyd.weights
+    return lloyd.rows(np.sort(np.argpartition(clocks, k - 1)[:k]))
+
+
+def in_parallel(lloyd: Lloyd, space: Space, k: int, rng: np.random.Generator, settings: Settings) -> Reals:
+    """k-means‖: draw many rows in each of a few passes, weigh them by the rows they attract, and cluster those."""
+    points, done = lloyd.rows(_drawn(lloyd.weights, 1, rng)), 0
+    lloyd.assign(points)
+    while (done < ROUNDS or len(points) < k) and (cost := lloyd.cost()) > 0:
+        points, done = np.vstack([points, lloyd.draw(int(rng.integers(2**63)), OVERSAMPLING * k / cost)]), done + 1
+        lloyd.assign(points, afresh=False)
+    if len(points) <= k:
+        return np.resize(points, (k, points.shape[1]))
+    cloud, weights = (
+        Cloud(points, np.ones(len(points))),
+        np.bincount(lloyd.labels(), lloyd.weights, len(points)).astype(np.float64),
+    )
+    here = Settings("cpu", None, settings.threads, settings.memory_limit, False)
+    first = points[plus_plus_places(space, cloud, weights, k, int(rng.integers(2**63)), here)]
+    with opened(space, cloud, weights, k, POLISH_STEPS, here) as few:
+        return few.descend(first, POLISH_STEPS, 0.0).centres

@@ -1,0 +1,104 @@
+"""Rows against a few centres: the part of the distance contract that clustering uses."""
+
+import math
+from typing import NamedTuple, Protocol, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels import distance
+from coresift.kernels.distance import Array, Cloud, Indices, Reals, Space
+from coresift.kernels.hardware import Crew, Hardware
+
+Labels = NDArray[np.uint32]
+Words = NDArray[np.int64]
+
+NO_LABEL = 2**32 - 1
+ARC_BYTES = 120  # on the host, with what a flow takes for it
+NEIGHBOURS = 24  # of a centre: about as many exact distances as cost one row of the tile
+BEYOND = 4 * (1 + 1e-9)
+"""A centre whose squared distance from a row's own is so many times the row's, is farther from the row too."""
+LOW_BITS = 31
+"""A sum is kept in two words of fixed point, the second this much finer. So it is exact, in any order."""
+
+
+def scale_for(bound: float) -> float:
+    """Return the power of two that brings any sum up to `bound` below 2⁶¹."""
+    return 2.0 ** (61 - max(math.frexp(bound)[1], -900))
+
+
+def as_words(values: Reals) -> Words:
+    """Return the sum of values that are already scaled."""
+    high = np.trunc(values)
+    return np.array([high.astype(np.int64).sum(), ((values - high) * 2.0**LOW_BITS).astype(np.int64).sum()])
+
+
+def as_reals(words: Words) -> Reals:
+    """The two words of each sum lie along the first axis."""
+    return np.asarray(words[0] + words[1] * 2.0**-LOW_BITS)
+
+
+class Means(NamedTuple):
+    """Float64 centres on the device, each with the squared distances to its nearest ones, ascending, and their
+    places."""
+
+    cloud: Cloud
+    apart: Array
+    places: Array
+
+
+class Members(NamedTuple):
+    """For each row of a cloud, on the device."""
+
+    weights: Array
+    labels: Array
+    """`NO_LABEL` at first."""
+    distances: Array
+    """Squared, to that centre."""
+
+
+class Offer(NamedTuple):
+    """Row i pays ``factors[i] * cost + prices[j]`` at centre j. The cost is the distance, or its square."""
+
+    centres: Cloud
+    """On the device."""
+    among: Indices
+    squared: bool
+    factors: Array
+    prices: Reals
+    slack: float
+    """How much more than at its best centre a row may pay at another."""
+    limit: float = math.inf
+    """The highest cost allowed. Each row has some centre within it."""
+
+
+class Arcs(NamedTuple):
+    """Each row's best centre, the lowest of equals, and its cost; and the others within the slack, by row and
+    centre."""
+
+    labels: Labels
+    costs: Reals
+    other_rows: Labels
+    other_centres: Labels
+    other_costs: Reals
+
+
+class Twin(Protocol):
+    def assign(
+        self, hardware: Hardware, space: Space, cloud: Cloud, means: Means, members: Members, scales: Reals, crew: Crew
+    ) -> tuple[Words, int]:
+        """Give each row its nearest centre by exact squared distance, the lowest of equals.
+
+        Return how many labels changed, after the change in each centre's sums as ``(2, centres, columns + 1)``. They
+        add weight × (row − `Space.centre`) × ``scales[0]``, and last the weight × ``scales[1]``. Without scales,
+        nothing is summed.
+        """
+        ...
+
+    def arcs(self, hardware: Hardware, space: Space, cloud: Cloud, offer: Offer, crew: Crew) -> Arcs:
+        """Return them on the host, by exact distances, or raise `MemoryLimitError` if they are too many."""
+        ...
+
+
+def twin_of(hardware: Hardware) -> Twin:
+    return cast(Twin, distance.twin_of(hardware))

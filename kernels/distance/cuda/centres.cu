@@ -1,0 +1,168 @@
+// Rows against a few centres: one step of k-means, and each row's centres under prices.
+// In capitals, from the host: LOW_BITS.
+
+constexpr double MARGIN = 1.0 / (1 << 20), SLACK = MARGIN * MARGIN;
+constexpr double BEYOND = 4 * (1 + 1e-9);
+constexpr u32 NO_LABEL = 0xffffffffu;
+
+__device__ __forceinline__ double never() { return __longlong_as_double(0x7ff0000000000000); }
+
+// Leaves the least value of the warp, with the lowest place of equals, in every lane.
+__device__ __forceinline__ void warp_least(double& value, u32& place) {
+    for (u32 step = WARP / 2; step; step /= 2) {
+        const double other = __shfl_xor_sync(ALL_LANES, value, step);
+        const u32 where = __shfl_xor_sync(ALL_LANES, place, step);
+        if (other < value || (other == value && where < place)) value = other, place = where;
+    }
+}
+
+// The two lowest screened distances of a row, and the centre of the first.
+struct Lowest {
+    float first;
+    float second;
+    u32 centre;
+};
+
+__device__ __forceinline__ Lowest joined(Lowest a, Lowest b) {
+    return {fminf(a.first, b.first), fminf(fmaxf(a.first, b.first), fminf(a.second, b.second)), b.first < a.first ? b.centre : a.centre};
+}
+
+struct Step {
+    const double* weights;
+    u32* labels;
+    double* distances;
+    const double* apart;  // from each centre to its nearest `neighbours`, squared and ascending
+    const i64* places;
+    const double* origin;
+    u64* sums;  // two words for each centre and column, and one more column for the weights
+    u64* changed;
+    double row_scale;  // 0 if nothing is summed
+    double weight_scale;
+    double gauge;
+    u64 first;  // row of the panels
+    u64 rows;
+    u32 centres;
+    u32 neighbours;
+};
+
+// Adds a row to a centre's sums, or takes it off. They are integers, so atomics keep their bits.
+__device__ __forceinline__ void book(const Cloud& rows, u64 row, const Step& s, u32 centre, i64 sign) {
+    const u64 wide = rows.width + 1;
+    const double factor = s.weights[row] * s.row_scale;
+    for (u64 column = lane_id(); column < wide; column += WARP) {
+        const double value = column == rows.width ? __dmul_rn(s.weights[row], s.weight_scale)
+                                                  : __dmul_rn(number_at(rows, row * rows.width + column) - s.origin[column], factor);
+        const i64 high = (i64)value;
+        atomicAdd(s.sums + centre * wide + column, (u64)(sign * high));
+        atomicAdd(s.sums + ((u64)s.centres + centre) * wide + column, (u64)(sign * (i64)((value - high) * (1ull << LOW_BITS))));
+    }
+}
+
+// Fuses distance, argmin and sum. The tile finds each row's two lowest bounds. If the second does not rule the other
+// centres out, exact distances decide: among the first's neighbours if those reach far enough, else among all.
+// Threads: a block takes TILE rows against all centres. Then a warp takes one row at a time, and a team one distance.
+// Bound by: the tile's multiply-adds.
+extern "C" __global__ void __launch_bounds__(THREADS, 1) assign(Panels a, Panels b, float lean, Cloud rows, Cloud centres, Step s) {
+    if (METRIC != SQEUCLIDEAN) return;  // k-means has no other, so other programs need not compile the tile
+    __shared__ Lowest lowest[2][TILE];
+    const float far = __uint_as_float(0x7f800000u);
+    Lowest own = {far, far, 0};
+    sweep(a, blockIdx.x, b, 0, (s.centres + TILE - 1) / TILE, lean, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
+        const u32 left = (u32)panel * TILE + b_owner() * OWNED;
+#pragma unroll
+        for (u32 i = 0; i < OWNED; ++i) {
+            Lowest row = {far, far, 0};
+#pragma unroll
+            for (u32 j = 0; j < OWNED; ++j) row = joined(row, {left + j < s.centres ? sums[i][j] : far, far, left + j});
+#pragma unroll
+            for (u32 step = 4; step; step /= 2)
+                row = joined(row, {__shfl_xor_sync(ALL_LANES, row.first, step), __shfl_xor_sync(ALL_LANES, row.second, step), __shfl_xor_sync(ALL_LANES, row.centre, step)});
+            if (lane_id() % OWNED == i) own = joined(own, row);
+        }
+    });
+    lowest[threadIdx.x / WARP % 2][a_owner() * OWNED + lane_id() % OWNED] = own;
+    __syncthreads();
+
+    const u32 teams = WARP / rows.team, team = lane_id() / rows.team;
+    u32 changed = 0;
+    for (u32 top = threadIdx.x / WARP * (TILE * WARP / THREADS), end = top + TILE * WARP / THREADS; top < end; top += teams) {
+        const u64 base = (u64)blockIdx.x * TILE;
+        const u32 slot = min(top + team, end - 1);
+        const Lowest guess = joined(lowest[0][slot], lowest[1][slot]);
+        const double guessed = exact_distance(rows, s.first + min(base + slot, s.rows - 1), centres, guess.centre);
+        for (u32 t = 0; t < teams && top + t < end && base + top + t < s.rows; ++t) {
+            const u64 row = s.first + base + top + t;
+            double least = __shfl_sync(ALL_LANES, guessed, t * rows.team);
+            u32 best = __shfl_sync(ALL_LANES, guess.centre, t * rows.team);
+            if (__shfl_sync(ALL_LANES, guess.second, t * rows.team) < least * s.gauge * (1 + MARGIN) + SLACK) {
+                const u64 list = (u64)best * s.neighbours;
+                const bool listed = s.apart[list + s.neighbours - 1] > least * BEYOND;
+                const u32 count = listed ? s.neighbours : s.centres;
+                for (u32 done = 0; done < count; done += teams) {
+                    const u32 place = min(done + team, count - 1), other = listed ? (u32)s.places[list + place] : place;
+                    const double there = exact_distance(rows, row, centres, other);
+                    if (there < least || (there == least && other < best)) least = there, best = other;
+                }
+                warp_least(least, best);
+            }
+            const u32 before = s.labels[row];
+            __syncwarp();
+            if (lane_id() == 0) s.labels[row] = best, s.distances[row] = least;
+            if (before == best) continue;
+            ++changed;
+            if (s.row_scale == 0) continue;
+            if (before != NO_LABEL) book(rows, row, s, before, -1);
+            book(rows, row, s, best, 1);
+        }
+    }
+    if (lane_id() == 0 && changed) atomicAdd(s.changed, (u64)changed);
+}
+
+struct Offer {
+    const i64* among;
+    const double* factors;
+    const double* prices;
+    double slack;
+    double limit;
+    u32 centres;
+    u32 squared;
+};
+
+struct Arcs {
+    u32* labels;
+    double* costs;
+    u32* other_rows;
+    u32* other_centres;
+    double* other_costs;
+    u64* size;  // it counts on past `room`
+    u64 room;
+};
+
+// Finds each row's best centre, and then lists the others within the slack, in any order.
+// Threads: a warp takes one row, and a team one centre at a time.
+// Bound by: two exact distances for each pair.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) find_arcs(Cloud rows, u64 first, u64 last, Cloud centres, Offer offer, Arcs out) {
+    const u64 row = first + ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
+    if (row >= last) return;
+    const u32 teams = WARP / rows.team, team = lane_id() / rows.team;
+    double least = never();
+    u32 best = 0;
+    for (u32 pass = 0; pass < 2; ++pass) {
+        for (u32 done = 0; done < offer.centres; done += teams) {
+            const u32 centre = min(done + team, offer.centres - 1);
+            const double distance = exact_distance(rows, row, centres, offer.among[centre]), cost = offer.squared ? distance * distance : distance;
+            const double pays = cost > offer.limit ? never() : __dmul_rn(cost, offer.factors[row]) + offer.prices[centre];
+            if (!pass) {
+                if (pays < least) least = pays, best = centre;
+                continue;
+            }
+            const bool writes = done + team < offer.centres && lane_id() % rows.team == 0;
+            const bool close = writes && centre != best && pays <= least + offer.slack && pays < never();
+            if (writes && centre == best) out.labels[row] = best, out.costs[row] = cost;
+            if (!__any_sync(ALL_LANES, close)) continue;
+            const u64 place = warp_reserve(out.size, close);
+            if (close && place < out.room) out.other_rows[place] = (u32)row, out.other_centres[place] = centre, out.other_costs[place] = cost;
+        }
+        if (!pass) warp_least(least, best);
+    }
+}

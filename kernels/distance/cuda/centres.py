@@ -1,0 +1,97 @@
+"""Launches the kernels of ``centres.cu``."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from coresift.kernels.distance import EXACT_COST, PRODUCTS_PER_WAIT, Cloud, Metric, Reals, Space
+from coresift.kernels.distance.centres import ARC_BYTES, LOW_BITS, Arcs, Means, Members, Offer, Words
+from coresift.kernels.distance.cuda.packing import (
+    THREADS,
+    TILE,
+    cloud_struct,
+    pack_among,
+    panels_struct,
+    warps,
+    with_metric,
+)
+from coresift.kernels.gpu import Gpu
+from coresift.kernels.hardware import Cpu, Crew
+from coresift.kernels.memory import require
+from coresift.kernels.program import Program
+
+SLAB_BYTES = 2**28  # of rows that are packed at once
+
+
+@functools.cache
+def program(metric: Metric) -> Program:
+    text = Path(__file__).with_name("centres.cu").read_text(encoding="utf-8")
+    return with_metric(text, metric, LOW_BITS=LOW_BITS)
+
+
+def assign(
+    gpu: Gpu, space: Space, cloud: Cloud, means: Means, members: Members, scales: Reals, crew: Crew
+) -> tuple[Words, int]:
+    k, metric, (row_scale, weight_scale) = len(means.cloud), space.metric, scales.tolist() or (0.0, 0.0)
+    sums, changed = gpu.xp.zeros((2, k * bool(len(scales)), cloud.width + 1), np.uint64), gpu.xp.zeros(1, np.uint64)
+    clouds = [cloud_struct(gpu, metric, space.columns, each) for each in (cloud, means.cloud)]
+    others = panels_struct(gpu, metric, pack_among(gpu, space, means.cloud, gpu.upload(range(k))))
+    shared = members._asdict() | {"apart": means.apart, "places": means.places, "origin": gpu.upload(space.centre)}
+    shared |= {"sums": sums, "changed": changed, "row_scale": row_scale, "weight_scale": weight_scale}
+    shared |= {"gauge": space.gauge, "centres": k, "neighbours": means.apart.shape[1]}
+    fitting = min(SLAB_BYTES, gpu.free_memory() // 2) // (4 * cloud.width + 12)
+    height, queued = max(min(fitting, PRODUCTS_PER_WAIT // (k * (cloud.width + 10))) // TILE, 1) * TILE, 0
+    for first in range(0, len(cloud), height):
+        rows = range(first, min(first + height, len(cloud)))
+        own = panels_struct(gpu, metric, pack_among(gpu, space, cloud, gpu.upload(rows)))
+        step = gpu.struct(program(metric), "Step", **shared, first=first, rows=len(rows))
+        gpu.launch(
+            program(metric), "assign", (-(-len(rows) // TILE),), THREADS, own, others, space.lean(-1), *clouds, step
+        )
+        del own
+        if (queued := queued + len(rows) * k * (cloud.width + 10)) > PRODUCTS_PER_WAIT // 2:
+            gpu.download(changed)
+            crew.tick(queued := 0)
+    return gpu.download(sums).view(np.int64), int(gpu.download(changed)[0])
+
+
+def arcs(gpu: Gpu, space: Space, cloud: Cloud, offer: Offer, crew: Crew) -> Arcs:
+    n, k, own = len(cloud), len(offer.among), program(space.metric)
+    rows, centres = (cloud_struct(gpu, space.metric, space.columns, each) for each in (cloud, offer.centres))
+    terms = {"among": gpu.upload(offer.among), "factors": offer.factors, "prices": gpu.upload(offer.prices)}
+    asked = gpu.struct(
+        own, "Offer", **terms, slack=offer.slack, limit=offer.limit, centres=k, squared=int(offer.squared)
+    )
+    best, room = (gpu.allocate(n, np.uint32), gpu.allocate(n, np.float64)), n
+    height = max(PRODUCTS_PER_WAIT // (2 * EXACT_COST * k * (len(space.centre) + 10)), TILE)
+    while True:
+        others, size = (
+            [gpu.allocate(room, kind) for kind in (np.uint32, np.uint32, np.float64)],
+            gpu.xp.zeros(1, np.uint64),
+        )
+        out = gpu.struct(own, "Arcs", **dict(zip(Arcs._fields, [*best, *others], strict=True)), size=size, room=room)
+        for first in range(0, n, height):
+            gpu.launch(
+                own,
+                "find_arcs",
+                warps(min(height, n - first)),
+                THREADS,
+                rows,
+                first,
+                min(first + height, n),
+                centres,
+                asked,
+                out,
+            )
+            found = int(gpu.download(size)[0])
+            crew.tick(0)
+        if found <= room:
+            break
+        del others, out
+        room, purpose = found, f"the choices of {n:,} rows among {k:,} centres"
+        require(16 * room, gpu.free_memory(), purpose)
+        require(ARC_BYTES * room, Cpu().free_memory(), purpose)
+    columns = [gpu.download(gpu.take(array, slice(found))) for array in others]
+    turn = np.argsort(columns[0].astype(np.int64) << 32 | columns[1])
+    return Arcs(gpu.download(best[0]), gpu.download(best[1]), columns[0][turn], columns[1][turn], columns[2][turn])
