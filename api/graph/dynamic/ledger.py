@@ -4,7 +4,8 @@ Filtering an edge needs the graph but not the sums. So the graph may run one cha
 searches are still out. Whatever stops a stream, the graph is taken back to the last change that the sums hold.
 """
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -49,6 +50,23 @@ class _Step(NamedTuple):
     plan: Plan
     feed: Feed | None
     version: int
+
+
+class _Gate:
+    """Holds a helper thread off the graph. An interrupt while it is started or joined leaves it running."""
+
+    def __init__(self) -> None:
+        self._lock, self._closed = threading.Lock(), False
+
+    def admit(self, work: Callable[[Change, Settings], _Step], change: Change, settings: Settings) -> _Step | None:
+        with self._lock:
+            return None if self._closed else work(change, settings)
+
+    def close(self) -> None:
+        """Admit no more work, and wait for any that has begun."""
+        self._closed = True
+        with self._lock:
+            pass
 
 
 class Ledger:
@@ -163,34 +181,40 @@ class Ledger:
         self.lists.reserve(n := changes[-1].n)
         if (missing := self.lists.graph.n - len(self._sums)) > 0:
             self._planner, self._sums = None, np.pad(self._sums, ((0, missing), (0, 0)))
-        counts, done = Update(), 0
-        ahead: Future[_Step] | None = None
+        counts, done, gate = Update(), 0, _Gate()
+        ahead: Future[_Step | None] | None = None
         try:
             for done, change in enumerate(changes):
                 left = len(changes) - done - 1
                 afresh = self.recompute_seconds(n, left) if self.filters.recompute else np.inf
                 if (spare := afresh - left * self._change_seconds) < 0:
-                    return counts, done
+                    break
                 step = ahead.result() if ahead else self._filter(change, settings)
+                assert step is not None
                 ahead, seconds = None, [self._search_seconds(search, change.n) for search in step.plan.searches]
                 if sum(seconds) > spare:
-                    return counts, done
-                if seconds:
+                    break
+                if seconds and left:
                     with ThreadPoolExecutor(1, "coresift") as helper:
-                        ahead = helper.submit(self._filter, changes[done + 1], settings) if left else None
+                        ahead = helper.submit(gate.admit, self._filter, changes[done + 1], settings)
                         self._search(step, seconds)
+                elif seconds:
+                    self._search(step, seconds)
                 first, second, *_ = *step.plan.credits, _NO_CREDIT, _NO_CREDIT
                 sign = 1 if change.present else -1
                 pairs.book(self._sums, sign, first, second, self._progress, change.events, change.n)
                 counts = counts.plus(step.plan.counts)
                 self._learn(step.plan.reached, sum(seconds), change.n)
                 advance(1)
-            return counts, len(changes)
+            else:
+                return counts, len(changes)
+            self._take_back(changes[done : done + 2])  # not in a `finally`, where an interrupt would cut it short
+            return counts, done
         except BaseException:
+            gate.close()
             self._planner = self._feed = None
-            raise
-        finally:
             self._take_back(changes[done : done + 2])
+            raise
 
     def _search(self, step: _Step, seconds: list[float]) -> None:
         assert step.feed is not None
@@ -198,7 +222,7 @@ class Ledger:
             step.feed.search(search, step.version, self.unit, each)
 
     def _take_back(self, changes: Sequence[Change]) -> None:
-        """Undo those that the sums do not hold. It does no harm if one was never made."""
+        """Undo those that the sums do not hold. It does no harm if one was never made, or is already undone."""
         for change in reversed(changes):
             if change.events > self.events and change.u != change.v:
                 self._set(self._inside_one(change.u), self._inside_one(change.v), not change.present)
