@@ -23,6 +23,7 @@ Change = tuple[int, int, bool]
 
 COPIED_SHARE = 0.5  # a smaller block is searched in a copy of its own; a larger one gains too little from that
 TYPICAL_SHARE = 0.1  # of a recomputation: the size of job for which the device is chosen
+GPU_BYTES_PER_SOURCE = 100  # its sums, its classes and their changes
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class _Copy:
     def __init__(self, base: Adjacency, hardware: Hardware) -> None:
         self._lists, self._hardware, self._version, self._lock = Lists(base), hardware, 0, threading.Lock()
         self._searchers: dict[bool, tuple[Adjacency, bfs.Searcher, set[int]]] = {}
+        self._held: dict[bool | None, int] = {}
 
     def _catch_up(self, job: _Job) -> None:
         for u, v, present in job.changes[self._version - job.first_change :]:
@@ -53,6 +55,20 @@ class _Copy:
                 changed.update((u, v))
         self._version = job.first_change + len(job.changes)
         self._lists.reserve(int(max(job.sources.vertices.max(), job.targets.vertices.max())) + 1)
+
+    def _make_room(self, backward: bool | None, graph: Adjacency, sources: int) -> None:
+        """Drop the idle searchers unless they fit beside this search, which is of a block if `backward` is None.
+
+        On a GPU, each sizes its batches as if it were alone, and keeps the arrays of its widest.
+        """
+        if self._hardware.kind != "cuda":
+            return
+        batch = GPU_BYTES_PER_VERTEX * graph.n + GPU_BYTES_PER_SOURCE * BATCH
+        self._held.pop(None, None)
+        self._held[backward] = max(self._held.get(backward, 0), 2 * graph.nbytes + batch * (sources // BATCH + 2))
+        if len(self._held) > 1 and sum(self._held.values()) > self._hardware.free_memory():
+            self._searchers = {way: kept for way, kept in self._searchers.items() if way == backward}
+            self._held = {backward: self._held[backward]}
 
     def _searcher(self, backward: bool) -> bfs.Searcher:
         graph = self._lists.graph
@@ -77,10 +93,12 @@ class _Copy:
             self._catch_up(job)
             graph, sources, targets = self._lists.graph, job.sources, job.targets
             if job.within is None or len(job.within) > COPIED_SHARE * graph.n:
-                searcher = self._searcher(job.backward and graph.directed)
+                self._make_room(backward := job.backward and graph.directed, graph, len(job))
+                searcher = self._searcher(backward)
             else:
                 block, place = rows.induced(graph, job.within)
                 sources, targets = (side._replace(vertices=place[side.vertices]) for side in (sources, targets))
+                self._make_room(None, block, len(job))
                 searcher = bfs.searcher(block, self._hardware)
             cuts = _cuts(len(job), JOBS_PER_THREAD * run.threads if run.threads > 1 else 1)
             found: dict[int, tuple[Integers, Integers]] = {}
