@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse.csgraph
 
 from coresift.kernels import bfs
-from coresift.kernels.bfs import Rows, Side, Weighted
+from coresift.kernels.bfs import Rows, Side, Weighted, cuda
 from coresift.kernels.bfs.host.lists import Lists
 from coresift.kernels.gpu import Gpu
 from tests import oracles
@@ -46,6 +46,19 @@ def test_common_sources_by_definition(hardware, common):
 
 @pytest.mark.parametrize(("n", "size"), [(40, 1), (40, 33), (530, 513), (1100, 1025)])
 def test_shortcuts_by_definition(hardware, n, size):
+    check_shortcuts(hardware, n, size, quiet)
+
+
+@pytest.mark.parametrize(("pairs", "slices"), [(1, range(20, 21)), (300, range(3, 10))])
+def test_pairs_that_never_meet_are_credited_in_slices_with_ticks_between(shim, monkeypatch, pairs, slices):
+    whole, sliced = [], []
+    check_shortcuts(Gpu(), 40, 33, whole.append)
+    monkeypatch.setattr(cuda, "MAX_UNREACHED_PAIRS", pairs)
+    check_shortcuts(Gpu(), 40, 33, sliced.append)
+    assert len(sliced) - len(whole) + 1 in slices
+
+
+def check_shortcuts(hardware, n, size, tick):
     case, rng = Case(n, random_edges(n, 3 * n // 2), True), np.random.default_rng(0)
 
     def side(size):
@@ -64,7 +77,7 @@ def test_shortcuts_by_definition(hardware, n, size):
     changes = (terms(through + further) - terms(np.where(before < 0, -1, before + further))) * (
         (before < 0) | (through < before)
     )
-    found = bfs.searcher(case.graph, hardware).shortcuts(*sides, UNIT, quiet)
+    found = bfs.searcher(case.graph, hardware).shortcuts(*sides, UNIT, tick)
     np.testing.assert_array_equal(found[0].T, changes @ sides[1].counts)
     np.testing.assert_array_equal(found[1].T, sides[0].counts @ changes)
 
@@ -115,6 +128,13 @@ def test_lengths_at_awkward_sizes(hardware, n, count):
 def test_lengths_on_hubs_and_deep_paths(hardware):
     edges = np.hstack([grid_edges(60, 2)[::-1], [np.zeros(70, int), np.arange(50, 120)], [[0], [0]]])
     check_lengths(hardware, 120, edges, np.append(np.full(edges.shape[1] - 71, 0.1), np.arange(71.0) ** 2), [0, 1, 5])
+
+
+@pytest.mark.parametrize("arcs", [10, 10_000])
+def test_the_window_ignores_huge_lengths_and_zeros(arcs):
+    lengths = np.concatenate([[1e9], np.zeros(2 * arcs), np.full(arcs, 3.0)])
+    assert cuda.lengths._window(lengths) == 3 * cuda.lengths.WINDOW
+    assert cuda.lengths._window(0 * lengths) == 0
 
 
 def test_lengths_in_narrow_batches_when_memory_that_looked_free_is_gone(make_shim):

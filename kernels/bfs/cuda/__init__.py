@@ -1,8 +1,9 @@
 """The CUDA twin of the batched BFS: sizes the batches, and launches the kernels of ``levels.cu``."""
 
 import functools
+import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ BLOCKS_PER_MULTIPROCESSOR = 10  # two rounds of the five or six blocks that its 
 LEVELS_PER_POLL = 8  # a poll drains the stream; levels launched after the last one find nothing to do
 MAX_GROUPS = 128  # enough for the thin frontiers of a road network to fill a card
 MAX_LEVEL_ARCS = 400_000_000  # over all groups: at 128 bytes each, a poll comes within about 0.2 s
+MAX_UNREACHED_PAIRS = 200_000_000  # of classes, in one launch: at three atomics each, likewise
 
 Epilogue = Callable[[int, Struct, tuple[int, int], int], None]
 """Gets a batch's first source, the batch, a grid and a level: before each is settled, and `FAR` after the last."""
@@ -45,6 +47,12 @@ def programs() -> list[Program]:
 def _segments(rows: Rows) -> Integers:
     """An empty row has one too, so that it can gain arcs in place."""
     return np.maximum(-(-rows.degrees // SEGMENT), 1)
+
+
+def _slices(side: Side, classes: int) -> Iterator[tuple[int, int]]:
+    """Cut a side into runs of vertices, none empty, with about so many classes each."""
+    cuts = np.searchsorted(side.bounds, np.arange(0, side.bounds[-1], classes))
+    return itertools.pairwise(sorted({*cuts.tolist(), len(side.vertices)}))
 
 
 class Searcher:
@@ -145,7 +153,16 @@ class Searcher:
         tables = gpu.upload(slots_of(targets, self._n)), gpu.upload(shares_for(self._n, sources, targets, unit))
 
         def add(first: int, batch: Struct, grid: tuple[int, int], level: int) -> None:
-            gpu.launch(PROGRAM, "add_shortcuts", grid, THREADS, batch, *sides, first, *tables, level, int(level == FAR))
+            shared = batch, *sides, first, *tables, level
+            if level != FAR:
+                gpu.launch(PROGRAM, "add_shortcuts", grid, THREADS, *shared, 0, 0)
+                return
+            classes = sources.bounds[min(first + grid[1] * GROUP, len(sources.vertices))] - sources.bounds[first]
+            for start, stop in _slices(targets, max(MAX_UNREACHED_PAIRS // max(int(classes), 1), 1)):
+                if start:
+                    gpu.download(batch.fields["state"])  # waits for the last slice
+                    tick(0)
+                gpu.launch(PROGRAM, "add_shortcuts", grid, THREADS, *shared, start, stop)
 
         self.level_sums(sources.vertices, unit, tick, epilogue=add)
         source_changes, target_changes = (gpu.download(side.fields["changes"]).view(np.int64) for side in sides)

@@ -22,14 +22,39 @@ struct Side {
     u64 size;
 };
 
-// Credits both ends of each pair that the edge brings nearer: those that meet in this level or, if `unreached`, never.
-// Threads: a warp takes one target, and a lane 32 of the sources. The target's sums go through the warp first.
-// Bound by: up to three atomics for each such pair.
-extern "C" __global__ void __launch_bounds__(THREADS, 3) add_shortcuts(Batch batches, Side sources, Side targets, u64 first, const u32* slots, const i64* shares, i64 level, u32 unreached) {
+// Adds to the three changes of a class, which lie `stride` apart.
+__device__ __forceinline__ void credit(u64* changes, u32 stride, bool unreached, i64 longer, i64 share, i64 members) {
+    if (unreached) atomicAdd(changes, (u64)members);
+    atomicAdd(changes + stride, (u64)(longer * members));
+    atomicAdd(changes + 2 * stride, (u64)(share * members));
+}
+
+// Credits both ends of each pair that the edge brings nearer: those that meet in this level or, if `stop` is not 0,
+// those that never met, among the targets from `start` up to `stop`.
+// Threads: a warp takes one target, and a lane 32 of the sources. The target's sums go through the warp first, and
+// those of a source's first class through shared memory, where bit k of lane i is at k * WARP + i.
+// Bound by: up to three shared atomics for each such pair, and as many global ones for each further class.
+extern "C" __global__ void __launch_bounds__(THREADS, 3) add_shortcuts(Batch batches, Side sources, Side targets, u64 first, const u32* slots, const i64* shares, i64 level, u64 start, u64 stop) {
+    __shared__ u32 depths[GROUP];
+    __shared__ u32 classes[GROUP];
+    __shared__ u32 first_counts[GROUP];
+    __shared__ u64 first_changes[3 * GROUP];
     const Batch batch = own_group(batches);
-    const u64 size = unreached ? targets.size : batch.state[DUE], own = first + (u64)blockIdx.y * GROUP + lane_id() * WARP;
+    const bool unreached = stop;
+    const u64 size = unreached ? stop : batch.state[DUE], own = first + (u64)blockIdx.y * GROUP + lane_id() * WARP;
+    if (start + (u64)blockIdx.x * (THREADS / WARP) >= size) return;
+    for (u32 i = threadIdx.x; i < GROUP; i += THREADS) {
+        const u64 source = own + i / WARP;
+        first_changes[i] = first_changes[GROUP + i] = first_changes[2 * GROUP + i] = 0;
+        if (source >= sources.size) continue;
+        depths[i] = (u32)sources.depths[source];
+        classes[i] = (u32)(sources.bounds[source + 1] - sources.bounds[source]);
+        first_counts[i] = classes[i] ? (u32)sources.counts[sources.bounds[source]] : 0;
+    }
+    __syncthreads();
+
     const u32 used = own >= sources.size ? 0 : sources.size - own >= WARP ? ALL_LANES : (1u << (sources.size - own)) - 1;
-    for (u64 place = warp_in_row(); place < size; place += warps_in_row()) {
+    for (u64 place = start + warp_in_row(); place < size; place += warps_in_row()) {
         const u32 v = unreached ? targets.vertices[place] : batch.due[place];
         if (!slots[v]) continue;
         const u32 target = slots[v] - 1;
@@ -37,27 +62,35 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) add_shortcuts(Batch bat
         if (beyond >= level) continue;
         u32 nearer = 0;
         for (u32 bits = used & ~batch.seen[word_of(v)] & (unreached ? ALL_LANES : batch.arriving[word_of(v)]); bits; bits &= bits - 1)
-            if (sources.depths[own + __ffs(bits) - 1] + beyond < level) nearer |= bits & -bits;
+            if (depths[(__ffs(bits) - 1) * WARP + lane_id()] + beyond < level) nearer |= bits & -bits;
         if (!__any_sync(ALL_LANES, nearer)) continue;
         for (i64 theirs = targets.bounds[target]; theirs < targets.bounds[target + 1]; ++theirs) {
             const i64 members = targets.counts[theirs];
             i64 reached = 0, total = 0, harmonic = 0;
             for (u32 bits = nearer; bits; bits &= bits - 1) {
-                const u64 source = own + __ffs(bits) - 1;
-                const i64 through = sources.depths[source] + beyond;
+                const u32 bit = __ffs(bits) - 1, i = bit * WARP + lane_id();
+                const i64 through = depths[i] + beyond;
                 i64 further = theirs - targets.bounds[target];
-                for (i64 ours = sources.bounds[source]; ours < sources.bounds[source + 1]; ++ours, ++further) {
+                for (u32 j = 0; j < classes[i]; ++j, ++further) {
                     const i64 longer = unreached ? through + further : through - level;
                     const i64 share = shares[through + further] - (unreached ? 0 : shares[level + further]);
-                    const i64 count = sources.counts[ours];
+                    i64 count = first_counts[i];
+                    if (j == 0) {
+                        credit(first_changes + i, GROUP, unreached, longer, share, members);
+                    } else {
+                        const i64 ours = sources.bounds[own + bit] + j;
+                        count = sources.counts[ours];
+                        credit(sources.changes + 3 * ours, 1, unreached, longer, share, members);
+                    }
                     reached += unreached * count, total += longer * count, harmonic += share * count;
-                    if (unreached) atomicAdd(sources.changes + 3 * ours, (u64)members);
-                    atomicAdd(sources.changes + 3 * ours + 1, (u64)(longer * members));
-                    atomicAdd(sources.changes + 3 * ours + 2, (u64)(share * members));
                 }
             }
             reached = warp_sum(reached), total = warp_sum(total), harmonic = warp_sum(harmonic);
             if (lane_id() < 3) atomicAdd(targets.changes + 3 * theirs + lane_id(), (u64)(lane_id() == 0 ? reached : lane_id() == 1 ? total : harmonic));
         }
     }
+    __syncthreads();
+    for (u32 i = threadIdx.x; i < GROUP; i += THREADS)
+        for (u32 row = 0; row < 3; ++row)
+            if (first_changes[row * GROUP + i]) atomicAdd(sources.changes + 3 * sources.bounds[own + i / WARP] + row, first_changes[row * GROUP + i]);
 }

@@ -17,12 +17,22 @@ BLOCKS_PER_MULTIPROCESSOR = 12
 ROUNDS_PER_POLL = 12  # a multiple of 2 and of 3, so that the queues and the state are then in their first places again
 MAX_GROUPS = 1024  # enough for the thin frontiers of a road network to fill a card
 MAX_ROUND_ARCS = 200_000_000  # over all groups: at 256 bytes each, a poll comes within about 0.2 s
-WINDOW = 4.0  # in mean lengths. A wider one needs fewer rounds, and corrects more labels twice.
+WINDOW = 4.0  # in median lengths. A wider one needs fewer rounds, and corrects more labels twice.
+SAMPLED_LENGTHS = 4096  # their median lies within a few percentiles of the true one
 UNREACHED = np.float64(np.inf).view(np.uint64)
 
 PROGRAM = Program(
     Path(__file__).with_name("lengths.cu").read_text(encoding="utf-8"), THREADS=THREADS, SUM_THREADS=SUM_THREADS
 )
+
+
+def _window(lengths: Reals) -> float:
+    """A mean would let one huge length put the whole queue in every round, as in Bellman-Ford."""
+    if not (positive := lengths[lengths > 0]).size:
+        return 0.0
+    if len(positive) > SAMPLED_LENGTHS:
+        positive = np.random.default_rng(0).choice(positive, SAMPLED_LENGTHS)
+    return WINDOW * float(np.median(positive))
 
 
 class Measurer:
@@ -35,7 +45,7 @@ class Measurer:
         self._max_groups = min((memory - shared) // each, MAX_GROUPS, max(1, MAX_ROUND_ARCS // (arcs + 1)))
         arrays = {name: gpu.upload(array) for name, array in graph.rows._asdict().items()}
         self._arcs = gpu.struct(PROGRAM, "Arcs", **arrays, lengths=gpu.upload(graph.lengths))
-        self._window = WINDOW * float(graph.lengths.sum()) / max(arcs, 1)
+        self._window = _window(graph.lengths)
 
     def _batch(self, groups: int) -> Struct:
         gpu, n = self._gpu, self._n
