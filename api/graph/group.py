@@ -127,6 +127,18 @@ class _NearnessOracle(Oracle):
         return gains
 
 
+def _alone(distances: Distances) -> Standings:
+    """Return each vertex's value as a group of one, or a bound on it."""
+    graph, n = distances.graph, distances.graph.n
+    goal = Goal(lambda r, total: n * (r + 1) - total, lambda r, score: n * (r + 1) - score)
+    if not graph.directed and len(graph.forward.targets) == 2 * np.count_nonzero(distances.forest.depth):
+        # A forest is all bridges, so compression leaves nothing to search.
+        sums = distances.sums(np.arange(n, dtype=np.uint32), compress=True).astype(np.float64)
+        return Standings(goal.score(sums[REACHED], sums[TOTAL]), np.ones(n, np.bool_))
+    scores, exact = standings(distances, 1, goal)
+    return Standings(np.floor(scores), exact)
+
+
 def group_closeness(
     g: Any,
     k: int,
@@ -166,7 +178,6 @@ def group_closeness(
     if k > (n := graph.n_vertices):
         raise ValueError(f"k is {k:,}, but g has only {n:,} vertices")
     distances = Distances(graph, direction, current(device=device, client=client))
-    alone = standings(distances, 1, Goal(lambda r, total: n * (r + 1) - total, lambda r, score: n * (r + 1) - score))
-    f = Objective(_Nearness(distances.graph, alone._replace(scores=np.floor(alone.scores))))
+    f = Objective(_Nearness(distances.graph, _alone(distances)))
     picks = maximize(f, k, ids=graph.labels, device=device, client=client, **options)
     return dataclasses.replace(picks, cost=float(n) ** 2 - picks.value)

@@ -79,6 +79,15 @@ def test_a_group_is_plain_greedys(small_rounds, monkeypatch, graph, k, direction
     assert found.value == found.gains.sum() <= found.upper_bound
 
 
+@pytest.mark.parametrize(
+    "graph", [nx.path_graph(30), nx.empty_graph(4), nx.disjoint_union(nx.balanced_tree(2, 3), nx.star_graph(14))]
+)
+def test_a_forests_first_pick_needs_no_pruned_search(monkeypatch, graph):
+    monkeypatch.setattr(group, "standings", None)
+    found = cs.group_closeness(graph, 4)
+    assert (found.indices.tolist(), found.cost) == greedy(graph, 4)
+
+
 def test_every_device_finds_the_same(device, monkeypatch):
     monkeypatch.setattr(group, "BATCH_PASSES", 0)
     graph = nx.gnm_random_graph(120, 200, 0, directed=True)
