@@ -64,3 +64,10 @@ def fingerprints(n, bits=2048, families=2000, seed=0):
     table = np.zeros((n, bits), np.bool_)
     np.put_along_axis(table, set_bits, True, axis=1)
     return table
+
+
+def plane(folder, which):
+    """birch1 or s1."""
+    if folder is None:
+        return clustered(*{"birch1": (100_000, 2, 100), "s1": (5000, 2, 15)}[which]).astype(np.float64)
+    return np.loadtxt(folder / "points" / f"{which}.txt")

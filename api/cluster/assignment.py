@@ -7,7 +7,7 @@ repaired and improved.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space, cent
 from coresift.kernels.distance.centres import Arcs, Offer
 from coresift.kernels.distance.host import Ground, members, packing, transport
 from coresift.kernels.hardware import Crew
+from coresift.select.diverse.rows import Rows
 
-FIRST_SLACK, LEAST_SLACK = 0.5, 1e-3  # of the mean cost
+FIRST_SLACK, WARM_SLACK, LEAST_SLACK = 0.5, 0.2, 1e-3  # of the mean cost
 SLACK_GROWTH, SLACK_MARGIN = 3.0, 1.5
 ALL_ARCS = 4096  # so few are not worth choosing among
 LEAST_WEIGHT = 1e-9  # of the mean: a row without weight should still go to a near centre
@@ -48,6 +49,13 @@ class Instance(NamedTuple):
     @property
     def k(self) -> int:
         return len(self.bounds.most)
+
+    def take(self, rows: Indices, bounds: Bounds) -> "Instance":
+        cloud, counts = (
+            Rows(self.space, self.cloud).take(rows).points,
+            None if self.counts is None else self.counts[rows],
+        )
+        return self._replace(cloud=cast(Cloud, cloud), weights=self.weights[rows], bounds=bounds, counts=counts)
 
 
 class Centres(NamedTuple):
@@ -117,7 +125,8 @@ class Assigner:
         """Return the cheapest assignment in which rows may be split; under k-center, within the least radius."""
         limit = self._least_radius(at) if self.instance.objective == "kcenter" else math.inf
         before, small = self.prices.copy(), len(self._ground) * self.instance.k <= ALL_ARCS
-        slack = math.inf if small else self._slack or FIRST_SLACK * self._mean_cost(self.nearest(at))
+        first = WARM_SLACK if before.any() else FIRST_SLACK
+        slack = math.inf if small else self._slack or first * self._mean_cost(self.nearest(at))
         while True:
             arcs = self._arcs(at, self.prices, slack, limit)
             net = transport.network(arcs, self._factors)

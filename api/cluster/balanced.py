@@ -71,7 +71,7 @@ class BalancedClustering(Clusterer):
     n_init : int or "auto", default "auto"
         The best of so many starts is kept. ``"auto"`` is from 10 for small problems down to 1.
     max_iter : int, default 300
-    tol : float, default 1e-5
+    tol : float, default 1e-4
         Stop once a step lowers the cost by less than this share.
     random_state : int, Generator, RandomState or None, default 0
 
@@ -108,7 +108,7 @@ class BalancedClustering(Clusterer):
         coreset_size: int | None = None,
         n_init: int | str = "auto",
         max_iter: int = 300,
-        tol: float = 1e-5,
+        tol: float = 1e-4,
         random_state: Seed = 0,
     ) -> None:
         self.n_clusters, self.objective, self.metric = n_clusters, objective, metric

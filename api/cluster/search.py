@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.cluster.assignment import Assigner, Assignment, Centres, Instance
+from coresift.cluster.bounds import Bounds
 from coresift.cluster.starts import plus_plus
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
@@ -20,6 +21,7 @@ MOST_PASSES = 20
 COVER_STEPS, COVER_READS = 3000, 30_000_000
 MEDOIDS_TRIED, ALL_TRIED = 24, 200  # in a cluster, each time; or all, in clusters up to that size
 KICKS, KICKED_PAIRS = 24, 3000  # in a small problem, so many times one centre moves to a random row
+THINNING, FEWEST_SAMPLED, SAMPLED_PER_CLUSTER, SAMPLE_TOLERANCE = 6, 400, 16, 2e-3
 TYPICAL_STEPS = 40
 
 
@@ -51,9 +53,11 @@ def as_centres(means: Reals) -> Centres:
 
 
 class _Search:
-    def __init__(self, instance: Instance, ground: Ground, run: SerialExecutor, effort: Effort, number: int) -> None:
+    def __init__(
+        self, instance: Instance, ground: Ground, run: SerialExecutor, effort: Effort, rng: np.random.Generator
+    ) -> None:
         self._instance, self._ground, self._run, self._effort = instance, ground, run, effort
-        self._rng, self._assigner = np.random.default_rng([effort.seed, number]), Assigner(instance, ground, run)
+        self._rng, self._assigner = rng, Assigner(instance, ground, run)
 
     def _free_medoids(self) -> Indices:
         """Ignore the bounds: swap search for k-median, and search on the radius for k-center, on a sample if need
@@ -86,7 +90,7 @@ class _Search:
             self._run.tick(0)
         return sample[picks]
 
-    def _start(self) -> Centres:
+    def _start(self) -> Indices:
         instance, bounds = self._instance, self._instance.bounds
         if instance.objective == "kmeans":
             places = plus_plus(
@@ -99,7 +103,7 @@ class _Search:
             labels = self._assigner.nearest(Centres(instance.cloud, places)).labels
             drawn = np.bincount(labels, instance.counts if bounds.demands is None else bounds.demands, instance.k)
             places = places[np.argsort(drawn, kind="stable")][np.argsort(np.argsort(room, kind="stable"))]
-        return self._at(places)
+        return places
 
     def _at(self, places: Indices) -> Centres:
         cloud = self._instance.cloud
@@ -166,8 +170,28 @@ class _Search:
             self._run.tick(0)
         return best
 
-    def _from(self, at: Centres) -> Solution | None:
-        found = self._descend(at, whole=False)
+    def _warmed(self, places: Indices) -> Centres:
+        """Take the first, long steps on a sample. Its prices then leave few rows in doubt."""
+        instance, n, bounds = self._instance, len(self._ground), self._instance.bounds
+        if instance.objective == "kcenter" or n // THINNING < max(FEWEST_SAMPLED, SAMPLED_PER_CLUSTER * instance.k):
+            return self._at(places)
+        rows = np.union1d(places, self._rng.choice(n, n // THINNING, replace=False))
+        amounts = next(each for each in (bounds.demands, instance.counts, np.ones(n)) if each is not None)
+        if not (share := amounts[rows].sum() / amounts.sum()) or not instance.weights[rows].any():
+            return self._at(places)
+        fewest, most = np.floor(bounds.fewest * share), np.ceil(bounds.most * share)
+        loads = () if bounds.capacities is None else (bounds.capacities * share, amounts[rows])
+        sample = instance.take(rows, Bounds(fewest, most, *loads))
+        effort = self._effort._replace(tolerance=max(self._effort.tolerance, SAMPLE_TOLERANCE))
+        ground = Ground((sample.space, sample.cloud), self._ground.hardware)
+        search = _Search(sample, ground, self._run, effort, self._rng)
+        found = search._descend(search._warmed(np.searchsorted(rows, places)), whole=False)
+        assert found is not None
+        self._assigner = Assigner(instance, self._ground, self._run, found.prices)
+        return centres_of(sample, found) if found.medoids is None else self._at(rows[found.medoids])
+
+    def _from(self, places: Indices) -> Solution | None:
+        found = self._descend(self._warmed(places), whole=False)
         if found is None or self._instance.bounds.demands is None or self._instance.counts is not None:
             return found
         return self._descend(centres_of(self._instance, found), whole=True)
@@ -184,6 +208,22 @@ class _Search:
                 self._at(places), whole=instance.bounds.demands is not None and instance.counts is None
             )
             best = found if found is not None and found.cost < best.cost * (1 - TIE) else best
+        return best and self._at_home(best)
+
+    def _at_home(self, best: Solution) -> Solution:
+        """Swap each medoid that sits elsewhere into its own cluster, if that costs nothing."""
+        instance, (rows, clusters, _, costs) = self._instance, best.assignment
+        if best.medoids is None or instance.counts is not None or instance.bounds.demands is not None:
+            return best
+        at, entries, weights = centres_of(instance, best), np.argsort(rows)[best.medoids], instance.weights[rows]
+        for cluster in np.flatnonzero(clusters[entries] != np.arange(instance.k)):
+            entry, others = entries[cluster], np.setdiff1d(np.flatnonzero(clusters == cluster), entries[:cluster])
+            there = self._assigner.costs_of(at, rows[others], np.full(len(others), clusters[entry]))
+            rise = (there - costs[others]) * weights[others] - costs[entry] * weights[entry]
+            rise = there - best.cost if instance.objective == "kcenter" else rise
+            if clusters[entry] != cluster and rise.min(initial=np.inf) <= TIE * best.cost / len(rows):
+                pair = [entry, others[rise.argmin()]]
+                clusters[pair], costs[pair] = clusters[pair[::-1]], (0, there[rise.argmin()])
         return best
 
 
@@ -200,7 +240,7 @@ def _prepared(instance: Instance, hardware: Hardware) -> tuple[Instance, Ground]
 def _restart(
     numbers: list[int], run: SerialExecutor, given: tuple[Instance, Ground], effort: Effort
 ) -> Solution | None:
-    found = _Search(*given, run, effort, numbers[0]).solution()
+    found = _Search(*given, run, effort, np.random.default_rng([effort.seed, *numbers])).solution()
     run.tick(1)
     return found
 

@@ -93,7 +93,10 @@ class Cloud:
         return None if isinstance(self.rows, np.ndarray) else int(self.rows.device.id)
 
     def take(self, rows: slice | Indices) -> "Cloud":
-        return Cloud(self.rows[rows] if self.card is None else Gpu(self.card).take(self.rows, rows), self.scale[rows])
+        def of(array: Array) -> Array:
+            return array[rows] if isinstance(array, np.ndarray) else Gpu(int(array.device.id)).take(array, rows)
+
+        return Cloud(of(self.rows), of(self.scale))
 
     def on(self, hardware: Hardware) -> "Cloud":
         return Cloud(hardware.upload(self.rows), hardware.upload(self.scale))

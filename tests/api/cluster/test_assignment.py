@@ -1,0 +1,86 @@
+"""Assignments to the centres of a fit, against SciPy's linear and integer programs."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import LinearConstraint, milp
+
+import coresift as cs
+from coresift.cluster import assignment, search
+from coresift.kernels.distance.host import transport
+from tests import subsets
+
+
+def cheapest(costs, fewest, most, allowed=1, demands=None, capacities=None):
+    """Return the least cost, or None if the bounds cannot be met."""
+    (n, k), eye, kron = costs.shape, scipy.sparse.eye_array, scipy.sparse.kron
+    rules = [LinearConstraint(kron(eye(n), np.ones((1, k))), 1, 1)]
+    rules += [LinearConstraint(kron(np.ones((1, n)), eye(k)), fewest, most)]
+    if demands is not None:
+        rules += [LinearConstraint(kron(demands[None], eye(k)), 0, capacities)]
+    return milp(costs.ravel(), integrality=demands is not None, bounds=(0, np.ravel(allowed)), constraints=rules).fun
+
+
+def instance(seed, metric):
+    rng = np.random.default_rng(seed)
+    n, k = int(rng.integers(12, 120)), int(rng.integers(1, 12))
+    x, sizes = subsets.rows_for(metric, n, 2, seed), rng.multinomial(n, rng.dirichlet(np.ones(k)))
+    play = rng.choice([1, 3, 20])
+    fewest, most = np.maximum(sizes - rng.integers(play, size=k), 0), sizes + rng.integers(play, size=k)
+    return x.round() + 0.5 if seed % 3 == 0 and metric == "manhattan" else x, fewest, most, rng
+
+
+@pytest.fixture(autouse=True, scope="module")
+def few_arcs_and_many_pauses():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(assignment, "ALL_ARCS", 100)
+        patch.setattr(assignment, "FIRST_SLACK", 0.02)
+        patch.setattr(search, "FEWEST_SAMPLED", 5)
+        patch.setattr(search, "SAMPLED_PER_CLUSTER", 1)
+        patch.setattr(transport, "EDGES_PER_RETURN", 50)
+        yield
+
+
+@settings(max_examples=120)
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([("kmeans", "euclidean"), ("kmeans", "haversine"), *(("kmedian", m) for m in subsets.METRICS)]),
+    st.booleans(),
+)
+def test_counts_equal_the_linear_program(seed, goal, weighted):
+    x, fewest, most, rng = instance(seed, goal[1])
+    weights = rng.integers(0, 9, len(x)) + (np.arange(len(x)) == 0) if weighted else np.ones(len(x))
+    model = cs.BalancedClustering(len(most), *goal, fewest, most, n_init=1, max_iter=int(rng.integers(1, 5)))
+    labels = model.fit_predict(x, sample_weight=weights)
+    costs = subsets.distances(x, model.cluster_centers_, goal[1]) ** (1 + (goal[0] == "kmeans")) * weights[:, None]
+    sizes = np.bincount(labels, minlength=len(most))
+    assert ((fewest <= sizes) & (sizes <= most)).all()
+    assert model.inertia_ == pytest.approx(costs[np.arange(len(x)), labels].sum(), 1e-9, 1e-9)
+    assert model.inertia_ == pytest.approx(cheapest(costs, fewest, most), 1e-6, 1e-6)
+
+
+@given(st.integers(0, 2**32), st.sampled_from(subsets.METRICS))
+def test_no_assignment_has_a_smaller_radius(seed, metric):
+    x, fewest, most, _ = instance(seed, metric)
+    model = cs.BalancedClustering(len(most), "kcenter", metric, fewest, most, n_init=1, max_iter=2).fit(x)
+    costs, sizes = subsets.distances(x, x[model.medoid_indices_], metric), np.bincount(model.labels_, None, len(most))
+    assert ((fewest <= sizes) & (sizes <= most)).all()
+    assert model.inertia_ == pytest.approx(costs[np.arange(len(x)), model.labels_].max(), 1e-9)
+    assert cheapest(costs, fewest, most, costs < model.inertia_ * (1 - 1e-9)) is None
+
+
+def test_packings_are_valid_and_near_the_integer_program():
+    ratios = []
+    for seed in range(15):
+        rng = np.random.default_rng(seed)
+        x, demands, hidden = rng.random((30, 2)), rng.integers(0, 20, 30), rng.permutation(30) % 4
+        capacities = np.bincount(hidden, demands) + seed % 3 * 3
+        model = cs.BalancedClustering(4, size_min=6, size_max=9, capacity=capacities, n_init=2).fit(x, demand=demands)
+        assert (np.bincount(model.labels_, demands) <= capacities).all()
+        assert set(np.bincount(model.labels_)) <= {6, 7, 8, 9}
+        costs = subsets.distances(x, model.cluster_centers_, "sqeuclidean")
+        ratios.append(model.inertia_ / cheapest(costs, 6, 9, 1, demands, capacities))
+    assert min(ratios) > 0.999
+    assert np.mean(ratios) < 1.03

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+from coresift.dispatch.devices import Device
+from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels.distance import Cloud, centres
+from coresift.kernels.distance.host import Ground
+from coresift.select.diverse.rows import as_rows
+from tests import subsets
+
+CREW = SerialExecutor(Device(None), lambda _: None)
+
+
+def check_steps(hardware, rows, *sets_of_centres):
+    """The changes in the sums must add up to the sums of the last labels."""
+    (space, cloud), n = (
+        as_rows(np.vstack([rows, *sets_of_centres]).astype(rows.dtype), "sqeuclidean", Settings()),
+        len(rows),
+    )
+    weights, before, total = np.arange(n) % 4 / 2, np.full(n, centres.NO_LABEL, np.uint32), 0
+    members = centres.Members(*map(hardware.upload, (weights, before.copy(), np.zeros(n))))
+    scales, cloud = np.array([centres.scale_for(2 * n * space.radius), centres.scale_for(2 * n)]), cloud.take(slice(n))
+    for points in sets_of_centres:
+        apart = subsets.distances(points, points, "sqeuclidean")
+        places = np.argsort(apart, axis=1, kind="stable")[:, : centres.NEIGHBOURS].copy()
+        near = map(hardware.upload, (np.take_along_axis(apart, places, 1), places))
+        means = centres.Means(Cloud(points, np.ones(len(points))).on(hardware), *near)
+        twin = centres.twin_of(hardware)
+        sums, changed = twin.assign(hardware, space, cloud.on(hardware), means, members, scales, CREW)
+        matrix, total = subsets.distances(rows, points, "sqeuclidean"), total + sums
+        labels, member = matrix.argmin(axis=1), np.eye(len(points))[matrix.argmin(axis=1)].T * weights
+        np.testing.assert_array_equal(hardware.download(members.labels), labels)
+        np.testing.assert_allclose(hardware.download(members.distances), matrix.min(axis=1), 1e-12, equal_nan=False)
+        found, tolerance = centres.as_reals(total), 1e-12 * space.radius
+        np.testing.assert_allclose(found[:, :-1] / scales[0], member @ (rows - space.centre), 1e-9, tolerance, False)
+        np.testing.assert_array_equal(found[:, -1] / scales[1], member.sum(axis=1))
+        assert changed == (labels != before).sum()
+        before = labels
+
+
+@pytest.mark.parametrize(("n", "columns", "k"), [(1, 1, 1), (129, 2, 33), (70, 17, 130), (9, 530, 3), (260, 5, 65)])
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_steps_at_awkward_sizes(hardware, n, columns, k, kind):
+    rows, rng = subsets.rows_for("euclidean", n + k, columns).astype(kind), np.random.default_rng(1)
+    first = rows[n:].astype(np.float64)
+    check_steps(hardware, rows[:n], first, first + rng.normal(size=first.shape) / 5, first[::-1].copy())
+
+
+def test_screened_ties_go_to_the_lowest_centre(hardware):
+    rng = np.random.default_rng(0)
+    check_steps(hardware, *(rng.integers(4, size=(size, 3)).astype(float) for size in (150, 40, 40)))
+
+
+def test_centres_too_close_for_float32_are_told_apart(hardware):
+    rng = np.random.default_rng(0)
+    rows, *points = (rng.normal(size=(size, 4)) + 1e8 * rng.integers(2, size=(size, 1)) for size in (90, 70, 70))
+    check_steps(hardware, rows, *points)
+
+
+@pytest.mark.parametrize("name", subsets.ALL_METRICS)
+@pytest.mark.parametrize(("k", "slack", "limited"), [(1, 0.0, False), (35, 0.3, False), (9, np.inf, True)])
+def test_arcs_meet_their_definition(hardware, name, k, slack, limited):
+    (rows, metric, matrix), rng = subsets.points_case(name, 45, 3), np.random.default_rng(0)
+    ground, among, squared = (
+        Ground(as_rows(rows, metric, Settings()), hardware),
+        rng.permutation(45)[:k],
+        name == "haversine",
+    )
+    costs = matrix[:, among] ** (1 + squared)
+    factors, prices, slack = rng.random(45) + 0.5, rng.normal(size=k) * costs.mean() / 4, slack * costs.mean()
+    limit = costs.min(axis=1).max() * 1.0001 if limited else np.inf
+    offer = centres.Offer(ground.cloud, among, squared, hardware.upload(factors), prices, slack, limit)
+    found = centres.twin_of(hardware).arcs(hardware, ground.space, ground.cloud, offer, CREW)
+    paid = np.where(costs <= limit, costs * factors[:, None] + prices, np.inf)
+    others = (paid <= paid.min(axis=1, keepdims=True) + slack) & (paid < np.inf)
+    others[best := (np.arange(45), paid.argmin(axis=1))] = False
+    for own, expected in zip(found, [best[1], costs[best], *others.nonzero(), costs[others]], strict=True):
+        np.testing.assert_allclose(own, expected, 1e-10, 1e-13, equal_nan=False)
