@@ -79,8 +79,21 @@ def _is_ready(pipe: Any) -> bool:
         return False
 
 
+def _is_replaced(file: Any) -> bool:
+    """A file that was only renamed may still be written to."""
+    try:
+        return not os.path.samestat(Path(file.name).stat(), os.fstat(file.fileno()))
+    except FileNotFoundError:
+        return False
+
+
 def _wait_for_growth(file: Any) -> None:
-    while (size := os.fstat(file.fileno()).st_size) == file.tell():
+    while True:
+        replaced = _is_replaced(file)  # before the size, so that the old file's last lines are read
+        if (size := os.fstat(file.fileno()).st_size) > file.tell():
+            return
+        if size < file.tell():
+            raise ValueError(f"{file.name}: was cut short while it was being followed")
+        if replaced:
+            raise ValueError(f"{file.name}: was replaced by another file while it was being followed")
         time.sleep(POLL_SECONDS)
-    if size < file.tell():
-        raise ValueError(f"{file.name}: was cut short while it was being followed")

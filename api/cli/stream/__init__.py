@@ -113,18 +113,20 @@ def stream(
     import pyarrow as pa
 
     from coresift.cli.stream.leaders import Leaders
-    from coresift.cli.stream.replay import Replay
+    from coresift.cli.stream.replay import Replay, terminating_as_ctrl_c
     from coresift.cli.stream.window import Window
     from coresift.io.arriving import STANDARD_INPUT, arriving_lines
     from coresift.io.edge_list import Layout
-    from coresift.io.events import read_events
+    from coresift.io.events import Reading, read_events
+    from coresift.io.events.doubts import Spellings
     from coresift.io.events.fields import Choice
     from coresift.io.events.times import parse_span
 
     first, file = None if graph == NO_GRAPH else Path(graph), None if events == "-" else Path(events)
     if file:
         file.stat()  # a wrong name should not cost the first computation
-    is_pipe = not (file and file.is_file())
+    is_live = follow or not (file and file.is_file())
+    name, columns = file or STANDARD_INPUT, ""
     span = None if window is None else parse_span(window, "--window")
     _check_targets(first, file, output, save)
 
@@ -134,29 +136,36 @@ def stream(
 
         outputs.write(output, table, None, lambda *_: None)
 
-    with placement.placed(device, threads, workers, scheduler, memory_limit):
+    def report(reading: Reading) -> None:
+        nonlocal columns
+        columns = f"; columns: {reading.columns}"
+        if lines := reading.skipped:
+            _say(f"{name.name}: skipped line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))} as a title or header")
+
+    with placement.placed(device, threads, workers, scheduler, memory_limit), terminating_as_ctrl_c():
         began = time.perf_counter()
         reading = {"format": cast(Any, format and format.lower()), "text_ids": text_ids or None, "encoding": encoding}
         state = _start(first, directed, direction and direction.value, **reading)
         untimed = state.n_edges if span else 0
         choice = Choice(table_options.column(source), table_options.column(target), _extra(op), _extra(time_))
         layout = Layout(table_options.character(separator), header, comments, _has_text_ids(state, graph, text_ids))
-        name, expiry = file or STANDARD_INPUT, Window(span, state.directed) if span else None
+        spellings = None if text_ids or layout.text_ids is False else Spellings(state.labels.tolist())
+        expiry = Window(span, state.directed) if span else None
         replay = Replay(state, Leaders(state, measure, top), expiry, name, missing.value, careful=bool(save or output))
         try:
-            replay.run(read_events(arriving_lines(file, encoding, follow), choice, layout), every)
+            replay.run(read_events(arriving_lines(file, encoding, follow), choice, layout, spellings, report), every)
         except (KeyboardInterrupt, BrokenPipeError) as stop:
             if save and replay.whole:
                 state.save(save)
                 _say(f"{save}: saved, after {replay.events:,} events")
             elif save:
                 _say(f"{save}: not written, as the work was stopped in the middle of an event")
-            if replay.whole and isinstance(stop, KeyboardInterrupt) and (follow or is_pipe):  # their usual end
+            if replay.whole and isinstance(stop, KeyboardInterrupt) and is_live:  # their usual end
                 write_scores()
             raise
         except ValueError as error:
-            # A file can be mended and run again from the same state, but what came through a pipe is gone.
-            if not (save and is_pipe and replay.whole and replay.events):
+            # A file can be mended and run again, but what a pipe or a followed file held may be gone.
+            if not (save and is_live and replay.whole and replay.events):
                 raise
             state.save(save)
             raise ValueError(f"{error}; {save} holds the {replay.events:,} events before it") from error
@@ -165,4 +174,4 @@ def stream(
         write_scores()
     counts = f"{replay.events:,} events, {replay.changes:,} changes in {time.perf_counter() - began:.2f} s"
     note = f"; the {untimed:,} starting edges had no times, and expired only if an event named them" if untimed else ""
-    _say(f"{name.name}: {counts}; now {size_of(state)}{note}")
+    _say(f"{name.name}: {counts}; now {size_of(state)}{columns}{note}")

@@ -20,18 +20,43 @@ class _Step(NamedTuple):
     expired: list[Edge]
 
 
+def _handled_by(handler: object, *numbers: signal.Signals) -> list[signal.Signals]:
+    """Return those of the signals that have this handler, and that this thread may give another."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return [number for number in numbers if is_main and signal.getsignal(number) is handler]
+
+
+def _handle(numbers: list[signal.Signals], handler: Any) -> None:
+    for number in numbers:
+        signal.signal(number, handler)
+
+
 @contextlib.contextmanager
-def _finishing() -> Iterator[None]:
-    """Hold back a first Ctrl-C until the block ends. A second one gets through."""
-    handler = signal.getsignal(signal.SIGINT)
-    if handler is not signal.default_int_handler or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, handler))
+def terminating_as_ctrl_c() -> Iterator[None]:
+    """SIGTERM is how a service is stopped, and would end the process with nothing saved."""
+    numbers = _handled_by(signal.SIG_DFL, signal.SIGTERM)
+    _handle(numbers, signal.default_int_handler)
     try:
         yield
     finally:
-        pressed = signal.signal(signal.SIGINT, handler) is handler
+        _handle(numbers, signal.SIG_DFL)
+
+
+@contextlib.contextmanager
+def _finishing() -> Iterator[None]:
+    """Hold back a first Ctrl-C or SIGTERM until the block ends. A second one gets through."""
+    numbers, pressed = _handled_by(signal.default_int_handler, signal.SIGINT, signal.SIGTERM), False
+
+    def hold(*_: object) -> None:
+        nonlocal pressed
+        pressed = True
+        _handle(numbers, signal.default_int_handler)
+
+    try:
+        _handle(numbers, hold)
+        yield
+    finally:
+        _handle(numbers, signal.default_int_handler)
     if pressed:
         raise KeyboardInterrupt
 

@@ -6,21 +6,32 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from coresift.io.cells import SPACES, Cells
 from coresift.io.columns import Column, Wanted, given_place, named_columns, pick, words_of
+from coresift.io.events.times import parse_time
 from coresift.io.ratings.times import looks_like_time
 
 OPERATIONS = dict.fromkeys(["+", "insert", "inserted", "add", "added"], True) | dict.fromkeys(
     ["-", "−", "–", "delete", "deleted", "del", "remove", "removed"], False
 )
 # These could be ids or times, so they count only in a column that is known to hold operations.
-_CODES = dict.fromkeys(["1", "+1", "true", "i"], True) | dict.fromkeys(["-1", "0", "false", "d"], False) | OPERATIONS
+_FLAGS = dict.fromkeys(["1", "1.0", "true", "yes"], True) | dict.fromkeys(["0", "0.0", "false", "no"], False)
+CODES = (
+    OPERATIONS
+    | _FLAGS
+    | dict.fromkeys(["+1", "i", "a", "follow", "link", "connect"], True)
+    | dict.fromkeys(["-1", "-1.0", "d", "unfollow", "unlink", "disconnect"], False)
+)
 
 _NAMES = {
     "op": "op|operation|action|change",
     "time": r"((unix|event) ?)?(time ?stamp|date ?time|time|date|ts)( (s|ms|us|ns|utc))?|t|when|(created|sent) (at|on)",
 }
-_HINTS_AT_OP = re.compile(r"\b(type|kind|event)\b")
+_FLAGS_DELETION = re.compile(r"((is|was) )?(del|deleted?|removed?)")
+_HINTS_AT_OP = re.compile(rf"\b(type|kind|event|sign)\b(?! (id|no|number|time|date)\b)|^{_FLAGS_DELETION.pattern}$")
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 class Choice(NamedTuple):
@@ -60,19 +71,36 @@ def by_position(row: list[str]) -> Fields:
     return Fields(rest[0], rest[1], not marks or OPERATIONS[row[marks[0]].lower()], "".join(rest[2:]))
 
 
-def check_positions(cells: Cells, events: list[Fields]) -> None:
-    """Refuse rows that `by_position` can read, but probably as other events than their writer meant."""
-    times = {fields.time for fields in events}
-    if times <= {"1", "+1", "-1"} and times - {"1"}:
-        raise cells.error(0, "the third field could be a time or an operation; give op or time, as 2")
-    if times - {""} and all(
-        looks_like_time(u) and not (looks_like_time(v) or looks_like_time(t)) for u, v, _, t in events
-    ):
-        raise cells.error(0, "the first field looks like a time; give source, target and time, as numbers from 0")
+def rows_of(cells: Cells) -> list[list[str]]:
+    """Return the rows without the empty cells at their ends."""
+    text = cells.text.to_pylist()
+    rows = [text[start:end] for start, end in np.c_[cells.starts, cells.starts + cells.widths].tolist()]
+    for row in rows:
+        while row and not row[-1]:
+            row.pop()
+    return rows
+
+
+def attempt(read: Reader, row: list[str]) -> Fields | None:
+    try:
+        fields = read(row)
+        if fields.time:
+            parse_time(fields.time)
+    except ValueError:
+        return None
+    return fields
+
+
+def is_plain_integer(cell: str) -> bool:
+    return bool(_PLAIN_INTEGER.fullmatch(cell)) and -(2**63) <= int(cell) < 2**63
+
+
+def has_integer_ends(fields: Fields) -> bool:
+    return is_plain_integer(fields.source) and is_plain_integer(fields.target)
 
 
 @dataclass(frozen=True)
-class _ByColumn:
+class ByColumn:
     source: int
     target: int
     op: int | None
@@ -80,6 +108,8 @@ class _ByColumn:
     width: int
     padded: bool
     """Whether a short row lacks only its last cells. Between blanks, any cell may be the missing one."""
+    flags_deletion: bool
+    """Whether the operation's column has a name like ``deleted``, under which 1 and true delete."""
 
     def __call__(self, row: list[str]) -> Fields:
         if len(row) > self.width or (len(row) < self.width and not self.padded):
@@ -87,7 +117,8 @@ class _ByColumn:
         row = row + [""] * (self.width - len(row))
         if not (row[self.source] and row[self.target]):
             raise ValueError("expected a source and a target")
-        inserts = True if self.op is None else _CODES.get(row[self.op].lower().removeprefix("'"))
+        code = "+" if self.op is None else row[self.op].lower().removeprefix("'")
+        inserts = not _FLAGS[code] if self.flags_deletion and code in _FLAGS else CODES.get(code)
         if inserts is None:
             raise ValueError("expected +, -, insert, delete, add or remove as the operation (or give op)")
         if self.time is not None and not row[self.time]:
@@ -102,7 +133,8 @@ def find_reader(path: Path, choice: Choice, header: list[str] | None, rows: list
     width = len(header) if header else max(map(len, rows))
     columns = [[row[i] if i < len(row) else "" for row in rows] for i in range(width)]
     usable = [i for i in range(width) if (header[i] if header else any(columns[i]))]
-    is_named = any(named.values()) or named_columns(header or [], choice.ends)
+    hinted = [i for i, name in enumerate(names) if _HINTS_AT_OP.search(name)]
+    is_named = any(named.values()) or hinted or named_columns(header or [], choice.ends)
     if all(column is None for column in choice) and not is_named and usable[:1] in ([], [0]):
         return by_position
 
@@ -126,7 +158,7 @@ def find_reader(path: Path, choice: Choice, header: list[str] | None, rows: list
 
     def holds_operations(i: int) -> bool:
         marks = [cell.lower() in OPERATIONS for cell in columns[i]]
-        return any(marks) if names and _HINTS_AT_OP.search(names[i]) else 2 * sum(marks) > len(marks)
+        return any(marks) if i in hinted else 2 * sum(marks) > len(marks)
 
     settle("op", named["op"])
     settle("time", named["time"])
@@ -134,6 +166,22 @@ def find_reader(path: Path, choice: Choice, header: list[str] | None, rows: list
     settle("op", [i for i in usable if i not in ends and holds_operations(i)])
     places["source"], places["target"] = pick(path, choice.ends, header, spare(), width)
     settle("time", [i for i in usable if not header or all(map(looks_like_time, columns[i]))])
-    return _ByColumn(
-        places["source"], places["target"], places.get("op"), places.get("time"), width, separator != SPACES
+    op = places.get("op")
+    if header and op is None and choice.op is None and (left := [header[i] for i in hinted if i in spare()]):
+        raise ValueError(f"{path}: the column {left[0]!r} could hold operations; give --op {left[0]!r} or --op none")
+    flags_deletion = bool(names and op is not None and _FLAGS_DELETION.fullmatch(names[op]))
+    return ByColumn(
+        places["source"], places["target"], op, places.get("time"), width, separator != SPACES, flags_deletion
     )
+
+
+def columns_used(read: Reader, header: list[str] | None, row: list[str]) -> str:
+    """Name the column of each role, by its header or its number. Without fixed columns, `row` is the example."""
+    if isinstance(read, ByColumn):
+        places = {role: place for role in Choice._fields if (place := getattr(read, role)) is not None}
+    else:
+        marks = [i for i, cell in enumerate(row) if cell.lower() in OPERATIONS]
+        others = (i for i in range(len(row)) if i not in marks)
+        places = dict(zip(("source", "target", "time"), others, strict=False)) | dict(zip(["op"], marks, strict=False))
+    names = header if header and (isinstance(read, ByColumn) or len(header) == len(row)) else None
+    return ", ".join(f"{role} {repr(names[i]) if names else i}" for role, i in places.items())

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from coresift.io.ratings.times import parse_dates
 
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
+NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 _DECIMAL_COMMA = re.compile(r"(?![1-9][0-9]{0,2},[0-9]{3}$)-?[0-9]+,[0-9]+([eE][-+]?[0-9]{1,3})?")  # 1,234 is in doubt
 _UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hours?": 3600, "d|days?": 86400, "w|weeks?": 604800}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -30,7 +30,7 @@ class Span(NamedTuple):
 
 
 def parse_time(text: str) -> Time:
-    if _NUMBER.fullmatch(text) or _DECIMAL_COMMA.fullmatch(text):
+    if NUMBER.fullmatch(text) or _DECIMAL_COMMA.fullmatch(text):
         return Time(Decimal(text.replace(",", ".")), text, is_date=False)
     try:
         date = datetime.fromisoformat(text)
@@ -43,7 +43,7 @@ def parse_time(text: str) -> Time:
 
 
 def parse_span(text: str, name: str) -> Span:
-    if (number := _NUMBER.match(text := text.strip())) and (length := Decimal(number[0])) > 0:
+    if (number := NUMBER.match(text := text.strip())) and (length := Decimal(number[0])) > 0:
         if not (unit := text[number.end() :].strip()):
             return Span(length, in_seconds=False)
         for spellings, seconds in _UNITS.items():

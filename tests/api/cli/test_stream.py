@@ -15,6 +15,7 @@ import pytest
 import coresift as cs
 from coresift.cli.stream import replay
 from coresift.cli.stream.window import Window
+from coresift.io import arriving
 from coresift.io.events import Event
 from coresift.io.events.times import parse_span, parse_time
 
@@ -142,11 +143,41 @@ def test_an_error_is_one_line(run, write, events, arguments, message):
     assert message in err
 
 
-def test_ctrl_c_lets_a_batch_finish_and_saves_it(run, write, monkeypatch):
+def test_skipped_lines_and_the_columns_used_are_named(run, write):
+    status, _, err = run("stream", "none", write("Our log\n\nto,from,op\n1,2,+\n"))
+    assert (status, "skipped line 1 as" in err) == (0, True)
+    assert "columns: source 'from', target 'to', op 'op'" in err
+    assert "columns: source 0, target 1, time 2" in run("stream", "none", write("5 6 7\n"))[2]
+
+
+@pytest.mark.parametrize(("graph", "event"), [("1.0,2.0\n2.0,3.0\n", "1 3\n"), ("a,1\n1,b\nb,c\n", "1.0 c\n")])
+def test_an_event_may_not_respell_a_vertex_of_the_graph(run, write, graph, event):
+    files = write(f"source,target\n{graph}", "g.csv"), write(event, "e.txt")
+    status, _, err = run("stream", *files)
+    assert (status, "line 1: the vertex" in err) == (1, True)
+    assert run("stream", *files, "--text-ids")[0] == 0
+
+
+@pytest.mark.parametrize(("ending", "expected"), [("terminated", 130), ("cut short", 1)])
+def test_a_followed_file_s_events_are_saved_however_it_ends(run, write, monkeypatch, ending, expected):
+    path, wait = write("1 2\n2 3\n"), arriving._wait_for_growth
+
+    def end(file):
+        assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+        signal.raise_signal(signal.SIGTERM) if ending == "terminated" else path.write_text("")
+        wait(file)
+
+    monkeypatch.setattr(arriving, "_wait_for_growth", end)
+    status, _, _ = run("stream", "none", path, "--follow", "--save", "s.npz")
+    assert (status, edges("s.npz"), signal.getsignal(signal.SIGTERM)) == (expected, {(1, 2), (2, 3)}, signal.SIG_DFL)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_lets_a_batch_finish_and_saves_it(run, write, monkeypatch, number):
     apply = cs.DynamicCloseness.apply
 
     def interrupted(*arguments, **options):
-        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(number)
         return apply(*arguments, **options)
 
     monkeypatch.setattr(cs.DynamicCloseness, "apply", interrupted)

@@ -141,3 +141,77 @@ def test_times_and_spans_are_exact():
 def test_a_bad_span(text):
     with pytest.raises(ValueError, match="span must be a positive number"):
         parse_span(text, "span")
+
+
+@pytest.mark.usefixtures("any_pace")
+@pytest.mark.parametrize("top", ["x 4", "O1 4", "1.0 4.0", "a b\nc d", "x 4 y", "Our log of events\nx 4"])
+@pytest.mark.parametrize("below", ["1 4\n", "1 4\n1 3\n2 4\n3 5\n"])
+def test_a_bad_first_event_is_not_taken_for_a_title(write, top, below):
+    with pytest.raises(ValueError, match=r"line [12]: "):
+        read(write(f"{top}\n{below}"), text_ids=False)
+
+
+def test_words_that_may_be_ids_are_not_taken_for_a_title(write):
+    with pytest.raises(ValueError, match="line 2: expected no time"):
+        read(write("a b\nb c 5\nc d 6\n"))
+    with pytest.raises(ValueError, match=r"line 1: .*a title, a header or an event"):
+        read(write("alice bob\n1 2\n2 3\n"))
+    assert read(write("alice bob\n1 2\n2 3\n"), text_ids=True)[0] == ("alice", "bob", True, None)
+    assert len(read(write("alice bob\n1 2\n2 3\n"), header=True)) == 2
+    assert len(read(write("Our log\nwho,whom\n1,2\n2,3\n"))) == 2
+
+
+@pytest.mark.parametrize("text_ids", [None, False, True])
+@pytest.mark.parametrize("top", ["Week 12\nsource target", "Our log\nfrom to", "node1 node2", "All that we have"])
+def test_a_title_above_a_header_is_skipped(write, top, text_ids):
+    assert len(read(write(f"{top}\n1 2\n2 3\n"), text_ids=text_ids)) == 2
+
+
+@pytest.mark.usefixtures("any_pace")
+@pytest.mark.parametrize(
+    ("text", "op"),
+    [
+        ("source,target,type\n1,2,1\n2,3,1\n1,2,-1\n", "type"),
+        ("source,target,sign\n1,2,1\n2,3,1\n1,2,-1\n", "sign"),
+        ("source,target,x\n1,2,1\n2,3,1\n1,2,0\n", "x"),
+        ("source,target,event\n1,2,follow\n2,3,follow\n1,2,unfollow\n", "event"),
+        ("source,target,deleted\n1,2,0\n2,3,false\n1,2,1\n", "deleted"),
+        ("1 2 1\n2 3 1\n1 2 0\n", 2),
+        ("1 1 2\n1 2 3\n-1 1 2\n", 0),
+        ("a 1 2\na 2 3\nd 1 2\n", 0),
+        ("i 1 2\ni 2 3\nd 1 2\n", 0),
+    ],
+)
+def test_codes_for_operations_are_read_only_when_asked_for(write, text, op):
+    with pytest.raises(ValueError, match="give --op"):
+        read(write(text))
+    assert read(write(text), op=op) == [(1, 2, True, None), (2, 3, True, None), (1, 2, False, None)]
+    assert [inserts for _, _, inserts, _ in read(write(text), op=False)] == [True] * 3
+
+
+@pytest.mark.usefixtures("any_pace")
+@pytest.mark.parametrize("text", ["+1 2\n+2 3\n-1 2\n", "-1 2\n", "1 2 0\n3 4 1\n"])
+def test_a_sign_or_a_zero_that_may_delete_is_refused(write, text):
+    with pytest.raises(ValueError, match="give --op"):
+        read(write(text))
+
+
+@pytest.mark.usefixtures("any_pace")
+@pytest.mark.parametrize(
+    "text",
+    ["0 1 0\n1 2 1\n2 3 2\n", "-1 2\n0 1\n3 4\n", "a b 5\nd c 6\na c 7\n", "u,v,event_id\n1,2,7\n2,3,8\n3,4,9\n"],
+)
+def test_ids_and_times_may_start_as_codes_do(write, text):
+    assert len(read(write(text))) == 3
+
+
+def test_following_reads_a_replaced_file_to_its_end_and_says_so(write):
+    path = write("1 2\n")
+    events = read_events(arriving_lines(path, "utf-8", follow=True), Choice(), Layout(None, None, None, None))
+    assert (next(events)[:3], next(events)) == ((1, 1, 2), None)
+    with path.rename(path.with_suffix(".old")).open("a") as old:
+        old.write("2 3\n")
+    path.write_text("7 8\n8 9\n9 10\n")
+    assert (next(events)[:3], next(events)) == ((2, 2, 3), None)
+    with pytest.raises(ValueError, match="was replaced"):
+        next(events)
