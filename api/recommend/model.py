@@ -106,7 +106,7 @@ class Model(Recommender):
         self._members = [
             Members(noun, ids, own, self._counts(half.ratings), ratings._numbered) for noun, ids, own, half in sides
         ]
-        self._history = history
+        self._history, self._counts_complete = history, True
 
     def fit(
         self,
@@ -194,6 +194,8 @@ class Model(Recommender):
         if len(set(query.ids.tolist())) < len(query.ids):
             raise ValueError(f"{name} holds an id twice")
         rows = self._given(side, query, ratings, strict=True)
+        if self._implicit and not self._side(ITEMS).counts.any():
+            self._counts_complete = False
         places = members.store(query, self._solved(side, rows, self._settings()), self._system(side, rows).pinned)
         members.counts[places] = self._counts(rows)
         for pairs, new, sign in [(self._history.seen, rows, 1), (self._history.disliked, self._dislikes(rows), -1)]:
@@ -223,6 +225,7 @@ class Model(Recommender):
         sides = [self._side(USERS), self._side(ITEMS)]
         header = {"implicit": self._implicit, "options": self._options(), "scale": self._scale}
         header |= {"numbered": [bool(side.numbered) for side in sides], "losses": self.losses}
+        header |= {"counts_complete": self._counts_complete}
         FORMAT.write(path, header, **packed(sides, self._history))
 
     @classmethod
@@ -242,5 +245,5 @@ class Model(Recommender):
         model._scale, model.losses = list(map(float, header["scale"])), list(map(float, header["losses"]))
         expect(len(model._scale) == 2 * cls._extra_columns)
         users, items, model._history = unpacked(archive, header["numbered"], cls._extra_columns)
-        model._members = [users, items]
+        model._members, model._counts_complete = [users, items], bool(header.get("counts_complete", True))
         return model

@@ -68,6 +68,8 @@ class Recommender(abc.ABC):
     _implicit: ClassVar[bool]
     _members: list[Members | None]
     _history: History
+    _counts_complete = True
+    """False where the items' counts hold only the ratings of partial fits, and none of those behind the factors."""
 
     @abc.abstractmethod
     def _system(self, side: int, ratings: Rows) -> System:
@@ -252,7 +254,7 @@ class Recommender(abc.ABC):
     def _popularity(self) -> Reals:
         """Return the share of the users who like each item. Where only factors are known, that is the mean score."""
         users, items = self._members[USERS], self._side(ITEMS)
-        if users is not None and not items.counts.any():
+        if users is not None and not (self._counts_complete and items.counts.any()):
             return np.asarray(items.singles @ users.singles.mean(axis=0, dtype=np.float64))
         return items.counts / max(0 if users is None else np.count_nonzero(users.counts), items.counts.max(), 1)
 

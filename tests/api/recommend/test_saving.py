@@ -166,3 +166,13 @@ def test_the_drop_in_resumes_its_own_checkpoint(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         m.fit(PLAYS, callback=interrupt, checkpoint=tmp_path / "c")
     assert_same(m.fit(PLAYS, checkpoint=tmp_path / "c"), cs.AlternatingLeastSquares(4, random_state=1).fit(PLAYS))
+
+
+def test_assigned_factors_keep_their_cold_start_list_until_a_full_fit(tmp_path):
+    m, rng = cs.ImplicitALS(3), np.random.default_rng(0)
+    m.user_factors, m.item_factors = rng.random((30, 3)), rng.random((20, 3))
+    m.partial_fit_users([0], cs.Ratings.from_arrays([0], [4]))
+    m.save(tmp_path / "m")
+    expected = np.argsort(-m.item_factors @ m.user_factors.mean(axis=0))[:5].tolist()
+    assert m.recommend(99, N=5)[0].tolist() == cs.load_model(tmp_path / "m").recommend(99, N=5)[0].tolist() == expected
+    np.testing.assert_equal(m.fit(PLAYS).recommend(99), cs.ImplicitALS(3).fit(PLAYS).recommend(99))
