@@ -35,6 +35,12 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
+def _at(position: int, error: Exception) -> Exception:
+    """Give an error the `position` of the id that it is about."""
+    vars(error)["position"] = position
+    return error
+
+
 def as_ids(values: Any, name: str) -> Ids:
     """Check one column of ids. Whole numbers of any type are integers."""
     values = to_host(values)
@@ -51,7 +57,8 @@ def as_ids(values: Any, name: str) -> Ids:
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):  # ids of several types
         return _from_objects(object_array(values), name)
     if column.null_count:
-        raise ValueError(f"{name} has no id at position {pc.index(column.is_null(), True).as_py()}")
+        place = pc.index(column.is_null(), True).as_py()
+        raise _at(place, ValueError(f"{name} has no id at position {place}"))
     if pa.types.is_dictionary(column.type) and not isinstance(column.type.value_type, pa.BaseExtensionType):
         column = column.cast(column.type.value_type)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or not len(column):
@@ -69,7 +76,8 @@ def _from_numbers(values: NDArray[Any], name: str) -> Ids:
         exact = (values == np.trunc(values)) & (np.abs(values) <= 2.0 ** (np.finfo(values.dtype).nmant + 1) - 1)
         if not exact.all():
             place = int(np.argmin(exact))
-            raise ValueError(f"{name} has {values[place]} at position {place}, which is not an exact integer id")
+            problem = f"{name} has {values[place]} at position {place}, which is not an exact integer id"
+            raise _at(place, ValueError(problem))
     if values.dtype == np.uint64 and values.max(initial=0) >= 2**63:
         return object_array(values.tolist())
     return values.astype(np.int64, copy=False)
@@ -83,12 +91,18 @@ def _is_missing(value: Any) -> bool:
 def _from_objects(values: NDArray[Any], name: str) -> Ids:
     for place, value in enumerate(values):
         if _is_missing(value):
-            raise ValueError(f"{name} has no id at position {place}")
+            raise _at(place, ValueError(f"{name} has no id at position {place}"))
         try:
             hash(value)
         except TypeError as error:
-            raise TypeError(f"{name} has {value!r} at position {place}, which cannot be an id") from error
+            raise _at(place, TypeError(f"{name} has {value!r} at position {place}, which cannot be an id")) from error
     return values
+
+
+def as_objects(values: Any, name: str) -> NDArray[Any]:
+    """Check ids that are to stay as they are, fractions included."""
+    values = to_host(values)
+    return np.asarray(_from_objects(object_array(values.tolist() if hasattr(values, "tolist") else values), name))
 
 
 def _is_integers(ids: Ids) -> bool:
@@ -137,13 +151,14 @@ def number_column(values: Any, name: str) -> tuple[NDArray[Any], NDArray[np.uint
     return labels, places
 
 
-def _refuse_two_spellings(ids: dict[Any, Any]) -> None:
-    """Columns that were read with different types would make two vertices of one."""
+def _refuse_two_spellings(ids: dict[Any, int]) -> None:
+    """Columns that were read with different types would make two vertices of one. `ids` gives each one's place."""
     for value in ids:
-        if type(value) in (int, bytes):
+        if isinstance(value, int | np.integer | bytes) and not isinstance(value, bool):
             text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
             if text in ids:
-                raise ValueError(f"the ids hold both {value!r} and {text!r}; convert them to one type")
+                problem = f"the ids hold both {value!r} and {text!r}; convert them to one type"
+                raise _at(max(ids[value], ids[text]), ValueError(problem))
 
 
 def _number_integers(ids: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -177,7 +192,10 @@ def distinct(ids: NDArray[Any]) -> NDArray[Any]:
     """Return each id once, by first appearance."""
     if _is_integers(ids):
         return ids[np.sort(np.unique(ids, return_index=True)[1])]
-    _refuse_two_spellings(seen := dict.fromkeys(ids.tolist()))
+    seen: dict[Any, int] = {}
+    for place, value in enumerate(ids.tolist()):
+        seen.setdefault(value, place)
+    _refuse_two_spellings(seen)
     whole = all(type(value) is int and abs(value) < 2**63 for value in seen)
     return np.fromiter(seen, np.int64) if whole else object_array(seen)
 
@@ -229,7 +247,8 @@ class IdIndex:
             respelled = object_array(map(_respelled, unknown))
             if (known := self.find(respelled) >= 0).any():
                 given, own = unknown[np.argmax(known)], respelled[np.argmax(known)]
-                raise TypeError(f"{name} holds {given!r}, but that {noun} is known as {own!r}")
+                place = int(np.flatnonzero(places < 0)[np.argmax(known)])
+                raise _at(place, TypeError(f"{name} holds {given!r}, but that {noun} is known as {own!r}"))
         return places
 
     def extend(self, new: NDArray[Any]) -> None:

@@ -141,7 +141,7 @@ def closeness(
         if samples + 1 < graph.n_vertices:
             estimate = _estimated(Distances(graph, direction, current(device=device, client=client)), samples, rng)
             return estimate.closeness(graph.n_vertices, wf_improved=wf_improved)[places]
-        vertices = graph.labels[places]
+        vertices = None if vertices is None else graph.labels[places].tolist()
     sums = farness(graph, vertices, direction=direction, compress=compress, device=device, client=client)
     return sums.closeness(graph.n_vertices, wf_improved=wf_improved)
 

@@ -48,6 +48,16 @@ def _as_json(value: Any) -> NDArray[np.uint8]:
     return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
+def _ticks_as_text(value: Any) -> str:
+    return f"{value.dtype.name} {value.astype(np.int64)}"
+
+
+def _ticks(text: str) -> Any:
+    unit, count = text.split()
+    expect(np.dtype(unit).kind in "Mm")
+    return np.int64(count).astype(unit)
+
+
 # Ids that JSON lacks are stored as {tag: text}, and tuples as lists.
 _TAGGED: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "uuid": (uuid.UUID, str, uuid.UUID),
@@ -55,11 +65,14 @@ _TAGGED: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "decimal": (decimal.Decimal, str, decimal.Decimal),
     "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "datetime64": (np.datetime64, _ticks_as_text, _ticks),
+    "timedelta64": (np.timedelta64, _ticks_as_text, _ticks),
 }
 
 
 def _plain(value: Any) -> Any:
-    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic) and value.dtype.kind not in "Mm":  # a time would lose its unit, or be an integer
+        value = value.item()
     if isinstance(value, int | str | float):
         return value
     if isinstance(value, tuple):

@@ -1,6 +1,6 @@
 """`DynamicCloseness`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -107,8 +107,16 @@ class DynamicCloseness:
         """Turn the ends of edges into those of the arcs that the sums follow, and back."""
         return (target, source) if self._inward and self._directed else (source, target)
 
+    def _settings(self) -> Settings:
+        settings = current(**self._place)
+        if getattr(settings.client, "status", None) in ("closing", "closed"):
+            raise RuntimeError(
+                "the Dask client is closed; to go on, save this object, and load it with another client or with none"
+            )
+        return settings
+
     def _start(self, labels: NDArray[Any], tails: Vertices, heads: Vertices, n_events: int) -> None:
-        _require(len(labels), len(tails), settings := current(**self._place))
+        _require(len(labels), len(tails), settings := self._settings())
         graph = rows.from_edges(len(labels), tails, heads, self._directed)
         self._state = _State(ids.IdIndex(labels), Ledger.computed(graph, n_events, self._filters, settings))
 
@@ -160,8 +168,18 @@ class DynamicCloseness:
         self._state.labels.truncate(self.n_vertices)
         return self._state.labels
 
+    def _ids(self, values: Any, name: str) -> NDArray[Any]:
+        """A fraction is a label only where some labels are floats, as those of a NetworkX graph may be."""
+        try:
+            return ids.as_array(values, name)
+        except ValueError as error:
+            labels = self.labels if self.labels.dtype == object and hasattr(error, "position") else ()
+            if not any(isinstance(label, float | np.floating) for label in labels):
+                raise
+        return ids.as_objects(values, name)
+
     def _ends(self, u: Any, v: Any) -> tuple[NDArray[Any], list[int]]:
-        given = np.concatenate([ids.as_array([u], "u"), ids.as_array([v], "v")])
+        given = np.concatenate([self._ids([u], "u"), self._ids([v], "v")])
         return given, self._index().find_as_spelled(given, "the edge", "vertex").tolist()
 
     def has_edge(self, u: Any, v: Any) -> bool:
@@ -195,20 +213,25 @@ class DynamicCloseness:
         ----------
         source, target : sequences of labels
         op : one operation, or one for each event
-            ``"insert"`` or ``"delete"``; or True or False, 1 or −1, ``"+"`` or ``"-"``.
+            ``"insert"`` or ``"delete"``; or True or False, 1 or −1, 1 or 0, ``"+"`` or ``"-"``.
         missing : {"raise", "ignore"}, default "raise"
             What deleting an edge that is not there does.
         """
         if not isinstance(missing, str) or missing not in ("raise", "ignore"):
             raise ValueError(f"missing must be 'raise' or 'ignore', not {missing!r}")
-        source, target = ids.as_array(source, "source"), ids.as_array(target, "target")
+        source, target = (list(ends) if isinstance(ends, Iterator) else ends for ends in (source, target))
+        with events.naming_events():
+            source, target = self._ids(source, "source"), self._ids(target, "target")
         if len(source) != len(target):
             raise ValueError(f"source has {len(source):,} ids, but target has {len(target):,}")
         inserts, index, ledger = events.as_operations(op, len(source)), self._index(), self._state.ledger
         given = ids.joined(source, target).reshape(2, -1).T.ravel()
-        places = index.find_as_spelled(given, "an event", "vertex")
+        with events.naming_events(lambda place: place // 2):
+            places = index.find_as_spelled(given, "an event", "vertex")
         if (unknown := places < 0).any():
-            index.extend(ids.distinct(given[unknown & np.repeat(inserts, 2)]))
+            new = np.flatnonzero(unknown & np.repeat(inserts, 2))
+            with events.naming_events(lambda place: new[place] // 2):
+                index.extend(ids.distinct(given[new]))
             places[unknown] = index.find(given[unknown])
             require_vertices(len(index.labels), "the events")
         u, v = self._forward(*places.reshape(-1, 2).T)
@@ -225,12 +248,19 @@ class DynamicCloseness:
         table = np.column_stack([u, v, inserts, ledger.events + 1 + np.arange(len(u)), sizes[1:]])
         return self._follow(events.Changes(table[((inserts != there) & ~loops) | (np.diff(sizes) > 0)]), len(u))
 
+    def _require_room(self, changes: Sequence[Change], settings: Settings) -> None:
+        """A limit is for the whole graph at its largest, but free memory has to hold only the growth."""
+        vertices, edges = changes[-1].n - self.n_vertices, events.most_edges_gained(changes)
+        if settings.memory_limit and (vertices or edges):
+            vertices, edges = vertices + self.n_vertices, edges + self.n_edges
+        _require(vertices, edges, settings)
+
     def _follow(self, changes: Sequence[Change], count: int) -> Update:
-        (index, ledger), settings = self._state, current(**self._place)
+        (index, ledger), settings = self._state, self._settings()
         first, counts, done = ledger.events, Update(), 0
         try:
             if len(changes) and unit_for(changes[-1].n) == ledger.unit:
-                _require(changes[-1].n - ledger.n, len(changes), settings)
+                self._require_room(changes, settings)
                 with progress_bar(len(changes), len(changes) > 1 and settings.progress) as advance:
                     counts, done = ledger.follow(changes, settings, advance)
             if done < len(changes):  # it is cheaper, or the fixed point of the harmonic sums has moved
@@ -257,7 +287,7 @@ class DynamicCloseness:
         table = np.column_stack(np.broadcast_arrays(tails[lost], heads[lost], 0, np.arange(count) + 1, len(gone)))
         counts, done = Update(), 0
         if count and unit_for(n) == ledger.unit:
-            counts, done = trial.follow(events.Changes(table), current(**self._place), lambda _: None)
+            counts, done = trial.follow(events.Changes(table), self._settings(), lambda _: None)
         if done < count or unit_for(n) != ledger.unit:
             self._start(*kept, ledger.events)
             return counts.plus(Update(changes=count - done, searches=n, recomputed=True))

@@ -1,6 +1,7 @@
 """Checks a stream of events, and finds those that change the graph."""
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -25,13 +26,25 @@ class EventError(ValueError):
         return f"event at position {self.position}: {self.reason}; 0 events of this call were applied"
 
 
+@contextlib.contextmanager
+def naming_events(event_of: Callable[[int], Any] = int) -> Iterator[None]:
+    """Turn an error about the id at some position into one about its event."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        if (position := getattr(error, "position", None)) is None:
+            raise
+        raise EventError(int(event_of(position)), str(error).replace(f" at position {position}", "")) from None
+
+
 def _inserts(op: Any) -> bool | None:
     return _WORDS.get(op.strip().lower()) if isinstance(op, str) else _NUMBERS.get(op) if np.isscalar(op) else None
 
 
 def as_operations(op: Any, size: int) -> NDArray[np.bool_]:
     """Return whether each event inserts."""
-    op, rule = to_host(op), "must be 'insert' or 'delete'; or True or False, 1 or -1, '+' or '-'"
+    op, rule = to_host(op), "must be 'insert' or 'delete'; or True or False, 1 or -1, 1 or 0, '+' or '-'"
+    op = op.item() if isinstance(op, np.ndarray) and not op.ndim else op
     if isinstance(op, str) or not isinstance(op, Iterable):
         if (inserts := _inserts(op)) is None:
             raise ValueError(f"op {rule}, not {op!r}")
@@ -89,6 +102,12 @@ def _table(changes: Sequence[Change]) -> Integers:
 
 def edges_among(changes: Sequence[Change]) -> int:
     return int(np.count_nonzero(_table(changes)[:, 0] != _table(changes)[:, 1]))
+
+
+def most_edges_gained(changes: Sequence[Change]) -> int:
+    """Return by how much the number of edges is above its start, at its peak."""
+    u, v, present = _table(changes)[:, :3].T
+    return int(np.cumsum((2 * present - 1) * (u != v)).max(initial=0))
 
 
 def after(tails: Vertices, heads: Vertices, changes: Sequence[Change], directed: bool) -> tuple[Vertices, Vertices]:

@@ -159,3 +159,9 @@ def test_a_job_over_the_memory_limit_is_refused_with_its_size():
     g = random_graph(50_000, 100_000)
     with cs.config(memory_limit="2MB"), pytest.raises(cs.MemoryLimitError, match=r"needs \d+\.\d MB .* only 2\.0 MB"):
         cs.closeness(g)
+
+
+def test_more_samples_than_vertices_with_float_labels():
+    g = nx.path_graph([0.5, 1.5, 2.5])
+    assert cs.closeness(g, samples=5).tolist() == cs.closeness(g).tolist()
+    assert cs.closeness(g, [1.5], samples=5).tolist() == [1]

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import threading
+import types
 
 import networkx as nx
 import numpy as np
@@ -223,7 +224,7 @@ def test_many_events_are_recomputed_and_few_are_not():
         (([7, 0, 1], [8, 1, 0], [1, 0, 0]), "position 2: there is no edge between 1 and 0 to delete.*0 events"),
         ((["x", 0], ["y", 1], ["insert", "flip"]), "position 1: op must be"),
         ((["x", 9], ["y", 0], [True, False]), "position 1: there is no edge between 9 and 0"),
-        (([0, None], [2, 3], "insert"), "source has no id at position 1"),
+        (([0, None], [2, 3], "insert"), "position 1: source has no id"),
         (([0, 1], [2], "insert"), "source has 2 ids, but target has 1"),
         (([0], [2], [1, 1]), "op has 2 operations"),
         (([0], [2], "delete", "skip"), "missing must be"),
@@ -357,3 +358,49 @@ def test_the_first_format_opens_and_others_are_named(tmp_path):
     for change in [{"target": np.uint32([2])}, {"sums": [[0], [0], [0]]}]:
         with pytest.raises(ValueError, match=r"s\.npz: is not a saved DynamicCloseness"):
             cs.DynamicCloseness.load(write_format(tmp_path / "s.npz", **change))
+
+
+@pytest.mark.parametrize("unit", ["M8[ns]", "M8[D]", "M8[M]", "m8[ns]", "m8[15m]"])
+def test_numpy_times_are_saved_with_their_unit(unit, tmp_path):
+    labels = list(np.array([-3, 1, 700]).astype(unit))
+    d = cs.DynamicCloseness(nx.Graph())
+    d.apply(labels[:2], labels[1:], "insert")
+    d.save(tmp_path / "d.npz")
+    loaded = cs.DynamicCloseness.load(tmp_path / "d.npz")
+    assert [(label, label.dtype) for label in loaded.labels] == [(label, label.dtype) for label in labels]
+
+
+def test_float_labels_can_be_named():
+    d = cs.DynamicCloseness(nx.path_graph([0.5, 1.5, 2.5]))
+    d.insert(0.5, 2.5)
+    d.apply(np.array([0.5, 2.5]), iter([1.5, 3.5]), [0, 1])
+    assert (d.labels.tolist(), d.has_edge(0.5, 2.5), d.has_edge(0.5, 1.5)) == ([0.5, 1.5, 2.5, 3.5], True, False)
+    with pytest.raises(ValueError, match="not an exact integer id"):
+        cs.DynamicCloseness(PATH).insert(0.5, 1)
+
+
+@pytest.mark.parametrize("source", [[0, None], [0, "1"], [0, 0.5], [0, [1]], [np.int64(7), "7"]])
+def test_a_bad_id_names_its_event(source):
+    d = cs.DynamicCloseness(PATH)
+    with pytest.raises(ValueError, match="event at position 1") as caught:
+        d.apply(source, [3, 2], np.array(1))
+    assert (caught.value.position, d.n_events, len(d.labels)) == (1, 0, 4)
+
+
+def test_a_memory_limit_is_for_the_graph_at_its_largest():
+    d = cs.DynamicCloseness(PATH)
+    with cs.config(memory_limit="1MB"):
+        assert d.apply([0] * 60_000, [3] * 60_000, [1, 0] * 30_000).changes == 60_000
+    d = cs.DynamicCloseness(nx.path_graph(100))
+    with cs.config(memory_limit="10kB"), pytest.raises(MemoryError, match="100 vertices and 100 edges"):
+        d.insert(0, 2)
+
+
+def test_a_closed_client_is_named_and_a_saved_state_goes_on(tmp_path):
+    closed = types.SimpleNamespace(scatter=None, submit=None, status="closed")
+    cs.DynamicCloseness(PATH).save(tmp_path / "d.npz")
+    d = cs.DynamicCloseness.load(tmp_path / "d.npz", client=closed)
+    with pytest.raises(RuntimeError, match=r"client is closed.*save.*load"):
+        d.insert(0, 9)
+    d.save(tmp_path / "d.npz")
+    assert cs.DynamicCloseness.load(tmp_path / "d.npz").insert(0, 9).changes == 1
