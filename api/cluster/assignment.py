@@ -7,7 +7,7 @@ repaired and improved.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space, cent
 from coresift.kernels.distance.centres import Arcs, Offer
 from coresift.kernels.distance.host import Ground, members, packing, transport
 from coresift.kernels.hardware import Crew
-from coresift.select.diverse.rows import Rows
 
 FIRST_SLACK, WARM_SLACK, LEAST_SLACK = 0.5, 0.2, 1e-3  # of the mean cost
 SLACK_GROWTH, SLACK_MARGIN = 3.0, 1.5
@@ -50,13 +49,6 @@ class Instance(NamedTuple):
     def k(self) -> int:
         return len(self.bounds.most)
 
-    def take(self, rows: Indices, bounds: Bounds) -> "Instance":
-        cloud, counts = (
-            Rows(self.space, self.cloud).take(rows).points,
-            None if self.counts is None else self.counts[rows],
-        )
-        return self._replace(cloud=cast(Cloud, cloud), weights=self.weights[rows], bounds=bounds, counts=counts)
-
 
 class Centres(NamedTuple):
     """Some rows of a cloud on the host: of the instance's own, if they are medoids."""
@@ -87,13 +79,13 @@ class Assigner:
 
     def __init__(self, instance: Instance, ground: Ground, crew: Crew, prices: Reals | None = None) -> None:
         self.instance, self._ground, self._crew, bounds = instance, ground, crew, instance.bounds
-        self._supplies = np.ones(len(ground)) if instance.counts is None else instance.counts
-        self._lowest, self._highest = bounds.fewest, bounds.most
+        self.supplies = np.ones(len(ground)) if instance.counts is None else instance.counts
+        self.lowest, self.highest = bounds.fewest, bounds.most
         if bounds.demands is not None and bounds.capacities is not None:
-            self._supplies = np.maximum(bounds.demands, LEAST_WEIGHT * bounds.demands.mean())
-            self._lowest = np.zeros(instance.k)
-            self._highest = bounds.capacities * max(self._supplies.sum() / bounds.capacities.sum() * (1 + ROUNDING), 1)
-        weights = np.ones(len(ground)) if instance.objective == "kcenter" else instance.weights / self._supplies
+            self.supplies = np.maximum(bounds.demands, LEAST_WEIGHT * bounds.demands.mean())
+            self.lowest = np.zeros(instance.k)
+            self.highest = bounds.capacities * max(self.supplies.sum() / bounds.capacities.sum() * (1 + ROUNDING), 1)
+        weights = np.ones(len(ground)) if instance.objective == "kcenter" else instance.weights / self.supplies
         self._factors = np.maximum(weights, LEAST_WEIGHT * (weights.mean() or 1.0))
         self._there = ground.hardware.upload(self._factors)
         self.prices = np.zeros(instance.k + 1) if prices is None else prices.copy()
@@ -116,7 +108,7 @@ class Assigner:
         limit, zeros = max(float(nearest.max()), self._radius), np.zeros_like(self.prices)
         while True:
             net = transport.network(self._arcs(at, zeros, math.inf, limit * (1 + 1e-12)), None)
-            if transport.solve(net, self._supplies, self._lowest, self._highest, None, math.inf, self._crew):
+            if transport.solve(net, self.supplies, self.lowest, self.highest, None, math.inf, self._crew):
                 self._radius = float(net.costs[net.flows > 0].max())
                 return self._radius * (1 + 1e-12)
             limit = max(1.3 * limit, self.instance.space.diameter / 2**12)
@@ -130,7 +122,7 @@ class Assigner:
         while True:
             arcs = self._arcs(at, self.prices, slack, limit)
             net = transport.network(arcs, self._factors)
-            if transport.solve(net, self._supplies, self._lowest, self._highest, self.prices, slack, self._crew):
+            if transport.solve(net, self.supplies, self.lowest, self.highest, self.prices, slack, self._crew):
                 break
             assert slack < math.inf
             slack *= SLACK_GROWTH
@@ -141,7 +133,7 @@ class Assigner:
         used = np.flatnonzero(net.flows > 0)
         rows, costs = net.rows[used].astype(np.int64), np.append(arcs.other_costs, arcs.costs)[used]
         self.binds = bool(self.prices.any())
-        return Assignment(rows, net.centres[used].astype(np.int64), net.flows[used] / self._supplies[rows], costs)
+        return Assignment(rows, net.centres[used].astype(np.int64), net.flows[used] / self.supplies[rows], costs)
 
     def _mean_cost(self, arcs: Arcs) -> float:
         return (
@@ -173,7 +165,7 @@ class Assigner:
         k, by_radius = self.instance.k, self.instance.objective == "kcenter"
         costs = self.costs_of(at, np.repeat(rows, k), np.tile(np.arange(k), len(rows))).reshape(-1, k)
         costs = (costs / (self._radius or 1.0)) ** 8 if by_radius else costs * self.instance.weights[rows, None]
-        paid = costs if by_radius else costs + self._supplies[rows, None] * self.prices[:-1]
+        paid = costs if by_radius else costs + self.supplies[rows, None] * self.prices[:-1]
         options = np.ascontiguousarray(
             np.argsort(paid, axis=1, kind="stable")[:, : k if costs.size <= 8 * ALL_ARCS else OPTIONS]
         )

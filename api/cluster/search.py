@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.cluster.assignment import Assigner, Assignment, Centres, Instance
-from coresift.cluster.bounds import Bounds
+from coresift.cluster.sample import thinned
 from coresift.cluster.starts import plus_plus
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
@@ -21,7 +21,7 @@ MOST_PASSES = 20
 COVER_STEPS, COVER_READS = 3000, 30_000_000
 MEDOIDS_TRIED, ALL_TRIED = 24, 200  # in a cluster, each time; or all, in clusters up to that size
 KICKS, KICKED_PAIRS = 24, 3000  # in a small problem, so many times one centre moves to a random row
-THINNING, FEWEST_SAMPLED, SAMPLED_PER_CLUSTER, SAMPLE_TOLERANCE = 6, 400, 16, 2e-3
+SAMPLE_TOLERANCE = 2e-3
 TYPICAL_STEPS = 40
 
 
@@ -101,7 +101,7 @@ class _Search:
         room = bounds.fewest + bounds.most if bounds.capacities is None else bounds.capacities
         if room.min() < room.max():  # the centres that attract the most get the most room
             labels = self._assigner.nearest(Centres(instance.cloud, places)).labels
-            drawn = np.bincount(labels, instance.counts if bounds.demands is None else bounds.demands, instance.k)
+            drawn = np.bincount(labels, self._assigner.supplies, instance.k)
             places = places[np.argsort(drawn, kind="stable")][np.argsort(np.argsort(room, kind="stable"))]
         return places
 
@@ -172,23 +172,16 @@ class _Search:
 
     def _warmed(self, places: Indices) -> Centres:
         """Take the first, long steps on a sample. Its prices then leave few rows in doubt."""
-        instance, n, bounds = self._instance, len(self._ground), self._instance.bounds
-        if instance.objective == "kcenter" or n // THINNING < max(FEWEST_SAMPLED, SAMPLED_PER_CLUSTER * instance.k):
+        if (sample := thinned(self._assigner, places, self._rng)) is None:
             return self._at(places)
-        rows = np.union1d(places, self._rng.choice(n, n // THINNING, replace=False))
-        amounts = next(each for each in (bounds.demands, instance.counts, np.ones(n)) if each is not None)
-        if not (share := amounts[rows].sum() / amounts.sum()) or not instance.weights[rows].any():
-            return self._at(places)
-        fewest, most = np.floor(bounds.fewest * share), np.ceil(bounds.most * share)
-        loads = () if bounds.capacities is None else (bounds.capacities * share, amounts[rows])
-        sample = instance.take(rows, Bounds(fewest, most, *loads))
+        rows, instance = sample
         effort = self._effort._replace(tolerance=max(self._effort.tolerance, SAMPLE_TOLERANCE))
-        ground = Ground((sample.space, sample.cloud), self._ground.hardware)
-        search = _Search(sample, ground, self._run, effort, self._rng)
+        ground = Ground((instance.space, instance.cloud), self._ground.hardware)
+        search = _Search(instance, ground, self._run, effort, self._rng)
         found = search._descend(search._warmed(np.searchsorted(rows, places)), whole=False)
         assert found is not None
-        self._assigner = Assigner(instance, self._ground, self._run, found.prices)
-        return centres_of(sample, found) if found.medoids is None else self._at(rows[found.medoids])
+        self._assigner = Assigner(self._instance, self._ground, self._run, found.prices)
+        return centres_of(instance, found) if found.medoids is None else self._at(rows[found.medoids])
 
     def _from(self, places: Indices) -> Solution | None:
         found = self._descend(self._warmed(places), whole=False)
@@ -249,7 +242,7 @@ def solve(instance: Instance, effort: Effort, settings: Settings) -> Solution | 
     """Return the best of the restarts, which run side by side; or None if none of them could pack the demands."""
     n, k = len(instance.cloud), instance.k
     seconds = effort.restarts * TYPICAL_STEPS * n * k * (len(instance.space.centre) + 20) * 5e-11
-    settings.require(8 * k * k + 200 * n, f"{k:,} clusters of {n:,} rows")
+    settings.require(16 * k * k + 200 * n, f"{k:,} clusters of {n:,} rows")
     with executor(settings, seconds, instance.nbytes + ROW_BYTES * n) as run, run.progress(effort.restarts):
         verb, given = run.map if effort.restarts > 1 else run.each, run.replicate(instance, _prepared)
         found = [

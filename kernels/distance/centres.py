@@ -67,7 +67,7 @@ class Offer(NamedTuple):
     factors: Array
     prices: Reals
     slack: float
-    """How much more than at its best centre a row may pay at another."""
+    """How much more than at its best centre a row may pay at another. Below 0, no other is listed."""
     limit: float = math.inf
     """The highest cost allowed. Each row has some centre within it."""
 

@@ -84,7 +84,7 @@ def _finder(metric: int) -> Callable[..., tuple[int, int]]:
                 least = cost * factor + prices[best] if cost <= limit else np.inf
             for at in range(0, len(costs), LANES):
                 pays = v.lines(paid, at, LINES)
-                lanes = v.as_bits(pays < np.inf) & ~v.as_bits(least + slack < pays)
+                lanes = v.as_bits(pays < np.inf) & ~v.as_bits(least + max(slack, 0.0) < pays)
                 while lanes:
                     found[count], count, lanes = at + lowest_bit(lanes), count + 1, lanes & (lanes - 1)
             best = found[0]

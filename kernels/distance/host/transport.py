@@ -52,6 +52,8 @@ class _Moves(NamedTuple):
 
     roots: Links
     """For each pair of centres: 0 if there never was a move, and −1 if none is left."""
+    lengths: Reals
+    """For each pair: at most its cheapest move, which spares most looks into the heaps."""
     neighbours: Links
     degrees: Links
     keys: Reals
@@ -121,6 +123,7 @@ def _list_moves(net: Network, moves: _Moves, arc: Integer, bottleneck: bool) -> 
             moves.neighbours[here, moves.degrees[here]] = there
             moves.degrees[here] += 1
         moves.roots[here, there] = _meld(moves, np.int64(moves.roots[here, there]), node)
+        moves.lengths[here, there] = moves.keys[moves.roots[here, there]]
     return True
 
 
@@ -186,10 +189,15 @@ def _search(
         ceiling, edges = min(ceiling, slack - nodes.raised[a] + far), edges + moves.degrees[a] + 1
         if nodes.taken[a] < nodes.highest[a]:
             sizes = _relax(nodes, sizes, a, sink, 0, 0.0, bottleneck)
+        lengths, base = moves.lengths[a], far - nodes.prices[a]
         for b in moves.neighbours[a, : moves.degrees[a]]:
+            at = np.uint64(b)
+            if (max(far, lengths[at]) if bottleneck else base + lengths[at] + nodes.prices[at]) >= nodes.distances[at]:
+                continue
             top: Integer = np.int64(moves.roots[a, b])
             while top > 0 and net.flows[moves.links[top, FROM]] <= 0:
                 top = moves.roots[a, b] = _without_top(moves, top)
+            lengths[at] = moves.keys[top] if top > 0 else np.inf
             if top > 0:
                 sizes = _relax(nodes, sizes, a, np.int64(b), top, float(moves.keys[top]), bottleneck)
     far = far if target >= 0 else ceiling + floor
@@ -292,7 +300,7 @@ def solve(
     )
     while True:
         net.flows[:others], net.flows[others:], own = 0, supplies, before.copy()
-        pairs = np.zeros((k, k), np.int32), np.empty((k, k), np.int32), np.zeros(k, np.int32)
+        pairs = np.zeros((k, k), np.int32), np.empty((k, k)), np.empty((k, k), np.int32), np.zeros(k, np.int32)
         moves = _Moves(*pairs, np.empty(room), np.empty((room, 4), np.int32), np.zeros(3, np.int64))
         (raised, taken, excess), (parents, via, reached) = np.zeros((3, k + 1)), np.zeros((3, k + 2), np.int64)
         nodes = _Nodes(

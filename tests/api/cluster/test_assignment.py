@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.optimize import LinearConstraint, milp
 
 import coresift as cs
-from coresift.cluster import assignment, search
+from coresift.cluster import assignment, sample
 from coresift.kernels.distance.host import transport
 from tests import subsets
 
@@ -37,8 +37,8 @@ def few_arcs_and_many_pauses():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(assignment, "ALL_ARCS", 100)
         patch.setattr(assignment, "FIRST_SLACK", 0.02)
-        patch.setattr(search, "FEWEST_SAMPLED", 5)
-        patch.setattr(search, "SAMPLED_PER_CLUSTER", 1)
+        patch.setattr(sample, "FEWEST_SAMPLED", 5)
+        patch.setattr(sample, "SAMPLED_PER_CLUSTER", 1)
         patch.setattr(transport, "EDGES_PER_RETURN", 50)
         yield
 
