@@ -173,7 +173,8 @@ def _is_binary(table: Any) -> bool:
 
 
 def _rows_of(cloud: Cloud) -> Reals:
-    return np.asarray((cloud.rows if cloud.card is None else cloud.rows.get()) * cloud.scale[:, None], np.float64)
+    rows, scale = (each if isinstance(each, np.ndarray) else each.get() for each in (cloud.rows, cloud.scale))
+    return np.asarray(rows * scale[:, None], np.float64)
 
 
 def on_host(cloud: Cloud) -> Cloud:

@@ -6,6 +6,7 @@ import sys
 import time
 
 import faiss
+import joblib
 import numpy as np
 import pytest
 import sklearn.cluster
@@ -65,17 +66,19 @@ def squared_error(x, labels):
 
 @pytest.mark.parametrize("work", TABLES, scope="class")
 class TestKMeans:
-    def timed(self, request, benchmark, work, fit):
+    def timed(self, request, benchmark, work, fit, slow):
         x, first, ours = started(work, request.config.option.data)
         assert ours.n_iter_ == STEPS
-        return x, ours, benchmark.pedantic(fit, (x, first), rounds=1 if x.size > 1e7 else 9)
+        return x, ours, benchmark.pedantic(fit, (x, first), rounds=9 if x.size < 1e7 else 1 if slow else 3)
 
     @pytest.mark.parametrize("algorithm", [None, "lloyd", "elkan"])
     def test_estimator(self, request, benchmark, record, work, algorithm):
         kind = functools.partial(sklearn.cluster.KMeans, algorithm=algorithm) if algorithm else cs.KMeans
-        x, ours, model = self.timed(
-            request, benchmark, work, lambda x, first: kind(len(first), init=first, max_iter=STEPS, tol=0).fit(x)
-        )
+
+        def fit(x, first):
+            return kind(len(first), init=first, max_iter=STEPS, tol=0).fit(x)
+
+        x, ours, model = self.timed(request, benchmark, work, fit, slow=algorithm == "elkan")
         assert -ours.score(x) == pytest.approx(model.inertia_, 2e-3)
         np.testing.assert_array_equal(ours.labels_[::100], cdist(x[::100], ours.cluster_centers_).argmin(axis=1))
         record(f"scikit-learn, {algorithm}" if algorithm else "coresift", work=work)
@@ -87,7 +90,7 @@ class TestKMeans:
             model = faiss.Kmeans(x.shape[1], len(first), niter=STEPS, max_points_per_centroid=len(x))
             return model.train(x.astype(np.float32, copy=False), init_centroids=first.astype(np.float32))
 
-        _, ours, cost = self.timed(request, benchmark, work, fit)
+        _, ours, cost = self.timed(request, benchmark, work, fit, slow=True)
         assert cost == pytest.approx(ours.inertia_, 0.01)
         record("faiss", work=work)
 
@@ -98,7 +101,8 @@ def test_equal_sizes(request, benchmark, record, threads, contender):
     x, ours = rows.letter(request.config.option.data), contender == "coresift"
     options = {"size_min": 800, "size_max": 800, "n_init": 10, "random_state": 0}
     model = cs.BalancedClustering(25, **options) if ours else KMeansConstrained(25, n_jobs=threads, **options)
-    benchmark.pedantic(model.fit, (x,), rounds=5 if ours else 1, warmup_rounds=int(ours))
+    with joblib.parallel_config(max_nbytes=None):  # the peer cannot take read-only rows
+        benchmark.pedantic(model.fit, (x,), rounds=9 if ours else 1, warmup_rounds=int(ours))
     assert set(np.bincount(model.labels_)) == {800}
     print(f"squared error {squared_error(x, model.labels_):,.0f}")
     record(contender, work="equal sizes, letter")
@@ -148,6 +152,7 @@ def test_capacitated_medians(orlib):
 @pytest.mark.parametrize("objective", ["kmeans", "kmedian", "kcenter"])
 def test_coreset_against_direct(request, objective):
     x = rows.towns(request.config.option.data)
+    cs.BalancedClustering(100, objective, "haversine", method="coreset").fit(x[:2000])  # compiles
     for options in ({"method": "coreset", "parts": 16}, {}):
         start, model = time.time(), cs.BalancedClustering(100, objective, "haversine", **options).fit(x)
         assert np.ptp(np.bincount(model.labels_)) <= 1

@@ -99,8 +99,8 @@ class Assigner:
         offer = Offer(cloud, at.among, self.instance.squared, self._there, prices[:-1], slack, limit)
         return centres.twin_of(hardware).arcs(hardware, ground.space, ground.cloud, offer, self._crew)
 
-    def nearest(self, at: Centres) -> Arcs:
-        return self._arcs(at, np.zeros_like(self.prices), -1.0)
+    def nearest(self, at: Centres, prices: Reals | None = None) -> Arcs:
+        return self._arcs(at, np.zeros_like(self.prices) if prices is None else prices, -1.0)
 
     def _least_radius(self, at: Centres) -> float:
         """Search on the radius: augment by the path whose longest arc is shortest, among ever longer arcs."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from coresift.cluster.assignment import Assigner, Centres, Instance
 from coresift.cluster.bounds import Bounds
+from coresift.cluster.quotas import are_alike, refined
 from coresift.cluster.search import Effort, Solution, as_centres, cost_of, solve
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Deferred, Executor, SerialExecutor
@@ -96,6 +97,14 @@ def _map(piece: _Piece, run: SerialExecutor, space: Space, objective: str, size:
         points = as_centres(np.where(weights[:, None] > 0, means, points.rows)).cloud
     run.tick(len(cloud))
     return _Mapped(job.first + places, points, counts, weights, demands)
+
+
+def _wishes(piece: _Piece, run: SerialExecutor, space: Space, objective: str, at: Centres, prices: Reals) -> Indices:
+    """Return how many of the part's rows pay least at each centre."""
+    cloud, k = on_host(piece.cloud), len(at.among)
+    instance = Instance(space, cloud, objective, np.array(piece.job.weights), Bounds(np.zeros(k), np.zeros(k)))
+    assigner = Assigner(instance, Ground((space, cloud), run.device.open()), run.nested())
+    return np.bincount(assigner.nearest(at, prices).labels, minlength=k)
 
 
 def _map_back(
@@ -189,9 +198,9 @@ def two_rounds(
         np.add.at(
             quotas, (owners[entries.rows], entries.clusters), np.rint(entries.shares * summary.counts[entries.rows])
         )
+        shared = {"space": rows.space, "objective": objective, "at": at, "prices": solution.prices}
+        if objective != "kcenter" and are_alike(quotas):
+            quotas = refined(quotas, np.array(run.map(_wishes, _pieces(rows, cuts, jobs), **shared)))
         pieces = _pieces(rows, cuts, [job._replace(quotas=own) for job, own in zip(jobs, quotas, strict=True)])
-        labels, costs = zip(
-            *run.map(_map_back, pieces, space=rows.space, objective=objective, at=at, prices=solution.prices),
-            strict=True,
-        )
+        labels, costs = zip(*run.map(_map_back, pieces, **shared), strict=True)
     return Clustering(solution, np.concatenate(labels), max(costs) if objective == "kcenter" else math.fsum(costs))

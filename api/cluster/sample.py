@@ -13,7 +13,8 @@ THINNING, FEWEST_SAMPLED, SAMPLED_PER_CLUSTER = 6, 300, 2
 
 
 def thinned(assigner: Assigner, places: Indices, rng: np.random.Generator) -> tuple[Indices, Instance] | None:
-    """Return some rows, `places` among them, and their instance; or None if rows are few, or those centres fit as it is.
+    """Return some rows, `places` among them, and their instance; or None if rows are few, or those centres fit as it
+    is.
 
     Draws are evenly spaced through the centres' cells, and each stands for an equal share of the supply.
     """

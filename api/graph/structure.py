@@ -153,7 +153,9 @@ class Graph:
         place = {node: i for i, node in enumerate(graph)}
         ends = np.fromiter((place[node] for edge in graph.edges() for node in edge), np.uint32)
         weights = None if weight is None else [value for _, _, value in graph.edges(data=weight, default=1)]
-        integers = all(type(node) not in (bool, np.timedelta64) and isinstance(node, int | np.integer) for node in place)
+        integers = all(
+            type(node) not in (bool, np.timedelta64) and isinstance(node, int | np.integer) for node in place
+        )
         labels = np.fromiter(place, np.int64) if integers and all(abs(int(v)) < 2**63 for v in place) else None
         labels = object_array(place) if labels is None else labels
         return cls(labels, ends[0::2].copy(), ends[1::2].copy(), weights, graph.is_directed())

@@ -59,7 +59,9 @@ def test_centres_too_close_for_float32_are_told_apart(hardware):
 
 
 @pytest.mark.parametrize("name", subsets.ALL_METRICS)
-@pytest.mark.parametrize(("k", "slack", "limited"), [(1, 0.0, False), (5, -1.0, False), (35, 0.3, False), (9, np.inf, True)])
+@pytest.mark.parametrize(
+    ("k", "slack", "limited"), [(1, 0.0, False), (5, -1.0, False), (35, 0.3, False), (9, np.inf, True)]
+)
 def test_arcs_meet_their_definition(hardware, name, k, slack, limited):
     (rows, metric, matrix), rng = subsets.points_case(name, 45, 3), np.random.default_rng(0)
     ground, among, squared = (

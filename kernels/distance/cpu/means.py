@@ -133,7 +133,7 @@ def assign(
     panels, shape = panels_of(space, means.cloud, np.arange(k), crew), (2, k * bool(len(scales)), cloud.width + 1)
     panels[1].reshape(-1)[k:] = np.inf
     sums: dict[int, Words] = {}
-    changed: list[int] = []
+    changed, lean, gauge = list[int](), space.lean(-1), space.gauge
 
     def job(first: int, last: int) -> None:
         if (thread := threading.get_ident()) not in sums:
@@ -143,7 +143,7 @@ def assign(
             found, left = np.empty(some.stop - some.start, np.uint32), np.empty(some.stop - some.start, np.int64)
             left = left[: _by_neighbours(rows, some.start, centres, means.apart, means.places, members, found, left)]
             if len(left):
-                screen = groups_of(space, cloud, left), centres, panels, space.lean(-1), space.gauge
+                screen = groups_of(space, cloud, left), centres, panels, lean, gauge
                 _by_tile(rows, some.start, left, *screen, members, low, found)
             changed.append(_move(rows, some.start, space.centre, scales, members, found, sums[thread]))
 

@@ -89,8 +89,8 @@ def test_medoids_sit_in_their_own_clusters(x):
 
 @pytest.mark.parametrize(("objective", "ratio"), [("kmeans", 1.08), ("kmedian", 1.08), ("kcenter", 1.3)])
 def test_the_coreset_comes_near_direct(objective, ratio):
-    x = np.sort(np.random.default_rng(0).random((4000, 2)) ** 2, axis=0)[:, ::-1] * [1, -1]
-    x[:, 1] = np.random.default_rng(1).permutation(x[:, 1])
+    x = np.random.default_rng(0).random((4000, 2)) ** 2
+    x = x[np.argsort(x[:, 0])]
     direct, parted = (
         cs.BalancedClustering(10, objective, n_init=2, **more).fit(x)
         for more in ({}, {"method": "coreset", "parts": 5})
@@ -150,3 +150,10 @@ def test_decimal_demands_fill_a_capacity():
 def test_bad_input_is_refused_with_its_arithmetic(options, given, message):
     with pytest.raises(ValueError, match=message):
         cs.BalancedClustering(5, **options).fit(ROWS[:60], **given)
+
+
+def test_parts_that_are_alike_get_smooth_quotas():
+    x, options = np.random.default_rng(0).random((30_000, 2)), {"method": "coreset", "parts": 12, "coreset_size": 100}
+    direct, parted = (cs.BalancedClustering(40, n_init=1, **more).fit(x) for more in ({}, options))
+    assert set(np.bincount(parted.labels_)) == {750}
+    assert parted.inertia_ < 1.07 * direct.inertia_

@@ -9,8 +9,8 @@ from scipy.spatial.distance import cdist
 
 import coresift as cs
 from coresift.dispatch.remote import DaskExecutor
-from tests import subsets
 from tests import shim as fake_cupy
+from tests import subsets
 
 INITS = ["k-means++", "k-means||", "random"]
 ROWS = subsets.rows_for("euclidean", 400, 4)
