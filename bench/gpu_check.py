@@ -33,7 +33,7 @@ def stages(data):
         return [python, "-m", module, *(["--data", str(data.resolve())] if data else [])]
 
     return {
-        "doctor": (30, [python, "-m", "coresift", "doctor"]),
+        "doctor": (25, [python, "-m", "coresift", "doctor"]),
         "contract": (80, [*pytest, "-n", "8", "tests/kernels", "tests/api", "-k", "not workers"]),
         "memcheck": (
             60,
@@ -49,9 +49,10 @@ def stages(data):
             ),
         ),
         "dask-cuda": (50, [*pytest, "tests", "-k", "workers"]),
-        "closeness": (55, timings("bench.gpu_closeness")),
-        "selection": (90, timings("bench.gpu_selection")),
-        "recommend": (60, timings("bench.gpu_recommend")),
+        "closeness": (50, timings("bench.gpu_closeness")),
+        "selection": (80, timings("bench.gpu_selection")),
+        "recommend": (55, timings("bench.gpu_recommend")),
+        "cluster": (25, timings("bench.gpu_cluster")),
     }
 
 

@@ -30,13 +30,13 @@ OPTIMA = {
     "kcenter": [127, 98, 93, 74, 48, 84, 64, 55, 37, 20],
 }
 LARGE = """
-import resource, time, numpy as np, coresift as cs
+import re, time, numpy as np, coresift as cs
 from bench import rows
 x = rows.clustered(10_000_000, 2, 300).astype(np.float64)
 with cs.config(device="cpu", threads={threads}):
     start, model = time.perf_counter(), cs.BalancedClustering(1000, method="coreset").fit(x)
 assert set(np.bincount(model.labels_)) == {{10_000}}
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)
+print(time.perf_counter() - start, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e9)
 """
 
 
@@ -159,6 +159,7 @@ def test_coreset_against_direct(request, objective):
         print(f"{options}: cost {model.inertia_:.6g}, {time.time() - start:.1f} s")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_ten_million_rows(threads):
     output = subprocess.check_output([sys.executable, "-c", LARGE.format(threads=threads)])
     print("{:.1f} s, {:.2f} GB at the peak".format(*map(float, output.split())))

@@ -176,7 +176,8 @@ class Executor(abc.ABC):
     def exchange(self, parts: Sequence[Replica], mail: bool = True) -> Exchange:
         """Pin each part to a worker, for rounds of tasks whose messages go from worker to worker.
 
-        A part's value may have a method ``delayed()``. Unless that gives None, a worker gets what that Dask value computes.
+        A part's value may have a method ``delayed()``. Unless that gives None, a worker gets what that Dask value
+        computes.
         """
         return _SerialExchange(parts, SerialExecutor(self.device, self.tick, self.slots))
 

@@ -74,7 +74,8 @@ def test_docstring_examples(name, tmp_path, monkeypatch):
     "page",
     [
         "README.md",
-        *(f"docs/{name}.md" for name in ("devices", "diversity", "dynamic", "graphs", "recommendations", "selection")),
+        *(f"docs/{name}.md" for name in ("clusters", "devices", "diversity", "dynamic", "graphs", "selection")),
+        "docs/recommendations.md",
     ],
 )
 def test_examples_in_the_manual(page, tmp_path, monkeypatch):

@@ -20,6 +20,9 @@ from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.masks import lowest_bit
 
+LINE, MOST_LINES = 64, 16  # bytes in a cache line, and lines that are asked for at once
+LONGER = 4  # than other chunks: each takes four calls from Python, and its rows are fetched ahead
+
 
 @step
 def _apart(rows: Rows, row: Integer, centres: Rows, centre: Integer) -> float:
@@ -66,10 +69,15 @@ def _by_tile(
     low: Singles,
     found: Labels,
 ) -> None:
-    """`low` is a group's screened distances to all centres."""
-    wide = low.shape[1]
+    """`low` is a group's screened distances to all centres. While the tile computes, the next rows are fetched."""
+    wide, width = low.shape[1], rows[0].shape[1]
+    ahead, end = (first + len(found)) * width, min(first + 2 * len(found), len(rows[0])) * width
+    lines = min(GROUP * width * rows[0].itemsize // (LINE * len(panels[0])) + 1, MOST_LINES)
     for group in range(len(groups[0])):
         for panel in range(len(panels[0])):
+            for _ in range(lines if ahead < end else 0):
+                v.prefetch(rows[0], ahead)
+                ahead += LINE // rows[0].itemsize
             s0, s1, s2, s3, s4, s5 = tile.sums(SQEUCLIDEAN, np.float32(lean), groups, group, panels, panel)
             v.store(low, panel * PANEL, s0)
             v.store(low, panel * PANEL + wide, s1)
@@ -139,7 +147,7 @@ def assign(
         if (thread := threading.get_ident()) not in sums:
             sums[thread] = np.zeros(shape, np.int64)
         low = v.aligned((GROUP, panels[1].size), np.float32)
-        for some in chunks(first, last, cloud.width, GROUP):
+        for some in chunks(first, last, -(-cloud.width // LONGER), GROUP):
             found, left = np.empty(some.stop - some.start, np.uint32), np.empty(some.stop - some.start, np.int64)
             left = left[: _by_neighbours(rows, some.start, centres, means.apart, means.places, members, found, left)]
             if len(left):

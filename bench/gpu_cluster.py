@@ -1,0 +1,25 @@
+"""Times k-means and balanced clustering on a card, and checks them against the CPU. `gpu_check.py` runs it."""
+
+import functools
+
+import numpy as np
+
+import coresift as cs
+from bench import rows
+from bench.gpu_selection import median_seconds
+
+
+def report(n, columns, k, steps, rounds):
+    x = rows.gaussian(n, columns)
+    cases = {
+        "k-means": (cs.KMeans(k, init=x[:k], max_iter=steps, tol=0), x),
+        "equal sizes": (cs.BalancedClustering(k, n_init=1, max_iter=steps), x[: max(n // 10, 2 * k), :8]),
+    }
+    for name, (model, table) in cases.items():
+        seconds, labels = median_seconds(functools.partial(model.fit_predict, table, device="cuda"), rounds)
+        np.testing.assert_array_equal(labels, model.fit_predict(table, device="cpu"))
+        print(f"{name}, {table.shape}, k = {k}, {model.n_iter_} steps: {seconds:.3f} s")
+
+
+if __name__ == "__main__":
+    report(1_000_000, 128, 256, steps=20, rounds=2)
