@@ -255,7 +255,8 @@ class Recommender(abc.ABC):
         """Return the share of the users who like each item. Where only factors are known, that is the mean score."""
         users, items = self._members[USERS], self._side(ITEMS)
         if users is not None and not (self._counts_complete and items.counts.any()):
-            return np.asarray(items.singles @ users.singles.mean(axis=0, dtype=np.float64))
+            # Not by BLAS, whose threads would spin on beside ours.
+            return np.asarray(np.einsum("ij,j->i", items.singles, users.singles.mean(axis=0, dtype=np.float64)))
         return items.counts / max(0 if users is None else np.count_nonzero(users.counts), items.counts.max(), 1)
 
     def similar_items(
