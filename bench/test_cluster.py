@@ -36,7 +36,8 @@ x = rows.clustered(10_000_000, 2, 300).astype(np.float64)
 with cs.config(device="cpu", threads={threads}):
     start, model = time.perf_counter(), cs.BalancedClustering(1000, method="coreset").fit(x)
 assert set(np.bincount(model.labels_)) == {{10_000}}
-print(time.perf_counter() - start, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e9)
+peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e9
+print(time.perf_counter() - start, peak)
 """
 
 

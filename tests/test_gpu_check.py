@@ -46,7 +46,7 @@ def test_cluster_timings_run_and_verify_on_the_shim(shim, capsys):
 
 
 def test_it_runs_from_a_bare_checkout_and_fails_without_a_gpu():
-    command = [sys.executable, gpu_check.__file__, "doctor", "contract"]
+    command = [sys.executable, gpu_check.__file__, "doctor", "dask-cuda"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     assert [line.split()[-1] for line in done.stdout.splitlines()[-2:]] == ["passed", "FAILED"]
     assert "no GPU is usable" in done.stdout

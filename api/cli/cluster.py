@@ -51,6 +51,8 @@ def _bound(text: str | None, option: str, k: int, whole: bool) -> float | list[f
         values.append(value)
     if len(values) not in (1, k):
         raise ValueError(f"{option} needs one number, or one for each of the {k:,} clusters, not {len(values):,}")
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text) and len({len(word) for word in text.split(",")}) > 1:
+        raise ValueError(f"{option} {text!r} is ambiguous: drop the commas, or for a list put a space after each")
     return values[0] if len(values) == 1 else values
 
 

@@ -19,8 +19,9 @@ from coresift.kernels.hardware import Crew
 
 FIRST_SLACK, WARM_SLACK, LEAST_SLACK = 0.5, 0.2, 1e-3  # of the mean cost
 SLACK_GROWTH, SLACK_MARGIN = 3.0, 1.5
+DWARFING = 1e6  # prices so many times the mean cost would round differences of costs away
 ALL_ARCS = 4096  # so few are not worth choosing among
-LEAST_WEIGHT = 1e-9  # of the mean: a row without weight should still go to a near centre
+LEAST_WEIGHT = 1e-9  # of the others': a row without weight should still go to a near centre
 
 MOVABLE_PER_CLUSTER, FEWEST_MOVABLE, MOST_COSTS, OPTIONS = 32, 512, 2**24, 6
 PACKING_ROUNDS, PACKING_PATIENCE = 25, 8
@@ -74,6 +75,12 @@ class Assignment(NamedTuple):
         return labels
 
 
+def _holds(labels: Indices, limits: packing.Bounds, demands: Reals) -> bool:
+    loads, sizes = (np.bincount(labels, each, len(limits.most)) for each in (demands, None))
+    fits = loads <= limits.capacities * (1 + ROUNDING / 2)
+    return bool((fits & (limits.fewest <= sizes) & (sizes <= limits.most)).all())
+
+
 class Assigner:
     """It keeps its prices from one set of centres to the next."""
 
@@ -86,10 +93,11 @@ class Assigner:
             self.lowest = np.zeros(instance.k)
             self.highest = bounds.capacities * max(self.supplies.sum() / bounds.capacities.sum() * (1 + ROUNDING), 1)
         weights = np.ones(len(ground)) if instance.objective == "kcenter" else instance.weights / self.supplies
-        self._factors = np.maximum(weights, LEAST_WEIGHT * (weights.mean() or 1.0))
+        self._factors = np.where(weights > 0, weights, LEAST_WEIGHT * weights.min(where=weights > 0, initial=1.0))
         self._there = ground.hardware.upload(self._factors)
         self.prices = np.zeros(instance.k + 1) if prices is None else prices.copy()
         self._slack = self._radius = 0.0
+        self._by_count: Assigner | None = None
         self.binds = False
         """Whether the bounds changed the last assignment."""
 
@@ -116,6 +124,13 @@ class Assigner:
     def relaxed(self, at: Centres) -> Assignment:
         """Return the cheapest assignment in which rows may be split; under k-center, within the least radius."""
         limit = self._least_radius(at) if self.instance.objective == "kcenter" else math.inf
+        found = self._cheapest(at, limit)
+        if np.ptp(self.prices) > DWARFING * self._mean_cost(self._last):  # left from a move between far groups
+            self.prices[:], self._slack = 0, 0.0
+            return self._cheapest(at, limit)
+        return found
+
+    def _cheapest(self, at: Centres, limit: float) -> Assignment:
         before, small = self.prices.copy(), len(self._ground) * self.instance.k <= ALL_ARCS
         first = WARM_SLACK if before.any() else FIRST_SLACK
         slack = math.inf if small else self._slack or first * self._mean_cost(self.nearest(at))
@@ -184,11 +199,7 @@ class Assigner:
             self._crew.tick(0)
             if record[0] < np.inf:
                 (labels := labels.copy())[rows] = best
-                return (
-                    labels
-                    if (np.bincount(labels, demands, k) <= limits.capacities * (1 + ROUNDING / 2)).all()
-                    else None
-                )
+                return labels if _holds(labels, limits, demands) else None
         return None
 
     def packed(self, at: Centres, rng: np.random.Generator) -> Assignment | None:
@@ -201,23 +212,33 @@ class Assigner:
             packing.Bounds(capacities * (1 + ROUNDING / 2), fewest, most, float(demands.mean())),
         )
         count = min(n, max(MOVABLE_PER_CLUSTER * k, FEWEST_MOVABLE), max(MOST_COSTS // k, 2 * k))
+        valid, self.binds = None, True
         for first in self._first_labels(at, relaxed, limits, demands):
             for size in sorted({count, min(4 * count, n, max(MOST_COSTS // k, count))}):
-                if (
-                    labels := self._searched(at, first, self._movable(relaxed, size, rng), limits, demands)
-                ) is not None:
-                    self.binds = True
-                    return Assignment(np.arange(n), labels, np.ones(n), self.costs_of(at, np.arange(n), labels))
-        return None
+                labels = self._searched(at, first, self._movable(relaxed, size, rng), limits, demands)
+                if labels is not None:
+                    return self._whole(at, labels)
+            valid = first if valid is None and _holds(first, limits, demands) else valid
+        return None if valid is None else self._whole(at, valid)
+
+    def _whole(self, at: Centres, labels: Indices) -> Assignment:
+        rows = np.arange(len(labels))
+        return Assignment(rows, labels, np.ones(len(rows)), self.costs_of(at, rows, labels))
 
     def _first_labels(
         self, at: Centres, relaxed: Assignment, limits: packing.Bounds, demands: Reals
     ) -> Iterator[Indices]:
-        """Yield the rounded relaxation; then the best under the counts alone; then packings that ignore the costs."""
+        """Yield the rounded relaxation and the best under the counts alone; then packings that ignore the costs."""
         n, k = len(self._ground), self.instance.k
-        yield relaxed.labels(n)
-        by_count = self.instance._replace(bounds=Bounds(limits.fewest, limits.most))
-        yield Assigner(by_count, self._ground, self._crew).relaxed(at).labels(n)
+        sizes = np.bincount(rounded := relaxed.labels(n), minlength=k)
+        if few_off := np.abs(sizes - sizes.clip(limits.fewest, limits.most)).sum() <= k:
+            yield rounded
+        if self._by_count is None:
+            by_count = self.instance._replace(bounds=Bounds(limits.fewest, limits.most))
+            self._by_count = Assigner(by_count, self._ground, self._crew)
+        yield self._by_count.relaxed(at).labels(n)
+        if not few_off:
+            yield rounded
         for tightest in (False, True):
             packing.fill(
                 demands,

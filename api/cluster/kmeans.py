@@ -120,6 +120,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
                     )
                 fits.append(run.descend(first, *limits))
             best = next(fit for fit in fits if fit.cost <= min(other.cost for other in fits) * (1 + 1e-9))
+            run.check_range(best.cost)
             if best is not fits[-1]:
                 run.assign(best.centres)
             self.labels_ = run.labels().astype(np.int32)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.spatial.distance
 
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
@@ -23,6 +24,7 @@ from coresift.points import Chunked, Points, values_at
 
 ROW_BYTES = 28  # a row's weight, label, distance and scale
 RESIDENT_SHARE = 0.6  # of the free memory: rows that need more are loaded again in each step
+RESCALINGS, PROBES = 12, 64
 NO_SUMS = np.empty(0)
 
 
@@ -160,15 +162,33 @@ class Lloyd:
         return np.sum([sums for sums, _ in found], axis=0), sum(changed for _, changed in found)
 
     def cost(self) -> float:
-        """Far outliers leave the first sum few bits, so it sets the scale of a second."""
+        """Far outliers leave a sum few bits, so it sets the scale of the next."""
         bound = self._total * self._space.diameter
-        for _ in range(2):
+        for _ in range(RESCALINGS):
             scale = scale_for(bound)
             cost = float(as_reals(np.sum(self._homes.round(_cost, scale=scale), axis=0))) / scale
             if cost > bound * 2.0**-12:
                 break
             bound = 2 * cost + bound * 2.0**-58
         return cost
+
+    def check_range(self, cost: float) -> None:
+        """Refuse a fit if rounding in the sums rivals both the clusters' spread and the spacing of a few rows."""
+        fixed = 2.0**-centres.LOW_BITS / self._scales[0] * len(self.weights) / self._total
+
+        def blurs(length: Any, offset: Any) -> Any:
+            return (fixed > 1e-6 * length) | (offset * 2.0**-52 > 1e-3 * length)
+
+        if not blurs((cost / self._total) ** 0.5, self._space.radius):
+            return
+        rows = self.rows(np.unique(np.linspace(0, len(self.weights) - 1, PROBES).astype(np.int64)))
+        gaps = scipy.spatial.distance.cdist(rows, rows, "chebyshev")
+        spacing = gaps.min(axis=1, where=gaps > 1e-9 * np.abs(rows).max(axis=1), initial=np.inf)
+        if blurs(spacing, np.abs(rows - self._space.centre).max(axis=1)).mean() > 0.25:
+            raise ValueError(
+                f"X has rows {self._space.radius:.3g} from its middle, and others {spacing.min():.3g} apart: too "
+                "wide a range for exact means; remove any fill values that stand for missing data"
+            )
 
     def labels(self) -> Labels:
         return np.concatenate(self._homes.round(_labels))

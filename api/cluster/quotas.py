@@ -32,7 +32,7 @@ def refined(quotas: Reals, wishes: Reals) -> Reals:
     entries = np.append(parts, len(quotas) + clusters), np.tile(each, 2)
     sums = scipy.sparse.csr_array((np.ones(2 * len(each)), entries), (len(totals), len(each)))
     # The fewest rows to add and to take: a flow, so the simplex method ends on whole numbers.
-    added, taken = scipy.optimize.linprog(
+    added, taken = scipy.optimize.linprog(  # type: ignore[call-overload]
         np.tile(1 + 1 / (1 + near), 2),
         A_eq=scipy.sparse.hstack([sums, -sums]),
         b_eq=totals - sums @ near,
@@ -40,5 +40,5 @@ def refined(quotas: Reals, wishes: Reals) -> Reals:
         method="highs-ds",
     ).x.reshape(2, -1)
     (found := np.zeros_like(quotas))[cells] = np.rint(near + added - taken)
-    assert (sums @ found[cells] == totals).all()
+    assert np.array_equal(np.append(found.sum(axis=1), found.sum(axis=0)), totals)
     return found

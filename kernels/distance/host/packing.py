@@ -12,6 +12,7 @@ from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.jit import Integer, kernel, step
 
 RISE, FALL = 1.4, 0.75
+RESIDUE = 1e-13  # of a unit: what rounding can leave in the load of an emptied cluster
 MOST_SWEEPS = 12  # under one set of penalties
 
 
@@ -40,7 +41,7 @@ class Board(NamedTuple):
 @step
 def _excess(bounds: Bounds, j: Integer, load: float, size: float) -> float:
     rows = max(size - float(bounds.most[j]), float(bounds.fewest[j]) - size, 0.0)
-    return float(max(load - float(bounds.capacities[j]), 0.0) + rows * bounds.unit)
+    return float(max(load - float(bounds.capacities[j]) - RESIDUE * bounds.unit, 0.0) + rows * bounds.unit)
 
 
 @step

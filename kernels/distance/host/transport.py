@@ -251,7 +251,7 @@ def _advance(
     while going:  # the sources take turns, so that prices rise together
         going = False
         for source in range(len(nodes.excess)):
-            if nodes.excess[source] > dust * len(nodes.excess):
+            while nodes.excess[source] > dust * len(nodes.excess):
                 target, edges = _search(net, moves, nodes, source, slack, dust, bottleneck)
                 if target < 0:
                     return WIDEN
@@ -260,6 +260,8 @@ def _advance(
                 going, budget = True, budget - edges
                 if budget < 0:
                     return PAUSED
+                if not bottleneck:  # without prices, two that took turns could pass a light row to and fro
+                    break
     return SOLVED
 
 

@@ -157,3 +157,44 @@ def test_parts_that_are_alike_get_smooth_quotas():
     direct, parted = (cs.BalancedClustering(40, n_init=1, **more).fit(x) for more in ({}, options))
     assert set(np.bincount(parted.labels_)) == {750}
     assert parted.inertia_ < 1.07 * direct.inertia_
+
+
+@pytest.mark.parametrize("seed", [7, 11, 13])
+def test_rows_without_demand_do_not_stall_the_radius_search(seed):
+    rng = np.random.default_rng(seed)
+    x, demands = rng.random((1000, 2)), rng.integers(0, 4, 1000)
+    model = cs.BalancedClustering(20, "kcenter", capacity=demands.sum() / 19, n_init=1, max_iter=3)
+    assert np.bincount(model.fit_predict(x, demand=demands), demands).max() <= model.capacity
+
+
+def best_swap(x, model, weights):
+    """Return the most that two rows gain by changing places."""
+    costs = subsets.distances(x, model.cluster_centers_, "sqeuclidean") * weights[:, None]
+    moves = np.array([(costs - costs[:, [j]])[model.labels_ == j].min(axis=0) for j in range(model.n_clusters)])
+    return -(moves + moves.T).min()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_far_groups_and_heavy_rows_leave_the_assignment_optimal(seed):
+    x, weights = np.random.default_rng(0).random((3000, 2)), np.random.default_rng(1).lognormal(size=3000)
+    model, far, weights[0] = (
+        cs.BalancedClustering(10, n_init=1, random_state=seed),
+        x + 1e8 * (np.arange(3000) % 2)[:, None],
+        1e12,
+    )
+    assert best_swap(far, model.fit(far), np.ones(3000)) < 1e-9
+    assert best_swap(x, model.fit(x, sample_weight=weights), weights) < 1e-6
+
+
+def test_a_valid_start_is_kept_if_the_search_finds_no_other(monkeypatch):
+    monkeypatch.setattr("coresift.cluster.assignment.PACKING_PATIENCE", 0)
+    demands = np.arange(200) % 7
+    labels = cs.BalancedClustering(4, capacity=150, n_init=1).fit_predict(ROWS, demand=demands)
+    assert np.bincount(labels, demands).max() <= 150
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_cluster_without_capacity_stays_empty(seed):
+    model = cs.BalancedClustering(3, capacity=[0, 100, 100], n_init=1, random_state=seed)
+    rng = np.random.default_rng(0)
+    assert set(model.fit_predict(rng.random((200, 2)), demand=rng.random(200) + 0.1)) == {1, 2}

@@ -137,3 +137,18 @@ def test_workers_run_the_cuda_path(client, shim):
 def test_bad_input_is_named(options, x, weights, message):
     with pytest.raises(ValueError, match=message):
         cs.KMeans(**{"n_clusters": 1} | options).fit(x, sample_weight=weights)
+
+
+@pytest.mark.parametrize(("far", "count"), [(1e20, 1), (9.97e36, 1), (9.97e36, 300)])
+def test_fill_values_are_refused_or_exact(far, count):
+    x = np.random.default_rng(0).random((500, 2))
+    model = cs.KMeans(5).fit(x)
+    model.cluster_centers_[0] = x[:count] = far
+    assert -model.score(x) == pytest.approx(cdist(x, model.cluster_centers_, "sqeuclidean").min(axis=1).sum(), 1e-9)
+    with pytest.raises(ValueError, match="fill values"):
+        model.fit(x)
+
+
+def test_rounding_noise_and_tiny_values_are_no_wide_range():
+    assert cs.KMeans(2).fit([[0.3], [0.1 + 0.2], [0.8], [0.1 + 0.7]] * 9).inertia_ < 1e-30
+    assert len(set(cs.KMeans(3).fit_predict(np.logspace(-200, 0, 900)[:, None]))) == 3
