@@ -125,7 +125,7 @@ class Chunked:
     def landmarks(self) -> Any:
         import dask
 
-        rows = _evenly(len(self))
+        rows = evenly(len(self))
         own = [rows[(rows >= cut.start) & (rows < cut.stop)] - cut.start for cut in self.cuts()]
         return dask.delayed(np.vstack)(list(map(dask.delayed(values_at), self._chunks(), own)))
 
@@ -181,12 +181,12 @@ def on_host(cloud: Cloud) -> Cloud:
     return cloud.on(Cpu())
 
 
-def _evenly(count: int) -> Indices:
-    return np.unique(np.linspace(0, count - 1, LANDMARKS).astype(np.int64))
+def evenly(count: int, most: int = LANDMARKS) -> Indices:
+    return np.unique(np.linspace(0, count - 1, most).astype(np.int64))
 
 
 def landmarks(cloud: Cloud) -> Reals:
-    return values_at(cloud, _evenly(len(cloud)))
+    return values_at(cloud, evenly(len(cloud)))
 
 
 def values_at(cloud: Cloud, rows: Indices) -> Reals:

@@ -20,7 +20,7 @@ from coresift.kernels.distance.centres import NEIGHBOURS, NO_LABEL, Labels, Mean
 from coresift.kernels.distance.host import Ground
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.memory import require
-from coresift.points import Chunked, Points, values_at
+from coresift.points import Chunked, Points, evenly, values_at
 
 ROW_BYTES = 28  # a row's weight, label, distance and scale
 RESIDENT_SHARE = 0.6  # of the free memory: rows that need more are loaded again in each step
@@ -181,7 +181,7 @@ class Lloyd:
 
         if not blurs((cost / self._total) ** 0.5, self._space.radius):
             return
-        rows = self.rows(np.unique(np.linspace(0, len(self.weights) - 1, PROBES).astype(np.int64)))
+        rows = self.rows(evenly(len(self.weights), PROBES))
         gaps = scipy.spatial.distance.cdist(rows, rows, "chebyshev")
         spacing = gaps.min(axis=1, where=gaps > 1e-9 * np.abs(rows).max(axis=1), initial=np.inf)
         if blurs(spacing, np.abs(rows - self._space.centre).max(axis=1)).mean() > 0.25:
@@ -201,10 +201,14 @@ class Lloyd:
         """Return each row with a chance of `rate` times its cost."""
         return np.concatenate(self._homes.round(_draw, seed=seed, rate=rate))
 
+    def _unscaled(self, sums: Words) -> tuple[Reals, Reals]:
+        """Return each cluster's weighted sum of offsets from the space's centre, and its weight."""
+        totals = as_reals(sums)
+        return totals[:, :-1] / self._scales[0], totals[:, -1] / self._scales[1]
+
     def _means(self, sums: Words, before: Reals) -> Reals:
         """An empty cluster takes the row that is farthest from its centre."""
-        totals = as_reals(sums)
-        offsets, weights = totals[:, :-1] / self._scales[0], totals[:, -1] / self._scales[1]
+        offsets, weights = self._unscaled(sums)
         if len(empty := np.flatnonzero(weights <= 0)):
             found = [
                 np.concatenate(column) for column in zip(*self._homes.round(_farthest, count=len(empty)), strict=True)
@@ -219,9 +223,8 @@ class Lloyd:
 
     def _variance(self, sums: Words, points: Reals) -> float:
         """Return the mean over the columns, from the cost of the centres to which the sums belong."""
-        totals = as_reals(sums)
-        offsets, weights = totals[:, :-1] / self._scales[0], totals[:, -1:] / self._scales[1]
-        mean = offsets.sum(axis=0) / self._total
+        offsets, weights = self._unscaled(sums)
+        mean, weights = offsets.sum(axis=0) / self._total, weights[:, None]
         gaps = points - self._space.centre - mean
         spread = self.cost() + (2 * gaps * (offsets - weights * mean) - weights * gaps**2).sum()
         return max(float(spread), 0.0) / (self._total * len(mean))
