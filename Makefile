@@ -8,7 +8,7 @@ demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
 # mypy cannot follow the mapping of three folders to one package, so it reads the built tree.
 lint: $(VENV)/.has-lint

@@ -106,7 +106,7 @@ class DaskExchange(Exchange):
             given = {"part": self._pins[i], "work": work, "place": i, "last": last, "inbox": inbox}
             turns.append(self._submit(home, run_on_worker, _take_turn, (), self._device, True, **given))
         results = [self._submit(home, _result, turn) for home, turn in zip(self._homes, turns, strict=True)]
-        self._turns = turns
+        spent, self._turns = [*self._turns, *itertools.chain(*self._mail), *results], turns
         self._mail = [
             [self._submit(self._homes[i], _message, turns[i], to) for i in places if i != to and self._has_mail]
             for to in places
@@ -115,9 +115,9 @@ class DaskExchange(Exchange):
             return [self._await(result) for result in results]
         except KilledWorker as error:
             raise CancelledError from error
-        finally:  # a timeout's traceback keeps them alive
-            for result in results:
-                result.release()
+        finally:  # a timeout's traceback keeps this frame, and so them, alive until the next collection
+            for future in spent:
+                future.release()
 
     def _await(self, result: Future[Any]) -> Any:
         absences = 0

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import itertools
 import os
 
@@ -52,8 +53,10 @@ def test_messages_arrive_in_order_locally():
     assert play(None)[..., 0].tolist() == EXPECTED
 
 
-def test_parts_stay_on_their_workers_and_leave_nothing(client, monkeypatch):
+def test_parts_stay_on_their_workers_and_leave_nothing(client, monkeypatch, request):
     monkeypatch.setattr(exchange, "ROLL_CALL_SECONDS", 1e-3)
+    gc.disable()  # freeing the workers must not wait for a collection here
+    request.addfinalizer(gc.enable)
     totals, processes = np.moveaxis(play(client), 2, 0)
     assert totals.tolist() == EXPECTED
     assert (processes == processes[0]).all()
