@@ -1,6 +1,8 @@
 """Runs tasks in this process: on a pool of threads, or on one GPU."""
 
+import collections
 import contextlib
+import itertools
 import threading
 from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -9,9 +11,10 @@ from typing import Any
 from coresift.dispatch.devices import Device
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Executor, Result, SerialExecutor, Stopped
+from coresift.dispatch.verbs import Executor, Fold, Result, SerialExecutor, Stopped, Table
 
 WAKE_SECONDS = 0.1  # a wait without a timeout does not see Ctrl-C on every system
+TABLES_PER_THREAD = 2  # made ahead of the merge, so that one slow part does not idle the other threads
 
 
 class LocalExecutor(Executor):
@@ -54,3 +57,33 @@ class LocalExecutor(Executor):
     def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
         with contextlib.closing(SerialExecutor(self.device, self.tick, self.slots)) as crew:
             return crew.each(task, parts, **shared)
+
+    def shuffle(self, task: Callable[..., Table], parts: Sequence[Sized], fold: Fold, /) -> Table:
+        """Each table is merged as soon as it is its turn, so only a few exist at a time."""
+        abandoned = threading.Event()
+
+        def tick(_: int) -> None:
+            if abandoned.is_set():
+                raise Stopped
+
+        serial, merged = SerialExecutor(self.device, tick), Table()
+        with progress_bar(sum(map(len, parts)), self.shows_progress) as advance:
+            if min(self.slots, len(parts)) <= 1:
+                for part in parts:
+                    fold(merged, serial.run(task, part, {}).items())
+                    advance(len(part))
+                return merged
+            pool = ThreadPoolExecutor(self.slots, thread_name_prefix="coresift")
+            try:
+                unsent = (pool.submit(serial.run, task, part, {}) for part in parts)
+                ahead = collections.deque(itertools.islice(unsent, self.slots * TABLES_PER_THREAD))
+                for part in parts:
+                    while not wait([ahead[0]], WAKE_SECONDS).done:
+                        advance(0)
+                    fold(merged, ahead.popleft().result().items())
+                    ahead.extend(itertools.islice(unsent, 1))
+                    advance(len(part))
+                return merged
+            finally:
+                abandoned.set()
+                pool.shutdown(cancel_futures=True)

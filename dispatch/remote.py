@@ -12,11 +12,12 @@ import dask
 from distributed import Future, as_completed
 from distributed.comm.core import CommClosedError
 
+from coresift.dispatch import shuffle
 from coresift.dispatch.devices import Card, Device, card_for, gpu_to_try, suits
 from coresift.dispatch.exchange import ROLL_CALL_SECONDS, DaskExchange, roll_call, scattered
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Deferred, Exchange, Executor, Replica, Result
+from coresift.dispatch.verbs import Deferred, Exchange, Executor, Fold, Replica, Result, Table
 from coresift.dispatch.worker import Pin, free_memory, run_on_worker
 
 ATTEMPTS = 4  # data that keeps vanishing is probably what kills the workers
@@ -134,6 +135,27 @@ class DaskExecutor(Executor):
 
     def exchange(self, parts: Sequence[Replica], mail: bool = True) -> Exchange:
         return DaskExchange(self._client, self.device, parts, mail, self._seated, self._retry)
+
+    def shuffle(self, task: Callable[..., Table], parts: Sequence[Sized], fold: Fold, /) -> Table:
+        def attempt() -> Table:
+            receipts, reduced = shuffle.graph(task, parts, fold, self.device, min(self.slots, len(parts)))
+            futures = self._client.compute([*receipts, *reduced], optimize_graph=False)
+            sizes, shards = dict(zip(futures, map(len, parts), strict=False)), []
+            try:
+                with progress_bar(sum(sizes.values()), self.shows_progress) as advance:
+                    for future in as_completed(futures, loop=self._client.loop):
+                        if future not in sizes:
+                            shards += future.result()
+                        elif future.status == "finished":
+                            advance(sizes[future])
+                        else:
+                            future.result()
+            finally:  # a traceback may keep the futures alive
+                for future in futures:
+                    future.release()
+            return shuffle.join(shards)
+
+        return self._retry(attempt) if parts else {}
 
     def shards(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         workers = len(set(self._threads()))

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -19,6 +19,8 @@ from coresift.kernels.hardware import Hardware
 
 Result = TypeVar("Result")
 Prepare = Callable[[Any, Hardware], Any]
+Table = dict[Any, Any]
+Fold = Callable[[Table, Iterable[tuple[Any, Any]]], None]
 
 # Many parts even out the errors of the counted work. A GPU is only filled by wide ones.
 PARTS_PER_THREAD = 32
@@ -180,6 +182,17 @@ class Executor(abc.ABC):
         computes.
         """
         return _SerialExchange(parts, SerialExecutor(self.device, self.tick, self.slots))
+
+    def shuffle(self, task: Callable[..., Table], parts: Sequence[Sized], fold: Fold, /) -> Table:
+        """Merge the tables ``task(part, run)`` by key, in the order of the parts. Keys stay in order of appearance.
+
+        ``fold(table, pairs)`` adds pairs to a table, and leaves them as they were. It may be given any share of the
+        keys. Across workers, each key goes to one reducer by its hash, and only reduced tables come back.
+        """
+        merged: Table = {}
+        for part in parts:
+            fold(merged, self.map(task, [part])[0].items())
+        return merged
 
     def shards(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         """Return how many workers should share `seconds` of one core's work on `size` bytes, in so many `rounds`.

@@ -1,0 +1,150 @@
+"""MapReduce with a combiner (Dean and Ghemawat, OSDI 2004).
+
+Runs of parts, called blocks, are each folded into a table from left to right, and so are the tables. The blocks follow
+from the input alone, so the calls of `reduce` are the same however the work is shared out.
+"""
+
+import copy
+import enum
+import functools
+import itertools
+import operator
+import reprlib
+import sys
+import types
+from collections.abc import Callable, Iterable, Sized
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from coresift import dispatch
+from coresift.dispatch.settings import current
+from coresift.dispatch.verbs import Deferred, Executor, Fold, Table
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Reduce = Callable[[Any, Any], Any]
+
+BLOCKS = 128  # more would keep more threads busy, but each one sends its own copy of the common keys
+
+_NAMED: dict[str, Reduce] = {"sum": operator.add, "min": min, "max": max}
+_MUTABLE = (list, set, dict, bytearray, np.ndarray)
+_SAME_IN_EVERY_PROCESS = (type(None), type, enum.Enum, types.FunctionType)
+_ABSENT = object()
+
+
+def _fold(reduce: Reduce, table: Table, pairs: Iterable[Any]) -> None:
+    for pair in pairs:
+        # Unpacking alone would take a word of two letters for a pair.
+        if (type(pair) is not tuple and not isinstance(pair, tuple | list)) or len(pair) != 2:
+            raise TypeError(f"map must give (key, value) pairs or a mapping, but one item is {reprlib.repr(pair)}")
+        key, value = pair
+        try:
+            so_far = table.get(key, _ABSENT)
+        except TypeError as error:
+            raise TypeError(f"map must give keys that a dict can hold, not {reprlib.repr(key)}") from error
+        if so_far is not _ABSENT:
+            table[key] = reduce(so_far, value)
+        else:  # a reduce that works in place must reach neither the input nor what a repeated task would read
+            table[key] = copy.copy(value) if isinstance(value, _MUTABLE) else value
+
+
+def _combine(map: Callable[[Any], Any], fold: Fold, block: Iterable[Any], run: Executor) -> Table:
+    table: Table = {}
+    for part in block:
+        run.tick(0)
+        pairs = map(part)
+        if hasattr(pairs, "items"):
+            pairs = pairs.items()
+        elif isinstance(pairs, str | bytes) or not isinstance(pairs, Iterable):
+            raise TypeError(f"map must give (key, value) pairs or a mapping, not {reprlib.repr(pairs)}")
+        fold(table, pairs)
+    return table
+
+
+def _check_keys(keys: Iterable[Any]) -> None:
+    """Refuse keys that differ from their own copies: they would meet in one process, but not across two."""
+    for key in keys:
+        if type(key) is str or type(key) is int:
+            continue
+        equality: Any = type(key).__eq__
+        if isinstance(key, tuple | frozenset):
+            _check_keys(key)
+        elif equality is object.__eq__ and not isinstance(key, _SAME_IN_EVERY_PROCESS):
+            raise TypeError(f"map must give keys that compare by value, which {type(key).__name__} objects do not")
+        elif (differs := key != key) is True or differs is np.True_:  # pandas.NA gives itself, and is a singleton
+            raise ValueError(f"map gave {key!r} in a key, which is not equal to itself; use None for what is missing")
+
+
+def _is_lazy(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__")
+
+
+def _blocks(parts: Any) -> list[Sized]:
+    if (bags := sys.modules.get("dask.bag")) and isinstance(parts, bags.Bag):
+        return [Deferred(partition, 1) for partition in parts.to_delayed()]
+    if _is_lazy(parts):
+        raise TypeError(f"parts may be a Dask bag or a list of delayed values, but not one {type(parts).__name__}")
+    if isinstance(parts, str | bytes | bytearray) or not np.iterable(parts):
+        raise TypeError(f"parts must be an iterable of parts, not {reprlib.repr(parts)}; put a single one in a list")
+    parts = list(parts)
+    if any(map(_is_lazy, parts)):  # a block of several would have them all in memory at once
+        import dask
+
+        return [Deferred(dask.delayed(list)([part]), 1) if _is_lazy(part) else [part] for part in parts]
+    cuts = sorted({len(parts) * i // BLOCKS for i in range(BLOCKS + 1)})
+    return [parts[first:last] for first, last in itertools.pairwise(cuts)]
+
+
+def reduce_by_key(
+    parts: Iterable[Any],
+    map: Callable[[Any], Any],
+    reduce: Reduce | Literal["sum", "min", "max"],
+    *,
+    client: "Client | None" = None,
+) -> dict[Any, Any]:
+    """Map each part to (key, value) pairs, and combine the values of each key.
+
+    Pairs are combined where they are made. On a cluster, Dask's shuffle then sends each key to one reducer by its hash.
+    Values are combined in the order of the parts, and grouped in a way that depends on `parts` alone. So the result is
+    the same, bit for bit, on any number of threads or workers.
+
+    Parameters
+    ----------
+    parts : iterable or dask.bag.Bag
+        Anything that `map` takes: texts, paths, arrays. An iterable is listed first, so give large data as paths or as
+        Dask values. Delayed values among the parts, and the items of a bag, are computed on the workers.
+    map : callable
+        ``map(part)`` returns or yields (key, value) pairs, or returns a mapping. It may run on several threads at once,
+        and again if a worker is lost, when it must give the same pairs in the same order. Keys are matched as in a
+        dict. NaN, and objects that compare by identity, are refused as keys.
+    reduce : callable or {"sum", "min", "max"}
+        ``reduce(earlier, later)`` combines two values into one. It must be associative, but need not be commutative.
+        It may update `earlier` in place only if that is a list, set, dict or array, of which it gets a shallow copy.
+    client : optional
+        As in `config`, for this call.
+
+    Returns
+    -------
+    dict
+        Each key's combined value, in the order in which the keys first appear.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> texts = ["to be or", "not to be"]
+    >>> cs.reduce_by_key(texts, lambda text: ((word, 1) for word in text.split()), "sum")
+    {'to': 2, 'be': 2, 'or': 1, 'not': 1}
+    """
+    settings = current(client=client)
+    if not callable(map):
+        raise TypeError(f"map must be a function of one part, not {reprlib.repr(map)}")
+    if not (reduce in _NAMED if isinstance(reduce, str) else callable(reduce)):
+        fault = ValueError if isinstance(reduce, str) else TypeError
+        raise fault(f"reduce must be a function of two values, 'sum', 'min' or 'max', not {reprlib.repr(reduce)}")
+    fold, blocks = functools.partial(_fold, _NAMED[reduce] if isinstance(reduce, str) else reduce), _blocks(parts)
+    with dispatch.executor(settings, 0, 0) as run:
+        table = run.shuffle(functools.partial(_combine, map, fold), blocks, fold)
+    _check_keys(table)
+    return table
