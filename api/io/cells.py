@@ -75,8 +75,10 @@ class Cells:
     def refuse(self, bad: NDArray[np.bool_], problem: str) -> None:
         """Raise for the first bad row, if there is one."""
         if bad.any():
-            found = self.line(i := int(bad.argmax()))
-            raise self.error(i, f"{problem}, but found {found[:60] + '...' * (len(found) > 60)!r}")
+            raise self.error(i := int(bad.argmax()), found_instead(problem, self.line(i)))
+
+    def lines_at(self, rows: NDArray[Any]) -> pa.Array:
+        return self.lines.text.take(np.searchsorted(self.lines.numbers, self.numbers[rows]))
 
     def vertices(self, i: int, n: int, what: str = "a vertex") -> NDArray[np.uint32]:
         """Read a column of vertices numbered from 1 to `n`, and number them from 0."""
@@ -89,10 +91,16 @@ class Cells:
 
     def reals(self, i: int) -> NDArray[np.float64]:
         text, problem = self.column(i), f"expected a finite number, with a point for decimals, in field {i + 1}"
+        if (values := plain_reals(text)) is not None:
+            return values
         self.refuse(~are_numbers(text), problem)
         values = np.asarray(text.cast(pa.float64()))
         self.refuse(~np.isfinite(values), problem)
         return values
+
+
+def found_instead(problem: str, line: str) -> str:
+    return f"{problem}, but found {line[:60] + '...' * (len(line) > 60)!r}"
 
 
 def is_integer(cell: str) -> bool:
@@ -103,13 +111,42 @@ def are_numbers(text: pa.Array) -> NDArray[np.bool_]:
     return true_where(pc.match_substring_regex(text, _NUMBER))
 
 
+def _bytes(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]] | None:
+    """Return the cells' bytes and where each starts and the last one ends, if Arrow holds them in the usual way."""
+    if not isinstance(text, pa.LargeStringArray) or text.null_count or not len(text):
+        return None
+    _, offsets, data = text.buffers()
+    return np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64)[text.offset :][: len(text) + 1]
+
+
+def _are_plain_digits(text: pa.Array) -> bool:
+    """Say whether the cells, none of which is empty, hold only digits, and start with 0 only if they are 0."""
+    if (held := _bytes(text)) is None:
+        return False
+    data, offsets = held
+    used = data[offsets[0] : offsets[-1]]
+    if used.min() < ord("0") or used.max() > ord("9"):
+        return False
+    zeros = np.flatnonzero(data.take(offsets[:-1]) == ord("0"))
+    return bool((offsets[zeros + 1] - offsets[zeros] == 1).all())
+
+
+def plain_reals(text: pa.Array) -> NDArray[np.float64] | None:
+    """Return the column as numbers if all are finite, and written with a point for decimals."""
+    try:
+        values = np.asarray(text.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+    return values if np.isfinite(values).all() else None
+
+
 def plain_integers(text: pa.Array) -> NDArray[np.int64] | None:
     """Return the column as integers if writing them gives the same text back, which ``007`` and ``0x7`` do not."""
     try:
         integers = text.cast(pa.int64())
     except pa.ArrowInvalid:
         return None
-    return np.asarray(integers) if integers.cast(text.type).equals(text) else None
+    return np.asarray(integers) if _are_plain_digits(text) or integers.cast(text.type).equals(text) else None
 
 
 def split(lines: Lines, separator: str = SPACES, quoted: bool = False) -> Cells:

@@ -1,16 +1,25 @@
 """`read_graph`: finds a file's format, and hands it to that format's reader."""
 
+import contextlib
+import itertools
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from coresift.dispatch.settings import current, flag
-from coresift.graph.structure import Graph
+from coresift.graph.structure import Graph, _as_weights, require_vertices
+from coresift.ids import Ids, as_ids
 from coresift.io import numbered, parquet
 from coresift.io.columns import Column, Wanted, check_column, pick
 from coresift.io.edge_list import Layout, read_edge_list
+from coresift.io.passages import Passage, Text, whole
 from coresift.io.rows import check_separator
-from coresift.io.text import Lines, read_lines
 from coresift.kernels.memory import require
 
 Format = Literal["edges", "parquet", "metis", "mtx", "dimacs"]
@@ -18,7 +27,6 @@ Format = Literal["edges", "parquet", "metis", "mtx", "dimacs"]
 PREAMBLE_LINES = 1000  # searched for a line that declares the format
 PARQUET_BYTES_PER_ROW = 64  # two ids, read and then numbered
 
-_READERS = {"metis": numbered.read_metis, "mtx": numbered.read_matrix_market, "dimacs": numbered.read_dimacs}
 _SUFFIXES = {".graph": "metis", ".metis": "metis", ".mtx": "mtx", ".gr": "dimacs"}
 
 
@@ -77,52 +85,157 @@ def read_graph(
     >>> cs.read_graph("friends.csv")
     <Graph: 3 vertices, 2 edges, undirected>
     """
+    layout = {"separator": separator, "header": header, "comments": comments, "text_ids": text_ids}
+    file = graph_file(path, directed, weight, source=source, target=target, format=format, encoding=encoding, **layout)
+    if file.is_parquet:
+        return _read_parquet(file)
+    kind, text = file.text_format(whole(file.path, encoding))
+    if kind != "edges":
+        return numbered.READERS[kind](text, file.weighted, require_vertices).graph(file.directed, file.weighted)
+    strays = read_edge_list(text, file.wanted, file.layout, edges := _OnePiece(file.weighted))
+    graph = Graph.from_edges(*edges.columns, bool(file.directed))
+    strays.check(graph.labels)
+    return graph
+
+
+class _OnePiece:
+    """The edges of a file that is read as one passage."""
+
+    def __init__(self, weighted: bool) -> None:
+        self._weighted = weighted
+        self.clear()
+
+    def clear(self) -> None:
+        self.add([], [], np.empty(0) if self._weighted else None)
+
+    def add(self, source: Ids, target: Ids, weights: NDArray[np.float64] | None) -> None:
+        self.columns = source, target, weights
+
+
+class GraphFile(NamedTuple):
+    """A file, and what the caller says of it."""
+
+    path: Path
+    directed: bool | None
+    wanted: Wanted
+    format: Format | None
+    layout: Layout
+    encoding: str
+
+    @property
+    def weighted(self) -> bool:
+        return self.wanted.weight is not None
+
+    @property
+    def is_parquet(self) -> bool:
+        return self.format == "parquet" or (self.format is None and self.path.suffix.lower() in parquet.SUFFIXES)
+
+    def text_format(self, text: Text) -> tuple[str, Text]:
+        """Return the format, and the text from the line that declares it on. Above that are comments, or a title."""
+        passages = text()
+        top, declared, line = _declared_format(passages)
+        kind = self.format or declared or _SUFFIXES.get(top[0].suffix, "edges")
+        source, target, weight = self.wanted
+        chosen = any(option is not None for option in (source, target, *self.layout))
+        if kind != "edges" and (chosen or not isinstance(weight, bool | None)):
+            raise ValueError(f"{self.path}: a {kind} file has no columns or layout to choose; only weight=True applies")
+        begun: list[Iterator[Passage]] = [itertools.chain(iter(top), passages)]
+        first = line if kind == declared else 1
+
+        def start() -> Iterator[Passage]:
+            for passage in begun.pop() if begun else text():
+                if (above := first - passage.first) < passage.line_count:
+                    yield passage.below(above) if above > 0 else passage
+
+        return kind, start
+
+
+def graph_file(
+    path: Any,
+    directed: Any = None,
+    weight: Any = None,
+    *,
+    source: Any = None,
+    target: Any = None,
+    format: Any = None,
+    separator: Any = None,
+    header: Any = None,
+    comments: Any = None,
+    text_ids: Any = None,
+    encoding: str = "utf-8-sig",
+) -> GraphFile:
+    """Check the arguments of `read_graph`."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a file's path, not {type(path).__name__}")
     file = Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises for a name like "~draft.csv"
-    if format not in (None, "edges", "parquet", *_READERS):
+    if format not in (None, "edges", "parquet", *numbered.READERS):
         raise ValueError(f"format must be 'edges', 'parquet', 'metis', 'mtx' or 'dimacs', not {format!r}")
     check_separator(separator)
     flags = {"directed": directed, "header": header, "comments": comments, "text_ids": text_ids}
     directed, header, comments, text_ids = (None if on is None else flag(on, name) for name, on in flags.items())
     wanted = Wanted(source, target, None if weight is False else weight)
-    layout = Layout(separator, header, comments, text_ids)
     for name, column in wanted._replace(weight=None if weight is True else wanted.weight)._asdict().items():
         check_column(column, name)
-
-    if format == "parquet" or (format is None and file.suffix.lower() in parquet.SUFFIXES):
-        return _read_parquet(file, wanted, bool(directed))
-    lines = read_lines(file, encoding)
-    declared, header_line = _declared_format(lines)
-    kind = format or declared or _SUFFIXES.get(lines.suffix, "edges")
-    if kind == "edges":
-        return read_edge_list(lines, wanted, layout, bool(directed))
-    if any(option is not None for option in (source, target, *layout)) or not isinstance(weight, bool | None):
-        raise ValueError(f"{file}: a {kind} file has no columns or layout to choose; only weight=True applies")
-    return _READERS[kind](lines[header_line:] if kind == declared else lines, bool(weight)).graph(directed)
+    return GraphFile(file, directed, wanted, format, Layout(separator, header, comments, text_ids), encoding)
 
 
-def _declared_format(lines: Lines) -> tuple[str | None, int]:
-    """Return the format that a line near the top declares, and that line. Above it are comments, or a title."""
-    for i, line in enumerate(lines.text[:PREAMBLE_LINES].to_pylist()):
-        if numbered.MATRIX_BANNER.match(line):
-            return "mtx", i
-        if numbered.DIMACS_PROBLEM.fullmatch(line):
-            return "dimacs", i
-    return None, 0
+def _declared_format(passages: Iterator[Passage]) -> tuple[list[Passage], str | None, int]:
+    """Return the passages taken, the format that a line near the top declares, and that line's number."""
+    top = []
+    for passage in passages:
+        top.append(passage)
+        left = PREAMBLE_LINES + 1 - passage.first
+        for i, line in enumerate(itertools.islice(re.finditer("(?m)^.*", passage.text), left)):
+            if numbered.MATRIX_BANNER.match(line[0]):
+                return top, "mtx", passage.first + i
+            if numbered.DIMACS_PROBLEM.fullmatch(line[0]):
+                return top, "dimacs", passage.first + i
+        if passage.line_count >= left:
+            break
+    return top, None, 1
 
 
-def _read_parquet(path: Path, wanted: Wanted, directed: bool) -> Graph:
-    with parquet.opened(path) as file:
-        rows, names = file.metadata.num_rows, file.schema_arrow.names
-        require(rows * PARQUET_BYTES_PER_ROW, current().free_memory(), f"{path}: reading {rows:,} rows")
-        usable = [i for i, name in enumerate(names) if not name.startswith("__index_level_")]  # pandas' own
-        chosen = [names[i] for i in pick(path, wanted, names, usable, len(names))]
-        table = file.read(chosen)
-        table.validate(full=True)
+def _parquet_columns(file: GraphFile) -> tuple[list[str], int]:
+    """Return the names of the chosen columns, and the number of rows."""
+    with parquet.opened(file.path) as opened:
+        rows, names = opened.metadata.num_rows, opened.schema_arrow.names
+    usable = [i for i, name in enumerate(names) if not name.startswith("__index_level_")]  # pandas' own
+    chosen = [names[i] for i in pick(file.path, file.wanted, names, usable, len(names))]
+    if twice := [name for name in chosen if names.count(name) > 1]:
+        raise ValueError(f"{file.path}: has several columns named {twice[0]!r}")
+    return chosen, rows
+
+
+@contextlib.contextmanager
+def _naming(path: Path, first: int = 0) -> Iterator[None]:
+    """Name the file in an error about rows that start at position `first`."""
     try:
-        return Graph.from_edges(table[chosen[0]], table[chosen[1]], table[chosen[2]] if chosen[2:] else None, directed)
+        yield
     except MemoryError:
         raise
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{path}: {error}") from error
+        problem = re.sub(r"(?<=at position )[0-9]+", lambda place: str(first + int(place[0])), str(error))
+        raise ValueError(f"{path}: {problem}") from error
+
+
+def _read_parquet(file: GraphFile) -> Graph:
+    names, rows = _parquet_columns(file)
+    require(rows * PARQUET_BYTES_PER_ROW, current().free_memory(), f"{file.path}: reading {rows:,} rows")
+    with parquet.opened(file.path) as opened:
+        table = opened.read(names)
+        table.validate(full=True)
+    with _naming(file.path):
+        weights = table[names[2]] if file.weighted else None
+        return Graph.from_edges(table[names[0]], table[names[1]], weights, bool(file.directed))
+
+
+def parquet_edges(file: GraphFile) -> Iterator[tuple[Ids, Ids, NDArray[np.float64] | None]]:
+    """Yield the edges in pieces, checked as `Graph.from_edges` checks them."""
+    names, first = _parquet_columns(file)[0], 0
+    for batch in parquet.batches(file.path, names):
+        columns = pa.table(batch)
+        with _naming(file.path, first):
+            source, target = as_ids(columns[names[0]], "source"), as_ids(columns[names[1]], "target")
+            weights = _as_weights(columns[names[2]], len(batch)) if file.weighted else None
+        yield source, target, weights
+        first += len(batch)

@@ -2,16 +2,28 @@
 
 import codecs
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from coresift.dispatch.settings import current
-from coresift.io.rows import row_starts
-from coresift.io.text import MEMORY_PER_BYTE, Lines, lines_of, not_text, read_blocks, tidied
+from coresift.io.rows import filled_rows, part_comments, row_starts, without_empty
+from coresift.io.text import (
+    MEMORY_PER_BYTE,
+    Lines,
+    joined,
+    lines_of,
+    not_text,
+    plain_suffix,
+    read_blocks,
+    read_text,
+    tidied,
+)
 from coresift.kernels.memory import require
 
 PASSAGE_BYTES = 1 << 22  # larger ones are no faster
+WORKING_BYTES = 100  # for each byte of a passage of short ids, while the last one's are still held
+LONGEST_QUOTE = 1 << 20
 
 
 class Passage(NamedTuple):
@@ -26,6 +38,27 @@ class Passage(NamedTuple):
     def lines(self) -> Lines:
         return lines_of(self.path, self.text, self.suffix, self.first)
 
+    def below(self, count: int) -> "Passage":
+        """Return the passage without its first `count` lines, which are not all."""
+        text = self.text.split("\n", count)[-1]
+        return self._replace(text=text, first=self.first + count, line_count=self.line_count - count)
+
+
+Text = Callable[[], Iterator[Passage]]
+"""Starts to read a file from its top. There is always a first passage."""
+
+
+class Top(NamedTuple):
+    """The first passages of a delimited file."""
+
+    rows: Lines
+    comment: Lines
+    """The last one above the rows, if there is one."""
+    doubtful: Lines
+    """The comments that may be rows."""
+    separator: str | None
+    """As Excel's ``sep=`` line declares it."""
+
 
 def _decoder(encoding: str, start: bytes) -> io.IncrementalNewlineDecoder:
     if encoding == "utf-8-sig" and start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -37,18 +70,19 @@ def _decoder(encoding: str, start: bytes) -> io.IncrementalNewlineDecoder:
     return io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
 
 
-def _whole_rows(path: Path, text: str) -> int:
-    """Return where the last whole row ends, or -1."""
+def _whole_rows(path: Path, text: str, longest: int) -> int:
+    """Return where the last whole row ends, or -1. A quote that is open for `longest` characters is never closed."""
     end = text.rfind("\n")
-    if end > 0 and '"' in text and (unclosed := row_starts(lines_of(path, text[:end], ""))[1]):
-        # A quote that is open from the first line on has already had a passage in which to close.
-        return len(text) - len(text.split("\n", unclosed)[-1]) - 1
-    return end
+    unclosed = row_starts(lines_of(path, text[:end], ""))[1] if end > 0 and '"' in text else None
+    if unclosed is None or (not unclosed and len(text) >= longest):
+        return end
+    return len(text) - len(text.split("\n", unclosed)[-1]) - 1
 
 
 def read_passages(path: Path, encoding: str) -> Iterator[Passage]:
     decoder, text, first, free = None, "", 1, current().free_memory()
-    for block, suffix in read_blocks(path, max(1, min(PASSAGE_BYTES, free // (4 * MEMORY_PER_BYTE)))):
+    longest = min(LONGEST_QUOTE, free // (2 * MEMORY_PER_BYTE))
+    for block, suffix in read_blocks(path, max(1, min(PASSAGE_BYTES, free // WORKING_BYTES))):
         decoder = decoder or _decoder(encoding, block)
         try:
             more = decoder.decode(block, final=not block)
@@ -59,7 +93,50 @@ def read_passages(path: Path, encoding: str) -> Iterator[Passage]:
         if block and "\n" not in more and "\0" not in more:
             continue
         text = tidied(path, text.removeprefix("\ufeff"), first)
-        if text and (end := _whole_rows(path, text) if block else len(text)) >= 0:
+        if text and (end := _whole_rows(path, text, longest) if block else len(text)) >= 0:
             passage = Passage(path, text[:end], first, text.count("\n", 0, end) + 1, suffix)
             text, first = text[end + 1 :], first + passage.line_count
             yield passage
+
+
+def whole(path: Path, encoding: str) -> Text:
+    """Read the file now, as one passage."""
+    text, suffix = read_text(path, encoding)
+    passage = Passage(path, text, 1, text.count("\n") + 1, suffix)
+    return lambda: iter([passage])
+
+
+def rereadable(path: Path, encoding: str) -> Text:
+    """Read the file in passages, as they are asked for. Only a doubt that arises far down makes a reader restart."""
+    started = False
+
+    def start() -> Iterator[Passage]:
+        nonlocal started
+        if started and not path.is_file():
+            raise ValueError(f"{path}: has to be read twice, which a pipe cannot be; give header, or save it as a file")
+        started, passages = True, read_passages(path, encoding)
+        yield next(passages, None) or Passage(path, "", 1, 1, plain_suffix(path))
+        yield from passages
+
+    return start
+
+
+def read_top(passages: Iterator[Passage], comments: bool | None, fewest: int, wanted: int = 0) -> Top:
+    """Take passages, of which there is one at least, until they have `fewest` rows, and `wanted` if memory allows."""
+    tops: list[Top] = []
+    separator, above, started, count, size, free = None, None, False, 0, 0, current().free_memory()
+    for passage in passages:
+        lines, declared = (without_empty(passage.lines()), None) if started else filled_rows(passage.lines())
+        separator, started = separator or declared, started or bool(len(lines) or declared)
+        rows, found, doubtful = part_comments(lines, comments)
+        found = found[found.numbers < rows.numbers[0]] if len(rows) else found
+        if above is None or (len(found) and not count):
+            above = found[-1:]
+        if len(rows) or len(doubtful) or not tops:
+            tops.append(Top(rows, above, doubtful, separator))
+            count, size = count + len(rows), size + len(passage.text)
+            require(MEMORY_PER_BYTE * size, free, f"{passage.path}: reading its first {size:,} characters")
+        if count >= fewest and (count >= wanted or 4 * MEMORY_PER_BYTE * size > free):
+            break
+    assert above is not None
+    return Top(joined([top.rows for top in tops]), above, joined([top.doubtful for top in tops]), separator)

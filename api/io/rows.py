@@ -14,6 +14,7 @@ from coresift.io.text import Lines, true_where
 DELIMITERS = "\t,;|"
 TOP = 100  # lines that show the layout
 TITLE_ROWS = 20  # at most
+LAYOUT_ROWS = TITLE_ROWS + 2 + TOP  # a title, a header, and the rows that show the layout
 
 SPREADSHEET_ERROR = r"#(N/A|REF!|DIV/0!|VALUE!|NAME\?|NULL!|NUM!)"
 MISSING = rf"(?i:na|n/a|nan|null|none|<na>|\\N|\?|-|{SPREADSHEET_ERROR})"
@@ -55,10 +56,14 @@ def join_quoted(lines: Lines) -> Lines:
     )
 
 
+def without_empty(lines: Lines) -> Lines:
+    lines = join_quoted(lines)
+    return lines[~lines.matching(_EMPTY, _EMPTY_INITIALS)]
+
+
 def filled_rows(lines: Lines) -> tuple[Lines, str | None]:
     """Return the rows that are not empty, and the separator that Excel's ``sep=`` line declares."""
-    lines = join_quoted(lines)
-    lines = lines[~lines.matching(_EMPTY, _EMPTY_INITIALS)]
+    lines = without_empty(lines)
     if len(lines) and (declared := re.fullmatch(r"sep=(.)", lines.line(0))):
         return lines[1:], declared[1]
     return lines, None

@@ -42,6 +42,11 @@ UNPACKERS: dict[str, Callable[[Path], Any]] = {
 }
 
 
+def plain_suffix(path: Path) -> str:
+    """Return the suffix that is left once the file is unpacked."""
+    return (path.with_suffix("") if path.suffix.lower() in UNPACKERS else path).suffix.lower()
+
+
 def read_blocks(path: Path, most: int = READ_BYTES) -> Iterator[tuple[bytes, str]]:
     """Unpack the file in blocks that grow to `most` bytes, then an empty one, with the suffix of what was packed."""
     unpack, size = UNPACKERS.get(path.suffix.lower()), min(FIRST_BYTES, most)
@@ -49,8 +54,7 @@ def read_blocks(path: Path, most: int = READ_BYTES) -> Iterator[tuple[bytes, str
         if unpack and not path.stat().st_size:
             raise EOFError("it has no bytes")
         with unpack(path) if unpack else path.open("rb") as file:
-            name = file.name if isinstance(file, zipfile.ZipExtFile) else path.stem if unpack else path.name
-            suffix = Path(name).suffix.lower()
+            suffix = Path(file.name).suffix.lower() if isinstance(file, zipfile.ZipExtFile) else plain_suffix(path)
             while block := file.read(size):
                 yield block, suffix
                 size = min(2 * size, most)
@@ -140,8 +144,16 @@ def lines_of(path: Path, text: str, suffix: str, first: int = 1) -> Lines:
     return Lines(path, lines, np.arange(first, first + len(lines)), suffix)
 
 
-def read_lines(path: Path, encoding: str) -> Lines:
-    """Read the whole file, refusing it as soon as it outgrows memory."""
+def joined(parts: list[Lines]) -> Lines:
+    """Return runs of a file's lines as one."""
+    if len(parts) == 1:
+        return parts[0]
+    text, numbers = pa.concat_arrays([part.text for part in parts]), np.concatenate([part.numbers for part in parts])
+    return replace(parts[0], text=text, numbers=numbers)
+
+
+def read_text(path: Path, encoding: str) -> tuple[str, str]:
+    """Return the whole file and its suffix, refusing it as soon as it outgrows memory."""
     data, free, suffix = bytearray(), current().free_memory(), ""
     for block, suffix in read_blocks(path):  # noqa: B007
         data += block
@@ -153,5 +165,8 @@ def read_lines(path: Path, encoding: str) -> Lines:
     except UnicodeDecodeError as error:
         raise not_text(path, error) from error
     del data
-    text = tidied(path, text)
-    return lines_of(path, text, suffix)
+    return tidied(path, text), suffix
+
+
+def read_lines(path: Path, encoding: str) -> Lines:
+    return lines_of(path, *read_text(path, encoding))

@@ -3,11 +3,11 @@
 import logging
 import os
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from coresift.dispatch.settings import flag
 from coresift.io.columns import Column, check_column
-from coresift.io.ratings.files import find_files
+from coresift.io.ratings.files import Group, find_files
 from coresift.io.ratings.gather import gather
 from coresift.io.ratings.roles import Wanted
 from coresift.io.tables.layout import Layout
@@ -83,6 +83,29 @@ def read_ratings(
     >>> ratings.user_ids.tolist(), ratings.item_ids.tolist(), ratings.n_ratings
     ([1, 2], ['007', '300'], 3)
     """
+    layout = {"separator": separator, "header": header, "comments": comments, "decimal": decimal}
+    files = ratings_files(path, user, item, value, time, text_ids=text_ids, encoding=encoding, **layout)
+    ratings, notes, _ = gather(*files)
+    for note in notes:
+        _log.info("%s", note)
+    return ratings
+
+
+def ratings_files(
+    path: Any,
+    user: Any = None,
+    item: Any = None,
+    value: Any = None,
+    time: Any = None,
+    *,
+    separator: Any = None,
+    header: Any = None,
+    comments: Any = None,
+    decimal: Any = None,
+    text_ids: Any = False,
+    encoding: str = "utf-8-sig",
+) -> tuple[list[Group], Wanted, Layout, bool]:
+    """Check the arguments of `read_ratings`, and return those of `gather`."""
     wanted = Wanted(user, item, value, time)
     for role, column in wanted._asdict().items():
         check_column(None if column is False and role in ("value", "time") else column, role)
@@ -92,7 +115,4 @@ def read_ratings(
         None if on is None else flag(on, name) for name, on in [("header", header), ("comments", comments)]
     )
     layout = Layout(separator, header, comments, decimal, encoding)
-    ratings, notes, _ = gather(find_files(path), wanted, layout, flag(text_ids, "text_ids"))
-    for note in notes:
-        _log.info("%s", note)
-    return ratings
+    return find_files(path), wanted, layout, flag(text_ids, "text_ids")

@@ -64,18 +64,26 @@ class Block(Table):
         self.refuse(true_where(column.is_null(nan_is_null=True)), i, "the id is missing")
         if pa.types.is_floating(column.type):
             self.refuse(np.asarray(column) != np.trunc(column), i, "the id is a number, but not a whole one")
+        if not text_ids and (integers := self._integers(column)) is not None:
+            return Coded(integers, None)
         storage = column.storage if isinstance(column, pa.ExtensionArray) else column
         encoded = storage.dictionary_encode()
         distinct, places = encoded.dictionary, np.asarray(encoded.indices)
         if not is_text(distinct.type):
             distinct = as_ids(distinct if storage is column else column.type.wrap_array(distinct), self._name(i))
+            if not text_ids and isinstance(distinct, np.ndarray) and distinct.dtype == np.int64:
+                return Coded(distinct[places], None)
             return Coded(pa.array(map(str, distinct), pa.large_string()) if text_ids else distinct, places, text_ids)
-        if not (text_ids or self._typed) and (integers := plain_integers(distinct)) is not None:
-            return Coded(integers, places)
         self.refuse(true_where(pc.equal(distinct, ""))[places], i, "the id is missing")
+        error = None
         if not (text_ids or self._typed) and (stray := strays(distinct)).any():
-            raise self._expected(int(stray[places].argmax()), i, "an integer", STRAY_ADVICE)
-        return Coded(distinct.cast(pa.large_string()), places, text_ids or self._typed)
+            error = str(self._expected(int(stray[places].argmax()), i, "an integer", STRAY_ADVICE))
+        return Coded(distinct.cast(pa.large_string()), places, text_ids or self._typed, error)
+
+    def _integers(self, column: pa.Array) -> NDArray[np.int64] | None:
+        if not self._typed:
+            return plain_integers(column)
+        return np.asarray(column, np.int64) if pa.types.is_integer(column.type) and column.type != pa.uint64() else None
 
     def _name(self, i: int) -> str:
         return f"{self.path}: {self.title(i)}, among its distinct ids,"

@@ -9,7 +9,7 @@ from coresift.io.ratings.files import Group, family
 from coresift.io.ratings.folder import choose_parts, places_in_part, undecided
 from coresift.io.ratings.layout import COLONS
 from coresift.io.ratings.matrix import MatrixFile, banner_line
-from coresift.io.ratings.pieces import Pieces
+from coresift.io.ratings.pieces import Collector, Pieces
 from coresift.io.ratings.roles import Sample, Wanted
 from coresift.io.ratings.text import TextFile
 from coresift.io.ratings.typed import ParquetFile, is_parquet
@@ -62,11 +62,18 @@ def _open_group(group: Group, wanted: Wanted, layout: Layout, notes: list[str]) 
 
 
 def gather(groups: list[Group], wanted: Wanted, layout: Layout, text_ids: bool) -> Gathered:
+    notes, value_name = read_pieces(groups, wanted, layout, text_ids, pieces := Pieces())
+    return Gathered(pieces.joined(), notes, value_name)
+
+
+def read_pieces(
+    groups: list[Group], wanted: Wanted, layout: Layout, text_ids: bool, pieces: Collector
+) -> tuple[list[str], str]:
+    """Add all files to `pieces`. Return the notes and the name of the values, as `Gathered` has them."""
     if layout.separator != COLONS:
         check_separator(layout.separator)
     notes: list[str] = []
     sources = [source for group in groups for source in _open_group(group, wanted, layout, notes)]
-    pieces = Pieces()
     headed: dict[tuple[str, int], Sample] = {}
     roots = [(group.folder or group.files[0].parent).absolute() for group in groups]
     shared = set.intersection(*({root, *root.parents} for root in roots))
@@ -85,6 +92,6 @@ def gather(groups: list[Group], wanted: Wanted, layout: Layout, text_ids: bool) 
                 source.read(sample, places, text_ids, pieces)
                 if sample.header and places.value is not None:
                     value_name = value_name or sample.header[places.value]
-    if not len(pieces):
+    if pieces.is_empty:
         raise ValueError(f"{groups[0].folder or groups[0].files[0]}: has no ratings")
-    return Gathered(pieces.joined(), notes, value_name)
+    return notes, value_name

@@ -1,16 +1,17 @@
 """Ratings in Matrix Market: rows are users, columns are items, and both count from 1."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from coresift.arrays import MOST_ROWS
-from coresift.io.numbered import MATRIX_BANNER, read_matrix
-from coresift.io.passages import Passage
-from coresift.io.ratings.pieces import Coded, Piece, Pieces
+from coresift.io.numbered import MATRIX_BANNER, Matrix, read_matrix
+from coresift.io.passages import Passage, rereadable
+from coresift.io.ratings.pieces import Coded, Collector, Piece
 from coresift.io.ratings.roles import Wanted
 from coresift.io.rows import TITLE_ROWS
-from coresift.io.text import Lines, read_lines
+from coresift.io.text import Lines
 from coresift.recommend.ratings import LARGEST_VALUE
 
 
@@ -26,23 +27,37 @@ class MatrixFile:
     def __init__(self, path: Path, above: int, encoding: str) -> None:
         self.path, self._above, self._encoding = path, above, encoding
 
-    def read(self, wanted: Wanted, text_ids: bool, pieces: Pieces) -> None:
+    def read(self, wanted: Wanted, text_ids: bool, pieces: Collector) -> None:
         if text_ids or any(column is not None and column is not False for column in wanted):
             raise ValueError(f"{self.path}: a matrix has no columns or ids to choose; only value=False applies")
 
-        def admit(header: Lines, n: int, m: int) -> None:
-            pieces.admit(f"{self.path}, line {header.numbers[0]}", len(header) - 1, n + m)
+        def admit(header: Lines, n: int, m: int, entries: int) -> None:
+            pieces.admit(f"{self.path}, line {header.numbers[0]}", min(entries, self._most_entries()), n + m)
             if max(n, m) > MOST_ROWS:
                 raise header.error(0, f"{max(n, m):,} ids are more than the limit of {MOST_ROWS:,}")
 
-        lines = read_lines(self.path, self._encoding)[self._above :]
-        (n, m), users, items, values, symmetric, cells = read_matrix(lines, admit)
-        if values is None or wanted.value is False:
-            values = np.ones(len(users))
-        cells.refuse(np.abs(values) > LARGEST_VALUE, f"expected a number of at most {LARGEST_VALUE:g} in size")
-        if symmetric:
-            back = users != items
-            users, items = np.append(users, items[back]), np.append(items, users[back])
-            values = np.append(values, values[back])
-        ids = Coded(np.arange(1, n + 1), users), Coded(np.arange(1, m + 1), items)
-        pieces.add(Piece(str(self.path), *ids, values.astype(np.float32), None))
+        def add(matrix: Matrix, mirrored: bool) -> None:
+            for users, items, values in matrix.runs:
+                values = np.ones(len(users)) if values is None or wanted.value is False else values
+                if mirrored:
+                    back = users != items
+                    users, items, values = items[back], users[back], values[back]
+                rows, columns = (Coded(np.add(places, 1, dtype=np.int64), None) for places in (users, items))
+                pieces.add(Piece(str(self.path), rows, columns, values.astype(np.float32), None))
+
+        largest = np.inf if wanted.value is False else LARGEST_VALUE
+        matrix = read_matrix(self._passages(), admit, largest)
+        users, items = (Coded(np.arange(1, count + 1), np.empty(0, np.uint32)) for count in matrix.shape)
+        pieces.add(Piece(str(self.path), users, items, np.empty(0, np.float32), None))  # ids without entries count too
+        add(matrix, False)
+        if matrix.symmetric:
+            add(read_matrix(self._passages(), lambda *_: None, largest), True)
+
+    def _most_entries(self) -> int:
+        """A header that promises more than the file can hold is wrong, which is no matter of memory."""
+        return self.path.stat().st_size // 2
+
+    def _passages(self) -> Iterator[Passage]:
+        passages = rereadable(self.path, self._encoding)()
+        yield next(passages).below(self._above)
+        yield from passages

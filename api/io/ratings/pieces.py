@@ -1,5 +1,7 @@
 """Runs of rows as compact arrays, and the `Ratings` that they add up to."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +22,20 @@ ID_COPIES = 4  # each piece lists its own ids, and all are numbered together
 
 
 class Coded(NamedTuple):
-    """A column of ids, as places among its distinct ones."""
+    """A column of ids, as places among its distinct ones. Integers may come as they are, without places."""
 
-    distinct: Ids
-    places: NDArray[Any]
+    ids: Ids
+    places: NDArray[Any] | None
     declared_text: bool = False
     """Whether the caller or the file's own types say that the ids are text."""
+    stray: str | None = None
+    """What to say of an id such as ``NA``, should all the others be integers."""
+
+    def compact(self) -> "Coded":
+        if self.places is not None:
+            return self
+        encoded = pa.array(self.ids).dictionary_encode()
+        return Coded(np.asarray(encoded.dictionary), np.asarray(encoded.indices))
 
 
 class Piece(NamedTuple):
@@ -42,31 +52,62 @@ class Piece(NamedTuple):
         return f"{'no values' if self.values is None else 'values'} and {times}"
 
 
-def _settled(columns: tuple[Coded, ...], origins: tuple[str, ...], role: str) -> list[Ids]:
-    """Return each piece's distinct ids. Only all pieces together show whether ``1.0`` and ``NA`` are among integers."""
-    distinct = [column.distinct for column in columns]
-    text = {i: ids for i, ids in enumerate(distinct) if isinstance(ids, pa.Array)}
-    if (
-        all(column.declared_text for column in columns)
-        or not all(matches(ids, f"0|-?[1-9][0-9]*|{FLOATED}|{GAP}").all() for ids in text.values())
-        or (len(text) == len(columns) and all(matches(ids, GAP).all() for ids in text.values()))
-    ):
-        return distinct
-    for i, ids in text.items():
-        if not columns[i].declared_text and matches(ids, FLOATED).all():
-            numbers = pc.replace_substring(ids, ",", ".").cast(pa.float64())
-            distinct[i] = as_ids(numbers, f"{origins[i]} onwards: the {role}, among its distinct ids,")
+class Spelling:
+    """Follows a column of ids: only all pieces together show whether ``1.0`` and ``NA`` are among integers."""
+
+    def __init__(self, role: str) -> None:
+        self._role = role
+        self._all_declared = self._all_gaps = True
+        self._any_word = self._any_floated = False
+        self._stray: str | None = None
+
+    def add(self, column: Coded, origin: str) -> None:
+        ids = column.ids
+        self._all_declared &= column.declared_text
+        if not isinstance(ids, pa.Array):
+            self._all_gaps = False
+            return
+        self._any_word = self._any_word or not matches(ids, f"0|-?[1-9][0-9]*|{FLOATED}|{GAP}").all()
+        if self._any_word:
+            return
+        self._all_gaps = self._all_gaps and bool(matches(ids, GAP).all())
+        self._stray = self._stray or column.stray
+        if self._stray:
+            return
+        if not column.declared_text and matches(ids, FLOATED).all():
+            self._any_floated = True
+            try:
+                as_ids(_as_floats(ids), f"{origin} onwards: the {self._role}, among its distinct ids,")
+            except ValueError as error:
+                self._stray = str(error)
         elif len(stray := ids.filter(matches(ids, f"{FLOATED}|{GAP}"))):
-            problem = f"expected an integer for the {role}, but found {stray[0].as_py()!r}"
-            raise ValueError(f"{origins[i]} onwards: {problem}; {STRAY_ADVICE}")
-    return distinct
+            problem = f"expected an integer for the {self._role}, but found {stray[0].as_py()!r}"
+            self._stray = f"{origin} onwards: {problem}; {STRAY_ADVICE}"
+
+    def respelling(self) -> Callable[[pa.Array], Ids] | None:
+        """Refuse a stray id. Return what to apply to the ids that are text, if some of them are integers."""
+        if self._all_declared or self._any_word or self._all_gaps:
+            return None
+        if self._stray:
+            raise ValueError(self._stray)
+        return _unfloated if self._any_floated else None
 
 
-def _numbered(
-    columns: tuple[Coded, ...], origins: tuple[str, ...], role: str
-) -> tuple[NDArray[Any], NDArray[np.uint32]]:
+def _as_floats(ids: pa.Array) -> pa.Array:
+    return pc.replace_substring(ids, ",", ".").cast(pa.float64())
+
+
+def _unfloated(ids: pa.Array) -> Ids:
+    floated = matches(ids, FLOATED)
+    integers = _as_floats(ids.filter(floated)).cast(pa.int64())
+    return np.asarray(integers) if floated.all() else pc.replace_with_mask(ids, floated, integers.cast(ids.type))
+
+
+def _numbered(columns: tuple[Coded, ...], spelling: Spelling) -> tuple[NDArray[Any], NDArray[np.uint32]]:
     """Number the ids of all pieces. If any are text, all are."""
-    distinct = _settled(columns, origins, role)
+    distinct = [column.ids for column in columns]
+    if respell := spelling.respelling():
+        distinct = [respell(ids) if isinstance(ids, pa.Array) else ids for ids in distinct]
     if any(isinstance(ids, pa.Array) for ids in distinct):
         distinct = [
             pa.array(ids).cast(pa.large_string()) if isinstance(ids, np.ndarray) and ids.dtype == np.int64 else ids
@@ -76,40 +117,63 @@ def _numbered(
     return labels, np.concatenate([among[column.places] for among, column in zip(places, columns, strict=True)])
 
 
-class Pieces:
-    """Collects the pieces, refusing them as soon as they outgrow memory."""
+class Collector(ABC):
+    """Takes the pieces of all files, which must be of one kind."""
 
     def __init__(self) -> None:
+        self._first: tuple[str, str] | None = None
+        self._spellings = Spelling("user"), Spelling("item")
+
+    @property
+    def is_empty(self) -> bool:
+        return self._first is None
+
+    @abstractmethod
+    def admit(self, origin: str, rows: int, ids: int = 0) -> None:
+        """Refuse now what could not be added later."""
+
+    @abstractmethod
+    def _keep(self, piece: Piece) -> None: ...
+
+    def add(self, piece: Piece) -> None:
+        origin, kind = self._first = self._first or (piece.origin, piece.kind)
+        if piece.kind != kind:
+            raise ValueError(
+                f"{piece.origin}: has {piece.kind}, but {origin} has {kind}; "
+                "give value=False or time=False to do without"
+            )
+        for spelling, column in zip(self._spellings, (piece.users, piece.items), strict=True):
+            spelling.add(column, piece.origin)
+        self._keep(piece)
+
+
+class Pieces(Collector):
+    """Holds the pieces, refusing them as soon as they outgrow memory."""
+
+    def __init__(self) -> None:
+        super().__init__()
         self._pieces: list[Piece] = []
         self._free, self._needed = current().free_memory(), 0
 
-    def __len__(self) -> int:
-        return len(self._pieces)
-
     def admit(self, origin: str, rows: int, ids: int = 0) -> None:
-        """Refuse now what could not be added later."""
         what = f"{rows:,} ratings" if rows >= ids else f"{ids:,} ids"
         purpose = f"{origin}: reading {'at least another ' * bool(self._pieces)}{what}"
         require(self._needed + rows * BYTES_PER_RATING + ids * BYTES_PER_ID, self._free, purpose)
 
-    def add(self, piece: Piece) -> None:
-        if self._pieces and piece.kind != (first := self._pieces[0]).kind:
-            raise ValueError(
-                f"{piece.origin}: has {piece.kind}, but {first.origin} has {first.kind}; "
-                "give value=False or time=False to do without"
-            )
-        columns = (piece.users.distinct, piece.items.distinct)
-        self._needed += len(piece.users.places) * BYTES_PER_RATING
+    def _keep(self, piece: Piece) -> None:
+        piece = piece._replace(users=piece.users.compact(), items=piece.items.compact())
+        columns = (piece.users.ids, piece.items.ids)
+        self._needed += np.size(piece.users.places) * BYTES_PER_RATING
         self._needed += ID_COPIES * sum(ids.nbytes for ids in columns)
         require(self._needed, self._free, f"{piece.origin}: reading this far")
         self._pieces.append(piece)
 
     def joined(self) -> Ratings:
         """Return the ratings, and let go of the pieces."""
-        origins, user_parts, item_parts, value_parts, time_parts = zip(*self._pieces, strict=True)
+        _, user_parts, item_parts, value_parts, time_parts = zip(*self._pieces, strict=True)
         self._pieces.clear()
-        user_ids, users = _numbered(user_parts, origins, "user")
-        item_ids, items = _numbered(item_parts, origins, "item")
+        user_ids, users = _numbered(user_parts, self._spellings[0])
+        item_ids, items = _numbered(item_parts, self._spellings[1])
         del user_parts, item_parts
         values = np.ones(len(users), np.float32) if value_parts[0] is None else np.concatenate(value_parts)
         times = None if time_parts[0] is None else np.concatenate(time_parts)

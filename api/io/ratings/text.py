@@ -13,21 +13,21 @@ from statistics import mode
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from coresift.io.cells import SPACES
-from coresift.io.passages import Passage, read_passages
+from coresift.io.passages import Passage, read_passages, read_top
+from coresift.io.plain import has_empty, parsed_columns
 from coresift.io.ratings.block import Block
 from coresift.io.ratings.layout import COLONS, cut, find_header, find_separator, header_in_comment
 from coresift.io.ratings.netflix import netflix_sample, with_movies
-from coresift.io.ratings.pieces import Pieces
+from coresift.io.ratings.pieces import Collector
 from coresift.io.ratings.roles import Places, Sample, Wanted
-from coresift.io.rows import TOP, filled_rows, opens_json, part_comments
+from coresift.io.rows import LAYOUT_ROWS, TOP, filled_rows, opens_json, part_comments
 from coresift.io.tables.layout import Layout
 from coresift.io.tables.numerals import decimal_mark
 from coresift.io.text import UNPACKERS, Lines, true_where
 
-LAYOUT_ROWS = 1000  # in which the words of a doubtful header are looked for
+SEARCHED_ROWS = 1000  # in which the words of a doubtful header are looked for
 CAUTION = 2  # lines further down a sorted file have longer ids, so it may have this many times fewer
 
 _NO_ROW = r'\n[ \t"]*([#%]|[-=+|:]{2}|-[ \t,;|]+-)'  # how a comment or a rule starts
@@ -46,16 +46,11 @@ class TextFile:
         self._by_movie = False
         passages, again = itertools.tee(passages)
         self._piped = None if path.is_file() else again  # a pipe cannot be opened twice
-        separator = layout.separator
-        for passage in passages:
-            lines, declared = filled_rows(passage.lines())
-            lines, comments, doubtful = part_comments(lines, layout.comments)
-            separator = separator or declared
-            if len(lines):
-                self._find_layout(lines, comments, separator, wanted)
-                return
-            if len(doubtful):
-                raise _comment_or_rating(doubtful, 0)
+        top = read_top(passages, layout.comments, LAYOUT_ROWS, SEARCHED_ROWS)
+        if len(top.rows):
+            self._find_layout(top.rows, top.comment, layout.separator or top.separator, wanted)
+        elif len(top.doubtful):
+            raise _comment_or_rating(top.doubtful, 0)
 
     def _find_layout(self, lines: Lines, comments: Lines, separator: str | None, wanted: Wanted) -> None:
         if opens_json(lines):
@@ -65,7 +60,7 @@ class TextFile:
             self._above = int(lines.numbers[0])
             return
         self._separator = separator or find_separator(lines, wanted)
-        cells = cut(lines[:LAYOUT_ROWS], self._separator)
+        cells = cut(lines[:SEARCHED_ROWS], self._separator)
         header, first = find_header(cells, self._separator, wanted, self._layout.header)
         self._above = int(cells.numbers[first - 1]) if first else 0  # lines of title and header
         if header is None and not first and self._layout.header is None:
@@ -75,7 +70,7 @@ class TextFile:
         width = len(header) if header else mode(top.widths.tolist())
         self.sample = Sample(self.path, header, [top.column(i).to_pylist() for i in range(width)])
 
-    def read(self, sample: Sample, places: Places, text_ids: bool, pieces: Pieces) -> None:
+    def read(self, sample: Sample, places: Places, text_ids: bool, pieces: Collector) -> None:
         used = [i for i in places if i is not None]
         figures = [cell for i in used[2:] for cell in sample.columns[i]]
         usual = decimal_mark(pa.array(figures, pa.large_string()))
@@ -96,36 +91,20 @@ class TextFile:
 
     def _plain_columns(self, passage: Passage, sample: Sample, used: list[int]) -> dict[int, pa.Array] | None:
         """Return the `used` columns, if each line of the passage is a plain row."""
-        text, mark, names = passage.text, self._separator, [str(i) for i in range(len(sample.columns))]
-        if passage.first <= max(self._above, 1) or not mark.isascii():
+        text, mark = passage.text, self._separator
+        if passage.first <= max(self._above, 1):
             return None
         if any(character in text for character in "#%-=") and re.search(_NO_ROW, f"\n{text}"):
             return None
         if mark == COLONS:
             text, mark = text.replace(COLONS, "\t"), "\t"
-        elif mark == SPACES:
-            text = text.replace("\t", SPACES)
         if mark != SPACES and '"' in text and f'{mark} "' in text:
             return None
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(data := f"{text}\n".encode()),
-                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-                pyarrow.csv.ParseOptions(delimiter=mark),
-                pyarrow.csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=dict.fromkeys(names, pa.large_string()),
-                    include_columns=names if mark == SPACES else [names[i] for i in used],
-                ),
-            )
-        except pa.ArrowInvalid:
+        if (columns := parsed_columns(text, passage.line_count, mark, len(sample.columns), used)) is None:
             return None
-        columns = {int(name): table[name].combine_chunks() for name in table.column_names}
         if mark != SPACES and (not text.isascii() or any(blank in text for blank in " \t" if blank != mark)):
             columns = {i: pc.utf8_trim_whitespace(column) for i, column in columns.items()}
-        if len(table) != passage.line_count or any(pc.min(pc.binary_length(c)).as_py() == 0 for c in columns.values()):
-            return None
-        return None if _repeats_header(sample, columns, used).any() else columns
+        return None if has_empty(columns.values()) or _repeats_header(sample, columns, used).any() else columns
 
     def _columns(self, passage: Passage, sample: Sample, used: list[int]) -> tuple[dict[int, pa.Array], np.ndarray]:
         """Return the `used` columns, and the line of each row."""

@@ -1,0 +1,58 @@
+"""A column of numbers in a scratch file, written and read in runs."""
+
+import struct
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ENTRY = struct.Struct("16sq")  # a run's dtype and length
+
+
+class Spill:
+    """The runs may differ in dtype. Their list is on disk too, since it grows with the column."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._index = path, path.with_name(f"{path.name}.index")
+        self.dtypes: set[np.dtype[Any]] = set()
+        self.size = 0
+        for file in (self._path, self._index):
+            file.write_bytes(b"")
+
+    def append(self, run: NDArray[Any]) -> None:
+        with self._path.open("ab") as data, self._index.open("ab") as index:
+            data.write(np.ascontiguousarray(run).view(np.uint8).data)
+            index.write(_ENTRY.pack(run.dtype.str.encode(), len(run)))
+        self.dtypes.add(run.dtype)
+        self.size += len(run)
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        """Yield the runs as they were appended."""
+        with self._path.open("rb") as data, self._index.open("rb") as index:
+            while entry := index.read(_ENTRY.size):
+                dtype, count = _ENTRY.unpack(entry)
+                yield self._next(data, np.dtype(dtype.rstrip(b"\0").decode()), count)
+
+    def runs(self, size: int) -> Iterator[NDArray[Any]]:
+        """Yield a column of one dtype in runs of `size`."""
+        with self._path.open("rb") as data:
+            for first in range(0, self.size, size):
+                (dtype,) = self.dtypes
+                yield self._next(data, dtype, min(size, self.size - first))
+
+    def _next(self, data: Any, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
+        run = np.empty(count, dtype)
+        if data.readinto(run.view(np.uint8)) != run.nbytes:
+            raise OSError(f"{self._path}: the scratch file was cut short")
+        return run
+
+    def converted(self, convert: Callable[[NDArray[Any]], NDArray[Any]]) -> "Spill":
+        """Return the column with each run converted, and delete this one."""
+        result = Spill(self._path.with_name(f"{self._path.name}.converted"))
+        for run in self:
+            result.append(convert(run))
+        for file in (self._path, self._index):
+            file.unlink()
+        return result
