@@ -119,13 +119,9 @@ def _bytes(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]] | None
     return np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64)[text.offset :][: len(text) + 1]
 
 
-def _are_plain_digits(text: pa.Array) -> bool:
-    """Say whether the cells, none of which is empty, hold only digits, and start with 0 only if they are 0."""
-    if (held := _bytes(text)) is None:
-        return False
-    data, offsets = held
-    used = data[offsets[0] : offsets[-1]]
-    if used.min() < ord("0") or used.max() > ord("9"):
+def _are_unsigned_and_unpadded(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> bool:
+    """Say whether integers in decimal have no sign, and start with 0 only if they are 0."""
+    if data[offsets[0] : offsets[-1]].min() < ord("0"):
         return False
     zeros = np.flatnonzero(data.take(offsets[:-1]) == ord("0"))
     return bool((offsets[zeros + 1] - offsets[zeros] == 1).all())
@@ -142,11 +138,19 @@ def plain_reals(text: pa.Array) -> NDArray[np.float64] | None:
 
 def plain_integers(text: pa.Array) -> NDArray[np.int64] | None:
     """Return the column as integers if writing them gives the same text back, which ``007`` and ``0x7`` do not."""
+    if held := _bytes(text):  # a cast that fails is slow: Arrow writes a message for each bad cell
+        data, offsets = held
+        if data[offsets[0] : offsets[-1]].max(initial=0) > ord("9") or not is_integer(text[0].as_py()):
+            return None
     try:
         integers = text.cast(pa.int64())
     except pa.ArrowInvalid:
         return None
-    return np.asarray(integers) if _are_plain_digits(text) or integers.cast(text.type).equals(text) else None
+    return (
+        np.asarray(integers)
+        if (held and _are_unsigned_and_unpadded(*held)) or integers.cast(text.type).equals(text)
+        else None
+    )
 
 
 def split(lines: Lines, separator: str = SPACES, quoted: bool = False) -> Cells:

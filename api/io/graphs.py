@@ -20,6 +20,7 @@ from coresift.io.columns import Column, Wanted, check_column, pick
 from coresift.io.edge_list import Layout, read_edge_list
 from coresift.io.passages import Passage, Text, whole
 from coresift.io.rows import check_separator
+from coresift.io.text import MEMORY_PER_BYTE
 from coresift.kernels.memory import require
 
 Format = Literal["edges", "parquet", "metis", "mtx", "dimacs"]
@@ -132,14 +133,22 @@ class GraphFile(NamedTuple):
 
     def text_format(self, text: Text) -> tuple[str, Text]:
         """Return the format, and the text from the line that declares it on. Above that are comments, or a title."""
-        passages = text()
-        top, declared, line = _declared_format(passages)
-        kind = self.format or declared or _SUFFIXES.get(top[0].suffix, "edges")
+        passages, held, free = text(), [], current().free_memory()
+        suffix, declared, line, size = "", None, 1, 0
+        for passage in passages:
+            held.append(passage)
+            suffix, size = passage.suffix, size + len(passage.text)
+            if MEMORY_PER_BYTE * size > free and passage.first > 1:  # long lines are read again instead
+                held.clear()
+            declared, line = _declared_format(passage)
+            if declared or passage.first + passage.line_count > PREAMBLE_LINES:
+                break
+        kind = self.format or declared or _SUFFIXES.get(suffix, "edges")
         source, target, weight = self.wanted
         chosen = any(option is not None for option in (source, target, *self.layout))
         if kind != "edges" and (chosen or not isinstance(weight, bool | None)):
             raise ValueError(f"{self.path}: a {kind} file has no columns or layout to choose; only weight=True applies")
-        begun: list[Iterator[Passage]] = [itertools.chain(iter(top), passages)]
+        begun: list[Iterator[Passage]] = [itertools.chain(iter(held), passages)] if held else []
         first = line if kind == declared else 1
 
         def start() -> Iterator[Passage]:
@@ -179,20 +188,16 @@ def graph_file(
     return GraphFile(file, directed, wanted, format, Layout(separator, header, comments, text_ids), encoding)
 
 
-def _declared_format(passages: Iterator[Passage]) -> tuple[list[Passage], str | None, int]:
-    """Return the passages taken, the format that a line near the top declares, and that line's number."""
-    top = []
-    for passage in passages:
-        top.append(passage)
-        left = PREAMBLE_LINES + 1 - passage.first
-        for i, line in enumerate(itertools.islice(re.finditer("(?m)^.*", passage.text), left)):
-            if numbered.MATRIX_BANNER.match(line[0]):
-                return top, "mtx", passage.first + i
-            if numbered.DIMACS_PROBLEM.fullmatch(line[0]):
-                return top, "dimacs", passage.first + i
-        if passage.line_count >= left:
-            break
-    return top, None, 1
+def _declared_format(passage: Passage) -> tuple[str | None, int]:
+    """Return the format that a line near the top of the file declares, and that line's number."""
+    for number, line in zip(
+        range(passage.first, PREAMBLE_LINES + 1), re.finditer("(?m)^.*", passage.text), strict=False
+    ):
+        if numbered.MATRIX_BANNER.match(line[0]):
+            return "mtx", number
+        if numbered.DIMACS_PROBLEM.fullmatch(line[0]):
+            return "dimacs", number
+    return None, 1
 
 
 def _parquet_columns(file: GraphFile) -> tuple[list[str], int]:

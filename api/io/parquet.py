@@ -13,6 +13,7 @@ SUFFIXES = (".parquet", ".pq")
 ROWS_AT_ONCE = 1 << 20
 SAMPLE_ROWS = 100  # that show how large a row is once it is decoded
 BUFFER_BYTES = 1 << 14  # without a buffer, Arrow reads a row group's whole column at once
+POOL_SLACK = 1 << 26  # Arrow's pool may keep this much of what was freed
 WORKING_BYTES, COPIES = 200, 8  # a row takes so many bytes while it is checked, and so many copies of itself
 
 
@@ -39,7 +40,10 @@ def batches(path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
         if (top := next(file.iter_batches(SAMPLE_ROWS, columns=names, use_threads=False), None)) is None:
             return
         row_bytes = WORKING_BYTES + COPIES * top.nbytes // max(len(top), 1)
-        rows = max(1, min(ROWS_AT_ONCE, current().free_memory() // row_bytes))
+        free = current().free_memory()
+        rows = max(1, min(ROWS_AT_ONCE, free // row_bytes))
         for batch in file.iter_batches(rows, columns=names, use_threads=False):
             batch.validate(full=True)
             yield batch
+            if free < POOL_SLACK:
+                pa.default_memory_pool().release_unused()

@@ -13,6 +13,7 @@ from coresift.io.text import (
     Lines,
     joined,
     lines_of,
+    marked_encoding,
     not_text,
     plain_suffix,
     read_blocks,
@@ -61,8 +62,7 @@ class Top(NamedTuple):
 
 
 def _decoder(encoding: str, start: bytes) -> io.IncrementalNewlineDecoder:
-    if encoding == "utf-8-sig" and start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
+    encoding = marked_encoding(encoding, start)
     try:
         "".encode(encoding)  # unlike the codecs module, this refuses "hex" and its like
     except LookupError as error:
@@ -107,13 +107,13 @@ def whole(path: Path, encoding: str) -> Text:
 
 
 def rereadable(path: Path, encoding: str) -> Text:
-    """Read the file in passages, as they are asked for. Only a doubt that arises far down makes a reader restart."""
+    """Read the file in passages, as they are asked for. Readers restart only in rare cases."""
     started = False
 
     def start() -> Iterator[Passage]:
         nonlocal started
         if started and not path.is_file():
-            raise ValueError(f"{path}: has to be read twice, which a pipe cannot be; give header, or save it as a file")
+            raise ValueError(f"{path}: has to be read twice, which a pipe cannot be; save it as a file")
         started, passages = True, read_passages(path, encoding)
         yield next(passages, None) or Passage(path, "", 1, 1, plain_suffix(path))
         yield from passages

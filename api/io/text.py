@@ -1,6 +1,7 @@
 """A text file, plain or compressed, as numbered lines."""
 
 import bz2
+import codecs
 import gzip
 import lzma
 import zipfile
@@ -123,6 +124,12 @@ class Lines:
         return ValueError(f"{self.path}, line {self.numbers[i]}: {problem}")
 
 
+def marked_encoding(encoding: str, start: bytes | bytearray) -> str:
+    """The default encoding gives way to the byte-order mark of UTF-16."""
+    is_marked = encoding == "utf-8-sig" and start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return "utf-16" if is_marked else encoding
+
+
 def not_text(path: Path, error: UnicodeDecodeError, first: int = 1) -> ValueError:
     line = first + error.object.count(b"\n", 0, error.start)
     return ValueError(f"{path}, line {line}: not {error.encoding} text; {_ADVICE}")
@@ -159,7 +166,7 @@ def read_text(path: Path, encoding: str) -> tuple[str, str]:
         data += block
         require(MEMORY_PER_BYTE * len(data), free, f"{path}: reading its first {len(data):,} bytes")
     try:
-        text = data.decode(encoding)
+        text = data.decode(marked_encoding(encoding, data))
     except LookupError as error:
         raise ValueError(f"encoding {encoding!r} is not known") from error
     except UnicodeDecodeError as error:

@@ -51,7 +51,7 @@ def distinct_integers(runs: Iterable[NDArray[Any]], lowest: int, highest: int) -
 
 
 def _offsets(ids: NDArray[Any], lowest: int) -> NDArray[np.int64]:
-    return np.subtract(ids, lowest, dtype=np.int64)
+    return np.asarray(np.subtract(ids, lowest, dtype=np.int64))
 
 
 def ranks_among(ids: NDArray[np.int64]) -> Lookup:

@@ -81,7 +81,7 @@ class Numbering:
         others = respell(others) if respell and self._all_text else others
         is_text = isinstance(others, pa.Array)
         if is_text and (as_text or not len(integers)):
-            labels, (places,) = number_ids(pa.concat_arrays([pa.array(integers).cast(others.type), others]))
+            labels, (places,) = number_ids(pa.concat_arrays([pa.array(integers).cast(pa.large_string()), others]))
         elif not is_text and others.dtype == np.int64:
             labels, (places,) = number_ids(np.append(integers, others))
         else:

@@ -64,7 +64,7 @@ def read_ratings(
     text_ids : bool, default False
         True keeps every id as text, even a stray ``NA`` among integers, which is otherwise an error.
     encoding : str, default "utf-8-sig"
-        The default also reads delimited UTF-16 that starts with a byte-order mark.
+        The default also reads UTF-16 that starts with a byte-order mark.
 
     Returns
     -------

@@ -161,9 +161,10 @@ class Pieces(Collector):
         require(self._needed + rows * BYTES_PER_RATING + ids * BYTES_PER_ID, self._free, purpose)
 
     def _keep(self, piece: Piece) -> None:
+        rows = len(piece.users.ids if piece.users.places is None else piece.users.places)
         piece = piece._replace(users=piece.users.compact(), items=piece.items.compact())
         columns = (piece.users.ids, piece.items.ids)
-        self._needed += np.size(piece.users.places) * BYTES_PER_RATING
+        self._needed += rows * BYTES_PER_RATING
         self._needed += ID_COPIES * sum(ids.nbytes for ids in columns)
         require(self._needed, self._free, f"{piece.origin}: reading this far")
         self._pieces.append(piece)

@@ -27,5 +27,7 @@ def strays(distinct: pa.Array) -> NDArray[np.bool_]:
 
 
 def are_flags(cells: list[str]) -> bool:
+    if not any(map(str.isalpha, cells)):  # the usual case, at a fraction of the cost
+        return False
     cells = [cell for cell in cells if not re.fullmatch(NO_VALUE, cell)]
     return sum(bool(re.fullmatch(f"{YES}|{NO}", cell)) for cell in cells) > _MOST * len(cells)

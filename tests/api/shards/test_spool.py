@@ -130,6 +130,7 @@ LATE = {
     "an infinite weight": (rows("{} {} 1") + "1 2 inf\n", {"weight": True}, "line 201: expected a finite"),
     "two signs": (rows("{} {} 1") + "1 2 +-1\n", {"weight": True}, "line 201: expected a finite"),
     "an open quote": (INTEGERS + '1 "2\n' + INTEGERS, {}, "line 201: a quote is never closed"),
+    "UTF-16": (INTEGERS.encode("utf-16"), {}, None),
     "a NUL": (INTEGERS + "1 \0\n", {}, "line 201: holds a NUL"),
     "not UTF-8": (INTEGERS.encode() + b"1 \xe9\n", {}, "line 201: not utf-8"),
     "an adjacency matrix": (("0 1 " * 70 + "\n") * 140, {}, "adjacency matrix"),
@@ -309,3 +310,10 @@ def test_memory_does_not_grow_with_the_edges(tmp_path):
     run = subprocess.run([sys.executable, "-c", PEAK, tmp_path], capture_output=True, text=True, check=True)
     short, long = map(int, run.stdout.split())
     assert (long - short) * 1024 < 8e6
+
+
+def test_a_preamble_that_outgrows_the_limit_is_read_again(write):
+    path = write(f"c {'note ' * 40}\n" * 900 + "p tw 3 2\n1 2\n2 3\n")
+    with cs.config(memory_limit="100kB"):
+        graph = spool_graph(path.parent, path)
+    assert (graph.labels.tolist(), graph.n_edges) == ([1, 2, 3], 2)
