@@ -10,6 +10,7 @@ _HOMES = {
     "AlternatingLeastSquares": "recommend.drop_in",
     "BalancedClustering": "cluster.balanced",
     "CoresetStream": "select.diverse.stream",
+    "Counters": "graph.triplets",
     "Coverage": "select.coverage",
     "DynamicCloseness": "graph.dynamic.closeness",
     "ExplicitALS": "recommend.explicit",
@@ -19,6 +20,7 @@ _HOMES = {
     "Graph": "graph.structure",
     "GraphCut": "select.cut",
     "ImplicitALS": "recommend.implicit",
+    "ItemSimilarity": "recommend.neighbors",
     "KMeans": "cluster.kmeans",
     "LogDet": "select.determinant",
     "MemoryLimitError": "kernels.memory",
@@ -27,8 +29,11 @@ _HOMES = {
     "Ratings": "recommend.ratings",
     "Selection": "select.result",
     "SetFunction": "select.objective",
+    "Shards": "shards.folder",
+    "aggregate_messages": "graph.messages",
     "closeness": "graph.centrality",
     "config": "dispatch.settings",
+    "connected_components": "graph.components",
     "diverse_neighbors": "select.diverse.neighbors",
     "diversify": "select.diverse.dispersed",
     "diversity": "select.diverse.dispersed",
@@ -37,13 +42,21 @@ _HOMES = {
     "farthest_points": "select.diverse.farthest",
     "group_closeness": "graph.group",
     "harmonic": "graph.centrality",
+    "item_similarity": "recommend.similarity",
     "load_model": "recommend.loading",
     "local_cluster": "dispatch.cluster",
     "maximize": "select.maximization",
+    "open_shards": "shards.calls",
+    "pagerank": "graph.ranks",
+    "pregel": "graph.messages",
     "read_graph": "io.graphs",
     "read_ratings": "io.ratings",
+    "reduce_by_key": "keyed",
+    "shard": "shards.calls",
     "split": "recommend.holdout",
     "top_closeness": "graph.leaders",
+    "triangles": "graph.triads",
+    "who_to_follow": "graph.follow",
 }
 
 if TYPE_CHECKING:
@@ -55,20 +68,30 @@ if TYPE_CHECKING:
     from coresift.graph.centrality import closeness as closeness
     from coresift.graph.centrality import farness as farness
     from coresift.graph.centrality import harmonic as harmonic
+    from coresift.graph.components import connected_components as connected_components
     from coresift.graph.dynamic.closeness import DynamicCloseness as DynamicCloseness
+    from coresift.graph.follow import who_to_follow as who_to_follow
     from coresift.graph.group import group_closeness as group_closeness
     from coresift.graph.leaders import top_closeness as top_closeness
+    from coresift.graph.messages import aggregate_messages as aggregate_messages
+    from coresift.graph.messages import pregel as pregel
+    from coresift.graph.ranks import pagerank as pagerank
     from coresift.graph.structure import Graph as Graph
+    from coresift.graph.triads import triangles as triangles
+    from coresift.graph.triplets import Counters as Counters
     from coresift.io.graphs import read_graph as read_graph
     from coresift.io.ratings import read_ratings as read_ratings
     from coresift.kernels.memory import MemoryLimitError as MemoryLimitError
+    from coresift.keyed import reduce_by_key as reduce_by_key
     from coresift.recommend.drop_in import AlternatingLeastSquares as AlternatingLeastSquares
     from coresift.recommend.evaluation import evaluate as evaluate
     from coresift.recommend.explicit import ExplicitALS as ExplicitALS
     from coresift.recommend.holdout import split as split
     from coresift.recommend.implicit import ImplicitALS as ImplicitALS
     from coresift.recommend.loading import load_model as load_model
+    from coresift.recommend.neighbors import ItemSimilarity as ItemSimilarity
     from coresift.recommend.ratings import Ratings as Ratings
+    from coresift.recommend.similarity import item_similarity as item_similarity
     from coresift.select.coverage import Coverage as Coverage
     from coresift.select.cut import GraphCut as GraphCut
     from coresift.select.determinant import LogDet as LogDet
@@ -84,6 +107,9 @@ if TYPE_CHECKING:
     from coresift.select.objective import Objective as Objective
     from coresift.select.objective import SetFunction as SetFunction
     from coresift.select.result import Selection as Selection
+    from coresift.shards.calls import open_shards as open_shards
+    from coresift.shards.calls import shard as shard
+    from coresift.shards.folder import Shards as Shards
 else:
     __all__ = list(_HOMES)
 

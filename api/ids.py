@@ -35,6 +35,16 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
+def labels_at(labels: NDArray[Any], places: NDArray[np.int64]) -> NDArray[Any]:
+    """Return the ids of `places`. −1 stays −1, or becomes None where that could be an id, or ids are text."""
+    ids = labels[places]
+    if (padding := places < 0).any():
+        plain = labels.dtype == np.int64 and labels.min() >= 0
+        ids = ids if plain else ids.astype(object)
+        ids[padding] = -1 if plain else None
+    return ids
+
+
 def _at(position: int, error: Exception) -> Exception:
     """Give an error the `position` of the id that it is about."""
     vars(error)["position"] = position

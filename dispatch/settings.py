@@ -36,6 +36,11 @@ class Settings:
             return self.threads
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
+    @property
+    def unlimited(self) -> "Settings":
+        """These settings, for memory that comes on top of the limit."""
+        return dataclasses.replace(self, memory_limit=None)
+
     def free_memory(self) -> int:
         """Return the bytes of main memory that this process may take now."""
         return Cpu(self.memory_limit).free_memory()
@@ -130,6 +135,16 @@ def config(
     """
     settings = current(device=device, client=client, threads=threads, memory_limit=memory_limit, progress=progress)
     token = _current.set(settings)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+@contextlib.contextmanager
+def unlimited() -> Iterator[None]:
+    """Lift the memory limit for a block, whose memory comes on top of it."""
+    token = _current.set(current().unlimited)
     try:
         yield
     finally:

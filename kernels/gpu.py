@@ -53,57 +53,60 @@ class Gpu:
 
         self._cupy, self.index, self._memory_limit, self._sharers = cupy, index, memory_limit, sharers
         self._kernels: dict[tuple[Program, str], Any] = {}
-        self.xp = SimpleNamespace(**{name: functools.partial(self._here, getattr(cupy, name)) for name in XP})
+        self.xp = SimpleNamespace(**{name: functools.partial(self.call, getattr(cupy, name)) for name in XP})
         properties = _properties(cupy, index)
         self.name: str = properties["name"].decode()
         self.uuid: bytes = properties["uuid"][:16]  # CuPy 14.2 reads past its end
         self.multiprocessors: int = properties["multiProcessorCount"]
 
-    def _here(self, function: Callable[..., Any], *args: Any) -> Any:
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call `function` on this device, and leave the caller's current device as it was."""
         with self._cupy.cuda.Device(self.index):
             return function(*args)
 
-    def free_memory(self) -> int:
-        free, _ = self._here(self._cupy.cuda.runtime.memGetInfo)
-        pooled = self._here(self._cupy.get_default_memory_pool().free_bytes)
+    def free_memory(self, limited: bool = True) -> int:
+        free, _ = self.call(self._cupy.cuda.runtime.memGetInfo)
+        pooled = self.call(self._cupy.get_default_memory_pool().free_bytes)
         usable = int(USABLE * (free / self._sharers + pooled))
-        return min(usable, self._memory_limit or usable)
+        return min(usable, self._memory_limit or usable) if limited else usable
 
     def release(self) -> None:
         pool = self._cupy.get_default_memory_pool()
-        if self._here(pool.free_bytes) > POOL_KEEPS:
-            self._here(pool.free_all_blocks)
+        if self.call(pool.free_bytes) > POOL_KEEPS:
+            self.call(pool.free_all_blocks)
 
     def allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
         """Return uninitialised device memory, or raise `MemoryError`."""
-        return self._here(self._cupy.empty, shape, dtype)
+        return self.call(self._cupy.empty, shape, dtype)
 
     def upload(self, array: NDArray[Any] | range) -> DeviceArray:
         """Return `array`, from the host or any card, on this device. A range or a broadcast number is made there."""
         if isinstance(array, range):
-            return self._here(self._cupy.arange, array.start, array.stop, array.step, np.int64)
+            return self.call(self._cupy.arange, array.start, array.stop, array.step, np.int64)
         if isinstance(array, np.ndarray) and array.strides == (0,) and len(array):
-            return self._here(self._cupy.full, len(array), array[0], array.dtype)
+            return self.call(self._cupy.full, len(array), array[0], array.dtype)
         if isinstance(array, self._cupy.ndarray):
-            return self._here(self._cupy.asarray, array)
+            return self.call(self._cupy.asarray, array)
         array = np.ascontiguousarray(array)
         if array.nbytes <= LARGEST_STAGED:
-            return self._here(self._cupy.asarray, array)
+            return self.call(self._cupy.asarray, array)
         copy = self.allocate(array.shape, array.dtype)
-        self._here(copy.set, array)
+        self.call(copy.set, array)
         return copy
 
     def borrow(self, tensor: Any, dtype: DTypeLike) -> DeviceArray:
         """Return another library's array on this device as a contiguous one of `dtype`, without a copy if it is."""
-        return self._here(self._cupy.ascontiguousarray, self._here(self._cupy.from_dlpack, tensor), dtype)
+        return self.call(self._cupy.ascontiguousarray, self.call(self._cupy.from_dlpack, tensor), dtype)
 
     def take(self, array: DeviceArray, rows: slice | NDArray[Any]) -> DeviceArray:
-        return self._here(array.__getitem__, rows if isinstance(rows, slice) else self.upload(rows))
+        return self.call(array.__getitem__, rows if isinstance(rows, slice) else self.upload(rows))
+
+    def put(self, array: DeviceArray, rows: slice | NDArray[Any], values: DeviceArray) -> None:
+        self.call(array.__setitem__, rows if isinstance(rows, slice) else self.upload(rows), self.upload(values))
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
         """Wait for the launches so far, and copy `array` to the host."""
-        return np.asarray(self._here(array.get))
+        return np.asarray(self.call(array.get))
 
     def struct(self, program: Program, name: str, /, **fields: Any) -> Struct:
         """Check and pack the fields of a struct that `program` declares."""
@@ -124,8 +127,8 @@ class Gpu:
         if 0 in grid:  # CuPy would run one block
             return
         if (program, name) not in self._kernels:
-            self._kernels[program, name] = self._here(_module(self._cupy, program).get_function, name)
-        self._here(self._kernels[program, name], grid, (threads,), values)
+            self._kernels[program, name] = self.call(_module(self._cupy, program).get_function, name)
+        self.call(self._kernels[program, name], grid, (threads,), values)
 
     def _checked(self, owner: str, parameter: Parameter, value: Any) -> Any:
         if parameter.pointer:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from coresift.kernels.memory import host_memory
+from coresift.kernels.memory import aligned, host_memory
 
 
 class Hardware(Protocol):
@@ -18,8 +18,8 @@ class Hardware(Protocol):
     kind: ClassVar[str]
     """The name of the twin's module."""
 
-    def free_memory(self) -> int:
-        """Return the bytes that a job may take now."""
+    def free_memory(self, limited: bool = True) -> int:
+        """Return the bytes that a job may take now: within the memory limit, or else at all."""
         ...
 
     def release(self) -> None:
@@ -35,6 +35,14 @@ class Hardware(Protocol):
     def download(self, array: Any) -> NDArray[Any]: ...
 
     def take(self, array: Any, rows: slice | NDArray[Any]) -> Any: ...
+
+    def put(self, array: Any, rows: slice | NDArray[Any], values: Any) -> None:
+        """Set some distinct rows."""
+        ...
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function of this device's arrays, so that those it makes are there too."""
+        ...
 
 
 class Crew(Protocol):
@@ -56,15 +64,15 @@ class Cpu:
     kind: ClassVar[str] = "cpu"
     memory_limit: int | None = None
 
-    def free_memory(self) -> int:
+    def free_memory(self, limited: bool = True) -> int:
         free = host_memory()
-        return min(free, self.memory_limit or free)
+        return min(free, self.memory_limit or free) if limited else free
 
     def release(self) -> None:
         """NumPy keeps no pool of large blocks."""
 
     def allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        return np.empty(shape, dtype)
+        return aligned(shape if isinstance(shape, tuple) else (shape,), dtype)
 
     def upload(self, array: NDArray[Any] | range) -> NDArray[Any]:
         if isinstance(array, range):
@@ -78,6 +86,12 @@ class Cpu:
 
     def take(self, array: NDArray[Any], rows: slice | NDArray[Any]) -> NDArray[Any]:
         return array[rows]
+
+    def put(self, array: NDArray[Any], rows: slice | NDArray[Any], values: NDArray[Any]) -> None:
+        array[rows] = values
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(*args)
 
 
 def twin(family: str, hardware: Hardware) -> ModuleType:

@@ -1,9 +1,14 @@
 """How much memory there is, and refusing work that cannot fit."""
 
+import math
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import psutil
+from numpy.typing import DTypeLike, NDArray
 
+LINE = 64
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -17,6 +22,14 @@ def host_memory() -> int:
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         return max(0, min(free, int(limit) - int(psutil.Process().memory_info().rss)))
     return free
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Return an uninitialised array that starts on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    block = np.empty(size + LINE, np.uint8)
+    skip = -block.ctypes.data % LINE
+    return block[skip : skip + size].view(dtype).reshape(shape)
 
 
 def size_text(size: float) -> str:

@@ -6,11 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-_PRELUDE = Path(__file__).with_name("prelude.cuh")
-SCALARS = {"u32": np.uint32, "u64": np.uint64, "i64": np.int64, "float": np.float32, "double": np.float64}
+SCALARS = {
+    "u16": np.uint16,
+    "u32": np.uint32,
+    "u64": np.uint64,
+    "i64": np.int64,
+    "float": np.float32,
+    "double": np.float64,
+}
 _KERNEL = re.compile(r'extern "C" __global__ void __launch_bounds__\([^)]*\)\s+(\w+)\(([^)]*)\)')
 _STRUCT = re.compile(r"^struct (\w+) \{([^}]*)\};", re.MULTILINE)
 _DECLARATION = re.compile(r"(?:const )?(\w+)(\*?) (\w+)")
+
+
+def text_of(*names: str) -> str:
+    """Join files, named from this folder down."""
+    return "".join((Path(__file__).parent / name).read_text(encoding="utf-8") for name in names)
 
 
 class Parameter(NamedTuple):
@@ -43,7 +54,7 @@ class Program:
 
     def __init__(self, text: str, **constants: int) -> None:
         shared = "".join(f"[[maybe_unused]] constexpr u32 {name} = {value};\n" for name, value in constants.items())
-        self.source = f"{_PRELUDE.read_text(encoding='utf-8')}{shared}#line 1\n{text}"
+        self.source = f"{text_of('prelude.cuh')}{shared}#line 1\n{text}"
         code = re.sub(r"//.*", "", text)
         self.kernels = {name: _parameters(declared, ",") for name, declared in _KERNEL.findall(code)}
         self.structs = {name: _parameters(declared, ";") for name, declared in _STRUCT.findall(code)}

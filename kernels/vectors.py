@@ -3,7 +3,6 @@
 They are LLVM vectors, so they use the full width of any CPU, and a sum's order is the same on all.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any, cast
@@ -16,6 +15,9 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike, NDArray
 
+from coresift.kernels.memory import LINE as LINE
+from coresift.kernels.memory import aligned as aligned
+
 Vector = Any
 """It exists in compiled code only."""
 
@@ -24,15 +26,6 @@ Vector = Any
 SINGLES = 64 if "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES) else 16
 DOUBLES = 8
 FOLDED = 16
-LINE = 64
-
-
-def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Return an uninitialised array that starts on a cache line."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    block = np.empty(size + LINE, np.uint8)
-    skip = -block.ctypes.data % LINE
-    return block[skip : skip + size].view(dtype).reshape(shape)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

@@ -62,3 +62,20 @@ def with_lengths(draw, graphs):
     for *_, data in graph.edges(data=True):
         data["length"] = draw(st.sampled_from([0, 0.1, 0.25, 1, 3, 1e6]))
     return graph
+
+
+def skewed_graph(n=300, m=2000, directed=False, weighted=False, seed=0):
+    """It has hubs, loops, repeats, small components, gaps between its labels and, if weighted, weights of 0."""
+    rng = np.random.default_rng(seed)
+    ends = np.hstack([(n * rng.random((2, m)) ** 3).astype(int), [[n + 1, n + 2, n + 5], [n + 2, n + 3, n + 5]]])
+    weights = rng.random(m + 3) * rng.integers(0, 6, m + 3) if weighted else None
+    return cs.Graph.from_edges(*(ends * 7 % 1009 * 3), weights, directed)
+
+
+def to_networkx(g):
+    graph = nx.empty_graph(g.labels.tolist(), nx.MultiDiGraph if g.directed else nx.MultiGraph)
+    source, target, weights = g.edges()
+    graph.add_weighted_edges_from(
+        zip(source.tolist(), target.tolist(), np.ones(g.n_edges) if weights is None else weights, strict=True)
+    )
+    return graph

@@ -102,7 +102,7 @@ def test_an_array_of_another_card_is_out_of_bounds(make_shim):
 
 def test_device_arrays_refuse_implicit_host_access(shim):
     array = Gpu().allocate(3, np.uint32)
-    for access in [np.asarray, list, int, functools.partial(np.add, 1)]:
+    for access in [np.asarray, list, int, functools.partial(np.add, np.ones(1))]:
         with pytest.raises(TypeError):
             access(array)
 

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Iterable, Set
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from coresift.dispatch.settings import current, flag
 from coresift.ids import IdIndex, as_ids, number_ids, object_array, read_only, to_host
 from coresift.kernels.bfs import MAX_VERTICES, Vertices
 from coresift.kernels.memory import require
+from coresift.shards.folder import Shards
 
 # The least that any measure takes for a vertex: its label, its rows and its results.
 BYTES_PER_VERTEX = 100
@@ -24,7 +25,7 @@ def require_vertices(n: int, origin: str) -> None:
         raise ValueError(f"{origin}: {n:,} vertices are more than the limit of {MAX_VERTICES:,}")
 
 
-def _as_weights(weights: Any, edges: int) -> NDArray[np.float64]:
+def checked_weights(weights: Any, edges: int) -> NDArray[np.float64]:
     try:
         if np.iscomplexobj(weights := to_host(weights)):
             raise TypeError("they are complex")
@@ -60,7 +61,7 @@ class Graph:
             if getattr(end, "dtype", None) != np.uint32 or len(end) != len(source) or (end >= len(labels)).any():
                 raise TypeError("make a Graph with Graph.from_edges, from_sparse, from_networkx or read_graph")
         self._labels, self._source, self._target = labels, source, target
-        self._weights = None if weights is None else _as_weights(weights, len(source))
+        self._weights = None if weights is None else checked_weights(weights, len(source))
         self._directed = flag(directed, "directed")
 
     @classmethod
@@ -204,12 +205,15 @@ class Graph:
         return places_of(self._index, vertices, name)
 
 
+def is_one_label(index: IdIndex, vertices: Any) -> bool:
+    if isinstance(vertices, tuple) and index.labels.dtype == object:  # it may be one label, as in a NetworkX grid
+        return bool(index.find(object_array([vertices]))[0] >= 0)
+    return isinstance(vertices, str | bytes) or not isinstance(vertices, Iterable)
+
+
 def places_of(index: IdIndex, vertices: Any, name: str) -> Vertices:
     """Return where the given labels, or a single one, stand among those of a graph."""
-    single = isinstance(vertices, str | bytes) or not isinstance(vertices, Iterable)
-    if isinstance(vertices, tuple) and index.labels.dtype == object:  # it may be one label, as in a NetworkX grid
-        single = index.find(object_array([vertices]))[0] >= 0
-    given = [vertices] if single else vertices
+    given = [vertices] if is_one_label(index, vertices) else vertices
     any_type = index.labels.dtype == object and isinstance(given, list | tuple | Set)
     ids = object_array(given) if any_type else as_ids(given, name)
     if len(ids) and isinstance(ids[0], bool | np.bool_):
@@ -231,14 +235,16 @@ def is_networkx(value: Any) -> bool:
 
 
 def as_graph(g: Any) -> Graph:
-    """Let a SciPy matrix or a NetworkX graph stand for an unweighted Graph."""
+    """Let a SciPy matrix or a NetworkX graph stand for an unweighted Graph, and load shards."""
     if isinstance(g, Graph):
         return g
+    if isinstance(g, Shards) and g.kind == "graph":
+        return cast(Graph, g.load())
     if is_networkx(g):
         return Graph.from_networkx(g)
     if _is_sparse(g):
         return Graph.from_sparse(g)
     raise TypeError(
-        f"g must be a coresift.Graph, a SciPy sparse matrix or a NetworkX graph, not {type(g).__name__}; "
+        f"g must be a coresift.Graph, its shards, a SciPy sparse matrix or a NetworkX graph, not {type(g).__name__}; "
         "Graph.from_edges and read_graph make one"
     )

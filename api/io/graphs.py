@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift.dispatch.settings import current, flag
-from coresift.graph.structure import Graph, _as_weights, require_vertices
+from coresift.graph.structure import Graph, checked_weights, require_vertices
 from coresift.ids import Ids, as_ids
 from coresift.io import numbered, parquet
 from coresift.io.columns import Column, Wanted, check_column, pick
@@ -241,6 +241,6 @@ def parquet_edges(file: GraphFile) -> Iterator[tuple[Ids, Ids, NDArray[np.float6
         columns = pa.table(batch)
         with _naming(file.path, first):
             source, target = as_ids(columns[names[0]], "source"), as_ids(columns[names[1]], "target")
-            weights = _as_weights(columns[names[2]], len(batch)) if file.weighted else None
+            weights = checked_weights(columns[names[2]], len(batch)) if file.weighted else None
         yield source, target, weights
         first += len(batch)

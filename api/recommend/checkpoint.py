@@ -10,6 +10,7 @@ import numpy as np
 
 from coresift.io.archive import Format, expect
 from coresift.kernels.als import Singles
+from coresift.partitioned.streaming import pieces
 from coresift.recommend.training import Half
 
 FORMAT = Format("coresift_checkpoint_format", 1, "a checkpoint of a coresift fit")
@@ -30,7 +31,8 @@ class Checkpoint:
             raise ValueError(f"{path}: its folder does not exist or is not writable")
         digest.update(np.array([[*half.system, *half.start.shape] for half in halves], np.float64).data)
         for array in halves[0].ratings:
-            digest.update(np.ascontiguousarray(array).data)
+            for piece in pieces(array):
+                digest.update(np.ascontiguousarray(piece).data)
         self._fit, self._seed = digest.hexdigest(), seed
 
     def read(self, iterations: int) -> Progress | None:

@@ -14,10 +14,10 @@ from coresift.kernels.als import Singles
 from coresift.recommend.history import History
 from coresift.recommend.implicit import START, ImplicitALS
 from coresift.recommend.model import Callback, Seed
-from coresift.recommend.ratings import Ratings
 from coresift.recommend.serving import Ranked
 from coresift.recommend.storage import FORMAT
 from coresift.recommend.training import ITEMS, USERS, Half
+from coresift.shards.ratings import Rated
 
 LEAST_NORM = 1e-10  # programs divide by the norms
 THEIR_OPTIONS = ("factors", "regularization", "alpha", "iterations", "use_cg", "cg_steps", "random_state")
@@ -111,7 +111,7 @@ class AlternatingLeastSquares(ImplicitALS):
         return same or super()._starts_from(side, ids)
 
     def _keep(
-        self, ratings: Ratings, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
+        self, ratings: Rated, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
     ) -> None:
         held = factors[USERS].astype(self.dtype, copy=False), factors[ITEMS].astype(self.dtype, copy=False)
         super()._keep(ratings, halves, held, history)

@@ -14,10 +14,11 @@ from coresift.ids import read_only
 from coresift.kernels.als import Rows, Singles, System
 from coresift.kernels.als.host import scores, sparse
 from coresift.kernels.distance import Indices, Reals
+from coresift.partitioned.streaming import extent, pieces
 from coresift.recommend.history import History
 from coresift.recommend.model import LARGEST_WEIGHT, Model, Seed, weight
-from coresift.recommend.ratings import Ratings
 from coresift.recommend.training import ITEMS, USERS, Half
+from coresift.shards.ratings import Rated
 
 START = 0.1  # the spread of the first factors
 MEAN, SPREAD, LOWEST, HIGHEST = range(4)
@@ -103,13 +104,16 @@ class ExplicitALS(Model):
             raise ValueError(f"a rating lies too far outside the range of the fit, {self.rating_range}")
         return self._equations(side, self._side(1 - side).factors.shape[1] - 2, mean, spread)
 
-    def _halves(self, ratings: Ratings, rows: tuple[Rows, Rows], rng: np.random.Generator) -> tuple[Half, Half]:
+    def _halves(self, ratings: Rated, rows: tuple[Rows, Rows], rng: np.random.Generator) -> tuple[Half, Half]:
         values, factors = rows[USERS].values, int(self.factors)
-        offset, square = sparse.moments(values, float(values[0]))
+        about, sums = float(np.asarray(values[:1])[0]), (0.0, 0.0)
+        for some in pieces(values):
+            sums = sparse.moments(some, about, *sums)
+        offset, square = (total / len(values) for total in sums)
         spread = math.sqrt(max(square - offset**2, 0))
 
         def half(side: int) -> Half:
-            system = self._equations(side, factors, float(values[0]) + offset, spread if spread > 1e-30 else 1.0)
+            system = self._equations(side, factors, about + offset, spread if spread > 1e-30 else 1.0)
             start = np.zeros((rows[side].n, system.columns), np.float32)
             start[:, system.pinned] = 1
             if side == ITEMS:
@@ -122,11 +126,11 @@ class ExplicitALS(Model):
         return len(halves[USERS].ratings.values)
 
     def _keep(
-        self, ratings: Ratings, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
+        self, ratings: Rated, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
     ) -> None:
         super()._keep(ratings, halves, factors, history)
         rows, system, _ = halves[USERS]
-        self._scale = [system.shift, 1 / system.scale, float(rows.values.min()), float(rows.values.max())]
+        self._scale = [system.shift, 1 / system.scale, *extent(rows.values)]
 
     def _tastes(self, factors: Singles) -> Singles:
         return factors[:, :-2].copy()

@@ -10,6 +10,7 @@ from coresift.kernels.als.host import sparse
 from coresift.kernels.distance import Indices
 from coresift.recommend.members import Members, Query
 from coresift.recommend.ratings import Ratings, as_ratings
+from coresift.shards.folder import Shards
 
 
 def renumbered(rows: Rows, places: Indices, size: int, adding: bool) -> Rows:
@@ -42,8 +43,8 @@ def rows_for(given: Any, name: str, query: Query, other: Members, adding: bool, 
 
     `given` is a matrix with one row for each id; or Ratings, whose ids count and, if `strict`, must have each.
     """
-    if isinstance(given, Ratings):
-        return _by_ids(given, name, query, other, adding, strict)
+    if isinstance(given, Ratings | Shards):
+        return _by_ids(as_ratings(given, name), name, query, other, adding, strict)
     ratings = as_ratings(given.reshape(1, -1) if arrays.is_sparse(given) and given.ndim == 1 else given, name)
     if ratings.n_users != len(query.ids):
         raise ValueError(f"{name} must have one row for each of the {len(query.ids):,} id(s), not {ratings.n_users:,}")

@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 from coresift.kernels.als import Places, Rows
 from coresift.kernels.als.host import sparse
 from coresift.kernels.distance import Indices
+from coresift.kernels.edges import Lists
+from coresift.kernels.edges.host.lists import joined
+from coresift.partitioned.streaming import VALUES_AT_ONCE, blocks, extent, loaded
+from coresift.shards.column import Column
 
 NO_VALUES = np.empty(0, np.float32)
 
@@ -20,6 +24,21 @@ def where(rows: Rows, chosen: NDArray[np.bool_]) -> Rows:
     """Return some of the entries, without their values."""
     kept = np.flatnonzero(chosen)
     return Rows(np.searchsorted(kept, rows.offsets), rows.columns[kept], NO_VALUES)
+
+
+def lasting_rows(rows: Rows, lasting: bool) -> Rows:
+    """Return rows, without their values, that outlive a call: mapped from disk, or copied unless they are `lasting`."""
+    if isinstance(rows.columns, Column):
+        return Rows(rows.offsets, rows.columns.on_demand(), NO_VALUES)
+    return Rows(rows.offsets, rows.columns if lasting else rows.columns.copy(), NO_VALUES)
+
+
+def negatives(rows: Rows) -> Rows:
+    """Return the entries whose values are below 0, without the values."""
+    if extent(rows.values)[0] >= 0:
+        return no_entries(rows.n)
+    runs = (loaded(rows.run(*block)) for block in blocks(rows.counts, VALUES_AT_ONCE))
+    return joined([Lists(0, where(run, run.values < 0)) for run in runs]).rows
 
 
 class Pairs:

@@ -11,12 +11,13 @@ from coresift import arrays
 from coresift.dispatch.settings import positive_integer
 from coresift.kernels.als import MOST_FACTORS, Rows, Singles, System
 from coresift.kernels.distance import Indices
+from coresift.partitioned.streaming import extent, pieces
 from coresift.recommend.history import History, Pairs, where
 from coresift.recommend.members import Members, check_factors
 from coresift.recommend.model import LARGEST_WEIGHT, Model, Seed, weight
-from coresift.recommend.ratings import Ratings
 from coresift.recommend.storage import NOUNS
 from coresift.recommend.training import ITEMS, USERS, Half
+from coresift.shards.ratings import Rated
 
 START = 0.01  # factors start uniformly below this. `implicit` draws the same numbers from the same seed.
 UNSHRUNK_BITS = 20  # larger weights are scaled down to this for float32
@@ -93,7 +94,8 @@ class ImplicitALS(Model):
 
     def _equations(self, columns: int, ratings: Rows) -> System:
         alpha, ridge = weight(self.alpha, "alpha", positive=True), weight(self.regularization, "regularization")
-        largest = alpha * max(float(ratings.values.max(initial=0)), -float(ratings.values.min(initial=0)))
+        lowest, highest = extent(ratings.values)
+        largest = alpha * max(highest, -lowest, 0)
         if largest > LARGEST_WEIGHT * (1 + 1e-6):
             raise ValueError(f"alpha × value reaches {largest:g}, and may be at most {LARGEST_WEIGHT:g}; lower alpha")
         shrink = 2.0 ** -max(math.frexp(max(largest, ridge))[1] - UNSHRUNK_BITS, 0)
@@ -119,7 +121,7 @@ class ImplicitALS(Model):
     def _starts_from(self, side: int, ids: NDArray[Any]) -> bool:
         return side in self._assigned
 
-    def _halves(self, ratings: Ratings, rows: tuple[Rows, Rows], rng: np.random.Generator) -> tuple[Half, Half]:
+    def _halves(self, ratings: Rated, rows: tuple[Rows, Rows], rng: np.random.Generator) -> tuple[Half, Half]:
         system = self._equations(int(self.factors), rows[USERS])
 
         def half(side: int, ids: NDArray[Any]) -> Half:
@@ -137,12 +139,11 @@ class ImplicitALS(Model):
 
     def _loss_divisor(self, halves: tuple[Half, Half]) -> float:
         (users, system, _), items = halves[USERS], halves[ITEMS].ratings
-        return system.scale * float(np.abs(users.values).sum(dtype=np.float64)) + (
-            users.n * items.n - len(users.values)
-        )
+        confidence = math.fsum(np.abs(values).sum(dtype=np.float64) for values in pieces(users.values))
+        return system.scale * confidence + (users.n * items.n - len(users.values))
 
     def _keep(
-        self, ratings: Ratings, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
+        self, ratings: Rated, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
     ) -> None:
         super()._keep(ratings, halves, factors, history)
         self._assigned = frozenset()

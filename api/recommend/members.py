@@ -95,15 +95,6 @@ class Members:
             raise ValueError(f"{name} holds {unknown!r}, which is not one of the model's {self.noun}s")
         return found
 
-    def labels(self, places: Indices) -> NDArray[Any]:
-        """Return the ids of `places`. −1 stays −1, or becomes None where that could be an id, or ids are text."""
-        ids = self.ids[places]
-        if (padding := places < 0).any():
-            plain = self.ids.dtype == np.int64 and self.ids.min() >= 0
-            ids = ids if plain else ids.astype(object)
-            ids[padding] = -1 if plain else None
-        return ids
-
     def store(self, query: Query, factors: Singles, pinned: int) -> Indices:
         """Set the factors of distinct ids, newcomers' too, and return their places.
 

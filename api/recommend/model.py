@@ -15,14 +15,13 @@ from coresift import arrays
 from coresift.dispatch.settings import Settings, flag, positive_integer
 from coresift.io.archive import File, expect, name_of
 from coresift.kernels.als import MOST_FACTORS, Rows, Singles
-from coresift.kernels.als.host import sparse
 from coresift.recommend.checkpoint import Checkpoint, Progress
-from coresift.recommend.history import History, Pairs
+from coresift.recommend.history import History, Pairs, lasting_rows
 from coresift.recommend.members import Members, check_factors
-from coresift.recommend.ratings import Ratings, as_ratings
 from coresift.recommend.serving import Recommender
 from coresift.recommend.storage import FORMAT, NOUNS, packed, unpacked
 from coresift.recommend.training import ITEMS, USERS, Half, Traffic, iterate
+from coresift.shards.ratings import Rated, RatingShards, as_rated
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -90,14 +89,14 @@ class Model(Recommender):
         return int(self.cg_steps) if self.solver == "cg" else 0
 
     @abc.abstractmethod
-    def _halves(self, ratings: Ratings, rows: tuple[Rows, Rows], rng: np.random.Generator) -> tuple[Half, Half]:
+    def _halves(self, ratings: Rated, rows: tuple[Rows, Rows], rng: np.random.Generator) -> tuple[Half, Half]:
         """Return both sides' equations and starts. The model does not change."""
 
     @abc.abstractmethod
     def _loss_divisor(self, halves: tuple[Half, Half]) -> float: ...
 
     def _keep(
-        self, ratings: Ratings, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
+        self, ratings: Rated, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
     ) -> None:
         """Take on the state of a fit."""
         sides = list(zip(NOUNS, (ratings.user_ids, ratings.item_ids), factors, halves, strict=True))
@@ -124,7 +123,7 @@ class Model(Recommender):
 
         Parameters
         ----------
-        r : Ratings or SciPy sparse matrix
+        r : Ratings, shards or SciPy sparse matrix
             A matrix has a row for each user, and its ids are its row and column numbers.
         show_progress : bool, optional
             By default, as `coresift.config` says.
@@ -145,7 +144,7 @@ class Model(Recommender):
         parts = None if parts is None else positive_integer(parts, "parts")
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, not {callback!r}")
-        ratings = as_ratings(r, "r")
+        ratings = as_rated(r, "r")
         halves, history = self._prepared(ratings, ratings is r, settings)
         file = None if checkpoint is None else Checkpoint(checkpoint, halves, options["random_state"])
         state = (file and file.read(iterations)) or Progress(0, (halves[USERS].start, halves[ITEMS].start), [])
@@ -176,17 +175,19 @@ class Model(Recommender):
         self.losses, self.traffic = losses, traffic
         return self
 
-    def _prepared(self, ratings: Ratings, lasting: bool, settings: Settings) -> tuple[tuple[Half, Half], History]:
+    def _prepared(self, ratings: Rated, lasting: bool, settings: Settings) -> tuple[tuple[Half, Half], History]:
         """Unless the ratings are `lasting`, they share the memory of a matrix that may change."""
-        needed = 12 * ratings.n_ratings + 4 * 4 * (ratings.n_users + ratings.n_items) * (int(self.factors) + 16)
-        settings.require(needed, f"fitting {self.factors:,} factors to {ratings}")
-        rows, seed = ratings._distinct(self._implicit), self.random_state
+        stored = isinstance(ratings, RatingShards)
+        needed = 12 * ratings.n_ratings * (not stored) + 4 * 4 * (ratings.n_users + ratings.n_items) * (
+            int(self.factors) + 16
+        )
+        (settings.unlimited if stored else settings).require(needed, f"fitting {self.factors:,} factors to {ratings}")
+        (rows, by_item), seed = ratings._sides(self._implicit), self.random_state
         if not len(rows.values):
             raise ValueError("r has no ratings" + " other than 0" * bool(ratings.n_ratings))
         rng = np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
-        halves = self._halves(ratings, (rows, sparse.transposed(rows, ratings.n_items)), rng)
-        seen = rows if lasting else rows._replace(columns=rows.columns.copy())
-        return halves, History(Pairs(seen), Pairs(self._dislikes(rows)))
+        halves = self._halves(ratings, (rows, by_item), rng)
+        return halves, History(Pairs(lasting_rows(rows, lasting)), Pairs(self._dislikes(rows)))
 
     def _refit(self, side: int, ids: Any, ratings: Any) -> None:
         name, members, other = f"{NOUNS[side]}ids", self._side(side), self._side(1 - side)

@@ -10,9 +10,9 @@ from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import als
 from coresift.kernels.als import Catalogue, Ranker, Rows, Singles
-from coresift.kernels.als.host.scores import decoded
 from coresift.kernels.distance import Cloud, Indices
 from coresift.kernels.hardware import Hardware
+from coresift.kernels.rankings import decoded
 
 SECONDS_PER_PRODUCT = 1e-11
 ROUND_SECONDS = 2.0  # of one core's work between moves of the progress bar

@@ -4,7 +4,7 @@ import copy
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from coresift.ids import IdIndex, number_column, read_only, to_host
 from coresift.kernels.als import Places, Rows, Singles
 from coresift.kernels.als.host import sparse
 from coresift.kernels.distance import Indices
+from coresift.shards.folder import Shards
 
 LARGEST_VALUE = 1e30  # a sum of repeats must still fit float32
 BYTES_PER_ID = 40  # its label, its offset and its count, with the copies that a call makes
@@ -113,9 +114,21 @@ class Ratings:
 
     @classmethod
     def _of_matrix(cls, matrix: Any, name: str, own: bool) -> Self:
+        rows = _rows_of(matrix, name, own)
+        return cls._of_rows(np.arange(matrix.shape[0]), np.arange(matrix.shape[1]), rows, None, True)
+
+    @classmethod
+    def _of_rows(
+        cls,
+        user_ids: NDArray[Any],
+        item_ids: NDArray[Any],
+        rows: Rows,
+        times: NDArray[Any] | None,
+        numbered: bool = False,
+    ) -> Self:
         ratings = cls.__new__(cls)
-        ratings._rows, ratings._times, ratings._numbered = _rows_of(matrix, name, own), None, True
-        ratings._user_ids, ratings._item_ids = map(np.arange, matrix.shape)
+        ratings._user_ids, ratings._item_ids, ratings._numbered = user_ids, item_ids, numbered
+        ratings._rows, ratings._times = rows, times
         return ratings
 
     def _where(self, chosen: NDArray[np.bool_]) -> Self:
@@ -236,6 +249,10 @@ class Ratings:
             users = np.repeat(np.arange(first, last, dtype=np.uint32), np.diff(offsets[first : last + 1]))
             yield slice(offsets[first], offsets[last]), users
 
+    def _sides(self, adding: bool) -> tuple[Rows, Rows]:
+        """Return `_distinct` by user, and by item."""
+        return (rows := self._distinct(adding)), sparse.transposed(rows, self.n_items)
+
     def _distinct(self, adding: bool) -> Rows:
         """Return one entry for each pair, in ascending order. It may share memory with these ratings."""
         rows = self._rows
@@ -280,12 +297,14 @@ def _rows_of(matrix: Any, name: str, own: bool) -> Rows:
 
 
 def as_ratings(r: Any, name: str) -> Ratings:
-    """Let a SciPy matrix stand for Ratings, for the length of a call: they may share its memory."""
+    """Let a SciPy matrix stand for Ratings, for the length of a call: they may share its memory. Load shards."""
     if isinstance(r, Ratings):
         return r
+    if isinstance(r, Shards) and r.kind == "ratings":
+        return cast(Ratings, r.load())
     if arrays.is_sparse(r):
         return Ratings._of_matrix(r, name, own=False)
     raise TypeError(
-        f"{name} must be coresift.Ratings or a SciPy sparse matrix, not {type(r).__name__}; Ratings.from_arrays and "
-        "read_ratings make one"
+        f"{name} must be coresift.Ratings, their shards or a SciPy sparse matrix, not {type(r).__name__}; "
+        "Ratings.from_arrays and read_ratings make one"
     )

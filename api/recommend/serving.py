@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.settings import Settings, current, flag, positive_integer
-from coresift.ids import read_only
+from coresift.ids import labels_at, read_only
 from coresift.kernels.als import Catalogue, Rows, Singles, System
 from coresift.kernels.als.host import sparse
 from coresift.kernels.als.host.scores import lengths
 from coresift.kernels.distance import Cloud, Indices, Reals
 from coresift.recommend.given import renumbered, rows_for
-from coresift.recommend.history import History, no_entries, where
+from coresift.recommend.history import History, negatives, no_entries
 from coresift.recommend.members import Members, Query
 from coresift.recommend.ranking import rank
 from coresift.recommend.ratings import as_values
@@ -56,10 +56,10 @@ def list_size(N: Any, lists: int, most: int | None, settings: Settings) -> int:
     return int(size)
 
 
-def _answer(members: Members, places: Indices, scores: Singles, single: bool) -> Ranked:
+def answer(members: Members, places: Indices, scores: Singles, single: bool) -> Ranked:
     if single:
         places, scores = places[places >= 0], scores[places >= 0]
-    return members.labels(places), scores
+    return labels_at(members.ids, places), scores
 
 
 class Recommender(abc.ABC):
@@ -92,8 +92,7 @@ class Recommender(abc.ABC):
         return members
 
     def _dislikes(self, ratings: Rows) -> Rows:
-        has_any = self._implicit and ratings.values.min(initial=0) < 0
-        return where(ratings, ratings.values < 0) if has_any else no_entries(ratings.n)
+        return negatives(ratings) if self._implicit else no_entries(ratings.n)
 
     def _counts(self, ratings: Rows) -> Indices:
         return ratings.counts - self._dislikes(ratings).counts
@@ -228,7 +227,7 @@ class Recommender(abc.ABC):
         among = np.flatnonzero(_candidates(items, only, dropped, ("items", "filter_items")))
         size = list_size(N, len(active), len(among) if single or only is not None else None, settings)
         places, scores = self._ranked(ask, active, among, size, settings)
-        return _answer(items, places, self._finish(scores, places, active), single)
+        return answer(items, places, self._finish(scores, places, active), single)
 
     def _ranked(
         self, ask: Asked, active: NDArray[np.bool_], among: Indices, size: int, settings: Settings
@@ -321,4 +320,4 @@ class Recommender(abc.ABC):
             lambda some: (queries.take(some), no_entries(len(some))), every, catalogue, size, settings
         )
         places[queries.scale == 0], scores[queries.scale == 0] = -1, -np.inf
-        return _answer(members, places, scores, single)
+        return answer(members, places, scores, single)

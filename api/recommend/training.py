@@ -13,18 +13,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coresift import partitioned
 from coresift.dispatch import executor
 from coresift.dispatch.reduction import Span, reduce, spans
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor, Turn
 from coresift.kernels import als
-from coresift.kernels.als import Factors, Rows, Singles, System
+from coresift.kernels.als import Factors, Places, Rows, Singles, Solver, System
 from coresift.kernels.als.host import even_cuts, work
 from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.memory import require
 from coresift.kernels.vectors import aligned
+from coresift.partitioned import rows as partitioned
+from coresift.partitioned.streaming import is_stored, room_on
+from coresift.recommend.streamed import StreamedSolver
 
 USERS, ITEMS = 0, 1
 NO_GRAM = np.empty((0, 0))
@@ -65,15 +67,23 @@ class _Share(NamedTuple):
     """Their bounds among the interval's rows."""
     routes: list[Indices] | None
     """The rows that each part uses. None if this is the only part."""
+    places: Places | None
+    """As in `partitioned.Interval`."""
+
+
+def _held_bytes(ratings: Rows) -> int:
+    return ratings.offsets.nbytes if is_stored(ratings) else ratings.nbytes
 
 
 class _Part(NamedTuple):
     place: int
     shares: tuple[_Share, ...]
+    crowd: int
+    """How many parts may share its memory."""
 
     @property
     def nbytes(self) -> int:
-        return sum(share.half.ratings.nbytes + share.half.start.nbytes for share in self.shares)
+        return sum(_held_bytes(share.half.ratings) + share.half.start.nbytes for share in self.shares)
 
 
 class _Report(NamedTuple):
@@ -100,11 +110,19 @@ class _Home:
         halves = [share.half for share in part.shares]
         passing = max(share.half.ratings.n + share.mirrored * (share.routes is not None) for share in part.shares)
         rows = passing + sum(half.ratings.n for half in halves)
-        needed = rows * 4 * halves[0].system.width + sum(
-            self.twin.scratch_bytes(hardware, *half[:2]) for half in halves
+        needed, purpose = (
+            rows * 4 * halves[0].system.width,
+            f"fitting {len(halves[0].ratings.values):,} ratings on one device",
         )
-        require(needed, hardware.free_memory(), f"fitting {len(halves[0].ratings.values):,} ratings on one device")
-        self.solvers = [self.twin.solver(hardware, *half[:2]) for half in halves]
+        self.solvers: Sequence[Solver]
+        if is_stored(halves[0].ratings):
+            require(needed, free := hardware.free_memory(limited=False), purpose)
+            room = min(room_on(hardware), free - needed) // part.crowd
+            self.solvers = [StreamedSolver(hardware, *share.half[:2], share.places, room) for share in part.shares]
+        else:
+            needed += sum(self.twin.scratch_bytes(hardware, *half[:2]) for half in halves)
+            require(needed, hardware.free_memory(), purpose)
+            self.solvers = [self.twin.solver(hardware, *half[:2]) for half in halves]
 
     def turn(self, side: int, factors: list[Factors], losses: Reals | None, publish: bool, run: SerialExecutor) -> Turn:
         """Report on one side's new factors, and send them on."""
@@ -148,18 +166,19 @@ def _blocks(seconds: Reals) -> Indices:
     return even_cuts(seconds, 1 << count.bit_length() - 1)
 
 
-def _parts(halves: Sequence[Half], blocks: Sequence[Indices], count: int) -> list[_Part]:
+def _parts(halves: Sequence[Half], blocks: Sequence[Indices], count: int, crowd: int) -> list[_Part]:
     firsts = [np.arange(count + 1) * (len(bounds) - 1) // count for bounds in blocks]
     cuts = [bounds[first] for bounds, first in zip(blocks, firsts, strict=True)]
     both = [partitioned.intervals(halves[side].ratings, cuts[side], halves[1 - side].ratings.n) for side in (0, 1)]
 
     def share(side: int, i: int) -> _Share:
-        (edges, mirror), (top, bottom), (first, last) = both[side][i], cuts[side][i : i + 2], firsts[side][i : i + 2]
+        edges, mirror, places = both[side][i]
+        (top, bottom), (first, last) = cuts[side][i : i + 2], firsts[side][i : i + 2]
         routes = partitioned.routes(both[1 - side], top, bottom) if count > 1 else None
         half = Half(edges, halves[side].system, halves[side].start[top:bottom])
-        return _Share(half, len(mirror), int(first), blocks[side][first : last + 1] - top, routes)
+        return _Share(half, len(mirror), int(first), blocks[side][first : last + 1] - top, routes, places)
 
-    return [_Part(i, (share(USERS, i), share(ITEMS, i))) for i in range(count)]
+    return [_Part(i, (share(USERS, i), share(ITEMS, i)), crowd) for i in range(count)]
 
 
 def _gram(reports: Sequence[_Report]) -> Reals:
@@ -181,15 +200,17 @@ def iterate(
     factor_bytes = [4 * half.ratings.n * half.system.width for half in halves]
     whole, size = (
         iterations * sum(map(np.sum, seconds)),
-        sum(factor_bytes) + max(factor_bytes) + 2 * halves[0].ratings.nbytes,
+        sum(factor_bytes) + max(factor_bytes) + 2 * _held_bytes(halves[0].ratings),
     )
     mirrors = 0 if settings.client is None else max(factor_bytes)
     with executor(settings, whole, mirrors, divisible=size) as run, run.progress(2 * iterations) as advance:
         count = parts or run.shards(whole, 2 * iterations, size, iterations * sum(factor_bytes))
-        settings.require((count > 1) * 8 * len(halves[0].ratings.values), "sharing the ratings out")
+        settings.require(
+            (count > 1 and not is_stored(halves[0].ratings)) * halves[0].ratings.nbytes, "sharing the ratings out"
+        )
         broadcast = (count - 1) * sum(4 * half.ratings.n * half.system.columns for half in halves)
         with contextlib.closing(
-            run.exchange([run.replicate(part, _Home) for part in _parts(halves, blocks, count)])
+            run.exchange([run.replicate(part, _Home) for part in _parts(halves, blocks, count, parts or 1)])
         ) as homes:
             grams = [NO_GRAM, _gram(homes.round(_begin))]
             for number in range(iterations):
@@ -213,7 +234,7 @@ def _summary(reports: list[list[_Report]], unrated: float | None, broadcast: int
 
 def fold_in(ratings: Rows, system: System, gram: Reals, other: Singles, settings: Settings) -> Singles:
     """Solve some rows exactly against the other side's factors."""
-    system, (edges, mirror) = system._replace(steps=0), partitioned.mirrored(ratings, len(other))
+    system, (edges, mirror, _) = system._replace(steps=0), partitioned.mirrored(ratings, len(other))
     size = 4 * system.width * (2 * len(mirror) + 2 * ratings.n) + ratings.nbytes
     settings.require(size, f"solving {ratings.n:,} rows")
     with executor(settings, float(work(ratings.counts, system).sum()), size) as run:

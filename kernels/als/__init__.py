@@ -30,17 +30,14 @@ MOST_LINES = 8  # in a strip, which a CPU holds in registers
 SETTLED = 1e-20  # conjugate gradient leaves a row whose squared residual is smaller, as `implicit` does
 SINGULAR = 1e-13  # a pivot below this share of its diagonal entry is rounding, and its unknown is set to 0
 
-NOBODY = -0x7F800001 << 32
-"""The key of an empty place in a ranking. A key orders by score and then by lower row: its upper half holds the float32
-score's bits, made to sort as a signed integer, and its lower half the row's complement."""
-
 
 class Rows(NamedTuple):
     """A sparse matrix. Row i has the entries from ``offsets[i]`` up to ``offsets[i + 1]``."""
 
     offsets: Indices
     columns: Places
-    values: Singles
+    values: NDArray[Any]
+    """One for each entry, or none at all. ALS takes float32."""
 
     @property
     def n(self) -> int:
@@ -136,7 +133,7 @@ class Ranker(Protocol):
     """A catalogue made ready on one device."""
 
     def best(self, queries: Cloud, seen: Rows, size: int, crew: Crew) -> Indices:
-        """Return the keys of each query's `size` best rows, in any order. Arguments and result are on the host.
+        """Return the `rankings` keys of each query's `size` best rows, in any order. Arguments and result are on the host.
 
         A score is the float64 inner product, rounded to float32. `seen` lists, in ascending order, the rows that each
         query must not get; its values are not used.

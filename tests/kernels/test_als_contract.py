@@ -9,8 +9,8 @@ from coresift.dispatch.devices import Device
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import als
 from coresift.kernels.als import Catalogue, Rows, System
-from coresift.kernels.als.host.scores import decoded
 from coresift.kernels.distance import Cloud
+from coresift.kernels.rankings import decoded
 from coresift.recommend.training import padded
 from tests import factors as oracle
 

@@ -27,8 +27,8 @@ class KernelFault(AssertionError):
     """A kernel or a launch did something that a GPU would punish, or might."""
 
 
-class DeviceArray:
-    """Like CuPy's arrays, it refuses implicit access from the host."""
+class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
+    """Like CuPy's arrays, it refuses implicit access from the host, and takes NumPy's functions."""
 
     def __init__(self, shape, dtype, shim):
         device = shim._device
@@ -50,11 +50,27 @@ class DeviceArray:
         return self._view(self._host.reshape(*shape))
 
     def __getitem__(self, rows):
-        if isinstance(rows, slice):
+        if isinstance(rows, slice) or (isinstance(rows, tuple) and all(isinstance(i, slice | None) for i in rows)):
             return self._view(self._host[rows])
         if not isinstance(rows, DeviceArray):
             raise TypeError("only slices and device arrays may index")
         return self._shim.asarray(self._host[rows._host])
+
+    def __setitem__(self, rows, values):
+        self._host[rows if isinstance(rows, slice) else rows._host] = values._host
+
+    def __array_function__(self, function, types, args, kwargs):
+        if any(isinstance(arg, np.ndarray) for arg in args):
+            raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+        return self._shim.asarray(function(*(getattr(arg, "_host", arg) for arg in args), **kwargs))
+
+    def __array_ufunc__(self, ufunc, method, *args, **kwargs):
+        return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
+
+    def astype(self, dtype, order="K", copy=True):
+        return self._shim.asarray(self._host.astype(dtype, order))
+
+    ndim = property(lambda self: len(self.shape))
 
     def __dlpack_device__(self):
         return 2, self.device.id
@@ -77,7 +93,7 @@ class Shim:
     def __init__(self, backwards=False, memory=2**30, cards=1, hidden=0):
         self.backwards, self.memory, self.hidden = backwards, memory, hidden
         self.launches, self.peak, self.used_at_release = collections.Counter(), 0, []
-        self._arrays, self._thread = weakref.WeakSet(), threading.local()
+        self._arrays, self._thread = weakref.WeakValueDictionary(), threading.local()
         runtime = SimpleNamespace(
             getDeviceCount=lambda: cards,
             getDeviceProperties=lambda i: {"name": b"Shim", "uuid": bytes([i] * 16), "multiProcessorCount": 1},
@@ -98,7 +114,7 @@ class Shim:
         return getattr(self._thread, "device", 0)
 
     def _live(self):
-        return [array for array in list(self._arrays) if array.device.id == self._device]
+        return [array for array in list(self._arrays.values()) if array.device.id == self._device]
 
     @property
     def used(self):
@@ -111,7 +127,7 @@ class Shim:
         array = DeviceArray(shape, dtype, self)
         if self.used + array.nbytes > self.memory - self.hidden:
             raise MemoryError("out of device memory")
-        self._arrays.add(array)
+        self._arrays[id(array)] = array
         self.peak = max(self.peak, self.used)
         return array
 

@@ -48,8 +48,10 @@ SHIM_TRUSTED inline unsigned shim_lane() {
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return high << by | low >> (32 - by); }
 inline double __dmul_rn(double a, double b) { return a * b; }
+inline long long __double2ll_rn(double value) { return llrint(value); }
 #define __ldg(address) (*(address))
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, (float)(value))
 #define __uint_as_float(value) __builtin_bit_cast(float, (unsigned)(value))
@@ -63,6 +65,7 @@ template <class T> T max(T a, T b) { return a < b ? b : a; }
 template <class T> T atomicAdd(T* place, T value) { T old = *place; *place = old + value; return old; }
 template <class T> T atomicOr(T* place, T value) { T old = *place; *place = old | value; return old; }
 template <class T> T atomicMin(T* place, T value) { T old = *place; *place = min(old, value); return old; }
+template <class T> T atomicCAS(T* place, T expected, T value) { T old = *place; if (old == expected) *place = value; return old; }
 template <class T> T atomicExch(T* place, T value) { T old = *place; *place = value; return old; }
 
 // A kernel's entry takes a pointer to each argument, as the CUDA driver does.

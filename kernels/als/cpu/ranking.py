@@ -9,16 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels import vectors as v
-from coresift.kernels.als import NOBODY, Catalogue, Rows
+from coresift.kernels.als import Catalogue, Rows
 from coresift.kernels.als.host.scores import UNDERFLOW, dot, longest_first, scaled_lengths
 from coresift.kernels.distance import Cloud, Indices, Metric, Reals
 from coresift.kernels.distance.cpu.exact import Rows as Scaled
 from coresift.kernels.distance.cpu.packing import exact_seconds, groups_of, panels_of, screen_seconds
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, sums
 from coresift.kernels.hardware import Crew
-from coresift.kernels.jit import Integer, inner, kernel, step
+from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.masks import lowest_bit
+from coresift.kernels.rankings import NOBODY, key_of, score_of, sink
 
 COSINE = int(Metric.COSINE)
 FEWEST_SCREENED = 12  # queries: for fewer, packing the items costs more than the tile saves
@@ -32,27 +33,7 @@ Order = tuple[Indices, Reals, Indices]
 
 @step
 def _key(queries: Scaled, query: Integer, items: Scaled, item: Integer) -> int:
-    score = dot(queries[0], query, items[0], item) * (queries[1][query] * items[1][item])
-    bits = np.int64(np.float32(np.float32(score) + np.float32(0)).view(np.int32))  # −0 becomes 0
-    return int((bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | ~item & 0xFFFFFFFF)
-
-
-@step
-def _score(key: int) -> float:
-    return float(np.int32(key >> 32 ^ (key >> 63 & 0x7FFFFFFF)).view(np.float32))
-
-
-@inner
-def _sink(heap: Indices, key: int) -> None:
-    """Put a key in the place of the heap's first, which is its worst."""
-    slot, size = np.uint64(0), np.uint64(len(heap))
-    while slot + slot + np.uint64(1) < size:
-        child = slot + slot + np.uint64(1)
-        child += np.uint64(heap[min(child + np.uint64(1), size - np.uint64(1))] < heap[child])
-        if heap[child] >= key:
-            break
-        heap[slot], slot = heap[child], child
-    heap[slot] = key
+    return key_of(dot(queries[0], query, items[0], item) * (queries[1][query] * items[1][item]), item)
 
 
 @kernel
@@ -66,7 +47,7 @@ def _scan(queries: Scaled, query: int, items: Scaled, among: Indices, seen: Rows
                 middle = (low + high) // 2
                 low, high = (middle + 1, high) if seen.columns[middle] < item else (low, middle)
             if low == seen.offsets[query + 1] or seen.columns[low] != item:
-                _sink(heap, key)
+                sink(heap, key)
 
 
 @step
@@ -101,7 +82,7 @@ def _screen(
         for group in range(len(groups[0])):
             top, hopeful = group * GROUP, False
             for own in range(top, min(top + GROUP, len(lengths))):
-                hopeful |= lengths[own] * reach[left] * (1 + error) + UNDERFLOW >= _score(heaps[first + own, 0])
+                hopeful |= lengths[own] * reach[left] * (1 + error) + UNDERFLOW >= score_of(heaps[first + own, 0])
             if not hopeful:
                 continue
             going = True
@@ -116,12 +97,12 @@ def _screen(
                 heap, lanes = heaps[first + own], inside & ~barred[panel, own]
                 negated, margin = v.singles(low, (own - top) * PANEL), lengths[own] * reach[left] * error + UNDERFLOW
                 while True:
-                    lanes &= v.as_bits(negated < margin - _score(heap[0]))
+                    lanes &= v.as_bits(negated < margin - score_of(heap[0]))
                     if not lanes:
                         break
                     key, lanes = _key(queries, first + own, items, order[left + lowest_bit(lanes)]), lanes & (lanes - 1)
                     if key > heap[0]:
-                        _sink(heap, key)
+                        sink(heap, key)
         if not going:
             break
     _flip_seen(seen, first, len(lengths), places, barred)

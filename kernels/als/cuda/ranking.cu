@@ -65,22 +65,6 @@ __device__ __forceinline__ bool has_seen(const Lists& lists, u64 query, u32 item
     return false;
 }
 
-// Makes the bits of a float sort as a signed integer, and back.
-__device__ __forceinline__ u32 flipped(u32 bits) { return bits ^ (bits >> 31) * 0x7fffffffu; }
-
-// Puts a key in the place of the heap's first, and returns the new first.
-__device__ __forceinline__ i64 sink(i64* heap, u32 size, i64 key) {
-    u32 slot = 0;
-    while (2 * slot + 1 < size) {
-        u32 child = 2 * slot + 1;
-        child += child + 1 < size && heap[child + 1] < heap[child];
-        if (heap[child] >= key) break;
-        heap[slot] = heap[child], slot = child;
-    }
-    heap[slot] = key;
-    return heap[0];
-}
-
 // Scores the marked rows exactly, and sets the bars of the next round.
 // Threads: a warp takes one query. A lane looks one row up among the seen, all share a score, and lane 0 keeps the heap.
 // Bound by: reading the marks, and one row for each.
@@ -103,7 +87,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) choose(Lists lists, Round 
                 double dot = 0;
                 for (u32 k = lane_id(); k < lists.width; k += WARP) dot += (double)x[k] * y[k];
                 const float score = (float)(warp_sum(dot) * (lists.query_scales[query] * lists.item_scales[item]));
-                const i64 key = (i64)((u64)flipped(score == 0 ? 0u : __float_as_uint(score)) << 32 | ~item);
+                const i64 key = key_of(score, item);
                 if (lane_id() == 0 && key > worst) worst = sink(heap, lists.size, key);
             }
         }

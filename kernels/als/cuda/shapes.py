@@ -1,12 +1,11 @@
 """The programs of the CUDA twin. Each serves a range of widths, so a call compiles only its own."""
 
 import functools
-from pathlib import Path
 from typing import NamedTuple
 
 from coresift.kernels.distance import Metric
 from coresift.kernels.distance.cuda.packing import with_metric
-from coresift.kernels.program import Program
+from coresift.kernels.program import Program, text_of
 
 EXPLICIT, IMPLICIT, GRAM = range(3)
 RUN = 8  # panels for each block of the tile
@@ -39,17 +38,13 @@ def normal_for(columns: int) -> Normal:
     return next(shape for shape in NORMALS if columns < shape.MOST)
 
 
-def _text(name: str) -> str:
-    return Path(__file__).with_name(name).read_text(encoding="utf-8")
-
-
 @functools.cache
 def program(shape: Gradient | Normal) -> Program:
     if isinstance(shape, Gradient):
-        return Program(_text("gradient.cu"), **shape._asdict())
-    return Program(_text("normal.cu"), **shape._asdict(), EXPLICIT=EXPLICIT, IMPLICIT=IMPLICIT, GRAM=GRAM)
+        return Program(text_of("als/cuda/gradient.cu"), **shape._asdict())
+    return Program(text_of("als/cuda/normal.cu"), **shape._asdict(), EXPLICIT=EXPLICIT, IMPLICIT=IMPLICIT, GRAM=GRAM)
 
 
 @functools.cache
 def ranking_program() -> Program:
-    return with_metric(_text("ranking.cu"), Metric.COSINE, RUN=RUN)
+    return with_metric(text_of("rankings.cuh", "als/cuda/ranking.cu"), Metric.COSINE, RUN=RUN)

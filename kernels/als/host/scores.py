@@ -1,7 +1,6 @@
-"""Exact scores, and the keys that rank them."""
+"""Exact scores."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from coresift.kernels import vectors as v
 from coresift.kernels.als import Catalogue, Singles
@@ -53,10 +52,3 @@ def longest_first(catalogue: Catalogue) -> tuple[Indices, Reals]:
     found = scaled_lengths(catalogue.items)[catalogue.among]
     order = np.argsort(-found)
     return catalogue.among[order], found[order]
-
-
-def decoded(keys: Indices) -> tuple[Indices, NDArray[np.float32]]:
-    """Return the rows and the scores of each ranking, best first. An empty place has −1 and −inf."""
-    keys = np.sort(keys)[:, ::-1]
-    bits = (keys >> 32).astype(np.int32)
-    return (~keys).astype(np.int32).astype(np.int64), (bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32)

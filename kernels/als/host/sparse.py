@@ -13,7 +13,7 @@ from coresift.kernels.jit import kernel
 def offsets_of(keys: Places, n: int) -> Indices:
     """Return where each key's entries begin once they are grouped, and where the last one's end."""
     offsets = np.zeros(n + 1, np.int64)
-    _count(keys, offsets[1:])
+    count(keys, offsets[1:])
     return np.cumsum(offsets, out=offsets)
 
 
@@ -71,7 +71,8 @@ def ascends(offsets: Indices, columns: Places) -> bool:
 
 
 @kernel
-def _count(keys: Places, counts: Indices) -> None:
+def count(keys: Places, counts: Indices) -> None:
+    """Add 1 to the count of each key."""
     for key in keys:
         counts[key] += 1
 
@@ -116,9 +117,8 @@ def _copy_runs(source: Places, begins: Indices, offsets: Indices, out: Places) -
 
 
 @kernel
-def moments(values: Singles, about: float) -> tuple[float, float]:
-    """Return the mean distance from `about`, and the mean of its square."""
-    first, second = 0.0, 0.0
+def moments(values: Singles, about: float, first: float, second: float) -> tuple[float, float]:
+    """Add each value's distance from `about` to `first`, and its square to `second`."""
     for value in values:
         first, second = first + (value - about), second + (value - about) ** 2
-    return first / len(values), second / len(values)
+    return first, second

@@ -1,9 +1,4 @@
-"""Edges in intervals of vertices, with routing tables (Gonzalez et al., OSDI 2014).
-
-An interval holds the edges into its vertices, sorted by source. It sees the sources through its *mirror*: the ascending
-list of those that its edges use. Since the sources lie in intervals too, a mirror is the messages from those intervals,
-one after the other.
-"""
+"""Intervals of rows with their mirrors, as ALS takes them. The entries may be on disk."""
 
 import itertools
 from collections.abc import Sequence
@@ -11,20 +6,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.kernels.als import Rows
+from coresift.kernels.als import Places, Rows
 from coresift.kernels.distance import Indices
+from coresift.partitioned.streaming import is_stored, pieces
 
 
 class Interval(NamedTuple):
     edges: Rows
-    """One row for each of its vertices. The columns are places in the mirror."""
+    """One row for each of its vertices. The columns are places in the mirror, or else `places` gives those."""
     mirror: Indices
+    places: Places | None = None
 
 
 def mirrored(edges: Rows, n_sources: int) -> Interval:
     used = np.zeros(n_sources, np.bool_)
-    used[edges.columns] = True
+    for columns in pieces(edges.columns):
+        used[columns] = True
     places = np.cumsum(used, dtype=np.uint32) - np.uint32(1)
+    if is_stored(edges):
+        return Interval(edges, np.flatnonzero(used), places)
     return Interval(edges._replace(columns=places[edges.columns]), np.flatnonzero(used))
 
 

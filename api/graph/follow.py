@@ -1,0 +1,208 @@
+"""Whom to follow, by random walks that advance together, block by block (DrunkardMob: Kyrola, RecSys 2013).
+
+A walk ends where it would restart. That needs no dice: of every W walks, the first W × damping^s take step s.
+"""
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift import arrays
+from coresift.dispatch import executor
+from coresift.dispatch.settings import current, positive_integer
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.graph.passes import Passes
+from coresift.graph.ranks import as_damping
+from coresift.graph.structure import is_one_label
+from coresift.ids import labels_at
+from coresift.kernels import edges
+from coresift.kernels.als import Rows, Singles
+from coresift.kernels.als.host import sparse
+from coresift.kernels.bfs import Integers, Vertices
+from coresift.kernels.edges import ENDED, NO_WEIGHTS, Lists, Pivots, Queries, Walks
+from coresift.kernels.edges.host import lists
+from coresift.kernels.hardware import Hardware
+from coresift.kernels.rankings import NOBODY, decoded
+from coresift.partitioned.edges import Edges
+from coresift.partitioned.streaming import blocks, room_on, run_length
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+VERTEX_BYTES, THREAD_BYTES = 48, 9
+PLACE_BYTES = 48
+WALK_BYTES, VISIT_BYTES, FOLLOWED_BYTES = 10, 4, 24  # a walk's state is 6, and it is searched for waiting walks
+MOST_WALKS, MOST_STEPS = 2**31, 2**16 - 1
+STEP_SECONDS = 5e-9
+BATCH_BYTES = 2**26  # where the graph is held, larger batches gain nothing
+VISITS_PER_LIST = 256  # so that many warps count one user's visits
+
+
+class _Graph(NamedTuple):
+    edges: Edges
+    counts: Integers
+
+    @property
+    def nbytes(self) -> int:
+        return int(getattr(self.edges, "nbytes", 0)) + self.counts.nbytes
+
+
+class _Ground:
+    """The graph on one device: its lists of edges out, held or in blocks."""
+
+    def __init__(self, graph: _Graph, hardware: Hardware) -> None:
+        self.edges, self.counts, self.hardware, self.room = *graph, hardware, room_on(hardware)
+        self.blocks = blocks(self.counts, self.room // (3 * self.edges.list_bytes))
+        self._held: tuple[Lists, Lists] | None = None
+
+    def _ready(self, found: Lists) -> tuple[Lists, Lists]:
+        rows = found.rows._replace(values=found.rows.values.copy())
+        lists.accumulate(rows)
+        return found, Lists(found.first, Rows._make(map(self.hardware.upload, rows)))
+
+    def lists(self, first: int, last: int, walks: Walks) -> tuple[Lists, Lists] | None:
+        """Return a block's lists on the host and on the device, or None if no walk waits there."""
+        size = run_length(self.room)
+        if len(self.blocks) == 1:
+            self._held = self._held or self._ready(self.edges.lists(first, last, "out", size))
+            return self._held
+        at = self.hardware.download(walks.at).ravel()
+        if not ((at >= first) & (at < last)).any():
+            return None
+        return self._ready(self.edges.lists(first, last, "out", size))
+
+
+def _walk(ground: _Ground, walks: Walks, users: Vertices, run: SerialExecutor) -> Rows:
+    """Take all walks to their ends, and return each user with those that it follows."""
+    hardware, owners, followed, turn = ground.hardware, [np.arange(len(users))], [users], 0
+    while not turn or (len(ground.blocks) > 1 and hardware.download(walks.at).min() < ENDED):
+        for first, last in ground.blocks:
+            if (found := ground.lists(first, last, walks)) is None:
+                continue
+            if not turn:
+                inside = np.flatnonzero((users >= first) & (users < last))
+                rows = sparse.taken(found[0].rows._replace(values=NO_WEIGHTS), users[inside].astype(np.int64) - first)
+                owners, followed = [*owners, np.repeat(inside, rows.counts)], [*followed, rows.columns]
+            edges.twin_of(hardware).advance(hardware, walks, found[1], run)
+            del found
+            run.tick(0)
+        turn += 1
+    offsets = sparse.offsets_of(keys := np.concatenate(owners).astype(np.uint32), len(users))
+    return Rows(offsets, sparse.grouped(keys, offsets, np.concatenate(followed)), NO_WEIGHTS)
+
+
+def _most_visited(ground: _Ground, users: Vertices, plan: "_Plan", run: SerialExecutor) -> Integers:
+    hardware, count, each = ground.hardware, int(plan.bounds[1]), int(plan.bounds[-1])
+    # A visit that a dead end cuts off stays with the user, who is no candidate.
+    at, visits = (hardware.upload(np.repeat(users, size).reshape(-1, size)) for size in (count, each))
+    steps = hardware.upload(np.zeros((len(users), count), np.uint16))
+    walks = Walks(hardware.upload(users), hardware.upload(plan.bounds), at, steps, visits, plan.seed)
+    barred = _walk(ground, walks, users, run)
+    totals = count / plan.damping + hardware.download(steps).sum(axis=1, dtype=np.int64)
+    cuts = np.arange(0, each, VISITS_PER_LIST)
+    offsets = np.append((np.arange(len(users))[:, None] * each + cuts).ravel(), len(users) * each)
+    pivots = Pivots(Rows(offsets, visits.reshape(-1), NO_WEIGHTS), 0, ground.edges.n, NO_WEIGHTS)
+    own = Rows(np.arange(len(users) + 1) * len(cuts), np.arange(len(offsets) - 1, dtype=np.uint32), NO_WEIGHTS)
+    heaps = np.full((len(users), plan.size), NOBODY)
+    edges.twin_of(hardware).matcher(hardware, pivots).offer(Queries(own, 1 / totals, barred), heaps, run)
+    return heaps
+
+
+class _Plan(NamedTuple):
+    bounds: Integers
+    """As in `Walks`."""
+    damping: float
+    seed: np.uint64
+    size: int
+
+    @property
+    def user_bytes(self) -> int:
+        return int(self.bounds[1] * WALK_BYTES + self.bounds[-1] * VISIT_BYTES)
+
+
+def _recommend(users: Vertices, run: SerialExecutor, ground: _Ground, plan: _Plan) -> Integers:
+    room = ground.room // 3 if len(ground.blocks) > 1 else min(ground.room // 3, BATCH_BYTES)
+    found = []
+    for first, last in blocks(plan.user_bytes + FOLLOWED_BYTES * ground.counts[users], room):
+        found.append(_most_visited(ground, users[first:last], plan, run))
+        run.tick(last - first)
+    return np.concatenate(found)
+
+
+def _bounds(walks: int, damping: float) -> Integers:
+    if not damping:
+        raise ValueError("damping must be above 0, or no walk leaves its user")
+    if walks > MOST_WALKS:
+        raise ValueError(f"walks must be at most {MOST_WALKS:,}, not {walks:,}")
+    if (longest := 1 + int(math.log(0.5 / walks, damping))) > MOST_STEPS:
+        raise ValueError(f"with a damping of {damping}, walks would take over {MOST_STEPS:,} steps; lower it")
+    taking = np.floor(walks * damping ** np.arange(longest) + 0.5).astype(np.int64)
+    return np.cumsum(np.concatenate([[0], taking, [0]]))
+
+
+def who_to_follow(
+    g: Any,
+    users: Any,
+    k: int = 10,
+    *,
+    walks: int = 10_000,
+    damping: float = 0.85,
+    random_state: int | np.random.Generator | None = 0,
+    device: str | None = None,
+    client: "Client | None" = None,
+) -> tuple[NDArray[Any], Singles]:
+    """Return the `k` vertices that random walks from each user visit most, among those that it does not follow yet.
+
+    A user follows the targets of its edges. Walks follow edges in proportion to the weights; repeats add. A user's
+    result does not depend on the other users of the call.
+
+    Parameters
+    ----------
+    g : Graph, shards, SciPy sparse matrix or NetworkX graph
+    users : label, or sequence of labels
+    k : int, default 10
+    walks : int, default 10,000
+        From each user. They take 1 / (1 − `damping`) steps on average.
+    damping : float, default 0.85
+        As in `pagerank`.
+    random_state : int, numpy.random.Generator or None, default 0
+    device, client : optional
+        As in `config`, for this call.
+
+    Returns
+    -------
+    labels, scores : numpy.ndarray
+        Best first. A score is the share of visits, which estimates ``pagerank(g, personalization=user)``. For one
+        user, up to `k` of each. For a sequence, one row for each user, padded with the score −inf and the label −1, or
+        None where labels are text or can be negative.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> g = cs.Graph.from_edges(["ana", "ana", "bo", "cy", "cy"], ["bo", "cy", "di", "di", "ed"], directed=True)
+    >>> cs.who_to_follow(g, "ana")[0]
+    array(['di', 'ed'], dtype=object)
+    """
+    k, damping, settings = positive_integer(k, "k"), as_damping(damping), current(device=device, client=client)
+    bounds = _bounds(positive_integer(walks, "walks"), damping)
+    seed = np.random.SeedSequence(arrays.seed_of(random_state)).generate_state(1, np.uint64)[0]
+    graph = Passes(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count)
+    graph.check_strengths()
+    places, single = graph.g._places(users, "users"), is_one_label(graph.g._index, users)
+    plan, width = _Plan(bounds, damping, seed, min(k, graph.n)), min(k, graph.n) if single else k
+    graph.settings.require(plan.user_bytes + PLACE_BYTES * width * len(places), f"walking from {len(places):,} user(s)")
+    keys = np.full((len(places), width), NOBODY)
+    if len(places):
+        seconds = len(places) * int(bounds[-1]) * STEP_SECONDS
+        with executor(settings, seconds, graph.gpu_bytes + plan.user_bytes) as run, run.progress(len(places)):
+            whole = _Graph(graph.edges, graph.counts("out"))
+            parts = np.array_split(places, min(run.shards(seconds, 1, traffic=whole.nbytes), len(places)))
+            keys[:, : plan.size] = np.concatenate(
+                run.each(_recommend, parts, ground=run.replicate(whole, _Ground), plan=plan)
+            )
+    found, scores = decoded(keys)
+    if single:
+        found, scores = found[found >= 0], scores[found >= 0]
+    return labels_at(graph.g.labels, found), scores

@@ -1,0 +1,283 @@
+"""`aggregate_messages` and `pregel` (Malewicz et al., SIGMOD 2010): rounds of triplets over the dispatcher."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift import arrays
+from coresift.dispatch import executor
+from coresift.dispatch.settings import Settings, current, positive_integer
+from coresift.dispatch.verbs import Exchange, SerialExecutor, Turn
+from coresift.graph.passes import Passes
+from coresift.graph.triplets import Counters, Program, Send, Share, Triplets
+from coresift.ids import to_host
+from coresift.kernels.bfs import Integers
+from coresift.kernels.edges import REDUCTIONS, Reduction
+from coresift.partitioned.edges import Way
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Update = Callable[[NDArray[Any], NDArray[Any]], Any]
+
+VERTEX_BYTES, VALUE_COPIES = 48, 6
+ARC_SECONDS = 1e-8
+LIKELY_ROUNDS = 10
+NOBODY = np.empty(0, np.int64)
+
+_UPDATES: dict[str, Update] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+
+
+class _News(NamedTuple):
+    """For one part, of the vertices that it mirrors."""
+
+    active: Integers
+    changed: Integers
+    values: NDArray[Any]
+
+
+def _request(home: Triplets, run: SerialExecutor, kept: None, inbox: list[Any]) -> Turn:
+    return Turn(None, None, home.requests())
+
+
+def _among(vertices: Integers, route: Integers) -> Integers:
+    """Intersect two ascending arrays, in time that follows the first."""
+    return vertices[route.take(route.searchsorted(vertices), mode="clip") == vertices] if len(route) else route
+
+
+def _published(home: Triplets, active: Integers, changed: Integers | None, result: Any) -> Turn:
+    """Tell the other parts of the vertices that they mirror. A `changed` of None is all."""
+    outbox = []
+    for route in home.routes:
+        news = _among(active, route)
+        sent = NOBODY if not home.program.uses_source else route if changed is None else news
+        outbox.append(_News(news, sent, home.values[sent - home.first]))
+        home.counters.mirrored += len(sent)
+    return Turn(result, active, outbox)
+
+
+def _begin(home: Triplets, run: SerialExecutor, kept: None, inbox: list[Any], active: Integers) -> Turn:
+    home.routes = inbox
+    return _published(home, active[(active >= home.first) & (active < home.last)], None, None)
+
+
+def _gathered(
+    home: Triplets, run: SerialExecutor, own: Integers, inbox: list[_News], when: str
+) -> tuple[Integers, NDArray[Any]]:
+    for news in inbox:
+        home.learn(news.changed, news.values)
+    senders = None if when == "always" else np.concatenate([own, *(news.active for news in inbox)])
+    return home.gather(senders, own if when == "either" else NOBODY, run)
+
+
+def _aggregate(home: Triplets, run: SerialExecutor, kept: Integers, inbox: list[Any]) -> Turn:
+    receivers, messages = _gathered(home, run, kept, inbox, "always")
+    return Turn((receivers, messages if len(receivers) else home.blank(), home.counters), None, [None] * len(inbox))
+
+
+def _superstep(
+    home: Triplets, run: SerialExecutor, kept: Integers, inbox: list[Any], when: str, update: Update
+) -> Turn:
+    changed, messages = _gathered(home, run, kept, inbox, when)
+    if len(changed):
+        old, new = home.values[changed - home.first], np.asarray(update(home.values[changed - home.first], messages))
+        if new.shape != old.shape:
+            raise ValueError(f"update must return the shape of the values that it gets, {old.shape}, not {new.shape}")
+        if not np.can_cast(new.dtype, old.dtype, "same_kind"):
+            raise TypeError(f"update returns {new.dtype}, but values holds {old.dtype}; give values as {new.dtype}")
+        if (held := new.astype(old.dtype)).dtype.kind != "f" and (held != new).any():
+            raise ValueError(f"update returns a number that does not fit {old.dtype}; give values as {new.dtype}")
+        differs = ((held != old) & ((held == held) | (old == old))).reshape(len(old), -1).any(axis=1)
+        changed = changed[differs]
+        home.values[changed - home.first] = held[differs]
+        home.learn(changed, held[differs])
+    return _published(home, changed, changed, len(changed))
+
+
+def _finish(home: Triplets, run: SerialExecutor, kept: Integers, inbox: list[Any]) -> Turn:
+    return Turn((home.values, home.counters), None, [None] * len(inbox))
+
+
+class _Job:
+    """A call's checked arguments."""
+
+    def __init__(
+        self, g: Any, values: Any, send: Any, reduce: Any, uses: Any, direction: Any, settings: Settings
+    ) -> None:
+        if not callable(send):
+            raise TypeError(f"send must be a function of source values, target values and weights, not {send!r}")
+        uses = arrays.choice(uses, "uses", ("both", "source", "target", "none"))
+        arrays.choice(reduce, "reduce", REDUCTIONS)
+        arrays.choice(direction, "direction", ("in", "out", "both"))
+        self._way: Way = direction
+        self._program, self._settings = (
+            Program(send, reduce, uses in ("both", "source"), uses in ("both", "target")),
+            settings,
+        )
+        if np.ma.is_masked(values):
+            raise ValueError("values has masked entries")
+        table = None if values is None and uses == "none" else np.asarray(to_host(values))
+        self._width = 1 if table is None else table[:1].nbytes if table.ndim else 0
+        self.graph = Passes(g, settings, VERTEX_BYTES + VALUE_COPIES * self._width)
+        self.values = np.zeros(self.graph.n, np.bool_) if table is None else table
+        if self.values.dtype.kind not in "biuf":
+            raise TypeError(f"values must be numbers, not {self.values.dtype}")
+        if self.values.shape[:1] != (self.graph.n,) or self.values.ndim > 2 or 0 in self.values.shape[1:]:
+            wanted = f"a number or a row for each of the {self.graph.n:,} vertices"
+            raise ValueError(f"values must have {wanted}, but has shape {self.values.shape}")
+
+    @contextlib.contextmanager
+    def started(self, active: Integers, rounds: int, parts: int | None) -> Generator[Exchange, None, None]:
+        seconds = rounds * len(self.graph.edges) * ARC_SECONDS * max(self._width / 8, 1)
+        with executor(self._settings, seconds, self.graph.gpu_bytes) as run:
+            cut = self.graph.parts(run, self._way, parts, seconds, rounds + 2, self._width)
+            shares = [run.replicate(Share(part, self._program, self.values[part.own]), Triplets) for part in cut]
+            with contextlib.closing(run.exchange(shares, mail=len(shares) > 1)) as homes:
+                homes.round(_request)
+                homes.round(_begin, active=active)
+                yield homes
+
+
+def _count(counters: Counters | None, rounds: int, *of_parts: Counters) -> None:
+    if not isinstance(counters, Counters | None):
+        raise TypeError(f"counters must be a coresift.Counters, not {counters!r}")
+    for some in (Counters(rounds), *of_parts) if counters else ():
+        counters._add(some)  # type: ignore[union-attr]
+
+
+def _nothing(reduce: Reduction, kind: np.dtype[Any]) -> Any:
+    lowest, highest = (-np.inf, np.inf) if kind.kind == "f" else (np.iinfo(kind).min, np.iinfo(kind).max)
+    return {"sum": 0, "min": highest, "max": lowest}[reduce]
+
+
+def aggregate_messages(
+    g: Any,
+    values: Any,
+    send: Send,
+    reduce: Reduction,
+    uses: str = "both",
+    *,
+    direction: str = "in",
+    counters: Counters | None = None,
+    parts: int | None = None,
+    device: str | None = None,
+    client: "Client | None" = None,
+) -> NDArray[Any]:
+    """Send a message along each edge, from its source to its target, and combine the messages at each vertex.
+
+    An undirected edge carries one each way, and an undirected loop one.
+
+    Parameters
+    ----------
+    g : Graph, shards, SciPy sparse matrix or NetworkX graph
+    values : array
+        A number or a row for each of ``g.labels``. It may be None if `uses` is ``"none"``.
+    send : callable
+        ``send(source_values, target_values, weights)`` gets columns for many edges, as NumPy arrays or, on a GPU, as
+        CuPy arrays, which take the same operators and NumPy functions. Without weights, each edge weighs 1.0. It
+        returns a number or a row for each edge, which must depend on that edge alone.
+    reduce : {"sum", "min", "max"}
+    uses : {"both", "source", "target", "none"}, default "both"
+        The values that `send` reads. It gets None for the others, which saves gathering and sending them.
+    direction : {"in", "out", "both"}, default "in"
+        Whether a vertex hears along its edges in, out or both. The "source" is always the end that sends.
+    counters : Counters, optional
+    parts : int, optional
+        How many parts share the edges. By default, one for each worker if that pays. Results are the same.
+    device, client : optional
+        As in `config`, for this call.
+
+    Returns
+    -------
+    numpy.ndarray
+        float64 or int64. A vertex without messages has 0 for a sum; for a minimum, inf or the largest integer; and for
+        a maximum, −inf or the smallest.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> g, ages = cs.Graph.from_edges(["ana", "bo"], ["cy", "cy"], directed=True), [30, 50, 40]
+    >>> cs.aggregate_messages(g, ages, lambda source, target, _: source > target, "sum")  # older followers
+    array([0, 0, 1])
+    """
+    job = _Job(g, values, send, reduce, uses, direction, current(device=device, client=client))
+    _count(counters, 0)
+    if not job.graph.n:
+        return np.empty(job.values.shape)
+    with job.started(NOBODY, 1, parts) as homes:
+        receivers, messages, counted = zip(*homes.round(_aggregate), strict=True)
+    combined = np.concatenate(messages)
+    out = np.full((job.graph.n, *combined.shape[1:]), _nothing(reduce, combined.dtype), combined.dtype)
+    out[np.concatenate(receivers)] = combined
+    _count(counters, 1, *counted)
+    return out
+
+
+def pregel(
+    g: Any,
+    values: Any,
+    send: Send,
+    reduce: Reduction,
+    update: Update | None = None,
+    *,
+    active: Any = None,
+    when: str = "source",
+    max_rounds: int | None = None,
+    uses: str = "both",
+    direction: str = "in",
+    counters: Counters | None = None,
+    parts: int | None = None,
+    device: str | None = None,
+    client: "Client | None" = None,
+) -> NDArray[Any]:
+    """Repeat rounds of messages until no value changes, and return the values.
+
+    In a round, the edges of active vertices send, and each vertex that gets messages is updated. Those whose values
+    changed are active in the next round.
+
+    Parameters
+    ----------
+    g, values, send, reduce
+        As in `aggregate_messages`. The values keep their type.
+    update : callable, optional
+        ``update(values, messages)`` gets NumPy arrays for some vertices, and returns their new values. By default it
+        is `reduce`, of the value and the message.
+    active : label, or sequence of labels, optional
+        The vertices that are active in the first round. By default, all.
+    when : {"source", "either", "always"}, default "source"
+        An edge sends when its source is active, when either end is, or in every round. A sum over all of a vertex's
+        edges, as in PageRank, needs ``"always"``.
+    max_rounds : int, optional
+    uses, direction, counters, parts, device, client
+        As in `aggregate_messages`.
+
+    Examples
+    --------
+    >>> import coresift as cs, math
+    >>> roads = cs.Graph.from_edges([0, 1, 0], [1, 2, 2], [1.5, 1.0, 4.0])
+    >>> cs.pregel(roads, [0, math.inf, math.inf], lambda near, _, km: near + km, "min", active=0)  # shortest paths
+    array([0. , 1.5, 2.5])
+    """
+    job = _Job(g, values, send, reduce, uses, direction, current(device=device, client=client))
+    when, most = (
+        arrays.choice(when, "when", ("source", "either", "always")),
+        None if max_rounds is None else positive_integer(max_rounds, "max_rounds"),
+    )
+    if update is not None and not callable(update):
+        raise TypeError(f"update must be a function of values and messages, not {update!r}")
+    _count(counters, 0)
+    first = NOBODY if active is None else np.unique(job.graph.g._places(active, "active")).astype(np.int64)
+    if not job.graph.n:
+        return job.values.copy()
+    with job.started(first, min(most or LIKELY_ROUNDS, LIKELY_ROUNDS), parts) as homes:
+        for rounds in itertools.count(1):
+            scan = "always" if rounds == 1 and active is None else when
+            if not sum(homes.round(_superstep, when=scan, update=update or _UPDATES[reduce])) or rounds == most:
+                break
+        found, counted = zip(*homes.round(_finish), strict=True)
+    _count(counters, rounds, *counted)
+    return np.concatenate(found)

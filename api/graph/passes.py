@@ -1,0 +1,78 @@
+"""A Graph or its shards, as the algorithms that pass over edges see it."""
+
+import functools
+import weakref
+from typing import Any
+
+import numpy as np
+
+from coresift.dispatch.settings import Settings, positive_integer
+from coresift.dispatch.verbs import Executor
+from coresift.graph.structure import Graph, as_graph
+from coresift.kernels.bfs import Integers
+from coresift.kernels.edges import NO_WEIGHTS, Arcs
+from coresift.kernels.edges.host.arcs import Degrees, extremes_of, no_degrees, tally
+from coresift.partitioned.edges import Edges, HeldEdges, Way
+from coresift.partitioned.parts import Part, parts_of
+from coresift.shards.graph import GraphShards
+
+WEAKEST, STRONGEST = 1e-100, 1e100  # of a weight that is not 0, so that no share of a sum overflows
+PASSING_BYTES = 2**26  # a GPU needs no more for the edges that stream through it
+
+
+class _Held:
+    """What is derived from a Graph's edges, for as long as it lives."""
+
+    def __init__(self, g: Graph) -> None:
+        self._arcs = Arcs(g._source, g._target, NO_WEIGHTS if g._weights is None else g._weights)
+        self._edges: Edges = HeldEdges(g.n_vertices, self._arcs, g.directed, g.weighted)
+
+    @functools.cached_property
+    def _degrees(self) -> Degrees:
+        tally(self._arcs, self._edges.directed, degrees := no_degrees(self._edges.n))
+        return degrees
+
+    @functools.cached_property
+    def _extremes(self) -> tuple[float, float]:
+        return extremes_of(self._arcs.weights)
+
+
+_held: "weakref.WeakKeyDictionary[Graph, _Held]" = weakref.WeakKeyDictionary()
+
+
+class Passes:
+    def __init__(self, g: Any, settings: Settings, vertex_bytes: int) -> None:
+        """Refuse the call unless `vertex_bytes` fit for each vertex. For shards, they come on top of the limit."""
+        self.g: Graph | GraphShards = g if isinstance(g, GraphShards) else as_graph(g)
+        if isinstance(self.g, GraphShards):
+            self.g._verify()
+            self._source: GraphShards | _Held = self.g
+        else:
+            self._source = _held.setdefault(self.g, _Held(self.g))
+        self.edges, self.n = self._source._edges, self.g.n_vertices
+        self.settings = settings.unlimited if isinstance(g, GraphShards) else settings
+        """For what grows with the vertices."""
+        self.settings.require(vertex_bytes * self.n, f"holding values for the vertices of {self.g}")
+        self.gpu_bytes = vertex_bytes * self.n + min(PASSING_BYTES, 16 * len(self.edges))
+
+    @property
+    def degrees(self) -> Degrees:
+        return self._source._degrees
+
+    def counts(self, way: Way) -> Integers:
+        """Return a bound on the number of arcs into each vertex."""
+        sides = [self.degrees.out if turned else self.degrees.into for turned, _ in self.edges.turns(way)]
+        return sides[0] if len(sides) == 1 else np.add(*sides)
+
+    def check_strengths(self) -> None:
+        lowest, highest = self._source._extremes
+        if lowest < WEAKEST or highest > STRONGEST:
+            rule = "not be negative" if lowest < 0 else f"be 0, or between {WEAKEST:g} and {STRONGEST:g}"
+            raise ValueError(f"g has the weight {lowest if lowest < WEAKEST else highest:g}; a strength must {rule}")
+
+    def parts(self, run: Executor, way: Way, given: int | None, seconds: float, rounds: int, width: int) -> list[Part]:
+        """Share out so many `seconds` of one core's work, in `rounds` that each move `width` bytes for a vertex."""
+        if given is not None:
+            return parts_of(self.edges, way, self.counts(way), positive_integer(given, "parts"), given)
+        wanted = run.shards(seconds, rounds, self.edges.list_bytes * len(self.edges), rounds * width * self.n)
+        return parts_of(self.edges, way, self.counts(way), wanted, 1)

@@ -1,0 +1,198 @@
+"""PageRank (Page, Brin, Motwani and Winograd, 1999), by passes over the edges.
+
+A step G shrinks L1 distances by the damping d, so any x is within |G(x) − x| / (1 − d) of the limit: that ends the
+iteration. An undirected graph has real eigenvalues, and Chebyshev's recurrence (Golub and Varga, 1961) then needs about
+a third of the steps.
+"""
+
+import contextlib
+import math
+from collections.abc import Generator, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from coresift import arrays
+from coresift.dispatch import executor
+from coresift.dispatch.settings import Settings, current
+from coresift.dispatch.verbs import Exchange, SerialExecutor, Turn
+from coresift.graph.passes import Passes
+from coresift.kernels import edges
+from coresift.kernels.bfs import Reals
+from coresift.kernels.edges import UNIT, Surfing
+from coresift.kernels.hardware import Hardware
+from coresift.partitioned.parts import Home, Part
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+VERTEX_BYTES = 88
+ARC_SECONDS = 1e-9
+HELD_BYTES = 24  # of room for each arc that is kept, and twice that with weights: it is copied once
+LONGEST_OVERSHOOT = 4  # times the change that plain steps guarantee, over 2; past it, momentum is dropped
+
+
+class _Share(NamedTuple):
+    part: Part
+    surfing: Surfing
+
+    @property
+    def nbytes(self) -> int:
+        return self.part.nbytes + self.surfing.strengths.nbytes
+
+
+class _Home(Home):
+    def __init__(self, share: _Share, hardware: Hardware) -> None:
+        super().__init__(share.part, hardware)
+        self.surfer = edges.twin_of(hardware).surfer(hardware, self.part.edges.n, share.surfing)
+        self.holds = self.n_arcs * HELD_BYTES * (1 + self.part.edges.weighted) <= self.room
+        if self.holds:
+            self.surfer.hold(self.arcs())
+
+    def outbox(self) -> list[Reals]:
+        return [self.hardware.download(self.hardware.take(self.surfer.shares, route)) for route in self.routes]
+
+
+def _request(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any]) -> Turn:
+    return Turn(None, None, home.requests())
+
+
+def _begin(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any]) -> Turn:
+    home.routes = inbox
+    return Turn(home.surfer.lost, None, home.outbox())
+
+
+def _step(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any], **orders: Any) -> Turn:
+    for mirror, shares in zip(home.mirror, inbox, strict=True):
+        home.hardware.put(home.surfer.shares, mirror, shares)
+    change = home.surfer.step(() if home.holds else home.arcs(), crew=run, **orders)
+    return Turn((change, home.surfer.lost), None, home.outbox())
+
+
+def _ranks(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any], newest: bool) -> Turn:
+    return Turn(home.surfer.ranks(newest), None, [None] * len(inbox))
+
+
+class Iteration:
+    """Ranks on their workers."""
+
+    def __init__(self, homes: Exchange, damping: float) -> None:
+        homes.round(_request)
+        self._homes, self._damping, self._lost = homes, damping, sum(homes.round(_begin))
+
+    def step(self, momentum: float = 0.0) -> float:
+        """Return |G(x) − x| for the ranks x before this step."""
+        reports = self._homes.round(_step, damping=self._damping, lost=self._lost, momentum=momentum)
+        change, self._lost = map(sum, zip(*reports, strict=True))
+        return float(change / UNIT)
+
+    def ranks(self, newest: bool = True) -> Reals:
+        return np.concatenate(self._homes.round(_ranks, newest=newest))
+
+
+@contextlib.contextmanager
+def iteration(
+    graph: Passes, spread: tuple[Reals, ...], damping: float, steps: int, parts: int | None, settings: Settings
+) -> Generator[tuple[Iteration, Any], None, None]:
+    """Yield an iteration of about so many `steps`, and what moves its progress bar. `spread` is as in `Surfing`."""
+    graph.check_strengths()
+    seconds = steps * (len(graph.edges) * (2 - graph.edges.directed) + graph.n) * ARC_SECONDS
+
+    def share(part: Part) -> _Share:
+        own = (values if len(values) == 1 else values[part.own] for values in spread)
+        return _Share(part, Surfing(part.own.start, graph.degrees.strengths[part.own], *own))
+
+    with executor(settings, seconds, graph.gpu_bytes) as run, run.progress(steps) as advance:
+        shares = [run.replicate(share(part), _Home) for part in graph.parts(run, "in", parts, seconds, steps, 8)]
+        with contextlib.closing(run.exchange(shares, mail=len(shares) > 1)) as homes:
+            yield Iteration(homes, damping), advance
+
+
+def _momenta(damping: float) -> Iterator[float]:
+    yield 0.0
+    weight = 2.0
+    while True:
+        weight = 1 / (1 - damping**2 * weight / 4)
+        yield weight - 1
+
+
+def _restart(graph: Passes, given: Any) -> Reals:
+    if given is None:
+        return np.array([1 / graph.n])
+    if isinstance(given, Mapping) or hasattr(given, "to_dict"):
+        labels, weights = zip(*given.items(), strict=True) if len(given) else ((), ())
+        shares = arrays.as_column(list(weights), "personalization", None, "vertex")
+        restart = np.bincount(graph.g._places(list(labels), "personalization"), shares, graph.n)
+    elif np.ndim(given) == 1 and np.asarray(given).dtype.kind == "f":
+        restart = arrays.as_column(given, "personalization", graph.n, "vertex")
+    else:
+        restart = np.bincount(graph.g._places(given, "personalization"), minlength=graph.n).clip(max=1)
+    if not restart.any():
+        raise ValueError("personalization must give some vertex a positive weight")
+    return np.asarray(restart / restart.sum(), np.float64)
+
+
+def as_damping(damping: Any) -> float:
+    if (checked := arrays.number(damping, "damping")) >= 1:
+        raise ValueError(f"damping must be below 1, not {damping}")
+    return checked
+
+
+def pagerank(
+    g: Any,
+    *,
+    damping: float = 0.85,
+    personalization: Any = None,
+    tol: float = 1e-6,
+    parts: int | None = None,
+    device: str | None = None,
+    client: "Client | None" = None,
+) -> Reals:
+    """Return each vertex's share of the time of a random surfer, as NetworkX defines it.
+
+    With probability `damping` the surfer follows an edge, in proportion to the weights; repeats add. Otherwise, and
+    always at a dead end, it restarts.
+
+    Parameters
+    ----------
+    g : Graph, shards, SciPy sparse matrix or NetworkX graph
+    damping : float, default 0.85
+        From 0 to below 1.
+    personalization : label, labels, dict or array of floats, optional
+        Where to restart: at some vertices alike; or by weights, for some labels or for all of ``g.labels``. By default,
+        anywhere.
+    tol : float, default 1e-6
+        A bound on the sum of all errors. Rounding adds at most 2e-18 × (edges + vertices) / (1 − damping) to it.
+    parts : int, optional
+        How many parts share the edges. By default, one for each worker if that pays. Results are the same.
+    device, client : optional
+        As in `config`, for this call.
+
+    Returns
+    -------
+    numpy.ndarray
+        It follows ``g.labels``, and sums to 1.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> cs.pagerank(cs.Graph.from_edges([0], [1], directed=True), personalization=0).round(4)
+    array([0.5405, 0.4595])
+    """
+    damping, tol = as_damping(damping), arrays.number(tol, "tol", positive=True)
+    settings = current(device=device, client=client)
+    if not (graph := Passes(g, settings, VERTEX_BYTES)).n:
+        return np.empty(0)
+    restart, accelerated = _restart(graph, personalization), not graph.edges.directed
+    # Cutting off the negative ranks that momentum leaves, and scaling back to 1, can double the error.
+    goal = tol * (1 - damping) / (2 if accelerated else max(damping, 0.5))
+    enough = math.ceil(math.log(min(goal / (4 * LONGEST_OVERSHOOT), 0.5), damping)) if damping else 1
+    likely = math.ceil(enough * (math.sqrt(1 - damping) if accelerated else 1))
+    with iteration(graph, (restart,) * 3, damping, likely, parts, settings) as (ranks, advance):
+        momenta, steady, left = _momenta(damping), accelerated, enough
+        while (change := ranks.step(next(momenta) * steady)) > goal and (left := left - 1) >= 0:
+            if steady and change > LONGEST_OVERSHOOT * damping ** (enough - left - 1):
+                steady, left = False, enough
+            advance(int(enough - left <= likely))
+        found = np.maximum(ranks.ranks(newest=not accelerated), 0)
+    return np.asarray(found / found.sum())

@@ -1,0 +1,211 @@
+"""Messages along edges, from the user's own functions (GraphX: Gonzalez et al., OSDI 2014).
+
+A triplet is an arc with the values at both of its ends. A part owns the arcs into its vertices, so only the values of
+sources cross parts, and a vertex's messages always combine in the order of their sources.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels import edges
+from coresift.kernels.als import Rows
+from coresift.kernels.als.host import sparse
+from coresift.kernels.bfs import Integers, Vertices
+from coresift.kernels.edges import NO_WEIGHTS, Arcs, Lists, Reduction
+from coresift.kernels.edges.host import arcs, lists
+from coresift.kernels.hardware import Hardware
+from coresift.partitioned.parts import Home, Part
+from coresift.partitioned.streaming import blocks, run_length
+
+Send = Callable[[Any, Any, Any], Any]
+
+INDEX_BYTES = 24  # for each arc, beside its lists: its head, its place by source, and a round's choice of arcs
+COLUMNS = 6  # that are alive during a call of `send`, its own temporaries included
+
+
+@dataclasses.dataclass
+class Counters:
+    """What `aggregate_messages` or `pregel` did. A call adds to the one that it is given.
+
+    Attributes
+    ----------
+    rounds : int
+    mirrored : int
+        Vertex values that went from one part to another.
+    scanned : int
+        Arcs that were given to `send`.
+    joined : int
+        Vertex values that were put beside an arc.
+    indexed : int
+        Times that a part sorted its arcs, or a block of them.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> g, counters = cs.Graph.from_edges([0, 1], [1, 2]), cs.Counters()
+    >>> _ = cs.aggregate_messages(g, [5, 6, 7], lambda s, t, w: s, "sum", uses="source", counters=counters)
+    >>> counters
+    Counters(rounds=1, mirrored=0, scanned=4, joined=4, indexed=1)
+    """
+
+    rounds: int = 0
+    mirrored: int = 0
+    scanned: int = 0
+    joined: int = 0
+    indexed: int = 0
+
+    def _add(self, other: "Counters") -> None:
+        for name, count in vars(other).items():
+            setattr(self, name, getattr(self, name) + count)
+
+
+class Program(NamedTuple):
+    send: Send
+    reduce: Reduction
+    uses_source: bool
+    uses_target: bool
+
+
+class Share(NamedTuple):
+    part: Part
+    program: Program
+    values: NDArray[Any]
+    """Of the part's own vertices."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.part.nbytes + self.values.nbytes
+
+
+class _Batch(NamedTuple):
+    """All the chosen arcs into some vertices. The arcs are on the device."""
+
+    arcs: Arcs
+    receivers: Vertices
+    offsets: Integers
+
+
+def _arcs_of(found: Lists) -> Arcs:
+    heads = np.repeat(np.arange(found.first, found.last, dtype=np.uint32), found.rows.counts)
+    return Arcs(found.rows.columns, heads, found.rows.values)
+
+
+class Triplets(Home):
+    """A part's arcs, with its own values on the host, and on the device those that `send` can ask for."""
+
+    def __init__(self, share: Share, hardware: Hardware) -> None:
+        super().__init__(share.part, hardware)
+        self.program, self.values, self.counters = share.program, share.values.copy(), Counters()
+        self._known = hardware.allocate((self.part.edges.n, *self.values.shape[1:]), self.values.dtype)
+        hardware.put(self._known, self.part.own, self.values)
+        column_bytes = COLUMNS * 8 * max(int(np.prod(self.values.shape[1:])), 1)
+        self._length = max(min(run_length(self.room), self.room // (4 * column_bytes)), 1)
+        self._blocks = blocks(
+            self.part.counts, self.room // (2 * (self.part.edges.list_bytes + INDEX_BYTES)), self.first
+        )
+
+    def learn(self, vertices: Integers, values: NDArray[Any]) -> None:
+        self.hardware.put(self._known, vertices, values)
+
+    @functools.cached_property
+    def _lists(self) -> Lists:
+        self.counters.indexed += 1
+        return self.part.edges.lists(self.first, self.last, self.part.way, run_length(self.room))
+
+    @functools.cached_property
+    def _arcs(self) -> Arcs:
+        return _arcs_of(self._lists)
+
+    @functools.cached_property
+    def _all_batches(self) -> list[_Batch]:
+        return list(self._batches(self._arcs))
+
+    @functools.cached_property
+    def _by_source(self) -> tuple[Rows, Integers]:
+        """A row for each vertex of the graph, and for each of its entries a place among the arcs."""
+        self.counters.indexed += 1
+        offsets = sparse.offsets_of(tails := self._arcs.tails, self.part.edges.n)
+        return Rows(offsets, tails, NO_WEIGHTS), sparse.grouped(tails, offsets, np.arange(len(tails)))
+
+    def _batches(self, chosen: Arcs) -> Iterator[_Batch]:
+        starts = np.flatnonzero(np.append(True, chosen.heads[1:] != chosen.heads[:-1])[: chosen.size])
+        offsets = np.append(starts, chosen.size)
+        for first, last in blocks(np.diff(offsets), self._length):
+            own = Arcs._make(map(self.hardware.upload, chosen.run(offsets[first], offsets[last])))
+            yield _Batch(own, chosen.heads[starts[first:last]], offsets[first : last + 1] - offsets[first])
+
+    def _held(self, senders: Integers, receivers: Integers) -> Iterator[_Batch]:
+        rows, places = self._by_source
+        chosen = places[sparse.entries_of(rows, senders)[1]]
+        if len(receivers):
+            chosen = np.union1d(chosen, sparse.entries_of(self._lists.rows, receivers - self.first)[1])
+        return self._batches(arcs.where(self._arcs, np.sort(chosen)))
+
+    def _streamed(self, senders: Integers | None, receivers: Integers) -> Iterator[_Batch]:
+        sending, receiving = np.zeros((2, self.part.edges.n), np.bool_)
+        sending[slice(None) if senders is None else senders] = receiving[receivers] = True
+        for block in self._blocks:
+            runs = self.part.edges.arcs(*block, self.part.way, run_length(self.room))
+            if senders is not None:
+                runs = (arcs.where(run, sending[run.tails] | receiving[run.heads]) for run in runs)
+            self.counters.indexed += 1
+            yield from self._batches(_arcs_of(lists.by_head(runs, *block)))
+
+    def _sent(self, some: Arcs) -> Any:
+        """Return the messages on the device, as int64 or float64."""
+        hardware, program, size = self.hardware, self.program, some.tails.shape[0]
+        source = hardware.take(self._known, some.tails) if program.uses_source else None
+        target = hardware.take(self._known, some.heads) if program.uses_target else None
+        weights = np.copy(some.weights) if some.weights.shape[0] else hardware.upload(np.broadcast_to(1.0, size))
+        self.counters.scanned += size
+        self.counters.joined += size * (program.uses_source + program.uses_target)
+        messages = program.send(source, target, weights)
+        if isinstance(messages, int | float | np.generic):
+            messages = hardware.upload(np.broadcast_to(messages, size))
+        kind = getattr(messages, "dtype", np.dtype(object))
+        if kind.kind not in "biuf" or kind == np.uint64:
+            found = kind if hasattr(messages, "dtype") else type(messages).__name__
+            raise TypeError(f"send must return an array of floats, or of integers that fit int64, not {found}")
+        if messages.shape[:1] != (size,) or messages.ndim > 2:
+            raise ValueError(
+                f"send must return a number or a row for each of {size:,} arcs, not shape {messages.shape}"
+            )
+        return hardware.upload(messages.astype(np.float64 if kind.kind == "f" else np.int64, order="C", copy=False))
+
+    def gather(
+        self, senders: Integers | None, receivers: Integers, run: SerialExecutor
+    ) -> tuple[Integers, NDArray[Any]]:
+        """Send along the arcs out of `senders`, or all, and those into `receivers`.
+
+        Return the vertices that got messages, and what those combine to.
+        """
+        hardware, twin, found, results = self.hardware, edges.twin_of(self.hardware), [], []
+        if len(self._blocks) > 1:
+            batches = self._streamed(senders, receivers)
+        else:
+            batches = iter(self._all_batches) if senders is None else self._held(senders, receivers)
+        for batch in batches:
+            messages = hardware.call(self._sent, batch.arcs)
+            table = messages.reshape(messages.shape[0], -1)
+            results.append(
+                twin.reduced(hardware, table, batch.offsets, self.program.reduce, run).reshape(-1, *messages.shape[1:])
+            )
+            found.append(batch.receivers)
+            run.tick(0)
+        return (
+            (np.concatenate(found).astype(np.int64), np.concatenate(results))
+            if found
+            else (np.empty(0, np.int64), np.empty(0))
+        )
+
+    def blank(self) -> NDArray[Any]:
+        """Return no messages, in the type and the shape that `send` gives."""
+        return self.hardware.download(
+            self.hardware.call(self._sent, Arcs._make(map(self.hardware.upload, arcs.empty(0, False))))
+        )

@@ -1,0 +1,172 @@
+"""`ItemSimilarity`: each item's neighbours, and recommendations from them (Sarwar et al., WWW 2001)."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from coresift.dispatch import executor
+from coresift.dispatch.settings import Settings, current
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.ids import labels_at, read_only
+from coresift.kernels import edges
+from coresift.kernels.als import Rows, Singles
+from coresift.kernels.als.host import sparse
+from coresift.kernels.bfs import Integers
+from coresift.kernels.edges import NO_WEIGHTS, UNIT, Matcher, Pivots, Queries
+from coresift.kernels.edges.host import lists
+from coresift.kernels.hardware import Hardware
+from coresift.kernels.rankings import NOBODY, decoded
+from coresift.partitioned.streaming import blocks, run_length
+from coresift.recommend.given import renumbered
+from coresift.recommend.members import Members
+from coresift.recommend.ratings import as_values
+from coresift.recommend.serving import Ranked, answer, list_size
+from coresift.shards.column import Column
+from coresift.shards.ratings import Rated
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+MATCH_SECONDS = 2e-9
+
+
+def _matcher(pivots: Pivots, hardware: Hardware) -> Matcher:
+    return edges.twin_of(hardware).matcher(hardware, pivots)
+
+
+def _best(queries: Queries, run: SerialExecutor, matcher: Matcher, size: int) -> Integers:
+    matcher.offer(queries, heaps := np.full((queries.rows.n, size), NOBODY), run)
+    return heaps
+
+
+def _row_sums(rows: Rows, values: NDArray[Any]) -> NDArray[np.float64]:
+    return np.bincount(np.repeat(np.arange(rows.n), rows.counts), values, rows.n).astype(np.float64)
+
+
+class ItemSimilarity:
+    """What `item_similarity` returns.
+
+    Attributes
+    ----------
+    user_ids, item_ids : numpy.ndarray
+    measure : str
+    neighbors, scores : numpy.ndarray
+        A row for each of `item_ids`, best first: ids, and float32 similarities. Rows are padded with the score −inf and
+        the id −1, or None where ids are text or can be negative.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> similar = cs.item_similarity(cs.Ratings.from_arrays([1, 1, 2], ["tea", "jam", "tea"]))
+    >>> similar.recommend(2)
+    (array(['jam'], dtype=object), array([0.5], dtype=float32))
+    """
+
+    def __init__(
+        self, ratings: Rated, measure: str, places: Integers, scores: Singles, rated: Rows, liked: Integers
+    ) -> None:
+        self.measure, self._places, self._scores = measure, places, scores
+        self._rated = Rows._make(column.on_demand() if isinstance(column, Column) else column for column in rated)
+        self._users = Members("user", ratings.user_ids, NO_WEIGHTS, rated.counts, ratings._numbered)
+        self._items = Members("item", ratings.item_ids, NO_WEIGHTS, liked, ratings._numbered)
+
+    def __repr__(self) -> str:
+        return (
+            f"<ItemSimilarity: {self.measure}, up to {self._places.shape[1]:,} for each of {len(self._items):,} items>"
+        )
+
+    @property
+    def user_ids(self) -> NDArray[Any]:
+        return read_only(self._users.ids)
+
+    @property
+    def item_ids(self) -> NDArray[Any]:
+        return read_only(self._items.ids)
+
+    @functools.cached_property
+    def neighbors(self) -> NDArray[Any]:
+        return read_only(labels_at(self._items.ids, self._places))
+
+    @property
+    def scores(self) -> Singles:
+        return read_only(self._scores)
+
+    @functools.cached_property
+    def _lists(self) -> Rows:
+        kept = self._places >= 0
+        offsets = np.append(0, np.cumsum(kept.sum(axis=1)))
+        return Rows(offsets, self._places[kept].astype(np.uint32), self._scores[kept].astype(np.float64))
+
+    def to_sparse(self) -> "scipy.sparse.csr_matrix[Any]":
+        """Return a matrix whose row i has the similarities of item i's neighbours. Both axes follow `item_ids`."""
+        (offsets, columns, values), n = self._lists, len(self._items)
+        return scipy.sparse.csr_matrix((values.astype(np.float32), columns, offsets), (n, n)).sorted_indices()
+
+    def similar_items(self, items: Any, N: int | None = None) -> Ranked:
+        """Return the ids and the scores of the first `N` neighbours, or of all: for one item, or a row for each."""
+        query = self._items.known(items, "items")
+        size = None if N is None else list_size(N, 0, None, current())
+        return answer(self._items, self._places[query.places, :size], self._scores[query.places, :size], query.single)
+
+    def recommend(
+        self, users: Any, N: int = 10, *, device: str | None = None, client: "Client | None" = None
+    ) -> Ranked:
+        """Return each user's `N` best items that it has not rated, in the form of `ImplicitALS.recommend`.
+
+        An item's score adds, over the user's items that have it as a neighbour, the value times the similarity. Only
+        positive scores count. A user who is unknown, or has no positive value, gets the items that most users like.
+        """
+        query = self._users.find(users, "users")
+        return self._recommended(self._rated, query.places, query.single, N, current(device=device, client=client))
+
+    def recommend_for(
+        self, items: Any, values: Any = None, N: int = 10, *, device: str | None = None, client: "Client | None" = None
+    ) -> Ranked:
+        """Recommend for a new user who gave `items` these `values`, which are 1 by default. Unknown items are left out."""
+        found = self._items.find(items, "items")
+        values = as_values([values] if np.isscalar(values) else values, "values", size := len(found.ids))
+        given = Rows(np.array([0, size]), np.arange(size, dtype=np.uint32), values)
+        rated = sparse.merged(renumbered(given, found.places, len(self._items), True), True)
+        return self._recommended(rated, np.zeros(1, np.int64), True, N, current(device=device, client=client))
+
+    @functools.cached_property
+    def _pivots(self) -> Pivots:
+        """The neighbours of each item, and then a list of all items by popularity."""
+        own, n, liked = self._lists, len(self._items), self._items.counts
+        shares = liked / max(np.count_nonzero(self._users.counts), 1)
+        popular = edges.Lists(n, Rows(np.array([0, n]), np.arange(n, dtype=np.uint32), shares))
+        return Pivots(lists.joined([edges.Lists(0, own), popular]).rows, 0, n, NO_WEIGHTS)
+
+    def _queries(self, rated: Rows) -> Queries:
+        """Scale each row so that no sum can overflow. A row that likes nothing asks for the popular items alone."""
+        cold, values = _row_sums(rated, rated.values > 0) == 0, rated.values.astype(np.float64)
+        values[np.repeat(cold, rated.counts)] = 0
+        scales = (_row_sums(rated, np.abs(values) * self._scores[rated.columns, 0].clip(min=1)) + cold) / UNIT
+        values /= np.repeat(scales, rated.counts)
+        places = rated.offsets[1:][cold]
+        columns, values = np.insert(rated.columns, places, len(self._items)), np.insert(values, places, UNIT)
+        rows = Rows(rated.offsets + np.append(0, np.cumsum(cold)), columns, values)
+        return Queries(rows, scales, rated._replace(values=NO_WEIGHTS))
+
+    def _recommended(self, rated: Rows, users: Integers, single: bool, N: int, settings: Settings) -> Ranked:
+        width = list_size(N, len(users), len(self._items) if single else None, settings)
+        keys, size = np.full((len(users), width), NOBODY), min(width, len(self._items))
+        counts = np.where(users < 0, 0, rated.offsets[users + 1] - rated.offsets[users]) + 1
+        seconds = int(counts.sum()) * self._places.shape[1] * MATCH_SECONDS
+        with (
+            executor(settings, seconds, self._pivots.lists.nbytes + keys.nbytes) as run,
+            run.progress(len(users)) as advance,
+        ):
+            matcher, workers = (
+                run.replicate(self._pivots, _matcher),
+                run.shards(seconds, 1, traffic=self._pivots.lists.nbytes),
+            )
+            for first, last in blocks(counts, run_length(settings.free_memory())):
+                some = [own for own in np.array_split(users[first:last], workers) if len(own)]
+                asked = [self._queries(sparse.taken(rated, own)) for own in some]
+                keys[first:last, :size] = np.concatenate(run.each(_best, asked, matcher=matcher, size=size))
+                advance(last - first)
+        return answer(self._items, *decoded(keys), single)

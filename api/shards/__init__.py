@@ -1,0 +1,1 @@
+"""Graphs and ratings on disk, in intervals of vertices (GraphChi: Kyrola, Blelloch and Guestrin, OSDI 2012)."""

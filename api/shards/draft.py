@@ -1,0 +1,117 @@
+"""Writes a folder of shards so that it appears whole or not at all.
+
+Data files have a new token in their names, and only the manifest says which token holds. So replacing the manifest is
+the one step that turns an earlier folder into the new one.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import secrets
+import shutil
+import socket
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+from numpy.typing import DTypeLike, NDArray
+
+from coresift.io.output import replacing
+from coresift.shards.column import Column
+from coresift.shards.folder import MANIFEST, VERSION, VERSION_KEY, VERTICES, checksum, read_manifest, sealed
+
+_DRAFT = re.compile(r"\.coresift-([0-9a-f]{8})-([0-9]+)-([0-9a-f]{16})\.partial")
+
+
+def _host() -> str:
+    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
+
+
+class Draft:
+    """The files of a folder that does not open yet."""
+
+    def __init__(self, path: Path, token: str) -> None:
+        self.path, self.scratch, self._token, self._files = path, path / "scratch", token, dict[str, Any]()
+        self.scratch.mkdir()
+
+    def _file(self, name: str) -> Path:
+        return self.path / f"{self._token}.{name}"
+
+    def append(self, name: str, values: NDArray[Any]) -> None:
+        with self._file(name).open("ab") as file:
+            file.write(np.ascontiguousarray(values).view(np.uint8).data)
+
+    def finish(self, name: str, dtype: DTypeLike, bounds: Sequence[int]) -> Column:
+        """Flush a column whose shards have these `bounds`, and enter it in the manifest."""
+        with self._file(name).open("ab") as file:
+            os.fsync(file.fileno())
+        column = Column(self._file(name), np.dtype(dtype), 0, bounds[-1])
+        crcs = [checksum(column[first:last]) for first, last in itertools.pairwise(bounds)]
+        self._files[name] = {"dtype": column.dtype.str, "bounds": list(bounds), "crc32": crcs}
+        return column
+
+    def seal(self, fields: Mapping[str, Any], vertices: Mapping[str, Any]) -> None:
+        np.savez_compressed(self._file(VERTICES), **vertices)
+        self.finish(VERTICES, np.uint8, [0, self._file(VERTICES).stat().st_size])
+        shutil.rmtree(self.scratch)
+        with replacing(self.path / MANIFEST) as file:
+            manifest = sealed({VERSION_KEY: VERSION, **fields, "token": self._token, "files": self._files})
+            file.write(json.dumps(manifest).encode())
+
+
+def _token_in(folder: Path) -> str | None:
+    """Return the token of the shards that are there. Refuse a folder that holds anything else instead."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder}: is a file, not a folder")
+    if (folder / MANIFEST).exists():
+        try:
+            return str(read_manifest(folder)["token"])
+        except ValueError as error:
+            raise ValueError(f"{error}. It is left as it is: delete the folder, or name another") from error
+    if folder.exists():
+        tokens = tuple(f"{match[3]}." for path in folder.iterdir() if (match := _DRAFT.fullmatch(path.name)))
+        if any(not (_DRAFT.fullmatch(path.name) or path.name.startswith(tokens)) for path in folder.iterdir()):
+            raise ValueError(f"{folder}: holds files that shard did not write, and is left as it is; name a new folder")
+    return None
+
+
+def _remove(folder: Path, token: str | None) -> None:
+    for path in list(folder.iterdir()) if token and folder.is_dir() else ():
+        if path.name.startswith(f"{token}."):
+            path.unlink()
+
+
+def _clear_up(home: Path, folder: Path, holding: str | None) -> None:
+    """Remove what killed processes of this machine left behind."""
+    for path in list(home.iterdir()):
+        if (match := _DRAFT.fullmatch(path.name)) and match[1] == _host() and not psutil.pid_exists(int(match[2])):
+            _remove(folder, None if match[3] == holding else match[3])
+            shutil.rmtree(path, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def drafted(folder: Path) -> Iterator[Draft]:
+    """Yield a draft for the block to fill and seal, and then put it in the folder's place."""
+    holding, token = _token_in(folder), secrets.token_hex(8)
+    if not (home := folder if folder.exists() else folder.parent).is_dir():
+        raise FileNotFoundError(f"{folder}: the folder above it does not exist")
+    _clear_up(home, folder, holding)
+    (path := home / f".coresift-{_host()}-{os.getpid()}-{token}.partial").mkdir()
+    try:
+        yield Draft(path, token)
+        if not folder.exists():
+            path.rename(folder)
+            return
+        holding = _token_in(folder)
+        for file in sorted(path.iterdir(), key=lambda file: file.name == MANIFEST):
+            file.replace(folder / file.name)
+        _remove(folder, holding)
+    finally:
+        if (path / MANIFEST).exists():
+            _remove(folder, token)
+        shutil.rmtree(path, ignore_errors=True)

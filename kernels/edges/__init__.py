@@ -1,0 +1,185 @@
+"""Passes over edges: the contract that `cpu` and `cuda` both keep.
+
+Kernels see a graph piece by piece, as runs of `Arcs` or as `Rows` of neighbours for an interval of vertices. Sums that
+cross pieces are integers, so that no result depends on where the pieces were cut, or on their order.
+"""
+
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple, Protocol, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels.als import Rows
+from coresift.kernels.bfs import Integers, Reals, Vertices
+from coresift.kernels.hardware import Crew, Hardware, twin
+
+Reduction = Literal["sum", "min", "max"]
+REDUCTIONS: tuple[Reduction, ...] = ("sum", "min", "max")
+
+UNIT = 2.0**58
+"""1 in fixed point. Sums up to 32 fit, which leaves room for an accelerated iteration to overshoot."""
+
+NO_WEIGHTS = np.empty(0)
+ENDED = 2**32 - 1
+"""In place of a walk's vertex."""
+
+
+class Arcs(NamedTuple):
+    """What flows along an arc goes from its tail to its head."""
+
+    tails: Vertices
+    heads: Vertices
+    weights: Reals
+    """Empty, if all are 1."""
+
+    @property
+    def size(self) -> int:
+        return len(self.tails)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
+
+    def run(self, first: int, last: int) -> "Arcs":
+        return Arcs(self.tails[first:last], self.heads[first:last], self.weights[first:last])
+
+    def reversed(self) -> "Arcs":
+        return Arcs(self.heads, self.tails, self.weights)
+
+
+class Lists(NamedTuple):
+    """A row for each vertex from `first` on."""
+
+    first: int
+    rows: Rows
+
+    @property
+    def last(self) -> int:
+        return self.first + self.rows.n
+
+
+class Surfing(NamedTuple):
+    """PageRank's constants for an interval: one number for each of its vertices, or a single one for all."""
+
+    first: int
+    strengths: Reals
+    """The weight of each vertex's arcs out. A dead end has 0."""
+    restart: Reals
+    rescue: Reals
+    """Each vertex's share of the rank that reached dead ends."""
+    start: Reals
+
+
+class Surfer(Protocol):
+    """An interval's ranks, which stay on the device. Totals are in units of 1 / `UNIT`."""
+
+    shares: Any
+    """What a unit of weight carries from each vertex of the graph. The caller sets those of other intervals."""
+    lost: int
+    """The rank at the interval's dead ends."""
+
+    def hold(self, runs: Iterable[Arcs]) -> None:
+        """Keep arcs into the interval, for every step."""
+        ...
+
+    def step(self, runs: Iterable[Arcs], damping: float, lost: int, momentum: float, crew: Crew) -> int:
+        """Let rank flow along the held arcs and `runs`, and return the L1 norm of what that changes.
+
+        The new ranks then move on by `momentum` times their distance from the ranks of two steps ago.
+        """
+        ...
+
+    def ranks(self, newest: bool) -> Reals:
+        """Return the ranks after the last step, or those before it."""
+        ...
+
+
+class Queries(NamedTuple):
+    """Rows whose columns name held lists. A row scores a candidate by its entries' matches in those lists.
+
+    A match counts 1 or, where both have float64 values, their product, rounded to a whole number. Candidates whose sum
+    is positive score it times the row's scale; or, given their `sizes`, by Jaccard's measure.
+    """
+
+    rows: Rows
+    scales: Reals
+    barred: Rows
+    """The candidates that each row must not get."""
+
+
+class Pivots(NamedTuple):
+    """Lists of the candidates from `first` up to `last`. Their columns may be on the device."""
+
+    lists: Rows
+    first: int
+    last: int
+    sizes: Reals
+
+
+class Matcher(Protocol):
+    def offer(self, queries: Queries, heaps: Integers, crew: Crew) -> None:
+        """Offer each row's candidates to its heap of `rankings` keys, on the host."""
+        ...
+
+
+class Closer(Protocol):
+    """Counts triangles in rows that ascend, and that hold each edge once, at the lower of its ends by some order."""
+
+    def hold(self, pivots: Lists) -> None: ...
+
+    def close(self, lists: Lists, crew: Crew) -> None:
+        """Count the triangles whose lowest vertex has one of `lists`, and whose middle one is a pivot."""
+        ...
+
+    def counts(self) -> Integers:
+        """Return the triangles so far at each vertex."""
+        ...
+
+
+class Walks(NamedTuple):
+    """Walks from some users, on the device. The first ``bounds[s + 1] - bounds[s]`` of each take step s, from 0."""
+
+    users: Vertices
+    bounds: Integers
+    """The last two are equal."""
+    at: Vertices
+    """A row for each user: each walk's vertex, or `ENDED`."""
+    steps: NDArray[np.uint16]
+    """How many each walk has taken."""
+    visits: Vertices
+    """A row for each user. Step s of walk j writes place ``bounds[s] + j``."""
+    seed: np.uint64
+
+
+class Twin(Protocol):
+    """The functions of `cpu` and of `cuda`. Arrays are on the host, unless they are said not to be."""
+
+    def surfer(self, hardware: Hardware, n: int, surfing: Surfing) -> Surfer: ...
+
+    def roots(self, hardware: Hardware, n: int, runs: Iterable[Arcs], crew: Crew) -> Vertices:
+        """Return the lowest vertex of each vertex's weak component."""
+        ...
+
+    def reduced(self, hardware: Hardware, messages: Any, offsets: Integers, how: Reduction, crew: Crew) -> NDArray[Any]:
+        """Reduce segments of the rows of a float64 or int64 table on the device. None is empty, and NaN wins.
+
+        A segment's result depends on that segment alone.
+        """
+        ...
+
+    def closer(self, hardware: Hardware, n: int) -> Closer: ...
+
+    def matcher(self, hardware: Hardware, pivots: Pivots) -> Matcher: ...
+
+    def advance(self, hardware: Hardware, walks: Walks, lists: Lists, crew: Crew) -> None:
+        """Move each walk for as long as its vertex has one of `lists`. It ends at a vertex with no way on.
+
+        The values of the rows, if there are any, are the running sums of their weights. Each user has a stream of
+        SplitMix64 (Steele, Lea and Flood, OOPSLA 2014), in which a step draws the number at the place of its visit.
+        """
+        ...
+
+
+def twin_of(hardware: Hardware) -> Twin:
+    return cast(Twin, twin(__name__, hardware))

@@ -1,0 +1,43 @@
+"""Sums, minima and maxima of segments of rows, each from its first row to its last."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels.bfs import Integers
+from coresift.kernels.edges import REDUCTIONS, Reduction
+from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.jit import kernel, step
+from coresift.kernels.jobs import spread_range
+
+SUM, MIN, MAX = range(3)
+VALUE_SECONDS = 1e-9
+
+
+@step
+def _combined(so_far: Any, value: Any, how: int) -> Any:
+    if how == SUM:
+        return so_far + value
+    return value if (value < so_far if how == MIN else value > so_far) | (value != value) else so_far
+
+
+@kernel
+def _reduce(messages: NDArray[Any], offsets: Integers, how: int, out: NDArray[Any]) -> None:
+    for segment in range(len(out)):
+        first, last = np.uint64(offsets[segment]), np.uint64(offsets[segment + 1])
+        for column in range(messages.shape[1]):
+            so_far = messages[first, column]
+            for row in range(first + np.uint64(1), last):
+                so_far = _combined(so_far, messages[row, column], how)
+            out[segment, column] = so_far
+
+
+def reduced(hardware: Hardware, messages: NDArray[Any], offsets: Integers, how: Reduction, crew: Crew) -> NDArray[Any]:
+    out = np.empty((len(offsets) - 1, messages.shape[1]), messages.dtype)
+
+    def job(first: int, last: int) -> None:
+        _reduce(messages, offsets[first : last + 1], REDUCTIONS.index(how), out[first:last])
+
+    spread_range(crew, len(out), messages.size * VALUE_SECONDS, job)
+    return out

@@ -1,0 +1,118 @@
+// What flows along arcs: PageRank, components and segment reductions.
+// In capitals, from the host: THREADS; UNIT_BITS; TEAM, the lanes for a segment; and SUM and MIN, two kinds of reduction.
+
+constexpr double UNIT = (double)(1ull << UNIT_BITS);
+
+struct Surfing {
+    const double* inverses;
+    const double* restart;  // one for each vertex, or one for all if `even`
+    const double* rescue;
+    u64* sums;
+    double* shares;  // of the interval's own vertices
+    u32 size;
+    u32 even;
+};
+
+__device__ __forceinline__ u64 thread_id() { return (u64)blockIdx.x * THREADS + threadIdx.x; }
+
+// Adds each tail's share to its head's sum. Sums are integers, so the order of the atomics does not matter.
+// Threads: one for each arc. Neighbouring lanes with the same head add up first, which spares hubs most atomics.
+// Bound by: one gather and up to one atomic for each arc.
+extern "C" __global__ void __launch_bounds__(THREADS)
+flow(const u32* tails, const u32* heads, const double* weights, u32 weighted, u64 size, const double* shares, u32 first, u64* sums) {
+    const u64 arc = thread_id();
+    const u32 head = arc < size ? heads[arc] : ~0u, lane = lane_id();
+    u64 sum = arc < size ? (u64)__double2ll_rn(shares[tails[arc]] * (weighted ? weights[arc] : 1.0)) : 0;
+    const u32 below = __shfl_up_sync(ALL_LANES, head, 1);
+    const u32 starts = __ballot_sync(ALL_LANES, lane == 0 || below != head);
+    if (starts != ALL_LANES) {
+        const u32 before = __clz(starts << (WARP - 1 - lane));  // lanes of the same run
+        for (u32 step = 1; step < WARP; step *= 2) {
+            const u64 other = __shfl_up_sync(ALL_LANES, sum, step);
+            if (step <= before) sum += other;
+        }
+    }
+    if (arc < size && (lane == WARP - 1 || (starts >> lane & 2)) && sum) atomicAdd(sums + (head - first), sum);
+}
+
+// Turns sums into ranks, which go over the former ones. `totals` gain the change, and the rank at dead ends.
+// Threads: a grid-stride loop over the vertices, so that few warps add to the totals.
+// Bound by: 56 bytes for each vertex.
+extern "C" __global__ void __launch_bounds__(THREADS)
+settle(Surfing s, const double* ranks, double* former, double damping, double lost, double momentum, u64* totals) {
+    u64 change = 0, dead = 0;
+    for (u64 v = thread_id(); v < s.size; v += (u64)gridDim.x * THREADS) {
+        const u64 own = s.even ? 0 : v;
+        const double arrived = (double)(i64)s.sums[v] * (1 / UNIT) + lost * s.rescue[own];
+        double rank = damping * arrived + (1 - damping) * s.restart[own];
+        change += (u64)__double2ll_rn(fabs(rank - ranks[v]) * UNIT);
+        rank += momentum * (rank - former[v]);
+        if (s.inverses[v] == 0) dead += (u64)__double2ll_rn(rank * UNIT);
+        former[v] = rank, s.shares[v] = rank * s.inverses[v], s.sums[v] = 0;
+    }
+    change = warp_sum(change), dead = warp_sum(dead);
+    if (lane_id() == 0) atomicAdd(totals, change), atomicAdd(totals + 1, dead);
+}
+
+// Invariant: a parent is in its child's component, and lower unless it is the child itself. Only a root gets a parent
+// from outside its tree, and only by compare-and-swap; so a stale parent is still a true ancestor.
+__device__ __forceinline__ u32 root_of(volatile u32* parents, u32 v) {
+    for (u32 parent = parents[v]; parent != v;) {
+        const u32 above = parents[parent];
+        if (above != parent) parents[v] = above;
+        v = parent, parent = above;
+    }
+    return v;
+}
+
+// Joins the trees of each arc's ends (as in ECL-CC: Jaiganesh and Burtscher, HPDC 2018).
+// Threads: one for each arc.
+// Bound by: the latency of two short chains of gathers.
+extern "C" __global__ void __launch_bounds__(THREADS) unite(const u32* tails, const u32* heads, u64 size, u32* parents) {
+    if (thread_id() >= size) return;
+    u32 u = root_of(parents, tails[thread_id()]), v = root_of(parents, heads[thread_id()]);
+    while (u != v) {
+        const u32 high = max(u, v), low = min(u, v), parent = atomicCAS(parents + high, high, low);
+        if (parent == high) break;
+        u = root_of(parents, parent), v = low;
+    }
+}
+
+// Threads: one for each vertex. Results go elsewhere, since other threads still shorten paths.
+extern "C" __global__ void __launch_bounds__(THREADS) find_roots(u32* parents, u32 n, u32* roots) {
+    if (thread_id() < n) roots[thread_id()] = root_of(parents, (u32)thread_id());
+}
+
+__device__ __forceinline__ double plus(double a, double b) { return a + b; }
+__device__ __forceinline__ i64 plus(i64 a, i64 b) { return (i64)((u64)a + (u64)b); }
+
+template <class Number> __device__ __forceinline__ Number combined(Number a, Number b, u32 how) {
+    return how == SUM ? plus(a, b) : (how == MIN ? b < a : b > a) || b != b ? b : a;
+}
+
+// Reduces segments of rows. The host cuts long ones, and reduces their pieces in a further launch.
+// Threads: a team takes one column of one segment; its lanes stride over the rows, and then combine in a fixed tree.
+// Bound by: reading the messages.
+template <class Number>
+__device__ __forceinline__ void reduce(const Number* messages, const i64* offsets, u64 cells, u32 width, u32 how, Number* out) {
+    const u64 cell = thread_id() / TEAM, column = cell % width;
+    const u32 lane = threadIdx.x % TEAM;
+    const i64 first = cell < cells ? offsets[cell / width] : 0, last = cell < cells ? offsets[cell / width + 1] : 0;
+    Number so_far = first + lane < last ? messages[(first + lane) * width + column] : 0;
+    for (i64 row = first + lane + TEAM; row < last; row += TEAM) so_far = combined(so_far, messages[row * width + column], how);
+    for (u32 step = 1; step < TEAM; step *= 2) {
+        const Number other = __shfl_xor_sync(ALL_LANES, so_far, step);
+        if (first + (lane ^ step) < last) so_far = combined(so_far, other, how);  // right for the lanes that lane 0 hears of
+    }
+    if (lane == 0 && cell < cells) out[cell] = so_far;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+reduce_reals(const double* messages, const i64* offsets, u64 cells, u32 width, u32 how, double* out) {
+    reduce(messages, offsets, cells, width, how, out);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+reduce_integers(const i64* messages, const i64* offsets, u64 cells, u32 width, u32 how, i64* out) {
+    reduce(messages, offsets, cells, width, how, out);
+}

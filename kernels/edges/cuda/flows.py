@@ -1,0 +1,94 @@
+"""Launches PageRank, components and segment reductions."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels.bfs import Integers, Reals, Vertices
+from coresift.kernels.edges import REDUCTIONS, UNIT, Arcs, Reduction, Surfing
+from coresift.kernels.edges.host import inverses_of, lost_at_start
+from coresift.kernels.gpu import DeviceArray, Gpu
+from coresift.kernels.hardware import Crew
+from coresift.kernels.program import Program, text_of
+
+THREADS, TEAM = 256, 8
+LONGEST_SEGMENT = 512  # for one team
+BLOCKS_PER_MULTIPROCESSOR = 8
+
+PROGRAM = Program(
+    text_of("edges/cuda/flows.cu"),
+    THREADS=THREADS,
+    TEAM=TEAM,
+    UNIT_BITS=int(math.log2(UNIT)),
+    SUM=REDUCTIONS.index("sum"),
+    MIN=REDUCTIONS.index("min"),
+)
+
+
+def _launch(gpu: Gpu, name: str, threads: int, *arguments: Any) -> None:
+    gpu.launch(PROGRAM, name, (-(-threads // THREADS),), THREADS, *arguments)
+
+
+class Surfer:
+    def __init__(self, gpu: Gpu, n: int, surfing: Surfing) -> None:
+        first, size, inverses = surfing.first, len(surfing.strengths), inverses_of(surfing)
+        self._gpu, self._first, self._size, self._held = gpu, first, size, list[Arcs]()
+        self.shares, self.lost = gpu.xp.zeros(n, np.float64), lost_at_start(surfing)
+        gpu.put(self.shares, slice(first, first + size), surfing.start * inverses)
+        self._ranks, self._former = (gpu.upload(np.broadcast_to(surfing.start, size)) for _ in range(2))
+        restart, rescue = map(gpu.upload, np.broadcast_arrays(surfing.restart, surfing.rescue))
+        self._sums, own = gpu.xp.zeros(size, np.uint64), gpu.take(self.shares, slice(first, first + size))
+        arrays = {"inverses": gpu.upload(inverses), "restart": restart, "rescue": rescue, "sums": self._sums}
+        self._surfing = gpu.struct(PROGRAM, "Surfing", **arrays, shares=own, size=size, even=restart.shape == (1,))
+
+    def hold(self, runs: Iterable[Arcs]) -> None:
+        self._held = [Arcs(*map(self._gpu.upload, run)) for run in runs]
+
+    def _flow(self, run: Arcs) -> None:
+        size, weighted = run.tails.shape[0], run.weights.shape[0] > 0
+        _launch(self._gpu, "flow", size, *run, weighted, size, self.shares, self._first, self._sums)
+
+    def step(self, runs: Iterable[Arcs], damping: float, lost: int, momentum: float, crew: Crew) -> int:
+        for run in self._held:
+            self._flow(run)
+        for run in runs:
+            self._flow(Arcs(*map(self._gpu.upload, run)))
+            crew.tick(0)
+        gpu, totals = self._gpu, self._gpu.xp.zeros(2, np.uint64)
+        threads = min(self._size, BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors * THREADS)
+        _launch(
+            gpu, "settle", threads, self._surfing, self._ranks, self._former, damping, lost / UNIT, momentum, totals
+        )
+        self._ranks, self._former = self._former, self._ranks
+        change, self.lost = gpu.download(totals).view(np.int64).tolist()
+        return int(change)
+
+    def ranks(self, newest: bool) -> Reals:
+        return self._gpu.download(self._ranks if newest else self._former)
+
+
+def roots(gpu: Gpu, n: int, runs: Iterable[Arcs], crew: Crew) -> Vertices:
+    parents, out = gpu.upload(np.arange(n, dtype=np.uint32)), gpu.allocate(n, np.uint32)
+    for run in runs:
+        _launch(gpu, "unite", run.size, gpu.upload(run.tails), gpu.upload(run.heads), run.size, parents)
+        crew.tick(0)
+    _launch(gpu, "find_roots", n, parents, n, out)
+    return gpu.download(out)
+
+
+def reduced(gpu: Gpu, messages: DeviceArray, offsets: Integers, how: Reduction, crew: Crew) -> NDArray[Any]:
+    name, width = "reduce_reals" if messages.dtype == np.float64 else "reduce_integers", messages.shape[1]
+    while True:
+        pieces = -(-np.diff(offsets) // LONGEST_SEGMENT)
+        bounds, cuts = np.append(0, np.cumsum(pieces)), offsets
+        if long := bounds[-1] > len(pieces):
+            begins = np.repeat(offsets[:-1] - bounds[:-1] * LONGEST_SEGMENT, pieces)
+            cuts = np.append(begins + np.arange(len(begins)) * LONGEST_SEGMENT, offsets[-1])
+        out, cells = gpu.allocate((len(cuts) - 1, width), messages.dtype), (len(cuts) - 1) * width
+        _launch(gpu, name, cells * TEAM, messages, gpu.upload(cuts), cells, width, REDUCTIONS.index(how), out)
+        if not long:
+            return gpu.download(out)
+        messages, offsets = out, bounds

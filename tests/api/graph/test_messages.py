@@ -1,0 +1,185 @@
+import math
+
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import coresift as cs
+from tests.graphs import any_graphs, skewed_graph, to_networkx, with_lengths
+
+
+def arcs_of(g, direction="in"):
+    source, target, weights = g.edges()
+    stored = list(
+        zip(
+            *np.searchsorted(g.labels, [source, target]),
+            np.ones(g.n_edges) if weights is None else weights,
+            strict=True,
+        )
+    )
+    if g.directed and direction != "both":
+        return stored if direction == "in" else [(v, u, w) for u, v, w in stored]
+    return stored + [(v, u, w) for u, v, w in stored if u != v]
+
+
+def one_by_one(g, values, send, reduce, direction="in"):
+    inbox = [[] for _ in values]
+    for u, v, w in arcs_of(g, direction):
+        inbox[v].append(send(values[u], values[v], w))
+    fold = {"sum": sum, "min": lambda own: min(own, default=math.inf), "max": lambda own: max(own, default=-math.inf)}
+    return [fold[reduce](own) for own in inbox]
+
+
+def tension(source, target, weights):
+    return np.abs(source - 2 * target) * weights
+
+
+@given(
+    with_lengths(any_graphs()),
+    st.sampled_from(["sum", "min", "max"]),
+    st.sampled_from(["in", "out", "both"]),
+    st.integers(1, 4),
+)
+def test_messages_combine_as_one_by_one(graph, reduce, direction, parts):
+    g, values = cs.Graph.from_networkx(graph, weight="length"), np.arange(len(graph)) ** 2
+    found = cs.aggregate_messages(g, values, tension, reduce, direction=direction, parts=parts)
+    np.testing.assert_allclose(found, one_by_one(g, values, tension, reduce, direction), 1e-12, equal_nan=False)
+
+
+def test_one_function_serves_every_device(device):
+    g = skewed_graph(100, 600, weighted=True)
+    values = np.random.default_rng(0).random((g.n_vertices, 2), np.float32)
+    found = cs.aggregate_messages(
+        g, values, lambda s, t, w: np.where(s > t, s, 0) * w[:, None], "sum", device=device, parts=2
+    )
+    for column in range(2):
+        expected = one_by_one(g, values[:, column], lambda s, t, w: s * w * (s > t), "sum")
+        np.testing.assert_allclose(found[:, column], expected, 1e-12, equal_nan=False)
+
+
+def test_integers_stay_exact_and_a_constant_is_a_message(device):
+    g, big = cs.Graph.from_edges([0, 1], [2, 2], directed=True), [2**60 + 1, 2, 0]
+    with cs.config(device=device):
+        assert cs.aggregate_messages(g, big, lambda s, t, w: s, "sum").tolist() == [0, 0, 2**60 + 3]
+        assert cs.aggregate_messages(g, big, lambda s, t, w: s, "min").tolist() == [2**63 - 1, 2**63 - 1, 2]
+        assert cs.aggregate_messages(g, None, lambda *_: 1, "sum", "none", direction="both").tolist() == [1, 1, 2]
+        assert cs.aggregate_messages(nx.empty_graph(2), [1, 2], lambda s, t, w: s, "sum").tolist() == [0, 0]
+        assert cs.aggregate_messages(nx.Graph(), [], lambda s, t, w: s, "sum").shape == (0,)
+
+
+def test_send_cannot_change_the_graph_or_the_values():
+    def spoil(source, target, weights):
+        weights *= 2
+        source += weights
+        return source
+
+    g, values = cs.Graph.from_edges([0, 1], [1, 2], [1.0, 2.0]), np.zeros(3)
+    assert [cs.aggregate_messages(g, values, spoil, "sum").tolist() for _ in range(2)] == [[2, 6, 4]] * 2
+    cs.pregel(g, values, spoil, "max", max_rounds=2)
+    assert not values.any()
+
+
+def distances(g, **options):
+    start = np.where(np.arange(g.n_vertices) == 0, 0, np.inf)
+    return cs.pregel(g, start, lambda s, t, w: s + w, "min", active=g.labels[0], **options)
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+def test_pregel_finds_shortest_paths(device, parts):
+    g = skewed_graph(100, 300, directed=True, weighted=True)
+    expected = nx.single_source_dijkstra_path_length(to_networkx(g), g.labels[0])
+    assert distances(g, device=device, parts=parts).tolist() == [expected.get(v, math.inf) for v in g.labels]
+
+
+@given(any_graphs(), st.sampled_from(["source", "either", "always"]), st.integers(1, 3), st.data())
+def test_pregel_s_rounds_are_those_of_a_plain_loop(graph, when, parts, data):
+    g, first = cs.Graph.from_networkx(graph), data.draw(st.none() | st.lists(st.sampled_from(list(graph))))
+    values, active = np.arange(len(graph)), set(graph if first is None else first)
+    found = cs.pregel(
+        g,
+        values,
+        lambda s, t, w: s * t + 1,
+        "sum",
+        lambda v, m: (v + m) % 5,
+        active=first,
+        when=when,
+        max_rounds=4,
+        parts=parts,
+    )
+    for _ in range(4):
+        inbox = {}
+        for u, v, _ in arcs_of(g):
+            if when == "always" or u in active or (when == "either" and v in active):
+                inbox[v] = inbox.get(v, 0) + values[u] * values[v] + 1
+        new = np.array([(value + inbox[v]) % 5 if v in inbox else value for v, value in enumerate(values)])
+        active, values = set(np.flatnonzero(new != values)), new
+    np.testing.assert_array_equal(found, values)
+
+
+def test_a_value_that_stays_nan_has_not_changed():
+    assert np.isnan(cs.pregel(nx.path_graph(3), [np.nan, 1, 2], lambda s, t, w: s, "min")).all()
+
+
+def counted(call, *arguments, **options):
+    call(*arguments, counters=(counters := cs.Counters()), **options)
+    return counters
+
+
+PATH = cs.Graph.from_edges(np.arange(99), np.arange(1, 100))
+
+
+def test_values_go_only_to_the_parts_that_use_them():
+    assert counted(cs.aggregate_messages, PATH, np.ones(100), tension, "sum", parts=4).mirrored == 2 * 3
+
+
+def test_only_changed_values_are_sent_again():
+    counters = counted(distances, PATH, parts=4)
+    assert (counters.rounds, counters.mirrored) == (100, 2 * (2 * 3))
+
+
+def test_only_the_edges_of_active_vertices_are_scanned():
+    assert counted(distances, PATH).scanned == 2 * 99
+    assert counted(distances, PATH, when="always").scanned == 100 * 2 * 99
+
+
+@pytest.mark.parametrize(
+    ("uses", "sides"), [("both", (1, 1)), ("source", (1, 0)), ("target", (0, 1)), ("none", (0, 0))]
+)
+def test_a_side_that_is_not_used_is_not_joined(uses, sides):
+    def send(source, target, weights):
+        assert (source is not None, target is not None) == sides
+        return weights
+
+    counters = counted(cs.aggregate_messages, PATH, np.ones(100), send, "sum", uses, parts=4)
+    assert (counters.joined, counters.mirrored) == (2 * 99 * sum(sides), 6 * sides[0])
+
+
+def test_indices_are_shared_between_rounds():
+    assert counted(distances, PATH).indexed == 2  # by target, and by source
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"values": [1, 2]}, ValueError, "each of the 100 vertices"),
+        ({"values": 1}, ValueError, "each of the 100 vertices"),
+        ({"values": ["a"] * 100}, TypeError, "values must be numbers"),
+        ({"values": None}, TypeError, "values must be numbers"),
+        ({"send": 1}, TypeError, "send must be a function"),
+        ({"send": lambda s, t, w: None}, TypeError, "send must return an array"),
+        ({"send": lambda s, t, w: s[1:]}, ValueError, "for each of 198 arcs"),
+        ({"reduce": "mean"}, ValueError, "reduce must be one of"),
+        ({"uses": "src"}, ValueError, "uses must be one of"),
+        ({"when": "never"}, ValueError, "when must be one of"),
+        ({"active": 100}, ValueError, "active holds 100"),
+        ({"counters": {}}, TypeError, "counters"),
+        ({"update": lambda v, m: v[1:]}, ValueError, "update must return the shape"),
+        ({"update": lambda v, m: v / 2}, TypeError, "give values as float64"),
+        ({"values": np.full(100, 100, np.int8), "reduce": "sum"}, ValueError, "does not fit int8"),
+    ],
+)
+def test_bad_input(options, error, message):
+    with pytest.raises(error, match=message):
+        cs.pregel(PATH, **{"values": np.arange(100), "send": lambda s, t, w: s, "reduce": "min"} | options)

@@ -1,0 +1,98 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import coresift as cs
+from coresift.graph import ranks
+from tests.graphs import any_graphs, grid_edges, skewed_graph, to_networkx, with_lengths
+
+
+def limit(graph, restart=None, damping=0.85, weight="weight"):
+    """By a dense solve."""
+    matrix = nx.to_numpy_array(graph, weight=weight)
+    restart = np.ones(len(graph)) / len(graph) if restart is None else np.divide(restart, np.sum(restart))
+    moves = np.array([row / row.sum() if row.any() else restart for row in matrix])
+    return np.linalg.solve(np.eye(len(graph)) - damping * moves.T, (1 - damping) * restart)
+
+
+def test_a_dead_ends_rank_goes_to_the_restart_vertex(device):
+    found = cs.pagerank(cs.Graph.from_edges([0], [1], directed=True), personalization=0, device=device)
+    assert np.abs(found - [20 / 37, 17 / 37]).sum() < 1e-6
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_networkx_s_values(device, directed, weighted):
+    g = skewed_graph(60, 300, directed, weighted)
+    expected = nx.pagerank(to_networkx(g), tol=1e-14, max_iter=999)
+    assert np.abs(cs.pagerank(g, device=device) - list(expected.values())).sum() < 1e-6
+
+
+@given(
+    with_lengths(any_graphs()), st.sampled_from([0, 0.3, 0.85, 0.97]), st.sampled_from([1e-2, 1e-6, 1e-11]), st.data()
+)
+def test_the_error_is_within_the_tolerance(graph, damping, tol, data):
+    restart = data.draw(
+        st.lists(st.sampled_from([0.0, 0.0, 1.0, 7.5]), min_size=len(graph), max_size=len(graph)).filter(any)
+    )
+    g = cs.Graph.from_networkx(graph, weight="length")
+    found = cs.pagerank(g, damping=damping, personalization=np.array(restart), tol=tol)
+    assert np.abs(found - limit(graph, restart, damping, "length")).sum() <= tol
+    assert found.min() >= 0
+    assert found.sum() == pytest.approx(1, abs=1e-14)
+
+
+def test_momentum_saves_steps_and_is_dropped_where_it_would_overflow(monkeypatch):
+    steps, step = [], ranks.Iteration.step
+    monkeypatch.setattr(ranks.Iteration, "step", lambda self, momentum: steps.append(momentum) or step(self, momentum))
+    cs.pagerank(cs.Graph.from_edges(*grid_edges(9, 9)), personalization=0)
+    assert len(steps) < 35
+    slope = cs.Graph.from_edges(np.arange(99), np.arange(1, 100), 10.0 ** np.arange(-98, 100, 2))
+    found = cs.pagerank(slope, personalization=0)
+    assert steps[-1] == 0
+    assert np.abs(found - limit(to_networkx(slope), np.arange(100) == 0)).sum() < 1e-6
+
+
+def test_ways_to_say_where_to_restart():
+    g = cs.Graph.from_edges(["a", "b", "c"], ["b", "c", "d"])
+    expected = cs.pagerank(g, personalization=np.array([1.0, 0, 1, 0]))
+    for restart in (["a", "c"], {"c", "a"}, ["a", "c", "a"], {"a": 2, "c": 2.0, "d": 0}, pd.Series({"c": 1, "a": 1})):
+        np.testing.assert_array_equal(cs.pagerank(g, personalization=restart), expected)
+
+
+def test_graphs_without_edges(device):
+    assert cs.pagerank(nx.Graph(), device=device).shape == (0,)
+    assert cs.pagerank(nx.empty_graph(4), device=device, parts=9).tolist() == [0.25] * 4
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"damping": 1}, "damping must be below 1"),
+        ({"damping": -0.1}, "damping"),
+        ({"tol": 0}, "tol"),
+        ({"parts": 0}, "parts"),
+        ({"personalization": 9}, "personalization holds 9"),
+        ({"personalization": {}}, "some vertex a positive weight"),
+        ({"personalization": {0: 0}}, "some vertex a positive weight"),
+        ({"personalization": {0: -1}}, "personalization"),
+        ({"personalization": {0: np.nan}}, "personalization"),
+        ({"personalization": [0.5, 0.5, 0.5]}, "must be 2 numbers"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        cs.pagerank(cs.Graph.from_edges([0], [1]), **options)
+
+
+@pytest.mark.parametrize(("weight", "message"), [(-1, "not be negative"), (1e-200, "between"), (1e200, "between")])
+def test_bad_weights(weight, message, tmp_path):
+    g = cs.Graph.from_edges([0, 1], [1, 2], [1, weight])
+    for given_ in (g, cs.shard(g, tmp_path / "shards")):
+        with pytest.raises(ValueError, match=message):
+            cs.pagerank(given_)
+        with pytest.raises(ValueError, match=message):
+            cs.who_to_follow(given_, 0)

@@ -1,0 +1,94 @@
+import implicit.nearest_neighbours
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+import coresift as cs
+
+MEASURES = ["jaccard", "cosine", "count"]
+PLAYS = scipy.sparse.csr_matrix(np.random.default_rng(0).poisson(0.25, (40, 50)) * 1.0)
+
+
+def similarities(dense, measure):
+    liked, lengths = (dense > 0) * 1.0, np.linalg.norm(dense, axis=0)
+    both = liked.T @ liked
+    found = {
+        "count": both,
+        "jaccard": both / np.maximum(both.diagonal() + both.diagonal()[:, None] - both, 1),
+        "cosine": dense.T @ dense / np.maximum(lengths * lengths[:, None], 1e-99),
+    }[measure]
+    return np.where(np.eye(len(both)), 0, found)
+
+
+def assert_best(ids, scores, exact):
+    """Each row has the highest positive scores, and the items that have them."""
+    best = -np.sort(-np.pad(exact.clip(min=0), [(0, 0), (0, ids.shape[1])]))[:, : ids.shape[1]]
+    np.testing.assert_allclose(scores.clip(min=0), best, 1e-5, 1e-12, equal_nan=False)
+    np.testing.assert_allclose(np.take_along_axis(exact, ids, 1)[ids >= 0], scores[ids >= 0], 1e-5, 1e-12)
+    assert np.isneginf(scores[ids < 0]).all()
+    assert all(len(set(row[row >= 0])) == (row >= 0).sum() for row in ids)
+
+
+@given(
+    arrays(
+        float, array_shapes(min_dims=2, max_dims=2, max_side=9), elements=st.sampled_from([0, 0, 1, 3, -2, 352698])
+    ).filter(np.any),
+    st.sampled_from(MEASURES),
+    st.integers(1, 10),
+)
+def test_neighbours_and_recommendations_are_the_best(dense, measure, k):
+    model = cs.item_similarity(scipy.sparse.csr_array(dense), k, measure)
+    assert_best(model.neighbors, model.scores, similarities(dense, measure))
+    popular = (dense > 0).sum(axis=0) / dense.any(axis=1).sum()
+    exact = np.where((dense > 0).any(axis=1)[:, None], dense @ model.to_sparse().toarray(), popular)
+    assert_best(*model.recommend(range(len(dense)), 3), exact * (dense == 0))
+
+
+@pytest.mark.parametrize("measure", MEASURES)
+def test_every_device_gives_the_same_bits(device, measure):
+    found, expected = cs.item_similarity(PLAYS, 5, measure, device=device), cs.item_similarity(PLAYS, 5, measure)
+    assert_best(found.neighbors, found.scores, similarities(PLAYS.toarray(), measure))
+    np.testing.assert_equal((found.neighbors, found.scores), (expected.neighbors, expected.scores))
+    np.testing.assert_equal(found.recommend([3, 99, 4], device=device), expected.recommend([3, 99, 4]))
+
+
+@pytest.mark.filterwarnings("ignore:Method expects CSR")
+def test_implicit_finds_the_same_cosines():
+    (peer := implicit.nearest_neighbours.CosineRecommender(K=6, num_threads=1)).fit(PLAYS, False)
+    theirs = -np.sort(-peer.similarity.toarray())[:, 1:6]  # it lists an item itself
+    np.testing.assert_allclose(cs.item_similarity(PLAYS, 5, "cosine").scores, theirs, 1e-6)
+
+
+def test_ids_ties_and_new_users():
+    r = cs.Ratings.from_arrays(["u", "u", "u", "v", "v", "w"], ["c", "b", "a", "a", "a", "z"])
+    model = cs.item_similarity(r, 1, "count")
+    assert model.neighbors.tolist() == [["b"], ["a"], ["a"], [None]]
+    assert model.similar_items("z")[0].tolist() == []
+    np.testing.assert_equal(model.recommend("v"), (["b"], [2]))
+    np.testing.assert_equal(model.recommend_for(["a", "new", "a"]), model.recommend("v"))
+    assert model.recommend("nobody", 2)[0].tolist() == model.recommend_for([], N=2)[0].tolist() == ["a", "b"]
+    with pytest.raises(ValueError, match="not one of the model's items"):
+        model.similar_items("q")
+
+
+def test_a_matrix_may_change_afterwards():
+    model = cs.item_similarity(matrix := PLAYS.astype(np.float32))
+    before = model.recommend(range(40))
+    matrix.indices[:], matrix.data[:] = 0, 9
+    np.testing.assert_equal(model.recommend(range(40)), before)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((PLAYS, 0), "k must be"),
+        ((PLAYS, 5, "dice"), "measure must be one of"),
+        ((PLAYS * 0,), "no ratings other than 0"),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        cs.item_similarity(*arguments)

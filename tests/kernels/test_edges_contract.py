@@ -1,0 +1,180 @@
+"""Each twin of the passes over edges, against plain NumPy."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+import scipy.sparse.csgraph
+
+from coresift.dispatch.devices import Device
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels import edges
+from coresift.kernels.als import Rows
+from coresift.kernels.edges import ENDED, NO_WEIGHTS, UNIT, Arcs, Lists, Pivots, Queries, Surfing, Walks
+from coresift.kernels.edges.host import lists
+from coresift.kernels.rankings import NOBODY, decoded
+
+AWKWARD = [0, 1, 31, 33, 257]
+
+
+@pytest.fixture
+def crew():
+    crew = SerialExecutor(Device(None), lambda _: None, 3)
+    yield crew
+    crew.close()
+
+
+def random_arcs(n, m, weighted=False, seed=0):
+    rng = np.random.default_rng(seed)
+    return Arcs(*rng.integers(0, n, (2, m), np.uint32), rng.integers(0, 5, m) / 4 if weighted else NO_WEIGHTS)
+
+
+def rows_of(dense, values=True):
+    matrix = scipy.sparse.csr_array(dense)
+    return Rows(
+        matrix.indptr.astype(int), matrix.indices.astype(np.uint32), matrix.data * 1.0 if values else NO_WEIGHTS
+    )
+
+
+@pytest.mark.parametrize("m", AWKWARD)
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("by_head", [False, True])
+def test_ranks_flow_at_awkward_sizes(hardware, crew, m, weighted, by_head):
+    n, first, rng = 40, 7, np.random.default_rng(m)
+    tails, heads, weights = random_arcs(n, m, weighted)
+    heads = heads % 9 + first
+    arcs = Arcs(tails, np.sort(heads) if by_head else heads, weights)
+    strengths, (restart, rescue, start), others = (
+        rng.integers(0, 3, 33) * 1.0,
+        rng.random((3, 33)) / 99,
+        rng.random(7) / 99,
+    )
+    surfer = edges.twin_of(hardware).surfer(hardware, n, Surfing(first, strengths, restart, rescue, start))
+    hardware.put(surfer.shares, np.arange(7), others * UNIT)
+    surfer.hold([arcs.run(0, m // 2)])
+    ranks = former = start
+    for momentum in (0.0, 0.5, 0.25):
+        assert surfer.lost / UNIT == pytest.approx(ranks[strengths == 0].sum())
+        shares = np.append(others, ranks / np.where(strengths, strengths, np.inf))
+        arrived = np.bincount(arcs.heads - first, shares[tails] * (weights if weighted else 1), 33)
+        plain = 0.8 * (arrived + 0.125 * rescue) + 0.2 * restart
+        change = surfer.step([arcs.run(m // 2, m)][:m], 0.8, int(UNIT) // 8, momentum, crew)
+        assert change / UNIT == pytest.approx(np.abs(plain - ranks).sum())
+        ranks, former = plain + momentum * (plain - former), ranks
+        np.testing.assert_allclose([surfer.ranks(True), surfer.ranks(False)], [ranks, former], 0, 1e-14, False)
+
+
+def test_threads_with_their_own_sums_lose_nothing(crew):
+    arcs, cpu, even = random_arcs(50, 300_000), Device(None).open(), np.array([0.02])
+    surfers = [edges.twin_of(cpu).surfer(cpu, 50, Surfing(0, np.full(50, 6e3), even, even, even)) for _ in range(2)]
+    surfers[0].hold([arcs])
+    assert surfers[0].step([], 1.0, 0, 0.0, crew) == surfers[1].step([arcs], 1.0, 0, 0.0, crew)
+    for surfer in surfers:
+        np.testing.assert_allclose(surfer.ranks(True), np.bincount(arcs.heads) / 300_000, 1e-9)
+
+
+@pytest.mark.parametrize("m", [*AWKWARD, 900])
+def test_roots_at_awkward_sizes(hardware, crew, m):
+    arcs = random_arcs(300, m)
+    labels = scipy.sparse.csgraph.connected_components(
+        scipy.sparse.coo_array((np.ones(m), arcs[:2]), (300, 300)), False
+    )[1]
+    found = edges.twin_of(hardware).roots(hardware, 300, [arcs.run(0, m // 3), arcs.run(m // 3, m)], crew)
+    np.testing.assert_array_equal(found, np.unique(labels, return_index=True)[1][labels])
+
+
+@pytest.mark.parametrize(("how", "oracle"), [("sum", np.add), ("min", np.minimum), ("max", np.maximum)])
+@pytest.mark.parametrize(("kind", "width"), [(np.int64, 1), (np.float64, 1), (np.float64, 3)])
+def test_segments_of_awkward_sizes(hardware, crew, how, oracle, kind, width):
+    offsets = np.cumsum([0, *range(1, 11), 31, 33, 512, 513, 1, 5000])
+    messages = (np.random.default_rng(0).standard_normal((offsets[-1], width)) * 2.0**60).astype(kind)
+    if kind is np.float64:
+        messages[[1, 5, 20, 700], 0] = np.nan
+    twin = edges.twin_of(hardware)
+    found = twin.reduced(hardware, hardware.upload(messages), offsets, how, crew)
+    expected = oracle.reduceat(messages, offsets[:-1])
+    np.testing.assert_allclose(found, expected, 1e-11)
+    assert kind is np.float64 or np.array_equal(found, expected)
+    alone = twin.reduced(hardware, hardware.upload(messages[offsets[-2] :]), np.array([0, 5000]), how, crew)
+    np.testing.assert_array_equal(alone, found[-1:])
+
+
+@pytest.mark.parametrize(("n", "density"), [(1, 1), (3, 1), (33, 0.1), (33, 1), (70, 0.4)])
+def test_triangles_at_awkward_sizes(hardware, crew, n, density):
+    rng = np.random.default_rng(n)
+    levels = rng.permutation(n)
+    upward = ((rng.random((n, n)) < density) & (levels[:, None] < levels)).astype(int)
+    halves = [Lists(0, rows_of(upward[: n // 2], False)), Lists(n // 2, rows_of(upward[n // 2 :], False))]
+    closer = edges.twin_of(hardware).closer(hardware, n)
+    for pivots in halves:
+        closer.hold(pivots)
+        for own in halves:
+            closer.close(own, crew)
+    np.testing.assert_array_equal(closer.counts(), np.linalg.matrix_power(upward + upward.T, 3).diagonal() // 2)
+
+
+@pytest.mark.parametrize("kind", ["count", "jaccard", "products"])
+@pytest.mark.parametrize(("width", "density", "size"), [(2, 1, 3), (63, 0.5, 1), (67, 0.5, 33), (1200, 0.02, 5)])
+def test_best_matches_at_awkward_sizes(hardware, crew, kind, width, density, size):
+    rng, weighted = np.random.default_rng(width), kind == "products"
+    a, b = (
+        (rng.random(shape) < share) * rng.integers(-2 * weighted, 2 + weighted, shape)
+        for shape, share in [((7, 12), 0.8), ((12, width), density)]
+    )
+    barred, scales, heaps = rng.random((7, width)) < 0.2, rng.random(7), np.full((7, size), NOBODY)
+    for first, last in [(0, width // 2), (width // 2, width)]:
+        own = rows_of(b * (np.arange(width) >= first) * (np.arange(width) < last), weighted)
+        sizes = b.sum(axis=0)[first:last] * 1.0 if kind == "jaccard" else NO_WEIGHTS
+        matcher = edges.twin_of(hardware).matcher(hardware, Pivots(own, first, last, sizes))
+        matcher.offer(Queries(rows_of(a, weighted), scales, rows_of(barred, False)), heaps, crew)
+    sums = a @ b
+    scores = (
+        sums / np.maximum(a.sum(axis=1)[:, None] + b.sum(axis=0) - sums, 1)
+        if kind == "jaccard"
+        else sums * scales[:, None]
+    )
+    scores = np.pad(
+        np.where((sums > 0) & ~barred, scores, -np.inf), [(0, 0), (0, size)], constant_values=-np.inf
+    ).astype(np.float32)
+    order = np.argsort(-scores, kind="stable")[:, :size]
+    best = np.take_along_axis(scores, order, 1)
+    np.testing.assert_equal(decoded(heaps), (np.where(best > 0, order, -1), best))
+
+
+def mixed(word):
+    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    word = (word ^ word >> 27) * 0x94D049BB133111EB % 2**64
+    return word ^ word >> 31
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("count", [1, 33, 1025])
+def test_walks_at_awkward_sizes(hardware, crew, weighted, count):
+    n, users, seed = 20, np.array([3, 11], np.uint32), 2**63 + 5
+    rows = lists.by_head([random_arcs(n, 50, weighted)], 0, n).rows
+    taking = [count, (count + 1) // 2, 1, 1]
+    bounds = np.cumsum([0, *taking, 0])
+    expected = np.full((2, bounds[-1]), 99, np.uint32)
+    for row, user in enumerate(users.tolist()):
+        for walk in range(count):
+            at = user
+            for place in [int(bounds[step]) + walk for step in range(4) if walk < taking[step]]:
+                own = rows.run(at, at + 1)
+                sums = np.cumsum(own.values if weighted else np.ones(len(own.columns)))
+                if not sums.any():
+                    break
+                share = (mixed((mixed(seed + user) + place * 0x9E3779B97F4A7C15) % 2**64) >> 11) / 2**53
+                at = expected[row, place] = int(own.columns[sums.searchsorted(share * sums[-1], "right")])
+    lists.accumulate(rows)
+    state = (
+        users,
+        bounds,
+        np.repeat(users[:, None], count, 1),
+        np.zeros((2, count), np.uint16),
+        np.full_like(expected, 99),
+    )
+    walks = Walks(*map(hardware.upload, state), np.uint64(seed))
+    for first in [0, 10] * 4:
+        edges.twin_of(hardware).advance(hardware, walks, Lists(first, rows.run(first, first + 10)), crew)
+    assert (hardware.download(walks.at) == ENDED).all()
+    np.testing.assert_array_equal(hardware.download(walks.visits), expected)
+    assert hardware.download(walks.steps).sum() == (expected != 99).sum() > 0
