@@ -38,7 +38,10 @@ class Contenders:
     def __init__(self, name, folder, directed):
         (self.n, self.edges), self.directed = edges_of(name, folder, directed), directed
         self.title = f"{name if folder else 'generated'}, {'directed' if directed else 'undirected'}"
-        self.igraph, self.networkit = igraph.Graph(self.n, self.edges.T.tolist(), directed), networkit.Graph(self.n, directed=directed)
+        self.igraph, self.networkit = (
+            igraph.Graph(self.n, self.edges.T.tolist(), directed),
+            networkit.Graph(self.n, directed=directed),
+        )
         for u, v in self.edges.T.tolist():
             self.networkit.addEdge(u, v)
 
@@ -65,7 +68,9 @@ def test_pagerank(request, benchmark, record, who, directed):
     elif who == "igraph":
         found = benchmark.pedantic(g.igraph.pagerank, rounds=5)
     else:
-        loosest = next(t for t in 1e-6 / 2.0 ** np.arange(30) if np.abs(networkit_ranks(g, t).scores() - limit).sum() < ERROR)
+        loosest = next(
+            t for t in 1e-6 / 2.0 ** np.arange(30) if np.abs(networkit_ranks(g, t).scores() - limit).sum() < ERROR
+        )
         found = benchmark.pedantic(networkit_ranks, (g, loosest), rounds=5).scores()
     assert np.abs(found - limit).sum() < ERROR
     record(who, work=f"PageRank, {g.title}")
@@ -94,9 +99,13 @@ def test_triangles(request, benchmark, record, who, graph):
     if who == "coresift":
         found = benchmark.pedantic(cs.triangles, setup=g.fresh, rounds=15, warmup_rounds=1)
     else:
-        shares = benchmark.pedantic(lambda: networkit.centrality.LocalClusteringCoefficient(g.networkit, True).run(), rounds=15)
+        shares = benchmark.pedantic(
+            lambda: networkit.centrality.LocalClusteringCoefficient(g.networkit, True).run(), rounds=15
+        )
         found = np.rint(np.array(shares.scores()) * degrees * (degrees - 1) / 2)
-    np.testing.assert_array_equal(found, np.rint(np.array(g.igraph.transitivity_local_undirected(mode="zero")) * degrees * (degrees - 1) / 2))
+    np.testing.assert_array_equal(
+        found, np.rint(np.array(g.igraph.transitivity_local_undirected(mode="zero")) * degrees * (degrees - 1) / 2)
+    )
     benchmark.extra_info["triangles"] = int(found.sum() // 3)
     record(who, work=f"triangles, {g.title} ({int(found.sum() // 3):,})")
 
@@ -113,7 +122,9 @@ def test_item_similarity(request, benchmark, record, threads, who, measure, tabl
     if who == "coresift":
         found = benchmark.pedantic(cs.item_similarity, (matrix, TOP, measure), rounds=15, warmup_rounds=1).scores
     else:
-        kind = getattr(implicit.nearest_neighbours, "CosineRecommender" if measure == "cosine" else "ItemItemRecommender")
+        kind = getattr(
+            implicit.nearest_neighbours, "CosineRecommender" if measure == "cosine" else "ItemItemRecommender"
+        )
         model = kind(K=TOP + 1, num_threads=threads)
         with threadpoolctl.threadpool_limits(1, "blas"):
             benchmark.pedantic(model.fit, (matrix, False), rounds=15)
@@ -123,7 +134,9 @@ def test_item_similarity(request, benchmark, record, threads, who, measure, tabl
         both /= np.sqrt(squares[some, None] * squares).clip(min=1e-99)
     elif (measure, who) == ("jaccard", "coresift"):
         both /= (squares[some, None] + squares - both).clip(min=1)
-    found = found[some].clip(min=0) if who == "coresift" else -np.sort(-model.similarity[some].toarray())[:, 1 : TOP + 1]
+    found = (
+        found[some].clip(min=0) if who == "coresift" else -np.sort(-model.similarity[some].toarray())[:, 1 : TOP + 1]
+    )
     np.testing.assert_allclose(found, -np.sort(-both)[:, 1 : TOP + 1], 1e-5, equal_nan=False)
     record(who, work=f"{measure} similarity, {table}")
 
@@ -132,7 +145,9 @@ def test_who_to_follow(request, benchmark, record):
     g = contenders("wiki-Vote.txt", request.config.option.data, True)
     (graph,), _ = g.fresh()
     users = np.random.default_rng(0).choice(np.unique(g.edges[0]), 200, replace=False)
-    found = benchmark.pedantic(lambda graph: cs.who_to_follow(graph, users)[0], setup=g.fresh, rounds=5, warmup_rounds=1)
+    found = benchmark.pedantic(
+        lambda graph: cs.who_to_follow(graph, users)[0], setup=g.fresh, rounds=5, warmup_rounds=1
+    )
     shares, steps = [], 0.0
     for user, top in zip(users.tolist(), found, strict=True):
         exact = np.array(g.igraph.personalized_pagerank(reset_vertices=[user]))
@@ -142,6 +157,10 @@ def test_who_to_follow(request, benchmark, record):
         if (best := np.sort(exact)[-10:].sum()) > 1e-9:
             shares.append(exact[top[top >= 0]].sum() / best)
     assert min(shares) >= 0.9
-    benchmark.extra_info |= {"mean share": np.mean(shares), "least share": min(shares), "steps a second": steps / benchmark.stats["median"]}
+    benchmark.extra_info |= {
+        "mean share": np.mean(shares),
+        "least share": min(shares),
+        "steps a second": steps / benchmark.stats["median"],
+    }
     print(graph, benchmark.extra_info)
     record("coresift", work=f"who_to_follow, 200 users, {g.title}")

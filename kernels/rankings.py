@@ -4,10 +4,12 @@ A key orders by score and then by lower number: its upper half holds the float32
 integer, and its lower half the number's complement.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.jit import Integer, inner, step
+from coresift.kernels.jit import Integer, inner, kernel, step
 
 Keys = NDArray[np.int64]
 
@@ -16,7 +18,7 @@ NOBODY = -0x7F800001 << 32
 
 
 @step
-def key_of(score: float, number: Integer) -> int:
+def key_of(score: Any, number: Integer) -> int:
     bits = np.int64(np.float32(np.float32(score) + np.float32(0)).view(np.int32))  # −0 becomes 0
     return int((bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | ~number & 0xFFFFFFFF)
 
@@ -41,6 +43,17 @@ def sink(heap: Keys, key: int) -> None:
 
 def decoded(keys: Keys) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     """Return the numbers and the scores of each ranking, best first. An empty place has −1 and −inf."""
-    keys = np.sort(keys)[:, ::-1]
-    bits = (keys >> 32).astype(np.int32)
-    return (~keys).astype(np.int32).astype(np.int64), (bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32)
+    numbers, scores = np.sort(keys), np.empty(keys.shape, np.float32)
+    _decode(numbers, scores)
+    return numbers, scores
+
+
+@kernel
+def _decode(keys: Keys, scores: NDArray[np.float32]) -> None:
+    """In place, turn ascending keys into the numbers of descending scores."""
+    for row in range(len(keys)):
+        for left in range((keys.shape[1] + 1) // 2):
+            right = keys.shape[1] - 1 - left
+            low, high = keys[row, left], keys[row, right]
+            keys[row, left], scores[row, left] = np.int32(~high), score_of(high)
+            keys[row, right], scores[row, right] = np.int32(~low), score_of(low)

@@ -11,21 +11,24 @@ from coresift.cli.closeness import closeness
 from coresift.cli.cluster import cluster
 from coresift.cli.diversify import diversify
 from coresift.cli.doctor import doctor
+from coresift.cli.groups import with_groups
+from coresift.cli.passes import components, follow, pagerank, triangles
 from coresift.cli.recommend import recommend
 from coresift.cli.select import select
+from coresift.cli.shard import shard
+from coresift.cli.similar import similar
 from coresift.cli.stream import stream
 from coresift.cli.terminal import printable
 from coresift.cli.train import train
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(closeness)
-app.command()(stream)
-app.command()(select)
-app.command()(diversify)
-app.command()(cluster)
-app.command()(train)
-app.command()(recommend)
-app.command()(doctor)
+for _command in (
+    *(closeness, stream, pagerank, components, triangles, follow),
+    *(select, diversify, cluster),
+    *(train, recommend, similar),
+    *(shard, doctor),
+):
+    app.command()(with_groups(_command))
 
 
 @app.callback(invoke_without_command=True)

@@ -143,11 +143,8 @@ def cluster(
     comments: table_options.Comments = None,
     decimal: table_options.Decimal = None,
     encoding: table_options.Encoding = "utf-8-sig",
-    device: placement.Device = "auto",
-    threads: placement.Threads = None,
-    workers: placement.Workers = None,
-    scheduler: placement.Scheduler = None,
-    memory_limit: placement.MemoryLimit = None,
+    *,
+    place: placement.Place,
 ) -> None:
     """Cut the rows of a table into clusters of equal or bounded size."""
     bounds = {
@@ -168,7 +165,7 @@ def cluster(
     from coresift.io.tables.layout import Layout
 
     layout = Layout(table_options.character(separator), header, comments, table_options.mark(decimal), encoding)
-    with placement.placed(device, threads, workers, scheduler, memory_limit):
+    with place.taken():
         start = time.perf_counter()
         data = read_dataset(file, format, layout, columns, {"--id": id, "--demand": demand, "--weight": weight}, metric)
         for option in ("--demand", "--weight"):

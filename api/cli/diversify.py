@@ -40,11 +40,8 @@ def diversify(
     comments: table_options.Comments = None,
     decimal: table_options.Decimal = None,
     encoding: table_options.Encoding = "utf-8-sig",
-    device: placement.Device = "auto",
-    threads: placement.Threads = None,
-    workers: placement.Workers = None,
-    scheduler: placement.Scheduler = None,
-    memory_limit: placement.MemoryLimit = None,
+    *,
+    place: placement.Place,
 ) -> None:
     """Choose rows of a table that are far apart."""
     import numpy as np
@@ -63,7 +60,7 @@ def diversify(
     outputs.check(file, output, plot)
     layout = Layout(table_options.character(separator), header, comments, table_options.mark(decimal), encoding)
 
-    with placement.placed(device, threads, workers, scheduler, memory_limit):
+    with place.taken():
         start = time.perf_counter()
         data = read_dataset(
             file, format, layout, columns, {"--id": id, "--group": group, "--relevance": relevance}, metric

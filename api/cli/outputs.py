@@ -8,6 +8,7 @@ from typing import IO, Annotated, Any
 import typer
 
 from coresift.cli import plots
+from coresift.cli.inputs import holds_shards
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write .csv, .json or .parquet.")]
 
@@ -24,13 +25,16 @@ def check(file: Path, output: Path | None, plot: Path | None) -> None:
     for path, suffixes in [(output, tuple(TABLE_WRITERS)), (plot, plots.SUFFIXES)]:
         if path:
             check_target(path, suffixes)
-            spare(path, [file])
+            spare(path, list(file.iterdir()) if holds_shards(file) else [file])
     if plot:
         plots.require_matplotlib()
 
 
 def write(
-    output: Path | None, table: Callable[[], Any], plot: Path | None, draw: Callable[[IO[bytes], Path], None]
+    output: Path | None,
+    table: Callable[[], Any],
+    plot: Path | None = None,
+    draw: Callable[[IO[bytes], Path], None] | None = None,
 ) -> None:
     """Replace neither file unless both are complete."""
     from coresift.io.output import TABLE_WRITERS, replacing
@@ -38,5 +42,5 @@ def write(
     with contextlib.ExitStack() as files:
         if output:
             TABLE_WRITERS[output.suffix.lower()](table(), files.enter_context(replacing(output)))
-        if plot:
+        if plot and draw:
             draw(files.enter_context(replacing(plot)), plot)

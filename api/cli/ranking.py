@@ -15,6 +15,9 @@ class Measure(enum.StrEnum):
     farness = "farness"
 
 
+SHOWN = 10
+
+Top = Annotated[int | None, typer.Option(min=1, help="Keep the best N. Default: show 10, write all.")]
 MeasureOption = Annotated[Measure, typer.Option(case_sensitive=False, help="What to compute.")]
 Directed = Annotated[bool | None, typer.Option("--directed/--undirected", help="Default: as the format says.")]
 
@@ -44,11 +47,11 @@ def best_first(scores: Any, top: int | None = None) -> Any:
     return contenders[best_first(scores[contenders])[:top]]
 
 
-def ranked(labels: Any, scores: Any, columns: dict[str, Any]) -> dict[str, Any]:
+def ranked(labels: Any, scores: Any, columns: dict[str, Any], top: int | None = None) -> dict[str, Any]:
     """Return the table's columns, best vertex first."""
     import numpy as np
 
-    order = best_first(scores)
+    order = best_first(scores, top)
     return {"rank": np.arange(1, len(order) + 1)} | {
         name: values[order] for name, values in {"vertex": labels, **columns}.items()
     }

@@ -95,11 +95,8 @@ def select(
     comments: table_options.Comments = None,
     decimal: table_options.Decimal = None,
     encoding: table_options.Encoding = "utf-8-sig",
-    device: placement.Device = "auto",
-    threads: placement.Threads = None,
-    workers: placement.Workers = None,
-    scheduler: placement.Scheduler = None,
-    memory_limit: placement.MemoryLimit = None,
+    *,
+    place: placement.Place,
 ) -> None:
     """Choose the rows that best represent a table, or the sets that cover most items."""
     import numpy as np
@@ -121,7 +118,7 @@ def select(
     outputs.check(file, output, plot)
     layout = Layout(table_options.character(separator), header, comments, table_options.mark(decimal), encoding)
 
-    with placement.placed(device, threads, workers, scheduler, memory_limit):
+    with place.taken():
         start = time.perf_counter()
         data = read_dataset(file, format, layout, columns, roles, metric, as_sets=objective is Objective.coverage)
         objective = objective or (Objective.coverage if data.holds_sets else Objective.facility_location)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import coresift as cs
-from coresift.cli import outputs, placement, plots, table_options
+from coresift.cli import inputs, outputs, placement, plots
 from coresift.cli.terminal import print_table, printable
 
 TOP = 10  # recommendations that are scored
@@ -19,7 +19,6 @@ PERCENT = 100
 
 Kind = enum.StrEnum("Kind", "implicit explicit")
 Split = enum.StrEnum("Split", "random time last")
-_Column = Annotated[str | None, typer.Option(metavar="COLUMN", help="A name, or a number from 0. Default: as found.")]
 
 
 def _say(line: str) -> None:
@@ -48,13 +47,13 @@ def _likely_kind(values: Any, name: str) -> tuple[Kind, str]:
     return (Kind.implicit, f"{span} look like counts") if counts else (Kind.explicit, f"{span} look like ratings")
 
 
-def _check_outputs(inputs: list[Path], model: Path, checkpoint: Path | None, plot: Path | None) -> None:
+def _check_outputs(read: list[Path], model: Path, checkpoint: Path | None, plot: Path | None) -> None:
     from coresift.io.output import check_target
 
     paths = [path for path in (model, checkpoint, plot) if path]
     for path in paths:
         check_target(path, plots.SUFFIXES if path is plot else [path.suffix.lower()])
-        outputs.spare(path, inputs)
+        outputs.spare(path, read)
     if len({path.resolve() for path in paths}) < len(paths):
         raise ValueError("--output, --checkpoint and --plot must be different files")
     if plot:
@@ -90,16 +89,10 @@ def _print_scores(model: "cs.ImplicitALS | cs.ExplicitALS", test: "cs.Ratings") 
 
 
 def train(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Text, Parquet or Matrix Market; or a folder or a pattern.")
-    ],
+    files: inputs.RatingPaths,
+    *,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="Where to save the model.")],
-    user: _Column = None,
-    item: _Column = None,
-    value: _Column = None,
-    time: _Column = None,
-    no_value: Annotated[bool, typer.Option("--no-value", help="Count each row as 1.")] = False,
-    no_time: Annotated[bool, typer.Option("--no-time", help="Read no times.")] = False,
+    columns: inputs.RatingOptions,
     kind: Annotated[
         Kind | None,
         typer.Option(case_sensitive=False, help="Counts, or ratings. Default: by the values and their name."),
@@ -111,40 +104,25 @@ def train(
     alpha: Annotated[float | None, typer.Option(min=0, help="The weight of an implicit count. Default: 1.")] = None,
     iterations: Annotated[int | None, typer.Option(min=1, help="Default: 15.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the first factors and the split.")] = 0,
-    holdout: Annotated[float, typer.Option(metavar="SHARE", help="Of the ratings, to score on; 0 for none.")] = 0.2,
+    holdout: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Of the ratings, to score on. Default: 0.2; 0 for shards.")
+    ] = None,
     split: Annotated[
         Split, typer.Option(case_sensitive=False, help="Hold out any, the newest, or each user's last.")
     ] = Split.random,
     checkpoint: Annotated[Path | None, typer.Option(help="Lets the fit on all ratings resume after a stop.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the training loss to .png, .svg or .pdf.")] = None,
     progress: Annotated[bool | None, typer.Option(help="Show a bar. Default: on a terminal.")] = None,
-    separator: table_options.Separator = None,
-    header: table_options.Header = None,
-    comments: table_options.Comments = None,
-    decimal: table_options.Decimal = None,
-    text_ids: table_options.TextIds = False,
-    encoding: table_options.Encoding = "utf-8-sig",
-    device: placement.Device = "auto",
-    threads: placement.Threads = None,
-    workers: placement.Workers = None,
-    scheduler: placement.Scheduler = None,
-    memory_limit: placement.MemoryLimit = None,
+    text: inputs.TextOptions,
+    place: placement.Place,
 ) -> None:
     """Fit a model for recommendations to ratings or counts, and score it on held-out ones."""
     from coresift.io.output import replacing
-    from coresift.io.ratings.files import find_files
-    from coresift.io.ratings.gather import gather
-    from coresift.io.ratings.roles import Wanted
-    from coresift.io.tables.layout import Layout
 
+    if holdout is None:
+        holdout = 0.0 if inputs.holds_shards(files[0]) else 0.2  # a split needs all ratings in memory
     if not 0 <= holdout < 1:
         raise ValueError(f"--holdout must be a share from 0 to below 1, such as 0.2, not {holdout:g}")
-    for role, column, ignored in [("value", value, no_value), ("time", time, no_time)]:
-        if ignored and column is not None:
-            raise ValueError(f"give --{role} or --no-{role}, not both")
-    columns = [table_options.column(name) for name in (user, item, value, time)]
-    wanted = Wanted(columns[0], columns[1], False if no_value else columns[2], False if no_time else columns[3])
-    layout = Layout(table_options.character(separator), header, comments, table_options.mark(decimal), encoding)
     settings = {
         "factors": factors,
         "regularization": regularization,
@@ -152,26 +130,19 @@ def train(
         "iterations": iterations,
         "random_state": seed,
     }
-    groups = find_files(files)
-    _check_outputs([file for group in groups for file in group.files], output, checkpoint, plot)
+    _check_outputs(inputs.rating_files(files), output, checkpoint, plot)
     title = (files[0].name or str(files[0])) + f" and {len(files) - 1:,} more" * (len(files) > 1)
 
-    with placement.placed(device, threads, workers, scheduler, memory_limit):
+    with place.taken():
         start = perf_counter()
-        try:
-            ratings, notes, value_name = gather(groups, wanted, layout, text_ids)
-        except ValueError as error:
-            # The reader's advice names Python's arguments.
-            message = str(error).replace("value=False", "--no-value").replace("time=False", "--no-time")
-            raise ValueError(message) from error
-        if not ratings.n_ratings:
-            raise ValueError(f"{files[0]}: has no ratings")
+        ratings, notes, value_name = inputs.ratings_in(files, columns, text)
         if holdout and split is Split.time and not ratings.has_times:
             raise ValueError(f"{files[0]}: --split time needs a column of times; give --time, or another --split")
-        size = f"{ratings.n_ratings:,} ratings, {ratings.n_users:,} users, {ratings.n_items:,} items"
-        notes.append(f"{title}: {size}; read in {perf_counter() - start:.2f} s")
+        notes.append(f"{title}: {inputs.size_of(ratings)}; read in {perf_counter() - start:.2f} s")
         if kind is None:
-            kind, reason = _likely_kind(ratings.values, value_name)
+            kind, reason = _likely_kind(
+                ratings._sample() if hasattr(ratings, "_sample") else ratings.values, value_name
+            )
             notes.append(f"kind: {kind}, because {reason} (--kind overrides this)")
         model = _model(kind, settings, plot is not None)
         parts = cs.split(ratings, holdout, method=split.value, random_state=seed) if holdout else None

@@ -60,7 +60,7 @@ class _Ground:
     def _ready(self, found: Lists) -> tuple[Lists, Lists]:
         rows = found.rows._replace(values=found.rows.values.copy())
         lists.accumulate(rows)
-        return found, Lists(found.first, Rows._make(map(self.hardware.upload, rows)))
+        return found, Lists(found.first, rows.mapped(self.hardware.upload))
 
     def lists(self, first: int, last: int, walks: Walks) -> tuple[Lists, Lists] | None:
         """Return a block's lists on the host and on the device, or None if no walk waits there."""

@@ -2,15 +2,18 @@
 
 A step G shrinks L1 distances by the damping d, so any x is within |G(x) − x| / (1 − d) of the limit: that ends the
 iteration. An undirected graph has real eigenvalues, and Chebyshev's recurrence (Golub and Varga, 1961) then needs about
-a third of the steps.
+a third of the steps. In a directed one, the slowest errors are those trapped in loops and pairs, with eigenvalues ±d,
+and one extrapolation removes them (Haveliwala et al., 2003).
 """
 
 import contextlib
+import itertools
 import math
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift import arrays
 from coresift.dispatch import executor
@@ -26,10 +29,12 @@ from coresift.partitioned.parts import Home, Part
 if TYPE_CHECKING:
     from distributed import Client
 
-VERTEX_BYTES = 88
+VERTEX_BYTES = 96
 ARC_SECONDS = 1e-9
 HELD_BYTES = 24  # of room for each arc that is kept, and twice that with weights: it is copied once
-LONGEST_OVERSHOOT = 4  # times the change that plain steps guarantee, over 2; past it, momentum is dropped
+LONGEST_OVERSHOOT = 4  # × damping^steps, twice what plain steps guarantee. Past that, momentum is dropped
+TRAPPED = 0.95  # of the slowest rate at which the change can fall
+LONGEST_LEAP = 0.1
 
 
 class _Share(NamedTuple):
@@ -100,7 +105,7 @@ def iteration(
 
     def share(part: Part) -> _Share:
         own = (values if len(values) == 1 else values[part.own] for values in spread)
-        return _Share(part, Surfing(part.own.start, graph.degrees.strengths[part.own], *own))
+        return _Share(part, Surfing(part.own.start, graph.edges.weighted, graph.degrees.strengths[part.own], *own))
 
     with executor(settings, seconds, graph.gpu_bytes) as run, run.progress(steps) as advance:
         shares = [run.replicate(share(part), _Home) for part in graph.parts(run, "in", parts, seconds, steps, 8)]
@@ -108,17 +113,31 @@ def iteration(
             yield Iteration(homes, damping), advance
 
 
-def _momenta(damping: float) -> Iterator[float]:
-    yield 0.0
-    weight = 2.0
-    while True:
-        weight = 1 / (1 - damping**2 * weight / 4)
-        yield weight - 1
+def _converge(ranks: Iteration, damping: float, goal: float, symmetric: bool, advance: Callable[[], None]) -> None:
+    """Step until the change is within the goal. Plain steps get there in a known number, whatever rounding shows."""
+    weight, momentum, leap, before, left = 2.0, 0.0, damping**2 / (1 - damping**2), math.inf, _enough(damping, goal)
+    for steps in itertools.count():
+        change, left = ranks.step(momentum), _enough(damping, goal) if momentum else left - 1
+        if change <= goal or left <= 0:
+            return
+        advance()
+        symmetric &= change <= LONGEST_OVERSHOOT * damping**steps
+        weight, momentum = 1 / (1 - damping**2 * weight / 4), 0.0
+        if symmetric:
+            momentum = weight - 1
+        elif change > TRAPPED * damping * before and change * leap < LONGEST_LEAP:
+            momentum, leap = leap, 0.0
+        before = change
+
+
+def _enough(damping: float, goal: float) -> int:
+    return math.ceil(math.log(min(goal / (8 * LONGEST_OVERSHOOT), 0.5), damping)) if damping else 2
 
 
 def _restart(graph: Passes, given: Any) -> Reals:
     if given is None:
         return np.array([1 / graph.n])
+    restart: NDArray[Any]
     if isinstance(given, Mapping) or hasattr(given, "to_dict"):
         labels, weights = zip(*given.items(), strict=True) if len(given) else ((), ())
         shares = arrays.as_column(list(weights), "personalization", None, "vertex")
@@ -183,16 +202,13 @@ def pagerank(
     settings = current(device=device, client=client)
     if not (graph := Passes(g, settings, VERTEX_BYTES)).n:
         return np.empty(0)
-    restart, accelerated = _restart(graph, personalization), not graph.edges.directed
-    # Cutting off the negative ranks that momentum leaves, and scaling back to 1, can double the error.
-    goal = tol * (1 - damping) / (2 if accelerated else max(damping, 0.5))
-    enough = math.ceil(math.log(min(goal / (4 * LONGEST_OVERSHOOT), 0.5), damping)) if damping else 1
-    likely = math.ceil(enough * (math.sqrt(1 - damping) if accelerated else 1))
+    restart, symmetric = _restart(graph, personalization), not graph.edges.directed
+    # Momentum can leave negative ranks. Cutting them off gains as much as scaling back to 1 can then lose.
+    goal = tol * (1 - damping)
+    likely = math.ceil(_enough(damping, goal) * (math.sqrt(1 - damping) if symmetric else 0.7))
     with iteration(graph, (restart,) * 3, damping, likely, parts, settings) as (ranks, advance):
-        momenta, steady, left = _momenta(damping), accelerated, enough
-        while (change := ranks.step(next(momenta) * steady)) > goal and (left := left - 1) >= 0:
-            if steady and change > LONGEST_OVERSHOOT * damping ** (enough - left - 1):
-                steady, left = False, enough
-            advance(int(enough - left <= likely))
-        found = np.maximum(ranks.ranks(newest=not accelerated), 0)
-    return np.asarray(found / found.sum())
+        ticks = itertools.repeat(1, likely)
+        _converge(ranks, damping, goal, symmetric, lambda: advance(next(ticks, 0)))
+        found = ranks.ranks(newest=False)
+    found /= np.maximum(found, 0, out=found).sum()
+    return found

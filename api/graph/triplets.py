@@ -137,7 +137,7 @@ class Triplets(Home):
         starts = np.flatnonzero(np.append(True, chosen.heads[1:] != chosen.heads[:-1])[: chosen.size])
         offsets = np.append(starts, chosen.size)
         for first, last in blocks(np.diff(offsets), self._length):
-            own = Arcs._make(map(self.hardware.upload, chosen.run(offsets[first], offsets[last])))
+            own = chosen.run(offsets[first], offsets[last]).mapped(self.hardware.upload)
             yield _Batch(own, chosen.heads[starts[first:last]], offsets[first : last + 1] - offsets[first])
 
     def _held(self, senders: Integers, receivers: Integers) -> Iterator[_Batch]:
@@ -206,6 +206,4 @@ class Triplets(Home):
 
     def blank(self) -> NDArray[Any]:
         """Return no messages, in the type and the shape that `send` gives."""
-        return self.hardware.download(
-            self.hardware.call(self._sent, Arcs._make(map(self.hardware.upload, arcs.empty(0, False))))
-        )
+        return self.hardware.download(self.hardware.call(self._sent, arcs.empty(0, False).mapped(self.hardware.upload)))

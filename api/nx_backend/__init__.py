@@ -12,6 +12,12 @@ def get_info() -> dict[str, object]:
         "short_summary": "Runs on CPU cores, a GPU or a Dask cluster, as ``coresift.config`` says.",
         "functions": {
             "closeness_centrality": {"additional_docs": _LENGTHS},
+            "connected_components": {},
             "harmonic_centrality": {"additional_docs": _LENGTHS},
+            "number_connected_components": {},
+            "number_weakly_connected_components": {},
+            "pagerank": {"additional_docs": "Negative weights, and an alpha outside 0 to 1, are left to NetworkX."},
+            "triangles": {},
+            "weakly_connected_components": {},
         },
     }

@@ -65,6 +65,24 @@ class Numbered:
         whole = None if np.array_equal(finite, shown) else Graph(labels, tails[shown], heads[shown], None, directed)
         return Graph(labels, tails[finite], heads[finite], lengths[finite], directed), whole
 
+    def weighed(self, weight: Hashable, weakest: float, strongest: float) -> Graph | None:
+        """Return the graph in which parallel edges add; or None, unless each weight is 0 or within the bounds."""
+        original, labels = self.original, np.arange(len(self.nodes))
+        if original.is_multigraph() or nx.is_frozen(original):
+            edges = list(original.edges(data=True))
+            ends, data = [self.places(edge[end] for edge in edges) for end in (0, 1)], (edge[2] for edge in edges)
+        else:
+            ends, data = [], (own for row in self._neighbours(backwards=False) for own in row.values())
+        try:
+            weights = np.asarray(array.array("d", [1 if weight is None else own.get(weight, 1) for own in data]))
+        except TypeError:
+            return None
+        if not ((weights == 0) | ((weights >= weakest) & (weights <= strongest))).all():
+            return None
+        if ends:
+            return Graph(labels, ends[0], ends[1], weights, original.is_directed())
+        return self.hops if (weights == 1).all() else Graph(labels, *self._arcs(self._neighbours(False)), weights, True)
+
     def _neighbours(self, backwards: bool) -> Neighbours:
         adjacency = self.original._pred if backwards and self.original.is_directed() else self.original._adj
         return list(map(adjacency.__getitem__, self.nodes))

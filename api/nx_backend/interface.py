@@ -2,5 +2,20 @@
 
 from coresift.nx_backend.centrality import closeness_centrality, harmonic_centrality
 from coresift.nx_backend.conversion import convert_from_nx, convert_to_nx
+from coresift.nx_backend.passes import connected_components, number_connected_components, pagerank, triangles
 
-__all__ = ["closeness_centrality", "convert_from_nx", "convert_to_nx", "harmonic_centrality"]
+weakly_connected_components = connected_components
+number_weakly_connected_components = number_connected_components
+
+__all__ = [
+    "closeness_centrality",
+    "connected_components",
+    "convert_from_nx",
+    "convert_to_nx",
+    "harmonic_centrality",
+    "number_connected_components",
+    "number_weakly_connected_components",
+    "pagerank",
+    "triangles",
+    "weakly_connected_components",
+]

@@ -9,7 +9,7 @@ from coresift.kernels.edges import Arcs, Lists
 from coresift.kernels.edges.host import arcs, lists
 
 Way = Literal["in", "out", "both"]
-"""Which edges of a vertex are the arcs into it. Those of an undirected graph always count both ways, but a loop once."""
+"""Which edges of a vertex are the arcs into it. Those of an undirected graph count both ways, but a loop once."""
 
 LIST_BYTES, WEIGHT_BYTES = 16, 24  # for each arc, while lists are sorted
 

@@ -55,7 +55,7 @@ def pieces(column: NDArray[Any]) -> Iterator[NDArray[Any]]:
 
 def loaded(rows: Rows) -> Rows:
     """Return rows that may be on disk as arrays."""
-    return Rows._make(map(np.asarray, rows))
+    return rows.mapped(np.asarray)
 
 
 def is_stored(rows: Rows) -> bool:

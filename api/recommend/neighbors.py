@@ -125,7 +125,7 @@ class ItemSimilarity:
     def recommend_for(
         self, items: Any, values: Any = None, N: int = 10, *, device: str | None = None, client: "Client | None" = None
     ) -> Ranked:
-        """Recommend for a new user who gave `items` these `values`, which are 1 by default. Unknown items are left out."""
+        """Recommend for a new user who gave `items` these `values`, 1 by default. Unknown items are left out."""
         found = self._items.find(items, "items")
         values = as_values([values] if np.isscalar(values) else values, "values", size := len(found.ids))
         given = Rows(np.array([0, size]), np.arange(size, dtype=np.uint32), values)
@@ -136,7 +136,7 @@ class ItemSimilarity:
     def _pivots(self) -> Pivots:
         """The neighbours of each item, and then a list of all items by popularity."""
         own, n, liked = self._lists, len(self._items), self._items.counts
-        shares = liked / max(np.count_nonzero(self._users.counts), 1)
+        shares = liked / int(np.count_nonzero(self._users.counts))
         popular = edges.Lists(n, Rows(np.array([0, n]), np.arange(n, dtype=np.uint32), shares))
         return Pivots(lists.joined([edges.Lists(0, own), popular]).rows, 0, n, NO_WEIGHTS)
 

@@ -1,7 +1,7 @@
 """Each item's most similar items, by pivots (Kyrola, Blelloch and Guestrin, OSDI 2012).
 
-As many items as fit are held, as a list for each user. All items' rows of users stream past them, and each row keeps a
-heap of its best so far.
+As many items as fit are held, as a list for each user. All items' rows of users stream past them, and each row keeps
+its best so far.
 """
 
 import itertools
@@ -120,6 +120,6 @@ def item_similarity(
         parts = list(itertools.starmap(range, itertools.pairwise(bounds)))
         keys = np.concatenate(run.each(_nearest, parts, items=run.replicate(items), size=min(k, n)))
     if not is_stored(users) and ratings is not r:  # they may share the memory of a matrix that changes
-        users = Rows._make(map(np.copy, users))
+        users = users.mapped(np.copy)
     liked = by_item.counts - negatives(by_item).counts
     return ItemSimilarity(ratings, measure, *decoded(keys), users, liked)

@@ -88,9 +88,8 @@ def _write(draft: Draft, data: Any, is_graph: bool, shards: int | None) -> None:
         if is_graph:
             layout.write_graph(draft, data.labels, data.directed, data.weighted, runs, plan)
         else:
-            layout.write_ratings(
-                draft, (data.user_ids, data.item_ids), getattr(data, "_numbered", False), total, runs, plan
-            )
+            facts = {"numbered": getattr(data, "_numbered", False), "value_name": getattr(data, "value_name", "")}
+            layout.write_ratings(draft, (data.user_ids, data.item_ids), facts, total, runs, plan)
 
 
 def shard(

@@ -4,6 +4,7 @@ one window of it."""
 import dataclasses
 import functools
 import itertools
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ from coresift.partitioned.edges import Edges, Way
 from coresift.partitioned.streaming import VALUES_AT_ONCE
 from coresift.shards.column import Column
 from coresift.shards.folder import Shards, restored_ids
+
+SHORTEST_WINDOW = 2**16  # edges, on average. Shorter ones are read together with those of the next intervals.
 
 
 class _Stretch(NamedTuple):
@@ -82,19 +85,16 @@ class ShardedEdges(Edges):
         return self._runs([_Stretch(shard, *own) for shard, own in enumerate(bounds)], size)
 
     def arcs(self, first: int, last: int, way: Way, size: int) -> Iterator[Arcs]:
-        for own, (low, high) in enumerate(itertools.pairwise(self.intervals.tolist())):
-            if low >= last or high <= first:
-                continue
-            heads, stretches = None if first <= low and high <= last else (first, last), []
+        count, intervals = len(self.starts), self.intervals.tolist()
+        lowest, highest = bisect_right(intervals, first) - 1, bisect_left(intervals, last)
+        together = SHORTEST_WINDOW * count**2 // max(len(self), 1) + 1
+        for left, right in itertools.pairwise([*range(lowest, highest, together), highest]):
             for turned, loops in self.turns(way):
-                if turned:
-                    windows = enumerate(self.windows[:, own : own + 2].tolist())
-                    stretches += [
-                        _Stretch(shard, *window, True, loops or shard != own, heads) for shard, window in windows
-                    ]
-                else:
-                    stretches.append(_Stretch(own, *self.starts[own, [0, -1]].tolist(), heads=heads))
-            yield from self._runs(stretches, size)
+                heads, stretches = None if first <= intervals[left] and intervals[right] <= last else (first, last), []
+                for shard in range(count) if turned else range(left, right):
+                    begin, end = self.windows[shard, [left, right] if turned else [0, -1]].tolist()
+                    stretches.append(_Stretch(shard, begin, end, turned, loops or not left <= shard < right, heads))
+                yield from self._runs(stretches, size)
 
     def stretch(self, begin: int, end: int) -> Edges:
         return dataclasses.replace(self, span=self.span[begin:end])
@@ -128,11 +128,11 @@ class GraphShards(Shards):
             Degrees._make(vertices[name] for name in Degrees._fields),
         )
         columns = [self._columns[name] for name in ("sources", "targets", "weights") if name in self._columns]
-        m, kinds = len(columns[0]), [np.uint16, np.uint32, np.float64][: max(len(columns), 2)]
-        expect([(column.dtype, len(column)) for column in columns] == [(kind, m) for kind in kinds])
+        m, kinds = len(columns[0]), ["<u2", "<u4", "<f8"][: max(len(columns), 2)]
+        expect([(column.dtype.str, len(column)) for column in columns] == [(kind, m) for kind in kinds])
         expect(
-            [(array.dtype, array.shape) for array in self._degrees]
-            == [(kind, (n,)) for kind in (np.int64, np.int64, float)]
+            [(array.dtype.str, array.shape) for array in self._degrees]
+            == [(kind, (n,)) for kind in ("<i8", "<i8", "<f8")]
         )
         expect(
             n <= MAX_VERTICES
@@ -180,6 +180,6 @@ class GraphShards(Shards):
         self._verify()
         whole, done = arcs.empty(self.n_edges, self.weighted), 0
         for run in self._edges.stored(VALUES_AT_ONCE):
-            for column, values in zip(whole.run(done, done := done + run.size), run, strict=True):
-                column[:] = values
+            own = whole.run(done, done := done + run.size)
+            own.tails[:], own.heads[:], own.weights[:] = run
         return Graph(self._labels, whole.tails, whole.heads, whole.weights if self.weighted else None, self.directed)

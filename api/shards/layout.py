@@ -106,9 +106,9 @@ def _distinct(draft: Draft, given: _Table, times: Any, view: str, item_ids: NDAr
 
 
 def write_ratings(
-    draft: Draft, ids: tuple[NDArray[Any], NDArray[Any]], numbered: bool, total: int, runs: Runs, plan: Plan
+    draft: Draft, ids: tuple[NDArray[Any], NDArray[Any]], facts: dict[str, Any], total: int, runs: Runs, plan: Plan
 ) -> None:
-    """The records are users, items, values and perhaps times."""
+    """The records are users, items, values and perhaps times. `facts` go into the manifest."""
     given, times, (n_users, n_items) = _Table(draft, GIVEN, len(ids[0])), None, map(len, ids)
     for users, items, values, *when in sorted_runs(runs, total, n_users, plan.size, draft.scratch):
         sparse.count(users, given.counts)
@@ -127,4 +127,4 @@ def write_ratings(
     names = {view: [table.name for table in tables] for view, tables in zip(VIEWS, views, strict=True)}
     vertices = {table.name: table.counts for table in (given, *views[0], *views[1])}
     vertices |= {"user_ids": stored_ids(ids[0]), "item_ids": stored_ids(ids[1])}
-    draft.seal({"kind": "ratings", "numbered": numbered, **names}, vertices)
+    draft.seal({"kind": "ratings", **facts, **names}, vertices)

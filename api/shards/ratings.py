@@ -12,7 +12,7 @@ from coresift.ids import read_only
 from coresift.io.archive import expect
 from coresift.kernels.als import Rows
 from coresift.kernels.als.host import sparse
-from coresift.partitioned.streaming import VALUES_AT_ONCE, blocks, loaded
+from coresift.partitioned.streaming import VALUES_AT_ONCE, blocks, loaded, pieces
 from coresift.recommend.ratings import BYTES_PER_ID, LARGEST_VALUE, Ratings, as_ratings
 from coresift.shards.folder import Shards, restored_ids
 
@@ -40,13 +40,13 @@ class RatingShards(Shards):
         expect(all((self._rows[users].n, self._rows[items].n) == shape for users, items in views))
         self._times, self._numbered = self._columns.get("times"), bool(self._manifest["numbered"])
         expect(self._times is None or (len(self._times), self._times.dtype.itemsize) == (self.n_ratings, 8))
+        self._value_name = str(self._manifest["value_name"])
         self.n_shards = len(self._manifest["files"][f"{GIVEN}.values"]["crc32"])
 
     def _checked(self, name: str, counts: NDArray[Any], shape: tuple[int, ...], distinct: bool) -> Rows:
         columns, values = (cast(NDArray[Any], self._columns[f"{name}.{part}"]) for part in ("columns", "values"))
-        expect(
-            (counts.dtype, counts.shape, columns.dtype, values.dtype) == (np.int64, shape[:1], np.uint32, np.float32)
-        )
+        expect([own.dtype.str for own in (counts, columns, values)] == ["<i8", "<u4", "<f4"])
+        expect(counts.shape == shape[:1])
         rows = Rows(np.append(0, np.cumsum(counts)), columns, values)
         expect(counts.min(initial=0) >= 0 and counts.max(initial=0) <= rows.offsets[-1] == len(columns) == len(values))
         for block in blocks(counts, VALUES_AT_ONCE):
@@ -61,6 +61,11 @@ class RatingShards(Shards):
         self._verify()
         users, items = self._manifest[VIEWS[adding]]
         return self._rows[users], self._rows[items]
+
+    def _sample(self) -> NDArray[Any]:
+        """Return evenly spaced values, or all if they are few."""
+        stride = self.n_ratings // (4 * VALUES_AT_ONCE) + 1
+        return np.concatenate([values[::stride].copy() for values in pieces(self._rows[GIVEN].values)])
 
     @property
     def user_ids(self) -> NDArray[Any]:
@@ -95,7 +100,7 @@ class RatingShards(Shards):
         current().require(needed, f"this call takes all the ratings: loading {self.folder}")
         self._verify()
         rows, times = (
-            Rows._make(map(np.array, self._rows[GIVEN])),
+            self._rows[GIVEN].mapped(np.array),
             None if self._times is None else np.array(self._times),
         )
         return Ratings._of_rows(self._user_ids, self._item_ids, rows, times, self._numbered)

@@ -1,4 +1,4 @@
-"""A stable external sort by vertex: one pass deals the records into buckets on disk, and each is then sorted in memory."""
+"""A stable external sort by vertex: a pass deals the records into buckets on disk, which are sorted in memory."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -11,6 +11,7 @@ A row's result depends on that row alone, bit for bit, however the rows are shar
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
@@ -50,6 +51,9 @@ class Rows(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self)
+
+    def mapped(self, function: Callable[[NDArray[Any]], Any]) -> "Rows":
+        return Rows(function(self.offsets), function(self.columns), function(self.values))
 
     def run(self, first: int, last: int) -> "Rows":
         """Return some neighbouring rows, without copying their entries."""
@@ -133,7 +137,7 @@ class Ranker(Protocol):
     """A catalogue made ready on one device."""
 
     def best(self, queries: Cloud, seen: Rows, size: int, crew: Crew) -> Indices:
-        """Return the `rankings` keys of each query's `size` best rows, in any order. Arguments and result are on the host.
+        """Return the `rankings` keys of each query's `size` best rows, in any order. All arrays are on the host.
 
         A score is the float64 inner product, rounded to float32. `seen` lists, in ascending order, the rows that each
         query must not get; its values are not used.

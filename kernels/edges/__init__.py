@@ -4,7 +4,7 @@ Kernels see a graph piece by piece, as runs of `Arcs` or as `Rows` of neighbours
 cross pieces are integers, so that no result depends on where the pieces were cut, or on their order.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
@@ -44,6 +44,9 @@ class Arcs(NamedTuple):
     def run(self, first: int, last: int) -> "Arcs":
         return Arcs(self.tails[first:last], self.heads[first:last], self.weights[first:last])
 
+    def mapped(self, function: Callable[[NDArray[Any]], Any]) -> "Arcs":
+        return Arcs(function(self.tails), function(self.heads), function(self.weights))
+
     def reversed(self) -> "Arcs":
         return Arcs(self.heads, self.tails, self.weights)
 
@@ -63,6 +66,7 @@ class Surfing(NamedTuple):
     """PageRank's constants for an interval: one number for each of its vertices, or a single one for all."""
 
     first: int
+    weighted: bool
     strengths: Reals
     """The weight of each vertex's arcs out. A dead end has 0."""
     restart: Reals
@@ -75,7 +79,8 @@ class Surfer(Protocol):
     """An interval's ranks, which stay on the device. Totals are in units of 1 / `UNIT`."""
 
     shares: Any
-    """What a unit of weight carries from each vertex of the graph. The caller sets those of other intervals."""
+    """What a unit of weight carries from each vertex of the graph. Before each step, the caller copies in those
+    of other intervals, from their surfers."""
     lost: int
     """The rank at the interval's dead ends."""
 
@@ -118,8 +123,11 @@ class Pivots(NamedTuple):
 
 
 class Matcher(Protocol):
-    def offer(self, queries: Queries, heaps: Integers, crew: Crew) -> None:
-        """Offer each row's candidates to its heap of `rankings` keys, on the host."""
+    def offer(self, queries: Queries, best: Integers, crew: Crew) -> None:
+        """Let each row's candidates displace worse `rankings` keys in its row of `best`, on the host.
+
+        That holds only `NOBODY`, or what this twin left there for other candidates.
+        """
         ...
 
 

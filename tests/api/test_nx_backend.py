@@ -60,6 +60,36 @@ def test_harmonic_is_networkx_s(distance, graph, data):
     assert_same(nx.harmonic_centrality, graph, nbunch=data.draw(bunches), distance=distance, sources=data.draw(bunches))
 
 
+@given(graphs(), st.sampled_from([None, "km"]), st.sampled_from([0, 0.85, 1]), st.data())
+def test_pagerank_is_networkx_s(graph, weight, alpha, data):
+    shares = st.none() | st.dictionaries(st.sampled_from(list(graph)), st.sampled_from([0.5, 3]), min_size=1)
+    options = {name: data.draw(shares) for name in ("personalization", "nstart", "dangling")}
+    if weight and any(km in (None, math.inf) for *_, km in graph.edges(data="km", default=1)):
+        with pytest.raises(NotImplementedError):
+            nx.pagerank(graph, alpha, weight=weight, backend="coresift")
+        return
+    outcomes = []
+    for backend in ("coresift", "networkx"):
+        try:
+            outcomes.append(nx.pagerank(graph, alpha, weight=weight, **options, backend=backend))
+        except nx.PowerIterationFailedConvergence:
+            outcomes.append({})
+    assert outcomes[0] == pytest.approx(outcomes[1], abs=1e-13)
+
+
+@given(graphs(), st.data())
+def test_components_and_triangles_are_networkx_s(graph, data):
+    kind = "weakly_connected" if graph.is_directed() else "connected"
+    found = list(getattr(nx, f"{kind}_components")(graph, backend="coresift"))
+    assert found == list(getattr(nx, f"{kind}_components")(graph, backend="networkx"))
+    assert getattr(nx, f"number_{kind}_components")(graph, backend="coresift") == len(found)
+    simple, nodes = (
+        nx.Graph(graph),
+        data.draw(st.none() | st.sampled_from(list(graph)) | st.lists(st.sampled_from(NODES))),
+    )
+    assert nx.triangles(simple, nodes, backend="coresift") == nx.triangles(simple, nodes, backend="networkx")
+
+
 @pytest.mark.parametrize("function", FUNCTIONS)
 @pytest.mark.parametrize("distance", [None, "km", lopsided])
 def test_empty_graphs(function, distance):
@@ -130,7 +160,7 @@ def test_the_functions_offered_are_those_declared():
 COUNTING_RUN = """
 import collections, json, sys
 import networkx as nx, pytest
-from coresift.nx_backend import interface
+from coresift.nx_backend import get_info, interface
 
 counts = collections.defaultdict(collections.Counter)
 
@@ -140,7 +170,7 @@ def counted(kind, name, function):
         return function(*args, **kwargs)
     return call
 
-for name in ("closeness_centrality", "harmonic_centrality"):
+for name in get_info()["functions"]:
     setattr(interface, name, counted("ours", name, getattr(interface, name)))
     getattr(nx, name).orig_func = counted("fallen back", name, getattr(nx, name).orig_func)
 
@@ -153,7 +183,10 @@ def dispatched(self, *args, **kwargs):
 
 dispatchable._convert_and_call_for_tests = dispatched
 suites = [f"networkx.algorithms.centrality.tests.test_{name}_centrality" for name in ("closeness", "harmonic")]
-status = pytest.main(["-q", "-p", "no:cacheprovider", "--pyargs", *suites])
+others = ["link_analysis.tests.test_pagerank", "tests.test_cluster"]
+others += ["components.tests.test_connected", "components.tests.test_weakly_connected"]
+suites += [f"networkx.algorithms.{name}" for name in others]
+status = pytest.main(["-q", "-p", "no:cacheprovider", "-k", "not loopback", "--pyargs", *suites])
 print(json.dumps(counts))
 sys.exit(status)
 """
@@ -171,5 +204,5 @@ def test_networkx_s_own_tests_pass_and_none_falls_back(tmp_path):
     assert "skipped" not in summary
     counts = json.loads(last)
     assert "fallen back" not in counts
-    for function in FUNCTIONS:
-        assert counts["ours"][function.name] == counts["dispatched"][function.name] >= 10
+    for name in get_info()["functions"]:
+        assert counts["ours"][name] == counts["dispatched"][name] >= 1

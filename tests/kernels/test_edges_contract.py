@@ -48,11 +48,11 @@ def test_ranks_flow_at_awkward_sizes(hardware, crew, m, weighted, by_head):
         rng.random((3, 33)) / 99,
         rng.random(7) / 99,
     )
-    surfer = edges.twin_of(hardware).surfer(hardware, n, Surfing(first, strengths, restart, rescue, start))
-    hardware.put(surfer.shares, np.arange(7), others * UNIT)
+    surfer = edges.twin_of(hardware).surfer(hardware, n, Surfing(first, weighted, strengths, restart, rescue, start))
     surfer.hold([arcs.run(0, m // 2)])
     ranks = former = start
     for momentum in (0.0, 0.5, 0.25):
+        hardware.put(surfer.shares, np.arange(7), (others * UNIT).astype(surfer.shares.dtype))
         assert surfer.lost / UNIT == pytest.approx(ranks[strengths == 0].sum())
         shares = np.append(others, ranks / np.where(strengths, strengths, np.inf))
         arrived = np.bincount(arcs.heads - first, shares[tails] * (weights if weighted else 1), 33)
@@ -65,7 +65,9 @@ def test_ranks_flow_at_awkward_sizes(hardware, crew, m, weighted, by_head):
 
 def test_threads_with_their_own_sums_lose_nothing(crew):
     arcs, cpu, even = random_arcs(50, 300_000), Device(None).open(), np.array([0.02])
-    surfers = [edges.twin_of(cpu).surfer(cpu, 50, Surfing(0, np.full(50, 6e3), even, even, even)) for _ in range(2)]
+    surfers = [
+        edges.twin_of(cpu).surfer(cpu, 50, Surfing(0, False, np.full(50, 6e3), even, even, even)) for _ in range(2)
+    ]
     surfers[0].hold([arcs])
     assert surfers[0].step([], 1.0, 0, 0.0, crew) == surfers[1].step([arcs], 1.0, 0, 0.0, crew)
     for surfer in surfers:

@@ -100,11 +100,8 @@ def stream(
     comments: table_options.Comments = None,
     text_ids: table_options.TextIds = False,
     encoding: table_options.Encoding = "utf-8-sig",
-    device: placement.Device = "auto",
-    threads: placement.Threads = None,
-    workers: placement.Workers = None,
-    scheduler: placement.Scheduler = None,
-    memory_limit: placement.MemoryLimit = None,
+    *,
+    place: placement.Place,
 ) -> None:
     """Keep closeness exact as edges come and go, and print the leaders whenever they change.
 
@@ -142,7 +139,7 @@ def stream(
         if lines := reading.skipped:
             _say(f"{name.name}: skipped line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))} as a title or header")
 
-    with placement.placed(device, threads, workers, scheduler, memory_limit), terminating_as_ctrl_c():
+    with place.taken(), terminating_as_ctrl_c():
         began = time.perf_counter()
         reading = {"format": cast(Any, format and format.lower()), "text_ids": text_ids or None, "encoding": encoding}
         state = _start(first, directed, direction and direction.value, **reading)

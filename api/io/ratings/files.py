@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from coresift.io.text import UNPACKERS
+from coresift.shards.folder import MANIFEST
 
 # What people, file managers and Spark leave beside data.
 _NO_DATA = re.compile(
@@ -61,6 +62,8 @@ def _inside(folder: Path) -> list[Path]:
 
 
 def _folder(folder: Path) -> Group:
+    if (folder / MANIFEST).exists():
+        raise ValueError(f"{folder}: holds shards, which open_shards opens")
     if not (files := _inside(folder)):
         raise ValueError(f"{folder}: the folder holds no data files")
     return Group(sorted(files, key=_natural), folder)

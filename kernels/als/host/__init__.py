@@ -1,8 +1,9 @@
 """Steps of ALS that are the same for both twins."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift.kernels.als import Rows, System
 from coresift.kernels.distance import Indices, Reals
@@ -40,7 +41,7 @@ def work(counts: Indices, system: System) -> Reals:
     return np.asarray((counts * (n + 16) * (order + 8) + order**3 / 3) * 1.2e-11 + order * 2e-8 + 5e-8)
 
 
-def even_cuts(seconds: Reals, pieces: int) -> Indices:
+def even_cuts(seconds: NDArray[Any], pieces: int) -> Indices:
     """Return the bounds of `pieces` runs of about equal work. Some may be empty."""
     done = np.concatenate([[0], np.cumsum(seconds)])
     inner = np.searchsorted(done[:-1] + seconds / 2, done[-1] * np.arange(1, pieces) / pieces)

@@ -1,4 +1,7 @@
-"""Weak components by Rem's union-find with splicing (Patwary, Blair and Manne, SEA 2010). No parent is above its child."""
+"""Weak components by Rem's union-find with splicing (Patwary, Blair and Manne, SEA 2010).
+
+No parent is above its child.
+"""
 
 from collections.abc import Iterable
 

@@ -1,60 +1,94 @@
 """A step of PageRank, in fixed point.
 
-Held arcs are dealt into buckets by head, so that a thread has a bucket's sums to itself, and in cache. Arcs that only
-pass by are cut as they come, and each thread has its own sums for their interval.
+Held arcs are dealt into buckets by head. A thread adds up a bucket, and settles its vertices while their sums are in
+cache. Arcs that only pass by are cut as they come, and each thread has its own sums for their interval.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift.kernels.bfs import Integers, Reals
 from coresift.kernels.edges import UNIT, Arcs, Surfing
 from coresift.kernels.edges.host import inverses_of, lost_at_start
 from coresift.kernels.edges.host.arcs import empty
 from coresift.kernels.hardware import Crew, Hardware
-from coresift.kernels.jit import kernel
+from coresift.kernels.jit import kernel, step
 from coresift.kernels.jobs import spread_range
 
 BUCKET_BITS = 7  # dealing into more buckets outgrows the TLB
 FEWEST_ARCS = 2**16  # for a job of its own
-ARC_SECONDS, VERTEX_SECONDS = 1e-9, 1e-9
+ARC_SECONDS, VERTEX_SECONDS = 5e-10, 1e-9
+
+Orders = tuple[float, float, float]
+"""The damping, the rank at dead ends, and the momentum."""
+
+
+class _Held(NamedTuple):
+    arcs: Arcs
+    bounds: Integers
+    first: int
+    shift: int
+    """A bucket has 2 to this power of vertices."""
 
 
 class _State(NamedTuple):
     inverses: Reals
+    restart: Reals
+    rescue: Reals
     sums: Integers
     ranks: Reals
     former: Reals
-    shares: Reals
 
 
 @kernel
-def _flow(arcs: Arcs, shares: Reals, first: int, sums: Integers) -> None:
+def _flow(arcs: Arcs, shares: NDArray[Any], first: int, sums: Integers) -> None:
     tails, heads, weights = arcs
     if len(weights):
         for arc in range(len(tails)):
             sums[np.uint64(heads[arc] - first)] += np.int64(np.rint(shares[tails[arc]] * weights[arc]))
     else:
         for arc in range(len(tails)):
-            sums[np.uint64(heads[arc] - first)] += np.int64(np.rint(shares[tails[arc]]))
+            sums[np.uint64(heads[arc] - first)] += np.int64(shares[tails[arc]])
+
+
+@step
+def _settle(state: _State, first: int, last: int, orders: Orders, whole: bool, shares: NDArray[Any]) -> tuple[int, int]:
+    """Write the new ranks over the former ones. Return the change, and the rank at dead ends."""
+    (damping, lost, momentum), change, dead = orders, np.int64(0), np.int64(0)
+    even, even_restart, even_rescue = len(state.restart) == 1, state.restart[0], state.rescue[0]
+    for v in range(np.uint64(first), np.uint64(last)):
+        arrived = state.sums[v] * (1 / UNIT) + lost * (even_rescue if even else state.rescue[v])
+        rank = damping * arrived + (1 - damping) * (even_restart if even else state.restart[v])
+        change += np.int64(np.rint(abs(rank - state.ranks[v]) * UNIT))
+        rank += momentum * (rank - state.former[v])
+        dead += np.int64(np.rint(rank * UNIT)) * (state.inverses[v] == 0)
+        share = rank * state.inverses[v]
+        state.former[v], shares[v], state.sums[v] = rank, np.rint(share) if whole else share, 0
+    return int(change), int(dead)
 
 
 @kernel
-def _settle(
-    state: _State, restart: Reals, rescue: Reals, first: int, last: int, damping: float, lost: float, momentum: float
+def _finish(
+    held: _Held,
+    begin: int,
+    end: int,
+    state: _State,
+    orders: Orders,
+    shares: NDArray[Any],
+    new: NDArray[Any],
+    whole: bool,
 ) -> tuple[int, int]:
-    """Write the new ranks over the former ones. Return the change, and the rank at dead ends."""
-    change, dead = 0, 0
-    even, even_restart, even_rescue = len(restart) == 1, restart[0], rescue[0]
-    for v in range(np.uint64(first), np.uint64(last)):
-        arrived = state.sums[v] * (1 / UNIT) + lost * (even_rescue if even else rescue[v])
-        rank = damping * arrived + (1 - damping) * (even_restart if even else restart[v])
-        change += np.int64(np.rint(abs(rank - state.ranks[v]) * UNIT))
-        rank += momentum * (rank - state.former[v])
-        dead += np.int64(np.rint(rank * UNIT)) if state.inverses[v] == 0 else 0
-        state.former[v], state.shares[v], state.sums[v] = rank, rank * state.inverses[v], 0
+    change, dead, (tails, heads, weights) = 0, 0, held.arcs
+    for bucket in range(begin, end):
+        own = slice(held.bounds[bucket], held.bounds[bucket + 1])
+        _flow(Arcs(tails[own], heads[own], weights[own]), shares, held.first, state.sums)
+        last = min(bucket + 1 << held.shift, len(new))
+        more, lost = _settle(state, bucket << held.shift, last, orders, whole, new)
+        change, dead = change + more, dead + lost
     return change, dead
 
 
@@ -83,30 +117,30 @@ def _collect(spare: Integers, first: int, last: int, sums: Integers) -> None:
 
 
 class Surfer:
+    """Without weights, shares are rounded once for each vertex, and not for each arc."""
+
     def __init__(self, hardware: Hardware, n: int, surfing: Surfing) -> None:
-        self._first, self._size, self.shares = surfing.first, len(surfing.strengths), np.zeros(n)
-        self._restart, self._rescue = map(np.ascontiguousarray, np.broadcast_arrays(surfing.restart, surfing.rescue))
+        self._first, self._size, self._weighted = surfing.first, len(surfing.strengths), surfing.weighted
+        self._own, self.lost = slice(self._first, self._first + self._size), lost_at_start(surfing)
+        restart, rescue = map(np.array, np.broadcast_arrays(surfing.restart, surfing.rescue))
         inverses, ranks = inverses_of(surfing), np.broadcast_to(surfing.start, self._size).copy()
-        own = np.multiply(ranks, inverses, out=self.shares[self._first : self._first + self._size])
-        self._state = _State(inverses, np.zeros(self._size, np.int64), ranks, ranks.copy(), own)
-        self.lost, self._held, self._bounds = lost_at_start(surfing), empty(0, False), np.zeros(1, np.int64)
+        self._state = _State(inverses, restart, rescue, np.zeros(self._size, np.int64), ranks, ranks.copy())
+        self.shares, self._coming = np.zeros((2, n), np.float64 if self._weighted else np.int64)
+        first = np.multiply(ranks, inverses, out=self._coming[self._own].view(np.float64))
+        self.shares[self._own] = first if self._weighted else np.rint(first, out=first)
+        self.hold(())
 
     def hold(self, runs: Iterable[Arcs]) -> None:
         runs, shift = list(runs), max(self._size.bit_length() - BUCKET_BITS, 0)
-        bounds = np.zeros(2**BUCKET_BITS + 2, np.int64)
+        firsts = np.append(np.arange(0, self._size, 1 << shift), self._size)
+        bounds = np.zeros(len(firsts) + 1, np.int64)
         for run in runs:
             _count(run, self._first, shift, bounds[2:])
-        self._held = empty(int(np.cumsum(bounds, out=bounds)[-1]), any(len(run.weights) for run in runs))
+        held = empty(int(np.cumsum(bounds, out=bounds)[-1]), self._weighted)
         for run in runs:
-            _deal(run, self._first, shift, bounds[1:], self._held)
-        self._bounds = bounds[:-1]
-
-    def _flow_held(self, crew: Crew) -> None:
-        def job(begin: int, end: int) -> None:
-            first, last = self._bounds[self._bounds.searchsorted((begin, end))]
-            _flow(self._held.run(first, last), self.shares, self._first, self._state.sums)
-
-        spread_range(crew, self._held.size, self._held.size * ARC_SECONDS, job)
+            _deal(run, self._first, shift, bounds[1:], held)
+        self._held = _Held(held, bounds[:-1], self._first, shift)
+        self._work = (bounds[:-1] + firsts * 2).tolist()  # before each bucket, in arcs
 
     def _flow_passing(self, run: Arcs, crew: Crew) -> None:
         lowest, highest = int(run.heads.min()), int(run.heads.max())
@@ -122,16 +156,19 @@ class Surfer:
         spread_range(crew, width, spare.size * VERTEX_SECONDS, lambda first, last: _collect(spare, first, last, sums))
 
     def step(self, runs: Iterable[Arcs], damping: float, lost: int, momentum: float, crew: Crew) -> int:
-        self._flow_held(crew)
         for run in runs:
             self._flow_passing(run, crew)
-        state, totals = self._state, [(0, 0)]
+        state, work, orders, totals = self._state, self._work, (damping, lost / UNIT, momentum), [(0, 0)]
+        shares = self.shares, self._coming[self._own], not self._weighted
 
         def job(first: int, last: int) -> None:
-            totals.append(_settle(state, self._restart, self._rescue, first, last, damping, lost / UNIT, momentum))
+            totals.append(
+                _finish(self._held, bisect_left(work, first), bisect_left(work, last), state, orders, *shares)
+            )
 
-        spread_range(crew, self._size, self._size * VERTEX_SECONDS, job)
+        spread_range(crew, work[-1], work[-1] * ARC_SECONDS, job)
         self._state = state._replace(ranks=state.former, former=state.ranks)
+        self.shares, self._coming = self._coming, self.shares
         change, self.lost = map(sum, zip(*totals, strict=True))
         return int(change)
 

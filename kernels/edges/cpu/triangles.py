@@ -29,7 +29,7 @@ def _close(lists: Lists, begin: int, end: int, pivots: Lists, marks: NDArray[np.
             if pivot < len(offsets) - 1:
                 for entry in range(np.uint64(offsets[pivot]), np.uint64(offsets[pivot + np.uint64(1)])):
                     w = held[entry]
-                    hit = np.int64(marks[w])
+                    hit = int(np.int64(marks[w]))
                     counts[w] += hit
                     found += hit
                 counts[v] += found

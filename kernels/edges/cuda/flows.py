@@ -45,7 +45,7 @@ class Surfer:
         self._surfing = gpu.struct(PROGRAM, "Surfing", **arrays, shares=own, size=size, even=restart.shape == (1,))
 
     def hold(self, runs: Iterable[Arcs]) -> None:
-        self._held = [Arcs(*map(self._gpu.upload, run)) for run in runs]
+        self._held = [run.mapped(self._gpu.upload) for run in runs]
 
     def _flow(self, run: Arcs) -> None:
         size, weighted = run.tails.shape[0], run.weights.shape[0] > 0
@@ -55,7 +55,7 @@ class Surfer:
         for run in self._held:
             self._flow(run)
         for run in runs:
-            self._flow(Arcs(*map(self._gpu.upload, run)))
+            self._flow(run.mapped(self._gpu.upload))
             crew.tick(0)
         gpu, totals = self._gpu, self._gpu.xp.zeros(2, np.uint64)
         threads = min(self._size, BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors * THREADS)

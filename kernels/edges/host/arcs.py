@@ -36,7 +36,7 @@ def empty(size: int, weighted: bool) -> Arcs:
 def trimmed(arcs: Arcs, size: int) -> Arcs:
     """Return the first arcs, which keep little more memory than their own."""
     some = arcs.run(0, size)
-    return some if 8 * size > 7 * arcs.size else Arcs._make(array.copy() for array in some)
+    return some if 8 * size > 7 * arcs.size else some.mapped(np.copy)
 
 
 def no_degrees(n: int) -> Degrees:

@@ -104,7 +104,7 @@ def test_plot(run, karate, tmp_path, name, start):
     ("arguments", "message"),
     [
         (["none.txt"], "none.txt: No such file"),
-        (["."], "Is a directory"),
+        (["."], "no folder of shards"),
         (["bad.csv"], "bad.csv, line 3"),
         (["empty.txt"], "has no edges"),
         (["g.csv", "-o", "o.xlsx"], "must end in"),

@@ -52,7 +52,7 @@ def test_momentum_saves_steps_and_is_dropped_where_it_would_overflow(monkeypatch
     assert len(steps) < 35
     slope = cs.Graph.from_edges(np.arange(99), np.arange(1, 100), 10.0 ** np.arange(-98, 100, 2))
     found = cs.pagerank(slope, personalization=0)
-    assert steps[-1] == 0
+    assert steps[-2:] == [0, 0]
     assert np.abs(found - limit(to_networkx(slope), np.arange(100) == 0)).sum() < 1e-6
 
 

@@ -1,0 +1,52 @@
+"""``coresift similar``."""
+
+import enum
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+import coresift as cs
+from coresift.cli import inputs, lists, outputs
+from coresift.cli.placement import Place
+from coresift.cli.terminal import printable
+
+Measure = enum.StrEnum("Measure", "jaccard cosine count")
+
+
+def similar(
+    files: inputs.RatingPaths,
+    *,
+    to: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="List items like this one. May repeat. Default: all.")
+    ] = None,
+    users: Annotated[
+        list[str] | None, typer.Option("--for", metavar="ID", help="Recommend to this user instead. May repeat.")
+    ] = None,
+    k: Annotated[int, typer.Option("-k", min=1, help="How many neighbours each item has.")] = 20,
+    n: Annotated[int, typer.Option("-n", min=1, help="How many items for each user.")] = 10,
+    measure: Annotated[Measure, typer.Option(case_sensitive=False, help="Of two items' users.")] = Measure.jaccard,
+    output: outputs.Output = None,
+    columns: inputs.RatingOptions,
+    text: inputs.TextOptions,
+    place: Place,
+) -> None:
+    """Find each item's most similar items from ratings or counts, or recommend by them."""
+    if to and users:
+        raise ValueError("give --to or --for, not both")
+    outputs.check(files[0], output, None)
+    if output:
+        outputs.spare(output, inputs.rating_files(files))
+    with place.taken():
+        start = time.perf_counter()
+        ratings, notes, _ = inputs.ratings_in(files, columns, text)
+        ids = ratings.user_ids if users else ratings.item_ids
+        asked = ids[lists.places(typed, ids, "--for" if users else "--to")] if (typed := users or to) else ids
+        model = cs.item_similarity(ratings, k, measure.value)
+        found, scores = model.recommend(asked, min(n, ratings.n_items)) if users else model.similar_items(asked)
+    for note in [*notes, f"{files[0].name}: {inputs.size_of(ratings)}; done in {time.perf_counter() - start:.2f} s"]:
+        print(printable(note), file=sys.stderr)
+    lists.report(
+        ("user", "item") if users else ("item", "similar"), asked, found, scores, "has no match", output, not typed
+    )

@@ -1,0 +1,24 @@
+"""Measures a call in a process of its own. Linux only."""
+
+import multiprocessing
+import re
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+
+def _resident(field):
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def measured(call):
+    """Return a call's result, its seconds, and the most memory that it added to the process."""
+    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+    idle, start = _resident("VmRSS"), time.perf_counter()
+    result = call()
+    return result, time.perf_counter() - start, _resident("VmHWM") - idle
+
+
+def apart(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()

@@ -1,0 +1,80 @@
+"""PageRank and ALS from shards, under a limit of a quarter of their size, against the same call in memory.
+
+The shards have just been written, so the page cache is warm, unless a row says that they were dropped from it.
+"""
+
+import functools
+import hashlib
+import os
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+import coresift as cs
+from bench.processes import apart, measured
+
+EDGES, AT_ONCE = 100_000_000, 2_000_000
+CALLS = {
+    "graph": {"PageRank": cs.pagerank},
+    "ratings": {
+        "implicit ALS": lambda r: cs.ImplicitALS(64, iterations=3).fit(r).item_factors,
+        "explicit ALS": lambda r: cs.ExplicitALS(iterations=3).fit(r).item_factors,
+    },
+}
+
+
+def write(path, kind, edges):
+    """Ends follow a power law, in no order. A vertex has 20 edges on average; a user has 200 ratings, all distinct."""
+    rng, n = np.random.default_rng(0), edges // (10 if kind == "graph" else 200)
+    names, writer = rng.permutation(n), None
+    for first in range(0, edges, AT_ONCE):
+        size = min(AT_ONCE, edges - first)
+        if kind == "graph":
+            table = pa.table(list(names[(n * rng.random((2, size)) ** 3).astype(int)]), ["source", "target"])
+        else:
+            users, ranks = np.divmod(np.arange(first, first + size), 200)
+            steps = 1 + (rng.random(size) * (ranks / 200) ** 2 * 800).astype(int)
+            items = np.cumsum(steps.reshape(-1, 200), axis=1).ravel()
+            table = pa.table([names[users], items, rng.integers(1, 6, size)], ["user", "item", "rating"])
+        writer = writer or pyarrow.parquet.ParquetWriter(path, table.schema)
+        writer.write_table(table)
+    writer.close()
+
+
+def sharded(path, folder, kind, limit):
+    cs.shard(path.with_name("small.parquet"), path.with_name("small"), kind)
+    with cs.config(memory_limit=limit):
+        shards, seconds, peak = measured(lambda: cs.shard(path, folder, kind))
+    return shards.nbytes, shards.n_shards, seconds, peak
+
+
+def timed(folder, kind, name, limit, threads, cold=False):
+    """Without a limit, the data is in memory first. With one, opening the shards is part of the call."""
+    call = CALLS[kind][name]
+    with cs.config(device="cpu", threads=threads, memory_limit="100kB" if limit else None):
+        small = cs.open_shards(folder.with_name("small"))
+        call(small if limit else small.load())
+    data = None if limit else (cs.read_graph if kind == "graph" else cs.read_ratings)(folder.with_name("data.parquet"))
+    for path in folder.iterdir() if cold else ():
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    with cs.config(device="cpu", threads=threads, memory_limit=limit):
+        found, seconds, peak = measured(lambda: call(data or cs.open_shards(folder)))
+    return hashlib.sha256(np.ascontiguousarray(found)).hexdigest(), seconds, peak
+
+
+@pytest.mark.parametrize("kind", CALLS)
+def test_out_of_core(tmp_path, threads, kind):
+    folder, report = tmp_path / "shards", functools.partial(print, flush=True)
+    write(tmp_path / "data.parquet", kind, EDGES)
+    write(tmp_path / "small.parquet", kind, 20_000)
+    size, count, seconds, peak = apart(sharded, tmp_path / "data.parquet", folder, kind, 150_000_000)
+    report(f"\n{kind}: {count} shards, {size / EDGES:.2f} bytes an edge, in {seconds:.1f} s and {peak / 1e6:.0f} MB")
+    for name in CALLS[kind]:
+        runs = {"in memory": [None, threads], "shards": [size // 4, threads], "dropped": [size // 4, threads, True]}
+        results = {how: apart(timed, folder, kind, name, *options) for how, options in runs.items()}
+        assert len({digest for digest, *_ in results.values()}) == 1
+        for how, (_, seconds, peak) in results.items():
+            report(f"{name}, {how}: {seconds:.1f} s, {peak / 1e6:.0f} MB; the limit is {size / 4e6:.0f} MB")

@@ -1,0 +1,107 @@
+"""The commands on shards, and those that pass over edges."""
+
+import json
+
+import networkx as nx
+import numpy as np
+import pytest
+
+import coresift as cs
+
+LINKS = "from,to,w\nana,bo,1\nbo,cy,2\ncy,ana,3\ncy,=di,4\ned,fy,5\n"
+PLAYS = "user,item,plays\n1,tea,3\n1,jam,1\n2,tea,1\n2,jam,2\n2,pie,1\n3,tea,5\n4,rum,1\n"
+
+
+@pytest.fixture(params=["file", "shards"])
+def given(request, run, write, tmp_path):
+    """Returns a function that gives the arguments for some text: its file and options, or shards made with them."""
+
+    def given(text, *options):
+        if request.param == "file":
+            return write(text, "in.csv"), *options
+        kind = "ratings" if text == PLAYS else "graph"
+        status, _, error = run(
+            "shard", write(text, "in.csv"), tmp_path / "shards", "--kind", kind, "--shards", 2, *options
+        )
+        assert status == 0
+        assert "2 shard(s)" in error
+        return (tmp_path / "shards",)
+
+    return given
+
+
+def rows(run, tmp_path, *arguments):
+    status, out, error = run(*arguments, "-o", tmp_path / "out.json")
+    assert status == 0, error
+    return [tuple(row.values()) for row in json.loads((tmp_path / "out.json").read_text())], out, error
+
+
+def test_pagerank(run, given, tmp_path):
+    options = "--restart", "ana", "--damping", 0.5, "--plot", tmp_path / "p.png"
+    found, out, _ = rows(run, tmp_path, "pagerank", *given(LINKS, "--directed", "--weight", "w"), *options)
+    graph = nx.DiGraph([(u, v, {"weight": int(w)}) for u, v, w in (line.split(",") for line in LINKS.split()[1:])])
+    assert {v: rank for _, v, rank in found} == pytest.approx(nx.pagerank(graph, 0.5, {"ana": 1}, tol=1e-12), abs=1e-6)
+    assert out.split()[:5] == ["rank", "vertex", "pagerank", "1", "ana"]
+    assert (tmp_path / "p.png").stat().st_size
+
+
+def test_components(run, given, tmp_path):
+    found, out, error = rows(run, tmp_path, "components", *given(LINKS))
+    assert found[3:] == [("cy", 0, 4), ("ed", 1, 2), ("fy", 1, 2)]
+    assert out.split()[4:] == ["0", "4", "=di", "1", "2", "ed"]
+    assert "2 component(s)" in error
+
+
+def test_triangles(run, given, tmp_path):
+    found, _, error = rows(run, tmp_path, "triangles", *given(LINKS), "--top", 4)
+    assert found == [(1, "ana", 1), (2, "bo", 1), (3, "cy", 1), (4, "=di", 0)]
+    assert "1 triangle(s)" in error
+
+
+def test_follow(run, given, tmp_path):
+    found, _, error = rows(run, tmp_path, "follow", *given(LINKS, "--directed"), "--user", "ana", "--user", "ed")
+    assert [row[:3] for row in found] == [("ana", 1, "cy"), ("ana", 2, "=di")]
+    assert "user 'ed': reaches no one new" in error
+    assert len(rows(run, tmp_path, "follow", *given(LINKS), "--all", "-k", 1)[0]) == 3
+
+
+def test_similar(run, given, tmp_path):
+    found, *_ = rows(run, tmp_path, "similar", *given(PLAYS), "--to", "tea", "--measure", "count")
+    assert found == [("tea", 1, "jam", 2), ("tea", 2, "pie", 1)]
+    assert rows(run, tmp_path, "similar", *given(PLAYS), "--for", 3, "-n", 1)[0] == [
+        (3, 1, "jam", pytest.approx(10 / 3))
+    ]
+    found, _, error = rows(run, tmp_path, "similar", *given(PLAYS), "-k", 1)
+    assert len(found) == 3
+    assert "item 'rum': has no match" in error
+
+
+def test_train_and_closeness_take_shards(run, given, tmp_path, write):
+    status, _, error = run("train", *given(PLAYS), "-o", tmp_path / "m.npz", "--factors", 2)
+    assert status == 0
+    assert "kind: implicit, because the values are named 'plays'" in error
+    expected = cs.ImplicitALS(2).fit(cs.read_ratings(write(PLAYS))).item_factors
+    np.testing.assert_array_equal(cs.load_model(tmp_path / "m.npz").item_factors, expected)
+    assert rows(run, tmp_path, "closeness", *given(LINKS))[0][0] == (1, "cy", 0.6)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("pagerank shards --directed", "give --directed to coresift shard"),
+        ("pagerank shards --restart zed", "--restart 'zed' is not among the ids"),
+        ("pagerank shards -o shards/shards.json", "would be overwritten"),
+        ("pagerank .", "no folder of shards"),
+        ("similar shards", "holds shards of the kind graph"),
+        ("similar in.csv -o in.csv", "would be overwritten"),
+        ("follow shards", "give one of --user and --all"),
+        ("shard in.csv .", "shard did not write"),
+        ("shard in.csv new --user from", "--user applies only to --kind ratings"),
+    ],
+)
+def test_an_error_is_one_line(run, write, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    cs.shard(write(LINKS, "in.csv"), "shards")
+    status, out, error = run(*arguments.split())
+    assert (status, out, error.count("\n")) == (1, "", 1)
+    assert message in error
