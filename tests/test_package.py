@@ -75,6 +75,7 @@ def test_docstring_examples(name, tmp_path, monkeypatch):
     [
         "README.md",
         *(f"docs/{name}.md" for name in ("clusters", "devices", "diversity", "dynamic", "graphs", "selection")),
+        "docs/large.md",
         "docs/recommendations.md",
     ],
 )
