@@ -42,4 +42,9 @@ def executor(
 
 def load(settings: Settings, collection: Any) -> Any:
     """Compute a Dask collection, on the call's client if it has one, and bring the value here."""
-    return collection.compute() if settings.client is None else settings.client.compute(collection).result()
+    if settings.client is None:
+        return collection.compute()
+    from coresift.dispatch.claims import Claims
+
+    with Claims(settings.client) as claims:
+        return claims.compute([collection])[0].result()

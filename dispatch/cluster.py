@@ -12,9 +12,19 @@ from coresift.dispatch.settings import Settings, config, current, positive_integ
 if TYPE_CHECKING:
     from distributed import Client
 
+_PRELOAD = """
+import logging, signal
+
+# Ctrl-C reaches the whole process group. It should stop the call, not kill the workers.
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+def dask_teardown(worker):
+    # A closing worker cuts off its own last heartbeat, and would print that as an error.
+    logging.getLogger("distributed.worker").addFilter(lambda record: "during heartbeat" not in str(record.msg))
+"""
+
 _OPTIONS = {
-    # Ctrl-C reaches the whole process group. It should stop the call, not kill the workers.
-    "preload": ["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
+    "preload": [_PRELOAD],
     # Dask runs any code that reaches its ports, and by default opens some of them to the network.
     "host": "127.0.0.1",
     "protocol": "tcp",

@@ -65,14 +65,18 @@ def _prove(index: int) -> None:
     gpu.download(out)
 
 
-def working_card(index: int) -> Card:
-    """Return a GPU that has compiled and run a kernel, or raise `NoGpuError` with the reason."""
+def require_gpu(index: int) -> None:
+    """Raise `NoGpuError`, with the reason, unless this GPU has compiled and run a kernel."""
     if index >= (count := gpu_count()):
         raise NoGpuError(f"device 'cuda:{index}' does not exist: this process sees {count} GPU(s)")
     try:
         _prove(index)
     except Exception as error:  # CuPy's compile, driver and library errors share no narrower class
         raise NoGpuError(f"GPU {index} cannot run a kernel ({error}). {INSTALL_ADVICE}") from error
+
+
+def working_card(index: int) -> Card:
+    require_gpu(index)
     gpu = Gpu(index)
     return Card(gpu.name, gpu.uuid, gpu.free_memory())
 

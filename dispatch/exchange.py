@@ -1,6 +1,5 @@
 """Rounds of tasks on Dask, whose messages go from worker to worker."""
 
-import contextlib
 import itertools
 from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import CancelledError
@@ -8,6 +7,7 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
+from coresift.dispatch.claims import Claims, Errand
 from coresift.dispatch.devices import Device
 from coresift.dispatch.verbs import Exchange, Replica, SerialExecutor, Turn
 from coresift.dispatch.worker import Pin, run_on_worker
@@ -20,17 +20,9 @@ Round = tuple[Callable[..., Turn], dict[str, Any]]
 
 def roll_call(client: Client) -> dict[str, int]:
     """Return each worker's threads, or 0 if Dask has paused it."""
-    workers = client.scheduler_info(n_workers=-1)["workers"]
+    # `scheduler_info` answers from a cache, which the client's own timer may refill with only the first few workers.
+    workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
     return {address: worker["nthreads"] * (worker["status"] == "running") for address, worker in workers.items()}
-
-
-def scattered(client: Client, value: Any, worker: str | None = None) -> Future[Any]:
-    """Send a value to one worker. If that one dies meanwhile, raise `CancelledError`, as for any other loss."""
-    try:
-        future: Future[Any] = client.scatter([value], workers=worker and [worker], hash=False)[0]
-    except (KeyError, OSError) as error:
-        raise CancelledError from error
-    return future
 
 
 def _take_turn(
@@ -62,7 +54,7 @@ class DaskExchange(Exchange):
         retry: Callable[[Callable[[], list[Any]]], list[Any]],
     ) -> None:
         self._client, self._device, self._parts, self._seated, self._retry = client, device, parts, seated, retry
-        self._has_mail = has_mail
+        self._has_mail, self._claims = has_mail, Claims(client)
         self._log: list[Round] = []
         self._homes: list[str] = []
         self._sent: list[Future[Any]] = []
@@ -85,16 +77,16 @@ class DaskExchange(Exchange):
         return results
 
     def _submit(self, home: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return self._client.submit(function, *args, **kwargs, workers=[home], pure=False)
+        return self._claims.submit(function, *args, **kwargs, workers=[home])
 
     def _settle(self) -> None:
         """Send the parts, and bring them up to date."""
         self._homes = list(itertools.islice(itertools.cycle(self._seated()), len(self._parts)))
         for part, home in zip(self._parts, self._homes, strict=True):
             if (value := part.delayed()) is None:
-                self._sent.append(scattered(self._client, part, home))
+                self._sent.append(self._claims.scatter(part, home))
             else:
-                self._sent.append(self._client.compute(value, workers=[home], allow_other_workers=True))
+                self._sent += self._claims.compute([value], workers=[home], allow_other_workers=True)
             self._pins.append(self._submit(home, Pin, self._sent[-1]))
         for work in self._log:
             self._play(work)
@@ -112,27 +104,30 @@ class DaskExchange(Exchange):
             for to in places
         ]
         try:
-            return [self._await(result) for result in results]
+            return self._await(results)
         except KilledWorker as error:
             raise CancelledError from error
-        finally:  # a timeout's traceback keeps this frame, and so them, alive until the next collection
+        finally:  # a traceback keeps this frame, and so them, alive until the next collection
             for future in spent:
                 future.release()
 
-    def _await(self, result: Future[Any]) -> Any:
-        absences = 0
-        while True:
-            with contextlib.suppress(TimeoutError):
-                result.exception(ROLL_CALL_SECONDS)  # unlike result(), it starts no transfer that a timeout would cut
-            if result.done():
-                return result.result()
-            workers = roll_call(self._client)
-            absences = 0 if all(workers.get(home) for home in self._homes) else absences + 1
-            if not set(self._homes) <= set(workers) or absences * ROLL_CALL_SECONDS > PAUSE_SECONDS:
-                raise CancelledError
+    def _await(self, results: list[Future[Any]]) -> list[Any]:
+        """The roll call goes on while results are fetched: one that is lost with its worker can never be made again."""
+
+        async def fetch() -> list[Any]:
+            return [await result for result in results]
+
+        fetching, absences = Errand(self._client, fetch), 0
+        try:
+            while not fetching.ends_within(ROLL_CALL_SECONDS):
+                workers = roll_call(self._client)
+                absences = 0 if all(workers.get(home) for home in self._homes) else absences + 1
+                if not set(self._homes) <= set(workers) or absences * ROLL_CALL_SECONDS > PAUSE_SECONDS:
+                    raise CancelledError
+            return fetching.result()
+        finally:
+            fetching.cancel()
 
     def close(self) -> None:
-        """A traceback may keep the futures alive. Dask stops and forgets the tasks that nobody wants."""
-        for future in itertools.chain(*self._mail, self._turns, self._pins, self._sent):
-            future.release()
+        self._claims.release()
         self._sent, self._pins, self._turns, self._mail = [], [], [], []

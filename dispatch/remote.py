@@ -13,17 +13,23 @@ from distributed import Future, as_completed
 from distributed.comm.core import CommClosedError
 
 from coresift.dispatch import shuffle
-from coresift.dispatch.devices import Card, Device, card_for, gpu_to_try, suits
-from coresift.dispatch.exchange import ROLL_CALL_SECONDS, DaskExchange, roll_call, scattered
+from coresift.dispatch.claims import Claims
+from coresift.dispatch.devices import Device, gpu_to_try, suits
+from coresift.dispatch.exchange import ROLL_CALL_SECONDS, DaskExchange, roll_call
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Deferred, Exchange, Executor, Fold, Replica, Result, Table
-from coresift.dispatch.worker import Pin, free_memory, run_on_worker
+from coresift.dispatch.worker import Pin, card_of_worker, free_memory, run_on_worker
 
 ATTEMPTS = 4  # data that keeps vanishing is probably what kills the workers
 WORKER_WAIT_SECONDS = 60  # for a cluster that is starting, or replacing its only worker
 BYTES_PER_SECOND = 1e9  # into one worker: an estimate, for TCP
 CORES_IN_A_GPU = 150  # at dense float32 arithmetic: an H100 against one core with AVX-512
+
+
+def _preferring(worker: str | None) -> dict[str, Any]:
+    """Unplaced, tasks would crowd where the replica is. Idle workers may still steal them."""
+    return {"workers": [worker], "allow_other_workers": True}
 
 
 class DaskExecutor(Executor):
@@ -33,15 +39,15 @@ class DaskExecutor(Executor):
 
     def __init__(self, settings: Settings, seconds: float, gpu_bytes: int, divisible: int = 0) -> None:
         assert settings.client is not None
-        self._client, self.shows_progress = settings.client, settings.progress
+        self._client, self.shows_progress, self._claims = settings.client, settings.progress, Claims(settings.client)
         self._sent = weakref.WeakKeyDictionary[Replica, dict[str | None, Future[Replica]]]()
         self._seats: list[str] = []
         self.device, self.slots = Device(None, settings.memory_limit), len(self._threads())
         if (index := gpu_to_try(settings.device, seconds / self.slots)) is not None:
-            cards = self._retry(lambda: list[Card | None](self._client.run(card_for, settings.device, index).values()))
-            sharers = max(collections.Counter(card and card.uuid for card in cards).values(), default=1)
+            cards = self._ask_all(card_of_worker, settings.device, index)
+            sharers = max(collections.Counter(card and card.uuid for card in cards).values())
             if all(suits(card, settings, gpu_bytes + divisible // len(cards), sharers) for card in cards):
-                self.device, self.slots = Device(index, settings.memory_limit, sharers), max(len(cards), 1)
+                self.device, self.slots = Device(index, settings.memory_limit, sharers), len(cards)
 
     def __str__(self) -> str:
         return f"Dask with {self.slots} {'thread(s)' if self.device.gpu is None else 'GPU worker(s)'}"
@@ -63,10 +69,23 @@ class DaskExecutor(Executor):
                 return attempt()
             except (CancelledError, CommClosedError) as error:
                 loss = error
-                self._sent.clear()
+                self.close()
         raise RuntimeError(
             f"Dask workers were lost or paused {ATTEMPTS} times in one job; their logs may say why"
         ) from loss
+
+    def _ask_all(self, question: Callable[..., Result], *args: Any) -> list[Result]:
+        def attempt() -> list[Result]:
+            self._threads()
+            try:
+                answers = list(self._client.run(question, *args).values())
+            except OSError as error:  # a worker died before it could be reached
+                raise CancelledError from error
+            if not answers:
+                raise CancelledError
+            return answers
+
+        return self._retry(attempt)
 
     def _seated(self) -> list[str]:
         """Return the workers, each in the place that it had before. Newcomers take the places of the lost."""
@@ -82,15 +101,10 @@ class DaskExecutor(Executor):
             return value
         copies = self._sent.setdefault(value, {})
         if None not in copies:
-            copies[None] = scattered(self._client, value)
+            copies[None] = self._claims.scatter(value)
         if worker not in copies:
-            copies[worker] = self._submit(worker, Pin, copies[None])
+            copies[worker] = self._claims.submit(Pin, copies[None], **_preferring(worker))
         return copies[worker]
-
-    def _submit(self, worker: str | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        """Unplaced, tasks would crowd where the replica is. Idle workers may still steal them."""
-        place = {"workers": [worker], "allow_other_workers": True, "pure": False}
-        return self._client.submit(function, *args, **kwargs, **place)
 
     def _run(
         self,
@@ -104,7 +118,7 @@ class DaskExecutor(Executor):
 
         def run_the_rest() -> None:
             homes, futures, graphs = self._seated() if alone else self._threads(), {}, {}
-            try:
+            with Claims(self._client) as claims:
                 for i, (part, home) in enumerate(zip(parts, itertools.cycle(homes))):
                     if i in results:
                         continue
@@ -112,15 +126,13 @@ class DaskExecutor(Executor):
                     if isinstance(part, Deferred):
                         graphs[i] = dask.delayed(run_on_worker)(task, part.value, self.device, alone, **sent)
                     else:
-                        futures[self._submit(home, run_on_worker, task, part, self.device, alone, **sent)] = i
+                        call = run_on_worker, task, part, self.device, alone
+                        futures[claims.submit(*call, **sent, **_preferring(home))] = i
                 if graphs:  # as one graph, so that each chunk is loaded once and freed when it has been used
-                    futures |= dict(zip(self._client.compute(list(graphs.values())), graphs, strict=True))
+                    futures |= dict(zip(claims.compute(list(graphs.values())), graphs, strict=True))
                 for future in as_completed(futures, loop=self._client.loop):
                     results[futures[future]] = future.result()
                     advance(len(parts[futures[future]]))
-            finally:
-                if len(results) < len(parts):
-                    self._client.cancel(list(futures))
 
         if parts:
             self._retry(run_the_rest)
@@ -139,35 +151,28 @@ class DaskExecutor(Executor):
     def shuffle(self, task: Callable[..., Table], parts: Sequence[Sized], fold: Fold, /) -> Table:
         def attempt() -> Table:
             receipts, reduced = shuffle.graph(task, parts, fold, self.device, min(self.slots, len(parts)))
-            futures = self._client.compute([*receipts, *reduced], optimize_graph=False)
-            sizes, shards = dict(zip(futures, map(len, parts), strict=False)), []
-            try:
-                with progress_bar(sum(sizes.values()), self.shows_progress) as advance:
-                    for future in as_completed(futures, loop=self._client.loop):
-                        if future not in sizes:
-                            shards += future.result()
-                        elif future.status == "finished":
-                            advance(sizes[future])
-                        else:
-                            future.result()
-            finally:  # a traceback may keep the futures alive
-                for future in futures:
-                    future.release()
+            with Claims(self._client) as claims, progress_bar(sum(map(len, parts)), self.shows_progress) as advance:
+                futures = claims.compute([*receipts, *reduced], optimize_graph=False)
+                sizes, shards = dict(zip(futures, map(len, parts), strict=False)), []
+                for future in as_completed(futures, loop=self._client.loop):
+                    if future not in sizes:
+                        shards += future.result()
+                    elif future.status == "finished":
+                        advance(sizes[future])
+                    else:
+                        future.result()
             return shuffle.join(shards)
 
         return self._retry(attempt) if parts else {}
 
     def shards(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         workers = len(set(self._threads()))
-        if (
-            size
-            and workers > 1
-            and size > min(self._retry(lambda: self._client.run(free_memory, self.device)).values())
-        ):
+        if size and workers > 1 and size > min(self._ask_all(free_memory, self.device)):
             return workers
         alone = seconds / (self.slots / workers if self.device.gpu is None else CORES_IN_A_GPU)
         shared = alone / workers + rounds * self.shortest_task + traffic * (1 - 1 / workers) / BYTES_PER_SECOND
         return workers if shared < alone else 1
 
     def close(self) -> None:
-        self._client.cancel([future for copies in self._sent.values() for future in copies.values()])
+        self._claims.release()
+        self._sent.clear()

@@ -6,7 +6,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -29,6 +29,14 @@ PARTS_PER_GPU = 4
 
 class Stopped(Exception):
     """Ends a task whose result is no longer wanted."""
+
+
+class _Helper(threading.local):
+    abandoned: Sequence[object] = ()
+    """Not empty once the thread that this one helps has stopped."""
+
+
+_helper = _Helper()
 
 
 def _as_it_is(value: Any, hardware: Hardware) -> Any:
@@ -216,6 +224,8 @@ class Executor(abc.ABC):
 
     def tick(self, items: int) -> None:
         """Report newly finished items. Within a task, raise `Stopped` if the job was abandoned."""
+        if _helper.abandoned:
+            raise Stopped
         self._on_tick(items)
 
     def close(self) -> None:  # noqa: B027
@@ -248,7 +258,7 @@ class SerialExecutor(Executor):
 
     def spread(self, job: Callable[[int], None], count: int) -> None:
         """The calling thread works too, which saves a wake-up and lets it see Ctrl-C between jobs."""
-        waiting = list(range(count))[::-1]
+        waiting, abandoned = list(range(count))[::-1], list[bool]()
 
         def work() -> None:
             try:
@@ -262,13 +272,23 @@ class SerialExecutor(Executor):
             finally:
                 waiting.clear()
 
-        helping = [self._helpers.submit(work) for _ in range(min(self.threads, count) - 1)] if self._helpers else []
-        try:
+        def help_out() -> None:
+            _helper.abandoned = abandoned
             work()
-        finally:
+
+        helping: list[Future[None]] = []
+        try:
+            if self._helpers:
+                helping.extend(self._helpers.submit(help_out) for _ in range(min(self.threads, count) - 1))
+            work()
             for helper in helping:
                 if not helper.cancel():
                     helper.result()
+        except BaseException:
+            abandoned.append(True)  # a job may be long, so its next tick ends it
+            waiting.clear()
+            wait([helper for helper in helping if not helper.cancel()])
+            raise
 
     def close(self) -> None:
         if self._helpers:

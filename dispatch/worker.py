@@ -1,12 +1,12 @@
 """What surrounds a task on a Dask worker."""
 
 import contextlib
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 from distributed import Worker, get_worker
 
-from coresift.dispatch.devices import Device
+from coresift.dispatch.devices import Card, Device, NoGpuError, card_for, require_gpu
 from coresift.dispatch.verbs import Replica, Result, SerialExecutor, Stopped
 
 
@@ -24,8 +24,32 @@ def _limited(device: Device, worker: Worker) -> Device:
     return device
 
 
+@contextlib.contextmanager
+def _naming(worker: Worker) -> Iterator[None]:
+    try:
+        yield
+    except NoGpuError as error:
+        name = worker.address if worker.name == worker.address else f"{worker.name!r} at {worker.address}"
+        raise NoGpuError(
+            f"a job on GPUs needs one on every Dask worker, and device='cpu' needs none; on the worker {name}, {error}"
+        ) from error
+
+
+def _usable(device: Device, worker: Worker) -> Device:
+    """A worker may have joined since the device was chosen."""
+    if device.gpu is not None:
+        with _naming(worker):
+            require_gpu(device.gpu)
+    return _limited(device, worker)
+
+
+def card_of_worker(device: str, index: int, dask_worker: Worker) -> Card | None:
+    with _naming(dask_worker):
+        return card_for(device, index)
+
+
 def free_memory(device: Device, dask_worker: Worker) -> int:
-    return _limited(device, dask_worker).open().free_memory()
+    return _usable(device, dask_worker).open().free_memory()
 
 
 def run_on_worker(task: Callable[..., Result], part: Sized, device: Device, alone: bool, /, **shared: Any) -> Result:
@@ -37,6 +61,6 @@ def run_on_worker(task: Callable[..., Result], part: Sized, device: Device, alon
             raise Stopped
 
     with contextlib.closing(
-        SerialExecutor(_limited(device, worker), tick, worker.state.nthreads if alone else 1)
+        SerialExecutor(_usable(device, worker), tick, worker.state.nthreads if alone else 1)
     ) as run:
         return run.run(task, part, {k: v.replica if isinstance(v, Pin) else v for k, v in shared.items()})

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coresift.dispatch.interrupts import uninterrupted
 from coresift.dispatch.settings import Settings
 from coresift.graph.distances import hop_sums, unit_for
 from coresift.graph.dynamic.filters import Filters, Plan, Planner, Search, Update
@@ -211,9 +212,12 @@ class Ledger:
             self._take_back(changes[done : done + 2])  # not in a `finally`, where an interrupt would cut it short
             return counts, done
         except BaseException:
-            gate.close()
-            self._planner = self._feed = None
-            self._take_back(changes[done : done + 2])
+            with uninterrupted():
+                gate.close()
+                if self._feed:
+                    self._feed.close()
+                self._planner = self._feed = None
+                self._take_back(changes[done : done + 2])
             raise
 
     def _search(self, step: _Step, seconds: list[float]) -> None:

@@ -154,6 +154,11 @@ class Feed:
         search.pairs.source_changes[order] += ours
         search.pairs.target_changes[:] += theirs
 
+    def close(self) -> None:
+        """Free the workers' copies."""
+        if self._run is not None:
+            self._run.close()
+
 
 def _near_together(side: Side) -> tuple[Side, Integers]:
     """Return all but the first vertex, ascending so that near ones share a batch, and their classes' places."""
