@@ -10,6 +10,7 @@ from typing import Any, Generic, Self
 from distributed import Client, Future
 
 from coresift.dispatch.interrupts import uninterrupted
+from coresift.dispatch.settings import require_own
 from coresift.dispatch.verbs import Result
 
 WAKE_SECONDS = 0.1  # a wait without a timeout does not see Ctrl-C on every system
@@ -48,6 +49,7 @@ class Claims:
     """
 
     def __init__(self, client: Client) -> None:
+        require_own(client)
         self._client, self._futures = client, weakref.WeakSet[Future[Any]]()
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:

@@ -1,12 +1,13 @@
 """Finds the GPUs of this process, and chooses a device for a job."""
 
 import functools
+import multiprocessing
 from typing import NamedTuple
 
 import numpy as np
 
 from coresift.dispatch.settings import Settings
-from coresift.kernels.gpu import Gpu
+from coresift.kernels.gpu import ForkError, Gpu, claim_driver
 from coresift.kernels.hardware import Cpu, Hardware
 from coresift.kernels.program import Program
 
@@ -49,11 +50,15 @@ def gpu_count() -> int:
     try:
         import cupy
 
-        return int(cupy.cuda.runtime.getDeviceCount())
+        count = int(cupy.cuda.runtime.getDeviceCount())
     except ImportError as error:
         raise NoGpuError(f"no GPU is usable, because CuPy does not import. {INSTALL_ADVICE}") from error
     except RuntimeError as error:
+        if "cudaErrorInitializationError" in str(error) and multiprocessing.parent_process():
+            raise ForkError from error  # any library may have started CUDA in the parent
         raise NoGpuError(f"no GPU is usable ({error}). {INSTALL_ADVICE}") from error
+    claim_driver(cupy)
+    return count
 
 
 @functools.cache

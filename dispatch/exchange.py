@@ -9,6 +9,7 @@ from distributed import Client, Future, KilledWorker
 
 from coresift.dispatch.claims import Claims, Errand
 from coresift.dispatch.devices import Device
+from coresift.dispatch.settings import require_own
 from coresift.dispatch.verbs import Exchange, Replica, SerialExecutor, Turn
 from coresift.dispatch.worker import Pin, run_on_worker
 
@@ -20,6 +21,7 @@ Round = tuple[Callable[..., Turn], dict[str, Any]]
 
 def roll_call(client: Client) -> dict[str, int]:
     """Return each worker's threads, or 0 if Dask has paused it."""
+    require_own(client)
     # `scheduler_info` answers from a cache, which the client's own timer may refill with only the first few workers.
     workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
     return {address: worker["nthreads"] * (worker["status"] == "running") for address, worker in workers.items()}

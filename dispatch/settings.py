@@ -5,6 +5,7 @@ import dataclasses
 import numbers
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -52,6 +53,24 @@ class Settings:
 
 
 _current: ContextVar[Settings] = ContextVar("coresift.settings")
+_inherited: list["Client"] = []
+
+
+def _note_inherited_clients() -> None:
+    _inherited.extend(getattr(getattr(sys.modules.get("distributed"), "Client", None), "_instances", ()))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_inherited_clients)
+
+
+def require_own(client: "Client") -> None:
+    """The thread that serves a client does not survive a fork, so any request would wait for ever."""
+    if client in _inherited:
+        raise RuntimeError(
+            "this process was forked from the one that made the Dask client, so it cannot use it; start it with"
+            " multiprocessing.get_context('spawn'), and connect a client there"
+        )
 
 
 def positive_integer(value: Any, name: str) -> int:

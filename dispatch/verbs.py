@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from coresift.dispatch.devices import Device
 from coresift.dispatch.progress import progress_bar
+from coresift.kernels.gpu import ForkError
 from coresift.kernels.hardware import Hardware
 
 Result = TypeVar("Result")
@@ -47,7 +48,8 @@ def _release(prepared: dict[Device, Any]) -> None:
     devices = list(prepared)
     prepared.clear()
     for device in devices:
-        device.open().release()
+        with contextlib.suppress(ForkError):  # the memory is the parent's
+            device.open().release()
 
 
 class Replica:

@@ -1,6 +1,7 @@
 """The one object through which CUDA twins reach a device."""
 
 import functools
+import os
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
@@ -43,6 +44,27 @@ def _properties(cupy: Any, index: int) -> Any:
     return cupy.cuda.runtime.getDeviceProperties(index)
 
 
+class ForkError(RuntimeError):
+    """CUDA does not survive a fork."""
+
+    def __str__(self) -> str:
+        return (
+            "this process was forked from one that had started CUDA, so it cannot use a GPU; start it with"
+            " multiprocessing.get_context('spawn'), or pass device='cpu'"
+        )
+
+
+@functools.cache
+def _first_user(cupy: Any) -> int:
+    return os.getpid()
+
+
+def claim_driver(cupy: Any) -> None:
+    """Note that this process uses CUDA, or raise `ForkError` if its parent did."""
+    if _first_user(cupy) != os.getpid():
+        raise ForkError
+
+
 class Gpu:
     """One CUDA device, through CuPy. `sharers` is the number of processes that use this card at once."""
 
@@ -51,6 +73,7 @@ class Gpu:
     def __init__(self, index: int = 0, memory_limit: int | None = None, sharers: int = 1) -> None:
         import cupy
 
+        claim_driver(cupy)
         self._cupy, self.index, self._memory_limit, self._sharers = cupy, index, memory_limit, sharers
         self._kernels: dict[tuple[Program, str], Any] = {}
         self.xp = SimpleNamespace(**{name: functools.partial(self.call, getattr(cupy, name)) for name in XP})
@@ -61,6 +84,7 @@ class Gpu:
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call `function` on this device, and leave the caller's current device as it was."""
+        claim_driver(self._cupy)
         with self._cupy.cuda.Device(self.index):
             return function(*args)
 

@@ -37,6 +37,14 @@ class _PackageCache(FunctionCache):  # type: ignore[misc]
     def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
         return (*super()._index_key(sig, codegen), _sources_digest())
 
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with contextlib.suppress(OSError):  # the files may be another user's
+            return super().load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs the next process time, not this one its answer
+            super().save_overload(sig, data)
+
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +14,16 @@ LONGEST_JOB = 0.05  # Ctrl-C is seen between jobs
 JOBS_PER_THREAD = 4
 
 _blas_turn = threading.RLock()
+
+
+def _renew_blas_turn() -> None:
+    """The thread whose turn it was does not exist in a forked child."""
+    global _blas_turn
+    _blas_turn = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_blas_turn)
 
 
 def spread_range(crew: Crew, count: int, seconds: float, job: Callable[[int, int], None]) -> None:
