@@ -131,6 +131,10 @@ class GraphFile(NamedTuple):
     def is_parquet(self) -> bool:
         return self.format == "parquet" or (self.format is None and self.path.suffix.lower() in parquet.SUFFIXES)
 
+    def has_lists(self, suffix: str) -> bool:
+        """Say whether a line may list all the neighbours of a vertex."""
+        return (self.format or _SUFFIXES.get(suffix)) == "metis"
+
     def text_format(self, text: Text) -> tuple[str, Text]:
         """Return the format, and the text from the line that declares it on. Above that are comments, or a title."""
         passages, held, free = text(), [], current().free_memory()
@@ -141,7 +145,7 @@ class GraphFile(NamedTuple):
             if MEMORY_PER_BYTE * size > free and passage.first > 1:  # long lines are read again instead
                 held.clear()
             declared, line = _declared_format(passage)
-            if declared or passage.first + passage.line_count > PREAMBLE_LINES:
+            if declared or passage.unfinished or passage.first + passage.line_count > PREAMBLE_LINES:
                 break
         kind = self.format or declared or _SUFFIXES.get(suffix, "edges")
         source, target, weight = self.wanted

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,9 @@ PASSAGE_BYTES = 1 << 22  # larger ones are no faster
 WORKING_BYTES = 100  # for each byte of a passage of short ids, while the last one's are still held
 LONGEST_QUOTE = 1 << 20
 
+# A line that starts with more numbers than any header has, up to its last word
+_HEAD_OF_LIST = re.compile(r"[ \t]*(?:[0-9]\S*[ \t]+){5}(?:.*[ \t])?")
+
 
 class Passage(NamedTuple):
     path: Path
@@ -35,6 +39,8 @@ class Passage(NamedTuple):
     """The number of its first line."""
     line_count: int
     suffix: str
+    unfinished: bool = False
+    """Whether it is a part of one line, which goes on in the next passage."""
 
     def lines(self) -> Lines:
         return lines_of(self.path, self.text, self.suffix, self.first)
@@ -79,10 +85,11 @@ def _whole_rows(path: Path, text: str, longest: int) -> int:
     return len(text) - len(text.split("\n", unclosed)[-1]) - 1
 
 
-def read_passages(path: Path, encoding: str) -> Iterator[Passage]:
+def read_passages(path: Path, encoding: str, has_lists: Callable[[str], bool] | None = None) -> Iterator[Passage]:
+    """If `has_lists` holds for the file's suffix, a long line of numbers comes in unfinished passages."""
     decoder, text, first, free = None, "", 1, current().free_memory()
     longest = min(LONGEST_QUOTE, free // (2 * MEMORY_PER_BYTE))
-    for block, suffix in read_blocks(path, max(1, min(PASSAGE_BYTES, free // WORKING_BYTES))):
+    for block, suffix in read_blocks(path, size := max(1, min(PASSAGE_BYTES, free // WORKING_BYTES))):
         decoder = decoder or _decoder(encoding, block)
         try:
             more = decoder.decode(block, final=not block)
@@ -91,6 +98,10 @@ def read_passages(path: Path, encoding: str) -> Iterator[Passage]:
         text += more
         require(MEMORY_PER_BYTE * len(text), free, f"{path}, line {first}: reading {len(text):,} characters")
         if block and "\n" not in more and "\0" not in more:
+            is_long = has_lists and len(text) >= size and has_lists(suffix) and "\n" not in text
+            if is_long and (head := _HEAD_OF_LIST.match(text)):
+                text = text[head.end() :]
+                yield Passage(path, head[0], first, 1, suffix, unfinished=True)
             continue
         text = tidied(path, text.removeprefix("\ufeff"), first)
         if text and (end := _whole_rows(path, text, longest) if block else len(text)) >= 0:
@@ -106,7 +117,7 @@ def whole(path: Path, encoding: str) -> Text:
     return lambda: iter([passage])
 
 
-def rereadable(path: Path, encoding: str) -> Text:
+def rereadable(path: Path, encoding: str, has_lists: Callable[[str], bool] | None = None) -> Text:
     """Read the file in passages, as they are asked for. Readers restart only in rare cases."""
     started = False
 
@@ -114,7 +125,7 @@ def rereadable(path: Path, encoding: str) -> Text:
         nonlocal started
         if started and not path.is_file():
             raise ValueError(f"{path}: has to be read twice, which a pipe cannot be; save it as a file")
-        started, passages = True, read_passages(path, encoding)
+        started, passages = True, read_passages(path, encoding, has_lists)
         yield next(passages, None) or Passage(path, "", 1, 1, plain_suffix(path))
         yield from passages
 

@@ -4,6 +4,7 @@ The readers are those of `read_graph` and `read_ratings`; only what collects the
 distinct ids comes on top of the limit.
 """
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,13 +13,16 @@ from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift.arrays import MOST_ROWS
+from coresift.dispatch.settings import current
 from coresift.ids import Ids
 from coresift.io.edge_list import read_edge_list
 from coresift.io.graphs import GraphFile, graph_file, parquet_edges
 from coresift.io.numbered import READERS, Numbered
+from coresift.io.parquet import POOL_SLACK
 from coresift.io.passages import rereadable
 from coresift.io.ratings import ratings_files
 from coresift.io.ratings.gather import read_pieces
@@ -30,6 +34,20 @@ from coresift.shards.numbering import Numbering
 from coresift.shards.spill import Spill
 
 Places = NDArray[np.uint32]
+
+
+@contextlib.contextmanager
+def _lean_pool() -> Iterator[None]:
+    """Arrow's own pool takes huge pages for each size of block, which alone would fill a small limit."""
+    usual = pa.default_memory_pool()
+    if swap := usual.backend_name != "system" and current().free_memory() < POOL_SLACK:
+        pa.set_memory_pool(pa.system_memory_pool())
+    try:
+        yield
+    finally:
+        if swap:
+            pa.set_memory_pool(usual)
+        usual.release_unused()
 
 
 def _side_by_side(columns: tuple[Spill | None, ...], size: int) -> Iterator[Any]:
@@ -121,6 +139,7 @@ def _spool_numbered(folder: Path, graph: Numbered, file: GraphFile) -> SpooledGr
     return SpooledGraph(np.arange(1, graph.n + 1), directed, file.weighted, n_edges, columns, both_ways)
 
 
+@_lean_pool()
 def spool_graph(scratch: Path, path: Any, **options: Any) -> SpooledGraph:
     """Read what `read_graph` would, with its options. The result is valid for as long as `scratch` is left alone."""
     file = graph_file(path, **options)
@@ -130,7 +149,7 @@ def spool_graph(scratch: Path, path: Any, **options: Any) -> SpooledGraph:
         for piece in parquet_edges(file):
             edges.add(*piece)
         return edges.graph()
-    kind, text = file.text_format(rereadable(file.path, file.encoding))
+    kind, text = file.text_format(rereadable(file.path, file.encoding, file.has_lists))
     if kind != "edges":
         return _spool_numbered(folder, READERS[kind](text, file.weighted, _admit_vertices), file)
     strays = read_edge_list(text, file.wanted, file.layout, edges := _EdgeSpool(folder, file))
@@ -170,6 +189,7 @@ class _RatingSpool(Collector):
         return SpooledRatings(user_ids, item_ids, users.size, notes, value_name, (users, items, values, times))
 
 
+@_lean_pool()
 def spool_ratings(scratch: Path, path: Any, **options: Any) -> SpooledRatings:
     """Read what `read_ratings` would, with its options. The result is valid for as long as `scratch` is left alone."""
     files = ratings_files(path, **options)

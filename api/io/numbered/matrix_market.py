@@ -43,9 +43,8 @@ def read_matrix(
         raise top.error(0, f"expected {expected}")
     dense, pattern, general = match[1] == "array", match[2] == "pattern", match[3] == "general"
     header, _, passages = first_line(passages, "%#")
-    n, m, *entries = map(
-        int, stated_sizes(header, 3 - dense, 3 - dense, "'rows columns" + " entries" * (not dense) + "'")
-    )
+    form = "'rows columns'" if dense else "'rows columns entries'"
+    n, m, *entries = map(int, stated_sizes(header, 3 - dense, 3 - dense, form))
     if not general:
         _check_square(header, n, m)
     promised, width = entries[0] if entries else n * m if general else n * (n + 1) // 2, 1 if dense else 3 - pattern

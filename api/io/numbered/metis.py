@@ -15,6 +15,8 @@ from coresift.io.passages import Passage, Text
 from coresift.io.text import Lines
 from coresift.kernels.bfs import Vertices
 
+_WORD = re.compile(r"\S+", re.ASCII)
+
 
 def read_metis(text: Text, weighted: bool, admit: Admit) -> Numbered:
     """Line ``v`` below the header lists the neighbours of vertex ``v``; an empty line is a vertex without any."""
@@ -56,19 +58,34 @@ def _hashed(low: Vertices, high: Vertices) -> NDArray[np.uint64]:
     return mixed
 
 
+def _as_whole_lines(passages: Iterator[Passage], skipped: int, stride: int) -> Iterator[Passage]:
+    """Make each part of a long line look like a whole one: the vertex's own fields, and then whole arcs."""
+    carried = ""
+    for passage in passages:
+        text, carried = carried + passage.text, ""
+        if passage.unfinished:
+            words = _WORD.findall(text)
+            end = skipped + max((len(words) - skipped) // stride - 1, 0) * stride  # an arc stays, to begin the rest
+            text, carried = " ".join(words[:end]), " ".join([*words[:skipped], *words[end:], ""])
+            if end == skipped:
+                continue
+        yield passage._replace(text=text)
+
+
 def _metis_arcs(
     passages: Iterator[Passage], n: int, code: str, skipped: int
 ) -> Iterator[tuple[Vertices, Vertices, Cells]]:
     """Yield the ends of the arcs below the header, and their cells. The first `skipped` of a line are no arcs."""
     done, stride = 0, 1 + int(code[2])
-    for passage in below_first(passages):
+    for passage in _as_whole_lines(below_first(passages), skipped, stride):
         lines = passage.lines()
         lines = lines[~lines.matching(r"^\s*[%#]", "%# \t")]
         left = max(n - done, 0)
         if len(extra := lines[left:].without("%")):
             raise extra.error(0, f"the METIS header promises only {n:,} vertices; if this is an edge list, give format")
         rows = split(lines[:left].without("%"))
-        vertex, done = done + np.searchsorted(lines.numbers, rows.numbers), done + len(lines)
+        vertex = done + np.searchsorted(lines.numbers, rows.numbers)
+        done += 0 if passage.unfinished else len(lines)
         bad = (rows.widths < skipped) | ((rows.widths - skipped) % stride != 0)
         rows.refuse(bad, f"expected the fields of format {code}")
         cells = replace(rows, starts=rows.starts + skipped, widths=rows.widths - skipped).one_by_one()

@@ -312,8 +312,46 @@ def test_memory_does_not_grow_with_the_edges(tmp_path):
     assert (long - short) * 1024 < 8e6
 
 
+def test_a_small_limit_reads_without_arrows_own_pool_and_puts_it_back(write):
+    usual, pools, append = pa.default_memory_pool().backend_name, set(), Spill.append
+    spy = mock.patch.object(
+        Spill, "append", lambda *given: pools.add(pa.default_memory_pool().backend_name) or append(*given)
+    )
+    with cs.config(memory_limit="20MB"), spy:
+        spool_graph((path := write(INTEGERS)).parent, path)
+    assert (pools, pa.default_memory_pool().backend_name) == ({"system"}, usual)
+
+
 def test_a_preamble_that_outgrows_the_limit_is_read_again(write):
     path = write(f"c {'note ' * 40}\n" * 900 + "p tw 3 2\n1 2\n2 3\n")
     with cs.config(memory_limit="100kB"):
         graph = spool_graph(path.parent, path)
     assert (graph.labels.tolist(), graph.n_edges) == ([1, 2, 3], 2)
+
+
+def star(code, hub, n):
+    own = "7 " * int(code[0]) + "4 5 6 7 8 9 " * int(code[1])
+    lists = [[u for u in range(1, n + 1) if u != hub] if v == hub else [hub] for v in range(1, n + 1)]
+    lines = [
+        own + " ".join(f"{u}\t{u + v}.5" if code[2] == "1" else f"{u}" for u in some) for v, some in enumerate(lists, 1)
+    ]
+    return f"% 1 2 3 4 5 6 7 8\n{n} {n - 1} {code} 6\n" + "\n".join(lines)
+
+
+@pytest.mark.parametrize("size", [7, 50])
+@pytest.mark.parametrize("code", ["000", "001", "111"])
+@pytest.mark.parametrize("hub", [1, 17, 40])
+def test_a_hubs_line_is_read_in_parts(write, hub, code, size):
+    assert_says(same_graph(write(star(code, hub, 40), "star.graph"), size, weight=code[2] == "1"), None)
+
+
+@pytest.mark.parametrize("fault", ["% 20", "x", "41", ""])
+def test_a_fault_in_a_part_of_a_line_names_the_line(write, fault):
+    found, _ = graph_outcomes(write(star("000", 2, 40).replace(" 20 ", f" {fault} "), "star.graph"), 3, {})
+    assert ("line 4: expected a vertex" if fault else "line 2: the header promises") in found
+
+
+def test_a_hubs_line_may_outgrow_the_limit(write):
+    path = write(star("000", 1, 9000), "star.txt")
+    with cs.config(memory_limit="100kB"):
+        assert spool_graph(path.parent, path, format="metis").n_edges == 8999
