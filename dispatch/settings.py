@@ -133,7 +133,8 @@ def config(
 
     Parameters
     ----------
-    device : {"auto", "cpu", "cuda", "cuda:N"}, optional
+    device : str, optional
+        ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``.
         ``"auto"``, the default, takes a working GPU when the job is large enough to gain, and logs its choice to the
         ``coresift`` logger. ``"cuda"`` without a GPU is an error.
     client : dask.distributed.Client, optional

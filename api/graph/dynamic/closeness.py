@@ -155,13 +155,15 @@ class DynamicCloseness:
         return f"<DynamicCloseness: {self.n_vertices:,} vertices, {self.n_edges:,} edges, {kind}>"
 
     def farness(self) -> Farness:
-        """As `coresift.farness` of `graph`; likewise the next two."""
+        """As `coresift.farness` of `graph`, in the order of `labels`."""
         return Farness(self._state.ledger.sums(TOTAL), self._state.ledger.sums(REACHED))
 
     def closeness(self, *, wf_improved: bool = True) -> NDArray[np.float64]:
+        """As `coresift.closeness` of `graph`, in the order of `labels`."""
         return self.farness().closeness(self.n_vertices, wf_improved=flag(wf_improved, "wf_improved"))
 
     def harmonic(self) -> NDArray[np.float64]:
+        """As `coresift.harmonic` of `graph`, in the order of `labels`."""
         return self._state.ledger.sums(HARMONIC) / self._state.ledger.unit
 
     def _index(self) -> ids.IdIndex:
@@ -183,6 +185,7 @@ class DynamicCloseness:
         return given, self._index().find_as_spelled(given, "the edge", "vertex").tolist()
 
     def has_edge(self, u: Any, v: Any) -> bool:
+        """Return whether the edge from `u` to `v` is there now. An unknown vertex has no edges."""
         places = self._ends(u, v)[1]
         return min(places) >= 0 and self._state.ledger.has_one(*self._forward(*places))
 
