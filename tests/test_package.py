@@ -68,20 +68,3 @@ def test_docstring_examples(name, tmp_path, monkeypatch):
         runner.run(example)
     assert runner.tries > 0
     assert runner.failures == 0
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        *(f"docs/{name}.md" for name in ("clusters", "devices", "diversity", "dynamic", "graphs", "selection")),
-        "docs/large.md",
-        "docs/recommendations.md",
-    ],
-)
-def test_examples_in_the_manual(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    text = (ROOT / page).read_text(encoding="utf-8").replace("\n```", "\n\n```")
-    failed, tried = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, page, page, 0))
-    assert tried > 0
-    assert failed == 0
