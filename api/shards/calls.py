@@ -1,8 +1,9 @@
 """`shard` and `open_shards`."""
 
+import inspect
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,9 +13,11 @@ from coresift import arrays
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import current, positive_integer, unlimited
 from coresift.graph.structure import Graph, as_graph, is_networkx
+from coresift.io.graphs import graph_file
+from coresift.io.ratings import ratings_files
 from coresift.recommend.ratings import Ratings, as_ratings
 from coresift.shards import layout
-from coresift.shards.draft import Draft, drafted
+from coresift.shards.draft import Draft, drafted, published
 from coresift.shards.folder import MANIFEST, Shards, read_manifest
 from coresift.shards.graph import GraphShards
 from coresift.shards.ratings import RatingShards
@@ -92,6 +95,15 @@ def _write(draft: Draft, data: Any, is_graph: bool, shards: int | None) -> None:
             layout.write_ratings(draft, (data.user_ids, data.item_ids), facts, total, runs, plan)
 
 
+def _check_options(options: Iterable[str], is_graph: bool) -> None:
+    of_graphs, of_ratings = (list(inspect.signature(reader).parameters)[1:] for reader in (graph_file, ratings_files))
+    own, others, other = (of_graphs, of_ratings, "ratings") if is_graph else (of_ratings, of_graphs, "graph")
+    for name in options:
+        if name not in own:
+            advice = f"give kind={other!r} for it" if name in others else f"it takes {', '.join(own)}"
+            raise TypeError(f"shard has no option {name!r} for this kind of file; {advice}")
+
+
 def shard(
     path: Any,
     folder: str | os.PathLike[str],
@@ -134,11 +146,14 @@ def shard(
         if options:
             raise TypeError(f"{', '.join(options)} applies only to a file")
         data = as_graph(path) if is_graph else as_ratings(path, "path")
+    else:
+        _check_options(options, is_graph)
     with drafted(target := _as_folder(folder)) as draft:
         if data is None:
             data = (spool_graph if is_graph else spool_ratings)(draft.scratch, path, **options)
         for note in getattr(data, "notes", ()):
             _log.info("%s", note)
         _write(draft, data, is_graph, shards)
-    del data
-    return open_shards(target)
+        del data
+        with published(draft, target):
+            return open_shards(target)

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import networkx as nx
 import numpy as np
@@ -172,7 +173,8 @@ def test_a_full_disk_at_any_point_harms_nothing(folder, monkeypatch, earlier, fu
         try:
             assert cs.shard(skewed_graph(), folder).n_edges == 2003
             break
-        except OSError:
+        except OSError as error:
+            assert error.filename == str(folder)  # noqa: PT017
             assert {path: path.is_file() and path.read_bytes() for path in folder.parent.rglob("*")} == before
     assert 0 < allowed < 98
 
@@ -197,6 +199,32 @@ def test_a_kill_harms_nothing_and_the_next_run_clears_up(folder, earlier):
         assert not folder.exists()
     cs.shard(EARLIER, folder)
     assert len(list(folder.parent.rglob("*"))) == 5
+
+
+KILLED_LATER = """
+import os, pathlib, sys, coresift as cs
+real = pathlib.Path.unlink
+pathlib.Path.unlink = lambda path, **more: os.kill(os.getpid(), 9) if path.suffix == ".targets" else real(path, **more)
+cs.shard(cs.Graph.from_edges([7], [8]), sys.argv[1])
+"""
+
+
+def test_earlier_files_that_a_kill_spared_go_in_the_next_run(folder):
+    cs.shard(EARLIER, folder)
+    assert subprocess.run([sys.executable, "-c", KILLED_LATER, folder]).returncode == -9
+    assert cs.open_shards(folder).labels.tolist() == [7, 8]
+    cs.shard(EARLIER, folder)
+    assert len(list(folder.parent.rglob("*"))) == 5
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs locks on folders")
+def test_writers_of_one_folder_take_turns_and_each_gets_its_own(tmp_path):
+    graphs = [cs.Graph.from_edges(range(m), range(1, m + 1)) for m in (3, 4, 5)]
+    with ThreadPoolExecutor(3) as pool:
+        for folder in [tmp_path / name for name in "aabbccdd"]:
+            assert [shards.n_edges for shards in pool.map(cs.shard, graphs, [folder] * 3)] == [3, 4, 5]
+            assert len(list(folder.iterdir())) == 4
+    assert len(list(tmp_path.iterdir())) == 4
 
 
 def test_calls_that_need_everything_load_it_or_say_how_much(tmp_path):
@@ -230,6 +258,8 @@ def test_a_model_from_shards_saves_resumes_and_outlives_them(folder, tmp_path):
         (lambda folder: cs.shard(EARLIER, folder, shards=10**6), ValueError, "at most 4,096"),
         (lambda folder: cs.shard(EARLIER, folder, directed=True), TypeError, "directed applies only to a file"),
         (lambda folder: cs.shard(EARLIER, folder / "a" / "b"), FileNotFoundError, "above it"),
+        (lambda folder: cs.shard("a.csv", folder, user=0), TypeError, "give kind='ratings'"),
+        (lambda folder: cs.shard("a.csv", folder, direct=True), TypeError, "no option 'direct' .* takes directed, "),
         (lambda folder: cs.shard(EARLIER, 7), TypeError, "folder must be a path"),
         (lambda folder: cs.shard(folder.parent / "absent.csv", folder), FileNotFoundError, "absent.csv"),
         (cs.open_shards, FileNotFoundError, "no such folder"),
