@@ -1,6 +1,7 @@
 """`aggregate_messages` and `pregel` (Malewicz et al., SIGMOD 2010): rounds of triplets over the dispatcher."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -29,7 +30,7 @@ ARC_SECONDS = 1e-8
 LIKELY_ROUNDS = 10
 NOBODY = np.empty(0, np.int64)
 
-_UPDATES: dict[str, Update] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+_COMBINE: dict[str, Update] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
 class _News(NamedTuple):
@@ -79,6 +80,14 @@ def _aggregate(home: Triplets, run: SerialExecutor, kept: Integers, inbox: list[
     return Turn((receivers, messages if len(receivers) else home.blank(), home.counters), None, [None] * len(inbox))
 
 
+def _combined(reduce: Reduction, values: NDArray[Any], messages: NDArray[Any]) -> Any:
+    """The default update."""
+    if messages.shape != values.shape:  # broadcasting could mix up vertices and columns
+        shapes = f"{messages.shape[1:]} for an edge, but a vertex has {values.shape[1:]}"
+        raise ValueError(f"send returns the shape {shapes}; return the same, or give update")
+    return _COMBINE[reduce](values, messages)
+
+
 def _superstep(
     home: Triplets, run: SerialExecutor, kept: Integers, inbox: list[Any], when: str, update: Update
 ) -> Turn:
@@ -87,7 +96,7 @@ def _superstep(
         old, new = home.values[changed - home.first], np.asarray(update(home.values[changed - home.first], messages))
         if new.shape != old.shape:
             raise ValueError(f"update must return the shape of the values that it gets, {old.shape}, not {new.shape}")
-        if not np.can_cast(new.dtype, old.dtype, "same_kind"):
+        if new.dtype.kind not in ("biuf" if old.dtype.kind == "f" else "biu"):
             raise TypeError(f"update returns {new.dtype}, but values holds {old.dtype}; give values as {new.dtype}")
         if (held := new.astype(old.dtype)).dtype.kind != "f" and (held != new).any():
             raise ValueError(f"update returns a number that does not fit {old.dtype}; give values as {new.dtype}")
@@ -125,7 +134,8 @@ class _Job:
         self.graph = Passes(g, settings, VERTEX_BYTES + VALUE_COPIES * self._width)
         self.values = np.zeros(self.graph.n, np.bool_) if table is None else table
         if self.values.dtype.kind not in "biuf":
-            raise TypeError(f"values must be numbers, not {self.values.dtype}")
+            found = "None, unless uses is 'none'" if values is None else self.values.dtype
+            raise TypeError(f"values must be numbers, not {found}")
         if self.values.shape[:1] != (self.graph.n,) or self.values.ndim > 2 or 0 in self.values.shape[1:]:
             wanted = f"a number or a row for each of the {self.graph.n:,} vertices"
             raise ValueError(f"values must have {wanted}, but has shape {self.values.shape}")
@@ -273,10 +283,11 @@ def pregel(
     first = NOBODY if active is None else np.unique(job.graph.g._places(active, "active")).astype(np.int64)
     if not job.graph.n:
         return job.values.copy()
+    update = update or functools.partial(_combined, reduce)
     with job.started(first, min(most or LIKELY_ROUNDS, LIKELY_ROUNDS), parts) as homes:
         for rounds in itertools.count(1):
             scan = "always" if rounds == 1 and active is None else when
-            if not sum(homes.round(_superstep, when=scan, update=update or _UPDATES[reduce])) or rounds == most:
+            if not sum(homes.round(_superstep, when=scan, update=update)) or rounds == most:
                 break
         found, counted = zip(*homes.round(_finish), strict=True)
     _count(counters, rounds, *counted)

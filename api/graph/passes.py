@@ -73,6 +73,7 @@ class Passes:
     def parts(self, run: Executor, way: Way, given: int | None, seconds: float, rounds: int, width: int) -> list[Part]:
         """Share out so many `seconds` of one core's work, in `rounds` that each move `width` bytes for a vertex."""
         if given is not None:
-            return parts_of(self.edges, way, self.counts(way), positive_integer(given, "parts"), given)
+            wanted = min(positive_integer(given, "parts"), self.n)
+            return parts_of(self.edges, way, self.counts(way), wanted, wanted)
         wanted = run.shards(seconds, rounds, self.edges.list_bytes * len(self.edges), rounds * width * self.n)
         return parts_of(self.edges, way, self.counts(way), wanted, 1)

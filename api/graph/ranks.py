@@ -35,6 +35,7 @@ HELD_BYTES = 24  # of room for each arc that is kept, and twice that with weight
 LONGEST_OVERSHOOT = 4  # × damping^steps, twice what plain steps guarantee. Past that, momentum is dropped
 TRAPPED = 0.95  # of the slowest rate at which the change can fall
 LONGEST_LEAP = 0.1
+FINEST = 1e-20  # a smaller tolerance is lost in rounding, and would only add steps
 
 
 class _Share(NamedTuple):
@@ -142,7 +143,7 @@ def _restart(graph: Passes, given: Any) -> Reals:
         labels, weights = zip(*given.items(), strict=True) if len(given) else ((), ())
         shares = arrays.as_column(list(weights), "personalization", None, "vertex")
         restart = np.bincount(graph.g._places(list(labels), "personalization"), shares, graph.n)
-    elif np.ndim(given) == 1 and np.asarray(given).dtype.kind == "f":
+    elif np.ndim(given) == 1 and len(given) and np.asarray(given).dtype.kind == "f":
         restart = arrays.as_column(given, "personalization", graph.n, "vertex")
     else:
         restart = np.bincount(graph.g._places(given, "personalization"), minlength=graph.n).clip(max=1)
@@ -204,7 +205,7 @@ def pagerank(
         return np.empty(0)
     restart, symmetric = _restart(graph, personalization), not graph.edges.directed
     # Momentum can leave negative ranks. Cutting them off gains as much as scaling back to 1 can then lose.
-    goal = tol * (1 - damping)
+    goal = max(tol, FINEST) * (1 - damping)
     likely = math.ceil(_enough(damping, goal) * (math.sqrt(1 - damping) if symmetric else 0.7))
     with iteration(graph, (restart,) * 3, damping, likely, parts, settings) as (ranks, advance):
         ticks = itertools.repeat(1, likely)

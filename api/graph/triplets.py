@@ -172,7 +172,11 @@ class Triplets(Home):
         if kind.kind not in "biuf" or kind == np.uint64:
             found = kind if hasattr(messages, "dtype") else type(messages).__name__
             raise TypeError(f"send must return an array of floats, or of integers that fit int64, not {found}")
-        if messages.shape[:1] != (size,) or messages.ndim > 2:
+        if np.ma.is_masked(messages):
+            raise ValueError("send returns masked entries; fill them with a value that changes no result")
+        if hasattr(messages, "to_numpy"):
+            messages = hardware.upload(messages.to_numpy())
+        if messages.shape[:1] != (size,) or messages.ndim > 2 or 0 in messages.shape[1:]:
             raise ValueError(
                 f"send must return a number or a row for each of {size:,} arcs, not shape {messages.shape}"
             )

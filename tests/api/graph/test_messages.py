@@ -2,6 +2,7 @@ import math
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -183,3 +184,31 @@ def test_indices_are_shared_between_rounds():
 def test_bad_input(options, error, message):
     with pytest.raises(error, match=message):
         cs.pregel(PATH, **{"values": np.arange(100), "send": lambda s, t, w: s, "reduce": "min"} | options)
+
+
+@pytest.mark.parametrize("kind", [np.bool_, np.uint8, np.uint32])
+def test_flags_and_unsigned_values_keep_their_type(kind):
+    g = cs.Graph.from_edges([0, 1, 3], [1, 2, 4])
+    reached = cs.pregel(g, np.array([1, 0, 0, 0, 0], kind), lambda source, *_: source, "max")
+    assert (reached.dtype, reached.tolist()) == (kind, [1, 1, 1, 0, 0])
+    with pytest.raises(ValueError, match="does not fit"):
+        cs.pregel(g, np.zeros(5, kind), lambda *_: -1, "min")
+
+
+@pytest.mark.parametrize(
+    ("send", "message"),
+    [
+        (lambda source, *_: source[:, 0], r"shape \(\) for an edge, but a vertex has \(2,\)"),
+        (lambda source, *_: source[:, :0], "a number or a row"),
+        (lambda source, *_: np.ma.masked_less(source, 2), "masked"),
+    ],
+)
+def test_messages_that_would_be_misread_are_refused(send, message):
+    with pytest.raises(ValueError, match=message):
+        cs.pregel(cs.Graph.from_edges([0], [1]), [[1, 2], [3, 4]], send, "sum", max_rounds=1)
+
+
+def test_send_may_look_values_up_in_pandas():
+    prices = pd.Series([2.5, 4.0])
+    found = cs.aggregate_messages(cs.Graph.from_edges([0], [1]), [0, 1], lambda source, *_: prices[source], "sum")
+    assert found.tolist() == [4.0, 2.5]

@@ -96,3 +96,10 @@ def test_bad_weights(weight, message, tmp_path):
             cs.pagerank(given_)
         with pytest.raises(ValueError, match=message):
             cs.who_to_follow(given_, 0)
+
+
+def test_extreme_options():
+    g = cs.Graph.from_edges([0, 1, 2, 2], [1, 2, 0, 3], directed=True)
+    np.testing.assert_allclose(cs.pagerank(g, tol=5e-324, parts=10**12), cs.pagerank(g), atol=1e-6)
+    with pytest.raises(ValueError, match="some vertex"):
+        cs.pagerank(g, personalization=[])
