@@ -69,4 +69,4 @@ def closeness(
     )
     size = inputs.size_of(g) + (f"; estimated from {samples:,} samples" if samples else "")
     print(f"{printable(file.name)}: {size}; read and ranked in {seconds:.2f} s", file=sys.stderr)
-    print_table(shown)
+    print_table(shown, "#.6g" if g.weighted and measure is not Measure.farness else ".6f")  # scores may be tiny

@@ -71,6 +71,11 @@ def test_weights_are_lengths(run, write, options, best):
     assert "weighted" in err
 
 
+def test_tiny_scores_keep_their_digits(run, write):
+    _, out, _ = run("closeness", write("from,to,length\na,b,4000000\nb,c,2000000\n"), "--weighted")
+    assert [row[2] for row in rows(out)[1:]] == ["3.33333e-07", "2.50000e-07", "2.00000e-07"]
+
+
 def test_samples_follow_the_seed(run, karate):
     _, out, err = run("closeness", karate, "--samples", 5, "--seed", 3)
     assert rows(out)[1][2] == f"{cs.closeness(cs.read_graph(karate), samples=5, random_state=3).max():.6f}"
