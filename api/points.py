@@ -15,6 +15,7 @@ from coresift.dispatch.verbs import SerialExecutor
 from coresift.ids import to_host
 from coresift.kernels import distance
 from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space
+from coresift.kernels.gpu import downloaded
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
 
@@ -173,7 +174,7 @@ def _is_binary(table: Any) -> bool:
 
 
 def _rows_of(cloud: Cloud) -> Reals:
-    rows, scale = (each if isinstance(each, np.ndarray) else each.get() for each in (cloud.rows, cloud.scale))
+    rows, scale = downloaded(cloud.rows), downloaded(cloud.scale)
     return np.asarray(rows * scale[:, None], np.float64)
 
 

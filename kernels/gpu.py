@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
@@ -23,6 +24,7 @@ OPTIONS = ("--std=c++17", "--prec-sqrt=false", "--prec-div=false")
 USABLE = 0.8  # of free device memory; the rest is for fragmentation and for the caller's other libraries
 LARGEST_STAGED = 2**22  # bytes: asarray copies through page-locked memory, which CuPy then keeps
 POOL_KEEPS = 2**28  # bytes that may stay in CuPy's pool after a job, so that small jobs allocate quickly
+PER_THREAD = 2  # the handle cudaStreamPerThread, which names another stream in each thread
 
 
 class Struct(NamedTuple):
@@ -32,6 +34,17 @@ class Struct(NamedTuple):
     packed: NDArray[np.void]
     fields: dict[str, Any]
     """Keeps the arrays alive while their addresses are in use."""
+
+
+class _Queue:
+    """The stream that a device's last work went to."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.stream: tuple[int, int] | None = None
+
+
+_queues: dict[tuple[Any, int], _Queue] = {}
 
 
 @functools.cache
@@ -75,6 +88,7 @@ class Gpu:
 
         claim_driver(cupy)
         self._cupy, self.index, self._memory_limit, self._sharers = cupy, index, memory_limit, sharers
+        self._queue = _queues.setdefault((cupy, index), _Queue())
         self._kernels: dict[tuple[Program, str], Any] = {}
         self.xp = SimpleNamespace(**{name: functools.partial(self.call, getattr(cupy, name)) for name in XP})
         properties = _properties(cupy, index)
@@ -83,10 +97,24 @@ class Gpu:
         self.multiprocessors: int = properties["multiProcessorCount"]
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call `function` on this device, and leave the caller's current device as it was."""
+        """Call `function` on this device, and leave the caller's current device as it was.
+
+        Work goes to the caller's current stream. Arrays outlive calls and pass between threads, so a change of stream
+        waits for what is queued.
+        """
         claim_driver(self._cupy)
-        with self._cupy.cuda.Device(self.index):
+        cuda, queue = self._cupy.cuda, self._queue
+        with queue.lock, cuda.Device(self.index):
+            handle = cuda.get_current_stream().ptr
+            stream = handle, threading.get_ident() * (handle == PER_THREAD)
+            if queue.stream not in (stream, None):
+                cuda.runtime.deviceSynchronize()
+            queue.stream = stream
             return function(*args)
+
+    def wait(self) -> None:
+        """Wait for the launches and copies so far."""
+        self.call(lambda: self._cupy.cuda.get_current_stream().synchronize())
 
     def free_memory(self, limited: bool = True) -> int:
         free, _ = self.call(self._cupy.cuda.runtime.memGetInfo)
@@ -103,6 +131,10 @@ class Gpu:
         """Return uninitialised device memory, or raise `MemoryError`."""
         return self.call(self._cupy.empty, shape, dtype)
 
+    def check_spare(self, size: int) -> None:
+        """Raise `MemoryError` unless `size` more bytes can really be had. Work on what is held will need them."""
+        self.allocate(size, np.uint8)
+
     def upload(self, array: NDArray[Any] | range) -> DeviceArray:
         """Return `array`, from the host or any card, on this device. A range or a broadcast number is made there."""
         if isinstance(array, range):
@@ -110,12 +142,22 @@ class Gpu:
         if isinstance(array, np.ndarray) and array.strides == (0,) and len(array):
             return self.call(self._cupy.full, len(array), array[0], array.dtype)
         if isinstance(array, self._cupy.ndarray):
-            return self.call(self._cupy.asarray, array)
+            return array if array.device.id == self.index else self._fetch(array)
         array = np.ascontiguousarray(array)
         if array.nbytes <= LARGEST_STAGED:
             return self.call(self._cupy.asarray, array)
         copy = self.allocate(array.shape, array.dtype)
         self.call(copy.set, array)
+        self.wait()  # CuPy does not keep `array` alive, and the copy may still be reading it
+        return copy
+
+    def _fetch(self, array: DeviceArray) -> DeviceArray:
+        """A copy from another card is not ordered with that card's work, which may write `array` or reuse it."""
+        source = Gpu(int(array.device.id))
+        array = source.call(self._cupy.ascontiguousarray, array, array.dtype)
+        source.wait()
+        copy = self.call(self._cupy.asarray, array)
+        self.wait()
         return copy
 
     def borrow(self, tensor: Any, dtype: DTypeLike) -> DeviceArray:
@@ -168,3 +210,8 @@ class Gpu:
             return parameter.dtype.type(value)
         wanted = f"a contiguous device array of {parameter.type}" if parameter.pointer else parameter.type
         raise TypeError(f"{owner}: {parameter.name} must be {wanted}")
+
+
+def downloaded(array: NDArray[Any] | DeviceArray) -> NDArray[Any]:
+    """Return an array of the host or of any card on the host. Its own ``get`` would use the current card's stream."""
+    return array if isinstance(array, np.ndarray) else Gpu(int(array.device.id)).download(array)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from coresift.kernels.gpu import downloaded
 from coresift.kernels.memory import aligned, host_memory
 
 
@@ -79,7 +80,7 @@ class Cpu:
             return np.arange(array.start, array.stop, array.step, dtype=np.int64)
         if isinstance(array, np.ndarray) and array.strides == (0,):
             return array.copy()
-        return np.ascontiguousarray(array if isinstance(array, np.ndarray) else array.get())
+        return np.ascontiguousarray(downloaded(array))
 
     def download(self, array: NDArray[Any]) -> NDArray[Any]:
         return array

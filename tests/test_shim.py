@@ -11,10 +11,13 @@ import pytest
 from coresift.kernels.gpu import XP, Gpu
 from coresift.kernels.program import Program
 from tests.shim import KernelFault
+from tests.shim.build import fusing
 
 BODIES = {
     "sound": "__shared__ u32 s[64]; s[t] = t; __syncthreads(); a[t] = __shfl_xor_sync(ALL_LANES, s[63 - t], 1);",
     "reads_ahead_of_barrier": "__shared__ u32 s[64]; s[t] = t; a[t] = s[t % 32];",
+    "fused": "const double x = 1 + 0x1p-30 * (a[t] + 1); a[t] = x * x - (1 + 0x1p-29 * (a[t] + 1)) != 0;",
+    "unfused": "const double x = 1 + 0x1p-30 * (a[t] + 1); a[t] = __dmul_rn(x, x) - (1 + 0x1p-29 * (a[t] + 1)) != 0;",
     "lanes_race": "a[0] = t;",
     "blocks_race": "if (t == 0) a[0] = blockIdx.x;",
     "reads_fresh_shared": "__shared__ u32 s[64]; a[t] = s[t];",
@@ -98,6 +101,29 @@ def test_an_array_of_another_card_is_out_of_bounds(make_shim):
     make_shim(cards=2)
     with pytest.raises(KernelFault, match="out of bounds"):
         Gpu(1).launch(PROGRAM, "sound", (1,), 64, Gpu(0).allocate(64, np.uint32))
+
+
+def test_products_are_fused_with_sums_unless_a_kernel_forbids_it(shim):
+    if not fusing():
+        pytest.skip("this processor has no fused multiply-add")
+    assert (run("fused")[0], run("unfused")[0]) == (1, 0)
+
+
+def test_work_that_nothing_orders_is_reported(make_shim):
+    shim = make_shim(cards=2)
+    array = shim.zeros(1, np.uint32)
+    with shim.stream(77), pytest.raises(KernelFault, match="two streams"):
+        array.get()
+    for use in (shim.asarray, type(array).get):
+        with shim.cuda.Device(1), pytest.raises(KernelFault, match="another card"):
+            use(array)
+
+
+def test_a_copy_reads_the_host_late(shim):
+    array, host = shim.empty(1, np.float64), np.zeros(1)
+    array.set(host)
+    host += 1
+    assert array.get() == 1
 
 
 def test_device_arrays_refuse_implicit_host_access(shim):

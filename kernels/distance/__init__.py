@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.gpu import Gpu
+from coresift.kernels.gpu import Gpu, downloaded
 from coresift.kernels.hardware import Crew, Hardware, twin
 
 Array = Any
@@ -73,7 +73,7 @@ class Cloud:
         return int(self.rows.shape[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cloud, (self.rows if self.card is None else self.rows.get(), self.scale)
+        return Cloud, (downloaded(self.rows), self.scale)
 
     @property
     def width(self) -> int:

@@ -1,9 +1,11 @@
 """The launcher checks what CuPy does not."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
-from coresift.kernels.gpu import Gpu
+from coresift.kernels.gpu import LARGEST_STAGED, PER_THREAD, Gpu, downloaded
 from coresift.kernels.program import Program
 
 PROGRAM = Program(
@@ -55,6 +57,43 @@ def test_wrong_arguments_are_refused(gpu, pair):
         gpu.launch(PROGRAM, "add", (1,), 1, out, pair, np.int64(2**32))
     with pytest.raises(TypeError, match="has the fields"):
         gpu.struct(PROGRAM, "Pair", small=2)
+
+
+def test_an_array_may_pass_to_another_stream(shim):
+    with shim.stream(77):
+        array = Gpu().upload(range(3))
+    assert Gpu().download(array).tolist() == [0, 1, 2]
+
+
+def test_an_array_may_pass_between_threads_with_their_own_default_streams(make_shim):
+    make_shim(default_stream=PER_THREAD)
+    with ThreadPoolExecutor(1) as other:
+        assert Gpu().download(other.submit(Gpu().upload, range(3)).result()).tolist() == [0, 1, 2]
+
+
+def test_an_array_may_pass_between_cards(make_shim):
+    make_shim(cards=2)
+    copy = Gpu(1).upload(Gpu(0).upload(range(3)))
+    assert (copy.device.id, downloaded(copy).tolist()) == (1, [0, 1, 2])
+
+
+def test_a_host_array_may_change_once_it_is_uploaded(gpu):
+    array = np.ones(LARGEST_STAGED + 1, np.uint8)
+    copy = gpu.upload(array)
+    array[:] = 0
+    assert gpu.download(copy).all()
+
+
+@pytest.mark.gpu
+def test_an_array_may_pass_from_a_busy_stream_of_a_real_gpu(real_gpu):
+    import cupy
+
+    gpu = Gpu()
+    with cupy.cuda.Stream(non_blocking=True):
+        array = gpu.xp.zeros(2**24, np.int64)
+        for _ in range(200):
+            gpu.call(array.__iadd__, 1)
+    assert (gpu.download(array) == 200).all()
 
 
 def test_a_declaration_that_cannot_be_checked_is_refused():

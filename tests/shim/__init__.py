@@ -19,6 +19,7 @@ from tests.shim.build import build
 POISON = 0xA5
 GAP = 4096  # bytes around each array that belong to no array
 MAX_GRID = (2**31 - 1, 65535, 65535)
+LEGACY, PER_THREAD = 0, 2  # the handles of the default streams
 
 _one_launch = threading.Lock()
 
@@ -57,6 +58,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return self._shim.asarray(self._host[rows._host])
 
     def __setitem__(self, rows, values):
+        self._shim.queue()
         self._host[rows if isinstance(rows, slice) else rows._host] = values._host
 
     def __array_function__(self, function, types, args, kwargs):
@@ -76,9 +78,14 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return 2, self.device.id
 
     def set(self, arr):
-        self._host[...] = arr
+        """The copy reads `arr` as late as a real one may: when its stream gets more work, or is waited for."""
+        self._shim.queue().append((self._host, arr))
 
     def get(self):
+        if self.device.id != self._shim._device:
+            raise KernelFault("a download goes to the stream of another card")
+        self._shim.queue()
+        self._shim.finish()
         return self._host.copy()
 
     def __array__(self, *args, **kwargs):
@@ -86,20 +93,58 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 class Shim:
-    """`cards` GPUs of `memory` bytes. `hidden` bytes of each look free, but another process has taken them."""
+    """`cards` GPUs of `memory` bytes. `hidden` bytes of each look free, but another process has taken them.
+
+    Work is done at once, but counts as queued until the host waits for it. No other stream may then use the card.
+    """
 
     ndarray = DeviceArray
 
-    def __init__(self, backwards=False, memory=2**30, cards=1, hidden=0):
+    def __init__(self, backwards=False, memory=2**30, cards=1, hidden=0, default_stream=LEGACY):
         self.backwards, self.memory, self.hidden = backwards, memory, hidden
         self.launches, self.peak, self.used_at_release = collections.Counter(), 0, []
         self._arrays, self._thread = weakref.WeakValueDictionary(), threading.local()
+        self._default_stream, self._queued = default_stream, {}
         runtime = SimpleNamespace(
+            deviceSynchronize=lambda: self.finish(every_stream=True),
             getDeviceCount=lambda: cards,
             getDeviceProperties=lambda i: {"name": b"Shim", "uuid": bytes([i] * 16), "multiProcessorCount": 1},
             memGetInfo=lambda: (self.memory - self.used, self.memory),
         )
-        self.cuda = SimpleNamespace(runtime=runtime, Device=self._on)
+        self.cuda = SimpleNamespace(runtime=runtime, Device=self._on, get_current_stream=self._current_stream)
+
+    def _current_stream(self):
+        return SimpleNamespace(ptr=getattr(self._thread, "stream", self._default_stream), synchronize=self.finish)
+
+    @contextlib.contextmanager
+    def stream(self, handle):
+        """Stands for ``with cupy.cuda.Stream(non_blocking=True):``."""
+        outer, self._thread.stream = self._current_stream().ptr, handle
+        try:
+            yield
+        finally:
+            self._thread.stream = outer
+
+    @property
+    def _stream(self):
+        handle = self._current_stream().ptr
+        return handle, handle == PER_THREAD and threading.get_ident()
+
+    def queue(self):
+        """Note work on the current stream, and return the list of its copies that have yet to read the host."""
+        stream, copies = self._queued.setdefault(self._device, (self._stream, []))
+        if stream != self._stream:
+            raise KernelFault("work on two streams is not ordered")
+        while copies:
+            np.copyto(*copies.pop(0), "no")
+        return copies
+
+    def finish(self, every_stream=False):
+        stream, copies = self._queued.get(self._device, (None, []))
+        if every_stream or stream == self._stream:
+            self._queued.pop(self._device, None)
+            for pair in copies:
+                np.copyto(*pair, "no")
 
     @contextlib.contextmanager
     def _on(self, index):
@@ -133,6 +178,7 @@ class Shim:
 
     def zeros(self, shape, dtype):
         array = self.empty(shape, dtype)
+        self.queue()
         array._host[...] = 0
         return array
 
@@ -146,12 +192,18 @@ class Shim:
         return tensor
 
     def ascontiguousarray(self, array, dtype):
-        return array if array.dtype == dtype else self.asarray(array._host.astype(dtype))
+        same = array.dtype == dtype and array.flags.c_contiguous
+        return array if same else self.asarray(array._host.astype(dtype))
 
     def asarray(self, values):
         if isinstance(values, DeviceArray):
-            return values if values.device.id == self._device else self.asarray(values._host)
+            if values.device.id == self._device:
+                return values
+            if values.device.id in self._queued:
+                raise KernelFault("a copy from another card is not ordered with its work")
+            return self.asarray(values._host)
         array = self.empty(values.shape, values.dtype)
+        self.queue()
         array._host[...] = values
         return array
 
@@ -169,6 +221,7 @@ class Shim:
         values = [np.array(np.uint64(a.data.ptr) if isinstance(a, DeviceArray) else a) for a in arguments]
         if [value.nbytes for value in values] != [size for size in sizes if size]:
             raise KernelFault(f"{name}: the arguments do not have the sizes of the parameters")
+        self.queue()
         arrays = self._live()
         live = np.array(sorted((array.data.ptr, array.data.ptr + array.nbytes) for array in arrays), np.uint64)
         with _one_launch:

@@ -45,12 +45,15 @@ SHIM_TRUSTED inline unsigned shim_lane() {
 #define __shfl_xor_sync(mask, value, flip) shim_shuffle(mask, value, shim_lane() ^ (flip), __LINE__)
 #define __shfl_up_sync(mask, value, by) shim_shuffle(mask, value, shim_lane() - (shim_lane() >= (by) ? (by) : 0), __LINE__)
 
+// Hides where bits came from, so that no product is fused with a later sum.
+inline long long shim_opaque(long long bits) { asm("" : "+r"(bits)); return bits; }
+
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return high << by | low >> (32 - by); }
-inline double __dmul_rn(double a, double b) { return a * b; }
+inline double __dmul_rn(double a, double b) { return __builtin_bit_cast(double, shim_opaque(__builtin_bit_cast(long long, a * b))); }
 inline long long __double2ll_rn(double value) { return llrint(value); }
 #define __ldg(address) (*(address))
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, (float)(value))
