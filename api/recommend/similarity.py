@@ -14,6 +14,7 @@ from coresift.dispatch import executor
 from coresift.dispatch.settings import current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.als import Rows
 from coresift.kernels.als.host import even_cuts
 from coresift.kernels.bfs import Integers
@@ -69,8 +70,14 @@ def _nearest(own: range, run: SerialExecutor, items: _Items, size: int) -> Integ
     hardware, counts, heaps = run.device.open(), items.rows.counts, np.full((len(own), size), NOBODY)
     room = room_on(hardware)
     passing = blocks(counts[own.start : own.stop], min(room // PASSING_BYTES, MOST_EDGES), own.start)
-    for held in blocks(counts, room // PIVOT_BYTES):
-        matcher = edges.twin_of(hardware).matcher(hardware, items.pivots(*held))
+
+    def hold(first: int, last: int) -> tuple[tuple[int, int], edges.Matcher]:
+        return (first, last), edges.twin_of(hardware).matcher(hardware, items.pivots(first, last))
+
+    holding = Allowance(len(counts))
+    for held, matcher in itertools.chain.from_iterable(
+        holding.runs(hold, *block) for block in blocks(counts, room // PIVOT_BYTES)
+    ):
         for (first, last), queries in zip(passing, ahead(itertools.starmap(items.queries, passing)), strict=True):
             matcher.offer(queries, heaps[first - own.start : last - own.start], run)
             run.tick((last - first) * held[1] // len(counts) - (last - first) * held[0] // len(counts))

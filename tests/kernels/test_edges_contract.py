@@ -115,7 +115,9 @@ def test_triangles_at_awkward_sizes(hardware, crew, n, density):
 
 
 @pytest.mark.parametrize("kind", ["count", "jaccard", "products"])
-@pytest.mark.parametrize(("width", "density", "size"), [(2, 1, 3), (63, 0.5, 1), (67, 0.5, 33), (1200, 0.02, 5)])
+@pytest.mark.parametrize(
+    ("width", "density", "size"), [(2, 1, 3), (63, 0.5, 1), (67, 0.5, 33), (1200, 0.02, 5), (9000, 0.01, 70)]
+)
 def test_best_matches_at_awkward_sizes(hardware, crew, kind, width, density, size):
     rng, weighted = np.random.default_rng(width), kind == "products"
     a, b = (
@@ -140,6 +142,16 @@ def test_best_matches_at_awkward_sizes(hardware, crew, kind, width, density, siz
     order = np.argsort(-scores, kind="stable")[:, :size]
     best = np.take_along_axis(scores, order, 1)
     np.testing.assert_equal(decoded(heaps), (np.where(best > 0, order, -1), best))
+
+
+def test_few_matches_among_many_candidates_need_little_memory(shim, crew):
+    gpu, width, heaps = Device(0).open(), 2**31, np.full((5, 2), NOBODY)
+    columns = np.array([width - 1, 7, width - 1, 8, 9, 9, 9], np.uint32)
+    pivots = Pivots(Rows(np.array([0, 7]), columns, NO_WEIGHTS), 0, width, NO_WEIGHTS)
+    rows, barred = (Rows(np.arange(6), np.array(own, np.uint32), NO_WEIGHTS) for own in ([0] * 5, [9, 5, 9, 5, 5]))
+    edges.twin_of(gpu).matcher(gpu, pivots).offer(Queries(rows, np.ones(5), barred), heaps, crew)
+    assert decoded(heaps)[0][:2].tolist() == [[width - 1, 7], [9, width - 1]]
+    assert shim.peak < 4096
 
 
 def mixed(word):

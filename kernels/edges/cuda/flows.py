@@ -1,14 +1,16 @@
 """Launches PageRank, components and segment reductions."""
 
+import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.bfs import Integers, Reals, Vertices
-from coresift.kernels.edges import REDUCTIONS, UNIT, Arcs, Reduction, Surfing
+from coresift.kernels.edges import NO_WEIGHTS, REDUCTIONS, UNIT, Arcs, Reduction, Surfing
 from coresift.kernels.edges.host import inverses_of, lost_at_start
 from coresift.kernels.gpu import DeviceArray, Gpu
 from coresift.kernels.hardware import Crew
@@ -17,6 +19,8 @@ from coresift.kernels.program import Program, text_of
 THREADS, TEAM = 256, 8
 LONGEST_SEGMENT = 512  # for one team
 BLOCKS_PER_MULTIPROCESSOR = 8
+MOST_ARCS = 2**30  # in a launch
+SPARE_BYTES = 16  # for each vertex, beside held arcs: its number and its share, on their way between parts
 
 PROGRAM = Program(
     text_of("edges/cuda/flows.cu"),
@@ -32,10 +36,24 @@ def _launch(gpu: Gpu, name: str, threads: int, *arguments: Any) -> None:
     gpu.launch(PROGRAM, name, (-(-threads // THREADS),), THREADS, *arguments)
 
 
+def _pass_by(gpu: Gpu, runs: Iterable[Arcs], allowance: Allowance, use: Callable[[Arcs], None], crew: Crew) -> None:
+    """Upload arcs and use them, as many at a time as fit."""
+    for run in runs:
+
+        def attempt(first: int, last: int, run: Arcs = run) -> None:
+            use(run.run(first, last).mapped(gpu.upload))
+
+        for _ in allowance.runs(attempt, 0, run.size):
+            crew.tick(0)
+
+
 class Surfer:
+    """Arcs that were to be held, and find no room, pass by from the host in each step."""
+
     def __init__(self, gpu: Gpu, n: int, surfing: Surfing) -> None:
         first, size, inverses = surfing.first, len(surfing.strengths), inverses_of(surfing)
-        self._gpu, self._first, self._size, self._held = gpu, first, size, list[Arcs]()
+        self._gpu, self._first, self._size, self._passing = gpu, first, size, Allowance(MOST_ARCS)
+        self._held, self._unheld = list[Arcs](), list[Arcs]()
         self.shares, self.lost = gpu.xp.zeros(n, np.float64), lost_at_start(surfing)
         gpu.put(self.shares, slice(first, first + size), surfing.start * inverses)
         self._ranks, self._former = (gpu.upload(np.broadcast_to(surfing.start, size)) for _ in range(2))
@@ -45,7 +63,11 @@ class Surfer:
         self._surfing = gpu.struct(PROGRAM, "Surfing", **arrays, shares=own, size=size, even=restart.shape == (1,))
 
     def hold(self, runs: Iterable[Arcs]) -> None:
-        self._held = [run.mapped(self._gpu.upload) for run in runs]
+        self._held, self._unheld = [], list(runs)
+        with contextlib.suppress(MemoryError):
+            held = [run.mapped(self._gpu.upload) for run in self._unheld]
+            self._gpu.check_spare(SPARE_BYTES * self.shares.shape[0])
+            self._held, self._unheld = held, []
 
     def _flow(self, run: Arcs) -> None:
         size, weighted = run.tails.shape[0], run.weights.shape[0] > 0
@@ -54,9 +76,8 @@ class Surfer:
     def step(self, runs: Iterable[Arcs], damping: float, lost: int, momentum: float, crew: Crew) -> int:
         for run in self._held:
             self._flow(run)
-        for run in runs:
-            self._flow(run.mapped(self._gpu.upload))
-            crew.tick(0)
+        for some in (self._unheld, runs):
+            _pass_by(self._gpu, some, self._passing, self._flow, crew)
         gpu, totals = self._gpu, self._gpu.xp.zeros(2, np.uint64)
         threads = min(self._size, BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors * THREADS)
         _launch(
@@ -72,9 +93,11 @@ class Surfer:
 
 def roots(gpu: Gpu, n: int, runs: Iterable[Arcs], crew: Crew) -> Vertices:
     parents, out = gpu.upload(np.arange(n, dtype=np.uint32)), gpu.allocate(n, np.uint32)
-    for run in runs:
-        _launch(gpu, "unite", run.size, gpu.upload(run.tails), gpu.upload(run.heads), run.size, parents)
-        crew.tick(0)
+
+    def unite(run: Arcs) -> None:
+        _launch(gpu, "unite", run.tails.shape[0], run.tails, run.heads, run.tails.shape[0], parents)
+
+    _pass_by(gpu, (run._replace(weights=NO_WEIGHTS) for run in runs), Allowance(MOST_ARCS), unite, crew)
     _launch(gpu, "find_roots", n, parents, n, out)
     return gpu.download(out)
 

@@ -13,12 +13,15 @@ struct Lists {
 struct Matching {
     const double* scales;
     const double* sizes;  // of the candidates, for Jaccard's measure
-    u64* sums;            // `width` for each block, 0 between rows
+    const u32* tables;    // the slots of each row's hash table, or 0 if each candidate has its own slot
+    u64* sums;            // `slots` for each block, 0 between rows
+    u32* names;           // likewise, for hash tables: 1 more than the place of the slot's candidate
     i64* keys;            // likewise, to be written over
     i64* heaps;
     u64* next_row;
     u32 first;  // candidate
     u32 width;
+    u32 slots;
     u32 places;  // in a heap
     u32 jaccard;
 };
@@ -75,14 +78,25 @@ template <class Visit> __device__ __forceinline__ void for_matches(const Lists& 
     }
 }
 
+// The slot of a candidate's sum. A hash table is less than half full. Unless `claiming`, a candidate that is not in it
+// gets an empty slot.
+__device__ __forceinline__ u32 slot_of(u32* names, u32 table, u32 place, bool claiming) {
+    if (!table) return place;
+    for (u32 slot = (u32)((u64)(place * 0x9E3779B1u) * table >> 32);; slot = slot + 1 < table ? slot + 1 : 0) {
+        const u32 name = claiming ? atomicCAS(names + slot, 0u, place + 1) : names[slot];
+        if (name == 0 || name == place + 1) return slot;
+    }
+}
+
 // Offers each row's candidates to its heap. Sums are integers, and a heap's content does not depend on the order of offers.
 // Threads: a block takes the next row. All add its matches, then take the sums back as keys; one warp fills the heap.
-// Bound by: two atomics in L2 for each match.
+// Bound by: two atomics in L2 for each match, and with hash tables a third.
 extern "C" __global__ void __launch_bounds__(THREADS) match_rows(Lists rows, u64 end, Lists barred, Lists pivots, Matching m) {
     __shared__ u64 taken;
     __shared__ u32 count;
-    u64* sums = m.sums + (u64)blockIdx.x * m.width;
-    i64* keys = m.keys + (u64)blockIdx.x * m.width;
+    u64* sums = m.sums + (u64)blockIdx.x * m.slots;
+    u32* names = m.names + (u64)blockIdx.x * m.slots;
+    i64* keys = m.keys + (u64)blockIdx.x * m.slots;
     while (true) {
         if (threadIdx.x == 0) taken = atomicAdd(m.next_row, 1ull), count = 0;
         __syncthreads();
@@ -90,25 +104,27 @@ extern "C" __global__ void __launch_bounds__(THREADS) match_rows(Lists rows, u64
         if (row >= end) return;
         i64* heap = m.heaps + row * m.places;
         i64 worst = heap[0];
+        const u32 table = m.tables[row];
         for_matches(rows, row, pivots, [&](i64 entry, i64 match) {
             const u64 term = pivots.weighted ? (u64)__double2ll_rn(rows.values[entry] * pivots.values[match]) : 1;
-            atomicAdd(sums + (pivots.columns[match] - m.first), term);
+            atomicAdd(sums + slot_of(names, table, pivots.columns[match] - m.first, true), term);
         });
         __syncthreads();
         for (i64 entry = barred.offsets[row] + threadIdx.x; entry < barred.offsets[row + 1]; entry += THREADS) {
             const u32 place = barred.columns[entry] - m.first;
-            if (place < m.width) atomicExch(sums + place, 0ull);
+            if (place < m.width) atomicExch(sums + slot_of(names, table, place, false), 0ull);
         }
         __syncthreads();
         const double size = (double)(rows.offsets[row + 1] - rows.offsets[row]), scale = m.scales[row];
         for_matches(rows, row, pivots, [&](i64, i64 match) {
             const u32 place = pivots.columns[match] - m.first;
-            const double total = (double)(i64)atomicExch(sums + place, 0ull);
+            const double total = (double)(i64)atomicExch(sums + slot_of(names, table, place, false), 0ull);
             if (total <= 0) return;
             const i64 key = key_of((float)(m.jaccard ? total / (size + m.sizes[place] - total) : total * scale), m.first + place);
             if (key > worst) keys[atomicAdd(&count, 1u)] = key;
         });
         __syncthreads();
+        for (u32 slot = threadIdx.x; slot < table; slot += THREADS) names[slot] = 0;
         if (threadIdx.x < WARP) {
             for (u32 left = 0; left < count; left += WARP) {
                 const i64 own = left + lane_id() < count ? keys[left + lane_id()] : worst;
