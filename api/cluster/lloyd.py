@@ -15,6 +15,7 @@ import scipy.spatial.distance
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Exchange, SerialExecutor, Turn
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.distance import Cloud, Indices, Reals, Space, centres
 from coresift.kernels.distance.centres import NEIGHBOURS, NO_LABEL, Labels, Means, Members, Words, as_reals, scale_for
 from coresift.kernels.distance.host import Ground
@@ -57,20 +58,32 @@ class _Home:
     def __init__(self, part: _Part, hardware: Hardware) -> None:
         self.part, self.hardware, free = part, hardware, hardware.free_memory()
         require(state := ROW_BYTES * len(part.weights), free, f"clustering {len(part.weights):,} rows")
+        self.weights = hardware.upload(part.weights)
+        self.forget()
         self.pieces, room = part.pieces, int(RESIDENT_SHARE * (free - state))
         if (
             sum(piece.bytes_to_reach(hardware) if isinstance(piece, Cloud) else piece.nbytes for piece in part.pieces)
             <= room
         ):
-            self.pieces = [_loaded(piece).on(hardware) for piece in part.pieces]
+            with contextlib.suppress(MemoryError):  # then they pass by in each step
+                self.pieces = [_loaded(piece).on(hardware) for piece in part.pieces]
         elif isinstance(part.pieces[0], Cloud):
             height = max(room * len(part.weights) // (2 * part.nbytes), 1)
             self.pieces = [
                 piece.take(slice(top, top + height)) for piece in part.pieces for top in range(0, len(piece), height)
             ]
         self.bounds = np.cumsum([0, *map(len, self.pieces)])
-        self.weights = hardware.upload(part.weights)
-        self.forget()
+        self._passing = Allowance(len(part.weights))
+
+    def clouds(self) -> Iterator[tuple[slice, Cloud]]:
+        """Yield all rows on the device, as many at a time as fit."""
+        for piece, top in zip(self.pieces, self.bounds.tolist(), strict=False):
+            cloud = _loaded(piece)
+
+            def upload(first: int, last: int, cloud: Cloud = cloud, top: int = top) -> tuple[slice, Cloud]:
+                return slice(top + first, top + last), cloud.take(slice(first, last)).on(self.hardware)
+
+            yield from self._passing.runs(upload, 0, len(cloud))
 
     def forget(self) -> None:
         n, hardware = len(self.part.weights), self.hardware
@@ -98,11 +111,10 @@ def _assign(home: _Home, run: SerialExecutor, *_: Any, points: Reals, scales: Re
     means, sums, changed = Means(ground.cloud, *map(hardware.upload, near)), 0, 0
     if afresh:
         home.forget()
-    for piece, (first, last) in zip(home.pieces, itertools.pairwise(home.bounds.tolist()), strict=True):
-        members = Members(*(hardware.take(array, slice(first, last)) for array in home.members))
-        more, moved = centres.twin_of(hardware).assign(
-            hardware, space, _loaded(piece).on(hardware), means, members, np.array(scales), run
-        )
+    for rows, own in home.clouds():
+        members = Members(*(hardware.take(array, rows) for array in home.members))
+        more, moved = centres.twin_of(hardware).assign(hardware, space, own, means, members, np.array(scales), run)
+        del own
         sums, changed = sums + more, changed + moved  # type: ignore[assignment]
     return Turn((sums, changed))
 

@@ -6,6 +6,7 @@ is the same for any number of parts.
 """
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Callable, Generator, Sequence
@@ -18,6 +19,7 @@ from coresift.dispatch.reduction import Span, reduce, spans
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor, Turn
 from coresift.kernels import als
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.als import Factors, Places, Rows, Singles, Solver, System
 from coresift.kernels.als.host import even_cuts, work
 from coresift.kernels.distance import Indices, Reals
@@ -26,7 +28,7 @@ from coresift.kernels.memory import require
 from coresift.kernels.vectors import aligned
 from coresift.partitioned import rows as partitioned
 from coresift.partitioned.streaming import is_stored, room_on
-from coresift.recommend.streamed import StreamedSolver
+from coresift.recommend.streamed import ENTRY_BYTES, StreamedSolver
 
 USERS, ITEMS = 0, 1
 NO_GRAM = np.empty((0, 0))
@@ -114,15 +116,23 @@ class _Home:
             rows * 4 * halves[0].system.width,
             f"fitting {len(halves[0].ratings.values):,} ratings on one device",
         )
-        self.solvers: Sequence[Solver]
         if is_stored(halves[0].ratings):
             require(needed, free := hardware.free_memory(limited=False), purpose)
             room = min(room_on(hardware), free - needed) // part.crowd
-            self.solvers = [StreamedSolver(hardware, *share.half[:2], share.places, room) for share in part.shares]
         else:
             needed += sum(self.twin.scratch_bytes(hardware, *half[:2]) for half in halves)
             require(needed, hardware.free_memory(), purpose)
-            self.solvers = [self.twin.solver(hardware, *half[:2]) for half in halves]
+            room = ENTRY_BYTES * max(len(half.ratings.values) for half in halves)
+        self._allowance = Allowance(room)
+
+    @functools.cached_property
+    def solvers(self) -> Sequence[Solver]:
+        room = self._allowance.size
+        return [StreamedSolver(self.hardware, *share.half[:2], share.places, room) for share in self.part.shares]
+
+    def within_memory(self, step: Callable[[], Turn]) -> Turn:
+        """Take a pure step. If the device runs out of memory, stream the ratings from then on, in smaller blocks."""
+        return self._allowance.spend(lambda _: step(), forget=lambda: vars(self).pop("solvers", None))
 
     def turn(self, side: int, factors: list[Factors], losses: Reals | None, publish: bool, run: SerialExecutor) -> Turn:
         """Report on one side's new factors, and send them on."""
@@ -154,11 +164,14 @@ def _half_step(
     loss: bool,
     publish: bool,
 ) -> Turn:
-    share, solver, factors = home.part.shares[side], home.solvers[side], list(kept)
-    other = kept[1 - side] if share.routes is None else home.hardware.upload(padded(inbox, share.half.system))
-    factors[side] = solver.solve(gram, other, kept[side], run)
-    losses = solver.losses(factors[side], other if side == ITEMS else None, run) if loss else None
-    return home.turn(side, factors, losses, publish, run)
+    def step() -> Turn:
+        share, solver, factors = home.part.shares[side], home.solvers[side], list(kept)
+        other = kept[1 - side] if share.routes is None else home.hardware.upload(padded(inbox, share.half.system))
+        factors[side] = solver.solve(gram, other, kept[side], run)
+        losses = solver.losses(factors[side], other if side == ITEMS else None, run) if loss else None
+        return home.turn(side, factors, losses, publish, run)
+
+    return home.within_memory(step)
 
 
 def _blocks(seconds: Reals) -> Indices:

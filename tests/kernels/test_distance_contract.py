@@ -34,6 +34,13 @@ def test_one_place_has_no_distance_to_itself(hardware):
         assert not distance.distances(hardware, metric, width, cloud, cloud, among, CREW).any()
 
 
+def test_a_cosine_distance_on_a_gpu_is_the_same_both_ways(shim):
+    rows = 1 + 1e-9 * np.random.default_rng(0).random((9, 5))
+    metric, width, (cloud,) = points.as_points("cosine", X=rows)
+    found = distance.distances(Device(0).open(), metric, width, cloud, cloud, range(9), CREW)
+    np.testing.assert_array_equal(found, found.T)
+
+
 def ground_of(hardware, rows, metric):
     return Ground(as_rows(rows, metric, Settings()), hardware)
 

@@ -1,10 +1,12 @@
 """The CUDA twin of ALS."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.als import SETTLED, Catalogue, Rows, System
 from coresift.kernels.als.cuda import shapes
 from coresift.kernels.als.cuda.ranking import Ranker
@@ -68,13 +70,13 @@ class Solver:
         self._order, self._seconds = gpu.upload(order), work(counts[order], system)
         self._long_seconds = float(work(counts[long.rows], system).sum())
         self._for_blocks = int(np.count_nonzero(counts[order] > LONGEST_FOR_WARP))
-        self._workspaces, self._queued = _workspaces(gpu, rows, system), 0.0
+        self._workspaces, self._queued = Allowance(_workspaces(gpu, rows, system)), 0.0
 
     def _pace(self, seconds: float, crew: Crew) -> None:
         """Come back to the host once enough work is queued."""
         self._queued += seconds
         if self._queued >= SECONDS_PER_WAIT:
-            self._gpu.download(self._gpu.take(self._rows["offsets"], slice(1)))
+            self._gpu.wait()
             self._queued = 0.0
             crew.tick(0)
 
@@ -137,18 +139,16 @@ class Solver:
     def _factorize(self, gram: Reals, other: DeviceArray, crew: Crew, out: DeviceArray) -> None:
         gpu, long, entries, size = self._gpu, self._long, self._entries(other), _matrix_size(self._system.columns)
         shape, count = shapes.normal_for(self._system.columns), long.begins.shape[0]
-        shares, workspace = (gpu.allocate((matrices, size), np.float64) for matrices in (count, self._workspaces))
-        pieces, common = (
-            int(self._long_seconds / SECONDS_PER_WAIT) + 1,
-            (long.bounds, shares, gpu.upload(gram), workspace, out),
-        )
+        shares, gram = gpu.allocate((count, size), np.float64), gpu.upload(gram)
+        workspace = self._workspaces.spend(lambda matrices: gpu.allocate((matrices, size), np.float64))
+        pieces, common = int(self._long_seconds / SECONDS_PER_WAIT) + 1, (long.bounds, shares, gram, workspace, out)
         for piece in range(pieces):
             some = slice(count * piece // pieces, count * (piece + 1) // pieces)
             _form(gpu, entries, *(gpu.take(array, some) for array in (long.begins, long.ends, shares)))
             self._pace(self._long_seconds / pieces, crew)
         for order in itertools.chain([long.rows], self._launches(0, len(self._seconds), crew)):
             grid, rows = (
-                (min(order.shape[0], self._workspaces or self._n),),
+                (min(order.shape[0], workspace.shape[0] or self._n),),
                 (order, order.shape[0], int(order is long.rows)),
             )
             gpu.launch(shapes.program(shape), "cholesky", grid, shape.THREADS, entries, *rows, *common)
@@ -164,17 +164,19 @@ solver = Solver
 
 
 def gram(gpu: Gpu, factors: DeviceArray, columns: int, bounds: Indices, crew: Crew) -> Reals:
+    size, count = 8 * _matrix_size(columns), len(bounds) - 1
+    if count == 1:
+        return _gram_at_once(gpu, factors, columns, bounds)
+    if count * size <= UNASKED_BYTES or count * size <= min(WORKSPACE_BYTES, gpu.free_memory() // 2):
+        with contextlib.suppress(MemoryError):  # halves add up in the same pairs
+            return _gram_at_once(gpu, factors, columns, bounds)
+    left, right = (gram(gpu, factors, columns, half, crew) for half in (bounds[: count // 2 + 1], bounds[count // 2 :]))
+    crew.tick(0)
+    return left + right
+
+
+def _gram_at_once(gpu: Gpu, factors: DeviceArray, columns: int, bounds: Indices) -> Reals:
     shape, size, count = shapes.normal_for(columns), _matrix_size(columns), len(bounds) - 1
-    if (
-        count > 1
-        and 8 * count * size > UNASKED_BYTES
-        and 8 * count * size > min(WORKSPACE_BYTES, gpu.free_memory() // 2)
-    ):
-        left, right = (
-            gram(gpu, factors, columns, half, crew) for half in (bounds[: count // 2 + 1], bounds[count // 2 :])
-        )
-        crew.tick(0)
-        return left + right
     program, blocks, edges = shapes.program(shape), gpu.allocate((count, size), np.float64), gpu.upload(bounds)
     unused = {"offsets": edges, "columns": gpu.allocate(0, np.uint32), "values": factors, "terms": blocks}
     sizes = {"n": columns, "width": factors.shape[1], "kind": shapes.GRAM, "pinned": NO_COLUMN}

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.als import Catalogue, Rows
 from coresift.kernels.als.cuda.shapes import RUN, ranking_program
 from coresift.kernels.als.host.scores import longest_first, scaled_lengths
@@ -33,9 +34,12 @@ class Ranker:
         each = widest // 8 + 8 * (queries.width + size) + 4 * len(seen.columns) // len(queries) + 40
         require(2 * TILE * each, free := self._gpu.free_memory(), f"lists of {size:,}")
         height = min(free // (2 * each) // TILE * TILE, MOST_QUERIES)
-        for top in range(0, len(queries), height):
-            bottom = min(top + height, len(queries))
-            keys.append(self._rounds(queries.take(slice(top, bottom)), seen.run(top, bottom), size, widest, crew))
+
+        def attempt(top: int, bottom: int) -> Indices:
+            return self._rounds(queries.take(slice(top, bottom)), seen.run(top, bottom), size, widest, crew)
+
+        for some in Allowance(height, TILE).runs(attempt, 0, len(queries)):
+            keys.append(some)
             crew.tick(0)
         return np.concatenate(keys)
 

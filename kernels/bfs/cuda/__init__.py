@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.bfs import FAR, NO_VERTICES, Adjacency, Integers, Rows, Side, Tick, Vertices
 from coresift.kernels.bfs.cuda import lengths
 from coresift.kernels.bfs.cuda.lengths import Measurer as Measurer
@@ -20,6 +21,7 @@ GROUP = 1024  # sources whose bits make one 128-byte mask
 SEGMENT = 64  # arcs: the longest run that one warp handles alone
 CHUNK = 8  # segments a warp takes at once; few, so that the running warps share a group and its masks stay in L2
 THREADS = 256
+SOURCE_BYTES = 36  # that each batch allocates anew: a source, its sums, and its share of the state
 BLOCKS_PER_MULTIPROCESSOR = 10  # two rounds of the five or six blocks that its registers hold
 LEVELS_PER_POLL = 8  # a poll drains the stream; levels launched after the last one find nothing to do
 MAX_GROUPS = 128  # enough for the thin frontiers of a road network to fill a card
@@ -70,10 +72,10 @@ class Searcher:
         self._arcs = int(graph.forward.degrees.sum())
         self._frontier_room = int(self._room[0].sum())
         shared = graph.nbytes + (1 + graph.directed) * 4 * (2 * graph.n + self._arcs // SEGMENT + 1)
-        each = (2 * GROUP // 8 + 3 * 4) * graph.n + 4 * self._frontier_room + 40 * GROUP
+        each = (2 * GROUP // 8 + 3 * 4) * graph.n + 4 * self._frontier_room + (4 + SOURCE_BYTES) * GROUP
         memory = gpu.free_memory()
         require(shared + each, memory, f"searching {graph.n:,} vertices on the GPU")
-        self._max_groups = min((memory - shared) // each, MAX_GROUPS, max(1, MAX_LEVEL_ARCS // (self._arcs + 1)))
+        self._groups = Allowance(min((memory - shared) // each, MAX_GROUPS, max(1, MAX_LEVEL_ARCS // (self._arcs + 1))))
         self._rows = [self._upload(rows, room) for rows, room in zip(graph[:2], self._room, strict=False)]
         self._weight = gpu.upload(graph.weight)
 
@@ -102,20 +104,18 @@ class Searcher:
 
     def _reserve(self, groups: int) -> int:
         """Have clean arrays for up to `groups` groups, and return for how many."""
+        return self._groups.spend(self._allocate, groups)
+
+    def _allocate(self, groups: int) -> int:
         gpu, n = self._gpu, self._n
-        groups = min(groups, self._max_groups)
-        while not self._arrays or self._arrays["seen"].shape[0] < groups:
+        if not self._arrays or self._arrays["seen"].shape[0] < groups:
             self._arrays = {}
             cleared = {"seen": n * GROUP // 32, "arriving": n * GROUP // 32, "is_due": n, "counts": GROUP}
             queues = {"due": n, "reached": n, "frontier": self._frontier_room}
-            try:
-                self._arrays = {name: gpu.xp.zeros((groups, size), np.uint32) for name, size in cleared.items()} | {
-                    name: gpu.allocate((groups, size), np.uint32) for name, size in queues.items()
-                }
-            except MemoryError:  # another process took memory that was free
-                if groups == 1:
-                    raise
-                groups = self._max_groups = groups // 2
+            arrays = {name: gpu.xp.zeros((groups, size), np.uint32) for name, size in cleared.items()}
+            arrays |= {name: gpu.allocate((groups, size), np.uint32) for name, size in queues.items()}
+            gpu.check_spare(SOURCE_BYTES * GROUP * groups)
+            self._arrays = arrays
         return groups
 
     def level_sums(
@@ -160,7 +160,7 @@ class Searcher:
             classes = sources.bounds[min(first + grid[1] * GROUP, len(sources.vertices))] - sources.bounds[first]
             for start, stop in _slices(targets, max(MAX_UNREACHED_PAIRS // max(int(classes), 1), 1)):
                 if start:
-                    gpu.download(batch.fields["state"])  # waits for the last slice
+                    gpu.wait()
                     tick(0)
                 gpu.launch(PROGRAM, "add_shortcuts", grid, THREADS, *shared, start, stop)
 

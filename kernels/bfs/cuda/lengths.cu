@@ -9,6 +9,7 @@
 
 constexpr u64 UNREACHED = 0x7ff0000000000000;
 constexpr u32 IN_FLIGHT = 4;  // loads of distances that a warp issues before it waits for one
+constexpr u32 SUMMED_AT_ONCE = 8;
 
 struct Arcs {
     const u64* begin;
@@ -107,19 +108,26 @@ __device__ __forceinline__ void add(double& sum, double& lost, double term) {
 
 // Sums each source's distances, and wipes them. `sums` has three rows of all the groups' sources.
 // Threads: a block takes one group, and a warp every so-manyth vertex.
-// Bound by: reading and writing the distances.
+// Bound by: the latency of one multiprocessor's loads, and so several are in flight.
 extern "C" __global__ void __launch_bounds__(SUM_THREADS) sum_levels(Batch batches, double* sums) {
     __shared__ double shares[SUM_THREADS / WARP][5][WARP];
     const Batch batch = own_group(batches, blockIdx.y);
     const u32 warp = threadIdx.x / WARP;
     double reached = 0, total = 0, total_lost = 0, harmonic = 0, harmonic_lost = 0;
-    for (u64 place = threadIdx.x; place < (u64)batch.n * WARP; place += SUM_THREADS) {
-        if (batch.distances[place] == UNREACHED) continue;
-        const double distance = __longlong_as_double(batch.distances[place]);
-        batch.distances[place] = UNREACHED;
-        reached += 1;
-        add(total, total_lost, distance);
-        add(harmonic, harmonic_lost, distance > 0 ? 1 / distance : 0.0);
+    const u64 size = (u64)batch.n * WARP;
+    for (u64 first = threadIdx.x; first < size; first += SUMMED_AT_ONCE * SUM_THREADS) {
+        u64 found[SUMMED_AT_ONCE];
+#pragma unroll
+        for (u32 i = 0; i < SUMMED_AT_ONCE; ++i) found[i] = first + i * SUM_THREADS < size ? batch.distances[first + i * SUM_THREADS] : UNREACHED;
+#pragma unroll
+        for (u32 i = 0; i < SUMMED_AT_ONCE; ++i) {
+            if (found[i] == UNREACHED) continue;
+            const double distance = __longlong_as_double(found[i]);
+            batch.distances[first + i * SUM_THREADS] = UNREACHED;
+            reached += 1;
+            add(total, total_lost, distance);
+            add(harmonic, harmonic_lost, distance > 0 ? 1 / distance : 0.0);
+        }
     }
     double (&own)[5][WARP] = shares[warp];
     own[0][lane_id()] = reached, own[1][lane_id()] = total, own[2][lane_id()] = total_lost;

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.bfs import REACHED, Reals, Tick, Vertices, Weighted
 from coresift.kernels.gpu import Gpu, Struct
 from coresift.kernels.memory import require
@@ -13,6 +14,7 @@ from coresift.kernels.program import Program
 
 GROUP = 32
 THREADS, SUM_THREADS = 256, 512
+SOURCE_BYTES = 28  # that each batch allocates anew: a source and its sums
 BLOCKS_PER_MULTIPROCESSOR = 12
 ROUNDS_PER_POLL = 12  # a multiple of 2 and of 3, so that the queues and the state are then in their first places again
 MAX_GROUPS = 1024  # enough for the thin frontiers of a road network to fill a card
@@ -42,27 +44,22 @@ class Measurer:
         self._gpu, self._n, self._turn, arcs = gpu, graph.n, threading.Lock(), len(graph.lengths)
         shared, each, memory = graph.nbytes + 24 * graph.n, (8 * GROUP + 24) * graph.n + 40 * GROUP, gpu.free_memory()
         require(shared + each, memory, f"searching {graph.n:,} vertices on the GPU")
-        self._max_groups = min((memory - shared) // each, MAX_GROUPS, max(1, MAX_ROUND_ARCS // (arcs + 1)))
+        self._groups = Allowance(min((memory - shared) // each, MAX_GROUPS, max(1, MAX_ROUND_ARCS // (arcs + 1))))
         arrays = {name: gpu.upload(array) for name, array in graph.rows._asdict().items()}
         self._arcs = gpu.struct(PROGRAM, "Arcs", **arrays, lengths=gpu.upload(graph.lengths))
         self._window = _window(graph.lengths)
 
     def _batch(self, groups: int) -> Struct:
         gpu, n = self._gpu, self._n
-        try:
-            distances, keys = (gpu.upload(np.broadcast_to(UNREACHED, groups * n * each)) for each in (GROUP, 2))
-            queues, state = gpu.allocate(groups * n * 2, np.uint32), gpu.allocate((groups, 6), np.uint64)
-            return gpu.struct(PROGRAM, "Batch", distances=distances, keys=keys, queues=queues, state=state, n=n)
-        except MemoryError:  # another process took memory that was free
-            if groups == 1:
-                raise
-        distances = keys = None
-        return self._batch(groups // 2)
+        distances, keys = (gpu.upload(np.broadcast_to(UNREACHED, groups * n * each)) for each in (GROUP, 2))
+        queues, state = gpu.allocate(groups * n * 2, np.uint32), gpu.allocate((groups, 6), np.uint64)
+        gpu.check_spare(SOURCE_BYTES * GROUP * groups)
+        return gpu.struct(PROGRAM, "Batch", distances=distances, keys=keys, queues=queues, state=state, n=n)
 
     def _search(self, sources: Vertices, finish: Callable[[Struct, slice, int], None], tick: Tick) -> None:
         gpu, full_card = self._gpu, self._gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR
         with self._turn:
-            batch = self._batch(max(min(-(-len(sources) // GROUP), self._max_groups), 1))
+            batch = self._groups.spend(self._batch, max(-(-len(sources) // GROUP), 1))
             for first in range(0, len(sources), width := GROUP * batch.fields["state"].shape[0]):
                 own = sources[first : first + width]
                 groups, waiting = -(-len(own) // GROUP), GROUP

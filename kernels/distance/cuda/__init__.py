@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.distance import (
     EXACT_COST,
     PRODUCTS_PER_WAIT,
@@ -44,6 +45,7 @@ BLOCK_PAIRS = 2**26  # screened distances in memory at once, and exact ones in a
 WIDEST_BLOCK = 2**16
 SMALL_BLOCK = 2**16  # it is taken without asking for the free memory, which takes longer than a launch
 MOST_GRID_ROWS = 65535
+ROW_BYTES = 52  # beside a packed row of a block: its norm, and the group and sums of swaps for two runs
 
 
 def programs() -> list[Program]:
@@ -69,9 +71,15 @@ def _blocks(gpu: Gpu, space: Space, a: Side, b: Side, lean: float | None) -> Ite
         others = panels_struct(gpu, space.metric, pack_among(gpu, space, *b))
         if min(height, count) * (stride + a.cloud.width) > SMALL_BLOCK:
             height = max(min(height, gpu.free_memory() // 8 // (stride + a.cloud.width)) // TILE, 1) * TILE
-    values = gpu.allocate(0 if lean is None else min(height, -(-count // TILE) * TILE) * stride, np.float32)
+
+    def room_for(rows: int) -> tuple[int, DeviceArray]:
+        values = gpu.allocate(0 if lean is None else rows * stride, np.float32)
+        gpu.check_spare(rows * (4 * a.cloud.width * (lean is not None) + ROW_BYTES) + 8 * len(space.centre))
+        return rows, values
+
+    height, values = Allowance(height, TILE).spend(room_for, max(-(-count // TILE), 1) * TILE)
     for top in range(0, count, height):
-        some, rows = slice(top, top + height), min(height, count - top)
+        some, rows, own = slice(top, top + height), min(height, count - top), None
         if lean is not None:
             own = panels_struct(gpu, space.metric, pack_among(gpu, space, a.cloud, gpu.take(a.rows, some)))
         for left in range(0, size, stride):
@@ -96,7 +104,7 @@ def nearest(gpu: Gpu, space: Space, a: Side, b: Side, screen: bool, out: Nearest
         gpu.launch(program_for(space.metric), "nearest", warps(block.fields["rows"]), THREADS, *arguments)
         pairs_ = block.fields["rows"] * (block.fields["right"] - block.fields["left"])
         if (queued := queued + pairs_ * (len(space.centre) + 100) * (1 if screen else EXACT_COST)) > PRODUCTS_PER_WAIT:
-            gpu.download(gpu.take(out.seen, slice(1)))
+            gpu.wait()
             crew.tick(queued := 0)
 
 

@@ -89,6 +89,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) assign(Panels a, Panels
         const u64 base = (u64)blockIdx.x * TILE;
         const u32 slot = min(top + team, end - 1);
         const Lowest guess = joined(lowest[0][slot], lowest[1][slot]);
+        const u32 label = top + team < end && base + slot < s.rows ? s.labels[s.first + base + slot] : NO_LABEL;  // one wait for all teams
         const double guessed = exact_distance(rows, s.first + min(base + slot, s.rows - 1), centres, guess.centre);
         for (u32 t = 0; t < teams && top + t < end && base + top + t < s.rows; ++t) {
             const u64 row = s.first + base + top + t;
@@ -105,7 +106,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) assign(Panels a, Panels
                 }
                 warp_least(least, best);
             }
-            const u32 before = s.labels[row];
+            const u32 before = __shfl_sync(ALL_LANES, label, t * rows.team);
             __syncwarp();
             if (lane_id() == 0) s.labels[row] = best, s.distances[row] = least;
             if (before == best) continue;

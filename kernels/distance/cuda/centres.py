@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.distance import EXACT_COST, PRODUCTS_PER_WAIT, Cloud, Metric, Reals, Space
 from coresift.kernels.distance.centres import ARC_BYTES, LOW_BITS, Arcs, Means, Members, Offer, Words
 from coresift.kernels.distance.cuda.packing import (
@@ -42,16 +43,17 @@ def assign(
     shared |= {"gauge": space.gauge, "centres": k, "neighbours": means.apart.shape[1]}
     fitting = min(SLAB_BYTES, gpu.free_memory() // 2) // (4 * cloud.width + 12)
     height, queued = max(min(fitting, PRODUCTS_PER_WAIT // (k * (cloud.width + 10))) // TILE, 1) * TILE, 0
-    for first in range(0, len(cloud), height):
-        rows = range(first, min(first + height, len(cloud)))
-        own = panels_struct(gpu, metric, pack_among(gpu, space, cloud, gpu.upload(rows)))
-        step = gpu.struct(program(metric), "Step", **shared, first=first, rows=len(rows))
-        gpu.launch(
-            program(metric), "assign", (-(-len(rows) // TILE),), THREADS, own, others, space.lean(-1), *clouds, step
-        )
-        del own
-        if (queued := queued + len(rows) * k * (cloud.width + 10)) > PRODUCTS_PER_WAIT // 2:
-            gpu.download(changed)
+
+    def slab(first: int, last: int) -> int:
+        own = panels_struct(gpu, metric, pack_among(gpu, space, cloud, gpu.upload(range(first, last))))
+        step = gpu.struct(program(metric), "Step", **shared, first=first, rows=last - first)
+        grid = (-(-(last - first) // TILE),)
+        gpu.launch(program(metric), "assign", grid, THREADS, own, others, space.lean(-1), *clouds, step)
+        return last - first
+
+    for rows in Allowance(height, TILE).runs(slab, 0, len(cloud)):
+        if (queued := queued + rows * k * (cloud.width + 10)) > PRODUCTS_PER_WAIT // 2:
+            gpu.wait()
             crew.tick(queued := 0)
     return gpu.download(sums).view(np.int64), int(gpu.download(changed)[0])
 

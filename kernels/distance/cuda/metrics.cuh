@@ -25,7 +25,8 @@ __device__ __forceinline__ double partial_sum(const A* a, double a_scale, const 
 #pragma unroll 8
     for (u32 column = lane_id() & (team - 1); column < width; column += team) {
         const double x = a[column], y = b[column];
-        const double gap = METRIC == COSINE ? x * a_scale - y * b_scale : x - y;
+        // A fused multiply-add would round only one side, and so the distance would depend on the order of the rows.
+        const double gap = METRIC == COSINE ? __dmul_rn(x, a_scale) - __dmul_rn(y, b_scale) : x - y;
         sum += ON_SQUARES ? gap * gap : METRIC == MANHATTAN ? fabs(gap) : METRIC == DOT ? x * y : (double)(x != y);
     }
     return sum;

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.distance import TIE, Cloud, Indices, Metric, Nearest, Reals, Side, Space, twin_of
 from coresift.kernels.hardware import Crew, Hardware
 from coresift.kernels.memory import require
 
 BLOCK = 1024  # its width is fixed, since the order of a sum follows from it
 SLAB_BYTES = 2**27  # of rows that are packed at once for a search of the nearest
+LEAST_SLAB = 128  # rows: a panel of the screen
 FEWEST_SPREAD = 4096
 ROW_BYTES = 96  # for the state of a search, beside the row itself
 FEWEST_SCREENED = 4  # pairs for each row of either side: with fewer, packing it costs more than exact distances
@@ -72,17 +74,22 @@ class Ground:
         self, queries: Cloud, among: Indices | range, size: int, within: float, crew: Crew
     ) -> tuple[Reals, Indices]:
         """Return each query's `size` nearest rows of `among` below `within`, as distances and places; else −1."""
-        hardware, out, kept = self.hardware, self.lists(len(queries), size, within), None
+        hardware, kept = self.hardware, None
         a = Side(queries.on(hardware), hardware.upload(range(len(queries))))
         if len(queries) <= FEWEST_SCREENED and len(among) > FEWEST_SPREAD:
             kept = self._near_any(a.cloud, among, size, crew)
             among = among[kept] if isinstance(among, np.ndarray) else among.start + kept
-        slab = max(min(SLAB_BYTES, self._spare // 2) // (4 * self.host.width + 12), 128)
-        for first in range(0, len(among), slab):
-            out = out._replace(seen=hardware.upload(np.broadcast_to(0, len(queries))), offset=first)
-            b = Side(self.cloud, hardware.upload(among[first : first + slab]))
-            self.update(a, b, len(queries) * b.rows.shape[0], out, crew)
-        distances, places = self.twin.in_order(hardware, out)
+
+        def search(slab: int) -> tuple[Reals, Indices]:
+            out = self.lists(len(queries), size, within)
+            for first in range(0, len(among), slab):
+                out = out._replace(seen=hardware.upload(np.broadcast_to(0, len(queries))), offset=first)
+                b = Side(self.cloud, hardware.upload(among[first : first + slab]))
+                self.update(a, b, len(queries) * b.rows.shape[0], out, crew)
+            return self.twin.in_order(hardware, out)
+
+        slabs = Allowance(max(min(SLAB_BYTES, self._spare // 2) // (4 * self.host.width + 12), LEAST_SLAB), LEAST_SLAB)
+        distances, places = slabs.spend(search, max(len(among), 1))
         return distances, places if kept is None else np.where(places < 0, -1, kept[places])
 
     def _near_any(self, queries: Cloud, among: Indices | range, size: int, crew: Crew) -> Indices:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.kernels import distance
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.distance import Array, Cloud, Indices, Metric, Reals
 from coresift.kernels.gain import twin_of
 from coresift.kernels.gain.host import Oracle, Oracles
@@ -59,11 +60,14 @@ class DeterminantOracle(Oracle):
             if self._here is None:
                 rows = self._gram.cloud.take(self._picks).on(hardware)
                 self._here = rows, hardware.upload(self._inverse[:size, :size])
-            width = max(min(BATCH_PRODUCTS, self._memory // 16) // size, 1)
-            for first in range(0, len(candidates), width):
-                products = self._products(self._here[0], candidates[first : first + width], crew)
-                explained = twin_of(hardware).residuals(hardware, products, self._gram.decay, self._here[1], crew)
-                residuals[first : first + width] -= explained
+            rows, inverse = self._here
+
+            def explained(first: int, last: int) -> Reals:
+                products = self._products(rows, candidates[first:last], crew)
+                return twin_of(hardware).residuals(hardware, products, self._gram.decay, inverse, crew)
+
+            width = Allowance(max(min(BATCH_PRODUCTS, self._memory // 16) // size, 1))
+            residuals -= np.concatenate([np.empty(0), *width.runs(explained, 0, len(candidates))])
         return self._gains(residuals)
 
     def extend(self, picks: Indices, crew: Crew) -> Reals:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels import distance
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.distance import EXACT_COST, PRODUCTS_PER_WAIT, Cloud, Indices, Metric, Panels, Reals, Space
 from coresift.kernels.gain import BLOCK, SUM_ONLY, Field, Limits, Marks, Mode, Pool, twin_of
 from coresift.kernels.gain.host import LONGEST_IN_RUN, Oracle, Oracles
@@ -78,8 +79,9 @@ class FacilityOracle(Oracle):
         spare = max(memory - problem.oracle_bytes, 0)
         products = len(problem.weights) * (len(problem.space.centre) + 10)
         widest = min(min(self._twin.MARK_BYTES, spare // 4) // problem.scan_bytes, PRODUCTS_PER_WAIT // products)
-        self._widest = PICKS_AT_ONCE * (1 + widest // PICKS_AT_ONCE)
-        self._widest_exact = min(self._widest, PRODUCTS_PER_WAIT // EXACT_COST // products + 1)
+        widest = PICKS_AT_ONCE * (1 + widest // PICKS_AT_ONCE)
+        self._widest = Allowance(widest, PICKS_AT_ONCE)
+        self._widest_exact = Allowance(min(widest, PRODUCTS_PER_WAIT // EXACT_COST // products + 1), PICKS_AT_ONCE)
         room = min(spare // 2, self._twin.LIST_BYTES) if asked else 0
         self._arena = Arena(hardware, len(problem.candidates), field.weights, self._field.state, room)
         even_share = self._arena.most_entries / max(asked, 1)
@@ -92,12 +94,16 @@ class FacilityOracle(Oracle):
         return self._hardware.download(self._field.state)
 
     def _screens(
-        self, candidates: Indices, places: Indices, width: int, mode: Mode, crew: Crew
+        self, candidates: Indices, places: Indices, width: Allowance, mode: Mode, crew: Crew
     ) -> Iterator[tuple[Indices, Marks]]:
-        for first in range(0, len(places), width):
-            batch = places[first : first + width]
-            self.scans += len(batch)
-            yield batch, self._twin.screen(self._hardware, self._field, candidates[batch], mode, crew)
+        """The caller drops each batch's marks before it asks for the next, so that one batch at a time has to fit."""
+
+        def screen(first: int, last: int) -> tuple[Indices, Marks]:
+            marks = self._twin.screen(self._hardware, self._field, candidates[places[first:last]], mode, crew)
+            self.scans += last - first
+            return places[first:last], marks
+
+        return width.runs(screen, 0, len(places))
 
     def _measure(self, batch: Marks | Indices, crew: Crew, starts: Indices | None = None, add: bool = False) -> Reals:
         if starts is None:
@@ -130,6 +136,7 @@ class FacilityOracle(Oracle):
         for batch, marks in self._screens(candidates, np.flatnonzero(~exact), self._widest, mode, crew):
             if mode is Mode.COST:
                 gains[batch] = np.maximum(self._whole + marks.sums * self._scale * (1 - SUM_ERROR), 0)
+                del marks
                 continue
             if self._field.space.metric == Metric.GIVEN:
                 gains[batch], exact[batch] = marks.sums, True
@@ -139,6 +146,7 @@ class FacilityOracle(Oracle):
             if (listing := starts >= 0).any():
                 gains[batch[listing]], exact[batch[listing]] = self._measure(marks, crew, starts)[listing], True
                 self.runnable[candidates[batch]] = listing & (marks.counts <= LONGEST_IN_RUN)
+            del marks
         return gains, exact
 
     def gains(self, candidates: Indices, crew: Crew) -> Reals:
@@ -147,6 +155,7 @@ class FacilityOracle(Oracle):
         if len(places) >= FEWEST_SCREENED:
             for batch, marks in self._screens(candidates, places, self._widest_exact, Mode.BOUND, crew):
                 gains[batch] = marks.sums if self._field.space.metric == Metric.GIVEN else self._measure(marks, crew)
+                del marks
         elif len(places):
             gains[places] = self._measure(candidates[places], crew)
         return gains
@@ -158,6 +167,7 @@ class FacilityOracle(Oracle):
         gains = np.empty(len(candidates))
         for batch, marks in self._screens(candidates, np.arange(len(candidates)), self._widest, Mode.ESTIMATE, crew):
             gains[batch] = marks.sums * self._scale + (self._measure(marks, crew) if marks.counts.any() else 0)
+            del marks
         return gains
 
     def extend(self, picks: Indices, crew: Crew) -> Reals:
@@ -171,6 +181,7 @@ class FacilityOracle(Oracle):
             marks = batch if few else self._twin.screen(self._hardware, self._field, batch, Mode.BOUND, crew)
             gains[first : first + len(batch)] = self._measure(marks, crew, add=True)
             first += len(batch)
+            del marks
         self._picks += len(picks)
         return gains
 
