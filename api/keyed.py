@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Reduce = Callable[[Any, Any], Any]
 
 BLOCKS = 128  # more would keep more threads busy, but each one sends its own copy of the common keys
+PAIRS_PER_TICK = 2**14  # a few milliseconds, after which Ctrl-C is seen
 
 _NAMED: dict[str, Reduce] = {"sum": operator.add, "min": min, "max": max}
 _MUTABLE = (list, set, dict, bytearray, np.ndarray)
@@ -59,7 +60,9 @@ def _combine(map: Callable[[Any], Any], fold: Fold, block: Iterable[Any], run: E
             pairs = pairs.items()
         elif isinstance(pairs, str | bytes) or not isinstance(pairs, Iterable):
             raise TypeError(f"map must give (key, value) pairs or a mapping, not {reprlib.repr(pairs)}")
-        fold(table, pairs)
+        for first in (rest := iter(pairs)):
+            fold(table, itertools.chain([first], itertools.islice(rest, PAIRS_PER_TICK)))
+            run.tick(0)
     return table
 
 

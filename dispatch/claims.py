@@ -11,9 +11,7 @@ from distributed import Client, Future
 
 from coresift.dispatch.interrupts import uninterrupted
 from coresift.dispatch.settings import require_own
-from coresift.dispatch.verbs import Result
-
-WAKE_SECONDS = 0.1  # a wait without a timeout does not see Ctrl-C on every system
+from coresift.dispatch.verbs import Result, outcome_of
 
 
 class Errand(Generic[Result]):
@@ -32,9 +30,7 @@ class Errand(Generic[Result]):
         return bool(concurrent.futures.wait([self._outcome], seconds).done)
 
     def result(self) -> Result:
-        while not self.ends_within(WAKE_SECONDS):
-            pass
-        if isinstance(outcome := self._outcome.result(), Exception):
+        if isinstance(outcome := outcome_of(self._outcome), Exception):
             raise outcome
         return outcome[0]
 

@@ -11,9 +11,8 @@ from typing import Any
 from coresift.dispatch.devices import Device
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Executor, Fold, Result, SerialExecutor, Stopped, Table
+from coresift.dispatch.verbs import WAKE_SECONDS, Executor, Fold, Result, SerialExecutor, Stopped, Table
 
-WAKE_SECONDS = 0.1  # a wait without a timeout does not see Ctrl-C on every system
 TABLES_PER_THREAD = 2  # made ahead of the merge, so that one slow part does not idle the other threads
 
 

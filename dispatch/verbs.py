@@ -26,6 +26,7 @@ Fold = Callable[[Table, Iterable[tuple[Any, Any]]], None]
 # Many parts even out the errors of the counted work. A GPU is only filled by wide ones.
 PARTS_PER_THREAD = 32
 PARTS_PER_GPU = 4
+WAKE_SECONDS = 0.1  # a wait without a timeout can miss Ctrl-C
 
 
 class Stopped(Exception):
@@ -38,6 +39,15 @@ class _Helper(threading.local):
 
 
 _helper = _Helper()
+
+
+def outcome_of(future: Future[Result]) -> Result:
+    """Wait for a result in a way that Ctrl-C can always end."""
+    while True:
+        with contextlib.suppress(TimeoutError):
+            future.exception(WAKE_SECONDS)
+            break
+    return future.result()
 
 
 def _as_it_is(value: Any, hardware: Hardware) -> Any:
@@ -285,7 +295,7 @@ class SerialExecutor(Executor):
             work()
             for helper in helping:
                 if not helper.cancel():
-                    helper.result()
+                    outcome_of(helper)
         except BaseException:
             abandoned.append(True)  # a job may be long, so its next tick ends it
             waiting.clear()
