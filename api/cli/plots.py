@@ -34,6 +34,8 @@ def plot_ranking(file: IO[bytes], path: Path, title: str, measure: str, leaders:
     best.set(title=f"Top {len(names)}", xlabel=measure, ylabel="vertex")
     spread.hist(scores, bins=min(60, max(10, len(scores) // 5)))
     spread.set(title=f"All {len(scores):,} vertices", xlabel=measure, ylabel="vertices")
+    for axes in (best, spread):
+        axes.locator_params(axis="x", nbins=5)  # more labels of many digits would overlap
     figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
 
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import signal
@@ -9,6 +10,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import coresift as cs
 from coresift.cli import plots
@@ -97,6 +99,16 @@ def test_ids_stay_text_everywhere(run, write, tmp_path):
     assert set(pd.read_csv(tmp_path / "o.csv").vertex) == {"hub", "'=1+1", "'@a", *ids[2:]}
     run("closeness", path, "-o", tmp_path / "o.json")
     assert {row["vertex"] for row in json.loads((tmp_path / "o.json").read_text())} == {"hub", *ids}
+
+
+def test_the_labels_of_a_plot_do_not_overlap(monkeypatch, tmp_path):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    plots.plot_ranking(None, tmp_path / "p.png", "roads", "closeness", [1, 2], np.linspace(0.048, 0.029, 3000))
+    figures[0].draw_without_rendering()
+    for axes in figures[0].axes:
+        boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
+        assert all(left.x1 + 10 < right.x0 for left, right in itertools.pairwise(boxes))
 
 
 @pytest.mark.parametrize(("name", "start"), [("p.png", b"\x89PNG"), ("p.pdf", b"%PDF"), ("p.svg", b"<?xml")])
