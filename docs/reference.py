@@ -57,7 +57,9 @@ def render():
         if member.kind == "function":
             drop_annotations(member)
     page = pdoc.render.html_module(package, {"coresift": package})
-    return re.sub(r":\s*</li>", "</li>", page)  # after a parameter that needs no description
+    # A parameter that needs no description would leave a colon, and gaps in its list.
+    page = re.sub(r":\s*((</p>)?</li>)", r"\1", page)
+    return page.replace("</head>", "<style>.pdoc li > p { margin: 0 }</style></head>", 1)
 
 
 def missing(page):
