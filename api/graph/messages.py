@@ -141,15 +141,18 @@ class _Job:
             raise ValueError(f"values must have {wanted}, but has shape {self.values.shape}")
 
     @contextlib.contextmanager
-    def started(self, active: Integers, rounds: int, parts: int | None) -> Generator[Exchange, None, None]:
+    def started(
+        self, active: Integers, rounds: int, parts: int | None, most: int | None
+    ) -> Generator[tuple[Exchange, Callable[[int], None]], None, None]:
+        """Yield the parts, for about so many `rounds`, and what moves a bar that ends at the `most`."""
         seconds = rounds * len(self.graph.edges) * ARC_SECONDS * max(self._width / 8, 1)
-        with executor(self._settings, seconds, self.graph.gpu_bytes) as run:
+        with executor(self._settings, seconds, self.graph.gpu_bytes) as run, run.progress(most or 1) as advance:
             cut = self.graph.parts(run, self._way, parts, seconds, rounds + 2, self._width)
             shares = [run.replicate(Share(part, self._program, self.values[part.own]), Triplets) for part in cut]
             with contextlib.closing(run.exchange(shares, mail=len(shares) > 1)) as homes:
                 homes.round(_request)
                 homes.round(_begin, active=active)
-                yield homes
+                yield homes, advance
 
 
 def _count(counters: Counters | None, rounds: int, *of_parts: Counters) -> None:
@@ -218,7 +221,7 @@ def aggregate_messages(
     _count(counters, 0)
     if not job.graph.n:
         return np.empty(job.values.shape)
-    with job.started(NOBODY, 1, parts) as homes:
+    with job.started(NOBODY, 1, parts, 1) as (homes, _):
         receivers, messages, counted = zip(*homes.round(_aggregate), strict=True)
     combined = np.concatenate(messages)
     out = np.full((job.graph.n, *combined.shape[1:]), _nothing(reduce, combined.dtype), combined.dtype)
@@ -284,11 +287,12 @@ def pregel(
     if not job.graph.n:
         return job.values.copy()
     update = update or functools.partial(_combined, reduce)
-    with job.started(first, min(most or LIKELY_ROUNDS, LIKELY_ROUNDS), parts) as homes:
+    with job.started(first, min(most or LIKELY_ROUNDS, LIKELY_ROUNDS), parts, most) as (homes, advance):
         for rounds in itertools.count(1):
             scan = "always" if rounds == 1 and active is None else when
             if not sum(homes.round(_superstep, when=scan, update=update)) or rounds == most:
                 break
+            advance(most is not None)  # or else it shows only the time so far
         found, counted = zip(*homes.round(_finish), strict=True)
     _count(counters, rounds, *counted)
     return np.concatenate(found)

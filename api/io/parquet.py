@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from coresift.dispatch.settings import current
+from coresift.io.watching import reached
 
 SUFFIXES = (".parquet", ".pq")
 ROWS_AT_ONCE = 1 << 20
@@ -42,8 +43,10 @@ def batches(path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
         row_bytes = WORKING_BYTES + COPIES * top.nbytes // max(len(top), 1)
         free = current().free_memory()
         rows = max(1, min(ROWS_AT_ONCE, free // row_bytes))
+        size, done = path.stat().st_size, 0
         for batch in file.iter_batches(rows, columns=names, use_threads=False):
             batch.validate(full=True)
+            reached(path, size * (done := done + len(batch)) // max(file.metadata.num_rows, done, 1))
             yield batch
             if free < POOL_SLACK:
                 pa.default_memory_pool().release_unused()

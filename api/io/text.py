@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import lzma
+import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from coresift.dispatch.settings import current
+from coresift.io.watching import reached
 from coresift.kernels.memory import require
 
 FIRST_BYTES = 1 << 18  # enough to show a file's layout
@@ -48,6 +50,14 @@ def plain_suffix(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in UNPACKERS else path).suffix.lower()
 
 
+def _position(file: Any) -> int:
+    """Return how many bytes were taken from the disk, or 0 if a pipe or an unpacker does not tell."""
+    try:
+        return os.lseek(file.fileno(), 0, os.SEEK_CUR)
+    except OSError:
+        return 0
+
+
 def read_blocks(path: Path, most: int = READ_BYTES) -> Iterator[tuple[bytes, str]]:
     """Unpack the file in blocks that grow to `most` bytes, then an empty one, with the suffix of what was packed."""
     unpack, size = UNPACKERS.get(path.suffix.lower()), min(FIRST_BYTES, most)
@@ -57,6 +67,7 @@ def read_blocks(path: Path, most: int = READ_BYTES) -> Iterator[tuple[bytes, str
         with unpack(path) if unpack else path.open("rb") as file:
             suffix = Path(file.name).suffix.lower() if isinstance(file, zipfile.ZipExtFile) else plain_suffix(path)
             while block := file.read(size):
+                reached(path, _position(file))
                 yield block, suffix
                 size = min(2 * size, most)
             yield b"", suffix

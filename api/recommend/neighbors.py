@@ -24,7 +24,7 @@ from coresift.recommend.given import renumbered
 from coresift.recommend.members import Members
 from coresift.recommend.ratings import as_values
 from coresift.recommend.serving import Ranked, answer, list_size
-from coresift.shards.column import Column
+from coresift.shards.column import Column, release
 from coresift.shards.ratings import Rated
 
 if TYPE_CHECKING:
@@ -168,5 +168,7 @@ class ItemSimilarity:
                 some = [own for own in np.array_split(users[first:last], workers) if len(own)]
                 asked = [self._queries(sparse.taken(rated, own)) for own in some]
                 keys[first:last, :size] = np.concatenate(run.each(_best, asked, matcher=matcher, size=size))
+                release(rated.columns)
+                release(rated.values)
                 advance(last - first)
         return answer(self._items, *decoded(keys), single)

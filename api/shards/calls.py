@@ -86,7 +86,8 @@ def _write(draft: Draft, data: Any, is_graph: bool, shards: int | None) -> None:
     settings.unlimited.require(SORTING_VERTEX_BYTES * (n := sum(map(len, ids))), f"sharding {n:,} ids")
     size = min(max(settings.free_memory() // RECORD_BYTES, FEWEST_RECORDS), MOST_RECORDS)
     shards = shards or min(total // max(size * 3 // 4, SMALLEST_SHARD) + 1, MOST_BY_DEFAULT)
-    with unlimited(), progress_bar(total, settings.progress) as advance:
+    passes = layout.GRAPH_PASSES if is_graph else layout.RATING_PASSES
+    with unlimited(), progress_bar(passes * total, settings.progress) as advance:
         plan = layout.Plan(shards, size, advance)
         if is_graph:
             layout.write_graph(draft, data.labels, data.directed, data.weighted, runs, plan)

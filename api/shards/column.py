@@ -54,3 +54,10 @@ class Column:
     def on_demand(self) -> NDArray[Any]:
         """Return a read-only array, of any size, whose pages are read when they are touched."""
         return self._mapped(mmap.ACCESS_READ)
+
+
+def release(array: NDArray[Any]) -> None:
+    """Give back the pages that an array from `Column.on_demand` has read. Any other array stays as it is."""
+    pages = getattr(array.base, "obj", array.base)
+    if isinstance(pages, mmap.mmap) and memoryview(pages).readonly and hasattr(mmap, "MADV_DONTNEED"):
+        pages.madvise(mmap.MADV_DONTNEED)

@@ -11,7 +11,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.dispatch.settings import unlimited
+from coresift.dispatch.progress import progress_bar
+from coresift.dispatch.settings import current, unlimited
 from coresift.io.archive import arrays_of, expect, packed_ids, unpacked_ids
 from coresift.partitioned.streaming import pieces
 from coresift.shards.column import Column
@@ -122,11 +123,13 @@ class Shards(abc.ABC):
         """Check every byte, unless no file has changed since that was last done."""
         if (states := list(map(self._state, self._columns.values()))) == self._verified:
             return
-        for name, column in self._columns.items():
-            entry = self._manifest["files"][name]
-            for shard, crc in enumerate(entry["crc32"]):
-                if checksum(column[slice(*entry["bounds"][shard : shard + 2])]) != crc:
-                    raise ValueError(f"{column.path}: shard {shard} was altered or damaged, and fails its checksum")
+        with progress_bar(self.nbytes, current().progress) as advance:
+            for name, column in self._columns.items():
+                entry = self._manifest["files"][name]
+                for shard, crc in enumerate(entry["crc32"]):
+                    if checksum(own := column[slice(*entry["bounds"][shard : shard + 2])]) != crc:
+                        raise ValueError(f"{column.path}: shard {shard} was altered or damaged, and fails its checksum")
+                    advance(own.nbytes)
         with unlimited(), arrays_of(self._columns[VERTICES].path, "part of a folder of shards") as vertices:
             self._open(vertices)
         self._verified = states

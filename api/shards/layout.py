@@ -20,6 +20,8 @@ from coresift.shards.folder import stored_ids
 from coresift.shards.ratings import GIVEN, VIEWS
 from coresift.shards.sorting import Records, dealt, sorted_runs
 
+GRAPH_PASSES, RATING_PASSES = 3, 5  # that move the progress bar, each by all records
+
 Runs = Callable[[int], Iterable[Records]]
 """Gives all records, at most so many at a time."""
 
@@ -29,7 +31,12 @@ class Plan(NamedTuple):
     size: int
     """The records that are sorted at once."""
     advance: Callable[[int], None]
-    """Gets the number of records that are newly in place."""
+    """Gets the number of records that a pass has newly handled."""
+
+    def counted(self, runs: Runs) -> Iterator[Records]:
+        for records in runs(self.size):
+            yield records
+            self.advance(len(records[0]))
 
 
 def _intervals(counts: Integers, plan: Plan) -> Integers:
@@ -39,14 +46,14 @@ def _intervals(counts: Integers, plan: Plan) -> Integers:
 def write_graph(draft: Draft, labels: NDArray[Any], directed: bool, weighted: bool, runs: Runs, plan: Plan) -> None:
     """The records are sources, targets and, if `weighted`, weights."""
     n, degrees = len(labels), no_degrees(len(labels))
-    for records in runs(plan.size):
+    for records in plan.counted(runs):
         tally(Arcs(records[0], records[1], records[2] if weighted else NO_WEIGHTS), directed, degrees)
     intervals = _intervals(degrees.out + degrees.into, plan)  # so that an interval's windows are bounded too
     bounds = np.append(0, np.cumsum(degrees.into))[intervals]
     highs = np.arange((n >> LOW_BITS) + 2, dtype=np.uint32) << LOW_BITS
     starts, kinds = np.repeat(bounds[:-1, None], len(highs), axis=1), {"sources": "<u2", "targets": "<u4"}
     kinds |= {"weights": "<f8"} if weighted else {}
-    with contextlib.closing(dealt(runs(plan.size), 1, intervals, np.diff(bounds), draft.scratch)) as buckets:
+    with contextlib.closing(dealt(plan.counted(runs), 1, intervals, np.diff(bounds), draft.scratch)) as buckets:
         for shard, size in enumerate(np.diff(bounds).tolist()):
             for records in sorted_runs(functools.partial(buckets.runs, shard), size, n, plan.size, draft.scratch):
                 starts[shard] += records[0].searchsorted(highs)
@@ -90,7 +97,7 @@ def _by_item(draft: Draft, users: _Table, name: str, n_items: int, plan: Plan) -
     for items, columns, values in sorted_runs(runs, int(users.counts.sum()), n_items, plan.size, draft.scratch):
         sparse.count(items, table.counts)
         table.append(columns, values)
-        plan.advance(0)
+        plan.advance(len(items))
     return table.finish(plan)
 
 
@@ -101,7 +108,7 @@ def _distinct(draft: Draft, given: _Table, times: Any, view: str, item_ids: NDAr
         rows = Ratings._of_rows(np.arange(first, last), item_ids, rows, own)._distinct(view == "summed")
         table.counts[first:last] = rows.counts
         table.append(rows.columns, rows.values)
-        plan.advance(0)
+        plan.advance(int(offsets[last] - offsets[first]))
     return table.finish(plan)
 
 
@@ -119,6 +126,7 @@ def write_ratings(
     given.finish(plan)
     column = None if times is None else draft.finish("times", times.dtype, given.bounds)
     ascending = all(sparse.ascends(rows.offsets, rows.columns) for *_, rows in given.blocks(plan.size))
+    plan.advance(total * ascending)
     latest = given if ascending else _distinct(draft, given, column, "latest", ids[1], plan)
     views = [(latest, _by_item(draft, latest, "latest-by-item", n_items, plan))] * 2
     if latest.counts.sum() < total or not all(values.all() for values in pieces(given.rows.values)):

@@ -27,8 +27,10 @@ from coresift.io.passages import rereadable
 from coresift.io.ratings import ratings_files
 from coresift.io.ratings.gather import read_pieces
 from coresift.io.ratings.pieces import Collector, Piece
+from coresift.io.watching import reading_bar
 from coresift.kernels.bfs import MAX_VERTICES
 from coresift.kernels.memory import host_memory, require
+from coresift.shards.folder import MANIFEST
 from coresift.shards.integers import BYTES_PER_ID
 from coresift.shards.numbering import Numbering
 from coresift.shards.spill import Spill
@@ -139,11 +141,18 @@ def _spool_numbered(folder: Path, graph: Numbered, file: GraphFile) -> SpooledGr
     return SpooledGraph(np.arange(1, graph.n + 1), directed, file.weighted, n_edges, columns, both_ways)
 
 
-@_lean_pool()
 def spool_graph(scratch: Path, path: Any, **options: Any) -> SpooledGraph:
     """Read what `read_graph` would, with its options. The result is valid for as long as `scratch` is left alone."""
     file = graph_file(path, **options)
-    folder = Path(mkdtemp(prefix="spool-", dir=scratch))
+    if file.path.is_dir():
+        if (file.path / MANIFEST).exists():
+            raise ValueError(f"{file.path}: holds shards, which open_shards opens")
+        raise ValueError(f"{file.path}: is a folder, but a graph is one file; a folder can be of the kind 'ratings'")
+    with _lean_pool(), reading_bar([file.path]):
+        return _spool_file(Path(mkdtemp(prefix="spool-", dir=scratch)), file)
+
+
+def _spool_file(folder: Path, file: GraphFile) -> SpooledGraph:
     if file.is_parquet:
         edges = _EdgeSpool(folder, file)
         for piece in parquet_edges(file):
@@ -189,9 +198,9 @@ class _RatingSpool(Collector):
         return SpooledRatings(user_ids, item_ids, users.size, notes, value_name, (users, items, values, times))
 
 
-@_lean_pool()
 def spool_ratings(scratch: Path, path: Any, **options: Any) -> SpooledRatings:
     """Read what `read_ratings` would, with its options. The result is valid for as long as `scratch` is left alone."""
     files = ratings_files(path, **options)
     spool = _RatingSpool(Path(mkdtemp(prefix="spool-", dir=scratch)))
-    return spool.ratings(*read_pieces(*files, spool))
+    with _lean_pool(), reading_bar(file for group in files[0] for file in group.files):
+        return spool.ratings(*read_pieces(*files, spool))

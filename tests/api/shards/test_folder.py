@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import json
 import os
@@ -6,9 +7,11 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 
 import coresift as cs
@@ -260,6 +263,7 @@ def test_a_model_from_shards_saves_resumes_and_outlives_them(folder, tmp_path):
         (lambda folder: cs.shard(EARLIER, folder / "a" / "b"), FileNotFoundError, "above it"),
         (lambda folder: cs.shard("a.csv", folder, user=0), TypeError, "give kind='ratings'"),
         (lambda folder: cs.shard("a.csv", folder, direct=True), TypeError, "no option 'direct' .* takes directed, "),
+        (lambda folder: cs.shard(folder.parent, folder), ValueError, "a graph is one file"),
         (lambda folder: cs.shard(EARLIER, 7), TypeError, "folder must be a path"),
         (lambda folder: cs.shard(folder.parent / "absent.csv", folder), FileNotFoundError, "absent.csv"),
         (cs.open_shards, FileNotFoundError, "no such folder"),
@@ -270,3 +274,28 @@ def test_bad_input_leaves_nothing(folder, call, error, message):
     with pytest.raises(error, match=message):
         call(folder)
     assert not list(folder.parent.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["graph", "ratings"])
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet"])
+def test_reading_sorting_and_checking_each_move_a_bar(tmp_path, folder, monkeypatch, name, kind):
+    table, bars = pd.DataFrame({"user": [1, 1, 2], "item": [4, 3, 3]}), []
+    (table.to_parquet if name.endswith("parquet") else table.to_csv)(tmp_path / name, index=False)
+
+    def bar(total, wanted):
+        bars.append((total, steps := []))
+        return contextlib.nullcontext(steps.append)
+
+    for module in ("io.watching", "shards.calls", "shards.folder"):
+        monkeypatch.setattr(f"coresift.{module}.progress_bar", bar)
+    cs.shard(tmp_path / name, folder, kind)
+    assert [total / 2 < sum(steps) <= total for total, steps in bars] == [True] * 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_recommending_by_similarity_keeps_no_page_of_the_shards(folder):
+    model = cs.item_similarity(cs.shard(r := ratings("plain"), folder))
+    for _ in range(2):
+        np.testing.assert_equal(model.recommend(r.user_ids), cs.item_similarity(r).recommend(r.user_ids))
+    maps = Path("/proc/self/smaps").read_text().split(str(folder))[1:]
+    assert [entry.split("Rss:")[1].split()[0] for entry in maps] == ["0", "0"]
