@@ -28,6 +28,7 @@ def shard(
     memory_limit: placement.MemoryLimit = None,
 ) -> None:
     """Sort a file into a folder of shards, which other commands take in its place, and stream from disk."""
+    from coresift.cli.stream.replay import terminating_as_ctrl_c
     from coresift.kernels.memory import size_text
 
     is_graph, start = kind is Kind.graph, time.perf_counter()
@@ -36,7 +37,7 @@ def shard(
             f"--{name.replace('_', '-')} applies only to --kind {Kind.ratings if is_graph else Kind.graph}"
         )
     options = edges.arguments(text, weights) if is_graph else columns.arguments(text)
-    with cs.config(memory_limit=memory_limit), inputs.advice_as_options():
+    with cs.config(memory_limit=memory_limit), inputs.advice_as_options(), terminating_as_ctrl_c():
         found = cs.shard(file, folder, "graph" if is_graph else "ratings", shards=shards, **options)
     size = f"{inputs.size_of(found)}; {found.n_shards:,} shard(s), {size_text(found.nbytes)}"
     print(printable(f"{folder}: {size}; written in {time.perf_counter() - start:.2f} s"), file=sys.stderr)

@@ -1,6 +1,7 @@
 """The commands on shards, and those that pass over edges."""
 
 import json
+import signal
 
 import networkx as nx
 import numpy as np
@@ -105,3 +106,11 @@ def test_an_error_is_one_line(run, write, tmp_path, monkeypatch, arguments, mess
     status, out, error = run(*arguments.split())
     assert (status, out, error.count("\n")) == (1, "", 1)
     assert message in error
+
+
+def test_a_terminated_shard_leaves_no_draft(run, tmp_path, monkeypatch):
+    (path := tmp_path / "edges.txt").write_text("1 2\n")
+    usual = signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr("coresift.shards.draft.Draft.seal", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert run("shard", path, tmp_path / "shards")[0] == 130
+    assert (list(tmp_path.iterdir()), signal.getsignal(signal.SIGTERM)) == ([path], usual)
