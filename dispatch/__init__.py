@@ -47,4 +47,4 @@ def load(settings: Settings, collection: Any) -> Any:
     from coresift.dispatch.claims import Claims
 
     with Claims(settings.client) as claims:
-        return claims.compute([collection])[0].result()
+        return claims.result(*claims.compute([collection]))

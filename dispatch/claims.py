@@ -34,9 +34,6 @@ class Errand(Generic[Result]):
             raise outcome
         return outcome[0]
 
-    def cancel(self) -> None:
-        self._outcome.cancel()
-
 
 class Claims:
     """Makes futures, and releases them all at once. Dask then stops their tasks and forgets their results.
@@ -83,6 +80,15 @@ class Claims:
                 future.release()
             raise
         return arrived[0]
+
+    def result(self, future: Future[Result]) -> Result:
+        """As `Future.result`, whose transfer prints a traceback if Ctrl-C cuts it short."""
+
+        async def fetch() -> Result:
+            value: Result = await future
+            return value
+
+        return Errand(self._client, fetch).result()
 
     def release(self) -> None:
         """It waits for no reply, so neither a busy scheduler nor a second Ctrl-C can hold it up."""

@@ -120,15 +120,12 @@ class DaskExchange(Exchange):
             return [await result for result in results]
 
         fetching, absences = Errand(self._client, fetch), 0
-        try:
-            while not fetching.ends_within(ROLL_CALL_SECONDS):
-                workers = roll_call(self._client)
-                absences = 0 if all(workers.get(home) for home in self._homes) else absences + 1
-                if not set(self._homes) <= set(workers) or absences * ROLL_CALL_SECONDS > PAUSE_SECONDS:
-                    raise CancelledError
-            return fetching.result()
-        finally:
-            fetching.cancel()
+        while not fetching.ends_within(ROLL_CALL_SECONDS):
+            workers = roll_call(self._client)
+            absences = 0 if all(workers.get(home) for home in self._homes) else absences + 1
+            if not set(self._homes) <= set(workers) or absences * ROLL_CALL_SECONDS > PAUSE_SECONDS:
+                raise CancelledError
+        return fetching.result()
 
     def close(self) -> None:
         self._claims.release()

@@ -68,7 +68,7 @@ class DaskExecutor(Executor):
             try:
                 return attempt()
             except (CancelledError, CommClosedError) as error:
-                loss = error
+                loss = error.with_traceback(None)  # its frames would keep the caller's objects in a cycle
                 self.close()
         raise RuntimeError(
             f"Dask workers were lost or paused {ATTEMPTS} times in one job; their logs may say why"
@@ -131,7 +131,7 @@ class DaskExecutor(Executor):
                 if graphs:  # as one graph, so that each chunk is loaded once and freed when it has been used
                     futures |= dict(zip(claims.compute(list(graphs.values())), graphs, strict=True))
                 for future in as_completed(futures, loop=self._client.loop):
-                    results[futures[future]] = future.result()
+                    results[futures[future]] = claims.result(future)
                     advance(len(parts[futures[future]]))
 
         if parts:
@@ -156,11 +156,11 @@ class DaskExecutor(Executor):
                 sizes, shards = dict(zip(futures, map(len, parts), strict=False)), []
                 for future in as_completed(futures, loop=self._client.loop):
                     if future not in sizes:
-                        shards += future.result()
+                        shards += claims.result(future)
                     elif future.status == "finished":
                         advance(sizes[future])
                     else:
-                        future.result()
+                        claims.result(future)
             return shuffle.join(shards)
 
         return self._retry(attempt) if parts else {}

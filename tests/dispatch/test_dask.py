@@ -1,5 +1,6 @@
 """On real clusters of two processes."""
 
+import asyncio
 import gc
 import multiprocessing
 import os
@@ -176,6 +177,19 @@ def test_local_cluster_serves_its_block_and_listens_on_loopback_only():
         assert listening() == {"127.0.0.1"}
     assert current().client is None
     assert client.status == "closed"
+
+
+def test_a_cluster_closes_quietly_in_the_middle_of_a_heartbeat(capfd):
+    unanswered = []
+
+    async def ignore(**heartbeat):
+        unanswered.append(heartbeat)
+        await asyncio.Event().wait()
+
+    with cs.config(device="cpu"), cs.local_cluster(1) as client:
+        client.cluster.scheduler.handlers["heartbeat_worker"] = ignore
+        assert eventually(lambda: unanswered)
+    assert "heartbeat" not in capfd.readouterr().err
 
 
 def test_a_real_cuda_cluster_runs_the_cuda_path_on_each_worker(make_shim, monkeypatch):
