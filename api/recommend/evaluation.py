@@ -12,6 +12,7 @@ from coresift.kernels.als import Rows
 from coresift.kernels.distance import Indices
 from coresift.recommend.explicit import ExplicitALS
 from coresift.recommend.model import Model
+from coresift.recommend.neighbors import ItemSimilarity
 from coresift.recommend.ratings import as_ratings
 from coresift.recommend.serving import list_size
 from coresift.recommend.training import ITEMS, USERS
@@ -38,7 +39,7 @@ def _ranking_scores(hits: NDArray[np.bool_], relevant: Indices, k: int) -> dict[
 
 
 def evaluate(
-    m: Model,
+    m: Model | ItemSimilarity,
     test: Any,
     k: int = 10,
     *,
@@ -54,7 +55,7 @@ def evaluate(
 
     Parameters
     ----------
-    m : ImplicitALS or ExplicitALS
+    m : ImplicitALS, ExplicitALS or ItemSimilarity
     test : Ratings or SciPy sparse matrix
     k : int, default 10
     threshold : float, optional
@@ -77,8 +78,8 @@ def evaluate(
     >>> cs.evaluate(model, cs.Ratings.from_arrays([2], ["jam"]), k=2)
     {'precision': 0.5, 'recall': 1.0, 'ndcg': 1.0, 'map': 1.0}
     """
-    if not isinstance(m, Model):
-        raise TypeError(f"m must be an ImplicitALS or an ExplicitALS, not {type(m).__name__}")
+    if not isinstance(m, Model | ItemSimilarity):
+        raise TypeError(f"m must be an ImplicitALS, an ExplicitALS or an ItemSimilarity, not {type(m).__name__}")
     k, baseline, settings = (
         positive_integer(k, "k"),
         flag(baseline, "baseline"),
@@ -108,12 +109,11 @@ def evaluate(
         liked = rows.values > 0
     else:
         liked = rows.values >= np.float32(arrays.as_column([threshold], "threshold", 1, "call", signed=True)[0])
-    seen = m._history.seen.of(users)
+    seen = m._seen(users)
     pairs = _pairs(rows, items[rows.columns])[liked]
     pairs = np.sort(pairs[~_among(pairs, _pairs(seen, seen.columns.astype(np.int64)))])
     judged, relevant = np.unique(pairs >> 32, return_counts=True)
-    size, active = list_size(k, len(judged), len(sides[ITEMS]), settings), m._active(users[judged]) & (not baseline)
-    top, _ = m._ranked(m._stored(users[judged]), active, np.arange(len(sides[ITEMS])), size, settings)
+    top = m._top(users[judged], list_size(k, len(judged), len(sides[ITEMS]), settings), baseline, settings)
     return found | _ranking_scores(_among(judged[:, None] << 32 | top, pairs) & (top >= 0), relevant, k)
 
 

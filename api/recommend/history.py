@@ -11,7 +11,7 @@ from coresift.kernels.distance import Indices
 from coresift.kernels.edges import Lists
 from coresift.kernels.edges.host.lists import joined
 from coresift.partitioned.streaming import VALUES_AT_ONCE, blocks, extent, loaded
-from coresift.shards.column import Column
+from coresift.shards.column import Column, release
 
 NO_VALUES = np.empty(0, np.float32)
 
@@ -51,6 +51,7 @@ class Pairs:
         """Return a row for each place. An unknown one has an empty row."""
         changed = np.isin(users, [user for user in users.tolist() if user in self._changed]) if self._changed else False
         rows = sparse.taken(self._rows, np.where((users >= self._rows.n) | changed, -1, users))
+        release(self._rows.columns)
         if not np.any(changed):
             return rows
         new = [self._changed[user] for user in users[changed].tolist()]

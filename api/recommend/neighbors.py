@@ -65,6 +65,8 @@ class ItemSimilarity:
     (array(['jam'], dtype=object), array([0.5], dtype=float32))
     """
 
+    _implicit, _settings = True, staticmethod(current)
+
     def __init__(
         self, ratings: Rated, measure: str, places: Integers, scores: Singles, rated: Rows, liked: Integers
     ) -> None:
@@ -140,9 +142,9 @@ class ItemSimilarity:
         popular = edges.Lists(n, Rows(np.array([0, n]), np.arange(n, dtype=np.uint32), shares))
         return Pivots(lists.joined([edges.Lists(0, own), popular]).rows, 0, n, NO_WEIGHTS)
 
-    def _queries(self, rated: Rows) -> Queries:
+    def _queries(self, rated: Rows, popular: bool) -> Queries:
         """Scale each row so that no sum can overflow. A row that likes nothing asks for the popular items alone."""
-        cold, values = _row_sums(rated, rated.values > 0) == 0, rated.values.astype(np.float64)
+        cold, values = popular | (_row_sums(rated, rated.values > 0) == 0), rated.values.astype(np.float64)
         values[np.repeat(cold, rated.counts)] = 0
         scales = (_row_sums(rated, np.abs(values) * self._scores[rated.columns, 0].clip(min=1)) + cold) / UNIT
         values /= np.repeat(scales, rated.counts)
@@ -153,6 +155,20 @@ class ItemSimilarity:
 
     def _recommended(self, rated: Rows, users: Integers, single: bool, N: int, settings: Settings) -> Ranked:
         width = list_size(N, len(users), len(self._items) if single else None, settings)
+        return answer(self._items, *self._ranked(rated, users, width, False, settings), single)
+
+    def _side(self, side: int) -> Members:
+        return (self._users, self._items)[side]
+
+    def _seen(self, users: Integers) -> Rows:
+        return sparse.taken(self._rated, users)
+
+    def _top(self, users: Integers, size: int, popular: bool, settings: Settings) -> Integers:
+        return self._ranked(self._rated, users, size, popular, settings)[0]
+
+    def _ranked(
+        self, rated: Rows, users: Integers, width: int, popular: bool, settings: Settings
+    ) -> tuple[Integers, Singles]:
         keys, size = np.full((len(users), width), NOBODY), min(width, len(self._items))
         counts = np.where(users < 0, 0, rated.offsets[users + 1] - rated.offsets[users]) + 1
         seconds = int(counts.sum()) * self._places.shape[1] * MATCH_SECONDS
@@ -166,9 +182,9 @@ class ItemSimilarity:
             )
             for first, last in blocks(counts, run_length(settings.free_memory())):
                 some = [own for own in np.array_split(users[first:last], workers) if len(own)]
-                asked = [self._queries(sparse.taken(rated, own)) for own in some]
+                asked = [self._queries(sparse.taken(rated, own), popular) for own in some]
                 keys[first:last, :size] = np.concatenate(run.each(_best, asked, matcher=matcher, size=size))
                 release(rated.columns)
                 release(rated.values)
                 advance(last - first)
-        return answer(self._items, *decoded(keys), single)
+        return decoded(keys)

@@ -116,8 +116,18 @@ class Recommender(abc.ABC):
         """Return whether each has factors that say what it likes."""
         return np.asarray((users >= 0) & (self._side(USERS).counts[users] > 0))
 
-    def _stored(self, users: Indices) -> Asked:
-        return lambda some: (self._side(USERS).rows(users[some]), self._history.seen.of(users[some]))
+    def _seen(self, users: Indices) -> Rows:
+        return self._history.seen.of(users)
+
+    def _top(self, users: Indices, size: int, popular: bool, settings: Settings) -> Indices:
+        """Return the places of each user's best unseen items, or of the `popular` ones."""
+
+        def ask(some: Indices) -> tuple[Singles, Rows]:
+            return self._side(USERS).rows(users[some]), self._seen(users[some])
+
+        return self._ranked(
+            ask, self._active(users) & (not popular), np.arange(len(self._side(ITEMS))), size, settings
+        )[0]
 
     @property
     def user_ids(self) -> NDArray[Any]:

@@ -74,6 +74,15 @@ def test_ids_ties_and_new_users():
         model.similar_items("q")
 
 
+def test_evaluate_scores_the_lists():
+    train, test = cs.split(PLAYS)
+    model, held = cs.item_similarity(train), test.to_sparse().toarray() > 0
+    judged = np.flatnonzero(held.any(axis=1))
+    hits = np.take_along_axis(held[judged], model.recommend(judged, 5)[0], 1)
+    assert cs.evaluate(model, test, 5)["precision"] == pytest.approx(hits.mean())
+    assert cs.evaluate(model, test, baseline=True) == cs.evaluate(cs.ImplicitALS(2).fit(train), test, baseline=True)
+
+
 def test_a_matrix_may_change_afterwards():
     model = cs.item_similarity(matrix := PLAYS.astype(np.float32))
     before = model.recommend(range(40))
