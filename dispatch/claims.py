@@ -24,7 +24,8 @@ class Errand(Generic[Result]):
             except Exception as error:  # raised, a `CancelledError` would be turned into asyncio's
                 return error
 
-        self._outcome = asyncio.run_coroutine_threadsafe(outcome(), client.loop.asyncio_loop)
+        loop: Any = client.loop
+        self._outcome = asyncio.run_coroutine_threadsafe(outcome(), loop.asyncio_loop)
 
     def ends_within(self, seconds: float) -> bool:
         return bool(concurrent.futures.wait([self._outcome], seconds).done)

@@ -31,6 +31,8 @@ _OPTIONS = {
     "dashboard_address": None,
     "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
 }
+# For debugging, Dask keeps each connection's last 1,000 messages, with up to 1 MB of a finished call's data in each.
+_CONFIG = {"distributed.admin.low-level-log-length": 0}
 
 
 def _import(name: str, extra: str) -> ModuleType:
@@ -94,5 +96,5 @@ def local_cluster(n_workers: int | None = None) -> Iterator["Client"]:
     array([3, 2, 3])
     """
     count = None if n_workers is None else positive_integer(n_workers, "n_workers")
-    with _start(current(), count) as cluster, connect(cluster) as client:
+    with _import("dask", "dask").config.set(_CONFIG), _start(current(), count) as cluster, connect(cluster) as client:
         yield client

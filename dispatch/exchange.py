@@ -22,6 +22,8 @@ Round = tuple[Callable[..., Turn], dict[str, Any]]
 def roll_call(client: Client) -> dict[str, int]:
     """Return each worker's threads, or 0 if Dask has paused it."""
     require_own(client)
+    if client.scheduler is None:
+        raise RuntimeError("the Dask client is closed, or has lost its scheduler")
     # `scheduler_info` answers from a cache, which the client's own timer may refill with only the first few workers.
     workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
     return {address: worker["nthreads"] * (worker["status"] == "running") for address, worker in workers.items()}

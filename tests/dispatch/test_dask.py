@@ -175,6 +175,8 @@ def test_local_cluster_serves_its_block_and_listens_on_loopback_only():
         assert list(client.nthreads().values()) == [2, 2]
         assert set(client.run(signal.getsignal, signal.SIGINT).values()) == {signal.SIG_IGN}
         assert listening() == {"127.0.0.1"}
+        links = [client.scheduler_comm, *client.cluster.scheduler.stream_comms.values()]
+        assert {link.recent_message_log.maxlen for link in links} == {0}
     assert current().client is None
     assert client.status == "closed"
 

@@ -96,6 +96,8 @@ def _breed(orders, trap):
         for name in calls.CALLS:
             calls.call(name, threads=1)
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leave no zombies
+        # Dask goes on trying to fetch from a dead peer for this long.
+        dask.config.set({"distributed.comm.timeouts.connect": "5s"})
         logging.disable(logging.CRITICAL)
         with contextlib.suppress(EOFError):
             while scheduler := orders.recv():
