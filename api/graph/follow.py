@@ -18,6 +18,7 @@ from coresift.graph.ranks import as_damping
 from coresift.graph.structure import is_one_label
 from coresift.ids import labels_at
 from coresift.kernels import edges
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.als import Rows, Singles
 from coresift.kernels.als.host import sparse
 from coresift.kernels.bfs import Integers, Vertices
@@ -53,7 +54,12 @@ class _Ground:
     """The graph on one device: its lists of edges out, held or in blocks."""
 
     def __init__(self, graph: _Graph, hardware: Hardware) -> None:
-        self.edges, self.counts, self.hardware, self.room = *graph, hardware, room_on(hardware)
+        self.edges, self.counts, self.hardware = *graph, hardware
+        self.allowance = Allowance(room_on(hardware))
+        self.cut()
+
+    def cut(self) -> None:
+        self.room = self.allowance.size
         self.blocks = blocks(self.counts, self.room // (3 * self.edges.list_bytes))
         self._held: tuple[Lists, Lists] | None = None
 
@@ -96,8 +102,10 @@ def _walk(ground: _Ground, walks: Walks, users: Vertices, run: SerialExecutor) -
 def _most_visited(ground: _Ground, users: Vertices, plan: "_Plan", run: SerialExecutor) -> Integers:
     hardware, count, each = ground.hardware, int(plan.bounds[1]), int(plan.bounds[-1])
     # A visit that a dead end cuts off stays with the user, who is no candidate.
-    at, visits = (hardware.upload(np.repeat(users, size).reshape(-1, size)) for size in (count, each))
-    steps = hardware.upload(np.zeros((len(users), count), np.uint16))
+    at, visits = (hardware.allocate((len(users), size), np.uint32) for size in (count, each))
+    for table in (at, visits):
+        hardware.put(table, slice(None), users[:, None])
+    steps = hardware.upload(np.broadcast_to(np.uint16(0), len(users) * count)).reshape(-1, count)
     walks = Walks(hardware.upload(users), hardware.upload(plan.bounds), at, steps, visits, plan.seed)
     barred = _walk(ground, walks, users, run)
     totals = count / plan.damping + hardware.download(steps).sum(axis=1, dtype=np.int64)
@@ -123,11 +131,16 @@ class _Plan(NamedTuple):
 
 
 def _recommend(users: Vertices, run: SerialExecutor, ground: _Ground, plan: _Plan) -> Integers:
-    room = ground.room // 3 if len(ground.blocks) > 1 else min(ground.room // 3, BATCH_BYTES)
-    found = []
-    for first, last in blocks(plan.user_bytes + FOLLOWED_BYTES * ground.counts[users], room):
-        found.append(_most_visited(ground, users[first:last], plan, run))
-        run.tick(last - first)
+    found: list[Integers] = []
+
+    def finish(room: int) -> None:
+        left = users[sum(map(len, found)) :]
+        room = room // 3 if len(ground.blocks) > 1 else min(room // 3, BATCH_BYTES)
+        for first, last in blocks(plan.user_bytes + FOLLOWED_BYTES * ground.counts[left], room):
+            found.append(_most_visited(ground, left[first:last], plan, run))
+            run.tick(last - first)
+
+    ground.allowance.spend(finish, forget=ground.cut)
     return np.concatenate(found)
 
 
