@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
+from coresift.kernels.allowance import Allowance
 from coresift.kernels.als import Rows
 from coresift.kernels.als.host import sparse
 from coresift.kernels.bfs import Integers, Vertices
@@ -27,6 +28,7 @@ Send = Callable[[Any, Any, Any], Any]
 
 INDEX_BYTES = 24  # for each arc, beside its lists: its head, its place by source, and a round's choice of arcs
 COLUMNS = 6  # that are alive during a call of `send`, its own temporaries included
+COLUMN_BYTES = 2**25  # at most: Ctrl-C is seen between calls of `send`, and larger columns are no faster
 
 
 @dataclasses.dataclass
@@ -104,14 +106,21 @@ class Triplets(Home):
         self.program, self.values, self.counters = share.program, share.values.copy(), Counters()
         self._known = hardware.allocate((self.part.edges.n, *self.values.shape[1:]), self.values.dtype)
         hardware.put(self._known, self.part.own, self.values)
-        column_bytes = COLUMNS * 8 * max(int(np.prod(self.values.shape[1:])), 1)
-        self._length = max(min(run_length(self.room), self.room // (4 * column_bytes)), 1)
+        self._allowance = Allowance(self.room)
+        self._cut()
+
+    def _cut(self) -> None:
+        """Size the batches for the room that is left."""
+        self.room = self._allowance.size
+        vars(self).pop("_all_batches", None)
+        row_bytes = 8 * max(int(np.prod(self.values.shape[1:])), 1)
+        self._length = min(run_length(self.room), min(self.room // (4 * COLUMNS), COLUMN_BYTES) // row_bytes)
         self._blocks = blocks(
             self.part.counts, self.room // (2 * (self.part.edges.list_bytes + INDEX_BYTES)), self.first
         )
 
     def learn(self, vertices: Integers, values: NDArray[Any]) -> None:
-        self.hardware.put(self._known, vertices, values)
+        self._allowance.spend(lambda _: self.hardware.put(self._known, vertices, values), forget=self._cut)
 
     @functools.cached_property
     def _lists(self) -> Lists:
@@ -189,6 +198,11 @@ class Triplets(Home):
 
         Return the vertices that got messages, and what those combine to.
         """
+        return self._allowance.spend(lambda _: self._gather(senders, receivers, run), forget=self._cut)
+
+    def _gather(
+        self, senders: Integers | None, receivers: Integers, run: SerialExecutor
+    ) -> tuple[Integers, NDArray[Any]]:
         hardware, twin, found, results = self.hardware, edges.twin_of(self.hardware), [], []
         if len(self._blocks) > 1:
             batches = self._streamed(senders, receivers)
