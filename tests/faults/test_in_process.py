@@ -71,8 +71,7 @@ def test_ctrl_c_ends_every_thread_at_its_next_tick_and_spoils_nothing(ctrl_c, mo
     tick, ticks, fatal, before, timeouts = Executor.tick, itertools.count(1), 0, our_threads(), []
 
     def press(run, items):
-        in_dasks_pool = threading.current_thread() not in (threading.main_thread(), *our_threads())
-        if not in_dasks_pool and next(ticks) == fatal:
+        if next(ticks) == fatal:
             try:
                 interrupt()
                 until(lambda: tick(run, 0))  # a job that never ends by itself
@@ -80,7 +79,8 @@ def test_ctrl_c_ends_every_thread_at_its_next_tick_and_spoils_nothing(ctrl_c, mo
                 timeouts.append(error)
         tick(run, items)
 
-    with monkeypatch.context() as patch:
+    # A chunk that Dask's own pool has begun to load cannot be stopped.
+    with monkeypatch.context() as patch, dask.config.set(scheduler="synchronous"):
         patch.setattr(Executor, "tick", press)
         call(name)
         fatal, ticks = next(ticks) // 3 + 1, itertools.count(1)
