@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+SIZE ?= quick
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint reference bench
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
@@ -18,8 +19,13 @@ lint: $(VENV)/.has-lint
 	$(BIN)/python setup.py --quiet build_py --build-lib build/lib
 	cd build/lib && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache coresift
 
+reference: $(VENV)/.has-reference
+	$(BIN)/python docs/reference.py build/reference
+
 bench: $(VENV)/.has-bench
-	$(BIN)/python -m pytest bench -rsP --benchmark-columns=median,min,max,rounds $(if $(DATA),--data=$(DATA)) $(OPTIONS)
+	$(BIN)/python -m pytest bench --quiet --benchmark-quiet --size=$(SIZE) $(if $(DATA),--data=$(DATA)) \
+		$(if $(SCHEDULER),--scheduler=$(SCHEDULER)) $(OPTIONS)
+	$(BIN)/python -m bench.report build/bench/run.json $(if $(AGAINST),--against=$(AGAINST))
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,25 +1,65 @@
-"""Options for the benchmarks, and the table of ratios that ends a run."""
+"""Options for the benchmarks, and the JSON that ends a run."""
 
+import datetime
+import json
+import time
 from pathlib import Path
 
+import networkit
 import pytest
+import threadpoolctl
 
-from bench.graphs import FILES, GENERATED
+import coresift as cs
+from bench import graphs, machine, size
 
-SECONDS = pytest.StashKey[dict]()
+RUN = pytest.StashKey[dict]()
 
 
 def pytest_addoption(parser):
+    parser.addoption("--size", choices=["quick", "full"], default="quick", help="quick takes under five minutes")
     parser.addoption(
         "--data", type=Path, help="a folder with graphs/, points/, ratings/ and sets/; else all is generated"
     )
     parser.addoption("--threads", type=int, default=2, help="for coresift and for each peer")
-    parser.addoption("--whole", action="store_true", help="let NetworKit finish the large graphs too")
+    parser.addoption("--whole", action="store_true", help="let the slowest peers run too")
+    parser.addoption("--scheduler", help="time the workers of this Dask scheduler, rather than local ones")
+    parser.addoption("--results", type=Path, default=Path("build/bench/run.json"), help="where the JSON goes")
+
+
+def pytest_configure(config):
+    options, size.quick = config.option, config.option.size == "quick"
+    config.addinivalue_line("markers", "full: too long for the quick size")
+    config.stash[RUN] = {
+        "format": 1,
+        "date": datetime.date.today().isoformat(),
+        "size": options.size,
+        "real data": options.data is not None,
+        "threads": options.threads,
+        "machine": machine.description(),
+        "seconds": -time.monotonic(),
+        "failed": [],
+        "timings": [],
+        "figures": [],
+    }
 
 
 def pytest_generate_tests(metafunc):
     if "name" in metafunc.fixturenames:
-        metafunc.parametrize("name", FILES if metafunc.config.option.data else GENERATED, scope="module")
+        names = graphs.FILES if metafunc.config.option.data else graphs.GENERATED
+        metafunc.parametrize("name", list(names)[: size.sized(len(names), 1)], scope="module")
+    if "device" in metafunc.fixturenames and machine.cards() and "record" in metafunc.fixturenames:
+        metafunc.parametrize("device", ["cpu", "cuda"])
+
+
+def pytest_collection_modifyitems(config, items):
+    """Only a benchmark with "coresift" in its name runs on a GPU too: the peers are for the CPU."""
+
+    def is_wanted(item):
+        on_gpu = getattr(item, "callspec", None) and item.callspec.params.get("device") == "cuda"
+        return not (size.quick and item.get_closest_marker("full")) and not (on_gpu and "coresift" not in item.name)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(scope="session")
@@ -27,22 +67,57 @@ def threads(request):
     return request.config.option.threads
 
 
+@pytest.fixture(scope="session")
+def folder(request):
+    return request.config.option.data
+
+
 @pytest.fixture
-def record(request, benchmark):
-    """Returns a function that enters a verified timing, times `scale` and without `less` seconds, in the table."""
+def device():
+    return "cpu"
+
+
+@pytest.fixture(autouse=True)
+def _same_threads(threads, device):
+    networkit.setNumberOfThreads(threads)
+    with cs.config(device=device, threads=threads), threadpoolctl.threadpool_limits(threads):
+        yield
+
+
+@pytest.fixture
+def figure(request, device):
+    """Returns a function that enters a verified number."""
+
+    def figure(work, name, value, unit=""):
+        family, name = request.module.__name__.removeprefix("bench.test_"), name + ", cuda" * (device != "cpu")
+        entry = {"family": family, "work": work, "name": name, "value": float(f"{value:.9g}"), "unit": unit}
+        request.config.stash[RUN]["figures"].append(entry)
+
+    return figure
+
+
+@pytest.fixture
+def record(request, benchmark, device):
+    """Returns a function that enters a verified timing, times `scale` and without `less` seconds."""
 
     def record(contender, scale=1, work=None, less=0.0):
         benchmark.group = work = work or request.getfixturevalue("name")
-        benchmark.extra_info |= {"extrapolated_by": scale, "less": less}
-        label, seconds = contender + " (extrapolated)" * (scale > 1), benchmark.stats["median"] * scale - less
-        request.config.stash.setdefault(SECONDS, {}).setdefault(work, {})[label] = seconds
+        times = {name: float(f"{benchmark.stats[name] * scale - less:.4g}") for name in ("median", "min", "max")}
+        family, contender = (
+            request.module.__name__.removeprefix("bench.test_"),
+            contender + ", cuda" * (device != "cpu"),
+        )
+        entry = {"family": family, "work": work, "contender": contender, **times, "extrapolated": scale > 1}
+        request.config.stash[RUN]["timings"].append(entry | {"rounds": benchmark.stats["rounds"]})
 
     return record
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    for name, seconds in config.stash.get(SECONDS, {}).items():
-        peers = [time for contender, time in seconds.items() if not contender.startswith("coresift")]
-        terminalreporter.section(f"{name}: median seconds, and speed against the fastest peer", "-")
-        for contender, time in seconds.items():
-            terminalreporter.line(f"{contender:<32}{time:>12.4f}" + (f"{min(peers) / time:>10.1f}×" if peers else ""))
+    run, path = config.stash[RUN], config.option.results
+    run["failed"] = [report.nodeid for kind in ("failed", "error") for report in terminalreporter.stats.get(kind, [])]
+    run["seconds"] = round(run["seconds"] + time.monotonic())
+    if run["timings"] or run["figures"]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(run, ensure_ascii=False).replace("}, {", "},\n{") + "\n", encoding="utf-8")
+        terminalreporter.line(f"results: {path}")

@@ -45,14 +45,16 @@ def stages(data):
         "racecheck": (
             50,
             sanitized(
-                "racecheck", "weights or dense or a_run or screened or rounds or company or lower_row or deep_paths"
+                "racecheck",
+                "weights or dense or a_run or screened or rounds or company or lower_row or deep_paths or best_matches",
             ),
         ),
         "dask-cuda": (50, [*pytest, "tests", "-k", "workers"]),
-        "closeness": (50, timings("bench.gpu_closeness")),
-        "selection": (80, timings("bench.gpu_selection")),
-        "recommend": (55, timings("bench.gpu_recommend")),
+        "closeness": (45, timings("bench.gpu_closeness")),
+        "selection": (70, timings("bench.gpu_selection")),
+        "recommend": (45, timings("bench.gpu_recommend")),
         "cluster": (25, timings("bench.gpu_cluster")),
+        "edges": (25, timings("bench.gpu_edges")),
     }
 
 

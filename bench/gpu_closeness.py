@@ -10,7 +10,7 @@ import numpy as np
 
 import coresift as cs
 from bench import graphs
-from bench.gpu_selection import median_seconds
+from bench.machine import median_seconds
 from coresift.dispatch.devices import working_card
 from coresift.kernels.bfs import cuda
 from coresift.kernels.gpu import Gpu

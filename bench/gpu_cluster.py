@@ -6,7 +6,7 @@ import numpy as np
 
 import coresift as cs
 from bench import rows
-from bench.gpu_selection import median_seconds
+from bench.machine import median_seconds
 
 
 def report(n, columns, k, steps, rounds):

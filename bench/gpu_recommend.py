@@ -8,7 +8,7 @@ import numpy as np
 
 import coresift as cs
 from bench import ratings
-from bench.gpu_selection import median_seconds
+from bench.machine import median_seconds
 
 
 def seconds_an_iteration(fit, iterations):

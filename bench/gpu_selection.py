@@ -3,8 +3,6 @@
 import argparse
 import functools
 import logging
-import statistics
-import time
 from pathlib import Path
 from unittest import mock
 
@@ -13,23 +11,14 @@ from scipy.spatial.distance import cdist
 
 import coresift as cs
 from bench import rows
+from bench.machine import median_seconds
 from coresift.kernels.gpu import Gpu
 
 
-def median_seconds(function, rounds):
-    """Return the result too. One call before the timed ones compiles the kernels."""
-    times = []
-    for _ in range(1 + rounds):
-        start = time.perf_counter()
-        result = function()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:] or times), result
-
-
-def cublas_rate():
+def cublas_rate(kind="float32"):
     import cupy
 
-    square = cupy.asarray(rows.gaussian(8192, 8192))
+    square = cupy.asarray(rows.gaussian(8192, 8192), kind)
     seconds, _ = median_seconds(lambda: [square @ square for _ in range(10)][-1][0].get(), 3)
     return 10 * 2 * 8192**3 / seconds
 

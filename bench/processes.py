@@ -1,5 +1,7 @@
-"""Measures a call in a process of its own. Linux only."""
+"""Measures the memory of a call, here or in a process of its own. Linux with glibc only."""
 
+import ctypes
+import gc
 import multiprocessing
 import re
 import time
@@ -13,10 +15,17 @@ def _resident(field):
 
 def measured(call):
     """Return a call's result, its seconds, and the most memory that it added to the process."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse what earlier ones freed
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     idle, start = _resident("VmRSS"), time.perf_counter()
     result = call()
     return result, time.perf_counter() - start, _resident("VmHWM") - idle
+
+
+def whole(call):
+    """Like `measured`, with the peak of the whole process."""
+    return *measured(call)[:2], _resident("VmHWM")
 
 
 def apart(function, *arguments):

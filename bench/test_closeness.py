@@ -12,6 +12,7 @@ import scipy.sparse.csgraph
 
 import coresift as cs
 from bench import graphs
+from bench.size import sized
 
 SLOW_FOR_PEERS = 2e10  # vertices × edges: past this a peer needs minutes
 SAMPLE = 2000
@@ -21,7 +22,7 @@ _inherited = {}
 
 @pytest.fixture(scope="module")
 def graph(request, name):
-    return graphs.load(name, request.config.option.data)
+    return graphs.load(name, request.config.option.data, sized(1, 0.25))
 
 
 @pytest.fixture(scope="module")
@@ -40,25 +41,27 @@ def is_large(graph):
     return graph[0] * graph[1].shape[1] > SLOW_FOR_PEERS
 
 
+def rounds_for(graph):
+    return 3 if graph[0] * graph[1].shape[1] < SLOW_FOR_PEERS / 20 else 1
+
+
 def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=1e-12, equal_nan=False)
 
 
 @pytest.mark.parametrize("compress", [None, False], ids=["default", "uncompressed"])
-def test_coresift(benchmark, record, graph, truth, threads, compress):
+def test_coresift(benchmark, record, graph, truth, compress):
     def setup():
         return (graphs.as_graph(*graph),), {"compress": compress}
 
-    with cs.config(device="cpu", threads=threads):
-        found = benchmark.pedantic(cs.closeness, setup=setup, rounds=3 if is_large(graph) else 15)
+    found = benchmark.pedantic(cs.closeness, setup=setup, rounds=1 if is_large(graph) else 15)
     assert_close(found, truth.closeness(graph[0]))
     record("coresift" if compress is None else "coresift, compress=False")
 
 
-def test_networkit(request, benchmark, record, graph, truth, threads):
+def test_networkit(request, benchmark, record, graph, truth):
     if is_large(graph) and not request.config.option.whole:
         pytest.skip("NetworKit's Closeness takes no sample of vertices; --whole runs it in full")
-    networkit.setNumberOfThreads(threads)
     g = networkit.Graph(graph[0])
     for u, v in graph[1].T.tolist():
         g.addEdge(u, v)
@@ -66,7 +69,7 @@ def test_networkit(request, benchmark, record, graph, truth, threads):
     def run():
         return networkit.centrality.Closeness(g, True, networkit.centrality.ClosenessVariant.GENERALIZED).run().scores()
 
-    assert_close(benchmark.pedantic(run, rounds=1 if is_large(graph) else 3), truth.closeness(graph[0]))
+    assert_close(benchmark.pedantic(run, rounds=rounds_for(graph)), truth.closeness(graph[0]))
     record("NetworKit")
 
 
@@ -81,16 +84,18 @@ def test_igraph(benchmark, record, graph, truth, threads):
     vertices = np.random.default_rng(0).permutation(n)[: SAMPLE if is_large(graph) else n]
     parts = [np.sort(part) for part in np.array_split(vertices, threads)]
     with multiprocessing.get_context("fork").Pool(threads) as pool:
-        found = benchmark.pedantic(pool.map, (_igraph_part, [part.tolist() for part in parts]), rounds=3)
+        found = benchmark.pedantic(
+            pool.map, (_igraph_part, [part.tolist() for part in parts]), rounds=rounds_for(graph)
+        )
     found, vertices = np.concatenate(found), np.concatenate(parts)
     connected = truth.reached[vertices] > 0  # igraph gives a lone vertex NaN
     assert_close(found[connected], truth.closeness(n, wf_improved=False)[vertices][connected])
     record("igraph", n / len(vertices))
 
 
-def test_rustworkx(benchmark, record, graph, truth, threads):
-    if is_large(graph):
-        pytest.skip("rustworkx's closeness takes no sample of vertices")
+def test_rustworkx(request, benchmark, record, graph, truth, threads):
+    if is_large(graph) or (rounds_for(graph) == 1 and not request.config.option.whole):
+        pytest.skip("rustworkx's closeness takes no sample of vertices, and several times as long as the others")
     os.environ["RAYON_NUM_THREADS"] = str(threads)
     g = rustworkx.PyGraph()
     g.add_nodes_from(range(graph[0]))

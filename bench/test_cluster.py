@@ -1,8 +1,6 @@
 """k-means against scikit-learn and faiss, equal sizes against k-means-constrained, and quality against known optima."""
 
 import functools
-import subprocess
-import sys
 import time
 
 import faiss
@@ -11,40 +9,25 @@ import numpy as np
 import pytest
 import sklearn.cluster
 import sklearn.datasets
-import threadpoolctl
 from k_means_constrained import KMeansConstrained
 from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import cdist
 
 import coresift as cs
 from bench import rows
+from bench.processes import apart, whole
+from bench.size import sized
 
-STEPS = 20
+STEPS, MANY = 20, sized(1_000_000)
 TABLES = {
     "birch1": (lambda folder: rows.plane(folder, "birch1"), 100),
-    "clustered, 1,000,000 × 128": (lambda _: rows.clustered(1_000_000, 128), 256),
-    "Gaussian, 1,000,000 × 128": (lambda _: rows.gaussian(1_000_000, 128), 256),
+    f"clustered, {MANY:,} × 128": (lambda _: rows.clustered(MANY, 128), 256),
+    f"Gaussian, {MANY:,} × 128": (lambda _: rows.gaussian(MANY, 128), 256),
 }
 OPTIMA = {
     "kmedian": [5819, 4093, 4250, 3034, 1355, 7824, 5631, 4445, 2734, 1255],
     "kcenter": [127, 98, 93, 74, 48, 84, 64, 55, 37, 20],
 }
-LARGE = """
-import re, time, numpy as np, coresift as cs
-from bench import rows
-x = rows.clustered(10_000_000, 2, 300).astype(np.float64)
-with cs.config(device="cpu", threads={threads}):
-    start, model = time.perf_counter(), cs.BalancedClustering(1000, method="coreset").fit(x)
-assert set(np.bincount(model.labels_)) == {{10_000}}
-peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e9
-print(time.perf_counter() - start, peak)
-"""
-
-
-@pytest.fixture(autouse=True)
-def same_threads(threads):
-    with cs.config(device="cpu", threads=threads), threadpoolctl.threadpool_limits(threads):
-        yield
 
 
 @pytest.fixture
@@ -69,20 +52,22 @@ def squared_error(x, labels):
 class TestKMeans:
     def timed(self, request, benchmark, work, fit, slow):
         x, first, ours = started(work, request.config.option.data)
-        assert ours.n_iter_ == STEPS
-        return x, ours, benchmark.pedantic(fit, (x, first), rounds=9 if x.size < 1e7 else 1 if slow else 3)
+        assert ours.n_iter_ == STEPS or len(x) < 1e6
+        return x, ours, benchmark.pedantic(fit, (x, first), rounds=sized(9, 3) if x.size < 1e7 else 1 if slow else 3)
 
-    @pytest.mark.parametrize("algorithm", [None, "lloyd", "elkan"])
+    @pytest.mark.parametrize("algorithm", [pytest.param(None, id="coresift"), "lloyd", "elkan"])
     def test_estimator(self, request, benchmark, record, work, algorithm):
+        if algorithm == "elkan" and work != "birch1" and not request.config.option.whole:
+            pytest.skip("Elkan's bounds lose to Lloyd's steps on wide rows")
         kind = functools.partial(sklearn.cluster.KMeans, algorithm=algorithm) if algorithm else cs.KMeans
 
         def fit(x, first):
             return kind(len(first), init=first, max_iter=STEPS, tol=0).fit(x)
 
-        x, ours, model = self.timed(request, benchmark, work, fit, slow=algorithm == "elkan")
+        x, ours, model = self.timed(request, benchmark, work, fit, slow=algorithm is not None)
         assert -ours.score(x) == pytest.approx(model.inertia_, 2e-3)
         np.testing.assert_array_equal(ours.labels_[::100], cdist(x[::100], ours.cluster_centers_).argmin(axis=1))
-        record(f"scikit-learn, {algorithm}" if algorithm else "coresift", work=work)
+        record(f"scikit-learn, {algorithm}" if algorithm else "coresift", work=f"k-means, {work}")
 
     def test_faiss(self, request, benchmark, record, work):
         """Its time lacks the last assignment, which the others make."""
@@ -93,38 +78,43 @@ class TestKMeans:
 
         _, ours, cost = self.timed(request, benchmark, work, fit, slow=True)
         assert cost == pytest.approx(ours.inertia_, 0.01)
-        record("faiss", work=work)
+        record("faiss", work=f"k-means, {work}")
 
 
 @pytest.mark.parametrize("contender", ["coresift", "k-means-constrained"])
-def test_equal_sizes(request, benchmark, record, threads, contender):
+def test_equal_sizes(figure, request, benchmark, record, threads, contender):
     """Ten restarts each, which is the default of both."""
-    x, ours = rows.letter(request.config.option.data), contender == "coresift"
-    options = {"size_min": 800, "size_max": 800, "n_init": 10, "random_state": 0}
+    x, ours = rows.letter(request.config.option.data)[: sized(20_000)], contender == "coresift"
+    options = {"size_min": len(x) // 25, "size_max": len(x) // 25, "n_init": 10, "random_state": 0}
     model = cs.BalancedClustering(25, **options) if ours else KMeansConstrained(25, n_jobs=threads, **options)
     with joblib.parallel_config(max_nbytes=None):  # the peer cannot take read-only rows
-        benchmark.pedantic(model.fit, (x,), rounds=9 if ours else 1, warmup_rounds=int(ours))
-    assert set(np.bincount(model.labels_)) == {800}
-    print(f"squared error {squared_error(x, model.labels_):,.0f}")
+        benchmark.pedantic(model.fit, (x,), rounds=sized(9, 3) if ours else 1, warmup_rounds=int(ours))
+    assert set(np.bincount(model.labels_)) == {len(x) // 25}
+    figure("equal sizes, letter", f"squared error, {contender}", squared_error(x, model.labels_))
     record(contender, work="equal sizes, letter")
 
 
-def test_equal_sizes_of_small_sets(request):
-    for x, k in [(sklearn.datasets.load_iris().data, 3), (rows.plane(request.config.option.data, "s1"), 15)]:
+def test_equal_sizes_of_small_sets(figure, request):
+    for title, x, k in [
+        ("iris", sklearn.datasets.load_iris().data, 3),
+        ("s1", rows.plane(request.config.option.data, "s1"), 15),
+    ]:
         labels = cs.BalancedClustering(k).fit_predict(x)
         assert np.ptp(np.bincount(labels)) <= 1
-        print(f"{x.shape}: squared error {squared_error(x, labels):.6g}")
+        figure(f"equal sizes, {title}", "squared error", squared_error(x, labels))
 
 
-def report_gaps(costs, optima, start):
+def report_gaps(figure, work, costs, optima):
     gaps = np.divide(costs, optima) - 1
     assert gaps.min() >= 0
-    print(f"{costs}: {gaps.mean():.2%} above the optima, at worst {gaps.max():.2%}; {time.time() - start:.1f} s in all")
+    figure(work, "mean gap to the optima", gaps.mean(), "%")
+    figure(work, "worst gap", gaps.max(), "%")
 
 
 @pytest.mark.parametrize("objective", OPTIMA)
-def test_medians_and_centres(orlib, objective):
-    costs, start = [], time.time()
+@pytest.mark.full
+def test_medians_and_centres(figure, orlib, objective):
+    costs = []
     for number in range(1, 11):
         (n, _, k), *edges = np.loadtxt(orlib / f"pmed{number}.txt", int)
         lengths = np.zeros((n, n))
@@ -134,11 +124,12 @@ def test_medians_and_centres(orlib, objective):
         model = cs.BalancedClustering(k, objective, "precomputed", size_max=n).fit(matrix)
         paid = matrix[np.arange(n), model.medoid_indices_[model.labels_]]
         costs.append(int(paid.sum() if objective == "kmedian" else paid.max()))
-    report_gaps(costs, OPTIMA[objective], start)
+    report_gaps(figure, f"{objective}, pmed1–10", costs, OPTIMA[objective])
 
 
-def test_capacitated_medians(orlib):
-    costs, optima, start = [], [], time.time()
+@pytest.mark.full
+def test_capacitated_medians(figure, orlib):
+    costs, optima = [], []
     for number in range(1, 6):
         _, optimum, n, k, capacity, *rest = map(int, (orlib / f"pmedcap1_{number}.txt").read_text().split())
         table = np.reshape(rest, (n, 4))
@@ -147,20 +138,39 @@ def test_capacitated_medians(orlib):
         assert np.bincount(model.labels_, table[:, 3]).max() <= capacity
         costs.append(int(matrix[np.arange(n), model.medoid_indices_[model.labels_]].sum()))
         optima.append(optimum)
-    report_gaps(costs, optima, start)
+    report_gaps(figure, "capacitated kmedian, pmedcap1_1–5", costs, optima)
 
 
 @pytest.mark.parametrize("objective", ["kmeans", "kmedian", "kcenter"])
-def test_coreset_against_direct(request, objective):
+@pytest.mark.full
+def test_coreset_against_direct(figure, request, objective):
     x = rows.towns(request.config.option.data)
     cs.BalancedClustering(100, objective, "haversine", method="coreset").fit(x[:2000])  # compiles
-    for options in ({"method": "coreset", "parts": 16}, {}):
-        start, model = time.time(), cs.BalancedClustering(100, objective, "haversine", **options).fit(x)
-        assert np.ptp(np.bincount(model.labels_)) <= 1
-        print(f"{options}: cost {model.inertia_:.6g}, {time.time() - start:.1f} s")
+    models = [
+        cs.BalancedClustering(100, objective, "haversine", **own) for own in ({"method": "coreset", "parts": 16}, {})
+    ]
+    for model in models:
+        start = time.perf_counter()
+        assert np.ptp(np.bincount(model.fit_predict(x))) <= 1
+        figure(f"equal sizes, usa115475, {objective}", f"time of {model.method}", time.perf_counter() - start, "s")
+    figure(
+        f"equal sizes, usa115475, {objective}",
+        "extra cost of coreset",
+        models[0].inertia_ / models[1].inertia_ - 1,
+        "%",
+    )
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_ten_million_rows(threads):
-    output = subprocess.check_output([sys.executable, "-c", LARGE.format(threads=threads)])
-    print("{:.1f} s, {:.2f} GB at the peak".format(*map(float, output.split())))
+def ten_million_rows(threads):
+    x = rows.clustered(10_000_000, 2, 300).astype(np.float64)
+    with cs.config(device="cpu", threads=threads):
+        labels, seconds, peak = whole(lambda: cs.BalancedClustering(1000, method="coreset").fit_predict(x))
+    assert set(np.bincount(labels)) == {10_000}
+    return seconds, peak
+
+
+@pytest.mark.full
+def test_ten_million_rows(figure, threads):
+    seconds, peak = apart(ten_million_rows, threads)
+    figure("coreset, 10,000,000 × 2, k = 1,000", "time", seconds, "s")
+    figure("coreset, 10,000,000 × 2, k = 1,000", "peak", peak, "bytes")

@@ -14,19 +14,15 @@ from scipy.spatial.distance import cdist, pdist, squareform
 
 import coresift as cs
 from bench import rows
+from bench.size import sized
 
+WIDE, NARROW = sized(100_000), sized(1_000_000)
 CLOUDS = {
-    "clustered, 100,000 × 128": (lambda _: rows.clustered(100_000, 128), 500),
-    "uniform, 100,000 × 128": (lambda _: np.random.default_rng(0).random((100_000, 128), np.float32), 500),
+    f"clustered, {WIDE:,} × 128": (lambda _: rows.clustered(WIDE, 128), 500),
+    f"uniform, {WIDE:,} × 128": (lambda _: np.random.default_rng(0).random((WIDE, 128), np.float32), 500),
     "bunny": (rows.bunny, 4096),
-    "uniform, 1,000,000 × 3": (lambda _: np.random.default_rng(0).random((1_000_000, 3), np.float32), 4096),
+    f"uniform, {NARROW:,} × 3": (lambda _: np.random.default_rng(0).random((NARROW, 3), np.float32), 4096),
 }
-
-
-@pytest.fixture(autouse=True)
-def same_threads(threads):
-    with cs.config(device="cpu", threads=threads):
-        yield
 
 
 @functools.cache
@@ -42,13 +38,13 @@ def separation(x, picks, metric="euclidean"):
 class TestFarthest:
     def test_coresift(self, request, benchmark, record, work):
         x, k = cloud(work, request.config.option.data)
-        found = benchmark.pedantic(cs.farthest_points, (x, k), rounds=9, warmup_rounds=1)
+        found = benchmark.pedantic(cs.farthest_points, (x, k), rounds=sized(9, 3), warmup_rounds=1)
         assert found.gains[-1] == pytest.approx(cdist(x[found.indices[:-1]], x[found.indices[-1:]]).min(), 1e-9)
         assert found.radii[-1] * (1 + 1e-9) >= cdist(x[::50], x[found.indices]).min(axis=1).max()
-        record("coresift", work=work)
+        record("coresift", work=f"farthest points, {work}")
 
     @pytest.mark.parametrize("mode", ["plain", "kdtree", 3, 5, 7, 9])
-    def test_fpsample(self, request, benchmark, record, work, mode):
+    def test_fpsample(self, figure, request, benchmark, record, work, mode):
         """It has one thread. Its bucket modes take up to 8 columns, and start from a row of their own order."""
         x, k = cloud(work, request.config.option.data)
         if (mode == "plain") != (x.shape[1] > 8):
@@ -57,20 +53,23 @@ class TestFarthest:
         run = run or functools.partial(fpsample.bucket_fps_kdline_sampling, h=mode)
         picks = benchmark.pedantic(run, (x, k), {"start_idx": 0}, rounds=3 if len(x) > 50_000 else 9)
         ours = cs.farthest_points(x, k, start=int(picks[0]))
-        print(f"{np.mean(ours.indices == picks):.1%} of the picks are the same, in order")
+        if mode in ("plain", 7):
+            figure(
+                f"farthest points, {work}", "picks that are fpsample's, in order", np.mean(ours.indices == picks), "%"
+            )
         assert separation(x, picks) == pytest.approx(ours.value, 0.02)
-        record(f"fpsample, {mode}", work=work)
+        record(f"fpsample, {mode}", work=f"farthest points, {work}")
 
 
 @pytest.fixture(scope="module")
 def molecules():
-    return rows.fingerprints(100_000)
+    return rows.fingerprints(WIDE)
 
 
 def test_jaccard_coresift(benchmark, record, molecules):
-    found = benchmark.pedantic(cs.farthest_points, (molecules, 1000, "jaccard"), rounds=9, warmup_rounds=1)
+    found = benchmark.pedantic(cs.farthest_points, (molecules, 1000, "jaccard"), rounds=sized(9, 3), warmup_rounds=1)
     assert found.value == pytest.approx(separation(molecules, found.indices, "jaccard"), 1e-9)
-    record("coresift", work="jaccard")
+    record("coresift", work="farthest points, Jaccard")
 
 
 def test_jaccard_rdkit(benchmark, record, molecules):
@@ -80,7 +79,16 @@ def test_jaccard_rdkit(benchmark, record, molecules):
     assert separation(molecules, list(picks), "jaccard") == pytest.approx(
         cs.farthest_points(molecules, 1000, "jaccard").value, 0.02
     )
-    record("RDKit", work="jaccard")
+    record("RDKit", work="farthest points, Jaccard")
+
+
+def title_of(kind):
+    return "random distances" if kind == "random" else f"{kind} columns"
+
+
+def report_gaps(figure, work, against, gaps, seconds):
+    figure(work, f"mean gap to {against}", np.mean(gaps), "%")
+    figure(work, "time", np.median(seconds), "s")
 
 
 def instance(kind, n, seed):
@@ -89,7 +97,8 @@ def instance(kind, n, seed):
 
 
 @pytest.mark.parametrize("kind", [10, "random"])
-def test_max_sum_against_a_longer_search(kind):
+@pytest.mark.full
+def test_max_sum_against_a_longer_search(figure, kind):
     gaps, seconds = [], []
     for seed in range(4):
         matrix, start = instance(kind, 500, seed), time.perf_counter()
@@ -98,7 +107,7 @@ def test_max_sum_against_a_longer_search(kind):
         assert found.value == pytest.approx(matrix[np.ix_(found.indices, found.indices)].sum() / 2)
         longer = cs.diversify(matrix, 50, "max_sum", "precomputed", effort=100 * 50_000, random_state=1)
         gaps.append(1 - found.value / max(longer.value, found.value))
-    print(f"{kind}: {np.mean(gaps):.4%} below on average, {max(gaps):.4%} at worst, in {np.median(seconds):.2f} s")
+    report_gaps(figure, f"max_sum, 500 points, {title_of(kind)}", "100 times the effort", gaps, seconds)
 
 
 def best_separation(matrix, k, known):
@@ -118,7 +127,8 @@ def best_separation(matrix, k, known):
 @pytest.mark.parametrize(
     ("kind", "n"), [(2, 100), (2, 175), (2, 250), (10, 100), (10, 175), (10, 250), ("random", 100)]
 )
-def test_max_min_against_the_optimum(kind, n):
+@pytest.mark.full
+def test_max_min_against_the_optimum(figure, kind, n):
     gaps, seconds = [], []
     for seed in range(3):
         matrix, start = instance(kind, n, seed), time.perf_counter()
@@ -126,11 +136,12 @@ def test_max_min_against_the_optimum(kind, n):
         seconds.append(time.perf_counter() - start)
         assert found.value == squareform(matrix[np.ix_(found.indices, found.indices)]).min()
         gaps.append(1 - found.value / best_separation(matrix, n // 10, found.value))
-    print(f"{kind}, n = {n}: {np.mean(gaps):.2%} below, {max(gaps):.2%} at worst, in {np.median(seconds):.2f} s")
+    report_gaps(figure, f"max_min, {n} points, {title_of(kind)}", "the optimum", gaps, seconds)
 
 
 @pytest.mark.parametrize("order", ["file", "random"])
-def test_coresets_against_all_rows(request, order):
+@pytest.mark.full
+def test_coresets_against_all_rows(figure, request, order):
     x = rows.towns(request.config.option.data)
     x = x if order == "file" else np.random.default_rng(0).permutation(x)
     plain, stream = cs.farthest_points(x, 100, "haversine").value, cs.CoresetStream(100, metric="haversine")
@@ -140,4 +151,4 @@ def test_coresets_against_all_rows(request, order):
     found["coreset"] = cs.diversify(x, 100, metric="haversine", method="coreset", parts=8)
     for name, picks in found.items():
         assert picks.value == pytest.approx(cs.diversity(x, picks.indices, metric="haversine"))
-        print(f"{order} order, {name}: {picks.value / plain:.1%} of farthest_points on all rows")
+        figure(f"max_min, usa115475 in {order} order", f"{name}, against farthest points", picks.value / plain, "%")

@@ -13,33 +13,25 @@ import scipy.sparse.csgraph
 
 import coresift as cs
 from bench import graphs
+from bench.jobs import fresh
+from bench.size import sized
 
 STAND_INS = {"email-Enron": "social", "astro-ph": "social", "facebook_combined": "social", "web-NotreDame": "web"}
-
-
-@pytest.fixture(autouse=True)
-def same_threads(threads):
-    nk.setNumberOfThreads(threads)
-    with cs.config(device="cpu", threads=threads):
-        yield
 
 
 @pytest.fixture
 def load(request):
     """Returns a function that gives a file's graph, or without the files a generated one."""
     folder = request.config.option.data
-    return lambda file, scale=1.0: graphs.load(file, folder) if folder else graphs.load(STAND_INS[file], None, scale)
+    return lambda file, scale=1.0: (
+        graphs.load(file, folder) if folder else graphs.load(STAND_INS[file], None, scale * sized(1, 0.2))
+    )
 
 
 def for_networkit(n, edges, weights=None, directed=False):
     graph, ends = nk.Graph(n, weights is not None, directed), tuple(edges.astype(np.uint64))
     graph.addEdges(ends if weights is None else (weights, ends))
     return graph
-
-
-def fresh(g):
-    """Return a copy on which no call has prepared anything."""
-    return cs.Graph(g.labels, g._source, g._target, g._weights, g.directed)
 
 
 def timed(call, *arguments):
@@ -58,19 +50,19 @@ def warm(g):
     return cs.DynamicCloseness(g)
 
 
-def summary(name, seconds):
-    ms = 1000 * np.array(seconds)
-    print(f"{name}: median {np.median(ms):.3f}, mean {ms.mean():.3f}, worst {ms.max():.1f} ms")
-    return ms.mean()
+def summary(figure, work, seconds):
+    for name, statistic in [("median", np.median), ("mean", np.mean), ("worst", np.max)]:
+        figure(work, f"{name} update", statistic(seconds), "s")
+    return np.mean(seconds)
 
 
-@pytest.mark.parametrize("file", ["web-NotreDame", "email-Enron"])
-def test_existing_edges(load, file):
+@pytest.mark.parametrize("file", [pytest.param("web-NotreDame", marks=pytest.mark.full), "email-Enron"])
+def test_existing_edges(figure, load, file):
     n, edges = load(file)
     d, chosen = warm(graphs.as_graph(n, edges)), edges.T[np.random.default_rng(0).choice(edges.shape[1], 100)].tolist()
     seconds, updates = zip(*(timed(change, *edge) for edge in chosen for change in (d.delete, d.insert)), strict=True)
-    ours, searches = summary(f"\n{file}, delete and insert", seconds), np.mean([update.searches for update in updates])
-    print(f"{searches:.1f} searches an update: {1 - searches / n:.4%} avoided")
+    ours = summary(figure, work := f"existing edges, {file}", seconds)
+    figure(work, "searches avoided", 1 - np.mean([update.searches for update in updates]) / n, "%")
     d.apply(*zip(*chosen[:20], strict=True), "delete", "ignore")
     assert_exact(d)
     if file == "email-Enron":
@@ -83,34 +75,36 @@ def test_existing_edges(load, file):
         np.testing.assert_allclose(
             peer.topkScoresList(), np.sort(cs.harmonic(graphs.as_graph(n, edges)))[:-11:-1], 1e-9
         )
-        print(f"{summary('NetworKit, the top 10 only', seconds) / ours:.1f}× by the means")
+        figure(work, "against NetworKit's top 10, by the means", np.mean(seconds) / ours, "×")
 
 
-@pytest.mark.parametrize("file", ["web-NotreDame", "email-Enron"])
-def test_random_pairs(load, file):
+@pytest.mark.parametrize("file", [pytest.param("web-NotreDame", marks=pytest.mark.full), "email-Enron"])
+def test_random_pairs(figure, load, file):
     n, edges = load(file)
     g = graphs.as_graph(n, edges)
     d, pairs, seconds, whole = warm(g), np.random.default_rng(0).integers(n, size=(5, 40, 2)).tolist(), [], []
     for some in pairs:  # in turns, so that both meet the same machine
         seconds += [timed(d.insert, *pair)[0] for pair in some]
-        whole.append([timed(measure, fresh(g))[0] for measure in (cs.farness, cs.harmonic)])
-    ours, (farness, harmonic) = summary(f"\n{file}, random pairs", seconds), 1000 * np.median(whole, axis=0)
-    print(f"recomputing farness takes {farness:.1f} ms, {farness / ours:.1f}× that; harmonic {harmonic:.1f} ms")
+        whole.append(timed(cs.farness, fresh(g))[0])
+    ours = summary(figure, work := f"random pairs, {file}", seconds)
+    figure(work, "against farness anew", np.median(whole) / ours, "×")
     assert_exact(d)
 
 
-@pytest.mark.parametrize("file", ["email-Enron", "astro-ph"])
+@pytest.mark.parametrize("file", ["email-Enron", pytest.param("astro-ph", marks=pytest.mark.full)])
 class TestLeaders:
-    def test_top(self, benchmark, record, load, file):
+    def test_coresift_top(self, benchmark, record, load, file):
         g = graphs.as_graph(*load(file))
-        _, scores = benchmark.pedantic(lambda: cs.top_closeness(fresh(g), 10), rounds=9, warmup_rounds=1)
+        _, scores = benchmark.pedantic(lambda: cs.top_closeness(fresh(g), 10), rounds=sized(9, 3), warmup_rounds=1)
         np.testing.assert_array_equal(scores, np.sort(cs.closeness(g))[:-11:-1])
         record("coresift", work=f"top 10, {file}")
 
     @pytest.mark.parametrize("first_heuristic", [True, False])
     def test_networkit_top(self, benchmark, record, load, file, first_heuristic):
         graph = for_networkit(*load(file))
-        peer = benchmark.pedantic(lambda: nk.centrality.TopCloseness(graph, 10, first_heuristic, False).run(), rounds=5)
+        peer = benchmark.pedantic(
+            lambda: nk.centrality.TopCloseness(graph, 10, first_heuristic, False).run(), rounds=sized(5, 3)
+        )
         np.testing.assert_allclose(peer.topkScoresList(), cs.top_closeness(graphs.as_graph(*load(file)), 10)[1], 1e-9)
         record(f"NetworKit, first_heu={first_heuristic}", work=f"top 10, {file}")
 
@@ -134,7 +128,7 @@ class TestLeaders:
             "coresift": lambda: cs.group_closeness(fresh(g), 10).indices,
             "NetworKit": lambda: nk.centrality.GroupCloseness(graph, 10).run().groupMaxCloseness(),
         }
-        picks = benchmark.pedantic(calls[library], rounds=7, warmup_rounds=1)
+        picks = benchmark.pedantic(calls[library], rounds=sized(7, 3), warmup_rounds=1)
         matrix = scipy.sparse.coo_array((np.ones(edges.shape[1]), tuple(edges)), (n, n))
         cost = np.minimum(scipy.sparse.csgraph.dijkstra(matrix, False, picks, min_only=True), n).sum()
         ours = cs.group_closeness(g, 10).cost
@@ -152,7 +146,7 @@ def roads(folder):
     return 3600, edges, np.random.default_rng(0).integers(1, 500, edges.shape[1]).astype(float)
 
 
-@pytest.mark.parametrize("library", ["coresift", "NetworKit", "igraph", "rustworkx"])
+@pytest.mark.parametrize("library", ["coresift", "NetworKit", *sized(["igraph", "rustworkx"], [])])
 def test_weighted(request, benchmark, record, library):
     n, edges, lengths = roads(request.config.option.data)
     g, reverse = cs.Graph.from_edges(*edges, lengths, True), for_networkit(n, edges[::-1], lengths, True)
@@ -166,7 +160,7 @@ def test_weighted(request, benchmark, record, library):
         "igraph": lambda: theirs.closeness(mode="in", weights=lengths),
         "rustworkx": lambda: list(rustworkx.newman_weighted_closeness_centrality(strengths, float).values()),
     }
-    found, some = benchmark.pedantic(calls[library], rounds=5, warmup_rounds=1), range(0, n, 100)
+    found, some = benchmark.pedantic(calls[library], rounds=sized(5, 3), warmup_rounds=1), range(0, n, 100)
     graph = nx.MultiDiGraph()
     graph.add_weighted_edges_from(zip(*edges.tolist(), lengths, strict=True))
     np.testing.assert_allclose(np.array(found)[some], [nx.closeness_centrality(graph, v, "weight") for v in some], 1e-9)

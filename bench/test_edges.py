@@ -11,26 +11,20 @@ import threadpoolctl
 
 import coresift as cs
 from bench import graphs, ratings
+from bench.size import sized
 
 ERROR = 1e-6  # in L1, of every PageRank
 TOP = 20
-
-
-@pytest.fixture(autouse=True)
-def _threads(threads):
-    networkit.setNumberOfThreads(threads)
-    with cs.config(device="cpu", threads=threads):
-        yield
 
 
 @functools.cache
 def edges_of(name, folder, directed):
     """Directed, a file's own lines."""
     if folder is None:
-        return graphs.load("web")
+        return graphs.load("web", None, sized(1, 0.3))
     if not directed:
         return graphs.load(name, folder)
-    g = cs.read_graph(folder / "graphs" / graphs.FILES.get(name, name), True)
+    g = cs.read_graph(folder / "graphs" / graphs.FILES.get(name, f"{name}.txt"), True)
     return g.n_vertices, np.searchsorted(g.labels, g.edges()[:2])
 
 
@@ -64,14 +58,14 @@ def test_pagerank(request, benchmark, record, who, directed):
     g = contenders("web-NotreDame", request.config.option.data, directed)
     limit = np.array(g.igraph.pagerank())
     if who == "coresift":
-        found = benchmark.pedantic(cs.pagerank, setup=g.fresh, rounds=9, warmup_rounds=1)
+        found = benchmark.pedantic(cs.pagerank, setup=g.fresh, rounds=sized(9, 3), warmup_rounds=1)
     elif who == "igraph":
-        found = benchmark.pedantic(g.igraph.pagerank, rounds=5)
+        found = benchmark.pedantic(g.igraph.pagerank, rounds=sized(5, 3))
     else:
         loosest = next(
             t for t in 1e-6 / 2.0 ** np.arange(30) if np.abs(networkit_ranks(g, t).scores() - limit).sum() < ERROR
         )
-        found = benchmark.pedantic(networkit_ranks, (g, loosest), rounds=5).scores()
+        found = benchmark.pedantic(networkit_ranks, (g, loosest), rounds=sized(5, 3)).scores()
     assert np.abs(found - limit).sum() < ERROR
     record(who, work=f"PageRank, {g.title}")
 
@@ -81,53 +75,56 @@ def test_pagerank(request, benchmark, record, who, directed):
 def test_components(request, benchmark, record, who, directed):
     g = contenders("web-NotreDame", request.config.option.data, directed)
     if who == "coresift":
-        found = benchmark.pedantic(cs.connected_components, setup=g.fresh, rounds=15, warmup_rounds=1)
+        found = benchmark.pedantic(cs.connected_components, setup=g.fresh, rounds=sized(15, 3), warmup_rounds=1)
     elif who == "igraph":
-        found = benchmark.pedantic(g.igraph.connected_components, ("weak",), rounds=15).membership
+        found = benchmark.pedantic(g.igraph.connected_components, ("weak",), rounds=sized(15, 3)).membership
     else:
         kind = networkit.components.WeaklyConnectedComponents if directed else networkit.components.ConnectedComponents
-        found = benchmark.pedantic(lambda: kind(g.networkit).run(), rounds=15).getPartition().getVector()
+        found = benchmark.pedantic(lambda: kind(g.networkit).run(), rounds=sized(15, 3)).getPartition().getVector()
     np.testing.assert_array_equal(found, g.igraph.connected_components("weak").membership)
     record(who, work=f"components, {g.title}")
 
 
 @pytest.mark.parametrize("who", ["coresift", "NetworKit"])
 @pytest.mark.parametrize("graph", ["web-NotreDame", "email-Enron"])
-def test_triangles(request, benchmark, record, who, graph):
+def test_triangles(figure, request, benchmark, record, who, graph):
     g = contenders(graph, request.config.option.data, False)
     degrees = np.bincount(g.edges.ravel(), minlength=g.n)
     if who == "coresift":
-        found = benchmark.pedantic(cs.triangles, setup=g.fresh, rounds=15, warmup_rounds=1)
+        found = benchmark.pedantic(cs.triangles, setup=g.fresh, rounds=sized(15, 3), warmup_rounds=1)
     else:
         shares = benchmark.pedantic(
-            lambda: networkit.centrality.LocalClusteringCoefficient(g.networkit, True).run(), rounds=15
+            lambda: networkit.centrality.LocalClusteringCoefficient(g.networkit, True).run(), rounds=sized(15, 3)
         )
         found = np.rint(np.array(shares.scores()) * degrees * (degrees - 1) / 2)
     np.testing.assert_array_equal(
         found, np.rint(np.array(g.igraph.transitivity_local_undirected(mode="zero")) * degrees * (degrees - 1) / 2)
     )
-    benchmark.extra_info["triangles"] = int(found.sum() // 3)
-    record(who, work=f"triangles, {g.title} ({int(found.sum() // 3):,})")
+    if who == "coresift":
+        figure(f"triangles, {g.title}", "count", found.sum() // 3)
+    record(who, work=f"triangles, {g.title}")
 
 
 @pytest.mark.filterwarnings("ignore:Method expects CSR")
 @pytest.mark.parametrize("who", ["coresift", "implicit"])
 @pytest.mark.parametrize("measure", ["cosine", "count", "jaccard"])
-@pytest.mark.parametrize("table", ["lastfm", "ml-latest-small"])
+@pytest.mark.parametrize("table", sized(["lastfm", "ml-latest-small"], ["lastfm"]))
 def test_item_similarity(request, benchmark, record, threads, who, measure, table):
     """`implicit` has no Jaccard measure, so there its counts stand in. It lists each item as its own neighbour."""
     table = table if (folder := request.config.option.data) else "generated-100k"
     matrix = ratings.load(table, folder).to_sparse().astype(np.float64)
     matrix = matrix if measure == "cosine" else matrix.sign()
     if who == "coresift":
-        found = benchmark.pedantic(cs.item_similarity, (matrix, TOP, measure), rounds=15, warmup_rounds=1).scores
+        found = benchmark.pedantic(
+            cs.item_similarity, (matrix, TOP, measure), rounds=sized(15, 3), warmup_rounds=1
+        ).scores
     else:
         kind = getattr(
             implicit.nearest_neighbours, "CosineRecommender" if measure == "cosine" else "ItemItemRecommender"
         )
         model = kind(K=TOP + 1, num_threads=threads)
         with threadpoolctl.threadpool_limits(1, "blas"):
-            benchmark.pedantic(model.fit, (matrix, False), rounds=15)
+            benchmark.pedantic(model.fit, (matrix, False), rounds=sized(15, 3))
     some = np.arange(0, matrix.shape[1], 97)
     both, squares = (matrix[:, some].T @ matrix).toarray(), np.asarray(matrix.power(2).sum(axis=0))[0]
     if measure == "cosine":
@@ -141,12 +138,11 @@ def test_item_similarity(request, benchmark, record, threads, who, measure, tabl
     record(who, work=f"{measure} similarity, {table}")
 
 
-def test_who_to_follow(request, benchmark, record):
-    g = contenders("wiki-Vote.txt", request.config.option.data, True)
-    (graph,), _ = g.fresh()
-    users = np.random.default_rng(0).choice(np.unique(g.edges[0]), 200, replace=False)
+def test_coresift_walks(figure, request, benchmark, record):
+    g = contenders("wiki-Vote", request.config.option.data, True)
+    users = np.random.default_rng(0).choice(np.unique(g.edges[0]), sized(200), replace=False)
     found = benchmark.pedantic(
-        lambda graph: cs.who_to_follow(graph, users)[0], setup=g.fresh, rounds=5, warmup_rounds=1
+        lambda graph: cs.who_to_follow(graph, users)[0], setup=g.fresh, rounds=sized(5, 3), warmup_rounds=1
     )
     shares, steps = [], 0.0
     for user, top in zip(users.tolist(), found, strict=True):
@@ -156,11 +152,7 @@ def test_who_to_follow(request, benchmark, record):
         exact[[user, *g.edges[1][g.edges[0] == user]]] = 0
         if (best := np.sort(exact)[-10:].sum()) > 1e-9:
             shares.append(exact[top[top >= 0]].sum() / best)
-    assert min(shares) >= 0.9
-    benchmark.extra_info |= {
-        "mean share": np.mean(shares),
-        "least share": min(shares),
-        "steps a second": steps / benchmark.stats["median"],
-    }
-    print(graph, benchmark.extra_info)
-    record("coresift", work=f"who_to_follow, 200 users, {g.title}")
+    record("coresift", work=(work := f"who_to_follow, {len(users)} users, {g.title}"))
+    figure(work, "mean share of the true top 10's mass", np.mean(shares), "%")
+    figure(work, "least share", min(shares), "%")
+    figure(work, "steps a second", steps / benchmark.stats["median"])

@@ -21,10 +21,10 @@ SIZES = {
 
 
 @pytest.mark.parametrize("file", SIZES)
-def test_read(request, benchmark, file):
+def test_read(request, benchmark, figure, file):
     if not request.config.option.data:
         pytest.skip("needs --data")
-    benchmark.group = "read_graph"
     g = benchmark.pedantic(cs.read_graph, (request.config.option.data / "graphs" / file,), rounds=3)
     n, edges = simple(g.n_vertices, np.searchsorted(g.labels, g.edges()[:2]))
     assert (n, edges.shape[1]) == SIZES[file]
+    figure("read_graph", file, benchmark.stats["median"], "s")

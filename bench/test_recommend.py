@@ -1,9 +1,6 @@
 """ALS against implicit and Surprise. Each library starts from its own form of the same training ratings."""
 
 import functools
-import json
-import subprocess
-import sys
 
 import implicit.cpu.als
 import numpy as np
@@ -14,17 +11,11 @@ import threadpoolctl
 
 import coresift as cs
 from bench import ratings
+from bench.processes import apart, whole
+from bench.size import sized
 
-LOSS_MARGIN, RECALL_MARGIN = (
-    1.01,
-    0.95,
-)  # rounding sends fits of raw play counts apart, also between implicit's own runs
-
-
-@pytest.fixture(autouse=True)
-def same_threads(threads):
-    with cs.config(device="cpu", threads=threads):
-        yield
+# Rounding sends fits of raw play counts apart, also between implicit's own runs.
+LOSS_MARGIN, RECALL_MARGIN = 1.01, 0.95
 
 
 @functools.lru_cache(1)
@@ -49,8 +40,8 @@ def quality(user_factors, item_factors, train, test):
 FITTED = {}
 
 
-@pytest.mark.parametrize("factors", [64, 128], scope="class")
-@pytest.mark.parametrize("data", ["lastfm", "ml-latest-small", "generated-20m"], scope="class")
+@pytest.mark.parametrize("factors", sized([64, 128], [64]), scope="class")
+@pytest.mark.parametrize("data", ["lastfm", "ml-latest-small", sized("generated-20m", "generated-100k")], scope="class")
 class TestImplicit:
     @pytest.fixture(scope="class")
     @staticmethod
@@ -66,11 +57,12 @@ class TestImplicit:
             FITTED["implicit"] = benchmark.pedantic(fit, rounds=1 if matrices[0].nnz > 1e6 else 5)
         record("implicit", work=f"fit, {data}, {factors} factors")
 
-    def test_coresift_fit(self, benchmark, record, matrices, data, factors):
+    def test_coresift_fit(self, figure, benchmark, record, matrices, data, factors):
         cs.ImplicitALS(factors, iterations=1).fit(matrices[0])
         model = benchmark.pedantic(cs.ImplicitALS(factors).fit, matrices[:1], rounds=1 if matrices[0].nnz > 1e6 else 9)
         ours, theirs = (quality(m.user_factors, m.item_factors, *matrices) for m in (model, FITTED["implicit"]))
-        print(f"loss {ours[0]:.6g} against {theirs[0]:.6g}, recall {ours[1]:.4f} against {theirs[1]:.4f}")
+        figure(f"fit, {data}, {factors} factors", "loss against implicit's", ours[0] / theirs[0], "%")
+        figure(f"fit, {data}, {factors} factors", "recall against implicit's", ours[1] / theirs[1], "%")
         assert ours[0] <= LOSS_MARGIN * theirs[0]
         assert ours[1] >= RECALL_MARGIN * theirs[1]
         record("coresift", work=f"fit, {data}, {factors} factors")
@@ -87,7 +79,7 @@ class TestImplicit:
     def test_coresift_top(self, benchmark, record, matrices, data, factors):
         model, users = cs.ImplicitALS(), np.arange(matrices[0].shape[0])
         model.user_factors, model.item_factors = FITTED["implicit"].user_factors, FITTED["implicit"].item_factors
-        _, scores = benchmark.pedantic(model.recommend, (users, matrices[0]), rounds=9, warmup_rounds=1)
+        _, scores = benchmark.pedantic(model.recommend, (users, matrices[0]), rounds=sized(9, 3), warmup_rounds=1)
         known = model.knows(users)
         np.testing.assert_allclose(scores[known], FITTED["top"][1][known], atol=1e-4, equal_nan=False)
         record("coresift", work=f"top 10, {data}, {factors} factors")
@@ -105,45 +97,44 @@ class TestExplicit:
         users, items, values, _ = train.to_arrays()
         frame, scale = pd.DataFrame({"u": users, "i": items, "v": values.astype(float)}), (values.min(), values.max())
         trainset = surprise.Dataset.load_from_df(frame, surprise.Reader(rating_scale=scale)).build_full_trainset()
-        model = benchmark.pedantic(surprise.SVD(random_state=0).fit, (trainset,), rounds=5)
+        model = benchmark.pedantic(surprise.SVD(random_state=0).fit, (trainset,), rounds=sized(5, 3))
         FITTED[data] = self.rmse(lambda *ids: [model.predict(*pair).est for pair in zip(*ids, strict=True)], test)
         record("Surprise's SVD", work=f"explicit fit, {data}")
 
-    def test_coresift(self, request, benchmark, record, data):
+    def test_coresift(self, figure, request, benchmark, record, data):
         train, test = halves(data, request.config.option.data)
-        error = self.rmse(benchmark.pedantic(cs.ExplicitALS().fit, (train,), rounds=15, warmup_rounds=1).predict, test)
-        print(f"RMSE {error:.4f} against {FITTED[data]:.4f}: {1 - error / FITTED[data]:.1%} lower")
+        error = self.rmse(
+            benchmark.pedantic(cs.ExplicitALS().fit, (train,), rounds=sized(15, 3), warmup_rounds=1).predict, test
+        )
+        figure(f"explicit fit, {data}", "RMSE", error)
+        figure(f"explicit fit, {data}", "RMSE below Surprise's", 1 - error / FITTED[data], "%")
         assert error < FITTED[data]
         record("coresift", work=f"explicit fit, {data}")
 
 
-LARGE = """
-import json, re, statistics, coresift as cs
-from bench import ratings
-matrix, times = ratings.generated(*ratings.SHAPES["generated-99m"]), []
-with cs.config(device="cpu", threads={threads}):
-    model = cs.ExplicitALS(20, iterations=5)
-    model.fit(matrix, callback=lambda _, seconds, __: times.append(seconds))
-    scores = [cs.evaluate(model, matrix[:2000], baseline=b)["rmse"] for b in (False, True)]
-peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e9
-print(json.dumps({{"iteration": statistics.median(times[1:]), "peak GB": peak, "training RMSE": scores}}))
-"""
+def netflix_shape(threads):
+    matrix, times, model = ratings.generated(*ratings.SHAPES["generated-99m"]), [], cs.ExplicitALS(20, iterations=4)
+    with cs.config(device="cpu", threads=threads):
+        *_, peak = whole(lambda: model.fit(matrix, callback=lambda _, seconds, __: times.append(seconds)))
+        own, baseline = (cs.evaluate(model, matrix[:2000], baseline=plain)["rmse"] for plain in (False, True))
+    assert own < 0.9 * baseline
+    return np.median(times[1:]), peak
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_the_netflix_shape(threads):
-    found = json.loads(subprocess.check_output([sys.executable, "-c", LARGE.format(threads=threads)]))
-    print(found)
-    assert found["training RMSE"][0] < 0.9 * found["training RMSE"][1]
-    assert found["peak GB"] < 4
+@pytest.mark.full
+def test_the_netflix_shape(figure, threads):
+    seconds, peak = apart(netflix_shape, threads)
+    figure("explicit fit, 480,000 × 17,770, 99 million ratings", "an iteration", seconds, "s")
+    figure("explicit fit, 480,000 × 17,770, 99 million ratings", "peak", peak, "bytes")
 
 
 @pytest.mark.parametrize("data", ["lastfm", "ml-latest-small", "generated-20m"])
-def test_bytes_between_four_workers(request, data):
+@pytest.mark.full
+def test_bytes_between_four_workers(figure, request, data):
     train = halves(data, request.config.option.data)[0]
     alone = cs.ImplicitALS(64, iterations=2).fit(train)
     with cs.local_cluster(4):
         shared = cs.ImplicitALS(64, iterations=2).fit(train, parts=4)
     np.testing.assert_array_equal(shared.user_factors, alone.user_factors)
-    sent, broadcast = shared.traffic
-    print(f"{sent / 1e6:.1f} MB an iteration: {sent / broadcast:.0%} of a broadcast's {broadcast / 1e6:.1f} MB")
+    figure(f"4 workers, {data}", "moved in an iteration", shared.traffic.sent, "bytes")
+    figure(f"4 workers, {data}", "against a broadcast", shared.traffic.sent / shared.traffic.broadcast, "%")

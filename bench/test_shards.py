@@ -3,9 +3,9 @@
 The shards have just been written, so the page cache is warm, unless a row says that they were dropped from it.
 """
 
-import functools
 import hashlib
 import os
+import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +14,11 @@ import pytest
 
 import coresift as cs
 from bench.processes import apart, measured
+from bench.size import sized
 
-EDGES, AT_ONCE = 100_000_000, 2_000_000
+EDGES, AT_ONCE = sized(100_000_000, 2_000_000), 2_000_000
+# As the manual states them. For ALS, three copies of the padded factors, and the ids with their offsets.
+VERTEX_BYTES = {"PageRank": 100, "implicit ALS": 3 * 4 * 64 + 100, "explicit ALS": 3 * 4 * 32 + 100}
 CALLS = {
     "graph": {"PageRank": cs.pagerank},
     "ratings": {
@@ -62,19 +65,32 @@ def timed(folder, kind, name, limit, threads, cold=False):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     with cs.config(device="cpu", threads=threads, memory_limit=limit):
         found, seconds, peak = measured(lambda: call(data or cs.open_shards(folder)))
-    return hashlib.sha256(np.ascontiguousarray(found)).hexdigest(), seconds, peak
+    vertices = len(found) + (kind == "ratings") * EDGES // 200
+    return hashlib.sha256(np.ascontiguousarray(found)).hexdigest(), seconds, peak, vertices * VERTEX_BYTES[name]
 
 
 @pytest.mark.parametrize("kind", CALLS)
-def test_out_of_core(tmp_path, threads, kind):
-    folder, report = tmp_path / "shards", functools.partial(print, flush=True)
+def test_out_of_core(figure, tmp_path, threads, kind):
+    folder, work = tmp_path / "shards", f"{kind}, {EDGES:,} edges"
     write(tmp_path / "data.parquet", kind, EDGES)
     write(tmp_path / "small.parquet", kind, 20_000)
-    size, count, seconds, peak = apart(sharded, tmp_path / "data.parquet", folder, kind, 150_000_000)
-    report(f"\n{kind}: {count} shards, {size / EDGES:.2f} bytes an edge, in {seconds:.1f} s and {peak / 1e6:.0f} MB")
-    for name in CALLS[kind]:
-        runs = {"in memory": [None, threads], "shards": [size // 4, threads], "dropped": [size // 4, threads, True]}
+    size, count, seconds, peak = apart(sharded, tmp_path / "data.parquet", folder, kind, EDGES * 3 // 2)
+    for entry in [
+        ("bytes an edge", size / EDGES),
+        ("shards", count),
+        ("time to shard", seconds, "s"),
+        ("its peak", peak, "bytes"),
+    ]:
+        figure(work, *entry)
+    figure(work, "memory limit", size // 4, "bytes")
+    for name in list(CALLS[kind])[: sized(2, 1)]:
+        runs = {"in memory": [None, threads], "from shards": [size // 4, threads]}
+        runs |= sized({"with the page cache dropped": [size // 4, threads, True]} if kind == "graph" else {}, {})
         results = {how: apart(timed, folder, kind, name, *options) for how, options in runs.items()}
         assert len({digest for digest, *_ in results.values()}) == 1
-        for how, (_, seconds, peak) in results.items():
-            report(f"{name}, {how}: {seconds:.1f} s, {peak / 1e6:.0f} MB; the limit is {size / 4e6:.0f} MB")
+        for how, (_, seconds, *_) in results.items():
+            figure(f"{name}, {EDGES:,} edges", f"time {how}", seconds, "s")
+        _, _, peak, vertex_bytes = results["from shards"]
+        figure(f"{name}, {EDGES:,} edges", "peak from shards", peak, "bytes")
+        figure(f"{name}, {EDGES:,} edges", "limit plus vertex arrays", size // 4 + vertex_bytes, "bytes")
+    shutil.rmtree(tmp_path)

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from bench import gpu_check, gpu_closeness, gpu_cluster, gpu_recommend, gpu_selection
+from bench import gpu_check, gpu_closeness, gpu_cluster, gpu_edges, gpu_recommend, gpu_selection
 
 
 def test_timings_run_and_verify_on_the_shim(shim, capsys, monkeypatch):
@@ -43,6 +43,12 @@ def test_cluster_timings_run_and_verify_on_the_shim(shim, capsys):
     gpu_cluster.report(200, 9, 4, steps=2, rounds=0)
     assert [line.split(",")[0] for line in capsys.readouterr().out.splitlines()] == ["k-means", "equal sizes"]
     assert min(shim.launches["assign"], shim.launches["find_arcs"]) > 0
+
+
+def test_edge_timings_run_and_verify_on_the_shim(shim, capsys):
+    gpu_edges.report(scale=0, rounds=0)
+    assert len(capsys.readouterr().out.splitlines()) == 5
+    assert min(shim.launches[name] for name in ("flow", "unite", "close_triangles", "advance", "match_rows")) > 0
 
 
 def test_it_runs_from_a_bare_checkout_and_fails_without_a_gpu():

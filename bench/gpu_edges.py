@@ -1,0 +1,24 @@
+"""Times the passes over edges on a card, and checks them against the CPU. `gpu_check.py` runs it."""
+
+import functools
+
+import numpy as np
+
+import coresift as cs
+from bench.jobs import JOBS
+from bench.machine import median_seconds
+
+
+def report(scale, rounds):
+    for title in ("PageRank", "components", "triangles", "walks", "item similarity"):
+        job = JOBS[title]
+        call = functools.partial(job.call, job.make(n := max(int(job.n * scale), 20 if job.n < 2e6 else 400)))
+        with cs.config(device="cuda"):
+            seconds, found = median_seconds(call, rounds)
+        with cs.config(device="cpu"):
+            np.testing.assert_allclose(found, call(), 1e-9, equal_nan=False)
+        print(f"{title}, size {n:,}: {seconds:.3f} s")
+
+
+if __name__ == "__main__":
+    report(scale=0.5, rounds=1)

@@ -1,0 +1,122 @@
+"""The page of figures."""
+
+from bench.report import scaling, targets
+from bench.report.run import shown, table, text
+from coresift.dispatch.remote import CORES_IN_A_GPU
+
+FAMILIES = {
+    "closeness": "Exact closeness of all vertices",
+    "dynamic": "Changing graphs, leaders, lengths and the backend",
+    "select": "Selection",
+    "diverse": "Diversity",
+    "cluster": "Clusters",
+    "recommend": "Recommendations",
+    "edges": "Passes over edges",
+    "shards": "From shards",
+    "startup": "Whole processes",
+    "files": "Reading files",
+}
+HEADLINES = {
+    "email-Enron": "exact closeness, email-Enron (36,692 vertices)",
+    "NY roads": "exact closeness, NY roads (264,346 vertices)",
+    "equal sizes, letter": "25 clusters of equal size, 20,000 × 16",
+    "farthest points, clustered, 100,000 × 128": "farthest points, 100,000 × 128, k = 500",
+    "facility location, sqeuclidean": "facility location, 20,000 × 16, k = 500",
+    "coverage, k = 1000": "coverage, 88,162 sets, k = 1,000",
+    "fit, generated-20m, 64 factors": "implicit ALS, 20 million ratings, 64 factors",
+    "PageRank, web-NotreDame, directed": "PageRank, web-NotreDame (1.5 million links)",
+}
+SCALING = """\
+CPU workers have one thread each, and so has the local call. Strong is the speed-up of the most workers on one. Weak is
+one worker's time for its share of the work, over their time for all of it."""
+SCALING_PLOT = "![Strong and weak scaling](figures/scaling.svg)"
+MODEL = f"""\
+**This is a model, not a measurement.** It takes the jobs above, at their size, and assumes that a GPU computes as fast
+as {CORES_IN_A_GPU} cores. Speed-ups are on one worker of the same kind."""
+
+
+def peer_of(run, work):
+    peer = run.fastest_peer(work)
+    return f"{text(peer['median'], 's')}, {peer['contender']}" + " (extrapolated)" * peer["extrapolated"]
+
+
+def ratios(run):
+    """Return the headline ratios or, if the run has none, all."""
+    found = {}
+    for work, contenders in run.timings.items():
+        if "coresift" in contenders and not all(name.startswith("coresift") for name in contenders):
+            found[work] = run.ratio(work)
+    return {HEADLINES[work]: found[work] for work in HEADLINES} if HEADLINES.keys() <= found.keys() else found
+
+
+def headlines(run):
+    rows = [
+        [title, text(run.timings[work]["coresift"]["median"], "s"), peer_of(run, work), text(run.ratio(work), "×")]
+        for work, title in HEADLINES.items()
+    ]
+    return table(["work", "coresift", "fastest peer", "ratio"], rows, [1, 3])
+
+
+def _family(run, family):
+    timed, other = [], []
+    for work in run.works(family):
+        contenders = run.timings.get(work, {})
+        for name in filter(lambda name: name.startswith("coresift"), contenders):
+            raced = not all(name.startswith("coresift") for name in contenders)
+            against = [peer_of(run, work), text(run.ratio(work, name), "×")] if raced else ["", ""]
+            timed.append([work + name.removeprefix("coresift"), text(contenders[name]["median"], "s"), *against])
+        if facts := [
+            f"{name}: {text(own['value'], own['unit'])}" for (of, name), own in run.figures.items() if of == work
+        ]:
+            other.append([work, "; ".join(facts)])
+    tables = [table(["work", "coresift", "fastest peer", "ratio"], timed, [1, 3]), table(["work", "figures"], other)]
+    return "\n\n".join(own for own, rows in zip(tables, (timed, other), strict=True) if rows)
+
+
+def shares(run):
+    """Return each kernel's share of its limit, on each device."""
+    return {
+        work + device: (
+            run(work, f"rate{device}"),
+            run(work, f"limit{device}"),
+            run.figures[work, f"rate{device}"]["unit"],
+        )
+        for work in run.works("limits")
+        for device in ("", ", cuda")
+        if (work, f"rate{device}") in run.figures
+    }
+
+
+def _limits(run):
+    rows = [
+        [work, unit, text(rate / 1e9), text(most / 1e9), shown(lambda share=rate / most: share, "%")]
+        for work, (rate, most, unit) in shares(run).items()
+    ]
+    return table(["kernel", "bound by", "10⁹ a second", "limit", "share"], rows, [2, 3, 4])
+
+
+def _opening(run, method):
+    facts, machine = run.facts, run.facts["machine"]
+    gpus = ", ".join(machine["gpus"]) or "no GPU"
+    data = "the real data" if facts["real data"] else "generated data"
+    failed = f"\n\nThese benchmarks failed, and have no figures: {', '.join(facts['failed'])}." * bool(facts["failed"])
+    return (
+        f"One {facts['size']} run on {data}, of {facts['seconds'] / 60:.0f} minutes, with {facts['threads']} threads. "
+        f"The machine has {machine['cores']} cores ({machine['cpu']}), {text(machine['memory'], 'bytes')} and {gpus}.\n"
+        f"`bench.report` writes this page from the run's JSON. [Benchmarks]({method}) has the method.\n\n"
+        f"Versions: {', '.join(' '.join(pair) for pair in machine['versions'].items())}.{failed}"
+    )
+
+
+def page(run, method):
+    """`method` is the link to the page on the method."""
+    sections = {
+        "Targets": targets.section(run),
+        **{title: own for family, title in FAMILIES.items() if (own := _family(run, family))},
+        "Kernels against their limits": _limits(run) + "\n\n![Each kernel's share of its limit](figures/limits.svg)",
+        "Scaling": "\n\n".join([SCALING, scaling.times(run), SCALING_PLOT, scaling.overheads(run)]),
+        f"A model of {scaling.MANY} GPUs": f"{MODEL}\n\n{scaling.model(run)}",
+        "Ten times the input": scaling.growth(run),
+    }
+    body = "".join(f"\n## {title}\n\n{own}\n" for title, own in sections.items())
+    return f"# Figures\n\n{_opening(run, method)}\n\n![Speed against the fastest peer](figures/speed.svg)\n{body}"

@@ -1,0 +1,217 @@
+"""Each target of the project, and how to read its figure from a full run on the real data."""
+
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+from bench.jobs import SCALED
+from bench.report.run import NOT_MEASURED, table, text
+
+AT_LEAST, AT_MOST = "at least", "at most"
+
+
+class Target(NamedTuple):
+    work: str
+    figure: Callable
+    sense: str
+    bound: float
+    unit: str
+
+
+def faster(work, bound, title=None, **options):
+    against = options.get("among") or "the fastest peer"
+    return Target(f"{title or work}: against {against}", lambda run: run.ratio(work, **options), AT_LEAST, bound, "×")
+
+
+def figure(work, name, sense, bound, unit):
+    return Target(f"{work}: {name}", lambda run: run(work, name), sense, bound, unit)
+
+
+def quotient(title, above, below, sense, bound, unit="×"):
+    return Target(title, lambda run: run(*above) / run(*below), sense, bound, unit)
+
+
+def mean_of(title, prefix, name, bound):
+    def mean(run):
+        values = [
+            entry["value"] for (work, own), entry in run.figures.items() if work.startswith(prefix) and own == name
+        ]
+        if not values:
+            raise KeyError(name)
+        return sum(values) / len(values)
+
+    return Target(f"{title}: {name}", mean, AT_MOST, bound, "%")
+
+
+CLOSENESS = {"email-Enron": 60, "astro-ph": 40, "facebook_combined": 15, "web-NotreDame": 300, "NY roads": 30}
+SAMPLE, SEEDS, EDGES = "sample, 1,000,000 × 128", "k = 100, worst of 5 seeds", "100,000,000 edges"
+STREAMED = [f"{name}, {EDGES}" for name in ("PageRank", "implicit ALS", "explicit ALS")]
+RATINGS = ("lastfm", "ml-latest-small", "generated-20m")
+
+TARGETS = [
+    *(faster(name, bound, f"closeness, {name}") for name, bound in CLOSENESS.items()),
+    figure("coresift closeness, all of web-NotreDame to CSV", "peak", AT_MOST, 1e9, "bytes"),
+    figure("import coresift", "later run", AT_MOST, 0.5, "s"),
+    figure("coresift closeness", "first run", AT_MOST, 15, "s"),
+    figure("coresift closeness", "later run", AT_MOST, 2, "s"),
+    figure("existing edges, web-NotreDame", "searches avoided", AT_LEAST, 0.9999, "%"),
+    figure("existing edges, email-Enron", "against NetworKit's top 10, by the means", AT_LEAST, 10, "×"),
+    figure("random pairs, email-Enron", "against farness anew", AT_LEAST, 20, "×"),
+    *(
+        faster(work.format(name), 3)
+        for work in ("top 10, {}", "group of 10, {}, whole")
+        for name in ("email-Enron", "astro-ph")
+    ),
+    faster("weighted, rome99", 2),
+    faster("nx.closeness_centrality, facebook_combined", 300),
+    faster("facility location, sqeuclidean", 10, "facility location, letter, k = 500"),
+    *(faster(f"coverage, k = {k}", 5, f"coverage, retail, k = {k}") for k in (100, 1000)),
+    *(
+        faster(f"coverage, k = {k}", 5, f"the same from Python sets, k = {k}", contender="coresift, from Python sets")
+        for k in (100, 1000)
+    ),
+    quotient(
+        "all gains, 128 columns: share of SGEMM",
+        ("facility gains", "rate"),
+        ("facility gains", "limit"),
+        AT_LEAST,
+        0.7,
+        "%",
+    ),
+    figure("exact greedy, 200,000 × 64, k = 100", "peak", AT_MOST, 2e9, "bytes"),
+    faster(SAMPLE, 5),
+    quotient(
+        f"{SAMPLE}: cost against the peer's",
+        (SAMPLE, "cost, coresift"),
+        (SAMPLE, "cost, kmeans_plusplus"),
+        AT_MOST,
+        1,
+        "%",
+    ),
+    figure(f"retail, {SEEDS}", "coverage lost by coreset", AT_MOST, 0.005, "%"),
+    figure(f"letter, {SEEDS}", "extra cost of coreset", AT_MOST, 0.01, "%"),
+    figure(f"letter, {SEEDS}", "extra cost of sample", AT_MOST, 0.03, "%"),
+    faster("farthest points, clustered, 100,000 × 128", 25),
+    *(faster(f"farthest points, {work}", 1) for work in ("bunny", "uniform, 1,000,000 × 3", "Jaccard")),
+    mean_of("max_sum, 500 points", "max_sum", "mean gap to 100 times the effort", 0.001),
+    mean_of("max_min, 100 to 250 points", "max_min", "mean gap to the optimum", 0.01),
+    *(
+        figure(f"max_min, usa115475 in {order} order", f"{method}, against farthest points", AT_LEAST, bound, "%")
+        for method, bound in [("coreset", 0.98), ("stream", 0.95)]
+        for order in ("file", "random")
+    ),
+    faster("k-means, birch1", 2.5, among="scikit-learn"),
+    *(faster(f"k-means, {kind}, 1,000,000 × 128", 1.5) for kind in ("clustered", "Gaussian")),
+    faster("equal sizes, letter", 30),
+    figure("equal sizes, letter", "squared error, coresift", AT_MOST, 1.005 * 652_750, ""),
+    figure("equal sizes, iris", "squared error", AT_MOST, 81.37, ""),
+    figure("equal sizes, s1", "squared error", AT_MOST, 1.091e13, ""),
+    figure("kmedian, pmed1–10", "mean gap to the optima", AT_MOST, 0.005, "%"),
+    figure("kcenter, pmed1–10", "mean gap to the optima", AT_MOST, 0.05, "%"),
+    figure("capacitated kmedian, pmedcap1_1–5", "mean gap to the optima", AT_MOST, 0.02, "%"),
+    figure("equal sizes, usa115475, kmeans", "extra cost of coreset", AT_MOST, 0.1, "%"),
+    figure("coreset, 10,000,000 × 2, k = 1,000", "peak", AT_MOST, 4e9, "bytes"),
+    *(faster(f"fit, {data}, {size} factors", bound) for size, bound in [(64, 4), (128, 2.5)] for data in RATINGS),
+    *(faster(f"top 10, {data}, {size} factors", 2) for size in (64, 128) for data in RATINGS),
+    *(faster(f"explicit fit, {data}", 5) for data in ("ml-latest-small", "movietweetings")),
+    *(
+        figure(f"explicit fit, {data}", "RMSE below Surprise's", AT_LEAST, 0.03, "%")
+        for data in ("ml-latest-small", "movietweetings")
+    ),
+    figure("explicit fit, 480,000 × 17,770, 99 million ratings", "peak", AT_MOST, 4e9, "bytes"),
+    *(
+        faster(f"{call}, web-NotreDame, {way}", 1.5)
+        for call in ("PageRank", "components")
+        for way in ("directed", "undirected")
+    ),
+    *(faster(f"triangles, {name}, undirected", 1) for name in ("web-NotreDame", "email-Enron")),
+    *(
+        faster(f"{measure} similarity, {data}", 1.5)
+        for measure in ("cosine", "count", "jaccard")
+        for data in RATINGS[:2]
+    ),
+    figure("who_to_follow, 200 users, wiki-Vote, directed", "mean share of the true top 10's mass", AT_LEAST, 0.9, "%"),
+    figure(f"graph, {EDGES}", "bytes an edge", AT_MOST, 8, ""),
+    *(
+        quotient(
+            f"{work}: time from shards against memory", (work, "time from shards"), (work, "time in memory"), AT_MOST, 2
+        )
+        for work in STREAMED
+    ),
+    *(
+        quotient(
+            f"{work}: peak against the limit plus vertex arrays",
+            (work, "peak from shards"),
+            (work, "limit plus vertex arrays"),
+            AT_MOST,
+            1,
+            "%",
+        )
+        for work in STREAMED
+    ),
+    *(
+        quotient(
+            f"{job}: 2 workers against 1",
+            (job, "cpu, 1 worker(s): time"),
+            (job, "cpu, 2 worker(s): time"),
+            AT_LEAST,
+            1.7 if job == "closeness" or "core-set" in job else 1.5,
+        )
+        for job in SCALED
+    ),
+    *(
+        quotient(
+            f"{job}: time of 1 worker against a local call",
+            (job, "cpu, 1 worker(s): time"),
+            (job, "cpu, local: time"),
+            AT_MOST,
+            1.1,
+        )
+        for job in SCALED
+    ),
+]
+
+# bench/gpu_check.py measures these.
+ON_AN_H100 = {
+    "closeness, web-NotreDame": "at most 0.5 s",
+    "closeness, a social graph, uncompressed": "at least 7 × 10¹¹ vertices × edges a second",
+    "all gains: share of cuBLAS's float32 rate": "at least 70%",
+    "exact greedy, 1,000,000 × 128, k = 1,000": "at most 60 s",
+    "farthest points, 1,000,000 × 128, k = 1,000": "at most 0.1 s",
+    "implicit ALS, 17 million ratings, 128 factors": "at most 0.06 s an iteration, and 3× implicit",
+}
+
+
+def verdicts(run):
+    """Yield each target with its figure and whether that meets it. The figure is None if it was not measured."""
+    comparable = run.facts["size"] == "full" and run.facts["real data"]
+    for target in TARGETS:
+        try:
+            value = target.figure(run) if comparable else None
+        except KeyError:
+            value = None
+        yield (
+            target,
+            value,
+            value is not None and (operator.ge if target.sense == AT_LEAST else operator.le)(value, target.bound),
+        )
+
+
+def section(run):
+    found = list(verdicts(run))
+    rows = [
+        [
+            own.work,
+            f"{own.sense} {text(own.bound, own.unit)}",
+            NOT_MEASURED if value is None else text(value, own.unit),
+            "" if met or value is None else "**missed**",
+        ]
+        for own, value, met in found
+    ]
+    rows += [[f"on an H100: {work}", bound, NOT_MEASURED, ""] for work, bound in ON_AN_H100.items()]
+    measured, met = sum(value is not None for _, value, _ in found), sum(met for *_, met in found)
+    if not measured:
+        return "The targets are for a full run on the real data."
+    return f"{met} of the {measured} that were measured are met.\n\n" + table(
+        ["work", "target", "figure", ""], rows, [2]
+    )
