@@ -32,9 +32,10 @@ def fresh(g):
 
 
 def _stream(n):
-    g = _graph(graphs.social(n, 6))
+    """Shortcuts in a road network change many distances. Small updates are not sent to workers at all."""
+    g = _graph(graphs.roads(n))
     return cs.DynamicCloseness(g, recompute=False), g.labels[
-        np.random.default_rng(0).integers(g.n_vertices, size=(2, 100))
+        np.random.default_rng(0).integers(g.n_vertices, size=(2, 8))
     ]
 
 
@@ -53,10 +54,10 @@ def _ratings(n):
 
 
 JOBS = {
-    "closeness": Job(215_000, lambda n: _graph(graphs.social(n)), lambda g: cs.closeness(fresh(g)), 2),
-    "update stream": Job(60_000, _stream, _apply, 2),
+    "closeness": Job(280_000, lambda n: _graph(graphs.social(n)), lambda g: cs.closeness(fresh(g)), 2),
+    "update stream": Job(40_000, _stream, _apply, 2),
     "selection core-set": Job(
-        300_000,
+        66_000,
         lambda n: rows.clustered(n, 64),
         lambda x: cs.maximize(cs.FacilityLocation(x), 50, method="coreset", parts=8).indices,
         2,
@@ -65,21 +66,21 @@ JOBS = {
     "diversity core-set": Job(
         1_000_000,
         lambda n: rows.gaussian(n, 64),
-        lambda x: cs.diversify(x, min(len(x) // 50, 1000), method="coreset", parts=8).indices,
+        lambda x: cs.diversify(x, min(len(x) // 20, 4000), method="coreset", parts=8).indices,
         parts=8,
     ),
     "cluster core-set": Job(
         4_000_000,
         lambda n: rows.clustered(n, 2, 300),
-        lambda x: cs.BalancedClustering(min(len(x) // 20, 300), method="coreset", parts=16).fit_predict(x),
+        lambda x: cs.BalancedClustering(min(len(x) // 20, 1000), method="coreset", parts=16).fit_predict(x),
         parts=16,
     ),
     "k-means": Job(
-        1_000_000,
+        900_000,
         lambda n: rows.gaussian(n, 64),
         lambda x: cs.KMeans(len(x[:1024]), init=x[:1024], max_iter=25, tol=0).fit_predict(x),
     ),
-    "ALS": Job(10_000_000, _ratings, lambda r: cs.ImplicitALS(128, iterations=20).fit(r).item_factors, all_to_all=True),
+    "ALS": Job(10_000_000, _ratings, lambda r: cs.ImplicitALS(128, iterations=30).fit(r).item_factors, all_to_all=True),
     "coverage": Job(
         1_000_000, lambda n: rows.baskets(n, n // 5), lambda sets: cs.maximize(cs.Coverage(sets), 100).indices
     ),

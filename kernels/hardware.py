@@ -86,7 +86,7 @@ class Cpu:
         return array
 
     def take(self, array: NDArray[Any], rows: slice | NDArray[Any]) -> NDArray[Any]:
-        return array[rows]
+        return array[rows] if isinstance(rows, slice) or array.ndim > 1 else array.take(rows)
 
     def put(self, array: NDArray[Any], rows: slice | NDArray[Any], values: NDArray[Any]) -> None:
         array[rows] = values

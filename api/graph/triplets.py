@@ -6,6 +6,7 @@ sources cross parts, and a vertex's messages always combine in the order of thei
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -28,7 +29,6 @@ Send = Callable[[Any, Any, Any], Any]
 
 INDEX_BYTES = 24  # for each arc, beside its lists: its head, its place by source, and a round's choice of arcs
 COLUMNS = 6  # that are alive during a call of `send`, its own temporaries included
-COLUMN_BYTES = 2**25  # at most: Ctrl-C is seen between calls of `send`, and larger columns are no faster
 
 
 @dataclasses.dataclass
@@ -86,16 +86,11 @@ class Share(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    """All the chosen arcs into some vertices. The arcs are on the device."""
+    """All the chosen arcs into some vertices. The arcs are on the device, with heads only if `send` uses them."""
 
     arcs: Arcs
     receivers: Vertices
     offsets: Integers
-
-
-def _arcs_of(found: Lists) -> Arcs:
-    heads = np.repeat(np.arange(found.first, found.last, dtype=np.uint32), found.rows.counts)
-    return Arcs(found.rows.columns, heads, found.rows.values)
 
 
 class Triplets(Home):
@@ -106,7 +101,7 @@ class Triplets(Home):
         self.program, self.values, self.counters = share.program, share.values.copy(), Counters()
         self._known = hardware.allocate((self.part.edges.n, *self.values.shape[1:]), self.values.dtype)
         hardware.put(self._known, self.part.own, self.values)
-        self._allowance = Allowance(self.room)
+        self._allowance, self._twin = Allowance(self.room), edges.twin_of(hardware)
         self._cut()
 
     def _cut(self) -> None:
@@ -114,7 +109,8 @@ class Triplets(Home):
         self.room = self._allowance.size
         vars(self).pop("_all_batches", None)
         row_bytes = 8 * max(int(np.prod(self.values.shape[1:])), 1)
-        self._length = min(run_length(self.room), min(self.room // (4 * COLUMNS), COLUMN_BYTES) // row_bytes)
+        self._most_batches = self.room // (4 * COLUMNS * self._twin.COLUMN_BYTES) + 1
+        self._length = min(run_length(self.room), min(self.room // (4 * COLUMNS), self._twin.COLUMN_BYTES) // row_bytes)
         self._blocks = blocks(
             self.part.counts, self.room // (2 * (self.part.edges.list_bytes + INDEX_BYTES)), self.first
         )
@@ -129,11 +125,14 @@ class Triplets(Home):
 
     @functools.cached_property
     def _arcs(self) -> Arcs:
-        return _arcs_of(self._lists)
+        first, rows = self._lists
+        return Arcs(
+            rows.columns, np.repeat(np.arange(first, first + rows.n, dtype=np.uint32), rows.counts), rows.values
+        )
 
     @functools.cached_property
     def _all_batches(self) -> list[_Batch]:
-        return list(self._batches(self._arcs))
+        return self._batches_of(self._lists)
 
     @functools.cached_property
     def _by_source(self) -> tuple[Rows, Integers]:
@@ -142,21 +141,33 @@ class Triplets(Home):
         offsets = sparse.offsets_of(tails := self._arcs.tails, self.part.edges.n)
         return Rows(offsets, tails, NO_WEIGHTS), sparse.grouped(tails, offsets, np.arange(len(tails)))
 
-    def _batches(self, chosen: Arcs) -> Iterator[_Batch]:
-        starts = np.flatnonzero(np.append(True, chosen.heads[1:] != chosen.heads[:-1])[: chosen.size])
-        offsets = np.append(starts, chosen.size)
-        for first, last in blocks(np.diff(offsets), self._length):
-            own = chosen.run(offsets[first], offsets[last]).mapped(self.hardware.upload)
-            yield _Batch(own, chosen.heads[starts[first:last]], offsets[first : last + 1] - offsets[first])
+    def _batches(self, receivers: Vertices, rows: Rows) -> list[_Batch]:
+        """Cut rows, of which none is empty."""
 
-    def _held(self, senders: Integers, receivers: Integers) -> Iterator[_Batch]:
+        def batch(first: int, last: int) -> _Batch:
+            own = rows.run(first, last)
+            heads = np.repeat(receivers[first:last], own.counts) if self.program.uses_target else receivers[:0]
+            return _Batch(
+                Arcs(own.columns, heads, own.values).mapped(self.hardware.upload), receivers[first:last], own.offsets
+            )
+
+        return list(itertools.starmap(batch, blocks(rows.counts, self._length)))
+
+    def _batches_of(self, found: Lists) -> list[_Batch]:
+        filled = np.flatnonzero(found.rows.counts)
+        offsets = np.append(0, found.rows.offsets[filled + 1])
+        return self._batches((filled + found.first).astype(np.uint32), found.rows._replace(offsets=offsets))
+
+    def _held(self, senders: Integers, receivers: Integers) -> list[_Batch]:
         rows, places = self._by_source
         chosen = places[sparse.entries_of(rows, senders)[1]]
         if len(receivers):
             chosen = np.union1d(chosen, sparse.entries_of(self._lists.rows, receivers - self.first)[1])
-        return self._batches(arcs.where(self._arcs, np.sort(chosen)))
+        tails, heads, weights = arcs.where(self._arcs, np.sort(chosen))
+        starts = np.flatnonzero(np.append(True, heads[1:] != heads[:-1])[: len(heads)])
+        return self._batches(heads[starts], Rows(np.append(starts, len(heads)), tails, weights))
 
-    def _streamed(self, senders: Integers | None, receivers: Integers) -> Iterator[_Batch]:
+    def _streamed(self, senders: Integers | None, receivers: Integers) -> Iterator[list[_Batch]]:
         sending, receiving = np.zeros((2, self.part.edges.n), np.bool_)
         sending[slice(None) if senders is None else senders] = receiving[receivers] = True
         for block in self._blocks:
@@ -164,7 +175,7 @@ class Triplets(Home):
             if senders is not None:
                 runs = (arcs.where(run, sending[run.tails] | receiving[run.heads]) for run in runs)
             self.counters.indexed += 1
-            yield from self._batches(_arcs_of(lists.by_head(runs, *block)))
+            yield self._batches_of(lists.by_head(runs, *block))
 
     def _sent(self, some: Arcs) -> Any:
         """Return the messages on the device, as int64 or float64."""
@@ -172,8 +183,6 @@ class Triplets(Home):
         source = hardware.take(self._known, some.tails) if program.uses_source else None
         target = hardware.take(self._known, some.heads) if program.uses_target else None
         weights = np.copy(some.weights) if some.weights.shape[0] else hardware.upload(np.broadcast_to(1.0, size))
-        self.counters.scanned += size
-        self.counters.joined += size * (program.uses_source + program.uses_target)
         messages = program.send(source, target, weights)
         if isinstance(messages, int | float | np.generic):
             messages = hardware.upload(np.broadcast_to(messages, size))
@@ -200,27 +209,37 @@ class Triplets(Home):
         """
         return self._allowance.spend(lambda _: self._gather(senders, receivers, run), forget=self._cut)
 
+    def _combined(self, batches: list[_Batch], run: SerialExecutor) -> list[NDArray[Any]]:
+        """Threads take whole batches, whose columns then stay in cache from the gather to the reduction."""
+        results, serial = [np.empty(0)] * len(batches), run.nested()
+
+        def job(number: int) -> None:
+            for i in range(number, len(batches), jobs):
+                messages = self.hardware.call(self._sent, batches[i].arcs)
+                table = messages.reshape(messages.shape[0], -1)
+                combined = self._twin.reduced(self.hardware, table, batches[i].offsets, self.program.reduce, serial)
+                results[i] = combined.reshape(-1, *messages.shape[1:])
+
+        run.spread(
+            job, jobs := len(batches) if run.threads <= self._most_batches else min(self._most_batches, len(batches))
+        )
+        self.counters.scanned += (size := sum(int(batch.offsets[-1]) for batch in batches))
+        self.counters.joined += size * (self.program.uses_source + self.program.uses_target)
+        return results
+
     def _gather(
         self, senders: Integers | None, receivers: Integers, run: SerialExecutor
     ) -> tuple[Integers, NDArray[Any]]:
-        hardware, twin, found, results = self.hardware, edges.twin_of(self.hardware), [], []
+        found, results = [np.empty(0, np.int64)], []
         if len(self._blocks) > 1:
-            batches = self._streamed(senders, receivers)
+            groups = self._streamed(senders, receivers)
         else:
-            batches = iter(self._all_batches) if senders is None else self._held(senders, receivers)
-        for batch in batches:
-            messages = hardware.call(self._sent, batch.arcs)
-            table = messages.reshape(messages.shape[0], -1)
-            results.append(
-                twin.reduced(hardware, table, batch.offsets, self.program.reduce, run).reshape(-1, *messages.shape[1:])
-            )
-            found.append(batch.receivers)
-            run.tick(0)
-        return (
-            (np.concatenate(found).astype(np.int64), np.concatenate(results))
-            if found
-            else (np.empty(0, np.int64), np.empty(0))
-        )
+            groups = iter([self._all_batches if senders is None else self._held(senders, receivers)])
+        for batches in groups:
+            results += self._combined(batches, run)
+            found += [batch.receivers.astype(np.int64) for batch in batches]
+            del batches
+        return np.concatenate(found), np.concatenate(results) if results else np.empty(0)
 
     def blank(self) -> NDArray[Any]:
         """Return no messages, in the type and the shape that `send` gives."""

@@ -107,15 +107,18 @@ class Objective:
         a millionth. That is the default for large calls on rows of float32 or less. Else all is float64.
         """
         picks = np.unique(arrays.as_indices(selected, "selected", self.n))
-        asked = np.arange(self.n) if candidates is None else arrays.as_indices(candidates, "candidates", self.n)
-        settings, wanted = current(device=device, client=client), np.sort(asked[~np.isin(asked, picks)])
-        wanted = wanted[np.diff(wanted, prepend=-1) > 0]
+        asked = None if candidates is None else arrays.as_indices(candidates, "candidates", self.n)
+        settings = current(device=device, client=client)
+        wanted = np.delete(np.arange(self.n), picks) if asked is None else np.sort(asked[~np.isin(asked, picks)])
+        wanted = wanted if asked is None else wanted[np.diff(wanted, prepend=-1) > 0]
         term = self._term.surveyed(settings)
         seconds = term.seconds * len(wanted) / self.n
         exact = not term.single or seconds < EXACT_SECONDS if exact is None else flag(exact, "exact")
         bench = self._bench = self._bench or Replica(loaded(term, settings), Bench)
         with opened(term, settings, len(wanted) / self.n) as run:
             found = gains_after(run, bench, seconds, picks, wanted, exact)
+        if asked is None:
+            return np.insert(found, picks - np.arange(len(picks)), 0.0)
         return np.append(found, 0.0)[np.where(np.isin(asked, picks), -1, np.searchsorted(wanted, asked))]
 
     def normalized(self, k: int, **options: Any) -> "Objective":

@@ -163,6 +163,9 @@ class Walks(NamedTuple):
 class Twin(Protocol):
     """The functions of `cpu` and of `cuda`. Arrays are on the host, unless they are said not to be."""
 
+    COLUMN_BYTES: int
+    """The best size for a column of messages."""
+
     def surfer(self, hardware: Hardware, n: int, surfing: Surfing) -> Surfer: ...
 
     def roots(self, hardware: Hardware, n: int, runs: Iterable[Arcs], crew: Crew) -> Vertices:

@@ -8,3 +8,5 @@ from coresift.kernels.edges.cpu.triangles import Closer as closer
 from coresift.kernels.edges.cpu.walks import advance
 
 __all__ = ["advance", "closer", "matcher", "reduced", "roots", "surfer"]
+
+COLUMN_BYTES = 2**18  # a few columns then fit L2

@@ -10,6 +10,8 @@ from coresift.kernels.program import Program
 
 __all__ = ["advance", "closer", "matcher", "reduced", "roots", "surfer"]
 
+COLUMN_BYTES = 2**25
+
 
 def programs() -> list[Program]:
     return [flows.PROGRAM, lists.PROGRAM]

@@ -27,6 +27,14 @@ def _rise(kind: int, total: float, value: float) -> float:
     return math.log1p(value / (1 + total)) if kind == LOG else value / ((1 + total) * (1 + total + value))
 
 
+@step
+def _uncovered(lists: Lists, candidate: Integer) -> float:
+    gain = 0.0
+    for entry in range(lists.begin[np.uint64(candidate)], lists.end[np.uint64(candidate)]):
+        gain += lists.state[lists.items[entry]]
+    return gain
+
+
 @inner
 def _gain(lists: Lists, candidate: Integer) -> float:
     kind, begin, end, items, values, weights, state = lists
@@ -41,8 +49,7 @@ def _gain(lists: Lists, candidate: Integer) -> float:
             gain += max(drop, 0.0)
         end[candidate] = kept
     elif kind == COVER:
-        for entry in range(first, last):
-            gain += state[items[entry]]
+        gain = _uncovered(lists, candidate)
     elif kind == BITS:
         count = 0
         for entry in range(first, last):
@@ -72,6 +79,10 @@ def _add(lists: Lists, pick: Integer) -> None:
 
 @kernel
 def gains(lists: Lists, candidates: Indices, add: bool, out: Reals) -> None:
+    if lists.kind == COVER and not add:  # such lists are often shorter than the call of `_gain` is long
+        for i in range(len(candidates)):
+            out[i] = _uncovered(lists, candidates[i])
+        return
     for i in range(len(candidates)):
         out[i] = _gain(lists, np.uint32(candidates[i]))
         if add:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import coresift as cs
-from coresift.graph import triplets
+from coresift.kernels.edges import cpu
 from tests.graphs import any_graphs, skewed_graph, to_networkx, with_lengths
 
 
@@ -216,7 +216,7 @@ def test_send_may_look_values_up_in_pandas():
 
 
 def test_wide_values_come_in_short_columns(monkeypatch):
-    monkeypatch.setattr(triplets, "COLUMN_BYTES", 2**16)
+    monkeypatch.setattr(cpu, "COLUMN_BYTES", 2**16)
     g, sizes = cs.Graph.from_edges(range(999), range(1, 1000)), []
     cs.aggregate_messages(g, np.ones((1000, 16)), lambda source, *_: sizes.append(source.nbytes) or source, "sum")
     assert max(sizes) <= 2**16

@@ -1,0 +1,78 @@
+"""The benchmarks' report, on the published run."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from bench.report import comparison, page, scaling, targets
+from bench.report.__main__ import main
+from bench.report.run import Run
+
+ROOT = Path(__file__).parent.parent
+PUBLISHED = ROOT / "docs" / "figures" / "run.json"
+
+
+@pytest.fixture
+def changed(tmp_path):
+    """Returns a function that writes the published run after a change to its JSON."""
+
+    def changed(change):
+        change(facts := json.loads(PUBLISHED.read_text(encoding="utf-8")))
+        (tmp_path / "run.json").write_text(json.dumps(facts))
+        return tmp_path / "run.json"
+
+    return changed
+
+
+def test_the_manual_s_figures_are_those_of_the_published_run():
+    assert (ROOT / "docs" / "figures.md").read_text(encoding="utf-8") == page.page(Run(PUBLISHED), "benchmarks.md")
+    assert page.headlines(Run(PUBLISHED)) in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_published_run_has_a_figure_for_every_target():
+    assert [target.work for target, value, _ in targets.verdicts(Run(PUBLISHED)) if value is None] == []
+
+
+def slow_down(facts):
+    for entry in facts["timings"]:
+        if (entry["work"], entry["contender"]) == ("email-Enron", "coresift"):
+            entry.update({name: 100 * entry[name] for name in ("min", "median", "max")})
+
+
+def test_what_got_slower_is_flagged_and_misses_its_target(changed, capsys):
+    path = changed(slow_down)
+    assert main([str(path), "--against", str(PUBLISHED)]) == 1
+    assert list(comparison.slower(Run(PUBLISHED), Run(path))) == [("email-Enron", "coresift")]
+    assert not comparison.slower(Run(path), Run(PUBLISHED))
+    assert "| 100× |" in capsys.readouterr().out
+    assert "**missed**" in next(
+        line for line in path.with_suffix(".md").read_text("utf-8").splitlines() if "at least 60×" in line
+    )
+    assert len(list(path.parent.glob("figures/*.svg"))) == 3
+
+
+def test_what_was_not_measured_has_no_number(changed):
+    run = Run(changed(lambda facts: facts.update(figures=[], timings=facts["timings"][:20])))
+    rows = [line for line in page.page(run, "").splitlines() if "H100" in line or "2 workers against" in line]
+    assert len(rows) == 13
+    assert all("not measured" in row for row in rows)
+
+
+def test_runs_of_different_sizes_are_neither_compared_nor_published(changed):
+    path = changed(lambda facts: facts.update(size="quick"))
+    for options in (["--against", str(PUBLISHED)], ["--publish"]):
+        with pytest.raises(SystemExit):
+            main([str(path), *options])
+
+
+def test_the_model_is_amdahl_s_law_where_nothing_else_costs():
+    figures = {"time": 100, "serial share": 0.1, "scheduler time for a task": 1, "traffic a second": 1}
+
+    def run(work, name):
+        return figures.get(name.split(": ")[1], 0)
+
+    best, gain, many, cause = scaling.modelled(run, "closeness", 1)
+    assert (best, cause) == (512, "serial work, from 10")
+    assert gain == many == pytest.approx(1 / (0.1 + 0.9 / 512))
+    assert scaling.modelled(run, "selection core-set", 1)[::3] == (8, "its 8 parts, from 9")
