@@ -57,7 +57,7 @@ JOBS = {
     "closeness": Job(280_000, lambda n: _graph(graphs.social(n)), lambda g: cs.closeness(fresh(g)), 2),
     "update stream": Job(40_000, _stream, _apply, 2),
     "selection core-set": Job(
-        66_000,
+        62_000,
         lambda n: rows.clustered(n, 64),
         lambda x: cs.maximize(cs.FacilityLocation(x), 50, method="coreset", parts=8).indices,
         2,

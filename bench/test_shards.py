@@ -65,8 +65,7 @@ def timed(folder, kind, name, limit, threads, cold=False):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     with cs.config(device="cpu", threads=threads, memory_limit=limit):
         found, seconds, peak = measured(lambda: call(data or cs.open_shards(folder)))
-    vertices = len(found) + (kind == "ratings") * EDGES // 200
-    return hashlib.sha256(np.ascontiguousarray(found)).hexdigest(), seconds, peak, vertices * VERTEX_BYTES[name]
+    return hashlib.sha256(np.ascontiguousarray(found)).hexdigest(), seconds, peak, len(found)
 
 
 @pytest.mark.parametrize("kind", CALLS)
@@ -90,7 +89,8 @@ def test_out_of_core(figure, tmp_path, threads, kind):
         assert len({digest for digest, *_ in results.values()}) == 1
         for how, (_, seconds, *_) in results.items():
             figure(f"{name}, {EDGES:,} edges", f"time {how}", seconds, "s")
-        _, _, peak, vertex_bytes = results["from shards"]
+        _, _, peak, rows = results["from shards"]
+        vertex_bytes = (rows + (kind == "ratings") * EDGES // 200) * VERTEX_BYTES[name]
         figure(f"{name}, {EDGES:,} edges", "peak from shards", peak, "bytes")
         figure(f"{name}, {EDGES:,} edges", "limit plus vertex arrays", size // 4 + vertex_bytes, "bytes")
     shutil.rmtree(tmp_path)
