@@ -70,9 +70,9 @@ JOBS = {
         parts=8,
     ),
     "cluster core-set": Job(
-        4_000_000,
+        10_000_000,
         lambda n: rows.clustered(n, 2, 300),
-        lambda x: cs.BalancedClustering(min(len(x) // 20, 1000), method="coreset", parts=16).fit_predict(x),
+        lambda x: cs.BalancedClustering(min(len(x) // 20, 300), method="coreset", parts=16).fit_predict(x),
         parts=16,
     ),
     "k-means": Job(

@@ -21,7 +21,9 @@ TOP = 20
 def edges_of(name, folder, directed):
     """Directed, a file's own lines."""
     if folder is None:
-        return graphs.load("web", None, sized(1, 0.3))
+        # Without lone vertices, whose rank NetworKit loses in an undirected graph.
+        used, edges = np.unique(graphs.load("web", None, sized(1, 0.3))[1], return_inverse=True)
+        return len(used), edges
     if not directed:
         return graphs.load(name, folder)
     g = cs.read_graph(folder / "graphs" / graphs.FILES.get(name, f"{name}.txt"), True)
