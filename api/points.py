@@ -28,7 +28,7 @@ def distances_from(rows: Reals, metric: Metric, cloud: Cloud) -> Reals:
     """Return the distances from a few rows to a cloud, on the device that holds it."""
     device, among = Device(cloud.card), range(len(cloud))
     with contextlib.closing(SerialExecutor(device, lambda _: None, current().thread_count)) as crew:
-        return distance.distances(device.open(), metric, 0, Cloud(rows, np.ones(len(rows))), cloud, among, crew)
+        return distance.distances(device.open(), metric, 0, Cloud.unscaled(rows), cloud, among, crew)
 
 
 def _on_sphere(degrees: Any, name: str, first_row: int) -> Reals:

@@ -25,7 +25,7 @@ TYPICAL_STEPS = 50
 
 def _space(table: Any, centres: Reals | None, settings: Settings) -> tuple[Space, Points]:
     _, columns, (rows,) = points.as_points("sqeuclidean", X=table)
-    given = [] if centres is None else [Cloud(centres, np.ones(len(centres)))]
+    given = [] if centres is None else [Cloud.unscaled(centres)]
     return points.enclose(Metric.SQEUCLIDEAN, columns, [rows, *given], settings), rows
 
 

@@ -105,7 +105,7 @@ class _Home:
 
 
 def _assign(home: _Home, run: SerialExecutor, *_: Any, points: Reals, scales: Reals, afresh: bool) -> Turn:
-    hardware, space, cloud = home.hardware, home.part.space, Cloud(np.array(points), np.ones(len(points)))
+    hardware, space, cloud = home.hardware, home.part.space, Cloud.unscaled(np.array(points))
     ground = Ground((space, cloud), hardware)
     near = ground.nearest(cloud, range(len(cloud)), min(NEIGHBOURS, len(cloud)), np.inf, run)
     means, sums, changed = Means(ground.cloud, *map(hardware.upload, near)), 0, 0

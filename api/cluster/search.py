@@ -49,7 +49,7 @@ def cost_of(instance: Instance, found: Assignment) -> float:
 
 
 def as_centres(means: Reals) -> Centres:
-    return Centres(Cloud(means, np.ones(len(means))), np.arange(len(means)))
+    return Centres(Cloud.unscaled(means), np.arange(len(means)))
 
 
 class _Search:

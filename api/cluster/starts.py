@@ -82,7 +82,7 @@ def in_parallel(lloyd: Lloyd, space: Space, k: int, rng: np.random.Generator, se
     if len(points) <= k:
         return np.resize(points, (k, points.shape[1]))
     cloud, weights = (
-        Cloud(points, np.ones(len(points))),
+        Cloud.unscaled(points),
         np.bincount(lloyd.labels(), lloyd.weights, len(points)).astype(np.float64),
     )
     here = Settings("cpu", None, settings.threads, settings.memory_limit, False)

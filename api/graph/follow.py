@@ -47,7 +47,7 @@ class _Graph(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return int(getattr(self.edges, "nbytes", 0)) + self.counts.nbytes
+        return self.edges.nbytes + self.counts.nbytes
 
 
 class _Ground:

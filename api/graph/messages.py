@@ -192,7 +192,8 @@ def aggregate_messages(
     send : callable
         ``send(source_values, target_values, weights)`` gets columns for many edges, as NumPy arrays or, on a GPU, as
         CuPy arrays, which take the same operators and NumPy functions. Without weights, each edge weighs 1.0. It
-        returns a number or a row for each edge, which must depend on that edge alone. Several threads may call it at once.
+        returns a number or a row for each edge, which must depend on that edge alone. Several threads may
+        call it at once.
     reduce : {"sum", "min", "max"}
     uses : {"both", "source", "target", "none"}, default "both"
         The values that `send` reads. It gets None for the others, which saves gathering and sending them.

@@ -39,7 +39,28 @@ def checked_weights(weights: Any, edges: int) -> NDArray[np.float64]:
     return np.asarray(values)
 
 
-class Graph:
+class Labelled:
+    """The vertices of a graph, wherever its edges are."""
+
+    _labels: NDArray[Any]
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        return read_only(self._labels)
+
+    @property
+    def n_vertices(self) -> int:
+        return len(self._labels)
+
+    @functools.cached_property
+    def _index(self) -> IdIndex:
+        return IdIndex(self._labels)
+
+    def _places(self, vertices: Any, name: str) -> Vertices:
+        return places_of(self._index, vertices, name)
+
+
+class Graph(Labelled):
     """Vertices with the user's own ids, and the edges between them, loops and repeats included.
 
     Make one with `from_edges`, `from_sparse`, `from_networkx` or `coresift.read_graph`. It never changes, and shares
@@ -162,14 +183,6 @@ class Graph:
         return cls(labels, ends[0::2].copy(), ends[1::2].copy(), weights, graph.is_directed())
 
     @property
-    def labels(self) -> NDArray[Any]:
-        return read_only(self._labels)
-
-    @property
-    def n_vertices(self) -> int:
-        return len(self._labels)
-
-    @property
     def n_edges(self) -> int:
         return len(self._source)
 
@@ -196,13 +209,6 @@ class Graph:
     def __repr__(self) -> str:
         kind = ("directed" if self.directed else "undirected") + (", weighted" if self.weighted else "")
         return f"<Graph: {self.n_vertices:,} vertices, {self.n_edges:,} edges, {kind}>"
-
-    @functools.cached_property
-    def _index(self) -> IdIndex:
-        return IdIndex(self._labels)
-
-    def _places(self, vertices: Any, name: str) -> Vertices:
-        return places_of(self._index, vertices, name)
 
 
 def is_one_label(index: IdIndex, vertices: Any) -> bool:

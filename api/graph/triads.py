@@ -35,7 +35,7 @@ class _Oriented(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return int(getattr(self.edges, "nbytes", 0)) + self.degrees.nbytes
+        return self.edges.nbytes + self.degrees.nbytes
 
     def lists(self, block: tuple[int, int], room: int) -> Lists:
         runs = (arcs.downward(run, self.degrees) for run in self.edges.arcs(*block, "both", run_length(room)))

@@ -43,6 +43,11 @@ class Edges(abc.ABC):
         return lists.by_head(self.arcs(first, last, way, size), first, last)
 
     @property
+    def nbytes(self) -> int:
+        """What sending them to a worker moves."""
+        return 0
+
+    @property
     def list_bytes(self) -> int:
         return LIST_BYTES + WEIGHT_BYTES * self.weighted
 

@@ -33,7 +33,7 @@ class Part(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return int(getattr(self.edges, "nbytes", 0)) + self.counts.nbytes
+        return self.edges.nbytes + self.counts.nbytes
 
 
 def parts_of(edges: Edges, way: Way, counts: Integers, wanted: int, crowd: int) -> list[Part]:

@@ -14,10 +14,10 @@ from coresift.kernels.als import Singles
 from coresift.recommend.history import History
 from coresift.recommend.implicit import START, ImplicitALS
 from coresift.recommend.model import Callback, Seed
+from coresift.recommend.ratings import Rated
 from coresift.recommend.serving import Ranked
 from coresift.recommend.storage import FORMAT
 from coresift.recommend.training import ITEMS, USERS, Half
-from coresift.shards.ratings import Rated
 
 LEAST_NORM = 1e-10  # programs divide by the norms
 THEIR_OPTIONS = ("factors", "regularization", "alpha", "iterations", "use_cg", "cg_steps", "random_state")

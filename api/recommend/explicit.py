@@ -17,8 +17,8 @@ from coresift.kernels.distance import Indices, Reals
 from coresift.partitioned.streaming import extent, pieces
 from coresift.recommend.history import History
 from coresift.recommend.model import LARGEST_WEIGHT, Model, Seed, weight
+from coresift.recommend.ratings import Rated
 from coresift.recommend.training import ITEMS, USERS, Half
-from coresift.shards.ratings import Rated
 
 START = 0.1  # the spread of the first factors
 MEAN, SPREAD, LOWEST, HIGHEST = range(4)

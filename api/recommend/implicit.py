@@ -15,9 +15,9 @@ from coresift.partitioned.streaming import extent, pieces
 from coresift.recommend.history import History, Pairs, where
 from coresift.recommend.members import Members, check_factors
 from coresift.recommend.model import LARGEST_WEIGHT, Model, Seed, weight
+from coresift.recommend.ratings import Rated
 from coresift.recommend.storage import NOUNS
 from coresift.recommend.training import ITEMS, USERS, Half
-from coresift.shards.ratings import Rated
 
 START = 0.01  # factors start uniformly below this. `implicit` draws the same numbers from the same seed.
 UNSHRUNK_BITS = 20  # larger weights are scaled down to this for float32

@@ -18,10 +18,11 @@ from coresift.kernels.als import MOST_FACTORS, Rows, Singles
 from coresift.recommend.checkpoint import Checkpoint, Progress
 from coresift.recommend.history import History, Pairs, lasting_rows
 from coresift.recommend.members import Members, check_factors
+from coresift.recommend.ratings import Rated
 from coresift.recommend.serving import Recommender
 from coresift.recommend.storage import FORMAT, NOUNS, packed, unpacked
 from coresift.recommend.training import ITEMS, USERS, Half, Traffic, iterate
-from coresift.shards.ratings import Rated, RatingShards, as_rated
+from coresift.shards.ratings import RatingShards, as_rated
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -22,10 +22,9 @@ from coresift.kernels.rankings import NOBODY, decoded
 from coresift.partitioned.streaming import blocks, run_length
 from coresift.recommend.given import renumbered
 from coresift.recommend.members import Members
-from coresift.recommend.ratings import as_values
+from coresift.recommend.ratings import Rated, as_values
 from coresift.recommend.serving import Ranked, answer, list_size
 from coresift.shards.column import Column, release
-from coresift.shards.ratings import Rated
 
 if TYPE_CHECKING:
     from distributed import Client

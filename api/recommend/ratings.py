@@ -1,5 +1,6 @@
 """Ratings: who rated or used what, as given."""
 
+import abc
 import copy
 import functools
 import itertools
@@ -71,7 +72,50 @@ def _require(n_users: int, n_items: int, size: int, bytes_each: int) -> None:
         raise ValueError(f"at most {arrays.MOST_ROWS:,} users or items are supported, not {max(n_users, n_items):,}")
 
 
-class Ratings:
+class Rated(abc.ABC):
+    """Users and items, wherever their ratings are."""
+
+    _user_ids: NDArray[Any]
+    _item_ids: NDArray[Any]
+    _times: Any
+    _numbered = False
+    """Whether the ids are a matrix's row and column numbers."""
+
+    @property
+    def user_ids(self) -> NDArray[Any]:
+        return read_only(self._user_ids)
+
+    @property
+    def item_ids(self) -> NDArray[Any]:
+        return read_only(self._item_ids)
+
+    @property
+    def n_users(self) -> int:
+        return len(self._user_ids)
+
+    @property
+    def n_items(self) -> int:
+        return len(self._item_ids)
+
+    @property
+    def has_times(self) -> bool:
+        return self._times is not None
+
+    @property
+    @abc.abstractmethod
+    def n_ratings(self) -> int: ...
+
+    @property
+    def _size(self) -> str:
+        counts = f"{self.n_ratings:,} ratings, {self.n_users:,} users, {self.n_items:,} items"
+        return counts + ", with times" * self.has_times
+
+    @abc.abstractmethod
+    def _sides(self, adding: bool) -> tuple[Rows, Rows]:
+        """Return rows by user and by item, with one entry for each pair, ascending. The entries may be on disk."""
+
+
+class Ratings(Rated):
     """Users and items with their own ids, and a value and perhaps a time for each rating, repeats included.
 
     Make one with `from_arrays`, `from_sparse` or `coresift.read_ratings`. It never changes, and shares no memory with
@@ -88,8 +132,7 @@ class Ratings:
         float32, in the order of `to_arrays`.
     """
 
-    _numbered = False
-    """Whether the ids are a matrix's row and column numbers."""
+    _times: NDArray[Any] | None
 
     def __init__(
         self,
@@ -184,36 +227,15 @@ class Ratings:
         return cls._of_matrix(matrix, "matrix", own=True)
 
     @property
-    def user_ids(self) -> NDArray[Any]:
-        return read_only(self._user_ids)
-
-    @property
-    def item_ids(self) -> NDArray[Any]:
-        return read_only(self._item_ids)
-
-    @property
     def values(self) -> Singles:
         return read_only(self._rows.values)
-
-    @property
-    def n_users(self) -> int:
-        return len(self._user_ids)
-
-    @property
-    def n_items(self) -> int:
-        return len(self._item_ids)
 
     @property
     def n_ratings(self) -> int:
         return len(self._rows.values)
 
-    @property
-    def has_times(self) -> bool:
-        return self._times is not None
-
     def __repr__(self) -> str:
-        counts = f"{self.n_ratings:,} ratings, {self.n_users:,} users, {self.n_items:,} items"
-        return f"<Ratings: {counts}{', with times' * self.has_times}>"
+        return f"<Ratings: {self._size}>"
 
     def to_arrays(self) -> tuple[NDArray[Any], NDArray[Any], Singles, NDArray[Any] | None]:
         """Return what `from_arrays` takes, user by user. A user's ratings keep their order.
@@ -250,7 +272,6 @@ class Ratings:
             yield slice(offsets[first], offsets[last]), users
 
     def _sides(self, adding: bool) -> tuple[Rows, Rows]:
-        """Return `_distinct` by user, and by item."""
         return (rows := self._distinct(adding)), sparse.transposed(rows, self.n_items)
 
     def _distinct(self, adding: bool) -> Rows:

@@ -31,10 +31,6 @@ Asked = Callable[[Indices], tuple[Singles, Rows]]
 """Gives the factors of some of a call's users, and what each has seen."""
 
 
-def _unscaled(rows: Singles) -> Cloud:
-    return Cloud(rows, np.ones(len(rows)))
-
-
 def _directions(rows: Singles) -> Cloud:
     size = lengths(rows)
     return Cloud(rows, np.divide(1, size, out=np.zeros_like(size), where=size > 0))
@@ -244,18 +240,18 @@ class Recommender(abc.ABC):
     ) -> tuple[Indices, Singles]:
         def personal(some: Indices) -> tuple[Cloud, Rows]:
             factors, seen = ask(some)
-            return _unscaled(factors), seen
+            return Cloud.unscaled(factors), seen
 
-        catalogue = Catalogue(_unscaled(self._side(ITEMS).singles), among)
+        catalogue = Catalogue(Cloud.unscaled(self._side(ITEMS).singles), among)
         if active.all():
             return rank(personal, np.arange(len(active)), catalogue, size, settings)
         places, scores = np.empty((len(active), size), np.int64), np.empty((len(active), size), np.float32)
         places[active], scores[active] = rank(personal, np.flatnonzero(active), catalogue, size, settings)
         shares = self._popularity()
-        catalogue = Catalogue(_unscaled(shares.astype(np.float32).reshape(-1, 1)), among[shares[among] > 0])
+        catalogue = Catalogue(Cloud.unscaled(shares.astype(np.float32).reshape(-1, 1)), among[shares[among] > 0])
 
         def popular(some: Indices) -> tuple[Cloud, Rows]:
-            return _unscaled(np.ones((len(some), 1), np.float32)), ask(some)[1]
+            return Cloud.unscaled(np.ones((len(some), 1), np.float32)), ask(some)[1]
 
         places[~active], scores[~active] = rank(popular, np.flatnonzero(~active), catalogue, size, settings)
         return places, scores

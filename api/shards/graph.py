@@ -2,7 +2,6 @@
 one window of it."""
 
 import dataclasses
-import functools
 import itertools
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.settings import current
-from coresift.graph.structure import BYTES_PER_VERTEX, Graph, places_of
-from coresift.ids import IdIndex, read_only
+from coresift.graph.structure import BYTES_PER_VERTEX, Graph, Labelled
 from coresift.io.archive import expect
-from coresift.kernels.bfs import MAX_VERTICES, Integers, Vertices
+from coresift.kernels.bfs import MAX_VERTICES, Integers
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
 from coresift.kernels.edges.host import arcs
 from coresift.kernels.edges.host.arcs import LOW_BITS, Degrees, Packed
@@ -117,7 +115,7 @@ class ShardedEdges(Edges):
         return min(extremes), max(extremes)
 
 
-class GraphShards(Shards):
+class GraphShards(Shards, Labelled):
     kind = "graph"
 
     def _open(self, vertices: Mapping[str, NDArray[Any]]) -> None:
@@ -152,27 +150,12 @@ class GraphShards(Shards):
         self._extremes, self._edges, self._labels = edges.find_windows(), edges, labels
 
     @property
-    def labels(self) -> NDArray[Any]:
-        return read_only(self._labels)
-
-    @property
-    def n_vertices(self) -> int:
-        return len(self._labels)
-
-    @property
     def n_edges(self) -> int:
         return len(self._edges)
 
     def __repr__(self) -> str:
         kind = ("directed" if self.directed else "undirected") + ", weighted" * self.weighted
         return f"<Shards: {self.n_vertices:,} vertices, {self.n_edges:,} edges, {kind}, in {self.n_shards:,}>"
-
-    @functools.cached_property
-    def _index(self) -> IdIndex:
-        return IdIndex(self._labels)
-
-    def _places(self, vertices: Any, name: str) -> Vertices:
-        return places_of(self._index, vertices, name)
 
     def load(self) -> Graph:
         needed = (9 + 16 * self.weighted) * self.n_edges + BYTES_PER_VERTEX * self.n_vertices

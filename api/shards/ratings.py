@@ -8,19 +8,18 @@ from numpy.typing import NDArray
 
 from coresift.arrays import MOST_ROWS
 from coresift.dispatch.settings import current
-from coresift.ids import read_only
 from coresift.io.archive import expect
 from coresift.kernels.als import Rows
 from coresift.kernels.als.host import sparse
 from coresift.partitioned.streaming import VALUES_AT_ONCE, blocks, loaded, pieces
-from coresift.recommend.ratings import BYTES_PER_ID, LARGEST_VALUE, Ratings, as_ratings
+from coresift.recommend.ratings import BYTES_PER_ID, LARGEST_VALUE, Rated, Ratings, as_ratings
 from coresift.shards.folder import Shards, restored_ids
 
 GIVEN = "given"
 VIEWS = ("latest", "summed")
 
 
-class RatingShards(Shards):
+class RatingShards(Shards, Rated):
     """`GIVEN` has each user's ratings as they came. Each of the `VIEWS` names rows by user and by item, with one entry
     for each pair. Rows that would be equal are stored once."""
 
@@ -57,7 +56,6 @@ class RatingShards(Shards):
         return rows
 
     def _sides(self, adding: bool) -> tuple[Rows, Rows]:
-        """As `Ratings._sides`, with the entries on disk."""
         self._verify()
         users, items = self._manifest[VIEWS[adding]]
         return self._rows[users], self._rows[items]
@@ -68,32 +66,11 @@ class RatingShards(Shards):
         return np.concatenate([values[::stride].copy() for values in pieces(self._rows[GIVEN].values)])
 
     @property
-    def user_ids(self) -> NDArray[Any]:
-        return read_only(self._user_ids)
-
-    @property
-    def item_ids(self) -> NDArray[Any]:
-        return read_only(self._item_ids)
-
-    @property
-    def n_users(self) -> int:
-        return len(self._user_ids)
-
-    @property
-    def n_items(self) -> int:
-        return len(self._item_ids)
-
-    @property
     def n_ratings(self) -> int:
         return len(self._rows[GIVEN].values)
 
-    @property
-    def has_times(self) -> bool:
-        return self._times is not None
-
     def __repr__(self) -> str:
-        counts = f"{self.n_ratings:,} ratings, {self.n_users:,} users, {self.n_items:,} items"
-        return f"<Shards: {counts}{', with times' * self.has_times}, in {self.n_shards:,}>"
+        return f"<Shards: {self._size}, in {self.n_shards:,}>"
 
     def load(self) -> Ratings:
         needed = (12 + 12 * self.has_times) * self.n_ratings + BYTES_PER_ID * (self.n_users + self.n_items)
@@ -104,9 +81,6 @@ class RatingShards(Shards):
             None if self._times is None else np.array(self._times),
         )
         return Ratings._of_rows(self._user_ids, self._item_ids, rows, times, self._numbered)
-
-
-Rated = Ratings | RatingShards
 
 
 def as_rated(r: Any, name: str) -> Rated:

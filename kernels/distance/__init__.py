@@ -69,6 +69,10 @@ class Cloud:
     rows: Array
     scale: Array
 
+    @classmethod
+    def unscaled(cls, rows: NDArray[Any]) -> "Cloud":
+        return cls(rows, np.ones(len(rows)))
+
     def __len__(self) -> int:
         return int(self.rows.shape[0])
 

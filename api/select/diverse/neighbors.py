@@ -40,7 +40,7 @@ def _as_rows(X: Any, queries: Any, metric: str, settings: Settings) -> tuple[Row
             raise ValueError(
                 f"queries must have a distance to each of X's {rows.n:,} rows, but has shape {given.shape}"
             )
-        return rows, Rows(rows.space, Cloud(arrays.as_floats(given), np.ones(len(given))))
+        return rows, Rows(rows.space, Cloud.unscaled(arrays.as_floats(given)))
     kind, columns, tables = points.as_points(metric, X=X, queries=queries)
     space = points.enclose(kind, columns, tables, settings)
     return Rows(space, tables[0]).loaded(settings), Rows(space, tables[1]).loaded(settings)

@@ -68,7 +68,7 @@ def as_matrix(X: Any) -> Rows:
     matrix = arrays.as_distances(matrix, "X")
     if not arrays.is_symmetric(matrix, arrays.ASYMMETRY):
         raise ValueError("X must be symmetric for metric='precomputed'")
-    return Rows(Space(Metric.GIVEN, 0, np.empty(0), float(matrix.max())), Cloud(matrix, np.ones(len(matrix))))
+    return Rows(Space(Metric.GIVEN, 0, np.empty(0), float(matrix.max())), Cloud.unscaled(matrix))
 
 
 def as_rows(X: Any, metric: str, settings: Settings) -> Rows:

@@ -45,6 +45,15 @@ def test_files_give_what_the_readers_give(write, folder):
     assert cs.ExplicitALS().fit(shards).rating_range == (0, 4)
 
 
+def test_folders_of_format_version_1_open():
+    graph, rated = (
+        cs.open_shards(Path(__file__).with_name("version-1") / kind).load() for kind in ("graph", "ratings")
+    )
+    assert graph.directed
+    assert sorted(zip(*graph.edges(), strict=True)) == [("a", "b", 2.5), ("b", "c", 1), ("c", "a", 0)]
+    np.testing.assert_equal(rated.to_arrays(), ([1, 1, 1, 5], [9, 7, 9, 7], [4, 0, 2, 3], [30, 20, 10, 40]))
+
+
 def test_nothing_to_store(write, folder):
     assert cs.pagerank(cs.shard(write(""), folder)).shape == (0,)
     assert cs.connected_components(cs.shard(nx.empty_graph(3), folder)).tolist() == [0, 1, 2]
