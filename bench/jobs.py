@@ -55,28 +55,28 @@ def _ratings(n):
 
 JOBS = {
     "closeness": Job(280_000, lambda n: _graph(graphs.social(n)), lambda g: cs.closeness(fresh(g)), 2),
-    "update stream": Job(40_000, _stream, _apply, 2),
+    "update stream": Job(42_000, _stream, _apply, 2),
     "selection core-set": Job(
-        62_000,
+        80_000,
         lambda n: rows.clustered(n, 64),
         lambda x: cs.maximize(cs.FacilityLocation(x), 50, method="coreset", parts=8).indices,
         2,
         8,
     ),
     "diversity core-set": Job(
-        1_000_000,
+        2_400_000,
         lambda n: rows.gaussian(n, 64),
         lambda x: cs.diversify(x, min(len(x) // 20, 4000), method="coreset", parts=8).indices,
         parts=8,
     ),
     "cluster core-set": Job(
-        10_000_000,
+        15_000_000,
         lambda n: rows.clustered(n, 2, 300),
         lambda x: cs.BalancedClustering(min(len(x) // 20, 300), method="coreset", parts=16).fit_predict(x),
         parts=16,
     ),
     "k-means": Job(
-        900_000,
+        1_050_000,
         lambda n: rows.gaussian(n, 64),
         lambda x: cs.KMeans(len(x[:1024]), init=x[:1024], max_iter=25, tol=0).fit_predict(x),
     ),

@@ -61,11 +61,14 @@ def _tasks(dask_scheduler):
     return dask_scheduler.n_tasks
 
 
-def _busy_seconds(stream):
-    """Return how long at least one worker computed."""
-    spans = sorted(
+def _computing(stream):
+    return sorted(
         (span["start"], span["stop"]) for task in stream for span in task["startstops"] if span["action"] == "compute"
     )
+
+
+def _busy_seconds(spans):
+    """Return how long at least one worker computed."""
     ends = np.maximum.accumulate([0, *(stop for _, stop in spans)])
     return sum(max(stop - max(start, before), 0) for (start, stop), before in zip(spans, ends, strict=False))
 
@@ -86,7 +89,9 @@ def test_job(benchmark, figure, place, title):
         if client:
             figure(title, f"{where}: tasks", client.run_on_scheduler(_tasks) - tasks)
             figure(title, f"{where}: traffic", traffic, "bytes")
-            figure(title, f"{where}: serial share", 1 - _busy_seconds(stream.data) / seconds, "%")
+            spans = _computing(stream.data)
+            figure(title, f"{where}: serial share", 1 - _busy_seconds(spans) / seconds, "%")
+            figure(title, f"{where}: time in tasks", sum(stop - start for start, stop in spans), "s")
         else:
             figure(title, "size", size_of(job))
             figure(title, f"{where}: peak", peak, "bytes")

@@ -66,8 +66,12 @@ def _start(settings: Settings, n_workers: int | None) -> Any:
 
 @contextlib.contextmanager
 def connect(cluster: Any) -> Iterator["Client"]:
-    """Use a cluster, or a scheduler's address, for the calls in a block."""
-    with _import("distributed", "dask").Client(cluster, set_as_default=False) as client, config(client=client):
+    """Use a cluster, or a scheduler's address, for the calls in a block.
+
+    Data goes through a scheduler elsewhere, since its workers may be out of reach.
+    """
+    options = {"set_as_default": False, "direct_to_workers": not isinstance(cluster, str)}
+    with _import("distributed", "dask").Client(cluster, **options) as client, config(client=client):
         yield client
 
 

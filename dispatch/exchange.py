@@ -64,6 +64,7 @@ class DaskExchange(Exchange):
         self._sent: list[Future[Any]] = []
         self._pins: list[Future[Pin]] = []
         self._turns: list[Future[Turn]] = []
+        self._results: list[Future[Any]] = []
         self._mail: list[list[Future[Any]]] = []
 
     def round(self, task: Callable[..., Turn], /, **shared: Any) -> list[Any]:
@@ -101,19 +102,18 @@ class DaskExchange(Exchange):
             last, inbox = (self._turns[i], self._mail[i]) if self._turns else (None, [])
             given = {"part": self._pins[i], "work": work, "place": i, "last": last, "inbox": inbox}
             turns.append(self._submit(home, run_on_worker, _take_turn, (), self._device, True, **given))
-        results = [self._submit(home, _result, turn) for home, turn in zip(self._homes, turns, strict=True)]
-        spent, self._turns = [*self._turns, *itertools.chain(*self._mail), *results], turns
+        spent, self._turns = [*self._turns, *itertools.chain(*self._mail), *self._results], turns
+        self._results = [self._submit(home, _result, turn) for home, turn in zip(self._homes, turns, strict=True)]
         self._mail = [
             [self._submit(self._homes[i], _message, turns[i], to) for i in places if i != to and self._has_mail]
             for to in places
         ]
+        for future in spent:  # not between rounds: Dask holds back a message that closely follows another
+            future.release()
         try:
-            return self._await(results)
+            return self._await(self._results)
         except KilledWorker as error:
             raise CancelledError from error
-        finally:  # a traceback keeps this frame, and so them, alive until the next collection
-            for future in spent:
-                future.release()
 
     def _await(self, results: list[Future[Any]]) -> list[Any]:
         """The roll call goes on while results are fetched: one that is lost with its worker can never be made again."""
@@ -131,4 +131,4 @@ class DaskExchange(Exchange):
 
     def close(self) -> None:
         self._claims.release()
-        self._sent, self._pins, self._turns, self._mail = [], [], [], []
+        self._sent, self._pins, self._turns, self._results, self._mail = [], [], [], [], []

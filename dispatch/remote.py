@@ -18,7 +18,7 @@ from coresift.dispatch.devices import Device, gpu_to_try, suits
 from coresift.dispatch.exchange import ROLL_CALL_SECONDS, DaskExchange, roll_call
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Deferred, Exchange, Executor, Fold, Replica, Result, Table
+from coresift.dispatch.verbs import Deferred, Exchange, Executor, Fold, Portion, Replica, Result, Table
 from coresift.dispatch.worker import Pin, card_of_worker, free_memory, run_on_worker
 
 ATTEMPTS = 4  # data that keeps vanishing is probably what kills the workers
@@ -41,6 +41,7 @@ class DaskExecutor(Executor):
         assert settings.client is not None
         self._client, self.shows_progress, self._claims = settings.client, settings.progress, Claims(settings.client)
         self._sent = weakref.WeakKeyDictionary[Replica, dict[str | None, Future[Replica]]]()
+        self._portions = weakref.WeakKeyDictionary[Portion, Future[Replica]]()
         self._seats: list[str] = []
         self.device, self.slots = Device(None, settings.memory_limit), len(self._threads())
         if (index := gpu_to_try(settings.device, seconds / self.slots)) is not None:
@@ -106,6 +107,13 @@ class DaskExecutor(Executor):
             copies[worker] = self._claims.submit(Pin, copies[None], **_preferring(worker))
         return copies[worker]
 
+    def _place(self, part: Sized, worker: str) -> Any:
+        if not isinstance(part, Portion):
+            return part
+        if part not in self._portions:
+            self._portions[part] = self._claims.scatter(self.replicate(part.make()), worker)
+        return self._portions[part]
+
     def _run(
         self,
         task: Callable[..., Result],
@@ -126,7 +134,7 @@ class DaskExecutor(Executor):
                     if isinstance(part, Deferred):
                         graphs[i] = dask.delayed(run_on_worker)(task, part.value, self.device, alone, **sent)
                     else:
-                        call = run_on_worker, task, part, self.device, alone
+                        call = run_on_worker, task, self._place(part, home), self.device, alone
                         futures[claims.submit(*call, **sent, **_preferring(home))] = i
                 if graphs:  # as one graph, so that each chunk is loaded once and freed when it has been used
                     futures |= dict(zip(claims.compute(list(graphs.values())), graphs, strict=True))
@@ -176,3 +184,4 @@ class DaskExecutor(Executor):
     def close(self) -> None:
         self._claims.release()
         self._sent.clear()
+        self._portions.clear()

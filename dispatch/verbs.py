@@ -105,6 +105,20 @@ class Deferred:
 
 
 @dataclass(frozen=True, eq=False)
+class Portion:
+    """A part of `size` items that is too large for a task graph. Its task gets what `make` returns.
+
+    It is sent to one worker only, and once, however many calls take it.
+    """
+
+    make: Callable[[], Any]
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+
+@dataclass(frozen=True, eq=False)
 class Turn:
     """What a task returns from a round of an `Exchange`."""
 
@@ -255,7 +269,17 @@ class SerialExecutor(Executor):
 
     def run(self, task: Callable[..., Result], part: Sized, shared: dict[str, Any]) -> Result:
         ready = {name: value.on(self.device) if isinstance(value, Replica) else value for name, value in shared.items()}
-        return task(part.value.compute() if isinstance(part, Deferred) else part, self, **ready)
+        return task(self._value_of(part), self, **ready)
+
+    def _value_of(self, part: Any) -> Any:
+        match part:
+            case Deferred():
+                return part.value.compute()
+            case Portion():
+                return part.make()
+            case Replica():
+                return part.on(self.device)
+        return part
 
     def nested(self) -> "SerialExecutor":
         """Return an executor for work whose items are not this job's. It is stopped with this job."""

@@ -1,4 +1,5 @@
 import shutil
+import signal
 import sys
 
 import pytest
@@ -13,6 +14,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """A test runner in the background is told to ignore Ctrl-C, and so would be every process that it starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -4,6 +4,7 @@ Each part maps its rows to a few representatives. Those are clustered under the 
 may be split. That tells each part how many of its rows each cluster takes, and the part assigns them as well as it can.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sized
@@ -17,10 +18,10 @@ from coresift.cluster.bounds import Bounds
 from coresift.cluster.quotas import are_alike, refined
 from coresift.cluster.search import Effort, Solution, as_centres, cost_of, solve
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Deferred, Executor, SerialExecutor
+from coresift.dispatch.verbs import Deferred, Executor, Portion, SerialExecutor
 from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space, Stops
 from coresift.kernels.distance.host import Ground, members
-from coresift.points import Chunked, on_host
+from coresift.points import Chunked, Points, on_host
 from coresift.select.diverse.farthest import from_start
 from coresift.select.diverse.rows import Rows
 
@@ -28,22 +29,18 @@ PER_CLUSTER, FEWEST_KEPT = 4, 256  # representatives of a part
 MOST_PART_ROWS = 2**19
 
 
-class Job(NamedTuple):
-    """The rows are a part's, from `first` on."""
+@dataclass(frozen=True)
+class _Piece:
+    """The rows from `first` on."""
 
+    cloud: Cloud
     first: int
     weights: Reals
     demands: Reals | None
-    quotas: Reals | None = None
 
-
-@dataclass(frozen=True)
-class _Piece:
-    cloud: Cloud
-    job: Job
-
-    def __len__(self) -> int:
-        return len(self.cloud)
+    @property
+    def nbytes(self) -> int:
+        return self.cloud.nbytes + self.weights.nbytes
 
 
 class _Mapped(NamedTuple):
@@ -83,53 +80,56 @@ def _representatives(
 
 
 def _map(piece: _Piece, run: SerialExecutor, space: Space, objective: str, size: int, seed: int) -> _Mapped:
-    cloud, job, crew = on_host(piece.cloud), piece.job, run.nested()
-    ground, rng = Ground((space, cloud), run.device.open()), np.random.default_rng([seed, job.first])
-    places = _representatives(ground, crew, job.weights, size, objective, rng)
+    cloud, crew = on_host(piece.cloud), run.nested()
+    ground, rng = Ground((space, cloud), run.device.open()), np.random.default_rng([seed, piece.first])
+    places = _representatives(ground, crew, piece.weights, size, objective, rng)
     owners = ground.nearest(cloud, places, 1, np.inf, crew)[1][:, 0]
     owners[places] = np.arange(len(places))
     counts, weights, demands = (
-        np.bincount(owners, each, len(places)).astype(np.float64) for each in (None, job.weights, job.demands)
+        np.bincount(owners, each, len(places)).astype(np.float64) for each in (None, piece.weights, piece.demands)
     )
     points = cloud.take(places)
     if objective == "kmeans" and space.metric == Metric.SQEUCLIDEAN:
-        means = members.means(space, cloud, np.arange(len(cloud)), owners, np.array(job.weights), len(places))[0]
+        means = members.means(space, cloud, np.arange(len(cloud)), owners, np.array(piece.weights), len(places))[0]
         points = as_centres(np.where(weights[:, None] > 0, means, points.rows)).cloud
     run.tick(len(cloud))
-    return _Mapped(job.first + places, points, counts, weights, demands)
+    return _Mapped(piece.first + places, points, counts, weights, demands)
 
 
 def _wishes(piece: _Piece, run: SerialExecutor, space: Space, objective: str, at: Centres, prices: Reals) -> Indices:
     """Return how many of the part's rows pay least at each centre."""
     cloud, k = on_host(piece.cloud), len(at.among)
-    instance = Instance(space, cloud, objective, np.array(piece.job.weights), Bounds(np.zeros(k), np.zeros(k)))
+    instance = Instance(space, cloud, objective, np.array(piece.weights), Bounds(np.zeros(k), np.zeros(k)))
     assigner = Assigner(instance, Ground((space, cloud), run.device.open()), run.nested())
     return np.bincount(assigner.nearest(at, prices).labels, minlength=k)
 
 
 def _map_back(
-    piece: _Piece, run: SerialExecutor, space: Space, objective: str, at: Centres, prices: Reals
+    piece: _Piece,
+    run: SerialExecutor,
+    space: Space,
+    objective: str,
+    at: Centres,
+    prices: Reals,
+    quotas: dict[int, Reals],
 ) -> tuple[Indices, float]:
-    cloud, job = on_host(piece.cloud), piece.job
-    assert job.quotas is not None
-    taking = np.flatnonzero(job.quotas)
-    instance = Instance(space, cloud, objective, np.array(job.weights), Bounds(job.quotas[taking], job.quotas[taking]))
+    """`quotas` are by the parts' first rows."""
+    cloud, own = on_host(piece.cloud), quotas[piece.first]
+    taking = np.flatnonzero(own)
+    instance = Instance(space, cloud, objective, np.array(piece.weights), Bounds(own[taking], own[taking]))
     assigner = Assigner(instance, Ground((space, cloud), run.device.open()), run.nested(), np.append(prices[taking], 0))
     found = assigner.relaxed(at._replace(among=at.among[taking]))
     run.tick(len(cloud))
     return taking[found.labels(len(cloud))].astype(np.int32), cost_of(instance, found)
 
 
-def _pieces(rows: Rows, cuts: list[slice], jobs: list[Job]) -> list[Sized]:
-    if isinstance(rows.points, Chunked):
-        import dask
+def _piece(points: Points, cut: slice, weights: Reals, demands: Reals | None) -> Sized:
+    own, rest = points.take(cut), (cut.start, weights[cut], None if demands is None else demands[cut])
+    if isinstance(own, Cloud):
+        return Portion(functools.partial(_Piece, own, *rest), len(own))
+    import dask
 
-        values = (
-            dask.delayed(_Piece)(rows.points.take(cut).delayed(), dask.delayed(job, traverse=False))
-            for cut, job in zip(cuts, jobs, strict=True)
-        )
-        return [Deferred(value, len(job.weights)) for value, job in zip(values, jobs, strict=True)]
-    return [_Piece(rows.points.take(cut), job) for cut, job in zip(cuts, jobs, strict=True)]
+    return Deferred(dask.delayed(_Piece)(own.delayed(), *rest), len(own))
 
 
 def _summary(
@@ -175,11 +175,9 @@ def two_rounds(
     else:
         count = min(parts or default_parts(n, size), n)
         cuts = [slice(*cut) for cut in itertools.pairwise(n * i // count for i in range(count + 1))]
-    jobs = [Job(cut.start, weights[cut], None if bounds.demands is None else bounds.demands[cut]) for cut in cuts]
+    pieces = [_piece(rows.points, cut, weights, bounds.demands) for cut in cuts]
     with rows.opened(settings, 2 * n * size) as run:
-        summary, places, owners = _summary(
-            run, rows, _pieces(rows, cuts, jobs), objective, bounds, size=size, seed=effort.seed
-        )
+        summary, places, owners = _summary(run, rows, pieces, objective, bounds, size=size, seed=effort.seed)
         solution = solve(summary, effort, settings)
         assert solution is not None
         at = (
@@ -200,7 +198,7 @@ def two_rounds(
         )
         shared = {"space": rows.space, "objective": objective, "at": at, "prices": solution.prices}
         if objective != "kcenter" and are_alike(quotas):
-            quotas = refined(quotas, np.array(run.map(_wishes, _pieces(rows, cuts, jobs), **shared)))
-        pieces = _pieces(rows, cuts, [job._replace(quotas=own) for job, own in zip(jobs, quotas, strict=True)])
-        labels, costs = zip(*run.map(_map_back, pieces, **shared), strict=True)
+            quotas = refined(quotas, np.array(run.map(_wishes, pieces, **shared)))
+        by_part = run.replicate({cut.start: own for cut, own in zip(cuts, quotas, strict=True)})
+        labels, costs = zip(*run.map(_map_back, pieces, **shared, quotas=by_part), strict=True)
     return Clustering(solution, np.concatenate(labels), max(costs) if objective == "kcenter" else math.fsum(costs))

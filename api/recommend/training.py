@@ -104,6 +104,10 @@ def padded(pieces: Sequence[Singles], system: System) -> Singles:
     return out
 
 
+def _along(rows: Singles, route: Indices) -> Singles:
+    return rows if len(route) == len(rows) else rows[route]
+
+
 class _Home:
     """A part on its device."""
 
@@ -144,7 +148,7 @@ class _Home:
         }
         sums = [] if losses is None else [float(losses[a:b].sum()) for a, b in itertools.pairwise(bounds)]
         rows = self.hardware.download(own)[:, : system.columns] if publish or share.routes else None
-        outbox = [None] if rows is None or share.routes is None else [rows[route] for route in share.routes]
+        outbox = [None] if rows is None or share.routes is None else [_along(rows, route) for route in share.routes]
         sent = sum(message.nbytes for to, message in enumerate(outbox) if message is not None and to != self.part.place)
         return Turn(_Report(grams, sums, rows if publish else None, sent), factors, outbox)
 

@@ -112,6 +112,8 @@ def overheads(run):
                 shown(lambda job=job, name=name, count=count: run(job, f"{where('cpu', count)}: {name}"), unit)
                 for name, unit, count in [
                     ("serial share", "%", 1),
+                    ("time in tasks", "s", 1),
+                    ("time in tasks", "s", 2),
                     ("tasks", "", 1),
                     ("tasks", "", 2),
                     ("traffic", "bytes", 1),
@@ -126,8 +128,9 @@ def overheads(run):
         shown(lambda name=name: run("Dask", f"{where('cpu', 2)}: {name}"), unit)
         for name, unit in [("scheduler time for a task", "s"), ("traffic a second", "bytes")]
     )
-    titles = ["job", "serial share", "tasks, 1 worker", "2 workers", "traffic, 1 worker", "2 workers"]
-    return f"Scheduler time for a task: {task}. Traffic a second: {rate}.\n\n" + table(titles, rows, range(1, 6))
+    titles = ["job", "serial share"]
+    titles += [title for name in ("time in tasks", "tasks", "traffic") for title in (f"{name}, 1 worker", "2 workers")]
+    return f"Scheduler time for a task: {task}. Traffic a second: {rate}.\n\n" + table(titles, rows, range(1, 8))
 
 
 def model(run):

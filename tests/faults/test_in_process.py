@@ -67,7 +67,7 @@ def our_threads():
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_ctrl_c_ends_every_thread_at_its_next_tick_and_spoils_nothing(ctrl_c, monkeypatch, name):
+def test_ctrl_c_ends_every_thread_at_its_next_tick_and_spoils_nothing(monkeypatch, name):
     tick, ticks, fatal, before, timeouts = Executor.tick, itertools.count(1), 0, our_threads(), []
 
     def press(run, items):
@@ -92,7 +92,7 @@ def test_ctrl_c_ends_every_thread_at_its_next_tick_and_spoils_nothing(ctrl_c, mo
 
 
 @pytest.mark.parametrize("busy", [True, False], ids=["in its own job", "waiting for the helper"])
-def test_ctrl_c_ends_a_helpers_long_job(ctrl_c, busy):
+def test_ctrl_c_ends_a_helpers_long_job(busy):
     began, ends = threading.Event(), []
 
     def job(_):
@@ -115,7 +115,7 @@ def test_ctrl_c_ends_a_helpers_long_job(ctrl_c, busy):
     assert set(until(lambda: ends)) == {"Stopped"}
 
 
-def test_ctrl_c_ends_a_map_in_the_middle_of_a_part(ctrl_c):
+def test_ctrl_c_ends_a_map_in_the_middle_of_a_part():
     began, ended = threading.Event(), []
 
     def pairs(part):
@@ -132,7 +132,7 @@ def test_ctrl_c_ends_a_map_in_the_middle_of_a_part(ctrl_c):
     assert not ended
 
 
-def test_ctrl_c_waits_for_a_step_that_must_be_whole(ctrl_c):
+def test_ctrl_c_waits_for_a_step_that_must_be_whole():
     done = []
 
     def step():
@@ -147,7 +147,7 @@ def test_ctrl_c_waits_for_a_step_that_must_be_whole(ctrl_c):
 
 
 @pytest.mark.parametrize("where", [(ledger._Gate, "close"), (ledger.Ledger, "_take_back")])
-def test_a_second_ctrl_c_leaves_a_whole_number_of_events(ctrl_c, monkeypatch, where):
+def test_a_second_ctrl_c_leaves_a_whole_number_of_events(monkeypatch, where):
     d, real, presses = cs.DynamicCloseness(nx.cycle_graph(40), recompute=False), getattr(*where), []
 
     def press(*_):

@@ -74,7 +74,7 @@ def test_a_worker_that_joins_late_can_take_over_from_all_others(workers, name):
 
 
 @every_call
-def test_ctrl_c_does_not_wait_for_the_workers_and_leaves_nothing_on_them(workers, ctrl_c, name):
+def test_ctrl_c_does_not_wait_for_the_workers_and_leaves_nothing_on_them(workers, name):
     with workers.striking(middle(name, workers), interrupt), pytest.raises(KeyboardInterrupt) as traceback:
         call(name, client=workers.client)
     until(lambda: workers.trap.stopped)
@@ -130,7 +130,7 @@ def nothing(part, run, shared):
 
 
 @pytest.mark.parametrize("how", ["replicate", "load"])
-def test_ctrl_c_during_a_transfer_leaves_nothing(workers, ctrl_c, tmp_path, how):
+def test_ctrl_c_during_a_transfer_leaves_nothing(workers, tmp_path, how):
     settings = Settings("cpu", workers.client)
     with executor(settings, 0, 0) as run, ThreadPoolExecutor(1) as side:
         side.submit(lambda: interrupt(until((tmp_path / "arriving").exists)))

@@ -1,6 +1,5 @@
 """Large searches, on a copy of the graph that each worker keeps and that gets only the changes."""
 
-import itertools
 import threading
 from dataclasses import dataclass
 
@@ -141,17 +140,16 @@ class Feed:
             size = 2 * self._base.nbytes + GPU_BYTES_PER_VERTEX * self._base.n
             self._run = open_executor(self.settings, max(seconds, TYPICAL_SHARE * self._seconds), size)
             self._copy = self._run.replicate(self._base, _Copy)
-        sources, order = _near_together(search.pairs.sources)
-        cuts = _cuts(len(sources.vertices), self._run.shards(seconds, 1))
+        shares = _dealt(search.pairs.sources, self._run.shards(seconds, 1))
         with self._run.progress(1):
             for first in (self._sent, 0):
                 shared = search.pairs.targets, search.backward, search.within, unit, first, self.log[first:version]
-                jobs = [_Job(sources.run(a, b), *shared) for a, b in itertools.pairwise(cuts)]
+                jobs = [_Job(sources, *shared) for sources, _ in shares]
                 found = [changes for changes in self._run.each(_search, jobs, copy=self._copy) if changes]
                 if len(found) == len(jobs):
                     break
         self._sent, (ours, theirs) = version, _joined(found)
-        search.pairs.source_changes[order] += ours
+        search.pairs.source_changes[np.concatenate([classes for _, classes in shares])] += ours
         search.pairs.target_changes[:] += theirs
 
     def close(self) -> None:
@@ -160,9 +158,15 @@ class Feed:
             self._run.close()
 
 
-def _near_together(side: Side) -> tuple[Side, Integers]:
-    """Return all but the first vertex, ascending so that near ones share a batch, and their classes' places."""
-    turn = 1 + np.argsort(side.vertices[1:])
+def _dealt(side: Side, workers: int) -> list[tuple[Side, Integers]]:
+    """Share out all but the first vertex. Near ones share a batch; near batches cost alike, so they are dealt round."""
+    ascending = 1 + np.argsort(side.vertices[1:])
+    owners = np.arange(len(ascending)) // BATCH % workers
+    return [_among(side, ascending[owners == owner]) for owner in np.unique(owners)]
+
+
+def _among(side: Side, turn: Integers) -> tuple[Side, Integers]:
+    """Return some of the vertices, and their classes' places."""
     sizes = np.diff(side.bounds)[turn]
     bounds = np.append(0, np.cumsum(sizes))
     classes = np.repeat(side.bounds[turn] - bounds[:-1], sizes) + np.arange(bounds[-1])

@@ -3,16 +3,16 @@
 import math
 import numbers
 from collections.abc import Sized
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from coresift import arrays
 from coresift.dispatch.settings import Settings, current, positive_integer
-from coresift.dispatch.verbs import Deferred, Executor, SerialExecutor
+from coresift.dispatch.verbs import Deferred, Executor, Portion, SerialExecutor
 from coresift.ids import number_ids
-from coresift.kernels.distance import Cloud, Indices, Space
+from coresift.kernels.distance import Indices, Space
 from coresift.kernels.distance.host import Ground
 from coresift.points import Chunked
 from coresift.select.coreset import default_parts
@@ -44,18 +44,21 @@ def _partition(rows: Rows, parts: Any, size: int) -> list[Indices]:
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
-def _coreset(piece: tuple[Space, Cloud, Task], run: SerialExecutor) -> Indices:
-    ground, task, quiet = (Ground(piece[:2], run.device.open()), piece[2], run.nested())
+class _Piece(NamedTuple):
+    space: Space
+    cloud: Any
+    task: Task
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.cloud.nbytes)
+
+
+def _coreset(piece: _Piece, run: SerialExecutor) -> Indices:
+    ground, task, quiet = Ground((piece.space, piece.cloud), run.device.open()), piece.task, run.nested()
     picks = max_sum(ground, quiet, task) if task.summing else greedy(ground, quiet, task)
     run.tick(len(ground))
     return picks
-
-
-def _coreset_of(part: Indices, run: SerialExecutor, whole: tuple[Rows, Task]) -> Indices:
-    rows, task = whole
-    space, cloud = rows.take(_as_slice(part))
-    assert isinstance(cloud, Cloud)
-    return _coreset((space, cloud, task.among(part)), run)
 
 
 def _as_slice(rows: Indices) -> slice | Indices:
@@ -63,20 +66,20 @@ def _as_slice(rows: Indices) -> slice | Indices:
     return slice(int(rows[0]), int(rows[-1]) + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
 
 
+def _piece(rows: Rows, task: Task, part: Indices) -> Sized:
+    if not isinstance(rows.points, Chunked):
+        return Portion(lambda: _Piece(*rows.take(_as_slice(part)), task.among(part)), len(part))
+    import dask
+
+    space, own = (dask.delayed(each, traverse=False) for each in (rows.space, task.among(part)))
+    return Deferred(dask.delayed(_Piece)(space, rows.points.take(_as_slice(part)).delayed(), own), len(part))
+
+
 def _union(run: Executor, rows: Rows, task: Task, parts: list[Indices], size: int) -> Indices:
     """Return the rows of all parts' core-sets, with the selected."""
     own = task._replace(rules=task.rules.resized(size), effort=0)
     parts = [np.union1d(part, task.selected) if len(task.selected) else part for part in parts]
-    if isinstance(lazy := rows.points, Chunked):
-        import dask
-
-        pieces: list[Sized] = []
-        for part in parts:
-            space, job = (dask.delayed(each, traverse=False) for each in (rows.space, own.among(part)))
-            pieces.append(Deferred(dask.delayed(tuple)([space, lazy.take(_as_slice(part)).delayed(), job]), len(part)))
-        found = run.map(_coreset, pieces)
-    else:
-        found = run.map(_coreset_of, parts, whole=run.replicate((rows, own)))
+    found = run.map(_coreset, [_piece(rows, own, part) for part in parts])
     union = np.concatenate([part[picks] for part, picks in zip(parts, found, strict=True)])
     available = np.delete(np.arange(rows.n), task.selected)
     return np.union1d(task.rules.enough(np.sort(union), available), task.selected)

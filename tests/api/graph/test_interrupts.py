@@ -18,9 +18,7 @@ PATIENCE = 20  # seconds
 def ring(monkeypatch):
     """All its searches are large, so a helper thread filters ahead."""
     monkeypatch.setattr(filters, "MOST_NARROW", 1)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield cs.DynamicCloseness(nx.cycle_graph(40), recompute=False, device="cpu")
-    signal.signal(signal.SIGINT, before)
+    return cs.DynamicCloseness(nx.cycle_graph(40), recompute=False, device="cpu")
 
 
 def assert_in_step(d):
