@@ -54,7 +54,7 @@ def _ratings(n):
 
 
 JOBS = {
-    "closeness": Job(280_000, lambda n: _graph(graphs.social(n)), lambda g: cs.closeness(fresh(g)), 2),
+    "closeness": Job(310_000, lambda n: _graph(graphs.social(n)), lambda g: cs.closeness(fresh(g)), 2),
     "update stream": Job(42_000, _stream, _apply, 2),
     "selection core-set": Job(
         80_000,
@@ -64,13 +64,13 @@ JOBS = {
         8,
     ),
     "diversity core-set": Job(
-        2_400_000,
+        3_000_000,
         lambda n: rows.gaussian(n, 64),
         lambda x: cs.diversify(x, min(len(x) // 20, 4000), method="coreset", parts=8).indices,
         parts=8,
     ),
     "cluster core-set": Job(
-        15_000_000,
+        17_000_000,
         lambda n: rows.clustered(n, 2, 300),
         lambda x: cs.BalancedClustering(min(len(x) // 20, 300), method="coreset", parts=16).fit_predict(x),
         parts=16,
@@ -80,7 +80,7 @@ JOBS = {
         lambda n: rows.gaussian(n, 64),
         lambda x: cs.KMeans(len(x[:1024]), init=x[:1024], max_iter=25, tol=0).fit_predict(x),
     ),
-    "ALS": Job(10_000_000, _ratings, lambda r: cs.ImplicitALS(128, iterations=30).fit(r).item_factors, all_to_all=True),
+    "ALS": Job(22_000_000, _ratings, lambda r: cs.ImplicitALS(128).fit(r).item_factors, all_to_all=True),
     "coverage": Job(
         1_000_000, lambda n: rows.baskets(n, n // 5), lambda sets: cs.maximize(cs.Coverage(sets), 100).indices
     ),

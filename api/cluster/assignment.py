@@ -1,12 +1,10 @@
 """Assigns rows to given centres under bounds.
 
 With counts that is a transportation problem, and solved exactly. Only the arcs that come near a row's best under the
-last prices are listed, and more are listed if the prices move further than that. With demands, its solution is rounded,
-repaired and improved.
+last prices are listed, and more are listed if the prices move further than that.
 """
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +12,7 @@ import numpy as np
 from coresift.cluster.bounds import ROUNDING, Bounds
 from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space, centres
 from coresift.kernels.distance.centres import Arcs, Offer
-from coresift.kernels.distance.host import Ground, members, packing, transport
+from coresift.kernels.distance.host import Ground, members, transport
 from coresift.kernels.hardware import Crew
 
 FIRST_SLACK, WARM_SLACK, LEAST_SLACK = 0.5, 0.2, 1e-3  # of the mean cost
@@ -22,9 +20,6 @@ SLACK_GROWTH, SLACK_MARGIN = 3.0, 1.5
 DWARFING = 1e6  # prices so many times the mean cost would round differences of costs away
 ALL_ARCS = 4096  # so few are not worth choosing among
 LEAST_WEIGHT = 1e-9  # of the others': a row without weight should still go to a near centre
-
-MOVABLE_PER_CLUSTER, FEWEST_MOVABLE, MOST_COSTS, OPTIONS = 32, 512, 2**24, 6
-PACKING_ROUNDS, PACKING_PATIENCE = 25, 8
 
 
 class Instance(NamedTuple):
@@ -75,12 +70,6 @@ class Assignment(NamedTuple):
         return labels
 
 
-def _holds(labels: Indices, limits: packing.Bounds, demands: Reals) -> bool:
-    loads, sizes = (np.bincount(labels, each, len(limits.most)) for each in (demands, None))
-    fits = loads <= limits.capacities * (1 + ROUNDING / 2)
-    return bool((fits & (limits.fewest <= sizes) & (sizes <= limits.most)).all())
-
-
 class Assigner:
     """It keeps its prices from one set of centres to the next."""
 
@@ -97,7 +86,6 @@ class Assigner:
         self._there = ground.hardware.upload(self._factors)
         self.prices = np.zeros(instance.k + 1) if prices is None else prices.copy()
         self._slack = self._radius = 0.0
-        self._by_count: Assigner | None = None
         self.binds = False
         """Whether the bounds changed the last assignment."""
 
@@ -160,93 +148,3 @@ class Assigner:
     def costs_of(self, at: Centres, rows: Indices, clusters: Indices) -> Reals:
         distances = members.paired(self.instance.space, self.instance.cloud, rows, at.cloud, at.among[clusters])
         return distances**2 if self.instance.squared else distances
-
-    def _movable(self, relaxed: Assignment, count: int, rng: np.random.Generator) -> Indices:
-        """Return the split rows, then those that pay least more elsewhere, and some at random."""
-        arcs, n = self._last, len(self._ground)
-        rows, regrets = arcs.other_rows, np.full(n, np.inf)
-        more = (
-            (arcs.other_costs - arcs.costs[rows]) * self._factors[rows]
-            + self.prices[arcs.other_centres]
-            - self.prices[arcs.labels[rows]]
-        )
-        np.minimum.at(regrets, rows, np.abs(more))
-        regrets[relaxed.rows[relaxed.shares < 1]] = regrets[rng.integers(n, size=count // 8)] = -1
-        return np.sort(np.lexsort((rng.random(n), regrets))[:count])
-
-    def _searched(
-        self, at: Centres, labels: Indices, rows: Indices, limits: packing.Bounds, demands: Reals
-    ) -> Indices | None:
-        k, by_radius = self.instance.k, self.instance.objective == "kcenter"
-        costs = self.costs_of(at, np.repeat(rows, k), np.tile(np.arange(k), len(rows))).reshape(-1, k)
-        costs = (costs / (self._radius or 1.0)) ** 8 if by_radius else costs * self.instance.weights[rows, None]
-        paid = costs if by_radius else costs + self.supplies[rows, None] * self.prices[:-1]
-        options = np.ascontiguousarray(
-            np.argsort(paid, axis=1, kind="stable")[:, : k if costs.size <= 8 * ALL_ARCS else OPTIONS]
-        )
-        typical = float(costs[np.arange(len(rows)), labels[rows]].mean()) or float(costs.mean()) or 1.0
-        loads, sizes = (np.bincount(labels, each, k).astype(np.float64) for each in (demands, None))
-        board = packing.Board(
-            costs, options, demands[rows], labels[rows], loads, sizes, np.full(k, typical / limits.unit / 4)
-        )
-        best, record, lists = (
-            labels[rows],
-            np.array([np.inf, 1e-12 * typical]),
-            (np.empty(k, np.int64), np.empty(len(rows), np.int64)),
-        )
-        for _ in range(PACKING_PATIENCE):
-            packing.search(board, limits, PACKING_ROUNDS, *lists, best, record)
-            self._crew.tick(0)
-            if record[0] < np.inf:
-                (labels := labels.copy())[rows] = best
-                return labels if _holds(labels, limits, demands) else None
-        return None
-
-    def packed(self, at: Centres, rng: np.random.Generator) -> Assignment | None:
-        """Return whole rows within all bounds, or None if no such packing is found."""
-        (fewest, most, capacities, demands), n, k = self.instance.bounds, len(self._ground), self.instance.k
-        assert capacities is not None
-        assert demands is not None
-        relaxed, limits = (
-            self.relaxed(at),
-            packing.Bounds(capacities * (1 + ROUNDING / 2), fewest, most, float(demands.mean())),
-        )
-        count = min(n, max(MOVABLE_PER_CLUSTER * k, FEWEST_MOVABLE), max(MOST_COSTS // k, 2 * k))
-        valid, self.binds = None, True
-        for first in self._first_labels(at, relaxed, limits, demands):
-            for size in sorted({count, min(4 * count, n, max(MOST_COSTS // k, count))}):
-                labels = self._searched(at, first, self._movable(relaxed, size, rng), limits, demands)
-                if labels is not None:
-                    return self._whole(at, labels)
-            valid = first if valid is None and _holds(first, limits, demands) else valid
-        return None if valid is None else self._whole(at, valid)
-
-    def _whole(self, at: Centres, labels: Indices) -> Assignment:
-        rows = np.arange(len(labels))
-        return Assignment(rows, labels, np.ones(len(rows)), self.costs_of(at, rows, labels))
-
-    def _first_labels(
-        self, at: Centres, relaxed: Assignment, limits: packing.Bounds, demands: Reals
-    ) -> Iterator[Indices]:
-        """Yield the rounded relaxation and the best under the counts alone; then packings that ignore the costs."""
-        n, k = len(self._ground), self.instance.k
-        sizes = np.bincount(rounded := relaxed.labels(n), minlength=k)
-        if few_off := np.abs(sizes - sizes.clip(limits.fewest, limits.most)).sum() <= k:
-            yield rounded
-        if self._by_count is None:
-            by_count = self.instance._replace(bounds=Bounds(limits.fewest, limits.most))
-            self._by_count = Assigner(by_count, self._ground, self._crew)
-        yield self._by_count.relaxed(at).labels(n)
-        if not few_off:
-            yield rounded
-        for tightest in (False, True):
-            packing.fill(
-                demands,
-                np.argsort(-demands),
-                limits,
-                tightest,
-                np.zeros(k),
-                np.zeros(k),
-                labels := np.empty(n, np.int64),
-            )
-            yield labels

@@ -15,6 +15,7 @@ import numpy as np
 
 from coresift.cluster.assignment import Assigner, Centres, Instance
 from coresift.cluster.bounds import Bounds
+from coresift.cluster.packer import Packer
 from coresift.cluster.quotas import are_alike, refined
 from coresift.cluster.search import Effort, Solution, as_centres, cost_of, solve
 from coresift.dispatch.settings import Settings
@@ -151,8 +152,8 @@ def _summary(
 def _pack(
     _: tuple[()], run: SerialExecutor, instance: Instance, at: Centres, prices: Reals, seed: int
 ) -> tuple[Indices, float] | None:
-    assigner = Assigner(instance, Ground((instance.space, instance.cloud), run.device.open()), run, prices)
-    found = assigner.packed(at, np.random.default_rng(seed))
+    packer = Packer(instance, Ground((instance.space, instance.cloud), run.device.open()), run, prices)
+    found = packer.packed(at, np.random.default_rng(seed))
     return found and (found.clusters, cost_of(instance, found))
 
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.cluster.assignment import Assigner, Assignment, Centres, Instance
+from coresift.cluster.assignment import Assignment, Centres, Instance
+from coresift.cluster.packer import Packer
 from coresift.cluster.sample import thinned
 from coresift.cluster.starts import plus_plus
 from coresift.dispatch import executor
@@ -57,7 +58,7 @@ class _Search:
         self, instance: Instance, ground: Ground, run: SerialExecutor, effort: Effort, rng: np.random.Generator
     ) -> None:
         self._instance, self._ground, self._run, self._effort = instance, ground, run, effort
-        self._rng, self._assigner = rng, Assigner(instance, ground, run)
+        self._rng, self._assigner = rng, Packer(instance, ground, run)
 
     def _free_medoids(self) -> Indices:
         """Ignore the bounds: swap search for k-median, and search on the radius for k-center, on a sample if need
@@ -180,7 +181,7 @@ class _Search:
         search = _Search(instance, ground, self._run, effort, self._rng)
         found = search._descend(search._warmed(np.searchsorted(rows, places)), whole=False)
         assert found is not None
-        self._assigner = Assigner(self._instance, self._ground, self._run, found.prices)
+        self._assigner = Packer(self._instance, self._ground, self._run, found.prices)
         return centres_of(instance, found) if found.medoids is None else self._at(rows[found.medoids])
 
     def _from(self, places: Indices) -> Solution | None:

@@ -16,7 +16,7 @@ from coresift.cli import main
 from coresift.dispatch import cluster, executor
 from coresift.dispatch.remote import DaskExecutor
 from coresift.dispatch.settings import Settings, current
-from coresift.dispatch.verbs import Replica
+from coresift.dispatch.verbs import Portion, Replica
 from tests import shim as fake_cupy
 from tests.graphs import random_graph
 
@@ -112,6 +112,19 @@ def test_a_replica_is_prepared_once_on_each_worker(client):
         results = run.map(echo, [[i] for i in range(20)], shared=run.replicate("graph", stamp))
     assert [i for i, _ in results] == list(range(20))
     assert sorted(pid for _, pid, _ in {shared for _, shared in results}) == sorted(client.run(os.getpid).values())
+
+
+def test_a_portion_is_sent_once_to_one_worker_and_again_if_that_is_lost(client, tmp_path):
+    made = []
+    parts = [Portion(lambda i=i: made.append(i) or [i], 1) for i in range(6)]
+    with on_workers(client) as run:
+        for _ in range(2):
+            assert [i for i, _ in run.map(process_of, parts, shared=None)] == made == list(range(6))
+        found = run.map(die_once, parts, shared=[100], mark=tmp_path / "died", peers=[])
+    assert found == list(range(100, 106))
+    assert made.count(3) == 2
+    client.wait_for_workers(2, timeout=60)
+    assert eventually(lambda: not any(client.run(leftovers).values()))
 
 
 def test_an_error_comes_back_and_stops_the_other_tasks(client):

@@ -188,7 +188,7 @@ def _serving(orders, trap):
     options = {name: value for name, value in cluster._OPTIONS.items() if name != "preload"}
     with (
         LocalCluster(n_workers=0, silence_logs=logging.CRITICAL, **options) as scheduler,
-        Client(scheduler, set_as_default=False) as client,
+        Client(scheduler, set_as_default=False, direct_to_workers=True) as client,
     ):
         workers = Workers(client, orders, trap)
         try:

@@ -187,7 +187,7 @@ def test_far_groups_and_heavy_rows_leave_the_assignment_optimal(seed):
 
 
 def test_a_valid_start_is_kept_if_the_search_finds_no_other(monkeypatch):
-    monkeypatch.setattr("coresift.cluster.assignment.PACKING_PATIENCE", 0)
+    monkeypatch.setattr("coresift.cluster.packer.PACKING_PATIENCE", 0)
     demands = np.arange(200) % 7
     labels = cs.BalancedClustering(4, capacity=150, n_init=1).fit_predict(ROWS, demand=demands)
     assert np.bincount(labels, demands).max() <= 150
