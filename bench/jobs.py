@@ -7,11 +7,12 @@ import numpy as np
 
 import coresift as cs
 from bench import graphs, rows
+from coresift.kernels.gain.cpu import LIST_BYTES
 
 
 class Job(NamedTuple):
     n: int
-    """At the full size. The first seven then take one thread of the reference machine over 20 s."""
+    """At the full size. The first seven then take one thread of the reference machine some 20 s."""
     make: Callable
     call: Callable
     """It returns an array, which is the same wherever it runs."""
@@ -20,6 +21,8 @@ class Job(NamedTuple):
     parts: int | None = None
     """The most workers that it can use, if its data does not decide."""
     all_to_all: bool = False
+    cache: int = 0
+    """Bytes that it may spend besides, to save time."""
 
 
 def _graph(edges, directed=False):
@@ -55,28 +58,29 @@ def _ratings(n):
 
 JOBS = {
     "closeness": Job(310_000, lambda n: _graph(graphs.social(n)), lambda g: cs.closeness(fresh(g)), 2),
-    "update stream": Job(42_000, _stream, _apply, 2),
+    "update stream": Job(45_000, _stream, _apply, 2),
     "selection core-set": Job(
         80_000,
         lambda n: rows.clustered(n, 64),
         lambda x: cs.maximize(cs.FacilityLocation(x), 50, method="coreset", parts=8).indices,
         2,
         8,
+        cache=LIST_BYTES,
     ),
     "diversity core-set": Job(
-        3_000_000,
+        3_600_000,
         lambda n: rows.gaussian(n, 64),
         lambda x: cs.diversify(x, min(len(x) // 20, 4000), method="coreset", parts=8).indices,
         parts=8,
     ),
     "cluster core-set": Job(
-        17_000_000,
+        20_000_000,
         lambda n: rows.clustered(n, 2, 300),
         lambda x: cs.BalancedClustering(min(len(x) // 20, 300), method="coreset", parts=16).fit_predict(x),
         parts=16,
     ),
     "k-means": Job(
-        1_050_000,
+        1_300_000,
         lambda n: rows.gaussian(n, 64),
         lambda x: cs.KMeans(len(x[:1024]), init=x[:1024], max_iter=25, tol=0).fit_predict(x),
     ),

@@ -31,8 +31,12 @@ _OPTIONS = {
     "dashboard_address": None,
     "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
 }
-# For debugging, Dask keeps each connection's last 1,000 messages, with up to 1 MB of a finished call's data in each.
-_CONFIG = {"distributed.admin.low-level-log-length": 0}
+_CONFIG = {
+    # To debug, Dask keeps each connection's last 1,000 messages, with up to 1 MB of a finished call's data in each.
+    "distributed.admin.low-level-log-length": 0,
+    # Dask's value makes glibc return every freed scratch array to the system, and fault its pages in again.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
 
 
 def _import(name: str, extra: str) -> ModuleType:

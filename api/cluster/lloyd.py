@@ -15,6 +15,7 @@ import scipy.spatial.distance
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Exchange, SerialExecutor, Turn
+from coresift.kernels import distance
 from coresift.kernels.allowance import Allowance
 from coresift.kernels.distance import Cloud, Indices, Reals, Space, centres
 from coresift.kernels.distance.centres import NEIGHBOURS, NO_LABEL, Labels, Means, Members, Words, as_reals, scale_for
@@ -26,6 +27,7 @@ from coresift.points import Chunked, Points, evenly, values_at
 ROW_BYTES = 28  # a row's weight, label, distance and scale
 RESIDENT_SHARE = 0.6  # of the free memory: rows that need more are loaded again in each step
 RESCALINGS, PROBES = 12, 64
+MOST_SORTED = 128  # centres: with more, heaps find their neighbours sooner than a sort of all pairs
 NO_SUMS = np.empty(0)
 
 
@@ -104,11 +106,20 @@ class _Home:
         return rows
 
 
+def _means(space: Space, cloud: Cloud, hardware: Hardware, run: SerialExecutor) -> Means:
+    k = len(cloud)
+    if k > MOST_SORTED:
+        near = Ground((space, cloud), hardware).nearest(cloud, range(k), NEIGHBOURS, np.inf, run)
+    else:
+        apart = distance.distances(hardware, space.metric, space.columns, cloud, cloud, range(k), run)
+        places = np.ascontiguousarray(apart.argsort(axis=1)[:, :NEIGHBOURS])
+        near = np.take_along_axis(apart, places, axis=1), places
+    return Means(cloud.on(hardware), *map(hardware.upload, near))
+
+
 def _assign(home: _Home, run: SerialExecutor, *_: Any, points: Reals, scales: Reals, afresh: bool) -> Turn:
-    hardware, space, cloud = home.hardware, home.part.space, Cloud.unscaled(np.array(points))
-    ground = Ground((space, cloud), hardware)
-    near = ground.nearest(cloud, range(len(cloud)), min(NEIGHBOURS, len(cloud)), np.inf, run)
-    means, sums, changed = Means(ground.cloud, *map(hardware.upload, near)), 0, 0
+    hardware, space = home.hardware, home.part.space
+    means, sums, changed = _means(space, Cloud.unscaled(np.array(points)), hardware, run), 0, 0
     if afresh:
         home.forget()
     for rows, own in home.clouds():

@@ -31,8 +31,8 @@ CPU workers have one thread each, and so has the local call. Strong is the speed
 one worker's time for its share of the work, over their time for all of it."""
 SCALING_PLOT = "![Strong and weak scaling](figures/scaling.svg)"
 MODEL = f"""\
-**This is a model, not a measurement.** It takes the jobs above, at their size, and assumes that a GPU computes as fast
-as {CORES_IN_A_GPU} cores. Speed-ups are on one worker of the same kind."""
+**This is a model, not a measurement.** Cores get the jobs above. GPUs get {scaling.LARGER} times their input, and
+each is assumed to compute as fast as {CORES_IN_A_GPU} cores. Speed-ups are on one worker of the same kind."""
 
 
 def peer_of(run, work):

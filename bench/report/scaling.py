@@ -7,6 +7,7 @@ from bench.report.run import NOT_MEASURED, shown, table, text
 from coresift.dispatch.remote import CORES_IN_A_GPU
 
 MANY = 512
+LARGER = 100  # the input for GPUs: at its own size, a job would take one a fraction of a second
 SLACK = 2  # on a stated growth, for the caches that a tenth of the input fits
 NOISE_BYTES = 2**24  # a smaller peak counts as this
 
@@ -61,13 +62,16 @@ def growth(run):
         seconds = run(job, "cpu, local: time") / run(job, "cpu, local: time of a tenth")
         peak, less = (run(job, f"cpu, local: {name}") for name in ("peak", "peak of a tenth"))
         memory, stated = max(peak, NOISE_BYTES) / max(less, NOISE_BYTES), 10 ** JOBS[job].exponent
-        verdict = "**faster than stated**" * (seconds > SLACK * stated or memory > SLACK * 10)
+        cache = JOBS[job].cache
+        verdict = f"with a cache of up to {text(cache, 'bytes')}" * bool(cache)
+        if seconds > SLACK * stated or peak > SLACK * 10 * max(less, NOISE_BYTES) + cache:
+            verdict = "**more than stated**"
         rows.append([job, text(stated, "×"), text(seconds, "×"), text(peak, "bytes"), text(memory, "×"), verdict])
     return table(["job", "stated time", "time", "peak memory", "its growth", ""], rows, range(1, 5))
 
 
-def terms(run, job, workers, speed):
-    """Return the modelled seconds of each cost, for so many workers that are each `speed` times a core."""
+def terms(run, job, workers, speed, size):
+    """Return the modelled seconds of each cost, for workers of `speed` times a core, on `size` times the input."""
 
     def measured(name, count):
         return run(job, f"{where('cpu', count)}: {name}")
@@ -83,16 +87,16 @@ def terms(run, job, workers, speed):
     whole, serial = measured("time", 1), max(measured("serial share", 1), 0) * measured("time", 1)
     parts = JOBS[job].parts or workers
     return {
-        "computing": (whole - serial) / speed * -(-parts // workers) / parts,
-        "serial work": max(serial - task * measured("tasks", 1) - measured("traffic", 1) / rate, 0),
+        "computing": (whole - serial) * size ** JOBS[job].exponent / speed * -(-parts // workers) / parts,
+        "serial work": size * max(serial - task * measured("tasks", 1) - measured("traffic", 1) / rate, 0),
         "the scheduler": task * grown("tasks"),
-        "the network": (measured("traffic", 1) + (grown("traffic") - measured("traffic", 1)) / workers) / rate,
+        "the network": size * (measured("traffic", 1) + (grown("traffic") - measured("traffic", 1)) / workers) / rate,
     }
 
 
-def modelled(run, job, speed):
+def modelled(run, job, speed, size=1):
     """Return the best number of workers up to `MANY`, its speed-up on one, that of `MANY`, and the bottleneck."""
-    costs = {workers: terms(run, job, workers, speed) for workers in range(1, MANY + 1)}
+    costs = {workers: terms(run, job, workers, speed, size) for workers in range(1, MANY + 1)}
     seconds = {workers: sum(own.values()) for workers, own in costs.items()}
     best, cause = min(seconds, key=seconds.get), "none"
     for workers, own in costs.items():
@@ -137,7 +141,7 @@ def model(run):
     rows = []
     for job in SCALED:
         try:
-            found = [modelled(run, job, speed) for speed in (1, CORES_IN_A_GPU)]
+            found = [modelled(run, job, 1), modelled(run, job, CORES_IN_A_GPU, LARGER)]
         except KeyError:
             continue
         rows.append(

@@ -182,12 +182,14 @@ def listening():
     return {c.laddr.ip for process in processes for c in process.net_connections() if c.status == psutil.CONN_LISTEN}
 
 
-def test_local_cluster_serves_its_block_and_listens_on_loopback_only():
+def test_local_cluster_serves_its_block_and_listens_on_loopback_only(monkeypatch):
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # any earlier cluster has set it here
     with cs.config(device="cpu", threads=4), cs.local_cluster(2) as client:
         assert current().client is client
         assert list(client.nthreads().values()) == [2, 2]
         assert set(client.run(signal.getsignal, signal.SIGINT).values()) == {signal.SIG_IGN}
         assert listening() == {"127.0.0.1"}
+        assert set(client.run(os.getenv, "MALLOC_TRIM_THRESHOLD_").values()) == {None}
         links = [client.scheduler_comm, *client.cluster.scheduler.stream_comms.values()]
         assert {link.recent_message_log.maxlen for link in links} == {0}
     assert current().client is None

@@ -106,13 +106,18 @@ def _put(tree: Reals, slot: Integer, score: float) -> None:
     while node > ONE:
         score = score if score > tree[node ^ ONE] else tree[node ^ ONE]
         node >>= ONE
+        if tree[node] == score:
+            break
         tree[node] = score
 
 
 @step
-def _first(tree: Reals, least: float) -> int:
-    """Return the first slot whose score reaches `least`. There must be one."""
-    node, leaves = ONE, np.uint64(len(tree) // 2)
+def _first(tree: Reals, least: float, start: int) -> int:
+    """Return the first slot whose score reaches `least`. There must be one, and none before `start`."""
+    leaves = np.uint64(len(tree) // 2)
+    node = leaves + np.uint64(start) if start else ONE
+    while tree[node] < least:
+        node = (node + ONE) >> (node & ONE)  # to the right, and up from a right child
     while node < leaves:
         node = (node << ONE) + np.uint64(tree[node << ONE] < least)
     return int(np.int64(node - leaves))
@@ -123,13 +128,14 @@ def run(lists: Lists, pool: Pool, limits: Limits, tree: Reals, turns: Indices, p
     """The second half of `tree` holds the scores, −inf if closed, and node i the larger of nodes 2i and 2i + 1."""
     for node in range(len(tree) // 2 - 1, 0, -1):
         tree[node] = max(tree[2 * node], tree[2 * node + 1])
-    spent, reads = limits.spent, 0
+    spent, reads, slot, sought = limits.spent, 0, 0, np.inf
     for taken in range(limits.steps):
         tying = np.inf  # until the highest score is exact
         while True:
             if tree[1] < limits.floor or reads > RUN_READS:
                 return taken
-            slot = _first(tree, min(tying, tree[1]))
+            least = min(tying, tree[1])
+            slot, sought = _first(tree, least, slot if least >= sought else 0), least
             candidate = pool.candidates[slot]
             if turns[slot] == taken:
                 if tying < np.inf:
@@ -137,8 +143,9 @@ def run(lists: Lists, pool: Pool, limits: Limits, tree: Reals, turns: Indices, p
                 tying = tree[1] - limits.tie * tree[1]
             elif pool.room[pool.groups[slot]] and spent + pool.costs[slot] <= limits.budget:
                 reads += int(np.int64(lists.end[candidate] - lists.begin[candidate])) + TREE_READS
-                pool.gains[slot], turns[slot] = _gain(lists, candidate), taken
-                _put(tree, slot, pool.gains[slot] / pool.divisors[slot])
+                gain = _uncovered(lists, candidate) if lists.kind == COVER else _gain(lists, candidate)
+                pool.gains[slot], turns[slot] = gain, taken
+                _put(tree, slot, gain / pool.divisors[slot])
             else:
                 _put(tree, slot, -np.inf)
         if tying <= limits.floor and candidate > limits.first_outside:
