@@ -39,9 +39,7 @@ def _rows_at(table: Any, places: Indices, settings: Settings) -> NDArray[Any]:
     if arrays.is_sparse(table):
         return np.asarray(table.tocsr()[places].toarray())
     return (
-        np.asarray(table[places])
-        if isinstance(table, np.ndarray)
-        else points.values_at(Cloud(table, np.ones(table.shape[0])), places)
+        np.asarray(table[places]) if isinstance(table, np.ndarray) else points.values_at(Cloud.unscaled(table), places)
     )
 
 

@@ -27,7 +27,7 @@ from coresift.points import Chunked, Points, evenly, values_at
 ROW_BYTES = 28  # a row's weight, label, distance and scale
 RESIDENT_SHARE = 0.6  # of the free memory: rows that need more are loaded again in each step
 RESCALINGS, PROBES = 12, 64
-MOST_SORTED = 128  # centres: with more, heaps find their neighbours sooner than a sort of all pairs
+MOST_SORTED = 128  # centres: a sort of all pairs finds their neighbours sooner than heaps, which win by 512
 NO_SUMS = np.empty(0)
 
 
@@ -106,20 +106,20 @@ class _Home:
         return rows
 
 
-def _means(space: Space, cloud: Cloud, hardware: Hardware, run: SerialExecutor) -> Means:
-    k = len(cloud)
+def _with_neighbours(space: Space, points: Reals, hardware: Hardware, run: SerialExecutor) -> Means:
+    k, cloud = len(points), Cloud.unscaled(np.array(points)).on(hardware)
     if k > MOST_SORTED:
         near = Ground((space, cloud), hardware).nearest(cloud, range(k), NEIGHBOURS, np.inf, run)
     else:
         apart = distance.distances(hardware, space.metric, space.columns, cloud, cloud, range(k), run)
         places = np.ascontiguousarray(apart.argsort(axis=1)[:, :NEIGHBOURS])
         near = np.take_along_axis(apart, places, axis=1), places
-    return Means(cloud.on(hardware), *map(hardware.upload, near))
+    return Means(cloud, *map(hardware.upload, near))
 
 
 def _assign(home: _Home, run: SerialExecutor, *_: Any, points: Reals, scales: Reals, afresh: bool) -> Turn:
     hardware, space = home.hardware, home.part.space
-    means, sums, changed = _means(space, Cloud.unscaled(np.array(points)), hardware, run), 0, 0
+    means, sums, changed = _with_neighbours(space, points, hardware, run), 0, 0
     if afresh:
         home.forget()
     for rows, own in home.clouds():

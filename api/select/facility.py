@@ -120,7 +120,7 @@ def _by_candidate(matrix: Any) -> Cloud:
         matrix = matrix.T
     if not matrix.flags.f_contiguous:
         require(matrix.size * max(matrix.itemsize, 4), current().free_memory(), "transposing X")
-    return Cloud(arrays.as_floats(matrix.T), np.ones(matrix.shape[1]))
+    return Cloud.unscaled(arrays.as_floats(matrix.T))
 
 
 def dense_term(X: Any, metric: str, candidates: Any, weights: Any, cap: float | None) -> Facility:

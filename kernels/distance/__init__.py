@@ -70,8 +70,8 @@ class Cloud:
     scale: Array
 
     @classmethod
-    def unscaled(cls, rows: NDArray[Any]) -> "Cloud":
-        return cls(rows, np.ones(len(rows)))
+    def unscaled(cls, rows: Array) -> "Cloud":
+        return cls(rows, np.ones(rows.shape[0]))
 
     def __len__(self) -> int:
         return int(self.rows.shape[0])

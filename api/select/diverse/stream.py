@@ -150,9 +150,7 @@ class CoresetStream:
     def _as_rows(self, held: Held, columns: int) -> Rows:
         if self.metric != "jaccard":
             return as_rows(held.rows, self.metric, current())
-        return Rows(
-            Space(Metric.JACCARD, columns, np.zeros(held.rows.shape[1]), 0.0), Cloud(held.rows, np.ones(held.n))
-        )
+        return Rows(Space(Metric.JACCARD, columns, np.zeros(held.rows.shape[1]), 0.0), Cloud.unscaled(held.rows))
 
     def update(self, X: Any, *, ids: Any = None) -> Self:
         """Take in a batch, with integer or text `ids` for all batches or for none. A failure changes nothing."""

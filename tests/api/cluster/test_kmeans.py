@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import coresift as cs
+from coresift.cluster.lloyd import MOST_SORTED
 from coresift.dispatch.remote import DaskExecutor
 from tests import shim as fake_cupy
 from tests import subsets
@@ -37,6 +38,14 @@ def test_each_device_gives_the_cpus_answer(device, init):
     assert everything(ours)[:2] == everything(cpu)[:2]
     assert ours.inertia_ == pytest.approx(cpu.inertia_, 1e-12)
     assert ours.predict(ROWS, device=device).tolist() == cdist(ROWS, ours.cluster_centers_).argmin(axis=1).tolist()
+
+
+@pytest.mark.parametrize("k", [MOST_SORTED, MOST_SORTED + 1])
+def test_neighbours_by_sorting_and_by_heaps_give_scikit_learns_labels(device, k):
+    x = np.random.default_rng(0).random((600, 2))
+    options = {"init": x[:k], "tol": 0, "max_iter": 3}
+    ours, theirs = cs.KMeans(k, **options).fit(x, device=device), sklearn.cluster.KMeans(k, **options).fit(x)
+    assert ours.labels_.tolist() == theirs.labels_.tolist()
 
 
 @pytest.mark.parametrize("init", INITS[:2])
