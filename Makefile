@@ -3,7 +3,7 @@ VENV ?= .venv
 SIZE ?= quick
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint reference bench
+.PHONY: demo test lint reference bench gpu-kit
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
@@ -26,6 +26,9 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m pytest bench --quiet --benchmark-quiet --size=$(SIZE) $(if $(DATA),--data=$(DATA)) \
 		$(if $(SCHEDULER),--scheduler=$(SCHEDULER)) $(OPTIONS)
 	$(BIN)/python -m bench.report build/bench/run.json $(if $(AGAINST),--against=$(AGAINST))
+
+gpu-kit:
+	$(PYTHON) bench/gpu_kit.py $(if $(DATA),--data=$(DATA))
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # Each name loads its module on first use, so that importing the package costs nothing.
 _HOMES = {

@@ -1,7 +1,6 @@
 """Options for the benchmarks, and the JSON that ends a run."""
 
 import datetime
-import json
 import time
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import threadpoolctl
 
 import coresift as cs
 from bench import graphs, machine, size
+from bench.report.run import json_text
 
 RUN = pytest.StashKey[dict]()
 
@@ -119,5 +119,5 @@ def pytest_terminal_summary(terminalreporter, config):
     run["seconds"] = round(run["seconds"] + time.monotonic())
     if run["timings"] or run["figures"]:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(run, ensure_ascii=False).replace("}, {", "},\n{") + "\n", encoding="utf-8")
+        path.write_text(json_text(run), encoding="utf-8")
         terminalreporter.line(f"results: {path}")

@@ -36,6 +36,7 @@ def roads(n):
 
 
 GENERATED = {"social": (social, 20_000), "web": (web, 100_000), "roads": (roads, 60_000)}
+LARGE = {"large social": (functools.partial(social, degree=38), 1_600_000)}  # 30 million edges: too many for a CPU
 
 
 def simple(n, edges):
@@ -46,8 +47,8 @@ def simple(n, edges):
 
 @functools.cache
 def load(name, folder=None, scale=1.0):
-    if name in GENERATED:
-        generate, n = GENERATED[name]
+    if name not in FILES:
+        generate, n = (GENERATED | LARGE)[name]
         return simple(int(n * scale), generate(int(n * scale)))
     g = cs.read_graph(folder / "graphs" / FILES[name])
     return simple(g.n_vertices, np.searchsorted(g.labels, g.edges()[:2]))

@@ -84,8 +84,8 @@ def limit(kind, device, threads):
     independent reads from random cache lines of a table of so many bytes."""
     rng = np.random.default_rng(0)
     if device != "cpu":
-        from bench.gpu_closeness import bandwidth
-        from bench.gpu_selection import cublas_rate
+        from bench.gpu.closeness import bandwidth
+        from bench.gpu.selection import cublas_rate
 
         return (
             cublas_rate(kind)

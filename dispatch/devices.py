@@ -2,14 +2,14 @@
 
 import functools
 import multiprocessing
+import warnings
 from typing import NamedTuple
 
-import numpy as np
-
 from coresift.dispatch.settings import Settings
+from coresift.dispatch.verdicts import fault_of
 from coresift.kernels.gpu import ForkError, Gpu, claim_driver
 from coresift.kernels.hardware import Cpu, Hardware
-from coresift.kernels.program import Program
+from coresift.kernels.memory import size_text
 
 GPU_PAYS_SECONDS = 0.5  # an estimate: a shorter job ends on the CPU before CuPy has loaded and made a context
 
@@ -18,8 +18,6 @@ INSTALL_ADVICE = (
     "pip install '.[cuda13]' in its checkout"
 )
 
-_TRIAL = 'extern "C" __global__ void __launch_bounds__(1) trial(u32* out) { *out = 1; }'
-
 
 class Device(NamedTuple):
     """A choice of device that can be sent to a worker. A `gpu` of None is the CPU."""
@@ -27,6 +25,8 @@ class Device(NamedTuple):
     gpu: int | None
     memory_limit: int | None = None
     sharers: int = 1
+    families: tuple[str, ...] = ()
+    """Of the kernels that the job calls, which a GPU must have passed the check for."""
 
     def open(self) -> Hardware:
         return Cpu(self.memory_limit) if self.gpu is None else Gpu(self.gpu, self.memory_limit, self.sharers)
@@ -45,6 +45,10 @@ class NoGpuError(ValueError):
     """A GPU was asked for, and none works."""
 
 
+class FaultyGpuError(NoGpuError):
+    """A GPU is there, but cannot compile the kernels or gets them wrong."""
+
+
 def gpu_count() -> int:
     """Count the visible GPUs without making a CUDA context, or raise `NoGpuError` with the reason."""
     try:
@@ -61,28 +65,21 @@ def gpu_count() -> int:
     return count
 
 
-@functools.cache
-def _prove(index: int) -> None:
-    """A visible card may still lack the compiler, or a driver new enough for it."""
-    gpu = Gpu(index)
-    out = gpu.allocate(1, np.uint32)
-    gpu.launch(Program(_TRIAL), "trial", (1,), 1, out)
-    gpu.download(out)
-
-
-def require_gpu(index: int) -> None:
-    """Raise `NoGpuError`, with the reason, unless this GPU has compiled and run a kernel."""
+def require_gpu(index: int, families: tuple[str, ...] = ()) -> Gpu:
+    """Raise `NoGpuError`, with the reason, unless this GPU runs kernels and has passed the check of each family."""
     if index >= (count := gpu_count()):
         raise NoGpuError(f"device 'cuda:{index}' does not exist: this process sees {count} GPU(s)")
-    try:
-        _prove(index)
-    except Exception as error:  # CuPy's compile, driver and library errors share no narrower class
-        raise NoGpuError(f"GPU {index} cannot run a kernel ({error}). {INSTALL_ADVICE}") from error
-
-
-def working_card(index: int) -> Card:
-    require_gpu(index)
     gpu = Gpu(index)
+    if fault := fault_of(gpu, None):
+        raise FaultyGpuError(f"GPU {index} ({gpu.name}) is not usable: {fault}. {INSTALL_ADVICE}")
+    for family in families:
+        if fault := fault_of(gpu, family):
+            raise FaultyGpuError(f"GPU {index} ({gpu.name}) is not usable: {fault}. 'coresift doctor' checks it again")
+    return gpu
+
+
+def working_card(index: int, families: tuple[str, ...] = ()) -> Card:
+    gpu = require_gpu(index, families)
     return Card(gpu.name, gpu.uuid, gpu.free_memory())
 
 
@@ -93,25 +90,50 @@ def gpu_to_try(device: str, cpu_seconds: float) -> int | None:
     return int(device.partition(":")[2] or 0)
 
 
-def card_for(device: str, index: int) -> Card | None:
-    """Return the card; without one, None for ``"auto"`` and an error for ``"cuda"``."""
+def card_for(device: str, index: int, families: tuple[str, ...]) -> Card | NoGpuError:
+    """Return the card. If it is not usable, ``"auto"`` gets the error as a value, and ``"cuda"`` has it raised."""
     try:
-        return working_card(index)
-    except NoGpuError:
-        if device == "auto":
-            return None
-        raise
+        return working_card(index, families)
+    except (NoGpuError, MemoryError) as error:
+        if device != "auto":
+            raise
+        return error.with_traceback(None) if isinstance(error, NoGpuError) else NoGpuError(f"GPU {index} is full")
 
 
-def suits(card: Card | None, settings: Settings, gpu_bytes: int, sharers: int = 1) -> bool:
-    """``"auto"`` leaves a job that is too large for the card on the CPU."""
-    if card is None or settings.device != "auto":
-        return card is not None
-    return gpu_bytes <= min(card.free_memory // sharers, settings.memory_limit or card.free_memory)
+@functools.cache
+def _warn_once(fault: str) -> None:
+    warnings.warn(f"device='auto' takes the CPU, because {fault}", RuntimeWarning, stacklevel=1)
 
 
-def choose_device(settings: Settings, cpu_seconds: float, gpu_bytes: int) -> Device:
+def objection_to(card: Card | NoGpuError, settings: Settings, gpu_bytes: int, sharers: int = 1) -> str | None:
+    """Return why ``"auto"`` leaves a job on the CPU, if it does."""
+    if isinstance(card, FaultyGpuError):
+        _warn_once(str(card))
+    if isinstance(card, NoGpuError):
+        return str(card)
+    room = min(card.free_memory // sharers, settings.memory_limit or card.free_memory)
+    if settings.device == "auto" and gpu_bytes > room:
+        return f"the job needs {size_text(gpu_bytes)} on a GPU, which has {size_text(room)}"
+    return None
+
+
+def reason_for(device: str, index: int | None) -> str:
+    """Say why `gpu_to_try` gave this `index`."""
+    if device != "auto":
+        return "as asked"
+    return "the job is too short to gain from a GPU" if index is None else "the job is long enough, and fits"
+
+
+def choose_device(
+    settings: Settings, cpu_seconds: float, gpu_bytes: int, families: tuple[str, ...] = (), home: int | None = None
+) -> tuple[Device, str]:
+    """Return the device, and the reason for it. `home` is the GPU that already holds the job's data."""
     index = gpu_to_try(settings.device, cpu_seconds)
-    if index is not None and not suits(card_for(settings.device, index), settings, gpu_bytes):
-        index = None
-    return Device(index, settings.memory_limit)
+    reason = reason_for(settings.device, index)
+    if settings.device == "auto" and home is not None:
+        index, gpu_bytes, reason = home, 0, "the data is there"
+    if index is None:
+        return Device(None, settings.memory_limit), reason
+    if objection := objection_to(card_for(settings.device, index, families), settings, gpu_bytes):
+        return Device(None, settings.memory_limit), objection
+    return Device(index, settings.memory_limit, 1, families), reason

@@ -23,7 +23,8 @@ class LocalExecutor(Executor):
 
     def __init__(self, device: Device, settings: Settings) -> None:
         self.device, self.shows_progress = device, settings.progress
-        self.slots = settings.thread_count if device.gpu is None else 1
+        self.threads = settings.thread_count
+        self.slots = self.threads if device.gpu is None else 1
 
     def __str__(self) -> str:
         return f"cpu with {self.slots} thread(s)" if self.device.gpu is None else str(self.device)
@@ -37,9 +38,10 @@ class LocalExecutor(Executor):
                     raise Stopped
                 advance(items)
 
-            serial = SerialExecutor(self.device, tick)
             if min(self.slots, len(parts)) <= 1:
-                return [serial.run(task, part, shared) for part in parts]
+                with contextlib.closing(SerialExecutor(self.device, tick, self.threads // self.slots)) as alone:
+                    return [alone.run(task, part, shared) for part in parts]
+            serial = SerialExecutor(self.device, tick)
             pool = ThreadPoolExecutor(self.slots, thread_name_prefix="coresift")
             try:
                 futures = [pool.submit(serial.run, task, part, shared) for part in parts]
@@ -54,7 +56,7 @@ class LocalExecutor(Executor):
                 pool.shutdown(cancel_futures=True)
 
     def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
-        with contextlib.closing(SerialExecutor(self.device, self.tick, self.slots)) as crew:
+        with contextlib.closing(SerialExecutor(self.device, self.tick, self.threads)) as crew:
             return crew.each(task, parts, **shared)
 
     def shuffle(self, task: Callable[..., Table], parts: Sequence[Sized], fold: Fold, /) -> Table:

@@ -14,7 +14,7 @@ from distributed.comm.core import CommClosedError
 
 from coresift.dispatch import shuffle
 from coresift.dispatch.claims import Claims
-from coresift.dispatch.devices import Device, gpu_to_try, suits
+from coresift.dispatch.devices import Card, Device, gpu_to_try, objection_to, reason_for
 from coresift.dispatch.exchange import ROLL_CALL_SECONDS, DaskExchange, roll_call
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
@@ -37,18 +37,26 @@ class DaskExecutor(Executor):
 
     shortest_task = 0.02
 
-    def __init__(self, settings: Settings, seconds: float, gpu_bytes: int, divisible: int = 0) -> None:
+    def __init__(
+        self, settings: Settings, seconds: float, gpu_bytes: int, divisible: int = 0, families: tuple[str, ...] = ()
+    ) -> None:
         assert settings.client is not None
         self._client, self.shows_progress, self._claims = settings.client, settings.progress, Claims(settings.client)
         self._sent = weakref.WeakKeyDictionary[Replica, dict[str | None, Future[Replica]]]()
         self._portions = weakref.WeakKeyDictionary[Portion, Future[Replica]]()
         self._seats: list[str] = []
         self.device, self.slots = Device(None, settings.memory_limit), len(self._threads())
-        if (index := gpu_to_try(settings.device, seconds / self.slots)) is not None:
-            cards = self._ask_all(card_of_worker, settings.device, index)
-            sharers = max(collections.Counter(card and card.uuid for card in cards).values())
-            if all(suits(card, settings, gpu_bytes + divisible // len(cards), sharers) for card in cards):
-                self.device, self.slots = Device(index, settings.memory_limit, sharers), len(cards)
+        index = gpu_to_try(settings.device, seconds / self.slots)
+        self.reason = reason_for(settings.device, index)
+        if index is None:
+            return
+        cards = self._ask_all(card_of_worker, settings.device, index, families)
+        sharers = max(collections.Counter(card.uuid for card in cards if isinstance(card, Card)).values(), default=1)
+        needed = gpu_bytes + divisible // len(cards)
+        if objections := [found for card in cards if (found := objection_to(card, settings, needed, sharers))]:
+            self.reason = objections[0]
+        else:
+            self.device, self.slots = Device(index, settings.memory_limit, sharers, families), len(cards)
 
     def __str__(self) -> str:
         return f"Dask with {self.slots} {'thread(s)' if self.device.gpu is None else 'GPU worker(s)'}"

@@ -173,6 +173,8 @@ class Executor(abc.ABC):
 
     device: Device
     slots: int
+    threads = 1
+    """Of the host, for a task that has its process to itself."""
     shortest_task: float
     """Seconds of one core's work below which a task costs more to hand out than to run."""
     shows_progress: bool | None = False
@@ -215,7 +217,7 @@ class Executor(abc.ABC):
         A part's value may have a method ``delayed()``. Unless that gives None, a worker gets what that Dask value
         computes.
         """
-        return _SerialExchange(parts, SerialExecutor(self.device, self.tick, self.slots))
+        return _SerialExchange(parts, SerialExecutor(self.device, self.tick, self.threads))
 
     def shuffle(self, task: Callable[..., Table], parts: Sequence[Sized], fold: Fold, /) -> Table:
         """Merge the tables ``task(part, run)`` by key, in the order of the parts. Keys stay in order of appearance.
@@ -264,7 +266,8 @@ class SerialExecutor(Executor):
     slots, shortest_task = 1, float("inf")
 
     def __init__(self, device: Device, on_tick: Callable[[int], None], threads: int = 1) -> None:
-        self.device, self._on_tick, self.threads = device, on_tick, threads if device.gpu is None else 1
+        self.device, self._on_tick, self.threads = device, on_tick, threads
+        self.concurrent_kernels = threads if device.gpu is None else 1
         self._helpers = ThreadPoolExecutor(threads - 1, "coresift") if self.threads > 1 else None
 
     def run(self, task: Callable[..., Result], part: Sized, shared: dict[str, Any]) -> Result:

@@ -39,13 +39,13 @@ def _usable(device: Device, worker: Worker) -> Device:
     """A worker may have joined since the device was chosen."""
     if device.gpu is not None:
         with _naming(worker):
-            require_gpu(device.gpu)
+            require_gpu(device.gpu, device.families)
     return _limited(device, worker)
 
 
-def card_of_worker(device: str, index: int, dask_worker: Worker) -> Card | None:
+def card_of_worker(device: str, index: int, families: tuple[str, ...], dask_worker: Worker) -> Card | NoGpuError:
     with _naming(dask_worker):
-        return card_for(device, index)
+        return card_for(device, index, families)
 
 
 def free_memory(device: Device, dask_worker: Worker) -> int:

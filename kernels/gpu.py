@@ -96,6 +96,20 @@ class Gpu:
         self.uuid: bytes = properties["uuid"][:16]  # CuPy 14.2 reads past its end
         self.multiprocessors: int = properties["multiProcessorCount"]
 
+    @property
+    def library(self) -> Any:
+        """The CuPy module."""
+        return self._cupy
+
+    def versions(self) -> dict[str, Any]:
+        """Return the versions of what compiles and runs the kernels."""
+        cupy = self._cupy
+        return {
+            "driver": cupy.cuda.runtime.driverGetVersion(),
+            "NVRTC": cupy.cuda.nvrtc.getVersion(),
+            "CuPy": cupy.__version__,
+        }
+
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call `function` on this device, and leave the caller's current device as it was.
 
@@ -118,8 +132,11 @@ class Gpu:
 
     def free_memory(self, limited: bool = True) -> int:
         free, _ = self.call(self._cupy.cuda.runtime.memGetInfo)
-        pooled = self.call(self._cupy.get_default_memory_pool().free_bytes)
-        usable = int(USABLE * (free / self._sharers + pooled))
+        pool = self._cupy.get_default_memory_pool()
+        reachable = free / self._sharers + self.call(pool.free_bytes)
+        if pool_limit := self.call(pool.get_limit):  # CUPY_GPU_MEMORY_LIMIT, or the pool's set_limit
+            reachable = min(reachable, max(pool_limit - self.call(pool.used_bytes), 0))
+        usable = int(USABLE * reachable)
         return min(usable, self._memory_limit or usable) if limited else usable
 
     def release(self) -> None:

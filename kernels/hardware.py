@@ -50,6 +50,8 @@ class Crew(Protocol):
     """The threads that a kernel's caller may use."""
 
     threads: int
+    concurrent_kernels: int
+    """How many of them gain by calling the device's kernels at once: all on the CPU, and one on a GPU."""
 
     def spread(self, job: Callable[[int], None], count: int) -> None:
         """Call ``job(0)`` to ``job(count - 1)``, in any order, with a `tick` between them."""

@@ -26,6 +26,21 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_blas_turn)
 
 
+class _OneThread:
+    threads = concurrent_kernels = 1
+
+    def spread(self, job: Callable[[int], None], count: int) -> None:
+        for number in range(count):
+            job(number)
+
+    def tick(self, items: int) -> None:
+        """There is no progress to show, and nobody to stop the work."""
+
+
+ONE_THREAD: Crew = _OneThread()
+"""The calling thread alone."""
+
+
 def spread_range(crew: Crew, count: int, seconds: float, job: Callable[[int, int], None]) -> None:
     """Call ``job(first, last)`` on runs of ``range(count)``, which takes one core about `seconds`."""
     even = min(seconds / SHORTEST_JOB, JOBS_PER_THREAD * crew.threads) if crew.threads > 1 else 1

@@ -10,6 +10,23 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 
 __device__ __forceinline__ u32 lane_id() { return threadIdx.x % WARP; }
 
+// CuPy compiles with -ftz=true, under which a plain cast turns a denormal float into 0. These two keep it, as the CPU does.
+#ifdef __CUDA_ARCH__
+__device__ __forceinline__ double widened(float value) {
+    double wide;
+    asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(value));
+    return wide;
+}
+
+__device__ __forceinline__ float narrowed(double value) {
+    float narrow;
+    asm("cvt.rn.f32.f64 %0, %1;" : "=f"(narrow) : "d"(value));
+    return narrow;
+}
+#endif
+
+__device__ __forceinline__ double widened(double value) { return value; }
+
 // The functions below must be reached by all lanes of a warp.
 
 template <class Number> __device__ __forceinline__ Number warp_sum(Number value) {

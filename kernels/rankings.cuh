@@ -4,7 +4,8 @@
 __device__ __forceinline__ u32 flipped(u32 bits) { return bits ^ (bits >> 31) * 0x7fffffffu; }
 
 __device__ __forceinline__ i64 key_of(float score, u32 number) {
-    return (i64)((u64)flipped(score == 0 ? 0u : __float_as_uint(score)) << 32 | ~number);
+    const u32 bits = __float_as_uint(score);  // a comparison of floats would take a denormal for 0
+    return (i64)((u64)flipped(bits == 0x80000000u ? 0u : bits) << 32 | ~number);
 }
 
 // Puts a key in the place of the heap's first, and returns the new first.

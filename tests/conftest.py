@@ -1,14 +1,23 @@
+import os
+import re
 import shutil
 import signal
 import sys
+import tempfile
+from unittest import mock
 
 import pytest
-from distributed import Client
 from hypothesis import HealthCheck, settings
 
-from coresift.dispatch import cluster, devices
+from coresift.dispatch import cluster, devices, verdicts
 from coresift.dispatch.settings import Settings
+from coresift.kernels.gpu import Gpu
 from tests.shim import Shim
+
+NOT_FOR_A_GPU_HOST = (
+    *("faults", "test_dask.py", "test_on_dask.py", "test_keyed.py", "test_shuffle.py", "test_exchange.py"),
+    *("cli", "test_budgets.py", "test_manual.py", "test_report.py"),
+)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -16,13 +25,45 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_configure():
+def pytest_configure(config):
     """A test runner in the background is told to ignore Ctrl-C, and so would be every process that it starts."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if "CORESIFT_CACHE_DIR" not in os.environ:  # so that the user's own verdicts stay as they are
+        folder = tempfile.TemporaryDirectory(prefix="coresift-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["CORESIFT_CACHE_DIR"] = folder.name
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _trust_the_shim():
+    """The check of first use would add to the counts of whichever test came first. A shim of another name gets it."""
+    with mock.patch.dict(sys.modules, cupy=Shim(cards=2)):
+        for index in range(2):
+            for family in verdicts.FAMILIES:
+                verdicts.remember(Gpu(index), family, None)
 
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, the tests that need a GPU")
+    parser.addoption("--no-pool", action="store_true", help="CuPy's pool would hide small overruns from a sanitizer")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A host with a GPU may have neither Dask nor the peers. These modules need them, and hold no test for a GPU."""
+    return (config.option.require_gpu and collection_path.name in NOT_FOR_A_GPU_HOST) or None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if (
+        item.config.option.require_gpu
+        and report.skipped
+        and not re.search("import .(torch|implicit)", str(report.longrepr))
+    ):
+        report.outcome = "failed"
+        report.longrepr = f"only PyTorch and implicit may be missing: {report.longrepr}"
+    return report
 
 
 @pytest.fixture
@@ -33,11 +74,9 @@ def make_shim(monkeypatch):
 
     def make(**options):
         monkeypatch.setitem(sys.modules, "cupy", Shim(**options))
-        devices._prove.cache_clear()
         return sys.modules["cupy"]
 
-    yield make
-    devices._prove.cache_clear()
+    return make
 
 
 @pytest.fixture
@@ -53,13 +92,16 @@ def real_gpu(request):
         if request.config.option.require_gpu:
             raise
         pytest.skip("no CUDA device")
+    if request.config.option.no_pool:
+        sys.modules["cupy"].cuda.set_allocator(None)
 
 
 @pytest.fixture(params=["cpu", "shim", "shim-backwards", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """The value for ``device=`` on each thing that kernels run on."""
     if request.param.startswith("shim"):
-        request.getfixturevalue("make_shim")(backwards=request.param.endswith("backwards"))
+        backwards = request.param.endswith("backwards")
+        request.getfixturevalue("make_shim")(backwards=backwards, multiprocessors=3 if backwards else 1)
     elif request.param == "cuda":
         request.getfixturevalue("real_gpu")
     return "cpu" if request.param == "cpu" else "cuda"
@@ -72,6 +114,8 @@ def hardware(device):
 
 @pytest.fixture(scope="module")
 def client():
+    from distributed import Client
+
     with (
         cluster._start(Settings(device="cpu", threads=2), 2) as workers,
         Client(workers, set_as_default=False) as client,

@@ -190,3 +190,10 @@ def points_case(name, n, columns=9, seed=0):
 
 
 ALL_METRICS = [*METRICS, "mismatch", "precomputed"]
+
+
+def in_chunks(rows, chunks):
+    """Dask is imported only here, so that the tests for a real GPU are collected on a host without it."""
+    import dask.array
+
+    return dask.array.from_array(rows, chunks)

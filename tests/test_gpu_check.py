@@ -1,64 +1,117 @@
-"""The script for a real card is run here as far as it can be."""
+"""The script for a real card is rehearsed here: on the shim, and without Dask, dask-cuda or implicit."""
 
+import itertools
+import json
 import os
+import re
 import subprocess
 import sys
+import time
+import zipfile
 
-from bench import gpu_check, gpu_closeness, gpu_cluster, gpu_edges, gpu_recommend, gpu_selection
+import numpy as np
+import pytest
 
+import coresift as cs
+from bench import gpu_check
+from bench.gpu import repeat
+from bench.gpu_check import Step
+from bench.null_device import null_device
+from coresift.dispatch.devices import require_gpu
+from tests.graphs import random_graph
+from tests.shim.meter import Meter
 
-def test_timings_run_and_verify_on_the_shim(shim, capsys, monkeypatch):
-    monkeypatch.setattr(gpu_closeness, "COPIES", 1)
-    gpu_closeness.report(None, scale=0.003, rounds=1)
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[3:]] == ["social"] * 2 + ["web"] * 2 + [
-        "roads"
-    ] * 2
-    gpu_closeness.lengths_and_updates(scale=0.001, rounds=0)
-    assert min(shim.launches["expand"], shim.launches["relax"]) > 0
-
-
-def test_selection_timings_run_and_verify_on_the_shim(shim, capsys):
-    gpu_selection.report(None, 1e12, scale=0.0002, rounds=0)
-    assert [line.split(",")[0] for line in capsys.readouterr().out.splitlines()] == [
-        "all gains",
-        *["greedy"] * 3,
-        "sample",
-    ]
-    gpu_selection.diversity(scale=0.0002, rounds=0)
-    assert capsys.readouterr().out.count("data on the card") == 3
-    assert min(shim.launches["screen"], shim.launches["steps"]) > 0
+WORK = gpu_check.ROOT / "build" / "gpu-check-rehearsal"  # it keeps the compiled kernels from one run to the next
 
 
-def test_recommendation_timings_run_and_verify_on_the_shim(shim, capsys):
-    gpu_recommend.report(shape=(12, 30, 60), factors=8, iterations=2)
-    assert [line.split(",")[0] for line in capsys.readouterr().out.splitlines()][:3] == [
-        "implicit",
-        "top 10",
-        "explicit",
-    ]
-    assert min(shim.launches["warp_rows"], shim.launches["cholesky"], shim.launches["mark"]) > 0
+def check(output, *arguments, **environment):
+    command = [sys.executable, gpu_check.__file__, "--output", output, "--work", WORK, "--kit", output, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    return done, json.loads((output / "gpu.json").read_text(encoding="utf-8"))
 
 
-def test_cluster_timings_run_and_verify_on_the_shim(shim, capsys):
-    gpu_cluster.report(200, 9, 4, steps=2, rounds=0)
-    assert [line.split(",")[0] for line in capsys.readouterr().out.splitlines()] == ["k-means", "equal sizes"]
-    assert min(shim.launches["assign"], shim.launches["find_arcs"]) > 0
+def collected(output):
+    """Return the tests that were listed or that passed. Those of PyTorch and implicit may have been skipped."""
+    lines = (line.removeprefix("PASSED ") for line in output.splitlines())
+    return {
+        line for line in lines if line.startswith("tests/") and "::" in line and not re.search("torch|implicits", line)
+    }
 
 
-def test_edge_timings_run_and_verify_on_the_shim(shim, capsys):
-    gpu_edges.report(scale=0, rounds=0)
-    assert len(capsys.readouterr().out.splitlines()) == 5
-    assert min(shim.launches[name] for name in ("flow", "unite", "close_triangles", "advance", "match_rows")) > 0
+@pytest.mark.rehearsal
+def test_every_stage_runs_to_its_end_and_none_misses_a_test(tmp_path):
+    done, results = check(tmp_path, "--rehearse")
+    assert done.returncode == 0, done.stdout
+    assert list(results["stages"]) == list(gpu_check.stages())
+    assert results["card"]["name"] == "Shim in a rehearsal"
+    for name in ("first", "closeness", "selection", "recommend", "cluster", "edges"):
+        assert results["stages"][name]["figures"]
+    everything = [sys.executable, "-m", "pytest", "-q", "--collect-only", "-m", "gpu", "tests"]
+    wanted = collected(subprocess.check_output(everything, text=True, cwd=gpu_check.ROOT))
+    assert collected((tmp_path / "gpu.log").read_text(encoding="utf-8")) == wanted != set()
 
 
-def test_it_runs_from_a_bare_checkout_and_fails_without_a_gpu():
-    command = [sys.executable, gpu_check.__file__, "doctor", "dask-cuda"]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
-    assert [line.split()[-1] for line in done.stdout.splitlines()[-2:]] == ["passed", "FAILED"]
-    assert "no GPU is usable" in done.stdout
+@pytest.mark.rehearsal
+def test_without_a_gpu_every_stage_fails_and_earlier_results_stay(tmp_path):
+    check(tmp_path, "first", CUDA_VISIBLE_DEVICES="")
+    done, results = check(tmp_path, "doctor", "dask-cuda", CUDA_VISIBLE_DEVICES="")
     assert done.returncode == 1
+    assert "no GPU is usable" in done.stdout
+    assert list(results["stages"]) == ["first", "dask-cuda", "doctor"]
+    assert {outcome for stage in results["stages"].values() for outcome in stage["outcomes"].values()} == {"FAILED"}
 
 
-def test_the_stages_are_cut_off_within_eight_minutes():
-    assert sum(seconds for seconds, _ in gpu_check.stages(None).values()) < 8 * 60
-    assert gpu_check.run([sys.executable, "-c", "import time; time.sleep(60)"], 0.1, None) == "FAILED: out of time"
+def test_the_first_stage_ends_within_three_minutes():
+    name, steps = next(iter(gpu_check.stages().items()))
+    assert name == "first"
+    assert sum(step.seconds for step in steps) < 180
+
+
+def test_one_failure_hides_no_other(tmp_path):
+    python = [sys.executable, "-c"]
+    commands = {
+        "slow": [*python, "import time; time.sleep(600)"],
+        "missing": ["no-such-tool"],
+        "wrong": [*python, "raise SystemExit('why')"],
+        "right": [*python, "print('fine')"],
+    }
+    assert gpu_check.run_step(Step(600, commands), time.monotonic() + 5, None, tmp_path) == {
+        "slow": ("FAILED: out of time", ""),
+        "missing": ("FAILED: no-such-tool is missing", ""),
+        "wrong": ("FAILED", "why\n"),
+        "right": ("passed", "fine\n"),
+    }
+
+
+def test_the_kit_s_wheels_fill_in_for_what_the_host_lacks_and_compiled_kernels_stay(tmp_path):
+    with zipfile.ZipFile(tmp_path / "some.whl", "w") as wheel:
+        wheel.writestr("absent.py", "")
+        wheel.writestr("numpy.py", "raise SystemExit('the kit hides the host')")
+    environment, digest = gpu_check.prepare(tmp_path / "work", tmp_path, rehearsal=False)
+    code = "import absent, numpy, coresift; print(coresift.__file__)"
+    package = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip()
+    source = tmp_path / "work" / "site" / "coresift" / "__init__.py"
+    assert package == str(source)
+    written = source.stat().st_mtime_ns
+    assert gpu_check.prepare(tmp_path / "work", tmp_path, rehearsal=False)[1] == digest
+    assert source.stat().st_mtime_ns == written
+
+
+def test_changing_bits_and_unlaunched_kernels_are_reported(shim):
+    g, count = random_graph(20, 30), itertools.count()
+    calls = {"steady": lambda: cs.connected_components(g), "racing": lambda: np.array(next(count))}
+    found = repeat.problems("edges", calls, 2)
+    assert [line for line in found if "change" in line] == ["the results of racing change from run to run"]
+    assert "no call launched flow" in found
+    assert "no call launched unite" not in found
+
+
+def test_the_null_device_gets_what_the_shim_gets(shim):
+    g = random_graph(300, 900)
+    with null_device() as null:
+        cs.connected_components(g, device="cuda")
+    assert sys.modules["cupy"] is shim
+    require_gpu(0)  # its trial kernel is not the call's
+    shim.meter = Meter()
+    cs.connected_components(g, device="cuda")
+    assert null.meter.totals() == shim.meter.totals()

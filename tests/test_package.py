@@ -28,7 +28,7 @@ def imports(path):
     ("folder", "allowed", "banned"),
     [
         ("kernels", "kernels", "dask|distributed|dask_cuda|pyarrow"),
-        ("dispatch", r"dispatch|kernels\.(gpu|hardware|memory|program)", "pyarrow"),
+        ("dispatch", r"dispatch|kernels$|kernels\.(gpu|hardware|memory|program)", "pyarrow"),
         ("api", r"(?!kernels\.\w+\.(cpu|cuda)).*", "cupy"),
     ],
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from bench.report import comparison, page, scaling, targets
-from bench.report.__main__ import main
+from bench.report.__main__ import added, main
 from bench.report.run import Run
 
 ROOT = Path(__file__).parent.parent
@@ -55,7 +55,7 @@ def test_what_got_slower_is_flagged_and_misses_its_target(changed, capsys):
 def test_what_was_not_measured_has_no_number(changed):
     run = Run(changed(lambda facts: facts.update(figures=[], timings=facts["timings"][:20])))
     rows = [line for line in page.page(run, "").splitlines() if "H100" in line or "2 workers against" in line]
-    assert len(rows) == 13
+    assert len(rows) == 15
     assert all("not measured" in row for row in rows)
 
 
@@ -76,3 +76,32 @@ def test_the_model_is_amdahl_s_law_where_nothing_else_costs():
     assert (best, cause) == (512, "serial work, from 10")
     assert gain == many == pytest.approx(1 / (0.1 + 0.9 / 512))
     assert scaling.modelled(run, "selection core-set", 1)[::3] == (8, "its 8 parts, from 9")
+
+
+@pytest.mark.parametrize(
+    ("card", "rehearsal", "shown"),
+    [
+        ("NVIDIA H100", False, "61 ms | **missed**"),
+        ("NVIDIA T4", False, "not measured"),
+        ("NVIDIA H100", True, "not measured"),
+    ],
+)
+def test_only_an_h100_s_figures_meet_its_targets(changed, card, rehearsal, shown):
+    path = changed(lambda facts: None)
+    figures = [{"work": "closeness, web-NotreDame", "name": "whole call", "value": 0.061, "unit": "s"}]
+    stages = {"first": {"passed": True, "figures": figures}, "repeat": {"passed": False, "figures": []}}
+    results = {"card": {"name": card}, "rehearsal": rehearsal, "date": "2027-01-01", "stages": stages}
+    path.with_name("gpu.json").write_text(json.dumps(results))
+    written = page.page(Run(path), "")
+    assert f"| on an H100: closeness, web-NotreDame: whole call | at most 50 ms | {shown} |" in written
+    assert ("| repeat | **failed** |" in written) == (not rehearsal)
+
+
+def test_a_partial_run_replaces_its_own_works_and_says_so():
+    published = Run(PUBLISHED).facts
+    entry = {"family": "closeness", "work": "email-Enron", "contender": "coresift", "median": 9.0}
+    machine = {"cpu": "another CPU", "versions": {"coresift": "9.9"}}
+    facts = added(published, {"timings": [entry], "figures": [], "machine": machine})
+    assert [own for own in facts["timings"] if own["work"] == "email-Enron"] == [entry]
+    assert facts["figures"] == [own for own in published["figures"] if own["work"] != "email-Enron"]
+    assert facts["later"][-1] == {"cpu": "another CPU", "version": "9.9", "works": ["email-Enron"]}

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import platform
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import pytest
 
 from coresift.kernels.gpu import XP, Gpu
 from coresift.kernels.program import Program
-from tests.shim import KernelFault
+from tests.shim.arrays import FUNCTIONS, KernelFault
 from tests.shim.build import fusing
 
 BODIES = {
@@ -18,6 +19,10 @@ BODIES = {
     "reads_ahead_of_barrier": "__shared__ u32 s[64]; s[t] = t; a[t] = s[t % 32];",
     "fused": "const double x = 1 + 0x1p-30 * (a[t] + 1); a[t] = x * x - (1 + 0x1p-29 * (a[t] + 1)) != 0;",
     "unfused": "const double x = 1 + 0x1p-30 * (a[t] + 1); a[t] = __dmul_rn(x, x) - (1 + 0x1p-29 * (a[t] + 1)) != 0;",
+    "denormals": "const float x = __uint_as_float(a[t] + 5); a[t] = ((double)x > 0) + 2 * (widened(x) == 0x5p-149) "
+    " + 4 * (__float_as_uint(narrowed(widened(x))) == 5);",
+    "root": "a[t] = __float_as_uint(sqrtf(a[t] + 9.0f));",
+    "quotient": "a[t] = __float_as_uint(9.0f / (a[t] + 3.0f));",
     "lanes_race": "a[0] = t;",
     "blocks_race": "if (t == 0) a[0] = blockIdx.x;",
     "reads_fresh_shared": "__shared__ u32 s[64]; a[t] = s[t];",
@@ -109,6 +114,51 @@ def test_products_are_fused_with_sums_unless_a_kernel_forbids_it(shim):
     assert (run("fused")[0], run("unfused")[0]) == (1, 0)
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the shim alters float32 arithmetic on x86 only")
+@pytest.mark.parametrize("backwards", [False, True])
+def test_float32_is_as_rough_as_on_a_card(make_shim, backwards):
+    make_shim(backwards=backwards)
+    assert run("denormals")[0] == 0b110  # lost in a cast, and kept by the prelude's functions
+    for name in ("root", "quotient"):
+        error = run(name)[0] - int(np.float32(3).view(np.uint32))
+        assert error in ((-1, -2) if backwards else (1, 2))
+    assert np.float32(1e-39) * np.float32(2) > 0  # the host's own arithmetic is as it was
+
+
+def test_freed_memory_stays_in_the_pool_until_it_is_given_back(make_shim):
+    shim = make_shim(memory=4096)
+    pool = shim.get_default_memory_pool()
+    shim.empty(513, np.uint8)
+    assert (pool.used_bytes(), pool.free_bytes(), shim.cuda.runtime.memGetInfo()[0]) == (0, 1024, 3072)
+    pool.free_all_blocks()
+    assert shim.cuda.runtime.memGetInfo()[0] == 4096
+    pool.set_limit(1000)
+    with pytest.raises(MemoryError):
+        shim.empty(513, np.uint8)
+
+
+def test_arrays_offer_no_more_than_cupy_s(shim):
+    array = Gpu().upload(np.ones(3))
+    assert array.astype(np.float64, copy=False) is array
+    assert array.astype(np.float64) is not array
+    for use in [np.nanquantile, np.maximum.accumulate]:
+        with pytest.raises(TypeError):
+            use(array, 0)
+    with pytest.raises(ValueError, match="Unsupported dtype"):
+        array.astype(object)
+
+
+def test_the_meter_counts(shim):
+    gpu = Gpu()
+    out = gpu.upload(np.zeros(64, np.uint32))
+    gpu.launch(PROGRAM, "lanes_race", (2,), 64, out)
+    gpu.wait()
+    gpu.wait()  # nothing is queued
+    gpu.download(gpu.take(out, np.arange(3)))
+    assert shim.meter.totals() == {"launches": 2, "syncs": 2, "bytes up": 256 + 24, "bytes down": 12}
+    assert shim.meter.accesses == shim.meter.longest_launch == 128
+
+
 def test_work_that_nothing_orders_is_reported(make_shim):
     shim = make_shim(cards=2)
     array = shim.zeros(1, np.uint32)
@@ -135,8 +185,17 @@ def test_device_arrays_refuse_implicit_host_access(shim):
 
 @pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="CuPy is not installed")
 def test_the_shim_offers_nothing_that_cupy_lacks(shim):
-    names = [*XP, "empty", "asarray", "RawModule.get_function", "get_default_memory_pool"]
-    names += [f"cuda.MemoryPool.{name}" for name in vars(shim.get_default_memory_pool())]
+    names = [
+        *XP,
+        *FUNCTIONS,
+        "__version__",
+        "cuda.nvrtc.getVersion",
+        "empty",
+        "asarray",
+        "RawModule.get_function",
+        "get_default_memory_pool",
+    ]
+    names += [f"cuda.MemoryPool.{name}" for name in dir(shim.get_default_memory_pool()) if not name.startswith("_")]
     names += [f"ndarray.{name}" for name in vars(shim.empty(1, np.uint8)) if not name.startswith("_")]
     names += [f"cuda.{name}" for name in vars(shim.cuda)] + [f"cuda.runtime.{name}" for name in vars(shim.cuda.runtime)]
     assert (

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -20,6 +20,9 @@ from coresift.cli.similar import similar
 from coresift.cli.stream import stream
 from coresift.cli.terminal import printable
 from coresift.cli.train import train
+
+# Its public name differs between versions of Typer, which once used Click and now has a copy of it.
+_UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
@@ -54,7 +57,7 @@ def main(arguments: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack some letters of the user's text
     try:
         return int(app(arguments, prog_name="coresift", standalone_mode=False) or 0)
-    except typer.TyperException as error:
+    except _UsageError as error:
         return _fail(error.format_message(), 2)
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)

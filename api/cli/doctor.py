@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import platform
+from typing import Annotated
 
 import typer
 
@@ -42,7 +43,17 @@ def _self_check(device: str) -> str | None:
     return None if (total == TORUS_SIDE**3 // 2).all() else "wrong distances"
 
 
-def doctor() -> None:
+def _check_families(index: int) -> str | None:
+    """Repeat the check of first use, so that a card that was mended gets work again."""
+    from coresift.dispatch.verdicts import FAMILIES, check
+    from coresift.kernels.gpu import Gpu
+
+    return "; ".join(filter(None, (check(Gpu(index), family) for family in FAMILIES))) or None
+
+
+def doctor(
+    require_gpu: Annotated[bool, typer.Option("--require-gpu", help="Fail if no GPU is usable.")] = False,
+) -> None:
     """Show devices and versions, run a self-check on each device, and say what to install."""
     from coresift.dispatch.devices import NoGpuError, gpu_count, working_card
     from coresift.dispatch.settings import current
@@ -59,9 +70,11 @@ def doctor() -> None:
         for package, (extra, use) in EXTRAS.items()
         if not versions[package]
     ]
+    faults = {"cpu": _self_check("cpu")}
     try:
         for index in range(gpu_count()):
             card = working_card(index)
+            faults[f"cuda:{index}"] = _check_families(index) or _self_check(f"cuda:{index}")
             devices[f"cuda:{index}"] = f"{card.name}, {size_text(card.free_memory)} usable"
     except NoGpuError as error:
         advice.append(f"For GPUs: {error}.")
@@ -69,9 +82,8 @@ def doctor() -> None:
         advice.append("For all GPUs at once: pip install dask-cuda (Linux only).")
 
     print()
-    faults = {device: _self_check(device) for device in devices}
     for device, description in devices.items():
         print(f"  {device:<14}{description}; self-check {f'FAILED: {faults[device]}' if faults[device] else 'passed'}")
     print("", *advice, sep="\n")
-    if any(faults.values()):
+    if any(faults.values()) or (require_gpu and len(devices) == 1):
         raise typer.Exit(1)

@@ -276,7 +276,7 @@ def opened(space: Space, points: Points, weights: Reals, k: int, steps: int, set
         points.nbytes + ROW_BYTES * len(points),
     )
     card = points.card if isinstance(points, Cloud) else None
-    with executor(settings, seconds, 0, card, divisible=size) as run, run.progress(steps) as advance:
+    with executor(settings, seconds, 0, ("distance",), card, divisible=size) as run, run.progress(steps) as advance:
         # A Dask array's chunks are read where the work is, so all workers share them.
         count = run.shards(seconds if isinstance(points, Cloud) else 1e9, steps, size)
         if isinstance(points, Cloud):

@@ -244,7 +244,10 @@ def solve(instance: Instance, effort: Effort, settings: Settings) -> Solution | 
     n, k = len(instance.cloud), instance.k
     seconds = effort.restarts * TYPICAL_STEPS * n * k * (len(instance.space.centre) + 20) * 5e-11
     settings.require(16 * k * k + 200 * n, f"{k:,} clusters of {n:,} rows")
-    with executor(settings, seconds, instance.nbytes + ROW_BYTES * n) as run, run.progress(effort.restarts):
+    with (
+        executor(settings, seconds, instance.nbytes + ROW_BYTES * n, ("distance",)) as run,
+        run.progress(effort.restarts),
+    ):
         verb, given = run.map if effort.restarts > 1 else run.each, run.replicate(instance, _prepared)
         found = [
             each for each in verb(_restart, [[i] for i in range(effort.restarts)], given=given, effort=effort) if each

@@ -61,7 +61,7 @@ def _plus_plus(_: tuple[()], run: SerialExecutor, rows: tuple[Space, Cloud, Real
 def plus_plus_places(space: Space, cloud: Cloud, weights: Reals, k: int, seed: int, settings: Settings) -> Indices:
     """`plus_plus` on one device, in a space of squared distances."""
     seconds = len(cloud) * k * (2 + math.log(k)) * (cloud.width + 40) * 1e-10
-    with executor(settings, seconds, cloud.nbytes + 200 * len(cloud), cloud.card) as run:
+    with executor(settings, seconds, cloud.nbytes + 200 * len(cloud), ("distance",), cloud.card) as run:
         return run.each(_plus_plus, [()], rows=run.replicate((space, cloud, weights)), k=k, seed=seed)[0]
 
 

@@ -9,73 +9,58 @@ from collections.abc import Callable
 
 import numpy as np
 
-from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL, Adjacency, Integers, Vertices
-from coresift.kernels.bfs.host import blocks, rows, twins
+from coresift.kernels.bfs import TOTAL, Adjacency, Integers, Vertices
+from coresift.kernels.bfs.host import blocks, rows, split, twins
+from coresift.kernels.hardware import Crew
 
 Solve = Callable[[Adjacency, Vertices], Integers]
 
 MERGE_AGAIN = 0.6  # merged vertices can be twins in turn; a round that shrinks the graph this far earns another
+WORTH_A_COPY = 0.995  # a step that would leave more of the vertices in one piece is skipped
 
 
-def _where(flags: np.ndarray) -> Vertices:
-    return np.flatnonzero(flags).astype(np.uint32)
-
-
-def merge_twins(graph: Adjacency, sources: Vertices, solve: Solve, unit: int) -> Integers:
+def merge_twins(graph: Adjacency, sources: Vertices, solve: Solve, unit: int, crew: Crew) -> Integers:
     """Merge vertices with the same neighbours into one, of their joint weight.
 
     Twins are equally far from every other vertex, and no shortest path needs two of them. Only their distance to
     each other, 1 or 2, is left to add.
     """
-    leader, gap = twins.find_twins(graph.forward, np.arange(graph.n, dtype=np.uint32), np.zeros(graph.n, np.uint32))
-    if not gap.any():
+    found = twins.find_twins(graph.forward, np.arange(graph.n, dtype=np.uint32), np.zeros(graph.n, np.uint32), crew)
+    merger = twins.merger_of(found, graph.weight)
+    if len(merger.leaders) >= WORTH_A_COPY * graph.n:
         return solve(graph, sources)
-    leads = leader == np.arange(graph.n)
-    merged = (np.cumsum(leads, dtype=np.uint32) - np.uint32(1))[leader]
-    weight = np.bincount(merged, graph.weight).astype(np.uint32)
-    wanted = np.bincount(merged[sources], minlength=len(weight)) > 0
+    if len(merger.leaders) < MERGE_AGAIN * graph.n:
+        solve = functools.partial(merge_twins, solve=solve, unit=unit, crew=crew)
 
-    if len(weight) < MERGE_AGAIN * graph.n:
-        solve = functools.partial(merge_twins, solve=solve, unit=unit)
-    sums = solve(rows.renumbered(graph, _where(leads), merged, weight), _where(wanted))
-    sums = sums[:, (np.cumsum(wanted) - 1)[merged[sources]]]
-    others, distance = (weight[merged] - graph.weight)[sources].astype(np.int64), gap[sources].astype(np.int64)
-    sums[REACHED] += others
-    sums[TOTAL] += others * distance
-    sums[HARMONIC] += others * (unit // np.maximum(distance, 1))
+    wanted = np.zeros(len(merger.leaders), np.bool_)
+    wanted[merger.merged.take(sources)] = True
+    smaller = rows.renumbered(graph, merger.leaders, merger.kept, merger.weight, crew)
+    merged_sums = solve(smaller, np.flatnonzero(wanted).astype(np.uint32))
+
+    column = np.cumsum(wanted, dtype=np.uint32) - np.uint32(1)
+    sums = np.empty((3, len(sources)), np.int64)
+    twins.unmerge_sums(found, merger, graph.weight, merged_sums, column, sources, unit, sums)
     return sums
 
 
-def split_blocks(graph: Adjacency, sources: Vertices, solve: Solve) -> Integers:
+def may_split(graph: Adjacency) -> bool:
+    """Guess whether looking for blocks would pay. Real graphs without leaves or chains have next to none."""
+    return bool(np.count_nonzero(graph.forward.degrees > 2) <= WORTH_A_COPY * graph.n)
+
+
+def split_blocks(graph: Adjacency, sources: Vertices, solve: Solve, crew: Crew) -> Integers:
     """Split at articulation points, and search each block alone. Trees and leaves are all bridges, and need no search.
 
-    Within a block, a vertex weighs as much as all that hangs off it. Let ``inner(v)`` be its weighted farness there.
-    What hangs off a vertex is further from every other member by the same amount, so two members differ in farness
-    as they do in ``inner``; and a root's farness is the sum of ``inner`` over the tops of its component's blocks.
-
-    Harmonic sums do not shift by a constant, so the result has the rows `REACHED` and `TOTAL` only.
+    Farness within a block differs from farness in the graph by a constant. Harmonic sums do not, so the result may
+    have the rows `REACHED` and `TOTAL` only.
     """
     tree = blocks.find_blocks(graph)
-    whole = tree.below[tree.root]
-    heads = _where((tree.head == np.arange(graph.n)) & (tree.root != tree.head))
-    top_weight = whole - tree.below  # at a head
-    # These are right for a bridge. The search replaces them for other blocks.
-    inner, top_inner = top_weight.copy(), tree.below.copy()
+    copies = split.copies_of(tree)
+    if len(copies.members) > WORTH_A_COPY * graph.n and np.bincount(tree.head).max() > WORTH_A_COPY * graph.n:
+        return solve(graph, sources)
 
-    members, cycles = _where(tree.in_cycle), heads[tree.in_cycle[heads]]
-    copy, top_copy = np.zeros((2, graph.n), np.uint32)
-    copy[members], top_copy[cycles] = np.arange(len(members)), len(members) + np.arange(len(cycles))
-    split = blocks.cycle_rows(graph.forward, tree, members, copy, top_copy, len(members) + len(cycles))
-    weight = np.concatenate([tree.hanging[members], top_weight[cycles]]).astype(np.uint32)
-
-    needed = np.zeros(graph.n, np.bool_)
-    needed[sources] = True
-    blocks.mark_up(tree, needed)
-    searched = _where(needed & tree.in_cycle)
-    found = solve(Adjacency(split, split, weight), np.concatenate([copy[searched], top_copy[cycles]]))[TOTAL]
-    inner[searched], top_inner[cycles] = found[: len(searched)], found[len(searched) :]
-
-    total = np.where(tree.root == np.arange(graph.n), 0, inner - top_inner[tree.head])
-    np.add.at(total, tree.root[heads], top_inner[heads])
-    blocks.add_down(tree, total)
-    return np.stack([(whole - graph.weight)[sources], total[sources]])
+    apart = split.side_by_side(graph.forward, tree, copies, crew)
+    needed = split.needed_copies(tree, copies, sources)
+    inner = np.zeros(apart.n, np.int64)
+    inner[needed] = solve(apart, needed)[TOTAL]
+    return split.joined_sums(graph, tree, copies, inner, sources)

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from coresift.dispatch import host_threads
 from coresift.dispatch.settings import Settings
-from coresift.graph.compress import Solve, merge_twins, split_blocks
+from coresift.graph.compress import Solve, may_split, merge_twins, split_blocks
 from coresift.graph.search import Sums, measure, search
 from coresift.graph.structure import BYTES_PER_VERTEX, Graph
 from coresift.kernels.bfs import BATCH, Adjacency, Integers, Rows, Vertices, Weighted
@@ -44,11 +45,13 @@ def hop_sums(
 ) -> Integers:
     """Return the sums of distinct `sources`. Without `harmonic`, the last row may be missing."""
     unit = unit_for(graph.n)
-    solve: Solve = functools.partial(search, unit=unit, settings=settings)
-    if not graph.directed and (len(sources) > COMPRESSION_PAYS_SOURCES if compress is None else compress):
-        solve = functools.partial(merge_twins, solve=solve, unit=unit)
-        solve = solve if harmonic else functools.partial(split_blocks, solve=solve)
-    return solve(graph, sources)
+    with host_threads(settings) as crew:
+        solve: Solve = functools.partial(search, unit=unit, settings=settings, crew=crew)
+        if not graph.directed and (len(sources) > COMPRESSION_PAYS_SOURCES if compress is None else compress):
+            solve = functools.partial(merge_twins, solve=solve, unit=unit, crew=crew)
+            if not harmonic and (compress or may_split(graph)):
+                solve = functools.partial(split_blocks, solve=solve, crew=crew)
+        return solve(graph, sources)
 
 
 def _check_lengths(g: Graph) -> None:
@@ -73,7 +76,8 @@ class Distances:
             (LENGTH_COPIES if self.has_lengths else copies) * each + BYTES_PER_VERTEX * g.n_vertices, f"preparing {g}"
         )
         if g not in _adjacencies:
-            _adjacencies[g] = rows.from_edges(g.n_vertices, g._source, g._target, g.directed)
+            with host_threads(settings) as crew:
+                _adjacencies[g] = rows.from_edges(g.n_vertices, g._source, g._target, g.directed, crew)
         self.graph = reversed_arcs(_adjacencies[g]) if self._inward else _adjacencies[g]
 
     def with_lengths(self, place: Vertices, backward: bool = False) -> Weighted:
@@ -106,7 +110,8 @@ class Distances:
         """Return each vertex's sums over some distinct others alone, by searching back from those."""
         if self.has_lengths:
             return measure(self.with_lengths(self._near, backward=True), self._near, others, self._settings, True)
-        return search(reversed_arcs(self.graph), others, unit_for(self.graph.n), self._settings, True)
+        with host_threads(self._settings) as crew:
+            return search(reversed_arcs(self.graph), others, unit_for(self.graph.n), self._settings, crew, True)
 
     def components(self, connection: Literal["weak", "strong"]) -> Integers:
         """Return the number of each vertex's component."""

@@ -209,7 +209,10 @@ def who_to_follow(
     keys = np.full((len(places), width), NOBODY)
     if len(places):
         seconds = len(places) * int(bounds[-1]) * STEP_SECONDS
-        with executor(settings, seconds, graph.gpu_bytes + plan.user_bytes) as run, run.progress(len(places)):
+        with (
+            executor(settings, seconds, graph.gpu_bytes + plan.user_bytes, ("edges",)) as run,
+            run.progress(len(places)),
+        ):
             whole = _Graph(graph.edges, graph.counts("out"))
             parts = np.array_split(places, min(run.shards(seconds, 1, traffic=whole.nbytes), len(places)))
             keys[:, : plan.size] = np.concatenate(

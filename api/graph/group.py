@@ -34,6 +34,7 @@ class _Nearness(Term):
     """The sum over all vertices of n less the distance from the group, which is at most n."""
 
     integral = True
+    families = ("bfs",)
 
     def __init__(self, graph: Adjacency, alone: Standings) -> None:
         self.graph, self.alone, self.n, self.nbytes = graph, alone, graph.n, graph.nbytes
@@ -64,7 +65,7 @@ class _Batches:
     def values(self, candidates: Vertices, group: Vertices, crew: Crew) -> Reals:
         """Return the value of the group with each of the candidates, which are not in it."""
         (searcher, place), values = self._ready, np.empty(len(candidates))
-        turn, jobs = np.argsort(place[candidates]), 1 if crew.threads == 1 else -(-len(candidates) // BATCH)
+        turn, jobs = np.argsort(place[candidates]), 1 if crew.concurrent_kernels == 1 else -(-len(candidates) // BATCH)
 
         def job(number: int) -> None:
             some = turn[len(turn) * number // jobs : len(turn) * (number + 1) // jobs]

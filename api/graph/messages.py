@@ -146,7 +146,10 @@ class _Job:
     ) -> Generator[tuple[Exchange, Callable[[int], None]], None, None]:
         """Yield the parts, for about so many `rounds`, and what moves a bar that ends at the `most`."""
         seconds = rounds * len(self.graph.edges) * ARC_SECONDS * max(self._width / 8, 1)
-        with executor(self._settings, seconds, self.graph.gpu_bytes) as run, run.progress(most or 1) as advance:
+        with (
+            executor(self._settings, seconds, self.graph.gpu_bytes, ("edges",)) as run,
+            run.progress(most or 1) as advance,
+        ):
             cut = self.graph.parts(run, self._way, parts, seconds, rounds + 2, self._width)
             shares = [run.replicate(Share(part, self._program, self.values[part.own]), Triplets) for part in cut]
             with contextlib.closing(run.exchange(shares, mail=len(shares) > 1)) as homes:

@@ -108,7 +108,7 @@ def iteration(
         own = (values if len(values) == 1 else values[part.own] for values in spread)
         return _Share(part, Surfing(part.own.start, graph.edges.weighted, graph.degrees.strengths[part.own], *own))
 
-    with executor(settings, seconds, graph.gpu_bytes) as run, run.progress(steps) as advance:
+    with executor(settings, seconds, graph.gpu_bytes, ("edges",)) as run, run.progress(steps) as advance:
         shares = [run.replicate(share(part), _Home) for part in graph.parts(run, "in", parts, seconds, steps, 8)]
         with contextlib.closing(run.exchange(shares, mail=len(shares) > 1)) as homes:
             yield Iteration(homes, damping), advance

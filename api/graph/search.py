@@ -11,6 +11,7 @@ from coresift.dispatch.verbs import Executor
 from coresift.kernels import bfs
 from coresift.kernels.bfs import BATCH, LENGTHS_BATCH, Adjacency, Integers, Reals, Vertices, Weighted
 from coresift.kernels.bfs.host import order, rows
+from coresift.kernels.hardware import Crew
 
 Sums = NDArray[Any]
 """Three rows: integers for hops, and floats where arcs have lengths."""
@@ -28,13 +29,15 @@ SECONDS_PER_ARC = 1e-9
 SECONDS_PER_LENGTH = 3e-9  # for one source
 
 
-def search(graph: Adjacency, sources: Vertices, unit: int, settings: Settings, arrivals: bool = False) -> Integers:
+def search(
+    graph: Adjacency, sources: Vertices, unit: int, settings: Settings, crew: Crew, arrivals: bool = False
+) -> Integers:
     """Return `bfs.Searcher.level_sums` for distinct `sources`, or else its `arrival_sums`."""
     place = None
     if len(sources) > ORDER_PAYS_SOURCES:
         near = order.locality_order(graph)
-        place, seconds = rows.inverse(near.vertices), seconds_of(graph, near)[sources]
-        graph = rows.renumbered(graph, near.vertices, place, graph.weight[near.vertices])
+        place, seconds = rows.inverse(near.vertices), seconds_of(graph, near).take(sources)
+        graph = rows.renumbered(graph, near.vertices, place, graph.weight.take(near.vertices), crew)
     else:
         whole = len(graph.forward.targets) + ARCS_PER_VISIT * graph.n
         seconds = np.full(len(sources), whole * FEWEST_VISITS * SECONDS_PER_ARC / BATCH)
@@ -59,22 +62,20 @@ def _spread(
     prepare, batch, kind = (
         (bfs.measurer, LENGTHS_BATCH, float) if isinstance(graph, Weighted) else (bfs.searcher, BATCH, int)
     )
-    sources = sources if place is None else place[sources]
-    turn = np.argsort(sources)
-    sums = np.zeros((3, graph.n if arrivals else len(sources)), kind)
-    with executor(settings, seconds.sum(), graph.nbytes + GPU_BYTES_PER_VERTEX * graph.n) as run:
+    sources = sources if place is None else place.take(sources)
+    turn = rows.inverse(sources) if len(sources) == graph.n else np.argsort(sources).astype(np.uint32)
+    sums = np.zeros((3, graph.n if arrivals else 0), kind)
+    with executor(settings, seconds.sum(), graph.nbytes + GPU_BYTES_PER_VERTEX * graph.n, ("bfs",)) as run:
         if arrivals:
             width = batch * (len(sources) // (batch * ARRIVAL_PARTS) + 1)
             parts = [sources[turn[first : first + width]] for first in range(0, len(sources), width)]
             settings.require(len(parts) * sums.nbytes, f"the sums of {graph.n:,} vertices")
         else:
-            parts = run.partition(sources[turn], seconds[turn], batch)
+            parts = run.partition(sources.take(turn), seconds.take(turn), batch)
         found = run.map(_search_part, parts, searcher=run.replicate(graph, prepare), arrivals=arrivals, **shared)
     if arrivals:
         return np.asarray(sum(found, sums))[:, slice(None) if place is None else place]
-    if found:
-        sums[:, turn] = np.hstack(found)
-    return sums
+    return np.hstack([sums, *found]).take(rows.inverse(turn), axis=1)
 
 
 def _search_part(sources: Vertices, run: Executor, searcher: Any, arrivals: bool, **shared: int) -> Any:
@@ -83,7 +84,7 @@ def _search_part(sources: Vertices, run: Executor, searcher: Any, arrivals: bool
 
 def seconds_of(graph: Adjacency, near: order.Order) -> Reals:
     """Count each vertex's work as a source, from the size and depth of its component."""
-    component = np.zeros_like(near.tree) if graph.directed else near.tree
-    arcs = np.bincount(component, graph.forward.degrees + ARCS_PER_VISIT)
-    visits = np.clip(np.bincount(component, near.depth) / np.bincount(component) / 2, FEWEST_VISITS, MOST_VISITS)
-    return np.asarray(arcs * visits * SECONDS_PER_ARC / BATCH, np.float64)[component]
+    vertices, arcs, depths = near.totals.sum(axis=0, keepdims=True).T if graph.directed else near.totals.T
+    visits = np.clip(depths / vertices / 2, FEWEST_VISITS, MOST_VISITS)
+    seconds: Reals = (arcs + ARCS_PER_VISIT * vertices) * visits * SECONDS_PER_ARC / BATCH
+    return seconds.repeat(graph.n) if graph.directed else seconds.take(near.tree)

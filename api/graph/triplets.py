@@ -220,9 +220,9 @@ class Triplets(Home):
                 combined = self._twin.reduced(self.hardware, table, batches[i].offsets, self.program.reduce, serial)
                 results[i] = combined.reshape(-1, *messages.shape[1:])
 
-        run.spread(
-            job, jobs := len(batches) if run.threads <= self._most_batches else min(self._most_batches, len(batches))
-        )
+        jobs = len(batches) if run.threads <= self._most_batches else min(self._most_batches, len(batches))
+        jobs = min(jobs, 1) if run.concurrent_kernels == 1 else jobs
+        run.spread(job, jobs)
         self.counters.scanned += (size := sum(int(batch.offsets[-1]) for batch in batches))
         self.counters.joined += size * (self.program.uses_source + self.program.uses_target)
         return results

@@ -172,7 +172,7 @@ class ItemSimilarity:
         counts = np.where(users < 0, 0, rated.offsets[users + 1] - rated.offsets[users]) + 1
         seconds = int(counts.sum()) * self._places.shape[1] * MATCH_SECONDS
         with (
-            executor(settings, seconds, self._pivots.lists.nbytes + keys.nbytes) as run,
+            executor(settings, seconds, self._pivots.lists.nbytes + keys.nbytes, ("edges",)) as run,
             run.progress(len(users)) as advance,
         ):
             matcher, workers = (

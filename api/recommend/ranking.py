@@ -52,7 +52,10 @@ def rank(ask: Ask, queries: Indices, catalogue: Catalogue, size: int, settings: 
     )
     fitting = min(room // 4, ROUND_BYTES) // (4 * catalogue.items.width + PLACE_BYTES * size + SEEN_BYTES)
     height = max(min(max(ROUND_QUERIES, int(ROUND_SECONDS / each)), fitting), 1)
-    with executor(settings, each * len(queries), 2 * catalogue.nbytes) as run, run.progress(len(queries)) as advance:
+    with (
+        executor(settings, each * len(queries), 2 * catalogue.nbytes, ("als",)) as run,
+        run.progress(len(queries)) as advance,
+    ):
         ranker, workers = run.replicate(catalogue, _ranker), run.shards(each * len(queries), 1 + len(queries) // height)
         for top in range(0, len(queries), height * workers):
             some = slice(top, top + height * workers)

@@ -121,7 +121,7 @@ def item_similarity(
     needed = PLACE_BYTES * n * min(k, n) + ID_BYTES * (n + ratings.n_users)
     (settings.unlimited if is_stored(users) else settings).require(needed, f"finding {k:,} neighbours for {n:,} items")
     seconds = float(np.square(users.counts, dtype=np.float64).sum()) * MATCH_SECONDS
-    with executor(settings, seconds, needed) as run, run.progress(n):
+    with executor(settings, seconds, needed, ("edges",)) as run, run.progress(n):
         workers = run.shards(seconds, 1, traffic=items.nbytes)
         bounds = np.unique(even_cuts(by_item.counts + 1.0, workers)).tolist() if workers > 1 else [0, n]
         parts = list(itertools.starmap(range, itertools.pairwise(bounds)))

@@ -220,7 +220,7 @@ def iterate(
         sum(factor_bytes) + max(factor_bytes) + 2 * _held_bytes(halves[0].ratings),
     )
     mirrors = 0 if settings.client is None else max(factor_bytes)
-    with executor(settings, whole, mirrors, divisible=size) as run, run.progress(2 * iterations) as advance:
+    with executor(settings, whole, mirrors, ("als",), divisible=size) as run, run.progress(2 * iterations) as advance:
         count = parts or run.shards(whole, 2 * iterations, size, iterations * sum(factor_bytes))
         settings.require(
             (count > 1 and not is_stored(halves[0].ratings)) * halves[0].ratings.nbytes, "sharing the ratings out"
@@ -254,7 +254,7 @@ def fold_in(ratings: Rows, system: System, gram: Reals, other: Singles, settings
     system, (edges, mirror, _) = system._replace(steps=0), partitioned.mirrored(ratings, len(other))
     size = 4 * system.width * (2 * len(mirror) + 2 * ratings.n) + ratings.nbytes
     settings.require(size, f"solving {ratings.n:,} rows")
-    with executor(settings, float(work(ratings.counts, system).sum()), size) as run:
+    with executor(settings, float(work(ratings.counts, system).sum()), size, ("als",)) as run:
         return run.each(_solve, [()], problem=run.replicate((edges, system, gram, other[mirror])))[0]
 
 

@@ -18,7 +18,7 @@ NONE = np.empty(0, np.int64)
 
 def opened(term: Term, settings: Settings, passes: float) -> contextlib.AbstractContextManager[Executor]:
     """Open the executor for about `passes` over all candidates."""
-    return executor(settings, term.seconds * passes, 2 * term.nbytes + term.state_bytes(0), term.card)
+    return executor(settings, term.seconds * passes, 2 * term.nbytes + term.state_bytes(0), term.families, term.card)
 
 
 def loaded(term: Term, settings: Settings) -> Term:

@@ -30,6 +30,8 @@ class Term(abc.ABC):
     """Of its data. A job takes about as much again."""
     card: int | None = None
     """The GPU that holds its data."""
+    families: tuple[str, ...] = ("gain", "distance")
+    """Of the kernels that its oracles call."""
     ids: Any = None
     """The candidates' own ids, if they came with some."""
     single = False

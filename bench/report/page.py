@@ -13,6 +13,7 @@ FAMILIES = {
     "recommend": "Recommendations",
     "edges": "Passes over edges",
     "shards": "From shards",
+    "host": "The host's share of a call on a GPU",
     "startup": "Whole processes",
     "files": "Reading files",
 }
@@ -95,16 +96,29 @@ def _limits(run):
     return table(["kernel", "bound by", "10⁹ a second", "limit", "share"], rows, [2, 3, 4])
 
 
+def _on_a_gpu(run):
+    if not run.stages:
+        return "Not measured: `bench/gpu_check.py` has not run on a card."
+    stages = [[name, "passed" if own["passed"] else "**failed**"] for name, own in run.stages.items()]
+    figures = [[*key, text(own["value"], own["unit"])] for key, own in run.figures.items()]
+    opening = f"`bench/gpu_check.py` on one {run.card}, {run.facts['date']}."
+    return "\n\n".join([opening, table(["stage", "result"], stages), table(["work", "what", "figure"], figures, [2])])
+
+
 def _opening(run, method):
     facts, machine = run.facts, run.facts["machine"]
     gpus = ", ".join(machine["gpus"]) or "no GPU"
     data = "the real data" if facts["real data"] else "generated data"
     failed = f"\n\nThese benchmarks failed, and have no figures: {', '.join(facts['failed'])}." * bool(facts["failed"])
+    later = "".join(
+        f"\n\nMeasured apart, on {own['cpu']} with coresift {own['version']}: {'; '.join(own['works'])}."
+        for own in facts.get("later", [])
+    )
     return (
         f"One {facts['size']} run on {data}, of {facts['seconds'] / 60:.0f} minutes, with {facts['threads']} threads. "
         f"The machine has {machine['cores']} cores ({machine['cpu']}), {text(machine['memory'], 'bytes')} and {gpus}.\n"
         f"`bench.report` writes this page from the run's JSON. [Benchmarks]({method}) has the method.\n\n"
-        f"Versions: {', '.join(' '.join(pair) for pair in machine['versions'].items())}.{failed}"
+        f"Versions: {', '.join(' '.join(pair) for pair in machine['versions'].items())}.{failed}{later}"
     )
 
 
@@ -113,6 +127,7 @@ def page(run, method):
     sections = {
         "Targets": targets.section(run),
         **{title: own for family, title in FAMILIES.items() if (own := _family(run, family))},
+        "On a GPU": _on_a_gpu(run.gpu),
         "Kernels against their limits": _limits(run) + "\n\n![Each kernel's share of its limit](figures/limits.svg)",
         "Scaling": "\n\n".join([SCALING, scaling.times(run), SCALING_PLOT, scaling.overheads(run)]),
         f"A model of {scaling.MANY} GPUs": f"{MODEL}\n\n{scaling.model(run)}",

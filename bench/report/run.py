@@ -8,11 +8,31 @@ from coresift.kernels.memory import size_text
 NOT_MEASURED = "not measured"
 
 
+class GpuRun:
+    """The results of ``gpu_check.py``, if there are any. Asking for something that was not measured raises `KeyError`.
+
+    A rehearsal has measured nothing.
+    """
+
+    def __init__(self, path):
+        facts = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+        self.facts = facts if facts.get("card") and not facts["rehearsal"] else {}
+        self.card, self.stages = self.facts.get("card", {}).get("name", ""), self.facts.get("stages", {})
+        self.figures = {(own["work"], own["name"]): own for stage in self.stages.values() for own in stage["figures"]}
+
+    def __call__(self, work, name):
+        return self.figures[work, name]["value"]
+
+    def share_passed(self, names):
+        return sum(self.stages[name]["passed"] for name in names) / len(names)
+
+
 class Run:
-    """Asking for something that the run did not measure raises `KeyError`."""
+    """Asking for something that the run did not measure raises `KeyError`. `gpu` is the gpu.json beside it."""
 
     def __init__(self, path):
         self.facts = json.loads(Path(path).read_text(encoding="utf-8"))
+        self.gpu = GpuRun(Path(path).with_name("gpu.json"))
         self.figures = {(entry["work"], entry["name"]): entry for entry in self.facts["figures"]}
         self.timings = {}
         for entry in self.facts["timings"]:
@@ -33,6 +53,11 @@ class Run:
 
     def ratio(self, work, contender="coresift", among=""):
         return self.fastest_peer(work, among)["median"] / self.timings[work][contender]["median"]
+
+
+def json_text(facts):
+    """An entry has a line of its own, so that two runs can be compared by eye."""
+    return json.dumps(facts, ensure_ascii=False).replace("}, {", "},\n{") + "\n"
 
 
 def number(value, digits=3):

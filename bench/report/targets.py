@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
+from bench.gpu_check import stages
 from bench.jobs import SCALED
 from bench.report.run import NOT_MEASURED, table, text
 
@@ -51,6 +52,8 @@ RATINGS = ("lastfm", "ml-latest-small", "generated-20m")
 TARGETS = [
     *(faster(name, bound, f"closeness, {name}") for name, bound in CLOSENESS.items()),
     figure("coresift closeness, all of web-NotreDame to CSV", "peak", AT_MOST, 1e9, "bytes"),
+    figure("closeness on the null device, web-NotreDame", "host's time", AT_MOST, 0.04, "s"),
+    figure("closeness on the null device, 1,600,000 vertices", "host's time", AT_MOST, 2, "s"),
     figure("import coresift", "later run", AT_MOST, 0.5, "s"),
     figure("coresift closeness", "first run", AT_MOST, 15, "s"),
     figure("coresift closeness", "later run", AT_MOST, 2, "s"),
@@ -171,34 +174,41 @@ TARGETS = [
     ),
 ]
 
-# bench/gpu_check.py measures these.
-ON_AN_H100 = {
-    "closeness, web-NotreDame": "at most 0.5 s",
-    "closeness, a social graph, uncompressed": "at least 7 × 10¹¹ vertices × edges a second",
-    "all gains: share of cuBLAS's float32 rate": "at least 70%",
-    "exact greedy, 1,000,000 × 128, k = 1,000": "at most 60 s",
-    "farthest points, 1,000,000 × 128, k = 1,000": "at most 0.1 s",
-    "implicit ALS, 17 million ratings, 128 factors": "at most 0.06 s an iteration, and 3× implicit",
-}
+ALS_ON_A_GPU = "implicit ALS, 17,000,000 ratings, 128 factors", "an iteration"
+
+ON_AN_H100 = [
+    Target("gpu_check.py: stages that pass", lambda run: run.share_passed(stages()), AT_LEAST, 1, "%"),
+    figure("closeness, web-NotreDame", "whole call", AT_MOST, 0.05, "s"),
+    figure("closeness, large social", "vertices × edges a second", AT_LEAST, 3e12, ""),
+    figure("all gains, 300,000 × 128", "share of cuBLAS's float32 rate", AT_LEAST, 0.7, "%"),
+    figure("greedy, 1,000,000 × 128 clustered, k = 1,000", "whole call", AT_MOST, 60, "s"),
+    figure("farthest points, 1,000,000 × 128 clustered, k = 1,000", "data on the card", AT_MOST, 0.1, "s"),
+    figure(*ALS_ON_A_GPU, AT_MOST, 0.06, "s"),
+    quotient(
+        "the same: against implicit", ("the library implicit on this card", "an iteration"), ALS_ON_A_GPU, AT_LEAST, 3
+    ),
+]
+"""Their figures come from the results of bench/gpu_check.py."""
 
 
-def verdicts(run):
-    """Yield each target with its figure and whether that meets it. The figure is None if it was not measured."""
-    comparable = run.facts["size"] == "full" and run.facts["real data"]
-    for target in TARGETS:
+def _judged(targets, run, comparable):
+    for target in targets:
         try:
             value = target.figure(run) if comparable else None
         except KeyError:
             value = None
-        yield (
-            target,
-            value,
-            value is not None and (operator.ge if target.sense == AT_LEAST else operator.le)(value, target.bound),
-        )
+        compare = operator.ge if target.sense == AT_LEAST else operator.le
+        yield target, value, value is not None and compare(value, target.bound)
+
+
+def verdicts(run):
+    """Yield each target with its figure and whether that meets it. The figure is None if it was not measured."""
+    return _judged(TARGETS, run, run.facts["size"] == "full" and run.facts["real data"])
 
 
 def section(run):
-    found = list(verdicts(run))
+    on_a_gpu = [target._replace(work=f"on an H100: {target.work}") for target in ON_AN_H100]
+    found = [*verdicts(run), *_judged(on_a_gpu, run.gpu, "H100" in run.gpu.card)]
     rows = [
         [
             own.work,
@@ -208,7 +218,6 @@ def section(run):
         ]
         for own, value, met in found
     ]
-    rows += [[f"on an H100: {work}", bound, NOT_MEASURED, ""] for work, bound in ON_AN_H100.items()]
     measured, met = sum(value is not None for _, value, _ in found), sum(met for *_, met in found)
     if not measured:
         return "The targets are for a full run on the real data."

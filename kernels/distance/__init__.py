@@ -29,7 +29,6 @@ ROUNDING = 2.0**-24
 MARGIN, SLACK = 2.0**-20, 2.0**-40
 """A screened distance is trusted to within these, relatively and absolutely: its last roundings, and any underflow."""
 
-PRODUCTS_PER_WAIT = 2**39  # a small GPU takes 0.2 s
 EXACT_COST = 32  # in screened pairs
 
 TIE = 1e-9

@@ -1,7 +1,6 @@
 """On real clusters of two processes."""
 
 import asyncio
-import gc
 import multiprocessing
 import os
 import signal
@@ -16,8 +15,9 @@ from coresift.cli import main
 from coresift.dispatch import cluster, executor
 from coresift.dispatch.remote import DaskExecutor
 from coresift.dispatch.settings import Settings, current
-from coresift.dispatch.verbs import Portion, Replica
+from coresift.dispatch.verbs import Portion
 from tests import shim as fake_cupy
+from tests.dispatch.waiting import eventually, leftovers
 from tests.graphs import random_graph
 
 
@@ -28,20 +28,6 @@ def many_parts(monkeypatch):
 
 def on_workers(client):
     return executor(Settings(device="cpu", client=client), 0, 0)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while time.monotonic() < deadline:
-        if condition():
-            return True
-        time.sleep(0.05)
-    return False
-
-
-def leftovers(dask_worker):
-    gc.collect()
-    return len(dask_worker.state.tasks) + sum(type(thing) is Replica for thing in gc.get_objects())
 
 
 def stamp(value, hardware):
@@ -224,11 +210,3 @@ def test_a_real_cuda_cluster_runs_the_cuda_path_on_each_worker(make_shim, monkey
         client.run(fake_cupy.install)
         np.testing.assert_array_equal(cs.farness(g), expected)
         assert all(launches.get("seed") for launches in client.run(fake_cupy.uninstall).values())
-
-
-@pytest.mark.gpu
-def test_real_gpu_workers_give_the_cpu_bits(real_gpu):
-    g = random_graph(20_000, 60_000)
-    expected = cs.farness(g, device="cpu")
-    with cs.local_cluster():
-        np.testing.assert_array_equal(cs.farness(g, device="cuda"), expected)

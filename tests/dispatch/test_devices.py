@@ -1,3 +1,4 @@
+import contextlib
 import logging
 import sys
 
@@ -5,10 +6,14 @@ import networkx as nx
 import pytest
 
 import coresift as cs
-from coresift.dispatch.devices import choose_device
+from coresift.dispatch import devices
 from coresift.dispatch.settings import Settings
 
 LONG, SHORT = 100.0, 0.001
+
+
+def choose_device(*arguments):
+    return devices.choose_device(*arguments)[0]
 
 
 def broken(*_, **__):
@@ -39,7 +44,8 @@ def test_without_a_working_gpu_auto_takes_the_cpu_and_cuda_says_what_to_install(
         monkeypatch.setattr(
             *((shim.cuda.runtime, "getDeviceCount") if missing == "driver" else (shim, "RawModule")), broken
         )
-    assert choose_device(Settings(), LONG, 0).gpu is None
+    with pytest.warns(RuntimeWarning, match="too old") if missing == "compiler" else contextlib.nullcontext():
+        assert choose_device(Settings(), LONG, 0).gpu is None
     with pytest.raises(ValueError, match=r"pip install '.\[cuda13\]'"):
         cs.closeness(nx.path_graph(3), compress=True, device="cuda")  # even with nothing to search
 
@@ -56,7 +62,7 @@ def test_the_choice_is_logged(shim, caplog, monkeypatch):
 def test_a_finished_job_gives_its_device_memory_back(shim, monkeypatch):
     monkeypatch.setattr("coresift.kernels.gpu.POOL_KEEPS", -1)
     cs.closeness(nx.cycle_graph(5), device="cuda")
-    assert shim.used_at_release == [0]
+    assert shim.peak > shim.get_default_memory_pool().total_bytes() == 0
 
 
 @pytest.mark.parametrize(("device", "workers"), [("auto", 3), ("cuda:1", 2)])

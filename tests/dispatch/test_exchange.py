@@ -12,7 +12,7 @@ from coresift.dispatch import exchange, executor
 from coresift.dispatch.reduction import reduce, spans
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Turn
-from tests.dispatch.test_dask import eventually, leftovers
+from tests.dispatch.waiting import eventually, leftovers
 
 
 class Parcel(int):

@@ -108,3 +108,9 @@ def test_calls_work_from_several_threads_and_after_a_fork():
         with ThreadPoolExecutor(3) as pool, multiprocessing.get_context("fork").Pool(1) as child:
             results = [child.apply_async(cs.closeness, [g]).get(60), *pool.map(cs.closeness, [g] * 3)]
     np.testing.assert_array_equal(results, [expected] * 4)
+
+
+@pytest.mark.parametrize("verb", ["map", "each"])
+def test_a_task_on_a_gpu_keeps_the_host_s_threads(shim, verb):
+    with executor(Settings(device="cuda", threads=3), 0, 0) as run:
+        assert getattr(run, verb)(lambda _, crew: (crew.threads, crew.concurrent_kernels), [[0]]) == [(3, 1)]

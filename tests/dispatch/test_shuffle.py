@@ -20,7 +20,7 @@ import coresift as cs
 from coresift import keyed
 from coresift.dispatch import shuffle
 from coresift.keyed import reduce_by_key
-from tests.dispatch.test_dask import eventually, leftovers
+from tests.dispatch.waiting import eventually, leftovers
 
 Point = namedtuple("Point", "x y")
 

@@ -60,3 +60,12 @@ def test_only_wide_levels_pull(shim, monkeypatch, edges, starts, directions):
     monkeypatch.setattr(gpu, "download", lambda array: states.append(download(array)) or states[-1])
     Case(400, edges).check_on(gpu, starts)
     assert {state[0, cuda.STATE.index("PULLING")] for state in states[:-1]} == directions
+
+
+def test_a_pull_stops_at_the_arcs_that_complete_its_vertex(shim):
+    """All 32 sources lead to each of 32 middle vertices, and those to 64 last ones, which any one arc completes."""
+    sources, middle, last = np.split(np.arange(128), [32, 64])
+    edges = np.hstack([np.reshape(np.meshgrid(a, b), (2, -1)) for a, b in [(sources, middle), (middle, last)]])
+    Case(128, edges, directed=True).check_on(Gpu(), sources)
+    words_of_all_arcs = 32 * edges.shape[1]
+    assert shim.meter.longest_launch < words_of_all_arcs * 0.6

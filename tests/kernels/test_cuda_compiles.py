@@ -26,6 +26,16 @@ def compile_log(source, arch):
     return "".join(lines)
 
 
+def ptx_of(source):
+    """cuda.core would ask the driver whether it can load the result."""
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
+    nvrtc.nvrtcCompileProgram(program, 3, [b"--std=c++17", b"--ftz=true", b"-arch=compute_90"])
+    text = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
+    nvrtc.nvrtcGetPTX(program, text)
+    return text.decode()
+
+
 def local_bytes(log):
     return [int(size) for size in re.findall(r"(\d+) bytes (?:stack frame|spill stores|spill loads)", log)]
 
@@ -45,6 +55,17 @@ def test_kernels_compile_without_spills_or_warnings(family, arch):
         assert set(re.findall(r"entry function '(\w+)'", log)) == set(program.kernels)
         assert set(local_bytes(log)) == {0}, log
         assert "warning" not in log
+
+
+@pytest.mark.parametrize("family", ["distance", "gain"])
+def test_exact_distances_keep_denormals(family):
+    """Under CuPy's -ftz=true, a plain cast of a row's number would be ``cvt.ftz``."""
+    programs = importlib.import_module(f"coresift.kernels.{family}.cuda").programs()
+    program = next(own for own in programs if "exact_distance" in own.source)
+    kernels = {part.split("(")[0]: part for part in ptx_of(program.source).split(".entry ")[1:]}
+    for name in {"distance": ["pairs", "steps"], "gain": ["measure"]}[family]:
+        assert "cvt.f64.f32" in kernels[name]
+        assert "cvt.ftz.f64.f32" not in kernels[name]
 
 
 def test_an_array_in_local_memory_is_noticed():

@@ -91,7 +91,7 @@ def test_swap_gains_at_awkward_sizes(hardware, n, k):
 def test_blocks_of_the_screen_join_up(shim, monkeypatch):
     monkeypatch.setattr(cuda, "WIDEST_BLOCK", 128)
     monkeypatch.setattr(cuda, "BLOCK_PAIRS", 1)
-    monkeypatch.setattr(cuda, "PRODUCTS_PER_WAIT", 1)
+    monkeypatch.setattr("coresift.kernels.pace.PRODUCTS_PER_WAIT", 1)
     check_nearest(Device(0).open(), "euclidean", 260, 130, 3, 2)
     check_swaps(Device(0).open(), "euclidean", 140, 130)
     clouds = subsets.rows_for("", 30).reshape(3, 10, 5)
@@ -124,3 +124,12 @@ def test_rounds_raise_the_floor_under_a_crowd_of_ties(hardware, monkeypatch):
     rows = np.random.default_rng(0).integers(0, 2, (150, 7)) * 0.1
     found = farthest(ground_of(hardware, rows, "euclidean"), np.array([0]), distance.Stops(20), None, CREW)
     assert found.rows.tolist() == subsets.farthest(subsets.distances(rows, rows, "euclidean"), 20, [0])[0]
+
+
+@pytest.mark.parametrize("name", ["euclidean", "manhattan", "cosine"])
+def test_denormal_rows_have_their_exact_distances_and_picks(hardware, name):
+    rows = (np.random.default_rng(0).normal(size=(140, 9)) * 1e-39).astype(np.float32)
+    ground, matrix = ground_of(hardware, rows, name), subsets.distances(*[rows.astype(float)] * 2, name)
+    np.testing.assert_allclose(ground.between(np.arange(5), np.arange(5, 140), CREW), matrix[:5, 5:], 1e-12)
+    _, nearest = ground.nearest(ground.host.take(slice(9)), range(140), 3, np.inf, CREW)
+    np.testing.assert_array_equal(nearest, np.argsort(matrix[:9])[:, :3])

@@ -99,3 +99,9 @@ def test_an_array_may_pass_from_a_busy_stream_of_a_real_gpu(real_gpu):
 def test_a_declaration_that_cannot_be_checked_is_refused():
     with pytest.raises(ValueError, match="cannot check"):
         Program('extern "C" __global__ void __launch_bounds__(1) k(unsigned int a) {}')
+
+
+def test_cupy_s_own_memory_limit_counts(shim):
+    shim.get_default_memory_pool().set_limit(100_000)
+    held = Gpu().allocate(51_200, np.uint8)
+    assert Gpu().free_memory() == int(0.8 * (100_000 - held.nbytes))

@@ -18,6 +18,13 @@ CHECK_ACCESSES = ["-fsanitize=kernel-address,bounds", "--param=asan-instrumentat
 FUSED = ["-ffp-contract=fast", "-fexpensive-optimizations"]
 KERNEL = re.compile(r"__global__ void __launch_bounds__\(([^,)]*)[^)]*\)\s+(\w+)\(")
 SHARED = re.compile(r"__shared__ (\w+) (\w+)((?:\[[^\]]+\])*);")
+INEXACT = re.compile(r"^\t(v?)(?:div|sqrt)ss\t.*(%xmm\d+)$", re.MULTILINE)
+
+
+def _inexact(instruction):
+    """A GPU's float32 roots and quotients may be off by two units of rounding. On x86, put these off by one or two."""
+    whole, avx, result = instruction.group(0, 1, 2)
+    return f"{whole}\n\t{avx}mulss\tshim_inexact(%rip), {result}" + f", {result}" * bool(avx)
 
 
 @functools.cache
@@ -50,10 +57,13 @@ def build(source):
     folder = Path(tempfile.mkdtemp(dir=_runtime().parent))
     (folder / "kernels.cpp").write_text(text, encoding="utf-8")
     flags = ["-O1", "-Wall", "-Werror", "-Wno-unknown-pragmas", *CHECK_ACCESSES, "-include", HERE / "cuda.h"]
-    subprocess.run([*COMPILE, *flags, *fusing(), "-c", "kernels.cpp"], cwd=folder, check=True)
+    subprocess.run([*COMPILE, *flags, *fusing(), "-S", "kernels.cpp"], cwd=folder, check=True)
+    assembly = folder / "kernels.s"
+    assembly.write_text(INEXACT.sub(_inexact, assembly.read_text(encoding="utf-8")), encoding="utf-8")
     subprocess.run(
-        ["g++", "-shared", "-Wl,-Bsymbolic", "kernels.o", _runtime(), "-o", "kernels.so"], cwd=folder, check=True
+        ["g++", "-shared", "-Wl,-Bsymbolic", "kernels.s", _runtime(), "-o", "kernels.so"], cwd=folder, check=True
     )
     library = ctypes.CDLL(str(folder / "kernels.so"))
     library.shim_launch.restype = ctypes.c_char_p
+    library.shim_accesses.restype = ctypes.c_ulonglong
     return library

@@ -15,6 +15,10 @@ extern Dim3 threadIdx, blockIdx, blockDim, gridDim;
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
+// prelude.cuh has these in PTX.
+double widened(float value);
+float narrowed(double value);
+
 void shim_barrier(int line);
 const unsigned long long* shim_exchange(unsigned mask, unsigned long long value, int line);
 void* shim_shared(int declaration, unsigned long bytes);

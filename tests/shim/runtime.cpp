@@ -6,6 +6,9 @@
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 #include <algorithm>
 #include <cstdio>
@@ -18,6 +21,7 @@
 #include "cuda.h"
 
 Dim3 threadIdx, blockIdx, blockDim, gridDim;
+extern "C" { __attribute__((visibility("hidden"))) float shim_inexact; }  // build.py multiplies float32 roots and quotients by it
 extern char __ehdr_start, _end;  // this library's own code and globals
 
 namespace {
@@ -37,6 +41,7 @@ jmp_buf scheduler, abandon;
 void (*entry)(void**);
 void** arguments;
 char fault[256];
+Word accesses;
 
 const Range *arrays, *arrays_end;
 alignas(16) char shared_memory[MAX_SHARED];
@@ -128,11 +133,31 @@ void check(Word address, Word size, Word alignment) {
     } else {
         const Range* after = std::upper_bound(arrays, arrays_end, address, [](Word a, Range r) { return a < r.begin; });
         if (after == arrays || address + size > after[-1].end) fail("access out of bounds");
+        ++accesses;
     }
     if (address % alignment) fail("misaligned access");
 }
 
+// CuPy compiles with -ftz=true. The processor's switch flushes denormal doubles too, which a GPU keeps.
+struct FlushDenormals {
+#ifdef __x86_64__
+    const unsigned before = _mm_getcsr();
+    FlushDenormals() { _mm_setcsr(before | 0x8040); }
+    ~FlushDenormals() { _mm_setcsr(before); }
+#endif
+};
+
 }  // namespace
+
+double widened(float value) {
+    const unsigned bits = __float_as_uint(value);
+    return bits & 0x7f800000u ? value : ldexp(bits & 0x7fffffu, -149) * (bits >> 31 ? -1 : 1);
+}
+
+float narrowed(double value) {
+    if (!(fabs(value) < 0x1p-126)) return (float)value;
+    return __uint_as_float((unsigned)llrint(ldexp(fabs(value), 149)) | (signbit(value) ? 0x80000000u : 0));
+}
 
 void shim_barrier(int line) { wait(AT_BARRIER, line); }
 
@@ -167,6 +192,8 @@ const char* shim_launch(void (*kernel)(void**), void** values, const unsigned* s
     blocks.resize(gridDim.x * gridDim.y * gridDim.z);
     std::iota(blocks.begin(), blocks.end(), 0);
     std::shuffle(blocks.begin(), blocks.end(), std::minstd_rand(seed));
+    accesses = 0, shim_inexact = backwards ? 1 - 0x1p-24f : 1 + 0x1p-23f;
+    [[maybe_unused]] const FlushDenormals flushing;
     if (_setjmp(abandon)) return fault;
     for (unsigned block : blocks) {
         blockIdx = {block % gridDim.x, block / gridDim.x % gridDim.y, block / gridDim.x / gridDim.y};
@@ -174,6 +201,8 @@ const char* shim_launch(void (*kernel)(void**), void** values, const unsigned* s
     }
     return nullptr;
 }
+
+Word shim_accesses() { return accesses; }
 
 #define HOOKS(size)                                                         \
     void __asan_load##size##_noabort(Word address) { check(address, size, size); } \

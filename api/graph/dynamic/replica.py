@@ -99,7 +99,7 @@ class _Copy:
                 sources, targets = (side._replace(vertices=place[side.vertices]) for side in (sources, targets))
                 self._make_room(None, block, len(job))
                 searcher = bfs.searcher(block, self._hardware)
-            cuts = _cuts(len(job), JOBS_PER_THREAD * run.threads if run.threads > 1 else 1)
+            cuts = _cuts(len(job), JOBS_PER_THREAD * run.threads if run.concurrent_kernels > 1 else 1)
             found: dict[int, tuple[Integers, Integers]] = {}
 
             def search(i: int) -> None:
@@ -138,7 +138,7 @@ class Feed:
         """Add to the search's pairs, on the graph after so many changes. It takes one core about `seconds`."""
         if self._run is None:
             size = 2 * self._base.nbytes + GPU_BYTES_PER_VERTEX * self._base.n
-            self._run = open_executor(self.settings, max(seconds, TYPICAL_SHARE * self._seconds), size)
+            self._run = open_executor(self.settings, max(seconds, TYPICAL_SHARE * self._seconds), size, ("bfs",))
             self._copy = self._run.replicate(self._base, _Copy)
         shares = _dealt(search.pairs.sources, self._run.shards(seconds, 1))
         with self._run.progress(1):

@@ -52,7 +52,7 @@ class Rows(NamedTuple):
     def opened(self, settings: Settings, pairs: float) -> contextlib.AbstractContextManager[Executor]:
         """Open the executor for about that many screened distances."""
         card = self.points.card if isinstance(self.points, Cloud) else None
-        return executor(settings, self.seconds(pairs), self.nbytes + ROW_BYTES * self.n, card)
+        return executor(settings, self.seconds(pairs), self.nbytes + ROW_BYTES * self.n, ("distance",), card)
 
 
 def as_matrix(X: Any) -> Rows:

@@ -14,6 +14,7 @@ from coresift.kernels.als.host import Segments, even_cuts, segments_of, work
 from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import Crew
+from coresift.kernels.pace import FLOAT64_COST, Pace, fitting
 from coresift.kernels.program import Program
 
 LONGEST_FOR_WARP, LONGEST_FOR_BLOCK = 128, 4096  # entries of a row, in conjugate gradient
@@ -60,7 +61,7 @@ def _form(gpu: Gpu, entries: Struct, begins: DeviceArray, ends: DeviceArray, out
 
 class Solver:
     def __init__(self, gpu: Gpu, rows: Rows, system: System) -> None:
-        self._gpu, self._system, self._n = gpu, system, rows.n
+        self._gpu, self._system, self._n, self._offsets = gpu, system, rows.n, rows.offsets
         self._rows = {name: gpu.upload(array) for name, array in rows._asdict().items()}
         self._terms, long, counts = system.terms(), _segments(rows, system), rows.counts
         self._long = Segments(*map(gpu.upload, long))
@@ -156,7 +157,11 @@ class Solver:
     def losses(self, own: DeviceArray, other: DeviceArray | None, crew: Crew) -> Reals:
         shape, out = shapes.normal_for(self._system.columns), self._gpu.allocate(self._n, np.float64)
         arguments = self._entries(own if other is None else other), own, int(other is not None), out
-        self._gpu.launch(shapes.program(shape), "losses", (self._n,), shape.THREADS, *arguments)
+        offsets, pace, an_entry = self._offsets, Pace(self._gpu, crew), self._system.columns * FLOAT64_COST
+        cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], fitting(an_entry))).tolist()
+        for first, last in itertools.pairwise(sorted({0, *cuts, self._n})):
+            self._gpu.launch(shapes.program(shape), "losses", (last - first,), shape.THREADS, first, *arguments)
+            pace.add(int(offsets[last] - offsets[first]) * an_entry)
         return self._gpu.download(out)
 
 
@@ -167,7 +172,8 @@ def gram(gpu: Gpu, factors: DeviceArray, columns: int, bounds: Indices, crew: Cr
     size, count = 8 * _matrix_size(columns), len(bounds) - 1
     if count == 1:
         return _gram_at_once(gpu, factors, columns, bounds)
-    if count * size <= UNASKED_BYTES or count * size <= min(WORKSPACE_BYTES, gpu.free_memory() // 2):
+    short = bounds[-1] - bounds[0] <= fitting(_matrix_size(columns) * FLOAT64_COST // 4)  # a product, not a distance
+    if short and (count * size <= UNASKED_BYTES or count * size <= min(WORKSPACE_BYTES, gpu.free_memory() // 2)):
         with contextlib.suppress(MemoryError):  # halves add up in the same pairs
             return _gram_at_once(gpu, factors, columns, bounds)
     left, right = (gram(gpu, factors, columns, half, crew) for half in (bounds[: count // 2 + 1], bounds[count // 2 :]))

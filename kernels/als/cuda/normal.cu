@@ -130,9 +130,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) cholesky(Entries e, const 
 
 // Each row's penalty and, if `with_entries`, its entries' squared error.
 // Threads: a block takes one row, and a thread one entry at a time.
-extern "C" __global__ void __launch_bounds__(THREADS) losses(Entries e, const float* own, u32 with_entries, double* out) {
+extern "C" __global__ void __launch_bounds__(THREADS) losses(u64 first_row, Entries e, const float* own, u32 with_entries, double* out) {
     __shared__ double sums[THREADS / WARP];
-    const u64 row = blockIdx.x, begin = e.offsets[row], end = e.offsets[row + 1];
+    const u64 row = first_row + blockIdx.x, begin = e.offsets[row], end = e.offsets[row + 1];
     const float* x = own + row * e.width;
     double sum = 0;
     for (u32 k = threadIdx.x; k < e.n; k += THREADS) sum += (e.terms[k] + (double)(end - begin) * e.terms[e.width + k]) * x[k] * x[k];

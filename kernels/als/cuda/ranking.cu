@@ -85,8 +85,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) choose(Lists lists, Round 
                 const u32 item = __shfl_sync(ALL_LANES, own, __ffs(lanes) - 1);
                 const float* y = lists.items + (u64)item * lists.width;
                 double dot = 0;
-                for (u32 k = lane_id(); k < lists.width; k += WARP) dot += (double)x[k] * y[k];
-                const float score = (float)(warp_sum(dot) * (lists.query_scales[query] * lists.item_scales[item]));
+                for (u32 k = lane_id(); k < lists.width; k += WARP) dot += widened(x[k]) * widened(y[k]);
+                const float score = narrowed(warp_sum(dot) * (lists.query_scales[query] * lists.item_scales[item]));
                 const i64 key = key_of(score, item);
                 if (lane_id() == 0 && key > worst) worst = sink(heap, lists.size, key);
             }

@@ -6,11 +6,12 @@ from coresift.kernels.allowance import Allowance
 from coresift.kernels.als import Catalogue, Rows
 from coresift.kernels.als.cuda.shapes import RUN, ranking_program
 from coresift.kernels.als.host.scores import longest_first, scaled_lengths
-from coresift.kernels.distance import PRODUCTS_PER_WAIT, Cloud, Indices
+from coresift.kernels.distance import Cloud, Indices
 from coresift.kernels.distance.cuda.packing import THREADS, TILE, pack, pack_among, panels_struct, warps
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.hardware import Crew
 from coresift.kernels.memory import require
+from coresift.kernels.pace import PRODUCTS_PER_WAIT
 from coresift.kernels.rankings import NOBODY
 
 GROWTH = 4  # of the rows so far in each round, which then marks about three times a list's size

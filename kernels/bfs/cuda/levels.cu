@@ -13,6 +13,13 @@ constexpr u32 IN_FLIGHT = 4;  // mask loads that a warp issues before it waits f
 constexpr u32 PUSH_COST = 3;  // in pulled arcs: a pushed arc is a load and up to two atomics
 constexpr u32 VERTEX_COST = 2;
 
+// Blocks of expand on a multiprocessor: more warps hide more of the gathers' latency, and six would spill registers.
+#if __CUDA_ARCH__ == 750
+#define EXPAND_BLOCKS 4  // it holds only 1,024 threads
+#else
+#define EXPAND_BLOCKS 5
+#endif
+
 struct Rows {
     const u64* begin;
     const u64* end;
@@ -84,14 +91,16 @@ __device__ __forceinline__ void push(const Batch& batch, u32 v, const u32* targe
     }
 }
 
-// Gathers the masks of `length` predecessors of v, stopping once v lacks no source. Returns whether v gained one.
+// Gathers the masks of `length` predecessors of v, IN_FLIGHT at a time, until v lacks no source.
+// Returns whether v gained one.
 __device__ __forceinline__ bool pull(const Batch& batch, u32 v, const u32* targets, u32 length, u32 finished) {
     const u32 lacking = ~(batch.seen[word_of(v)] | finished);
     u32 gathered = 0;
-    for (u32 done = 0; done < length && __any_sync(ALL_LANES, (lacking & ~gathered) != 0); done += WARP) {
+    auto lacks_a_source = [&] { return __any_sync(ALL_LANES, (lacking & ~gathered) != 0); };
+    for (u32 done = 0; done < length && lacks_a_source(); done += WARP) {
         const u32 arcs = min(length - done, WARP);
         const u32 own_target = targets[done + min(lane_id(), arcs - 1)];  // lanes past the end repeat the last arc
-        for (u32 arc = 0; arc < arcs; arc += IN_FLIGHT) {
+        for (u32 arc = 0; arc < arcs && lacks_a_source(); arc += IN_FLIGHT) {
 #pragma unroll
             for (u32 i = 0; i < IN_FLIGHT; ++i)
                 gathered |= batch.seen[word_of(__shfl_sync(ALL_LANES, own_target, arc + i))];
@@ -120,7 +129,7 @@ extern "C" __global__ void __launch_bounds__(GROUP) seed(Batch batches, const u3
 // Threads: a warp takes CHUNK segments; lane i looks up segment i, then all lanes work on each in turn.
 // Invariant: `seen` does not change here, so no mask moves two arcs.
 // Bound by: one 128-byte gather for each arc.
-extern "C" __global__ void __launch_bounds__(THREADS) expand(Batch batches, Rows forward, Rows backward) {
+extern "C" __global__ void __launch_bounds__(THREADS, EXPAND_BLOCKS) expand(Batch batches, Rows forward, Rows backward) {
     const Batch batch = own_group(batches);
     const bool pulling = batch.state[PULLING];
     const Rows rows = pulling ? backward : forward;

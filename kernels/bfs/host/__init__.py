@@ -1,1 +1,1 @@
-"""Serial steps that prepare a graph for either twin."""
+"""Steps on the host that prepare a graph for either twin."""

@@ -13,9 +13,12 @@ from coresift.kernels.bfs import Adjacency, Integers, Rows, Vertices
 from coresift.kernels.bfs.host.rows import within
 from coresift.kernels.jit import Integer, kernel
 
+LEAF = 2**32 - 1  # in place of a preorder number: the search passes the vertex by
+
 
 class Blocks(NamedTuple):
     preorder: Vertices
+    """Each vertex comes after its parent."""
     parent: Vertices
     """A root is its own parent."""
     root: Vertices
@@ -23,50 +26,81 @@ class Blocks(NamedTuple):
     """The head of each vertex's block; a root's is itself."""
     in_cycle: NDArray[np.bool_]
     """Whether that block is more than a bridge."""
-    below: Integers
+    below: NDArray[np.uint32]
     """The weight of the vertex's subtree."""
-    hanging: Integers
+    hanging: NDArray[np.uint32]
     """The weight that reaches the vertex's block through it, its own included."""
 
 
 def find_blocks(graph: Adjacency) -> Blocks:
+    """Vertex 0 is a root."""
     preorder, parent, root, head, number, low = np.zeros((6, graph.n), np.uint32)
-    below, hanging = graph.weight.astype(np.int64), graph.weight.astype(np.int64)
+    below, hanging = graph.weight.copy(), graph.weight.copy()
     blocks = Blocks(preorder, parent, root, head, np.zeros(graph.n, np.bool_), below, hanging)
-    _search(graph.forward, graph.forward.begin.copy(), number, low, blocks)
+    searched = _set_leaves_aside(graph.forward, number, blocks)
+    _search(graph.forward, np.empty((graph.n, 3), np.uint64), number, low, blocks)
+    _name_blocks(searched, number, low, blocks)
     return blocks
 
 
 @kernel
-def _search(rows: Rows, cursor: NDArray[np.uint64], number: Vertices, low: Vertices, blocks: Blocks) -> None:
-    preorder, parent, root, head, in_cycle, below, hanging = blocks
-    found = 0
+def _set_leaves_aside(rows: Rows, number: Vertices, blocks: Blocks) -> int:
+    """Hang each leaf on its neighbour, at the end of the preorder. Return how many vertices are left to search."""
+    left = len(number)
+    for v in range(1, len(number)):
+        if rows.end[v] - rows.begin[v] != 1:
+            continue
+        u = rows.targets[rows.begin[v]]
+        if rows.end[u] - rows.begin[u] > 1:
+            left -= 1
+            number[v], blocks.preorder[left], blocks.parent[v], blocks.head[v] = LEAF, v, u, v
+            blocks.below[u] += blocks.below[v]
+            blocks.hanging[u] += blocks.below[v]
+    return left
+
+
+@kernel
+def _search(rows: Rows, path: NDArray[np.uint64], number: Vertices, low: Vertices, blocks: Blocks) -> None:
+    """Number the vertices in preorder from 1, and find the lowest number that each subtree has an arc to.
+
+    For each ancestor, `path` holds its next arc, the end of its row, and its lowest number so far.
+    """
+    (begin, end, targets), (preorder, parent, root, _, _, below, _) = rows, blocks
+    found, depth, unit = np.uint64(0), np.uint64(0), np.uint64(1)
     for start in range(len(number)):
         if number[start]:
             continue
-        v = parent[start] = np.uint32(start)
+        v = above = np.uint32(start)
         while True:
-            if not number[v]:
-                preorder[found], root[v] = v, start
-                found += 1
-                number[v] = low[v] = found
-            arc, lowest = cursor[v], low[v]
-            while arc < rows.end[v] and number[rows.targets[arc]]:
-                if rows.targets[arc] != parent[v]:
-                    lowest = min(lowest, number[rows.targets[arc]])
-                arc += np.uint64(1)
-            cursor[v], low[v] = arc, lowest
-            if arc < rows.end[v]:
-                cursor[v] += np.uint64(1)
-                parent[rows.targets[arc]] = v
-                v = rows.targets[arc]
-            elif v == start:
+            preorder[found], parent[v], root[v] = v, above, start
+            found += unit
+            number[v] = found
+            arc, last, lowest = begin[v], end[v], found
+            while True:
+                while arc < last:
+                    theirs = np.uint64(number[targets[arc]])
+                    if theirs == 0:
+                        break
+                    # The arc to the parent does not count.
+                    lowest = min(lowest, theirs | np.uint64(LEAF * (targets[arc] == above)))
+                    arc += unit
+                if arc < last or not depth:
+                    break
+                low[v] = lowest
+                below[above] += below[v]
+                v, above, depth = above, parent[above], depth - unit
+                arc, last, lowest = path[depth, 0], path[depth, 1], min(lowest, path[depth, 2])
+            if arc == last:
                 break
-            else:
-                low[parent[v]] = min(low[parent[v]], lowest)
-                below[parent[v]] += below[v]
-                v = parent[v]
-    for v in preorder:
+            path[depth, 0], path[depth, 1], path[depth, 2] = arc + unit, last, lowest
+            v, above, depth = targets[arc], v, depth + unit
+        low[v] = lowest
+
+
+@kernel
+def _name_blocks(searched: int, number: Vertices, low: Vertices, blocks: Blocks) -> None:
+    preorder, parent, root, head, in_cycle, below, hanging = blocks
+    for v in preorder[:searched]:
         in_cycle[v] = low[v] < number[v]
         if low[v] < number[parent[v]]:
             head[v] = head[parent[v]]
@@ -74,62 +108,8 @@ def _search(rows: Rows, cursor: NDArray[np.uint64], number: Vertices, low: Verti
             head[v] = v
             if v != parent[v]:
                 hanging[parent[v]] += below[v]
-
-
-def cycle_rows(rows: Rows, blocks: Blocks, members: Vertices, copy: Vertices, top_copy: Vertices, n: int) -> Rows:
-    """Return the blocks that are more than bridges, side by side in one graph of `n` vertices.
-
-    ``members[i]`` becomes vertex ``i = copy[members[i]]``. The top of the block of head ``h`` is ``top_copy[h]``.
-    """
-    result = Rows(np.zeros(n, np.uint64), np.zeros(n, np.uint64), np.empty(len(rows.targets) + 1, np.uint32))
-    size = _copy_rows(rows, blocks, members, copy, top_copy, result)
-    return result._replace(targets=result.targets[:size])
-
-
-@kernel
-def _copy_rows(rows: Rows, blocks: Blocks, members: Vertices, copy: Vertices, top_copy: Vertices, result: Rows) -> int:
-    """A top's row is the transpose of the members' arcs to it, so a vertex on many blocks is read only once."""
-    begin, end, targets = result
-    size, one = np.uint64(0), np.uint64(1)
-    for i in range(len(members)):
-        v = members[i]
-        head = blocks.head[v]
-        top = blocks.parent[head]
-        begin[i] = size
-        for arc in range(rows.begin[v], rows.end[v]):
-            u = rows.targets[arc]
-            targets[size] = copy[u]
-            size += np.uint64(blocks.head[u] == head)
-            if u == top:
-                targets[size] = top_copy[head]
-                size += one
-                end[top_copy[head]] += one
-        end[i] = size
-    for i in range(len(members), len(begin)):
-        begin[i] = size
-        size += end[i]
-        end[i] = begin[i]
-    for i in range(len(members)):
-        for arc in range(begin[i], end[i]):
-            if targets[arc] >= len(members):
-                targets[end[targets[arc]]] = i
-                end[targets[arc]] += one
-    return int(np.int64(size))
-
-
-@kernel
-def add_down(blocks: Blocks, values: Integers) -> None:
-    """Add to each vertex's value the final value of its block's top."""
-    for v in blocks.preorder:
-        if v != blocks.root[v]:
-            values[v] += values[blocks.parent[blocks.head[v]]]
-
-
-@kernel
-def mark_up(blocks: Blocks, marked: NDArray[np.bool_]) -> None:
-    """Mark the top of each marked vertex's block, and so on up to the root."""
-    for v in blocks.preorder[::-1]:
-        marked[blocks.parent[blocks.head[v]]] |= marked[v]
+    for v in preorder[searched:]:
+        root[v] = root[parent[v]]
 
 
 def gates_of(blocks: Blocks, u: int, v: int) -> Vertices:

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels.bfs import BATCH, Adjacency, Integers, Rows, Vertices
-from coresift.kernels.bfs.host.rows import inverse
+from coresift.kernels.bfs.host.rows import inverse, prefetch_row
 from coresift.kernels.jit import kernel
+from coresift.kernels.vectors import one
 
 DEEP = 8  # the mean depth at which balls began to win, over web, random, geometric and road graphs
 RUN = 64  # vertices that the CPU twin handles together
@@ -26,43 +27,55 @@ class Order(NamedTuple):
     tree: Vertices
     """For each vertex, the number of its BFS tree. In an undirected graph, a tree is a component."""
     depth: Vertices
+    totals: Integers
+    """For each tree: its vertices, their arcs, and the sum of their depths."""
 
 
 def forest(graph: Adjacency) -> Order:
     """Search backward from the hubs. Siblings then have an arc to the same vertex, and so search alike."""
     degrees = np.minimum(graph.backward.degrees, 0xFFFF).astype(np.uint16)
     vertices, tree, depth = np.zeros((3, graph.n), np.uint32)
-    _breadth_first(graph.backward, np.argsort(~degrees, kind="stable").astype(np.uint32), vertices, tree, depth)
-    return Order(vertices, tree - np.uint32(1), depth)
+    found = Order(vertices, tree, depth, np.empty((graph.n, 3), np.int64))
+    trees = _breadth_first(graph.backward, np.argsort(~degrees, kind="stable"), np.zeros(graph.n, np.bool_), found)
+    return found._replace(totals=found.totals[:trees])
 
 
 def locality_order(graph: Adjacency) -> Order:
-    rows, (vertices, tree, depth) = graph.backward, forest(graph)
-    if depth.mean() >= DEEP:
-        vertices = _balls(rows, vertices, BATCH, tree)
+    rows, trees = graph.backward, forest(graph)
+    vertices = trees.vertices
+    if trees.depth.mean() >= DEEP:
+        vertices = _balls(rows, vertices, BATCH, trees.tree)
         vertices = _balls(rows, vertices, RUN, inverse(vertices) // np.uint32(BATCH))
     # Within a run, equal degrees go together, which makes the loops over arcs predictable.
-    keys = np.arange(graph.n) // RUN << 38 | np.minimum(rows.degrees[vertices], 63) << 32 | vertices
-    return Order(np.sort(keys).astype(np.uint32), tree, depth)
+    keys = np.arange(graph.n) // RUN << 38 | np.minimum(rows.degrees.take(vertices), 63) << 32 | vertices
+    return trees._replace(vertices=np.sort(keys).astype(np.uint32))
 
 
 @kernel
-def _breadth_first(rows: Rows, roots: Vertices, queue: Vertices, tree: Vertices, depth: Vertices) -> None:
+def _breadth_first(rows: Rows, roots: Integers, met: NDArray[np.bool_], found: Order) -> int:
+    """Return the number of trees."""
+    queue, tree, depth, totals = found
     done = size = trees = 0
     for root in roots:
-        if tree[root]:
+        if met[root]:
             continue
-        trees += 1
-        tree[root], queue[size] = trees, root
-        size += 1
-        while done < size:
+        met[root], tree[root], queue[size] = True, trees, root
+        first, size = size, size + 1
+        while done < size < len(queue):
+            prefetch_row(rows, queue, done, size)
             v = queue[done]
             done += 1
             for arc in range(rows.begin[v], rows.end[v]):
                 u = rows.targets[arc]
-                if not tree[u]:
-                    tree[u], depth[u], queue[size] = trees, depth[v] + 1, u
+                if not met[u]:
+                    met[u], tree[u], depth[u], queue[size] = True, trees, depth[v] + 1, u
                     size += 1
+        arcs = depths = 0
+        for v in queue[first:size]:
+            arcs, depths = arcs + one(rows.end, v) - one(rows.begin, v), depths + depth[v]
+        totals[trees, 0], totals[trees, 1], totals[trees, 2] = size - first, arcs, depths
+        trees += 1
+    return trees
 
 
 def _balls(rows: Rows, centres: Vertices, size: int, region: Vertices) -> Vertices:

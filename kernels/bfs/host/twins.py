@@ -1,18 +1,89 @@
 """Finds twins: vertices with the same neighbours, each other aside."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.bfs import Rows, Vertices
+from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL, Integers, Rows, Vertices
+from coresift.kernels.bfs.host.rows import AHEAD, ARC_SECONDS, DROPPED
+from coresift.kernels.hardware import Crew
 from coresift.kernels.jit import Integer, kernel, step
+from coresift.kernels.jobs import ONE_THREAD, spread_range
+from coresift.kernels.vectors import one, prefetch
+
+Hashes = NDArray[np.uint64]
 
 
-def find_twins(rows: Rows, among: Vertices, marks: Vertices) -> tuple[Vertices, NDArray[np.uint8]]:
-    """Return, for each of some vertices, the place of its first twin (or its own), and its distance to any twin in an
-    undirected graph: 1, 2, or 0 without one. `marks` has a 0 for each vertex, before and after."""
-    leader, gap = np.arange(len(among), dtype=np.uint32), np.zeros(len(among), np.uint8)
-    _find(rows, among, np.zeros(1 << (3 * len(among)).bit_length(), np.uint64), marks, leader, gap)
-    return leader, gap
+class Twins(NamedTuple):
+    """For each of some vertices."""
+
+    leader: Vertices
+    """The position of its first twin, or its own."""
+    gap: NDArray[np.uint8]
+    """Its distance to any twin in an undirected graph: 1, 2, or 0 without one."""
+
+
+class Merger(NamedTuple):
+    """How twins become one vertex each, numbered in the order of their leaders."""
+
+    leaders: Vertices
+    merged: Vertices
+    """For each vertex, the one that it becomes."""
+    kept: Vertices
+    """As `merged` for leaders, and `DROPPED` for the others: whoever has an arc to those has one to their leader."""
+    weight: NDArray[np.uint32]
+    """Of each merged vertex."""
+
+
+def find_twins(rows: Rows, among: Vertices, marks: Vertices, crew: Crew = ONE_THREAD) -> Twins:
+    """`marks` has a 0 for each vertex, before and after."""
+    found = Twins(np.arange(len(among), dtype=np.uint32), np.zeros(len(among), np.uint8))
+    hashes, seconds = np.empty(len(among), np.uint64), len(rows.targets) * len(among) / max(len(marks), 1) * ARC_SECONDS
+    spread_range(crew, len(among), seconds, lambda first, last: _hash_rows(rows, among[first:last], hashes[first:last]))
+    _find(rows, among, hashes, np.zeros(1 << (3 * len(among)).bit_length(), np.uint32), marks, found)
+    return found
+
+
+def merger_of(twins: Twins, weight: NDArray[np.uint32]) -> Merger:
+    """`twins` are those of all vertices."""
+    merger = Merger(*np.empty((4, len(weight)), np.uint32))
+    size = _merge(twins.leader, weight, merger)
+    return merger._replace(leaders=merger.leaders[:size], weight=merger.weight[:size])
+
+
+@kernel
+def _merge(leader: Vertices, weight: NDArray[np.uint32], out: Merger) -> int:
+    size = 0
+    for v in range(len(leader)):
+        if leader[v] == v:
+            out.leaders[size], out.merged[v], out.kept[v], out.weight[size] = v, size, size, weight[v]
+            size += 1
+        else:
+            out.merged[v], out.kept[v] = out.merged[leader[v]], DROPPED
+            out.weight[out.merged[v]] += weight[v]
+    return size
+
+
+@kernel
+def unmerge_sums(
+    twins: Twins,
+    merger: Merger,
+    weight: NDArray[np.uint32],
+    sums: Integers,
+    column: Vertices,
+    sources: Vertices,
+    unit: int,
+    out: Integers,
+) -> None:
+    """Write each source's sums: its merged vertex's, which are in that vertex's `column`, and those over its twins."""
+    for i in range(len(sources)):
+        v = sources[i]
+        merged, gap = merger.merged[v], np.int64(twins.gap[v])
+        others, own = np.int64(merger.weight[merged] - weight[v]), column[merged]
+        out[REACHED, i] = sums[REACHED, own] + others
+        out[TOTAL, i] = sums[TOTAL, own] + others * gap
+        out[HARMONIC, i] = sums[HARMONIC, own] + others * (unit >> (gap >> 1))
 
 
 @step
@@ -26,6 +97,11 @@ def _scramble(v: np.uint64) -> np.uint64:
 def _are_twins(rows: Rows, marks: Vertices, v: Integer, u: Integer, gap: int) -> bool:
     if rows.end[v] - rows.begin[v] != rows.end[u] - rows.begin[u]:
         return False
+    ours, theirs = rows.begin[v], rows.begin[u]
+    while ours < rows.end[v] and rows.targets[ours] == rows.targets[theirs]:  # most twins' rows have the same order
+        ours, theirs = ours + np.uint64(1), theirs + np.uint64(1)
+    if ours == rows.end[v]:
+        return gap == 2
     for arc in range(rows.begin[v], rows.end[v]):
         marks[rows.targets[arc]] = 1
     same = (marks[u] == 1) == (gap == 1)
@@ -37,29 +113,41 @@ def _are_twins(rows: Rows, marks: Vertices, v: Integer, u: Integer, gap: int) ->
 
 
 @kernel
-def _find(
-    rows: Rows, among: Vertices, table: NDArray[np.uint64], marks: Vertices, leader: Vertices, gaps: NDArray[np.uint8]
-) -> None:
-    """An entry of the hash table is half of a neighbourhood's hash above its place + 1. Each match is verified."""
-    half, last = np.uint64(0xFFFFFFFF), np.uint64(len(table) - 1)
+def _hash_rows(rows: Rows, among: Vertices, hashes: Hashes) -> None:
     for i in range(len(among)):
-        v = among[i]
-        if rows.begin[v] == rows.end[v]:
+        total = np.uint64(0)
+        for arc in range(rows.begin[among[i]], rows.end[among[i]]):
+            total += _scramble(np.uint64(rows.targets[arc]))
+        hashes[i] = total
+
+
+@step
+def _key(hashes: Hashes, among: Vertices, i: Integer, gap: int) -> np.uint64:
+    """Adjacent twins agree once each counts as its own neighbour."""
+    key: np.uint64 = hashes[np.uint64(i)] + np.uint64(gap == 1) * _scramble(np.uint64(one(among, i)))
+    return key
+
+
+@kernel
+def _find(rows: Rows, among: Vertices, hashes: Hashes, table: Vertices, marks: Vertices, found: Twins) -> None:
+    """An entry of the hash table is a position + 1. Each match of hashes is verified."""
+    (leader, gaps), last = found, np.uint64(len(table) - 1)
+    for i in range(len(among)):
+        for gap in (2, 1):
+            prefetch(table, _key(hashes, among, min(i + AHEAD, len(among) - 1), gap) & last)
+        if rows.begin[among[i]] == rows.end[among[i]]:
             continue
-        key = np.uint64(0)
-        for arc in range(rows.begin[v], rows.end[v]):
-            key += _scramble(np.uint64(rows.targets[arc]))
         gap = 2
         while gap and not gaps[i]:
+            key = _key(hashes, among, i, gap)
             slot = key & last
             while table[slot]:
-                j = np.int64(table[slot] & half) - 1
-                if (table[slot] ^ key) <= half and _are_twins(rows, marks, v, among[j], gap):
+                j = np.uint64(table[slot] - 1)
+                if _key(hashes, among, j, gap) == key and _are_twins(rows, marks, among[i], among[j], gap):
                     leader[i] = j
                     gaps[i] = gaps[j] = gap
                     break
                 slot = (slot + np.uint64(1)) & last
             else:
-                table[slot] = key & ~half | np.uint64(i + 1)
-            key += _scramble(np.uint64(v))  # adjacent twins agree once each counts as its own neighbour
+                table[slot] = i + 1
             gap -= 1

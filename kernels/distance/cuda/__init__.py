@@ -6,8 +6,6 @@ import numpy as np
 
 from coresift.kernels.allowance import Allowance
 from coresift.kernels.distance import (
-    EXACT_COST,
-    PRODUCTS_PER_WAIT,
     Cloud,
     Indices,
     Metric,
@@ -37,6 +35,7 @@ from coresift.kernels.distance.cuda.packing import (
 from coresift.kernels.distance.cuda.packing import pack as pack
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import Crew
+from coresift.kernels.pace import FLOAT64_COST, ONE_BLOCK_COST, Pace, fitting
 from coresift.kernels.program import Program
 
 POOL = 1024
@@ -52,21 +51,33 @@ def programs() -> list[Program]:
     return [program_for(metric) for metric in Metric] + [centres.program(metric) for metric in Metric]
 
 
+def _exact_products(metric: Metric, cloud: Cloud) -> int:
+    """Count the work of one exact distance."""
+    return FLOAT64_COST * (1 if metric == Metric.GIVEN else cloud.width + 10)
+
+
+def _pair_products(space: Space, cloud: Cloud, screened: bool) -> int:
+    return cloud.width + 100 if screened else _exact_products(space.metric, cloud)
+
+
 def pairs(
     gpu: Gpu, metric: Metric, columns: int, a: Cloud, b: Cloud, among: Indices | range, crew: Crew
 ) -> DeviceArray:
     out = gpu.allocate((len(a), len(among)), np.float64)
-    first, second = (cloud_struct(gpu, metric, columns, cloud) for cloud in (a, b))
-    grid = -(-len(among) * first.fields["team"] // THREADS), min(len(a), MOST_GRID_ROWS)
-    gpu.launch(program_for(metric), "pairs", grid, THREADS, first, len(a), second, gpu.upload(among), len(among), out)
+    rows, others = (cloud_struct(gpu, metric, columns, cloud) for cloud in (a, b))
+    targets = others, gpu.upload(among), len(among)
+    for first, last in Pace(gpu, crew).runs(len(a), len(among) * _exact_products(metric, a)):
+        grid = -(-len(among) * rows.fields["team"] // THREADS), min(last - first, MOST_GRID_ROWS)
+        gpu.launch(program_for(metric), "pairs", grid, THREADS, rows, first, last, *targets, out)
     return out
 
 
 def _blocks(gpu: Gpu, space: Space, a: Side, b: Side, lean: float | None) -> Iterator[tuple[slice, Struct]]:
     """Yield runs of a's rows, each with its blocks from left to right. They are screened unless `lean` is None."""
     program, count, size = program_for(space.metric), a.rows.shape[0], b.rows.shape[0]
-    stride = min(-(-size // TILE) * TILE, WIDEST_BLOCK)
-    height = max(BLOCK_PAIRS // (stride + a.cloud.width) // TILE, 1) * TILE
+    each = _pair_products(space, a.cloud, lean is not None)
+    stride = min(-(-size // TILE) * TILE, WIDEST_BLOCK, fitting(TILE * each, TILE))
+    height = min(max(BLOCK_PAIRS // (stride + a.cloud.width) // TILE, 1) * TILE, fitting(stride * each, TILE))
     if lean is not None:
         others = panels_struct(gpu, space.metric, pack_among(gpu, space, *b))
         if min(height, count) * (stride + a.cloud.width) > SMALL_BLOCK:
@@ -98,14 +109,12 @@ def _lists(gpu: Gpu, metric: Metric, found: Nearest) -> Struct:
 
 def nearest(gpu: Gpu, space: Space, a: Side, b: Side, screen: bool, out: Nearest, crew: Crew) -> None:
     first, second = (cloud_struct(gpu, space.metric, space.columns, side.cloud) for side in (a, b))
-    lists, queued = _lists(gpu, space.metric, out), 0
+    lists, pace = _lists(gpu, space.metric, out), Pace(gpu, crew)
     for some, block in _blocks(gpu, space, a, b, space.lean(-1) if screen else None):
         arguments = first, gpu.take(a.rows, some), second, b.rows, block, space.gauge, lists
         gpu.launch(program_for(space.metric), "nearest", warps(block.fields["rows"]), THREADS, *arguments)
         pairs_ = block.fields["rows"] * (block.fields["right"] - block.fields["left"])
-        if (queued := queued + pairs_ * (len(space.centre) + 100) * (1 if screen else EXACT_COST)) > PRODUCTS_PER_WAIT:
-            gpu.wait()
-            crew.tick(queued := 0)
+        pace.add(pairs_ * _pair_products(space, a.cloud, screen))
 
 
 def in_order(gpu: Gpu, found: Nearest) -> tuple[Reals, Indices]:
@@ -130,13 +139,15 @@ def steps(gpu: Gpu, space: Space, cloud: Cloud, pools: Pools, stops: Stops, summ
     program, count = program_for(space.metric), len(pools.bounds) - 1
     arrays = {name: gpu.upload(array) for name, array in pools._asdict().items()}
     rows, found = cloud_struct(gpu, space.metric, space.columns, cloud), []
-    each = (len(pools.rows) // count + STEP_THREADS) * stops.steps * (len(space.centre) + 10) * EXACT_COST
-    for first in range(0, count, width := max(PRODUCTS_PER_WAIT // each, gpu.multiprocessors)):
+    a_step = (int(np.diff(pools.bounds).max()) + STEP_THREADS) * _exact_products(space.metric, cloud)
+    width, pace = max(fitting(a_step * stops.steps), gpu.multiprocessors), Pace(gpu, crew)
+    for first in range(0, count, width):
         size = min(width, count - first)
         own = arrays | {"bounds": gpu.take(arrays["bounds"], slice(first, None))}
         slots = gpu.struct(program, "Pools", **own, grouped=min(len(pools.room), 1))
         out = [gpu.upload(np.broadcast_to(padding, size * stops.steps)) for padding in (-1, -1.0)]
-        gpu.launch(program, "steps", (size,), STEP_THREADS, rows, slots, *stops, int(summing), *out)
+        for run in pace.runs(stops.steps, a_step * max(size, ONE_BLOCK_COST)):
+            gpu.launch(program, "steps", (size,), STEP_THREADS, rows, slots, *run, *stops, int(summing), *out)
         found.append([gpu.download(array).reshape(size, stops.steps) for array in out])
         crew.tick(0)
     return Picks(*map(np.concatenate, zip(*found, strict=True)))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from coresift.kernels.allowance import Allowance
-from coresift.kernels.distance import EXACT_COST, PRODUCTS_PER_WAIT, Cloud, Metric, Reals, Space
+from coresift.kernels.distance import Cloud, Metric, Reals, Space
 from coresift.kernels.distance.centres import ARC_BYTES, LOW_BITS, Arcs, Means, Members, Offer, Words
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
@@ -20,6 +20,7 @@ from coresift.kernels.distance.cuda.packing import (
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.hardware import Cpu, Crew
 from coresift.kernels.memory import require
+from coresift.kernels.pace import FLOAT64_COST, Pace, fitting
 from coresift.kernels.program import Program
 
 SLAB_BYTES = 2**28  # of rows that are packed at once
@@ -41,8 +42,9 @@ def assign(
     shared = members._asdict() | {"apart": means.apart, "places": means.places, "origin": gpu.upload(space.centre)}
     shared |= {"sums": sums, "changed": changed, "row_scale": row_scale, "weight_scale": weight_scale}
     shared |= {"gauge": space.gauge, "centres": k, "neighbours": means.apart.shape[1]}
-    fitting = min(SLAB_BYTES, gpu.free_memory() // 2) // (4 * cloud.width + 12)
-    height, queued = max(min(fitting, PRODUCTS_PER_WAIT // (k * (cloud.width + 10))) // TILE, 1) * TILE, 0
+    in_memory = min(SLAB_BYTES, gpu.free_memory() // 2) // (4 * cloud.width + 12)
+    products, pace = k * (cloud.width + 10), Pace(gpu, crew)
+    height = min(max(in_memory // TILE, 1) * TILE, fitting(products, TILE))
 
     def slab(first: int, last: int) -> int:
         own = panels_struct(gpu, metric, pack_among(gpu, space, cloud, gpu.upload(range(first, last))))
@@ -52,9 +54,7 @@ def assign(
         return last - first
 
     for rows in Allowance(height, TILE).runs(slab, 0, len(cloud)):
-        if (queued := queued + rows * k * (cloud.width + 10)) > PRODUCTS_PER_WAIT // 2:
-            gpu.wait()
-            crew.tick(queued := 0)
+        pace.add(rows * products)
     return gpu.download(sums).view(np.int64), int(gpu.download(changed)[0])
 
 
@@ -66,28 +66,17 @@ def arcs(gpu: Gpu, space: Space, cloud: Cloud, offer: Offer, crew: Crew) -> Arcs
         own, "Offer", **terms, slack=offer.slack, limit=offer.limit, centres=k, squared=int(offer.squared)
     )
     best, room = (gpu.allocate(n, np.uint32), gpu.allocate(n, np.float64)), n
-    height = max(PRODUCTS_PER_WAIT // (2 * EXACT_COST * k * (len(space.centre) + 10)), TILE)
+    products = 2 * FLOAT64_COST * k * (len(space.centre) + 10)
     while True:
         others, size = (
             [gpu.allocate(room, kind) for kind in (np.uint32, np.uint32, np.float64)],
             gpu.xp.zeros(1, np.uint64),
         )
         out = gpu.struct(own, "Arcs", **dict(zip(Arcs._fields, [*best, *others], strict=True)), size=size, room=room)
-        for first in range(0, n, height):
-            gpu.launch(
-                own,
-                "find_arcs",
-                warps(min(height, n - first)),
-                THREADS,
-                rows,
-                first,
-                min(first + height, n),
-                centres,
-                asked,
-                out,
-            )
-            found = int(gpu.download(size)[0])
-            crew.tick(0)
+        for first, last in Pace(gpu, crew).runs(n, products, TILE):
+            gpu.launch(own, "find_arcs", warps(last - first), THREADS, rows, first, last, centres, asked, out)
+        found = int(gpu.download(size)[0])
+        crew.tick(0)
         if found <= room:
             break
         del others, out

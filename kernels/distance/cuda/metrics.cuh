@@ -16,7 +16,7 @@ struct Cloud {
 };
 
 __device__ __forceinline__ double number_at(const Cloud& cloud, u64 place) {
-    return cloud.doubles ? ((const double*)cloud.rows)[place] : (double)((const float*)cloud.rows)[place];
+    return cloud.doubles ? ((const double*)cloud.rows)[place] : widened(((const float*)cloud.rows)[place]);
 }
 
 template <class A, class B>
@@ -24,7 +24,7 @@ __device__ __forceinline__ double partial_sum(const A* a, double a_scale, const 
     double sum = 0;
 #pragma unroll 8
     for (u32 column = lane_id() & (team - 1); column < width; column += team) {
-        const double x = a[column], y = b[column];
+        const double x = widened(a[column]), y = widened(b[column]);
         // A fused multiply-add would round only one side, and so the distance would depend on the order of the rows.
         const double gap = METRIC == COSINE ? __dmul_rn(x, a_scale) - __dmul_rn(y, b_scale) : x - y;
         sum += ON_SQUARES ? gap * gap : METRIC == MANHATTAN ? fabs(gap) : METRIC == DOT ? x * y : (double)(x != y);

@@ -152,15 +152,17 @@ __device__ __forceinline__ double block_max(double value) {
     return value;
 }
 
-// Gonzalez's greedy: update and argmax, for as long as no row outside the pool could win. `picks` holds -1 on entry.
+// Gonzalez's greedy: update and argmax, for as long as no row outside the pool could win. `picks` holds -1 at first.
+// A launch takes some of the `count` steps, and leaves the scores for the next.
 // Threads: a block takes one pool, so that a step needs no launch; a team takes one slot at a time.
 // Bound by: one multiprocessor reading the pool's rows from cache in each step.
-extern "C" __global__ void __launch_bounds__(STEP_THREADS) steps(Cloud cloud, Pools pools, u32 count, double floor, i64 first_outside, u32 summing, i64* picks, double* scores) {
+extern "C" __global__ void __launch_bounds__(STEP_THREADS) steps(Cloud cloud, Pools pools, u32 first_step, u32 last_step, u32 count, double floor, i64 first_outside, u32 summing, i64* picks, double* scores) {
     __shared__ u64 winner[1];
+    if (first_step && picks[(u64)blockIdx.x * count + first_step - 1] < 0) return;  // it stopped in an earlier launch
     const u64 begin = pools.bounds[blockIdx.x], end = pools.bounds[blockIdx.x + 1];
     double best = CLOSED;
     for (u64 slot = begin + threadIdx.x; slot < end; slot += STEP_THREADS) best = fmax(best, pools.scores[slot]);
-    for (u32 step = 0; step < count; ++step) {
+    for (u32 step = first_step; step < last_step; ++step) {
         best = block_max(best);
         if (best < floor) return;
         const double tying = best * (1 - TIE);

@@ -1,10 +1,11 @@
 // Whole matrices of exact distances, and the screen's copy of a cloud.
 
+// Fills the rows of `out` from `first` up to `last`.
 // Threads: a team takes one pair.
 // Bound by: reading each row of b once; the rows of a stay in cache.
-extern "C" __global__ void __launch_bounds__(THREADS) pairs(Cloud a, u64 a_rows, Cloud b, const i64* among, u64 count, double* out) {
+extern "C" __global__ void __launch_bounds__(THREADS) pairs(Cloud a, u64 first, u64 last, Cloud b, const i64* among, u64 count, double* out) {
     const u64 own = ((u64)blockIdx.x * THREADS + threadIdx.x) / a.team, place = min(own, count - 1);
-    for (u64 i = blockIdx.y; i < a_rows; i += gridDim.y) {
+    for (u64 i = first + blockIdx.y; i < last; i += gridDim.y) {
         const double distance = exact_distance(a, i, b, among[place]);
         if (own < count && threadIdx.x % a.team == 0) out[i * count + place] = distance;
     }

@@ -16,6 +16,7 @@ THREADS, TEAM = 256, 8
 BLOCKS_PER_MULTIPROCESSOR = 4  # each has a workspace
 SLOT_BYTES = 20  # in a workspace: a sum, a key, and in a hash table a name
 WORKSPACE_BYTES = 2**30
+SMALL_ARRAYS_BYTES = 12 * 512  # those of a single query, each of which CuPy rounds up
 ENTRIES_PER_WAIT, MATCHES_PER_WAIT = 2**23, 2**29  # estimates of what a small GPU does in 0.2 s
 
 PROGRAM = Program(text_of("rankings.cuh", "edges/cuda/lists.cu"), THREADS=THREADS, TEAM=TEAM, ENDED=ENDED)
@@ -78,7 +79,7 @@ class Matcher:
         self._gpu, self._offsets, self._lists = gpu, pivots.lists.offsets, _uploaded(gpu, Lists(0, pivots.lists))
         self._sizes, self._first, self._width = gpu.upload(pivots.sizes), pivots.first, pivots.last - pivots.first
         if isinstance(pivots.lists.columns, np.ndarray):  # so that the caller can still hold fewer
-            gpu.check_spare(2 * SLOT_BYTES * min(self._width, 2 * len(pivots.lists.columns) + 1))
+            gpu.check_spare(SMALL_ARRAYS_BYTES + 2 * SLOT_BYTES * min(self._width, 2 * len(pivots.lists.columns) + 1))
 
     def offer(self, queries: Queries, heaps: Integers, crew: Crew) -> None:
         work = matches(queries.rows, self._offsets)

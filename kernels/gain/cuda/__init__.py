@@ -18,6 +18,7 @@ from coresift.kernels.distance.cuda.packing import (
 from coresift.kernels.gain import BLOCK, NEAR, RUN_READS, Field, Kind, Limits, Lists, Marks, Mode, Pool
 from coresift.kernels.gpu import Gpu, Struct
 from coresift.kernels.hardware import Crew
+from coresift.kernels.pace import FLOAT64_COST, ONE_BLOCK_COST, Pace
 from coresift.kernels.program import Program
 
 NARROWEST = TILE
@@ -26,6 +27,7 @@ LIST_DENSITY = 0.01
 LIST_BYTES = 2**35
 WIDEST_POOL = 2048
 RUN_THREADS = 512
+RESIDUAL_ROWS = 8  # of the inverse factor, whose sums a thread holds at once
 
 
 def _text(*names: str) -> str:
@@ -37,6 +39,7 @@ _LISTS = Program(
     THREADS=THREADS,
     RUN_THREADS=RUN_THREADS,
     RUN_READS=RUN_READS,
+    RESIDUAL_ROWS=RESIDUAL_ROWS,
     **{kind.name: kind.value for kind in Kind},
 )
 
@@ -63,8 +66,12 @@ def list_gains(gpu: Gpu, lists: Lists, candidates: Indices, entries: float, crew
 
 
 def take(gpu: Gpu, lists: Lists, picks: Indices) -> Reals:
-    out = gpu.allocate(len(picks), np.float64)
-    gpu.launch(_LISTS, "take", (1,), RUN_THREADS, _lists(gpu, lists), gpu.upload(picks), len(picks), out)
+    """One thread block reads the lists, so a launch takes no more picks than could have `RUN_READS` entries."""
+    out, own, uploaded = gpu.allocate(len(picks), np.float64), _lists(gpu, lists), gpu.upload(picks)
+    at_once = len(picks) if lists.items.shape[0] <= RUN_READS else RUN_READS // lists.state.shape[0]
+    for first in range(0, len(picks), at_once := max(at_once, 1)):
+        some, gains = (gpu.take(array, slice(first, first + at_once)) for array in (uploaded, out))
+        gpu.launch(_LISTS, "take", (1,), RUN_THREADS, own, some, some.shape[0], gains)
     return gpu.download(out)
 
 
@@ -168,6 +175,9 @@ def measure(gpu: Gpu, field: Field, batch: Marks | Indices, starts: Indices, to:
 def residuals(gpu: Gpu, products: Array, decay: float, inverse: Array, crew: Crew) -> Reals:
     size, count = products.shape
     out = gpu.allocate(count, np.float64)
-    gpu.launch(_LISTS, "residuals", (-(-count // THREADS),), THREADS, products, count, decay, inverse, size, out)
+    a_row = max(count, ONE_BLOCK_COST * THREADS) * size * FLOAT64_COST
+    for rows in Pace(gpu, crew).runs(size, a_row, RESIDUAL_ROWS):
+        grid = (-(-count // THREADS),)
+        gpu.launch(_LISTS, "residuals", grid, THREADS, products, count, decay, inverse, size, *rows, out)
     crew.tick(0)
     return gpu.download(out)

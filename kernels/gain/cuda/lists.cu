@@ -176,14 +176,14 @@ extern "C" __global__ void __launch_bounds__(RUN_THREADS) run(Lists lists, Pool 
 // The squared length of each column of inverse * k, where k is `products` or exp(-decay * products).
 // Threads: one for each column, so a warp reads whole lines of k and one entry of the lower triangular `inverse`.
 // Bound by: one load of k, mostly from cache, for ROWS multiply-adds.
-extern "C" __global__ void __launch_bounds__(THREADS) residuals(double* products, u64 count, double decay, const double* inverse, u32 size, double* out) {
-    constexpr u32 ROWS = 8;
+extern "C" __global__ void __launch_bounds__(THREADS) residuals(double* products, u64 count, double decay, const double* inverse, u32 size, u32 first_row, u32 last_row, double* out) {
+    constexpr u32 ROWS = RESIDUAL_ROWS;
     const u64 column = (u64)blockIdx.x * THREADS + threadIdx.x;
     if (column >= count) return;
     double* k = products + column;
-    for (u32 i = 0; decay != 0 && i < size; ++i) k[i * count] = exp(-decay * k[i * count]);
-    double squares = 0;
-    for (u32 first = 0; first < size; first += ROWS) {
+    for (u32 i = 0; decay != 0 && first_row == 0 && i < size; ++i) k[i * count] = exp(-decay * k[i * count]);
+    double squares = first_row ? out[column] : 0;  // a launch takes some rows of the inverse
+    for (u32 first = first_row; first < last_row; first += ROWS) {
         double sums[ROWS] = {};
         for (u32 i = 0; i < min(first + ROWS, size); ++i) {
             const double value = k[i * count];

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from coresift.kernels import distance
 from coresift.kernels.allowance import Allowance
-from coresift.kernels.distance import EXACT_COST, PRODUCTS_PER_WAIT, Cloud, Indices, Metric, Panels, Reals, Space
+from coresift.kernels.distance import EXACT_COST, Cloud, Indices, Metric, Panels, Reals, Space
 from coresift.kernels.gain import BLOCK, SUM_ONLY, Field, Limits, Marks, Mode, Pool, twin_of
 from coresift.kernels.gain.host import LONGEST_IN_RUN, Oracle, Oracles
 from coresift.kernels.gain.host.arena import Arena
 from coresift.kernels.hardware import Crew, Hardware
 from coresift.kernels.memory import require
+from coresift.kernels.pace import PRODUCTS_PER_WAIT
 
 SUM_ERROR = 2.0**-17  # of a block's float32 sum, which no term reaches through more than about 70 additions
 LEAST_SHARE = 2.0**-60  # times the screen's slack, it does not underflow

@@ -191,12 +191,14 @@ def test_doctor_says_what_to_install(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     status, out, _ = run("doctor")
     assert status == 0
+    assert run("doctor", "--require-gpu")[0] == 1
     assert re.search(rf"numpy +{np.__version__}.*cpu .*self-check passed.*pip install '.\[cuda13\]'", out, re.DOTALL)
 
 
-def test_doctor_checks_each_gpu_and_fails_on_a_wrong_answer(run, shim, monkeypatch):
+def test_doctor_checks_each_gpu_and_fails_on_a_wrong_answer(run, make_shim, monkeypatch):
+    make_shim(name="Shim at the doctor's")
     assert re.search(r"cuda:0 +Shim.*self-check passed", run("doctor")[1])
     monkeypatch.setattr("coresift.kernels.bfs.cuda.Searcher._search", lambda *_: 0)
     status, out, _ = run("doctor")
     assert status == 1
-    assert re.search(r"cuda:0 .*FAILED: wrong distances", out)
+    assert re.search(r"cuda:0 .*FAILED: its bfs kernels differ from the CPU's in sums of hops", out)

@@ -1,6 +1,5 @@
 import itertools
 
-import dask.array as da
 import numpy as np
 import pytest
 import sklearn.datasets
@@ -9,6 +8,7 @@ from hypothesis import strategies as st
 
 import coresift as cs
 from tests import subsets
+from tests.subsets import in_chunks
 
 OBJECTIVES = ["kmeans", "kmedian", "kcenter"]
 METHODS = [{}, {"method": "coreset", "parts": 3, "coreset_size": 12}]
@@ -110,7 +110,7 @@ def test_each_device_gives_the_cpus_answer(device, objective, method, monkeypatc
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_workers_and_dask_arrays_change_no_label(client, objective):
     for method in {}, {"method": "coreset", "parts": 4, "coreset_size": 20}:
-        model, chunked = cs.BalancedClustering(16, objective, n_init=2, **method), da.from_array(ROWS, (70, 2))
+        model, chunked = cs.BalancedClustering(16, objective, n_init=2, **method), in_chunks(ROWS, (70, 2))
         labels, centres, nearest = model.fit_predict(ROWS).tolist(), model.cluster_centers_, model.predict(ROWS)
         for x, where in [(ROWS, client), (chunked, client), (chunked, None)]:
             assert model.fit_predict(x, client=where).tolist() == labels

@@ -1,4 +1,3 @@
-import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse
@@ -9,9 +8,9 @@ from scipy.spatial.distance import cdist
 
 import coresift as cs
 from coresift.cluster.lloyd import MOST_SORTED
-from coresift.dispatch.remote import DaskExecutor
 from tests import shim as fake_cupy
 from tests import subsets
+from tests.subsets import in_chunks
 
 INITS = ["k-means++", "k-means||", "random"]
 ROWS = subsets.rows_for("euclidean", 400, 4)
@@ -110,8 +109,8 @@ def test_rows_that_do_not_fit_the_card_are_streamed(shim):
 
 @pytest.mark.parametrize("init", INITS)
 def test_workers_and_dask_arrays_change_no_label(client, monkeypatch, init):
-    monkeypatch.setattr(DaskExecutor, "shards", lambda *_: 2)
-    model, chunked = cs.KMeans(5, init=init, n_init=1, max_iter=5), da.from_array(ROWS, (90, 3))
+    monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.shards", lambda *_: 2)
+    model, chunked = cs.KMeans(5, init=init, n_init=1, max_iter=5), in_chunks(ROWS, (90, 3))
     expected = everything(model.fit(ROWS))
     assert everything(model.fit(ROWS, client=client)) == expected
     for where in (client, None):

@@ -2,6 +2,7 @@ import networkx as nx
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.sparse.csgraph
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -165,3 +166,28 @@ def test_more_samples_than_vertices_with_float_labels():
     g = nx.path_graph([0.5, 1.5, 2.5])
     assert cs.closeness(g, samples=5).tolist() == cs.closeness(g).tolist()
     assert cs.closeness(g, [1.5], samples=5).tolist() == [1]
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("tidy", [False, True], ids=["loops and repeats", "sorted and simple"])
+def test_preparing_on_several_threads_changes_nothing(monkeypatch, directed, tidy):
+    monkeypatch.setattr("coresift.kernels.bfs.host.rows.FEWEST_EDGES", 1)
+    monkeypatch.setattr("coresift.kernels.jobs.SHORTEST_JOB", 1e-9)
+    edges = (np.random.default_rng(0).random((2, 6000)) ** [[1], [9]] * 1500).astype(int)
+    edges = np.unique(np.sort(edges[:, edges[0] != edges[1]], axis=0), axis=1) if tidy else edges
+    g = cs.Graph.from_edges(*edges, directed=directed)
+    matrix = scipy.sparse.coo_array((np.ones(g.n_edges), np.searchsorted(g.labels, edges)), [g.n_vertices] * 2)
+    distances = scipy.sparse.csgraph.shortest_path(matrix, directed=directed, unweighted=True)
+    with cs.config(threads=3):
+        found = cs.farness(g, compress=True)
+    np.testing.assert_array_equal(found.total, distances.sum(axis=0, where=np.isfinite(distances)))
+
+
+def test_compression_that_would_remove_nothing_is_skipped(monkeypatch):
+    ring = nx.circulant_graph(5000, [1, 2, 70])
+    monkeypatch.setattr("coresift.kernels.bfs.host.split.side_by_side", None)
+    monkeypatch.setattr("coresift.kernels.bfs.host.twins.unmerge_sums", None)
+    expected = sum(nx.single_source_shortest_path_length(ring, 0).values())
+    assert set(cs.farness(ring, compress=True).total) == {expected}
+    monkeypatch.setattr("coresift.kernels.bfs.host.blocks.find_blocks", None)
+    assert set(cs.farness(ring).total) == {expected}

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import itertools
 import json
@@ -21,7 +22,6 @@ from hypothesis.stateful import (
 )
 
 import coresift as cs
-from coresift.dispatch.remote import DaskExecutor
 from coresift.graph.dynamic import filters, ledger, replica
 from tests import shim as fake_cupy
 from tests.graphs import grid_edges, knotted_graphs, random_graph
@@ -35,7 +35,8 @@ def all_large(monkeypatch):
     """Sends every search to the batched kernels, one source to a worker."""
     monkeypatch.setattr(filters, "MOST_NARROW", 1)
     monkeypatch.setattr(replica, "BATCH", 1)
-    monkeypatch.setattr(DaskExecutor, "shortest_task", 1e-12)
+    with contextlib.suppress(ImportError):  # a host with a GPU may lack Dask
+        monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.shortest_task", 1e-12)
     yield
     gc.collect()  # a copy on the shim must go before the shim does
 

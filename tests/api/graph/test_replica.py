@@ -6,12 +6,9 @@ import pytest
 from coresift.graph.dynamic import replica
 from coresift.kernels import bfs
 from coresift.kernels.gpu import Gpu
+from coresift.kernels.jobs import ONE_THREAD
 from tests.graphs import random_edges
 from tests.kernels.test_bfs_contract import UNIT, Case
-
-
-class Alone:
-    threads, spread, tick = 1, staticmethod(lambda job, count: job(0)), staticmethod(lambda _: None)
 
 
 def job(backward, within):
@@ -27,6 +24,6 @@ def test_idle_searchers_stay_only_if_they_fit(shim, monkeypatch, directed, limit
     copy = replica._Copy(Case(400, random_edges(400, 600), directed).graph, Gpu(memory_limit=limit))
     other = job(True, None) if directed else job(False, np.arange(200, dtype=np.uint32))
     for each in (job(False, None), other, job(False, None)):
-        copy.search(each, Alone())
+        copy.search(each, ONE_THREAD)
     assert shim.peak <= (limit or shim.memory)
     assert len(made) == (3 if limit else 2)

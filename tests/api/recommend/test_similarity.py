@@ -1,4 +1,3 @@
-import implicit.nearest_neighbours
 import numpy as np
 import pytest
 import scipy.sparse
@@ -57,6 +56,8 @@ def test_every_device_gives_the_same_bits(device, measure):
 
 @pytest.mark.filterwarnings("ignore:Method expects CSR")
 def test_implicit_finds_the_same_cosines():
+    import implicit.nearest_neighbours
+
     (peer := implicit.nearest_neighbours.CosineRecommender(K=6, num_threads=1)).fit(PLAYS, False)
     theirs = -np.sort(-peer.similarity.toarray())[:, 1:6]  # it lists an item itself
     np.testing.assert_allclose(cs.item_similarity(PLAYS, 5, "cosine").scores, theirs, 1e-6)

@@ -70,16 +70,6 @@ def test_workers_run_the_cuda_path(client, sharded, shim):
     assert all(each.get("screen") for each in launches.values())
 
 
-@pytest.mark.gpu
-def test_real_gpu_workers(real_gpu):
-    rows = subsets.rows_for("", 5000)
-    expected = [cs.maximize(cs.FacilityLocation(rows), 20, method=m, device="cpu") for m in ("greedy", "coreset")]
-    with cs.local_cluster(), cs.config(device="cuda"):
-        f = cs.FacilityLocation(da.from_array(rows, 999))
-        for method, each in zip(("greedy", "coreset"), expected, strict=True):
-            assert cs.maximize(f, 20, method=method).indices.tolist() == each.indices.tolist()
-
-
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "haversine", "jaccard"])
 @pytest.mark.parametrize("method", ["greedy", "sample", "coreset"])
 def test_a_dask_array_gives_the_picks_of_its_rows(client, metric, method):

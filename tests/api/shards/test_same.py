@@ -9,10 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import coresift as cs
-from coresift.dispatch.remote import DaskExecutor
 from coresift.graph import ranks
 from tests import shim as fake_cupy
-from tests.dispatch.test_dask import eventually, leftovers
+from tests.dispatch.waiting import eventually, leftovers
 from tests.graphs import any_graphs, edge_set, skewed_graph, with_lengths
 
 
@@ -89,8 +88,8 @@ def test_every_device_streams(tmp_path, device):
 
 @pytest.fixture
 def all_workers(monkeypatch):
-    monkeypatch.setattr(DaskExecutor, "shards", lambda *_, **__: 2)
-    monkeypatch.setattr(DaskExecutor, "shortest_task", 1e-9)
+    monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.shards", lambda *_, **__: 2)
+    monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.shortest_task", 1e-9)
 
 
 def test_on_workers(tmp_path, client, all_workers):

@@ -1,15 +1,14 @@
 import itertools
 
-import dask.array as da
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import coresift as cs
-from coresift.dispatch.remote import DaskExecutor
 from coresift.select.diverse import max_min, max_sum, scores
 from tests import subsets
+from tests.subsets import in_chunks
 
 OBJECTIVES = ["max_min", "max_sum"]
 TRUE_METRICS = ["euclidean", "manhattan", "haversine", "jaccard", "precomputed"]
@@ -146,7 +145,7 @@ def test_brute_force_confirms_the_factors_for_any_partition(seed, name):
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_workers_and_dask_arrays_change_no_pick(client, monkeypatch, objective):
-    monkeypatch.setattr(DaskExecutor, "shards", lambda *_: 2)
+    monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.shards", lambda *_: 2)
     rows = subsets.rows_for("", 600, 8)
     for options in [
         {},
@@ -154,7 +153,7 @@ def test_workers_and_dask_arrays_change_no_pick(client, monkeypatch, objective):
         {"method": "coreset", "parts": np.arange(600) % 4, "selected": [9]},
     ]:
         expected = cs.diversify(rows, 5, objective, effort=300, **options)
-        for table, where in [(rows, client), (da.from_array(rows, 200), client), (da.from_array(rows, 200), None)]:
+        for table, where in [(rows, client), (in_chunks(rows, 200), client), (in_chunks(rows, 200), None)]:
             found = cs.diversify(table, 5, objective, effort=300, client=where, **options)
             assert (found.indices.tolist(), found.value) == (expected.indices.tolist(), expected.value)
     assert cs.farthest_points(rows, 9, client=client).indices.tolist() == cs.farthest_points(rows, 9).indices.tolist()
@@ -169,7 +168,7 @@ def test_workers_and_dask_arrays_change_no_pick(client, monkeypatch, objective):
 
 def test_a_dask_arrays_chunks_are_its_parts():
     rows = subsets.rows_for("", 600, 2)
-    found = cs.diversify(da.from_array(rows, ((100, 500), 2)), 4, method="coreset")
+    found = cs.diversify(in_chunks(rows, ((100, 500), 2)), 4, method="coreset")
     assert (
         found.indices.tolist() == cs.diversify(rows, 4, method="coreset", parts=np.arange(600) >= 100).indices.tolist()
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 import coresift as cs
 from bench import ratings
+from bench.gpu import figure
 from bench.machine import median_seconds
 
 
@@ -20,12 +21,14 @@ def seconds_an_iteration(fit, iterations):
 
 def peer(matrix, factors, iterations):
     if not importlib.util.find_spec("implicit") or not importlib.import_module("implicit.gpu").HAS_CUDA:
-        return print("implicit on this card: not measured")
+        print("the library implicit on this card: not measured")
+        return
     model = importlib.import_module("implicit.gpu.als").AlternatingLeastSquares
     each, whole = seconds_an_iteration(
         lambda n: model(factors, iterations=n, random_state=1).fit(matrix, False), iterations
     )
-    return print(f"implicit on this card: {each:.4f} s an iteration, {whole:.2f} s in all")
+    figure("the library implicit on this card", "an iteration", each, "s")
+    figure("the library implicit on this card", "whole fit", whole, "s")
 
 
 def report(shape, factors, iterations):
@@ -38,13 +41,17 @@ def report(shape, factors, iterations):
         each, whole = seconds_an_iteration(
             lambda n, kind=kind, size=size: kind(size, iterations=n).fit(matrix, device="cuda"), iterations
         )
-        print(f"{name}, {shape}, {size} factors: {each:.4f} s an iteration, {whole:.2f} s in all")
+        figure(work := f"{name} ALS, {shape[2]:,} ratings, {size} factors", "an iteration", each, "s")
+        figure(work, "whole fit", whole, "s")
         if kind is cs.ImplicitALS:
             start, found = time.perf_counter(), gpu.recommend(gpu.user_ids, device="cuda")
-            print(f"top 10, all users, compiling included: {time.perf_counter() - start:.2f} s")
+            figure(work, "top 10 of all users, compiling included", time.perf_counter() - start, "s")
             np.testing.assert_array_equal(found[0][:500], gpu.recommend(gpu.user_ids[:500], device="cpu")[0])
     peer(matrix, factors, iterations)
 
 
-if __name__ == "__main__":
-    report(ratings.SHAPES["generated-17m"], factors=128, iterations=14)
+def main(data, tiny):
+    if tiny:
+        report((12, 30, 60), factors=8, iterations=2)
+    else:
+        report(ratings.SHAPES["generated-17m"], factors=128, iterations=14)

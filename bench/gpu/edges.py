@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 import coresift as cs
+from bench.gpu import figure
 from bench.jobs import JOBS
 from bench.machine import median_seconds
 
@@ -17,8 +18,8 @@ def report(scale, rounds):
             seconds, found = median_seconds(call, rounds)
         with cs.config(device="cpu"):
             np.testing.assert_allclose(found, call(), 1e-9, equal_nan=False)
-        print(f"{title}, size {n:,}: {seconds:.3f} s")
+        figure(f"{title}, size {n:,}", "whole call", seconds, "s")
 
 
-if __name__ == "__main__":
-    report(scale=0.5, rounds=1)
+def main(data, tiny):
+    report(scale=0 if tiny else 0.5, rounds=0 if tiny else 1)

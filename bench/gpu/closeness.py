@@ -1,17 +1,16 @@
 """Times closeness on a card, against its measured bandwidth. `gpu_check.py` runs it."""
 
-import argparse
 import statistics
 import time
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
 import coresift as cs
 from bench import graphs
+from bench.gpu import figure
+from bench.jobs import fresh
 from bench.machine import median_seconds
-from coresift.dispatch.devices import working_card
 from coresift.kernels.bfs import cuda
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.program import Program
@@ -24,27 +23,24 @@ COPIES = 20
 CPU_SAMPLE = 2000
 
 
-def bandwidth(size):
+def bandwidth(size, repeats=COPIES):
     """Return bytes read and written a second by a copy of `size` words."""
     gpu = Gpu()
-    source, target, nothing = (
-        gpu.upload(np.arange(size, dtype=np.uint64)),
-        gpu.allocate(size, np.uint64),
-        gpu.upload([0]),
-    )
-    for copies in (1, COPIES):
+    source, target = gpu.upload(np.arange(size, dtype=np.uint64)), gpu.allocate(size, np.uint64)
+    for copies in (1, repeats):
         start = time.perf_counter()
         for _ in range(copies):
             gpu.launch(COPY, "copy", (gpu.multiprocessors * 32,), 256, target, source, size)
-        gpu.download(nothing)
+        gpu.wait()
     seconds = time.perf_counter() - start
     np.testing.assert_array_equal(gpu.download(target), np.arange(size))
-    return 16 * size * COPIES / seconds
+    return 16 * size * repeats / seconds
 
 
 def time_farness(n, edges, compress, rounds):
     """Return the median seconds of the whole call and of its searches, and the bytes of one gather along each arc."""
     level_sums, runs = cuda.Searcher.level_sums, []
+    given = graphs.as_graph(n, edges)
 
     def timed(searcher, sources, *rest):
         start = time.perf_counter()
@@ -55,30 +51,35 @@ def time_farness(n, edges, compress, rounds):
 
     with mock.patch.object(cuda.Searcher, "level_sums", timed):
         for _ in range(1 + rounds):
-            g = graphs.as_graph(n, edges)
+            g = fresh(given)
             runs.append([0.0, 0.0, 0.0])
             start = time.perf_counter()
             found = cs.farness(g, compress=compress, device="cuda")
             runs[-1][0] = time.perf_counter() - start
     sample = np.random.default_rng(0).integers(0, n, CPU_SAMPLE)
     np.testing.assert_array_equal(np.array(found)[:, sample], cs.farness(g, sample, device="cpu"))
-    return [statistics.median(column) for column in zip(*runs[1:], strict=True)]
+    return [statistics.median(column) for column in zip(*(runs[1:] or runs), strict=True)]
 
 
-def report(data, scale, rounds):
-    limit = bandwidth(int(2**25 * scale))
-    print(f"{working_card(0).name}: a copy moves {limit / 1e9:,.0f} GB/s")
-    print(
-        "'passes' is the searches' time in units of one gather along every arc at that rate; a small world needs 3 or 4"
-    )
-    print(f"{'graph':<20}{'compress':>9}{'n':>10}{'m':>11}{'call s':>9}{'search s':>10}{'n·m/s':>10}{'passes':>8}")
-    for name in [*graphs.GENERATED, *(graphs.FILES if data else [])]:
-        n, edges = graphs.load(name, data, scale)
-        for compress in (True, False):
-            call, search, moved = time_farness(n, edges, compress, rounds)
-            m, passes = edges.shape[1], search * limit / max(moved, 1)
-            figures = f"{call:>9.3f}{search:>10.3f}{n * m / call:>10.1e}{passes:>8.1f}"
-            print(f"{name:<20}{compress!s:>9}{n:>10,}{m:>11,}{figures}")
+def report(name, graph, compress, rounds, limit):
+    """A pass is the time of one gather along every arc at a copy's bandwidth. A small world needs 3 or 4."""
+    (n, edges), work = graph, f"closeness, {name}" + ", compress=False" * (compress is False)
+    call, search, moved = time_farness(n, edges, compress, rounds)
+    figure(work, "whole call", call, "s")
+    figure(work, "searches", search, "s")
+    figure(work, "vertices × edges a second", n * edges.shape[1] / call)
+    figure(work, "passes", search * limit / max(moved, 1))
+
+
+def measured_bandwidth(tiny):
+    limit = bandwidth(1000, 1) if tiny else bandwidth(2**27)
+    figure("a copy", "read and written a second", limit, "bytes")
+    return limit
+
+
+def main_job(data, tiny):
+    name = "web-NotreDame" if data else "web"
+    report(name, graphs.load(name, data, 0.003 if tiny else 3), None, 1 if tiny else 9, measured_bandwidth(tiny))
 
 
 def lengths_and_updates(scale, rounds):
@@ -88,16 +89,18 @@ def lengths_and_updates(scale, rounds):
     np.testing.assert_allclose(
         found[:CPU_SAMPLE], cs.closeness(g, g.labels[:CPU_SAMPLE], device="cpu"), 1e-14, equal_nan=False
     )
-    print(f"with lengths, roads of {g.n_vertices:,} vertices: {seconds:.3f} s")
+    figure(work := f"roads, {g.n_vertices:,} vertices", "closeness with lengths", seconds, "s")
     d = cs.DynamicCloseness(graphs.as_graph(n, edges), recompute=False, device="cuda")
     pairs = iter(np.random.default_rng(0).integers(n, size=(2 + rounds, 2)).tolist())
-    seconds, update = median_seconds(lambda: d.insert(*next(pairs)), 1 + rounds)
+    seconds, _ = median_seconds(lambda: d.insert(*next(pairs)), 1 + rounds)
     np.testing.assert_array_equal(d.farness(), cs.farness(d.graph, device="cuda"))
-    print(f"a random insertion there: {seconds:.3f} s, the last with {update.searches:,} searches")
+    figure(work, "a random insertion", seconds, "s")
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path)
-    lengths_and_updates(scale=1, rounds=1)
-    report(parser.parse_args().data, scale=4, rounds=3)
+def main(data, tiny):
+    limit, rounds = measured_bandwidth(tiny), 0 if tiny else 3
+    lengths_and_updates(0.001 if tiny else 1, min(rounds, 1))
+    report("large social", graphs.load("large social", None, 0.00003 if tiny else 1), None, 0, limit)
+    for name in [*graphs.GENERATED, *(graphs.FILES if data else [])]:
+        for compress in (False,) if name == "web-NotreDame" else (None, False):  # `main_job` has its default
+            report(name, graphs.load(name, data, 0.002 if tiny else 4), compress, rounds, limit)

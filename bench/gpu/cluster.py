@@ -6,6 +6,7 @@ import numpy as np
 
 import coresift as cs
 from bench import rows
+from bench.gpu import figure
 from bench.machine import median_seconds
 
 
@@ -18,8 +19,11 @@ def report(n, columns, k, steps, rounds):
     for name, (model, table) in cases.items():
         seconds, labels = median_seconds(functools.partial(model.fit_predict, table, device="cuda"), rounds)
         np.testing.assert_array_equal(labels, model.fit_predict(table, device="cpu"))
-        print(f"{name}, {table.shape}, k = {k}, {model.n_iter_} steps: {seconds:.3f} s")
+        figure(f"{name}, {len(table):,} × {table.shape[1]}, k = {k}", f"{model.n_iter_} steps", seconds, "s")
 
 
-if __name__ == "__main__":
-    report(1_000_000, 128, 256, steps=20, rounds=2)
+def main(data, tiny):
+    if tiny:
+        report(200, 9, 4, steps=2, rounds=0)
+    else:
+        report(1_000_000, 128, 256, steps=20, rounds=2)

@@ -1,9 +1,7 @@
 """Times selection and farthest points on a card, against cuBLAS's float32 rate. `gpu_check.py` runs it."""
 
-import argparse
 import functools
 import logging
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -11,16 +9,21 @@ from scipy.spatial.distance import cdist
 
 import coresift as cs
 from bench import rows
+from bench.gpu import figure
 from bench.machine import median_seconds
 from coresift.kernels.gpu import Gpu
 
 
-def cublas_rate(kind="float32"):
-    import cupy
+def cublas_rate(kind="float32", size=8192):
+    gpu = Gpu()
+    square = gpu.upload(rows.gaussian(size, size).astype(kind))
 
-    square = cupy.asarray(rows.gaussian(8192, 8192), kind)
-    seconds, _ = median_seconds(lambda: [square @ square for _ in range(10)][-1][0].get(), 3)
-    return 10 * 2 * 8192**3 / seconds
+    def multiply():
+        for _ in range(10):
+            square @ square
+        gpu.wait()
+
+    return 10 * 2 * size**3 / median_seconds(multiply, 3)[0]
 
 
 def diversity(scale, rounds):
@@ -32,7 +35,7 @@ def diversity(scale, rounds):
     ]:
         seconds, found = median_seconds(functools.partial(cs.farthest_points, Gpu().upload(x), k), rounds)
         np.testing.assert_array_equal(found.indices, cs.farthest_points(x, k, device="cpu").indices)
-        print(f"farthest points, {n:,} × {x.shape[1]} {name}, k = {k}, data on the card: {seconds:.3f} s")
+        figure(f"farthest points, {n:,} × {x.shape[1]} {name}, k = {k:,}", "data on the card", seconds, "s")
 
 
 def report(data, limit, scale, rounds):
@@ -42,7 +45,8 @@ def report(data, limit, scale, rounds):
     expected = np.maximum(cdist(x, x[:1]) - cdist(x, x[1:9]), 0).sum(axis=0)
     np.testing.assert_allclose(gains[1:9], expected, 1e-4, equal_nan=False)
     rate = 2 * len(x) ** 2 * 128 / seconds
-    print(f"all gains, {len(x):,} × 128: {rate / 1e12:.1f} TFLOP/s, {rate / limit:.0%} of cuBLAS's {limit / 1e12:.1f}")
+    figure(work := f"all gains, {len(x):,} × 128", "operations a second", rate)
+    figure(work, "share of cuBLAS's float32 rate", rate / limit, "%")
 
     letter, retail = rows.letter(data)[: int(20_000 * scale) + 9], rows.retail(data)[: int(88_162 * scale) + 9]
     for name, build, k in [
@@ -52,7 +56,7 @@ def report(data, limit, scale, rounds):
         k = int(k * scale) + (scale < 1)
         seconds, found = median_seconds(lambda build=build, k=k: cs.maximize(build(), k, device="cuda"), rounds)
         np.testing.assert_array_equal(found.indices, cs.maximize(build(), k, device="cpu").indices)
-        print(f"greedy, {name}, k = {k}: {seconds:.3f} s")
+        figure(f"greedy, {name}, k = {k:,}", "whole call", seconds, "s")
 
     x, k = rows.clustered(int(1_000_000 * scale), 128), int(1000 * scale) + (scale < 1)
     for method in ("greedy", "sample"):
@@ -63,12 +67,13 @@ def report(data, limit, scale, rounds):
         np.testing.assert_allclose(
             found.cost, cs.FacilityLocation(x).cost(found.indices, device="cpu"), 1e-9, equal_nan=False
         )
-        passes = f", {log.call_args.args[1]:.2f} full passes" * (method == "greedy")
-        print(f"{method}, {len(x):,} × 128 clustered, k = {k}: {seconds:.1f} s, cost {found.cost:.5g}{passes}")
+        figure(work := f"{method}, {len(x):,} × 128 clustered, k = {k:,}", "whole call", seconds, "s")
+        figure(work, "cost", found.cost)
+        if method == "greedy":
+            figure(work, "full passes", log.call_args.args[1])
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path)
-    diversity(scale=1, rounds=3)
-    report(parser.parse_args().data, cublas_rate(), scale=1, rounds=3)
+def main(data, tiny):
+    scale, rounds = (0.0002, 0) if tiny else (1, 3)
+    diversity(scale, rounds)
+    report(data, cublas_rate(size=8 if tiny else 8192), scale, rounds)

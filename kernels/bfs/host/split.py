@@ -1,0 +1,138 @@
+"""Takes a graph apart into its blocks, and puts the blocks' sums of distances together again.
+
+Within a block, a vertex weighs as much as all that hangs off it. Let ``inner(v)`` be its weighted farness there. What
+hangs off a vertex is further from every other member by the same amount, so two members differ in farness as they do
+in ``inner``; and a root's farness is the sum of ``inner`` over the tops of its component's blocks.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels.bfs import REACHED, TOTAL, Adjacency, Integers, Rows, Vertices
+from coresift.kernels.bfs.host.blocks import Blocks
+from coresift.kernels.bfs.host.rows import ARC_SECONDS, empty_rows
+from coresift.kernels.hardware import Crew
+from coresift.kernels.jit import kernel
+from coresift.kernels.jobs import spread_range
+
+
+class Copies(NamedTuple):
+    """The vertices of the blocks that are more than bridges: first all `members`, then a top for each of `heads`."""
+
+    members: Vertices
+    heads: Vertices
+    of_member: Vertices
+    """For each vertex of the graph that is a member, its copy."""
+    of_top: Vertices
+    """For each vertex of the graph that is a head, the copy of its block's top."""
+
+
+def copies_of(blocks: Blocks) -> Copies:
+    members = np.flatnonzero(blocks.in_cycle).astype(np.uint32)
+    heads = members[blocks.head.take(members) == members]
+    of_member, of_top = np.zeros((2, len(blocks.head)), np.uint32)
+    of_member[members] = np.arange(len(members), dtype=np.uint32)
+    of_top[heads] = np.arange(len(members), len(members) + len(heads), dtype=np.uint32)
+    return Copies(members, heads, of_member, of_top)
+
+
+def side_by_side(rows: Rows, blocks: Blocks, copies: Copies, crew: Crew) -> Adjacency:
+    """Return the graph of the copies, in which each block is a component."""
+    members, heads = copies.members, copies.heads
+    # A top has at most one arc for each member, and each of those has an arc of its own to it.
+    out = empty_rows(rows, members, len(heads), len(members))
+    at_top, seconds = np.empty(len(members), np.bool_), len(out.targets) * ARC_SECONDS
+    spread_range(crew, len(members), seconds, lambda a, b: _copy_members(rows, blocks, copies, a, b, at_top, out))
+    _copy_tops(blocks, copies, np.flatnonzero(at_top), out)
+    above_heads = blocks.below[blocks.root[heads]] - blocks.below[heads]
+    return Adjacency(out, out, np.concatenate([blocks.hanging.take(members), above_heads]))
+
+
+@kernel
+def _copy_members(
+    rows: Rows, blocks: Blocks, copies: Copies, first: int, last: int, at_top: NDArray[np.bool_], out: Rows
+) -> None:
+    for i in range(first, last):
+        v, size, meets_top = copies.members[i], out.begin[i], False
+        head = blocks.head[v]
+        top, top_copy = blocks.parent[head], copies.of_top[head]
+        for arc in range(rows.begin[v], rows.end[v]):
+            u = rows.targets[arc]
+            member_copy = copies.of_member[u]
+            out.targets[size] = top_copy if u == top else member_copy
+            size += np.uint64((blocks.head[u] == head) | (u == top))
+            meets_top |= u == top
+        out.end[i], at_top[i] = size, meets_top
+
+
+@kernel
+def _copy_tops(blocks: Blocks, copies: Copies, at_top: Integers, out: Rows) -> None:
+    """A top's row is the transpose of the members' arcs to it, so a vertex on many blocks is never read."""
+    begin, end, targets = out
+    for top in range(len(copies.members), len(begin)):
+        end[top] = 0
+    for i in at_top:
+        end[copies.of_top[blocks.head[copies.members[i]]]] += np.uint64(1)
+    size = np.uint64(len(targets) - len(copies.members))
+    for top in range(len(copies.members), len(begin)):
+        begin[top] = size
+        size += end[top]
+        end[top] = begin[top]
+    for i in at_top:
+        top_copy = copies.of_top[blocks.head[copies.members[i]]]
+        targets[end[top_copy]] = i
+        end[top_copy] += np.uint64(1)
+
+
+def needed_copies(blocks: Blocks, copies: Copies, sources: Vertices) -> Vertices:
+    """Return, ascending, the copies whose ``inner`` the farness of distinct `sources` depends on."""
+    needed = np.ones(len(copies.members) + len(copies.heads), np.bool_)
+    if len(sources) < len(blocks.head):
+        marked = np.zeros(len(blocks.head), np.bool_)
+        marked[sources] = True
+        _mark_up(blocks, marked)
+        needed[: len(copies.members)] = marked[copies.members]
+    return np.flatnonzero(needed).astype(np.uint32)
+
+
+@kernel
+def _mark_up(blocks: Blocks, marked: NDArray[np.bool_]) -> None:
+    """Mark the top of each marked vertex's block, and so on up to the root."""
+    for v in blocks.preorder[::-1]:
+        marked[blocks.parent[blocks.head[v]]] |= marked[v]
+
+
+def joined_sums(graph: Adjacency, blocks: Blocks, copies: Copies, inner: Integers, sources: Vertices) -> Integers:
+    """Return the rows `REACHED` and `TOTAL` of `sources`, given ``inner`` of each needed copy."""
+    sums = np.empty((2, len(sources)), np.int64)
+    of_root, beyond_root = np.zeros((2, graph.n), np.int64)
+    _join(graph.weight, blocks, copies, inner, of_root, beyond_root, sources, sums)
+    return sums
+
+
+@kernel
+def _join(
+    weight: NDArray[np.uint32],
+    blocks: Blocks,
+    copies: Copies,
+    inner: Integers,
+    of_root: Integers,
+    beyond_root: Integers,
+    sources: Vertices,
+    sums: Integers,
+) -> None:
+    """A vertex's farness is that of its root, and what it has beyond that. Both start as zeros."""
+    preorder, parent, root, head, in_cycle, below, _ = blocks
+    for v in preorder:
+        if in_cycle[v]:
+            top_inner = inner[copies.of_top[head[v]]]
+            beyond_root[v] = beyond_root[parent[head[v]]] + inner[copies.of_member[v]] - top_inner
+            of_root[root[v]] += top_inner * (head[v] == v)
+        elif v != root[v]:  # in a bridge, each end's inner is the weight of the other
+            beyond_root[v] = beyond_root[parent[v]] + np.int64(below[root[v]]) - 2 * np.int64(below[v])
+            of_root[root[v]] += below[v]
+    for i in range(len(sources)):
+        v = sources[i]
+        sums[REACHED, i], sums[TOTAL, i] = below[root[v]] - weight[v], of_root[root[v]] + beyond_root[v]

@@ -1,0 +1,42 @@
+"""A tiny job for the check of first use: gains of facility location by its filter, and greedy steps on lists."""
+
+from typing import Any
+
+import numpy as np
+
+from coresift.kernels.distance.probe import sample_points
+from coresift.kernels.gain import Kind, Limits, Lists, Pool
+from coresift.kernels.gain.host.facility import Facilities, facility_oracles
+from coresift.kernels.gain.host.table import table_oracles
+from coresift.kernels.hardware import Hardware
+from coresift.kernels.jobs import ONE_THREAD
+
+TOLERANCE = 1e-11
+
+
+def results(hardware: Hardware) -> dict[str, Any]:
+    return _facility_location(hardware) | _lists(hardware)
+
+
+def _facility_location(hardware: Hardware) -> dict[str, Any]:
+    space, cloud = sample_points()
+    problem = Facilities(space, cloud, cloud, np.ones(len(cloud)), space.diameter)
+    oracle, candidates = facility_oracles(problem, hardware, ONE_THREAD)(0, 1), np.arange(8, 40)
+    picked = oracle.extend(np.arange(8), ONE_THREAD)
+    gains = oracle.gains(candidates, ONE_THREAD)
+    bounds, _ = oracle.bounds(candidates, ONE_THREAD)
+    return {"gains of picks": picked, "gains": gains, "bounds on gains": bounds >= gains * (1 - TOLERANCE)}
+
+
+def _lists(hardware: Hardware) -> dict[str, Any]:
+    n, length, n_items, rng = 40, 35, 60, np.random.default_rng(0)
+    items = np.concatenate([rng.permutation(n_items)[:length] for _ in range(n)]).astype(np.uint32)
+    bounds = np.arange(n + 1, dtype=np.uint64) * np.uint64(length)
+    values, weights = rng.random(len(items)), rng.random(n_items)
+    table = Lists(Kind.SQRT.value, bounds[:-1], bounds[1:], items, values, weights, np.zeros(n_items))
+    oracle = table_oracles(table, hardware)(n, 1)
+    gains = oracle.gains(np.arange(n), ONE_THREAD)
+    one_group = np.zeros(n, np.uint32), np.array([n], np.uint32)
+    pool = Pool(np.arange(n, dtype=np.uint32), gains.copy(), np.ones(n), np.zeros(n), *one_group)
+    picks = oracle.run(pool, Limits(steps=4, tie=1e-9, spent=0.0, budget=np.inf, floor=0.0, first_outside=n))
+    return {"gains of lists": gains, "greedy picks": picks}

@@ -1,0 +1,122 @@
+"""The check of first use, on cards that it has never seen."""
+
+import logging
+import warnings
+
+import networkx as nx
+import numpy as np
+import pytest
+
+import coresift as cs
+from coresift.dispatch import verdicts
+from coresift.kernels.gpu import Gpu
+from tests import shim as fake_cupy
+from tests.kernels.test_cuda_compiles import FAMILIES
+
+RING = nx.cycle_graph(9)
+# For each family: a line of its CUDA text, and a faulty one.
+FAULTS = {
+    "bfs": ("sums[source] += count;", "sums[source] += count + (level == 3);"),
+    "distance": ("return fmaf(-a, b, sum);", "return fmaf(a, b, sum);"),
+    "gain": ("gain += fmax(drop, 0.0);", "gain += drop > 1 ? drop : 0.0;"),
+    "als": ("fabs(c) - 1 : 1.0;", "fabs(c) : 1.0;"),
+    "edges": ("bits ^ (bits >> 31) * 0x7fffffffu", "~bits"),
+}
+
+
+@pytest.fixture
+def new_card(make_shim, tmp_path, monkeypatch, request):
+    """Returns a function that stands for starting a process, on a card that may get a line of its kernels wrong."""
+    monkeypatch.setenv("CORESIFT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("coresift.dispatch.devices.GPU_PAYS_SECONDS", 0)
+
+    def new_card(fault=("", ""), **options):
+        shim = make_shim(name=request.node.name, **options)
+        load = shim.RawModule
+        shim.RawModule = lambda code, options: load(code=code.replace(*fault), options=options)
+        return shim
+
+    return new_card
+
+
+def test_every_family_has_a_check():
+    assert sorted(verdicts.FAMILIES) == FAMILIES
+
+
+@pytest.mark.parametrize("family", verdicts.FAMILIES)
+def test_a_sound_card_passes_and_a_faulty_one_does_not(new_card, family):
+    new_card()
+    assert verdicts.check(Gpu(), family) is None
+    new_card(FAULTS[family])
+    assert f"its {family} kernels differ from the CPU's" in verdicts.check(Gpu(), family)
+
+
+def test_a_verdict_holds_for_later_processes_until_the_driver_or_the_kernels_change(new_card, monkeypatch):
+    def is_checked(shim):
+        assert cs.farness(RING).total.tolist() == [20] * 9
+        assert shim.launches["expand"]
+        return shim.launches["relax"] > 0
+
+    assert [is_checked(new_card()) for _ in range(2)] == [True, False]
+    shim = new_card()
+    shim.cuda.runtime.driverGetVersion = lambda: 99000
+    assert is_checked(shim)
+    monkeypatch.setattr(verdicts, "_kernels_digest", lambda: b"another version")
+    assert is_checked(new_card())
+
+
+def test_auto_warns_once_and_takes_the_cpu_and_cuda_refuses(new_card, caplog):
+    caplog.set_level(logging.INFO, "coresift")
+    new_card(FAULTS["bfs"])
+    with pytest.warns(RuntimeWarning, match="differ from the CPU's in sums of hops") as warned:
+        assert [cs.farness(RING).total.tolist() for _ in range(2)] == [[20] * 9] * 2
+    assert len(warned) == 1
+    assert all("running on cpu" in line and "sums of hops" in line for line in caplog.messages)
+    with pytest.raises(ValueError, match="'coresift doctor' checks it again"):
+        cs.farness(RING, device="cuda")
+    shim = new_card()
+    cs.farness(RING)
+    assert set(shim.launches) == {"trial"}
+    cs.connected_components(RING)
+    assert shim.launches["unite"] > 1  # another family is not held back
+
+
+def test_rows_on_a_faulty_card_go_to_the_cpu(new_card):
+    rows = np.random.default_rng(0).random((300, 8))
+    new_card(FAULTS["distance"])
+    with pytest.warns(RuntimeWarning, match="distance kernels"):
+        found = cs.farthest_points(Gpu().upload(rows), 5)
+    assert found.indices.tolist() == cs.farthest_points(rows, 5, device="cpu").indices.tolist()
+
+
+def test_a_family_that_does_not_compile_is_skipped_with_the_reason(new_card):
+    new_card(("u32 gathered = 0;", "u32 gathered = no_such_name;"))
+    with pytest.warns(RuntimeWarning, match="its bfs kernels fail with CalledProcessError"):
+        assert cs.farness(RING).total.tolist() == [20] * 9
+
+
+def test_a_full_card_gets_no_verdict(new_card, tmp_path):
+    new_card(hidden=2**30 - 2000)
+    with warnings.catch_warnings(action="error"):
+        assert cs.farness(RING).total.tolist() == [20] * 9
+    assert not list(tmp_path.rglob("bfs-*"))
+
+
+def test_an_unwritable_cache_costs_only_time(new_card, tmp_path):
+    (tmp_path / "verdicts").write_text("a file where the folder would be")
+    shim = new_card()
+    assert cs.farness(RING).total.tolist() == [20] * 9
+    assert shim.launches["expand"]
+
+
+def test_the_client_hears_of_a_worker_s_faulty_card(client, make_shim, monkeypatch):
+    monkeypatch.setattr("coresift.dispatch.devices.GPU_PAYS_SECONDS", 0)
+    make_shim(name="Shim of a worker")
+    verdicts.remember(Gpu(), "bfs", "it is planted")
+    client.run(fake_cupy.install, name="Shim of a worker")
+    try:
+        with pytest.warns(RuntimeWarning, match="it is planted"):
+            assert cs.farness(RING, client=client).total.tolist() == [20] * 9
+    finally:
+        launches = client.run(fake_cupy.uninstall)
+    assert not any("expand" in own for own in launches.values())

@@ -1,0 +1,20 @@
+"""Waits for Dask workers to let go of a job."""
+
+import gc
+import time
+
+from coresift.dispatch.verbs import Replica
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while time.monotonic() < deadline:
+        if condition():
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def leftovers(dask_worker):
+    gc.collect()
+    return len(dask_worker.state.tasks) + sum(type(thing) is Replica for thing in gc.get_objects())

@@ -1,0 +1,30 @@
+"""Counts what a call asks of a device."""
+
+import collections
+import dataclasses
+
+
+@dataclasses.dataclass
+class Meter:
+    launches: collections.Counter = dataclasses.field(default_factory=collections.Counter)
+    """By the kernel's name. CuPy's own kernels, such as a gather or a ufunc, count as "cupy"."""
+    syncs: int = 0
+    """Waits that found work queued. Every download is one."""
+    bytes_up: int = 0
+    bytes_down: int = 0
+    accesses: int = 0
+    """Loads and stores of device memory, by all threads."""
+    longest_launch: int = 0
+    """In accesses."""
+
+    def count_accesses(self, of_a_launch):
+        self.accesses += of_a_launch
+        self.longest_launch = max(self.longest_launch, of_a_launch)
+
+    def totals(self):
+        return {
+            "launches": self.launches.total(),
+            "syncs": self.syncs,
+            "bytes up": self.bytes_up,
+            "bytes down": self.bytes_down,
+        }
