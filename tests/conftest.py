@@ -46,6 +46,7 @@ def _trust_the_shim():
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, the tests that need a GPU")
     parser.addoption("--no-pool", action="store_true", help="CuPy's pool would hide small overruns from a sanitizer")
+    parser.addoption("--memory-limit", type=float, default=8, help="in MB, for tests/memory")
 
 
 def pytest_ignore_collect(collection_path, config):
