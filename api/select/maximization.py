@@ -17,8 +17,8 @@ from coresift.select.facility import Facility
 from coresift.select.greedy import PASSES, Greedy, solve
 from coresift.select.lazy import Problem
 from coresift.select.objective import Objective, SetFunction, term_of
-from coresift.select.result import Selection, as_selected, with_ids
-from coresift.select.rules import Rules, as_rules, one_for_each
+from coresift.select.result import RowLabels, Selection
+from coresift.select.rules import Rules, as_rules
 from coresift.select.table import SparseFacility
 from coresift.select.terms import Bench, Term
 
@@ -202,9 +202,8 @@ def maximize(
     options = {name: value for name, value in given.items() if value is not None}
     for name in options.keys() - OPTIONS[method]:
         raise ValueError(f"{name} is for method={next(m for m in OPTIONS if name in OPTIONS[m])!r}, not {method!r}")
-    ids = term.ids if ids is None else ids
-    labels = None if ids is None else one_for_each(ids, "ids", term.n)
-    chosen = as_selected(selected, labels, term.n)
+    labels = RowLabels(term.n, term.index, term.ids if ids is None else ids)
+    chosen, groups, costs = labels.selected(selected), labels.aligned(groups, "groups"), labels.aligned(costs, "costs")
     available = np.delete(np.arange(term.n), chosen)
     rules = as_rules(term.n, available, k, groups, quotas, costs, budget)
     if flag(fill, "fill"):
@@ -214,4 +213,4 @@ def maximize(
     tie = 0.0 if term.integral and budget is None else TIE
     problem = Problem(available, chosen, rules, tie, seed=arrays.seed_of(random_state))
     found = _select(term, problem, method, options, None if bound is None else flag(bound, "bound"), settings)
-    return with_ids(found, labels)
+    return labels.attach(found)

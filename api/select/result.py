@@ -1,15 +1,17 @@
 """What a selection returns, and the user's ids on their way in and out."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from coresift import arrays
-from coresift.ids import IdIndex, Ids, as_ids
+from coresift import arrays, labels
+from coresift.ids import IdIndex, Ids, as_ids, as_objects, object_array
 from coresift.kernels.distance import Indices
+from coresift.select.rules import one_for_each
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,7 +23,7 @@ class Selection:
     indices : ndarray
         Their positions among the candidates. Those given as ``selected`` are not among them.
     ids : ndarray
-        Their ids, or else the positions again.
+        Their ``ids``, or else their labels in a frame's index, or else the positions again.
     gains : ndarray
         What each added to ``selected`` and the picks before it. For ``"max_min"`` diversity, its distance to them.
     value : float
@@ -59,18 +61,117 @@ def _as_array(ids: Ids) -> NDArray[Any]:
     return np.asarray(ids.to_numpy(zero_copy_only=False) if isinstance(ids, pa.Array) else ids)
 
 
+def _positions(wanted: Ids, ids: NDArray[Any], among: str) -> Indices:
+    positions = IdIndex(ids).find(wanted)
+    if (positions < 0).any():
+        raise ValueError(f"selected has {wanted.tolist()[positions.argmin()]!r}, which is not {among}")
+    if (repeated := IdIndex(ids[::-1]).find(wanted) != len(ids) - 1 - positions).any():
+        raise ValueError(f"selected has {wanted.tolist()[repeated.argmax()]!r}, which is the id of several rows")
+    return np.unique(positions)
+
+
 def as_selected(selected: Any, ids: Ids | None, n: int) -> Indices:
     """Return the distinct positions of `selected`, which holds ids if there are any."""
     if selected is None or ids is None:
         return np.empty(0, np.int64) if selected is None else np.unique(arrays.as_indices(selected, "selected", n))
-    wanted, labels = as_ids(selected, "selected"), _as_array(ids)
-    places = IdIndex(labels).find(wanted)
-    if (places < 0).any():
-        raise ValueError(f"selected has {wanted.tolist()[places.argmin()]!r}, which is not among ids")
-    if (repeated := IdIndex(labels[::-1]).find(wanted) != n - 1 - places).any():
-        raise ValueError(f"selected has {wanted.tolist()[repeated.argmax()]!r}, which is the id of several rows")
-    return np.unique(places)
+    return _positions(as_ids(selected, "selected"), _as_array(ids), "among ids")
 
 
 def with_ids(found: Selection, ids: Ids | None) -> Selection:
     return found if ids is None else dataclasses.replace(found, ids=_as_array(ids.take(found.indices)))
+
+
+def row_index(table: Any) -> Any:
+    """Return the pandas Index of a frame or Series, the keys of a mapping, or None.
+
+    An Index stays as it is, because a range of millions takes no memory and a frame's columns share it.
+    """
+    if isinstance(table, Mapping):
+        return object_array(table)
+    return table.index if labels.is_labelled(table) else None
+
+
+def index_labels(index: Any) -> NDArray[Any]:
+    """Return what `row_index` gave as int64 or objects."""
+    found = index if isinstance(index, np.ndarray) else labels.index_of(index.to_series())
+    assert found is not None
+    return found
+
+
+def same_index(first: Any, second: Any) -> bool:
+    if hasattr(first, "equals") and hasattr(second, "equals"):
+        return bool(first.equals(second))
+    return np.array_equal(index_labels(first), index_labels(second))
+
+
+def by_index(values: Any, index: Any, name: str, of: str) -> Any:
+    """`labels.aligned`, for what `row_index` gave."""
+    if not labels.is_labelled(values) or index is None:
+        return labels.aligned(values, None, name, of)
+    if not isinstance(values, Mapping) and same_index(values.index, index):
+        return values
+    return labels.aligned(values, index_labels(index), name, of)
+
+
+class RowLabels:
+    """What the user calls the `n` candidates: the `index` that they came with, from `row_index`, and the option `ids`.
+
+    A call aligns each value for a row with `aligned`, reads ``selected`` with `selected`, and ends with `attach`.
+    """
+
+    def __init__(self, n: int, index: Any, ids: Any) -> None:
+        self._n, self._index = n, index
+        self._ids = None if ids is None else one_for_each(by_index(ids, index, "ids", "candidate"), "ids", n)
+        self._ids_index = row_index(ids) if index is None and not isinstance(ids, Mapping) else None
+
+    def aligned(self, values: Any, name: str) -> Any:
+        """Put a Series or a mapping in the candidates' order. It may be keyed by their index or by their ids."""
+        if not labels.is_labelled(values):
+            return values
+        index = self._ids_index if self._index is None else self._index
+        if self._ids is not None and self._keyed_by_ids(values, index):
+            index = _as_array(self._ids)
+        return by_index(values, index, name, "candidate")
+
+    def _keyed_by_ids(self, values: Any, index: Any) -> bool:
+        """Where both would fit, a mapping goes by the ids and a Series by the index."""
+        own, is_mapping = row_index(values), isinstance(values, Mapping)
+
+        def covers(wanted: NDArray[Any]) -> bool:
+            return bool((IdIndex(index_labels(own)).find(wanted) >= 0).all())
+
+        if is_mapping:
+            return index is None or covers(_as_array(self._ids)) or not covers(index_labels(index))
+        if index is None:  # pandas' default index says nothing about the ids
+            return not same_index(own, np.arange(self._n)) and covers(_as_array(self._ids))
+        return not same_index(own, index) and not covers(index_labels(index)) and covers(_as_array(self._ids))
+
+    def selected(self, selected: Any) -> Indices:
+        """Return the distinct positions of `selected`: ids if there are any, else positions or labels of the index."""
+        if selected is None or self._ids is not None or self._index is None:
+            return as_selected(selected, self._ids, self._n)
+        index = index_labels(self._index)
+        if np.array_equal(index, np.arange(self._n)):
+            return as_selected(selected, None, self._n)
+        if isinstance(selected, str | bytes) or not np.iterable(selected):
+            raise TypeError(f"selected must be a sequence of rows, not {selected!r:.60}")
+        wanted = as_objects(selected, "selected")
+        if any(isinstance(row, bool | np.bool_) for row in wanted):
+            raise TypeError("selected must be a sequence of rows, not a mask")
+        is_index = hasattr(selected, "get_indexer")
+        if is_index or not all(isinstance(row, int | np.integer) and 0 <= row < self._n for row in wanted):
+            return _positions(wanted, index, "in the index")
+        positions = np.unique(wanted.astype(np.int64))
+        by_label = IdIndex(index).find(positions)
+        if (by_label >= 0).all() and not np.array_equal(np.sort(by_label), positions):
+            raise ValueError(
+                "selected could hold positions or labels of the index, and those are different rows; "
+                "pass ids=X.index if they are labels, or selected=X.index[positions]"
+            )
+        return positions
+
+    def attach(self, found: Selection) -> Selection:
+        """Give the picks their ids."""
+        if self._ids is not None or self._index is None:
+            return with_ids(found, self._ids)
+        return dataclasses.replace(found, ids=index_labels(self._index.take(found.indices)))

@@ -34,6 +34,8 @@ class Term(abc.ABC):
     """Of the kernels that its oracles call."""
     ids: Any = None
     """The candidates' own ids, if they came with some."""
+    index: Any = None
+    """The labels of the candidates' frame, mapping or graph, as from `result.row_index`."""
     single = False
     """Whether its rows are float32."""
     lazy = False
