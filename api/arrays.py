@@ -13,13 +13,16 @@ from coresift.dispatch import load
 from coresift.dispatch.settings import current
 from coresift.ids import to_host
 from coresift.kernels.gpu import Gpu
-from coresift.kernels.memory import require
+from coresift.kernels.memory import MemoryLimitError, require
 
 LARGEST = 1e75  # a weight times a sum of squares must still fit float64
 MOST_ROWS = 2**31 - 1
 ASYMMETRY = 1e-6  # of the largest entry: what rounding in float32 can leave between a[i, j] and a[j, i]
 DLPACK_CUDA = 2
 TILE = 256
+CELLS_AT_ONCE = 2**18  # where a check needs temporary arrays
+EXACT_INTEGERS = 2**53  # float64 holds every integer up to this
+HARMLESS_ROUNDING = 1e-9  # of a column's range: distances that differ by less count as equal anyway
 
 
 def is_dask(values: Any) -> bool:
@@ -42,6 +45,53 @@ def _stored_type(dtype: Any) -> type[np.floating]:
     return np.float32 if str(dtype).endswith(("8", "16", "float32", "bool")) and "128" not in str(dtype) else np.float64
 
 
+def _described(cell: Any) -> str:
+    if isinstance(cell, list | tuple | np.ndarray):
+        return "a list; if that column holds the embeddings, pass it alone"
+    return f"{'text, ' * isinstance(cell, str)}{cell!r:.60}"
+
+
+def _refuse_rounding(column: NDArray[Any], name: str) -> None:
+    """Refuse large integers, such as times in nanoseconds, that lie so close together that float64 would blur them."""
+    lowest, highest = int(column.min()), int(column.max())
+    largest = max(highest, -lowest)
+    if largest <= EXACT_INTEGERS or not 0 < HARMLESS_ROUNDING * (highest - lowest) < math.ulp(largest):
+        return
+    if (column.astype(np.longdouble) != column.astype(np.float64)).any() or np.finfo(np.longdouble).nmant < 63:
+        raise ValueError(
+            f"{name} has a column of integers from {lowest} to {highest}, which float64 cannot tell apart;"
+            " subtract the column's least value first"
+        )
+
+
+def _is_wide_integer(dtype: Any) -> bool:
+    return str(dtype).lower().startswith(("int64", "uint64"))
+
+
+def _from_frame(frame: Any, name: str) -> Any:
+    """Return a pandas, polars or Arrow table as NumPy can take it. A single column may hold embeddings."""
+    is_arrow = isinstance(frame, pa.Table)
+    dtypes = frame.schema.types if is_arrow else list(frame.dtypes)
+
+    def column(j: int) -> NDArray[Any]:
+        return np.asarray(frame.column(j) if is_arrow else frame.iloc[:, j] if hasattr(frame, "iloc") else frame[:, j])
+
+    if len(dtypes) == 1 and len(frame) and np.ndim((only := column(0))[0]):
+        return only
+    if is_arrow or len(set(map(str, dtypes))) > 1:  # the columns are joined in a copy, and `as_floats` makes another
+        current().require(16 * len(frame) * len(dtypes), f"converting {name} to an array")
+        for j, dtype in enumerate(dtypes):
+            if _is_wide_integer(dtype) and len(frame) and (own := column(j)).dtype.kind in "iu":
+                _refuse_rounding(own, name)
+    if not is_arrow:
+        return frame
+    columns = [column(j) for j in range(len(dtypes))]
+    table = np.empty((len(frame), len(columns)), float if all(own.dtype.kind in "biuf" for own in columns) else object)
+    for j, own in enumerate(columns):
+        table[:, j] = own
+    return table
+
+
 def _from_objects(values: NDArray[Any], name: str, columns: list[Any] | None) -> NDArray[np.float64]:
     table = values.reshape(len(values), -1)
     out = np.empty(table.shape)
@@ -53,17 +103,15 @@ def _from_objects(values: NDArray[Any], name: str, columns: list[Any] | None) ->
                 out[i, j] = np.nan
             else:
                 place = f"row {i}" + (f" of column {columns[j] if columns else j!r}" if values.ndim > 1 else "")
-                raise TypeError(f"{name} must hold numbers, but {place} is {'text, ' * isinstance(cell, str)}{cell!r}")
+                raise TypeError(f"{name} must hold numbers, but {place} is {_described(cell)}")
     return out.reshape(values.shape)
 
 
 def on_host(values: Any, name: str) -> NDArray[Any]:
     columns = None
-    if isinstance(values, pa.Table):
-        columns, cells = values.column_names, [np.asarray(column) for column in values.columns]
-        values = np.array(cells, np.float64 if all(column.dtype.kind in "biuf" for column in cells) else object).T
-    elif hasattr(values, "columns"):
-        columns = list(values.columns)
+    if hasattr(values, "columns") and hasattr(values, "shape"):
+        columns = values.column_names if isinstance(values, pa.Table) else list(values.columns)
+        values = _from_frame(values, name)
     elif is_sparse(values):
         size = math.prod(values.shape) * _stored_type(values.dtype)().itemsize
         require(size, current().free_memory(), f"making {name} dense")
@@ -75,7 +123,10 @@ def on_host(values: Any, name: str) -> NDArray[Any]:
         if array.dtype.kind in "US" and not isinstance(values, np.ndarray):
             array = np.asarray(values, object)  # one word has turned all numbers into text
         elif array.dtype == object and array.ndim == 1 and len(array) and np.ndim(array[0]):
-            array = np.stack(list(array))  # a column of embeddings
+            current().require(len(array) * np.asarray(array[0]).nbytes, f"stacking the embeddings of {name}")
+            array = np.stack(list(array))
+    except MemoryLimitError:
+        raise
     except ValueError as error:
         raise ValueError(f"{name} must have rows of one length") from error
     if array.ndim == 0:
@@ -126,6 +177,13 @@ def refuse_reordered(first: list[str] | None, second: list[str] | None, both: st
         raise ValueError(f"{both} have their columns in different orders")
 
 
+def slabs(table: Any) -> list[slice]:
+    """Cut the rows of an array, so that the temporary arrays of a pass over them stay small beside any limit."""
+    cells = min(CELLS_AT_ONCE, (current().memory_limit or MOST_ROWS) // 256)
+    height = max(cells // max(math.prod(table.shape[1:]), 1), 1)
+    return [slice(first, first + height) for first in range(0, table.shape[0], height)]
+
+
 def as_row_or_table(values: Any, columns: int) -> Any:
     """Beside a table of several columns, a flat array of as many numbers is one row."""
     if isinstance(values, list | tuple) and len(values) == columns > 1 and np.ndim(values[0]) == 0:
@@ -135,11 +193,17 @@ def as_row_or_table(values: Any, columns: int) -> Any:
     return values
 
 
-def as_floats(table: Any) -> Any:
+def as_floats(table: Any, name: str = "X") -> Any:
     """Return contiguous float32 or float64 rows, which may be `table` itself."""
     if (card := _card_of(table)) is not None:
         return Gpu(card).borrow(table, _stored_type(table.dtype))
-    return np.ascontiguousarray(table, _stored_type(table.dtype))
+    stored = np.dtype(_stored_type(table.dtype))
+    if table.dtype != stored or not table.flags.c_contiguous:
+        current().require(table.size * stored.itemsize, f"converting {name} to contiguous {stored}")
+    if _is_wide_integer(table.dtype) and table.size and max(int(table.max()), -int(table.min())) > EXACT_INTEGERS:
+        for column in table.reshape(len(table), -1).T:
+            _refuse_rounding(column, name)
+    return np.ascontiguousarray(table, stored)
 
 
 def refuse_value(value: float, name: str, row: int, signed: bool = True) -> None:
@@ -164,6 +228,7 @@ def as_distances(values: Any, name: str) -> NDArray[Any]:
     """Return a dense matrix of distances. A number just below 0, as rounding leaves in ``1 - Y @ Y.T``, is 0."""
     matrix = as_table(values, name)
     if matrix.dtype.kind == "f" and -ASYMMETRY * matrix.max() <= matrix.min() < 0 and matrix.max() < np.inf:
+        current().require(matrix.nbytes, f"a copy of {name} without negative numbers")
         matrix = np.maximum(matrix, 0)
     check_values(matrix, name, signed=False)
     return np.asarray(matrix)

@@ -21,7 +21,9 @@ def to_host(values: Any) -> Any:
     """Return a CuPy or PyTorch array as NumPy, and anything else as it is."""
     if isinstance(values, np.ndarray | pa.Array) or not hasattr(values, "__dlpack__"):
         return values
-    return np.from_dlpack(values.detach() if hasattr(values, "detach") else values, device="cpu")
+    if hasattr(values, "detach"):  # PyTorch up to 2.8 refuses DLPack's request for a device
+        return np.from_dlpack(values.detach().cpu())
+    return np.from_dlpack(values, device="cpu")
 
 
 def object_array(values: Iterable[Any]) -> NDArray[Any]:

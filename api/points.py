@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +23,8 @@ from coresift.kernels.memory import require
 METRICS = ("euclidean", "sqeuclidean", "manhattan", "cosine", "haversine", "hamming", "jaccard", "precomputed")
 ON_CARD = METRICS[:4]  # their rows need no encoding on the host
 LANDMARKS = 256  # evenly spaced rows, whose median is the centre
+ROWS_AT_ONCE = 2**20  # in a pass that checks or measures them
+RUN_ROW_BYTES = 32  # that such a pass takes: a row's number, its scale and its distance
 
 
 def distances_from(rows: Reals, metric: Metric, cloud: Cloud) -> Reals:
@@ -29,6 +32,35 @@ def distances_from(rows: Reals, metric: Metric, cloud: Cloud) -> Reals:
     device, among = Device(cloud.card), range(len(cloud))
     with contextlib.closing(SerialExecutor(device, lambda _: None, current().thread_count)) as crew:
         return distance.distances(device.open(), metric, 0, Cloud.unscaled(rows), cloud, among, crew)
+
+
+def _distances_in_runs(row: Reals, metric: Metric, cloud: Cloud) -> Iterator[tuple[int, Reals]]:
+    """Yield the first of a run of the cloud's rows, and the run's distances from `row`."""
+    height = min(ROWS_AT_ONCE, max((current().memory_limit or arrays.MOST_ROWS) // (8 * RUN_ROW_BYTES), 1))
+    for first in range(0, len(cloud), height):
+        yield first, distances_from(row[None], metric, cloud.take(slice(first, first + height)))[0]
+
+
+def _in_slabs(table: Any, convert: Callable[[Any, int], Any], purpose: str) -> Any:
+    """Return ``convert(rows, first_row)`` of all rows, with no temporary array of their size."""
+    sample = convert(table[:1], 0)
+    current().require(table.shape[0] * sample.nbytes, purpose)
+    out = np.empty((table.shape[0], sample.shape[1]), sample.dtype)
+    for rows in arrays.slabs(table):
+        out[rows] = convert(table[rows], rows.start)
+    return out
+
+
+def latitude_first(table: Any) -> Any:
+    """Swap the two columns of a frame whose names say that longitude comes first."""
+    if (names := arrays.column_names(table)) is None or len(names) != 2:
+        return table
+    from coresift.io.tables.features import coordinate_columns
+
+    latitudes, longitudes = coordinate_columns(names)
+    if (latitudes, longitudes) not in [([1], [0]), ([1], []), ([], [0])]:
+        return table
+    return table.iloc[:, ::-1] if hasattr(table, "iloc") else table.select(names[::-1])
 
 
 def _on_sphere(degrees: Any, name: str, first_row: int) -> Reals:
@@ -62,22 +94,35 @@ def encode(table: Any, metric: Metric, name: str, first_row: int = 0) -> Cloud:
     ones = np.broadcast_to(1.0, table.shape[0])
     if arrays.is_sparse(table):
         if metric == Metric.JACCARD:
-            return Cloud(_sparse_bits(arrays.as_sparse(table, name), name, first_row), ones)
+            return Cloud(_sparse_bits(arrays.as_sparse(table, name), name, first_row), ones, converted=True)
         table = table.toarray()
     if metric in (Metric.HAVERSINE, Metric.HAMMING, Metric.JACCARD):
-        table = to_host(table)
-        arrays.check_values(table, name, signed=True, first_row=first_row)
-        is_sphere = metric == Metric.HAVERSINE
-        return Cloud(_on_sphere(table, name, first_row) if is_sphere else packed_bits(table, np.uint32), ones)
-    cloud = Cloud(arrays.as_floats(table), ones)
-    (lengths,) = distances_from(np.zeros((1, cloud.width)), Metric.EUCLIDEAN, cloud)
-    for row in np.flatnonzero(~(lengths <= arrays.LARGEST)).tolist():
-        arrays.check_values(_rows_of(cloud.take(slice(row, row + 1))), name, signed=True, first_row=first_row + row)
-    if metric != Metric.COSINE:
-        return cloud
-    if not lengths.all():
-        raise ValueError(f"{name} has only zeros in row {first_row + lengths.argmin()}, which has no cosine distance")
-    return Cloud(cloud.rows, 1 / lengths)
+
+        def convert(rows: Any, first: int) -> Any:
+            arrays.check_values(rows, name, signed=True, first_row=first_row + first)
+            return (
+                _on_sphere(rows, name, first_row + first)
+                if metric == Metric.HAVERSINE
+                else packed_bits(rows, np.uint32)
+            )
+
+        purpose = f"preparing {name} for {metric.name.lower()}"
+        return Cloud(_in_slabs(to_host(table), convert, purpose), ones, converted=True)
+
+    rows = arrays.as_floats(table, name)
+    cloud = Cloud(rows, ones, converted=isinstance(rows, np.ndarray) and not np.may_share_memory(rows, table))
+    if metric == Metric.COSINE:
+        current().require(cloud.rows.nbytes * cloud.converted + ones.nbytes, f"the lengths of the rows of {name}")
+    scale = np.empty(len(cloud)) if metric == Metric.COSINE else ones
+    for first, lengths in _distances_in_runs(np.zeros(cloud.width), Metric.EUCLIDEAN, cloud):
+        for row in (first + np.flatnonzero(~(lengths <= arrays.LARGEST))).tolist():
+            arrays.check_values(_rows_of(cloud.take(slice(row, row + 1))), name, signed=True, first_row=first_row + row)
+        if metric == Metric.COSINE:
+            if not lengths.all():
+                row = first_row + first + lengths.argmin()
+                raise ValueError(f"{name} has only zeros in row {row}, which has no cosine distance")
+            scale[first : first + len(lengths)] = 1 / lengths
+    return replace(cloud, scale=scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +188,8 @@ def as_points(metric_name: str, **tables: Any) -> tuple[Metric, int, list[Points
     """Check tables that share a metric other than precomputed, and return it, their columns, and their rows."""
     metric = Metric[metric_name.upper()]
     on_card = metric_name in ON_CARD
+    if metric == Metric.HAVERSINE:
+        tables = {name: latitude_first(table) for name, table in tables.items()}
     names = [arrays.column_names(table) for table in tables.values()]
     arrays.refuse_reordered(names[0], names[-1], " and ".join(tables))
     tables = {
@@ -170,7 +217,9 @@ def as_points(metric_name: str, **tables: Any) -> tuple[Metric, int, list[Points
 
 
 def _is_binary(table: Any) -> bool:
-    return table.dtype == np.bool_ or (not arrays.is_dask(table) and bool(((table == 0) | (table == 1)).all()))
+    if table.dtype == np.bool_ or arrays.is_dask(table):
+        return bool(table.dtype == np.bool_)
+    return all(((table[rows] == 0) | (table[rows] == 1)).all() for rows in arrays.slabs(table))
 
 
 def _rows_of(cloud: Cloud) -> Reals:
@@ -198,9 +247,9 @@ def values_at(cloud: Cloud, rows: Indices) -> Reals:
 def _radius(cloud: Cloud, metric: Metric, centre: Reals) -> float:
     if metric > Metric.MANHATTAN:
         return 0.0
-    if metric == Metric.COSINE:  # the one metric that heeds the scale
-        return float(np.sqrt(2 * distances_from(centre[None], metric, cloud).max()))
-    return float(distances_from(centre[None], metric if metric == Metric.MANHATTAN else Metric.EUCLIDEAN, cloud).max())
+    own = metric if metric in (Metric.COSINE, Metric.MANHATTAN) else Metric.EUCLIDEAN  # only cosine heeds the scale
+    farthest = max(float(distances.max()) for _, distances in _distances_in_runs(centre, own, cloud))
+    return float(np.sqrt(2 * farthest)) if metric == Metric.COSINE else farthest
 
 
 def enclose(metric: Metric, columns: int, tables: list[Points], settings: Settings) -> Space:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from coresift.kernels import cgroups
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
 
@@ -35,7 +36,8 @@ class Settings:
     def thread_count(self) -> int:
         if self.threads:
             return self.threads
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(cores, cgroups.cpu_quota())
 
     @property
     def unlimited(self) -> "Settings":
@@ -140,7 +142,8 @@ def config(
     client : dask.distributed.Client, optional
         Run on this client's workers, each on its own GPU or its own threads.
     threads : int, optional
-        CPU threads for a local call. By default, one for each core that the process may use.
+        CPU threads for a local call. By default, one for each core that the process may use, or that its container's
+        quota allows.
     memory_limit : int or str, optional
         Working memory for each process or GPU, in bytes or as text such as ``"8GB"``. By default, what is free.
     progress : bool, optional

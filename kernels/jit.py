@@ -38,11 +38,17 @@ class _PackageCache(FunctionCache):  # type: ignore[misc]
         return (*super()._index_key(sig, codegen), _sources_digest())
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        with contextlib.suppress(OSError):  # the files may be another user's
+        try:
             return super().load_overload(sig, target_context)
+        except OSError:  # the files may be another user's
+            return None
+        except Exception:  # a crash left one empty or cut short, and unpickling such bytes may raise anything
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):  # a full disk costs the next process time, not this one its answer
+        with contextlib.suppress(Exception):  # a full disk or a broken index costs time, not this call its answer
             super().save_overload(sig, data)
 
 

@@ -1,15 +1,15 @@
 """How much memory there is, and refusing work that cannot fit."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 from numpy.typing import DTypeLike, NDArray
 
+from coresift.kernels import cgroups
+
 LINE = 64
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class MemoryLimitError(MemoryError, ValueError):
@@ -18,10 +18,7 @@ class MemoryLimitError(MemoryError, ValueError):
 
 def host_memory() -> int:
     """Return the bytes of main memory that this process can still take."""
-    free = int(psutil.virtual_memory().available)
-    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        return max(0, min(free, int(limit) - int(psutil.Process().memory_info().rss)))
-    return free
+    return min(int(psutil.virtual_memory().available), cgroups.free_memory())
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

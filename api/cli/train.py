@@ -117,7 +117,7 @@ def train(
     place: placement.Place,
 ) -> None:
     """Fit a model for recommendations to ratings or counts, and score it on held-out ones."""
-    from coresift.io.output import replacing
+    from coresift.io.drafts import replacing
 
     if holdout is None:
         holdout = 0.0 if inputs.holds_shards(files[0]) else 0.2  # a split needs all ratings in memory

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from coresift.dispatch.settings import current
 from coresift.ids import object_array
-from coresift.io.output import replacing
+from coresift.io.drafts import replacing
 from coresift.kernels.memory import MemoryLimitError
 
 File = str | os.PathLike[str] | IO[bytes]

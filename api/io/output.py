@@ -1,18 +1,16 @@
-"""Writes result tables, whole or not at all."""
+"""Writes result tables as CSV, JSON or Parquet."""
 
-import contextlib
 import json
 import math
 import os
-import secrets
-import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from coresift.io.drafts import is_stream
 from coresift.io.rows import MISSING
 
 ROWS_AT_ONCE = 65536
@@ -27,25 +25,8 @@ def check_target(path: Path, suffixes: Collection[str]) -> None:
     if path.is_dir():
         raise ValueError(f"{path}: is a folder")
     folder = path.resolve().parent
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
+    if not is_stream(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise ValueError(f"{path}: its folder does not exist or is not writable")
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Yield a file that takes the place, and the permissions, of `path` only if the block ends well."""
-    path = path.resolve()
-    partial = path.with_name(f".coresift-{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, partial)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def numerals_field(name: str) -> pa.Field:

@@ -23,7 +23,7 @@ import numpy as np
 import psutil
 from numpy.typing import DTypeLike, NDArray
 
-from coresift.io.output import replacing
+from coresift.io.drafts import replacing
 from coresift.shards.column import Column
 from coresift.shards.folder import MANIFEST, VERSION, VERSION_KEY, VERTICES, checksum, read_manifest, sealed
 

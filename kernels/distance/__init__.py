@@ -67,6 +67,8 @@ class Cloud:
 
     rows: Array
     scale: Array
+    converted: bool = False
+    """Whether the rows are a copy of the caller's, which counts against the memory limit."""
 
     @classmethod
     def unscaled(cls, rows: Array) -> "Cloud":
@@ -99,14 +101,15 @@ class Cloud:
         def of(array: Array) -> Array:
             return array[rows] if isinstance(array, np.ndarray) else Gpu(int(array.device.id)).take(array, rows)
 
-        return Cloud(of(self.rows), of(self.scale))
+        return Cloud(of(self.rows), of(self.scale), self.converted)
 
     def on(self, hardware: Hardware) -> "Cloud":
         return Cloud(hardware.upload(self.rows), hardware.upload(self.scale))
 
     def bytes_to_reach(self, hardware: Hardware) -> int:
-        """Return the memory that `on` takes."""
-        return 0 if self.card == (hardware.index if isinstance(hardware, Gpu) else None) else self.nbytes
+        """Return the memory that the rows take there, unless they are the caller's own."""
+        is_there = self.card == (hardware.index if isinstance(hardware, Gpu) else None)
+        return int(self.rows.nbytes) * self.converted if is_there else self.nbytes
 
 
 class Space(NamedTuple):

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from coresift.kernels import jit
 
 CALLEE = "from jit import step\n@step\ndef value():\n    return {}\n"
@@ -36,3 +38,12 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     blocked.write_text("a file where the folder would be")
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     assert [run(tmp_path, 1, **nowhere) for _ in range(2)] == [["1", "0"]] * 2
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"], ids=["index", "code"])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_damaged_cache_file_is_compiled_again(tmp_path, suffix, kept):
+    run(tmp_path, 1)
+    (path,) = tmp_path.rglob(f"*.{suffix}")
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    assert [run(tmp_path, 1) for _ in range(2)] == [["1", "0"], ["1", "1"]]

@@ -1,4 +1,4 @@
-"""Inputs of about a given number of bytes, in the forms that strain a memory limit. Each gets a folder for its files."""
+"""Inputs of about a given number of bytes, in the forms that strain a memory limit. Each gets a folder too."""
 
 import numpy as np
 import scipy.sparse

@@ -6,13 +6,14 @@ from collections.abc import Collection
 import numpy as np
 
 from coresift.io.columns import places_named, words_of
-from coresift.io.tables.table import Table
+from coresift.io.tables.table import Table, is_list
 from coresift.io.tables.text import TextTable
 
 FEWEST_COUNTED = 10  # fewer rows than this may count up by chance
 
 _ID = r"(.+ )?(id|uuid)|id .+|unnamed 0( [0-9]+)?|(index )?level [0-9]+|row ?(id|no|nr|num|number|names?)"
 _ID_IF_WHOLE = r"|index|idx|row|no|nr|column1"
+_LABEL = r"label|class|target"
 _COORDINATES = {"latitude": r"(.+ )?lat(itude)?( .+)?", "longitude": r"(.+ )?(lon|lng|long|longitude)( .+)?"}
 
 
@@ -64,20 +65,35 @@ def _is_id(table: Table, i: int) -> bool:
 
 
 def default_features(table: Table, taken: Collection[int]) -> list[int]:
-    """Return the columns of numbers, other than those `taken` for another use and those that number the rows."""
+    """Return the columns of numbers, other than those `taken` for another use, ids and labels.
+
+    A column of embeddings stands alone: the numbers beside it describe the rows, and would swamp its distances.
+    """
     places = [i for i in range(len(table.names)) if i not in taken and table.is_numeric(i) and not _is_id(table, i)]
+    embeddings = [i for i in places if table.header and is_list(table.column(i).type)]
+    if len(embeddings) > 1:
+        names = ", ".join(table.names[i] for i in embeddings)
+        raise ValueError(f"{table.path}: several columns hold lists of numbers ({names}); choose with --columns")
+    unlabelled = [i for i in places if not (table.header and re.fullmatch(_LABEL, words_of(table.header[i])))]
+    places = embeddings or unlabelled or places
     if not places:
         advice = "give --columns or, if each line is a set, --format sets"
         raise ValueError(f"{table.path}: found no column of numbers to use; {advice}")
     return places
 
 
-def coordinates(table: Table, given: list[int] | None, taken: Collection[int]) -> list[int]:
-    """Return the places of latitude and longitude."""
+def coordinate_columns(names: list[str]) -> tuple[list[int], list[int]]:
+    """Return the columns whose names say latitude, and those that say longitude."""
     latitudes, longitudes = (
-        [i for i, name in enumerate(table.header or []) if re.fullmatch(pattern, words_of(name))]
+        [i for i, name in enumerate(names) if re.fullmatch(pattern, words_of(name))]
         for pattern in _COORDINATES.values()
     )
+    return latitudes, longitudes
+
+
+def coordinates(table: Table, given: list[int] | None, taken: Collection[int]) -> list[int]:
+    """Return the places of latitude and longitude."""
+    latitudes, longitudes = coordinate_columns(table.header or [])
     if given is None and len(latitudes) == len(longitudes) == 1 and latitudes != longitudes:
         return latitudes + longitudes
     places = given or ([] if table.header else default_features(table, taken))

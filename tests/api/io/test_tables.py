@@ -163,7 +163,7 @@ def test_parquet_lists_are_expanded_and_float32_stays(tmp_path):
         "list": pa.array([[6], [7]], pa.list_(pa.float32())),
     }
     pq.write_table(pa.table(columns), tmp_path / "t.PARQUET", row_group_size=1)
-    matrix = read(tmp_path / "t.PARQUET").matrix
+    matrix = read(tmp_path / "t.PARQUET", columns="fixed,list").matrix
     assert (matrix.dtype, matrix.tolist()) == (np.float32, [[0, 1, 2, 6], [3, 4, 5, 7]])
 
 
@@ -199,7 +199,7 @@ def test_npy_is_mapped(tmp_path):
 
 def test_npy_with_named_fields(tmp_path):
     np.save(tmp_path / "t.npy", np.array([("a", 1, [2, 3])], [("name", "U1"), ("x", ">i4"), ("v", "f4", 2)]))
-    assert read(tmp_path / "t.npy").matrix.tolist() == [[1, 2, 3]]
+    assert read(tmp_path / "t.npy", columns="x,v").matrix.tolist() == [[1, 2, 3]]
 
 
 @pytest.mark.parametrize(
