@@ -119,7 +119,7 @@ def encode(table: Any, metric: Metric, name: str, first_row: int = 0) -> Cloud:
             arrays.check_values(_rows_of(cloud.take(slice(row, row + 1))), name, signed=True, first_row=first_row + row)
         if metric == Metric.COSINE:
             if not lengths.all():
-                row = first_row + first + lengths.argmin()
+                row = first_row + first + int(lengths.argmin())
                 raise ValueError(f"{name} has only zeros in row {row}, which has no cosine distance")
             scale[first : first + len(lengths)] = 1 / lengths
     return replace(cloud, scale=scale)
