@@ -6,34 +6,28 @@ the one step that turns an earlier folder into the new one.
 
 import contextlib
 import errno
-import itertools
+import functools
 import json
+import operator
 import os
-import re
 import secrets
 import shutil
-import socket
-import sys
-import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import stat
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from numpy.typing import DTypeLike, NDArray
 
 from coresift.io.drafts import replacing
-from coresift.shards.column import Column
-from coresift.shards.folder import MANIFEST, VERSION, VERSION_KEY, VERTICES, checksum, read_manifest, sealed
+from coresift.shards.column import Column, ShardFile, checksums
+from coresift.shards.folder import MANIFEST, VERSION, VERSION_KEY, VERTICES, read_manifest, sealed
+from coresift.shards.locks import DRAFT, draft_name, if_abandoned, locked, own_draft
 
-_DRAFT = re.compile(r"\.coresift-([0-9a-f]{8})-([0-9]+)-([0-9a-f]{16})\.partial")
 _REPLACED = ".replaced"  # after a token, the name of a draft's note of the files that it makes obsolete
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-def _host() -> str:
-    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
+_BACKDATING = 2 * 10**9  # ns, the coarsest tick of a file system: a write within it would leave a file's time as it was
 
 
 class Draft:
@@ -52,12 +46,17 @@ class Draft:
 
     def finish(self, name: str, dtype: DTypeLike, bounds: Sequence[int]) -> Column:
         """Flush a column whose shards have these `bounds`, and enter it in the manifest."""
-        with self._file(name).open("ab") as file:
+        path, kind = self._file(name), np.dtype(dtype)
+        with path.open("ab") as file:
             os.fsync(file.fileno())
-        column = Column(self._file(name), np.dtype(dtype), 0, bounds[-1])
-        crcs = [checksum(column[first:last]) for first, last in itertools.pairwise(bounds)]
-        self._files[name] = {"dtype": column.dtype.str, "bounds": list(bounds), "crc32": crcs}
-        return column
+        with contextlib.suppress(OSError):
+            os.utime(path, ns=(path.stat().st_atime_ns, path.stat().st_mtime_ns - _BACKDATING))
+        offsets = tuple(bound * kind.itemsize for bound in bounds)
+        crcs = list(checksums(path, offsets))
+        self._files[name] = {"dtype": kind.str, "bounds": list(bounds), "crc32": crcs}
+        stored = ShardFile(path, offsets, tuple(crcs))
+        stored.passed = stored.stamp()
+        return Column(stored, kind, 0, bounds[-1])
 
     def seal(self, fields: Mapping[str, Any], vertices: Mapping[str, Any]) -> None:
         np.savez_compressed(self._file(VERTICES), **vertices)
@@ -78,8 +77,8 @@ def _token_in(folder: Path) -> str | None:
         except ValueError as error:
             raise ValueError(f"{error}. It is left as it is: delete the folder, or name another") from error
     if folder.exists():
-        tokens = tuple(f"{match[3]}." for path in folder.iterdir() if (match := _DRAFT.fullmatch(path.name)))
-        if any(not (_DRAFT.fullmatch(path.name) or path.name.startswith(tokens)) for path in folder.iterdir()):
+        tokens = tuple(f"{match['token']}." for path in folder.iterdir() if (match := DRAFT.fullmatch(path.name)))
+        if any(not (DRAFT.fullmatch(path.name) or path.name.startswith(tokens)) for path in folder.iterdir()):
             raise ValueError(f"{folder}: holds files that shard did not write, and is left as it is; name a new folder")
     return None
 
@@ -97,31 +96,30 @@ def _discard(draft: Path, folder: Path, token: str, holding: str | None) -> None
     shutil.rmtree(draft, ignore_errors=True)
 
 
-def _clear_up(home: Path, folder: Path, holding: str | None) -> None:
-    """Remove what killed processes of this machine left behind."""
-    for path in list(home.iterdir()):
-        if (match := _DRAFT.fullmatch(path.name)) and match[1] == _host() and not psutil.pid_exists(int(match[2])):
-            _discard(path, folder, match[3], holding)
+def _clear_up(folder: Path, holding: str | None) -> None:
+    """Remove what killed processes left behind: in the folder, and beside it from when it did not exist."""
+    for path in [*folder.glob(".coresift-*"), *folder.parent.glob(".coresift-*")]:
+        if match := DRAFT.fullmatch(path.name):
+            with if_abandoned(path) as abandoned:
+                if abandoned:
+                    _discard(path, folder, match["token"], holding)
 
 
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[Callable[[], None]]:
-    """Keep other writers waiting, where the system can. Yield a function that flushes the folder's list of files."""
-    with contextlib.ExitStack() as stack:
-        handle = None
-        if sys.platform != "win32":
-            import fcntl
-
-            with contextlib.suppress(OSError):  # there is no folder yet, or its file system has no locks
-                stack.callback(os.close, handle := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-                fcntl.flock(handle, fcntl.LOCK_EX)
-
-        def flush() -> None:
-            if handle is not None:
-                with contextlib.suppress(OSError):
-                    os.fsync(handle)
-
-        yield flush
+def _inherit_permissions(files: list[Path], folder: Path, earlier: str) -> None:
+    """Give each file the mode and group of the one that it replaces. A new one allows what all of those did."""
+    states = {tuple(path.suffixes): path.stat() for path in folder.glob(f"{earlier}.*") if path.is_file()}
+    manifest = (folder / MANIFEST).stat()
+    strictest = functools.reduce(operator.and_, (state.st_mode for state in states.values()), manifest.st_mode)
+    for file in files:
+        state = manifest if file.name == MANIFEST else states.get(tuple(file.suffixes))
+        mode = stat.S_IMODE(state.st_mode if state else strictest)
+        if file.stat().st_gid != (group := (state or manifest).st_gid):
+            try:
+                os.chown(file, -1, group)
+            except OSError:  # the writer is not in that group, and its own must gain nothing
+                mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+        if stat.S_IMODE(file.stat().st_mode) != mode:  # some file systems have one mode, and refuse to set any
+            file.chmod(mode)
 
 
 def _renamed(draft: Path, folder: Path) -> bool:
@@ -138,13 +136,13 @@ def _renamed(draft: Path, folder: Path) -> bool:
 @contextlib.contextmanager
 def published(draft: Draft, folder: Path) -> Iterator[None]:
     """Put a sealed draft in the folder's place. No other writer replaces it during the block."""
-    with _locked(draft.path):  # the lock goes with it
-        if _renamed(draft.path, folder):
-            yield
-            return
-    with _locked(folder) as flush:
+    if _renamed(draft.path, folder):  # the draft's lock goes with it
+        yield
+        return
+    with locked(folder) as flush:
         files = sorted(draft.path.iterdir(), key=lambda file: file.name == MANIFEST)
         if earlier := _token_in(folder):
+            _inherit_permissions(files, folder, earlier)
             (draft.path / f"{earlier}{_REPLACED}").touch()
         try:
             for file in files:
@@ -159,19 +157,20 @@ def published(draft: Draft, folder: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def drafted(folder: Path) -> Iterator[Draft]:
     """Yield a draft for the block to fill, seal and publish."""
-    with _locked(folder):
+    with locked(folder):
         holding, token = _token_in(folder), secrets.token_hex(8)
         if not (home := folder if folder.exists() else folder.parent).is_dir():
             raise FileNotFoundError(f"{folder}: the folder above it does not exist")
-        _clear_up(home, folder, holding)
-    path = home / f".coresift-{_host()}-{os.getpid()}-{token}.partial"
+        _clear_up(folder, holding)
+    path = home / draft_name(token)
     try:
-        path.mkdir()
-        yield Draft(path, token)
+        with own_draft(path, private=home == folder):
+            try:
+                yield Draft(path, token)
+            finally:
+                if not any(path.glob(f"*{_REPLACED}")):  # or else removal was interrupted, and the next run goes on
+                    shutil.rmtree(path, ignore_errors=True)
     except OSError as error:
         if error.errno in _NO_ROOM or error.filename == str(path):  # a failed write names no file, or a hidden one
             raise OSError(error.errno, error.strerror, str(folder)) from error
         raise
-    finally:
-        if not any(path.glob(f"*{_REPLACED}")):  # or else removal was interrupted, and the next run goes on with it
-            shutil.rmtree(path, ignore_errors=True)

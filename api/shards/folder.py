@@ -14,19 +14,11 @@ from numpy.typing import NDArray
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import current, unlimited
 from coresift.io.archive import arrays_of, expect, packed_ids, unpacked_ids
-from coresift.partitioned.streaming import pieces
-from coresift.shards.column import Column
+from coresift.shards.column import Column, ShardFile
 
 MANIFEST, VERSION_KEY, VERSION = "shards.json", "coresift_shard_format", 1
 VERTICES = "vertices.npz"
 DATA_FILE = re.compile(r"[0-9a-f]{16}\.[a-z.-]+")
-
-
-def checksum(column: Column) -> int:
-    crc = 0
-    for piece in pieces(column):  # type: ignore[arg-type]
-        crc = zlib.crc32(piece.view(np.uint8).data, crc)
-    return crc
 
 
 def sealed(manifest: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,48 +83,39 @@ class Shards(abc.ABC):
     n_shards: int
 
     def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
-        self.folder, self._manifest, self._verified = folder, manifest, list[Any]()
+        self.folder, self._manifest = folder, manifest
         try:
             self._columns = {name: self._column(name, **entry) for name, entry in manifest["files"].items()}
+            expect(VERTICES in self._columns)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise ValueError(f"{folder / MANIFEST}: is damaged") from error
         self._verify()
+        file = self._columns[VERTICES].file
+        try:
+            with unlimited(), arrays_of(file.path, "part of a folder of shards") as vertices:
+                self._open(vertices)
+        finally:
+            self._verify()  # a file that changed meanwhile is the one to name
 
     def _column(self, name: str, dtype: str, bounds: list[int], crc32: list[int]) -> Column:
         file = f"{self._manifest['token']}.{name}"
         expect(DATA_FILE.fullmatch(file) and np.dtype(dtype).kind in "iufMm" and len(bounds) == len(crc32) + 1)
-        return Column(self.folder / file, np.dtype(dtype), 0, int(bounds[-1]))
+        expect(bounds[0] == 0 and bounds == sorted(map(int, bounds)))
+        offsets = tuple(int(bound) * np.dtype(dtype).itemsize for bound in bounds)
+        stored = ShardFile(self.folder / file, offsets, tuple(map(int, crc32)))
+        return Column(stored, np.dtype(dtype), 0, int(bounds[-1]))
 
     @property
     def nbytes(self) -> int:
         return sum(column.nbytes for column in self._columns.values())
 
-    def _state(self, column: Column) -> tuple[int, ...]:
-        try:
-            state = column.path.stat()
-        except FileNotFoundError as error:
-            raise ValueError(f"{column.path}: the shard file is missing, or the folder was written again") from error
-        if state.st_size != column.nbytes:
-            problem = "is cut off" if state.st_size < column.nbytes else "was altered"
-            raise ValueError(
-                f"{column.path}: the shard file {problem}; it has {state.st_size:,} of {column.nbytes:,} bytes"
-            )
-        return state.st_ino, state.st_mtime_ns, state.st_ctime_ns
-
     def _verify(self) -> None:
-        """Check every byte, unless no file has changed since that was last done."""
-        if (states := list(map(self._state, self._columns.values()))) == self._verified:
-            return
-        with progress_bar(self.nbytes, current().progress) as advance:
-            for name, column in self._columns.items():
-                entry = self._manifest["files"][name]
-                for shard, crc in enumerate(entry["crc32"]):
-                    if checksum(own := column[slice(*entry["bounds"][shard : shard + 2])]) != crc:
-                        raise ValueError(f"{column.path}: shard {shard} was altered or damaged, and fails its checksum")
-                    advance(own.nbytes)
-        with unlimited(), arrays_of(self._columns[VERTICES].path, "part of a folder of shards") as vertices:
-            self._open(vertices)
-        self._verified = states
+        """Check every byte of the files that have changed since that was last done."""
+        files = [column.file for column in self._columns.values()]
+        if changed := [file for file in files if file.stamp() != file.passed]:
+            with progress_bar(sum(file.bounds[-1] for file in changed), current().progress) as advance:
+                for file in changed:
+                    file.verify(advance)
 
     @abc.abstractmethod
     def _open(self, vertices: Mapping[str, NDArray[Any]]) -> None:

@@ -55,11 +55,12 @@ class ShardedEdges(Edges):
 
     def _unpack(self, stretch: _Stretch, out: Arcs) -> int:
         shard, begin, end, turned, loops, heads = stretch
-        lows, targets, *weights = (np.asarray(column[begin:end]) for column in self.columns)
-        packed = Packed(
-            self.starts[shard].clip(begin, end) - begin, lows, targets, weights[0] if weights else NO_WEIGHTS
-        )
-        arcs.unpack(packed, out.reversed() if turned else out)
+        lows, *others = (column[begin:end] for column in self.columns)
+        stored = out.reversed() if turned else out
+        for column, own in zip(others, (stored.heads, stored.weights), strict=False):
+            column.read_into(own)
+        starts = self.starts[shard].clip(begin, end) - begin
+        arcs.unpack(Packed(starts, np.asarray(lows), stored.heads[:0], NO_WEIGHTS), stored)
         return end - begin if loops and not heads else arcs.sift(out, *(heads or (0, self.n)), loops, out)
 
     def _runs(self, stretches: list[_Stretch], size: int) -> Iterator[Arcs]:
@@ -144,10 +145,18 @@ class GraphShards(Shards, Labelled):
             and np.diff(starts.ravel()).min() >= 0
         )
         expect([0, *starts[:, -1]] == [*starts[:, 0], m])
-        self.directed, self.weighted, self.n_shards = bool(self._manifest["directed"]), len(columns) > 2, count
+        directed, weighted, self.n_shards = bool(self._manifest["directed"]), len(columns) > 2, count
         windows = np.empty((count, count + 1), np.int64)
-        edges = ShardedEdges(n, self.directed, self.weighted, columns, intervals, starts, windows, range(m))
+        edges = ShardedEdges(n, directed, weighted, columns, intervals, starts, windows, range(m))
         self._extremes, self._edges, self._labels = edges.find_windows(), edges, labels
+
+    @property
+    def directed(self) -> bool:
+        return self._edges.directed
+
+    @property
+    def weighted(self) -> bool:
+        return self._edges.weighted
 
     @property
     def n_edges(self) -> int:

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,7 +19,7 @@ import coresift as cs
 from coresift.partitioned.streaming import ahead
 from coresift.shards import draft
 from coresift.shards.column import Column
-from coresift.shards.folder import checksum, sealed
+from coresift.shards.folder import sealed
 from tests.api.shards.test_same import ratings
 from tests.graphs import edge_set, random_graph, skewed_graph
 
@@ -70,8 +71,8 @@ def test_an_edge_takes_at_most_eight_bytes(folder, g):
 
 
 def test_a_pass_reads_each_shard_in_order_and_one_window_of_each(folder, monkeypatch):
-    edges, read, mapped = cs.shard(random_graph(99, 999), folder, shards=4)._edges, [], Column.__array__
-    monkeypatch.setattr(Column, "__array__", lambda self, *_, **__: read.append(self) or mapped(self))
+    edges, read, real = cs.shard(random_graph(99, 999), folder, shards=4)._edges, [], Column.read_into
+    monkeypatch.setattr(Column, "read_into", lambda self, out: read.append(self) or real(self, out))
     list(edges.arcs(*edges.intervals[1:3], "both", 9999))
     stretches = [(column.first, column.last) for column in read if column.path.suffix == ".targets"]
     assert stretches == [tuple(edges.starts[1, [0, -1]]), *map(tuple, edges.windows[:, 1:3])]
@@ -130,7 +131,7 @@ def test_a_foreign_writers_wild_numbers_never_reach_a_kernel(folder, data, name)
     cs.shard(data, folder)
     manifest, (path,) = json.loads((folder / "shards.json").read_text()), folder.glob(f"*.{name}")
     path.write_bytes(path.read_bytes()[:-2] + b"\xff\x7f")
-    manifest["files"][name]["crc32"] = [checksum(Column(path, np.dtype("u1"), 0, path.stat().st_size))]
+    manifest["files"][name]["crc32"] = [zlib.crc32(path.read_bytes())]
     (folder / "shards.json").write_text(json.dumps(sealed(manifest)))
     with pytest.raises(ValueError, match="damaged"):
         cs.open_shards(folder)

@@ -1,0 +1,100 @@
+"""Locks on folders: writers take turns, and a draft whose lock is free has lost its writer.
+
+A process id cannot tell that: ids are used again, and each container counts its own.
+"""
+
+import contextlib
+import os
+import re
+import socket
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+
+DRAFT = re.compile(
+    r"\.coresift-(?P<host>[0-9a-f]{8})-(?P<pid>[0-9]{1,9})-(?P<token>[0-9a-f]{16})(-(?P<kernel>[0-9a-f]{8}))?\.partial"
+)
+"""Drafts of 0.4.0 name no kernel, and hold no lock."""
+
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+def _host() -> str:
+    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
+
+
+def _kernel() -> str:
+    """Containers of one machine differ in their host names, but share this, and see each other's locks."""
+    try:
+        return f"{zlib.crc32(_BOOT_ID.read_bytes()):08x}"
+    except OSError:
+        return _host()
+
+
+def draft_name(token: str) -> str:
+    return f".coresift-{_host()}-{os.getpid()}-{token}-{_kernel()}.partial"
+
+
+@contextlib.contextmanager
+def _handle(folder: Path) -> Iterator[int | None]:
+    """Yield None if there is no such folder, or the system cannot open one."""
+    with contextlib.ExitStack() as stack:
+        handle = None
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, handle)
+        yield handle
+
+
+def _lock(handle: int | None, wait: bool) -> bool | None:
+    """Say whether the lock was taken. Return None where there are no locks."""
+    if sys.platform == "win32" or handle is None:
+        return None
+    import fcntl
+
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return False if isinstance(error, BlockingIOError) else None
+    return True
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[Callable[[], None]]:
+    """Keep other writers waiting, where the system can. Yield a function that flushes the folder's list of files."""
+    with _handle(folder) as handle:
+        _lock(handle, wait=True)
+
+        def flush() -> None:
+            if handle is not None:
+                with contextlib.suppress(OSError):
+                    os.fsync(handle)
+
+        yield flush
+
+
+@contextlib.contextmanager
+def own_draft(path: Path, private: bool) -> Iterator[None]:
+    """Make a draft's folder, and hold its lock."""
+    while True:
+        path.mkdir(0o700 if private else 0o777)
+        with locked(path):
+            if path.exists():  # or else another writer found it before it was locked, and each looks only once
+                yield
+                return
+
+
+@contextlib.contextmanager
+def if_abandoned(draft: Path) -> Iterator[bool]:
+    """Yield whether the writer of a draft is known to be dead. One on another machine never is."""
+    name = DRAFT.fullmatch(draft.name)
+    assert name
+    with _handle(draft) as handle:
+        free = None
+        if name["kernel"] and (name["kernel"] == _kernel() or name["host"] == _host()):
+            free = _lock(handle, wait=False)
+        yield name["host"] == _host() and not psutil.pid_exists(int(name["pid"])) if free is None else free
