@@ -38,6 +38,7 @@ SHARED_MEMORY_TESTS = (
 )
 SANITIZER_OPTIONS = {"initcheck": ["--check-api-memory-access", "no"]}  # a download may include unwritten padding
 ABSENT_IN_REHEARSAL = ("dask", "distributed", "dask_cuda", "implicit")
+GRACE_SECONDS = 4  # between Ctrl-C and the kill, for pytest to report the failures so far
 SHOWN_LINES = 40  # of a failed command's output; the log has all
 PASSED = "passed"
 
@@ -67,7 +68,7 @@ def stages(data=None, rehearsal=False):
         "no:cacheprovider",
         "--tb=short",
     ]
-    pytest += ["--continue-on-collection-errors"]
+    pytest += ["--continue-on-collection-errors", "-o", "faulthandler_timeout=90"]  # a hanging test shows its stack
     collect_only = ["--collect-only"] * rehearsal
     options = [*(["--data", str(data)] if data else []), *["--tiny"] * rehearsal]
 
@@ -84,6 +85,7 @@ def stages(data=None, rehearsal=False):
     def sanitized(tool, *more):
         sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
         prefix = [sanitizer, "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+        prefix += ["--launch-timeout", "300"]  # pytest collects for a while before its first CUDA call
         return contract(
             [] if rehearsal else prefix + SANITIZER_OPTIONS.get(tool, []), "--no-pool", *collect_only, *more
         )
@@ -91,8 +93,8 @@ def stages(data=None, rehearsal=False):
     workers = ["-n", str(min(os.cpu_count() or 1, 8)), "-rsfEp"]
     return {
         "first": [
-            Step(105, {family: program("verdict", family) for family in FAMILY_TESTS}),
-            Step(70, {"main job": program("closeness:main_job")}),
+            Step(100, {family: program("verdict", family) for family in FAMILY_TESTS}),
+            Step(60, {"main job": program("closeness:main_job")}),
         ],
         "contract": contract([], *["-k", "not busy_stream"] * rehearsal),  # the shim's streams are never busy
         "closeness": timings(420, "closeness"),
@@ -158,8 +160,20 @@ def prepare(work, wheels, rehearsal):
     return os.environ | own, digest
 
 
+def stop(processes):
+    """End the processes, and all that they started."""
+    for number, seconds in [(signal.SIGINT, GRACE_SECONDS), (signal.SIGKILL, 60)]:
+        for process in processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, number)
+        deadline = time.monotonic() + seconds
+        for process in processes:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(max(deadline - time.monotonic(), 0))
+
+
 def run_step(step, deadline, environment, scratch):
-    """Return the outcome and the output of each command."""
+    """Return the outcome and the output of each command. After Ctrl-C or SIGTERM, the output is still in `scratch`."""
     deadline, processes, outcomes = min(deadline, time.monotonic() + step.seconds), {}, {}
     logs = {label: scratch / f"output-{number}.txt" for number, label in enumerate(step.commands)}
     try:
@@ -178,10 +192,7 @@ def run_step(step, deadline, environment, scratch):
             except subprocess.TimeoutExpired:
                 outcomes[label] = "FAILED: out of time"
     finally:
-        for process in processes.values():
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+        stop(list(processes.values()))
     return {label: (outcomes[label], logs[label].read_text("utf-8", "replace")) for label in step.commands}
 
 
@@ -190,8 +201,8 @@ def tagged(tag, output):
 
 
 def run_stage(name, steps, deadline, environment, work, log):
-    """Return the stage's entry in the results, and the card if it named one."""
-    start, outcomes, figures, cards = time.monotonic(), {}, [], []
+    """Return the stage's entry in the results."""
+    start, outcomes, figures = time.monotonic(), {}, []
     for step in steps:
         for label, (outcome, output) in run_step(step, deadline, environment, work).items():
             heading = f"=== {name}, {label}: {outcome}\n"
@@ -202,19 +213,24 @@ def run_stage(name, steps, deadline, environment, work, log):
             print(heading + "".join(shown), flush=True)
             outcomes[label] = outcome
             figures += tagged("figure: ", output)
-            cards += tagged("card: ", output)
     passed = set(outcomes.values()) == {PASSED}
-    entry = {"passed": passed, "seconds": round(time.monotonic() - start), "outcomes": outcomes, "figures": figures}
-    return entry, cards[0] if cards else None
+    return {"passed": passed, "seconds": round(time.monotonic() - start), "outcomes": outcomes, "figures": figures}
+
+
+def find_card(environment, work):
+    """Return the card's name and versions, or None. Each stage then fails in its own words."""
+    step = Step(60, {"card": [sys.executable, "-m", "bench.gpu", "verdict:trust"]})
+    _, output = run_step(step, float("inf"), environment, work)["card"]
+    return next(iter(tagged("card: ", output)), None)
 
 
 def earlier_results(path, facts):
-    """Results for other source code say nothing about this one."""
+    """Results for other source code, or another card, say nothing about this one."""
     with contextlib.suppress(OSError, ValueError):
         results = json.loads(path.read_text(encoding="utf-8"))
         if all(results.get(name) == value for name, value in facts.items()):
             return results
-    return facts | {"card": None, "stages": {}}
+    return facts | {"stages": {}}
 
 
 def summary(results, wanted):
@@ -252,19 +268,22 @@ def main(arguments=None):
 
     options.output.mkdir(parents=True, exist_ok=True)
     path = options.output / "gpu.json"
-    results = earlier_results(path, {"format": 1, "source": digest, "rehearsal": options.rehearse})
+    facts = {"format": 1, "source": digest, "rehearsal": options.rehearse, "card": find_card(environment, work)}
+    results = earlier_results(path, facts)
     results["date"] = datetime.date.today().isoformat()
     for name in wanted:
         results["stages"].pop(name, None)
     with (options.output / "gpu.log").open("a", encoding="utf-8") as log:
         for name in wanted:
             if time.monotonic() < deadline:
-                results["stages"][name], card = run_stage(name, known[name], deadline, environment, work, log)
-                results["card"] = card or results["card"]
+                results["stages"][name] = run_stage(name, known[name], deadline, environment, work, log)
             path.write_text(json.dumps(results, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
     print(*summary(results, wanted), f"results: {path}", sep="\n")
     return int(not all(results["stages"].get(name, {}).get("passed") for name in wanted))
 
 
 if __name__ == "__main__":
+    # The stages have process groups of their own, so they are stopped from here. A shell may have turned Ctrl-C off.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     sys.exit(main())

@@ -42,7 +42,8 @@ LARGE = {"large social": (functools.partial(social, degree=38), 1_600_000)}  # 3
 def simple(n, edges):
     """Return `n` and each edge once, without loops."""
     low, high = np.sort(edges, axis=0).astype(np.int64)
-    return n, np.array(np.divmod(np.unique((low * n + high)[low != high]), n))
+    keys = np.sort((low * n + high)[low != high])  # np.unique hashes, which takes far longer
+    return n, np.array(np.divmod(keys[np.diff(keys, prepend=-1) != 0], n))
 
 
 @functools.cache
@@ -56,5 +57,5 @@ def load(name, folder=None, scale=1.0):
 
 def as_graph(n, edges):
     """Return a new Graph, on which no call has prepared anything. Loops give lone vertices their place."""
-    lone = np.setdiff1d(np.arange(n), edges)
+    lone = np.flatnonzero(np.bincount(edges.ravel(), minlength=n) == 0)
     return cs.Graph.from_edges(np.append(edges[0], lone), np.append(edges[1], lone))

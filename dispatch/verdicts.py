@@ -43,21 +43,21 @@ def _fault(library: Any, index: int, family: str | None) -> str | None:
 
 
 def check(gpu: Gpu, family: str) -> str | None:
-    """Compare a family with the CPU now, and return what is wrong, if anything. Later processes go by the result."""
-    if fault := _trial_fault(gpu):  # a context that an earlier error broke says nothing about this family
-        return fault
+    """Compare a family with the CPU now, and return what is wrong, if anything.
+
+    Later processes go by the comparison. An error is not kept, since its cause may pass.
+    """
     probe = importlib.import_module(f"coresift.kernels.{family}.probe")
     expected = probe.results(Cpu())
     try:
         found = probe.results(gpu)
-        wrong = [name for name in expected if not _agree(found[name], expected[name], probe.TOLERANCE)]
-        fault = f"its {family} kernels differ from the CPU's in {', '.join(wrong)}" if wrong else None
-    except MemoryError:
-        raise
     except Exception as error:  # CuPy's compile, driver and library errors share no narrower class
-        fault = f"its {family} kernels fail with {type(error).__name__}: {error}"
+        _raise_if_full(error)
+        return f"its {family} kernels fail with {type(error).__name__}: {error}"
+    differences = {name: _difference(found[name], expected[name], probe.TOLERANCE) for name in expected}
+    wrong = [f"{name} ({difference})" for name, difference in differences.items() if difference]
+    fault = f"its {family} kernels differ from the CPU's in {', '.join(wrong)}" if wrong else None
     remember(gpu, family, fault)
-    _fault.cache_clear()
     return fault
 
 
@@ -77,18 +77,28 @@ def _trial_fault(gpu: Gpu) -> str | None:
         out = gpu.allocate(1, np.uint32)
         gpu.launch(_TRIAL, "trial", (1,), 1, out)
         gpu.download(out)
-    except MemoryError:
-        raise
     except Exception as error:
+        _raise_if_full(error)
         return f"it cannot compile or run a kernel ({error})"
     return None
 
 
-def _agree(found: Any, expected: Any, tolerance: float) -> bool:
-    found, expected = np.asarray(found), np.asarray(expected)
-    if found.shape != expected.shape or expected.dtype.kind != "f":
-        return np.array_equal(found, expected)
-    return np.allclose(found, expected, tolerance, tolerance * float(np.median(np.abs(expected))))
+def _raise_if_full(error: Exception) -> None:
+    """The driver reports a lack of memory for a context or a module as a RuntimeError."""
+    if isinstance(error, MemoryError) or "out of memory" in str(error):
+        raise MemoryError(str(error)) from error
+
+
+def _difference(found: Any, expected: Any, tolerance: float) -> str | None:
+    """Describe the first value that is wrong, so that a reader can tell rounding from a fault."""
+    found, expected = np.ravel(found), np.ravel(expected)
+    if len(found) != len(expected):
+        return f"{len(found)} values for {len(expected)}"
+    agree = found == expected
+    if expected.dtype.kind == "f":
+        agree = np.isclose(found, expected, tolerance, tolerance * float(np.median(np.abs(expected))))
+    first = int(np.argmin(agree))
+    return None if agree.all() else f"{found[first]} for {expected[first]} at position {first}"
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import tempfile
 from unittest import mock
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from coresift.dispatch import cluster, devices, verdicts
 from coresift.dispatch.settings import Settings
@@ -28,6 +28,9 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     """A test runner in the background is told to ignore Ctrl-C, and so would be every process that it starts."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if config.option.require_gpu:  # time on a card is scarce, and a fault there fails every later example too
+        settings.register_profile("unshrunk", settings(), phases=[Phase.explicit, Phase.generate])
+        settings.load_profile("unshrunk")
     if "CORESIFT_CACHE_DIR" not in os.environ:  # so that the user's own verdicts stay as they are
         folder = tempfile.TemporaryDirectory(prefix="coresift-tests-")
         config.add_cleanup(folder.cleanup)
@@ -64,6 +67,8 @@ def pytest_runtest_makereport(item):
     ):
         report.outcome = "failed"
         report.longrepr = f"only PyTorch and implicit may be missing: {report.longrepr}"
+    if item.config.option.require_gpu and report.failed:  # a later test may hang, and the summary never come
+        item.config.get_terminal_writer().line(f"\n{report.nodeid} failed:\n{report.longreprtext[-2000:]}")
     return report
 
 

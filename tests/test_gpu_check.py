@@ -70,13 +70,13 @@ def test_the_first_stage_ends_within_three_minutes():
 def test_one_failure_hides_no_other(tmp_path):
     python = [sys.executable, "-c"]
     commands = {
-        "slow": [*python, "import time; time.sleep(600)"],
+        "slow": [*python, "import time\ntry: time.sleep(600)\nexcept KeyboardInterrupt: print('so far')"],
         "missing": ["no-such-tool"],
         "wrong": [*python, "raise SystemExit('why')"],
         "right": [*python, "print('fine')"],
     }
     assert gpu_check.run_step(Step(600, commands), time.monotonic() + 5, None, tmp_path) == {
-        "slow": ("FAILED: out of time", ""),
+        "slow": ("FAILED: out of time", "so far\n"),
         "missing": ("FAILED: no-such-tool is missing", ""),
         "wrong": ("FAILED", "why\n"),
         "right": ("passed", "fine\n"),

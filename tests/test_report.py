@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from bench.report import comparison, page, scaling, targets
-from bench.report.__main__ import added, main
+from bench.report.__main__ import added, joined, main
 from bench.report.run import Run
 
 ROOT = Path(__file__).parent.parent
@@ -105,3 +105,9 @@ def test_a_partial_run_replaces_its_own_works_and_says_so():
     assert [own for own in facts["timings"] if own["work"] == "email-Enron"] == [entry]
     assert facts["figures"] == [own for own in published["figures"] if own["work"] != "email-Enron"]
     assert facts["later"][-1] == {"cpu": "another CPU", "version": "9.9", "works": ["email-Enron"]}
+
+
+def test_stages_from_several_runs_on_a_gpu_join_unless_the_source_changed():
+    old = {"source": "a", "card": {"name": "H100"}, "stages": {"first": 1, "api": 1}}
+    assert joined(old, old | {"stages": {"api": 2}})["stages"] == {"first": 1, "api": 2}
+    assert joined(old, old | {"stages": {"api": 2}, "source": "b"})["stages"] == {"api": 2}

@@ -33,7 +33,9 @@ def diversity(scale, rounds):
         ("Gaussian", rows.gaussian(n, 128)),
         ("Gaussian", rows.gaussian(n, 3)),
     ]:
-        seconds, found = median_seconds(functools.partial(cs.farthest_points, Gpu().upload(x), k), rounds)
+        seconds, found = median_seconds(
+            functools.partial(cs.farthest_points, Gpu().upload(x), k, device="cuda"), rounds
+        )
         np.testing.assert_array_equal(found.indices, cs.farthest_points(x, k, device="cpu").indices)
         figure(f"farthest points, {n:,} × {x.shape[1]} {name}, k = {k:,}", "data on the card", seconds, "s")
 

@@ -1,9 +1,9 @@
 """Write a report beside a run's JSON: python -m bench.report RUN.json [--against OLD.json] [--publish | --add]"""
 
 import argparse
+import json
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -26,6 +26,12 @@ def added(published, part):
     return published | entries | {"later": [own for own in [*others, note] if own["works"]]}
 
 
+def joined(published, new):
+    """Return the results of a check on a GPU, with the published stages of the same source on the same kind of card."""
+    same = all(published.get(name) == new[name] for name in ("source", "card"))
+    return new | {"stages": published["stages"] | new["stages"]} if same else new
+
+
 def publish(path, partial=False):
     """Make a run the manual's: its JSON, its page, its pictures and the README's table."""
     folder, readme = ROOT / "docs" / "figures", ROOT / "README.md"
@@ -33,8 +39,9 @@ def publish(path, partial=False):
         facts = Run(path).facts
         facts = added(Run(folder / "run.json").facts, facts) if partial else facts
         (folder / "run.json").write_text(json_text(facts), encoding="utf-8")
-    if GpuRun(path.with_name("gpu.json")).stages:
-        shutil.copyfile(path.with_name("gpu.json"), folder / "gpu.json")
+    if (new := GpuRun(path.with_name("gpu.json"))).stages:
+        facts = joined(GpuRun(folder / "gpu.json").facts, new.facts)
+        (folder / "gpu.json").write_text(json.dumps(facts, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
     run = Run(folder / "run.json")
     plots.draw(run, folder)
     (ROOT / "docs" / "figures.md").write_text(page.page(run, "benchmarks.md"), encoding="utf-8")

@@ -120,3 +120,20 @@ def test_the_client_hears_of_a_worker_s_faulty_card(client, make_shim, monkeypat
     finally:
         launches = client.run(fake_cupy.uninstall)
     assert not any("expand" in own for own in launches.values())
+
+
+@pytest.mark.parametrize("message", ["CUDA_ERROR_OUT_OF_MEMORY: out of memory", "the cache folder is full"])
+def test_a_passing_error_condemns_no_card(new_card, message):
+    def fail(code, options):
+        if "expand" in code:
+            raise RuntimeError(message)
+        return load(code=code, options=options)
+
+    shim = new_card()
+    load, shim.RawModule = shim.RawModule, fail
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        assert cs.farness(RING).total.tolist() == [20] * 9
+    assert len(warned) == ("memory" not in message)
+    shim = new_card()
+    cs.farness(RING)
+    assert shim.launches["expand"]
