@@ -61,7 +61,7 @@ def pagerank(
     """Rank a graph's vertices by PageRank. Weights are strengths."""
 
     def compute(g: Any) -> Any:
-        start = g.labels[lists.places(restart, g.labels, "--restart")] if restart else None
+        start = set(g.labels[lists.places(restart, g.labels, "--restart")].tolist()) if restart else None
         return cs.pagerank(g, damping=damping, personalization=start, tol=tol)
 
     outputs.check(file, output, plot)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from coresift.dispatch.settings import Settings, current, flag, positive_integer
 from coresift.graph.distances import Direction, Distances, unit_for
 from coresift.graph.search import Sums
-from coresift.graph.structure import Graph, as_graph
+from coresift.graph.structure import Graph, Weight, as_graph
 from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL
 
 if TYPE_CHECKING:
@@ -50,11 +50,24 @@ def _estimated(distances: Distances, samples: int, rng: np.random.Generator) -> 
     return Farness(sums[TOTAL] * scale, sums[REACHED] * scale)
 
 
+def _search_unsampled(distances: Distances, estimate: Farness) -> None:
+    """Fill in the exact sums of vertices that are connected with others, but with no pivot.
+
+    Only a directed graph has them. They reach few others, so Wasserman and Faust's factor brings their scores near the
+    estimate of 0. Without it they can score highest of all.
+    """
+    unsampled = np.flatnonzero((estimate.reached == 0) & (distances.graph.forward.degrees > 0))
+    if len(unsampled):
+        sums = distances.sums(unsampled.astype(np.uint32))
+        estimate.total[unsampled], estimate.reached[unsampled] = sums[TOTAL], sums[REACHED]
+
+
 def farness(
     g: Any,
     vertices: Any = None,
     *,
     direction: Direction = "in",
+    weight: Weight = "auto",
     compress: bool | None = None,
     device: str | None = None,
     client: "Client | None" = None,
@@ -68,6 +81,9 @@ def farness(
         Results follow this order. By default, all vertices, in the order of ``g.labels``.
     direction : {"in", "out"}, default "in"
         In a directed graph: distances to the vertex, as in NetworkX, or from it.
+    weight : "auto", None, True or str, default "auto"
+        The lengths of the edges. None counts hops, True takes the weights of `g`, and a name takes that attribute of a
+        NetworkX graph. By default a Graph's weights are lengths, and a matrix or a NetworkX graph counts hops.
     compress : bool, optional
         Whether to shrink an undirected graph before searching it; by default, when that pays. Results are the same.
     device, client : optional
@@ -85,7 +101,7 @@ def farness(
     >>> cs.farness(cs.Graph.from_edges([0, 1, 3], [1, 2, 4]))
     Farness(total=array([3, 2, 3, 1, 1]), reached=array([2, 2, 2, 1, 1]))
     """
-    graph = as_graph(g)
+    graph = as_graph(g, weight)
     sums = _sums(graph, vertices, direction, compress, current(device=device, client=client), harmonic=False)
     return Farness(sums[TOTAL].astype(np.float64 if graph.weighted else np.int64), sums[REACHED].astype(np.int64))
 
@@ -95,6 +111,7 @@ def closeness(
     vertices: Any = None,
     *,
     direction: Direction = "in",
+    weight: Weight = "auto",
     wf_improved: bool = True,
     samples: int | None = None,
     random_state: int | np.random.Generator | None = 0,
@@ -109,7 +126,7 @@ def closeness(
 
     Parameters
     ----------
-    g, vertices, direction, compress, device, client
+    g, vertices, direction, weight, compress, device, client
         As in `farness`.
     wf_improved : bool, default True
         Whether to apply Wasserman and Faust's factor ``r / (n - 1)``. Without it, tiny components rank highest.
@@ -132,14 +149,17 @@ def closeness(
     >>> cs.closeness(g, ["b"])
     array([0.75])
     """
-    graph, wf_improved = as_graph(g), flag(wf_improved, "wf_improved")
+    graph, wf_improved = as_graph(g, weight), flag(wf_improved, "wf_improved")
     if samples is not None:
         from coresift.arrays import seed_of  # it loads SciPy, which an exact call does not need
 
         samples, rng = positive_integer(samples, "samples"), np.random.default_rng(seed_of(random_state))
         places = slice(None) if vertices is None else graph._places(vertices, "vertices")
         if samples + 1 < graph.n_vertices:
-            estimate = _estimated(Distances(graph, direction, current(device=device, client=client)), samples, rng)
+            distances = Distances(graph, direction, current(device=device, client=client))
+            estimate = _estimated(distances, samples, rng)
+            if not wf_improved:
+                _search_unsampled(distances, estimate)
             return estimate.closeness(graph.n_vertices, wf_improved=wf_improved)[places]
         vertices = None if vertices is None else graph.labels[places].tolist()
     sums = farness(graph, vertices, direction=direction, compress=compress, device=device, client=client)
@@ -151,6 +171,7 @@ def harmonic(
     vertices: Any = None,
     *,
     direction: Direction = "in",
+    weight: Weight = "auto",
     sources: Any = None,
     compress: bool | None = None,
     device: str | None = None,
@@ -163,7 +184,7 @@ def harmonic(
 
     Parameters
     ----------
-    g, vertices, direction, compress, device, client
+    g, vertices, direction, weight, compress, device, client
         As in `farness`.
     sources : sequence of labels, optional
         Sum over only these others. Each of them costs one search.
@@ -178,7 +199,7 @@ def harmonic(
     >>> cs.harmonic(cs.Graph.from_edges([0, 1], [1, 2], directed=True))
     array([0. , 1. , 1.5])
     """
-    graph, settings = as_graph(g), current(device=device, client=client)
+    graph, settings = as_graph(g, weight), current(device=device, client=client)
     if sources is None:
         sums = _sums(graph, vertices, direction, compress, settings, harmonic=True)[HARMONIC]
     else:

@@ -7,7 +7,7 @@ import numpy as np
 from coresift.dispatch import executor
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.graph.passes import Passes
+from coresift.graph.passes import Passes, ignoring_weights
 from coresift.kernels import edges
 from coresift.kernels.bfs import Integers, Vertices
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
@@ -48,7 +48,7 @@ def connected_components(g: Any, *, device: str | None = None, client: "Client |
     array([0, 0, 1, 1])
     """
     settings = current(device=device, client=client)
-    graph = Passes(g, settings, VERTEX_BYTES)
+    graph = Passes(g, settings, VERTEX_BYTES, ignoring_weights(g))
     if not (m := len(graph.edges)):
         return np.arange(graph.n)
     with executor(settings, m * EDGE_SECONDS, graph.gpu_bytes, ("edges",)) as run:

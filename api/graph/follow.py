@@ -15,7 +15,7 @@ from coresift.dispatch.settings import current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.graph.passes import Passes
 from coresift.graph.ranks import as_damping
-from coresift.graph.structure import is_one_label
+from coresift.graph.structure import Weight, is_one_label
 from coresift.ids import labels_at
 from coresift.kernels import edges
 from coresift.kernels.allowance import Allowance
@@ -162,6 +162,7 @@ def who_to_follow(
     *,
     walks: int = 10_000,
     damping: float = 0.85,
+    weight: Weight = "auto",
     random_state: int | np.random.Generator | None = 0,
     device: str | None = None,
     client: "Client | None" = None,
@@ -178,7 +179,7 @@ def who_to_follow(
     k : int, default 10
     walks : int, default 10,000
         From each user. They take 1 / (1 − `damping`) steps on average.
-    damping : float, default 0.85
+    damping, weight
         As in `pagerank`.
     random_state : int, numpy.random.Generator or None, default 0
     device, client : optional
@@ -201,7 +202,7 @@ def who_to_follow(
     k, damping, settings = positive_integer(k, "k"), as_damping(damping), current(device=device, client=client)
     bounds = _bounds(positive_integer(walks, "walks"), damping)
     seed = np.random.SeedSequence(arrays.seed_of(random_state)).generate_state(1, np.uint64)[0]
-    graph = Passes(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count)
+    graph = Passes(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, weight)
     graph.check_strengths()
     places, single = graph.g._places(users, "users"), is_one_label(graph.g._index, users)
     plan, width = _Plan(bounds, damping, seed, min(k, graph.n)), min(k, graph.n) if single else k

@@ -11,7 +11,7 @@ from coresift.dispatch.settings import current, positive_integer
 from coresift.graph.distances import Direction, Distances
 from coresift.graph.leaders import Goal, Standings, standings
 from coresift.graph.search import ARCS_PER_VISIT, FEWEST_VISITS, SECONDS_PER_ARC
-from coresift.graph.structure import as_graph
+from coresift.graph.structure import Weight, as_unweighted
 from coresift.kernels import bfs
 from coresift.kernels.bfs import BATCH, REACHED, TOTAL, Adjacency, Reals, Vertices
 from coresift.kernels.bfs.host import bounds, order, rows
@@ -145,6 +145,7 @@ def group_closeness(
     k: int,
     *,
     direction: Direction = "in",
+    weight: Weight = "auto",
     device: str | None = None,
     client: "Client | None" = None,
     **options: Any,
@@ -156,8 +157,10 @@ def group_closeness(
     Parameters
     ----------
     g, direction, device, client
-        As in `farness`. A graph with weights is refused.
+        As in `farness`.
     k : int
+    weight : "auto" or None, default "auto"
+        Distances are hops. A Graph with weights is refused, unless None says to ignore them.
     **options
         For `maximize`, such as ``selected`` (labels), ``groups`` with ``quotas``, or ``costs`` with ``budget``.
 
@@ -173,9 +176,7 @@ def group_closeness(
     >>> picks.ids, picks.cost
     (array(['c', 'e'], dtype=object), 5.0)
     """
-    graph, k = as_graph(g), positive_integer(k, "k")
-    if graph.weighted:
-        raise ValueError("g has weights, but group_closeness counts hops; build it without them")
+    graph, k = as_unweighted(g, weight, "group_closeness"), positive_integer(k, "k")
     if k > (n := graph.n_vertices):
         raise ValueError(f"k is {k:,}, but g has only {n:,} vertices")
     distances = Distances(graph, direction, current(device=device, client=client))

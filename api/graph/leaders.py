@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from coresift.dispatch.settings import current, positive_integer
 from coresift.graph.centrality import Farness
 from coresift.graph.distances import Direction, Distances
-from coresift.graph.structure import as_graph
+from coresift.graph.structure import Weight, as_graph
 from coresift.kernels.bfs import BATCH, REACHED, TOTAL, Adjacency, Integers, Reals, Weighted
 from coresift.kernels.bfs.host import bounds, order
 
@@ -121,11 +121,17 @@ def standings(distances: Distances, k: int, goal: Goal) -> Standings:
 
 
 def top_closeness(
-    g: Any, k: int, *, direction: Direction = "in", device: str | None = None, client: "Client | None" = None
+    g: Any,
+    k: int,
+    *,
+    direction: Direction = "in",
+    weight: Weight = "auto",
+    device: str | None = None,
+    client: "Client | None" = None,
 ) -> tuple[NDArray[Any], NDArray[np.float64]]:
     """Return the labels and the exact `closeness` of the `k` best vertices, best first, by a pruned search.
 
-    Equal scores keep the order of ``g.labels``. `g`, `direction`, `device` and `client` are as in `farness`.
+    Equal scores keep the order of ``g.labels``. `g`, `direction`, `weight`, `device` and `client` are as in `farness`.
 
     Examples
     --------
@@ -133,7 +139,7 @@ def top_closeness(
     >>> cs.top_closeness(cs.Graph.from_edges(["a", "b", "c", "c"], ["b", "c", "d", "e"]), 2)
     (array(['c', 'b'], dtype=object), array([0.8       , 0.66666667]))
     """
-    graph, k = as_graph(g), positive_integer(k, "k")
+    graph, k = as_graph(g, weight), positive_integer(k, "k")
     if k > (n := graph.n_vertices):
         raise ValueError(f"k is {k:,}, but g has only {n:,} vertices")
     goal = Goal(lambda r, total: Farness(total, r).closeness(n), lambda r, score: r * r / ((n - 1) * score))

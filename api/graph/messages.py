@@ -14,6 +14,7 @@ from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import Exchange, SerialExecutor, Turn
 from coresift.graph.passes import Passes
+from coresift.graph.structure import Weight
 from coresift.graph.triplets import Counters, Program, Send, Share, Triplets
 from coresift.ids import to_host
 from coresift.kernels.bfs import Integers
@@ -115,7 +116,7 @@ class _Job:
     """A call's checked arguments."""
 
     def __init__(
-        self, g: Any, values: Any, send: Any, reduce: Any, uses: Any, direction: Any, settings: Settings
+        self, g: Any, values: Any, send: Any, reduce: Any, uses: Any, direction: Any, weight: Weight, settings: Settings
     ) -> None:
         if not callable(send):
             raise TypeError(f"send must be a function of source values, target values and weights, not {send!r}")
@@ -131,7 +132,7 @@ class _Job:
             raise ValueError("values has masked entries")
         table = None if values is None and uses == "none" else np.asarray(to_host(values))
         self._width = 1 if table is None else table[:1].nbytes if table.ndim else 0
-        self.graph = Passes(g, settings, VERTEX_BYTES + VALUE_COPIES * self._width)
+        self.graph = Passes(g, settings, VERTEX_BYTES + VALUE_COPIES * self._width, weight)
         self.values = np.zeros(self.graph.n, np.bool_) if table is None else table
         if self.values.dtype.kind not in "biuf":
             found = "None, unless uses is 'none'" if values is None else self.values.dtype
@@ -178,6 +179,7 @@ def aggregate_messages(
     uses: str = "both",
     *,
     direction: str = "in",
+    weight: Weight = "auto",
     counters: Counters | None = None,
     parts: int | None = None,
     device: str | None = None,
@@ -202,6 +204,8 @@ def aggregate_messages(
         The values that `send` reads. It gets None for the others, which saves gathering and sending them.
     direction : {"in", "out", "both"}, default "in"
         Whether a vertex hears along its edges in, out or both. The "source" is always the end that sends.
+    weight : "auto", None, True or str, default "auto"
+        The weights that `send` gets, as in `pagerank`.
     counters : Counters, optional
     parts : int, optional
         How many parts share the edges. By default, one for each worker if that pays. Results are the same.
@@ -221,7 +225,7 @@ def aggregate_messages(
     >>> cs.aggregate_messages(g, ages, lambda source, target, _: source > target, "sum")  # older followers
     array([0, 0, 1])
     """
-    job = _Job(g, values, send, reduce, uses, direction, current(device=device, client=client))
+    job = _Job(g, values, send, reduce, uses, direction, weight, current(device=device, client=client))
     _count(counters, 0)
     if not job.graph.n:
         return np.empty(job.values.shape)
@@ -246,6 +250,7 @@ def pregel(
     max_rounds: int | None = None,
     uses: str = "both",
     direction: str = "in",
+    weight: Weight = "auto",
     counters: Counters | None = None,
     parts: int | None = None,
     device: str | None = None,
@@ -269,7 +274,7 @@ def pregel(
         An edge sends when its source is active, when either end is, or in every round. A sum over all of a vertex's
         edges, as in PageRank, needs ``"always"``.
     max_rounds : int, optional
-    uses, direction, counters, parts, device, client
+    uses, direction, weight, counters, parts, device, client
         As in `aggregate_messages`.
 
     Examples
@@ -279,7 +284,7 @@ def pregel(
     >>> cs.pregel(roads, [0, math.inf, math.inf], lambda near, _, km: near + km, "min", active=0)  # shortest paths
     array([0. , 1.5, 2.5])
     """
-    job = _Job(g, values, send, reduce, uses, direction, current(device=device, client=client))
+    job = _Job(g, values, send, reduce, uses, direction, weight, current(device=device, client=client))
     when, most = (
         arrays.choice(when, "when", ("source", "either", "always")),
         None if max_rounds is None else positive_integer(max_rounds, "max_rounds"),

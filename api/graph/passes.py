@@ -2,18 +2,20 @@
 
 import functools
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.dispatch.verbs import Executor
-from coresift.graph.structure import Graph, as_graph
+from coresift.graph.structure import Graph, Weight, as_graph, uses_weights
 from coresift.kernels.bfs import Integers
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
 from coresift.kernels.edges.host.arcs import Degrees, extremes_of, no_degrees, tally
 from coresift.partitioned.edges import Edges, HeldEdges, Way
 from coresift.partitioned.parts import Part, parts_of
+from coresift.partitioned.streaming import run_length
 from coresift.shards.graph import GraphShards
 
 WEAKEST, STRONGEST = 1e-100, 1e100  # of a weight that is not 0, so that no share of a sum overflows
@@ -37,16 +39,54 @@ class _Held:
         return extremes_of(self._arcs.weights)
 
 
+class _UnweightedEdges(Edges):
+    """Edges whose weights are dropped as they are read."""
+
+    def __init__(self, edges: Edges) -> None:
+        self._edges, self.n, self.directed, self.weighted = edges, edges.n, edges.directed, False
+
+    def __len__(self) -> int:
+        return len(self._edges)
+
+    def stored(self, size: int) -> Iterator[Arcs]:
+        return (run._replace(weights=NO_WEIGHTS) for run in self._edges.stored(size))
+
+    def arcs(self, first: int, last: int, way: Way, size: int) -> Iterator[Arcs]:
+        return (run._replace(weights=NO_WEIGHTS) for run in self._edges.arcs(first, last, way, size))
+
+    def stretch(self, begin: int, end: int) -> Edges:
+        return _UnweightedEdges(self._edges.stretch(begin, end))
+
+
+class _UnweightedShards:
+    """Shards with weights, for a call that ignores them. The stored strengths are sums of weights, so count again."""
+
+    _extremes = (1.0, 1.0)
+
+    def __init__(self, g: GraphShards, settings: Settings) -> None:
+        self._edges: Edges = _UnweightedEdges(g._edges)
+        self._degrees = no_degrees(g.n_vertices)
+        for run in self._edges.stored(run_length(settings.free_memory())):
+            tally(run, g.directed, self._degrees)
+
+
 _held: "weakref.WeakKeyDictionary[Graph, _Held]" = weakref.WeakKeyDictionary()
 
 
+def ignoring_weights(g: Any) -> Weight:
+    """Return the cheapest `weight` for a call that never looks at them: what has them already keeps them."""
+    return "auto" if isinstance(g, Graph | GraphShards) else None
+
+
 class Passes:
-    def __init__(self, g: Any, settings: Settings, vertex_bytes: int) -> None:
+    def __init__(self, g: Any, settings: Settings, vertex_bytes: int, weight: Weight = "auto") -> None:
         """Refuse the call unless `vertex_bytes` fit for each vertex. For shards, they come on top of the limit."""
-        self.g: Graph | GraphShards = g if isinstance(g, GraphShards) else as_graph(g)
+        self.g: Graph | GraphShards = g if isinstance(g, GraphShards) else as_graph(g, weight, weighted_by_default=True)
+        self._source: GraphShards | _UnweightedShards | _Held
         if isinstance(self.g, GraphShards):
             self.g._verify()
-            self._source: GraphShards | _Held = self.g
+            as_stored = uses_weights(self.g, weight) == self.g.weighted
+            self._source = self.g if as_stored else _UnweightedShards(self.g, settings)
         else:
             self._source = _held.setdefault(self.g, _Held(self.g))
         self.edges, self.n = self._source._edges, self.g.n_vertices

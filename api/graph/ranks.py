@@ -9,6 +9,7 @@ and one extrapolation removes them (Haveliwala et al., 2003).
 import contextlib
 import itertools
 import math
+import numbers
 from collections.abc import Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,10 +21,13 @@ from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import Exchange, SerialExecutor, Turn
 from coresift.graph.passes import Passes
+from coresift.graph.structure import Weight, is_one_label
+from coresift.ids import to_host
 from coresift.kernels import edges
 from coresift.kernels.bfs import Reals
 from coresift.kernels.edges import UNIT, Surfing
 from coresift.kernels.hardware import Hardware
+from coresift.labels import is_labelled
 from coresift.partitioned.parts import Home, Part
 
 if TYPE_CHECKING:
@@ -135,15 +139,41 @@ def _enough(damping: float, goal: float) -> int:
     return math.ceil(math.log(min(goal / (8 * LONGEST_OVERSHOOT), 0.5), damping)) if damping else 2
 
 
+def _are_weights(graph: Passes, given: Any) -> bool:
+    """Tell a weight for each vertex from a sequence of labels."""
+    if is_one_label(graph.g._index, given):
+        return False
+    if isinstance(given, list | tuple) and not all(isinstance(value, numbers.Real | np.bool_) for value in given):
+        return False
+    values = np.asarray(given)
+    if values.ndim != 1 or values.dtype.kind not in "biuf" or not len(values):
+        return False
+    if len(values) != graph.n:  # floats are then weights of the wrong length, unless some labels are floats
+        return values.dtype.kind == "f" and not any(isinstance(label, float) for label in graph.g.labels)
+    if values.dtype.kind in "iu" and len(np.unique(values)) == graph.n and graph.g._index.find(values).min() >= 0:
+        if graph.n == 1:
+            return False  # the only vertex gets all, either way
+        raise ValueError(
+            "personalization names every vertex once, so it could be labels or weights; pass a set of labels, or"
+            " weights as floats"
+        )
+    return True
+
+
 def _restart(graph: Passes, given: Any) -> Reals:
     if given is None:
         return np.array([1 / graph.n])
+    given = to_host(given)
     restart: NDArray[Any]
-    if isinstance(given, Mapping) or hasattr(given, "to_dict"):
+    if is_labelled(given) and np.ndim(given) == 2:
+        raise TypeError("personalization must be one column, not a frame")
+    if isinstance(given, Mapping) or (
+        is_labelled(given) and not any(isinstance(value, str) for value in given.iloc[:1])
+    ):
         labels, weights = zip(*given.items(), strict=True) if len(given) else ((), ())
         shares = arrays.as_column(list(weights), "personalization", None, "vertex")
         restart = np.bincount(graph.g._places(list(labels), "personalization"), shares, graph.n)
-    elif np.ndim(given) == 1 and len(given) and np.asarray(given).dtype.kind == "f":
+    elif _are_weights(graph, given):
         restart = arrays.as_column(given, "personalization", graph.n, "vertex")
     else:
         restart = np.bincount(graph.g._places(given, "personalization"), minlength=graph.n).clip(max=1)
@@ -163,6 +193,7 @@ def pagerank(
     *,
     damping: float = 0.85,
     personalization: Any = None,
+    weight: Weight = "auto",
     tol: float = 1e-6,
     parts: int | None = None,
     device: str | None = None,
@@ -178,9 +209,13 @@ def pagerank(
     g : Graph, shards, SciPy sparse matrix or NetworkX graph
     damping : float, default 0.85
         From 0 to below 1.
-    personalization : label, labels, dict or array of floats, optional
-        Where to restart: at some vertices alike; or by weights, for some labels or for all of ``g.labels``. By default,
+    personalization : label, labels, mapping, Series or array, optional
+        Where to restart: at some vertices alike, or by weights. A mapping or a Series has those of some labels. As many
+        numbers as there are vertices, of any type, are those of ``g.labels``. A set always holds labels. By default,
         anywhere.
+    weight : "auto", None, True or str, default "auto"
+        The strengths of the edges. None ignores them, True demands them, and a name takes that attribute of a NetworkX
+        graph. By default they are a Graph's weights, a matrix's entries or the attribute ``"weight"``, if it has any.
     tol : float, default 1e-6
         A bound on the sum of all errors. Rounding adds at most 2e-18 × (edges + vertices) / (1 − damping) to it.
     parts : int, optional
@@ -201,7 +236,7 @@ def pagerank(
     """
     damping, tol = as_damping(damping), arrays.number(tol, "tol", positive=True)
     settings = current(device=device, client=client)
-    if not (graph := Passes(g, settings, VERTEX_BYTES)).n:
+    if not (graph := Passes(g, settings, VERTEX_BYTES, weight)).n:
         return np.empty(0)
     restart, symmetric = _restart(graph, personalization), not graph.edges.directed
     # Momentum can leave negative ranks. Cutting them off gains as much as scaling back to 1 can then lose.

@@ -1,5 +1,6 @@
 """The Graph: the user's vertices and edges, as given."""
 
+import copy
 import functools
 import sys
 from collections.abc import Iterable, Set
@@ -16,6 +17,9 @@ from coresift.shards.folder import Shards
 
 # The least that any measure takes for a vertex: its label, its rows and its results.
 BYTES_PER_VERTEX = 100
+
+Weight = str | bool | None
+"""Which weights a call reads; see `as_graph`."""
 
 
 def require_vertices(n: int, origin: str) -> None:
@@ -194,6 +198,13 @@ class Graph(Labelled):
     def weighted(self) -> bool:
         return self._weights is not None
 
+    @functools.cached_property
+    def _unweighted(self) -> Self:
+        """The same edges without weights. It is kept, so that what calls derive from it is kept too."""
+        bare = copy.copy(self)
+        bare._weights = None
+        return bare
+
     def edges(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float64] | None]:
         """Return the source ids, the target ids, and the weights or None: what `from_edges` takes.
 
@@ -240,17 +251,51 @@ def is_networkx(value: Any) -> bool:
     return "networkx" in sys.modules and isinstance(value, sys.modules["networkx"].Graph)
 
 
-def as_graph(g: Any) -> Graph:
-    """Let a SciPy matrix or a NetworkX graph stand for an unweighted Graph, and load shards."""
-    if isinstance(g, Graph):
-        return g
+def _checked_weight(weight: Any) -> Weight:
+    if not isinstance(weight, str | bool | np.bool_ | None):
+        raise TypeError(f"weight must be 'auto', None, True or the name of an edge attribute, not {weight!r:.60}")
+    return weight if isinstance(weight, str) else True if weight else None
+
+
+def uses_weights(g: Any, weight: Any) -> bool:
+    """Return whether a call reads the weights of a Graph or of its shards, which have one set and no name for it."""
+    if (weight := _checked_weight(weight)) in ("auto", None):
+        return bool(weight and g.weighted)
+    if not g.weighted:
+        raise ValueError(f"weight is {weight!r}, but g has no weights")
+    if weight not in (True, "weight"):
+        raise ValueError(f"weight is {weight!r}, but only a NetworkX graph has named weights; pass weight=True")
+    return True
+
+
+def as_graph(g: Any, weight: Weight = "auto", *, weighted_by_default: bool = False) -> Graph:
+    """Let a SciPy matrix, a NetworkX graph or shards stand for a Graph, with the weights that `weight` asks for.
+
+    Under "auto", a Graph or its shards keep their weights. A matrix or a NetworkX graph keeps them only for a call that
+    is `weighted_by_default`, as PageRank is in NetworkX and closeness is not.
+    """
+    weight = _checked_weight(weight)
     if isinstance(g, Shards) and g.kind == "graph":
-        return cast(Graph, g.load())
+        g = cast(Graph, g.load())
+    if isinstance(g, Graph):
+        return g if uses_weights(g, weight) == g.weighted else g._unweighted
     if is_networkx(g):
-        return Graph.from_networkx(g)
+        if weight == "auto":
+            weight = weighted_by_default and any(value != 1 for *_, value in g.edges(data="weight", default=1))
+        return Graph.from_networkx(g, weight=weight)
     if _is_sparse(g):
-        return Graph.from_sparse(g)
+        if weight != "auto":
+            return as_graph(Graph.from_sparse(g, weighted=weight is not None), weight)
+        graph = Graph.from_sparse(g, weighted=weighted_by_default)
+        return graph._unweighted if graph._weights is not None and (graph._weights == 1).all() else graph
     raise TypeError(
         f"g must be a coresift.Graph, its shards, a SciPy sparse matrix or a NetworkX graph, not {type(g).__name__}; "
         "Graph.from_edges and read_graph make one"
     )
+
+
+def as_unweighted(g: Any, weight: Weight, call: str) -> Graph:
+    """As `as_graph`, for a call that can only count hops."""
+    if (graph := as_graph(g, weight)).weighted:
+        raise ValueError(f"g has weights, but {call} counts hops; pass weight=None to ignore them")
+    return graph

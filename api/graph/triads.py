@@ -12,7 +12,7 @@ import numpy as np
 from coresift.dispatch import executor
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.graph.passes import Passes
+from coresift.graph.passes import Passes, ignoring_weights
 from coresift.kernels import edges
 from coresift.kernels.als.host import even_cuts
 from coresift.kernels.bfs import Integers, Vertices
@@ -80,7 +80,7 @@ def triangles(g: Any, *, device: str | None = None, client: "Client | None" = No
     array([1, 1, 1, 0])
     """
     settings = current(device=device, client=client)
-    graph = Passes(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count)
+    graph = Passes(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, ignoring_weights(g))
     if not (m := len(graph.edges)):
         return np.zeros(graph.n, np.int64)
     counts = graph.counts("both")

@@ -14,7 +14,7 @@ from coresift.graph.distances import Direction, is_inward, unit_for
 from coresift.graph.dynamic import events
 from coresift.graph.dynamic.filters import Filters, Update
 from coresift.graph.dynamic.ledger import BYTES_PER_ARC, BYTES_PER_VERTEX, Change, Ledger
-from coresift.graph.structure import Graph, as_graph, places_of, require_vertices
+from coresift.graph.structure import Graph, Weight, as_unweighted, places_of, require_vertices
 from coresift.io.archive import File, Format, expect, packed_ids, unpacked_ids
 from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL, Vertices
 from coresift.kernels.bfs.host import rows
@@ -45,9 +45,11 @@ class DynamicCloseness:
     Parameters
     ----------
     g : Graph, SciPy sparse matrix or NetworkX graph
-        It may be empty, and must have no weights.
+        It may be empty.
     direction : {"in", "out"}, default "in"
         As in `farness`.
+    weight : "auto" or None, default "auto"
+        Distances are hops. A Graph with weights is refused, unless None says to ignore them.
     levels, smaller_side, blocks, twins : bool, default True
         The filters that spare searches, each counted in the `Update` that a change returns. None changes a result.
     recompute : bool, default True
@@ -84,6 +86,7 @@ class DynamicCloseness:
         g: Any,
         direction: Direction = "in",
         *,
+        weight: Weight = "auto",
         levels: bool = True,
         smaller_side: bool = True,
         blocks: bool = True,
@@ -92,9 +95,7 @@ class DynamicCloseness:
         device: str | None = None,
         client: "Client | None" = None,
     ) -> None:
-        graph = as_graph(g)
-        if graph.weighted:
-            raise ValueError("g has weights, but DynamicCloseness counts hops; build it without them")
+        graph = as_unweighted(g, weight, "DynamicCloseness")
         self._directed, self._inward, self._place = (
             graph.directed,
             is_inward(direction),

@@ -103,3 +103,26 @@ def test_extreme_options():
     np.testing.assert_allclose(cs.pagerank(g, tol=5e-324, parts=10**12), cs.pagerank(g), atol=1e-6)
     with pytest.raises(ValueError, match="some vertex"):
         cs.pagerank(g, personalization=[])
+
+
+@pytest.mark.parametrize("kind", [np.int64, np.uint8, np.bool_, np.float32])
+def test_a_number_for_each_vertex_is_a_weight_whatever_its_type(kind):
+    graph, restart = nx.cycle_graph(4), np.array([0, 0, 0, 1], kind)
+    expected = nx.pagerank(graph, personalization={3: 1}, tol=1e-13, max_iter=999)
+    for given_as in (restart, restart.tolist(), pd.Series(restart)[::-1]):
+        assert np.abs(cs.pagerank(graph, personalization=given_as) - list(expected.values())).sum() < 1e-6
+
+
+def test_integers_that_name_every_vertex_are_in_doubt():
+    graph = nx.cycle_graph(4)
+    with pytest.raises(ValueError, match="could be labels or weights"):
+        cs.pagerank(graph, personalization=np.arange(4))
+    np.testing.assert_allclose(cs.pagerank(graph, personalization={0, 1, 2, 3}), 0.25)
+
+
+@pytest.mark.parametrize("restart", [(0, 1), [(0, 1), "a"], [2.5], pd.Series(["a"])])
+def test_labels_of_any_type_say_where_to_restart(restart):
+    graph = nx.path_graph([(0, 1), "a", 2.5])
+    labels = [restart] if isinstance(restart, tuple) else list(restart)
+    expected = cs.pagerank(graph, personalization=dict.fromkeys(labels, 1))
+    np.testing.assert_array_equal(cs.pagerank(graph, personalization=restart), expected)
