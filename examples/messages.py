@@ -37,6 +37,8 @@ if __name__ == "__main__":
             del latest[pair]
         if pairs := today + expired:
             live.apply(*zip(*pairs, strict=True), ["insert"] * len(today) + ["delete"] * len(expired))
+        in_touch = {person for pair in latest for person in pair}
+        live.remove_vertices([person for person in live.labels.tolist() if person not in in_touch])
         best = live.labels[np.argsort(-live.closeness(), kind="stable")[:3]].tolist()
         if best != leaders:
             leaders = best

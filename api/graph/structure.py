@@ -3,7 +3,7 @@
 import copy
 import functools
 import sys
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, Self, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from coresift.dispatch.settings import current, flag
 from coresift.ids import IdIndex, as_ids, number_ids, object_array, read_only, to_host
 from coresift.kernels.bfs import MAX_VERTICES, Vertices
 from coresift.kernels.memory import require
+from coresift.labels import aligned, index_of, is_labelled
 from coresift.shards.folder import Shards
 
 # The least that any measure takes for a vertex: its label, its rows and its results.
@@ -41,6 +42,22 @@ def checked_weights(weights: Any, edges: int) -> NDArray[np.float64]:
     if not (finite := np.isfinite(values)).all():
         raise ValueError(f"weights has {values[np.argmin(finite)]} at position {np.argmin(finite)}")
     return np.asarray(values)
+
+
+def in_step(**columns: Any) -> list[Any]:
+    """Put the columns that have labels in the order of the first pandas Series among them, as a DataFrame would."""
+    leader = next((name for name, column in columns.items() if is_labelled(column) and hasattr(column, "index")), None)
+
+    def matched(name: str, column: Any) -> Any:
+        if leader is None or not is_labelled(column):
+            return aligned(column, None, name, "edge")
+        if hasattr(column, "index") and (
+            column.index.equals(columns[leader].index) or len(column) != len(columns[leader])
+        ):
+            return column  # the caller refuses a wrong length
+        return aligned(column, index_of(columns[leader]), name, f"row of {leader}")
+
+    return [matched(name, column) for name, column in columns.items()]
 
 
 class Labelled:
@@ -78,6 +95,8 @@ class Graph(Labelled):
     directed, weighted : bool
     """
 
+    __networkx_backend__ = "coresift"
+
     def __init__(
         self, labels: NDArray[Any], source: Vertices, target: Vertices, weights: Any = None, directed: bool = False
     ) -> None:
@@ -97,7 +116,8 @@ class Graph(Labelled):
         ----------
         source, target : sequences of ids
             Integers, text or other hashable values, in lists, NumPy, pandas, Arrow, CuPy or PyTorch arrays. The
-            vertices are the ids that occur, sorted if all are integers or all are text.
+            vertices are the ids that occur, sorted if all are integers or all are text. Several pandas Series are
+            matched by their indexes.
         weights : sequence of numbers, optional
         directed : bool, default False
 
@@ -107,6 +127,7 @@ class Graph(Labelled):
         >>> cs.Graph.from_edges(["oslo", "bern"], ["bern", "rome"]).labels
         array(['bern', 'oslo', 'rome'], dtype=object)
         """
+        source, target, weights = in_step(source=source, target=target, weights=weights)
         source, target = as_ids(source, "source"), as_ids(target, "target")
         if len(source) != len(target):
             raise ValueError(f"source has {len(source):,} ids, but target has {len(target):,}")
@@ -217,6 +238,14 @@ class Graph(Labelled):
         weights = None if self._weights is None else self._weights.copy()
         return self._labels[self._source], self._labels[self._target], weights
 
+    def is_directed(self) -> bool:
+        """As `directed`. NetworkX asks this, and `is_multigraph`, before it hands a graph to the backend."""
+        return self._directed
+
+    def is_multigraph(self) -> bool:
+        """Return True, since edges may repeat."""
+        return True
+
     def __repr__(self) -> str:
         kind = ("directed" if self.directed else "undirected") + (", weighted" if self.weighted else "")
         return f"<Graph: {self.n_vertices:,} vertices, {self.n_edges:,} edges, {kind}>"
@@ -228,9 +257,18 @@ def is_one_label(index: IdIndex, vertices: Any) -> bool:
     return isinstance(vertices, str | bytes) or not isinstance(vertices, Iterable)
 
 
+def _flagged(vertices: Any) -> Any:
+    """Return the labels that a mapping or a Series of booleans marks. Anything else holds labels already."""
+    if isinstance(vertices, Mapping) and all(isinstance(value, bool | np.bool_) for value in vertices.values()):
+        return [label for label, marked in vertices.items() if marked]
+    if is_labelled(vertices) and getattr(getattr(vertices, "dtype", None), "kind", "") == "b":
+        return vertices[vertices].index.tolist()
+    return vertices
+
+
 def places_of(index: IdIndex, vertices: Any, name: str) -> Vertices:
     """Return where the given labels, or a single one, stand among those of a graph."""
-    given = [vertices] if is_one_label(index, vertices) else vertices
+    given = [vertices] if is_one_label(index, vertices) else _flagged(vertices)
     any_type = index.labels.dtype == object and isinstance(given, list | tuple | Set)
     ids = object_array(given) if any_type else as_ids(given, name)
     if len(ids) and isinstance(ids[0], bool | np.bool_):

@@ -4,14 +4,18 @@ import enum
 import sys
 import time
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import typer
 
 import coresift as cs
 from coresift.cli import outputs, placement, table_options
-from coresift.cli.ranking import Directed, Measure, MeasureOption, measured, ranked, size_of
+from coresift.cli.ranking import Directed, Measure, MeasureOption, ranked, size_of
 from coresift.cli.terminal import printable
+
+if TYPE_CHECKING:
+    from coresift.cli.stream.window import Window
+    from coresift.io.events.times import Span
 
 NO_GRAPH = "none"
 STATE_SUFFIX = ".npz"
@@ -63,6 +67,19 @@ def _start(graph: Path | None, directed: bool | None, direction: Any, **reading:
     return cs.DynamicCloseness(g, direction=direction or "in")
 
 
+def _window(graph: Path | None, span: "Span | None", directed: bool) -> "Window | None":
+    """A saved state goes on with its own window, which may only shrink: what has expired is gone."""
+    from coresift.cli.stream.window import Window
+
+    if not (graph and _is_state(graph) and (saved := Window.saved_in(graph))):
+        return span and Window(span, directed)
+    if span and span.length > saved.span.length:
+        length = f"{saved.span.length}{'s' * saved.span.in_seconds}"
+        raise ValueError(f"{graph}: was saved with --window {length}, and that cannot grow")
+    saved.span = span or saved.span
+    return saved
+
+
 def _has_text_ids(state: "cs.DynamicCloseness", graph: str, asked: bool) -> bool | None:
     """Return None where there is no vertex to tell by."""
     kinds = set(map(type, state.labels.tolist()))
@@ -105,13 +122,14 @@ def stream(
 ) -> None:
     """Keep closeness exact as edges come and go, and print the leaders whenever they change.
 
-    The options on columns and layout describe EVENTS. Under --window, an edge of GRAPH stays until an event names it.
+    The options on columns and layout describe EVENTS. A saved state keeps its --window. Under --window,
+    an edge of any other GRAPH stays until an event names it.
     """
     import pyarrow as pa
 
     from coresift.cli.stream.leaders import Leaders
     from coresift.cli.stream.replay import Replay, terminating_as_ctrl_c
-    from coresift.cli.stream.window import Window
+    from coresift.cli.stream.watched import Watched
     from coresift.io.arriving import STANDARD_INPUT, arriving_lines
     from coresift.io.edge_list import Layout
     from coresift.io.events import Reading, read_events
@@ -129,8 +147,11 @@ def stream(
 
     def write_scores() -> None:
         def table() -> Any:
-            return pa.table(ranked(state.labels, *measured(measure, state.n_vertices, state.farness, state.harmonic)))
+            labels, scores, columns = watched.scores(measure)
+            order = watched.best_first(labels, scores)
+            return pa.table(ranked(labels[order], scores[order], {name: own[order] for name, own in columns.items()}))
 
+        watched.drop_absent()
         outputs.write(output, table, None, lambda *_: None)
 
     def report(reading: Reading) -> None:
@@ -143,17 +164,17 @@ def stream(
         began = time.perf_counter()
         reading = {"format": cast(Any, format and format.lower()), "text_ids": text_ids or None, "encoding": encoding}
         state = _start(first, directed, direction and direction.value, **reading)
-        untimed = state.n_edges if span else 0
+        watched = Watched(state, _window(first, span, state.directed))
+        untimed = state.n_edges - watched.window.n_edges if watched.window else 0
         choice = Choice(table_options.column(source), table_options.column(target), _extra(op), _extra(time_))
         layout = Layout(table_options.character(separator), header, comments, _has_text_ids(state, graph, text_ids))
         spellings = None if text_ids or layout.text_ids is False else Spellings(state.labels.tolist())
-        expiry = Window(span, state.directed) if span else None
-        replay = Replay(state, Leaders(state, measure, top), expiry, name, missing.value, careful=bool(save or output))
+        replay = Replay(watched, Leaders(watched, measure, top), name, missing.value, careful=bool(save or output))
         try:
             replay.run(read_events(arriving_lines(file, encoding, follow), choice, layout, spellings, report), every)
         except (KeyboardInterrupt, BrokenPipeError) as stop:
             if save and replay.whole:
-                state.save(save)
+                watched.save(save)
                 _say(f"{save}: saved, after {replay.events:,} events")
             elif save:
                 _say(f"{save}: not written, as the work was stopped in the middle of an event")
@@ -164,10 +185,10 @@ def stream(
             # A file can be mended and run again, but what a pipe or a followed file held may be gone.
             if not (save and is_live and replay.whole and replay.events):
                 raise
-            state.save(save)
+            watched.save(save)
             raise ValueError(f"{error}; {save} holds the {replay.events:,} events before it") from error
         if save:
-            state.save(save)
+            watched.save(save)
         write_scores()
     counts = f"{replay.events:,} events, {replay.changes:,} changes in {time.perf_counter() - began:.2f} s"
     note = f"; the {untimed:,} starting edges had no times, and expired only if an event named them" if untimed else ""

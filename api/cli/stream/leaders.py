@@ -2,24 +2,23 @@
 
 from typing import Any
 
-import coresift as cs
-from coresift.cli.ranking import Measure, best_first, measured
+from coresift.cli.ranking import Measure
+from coresift.cli.stream.watched import Watched
 from coresift.cli.terminal import printable
 
 
 class Leaders:
-    def __init__(self, state: "cs.DynamicCloseness", measure: Measure, top: int) -> None:
-        self._state, self._measure, self._top = state, measure, top
+    def __init__(self, watched: Watched, measure: Measure, top: int) -> None:
+        self._watched, self._measure, self._top = watched, measure, top
         self._shown: list[tuple[Any, Any]] = []
         self._headed = False
 
     def look(self, event: int, time: str, last: bool = False) -> None:
         """Print a line if the leaders or their order have changed or, at the `last` look, their scores."""
-        state = self._state
-        scores, columns = measured(self._measure, state.n_vertices, state.farness, state.harmonic)
-        places = best_first(scores, self._top)
+        labels, scores, columns = self._watched.scores(self._measure)
+        places = self._watched.best_first(labels, scores, self._top)
         places = places[scores[places] > 0]  # a vertex on its own leads nothing
-        leaders = list(zip(state.labels[places].tolist(), columns[self._measure.value][places].tolist(), strict=True))
+        leaders = list(zip(labels[places].tolist(), columns[self._measure.value][places].tolist(), strict=True))
         if leaders == self._shown or (not last and [v for v, _ in leaders] == [v for v, _ in self._shown]):
             return
         if not self._headed:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import coresift as cs
 from coresift.cli.stream.leaders import Leaders
-from coresift.cli.stream.window import Edge, Window
+from coresift.cli.stream.watched import Watched
+from coresift.cli.stream.window import Edge
 from coresift.io.events import Event
 
 LARGEST_BATCH = 1 << 16  # events; so that memory does not follow --every
@@ -66,14 +66,16 @@ class Replay:
 
     def __init__(
         self,
-        state: "cs.DynamicCloseness",
+        watched: Watched,
         leaders: Leaders,
-        window: Window | None,
         name: Path,
         missing: Any,
         careful: bool,
     ) -> None:
-        self._state, self._leaders, self._window, self._name, self._missing = state, leaders, window, name, missing
+        self._watched, self._leaders, self._name, self._missing = watched, leaders, name, missing
+        self._state = watched.state
+        self._ahead = watched.window and watched.window.copy()
+        """The window after the pending events too, which the state may never get."""
         self._guard = _finishing if careful else contextlib.nullcontext
         self._pending: list[_Step] = []
         self._time, self._moved = "", True
@@ -109,7 +111,7 @@ class Replay:
 
     def _expired(self, event: Event) -> list[Edge]:
         try:
-            return self._window.advance(event) if self._window else []
+            return self._ahead.advance(event) if self._ahead else []
         except ValueError as error:
             raise self._error(event, error) from None
 
@@ -135,16 +137,23 @@ class Replay:
     def _apply_all(self, steps: list[_Step]) -> None:
         if not steps:
             return
-        changes = []
+        changes, window = [], self._watched.window
         for event, expired in steps:
-            changes += [(event.source, event.target, event.inserts), *((*edge, False) for edge in expired)]
+            # The state keeps no loops, and may have dropped the vertex of one that is now deleted.
+            is_loop = window is not None and event.source == event.target
+            changes += [(event.source, event.target, event.inserts or is_loop), *((*edge, False) for edge in expired)]
         source, target, inserts = map(list, zip(*changes, strict=True))
         n_vertices, time = self._state.n_vertices, steps[-1].event.time
+        self._moved |= bool(window and window.looped)
         with self._guard():
             self.whole = False
             update = self._state.apply(source, target, inserts, missing=self._missing)
+            if window:
+                for event, _ in steps:
+                    window.advance(event)
             self.events += len(steps)
             self.changes += update.changes
             self.whole = True
         self._time = time.text if time else ""
-        self._moved |= bool(update.changes) or self._state.n_vertices != n_vertices
+        self._moved |= bool(update.changes) or self._state.n_vertices != n_vertices or bool(window and window.looped)
+        self._watched.tidy()

@@ -14,7 +14,7 @@ from coresift.graph.distances import Direction, is_inward, unit_for
 from coresift.graph.dynamic import events
 from coresift.graph.dynamic.filters import Filters, Update
 from coresift.graph.dynamic.ledger import BYTES_PER_ARC, BYTES_PER_VERTEX, Change, Ledger
-from coresift.graph.structure import Graph, Weight, as_unweighted, places_of, require_vertices
+from coresift.graph.structure import Graph, Weight, as_unweighted, in_step, places_of, require_vertices
 from coresift.io.archive import File, Format, expect, packed_ids, unpacked_ids
 from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL, Vertices
 from coresift.kernels.bfs.host import rows
@@ -171,6 +171,13 @@ class DynamicCloseness:
         self._state.labels.truncate(self.n_vertices)
         return self._state.labels
 
+    def _connected(self, looped: list[Any]) -> NDArray[np.bool_]:
+        """Return whether each vertex has an edge, or is among those with a loop, which this object does not keep."""
+        connected = self._state.ledger.has_edges()
+        if looped:
+            connected[places_of(self._index(), looped, "looped")] = True
+        return connected
+
     def _ids(self, values: Any, name: str) -> NDArray[Any]:
         """A fraction is a label only where some labels are floats, as those of a NetworkX graph may be."""
         try:
@@ -223,6 +230,7 @@ class DynamicCloseness:
         """
         if not isinstance(missing, str) or missing not in ("raise", "ignore"):
             raise ValueError(f"missing must be 'raise' or 'ignore', not {missing!r}")
+        source, target, op = in_step(source=source, target=target, op=op)
         source, target = (list(ends) if isinstance(ends, Iterator) else ends for ends in (source, target))
         with events.naming_events():
             source, target = self._ids(source, "source"), self._ids(target, "target")
@@ -324,8 +332,12 @@ class DynamicCloseness:
 
     def save(self, path: File) -> None:
         """Write the graph and its scores, whole or not at all, as a NumPy ``.npz`` archive with no pickle in it."""
+        self._save(path, {}, {})
+
+    def _save(self, path: File, more_header: dict[str, Any], more_arrays: dict[str, NDArray[Any]]) -> None:
+        """Save with a caller's own fields, which `load` passes over."""
         header, arrays = self._stored()
-        FORMAT.write(path, header, labels=packed_ids(self.labels), **arrays)
+        FORMAT.write(path, header | more_header, labels=packed_ids(self.labels), **arrays, **more_arrays)
 
     @classmethod
     def load(cls, path: File, *, device: str | None = None, client: "Client | None" = None) -> Self:

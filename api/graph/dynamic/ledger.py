@@ -123,6 +123,11 @@ class Ledger:
     def sums(self, row: int) -> Integers:
         return np.append(self._sums[self._place, row], self._sums[len(self._place) : self.n, row])
 
+    def has_edges(self) -> np.ndarray:
+        """Return whether each vertex has an edge, in or out."""
+        inside = (self.lists.graph.forward.degrees > 0) | (self.lists.graph.backward.degrees > 0)
+        return np.append(inside[self._place], inside[len(self._place) : self.n])
+
     def all_sums(self) -> Integers:
         return np.stack([self.sums(row) for row in range(3)])
 

@@ -11,9 +11,11 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import coresift as cs
-from coresift.cli.stream import replay
+from coresift.cli.stream import replay, watched
 from coresift.cli.stream.window import Window
 from coresift.io import arriving
 from coresift.io.events import Event
@@ -61,7 +63,7 @@ def test_a_window_leaves_the_edges_of_the_latest_events(run, monkeypatch, direct
     np.savetxt("e.txt", events, fmt="%d")
     options = ["--window", 12, "--every", every, "--measure", measure, "--directed" if directed else "--undirected"]
     assert run("stream", "none", "e.txt", "-o", "o.csv", *options)[0] == 0
-    graph = nx.empty_graph(9, nx.DiGraph if directed else nx.Graph)
+    graph = nx.DiGraph() if directed else nx.Graph()
     graph.add_edges_from(events[events[:, 2] > events[-1, 2] - 12, :2].tolist())
     assert scores("o.csv") == pytest.approx(getattr(nx, f"{measure}_centrality")(graph))
 
@@ -71,6 +73,60 @@ def test_starting_edges_stay_in_a_window_until_an_event_names_them(run, write):
     status, _, err = run("stream", write("1 2\n3 4\n"), write(events, "e.txt"), "--window", "7d", "--save", "s.npz")
     assert (status, edges("s.npz")) == (0, {(3, 4), (5, 6), (8, 9)})
     assert "2 starting edges had no times" in err
+
+
+@pytest.mark.parametrize("again", [["--window", 15], []])
+def test_a_saved_window_goes_on(run, write, again):
+    run("stream", "none", write("1 2 0\n2 3 10\n"), "--window", 15, "--save", "s.npz")
+    status, _, err = run("stream", "s.npz", write("3 4 100\n4 5 101\n"), *again, "--save", "s.npz")
+    assert (status, edges("s.npz"), "no times" in err) == (0, {(3, 4), (4, 5)}, False)
+    assert cs.DynamicCloseness.load("s.npz").closeness().tolist() == [2 / 3, 1, 2 / 3]
+    assert "goes back from 101 to 50" in run("stream", "s.npz", write("1 2 50\n"))[2]
+    assert "--window 15, and that cannot grow" in run("stream", "s.npz", write("1 2 200\n"), "--window", 16)[2]
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.tuples(st.sampled_from("++-"), st.integers(0, 5), st.integers(0, 5), st.integers(0, 3)), min_size=2),
+    st.sampled_from(["--directed", "--undirected"]),
+    st.sampled_from(["", "v"]),
+    st.data(),
+)
+def test_a_resumed_window_is_one_run_s_and_has_its_own_graph_s_scores(run, monkeypatch, events, kind, prefix, data):
+    monkeypatch.setattr(watched, "FEWEST_TO_DROP", -99)
+    graph, lines, now = nx.DiGraph() if kind == "--directed" else nx.Graph(), [], 0
+    for op, u, v, pause in [("+", 0, 1, 0), *events]:
+        now += pause
+        lines.append(f"{op},{prefix}{u},{prefix}{v},{now}\n")
+        graph.add_edge(f"{prefix}{u}", f"{prefix}{v}", time=now if op == "+" else -99)
+    graph = graph.edge_subgraph((u, v) for u, v, time in graph.edges(data="time") if now - time < 6)
+    cut = data.draw(st.integers(1, len(lines) - 1))
+    for name, some in [("all.csv", lines), ("first.csv", lines[:cut]), ("rest.csv", lines[cut:])]:
+        Path(name).write_text("op,source,target,time\n" + "".join(some))
+    options = ["--window", 6, "--missing", "ignore", kind, "--every", data.draw(st.sampled_from([1, 4]))]
+    assert run("stream", "none", "all.csv", *options, "-o", "one.csv")[0] == 0
+    assert run("stream", "none", "first.csv", *options, "--save", "s.npz")[0] == 0
+    assert run("stream", "s.npz", "rest.csv", *options, "-o", "two.csv")[0] == 0
+    assert Path("one.csv").read_text() == Path("two.csv").read_text()
+    assert {str(v): score for v, score in scores("one.csv").items()} == pytest.approx(nx.closeness_centrality(graph))
+
+
+def test_a_long_stream_s_state_and_leaders_are_those_of_its_window(run, write, monkeypatch):
+    sizes, apply = [], cs.DynamicCloseness.apply
+    monkeypatch.setattr(watched, "FEWEST_TO_DROP", 10)
+    monkeypatch.setattr(
+        cs.DynamicCloseness, "apply", lambda d, *a, **k: sizes.append(d.n_vertices) or apply(d, *a, **k)
+    )
+    _, out, _ = run("stream", "none", write("".join(f"{v} {v + 1} {v}\n" for v in range(100))), "--window", 2)
+    assert {row[3] for row in rows(out)} == {"1.000000"}
+    assert max(sizes) < 20
+
+
+def test_a_saved_window_holds_no_event_that_the_state_lacks(run, write, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"+ 1 2 0\n- 1 3 1\n+ 3 4 50\n")))
+    assert run("stream", "none", "-", "--every", 10, "--window", 5, "--save", "s.npz")[0] == 1
+    assert run("stream", "s.npz", write("5 6 7\n"), "--save", "s.npz")[0] == 0
+    assert edges("s.npz") == {(5, 6)}
 
 
 def test_a_window_holds_one_entry_for_each_edge():
@@ -222,7 +278,7 @@ def test_the_example(write, monkeypatch, capsys):
     example = str(Path(__file__).parents[3] / "examples" / "messages.py")
     monkeypatch.setattr(sys, "argv", [example, str(write(f"1 2 0\n3 2 9\n3 4 {7 * 86400}\n"))])
     runpy.run_path(example, run_name="__main__")
-    assert capsys.readouterr().out.splitlines()[-1] == "day 8: 1 pairs in touch, led by 3, 4, 1"
+    assert capsys.readouterr().out.splitlines()[-1] == "day 8: 1 pairs in touch, led by 3, 4"
     monkeypatch.setattr(sys, "argv", [example])
     runpy.run_path(example, run_name="__main__")
     assert capsys.readouterr().out.count("led by") > 3
