@@ -13,13 +13,14 @@ import reprlib
 import sys
 import types
 from collections.abc import Callable, Iterable, Sized
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from coresift import dispatch
 from coresift.dispatch.settings import current
-from coresift.dispatch.verbs import Deferred, Executor, Fold, Table
+from coresift.dispatch.verbs import Deferred, Executor, Table
+from coresift.table_budget import Budget
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -29,18 +30,82 @@ Reduce = Callable[[Any, Any], Any]
 BLOCKS = 128  # more would keep more threads busy, but each one sends its own copy of the common keys
 PAIRS_PER_TICK = 2**14  # a few milliseconds, after which Ctrl-C is seen
 
-_NAMED: dict[str, Reduce] = {"sum": operator.add, "min": min, "max": max}
+_PLAIN = frozenset([int, float, str])  # they neither wrap around nor change
 _MUTABLE = (list, set, dict, bytearray, np.ndarray)
 _SAME_IN_EVERY_PROCESS = (type(None), type, enum.Enum, types.FunctionType)
 _ABSENT = object()
 
 
-def _fold(reduce: Reduce, table: Table, pairs: Iterable[Any]) -> None:
-    for pair in pairs:
+def _add(earlier: Any, later: Any) -> Any:
+    total = earlier + later
+    # An int64 sum has wrapped where its sign is that of neither term.
+    if type(total) not in _PLAIN and _kind(total) == "i" and np.any((total ^ earlier) & (total ^ later) < 0):
+        raise ValueError("a sum of arrays does not fit int64; have map give them as floats")
+    return total
+
+
+def _kind(value: Any) -> str:
+    return str(getattr(getattr(value, "dtype", None), "kind", ""))
+
+
+def _unbounded(value: Any) -> Any:
+    """Return NumPy's integers, alone or in a tuple or list, as Python's, which cannot wrap around."""
+    if type(value) is tuple or type(value) is list:
+        return value if _PLAIN.issuperset(map(type, value)) else type(value)(map(_unbounded, value))
+    return int(value) if isinstance(value, np.integer) and _kind(value) != "m" else value
+
+
+def _summand(value: Any) -> Any:
+    """Also widen what NumPy would add in too few bits: True and True would be True, and float16 stops at 2,048."""
+    if not (kind := _kind(value)) or kind not in "biuf":
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    if kind == "f":
+        return value.astype(np.float32) if value.dtype == np.float16 else value
+    if value.dtype == np.uint64 and np.any(value >= 2**63):
+        raise ValueError("map gives an array whose numbers do not fit int64; give it as floats")
+    return value if value.dtype == np.int64 else value.astype(np.int64)
+
+
+def _as_given(value: Any) -> Any:
+    return value
+
+
+class _Reducer(NamedTuple):
+    reduce: Reduce
+    plain: Reduce
+    """The same, and faster, where the later value is a plain number or text."""
+    prepare: Callable[[Any], Any]
+    """For any other value, before it is reduced."""
+
+
+_NAMED = {
+    "sum": _Reducer(_add, operator.add, _summand),
+    "min": _Reducer(min, min, _as_given),
+    "max": _Reducer(max, max, _as_given),
+}
+
+
+def _reducer(reduce: Reduce | str) -> _Reducer:
+    if isinstance(reduce, str):
+        return _NAMED[reduce]
+    if reduce is operator.add:
+        return _NAMED["sum"]
+    return _Reducer(reduce, reduce, _summand if reduce is np.add else _unbounded)
+
+
+def _fold_some(reducer: _Reducer, table: Table, pairs: Iterable[Any]) -> int:
+    """Return how many pairs there were."""
+    count, (any_reduce, plain_reduce, prepare) = 0, reducer
+    for count, pair in enumerate(pairs, 1):  # noqa: B007
         # Unpacking alone would take a word of two letters for a pair.
         if (type(pair) is not tuple and not isinstance(pair, tuple | list)) or len(pair) != 2:
             raise TypeError(f"map must give (key, value) pairs or a mapping, but one item is {reprlib.repr(pair)}")
         key, value = pair
+        reduce = plain_reduce
+        if type(value) not in _PLAIN:
+            reduce, value = any_reduce, prepare(value)
         try:
             so_far = table.get(key, _ABSENT)
         except TypeError as error:
@@ -49,10 +114,25 @@ def _fold(reduce: Reduce, table: Table, pairs: Iterable[Any]) -> None:
             table[key] = reduce(so_far, value)
         else:  # a reduce that works in place must reach neither the input nor what a repeated task would read
             table[key] = copy.copy(value) if isinstance(value, _MUTABLE) else value
+    return count
 
 
-def _combine(map: Callable[[Any], Any], fold: Fold, block: Iterable[Any], run: Executor) -> Table:
-    table: Table = {}
+def _fold(
+    reducer: _Reducer, budget: Budget, table: Table, pairs: Iterable[Any], tick: Callable[[int], None] | None = None
+) -> None:
+    """Fold pairs a few at a time, and take each few to be as large as their first."""
+    for first in (rest := iter(pairs)):
+        size = budget.pair_bytes(first)
+        more = min(budget.step // size, PAIRS_PER_TICK)
+        budget.took(table, size * _fold_some(reducer, table, itertools.chain([first], itertools.islice(rest, more))))
+        if tick:
+            tick(0)
+
+
+def _combine(
+    map: Callable[[Any], Any], reducer: _Reducer, budget: Budget, block: Iterable[Any], run: Executor
+) -> Table:
+    table = budget.new_table()
     for part in block:
         run.tick(0)
         pairs = map(part)
@@ -60,9 +140,7 @@ def _combine(map: Callable[[Any], Any], fold: Fold, block: Iterable[Any], run: E
             pairs = pairs.items()
         elif isinstance(pairs, str | bytes) or not isinstance(pairs, Iterable):
             raise TypeError(f"map must give (key, value) pairs or a mapping, not {reprlib.repr(pairs)}")
-        for first in (rest := iter(pairs)):
-            fold(table, itertools.chain([first], itertools.islice(rest, PAIRS_PER_TICK)))
-            run.tick(0)
+        _fold(reducer, budget, table, pairs, run.tick)
     return table
 
 
@@ -125,6 +203,7 @@ def reduce_by_key(
     reduce : callable or {"sum", "min", "max"}
         ``reduce(earlier, later)`` combines two values into one. It must be associative, but need not be commutative.
         It may update `earlier` in place only if that is a list, set, dict or array, of which it gets a shallow copy.
+        It gets NumPy's integers as Python's, which do not wrap around. ``"sum"`` adds arrays of integers in int64.
     client : optional
         As in `config`, for this call.
 
@@ -146,8 +225,10 @@ def reduce_by_key(
     if not (reduce in _NAMED if isinstance(reduce, str) else callable(reduce)):
         fault = ValueError if isinstance(reduce, str) else TypeError
         raise fault(f"reduce must be a function of two values, 'sum', 'min' or 'max', not {reprlib.repr(reduce)}")
-    fold, blocks = functools.partial(_fold, _NAMED[reduce] if isinstance(reduce, str) else reduce), _blocks(parts)
+    reducer = _reducer(reduce)
+    budget, blocks = Budget(settings.free_memory(), settings.thread_count), _blocks(parts)
+    fold = functools.partial(_fold, reducer, budget)
     with dispatch.executor(settings, 0, 0) as run:
-        table = run.shuffle(functools.partial(_combine, map, fold), blocks, fold)
+        table = run.shuffle(functools.partial(_combine, map, reducer, budget), blocks, fold)
     _check_keys(table)
     return table

@@ -1,4 +1,5 @@
 import functools
+import itertools
 import operator
 import runpy
 import sys
@@ -147,3 +148,36 @@ def test_the_example_counts_the_words_of_its_files(write, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["words.py", str(write("To be,\nor", "a.txt")), str(write("not to be", "b.txt"))])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "words.py"), run_name="__main__")
     assert " ".join(capsys.readouterr().out.split()) == "6 words, 4 distinct 2 to 2 be 1 or 1 not"
+
+
+def values_of(values):
+    return [("key", value) for value in values]
+
+
+@pytest.mark.parametrize("reduce", ["sum", operator.add, np.add, lambda a, b: a + b])
+@pytest.mark.parametrize("parts", [1, 3])
+def test_numpy_s_integers_do_not_wrap(reduce, parts):
+    assert cs.reduce_by_key(np.full((parts, 3 // parts), 200, np.uint8), values_of, reduce) == {"key": 600}
+
+
+@pytest.mark.parametrize(
+    ("value", "total"),
+    [(np.int64(2**62), 3000 * 2**62), (np.True_, 3000), (np.float16(1), 3000), (np.full(2, 200, np.uint8), 600_000)],
+)
+def test_a_sum_is_wide_enough(value, total):
+    assert np.all(cs.reduce_by_key([[value] * 3000], values_of, "sum")["key"] == total)
+
+
+def test_integers_in_a_tuple_do_not_wrap_and_arrays_are_refused_if_they_would():
+    totals = cs.reduce_by_key([[(np.uint8(200), 1)] * 3], values_of, lambda a, b: (a[0] + b[0], a[1] + b[1]))
+    assert totals == {"key": (600, 3)}
+    with pytest.raises(ValueError, match="does not fit int64"):
+        cs.reduce_by_key([[np.array([2**62])] * 2], values_of, "sum")
+
+
+def test_the_limit_bounds_the_tables_and_not_the_pairs():
+    with cs.config(memory_limit="1MB"):
+        assert cs.reduce_by_key([50_000] * 4, lambda n: ((i % 100, 1) for i in range(n)), "sum")[0] == 2000
+        for endless in (lambda _: ((i, 1) for i in itertools.count()), lambda _: itertools.repeat((0, "text" * 99))):
+            with pytest.raises(cs.MemoryLimitError):
+                cs.reduce_by_key([0], endless, "sum")
