@@ -51,7 +51,7 @@ def connected_components(g: Any, *, device: str | None = None, client: "Client |
     graph = Passes(g, settings, VERTEX_BYTES, ignoring_weights(g))
     if not (m := len(graph.edges)):
         return np.arange(graph.n)
-    with executor(settings, m * EDGE_SECONDS, graph.gpu_bytes, ("edges",)) as run:
+    with executor(graph.for_edges, m * EDGE_SECONDS, graph.gpu_bytes, ("edges",)) as run:
         paying = min(m // (EDGES_PER_VERTEX * graph.n), int(m * EDGE_SECONDS / run.shortest_task))
         count = max(min(run.slots, paying, graph.settings.free_memory() // (VERTEX_BYTES * graph.n)), 1)
         parts = [graph.edges.stretch(m * i // count, m * (i + 1) // count) for i in range(count)]

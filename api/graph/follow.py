@@ -36,6 +36,8 @@ VERTEX_BYTES, THREAD_BYTES = 48, 9
 PLACE_BYTES = 48
 WALK_BYTES, VISIT_BYTES, FOLLOWED_BYTES = 10, 4, 24  # a walk's state is 6, and it is searched for waiting walks
 MOST_WALKS, MOST_STEPS = 2**31, 2**16 - 1
+FEW_WALKS_BYTES = 2**20
+WIDEST_PADDING = 2**12  # a larger k, on a graph with fewer vertices, would only fill memory with padding
 STEP_SECONDS = 5e-9
 BATCH_BYTES = 2**26  # where the graph is held, larger batches gain nothing
 VISITS_PER_LIST = 256  # so that many warps count one user's visits
@@ -206,12 +208,16 @@ def who_to_follow(
     graph.check_strengths()
     places, single = graph.g._places(users, "users"), is_one_label(graph.g._index, users)
     plan, width = _Plan(bounds, damping, seed, min(k, graph.n)), min(k, graph.n) if single else k
-    graph.settings.require(plan.user_bytes + PLACE_BYTES * width * len(places), f"walking from {len(places):,} user(s)")
+    if width > max(graph.n, WIDEST_PADDING):
+        raise ValueError(f"k is {k:,}, but g has only {graph.n:,} vertices")
+    if plan.user_bytes > FEW_WALKS_BYTES:  # they do not grow with the vertices, so the limit holds for shards too
+        settings.require(plan.user_bytes, f"walks={walks:,}")
+    graph.reserve(plan.user_bytes + PLACE_BYTES * width * len(places), f"walking from {len(places):,} user(s)")
     keys = np.full((len(places), width), NOBODY)
     if len(places):
         seconds = len(places) * int(bounds[-1]) * STEP_SECONDS
         with (
-            executor(settings, seconds, graph.gpu_bytes + plan.user_bytes, ("edges",)) as run,
+            executor(graph.for_edges, seconds, graph.gpu_bytes, ("edges",)) as run,
             run.progress(len(places)),
         ):
             whole = _Graph(graph.edges, graph.counts("out"))

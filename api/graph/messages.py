@@ -1,8 +1,7 @@
 """`aggregate_messages` and `pregel` (Malewicz et al., SIGMOD 2010): rounds of triplets over the dispatcher."""
 
 import contextlib
-import functools
-import itertools
+import warnings
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,25 +12,57 @@ from coresift import arrays
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import Exchange, SerialExecutor, Turn
+from coresift.graph.overflow import widened
 from coresift.graph.passes import Passes
 from coresift.graph.structure import Weight
 from coresift.graph.triplets import Counters, Program, Send, Share, Triplets
+from coresift.graph.updates import Rule, Update, Updater
 from coresift.ids import to_host
 from coresift.kernels.bfs import Integers
 from coresift.kernels.edges import REDUCTIONS, Reduction
+from coresift.kernels.hardware import Hardware
+from coresift.labels import aligned, is_labelled
 from coresift.partitioned.edges import Way
 
 if TYPE_CHECKING:
     from distributed import Client
 
-Update = Callable[[NDArray[Any], NDArray[Any]], Any]
-
 VERTEX_BYTES, VALUE_COPIES = 48, 6
+ALIGNING_BYTES = 48  # for each vertex, while a Series is put in their order
 ARC_SECONDS = 1e-8
 LIKELY_ROUNDS = 10
 NOBODY = np.empty(0, np.int64)
+SPARE_ROUNDS = 10_000  # without max_rounds, beside the 2 n in which news can cross any graph and come back
+FIRST_SNAPSHOT = 64  # a round. Most runs end sooner, and pay nothing for the search for cycles
 
-_COMBINE: dict[str, Update] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+
+class _Share(NamedTuple):
+    share: Share
+    rule: Rule
+
+    @property
+    def nbytes(self) -> int:
+        return self.share.nbytes
+
+
+class _Vertices(Triplets):
+    """A part's triplets, with what updates its values, and one earlier state to find a cycle by (Brent, BIT 1980)."""
+
+    def __init__(self, given: _Share, hardware: Hardware) -> None:
+        super().__init__(given.share, hardware)
+        self.updater = Updater(given.rule)
+        self._snapshot: tuple[Integers, NDArray[Any]] | None = None
+
+    def repeats(self, changed: Integers, number: int) -> bool:
+        """Return whether, after the round of this `number`, the active vertices and the values are the snapshot's."""
+        if self._snapshot is not None:
+            active, values = self._snapshot
+            repeats = np.array_equal(active, changed) and np.array_equal(values, self.values, equal_nan=True)
+        else:
+            repeats = False
+        if number >= FIRST_SNAPSHOT and number.bit_count() == 1:
+            self._snapshot = changed, self.values.copy()
+        return repeats
 
 
 class _News(NamedTuple):
@@ -81,31 +112,17 @@ def _aggregate(home: Triplets, run: SerialExecutor, kept: Integers, inbox: list[
     return Turn((receivers, messages if len(receivers) else home.blank(), home.counters), None, [None] * len(inbox))
 
 
-def _combined(reduce: Reduction, values: NDArray[Any], messages: NDArray[Any]) -> Any:
-    """The default update."""
-    if messages.shape != values.shape:  # broadcasting could mix up vertices and columns
-        shapes = f"{messages.shape[1:]} for an edge, but a vertex has {values.shape[1:]}"
-        raise ValueError(f"send returns the shape {shapes}; return the same, or give update")
-    return _COMBINE[reduce](values, messages)
-
-
-def _superstep(
-    home: Triplets, run: SerialExecutor, kept: Integers, inbox: list[Any], when: str, update: Update
-) -> Turn:
+def _superstep(home: _Vertices, run: SerialExecutor, kept: Integers, inbox: list[Any], when: str, number: int) -> Turn:
+    """Report how many values changed, and whether the part is as it was in an earlier round."""
     changed, messages = _gathered(home, run, kept, inbox, when)
     if len(changed):
-        old, new = home.values[changed - home.first], np.asarray(update(home.values[changed - home.first], messages))
-        if new.shape != old.shape:
-            raise ValueError(f"update must return the shape of the values that it gets, {old.shape}, not {new.shape}")
-        if new.dtype.kind not in ("biuf" if old.dtype.kind == "f" else "biu"):
-            raise TypeError(f"update returns {new.dtype}, but values holds {old.dtype}; give values as {new.dtype}")
-        if (held := new.astype(old.dtype)).dtype.kind != "f" and (held != new).any():
-            raise ValueError(f"update returns a number that does not fit {old.dtype}; give values as {new.dtype}")
-        differs = ((held != old) & ((held == held) | (old == old))).reshape(len(old), -1).any(axis=1)
-        changed = changed[differs]
-        home.values[changed - home.first] = held[differs]
-        home.learn(changed, held[differs])
-    return _published(home, changed, changed, len(changed))
+        own = changed - home.first
+        old, new = home.values[own], home.updater.updated(home.values, own, messages)
+        differs = ((new != old) & ((new == new) | (old == old))).reshape(len(old), -1).any(axis=1)
+        changed, new = changed[differs], new[differs]
+        home.values[changed - home.first] = new
+        home.learn(changed, new)
+    return _published(home, changed, changed, (len(changed), home.repeats(changed, number)))
 
 
 def _finish(home: Triplets, run: SerialExecutor, kept: Integers, inbox: list[Any]) -> Turn:
@@ -124,35 +141,42 @@ class _Job:
         arrays.choice(reduce, "reduce", REDUCTIONS)
         arrays.choice(direction, "direction", ("in", "out", "both"))
         self._way: Way = direction
-        self._program, self._settings = (
-            Program(send, reduce, uses in ("both", "source"), uses in ("both", "target")),
-            settings,
-        )
         if np.ma.is_masked(values):
             raise ValueError("values has masked entries")
-        table = None if values is None and uses == "none" else np.asarray(to_host(values))
-        self._width = 1 if table is None else table[:1].nbytes if table.ndim else 0
-        self.graph = Passes(g, settings, VERTEX_BYTES + VALUE_COPIES * self._width, weight)
-        self.values = np.zeros(self.graph.n, np.bool_) if table is None else table
+        self.graph = Passes(g, settings, VERTEX_BYTES, weight)
+        if is_labelled(values):
+            self.graph.reserve(ALIGNING_BYTES * self.graph.n, "matching labels")
+            values = aligned(values, self.graph.g.labels, "values", "vertex of g")
+        absent = values is None and uses == "none"
+        self.values = np.zeros(self.graph.n, np.bool_) if absent else np.asarray(to_host(values))
         if self.values.dtype.kind not in "biuf":
             found = "None, unless uses is 'none'" if values is None else self.values.dtype
             raise TypeError(f"values must be numbers, not {found}")
         if self.values.shape[:1] != (self.graph.n,) or self.values.ndim > 2 or 0 in self.values.shape[1:]:
             wanted = f"a number or a row for each of the {self.graph.n:,} vertices"
             raise ValueError(f"values must have {wanted}, but has shape {self.values.shape}")
+        self._width = 8 * self.values[:1].size  # as messages, and integers also as values
+        self.graph.reserve(VALUE_COPIES * self._width * self.graph.n, "holding values")
+        sides = uses in ("both", "source"), uses in ("both", "target")
+        self._program = Program(send, reduce, *sides, np.array(self.graph.extremes), saturates=False)
 
     @contextlib.contextmanager
     def started(
-        self, active: Integers, rounds: int, parts: int | None, most: int | None
+        self, active: Integers, rounds: int, parts: int | None, most: int | None, update: Update | None, saturates: bool
     ) -> Generator[tuple[Exchange, Callable[[int], None]], None, None]:
         """Yield the parts, for about so many `rounds`, and what moves a bar that ends at the `most`."""
         seconds = rounds * len(self.graph.edges) * ARC_SECONDS * max(self._width / 8, 1)
         with (
-            executor(self._settings, seconds, self.graph.gpu_bytes, ("edges",)) as run,
+            executor(self.graph.for_edges, seconds, self.graph.gpu_bytes, ("edges",)) as run,
             run.progress(most or 1) as advance,
         ):
             cut = self.graph.parts(run, self._way, parts, seconds, rounds + 2, self._width)
-            shares = [run.replicate(Share(part, self._program, self.values[part.own]), Triplets) for part in cut]
+            program, shares = self._program._replace(saturates=saturates), []
+            values = widened(self.values)
+            for part in cut:
+                labels = None if update is None else self.graph.g.labels[part.own]
+                rule = Rule(update, program.reduce, self.values.dtype, labels)
+                shares.append(run.replicate(_Share(Share(part, program, values[part.own]), rule), _Vertices))
             with contextlib.closing(run.exchange(shares, mail=len(shares) > 1)) as homes:
                 homes.round(_request)
                 homes.round(_begin, active=active)
@@ -192,13 +216,14 @@ def aggregate_messages(
     Parameters
     ----------
     g : Graph, shards, SciPy sparse matrix or NetworkX graph
-    values : array
-        A number or a row for each of ``g.labels``. It may be None if `uses` is ``"none"``.
+    values : array, mapping, Series or DataFrame
+        A number or a row for each of ``g.labels``: by label if they have labels, and otherwise in that order. It may be
+        None if `uses` is ``"none"``.
     send : callable
         ``send(source_values, target_values, weights)`` gets columns for many edges, as NumPy arrays or, on a GPU, as
         CuPy arrays, which take the same operators and NumPy functions. Without weights, each edge weighs 1.0. It
         returns a number or a row for each edge, which must depend on that edge alone. Several threads may
-        call it at once.
+        call it at once. It gets integers as int64, and is also tried on their extremes, so that none wraps around.
     reduce : {"sum", "min", "max"}
     uses : {"both", "source", "target", "none"}, default "both"
         The values that `send` reads. It gets None for the others, which saves gathering and sending them.
@@ -216,7 +241,7 @@ def aggregate_messages(
     -------
     numpy.ndarray
         float64 or int64. A vertex without messages has 0 for a sum; for a minimum, inf or the largest integer; and for
-        a maximum, −inf or the smallest.
+        a maximum, −inf or the smallest. An integer that does not fit int64 is a ValueError.
 
     Examples
     --------
@@ -229,7 +254,7 @@ def aggregate_messages(
     _count(counters, 0)
     if not job.graph.n:
         return np.empty(job.values.shape)
-    with job.started(NOBODY, 1, parts, 1) as (homes, _):
+    with job.started(NOBODY, 1, parts, 1, update=None, saturates=False) as (homes, _):
         receivers, messages, counted = zip(*homes.round(_aggregate), strict=True)
     combined = np.concatenate(messages)
     out = np.full((job.graph.n, *combined.shape[1:]), _nothing(reduce, combined.dtype), combined.dtype)
@@ -267,13 +292,15 @@ def pregel(
         As in `aggregate_messages`. The values keep their type.
     update : callable, optional
         ``update(values, messages)`` gets NumPy arrays for some vertices, and returns their new values. By default it
-        is `reduce`, of the value and the message.
-    active : label, or sequence of labels, optional
+        is `reduce`, of the value and the message. Like `send`, it must depend on each row alone.
+    active : label, sequence of labels, or mapping or Series of booleans, optional
         The vertices that are active in the first round. By default, all.
     when : {"source", "either", "always"}, default "source"
         An edge sends when its source is active, when either end is, or in every round. A sum over all of a vertex's
         edges, as in PageRank, needs ``"always"``.
     max_rounds : int, optional
+        Stop after so many rounds, with a RuntimeWarning if values still changed in the last. Without it, a run that
+        goes round in a cycle, or takes over 2 n + 10,000 rounds, is a ValueError.
     uses, direction, weight, counters, parts, device, client
         As in `aggregate_messages`.
 
@@ -295,13 +322,20 @@ def pregel(
     first = NOBODY if active is None else np.unique(job.graph.g._places(active, "active")).astype(np.int64)
     if not job.graph.n:
         return job.values.copy()
-    update = update or functools.partial(_combined, reduce)
-    with job.started(first, min(most or LIKELY_ROUNDS, LIKELY_ROUNDS), parts, most) as (homes, advance):
-        for rounds in itertools.count(1):
+    likely, last = min(most or LIKELY_ROUNDS, LIKELY_ROUNDS), most or 2 * job.graph.n + SPARE_ROUNDS
+    with job.started(first, likely, parts, most, update, saturates=update is None) as (homes, advance):
+        for rounds in range(1, last + 1):
             scan = "always" if rounds == 1 and active is None else when
-            if not sum(homes.round(_superstep, when=scan, update=update)) or rounds == most:
+            changes, repeats = zip(*homes.round(_superstep, when=scan, number=rounds), strict=True)
+            if not (changed := sum(changes)):
                 break
+            if most is None and (all(repeats) or rounds == last):
+                fault = "go round in a cycle" if all(repeats) else "still change"
+                raise ValueError(f"the values {fault} after {rounds:,} rounds; pass max_rounds to stop at some round")
             advance(most is not None)  # or else it shows only the time so far
         found, counted = zip(*homes.round(_finish), strict=True)
     _count(counters, rounds, *counted)
-    return np.concatenate(found)
+    if changed:
+        message = f"max_rounds={most} ended pregel, while {changed:,} vertices still changed in the last round"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return np.concatenate(found, dtype=job.values.dtype, casting="unsafe")  # each update was checked to fit

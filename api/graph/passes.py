@@ -1,5 +1,6 @@
 """A Graph or its shards, as the algorithms that pass over edges see it."""
 
+import dataclasses
 import functools
 import weakref
 from collections.abc import Iterator
@@ -20,6 +21,9 @@ from coresift.shards.graph import GraphShards
 
 WEAKEST, STRONGEST = 1e-100, 1e100  # of a weight that is not 0, so that no share of a sum overflows
 PASSING_BYTES = 2**26  # a GPU needs no more for the edges that stream through it
+LEAST_SHARE = 4  # edges get a quarter of the limit at least, for which the estimates for the vertices leave room
+MOST_PARTS = 64  # unless there are more threads. Each pair of parts trades messages in every round
+ROUTE_BYTES = 24  # for each vertex and part, beside its value: the part may mirror it
 
 
 class _Held:
@@ -92,8 +96,20 @@ class Passes:
         self.edges, self.n = self._source._edges, self.g.n_vertices
         self.settings = settings.unlimited if isinstance(g, GraphShards) else settings
         """For what grows with the vertices."""
-        self.settings.require(vertex_bytes * self.n, f"holding values for the vertices of {self.g}")
-        self.gpu_bytes = vertex_bytes * self.n + min(PASSING_BYTES, 16 * len(self.edges))
+        self.for_edges = settings
+        """For the executor: its limit is what the vertices, and a graph that had to be converted, leave."""
+        converted = 0 if isinstance(g, Graph | GraphShards) else self.edges.nbytes + self.g.labels.nbytes
+        self._reserved, self.gpu_bytes = converted, min(PASSING_BYTES, 16 * len(self.edges))
+        self.reserve(vertex_bytes * self.n, "holding values for the vertices")
+
+    def reserve(self, size: int, purpose: str) -> None:
+        """Set aside so many more bytes for the vertices, or refuse the call."""
+        self._reserved += size
+        self.gpu_bytes += size
+        self.settings.require(self._reserved, f"{purpose} in {self.g}")
+        if limit := self.settings.memory_limit:
+            left = max(limit - self._reserved, limit // LEAST_SHARE, 1)
+            self.for_edges = dataclasses.replace(self.for_edges, memory_limit=left)
 
     @property
     def degrees(self) -> Degrees:
@@ -104,8 +120,13 @@ class Passes:
         sides = [self.degrees.out if turned else self.degrees.into for turned, _ in self.edges.turns(way)]
         return sides[0] if len(sides) == 1 else np.add(*sides)
 
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """The least and the greatest of 1 and the weights that are not 0."""
+        return self._source._extremes
+
     def check_strengths(self) -> None:
-        lowest, highest = self._source._extremes
+        lowest, highest = self.extremes
         if lowest < WEAKEST or highest > STRONGEST:
             rule = "not be negative" if lowest < 0 else f"be 0, or between {WEAKEST:g} and {STRONGEST:g}"
             raise ValueError(f"g has the weight {lowest if lowest < WEAKEST else highest:g}; a strength must {rule}")
@@ -113,7 +134,8 @@ class Passes:
     def parts(self, run: Executor, way: Way, given: int | None, seconds: float, rounds: int, width: int) -> list[Part]:
         """Share out so many `seconds` of one core's work, in `rounds` that each move `width` bytes for a vertex."""
         if given is not None:
-            wanted = min(positive_integer(given, "parts"), self.n)
+            fitting = self.settings.free_memory() // (2 * (width + ROUTE_BYTES) * self.n)
+            wanted = min(positive_integer(given, "parts"), self.n, max(MOST_PARTS, run.slots), max(fitting, 1))
             return parts_of(self.edges, way, self.counts(way), wanted, wanted)
         wanted = run.shards(seconds, rounds, self.edges.list_bytes * len(self.edges), rounds * width * self.n)
         return parts_of(self.edges, way, self.counts(way), wanted, 1)

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from coresift import arrays
 from coresift.dispatch import executor
-from coresift.dispatch.settings import Settings, current
+from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import Exchange, SerialExecutor, Turn
 from coresift.graph.passes import Passes
 from coresift.graph.structure import Weight, is_one_label
@@ -102,7 +102,7 @@ class Iteration:
 
 @contextlib.contextmanager
 def iteration(
-    graph: Passes, spread: tuple[Reals, ...], damping: float, steps: int, parts: int | None, settings: Settings
+    graph: Passes, spread: tuple[Reals, ...], damping: float, steps: int, parts: int | None
 ) -> Generator[tuple[Iteration, Any], None, None]:
     """Yield an iteration of about so many `steps`, and what moves its progress bar. `spread` is as in `Surfing`."""
     graph.check_strengths()
@@ -112,7 +112,7 @@ def iteration(
         own = (values if len(values) == 1 else values[part.own] for values in spread)
         return _Share(part, Surfing(part.own.start, graph.edges.weighted, graph.degrees.strengths[part.own], *own))
 
-    with executor(settings, seconds, graph.gpu_bytes, ("edges",)) as run, run.progress(steps) as advance:
+    with executor(graph.for_edges, seconds, graph.gpu_bytes, ("edges",)) as run, run.progress(steps) as advance:
         shares = [run.replicate(share(part), _Home) for part in graph.parts(run, "in", parts, seconds, steps, 8)]
         with contextlib.closing(run.exchange(shares, mail=len(shares) > 1)) as homes:
             yield Iteration(homes, damping), advance
@@ -242,7 +242,7 @@ def pagerank(
     # Momentum can leave negative ranks. Cutting them off gains as much as scaling back to 1 can then lose.
     goal = max(tol, FINEST) * (1 - damping)
     likely = math.ceil(_enough(damping, goal) * (math.sqrt(1 - damping) if symmetric else 0.7))
-    with iteration(graph, (restart,) * 3, damping, likely, parts, settings) as (ranks, advance):
+    with iteration(graph, (restart,) * 3, damping, likely, parts) as (ranks, advance):
         ticks = itertools.repeat(1, likely)
         _converge(ranks, damping, goal, symmetric, lambda: advance(next(ticks, 0)))
         found = ranks.ranks(newest=False)

@@ -85,7 +85,7 @@ def triangles(g: Any, *, device: str | None = None, client: "Client | None" = No
         return np.zeros(graph.n, np.int64)
     counts = graph.counts("both")
     oriented = _Oriented(graph.edges, counts.clip(max=2**32 - 1).astype(np.uint32))
-    with executor(settings, m * EDGE_SECONDS, graph.gpu_bytes, ("edges",)) as run, run.progress(graph.n):
+    with executor(graph.for_edges, m * EDGE_SECONDS, graph.gpu_bytes, ("edges",)) as run, run.progress(graph.n):
         workers = run.shards(m * EDGE_SECONDS, 1, traffic=oriented.nbytes)
         bounds = even_cuts(counts.astype(np.float64), workers).tolist() if workers > 1 else [0, graph.n]
         parts = list(itertools.starmap(range, itertools.pairwise(bounds)))

@@ -14,11 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.verbs import SerialExecutor
+from coresift.graph.overflow import Guard, extremes, is_integer, overflow_error
 from coresift.kernels import edges
 from coresift.kernels.allowance import Allowance
 from coresift.kernels.als import Rows
 from coresift.kernels.als.host import sparse
-from coresift.kernels.bfs import Integers, Vertices
+from coresift.kernels.bfs import Integers, Reals, Vertices
 from coresift.kernels.edges import NO_WEIGHTS, Arcs, Lists, Reduction
 from coresift.kernels.edges.host import arcs, lists
 from coresift.kernels.hardware import Hardware
@@ -72,6 +73,10 @@ class Program(NamedTuple):
     reduce: Reduction
     uses_source: bool
     uses_target: bool
+    weights: Reals
+    """The least and the greatest."""
+    saturates: bool
+    """Whether a message counts only if it beats the value of its vertex, so that one beyond int64 may be cut off."""
 
 
 class Share(NamedTuple):
@@ -102,7 +107,15 @@ class Triplets(Home):
         self._known = hardware.allocate((self.part.edges.n, *self.values.shape[1:]), self.values.dtype)
         hardware.put(self._known, self.part.own, self.values)
         self._allowance, self._twin = Allowance(self.room), edges.twin_of(hardware)
+        self._guard = Guard(self.program.send, "send", self.program.reduce if self.program.saturates else None)
+        self._expect(self.values)
         self._cut()
+
+    def _expect(self, values: NDArray[Any]) -> None:
+        if len(values) and is_integer(values) and not self._guard.doubtful:
+            ends, program = extremes(values), self.program
+            source, target = ends if program.uses_source else None, ends if program.uses_target else None
+            self._guard.expect(source, target, program.weights)
 
     def _cut(self) -> None:
         """Size the batches for the room that is left."""
@@ -116,6 +129,7 @@ class Triplets(Home):
         )
 
     def learn(self, vertices: Integers, values: NDArray[Any]) -> None:
+        self._expect(values)
         self._allowance.spend(lambda _: self.hardware.put(self._known, vertices, values), forget=self._cut)
 
     @functools.cached_property
@@ -177,13 +191,18 @@ class Triplets(Home):
             self.counters.indexed += 1
             yield self._batches_of(lists.by_head(runs, *block))
 
-    def _sent(self, some: Arcs) -> Any:
-        """Return the messages on the device, as int64 or float64."""
+    def _columns(self, some: Arcs) -> tuple[Any, Any, Any]:
+        """Return the arguments of `send`, which it may change."""
         hardware, program, size = self.hardware, self.program, some.tails.shape[0]
         source = hardware.take(self._known, some.tails) if program.uses_source else None
         target = hardware.take(self._known, some.heads) if program.uses_target else None
         weights = np.copy(some.weights) if some.weights.shape[0] else hardware.upload(np.broadcast_to(1.0, size))
-        messages = program.send(source, target, weights)
+        return source, target, weights
+
+    def _sent(self, some: Arcs) -> Any:
+        """Return the messages on the device, as int64 or float64."""
+        hardware, size = self.hardware, some.tails.shape[0]
+        messages = self.program.send(*self._columns(some))
         if isinstance(messages, int | float | np.generic):
             messages = hardware.upload(np.broadcast_to(messages, size))
         kind = getattr(messages, "dtype", np.dtype(object))
@@ -198,7 +217,20 @@ class Triplets(Home):
             raise ValueError(
                 f"send must return a number or a row for each of {size:,} arcs, not shape {messages.shape}"
             )
-        return hardware.upload(messages.astype(np.float64 if kind.kind == "f" else np.int64, order="C", copy=False))
+        messages = messages.astype(np.float64 if kind.kind == "f" else np.int64, order="C", copy=False)
+        if self._guard.doubtful:
+            columns = [None if column is None else hardware.download(column) for column in self._columns(some)]
+            messages = self._guard.mended(columns, hardware.download(hardware.upload(messages)))
+        return hardware.upload(messages)
+
+    def _check_sums(self, table: Any, offsets: Integers, sums: Integers, run: SerialExecutor) -> None:
+        """A sum of integers that has wrapped is 2⁶⁴ away from the same sum of floats."""
+        # Where the messages are at hand, a bound is cheaper than the floats.
+        if isinstance(table, np.ndarray) and max(-int(table.min()), int(table.max())) * len(table) < 2**63:
+            return
+        floats = self.hardware.call(table.astype, np.float64)
+        if (np.abs(self._twin.reduced(self.hardware, floats, offsets, "sum", run) - sums) > 2.0**63).any():
+            raise overflow_error("the sum of a vertex's messages")
 
     def gather(
         self, senders: Integers | None, receivers: Integers, run: SerialExecutor
@@ -218,6 +250,8 @@ class Triplets(Home):
                 messages = self.hardware.call(self._sent, batches[i].arcs)
                 table = messages.reshape(messages.shape[0], -1)
                 combined = self._twin.reduced(self.hardware, table, batches[i].offsets, self.program.reduce, serial)
+                if self.program.reduce == "sum" and is_integer(combined):
+                    self._check_sums(table, batches[i].offsets, combined, serial)
                 results[i] = combined.reshape(-1, *messages.shape[1:])
 
         jobs = len(batches) if run.threads <= self._most_batches else min(self._most_batches, len(batches))

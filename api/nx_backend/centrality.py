@@ -7,15 +7,16 @@ import numpy as np
 
 from coresift.graph import centrality
 from coresift.kernels.bfs import Vertices
-from coresift.nx_backend.conversion import Converted, Distance, Numbered
+from coresift.nx_backend.conversion import Distance, Numbered
+from coresift.nx_backend.native import Given, numbered
 
 
 def closeness_centrality(
-    G: Converted, u: Any = None, distance: Distance = None, wf_improved: bool = True
+    G: Given, u: Any = None, distance: Distance = None, wf_improved: bool = True
 ) -> dict[Any, float] | float:
-    if u is not None and u not in G.original:
+    graph, wf_improved = numbered(G), bool(wf_improved)
+    if u is not None and u not in graph:
         raise nx.NodeNotFound(f"Source {u} is not in G")
-    graph, wf_improved = G.numbered(), bool(wf_improved)
     vertices = None if u is None else graph.places([u])
     if distance is None:
         scores = centrality.closeness(graph.hops, vertices, wf_improved=wf_improved)
@@ -29,13 +30,13 @@ def closeness_centrality(
 
 
 def _bunch(graph: Numbered, nbunch: Any) -> Vertices:
-    return np.unique(graph.places(graph.original.nbunch_iter(nbunch)))
+    return np.unique(graph.places(graph.bunch(nbunch)))
 
 
 def harmonic_centrality(
-    G: Converted, nbunch: Any = None, distance: Distance = None, sources: Any = None
+    G: Given, nbunch: Any = None, distance: Distance = None, sources: Any = None
 ) -> dict[Any, float]:
-    graph = G.numbered()
+    graph = numbered(G)
     scored, others = _bunch(graph, nbunch), _bunch(graph, sources)
     vertices, ends = (None if len(places) == len(graph.nodes) else places for places in (scored, others))
     if distance is None:

@@ -8,9 +8,9 @@ a view.
 import array
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from itertools import chain
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from itertools import chain, repeat
+from typing import Any, cast
 
 import networkx as nx
 import numpy as np
@@ -30,11 +30,21 @@ class Numbered:
 
     def __init__(self, original: Any) -> None:
         self.original = original
-        self.nodes = list(original)
+        self._number(list(original))
+
+    def _number(self, nodes: list[Any]) -> None:
+        self.nodes = nodes
         self._place = dict(zip(self.nodes, range(len(self.nodes)), strict=True))
 
     def places(self, nodes: Iterable[Any], count: int = -1) -> Vertices:
         return np.fromiter(map(self._place.__getitem__, nodes), np.uint32, count)
+
+    def __contains__(self, node: Any) -> bool:
+        return node in self.original
+
+    def bunch(self, nbunch: Any) -> Iterator[Any]:
+        """Yield the nodes among those given, as NetworkX's ``nbunch_iter`` does."""
+        return cast(Iterator[Any], self.original.nbunch_iter(nbunch))
 
     @functools.cached_property
     def hops(self) -> Graph:
@@ -117,6 +127,16 @@ def _as_lengths(values: list[Any]) -> tuple[NDArray[np.float64], NDArray[np.bool
     return np.asarray(lengths), np.array([value is not None for value in values])
 
 
+def as_networkx(g: Graph) -> Any:
+    """Return a multigraph, with any weights in the attribute "weight"."""
+    graph = nx.MultiDiGraph() if g.directed else nx.MultiGraph()
+    graph.add_nodes_from(g.labels.tolist())
+    source, target, weights = g.edges()
+    data = repeat({}) if weights is None else ({"weight": weight} for weight in weights.tolist())
+    graph.add_edges_from(zip(source.tolist(), target.tolist(), data, strict=False))
+    return graph
+
+
 class Converted:
     """What NetworkX hands to the backend's functions in place of the user's graph."""
 
@@ -144,4 +164,6 @@ def convert_from_nx(graph: Any, *_: Any, **__: Any) -> Converted:
 
 
 def convert_to_nx(result: Any, *, name: str | None = None) -> Any:
+    if isinstance(result, Graph):
+        return as_networkx(result)
     return result.original if isinstance(result, Converted) else result

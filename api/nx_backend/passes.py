@@ -10,7 +10,7 @@ from coresift.dispatch.settings import current
 from coresift.graph import components, ranks, triads
 from coresift.graph.passes import STRONGEST, WEAKEST, Passes
 from coresift.kernels.bfs import Reals
-from coresift.nx_backend.conversion import Converted
+from coresift.nx_backend.native import Given, numbered
 
 
 def _distribution(given: Mapping[Any, Any], nodes: list[Any], name: str) -> Reals:
@@ -23,7 +23,7 @@ def _distribution(given: Mapping[Any, Any], nodes: list[Any], name: str) -> Real
 
 
 def pagerank(
-    G: Converted,
+    G: Given,
     alpha: float = 0.85,
     personalization: Mapping[Any, Any] | None = None,
     max_iter: int = 100,
@@ -33,16 +33,16 @@ def pagerank(
     dangling: Mapping[Any, Any] | None = None,
 ) -> dict[Any, float]:
     """Take NetworkX's own steps, and stop where it does: at its default tolerance, that can be far from the limit."""
-    if not (nodes := (numbered := G.numbered()).nodes):
+    if not (nodes := (given := numbered(G)).nodes):
         return {}
     even, settings = np.array([1 / len(nodes)]), current()
     restart = even if personalization is None else _distribution(personalization, nodes, "personalization")
     rescue = restart if dangling is None else _distribution(dangling, nodes, "dangling")
     start = even if nstart is None else _distribution(nstart, nodes, "nstart")
-    if not 0 <= alpha <= 1 or (g := numbered.weighed(weight, WEAKEST, STRONGEST)) is None:
+    if not 0 <= alpha <= 1 or (g := given.weighed(weight, WEAKEST, STRONGEST)) is None:
         raise NotImplementedError(f"alpha must be from 0 to 1, and each weight 0 or from {WEAKEST:g} to {STRONGEST:g}")
     graph, spread = Passes(g, settings, ranks.VERTEX_BYTES), (restart, rescue, start)
-    with ranks.iteration(graph, spread, float(alpha), max(max_iter, 1), None, settings) as (iteration, advance):
+    with ranks.iteration(graph, spread, float(alpha), max(max_iter, 1), None) as (iteration, advance):
         for _ in range(max_iter):
             if iteration.step() < len(nodes) * tol:
                 return dict(zip(nodes, iteration.ranks().tolist(), strict=True))
@@ -50,21 +50,21 @@ def pagerank(
     raise nx.PowerIterationFailedConvergence(max_iter)
 
 
-def connected_components(G: Converted) -> Iterator[set[Any]]:
-    graph = G.numbered()
+def connected_components(G: Given) -> Iterator[set[Any]]:
+    graph = numbered(G)
     numbers = components.connected_components(graph.hops)
     members, first = np.argsort(numbers, kind="stable").tolist(), 0
     for size in np.bincount(numbers).tolist():
         yield set(map(graph.nodes.__getitem__, members[first : (first := first + size)]))
 
 
-def number_connected_components(G: Converted) -> int:
-    return int(components.connected_components(G.numbered().hops).max(initial=-1)) + 1
+def number_connected_components(G: Given) -> int:
+    return int(components.connected_components(numbered(G).hops).max(initial=-1)) + 1
 
 
-def triangles(G: Converted, nodes: Any = None) -> dict[Any, int] | int:
-    graph = G.numbered()
+def triangles(G: Given, nodes: Any = None) -> dict[Any, int] | int:
+    graph = numbered(G)
     counts = dict(zip(graph.nodes, triads.triangles(graph.hops).tolist(), strict=True))
-    if nodes is None or nodes in G.original:
+    if nodes is None or nodes in graph:
         return counts if nodes is None else int(counts[nodes])
-    return {node: counts[node] for node in G.original.nbunch_iter(nodes)}
+    return {node: counts[node] for node in graph.bunch(nodes)}

@@ -12,7 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import coresift as cs
 from coresift.nx_backend import get_info, interface
+from tests.graphs import skewed_graph, to_networkx
 from tests.test_package import loaded_after
 
 pytestmark = pytest.mark.filterwarnings("ignore:Note. conversions to backend graphs")
@@ -206,3 +208,34 @@ def test_networkx_s_own_tests_pass_and_none_falls_back(tmp_path):
     assert "fallen back" not in counts
     for name in get_info()["functions"]:
         assert counts["ours"][name] == counts["dispatched"][name] >= 1
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("backend", [None, "coresift"])
+def test_every_function_takes_a_coresift_graph(directed, backend):
+    g = skewed_graph(40, 90, directed, weighted=True)
+    graph, some, kind = to_networkx(g), g.labels[[3, 1]].tolist(), "weakly_connected" if directed else "connected"
+    calls = [(function, {"distance": way}) for function in FUNCTIONS for way in (None, "weight", lambda u, *_: u % 3)]
+    calls += [
+        (nx.closeness_centrality, {"u": some[0], "distance": "weight"}),
+        (nx.harmonic_centrality, {"nbunch": [*some, "nobody"], "distance": "weight"}),
+        (nx.pagerank, {}),
+        (nx.pagerank, {"weight": None, "personalization": {some[0]: 1}}),
+        (getattr(nx, f"number_{kind}_components"), {}),
+    ]
+    for function, options in calls:
+        assert function(g, **options, backend=backend) == pytest.approx(function(graph, **options), rel=1e-9)
+    components = getattr(nx, f"{kind}_components")
+    assert list(components(g, backend=backend)) == list(components(graph))
+    if not directed:
+        assert nx.triangles(g, some, backend=backend) == nx.triangles(nx.Graph(graph), some)
+
+
+def test_a_coresift_graph_has_text_labels_shards_and_errors(tmp_path):
+    g = cs.Graph.from_edges(["a", "b"], ["b", "c"])
+    for given_as in (g, cs.shard(g, tmp_path / "g")):
+        assert nx.closeness_centrality(given_as, backend="coresift") == {"a": 2 / 3, "b": 1, "c": 2 / 3}
+    with pytest.raises(nx.NodeNotFound):
+        nx.closeness_centrality(g, "z")
+    with pytest.raises(ValueError, match="no edge attribute 'km'"):
+        nx.closeness_centrality(g, distance="km")

@@ -49,7 +49,7 @@ def test_short_lists_are_padded(device):
         ({"walks": 2**40}, "walks must be at most"),
         ({"damping": 0}, "above 0"),
         ({"damping": 0.999999}, "steps"),
-        ({"users": [0, 1], "k": 10**13}, "needs"),
+        ({"users": [0, 1], "k": 10**8}, "g has only 3 vertices"),
     ],
 )
 def test_bad_options(options, message):

@@ -8,8 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import coresift as cs
+from coresift.graph import messages
 from coresift.kernels.edges import cpu
 from tests.graphs import any_graphs, skewed_graph, to_networkx, with_lengths
+
+pytestmark = pytest.mark.filterwarnings("ignore:max_rounds=")
 
 
 def arcs_of(g, direction="in"):
@@ -220,3 +223,122 @@ def test_wide_values_come_in_short_columns(monkeypatch):
     g, sizes = cs.Graph.from_edges(range(999), range(1, 1000)), []
     cs.aggregate_messages(g, np.ones((1000, 16)), lambda source, *_: sizes.append(source.nbytes) or source, "sum")
     assert max(sizes) <= 2**16
+
+
+FOLLOWS = cs.Graph.from_edges(["ana", "bo"], ["cy", "cy"], directed=True)
+AGES = {"cy": 40, "bo": 50, "ana": 30}
+
+
+def source_s(source, target, weights):
+    return source
+
+
+@pytest.mark.parametrize("ages", [AGES, pd.Series(AGES), pd.Series(AGES | {"di": 1}), pd.Series(AGES).to_frame()])
+def test_values_align_by_label(ages):
+    assert cs.aggregate_messages(FOLLOWS, ages, source_s, "sum").ravel().tolist() == [0, 0, 80]
+    assert cs.pregel(FOLLOWS, ages, source_s, "max").ravel().tolist() == [30, 50, 50]
+
+
+def test_values_with_other_labels_are_refused():
+    with pytest.raises(ValueError, match="has none for the label 'ana'"):
+        cs.aggregate_messages(FOLLOWS, pd.Series([30, 50, 40]), source_s, "sum")
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_flags_by_label_say_who_is_active(kind):
+    active = kind({"bo": False, "ana": True})
+    assert cs.pregel(FOLLOWS, AGES, source_s, "sum", active=active).tolist() == [30, 50, 70]
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_an_update_s_labels_count(kind, parts):
+    g = cs.Graph.from_edges(["ana", "bo"], ["cy", "cy"])
+    assert cs.pregel(g, [0, 0, 0], source_s, "max", lambda *_: kind(AGES), parts=parts).tolist() == [30, 50, 40]
+
+
+def test_an_update_may_look_values_up_in_pandas():
+    g, parents = nx.cycle_graph(3), pd.Series([0, 0, 2])
+    assert cs.pregel(g, [2, 0, 1], source_s, "max", lambda values, _: parents[values]).tolist() == [2, 0, 0]
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.uint8, np.int32, np.int64])
+@pytest.mark.parametrize("active", [None, 0])
+def test_the_largest_integer_serves_as_infinity(device, kind, active):
+    g, far = cs.Graph.from_edges([0, 1, 3], [1, 2, 4]), np.iinfo(kind).max
+    start = np.array([0, far, far, far, far], kind)
+    hops = cs.pregel(g, start, lambda s, t, w: s + 1, "min", active=active, device=device)
+    assert (hops.dtype, hops.tolist()) == (kind, [0, 1, 2, far, far])
+
+
+ARITHMETIC = [
+    lambda s, t, w: s,
+    lambda s, t, w: s - t,
+    lambda s, t, w: s * t % 1009,
+    lambda s, t, w: (s + t) // 2,
+    lambda s, t, w: s * 10**10,
+    lambda s, t, w: s + 1 > t,
+    lambda s, t, w: np.where(s == 2**63 - 1, 0, s * s),
+]
+
+
+@given(
+    any_graphs(),
+    st.sampled_from(ARITHMETIC),
+    st.sampled_from(["sum", "min", "max"]),
+    st.sampled_from([np.int8, np.uint8, np.int32, np.int64]),
+    st.integers(1, 3),
+    st.data(),
+)
+def test_integer_messages_are_python_s_or_refused(graph, send, reduce, kind, parts, data):
+    g, limits = cs.Graph.from_networkx(graph), np.iinfo(kind)
+    numbers = st.sampled_from([limits.min, 0, 3, limits.max >> limits.bits // 3, limits.max // 2 + 1, limits.max])
+    values = data.draw(st.lists(numbers, min_size=len(graph), max_size=len(graph)))
+
+    def exactly(s, t, w):
+        return int(send(np.array([s], object), np.array([t], object), w)[0])
+
+    expected = one_by_one(g, values, exactly, reduce)
+    on_the_way = [exactly(values[u], values[v], w) for u, v, w in arcs_of(g)] + expected
+    if all(-(2**63) <= number < 2**63 or math.isinf(number) for number in on_the_way):
+        found = cs.aggregate_messages(g, np.array(values, kind), send, reduce, parts=parts)
+        assert found.tolist() == [min(max(number, -(2**63)), 2**63 - 1) for number in expected]
+    else:
+        with pytest.raises(ValueError, match="does not fit int64"):
+            cs.aggregate_messages(g, np.array(values, kind), send, reduce, parts=parts)
+
+
+def test_a_float_message_has_not_wrapped_on_the_way(device):
+    for send, expected in [(lambda s, t, w: s * t * w, 2.0**80), (lambda s, t, w: np.sqrt(s * t), 2.0**40)]:
+        assert (
+            cs.aggregate_messages(nx.path_graph(2), [2**40] * 2, send, "max", device=device).tolist() == [expected] * 2
+        )
+
+
+@pytest.mark.parametrize(
+    ("values", "update"), [([2**62] * 3, None), ([2**62, 1, 2**62], None), ([9, 9, 9], lambda v, m: v * 1000 + 1)]
+)
+def test_values_that_outgrow_int64_are_refused(device, values, update):
+    with pytest.raises(ValueError, match="does not fit int64"):
+        cs.pregel(nx.path_graph(3), values, source_s, "sum", update, max_rounds=50, device=device)
+
+
+def test_max_rounds_says_when_it_ended_a_run(recwarn):
+    assert distances(PATH, max_rounds=100)[-1] == 99
+    assert not recwarn
+    with pytest.warns(RuntimeWarning, match="max_rounds=5 ended pregel"):
+        assert distances(PATH, max_rounds=5)[5:7].tolist() == [5, np.inf]
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_a_run_that_cannot_end_is_refused(monkeypatch, parts):
+    monkeypatch.setattr(messages, "SPARE_ROUNDS", 200)
+    with pytest.raises(ValueError, match="go round in a cycle after 66 rounds"):
+        cs.pregel(nx.path_graph(2), [0, 1], source_s, "max", lambda _, theirs: theirs, parts=parts)
+    with pytest.raises(ValueError, match="still change after 204 rounds"):
+        cs.pregel(nx.path_graph(2), [0, 1], lambda s, t, w: s - 1, "min", parts=parts)
+
+
+def test_a_huge_number_of_parts_is_cut_down():
+    g = cs.Graph.from_edges(np.arange(50_000), np.arange(1, 50_001))
+    assert counted(cs.aggregate_messages, g, g.labels, source_s, "max", parts=10**9).indexed <= 1024

@@ -161,3 +161,16 @@ def test_a_networkx_graph_keeps_its_order_and_gives_weights_only_if_asked():
 def test_the_constructor_points_to_the_ways_of_making_a_graph():
     with pytest.raises(TypeError, match="from_edges"):
         cs.Graph([1, 2], [1, 2], [2, 1])
+
+
+def test_series_of_ends_and_weights_are_matched_by_their_indexes():
+    frame = pd.DataFrame({"a": [0, 1, 2], "b": [1, 2, 3], "km": [5.0, 6.0, 7.0]}, index=["x", "y", "z"])
+    for weights in (frame.km.sort_values(ascending=False), frame.km[::-1].to_dict()):
+        np.testing.assert_equal(cs.Graph.from_edges(frame.a, frame.b[::-1], weights).edges(), tuple(frame.T.to_numpy()))
+    twice = pd.concat([frame, frame])
+    assert cs.Graph.from_edges(twice.a, twice.b, twice.km).n_edges == 6
+    with pytest.raises(ValueError, match=r"pass target\.to_numpy\(\)"):
+        cs.Graph.from_edges(frame.a[:-1], frame.a[1:])
+    d = cs.DynamicCloseness(cs.Graph.from_edges([2], [3], directed=True))
+    d.apply(frame.a, frame.b[::-1], (frame.km < 7)[::-1])
+    assert edge_set(d.graph) == [(0, 1), (1, 2)]
