@@ -68,13 +68,14 @@ class Distances:
 
     def __init__(self, g: Graph, direction: Any, settings: Settings, copies: int = 4) -> None:
         self._g, self._inward, self._settings = g, is_inward(direction), settings
-        self.has_lengths = g._weights is not None and bool((g._weights != 1).any())
-        if self.has_lengths:
-            _check_lengths(g)
+        weights = g._weights
+        self.has_lengths = weights is not None and not weights.min(initial=1) == weights.max(initial=1) == 1
         each = COPY_BYTES_PER_EDGE * g.n_edges + COPY_BYTES_PER_VERTEX * g.n_vertices
         settings.require(
             (LENGTH_COPIES if self.has_lengths else copies) * each + BYTES_PER_VERTEX * g.n_vertices, f"preparing {g}"
         )
+        if self.has_lengths:
+            _check_lengths(g)
         if g not in _adjacencies:
             with host_threads(settings) as crew:
                 _adjacencies[g] = rows.from_edges(g.n_vertices, g._source, g._target, g.directed, crew)

@@ -179,6 +179,7 @@ def who_to_follow(
     g : Graph, shards, SciPy sparse matrix or NetworkX graph
     users : label, or sequence of labels
     k : int, default 10
+        For a sequence of users, at most 4,096 or the number of vertices.
     walks : int, default 10,000
         From each user. They take 1 / (1 − `damping`) steps on average.
     damping, weight

@@ -1,6 +1,5 @@
 """A Graph or its shards, as the algorithms that pass over edges see it."""
 
-import dataclasses
 import functools
 import weakref
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ import numpy as np
 
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.dispatch.verbs import Executor
+from coresift.graph.limits import less
 from coresift.graph.structure import Graph, Weight, as_graph, uses_weights
 from coresift.kernels.bfs import Integers
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
@@ -21,7 +21,7 @@ from coresift.shards.graph import GraphShards
 
 WEAKEST, STRONGEST = 1e-100, 1e100  # of a weight that is not 0, so that no share of a sum overflows
 PASSING_BYTES = 2**26  # a GPU needs no more for the edges that stream through it
-LEAST_SHARE = 4  # edges get a quarter of the limit at least, for which the estimates for the vertices leave room
+LEAST_SHARE = 0.25  # of the limit, for the edges. The estimates for the vertices leave that much room
 MOST_PARTS = 64  # unless there are more threads. Each pair of parts trades messages in every round
 ROUTE_BYTES = 24  # for each vertex and part, beside its value: the part may mirror it
 
@@ -107,9 +107,8 @@ class Passes:
         self._reserved += size
         self.gpu_bytes += size
         self.settings.require(self._reserved, f"{purpose} in {self.g}")
-        if limit := self.settings.memory_limit:
-            left = max(limit - self._reserved, limit // LEAST_SHARE, 1)
-            self.for_edges = dataclasses.replace(self.for_edges, memory_limit=left)
+        if self.settings.memory_limit:
+            self.for_edges = less(self.settings, self._reserved, LEAST_SHARE)
 
     @property
     def degrees(self) -> Degrees:
@@ -134,7 +133,9 @@ class Passes:
     def parts(self, run: Executor, way: Way, given: int | None, seconds: float, rounds: int, width: int) -> list[Part]:
         """Share out so many `seconds` of one core's work, in `rounds` that each move `width` bytes for a vertex."""
         if given is not None:
-            fitting = self.settings.free_memory() // (2 * (width + ROUTE_BYTES) * self.n)
+            # Edges in memory are copied to the parts at both of their ends.
+            fitting = (self.for_edges.free_memory() - 3 * self.edges.nbytes) // ((width + ROUTE_BYTES) * self.n)
+            fitting = self.n if isinstance(self.g, GraphShards) else fitting
             wanted = min(positive_integer(given, "parts"), self.n, max(MOST_PARTS, run.slots), max(fitting, 1))
             return parts_of(self.edges, way, self.counts(way), wanted, wanted)
         wanted = run.shards(seconds, rounds, self.edges.list_bytes * len(self.edges), rounds * width * self.n)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor
+from coresift.graph.limits import less
 from coresift.kernels import bfs
 from coresift.kernels.bfs import BATCH, LENGTHS_BATCH, Adjacency, Integers, Reals, Vertices, Weighted
 from coresift.kernels.bfs.host import order, rows
@@ -18,6 +19,8 @@ Sums = NDArray[Any]
 
 ORDER_PAYS_SOURCES = 2 * BATCH  # renumbering costs about as much as two batches
 GPU_BYTES_PER_VERTEX = 300  # for the narrowest batch
+HELD_BYTES_PER_VERTEX = 120  # beside the batches: the sums, the order, and what leads back from a compressed graph
+LEAST_SHARE = 0.7  # of the limit, for the batches. A GPU or a worker holds nothing else
 ARRIVAL_PARTS = (
     16  # each returns sums for all vertices. Their number is fixed, since it decides the order of float sums.
 )
@@ -65,7 +68,10 @@ def _spread(
     sources = sources if place is None else place.take(sources)
     turn = rows.inverse(sources) if len(sources) == graph.n else np.argsort(sources).astype(np.uint32)
     sums = np.zeros((3, graph.n if arrivals else 0), kind)
-    with executor(settings, seconds.sum(), graph.nbytes + GPU_BYTES_PER_VERTEX * graph.n, ("bfs",)) as run:
+    held = graph.nbytes + HELD_BYTES_PER_VERTEX * graph.n
+    with executor(
+        less(settings, held, LEAST_SHARE), seconds.sum(), graph.nbytes + GPU_BYTES_PER_VERTEX * graph.n, ("bfs",)
+    ) as run:
         if arrivals:
             width = batch * (len(sources) // (batch * ARRIVAL_PARTS) + 1)
             parts = [sources[turn[first : first + width]] for first in range(0, len(sources), width)]

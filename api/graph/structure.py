@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.settings import current, flag
+from coresift.graph import building
 from coresift.ids import IdIndex, as_ids, number_ids, object_array, read_only, to_host
 from coresift.kernels.bfs import MAX_VERTICES, Vertices
 from coresift.kernels.memory import require
@@ -127,10 +128,12 @@ class Graph(Labelled):
         >>> cs.Graph.from_edges(["oslo", "bern"], ["bern", "rome"]).labels
         array(['bern', 'oslo', 'rome'], dtype=object)
         """
+        building.require_columns(source, weights is not None)
         source, target, weights = in_step(source=source, target=target, weights=weights)
         source, target = as_ids(source, "source"), as_ids(target, "target")
         if len(source) != len(target):
             raise ValueError(f"source has {len(source):,} ids, but target has {len(target):,}")
+        building.require_numbering(source, target)
         labels, (tails, heads) = number_ids(source, target)
         require_vertices(len(labels), "source and target")
         return cls(labels, tails, heads, weights, directed)
@@ -161,6 +164,7 @@ class Graph(Labelled):
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"matrix must be square, but has shape {matrix.shape}")
         require_vertices(matrix.shape[0], "matrix")
+        building.require_matrix(matrix, flag(weighted, "weighted"))
         own = matrix.copy()
         if hasattr(own, "check_format"):  # SciPy's conversions crash on an index out of range
             own.check_format(full_check=True)
@@ -173,7 +177,7 @@ class Graph(Labelled):
         symmetric = not directed and (rows != rows.T).nnz == 0
         keep = entries.row <= entries.col if symmetric else slice(None)
         tails, heads = entries.row[keep].astype(np.uint32), entries.col[keep].astype(np.uint32)
-        weights = entries.data[keep] if flag(weighted, "weighted") else None
+        weights = entries.data[keep] if weighted else None
         return cls(np.arange(matrix.shape[0]), tails, heads, weights, not symmetric if directed is None else directed)
 
     @classmethod
@@ -194,6 +198,7 @@ class Graph(Labelled):
         """
         if not is_networkx(graph):
             raise TypeError(f"graph must be a NetworkX graph, not {type(graph).__name__}")
+        building.require_networkx(graph)
         weight = "weight" if weight is True else None if weight is False else weight
         if weight is not None and graph.size() and not any(weight in data for *_, data in graph.edges(data=True)):
             raise ValueError(f"weight is {weight!r}, but no edge has that attribute")
@@ -235,6 +240,7 @@ class Graph(Labelled):
         >>> cs.Graph.from_edges([7, 8], [8, 9]).edges()
         (array([7, 8]), array([8, 9]), None)
         """
+        current().require((16 + 8 * self.weighted) * self.n_edges, f"listing the edges of {self}")
         weights = None if self._weights is None else self._weights.copy()
         return self._labels[self._source], self._labels[self._target], weights
 

@@ -16,6 +16,7 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.graph.building import require_networkx
 from coresift.graph.structure import Graph
 from coresift.kernels.bfs import Vertices
 
@@ -30,6 +31,7 @@ class Numbered:
 
     def __init__(self, original: Any) -> None:
         self.original = original
+        require_networkx(original)
         self._number(list(original))
 
     def _number(self, nodes: list[Any]) -> None:

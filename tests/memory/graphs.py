@@ -1,9 +1,158 @@
 """The rows of the table of memory for graphs."""
 
+import warnings
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
 import coresift as cs
 from tests.memory.inputs import GRAPHS
 from tests.memory.measure import Call
 
+SHARDED_VERTEX_BYTES = 100  # the manual puts what grows with the vertices of shards on top of the limit
+SEARCHABLE = 2**18  # bytes of a graph whose vertices are all searched from
+
+
+def forms(*names):
+    return {name: GRAPHS[name] for name in names}
+
+
+def _weighted(size, folder):
+    source, target, _ = GRAPHS["wide"](size // 2, folder).edges()
+    return cs.Graph.from_edges(source, target, (source + target) % 7 + 1)
+
+
+def _networkx(size, folder):
+    """A tenth of the edges, each of which takes NetworkX some 200 bytes."""
+    source, target, _ = GRAPHS["tall"](size // 10, folder).edges()
+    graph = nx.Graph()
+    graph.add_weighted_edges_from(zip(source.tolist(), target.tolist(), (source % 7 + 1).tolist(), strict=True))
+    return graph
+
+
+def _columns(convert, form="wide"):
+    return lambda size, folder: [convert(ids) for ids in GRAPHS[form](size, folder).edges()[:2]]
+
+
+def _floats(size, folder):
+    matrix = GRAPHS["uint8"](size // 3, folder)
+    return scipy.sparse.coo_array(matrix + matrix.T, dtype=np.float64)
+
+
+ALL = GRAPHS | {"weighted": _weighted}
+TALL = forms("tall")
+HELD = forms("tall", "wide")
+STORED = forms("tall", "wide", "mapped")
+COLUMNS = {
+    "tall": _columns(np.asarray, "tall"),
+    "int32": _columns(np.int32),
+    "scattered": _columns(lambda ids: ids * 10**9, "tall"),
+    "text": lambda size, folder: _columns(lambda ids: pd.Series(ids).astype(str), "tall")(size // 4, folder),
+}
+
+
+def n_of(g):
+    return g.shape[0] if scipy.sparse.issparse(g) else g.n_vertices
+
+
+def first(g, count=1):
+    return getattr(g, "labels", np.arange(count))[:count]
+
+
+def vertices_of_shards(given):
+    g = given[0] if isinstance(given, tuple) else given
+    return SHARDED_VERTEX_BYTES * g.n_vertices if isinstance(g, cs.Shards) else 0
+
+
+def passing(run, graphs=ALL, **options):
+    return Call(graphs, run, outside=vertices_of_shards, **options)
+
+
+def with_values(columns, dtype):
+    return lambda g, folder: (g, (np.arange(n_of(g) * columns) % 100).astype(dtype).reshape(-1, columns))
+
+
+def two_rounds(given):
+    with warnings.catch_warnings(action="ignore"):
+        cs.pregel(*given, lambda source, *_: source, "max", max_rounds=2)
+
+
+def dynamic(g, folder):
+    return cs.DynamicCloseness(g)
+
+
+def saved(g, folder):
+    cs.DynamicCloseness(g).save(folder / "state.npz")
+    return folder / "state.npz"
+
+
+def changed(d):
+    ends = np.random.default_rng(0).choice(d.labels, (2, 200))
+    d.apply(*ends, "insert")
+
+
+def saving(given):
+    given[0].save(given[1] / "state.npz")
+
+
+def counted(size, pairs):
+    cs.reduce_by_key(range(8), lambda part: pairs(part, size // 8), "sum")
+
+
+SIZE = {"size": lambda size, folder: size}
 CALLS = {
-    "closeness": Call(GRAPHS, lambda g: cs.closeness(g, [0])),
+    "Graph.from_edges": Call(COLUMNS, lambda ends: cs.Graph.from_edges(*ends)),
+    "Graph.from_sparse": Call(forms("uint8") | {"floats": _floats}, lambda m: cs.Graph.from_sparse(m, weighted=True)),
+    "Graph.from_networkx": Call(
+        {"networkx": _networkx}, lambda g: cs.Graph.from_networkx(g, weight=True), largest=2**22
+    ),
+    "NetworkX's pagerank": Call(
+        {"networkx": _networkx}, lambda g: nx.pagerank(g, tol=1, backend="coresift"), largest=2**22
+    ),
+    "Graph.edges": Call({"weighted": _weighted}, lambda g: g.edges()),
+    "farness": Call(TALL, cs.farness, largest=SEARCHABLE),
+    "closeness": Call(ALL, lambda g: cs.closeness(g, first(g))),
+    "closeness by samples": Call(TALL | {"weighted": _weighted}, lambda g: cs.closeness(g, samples=8)),
+    "harmonic": Call(TALL, lambda g: cs.harmonic(g, sources=first(g, 600))),
+    "top_closeness": Call(TALL, lambda g: cs.top_closeness(g, 3), largest=SEARCHABLE),
+    "group_closeness": Call(TALL, lambda g: cs.group_closeness(g, 2), largest=SEARCHABLE),
+    "pagerank": passing(lambda g: cs.pagerank(g, tol=0.5)),
+    "pagerank in parts": passing(lambda g: cs.pagerank(g, tol=0.5, parts=10), HELD),
+    "connected_components": passing(cs.connected_components, STORED),
+    "triangles": passing(cs.triangles, STORED, largest=2**22),
+    "who_to_follow": passing(
+        lambda g: cs.who_to_follow(g, first(g, 20), damping=0.2), TALL | {"weighted": _weighted}, largest=2**22
+    ),
+    "aggregate_messages": passing(
+        lambda given: cs.aggregate_messages(*given, lambda s, t, w: s - t, "sum"),
+        STORED,
+        prepare=with_values(1, np.uint8),
+        largest=2**23,
+    ),
+    "pregel": passing(two_rounds, HELD, prepare=with_values(4, np.float32), largest=2**22),
+    "DynamicCloseness": Call(TALL, cs.DynamicCloseness, largest=SEARCHABLE),
+    "DynamicCloseness.insert": Call(TALL, lambda d: d.insert(*d.labels[[5, -1]]), dynamic, largest=SEARCHABLE),
+    "DynamicCloseness.delete": Call(
+        TALL, lambda d: d.delete(*d.labels[:2], missing="ignore"), dynamic, largest=SEARCHABLE
+    ),
+    "DynamicCloseness.apply": Call(TALL, changed, dynamic, largest=SEARCHABLE),
+    "DynamicCloseness.apply of many events": Call(
+        {"int32": _columns(np.int32)},
+        lambda ends: cs.DynamicCloseness(cs.Graph.from_edges([], [])).apply(*ends, "insert"),
+        largest=2**22,
+    ),
+    "DynamicCloseness.remove_vertices": Call(
+        TALL, lambda d: d.remove_vertices(d.labels[-2:]), dynamic, largest=SEARCHABLE
+    ),
+    "DynamicCloseness.graph": Call(forms("wide"), lambda d: d.graph, dynamic, largest=2**22),
+    "DynamicCloseness.save": Call(forms("wide"), saving, lambda g, folder: (dynamic(g, folder), folder), largest=2**22),
+    "DynamicCloseness.load": Call(forms("wide"), cs.DynamicCloseness.load, saved, largest=2**22),
+    "reduce_by_key of words": Call(
+        SIZE, lambda size: counted(size, lambda part, size: ((f"{part} {i}", 1) for i in range(size // 50)))
+    ),
+    "reduce_by_key of arrays": Call(
+        SIZE, lambda size: counted(size, lambda part, size: ((i, np.ones(1000)) for i in range(size // 1000)))
+    ),
 }

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 from coresift.cli.stream.leaders import Leaders
 from coresift.cli.stream.watched import Watched
 from coresift.cli.stream.window import Edge
+from coresift.dispatch.settings import current
 from coresift.io.events import Event
 
 LARGEST_BATCH = 1 << 16  # events; so that memory does not follow --every
+PENDING_BYTES = 2048  # of the limit for each of them, with the edges that it expires
 
 
 class _Step(NamedTuple):
@@ -85,6 +87,7 @@ class Replay:
 
     def run(self, events: Iterable[Event | None], every: int) -> None:
         """Look at the leaders after each `every` events, and at each None, which comes before a wait."""
+        largest = min(LARGEST_BATCH, current().free_memory() // PENDING_BYTES)
         try:
             for number, event in enumerate(self._between_waits(events), 1):
                 if number == 1:  # not sooner, so that a file which cannot be read prints only its error
@@ -92,7 +95,7 @@ class Replay:
                 self._pending.append(_Step(event, self._expired(event)))
                 if number % every == 0:
                     self._look()
-                elif len(self._pending) >= LARGEST_BATCH:
+                elif len(self._pending) >= largest:
                     self._apply()
         except ValueError:
             self._apply()  # an earlier event may be bad too, and is then the one to name

@@ -1,5 +1,6 @@
 """`DynamicCloseness`."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from distributed import Client
 
 FORMAT = Format("dynamic_closeness_format", 1, "a saved DynamicCloseness")
+
+LISTING_BYTES = 32  # for each edge and vertex, while the edges are copied out
+EVENT_BYTES = 200  # while a call's events are checked, which is before any is applied
 
 
 class _State(NamedTuple):
@@ -116,6 +120,11 @@ class DynamicCloseness:
             )
         return settings
 
+    def _edges(self) -> tuple[Vertices, Vertices]:
+        needed = LISTING_BYTES * (self.n_edges + self.n_vertices)
+        current().require(needed, f"listing {self.n_edges:,} edges")
+        return self._state.ledger.edges()
+
     def _start(self, labels: NDArray[Any], tails: Vertices, heads: Vertices, n_events: int) -> None:
         _require(len(labels), len(tails), settings := self._settings())
         graph = rows.from_edges(len(labels), tails, heads, self._directed)
@@ -147,7 +156,7 @@ class DynamicCloseness:
 
     @property
     def graph(self) -> Graph:
-        source, target = self._forward(*self._state.ledger.edges())
+        source, target = self._forward(*self._edges())
         turn = np.argsort(events.edge_keys(source, target, True))
         return Graph(self.labels.copy(), source[turn], target[turn], directed=self._directed)
 
@@ -230,8 +239,10 @@ class DynamicCloseness:
         """
         if not isinstance(missing, str) or missing not in ("raise", "ignore"):
             raise ValueError(f"missing must be 'raise' or 'ignore', not {missing!r}")
-        source, target, op = in_step(source=source, target=target, op=op)
         source, target = (list(ends) if isinstance(ends, Iterator) else ends for ends in (source, target))
+        if count := operator.length_hint(source):
+            current().require(EVENT_BYTES * count, f"checking {count:,} events in one call")
+        source, target, op = in_step(source=source, target=target, op=op)
         with events.naming_events():
             source, target = self._ids(source, "source"), self._ids(target, "target")
         if len(source) != len(target):
@@ -277,7 +288,7 @@ class DynamicCloseness:
                     counts, done = ledger.follow(changes, settings, advance)
             if done < len(changes):  # it is cheaper, or the fixed point of the harmonic sums has moved
                 rest, n = changes[done:], changes[-1].n
-                self._start(index.labels[:n], *events.after(*ledger.edges(), rest, self._directed), first + count)
+                self._start(index.labels[:n], *events.after(*self._edges(), rest, self._directed), first + count)
                 counts = counts.plus(Update(changes=events.edges_among(rest), searches=n, recomputed=True))
             self._state.ledger.note(first + count)
         except BaseException as error:
@@ -291,7 +302,7 @@ class DynamicCloseness:
         """Remove vertices with their edges, all or none. The other labels keep their order."""
         (_, ledger), gone = self._state, np.zeros(self.n_vertices, np.bool_)
         gone[places_of(self._index(), labels, "labels")] = True
-        tails, heads = ledger.edges()
+        tails, heads = self._edges()
         lost, place, n = gone[tails] | gone[heads], np.cumsum(~gone, dtype=np.uint32) - np.uint32(1), int((~gone).sum())
         kept, count = (self.labels[~gone], place[tails[~lost]], place[heads[~lost]]), int(lost.sum())
         # The deletions run on a copy, so that an interrupt loses no edge.
@@ -310,7 +321,7 @@ class DynamicCloseness:
         return counts
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-        source, target = self._forward(*self._state.ledger.edges())
+        source, target = self._forward(*self._edges())
         header = {"directed": self._directed, "direction": self.direction, "events": self.n_events}
         arrays = {"source": source, "target": target, "sums": self._state.ledger.all_sums()}
         return header | {"filters": self._filters._asdict()}, arrays
@@ -324,6 +335,7 @@ class DynamicCloseness:
         expect(
             labels.ndim == source.ndim == target.ndim == 1 and sums.shape == (3, len(labels)) and sums.dtype == np.int64
         )
+        _require(len(labels), len(source), current())
         graph = Graph(labels, source, target, directed=header["directed"])
         self._directed, self._inward, self._place = graph.directed, is_inward(header["direction"]), {}
         self._filters = Filters._make(flag(header["filters"][name], name) for name in Filters._fields)

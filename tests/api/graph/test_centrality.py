@@ -191,3 +191,10 @@ def test_compression_that_would_remove_nothing_is_skipped(monkeypatch):
     assert set(cs.farness(ring, compress=True).total) == {expected}
     monkeypatch.setattr("coresift.kernels.bfs.host.blocks.find_blocks", None)
     assert set(cs.farness(ring).total) == {expected}
+
+
+def test_a_vertex_that_meets_no_sample_is_not_scored_0():
+    graph = nx.DiGraph([(0, leaf) for leaf in range(1, 200)])
+    expected = list(nx.closeness_centrality(graph, wf_improved=False).values())
+    assert cs.closeness(graph, samples=3, wf_improved=False).tolist() == expected
+    assert cs.closeness(graph, samples=10**30, wf_improved=False).tolist() == expected

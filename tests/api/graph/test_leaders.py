@@ -2,6 +2,7 @@
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -113,3 +114,16 @@ def test_the_options_of_maximize_hold():
     assert cs.group_closeness(graph, 1, groups=[0, 0, *[1] * 7], quotas={0: 1, 1: 0}).ids.tolist() == ["b"]
     with pytest.raises(ValueError, match="g has weights"):
         cs.group_closeness(cs.Graph.from_edges([0], [1], [2]), 1)
+
+
+@given(any_graphs(), directions)
+def test_every_pick_gains_even_when_all_vertices_are_picked(graph, direction):
+    found = cs.group_closeness(graph, len(graph), direction=direction)
+    assert (found.gains.min() >= 1, found.cost, sorted(found.ids)) == (True, 0, sorted(graph))
+
+
+def test_a_group_s_costs_and_groups_go_by_label():
+    graph = nx.path_graph("abcde")
+    costs = pd.Series({"e": 9, "d": 1, "c": 9, "b": 9, "a": 9})
+    assert cs.group_closeness(graph, 1, costs=costs, budget=2).ids.tolist() == ["d"]
+    assert cs.group_closeness(graph, 1, groups=costs, quotas={1: 1, 9: 0}).ids.tolist() == ["d"]
