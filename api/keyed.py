@@ -12,7 +12,7 @@ import operator
 import reprlib
 import sys
 import types
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -95,16 +95,15 @@ def _reducer(reduce: Reduce | str) -> _Reducer:
     return _Reducer(reduce, reduce, _summand if reduce is np.add else _unbounded)
 
 
-def _fold_some(reducer: _Reducer, table: Table, pairs: Iterable[Any]) -> int:
-    """Return how many pairs there were."""
-    count, (any_reduce, plain_reduce, prepare) = 0, reducer
-    for count, pair in enumerate(pairs, 1):  # noqa: B007
+def _fold_some(reducer: _Reducer, table: Table, pairs: Iterable[Any]) -> None:
+    any_reduce, plain_reduce, prepare = reducer
+    for pair in pairs:
         # Unpacking alone would take a word of two letters for a pair.
         if (type(pair) is not tuple and not isinstance(pair, tuple | list)) or len(pair) != 2:
             raise TypeError(f"map must give (key, value) pairs or a mapping, but one item is {reprlib.repr(pair)}")
         key, value = pair
         reduce = plain_reduce
-        if type(value) not in _PLAIN:
+        if type(value) is not int and type(value) not in _PLAIN:
             reduce, value = any_reduce, prepare(value)
         try:
             so_far = table.get(key, _ABSENT)
@@ -112,27 +111,27 @@ def _fold_some(reducer: _Reducer, table: Table, pairs: Iterable[Any]) -> int:
             raise TypeError(f"map must give keys that a dict can hold, not {reprlib.repr(key)}") from error
         if so_far is not _ABSENT:
             table[key] = reduce(so_far, value)
+        elif type(value) is int:
+            table[key] = value
         else:  # a reduce that works in place must reach neither the input nor what a repeated task would read
             table[key] = copy.copy(value) if isinstance(value, _MUTABLE) else value
-    return count
 
 
 def _fold(
     reducer: _Reducer, budget: Budget, table: Table, pairs: Iterable[Any], tick: Callable[[int], None] | None = None
 ) -> None:
-    """Fold pairs a few at a time, and take each few to be as large as their first."""
+    """Fold pairs some at a time, and take those to be as large as the first of them."""
     for first in (rest := iter(pairs)):
         size = budget.pair_bytes(first)
         more = min(budget.step // size, PAIRS_PER_TICK)
-        budget.took(table, size * _fold_some(reducer, table, itertools.chain([first], itertools.islice(rest, more))))
+        _fold_some(reducer, table, itertools.chain([first], itertools.islice(rest, more)))
+        budget.took(table, size * (1 + more))
         if tick:
             tick(0)
 
 
-def _combine(
-    map: Callable[[Any], Any], reducer: _Reducer, budget: Budget, block: Iterable[Any], run: Executor
-) -> Table:
-    table = budget.new_table()
+def _mapped(map: Callable[[Any], Any], block: Iterable[Any], run: Executor) -> Iterator[Iterable[Any]]:
+    """Yield the pairs of each part."""
     for part in block:
         run.tick(0)
         pairs = map(part)
@@ -140,7 +139,14 @@ def _combine(
             pairs = pairs.items()
         elif isinstance(pairs, str | bytes) or not isinstance(pairs, Iterable):
             raise TypeError(f"map must give (key, value) pairs or a mapping, not {reprlib.repr(pairs)}")
-        _fold(reducer, budget, table, pairs, run.tick)
+        yield pairs
+
+
+def _combine(
+    map: Callable[[Any], Any], reducer: _Reducer, budget: Budget, block: Iterable[Any], run: Executor
+) -> Table:
+    table = budget.new_table()
+    _fold(reducer, budget, table, itertools.chain.from_iterable(_mapped(map, block, run)), run.tick)
     return table
 
 

@@ -18,7 +18,7 @@ FEWEST_COUNTED = 2**10  # ids at a time
 
 
 def require_columns(source: Any, weighted: bool) -> None:
-    if isinstance(source, Sized) and getattr(source, "ndim", 1):
+    if isinstance(source, Sized) and getattr(source, "ndim", 1) != 0:
         needed = (COLUMN_BYTES + WEIGHT_BYTES * weighted) * len(source)
         current().require(needed, f"making a graph of {len(source):,} edges")
 

@@ -18,7 +18,7 @@ from coresift.partitioned.streaming import room_on, run_length
 if TYPE_CHECKING:
     from distributed import Client
 
-VERTEX_BYTES = 24
+VERTEX_BYTES = 32
 EDGE_SECONDS = 3e-9
 EDGES_PER_VERTEX = 4  # in each part, so that joining its forest costs little beside growing it
 

@@ -108,14 +108,21 @@ class Triplets(Home):
         hardware.put(self._known, self.part.own, self.values)
         self._allowance, self._twin = Allowance(self.room), edges.twin_of(hardware)
         self._guard = Guard(self.program.send, "send", self.program.reduce if self.program.saturates else None)
+        self._lowest, self._highest = 2**64, -(2**64)
         self._expect(self.values)
         self._cut()
 
     def _expect(self, values: NDArray[Any]) -> None:
-        if len(values) and is_integer(values) and not self._guard.doubtful:
-            ends, program = extremes(values), self.program
-            source, target = ends if program.uses_source else None, ends if program.uses_target else None
-            self._guard.expect(source, target, program.weights)
+        if not (len(values) and is_integer(values)) or self._guard.doubtful:
+            return
+        if values.ndim == 1:  # most rounds bring no new extreme, and a round of few vertices takes only microseconds
+            low, high = int(values.min()), int(values.max())
+            if self._lowest <= low and high <= self._highest:
+                return
+            self._lowest, self._highest = min(low, self._lowest), max(high, self._highest)
+        ends, program = extremes(values), self.program
+        source, target = ends if program.uses_source else None, ends if program.uses_target else None
+        self._guard.expect(source, target, program.weights)
 
     def _cut(self) -> None:
         """Size the batches for the room that is left."""

@@ -300,6 +300,7 @@ class DynamicCloseness:
 
     def remove_vertices(self, labels: Any) -> Update:
         """Remove vertices with their edges, all or none. The other labels keep their order."""
+        _require(self.n_vertices, self.n_edges, self._settings())  # the graph is built again
         (_, ledger), gone = self._state, np.zeros(self.n_vertices, np.bool_)
         gone[places_of(self._index(), labels, "labels")] = True
         tails, heads = self._edges()

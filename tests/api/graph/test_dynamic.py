@@ -391,7 +391,9 @@ def test_a_bad_id_names_its_event(source):
 def test_a_memory_limit_is_for_the_graph_at_its_largest():
     d = cs.DynamicCloseness(PATH)
     with cs.config(memory_limit="1MB"):
-        assert d.apply([0] * 60_000, [3] * 60_000, [1, 0] * 30_000).changes == 60_000
+        assert sum(d.apply([0] * 4000, [3] * 4000, [1, 0] * 2000).changes for _ in range(15)) == 60_000
+        with pytest.raises(MemoryError, match="60,000 events in one call"):
+            d.apply([0] * 60_000, [3] * 60_000, "insert")
     d = cs.DynamicCloseness(nx.path_graph(100))
     with cs.config(memory_limit="10kB"), pytest.raises(MemoryError, match="100 vertices and 100 edges"):
         d.insert(0, 2)
