@@ -176,7 +176,7 @@ class BalancedClustering(Clusterer):
         if self.method == "coreset":
             found = coreset.two_rounds(rows, self.objective, weights, bounds, sizes[0], sizes[1], effort, settings)
         else:
-            cloud = rows.cloud(settings)
+            cloud = rows.cloud(settings, "method='coreset' works in parts")
             best = solve(
                 Instance(rows.space, points.on_host(cloud), self.objective, np.array(weights), bounds), effort, settings
             )

@@ -55,10 +55,11 @@ class ShardedEdges(Edges):
 
     def _unpack(self, stretch: _Stretch, out: Arcs) -> int:
         shard, begin, end, turned, loops, heads = stretch
-        lows, *others = (column[begin:end] for column in self.columns)
+        lows, targets, *weights = (column[begin:end] for column in self.columns)
         stored = out.reversed() if turned else out
-        for column, own in zip(others, (stored.heads, stored.weights), strict=False):
-            column.read_into(own)
+        targets.read_into(stored.heads)
+        if weights:
+            weights[0].read_into(stored.weights)
         starts = self.starts[shard].clip(begin, end) - begin
         arcs.unpack(Packed(starts, np.asarray(lows), stored.heads[:0], NO_WEIGHTS), stored)
         return end - begin if loops and not heads else arcs.sift(out, *(heads or (0, self.n)), loops, out)

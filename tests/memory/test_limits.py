@@ -5,10 +5,10 @@
 
 import pytest
 
-from tests.memory import clusters, diversity, graphs, recommendations, selection
+from tests.memory import clusters, diversity, graphs, recommendations, selection, shards
 from tests.memory.measure import MARGIN, peaks
 
-CALLS = graphs.CALLS | selection.CALLS | diversity.CALLS | clusters.CALLS | recommendations.CALLS
+CALLS = graphs.CALLS | selection.CALLS | diversity.CALLS | clusters.CALLS | recommendations.CALLS | shards.CALLS
 
 
 @pytest.mark.parametrize(("name", "form"), [(name, form) for name, call in CALLS.items() for form in call.forms])

@@ -1,103 +1,81 @@
-"""`diversify`, directly or by composable core-sets (Indyk et al., PODS 2014), and `diversity`."""
+"""`diversify`, directly or by core-sets, and `diversity`."""
 
 import math
 import numbers
-from collections.abc import Sized
-from typing import Any, NamedTuple
+import operator
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from coresift import arrays
 from coresift.dispatch.settings import Settings, current, positive_integer
-from coresift.dispatch.verbs import Deferred, Executor, Portion, SerialExecutor
-from coresift.ids import number_ids
-from coresift.kernels.distance import Indices, Space
-from coresift.kernels.distance.host import Ground
-from coresift.points import Chunked
-from coresift.select.coreset import default_parts
+from coresift.kernels.distance import Indices, Reals
 from coresift.select.diverse import search
-from coresift.select.diverse.max_sum import max_sum
-from coresift.select.diverse.pool import MOST_SPARE, Task, greedy
-from coresift.select.diverse.rows import OBJECTIVES, Rows, as_rows, most_apart, on_one_device
+from coresift.select.diverse.parts import Part, fitted, partition, union
+from coresift.select.diverse.pool import MOST_SPARE, Task, plain_rules
+from coresift.select.diverse.rows import (
+    OBJECTIVES,
+    Rows,
+    after_options,
+    after_spending,
+    as_rows,
+    most_apart,
+    on_one_device,
+)
 from coresift.select.diverse.scores import gains_in_turn
 from coresift.select.diverse.search import Found
-from coresift.select.result import Selection, as_selected, with_ids
-from coresift.select.rules import as_rules, one_for_each
+from coresift.select.result import RowLabels, Selection, row_index
+from coresift.select.rules import Rules, as_rules
 
 CORESET_PICKS = 4  # times k, for max_min: k alone holds the guarantee, but leaves the last search little choice
+MOST_EFFORT = 10**10  # hours of search; drop-add keeps the number of a step in 40 bits
+INDEX_BYTES = 64  # for each of the rows that `diversity` scores, while they are sorted
 
 
 def value_of(gains: Any, summing: bool) -> float:
     return math.fsum(gains) if summing else float(gains.min(initial=math.inf))
 
 
-def _partition(rows: Rows, parts: Any, size: int) -> list[Indices]:
-    if parts is None and isinstance(rows.points, Chunked):
-        return [np.arange(cut.start, cut.stop) for cut in rows.points.cuts()]
-    if parts is None or isinstance(parts, numbers.Number):
-        count = default_parts(rows.n, size) if parts is None else positive_integer(parts, "parts")
-        if count > rows.n:
-            raise ValueError(f"parts is {count:,}, but there are only {rows.n:,} rows")
-        return np.array_split(np.arange(rows.n), count)
-    _, (codes,) = number_ids(one_for_each(parts, "parts", rows.n))
-    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-
-
-class _Piece(NamedTuple):
-    space: Space
-    cloud: Any
-    task: Task
-
-    @property
-    def nbytes(self) -> int:
-        return int(self.cloud.nbytes)
-
-
-def _coreset(piece: _Piece, run: SerialExecutor) -> Indices:
-    ground, task, quiet = Ground((piece.space, piece.cloud), run.device.open()), piece.task, run.nested()
-    picks = max_sum(ground, quiet, task) if task.summing else greedy(ground, quiet, task)
-    run.tick(len(ground))
-    return picks
-
-
-def _as_slice(rows: Indices) -> slice | Indices:
-    """A run of rows needs no copy."""
-    return slice(int(rows[0]), int(rows[-1]) + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
-
-
-def _piece(rows: Rows, task: Task, part: Indices) -> Sized:
-    if not isinstance(rows.points, Chunked):
-        return Portion(lambda: _Piece(*rows.take(_as_slice(part)), task.among(part)), len(part))
-    import dask
-
-    space, own = (dask.delayed(each, traverse=False) for each in (rows.space, task.among(part)))
-    return Deferred(dask.delayed(_Piece)(space, rows.points.take(_as_slice(part)).delayed(), own), len(part))
-
-
-def _union(run: Executor, rows: Rows, task: Task, parts: list[Indices], size: int) -> Indices:
-    """Return the rows of all parts' core-sets, with the selected."""
-    own = task._replace(rules=task.rules.resized(size), effort=0)
-    parts = [np.union1d(part, task.selected) if len(task.selected) else part for part in parts]
-    found = run.map(_coreset, [_piece(rows, own, part) for part in parts])
-    union = np.concatenate([part[picks] for part, picks in zip(parts, found, strict=True)])
-    available = np.delete(np.arange(rows.n), task.selected)
-    return np.union1d(task.rules.enough(np.sort(union), available), task.selected)
-
-
-def solve(rows: Rows, task: Task, parts: list[Indices] | None, size: int, settings: Settings) -> Found:
-    with rows.opened(settings, rows.n * (task.rules.k + len(task.selected)) * (8 if task.summing else 1)) as run:
-        kept = None if parts is None else _union(run, rows, task, parts, size)
-        if kept is not None:
-            rows, task = rows.take(kept), task.among(kept)
+def solve(rows: Rows, task: Task, settings: Settings) -> Found:
+    """`rows` are in memory."""
+    with rows.opened(settings, _pairs(rows, task)) as run:
         steps = task.rules.k + MOST_SPARE * (not task.summing)
-        found = on_one_device(run, rows.loaded(settings), steps, search.solve, task=run.replicate(task))
-    return found if kept is None else found._replace(picks=kept[found.picks])
+        return on_one_device(run, rows, steps, search.solve, task=run.replicate(task))
+
+
+def _pairs(rows: Rows, task: Task) -> int:
+    return rows.n * (task.rules.k + len(task.selected)) * (8 if task.summing else 1)
+
+
+def _solve_in_parts(rows: Rows, task: Task, parts: Sequence[Part], size: int, settings: Settings) -> Found:
+    with rows.opened(own := fitted(rows, task, parts, size, settings), _pairs(rows, task)) as run:
+        kept = union(run, rows, task, parts, size, own)
+    rows, settings = rows.subset(kept, settings)
+    found = solve(rows, task.among(kept), settings)
+    return found._replace(picks=kept[found.picks])
+
+
+def _rules(n: int, chosen: Indices, k: Any, groups: Any, quotas: Any) -> Rules:
+    if groups is not None or quotas is not None or k is None:
+        return as_rules(n, np.delete(np.arange(n), chosen), k, groups, quotas, None, None)
+    if (k := positive_integer(k, "k")) > n - len(chosen):
+        raise ValueError(f"k is {k:,}, but there are only {n - len(chosen):,} candidates" + " left" * bool(len(chosen)))
+    return plain_rules(n, k)
+
+
+def _relevance(relevance: Any, labels: RowLabels, n: int) -> Reals | None:
+    if relevance is None:
+        return None
+    return arrays.as_column(labels.aligned(relevance, "relevance"), "relevance", n, "row", signed=True)
 
 
 def as_effort(effort: Any) -> int | None:
     if effort is not None and (isinstance(effort, bool) or not isinstance(effort, numbers.Integral) or effort < 0):
         raise ValueError(f"effort must be a number of steps, 0 or more, not {effort!r}")
+    if effort is not None and int(effort) > MOST_EFFORT:
+        raise ValueError(f"effort must be at most {MOST_EFFORT:,} steps, not {effort:,}")
     return None if effort is None else int(effort)
 
 
@@ -137,14 +115,15 @@ def diversify(
         The steps of drop-add or tabu search. By default 200 for each row, and at most 50,000. With 0, the result is
         greedy's for ``"max_min"``, and the first that no swap improves for ``"max_sum"``.
     ids, selected, groups, quotas : optional
-        As in `maximize`.
-    relevance : array, optional
+        As in `maximize`. A frame's index is the default `ids`, and a Series or mapping is matched by label.
+    relevance : array, Series or mapping, optional
         For ``"max_sum"``: a score for each row, which a pick adds to the sum.
     parts : int or sequence, optional
         For ``"coreset"``: a number of equal runs of rows, or each row's part. By default a Dask array's chunks, or else
         ``√(n / coreset_size)`` runs, and at most 64.
     coreset_size : int, optional
-        The picks of each part. By default 4 k for ``"max_min"``, and k for ``"max_sum"``.
+        The picks of each part. By default 4 k for ``"max_min"``, and k for ``"max_sum"``. It grows if all
+        parts together would not allow k picks.
     random_state : int, Generator or None
     device, client : optional
         As in `config`.
@@ -173,24 +152,26 @@ def diversify(
     if relevance is not None and not summing:
         raise ValueError("relevance is for objective='max_sum'")
     rows = as_rows(X, metric, settings)
-    labels = None if ids is None else one_for_each(ids, "ids", rows.n)
-    chosen = as_selected(selected, labels, rows.n)
-    rules = as_rules(rows.n, np.delete(np.arange(rows.n), chosen), k, groups, quotas, None, None)
-    scores = None if relevance is None else arrays.as_column(relevance, "relevance", rows.n, "row", signed=True)
+    part_labels = None if isinstance(parts, numbers.Number) else parts
+    settings = after_options(settings, rows.n, X, ids=ids, groups=groups, relevance=relevance, parts=part_labels)
+    labels = RowLabels(rows.n, row_index(X), ids)
+    chosen = labels.selected(selected)
+    rules = _rules(rows.n, chosen, k, labels.aligned(groups, "groups"), quotas)
+    scores = _relevance(relevance, labels, rows.n)
     task = Task(rules, chosen, summing, scores, as_effort(effort), arrays.seed_of(random_state) % 2**63)
-    size = (
-        rules.k * (1 if summing else CORESET_PICKS)
-        if coreset_size is None
-        else positive_integer(coreset_size, "coreset_size")
-    )
-    found = solve(
-        rows, task, _partition(rows, parts, size) if method == "coreset" else None, min(size, rows.n), settings
-    )
+    size = rules.k * (1 if summing else CORESET_PICKS)
+    size = min(size if coreset_size is None else positive_integer(coreset_size, "coreset_size"), rows.n)
+    cuts = partition(rows, labels.aligned(parts, "parts"), size, settings) if method == "coreset" else None
+    if cuts is None:
+        advice = "method='coreset' works in parts" if method == "direct" else "fewer parts would shrink it first"
+        found = solve(rows.loaded(settings, advice), task, settings)
+    else:
+        found = _solve_in_parts(rows, task, cuts, size, settings)
     bound = most_apart(rows.space, found.greedy_gap) if not summing and rules.plain and method == "direct" else None
     result = Selection(
         found.picks, found.picks.copy(), found.gains[len(chosen) :], value_of(found.gains, summing), bound
     )
-    return with_ids(result, labels)
+    return labels.attach(result)
 
 
 def diversity(
@@ -205,7 +186,8 @@ def diversity(
 ) -> float:
     """Return the least distance between two of the rows `indices`, or the sum over all their pairs.
 
-    A single row has the least distance infinity. A repeated index counts as another row, at distance 0.
+    `indices` are positions, as in `Selection.indices`. A single row has the least distance infinity.
+    A repeated index counts as another row, at distance 0.
 
     Examples
     --------
@@ -220,11 +202,15 @@ def diversity(
     if relevance is not None and not summing:
         raise ValueError("relevance is for objective='max_sum'")
     rows = as_rows(X, metric, settings)
+    settings = after_options(settings, rows.n, X, relevance=relevance)
+    count = operator.length_hint(indices)
+    settings = after_spending(settings, INDEX_BYTES * count, f"scoring {count:,} rows")
     picks = arrays.as_indices(indices, "indices", rows.n)
-    bonus = 0 if relevance is None else arrays.as_column(relevance, "relevance", rows.n, "row", signed=True)[picks]
+    scores = _relevance(relevance, RowLabels(rows.n, row_index(X), None), rows.n)
+    bonus = 0 if scores is None else scores[picks]
     if not len(picks):
         return value_of(np.empty(0), summing)
     kept, order = np.unique(picks, return_inverse=True)
-    rows = rows.take(kept).loaded(settings)
+    rows, settings = rows.subset(kept, settings)
     with rows.opened(settings, 10 * len(picks) ** 2) as run:
         return value_of(on_one_device(run, rows, 0, gains_in_turn, picks=order, summing=summing) + bonus, summing)

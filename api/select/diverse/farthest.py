@@ -8,18 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from coresift import arrays
-from coresift.dispatch.settings import Settings, current, positive_integer
+from coresift import arrays, points
+from coresift.dispatch.settings import Settings, config, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import Indices, Picks, Stops
 from coresift.kernels.distance.host import Ground
 from coresift.kernels.distance.host.farthest import farthest, in_pools
-from coresift.select.diverse.rows import Rows, as_rows, most_apart, on_one_device
+from coresift.kernels.memory import MemoryLimitError
+from coresift.select.diverse.rows import Rows, after_options, after_spending, as_rows, most_apart, on_one_device
 from coresift.select.diverse.scores import separation
-from coresift.select.result import Selection, as_selected, with_ids
-from coresift.select.rules import one_for_each
+from coresift.select.result import RowLabels, Selection, row_index
 
 LAZINESS = 3  # about how many pairs the lazy search skips for each that it screens
+PICK_BYTES = 32  # in the result
+CLOUD_BYTES = 1500  # for the objects of each result of a batch
+IN_PARTS = "diversify(X, k, method='coreset', effort=0) works in parts"
 
 
 def from_start(ground: Ground, run: SerialExecutor, start: int, stops: Stops, rows: slice | None = None) -> Picks:
@@ -86,30 +89,42 @@ def _clouds(
     return results
 
 
-def _stacked(X: Any) -> tuple[Any, Indices] | None:
-    """Return a batch of clouds as one table and the bounds of its clouds, or None if X is a single cloud."""
-    shape: tuple[int, ...] = getattr(X, "shape", ())
-    if len(shape) == 3:
-        return X.reshape(shape[0] * shape[1], shape[2]), np.arange(shape[0] + 1) * shape[1]
-    if (
-        not isinstance(X, list | tuple)
-        or not X
-        or len(getattr(X[0], "shape", None) or np.shape(np.asarray(X[0], object))) != 2
-    ):
-        return None
-    tables = [arrays.as_table(cloud, f"X[{i}]") for i, cloud in enumerate(X)]
+def _is_batch(X: Any) -> bool:
+    if isinstance(X, list | tuple) and X:
+        return len(getattr(X[0], "shape", None) or np.shape(np.asarray(X[0], object))) == 2
+    return len(getattr(X, "shape", ())) == 3
+
+
+def _stacked(X: Any, metric: str, settings: Settings) -> tuple[Any, Indices, Settings]:
+    """Return a batch of clouds as one table, the bounds of its clouds, and the settings for work on it."""
+    count = len(X) if isinstance(X, list | tuple) else X.shape[0]
+    settings = after_spending(settings, CLOUD_BYTES * count, f"the results for {count:,} clouds")
+    if not isinstance(X, list | tuple):
+        if isinstance(X, np.ndarray) and not X.flags.c_contiguous:
+            settings = after_spending(settings, X.nbytes, "joining the clouds")
+        _, height, width = X.shape
+        return X.reshape(count * height, width), np.arange(count + 1) * height, settings
+    clouds = list(map(points.latitude_first, X)) if metric == "haversine" else X
+    names = list(filter(None, map(arrays.column_names, clouds)))
+    for own in names[1:]:
+        arrays.refuse_reordered(names[0], own, "the clouds")
+    tables = [arrays.as_table(cloud, f"X[{i}]") for i, cloud in enumerate(clouds)]
     if len(widths := {table.shape[1] for table in tables}) > 1:
         raise ValueError(f"the clouds must have the same columns, but have {sorted(widths)}")
-    return np.concatenate(tables), np.cumsum([0, *map(len, tables)])
+    size = sum(table.size for table in tables) * np.result_type(*{table.dtype for table in tables}).itemsize
+    settings = after_spending(settings, size, "joining the clouds")
+    return np.concatenate(tables), np.cumsum([0, *map(len, tables)]), settings
 
 
-def _batch(
-    table: Any, bounds: Indices, k: int | None, metric: str, start: Any, radius: float, settings: Settings
-) -> list[Selection]:
+def _batch(X: Any, k: int | None, metric: str, start: Any, radius: float, settings: Settings) -> list[Selection]:
     if metric == "precomputed":
         raise ValueError("metric='precomputed' cannot go with a batch of clouds")
+    table, bounds, settings = _stacked(X, metric, settings)
     try:
-        rows = as_rows(table, metric, settings).loaded(settings)
+        with config(memory_limit=settings.memory_limit):
+            rows = as_rows(table, metric, settings).loaded(settings, "fewer clouds in each call need less")
+    except MemoryLimitError:
+        raise
     except ValueError as error:
         raise ValueError(_within_cloud(str(error), bounds)) from None
     sizes = np.diff(bounds)
@@ -119,11 +134,15 @@ def _batch(
     if len(starts) != len(sizes) or (starts >= sizes).any():
         raise ValueError(f"start must be a row of every cloud, or one row for each of the {len(sizes):,}")
     most = k or int(sizes.max())
+    settings = after_spending(settings, PICK_BYTES * (k or 0) * len(sizes), f"the picks of {len(sizes):,} clouds")
     with rows.opened(settings, rows.n * most / LAZINESS) as run:
         parts = run.partition(np.arange(len(sizes)), sizes * math.log(most + 1) * 5e-8)
         shared = {"bounds": bounds, "starts": starts, "k": most, "radius": radius}
         found = run.map(_clouds, parts, ground=run.replicate(rows, Ground), **shared)
-    return [_selection(rows, picks, most, radius) for picks in itertools.chain(*found)]
+    results = [_selection(rows, picks, most, radius) for picks in itertools.chain(*found)]
+    if not isinstance(X, list | tuple):
+        return results
+    return [RowLabels(n, row_index(cloud), None).attach(own) for n, cloud, own in zip(sizes, X, results, strict=True)]
 
 
 def _within_cloud(message: str, bounds: Indices) -> str:
@@ -163,10 +182,11 @@ def farthest_points(
     start : int
         The position of the first pick, unless there are `selected`. For a batch, also one for each cloud.
     selected : sequence, optional
-        Rows that are already chosen: their ids if `ids` is given, else their positions.
+        Rows that are already chosen, as in `maximize`.
     radius : float, optional
         Stop once every row is within this distance of a pick.
-    ids : sequence, optional
+    ids : sequence, Series or mapping, optional
+        By default a frame's index.
     device, client : optional
         As in `config`.
 
@@ -190,20 +210,22 @@ def farthest_points(
         k if k is None else positive_integer(k, "k"),
         -1.0 if radius is None else arrays.number(radius, "radius"),
     )
-    if batch := _stacked(X):
+    if _is_batch(X):
         if selected is not None or ids is not None:
             raise ValueError("selected and ids cannot go with a batch of clouds")
-        return _batch(*batch, k, metric, start, within, settings)
+        return _batch(X, k, metric, start, within, settings)
     if isinstance(start, bool) or not isinstance(start, numbers.Integral):
         raise TypeError(f"start must be one row number, not {start!r}")
-    rows = as_rows(X, metric, settings).loaded(settings)
-    labels = None if ids is None else one_for_each(ids, "ids", rows.n)
-    chosen, (first,) = as_selected(selected, labels, rows.n), arrays.as_indices([start], "start", rows.n).tolist()
+    rows = as_rows(X, metric, settings).loaded(settings, IN_PARTS)
+    settings = after_options(settings, rows.n, X, ids=ids)
+    labels = RowLabels(rows.n, row_index(X), ids)
+    chosen, (first,) = labels.selected(selected), arrays.as_indices([start], "start", rows.n).tolist()
     if first and len(chosen):
         raise ValueError("start cannot go with selected: the first pick is then the row farthest from those")
     if (most := k or rows.n - len(chosen)) > rows.n - len(chosen):
         raise ValueError(f"k is {k:,}, but there are only {rows.n - len(chosen):,} rows" + " left" * bool(len(chosen)))
+    settings = after_spending(settings, PICK_BYTES * (k or 0), f"{most:,} picks")
     with rows.opened(settings, rows.n * (len(chosen) + (k or math.isqrt(rows.n))) / LAZINESS) as run:
         stops = _until(within, rows.n - len(chosen), most)
         found, before = on_one_device(run, rows, most, _single, selected=chosen, start=first, stops=stops)
-    return with_ids(_selection(rows, found, most, within, before), labels)
+    return labels.attach(_selection(rows, found, most, within, before))

@@ -13,18 +13,15 @@ from coresift.select.diverse.pool import (
     ROUND,
     SCALE,
     Task,
-    as_integers,
     board_of,
     greedy,
-    pool_distances,
     pool_limits,
+    pool_matrix,
 )
 from coresift.select.diverse.scores import gains_in_turn
 
-FIRST_STRIDE, STRIDES = (
-    0.05,
-    12,
-)  # drop-add aims this much above its best, and lower after each such share of the effort
+FIRST_STRIDE = 0.05  # drop-add aims this much above its best
+STRIDES = 12  # and lower after each such share of the effort
 FAR = 64  # times greedy's median gap: for max_min, all larger distances are alike, and an outlier costs no precision
 
 
@@ -40,14 +37,13 @@ def max_min(ground: Ground, run: SerialExecutor, task: Task) -> tuple[Indices, I
     else:
         spare = greedy(ground, run, task._replace(rules=rules.resized(MOST_SPARE), selected=taken))
     pool, fixed = np.union1d(free, spare), np.append(task.selected, staying)
-    distances, gaps = pool_distances(ground, run, pool), gains_in_turn(ground, run, taken, False)[-len(free) :]
-    typical = np.sort(gaps[gaps > 0])[: (np.count_nonzero(gaps) + 1) // 2].max(initial=0) or np.inf
-    largest = FAR * typical if typical < np.inf else float(distances.max()) or 1.0
-    apart = as_integers(distances, largest)
+    gaps = gains_in_turn(ground, run, taken, False)[-len(free) :]
+    typical = np.sort(gaps[gaps > 0])[: (np.count_nonzero(gaps) + 1) // 2].max(initial=0)
+    floors = ground.gaps(pool, fixed, run) if len(fixed) else np.full(len(pool), np.inf)
+    apart, top = pool_matrix(ground, run, pool, len(free), lambda most: FAR * typical or most or 1.0)
     np.fill_diagonal(apart, np.iinfo(np.int32).max)
-    floors = np.full(len(pool), np.inf)
     if len(fixed):
-        floors = np.rint(np.minimum(ground.gaps(pool, fixed, run), 2 * largest) / largest * SCALE)
+        floors = np.rint(np.minimum(floors, 2 * top) / top * SCALE)
     best = _drop_add(run, apart, floors, np.searchsorted(pool, free), pool_limits(rules, pool, staying), task)
     return np.append(staying, pool[best]), picks
 

@@ -13,11 +13,10 @@ from coresift.select.diverse.pool import (
     ROUND,
     SCALE,
     Task,
-    as_integers,
     board_of,
     greedy,
-    pool_distances,
     pool_limits,
+    pool_matrix,
 )
 from coresift.select.ranking import highest
 
@@ -44,8 +43,9 @@ def _leading_swaps(
     """Return the rows with the best swaps, the very best first. Gains count in grains, so rounding breaks no tie."""
     gains = np.full(len(ground), np.inf)
     if ground.space.metric not in (Metric.GIVEN, Metric.MISMATCH) and len(ground) * len(everyone) >= FEWEST_SCREENED:
-        bounds = ground.twin.swap_bounds(ground.hardware, ground.space, ground.cloud, everyone, swaps, run)
-        gains = np.ceil((bounds + bonus) / grain) + 1
+        ground.beside(ground.packed_bytes(len(everyone)), f"comparing rows with {len(everyone):,} picks")
+        gains = ground.twin.swap_bounds(ground.hardware, ground.space, ground.cloud, everyone, swaps, run)
+        gains = np.ceil((gains + bonus) / grain) + 1
     gains[everyone], loose, width = -np.inf, np.ones(len(ground), np.bool_), 2 * count
     while loose[top := _open(gains, count)].any():
         rows = (wide := _open(gains, width))[loose[wide]]
@@ -57,7 +57,7 @@ def _leading_swaps(
 def best_swaps(ground: Ground, run: SerialExecutor, task: Task, picks: Indices, count: int) -> tuple[Indices, Indices]:
     """Return the `count` other rows that gain most by a swap, and the picks in the order in which to let them go."""
     groups, everyone = task.rules.groups, np.append(task.selected, picks)
-    bonus = np.zeros(len(ground)) if task.relevance is None else task.relevance
+    bonus = np.broadcast_to(0.0, len(ground)) if task.relevance is None else task.relevance
     prices = ground.sums(picks, everyone, run) + bonus[picks]
     full = np.bincount(groups[picks], minlength=len(task.rules.quotas)) >= task.rules.quotas
     bound_to = np.where(full[groups], groups, -1.0)
@@ -91,25 +91,37 @@ def max_sum(ground: Ground, run: SerialExecutor, task: Task, picks: Indices | No
     if task.relevance is not None:
         reach = (len(picks) + len(task.selected)) * ground.space.diameter
         task = task._replace(relevance=_narrowed(task.relevance, reach))
-    others = np.delete(np.arange(len(ground)), np.append(task.selected, picks))
-    whole, searched = len(others) <= MOST_SPARE and len(picks) <= MOST_FREE, task.effort == 0
-    while len(others) and len(picks):
-        spare, order = (others, picks) if whole else best_swaps(ground, run, task, picks, MOST_SPARE)
-        free, staying = np.split(order, [MOST_FREE])
-        pool, fixed = np.union1d(free, spare), np.append(task.selected, staying)
-        bonus = ground.sums(pool, fixed, run) + (0 if task.relevance is None else task.relevance[pool])
-        distances = pool_distances(ground, run, pool)
-        largest = max(float(distances.max()), float(np.ptp(bonus)) / 2**28) or 1.0
-        extra = np.rint((bonus - bonus.min()) / largest * SCALE).astype(np.int64)
-        search = _SumSearch(run, as_integers(distances, largest), extra, pool_limits(task.rules, pool, staying))
-        start = np.searchsorted(pool, free)
-        best = search.descend(start)
-        if not searched and (whole or not search.improves(start, best)):
-            best, searched = search.descend(search.tabu(best, task.steps(len(pool)), task.seed)), True
-        if whole or not search.improves(start, best):
-            return np.append(staying, pool[best]) if whole else picks
-        picks = np.append(staying, pool[best])
-    return picks
+    others = len(ground) - len(task.selected) - len(picks)
+    if not others or not len(picks):
+        return picks
+    if others <= MOST_SPARE and len(picks) <= MOST_FREE:
+        spare = np.delete(np.arange(len(ground)), np.append(task.selected, picks))
+        return _search_pool(ground, run, task, spare, picks, task.effort != 0, whole=True)[0]
+    tabu = task.effort != 0
+    while True:
+        found, improved, tabu = _search_pool(ground, run, task, *best_swaps(ground, run, task, picks, MOST_SPARE), tabu)
+        if not improved:
+            return picks
+        picks = found
+
+
+def _search_pool(
+    ground: Ground, run: SerialExecutor, task: Task, spare: Indices, picks: Indices, tabu: bool, whole: bool = False
+) -> tuple[Indices, bool, bool]:
+    """Swap the first `picks` with `spare` rows. Return the new picks, whether they gain, and whether tabu is still due.
+
+    Tabu search waits until swaps gain no more, unless the pool is the `whole` of the rows.
+    """
+    free, staying = np.split(picks, [MOST_FREE])
+    pool, fixed = np.union1d(free, spare), np.append(task.selected, staying)
+    bonus = ground.sums(pool, fixed, run) + (0 if task.relevance is None else task.relevance[pool])
+    apart, top = pool_matrix(ground, run, pool, len(free), lambda most: max(most, float(np.ptp(bonus)) / 2**28) or 1)
+    extra = np.rint((bonus - bonus.min()) / top * SCALE).astype(np.int64)
+    search, start = _SumSearch(run, apart, extra, pool_limits(task.rules, pool, staying)), np.searchsorted(pool, free)
+    best = search.descend(start)
+    if tabu and (whole or not search.improves(start, best)):
+        best, tabu = search.descend(search.tabu(best, task.steps(len(pool)), task.seed)), False
+    return np.append(staying, pool[best]), search.improves(start, best), tabu
 
 
 class _SumSearch:

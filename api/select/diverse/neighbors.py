@@ -1,38 +1,69 @@
 """`diverse_neighbors`."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift import arrays, points
+from coresift import arrays, labels, points
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
+from coresift.ids import labels_at
 from coresift.kernels.distance import TIE, Cloud, Indices, Reals, Stops
 from coresift.kernels.distance.host import Ground
 from coresift.kernels.distance.host.farthest import in_pools
-from coresift.kernels.memory import require
-from coresift.select.diverse.rows import OBJECTIVES, Rows, as_matrix
+from coresift.select.diverse.rows import OBJECTIVES, Rows, after_spending, as_matrix
+from coresift.select.result import by_index, index_labels, row_index
 
 NEAREST_PER_PICK = 4
 LIST_ENTRIES = 2**20  # for the queries that are searched at once
 ENTRY_BYTES = 80
+RESULT_BYTES = 16  # an index and a distance
+LABEL_BYTES = 80  # for each entry of a result, while its id is looked up
 
 
-class Neighbors(NamedTuple):
-    """Both are ``(queries, k)``, padded with −1 and infinity."""
-
+class _Lists(NamedTuple):
     indices: NDArray[np.int64]
     distances: NDArray[np.float64]
 
 
+class Neighbors(_Lists):
+    """A pair of `indices` and `distances`, both ``(queries, k)``, padded with −1 and infinity."""
+
+    _ids: NDArray[Any] | None = None
+
+    @property
+    def ids(self) -> NDArray[Any]:
+        """The labels in a frame's index, or else `indices` again. They are padded with −1, or with None."""
+        return self.indices if self._ids is None else self._ids
+
+
+def _ids(index: Any, indices: Indices) -> NDArray[Any]:
+    used, places = np.unique(np.maximum(indices, 0), return_inverse=True)
+    ids = labels_at(index_labels(index.take(used)), np.where(indices < 0, -1, places.reshape(indices.shape)))
+    if ids.dtype != object and (indices < 0).any() and index.min() < 0:  # −1 may be the label of a row that is not here
+        return np.where(indices < 0, None, ids)  # type: ignore[call-overload, no-any-return]
+    return ids
+
+
+def _as_query(row: Any, X: Any) -> Any:
+    """Return a Series or mapping with a value for each column of X, such as ``X.loc[label]``, as a frame of one row."""
+    if not hasattr(X, "iloc") or X.ndim != 2 or X.shape[1] == 1 or not labels.is_labelled(row) or np.ndim(row) == 2:
+        return row
+    if not isinstance(row, Mapping) and not row.index.isin(X.columns).any():
+        return row.to_numpy()
+    values = by_index(row, X.columns, "queries", "column of X")
+    return type(X)([list(values)], columns=X.columns)
+
+
 def _as_rows(X: Any, queries: Any, metric: str, settings: Settings) -> tuple[Rows, Rows]:
-    X = (
-        arrays.as_table(X, "X", lazy=True, on_card=metric in points.ON_CARD, sparse=True)
-        if not hasattr(X, "columns")
-        else X
-    )
+    queries = _as_query(queries, X)
+    if metric == "haversine":
+        X, queries = points.latitude_first(X), points.latitude_first(queries)
+    arrays.refuse_reordered(arrays.column_names(X), arrays.column_names(queries), "X and queries")
+    X = arrays.as_table(X, "X", lazy=True, on_card=metric in points.ON_CARD, sparse=True)
     queries = arrays.as_row_or_table(queries, X.shape[1])
     if metric == "precomputed":
         rows, given = as_matrix(X), arrays.as_distances(queries, "queries")
@@ -40,17 +71,21 @@ def _as_rows(X: Any, queries: Any, metric: str, settings: Settings) -> tuple[Row
             raise ValueError(
                 f"queries must have a distance to each of X's {rows.n:,} rows, but has shape {given.shape}"
             )
-        return rows, Rows(rows.space, Cloud.unscaled(arrays.as_floats(given)))
+        floats = arrays.as_floats(given, "queries")
+        return rows, Rows(rows.space, Cloud(floats, np.ones(len(floats)), converted=floats is not given))
     kind, columns, tables = points.as_points(metric, X=X, queries=queries)
     space = points.enclose(kind, columns, tables, settings)
-    return Rows(space, tables[0]).loaded(settings), Rows(space, tables[1]).loaded(settings)
+    rows = Rows(space, tables[0]).loaded(settings)
+    return rows, Rows(space, tables[1]).loaded(after_spending(settings, rows.converted_bytes, "the rows of X"))
 
 
 def _search(
     numbers: range, run: SerialExecutor, ground: Ground, queries: Cloud, k: int, size: int, within: float, summing: bool
-) -> Neighbors:
-    step = max(min(LIST_ENTRIES, ground.hardware.free_memory() // 2 // ENTRY_BYTES) // size, 1)
-    found = Neighbors(np.empty((len(numbers), k), np.int64), np.empty((len(numbers), k)))
+) -> _Lists:
+    query_bytes = ENTRY_BYTES * max(size, 2) + ground.packed_bytes(1)
+    step = max(min(LIST_ENTRIES // size, ground.spare // 2 // query_bytes), 1)
+    ground = ground.beside(step * query_bytes, f"lists of the {size:,} nearest rows")
+    found = _Lists(np.empty((len(numbers), k), np.int64), np.empty((len(numbers), k)))
     for first in range(0, len(numbers), step):
         some = numbers[first : first + step]
         distances, near = ground.nearest(
@@ -107,7 +142,7 @@ def diverse_neighbors(
     -------
     indices, distances : ndarray
         Of shape ``(queries, k)``: rows of X, and their distances to the query. Where `radius` leaves too few, −1 and
-        infinity follow.
+        infinity follow. The pair also has the attribute ``ids``: the rows' labels, if X is a frame with an index.
 
     Examples
     --------
@@ -128,10 +163,15 @@ def diverse_neighbors(
     rows, asked = _as_rows(X, queries, arrays.choice(metric, "metric", points.METRICS), settings)
     if k > rows.n:
         raise ValueError(f"k is {k:,}, but there are only {rows.n:,} rows")
-    require(16 * asked.n * k, settings.free_memory(), f"{k:,} neighbours for each of {asked.n:,} queries")
+    index, purpose = row_index(X), f"{k:,} neighbours for each of {asked.n:,} queries"
+    settings = after_spending(settings, asked.converted_bytes + RESULT_BYTES * asked.n * k, purpose)
+    if index is not None:
+        settings.require(rows.converted_bytes + LABEL_BYTES * asked.n * k, purpose)
     with rows.opened(settings, rows.n * (asked.n + 100)) as run, run.progress(asked.n):
         shards = min(run.shards(rows.seconds(rows.n * asked.n), 1), asked.n)
         parts = [range(asked.n * i // shards, asked.n * (i + 1) // shards) for i in range(shards)]
         shared = {"ground": run.replicate(rows, Ground), "queries": run.replicate(asked.points)}
         found = run.each(_search, parts, **shared, k=k, size=min(size, rows.n), within=within, summing=summing)
-    return Neighbors(*map(np.concatenate, zip(*found, strict=True)))
+    result = Neighbors(*(found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))))
+    result._ids = None if index is None else _ids(index, result.indices)
+    return result

@@ -1,21 +1,26 @@
 """The rows of a diversity call: checked at the door, and put on a device."""
 
 import contextlib
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from coresift import arrays, points
+from coresift import arrays, labels, points
 from coresift.dispatch import executor, load
 from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import Executor, Result
 from coresift.kernels.distance import Cloud, Indices, Metric, Space
 from coresift.kernels.distance.host import ROW_BYTES, Ground
-from coresift.kernels.memory import require
+from coresift.kernels.hardware import Cpu
 from coresift.points import Chunked, Points
+from coresift.select.result import row_index, same_index
 
 OBJECTIVES = ("max_min", "max_sum")
+KEPT_OPTION_BYTES = 8  # for each row, of an option such as groups
+READ_OPTION_BYTES = 48  # while it is read
+MATCHED_OPTION_BYTES = 200  # while it is matched to the rows by label
 
 
 class Rows(NamedTuple):
@@ -30,20 +35,46 @@ class Rows(NamedTuple):
     def nbytes(self) -> int:
         return self.points.nbytes
 
-    def take(self, rows: slice | Indices) -> "Rows":
-        cloud = self.points.take(rows)
-        if isinstance(cloud, Cloud) and self.space.metric == Metric.GIVEN:
-            cloud = Cloud(np.ascontiguousarray(cloud.rows[:, rows]), cloud.scale)
-        return Rows(self.space, cloud)
+    @property
+    def is_matrix(self) -> bool:
+        return self.space.metric == Metric.GIVEN
 
-    def loaded(self, settings: Settings) -> "Rows":
+    @property
+    def converted_bytes(self) -> int:
+        """The main memory of rows that are not the caller's own."""
+        is_here = isinstance(self.points, Cloud) and self.points.card is None
+        return cast(Cloud, self.points).bytes_to_reach(Cpu()) if is_here else 0
+
+    def copy_bytes(self, count: int) -> int:
+        """Return the memory that a copy of so many rows takes. A Dask array's are read, joined and converted."""
+        if isinstance(self.points, Cloud):
+            return count * (int(self.points.dtype.itemsize) * (count if self.is_matrix else self.points.width) + 8)
+        read, converted = self.nbytes // self.n, len(self.space.centre) * (4 if self.points.dtype.itemsize < 4 else 8)
+        return count * (read + (read if self.points.dtype == np.float32 else max(read, converted)))
+
+    def take(self, rows: slice | Indices) -> "Rows":
+        if isinstance(self.points, Cloud) and self.is_matrix:
+            matrix = self.points.rows[(rows, rows) if isinstance(rows, slice) else np.ix_(rows, rows)]
+            return Rows(self.space, Cloud(np.ascontiguousarray(matrix), self.points.scale[rows], converted=True))
+        some = self.points.take(rows)
+        is_copy = isinstance(some, Cloud) and not isinstance(rows, slice) and some.card is None
+        return Rows(self.space, dataclasses.replace(cast(Cloud, some), converted=True) if is_copy else some)
+
+    def subset(self, rows: Indices, settings: Settings) -> tuple["Rows", Settings]:
+        """Return a copy of some rows, if it fits, and the settings for work on it while these rows are still held."""
+        settings = after_spending(settings, self.converted_bytes, "the converted rows")
+        settings.require(self.copy_bytes(len(rows)), f"a copy of {len(rows):,} rows")
+        return self.take(rows).loaded(settings), settings
+
+    def loaded(self, settings: Settings, advice: str = "") -> "Rows":
+        """`advice` says how the caller can do without gathering a Dask array."""
         if not isinstance(self.points, Chunked):
             return self
-        require(2 * self.nbytes, settings.free_memory(), "gathering the Dask array (method='coreset' does not)")
-        return Rows(self.space, load(settings, self.points.delayed()))
+        settings.require(self.copy_bytes(self.n), "gathering the Dask array" + (advice and f" ({advice})"))
+        return Rows(self.space, dataclasses.replace(load(settings, self.points.delayed()), converted=True))
 
-    def cloud(self, settings: Settings) -> Cloud:
-        return cast(Cloud, self.loaded(settings).points)
+    def cloud(self, settings: Settings, advice: str = "") -> Cloud:
+        return cast(Cloud, self.loaded(settings, advice).points)
 
     def seconds(self, pairs: float) -> float:
         """Return one core's time for that many screened distances."""
@@ -55,20 +86,47 @@ class Rows(NamedTuple):
         return executor(settings, self.seconds(pairs), self.nbytes + ROW_BYTES * self.n, ("distance",), card)
 
 
+def after_spending(settings: Settings, size: int, purpose: str) -> Settings:
+    """Refuse `size` bytes that do not fit. Else return the settings for the work during which they are held."""
+    settings.require(size, purpose)
+    if settings.memory_limit is None:
+        return settings
+    return dataclasses.replace(settings, memory_limit=max(settings.memory_limit - size, 1))
+
+
+def after_options(settings: Settings, n: int, X: Any, **options: Any) -> Settings:
+    """`after_spending`, for options that have a value for each row. Call it before they are read."""
+    given = {name: values for name, values in options.items() if values is not None}
+    if not given:
+        return settings
+    index, purpose = row_index(X), f"reading {' and '.join(given)} for {n:,} rows"
+    matched = any(
+        isinstance(values, Mapping)
+        or (labels.is_labelled(values) and index is not None and not same_index(values.index, index))
+        for values in given.values()
+    )
+    kept, passing = KEPT_OPTION_BYTES * len(given) * n, MATCHED_OPTION_BYTES if matched else READ_OPTION_BYTES
+    settings.require(kept + passing * n, purpose)
+    return after_spending(settings, kept, purpose)
+
+
 def as_matrix(X: Any) -> Rows:
     if arrays.is_sparse(X):
         raise TypeError("X must be dense for metric='precomputed': diversity needs every distance")
-    matrix = arrays.as_table(X, "X")
+    matrix = table = arrays.as_table(X, "X")
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"X must be square for metric='precomputed', but has shape {matrix.shape}")
     matrix = arrays.as_floats(matrix)
     if matrix.diagonal().any():
-        require(matrix.nbytes, current().free_memory(), "a copy of X without its diagonal")
-        np.fill_diagonal(matrix := matrix.copy(), 0)
+        if np.may_share_memory(matrix, table):
+            current().require(matrix.nbytes, "a copy of X without its diagonal")
+            matrix = matrix.copy()
+        np.fill_diagonal(matrix, 0)
     matrix = arrays.as_distances(matrix, "X")
     if not arrays.is_symmetric(matrix, arrays.ASYMMETRY):
         raise ValueError("X must be symmetric for metric='precomputed'")
-    return Rows(Space(Metric.GIVEN, 0, np.empty(0), float(matrix.max())), Cloud.unscaled(matrix))
+    cloud = Cloud(matrix, np.ones(len(matrix)), converted=not np.may_share_memory(matrix, table))
+    return Rows(Space(Metric.GIVEN, 0, np.empty(0), float(matrix.max())), cloud)
 
 
 def as_rows(X: Any, metric: str, settings: Settings) -> Rows:

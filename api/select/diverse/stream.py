@@ -8,31 +8,35 @@ geometric series. The rest of the room holds the next farthest points.
 """
 
 import os
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift import arrays, points
-from coresift.dispatch.settings import current, positive_integer
+from coresift.dispatch.settings import Settings, config, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.ids import object_array
-from coresift.io.archive import Format
+from coresift.io.archive import Format, expect, packed_ids, unpacked_ids
 from coresift.kernels.distance import Cloud, Indices, Metric, Space, Stops
 from coresift.kernels.distance.host import Ground
 from coresift.kernels.distance.host.farthest import farthest
 from coresift.select.diverse.dispersed import as_effort, solve, value_of
 from coresift.select.diverse.farthest import from_start
 from coresift.select.diverse.max_sum import best_swaps, max_sum
-from coresift.select.diverse.pool import Task
-from coresift.select.diverse.rows import OBJECTIVES, Rows, as_rows, on_one_device
-from coresift.select.result import Selection
-from coresift.select.rules import as_rules, one_for_each
+from coresift.select.diverse.pool import Task, plain_rules
+from coresift.select.diverse.rows import OBJECTIVES, Rows, after_options, after_spending, as_rows, on_one_device
+from coresift.select.result import Selection, by_index, index_labels, row_index
+from coresift.select.rules import one_for_each
 
 FORMAT = Format("coreset_stream_format", 1, "a saved CoresetStream")
 DOUBLE = {Metric.SQEUCLIDEAN: 4, Metric.COSINE: 4}  # their roots are the metrics
 KEPT_PER_PICK, FEWEST_KEPT = 8, 256
 SLICE_PER_KEPT, SHORTEST_SLICE = 8, 8192
+HELD_BYTES = 64  # beside a row: its position and its id
+WRITTEN_AT_ONCE = 2**24  # bytes, which numpy.savez copies
 
 
 class Held(NamedTuple):
@@ -41,17 +45,36 @@ class Held(NamedTuple):
     rows: NDArray[Any]
     positions: Indices
     ids: NDArray[Any]
+    labelled: NDArray[np.bool_]
+    """Where it is False, the row came without a label, and its position is its id."""
 
     @property
     def n(self) -> int:
         return len(self.positions)
 
-    def take(self, places: slice | Indices) -> "Held":
-        return Held(self.rows[places].copy(), self.positions[places].copy(), self.ids[places].copy())
+    def take(self, places: Indices) -> "Held":
+        return Held._make(column[places] for column in self)
+
+    def view(self, first: int, last: int) -> "Held":
+        return Held._make(column[first:last] for column in self)
 
 
 def _joined(pieces: list[Held]) -> Held:
     return Held(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def _bytes_of(pieces: list[Held]) -> int:
+    """Return the memory of `_joined`."""
+    itemsize = np.result_type(*(piece.rows.dtype for piece in pieces)).itemsize
+    return sum(piece.rows.size * itemsize + HELD_BYTES * piece.n for piece in pieces)
+
+
+def _refuse_rounding(pieces: list[Held]) -> None:
+    """Joined with rows of another type, large integers would become floats before `as_floats` can object."""
+    if np.result_type(*(piece.rows.dtype for piece in pieces)).kind == "f":
+        for rows in (piece.rows for piece in pieces if piece.rows.dtype.kind in "iu"):
+            if max(int(rows.max()), -int(rows.min())) > arrays.EXACT_INTEGERS:
+                raise ValueError("integers beyond 2**53 cannot go with rows of another type; give all batches one type")
 
 
 class State(NamedTuple):
@@ -62,13 +85,13 @@ class State(NamedTuple):
     anchors: int = 0
     threshold: float = 0.0
     has_ids: bool = False
+    """Whether the option was given. Frames bring their index without it."""
     columns: int = 0
     names: list[str] | None = None
 
 
 def _plain_task(n: int, k: int, summing: bool) -> Task:
-    everyone = np.arange(n)
-    return Task(as_rules(n, everyone, k, None, None, None, None), everyone[:0], summing, None, 0, 0)
+    return Task(plain_rules(n, k), np.empty(0, np.int64), summing, None, 0, 0)
 
 
 def _keep_far(
@@ -120,15 +143,31 @@ class CoresetStream:
     def __init__(
         self, k: int, objective: str = "max_min", metric: str = "euclidean", *, size: int | None = None
     ) -> None:
-        self.k, self.objective = positive_integer(k, "k"), arrays.choice(objective, "objective", OBJECTIVES)
-        self.metric = arrays.choice(metric, "metric", [name for name in points.METRICS if name != "precomputed"])
-        self.size = max(FEWEST_KEPT, KEPT_PER_PICK * self.k) if size is None else positive_integer(size, "size")
+        self._k, self._objective = positive_integer(k, "k"), arrays.choice(objective, "objective", OBJECTIVES)
+        self._metric = arrays.choice(metric, "metric", [name for name in points.METRICS if name != "precomputed"])
+        self._size = max(FEWEST_KEPT, KEPT_PER_PICK * self.k) if size is None else positive_integer(size, "size")
         if self.size < 2 * self.k:
             raise ValueError(f"size is {size:,}, but must be at least 2 k, {2 * self.k:,}")
         self._state = State([], [])
 
     def __repr__(self) -> str:
         return f"<CoresetStream: {self.objective}, k = {self.k:,}, {self.n_seen:,} rows seen>"
+
+    @property
+    def k(self) -> int:
+        return self._k
+
+    @property
+    def objective(self) -> str:
+        return self._objective
+
+    @property
+    def metric(self) -> str:
+        return self._metric
+
+    @property
+    def size(self) -> int:
+        return self._size
 
     @property
     def n_seen(self) -> int:
@@ -147,43 +186,80 @@ class CoresetStream:
         names = state.names or new.names
         return state._replace(seen=state.seen + new.seen, has_ids=new.has_ids, columns=new.columns, names=names)
 
-    def _as_rows(self, held: Held, columns: int) -> Rows:
-        if self.metric != "jaccard":
-            return as_rows(held.rows, self.metric, current())
-        return Rows(Space(Metric.JACCARD, columns, np.zeros(held.rows.shape[1]), 0.0), Cloud.unscaled(held.rows))
+    def _together(self, pieces: list[Held], settings: Settings) -> tuple[Held, Settings]:
+        """Join pieces, if that fits, and return the settings for work on the result."""
+        purpose = f"joining the stream's {sum(piece.n for piece in pieces):,} rows"
+        settings = after_spending(settings, _bytes_of(pieces), purpose)
+        return _joined(pieces), settings
+
+    def _as_rows(self, held: Held, columns: int, settings: Settings) -> Rows:
+        if self.metric == "jaccard":
+            space = Space(Metric.JACCARD, columns, np.zeros(held.rows.shape[1]), 0.0)
+            return Rows(space, Cloud.unscaled(held.rows))
+        with config(memory_limit=settings.memory_limit):
+            return as_rows(held.rows, self.metric, settings)
 
     def update(self, X: Any, *, ids: Any = None) -> Self:
-        """Take in a batch, with integer or text `ids` for all batches or for none. A failure changes nothing."""
+        """Take in a batch, with integer or text `ids` for all batches or for none. A failure changes nothing.
+
+        Without `ids`, a frame's rows go by its index, and other rows by their positions in the stream.
+        """
         if tuple(getattr(X, "shape", ()))[:1] == (0,) or (isinstance(X, list) and not X):
             return self
-        rows = arrays.as_table(X, "X", sparse=self.metric == "jaccard")
-        new = State([], [], rows.shape[0], has_ids=ids is not None, columns=rows.shape[1], names=arrays.column_names(X))
-        state, (_, _, (cloud,)) = self._joining(new, "X"), points.as_points(self.metric, X=rows)
-        assert isinstance(cloud, Cloud)
-        positions = self.n_seen + np.arange(new.seen)
-        labels = positions if ids is None else object_array(one_for_each(ids, "ids", new.seen).tolist())
-        if ids is not None and not {*map(type, labels)} <= {int, str}:
-            raise TypeError("ids must be integers or text")
-        self._state = self._absorb(state, Held(cloud.rows if self.metric == "jaccard" else rows, positions, labels))
+        X = points.latitude_first(X) if self.metric == "haversine" else X
+        table, index = arrays.as_table(X, "X", sparse=self.metric == "jaccard"), row_index(X)
+        if arrays.is_sparse(table):
+            table = arrays.as_sparse(table, "X")
+        (n, columns), metric = table.shape, Metric[self.metric.upper()]
+        new = State([], [], n, has_ids=ids is not None, columns=columns, names=arrays.column_names(X))
+        state, settings = self._joining(new, "X"), current()
+        if metric == Metric.HAVERSINE and columns != 2:
+            raise ValueError(f"haversine takes two columns, latitude and longitude in degrees, but X has {columns}")
+        settings = after_options(settings, n, X, ids=ids)
+        given = None if ids is None else one_for_each(by_index(ids, index, "ids", "row of X"), "ids", n)
+
+        def piece(first: int, last: int) -> Held:
+            settings.require(HELD_BYTES * (last - first), f"taking {last - first:,} rows into the stream")
+            rows, positions = table[first:last], self.n_seen + np.arange(first, last)
+            cloud = points.encode(rows, metric, "X", first)
+            if given is None:
+                labels = positions if index is None else index_labels(index[first:last])
+            elif not {*map(type, labels := object_array(given[first:last].tolist()))} <= {int, str}:
+                raise TypeError("ids must be integers or text")
+            labelled = np.full(last - first, given is not None or index is not None)
+            return Held(cloud.rows if metric == Metric.JACCARD else rows, positions, labels, labelled)
+
+        self._state = self._absorb(state, n, piece, settings)
         return self
 
-    def _absorb(self, state: State, new: Held) -> State:
+    def _absorb(self, state: State, n: int, piece: Callable[[int, int], Held], settings: Settings) -> State:
+        """Take in `n` rows, a slice at a time, so that memory does not grow with `n`."""
         length, first = max(SHORTEST_SLICE, SLICE_PER_KEPT * self.size), 0
-        while (last := first + length - sum(piece.n for piece in state.waiting)) <= new.n:
-            held = _joined([*state.kept, *state.waiting, Held(*(column[first:last] for column in new))])
-            rows = self._as_rows(held, state.columns)
-            with rows.opened(current(), rows.n * self.size) as run:
-                keep = _keep_heavy if self.objective == "max_sum" else _keep_far
-                marks = {"anchors": state.anchors, "threshold": state.threshold}
-                kept, anchors, threshold = on_one_device(run, rows, self.size, keep, k=self.k, size=self.size, **marks)
-            state, first = (
-                state._replace(kept=[held.take(kept)], waiting=[], anchors=anchors, threshold=threshold),
-                last,
-            )
-        waiting = [*state.waiting, new.take(slice(first, None))] if first < new.n else state.waiting
-        while len(waiting) > 1 and waiting[-2].n <= waiting[-1].n:  # so that single rows make few pieces
-            waiting = [*waiting[:-2], _joined(waiting[-2:])]
-        return state._replace(waiting=waiting)
+        while (last := first + max(length - sum(own.n for own in state.waiting), 1)) <= n:
+            state, first = self._shrunk(state, piece(first, last), settings), last
+        if first == n:
+            return state
+        rest = piece(first, n)
+        _refuse_rounding([*state.kept, *state.waiting, rest])
+        joining, count = [rest], rest.n
+        for earlier in reversed(state.waiting):  # so that single rows make few pieces
+            if earlier.n > count:
+                break
+            joining, count = [earlier, *joining], count + earlier.n
+        untouched = state.waiting[: len(state.waiting) + 1 - len(joining)]
+        return state._replace(waiting=[*untouched, self._together(joining, settings)[0]])
+
+    def _shrunk(self, state: State, new: Held, settings: Settings) -> State:
+        """Return the state after a full slice: the waiting rows and `new`."""
+        _refuse_rounding(pieces := [*state.kept, *state.waiting, new])
+        held, settings = self._together(pieces, settings)
+        settings = after_spending(settings, 2 * _bytes_of([held.view(0, self.size)]), "the rows that the stream keeps")
+        rows = self._as_rows(held, state.columns, settings)
+        with rows.opened(settings, rows.n * self.size) as run:
+            keep = _keep_heavy if self.objective == "max_sum" else _keep_far
+            marks = {"anchors": state.anchors, "threshold": state.threshold}
+            kept, anchors, threshold = on_one_device(run, rows, self.size, keep, k=self.k, size=self.size, **marks)
+        return state._replace(kept=[held.take(kept)], waiting=[], anchors=anchors, threshold=threshold)
 
     def merge(self, other: "CoresetStream") -> Self:
         """Take in another stream, which stays as it is. Its rows count as coming after this one's."""
@@ -192,9 +268,11 @@ class CoresetStream:
         if (theirs := (other.k, other.objective, other.metric)) != (ours := (self.k, self.objective, self.metric)):
             raise ValueError(f"the streams must have the same k, objective and metric, but have {ours} and {theirs}")
         if other.n_seen:
-            state, held = self._joining(other._state, "other"), _joined(other._state.kept + other._state.waiting)
+            state = self._joining(other._state, "other")
+            held, settings = self._together(other._state.kept + other._state.waiting, current())
             positions = held.positions + self.n_seen
-            self._state = self._absorb(state, Held(held.rows, positions, held.ids if state.has_ids else positions))
+            held = held._replace(positions=positions, ids=np.where(held.labelled, held.ids, positions))
+            self._state = self._absorb(state, held.n, held.view, settings)
         return self
 
     def result(self, *, effort: int | None = None, random_state: int | np.random.Generator | None = 0) -> Selection:
@@ -204,47 +282,70 @@ class CoresetStream:
         """
         if not self.n_seen:
             raise ValueError("the stream has no rows yet")
-        held = _joined(self._state.kept + self._state.waiting)
+        held, settings = self._together(self._state.kept + self._state.waiting, current())
+        settings = after_spending(settings, _bytes_of([held.view(0, self.k)]), "the picked rows")
         summing, seed = self.objective == "max_sum", arrays.seed_of(random_state)
         task = _plain_task(held.n, min(self.k, held.n), summing)._replace(effort=as_effort(effort), seed=seed % 2**63)
-        found = solve(self._as_rows(held, self._state.columns), task, None, 0, current())
-        rows, positions, ids = held.take(found.picks)
+        found = solve(self._as_rows(held, self._state.columns, settings), task, settings)
+        rows, positions, ids, _ = held.take(found.picks)
         if self.metric == "jaccard":
-            rows = np.unpackbits(rows.view(np.uint8), axis=1, count=self._state.columns, bitorder="little").view(
-                np.bool_
-            )
-        ids = ids.astype(np.int64) if all(isinstance(i, int) and abs(i) < 2**63 for i in ids.tolist()) else ids
+            settings.require(len(rows) * self._state.columns, "the picked rows as booleans")
+            bits = np.unpackbits(rows.view(np.uint8), axis=1, count=self._state.columns, bitorder="little")
+            rows = bits.view(np.bool_)
+        ids = ids.astype(np.int64) if all(type(i) is int and abs(i) < 2**63 for i in ids.tolist()) else ids
         return Selection(positions, ids, found.gains, value_of(found.gains, summing), rows=rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the stream to a file, whole or not at all. It is a NumPy ``.npz`` archive with no pickle in it."""
-        state, pieces = self._state, self._state.kept + self._state.waiting
-        held = _joined(pieces) if pieces else Held(np.empty((0, 0)), np.empty(0, np.int64), np.empty(0))
+        state, pieces, none = self._state, self._state.kept + self._state.waiting, np.empty(0, np.int64)
+        held = Held(np.empty((0, 0)), none, none, none.astype(np.bool_))
+        if pieces:
+            held, settings = self._together(pieces, current())
+            settings.require(min(held.rows.nbytes, WRITTEN_AT_ONCE), "writing the stream's rows")
         header = {"k": self.k, "objective": self.objective}
         header |= {"metric": self.metric, "size": self.size, "seen": state.seen, "anchors": state.anchors}
         header |= {"threshold": state.threshold, "kept": sum(piece.n for piece in state.kept)}
         header |= {"columns": state.columns, "names": state.names, "ids": held.ids.tolist() if state.has_ids else None}
-        FORMAT.write(path, header, rows=held.rows, positions=held.positions)
+        index = {}
+        if held.labelled.any() and not state.has_ids:
+            index = {"labelled": held.labelled, "labels": packed_ids(held.ids[held.labelled])}
+        FORMAT.write(path, header, rows=held.rows, positions=held.positions, **index)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a stream that `save` wrote."""
         with FORMAT.reading(path) as (header, archive):
-            return cls._restored(header, archive["rows"], archive["positions"])
+            return cls._restored(header, _saved_rows(header, archive))
 
     @classmethod
-    def _restored(cls, header: dict[str, Any], rows: NDArray[Any], positions: Indices) -> Self:
+    def _restored(cls, header: dict[str, Any], held: Held) -> Self:
         stream = cls(header["k"], header["objective"], header["metric"], size=header["size"])
-        has_ids, kept, anchors = header["ids"] is not None, int(header["kept"]), int(header["anchors"])
-        held = Held(rows, positions.astype(np.int64), object_array(header["ids"]) if has_ids else positions)
-        if rows.ndim != 2 or not len(rows) == held.n == len(held.ids) >= kept >= anchors >= 0 or kept > stream.size:
-            raise ValueError("its parts disagree")
-        pieces = [[piece] * bool(piece.n) for piece in (held.take(slice(kept)), held.take(slice(kept, None)))]
-        counts, columns = (int(header["seen"]), anchors, float(header["threshold"])), int(header["columns"])
-        packed = stream.metric == "jaccard"
-        if held.n and (
-            rows.shape[1] != (-(-columns // 32) if packed else columns) or (packed and rows.dtype != np.uint32)
-        ):
-            raise ValueError("its rows are not of its columns")
-        stream._state = State(pieces[0], pieces[1], *counts, has_ids, columns, header["names"])
+        seen, kept, anchors, columns = (int(header[name]) for name in ("seen", "kept", "anchors", "columns"))
+        threshold, names, packed = float(header["threshold"]), header["names"], stream.metric == "jaccard"
+        expect(seen >= held.n >= kept >= anchors >= 0 and kept <= stream.size and bool(seen) == bool(held.n))
+        expect(threshold >= 0 and (names is None or all(isinstance(name, str) for name in names)))
+        if held.n:
+            expect(held.rows.shape[1] == (-(-columns // 32) if packed else columns))
+            expect(held.rows.dtype == np.uint32 if packed else held.rows.dtype.kind in "biuf")
+        if stream.metric == "haversine" and names:
+            ordered = points.latitude_first(pa.table([[]] * len(names), names=names)).column_names
+            if ordered != names:  # 0.4.0 took such columns by position, so its distances mean nothing
+                held, names, anchors, threshold = held._replace(rows=held.rows[:, ::-1]), ordered, 0, 0.0
+        pieces = [[piece] * bool(piece.n) for piece in (held.view(0, kept), held.view(kept, held.n))]
+        has_ids = header["ids"] is not None
+        stream._state = State(pieces[0], pieces[1], seen, anchors, threshold, has_ids, columns, names)
         return stream
+
+
+def _saved_rows(header: dict[str, Any], archive: Mapping[str, NDArray[Any]]) -> Held:
+    rows, positions = archive["rows"], archive["positions"].astype(np.int64)
+    expect(rows.ndim == 2 and positions.shape == rows.shape[:1])
+    ids, labelled = positions, np.full(len(rows), header["ids"] is not None)
+    if header["ids"] is not None:
+        ids = object_array(header["ids"])
+    elif "labels" in archive:
+        labels, labelled = unpacked_ids(archive["labels"]), archive["labelled"].astype(np.bool_)
+        ids = positions.astype(labels.dtype)
+        ids[labelled] = labels
+    expect(ids.shape == labelled.shape == positions.shape)
+    return Held(rows, positions, ids, labelled)

@@ -1,5 +1,6 @@
 """Steps on rows under a metric that are the same for both twins."""
 
+import copy
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,14 +21,32 @@ FEWEST_SCREENED = 4  # pairs for each row of either side: with fewer, packing it
 class Ground:
     """A cloud on one device. For `Metric.GIVEN` it is square and symmetric, with zeros on its diagonal."""
 
-    def __init__(self, points: tuple[Space, Cloud], hardware: Hardware) -> None:
+    def __init__(self, points: tuple[Space, Cloud], hardware: Hardware, share: float = 1.0) -> None:
+        """`share` is its part of the free memory, where several work at once."""
         (self.space, self.host), self.hardware, self.twin = points, hardware, twin_of(hardware)
         needed = self.host.bytes_to_reach(hardware) + ROW_BYTES * len(self.host)
         require(needed, free := hardware.free_memory(), f"searching {len(self.host):,} rows")
-        self.cloud, self._spare = self.host.on(hardware), free - needed
+        self.cloud, self._spare = self.host.on(hardware), max(int(free * share) - needed, 0)
+        self._left = free - needed
 
     def __len__(self) -> int:
         return len(self.host)
+
+    @property
+    def spare(self) -> int:
+        """The bytes that blocks and batches may take."""
+        return self._spare
+
+    def beside(self, size: int, purpose: str) -> "Ground":
+        """Return this ground for work during which `size` more bytes are held, or refuse that."""
+        require(size, self._left, purpose)
+        less = copy.copy(self)
+        less._spare, less._left = max(self._spare - size, 0), self._left - size
+        return less
+
+    def packed_bytes(self, rows: int) -> int:
+        """Return the size of the screen's copy of so many rows."""
+        return 0 if self.space.metric == Metric.GIVEN else 4 * (self.host.width + 1) * rows
 
     def part(self, rows: slice) -> Cloud:
         """Return a run of the rows, on the device."""
@@ -101,4 +120,8 @@ class Ground:
 
     def gaps(self, rows: Indices, others: Indices, crew: Crew) -> Reals:
         """Return each row's least distance to `others`."""
-        return self.nearest(self.host.take(rows), others, 1, np.inf, crew)[0][:, 0]
+        height, gaps = max(self._spare // (32 * self.host.width + 256), LEAST_SLAB), np.empty(len(rows))
+        for top in range(0, len(rows), height):
+            some = slice(top, top + height)
+            gaps[some] = self.nearest(self.host.take(rows[some]), others, 1, np.inf, crew)[0][:, 0]
+        return gaps

@@ -65,6 +65,7 @@ class _Rounds:
         listed, distances, seen = above(floor)
         self._closing = self._closing[:0]
         if pairs := listed.shape[0] * len(self._picks) - seen:
+            ground.beside(ground.packed_bytes(len(self._picks)), f"comparing rows with {len(self._picks):,} picks")
             picks = Side(self._cloud, hardware.upload(self._picks))
             ground.update(Side(self._cloud, listed), picks, pairs, self._found, self._crew)
             listed, distances, _ = above(floor)

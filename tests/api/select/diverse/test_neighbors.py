@@ -68,6 +68,6 @@ def test_one_flat_query_is_a_row():
 
 def test_reordered_columns_are_refused():
     frame = pd.DataFrame({"a": [0, 1], "b": [5, 9]})
-    for queries in (frame[["b", "a"]].iloc[0], pa.table(frame[["b", "a"]])):
+    for queries in (frame[["b", "a"]], pa.table(frame[["b", "a"]])):
         with pytest.raises(ValueError, match="different orders"):
             cs.diverse_neighbors(frame, queries, 1)
