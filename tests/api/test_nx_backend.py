@@ -188,7 +188,7 @@ suites = [f"networkx.algorithms.centrality.tests.test_{name}_centrality" for nam
 others = ["link_analysis.tests.test_pagerank", "tests.test_cluster"]
 others += ["components.tests.test_connected", "components.tests.test_weakly_connected"]
 suites += [f"networkx.algorithms.{name}" for name in others]
-status = pytest.main(["-q", "-p", "no:cacheprovider", "-k", "not loopback", "--pyargs", *suites])
+status = pytest.main(["-q", "-p", "no:cacheprovider", "--pyargs", *suites])
 print(json.dumps(counts))
 sys.exit(status)
 """
