@@ -1,7 +1,6 @@
 """``coresift train``."""
 
 import enum
-import math
 import sys
 from pathlib import Path
 from time import perf_counter
@@ -68,12 +67,15 @@ def _model(kind: Kind, settings: dict[str, Any], with_losses: bool = False) -> "
 
 
 def _print_scores(model: "cs.ImplicitALS | cs.ExplicitALS", test: "cs.Ratings") -> None:
-    own, baseline = (cs.evaluate(model, test, TOP, baseline=plain) for plain in (False, True))
-    errors = [name for name in own if name in ("rmse", "mae")]
-    names = errors + [name for name in own if name not in errors and not math.isnan(own[name])]
-    if not names:
+    from coresift.recommend.evaluation import NothingToScoreError
+
+    try:
+        own, baseline = (cs.evaluate(model, test, TOP, baseline=plain) for plain in (False, True))
+    except NothingToScoreError:
         _say("no scores: none of the held-out ratings is of a relevant item")
         return
+    errors = [name for name in own if name in ("rmse", "mae")]
+    names = errors + [name for name in own if name not in errors]
     print_table(
         {
             "held out": [name if name in errors else f"{name}@{TOP}" for name in names],
@@ -84,7 +86,7 @@ def _print_scores(model: "cs.ImplicitALS | cs.ExplicitALS", test: "cs.Ratings") 
         ".4f",
     )
     sys.stdout.flush()  # the longer fit is still to come
-    if errors and own["ndcg"] < baseline["ndcg"]:
+    if errors and "ndcg" in own and own["ndcg"] < baseline["ndcg"]:
         _say("this model predicts ratings, and its lists lose to the popular items; for lists, try --kind implicit")
 
 
@@ -105,7 +107,10 @@ def train(
     iterations: Annotated[int | None, typer.Option(min=1, help="Default: 15.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the first factors and the split.")] = 0,
     holdout: Annotated[
-        float | None, typer.Option(metavar="SHARE", help="Of the ratings, to score on. Default: 0.2; 0 for shards.")
+        float | None,
+        typer.Option(
+            metavar="SHARE", help="To score on. Default: 0.2; with --split last, one item of each user; 0 for shards."
+        ),
     ] = None,
     split: Annotated[
         Split, typer.Option(case_sensitive=False, help="Hold out any, the newest, or each user's last.")
@@ -119,9 +124,9 @@ def train(
     """Fit a model for recommendations to ratings or counts, and score it on held-out ones."""
     from coresift.io.drafts import replacing
 
-    if holdout is None:
-        holdout = 0.0 if inputs.holds_shards(files[0]) else 0.2  # a split needs all ratings in memory
-    if not 0 <= holdout < 1:
+    if holdout is None and inputs.holds_shards(files[0]):
+        holdout = 0.0  # a split needs all ratings in memory
+    if holdout is not None and not 0 <= holdout < 1:
         raise ValueError(f"--holdout must be a share from 0 to below 1, such as 0.2, not {holdout:g}")
     settings = {
         "factors": factors,
@@ -136,7 +141,7 @@ def train(
     with place.taken():
         start = perf_counter()
         ratings, notes, value_name = inputs.ratings_in(files, columns, text)
-        if holdout and split is Split.time and not ratings.has_times:
+        if holdout != 0 and split is Split.time and not ratings.has_times:
             raise ValueError(f"{files[0]}: --split time needs a column of times; give --time, or another --split")
         notes.append(f"{title}: {inputs.size_of(ratings)}; read in {perf_counter() - start:.2f} s")
         if kind is None:
@@ -145,7 +150,7 @@ def train(
             )
             notes.append(f"kind: {kind}, because {reason} (--kind overrides this)")
         model = _model(kind, settings, plot is not None)
-        parts = cs.split(ratings, holdout, method=split.value, random_state=seed) if holdout else None
+        parts = cs.split(ratings, holdout, method=split.value, random_state=seed) if holdout != 0 else None
         for note in notes:
             _say(note)
 

@@ -11,6 +11,7 @@ import numpy as np
 from coresift.io.archive import Format, expect
 from coresift.kernels.als import Singles
 from coresift.partitioned.streaming import pieces
+from coresift.recommend.members import check_factors
 from coresift.recommend.training import Half
 
 FORMAT = Format("coresift_checkpoint_format", 1, "a checkpoint of a coresift fit")
@@ -45,7 +46,9 @@ class Checkpoint:
             )
             progress = Progress(int(header["done"]), factors, list(map(float, header["losses"])))
             expect(not ours or [array.shape for array in factors] == self._shapes)
-            expect(all(array.dtype == np.float32 for array in factors))
+            expect(progress.done >= 0 and all(array.dtype == np.float32 for array in factors))
+            for array in factors:
+                check_factors(array, "its factors")
         if not ours:
             raise ValueError(f"{self._path}: is a checkpoint of other ratings or settings; delete it, or name another")
         if progress.done > iterations:

@@ -2,20 +2,26 @@
 
 import numbers
 import os
+import sys
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
+from coresift import arrays
 from coresift.dispatch.settings import Settings, current
 from coresift.io.archive import File, arrays_of
 from coresift.kernels.als import Singles
+from coresift.kernels.distance import Indices
 from coresift.recommend.history import History
 from coresift.recommend.implicit import START, ImplicitALS
 from coresift.recommend.model import Callback, Seed
 from coresift.recommend.ratings import Rated
-from coresift.recommend.serving import Ranked
+from coresift.recommend.serving import Ranked, candidates
 from coresift.recommend.storage import FORMAT
 from coresift.recommend.training import ITEMS, USERS, Half
 
@@ -27,10 +33,37 @@ def _with_suffix(file: File) -> File:
     return f"{os.fspath(file).removesuffix('.npz')}.npz" if isinstance(file, str | os.PathLike) else file
 
 
+class ItemOutOfRangeError(IndexError, ValueError):
+    """A column number that the model's matrix does not have. `implicit` raises `IndexError` for it."""
+
+
+def _warn_of_format(matrix: Any) -> None:
+    """Warn as `implicit` does: with its own category, if the program has imported that to filter or catch it."""
+    if arrays.is_sparse(matrix) and matrix.format != "csr":
+        category = getattr(sys.modules.get("implicit.utils"), "ParameterWarning", scipy.sparse.SparseEfficiencyWarning)
+        warnings.warn(
+            f"user_items is a {matrix.format.upper()} matrix, which is converted to CSR", category, stacklevel=3
+        )
+
+
+def _completed(found: Ranked, items: Indices, N: int) -> Ranked:
+    """Fill lists of numbers up to `N` with the `items` that they lack, which score −inf."""
+    ids, scores = found
+    if ids.ndim == 1:
+        missing = 0, min(N, len(items)) - len(ids)
+        ids, scores = np.pad(ids, missing, constant_values=-1), np.pad(scores, missing, constant_values=-np.inf)
+    rows = np.atleast_2d(ids)
+    for short in np.flatnonzero((rows[:, -1:] < 0).any(axis=1)):
+        row = rows[short]
+        row[row < 0] = np.setdiff1d(items[: len(row)], row)[: np.count_nonzero(row < 0)]
+    return ids, scores
+
+
 class AlternatingLeastSquares(ImplicitALS):
     """`ImplicitALS` for programs that were written for ``implicit.als.AlternatingLeastSquares``.
 
     As there, a second `fit` goes on from the first, `save` adds ``.npz`` to a name, and there is no seed by default.
+    A partial fit solves from the ratings that it is given alone, and `iterations` may be 0.
 
     Parameters
     ----------
@@ -56,6 +89,8 @@ class AlternatingLeastSquares(ImplicitALS):
     >>> model.recommend(0, plays[0], N=5)[0]
     array([2], dtype=int32)
     """
+
+    _fewest_iterations, _refits_from_history = 0, False
 
     def __init__(
         self,
@@ -120,9 +155,18 @@ class AlternatingLeastSquares(ImplicitALS):
         self, user_items: Any, show_progress: bool | None = None, callback: Callback | None = None, **options: Any
     ) -> Self:
         """As `ImplicitALS.fit`."""
+        _warn_of_format(user_items)
         return super().fit(
             user_items, None if show_progress is None else bool(show_progress), callback or self.fit_callback, **options
         )
+
+    def _seen_counts(self, users: Indices) -> Indices:
+        if not self._history and self._active(users).any():
+            raise ValueError(
+                "this model has only factors, and does not know what its users have seen; pass user_items to "
+                "recommend, or filter_already_liked_items=False"
+            )
+        return super()._seen_counts(users)
 
     def _narrow(self, side: int, found: Ranked) -> Ranked:
         """`implicit`'s compiled evaluation takes only 32-bit numbers."""
@@ -139,9 +183,20 @@ class AlternatingLeastSquares(ImplicitALS):
         items: Any = None,
         **place: Any,
     ) -> Ranked:
-        """As `ImplicitALS.recommend`."""
+        """As `ImplicitALS.recommend`. As in `implicit`, `items` must be columns of the fitted matrix, and all of them
+        are listed: those that were seen or have no ratings come last, with the score −inf."""
+        catalogue = self._side(ITEMS)
+        if items is not None:
+            asked = catalogue.find(items, "items")
+            if catalogue.numbered and (asked.places < 0).any():
+                unknown = asked.ids.tolist()[np.argmax(asked.places < 0)]
+                raise ItemOutOfRangeError(f"items holds {unknown!r}, but the items are 0 to {len(catalogue) - 1}")
+            items = asked.ids
         options = bool(filter_already_liked_items), filter_items, bool(recalculate_user), items
-        return self._narrow(ITEMS, super().recommend(userid, user_items, N, *options, **place))
+        found = super().recommend(userid, user_items, N, *options, **place)
+        if items is not None and catalogue.numbered:
+            found = _completed(found, np.flatnonzero(candidates(catalogue, items, filter_items)), N)
+        return self._narrow(ITEMS, found)
 
     def similar_items(self, *arguments: Any, **options: Any) -> Ranked:
         """As `ImplicitALS.similar_items`."""
@@ -152,12 +207,18 @@ class AlternatingLeastSquares(ImplicitALS):
         return self._narrow(USERS, super().similar_users(*arguments, **options))
 
     def _norms(self, side: int) -> NDArray[Any]:
-        return np.asarray(np.maximum(np.linalg.norm(self._side(side).factors, axis=1), LEAST_NORM))
+        factors = self._side(side).factors
+        squares = np.einsum("ij,ij->i", factors, factors, dtype=np.result_type(factors, np.float32))
+        return np.asarray(np.maximum(np.sqrt(squares), LEAST_NORM))
+
+    def _gram(self, side: int) -> NDArray[Any]:
+        self._begin()
+        return self._side(side).gram.astype(self.dtype)
 
     user_norms = property(lambda self: self._norms(USERS))
     item_norms = property(lambda self: self._norms(ITEMS))
-    XtX = property(lambda self: self._side(USERS).gram.astype(self.dtype))
-    YtY = property(lambda self: self._side(ITEMS).gram.astype(self.dtype))
+    XtX = property(lambda self: self._gram(USERS))
+    YtY = property(lambda self: self._gram(ITEMS))
 
     def to_cpu(self) -> Self:
         """Run later calls on the CPU, and return this model."""
@@ -170,7 +231,22 @@ class AlternatingLeastSquares(ImplicitALS):
         return self
 
     def save(self, fileobj_or_path: File) -> None:
-        super().save(_with_suffix(fileobj_or_path))
+        """As `ImplicitALS.save`. Before a fit, the file holds the constructor's arguments."""
+        if self._members != [None, None]:
+            super().save(_with_suffix(fileobj_or_path))
+            return
+        self._settings()
+        arguments: dict[str, Any] = {"dtype": np.dtype(self.dtype).name, "use_native": bool(self.use_native)}
+        arguments |= {"use_gpu": None if self.use_gpu is None else bool(self.use_gpu), "threads": int(self.num_threads)}
+        FORMAT.write(_with_suffix(fileobj_or_path), self._header() | {"unfitted": arguments})
+
+    @classmethod
+    def _restored(cls, header: dict[str, Any], archive: Mapping[str, NDArray[Any]]) -> Self:
+        model = super()._restored(header, archive)
+        if own := header.get("unfitted"):
+            model.dtype, model.use_native = np.dtype(own["dtype"]), own["use_native"]
+            model.use_gpu, model.num_threads = own["use_gpu"], own["threads"]
+        return model
 
     @classmethod
     def load(cls, fileobj_or_path: File) -> Self:
@@ -182,7 +258,9 @@ class AlternatingLeastSquares(ImplicitALS):
                 model = cls()
                 for name in set(THEIR_OPTIONS) & set(archive):
                     setattr(model, name, archive[name].item())
-                model.user_factors, model.item_factors = archive["user_factors"], archive["item_factors"]
+                if "user_factors" in list(archive):
+                    model.user_factors, model.item_factors = archive["user_factors"], archive["item_factors"]
         model = model if theirs else super().load(file)
-        model.dtype = model._side(USERS).factors.dtype
+        if (users := model._members[USERS]) is not None:
+            model.dtype = users.factors.dtype
         return model

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.dispatch.settings import current
 from coresift.ids import read_only
 from coresift.kernels.als import Rows, Singles, System
 from coresift.kernels.als.host import scores, sparse
@@ -17,10 +18,11 @@ from coresift.kernels.distance import Indices, Reals
 from coresift.partitioned.streaming import extent, pieces
 from coresift.recommend.history import History
 from coresift.recommend.model import LARGEST_WEIGHT, Model, Seed, weight
-from coresift.recommend.ratings import Rated
+from coresift.recommend.ratings import Rated, matched_columns
 from coresift.recommend.training import ITEMS, USERS, Half
 
 START = 0.1  # the spread of the first factors
+PAIR_BYTES = 96  # for a prediction, with the look-up of its ids
 MEAN, SPREAD, LOWEST, HIGHEST = range(4)
 
 
@@ -132,25 +134,40 @@ class ExplicitALS(Model):
         rows, system, _ = halves[USERS]
         self._scale = [system.shift, 1 / system.scale, *extent(rows.values)]
 
+    def _informed(self, side: int) -> NDArray[np.bool_]:
+        members = self._side(side)
+        own_bias = members.singles[:, side - 2]
+        nonzero = members.derived("nonzero", lambda: members.singles[:, :-2].any(axis=1) | (own_bias != 0))
+        return np.asarray(nonzero | (members.counts > 0))
+
     def _tastes(self, factors: Singles) -> Singles:
+        current().require(2 * factors.nbytes, f"comparing {len(factors):,} rows of factors")
         return factors[:, :-2].copy()
 
     def _in_unit(self, standard: NDArray[Any]) -> Reals:
-        return np.clip(self._scale[MEAN] + self._scale[SPREAD] * standard.astype(np.float64), *self.rating_range)
+        ratings = np.multiply(standard, self._scale[SPREAD], dtype=np.float64)
+        ratings += self._scale[MEAN]
+        return np.asarray(np.clip(ratings, *self.rating_range, out=ratings))
 
     def _finish(self, scores: Singles, places: Indices, active: NDArray[np.bool_]) -> Singles:
-        standard = np.where(active[:, None], scores, self._side(ITEMS).singles[places, -1])
-        return np.where(places < 0, -np.inf, self._in_unit(standard)).astype(np.float32)
+        scores[~active] = self._side(ITEMS).singles[places[~active], -1]
+        scores[:] = self._in_unit(scores)
+        scores[places < 0] = -np.inf
+        return scores
 
     def predict(self, users: Any, items: Any) -> Any:
         """Return the rating of each pair, within `rating_range`. One id goes with all of the other's.
 
-        An unknown user or item has no bias and no factors, so a pair of them gets the global mean.
+        An unknown user or item has no bias and no factors, so a pair of them gets the global mean. Two pandas Series
+        are paired by their index, in the order of `users`.
         """
+        users, items = matched_columns(users=users, items=items)
         sides = self._side(USERS), self._side(ITEMS)
         found = sides[USERS].find(users, "users"), sides[ITEMS].find(items, "items")
         if not (found[USERS].single or found[ITEMS].single or len(found[USERS].ids) == len(found[ITEMS].ids)):
             raise ValueError(f"users has {len(found[USERS].ids):,} ids, but items has {len(found[ITEMS].ids):,}")
+        pairs = max(len(query.ids) for query in found)
+        current().require(PAIR_BYTES * pairs, f"predicting {pairs:,} ratings")
         predicted = self._predicted(*np.broadcast_arrays(found[USERS].places, found[ITEMS].places))
         return float(predicted[0]) if found[USERS].single and found[ITEMS].single else predicted
 
@@ -163,11 +180,12 @@ class ExplicitALS(Model):
 
     def _columns(self, side: int, columns: int | slice, power: float) -> Singles:
         members = self._side(side)
-        return read_only(
-            members.derived(
-                str(columns), lambda: members.singles[:, columns] * np.float32(self._scale[SPREAD] ** power)
-            )
-        )
+
+        def scaled() -> Singles:
+            current().require((standard := members.singles[:, columns]).nbytes, f"scaling the {members.noun}s' factors")
+            return standard * np.float32(self._scale[SPREAD] ** power)
+
+        return read_only(members.derived(str(columns), scaled))
 
     @property
     def user_factors(self) -> Singles:

@@ -1,19 +1,26 @@
-"""The items that each user has rated, which recommendations leave out."""
+"""What each user has rated: recommendations leave it out, and partial fits add to it."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.als import Places, Rows
+from coresift.dispatch.settings import current
+from coresift.kernels.als import Places, Rows, Singles
 from coresift.kernels.als.host import sparse
 from coresift.kernels.distance import Indices
 from coresift.kernels.edges import Lists
 from coresift.kernels.edges.host.lists import joined
-from coresift.partitioned.streaming import VALUES_AT_ONCE, blocks, extent, loaded
-from coresift.shards.column import Column, release
+from coresift.partitioned.streaming import VALUES_AT_ONCE, blocks, extent, is_stored, loaded, run_length
+from coresift.recommend.stored import held_open, read_rows
 
 NO_VALUES = np.empty(0, np.float32)
+UNKNOWN = np.float32(np.inf)
+"""With its sign, this stands for a value that an older file of a model does not hold."""
+
+ENTRY_BYTES = 64  # for a rating that is merged with others, with the copies on its way
+CHANGED_USER_BYTES = 400  # for the Python objects that hold a changed user's row
 
 
 def no_entries(rows: int) -> Rows:
@@ -21,74 +28,129 @@ def no_entries(rows: int) -> Rows:
 
 
 def where(rows: Rows, chosen: NDArray[np.bool_]) -> Rows:
-    """Return some of the entries, without their values."""
+    """Return some of the entries."""
     kept = np.flatnonzero(chosen)
-    return Rows(np.searchsorted(kept, rows.offsets), rows.columns[kept], NO_VALUES)
+    values = rows.values[kept] if len(rows.values) else NO_VALUES
+    return Rows(np.searchsorted(kept, rows.offsets), rows.columns[kept], values)
 
 
-def lasting_rows(rows: Rows, lasting: bool) -> Rows:
-    """Return rows, without their values, that outlive a call: mapped from disk, or copied unless they are `lasting`."""
-    if isinstance(rows.columns, Column):
-        return Rows(rows.offsets, rows.columns.on_demand(), NO_VALUES)
-    return Rows(rows.offsets, rows.columns if lasting else rows.columns.copy(), NO_VALUES)
+def stacked(runs: list[Rows]) -> Rows:
+    """Return runs of rows, one below the other."""
+    return joined([Lists(0, run) for run in runs]).rows if runs else no_entries(0)
 
 
-def negatives(rows: Rows) -> Rows:
-    """Return the entries whose values are below 0, without the values."""
-    if extent(rows.values)[0] >= 0:
-        return no_entries(rows.n)
-    runs = (loaded(rows.run(*block)) for block in blocks(rows.counts, VALUES_AT_ONCE))
-    return joined([Lists(0, where(run, run.values < 0)) for run in runs]).rows
+def pair_keys(rows: Rows) -> Indices:
+    """Return a number for each entry that orders by row, and then by column."""
+    return np.repeat(np.arange(rows.n) << 32, rows.counts) | rows.columns
 
 
-class Pairs:
-    """Sorted rows, and beside them the users that have changed since, so that one change does not move all rows."""
+def overlaid(old: Rows, new: Rows) -> Rows:
+    """Return the entries of both, with the new value where both have one. Columns ascend in all three."""
+    if not len(old.columns):
+        return new
+    order = np.argsort(np.concatenate([pair_keys(old), pair_keys(new)]), kind="stable")
+    columns, values = np.append(old.columns, new.columns), np.append(old.values, new.values)
+    return sparse.merged(Rows(old.offsets + new.offsets, columns[order], values[order]), adding=False)
 
-    def __init__(self, rows: Rows) -> None:
-        self._rows, self._changed = rows._replace(values=NO_VALUES), dict[int, Places]()
 
-    def of(self, users: Indices) -> Rows:
-        """Return a row for each place. An unknown one has an empty row."""
-        changed = np.isin(users, [user for user in users.tolist() if user in self._changed]) if self._changed else False
-        rows = sparse.taken(self._rows, np.where((users >= self._rows.n) | changed, -1, users))
-        release(self._rows.columns)
-        if not np.any(changed):
+def liked_counts(rows: Rows) -> Indices:
+    """Return how many of each row's values are not negative."""
+    counts = rows.counts
+    if extent(rows.values)[0] < 0:
+        for first, last in blocks(counts, min(run_length(current().free_memory()), VALUES_AT_ONCE)):
+            run = rows.run(first, last)
+            counts[first:last] -= np.diff(np.searchsorted(np.flatnonzero(np.asarray(run.values) < 0), run.offsets))
+    return counts
+
+
+class History:
+    """A row of items and values for each user, ascending, in memory or in shards.
+
+    The users that have changed since the fit are held apart, so that one change does not move all rows.
+    """
+
+    def __init__(self, rows: Rows | None = None) -> None:
+        self._rows = no_entries(0) if rows is None else held_open(rows)
+        self._changed: dict[int, tuple[Places, Singles]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rows": loaded(self._rows)}
+
+    def __bool__(self) -> bool:
+        return bool(len(self._rows.columns) or self._changed)
+
+    def detach(self) -> None:
+        """Copy the rows, which shared the memory of a matrix that may change."""
+        self._rows = self._rows.mapped(np.copy)
+
+    def _changed_among(self, users: Indices) -> list[int]:
+        return [position for position, user in enumerate(users.tolist() * bool(self._changed)) if user in self._changed]
+
+    def counts(self, users: Indices) -> Indices:
+        """Return the length of each one's row."""
+        rows, offsets = np.where(users < self._rows.n, users, -1), self._rows.offsets
+        counts = np.where(rows < 0, 0, offsets[rows + 1] - offsets[rows])
+        for position in self._changed_among(users):
+            counts[position] = len(self._changed[users[position]][0])
+        return counts
+
+    def of(self, users: Indices, *, values: bool = False) -> Rows:
+        """Return a row for each user. That of −1 is empty."""
+        unchanged, changed = np.where(users < self._rows.n, users, -1), self._changed_among(users)
+        unchanged[changed] = -1
+        source = self._rows if values else self._rows._replace(values=NO_VALUES)
+        rows = read_rows(source, unchanged) if is_stored(source) else sparse.taken(source, unchanged)
+        if not changed:
             return rows
-        new = [self._changed[user] for user in users[changed].tolist()]
+        new_columns, new_values = zip(*(self._changed[user] for user in users[changed].tolist()), strict=True)
         counts = rows.counts
-        counts[changed] = sizes = list(map(len, new))
-        items = np.insert(rows.columns, np.repeat(rows.offsets[:-1][changed], sizes), np.concatenate(new))
-        return Rows(np.concatenate([[0], np.cumsum(counts)]), items, NO_VALUES)
+        counts[changed] = list(map(len, new_columns))
+        before = np.repeat(rows.offsets[changed], counts[changed])
+        return Rows(
+            np.append(0, np.cumsum(counts)),
+            np.insert(rows.columns, before, np.concatenate(new_columns)),
+            np.insert(rows.values, before, np.concatenate(new_values)) if values else NO_VALUES,
+        )
 
-    def whole(self, users: int) -> Rows:
-        return self._rows if not self._changed and users == self._rows.n else self.of(np.arange(users))
+    def at_hand(self, n_users: int) -> Rows | None:
+        """Return the rows of all users, if they are in memory as one matrix."""
+        return None if self._changed or n_users != self._rows.n or is_stored(self._rows) else self._rows
 
-    def set_users(self, users: Indices, rows: Rows) -> Places:
-        """Return the items of the pairs that these replace."""
-        before = self.of(users).columns
-        self._changed.update(zip(users.tolist(), np.split(rows.columns.copy(), rows.offsets[1:-1]), strict=False))
-        return before
+    def runs(self, n_users: int) -> Iterator[Rows]:
+        """Yield the rows of all users with their values, a few at a time."""
+        most = min(run_length(current().free_memory()), VALUES_AT_ONCE)
+        for top in range(0, n_users, most):
+            users = np.arange(top, min(top + most, n_users))
+            for first, last in blocks(self.counts(users), most):
+                yield self.of(users[first:last], values=True)
 
-    def set_items(self, items: Indices, raters: Rows, users: int, any_known: bool) -> Places:
-        """`raters` has a row of users for each of `items`. Return the users of the pairs that these replace."""
-        lost = np.empty(0, np.int64)
-        if any_known:
-            whole = self.whole(users)
-            lost = np.searchsorted(whole.offsets, np.flatnonzero(np.isin(whole.columns, items)), "right") - 1
-        touched = np.unique(np.append(lost, raters.columns)).astype(np.int64)
-        before = self.of(touched)
-        kept = (np.repeat(touched, before.counts) << 32 | before.columns)[~np.isin(before.columns, items)]
-        pairs = np.sort(np.concatenate([kept, raters.columns.astype(np.int64) << 32 | np.repeat(items, raters.counts)]))
-        offsets = np.append(np.searchsorted(pairs, touched << 32), len(pairs))
-        self.set_users(touched, Rows(offsets, pairs.astype(np.uint32), NO_VALUES))
-        return lost.astype(np.uint32)
+    def of_items(self, items: Indices, n_users: int, n_items: int) -> Rows:
+        """Return a row of users and values for each item. Unless all are −1, this reads the whole history."""
+        if not (items >= 0).any():
+            return no_entries(len(items))
+        wanted, found, size = np.zeros(n_items, np.bool_), [], 0
+        wanted[items[items >= 0]] = True
+        for run in self.runs(n_users):
+            found.append(where(run, wanted[run.columns]))
+            size += len(found[-1].columns)
+            current().require(32 * (size + n_users + n_items), f"finding the users of {len(items):,} items")
+        return sparse.taken(sparse.transposed(stacked(found), n_items), items)
 
+    def set_users(self, users: Indices, rows: Rows) -> None:
+        columns, values = (np.split(column.copy(), rows.offsets[1:-1]) for column in (rows.columns, rows.values))
+        self._changed.update(zip(users.tolist(), zip(columns, values, strict=True), strict=False))
 
-class History(NamedTuple):
-    seen: Pairs
-    disliked: Pairs
-    """Those of the seen that do not make an item popular."""
+    def require_for(self, users: Indices) -> None:
+        """Refuse a change to these users' rows that would not fit."""
+        needed = ENTRY_BYTES * int(self.counts(users).sum()) + CHANGED_USER_BYTES * len(users)
+        current().require(needed, f"changing the ratings of {len(users):,} users")
 
-    @classmethod
-    def empty(cls) -> "History":
-        return cls(Pairs(no_entries(0)), Pairs(no_entries(0)))
+    def set_items(self, items: Indices, raters: Rows, users: Indices) -> None:
+        """`raters` has a row of users for each of `items`. `users`, ascending, rate one now or did before."""
+        order = np.argsort(items)
+        raters = sparse.taken(raters, order)
+        new = sparse.transposed(
+            raters._replace(columns=np.searchsorted(users, raters.columns).astype(np.uint32)), len(users)
+        )
+        new, old = new._replace(columns=items[order][new.columns].astype(np.uint32)), self.of(users, values=True)
+        self.set_users(users, overlaid(where(old, ~np.isin(old.columns, items)), new))

@@ -8,11 +8,12 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from coresift import arrays
-from coresift.dispatch.settings import positive_integer
+from coresift.dispatch.settings import current, positive_integer
 from coresift.kernels.als import MOST_FACTORS, Rows, Singles, System
 from coresift.kernels.distance import Indices
+from coresift.labels import aligned, is_labelled
 from coresift.partitioned.streaming import extent, pieces
-from coresift.recommend.history import History, Pairs, where
+from coresift.recommend.history import History, stacked, where
 from coresift.recommend.members import Members, check_factors
 from coresift.recommend.model import LARGEST_WEIGHT, Model, Seed, weight
 from coresift.recommend.ratings import Rated
@@ -20,6 +21,7 @@ from coresift.recommend.storage import NOUNS
 from coresift.recommend.training import ITEMS, USERS, Half
 
 START = 0.01  # factors start uniformly below this. `implicit` draws the same numbers from the same seed.
+WEIGHTS_TOLERANCE = 1e-7  # what float32 can tell apart
 UNSHRUNK_BITS = 20  # larger weights are scaled down to this for float32
 
 
@@ -48,7 +50,8 @@ class ImplicitALS(Model):
     ----------
     user_ids, item_ids : numpy.ndarray
     user_factors, item_factors : numpy.ndarray or None
-        One row for each id. A score is the inner product of two. The next fit starts from factors that were assigned.
+        One row for each id. A score is the inner product of two. They may be written into, or assigned: a DataFrame or
+        a mapping by its ids. The next fit starts from factors that were assigned.
     losses : list of float
         After each iteration, the loss divided by the sum of all confidences.
     traffic : Traffic
@@ -111,8 +114,23 @@ class ImplicitALS(Model):
         nonzero = np.asarray((members.factors if many else members.factors[users]).any(axis=1))
         active = (users >= 0) & (nonzero[users] if many else nonzero)
         unsure = np.flatnonzero(active & (members.counts[users] == 0))
-        active[unsure] = self._history.disliked.of(users[unsure]).counts == 0
+        active[unsure] = self._history.counts(users[unsure]) == 0
         return np.asarray(active)
+
+    def _informed(self, side: int) -> NDArray[np.bool_]:
+        members = self._side(side)
+
+        def find() -> NDArray[np.bool_]:
+            if side == USERS:
+                return self._active(np.arange(len(members)))
+            informed = np.asarray(members.factors.any(axis=1))
+            unsure = np.flatnonzero(informed & (members.counts == 0))
+            if self._history:
+                informed[unsure] = self._history.of_items(unsure, len(self._own(USERS)), len(members)).counts == 0
+            return informed
+
+        informed: NDArray[np.bool_] = members.derived("informed", find)
+        return informed
 
     def _drawn(self, rng: np.random.Generator, shape: tuple[int, int]) -> Singles:
         start = rng.random(shape, np.float32)
@@ -128,7 +146,7 @@ class ImplicitALS(Model):
             shape = len(ids), system.columns
             if not self._starts_from(side, ids):
                 start = self._drawn(rng, shape)
-            elif (start := self._side(side).singles).shape != shape:
+            elif (start := self._side(side).singles.copy()).shape != shape:
                 name = f"{NOUNS[side]}_factors"
                 raise ValueError(
                     f"{name} has shape {start.shape}, but this fit needs {shape}; set it to None to start afresh"
@@ -149,23 +167,28 @@ class ImplicitALS(Model):
         self._assigned = frozenset()
 
     def _factors(self, side: int) -> NDArray[Any] | None:
-        if (members := self._members[side]) is None:
-            return None
-        members.forget()  # the caller may write into them
-        return members.factors
+        return None if (members := self._members[side]) is None else members.lend()
 
     def _assign(self, side: int, given: Any) -> None:
         name, members = f"{NOUNS[side]}_factors", self._members[side]
         if given is None:
             self._members[side], self._assigned = None, self._assigned - {side}
             return
+        if is_labelled(given):
+            ids = np.arange(len(given)) if members is None or members.numbered else members.ids
+            given = aligned(given, ids, name, NOUNS[side])
         factors = arrays.as_table(given, name)
         check_factors(factors, name)
         if factors.shape[1] > MOST_FACTORS:
             raise ValueError(f"{name} must have at most {MOST_FACTORS:,} columns, not {factors.shape[1]:,}")
-        factors = factors.astype(factors.dtype if factors.dtype.kind == "f" else np.float32)
+        dtype = np.dtype(f"f{min(factors.itemsize, 8)}" if factors.dtype.kind == "f" else np.float32)
+        current().require(factors.size * dtype.itemsize, f"holding {name}")
+        factors = factors.astype(dtype, order="C")
         if members is not None and len(members) == len(factors):
-            self._members[side] = Members(members.noun, members.ids.copy(), factors, members.counts, members.numbered)
+            self._members[side] = new = Members(
+                NOUNS[side], members.ids.copy(), factors, members.counts, members.numbered
+            )
+            new.first_size, new.ids_lost = members.first_size, members.ids_lost
         elif members is None or members.numbered:
             self._renumber(side, factors)
         else:
@@ -177,10 +200,10 @@ class ImplicitALS(Model):
         size, before, users = len(factors), self._members[side], self._members[USERS]
         counts = np.pad(np.empty(0, np.int64) if before is None else before.counts, (0, size))[:size]
         if before is None or users is None:
-            self._history = History.empty()
+            self._history = History()
         else:
-            rows = (pairs.whole(size if side == USERS else len(users)) for pairs in self._history)
-            self._history = History._make(Pairs(where(own, (own.columns < size) | (side == USERS))) for own in rows)
+            runs = self._history.runs(size if side == USERS else len(users))
+            self._history = History(stacked([where(run, (run.columns < size) | (side == USERS)) for run in runs]))
         self._members[side] = Members(NOUNS[side], np.arange(size), factors, counts, True)
 
     @property
@@ -206,16 +229,16 @@ class ImplicitALS(Model):
         return super()._side(side)
 
     def _recalculated(self, side: int, ids: Any, ratings: Any) -> Singles:
-        query = self._query(side, ids, f"{NOUNS[side]}id")
-        factors = self._solved(side, self._given(side, query, ratings), self._settings())
+        settings, query = self._begin(), self._own(side).find(ids, f"{NOUNS[side]}id")
+        factors = self._solved(side, self._given(side, query, ratings), settings)
         return factors[0] if query.single else factors
 
     def recalculate_user(self, userid: Any, user_items: Any) -> Singles:
-        """Return the factors that `partial_fit_users` would store."""
+        """Return the factors that these ratings alone give. The model does not change."""
         return self._recalculated(USERS, userid, user_items)
 
     def recalculate_item(self, itemid: Any, item_users: Any) -> Singles:
-        """Return the factors that `partial_fit_items` would store."""
+        """Like `recalculate_user`, for items."""
         return self._recalculated(ITEMS, itemid, item_users)
 
     def explain(
@@ -229,7 +252,7 @@ class ImplicitALS(Model):
         user_items : Ratings or SciPy sparse matrix
             The whole matrix, or the user's row alone.
         user_weights : optional
-            What an earlier call for this user returned, to save work.
+            What an earlier call for this user returned, to save work. Any other weights are computed afresh.
         N : int, default 10
 
         Returns
@@ -240,25 +263,34 @@ class ImplicitALS(Model):
             The `N` largest shares of the score.
         user_weights
         """
-        size, items = positive_integer(N, "N"), self._side(ITEMS)
-        user, item = self._query(USERS, userid, "userid"), items.known(itemid, "itemid")
+        settings, size, items = self._begin(), positive_integer(N, "N"), self._side(ITEMS)
+        user, item = self._own(USERS).find(userid, "userid"), items.known(itemid, "itemid")
         if not (user.single and item.single):
             raise TypeError("userid and itemid must be one id each")
         if arrays.is_sparse(user_items) and user_items.ndim == 2 and user_items.shape[0] != 1:
-            row = user.ids[0] if self._side(USERS).numbered and user.ids.dtype == np.int64 else user.places[0]
+            row = user.ids[0] if self._own(USERS).numbered and user.ids.dtype == np.int64 else user.places[0]
             if not 0 <= row < user_items.shape[0]:
                 raise ValueError(f"user_items has no row for the user {userid!r}")
+            settings.require(24 * user_items.nnz * (user_items.format != "csr"), "converting user_items to rows")
             user_items = arrays.checked_sparse(user_items, "user_items").tocsr()[[row]]
         row = self._given(USERS, user, user_items)
         system = self._system(USERS, row)
+        settings.require(8 * system.columns * (3 * len(row.columns) + 8 * system.columns), "explaining a score")
         rated, confidence = items.singles[row.columns].astype(np.float64), system.scale * row.values.astype(np.float64)
+        target, extra = items.singles[item.places[0]], np.abs(confidence) - 1
+        if user_weights is not None:
+            if np.shape(user_weights) != (system.columns,) * 2:
+                raise ValueError("user_weights must be what an earlier call of explain returned")
+            # They are the inverse of this user's normal equations, or else of another user's or an older model's.
+            solved = (user_weights := arrays.as_table(user_weights, "user_weights")) @ target
+            residual = items.gram @ solved + system.ridge * solved + rated.T @ (extra * (rated @ solved)) - target
+            if not np.linalg.norm(residual) <= WEIGHTS_TOLERANCE * np.linalg.norm(target):
+                user_weights = None
         if user_weights is None:
-            matrix = items.gram + system.ridge * np.eye(system.columns) + (rated.T * (np.abs(confidence) - 1)) @ rated
+            matrix = items.gram + system.ridge * np.eye(system.columns) + (rated.T * extra) @ rated
             user_weights = scipy.linalg.pinvh(matrix)
-        elif np.shape(user_weights) != (system.columns,) * 2:
-            raise ValueError("user_weights must be what an earlier call of explain returned")
         liked = confidence > 0
-        shares = rated[liked] @ (user_weights @ items.singles[item.places[0]]) * confidence[liked]
+        shares = rated[liked] @ (user_weights @ target) * confidence[liked]
         top = np.argsort(-shares, kind="stable")[:size]
         ids = items.ids[row.columns[liked][top]].tolist()
         return float(shares.sum()), list(zip(ids, shares[top].tolist(), strict=True)), user_weights

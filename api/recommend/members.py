@@ -1,6 +1,7 @@
 """A model's users, or its items: their ids and their factors."""
 
-from collections.abc import Callable, Iterable, Set
+import weakref
+from collections.abc import Callable, Iterable, Set, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,12 @@ from coresift import arrays
 from coresift.dispatch.settings import current
 from coresift.ids import IdIndex, as_array, to_host
 from coresift.kernels.als import Singles
+from coresift.kernels.als.host.scores import fingerprint
 from coresift.kernels.distance import Indices, Reals
 
 LARGEST_FACTOR = 1e15  # so that a score fits float32
-GRAM_ROWS = 2**14  # widened at once
+GRAM_BYTES = 2**20  # of rows that are widened at once
+ID_BYTES = 48  # for an id that is looked up, with what a call then keeps of it
 
 
 class Query(NamedTuple):
@@ -32,9 +35,24 @@ class Members:
     """`counts` are each one's ratings that say what it likes, or is liked by. `numbered` says whether the ids are a
     matrix's row or column numbers, which leave no gaps. Arrays have spare rows, so that a newcomer copies nothing."""
 
+    ids_lost = False
+    """Whether the matrix came from `Ratings.to_sparse`, so that its numbers stand for other ids."""
+
     def __init__(self, noun: str, ids: NDArray[Any], factors: NDArray[Any], counts: Indices, numbered: bool) -> None:
         self.noun, self.index, self.numbered = noun, IdIndex(ids), numbered
+        self.first_size = len(ids)
+        """Their number before any newcomer."""
         self._factors, self._counts, self._derived = factors, counts, dict[str, Any]()
+        self._lent: list[weakref.ref[NDArray[Any]]] = []
+        self._fingerprint: int | None = None
+        self._suspect = False
+
+    @classmethod
+    def nobody(cls, noun: str) -> "Members":
+        return cls(noun, *[np.empty(0, np.int64)] * 3, False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_derived": {}, "_lent": []}
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -51,17 +69,36 @@ class Members:
     def counts(self) -> Indices:
         return self._counts[: len(self)]
 
+    def lend(self) -> NDArray[Any]:
+        """Return the factors to a caller, who may write into them for as long as they, or a view of them, are kept."""
+        lent = np.asarray(self.factors.data)  # through a buffer, so that its views refer to it, and not to our array
+        self._lent = [*(loan for loan in self._lent if loan() is not None), weakref.ref(lent)]
+        return lent
+
+    def suspect(self) -> None:
+        """Say that a call begins, before which a caller may have written into factors that were lent."""
+        self._suspect = self._suspect or bool(self._lent)
+
+    def _recheck(self) -> None:
+        self._lent = [loan for loan in self._lent if loan() is not None]
+        found = fingerprint(self.factors.reshape(-1).view(f"u{min(self.factors.itemsize, 4)}"))
+        if found != self._fingerprint:
+            self._derived = {}
+        self._fingerprint, self._suspect = found, False
+
     def derived(self, name: str, make: Callable[[], Any]) -> Any:
         """Return what `make` gives, until the factors change."""
-        if name not in self._derived:
-            self._derived[name] = make()
-        return self._derived[name]
-
-    def forget(self) -> None:
-        self._derived.clear()
+        if self._suspect:
+            self._recheck()
+        kept = self._derived
+        if name not in kept:
+            kept[name] = make()
+        return kept[name]
 
     def rows(self, places: Indices | slice) -> Singles:
         check_factors(rows := self.factors[places], f"{self.noun}_factors")
+        if rows.dtype != np.float32:
+            current().require(4 * rows.size, f"converting {self.noun}_factors to float32")
         return np.require(rows, np.float32, ["C", "W"])
 
     @property
@@ -71,7 +108,8 @@ class Members:
 
     @property
     def gram(self) -> Reals:
-        pieces = (self.singles[top : top + GRAM_ROWS].astype(np.float64) for top in range(0, len(self), GRAM_ROWS))
+        height = max(GRAM_BYTES // (8 * self.factors.shape[1]), self.factors.shape[1])
+        pieces = (self.singles[top : top + height].astype(np.float64) for top in range(0, len(self), height))
         gram: Reals = self.derived("gram", lambda: sum(piece.T @ piece for piece in pieces))
         return gram
 
@@ -80,6 +118,8 @@ class Members:
         given = to_host(given)
         single = isinstance(given, str | bytes) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0
         listed = [given.item() if isinstance(given, np.ndarray | np.generic) else given] if single else given
+        if isinstance(listed, Sized):
+            current().require(ID_BYTES * len(listed), f"looking up {len(listed):,} {self.noun}s")
         ids = as_array(list(listed) if isinstance(listed, Set) else listed, name)
         if len(ids) and isinstance(ids[0], bool | np.bool_):
             raise TypeError(f"{name} must hold ids, not a mask")
@@ -113,5 +153,5 @@ class Members:
         self.index.extend(np.arange(before, size) if numbered else new)
         places, self.numbered = self.index.find(query.ids), numbered
         self._factors[places] = factors
-        self.forget()
+        self._derived, self._fingerprint = {}, None
         return places

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import math
+import numbers
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -16,18 +17,21 @@ from coresift.dispatch.settings import Settings, flag, positive_integer
 from coresift.io.archive import File, expect, name_of
 from coresift.kernels.als import MOST_FACTORS, Rows, Singles
 from coresift.recommend.checkpoint import Checkpoint, Progress
-from coresift.recommend.history import History, Pairs, lasting_rows
+from coresift.recommend.history import History
 from coresift.recommend.members import Members, check_factors
-from coresift.recommend.ratings import Rated
+from coresift.recommend.ratings import Rated, as_ratings
+from coresift.recommend.refit import refit
 from coresift.recommend.serving import Recommender
 from coresift.recommend.storage import FORMAT, NOUNS, packed, unpacked
-from coresift.recommend.training import ITEMS, USERS, Half, Traffic, iterate
-from coresift.shards.ratings import RatingShards, as_rated
+from coresift.recommend.training import ITEMS, MOST_BLOCKS, USERS, Half, Traffic, iterate
+from coresift.shards.ratings import RatingShards
 
 if TYPE_CHECKING:
     from distributed import Client
 
 LARGEST_WEIGHT = 1e12  # of a confidence or a penalty: beyond it, float64 loses the other terms of the equations
+RATING_BYTES = 16  # its place in the rows by user and by item
+SPARE_STEPS = 100  # conjugate gradient is exact after one step for each factor; twice that and these serve rounding
 
 Seed = int | np.random.Generator | np.random.RandomState | None
 Callback = Callable[[int, float, float | None], object]
@@ -51,25 +55,29 @@ class Model(Recommender):
     calculate_training_loss: bool
 
     _extra_columns: ClassVar[int] = 0
+    _fewest_iterations: ClassVar[int] = 1
+    _refits_from_history: ClassVar[bool] = True
+    """Whether a partial fit solves a row from its earlier ratings too."""
 
     def __init__(self, **options: Any) -> None:
         self.__dict__.update(options)
-        self._members, self._history = [None, None], History.empty()
+        self._members = [None, None]
         self._scale: list[float] = []
         """What a fit has found out about its values."""
         self.losses: list[float] = []
         self.traffic = Traffic(0, 0)
-        self._options()
+        self._options(self._fewest_iterations)
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self, fewest_iterations: int = 0) -> dict[str, Any]:
         """Check the options, and return them as plain values. A generator is left out."""
         if (factors := positive_integer(self.factors, "factors")) > MOST_FACTORS:
             raise ValueError(f"factors must be at most {MOST_FACTORS:,}, not {factors:,}")
+        none = not fewest_iterations and isinstance(self.iterations, numbers.Integral) and self.iterations == 0
         drawn = self.random_state is None or isinstance(self.random_state, np.random.Generator | np.random.RandomState)
         return {
             "factors": factors,
             "regularization": weight(self.regularization, "regularization"),
-            "iterations": positive_integer(self.iterations, "iterations"),
+            "iterations": 0 if none else positive_integer(self.iterations, "iterations"),
             "random_state": None if drawn else arrays.seed_of(self.random_state),
             "solver": arrays.choice(self.solver, "solver", ("cg", "cholesky")),
             "cg_steps": positive_integer(self.cg_steps, "cg_steps"),
@@ -87,7 +95,8 @@ class Model(Recommender):
 
     @property
     def _steps(self) -> int:
-        return int(self.cg_steps) if self.solver == "cg" else 0
+        options = self._options()
+        return min(int(options["cg_steps"]), 2 * int(options["factors"]) + SPARE_STEPS) * (self.solver == "cg")
 
     @abc.abstractmethod
     def _halves(self, ratings: Rated, rows: tuple[Rows, Rows], rng: np.random.Generator) -> tuple[Half, Half]:
@@ -103,10 +112,11 @@ class Model(Recommender):
         sides = list(zip(NOUNS, (ratings.user_ids, ratings.item_ids), factors, halves, strict=True))
         for noun, _, own, _ in sides:
             check_factors(own, f"the fit diverged; raise regularization, since {noun}_factors")
-        self._members = [
+        members = [
             Members(noun, ids, own, self._counts(half.ratings), ratings._numbered) for noun, ids, own, half in sides
         ]
-        self._history, self._counts_complete = history, True
+        members[USERS].ids_lost = ratings._ids_lost
+        self._members, self._history, self._counts_complete = [*members], history, True
 
     def fit(
         self,
@@ -135,18 +145,23 @@ class Model(Recommender):
             A file that gets the state after every `checkpoint_every` iterations, and after the last. If it exists, the
             fit goes on from it, to the same result.
         parts : int, optional
-            How many parts share the ratings. By default, one for each worker if that pays. Results are the same.
+            How many parts share the ratings, up to 1,024. By default, one for each worker if that pays. Results are the
+            same.
         device, client : optional
             As in `coresift.config`, for this call.
         """
-        options, progress = self._options(), None if show_progress is None else flag(show_progress, "show_progress")
-        settings, iterations = self._settings(device=device, client=client, progress=progress), options["iterations"]
+        options = self._options(self._fewest_iterations)
+        progress = None if show_progress is None else flag(show_progress, "show_progress")
+        settings, iterations = self._begin(device=device, client=client, progress=progress), options["iterations"]
         every = positive_integer(checkpoint_every, "checkpoint_every")
-        parts = None if parts is None else positive_integer(parts, "parts")
+        if parts is not None and (parts := positive_integer(parts, "parts")) > MOST_BLOCKS:
+            raise ValueError(f"parts must be at most {MOST_BLOCKS:,}, not {parts:,}")
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, not {callback!r}")
-        ratings = as_rated(r, "r")
-        halves, history = self._prepared(ratings, ratings is r, settings)
+        # A callback could change a matrix under the kernels.
+        ratings: Rated = r if isinstance(r, RatingShards) else as_ratings(r, "r", own=callback is not None)
+        halves = self._prepared(ratings, settings)
+        history = History(halves[USERS].ratings)
         file = None if checkpoint is None else Checkpoint(checkpoint, halves, options["random_state"])
         state = (file and file.read(iterations)) or Progress(0, (halves[USERS].start, halves[ITEMS].start), [])
         divisor = self._loss_divisor(halves) if self.calculate_training_loss else None
@@ -172,63 +187,56 @@ class Model(Recommender):
                     self.losses = losses
                     callback(done - 1, time.perf_counter() - started, losses[-1] if divisor else None)
                     started = time.perf_counter()
-        self._keep(ratings, halves, state.factors, history)
+        if callback is None or first == iterations:
+            self._keep(ratings, halves, state.factors, history)
         self.losses, self.traffic = losses, traffic
+        if ratings is not r and callback is None:
+            del halves, resumed  # the rows by item make room for the copy
+            history.detach()
         return self
 
-    def _prepared(self, ratings: Rated, lasting: bool, settings: Settings) -> tuple[tuple[Half, Half], History]:
-        """Unless the ratings are `lasting`, they share the memory of a matrix that may change."""
+    def _prepared(self, ratings: Rated, settings: Settings) -> tuple[Half, Half]:
         stored = isinstance(ratings, RatingShards)
-        needed = 12 * ratings.n_ratings * (not stored) + 4 * 4 * (ratings.n_users + ratings.n_items) * (
-            int(self.factors) + 16
-        )
+        factor_bytes = 4 * 4 * (ratings.n_users + ratings.n_items) * (int(self.factors) + 16)
+        needed = RATING_BYTES * ratings.n_ratings * (not stored) + factor_bytes
         (settings.unlimited if stored else settings).require(needed, f"fitting {self.factors:,} factors to {ratings}")
         (rows, by_item), seed = ratings._sides(self._implicit), self.random_state
         if not len(rows.values):
             raise ValueError("r has no ratings" + " other than 0" * bool(ratings.n_ratings))
         rng = np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
-        halves = self._halves(ratings, (rows, by_item), rng)
-        return halves, History(Pairs(lasting_rows(rows, lasting)), Pairs(self._dislikes(rows)))
+        return self._halves(ratings, (rows, by_item), rng)
 
-    def _refit(self, side: int, ids: Any, ratings: Any) -> None:
-        name, members, other = f"{NOUNS[side]}ids", self._side(side), self._side(1 - side)
-        query = members.find(ids, name)
-        if len(set(query.ids.tolist())) < len(query.ids):
-            raise ValueError(f"{name} holds an id twice")
-        rows = self._given(side, query, ratings, strict=True)
-        if self._implicit and not self._side(ITEMS).counts.any():
-            self._counts_complete = False
-        places = members.store(query, self._solved(side, rows, self._settings()), self._system(side, rows).pinned)
-        members.counts[places] = self._counts(rows)
-        for pairs, new, sign in [(self._history.seen, rows, 1), (self._history.disliked, self._dislikes(rows), -1)]:
-            if side == USERS:
-                lost = pairs.set_users(places, new)
-            else:
-                lost = pairs.set_items(places, new, len(other), bool((query.places >= 0).any()))
-            np.add.at(other.counts, new.columns, sign)
-            np.add.at(other.counts, lost, -sign)
+    def partial_fit_users(self, userids: Any, user_items: Any, *, replace: bool = False) -> None:
+        """Add ratings of some users, new users too, and solve their factors afresh. Known items keep their factors.
 
-    def partial_fit_users(self, userids: Any, user_items: Any) -> None:
-        """Solve some users' factors afresh, new users' too. The items' factors stay as they are.
-
-        `user_items` is Ratings, or a matrix with one row for each of `userids`. It replaces what they have seen.
+        Parameters
+        ----------
+        userids : id, or sequence of ids
+        user_items : Ratings or SciPy sparse matrix
+            Their new ratings, or all of them. A matrix has one row for each of `userids`. A value takes the place of
+            the one that the model has for its pair. New items join the model, with factors solved from these ratings.
+        replace : bool, default False
+            Whether to forget these users' earlier ratings.
         """
-        self._refit(USERS, userids, user_items)
+        refit(self, USERS, userids, user_items, flag(replace, "replace"), self._refits_from_history)
 
-    def partial_fit_items(self, itemids: Any, item_users: Any) -> None:
+    def partial_fit_items(self, itemids: Any, item_users: Any, *, replace: bool = False) -> None:
         """Like `partial_fit_users`, for items. A matrix has a row for each item, and its columns follow `user_ids`."""
-        self._refit(ITEMS, itemids, item_users)
+        refit(self, ITEMS, itemids, item_users, flag(replace, "replace"), self._refits_from_history)
 
     def save(self, path: File) -> None:
         """Write the model, whole or not at all, as a NumPy ``.npz`` archive with no pickle in it.
 
-        The file holds the ids, the factors, and which items each user has rated.
+        The file holds the ids, the factors, and each user's ratings.
         """
         sides = [self._side(USERS), self._side(ITEMS)]
-        header = {"implicit": self._implicit, "options": self._options(), "scale": self._scale}
-        header |= {"numbered": [bool(side.numbered) for side in sides], "losses": self.losses}
+        header = self._header() | {"numbered": [bool(side.numbered) for side in sides]}
+        header |= {"first_sizes": [side.first_size for side in sides], "ids_lost": bool(sides[USERS].ids_lost)}
         header |= {"counts_complete": self._counts_complete}
-        FORMAT.write(path, header, **packed(sides, self._history))
+        FORMAT.write(path, header, **packed(sides, self._history, self._implicit))
+
+    def _header(self) -> dict[str, Any]:
+        return {"implicit": self._implicit, "options": self._options(), "scale": self._scale, "losses": self.losses}
 
     @classmethod
     def load(cls, path: File) -> Self:
@@ -246,6 +254,8 @@ class Model(Recommender):
         model._options()
         model._scale, model.losses = list(map(float, header["scale"])), list(map(float, header["losses"]))
         expect(len(model._scale) == 2 * cls._extra_columns)
-        users, items, model._history = unpacked(archive, header["numbered"], cls._extra_columns)
+        if "unfitted" in header:
+            return model
+        users, items, model._history = unpacked(archive, header, cls._extra_columns)
         model._members, model._counts_complete = [users, items], bool(header.get("counts_complete", True))
         return model

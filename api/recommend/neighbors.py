@@ -8,28 +8,28 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from coresift.dispatch import executor
-from coresift.dispatch.settings import Settings, current
+from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.ids import labels_at, read_only
 from coresift.kernels import edges
 from coresift.kernels.als import Rows, Singles
-from coresift.kernels.als.host import sparse
 from coresift.kernels.bfs import Integers
 from coresift.kernels.edges import NO_WEIGHTS, UNIT, Matcher, Pivots, Queries
 from coresift.kernels.edges.host import lists
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.rankings import NOBODY, decoded
 from coresift.partitioned.streaming import blocks, run_length
-from coresift.recommend.given import renumbered
+from coresift.recommend.given import new_user
+from coresift.recommend.history import History
 from coresift.recommend.members import Members
-from coresift.recommend.ratings import Rated, as_values
+from coresift.recommend.ratings import Rated
 from coresift.recommend.serving import Ranked, answer, list_size
-from coresift.shards.column import Column, release
 
 if TYPE_CHECKING:
     from distributed import Client
 
 MATCH_SECONDS = 2e-9
+NEIGHBOR_BYTES, ITEM_BYTES = 28, 72  # in the lists that recommendations add up, with the copies on their way
 
 
 def _matcher(pivots: Pivots, hardware: Hardware) -> Matcher:
@@ -64,15 +64,16 @@ class ItemSimilarity:
     (array(['jam'], dtype=object), array([0.5], dtype=float32))
     """
 
-    _implicit, _settings = True, staticmethod(current)
+    _implicit, _begin = True, staticmethod(current)
 
     def __init__(
         self, ratings: Rated, measure: str, places: Integers, scores: Singles, rated: Rows, liked: Integers
     ) -> None:
         self.measure, self._places, self._scores = measure, places, scores
-        self._rated = Rows._make(column.on_demand() if isinstance(column, Column) else column for column in rated)
+        self._history = History(rated)
         self._users = Members("user", ratings.user_ids, NO_WEIGHTS, rated.counts, ratings._numbered)
         self._items = Members("item", ratings.item_ids, NO_WEIGHTS, liked, ratings._numbered)
+        self._users.ids_lost = ratings._ids_lost
 
     def __repr__(self) -> str:
         return (
@@ -89,27 +90,33 @@ class ItemSimilarity:
 
     @functools.cached_property
     def neighbors(self) -> NDArray[Any]:
+        self._require(10, "naming")
         return read_only(labels_at(self._items.ids, self._places))
 
     @property
     def scores(self) -> Singles:
         return read_only(self._scores)
 
-    @functools.cached_property
+    def _require(self, bytes_each: int, doing: str) -> None:
+        needed = bytes_each * self._places.size + ITEM_BYTES * len(self._items)
+        current().require(needed, f"{doing} the neighbours of {len(self._items):,} items")
+
     def _lists(self) -> Rows:
+        self._require(NEIGHBOR_BYTES, "listing")
         kept = self._places >= 0
         offsets = np.append(0, np.cumsum(kept.sum(axis=1)))
         return Rows(offsets, self._places[kept].astype(np.uint32), self._scores[kept].astype(np.float64))
 
     def to_sparse(self) -> "scipy.sparse.csr_matrix[Any]":
         """Return a matrix whose row i has the similarities of item i's neighbours. Both axes follow `item_ids`."""
-        (offsets, columns, values), n = self._lists, len(self._items)
+        (offsets, columns, values), n = self._lists(), len(self._items)
         return scipy.sparse.csr_matrix((values.astype(np.float32), columns, offsets), (n, n)).sorted_indices()
 
     def similar_items(self, items: Any, N: int | None = None) -> Ranked:
         """Return the ids and the scores of the first `N` neighbours, or of all: for one item, or a row for each."""
         query = self._items.known(items, "items")
-        size = None if N is None else list_size(N, 0, None, current())
+        size = self._places.shape[1] if N is None else min(positive_integer(N, "N"), self._places.shape[1])
+        current().require(24 * size * len(query.ids), f"listing the neighbours of {len(query.ids):,} items")
         return answer(self._items, self._places[query.places, :size], self._scores[query.places, :size], query.single)
 
     def recommend(
@@ -121,22 +128,19 @@ class ItemSimilarity:
         positive scores count. A user who is unknown, or has no positive value, gets the items that most users like.
         """
         query = self._users.find(users, "users")
-        return self._recommended(self._rated, query.places, query.single, N, current(device=device, client=client))
+        return self._recommended(self._history, query.places, query.single, N, current(device=device, client=client))
 
     def recommend_for(
         self, items: Any, values: Any = None, N: int = 10, *, device: str | None = None, client: "Client | None" = None
     ) -> Ranked:
-        """Recommend for a new user who gave `items` these `values`, 1 by default. Unknown items are left out."""
-        found = self._items.find(items, "items")
-        values = as_values([values] if np.isscalar(values) else values, "values", size := len(found.ids))
-        given = Rows(np.array([0, size]), np.arange(size, dtype=np.uint32), values)
-        rated = sparse.merged(renumbered(given, found.places, len(self._items), True), True)
+        """Recommend for a new user who gave `items` these `values`, as `ImplicitALS.recommend_for` does."""
+        rated = History(new_user(items, values, self._items, True))
         return self._recommended(rated, np.zeros(1, np.int64), True, N, current(device=device, client=client))
 
     @functools.cached_property
     def _pivots(self) -> Pivots:
         """The neighbours of each item, and then a list of all items by popularity."""
-        own, n, liked = self._lists, len(self._items), self._items.counts
+        own, n, liked = self._lists(), len(self._items), self._items.counts
         shares = liked / int(np.count_nonzero(self._users.counts))
         popular = edges.Lists(n, Rows(np.array([0, n]), np.arange(n, dtype=np.uint32), shares))
         return Pivots(lists.joined([edges.Lists(0, own), popular]).rows, 0, n, NO_WEIGHTS)
@@ -152,24 +156,21 @@ class ItemSimilarity:
         rows = Rows(rated.offsets + np.append(0, np.cumsum(cold)), columns, values)
         return Queries(rows, scales, rated._replace(values=NO_WEIGHTS))
 
-    def _recommended(self, rated: Rows, users: Integers, single: bool, N: int, settings: Settings) -> Ranked:
-        width = list_size(N, len(users), len(self._items) if single else None, settings)
+    def _recommended(self, rated: History, users: Integers, single: bool, N: int, settings: Settings) -> Ranked:
+        width = list_size(N, len(users), len(self._items), not single, settings)
         return answer(self._items, *self._ranked(rated, users, width, False, settings), single)
 
     def _side(self, side: int) -> Members:
         return (self._users, self._items)[side]
 
-    def _seen(self, users: Integers) -> Rows:
-        return sparse.taken(self._rated, users)
-
     def _top(self, users: Integers, size: int, popular: bool, settings: Settings) -> Integers:
-        return self._ranked(self._rated, users, size, popular, settings)[0]
+        return self._ranked(self._history, users, size, popular, settings)[0]
 
     def _ranked(
-        self, rated: Rows, users: Integers, width: int, popular: bool, settings: Settings
+        self, rated: History, users: Integers, width: int, popular: bool, settings: Settings
     ) -> tuple[Integers, Singles]:
         keys, size = np.full((len(users), width), NOBODY), min(width, len(self._items))
-        counts = np.where(users < 0, 0, rated.offsets[users + 1] - rated.offsets[users]) + 1
+        counts = rated.counts(users) + 1
         seconds = int(counts.sum()) * self._places.shape[1] * MATCH_SECONDS
         with (
             executor(settings, seconds, self._pivots.lists.nbytes + keys.nbytes, ("edges",)) as run,
@@ -179,11 +180,9 @@ class ItemSimilarity:
                 run.replicate(self._pivots, _matcher),
                 run.shards(seconds, 1, traffic=self._pivots.lists.nbytes),
             )
-            for first, last in blocks(counts, run_length(settings.free_memory())):
+            for first, last in blocks(counts + size // 8, run_length(settings.free_memory())):
                 some = [own for own in np.array_split(users[first:last], workers) if len(own)]
-                asked = [self._queries(sparse.taken(rated, own), popular) for own in some]
+                asked = [self._queries(rated.of(own, values=True), popular) for own in some]
                 keys[first:last, :size] = np.concatenate(run.each(_best, asked, matcher=matcher, size=size))
-                release(rated.columns)
-                release(rated.values)
                 advance(last - first)
         return decoded(keys)

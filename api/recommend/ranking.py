@@ -13,12 +13,14 @@ from coresift.kernels.als import Catalogue, Ranker, Rows, Singles
 from coresift.kernels.distance import Cloud, Indices
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.rankings import decoded
+from coresift.partitioned.streaming import blocks
 
 SECONDS_PER_PRODUCT = 1e-11
 ROUND_SECONDS = 2.0  # of one core's work between moves of the progress bar
 ROUND_QUERIES = 2**15  # at least, for each worker: a GPU needs that many
 ROUND_BYTES = 2**29  # at most
-PLACE_BYTES, SEEN_BYTES = 48, 400  # for a place in a list, with the copies on its way; and for a typical user's history
+QUERY_BYTES, PLACE_BYTES, SEEN_BYTES = 128, 48, 12  # for a query, a place in its list and a seen item, with copies
+PACKED_BYTES = 64  # for an item in a ranker, beside its factors
 
 Ask = Callable[[Indices], tuple[Cloud, Rows]]
 """Gives some queries' rows, and what each must not get."""
@@ -41,26 +43,39 @@ def _best(batch: _Batch, run: SerialExecutor, ranker: Ranker, size: int) -> Indi
     return ranker.best(batch.queries, batch.seen, size, run)
 
 
-def rank(ask: Ask, queries: Indices, catalogue: Catalogue, size: int, settings: Settings) -> tuple[Indices, Singles]:
-    """Return `size` places and scores for each query, best first, padded with −1 and −inf. The lower wins a tie."""
+def rank(
+    ask: Ask, queries: Indices, seen_counts: Indices | int, catalogue: Catalogue, size: int, settings: Settings
+) -> tuple[Indices, Singles]:
+    """Return `size` places and scores for each query, best first, padded with −1 and −inf. The lower wins a tie.
+
+    `seen_counts` are the lengths of the rows that `ask` gives.
+    """
     places, scores = np.full((len(queries), size), -1), np.full((len(queries), size), -np.inf, np.float32)
     if not (size := min(size, len(catalogue.among))) or not len(queries):
         return places, scores
-    each, room = (
-        len(catalogue.among) * (catalogue.items.width + 10) * SECONDS_PER_PRODUCT,
-        settings.memory_limit or ROUND_BYTES,
-    )
-    fitting = min(room // 4, ROUND_BYTES) // (4 * catalogue.items.width + PLACE_BYTES * size + SEEN_BYTES)
-    height = max(min(max(ROUND_QUERIES, int(ROUND_SECONDS / each)), fitting), 1)
+    width, room = catalogue.items.width, min((settings.memory_limit or ROUND_BYTES) // 4, ROUND_BYTES)
+    each = len(catalogue.among) * (width + 10) * SECONDS_PER_PRODUCT
+    least = max(QUERY_BYTES + 8 * width + PLACE_BYTES * size, room // max(ROUND_QUERIES, int(ROUND_SECONDS / each)))
+    sizes = np.broadcast_to(least + SEEN_BYTES * seen_counts, len(queries))
+    # A ranker packs a copy of its rows. Under a limit, it takes one slice of the catalogue at a time.
+    packed = len(catalogue.among) * (4 * width + PACKED_BYTES)
+    slices = min(-(-packed // room), len(catalogue.among)) if settings.memory_limit and packed > 2 * room else 1
     with (
         executor(settings, each * len(queries), 2 * catalogue.nbytes, ("als",)) as run,
-        run.progress(len(queries)) as advance,
+        run.progress(len(queries) * slices) as advance,
     ):
-        ranker, workers = run.replicate(catalogue, _ranker), run.shards(each * len(queries), 1 + len(queries) // height)
-        for top in range(0, len(queries), height * workers):
-            some = slice(top, top + height * workers)
-            batches = [_Batch(*ask(own)) for own in np.array_split(queries[some], workers) if len(own)]
-            keys = np.concatenate(run.each(_best, batches, ranker=ranker, size=size))
-            places[some, :size], scores[some, :size] = decoded(keys)
-            advance(len(keys))
+        workers = run.shards(each * len(queries), 1 + int(sizes.sum()) // room)
+        rounds = [slice(*block) for block in blocks(sizes, room * workers)]
+        for number, among in enumerate(np.array_split(catalogue.among, slices)):
+            ranker = run.replicate(catalogue._replace(among=among), _ranker)
+            for some in rounds:
+                batches = [_Batch(*ask(own)) for own in np.array_split(queries[some], workers) if len(own)]
+                keys = np.concatenate(run.each(_best, batches, ranker=ranker, size=size))
+                if number:  # until the last slice, `places` holds the best keys so far
+                    keys = np.sort(np.hstack([keys, places[some, :size]]))[:, size:]
+                if number < slices - 1:
+                    places[some, :size] = keys
+                else:
+                    places[some, :size], scores[some, :size] = decoded(keys)
+                advance(len(keys))
     return places, scores

@@ -4,7 +4,7 @@ import abc
 import copy
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any, Self, cast
 
 import numpy as np
@@ -14,15 +14,19 @@ from numpy.typing import NDArray
 
 from coresift import arrays
 from coresift.dispatch.settings import current
-from coresift.ids import IdIndex, number_column, read_only, to_host
+from coresift.ids import DENSE_SPAN, IdIndex, number_column, read_only, to_host
 from coresift.kernels.als import Places, Rows, Singles
 from coresift.kernels.als.host import sparse
 from coresift.kernels.distance import Indices
+from coresift.labels import aligned, index_of, is_labelled
 from coresift.shards.folder import Shards
 
 LARGEST_VALUE = 1e30  # a sum of repeats must still fit float32
 BYTES_PER_ID = 40  # its label, its offset and its count, with the copies that a call makes
-RATINGS_AT_ONCE = 2**22  # that are sorted together
+RATINGS_AT_ONCE = 2**22  # that are sorted together, at most
+SORTED_BYTES = 256  # of the memory limit for each of those: their copies take a quarter of it
+IDS_LOST = "_coresift_ids_lost"
+"""Marks a matrix whose row and column numbers stand for other ids."""
 
 _FIT = f"a value must be finite, and at most {LARGEST_VALUE:g} in size"
 
@@ -65,6 +69,35 @@ def _as_times(times: Any, size: int) -> NDArray[Any]:
     return column if column.itemsize == 8 else column.astype(np.float64 if column.dtype.kind == "f" else np.int64)
 
 
+def matched_columns(**columns: Any) -> list[Any]:
+    """Return the columns, with each pandas Series in the order of the first one's index."""
+    series = [name for name, column in columns.items() if is_labelled(column) and not isinstance(column, Mapping)]
+    for name in series[1:]:
+        first, column = columns[series[0]], columns[name]
+        if not column.index.equals(first.index):
+            if len(column) != len(first) or not first.index.is_unique:
+                raise ValueError(
+                    f"{series[0]} and {name} have different indexes; pass {name}.to_numpy() if it goes by position"
+                )
+            columns[name] = aligned(column, index_of(first), name, f"label of {series[0]}")
+    return list(columns.values())
+
+
+def _numbering_bytes(ids: Any) -> int:
+    """Estimate the bytes for each entry of a column while it is numbered, with a third of its ids distinct."""
+    if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu" and not np.ma.is_masked(ids):
+        in_table = ids.size and int(ids.max()) - int(ids.min()) < DENSE_SPAN * ids.size
+        return 8 if in_table else 32
+    first = next(iter(ids), 0) if isinstance(ids, Iterable) and getattr(ids, "ndim", 1) == 1 else 0
+    first = first.as_py() if isinstance(first, pa.Scalar) else first
+    return 56 + 2 * len(first) if isinstance(first, str | bytes) else 24
+
+
+def are_numbers(*sides: NDArray[Any]) -> bool:
+    """Return whether each side's ids count from 0, as those of a matrix do."""
+    return all(ids.dtype == np.int64 and np.array_equal(ids, np.arange(len(ids))) for ids in sides)
+
+
 def _require(n_users: int, n_items: int, size: int, bytes_each: int) -> None:
     purpose = f"holding {size:,} ratings of {n_users:,} users and {n_items:,} items"
     current().require(bytes_each * size + BYTES_PER_ID * (n_users + n_items), purpose)
@@ -80,6 +113,8 @@ class Rated(abc.ABC):
     _times: Any
     _numbered = False
     """Whether the ids are a matrix's row and column numbers."""
+    _ids_lost = False
+    """Whether that matrix came from `Ratings.to_sparse`, and its numbers stand for other ids."""
 
     @property
     def user_ids(self) -> NDArray[Any]:
@@ -158,7 +193,9 @@ class Ratings(Rated):
     @classmethod
     def _of_matrix(cls, matrix: Any, name: str, own: bool) -> Self:
         rows = _rows_of(matrix, name, own)
-        return cls._of_rows(np.arange(matrix.shape[0]), np.arange(matrix.shape[1]), rows, None, True)
+        ratings = cls._of_rows(np.arange(matrix.shape[0]), np.arange(matrix.shape[1]), rows, None, True)
+        ratings._ids_lost = getattr(matrix, IDS_LOST, False)
+        return ratings
 
     @classmethod
     def _of_rows(
@@ -200,7 +237,8 @@ class Ratings(Rated):
         Parameters
         ----------
         users, items : sequences of ids
-            Integers or text, in lists, NumPy, pandas, Arrow, CuPy or PyTorch arrays.
+            Integers or text, in lists, NumPy, pandas, Arrow, CuPy or PyTorch arrays. Columns that are pandas Series are
+            matched by their index, and others by position.
         values : sequence of numbers, optional
             By default, 1 for each.
         times : sequence of numbers or dates, optional
@@ -211,6 +249,10 @@ class Ratings(Rated):
         >>> cs.Ratings.from_arrays([1, 1000, 1], ["tea", "tea", "jam"], [5, 3, 4])
         <Ratings: 3 ratings, 2 users, 2 items>
         """
+        users, items, values, times = matched_columns(users=users, items=items, values=values, times=times)
+        if isinstance(users, Sized) and isinstance(items, Sized) and getattr(users, "ndim", 1) == 1:
+            each = _numbering_bytes(users) + _numbering_bytes(items) + 8 + 12 * (times is not None)
+            current().require(each * len(users), f"numbering the ids of {len(users):,} ratings")
         (user_ids, users), (item_ids, items) = number_column(users, "users"), number_column(items, "items")
         return cls(user_ids, item_ids, users, items, values, times)
 
@@ -246,6 +288,7 @@ class Ratings(Rated):
         >>> cs.Ratings.from_arrays([2, 1], [7, 8], [5, 3]).to_arrays()
         (array([1, 2]), array([8, 7]), array([3., 5.], dtype=float32), None)
         """
+        _require(self.n_users, 0, self.n_ratings, 20 + 8 * self.has_times)
         rows, times = self._rows, None if self._times is None else self._times.copy()
         return np.repeat(self._user_ids, rows.counts), self._item_ids[rows.columns], rows.values.copy(), times
 
@@ -260,18 +303,24 @@ class Ratings(Rated):
         >>> cs.Ratings.from_arrays(["ann", "ann"], ["tea", "tea"], [5, 3]).to_sparse().toarray()
         array([[8.]], dtype=float32)
         """
-        offsets, columns, values = self._distinct(arrays.choice(repeats, "repeats", ("sum", "latest")) == "sum")
-        return scipy.sparse.csr_matrix((values, columns, offsets), (self.n_users, self.n_items), copy=True)
+        rows = self._distinct(arrays.choice(repeats, "repeats", ("sum", "latest")) == "sum")
+        _require(self.n_users, 0, self.n_ratings, 8)
+        entries = rows.values, rows.columns.view(np.int32), rows.offsets
+        matrix = scipy.sparse.csr_matrix(entries, (self.n_users, self.n_items), copy=rows is self._rows)
+        if self._ids_lost or not are_numbers(self._user_ids, self._item_ids):
+            setattr(matrix, IDS_LOST, True)
+        return matrix
 
     def _runs(self) -> Iterator[tuple[slice, Places]]:
-        """Yield the ratings of whole users, a few million at a time, with each one's user."""
-        offsets = self._rows.offsets
-        cuts = np.searchsorted(offsets, np.arange(0, self.n_ratings, RATINGS_AT_ONCE)).tolist()
+        """Yield the ratings of whole users, some at a time, with each one's user."""
+        offsets, most = self._rows.offsets, min(RATINGS_AT_ONCE, (current().memory_limit or 2**62) // SORTED_BYTES + 1)
+        cuts = np.searchsorted(offsets, np.arange(0, self.n_ratings, most)).tolist()
         for first, last in itertools.pairwise(sorted({*cuts, self.n_users})):
             users = np.repeat(np.arange(first, last, dtype=np.uint32), np.diff(offsets[first : last + 1]))
             yield slice(offsets[first], offsets[last]), users
 
     def _sides(self, adding: bool) -> tuple[Rows, Rows]:
+        _require(self.n_users, self.n_items, self.n_ratings, 8)
         return (rows := self._distinct(adding)), sparse.transposed(rows, self.n_items)
 
     def _distinct(self, adding: bool) -> Rows:
@@ -282,8 +331,7 @@ class Ratings(Rated):
         ):
             return rows
         _require(self.n_users, self.n_items, self.n_ratings, 16)
-        turned = sparse.transposed(rows, self.n_items)
-        distinct = sparse.transposed(sparse.merged(turned, adding), self.n_users)
+        distinct = sparse.transposed(sparse.merged(sparse.transposed(rows, self.n_items), adding), self.n_users)
         if adding or self._times is None or len(distinct.columns) == self.n_ratings:
             return distinct
         done = 0
@@ -299,7 +347,10 @@ def _rows_of(matrix: Any, name: str, own: bool) -> Rows:
     if not arrays.is_sparse(matrix):
         raise TypeError(f"{name} must be a SciPy sparse matrix, not {type(matrix).__name__}")
     matrix = arrays.checked_sparse(matrix, name)
-    _require(matrix.shape[0], matrix.shape[1], matrix.nnz, 8 * own if matrix.format == "csr" else 24)
+    copied = matrix.format == "csr" and 4 * (own or matrix.dtype != np.float32) + 4 * (
+        own or matrix.indices.itemsize > 4
+    )
+    _require(matrix.shape[0], matrix.shape[1], matrix.nnz, copied if matrix.format == "csr" else 24)
     if matrix.format == "bsr":  # its blocks are filled up with zeros that nobody gave
         matrix = matrix.tocsr(copy=True)
         matrix.eliminate_zeros()
@@ -317,14 +368,14 @@ def _rows_of(matrix: Any, name: str, own: bool) -> Rows:
     return Rows(matrix.indptr.astype(np.int64), columns.view(np.uint32), values)
 
 
-def as_ratings(r: Any, name: str) -> Ratings:
-    """Let a SciPy matrix stand for Ratings, for the length of a call: they may share its memory. Load shards."""
+def as_ratings(r: Any, name: str, own: bool = False) -> Ratings:
+    """Let a SciPy matrix stand for Ratings, which may share its memory unless they must be their `own`. Load shards."""
     if isinstance(r, Ratings):
         return r
     if isinstance(r, Shards) and r.kind == "ratings":
         return cast(Ratings, r.load())
     if arrays.is_sparse(r):
-        return Ratings._of_matrix(r, name, own=False)
+        return Ratings._of_matrix(r, name, own)
     raise TypeError(
         f"{name} must be coresift.Ratings, their shards or a SciPy sparse matrix, not {type(r).__name__}; "
         "Ratings.from_arrays and read_ratings make one"

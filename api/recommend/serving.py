@@ -1,6 +1,8 @@
 """What a fitted model answers: recommendations, and similar users and items."""
 
 import abc
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,11 +15,11 @@ from coresift.kernels.als import Catalogue, Rows, Singles, System
 from coresift.kernels.als.host import sparse
 from coresift.kernels.als.host.scores import lengths
 from coresift.kernels.distance import Cloud, Indices, Reals
-from coresift.recommend.given import renumbered, rows_for
-from coresift.recommend.history import History, negatives, no_entries
+from coresift.recommend.given import Given, given_rows, new_user
+from coresift.recommend.history import History, liked_counts, no_entries
 from coresift.recommend.members import Members, Query
 from coresift.recommend.ranking import rank
-from coresift.recommend.ratings import as_values
+from coresift.recommend.storage import NOUNS
 from coresift.recommend.training import ITEMS, NO_GRAM, USERS, fold_in
 
 if TYPE_CHECKING:
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 Ranked = tuple[NDArray[Any], Singles]
 
 PLACE_BYTES = 32  # for each place of a result, with the copies on its way
+LIST_BYTES, CANDIDATE_BYTES = 96, 48  # for each list, and for each item that may be on it
+MOST_PADDING = 2**22  # places, in lists that are ten times as long as there are items
 
 Asked = Callable[[Indices], tuple[Singles, Rows]]
 """Gives the factors of some of a call's users, and what each has seen."""
@@ -36,20 +40,31 @@ def _directions(rows: Singles) -> Cloud:
     return Cloud(rows, np.divide(1, size, out=np.zeros_like(size), where=size > 0))
 
 
-def _candidates(members: Members, only: Any, dropped: Any, names: tuple[str, str]) -> NDArray[np.bool_]:
+def candidates(members: Members, only: Any, dropped: Any) -> NDArray[np.bool_]:
+    """Return whether each may be listed. Unknown ids are skipped."""
     allowed = np.full(len(members), only is None)
-    if only is not None:
-        allowed[members.known(only, names[0]).places] = True
-    if dropped is not None:
-        places = members.find(dropped, names[1]).places
-        allowed[places[places >= 0]] = False
+    for ids, name, verdict in [(only, f"{members.noun}s", True), (dropped, f"filter_{members.noun}s", False)]:
+        if ids is not None:
+            places = members.find(ids, name).places
+            allowed[places[places >= 0]] = verdict
     return allowed
 
 
-def list_size(N: Any, lists: int, most: int | None, settings: Settings) -> int:
-    size = min(positive_integer(N, "N"), N if most is None else most)
-    settings.require(PLACE_BYTES * size * lists, f"ranking {size:,} places {lists:,} times")
-    return int(size)
+def list_size(N: Any, lists: int, available: int, padded: bool, settings: Settings) -> int:
+    """Return the length of lists of `N` among so many `available`. Only `padded` lists are longer than that."""
+    size = positive_integer(N, "N") if padded else min(positive_integer(N, "N"), available)
+    needed = (PLACE_BYTES * size + LIST_BYTES) * lists + CANDIDATE_BYTES * available
+    settings.require(needed, f"ranking {available:,} candidates for {lists:,} lists of {size:,}")
+    if size > 10 * available and size * max(lists, 1) > MOST_PADDING:
+        raise ValueError(f"N is {size:,}, but there are only {available:,} to rank, so the lists would be all padding")
+    return size
+
+
+def _less(settings: Settings, held: int) -> Settings:
+    """Return the settings for the rest of a call that holds so many bytes."""
+    if settings.memory_limit is None:
+        return settings
+    return dataclasses.replace(settings, memory_limit=max(settings.memory_limit - held, 1))
 
 
 def answer(members: Members, places: Indices, scores: Singles, single: bool) -> Ranked:
@@ -63,9 +78,12 @@ class Recommender(abc.ABC):
 
     _implicit: ClassVar[bool]
     _members: list[Members | None]
-    _history: History
     _counts_complete = True
     """False where the items' counts hold only the ratings of partial fits, and none of those behind the factors."""
+
+    @functools.cached_property
+    def _history(self) -> History:
+        return History()
 
     @abc.abstractmethod
     def _system(self, side: int, ratings: Rows) -> System:
@@ -82,48 +100,56 @@ class Recommender(abc.ABC):
     def _settings(self, **changes: Any) -> Settings:
         return current(**changes)
 
+    def _begin(self, **changes: Any) -> Settings:
+        """Begin a public call, and return its settings."""
+        for members in self._members:
+            if members is not None:
+                members.suspect()
+        return self._settings(**changes)
+
     def _side(self, side: int) -> Members:
         if (members := self._members[side]) is None:
             raise ValueError(f"this {type(self).__name__} is not fitted yet; call fit first")
         return members
 
-    def _dislikes(self, ratings: Rows) -> Rows:
-        return negatives(ratings) if self._implicit else no_entries(ratings.n)
-
     def _counts(self, ratings: Rows) -> Indices:
-        return ratings.counts - self._dislikes(ratings).counts
+        return liked_counts(ratings) if self._implicit else ratings.counts
 
     def _solved(self, side: int, ratings: Rows, settings: Settings) -> Singles:
         other = self._side(1 - side)
         gram = other.gram if self._implicit else NO_GRAM
         return fold_in(ratings, self._system(side, ratings), gram, other.singles, settings)
 
-    def _given(self, side: int, query: Query, ratings: Any, strict: bool = False) -> Rows:
-        return rows_for(
-            ratings, ("user_items", "item_users")[side], query, self._side(1 - side), self._implicit, strict
-        )
-
-    def _query(self, side: int, ids: Any, name: str) -> Query:
+    def _own(self, side: int) -> Members:
         """Ratings that come with a call need no factors of their own side."""
-        nothing = np.empty(0, np.int64)
-        return (self._members[side] or Members("", nothing, nothing, nothing, False)).find(ids, name)
+        return self._members[side] or Members.nobody(NOUNS[side])
+
+    def _brought(self, side: int, query: Query, ratings: Any, strict: bool = False) -> Given:
+        name = ("user_items", "item_users")[side]
+        return given_rows(ratings, name, query, self._own(side), self._side(1 - side), self._implicit, strict)
+
+    def _given(self, side: int, query: Query, ratings: Any) -> Rows:
+        return self._brought(side, query, ratings).known(len(self._side(1 - side)), self._implicit)
+
+    @abc.abstractmethod
+    def _informed(self, side: int) -> NDArray[np.bool_]:
+        """Return whether each one's factors say anything. The scores of the others are no ranking."""
 
     def _active(self, users: Indices) -> NDArray[np.bool_]:
         """Return whether each has factors that say what it likes."""
         return np.asarray((users >= 0) & (self._side(USERS).counts[users] > 0))
 
-    def _seen(self, users: Indices) -> Rows:
-        return self._history.seen.of(users)
-
     def _top(self, users: Indices, size: int, popular: bool, settings: Settings) -> Indices:
         """Return the places of each user's best unseen items, or of the `popular` ones."""
 
         def ask(some: Indices) -> tuple[Singles, Rows]:
-            return self._side(USERS).rows(users[some]), self._seen(users[some])
+            return self._side(USERS).rows(users[some]), self._history.of(users[some])
 
-        return self._ranked(
-            ask, self._active(users) & (not popular), np.arange(len(self._side(ITEMS))), size, settings
-        )[0]
+        active, every = self._active(users) & (not popular), np.arange(len(self._side(ITEMS)))
+        return self._ranked(ask, active, self._seen_counts(users), every, size, settings)[0]
+
+    def _seen_counts(self, users: Indices) -> Indices:
+        return self._history.counts(users)
 
     @property
     def user_ids(self) -> NDArray[Any]:
@@ -169,7 +195,7 @@ class Recommender(abc.ABC):
         recalculate_user : bool, default False
             Whether to solve the users' factors afresh from `user_items`. The model does not change.
         items : sequence of ids, optional
-            Rank only these, which must be known.
+            Rank only these. Unknown ones are skipped, and so are all items without ratings.
         device, client : optional
             As in `coresift.config`, for this call.
 
@@ -179,7 +205,7 @@ class Recommender(abc.ABC):
             For one user, up to `N` of each. For a sequence, one row for each user, padded with the score −inf and the
             id −1, or None where ids are text or can be negative.
         """
-        settings, query = self._settings(device=device, client=client), self._query(USERS, users, "users")
+        settings, query = self._begin(device=device, client=client), self._own(USERS).find(users, "users")
         filtering, afresh = (
             flag(filter_already_liked_items, "filter_already_liked_items"),
             flag(recalculate_user, "recalculate_user"),
@@ -188,7 +214,7 @@ class Recommender(abc.ABC):
             raise TypeError(f"user_items is {user_items}; give the number of items as N={user_items}")
         given = self._given(USERS, query, user_items) if afresh or (filtering and user_items is not None) else None
         if afresh and given is not None:
-            factors, active = self._solved(USERS, given, settings), self._counts(given) > 0
+            factors, active = self._new_users(given, settings)
         else:
             active = self._active(query.places)
 
@@ -196,9 +222,17 @@ class Recommender(abc.ABC):
             rows = factors[some] if afresh else self._side(USERS).rows(query.places[some])
             if not filtering:
                 return rows, no_entries(len(some))
-            return rows, self._history.seen.of(query.places[some]) if given is None else sparse.taken(given, some)
+            return rows, self._history.of(query.places[some]) if given is None else sparse.taken(given, some)
 
-        return self._recommended(ask, active, query.single, N, items, filter_items, settings)
+        if given is not None:
+            settings = _less(settings, given.nbytes + (factors.nbytes if afresh else 0))
+        seen = given.counts if given is not None else self._seen_counts(query.places) if filtering else 0
+        return self._recommended(ask, active, seen, query.single, N, items, filter_items, settings)
+
+    def _new_users(self, ratings: Rows, settings: Settings) -> tuple[Singles, NDArray[np.bool_]]:
+        """Return their factors, and whether those say what they like."""
+        factors = self._solved(USERS, ratings, settings)
+        return factors, (self._counts(ratings) > 0) & factors.any(axis=1)
 
     def recommend_for(
         self,
@@ -212,48 +246,60 @@ class Recommender(abc.ABC):
     ) -> Ranked:
         """Recommend for a new user who gave `items` these `values`, as `recommend` does for one that it knows.
 
-        Unknown items are left out. Implicit values are 1 by default. The model does not change.
+        `items` may also be a mapping or a pandas Series from each item to its value. Unknown items are left out.
+        Implicit values are 1 by default. The model does not change.
         """
-        settings, catalogue = self._settings(device=device, client=client), self._side(ITEMS)
-        if values is None and not self._implicit:
-            raise TypeError("values must hold a rating for each of the items")
-        found = catalogue.find(items, "items")
-        values = as_values([values] if np.isscalar(values) else values, "values", size := len(found.ids))
-        given = Rows(np.array([0, size]), np.arange(size, dtype=np.uint32), values)
-        seen = sparse.merged(renumbered(given, found.places, len(catalogue), self._implicit), self._implicit)
-        factors = self._solved(USERS, seen, settings)
-        return self._recommended(
-            lambda _: (factors, seen), self._counts(seen) > 0, True, N, None, filter_items, settings
-        )
+        settings = self._begin(device=device, client=client)
+        seen = new_user(items, values, self._side(ITEMS), self._implicit)
+        factors, active = self._new_users(seen, settings)
+        return self._recommended(lambda _: (factors, seen), active, seen.counts, True, N, None, filter_items, settings)
 
     def _recommended(
-        self, ask: Asked, active: NDArray[np.bool_], single: bool, N: int, only: Any, dropped: Any, settings: Settings
+        self,
+        ask: Asked,
+        active: NDArray[np.bool_],
+        seen_counts: Indices | int,
+        single: bool,
+        N: int,
+        only: Any,
+        dropped: Any,
+        settings: Settings,
     ) -> Ranked:
         items = self._side(ITEMS)
-        among = np.flatnonzero(_candidates(items, only, dropped, ("items", "filter_items")))
-        size = list_size(N, len(active), len(among) if single or only is not None else None, settings)
-        places, scores = self._ranked(ask, active, among, size, settings)
+        allowed, padded = candidates(items, only, dropped), not single and only is None
+        size = list_size(N, len(active), len(items) if padded else int(np.count_nonzero(allowed)), padded, settings)
+        places, scores = self._ranked(ask, active, seen_counts, np.flatnonzero(allowed), size, settings)
         return answer(items, places, self._finish(scores, places, active), single)
 
     def _ranked(
-        self, ask: Asked, active: NDArray[np.bool_], among: Indices, size: int, settings: Settings
+        self,
+        ask: Asked,
+        active: NDArray[np.bool_],
+        seen_counts: Indices | int,
+        among: Indices,
+        size: int,
+        settings: Settings,
     ) -> tuple[Indices, Singles]:
         def personal(some: Indices) -> tuple[Cloud, Rows]:
             factors, seen = ask(some)
             return Cloud.unscaled(factors), seen
 
-        catalogue = Catalogue(Cloud.unscaled(self._side(ITEMS).singles), among)
+        informed = self._informed(ITEMS)
+        catalogue = Catalogue(
+            Cloud.unscaled(self._side(ITEMS).singles), among if informed.all() else among[informed[among]]
+        )
         if active.all():
-            return rank(personal, np.arange(len(active)), catalogue, size, settings)
+            return rank(personal, np.arange(len(active)), seen_counts, catalogue, size, settings)
         places, scores = np.empty((len(active), size), np.int64), np.empty((len(active), size), np.float32)
-        places[active], scores[active] = rank(personal, np.flatnonzero(active), catalogue, size, settings)
+        counts, warm, cold = np.broadcast_to(seen_counts, len(active)), np.flatnonzero(active), np.flatnonzero(~active)
+        places[warm], scores[warm] = rank(personal, warm, counts[warm], catalogue, size, settings)
         shares = self._popularity()
         catalogue = Catalogue(Cloud.unscaled(shares.astype(np.float32).reshape(-1, 1)), among[shares[among] > 0])
 
         def popular(some: Indices) -> tuple[Cloud, Rows]:
             return Cloud.unscaled(np.ones((len(some), 1), np.float32)), ask(some)[1]
 
-        places[~active], scores[~active] = rank(popular, np.flatnonzero(~active), catalogue, size, settings)
+        places[cold], scores[cold] = rank(popular, cold, counts[cold], catalogue, size, settings)
         return places, scores
 
     def _popularity(self) -> Reals:
@@ -287,15 +333,14 @@ class Recommender(abc.ABC):
         N, filter_items, items, device, client
             As in `recommend`, whose kind of result this gives.
         """
-        settings, members = self._settings(device=device, client=client), self._side(ITEMS)
+        settings, members = self._begin(device=device, client=client), self._side(ITEMS)
         itemid, items = (items, None) if itemid is None else (itemid, items)
-        allowed = _candidates(members, items, filter_items, ("items", "filter_items"))
-        if flag(recalculate_item, "recalculate_item"):
-            query = members.find(itemid, "itemid")
-            factors = self._solved(ITEMS, self._given(ITEMS, query, item_users), settings)
-        else:
-            factors = members.rows((query := members.known(itemid, "itemid")).places)
-        return self._similar(members, factors, query.single, allowed, N, settings)
+        allowed = candidates(members, items, filter_items)
+        if not flag(recalculate_item, "recalculate_item"):
+            return self._similar(ITEMS, members.known(itemid, "itemid"), None, allowed, N, settings)
+        query = members.find(itemid, "itemid")
+        factors = self._solved(ITEMS, self._given(ITEMS, query, item_users), settings)
+        return self._similar(ITEMS, query, factors, allowed, N, settings)
 
     def similar_users(
         self,
@@ -308,22 +353,29 @@ class Recommender(abc.ABC):
         client: "Client | None" = None,
     ) -> Ranked:
         """Like `similar_items`, for users."""
-        settings, members = self._settings(device=device, client=client), self._side(USERS)
+        settings, members = self._begin(device=device, client=client), self._side(USERS)
         query = members.known(userid, "userid")
-        allowed = _candidates(members, users, filter_users, ("users", "filter_users"))
-        return self._similar(members, members.rows(query.places), query.single, allowed, N, settings)
+        return self._similar(USERS, query, None, candidates(members, users, filter_users), N, settings)
 
     def _similar(
-        self, members: Members, factors: Singles, single: bool, allowed: NDArray[np.bool_], N: int, settings: Settings
+        self, side: int, query: Query, solved: Singles | None, allowed: NDArray[np.bool_], N: int, settings: Settings
     ) -> Ranked:
-        size, queries = (
-            list_size(N, len(factors), len(members) if single else None, settings),
-            _directions(self._tastes(factors)),
-        )
+        """Go by the factors that were `solved` for the query, or else by the model's."""
+        members, count = self._side(side), len(query.ids)
+        size = list_size(N, count, len(members), not query.single, settings)
         others = members.derived("directions", lambda: _directions(self._tastes(members.singles)))
-        catalogue, every = Catalogue(others, np.flatnonzero(allowed & (others.scale > 0))), np.arange(len(factors))
-        places, scores = rank(
-            lambda some: (queries.take(some), no_entries(len(some))), every, catalogue, size, settings
+        usable = self._informed(side) & (others.scale > 0)
+        queries, rows = (
+            (others, query.places) if solved is None else (_directions(self._tastes(solved)), np.arange(count))
         )
-        places[queries.scale == 0], scores[queries.scale == 0] = -1, -np.inf
-        return answer(members, places, scores, single)
+        places, scores = rank(
+            lambda some: (queries.take(some), no_entries(len(some))),
+            rows,
+            0,
+            Catalogue(others, np.flatnonzero(allowed & usable)),
+            size,
+            settings,
+        )
+        blank = ~usable[rows] if solved is None else queries.scale == 0
+        places[blank], scores[blank] = -1, -np.inf
+        return answer(members, places, scores, query.single)

@@ -22,9 +22,9 @@ from coresift.kernels.edges import NO_WEIGHTS, UNIT, Pivots, Queries
 from coresift.kernels.edges.host import lists
 from coresift.kernels.rankings import NOBODY, decoded
 from coresift.partitioned.streaming import MOST_EDGES, ahead, blocks, is_stored, loaded, room_on
-from coresift.recommend.history import negatives, where
+from coresift.recommend.history import liked_counts, where
 from coresift.recommend.neighbors import ItemSimilarity
-from coresift.shards.ratings import as_rated
+from coresift.shards.ratings import RatingShards, as_rated
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 MEASURES = ("jaccard", "cosine", "count")
 PIVOT_BYTES, PASSING_BYTES = 64, 256  # of room for each entry that is held, and each that streams past
 PLACE_BYTES, ID_BYTES = 48, 64
+RATING_BYTES = 16  # its place in the rows by user and by item
 MATCH_SECONDS = 1e-9
 
 
@@ -40,6 +41,8 @@ class _Items(NamedTuple):
     """The users of each item. The entries may be on disk."""
     n_users: int
     measure: str
+    held: int
+    """The bytes of the memory limit that the call has taken already."""
 
     @property
     def nbytes(self) -> int:
@@ -69,6 +72,7 @@ class _Items(NamedTuple):
 def _nearest(own: range, run: SerialExecutor, items: _Items, size: int) -> Integers:
     hardware, counts, heaps = run.device.open(), items.rows.counts, np.full((len(own), size), NOBODY)
     room = room_on(hardware)
+    room = max(room - items.held * (hardware.kind == "cpu"), room // 8)
     passing = blocks(counts[own.start : own.stop], min(room // PASSING_BYTES, MOST_EDGES), own.start)
 
     def hold(first: int, last: int) -> tuple[tuple[int, int], edges.Matcher]:
@@ -114,19 +118,21 @@ def item_similarity(
     """
     k, measure = positive_integer(k, "k"), arrays.choice(measure, "measure", MEASURES)
     settings, ratings = current(device=device, client=client), as_rated(r, "r")
+    n, stored = ratings.n_items, isinstance(ratings, RatingShards)
+    needed = PLACE_BYTES * n * min(k, n) + ID_BYTES * (n + ratings.n_users)
+    held = (RATING_BYTES + 8 * (ratings is not r)) * ratings.n_ratings * (not stored)
+    (settings.unlimited if stored else settings).require(needed + held, f"finding {k:,} neighbours for {n:,} items")
     users, by_item = ratings._sides(True)
     if not len(users.values):
         raise ValueError("r has no ratings" + " other than 0" * bool(ratings.n_ratings))
-    n, items = ratings.n_items, _Items(by_item, ratings.n_users, measure)
-    needed = PLACE_BYTES * n * min(k, n) + ID_BYTES * (n + ratings.n_users)
-    (settings.unlimited if is_stored(users) else settings).require(needed, f"finding {k:,} neighbours for {n:,} items")
+    items = _Items(by_item, ratings.n_users, measure, (needed + held) * (not stored) * (settings.client is None))
     seconds = float(np.square(users.counts, dtype=np.float64).sum()) * MATCH_SECONDS
     with executor(settings, seconds, needed, ("edges",)) as run, run.progress(n):
         workers = run.shards(seconds, 1, traffic=items.nbytes)
         bounds = np.unique(even_cuts(by_item.counts + 1.0, workers)).tolist() if workers > 1 else [0, n]
         parts = list(itertools.starmap(range, itertools.pairwise(bounds)))
         keys = np.concatenate(run.each(_nearest, parts, items=run.replicate(items), size=min(k, n)))
-    if not is_stored(users) and ratings is not r:  # they may share the memory of a matrix that changes
+    if ratings is not r:  # they may share the memory of a matrix that changes
         users = users.mapped(np.copy)
-    liked = by_item.counts - negatives(by_item).counts
+    liked = liked_counts(by_item)
     return ItemSimilarity(ratings, measure, *decoded(keys), users, liked)

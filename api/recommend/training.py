@@ -35,6 +35,7 @@ NO_GRAM = np.empty((0, 0))
 
 # Blocks are the units of sharing out. Each costs as much as a few rows of a Gram matrix.
 FEWEST_BLOCKS, MOST_BLOCKS, ROWS_PER_BLOCK = 64, 1024, 256
+ROUTE_BYTES = 512  # for the arrays that lead from one part to another
 
 
 class Half(NamedTuple):
@@ -198,6 +199,16 @@ def _parts(halves: Sequence[Half], blocks: Sequence[Indices], count: int, crowd:
     return [_Part(i, (share(USERS, i), share(ITEMS, i)), crowd) for i in range(count)]
 
 
+def _sharing_bytes(halves: Sequence[Half], count: int, local: bool) -> int:
+    """Estimate what this process holds for `count` parts: their entries and mirrors, and if `local` their messages."""
+    needed = ROUTE_BYTES * count**2
+    for half, other in zip(halves, reversed(halves), strict=True):
+        mirrored = min(count * other.ratings.n, len(half.ratings.values))
+        needed += 4 * count * other.ratings.n if is_stored(half.ratings) else 12 * len(half.ratings.values)
+        needed += mirrored * (16 + 4 * half.system.columns * local) + 4 * other.start.nbytes
+    return needed
+
+
 def _gram(reports: Sequence[_Report]) -> Reals:
     sums = {span: gram for report in reports for span, gram in report.grams.items()}
     return np.asarray(reduce(sums)) if sums else NO_GRAM
@@ -222,12 +233,15 @@ def iterate(
     mirrors = 0 if settings.client is None else max(factor_bytes)
     with executor(settings, whole, mirrors, ("als",), divisible=size) as run, run.progress(2 * iterations) as advance:
         count = parts or run.shards(whole, 2 * iterations, size, iterations * sum(factor_bytes))
-        settings.require(
-            (count > 1 and not is_stored(halves[0].ratings)) * halves[0].ratings.nbytes, "sharing the ratings out"
-        )
+        count = min(count, max(len(bounds) - 1 for bounds in blocks))  # more would be empty
+        if count > 1:
+            stored = is_stored(halves[0].ratings)
+            (settings.unlimited if stored else settings).require(
+                _sharing_bytes(halves, count, settings.client is None), f"sharing the ratings among {count:,} parts"
+            )
         broadcast = (count - 1) * sum(4 * half.ratings.n * half.system.columns for half in halves)
         with contextlib.closing(
-            run.exchange([run.replicate(part, _Home) for part in _parts(halves, blocks, count, parts or 1)])
+            run.exchange([run.replicate(part, _Home) for part in _parts(halves, blocks, count, count if parts else 1)])
         ) as homes:
             grams = [NO_GRAM, _gram(homes.round(_begin))]
             for number in range(iterations):
@@ -251,8 +265,9 @@ def _summary(reports: list[list[_Report]], unrated: float | None, broadcast: int
 
 def fold_in(ratings: Rows, system: System, gram: Reals, other: Singles, settings: Settings) -> Singles:
     """Solve some rows exactly against the other side's factors."""
+    settings.require(16 * len(other) + 8 * len(ratings.columns), f"solving {ratings.n:,} rows")
     system, (edges, mirror, _) = system._replace(steps=0), partitioned.mirrored(ratings, len(other))
-    size = 4 * system.width * (2 * len(mirror) + 2 * ratings.n) + ratings.nbytes
+    size = 4 * system.width * (2 * len(mirror) + 2 * ratings.n) + 2 * ratings.nbytes + 64 * ratings.n
     settings.require(size, f"solving {ratings.n:,} rows")
     with executor(settings, float(work(ratings.counts, system).sum()), size, ("als",)) as run:
         return run.each(_solve, [()], problem=run.replicate((edges, system, gram, other[mirror])))[0]

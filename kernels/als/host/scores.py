@@ -1,6 +1,7 @@
 """Exact scores."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift.kernels import vectors as v
 from coresift.kernels.als import Catalogue, Singles
@@ -52,3 +53,13 @@ def longest_first(catalogue: Catalogue) -> tuple[Indices, Reals]:
     found = scaled_lengths(catalogue.items)[catalogue.among]
     order = np.argsort(-found)
     return catalogue.among[order], found[order]
+
+
+@kernel
+def fingerprint(words: NDArray[np.unsignedinteger]) -> int:
+    """Return a sum that changes with the words and with their order, at the speed of reading them."""
+    total = np.uint64(0)
+    for position in range(len(words)):
+        key = np.uint32(np.uint32(position) * np.uint32(0x9E3779B1))
+        total += np.uint64(words[position]) * np.uint64(np.uint32(key ^ key >> np.uint32(15) | np.uint32(1)))
+    return int(total)

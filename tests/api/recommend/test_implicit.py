@@ -1,7 +1,10 @@
 import inspect
 import itertools
+import pickle
+import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import threadpoolctl
@@ -136,6 +139,94 @@ def test_writing_into_the_factors_is_seen():
     m.item_factors[0] = np.nan
     with pytest.raises(ValueError, match="item_factors must be finite"):
         m.recommend(0)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_writing_into_a_kept_view_of_the_factors_is_seen(dtype):
+    def answers(m):
+        return m.recommend(range(60)), m.recommend_for([1, 2]), m.similar_items([1, 2]), m.explain(1, PLAYS, 2), m.YtY
+
+    m = cs.AlternatingLeastSquares(4, dtype=dtype, random_state=0).fit(PLAYS)
+    kept = m.item_factors[1:]
+    for change in (np.negative, np.flipud, np.square):
+        answers(m)
+        kept[:] = change(kept)
+        np.testing.assert_equal(answers(m), answers(pickle.loads(pickle.dumps(m))))
+    kept[0] = np.nan
+    del kept
+    for _ in range(2):
+        with pytest.raises(ValueError, match="item_factors must be finite"):
+            m.recommend(0)
+
+
+def test_factors_that_nobody_holds_are_not_read_again(monkeypatch):
+    m = cs.ImplicitALS(4).fit(PLAYS)
+    assert m.item_factors.shape == (45, 4)
+    expected = m.recommend(0)
+    monkeypatch.setattr("coresift.recommend.members.fingerprint", None)
+    np.testing.assert_equal(m.recommend(0), expected)
+
+
+def test_a_frame_of_factors_goes_by_its_index():
+    m = cs.ImplicitALS(1).fit(cs.Ratings.from_arrays([1, 2], ["a", "b"]))
+    m.item_factors = pd.DataFrame([[2.0], [1.0]], index=["b", "a"])
+    m.user_factors = {2: [20.0], 1: [10.0]}
+    assert (m.item_factors.tolist(), m.user_factors.tolist()) == ([[1], [2]], [[10], [20]])
+
+
+def test_a_callback_may_change_the_matrix():
+    matrix = PLAYS.copy()
+    m = cs.ImplicitALS(3, iterations=3).fit(matrix, callback=lambda *_: matrix.indices.fill(2**30))
+    np.testing.assert_equal(m.recommend(range(60)), cs.ImplicitALS(3, iterations=3).fit(PLAYS).recommend(range(60)))
+
+
+def test_weights_of_another_user_do_not_change_an_explanation():
+    m = cs.ImplicitALS(4).fit(PLAYS)
+    own, other = m.explain(1, PLAYS, 7), m.explain(2, PLAYS, 7)
+    assert m.explain(1, PLAYS, 7, other[2])[:2] == own[:2]
+    assert m.explain(1, PLAYS, 7, own[2])[2] is own[2]
+
+
+def test_the_drop_in_lists_all_of_the_items_asked_for():
+    m = cs.AlternatingLeastSquares(2, random_state=0).fit(M)
+    ids, scores = m.recommend(0, M[0], items=[1, 2, 0])
+    assert (ids.tolist(), np.isfinite(scores).tolist()) == ([2, 0, 1], [True, False, False])
+    assert m.recommend([0, 1], M[:2], N=2, items=[0, 1, 2])[0].tolist() == [[2, 0], [0, 1]]
+    assert m.recommend(0, M[0], items=[0, 1], filter_items=[0])[0].tolist() == [1]
+    for unknown in (-1, 3):
+        with pytest.raises(IndexError, match=f"items holds {unknown}"):
+            m.recommend(0, M[0], items=[2, unknown])
+
+
+def test_the_drop_in_takes_no_iterations(tmp_path):
+    m = cs.AlternatingLeastSquares(2, iterations=0, calculate_training_loss=True, random_state=3).fit(M)
+    start = np.random.default_rng(3).random((3, 2), np.float32) * np.float32(0.01)
+    m.save(tmp_path / "m")
+    np.testing.assert_array_equal(cs.load_model(tmp_path / "m.npz").user_factors, start)
+    assert m.losses == []
+
+
+def test_the_drop_in_saves_its_arguments_before_a_fit(tmp_path):
+    m = cs.AlternatingLeastSquares(7, dtype=np.float64, use_cg=False, use_gpu=False, num_threads=3, random_state=4)
+    m.save(tmp_path / "m")
+    assert vars(cs.AlternatingLeastSquares.load(tmp_path / "m")) == vars(m)
+
+
+def test_the_drop_in_warns_of_a_conversion_as_implicit_does(peer, monkeypatch):
+    with pytest.warns(sys.modules["implicit.utils"].ParameterWarning, match="COO matrix"):
+        cs.AlternatingLeastSquares(2).fit(M.tocoo())
+    monkeypatch.delitem(sys.modules, "implicit.utils")
+    with pytest.warns(scipy.sparse.SparseEfficiencyWarning, match="LIL matrix"):
+        cs.AlternatingLeastSquares(2).fit(M.tolil())
+
+
+def test_a_drop_in_without_a_history_cannot_leave_out_what_was_seen():
+    fitted, m = cs.ImplicitALS(3).fit(M), cs.AlternatingLeastSquares()
+    m.user_factors, m.item_factors = fitted.user_factors, fitted.item_factors
+    for call in (lambda: m.recommend(0), lambda: cs.evaluate(m, M)):
+        with pytest.raises(ValueError, match="does not know what its users have seen"):
+            call()
+    assert m.recommend(0, M[0])[0].tolist() == [2]
 
 
 def test_an_explanation_adds_up_to_the_score():

@@ -36,6 +36,17 @@ def test_repeats_add_or_the_latest_holds(rows, timed):
     assert listed(r) == sorted((row[: 3 + timed] for row in rows), key=lambda row: row[0])
 
 
+def test_series_are_matched_by_their_index():
+    frame = pd.DataFrame({"u": [1, 2, 3], "i": list("abc"), "v": [5, 6, 7], "t": [10, 20, 30]}, index=[7, 0, 4])
+    expected = [(1, "a", 5, 10), (2, "b", 6, 20), (3, "c", 7, 30)]
+    assert listed(cs.Ratings.from_arrays(frame.u, frame.i[::-1], frame.v.sort_index(), frame.t[::-1])) == expected
+    assert listed(cs.Ratings.from_arrays([1, 2, 3], frame.i, frame.v[::-1], [10, 20, 30])) == expected
+    assert listed(cs.Ratings.from_arrays(*(frame.set_axis([0, 0, 1])[name] for name in frame))) == expected
+    for users, items in [(frame.u, frame.i.reset_index(drop=True)), (frame.u[:2], frame.i)]:
+        with pytest.raises(ValueError, match=r"items\.to_numpy\(\) if it goes by position"):
+            cs.Ratings.from_arrays(users, items)
+
+
 def test_ids_1_and_1000_are_two_users():
     assert cs.Ratings.from_arrays([1000, 1], ["007", "7"]).to_sparse().toarray().tolist() == [[0, 1], [1, 0]]
 
@@ -116,8 +127,13 @@ def test_a_split_loses_nothing_and_leaks_nothing(rows, method, share):
     else:
         assert not {row[:2] for row in train} & {row[:2] for row in test}
     if method == "last":
-        last = {user: item for user, item, _, _ in sorted(rows, key=lambda row: row[3])}
-        assert {row[:2] for row in test} == {(u, last[u]) for u, item, _, _ in rows if item != last[u]}
+        latest_first = sorted(rows, key=lambda row: row[3])[::-1]
+        for size in (share, None):
+            test = listed(cs.split(r, size, method="last")[1])
+            for user in {row[0] for row in rows}:
+                items = list(dict.fromkeys(row[1] for row in latest_first if row[0] == user))
+                count = min(max(round((size or 0) * len(items)), 1), len(items) - 1)
+                assert {row[1] for row in test if row[0] == user} == set(items[:count])
 
 
 def test_a_random_split_has_its_size_and_ignores_the_order_of_lines(monkeypatch):

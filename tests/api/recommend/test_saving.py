@@ -15,11 +15,6 @@ from tests import factors as oracle
 PLAYS = oracle.random_ratings(30, 20, 0.3)
 
 
-@pytest.fixture(params=[cs.ImplicitALS, cs.ExplicitALS])
-def kind(request):
-    return request.param
-
-
 def assert_same(a, b):
     for name in ("user_factors", "item_factors", "user_ids", "item_ids", "losses"):
         np.testing.assert_array_equal(getattr(a, name), getattr(b, name), strict=True)

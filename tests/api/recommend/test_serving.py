@@ -1,22 +1,15 @@
-import math
-import tracemalloc
-
 import numpy as np
 import pytest
 import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 
 import coresift as cs
 from tests import factors as oracle
 
 M = scipy.sparse.csr_matrix([[1, 1, 0], [0, 1, 1], [0, 0, 0]])
 PLAYS = oracle.random_ratings(40, 150)
-
-
-@pytest.fixture(params=[cs.ImplicitALS, cs.ExplicitALS])
-def kind(request):
-    return request.param
 
 
 def test_recommendations_are_the_best_unseen_items(device, monkeypatch):
@@ -98,83 +91,71 @@ def test_similar_items_go_by_cosine(kind, device):
         m.similar_items(-1)
 
 
-changes = st.lists(
-    st.tuples(st.booleans(), st.dictionaries(st.integers(0, 6), st.sets(st.integers(0, 2)), max_size=3)), max_size=5
-)
-
-
-@settings(max_examples=40)
-@given(changes)
-def test_partial_fits_keep_track_of_what_was_seen(steps):
-    m, seen = cs.ImplicitALS(2, iterations=1).fit(M), set(zip(*M.nonzero(), strict=True))
-    for side, rows in steps:
-        matrix = scipy.sparse.csr_array(
-            np.array([[j in row for j in range(3)] for row in rows.values()]).reshape(-1, 3)
-        )
-        (m.partial_fit_items if side else m.partial_fit_users)(list(rows), matrix)
-        seen = {pair for pair in seen if pair[side] not in rows} | {
-            (j, i) if side else (i, j) for i in rows for j in rows[i]
-        }
-    counts = np.bincount([item for _, item in seen], minlength=len(m.item_ids))
-    if seen:
-        assert m.recommend("nobody")[1].tolist() == pytest.approx(sorted(counts[counts > 0] / len(dict(seen)))[::-1])
-    for user in m.user_ids[m.knows(m.user_ids)]:
-        assert set(m.recommend(user)[0]) == {item for item in m.item_ids if (user, item) not in seen}
-
-
-def test_newcomers_keep_their_own_ids(kind):
-    m = kind(2).fit(cs.Ratings.from_arrays([0, 1], ["a", "b"], [1, 5]))
-    m.partial_fit_users([1000], cs.Ratings.from_arrays([1000], ["a"], [4]))
-    m.partial_fit_items(["c"], cs.Ratings.from_arrays([0, 55], ["c", "c"], [4, 4]))
-    assert (m.user_ids.tolist(), m.item_ids.tolist()) == ([0, 1, 1000], ["a", "b", "c"])
-    assert [sorted(m.recommend(user)[0]) for user in (0, 1000)] == [["b"], ["b", "c"]]
-    with pytest.raises(ValueError, match="an id twice"):
-        m.partial_fit_users([5, 5], scipy.sparse.eye(2, 3))
-
-
 def test_an_unfitted_model_says_so(kind):
     with pytest.raises(ValueError, match="not fitted yet"):
         kind().recommend(0)
 
 
-@pytest.mark.parametrize("k", [1, 5, 500])
-def test_scores_by_definition(kind, k):
-    train, test = cs.split(PLAYS, 0.3)
-    m, (users, items, values, _) = kind(3).fit(train), test.to_arrays()
-    users, items, values = [*users, 77, 0, 0], [*items, 1, 777, train.to_arrays()[1][0]], np.array([*values, 5, 5, 5])
-    found, each = cs.evaluate(m, cs.Ratings.from_arrays(users, items, values), k, threshold=3), []
-    for user in set(users):
-        relevant = {i for u, i, v in zip(users[:-1], items[:-1], values[:-1], strict=True) if u == user and v >= 3}
-        ranks = [rank for rank, item in enumerate(m.recommend(user, N=k)[0], 1) if item in relevant]
-        if best := min(k, len(relevant)):
-            ndcg = sum(1 / math.log2(rank + 1) for rank in ranks) / sum(1 / math.log2(i + 2) for i in range(best))
-            each.append(
-                [len(ranks) / k, len(ranks) / len(relevant), ndcg, sum(i / r for i, r in enumerate(ranks, 1)) / best]
-            )
-    expected = dict(zip(["precision", "recall", "ndcg", "map"], np.mean(each, axis=0), strict=True))
-    if kind is cs.ExplicitALS:
-        errors = m.predict(users, items) - values
-        expected |= {"rmse": (errors**2).mean() ** 0.5, "mae": np.abs(errors).mean()}
-    assert found == pytest.approx(expected)
+def test_a_batch_and_the_catalogue_are_cut_to_the_memory_limit(kind, device):
+    m, users = kind(200, iterations=1).fit(PLAYS, device="cpu"), np.arange(-1, 40)
+    expected = m.recommend(users, N=30, device="cpu"), m.similar_items(users[1:], 30, device="cpu")
+    with cs.config(memory_limit="200kB" if device == "cpu" else None, device=device):
+        np.testing.assert_equal((m.recommend(users, N=30), m.similar_items(users[1:], 30)), expected)
 
 
-def test_nothing_relevant_scores_nan():
-    assert math.isnan(cs.evaluate(cs.ImplicitALS(2).fit(M), M)["recall"])
+def test_lists_of_nothing_but_padding_are_refused(kind):
+    m, similar = kind(2).fit(M), cs.item_similarity(M, 10**30)
+    for call in (m.recommend, m.similar_items, m.similar_users, similar.recommend):
+        with pytest.raises(ValueError, match=r"only 3 to rank|of memory"):
+            call([1, 2], N=10**8)
+        assert call([1, 2], N=1000)[0].shape == (2, 1000)
+        assert len(call(1, N=10**30)[0]) <= 3
+    assert m.recommend([0, 1], N=10**8, items=[0, 2])[0].tolist() == [[2, -1], [0, -1]]
+    assert similar.similar_items([1], 10**30)[0].shape == (1, 3)
 
 
-def test_a_partial_fit_neither_erases_an_absent_user_nor_counts_a_dislike():
-    m = cs.ImplicitALS(2).fit(cs.Ratings.from_arrays(list("abb"), list("xyx"), [1, 1, -1]))
-    with pytest.raises(ValueError, match="user_items has no ratings of 'a'"):
-        m.partial_fit_users(["a", "c"], cs.Ratings.from_arrays(["c"], ["x"]))
-    m.partial_fit_users(list("bcd"), cs.Ratings.from_arrays(list("bcdd"), list("yyyx"), [1, 1, 1, -1]))
-    assert [column.tolist() for column in m.recommend("nobody")] == [["y", "x"], [0.75, 0.25]]
+def test_unknown_candidates_are_skipped(kind):
+    m = kind(2).fit(cs.Ratings.from_arrays([1, 1, 2, 2], list("abbc"), [1, 5, 4, 2]))
+    assert m.recommend(1, items=["new", "c", "a"])[0].tolist() == ["c"]
+    assert m.recommend([1, 9], items=["new"])[0].shape == (2, 0)
+    assert m.similar_items("a", items=["new", "c"])[0].tolist() == ["c"]
+    assert m.similar_users(1, users=[2, 9])[0].tolist() == [2]
 
 
-def test_a_batch_is_cut_to_the_memory_limit():
-    m, users = cs.ImplicitALS(200, iterations=1).fit(M), np.arange(30_000) % 2
-    m.recommend(users[:99])
-    tracemalloc.start()
-    with cs.config(memory_limit="4MB"):
-        assert m.recommend(users, N=1)[0].sum() == len(users)
-    assert tracemalloc.get_traced_memory()[1] < 4e6
-    tracemalloc.stop()
+@settings(max_examples=40)
+@given(
+    st.sampled_from([cs.ImplicitALS, cs.ExplicitALS]),
+    st.sampled_from(["cg", "cholesky"]),
+    arrays(float, array_shapes(min_dims=2, max_dims=2), elements=st.sampled_from([0, 0, 0, 1, 5, -2])).filter(np.any),
+)
+def test_lists_hold_no_filler(kind, solver, dense):
+    m = kind(3, iterations=2, solver=solver).fit(scipy.sparse.csr_array(dense))
+    evidence = dense > 0 if kind is cs.ImplicitALS else dense != 0
+    rated, users = evidence.any(axis=0), range(len(dense))
+    np.testing.assert_array_equal(m.knows(users), evidence.any(axis=1))
+    for user, ids in zip(users, m.recommend(users, N=7)[0], strict=True):
+        assert sorted(ids[ids >= 0]) == np.flatnonzero(rated & (dense[user] == 0)).tolist()
+    for item, ids in enumerate(m.similar_items(range(len(rated)), N=7)[0]):
+        assert set(ids) <= {-1, *np.flatnonzero(rated & rated[item])}
+
+
+def test_a_user_of_items_without_factors_gets_the_popular_items():
+    m = cs.ImplicitALS(2).fit(scipy.sparse.csr_array([[0, 1, 1, 0], [0, 0, 1, 0], [0, 0, 0, 0]]))
+    np.testing.assert_equal(m.recommend_for([3]), m.recommend("nobody"))
+    m.item_factors[:] = 0
+    assert m.recommend(1)[0].tolist() == []
+
+
+@pytest.mark.parametrize("shape", [(40, 150), (150, 40)])
+def test_a_fit_on_the_transposed_matrix_is_noticed(kind, shape):
+    matrix = oracle.random_ratings(*shape)
+    m = kind(2).fit(matrix.T)
+    calls = [
+        lambda: m.recommend(3, matrix[3]),
+        lambda: m.recommend([39, 100], matrix[[39, 0]], recalculate_user=True),
+        lambda: m.partial_fit_users([3], matrix[3]),
+        lambda: cs.evaluate(m, matrix),
+    ]
+    for call in calls:
+        with pytest.raises(ValueError, match="seems to be transposed"):
+            call()

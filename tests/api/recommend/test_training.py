@@ -40,6 +40,18 @@ def test_threads_and_empty_parts_change_no_bit(make):
         assert_same_bits(make().fit(plays, parts=50), alone)
 
 
+def test_more_parts_than_blocks_are_not_made(make):
+    assert_same_bits(make().fit(PLAYS[:5, :40], parts=1024), make().fit(PLAYS[:5, :40]))
+    with pytest.raises(ValueError, match="parts must be at most 1,024"):
+        make().fit(PLAYS, parts=10**8)
+
+
+def test_endless_conjugate_gradient_is_the_exact_solve(kind):
+    plays = oracle.random_ratings(9000, 20, 0.9)
+    stepped, exact = (kind(4, iterations=2, solver=solver, cg_steps=10**30).fit(plays) for solver in ("cg", "cholesky"))
+    np.testing.assert_allclose(stepped.item_factors, exact.item_factors, atol=1e-3 * np.abs(exact.item_factors).max())
+
+
 def test_a_row_goes_only_to_the_parts_that_use_it():
     users = np.arange(64)
     apart = cs.ImplicitALS(5, iterations=1).fit(cs.Ratings.from_arrays(users, users), parts=4)
