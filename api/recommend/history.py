@@ -41,7 +41,8 @@ def stacked(runs: list[Rows]) -> Rows:
 
 def pair_keys(rows: Rows) -> Indices:
     """Return a number for each entry that orders by row, and then by column."""
-    return np.repeat(np.arange(rows.n) << 32, rows.counts) | rows.columns
+    keys = np.repeat(np.arange(rows.n, dtype=np.int64) << 32, rows.counts)
+    return np.asarray(np.bitwise_or(keys, rows.columns, out=keys), np.int64)
 
 
 def overlaid(old: Rows, new: Rows) -> Rows:

@@ -16,7 +16,7 @@ from coresift.kernels.distance import Indices, Reals
 
 LARGEST_FACTOR = 1e15  # so that a score fits float32
 GRAM_BYTES = 2**20  # of rows that are widened at once
-ID_BYTES = 48  # for an id that is looked up, with what a call then keeps of it
+ID_BYTES = 64  # for an id that is looked up, with what a call then keeps of it
 
 
 class Query(NamedTuple):
@@ -49,7 +49,8 @@ class Members:
 
     @classmethod
     def nobody(cls, noun: str) -> "Members":
-        return cls(noun, *[np.empty(0, np.int64)] * 3, False)
+        nothing = np.empty(0, np.int64)
+        return cls(noun, nothing, nothing, nothing, False)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_derived": {}, "_lent": []}

@@ -72,7 +72,7 @@ class _Items(NamedTuple):
 def _nearest(own: range, run: SerialExecutor, items: _Items, size: int) -> Integers:
     hardware, counts, heaps = run.device.open(), items.rows.counts, np.full((len(own), size), NOBODY)
     room = room_on(hardware)
-    room = max(room - items.held * (hardware.kind == "cpu"), room // 8)
+    room = max(room - items.held, room // 8)
     passing = blocks(counts[own.start : own.stop], min(room // PASSING_BYTES, MOST_EDGES), own.start)
 
     def hold(first: int, last: int) -> tuple[tuple[int, int], edges.Matcher]:
@@ -125,7 +125,8 @@ def item_similarity(
     users, by_item = ratings._sides(True)
     if not len(users.values):
         raise ValueError("r has no ratings" + " other than 0" * bool(ratings.n_ratings))
-    items = _Items(by_item, ratings.n_users, measure, (needed + held) * (not stored) * (settings.client is None))
+    shares_the_limit = settings.memory_limit is not None and settings.client is None and not stored
+    items = _Items(by_item, ratings.n_users, measure, (needed + held) * shares_the_limit)
     seconds = float(np.square(users.counts, dtype=np.float64).sum()) * MATCH_SECONDS
     with executor(settings, seconds, needed, ("edges",)) as run, run.progress(n):
         workers = run.shards(seconds, 1, traffic=items.nbytes)

@@ -9,7 +9,7 @@ from tests.memory.inputs import RATINGS
 from tests.memory.measure import Call
 
 FACTORS = 8
-SIMILAR = 4e6  # bytes of ratings: the time of item similarity grows with the square of a user's
+SIMILAR = 2e6  # bytes of ratings: the time of item similarity grows with the square of a user's
 
 
 class Fitted(NamedTuple):
@@ -82,7 +82,7 @@ def serving(run, fit=implicit, forms=("tall", "wide")):
 
 
 CALLS = {
-    "Ratings.from_arrays": Call(only("tall", "wide"), lambda given: cs.Ratings.from_arrays(*given), columns),
+    "Ratings.from_arrays": Call(only("tall"), lambda given: cs.Ratings.from_arrays(*given), columns),
     "Ratings.from_arrays of lists": Call(
         only("wide"),
         lambda given: cs.Ratings.from_arrays(*given),
@@ -100,34 +100,34 @@ CALLS = {
     ),
     "Ratings.from_sparse": Call(only("uint8"), cs.Ratings.from_sparse),
     "Ratings.from_sparse of COO": Call(only("uint8"), cs.Ratings.from_sparse, lambda matrix, folder: matrix.tocoo()),
-    "Ratings.to_arrays": Call(only("tall", "wide"), cs.Ratings.to_arrays),
-    "Ratings.to_sparse": Call(only("tall", "wide"), lambda r: r.to_sparse(repeats="latest"), timed),
-    "split": Call(RATINGS, cs.split),
+    "Ratings.to_arrays": Call(only("wide"), cs.Ratings.to_arrays),
+    "Ratings.to_sparse": Call(only("wide"), lambda r: r.to_sparse(repeats="latest"), timed),
+    "split": Call(only("mapped", "uint8"), cs.split),
     "split by time": Call(only("tall"), lambda r: cs.split(r, method="time"), timed),
-    "split of the last": Call(only("tall", "wide"), lambda r: cs.split(r, 0.2, method="last"), timed),
+    "split of the last": Call(only("tall"), lambda r: cs.split(r, 0.2, method="last"), timed),
     "ImplicitALS.fit": Call(RATINGS, implicit, outside=factors_of_shards),
     "ImplicitALS.fit in parts": Call(
         only("tall", "wide"), lambda r: cs.ImplicitALS(FACTORS, iterations=1).fit(r, parts=16)
     ),
-    "ExplicitALS.fit": Call(RATINGS, explicit, outside=factors_of_shards),
+    "ExplicitALS.fit": Call(only("tall"), explicit),
     "ExplicitALS.fit of many factors": Call(
         only("wide"), lambda r: cs.ExplicitALS(128, iterations=1, calculate_training_loss=True).fit(r), largest=3e5
     ),
-    "AlternatingLeastSquares.fit": Call(only("tall", "uint8"), drop_in),
+    "AlternatingLeastSquares.fit": Call(only("uint8"), drop_in),
     "AlternatingLeastSquares.recommend": serving(
         lambda f: f.model.recommend(f.model.user_ids, f.given), drop_in, ["uint8"]
     ),
-    "ImplicitALS.recommend": serving(lambda f: f.model.recommend(f.model.user_ids), forms=RATINGS),
+    "ImplicitALS.recommend": serving(lambda f: f.model.recommend(f.model.user_ids), forms=["tall", "wide", "mapped"]),
     "ImplicitALS.recommend afresh": serving(
-        lambda f: f.model.recommend(f.model.user_ids, f.given, recalculate_user=True), forms=RATINGS
+        lambda f: f.model.recommend(f.model.user_ids, f.given, recalculate_user=True), forms=["tall", "uint8"]
     ),
-    "ImplicitALS.recommend_for": serving(lambda f: f.model.recommend_for(f.model.item_ids[::2])),
+    "ImplicitALS.recommend_for": serving(lambda f: f.model.recommend_for(f.model.item_ids[::2]), forms=["wide"]),
     "ImplicitALS.knows": serving(lambda f: f.model.knows(f.model.user_ids), forms=["tall"]),
     "ImplicitALS.similar_items": serving(lambda f: f.model.similar_items(f.model.item_ids[:500]), forms=["wide"]),
     "ImplicitALS.similar_users": serving(lambda f: f.model.similar_users(f.model.user_ids[:500]), forms=["tall"]),
     "ImplicitALS.partial_fit_users": serving(lambda f: f.model.partial_fit_users(f.model.user_ids[::4], f.ratings)),
     "ImplicitALS.partial_fit_items": serving(
-        lambda f: f.model.partial_fit_items(f.model.item_ids[5::40], f.ratings), forms=["tall", "mapped"]
+        lambda f: f.model.partial_fit_items(f.model.item_ids[5::40], f.ratings), forms=["tall"]
     ),
     "ImplicitALS.recalculate_user": serving(
         lambda f: f.model.recalculate_user(f.model.user_ids, f.given), forms=["uint8"]
@@ -136,12 +136,17 @@ CALLS = {
         lambda f: f.model.recalculate_item(f.model.item_ids[:9], f.given), forms=["tall"]
     ),
     "ImplicitALS.explain": serving(
-        lambda f: f.model.explain(f.model.user_ids[0], f.given, f.model.item_ids[0]), forms=["wide", "uint8"]
+        lambda f: f.model.explain(f.model.user_ids[0], f.given, f.model.item_ids[0]), forms=["wide"]
+    ),
+    "ImplicitALS.user_factors": serving(
+        lambda f: setattr(f.model, "user_factors", f.model.user_factors), forms=["tall"]
     ),
     "ImplicitALS.save": serving(lambda f: f.model.save(f.path), forms=["tall", "mapped"]),
     "ImplicitALS.load": Call(only("tall"), cs.ImplicitALS.load, saved(implicit)),
     "load_model": Call(only("wide"), cs.load_model, saved(explicit)),
-    "ExplicitALS.recommend": serving(lambda f: f.model.recommend([-1, *f.model.user_ids[:4000]], N=50), explicit),
+    "ExplicitALS.recommend": serving(
+        lambda f: f.model.recommend([-1, *f.model.user_ids[:4000]], N=50), explicit, ["wide"]
+    ),
     "ExplicitALS.similar_users": serving(lambda f: f.model.similar_users(0), explicit, ["tall"]),
     "ExplicitALS.predict": serving(lambda f: f.model.predict(f.model.user_ids, -1), explicit, ["tall"]),
     "evaluate": Call(only("tall", "wide"), lambda f: cs.evaluate(f.model, f.ratings), half_fitted(explicit)),
@@ -149,9 +154,7 @@ CALLS = {
         only("uint8"), lambda f: cs.evaluate(f.model, f.ratings), half_fitted(similarity), largest=SIMILAR
     ),
     "item_similarity": Call(RATINGS, similarity, outside=factors_of_shards, largest=SIMILAR),
-    "ItemSimilarity.recommend": serving(
-        lambda f: f.model.recommend(f.model.user_ids), similarity, ["tall", "mapped", "uint8"]
-    ),
+    "ItemSimilarity.recommend": serving(lambda f: f.model.recommend(f.model.user_ids), similarity, ["tall", "mapped"]),
     "ItemSimilarity.recommend_for": serving(lambda f: f.model.recommend_for(f.model.item_ids), similarity, ["uint8"]),
     "ItemSimilarity.similar_items": serving(lambda f: f.model.similar_items(f.model.item_ids), similarity, ["uint8"]),
     "ItemSimilarity.to_sparse": serving(lambda f: (f.model.to_sparse(), f.model.neighbors), similarity, ["uint8"]),

@@ -307,5 +307,4 @@ def test_recommending_by_similarity_keeps_no_page_of_the_shards(folder):
     model = cs.item_similarity(cs.shard(r := ratings("plain"), folder))
     for _ in range(2):
         np.testing.assert_equal(model.recommend(r.user_ids), cs.item_similarity(r).recommend(r.user_ids))
-    maps = Path("/proc/self/smaps").read_text().split(str(folder))[1:]
-    assert [entry.split("Rss:")[1].split()[0] for entry in maps] == ["0", "0"]
+    assert str(folder) not in Path("/proc/self/smaps").read_text()
