@@ -129,7 +129,8 @@ def shard(
     shards : int, optional
         How many intervals to cut, at most 4,096. By default, each can be sorted in memory. No result depends on it.
     **options
-        Those of `read_graph` or of `read_ratings`, such as ``directed=True``.
+        Those of `read_graph` or of `read_ratings`, such as ``directed=True``. A graph in memory takes only
+        ``weight``, as in `pagerank`: by default, the weights of a NetworkX graph or a matrix are kept.
 
     Examples
     --------
@@ -144,9 +145,10 @@ def shard(
         raise ValueError(f"shards must be at most {MOST_SHARDS:,}, not {shards:,}")
     data: Any = None
     if isinstance(path, Graph | Ratings | Shards) or arrays.is_sparse(path) or is_networkx(path):
+        weight = options.pop("weight", "auto") if is_graph else None
         if options:
             raise TypeError(f"{', '.join(options)} applies only to a file")
-        data = as_graph(path) if is_graph else as_ratings(path, "path")
+        data = as_graph(path, weight, weighted_by_default=True) if is_graph else as_ratings(path, "path")
     else:
         _check_options(options, is_graph)
     with drafted(target := _as_folder(folder)) as draft:

@@ -7,7 +7,6 @@ stretch is copied, and the copy counts only if the file afterwards still has the
 import dataclasses
 import functools
 import itertools
-import mmap
 import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -138,21 +137,3 @@ class Column:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         self.read_into(array := np.empty(len(self), self.dtype))
         return array
-
-    def on_demand(self) -> NDArray[Any]:
-        """Return a read-only array, of any size, whose pages are read when they are touched. It is checked only now."""
-        if not len(self):
-            return np.empty(0, self.dtype)
-        self.file.checked()
-        begin, end = self.first * self.dtype.itemsize, self.last * self.dtype.itemsize
-        skipped = begin % mmap.ALLOCATIONGRANULARITY
-        with _opened(self.path) as file:
-            pages = mmap.mmap(file.fileno(), end - begin + skipped, access=mmap.ACCESS_READ, offset=begin - skipped)
-        return np.frombuffer(pages, self.dtype, offset=skipped)
-
-
-def release(array: NDArray[Any]) -> None:
-    """Give back the pages that an array from `Column.on_demand` has read. Any other array stays as it is."""
-    pages = getattr(array.base, "obj", array.base)
-    if isinstance(pages, mmap.mmap) and memoryview(pages).readonly and hasattr(mmap, "MADV_DONTNEED"):
-        pages.madvise(mmap.MADV_DONTNEED)

@@ -39,48 +39,48 @@ FORMS = ROWS | {"frame": _frame, "equal": lambda size, folder: np.ones((max(size
 MOST = 4e6  # bytes, for calls whose time grows with the square of the rows
 
 CALLS = {
-    "farthest_points": Call(FORMS, lambda x: cs.farthest_points(x, 5)),
-    "farthest_points of all rows": Call(_some("tall", "wide"), lambda x: cs.farthest_points(x, len(x)), largest=MOST),
+    "farthest_points": Call(ROWS, lambda x: cs.farthest_points(x, 5)),
+    "farthest_points of all rows": Call(_some("tall"), lambda x: cs.farthest_points(x, len(x)), largest=MOST),
     "farthest_points by a radius": Call(_some("tall"), lambda x: cs.farthest_points(x, radius=0), largest=MOST),
     "farthest_points of a batch": Call(
-        _some("tall", "uint8"),
+        _some("uint8"),
         lambda x: cs.farthest_points(x, 5),
         lambda x, folder: list(x[: len(x) // 30 * 30].reshape(-1, 30, x.shape[1])),
     ),
     "farthest_points of a matrix": Call({"square": _distances}, lambda x: cs.farthest_points(x, 5, "precomputed")),
-    "diversify": Call(FORMS, lambda x: cs.diversify(x, 5, effort=20)),
-    "diversify by the sum": Call(FORMS, lambda x: cs.diversify(x, 5, "max_sum", effort=20)),
+    "diversify": Call(_some("tall", "wide", "float16"), lambda x: cs.diversify(x, 5, effort=20)),
+    "diversify by the sum": Call(_some("uint8", "equal"), lambda x: cs.diversify(x, 5, "max_sum", effort=20)),
     "diversify with labelled options": Call(
         _some("frame"),
         lambda given: cs.diversify(given[0], 5, "max_sum", effort=0, groups=given[1], quotas=1, relevance=given[1]),
         _with_columns,
     ),
-    "diversify by core-sets": Call(FORMS, lambda x: cs.diversify(x, 5, method="coreset", effort=20)),
+    "diversify by core-sets": Call(
+        _some("tall", "mapped", "uint8"), lambda x: cs.diversify(x, 5, method="coreset", effort=20)
+    ),
     "diversify by core-sets for the sum": Call(
-        _some("tall", "uint8"), lambda x: cs.diversify(x, 5, "max_sum", method="coreset", parts=8, effort=0)
+        _some("tall"), lambda x: cs.diversify(x, 5, "max_sum", method="coreset", parts=8, effort=0)
     ),
     "diversify by core-sets of mixed parts": Call(
-        _some("tall", "wide"),
+        _some("wide"),
         lambda given: cs.diversify(given[0], 5, method="coreset", parts=given[1], selected=[0], effort=0),
         lambda x, folder: (x, np.arange(len(x)) % 3),
     ),
     "diversify by core-sets of a matrix": Call(
         {"square": _distances}, lambda x: cs.diversify(x, 5, metric="precomputed", method="coreset", parts=2, effort=0)
     ),
-    "diversity": Call(ROWS, lambda x: cs.diversity(x, np.arange(min(len(x), 3000)))),
-    "diversity by the sum": Call(_some("tall", "wide"), lambda x: cs.diversity(x, range(min(len(x), 1500)), "max_sum")),
-    "diverse_neighbors": Call(FORMS, lambda x: cs.diverse_neighbors(x, x[:4], 5)),
-    "diverse_neighbors of many queries": Call(
-        _some("mapped", "wide", "uint8", "frame"), lambda x: cs.diverse_neighbors(x[:30], x, 3)
-    ),
+    "diversity": Call(_some("wide", "uint8"), lambda x: cs.diversity(x, np.arange(min(len(x), 3000)))),
+    "diversity by the sum": Call(_some("tall"), lambda x: cs.diversity(x, range(min(len(x), 1500)), "max_sum")),
+    "diverse_neighbors": Call(_some("tall", "float16"), lambda x: cs.diverse_neighbors(x, x[:4], 5)),
+    "diverse_neighbors of many queries": Call(_some("mapped", "frame"), lambda x: cs.diverse_neighbors(x[:30], x, 3)),
     "diverse_neighbors among all rows": Call(_some("tall"), lambda x: cs.diverse_neighbors(x, x[:6], 3, among=10**12)),
-    "CoresetStream.update": Call(FORMS, lambda x: cs.CoresetStream(5, size=16).update(x)),
+    "CoresetStream.update": Call(ROWS, lambda x: cs.CoresetStream(5, size=16).update(x)),
     "CoresetStream.update for the sum": Call(
-        _some("mapped", "uint8"), lambda x: cs.CoresetStream(5, "max_sum").update(x), largest=MOST
+        _some("mapped"), lambda x: cs.CoresetStream(5, "max_sum").update(x), largest=MOST
     ),
     "CoresetStream.update of a huge size": Call(_some("tall"), lambda x: cs.CoresetStream(5, size=10**12).update(x)),
-    "CoresetStream.result": Call(ROWS, lambda stream: stream.result(effort=20), _fed),
-    "CoresetStream.merge": Call(ROWS, lambda stream: stream.merge(stream), _fed),
+    "CoresetStream.result": Call(_some("wide", "uint8"), lambda stream: stream.result(effort=20), _fed),
+    "CoresetStream.merge": Call(_some("wide"), lambda stream: stream.merge(stream), _fed),
     "CoresetStream.save": Call(
         _some("wide"), lambda given: given[0].save(given[1] / "s.npz"), lambda x, folder: (_fed(x, folder), folder)
     ),

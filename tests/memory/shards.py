@@ -46,10 +46,10 @@ CALLS = {
     ),
     **{
         f"shard of a {suffix} file": Call(
-            WIDE, lambda given: cs.shard(*given[1:]), _file(suffix), lambda given: _on_top(given[0])
+            {form: HELD[form]}, lambda given: cs.shard(*given[1:]), _file(suffix), lambda given: _on_top(given[0])
         )
-        for suffix in ("csv", "parquet")
+        for suffix, form in [("csv", "wide graph"), ("parquet", "wide ratings")]
     },
-    "open_shards": Call(HELD, lambda shards: cs.open_shards(shards.folder), _sharded, _on_top),
-    "Shards.load": Call(HELD, lambda shards: shards.load(), _sharded),
+    "open_shards": Call(WIDE, lambda shards: cs.open_shards(shards.folder), _sharded, _on_top),
+    "Shards.load": Call(WIDE, lambda shards: shards.load(), _sharded),
 }

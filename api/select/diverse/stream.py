@@ -77,6 +77,15 @@ def _refuse_rounding(pieces: list[Held]) -> None:
                 raise ValueError("integers beyond 2**53 cannot go with rows of another type; give all batches one type")
 
 
+def _checked(rows: Any, metric: Metric, first: int) -> Any:
+    """Return rows of a batch as a stream holds them. They are encoded only where that may refuse or pack them."""
+    if metric in (Metric.COSINE, Metric.HAVERSINE, Metric.JACCARD) or rows.dtype in (np.int64, np.uint64):
+        cloud = points.encode(rows, metric, "X", first)
+        return cloud.rows if metric == Metric.JACCARD else rows
+    arrays.check_values(rows, "X", signed=True, first_row=first)
+    return rows
+
+
 class State(NamedTuple):
     kept: list[Held]
     """One piece, once a slice has been taken in."""
@@ -220,14 +229,13 @@ class CoresetStream:
 
         def piece(first: int, last: int) -> Held:
             settings.require(HELD_BYTES * (last - first), f"taking {last - first:,} rows into the stream")
-            rows, positions = table[first:last], self.n_seen + np.arange(first, last)
-            cloud = points.encode(rows, metric, "X", first)
+            rows, positions = _checked(table[first:last], metric, first), self.n_seen + np.arange(first, last)
             if given is None:
                 labels = positions if index is None else index_labels(index[first:last])
             elif not {*map(type, labels := object_array(given[first:last].tolist()))} <= {int, str}:
                 raise TypeError("ids must be integers or text")
             labelled = np.full(last - first, given is not None or index is not None)
-            return Held(cloud.rows if metric == Metric.JACCARD else rows, positions, labels, labelled)
+            return Held(rows, positions, labels, labelled)
 
         self._state = self._absorb(state, n, piece, settings)
         return self

@@ -55,6 +55,14 @@ def test_folders_of_format_version_1_open():
     np.testing.assert_equal(rated.to_arrays(), ([1, 1, 1, 5], [9, 7, 9, 7], [4, 0, 2, 3], [30, 20, 10, 40]))
 
 
+@pytest.mark.parametrize("form", [lambda g: g, nx.to_scipy_sparse_array])
+@pytest.mark.parametrize("options", [{}, {"weight": None}])
+def test_weights_are_kept_as_pagerank_reads_them(folder, form, options):
+    g = nx.karate_club_graph()
+    expected = nx.pagerank(g, tol=1e-12, max_iter=999, **options)
+    np.testing.assert_allclose(cs.pagerank(cs.shard(form(g), folder, **options)), list(expected.values()), atol=1e-6)
+
+
 def test_nothing_to_store(write, folder):
     assert cs.pagerank(cs.shard(write(""), folder)).shape == (0,)
     assert cs.connected_components(cs.shard(nx.empty_graph(3), folder)).tolist() == [0, 1, 2]
