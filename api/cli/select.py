@@ -86,6 +86,7 @@ def select(
     cost: Annotated[str | None, typer.Option(metavar="COLUMN", help="Each row's cost, for --budget.")] = None,
     budget: Annotated[float | None, typer.Option(min=0, help="The most that the picks may cost in all.")] = None,
     selected: table_options.Selected = None,
+    fill: Annotated[bool, typer.Option("--fill", help="Go on to -k rows even where they add nothing.")] = False,
     method: Annotated[Method, typer.Option(case_sensitive=False, help="All but greedy are random.")] = Method.greedy,
     parts: Annotated[int | None, typer.Option(min=1, help="For --method coreset. Default: by the size.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the random methods.")] = 0,
@@ -124,7 +125,7 @@ def select(
         objective = objective or (Objective.coverage if data.holds_sets else Objective.facility_location)
         _check(options, objective)
         limits: dict[str, Any] = {"selected": data.find(selected), "groups": data.groups(), "quotas": quota}
-        limits |= {"costs": data.amounts("--cost"), "budget": budget}
+        limits |= {"costs": data.amounts("--cost"), "budget": budget, "fill": fill}
         with data.naming_lines():
             f = _function(objective, data, metric, max_distance)
             chosen = cs.maximize(f, k, method=method.value, parts=parts, random_state=seed, **limits)

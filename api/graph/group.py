@@ -180,6 +180,6 @@ def group_closeness(
     if k > (n := graph.n_vertices):
         raise ValueError(f"k is {k:,}, but g has only {n:,} vertices")
     distances = Distances(graph, direction, current(device=device, client=client))
-    f = Objective(_Nearness(distances.graph, _alone(distances)))
+    f = Objective(_Nearness(distances.graph, _alone(distances)), index=graph.labels)
     picks = maximize(f, k, ids=graph.labels, device=device, client=client, **options)
     return dataclasses.replace(picks, cost=float(n) ** 2 - picks.value)

@@ -21,7 +21,12 @@ from coresift.select.terms import Bench, Term
 
 LAST_ROUNDS = ("greedy", "pseudo_greedy", "full_pseudo_greedy")
 MOST_DEFAULT_PARTS = 64
+MOST_REPLICATION = 256  # drawing a candidate's parts takes time that grows with its square
 RUNS = 8
+COPY_BYTES = 32  # for each time that a candidate goes to a part
+PART_BYTES = 400  # for its arrays and its task
+START_BYTES = 24  # for each row of a set from which PseudoGreedy goes on
+STARTS = 64  # about, for each K₂
 
 
 class Design(NamedTuple):
@@ -30,6 +35,12 @@ class Design(NamedTuple):
     """Of each part's core-set."""
     replication: int
     last_round: str
+
+    def held_bytes(self, term: Term, k: int) -> int:
+        """Return the memory of the parts, of the union of their core-sets, and of PseudoGreedy's starts."""
+        values_of_k2 = {"greedy": 0, "pseudo_greedy": k.bit_length() + 1}.get(self.last_round, k)
+        parts = COPY_BYTES * self.replication * term.n + PART_BYTES * self.parts
+        return parts + term.among_bytes(self.parts * self.size) + START_BYTES * k * STARTS * values_of_k2
 
 
 class Coreset(NamedTuple):
@@ -62,9 +73,7 @@ def two_rounds(run: Executor, term: Term, problem: Problem, design: Design, sett
         return problem.candidates
     coresets = _first_round(run, term, problem._replace(rules=rules.resized(design.size)), parts, rules.k)
 
-    union = rules.enough(
-        np.unique(np.concatenate([each.picks for each in coresets])), rng.permutation(problem.candidates)
-    )
+    union = np.unique(np.concatenate([each.picks for each in coresets]))
     if not len(union):
         return union
     rows, last = narrowed(problem, union)

@@ -3,6 +3,7 @@
 import array
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,13 +12,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift import arrays, points
-from coresift.ids import as_ids, number_ids
+from coresift.dispatch.settings import current
 from coresift.kernels.distance import Reals
 from coresift.kernels.gain import Kind
 from coresift.select.objective import Objective
-from coresift.select.table import Sparse, Table, as_lists, by_column, positive_entries, used_columns, weights_in_order
+from coresift.select.result import row_index
+from coresift.select.table import (
+    Sparse,
+    Table,
+    as_lists,
+    by_column,
+    numbered_items,
+    positive_entries,
+    used_columns,
+    weights_in_order,
+)
 
 SETS_AT_ONCE = 256  # their items are then still in cache when they are converted
+SET_BYTES, ITEM_BYTES, WORD_BYTES = 40, 80, 48  # while a table is built
 BITS_PAY = 3  # items in a word: it takes the room of three
 
 
@@ -32,12 +44,12 @@ def _numbered(sets: list[Any], gaps_allowed: bool) -> tuple[NDArray[Any], NDArra
             return np.arange(largest + 1), items.view(np.intc)
     except (TypeError, OverflowError):
         items = list(itertools.chain.from_iterable(sets))
-    labels, (places,) = number_ids(as_ids(items, "the items of sets"))
-    return labels, places
+    return numbered_items(items)
 
 
 def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", Reals | None]:
     sets = list(sets)
+    current().require(SET_BYTES * len(sets), f"a table of {len(sets):,} sets")
     if not (kinds := {*map(type, sets)}) <= {list, tuple, set, frozenset}:
         for row, items in enumerate(sets):
             if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
@@ -46,6 +58,7 @@ def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", Reals 
     if not sets:
         raise ValueError("sets is empty")
     bounds = np.append(0, np.cumsum(np.fromiter(map(len, sets), np.int64, len(sets))))
+    current().require(SET_BYTES * len(sets) + ITEM_BYTES * int(bounds[-1]), f"a table of {bounds[-1]:,} items")
     labels, items = _numbered(sets, weights is None)
     rows = Sparse((np.ones(len(items), np.bool_), items, bounds), (len(sets), max(len(labels), 1)))
     if weights is not None or not kinds <= {set, frozenset}:  # the order of a set's text differs between processes
@@ -67,6 +80,23 @@ def _bit_table(words: "Sparse[Any]") -> Table:
         Kind.BITS, words.indptr, words.indices, words.data.view(np.float64), np.empty(0), state.view(np.float64)
     )
     return Table(lists, True, float(np.bitwise_count(state).sum()))
+
+
+def _refuse_other_than_flags(matrix: NDArray[Any]) -> None:
+    for slab in arrays.slabs(matrix) if matrix.dtype != np.bool_ else []:
+        rows = matrix[slab]
+        if (other := (rows != 0) & (rows != 1)).any():
+            found = f"sets has {rows.flat[other.argmax()]:g} in row {slab.start + other.argmax() // rows.shape[1]}"
+            raise ValueError(f"{found}; give a matrix of 0 and 1 (sets > 0), or lists of items (sets.tolist())")
+
+
+def _packed(matrix: NDArray[Any]) -> "Sparse[Any]":
+    shape = len(matrix), -(-matrix.shape[1] // 64)
+    current().require(WORD_BYTES * math.prod(shape), "packing sets into bits")
+    words = np.empty(shape, np.uint64)
+    for slab in arrays.slabs(matrix):
+        words[slab] = points.packed_bits(matrix[slab], np.uint64)
+    return Sparse(words)
 
 
 def _is_indicator(sets: Any) -> bool:
@@ -91,13 +121,11 @@ def _coverage(sets: Any, weights: Any) -> Table:
     elif len(getattr(sets, "shape", ())) == 2:
         matrix = arrays.as_table(sets, "sets")
         arrays.check_values(matrix, "sets", signed=False)
-        if matrix.dtype != np.bool_ and (other := (matrix != 0) & (matrix != 1)).any():
-            found = f"sets has {matrix.flat[other.argmax()]:g} in row {other.argmax() // matrix.shape[1]}"
-            raise ValueError(f"{found}; give a matrix of 0 and 1 (sets > 0), or lists of items (sets.tolist())")
+        _refuse_other_than_flags(matrix)
         if weights is None:
-            return _bit_table(Sparse(points.packed_bits(matrix, np.uint64)))
+            return _bit_table(_packed(matrix))
         rows = positive_entries(matrix, "sets")
-    elif isinstance(sets, str | bytes | Mapping) or not isinstance(sets, Iterable):
+    elif isinstance(sets, str | bytes) or not isinstance(sets, Iterable):
         raise TypeError(f"sets must be a matrix or a sequence of sets, not {type(sets).__name__}")
     else:
         rows, weights = _from_sets(sets, weights)
@@ -119,8 +147,9 @@ class Coverage(Objective):
 
     Parameters
     ----------
-    sets : sequence of sets or lists, sparse matrix, or array of 0 and 1
+    sets : sequence or mapping of sets or lists, sparse matrix, or array of 0 and 1
         Items are integers, text or tuples. A matrix has a row for each set and a column for each item.
+        A mapping's keys, or the index of a Series, are the picks' ids.
     weights : array or mapping, optional
         One for each item. An array goes by the item's column, or by the item if items are integers.
 
@@ -133,4 +162,6 @@ class Coverage(Objective):
     """
 
     def __init__(self, sets: Any, *, weights: Any = None) -> None:
-        super().__init__(_coverage(sets, weights))
+        index, is_mapping = row_index(sets), isinstance(sets, Mapping)
+        table = _coverage(sets.values() if is_mapping else sets, weights)
+        super().__init__(table, index=index, index_is_ids=is_mapping)

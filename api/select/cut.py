@@ -1,6 +1,9 @@
 """Graph cut: be like all rows, and unlike the other picks."""
 
 import abc
+import copy
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,19 +11,26 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from coresift import arrays, points
+from coresift.dispatch import host_threads
 from coresift.dispatch.settings import current
 from coresift.graph.structure import Graph, as_graph, is_networkx
 from coresift.kernels import distance
 from coresift.kernels.distance import Cloud, Indices, Reals
 from coresift.kernels.gain.host import Oracle, Oracles
 from coresift.kernels.gain.host.facility import Facilities, facility_oracles
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Cpu, Crew, Hardware
 from coresift.kernels.memory import require
 from coresift.select.evaluate import loaded
 from coresift.select.facility import Facility, dense_term
+from coresift.select.fingerprint import Fingerprint
 from coresift.select.objective import Objective
-from coresift.select.table import sparse_distances
+from coresift.select.result import row_index
+from coresift.select.table import sparse_distances, with_zero_diagonal
 from coresift.select.terms import Term
+from coresift.shards.graph import GraphShards
+
+SAMPLED_ROWS = 128
+EDGE_BYTES = 120  # for an edge or a vertex, while a symmetric matrix is built and checked
 
 
 class _CutOracle(Oracle):
@@ -48,13 +58,29 @@ class _CutOracle(Oracle):
         return gains
 
 
-class _MatrixCut(Term):
+class _Cut(Term):
+    def __init__(self, n: int, redundancy: float | None) -> None:
+        self.n, self.needs_size = n, redundancy is None
+        self.redundancy = 1.0 if redundancy is None else redundancy
+        self.monotone = self.redundancy <= 0.5
+
+    def for_size(self, size: int) -> Term:
+        """At n / 2k, k picks are worth a constant less their squared maximum mean discrepancy from all rows, scaled."""
+        if not self.needs_size:
+            return self
+        sized = copy.copy(self)
+        sized.redundancy, sized.needs_size = self.n / (2 * max(size, 1)), False
+        return sized
+
+
+class _MatrixCut(_Cut):
     """A step is one row of the matrix, so it stays on the host."""
 
-    def __init__(self, matrix: Any, redundancy: float) -> None:
-        self.matrix, self.redundancy, self.n, self.monotone = matrix, redundancy, matrix.shape[0], redundancy <= 0.5
+    def __init__(self, matrix: Any, redundancy: float | None) -> None:
+        super().__init__(matrix.shape[0], redundancy)
+        self.matrix = matrix
         self.degrees, self.own = matrix.sum(axis=1, dtype=np.float64), matrix.diagonal().astype(np.float64)
-        self.integral = redundancy.is_integer() and arrays.is_sparse(matrix) and arrays.are_whole(matrix.data)
+        self.integral = self.redundancy.is_integer() and arrays.is_sparse(matrix) and arrays.are_whole(matrix.data)
 
     def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
         return lambda *_: _MatrixOracle(self)
@@ -76,16 +102,17 @@ class _MatrixOracle(_CutOracle):
         return matrix.indices[entries], matrix.data[entries]
 
 
-class _RowsCut(Term):
-    def __init__(self, facility: Facility, redundancy: float) -> None:
-        self._facility, self._redundancy, self.n, self.monotone = facility, redundancy, facility.n, redundancy <= 0.5
+class _RowsCut(_Cut):
+    def __init__(self, facility: Facility, redundancy: float | None) -> None:
+        super().__init__(facility.n, redundancy)
+        self._facility, self.demand_rows = facility, facility.n
         self.nbytes, self.card, self.single = facility.nbytes, facility.card, facility.single
         self.seconds = facility.seconds / 4  # its first pass is its only full one
 
     def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
         problem = self._facility.problem()
         degrees, cloud = facility_oracles(problem, hardware, crew), problem.demand.on(hardware)
-        return lambda _, sharers: _RowsOracle(problem, cloud, degrees(0, sharers), hardware, self._redundancy)
+        return lambda _, sharers: _RowsOracle(problem, cloud, degrees(0, sharers), hardware, self.redundancy)
 
 
 class _RowsOracle(_CutOracle):
@@ -119,16 +146,33 @@ class _RowsOracle(_CutOracle):
 def _adjacency(g: Graph) -> Any:
     if g.directed:
         raise ValueError("X is a directed graph, and a cut needs an undirected one")
+    current().require(EDGE_BYTES * (g.n_edges + g.n_vertices), f"the similarities of {g.n_edges:,} edges")
     source, target, weights = g.edges()
     ends = g._places(source, "source"), g._places(target, "target")
     half = scipy.sparse.csr_array((np.ones(g.n_edges) if weights is None else weights, ends), (g.n_vertices,) * 2)
     return half + half.T - scipy.sparse.diags_array(half.diagonal())
 
 
-def _similarities(X: Any, from_distances: bool, cap: float | None) -> Any:
+def _typical_distance(n: int, between: Callable[[Indices], Reals]) -> float:
+    """Return the median distance between different rows, among some that are drawn with a fixed seed."""
+    apart = between(np.sort(np.random.default_rng(0).choice(n, min(n, SAMPLED_ROWS), replace=False)))
+    return float(np.median(apart[apart > 0])) if apart.any() else 0.0
+
+
+def _distances_among(facility: Facility, rows: Indices) -> Reals:
+    cloud, space = points.on_host(facility.problem().demand.take(rows)), facility.space
+    with host_threads(current()) as crew:
+        return distance.distances(Cpu(), space.metric, space.columns, cloud, cloud, range(len(rows)), crew)
+
+
+def _similarities(X: Any, from_distances: bool, cap: float | None, balanced: bool) -> Any:
     sparse = arrays.is_sparse(X)
     matrix: Any = sparse_distances(X) if sparse else arrays.as_floats(arrays.as_distances(X, "X"))
     if from_distances:
+        if sparse:
+            matrix = with_zero_diagonal(matrix)
+        elif balanced:
+            cap = _typical_distance(min(matrix.shape), lambda rows: matrix[np.ix_(rows, rows)]) or None
         require(2 * 8 * matrix.size, current().free_memory(), "turning X's distances into similarities")
         values = matrix.data if sparse else matrix
         values = np.maximum(np.float64(values.max(initial=0) if cap is None else cap) - values, 0)
@@ -143,15 +187,19 @@ class GraphCut(Objective):
 
     With a `redundancy` of 1 this is the weight of the cut around S. Above 1/2 it is not monotone.
 
+    On rows or dense distances, with neither `redundancy` nor `max_distance` given, the picks mirror the data, and each
+    cluster gets its share. D is then the median distance, and `redundancy` is n / 2k for a set of k rows.
+
     Parameters
     ----------
     X : array, DataFrame, sparse matrix, Graph or NetworkX graph
     metric : str, optional
         ``"similarity"`` if X is a symmetric matrix of the s(i, j), which is the default for a Graph or a sparse matrix.
         Or any metric of `FacilityLocation`, by default ``"euclidean"``: then ``s(i, j) = D - min(D, d(i, j))``.
-    redundancy : float
+    redundancy : float, optional
+        Otherwise 1 by default.
     max_distance : float, optional
-        D. By default, a bound on all distances.
+        D. Otherwise a bound on all distances by default.
 
     Examples
     --------
@@ -162,11 +210,12 @@ class GraphCut(Objective):
     """
 
     def __init__(
-        self, X: Any, metric: str | None = None, *, redundancy: float = 1.0, max_distance: float | None = None
+        self, X: Any, metric: str | None = None, *, redundancy: float | None = None, max_distance: float | None = None
     ) -> None:
-        redundancy = arrays.number(redundancy, "redundancy")
+        redundancy = None if redundancy is None else arrays.number(redundancy, "redundancy")
         cap = None if max_distance is None else arrays.number(max_distance, "max_distance", positive=True)
-        g = as_graph(X) if isinstance(X, Graph) or is_networkx(X) else None
+        g = as_graph(X, weighted_by_default=True) if isinstance(X, Graph | GraphShards) or is_networkx(X) else None
+        index = row_index(X) if g is None else g.labels
         if g is not None:
             X, metric = _adjacency(g), arrays.choice(metric or "similarity", "the metric of a Graph", ["similarity"])
         if metric is None and not arrays.is_sparse(X):
@@ -180,10 +229,18 @@ class GraphCut(Objective):
         metric = arrays.choice(metric or "similarity", "metric", ("similarity", *points.METRICS))
         if metric == "similarity" and cap is not None:
             raise ValueError("max_distance cannot go with similarities")
-        if metric in ("similarity", "precomputed"):
-            super().__init__(_MatrixCut(_similarities(X, metric == "precomputed", cap), redundancy))
-            self._term.ids = None if g is None else g.labels
-        else:
-            facility = loaded(dense_term(X, metric, None, None, cap).surveyed(current()), current())
-            assert isinstance(facility, Facility)
-            super().__init__(_RowsCut(facility, redundancy))
+        on_matrix = metric in ("similarity", "precomputed")
+        if redundancy is None and (metric == "similarity" or cap is not None or (on_matrix and arrays.is_sparse(X))):
+            redundancy = 1.0
+        if on_matrix:
+            matrix = _similarities(X, metric == "precomputed", cap, balanced=redundancy is None)
+            stored = [matrix.data, matrix.indices, matrix.indptr] if arrays.is_sparse(matrix) else [matrix]
+            kept = [Fingerprint(array, "X") for array in stored if g is None]
+            super().__init__(_MatrixCut(matrix, redundancy), index=index, index_is_ids=g is not None, kept=kept)
+            return
+        facility = loaded(dense_term(X, metric, None, None, cap).surveyed(current()), current())
+        assert isinstance(facility, Facility)
+        if redundancy is None:
+            typical = _typical_distance(facility.n, functools.partial(_distances_among, facility))
+            facility = facility.changed(_cap=typical or None)
+        super().__init__(_RowsCut(facility, redundancy), index=index, kept=facility.fingerprints())

@@ -6,16 +6,20 @@ import numpy as np
 import scipy.spatial.distance
 
 from coresift import arrays, points
+from coresift.dispatch.settings import current
 from coresift.kernels.distance import Cloud, Indices, Metric
 from coresift.kernels.gain.host import Oracles
 from coresift.kernels.gain.host.determinant import FACTOR_BYTES, Gram, determinant_oracles
 from coresift.kernels.hardware import Crew, Hardware
+from coresift.select.fingerprint import Fingerprint
 from coresift.select.objective import Objective
+from coresift.select.result import row_index
 from coresift.select.terms import Term
 
 KERNELS = ("rbf", "linear", "cosine", "precomputed")
 LEAST_NOISE = 1e-10  # of the largest diagonal entry: below it, rounding swamps the residuals
 TYPICAL_PICKS = 50
+ROW_BYTES = 32  # while rows are checked: lengths, scales and the diagonal
 
 
 class _Determinant(Term):
@@ -26,6 +30,9 @@ class _Determinant(Term):
 
     def state_bytes(self, picks: int) -> int:
         return super().state_bytes(picks) + FACTOR_BYTES * picks**2
+
+    def among_bytes(self, count: int) -> int:
+        return 0 if self._gram.metric == Metric.GIVEN else self.nbytes * min(count, self.n) // self.n
 
     def among(self, candidates: Indices) -> Term:
         gram = self._gram
@@ -76,6 +83,7 @@ class LogDet(Objective):
             raise ValueError(f"bandwidth is for the kernel 'rbf', not {kernel!r}")
         self.bandwidth = None if bandwidth is None else arrays.number(bandwidth, "bandwidth", positive=True)
         table = arrays.as_table(X, "X", on_card=kernel != "precomputed")
+        current().require(ROW_BYTES * table.shape[0], f"an objective on {table.shape[0]:,} rows")
         cloud = points.encode(table, Metric.COSINE if kernel == "cosine" else Metric.EUCLIDEAN, "X")
         gram = Gram(Metric.DOT, cloud, 0.0, np.ones(len(cloud)), noise)
         if kernel == "rbf":
@@ -91,4 +99,4 @@ class LogDet(Objective):
             gram = gram._replace(metric=Metric.GIVEN, diagonal=cloud.rows.diagonal().astype(np.float64))
         if noise < LEAST_NOISE * (largest := gram.diagonal.max()):
             raise ValueError(f"noise must be at least {LEAST_NOISE * largest:g} beside a kernel of up to {largest:g}")
-        super().__init__(_Determinant(gram))
+        super().__init__(_Determinant(gram), index=row_index(X), kept=[Fingerprint(cloud, "X")])

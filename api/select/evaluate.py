@@ -1,6 +1,7 @@
 """Scores given picks, and gives the gains of candidates after them."""
 
 import contextlib
+import dataclasses
 from collections.abc import Sized
 from typing import NamedTuple
 
@@ -14,11 +15,34 @@ from coresift.kernels.memory import require
 from coresift.select.terms import Bench, Term
 
 NONE = np.empty(0, np.int64)
+UNCOUNTED_BYTES = 2**20  # the interpreter takes as much for a call
+CPU_PIECE_BYTES, GPU_PIECE_BYTES = 2**21, 2**25  # of demand rows: what a thread, or a GPU, replays picks on at once
 
 
 def opened(term: Term, settings: Settings, passes: float) -> contextlib.AbstractContextManager[Executor]:
     """Open the executor for about `passes` over all candidates."""
     return executor(settings, term.seconds * passes, 2 * term.nbytes + term.state_bytes(0), term.families, term.card)
+
+
+def holding(settings: Settings, size: int, purpose: str) -> Settings:
+    """Ask for `size` bytes that the caller will hold, and return the settings for the steps that run meanwhile."""
+    if size < UNCOUNTED_BYTES:
+        return settings
+    settings.require(size + 1, purpose)
+    limit = settings.memory_limit
+    return settings if limit is None else dataclasses.replace(settings, memory_limit=limit - size)
+
+
+def with_threads_that_fit(settings: Settings, each: int) -> Settings:
+    """Return settings with no more threads than can have `each` bytes."""
+    if not each:
+        return settings
+    return dataclasses.replace(settings, threads=max(min(settings.thread_count, settings.free_memory() // each), 1))
+
+
+def for_replay(term: Term, settings: Settings) -> Settings:
+    """Return the settings for `trace`, in which each thread has a piece of the demand."""
+    return with_threads_that_fit(settings, max(each.replay_bytes(CPU_PIECE_BYTES) for _, each in term.summands()))
 
 
 def loaded(term: Term, settings: Settings) -> Term:
@@ -45,12 +69,13 @@ def trace(run: Executor, term: Term, picks: Indices) -> Trace:
     gains, costs = np.zeros(len(picks)), []
     for factor, summand in term.summands():
         whole = summand.among(kept)
+        cuts = whole.cuts(CPU_PIECE_BYTES if run.device.gpu is None else GPU_PIECE_BYTES)
         parts: list[Sized]
         if whole.lazy:
-            parts = [Deferred(whole.serving(cut).delayed(), cut.stop - cut.start) for cut in whole.cuts()]
+            parts = [Deferred(whole.serving(cut).delayed(), cut.stop - cut.start) for cut in cuts]
             found = run.map(_replay, parts, picks=order)
         else:
-            parts = [range(cut.start, cut.stop) for cut in whole.cuts()]
+            parts = [range(cut.start, cut.stop) for cut in cuts]
             found = run.map(_replay_rows, parts, whole=run.replicate(whole), picks=order)
         gains += factor * np.cumsum([piece.gains for piece in found], axis=0)[-1]
         costs.append(np.concatenate([piece.costs[0] for piece in found]))

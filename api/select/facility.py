@@ -1,6 +1,7 @@
 """Facility location."""
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,20 @@ from coresift import arrays, points
 from coresift.dispatch import load
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space
+from coresift.kernels.gain import BLOCK
 from coresift.kernels.gain.host import Oracles
 from coresift.kernels.gain.host.facility import Facilities, facility_oracles
 from coresift.kernels.hardware import Crew, Hardware
 from coresift.kernels.memory import require
 from coresift.points import Chunked, Points
-from coresift.select.evaluate import opened, trace
+from coresift.select import ties
+from coresift.select.fingerprint import Fingerprint
 from coresift.select.objective import Objective
+from coresift.select.result import by_index, row_count, row_index
 from coresift.select.table import SparseFacility
 from coresift.select.terms import Term
 
-PIECE_BYTES = 2**25  # of demand rows: the most that scoring a given set packs at once
+ROW_BYTES = 16  # a weight and a scale
 
 
 class Facility(Term):
@@ -40,6 +44,7 @@ class Facility(Term):
         words = self._columns / 16 if self._metric in (Metric.HAMMING, Metric.JACCARD) else self._columns
         self.seconds = self.n * len(self.weights) * (1e-9 if self._metric == Metric.GIVEN else (words + 10) * 1e-11)
         self.nbytes = sum(rows.nbytes for rows in {self.candidates, self.demand}) + self.weights.nbytes
+        self.demand_rows = len(self.weights)
         self.single = self.has_rows and self.demand.dtype == np.float32
 
     def changed(self, **fields: Any) -> "Facility":
@@ -80,17 +85,51 @@ class Facility(Term):
         taken = self.candidates.take(candidates)
         return self.changed(candidates=taken, demand=self.demand if self.has_rows else taken)
 
+    def among_bytes(self, count: int) -> int:
+        return self.candidates.nbytes * min(count, self.n) // self.n
+
+    def reordered(self, order: Indices) -> "Facility":
+        if self.demand is not self.candidates or not self.has_rows:
+            return self.among(order)
+        rows = self.candidates.take(order)
+        return self.changed(candidates=rows, demand=rows, weights=self.weights[order])
+
+    def remaining_cost(self) -> float:
+        problem, rng = self.problem(), np.random.default_rng(0)
+        probes = rng.choice(len(self.weights), min(len(self.weights), ties.PROBES), replace=False)
+        near = rng.choice(self.n, min(self.n, ties.NEIGHBOURS), replace=False)
+        if self._metric == Metric.GIVEN:
+            apart = problem.candidates.rows[np.ix_(near, probes)].T
+        elif self._metric <= Metric.MANHATTAN:
+            rows = points.values_at(problem.demand, probes)
+            apart = points.distances_from(rows, self._metric, problem.candidates.take(near))
+        else:  # a share of the columns has no scale to spare
+            return math.inf
+        least = apart.min(axis=1, where=apart > 0, initial=self.max_distance)
+        return ties.remaining_cost(self.weights[probes] * least, len(self.weights))
+
     def serving(self, rows: slice | Indices, weights: Reals | None = None) -> "Facility":
         if not self.has_rows:
             return self
         return self.changed(demand=self.demand.take(rows), weights=self.weights[rows] if weights is None else weights)
 
-    def cuts(self) -> list[slice]:
+    def _piece_rows(self, piece_bytes: int) -> int:
+        return max(piece_bytes // self._replay_row_bytes // BLOCK, 1) * BLOCK
+
+    @property
+    def _replay_row_bytes(self) -> int:
+        """A packed row, and the state and the marks of a replay."""
+        return 4 * len(self.space.centre) + 64
+
+    def replay_bytes(self, piece_bytes: int) -> int:
+        return min(self._piece_rows(piece_bytes), len(self.weights)) * self._replay_row_bytes
+
+    def cuts(self, piece_bytes: int) -> list[slice]:
         if not self.has_rows:
-            return super().cuts()
+            return super().cuts(piece_bytes)
         if isinstance(self.demand, Chunked):
             return self.demand.cuts()
-        step = max(PIECE_BYTES // (4 * self.demand.width + 64), 1024)
+        step = self._piece_rows(piece_bytes)
         return [slice(first, first + step) for first in range(0, len(self.demand), step)]
 
     def delayed(self) -> Any:
@@ -104,6 +143,10 @@ class Facility(Term):
 
     def with_demand_loaded(self, settings: Settings) -> "Facility":
         return self.changed(demand=load(settings, self.demand.delayed())) if isinstance(self.demand, Chunked) else self
+
+    def fingerprints(self) -> list[Fingerprint]:
+        names = {self.candidates: "candidates"} | {self.demand: "X"}
+        return [Fingerprint(rows, name) for rows, name in names.items() if isinstance(rows, Cloud)]
 
     def problem(self) -> Facilities:
         assert isinstance(self.candidates, Cloud)
@@ -124,6 +167,8 @@ def _by_candidate(matrix: Any) -> Cloud:
 
 
 def dense_term(X: Any, metric: str, candidates: Any, weights: Any, cap: float | None) -> Facility:
+    rows = row_count(X) + row_count(candidates)
+    current().require(ROW_BYTES * rows, f"an objective on {rows:,} rows")
     tables: list[Points]
     if metric == "precomputed":
         matrix = arrays.as_distances(X, "X")
@@ -145,15 +190,16 @@ class FacilityLocation(Objective):
     Parameters
     ----------
     X : array, DataFrame or sparse matrix
-        The demand points, one a row. It is not copied, so leave it unchanged while the objective is in use.
+        The demand points, one a row. It is not copied, and using the objective after changing it is an error.
         For ``"precomputed"``, the distance from each demand point (row) to each candidate (column). There, an entry
-        that a sparse matrix does not store counts as D, and a stored 0 is a distance of 0.
+        that a sparse matrix does not store counts as D, and a stored 0 is a distance of 0. A square matrix that stores
+        nothing on its diagonal, such as a graph of nearest neighbours, has zeros there.
     metric : str
         ``"euclidean"``, ``"sqeuclidean"``, ``"manhattan"``, ``"cosine"``, ``"haversine"`` (latitude and longitude in
         degrees; kilometres), ``"hamming"``, ``"jaccard"`` or ``"precomputed"``.
     candidates : array, optional
         The rows to pick from. By default, those of `X`.
-    weights : array, optional
+    weights : array, Series or mapping, optional
         One for each row of `X`.
     max_distance : float, optional
         Beyond it, a pick does nothing for a row. By default, a bound on all distances, so that the first pick is the
@@ -183,10 +229,15 @@ class FacilityLocation(Objective):
         cap = None if max_distance is None else arrays.number(max_distance, "max_distance", positive=True)
         if metric == "precomputed" and candidates is not None:
             raise ValueError("candidates cannot go with metric='precomputed', where they are the columns of X")
+        index = row_index(X)
+        weights = by_index(weights, index, "weights", "row of X")
         if metric == "precomputed" and arrays.is_sparse(X):
             super().__init__(SparseFacility(X, weights, cap))
-        else:
-            super().__init__(dense_term(X, metric, candidates, weights, cap))
+            return
+        if metric == "precomputed":
+            index = None if index is None else getattr(X, "columns", None)
+        term = dense_term(X, metric, candidates, weights, cap)
+        super().__init__(term, index=index if candidates is None else row_index(candidates), kept=term.fingerprints())
 
     @property
     def max_distance(self) -> float:
@@ -205,5 +256,4 @@ class FacilityLocation(Objective):
         if isinstance(term, SparseFacility):
             return term.cost(picks)
         assert isinstance(term, Facility)
-        with opened(term, settings, len(picks) / self.n) as run:
-            return float(trace(run, term.unclamped(), picks).costs[0].sum())
+        return float(self._replayed(term.unclamped(), picks, settings).costs[0].sum())

@@ -7,6 +7,7 @@ import numpy as np
 from coresift import arrays
 from coresift.kernels.gain import Kind
 from coresift.select.objective import Objective
+from coresift.select.result import row_index
 from coresift.select.table import Table, as_lists, by_column, positive_entries, used_columns
 
 CONCAVE = {"sqrt": Kind.SQRT, "log": Kind.LOG, "sigmoid": Kind.SIGMOID}
@@ -21,8 +22,8 @@ class FeatureBased(Objective):
         The amount of each feature (column) in each row. None may be negative.
     concave : {"sqrt", "log", "sigmoid"}
         g(x) is ``√x``, ``ln(1 + x)`` or ``x / (1 + x)``.
-    weights : array, optional
-        One for each column.
+    weights : array, Series or mapping, optional
+        One for each column. A mapping, or a Series beside a DataFrame, goes by the columns' names.
 
     Examples
     --------
@@ -35,4 +36,5 @@ class FeatureBased(Objective):
         kind, rows = CONCAVE[arrays.choice(concave, "concave", CONCAVE)], positive_entries(X, "X")
         items, worth = used_columns(rows, by_column(weights, X), "column of X")
         values = rows.data.astype(np.float64)
-        super().__init__(Table(as_lists(kind, rows.indptr, items, values, worth, np.zeros(len(worth)))))
+        lists = as_lists(kind, rows.indptr, items, values, worth, np.zeros(len(worth)))
+        super().__init__(Table(lists), index=row_index(X))

@@ -17,6 +17,7 @@ from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.hardware import Hardware
 from coresift.select.lazy import Offer, Problem, Search
 from coresift.select.terms import Bench
+from coresift.select.ties import NARROWEST
 
 PASSES = 8  # over all candidates, in a typical lazy greedy
 ROUND_SECONDS = 0.25
@@ -38,7 +39,8 @@ class Desk:
         search = self._searches.pop(shard, None)  # an exception leaves none behind
         if search is None or search.picks != picks[: len(search.picks)].tolist():
             own = self._problem.candidates[shard :: self._shards]
-            search = Search(bench.oracle(run, len(own), self._sharers), self._problem._replace(candidates=own), run)
+            oracle = bench.oracle(run, len(own), self._sharers)
+            search = Search(oracle, self._problem._replace(candidates=own), run, bench.remaining_cost)
         search.crew = run
         if len(picks) > len(search.picks):
             search.extend(picks[len(search.picks) :])
@@ -83,6 +85,10 @@ class Greedy:
         if not offers:
             return []
         best, tying, *_ = max(offers)
+        if max(offers).rivals is not None:
+            offers = list(filter(None, self._ask(picks, Search.offer, best)))
+            rivals = np.sort(np.concatenate([offer.rivals for offer in offers if offer.rivals is not None]))
+            return self._ask(picks, Search.judge, rivals)[:1]
         # A shard's offer may tie with its own best, but not with the best of all.
         if any(offer.score < tying <= offer.best for offer in offers):
             offers = list(filter(None, self._ask(picks, Search.offer, best)))
@@ -121,8 +127,9 @@ def values(picks: Sequence[Indices], run: SerialExecutor, bench: Bench, selected
 
 
 def best_of(sets: Sequence[Indices], worth: Sequence[float], tie: float) -> Indices:
-    """The first wins a tie."""
-    return next(each for each, value in zip(sets, worth, strict=True) if value >= max(worth) - tie * abs(max(worth)))
+    """The first wins a tie. That is narrow, since a value can dwarf the cost that remains."""
+    least = max(worth) - NARROWEST * tie * abs(max(worth))
+    return next(each for each, value in zip(sets, worth, strict=True) if value >= least)
 
 
 def solve(

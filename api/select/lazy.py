@@ -15,9 +15,9 @@ from coresift.kernels.gain.host import Oracle
 from coresift.kernels.hardware import Crew
 from coresift.select.ranking import CLOSED, Ranking, highest
 from coresift.select.rules import Rules
+from coresift.select.ties import Ties, leaves_least
 
 GROWTH = 4
-MOST_OFFSET, LEAST_TIE = 100, 1e-5  # a tie is never narrower than this share of the usual one, for rounding
 
 
 class Problem(NamedTuple):
@@ -32,6 +32,13 @@ class Problem(NamedTuple):
     """For stochastic greedy: the candidates drawn in each step."""
     seed: int = 0
 
+    def after(self, picks: Indices) -> "Problem":
+        """Return the problem of the picks that are still to be made."""
+        candidates = self.candidates[~np.isin(self.candidates, picks)]
+        return self._replace(
+            candidates=candidates, selected=np.append(self.selected, picks), rules=self.rules.after(picks)
+        )
+
 
 class Offer(NamedTuple):
     best: float
@@ -41,17 +48,26 @@ class Offer(NamedTuple):
     candidate: int
     """The lowest that does."""
     score: float
+    rivals: Indices | None = None
+    """All that do, where only `Search.judge` can tell them apart."""
+
+
+def _ones(size: int) -> Reals:
+    """They take no memory."""
+    return np.broadcast_to(1.0, size)
 
 
 class Search:
     """Works on places in `problem.candidates`. Picks may also come from outside those."""
 
-    def __init__(self, oracle: Oracle, problem: Problem, crew: Crew) -> None:
+    def __init__(self, oracle: Oracle, problem: Problem, crew: Crew, remaining_cost: float) -> None:
         self.oracle, self._problem, self.crew = oracle, problem, crew
         self._candidates, self._rules = problem.candidates, problem.rules
         size = len(self._candidates)
         self._groups, self._costs = self._rules.groups[self._candidates], self._rules.costs[self._candidates]
-        self._divisors = self._rules.divisors()[self._candidates] if problem.by_ratio else np.ones(size)
+        self._divisors = self._rules.divisors()[self._candidates] if problem.by_ratio else _ones(size)
+        typical_cost = (self._rules.budget / self._rules.k or 1) if problem.by_ratio else 1
+        self._ties = Ties(problem.tie, remaining_cost / typical_cost)
         oracle.extend(problem.selected, crew)
         self._gains, self._levels = oracle.ceilings(self._candidates, crew), np.full(size, -1, np.int64)
         self._ranking = Ranking(np.arange(size), self._gains, self._divisors)
@@ -130,32 +146,32 @@ class Search:
         """Return the next pick, if there is one. `known` is a score that some other search has."""
         return (self._offer(self._drawn(), known) if self._problem.draws else None) or self._offer(self._ranking, known)
 
-    @property
-    def _offset(self) -> float:
-        return 0.0 if self.picks or len(self._problem.selected) or self._problem.by_ratio else self.oracle.offset
-
-    def _tying(self, best: float) -> float:
-        """One far outlier makes the offset so large that all first gains would tie. They are then judged without it."""
-        size, rest = abs(best), abs(best - self._offset)
-        if size > MOST_OFFSET * rest:
-            size = max(rest, LEAST_TIE * size)
-        return best - self._problem.tie * size
-
     def _offer(self, ranking: Ranking, known: float) -> Offer | None:
         leaders = self._settle(ranking, 1)
         if not len(leaders) or (best := max(float(ranking.scores[leaders[0]]), known)) < self._rules.least:
             return None
-        tying, exact = self._tying(best), 2 * len(self.picks) + 1
+        tying, exact = self._ties.least(best), 2 * len(self.picks) + 1
         rivals, few = ranking.at_least(tying), 1
         if not self._plain:
             rivals = rivals[self._allowed(ranking.places[rivals])]
+        if unresolved := self._ties.are_unresolved(best):
+            few = len(rivals)
         while len(rivals):
             first, rivals, few = rivals[:few], rivals[few:], few * GROWTH
             if len(loose := first[self._levels[ranking.places[first]] < exact]):
                 self._refresh(ranking, loose, True)
-            for slot in first[ranking.scores[first] >= tying][:1]:
-                return Offer(best, tying, int(self._candidates[ranking.places[slot]]), float(ranking.scores[slot]))
+            if len(slots := first[ranking.scores[first] >= tying]):
+                tied = self._candidates[ranking.places[slots]]
+                return Offer(best, tying, int(tied[0]), float(ranking.scores[slots[0]]), tied if unresolved else None)
         return None
+
+    def judge(self, rivals: Indices) -> int:
+        """Return the one of `rivals`, which ascend, that leaves the least cost."""
+        if self._problem.by_ratio:  # what they leave says nothing about gain for cost, unless they cost the same
+            rivals = rivals[self._rules.costs[rivals] == self._rules.costs[rivals[0]]]
+        if len(rivals) == 1:
+            return int(rivals[0])
+        return int(rivals[leaves_least(self.oracle.remainders(rival, self.crew) for rival in rivals.tolist())])
 
     def _drawn(self) -> Ranking:
         """Draw open candidates (Mirzasoleiman et al., AAAI 2015). The seed goes by step, so a search can restart."""
@@ -172,9 +188,11 @@ class Search:
     def _run(self) -> int:
         """Let the oracle take steps on its own among the leaders that it can, and return how many it took."""
         runnable, ranking = self.oracle.runnable, self._ranking
-        if runnable is None or self._problem.draws or self._offset or not len(top := self._top(ranking, 1)):
+        if runnable is None or self._problem.draws or not len(top := self._top(ranking, 1)):
             return 0
         if not runnable[self._candidates[top[0]]] or ranking.scores[top[0]] == np.inf:
+            return 0
+        if self._ties.are_narrowed(float(ranking.scores[top[0]])):  # a run knows only the usual tie
             return 0
         top = self._top(ranking, self.oracle.pool)
         inside, scores = runnable[self._candidates[top]], ranking.scores[top]
@@ -205,7 +223,7 @@ class Search:
         if not self._run():
             if (offer := self.offer()) is None:
                 return False
-            self.extend(np.array([offer.candidate]))
+            self.extend(np.array([offer.candidate if offer.rivals is None else self.judge(offer.rivals)]))
         return True
 
     def leading(self, by_ratio: bool) -> tuple[Reals, Reals]:
@@ -215,7 +233,7 @@ class Search:
             (self._gains > CLOSED) & (self._costs <= rules.budget) & (rules.quotas[self._groups] > 0)
         )
         ranking = Ranking(
-            open_, self._gains, rules.divisors()[self._candidates] if by_ratio else np.ones(len(self._gains))
+            open_, self._gains, rules.divisors()[self._candidates] if by_ratio else _ones(len(self._gains))
         )
         count = min(rules.k, self.oracle.batch) if by_ratio else rules.k
         while True:

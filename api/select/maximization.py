@@ -1,7 +1,9 @@
 """`maximize`."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,12 @@ from coresift.dispatch.settings import Settings, current, flag, positive_integer
 from coresift.dispatch.verbs import Executor
 from coresift.kernels.distance import TIE, Indices, Reals
 from coresift.select import coreset, sample
-from coresift.select.evaluate import Trace, loaded, opened, trace
+from coresift.select.evaluate import Trace, for_replay, holding, loaded, opened, trace
 from coresift.select.facility import Facility
 from coresift.select.greedy import PASSES, Greedy, solve
 from coresift.select.lazy import Problem
-from coresift.select.objective import Objective, SetFunction, term_of
-from coresift.select.result import RowLabels, Selection
+from coresift.select.objective import Objective, SetFunction, as_objective
+from coresift.select.result import Selection
 from coresift.select.rules import Rules, as_rules
 from coresift.select.table import SparseFacility
 from coresift.select.terms import Bench, Term
@@ -29,6 +31,11 @@ OPTIONS = {
     "coreset": ("parts", "coreset_size", "replication", "last_round", "samples"),
 }
 EPSILON = 0.01
+# For each candidate, beside the objective's data and its oracles:
+RULES_BYTES = 24  # its number, its group, and the objective's own weight and scale
+OPTION_BYTES = 64  # while ids, groups, costs or labels are matched and numbered
+SEARCH_BYTES = 150  # its gain and its rank in a search
+DRAW_BYTES = 56  # its chance in a sample, and its cost under the picks
 
 
 def _design(problem: Problem, options: dict[str, Any]) -> coreset.Design:
@@ -44,6 +51,8 @@ def _design(problem: Problem, options: dict[str, Any]) -> coreset.Design:
         raise ValueError(f"coreset_size is {size}, but {last_round} needs at least 2k + 6 = {fewest}")
     if fewest > 1 and not rules.plain:
         raise ValueError(f"{last_round} cannot go with quotas or a budget")
+    if replication > coreset.MOST_REPLICATION:
+        raise ValueError(f"replication is {replication:,}, but may be at most {coreset.MOST_REPLICATION}")
     if replication > parts:
         raise ValueError(f"replication is {replication}, but there are only {parts} parts")
     if parts > max(n, 1) * replication and "parts" in options:
@@ -71,11 +80,66 @@ def _cost(run: Executor, term: Term, picks: Indices, found: Trace) -> float | No
     return float((found if term.unclamped() is term else trace(run, term.unclamped(), picks)).costs[0].sum())
 
 
+def _all_serve_alike(term: Term, problem: Problem) -> bool:
+    """With no gain under a D that bounds all distances, every candidate is a best first pick, as among equal rows."""
+    unbounded = not len(problem.selected) and problem.rules.budget == math.inf
+    return unbounded and isinstance(term, Facility) and term.unclamped() is term
+
+
+def _by_coresets(
+    run: Executor, term: Term, problem: Problem, design: coreset.Design, samples: int | None, settings: Settings
+) -> Indices:
+    if samples is not None:
+        term, overrated = sample.thinned(term, samples, np.random.default_rng([problem.seed, 1]), {})
+        fair = problem.rules.enough(problem.candidates[~overrated[problem.candidates]], problem.candidates)
+        problem = problem._replace(candidates=fair)
+    return coreset.two_rounds(run, term, problem, design, settings)
+
+
+def _completed(
+    run: Executor, term: Term, problem: Problem, picks: Indices, pick: Callable[[Problem], Indices]
+) -> Indices:
+    """Go on where a sample, or a union of core-sets, has run out of gains before the whole objective has."""
+    more, rules = picks, problem.rules
+    if rules.budget < math.inf:
+        return picks
+    while len(more) and len(picks) < rules.k:
+        more = pick(problem.after(picks)._replace(seed=problem.seed + len(picks)))
+        picks = np.append(picks, more)
+    if len(picks) < rules.k and term.monotone and not rules.plain:  # no sampled row may be near a small group
+        rest = problem.after(picks)
+        more = pick(rest._replace(rules=dataclasses.replace(rest.rules, least=-math.inf)))
+        gains = trace(run, term, np.append(rest.selected, more)).gains[len(rest.selected) :]
+        picks = np.append(picks, more[gains >= rules.least])
+    return picks
+
+
+def _within_memory(
+    term: Term, k: int, design: coreset.Design | None, samples: int | None, searches_all: bool, settings: Settings
+) -> Settings:
+    """Ask for the memory that the host's steps hold, and return the settings that leave the rest to the oracles."""
+    held = RULES_BYTES * max(term.n, term.demand_rows) + term.own_bytes + term.among_bytes(k)
+    if samples is not None:
+        drawn = min(sample.most_candidates(k, samples), term.n)
+        held += DRAW_BYTES * max(term.n, term.demand_rows) + sample.thinned_bytes(term, samples)
+        held += 0 if design else term.among_bytes(drawn) + SEARCH_BYTES * drawn
+    if design:
+        held += design.held_bytes(term, k)
+    held += SEARCH_BYTES * term.n * searches_all
+    settings = holding(settings, held, f"selecting among {term.n:,} candidates")
+    if design:  # each thread has an oracle of its own
+        shared = 2 * term.nbytes * (not term.lazy)
+        room = max(settings.free_memory() - shared, 0) // term.state_bytes(design.size)
+        settings = dataclasses.replace(settings, threads=max(min(settings.thread_count, room), 1))
+    return for_replay(term, settings)
+
+
 def _select(
     term: Term, problem: Problem, method: str, options: dict[str, Any], bound: bool | None, settings: Settings
 ) -> Selection:
-    design = _design(problem, options) if method == "coreset" else None
-    samples = positive_integer(options.get("samples", sample.default_samples(problem.rules.k)), "samples")
+    design, k = _design(problem, options) if method == "coreset" else None, problem.rules.k
+    samples = positive_integer(options.get("samples", sample.default_samples(k)), "samples")
+    samples = min(samples, arrays.MOST_ROWS)
     if method == "stochastic":
         problem = problem._replace(draws=_draws(problem, options.get("epsilon", EPSILON)))
     term = term.surveyed(settings)
@@ -83,24 +147,27 @@ def _select(
         term = loaded(term, settings)
     samples_rows = method == "sample" or (design is not None and (term.lazy or "samples" in options))
     passes = PASSES * (min(samples / term.n, 1) ** (1 + (method == "sample")) if samples_rows else 1)
+    bound = term.monotone and (not samples_rows if bound is None else bound)
+    size = samples if samples_rows and (design or sample.draws_rows(term, k, samples)) else None
+    searches_all = bound or size is None or any(not isinstance(each, Facility) for _, each in term.summands())
+    settings = _within_memory(term, k, design, size, searches_all, settings)
 
-    if design:  # each thread has an oracle of its own
-        room = (settings.free_memory() - 2 * term.nbytes * (not term.lazy)) // term.state_bytes(design.size)
-        settings = dataclasses.replace(settings, threads=max(min(settings.thread_count, room), 1))
-
-    with opened(term, settings, passes + problem.rules.k / term.n) as run:
+    with opened(term, settings, passes + k / term.n) as run:
         greedy = None
         if design:
-            rng = np.random.default_rng([problem.seed, 1])
-            thin, overrated = sample.thinned(term, samples, rng, {}) if samples_rows else (term, np.zeros(term.n, bool))
-            fair = problem.rules.enough(problem.candidates[~overrated[problem.candidates]], problem.candidates)
-            picks = coreset.two_rounds(run, thin, problem._replace(candidates=fair), design, settings)
+            picks = _by_coresets(run, term, problem, design, size, settings)
+            larger = design._replace(size=max(design.size, k), last_round="greedy")
+            again = functools.partial(_by_coresets, run, term, design=larger, samples=size, settings=settings)
+            picks = _completed(run, term, problem, picks, again)
         elif method == "sample":
-            picks = sample.sample(run, term, problem, samples, settings)
+            again = functools.partial(sample.sample, run, term, size=samples, settings=settings)
+            picks = _completed(run, term, problem, again(problem), again)
         else:
             picks, greedy = solve(run, run.replicate(term, Bench), problem, term.seconds)
+        if not len(picks) and _all_serve_alike(term, problem):
+            picks = problem.rules.enough(picks, problem.candidates)[:1]
         headroom = None
-        if term.monotone and (not samples_rows if bound is None else bound):
+        if bound:
             greedy = greedy or Greedy(run, run.replicate(loaded(term, settings), Bench), problem, term.seconds)
             headroom = greedy.headroom(picks)
         del greedy
@@ -124,7 +191,7 @@ def maximize(
     selected: Any = None,
     groups: Any = None,
     quotas: Any = None,
-    costs: ArrayLike | None = None,
+    costs: ArrayLike | Mapping[Any, float] | None = None,
     budget: float | None = None,
     fill: bool = False,
     bound: bool | None = None,
@@ -140,27 +207,29 @@ def maximize(
 ) -> Selection:
     """Pick up to `k` candidates that make a submodular objective large.
 
-    Gains within 1e-9 of the best, relatively, are a tie, and the lowest index wins.
+    Gains within 1e-9 of the best, relatively, are a tie, and the lowest index wins. In facility location, a gain that
+    dwarfs the remaining cost is judged on that cost instead.
 
     Parameters
     ----------
     f : Objective or SetFunction
     k : int
-        The number of new picks. With a budget it is optional. There are fewer if the budget runs out or buys nothing
-        more, or if `f` is not monotone and every pick would lower it.
+        The number of new picks. With a budget it is optional. There are fewer if the budget runs out, or if no
+        candidate would add anything.
     method : {"greedy", "stochastic", "sample", "coreset"}
         ``"greedy"`` gives plain greedy's picks. ``"stochastic"`` takes the best of a random draw in each step.
         ``"sample"`` runs facility location on a sample of its rows. ``"coreset"`` runs greedy on random parts, and then
         on their picks.
     ids : sequence, optional
-        One for each candidate. For a `GraphCut` on a graph, its labels by default.
+        One for each candidate. By default a frame's index, a mapping's keys or a graph's labels, if `f` came from one.
     selected : sequence, optional
-        Candidates that are already chosen: their ids if `ids` is given, else their positions. They count against no
-        limit.
+        Candidates that are already chosen: their ids if `ids` is given or `f` came from a graph or a mapping, else
+        their positions. Beside a frame, labels of its index also do. They count against no limit.
     groups, quotas : optional
         Each candidate's group, and the most picks from a group: one number, or a mapping from groups to numbers.
     costs, budget : optional
-        Each candidate's cost, and the most that the picks may cost together.
+        Each candidate's cost, and the most that the picks may cost together. Like `ids` and `groups`, costs in a Series
+        or a mapping are matched by label.
     fill : bool
         Go on to `k` picks even where they add nothing, or less.
     bound : bool, optional
@@ -196,20 +265,25 @@ def maximize(
     >>> cs.maximize(f, costs=[9, 3, 1, 1], budget=5).indices
     array([3, 1, 2])
     """
-    term, settings, method = term_of(f), current(device=device, client=client), arrays.choice(method, "method", OPTIONS)
+    objective, method = as_objective(f), arrays.choice(method, "method", OPTIONS)
+    term, settings = objective._term, current(device=device, client=client)
     given = {"epsilon": epsilon, "samples": samples, "parts": parts, "coreset_size": coreset_size}
     given |= {"replication": replication, "last_round": last_round}  # type: ignore[dict-item]
     options = {name: value for name, value in given.items() if value is not None}
     for name in options.keys() - OPTIONS[method]:
         raise ValueError(f"{name} is for method={next(m for m in OPTIONS if name in OPTIONS[m])!r}, not {method!r}")
-    labels = RowLabels(term.n, term.index, term.ids if ids is None else ids)
+    matches = any(option is not None for option in (ids, groups, costs))
+    settings.require((RULES_BYTES + OPTION_BYTES * matches) * term.n, f"selecting among {term.n:,} candidates")
+    objective._check()
+    labels = objective._labels(ids)
     chosen, groups, costs = labels.selected(selected), labels.aligned(groups, "groups"), labels.aligned(costs, "costs")
     available = np.delete(np.arange(term.n), chosen)
     rules = as_rules(term.n, available, k, groups, quotas, costs, budget)
-    if flag(fill, "fill"):
+    if flag(fill, "fill") or (term.needs_size and budget is None):
         rules = dataclasses.replace(rules, least=-np.finfo(np.float64).max if budget is not None else -math.inf)
-    elif not term.monotone:
-        rules = dataclasses.replace(rules, least=max(rules.least, 0.0))
+    else:
+        rules = dataclasses.replace(rules, least=math.ulp(0))
+    term = term.for_size(len(chosen) + rules.k)
     tie = 0.0 if term.integral and budget is None else TIE
     problem = Problem(available, chosen, rules, tie, seed=arrays.seed_of(random_state))
     found = _select(term, problem, method, options, None if bound is None else flag(bound, "bound"), settings)

@@ -2,21 +2,28 @@
 
 import math
 import numbers
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from coresift import arrays
-from coresift.dispatch.settings import current, flag, positive_integer
+from coresift.dispatch.settings import Settings, current, flag, positive_integer
 from coresift.dispatch.verbs import Replica
+from coresift.ids import IdIndex
 from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.gain.host import Oracle, Oracles
 from coresift.kernels.hardware import Crew, Hardware
-from coresift.select.evaluate import NONE, gains_after, loaded, opened, trace
+from coresift.select.evaluate import NONE, Trace, for_replay, gains_after, holding, loaded, opened, trace
+from coresift.select.fingerprint import Fingerprint
+from coresift.select.result import RowLabels, index_labels, row_count, row_index, same_index
 from coresift.select.terms import Bench, Term, weighted_sum
 
 EXACT_SECONDS = 0.005  # below this, float32 would save no time that anyone notices
+SCORE_BYTES = 17  # a copy, and the test for whole numbers
+GAINS_BYTES = 64  # for each candidate: its number and its gain, in a few copies
+REPLAY_BYTES = 24  # for each demand row: its weight, and its cost in a piece and in the whole
 
 
 @runtime_checkable
@@ -50,6 +57,8 @@ class SetFunction(Protocol):
 class Objective:
     """A submodular function. Objectives on the same candidates can be added, and multiplied by numbers.
 
+    Parts of a sum that came with labels, such as a frame's index, are matched by those, in the first one's order.
+
     Examples
     --------
     >>> import coresift as cs
@@ -60,7 +69,11 @@ class Objective:
 
     __array_ufunc__ = None  # so that a NumPy number times an objective is an objective
 
-    def __init__(self, term: Term) -> None:
+    def __init__(
+        self, term: Term, *, index: Any = None, index_is_ids: bool = False, kept: Sequence[Fingerprint] = ()
+    ) -> None:
+        # These stay with the caller, while the term goes to workers.
+        self._index, self._index_is_ids, self._kept = index, index_is_ids, list(kept)
         self._term = term
         self._bench: Replica | None = None
 
@@ -80,15 +93,46 @@ class Objective:
         """Whether it is known that no gain is negative."""
         return self._term.monotone
 
+    def _check(self, seconds: float = math.inf) -> None:
+        for fingerprint in self._kept:
+            fingerprint.check(seconds)
+
+    def _labels(self, ids: Any) -> RowLabels:
+        return RowLabels(self.n, self._index, self._index if ids is None and self._index_is_ids else ids)
+
+    def _scaled(self, factor: float) -> "Objective":
+        term = weighted_sum([(factor, self._term)])
+        return Objective(term, index=self._index, index_is_ids=self._index_is_ids, kept=self._kept)
+
+    def _term_in_order(self, index: Any) -> Term:
+        """Return the term with its candidates in the order of another objective's index."""
+        if index is None or self._index is None or same_index(index, self._index):
+            return self._term
+        order = IdIndex(index_labels(self._index)).find(labels := index_labels(index))
+        advice = "build one of them from an array if they go by position"
+        if (order < 0).any():
+            missing = labels[order < 0][:1].tolist()[0]
+            raise ValueError(f"cannot add objectives of which only one has the label {missing!r}; {advice}")
+        if np.bincount(order).max() > 1:
+            raise ValueError(f"cannot add objectives whose labels repeat and are in different orders; {advice}")
+        self._check()
+        current().require(self._term.among_bytes(self.n), "putting an objective in the order of another")
+        return self._term.reordered(order)
+
+    def _replayed(self, term: Term, picks: Indices, settings: Settings) -> Trace:
+        self._check(term.seconds * len(picks) / self.n)
+        held = REPLAY_BYTES * term.demand_rows + term.among_bytes(len(picks))
+        settings = for_replay(term, holding(settings, held, f"scoring {len(picks):,} picks"))
+        with opened(term, settings, len(picks) / self.n) as run:
+            return trace(run, term, picks)
+
     def value(self, indices: ArrayLike, *, device: str | None = None, client: Any = None) -> float:
         """Return the value of a set of candidates."""
         picks, settings = (
             np.unique(arrays.as_indices(indices, "indices", self.n)),
             current(device=device, client=client),
         )
-        term = self._term.surveyed(settings)
-        with opened(term, settings, len(picks) / self.n) as run:
-            return math.fsum(trace(run, term, picks).gains)
+        return math.fsum(self._replayed(self._term.surveyed(settings).for_size(len(picks)), picks, settings).gains)
 
     def gains(
         self,
@@ -108,15 +152,22 @@ class Objective:
         """
         picks = np.unique(arrays.as_indices(selected, "selected", self.n))
         asked = None if candidates is None else arrays.as_indices(candidates, "candidates", self.n)
-        settings = current(device=device, client=client)
+        held = GAINS_BYTES * (self.n if asked is None else len(asked))
+        settings = holding(current(device=device, client=client), held, f"the gains of {self.n:,} candidates")
         wanted = np.delete(np.arange(self.n), picks) if asked is None else np.sort(asked[~np.isin(asked, picks)])
         wanted = wanted if asked is None else wanted[np.diff(wanted, prepend=-1) > 0]
-        term = self._term.surveyed(settings)
+        term = self._term.surveyed(settings).for_size(len(picks) + 1)
         seconds = term.seconds * len(wanted) / self.n
+        self._check(seconds)
+        if self._term.needs_size:
+            self._bench = None
         exact = not term.single or seconds < EXACT_SECONDS if exact is None else flag(exact, "exact")
         bench = self._bench = self._bench or Replica(loaded(term, settings), Bench)
         with opened(term, settings, len(wanted) / self.n) as run:
             found = gains_after(run, bench, seconds, picks, wanted, exact)
+        if self._term.needs_size:  # one more pick also changes what those before it are worth
+            grown = math.fsum(self._replayed(term, picks, settings).gains)
+            found += grown - self.value(picks, device=device, client=client)
         if asked is None:
             return np.insert(found, picks - np.arange(len(picks)), 0.0)
         return np.append(found, 0.0)[np.where(np.isin(asked, picks), -1, np.searchsorted(wanted, asked))]
@@ -127,15 +178,20 @@ class Objective:
 
         options.setdefault("bound", False)
         value = maximize(self, k, **options).value
-        return Objective(weighted_sum([(1 / value, self._term)])) if value > 0 else self
+        return self._scaled(1 / value) if value > 0 else self
 
     def __add__(self, other: "Objective | SetFunction") -> "Objective":
         if not isinstance(other, SetFunction):
             return NotImplemented
-        term = term_of(other)
-        if term.n != self.n:
-            raise ValueError(f"cannot add objectives on {self.n:,} and on {term.n:,} candidates")
-        return Objective(weighted_sum([(1.0, self._term), (1.0, term)]))
+        added = as_objective(other)
+        if added.n != self.n:
+            raise ValueError(f"cannot add objectives on {self.n:,} and on {added.n:,} candidates")
+        return Objective(
+            weighted_sum([(1.0, self._term), (1.0, added._term_in_order(self._index))]),
+            index=added._index if self._index is None else self._index,
+            index_is_ids=self._index_is_ids or added._index_is_ids,
+            kept=self._kept + added._kept,
+        )
 
     def __radd__(self, other: "SetFunction | int") -> "Objective":
         return self if isinstance(other, int) and other == 0 else self.__add__(other)  # type: ignore[operator]
@@ -143,7 +199,7 @@ class Objective:
     def __mul__(self, factor: float) -> "Objective":
         if not isinstance(factor, numbers.Real):
             return NotImplemented
-        return Objective(weighted_sum([(arrays.number(factor, "the weight of an objective"), self._term)]))
+        return self._scaled(arrays.number(factor, "the weight of an objective"))
 
     __rmul__ = __mul__
 
@@ -151,17 +207,17 @@ class Objective:
         return self * (1 / arrays.number(divisor, "the divisor of an objective", positive=True))
 
 
-def term_of(f: Objective | SetFunction) -> Term:
+def as_objective(f: Objective | SetFunction) -> Objective:
     if isinstance(f, Objective):
-        return f._term
+        return f
     if not isinstance(f, SetFunction):
         advice = "such as FacilityLocation(X), or have the attribute n and the method gains(selected, candidates)"
         raise TypeError(f"f is {type(f).__name__}, but must be an objective, {advice}")
-    return _Custom(f)
+    return Objective(_Custom(f))
 
 
 class Modular(Objective):
-    """The sum of a score for each pick. Scores may be negative.
+    """The sum of a score for each pick. Scores may be negative, and may be in a Series or a mapping.
 
     Examples
     --------
@@ -170,11 +226,14 @@ class Modular(Objective):
     array([1])
     """
 
-    def __init__(self, scores: ArrayLike) -> None:
-        values = arrays.as_column(scores, "scores", None, "candidate", signed=True)
+    def __init__(self, scores: ArrayLike | Mapping[Any, float]) -> None:
+        count = row_count(scores)
+        current().require(SCORE_BYTES * count, f"an objective on {count:,} scores")
+        given = list(scores.values()) if isinstance(scores, Mapping) else scores
+        values = arrays.as_column(given, "scores", None, "candidate", signed=True)
         if not len(values):
             raise ValueError("scores is empty")
-        super().__init__(_Scores(values))
+        super().__init__(_Scores(values), index=row_index(scores), index_is_ids=isinstance(scores, Mapping))
 
 
 class _Scores(Term, Oracle):

@@ -87,8 +87,15 @@ def row_index(table: Any) -> Any:
     An Index stays as it is, because a range of millions takes no memory and a frame's columns share it.
     """
     if isinstance(table, Mapping):
-        return object_array(table)
+        keys = object_array(table)
+        return keys.astype(np.int64) if all(type(key) is int and abs(key) < 2**63 for key in table) else keys
     return table.index if labels.is_labelled(table) else None
+
+
+def row_count(table: Any) -> int:
+    """Return the rows of a table that has not been checked yet, or 0 if it does not say."""
+    shape = (len(table),) if isinstance(table, list | tuple | Mapping) else getattr(table, "shape", ())
+    return shape[0] if len(shape) and isinstance(shape[0], int) else 0
 
 
 def index_labels(index: Any) -> NDArray[Any]:

@@ -24,6 +24,7 @@ class Rules:
     """The most picks for each group. Without groups there is one, of quota k."""
     costs: Reals
     budget: float = math.inf
+    """It includes what rounding can add to a sum of costs."""
     least: float = -math.inf
     """Picking stops when no gain reaches this."""
 
@@ -39,6 +40,12 @@ class Rules:
         factor = max(k / self.k, 1)
         quotas = np.ceil(self.quotas * factor).astype(np.int64) if len(self.quotas) > 1 else np.array([k])
         return dataclasses.replace(self, k=k, quotas=quotas, budget=self.budget * factor)
+
+    def after(self, picks: Indices) -> "Rules":
+        """Return what is left of the limits."""
+        quotas = self.quotas - np.bincount(self.groups[picks], minlength=len(self.quotas))
+        budget = self.budget - float(self.costs[picks].sum())
+        return dataclasses.replace(self, k=self.k - len(picks), quotas=quotas, budget=budget)
 
     def divisors(self) -> Reals:
         return np.where(self.costs > 0, self.costs, FREE * self.costs.min(where=self.costs > 0, initial=1))
@@ -92,6 +99,11 @@ def _quotas(quotas: Any, labels: NDArray[Any]) -> Indices:
     return np.array([_quota(quota) for quota in quotas])
 
 
+def _rounding(values: Any) -> float:
+    """Return the relative error of a decimal fraction in the type of `values`, if that is narrower than float64."""
+    return float(np.finfo(np.float32).eps) if str(getattr(values, "dtype", "")).lower().endswith("float32") else 0.0
+
+
 def as_rules(n: int, available: Indices, k: Any, groups: Any, quotas: Any, costs: Any, budget: Any) -> Rules:
     """Check the constraints on picking among the `available` of `n` candidates."""
     for pair, given in [("groups and quotas", (groups, quotas)), ("costs and budget", (costs, budget))]:
@@ -104,11 +116,14 @@ def as_rules(n: int, available: Indices, k: Any, groups: Any, quotas: Any, costs
             f"k is {k:,}, but there are only {len(available):,} candidates" + " left" * (len(available) < n)
         )
 
-    prices, limit = np.zeros(n), math.inf
+    prices, limit = np.broadcast_to(0.0, n), math.inf
     if budget is not None:
         prices, limit = arrays.as_column(costs, "costs", n, "candidate"), arrays.number(budget, "budget")
+        exact = arrays.are_whole(prices) and limit < 2**53
+        limit *= 1 if exact else 1 + _rounding(costs) + _rounding(budget)
         most = int(np.searchsorted(np.cumsum(np.sort(prices[available])), limit * (1 + 1e-9), "right"))
         k = max(min(k or most, most), 1)
+        limit *= 1 if exact else 1 + (k + 2) * math.ulp(1)  # so that three costs of 0.1 fit 0.3
 
     codes, limits = np.zeros(n, np.uint32), np.array([k])
     if groups is not None:

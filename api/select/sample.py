@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor
-from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.distance import Cloud, Indices, Reals
 from coresift.select.evaluate import loaded, trace
 from coresift.select.facility import Facility
 from coresift.select.greedy import narrowed, solve
@@ -25,6 +25,24 @@ MOST_INFLATION = 4  # a candidate that stands for more rows than this in the sam
 
 def default_samples(k: int) -> int:
     return max(FEWEST_ROWS, ROWS_PER_PICK * k)
+
+
+def most_candidates(k: int, samples: int) -> int:
+    return max(FEWEST_CANDIDATES, CANDIDATES_PER_PICK * k, samples // 2)
+
+
+def draws_rows(term: Term, k: int, samples: int) -> bool:
+    """Say whether the method "sample" differs from greedy."""
+    facilities = _samplable(term).values()
+    return any(term.n > most_candidates(k, samples) or len(each.weights) > samples for each in facilities)
+
+
+def thinned_bytes(term: Term, samples: int) -> int:
+    """Return the memory of the demand rows that `thinned` copies, and of the converted rows that it draws from."""
+    large = [each for each in _samplable(term).values() if len(each.weights) > samples]
+    clouds = {rows for each in _samplable(term).values() for rows in (each.demand, each.candidates)}
+    converted = sum(rows.nbytes for rows in clouds if isinstance(rows, Cloud) and rows.converted)
+    return converted + sum(each.demand.nbytes * samples // len(each.weights) for each in large)
 
 
 def _draw(shares: Reals, size: int, rng: np.random.Generator) -> tuple[Indices, Reals]:
@@ -59,13 +77,13 @@ def solve_among(run: Executor, term: Term, problem: Problem, candidates: Indices
     if not len(candidates):
         return candidates
     rows, narrow = narrowed(problem, candidates)
-    part = loaded(term.among(rows), settings)
+    part = loaded(term if len(rows) == term.n else term.among(rows), settings)
     return rows[solve(run, run.replicate(part, Bench), narrow, part.seconds)[0]]
 
 
 def sample(run: Executor, term: Term, problem: Problem, size: int, settings: Settings) -> Indices:
     rng, rules, facilities = np.random.default_rng(problem.seed), problem.rules, _samplable(term)
-    most = max(FEWEST_CANDIDATES, CANDIDATES_PER_PICK * rules.k, size // 2)
+    most = most_candidates(rules.k, size)
     if not facilities or (len(problem.candidates) <= most and all(len(f.weights) <= size for f in facilities.values())):
         return solve_among(run, term, problem, problem.candidates, settings)
 

@@ -1,6 +1,7 @@
 """Set functions as the algorithms see them: checked, picklable, and able to start oracles on any device."""
 
 import abc
+import functools
 import math
 import threading
 from collections.abc import Sequence
@@ -28,18 +29,21 @@ class Term(abc.ABC):
     """Of one core, for the gains of all candidates."""
     nbytes = 0
     """Of its data. A job takes about as much again."""
+    own_bytes = 0
+    """Of the data that it has built from the caller's, and that its oracles do not count."""
+    demand_rows = 0
+    """The rows that each have a cost."""
     card: int | None = None
     """The GPU that holds its data."""
     families: tuple[str, ...] = ("gain", "distance")
     """Of the kernels that its oracles call."""
-    ids: Any = None
-    """The candidates' own ids, if they came with some."""
-    index: Any = None
-    """The labels of the candidates' frame, mapping or graph, as from `result.row_index`."""
     single = False
     """Whether its rows are float32."""
     lazy = False
     """Whether some of its rows are in a Dask array. Then only `delayed` can give it oracles."""
+
+    needs_size = False
+    """Whether it is defined only once `for_size` has been told the number of picks."""
 
     def __len__(self) -> int:
         return self.n
@@ -48,16 +52,36 @@ class Term(abc.ABC):
     def oracles(self, hardware: Hardware, crew: Crew) -> Oracles: ...
 
     def among(self, candidates: Indices) -> "Term":
-        """Return the function on some candidates, which are ascending, numbered from 0."""
+        """Return the function on some distinct candidates, numbered from 0."""
         return Among(self, candidates)
+
+    def among_bytes(self, count: int) -> int:
+        """Return about the memory that `among` takes for `count` candidates."""
+        return 0
+
+    def reordered(self, order: Indices) -> "Term":
+        """`among`, for all candidates."""
+        return self.among(order)
+
+    def for_size(self, size: int) -> "Term":
+        """Return the function by which sets of `size` picks are judged."""
+        return self
+
+    def remaining_cost(self) -> float:
+        """Estimate the cost that many picks leave, if there is such a cost. It scales `ties.Ties`."""
+        return math.inf
 
     def state_bytes(self, picks: int) -> int:
         """Return about the least memory of one search."""
         return 100 * self.n
 
-    def cuts(self) -> list[slice]:
+    def cuts(self, piece_bytes: int) -> list[slice]:
         """Return runs of demand rows, such that the function is the sum of its `serving` each."""
         return [slice(0, 1)]
+
+    def replay_bytes(self, piece_bytes: int) -> int:
+        """Return the memory that scoring given picks takes on one of its `cuts`."""
+        return 0
 
     def serving(self, rows: slice) -> "Term":
         return self
@@ -83,7 +107,13 @@ class Among(Term):
     def __init__(self, whole: Term, candidates: Indices) -> None:
         self._whole, self._candidates, self.n = whole, candidates, len(candidates)
         self.monotone, self.integral, self.nbytes, self.card = whole.monotone, whole.integral, whole.nbytes, whole.card
-        self.seconds = whole.seconds * self.n / whole.n
+        self.seconds, self.needs_size = whole.seconds * self.n / whole.n, whole.needs_size
+
+    def for_size(self, size: int) -> Term:
+        return Among(self._whole.for_size(size), self._candidates)
+
+    def state_bytes(self, picks: int) -> int:
+        return self._whole.state_bytes(picks)
 
     def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
         whole = self._whole.oracles(hardware, crew)
@@ -98,8 +128,9 @@ class Sum(Term):
         self.integral = all(term.integral and factor.is_integer() for factor, term in self._summands)
         self.ceiling = sum(factor * term.ceiling for factor, term in self._summands if factor)
         self.seconds, self.nbytes = sum(t.seconds for t in terms), sum(t.nbytes for t in terms)
-        self.ids = next((term.ids for term in terms if term.ids is not None), None)
-        self.single = any(term.single for term in terms)
+        self.own_bytes = sum(term.own_bytes for term in terms)
+        self.demand_rows = sum(term.demand_rows for term in terms)
+        self.single, self.needs_size = any(t.single for t in terms), any(t.needs_size for t in terms)
         self.card = next((term.card for term in terms if term.card is not None), None)
 
     def summands(self) -> list[tuple[float, Term]]:
@@ -110,6 +141,18 @@ class Sum(Term):
 
     def among(self, candidates: Indices) -> Term:
         return Sum([(factor, term.among(candidates)) for factor, term in self._summands])
+
+    def among_bytes(self, count: int) -> int:
+        return sum(term.among_bytes(count) for _, term in self._summands)
+
+    def reordered(self, order: Indices) -> Term:
+        return Sum([(factor, term.reordered(order)) for factor, term in self._summands])
+
+    def for_size(self, size: int) -> Term:
+        return Sum([(factor, term.for_size(size)) for factor, term in self._summands]) if self.needs_size else self
+
+    def remaining_cost(self) -> float:
+        return min((factor * term.remaining_cost() for factor, term in self._summands if factor), default=math.inf)
 
     def surveyed(self, settings: Settings) -> Term:
         return Sum([(factor, term.surveyed(settings)) for factor, term in self._summands])
@@ -138,7 +181,6 @@ class _Combined(Oracle):
     def __init__(self, factors: list[float], oracles: list[Oracle], numbers: Indices | None) -> None:
         self._parts, self._numbers = list(zip(factors, oracles, strict=True)), numbers
         self.batch = min(oracle.batch for oracle in oracles)
-        self.offset = sum(factor * oracle.offset for factor, oracle in self._parts)
 
     def _theirs(self, candidates: Indices) -> Indices:
         return candidates if self._numbers is None else self._numbers[candidates]
@@ -161,6 +203,10 @@ class _Combined(Oracle):
     def extend(self, picks: Indices, crew: Crew) -> Reals:
         return self._add([oracle.extend(self._theirs(picks), crew) for _, oracle in self._parts])
 
+    def remainders(self, candidate: int, crew: Crew) -> Reals:
+        (theirs,) = self._theirs(np.array([candidate])).tolist()
+        return np.concatenate([factor * oracle.remainders(theirs, crew) for factor, oracle in self._parts])
+
     def bounds(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
         found = [oracle.bounds(self._theirs(candidates), crew) for _, oracle in self._parts]
         return self._add([bounds for bounds, _ in found]), np.all([exact for _, exact in found], axis=0)
@@ -174,6 +220,10 @@ class Bench:
         self._oracles: Oracles | None = None
         self.kept: dict[Any, Any] = {}
         """State between tasks. A task takes an entry out while it works, so that a failed one leaves nothing."""
+
+    @functools.cached_property
+    def remaining_cost(self) -> float:
+        return self.term.remaining_cost()
 
     def oracle(self, crew: Crew, asked: int = 0, sharers: int = 1) -> Oracle:
         """As `Oracles`."""

@@ -22,8 +22,6 @@ class Oracle(abc.ABC):
     """The candidates that `run` can take."""
     pool = 2048
     """How many leaders `run` should get. A wide pool costs more to set up, and is used up less often."""
-    offset = 0.0
-    """The part of every first gain that comes only from a default bound on the distances."""
     scans = 0
     """How many times a candidate has been compared with all demand rows."""
 
@@ -51,6 +49,13 @@ class Oracle(abc.ABC):
     def estimates(self, candidates: Indices, crew: Crew) -> Reals:
         """Return the gains to about the precision of float32, if that is faster."""
         return self.gains(candidates, crew)
+
+    def remainders(self, candidate: int, crew: Crew) -> Reals:
+        """Return terms that add up to a constant less the candidate's gain: what it would leave of each row's cost.
+
+        They keep differences between candidates that the rounding of a large gain loses.
+        """
+        return -self.gains(np.array([candidate]), crew)
 
     def run(self, pool: Pool, limits: Limits) -> Indices:
         """As `Twin.run`."""

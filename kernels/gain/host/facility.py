@@ -27,6 +27,7 @@ PICKS_AT_ONCE = 128  # fixed, because the order of a GPU's sums follows from it
 BATCHES, WIDEST_FIRST_BATCH = 64, 384  # scanning some candidates early costs less than many small calls
 CELL_BYTES = BLOCK // 8 + 40
 ROW_BYTES = 32
+CPU_PADDING = 16  # rows: the widest panel
 LIST_SHARES = 4  # a list may take this many times an even share of the arena, since most candidates never get one
 
 
@@ -38,9 +39,9 @@ class Facilities(NamedTuple):
     weights: Reals
     max_distance: float
 
-    @property
-    def panel_bytes(self) -> int:
-        return 0 if self.space.metric == Metric.GIVEN else (len(self.demand) + BLOCK) * 4 * (self.demand.width + 1)
+    def panel_bytes(self, hardware: Hardware) -> int:
+        rows = len(self.demand) + (CPU_PADDING if hardware.kind == "cpu" else BLOCK)
+        return 0 if self.space.metric == Metric.GIVEN else rows * 4 * (self.demand.width + 1)
 
     @property
     def scan_bytes(self) -> int:
@@ -55,7 +56,7 @@ class Facilities(NamedTuple):
 def facility_oracles(problem: Facilities, hardware: Hardware, crew: Crew) -> Oracles:
     space, weights = problem.space, problem.weights
     clouds = {cloud: cloud.bytes_to_reach(hardware) for cloud in (problem.candidates, problem.demand)}
-    shared, free = sum(clouds.values()) + problem.panel_bytes, hardware.free_memory()
+    shared, free = sum(clouds.values()) + problem.panel_bytes(hardware), hardware.free_memory()
     require(shared + problem.oracle_bytes, free, f"facility location on {len(weights):,} rows")
     here = {cloud: cloud.on(hardware) for cloud in clouds}
     candidates, demand = here[problem.candidates], here[problem.demand]
@@ -76,7 +77,6 @@ class FacilityOracle(Oracle):
         self._field = field._replace(state=hardware.upload(problem.weights * problem.max_distance))
         self._scale = (problem.weights.max() or 1) / problem.space.gauge
         self._whole = problem.max_distance * float(problem.weights.sum()) * (1 + 1e-14)
-        self.offset = self._whole * (problem.max_distance == problem.space.diameter)
         spare = max(memory - problem.oracle_bytes, 0)
         products = len(problem.weights) * (len(problem.space.centre) + 10)
         widest = min(min(self._twin.MARK_BYTES, spare // 4) // problem.scan_bytes, PRODUCTS_PER_WAIT // products)
@@ -185,6 +185,16 @@ class FacilityOracle(Oracle):
             del marks
         self._picks += len(picks)
         return gains
+
+    def remainders(self, candidate: int, crew: Crew) -> Reals:
+        space, weights = self._problem.space, self._problem.weights
+        row = self._problem.candidates.take(slice(candidate, candidate + 1))
+        if space.metric == Metric.GIVEN:
+            (apart,) = row.rows
+        else:
+            demand, everyone = self._field.demand, range(len(weights))
+            (apart,) = distance.distances(self._hardware, space.metric, space.columns, row, demand, everyone, crew)
+        return np.asarray(np.minimum(self.costs, weights * apart))
 
     def run(self, pool: Pool, limits: Limits) -> Indices:
         places = self._twin.run(self._hardware, self._arena.lists, pool, limits)

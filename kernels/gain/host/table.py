@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels.distance import Indices, Reals
-from coresift.kernels.gain import Limits, Lists, Pool, twin_of
+from coresift.kernels.gain import Kind, Limits, Lists, Pool, twin_of
 from coresift.kernels.gain.host import LONGEST_IN_RUN, Oracle, Oracles
 from coresift.kernels.hardware import Crew, Hardware
 from coresift.kernels.memory import require
@@ -21,11 +21,12 @@ def table_oracles(table: Lists, hardware: Hardware) -> Oracles:
     needed = table.state.nbytes if hardware.kind == "cpu" else table_bytes(table)
     require(needed, hardware.free_memory(), f"a table of {len(table.items):,} entries")
     shared, short = Lists(table.kind, *map(hardware.upload, table[1:])), table.end - table.begin <= LONGEST_IN_RUN
-    return lambda *_: TableOracle(shared._replace(state=hardware.upload(table.state.copy())), short, hardware)
+    return lambda *_: TableOracle(table, shared._replace(state=hardware.upload(table.state.copy())), short, hardware)
 
 
 class TableOracle(Oracle):
-    def __init__(self, lists: Lists, runnable: NDArray[np.bool_], hardware: Hardware) -> None:
+    def __init__(self, on_host: Lists, lists: Lists, runnable: NDArray[np.bool_], hardware: Hardware) -> None:
+        self._on_host = on_host
         self._lists, self.runnable, self._hardware, self._twin = lists, runnable, hardware, twin_of(hardware)
         self._entries = lists.items.shape[0] / max(len(runnable), 1)
         self.batch = int(BATCH_ENTRIES / (self._entries + 8)) + 8
@@ -40,6 +41,15 @@ class TableOracle(Oracle):
 
     def extend(self, picks: Indices, crew: Crew) -> Reals:
         return self._twin.take(self._hardware, self._lists, picks)
+
+    def remainders(self, candidate: int, crew: Crew) -> Reals:
+        table = self._on_host
+        if table.kind != Kind.NEAREST:
+            return super().remainders(candidate, crew)
+        costs: Reals = self._hardware.download(self._lists.state).copy()
+        entries = slice(table.begin[candidate], table.end[candidate])
+        costs[table.items[entries]] = np.minimum(costs[table.items[entries]], table.values[entries])
+        return costs
 
     def run(self, pool: Pool, limits: Limits) -> Indices:
         return self._twin.run(self._hardware, self._lists, pool, limits)

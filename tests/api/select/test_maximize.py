@@ -75,7 +75,7 @@ def test_heavy_ties_go_to_the_lowest_index(seed, n, pool, quota):
             (f, subsets.facility(subsets.distances(rows, rows, "manhattan"), f.max_distance)),
         ]:
             expected = subsets.greedy(value, n, k, groups=limits.get("groups"), quota=quota)
-            assert cs.maximize(objective, k, **limits).indices.tolist() == expected
+            assert cs.maximize(objective, k, fill=True, **limits).indices.tolist() == expected
 
 
 def test_near_ties_are_ties_but_integers_compare_exactly(device):
@@ -119,7 +119,8 @@ def test_small_cases(device, method):
     def picks(f, k, **options):
         return cs.maximize(f, k, method=method, device=device, **options).indices.tolist()
 
-    assert len(set(picks(cs.FacilityLocation(np.ones((5, 3))), 4))) == 4
+    assert picks(cs.FacilityLocation(np.ones((5, 3))), 4) == [0]
+    assert len(set(picks(cs.FacilityLocation(np.ones((5, 3))), 4, fill=True))) == 4
     assert picks(cs.Coverage([[0], range(1, 11)]), 2, costs=[0.1, 2], budget=2) == [1]
     assert picks(cs.Coverage([[0], [1]]), 2, costs=[3, 4], budget=2) == []
     assert picks(cs.FacilityLocation([[1, 2], [1, 2]]) + cs.Modular([0, 1]), 1) == [1]
@@ -214,6 +215,8 @@ def test_a_job_that_cannot_fit_is_refused(device):
         ({"parts": 2}, "parts is for method='coreset'"),
         ({"method": "stochastic", "epsilon": 1}, "between 0 and 1"),
         ({"method": "coreset", "parts": 2, "replication": 3}, "only 2 parts"),
+        ({"method": "coreset", "replication": 10**8}, "replication is 100,000,000, but may be at most"),
+        ({"k": 10**8}, "only 4 candidates"),
         ({"method": "coreset", "parts": 10**12}, "only 4 candidates"),
         ({"method": "coreset", "last_round": "pseudo_greedy", "coreset_size": 9}, r"2k \+ 6 = 10"),
         ({"costs": [1, 1, -1, 1], "budget": 2}, "costs must not be negative, but has -1 in row 2"),
@@ -243,7 +246,7 @@ def test_stochastic_looks_at_all_candidates_when_a_draw_has_nothing_good():
 
 def test_parallel_rows_tie_under_cosine():
     rows = np.random.default_rng(0).uniform(1, 9, (3000, 1)) * [0.3, 0.7, 0.1]
-    assert cs.maximize(cs.FacilityLocation(rows, "cosine"), 5).indices.tolist() == [0, 1, 2, 3, 4]
+    assert cs.maximize(cs.FacilityLocation(rows, "cosine"), 5, fill=True).indices.tolist() == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(("metric", "outlier"), [("euclidean", 2**31 - 1), ("sqeuclidean", 99_999), ("manhattan", 1e5)])
