@@ -20,7 +20,7 @@ from coresift.select.greedy import PASSES, Greedy, solve
 from coresift.select.lazy import Problem
 from coresift.select.objective import Objective, SetFunction, as_objective
 from coresift.select.result import Selection
-from coresift.select.rules import Rules, as_rules
+from coresift.select.rules import ANY_GAIN, Rules, as_rules
 from coresift.select.table import SparseFacility
 from coresift.select.terms import Bench, Term
 
@@ -282,7 +282,7 @@ def maximize(
     if flag(fill, "fill") or (term.needs_size and budget is None):
         rules = dataclasses.replace(rules, least=-np.finfo(np.float64).max if budget is not None else -math.inf)
     else:
-        rules = dataclasses.replace(rules, least=math.ulp(0))
+        rules = dataclasses.replace(rules, least=ANY_GAIN)
     term = term.for_size(len(chosen) + rules.k)
     tie = 0.0 if term.integral and budget is None else TIE
     problem = Problem(available, chosen, rules, tie, seed=arrays.seed_of(random_state))

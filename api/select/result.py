@@ -94,7 +94,7 @@ def row_index(table: Any) -> Any:
 
 def row_count(table: Any) -> int:
     """Return the rows of a table that has not been checked yet, or 0 if it does not say."""
-    shape = (len(table),) if isinstance(table, list | tuple | Mapping) else getattr(table, "shape", ())
+    shape: Any = (len(table),) if isinstance(table, list | tuple | Mapping) else getattr(table, "shape", ())
     return shape[0] if len(shape) and isinstance(shape[0], int) else 0
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import sys
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from coresift.dispatch.settings import positive_integer
 from coresift.ids import IdIndex, Ids, as_ids, number_ids
 from coresift.kernels.distance import Indices, Reals
 
+ANY_GAIN = sys.float_info.min  # not subnormal, since some libraries make the processor read those as 0
 FREE = 1e-60  # of the least cost above 0: what a free candidate's gain is divided by
 
 
@@ -134,4 +136,4 @@ def as_rules(n: int, available: Indices, k: Any, groups: Any, quotas: Any, costs
             raise ValueError(
                 f"quotas cannot be met: with the groups' sizes, they allow {possible:,} picks, and k is {k:,}"
             )
-    return Rules(k, codes, limits, prices, limit, -math.inf if budget is None else math.ulp(0))
+    return Rules(k, codes, limits, prices, limit, -math.inf if budget is None else ANY_GAIN)

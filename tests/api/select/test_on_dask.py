@@ -37,6 +37,11 @@ def test_a_tie_across_shards_is_judged_against_the_best_of_all(client, sharded):
     assert cs.maximize(cs.Modular([1 - 1.5e-9, 0.5, 1 - 0.8e-9, 1.0]), 1, client=client).indices.tolist() == [2]
 
 
+def test_shards_judge_far_groups_on_the_remaining_cost(client, sharded):
+    rows = np.array([0, 1, 2, 1e9, 1e9 + 10, 1e9 + 11, 1e9 + 12, 1e9 + 13, -1, -2, 3])
+    assert cs.maximize(cs.FacilityLocation(rows, "sqeuclidean"), 2, client=client).cost == 169
+
+
 @pytest.mark.parametrize("shards", [1, 2])
 @pytest.mark.parametrize(
     "options",
