@@ -146,7 +146,8 @@ class Facility(Term):
 
     def fingerprints(self) -> list[Fingerprint]:
         names = {self.candidates: "candidates"} | {self.demand: "X"}
-        return [Fingerprint(rows, name) for rows, name in names.items() if isinstance(rows, Cloud)]
+        shared = {rows: name for rows, name in names.items() if isinstance(rows, Cloud) and not rows.converted}
+        return [Fingerprint(rows, name) for rows, name in shared.items()]
 
     def problem(self) -> Facilities:
         assert isinstance(self.candidates, Cloud)
