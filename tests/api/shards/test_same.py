@@ -14,6 +14,8 @@ from tests import shim as fake_cupy
 from tests.dispatch.waiting import eventually, leftovers
 from tests.graphs import any_graphs, edge_set, skewed_graph, with_lengths
 
+pytestmark = pytest.mark.filterwarnings("ignore:max_rounds=2 ended pregel")
+
 
 def graph_results(g, **options):
     values, some = np.random.default_rng(0).random(g.n_vertices), g.labels[::97]
@@ -47,7 +49,8 @@ def rating_results(r, **options):
             found[kind] = m.user_factors, m.item_factors, m.losses, m.recommend(m.user_ids[:9])
     for measure in ("jaccard", "cosine"):
         m = cs.item_similarity(r, 4, measure)
-        found[measure] = m.neighbors, m.scores, m.recommend(m.user_ids[:9])
+        with cs.config(memory_limit="100kB"):
+            found[measure] = m.neighbors, m.scores, m.recommend(m.user_ids[:9])
     return found
 
 
