@@ -100,14 +100,8 @@ class Packer(Assigner):
         yield self._by_count.relaxed(at).labels(n)
         if not few_off:
             yield rounded
-        for tightest in (False, True):
-            packing.fill(
-                demands,
-                np.argsort(-demands),
-                limits,
-                tightest,
-                np.zeros(k),
-                np.zeros(k),
-                labels := np.empty(n, np.int64),
-            )
+        heaviest_first = np.argsort(-demands, kind="stable")
+        for fit in packing.Fit:
+            labels = np.empty(n, np.int64)
+            packing.fill(demands, heaviest_first, limits, int(fit), np.zeros(k), np.zeros(k), labels)
             yield labels

@@ -1,12 +1,12 @@
 """Searches for centres under bounds: from a good start, assignments and new centres take turns."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from coresift.cluster.assignment import Assignment, Centres, Instance
 from coresift.cluster.packer import Packer
-from coresift.cluster.sample import thinned
+from coresift.cluster.sample import cell_sample, include_centres, sample_size
 from coresift.cluster.starts import plus_plus
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
@@ -16,6 +16,7 @@ from coresift.kernels.distance.host import ROW_BYTES, Ground, medoids, members
 from coresift.kernels.hardware import Hardware
 from coresift.points import values_at
 from coresift.select.diverse.farthest import from_start
+from coresift.select.diverse.rows import Rows
 
 MATRIX_ROWS = 1500  # the searches without bounds run on the distances among so many
 MOST_PASSES = 20
@@ -171,9 +172,23 @@ class _Search:
             self._run.tick(0)
         return best
 
+    def _thinned(self, places: Indices) -> tuple[Indices, Instance] | None:
+        """Return some rows, `places` among them, and their instance; or None if rows are few, or those centres fit."""
+        instance, assigner = self._instance, self._assigner
+        if not (size := sample_size(len(self._ground), instance.k)):
+            return None
+        cells = assigner.nearest(Centres(instance.cloud, places)).labels
+        drawn = np.bincount(cells, assigner.supplies, instance.k)
+        if ((assigner.lowest <= drawn) & (drawn <= assigner.highest)).all():
+            return None
+        draws = cell_sample(cells, assigner.supplies, size, self._rng)
+        include_centres(draws, cells, places, self._rng)
+        rows, counts = np.unique(draws, return_counts=True)
+        return rows, assigner.sampled(rows, counts, cast(Cloud, Rows(instance.space, instance.cloud).take(rows).points))
+
     def _warmed(self, places: Indices) -> Centres:
         """Take the first, long steps on a sample. Its prices then leave few rows in doubt."""
-        if (sample := thinned(self._assigner, places, self._rng)) is None:
+        if (sample := self._thinned(places)) is None:
             return self._at(places)
         rows, instance = sample
         effort = self._effort._replace(tolerance=max(self._effort.tolerance, SAMPLE_TOLERANCE))

@@ -1,6 +1,7 @@
 """Rows against a few centres: the part of the distance contract that clustering uses."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Protocol, cast
 
 import numpy as np
@@ -14,7 +15,6 @@ Labels = NDArray[np.uint32]
 Words = NDArray[np.int64]
 
 NO_LABEL = 2**32 - 1
-ARC_BYTES = 120  # on the host, with what a flow takes for it
 NEIGHBOURS = 24  # of a centre: about as many exact distances as cost one row of the tile
 BEYOND = 4 * (1 + 1e-9)
 """A centre whose squared distance from a row's own is so many times the row's, is farther from the row too."""
@@ -70,6 +70,10 @@ class Offer(NamedTuple):
     """How much more than at its best centre a row may pay at another. Below 0, no other is listed."""
     limit: float = math.inf
     """The highest cost allowed. Each row has some centre within it."""
+    ranks: int = 0
+    """Unless 0, a row lists only the centres that ask one of its so many lowest distinct payments."""
+    reserve: Callable[[int], None] = lambda count: None
+    """Is told the number of other arcs before they are kept on the host. It raises if they are too many."""
 
 
 class Arcs(NamedTuple):
@@ -96,7 +100,7 @@ class Twin(Protocol):
         ...
 
     def arcs(self, hardware: Hardware, space: Space, cloud: Cloud, offer: Offer, crew: Crew) -> Arcs:
-        """Return them on the host, by exact distances, or raise `MemoryLimitError` if they are too many."""
+        """Return them on the host, by exact distances."""
         ...
 
 

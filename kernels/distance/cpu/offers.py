@@ -7,22 +7,20 @@ import numpy as np
 
 from coresift.kernels import vectors as v
 from coresift.kernels.distance import EARTH_RADIUS, Cloud, Indices, Metric, Reals, Space
-from coresift.kernels.distance.centres import ARC_BYTES, Arcs, Labels, Offer
+from coresift.kernels.distance.centres import Arcs, Labels, Offer
 from coresift.kernels.distance.cpu.exact import COSINE, EUCLIDEAN, HAVERSINE, Rows, distance
 from coresift.kernels.distance.cpu.packing import exact_seconds, rows_of
 from coresift.kernels.hardware import Crew, Hardware
 from coresift.kernels.jit import Integer, step, variant
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.masks import lowest_bit
-from coresift.kernels.memory import require
 
 LINES = (True,) * 4
 LANES = len(LINES) * v.DOUBLES  # centres at once: enough independent sums to hide the latency of a multiply-add
-ROOM = 2**16  # arcs that a kernel call may find
-UNASKED_ARCS = 2**18
+ROOM = 2**14  # arcs that a kernel call may find
 
-Terms = tuple[bool, Reals, Reals, float, float]
-"""An offer's squared, factors, prices (infinite in the padding), slack and limit."""
+Terms = tuple[bool, Reals, Reals, float, float, int]
+"""An offer's squared, factors, prices (infinite in the padding), slack, limit and ranks."""
 
 
 @step
@@ -44,6 +42,18 @@ def _lower_bounds(metric: int, rows: Rows, row: Integer, turned: Reals, squared:
         v.store(out, at, sums)
 
 
+@step
+def _ranked(paid: Reals, least: float, ranks: int) -> float:
+    """Return the highest of the `ranks` lowest distinct payments."""
+    for _ in range(ranks - 1):
+        lows = v.lines(paid, 0, LINES) + np.inf
+        for at in range(0, len(paid), LANES):
+            pays = v.lines(paid, at, LINES)
+            lows = v.minimum(lows, v.where(least < pays, pays, np.inf))
+        least = v.lowest(lows)
+    return least
+
+
 @functools.cache
 def _finder(metric: int) -> Callable[..., tuple[int, int]]:
     def find_arcs(
@@ -60,7 +70,7 @@ def _finder(metric: int) -> Callable[..., tuple[int, int]]:
         out: Arcs,
     ) -> tuple[int, int]:
         """Go on until the rows end or the arcs may not fit. Return the next row, and the number of arcs."""
-        (squared, factors, prices, slack, limit), costs, paid, size = terms, work[0], work[1], 0
+        (squared, factors, prices, slack, limit, ranks), costs, paid, size = terms, work[0], work[1], 0
         for row in range(first, last):
             if size + len(among) > len(out.other_rows):
                 return row, size
@@ -82,9 +92,12 @@ def _finder(metric: int) -> Callable[..., tuple[int, int]]:
                 cost = distance(metric, columns, rows, np.uint64(row), centres, np.uint64(among[best]))
                 cost = cost * cost if squared else cost
                 least = cost * factor + prices[best] if cost <= limit else np.inf
+            highest = least + max(slack, 0.0)
+            if ranks and metric != HAVERSINE:
+                highest = min(highest, _ranked(paid, least, ranks))
             for at in range(0, len(costs), LANES):
                 pays = v.lines(paid, at, LINES)
-                lanes = v.as_bits(pays < np.inf) & ~v.as_bits(least + max(slack, 0.0) < pays)
+                lanes = v.as_bits(pays < np.inf) & ~v.as_bits(highest < pays)
                 while lanes:
                     found[count], count, lanes = at + lowest_bit(lanes), count + 1, lanes & (lanes - 1)
             best = found[0]
@@ -95,9 +108,12 @@ def _finder(metric: int) -> Callable[..., tuple[int, int]]:
                     paid[j] = costs[j] * factor + prices[j] if costs[j] <= limit else np.inf
                 best = j if paid[j] < paid[best] else best
             out.labels[row], out.costs[row] = best, costs[best]
+            highest = paid[best] + slack
+            if ranks and metric == HAVERSINE:  # only now are its payments exact
+                highest = min(highest, _ranked(paid, paid[best], ranks))
             for j in found[: count if count > 1 else 0]:
                 out.other_rows[size], out.other_centres[size], out.other_costs[size] = row, j, costs[j]
-                size += (j != best) & (paid[j] <= paid[best] + slack) & (paid[j] < np.inf)
+                size += (j != best) & (paid[j] <= highest) & (paid[j] < np.inf)
         return last, size
 
     return variant(find_arcs, metric)
@@ -114,7 +130,7 @@ def arcs(hardware: Hardware, space: Space, cloud: Cloud, offer: Offer, crew: Cre
         rows_of(offer.centres),
         offer.among,
         turned,
-        (offer.squared, offer.factors, prices, offer.slack, offer.limit),
+        (offer.squared, offer.factors, prices, offer.slack, offer.limit, offer.ranks),
     )
     labels, costs, sizes = np.empty(len(cloud), np.uint32), np.empty(len(cloud)), list[int]()
     pieces: dict[int, list[np.ndarray]] = {}
@@ -127,12 +143,9 @@ def arcs(hardware: Hardware, space: Space, cloud: Cloud, offer: Offer, crew: Cre
         out = Arcs(labels, costs, np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room))
         while first < last:
             after, size = _finder(int(space.metric))(space.columns, rows_of(cloud), first, last, *given, *scratch, out)
-            pieces[first], first = [array[:size].copy() for array in out[2:]], after
             sizes.append(size)
-            if (total := sum(sizes)) > UNASKED_ARCS:
-                require(
-                    ARC_BYTES * total, hardware.free_memory(), f"the choices of {len(cloud):,} rows among {k:,} centres"
-                )
+            offer.reserve(sum(sizes))
+            pieces[first], first = [array[:size].copy() for array in out[2:]], after
 
     each = (cloud.width + 6) * 5e-11 if on_squares else exact_seconds(space.metric, cloud.width)
     spread_range(crew, len(cloud), len(cloud) * wide * each, job)

@@ -127,6 +127,7 @@ struct Offer {
     double limit;
     u32 centres;
     u32 squared;
+    u64 ranks;
 };
 
 struct Arcs {
@@ -139,31 +140,37 @@ struct Arcs {
     u64 room;
 };
 
-// Finds each row's best centre, and then lists the others within the slack, in any order.
+// Finds each row's best centre, and then lists the others within the slack and the ranks, in any order.
 // Threads: a warp takes one row, and a team one centre at a time.
-// Bound by: two exact distances for each pair.
+// Bound by: two exact distances for each pair, or one more than the ranks.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) find_arcs(Cloud rows, u64 first, u64 last, Cloud centres, Offer offer, Arcs out) {
     const u64 row = first + ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
     if (row >= last) return;
     const u32 teams = WARP / rows.team, team = lane_id() / rows.team;
-    double least = never();
+    const u32 listing = offer.ranks ? (u32)offer.ranks : 1;  // each pass before it finds the next higher payment
+    double least = never(), highest = -never();
     u32 best = 0;
-    for (u32 pass = 0; pass < 2; ++pass) {
+    for (u32 pass = 0; pass <= listing; ++pass) {
+        double next = never();
+        u32 asker = 0;
         for (u32 done = 0; done < offer.centres; done += teams) {
             const u32 centre = min(done + team, offer.centres - 1);
             const double distance = exact_distance(rows, row, centres, offer.among[centre]), cost = offer.squared ? distance * distance : distance;
             const double pays = cost > offer.limit ? never() : __dmul_rn(cost, offer.factors[row]) + offer.prices[centre];
-            if (!pass) {
-                if (pays < least) least = pays, best = centre;
+            if (pass < listing) {
+                if (highest < pays && pays < next) next = pays, asker = centre;
                 continue;
             }
             const bool writes = done + team < offer.centres && lane_id() % rows.team == 0;
-            const bool close = writes && centre != best && pays <= least + offer.slack && pays < never();
+            const bool close = writes && centre != best && pays <= least + offer.slack && pays < never() && (!offer.ranks || pays <= highest);
             if (writes && centre == best) out.labels[row] = best, out.costs[row] = cost;
             if (!__any_sync(ALL_LANES, close)) continue;
             const u64 place = warp_reserve(out.size, close);
             if (close && place < out.room) out.other_rows[place] = (u32)row, out.other_centres[place] = centre, out.other_costs[place] = cost;
         }
-        if (!pass) warp_least(least, best);
+        if (pass == listing) break;
+        warp_least(next, asker);
+        highest = next;
+        if (!pass) least = next, best = asker;
     }
 }

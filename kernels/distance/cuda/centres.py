@@ -7,7 +7,7 @@ import numpy as np
 
 from coresift.kernels.allowance import Allowance
 from coresift.kernels.distance import Cloud, Metric, Reals, Space
-from coresift.kernels.distance.centres import ARC_BYTES, LOW_BITS, Arcs, Means, Members, Offer, Words
+from coresift.kernels.distance.centres import LOW_BITS, Arcs, Means, Members, Offer, Words
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
     TILE,
@@ -18,7 +18,7 @@ from coresift.kernels.distance.cuda.packing import (
     with_metric,
 )
 from coresift.kernels.gpu import Gpu
-from coresift.kernels.hardware import Cpu, Crew
+from coresift.kernels.hardware import Crew
 from coresift.kernels.memory import require
 from coresift.kernels.pace import FLOAT64_COST, Pace, fitting
 from coresift.kernels.program import Program
@@ -62,9 +62,8 @@ def arcs(gpu: Gpu, space: Space, cloud: Cloud, offer: Offer, crew: Crew) -> Arcs
     n, k, own = len(cloud), len(offer.among), program(space.metric)
     rows, centres = (cloud_struct(gpu, space.metric, space.columns, each) for each in (cloud, offer.centres))
     terms = {"among": gpu.upload(offer.among), "factors": offer.factors, "prices": gpu.upload(offer.prices)}
-    asked = gpu.struct(
-        own, "Offer", **terms, slack=offer.slack, limit=offer.limit, centres=k, squared=int(offer.squared)
-    )
+    limits = {"slack": offer.slack, "limit": offer.limit, "ranks": offer.ranks}
+    asked = gpu.struct(own, "Offer", **terms, **limits, centres=k, squared=int(offer.squared))
     best, room = (gpu.allocate(n, np.uint32), gpu.allocate(n, np.float64)), n
     products = 2 * FLOAT64_COST * k * (len(space.centre) + 10)
     while True:
@@ -77,12 +76,12 @@ def arcs(gpu: Gpu, space: Space, cloud: Cloud, offer: Offer, crew: Crew) -> Arcs
             gpu.launch(own, "find_arcs", warps(last - first), THREADS, rows, first, last, centres, asked, out)
         found = int(gpu.download(size)[0])
         crew.tick(0)
+        offer.reserve(found)
         if found <= room:
             break
         del others, out
-        room, purpose = found, f"the choices of {n:,} rows among {k:,} centres"
-        require(16 * room, gpu.free_memory(), purpose)
-        require(ARC_BYTES * room, Cpu().free_memory(), purpose)
+        room = found
+        require(16 * room, gpu.free_memory(), f"the choices of {n:,} rows among {k:,} centres")
     columns = [gpu.download(gpu.take(array, slice(found))) for array in others]
     turn = np.argsort(columns[0].astype(np.int64) << 32 | columns[1])
     return Arcs(gpu.download(best[0]), gpu.download(best[1]), columns[0][turn], columns[1][turn], columns[2][turn])

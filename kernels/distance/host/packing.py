@@ -4,6 +4,7 @@ A cluster that stays over a bound gets a higher penalty, so its excess wanders o
 Ibaraki and Glover, INFORMS J. Computing 2004). Once all bounds hold the penalties fall, to look for something cheaper.
 """
 
+import enum
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,17 @@ from coresift.kernels.jit import Integer, kernel, step
 RISE, FALL = 1.4, 0.75
 RESIDUE = 1e-13  # of a unit: what rounding can leave in the load of an emptied cluster
 MOST_SWEEPS = 12  # under one set of penalties
+
+
+class Fit(enum.IntEnum):
+    """Of the clusters that have room for a row, it takes the one with the most, the one with the least, or the first."""
+
+    WORST = 0
+    BEST = 1
+    FIRST = 2
+
+
+WORST_FIT, BEST_FIT, FIRST_FIT = map(int, Fit)
 
 
 class Bounds(NamedTuple):
@@ -124,15 +136,14 @@ def search(
 
 
 @kernel
-def fill(
-    demands: Reals, order: Indices, bounds: Bounds, tightest: bool, loads: Reals, sizes: Reals, labels: Indices
-) -> None:
-    """Place the rows in turn, whatever they cost: each where it leaves the least room if `tightest`, else the most."""
+def fill(demands: Reals, order: Indices, bounds: Bounds, fit: int, loads: Reals, sizes: Reals, labels: Indices) -> None:
+    """Place the rows in turn by a rule of `Fit`, whatever they cost. One that fits nowhere goes to the most room."""
     for i in order:
-        best, least = 0, np.inf
+        best, least = 0, (3, 0.0)
         for j in range(len(loads)):
             room = bounds.capacities[j] - loads[j] - demands[i]
-            score = 1e300 if sizes[j] >= bounds.most[j] else 1e200 * -room if room < 0 else room if tightest else -room
-            if score < least:
-                best, least = j, score
+            fault = 2 if sizes[j] >= bounds.most[j] else 1 if room < 0 else 0
+            score = -room if fault or fit == WORST_FIT else room if fit == BEST_FIT else 0.0
+            if fault < least[0] or (fault == least[0] and score < least[1]):
+                best, least = j, (fault, score)
         labels[i], loads[best], sizes[best] = best, loads[best] + demands[i], sizes[best] + 1

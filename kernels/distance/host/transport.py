@@ -7,6 +7,7 @@ between its bounds; a centre's price is above the sink's only at its upper bound
 """
 
 import enum
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from coresift.kernels.jit import Integer, inner, kernel, step
 
 EDGES_PER_RETURN = 10_000_000  # about 0.1 s
 DUST = 1e-13  # of the whole supply: what rounding can leave of real amounts
+MOST_PATHS = 50  # for each arc and centre, with real amounts, of which a path may carry ever so little
 
 Links = NDArray[np.int32]
 
@@ -29,11 +31,12 @@ class Outcome(enum.IntEnum):
     WIDEN = 1
     """The arcs at hand do not suffice."""
     CROWDED = 2
+    """The heaps have no room left. The flows and prices are sound, but some moves are not listed."""
     PAUSED = 3
 
 
 SOLVED, WIDEN, CROWDED, PAUSED = map(int, Outcome)
-USED, FREE, STARTED = range(3)  # places in _Moves.state
+USED, FREE, PATHS = range(3)  # places in _Moves.state
 CHILD, SIBLING, FROM, TO = range(4)  # places in a node of _Moves.links
 
 
@@ -65,6 +68,8 @@ class _Nodes(NamedTuple):
     lowest: Reals
     highest: Reals
     prices: Reals
+    supplies: Reals
+    """Of the rows."""
     raised: Reals
     taken: Reals
     """By the sink."""
@@ -73,6 +78,8 @@ class _Nodes(NamedTuple):
     parents: Indices
     moves: Indices
     """By which each was reached; 0 to or from the sink."""
+    left: Indices
+    """The arc from which that move takes its row."""
     reached: Indices
     heap: Heap
 
@@ -127,13 +134,18 @@ def _list_moves(net: Network, moves: _Moves, arc: Integer, bottleneck: bool) -> 
     return True
 
 
-@step
-def _start(net: Network, moves: _Moves, nodes: _Nodes, bottleneck: bool) -> None:
+@kernel
+def _list_all(net: Network, moves: _Moves, bottleneck: bool) -> None:
+    for arc in range(len(net.flows)):
+        if net.flows[arc] > 0 and net.starts[net.rows[arc]] < net.starts[net.rows[arc] + 1]:
+            _list_moves(net, moves, arc, bottleneck)
+
+
+@kernel
+def _start(net: Network, nodes: _Nodes) -> None:
     sink, others = len(nodes.lowest), net.starts[-1]
     for row in range(len(net.starts) - 1):
         nodes.excess[net.centres[others + row]] += net.flows[others + row]
-        if net.starts[row] < net.starts[row + 1] and net.flows[others + row] > 0:
-            _list_moves(net, moves, others + row, bottleneck)
     for j in range(sink):
         price, held = nodes.prices[j] - nodes.prices[sink], nodes.excess[j]
         taken = nodes.highest[j] if price > 0 else nodes.lowest[j] if price < 0 else held
@@ -210,12 +222,31 @@ def _search(
 
 
 @step
+def _shorten(net: Network, moves: _Moves, nodes: _Nodes, source: int, b: Integer) -> None:
+    """If the path moves the row that it brings to `b` earlier too, bring it straight from there.
+
+    That costs the same, so only rounding chose the detour. But the detour carries no more than the share of the row
+    that waits on the way, and leaves such a share behind: with a tiny one, the same path would come up without end.
+    """
+    nodes.left[b] = moves.links[nodes.moves[b], FROM]
+    row, a = net.rows[nodes.left[b]], nodes.parents[b]
+    if net.flows[nodes.left[b]] == nodes.supplies[row]:  # it is nowhere else
+        return
+    while a != source:
+        if nodes.moves[a] and net.rows[moves.links[nodes.moves[a], FROM]] == row:
+            nodes.left[b], nodes.parents[b] = moves.links[nodes.moves[a], FROM], nodes.parents[a]
+        a = nodes.parents[a]
+
+
+@step
 def _augment(net: Network, moves: _Moves, nodes: _Nodes, source: int, target: int, bottleneck: bool) -> bool:
     sink, amount, b, fitted = len(nodes.lowest), min(nodes.excess[source], -nodes.excess[target]), target, True
     while b != source:
+        if nodes.moves[b]:
+            _shorten(net, moves, nodes, source, b)
         a = nodes.parents[b]
         if nodes.moves[b]:
-            amount = min(amount, net.flows[moves.links[nodes.moves[b], FROM]])
+            amount = min(amount, net.flows[nodes.left[b]])
         else:
             amount = min(amount, nodes.highest[a] - nodes.taken[a] if b == sink else nodes.taken[b] - nodes.lowest[b])
         b = a
@@ -226,7 +257,7 @@ def _augment(net: Network, moves: _Moves, nodes: _Nodes, source: int, target: in
         a = nodes.parents[b]
         if nodes.moves[b]:
             to = moves.links[nodes.moves[b], TO]
-            net.flows[moves.links[nodes.moves[b], FROM]] -= amount
+            net.flows[nodes.left[b]] -= amount
             if net.flows[to] <= 0:
                 fitted &= _list_moves(net, moves, np.int64(to), bottleneck)
             net.flows[to] += amount
@@ -244,9 +275,7 @@ def _augment(net: Network, moves: _Moves, nodes: _Nodes, source: int, target: in
 def _advance(
     net: Network, moves: _Moves, nodes: _Nodes, slack: float, dust: float, bottleneck: bool, budget: int
 ) -> int:
-    if not moves.state[STARTED]:
-        moves.state[STARTED] = 1
-        _start(net, moves, nodes, bottleneck)
+    """Augment until `budget` edges have been seen, or no more paths are allowed."""
     going = True
     while going:  # the sources take turns, so that prices rise together
         going = False
@@ -255,10 +284,11 @@ def _advance(
                 target, edges = _search(net, moves, nodes, source, slack, dust, bottleneck)
                 if target < 0:
                     return WIDEN
+                moves.state[PATHS] -= 1
                 if not _augment(net, moves, nodes, source, target, bottleneck):
                     return CROWDED
                 going, budget = True, budget - edges
-                if budget < 0:
+                if budget < 0 or moves.state[PATHS] <= 0:
                     return PAUSED
                 if not bottleneck:  # without prices, two that took turns could pass a light row to and fro
                     break
@@ -282,37 +312,55 @@ def network(arcs: Arcs, factors: Reals | None) -> Network:
     return Network(rows, np.append(arcs.other_centres, arcs.labels), costs, np.zeros(len(rows)), starts)
 
 
+def _listed_moves(net: Network, k: int, listed: int, paths: int, bottleneck: bool) -> _Moves:
+    """Return heaps of the `listed` moves that the flows allow, with room for as many again."""
+    room = 2 * listed + 16 * k
+    pairs = np.zeros((k, k), np.int32), np.empty((k, k)), np.empty((k, k), np.int32), np.zeros(k, np.int32)
+    moves = _Moves(*pairs, np.empty(room), np.empty((room, 4), np.int32), np.array([0, 0, paths]))
+    _list_all(net, moves, bottleneck)
+    return moves
+
+
 def solve(
-    net: Network, supplies: Reals, lowest: Reals, highest: Reals, prices: Reals | None, slack: float, crew: Crew
+    net: Network,
+    supplies: Reals,
+    lowest: Reals,
+    highest: Reals,
+    prices: Reals | None,
+    slack: float,
+    crew: Crew,
+    reserve: Callable[[int], None],
 ) -> bool:
     """Find the cheapest flows, and move the `prices` (of the centres, and the sink last), by which the arcs were
     chosen.
 
     Return False if that needs arcs beyond their `slack`; the prices are then nearer their goal. Without prices, make
-    the highest cost in use as low as can be, from each row's nearest centre.
+    the highest cost in use as low as can be, from each row's nearest centre. `reserve` is as in `Offer`.
+
+    With whole amounts, each path moves a unit at least. Real amounts get `MOST_PATHS`; should those not suffice, the
+    flows place every row but may pass a bound.
     """
-    k, others = len(lowest), int(net.starts[-1])
-    room, whole = (
-        2 * others + 16 * k,
-        bool((supplies == np.trunc(supplies)).all() and (highest == np.trunc(highest)).all()),
-    )
-    dust, before = (
-        0.0 if whole else DUST * float(supplies.sum()) / (k + 1),
-        np.zeros(k + 1) if prices is None else prices.copy(),
-    )
-    while True:
-        net.flows[:others], net.flows[others:], own = 0, supplies, before.copy()
-        pairs = np.zeros((k, k), np.int32), np.empty((k, k)), np.empty((k, k), np.int32), np.zeros(k, np.int32)
-        moves = _Moves(*pairs, np.empty(room), np.empty((room, 4), np.int32), np.zeros(3, np.int64))
-        (raised, taken, excess), (parents, via, reached) = np.zeros((3, k + 1)), np.zeros((3, k + 2), np.int64)
-        nodes = _Nodes(
-            lowest, highest, own, raised, taken, excess, np.full(k + 1, np.inf), parents, via, reached, new_heap(k + 1)
-        )
-        while (outcome := _advance(net, moves, nodes, slack, dust, prices is None, EDGES_PER_RETURN)) == PAUSED:
-            crew.tick(0)
-        if outcome != CROWDED:
-            break
-        room *= 2
+    k, others, bottleneck = len(lowest), int(net.starts[-1]), prices is None
+    whole = bool((supplies == np.trunc(supplies)).all() and (highest == np.trunc(highest)).all())
+    dust = 0.0 if whole else DUST * float(supplies.sum()) / (k + 1)
+    own = np.zeros(k + 1) if prices is None else prices.copy()
+    raised, taken, excess = np.zeros((3, k + 1))
+    parents, via, left, reached = np.zeros((4, k + 2), np.int64)
+    path = np.full(k + 1, np.inf), parents, via, left, reached, new_heap(k + 1)
+    nodes = _Nodes(lowest, highest, own, supplies, raised, taken, excess, *path)
+    net.flows[:others], net.flows[others:] = 0, supplies
+    _start(net, nodes)
+    paths = 2**62 if whole else MOST_PATHS * (len(net.flows) + k)
+    moves, outcome = _listed_moves(net, k, others, paths, bottleneck), PAUSED
+    while outcome in (PAUSED, CROWDED) and paths > 0:
+        if outcome == CROWDED:  # of moves from arcs that have lost their flow since
+            del moves
+            listed = int(np.diff(net.starts)[net.rows[net.flows > 0]].sum())
+            reserve(listed)
+            moves = _listed_moves(net, k, listed, paths, bottleneck)
+        outcome = _advance(net, moves, nodes, slack, dust, bottleneck, EDGES_PER_RETURN)
+        paths = int(moves.state[PATHS])
+        crew.tick(0)
     if prices is not None:
         prices[:] = own - own[k]
-    return bool(outcome == SOLVED)
+    return outcome != WIDEN
