@@ -6,6 +6,7 @@ import math
 import re
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -87,6 +88,13 @@ def _renamed(data: "Dataset") -> list[str]:
     names = [name for i, name in enumerate(data.table.names) if not data.table.is_blank(i)]
     written = _labelled(data, np.zeros(1)).column_names[names.index("cluster")]
     return [f"the file's own column cluster is written as {written}"]
+
+
+def _empty(labels: Any, k: int) -> list[str]:
+    import numpy as np
+
+    used = np.count_nonzero(np.bincount(labels))
+    return [f"only {used:,} of the {k:,} clusters have rows"] if used < k else []
 
 
 def _clusters(model: Any, demands: Any, ids: Any) -> dict[str, list[Any]]:
@@ -175,7 +183,8 @@ def cluster(
         distance = str(metric or ("jaccard" if data.holds_sets else "euclidean"))
         goal = str(objective or ("kmeans" if distance in WITH_MEANS else "kmedian"))
         search: dict[str, Any] = {"n_init": restarts or "auto", "random_state": seed}
-        with data.naming_lines(), _naming_options():
+        with data.naming_lines(), _naming_options(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Number of distinct clusters")  # `_empty` says so
             if unbalanced and (goal, WITH_MEANS.get(distance), method) == ("kmeans", "sqeuclidean", Method.direct):
                 model: Any = cs.KMeans(k, **search).fit(data.matrix, sample_weight=weights)
             else:
@@ -195,6 +204,6 @@ def cluster(
     )
     cost = _cost(model.inertia_, goal, distance, weights is not None)
     summary = f"{file.name}: {data.size()}; {k:,} clusters by {goal}: {cost}; {seconds:.2f} s"
-    for line in [*data.notes(), *(_renamed(data) if output else []), summary]:
+    for line in [*data.notes(), *(_renamed(data) if output else []), *_empty(model.labels_, k), summary]:
         print(printable(line), file=sys.stderr)
     print_table(_clusters(model, demands, ids), ".10g")

@@ -6,6 +6,7 @@ heavy tails, no one distance is "near" for all rows. Each row then lists its few
 proves the solution optimal, or gives the prices for the next try (column generation).
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -13,11 +14,11 @@ import numpy as np
 
 from coresift.cluster.bounds import ROUNDING, Bounds
 from coresift.cluster.sample import cell_sample, sample_size, scaled_bounds
-from coresift.dispatch.settings import Settings
 from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space, centres
 from coresift.kernels.distance.centres import Arcs, Offer
 from coresift.kernels.distance.host import Ground, members, transport
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import Cpu, Crew
+from coresift.kernels.memory import require
 
 FIRST_SLACK, WARM_SLACK, LEAST_SLACK = 0.5, 0.2, 1e-3  # of the mean cost
 SLACK_GROWTH, SLACK_MARGIN = 3.0, 1.5
@@ -65,15 +66,13 @@ class Instance(NamedTuple):
         return len(self.bounds.most)
 
     def search_bytes(self, arcs: int = 0) -> int:
-        """Return what a search takes on the host, where the rows have `arcs` choices besides their best."""
-        for_centres = self.k * (PAIR_BYTES * self.k + CENTRE_BYTES * len(self.space.centre))
-        return ROW_BYTES * len(self.cloud) + for_centres + ARC_BYTES * arcs
+        return search_bytes(len(self.cloud), self.k, len(self.space.centre), self.nbytes, arcs)
 
-    def require(self, needed: int, purpose: str) -> None:
-        Settings(memory_limit=self.memory_limit).require(needed, purpose)
 
-    def reserve(self, arcs: int) -> None:
-        self.require(self.search_bytes(arcs), f"the choices of {len(self.cloud):,} rows among {self.k:,} centres")
+def search_bytes(n: int, k: int, columns: int, row_bytes: int, arcs: int = 0) -> int:
+    """Return what a search takes on the host, where rows of `row_bytes` in all have `arcs` choices besides their best."""
+    samples = row_bytes // 4 if sample_size(n, k) else 0
+    return ROW_BYTES * n + samples + k * (PAIR_BYTES * k + CENTRE_BYTES * columns) + ARC_BYTES * arcs
 
 
 class Centres(NamedTuple):
@@ -125,17 +124,26 @@ class Assigner:
         self.binds = False
         """Whether the bounds changed the last assignment."""
 
+    @functools.cached_property
+    def _free_bytes(self) -> int:
+        return Cpu(self.instance.memory_limit).free_memory()
+
+    def _reserve(self, arcs: int, more: int = 0) -> None:
+        """Raise `MemoryLimitError` unless the search has room for so many arcs, and `more` bytes."""
+        purpose = f"assigning {len(self._ground):,} rows to {self.instance.k:,} centres"
+        require(self.instance.search_bytes(arcs) + more, self._free_bytes, purpose)
+
     def _arcs(self, at: Centres, prices: Reals, slack: float, limit: float = math.inf, **more: Any) -> Arcs:
         """`more` are further fields of the `Offer`."""
         ground, hardware = self._ground, self._ground.hardware
         cloud = ground.cloud if at.cloud is self.instance.cloud else at.cloud.on(hardware)
-        more.setdefault("reserve", self.instance.reserve)
+        more.setdefault("reserve", self._reserve)
         offer = Offer(cloud, at.among, self.instance.squared, self._there, prices[:-1], slack, limit, **more)
         return centres.twin_of(hardware).arcs(hardware, ground.space, ground.cloud, offer, self._crew)
 
     def _solve(self, net: transport.Network, prices: Reals | None, slack: float = math.inf) -> bool:
         bounds = self.lowest, self.highest
-        return transport.solve(net, self.supplies, *bounds, prices, slack, self._crew, self.instance.reserve)
+        return transport.solve(net, self.supplies, *bounds, prices, slack, self._crew, self._reserve)
 
     def nearest(self, at: Centres, prices: Reals | None = None) -> Arcs:
         return self._arcs(at, np.zeros_like(self.prices) if prices is None else prices, -1.0)
@@ -167,7 +175,7 @@ class Assigner:
         def reserve(arcs: int) -> None:
             if arcs > max(RANKS * len(self._ground), FEWEST_RANKED):
                 raise _TooManyArcs
-            self.instance.reserve(arcs)
+            self._reserve(arcs)
 
         tries = 0
         while True:
@@ -213,7 +221,9 @@ class Assigner:
             return
         if self._sample is None:
             cells = self.nearest(at).labels
-            rows, counts = np.unique(cell_sample(cells, self.supplies, size, np.random.default_rng(0)), return_counts=True)
+            rows, counts = np.unique(
+                cell_sample(cells, self.supplies, size, np.random.default_rng(0)), return_counts=True
+            )
             sample = self.sampled(rows, counts, instance.cloud.take(rows))
             ground = Ground((instance.space, sample.cloud), self._ground.hardware)
             self._sample = Assigner(sample, ground, self._crew)

@@ -10,7 +10,7 @@ from coresift import arrays, points
 from coresift.cluster import coreset
 from coresift.cluster.assignment import Instance
 from coresift.cluster.bounds import as_bounds
-from coresift.cluster.estimator import Clusterer, Seed, as_weights, restarts
+from coresift.cluster.estimator import Clusterer, Seed, as_weights, by_rows, restarts
 from coresift.cluster.search import Effort, solve
 from coresift.dispatch import load
 from coresift.dispatch.settings import Settings, current, positive_integer
@@ -18,6 +18,7 @@ from coresift.dispatch.verbs import SerialExecutor
 from coresift.ids import to_host
 from coresift.kernels.distance import Cloud, Indices, Reals
 from coresift.kernels.distance.host import Ground
+from coresift.kernels.hardware import Cpu
 from coresift.select.diverse.rows import Rows, as_rows, on_one_device
 
 if TYPE_CHECKING:
@@ -26,11 +27,14 @@ if TYPE_CHECKING:
 OBJECTIVES = ("kmeans", "kmedian", "kcenter")
 WITH_MEANS = {"euclidean": "sqeuclidean", "sqeuclidean": "sqeuclidean", "cosine": "cosine", "haversine": "haversine"}
 RESTART_PAIRS, MOST_RESTARTS = 5e6, 10  # rows × clusters, over all restarts, by default
+DEMAND_BYTES = 40  # for each row, while the bounds are checked
+QUERY_BYTES, MOST_QUERIES = 128, 2**20  # for each row that `predict` takes at once
 
 
-def _degrees(directions: Reals) -> Reals:
+def _degrees(directions: Reals, longitude_first: bool) -> Reals:
     x, y, z = directions.T
-    return np.column_stack([np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))])
+    latitudes, longitudes = np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
+    return np.column_stack([longitudes, latitudes] if longitude_first else [latitudes, longitudes])
 
 
 def _rows_at(table: Any, places: Indices, settings: Settings) -> NDArray[Any]:
@@ -43,8 +47,12 @@ def _rows_at(table: Any, places: Indices, settings: Settings) -> NDArray[Any]:
     )
 
 
-def _nearest(ground: Ground, run: SerialExecutor, queries: Cloud) -> Indices:
-    return ground.nearest(queries, range(len(ground)), min(2, len(ground)), np.inf, run)[1][:, 0]
+def _nearest(ground: Ground, run: SerialExecutor, queries: Cloud, height: int) -> NDArray[np.int32]:
+    labels, every = np.empty(len(queries), np.int32), range(len(ground))
+    for first in range(0, len(queries), height):
+        rows = slice(first, first + height)
+        labels[rows] = ground.nearest(queries.take(rows), every, min(2, len(ground)), np.inf, run)[1][:, 0]
+    return labels
 
 
 class BalancedClustering(Clusterer):
@@ -60,7 +68,7 @@ class BalancedClustering(Clusterer):
     size_min, size_max : int, or one for each cluster, optional
         Bounds on the number of rows. With neither, and no `capacity`, sizes differ by at most one.
     capacity : number, or one for each cluster, optional
-        A bound on the sum of the `demand` that is given to `fit`.
+        A bound on the sum of the `demand` that is given to `fit`. To bound the number of rows, use `size_max`.
     method : {"direct", "coreset"}, default "direct"
         ``"coreset"`` clusters a few representatives of each of some `parts`, `coreset_size` from each, and maps the
         answer back. Only ``"direct"``, with counts, assigns the rows to its centres optimally.
@@ -91,6 +99,8 @@ class BalancedClustering(Clusterer):
     >>> (labels == labels[0]).tolist()
     [True, True, False, False]
     """
+
+    _longitude_first = False  # in the frame of the fit, and so in `cluster_centers_`
 
     def __init__(
         self,
@@ -143,6 +153,15 @@ class BalancedClustering(Clusterer):
             raise ValueError("method='coreset' needs rows; for metric='precomputed', use 'direct'")
         return WITH_MEANS[metric] if objective == "kmeans" else metric
 
+    def _checked_demand(self, X: Any, y: Any, sample_weight: Any, demand: Any) -> Any:
+        if self.capacity is not None and demand is None and (y is not None or sample_weight is not None):
+            given = "y, the second argument, is ignored" if y is not None else "sample_weight only weights the costs"
+            raise ValueError(
+                f"capacity bounds the sum of demand, but none was given, and {given}; pass the loads as demand=, or"
+                " bound the number of rows by size_max="
+            )
+        return by_rows(demand, "demand", X)
+
     def fit(
         self,
         X: Any,
@@ -160,10 +179,11 @@ class BalancedClustering(Clusterer):
         settings, metric = current(device=device, client=client), self._checked_metric(sample_weight)
         table = self._own_table(X, reset=True)
         n, k = table.shape[0], self._count(table.shape[0])
-        bounds, weights = (
-            as_bounds(self.size_min, self.size_max, self.capacity, demand, n, k),
-            as_weights(sample_weight, n),
-        )
+        settings.require(DEMAND_BYTES * n * (self.capacity is not None), f"the demands of {n:,} rows")
+        demand = self._checked_demand(X, y, sample_weight, demand)
+        bounds = as_bounds(self.size_min, self.size_max, self.capacity, demand, n, k)
+        weights = as_weights(sample_weight, X, n)
+        longitude_first = metric == "haversine" and points.latitude_first(X) is not X
         count = restarts(self.n_init, int(np.clip(RESTART_PAIRS // (n * k), 1, MOST_RESTARTS)))
         effort = Effort(
             count, positive_integer(self.max_iter, "max_iter"), arrays.number(self.tol, "tol"), self._seed()
@@ -172,41 +192,63 @@ class BalancedClustering(Clusterer):
             value if value is None else positive_integer(value, name)
             for name, value in [("parts", self.parts), ("coreset_size", self.coreset_size)]
         ]
-        rows = as_rows(table, metric, settings)
+        rows = as_rows(table[:, ::-1] if longitude_first else table, metric, settings)
         if self.method == "coreset":
             found = coreset.two_rounds(rows, self.objective, weights, bounds, sizes[0], sizes[1], effort, settings)
         else:
             cloud = rows.cloud(settings, "method='coreset' works in parts")
-            best = solve(
-                Instance(rows.space, points.on_host(cloud), self.objective, np.array(weights), bounds), effort, settings
-            )
+            best = solve(Instance(rows.space, cloud, self.objective, weights, bounds), effort, settings)
             found = best and coreset.Clustering(best, best.assignment.labels(n), best.cost)
         if found is None:
             raise ValueError("no packing of the demands within the bounds was found; raise capacity or n_clusters")
         (_, means, medoids, _, _, self.n_iter_), self.labels_, self.inertia_ = (
             found.solution,
-            found.labels.astype(np.int32),
+            found.labels.astype(np.int32, copy=False),
             found.cost,
         )
+        self._longitude_first = longitude_first
         if means is not None:
-            self.cluster_centers_ = _degrees(means) if metric == "haversine" else means
+            self.cluster_centers_ = _degrees(means, longitude_first) if metric == "haversine" else means
             self.__dict__.pop("medoid_indices_", None)
         else:
             self.medoid_indices_ = np.asarray(medoids)
             self.cluster_centers_ = _rows_at(table, self.medoid_indices_, settings)
         return self
 
+    def fit_predict(self, X: Any, y: Any = None, **options: Any) -> NDArray[np.int32]:
+        """Return the `labels_` of `fit`, which takes the same arguments."""
+        labels: NDArray[np.int32] = self.fit(X, y, **options).labels_
+        return labels
+
+    def _nearest_medoids(self, table: Any, settings: Settings) -> NDArray[np.int32]:
+        matrix = arrays.as_distances(table, "X")
+        medoids = arrays.as_indices(getattr(self, "medoid_indices_", []), "medoid_indices_", matrix.shape[1])
+        if not len(medoids):
+            raise ValueError("metric='precomputed' needs medoid_indices_, and there are none; fit again")
+        settings.require(4 * len(matrix), f"the labels of {len(matrix):,} rows")
+        labels = np.empty(len(matrix), np.int32)
+        for rows in arrays.slabs(matrix):
+            labels[rows] = matrix[rows, medoids].argmin(axis=1)
+        return labels
+
     def predict(self, X: Any, *, device: str | None = None, client: "Client | None" = None) -> NDArray[np.int32]:
         """Return each row's nearest centre, whatever the bounds. For ``"precomputed"``, `X` has a column for each row
         of the fit."""
         check_is_fitted(self)
         settings, table = current(device=device, client=client), self._own_table(X, reset=False)
-        if self.metric == "precomputed":
-            return np.asarray(arrays.as_distances(table, "X")[:, self.medoid_indices_].argmin(axis=1), np.int32)
-        metric, columns, (queries, centres) = points.as_points(self.metric, X=table, centres=self.cluster_centers_)
+        if arrays.choice(self.metric, "metric", points.METRICS) == "precomputed":
+            return self._nearest_medoids(table, settings)
+        given = self._checked_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
+        if self.metric == "haversine":
+            given = given[:, ::-1] if self._longitude_first else given
+            table = table[:, ::-1] if self._longitude_first or points.latitude_first(X) is not X else table
+        metric, columns, (queries, centres) = points.as_points(self.metric, X=table, cluster_centers_=given)
+        held = queries.bytes_to_reach(Cpu()) if isinstance(queries, Cloud) and queries.card is None else 0
+        settings.require(held + 8 * len(queries), f"the labels of {len(queries):,} rows")
+        height = int(np.clip((settings.memory_limit or np.inf) / (8 * QUERY_BYTES), 1, MOST_QUERIES))
         space, labels = points.enclose(metric, columns, [queries, centres], settings), []
         for cut in [slice(None)] if isinstance(queries, Cloud) else queries.cuts():
             own = queries if isinstance(queries, Cloud) else load(settings, queries.take(cut).delayed())
             with Rows(space, own).opened(settings, len(own) * len(centres)) as run:
-                labels.append(on_one_device(run, Rows(space, centres), 1, _nearest, queries=own))
-        return np.concatenate(labels).astype(np.int32)
+                labels.append(on_one_device(run, Rows(space, centres), 1, _nearest, queries=own, height=height))
+        return np.concatenate(labels)

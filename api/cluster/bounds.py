@@ -1,10 +1,11 @@
 """The bounds on clusters: checked at the door, with the arithmetic that shows when they cannot be met."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from coresift import arrays
+from coresift import arrays, labels
 from coresift.kernels.distance import Reals
 
 ROUNDING = 1e-12  # by which a load may pass its capacity: three demands of 0.1 fit 0.3
@@ -18,8 +19,12 @@ class Bounds(NamedTuple):
 
 
 def _for_each(value: Any, name: str, k: int, whole: bool) -> Reals:
+    """A mapping, or a Series whose index is the clusters' numbers, goes by those."""
     if isinstance(value, bool | str):
         raise TypeError(f"{name} must be a number, or one for each cluster, not {value!r}")
+    index = labels.index_of(value)
+    if isinstance(value, Mapping) or (index is not None and set(index.tolist()) == set(range(k))):
+        value = labels.aligned(value, np.arange(k), name, "cluster")
     given = np.full(k, value) if np.ndim(value) == 0 else value
     values = arrays.as_column(given, name, k, "cluster")
     if whole and not arrays.are_whole(values):

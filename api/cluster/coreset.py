@@ -13,21 +13,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coresift.cluster.assignment import Assigner, Centres, Instance
+from coresift.cluster.assignment import ARC_BYTES, RANKS, Assigner, Centres, Instance, search_bytes
 from coresift.cluster.bounds import Bounds
+from coresift.cluster.lanes import Lanes
 from coresift.cluster.packer import Packer
 from coresift.cluster.quotas import are_alike, refined
 from coresift.cluster.search import Effort, Solution, as_centres, cost_of, solve
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Deferred, Executor, Portion, SerialExecutor
+from coresift.dispatch.verbs import Deferred, Portion, SerialExecutor
 from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space, Stops
 from coresift.kernels.distance.host import Ground, members
+from coresift.kernels.hardware import Cpu
 from coresift.points import Chunked, Points, on_host
 from coresift.select.diverse.farthest import from_start
 from coresift.select.diverse.rows import Rows
 
 PER_CLUSTER, FEWEST_KEPT = 4, 256  # representatives of a part
 MOST_PART_ROWS = 2**19
+LABEL_BYTES = 8  # for each row: in its part, and among all
+KEPT_BYTES, KEPT_COLUMN_BYTES = 100, 16  # for a representative, and for each of its columns
 
 
 @dataclass(frozen=True)
@@ -80,9 +84,17 @@ def _representatives(
     return np.sort(np.argpartition(clocks, size - 1)[:size])
 
 
-def _map(piece: _Piece, run: SerialExecutor, space: Space, objective: str, size: int, seed: int) -> _Mapped:
+def _ground(space: Space, cloud: Cloud, run: SerialExecutor, memory_limit: int | None) -> Ground:
+    """`memory_limit` is the task's share of the host's memory, in which its rows are counted already."""
+    hardware = Cpu(memory_limit) if run.device.gpu is None else run.device.open()
+    return Ground((space, Cloud(cloud.rows, cloud.scale)), hardware)
+
+
+def _map(
+    piece: _Piece, run: SerialExecutor, space: Space, objective: str, size: int, seed: int, memory_limit: int | None
+) -> _Mapped:
     cloud, crew = on_host(piece.cloud), run.nested()
-    ground, rng = Ground((space, cloud), run.device.open()), np.random.default_rng([seed, piece.first])
+    ground, rng = _ground(space, cloud, run, memory_limit), np.random.default_rng([seed, piece.first])
     places = _representatives(ground, crew, piece.weights, size, objective, rng)
     owners = ground.nearest(cloud, places, 1, np.inf, crew)[1][:, 0]
     owners[places] = np.arange(len(places))
@@ -97,11 +109,19 @@ def _map(piece: _Piece, run: SerialExecutor, space: Space, objective: str, size:
     return _Mapped(piece.first + places, points, counts, weights, demands)
 
 
-def _wishes(piece: _Piece, run: SerialExecutor, space: Space, objective: str, at: Centres, prices: Reals) -> Indices:
+def _wishes(
+    piece: _Piece,
+    run: SerialExecutor,
+    space: Space,
+    objective: str,
+    at: Centres,
+    prices: Reals,
+    memory_limit: int | None,
+) -> Indices:
     """Return how many of the part's rows pay least at each centre."""
     cloud, k = on_host(piece.cloud), len(at.among)
     instance = Instance(space, cloud, objective, np.array(piece.weights), Bounds(np.zeros(k), np.zeros(k)))
-    assigner = Assigner(instance, Ground((space, cloud), run.device.open()), run.nested())
+    assigner = Assigner(instance, _ground(space, cloud, run, memory_limit), run.nested())
     return np.bincount(assigner.nearest(at, prices).labels, minlength=k)
 
 
@@ -113,12 +133,14 @@ def _map_back(
     at: Centres,
     prices: Reals,
     quotas: dict[int, Reals],
+    memory_limit: int | None,
 ) -> tuple[Indices, float]:
     """`quotas` are by the parts' first rows."""
     cloud, own = on_host(piece.cloud), quotas[piece.first]
     taking = np.flatnonzero(own)
-    instance = Instance(space, cloud, objective, np.array(piece.weights), Bounds(own[taking], own[taking]))
-    assigner = Assigner(instance, Ground((space, cloud), run.device.open()), run.nested(), np.append(prices[taking], 0))
+    bounds = Bounds(own[taking], own[taking])
+    instance = Instance(space, cloud, objective, np.array(piece.weights), bounds, memory_limit=memory_limit)
+    assigner = Assigner(instance, _ground(space, cloud, run, memory_limit), run.nested(), np.append(prices[taking], 0))
     found = assigner.relaxed(at._replace(among=at.among[taking]))
     run.tick(len(cloud))
     return taking[found.labels(len(cloud))].astype(np.int32), cost_of(instance, found)
@@ -134,10 +156,10 @@ def _piece(points: Points, cut: slice, weights: Reals, demands: Reals | None) ->
 
 
 def _summary(
-    run: Executor, rows: Rows, pieces: list[Sized], objective: str, bounds: Bounds, **options: Any
+    lanes: Lanes, rows: Rows, pieces: list[Sized], objective: str, bounds: Bounds, **options: Any
 ) -> tuple[Instance, Indices, Indices]:
     """Return the representatives' instance, their places among the rows, and their parts."""
-    mapped = run.map(_map, pieces, space=rows.space, objective=objective, **options)
+    mapped = lanes.map(_map, pieces, space=rows.space, objective=objective, **options)
     places, counts, weights, demands = (
         np.concatenate([getattr(each, name) for each in mapped]) for name in ("places", "counts", "weights", "demands")
     )
@@ -150,11 +172,34 @@ def _summary(
 
 
 def _pack(
-    _: tuple[()], run: SerialExecutor, instance: Instance, at: Centres, prices: Reals, seed: int
+    _: tuple[()],
+    run: SerialExecutor,
+    instance: Instance,
+    at: Centres,
+    prices: Reals,
+    seed: int,
+    memory_limit: int | None,
 ) -> tuple[Indices, float] | None:
-    packer = Packer(instance, Ground((instance.space, instance.cloud), run.device.open()), run, prices)
+    ground = _ground(instance.space, instance.cloud, run, memory_limit)
+    packer = Packer(instance._replace(memory_limit=memory_limit), ground, run, prices)
     found = packer.packed(at, np.random.default_rng(seed))
     return found and (found.clusters, cost_of(instance, found))
+
+
+def _memory(rows: Rows, cuts: list[slice], size: int, k: int, packed: bool, settings: Settings) -> tuple[int, int]:
+    """Return the bytes that this process holds throughout, and those that a part usually takes; or refuse the job."""
+    n, columns, longest = rows.n, len(rows.space.centre), max(cut.stop - cut.start for cut in cuts)
+    kept = min(size * len(cuts), n) * (KEPT_BYTES + KEPT_COLUMN_BYTES * columns)
+    part_bytes = rows.nbytes * longest // n
+    held = LABEL_BYTES * n + kept + (rows.points.bytes_to_reach(Cpu()) if isinstance(rows.points, Cloud) else 0)
+    least = search_bytes(longest, k, columns, part_bytes) + min(size, longest) * 2 * KEPT_COLUMN_BYTES * columns
+    least += part_bytes if isinstance(rows.points, Chunked) else 0
+    if settings.client is None:
+        settings.require(held + least, f"clustering {n:,} rows in parts of {longest:,}")
+        if packed:
+            settings.require(held + search_bytes(n, k, columns, rows.nbytes), f"packing the demands of {n:,} rows")
+    settings.require(held, f"the labels and representatives of {n:,} rows")
+    return held, least + ARC_BYTES * min(RANKS, k - 1) * longest
 
 
 def two_rounds(
@@ -177,9 +222,11 @@ def two_rounds(
         count = min(parts or default_parts(n, size), n)
         cuts = [slice(*cut) for cut in itertools.pairwise(n * i // count for i in range(count + 1))]
     pieces = [_piece(rows.points, cut, weights, bounds.demands) for cut in cuts]
+    held, usual = _memory(rows, cuts, size, k, bounds.demands is not None, settings)
     with rows.opened(settings, 2 * n * size) as run:
-        summary, places, owners = _summary(run, rows, pieces, objective, bounds, size=size, seed=effort.seed)
-        solution = solve(summary, effort, settings)
+        lanes = Lanes(run, settings, held, usual)
+        summary, places, owners = _summary(lanes, rows, pieces, objective, bounds, size=size, seed=effort.seed)
+        solution = solve(summary, effort, settings, held - LABEL_BYTES * n)
         assert solution is not None
         at = (
             as_centres(solution.centres)
@@ -190,7 +237,7 @@ def two_rounds(
         if bounds.demands is not None:
             cloud = rows.cloud(settings)
             whole = run.replicate(Instance(rows.space, on_host(cloud), objective, np.array(weights), bounds))
-            (packed,) = run.each(_pack, [()], instance=whole, at=at, prices=solution.prices, seed=effort.seed)
+            (packed,) = lanes.map(_pack, [()], instance=whole, at=at, prices=solution.prices, seed=effort.seed)
             return packed and Clustering(solution, *packed)
         assert summary.counts is not None
         entries, quotas = solution.assignment, np.zeros((len(cuts), k))
@@ -199,7 +246,7 @@ def two_rounds(
         )
         shared = {"space": rows.space, "objective": objective, "at": at, "prices": solution.prices}
         if objective != "kcenter" and are_alike(quotas):
-            quotas = refined(quotas, np.array(run.map(_wishes, pieces, **shared)))
+            quotas = refined(quotas, np.array(lanes.map(_wishes, pieces, **shared)))
         by_part = run.replicate({cut.start: own for cut, own in zip(cuts, quotas, strict=True)})
-        labels, costs = zip(*run.map(_map_back, pieces, **shared, quotas=by_part), strict=True)
+        labels, costs = zip(*lanes.map(_map_back, pieces, **shared, quotas=by_part), strict=True)
     return Clustering(solution, np.concatenate(labels), max(costs) if objective == "kcenter" else math.fsum(costs))

@@ -6,11 +6,21 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import validate_data
 
-from coresift import arrays
-from coresift.dispatch.settings import positive_integer
+from coresift import arrays, labels
+from coresift.dispatch.settings import current, positive_integer
 from coresift.kernels.distance import Reals
+from coresift.select.result import by_index, row_index
 
 Seed = int | np.random.Generator | np.random.RandomState | None
+
+
+def _is_plain_frame(X: Any) -> bool:
+    """Whether it is a frame that NumPy takes as it is. scikit-learn converts pandas' own types and flags faster."""
+    if not hasattr(X, "columns") or hasattr(X, "__dask_graph__") or len(getattr(X, "shape", ())) != 2:
+        return False
+    if not hasattr(X, "iloc") or X.shape[1] == 1:
+        return True
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in X.dtypes)
 
 
 class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
@@ -24,6 +34,12 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
     def _table(self, X: Any, reset: bool, on_card: bool = True, sparse: bool = False) -> Any:
         """Dask arrays, and rows on a GPU, stay where they are."""
+        if _is_plain_frame(X):
+            table = arrays.as_table(X, "X")
+            validate_data(self, X if table.shape == X.shape else table, reset=reset, skip_check_array=True)
+            return table
+        if hasattr(X, "iloc") and X.ndim == 2 and not hasattr(X, "__dask_graph__"):
+            current().require(16 * X.shape[0] * X.shape[1], "converting X to an array")
         if not arrays.is_dask(X) and not (hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray)):
             masked = X.astype(np.float64).filled(np.nan) if np.ma.is_masked(X) else X
             options = {"accept_sparse": True, "ensure_all_finite": False, "dtype": "numeric"}
@@ -35,6 +51,16 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         validate_data(self, np.broadcast_to(0.0, (1, table.shape[1])), reset=reset, skip_check_array=True)
         return table
 
+    def _checked_centres(self, given: Any, name: str, columns: int) -> Reals:
+        """Return a copy of centres that come from the user, or that the user may have changed since the fit."""
+        fitted = [str(column) for column in getattr(self, "feature_names_in_", [])]
+        arrays.refuse_reordered(fitted, arrays.column_names(given), f"X and {name}")
+        centres = np.array(arrays.as_table(given, name), np.float64, order="C")
+        if centres.shape[1] != columns:
+            raise ValueError(f"{name} has shape {centres.shape}, but X has {columns:,} columns")
+        arrays.check_values(centres, name, signed=True)
+        return centres
+
     def _count(self, n: int) -> int:
         if (k := positive_integer(self.n_clusters, "n_clusters")) > n:
             raise ValueError(f"n_clusters={k:,} is more than the n_samples={n:,} rows of X")
@@ -45,10 +71,20 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         return int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else arrays.seed_of(state)
 
 
-def as_weights(sample_weight: Any, n: int) -> Reals:
+def by_rows(values: Any, name: str, X: Any) -> Any:
+    """Put a Series or a mapping in the order of the rows of `X`."""
+    if not labels.is_labelled(values):
+        return values
+    return by_index(values, None if arrays.is_sparse(X) else row_index(X), name, "row of X")
+
+
+def as_weights(sample_weight: Any, X: Any, n: int) -> Reals:
     if sample_weight is None:
         return np.broadcast_to(1.0, n)
-    given = np.full(n, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    current().require(8 * n, "a copy of sample_weight")
+    given = (
+        np.broadcast_to(sample_weight, n) if np.isscalar(sample_weight) else by_rows(sample_weight, "sample_weight", X)
+    )
     if not (weights := arrays.as_column(given, "sample_weight", n, "row")).any():
         raise ValueError("sample_weight is all zero; at least one weight must be non-zero")
     return weights

@@ -1,10 +1,12 @@
 """`KMeans`."""
 
+import warnings
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from coresift import arrays, points
@@ -12,6 +14,7 @@ from coresift.cluster import lloyd, starts
 from coresift.cluster.estimator import Clusterer, Seed, as_weights, restarts
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.kernels.distance import Cloud, Metric, Reals, Space
+from coresift.kernels.hardware import Cpu
 from coresift.points import Points
 from coresift.select.diverse.rows import Rows
 
@@ -21,12 +24,23 @@ if TYPE_CHECKING:
 INITS = ("auto", "k-means++", "k-means||", "random")
 PLUS_PLUS_WORK = 2e8  # rows × clusters × (columns + 40): beyond it, k passes cost far more than Lloyd's steps
 TYPICAL_STEPS = 50
+PROBES_PER_CLUSTER = 64  # so many labels mostly show that no cluster is empty
 
 
 def _space(table: Any, centres: Reals | None, settings: Settings) -> tuple[Space, Points]:
     _, columns, (rows,) = points.as_points("sqeuclidean", X=table)
     given = [] if centres is None else [Cloud.unscaled(centres)]
     return points.enclose(Metric.SQEUCLIDEAN, columns, [rows, *given], settings), rows
+
+
+def _warn_if_some_are_empty(labels: NDArray[np.int32], k: int) -> None:
+    used = np.zeros(k, np.bool_)
+    used[labels[:: max(len(labels) // (PROBES_PER_CLUSTER * k), 1)]] = True
+    if not used.all():
+        used[labels] = True
+    if not used.all():
+        found = f"Number of distinct clusters ({used.sum()}) found smaller than n_clusters ({k})."
+        warnings.warn(f"{found} Possibly due to duplicate points in X.", ConvergenceWarning, stacklevel=3)
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # type: ignore[misc]
@@ -77,11 +91,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
         if isinstance(self.init, str):
             arrays.choice(self.init, "init", INITS)
             return None
-        centres = np.array(arrays.as_table(self.init, "init"), np.float64, order="C")
-        if centres.shape != (k, columns):
-            raise ValueError(f"init must have shape {(k, columns)}, one row for each cluster, not {centres.shape}")
-        arrays.check_values(centres, "init", signed=True)
-        return centres
+        shape = arrays.as_table(self.init, "init").shape
+        if shape != (k, columns):
+            raise ValueError(f"init must have shape {(k, columns)}, one row for each cluster, not {shape}")
+        return self._checked_centres(self.init, "init", columns)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
 
     def fit(
         self,
@@ -95,7 +112,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
         """Find the centres. `device` and `client` are as in `coresift.config`, here and in the other methods."""
         settings, table = current(device=device, client=client), self._table(X, reset=True)
         (n, columns), k = table.shape, self._count(table.shape[0])
-        given, weights, seed = self._given_centres(k, columns), as_weights(sample_weight, n), self._seed()
+        given, weights, seed = self._given_centres(k, columns), as_weights(sample_weight, X, n), self._seed()
         limits = positive_integer(self.max_iter, "max_iter"), arrays.number(self.tol, "tol")
         init = None if given is not None else self.init
         if init == "auto":
@@ -104,7 +121,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
             )
         count, (space, rows) = restarts(self.n_init, 10 if init == "random" else 1), _space(table, given, settings)
         fits: list[lloyd.Fit] = []
-        with lloyd.opened(space, rows, weights, k, count * min(limits[0], TYPICAL_STEPS), settings) as run:
+        more = (
+            starts.extra_bytes(init, n, columns, k) + lloyd.sums_bytes(k, columns, settings) + 8 * count * k * columns
+        )
+        with lloyd.opened(space, rows, weights, k, count * min(limits[0], TYPICAL_STEPS), settings, more) as run:
             for rng in np.random.default_rng(seed).spawn(count if init else 1):
                 if given is not None:
                     first = given
@@ -123,23 +143,24 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
             run.check_range(best.cost)
             if best is not fits[-1]:
                 run.assign(best.centres)
-            self.labels_ = run.labels().astype(np.int32)
+            self.labels_ = run.labels().view(np.int32)
         self.inertia_, self.cluster_centers_, self.n_iter_ = best
-        self._n_features_out = k
+        _warn_if_some_are_empty(self.labels_, k)
         return self
 
     def _assigned(self, X: Any, sample_weight: Any, settings: Settings) -> Any:
         check_is_fitted(self)
-        table, centres = self._table(X, reset=False), np.array(self.cluster_centers_, np.float64, order="C")
+        table = self._table(X, reset=False)
+        centres = self._checked_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
         space, rows = _space(table, centres, settings)
-        return centres, lloyd.opened(space, rows, as_weights(sample_weight, len(rows)), len(centres), 2, settings)
+        return centres, lloyd.opened(space, rows, as_weights(sample_weight, X, len(rows)), len(centres), 2, settings)
 
     def predict(self, X: Any, *, device: str | None = None, client: "Client | None" = None) -> NDArray[np.int32]:
         """Return each row's nearest centre."""
         centres, opened = self._assigned(X, None, current(device=device, client=client))
         with opened as run:
             run.assign(centres)
-            return np.asarray(run.labels(), np.int32)
+            return np.asarray(run.labels().view(np.int32))
 
     def score(
         self,
@@ -159,6 +180,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
     def transform(self, X: Any) -> Reals:
         """Return each row's distance to each centre, computed on the device that holds `X`."""
         check_is_fitted(self)
-        cloud = points.encode(arrays.as_table(self._table(X, reset=False), "X", on_card=True), Metric.EUCLIDEAN, "X")
-        current().require(8 * len(cloud) * len(self.cluster_centers_), "the distances to all centres")
-        return points.distances_from(np.array(self.cluster_centers_, np.float64, order="C"), Metric.EUCLIDEAN, cloud).T
+        table = arrays.as_table(self._table(X, reset=False), "X", on_card=True)
+        centres = self._checked_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
+        cloud = points.encode(table, Metric.EUCLIDEAN, "X")
+        needed = 8 * len(cloud) * (len(centres) + 2) + (cloud.bytes_to_reach(Cpu()) if cloud.card is None else 0)
+        current().require(needed, "the distances to all centres")
+        return points.distances_from(centres, Metric.EUCLIDEAN, cloud).T

@@ -20,15 +20,31 @@ from coresift.kernels.allowance import Allowance
 from coresift.kernels.distance import Cloud, Indices, Reals, Space, centres
 from coresift.kernels.distance.centres import NEIGHBOURS, NO_LABEL, Labels, Means, Members, Words, as_reals, scale_for
 from coresift.kernels.distance.host import Ground
-from coresift.kernels.hardware import Hardware
+from coresift.kernels.hardware import Cpu, Hardware
 from coresift.kernels.memory import require
 from coresift.points import Chunked, Points, evenly, values_at
 
 ROW_BYTES = 28  # a row's weight, label, distance and scale
+PASS_BYTES = 16  # on the host, for a row while labels are gathered or starts are drawn
+CENTRE_BYTES, CENTRE_COLUMN_BYTES = 1000, 32  # a centre's neighbours, and its copies for each column
+BLOCK_ROWS = 2**14  # in a pass with temporary arrays, which then stay in the cache
 RESIDENT_SHARE = 0.6  # of the free memory: rows that need more are loaded again in each step
 RESCALINGS, PROBES = 12, 64
 MOST_SORTED = 128  # centres: a sort of all pairs finds their neighbours sooner than heaps, which win by 512
 NO_SUMS = np.empty(0)
+
+
+def blocks(n: int) -> Iterator[slice]:
+    return (slice(first, first + BLOCK_ROWS) for first in range(0, n, BLOCK_ROWS))
+
+
+def centres_bytes(k: int, columns: int) -> int:
+    return k * (CENTRE_BYTES + CENTRE_COLUMN_BYTES * columns)
+
+
+def sums_bytes(k: int, columns: int, settings: Settings) -> int:
+    """Each thread has two words for each sum, and a step keeps about four more sets."""
+    return 16 * k * (columns + 1) * (settings.thread_count + 4)
 
 
 class _Part(NamedTuple):
@@ -60,8 +76,8 @@ class _Home:
     def __init__(self, part: _Part, hardware: Hardware) -> None:
         self.part, self.hardware, free = part, hardware, hardware.free_memory()
         require(state := ROW_BYTES * len(part.weights), free, f"clustering {len(part.weights):,} rows")
-        self.weights = hardware.upload(part.weights)
-        self.forget()
+        n = len(part.weights)
+        self.members = Members(hardware.upload(part.weights), self._no_labels(), hardware.allocate(n, np.float64))
         self.pieces, room = part.pieces, int(RESIDENT_SHARE * (free - state))
         if (
             sum(piece.bytes_to_reach(hardware) if isinstance(piece, Cloud) else piece.nbytes for piece in part.pieces)
@@ -87,14 +103,17 @@ class _Home:
 
             yield from self._passing.runs(upload, 0, len(cloud))
 
-    def forget(self) -> None:
-        n, hardware = len(self.part.weights), self.hardware
-        self.members = Members(
-            self.weights, hardware.upload(np.broadcast_to(np.uint32(NO_LABEL), n)), hardware.allocate(n, np.float64)
-        )
+    def _no_labels(self) -> Any:
+        return self.hardware.upload(np.broadcast_to(np.uint32(NO_LABEL), len(self.part.weights)))
 
-    def costs(self) -> Reals:
-        return np.asarray(self.hardware.download(self.members.distances) * self.part.weights)
+    def forget(self) -> None:
+        self.members = self.members._replace(labels=self._no_labels())
+
+    def distances(self) -> Iterator[tuple[int, Reals, Reals]]:
+        """Yield the first row of each block, and its rows' squared distances and weights."""
+        distances = self.hardware.download(self.members.distances)
+        for rows in blocks(len(distances)):
+            yield rows.start, distances[rows], self.part.weights[rows]
 
     def rows(self, places: Indices) -> Reals:
         owners, rows = (
@@ -131,7 +150,7 @@ def _assign(home: _Home, run: SerialExecutor, *_: Any, points: Reals, scales: Re
 
 
 def _cost(home: _Home, *_: Any, scale: float) -> Turn:
-    return Turn(centres.as_words(home.costs() * scale))
+    return Turn(sum(centres.as_words(distances * weights * scale) for _, distances, weights in home.distances()))
 
 
 def _labels(home: _Home, *_: Any) -> Turn:
@@ -145,25 +164,23 @@ def _rows(home: _Home, *_: Any, places: Indices) -> Turn:
 
 def _draw(home: _Home, *_: Any, seed: int, rate: float) -> Turn:
     """A row's random number follows from its place among all rows."""
-    draws = np.random.Generator(np.random.PCG64(seed).advance(home.part.first)).random(len(home.part.weights))
-    return Turn(home.rows(np.flatnonzero(draws < rate * home.costs())))
+    rng = np.random.Generator(np.random.PCG64(seed).advance(home.part.first))
+    drawn = [
+        first + np.flatnonzero(rng.random(len(weights)) < rate * (distances * weights))
+        for first, distances, weights in home.distances()
+    ]
+    return Turn(home.rows(np.concatenate(drawn)))
 
 
 def _farthest(home: _Home, *_: Any, count: int) -> Turn:
-    distances = home.hardware.download(home.members.distances) * (home.part.weights > 0)
-    places = np.flatnonzero(
-        (distances >= np.partition(distances, -min(count, len(distances)))[-min(count, len(distances))])
-        & (distances > 0)
-    )
-    places = places[np.argsort(-distances[places], kind="stable")[:count]]
-    return Turn(
-        (
-            distances[places],
-            home.rows(places),
-            home.part.weights[places],
-            home.hardware.download(home.members.labels)[places],
-        )
-    )
+    places, found = np.empty(0, np.int64), np.empty(0)
+    for first, distances, weights in home.distances():
+        farther = np.flatnonzero((distances > (found[-1] if len(found) == count else 0)) & (weights > 0))
+        places, found = np.append(places, first + farther), np.append(found, distances[farther])
+        kept = np.argsort(-found, kind="stable")[:count]
+        places, found = places[kept], found[kept]
+    labels = home.hardware.download(home.members.labels)
+    return Turn((found, home.rows(places), home.part.weights[places], labels[places]))
 
 
 class Fit(NamedTuple):
@@ -269,14 +286,21 @@ class Lloyd:
 
 
 @contextlib.contextmanager
-def opened(space: Space, points: Points, weights: Reals, k: int, steps: int, settings: Settings) -> Iterator[Lloyd]:
-    """Share the rows out for about so many steps with `k` centres."""
+def opened(
+    space: Space, points: Points, weights: Reals, k: int, steps: int, settings: Settings, more: int = 0
+) -> Iterator[Lloyd]:
+    """Share the rows out for about so many steps with `k` centres. The caller will take `more` bytes meanwhile."""
     seconds, size = (
         len(points) * (k + 20) * (len(space.centre) + 10) * 1e-11 * steps / 2,
         points.nbytes + ROW_BYTES * len(points),
     )
     card = points.card if isinstance(points, Cloud) else None
     with executor(settings, seconds, 0, ("distance",), card, divisible=size) as run, run.progress(steps) as advance:
+        on_host = ROW_BYTES if settings.client is None and run.device.gpu is None else 0
+        more += (on_host + PASS_BYTES) * len(points) + centres_bytes(k, len(space.centre))
+        if isinstance(points, Cloud) and card is None:
+            more += points.bytes_to_reach(Cpu())
+        settings.require(more, f"{k:,} clusters of {len(points):,} rows")
         # A Dask array's chunks are read where the work is, so all workers share them.
         count = run.shards(seconds if isinstance(points, Cloud) else 1e9, steps, size)
         if isinstance(points, Cloud):

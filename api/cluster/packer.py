@@ -10,6 +10,7 @@ from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.distance.host import packing
 
 MOVABLE_PER_CLUSTER, FEWEST_MOVABLE, MOST_COSTS, OPTIONS = 32, 512, 2**24, 6
+COST_BYTES = 40  # for each movable row at each centre
 PACKING_ROUNDS, PACKING_PATIENCE = 25, 8
 
 
@@ -39,6 +40,7 @@ class Packer(Assigner):
         self, at: Centres, labels: Indices, rows: Indices, limits: packing.Bounds, demands: Reals
     ) -> Indices | None:
         k, by_radius = self.instance.k, self.instance.objective == "kcenter"
+        self._reserve(len(self._last.other_rows), COST_BYTES * len(rows) * k)
         costs = self.costs_of(at, np.repeat(rows, k), np.tile(np.arange(k), len(rows))).reshape(-1, k)
         costs = (costs / (self._radius or 1.0)) ** 8 if by_radius else costs * self.instance.weights[rows, None]
         paid = costs if by_radius else costs + self.supplies[rows, None] * self.prices[:-1]

@@ -4,7 +4,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from coresift.cluster.assignment import Assignment, Centres, Instance
+from coresift.cluster.assignment import RANKS, Assignment, Centres, Instance
+from coresift.cluster.lanes import Lanes
 from coresift.cluster.packer import Packer
 from coresift.cluster.sample import cell_sample, include_centres, sample_size
 from coresift.cluster.starts import plus_plus
@@ -12,9 +13,9 @@ from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import TIE, Cloud, Indices, Metric, Reals, Stops
-from coresift.kernels.distance.host import ROW_BYTES, Ground, medoids, members
-from coresift.kernels.hardware import Hardware
-from coresift.points import values_at
+from coresift.kernels.distance.host import BLOCK, ROW_BYTES, Ground, medoids, members
+from coresift.kernels.hardware import Cpu, Hardware
+from coresift.points import on_host, values_at
 from coresift.select.diverse.farthest import from_start
 from coresift.select.diverse.rows import Rows
 
@@ -25,6 +26,7 @@ MEDOIDS_TRIED, ALL_TRIED = 24, 200  # in a cluster, each time; or all, in cluste
 KICKS, KICKED_PAIRS = 24, 3000  # in a small problem, so many times one centre moves to a random row
 SAMPLE_TOLERANCE = 2e-3
 TYPICAL_STEPS = 40
+SOLUTION_BYTES = 32  # for each row
 
 
 class Effort(NamedTuple):
@@ -247,25 +249,41 @@ def _prepared(instance: Instance, hardware: Hardware) -> tuple[Instance, Ground]
 
 
 def _restart(
-    numbers: list[int], run: SerialExecutor, given: tuple[Instance, Ground], effort: Effort
+    numbers: list[int], run: SerialExecutor, given: tuple[Instance, Ground], effort: Effort, memory_limit: int | None
 ) -> Solution | None:
-    found = _Search(*given, run, effort, np.random.default_rng([effort.seed, *numbers])).solution()
+    instance, rng = given[0]._replace(memory_limit=memory_limit), np.random.default_rng([effort.seed, *numbers])
+    found = _Search(instance, given[1], run, effort, rng).solution()
     run.tick(1)
     return found
 
 
-def solve(instance: Instance, effort: Effort, settings: Settings) -> Solution | None:
-    """Return the best of the restarts, which run side by side; or None if none of them could pack the demands."""
+def _matrix_bytes(instance: Instance) -> int:
+    """Return what `_free_medoids` takes: the matrix, two blocks of it, and the rows of one."""
+    n = len(instance.cloud)
+    size = min(n, max(MATRIX_ROWS, instance.k))
+    if instance.objective == "kmeans" or (2 * instance.k > size and size < n):
+        return 0
+    side = min(size, BLOCK)
+    return 8 * size**2 + 8 * side**2 * (1 + (size > BLOCK)) + side * instance.nbytes // n
+
+
+def solve(instance: Instance, effort: Effort, settings: Settings, held: int = 0) -> Solution | None:
+    """Return the best of the restarts, which run side by side; or None if none of them could pack the demands.
+
+    The rows may be on a GPU. The caller holds `held` bytes.
+    """
     n, k = len(instance.cloud), instance.k
     seconds = effort.restarts * TYPICAL_STEPS * n * k * (len(instance.space.centre) + 20) * 5e-11
-    settings.require(16 * k * k + 200 * n, f"{k:,} clusters of {n:,} rows")
+    held += instance.cloud.bytes_to_reach(Cpu()) + (16 + SOLUTION_BYTES * (effort.restarts - 1)) * n
+    settings.require(held + instance.search_bytes() + _matrix_bytes(instance), f"{k:,} clusters of {n:,} rows")
+    instance = instance._replace(cloud=on_host(instance.cloud), weights=np.array(instance.weights))
+    usual = instance.search_bytes(min(RANKS, k - 1) * n) + _matrix_bytes(instance)
     with (
         executor(settings, seconds, instance.nbytes + ROW_BYTES * n, ("distance",)) as run,
         run.progress(effort.restarts),
     ):
-        verb, given = run.map if effort.restarts > 1 else run.each, run.replicate(instance, _prepared)
-        found = [
-            each for each in verb(_restart, [[i] for i in range(effort.restarts)], given=given, effort=effort) if each
-        ]
+        starts, given = [[i] for i in range(effort.restarts)], run.replicate(instance, _prepared)
+        tried = Lanes(run, settings, held, usual).map(_restart, starts, given=given, effort=effort)
+    found = [each for each in tried if each]
     least = min((each.cost for each in found), default=0.0)
     return next((each for each in found if each.cost <= least * (1 + TIE)), None)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from coresift.cluster.lloyd import Lloyd, opened
+from coresift.cluster.lloyd import Lloyd, blocks, centres_bytes, opened
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
@@ -14,6 +14,17 @@ from coresift.kernels.hardware import Crew
 
 ROUNDS, OVERSAMPLING = 3, 2  # of k-means‖: more of either gains little (Bahmani et al., VLDB 2012)
 POLISH_STEPS = 10
+
+
+def _tries(k: int) -> int:
+    return 2 + int(math.log(k))
+
+
+def extra_bytes(init: str | None, n: int, columns: int, k: int) -> int:
+    """Return what a start takes on the host, beyond what Lloyd's steps do."""
+    if init == "k-means++":
+        return 8 * n * (4 + _tries(k))
+    return centres_bytes(min(ROUNDS * OVERSAMPLING * k, n), columns) if init == "k-means||" else 0
 
 
 def _drawn(weights: Reals, count: int, rng: np.random.Generator) -> Indices:
@@ -38,7 +49,7 @@ def plus_plus(ground: Ground, crew: Crew, weights: Reals, k: int, squared: bool,
         chances = weights * nearest if picks else weights
         if not chances.any():  # there are no more distinct rows
             return np.append(picks, np.delete(np.arange(len(ground)), picks)[: k - len(picks)])
-        tries = _drawn(chances, 2 + int(math.log(k)) if picks else 1, rng)
+        tries = _drawn(chances, _tries(k) if picks else 1, rng)
         own, among = (
             ground.host.take(tries).on(ground.hardware),
             every if isinstance(every, np.ndarray) else range(len(ground)),
@@ -48,7 +59,8 @@ def plus_plus(ground: Ground, crew: Crew, weights: Reals, k: int, squared: bool,
         )
         members.potentials(costs, squared, nearest, weights, sums := np.empty(len(tries)))
         best = int(np.argmax(sums <= sums.min() * (1 + TIE)))
-        nearest = costs[best]
+        nearest[:] = costs[best]
+        del costs, chances
         picks.append(int(tries[best]))
         crew.tick(0)
     return np.array(picks)
@@ -68,7 +80,8 @@ def plus_plus_places(space: Space, cloud: Cloud, weights: Reals, k: int, seed: i
 def at_random(lloyd: Lloyd, k: int, rng: np.random.Generator) -> Reals:
     """Draw distinct rows by weight."""
     with np.errstate(divide="ignore"):
-        clocks = rng.exponential(size=len(lloyd.weights)) / lloyd.weights
+        clocks = rng.exponential(size=len(lloyd.weights))
+        clocks /= lloyd.weights
     return lloyd.rows(np.sort(np.argpartition(clocks, k - 1)[:k]))
 
 
@@ -81,10 +94,9 @@ def in_parallel(lloyd: Lloyd, space: Space, k: int, rng: np.random.Generator, se
         lloyd.assign(points, afresh=False)
     if len(points) <= k:
         return np.resize(points, (k, points.shape[1]))
-    cloud, weights = (
-        Cloud.unscaled(points),
-        np.bincount(lloyd.labels(), lloyd.weights, len(points)).astype(np.float64),
-    )
+    cloud, labels, weights = Cloud.unscaled(points), lloyd.labels(), np.zeros(len(points))
+    for rows in blocks(len(labels)):
+        np.add.at(weights, labels[rows], lloyd.weights[rows])
     here = Settings("cpu", None, settings.threads, settings.memory_limit, False)
     first = points[plus_plus_places(space, cloud, weights, k, int(rng.integers(2**63)), here)]
     with opened(space, cloud, weights, k, POLISH_STEPS, here) as few:
