@@ -2,6 +2,7 @@
 
 import functools
 import time
+import tracemalloc
 
 import faiss
 import joblib
@@ -17,6 +18,7 @@ import coresift as cs
 from bench import rows
 from bench.processes import apart, whole
 from bench.size import sized
+from tests.api.cluster import exact_fits
 
 STEPS, MANY = 20, sized(1_000_000)
 TABLES = {
@@ -102,6 +104,46 @@ def test_equal_sizes_of_small_sets(figure, request):
         labels = cs.BalancedClustering(k).fit_predict(x)
         assert np.ptp(np.bincount(labels)) <= 1
         figure(f"equal sizes, {title}", "squared error", squared_error(x, labels))
+
+
+def test_lognormal_against_uniform_rows(figure):
+    """The time is the processor's, and the memory is the peak of NumPy's arrays. Sides alternate."""
+    rng = np.random.default_rng(0)
+    tables, model = [rng.lognormal(0, 2, (20_000, 2)), rng.random((20_000, 2))], cs.BalancedClustering(100)
+    seconds, peaks = [[], []], []
+    for _ in range(sized(5, 2)):
+        for x, own in zip(tables, seconds, strict=True):
+            start = time.process_time()
+            model.fit(x)
+            own.append(time.process_time() - start)
+            assert set(np.bincount(model.labels_)) == {200}
+    for x in tables:
+        tracemalloc.start()
+        model.fit(x)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    work = "equal sizes, lognormal against uniform rows"
+    figure(work, "time", np.median(seconds[0][1:]) / np.median(seconds[1][1:]), "×")  # the first round compiles
+    figure(work, "memory", peaks[0] / peaks[1], "×")
+
+
+@pytest.mark.full
+def test_exact_fits(figure):
+    """On one thread, in the processor's time."""
+    slowest, packed = 0.0, []
+    with cs.config(threads=1):
+        for seed in range(20):  # compiles
+            exact_fits.is_packed(seed, *exact_fits.problem(seed))
+        for seed in range(10_000):
+            x, demands, capacities = exact_fits.problem(seed)
+            start = time.process_time()
+            found = exact_fits.is_packed(seed, x, demands, capacities)
+            slowest = max(slowest, time.process_time() - start)
+            if exact_fits.first_fit_decreasing_packs(demands, capacities):
+                packed.append(found)
+    work = "exact-fit capacities, 10,000 problems"
+    figure(work, "slowest", slowest, "s")
+    figure(work, "packed where first-fit decreasing packs", np.mean(packed), "%")
 
 
 def report_gaps(figure, work, costs, optima):

@@ -22,6 +22,8 @@ def _holds(labels: Indices, limits: packing.Bounds, demands: Reals) -> bool:
 
 class Packer(Assigner):
     _by_count: Assigner | None = None
+    searches = misses = 0
+    """How many runs of `PACKING_ROUNDS` it has made, and how many of them found no packing."""
 
     def _movable(self, relaxed: Assignment, count: int, rng: np.random.Generator) -> Indices:
         """Return the split rows, then those that pay least more elsewhere, and some at random."""
@@ -60,9 +62,11 @@ class Packer(Assigner):
         for _ in range(PACKING_PATIENCE):
             packing.search(board, limits, PACKING_ROUNDS, *lists, best, record)
             self._crew.tick(0)
+            self.searches += 1
             if record[0] < np.inf:
                 (labels := labels.copy())[rows] = best
                 return labels if _holds(labels, limits, demands) else None
+            self.misses += 1
         return None
 
     def packed(self, at: Centres, rng: np.random.Generator) -> Assignment | None:

@@ -24,6 +24,7 @@ MOST_PASSES = 20
 COVER_STEPS, COVER_READS = 3000, 30_000_000
 MEDOIDS_TRIED, ALL_TRIED = 24, 200  # in a cluster, each time; or all, in clusters up to that size
 KICKS, KICKED_PAIRS = 24, 3000  # in a small problem, so many times one centre moves to a random row
+KICKED_SEARCHES, MOST_MISSES = 48, 48  # of the packer in one start: then kicks end, and then all steps do
 SAMPLE_TOLERANCE = 2e-3
 TYPICAL_STEPS = 40
 SOLUTION_BYTES = 32  # for each row
@@ -168,6 +169,8 @@ class _Search:
                 best = Solution(cost, means, places, found, self._assigner.prices.copy(), step)
             if not 0 < score < least * (1 - max(self._effort.tolerance, TIE)):
                 break
+            if self._assigner.misses >= MOST_MISSES:
+                break
             least, before, at = score, at, (self._means if by_means else self._medoids)(at, found)
             if not by_means and np.array_equal(at.among, before.among):
                 break
@@ -211,7 +214,7 @@ class _Search:
         instance, best, n = self._instance, self._from(self._start()), len(self._ground)
         small = n * instance.k <= KICKED_PAIRS and instance.k < n and instance.objective != "kmeans"
         for _ in range(KICKS if small and self._assigner.binds else 0):
-            if best is None or best.medoids is None or best.cost == 0:
+            if best is None or best.medoids is None or best.cost == 0 or self._assigner.searches >= KICKED_SEARCHES:
                 break
             places = best.medoids.copy()
             places[self._rng.integers(instance.k)] = self._rng.choice(np.delete(np.arange(n), places))

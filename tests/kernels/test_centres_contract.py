@@ -60,9 +60,10 @@ def test_centres_too_close_for_float32_are_told_apart(hardware):
 
 @pytest.mark.parametrize("name", subsets.ALL_METRICS)
 @pytest.mark.parametrize(
-    ("k", "slack", "limited"), [(1, 0.0, False), (5, -1.0, False), (35, 0.3, False), (9, np.inf, True)]
+    ("k", "slack", "limited", "ranks"),
+    [(1, 0.0, False, 0), (5, -1.0, False, 0), (35, 0.3, False, 0), (9, np.inf, True, 0), (35, np.inf, True, 3)],
 )
-def test_arcs_meet_their_definition(hardware, name, k, slack, limited):
+def test_arcs_meet_their_definition(hardware, name, k, slack, limited, ranks):
     (rows, metric, matrix), rng = subsets.points_case(name, 45, 3), np.random.default_rng(0)
     ground, among, squared = (
         Ground(as_rows(rows, metric, Settings()), hardware),
@@ -72,10 +73,12 @@ def test_arcs_meet_their_definition(hardware, name, k, slack, limited):
     costs = matrix[:, among] ** (1 + squared)
     factors, prices, slack = rng.random(45) + 0.5, rng.normal(size=k) * costs.mean() / 4, slack * costs.mean()
     limit = costs.min(axis=1).max() * 1.0001 if limited else np.inf
-    offer = centres.Offer(ground.cloud, among, squared, hardware.upload(factors), prices, slack, limit)
+    offer = centres.Offer(ground.cloud, among, squared, hardware.upload(factors), prices, slack, limit, ranks)
     found = centres.twin_of(hardware).arcs(hardware, ground.space, ground.cloud, offer, CREW)
     paid = np.where(costs <= limit, costs * factors[:, None] + prices, np.inf)
     others = (paid <= paid.min(axis=1, keepdims=True) + slack) & (paid < np.inf)
+    if ranks:
+        others &= paid <= np.array([np.unique(row)[:ranks][-1:] for row in paid])
     others[best := (np.arange(45), paid.argmin(axis=1))] = False
     for own, expected in zip(found, [best[1], costs[best], *others.nonzero(), costs[others]], strict=True):
         np.testing.assert_allclose(own, expected, 1e-10, 1e-13, equal_nan=False)

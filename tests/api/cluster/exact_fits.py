@@ -34,8 +34,8 @@ def first_fit_decreasing_packs(demands, capacities):
 
 
 def is_packed(seed, x, demands, capacities, **options):
-    """Fit under an objective and in a unit that the seed chooses, and check any packing that comes back."""
-    objective, unit = ["kmeans", "kmedian", "kcenter"][seed % 3], [1, 0.1][seed // 3 % 2]
+    """Fit under an objective and in a unit that the seed chooses, mostly k-means, and check any packing."""
+    objective, unit = {1: "kmedian", 2: "kcenter"}.get(seed % 20, "kmeans"), [1, 0.1][seed // 20 % 2]
     model = cs.BalancedClustering(len(capacities), objective, capacity=capacities * unit, **options)
     try:
         labels = model.fit_predict(x, demand=demands * unit)

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import LinearConstraint, milp
+from scipy.optimize import LinearConstraint, linear_sum_assignment, milp
 
 import coresift as cs
 from coresift.cluster import assignment, sample
@@ -37,6 +37,8 @@ def few_arcs_and_many_pauses():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(assignment, "ALL_ARCS", 100)
         patch.setattr(assignment, "FIRST_SLACK", 0.02)
+        patch.setattr(assignment, "FEWEST_RANKED", 0)
+        patch.setattr(assignment, "RANKS", 2)
         patch.setattr(sample, "FEWEST_SAMPLED", 5)
         patch.setattr(sample, "SAMPLED_PER_CLUSTER", 1)
         patch.setattr(transport, "EDGES_PER_RETURN", 50)
@@ -84,3 +86,30 @@ def test_packings_are_valid_and_near_the_integer_program():
         ratios.append(model.inertia_ / cheapest(costs, 6, 9, 1, demands, capacities))
     assert min(ratios) > 0.999
     assert np.mean(ratios) < 1.03
+
+
+DEGENERATE = {
+    "heavy tails": lambda rng, n: rng.lognormal(0, 2, (n, 2)),
+    "equal distances": lambda rng, n: rng.integers(3, size=(n, 2)).astype(float),
+    "groups far apart": lambda rng, n: rng.random((n, 2)) + 100 * rng.integers(3, size=(n, 1)),
+}
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32), st.sampled_from(list(DEGENERATE)), st.sampled_from(["kmeans", "kmedian", "precomputed"]))
+def test_degenerate_rows_are_assigned_as_by_the_hungarian_method(seed, kind, goal):
+    rng = np.random.default_rng(seed)
+    k, size = int(rng.integers(2, 25)), int(rng.integers(1, 12))
+    x = DEGENERATE[kind](rng, k * size)
+    model = cs.BalancedClustering(k, "kmeans" if goal == "kmeans" else "kmedian", n_init=1, max_iter=3)
+    if goal == "precomputed":
+        model.set_params(metric=goal).fit(subsets.distances(x, x, "euclidean"))
+    else:
+        model.fit(x)
+    centres = model.cluster_centers_ if goal == "kmeans" else x[model.medoid_indices_]
+    costs = subsets.distances(x, centres, "sqeuclidean" if goal == "kmeans" else "euclidean")
+    seats = np.repeat(costs, size, axis=1)
+    assert set(np.bincount(model.labels_)) == {size}
+    assert costs[np.arange(len(x)), model.labels_].sum() == pytest.approx(
+        seats[linear_sum_assignment(seats)].sum(), 1e-10
+    )

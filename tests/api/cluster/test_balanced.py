@@ -198,3 +198,21 @@ def test_a_cluster_without_capacity_stays_empty(seed):
     model = cs.BalancedClustering(3, capacity=[0, 100, 100], n_init=1, random_state=seed)
     rng = np.random.default_rng(0)
     assert set(model.fit_predict(rng.random((200, 2)), demand=rng.random(200) + 0.1)) == {1, 2}
+
+
+def test_heavy_tails_need_few_arcs():
+    """All 2,000,000 pairs would take 200 MB."""
+    x = np.random.default_rng(0).lognormal(0, 2, (20_000, 2))
+    with cs.config(device="cpu", memory_limit="20MB"):
+        model = cs.BalancedClustering(100, n_init=1).fit(x)
+    assert set(np.bincount(model.labels_)) == {200}
+    assert best_swap(x, model, np.ones(len(x))) < 1e-6
+
+
+@pytest.mark.parametrize("method", [{}, {"method": "coreset", "parts": 4, "coreset_size": 20}])
+def test_the_memory_limit_changes_no_label(method):
+    x, model = np.random.default_rng(0).random((4000, 2)), cs.BalancedClustering(5, n_init=4, **method)
+    expected = model.fit_predict(x).tolist(), model.predict(x).tolist()
+    for limit in ["1MB", "1.5MB"] if method else ["3MB", "6MB"]:
+        with cs.config(threads=3, memory_limit=limit):
+            assert (model.fit_predict(x).tolist(), model.predict(x).tolist()) == expected

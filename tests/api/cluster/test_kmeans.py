@@ -5,6 +5,7 @@ import sklearn.cluster
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
+from sklearn.exceptions import ConvergenceWarning
 
 import coresift as cs
 from coresift.cluster.lloyd import MOST_SORTED
@@ -71,7 +72,8 @@ def test_an_empty_cluster_takes_the_farthest_row(device):
 
 @pytest.mark.parametrize("init", INITS)
 def test_fewer_distinct_rows_than_clusters(init):
-    model = cs.KMeans(4, init=init).fit([[1, 1]] * 5 + [[2, 3]] * 5)
+    with pytest.warns(ConvergenceWarning, match=r"distinct clusters \(2\) found smaller than n_clusters \(4\)"):
+        model = cs.KMeans(4, init=init).fit([[1, 1]] * 5 + [[2, 3]] * 5)
     assert model.inertia_ == 0
     assert model.cluster_centers_[model.labels_].tolist() == [[1, 1]] * 5 + [[2, 3]] * 5
 
@@ -160,3 +162,11 @@ def test_fill_values_are_refused_or_exact(far, count):
 def test_rounding_noise_and_tiny_values_are_no_wide_range():
     assert cs.KMeans(2).fit([[0.3], [0.1 + 0.2], [0.8], [0.1 + 0.7]] * 9).inertia_ < 1e-30
     assert len(set(cs.KMeans(3).fit_predict(np.logspace(-200, 0, 900)[:, None]))) == 3
+
+
+@pytest.mark.parametrize("init", ["k-means||", np.zeros((6, 2))])
+def test_the_blocks_of_a_pass_change_no_bit(monkeypatch, init):
+    x = np.random.default_rng(0).integers(9, size=(200, 2))
+    expected = everything(cs.KMeans(6, init=init).fit(x))
+    monkeypatch.setattr("coresift.cluster.lloyd.BLOCK_ROWS", 7)
+    assert everything(cs.KMeans(6, init=init).fit(x)) == expected
