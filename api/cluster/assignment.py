@@ -26,7 +26,7 @@ TRIES_PER_GROWTH = 5  # then the slack grows faster
 DWARFING = 1e6  # prices so many times the mean cost would round differences of costs away
 ALL_ARCS = 4096  # so few are not worth choosing among
 LEAST_WEIGHT = 1e-9  # of the others': a row without weight should still go to a near centre
-RANKS, FEWEST_RANKED = 7, 2**16  # rows list their few best centres, once the slack admits more than both
+RANKS, FEWEST_RANKED = 6, 2**16  # rows list their few best centres, once the slack admits more than both
 TRIES_PER_RANKS = 8  # before rows list twice as many
 MISPLACED = 0.15  # of the supply: prices that misplace more are replaced by those of a sample
 ROW_BYTES, PAIR_BYTES, ARC_BYTES = 240, 16, 100  # of a search: for a row, a pair of centres, and a row's other choice
@@ -70,7 +70,7 @@ class Instance(NamedTuple):
 
 
 def search_bytes(n: int, k: int, columns: int, row_bytes: int, arcs: int = 0) -> int:
-    """Return what a search takes on the host, where rows of `row_bytes` in all have `arcs` choices besides their best."""
+    """Return what a search takes on the host, for rows of `row_bytes` in all with `arcs` choices beside the best."""
     samples = row_bytes // 4 if sample_size(n, k) else 0
     return ROW_BYTES * n + samples + k * (PAIR_BYTES * k + CENTRE_BYTES * columns) + ARC_BYTES * arcs
 

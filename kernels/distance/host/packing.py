@@ -7,8 +7,6 @@ Ibaraki and Glover, INFORMS J. Computing 2004). Once all bounds hold the penalti
 import enum
 from typing import NamedTuple
 
-import numpy as np
-
 from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.jit import Integer, kernel, step
 
@@ -18,7 +16,7 @@ MOST_SWEEPS = 12  # under one set of penalties
 
 
 class Fit(enum.IntEnum):
-    """Of the clusters that have room for a row, it takes the one with the most, the one with the least, or the first."""
+    """Of the clusters that have room for a row, it takes that with the most, that with the least, or the first."""
 
     WORST = 0
     BEST = 1
