@@ -153,14 +153,13 @@ class BalancedClustering(Clusterer):
             raise ValueError("method='coreset' needs rows; for metric='precomputed', use 'direct'")
         return WITH_MEANS[metric] if objective == "kmeans" else metric
 
-    def _checked_demand(self, X: Any, y: Any, sample_weight: Any, demand: Any) -> Any:
+    def _refuse_misplaced_loads(self, y: Any, sample_weight: Any, demand: Any) -> None:
         if self.capacity is not None and demand is None and (y is not None or sample_weight is not None):
             given = "y, the second argument, is ignored" if y is not None else "sample_weight only weights the costs"
             raise ValueError(
                 f"capacity bounds the sum of demand, but none was given, and {given}; pass the loads as demand=, or"
                 " bound the number of rows by size_max="
             )
-        return by_rows(demand, "demand", X)
 
     def fit(
         self,
@@ -180,7 +179,8 @@ class BalancedClustering(Clusterer):
         table = self._own_table(X, reset=True)
         n, k = table.shape[0], self._count(table.shape[0])
         settings.require(DEMAND_BYTES * n * (self.capacity is not None), f"the demands of {n:,} rows")
-        demand = self._checked_demand(X, y, sample_weight, demand)
+        self._refuse_misplaced_loads(y, sample_weight, demand)
+        demand = by_rows(demand, "demand", X, n)
         bounds = as_bounds(self.size_min, self.size_max, self.capacity, demand, n, k)
         weights = as_weights(sample_weight, X, n)
         longitude_first = metric == "haversine" and points.latitude_first(X) is not X

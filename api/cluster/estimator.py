@@ -9,6 +9,7 @@ from sklearn.utils.validation import validate_data
 from coresift import arrays, labels
 from coresift.dispatch.settings import current, positive_integer
 from coresift.kernels.distance import Reals
+from coresift.select.diverse.rows import after_options
 from coresift.select.result import by_index, row_index
 
 Seed = int | np.random.Generator | np.random.RandomState | None
@@ -71,11 +72,13 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         return int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else arrays.seed_of(state)
 
 
-def by_rows(values: Any, name: str, X: Any) -> Any:
-    """Put a Series or a mapping in the order of the rows of `X`."""
+def by_rows(values: Any, name: str, X: Any, n: int) -> Any:
+    """Put a Series or a mapping in the order of the `n` rows of `X`."""
     if not labels.is_labelled(values):
         return values
-    return by_index(values, None if arrays.is_sparse(X) else row_index(X), name, "row of X")
+    X = None if arrays.is_sparse(X) else X  # a DOK matrix is a mapping
+    after_options(current(), n, X, **{name: values})
+    return by_index(values, row_index(X), name, "row of X")
 
 
 def as_weights(sample_weight: Any, X: Any, n: int) -> Reals:
@@ -83,7 +86,9 @@ def as_weights(sample_weight: Any, X: Any, n: int) -> Reals:
         return np.broadcast_to(1.0, n)
     current().require(8 * n, "a copy of sample_weight")
     given = (
-        np.broadcast_to(sample_weight, n) if np.isscalar(sample_weight) else by_rows(sample_weight, "sample_weight", X)
+        np.broadcast_to(sample_weight, n)
+        if np.isscalar(sample_weight)
+        else by_rows(sample_weight, "sample_weight", X, n)
     )
     if not (weights := arrays.as_column(given, "sample_weight", n, "row")).any():
         raise ValueError("sample_weight is all zero; at least one weight must be non-zero")

@@ -20,7 +20,8 @@ def cell_sample(cells: Labels, supplies: Reals, size: int, rng: np.random.Genera
     turn = rng.permutation(len(cells))
     turn = turn[np.argsort(cells[turn].astype(np.min_scalar_type(cells.max())), kind="stable")]
     totals = np.cumsum(supplies[turn])
-    return turn[np.searchsorted(totals[:-1], (np.arange(size) + rng.random()) * (totals[-1] / size))]
+    draws: Indices = turn[np.searchsorted(totals[:-1], (np.arange(size) + rng.random()) * (totals[-1] / size))]
+    return draws
 
 
 def include_centres(draws: Indices, cells: Labels, places: Indices, rng: np.random.Generator) -> None:
