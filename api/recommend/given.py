@@ -12,7 +12,7 @@ from coresift.ids import as_array
 from coresift.kernels.als import Rows
 from coresift.kernels.als.host import sparse
 from coresift.kernels.distance import Indices
-from coresift.labels import aligned, index_of
+from coresift.labels import aligned, index_of, is_labelled
 from coresift.recommend.members import Members, Query
 from coresift.recommend.ratings import Ratings, are_numbers, as_ratings, as_values, matched_columns
 from coresift.shards.folder import Shards
@@ -134,12 +134,14 @@ def _holds_values(series: Any, catalogue: Members, values_needed: bool) -> bool:
     """Tell a Series of values by item from a column of items."""
     if series.ndim != 1 or series.dtype.kind not in "biuf":
         return False
-    if values_needed or not _count_known(series, catalogue):
-        return values_needed or series.dtype.kind in "bf" or bool(_count_known(series.index, catalogue))
+    if not _count_known(series, catalogue):
+        return series.dtype.kind in "bf" or bool(_count_known(series.index, catalogue))
     from_a_frame = series.name is not None and series.index.name is None
     unlabelled = type(series.index).__name__ == "RangeIndex" or not series.index.is_unique
     if from_a_frame or unlabelled or not _count_known(series.index, catalogue):
         return False
+    if values_needed:
+        return True
     raise ValueError(
         "items is a Series whose index and whose values could both be items; pass items.to_dict() if it holds a value "
         "for each item, or items.to_numpy() if it holds the items"
@@ -169,6 +171,8 @@ def new_user(items: Any, values: Any, catalogue: Members, adding: bool) -> Rows:
         items, values = items.index, items.to_numpy()
     if values is None and not adding:
         raise TypeError("values must hold a rating for each of the items")
+    if isinstance(items, set | frozenset) and len(items) > 1 and not (values is None or is_labelled(values)):
+        raise TypeError("items is a set, which has no order to match values by; pass a mapping from item to value")
     found = catalogue.find(items, "items")
     _require(size := len(found.ids), 0, "items")
     values = as_values([values] if np.isscalar(values) else _values_for(items, found.ids, values), "values", size)

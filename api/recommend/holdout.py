@@ -36,7 +36,19 @@ def _by_time(ratings: Ratings, share: float) -> NDArray[np.bool_]:
     return np.asarray(after if since.all() or wanted - after.sum() < since.sum() - wanted else since)
 
 
-def _last(ratings: Ratings, share: float) -> NDArray[np.bool_]:
+def _last(ratings: Ratings) -> NDArray[np.bool_]:
+    """Choose each user's last item, if there is another. Unlike a share, that needs no sort by item."""
+    chosen = np.empty(ratings.n_ratings, np.bool_)
+    for some, users in ratings._runs():
+        items, ends = ratings._rows.columns[some], np.flatnonzero(np.diff(users.astype(np.int64), append=-1))
+        latest = ends if ratings._times is None else np.lexsort((ratings._times[some], users))[ends]
+        counts = np.diff(ends, prepend=-1)
+        held = items == np.repeat(items[latest], counts)
+        chosen[some] = held & np.repeat(np.diff(np.cumsum(held)[ends], prepend=0) < counts, counts)
+    return chosen
+
+
+def _last_share(ratings: Ratings, share: float) -> NDArray[np.bool_]:
     """Choose each user's latest items: that share of them, but at least one and not all. Repeats go with the latest."""
     chosen = np.empty(ratings.n_ratings, np.bool_)
     for some, users in ratings._runs():
@@ -80,9 +92,7 @@ def split(
     (array([1]), array(['jam'], dtype=object))
     """
     ratings, method = as_ratings(r, "r"), arrays.choice(method, "method", ("random", "time", "last"))
-    if test_size is None:
-        share = 0.0 if method == "last" else SHARE
-    elif not 0 < (share := arrays.number(test_size, "test_size")) < 1:
+    if not 0 < (share := arrays.number(SHARE if test_size is None else test_size, "test_size")) < 1:
         raise ValueError(f"test_size must be a share between 0 and 1, not {test_size}")
     each = BYTES_PER_RATING + 8 * ratings.has_times + 8 * (ratings is not r) * (1 + ratings.has_times)
     current().require(
@@ -90,6 +100,8 @@ def split(
     )
     if method == "random":
         chosen = _at_random(ratings, share, np.random.default_rng(arrays.seed_of(random_state)))
+    elif method == "time":
+        chosen = _by_time(ratings, share)
     else:
-        chosen = _by_time(ratings, share) if method == "time" else _last(ratings, share)
+        chosen = _last(ratings) if test_size is None else _last_share(ratings, share)
     return ratings._where(~chosen), ratings._where(chosen)

@@ -56,7 +56,7 @@ def rank(
     width, room = catalogue.items.width, min((settings.memory_limit or ROUND_BYTES) // 4, ROUND_BYTES)
     each = len(catalogue.among) * (width + 10) * SECONDS_PER_PRODUCT
     least = max(QUERY_BYTES + 8 * width + PLACE_BYTES * size, room // max(ROUND_QUERIES, int(ROUND_SECONDS / each)))
-    sizes = np.broadcast_to(least + SEEN_BYTES * seen_counts, len(queries))
+    sizes = np.full(len(queries), least) + SEEN_BYTES * seen_counts
     # A ranker packs a copy of its rows. Under a limit, it takes one slice of the catalogue at a time.
     packed = len(catalogue.among) * (4 * width + PACKED_BYTES)
     slices = min(-(-packed // room), len(catalogue.among)) if settings.memory_limit and packed > 2 * room else 1
@@ -64,9 +64,10 @@ def rank(
         executor(settings, each * len(queries), 2 * catalogue.nbytes, ("als",)) as run,
         run.progress(len(queries) * slices) as advance,
     ):
-        workers = run.shards(each * len(queries), 1 + int(sizes.sum()) // room)
-        rounds = [slice(*block) for block in blocks(sizes, room * workers)]
-        for number, among in enumerate(np.array_split(catalogue.among, slices)):
+        workers = run.shards(each * len(queries), 1 + (total := int(sizes.sum())) // room)
+        rounds = [slice(*block) for block in blocks(sizes, room * workers)] if total > room else [slice(None)]
+        for number in range(slices):
+            among = np.ascontiguousarray(catalogue.among[number::slices])
             ranker = run.replicate(catalogue._replace(among=among), _ranker)
             for some in rounds:
                 batches = [_Batch(*ask(own)) for own in np.array_split(queries[some], workers) if len(own)]

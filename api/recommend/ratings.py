@@ -23,6 +23,7 @@ from coresift.shards.folder import Shards
 
 LARGEST_VALUE = 1e30  # a sum of repeats must still fit float32
 BYTES_PER_ID = 40  # its label, its offset and its count, with the copies that a call makes
+SAMPLED_IDS = 1024  # tell whether a column's integers lie close together
 RATINGS_AT_ONCE = 2**22  # that are sorted together, at most
 SORTED_BYTES = 256  # of the memory limit for each of those: their copies take a quarter of it
 IDS_LOST = "_coresift_ids_lost"
@@ -86,8 +87,8 @@ def matched_columns(**columns: Any) -> list[Any]:
 def _numbering_bytes(ids: Any) -> int:
     """Estimate the bytes for each entry of a column while it is numbered, with a third of its ids distinct."""
     if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu" and not np.ma.is_masked(ids):
-        in_table = ids.size and int(ids.max()) - int(ids.min()) < DENSE_SPAN * ids.size
-        return 8 if in_table else 32
+        sample = ids.flat[:: ids.size // SAMPLED_IDS + 1]
+        return 8 if sample.size and int(sample.max()) - int(sample.min()) < DENSE_SPAN * ids.size else 32
     first = next(iter(ids), 0) if isinstance(ids, Iterable) and getattr(ids, "ndim", 1) == 1 else 0
     first = first.as_py() if isinstance(first, pa.Scalar) else first
     return 56 + 2 * len(first) if isinstance(first, str | bytes) else 24

@@ -48,6 +48,10 @@ def test_a_series_that_could_be_either_is_refused():
         m.recommend_for(BY_ITEM)
     for column in (FRAME.item, pd.Series(ITEMS)):
         np.testing.assert_equal(m.recommend_for(column), m.recommend_for(ITEMS))
+        with pytest.raises(TypeError, match="values must hold a rating"):
+            cs.ExplicitALS(3).fit(PLAYS).recommend_for(column)
+    with pytest.raises(TypeError, match="items is a set"):
+        m.recommend_for(set(ITEMS), VALUES)
 
 
 def test_predictions_pair_two_series_by_index():
