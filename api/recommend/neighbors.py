@@ -18,7 +18,7 @@ from coresift.kernels.edges import NO_WEIGHTS, UNIT, Matcher, Pivots, Queries
 from coresift.kernels.edges.host import lists
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.rankings import NOBODY, decoded
-from coresift.partitioned.streaming import blocks, run_length
+from coresift.partitioned.streaming import blocks, is_stored, run_length
 from coresift.recommend.given import new_user
 from coresift.recommend.history import History
 from coresift.recommend.members import Members
@@ -70,7 +70,7 @@ class ItemSimilarity:
         self, ratings: Rated, measure: str, places: Integers, scores: Singles, rated: Rows, liked: Integers
     ) -> None:
         self.measure, self._places, self._scores = measure, places, scores
-        self._history = History(rated)
+        self._history, self._on_shards = History(rated), is_stored(rated)
         self._users = Members("user", ratings.user_ids, NO_WEIGHTS, rated.counts, ratings._numbered)
         self._items = Members("item", ratings.item_ids, NO_WEIGHTS, liked, ratings._numbered)
         self._users.ids_lost = ratings._ids_lost
@@ -98,8 +98,10 @@ class ItemSimilarity:
         return read_only(self._scores)
 
     def _require(self, bytes_each: int, doing: str) -> None:
+        """On shards, what grows with the items comes on top of the limit."""
+        settings = current().unlimited if self._on_shards else current()
         needed = bytes_each * self._places.size + ITEM_BYTES * len(self._items)
-        current().require(needed, f"{doing} the neighbours of {len(self._items):,} items")
+        settings.require(needed, f"{doing} the neighbours of {len(self._items):,} items")
 
     def _lists(self) -> Rows:
         self._require(NEIGHBOR_BYTES, "listing")
