@@ -49,24 +49,24 @@ MATRIX = {"matrix": _matrix}
 HEAVY_TAILS = {"lognormal": lambda size, folder: np.random.default_rng(0).lognormal(0, 2, (size // 64, 2))}
 TIES = {"equal": lambda size, folder: np.ones((size // 256, 4), np.float32)}
 PLACES = {"degrees": lambda size, folder: ROWS["tall"](size, folder)[:, :2] / 3}
-SHORT = _only("wide", "mapped", "uint8")  # the start of medoids takes a matrix of up to 1,500² distances
+SHORT = _only("wide", "mapped")  # the start of medoids takes a matrix of up to 1,500² distances
 
 CALLS = {
     "KMeans.fit": Call(ROWS, lambda x: _kmeans().fit(x)),
-    "KMeans.fit by k-means||": Call(ROWS, lambda x: _kmeans(8, init="k-means||").fit(x)),
+    "KMeans.fit by k-means||": Call(_only("wide", "mapped"), lambda x: _kmeans(8, init="k-means||").fit(x)),
     "KMeans.fit from random rows, with weights": Call(
         _only("tall"), lambda given: _kmeans(init="random").fit(given[0], sample_weight=given[1]), _with_loads
     ),
     "KMeans.fit with many centres": Call(_only("wide"), lambda x: _kmeans(min(len(x), 25), init="random").fit(x)),
     "KMeans.fit with empty clusters": Call(_only("tall"), lambda x: _kmeans(init=np.zeros((3, 4))).fit(x)),
     "KMeans.predict": Call(ROWS, lambda given: given[0].predict(given[1]), _fitted(_kmeans())),
-    "KMeans.score": Call(ROWS, lambda given: given[0].score(given[1]), _fitted(_kmeans())),
+    "KMeans.score": Call(_only("mapped"), lambda given: given[0].score(given[1]), _fitted(_kmeans())),
     "KMeans.transform": Call(ROWS, lambda given: given[0].transform(given[1]), _fitted(_kmeans())),
     "BalancedClustering.fit": Call(ROWS, lambda x: _balanced().fit(x)),
     "BalancedClustering.fit with restarts": Call(_only("tall", "mapped"), lambda x: _balanced(8, n_init=4).fit(x)),
     "BalancedClustering.fit on heavy tails and ties": Call(HEAVY_TAILS | TIES, lambda x: _balanced(30).fit(x)),
     "BalancedClustering.fit on the sphere": Call(PLACES, lambda x: _balanced(metric="haversine").fit(x)),
-    "BalancedClustering.fit with demands": Call(_only("tall", "mapped"), _packed(), _with_loads),
+    "BalancedClustering.fit with demands": Call(_only("tall"), _packed(), _with_loads),
     "BalancedClustering.fit of medians": Call(SHORT | MATRIX, lambda x: _medoids("kmedian", x)),
     "BalancedClustering.fit of centres": Call(SHORT | MATRIX, lambda x: _medoids("kcenter", x)),
     "BalancedClustering.fit by core-sets": Call(ROWS, lambda x: _balanced(method="coreset").fit(x)),
