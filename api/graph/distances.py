@@ -1,6 +1,7 @@
 """A Graph's distances in one direction, in hops or by its lengths, and the sums over them."""
 
 import functools
+import math
 import weakref
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ import numpy as np
 from coresift.dispatch import host_threads
 from coresift.dispatch.settings import Settings
 from coresift.graph.compress import Solve, may_split, merge_twins, split_blocks
-from coresift.graph.search import Sums, measure, search
+from coresift.graph.search import Sums, TooLongError, measure, pass_seconds, search
 from coresift.graph.structure import BYTES_PER_VERTEX, Graph
 from coresift.kernels.bfs import BATCH, Adjacency, Integers, Rows, Vertices, Weighted
 from coresift.kernels.bfs.host import order, rows
@@ -17,6 +18,8 @@ from coresift.kernels.bfs.host import order, rows
 Direction = Literal["in", "out"]
 
 COMPRESSION_PAYS_SOURCES = 8 * BATCH  # compressing costs about as much as four batches, and often halves the rest
+THIN_DEGREE = 3  # a tree's mean degree is just under 2, and that of roads about 2.5
+THIN_PAYS_SOURCES = 64  # in a thin graph, scattered sources share no work, and each costs a tenth of compressing
 # What one compressed or renumbered copy of the graph takes, with the arrays that lead back from it.
 COPY_BYTES_PER_EDGE, COPY_BYTES_PER_VERTEX = 8, 70
 LENGTH_COPIES = 8  # as many as sorting the arcs with their lengths takes
@@ -40,14 +43,28 @@ def reversed_arcs(graph: Adjacency) -> Adjacency:
     return graph._replace(forward=graph.backward, backward=graph.forward)
 
 
+def is_thin(graph: Adjacency) -> bool:
+    """Whether an undirected graph has so few edges that much of it may be trees, which compression removes."""
+    return not graph.directed and len(graph.forward.targets) < THIN_DEGREE * graph.n
+
+
 def hop_sums(
-    graph: Adjacency, sources: Vertices, settings: Settings, harmonic: bool, compress: bool | None = None
+    graph: Adjacency,
+    sources: Vertices,
+    settings: Settings,
+    harmonic: bool,
+    compress: bool | None = None,
+    most_seconds: float = math.inf,
 ) -> Integers:
-    """Return the sums of distinct `sources`. Without `harmonic`, the last row may be missing."""
+    """Return the sums of distinct `sources`. Without `harmonic`, the last row may be missing.
+
+    If what is left after compression would take one core over `most_seconds`, raise `TooLongError`.
+    """
     unit = unit_for(graph.n)
+    pays = len(sources) > (THIN_PAYS_SOURCES if is_thin(graph) else COMPRESSION_PAYS_SOURCES)
     with host_threads(settings) as crew:
-        solve: Solve = functools.partial(search, unit=unit, settings=settings, crew=crew)
-        if not graph.directed and (len(sources) > COMPRESSION_PAYS_SOURCES if compress is None else compress):
+        solve: Solve = functools.partial(search, unit=unit, settings=settings, crew=crew, most_seconds=most_seconds)
+        if not graph.directed and (pays if compress is None else compress):
             solve = functools.partial(merge_twins, solve=solve, unit=unit, crew=crew)
             if not harmonic and (compress or may_split(graph)):
                 solve = functools.partial(split_blocks, solve=solve, crew=crew)
@@ -106,6 +123,18 @@ class Distances:
         if self.has_lengths:
             return measure(self._weighted, self._near, sources, self._settings)
         return hop_sums(self.graph, sources, self._settings, harmonic, compress)
+
+    def all_sums(self, most_passes: float) -> Sums | float:
+        """Return the sums of all vertices in hops, if each thread needs at most so many passes over the graph for them.
+
+        Otherwise, return the passes that it would need.
+        """
+        a_pass = pass_seconds(self.graph) * self._settings.thread_count
+        try:
+            everyone = np.arange(self.graph.n, dtype=np.uint32)
+            return hop_sums(self.graph, everyone, self._settings, False, most_seconds=most_passes * a_pass)
+        except TooLongError as error:
+            return error.seconds / a_pass
 
     def sums_over(self, others: Vertices) -> Sums:
         """Return each vertex's sums over some distinct others alone, by searching back from those."""

@@ -130,12 +130,8 @@ class _NearnessOracle(Oracle):
 
 def _alone(distances: Distances) -> Standings:
     """Return each vertex's value as a group of one, or a bound on it."""
-    graph, n = distances.graph, distances.graph.n
+    n = distances.graph.n
     goal = Goal(lambda r, total: n * (r + 1) - total, lambda r, score: n * (r + 1) - score)
-    if not graph.directed and len(graph.forward.targets) == 2 * np.count_nonzero(distances.forest.depth):
-        # A forest is all bridges, so compression leaves nothing to search.
-        sums = distances.sums(np.arange(n, dtype=np.uint32), compress=True).astype(np.float64)
-        return Standings(goal.score(sums[REACHED], sums[TOTAL]), np.ones(n, np.bool_))
     scores, exact = standings(distances, 1, goal)
     return Standings(np.floor(scores), exact)
 

@@ -3,8 +3,12 @@
 Two bounds rule a vertex out. It has no more vertices within l hops than it has walks of that length (Bergamini et al.,
 TKDD 2019), which tells in a small world. And its sum of distances is at most r × d below that of a vertex at a
 distance d that reaches the same r others, which tells in a deep graph.
+
+Pruning is a gamble, since a batch of neighbouring sources costs little more than one, and compression may leave nothing
+to search. So it is tried only where all scores would take long, and gets a share of that time.
 """
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +17,8 @@ from numpy.typing import NDArray
 
 from coresift.dispatch.settings import current, positive_integer
 from coresift.graph.centrality import Farness
-from coresift.graph.distances import Direction, Distances
+from coresift.graph.distances import Direction, Distances, is_thin
+from coresift.graph.search import Sums
 from coresift.graph.structure import Weight, as_graph
 from coresift.kernels.bfs import BATCH, REACHED, TOTAL, Adjacency, Integers, Reals, Weighted
 from coresift.kernels.bfs.host import bounds, order
@@ -28,6 +33,8 @@ MARGIN = 1e-9  # for the rounding of bounds
 # sources share no work.
 SHALLOW_ROUND, SHALLOW_YIELD = BATCH, 12
 DEEP_ROUND, DEEP_YIELD = 16, 50
+STAKE = 0.25  # of the time for all scores, which the rounds in a deep graph may take
+LEAST_STAKE = 100  # in passes over the graph: the bounds and the first rounds take as many
 
 
 class Goal(NamedTuple):
@@ -73,22 +80,43 @@ def _around(graph: Adjacency, regions: Integers, centre: int, size: int) -> NDAr
         radius, before = radius + 1 + radius // 4, count
 
 
+def _is_deep(distances: Distances) -> bool:
+    return distances.has_lengths or bool(distances.forest.depth.mean() >= order.DEEP)
+
+
+def _all_sums_or_stake(distances: Distances, k: int) -> Sums | float:
+    """Return the sums of all vertices if pruning is unlikely to beat that, or else the passes that it may take."""
+    if distances.has_lengths:
+        few = distances.graph.n <= (1 + DEEP_YIELD) * DEEP_ROUND
+        return distances.sums(np.arange(distances.graph.n, dtype=np.uint32)) if few else math.inf
+    if is_thin(distances.graph) or _is_deep(distances):
+        found = distances.all_sums(LEAST_STAKE / STAKE)
+        return STAKE * found if isinstance(found, float) else found
+    few = distances.graph.n <= (1 + SHALLOW_YIELD) * max(SHALLOW_ROUND, k)
+    return distances.all_sums(math.inf) if few else math.inf
+
+
 def standings(distances: Distances, k: int, goal: Goal) -> Standings:
     """Search until the `k` best scores, and all that tie with them, are exact."""
+    found = _all_sums_or_stake(distances, k)
+    if isinstance(found, float):
+        return _pruned(distances, k, goal, found)
+    reached, total = found[REACHED].astype(np.float64), found[TOTAL].astype(np.float64)
+    return Standings(goal.score(reached, total), np.ones(distances.graph.n, np.bool_))
+
+
+def _pruned(distances: Distances, k: int, goal: Goal, stake: float) -> Standings:
+    """Search in rounds while they rule enough vertices out and the `stake` lasts, and then from all that is left."""
     graph, weak, regions = distances.graph, distances.components("weak"), distances.components("strong")
     most, arcs = np.bincount(weak)[weak].astype(np.float64) - 1, Weighted(graph.forward, np.empty(0))
     if distances.has_lengths:
         scores, arcs = np.full(graph.n, np.inf), distances.with_lengths(np.arange(graph.n, dtype=np.uint32))
     else:
         scores = _walk_bounds(graph, most, goal)
-    deep = distances.has_lengths or distances.forest.depth.mean() >= order.DEEP
+    deep = _is_deep(distances)
     size, pays = (DEEP_ROUND, DEEP_YIELD) if deep else (SHALLOW_ROUND, SHALLOW_YIELD)
-    exact, sums, size, rng = (
-        np.zeros(graph.n, np.bool_),
-        np.zeros((2, graph.n)),
-        size if deep else max(size, k),
-        np.random.default_rng(0),
-    )
+    size = size if deep else max(size, k)
+    exact, sums, rng = np.zeros(graph.n, np.bool_), np.zeros((2, graph.n)), np.random.default_rng(0)
     hopefuls, paying = np.arange(graph.n), True
 
     def search(asked: Integers) -> None:
@@ -96,7 +124,8 @@ def standings(distances: Distances, k: int, goal: Goal) -> Standings:
         scores[asked], exact[asked] = goal.score(*sums[:, asked]), True
 
     while len(hopefuls):
-        if not paying or len(hopefuls) <= (1 + pays) * size:
+        stake -= size * deep  # scattered sources take a pass each
+        if not paying or stake < 0 or len(hopefuls) <= (1 + pays) * size:
             asked = hopefuls
         elif not deep:
             asked = hopefuls[np.argpartition(-graph.forward.degrees[hopefuls], size)[:size]]
@@ -144,6 +173,7 @@ def top_closeness(
         raise ValueError(f"k is {k:,}, but g has only {n:,} vertices")
     goal = Goal(lambda r, total: Farness(total, r).closeness(n), lambda r, score: r * r / ((n - 1) * score))
     scores, exact = standings(Distances(graph, direction, current(device=device, client=client)), k, goal)
-    known = np.flatnonzero(exact)
+    scores = np.where(exact, scores, -1.0)
+    known = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
     best = known[np.argsort(-scores[known], kind="stable")[:k]]
     return graph.labels[best], scores[best]

@@ -1,5 +1,6 @@
 """Sums over the distances from many sources: one batched search, spread over the dispatcher."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -32,18 +33,37 @@ SECONDS_PER_ARC = 1e-9
 SECONDS_PER_LENGTH = 3e-9  # for one source
 
 
+class TooLongError(Exception):
+    """A search was not started, since it would take one core so many `seconds`."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+def pass_seconds(graph: Adjacency) -> float:
+    """Return one core's time for a batch to visit every vertex once."""
+    return (len(graph.forward.targets) + ARCS_PER_VISIT * graph.n) * SECONDS_PER_ARC
+
+
 def search(
-    graph: Adjacency, sources: Vertices, unit: int, settings: Settings, crew: Crew, arrivals: bool = False
+    graph: Adjacency,
+    sources: Vertices,
+    unit: int,
+    settings: Settings,
+    crew: Crew,
+    arrivals: bool = False,
+    most_seconds: float = math.inf,
 ) -> Integers:
     """Return `bfs.Searcher.level_sums` for distinct `sources`, or else its `arrival_sums`."""
     place = None
     if len(sources) > ORDER_PAYS_SOURCES:
         near = order.locality_order(graph)
         place, seconds = rows.inverse(near.vertices), seconds_of(graph, near).take(sources)
+        if seconds.sum() > most_seconds:
+            raise TooLongError(float(seconds.sum()))
         graph = rows.renumbered(graph, near.vertices, place, graph.weight.take(near.vertices), crew)
     else:
-        whole = len(graph.forward.targets) + ARCS_PER_VISIT * graph.n
-        seconds = np.full(len(sources), whole * FEWEST_VISITS * SECONDS_PER_ARC / BATCH)
+        seconds = np.full(len(sources), pass_seconds(graph) * FEWEST_VISITS / BATCH)
     return _spread(graph, place, sources, seconds, arrivals, settings, unit=unit)
 
 

@@ -19,6 +19,9 @@ def small_rounds(monkeypatch):
     """So that the bounds decide in small graphs too."""
     for name, value in [("SHALLOW_ROUND", 2), ("DEEP_ROUND", 2), ("SHALLOW_YIELD", 0), ("DEEP_YIELD", 0)]:
         monkeypatch.setattr(leaders, name, value)
+    monkeypatch.setattr("coresift.graph.search.ORDER_PAYS_SOURCES", 0)
+    for name, value in [("LEAST_STAKE", 0), ("STAKE", 1e3)]:
+        monkeypatch.setattr(leaders, name, value)
 
 
 def assert_top(g, k, **options):
@@ -37,9 +40,9 @@ def test_the_top_is_that_of_all_scores(small_rounds, graph, weight, k, direction
     "g",
     [
         cs.Graph.from_networkx(nx.barabasi_albert_graph(12_000, 3, 0)),
-        cs.Graph.from_edges(*grid_edges(90, 70)),
+        cs.Graph.from_edges(*grid_edges(190, 170)),
         cs.Graph.from_edges(*grid_edges(90, 70), np.arange(12440) % 7 + 0.5),
-        cs.Graph.from_edges(*np.hstack([grid_edges(90, 70), grid_edges(90, 70)[::-1, 1:]]), directed=True),
+        cs.Graph.from_edges(*np.hstack([grid_edges(190, 170), grid_edges(190, 170)[::-1, 1:]]), directed=True),
     ],
     ids=["small world", "grid", "lengths", "directed"],
 )
@@ -47,8 +50,22 @@ def test_most_searches_are_spared(g, monkeypatch):
     assert_top(g, 10)
     asked, sums = [], distances.Distances.sums
     monkeypatch.setattr(distances.Distances, "sums", lambda own, sources: asked.extend(sources) or sums(own, sources))
-    cs.top_closeness(g, 10)
-    assert len(asked) < g.n_vertices / 2
+    with cs.config(threads=1):
+        cs.top_closeness(g, 10)
+    assert 0 < len(asked) < g.n_vertices / 2
+
+
+@pytest.mark.parametrize(
+    "parents",
+    [np.arange(30_000), np.zeros(30_000, int), np.arange(30_000) // 3 * 3 // 2 * 2],
+    ids=["path", "star", "tree"],
+)
+def test_a_tree_needs_no_search(monkeypatch, parents):
+    monkeypatch.setattr(leaders, "_pruned", None)
+    monkeypatch.setattr("coresift.kernels.bfs.cpu.Searcher", None)
+    g = cs.Graph.from_edges(parents, np.arange(1, 30_001))
+    assert_top(g, 10)
+    assert cs.closeness(g, g.labels[::100]).tolist() == cs.closeness(g)[::100].tolist()
 
 
 def test_three_lone_vertices():
@@ -84,7 +101,7 @@ def test_a_group_is_plain_greedys(small_rounds, monkeypatch, graph, k, direction
     "graph", [nx.path_graph(30), nx.empty_graph(4), nx.disjoint_union(nx.balanced_tree(2, 3), nx.star_graph(14))]
 )
 def test_a_forests_first_pick_needs_no_pruned_search(monkeypatch, graph):
-    monkeypatch.setattr(group, "standings", None)
+    monkeypatch.setattr(leaders, "_pruned", None)
     found = cs.group_closeness(graph, 4)
     assert (found.indices.tolist(), found.cost) == greedy(graph, 4)
 
