@@ -23,6 +23,7 @@ from coresift.kernels.memory import require
 METRICS = ("euclidean", "sqeuclidean", "manhattan", "cosine", "haversine", "hamming", "jaccard", "precomputed")
 ON_CARD = METRICS[:4]  # their rows need no encoding on the host
 LANDMARKS = 256  # evenly spaced rows, whose median is the centre
+LANDMARK_BYTES = 16  # for each of their numbers: itself in float64, and the copy that the median sorts
 ROWS_AT_ONCE = 2**20  # in a pass that checks or measures them
 RUN_ROW_BYTES = 32  # that such a pass takes: a row's number, its scale and its distance
 
@@ -236,6 +237,8 @@ def evenly(count: int, most: int = LANDMARKS) -> Indices:
 
 
 def landmarks(cloud: Cloud) -> Reals:
+    size = min(len(cloud), LANDMARKS) * cloud.width * LANDMARK_BYTES
+    current().require(size, f"finding the centre of rows of {cloud.width:,} columns")
     return values_at(cloud, evenly(len(cloud)))
 
 

@@ -5,6 +5,7 @@ import codecs
 import gzip
 import lzma
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -24,6 +25,9 @@ from coresift.kernels.memory import require
 FIRST_BYTES = 1 << 18  # enough to show a file's layout
 READ_BYTES = 1 << 24
 MEMORY_PER_BYTE = 10  # a file of short ids, as text, lines, cells and numbers at once
+NUMBERS_LINE_BYTES, WORDS_LINE_BYTES = 30, 150  # measured, on top of that: a line's cells and ids
+EARLY_LINE_BYTES, MOST_EARLY_BYTES = 250, 2**23  # measured too: a short file takes more for each line
+LINE_SAMPLE = 4096  # bytes of each block, from which its lines are estimated
 
 _ADVICE = "give the file's encoding or, if it is a spreadsheet or an archive, save or unpack it as plain text"
 
@@ -172,10 +176,15 @@ def joined(parts: list[Lines]) -> Lines:
 
 def read_text(path: Path, encoding: str) -> tuple[str, str]:
     """Return the whole file and its suffix, refusing it as soon as it outgrows memory."""
-    data, free, suffix = bytearray(), current().free_memory(), ""
+    data, free, suffix, lines, line_bytes = bytearray(), current().free_memory(), "", 0, 0
     for block, suffix in read_blocks(path):  # noqa: B007
         data += block
-        require(MEMORY_PER_BYTE * len(data), free, f"{path}: reading its first {len(data):,} bytes")
+        if len(sample := block[-LINE_SAMPLE:]):
+            count = sample.count(b"\n") * len(block) // len(sample)
+            lines += count
+            line_bytes += count * (WORDS_LINE_BYTES if re.search(rb'[A-Za-z"]', sample) else NUMBERS_LINE_BYTES)
+        needed = MEMORY_PER_BYTE * len(data) + line_bytes + min(lines * EARLY_LINE_BYTES, MOST_EARLY_BYTES)
+        require(needed, free, f"{path}: reading its first {len(data):,} bytes")
     try:
         text = data.decode(marked_encoding(encoding, data))
     except LookupError as error:

@@ -1,9 +1,8 @@
 """Rows that a model keeps in the files of the shards that it was fitted on."""
 
-import itertools
+import functools
 import os
 import weakref
-import zlib
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +14,7 @@ from coresift.kernels.distance import Indices
 from coresift.kernels.edges import Lists
 from coresift.kernels.edges.host.lists import joined
 from coresift.partitioned.streaming import loaded
-from coresift.shards.column import CHECKED_AT_ONCE, Column, ShardFile, Stamp
+from coresift.shards.column import Column, ShardFile, Stamp, checksums_by
 
 WINDOW = 2**15  # entries: rows that begin in one window are read together
 
@@ -34,10 +33,7 @@ class _OpenFile(ShardFile):
 
     def checked(self) -> Stamp:
         if (stamp := self.stamp()) != self.passed:
-            for shard, (first, last) in enumerate(itertools.pairwise(self.bounds)):
-                crc = 0
-                for begin in range(first, last, CHECKED_AT_ONCE):
-                    crc = zlib.crc32(os.pread(self._descriptor, min(CHECKED_AT_ONCE, last - begin), begin), crc)
+            for shard, crc in enumerate(checksums_by(functools.partial(os.pread, self._descriptor), self.bounds)):
                 if crc != self.crcs[shard]:
                     raise ValueError(
                         f"{self.path}: shard {shard} was altered or cut off since the fit, and fails its checksum; "

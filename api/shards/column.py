@@ -40,14 +40,18 @@ def _opened(path: Path) -> IO[bytes]:
         raise _missing(path) from error
 
 
+def checksums_by(read: Callable[[int, int], bytes], bounds: Sequence[int]) -> Iterator[int]:
+    """Yield the CRC-32 of each shard. `bounds` count bytes, from 0, and ``read(size, offset)`` is called in order."""
+    for first, last in itertools.pairwise(bounds):
+        crc = 0
+        for begin in range(first, last, CHECKED_AT_ONCE):
+            crc = zlib.crc32(read(min(CHECKED_AT_ONCE, last - begin), begin), crc)
+        yield crc
+
+
 def checksums(path: Path, bounds: Sequence[int]) -> Iterator[int]:
-    """Yield the CRC-32 of each shard. `bounds` count bytes, from 0."""
     with _opened(path) as file:
-        for first, last in itertools.pairwise(bounds):
-            crc = 0
-            for begin in range(first, last, CHECKED_AT_ONCE):
-                crc = zlib.crc32(file.read(min(CHECKED_AT_ONCE, last - begin)), crc)
-            yield crc
+        yield from checksums_by(lambda size, _: file.read(size), bounds)
 
 
 @functools.lru_cache(256)

@@ -14,9 +14,9 @@ from coresift.dispatch.settings import current
 from coresift.graph.structure import BYTES_PER_VERTEX, Graph, Labelled
 from coresift.io.archive import expect
 from coresift.kernels.bfs import MAX_VERTICES, Integers
-from coresift.kernels.edges import NO_WEIGHTS, Arcs
+from coresift.kernels.edges import Arcs
 from coresift.kernels.edges.host import arcs
-from coresift.kernels.edges.host.arcs import LOW_BITS, Degrees, Packed
+from coresift.kernels.edges.host.arcs import LOW_BITS, Degrees
 from coresift.partitioned.edges import Edges, Way
 from coresift.partitioned.streaming import VALUES_AT_ONCE
 from coresift.shards.column import Column
@@ -61,7 +61,7 @@ class ShardedEdges(Edges):
         if weights:
             weights[0].read_into(stored.weights)
         starts = self.starts[shard].clip(begin, end) - begin
-        arcs.unpack(Packed(starts, np.asarray(lows), stored.heads[:0], NO_WEIGHTS), stored)
+        arcs.unpack(starts, np.asarray(lows), stored.tails)
         return end - begin if loops and not heads else arcs.sift(out, *(heads or (0, self.n)), loops, out)
 
     def _runs(self, stretches: list[_Stretch], size: int) -> Iterator[Arcs]:

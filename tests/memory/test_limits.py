@@ -3,12 +3,20 @@
 ``--memory-limit=50`` sets the limit in MB. The inputs grow with it.
 """
 
+import re
+
 import pytest
 
-from tests.memory import clusters, diversity, graphs, recommendations, selection, shards
+import coresift as cs
+from tests.memory import clusters, diversity, files, graphs, recommendations, selection, shards
 from tests.memory.measure import MARGIN, peaks
 
-CALLS = graphs.CALLS | selection.CALLS | diversity.CALLS | clusters.CALLS | recommendations.CALLS | shards.CALLS
+CALLS = {
+    name: call
+    for part in (graphs, selection, diversity, clusters, recommendations, shards, files)
+    for name, call in part.CALLS.items()
+}
+WITHOUT_WORK = {"Counters", "Farness", "MemoryLimitError", "Selection", "SetFunction", "config", "local_cluster"}
 
 
 @pytest.mark.parametrize(("name", "form"), [(name, form) for name, call in CALLS.items() for form in call.forms])
@@ -18,3 +26,7 @@ def test_a_call_keeps_to_the_limit(request, tmp_path, name, form):
     request.node.user_properties.append(("share of the limit", max(peak for _, peak, _ in found) / limit))
     assert all(peak <= MARGIN * limit for _, peak, _ in found), found
     assert not found[0][2], "even the smallest input was refused"
+
+
+def test_every_public_call_has_a_row():
+    assert set(cs.__all__) - {word for name in CALLS for word in re.findall(r"\w+", name)} <= WITHOUT_WORK

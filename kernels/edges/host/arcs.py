@@ -20,15 +20,6 @@ class Degrees(NamedTuple):
     strengths: Reals
 
 
-class Packed(NamedTuple):
-    """Edges sorted by source, with the sources' low bits. Those from ``starts[h]`` on have the high bits h."""
-
-    starts: Integers
-    lows: NDArray[np.uint16]
-    targets: Vertices
-    weights: Reals
-
-
 def empty(size: int, weighted: bool) -> Arcs:
     return Arcs(np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size) if weighted else NO_WEIGHTS)
 
@@ -61,16 +52,13 @@ def tally(edges: Arcs, directed: bool, degrees: Degrees) -> None:
 
 
 @kernel
-def unpack(packed: Packed, out: Arcs) -> None:
-    for high in range(len(packed.starts) - 1):
-        first, last = packed.starts[high], packed.starts[high + 1]
-        lows, tails, base = packed.lows[first:last], out.tails[first:last], np.uint32(high << LOW_BITS)
-        for edge in range(len(lows)):
-            tails[edge] = base | lows[edge]
-    for edge in range(len(packed.targets)):
-        out.heads[edge] = packed.targets[edge]
-    for edge in range(len(packed.weights)):
-        out.weights[edge] = packed.weights[edge]
+def unpack(starts: Integers, lows: NDArray[np.uint16], out: Vertices) -> None:
+    """Restore sorted vertices from their low bits. Those from ``starts[h]`` on have the high bits h."""
+    for high in range(len(starts) - 1):
+        first, last = starts[high], starts[high + 1]
+        own, restored, base = lows[first:last], out[first:last], np.uint32(high << LOW_BITS)
+        for edge in range(len(own)):
+            restored[edge] = base | own[edge]
 
 
 @kernel
