@@ -9,7 +9,8 @@ demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --ignore=tests/memory
+	$(BIN)/python -m pytest --numprocesses=2 tests/memory
 
 # mypy cannot follow the mapping of three folders to one package, so it reads the built tree.
 lint: $(VENV)/.has-lint

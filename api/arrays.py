@@ -78,17 +78,17 @@ def _from_frame(frame: Any, name: str) -> Any:
 
     if len(dtypes) == 1 and len(frame) and np.ndim((only := column(0))[0]):
         return only
-    if is_arrow or len(set(map(str, dtypes))) > 1:  # the columns are joined in a copy, and `as_floats` makes another
-        current().require(16 * len(frame) * len(dtypes), f"converting {name} to an array")
-        for j, dtype in enumerate(dtypes):
-            if _is_wide_integer(dtype) and len(frame) and (own := column(j)).dtype.kind in "iu":
-                _refuse_rounding(own, name)
-    if not is_arrow:
+    if not is_arrow and len(set(map(str, dtypes))) <= 1:
         return frame
+    current().require(16 * len(frame) * len(dtypes), f"converting {name} to an array")  # its columns, and the result
     columns = [column(j) for j in range(len(dtypes))]
-    table = np.empty((len(frame), len(columns)), float if all(own.dtype.kind in "biuf" for own in columns) else object)
+    for own in columns:
+        if _is_wide_integer(own.dtype) and len(own):
+            _refuse_rounding(own, name)
+    dtype = np.result_type(bool, *{own.dtype for own in columns}) if all(own.dtype.kind in "biuf" for own in columns) else np.dtype(object)
+    table = np.empty((len(frame), len(columns)), float if is_arrow and dtype.kind != "O" else dtype)
     for j, own in enumerate(columns):
-        table[:, j] = own
+        table[:, j] = own if own.dtype.kind not in "Mm" else list(own)  # a time must not pass for its integer
     return table
 
 

@@ -23,7 +23,7 @@ from coresift.kernels.memory import require
 METRICS = ("euclidean", "sqeuclidean", "manhattan", "cosine", "haversine", "hamming", "jaccard", "precomputed")
 ON_CARD = METRICS[:4]  # their rows need no encoding on the host
 LANDMARKS = 256  # evenly spaced rows, whose median is the centre
-LANDMARK_BYTES = 16  # for each of their numbers: itself in float64, and the copy that the median sorts
+MEDIAN_COLUMNS = 128
 ROWS_AT_ONCE = 2**20  # in a pass that checks or measures them
 RUN_ROW_BYTES = 32  # that such a pass takes: a row's number, its scale and its distance
 
@@ -236,10 +236,16 @@ def evenly(count: int, most: int = LANDMARKS) -> Indices:
     return np.unique(np.linspace(0, count - 1, most).astype(np.int64))
 
 
-def landmarks(cloud: Cloud) -> Reals:
-    size = min(len(cloud), LANDMARKS) * cloud.width * LANDMARK_BYTES
-    current().require(size, f"finding the centre of rows of {cloud.width:,} columns")
-    return values_at(cloud, evenly(len(cloud)))
+def landmarks(cloud: Cloud) -> Cloud:
+    rows = evenly(len(cloud))
+    current().require(len(rows) * cloud.width * cloud.dtype.itemsize, f"the centre of rows of {cloud.width:,} columns")
+    return on_host(cloud.take(rows))
+
+
+def _median_row(cloud: Cloud) -> Reals:
+    """A few columns at a time, since the median takes two copies in float64."""
+    blocks = (cloud.rows[:, first : first + MEDIAN_COLUMNS] for first in range(0, cloud.width, MEDIAN_COLUMNS))
+    return np.concatenate([np.median(block * cloud.scale[:, None], axis=0) for block in blocks])
 
 
 def values_at(cloud: Cloud, rows: Indices) -> Reals:
@@ -258,10 +264,10 @@ def _radius(cloud: Cloud, metric: Metric, centre: Reals) -> float:
 def enclose(metric: Metric, columns: int, tables: list[Points], settings: Settings) -> Space:
     """Return the space of some rows. A Dask array is checked here, and read twice."""
     first = tables[0]
-    marks = landmarks(first) if isinstance(first, Cloud) else load(settings, first.landmarks())
-    centre = np.median(marks, axis=0) * (metric <= Metric.MANHATTAN)
+    marks = landmarks(first) if isinstance(first, Cloud) else Cloud.unscaled(load(settings, first.landmarks()))
+    centre = _median_row(marks) * (metric <= Metric.MANHATTAN)
     radii = [_radius(t, metric, centre) if isinstance(t, Cloud) else load(settings, t.radius(centre)) for t in tables]
     has_unit = metric in (Metric.EUCLIDEAN, Metric.SQEUCLIDEAN, Metric.MANHATTAN)
-    if has_unit and max(radii) < 1 / arrays.LARGEST and np.ptp(marks, axis=0).any():
+    if has_unit and max(radii) < 1 / arrays.LARGEST and np.ptp(marks.rows, axis=0).any():
         raise ValueError(f"X's rows lie within {1 / arrays.LARGEST:g} of each other; scale them up")
     return Space(metric, columns, centre, max(radii))

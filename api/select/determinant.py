@@ -45,7 +45,8 @@ class _Determinant(Term):
 
 
 def _median_distance(cloud: Cloud) -> float:
-    apart = scipy.spatial.distance.pdist(marks := points.landmarks(cloud))
+    marks = points.values_at(cloud, points.evenly(len(cloud)))
+    apart = scipy.spatial.distance.pdist(marks)
     if not apart.any():
         (apart,) = points.distances_from(marks[:1], Metric.EUCLIDEAN, cloud)
     return float(np.median(apart[apart > 0])) if apart.any() else 1.0

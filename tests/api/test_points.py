@@ -91,3 +91,11 @@ def test_a_command_takes_a_column_of_embeddings_alone(tmp_path, capsys):
 def test_a_command_leaves_a_class_label_out(write, capsys):
     assert main(["select", str(write("x,y,Label\n0,1,7\n2,5,9\n4,4,7\n", "rows.csv")), "-k", "1"]) == 0
     assert "columns used: x, y; left out: Label" in "".join(capsys.readouterr())
+
+
+@FRAMES
+def test_columns_of_mixed_types_are_numbers_and_times_are_not(frame):
+    columns = {"flag": [True, False, True], "x": np.float32([0, 3, 0.5]), "n": [0, 4, 0]}
+    assert cs.diversity(frame(columns), [0, 1]) == pytest.approx(26**0.5)
+    with pytest.raises(TypeError, match="column 'when'"):
+        cs.diversity(frame(columns | {"when": np.arange(3).astype("datetime64[ns]")}), [0, 1])

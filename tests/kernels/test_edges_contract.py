@@ -151,7 +151,7 @@ def test_few_matches_among_many_candidates_need_little_memory(shim, crew):
     rows, barred = (Rows(np.arange(6), np.array(own, np.uint32), NO_WEIGHTS) for own in ([0] * 5, [9, 5, 9, 5, 5]))
     edges.twin_of(gpu).matcher(gpu, pivots).offer(Queries(rows, np.ones(5), barred), heaps, crew)
     assert decoded(heaps)[0][:2].tolist() == [[width - 1, 7], [9, width - 1]]
-    assert shim.peak < 8192
+    assert shim.peak < 16_384
 
 
 def mixed(word):

@@ -1,6 +1,5 @@
 """A row of the table of calls, and the memory that it takes."""
 
-import gc
 import tracemalloc
 from collections.abc import Callable
 from typing import NamedTuple
@@ -31,7 +30,6 @@ class Call(NamedTuple):
 
 def peak_of(function):
     """Return the most bytes that Python, NumPy and Arrow held for a call, and whether it was refused."""
-    gc.collect()
     outer = pa.default_memory_pool()
     _arrow_pools.extend([outer, arrow := pa.proxy_memory_pool(outer)])
     pa.set_memory_pool(arrow)
@@ -50,7 +48,11 @@ def peak_of(function):
 
 def peaks(call, form, limit, folder):
     """Yield, for each size of input: that size, the peak less what is outside the limit, and whether it was refused."""
-    for size in sorted({int(min(share * limit, call.largest)) for share in SHARES}):
+    sizes = sorted({int(min(share * limit, call.largest)) for share in SHARES})
+    (warm := folder / "warm").mkdir()
+    with cs.config(device="cpu", threads=2):  # Numba compiles several times as slowly under tracemalloc
+        call.run(call.prepare(call.forms[form](sizes[0], warm), warm))
+    for size in sizes:
         for attempt in range(2):  # the first may have compiled kernels or imported modules
             (own := folder / f"{size}-{attempt}").mkdir()
             given = call.prepare(call.forms[form](size, own), own)

@@ -65,7 +65,7 @@ def arcs(gpu: Gpu, space: Space, cloud: Cloud, offer: Offer, crew: Crew) -> Arcs
     limits = {"slack": offer.slack, "limit": offer.limit, "ranks": offer.ranks}
     asked = gpu.struct(own, "Offer", **terms, **limits, centres=k, squared=int(offer.squared))
     best, room = (gpu.allocate(n, np.uint32), gpu.allocate(n, np.float64)), n
-    products = 2 * FLOAT64_COST * k * (len(space.centre) + 10)
+    products = (1 + max(offer.ranks, 1)) * FLOAT64_COST * k * (len(space.centre) + 10)
     while True:
         others, size = (
             [gpu.allocate(room, kind) for kind in (np.uint32, np.uint32, np.float64)],
