@@ -20,7 +20,7 @@ MOST_ROWS = 2**31 - 1
 ASYMMETRY = 1e-6  # of the largest entry: what rounding in float32 can leave between a[i, j] and a[j, i]
 DLPACK_CUDA = 2
 TILE = 256
-CELLS_AT_ONCE = 2**18  # where a check needs temporary arrays
+CELLS_AT_ONCE = 2**22  # where a check needs temporary arrays
 EXACT_INTEGERS = 2**53  # float64 holds every integer up to this
 HARMLESS_ROUNDING = 1e-9  # of a column's range: distances that differ by less count as equal anyway
 

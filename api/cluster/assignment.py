@@ -14,6 +14,7 @@ import numpy as np
 
 from coresift.cluster.bounds import ROUNDING, Bounds
 from coresift.cluster.sample import cell_sample, sample_size, scaled_bounds
+from coresift.dispatch.settings import UNASKED_BYTES
 from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space, centres
 from coresift.kernels.distance.centres import Arcs, Offer
 from coresift.kernels.distance.host import Ground, members, transport
@@ -119,6 +120,7 @@ class Assigner:
         self._there = ground.hardware.upload(self._factors)
         self.prices = np.zeros(instance.k + 1) if prices is None else prices.copy()
         self._slack = self._radius = 0.0
+        self._search_bytes = instance.search_bytes()
         self._last = _NO_ARCS
         self._sample: Assigner | None = None
         self.binds = False
@@ -130,8 +132,9 @@ class Assigner:
 
     def _reserve(self, arcs: int, more: int = 0) -> None:
         """Raise `MemoryLimitError` unless the search has room for so many arcs, and `more` bytes."""
-        purpose = f"assigning {len(self._ground):,} rows to {self.instance.k:,} centres"
-        require(self.instance.search_bytes(arcs) + more, self._free_bytes, purpose)
+        needed = self._search_bytes + ARC_BYTES * arcs + more
+        if needed > min(UNASKED_BYTES, self.instance.memory_limit or UNASKED_BYTES):
+            require(needed, self._free_bytes, f"assigning {len(self._ground):,} rows to {self.instance.k:,} centres")
 
     def _arcs(self, at: Centres, prices: Reals, slack: float, limit: float = math.inf, **more: Any) -> Arcs:
         """`more` are further fields of the `Offer`."""
