@@ -85,7 +85,11 @@ def _from_frame(frame: Any, name: str) -> Any:
     for own in columns:
         if _is_wide_integer(own.dtype) and len(own):
             _refuse_rounding(own, name)
-    dtype = np.result_type(bool, *{own.dtype for own in columns}) if all(own.dtype.kind in "biuf" for own in columns) else np.dtype(object)
+    dtype = (
+        np.result_type(bool, *{own.dtype for own in columns})
+        if all(own.dtype.kind in "biuf" for own in columns)
+        else np.dtype(object)
+    )
     table = np.empty((len(frame), len(columns)), float if is_arrow and dtype.kind != "O" else dtype)
     for j, own in enumerate(columns):
         table[:, j] = own if own.dtype.kind not in "Mm" else list(own)  # a time must not pass for its integer

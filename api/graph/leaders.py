@@ -22,11 +22,13 @@ from coresift.graph.search import Sums
 from coresift.graph.structure import Weight, as_graph
 from coresift.kernels.bfs import BATCH, REACHED, TOTAL, Adjacency, Integers, Reals, Weighted
 from coresift.kernels.bfs.host import bounds, order
+from coresift.select.ranking import highest
 
 if TYPE_CHECKING:
     from distributed import Client
 
 WALK_LEVELS = 5  # longer walks outnumber the vertices almost everywhere
+FIRST_SCORES = 1024  # whose k-th best rules most others out
 MARGIN = 1e-9  # for the rounding of bounds
 
 # A round's size, and the vertices that each of its searches must rule out to earn another. In a deep graph, scattered
@@ -149,6 +151,18 @@ def _pruned(distances: Distances, k: int, goal: Goal, stake: float) -> Standings
     return Standings(scores, exact)
 
 
+def _best(scores: Reals, k: int) -> Integers:
+    """Return the positions of the `k` highest scores, best first, and equal ones in order.
+
+    Partitioning is slow where most scores are equal, as in a star. So only those that beat the first few take part.
+    """
+    first = scores[: k + FIRST_SCORES]
+    rivals = np.flatnonzero(scores[len(first) :] > np.partition(first, -k)[-k]) + len(first)
+    rivals = np.append(np.arange(len(first)), rivals)
+    best = rivals[highest(scores[rivals], k)]
+    return best[np.argsort(-scores[best], kind="stable")]
+
+
 def top_closeness(
     g: Any,
     k: int,
@@ -173,7 +187,5 @@ def top_closeness(
         raise ValueError(f"k is {k:,}, but g has only {n:,} vertices")
     goal = Goal(lambda r, total: Farness(total, r).closeness(n), lambda r, score: r * r / ((n - 1) * score))
     scores, exact = standings(Distances(graph, direction, current(device=device, client=client)), k, goal)
-    scores = np.where(exact, scores, -1.0)
-    known = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
-    best = known[np.argsort(-scores[known], kind="stable")[:k]]
+    best = _best(scores if exact.all() else np.where(exact, scores, -1.0), k)
     return graph.labels[best], scores[best]

@@ -7,6 +7,7 @@ from coresift.dispatch.remote import CORES_IN_A_GPU
 FAMILIES = {
     "closeness": "Exact closeness of all vertices",
     "dynamic": "Changing graphs, leaders, lengths and the backend",
+    "top": "The best vertices against all scores",
     "select": "Selection",
     "diverse": "Diversity",
     "cluster": "Clusters",

@@ -1,6 +1,7 @@
 """Each target of the project, and how to read its figure from a full run on the real data."""
 
 import operator
+import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -32,16 +33,19 @@ def quotient(title, above, below, sense, bound, unit="×"):
     return Target(title, lambda run: run(*above) / run(*below), sense, bound, unit)
 
 
-def mean_of(title, prefix, name, bound):
-    def mean(run):
-        values = [
-            entry["value"] for (work, own), entry in run.figures.items() if work.startswith(prefix) and own == name
-        ]
-        if not values:
-            raise KeyError(name)
-        return sum(values) / len(values)
+def _values(run, prefix, name):
+    values = [entry["value"] for (work, own), entry in run.figures.items() if work.startswith(prefix) and own == name]
+    if not values:
+        raise KeyError(name)
+    return values
 
-    return Target(f"{title}: {name}", mean, AT_MOST, bound, "%")
+
+def mean_of(title, prefix, name, bound):
+    return Target(f"{title}: {name}", lambda run: statistics.fmean(_values(run, prefix, name)), AT_MOST, bound, "%")
+
+
+def worst_of(title, prefix, name, bound):
+    return Target(f"{title}: {name}", lambda run: max(_values(run, prefix, name)), AT_MOST, bound, "×")
 
 
 CLOSENESS = {"email-Enron": 60, "astro-ph": 40, "facebook_combined": 15, "web-NotreDame": 300, "NY roads": 30}
@@ -65,6 +69,7 @@ TARGETS = [
         for work in ("top 10, {}", "group of 10, {}, whole")
         for name in ("email-Enron", "astro-ph")
     ),
+    worst_of("top 10 against all scores, worst graph", "top 10 against all scores", "share of the time for all", 1.5),
     faster("weighted, rome99", 2),
     faster("nx.closeness_centrality, facebook_combined", 300),
     faster("facility location, sqeuclidean", 10, "facility location, letter, k = 500"),
@@ -109,6 +114,9 @@ TARGETS = [
     figure("equal sizes, letter", "squared error, coresift", AT_MOST, 1.005 * 652_750, ""),
     figure("equal sizes, iris", "squared error", AT_MOST, 81.37, ""),
     figure("equal sizes, s1", "squared error", AT_MOST, 1.091e13, ""),
+    *(figure("equal sizes, lognormal against uniform rows", name, AT_MOST, 3, "×") for name in ("time", "memory")),
+    figure("exact-fit capacities, 10,000 problems", "slowest", AT_MOST, 1, "s"),
+    figure("exact-fit capacities, 10,000 problems", "packed where first-fit decreasing packs", AT_LEAST, 1, "%"),
     figure("kmedian, pmed1–10", "mean gap to the optima", AT_MOST, 0.005, "%"),
     figure("kcenter, pmed1–10", "mean gap to the optima", AT_MOST, 0.05, "%"),
     figure("capacitated kmedian, pmedcap1_1–5", "mean gap to the optima", AT_MOST, 0.02, "%"),

@@ -84,7 +84,9 @@ def test_equal_keys_that_missed_each_other_are_refused():
 
 def test_shards_are_reduced_in_the_order_of_their_tables():
     shards = [shuffle.split({i: "", "key": str(i)}, i, 1)[0] for i in (2, 0, 1)]
-    merged = shuffle.join(shuffle.reduce(functools.partial(keyed._fold_some, keyed._reducer(operator.add)), [(0, shards)]))
+    merged = shuffle.join(
+        shuffle.reduce(functools.partial(keyed._fold_some, keyed._reducer(operator.add)), [(0, shards)])
+    )
     assert list(merged.items()) == [(0, ""), ("key", "012"), (1, ""), (2, "")]
 
 
