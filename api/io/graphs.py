@@ -26,7 +26,7 @@ from coresift.kernels.memory import require
 Format = Literal["edges", "parquet", "metis", "mtx", "dimacs"]
 
 PREAMBLE_LINES = 1000  # searched for a line that declares the format
-PARQUET_BYTES_PER_ROW = 64  # two ids, read and then numbered
+PARQUET_BYTES_PER_ROW = 80  # two ids, read and then numbered
 
 _SUFFIXES = {".graph": "metis", ".metis": "metis", ".mtx": "mtx", ".gr": "dimacs"}
 
