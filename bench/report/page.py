@@ -106,15 +106,26 @@ def _on_a_gpu(run):
     return "\n\n".join([opening, table(["stage", "result"], stages), table(["work", "what", "figure"], figures, [2])])
 
 
+def _later(run):
+    """Say which works are from later runs, by their family's title where all of a family are."""
+    works = {}
+    for own in run.facts.get("later", []):
+        works.setdefault(f"with coresift {own['version']} on {own['cpu']}", []).extend(own["works"])
+    paragraphs = []
+    for where, own in works.items():
+        whole = [family for family in FAMILIES if set() < set(run.works(family)) <= set(own)]
+        others = [work for work in own if not any(work in run.works(family) for family in whole)]
+        names = [*(FAMILIES[family] for family in whole), *others]
+        paragraphs.append(f"\n\nMeasured apart, {where}: {', '.join(f'*{name}*' for name in names)}.")
+    return "".join(paragraphs)
+
+
 def _opening(run, method):
     facts, machine = run.facts, run.facts["machine"]
     gpus = ", ".join(machine["gpus"]) or "no GPU"
     data = "the real data" if facts["real data"] else "generated data"
     failed = f"\n\nThese benchmarks failed, and have no figures: {', '.join(facts['failed'])}." * bool(facts["failed"])
-    later = "".join(
-        f"\n\nMeasured apart, on {own['cpu']} with coresift {own['version']}: {'; '.join(own['works'])}."
-        for own in facts.get("later", [])
-    )
+    later = _later(run)
     return (
         f"One {facts['size']} run on {data}, of {facts['seconds'] / 60:.0f} minutes, with {facts['threads']} threads. "
         f"The machine has {machine['cores']} cores ({machine['cpu']}), {text(machine['memory'], 'bytes')} and {gpus}.\n"
