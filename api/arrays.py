@@ -20,6 +20,7 @@ MOST_ROWS = 2**31 - 1
 ASYMMETRY = 1e-6  # of the largest entry: what rounding in float32 can leave between a[i, j] and a[j, i]
 DLPACK_CUDA = 2
 TILE = 256
+ARROW_TABLES = (pa.Table, pa.RecordBatch)
 CELLS_AT_ONCE = 2**22  # where a check needs temporary arrays
 EXACT_INTEGERS = 2**53  # float64 holds every integer up to this
 HARMLESS_ROUNDING = 1e-9  # of a column's range: distances that differ by less count as equal anyway
@@ -70,7 +71,7 @@ def _is_wide_integer(dtype: Any) -> bool:
 
 def _from_frame(frame: Any, name: str) -> Any:
     """Return a pandas, polars or Arrow table as NumPy can take it. A single column may hold embeddings."""
-    is_arrow = isinstance(frame, pa.Table)
+    is_arrow = isinstance(frame, ARROW_TABLES)
     dtypes = frame.schema.types if is_arrow else list(frame.dtypes)
 
     def column(j: int) -> NDArray[Any]:
@@ -113,8 +114,8 @@ def _from_objects(values: NDArray[Any], name: str, columns: list[Any] | None) ->
 
 def on_host(values: Any, name: str) -> NDArray[Any]:
     columns = None
-    if hasattr(values, "columns") and hasattr(values, "shape"):
-        columns = values.column_names if isinstance(values, pa.Table) else list(values.columns)
+    if isinstance(values, ARROW_TABLES) or all(hasattr(values, name) for name in ("columns", "dtypes", "shape")):
+        columns = values.column_names if isinstance(values, ARROW_TABLES) else list(values.columns)
         values = _from_frame(values, name)
     elif is_sparse(values):
         size = math.prod(values.shape) * _stored_type(values.dtype)().itemsize
@@ -171,7 +172,7 @@ def as_table(values: Any, name: str, *, lazy: bool = False, on_card: bool = Fals
 
 def column_names(table: Any) -> list[str] | None:
     """Return the names of a DataFrame's or an Arrow table's columns."""
-    names = table.column_names if isinstance(table, pa.Table) else getattr(table, "columns", None)
+    names = table.column_names if isinstance(table, ARROW_TABLES) else getattr(table, "columns", None)
     return None if names is None else [str(name) for name in names]
 
 

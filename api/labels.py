@@ -22,11 +22,20 @@ def index_of(table: Any) -> NDArray[Any] | None:
     labels: NDArray[Any] = table.index.to_numpy()
     if labels.dtype.kind in "iu" and np.can_cast(labels.dtype, np.int64):
         return labels.astype(np.int64)
+    if table.index.nlevels == 1 and table.index.hasnans:  # pandas' NA cannot be compared
+        return object_array(
+            None if missing else label for label, missing in zip(table.index, table.index.isna(), strict=True)
+        )
     return object_array(table.index)
 
 
+def is_mapping(values: Any) -> bool:
+    """SciPy's DOK matrices are dicts, but their keys are no labels."""
+    return isinstance(values, Mapping) and not hasattr(values, "tocsr")
+
+
 def is_labelled(values: Any) -> bool:
-    return isinstance(values, Mapping) or _is_pandas(values)
+    return is_mapping(values) or _is_pandas(values)
 
 
 def aligned(values: Any, labels: NDArray[Any] | None, name: str, of: str) -> Any:
@@ -53,4 +62,7 @@ def aligned(values: Any, labels: NDArray[Any] | None, name: str, of: str) -> Any
     if isinstance(values, Mapping):
         entries = list(values.values())
         return [entries[position] for position in found.tolist()]
+    if len(own) == len(labels) and len(np.unique(found)) < len(found):  # as after concat with and without ignore_index
+        advice = f"pass {name}.to_numpy() if it goes by position"
+        raise ValueError(f"the labels repeat, so {name} cannot be matched to each {of}; {advice}")
     return values.iloc[found]

@@ -64,6 +64,23 @@ def latitude_first(table: Any) -> Any:
     return table.iloc[:, ::-1] if hasattr(table, "iloc") else table.select(names[::-1])
 
 
+def refuse_unnamed_beside_swapped(swapped: str, unnamed: str) -> None:
+    raise ValueError(
+        f"{swapped} has longitude first, and {unnamed} has no column names to say whether it has too; "
+        "give both names, or put latitude first in both"
+    )
+
+
+def all_latitude_first(**tables: Any) -> dict[str, Any]:
+    """`latitude_first` for tables that are compared with each other."""
+    ordered = {name: latitude_first(table) for name, table in tables.items()}
+    swapped = [name for name, table in tables.items() if ordered[name] is not table]
+    unnamed = [name for name, table in tables.items() if arrays.column_names(table) in (None, ["0", "1"])]
+    if swapped and unnamed:
+        refuse_unnamed_beside_swapped(swapped[0], unnamed[0])
+    return ordered
+
+
 def _on_sphere(degrees: Any, name: str, first_row: int) -> Reals:
     for column, (what, most) in enumerate([("latitude", 90), ("longitude", 360)]):
         if (beyond := np.flatnonzero(np.abs(degrees[:, column]) > most)).size:
@@ -190,7 +207,7 @@ def as_points(metric_name: str, **tables: Any) -> tuple[Metric, int, list[Points
     metric = Metric[metric_name.upper()]
     on_card = metric_name in ON_CARD
     if metric == Metric.HAVERSINE:
-        tables = {name: latitude_first(table) for name, table in tables.items()}
+        tables = all_latitude_first(**tables)
     names = [arrays.column_names(table) for table in tables.values()]
     arrays.refuse_reordered(names[0], names[-1], " and ".join(tables))
     tables = {

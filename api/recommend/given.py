@@ -130,15 +130,22 @@ def _count_known(labels: Any, catalogue: Members) -> int:
         return 0
 
 
+def _counts_rows(series: Any) -> bool:
+    """Whether a Series' index only numbers its rows: it is a range, or came with a column of a frame."""
+    from_a_frame = getattr(series, "name", None) is not None and series.index.name is None
+    return from_a_frame or type(series.index).__name__ == "RangeIndex"
+
+
 def _holds_values(series: Any, catalogue: Members, values_needed: bool) -> bool:
     """Tell a Series of values by item from a column of items."""
     if series.ndim != 1 or series.dtype.kind not in "biuf":
         return False
+    unlabelled = _counts_rows(series) or not series.index.is_unique
+    if unlabelled and series.dtype.kind in "iu":
+        return False
     if not _count_known(series, catalogue):
         return series.dtype.kind in "bf" or bool(_count_known(series.index, catalogue))
-    from_a_frame = series.name is not None and series.index.name is None
-    unlabelled = type(series.index).__name__ == "RangeIndex" or not series.index.is_unique
-    if from_a_frame or unlabelled or not _count_known(series.index, catalogue):
+    if unlabelled or not _count_known(series.index, catalogue):
         return False
     if values_needed:
         return True
@@ -153,6 +160,8 @@ def _values_for(items: Any, ids: NDArray[Any], values: Any) -> Any:
     if (labels := index_of(values)) is None:
         return aligned(values, ids, "values", "item")
     if (of_series := index_of(items) is not None) and values.index.equals(items.index):
+        return values
+    if not of_series and _counts_rows(values) and labels.dtype == np.int64 and len(labels) == len(ids):
         return values
     by_item = set(labels.tolist()).intersection(wanted := set(ids.tolist()))
     if of_series and (by_item != wanted or set(values.index) == set(items.index)):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift import arrays, points
+from coresift import arrays, labels, points
 from coresift.dispatch.settings import current
 from coresift.kernels.distance import Reals
 from coresift.kernels.gain import Kind
@@ -162,6 +162,6 @@ class Coverage(Objective):
     """
 
     def __init__(self, sets: Any, *, weights: Any = None) -> None:
-        index, is_mapping = row_index(sets), isinstance(sets, Mapping)
+        index, is_mapping = row_index(sets), labels.is_mapping(sets)
         table = _coverage(sets.values() if is_mapping else sets, weights)
         super().__init__(table, index=index, index_is_ids=is_mapping)

@@ -236,7 +236,9 @@ class FacilityLocation(Objective):
             super().__init__(SparseFacility(X, weights, cap))
             return
         if metric == "precomputed":
-            index = None if index is None else getattr(X, "columns", None)
+            columns = None if index is None else getattr(X, "columns", None)
+            unnamed = type(columns).__name__ == "RangeIndex" and X.shape[0] == X.shape[1]
+            index = index if unnamed else columns
         term = dense_term(X, metric, candidates, weights, cap)
         super().__init__(term, index=index if candidates is None else row_index(candidates), kept=term.fingerprints())
 

@@ -287,4 +287,7 @@ def maximize(
     tie = 0.0 if term.integral and budget is None else TIE
     problem = Problem(available, chosen, rules, tie, seed=arrays.seed_of(random_state))
     found = _select(term, problem, method, options, None if bound is None else flag(bound, "bound"), settings)
+    if objective._term.needs_size and len(found.indices) != rules.k:  # a budget ran out before the expected size
+        picks = np.append(chosen, found.indices)
+        found = dataclasses.replace(found, value=objective.value(picks, device=device, client=client))
     return labels.attach(found)

@@ -188,10 +188,18 @@ class Objective:
             raise ValueError(f"cannot add objectives on {self.n:,} and on {added.n:,} candidates")
         return Objective(
             weighted_sum([(1.0, self._term), (1.0, added._term_in_order(self._index))]),
-            index=added._index if self._index is None else self._index,
+            index=self._index_with(added),
             index_is_ids=self._index_is_ids or added._index_is_ids,
             kept=self._kept + added._kept,
         )
+
+    def _index_with(self, added: "Objective") -> Any:
+        """Return the index of a sum. Beside plain rows, a Series of scores goes by position, and so lends none."""
+        labelled = [part for part in (self, added) if part._index is not None]
+        if len(labelled) == 1 and not labelled[0]._index_is_ids:
+            only_scores = all(isinstance(term, _Scores) for _, term in labelled[0]._term.summands())
+            return None if only_scores else labelled[0]._index
+        return labelled[0]._index if labelled else None
 
     def __radd__(self, other: "SetFunction | int") -> "Objective":
         return self if isinstance(other, int) and other == 0 else self.__add__(other)  # type: ignore[operator]

@@ -86,7 +86,7 @@ def row_index(table: Any) -> Any:
 
     An Index stays as it is, because a range of millions takes no memory and a frame's columns share it.
     """
-    if isinstance(table, Mapping):
+    if labels.is_mapping(table):
         keys = object_array(table)
         return keys.astype(np.int64) if all(type(key) is int and abs(key) < 2**63 for key in table) else keys
     return table.index if labels.is_labelled(table) else None
@@ -94,7 +94,7 @@ def row_index(table: Any) -> Any:
 
 def row_count(table: Any) -> int:
     """Return the rows of a table that has not been checked yet, or 0 if it does not say."""
-    shape: Any = (len(table),) if isinstance(table, list | tuple | Mapping) else getattr(table, "shape", ())
+    shape: Any = getattr(table, "shape", (len(table),) if isinstance(table, list | tuple | Mapping) else ())
     return shape[0] if len(shape) and isinstance(shape[0], int) else 0
 
 
@@ -150,7 +150,15 @@ class RowLabels:
         if is_mapping:
             return index is None or covers(_as_array(self._ids)) or not covers(index_labels(index))
         if index is None:  # pandas' default index says nothing about the ids
-            return not same_index(own, np.arange(self._n)) and covers(_as_array(self._ids))
+            ids, numbers = _as_array(self._ids), np.arange(self._n)
+            if same_index(own, numbers) or same_index(own, ids) or not covers(ids):
+                return False
+            if covers(numbers) and len(own) == self._n:
+                raise ValueError(
+                    "a Series whose index is shuffled row numbers could go by position or by ids; pass its "
+                    "to_numpy() for the first, or its to_dict() for the second"
+                )
+            return True
         return not same_index(own, index) and not covers(index_labels(index)) and covers(_as_array(self._ids))
 
     def selected(self, selected: Any) -> Indices:

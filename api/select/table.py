@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import scipy.sparse
 from numpy.typing import NDArray
 
@@ -113,7 +112,7 @@ def weights_in_order(weights: Any, items: Iterable[Any]) -> Reals:
 def by_column(weights: Any, table: Any) -> Any:
     """A mapping, or a pandas Series beside a DataFrame, goes by the columns' names."""
     if isinstance(weights, Mapping) or (hasattr(weights, "keys") and hasattr(table, "columns")):
-        names = getattr(table, "column_names" if isinstance(table, pa.Table) else "columns", None)
+        names = getattr(table, "column_names" if isinstance(table, arrays.ARROW_TABLES) else "columns", None)
         return weights_in_order(weights, range(np.shape(table)[-1]) if names is None else names)
     return weights
 

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import coresift as cs
 from coresift.labels import aligned, index_of
 
 NAMES = np.array(["ana", "bo", "cy"], object)
@@ -42,3 +43,44 @@ def test_any_index_finds_its_rows_again(index):
     labels = index_of(weights)
     assert weights.loc[labels[[2, 0]]].tolist() == [3, 1]
     assert aligned(weights.sort_index(), labels, "weights", "row").tolist() == [1, 2, 3]
+
+
+def test_repeated_labels_do_not_draw_twice_from_a_column_of_their_own_length():
+    sources, targets = pd.Series(list("abxy"), [0, 1, 0, 1]), pd.Series(list("xyab"))
+    with pytest.raises(ValueError, match=r"labels repeat.*target\.to_numpy"):
+        cs.Graph.from_edges(sources, targets)
+    assert aligned(pd.Series([5, 6]), index_of(sources), "weights", "row").tolist() == [5, 6, 5, 6]
+
+
+SHUFFLED = pd.DataFrame(np.random.default_rng(0).random((40, 3)), columns=list("abc")).sample(frac=1, random_state=1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_series_of_scores_beside_plain_rows_reorders_no_other_series(order):
+    f, groups = sum([cs.FacilityLocation(SHUFFLED.to_numpy()), cs.Modular(SHUFFLED.a)][::order]), np.arange(40) % 4
+    assert sorted(groups[cs.maximize(f, 4, groups=pd.Series(groups), quotas=1).indices]) == [0, 1, 2, 3]
+
+
+def test_shuffled_row_numbers_are_not_taken_for_ids():
+    with pytest.raises(ValueError, match="by position or by ids"):
+        cs.maximize(cs.FacilityLocation(SHUFFLED.to_numpy()), ids=range(40), costs=SHUFFLED.a, budget=0.4)
+
+
+def test_a_square_frame_of_distances_without_column_names_goes_by_its_index():
+    apart = np.abs(SHUFFLED.b.to_numpy() - SHUFFLED.b.to_numpy()[:, None])
+    found, expected = (
+        cs.maximize(cs.FacilityLocation(table, "precomputed") + cs.Modular(scores), 3)
+        for table, scores in [(pd.DataFrame(apart, SHUFFLED.index), SHUFFLED.a), (apart, SHUFFLED.a.to_numpy())]
+    )
+    assert found.ids.tolist() == SHUFFLED.index[expected.indices].tolist()
+
+
+def test_an_index_may_have_a_missing_label():
+    frame = pd.DataFrame([[0], [5], [9]], pd.Index([7, pd.NA, 8], "Int64"))
+    assert cs.farthest_points(frame, 1, selected=[0]).ids.tolist() == [8]
+
+
+def test_a_cut_under_a_budget_reports_the_value_of_its_picks():
+    f = cs.GraphCut(SHUFFLED.to_numpy())
+    picks = cs.maximize(f, costs=SHUFFLED.a.to_numpy(), budget=2)
+    assert picks.value == pytest.approx(f.value(picks.indices))

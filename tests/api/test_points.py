@@ -5,6 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.sparse
 
 import coresift as cs
 from coresift import points
@@ -99,3 +100,25 @@ def test_columns_of_mixed_types_are_numbers_and_times_are_not(frame):
     assert cs.diversity(frame(columns), [0, 1]) == pytest.approx(26**0.5)
     with pytest.raises(TypeError, match="column 'when'"):
         cs.diversity(frame(columns | {"when": np.arange(3).astype("datetime64[ns]")}), [0, 1])
+
+
+def test_an_array_is_not_compared_with_a_frame_whose_longitude_comes_first():
+    cities = pd.DataFrame(BERLIN_AND_PARIS)[["lon", "lat"]]
+    stream = cs.CoresetStream(1, metric="haversine").update(cities)
+    for call in [
+        lambda: cs.diverse_neighbors(cities, cities.to_numpy(), 1, metric="haversine"),
+        lambda: cs.FacilityLocation(cities, "haversine", candidates=cities.to_numpy()),
+        lambda: stream.update(cities.to_numpy()),
+    ]:
+        with pytest.raises(ValueError, match="has longitude first"):
+            call()
+    assert stream.update(cities[["lat", "lon"]]).n_seen == 4
+
+
+def test_record_batches_and_dok_matrices_are_tables():
+    rows = np.abs(EMBEDDINGS)
+    for objective, dense in [(cs.FacilityLocation, rows), (cs.FeatureBased, rows), (cs.Coverage, 1.0 * (rows > 1))]:
+        expected = cs.maximize(objective(dense), 2).ids.tolist()
+        assert cs.maximize(objective(scipy.sparse.dok_array(dense)), 2).ids.tolist() == expected
+    batch = pa.record_batch(list(rows.T.copy()), list("abcd"))
+    assert cs.farthest_points(batch, 3).ids.tolist() == cs.farthest_points(rows, 3).ids.tolist()

@@ -61,7 +61,7 @@ def _as_query(row: Any, X: Any) -> Any:
 def _as_rows(X: Any, queries: Any, metric: str, settings: Settings) -> tuple[Rows, Rows]:
     queries = _as_query(queries, X)
     if metric == "haversine":
-        X, queries = points.latitude_first(X), points.latitude_first(queries)
+        X, queries = points.all_latitude_first(X=X, queries=queries).values()
     arrays.refuse_reordered(arrays.column_names(X), arrays.column_names(queries), "X and queries")
     X = arrays.as_table(X, "X", lazy=True, on_card=metric in points.ON_CARD, sparse=True)
     queries = arrays.as_row_or_table(queries, X.shape[1])

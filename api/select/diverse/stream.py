@@ -149,6 +149,9 @@ class CoresetStream:
     (array([1, 2]), array([0, 9]), 4)
     """
 
+    _orders: frozenset[str] = frozenset()
+    """Under haversine, the kinds of batches so far: with longitude first, without names, or neither."""
+
     def __init__(
         self, k: int, objective: str = "max_min", metric: str = "euclidean", *, size: int | None = None
     ) -> None:
@@ -215,7 +218,7 @@ class CoresetStream:
         """
         if tuple(getattr(X, "shape", ()))[:1] == (0,) or (isinstance(X, list) and not X):
             return self
-        X = points.latitude_first(X) if self.metric == "haversine" else X
+        X, orders = self._latitude_first(X) if self.metric == "haversine" else (X, self._orders)
         table, index = arrays.as_table(X, "X", sparse=self.metric == "jaccard"), row_index(X)
         if arrays.is_sparse(table):
             table = arrays.as_sparse(table, "X")
@@ -238,7 +241,15 @@ class CoresetStream:
             return Held(rows, positions, labels, labelled)
 
         self._state = self._absorb(state, n, piece, settings)
+        self._orders = orders
         return self
+
+    def _latitude_first(self, X: Any) -> tuple[Any, frozenset[str]]:
+        ordered = points.latitude_first(X)
+        own = "swapped" if ordered is not X else "unnamed" if arrays.column_names(X) is None else "named"
+        if (orders := self._orders | {own}) >= {"swapped", "unnamed"}:
+            points.refuse_unnamed_beside_swapped("one batch", "another")
+        return ordered, orders
 
     def _absorb(self, state: State, n: int, piece: Callable[[int, int], Held], settings: Settings) -> State:
         """Take in `n` rows, a slice at a time, so that memory does not grow with `n`."""

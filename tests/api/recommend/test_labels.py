@@ -57,3 +57,13 @@ def test_a_series_that_could_be_either_is_refused():
 def test_predictions_pair_two_series_by_index():
     m = cs.ExplicitALS(3).fit(PLAYS)
     np.testing.assert_array_equal(m.predict(FRAME.value, FRAME.item.sort_index()), m.predict(VALUES, ITEMS))
+
+
+def test_a_frame_s_row_numbers_are_not_taken_for_items():
+    rng = np.random.default_rng(0)
+    ratings = cs.Ratings.from_arrays(*rng.integers(12, size=(2, 90)), rng.integers(1, 6, 90))
+    implicit, explicit = cs.ImplicitALS(3).fit(ratings), cs.ExplicitALS(3).fit(ratings)
+    frame = pd.DataFrame({"unknown": [901, 902, 903], "stars": [5, 1, 3]})
+    np.testing.assert_equal(implicit.recommend_for(frame.unknown), implicit.recommend_for([901, 902, 903]))
+    for stars in (frame.stars, frame.stars.set_axis([1, 7, 40]), pd.Series([5, 1, 3])):
+        np.testing.assert_equal(explicit.recommend_for([2, 0, 1], stars), explicit.recommend_for([2, 0, 1], [5, 1, 3]))
