@@ -22,9 +22,7 @@ ORDER_PAYS_SOURCES = 2 * BATCH  # renumbering costs about as much as two batches
 GPU_BYTES_PER_VERTEX = 300  # for the narrowest batch
 HELD_BYTES_PER_VERTEX = 120  # beside the batches: the sums, the order, and what leads back from a compressed graph
 LEAST_SHARE = 0.7  # of the limit, for the batches. A GPU or a worker holds nothing else
-ARRIVAL_PARTS = (
-    16  # each returns sums for all vertices. Their number is fixed, since it decides the order of float sums.
-)
+ARRIVAL_PARTS = 16  # each returns sums for all vertices. The number is fixed: it decides the order of float sums
 
 # A batch visits each vertex that it reaches in about depth / 2 levels, within these bounds.
 FEWEST_VISITS, MOST_VISITS = 2, 40
@@ -88,15 +86,14 @@ def _spread(
     sources = sources if place is None else place.take(sources)
     turn = rows.inverse(sources) if len(sources) == graph.n else np.argsort(sources).astype(np.uint32)
     sums = np.zeros((3, graph.n if arrivals else 0), kind)
-    held = graph.nbytes + HELD_BYTES_PER_VERTEX * graph.n
-    with executor(
-        less(settings, held, LEAST_SHARE), seconds.sum(), graph.nbytes + GPU_BYTES_PER_VERTEX * graph.n, ("bfs",)
-    ) as run:
-        if arrivals:
-            width = batch * (len(sources) // (batch * ARRIVAL_PARTS) + 1)
-            parts = [sources[turn[first : first + width]] for first in range(0, len(sources), width)]
-            settings.require(len(parts) * sums.nbytes, f"the sums of {graph.n:,} vertices")
-        else:
+    if arrivals:
+        width = batch * (len(sources) // (batch * ARRIVAL_PARTS) + 1)
+        parts = [sources[turn[first : first + width]] for first in range(0, len(sources), width)]
+        settings.require(len(parts) * sums.nbytes, f"the sums of {graph.n:,} vertices")
+        settings = less(settings, len(parts) * sums.nbytes, least_share=0)
+    settings = less(settings, graph.nbytes + HELD_BYTES_PER_VERTEX * graph.n, LEAST_SHARE)
+    with executor(settings, seconds.sum(), graph.nbytes + GPU_BYTES_PER_VERTEX * graph.n, ("bfs",)) as run:
+        if not arrivals:
             parts = run.partition(sources.take(turn), seconds.take(turn), batch)
         found = run.map(_search_part, parts, searcher=run.replicate(graph, prepare), arrivals=arrivals, **shared)
     if arrivals:
