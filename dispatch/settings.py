@@ -44,6 +44,12 @@ class Settings:
         """These settings, for memory that comes on top of the limit."""
         return dataclasses.replace(self, memory_limit=None)
 
+    def beside(self, held: int, least_share: float = 0) -> "Settings":
+        """Return settings whose limit is lower by the bytes that the caller holds, but not below a share of it."""
+        if (limit := self.memory_limit) is None:
+            return self
+        return dataclasses.replace(self, memory_limit=max(limit - held, int(limit * least_share), 1))
+
     def free_memory(self) -> int:
         """Return the bytes of main memory that this process may take now."""
         return Cpu(self.memory_limit).free_memory()

@@ -9,7 +9,6 @@ import numpy as np
 
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.dispatch.verbs import Executor
-from coresift.graph.limits import less
 from coresift.graph.structure import Graph, Weight, as_graph, uses_weights
 from coresift.kernels.bfs import Integers
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
@@ -108,7 +107,7 @@ class Passes:
         self.gpu_bytes += size
         self.settings.require(self._reserved, f"{purpose} in {self.g}")
         if self.settings.memory_limit:
-            self.for_edges = less(self.settings, self._reserved, LEAST_SHARE)
+            self.for_edges = self.settings.beside(self._reserved, LEAST_SHARE)
 
     @property
     def degrees(self) -> Degrees:

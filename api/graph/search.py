@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor
-from coresift.graph.limits import less
 from coresift.kernels import bfs
 from coresift.kernels.bfs import BATCH, LENGTHS_BATCH, Adjacency, Integers, Reals, Vertices, Weighted
 from coresift.kernels.bfs.host import order, rows
@@ -90,8 +89,8 @@ def _spread(
         width = batch * (len(sources) // (batch * ARRIVAL_PARTS) + 1)
         parts = [sources[turn[first : first + width]] for first in range(0, len(sources), width)]
         settings.require(len(parts) * sums.nbytes, f"the sums of {graph.n:,} vertices")
-        settings = less(settings, len(parts) * sums.nbytes, least_share=0)
-    settings = less(settings, graph.nbytes + HELD_BYTES_PER_VERTEX * graph.n, LEAST_SHARE)
+        settings = settings.beside(len(parts) * sums.nbytes)
+    settings = settings.beside(graph.nbytes + HELD_BYTES_PER_VERTEX * graph.n, LEAST_SHARE)
     with executor(settings, seconds.sum(), graph.nbytes + GPU_BYTES_PER_VERTEX * graph.n, ("bfs",)) as run:
         if not arrivals:
             parts = run.partition(sources.take(turn), seconds.take(turn), batch)

@@ -1,7 +1,6 @@
 """What a fitted model answers: recommendations, and similar users and items."""
 
 import abc
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -58,13 +57,6 @@ def list_size(N: Any, lists: int, available: int, padded: bool, settings: Settin
     if size > 10 * available and size * max(lists, 1) > MOST_PADDING:
         raise ValueError(f"N is {size:,}, but there are only {available:,} to rank, so the lists would be all padding")
     return size
-
-
-def _less(settings: Settings, held: int) -> Settings:
-    """Return the settings for the rest of a call that holds so many bytes."""
-    if settings.memory_limit is None:
-        return settings
-    return dataclasses.replace(settings, memory_limit=max(settings.memory_limit - held, 1))
 
 
 def answer(members: Members, places: Indices, scores: Singles, single: bool) -> Ranked:
@@ -225,7 +217,7 @@ class Recommender(abc.ABC):
             return rows, self._history.of(query.places[some]) if given is None else sparse.taken(given, some)
 
         if given is not None:
-            settings = _less(settings, given.nbytes + (factors.nbytes if afresh else 0))
+            settings = settings.beside(given.nbytes + (factors.nbytes if afresh else 0))
         seen = given.counts if given is not None else self._seen_counts(query.places) if filtering else 0
         return self._recommended(ask, active, seen, query.single, N, items, filter_items, settings)
 

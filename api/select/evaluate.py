@@ -29,8 +29,7 @@ def holding(settings: Settings, size: int, purpose: str) -> Settings:
     if size < UNCOUNTED_BYTES:
         return settings
     settings.require(size + 1, purpose)
-    limit = settings.memory_limit
-    return settings if limit is None else dataclasses.replace(settings, memory_limit=limit - size)
+    return settings.beside(size)
 
 
 def with_threads_that_fit(settings: Settings, each: int) -> Settings:

@@ -89,9 +89,7 @@ class Rows(NamedTuple):
 def after_spending(settings: Settings, size: int, purpose: str) -> Settings:
     """Refuse `size` bytes that do not fit. Else return the settings for the work during which they are held."""
     settings.require(size, purpose)
-    if settings.memory_limit is None:
-        return settings
-    return dataclasses.replace(settings, memory_limit=max(settings.memory_limit - size, 1))
+    return settings.beside(size)
 
 
 def after_options(settings: Settings, n: int, X: Any, **options: Any) -> Settings:
