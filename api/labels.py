@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from coresift.ids import IdIndex, object_array
 
 
-def _is_pandas(value: Any) -> bool:
+def is_pandas(value: Any) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
 
 
 def index_of(table: Any) -> NDArray[Any] | None:
     """Return the index of a pandas frame or Series, as int64 or objects. Other tables have none. Labels may repeat."""
-    if not _is_pandas(table):
+    if not is_pandas(table):
         return None
     labels: NDArray[Any] = table.index.to_numpy()
     if labels.dtype.kind in "iu" and np.can_cast(labels.dtype, np.int64):
@@ -35,7 +35,7 @@ def is_mapping(values: Any) -> bool:
 
 
 def is_labelled(values: Any) -> bool:
-    return is_mapping(values) or _is_pandas(values)
+    return is_mapping(values) or is_pandas(values)
 
 
 def aligned(values: Any, labels: NDArray[Any] | None, name: str, of: str) -> Any:
@@ -44,7 +44,7 @@ def aligned(values: Any, labels: NDArray[Any] | None, name: str, of: str) -> Any
     `of` names what the labels belong to, such as "row of X". Entries for other labels are left out, as in pandas.
     Where `labels` is None, a Series goes by position, and a mapping's keys are the numbers from 0.
     """
-    if not is_labelled(values) or (labels is None and _is_pandas(values)):
+    if not is_labelled(values) or (labels is None and is_pandas(values)):
         return values
     own = object_array(values) if isinstance(values, Mapping) else index_of(values)
     assert own is not None

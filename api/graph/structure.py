@@ -14,7 +14,7 @@ from coresift.graph import building
 from coresift.ids import IdIndex, as_ids, number_ids, object_array, read_only, to_host
 from coresift.kernels.bfs import MAX_VERTICES, Vertices
 from coresift.kernels.memory import require
-from coresift.labels import aligned, index_of, is_labelled
+from coresift.labels import aligned, index_of, is_labelled, is_pandas
 from coresift.shards.folder import Shards
 
 # The least that any measure takes for a vertex: its label, its rows and its results.
@@ -47,14 +47,12 @@ def checked_weights(weights: Any, edges: int) -> NDArray[np.float64]:
 
 def in_step(**columns: Any) -> list[Any]:
     """Put the columns that have labels in the order of the first pandas Series among them, as a DataFrame would."""
-    leader = next((name for name, column in columns.items() if is_labelled(column) and hasattr(column, "index")), None)
+    leader = next((name for name, column in columns.items() if is_pandas(column)), None)
 
     def matched(name: str, column: Any) -> Any:
         if leader is None or not is_labelled(column):
             return aligned(column, None, name, "edge")
-        if hasattr(column, "index") and (
-            column.index.equals(columns[leader].index) or len(column) != len(columns[leader])
-        ):
+        if is_pandas(column) and (column.index.equals(columns[leader].index) or len(column) != len(columns[leader])):
             return column  # the caller refuses a wrong length
         return aligned(column, index_of(columns[leader]), name, f"row of {leader}")
 

@@ -4,7 +4,7 @@ import abc
 import copy
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any, Self, cast
 
 import numpy as np
@@ -18,7 +18,7 @@ from coresift.ids import DENSE_SPAN, IdIndex, number_column, read_only, to_host
 from coresift.kernels.als import Places, Rows, Singles
 from coresift.kernels.als.host import sparse
 from coresift.kernels.distance import Indices
-from coresift.labels import aligned, index_of, is_labelled
+from coresift.labels import aligned, index_of, is_pandas
 from coresift.shards.folder import Shards
 
 LARGEST_VALUE = 1e30  # a sum of repeats must still fit float32
@@ -72,7 +72,7 @@ def _as_times(times: Any, size: int) -> NDArray[Any]:
 
 def matched_columns(**columns: Any) -> list[Any]:
     """Return the columns, with each pandas Series in the order of the first one's index."""
-    series = [name for name, column in columns.items() if is_labelled(column) and not isinstance(column, Mapping)]
+    series = [name for name, column in columns.items() if is_pandas(column)]
     for name in series[1:]:
         first, column = columns[series[0]], columns[name]
         if not column.index.equals(first.index):
