@@ -17,19 +17,20 @@ _HOMES = {
     "FacilityLocation": "select.facility",
     "Farness": "graph.centrality",
     "FeatureBased": "select.features",
-    "Graph": "graph.structure",
+    "Graph": "data.graph",
     "GraphCut": "select.cut",
     "ImplicitALS": "recommend.implicit",
+    "InputError": "data.errors",
     "ItemSimilarity": "recommend.neighbors",
     "KMeans": "cluster.kmeans",
     "LogDet": "select.determinant",
     "MemoryLimitError": "kernels.memory",
     "Modular": "select.objective",
     "Objective": "select.objective",
-    "Ratings": "recommend.ratings",
+    "Ratings": "data.ratings",
     "Selection": "select.result",
     "SetFunction": "select.objective",
-    "Shards": "shards.folder",
+    "Shards": "data.shards.folder",
     "aggregate_messages": "graph.messages",
     "closeness": "graph.centrality",
     "config": "dispatch.settings",
@@ -46,22 +47,26 @@ _HOMES = {
     "load_model": "recommend.loading",
     "local_cluster": "dispatch.cluster",
     "maximize": "select.maximization",
-    "open_shards": "shards.calls",
+    "open_shards": "io.shards",
     "pagerank": "graph.ranks",
     "pregel": "graph.messages",
     "read_graph": "io.graphs",
     "read_ratings": "io.ratings",
-    "reduce_by_key": "keyed",
-    "shard": "shards.calls",
+    "reduce_by_key": "graph.keyed",
+    "shard": "io.shards",
     "split": "recommend.holdout",
     "top_closeness": "graph.leaders",
-    "triangles": "graph.triads",
+    "triangles": "graph.triangles",
     "who_to_follow": "graph.follow",
 }
 
 if TYPE_CHECKING:
     from coresift.cluster.balanced import BalancedClustering as BalancedClustering
     from coresift.cluster.kmeans import KMeans as KMeans
+    from coresift.data.errors import InputError as InputError
+    from coresift.data.graph import Graph as Graph
+    from coresift.data.ratings import Ratings as Ratings
+    from coresift.data.shards.folder import Shards as Shards
     from coresift.dispatch.cluster import local_cluster as local_cluster
     from coresift.dispatch.settings import config as config
     from coresift.graph.centrality import Farness as Farness
@@ -72,17 +77,18 @@ if TYPE_CHECKING:
     from coresift.graph.dynamic.closeness import DynamicCloseness as DynamicCloseness
     from coresift.graph.follow import who_to_follow as who_to_follow
     from coresift.graph.group import group_closeness as group_closeness
+    from coresift.graph.keyed import reduce_by_key as reduce_by_key
     from coresift.graph.leaders import top_closeness as top_closeness
     from coresift.graph.messages import aggregate_messages as aggregate_messages
     from coresift.graph.messages import pregel as pregel
     from coresift.graph.ranks import pagerank as pagerank
-    from coresift.graph.structure import Graph as Graph
-    from coresift.graph.triads import triangles as triangles
+    from coresift.graph.triangles import triangles as triangles
     from coresift.graph.triplets import Counters as Counters
     from coresift.io.graphs import read_graph as read_graph
     from coresift.io.ratings import read_ratings as read_ratings
+    from coresift.io.shards import open_shards as open_shards
+    from coresift.io.shards import shard as shard
     from coresift.kernels.memory import MemoryLimitError as MemoryLimitError
-    from coresift.keyed import reduce_by_key as reduce_by_key
     from coresift.recommend.drop_in import AlternatingLeastSquares as AlternatingLeastSquares
     from coresift.recommend.evaluation import evaluate as evaluate
     from coresift.recommend.explicit import ExplicitALS as ExplicitALS
@@ -90,7 +96,6 @@ if TYPE_CHECKING:
     from coresift.recommend.implicit import ImplicitALS as ImplicitALS
     from coresift.recommend.loading import load_model as load_model
     from coresift.recommend.neighbors import ItemSimilarity as ItemSimilarity
-    from coresift.recommend.ratings import Ratings as Ratings
     from coresift.recommend.similarity import item_similarity as item_similarity
     from coresift.select.coverage import Coverage as Coverage
     from coresift.select.cut import GraphCut as GraphCut
@@ -107,9 +112,6 @@ if TYPE_CHECKING:
     from coresift.select.objective import Objective as Objective
     from coresift.select.objective import SetFunction as SetFunction
     from coresift.select.result import Selection as Selection
-    from coresift.shards.calls import open_shards as open_shards
-    from coresift.shards.calls import shard as shard
-    from coresift.shards.folder import Shards as Shards
 else:
     __all__ = list(_HOMES)
 

@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 import threadpoolctl
 
-from coresift.dispatch.devices import NoGpuError, gpu_count, working_card
+from coresift.dispatch.devices import NoGpuError, gpu_count, working_gpu
 from coresift.dispatch.settings import current
 
 PACKAGES = (
@@ -29,7 +29,7 @@ SECTOR = 32  # bytes: the least that a GPU reads
 @functools.cache
 def cards():
     try:
-        return [working_card(index).name for index in range(gpu_count())]
+        return [working_gpu(index).name for index in range(gpu_count())]
     except NoGpuError:
         return []
 

@@ -17,17 +17,19 @@ def open_executor(
     seconds: float,
     gpu_bytes: int,
     families: tuple[str, ...] = (),
-    card: int | None = None,
+    device_id: int | None = None,
     divisible: int = 0,
 ) -> Executor:
     """Open the executor for a job that would take one core about `seconds`, and needs `gpu_bytes` on a GPU.
 
     It calls kernels of those `families`, and needs `divisible` bytes more, which workers can share out.
-    Under ``"auto"``, a job whose data is on a `card` stays there.
+    Under ``"auto"``, a job whose data is on a `device_id` stays there.
     """
     run: Executor
     if settings.client is None:
-        device, reason = choose_device(settings, seconds / settings.thread_count, gpu_bytes + divisible, families, card)
+        device, reason = choose_device(
+            settings, seconds / settings.thread_count, gpu_bytes + divisible, families, device_id
+        )
         run = LocalExecutor(device, settings)
     else:
         from coresift.dispatch.remote import DaskExecutor
@@ -43,11 +45,11 @@ def executor(
     seconds: float,
     gpu_bytes: int,
     families: tuple[str, ...] = (),
-    card: int | None = None,
+    device_id: int | None = None,
     divisible: int = 0,
 ) -> contextlib.AbstractContextManager[Executor]:
     """`open_executor` for a block, after which nothing is left on the workers."""
-    return contextlib.closing(open_executor(settings, seconds, gpu_bytes, families, card, divisible))
+    return contextlib.closing(open_executor(settings, seconds, gpu_bytes, families, device_id, divisible))
 
 
 def host_threads(settings: Settings) -> contextlib.AbstractContextManager[SerialExecutor]:
@@ -59,7 +61,7 @@ def load(settings: Settings, collection: Any) -> Any:
     """Compute a Dask collection, on the call's client if it has one, and bring the value here."""
     if settings.client is None:
         return collection.compute()
-    from coresift.dispatch.claims import Claims
+    from coresift.dispatch.futures import FutureScope
 
-    with Claims(settings.client) as claims:
+    with FutureScope(settings.client) as claims:
         return claims.result(*claims.compute([collection]))

@@ -35,7 +35,7 @@ class Device(NamedTuple):
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
 
 
-class Card(NamedTuple):
+class GpuInfo(NamedTuple):
     name: str
     uuid: bytes
     free_memory: int
@@ -78,9 +78,9 @@ def require_gpu(index: int, families: tuple[str, ...] = ()) -> Gpu:
     return gpu
 
 
-def working_card(index: int, families: tuple[str, ...] = ()) -> Card:
+def working_gpu(index: int, families: tuple[str, ...] = ()) -> GpuInfo:
     gpu = require_gpu(index, families)
-    return Card(gpu.name, gpu.uuid, gpu.free_memory())
+    return GpuInfo(gpu.name, gpu.uuid, gpu.free_memory())
 
 
 def gpu_to_try(device: str, cpu_seconds: float) -> int | None:
@@ -90,10 +90,10 @@ def gpu_to_try(device: str, cpu_seconds: float) -> int | None:
     return int(device.partition(":")[2] or 0)
 
 
-def card_for(device: str, index: int, families: tuple[str, ...]) -> Card | NoGpuError:
+def card_for(device: str, index: int, families: tuple[str, ...]) -> GpuInfo | NoGpuError:
     """Return the card. If it is not usable, ``"auto"`` gets the error as a value, and ``"cuda"`` has it raised."""
     try:
-        return working_card(index, families)
+        return working_gpu(index, families)
     except (NoGpuError, MemoryError) as error:
         if device != "auto":
             raise
@@ -105,13 +105,13 @@ def _warn_once(fault: str) -> None:
     warnings.warn(f"device='auto' takes the CPU, because {fault}", RuntimeWarning, stacklevel=1)
 
 
-def objection_to(card: Card | NoGpuError, settings: Settings, gpu_bytes: int, sharers: int = 1) -> str | None:
+def objection_to(gpu: GpuInfo | NoGpuError, settings: Settings, gpu_bytes: int, sharers: int = 1) -> str | None:
     """Return why ``"auto"`` leaves a job on the CPU, if it does."""
-    if isinstance(card, FaultyGpuError):
-        _warn_once(str(card))
-    if isinstance(card, NoGpuError):
-        return str(card)
-    room = min(card.free_memory // sharers, settings.memory_limit or card.free_memory)
+    if isinstance(gpu, FaultyGpuError):
+        _warn_once(str(gpu))
+    if isinstance(gpu, NoGpuError):
+        return str(gpu)
+    room = min(gpu.free_memory // sharers, settings.memory_limit or gpu.free_memory)
     if settings.device == "auto" and gpu_bytes > room:
         return f"the job needs {size_text(gpu_bytes)} on a GPU, which has {size_text(room)}"
     return None

@@ -7,16 +7,16 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
-from coresift.dispatch.claims import Claims, Errand
 from coresift.dispatch.devices import Device
+from coresift.dispatch.futures import AsyncCall, FutureScope
 from coresift.dispatch.settings import require_own
-from coresift.dispatch.verbs import Exchange, Replica, SerialExecutor, Turn
+from coresift.dispatch.verbs import Exchange, Replica, RoundResult, SerialExecutor
 from coresift.dispatch.worker import Pin, run_on_worker
 
 ROLL_CALL_SECONDS = 0.5  # between looks for a lost worker, whose tasks would wait for ever
 PAUSE_SECONDS = 30  # a worker that stays short of memory for longer counts as lost
 
-Round = tuple[Callable[..., Turn], dict[str, Any]]
+Round = tuple[Callable[..., RoundResult], dict[str, Any]]
 
 
 def roll_call(client: Client) -> dict[str, int]:
@@ -30,18 +30,18 @@ def roll_call(client: Client) -> dict[str, int]:
 
 
 def _take_turn(
-    _: Sized, run: SerialExecutor, part: Any, work: Round, place: int, last: Turn | None, inbox: list[Any]
-) -> Turn:
+    _: Sized, run: SerialExecutor, part: Any, work: Round, place: int, last: RoundResult | None, inbox: list[Any]
+) -> RoundResult:
     if last is not None and last.outbox:
         inbox = [*inbox[:place], last.outbox[place], *inbox[place:]]
     return work[0](part, run, None if last is None else last.kept, inbox, **work[1])
 
 
-def _message(turn: Turn, to: int) -> Any:
+def _message(turn: RoundResult, to: int) -> Any:
     return turn.outbox[to]
 
 
-def _result(turn: Turn) -> Any:
+def _result(turn: RoundResult) -> Any:
     return turn.result
 
 
@@ -58,16 +58,16 @@ class DaskExchange(Exchange):
         retry: Callable[[Callable[[], list[Any]]], list[Any]],
     ) -> None:
         self._client, self._device, self._parts, self._seated, self._retry = client, device, parts, seated, retry
-        self._has_mail, self._claims = has_mail, Claims(client)
+        self._has_mail, self._claims = has_mail, FutureScope(client)
         self._log: list[Round] = []
         self._homes: list[str] = []
         self._sent: list[Future[Any]] = []
         self._pins: list[Future[Pin]] = []
-        self._turns: list[Future[Turn]] = []
+        self._turns: list[Future[RoundResult]] = []
         self._results: list[Future[Any]] = []
         self._mail: list[list[Future[Any]]] = []
 
-    def round(self, task: Callable[..., Turn], /, **shared: Any) -> list[Any]:
+    def round(self, task: Callable[..., RoundResult], /, **shared: Any) -> list[Any]:
         def attempt() -> list[Any]:
             try:
                 if not self._pins:
@@ -121,7 +121,7 @@ class DaskExchange(Exchange):
         async def fetch() -> list[Any]:
             return [await result for result in results]
 
-        fetching, absences = Errand(self._client, fetch), 0
+        fetching, absences = AsyncCall(self._client, fetch), 0
         while not fetching.ends_within(ROLL_CALL_SECONDS):
             workers = roll_call(self._client)
             absences = 0 if all(workers.get(home) for home in self._homes) else absences + 1

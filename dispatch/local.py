@@ -11,7 +11,7 @@ from typing import Any
 from coresift.dispatch.devices import Device
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import WAKE_SECONDS, Executor, Fold, Result, SerialExecutor, Stopped, Table
+from coresift.dispatch.verbs import WAKE_SECONDS, Executor, Fold, KeyedColumns, Result, SerialExecutor, Stopped
 
 TABLES_PER_THREAD = 2  # made ahead of the merge, so that one slow part does not idle the other threads
 
@@ -56,10 +56,10 @@ class LocalExecutor(Executor):
                 pool.shutdown(cancel_futures=True)
 
     def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
-        with contextlib.closing(SerialExecutor(self.device, self.tick, self.threads)) as crew:
-            return crew.each(task, parts, **shared)
+        with contextlib.closing(SerialExecutor(self.device, self.tick, self.threads)) as thread_pool:
+            return thread_pool.each(task, parts, **shared)
 
-    def shuffle(self, task: Callable[..., Table], parts: Sequence[Sized], fold: Fold, /) -> Table:
+    def shuffle(self, task: Callable[..., KeyedColumns], parts: Sequence[Sized], fold: Fold, /) -> KeyedColumns:
         """Each table is merged as soon as it is its turn, so only a few exist at a time."""
         abandoned = threading.Event()
 
@@ -67,7 +67,7 @@ class LocalExecutor(Executor):
             if abandoned.is_set():
                 raise Stopped
 
-        serial, merged = SerialExecutor(self.device, tick), Table()
+        serial, merged = SerialExecutor(self.device, tick), KeyedColumns()
         with progress_bar(sum(map(len, parts)), self.shows_progress) as advance:
             if min(self.slots, len(parts)) <= 1:
                 for part in parts:

@@ -13,12 +13,21 @@ from distributed import Future, as_completed
 from distributed.comm.core import CommClosedError
 
 from coresift.dispatch import shuffle
-from coresift.dispatch.claims import Claims
-from coresift.dispatch.devices import Card, Device, gpu_to_try, objection_to, reason_for
+from coresift.dispatch.devices import Device, GpuInfo, gpu_to_try, objection_to, reason_for
 from coresift.dispatch.exchange import ROLL_CALL_SECONDS, DaskExchange, roll_call
+from coresift.dispatch.futures import FutureScope
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Deferred, Exchange, Executor, Fold, Portion, Replica, Result, Table
+from coresift.dispatch.verbs import (
+    DaskPartition,
+    Exchange,
+    Executor,
+    Fold,
+    KeyedColumns,
+    Replica,
+    Result,
+    SentPartition,
+)
 from coresift.dispatch.worker import Pin, card_of_worker, free_memory, run_on_worker
 
 ATTEMPTS = 4  # data that keeps vanishing is probably what kills the workers
@@ -41,9 +50,13 @@ class DaskExecutor(Executor):
         self, settings: Settings, seconds: float, gpu_bytes: int, divisible: int = 0, families: tuple[str, ...] = ()
     ) -> None:
         assert settings.client is not None
-        self._client, self.shows_progress, self._claims = settings.client, settings.progress, Claims(settings.client)
+        self._client, self.shows_progress, self._claims = (
+            settings.client,
+            settings.progress,
+            FutureScope(settings.client),
+        )
         self._sent = weakref.WeakKeyDictionary[Replica, dict[str | None, Future[Replica]]]()
-        self._portions = weakref.WeakKeyDictionary[Portion, Future[Replica]]()
+        self._portions = weakref.WeakKeyDictionary[SentPartition, Future[Replica]]()
         self._seats: list[str] = []
         self.device, self.slots = Device(None, settings.memory_limit), len(self._threads())
         index = gpu_to_try(settings.device, seconds / self.slots)
@@ -51,9 +64,12 @@ class DaskExecutor(Executor):
         if index is None:
             return
         cards = self._ask_all(card_of_worker, settings.device, index, families)
-        sharers = max(collections.Counter(card.uuid for card in cards if isinstance(card, Card)).values(), default=1)
+        sharers = max(
+            collections.Counter(gpu.uuid for gpu in cards if isinstance(gpu, GpuInfo)).values(),
+            default=1,
+        )
         needed = gpu_bytes + divisible // len(cards)
-        if objections := [found for card in cards if (found := objection_to(card, settings, needed, sharers))]:
+        if objections := [found for gpu in cards if (found := objection_to(gpu, settings, needed, sharers))]:
             self.reason = objections[0]
         else:
             self.device, self.slots = Device(index, settings.memory_limit, sharers, families), len(cards)
@@ -116,7 +132,7 @@ class DaskExecutor(Executor):
         return copies[worker]
 
     def _place(self, part: Sized, worker: str) -> Any:
-        if not isinstance(part, Portion):
+        if not isinstance(part, SentPartition):
             return part
         if part not in self._portions:
             self._portions[part] = self._claims.scatter(self.replicate(part.make()), worker)
@@ -134,12 +150,12 @@ class DaskExecutor(Executor):
 
         def run_the_rest() -> None:
             homes, futures, graphs = self._seated() if alone else self._threads(), {}, {}
-            with Claims(self._client) as claims:
+            with FutureScope(self._client) as claims:
                 for i, (part, home) in enumerate(zip(parts, itertools.cycle(homes))):
                     if i in results:
                         continue
                     sent = {name: self._send(value, home if alone else None) for name, value in shared.items()}
-                    if isinstance(part, Deferred):
+                    if isinstance(part, DaskPartition):
                         graphs[i] = dask.delayed(run_on_worker)(task, part.value, self.device, alone, **sent)
                     else:
                         call = run_on_worker, task, self._place(part, home), self.device, alone
@@ -164,10 +180,13 @@ class DaskExecutor(Executor):
     def exchange(self, parts: Sequence[Replica], mail: bool = True) -> Exchange:
         return DaskExchange(self._client, self.device, parts, mail, self._seated, self._retry)
 
-    def shuffle(self, task: Callable[..., Table], parts: Sequence[Sized], fold: Fold, /) -> Table:
-        def attempt() -> Table:
+    def shuffle(self, task: Callable[..., KeyedColumns], parts: Sequence[Sized], fold: Fold, /) -> KeyedColumns:
+        def attempt() -> KeyedColumns:
             receipts, reduced = shuffle.graph(task, parts, fold, self.device, min(self.slots, len(parts)))
-            with Claims(self._client) as claims, progress_bar(sum(map(len, parts)), self.shows_progress) as advance:
+            with (
+                FutureScope(self._client) as claims,
+                progress_bar(sum(map(len, parts)), self.shows_progress) as advance,
+            ):
                 futures = claims.compute([*receipts, *reduced], optimize_graph=False)
                 sizes, shards = dict(zip(futures, map(len, parts), strict=False)), []
                 for future in as_completed(futures, loop=self._client.loop):

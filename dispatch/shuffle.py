@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.devices import Device
-from coresift.dispatch.verbs import Deferred, Fold, Table
+from coresift.dispatch.verbs import DaskPartition, Fold, KeyedColumns
 from coresift.dispatch.worker import run_on_worker
 
 BUCKETS_PER_REDUCER = 8  # Dask deals out buckets by a hash of its own, so one each would leave a third of them idle
@@ -29,7 +29,7 @@ class Shard(NamedTuple):
 
     bucket: int
     ranks: NDArray[np.int64]
-    table: Table
+    table: KeyedColumns
 
 
 def stable_hash(key: Any) -> int:
@@ -49,10 +49,10 @@ def stable_hash(key: Any) -> int:
     return 0
 
 
-def split(table: Table, number: int, buckets: int) -> list[Shard]:
+def split(table: KeyedColumns, number: int, buckets: int) -> list[Shard]:
     """Cut the `number`th table into the shards that have keys."""
     ranks: list[list[int]] = [[] for _ in range(buckets)]
-    tables: list[Table] = [{} for _ in range(buckets)]
+    tables: list[KeyedColumns] = [{} for _ in range(buckets)]
     for rank, (key, value) in enumerate(table.items(), number << PLACE_BITS):
         bucket = stable_hash(key) % buckets
         ranks[bucket].append(rank)
@@ -64,7 +64,7 @@ def reduce(fold: Fold, groups: Iterable[tuple[int, list[Shard]]]) -> list[Shard]
     """Fold the shards of each bucket in the order of their tables, whatever order they came in."""
     reduced = []
     for bucket, shards in groups:
-        table: Table = {}
+        table: KeyedColumns = {}
         ranks = []
         for shard in sorted(shards, key=lambda shard: int(shard.ranks[0])):
             ranks.append(shard.ranks[[key not in table for key in shard.table]])
@@ -73,10 +73,10 @@ def reduce(fold: Fold, groups: Iterable[tuple[int, list[Shard]]]) -> list[Shard]
     return reduced
 
 
-def join(shards: Sequence[Shard]) -> Table:
+def join(shards: Sequence[Shard]) -> KeyedColumns:
     """Put the reduced shards together, with their keys in the order of first appearance."""
     pairs = [pair for shard in shards for pair in shard.table.items()]
-    table: Table = {}
+    table: KeyedColumns = {}
     for i in np.argsort(np.concatenate([shard.ranks for shard in shards])).tolist() if shards else ():
         key, value = pairs[i]
         if key in table:
@@ -89,19 +89,19 @@ def join(shards: Sequence[Shard]) -> Table:
     return table
 
 
-def _map(task: Callable[..., Table], device: Device, number: int, buckets: int, part: Sized) -> list[Shard]:
+def _map(task: Callable[..., KeyedColumns], device: Device, number: int, buckets: int, part: Sized) -> list[Shard]:
     return split(run_on_worker(task, part, device, False), number, buckets)
 
 
 def graph(
-    task: Callable[..., Table], parts: Sequence[Sized], fold: Fold, device: Device, reducers: int
+    task: Callable[..., KeyedColumns], parts: Sequence[Sized], fold: Fold, device: Device, reducers: int
 ) -> tuple[list[Any], list[Any]]:
     """Return Dask values: a small receipt for each part that was mapped, and each reducer's shards."""
     mapped = []
     for number, part in enumerate(parts):
         job = functools.partial(_map, task, device, number, reducers * BUCKETS_PER_REDUCER)
         # Inside a partial, Dask does not search the user's data for tasks and keys.
-        call = (job, part.value) if isinstance(part, Deferred) else (functools.partial(job, part),)
+        call = (job, part.value) if isinstance(part, DaskPartition) else (functools.partial(job, part),)
         mapped.append(dask.delayed(call[0], pure=False)(*call[1:]))
     # The shuffle has a task for each pair of partitions, so there are no more of those than reducers.
     shards = dask.bag.from_delayed(mapped).repartition(npartitions=reducers)

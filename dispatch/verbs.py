@@ -20,8 +20,8 @@ from coresift.kernels.hardware import Hardware
 
 Result = TypeVar("Result")
 Prepare = Callable[[Any, Hardware], Any]
-Table = dict[Any, Any]
-Fold = Callable[[Table, Iterable[tuple[Any, Any]]], None]
+KeyedColumns = dict[Any, Any]
+Fold = Callable[[KeyedColumns, Iterable[tuple[Any, Any]]], None]
 
 # Many parts even out the errors of the counted work. A GPU is only filled by wide ones.
 PARTS_PER_THREAD = 32
@@ -94,7 +94,7 @@ class Replica:
 
 
 @dataclass(frozen=True)
-class Deferred:
+class DaskPartition:
     """A part of `size` items that is a Dask collection. It is computed where its task runs, which gets the value."""
 
     value: Any
@@ -105,7 +105,7 @@ class Deferred:
 
 
 @dataclass(frozen=True, eq=False)
-class Portion:
+class SentPartition:
     """A part of `size` items that is too large for a task graph. Its task gets what `make` returns.
 
     It is sent to one worker only, and once, however many calls take it.
@@ -119,7 +119,7 @@ class Portion:
 
 
 @dataclass(frozen=True, eq=False)
-class Turn:
+class RoundResult:
     """What a task returns from a round of an `Exchange`."""
 
     result: Any
@@ -134,7 +134,7 @@ class Exchange(abc.ABC):
     """Parts that stay on their workers, and send each other messages between rounds."""
 
     @abc.abstractmethod
-    def round(self, task: Callable[..., Turn], /, **shared: Any) -> list[Any]:
+    def round(self, task: Callable[..., RoundResult], /, **shared: Any) -> list[Any]:
         """Call ``task(part, run, kept, inbox, **shared)`` on each prepared part, and return the turns' results.
 
         In the first round `kept` is None and `inbox` is empty. A task has all of its worker's threads. It may keep
@@ -146,15 +146,15 @@ class Exchange(abc.ABC):
 
 
 class _SerialExchange(Exchange):
-    def __init__(self, parts: Sequence[Replica], crew: "SerialExecutor") -> None:
-        self._parts, self._crew, self._turns = parts, crew, list[Turn]()
+    def __init__(self, parts: Sequence[Replica], thread_pool: "SerialExecutor") -> None:
+        self._parts, self._thread_pool, self._turns = parts, thread_pool, list[RoundResult]()
 
-    def round(self, task: Callable[..., Turn], /, **shared: Any) -> list[Any]:
-        last, crew = self._turns, self._crew
+    def round(self, task: Callable[..., RoundResult], /, **shared: Any) -> list[Any]:
+        last, thread_pool = self._turns, self._thread_pool
         self._turns = [
             task(
-                part.on(crew.device),
-                crew,
+                part.on(thread_pool.device),
+                thread_pool,
                 last[i].kept if last else None,
                 [turn.outbox[i] for turn in last if turn.outbox],
                 **shared,
@@ -165,7 +165,7 @@ class _SerialExchange(Exchange):
 
     def close(self) -> None:
         self._parts, self._turns = [], []
-        self._crew.close()
+        self._thread_pool.close()
 
 
 class Executor(abc.ABC):
@@ -219,13 +219,13 @@ class Executor(abc.ABC):
         """
         return _SerialExchange(parts, SerialExecutor(self.device, self.tick, self.threads))
 
-    def shuffle(self, task: Callable[..., Table], parts: Sequence[Sized], fold: Fold, /) -> Table:
+    def shuffle(self, task: Callable[..., KeyedColumns], parts: Sequence[Sized], fold: Fold, /) -> KeyedColumns:
         """Merge the tables ``task(part, run)`` by key, in the order of the parts. Keys stay in order of appearance.
 
         ``fold(table, pairs)`` adds pairs to a table, and leaves them as they were. It may be given any share of the
         keys. Across workers, each key goes to one reducer by its hash, and only reduced tables come back.
         """
-        merged: Table = {}
+        merged: KeyedColumns = {}
         for part in parts:
             fold(merged, self.map(task, [part])[0].items())
         return merged
@@ -276,9 +276,9 @@ class SerialExecutor(Executor):
 
     def _value_of(self, part: Any) -> Any:
         match part:
-            case Deferred():
+            case DaskPartition():
                 return part.value.compute()
-            case Portion():
+            case SentPartition():
                 return part.make()
             case Replica():
                 return part.on(self.device)

@@ -6,7 +6,7 @@ from typing import Any
 
 from distributed import Worker, get_worker
 
-from coresift.dispatch.devices import Card, Device, NoGpuError, card_for, require_gpu
+from coresift.dispatch.devices import Device, GpuInfo, NoGpuError, card_for, require_gpu
 from coresift.dispatch.verbs import Replica, Result, SerialExecutor, Stopped
 
 
@@ -43,7 +43,7 @@ def _usable(device: Device, worker: Worker) -> Device:
     return _limited(device, worker)
 
 
-def card_of_worker(device: str, index: int, families: tuple[str, ...], dask_worker: Worker) -> Card | NoGpuError:
+def card_of_worker(device: str, index: int, families: tuple[str, ...], dask_worker: Worker) -> GpuInfo | NoGpuError:
     with _naming(dask_worker):
         return card_for(device, index, families)
 

@@ -46,7 +46,7 @@ class Hardware(Protocol):
         ...
 
 
-class Crew(Protocol):
+class ThreadPool(Protocol):
     """The threads that a kernel's caller may use."""
 
     threads: int
@@ -97,6 +97,6 @@ class Cpu:
         return function(*args)
 
 
-def twin(family: str, hardware: Hardware) -> ModuleType:
+def load_backend(family: str, hardware: Hardware) -> ModuleType:
     """Import a family's twin. The other one is never loaded."""
     return importlib.import_module(f"{family}.{hardware.kind}")

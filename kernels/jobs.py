@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 
 SHORTEST_JOB = 1e-4  # seconds: waking a thread takes about half of that
 LONGEST_JOB = 0.05  # Ctrl-C is seen between jobs
@@ -37,15 +37,15 @@ class _OneThread:
         """There is no progress to show, and nobody to stop the work."""
 
 
-ONE_THREAD: Crew = _OneThread()
+ONE_THREAD: ThreadPool = _OneThread()
 """The calling thread alone."""
 
 
-def spread_range(crew: Crew, count: int, seconds: float, job: Callable[[int, int], None]) -> None:
+def spread_range(thread_pool: ThreadPool, count: int, seconds: float, job: Callable[[int, int], None]) -> None:
     """Call ``job(first, last)`` on runs of ``range(count)``, which takes one core about `seconds`."""
-    even = min(seconds / SHORTEST_JOB, JOBS_PER_THREAD * crew.threads) if crew.threads > 1 else 1
+    even = min(seconds / SHORTEST_JOB, JOBS_PER_THREAD * thread_pool.threads) if thread_pool.threads > 1 else 1
     jobs = min(count, max(1, int(even), int(seconds / LONGEST_JOB)))
-    crew.spread(lambda i: job(count * i // jobs, count * (i + 1) // jobs), jobs)
+    thread_pool.spread(lambda i: job(count * i // jobs, count * (i + 1) // jobs), jobs)
 
 
 @functools.cache

@@ -7,7 +7,7 @@ counted in products: float32 multiply-adds.
 from collections.abc import Iterator
 
 from coresift.kernels.gpu import Gpu
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 
 PRODUCTS_PER_WAIT = 2**39  # a small GPU takes 0.2 s
 FLOAT64_COST = 128  # in products, for a column of an exact distance: about 16 on an H100, and 256 on a GeForce card
@@ -22,15 +22,15 @@ def fitting(products_each: int, granule: int = 1) -> int:
 class Pace:
     """Counts the work that a loop has queued, and comes back to the host about every 0.2 s."""
 
-    def __init__(self, gpu: Gpu, crew: Crew) -> None:
-        self._gpu, self._crew, self._queued = gpu, crew, 0
+    def __init__(self, gpu: Gpu, thread_pool: ThreadPool) -> None:
+        self._gpu, self._thread_pool, self._queued = gpu, thread_pool, 0
 
     def add(self, products: int) -> None:
         self._queued += products
         if 2 * self._queued > PRODUCTS_PER_WAIT:
             self._queued = 0
             self._gpu.wait()
-            self._crew.tick(0)
+            self._thread_pool.tick(0)
 
     def runs(self, count: int, products_each: int, granule: int = 1) -> Iterator[tuple[int, int]]:
         """Yield the first and the last item of each launch."""

@@ -13,7 +13,7 @@ from coresift.kernels.jit import Integer, inner, kernel, step
 
 Keys = NDArray[np.int64]
 
-NOBODY = -0x7F800001 << 32
+NO_ITEM = -0x7F800001 << 32
 """The key of an empty place."""
 
 

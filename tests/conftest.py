@@ -93,7 +93,7 @@ def shim(make_shim):
 @pytest.fixture
 def real_gpu(request):
     try:
-        devices.working_card(0)
+        devices.working_gpu(0)
     except devices.NoGpuError:
         if request.config.option.require_gpu:
             raise

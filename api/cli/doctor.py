@@ -55,7 +55,7 @@ def doctor(
     require_gpu: Annotated[bool, typer.Option("--require-gpu", help="Fail if no GPU is usable.")] = False,
 ) -> None:
     """Show devices and versions, run a self-check on each device, and say what to install."""
-    from coresift.dispatch.devices import NoGpuError, gpu_count, working_card
+    from coresift.dispatch.devices import NoGpuError, gpu_count, working_gpu
     from coresift.dispatch.settings import current
     from coresift.kernels.memory import host_memory, size_text
 
@@ -73,9 +73,9 @@ def doctor(
     faults = {"cpu": _self_check("cpu")}
     try:
         for index in range(gpu_count()):
-            card = working_card(index)
+            gpu = working_gpu(index)
             faults[f"cuda:{index}"] = _check_families(index) or _self_check(f"cuda:{index}")
-            devices[f"cuda:{index}"] = f"{card.name}, {size_text(card.free_memory)} usable"
+            devices[f"cuda:{index}"] = f"{gpu.name}, {size_text(gpu.free_memory)} usable"
     except NoGpuError as error:
         advice.append(f"For GPUs: {error}.")
     if len(devices) > 2 and not versions["dask-cuda"]:

@@ -90,7 +90,7 @@ def size_of(data: Any) -> str:
 
 
 def holds_shards(path: Path) -> bool:
-    from coresift.shards.folder import MANIFEST
+    from coresift.data.shards.folder import MANIFEST
 
     return (path / MANIFEST).exists()
 

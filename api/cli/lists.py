@@ -55,7 +55,7 @@ def places(typed: list[str], ids: Any, option: str) -> Any:
     """Return where each typed id stands among the ids."""
     import numpy as np
 
-    from coresift.ids import IdIndex, object_array
+    from coresift.data.ids import IdIndex, object_array
 
     own = matched(typed, ids)
     found = IdIndex(ids).find(np.array(own) if all(type(value) is int for value in own) else object_array(own))

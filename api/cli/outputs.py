@@ -37,7 +37,7 @@ def write(
     draw: Callable[[IO[bytes], Path], None] | None = None,
 ) -> None:
     """Replace neither file unless both are complete."""
-    from coresift.io.drafts import replacing
+    from coresift.data.drafts import replacing
     from coresift.io.output import TABLE_WRITERS
 
     with contextlib.ExitStack() as files:

@@ -122,7 +122,7 @@ def train(
     place: placement.Place,
 ) -> None:
     """Fit a model for recommendations to ratings or counts, and score it on held-out ones."""
-    from coresift.io.drafts import replacing
+    from coresift.data.drafts import replacing
 
     if holdout is None and inputs.holds_shards(files[0]):
         holdout = 0.0  # a split needs all ratings in memory

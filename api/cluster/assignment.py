@@ -15,11 +15,12 @@ import numpy as np
 from coresift.cluster.bounds import ROUNDING, Bounds
 from coresift.cluster.sample import cell_sample, sample_size, scaled_bounds
 from coresift.dispatch.settings import UNASKED_BYTES
-from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space, centres
+from coresift.kernels.distance import Metric, MetricSpace, Points, centres
 from coresift.kernels.distance.centres import Arcs, Offer
-from coresift.kernels.distance.host import Ground, members, transport
-from coresift.kernels.hardware import Cpu, Crew
+from coresift.kernels.distance.host import DevicePoints, members, transport
+from coresift.kernels.hardware import Cpu, ThreadPool
 from coresift.kernels.memory import require
+from coresift.kernels.types import F64Array, I64Array
 
 FIRST_SLACK, WARM_SLACK, LEAST_SLACK = 0.5, 0.2, 1e-3  # of the mean cost
 SLACK_GROWTH, SLACK_MARGIN = 3.0, 1.5
@@ -44,12 +45,12 @@ _NO_ARCS = Arcs(np.empty(0, np.uint32), np.empty(0), np.empty(0, np.uint32), np.
 class Instance(NamedTuple):
     """Rows on the host. A row may be split if it stands for several, which `counts` then says."""
 
-    space: Space
-    cloud: Cloud
+    space: MetricSpace
+    cloud: Points
     objective: str
-    weights: Reals
+    weights: F64Array
     bounds: Bounds
-    counts: Reals | None = None
+    counts: F64Array | None = None
     memory_limit: int | None = None
     """For one search on the host."""
 
@@ -79,8 +80,8 @@ def search_bytes(n: int, k: int, columns: int, row_bytes: int, arcs: int = 0) ->
 class Centres(NamedTuple):
     """Some rows of a cloud on the host: of the instance's own, if they are medoids."""
 
-    cloud: Cloud
-    among: Indices
+    cloud: Points
+    among: I64Array
 
     def alone(self) -> "Centres":
         """Return them without the cloud's other rows."""
@@ -90,12 +91,12 @@ class Centres(NamedTuple):
 class Assignment(NamedTuple):
     """Entries: a share of a row in a cluster, at a cost for each unit of its weight."""
 
-    rows: Indices
-    clusters: Indices
-    shares: Reals
-    costs: Reals
+    rows: I64Array
+    clusters: I64Array
+    shares: F64Array
+    costs: F64Array
 
-    def labels(self, n: int) -> Indices:
+    def labels(self, n: int) -> I64Array:
         """Return each row's cluster of the largest share."""
         labels, split = np.empty(n, np.int64), np.flatnonzero(self.shares < 1)
         labels[self.rows] = self.clusters
@@ -107,8 +108,10 @@ class Assignment(NamedTuple):
 class Assigner:
     """It keeps its prices from one set of centres to the next."""
 
-    def __init__(self, instance: Instance, ground: Ground, crew: Crew, prices: Reals | None = None) -> None:
-        self.instance, self._ground, self._crew, bounds = instance, ground, crew, instance.bounds
+    def __init__(
+        self, instance: Instance, ground: DevicePoints, thread_pool: ThreadPool, prices: F64Array | None = None
+    ) -> None:
+        self.instance, self._ground, self._thread_pool, bounds = instance, ground, thread_pool, instance.bounds
         self.supplies = np.ones(len(ground)) if instance.counts is None else instance.counts
         self.lowest, self.highest = bounds.fewest, bounds.most
         if bounds.demands is not None and bounds.capacities is not None:
@@ -136,19 +139,19 @@ class Assigner:
         if needed > min(UNASKED_BYTES, self.instance.memory_limit or UNASKED_BYTES):
             require(needed, self._free_bytes, f"assigning {len(self._ground):,} rows to {self.instance.k:,} centres")
 
-    def _arcs(self, at: Centres, prices: Reals, slack: float, limit: float = math.inf, **more: Any) -> Arcs:
+    def _arcs(self, at: Centres, prices: F64Array, slack: float, limit: float = math.inf, **more: Any) -> Arcs:
         """`more` are further fields of the `Offer`."""
         ground, hardware = self._ground, self._ground.hardware
         cloud = ground.cloud if at.cloud is self.instance.cloud else at.cloud.on(hardware)
         more.setdefault("reserve", self._reserve)
         offer = Offer(cloud, at.among, self.instance.squared, self._there, prices[:-1], slack, limit, **more)
-        return centres.twin_of(hardware).arcs(hardware, ground.space, ground.cloud, offer, self._crew)
+        return centres.get_backend(hardware).arcs(hardware, ground.space, ground.cloud, offer, self._thread_pool)
 
-    def _solve(self, net: transport.Network, prices: Reals | None, slack: float = math.inf) -> bool:
+    def _solve(self, net: transport.Network, prices: F64Array | None, slack: float = math.inf) -> bool:
         bounds = self.lowest, self.highest
-        return transport.solve(net, self.supplies, *bounds, prices, slack, self._crew, self._reserve)
+        return transport.solve(net, self.supplies, *bounds, prices, slack, self._thread_pool, self._reserve)
 
-    def nearest(self, at: Centres, prices: Reals | None = None) -> Arcs:
+    def nearest(self, at: Centres, prices: F64Array | None = None) -> Arcs:
         return self._arcs(at, np.zeros_like(self.prices) if prices is None else prices, -1.0)
 
     def _least_radius(self, at: Centres) -> float:
@@ -228,14 +231,14 @@ class Assigner:
                 cell_sample(cells, self.supplies, size, np.random.default_rng(0)), return_counts=True
             )
             sample = self.sampled(rows, counts, instance.cloud.take(rows))
-            ground = Ground((instance.space, sample.cloud), self._ground.hardware)
-            self._sample = Assigner(sample, ground, self._crew)
+            ground = DevicePoints((instance.space, sample.cloud), self._ground.hardware)
+            self._sample = Assigner(sample, ground, self._thread_pool)
         given = instance.space.metric == Metric.GIVEN  # then a centre is a column of the sample's rows
         self._sample._slack = math.inf
         self._sample._cheapest(Centres(self._sample.instance.cloud, at.among) if given else at.alone(), math.inf)
         self.prices[:] = self._sample.prices
 
-    def sampled(self, rows: Indices, counts: Indices, cloud: Cloud) -> Instance:
+    def sampled(self, rows: I64Array, counts: I64Array, cloud: Points) -> Instance:
         """Return the instance of some rows, which are in `cloud`. Each draw stands for an equal share of the supply."""
         bounds = scaled_bounds(self.lowest, self.highest, float(self.supplies.sum()), int(counts.sum()))
         weights = self.instance.weights[rows] / self.supplies[rows] * counts
@@ -268,6 +271,6 @@ class Assigner:
             or 1.0
         )
 
-    def costs_of(self, at: Centres, rows: Indices, clusters: Indices) -> Reals:
+    def costs_of(self, at: Centres, rows: I64Array, clusters: I64Array) -> F64Array:
         distances = members.paired(self.instance.space, self.instance.cloud, rows, at.cloud, at.among[clusters])
         return distances**2 if self.instance.squared else distances

@@ -6,20 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from coresift import arrays, points
 from coresift.cluster import coreset
 from coresift.cluster.assignment import Instance
 from coresift.cluster.bounds import as_bounds
 from coresift.cluster.estimator import Clusterer, Seed, as_weights, by_rows, restarts
 from coresift.cluster.search import Effort, solve
+from coresift.data import arrays, points
+from coresift.data.ids import to_host
 from coresift.dispatch import load
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.ids import to_host
-from coresift.kernels.distance import Cloud, Indices, Reals
-from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance import Points
+from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.hardware import Cpu
-from coresift.select.diverse.rows import Rows, as_rows, on_one_device
+from coresift.kernels.types import F64Array, I64Array
+from coresift.select.diverse.rows import MetricRows, as_rows, on_one_device
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -31,23 +32,23 @@ DEMAND_BYTES = 40  # for each row, while the bounds are checked
 QUERY_BYTES, MOST_QUERIES = 128, 2**20  # for each row that `predict` takes at once
 
 
-def _degrees(directions: Reals, longitude_first: bool) -> Reals:
+def _degrees(directions: F64Array, longitude_first: bool) -> F64Array:
     x, y, z = directions.T
     latitudes, longitudes = np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
     return np.column_stack([longitudes, latitudes] if longitude_first else [latitudes, longitudes])
 
 
-def _rows_at(table: Any, places: Indices, settings: Settings) -> NDArray[Any]:
+def _rows_at(table: Any, places: I64Array, settings: Settings) -> NDArray[Any]:
     if arrays.is_dask(table):
         return np.asarray(load(settings, table[places]))
     if arrays.is_sparse(table):
         return np.asarray(table.tocsr()[places].toarray())
     return (
-        np.asarray(table[places]) if isinstance(table, np.ndarray) else points.values_at(Cloud.unscaled(table), places)
+        np.asarray(table[places]) if isinstance(table, np.ndarray) else points.values_at(Points.unscaled(table), places)
     )
 
 
-def _nearest(ground: Ground, run: SerialExecutor, queries: Cloud, height: int) -> NDArray[np.int32]:
+def _nearest(ground: DevicePoints, run: SerialExecutor, queries: Points, height: int) -> NDArray[np.int32]:
     labels, every = np.empty(len(queries), np.int32), range(len(ground))
     for first in range(0, len(queries), height):
         rows = slice(first, first + height)
@@ -243,12 +244,12 @@ class BalancedClustering(Clusterer):
             given = given[:, ::-1] if self._longitude_first else given
             table = table[:, ::-1] if self._longitude_first or points.latitude_first(X) is not X else table
         metric, columns, (queries, centres) = points.as_points(self.metric, X=table, cluster_centers_=given)
-        held = queries.bytes_to_reach(Cpu()) if isinstance(queries, Cloud) and queries.card is None else 0
+        held = queries.bytes_to_reach(Cpu()) if isinstance(queries, Points) and queries.device_id is None else 0
         settings.require(held + 8 * len(queries), f"the labels of {len(queries):,} rows")
         height = int(np.clip((settings.memory_limit or np.inf) / (8 * QUERY_BYTES), 1, MOST_QUERIES))
         space, labels = points.enclose(metric, columns, [queries, centres], settings), []
-        for cut in [slice(None)] if isinstance(queries, Cloud) else queries.cuts():
-            own = queries if isinstance(queries, Cloud) else load(settings, queries.take(cut).delayed())
-            with Rows(space, own).opened(settings, len(own) * len(centres)) as run:
-                labels.append(on_one_device(run, Rows(space, centres), 1, _nearest, queries=own, height=height))
+        for cut in [slice(None)] if isinstance(queries, Points) else queries.cuts():
+            own = queries if isinstance(queries, Points) else load(settings, queries.take(cut).delayed())
+            with MetricRows(space, own).opened(settings, len(own) * len(centres)) as run:
+                labels.append(on_one_device(run, MetricRows(space, centres), 1, _nearest, queries=own, height=height))
         return np.concatenate(labels)

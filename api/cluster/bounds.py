@@ -5,20 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coresift import arrays, labels
-from coresift.kernels.distance import Reals
+from coresift.data import arrays, labels
+from coresift.kernels.types import F64Array
 
 ROUNDING = 1e-12  # by which a load may pass its capacity: three demands of 0.1 fit 0.3
 
 
 class Bounds(NamedTuple):
-    fewest: Reals
-    most: Reals
-    capacities: Reals | None = None
-    demands: Reals | None = None
+    fewest: F64Array
+    most: F64Array
+    capacities: F64Array | None = None
+    demands: F64Array | None = None
 
 
-def _for_each(value: Any, name: str, k: int, whole: bool) -> Reals:
+def _for_each(value: Any, name: str, k: int, whole: bool) -> F64Array:
     """A mapping, or a Series whose index is the clusters' numbers, goes by those."""
     if isinstance(value, bool | str):
         raise TypeError(f"{name} must be a number, or one for each cluster, not {value!r}")
@@ -32,13 +32,13 @@ def _for_each(value: Any, name: str, k: int, whole: bool) -> Reals:
     return values
 
 
-def _sum(values: Reals, noun: str) -> str:
+def _sum(values: F64Array, noun: str) -> str:
     if values.min() == values.max():
         return f"{len(values):,} clusters × {values[0]:,.12g}"
     return f"the {len(values):,} {noun} add up to {values.sum():,.12g}, which is"
 
 
-def _loads(capacity: Any, demand: Any, n: int, k: int) -> tuple[Reals, Reals]:
+def _loads(capacity: Any, demand: Any, n: int, k: int) -> tuple[F64Array, F64Array]:
     capacities = _for_each(capacity, "capacity", k, False)
     demands = np.ones(n) if demand is None else arrays.as_column(demand, "demand", n, "row")
     if demands.max() > capacities.max() * (1 + ROUNDING):

@@ -19,14 +19,15 @@ from coresift.cluster.lanes import Lanes
 from coresift.cluster.packer import Packer
 from coresift.cluster.quotas import are_alike, refined
 from coresift.cluster.search import Effort, Solution, as_centres, cost_of, solve
+from coresift.data.points import Chunked, RowData, on_host
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Deferred, Portion, SerialExecutor
-from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space, Stops
-from coresift.kernels.distance.host import Ground, members
+from coresift.dispatch.verbs import DaskPartition, SentPartition, SerialExecutor
+from coresift.kernels.distance import Metric, MetricSpace, Points, Stops
+from coresift.kernels.distance.host import DevicePoints, members
 from coresift.kernels.hardware import Cpu
-from coresift.points import Chunked, Points, on_host
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select.diverse.farthest import from_start
-from coresift.select.diverse.rows import Rows
+from coresift.select.diverse.rows import MetricRows
 
 PER_CLUSTER, FEWEST_KEPT = 4, 256  # representatives of a part
 MOST_PART_ROWS = 2**19
@@ -38,10 +39,10 @@ KEPT_BYTES, KEPT_COLUMN_BYTES = 100, 16  # for a representative, and for each of
 class _Piece:
     """The rows from `first` on."""
 
-    cloud: Cloud
+    cloud: Points
     first: int
-    weights: Reals
-    demands: Reals | None
+    weights: F64Array
+    demands: F64Array | None
 
     @property
     def nbytes(self) -> int:
@@ -49,17 +50,17 @@ class _Piece:
 
 
 class _Mapped(NamedTuple):
-    places: Indices
-    points: Cloud
-    counts: Reals
-    weights: Reals
-    demands: Reals
+    places: I64Array
+    points: Points
+    counts: F64Array
+    weights: F64Array
+    demands: F64Array
 
 
 class Clustering(NamedTuple):
     solution: Solution
     """Its assignment is not of the rows."""
-    labels: Indices
+    labels: I64Array
     cost: float
 
 
@@ -68,8 +69,8 @@ def default_parts(n: int, kept: int) -> int:
 
 
 def _representatives(
-    ground: Ground, run: SerialExecutor, weights: Reals, size: int, objective: str, rng: np.random.Generator
-) -> Indices:
+    ground: DevicePoints, run: SerialExecutor, weights: F64Array, size: int, objective: str, rng: np.random.Generator
+) -> I64Array:
     """For sums: most at random, and the rest by their cost to those, so that far rows have their own."""
     n = len(ground)
     if size >= n:
@@ -84,19 +85,25 @@ def _representatives(
     return np.sort(np.argpartition(clocks, size - 1)[:size])
 
 
-def _ground(space: Space, cloud: Cloud, run: SerialExecutor, memory_limit: int | None) -> Ground:
+def _ground(space: MetricSpace, cloud: Points, run: SerialExecutor, memory_limit: int | None) -> DevicePoints:
     """`memory_limit` is the task's share of the host's memory, in which its rows are counted already."""
     hardware = Cpu(memory_limit) if run.device.gpu is None else run.device.open()
-    return Ground((space, Cloud(cloud.rows, cloud.scale)), hardware)
+    return DevicePoints((space, Points(cloud.rows, cloud.scale)), hardware)
 
 
 def _map(
-    piece: _Piece, run: SerialExecutor, space: Space, objective: str, size: int, seed: int, memory_limit: int | None
+    piece: _Piece,
+    run: SerialExecutor,
+    space: MetricSpace,
+    objective: str,
+    size: int,
+    seed: int,
+    memory_limit: int | None,
 ) -> _Mapped:
-    cloud, crew = on_host(piece.cloud), run.nested()
+    cloud, thread_pool = on_host(piece.cloud), run.nested()
     ground, rng = _ground(space, cloud, run, memory_limit), np.random.default_rng([seed, piece.first])
-    places = _representatives(ground, crew, piece.weights, size, objective, rng)
-    owners = ground.nearest(cloud, places, 1, np.inf, crew)[1][:, 0]
+    places = _representatives(ground, thread_pool, piece.weights, size, objective, rng)
+    owners = ground.nearest(cloud, places, 1, np.inf, thread_pool)[1][:, 0]
     owners[places] = np.arange(len(places))
     counts, weights, demands = (
         np.bincount(owners, each, len(places)).astype(np.float64) for each in (None, piece.weights, piece.demands)
@@ -112,12 +119,12 @@ def _map(
 def _wishes(
     piece: _Piece,
     run: SerialExecutor,
-    space: Space,
+    space: MetricSpace,
     objective: str,
     at: Centres,
-    prices: Reals,
+    prices: F64Array,
     memory_limit: int | None,
-) -> Indices:
+) -> I64Array:
     """Return how many of the part's rows pay least at each centre."""
     cloud, k = on_host(piece.cloud), len(at.among)
     instance = Instance(space, cloud, objective, np.array(piece.weights), Bounds(np.zeros(k), np.zeros(k)))
@@ -128,13 +135,13 @@ def _wishes(
 def _map_back(
     piece: _Piece,
     run: SerialExecutor,
-    space: Space,
+    space: MetricSpace,
     objective: str,
     at: Centres,
-    prices: Reals,
-    quotas: dict[int, Reals],
+    prices: F64Array,
+    quotas: dict[int, F64Array],
     memory_limit: int | None,
-) -> tuple[Indices, float]:
+) -> tuple[I64Array, float]:
     """`quotas` are by the parts' first rows."""
     cloud, own = on_host(piece.cloud), quotas[piece.first]
     taking = np.flatnonzero(own)
@@ -146,24 +153,24 @@ def _map_back(
     return taking[found.labels(len(cloud))].astype(np.int32), cost_of(instance, found)
 
 
-def _piece(points: Points, cut: slice, weights: Reals, demands: Reals | None) -> Sized:
+def _piece(points: RowData, cut: slice, weights: F64Array, demands: F64Array | None) -> Sized:
     own, rest = points.take(cut), (cut.start, weights[cut], None if demands is None else demands[cut])
-    if isinstance(own, Cloud):
-        return Portion(functools.partial(_Piece, own, *rest), len(own))
+    if isinstance(own, Points):
+        return SentPartition(functools.partial(_Piece, own, *rest), len(own))
     import dask
 
-    return Deferred(dask.delayed(_Piece)(own.delayed(), *rest), len(own))
+    return DaskPartition(dask.delayed(_Piece)(own.delayed(), *rest), len(own))
 
 
 def _summary(
-    lanes: Lanes, rows: Rows, pieces: list[Sized], objective: str, bounds: Bounds, **options: Any
-) -> tuple[Instance, Indices, Indices]:
+    lanes: Lanes, rows: MetricRows, pieces: list[Sized], objective: str, bounds: Bounds, **options: Any
+) -> tuple[Instance, I64Array, I64Array]:
     """Return the representatives' instance, their places among the rows, and their parts."""
     mapped = lanes.map(_map, pieces, space=rows.space, objective=objective, **options)
     places, counts, weights, demands = (
         np.concatenate([getattr(each, name) for each in mapped]) for name in ("places", "counts", "weights", "demands")
     )
-    cloud = Cloud(
+    cloud = Points(
         np.vstack([each.points.rows for each in mapped]), np.concatenate([each.points.scale for each in mapped])
     )
     own = bounds if bounds.demands is None else bounds._replace(demands=demands)
@@ -176,22 +183,24 @@ def _pack(
     run: SerialExecutor,
     instance: Instance,
     at: Centres,
-    prices: Reals,
+    prices: F64Array,
     seed: int,
     memory_limit: int | None,
-) -> tuple[Indices, float] | None:
+) -> tuple[I64Array, float] | None:
     ground = _ground(instance.space, instance.cloud, run, memory_limit)
     packer = Packer(instance._replace(memory_limit=memory_limit), ground, run, prices)
     found = packer.packed(at, np.random.default_rng(seed))
     return found and (found.clusters, cost_of(instance, found))
 
 
-def _memory(rows: Rows, cuts: list[slice], size: int, k: int, packed: bool, settings: Settings) -> tuple[int, int]:
+def _memory(
+    rows: MetricRows, cuts: list[slice], size: int, k: int, packed: bool, settings: Settings
+) -> tuple[int, int]:
     """Return the bytes that this process holds throughout, and those that a part usually takes; or refuse the job."""
     n, columns, longest = rows.n, len(rows.space.centre), max(cut.stop - cut.start for cut in cuts)
     kept = min(size * len(cuts), n) * (KEPT_BYTES + KEPT_COLUMN_BYTES * columns)
     part_bytes = rows.nbytes * longest // n
-    held = LABEL_BYTES * n + kept + (rows.points.bytes_to_reach(Cpu()) if isinstance(rows.points, Cloud) else 0)
+    held = LABEL_BYTES * n + kept + (rows.points.bytes_to_reach(Cpu()) if isinstance(rows.points, Points) else 0)
     least = search_bytes(longest, k, columns, part_bytes) + min(size, longest) * 2 * KEPT_COLUMN_BYTES * columns
     least += part_bytes if isinstance(rows.points, Chunked) else 0
     if settings.client is None:
@@ -203,9 +212,9 @@ def _memory(rows: Rows, cuts: list[slice], size: int, k: int, packed: bool, sett
 
 
 def two_rounds(
-    rows: Rows,
+    rows: MetricRows,
     objective: str,
-    weights: Reals,
+    weights: F64Array,
     bounds: Bounds,
     parts: int | None,
     size: int | None,

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import validate_data
 
-from coresift import arrays, labels
+from coresift.data import arrays, labels
 from coresift.dispatch.settings import current, positive_integer
-from coresift.kernels.distance import Reals
+from coresift.kernels.types import F64Array
 from coresift.select.diverse.rows import after_options
 from coresift.select.result import by_index, row_index
 
@@ -52,7 +52,7 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         validate_data(self, np.broadcast_to(0.0, (1, table.shape[1])), reset=reset, skip_check_array=True)
         return table
 
-    def _checked_centres(self, given: Any, name: str, columns: int) -> Reals:
+    def _checked_centres(self, given: Any, name: str, columns: int) -> F64Array:
         """Return a copy of centres that come from the user, or that the user may have changed since the fit."""
         fitted = [str(column) for column in getattr(self, "feature_names_in_", [])]
         arrays.refuse_reordered(fitted, arrays.column_names(given), f"X and {name}")
@@ -81,7 +81,7 @@ def by_rows(values: Any, name: str, X: Any, n: int) -> Any:
     return by_index(values, row_index(X), name, "row of X")
 
 
-def as_weights(sample_weight: Any, X: Any, n: int) -> Reals:
+def as_weights(sample_weight: Any, X: Any, n: int) -> F64Array:
     if sample_weight is None:
         return np.broadcast_to(1.0, n)
     current().require(8 * n, "a copy of sample_weight")

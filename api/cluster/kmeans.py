@@ -9,14 +9,16 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from coresift import arrays, points
-from coresift.cluster import lloyd, starts
+from coresift.cluster import starts
 from coresift.cluster.estimator import Clusterer, Seed, as_weights, restarts
+from coresift.data import arrays, points
+from coresift.data.points import RowData
 from coresift.dispatch.settings import Settings, current, positive_integer
-from coresift.kernels.distance import Cloud, Metric, Reals, Space
+from coresift.kernels.distance import Metric, MetricSpace, Points
 from coresift.kernels.hardware import Cpu
-from coresift.points import Points
-from coresift.select.diverse.rows import Rows
+from coresift.kernels.types import F64Array
+from coresift.neighbors import lloyd
+from coresift.select.diverse.rows import MetricRows
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -27,9 +29,9 @@ TYPICAL_STEPS = 50
 PROBES_PER_CLUSTER = 64  # so many labels mostly show that no cluster is empty
 
 
-def _space(table: Any, centres: Reals | None, settings: Settings) -> tuple[Space, Points]:
+def _space(table: Any, centres: F64Array | None, settings: Settings) -> tuple[MetricSpace, RowData]:
     _, columns, (rows,) = points.as_points("sqeuclidean", X=table)
-    given = [] if centres is None else [Cloud.unscaled(centres)]
+    given = [] if centres is None else [Points.unscaled(centres)]
     return points.enclose(Metric.SQEUCLIDEAN, columns, [rows, *given], settings), rows
 
 
@@ -87,7 +89,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
         self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
         self.max_iter, self.tol, self.random_state = max_iter, tol, random_state
 
-    def _given_centres(self, k: int, columns: int) -> Reals | None:
+    def _given_centres(self, k: int, columns: int) -> F64Array | None:
         if isinstance(self.init, str):
             arrays.choice(self.init, "init", INITS)
             return None
@@ -129,7 +131,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
                 if given is not None:
                     first = given
                 elif init == "k-means++":
-                    cloud = Rows(space, rows).cloud(settings)
+                    cloud = MetricRows(space, rows).cloud(settings)
                     places = starts.plus_plus_places(space, cloud, weights, k, int(rng.integers(2**63)), settings)
                     first = points.values_at(cloud, places)
                 else:
@@ -177,12 +179,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
             run.assign(centres)
             return -float(run.cost())
 
-    def transform(self, X: Any) -> Reals:
+    def transform(self, X: Any) -> F64Array:
         """Return each row's distance to each centre, computed on the device that holds `X`."""
         check_is_fitted(self)
         table = arrays.as_table(self._table(X, reset=False), "X", on_card=True)
         centres = self._checked_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
         cloud = points.encode(table, Metric.EUCLIDEAN, "X")
-        needed = 8 * len(cloud) * (len(centres) + 2) + (cloud.bytes_to_reach(Cpu()) if cloud.card is None else 0)
+        needed = 8 * len(cloud) * (len(centres) + 2) + (cloud.bytes_to_reach(Cpu()) if cloud.device_id is None else 0)
         current().require(needed, "the distances to all centres")
         return points.distances_from(centres, Metric.EUCLIDEAN, cloud).T

@@ -6,15 +6,15 @@ import numpy as np
 
 from coresift.cluster.assignment import ALL_ARCS, Assigner, Assignment, Centres
 from coresift.cluster.bounds import ROUNDING, Bounds
-from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.distance.host import packing
+from coresift.kernels.types import F64Array, I64Array
 
 MOVABLE_PER_CLUSTER, FEWEST_MOVABLE, MOST_COSTS, OPTIONS = 32, 512, 2**24, 6
 COST_BYTES = 40  # for each movable row at each centre
 PACKING_ROUNDS, PACKING_PATIENCE = 25, 8
 
 
-def _holds(labels: Indices, limits: packing.Bounds, demands: Reals) -> bool:
+def _holds(labels: I64Array, limits: packing.Bounds, demands: F64Array) -> bool:
     loads, sizes = (np.bincount(labels, each, len(limits.most)) for each in (demands, None))
     fits = loads <= limits.capacities * (1 + ROUNDING / 2)
     return bool((fits & (limits.fewest <= sizes) & (sizes <= limits.most)).all())
@@ -25,7 +25,7 @@ class Packer(Assigner):
     searches = misses = 0
     """How many runs of `PACKING_ROUNDS` it has made, and how many of them found no packing."""
 
-    def _movable(self, relaxed: Assignment, count: int, rng: np.random.Generator) -> Indices:
+    def _movable(self, relaxed: Assignment, count: int, rng: np.random.Generator) -> I64Array:
         """Return the split rows, then those that pay least more elsewhere, and some at random."""
         arcs, n = self._last, len(self._ground)
         rows, regrets = arcs.other_rows, np.full(n, np.inf)
@@ -39,8 +39,8 @@ class Packer(Assigner):
         return np.sort(np.lexsort((rng.random(n), regrets))[:count])
 
     def _searched(
-        self, at: Centres, labels: Indices, rows: Indices, limits: packing.Bounds, demands: Reals
-    ) -> Indices | None:
+        self, at: Centres, labels: I64Array, rows: I64Array, limits: packing.Bounds, demands: F64Array
+    ) -> I64Array | None:
         k, by_radius = self.instance.k, self.instance.objective == "kcenter"
         self._reserve(len(self._last.other_rows), COST_BYTES * len(rows) * k)
         costs = self.costs_of(at, np.repeat(rows, k), np.tile(np.arange(k), len(rows))).reshape(-1, k)
@@ -61,7 +61,7 @@ class Packer(Assigner):
         )
         for _ in range(PACKING_PATIENCE):
             packing.search(board, limits, PACKING_ROUNDS, *lists, best, record)
-            self._crew.tick(0)
+            self._thread_pool.tick(0)
             self.searches += 1
             if record[0] < np.inf:
                 (labels := labels.copy())[rows] = best
@@ -88,13 +88,13 @@ class Packer(Assigner):
             valid = first if valid is None and _holds(first, limits, demands) else valid
         return None if valid is None else self._whole(at, valid)
 
-    def _whole(self, at: Centres, labels: Indices) -> Assignment:
+    def _whole(self, at: Centres, labels: I64Array) -> Assignment:
         rows = np.arange(len(labels))
         return Assignment(rows, labels, np.ones(len(rows)), self.costs_of(at, rows, labels))
 
     def _first_labels(
-        self, at: Centres, relaxed: Assignment, limits: packing.Bounds, demands: Reals
-    ) -> Iterator[Indices]:
+        self, at: Centres, relaxed: Assignment, limits: packing.Bounds, demands: F64Array
+    ) -> Iterator[I64Array]:
         """Yield the rounded relaxation and the best under the counts alone; then packings that ignore the costs."""
         n, k = len(self._ground), self.instance.k
         sizes = np.bincount(rounded := relaxed.labels(n), minlength=k)
@@ -102,7 +102,7 @@ class Packer(Assigner):
             yield rounded
         if self._by_count is None:
             by_count = self.instance._replace(bounds=Bounds(limits.fewest, limits.most))
-            self._by_count = Assigner(by_count, self._ground, self._crew)
+            self._by_count = Assigner(by_count, self._ground, self._thread_pool)
         yield self._by_count.relaxed(at).labels(n)
         if not few_off:
             yield rounded

@@ -9,18 +9,18 @@ import numpy as np
 import scipy.optimize
 import scipy.sparse
 
-from coresift.kernels.distance import Reals
+from coresift.kernels.types import F64Array
 
 SCALINGS, TRACE = 100, 1e-3
 ALIKE = 0.8
 
 
-def are_alike(quotas: Reals) -> bool:
+def are_alike(quotas: F64Array) -> bool:
     """Whether most parts give to most clusters. Parts that are regions have good quotas already, and poor prices."""
     return len(quotas) > 1 and bool((quotas > 0).mean() > ALIKE)
 
 
-def refined(quotas: Reals, wishes: Reals) -> Reals:
+def refined(quotas: F64Array, wishes: F64Array) -> F64Array:
     """Both have a row for each part. The answer is whole, and zero where both are."""
     goal = wishes + TRACE * quotas
     for _ in range(SCALINGS):

@@ -9,15 +9,16 @@ from coresift.cluster.lanes import Lanes
 from coresift.cluster.packer import Packer
 from coresift.cluster.sample import cell_sample, include_centres, sample_size
 from coresift.cluster.starts import plus_plus
+from coresift.data.points import on_host, values_at
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import TIE, Cloud, Indices, Metric, Reals, Stops
-from coresift.kernels.distance.host import BLOCK, ROW_BYTES, Ground, medoids, members
+from coresift.kernels.distance import TIE, Metric, Points, Stops
+from coresift.kernels.distance.host import BLOCK, ROW_BYTES, DevicePoints, medoids, members
 from coresift.kernels.hardware import Cpu, Hardware
-from coresift.points import on_host, values_at
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select.diverse.farthest import from_start
-from coresift.select.diverse.rows import Rows
+from coresift.select.diverse.rows import MetricRows
 
 MATRIX_ROWS = 1500  # the searches without bounds run on the distances among so many
 MOST_PASSES = 20
@@ -39,11 +40,11 @@ class Effort(NamedTuple):
 
 class Solution(NamedTuple):
     cost: float
-    centres: Reals | None
+    centres: F64Array | None
     """Means, in the space of the cloud."""
-    medoids: Indices | None
+    medoids: I64Array | None
     assignment: Assignment
-    prices: Reals
+    prices: F64Array
     steps: int
 
 
@@ -53,18 +54,18 @@ def cost_of(instance: Instance, found: Assignment) -> float:
     return float((found.costs * found.shares * instance.weights[found.rows]).sum())
 
 
-def as_centres(means: Reals) -> Centres:
-    return Centres(Cloud.unscaled(means), np.arange(len(means)))
+def as_centres(means: F64Array) -> Centres:
+    return Centres(Points.unscaled(means), np.arange(len(means)))
 
 
 class _Search:
     def __init__(
-        self, instance: Instance, ground: Ground, run: SerialExecutor, effort: Effort, rng: np.random.Generator
+        self, instance: Instance, ground: DevicePoints, run: SerialExecutor, effort: Effort, rng: np.random.Generator
     ) -> None:
         self._instance, self._ground, self._run, self._effort = instance, ground, run, effort
         self._rng, self._assigner = rng, Packer(instance, ground, run)
 
-    def _free_medoids(self) -> Indices:
+    def _free_medoids(self) -> I64Array:
         """Ignore the bounds: swap search for k-median, and search on the radius for k-center, on a sample if need
         be."""
         instance, ground, rng, n, k = self._instance, self._ground, self._rng, len(self._ground), self._instance.k
@@ -95,7 +96,7 @@ class _Search:
             self._run.tick(0)
         return sample[picks]
 
-    def _start(self) -> Indices:
+    def _start(self) -> I64Array:
         instance, bounds = self._instance, self._instance.bounds
         if instance.objective == "kmeans":
             places = plus_plus(
@@ -110,7 +111,7 @@ class _Search:
             places = places[np.argsort(drawn, kind="stable")][np.argsort(np.argsort(room, kind="stable"))]
         return places
 
-    def _at(self, places: Indices) -> Centres:
+    def _at(self, places: I64Array) -> Centres:
         cloud = self._instance.cloud
         return as_centres(values_at(cloud, places)) if self._instance.objective == "kmeans" else Centres(cloud, places)
 
@@ -177,7 +178,7 @@ class _Search:
             self._run.tick(0)
         return best
 
-    def _thinned(self, places: Indices) -> tuple[Indices, Instance] | None:
+    def _thinned(self, places: I64Array) -> tuple[I64Array, Instance] | None:
         """Return some rows, `places` among them, and their instance; or None if rows are few, or those centres fit."""
         instance, assigner = self._instance, self._assigner
         if not (size := sample_size(len(self._ground), instance.k)):
@@ -189,22 +190,24 @@ class _Search:
         draws = cell_sample(cells, assigner.supplies, size, self._rng)
         include_centres(draws, cells, places, self._rng)
         rows, counts = np.unique(draws, return_counts=True)
-        return rows, assigner.sampled(rows, counts, cast(Cloud, Rows(instance.space, instance.cloud).take(rows).points))
+        return rows, assigner.sampled(
+            rows, counts, cast(Points, MetricRows(instance.space, instance.cloud).take(rows).points)
+        )
 
-    def _warmed(self, places: Indices) -> Centres:
+    def _warmed(self, places: I64Array) -> Centres:
         """Take the first, long steps on a sample. Its prices then leave few rows in doubt."""
         if (sample := self._thinned(places)) is None:
             return self._at(places)
         rows, instance = sample
         effort = self._effort._replace(tolerance=max(self._effort.tolerance, SAMPLE_TOLERANCE))
-        ground = Ground((instance.space, instance.cloud), self._ground.hardware)
+        ground = DevicePoints((instance.space, instance.cloud), self._ground.hardware)
         search = _Search(instance, ground, self._run, effort, self._rng)
         found = search._descend(search._warmed(np.searchsorted(rows, places)), whole=False)
         assert found is not None
         self._assigner = Packer(self._instance, self._ground, self._run, found.prices)
         return centres_of(instance, found) if found.medoids is None else self._at(rows[found.medoids])
 
-    def _from(self, places: Indices) -> Solution | None:
+    def _from(self, places: I64Array) -> Solution | None:
         found = self._descend(self._warmed(places), whole=False)
         if found is None or self._instance.bounds.demands is None or self._instance.counts is not None:
             return found
@@ -247,12 +250,16 @@ def centres_of(instance: Instance, found: Solution) -> Centres:
     )
 
 
-def _prepared(instance: Instance, hardware: Hardware) -> tuple[Instance, Ground]:
-    return instance, Ground((instance.space, instance.cloud), hardware)
+def _prepared(instance: Instance, hardware: Hardware) -> tuple[Instance, DevicePoints]:
+    return instance, DevicePoints((instance.space, instance.cloud), hardware)
 
 
 def _restart(
-    numbers: list[int], run: SerialExecutor, given: tuple[Instance, Ground], effort: Effort, memory_limit: int | None
+    numbers: list[int],
+    run: SerialExecutor,
+    given: tuple[Instance, DevicePoints],
+    effort: Effort,
+    memory_limit: int | None,
 ) -> Solution | None:
     instance, rng = given[0]._replace(memory_limit=memory_limit), np.random.default_rng([effort.seed, *numbers])
     found = _Search(instance, given[1], run, effort, rng).solution()

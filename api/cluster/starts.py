@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from coresift.cluster.lloyd import Lloyd, blocks, centres_bytes, opened
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import TIE, Cloud, Indices, Reals, Space
-from coresift.kernels.distance.host import Ground, members
-from coresift.kernels.hardware import Crew
+from coresift.kernels.distance import TIE, MetricSpace, Points
+from coresift.kernels.distance.host import DevicePoints, members
+from coresift.kernels.hardware import ThreadPool
+from coresift.kernels.types import F64Array, I64Array
+from coresift.neighbors.lloyd import Lloyd, blocks, centres_bytes, opened
 
 ROUNDS, OVERSAMPLING = 3, 2  # of k-means‖: more of either gains little (Bahmani et al., VLDB 2012)
 POLISH_STEPS = 10
@@ -27,13 +28,15 @@ def extra_bytes(init: str | None, n: int, columns: int, k: int) -> int:
     return centres_bytes(min(ROUNDS * OVERSAMPLING * k, n), columns) if init == "k-means||" else 0
 
 
-def _drawn(weights: Reals, count: int, rng: np.random.Generator) -> Indices:
+def _drawn(weights: F64Array, count: int, rng: np.random.Generator) -> I64Array:
     totals = np.cumsum(weights)
-    places: Indices = np.searchsorted(totals, rng.random(count) * totals[-1], "right")
+    places: I64Array = np.searchsorted(totals, rng.random(count) * totals[-1], "right")
     return places.clip(max=np.searchsorted(totals, totals[-1]))
 
 
-def plus_plus(ground: Ground, crew: Crew, weights: Reals, k: int, squared: bool, seed: int) -> Indices:
+def plus_plus(
+    ground: DevicePoints, thread_pool: ThreadPool, weights: F64Array, k: int, squared: bool, seed: int
+) -> I64Array:
     """Draw each centre in proportion to the rows' costs, the best of a few tries (Arthur and Vassilvitskii, SODA 2007).
 
     Return distinct places. The cost is the distance, or its square.
@@ -55,29 +58,33 @@ def plus_plus(ground: Ground, crew: Crew, weights: Reals, k: int, squared: bool,
             every if isinstance(every, np.ndarray) else range(len(ground)),
         )
         costs = ground.hardware.download(
-            ground.twin.pairs(ground.hardware, *ground.space[:2], own, ground.cloud, among, crew)
+            ground.twin.pairs(ground.hardware, *ground.space[:2], own, ground.cloud, among, thread_pool)
         )
         members.potentials(costs, squared, nearest, weights, sums := np.empty(len(tries)))
         best = int(np.argmax(sums <= sums.min() * (1 + TIE)))
         nearest[:] = costs[best]
         del costs, chances
         picks.append(int(tries[best]))
-        crew.tick(0)
+        thread_pool.tick(0)
     return np.array(picks)
 
 
-def _plus_plus(_: tuple[()], run: SerialExecutor, rows: tuple[Space, Cloud, Reals], k: int, seed: int) -> Indices:
-    return plus_plus(Ground(rows[:2], run.device.open()), run, rows[2], k, False, seed)
+def _plus_plus(
+    _: tuple[()], run: SerialExecutor, rows: tuple[MetricSpace, Points, F64Array], k: int, seed: int
+) -> I64Array:
+    return plus_plus(DevicePoints(rows[:2], run.device.open()), run, rows[2], k, False, seed)
 
 
-def plus_plus_places(space: Space, cloud: Cloud, weights: Reals, k: int, seed: int, settings: Settings) -> Indices:
+def plus_plus_places(
+    space: MetricSpace, cloud: Points, weights: F64Array, k: int, seed: int, settings: Settings
+) -> I64Array:
     """`plus_plus` on one device, in a space of squared distances."""
     seconds = len(cloud) * k * (2 + math.log(k)) * (cloud.width + 40) * 1e-10
-    with executor(settings, seconds, cloud.nbytes + 200 * len(cloud), ("distance",), cloud.card) as run:
+    with executor(settings, seconds, cloud.nbytes + 200 * len(cloud), ("distance",), cloud.device_id) as run:
         return run.each(_plus_plus, [()], rows=run.replicate((space, cloud, weights)), k=k, seed=seed)[0]
 
 
-def at_random(lloyd: Lloyd, k: int, rng: np.random.Generator) -> Reals:
+def at_random(lloyd: Lloyd, k: int, rng: np.random.Generator) -> F64Array:
     """Draw distinct rows by weight."""
     with np.errstate(divide="ignore"):
         clocks = rng.exponential(size=len(lloyd.weights))
@@ -85,7 +92,7 @@ def at_random(lloyd: Lloyd, k: int, rng: np.random.Generator) -> Reals:
     return lloyd.rows(np.sort(np.argpartition(clocks, k - 1)[:k]))
 
 
-def in_parallel(lloyd: Lloyd, space: Space, k: int, rng: np.random.Generator, settings: Settings) -> Reals:
+def in_parallel(lloyd: Lloyd, space: MetricSpace, k: int, rng: np.random.Generator, settings: Settings) -> F64Array:
     """k-means‖: draw many rows in each of a few passes, weigh them by the rows they attract, and cluster those."""
     points, done = lloyd.rows(_drawn(lloyd.weights, 1, rng)), 0
     lloyd.assign(points)
@@ -94,7 +101,7 @@ def in_parallel(lloyd: Lloyd, space: Space, k: int, rng: np.random.Generator, se
         lloyd.assign(points, afresh=False)
     if len(points) <= k:
         return np.resize(points, (k, points.shape[1]))
-    cloud, labels, weights = Cloud.unscaled(points), lloyd.labels(), np.zeros(len(points))
+    cloud, labels, weights = Points.unscaled(points), lloyd.labels(), np.zeros(len(points))
     for rows in blocks(len(labels)):
         np.add.at(weights, labels[rows], lloyd.weights[rows])
     here = Settings("cpu", None, settings.threads, settings.memory_limit, False)

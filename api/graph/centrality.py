@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.data.graph import Graph, Weight, as_graph
 from coresift.dispatch.settings import Settings, current, flag, positive_integer
 from coresift.graph.distances import Direction, Distances, unit_for
 from coresift.graph.search import Sums
-from coresift.graph.structure import Graph, Weight, as_graph
 from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def _sums(g: Graph, vertices: Any, direction: str, compress: bool | None, settin
     if vertices is None:
         sources, repeats = np.arange(g.n_vertices, dtype=np.uint32), None
     else:
-        sources, repeats = np.unique(g._places(vertices, "vertices"), return_inverse=True)
+        sources, repeats = np.unique(g._indices(vertices, "vertices"), return_inverse=True)
     compress = None if compress is None else flag(compress, "compress")
     sums = Distances(g, direction, settings, 2 if g.directed or compress is False else 4).sums(
         sources, harmonic, compress
@@ -151,10 +151,10 @@ def closeness(
     """
     graph, wf_improved = as_graph(g, weight), flag(wf_improved, "wf_improved")
     if samples is not None:
-        from coresift.arrays import seed_of  # it loads SciPy, which an exact call does not need
+        from coresift.data.arrays import seed_of  # it loads SciPy, which an exact call does not need
 
         samples, rng = positive_integer(samples, "samples"), np.random.default_rng(seed_of(random_state))
-        places = slice(None) if vertices is None else graph._places(vertices, "vertices")
+        places = slice(None) if vertices is None else graph._indices(vertices, "vertices")
         if samples + 1 < graph.n_vertices:
             distances = Distances(graph, direction, current(device=device, client=client))
             estimate = _estimated(distances, samples, rng)
@@ -203,8 +203,8 @@ def harmonic(
     if sources is None:
         sums = _sums(graph, vertices, direction, compress, settings, harmonic=True)[HARMONIC]
     else:
-        places = slice(None) if vertices is None else graph._places(vertices, "vertices")
-        sums = Distances(graph, direction, settings).sums_over(np.unique(graph._places(sources, "sources")))[
+        places = slice(None) if vertices is None else graph._indices(vertices, "vertices")
+        sums = Distances(graph, direction, settings).sums_over(np.unique(graph._indices(sources, "sources")))[
             HARMONIC, places
         ]
     return np.asarray(sums / unit_for(graph.n_vertices) if sums.dtype == np.int64 else sums)

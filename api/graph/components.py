@@ -4,16 +4,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from coresift.data.partitions.edges import Edges
+from coresift.data.partitions.streaming import free_bytes_on, run_length
 from coresift.dispatch import executor
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.graph.passes import Passes, ignoring_weights
 from coresift.kernels import edges
-from coresift.kernels.bfs import Integers, Vertices
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
 from coresift.kernels.hardware import Cpu
-from coresift.partitioned.edges import Edges
-from coresift.partitioned.streaming import room_on, run_length
+from coresift.kernels.types import I64Array, Vertices
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -25,12 +25,14 @@ EDGES_PER_VERTEX = 4  # in each part, so that joining its forest costs little be
 
 def _roots(part: Edges, run: SerialExecutor, crowd: int) -> Vertices:
     hardware = run.device.open()
-    roots = edges.twin_of(hardware).roots(hardware, part.n, part.stored(run_length(room_on(hardware) // crowd)), run)
+    roots = edges.get_backend(hardware).roots(
+        hardware, part.n, part.stored(run_length(free_bytes_on(hardware) // crowd)), run
+    )
     run.tick(len(part))
     return roots
 
 
-def connected_components(g: Any, *, device: str | None = None, client: "Client | None" = None) -> Integers:
+def connected_components(g: Any, *, device: str | None = None, client: "Client | None" = None) -> I64Array:
     """Return the number of each vertex's component. Edges count in both directions.
 
     Components are numbered from 0, in the order of their first vertices in ``g.labels``.
@@ -59,7 +61,7 @@ def connected_components(g: Any, *, device: str | None = None, client: "Client |
     every, roots, here = np.arange(graph.n, dtype=np.uint32), forests[0], Cpu()
     if count > 1:
         links = (Arcs(every, forest, NO_WEIGHTS) for forest in forests)
-        roots = edges.twin_of(here).roots(here, graph.n, links, SerialExecutor(run.device, run.tick))
+        roots = edges.get_backend(here).roots(here, graph.n, links, SerialExecutor(run.device, run.tick))
     numbers, firsts = np.empty(graph.n, np.int64), np.flatnonzero(roots == every)
     numbers[firsts] = np.arange(len(firsts))
     return numbers.take(roots)

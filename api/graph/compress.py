@@ -9,32 +9,35 @@ from collections.abc import Callable
 
 import numpy as np
 
-from coresift.kernels.bfs import TOTAL, Adjacency, Integers, Vertices
+from coresift.kernels.bfs import TOTAL, Adjacency
 from coresift.kernels.bfs.host import blocks, rows, split, twins
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
+from coresift.kernels.types import I64Array, Vertices
 
-Solve = Callable[[Adjacency, Vertices], Integers]
+Solve = Callable[[Adjacency, Vertices], I64Array]
 
 MERGE_AGAIN = 0.6  # merged vertices can be twins in turn; a round that shrinks the graph this far earns another
 WORTH_A_COPY = 0.995  # a step that would leave more of the vertices in one piece is skipped
 
 
-def merge_twins(graph: Adjacency, sources: Vertices, solve: Solve, unit: int, crew: Crew) -> Integers:
+def merge_twins(graph: Adjacency, sources: Vertices, solve: Solve, unit: int, thread_pool: ThreadPool) -> I64Array:
     """Merge vertices with the same neighbours into one, of their joint weight.
 
     Twins are equally far from every other vertex, and no shortest path needs two of them. Only their distance to
     each other, 1 or 2, is left to add.
     """
-    found = twins.find_twins(graph.forward, np.arange(graph.n, dtype=np.uint32), np.zeros(graph.n, np.uint32), crew)
+    found = twins.find_twins(
+        graph.forward, np.arange(graph.n, dtype=np.uint32), np.zeros(graph.n, np.uint32), thread_pool
+    )
     merger = twins.merger_of(found, graph.weight)
     if len(merger.leaders) >= WORTH_A_COPY * graph.n:
         return solve(graph, sources)
     if len(merger.leaders) < MERGE_AGAIN * graph.n:
-        solve = functools.partial(merge_twins, solve=solve, unit=unit, crew=crew)
+        solve = functools.partial(merge_twins, solve=solve, unit=unit, thread_pool=thread_pool)
 
     wanted = np.zeros(len(merger.leaders), np.bool_)
     wanted[merger.merged.take(sources)] = True
-    smaller = rows.renumbered(graph, merger.leaders, merger.kept, merger.weight, crew)
+    smaller = rows.renumbered(graph, merger.leaders, merger.kept, merger.weight, thread_pool)
     merged_sums = solve(smaller, np.flatnonzero(wanted).astype(np.uint32))
 
     column = np.cumsum(wanted, dtype=np.uint32) - np.uint32(1)
@@ -48,7 +51,7 @@ def may_split(graph: Adjacency) -> bool:
     return bool(np.count_nonzero(graph.forward.degrees > 2) <= WORTH_A_COPY * graph.n)
 
 
-def split_blocks(graph: Adjacency, sources: Vertices, solve: Solve, crew: Crew) -> Integers:
+def split_blocks(graph: Adjacency, sources: Vertices, solve: Solve, thread_pool: ThreadPool) -> I64Array:
     """Split at articulation points, and search each block alone. Trees and leaves are all bridges, and need no search.
 
     Farness within a block differs from farness in the graph by a constant. Harmonic sums do not, so the result may
@@ -59,7 +62,7 @@ def split_blocks(graph: Adjacency, sources: Vertices, solve: Solve, crew: Crew) 
     if len(copies.members) > WORTH_A_COPY * graph.n and np.bincount(tree.head).max() > WORTH_A_COPY * graph.n:
         return solve(graph, sources)
 
-    apart = split.side_by_side(graph.forward, tree, copies, crew)
+    apart = split.side_by_side(graph.forward, tree, copies, thread_pool)
     needed = split.needed_copies(tree, copies, sources)
     inner = np.zeros(apart.n, np.int64)
     inner[needed] = solve(apart, needed)[TOTAL]

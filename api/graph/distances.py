@@ -7,13 +7,15 @@ from typing import Any, Literal
 
 import numpy as np
 
+from coresift.data.graph import BYTES_PER_VERTEX, Graph
 from coresift.dispatch import host_threads
 from coresift.dispatch.settings import Settings
 from coresift.graph.compress import Solve, may_split, merge_twins, split_blocks
 from coresift.graph.search import Sums, TooLongError, measure, pass_seconds, search
-from coresift.graph.structure import BYTES_PER_VERTEX, Graph
-from coresift.kernels.bfs import BATCH, Adjacency, Integers, Rows, Vertices, Weighted
+from coresift.kernels.bfs import BATCH, Adjacency, Weighted
 from coresift.kernels.bfs.host import order, rows
+from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.types import I64Array, Vertices
 
 Direction = Literal["in", "out"]
 
@@ -55,19 +57,21 @@ def hop_sums(
     harmonic: bool,
     compress: bool | None = None,
     most_seconds: float = math.inf,
-) -> Integers:
+) -> I64Array:
     """Return the sums of distinct `sources`. Without `harmonic`, the last row may be missing.
 
     If what is left after compression would take one core over `most_seconds`, raise `TooLongError`.
     """
     unit = unit_for(graph.n)
     pays = len(sources) > (THIN_PAYS_SOURCES if is_thin(graph) else COMPRESSION_PAYS_SOURCES)
-    with host_threads(settings) as crew:
-        solve: Solve = functools.partial(search, unit=unit, settings=settings, crew=crew, most_seconds=most_seconds)
+    with host_threads(settings) as thread_pool:
+        solve: Solve = functools.partial(
+            search, unit=unit, settings=settings, thread_pool=thread_pool, most_seconds=most_seconds
+        )
         if not graph.directed and (pays if compress is None else compress):
-            solve = functools.partial(merge_twins, solve=solve, unit=unit, crew=crew)
+            solve = functools.partial(merge_twins, solve=solve, unit=unit, thread_pool=thread_pool)
             if not harmonic and (compress or may_split(graph)):
-                solve = functools.partial(split_blocks, solve=solve, crew=crew)
+                solve = functools.partial(split_blocks, solve=solve, thread_pool=thread_pool)
         return solve(graph, sources)
 
 
@@ -94,8 +98,8 @@ class Distances:
         if self.has_lengths:
             _check_lengths(g)
         if g not in _adjacencies:
-            with host_threads(settings) as crew:
-                _adjacencies[g] = rows.from_edges(g.n_vertices, g._source, g._target, g.directed, crew)
+            with host_threads(settings) as thread_pool:
+                _adjacencies[g] = rows.from_edges(g.n_vertices, g._source, g._target, g.directed, thread_pool)
         self.graph = reversed_arcs(_adjacencies[g]) if self._inward else _adjacencies[g]
 
     def with_lengths(self, place: Vertices, backward: bool = False) -> Weighted:
@@ -109,7 +113,7 @@ class Distances:
             np.argsort(tails),
             np.append(0, np.cumsum(np.bincount(tails, minlength=len(place)))).view(np.uint64),
         )
-        return Weighted(Rows(offsets[:-1], offsets[1:], heads[turn]), lengths[turn])
+        return Weighted(MutableCSR(offsets[:-1], offsets[1:], heads[turn]), lengths[turn])
 
     @functools.cached_property
     def _near(self) -> Vertices:
@@ -140,10 +144,10 @@ class Distances:
         """Return each vertex's sums over some distinct others alone, by searching back from those."""
         if self.has_lengths:
             return measure(self.with_lengths(self._near, backward=True), self._near, others, self._settings, True)
-        with host_threads(self._settings) as crew:
-            return search(reversed_arcs(self.graph), others, unit_for(self.graph.n), self._settings, crew, True)
+        with host_threads(self._settings) as thread_pool:
+            return search(reversed_arcs(self.graph), others, unit_for(self.graph.n), self._settings, thread_pool, True)
 
-    def components(self, connection: Literal["weak", "strong"]) -> Integers:
+    def components(self, connection: Literal["weak", "strong"]) -> I64Array:
         """Return the number of each vertex's component."""
         if not self.graph.directed:
             return self.forest.tree.astype(np.int64)

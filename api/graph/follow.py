@@ -9,25 +9,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift import arrays
+from coresift.data import arrays
+from coresift.data.graph import Weight, is_one_label
+from coresift.data.ids import labels_at
+from coresift.data.partitions.edges import Edges
+from coresift.data.partitions.streaming import blocks, free_bytes_on, run_length
 from coresift.dispatch import executor
 from coresift.dispatch.settings import current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.graph.passes import Passes
 from coresift.graph.ranks import as_damping
-from coresift.graph.structure import Weight, is_one_label
-from coresift.ids import labels_at
 from coresift.kernels import edges
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.als import Rows, Singles
-from coresift.kernels.als.host import sparse
-from coresift.kernels.bfs import Integers, Vertices
-from coresift.kernels.edges import ENDED, NO_WEIGHTS, Lists, Pivots, Queries, Walks
+from coresift.kernels.edges import ENDED, NO_WEIGHTS, Pivots, Queries, Walks
 from coresift.kernels.edges.host import lists
 from coresift.kernels.hardware import Hardware
-from coresift.kernels.rankings import NOBODY, decoded
-from coresift.partitioned.edges import Edges
-from coresift.partitioned.streaming import blocks, room_on, run_length
+from coresift.kernels.rankings import NO_ITEM, decoded
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.sparse import CSR, CSRBlock, sorts
+from coresift.kernels.types import F32Array, I64Array, Vertices
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -45,7 +44,7 @@ VISITS_PER_LIST = 256  # so that many warps count one user's visits
 
 class _Graph(NamedTuple):
     edges: Edges
-    counts: Integers
+    counts: I64Array
 
     @property
     def nbytes(self) -> int:
@@ -57,20 +56,20 @@ class _Ground:
 
     def __init__(self, graph: _Graph, hardware: Hardware) -> None:
         self.edges, self.counts, self.hardware = *graph, hardware
-        self.allowance = Allowance(room_on(hardware))
+        self.allowance = AdaptiveSize(free_bytes_on(hardware))
         self.cut()
 
     def cut(self) -> None:
         self.room = self.allowance.size
         self.blocks = blocks(self.counts, self.room // (3 * self.edges.list_bytes))
-        self._held: tuple[Lists, Lists] | None = None
+        self._held: tuple[CSRBlock, CSRBlock] | None = None
 
-    def _ready(self, found: Lists) -> tuple[Lists, Lists]:
+    def _ready(self, found: CSRBlock) -> tuple[CSRBlock, CSRBlock]:
         rows = found.rows._replace(values=found.rows.values.copy())
         lists.accumulate(rows)
-        return found, Lists(found.first, rows.mapped(self.hardware.upload))
+        return found, CSRBlock(found.first, rows.mapped(self.hardware.upload))
 
-    def lists(self, first: int, last: int, walks: Walks) -> tuple[Lists, Lists] | None:
+    def lists(self, first: int, last: int, walks: Walks) -> tuple[CSRBlock, CSRBlock] | None:
         """Return a block's lists on the host and on the device, or None if no walk waits there."""
         size = run_length(self.room)
         if len(self.blocks) == 1:
@@ -82,7 +81,7 @@ class _Ground:
         return self._ready(self.edges.lists(first, last, "out", size))
 
 
-def _walk(ground: _Ground, walks: Walks, users: Vertices, run: SerialExecutor) -> Rows:
+def _walk(ground: _Ground, walks: Walks, users: Vertices, run: SerialExecutor) -> CSR:
     """Take all walks to their ends, and return each user with those that it follows."""
     hardware, owners, followed, turn = ground.hardware, [np.arange(len(users))], [users], 0
     while not turn or (len(ground.blocks) > 1 and hardware.download(walks.at).min() < ENDED):
@@ -91,17 +90,17 @@ def _walk(ground: _Ground, walks: Walks, users: Vertices, run: SerialExecutor) -
                 continue
             if not turn:
                 inside = np.flatnonzero((users >= first) & (users < last))
-                rows = sparse.taken(found[0].rows._replace(values=NO_WEIGHTS), users[inside].astype(np.int64) - first)
+                rows = sorts.taken(found[0].rows._replace(values=NO_WEIGHTS), users[inside].astype(np.int64) - first)
                 owners, followed = [*owners, np.repeat(inside, rows.counts)], [*followed, rows.columns]
-            edges.twin_of(hardware).advance(hardware, walks, found[1], run)
+            edges.get_backend(hardware).advance(hardware, walks, found[1], run)
             del found
             run.tick(0)
         turn += 1
-    offsets = sparse.offsets_of(keys := np.concatenate(owners).astype(np.uint32), len(users))
-    return Rows(offsets, sparse.grouped(keys, offsets, np.concatenate(followed)), NO_WEIGHTS)
+    offsets = sorts.offsets_of(keys := np.concatenate(owners).astype(np.uint32), len(users))
+    return CSR(offsets, sorts.grouped(keys, offsets, np.concatenate(followed)), NO_WEIGHTS)
 
 
-def _most_visited(ground: _Ground, users: Vertices, plan: "_Plan", run: SerialExecutor) -> Integers:
+def _most_visited(ground: _Ground, users: Vertices, plan: "_Plan", run: SerialExecutor) -> I64Array:
     hardware, count, each = ground.hardware, int(plan.bounds[1]), int(plan.bounds[-1])
     # A visit that a dead end cuts off stays with the user, who is no candidate.
     at, visits = (hardware.allocate((len(users), size), np.uint32) for size in (count, each))
@@ -113,15 +112,15 @@ def _most_visited(ground: _Ground, users: Vertices, plan: "_Plan", run: SerialEx
     totals = count / plan.damping + hardware.download(steps).sum(axis=1, dtype=np.int64)
     cuts = np.arange(0, each, VISITS_PER_LIST)
     offsets = np.append((np.arange(len(users))[:, None] * each + cuts).ravel(), len(users) * each)
-    pivots = Pivots(Rows(offsets, visits.reshape(-1), NO_WEIGHTS), 0, ground.edges.n, NO_WEIGHTS)
-    own = Rows(np.arange(len(users) + 1) * len(cuts), np.arange(len(offsets) - 1, dtype=np.uint32), NO_WEIGHTS)
-    heaps = np.full((len(users), plan.size), NOBODY)
-    edges.twin_of(hardware).matcher(hardware, pivots).offer(Queries(own, 1 / totals, barred), heaps, run)
+    pivots = Pivots(CSR(offsets, visits.reshape(-1), NO_WEIGHTS), 0, ground.edges.n, NO_WEIGHTS)
+    own = CSR(np.arange(len(users) + 1) * len(cuts), np.arange(len(offsets) - 1, dtype=np.uint32), NO_WEIGHTS)
+    heaps = np.full((len(users), plan.size), NO_ITEM)
+    edges.get_backend(hardware).matcher(hardware, pivots).offer(Queries(own, 1 / totals, barred), heaps, run)
     return heaps
 
 
 class _Plan(NamedTuple):
-    bounds: Integers
+    bounds: I64Array
     """As in `Walks`."""
     damping: float
     seed: np.uint64
@@ -132,8 +131,8 @@ class _Plan(NamedTuple):
         return int(self.bounds[1] * WALK_BYTES + self.bounds[-1] * VISIT_BYTES)
 
 
-def _recommend(users: Vertices, run: SerialExecutor, ground: _Ground, plan: _Plan) -> Integers:
-    found: list[Integers] = []
+def _recommend(users: Vertices, run: SerialExecutor, ground: _Ground, plan: _Plan) -> I64Array:
+    found: list[I64Array] = []
 
     def finish(room: int) -> None:
         left = users[sum(map(len, found)) :]
@@ -142,11 +141,11 @@ def _recommend(users: Vertices, run: SerialExecutor, ground: _Ground, plan: _Pla
             found.append(_most_visited(ground, left[first:last], plan, run))
             run.tick(last - first)
 
-    ground.allowance.spend(finish, forget=ground.cut)
+    ground.allowance.retry_on_oom(finish, forget=ground.cut)
     return np.concatenate(found)
 
 
-def _bounds(walks: int, damping: float) -> Integers:
+def _bounds(walks: int, damping: float) -> I64Array:
     if not damping:
         raise ValueError("damping must be above 0, or no walk leaves its user")
     if walks > MOST_WALKS:
@@ -168,7 +167,7 @@ def who_to_follow(
     random_state: int | np.random.Generator | None = 0,
     device: str | None = None,
     client: "Client | None" = None,
-) -> tuple[NDArray[Any], Singles]:
+) -> tuple[NDArray[Any], F32Array]:
     """Return the `k` vertices that random walks from each user visit most, among those that it does not follow yet.
 
     A user follows the targets of its edges. Walks follow edges in proportion to the weights; repeats add. A user's
@@ -207,14 +206,14 @@ def who_to_follow(
     seed = np.random.SeedSequence(arrays.seed_of(random_state)).generate_state(1, np.uint64)[0]
     graph = Passes(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, weight)
     graph.check_strengths()
-    places, single = graph.g._places(users, "users"), is_one_label(graph.g._index, users)
+    places, single = graph.g._indices(users, "users"), is_one_label(graph.g._index, users)
     plan, width = _Plan(bounds, damping, seed, min(k, graph.n)), min(k, graph.n) if single else k
     if width > max(graph.n, WIDEST_PADDING):
         raise ValueError(f"k is {k:,}, but g has only {graph.n:,} vertices")
     if plan.user_bytes > FEW_WALKS_BYTES:  # they do not grow with the vertices, so the limit holds for shards too
         settings.require(plan.user_bytes, f"walks={walks:,}")
     graph.reserve(plan.user_bytes + PLACE_BYTES * width * len(places), f"walking from {len(places):,} user(s)")
-    keys = np.full((len(places), width), NOBODY)
+    keys = np.full((len(places), width), NO_ITEM)
     if len(places):
         seconds = len(places) * int(bounds[-1]) * STEP_SECONDS
         with (

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.data.graph import Weight, as_unweighted
 from coresift.dispatch.settings import current, positive_integer
 from coresift.graph.distances import Direction, Distances
 from coresift.graph.leaders import Goal, Standings, standings
 from coresift.graph.search import ARCS_PER_VISIT, FEWEST_VISITS, SECONDS_PER_ARC
-from coresift.graph.structure import Weight, as_unweighted
 from coresift.kernels import bfs
-from coresift.kernels.bfs import BATCH, REACHED, TOTAL, Adjacency, Reals, Vertices
+from coresift.kernels.bfs import BATCH, REACHED, TOTAL, Adjacency
 from coresift.kernels.bfs.host import bounds, order, rows
-from coresift.kernels.distance import Indices
 from coresift.kernels.gain.host import Oracle, Oracles
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
+from coresift.kernels.types import F64Array, I64Array, Vertices
 from coresift.select.maximization import maximize
 from coresift.select.objective import Objective
+from coresift.select.prepared import PreparedObjective
 from coresift.select.result import Selection
-from coresift.select.terms import Term
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -30,7 +30,7 @@ BATCH_PASSES = 2  # a batch of searches takes about as long as one search readin
 BOUND_PASSES = 12  # walks that take longer to count are too many to tell anything
 
 
-class _Nearness(Term):
+class _Nearness(PreparedObjective):
     """The sum over all vertices of n less the distance from the group, which is at most n."""
 
     integral = True
@@ -45,7 +45,7 @@ class _Nearness(Term):
     def state_bytes(self, picks: int) -> int:
         return 400 * self.n
 
-    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
         batches = _Batches(self.graph, hardware)
         return lambda *_: _NearnessOracle(self, batches)
 
@@ -62,17 +62,20 @@ class _Batches:
         place = rows.inverse(near)
         return bfs.searcher(rows.renumbered(self._graph, near, place, self._graph.weight), self._hardware), place
 
-    def values(self, candidates: Vertices, group: Vertices, crew: Crew) -> Reals:
+    def values(self, candidates: Vertices, group: Vertices, thread_pool: ThreadPool) -> F64Array:
         """Return the value of the group with each of the candidates, which are not in it."""
         (searcher, place), values = self._ready, np.empty(len(candidates))
-        turn, jobs = np.argsort(place[candidates]), 1 if crew.concurrent_kernels == 1 else -(-len(candidates) // BATCH)
+        turn, jobs = (
+            np.argsort(place[candidates]),
+            1 if thread_pool.concurrent_kernels == 1 else -(-len(candidates) // BATCH),
+        )
 
         def job(number: int) -> None:
             some = turn[len(turn) * number // jobs : len(turn) * (number + 1) // jobs]
-            sums = searcher.level_sums(place[candidates[some]], 0, lambda _: crew.tick(0), place[group])
+            sums = searcher.level_sums(place[candidates[some]], 0, lambda _: thread_pool.tick(0), place[group])
             values[some] = len(place) * (sums[REACHED] + len(group) + 1) - sums[TOTAL]
 
-        crew.spread(job, jobs)
+        thread_pool.spread(job, jobs)
         return values
 
 
@@ -85,7 +88,7 @@ class _NearnessOracle(Oracle):
         self._group, self._value = np.empty(0, np.uint32), 0
         self._known: Standings | None = Standings(term.alone.scores.copy(), term.alone.exact.copy())
 
-    def _savings(self, sources: Vertices, keep: bool, budget: int) -> Reals:
+    def _savings(self, sources: Vertices, keep: bool, budget: int) -> F64Array:
         out = np.empty(len(sources), np.int64)
         done = bounds.savings(self._rows, sources, keep, budget, self._nearest, self._scratch[0], self._scratch[1], out)
         return out[:done].astype(np.float64)
@@ -102,25 +105,27 @@ class _NearnessOracle(Oracle):
             self._known = Standings(scores, np.zeros(term.n, np.bool_))
         return self._known
 
-    def ceilings(self, candidates: Indices, crew: Crew) -> Reals:
+    def ceilings(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self._standings().scores[candidates]
 
-    def bounds(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
+    def bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> tuple[F64Array, NDArray[np.bool_]]:
         return self._standings().scores[candidates], self._standings().exact[candidates]
 
-    def gains(self, candidates: Indices, crew: Crew) -> Reals:
+    def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         """Search one by one for as long as that is faster than batches."""
         scores, exact = self._standings()
         asked, budget = candidates[~exact[candidates]].astype(np.uint32), BATCH_PASSES * self._term.arcs
         while len(asked):
             found = self._savings(asked[:BATCH], False, budget)
             if len(found) < min(len(asked), BATCH) and 2 * len(found) < len(asked):
-                found = np.append(found, self._batches.values(asked[len(found) :], self._group, crew) - self._value)
+                found = np.append(
+                    found, self._batches.values(asked[len(found) :], self._group, thread_pool) - self._value
+                )
             scores[asked[: len(found)]], exact[asked[: len(found)]], asked = found, True, asked[len(found) :]
-            crew.tick(0)
+            thread_pool.tick(0)
         return scores[candidates]
 
-    def extend(self, picks: Indices, crew: Crew) -> Reals:
+    def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
         gains = self._savings(picks.astype(np.uint32), True, 2**62)
         if len(picks):
             self._group, self._value = np.append(self._group, picks).astype(np.uint32), self._value + int(gains.sum())

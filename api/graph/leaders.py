@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.data.graph import Weight, as_graph
 from coresift.dispatch.settings import current, positive_integer
 from coresift.graph.centrality import Farness
 from coresift.graph.distances import Direction, Distances, is_thin
 from coresift.graph.search import Sums
-from coresift.graph.structure import Weight, as_graph
-from coresift.kernels.bfs import BATCH, REACHED, TOTAL, Adjacency, Integers, Reals, Weighted
+from coresift.kernels.bfs import BATCH, REACHED, TOTAL, Adjacency, Weighted
 from coresift.kernels.bfs.host import bounds, order
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select.ranking import highest
 
 if TYPE_CHECKING:
@@ -40,19 +41,19 @@ LEAST_STAKE = 100  # in passes over the graph: the bounds and the first rounds t
 
 
 class Goal(NamedTuple):
-    score: Callable[[Reals, Reals], Reals]
+    score: Callable[[F64Array, F64Array], F64Array]
     """Of the number reached and the sum of the distances. It falls with that sum, and is convex in the two."""
-    total: Callable[[Reals, float], Reals]
+    total: Callable[[F64Array, float], F64Array]
     """The sum of distances at which a vertex that reaches so many has a given score."""
 
 
 class Standings(NamedTuple):
-    scores: Reals
+    scores: F64Array
     """Where not exact: an upper bound, which the best do not go below."""
     exact: NDArray[np.bool_]
 
 
-def _walk_bounds(graph: Adjacency, most: Reals, goal: Goal) -> Reals:
+def _walk_bounds(graph: Adjacency, most: F64Array, goal: Goal) -> F64Array:
     """Bound the scores of vertices that reach `most` others; in a directed graph, at most so many."""
     degrees = graph.forward.degrees.astype(np.float64)
     before, walks, within, total = np.ones(graph.n), degrees, np.zeros(graph.n), np.zeros(graph.n)
@@ -72,7 +73,7 @@ def _walk_bounds(graph: Adjacency, most: Reals, goal: Goal) -> Reals:
     return np.maximum(best, goal.score(within, total)) if graph.directed else goal.score(within, total)
 
 
-def _around(graph: Adjacency, regions: Integers, centre: int, size: int) -> NDArray[np.bool_]:
+def _around(graph: Adjacency, regions: I64Array, centre: int, size: int) -> NDArray[np.bool_]:
     """Return a ball of hops with `size` vertices or somewhat more, or else the whole region."""
     radius, before = 2.0, 0
     while True:
@@ -121,7 +122,7 @@ def _pruned(distances: Distances, k: int, goal: Goal, stake: float) -> Standings
     exact, sums, rng = np.zeros(graph.n, np.bool_), np.zeros((2, graph.n)), np.random.default_rng(0)
     hopefuls, paying = np.arange(graph.n), True
 
-    def search(asked: Integers) -> None:
+    def search(asked: I64Array) -> None:
         sums[:, asked] = distances.sums(asked.astype(np.uint32))[[REACHED, TOTAL]]
         scores[asked], exact[asked] = goal.score(*sums[:, asked]), True
 
@@ -151,7 +152,7 @@ def _pruned(distances: Distances, k: int, goal: Goal, stake: float) -> Standings
     return Standings(scores, exact)
 
 
-def _best(scores: Reals, k: int) -> Integers:
+def _best(scores: F64Array, k: int) -> I64Array:
     """Return the positions of the `k` highest scores, best first, and equal ones in order.
 
     Partitioning is slow where most scores are equal, as in a star. So only those that beat the first few take part.

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift import arrays
+from coresift.data import arrays
+from coresift.data.graph import Weight
+from coresift.data.ids import to_host
+from coresift.data.labels import aligned, is_labelled
+from coresift.data.partitions.edges import Direction
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings, current, positive_integer
-from coresift.dispatch.verbs import Exchange, SerialExecutor, Turn
+from coresift.dispatch.verbs import Exchange, RoundResult, SerialExecutor
 from coresift.graph.overflow import widened
 from coresift.graph.passes import Passes
-from coresift.graph.structure import Weight
 from coresift.graph.triplets import Counters, Program, Send, Share, Triplets
 from coresift.graph.updates import Rule, Update, Updater
-from coresift.ids import to_host
-from coresift.kernels.bfs import Integers
 from coresift.kernels.edges import REDUCTIONS, Reduction
 from coresift.kernels.hardware import Hardware
-from coresift.labels import aligned, is_labelled
-from coresift.partitioned.edges import Way
+from coresift.kernels.types import I64Array
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -51,9 +51,9 @@ class _Vertices(Triplets):
     def __init__(self, given: _Share, hardware: Hardware) -> None:
         super().__init__(given.share, hardware)
         self.updater = Updater(given.rule)
-        self._snapshot: tuple[Integers, NDArray[Any]] | None = None
+        self._snapshot: tuple[I64Array, NDArray[Any]] | None = None
 
-    def repeats(self, changed: Integers, number: int) -> bool:
+    def repeats(self, changed: I64Array, number: int) -> bool:
         """Return whether, after the round of this `number`, the active vertices and the values are the snapshot's."""
         if self._snapshot is not None:
             active, values = self._snapshot
@@ -68,21 +68,21 @@ class _Vertices(Triplets):
 class _News(NamedTuple):
     """For one part, of the vertices that it mirrors."""
 
-    active: Integers
-    changed: Integers
+    active: I64Array
+    changed: I64Array
     values: NDArray[Any]
 
 
-def _request(home: Triplets, run: SerialExecutor, kept: None, inbox: list[Any]) -> Turn:
-    return Turn(None, None, home.requests())
+def _request(home: Triplets, run: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
+    return RoundResult(None, None, home.requests())
 
 
-def _among(vertices: Integers, route: Integers) -> Integers:
+def _among(vertices: I64Array, route: I64Array) -> I64Array:
     """Intersect two ascending arrays, in time that follows the first."""
     return vertices[route.take(route.searchsorted(vertices), mode="clip") == vertices] if len(route) else route
 
 
-def _published(home: Triplets, active: Integers, changed: Integers | None, result: Any) -> Turn:
+def _published(home: Triplets, active: I64Array, changed: I64Array | None, result: Any) -> RoundResult:
     """Tell the other parts of the vertices that they mirror. A `changed` of None is all."""
     outbox = []
     for route in home.routes:
@@ -90,29 +90,33 @@ def _published(home: Triplets, active: Integers, changed: Integers | None, resul
         sent = NOBODY if not home.program.uses_source else route if changed is None else news
         outbox.append(_News(news, sent, home.values[sent - home.first]))
         home.counters.mirrored += len(sent)
-    return Turn(result, active, outbox)
+    return RoundResult(result, active, outbox)
 
 
-def _begin(home: Triplets, run: SerialExecutor, kept: None, inbox: list[Any], active: Integers) -> Turn:
+def _begin(home: Triplets, run: SerialExecutor, kept: None, inbox: list[Any], active: I64Array) -> RoundResult:
     home.routes = inbox
     return _published(home, active[(active >= home.first) & (active < home.last)], None, None)
 
 
 def _gathered(
-    home: Triplets, run: SerialExecutor, own: Integers, inbox: list[_News], when: str
-) -> tuple[Integers, NDArray[Any]]:
+    home: Triplets, run: SerialExecutor, own: I64Array, inbox: list[_News], when: str
+) -> tuple[I64Array, NDArray[Any]]:
     for news in inbox:
         home.learn(news.changed, news.values)
     senders = None if when == "always" else np.concatenate([own, *(news.active for news in inbox)])
     return home.gather(senders, own if when == "either" else NOBODY, run)
 
 
-def _aggregate(home: Triplets, run: SerialExecutor, kept: Integers, inbox: list[Any]) -> Turn:
+def _aggregate(home: Triplets, run: SerialExecutor, kept: I64Array, inbox: list[Any]) -> RoundResult:
     receivers, messages = _gathered(home, run, kept, inbox, "always")
-    return Turn((receivers, messages if len(receivers) else home.blank(), home.counters), None, [None] * len(inbox))
+    return RoundResult(
+        (receivers, messages if len(receivers) else home.blank(), home.counters), None, [None] * len(inbox)
+    )
 
 
-def _superstep(home: _Vertices, run: SerialExecutor, kept: Integers, inbox: list[Any], when: str, number: int) -> Turn:
+def _superstep(
+    home: _Vertices, run: SerialExecutor, kept: I64Array, inbox: list[Any], when: str, number: int
+) -> RoundResult:
     """Report how many values changed, and whether the part is as it was in an earlier round."""
     changed, messages = _gathered(home, run, kept, inbox, when)
     if len(changed):
@@ -125,8 +129,8 @@ def _superstep(home: _Vertices, run: SerialExecutor, kept: Integers, inbox: list
     return _published(home, changed, changed, (len(changed), home.repeats(changed, number)))
 
 
-def _finish(home: Triplets, run: SerialExecutor, kept: Integers, inbox: list[Any]) -> Turn:
-    return Turn((home.values, home.counters), None, [None] * len(inbox))
+def _finish(home: Triplets, run: SerialExecutor, kept: I64Array, inbox: list[Any]) -> RoundResult:
+    return RoundResult((home.values, home.counters), None, [None] * len(inbox))
 
 
 class _Job:
@@ -140,7 +144,7 @@ class _Job:
         uses = arrays.choice(uses, "uses", ("both", "source", "target", "none"))
         arrays.choice(reduce, "reduce", REDUCTIONS)
         arrays.choice(direction, "direction", ("in", "out", "both"))
-        self._way: Way = direction
+        self._way: Direction = direction
         if np.ma.is_masked(values):
             raise ValueError("values has masked entries")
         self.graph = Passes(g, settings, VERTEX_BYTES, weight)
@@ -162,7 +166,7 @@ class _Job:
 
     @contextlib.contextmanager
     def started(
-        self, active: Integers, rounds: int, parts: int | None, most: int | None, update: Update | None, saturates: bool
+        self, active: I64Array, rounds: int, parts: int | None, most: int | None, update: Update | None, saturates: bool
     ) -> Generator[tuple[Exchange, Callable[[int], None]], None, None]:
         """Yield the parts, for about so many `rounds`, and what moves a bar that ends at the `most`."""
         seconds = rounds * len(self.graph.edges) * ARC_SECONDS * max(self._width / 8, 1)
@@ -319,7 +323,7 @@ def pregel(
     if update is not None and not callable(update):
         raise TypeError(f"update must be a function of values and messages, not {update!r}")
     _count(counters, 0)
-    first = NOBODY if active is None else np.unique(job.graph.g._places(active, "active")).astype(np.int64)
+    first = NOBODY if active is None else np.unique(job.graph.g._indices(active, "active")).astype(np.int64)
     if not job.graph.n:
         return job.values.copy()
     likely, last = min(most or LIKELY_ROUNDS, LIKELY_ROUNDS), most or 2 * job.graph.n + SPARE_ROUNDS

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from coresift.data.graph import Graph, Weight, as_graph, uses_weights
+from coresift.data.partitions.edges import Direction, Edges, HeldEdges
+from coresift.data.partitions.parts import Part, parts_of
+from coresift.data.partitions.streaming import run_length
+from coresift.data.shards.graph import GraphShards
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.dispatch.verbs import Executor
-from coresift.graph.structure import Graph, Weight, as_graph, uses_weights
-from coresift.kernels.bfs import Integers
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
 from coresift.kernels.edges.host.arcs import Degrees, extremes_of, no_degrees, tally
-from coresift.partitioned.edges import Edges, HeldEdges, Way
-from coresift.partitioned.parts import Part, parts_of
-from coresift.partitioned.streaming import run_length
-from coresift.shards.graph import GraphShards
+from coresift.kernels.types import I64Array
 
 WEAKEST, STRONGEST = 1e-100, 1e100  # of a weight that is not 0, so that no share of a sum overflows
 PASSING_BYTES = 2**26  # a GPU needs no more for the edges that stream through it
@@ -54,7 +54,7 @@ class _UnweightedEdges(Edges):
     def stored(self, size: int) -> Iterator[Arcs]:
         return (run._replace(weights=NO_WEIGHTS) for run in self._edges.stored(size))
 
-    def arcs(self, first: int, last: int, way: Way, size: int) -> Iterator[Arcs]:
+    def arcs(self, first: int, last: int, way: Direction, size: int) -> Iterator[Arcs]:
         return (run._replace(weights=NO_WEIGHTS) for run in self._edges.arcs(first, last, way, size))
 
     def stretch(self, begin: int, end: int) -> Edges:
@@ -113,7 +113,7 @@ class Passes:
     def degrees(self) -> Degrees:
         return self._source._degrees
 
-    def counts(self, way: Way) -> Integers:
+    def counts(self, way: Direction) -> I64Array:
         """Return a bound on the number of arcs into each vertex."""
         sides = [self.degrees.out if turned else self.degrees.into for turned, _ in self.edges.turns(way)]
         return sides[0] if len(sides) == 1 else np.add(*sides)
@@ -129,7 +129,9 @@ class Passes:
             rule = "not be negative" if lowest < 0 else f"be 0, or between {WEAKEST:g} and {STRONGEST:g}"
             raise ValueError(f"g has the weight {lowest if lowest < WEAKEST else highest:g}; a strength must {rule}")
 
-    def parts(self, run: Executor, way: Way, given: int | None, seconds: float, rounds: int, width: int) -> list[Part]:
+    def parts(
+        self, run: Executor, way: Direction, given: int | None, seconds: float, rounds: int, width: int
+    ) -> list[Part]:
         """Share out so many `seconds` of one core's work, in `rounds` that each move `width` bytes for a vertex."""
         if given is not None:
             # Edges in memory are copied to the parts at both of their ends.

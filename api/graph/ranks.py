@@ -16,19 +16,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift import arrays
+from coresift.data import arrays
+from coresift.data.graph import Weight, is_one_label
+from coresift.data.ids import to_host
+from coresift.data.labels import is_labelled
+from coresift.data.partitions.parts import Home, Part
 from coresift.dispatch import executor
 from coresift.dispatch.settings import current
-from coresift.dispatch.verbs import Exchange, SerialExecutor, Turn
+from coresift.dispatch.verbs import Exchange, RoundResult, SerialExecutor
 from coresift.graph.passes import Passes
-from coresift.graph.structure import Weight, is_one_label
-from coresift.ids import to_host
 from coresift.kernels import edges
-from coresift.kernels.bfs import Reals
 from coresift.kernels.edges import UNIT, Surfing
 from coresift.kernels.hardware import Hardware
-from coresift.labels import is_labelled
-from coresift.partitioned.parts import Home, Part
+from coresift.kernels.types import F64Array
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -54,33 +54,33 @@ class _Share(NamedTuple):
 class _Home(Home):
     def __init__(self, share: _Share, hardware: Hardware) -> None:
         super().__init__(share.part, hardware)
-        self.surfer = edges.twin_of(hardware).surfer(hardware, self.part.edges.n, share.surfing)
+        self.surfer = edges.get_backend(hardware).surfer(hardware, self.part.edges.n, share.surfing)
         self.holds = self.n_arcs * HELD_BYTES * (1 + self.part.edges.weighted) <= self.room
         if self.holds:
             self.surfer.hold(self.arcs())
 
-    def outbox(self) -> list[Reals]:
+    def outbox(self) -> list[F64Array]:
         return [self.hardware.download(self.hardware.take(self.surfer.shares, route)) for route in self.routes]
 
 
-def _request(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any]) -> Turn:
-    return Turn(None, None, home.requests())
+def _request(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
+    return RoundResult(None, None, home.requests())
 
 
-def _begin(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any]) -> Turn:
+def _begin(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
     home.routes = inbox
-    return Turn(home.surfer.lost, None, home.outbox())
+    return RoundResult(home.surfer.lost, None, home.outbox())
 
 
-def _step(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any], **orders: Any) -> Turn:
+def _step(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any], **orders: Any) -> RoundResult:
     for mirror, shares in zip(home.mirror, inbox, strict=True):
         home.hardware.put(home.surfer.shares, mirror, shares)
-    change = home.surfer.step(() if home.holds else home.arcs(), crew=run, **orders)
-    return Turn((change, home.surfer.lost), None, home.outbox())
+    change = home.surfer.step(() if home.holds else home.arcs(), thread_pool=run, **orders)
+    return RoundResult((change, home.surfer.lost), None, home.outbox())
 
 
-def _ranks(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any], newest: bool) -> Turn:
-    return Turn(home.surfer.ranks(newest), None, [None] * len(inbox))
+def _ranks(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any], newest: bool) -> RoundResult:
+    return RoundResult(home.surfer.ranks(newest), None, [None] * len(inbox))
 
 
 class Iteration:
@@ -96,13 +96,13 @@ class Iteration:
         change, self._lost = map(sum, zip(*reports, strict=True))
         return float(change / UNIT)
 
-    def ranks(self, newest: bool = True) -> Reals:
+    def ranks(self, newest: bool = True) -> F64Array:
         return np.concatenate(self._homes.round(_ranks, newest=newest))
 
 
 @contextlib.contextmanager
 def iteration(
-    graph: Passes, spread: tuple[Reals, ...], damping: float, steps: int, parts: int | None
+    graph: Passes, spread: tuple[F64Array, ...], damping: float, steps: int, parts: int | None
 ) -> Generator[tuple[Iteration, Any], None, None]:
     """Yield an iteration of about so many `steps`, and what moves its progress bar. `spread` is as in `Surfing`."""
     graph.check_strengths()
@@ -160,7 +160,7 @@ def _are_weights(graph: Passes, given: Any) -> bool:
     return True
 
 
-def _restart(graph: Passes, given: Any) -> Reals:
+def _restart(graph: Passes, given: Any) -> F64Array:
     if given is None:
         return np.array([1 / graph.n])
     given = to_host(given)
@@ -172,11 +172,11 @@ def _restart(graph: Passes, given: Any) -> Reals:
     ):
         labels, weights = zip(*given.items(), strict=True) if len(given) else ((), ())
         shares = arrays.as_column(list(weights), "personalization", None, "vertex")
-        restart = np.bincount(graph.g._places(list(labels), "personalization"), shares, graph.n)
+        restart = np.bincount(graph.g._indices(list(labels), "personalization"), shares, graph.n)
     elif _are_weights(graph, given):
         restart = arrays.as_column(given, "personalization", graph.n, "vertex")
     else:
-        restart = np.bincount(graph.g._places(given, "personalization"), minlength=graph.n).clip(max=1)
+        restart = np.bincount(graph.g._indices(given, "personalization"), minlength=graph.n).clip(max=1)
     if not restart.any():
         raise ValueError("personalization must give some vertex a positive weight")
     return np.asarray(restart / restart.sum(), np.float64)
@@ -198,7 +198,7 @@ def pagerank(
     parts: int | None = None,
     device: str | None = None,
     client: "Client | None" = None,
-) -> Reals:
+) -> F64Array:
     """Return each vertex's share of the time of a random surfer, as NetworkX defines it.
 
     With probability `damping` the surfer follows an edge, in proportion to the weights; repeats add. Otherwise, and

@@ -10,9 +10,10 @@ from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor
 from coresift.kernels import bfs
-from coresift.kernels.bfs import BATCH, LENGTHS_BATCH, Adjacency, Integers, Reals, Vertices, Weighted
+from coresift.kernels.bfs import BATCH, LENGTHS_BATCH, Adjacency, Weighted
 from coresift.kernels.bfs.host import order, rows
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
+from coresift.kernels.types import F64Array, I64Array, Vertices
 
 Sums = NDArray[Any]
 """Three rows: integers for hops, and floats where arcs have lengths."""
@@ -47,10 +48,10 @@ def search(
     sources: Vertices,
     unit: int,
     settings: Settings,
-    crew: Crew,
+    thread_pool: ThreadPool,
     arrivals: bool = False,
     most_seconds: float = math.inf,
-) -> Integers:
+) -> I64Array:
     """Return `bfs.Searcher.level_sums` for distinct `sources`, or else its `arrival_sums`."""
     place = None
     if len(sources) > ORDER_PAYS_SOURCES:
@@ -58,13 +59,15 @@ def search(
         place, seconds = rows.inverse(near.vertices), seconds_of(graph, near).take(sources)
         if seconds.sum() > most_seconds:
             raise TooLongError(float(seconds.sum()))
-        graph = rows.renumbered(graph, near.vertices, place, graph.weight.take(near.vertices), crew)
+        graph = rows.renumbered(graph, near.vertices, place, graph.weight.take(near.vertices), thread_pool)
     else:
         seconds = np.full(len(sources), pass_seconds(graph) * FEWEST_VISITS / BATCH)
     return _spread(graph, place, sources, seconds, arrivals, settings, unit=unit)
 
 
-def measure(graph: Weighted, place: Vertices, sources: Vertices, settings: Settings, arrivals: bool = False) -> Reals:
+def measure(
+    graph: Weighted, place: Vertices, sources: Vertices, settings: Settings, arrivals: bool = False
+) -> F64Array:
     """As `search`, where vertex v is ``place[v]`` of a graph with lengths."""
     seconds = np.full(len(sources), (len(graph.lengths) + graph.n) * SECONDS_PER_LENGTH)
     return _spread(graph, place, sources, seconds, arrivals, settings)
@@ -74,7 +77,7 @@ def _spread(
     graph: Adjacency | Weighted,
     place: Vertices | None,
     sources: Vertices,
-    seconds: Reals,
+    seconds: F64Array,
     arrivals: bool,
     settings: Settings,
     **shared: int,
@@ -104,9 +107,9 @@ def _search_part(sources: Vertices, run: Executor, searcher: Any, arrivals: bool
     return (searcher.arrival_sums if arrivals else searcher.level_sums)(sources, *shared.values(), run.tick)
 
 
-def seconds_of(graph: Adjacency, near: order.Order) -> Reals:
+def seconds_of(graph: Adjacency, near: order.Order) -> F64Array:
     """Count each vertex's work as a source, from the size and depth of its component."""
     vertices, arcs, depths = near.totals.sum(axis=0, keepdims=True).T if graph.directed else near.totals.T
     visits = np.clip(depths / vertices / 2, FEWEST_VISITS, MOST_VISITS)
-    seconds: Reals = (arcs + ARCS_PER_VISIT * vertices) * visits * SECONDS_PER_ARC / BATCH
+    seconds: F64Array = (arcs + ARCS_PER_VISIT * vertices) * visits * SECONDS_PER_ARC / BATCH
     return seconds.repeat(graph.n) if graph.directed else seconds.take(near.tree)

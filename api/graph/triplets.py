@@ -13,18 +13,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.data.partitions.parts import Home, Part
+from coresift.data.partitions.streaming import blocks, run_length
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.graph.overflow import Guard, extremes, is_integer, overflow_error
 from coresift.kernels import edges
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.als import Rows
-from coresift.kernels.als.host import sparse
-from coresift.kernels.bfs import Integers, Reals, Vertices
-from coresift.kernels.edges import NO_WEIGHTS, Arcs, Lists, Reduction
+from coresift.kernels.edges import NO_WEIGHTS, Arcs, Reduction
 from coresift.kernels.edges.host import arcs, lists
 from coresift.kernels.hardware import Hardware
-from coresift.partitioned.parts import Home, Part
-from coresift.partitioned.streaming import blocks, run_length
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.sparse import CSR, CSRBlock, sorts
+from coresift.kernels.types import F64Array, I64Array, Vertices
 
 Send = Callable[[Any, Any, Any], Any]
 
@@ -73,7 +72,7 @@ class Program(NamedTuple):
     reduce: Reduction
     uses_source: bool
     uses_target: bool
-    weights: Reals
+    weights: F64Array
     """The least and the greatest."""
     saturates: bool
     """Whether a message counts only if it beats the value of its vertex, so that one beyond int64 may be cut off."""
@@ -95,7 +94,7 @@ class _Batch(NamedTuple):
 
     arcs: Arcs
     receivers: Vertices
-    offsets: Integers
+    offsets: I64Array
 
 
 class Triplets(Home):
@@ -106,7 +105,7 @@ class Triplets(Home):
         self.program, self.values, self.counters = share.program, share.values.copy(), Counters()
         self._known = hardware.allocate((self.part.edges.n, *self.values.shape[1:]), self.values.dtype)
         hardware.put(self._known, self.part.own, self.values)
-        self._allowance, self._twin = Allowance(self.room), edges.twin_of(hardware)
+        self._allowance, self._twin = AdaptiveSize(self.room), edges.get_backend(hardware)
         self._guard = Guard(self.program.send, "send", self.program.reduce if self.program.saturates else None)
         self._lowest, self._highest = 2**64, -(2**64)
         self._expect(self.values)
@@ -135,12 +134,12 @@ class Triplets(Home):
             self.part.counts, self.room // (2 * (self.part.edges.list_bytes + INDEX_BYTES)), self.first
         )
 
-    def learn(self, vertices: Integers, values: NDArray[Any]) -> None:
+    def learn(self, vertices: I64Array, values: NDArray[Any]) -> None:
         self._expect(values)
-        self._allowance.spend(lambda _: self.hardware.put(self._known, vertices, values), forget=self._cut)
+        self._allowance.retry_on_oom(lambda _: self.hardware.put(self._known, vertices, values), forget=self._cut)
 
     @functools.cached_property
-    def _lists(self) -> Lists:
+    def _lists(self) -> CSRBlock:
         self.counters.indexed += 1
         return self.part.edges.lists(self.first, self.last, self.part.way, run_length(self.room))
 
@@ -156,13 +155,13 @@ class Triplets(Home):
         return self._batches_of(self._lists)
 
     @functools.cached_property
-    def _by_source(self) -> tuple[Rows, Integers]:
+    def _by_source(self) -> tuple[CSR, I64Array]:
         """A row for each vertex of the graph, and for each of its entries a place among the arcs."""
         self.counters.indexed += 1
-        offsets = sparse.offsets_of(tails := self._arcs.tails, self.part.edges.n)
-        return Rows(offsets, tails, NO_WEIGHTS), sparse.grouped(tails, offsets, np.arange(len(tails)))
+        offsets = sorts.offsets_of(tails := self._arcs.tails, self.part.edges.n)
+        return CSR(offsets, tails, NO_WEIGHTS), sorts.grouped(tails, offsets, np.arange(len(tails)))
 
-    def _batches(self, receivers: Vertices, rows: Rows) -> list[_Batch]:
+    def _batches(self, receivers: Vertices, rows: CSR) -> list[_Batch]:
         """Cut rows, of which none is empty."""
 
         def batch(first: int, last: int) -> _Batch:
@@ -174,21 +173,21 @@ class Triplets(Home):
 
         return list(itertools.starmap(batch, blocks(rows.counts, self._length)))
 
-    def _batches_of(self, found: Lists) -> list[_Batch]:
+    def _batches_of(self, found: CSRBlock) -> list[_Batch]:
         filled = np.flatnonzero(found.rows.counts)
         offsets = np.append(0, found.rows.offsets[filled + 1])
         return self._batches((filled + found.first).astype(np.uint32), found.rows._replace(offsets=offsets))
 
-    def _held(self, senders: Integers, receivers: Integers) -> list[_Batch]:
+    def _held(self, senders: I64Array, receivers: I64Array) -> list[_Batch]:
         rows, places = self._by_source
-        chosen = places[sparse.entries_of(rows, senders)[1]]
+        chosen = places[sorts.entries_of(rows, senders)[1]]
         if len(receivers):
-            chosen = np.union1d(chosen, sparse.entries_of(self._lists.rows, receivers - self.first)[1])
+            chosen = np.union1d(chosen, sorts.entries_of(self._lists.rows, receivers - self.first)[1])
         tails, heads, weights = arcs.where(self._arcs, np.sort(chosen))
         starts = np.flatnonzero(np.append(True, heads[1:] != heads[:-1])[: len(heads)])
-        return self._batches(heads[starts], Rows(np.append(starts, len(heads)), tails, weights))
+        return self._batches(heads[starts], CSR(np.append(starts, len(heads)), tails, weights))
 
-    def _streamed(self, senders: Integers | None, receivers: Integers) -> Iterator[list[_Batch]]:
+    def _streamed(self, senders: I64Array | None, receivers: I64Array) -> Iterator[list[_Batch]]:
         sending, receiving = np.zeros((2, self.part.edges.n), np.bool_)
         sending[slice(None) if senders is None else senders] = receiving[receivers] = True
         for block in self._blocks:
@@ -230,7 +229,7 @@ class Triplets(Home):
             messages = self._guard.mended(columns, hardware.download(hardware.upload(messages)))
         return hardware.upload(messages)
 
-    def _check_sums(self, table: Any, offsets: Integers, sums: Integers, run: SerialExecutor) -> None:
+    def _check_sums(self, table: Any, offsets: I64Array, sums: I64Array, run: SerialExecutor) -> None:
         """A sum of integers that has wrapped is 2⁶⁴ away from the same sum of floats."""
         # Where the messages are at hand, a bound is cheaper than the floats.
         if isinstance(table, np.ndarray) and max(-int(table.min()), int(table.max())) * len(table) < 2**63:
@@ -240,13 +239,13 @@ class Triplets(Home):
             raise overflow_error("the sum of a vertex's messages")
 
     def gather(
-        self, senders: Integers | None, receivers: Integers, run: SerialExecutor
-    ) -> tuple[Integers, NDArray[Any]]:
+        self, senders: I64Array | None, receivers: I64Array, run: SerialExecutor
+    ) -> tuple[I64Array, NDArray[Any]]:
         """Send along the arcs out of `senders`, or all, and those into `receivers`.
 
         Return the vertices that got messages, and what those combine to.
         """
-        return self._allowance.spend(lambda _: self._gather(senders, receivers, run), forget=self._cut)
+        return self._allowance.retry_on_oom(lambda _: self._gather(senders, receivers, run), forget=self._cut)
 
     def _combined(self, batches: list[_Batch], run: SerialExecutor) -> list[NDArray[Any]]:
         """Threads take whole batches, whose columns then stay in cache from the gather to the reduction."""
@@ -269,8 +268,8 @@ class Triplets(Home):
         return results
 
     def _gather(
-        self, senders: Integers | None, receivers: Integers, run: SerialExecutor
-    ) -> tuple[Integers, NDArray[Any]]:
+        self, senders: I64Array | None, receivers: I64Array, run: SerialExecutor
+    ) -> tuple[I64Array, NDArray[Any]]:
         found, results = [np.empty(0, np.int64)], []
         if len(self._blocks) > 1:
             groups = self._streamed(senders, receivers)

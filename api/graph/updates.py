@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.data.ids import IdIndex
+from coresift.data.labels import aligned, index_of
 from coresift.graph.overflow import Guard, checked_sum, extremes, is_integer
-from coresift.ids import IdIndex
-from coresift.kernels.bfs import Integers
 from coresift.kernels.edges import Reduction
-from coresift.labels import aligned, index_of
+from coresift.kernels.types import I64Array
 
 Update = Callable[[NDArray[Any], NDArray[Any]], Any]
 
@@ -48,7 +48,7 @@ class Updater:
         self._rule = rule
         self._guard = Guard(rule.update, "update") if rule.update else None
 
-    def updated(self, values: NDArray[Any], places: Integers, messages: NDArray[Any]) -> NDArray[Any]:
+    def updated(self, values: NDArray[Any], places: I64Array, messages: NDArray[Any]) -> NDArray[Any]:
         """Return the new values of the vertices at some `places` of a part, in the type of `values`."""
         old, dtype = values[places], self._rule.dtype
         new = self._called(old, places, messages) if self._guard else _combined(self._rule.reduce, old, messages)
@@ -58,7 +58,7 @@ class Updater:
             raise ValueError(f"update returns a number that does not fit {dtype}; give values as {new.dtype}")
         return np.asarray(held, values.dtype)
 
-    def _called(self, old: NDArray[Any], places: Integers, messages: NDArray[Any]) -> NDArray[Any]:
+    def _called(self, old: NDArray[Any], places: I64Array, messages: NDArray[Any]) -> NDArray[Any]:
         update, labels, guard = self._rule.update, self._rule.labels, self._guard
         assert update is not None
         assert labels is not None

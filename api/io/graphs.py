@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from coresift.data.graph import Graph, checked_weights, require_vertices
+from coresift.data.ids import Ids, as_ids
 from coresift.dispatch.settings import current, flag
-from coresift.graph.structure import Graph, checked_weights, require_vertices
-from coresift.ids import Ids, as_ids
 from coresift.io import numbered, parquet
 from coresift.io.columns import Column, Wanted, check_column, pick
 from coresift.io.edge_list import Layout, read_edge_list

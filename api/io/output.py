@@ -10,7 +10,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from coresift.io.drafts import is_stream
+from coresift.data.drafts import is_stream
 from coresift.io.rows import MISSING
 
 ROWS_AT_ONCE = 65536

@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 
 from coresift.graph import centrality
-from coresift.kernels.bfs import Vertices
+from coresift.kernels.types import Vertices
 from coresift.nx_backend.conversion import Distance, Numbered
 from coresift.nx_backend.native import Given, numbered
 

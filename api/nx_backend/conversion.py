@@ -16,9 +16,9 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.graph.building import require_networkx
-from coresift.graph.structure import Graph
-from coresift.kernels.bfs import Vertices
+from coresift.data.graph import Graph
+from coresift.data.graph_memory import require_networkx
+from coresift.kernels.types import Vertices
 
 Distance = Hashable | Callable[[Any, Any, Any], Any]
 """The name of an edge attribute, or a function of an edge's two ends and its data."""

@@ -8,7 +8,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from coresift.graph.structure import Graph, as_graph
+from coresift.data.graph import Graph, as_graph
 from coresift.nx_backend.conversion import Converted, Distance, Numbered, as_networkx
 
 

@@ -7,13 +7,14 @@ import networkx as nx
 import numpy as np
 
 from coresift.dispatch.settings import current
-from coresift.graph import components, ranks, triads
+from coresift.graph import components, ranks
 from coresift.graph.passes import STRONGEST, WEAKEST, Passes
-from coresift.kernels.bfs import Reals
+from coresift.graph.triangles import triangles as count_triangles
+from coresift.kernels.types import F64Array
 from coresift.nx_backend.native import Given, numbered
 
 
-def _distribution(given: Mapping[Any, Any], nodes: list[Any], name: str) -> Reals:
+def _distribution(given: Mapping[Any, Any], nodes: list[Any], name: str) -> F64Array:
     shares = np.array([given.get(node, 0) for node in nodes], np.float64)
     if name == "personalization" and not shares.sum():
         raise ZeroDivisionError
@@ -64,7 +65,7 @@ def number_connected_components(G: Given) -> int:
 
 def triangles(G: Given, nodes: Any = None) -> dict[Any, int] | int:
     graph = numbered(G)
-    counts = dict(zip(graph.nodes, triads.triangles(graph.hops).tolist(), strict=True))
+    counts = dict(zip(graph.nodes, count_triangles(graph.hops).tolist(), strict=True))
     if nodes is None or nodes in graph:
         return counts if nodes is None else int(counts[nodes])
     return {node: counts[node] for node in graph.bunch(nodes)}

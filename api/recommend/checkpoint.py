@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.io.archive import Format, expect
-from coresift.kernels.als import Singles
-from coresift.partitioned.streaming import pieces
+from coresift.data.archive import Format, expect
+from coresift.data.partitions.streaming import pieces
+from coresift.kernels.types import F32Array
 from coresift.recommend.members import check_factors
 from coresift.recommend.training import Half
 
@@ -19,7 +19,7 @@ FORMAT = Format("coresift_checkpoint_format", 1, "a checkpoint of a coresift fit
 
 class Progress(NamedTuple):
     done: int
-    factors: tuple[Singles, Singles]
+    factors: tuple[F32Array, F32Array]
     losses: list[float]
 
 

@@ -12,15 +12,14 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
-from coresift import arrays
+from coresift.data import arrays
+from coresift.data.archive import File, arrays_of
+from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current
-from coresift.io.archive import File, arrays_of
-from coresift.kernels.als import Singles
-from coresift.kernels.distance import Indices
+from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.history import History
 from coresift.recommend.implicit import START, ImplicitALS
 from coresift.recommend.model import Callback, Seed
-from coresift.recommend.ratings import Rated
 from coresift.recommend.serving import Ranked, candidates
 from coresift.recommend.storage import FORMAT
 from coresift.recommend.training import ITEMS, USERS, Half
@@ -46,7 +45,7 @@ def _warn_of_format(matrix: Any) -> None:
         )
 
 
-def _completed(found: Ranked, items: Indices, N: int) -> Ranked:
+def _completed(found: Ranked, items: I64Array, N: int) -> Ranked:
     """Fill lists of numbers up to `N` with the `items` that they lack, which score −inf."""
     ids, scores = found
     if ids.ndim == 1:
@@ -135,7 +134,7 @@ class AlternatingLeastSquares(ImplicitALS):
         device = None if self.use_gpu is None else "cuda" if self.use_gpu else "cpu"
         return current(**changes | {"device": changes.get("device") or device, "threads": self.num_threads or None})
 
-    def _drawn(self, rng: np.random.Generator, shape: tuple[int, int]) -> Singles:
+    def _drawn(self, rng: np.random.Generator, shape: tuple[int, int]) -> F32Array:
         return (
             (rng.random(shape) * START).astype(np.float32) if self.dtype == np.float64 else super()._drawn(rng, shape)
         )
@@ -146,7 +145,7 @@ class AlternatingLeastSquares(ImplicitALS):
         return same or super()._starts_from(side, ids)
 
     def _keep(
-        self, ratings: Rated, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
+        self, ratings: RatingsBase, halves: tuple[Half, Half], factors: tuple[F32Array, F32Array], history: History
     ) -> None:
         held = factors[USERS].astype(self.dtype, copy=False), factors[ITEMS].astype(self.dtype, copy=False)
         super()._keep(ratings, halves, held, history)
@@ -160,7 +159,7 @@ class AlternatingLeastSquares(ImplicitALS):
             user_items, None if show_progress is None else bool(show_progress), callback or self.fit_callback, **options
         )
 
-    def _seen_counts(self, users: Indices) -> Indices:
+    def _seen_counts(self, users: I64Array) -> I64Array:
         if not self._history and self._active(users).any():
             raise ValueError(
                 "this model has only factors, and does not know what its users have seen; pass user_items to "

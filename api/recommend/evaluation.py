@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift import arrays
+from coresift.data import arrays
+from coresift.data.partitions.streaming import blocks
+from coresift.data.ratings import Ratings, as_ratings
 from coresift.dispatch.settings import Settings, flag, positive_integer
-from coresift.kernels.als import Rows
-from coresift.kernels.distance import Indices, Reals
-from coresift.partitioned.streaming import blocks
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F64Array, I64Array
 from coresift.recommend.explicit import ExplicitALS
 from coresift.recommend.given import refuse_other_ids, refuse_turned
 from coresift.recommend.history import pair_keys
 from coresift.recommend.members import Members
 from coresift.recommend.model import Model
 from coresift.recommend.neighbors import ItemSimilarity
-from coresift.recommend.ratings import Ratings, as_ratings
 from coresift.recommend.training import ITEMS, USERS
 
 if TYPE_CHECKING:
@@ -32,11 +32,11 @@ class NothingToScoreError(ValueError):
     """No user of a test set has a relevant item."""
 
 
-def _among(values: Indices, ascending: Indices) -> NDArray[np.bool_]:
+def _among(values: I64Array, ascending: I64Array) -> NDArray[np.bool_]:
     return np.asarray(np.searchsorted(ascending, values, "right") > np.searchsorted(ascending, values))
 
 
-def _ranking_scores(hits: NDArray[np.bool_], relevant: Indices, k: int) -> Reals:
+def _ranking_scores(hits: NDArray[np.bool_], relevant: I64Array, k: int) -> F64Array:
     """Return a row for each of `RANKING_SCORES`. `hits` has a row for each user, who has so many `relevant` items."""
     ranks, possible = np.arange(1, hits.shape[1] + 1), np.minimum(relevant, min(k, int(relevant.max())))
     ideal = np.cumsum(1 / np.log2(np.arange(possible.max()) + 2))[possible - 1]
@@ -44,7 +44,7 @@ def _ranking_scores(hits: NDArray[np.bool_], relevant: Indices, k: int) -> Reals
     return np.array([hits.sum(axis=1) / float(k), hits.sum(axis=1) / relevant, gain / ideal, precisions / possible])
 
 
-def _places(test: Ratings, users: Members, items: Members) -> tuple[Indices, Indices]:
+def _indices(test: Ratings, users: Members, items: Members) -> tuple[I64Array, I64Array]:
     """Return where the test's users and items are among the model's, or −1."""
     if test._numbered and not items.numbered:
         if (test.n_users, test.n_items) != (len(users), len(items)):
@@ -64,7 +64,7 @@ def _places(test: Ratings, users: Members, items: Members) -> tuple[Indices, Ind
     return places
 
 
-def _errors(m: ExplicitALS, rows: Rows, users: Indices, items: Indices, baseline: bool) -> Reals:
+def _errors(m: ExplicitALS, rows: CSR, users: I64Array, items: I64Array, baseline: bool) -> F64Array:
     """Return each user's sum of squared errors, and of absolute ones. `items` has the place of each entry."""
     owners = np.repeat(np.arange(rows.n), rows.counts)
     errors = rows.values.astype(np.float64) - (m.global_mean if baseline else m._predicted(users[owners], items))
@@ -72,8 +72,8 @@ def _errors(m: ExplicitALS, rows: Rows, users: Indices, items: Indices, baseline
 
 
 def _judged(
-    m: Model | ItemSimilarity, liked: Indices, users: Indices, k: int, baseline: bool, settings: Settings
-) -> Reals:
+    m: Model | ItemSimilarity, liked: I64Array, users: I64Array, k: int, baseline: bool, settings: Settings
+) -> F64Array:
     """Return the ranking scores of those `users` who have a relevant item. `liked` has the keys of their pairs."""
     pairs = np.sort(liked[~_among(liked, pair_keys(m._history.of(users)))])
     judged, relevant = np.unique(pairs >> 32, return_counts=True)
@@ -145,7 +145,7 @@ def evaluate(
         threshold = m.global_mean
     held = ID_BYTES * (ratings.n_users + ratings.n_items + len(sides[ITEMS])) + 16 * ratings.n_ratings
     settings.require(held, f"scoring {ratings}")
-    (users, items), rows = _places(ratings, *sides), ratings._distinct(m._implicit)
+    (users, items), rows = _indices(ratings, *sides), ratings._distinct(m._implicit)
     entries = rows.counts + m._history.counts(users) + min(k, len(sides[ITEMS]))
     errors, scores = [], []
     for first, last in blocks(entries, settings.free_memory() // (4 * ENTRY_BYTES)):

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.data.ids import read_only
+from coresift.data.partitions.streaming import pieces, value_range
+from coresift.data.ratings import RatingsBase, matched_columns
 from coresift.dispatch.settings import current
-from coresift.ids import read_only
-from coresift.kernels.als import Rows, Singles, System
-from coresift.kernels.als.host import scores, sparse
-from coresift.kernels.distance import Indices, Reals
-from coresift.partitioned.streaming import extent, pieces
+from coresift.kernels.als import NormalEquations
+from coresift.kernels.als.host import scores
+from coresift.kernels.sparse import CSR, sorts
+from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.recommend.history import History
 from coresift.recommend.model import LARGEST_WEIGHT, Model, Seed, weight
-from coresift.recommend.ratings import Rated, matched_columns
 from coresift.recommend.training import ITEMS, USERS, Half
 
 START = 0.1  # the spread of the first factors
@@ -94,23 +95,23 @@ class ExplicitALS(Model):
     def _own_options(self) -> dict[str, Any]:
         return {name: weight(getattr(self, name), name) for name in ("prior_count", "bias_regularization")}
 
-    def _equations(self, side: int, factors: int, mean: float, spread: float) -> System:
+    def _equations(self, side: int, factors: int, mean: float, spread: float) -> NormalEquations:
         options = self._options()
         ridges = options["regularization"] * options["prior_count"], options["regularization"]
         bias = {"pinned": factors + 1 - side, "bias": factors + side, "bias_ridge": options["bias_regularization"]}
-        return System(factors + 2, False, self._steps, mean, 1 / spread, *ridges, **bias)
+        return NormalEquations(factors + 2, False, self._steps, mean, 1 / spread, *ridges, **bias)
 
-    def _system(self, side: int, ratings: Rows) -> System:
+    def _system(self, side: int, ratings: CSR) -> NormalEquations:
         mean, spread = self._scale[MEAN], self._scale[SPREAD]
         if np.abs(ratings.values.astype(np.float64) - mean).max(initial=0) > LARGEST_WEIGHT * spread:
             raise ValueError(f"a rating lies too far outside the range of the fit, {self.rating_range}")
         return self._equations(side, self._side(1 - side).factors.shape[1] - 2, mean, spread)
 
-    def _halves(self, ratings: Rated, rows: tuple[Rows, Rows], rng: np.random.Generator) -> tuple[Half, Half]:
+    def _halves(self, ratings: RatingsBase, rows: tuple[CSR, CSR], rng: np.random.Generator) -> tuple[Half, Half]:
         values, factors = rows[USERS].values, int(self.factors)
         about, sums = float(np.asarray(values[:1])[0]), (0.0, 0.0)
         for some in pieces(values):
-            sums = sparse.moments(some, about, *sums)
+            sums = sorts.moments(some, about, *sums)
         offset, square = (total / len(values) for total in sums)
         spread = math.sqrt(max(square - offset**2, 0))
 
@@ -128,11 +129,11 @@ class ExplicitALS(Model):
         return len(halves[USERS].ratings.values)
 
     def _keep(
-        self, ratings: Rated, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
+        self, ratings: RatingsBase, halves: tuple[Half, Half], factors: tuple[F32Array, F32Array], history: History
     ) -> None:
         super()._keep(ratings, halves, factors, history)
         rows, system, _ = halves[USERS]
-        self._scale = [system.shift, 1 / system.scale, *extent(rows.values)]
+        self._scale = [system.shift, 1 / system.scale, *value_range(rows.values)]
 
     def _informed(self, side: int) -> NDArray[np.bool_]:
         members = self._side(side)
@@ -140,16 +141,16 @@ class ExplicitALS(Model):
         nonzero = members.derived("nonzero", lambda: members.singles[:, :-2].any(axis=1) | (own_bias != 0))
         return np.asarray(nonzero | (members.counts > 0))
 
-    def _tastes(self, factors: Singles) -> Singles:
+    def _tastes(self, factors: F32Array) -> F32Array:
         current().require(2 * factors.nbytes, f"comparing {len(factors):,} rows of factors")
         return factors[:, :-2].copy()
 
-    def _in_unit(self, standard: NDArray[Any]) -> Reals:
+    def _in_unit(self, standard: NDArray[Any]) -> F64Array:
         ratings = np.multiply(standard, self._scale[SPREAD], dtype=np.float64)
         ratings += self._scale[MEAN]
         return np.asarray(np.clip(ratings, *self.rating_range, out=ratings))
 
-    def _finish(self, scores: Singles, places: Indices, active: NDArray[np.bool_]) -> Singles:
+    def _finish(self, scores: F32Array, places: I64Array, active: NDArray[np.bool_]) -> F32Array:
         scores[~active] = self._side(ITEMS).singles[places[~active], -1]
         scores[:] = self._in_unit(scores)
         scores[places < 0] = -np.inf
@@ -171,36 +172,36 @@ class ExplicitALS(Model):
         predicted = self._predicted(*np.broadcast_arrays(found[USERS].places, found[ITEMS].places))
         return float(predicted[0]) if found[USERS].single and found[ITEMS].single else predicted
 
-    def _predicted(self, users: Indices, items: Indices) -> Reals:
+    def _predicted(self, users: I64Array, items: I64Array) -> F64Array:
         x, y = self._side(USERS).singles, self._side(ITEMS).singles
         standard = scores.dots(x, np.maximum(users, 0), y, np.maximum(items, 0))
         new = np.flatnonzero((users < 0) | (items < 0))
         standard[new] = x[users[new], -2] * (users[new] >= 0) + y[items[new], -1] * (items[new] >= 0)
         return self._in_unit(standard)
 
-    def _columns(self, side: int, columns: int | slice, power: float) -> Singles:
+    def _columns(self, side: int, columns: int | slice, power: float) -> F32Array:
         members = self._side(side)
 
-        def scaled() -> Singles:
+        def scaled() -> F32Array:
             current().require((standard := members.singles[:, columns]).nbytes, f"scaling the {members.noun}s' factors")
             return standard * np.float32(self._scale[SPREAD] ** power)
 
         return read_only(members.derived(str(columns), scaled))
 
     @property
-    def user_factors(self) -> Singles:
+    def user_factors(self) -> F32Array:
         return self._columns(USERS, slice(-2), 0.5)
 
     @property
-    def item_factors(self) -> Singles:
+    def item_factors(self) -> F32Array:
         return self._columns(ITEMS, slice(-2), 0.5)
 
     @property
-    def user_biases(self) -> Singles:
+    def user_biases(self) -> F32Array:
         return self._columns(USERS, -2, 1)
 
     @property
-    def item_biases(self) -> Singles:
+    def item_biases(self) -> F32Array:
         return self._columns(ITEMS, -1, 1)
 
     @property

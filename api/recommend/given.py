@@ -6,28 +6,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift import arrays
+from coresift.data import arrays
+from coresift.data.ids import as_array
+from coresift.data.labels import aligned, index_of, is_labelled
+from coresift.data.ratings import Ratings, are_numbers, as_ratings, as_values, matched_columns
+from coresift.data.shards.folder import Shards
 from coresift.dispatch.settings import current
-from coresift.ids import as_array
-from coresift.kernels.als import Rows
-from coresift.kernels.als.host import sparse
-from coresift.kernels.distance import Indices
-from coresift.labels import aligned, index_of, is_labelled
+from coresift.kernels.sparse import CSR, sorts
+from coresift.kernels.types import I64Array
 from coresift.recommend.members import Members, Query
-from coresift.recommend.ratings import Ratings, are_numbers, as_ratings, as_values, matched_columns
-from coresift.shards.folder import Shards
 
 ENTRY_BYTES = 56  # for a rating that is looked up and sorted, with the copies on its way
 ID_BYTES = 48
 
 
-def renumbered(rows: Rows, places: Indices, size: int, adding: bool) -> Rows:
+def renumbered(rows: CSR, places: I64Array, size: int, adding: bool) -> CSR:
     """Return the rows with entry e in column ``places[e]``, in ascending order, and without those at −1."""
     kept = np.flatnonzero(places >= 0)
-    rows = Rows(np.searchsorted(kept, rows.offsets), places[kept].astype(np.uint32), rows.values[kept])
-    if sparse.ascends(rows.offsets, rows.columns):
+    rows = CSR(np.searchsorted(kept, rows.offsets), places[kept].astype(np.uint32), rows.values[kept])
+    if sorts.ascends(rows.offsets, rows.columns):
         return rows
-    return sparse.transposed(sparse.merged(sparse.transposed(rows, size), adding), rows.n)
+    return sorts.transposed(sorts.merged(sorts.transposed(rows, size), adding), rows.n)
 
 
 def refuse_other_ids(given: Ratings, name: str, users: Members, items: Members) -> None:
@@ -49,17 +48,17 @@ def _require(entries: int, ids: int, name: str) -> None:
 class Given(NamedTuple):
     """One row for each id of a query."""
 
-    rows: Rows
+    rows: CSR
     ids: NDArray[Any]
     """Of the columns."""
-    places: Indices | None
+    places: I64Array | None
     """Of each entry among the model's ids, or −1. None if the columns are those places already."""
 
-    def known(self, size: int, adding: bool) -> Rows:
+    def known(self, size: int, adding: bool) -> CSR:
         """Return the rows over the model's `size` ids. Other columns are left out."""
         return self.rows if self.places is None else renumbered(self.rows, self.places, size, adding)
 
-    def with_newcomers(self, size: int, adding: bool) -> tuple[Rows, NDArray[Any]]:
+    def with_newcomers(self, size: int, adding: bool) -> tuple[CSR, NDArray[Any]]:
         """Return the rows over the model's `size` ids and then the new ones, and those."""
         if self.places is None:
             return self.rows, self.ids[:0]
@@ -83,7 +82,7 @@ def _by_ids(given: Ratings, name: str, query: Query, own: Members, other: Member
         wanted[places[places >= 0]] = True
         chosen = wanted[given._rows.columns]
         _require(int(np.count_nonzero(chosen)), given.n_users + given.n_items, name)
-        rows = sparse.taken(sparse.transposed(given._where(chosen)._distinct(adding), given.n_items), places)
+        rows = sorts.taken(sorts.transposed(given._where(chosen)._distinct(adding), given.n_items), places)
     else:
         offsets, known = given._rows.offsets, places[places >= 0]
         _require(int((offsets[known + 1] - offsets[known]).sum()), len(places), name)
@@ -170,7 +169,7 @@ def _values_for(items: Any, ids: NDArray[Any], values: Any) -> Any:
     return values if row_numbers and by_item != wanted else aligned(values, ids, "values", "item")
 
 
-def new_user(items: Any, values: Any, catalogue: Members, adding: bool) -> Rows:
+def new_user(items: Any, values: Any, catalogue: Members, adding: bool) -> CSR:
     """Return the one row of a user who gave `items` these `values`. Unless they add, there must be values."""
     if isinstance(items, Mapping):
         if values is not None:
@@ -185,5 +184,5 @@ def new_user(items: Any, values: Any, catalogue: Members, adding: bool) -> Rows:
     found = catalogue.find(items, "items")
     _require(size := len(found.ids), 0, "items")
     values = as_values([values] if np.isscalar(values) else _values_for(items, found.ids, values), "values", size)
-    row = Rows(np.array([0, size]), np.arange(size, dtype=np.uint32), values)
-    return sparse.merged(renumbered(row, found.places, len(catalogue), adding), adding)
+    row = CSR(np.array([0, size]), np.arange(size, dtype=np.uint32), values)
+    return sorts.merged(renumbered(row, found.places, len(catalogue), adding), adding)

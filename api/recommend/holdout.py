@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift import arrays
+from coresift.data import arrays
+from coresift.data.ratings import BYTES_PER_ID, Ratings, as_ratings
 from coresift.dispatch.settings import current
-from coresift.recommend.ratings import BYTES_PER_ID, Ratings, as_ratings
 
 SHARE = 0.2
 BYTES_PER_RATING = 24  # both results, and the places of the larger

@@ -7,16 +7,17 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from coresift import arrays
+from coresift.data import arrays
+from coresift.data.labels import aligned, is_labelled
+from coresift.data.partitions.streaming import pieces, value_range
+from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import current, positive_integer
-from coresift.kernels.als import MOST_FACTORS, Rows, Singles, System
-from coresift.kernels.distance import Indices
-from coresift.labels import aligned, is_labelled
-from coresift.partitioned.streaming import extent, pieces
+from coresift.kernels.als import MOST_FACTORS, NormalEquations
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.history import History, stacked, where
 from coresift.recommend.members import Members, check_factors
 from coresift.recommend.model import LARGEST_WEIGHT, Model, Seed, weight
-from coresift.recommend.ratings import Rated
 from coresift.recommend.storage import NOUNS
 from coresift.recommend.training import ITEMS, USERS, Half
 
@@ -95,19 +96,19 @@ class ImplicitALS(Model):
     def _own_options(self) -> dict[str, Any]:
         return {"alpha": weight(self.alpha, "alpha", positive=True)}
 
-    def _equations(self, columns: int, ratings: Rows) -> System:
+    def _equations(self, columns: int, ratings: CSR) -> NormalEquations:
         alpha, ridge = weight(self.alpha, "alpha", positive=True), weight(self.regularization, "regularization")
-        lowest, highest = extent(ratings.values)
+        lowest, highest = value_range(ratings.values)
         largest = alpha * max(highest, -lowest, 0)
         if largest > LARGEST_WEIGHT * (1 + 1e-6):
             raise ValueError(f"alpha × value reaches {largest:g}, and may be at most {LARGEST_WEIGHT:g}; lower alpha")
         shrink = 2.0 ** -max(math.frexp(max(largest, ridge))[1] - UNSHRUNK_BITS, 0)
-        return System(columns, True, self._steps, 0.0, alpha, ridge, shrink=shrink)
+        return NormalEquations(columns, True, self._steps, 0.0, alpha, ridge, shrink=shrink)
 
-    def _system(self, side: int, ratings: Rows) -> System:
+    def _system(self, side: int, ratings: CSR) -> NormalEquations:
         return self._equations(self._side(1 - side).factors.shape[1], ratings)
 
-    def _active(self, users: Indices) -> NDArray[np.bool_]:
+    def _active(self, users: I64Array) -> NDArray[np.bool_]:
         """Factors may also have been written by hand. Those of a user who only dislikes tend to 0."""
         members = self._side(USERS)
         many = len(users) > len(members) // 8  # then their rows are not worth copying
@@ -132,14 +133,14 @@ class ImplicitALS(Model):
         informed: NDArray[np.bool_] = members.derived("informed", find)
         return informed
 
-    def _drawn(self, rng: np.random.Generator, shape: tuple[int, int]) -> Singles:
+    def _drawn(self, rng: np.random.Generator, shape: tuple[int, int]) -> F32Array:
         start = rng.random(shape, np.float32)
         return np.multiply(start, np.float32(START), out=start)
 
     def _starts_from(self, side: int, ids: NDArray[Any]) -> bool:
         return side in self._assigned
 
-    def _halves(self, ratings: Rated, rows: tuple[Rows, Rows], rng: np.random.Generator) -> tuple[Half, Half]:
+    def _halves(self, ratings: RatingsBase, rows: tuple[CSR, CSR], rng: np.random.Generator) -> tuple[Half, Half]:
         system = self._equations(int(self.factors), rows[USERS])
 
         def half(side: int, ids: NDArray[Any]) -> Half:
@@ -161,7 +162,7 @@ class ImplicitALS(Model):
         return system.scale * confidence + (users.n * items.n - len(users.values))
 
     def _keep(
-        self, ratings: Rated, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
+        self, ratings: RatingsBase, halves: tuple[Half, Half], factors: tuple[F32Array, F32Array], history: History
     ) -> None:
         super()._keep(ratings, halves, factors, history)
         self._assigned = frozenset()
@@ -228,16 +229,16 @@ class ImplicitALS(Model):
             raise ValueError("user_factors and item_factors must have as many columns as each other")
         return super()._side(side)
 
-    def _recalculated(self, side: int, ids: Any, ratings: Any) -> Singles:
+    def _recalculated(self, side: int, ids: Any, ratings: Any) -> F32Array:
         settings, query = self._begin(), self._own(side).find(ids, f"{NOUNS[side]}id")
         factors = self._solved(side, self._given(side, query, ratings), settings)
         return factors[0] if query.single else factors
 
-    def recalculate_user(self, userid: Any, user_items: Any) -> Singles:
+    def recalculate_user(self, userid: Any, user_items: Any) -> F32Array:
         """Return the factors that these ratings alone give. The model does not change."""
         return self._recalculated(USERS, userid, user_items)
 
-    def recalculate_item(self, itemid: Any, item_users: Any) -> Singles:
+    def recalculate_item(self, itemid: Any, item_users: Any) -> F32Array:
         """Like `recalculate_user`, for items."""
         return self._recalculated(ITEMS, itemid, item_users)
 

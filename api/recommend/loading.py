@@ -1,6 +1,6 @@
 """Opens a saved model of either kind."""
 
-from coresift.io.archive import File
+from coresift.data.archive import File
 from coresift.recommend.explicit import ExplicitALS
 from coresift.recommend.implicit import ImplicitALS
 from coresift.recommend.storage import FORMAT

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift import arrays
+from coresift.data import arrays
+from coresift.data.ids import IdIndex, as_array, to_host
 from coresift.dispatch.settings import current
-from coresift.ids import IdIndex, as_array, to_host
-from coresift.kernels.als import Singles
 from coresift.kernels.als.host.scores import fingerprint
-from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.types import F32Array, F64Array, I64Array
 
 LARGEST_FACTOR = 1e15  # so that a score fits float32
 GRAM_BYTES = 2**20  # of rows that are widened at once
@@ -21,7 +20,7 @@ ID_BYTES = 64  # for an id that is looked up, with what a call then keeps of it
 
 class Query(NamedTuple):
     ids: NDArray[Any]
-    places: Indices
+    places: I64Array
     """−1 for an unknown id."""
     single: bool
 
@@ -38,7 +37,7 @@ class Members:
     ids_lost = False
     """Whether the matrix came from `Ratings.to_sparse`, so that its numbers stand for other ids."""
 
-    def __init__(self, noun: str, ids: NDArray[Any], factors: NDArray[Any], counts: Indices, numbered: bool) -> None:
+    def __init__(self, noun: str, ids: NDArray[Any], factors: NDArray[Any], counts: I64Array, numbered: bool) -> None:
         self.noun, self.index, self.numbered = noun, IdIndex(ids), numbered
         self.first_size = len(ids)
         """Their number before any newcomer."""
@@ -67,7 +66,7 @@ class Members:
         return self._factors[: len(self)]
 
     @property
-    def counts(self) -> Indices:
+    def counts(self) -> I64Array:
         return self._counts[: len(self)]
 
     def lend(self) -> NDArray[Any]:
@@ -96,22 +95,22 @@ class Members:
             kept[name] = make()
         return kept[name]
 
-    def rows(self, places: Indices | slice) -> Singles:
+    def rows(self, places: I64Array | slice) -> F32Array:
         check_factors(rows := self.factors[places], f"{self.noun}_factors")
         if rows.dtype != np.float32:
             current().require(4 * rows.size, f"converting {self.noun}_factors to float32")
         return np.require(rows, np.float32, ["C", "W"])
 
     @property
-    def singles(self) -> Singles:
-        rows: Singles = self.derived("singles", lambda: self.rows(slice(None)))
+    def singles(self) -> F32Array:
+        rows: F32Array = self.derived("singles", lambda: self.rows(slice(None)))
         return rows
 
     @property
-    def gram(self) -> Reals:
+    def gram(self) -> F64Array:
         height = max(GRAM_BYTES // (8 * self.factors.shape[1]), self.factors.shape[1])
         pieces = (self.singles[top : top + height].astype(np.float64) for top in range(0, len(self), height))
-        gram: Reals = self.derived("gram", lambda: sum(piece.T @ piece for piece in pieces))
+        gram: F64Array = self.derived("gram", lambda: sum(piece.T @ piece for piece in pieces))
         return gram
 
     def find(self, given: Any, name: str) -> Query:
@@ -126,7 +125,7 @@ class Members:
             raise TypeError(f"{name} must hold ids, not a mask")
         return Query(ids, self.places_of(ids, name), single)
 
-    def places_of(self, ids: NDArray[Any], name: str) -> Indices:
+    def places_of(self, ids: NDArray[Any], name: str) -> I64Array:
         return self.index.find_as_spelled(ids, name, self.noun)
 
     def known(self, given: Any, name: str) -> Query:
@@ -136,7 +135,7 @@ class Members:
             raise ValueError(f"{name} holds {unknown!r}, which is not one of the model's {self.noun}s")
         return found
 
-    def store(self, query: Query, factors: Singles, pinned: int) -> Indices:
+    def store(self, query: Query, factors: F32Array, pinned: int) -> I64Array:
         """Set the factors of distinct ids, newcomers' too, and return their places.
 
         Numbers that are skipped get what no ratings give: 1 in the `pinned` column, if there is one.
@@ -147,8 +146,8 @@ class Members:
         if size > len(self._factors) or not self._factors.flags.writeable:
             more = 0, size + size // 8 - before
             current().require(more[1] * (self._factors[:1].nbytes + 16) * 2, f"holding {size:,} {self.noun}s")
-            if size > arrays.MOST_ROWS:
-                raise ValueError(f"at most {arrays.MOST_ROWS:,} {self.noun}s are supported")
+            if size > arrays.MAX_ROWS:
+                raise ValueError(f"at most {arrays.MAX_ROWS:,} {self.noun}s are supported")
             self._factors, self._counts = np.pad(self.factors, (more, (0, 0))), np.pad(self.counts, more)
         self._factors[before:size] = np.arange(factors.shape[1]) == pinned
         self.index.extend(np.arange(before, size) if numbered else new)

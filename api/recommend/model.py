@@ -12,19 +12,21 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift import arrays
+from coresift.data import arrays
+from coresift.data.archive import File, expect, name_of
+from coresift.data.ratings import RatingsBase, as_ratings
+from coresift.data.shards.ratings import RatingShards
 from coresift.dispatch.settings import Settings, flag, positive_integer
-from coresift.io.archive import File, expect, name_of
-from coresift.kernels.als import MOST_FACTORS, Rows, Singles
+from coresift.kernels.als import MOST_FACTORS
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F32Array
 from coresift.recommend.checkpoint import Checkpoint, Progress
 from coresift.recommend.history import History
 from coresift.recommend.members import Members, check_factors
-from coresift.recommend.ratings import Rated, as_ratings
 from coresift.recommend.refit import refit
 from coresift.recommend.serving import Recommender
 from coresift.recommend.storage import FORMAT, NOUNS, packed, unpacked
 from coresift.recommend.training import ITEMS, MOST_BLOCKS, USERS, Half, Traffic, iterate
-from coresift.shards.ratings import RatingShards
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -99,14 +101,14 @@ class Model(Recommender):
         return min(int(options["cg_steps"]), 2 * int(options["factors"]) + SPARE_STEPS) * (self.solver == "cg")
 
     @abc.abstractmethod
-    def _halves(self, ratings: Rated, rows: tuple[Rows, Rows], rng: np.random.Generator) -> tuple[Half, Half]:
+    def _halves(self, ratings: RatingsBase, rows: tuple[CSR, CSR], rng: np.random.Generator) -> tuple[Half, Half]:
         """Return both sides' equations and starts. The model does not change."""
 
     @abc.abstractmethod
     def _loss_divisor(self, halves: tuple[Half, Half]) -> float: ...
 
     def _keep(
-        self, ratings: Rated, halves: tuple[Half, Half], factors: tuple[Singles, Singles], history: History
+        self, ratings: RatingsBase, halves: tuple[Half, Half], factors: tuple[F32Array, F32Array], history: History
     ) -> None:
         """Take on the state of a fit."""
         sides = list(zip(NOUNS, (ratings.user_ids, ratings.item_ids), factors, halves, strict=True))
@@ -159,7 +161,7 @@ class Model(Recommender):
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, not {callback!r}")
         # A callback could change a matrix under the kernels.
-        ratings: Rated = r if isinstance(r, RatingShards) else as_ratings(r, "r", own=callback is not None)
+        ratings: RatingsBase = r if isinstance(r, RatingShards) else as_ratings(r, "r", own=callback is not None)
         halves = self._prepared(ratings, settings)
         history = History(halves[USERS].ratings)
         file = None if checkpoint is None else Checkpoint(checkpoint, halves, options["random_state"])
@@ -195,7 +197,7 @@ class Model(Recommender):
             history.detach()
         return self
 
-    def _prepared(self, ratings: Rated, settings: Settings) -> tuple[Half, Half]:
+    def _prepared(self, ratings: RatingsBase, settings: Settings) -> tuple[Half, Half]:
         stored = isinstance(ratings, RatingShards)
         factor_bytes = 4 * 4 * (ratings.n_users + ratings.n_items) * (int(self.factors) + 16)
         needed = RATING_BYTES * ratings.n_ratings * (not stored) + factor_bytes

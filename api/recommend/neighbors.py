@@ -7,22 +7,22 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from coresift.data.ids import labels_at, read_only
+from coresift.data.partitions.streaming import blocks, is_stored, run_length
+from coresift.data.ratings import RatingsBase
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.ids import labels_at, read_only
 from coresift.kernels import edges
-from coresift.kernels.als import Rows, Singles
-from coresift.kernels.bfs import Integers
 from coresift.kernels.edges import NO_WEIGHTS, UNIT, Matcher, Pivots, Queries
 from coresift.kernels.edges.host import lists
 from coresift.kernels.hardware import Hardware
-from coresift.kernels.rankings import NOBODY, decoded
-from coresift.partitioned.streaming import blocks, is_stored, run_length
+from coresift.kernels.rankings import NO_ITEM, decoded
+from coresift.kernels.sparse import CSR, CSRBlock
+from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.given import new_user
 from coresift.recommend.history import History
 from coresift.recommend.members import Members
-from coresift.recommend.ratings import Rated
 from coresift.recommend.serving import Ranked, answer, list_size
 
 if TYPE_CHECKING:
@@ -33,15 +33,15 @@ NEIGHBOR_BYTES, ITEM_BYTES = 28, 72  # in the lists that recommendations add up,
 
 
 def _matcher(pivots: Pivots, hardware: Hardware) -> Matcher:
-    return edges.twin_of(hardware).matcher(hardware, pivots)
+    return edges.get_backend(hardware).matcher(hardware, pivots)
 
 
-def _best(queries: Queries, run: SerialExecutor, matcher: Matcher, size: int) -> Integers:
-    matcher.offer(queries, heaps := np.full((queries.rows.n, size), NOBODY), run)
+def _best(queries: Queries, run: SerialExecutor, matcher: Matcher, size: int) -> I64Array:
+    matcher.offer(queries, heaps := np.full((queries.rows.n, size), NO_ITEM), run)
     return heaps
 
 
-def _row_sums(rows: Rows, values: NDArray[Any]) -> NDArray[np.float64]:
+def _row_sums(rows: CSR, values: NDArray[Any]) -> NDArray[np.float64]:
     return np.bincount(np.repeat(np.arange(rows.n), rows.counts), values, rows.n).astype(np.float64)
 
 
@@ -67,9 +67,9 @@ class ItemSimilarity:
     _implicit, _begin = True, staticmethod(current)
 
     def __init__(
-        self, ratings: Rated, measure: str, places: Integers, scores: Singles, rated: Rows, liked: Integers
+        self, ratings: RatingsBase, measure: str, places: I64Array, scores: F32Array, rated: CSR, liked: I64Array
     ) -> None:
-        self.measure, self._places, self._scores = measure, places, scores
+        self.measure, self._indices, self._scores = measure, places, scores
         self._history, self._on_shards = History(rated), is_stored(rated)
         self._users = Members("user", ratings.user_ids, NO_WEIGHTS, rated.counts, ratings._numbered)
         self._items = Members("item", ratings.item_ids, NO_WEIGHTS, liked, ratings._numbered)
@@ -77,7 +77,7 @@ class ItemSimilarity:
 
     def __repr__(self) -> str:
         return (
-            f"<ItemSimilarity: {self.measure}, up to {self._places.shape[1]:,} for each of {len(self._items):,} items>"
+            f"<ItemSimilarity: {self.measure}, up to {self._indices.shape[1]:,} for each of {len(self._items):,} items>"
         )
 
     @property
@@ -91,23 +91,23 @@ class ItemSimilarity:
     @functools.cached_property
     def neighbors(self) -> NDArray[Any]:
         self._require(10, "naming")
-        return read_only(labels_at(self._items.ids, self._places))
+        return read_only(labels_at(self._items.ids, self._indices))
 
     @property
-    def scores(self) -> Singles:
+    def scores(self) -> F32Array:
         return read_only(self._scores)
 
     def _require(self, bytes_each: int, doing: str) -> None:
         """On shards, what grows with the items comes on top of the limit."""
         settings = current().unlimited if self._on_shards else current()
-        needed = bytes_each * self._places.size + ITEM_BYTES * len(self._items)
+        needed = bytes_each * self._indices.size + ITEM_BYTES * len(self._items)
         settings.require(needed, f"{doing} the neighbours of {len(self._items):,} items")
 
-    def _lists(self) -> Rows:
+    def _lists(self) -> CSR:
         self._require(NEIGHBOR_BYTES, "listing")
-        kept = self._places >= 0
+        kept = self._indices >= 0
         offsets = np.append(0, np.cumsum(kept.sum(axis=1)))
-        return Rows(offsets, self._places[kept].astype(np.uint32), self._scores[kept].astype(np.float64))
+        return CSR(offsets, self._indices[kept].astype(np.uint32), self._scores[kept].astype(np.float64))
 
     def to_sparse(self) -> "scipy.sparse.csr_matrix[Any]":
         """Return a matrix whose row i has the similarities of item i's neighbours. Both axes follow `item_ids`."""
@@ -117,9 +117,9 @@ class ItemSimilarity:
     def similar_items(self, items: Any, N: int | None = None) -> Ranked:
         """Return the ids and the scores of the first `N` neighbours, or of all: for one item, or a row for each."""
         query = self._items.known(items, "items")
-        size = self._places.shape[1] if N is None else min(positive_integer(N, "N"), self._places.shape[1])
+        size = self._indices.shape[1] if N is None else min(positive_integer(N, "N"), self._indices.shape[1])
         current().require(24 * size * len(query.ids), f"listing the neighbours of {len(query.ids):,} items")
-        return answer(self._items, self._places[query.places, :size], self._scores[query.places, :size], query.single)
+        return answer(self._items, self._indices[query.places, :size], self._scores[query.places, :size], query.single)
 
     def recommend(
         self, users: Any, N: int = 10, *, device: str | None = None, client: "Client | None" = None
@@ -144,10 +144,10 @@ class ItemSimilarity:
         """The neighbours of each item, and then a list of all items by popularity."""
         own, n, liked = self._lists(), len(self._items), self._items.counts
         shares = liked / int(np.count_nonzero(self._users.counts))
-        popular = edges.Lists(n, Rows(np.array([0, n]), np.arange(n, dtype=np.uint32), shares))
-        return Pivots(lists.joined([edges.Lists(0, own), popular]).rows, 0, n, NO_WEIGHTS)
+        popular = CSRBlock(n, CSR(np.array([0, n]), np.arange(n, dtype=np.uint32), shares))
+        return Pivots(lists.joined([CSRBlock(0, own), popular]).rows, 0, n, NO_WEIGHTS)
 
-    def _queries(self, rated: Rows, popular: bool) -> Queries:
+    def _queries(self, rated: CSR, popular: bool) -> Queries:
         """Scale each row so that no sum can overflow. A row that likes nothing asks for the popular items alone."""
         cold, values = popular | (_row_sums(rated, rated.values > 0) == 0), rated.values.astype(np.float64)
         values[np.repeat(cold, rated.counts)] = 0
@@ -155,25 +155,25 @@ class ItemSimilarity:
         values /= np.repeat(scales, rated.counts)
         places = rated.offsets[1:][cold]
         columns, values = np.insert(rated.columns, places, len(self._items)), np.insert(values, places, UNIT)
-        rows = Rows(rated.offsets + np.append(0, np.cumsum(cold)), columns, values)
+        rows = CSR(rated.offsets + np.append(0, np.cumsum(cold)), columns, values)
         return Queries(rows, scales, rated._replace(values=NO_WEIGHTS))
 
-    def _recommended(self, rated: History, users: Integers, single: bool, N: int, settings: Settings) -> Ranked:
+    def _recommended(self, rated: History, users: I64Array, single: bool, N: int, settings: Settings) -> Ranked:
         width = list_size(N, len(users), len(self._items), not single, settings)
         return answer(self._items, *self._ranked(rated, users, width, False, settings), single)
 
     def _side(self, side: int) -> Members:
         return (self._users, self._items)[side]
 
-    def _top(self, users: Integers, size: int, popular: bool, settings: Settings) -> Integers:
+    def _top(self, users: I64Array, size: int, popular: bool, settings: Settings) -> I64Array:
         return self._ranked(self._history, users, size, popular, settings)[0]
 
     def _ranked(
-        self, rated: History, users: Integers, width: int, popular: bool, settings: Settings
-    ) -> tuple[Integers, Singles]:
-        keys, size = np.full((len(users), width), NOBODY), min(width, len(self._items))
+        self, rated: History, users: I64Array, width: int, popular: bool, settings: Settings
+    ) -> tuple[I64Array, F32Array]:
+        keys, size = np.full((len(users), width), NO_ITEM), min(width, len(self._items))
         counts = rated.counts(users) + 1
-        seconds = int(counts.sum()) * self._places.shape[1] * MATCH_SECONDS
+        seconds = int(counts.sum()) * self._indices.shape[1] * MATCH_SECONDS
         with (
             executor(settings, seconds, self._pivots.lists.nbytes + keys.nbytes, ("edges",)) as run,
             run.progress(len(users)) as advance,

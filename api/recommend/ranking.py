@@ -5,15 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from coresift.data.partitions.streaming import blocks
 from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import als
-from coresift.kernels.als import Catalogue, Ranker, Rows, Singles
-from coresift.kernels.distance import Cloud, Indices
+from coresift.kernels.als import Catalogue, Ranker
+from coresift.kernels.distance import Points
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.rankings import decoded
-from coresift.partitioned.streaming import blocks
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F32Array, I64Array
 
 SECONDS_PER_PRODUCT = 1e-11
 ROUND_SECONDS = 2.0  # of one core's work between moves of the progress bar
@@ -22,30 +24,30 @@ ROUND_BYTES = 2**29  # at most
 QUERY_BYTES, PLACE_BYTES, SEEN_BYTES = 128, 48, 12  # for a query, a place in its list and a seen item, with copies
 PACKED_BYTES = 64  # for an item in a ranker, beside its factors
 
-Ask = Callable[[Indices], tuple[Cloud, Rows]]
+Ask = Callable[[I64Array], tuple[Points, CSR]]
 """Gives some queries' rows, and what each must not get."""
 
 
 @dataclass(frozen=True)
 class _Batch:
-    queries: Cloud
-    seen: Rows
+    queries: Points
+    seen: CSR
 
     def __len__(self) -> int:
         return len(self.queries)
 
 
 def _ranker(catalogue: Catalogue, hardware: Hardware) -> Ranker:
-    return als.twin_of(hardware).ranker(catalogue, hardware)
+    return als.get_backend(hardware).ranker(catalogue, hardware)
 
 
-def _best(batch: _Batch, run: SerialExecutor, ranker: Ranker, size: int) -> Indices:
+def _best(batch: _Batch, run: SerialExecutor, ranker: Ranker, size: int) -> I64Array:
     return ranker.best(batch.queries, batch.seen, size, run)
 
 
 def rank(
-    ask: Ask, queries: Indices, seen_counts: Indices | int, catalogue: Catalogue, size: int, settings: Settings
-) -> tuple[Indices, Singles]:
+    ask: Ask, queries: I64Array, seen_counts: I64Array | int, catalogue: Catalogue, size: int, settings: Settings
+) -> tuple[I64Array, F32Array]:
     """Return `size` places and scores for each query, best first, padded with −1 and −inf. The lower wins a tie.
 
     `seen_counts` are the lengths of the rows that `ask` gives.

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.als import Rows
-from coresift.kernels.als.host import sparse
-from coresift.kernels.distance import Indices
+from coresift.kernels.sparse import CSR, sorts
+from coresift.kernels.types import I64Array
 from coresift.recommend.given import renumbered
 from coresift.recommend.history import CHANGED_USER_BYTES, ENTRY_BYTES, no_entries, overlaid
 from coresift.recommend.members import Query
@@ -15,14 +14,14 @@ from coresift.recommend.serving import Recommender
 from coresift.recommend.training import ITEMS, USERS
 
 
-def _earlier(model: Recommender, side: int, places: Indices) -> Rows:
+def _earlier(model: Recommender, side: int, places: I64Array) -> CSR:
     if side == USERS:
         model._history.require_for(places)
         return model._history.of(places, values=True)
     return model._history.of_items(places, len(model._side(USERS)), len(model._side(ITEMS)))
 
 
-def _refuse_unknown_values(rows: Rows, query: Query, noun: str) -> None:
+def _refuse_unknown_values(rows: CSR, query: Query, noun: str) -> None:
     if len(unknown := np.flatnonzero(np.isinf(rows.values))):
         owner = query.ids.tolist()[np.searchsorted(rows.offsets, unknown[0], "right") - 1]
         raise ValueError(
@@ -31,14 +30,14 @@ def _refuse_unknown_values(rows: Rows, query: Query, noun: str) -> None:
         )
 
 
-def _admit(model: Recommender, side: int, ids: NDArray[Any]) -> Indices:
+def _admit(model: Recommender, side: int, ids: NDArray[Any]) -> I64Array:
     """Add new ids with the factors that no ratings give, and return their places."""
     members, pinned = model._side(side), model._system(side, no_entries(0)).pinned
     blank = (np.arange(members.factors.shape[1]) == pinned).astype(np.float32)[None]
     return members.store(Query(ids, np.full(len(ids), -1), False), blank, pinned)
 
 
-def _solve(model: Recommender, side: int, query: Query, rows: Rows) -> Indices:
+def _solve(model: Recommender, side: int, query: Query, rows: CSR) -> I64Array:
     factors = model._solved(side, rows, model._settings())
     return model._side(side).store(query, factors, model._system(side, rows).pinned)
 
@@ -77,6 +76,6 @@ def refit(model: Recommender, side: int, ids: Any, ratings: Any, replace: bool, 
     else:
         model._history.set_items(places, after, raters)
     if len(newcomers):
-        turned = sparse.taken(sparse.transposed(given, len(other)), admitted)
+        turned = sorts.taken(sorts.transposed(given, len(other)), admitted)
         rows = renumbered(turned, places[turned.columns], len(members), model._implicit)
         _solve(model, 1 - side, Query(newcomers, admitted, False), rows)

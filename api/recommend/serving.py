@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.data.ids import labels_at, read_only
 from coresift.dispatch.settings import Settings, current, flag, positive_integer
-from coresift.ids import labels_at, read_only
-from coresift.kernels.als import Catalogue, Rows, Singles, System
-from coresift.kernels.als.host import sparse
+from coresift.kernels.als import Catalogue, NormalEquations
 from coresift.kernels.als.host.scores import lengths
-from coresift.kernels.distance import Cloud, Indices, Reals
+from coresift.kernels.distance import Points
+from coresift.kernels.sparse import CSR, sorts
+from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.recommend.given import Given, given_rows, new_user
 from coresift.recommend.history import History, liked_counts, no_entries
 from coresift.recommend.members import Members, Query
@@ -24,19 +25,19 @@ from coresift.recommend.training import ITEMS, NO_GRAM, USERS, fold_in
 if TYPE_CHECKING:
     from distributed import Client
 
-Ranked = tuple[NDArray[Any], Singles]
+Ranked = tuple[NDArray[Any], F32Array]
 
 PLACE_BYTES = 32  # for each place of a result, with the copies on its way
 LIST_BYTES, CANDIDATE_BYTES = 96, 48  # for each list, and for each item that may be on it
 MOST_PADDING = 2**22  # places, in lists that are ten times as long as there are items
 
-Asked = Callable[[Indices], tuple[Singles, Rows]]
+Asked = Callable[[I64Array], tuple[F32Array, CSR]]
 """Gives the factors of some of a call's users, and what each has seen."""
 
 
-def _directions(rows: Singles) -> Cloud:
+def _directions(rows: F32Array) -> Points:
     size = lengths(rows)
-    return Cloud(rows, np.divide(1, size, out=np.zeros_like(size), where=size > 0))
+    return Points(rows, np.divide(1, size, out=np.zeros_like(size), where=size > 0))
 
 
 def candidates(members: Members, only: Any, dropped: Any) -> NDArray[np.bool_]:
@@ -59,7 +60,7 @@ def list_size(N: Any, lists: int, available: int, padded: bool, settings: Settin
     return size
 
 
-def answer(members: Members, places: Indices, scores: Singles, single: bool) -> Ranked:
+def answer(members: Members, places: I64Array, scores: F32Array, single: bool) -> Ranked:
     if single:
         places, scores = places[places >= 0], scores[places >= 0]
     return labels_at(members.ids, places), scores
@@ -78,14 +79,14 @@ class Recommender(abc.ABC):
         return History()
 
     @abc.abstractmethod
-    def _system(self, side: int, ratings: Rows) -> System:
+    def _system(self, side: int, ratings: CSR) -> NormalEquations:
         """Return the equations for some ratings of one side, or refuse their values."""
 
-    def _tastes(self, factors: Singles) -> Singles:
+    def _tastes(self, factors: F32Array) -> F32Array:
         """Return the columns that similarity goes by."""
         return factors
 
-    def _finish(self, scores: Singles, places: Indices, active: NDArray[np.bool_]) -> Singles:
+    def _finish(self, scores: F32Array, places: I64Array, active: NDArray[np.bool_]) -> F32Array:
         """Turn inner products, and for users who are not `active` shares of users, into the scores to report."""
         return scores
 
@@ -104,10 +105,10 @@ class Recommender(abc.ABC):
             raise ValueError(f"this {type(self).__name__} is not fitted yet; call fit first")
         return members
 
-    def _counts(self, ratings: Rows) -> Indices:
+    def _counts(self, ratings: CSR) -> I64Array:
         return liked_counts(ratings) if self._implicit else ratings.counts
 
-    def _solved(self, side: int, ratings: Rows, settings: Settings) -> Singles:
+    def _solved(self, side: int, ratings: CSR, settings: Settings) -> F32Array:
         other = self._side(1 - side)
         gram = other.gram if self._implicit else NO_GRAM
         return fold_in(ratings, self._system(side, ratings), gram, other.singles, settings)
@@ -120,27 +121,27 @@ class Recommender(abc.ABC):
         name = ("user_items", "item_users")[side]
         return given_rows(ratings, name, query, self._own(side), self._side(1 - side), self._implicit, strict)
 
-    def _given(self, side: int, query: Query, ratings: Any) -> Rows:
+    def _given(self, side: int, query: Query, ratings: Any) -> CSR:
         return self._brought(side, query, ratings).known(len(self._side(1 - side)), self._implicit)
 
     @abc.abstractmethod
     def _informed(self, side: int) -> NDArray[np.bool_]:
         """Return whether each one's factors say anything. The scores of the others are no ranking."""
 
-    def _active(self, users: Indices) -> NDArray[np.bool_]:
+    def _active(self, users: I64Array) -> NDArray[np.bool_]:
         """Return whether each has factors that say what it likes."""
         return np.asarray((users >= 0) & (self._side(USERS).counts[users] > 0))
 
-    def _top(self, users: Indices, size: int, popular: bool, settings: Settings) -> Indices:
+    def _top(self, users: I64Array, size: int, popular: bool, settings: Settings) -> I64Array:
         """Return the places of each user's best unseen items, or of the `popular` ones."""
 
-        def ask(some: Indices) -> tuple[Singles, Rows]:
+        def ask(some: I64Array) -> tuple[F32Array, CSR]:
             return self._side(USERS).rows(users[some]), self._history.of(users[some])
 
         active, every = self._active(users) & (not popular), np.arange(len(self._side(ITEMS)))
         return self._ranked(ask, active, self._seen_counts(users), every, size, settings)[0]
 
-    def _seen_counts(self, users: Indices) -> Indices:
+    def _seen_counts(self, users: I64Array) -> I64Array:
         return self._history.counts(users)
 
     @property
@@ -210,18 +211,18 @@ class Recommender(abc.ABC):
         else:
             active = self._active(query.places)
 
-        def ask(some: Indices) -> tuple[Singles, Rows]:
+        def ask(some: I64Array) -> tuple[F32Array, CSR]:
             rows = factors[some] if afresh else self._side(USERS).rows(query.places[some])
             if not filtering:
                 return rows, no_entries(len(some))
-            return rows, self._history.of(query.places[some]) if given is None else sparse.taken(given, some)
+            return rows, self._history.of(query.places[some]) if given is None else sorts.taken(given, some)
 
         if given is not None:
             settings = settings.beside(given.nbytes + (factors.nbytes if afresh else 0))
         seen = given.counts if given is not None else self._seen_counts(query.places) if filtering else 0
         return self._recommended(ask, active, seen, query.single, N, items, filter_items, settings)
 
-    def _new_users(self, ratings: Rows, settings: Settings) -> tuple[Singles, NDArray[np.bool_]]:
+    def _new_users(self, ratings: CSR, settings: Settings) -> tuple[F32Array, NDArray[np.bool_]]:
         """Return their factors, and whether those say what they like."""
         factors = self._solved(USERS, ratings, settings)
         return factors, (self._counts(ratings) > 0) & factors.any(axis=1)
@@ -250,7 +251,7 @@ class Recommender(abc.ABC):
         self,
         ask: Asked,
         active: NDArray[np.bool_],
-        seen_counts: Indices | int,
+        seen_counts: I64Array | int,
         single: bool,
         N: int,
         only: Any,
@@ -267,18 +268,18 @@ class Recommender(abc.ABC):
         self,
         ask: Asked,
         active: NDArray[np.bool_],
-        seen_counts: Indices | int,
-        among: Indices,
+        seen_counts: I64Array | int,
+        among: I64Array,
         size: int,
         settings: Settings,
-    ) -> tuple[Indices, Singles]:
-        def personal(some: Indices) -> tuple[Cloud, Rows]:
+    ) -> tuple[I64Array, F32Array]:
+        def personal(some: I64Array) -> tuple[Points, CSR]:
             factors, seen = ask(some)
-            return Cloud.unscaled(factors), seen
+            return Points.unscaled(factors), seen
 
         informed = self._informed(ITEMS)
         catalogue = Catalogue(
-            Cloud.unscaled(self._side(ITEMS).singles), among if informed.all() else among[informed[among]]
+            Points.unscaled(self._side(ITEMS).singles), among if informed.all() else among[informed[among]]
         )
         if active.all():
             return rank(personal, np.arange(len(active)), seen_counts, catalogue, size, settings)
@@ -286,15 +287,15 @@ class Recommender(abc.ABC):
         counts, warm, cold = np.broadcast_to(seen_counts, len(active)), np.flatnonzero(active), np.flatnonzero(~active)
         places[warm], scores[warm] = rank(personal, warm, counts[warm], catalogue, size, settings)
         shares = self._popularity()
-        catalogue = Catalogue(Cloud.unscaled(shares.astype(np.float32).reshape(-1, 1)), among[shares[among] > 0])
+        catalogue = Catalogue(Points.unscaled(shares.astype(np.float32).reshape(-1, 1)), among[shares[among] > 0])
 
-        def popular(some: Indices) -> tuple[Cloud, Rows]:
-            return Cloud.unscaled(np.ones((len(some), 1), np.float32)), ask(some)[1]
+        def popular(some: I64Array) -> tuple[Points, CSR]:
+            return Points.unscaled(np.ones((len(some), 1), np.float32)), ask(some)[1]
 
         places[cold], scores[cold] = rank(popular, cold, counts[cold], catalogue, size, settings)
         return places, scores
 
-    def _popularity(self) -> Reals:
+    def _popularity(self) -> F64Array:
         """Return the share of the users who like each item. Where only factors are known, that is the mean score."""
         users, items = self._members[USERS], self._side(ITEMS)
         if users is not None and not (self._counts_complete and items.counts.any()):
@@ -350,7 +351,7 @@ class Recommender(abc.ABC):
         return self._similar(USERS, query, None, candidates(members, users, filter_users), N, settings)
 
     def _similar(
-        self, side: int, query: Query, solved: Singles | None, allowed: NDArray[np.bool_], N: int, settings: Settings
+        self, side: int, query: Query, solved: F32Array | None, allowed: NDArray[np.bool_], N: int, settings: Settings
     ) -> Ranked:
         """Go by the factors that were `solved` for the query, or else by the model's."""
         members, count = self._side(side), len(query.ids)

@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from coresift import arrays
+from coresift.data import arrays
+from coresift.data.partitions.streaming import MAX_RUN_EDGES, blocks, free_bytes_on, is_stored, loaded, prefetched
+from coresift.data.shards.ratings import RatingShards, as_ratings_or_shards
 from coresift.dispatch import executor
 from coresift.dispatch.settings import current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.als import Rows
 from coresift.kernels.als.host import even_cuts
-from coresift.kernels.bfs import Integers
 from coresift.kernels.edges import NO_WEIGHTS, UNIT, Pivots, Queries
 from coresift.kernels.edges.host import lists
-from coresift.kernels.rankings import NOBODY, decoded
-from coresift.partitioned.streaming import MOST_EDGES, ahead, blocks, is_stored, loaded, room_on
+from coresift.kernels.rankings import NO_ITEM, decoded
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.sparse import CSR, CSRBlock
+from coresift.kernels.types import I64Array
 from coresift.recommend.history import liked_counts, where
 from coresift.recommend.neighbors import ItemSimilarity
-from coresift.shards.ratings import RatingShards, as_rated
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -37,7 +37,7 @@ MATCH_SECONDS = 1e-9
 
 
 class _Items(NamedTuple):
-    rows: Rows
+    rows: CSR
     """The users of each item. The entries may be on disk."""
     n_users: int
     measure: str
@@ -48,7 +48,7 @@ class _Items(NamedTuple):
     def nbytes(self) -> int:
         return self.rows.offsets.nbytes if is_stored(self.rows) else self.rows.nbytes
 
-    def block(self, first: int, last: int) -> Rows:
+    def block(self, first: int, last: int) -> CSR:
         """Return rows of length 1 for the cosine, and otherwise the users who like each item."""
         rows = loaded(self.rows.run(first, last))
         if self.measure == "cosine":
@@ -58,31 +58,31 @@ class _Items(NamedTuple):
 
     def pivots(self, first: int, last: int) -> Pivots:
         rows = self.block(first, last)
-        by_user = lists.turned(edges.Lists(first, rows), 0, self.n_users).rows
+        by_user = lists.turned(CSRBlock(first, rows), 0, self.n_users).rows
         by_user.values[:] *= UNIT
         return Pivots(by_user, first, last, rows.counts.astype(np.float64) if self.measure == "jaccard" else NO_WEIGHTS)
 
     def queries(self, first: int, last: int) -> Queries:
-        itself = Rows(np.arange(last - first + 1), np.arange(first, last, dtype=np.uint32), NO_WEIGHTS)
+        itself = CSR(np.arange(last - first + 1), np.arange(first, last, dtype=np.uint32), NO_WEIGHTS)
         return Queries(
             self.block(first, last), np.full(last - first, 1 / UNIT if self.measure == "cosine" else 1.0), itself
         )
 
 
-def _nearest(own: range, run: SerialExecutor, items: _Items, size: int) -> Integers:
-    hardware, counts, heaps = run.device.open(), items.rows.counts, np.full((len(own), size), NOBODY)
-    room = room_on(hardware)
+def _nearest(own: range, run: SerialExecutor, items: _Items, size: int) -> I64Array:
+    hardware, counts, heaps = run.device.open(), items.rows.counts, np.full((len(own), size), NO_ITEM)
+    room = free_bytes_on(hardware)
     room = max(room - items.held, room // 8)
-    passing = blocks(counts[own.start : own.stop], min(room // PASSING_BYTES, MOST_EDGES), own.start)
+    passing = blocks(counts[own.start : own.stop], min(room // PASSING_BYTES, MAX_RUN_EDGES), own.start)
 
     def hold(first: int, last: int) -> tuple[tuple[int, int], edges.Matcher]:
-        return (first, last), edges.twin_of(hardware).matcher(hardware, items.pivots(first, last))
+        return (first, last), edges.get_backend(hardware).matcher(hardware, items.pivots(first, last))
 
-    holding = Allowance(len(counts))
+    holding = AdaptiveSize(len(counts))
     for held, matcher in itertools.chain.from_iterable(
         holding.runs(hold, *block) for block in blocks(counts, room // PIVOT_BYTES)
     ):
-        for (first, last), queries in zip(passing, ahead(itertools.starmap(items.queries, passing)), strict=True):
+        for (first, last), queries in zip(passing, prefetched(itertools.starmap(items.queries, passing)), strict=True):
             matcher.offer(queries, heaps[first - own.start : last - own.start], run)
             run.tick((last - first) * held[1] // len(counts) - (last - first) * held[0] // len(counts))
         del matcher
@@ -117,7 +117,7 @@ def item_similarity(
     (array(['jam', 'pie'], dtype=object), array([1.        , 0.33333334], dtype=float32))
     """
     k, measure = positive_integer(k, "k"), arrays.choice(measure, "measure", MEASURES)
-    settings, ratings = current(device=device, client=client), as_rated(r, "r")
+    settings, ratings = current(device=device, client=client), as_ratings_or_shards(r, "r")
     n, stored = ratings.n_items, isinstance(ratings, RatingShards)
     needed = PLACE_BYTES * n * min(k, n) + ID_BYTES * (n + ratings.n_users)
     held = (RATING_BYTES + 8 * (ratings is not r)) * ratings.n_ratings * (not stored)

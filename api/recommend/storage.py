@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.data.archive import Format, expect, packed_ids, unpacked_ids
+from coresift.data.partitions.streaming import value_range
 from coresift.dispatch.settings import current
-from coresift.io.archive import Format, expect, packed_ids, unpacked_ids
-from coresift.kernels.als import MOST_FACTORS, Rows
-from coresift.kernels.als.host import sparse
-from coresift.partitioned.streaming import extent
+from coresift.kernels.als import MOST_FACTORS
+from coresift.kernels.sparse import CSR, sorts
 from coresift.recommend.history import NO_VALUES, UNKNOWN, History, no_entries, pair_keys, stacked, where
 from coresift.recommend.members import Members, check_factors
 
@@ -30,14 +30,14 @@ def _spooled(pieces: Iterable[NDArray[Any]], dtype: type[np.generic]) -> NDArray
         return np.memmap(file, dtype, "r") if file.tell() else np.empty(0, dtype)
 
 
-def _whole(history: History, n_users: int) -> Rows:
+def _whole(history: History, n_users: int) -> CSR:
     if (rows := history.at_hand(n_users)) is not None:
         return rows
     offsets = np.append(0, np.cumsum(np.concatenate([run.counts for run in history.runs(n_users)])))
     if JOINED_BYTES * offsets[-1] <= current().free_memory():
         return stacked(list(history.runs(n_users)))
     columns = _spooled((run.columns for run in history.runs(n_users)), np.uint32)
-    return Rows(offsets, columns, _spooled((run.values for run in history.runs(n_users)), np.float32))
+    return CSR(offsets, columns, _spooled((run.values for run in history.runs(n_users)), np.float32))
 
 
 def packed(sides: list[Members], history: History, implicit: bool) -> dict[str, NDArray[Any]]:
@@ -48,7 +48,7 @@ def packed(sides: list[Members], history: History, implicit: bool) -> dict[str, 
         held = {"ids": packed_ids(side.ids), "factors": side.factors, "counts": side.counts}
         arrays |= {f"{side.noun}_{name}": array for name, array in held.items()}
     seen, disliked = _whole(history, n_users), no_entries(n_users)
-    if implicit and extent(seen.values)[0] < 0:  # for readers that know nothing of the values
+    if implicit and value_range(seen.values)[0] < 0:  # for readers that know nothing of the values
         disliked = stacked([where(run._replace(values=NO_VALUES), run.values < 0) for run in history.runs(n_users)])
     arrays |= {"seen_offsets": seen.offsets, "seen_items": seen.columns, "seen_values": seen.values}
     return arrays | {"disliked_offsets": disliked.offsets, "disliked_items": disliked.columns}
@@ -62,14 +62,14 @@ def _members(archive: Mapping[str, NDArray[Any]], noun: str, numbered: Any) -> M
     return Members(noun, ids, np.ascontiguousarray(factors, factors.dtype.newbyteorder("=")), counts, bool(numbered))
 
 
-def _pairs(archive: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, int]) -> Rows:
+def _pairs(archive: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, int]) -> CSR:
     offsets, items = archive[f"{name}_offsets"], archive[f"{name}_items"]
     expect(
         offsets.dtype == np.int64 and offsets.shape == (shape[0] + 1,) and items.dtype == np.uint32 and items.ndim == 1
     )
     expect(offsets[0] == 0 and offsets[-1] == len(items) and np.diff(offsets).min() >= 0)
-    expect(items.max(initial=0) < shape[1] and sparse.ascends(offsets, items))
-    return Rows(offsets, items, NO_VALUES)
+    expect(items.max(initial=0) < shape[1] and sorts.ascends(offsets, items))
+    return CSR(offsets, items, NO_VALUES)
 
 
 def _history(archive: Mapping[str, NDArray[Any]], shape: tuple[int, int]) -> History:

@@ -8,13 +8,11 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.als import Rows
-from coresift.kernels.als.host import sparse
-from coresift.kernels.distance import Indices
-from coresift.kernels.edges import Lists
+from coresift.data.partitions.streaming import loaded
+from coresift.data.shards.column import Column, ShardFile, Stamp, checksums_by
 from coresift.kernels.edges.host.lists import joined
-from coresift.partitioned.streaming import loaded
-from coresift.shards.column import Column, ShardFile, Stamp, checksums_by
+from coresift.kernels.sparse import CSR, CSRBlock, sorts
+from coresift.kernels.types import I64Array
 
 WINDOW = 2**15  # entries: rows that begin in one window are read together
 
@@ -57,16 +55,16 @@ def _held_open(column: Any) -> NDArray[Any]:
     return cast(NDArray[Any], column)
 
 
-def held_open(rows: Rows) -> Rows:
+def held_open(rows: CSR) -> CSR:
     """Return the rows with their files held open, if they are on disk and the system can read at an offset."""
     return rows.mapped(_held_open)
 
 
-def read_rows(rows: Rows, wanted: Indices) -> Rows:
-    """`sparse.taken` for rows on disk."""
+def read_rows(rows: CSR, wanted: I64Array) -> CSR:
+    """`sorts.taken` for rows on disk."""
     distinct = np.unique(wanted[wanted >= 0])
     if not len(distinct):
-        return sparse.taken(loaded(rows.run(0, 0)), wanted.clip(max=-1))
+        return sorts.taken(loaded(rows.run(0, 0)), wanted.clip(max=-1))
     groups = np.split(distinct, np.flatnonzero(np.diff(rows.offsets[distinct] // WINDOW)) + 1)
-    found = joined([Lists(0, sparse.taken(loaded(rows.run(own[0], own[-1] + 1)), own - own[0])) for own in groups])
-    return sparse.taken(found.rows, np.where(wanted < 0, -1, np.searchsorted(distinct, wanted)))
+    found = joined([CSRBlock(0, sorts.taken(loaded(rows.run(own[0], own[-1] + 1)), own - own[0])) for own in groups])
+    return sorts.taken(found.rows, np.where(wanted < 0, -1, np.searchsorted(distinct, wanted)))

@@ -14,20 +14,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coresift.data.partitions import rows as partitioned
+from coresift.data.partitions.streaming import free_bytes_on, is_stored
 from coresift.dispatch import executor
 from coresift.dispatch.reduction import Span, reduce, spans
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import SerialExecutor, Turn
+from coresift.dispatch.verbs import RoundResult, SerialExecutor
 from coresift.kernels import als
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.als import Factors, Places, Rows, Singles, Solver, System
+from coresift.kernels.als import Factors, NormalEquations, Solver
 from coresift.kernels.als.host import even_cuts, work
-from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.memory import require
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F32Array, F64Array, I64Array, U32Array
 from coresift.kernels.vectors import aligned
-from coresift.partitioned import rows as partitioned
-from coresift.partitioned.streaming import is_stored, room_on
 from coresift.recommend.streamed import ENTRY_BYTES, StreamedSolver
 
 USERS, ITEMS = 0, 1
@@ -41,9 +42,9 @@ ROUTE_BYTES = 512  # for the arrays that lead from one part to another
 class Half(NamedTuple):
     """The users, or the items."""
 
-    ratings: Rows
-    system: System
-    start: Singles
+    ratings: CSR
+    system: NormalEquations
+    start: F32Array
 
 
 class Traffic(NamedTuple):
@@ -56,7 +57,7 @@ class Traffic(NamedTuple):
 class Iteration(NamedTuple):
     loss: float | None
     """The whole sum, penalties included."""
-    factors: tuple[Singles, Singles] | None
+    factors: tuple[F32Array, F32Array] | None
     traffic: Traffic
 
 
@@ -66,15 +67,15 @@ class _Share(NamedTuple):
     half: Half
     mirrored: int
     first_block: int
-    blocks: Indices
+    blocks: I64Array
     """Their bounds among the interval's rows."""
-    routes: list[Indices] | None
+    routes: list[I64Array] | None
     """The rows that each part uses. None if this is the only part."""
-    places: Places | None
+    places: U32Array | None
     """As in `partitioned.Interval`."""
 
 
-def _held_bytes(ratings: Rows) -> int:
+def _held_bytes(ratings: CSR) -> int:
     return ratings.offsets.nbytes if is_stored(ratings) else ratings.nbytes
 
 
@@ -90,13 +91,13 @@ class _Part(NamedTuple):
 
 
 class _Report(NamedTuple):
-    grams: dict[Span, Reals]
+    grams: dict[Span, F64Array]
     losses: list[float]
-    factors: Singles | None
+    factors: F32Array | None
     sent: int
 
 
-def padded(pieces: Sequence[Singles], system: System) -> Singles:
+def padded(pieces: Sequence[F32Array], system: NormalEquations) -> F32Array:
     """Stack rows of factors as the kernels take them."""
     out, first = aligned((sum(map(len, pieces)), system.width), np.float32), 0
     out[:, system.columns :] = 0
@@ -105,7 +106,7 @@ def padded(pieces: Sequence[Singles], system: System) -> Singles:
     return out
 
 
-def _along(rows: Singles, route: Indices) -> Singles:
+def _along(rows: F32Array, route: I64Array) -> F32Array:
     return rows if len(route) == len(rows) else rows[route]
 
 
@@ -113,7 +114,7 @@ class _Home:
     """A part on its device."""
 
     def __init__(self, part: _Part, hardware: Hardware) -> None:
-        self.part, self.hardware, self.twin = part, hardware, als.twin_of(hardware)
+        self.part, self.hardware, self.twin = part, hardware, als.get_backend(hardware)
         halves = [share.half for share in part.shares]
         passing = max(share.half.ratings.n + share.mirrored * (share.routes is not None) for share in part.shares)
         rows = passing + sum(half.ratings.n for half in halves)
@@ -123,23 +124,25 @@ class _Home:
         )
         if is_stored(halves[0].ratings):
             require(needed, free := hardware.free_memory(limited=False), purpose)
-            room = min(room_on(hardware), free - needed) // part.crowd
+            room = min(free_bytes_on(hardware), free - needed) // part.crowd
         else:
             needed += sum(self.twin.scratch_bytes(hardware, *half[:2]) for half in halves)
             require(needed, hardware.free_memory(), purpose)
             room = ENTRY_BYTES * max(len(half.ratings.values) for half in halves)
-        self._allowance = Allowance(room)
+        self._allowance = AdaptiveSize(room)
 
     @functools.cached_property
     def solvers(self) -> Sequence[Solver]:
         room = self._allowance.size
         return [StreamedSolver(self.hardware, *share.half[:2], share.places, room) for share in self.part.shares]
 
-    def within_memory(self, step: Callable[[], Turn]) -> Turn:
+    def within_memory(self, step: Callable[[], RoundResult]) -> RoundResult:
         """Take a pure step. If the device runs out of memory, stream the ratings from then on, in smaller blocks."""
-        return self._allowance.spend(lambda _: step(), forget=lambda: vars(self).pop("solvers", None))
+        return self._allowance.retry_on_oom(lambda _: step(), forget=lambda: vars(self).pop("solvers", None))
 
-    def turn(self, side: int, factors: list[Factors], losses: Reals | None, publish: bool, run: SerialExecutor) -> Turn:
+    def turn(
+        self, side: int, factors: list[Factors], losses: F64Array | None, publish: bool, run: SerialExecutor
+    ) -> RoundResult:
         """Report on one side's new factors, and send them on."""
         share, own = self.part.shares[side], factors[side]
         system, first, bounds = share.half.system, share.first_block, share.blocks
@@ -151,10 +154,10 @@ class _Home:
         rows = self.hardware.download(own)[:, : system.columns] if publish or share.routes else None
         outbox = [None] if rows is None or share.routes is None else [_along(rows, route) for route in share.routes]
         sent = sum(message.nbytes for to, message in enumerate(outbox) if message is not None and to != self.part.place)
-        return Turn(_Report(grams, sums, rows if publish else None, sent), factors, outbox)
+        return RoundResult(_Report(grams, sums, rows if publish else None, sent), factors, outbox)
 
 
-def _begin(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any]) -> Turn:
+def _begin(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
     factors = [home.hardware.upload(padded([share.half.start], share.half.system)) for share in home.part.shares]
     return home.turn(ITEMS, factors, None, False, run)
 
@@ -165,11 +168,11 @@ def _half_step(
     kept: list[Factors],
     inbox: list[Any],
     side: int,
-    gram: Reals,
+    gram: F64Array,
     loss: bool,
     publish: bool,
-) -> Turn:
-    def step() -> Turn:
+) -> RoundResult:
+    def step() -> RoundResult:
         share, solver, factors = home.part.shares[side], home.solvers[side], list(kept)
         other = kept[1 - side] if share.routes is None else home.hardware.upload(padded(inbox, share.half.system))
         factors[side] = solver.solve(gram, other, kept[side], run)
@@ -179,12 +182,12 @@ def _half_step(
     return home.within_memory(step)
 
 
-def _blocks(seconds: Reals) -> Indices:
+def _blocks(seconds: F64Array) -> I64Array:
     count = min(max(len(seconds) // ROWS_PER_BLOCK, FEWEST_BLOCKS), MOST_BLOCKS, len(seconds))
     return even_cuts(seconds, 1 << count.bit_length() - 1)
 
 
-def _parts(halves: Sequence[Half], blocks: Sequence[Indices], count: int, crowd: int) -> list[_Part]:
+def _parts(halves: Sequence[Half], blocks: Sequence[I64Array], count: int, crowd: int) -> list[_Part]:
     firsts = [np.arange(count + 1) * (len(bounds) - 1) // count for bounds in blocks]
     cuts = [bounds[first] for bounds, first in zip(blocks, firsts, strict=True)]
     both = [partitioned.intervals(halves[side].ratings, cuts[side], halves[1 - side].ratings.n) for side in (0, 1)]
@@ -209,7 +212,7 @@ def _sharing_bytes(halves: Sequence[Half], count: int, local: bool) -> int:
     return needed
 
 
-def _gram(reports: Sequence[_Report]) -> Reals:
+def _gram(reports: Sequence[_Report]) -> F64Array:
     sums = {span: gram for report in reports for span, gram in report.grams.items()}
     return np.asarray(reduce(sums)) if sums else NO_GRAM
 
@@ -263,7 +266,7 @@ def _summary(reports: list[list[_Report]], unrated: float | None, broadcast: int
     return Iteration(loss, factors, Traffic(sum(report.sent for report in every), broadcast))
 
 
-def fold_in(ratings: Rows, system: System, gram: Reals, other: Singles, settings: Settings) -> Singles:
+def fold_in(ratings: CSR, system: NormalEquations, gram: F64Array, other: F32Array, settings: Settings) -> F32Array:
     """Solve some rows exactly against the other side's factors."""
     settings.require(16 * len(other) + 8 * len(ratings.columns), f"solving {ratings.n:,} rows")
     system, (edges, mirror, _) = system._replace(steps=0), partitioned.mirrored(ratings, len(other))
@@ -273,8 +276,8 @@ def fold_in(ratings: Rows, system: System, gram: Reals, other: Singles, settings
         return run.each(_solve, [()], problem=run.replicate((edges, system, gram, other[mirror])))[0]
 
 
-def _solve(_: tuple[()], run: SerialExecutor, problem: tuple[Rows, System, Reals, Singles]) -> Singles:
+def _solve(_: tuple[()], run: SerialExecutor, problem: tuple[CSR, NormalEquations, F64Array, F32Array]) -> F32Array:
     (edges, system, gram, rows), hardware = problem, run.device.open()
     other = hardware.upload(padded([rows], system))
-    found = als.twin_of(hardware).solver(hardware, edges, system).solve(gram, other, other, run)
+    found = als.get_backend(hardware).solver(hardware, edges, system).solve(gram, other, other, run)
     return np.ascontiguousarray(hardware.download(found)[:, : system.columns])

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Deferred, Executor, SerialExecutor
-from coresift.kernels.distance import Indices
+from coresift.dispatch.verbs import DaskPartition, Executor, SerialExecutor
+from coresift.kernels.types import I64Array
 from coresift.select.evaluate import loaded
 from coresift.select.greedy import Greedy, best_of, narrowed, solve, values
 from coresift.select.lazy import Problem
-from coresift.select.terms import Bench, Term
+from coresift.select.prepared import DeviceObjective, PreparedObjective
 
 LAST_ROUNDS = ("greedy", "pseudo_greedy", "full_pseudo_greedy")
 MOST_DEFAULT_PARTS = 64
@@ -36,7 +36,7 @@ class Design(NamedTuple):
     replication: int
     last_round: str
 
-    def held_bytes(self, term: Term, k: int) -> int:
+    def held_bytes(self, term: PreparedObjective, k: int) -> int:
         """Return the memory of the parts, of the union of their core-sets, and of PseudoGreedy's starts."""
         values_of_k2 = {"greedy": 0, "pseudo_greedy": k.bit_length() + 1}.get(self.last_round, k)
         parts = COPY_BYTES * self.replication * term.n + PART_BYTES * self.parts
@@ -44,7 +44,7 @@ class Design(NamedTuple):
 
 
 class Coreset(NamedTuple):
-    picks: Indices
+    picks: I64Array
     value: float
     """Of its first k."""
 
@@ -54,7 +54,7 @@ def default_parts(n: int, size: int) -> int:
     return min(max(math.isqrt(n // size), 1), MOST_DEFAULT_PARTS)
 
 
-def random_parts(candidates: Indices, parts: int, replication: int, rng: np.random.Generator) -> list[Indices]:
+def random_parts(candidates: I64Array, parts: int, replication: int, rng: np.random.Generator) -> list[I64Array]:
     """Send each candidate to `replication` different parts, independently of the others."""
     homes = np.empty((0, len(candidates)), np.int64)
     for copy in range(replication):
@@ -66,7 +66,9 @@ def random_parts(candidates: Indices, parts: int, replication: int, rng: np.rand
     return np.split(candidates[order // replication], np.cumsum(np.bincount(homes.ravel(), minlength=parts))[:-1])
 
 
-def two_rounds(run: Executor, term: Term, problem: Problem, design: Design, settings: Settings) -> Indices:
+def two_rounds(
+    run: Executor, term: PreparedObjective, problem: Problem, design: Design, settings: Settings
+) -> I64Array:
     rng, rules, term = np.random.default_rng(problem.seed), problem.rules, term.with_demand_loaded(settings)
     parts = [part for part in random_parts(problem.candidates, design.parts, design.replication, rng) if len(part)]
     if not parts:
@@ -78,7 +80,7 @@ def two_rounds(run: Executor, term: Term, problem: Problem, design: Design, sett
         return union
     rows, last = narrowed(problem, union)
     merged = loaded(term.among(rows), settings)
-    bench = run.replicate(merged, Bench)
+    bench = run.replicate(merged, DeviceObjective)
     answers = [solve(run, bench, last, merged.seconds)[0]]
     (worth,) = run.each(values, [answers], bench=bench, selected=last.selected)
     if design.last_round != "greedy":
@@ -94,17 +96,19 @@ def two_rounds(run: Executor, term: Term, problem: Problem, design: Design, sett
     return best_of(answers, [*worth, *(each.value for each in own)], problem.tie)
 
 
-def _first_round(run: Executor, term: Term, problem: Problem, parts: list[Indices], k: int) -> list[Coreset]:
+def _first_round(
+    run: Executor, term: PreparedObjective, problem: Problem, parts: list[I64Array], k: int
+) -> list[Coreset]:
     sharers = min(run.slots, len(parts)) if run.device.gpu is None else 1
     if not term.lazy:
-        shared = {"bench": run.replicate(term, Bench), "problem": run.replicate(problem)}
+        shared = {"bench": run.replicate(term, DeviceObjective), "problem": run.replicate(problem)}
         return run.map(_coreset, parts, **shared, k=k, sharers=sharers)
 
     import dask
 
     narrow = [narrowed(problem, part) for part in parts]
     pieces = [
-        Deferred(
+        DaskPartition(
             dask.delayed(tuple)([term.among(rows).delayed(), dask.delayed(own, traverse=False)]), len(own.candidates)
         )
         for rows, own in narrow
@@ -113,18 +117,20 @@ def _first_round(run: Executor, term: Term, problem: Problem, parts: list[Indice
     return [each._replace(picks=rows[each.picks]) for each, (rows, _) in zip(found, narrow, strict=True)]
 
 
-def _coreset(part: Indices, run: SerialExecutor, bench: Bench, problem: Problem, k: int, sharers: int) -> Coreset:
+def _coreset(
+    part: I64Array, run: SerialExecutor, bench: DeviceObjective, problem: Problem, k: int, sharers: int
+) -> Coreset:
     picks, _ = solve(run, bench, problem._replace(candidates=part), 0, sharers)
     run.tick(len(part))
     return Coreset(picks, values([picks[:k]], run, bench, problem.selected)[0])
 
 
-def _loaded_coreset(piece: tuple[Term, Problem], run: SerialExecutor, k: int, sharers: int) -> Coreset:
+def _loaded_coreset(piece: tuple[PreparedObjective, Problem], run: SerialExecutor, k: int, sharers: int) -> Coreset:
     term, problem = piece
-    return _coreset(problem.candidates, run, Bench(term, run.device.open()), problem, k, sharers)
+    return _coreset(problem.candidates, run, DeviceObjective(term, run.device.open()), problem, k, sharers)
 
 
-def pseudo_starts(first: Indices, k: int, full: bool) -> Iterator[Indices]:
+def pseudo_starts(first: I64Array, k: int, full: bool) -> Iterator[I64Array]:
     """Yield each distinct set from which PseudoGreedy goes on greedily. `first` is the first part's core-set.
 
     For K₂ in 1..k, K′ = ⌈K₂/4⌉ and K₁ = k − K₂, a start is the union of a subset L of the eight runs of K′ in `first`.
@@ -144,7 +150,7 @@ def pseudo_starts(first: Indices, k: int, full: bool) -> Iterator[Indices]:
 
 
 def _best_completion(
-    starts: Sequence[Indices], run: SerialExecutor, bench: Bench, problem: Problem, sharers: int
+    starts: Sequence[I64Array], run: SerialExecutor, bench: DeviceObjective, problem: Problem, sharers: int
 ) -> Coreset:
     completed = []
     for start in starts:

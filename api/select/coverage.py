@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift import arrays, labels, points
+from coresift.data import arrays, labels, points
 from coresift.dispatch.settings import current
-from coresift.kernels.distance import Reals
 from coresift.kernels.gain import Kind
+from coresift.kernels.types import F64Array
 from coresift.select.objective import Objective
 from coresift.select.result import row_index
 from coresift.select.table import (
@@ -47,7 +47,7 @@ def _numbered(sets: list[Any], gaps_allowed: bool) -> tuple[NDArray[Any], NDArra
     return numbered_items(items)
 
 
-def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", Reals | None]:
+def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", F64Array | None]:
     sets = list(sets)
     current().require(SET_BYTES * len(sets), f"a table of {len(sets):,} sets")
     if not (kinds := {*map(type, sets)}) <= {list, tuple, set, frozenset}:

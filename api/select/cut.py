@@ -10,24 +10,25 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from coresift import arrays, points
+from coresift.data import arrays, points
+from coresift.data.graph import Graph, as_graph, is_networkx
+from coresift.data.shards.graph import GraphShards
 from coresift.dispatch import host_threads
 from coresift.dispatch.settings import current
-from coresift.graph.structure import Graph, as_graph, is_networkx
 from coresift.kernels import distance
-from coresift.kernels.distance import Cloud, Indices, Reals
+from coresift.kernels.distance import Points
 from coresift.kernels.gain.host import Oracle, Oracles
 from coresift.kernels.gain.host.facility import Facilities, facility_oracles
-from coresift.kernels.hardware import Cpu, Crew, Hardware
+from coresift.kernels.hardware import Cpu, Hardware, ThreadPool
 from coresift.kernels.memory import require
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select.evaluate import loaded
 from coresift.select.facility import Facility, dense_term
 from coresift.select.fingerprint import Fingerprint
 from coresift.select.objective import Objective
+from coresift.select.prepared import PreparedObjective
 from coresift.select.result import row_index
 from coresift.select.table import sparse_distances, with_zero_diagonal
-from coresift.select.terms import Term
-from coresift.shards.graph import GraphShards
 
 SAMPLED_ROWS = 128
 EDGE_BYTES = 120  # for an edge or a vertex, while a symmetric matrix is built and checked
@@ -36,35 +37,35 @@ EDGE_BYTES = 120  # for an edge or a vertex, while a symmetric matrix is built a
 class _CutOracle(Oracle):
     """A gain is the candidate's total similarity, less a penalty that each pick raises by its own similarities."""
 
-    def __init__(self, own: Reals, redundancy: float) -> None:
+    def __init__(self, own: F64Array, redundancy: float) -> None:
         self._penalty, self._redundancy = redundancy * own, redundancy
 
     @abc.abstractmethod
-    def _degrees(self, candidates: Indices, crew: Crew) -> Reals: ...
+    def _degrees(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array: ...
 
     @abc.abstractmethod
-    def _similar(self, pick: int, crew: Crew) -> tuple[Any, Reals]:
+    def _similar(self, pick: int, thread_pool: ThreadPool) -> tuple[Any, F64Array]:
         """Return some rows, and their similarities to the pick. Other rows have none."""
 
-    def gains(self, candidates: Indices, crew: Crew) -> Reals:
-        return self._degrees(candidates, crew) - self._penalty[candidates]
+    def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+        return self._degrees(candidates, thread_pool) - self._penalty[candidates]
 
-    def extend(self, picks: Indices, crew: Crew) -> Reals:
-        gains = self._degrees(picks, crew)
+    def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
+        gains = self._degrees(picks, thread_pool)
         for i, pick in enumerate(picks.tolist()):
             gains[i] -= self._penalty[pick]
-            rows, similarities = self._similar(pick, crew)
+            rows, similarities = self._similar(pick, thread_pool)
             self._penalty[rows] += 2 * self._redundancy * similarities
         return gains
 
 
-class _Cut(Term):
+class _Cut(PreparedObjective):
     def __init__(self, n: int, redundancy: float | None) -> None:
         self.n, self.needs_size = n, redundancy is None
         self.redundancy = 1.0 if redundancy is None else redundancy
         self.monotone = self.redundancy <= 0.5
 
-    def for_size(self, size: int) -> Term:
+    def for_size(self, size: int) -> PreparedObjective:
         """At n / 2k, k picks are worth a constant less their squared maximum mean discrepancy from all rows, scaled."""
         if not self.needs_size:
             return self
@@ -82,7 +83,7 @@ class _MatrixCut(_Cut):
         self.degrees, self.own = matrix.sum(axis=1, dtype=np.float64), matrix.diagonal().astype(np.float64)
         self.integral = self.redundancy.is_integer() and arrays.is_sparse(matrix) and arrays.are_whole(matrix.data)
 
-    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
         return lambda *_: _MatrixOracle(self)
 
 
@@ -91,10 +92,10 @@ class _MatrixOracle(_CutOracle):
         super().__init__(term.own, term.redundancy)
         self._term = term
 
-    def _degrees(self, candidates: Indices, crew: Crew) -> Reals:
+    def _degrees(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         return np.asarray(self._term.degrees[candidates])
 
-    def _similar(self, pick: int, crew: Crew) -> tuple[Any, Reals]:
+    def _similar(self, pick: int, thread_pool: ThreadPool) -> tuple[Any, F64Array]:
         matrix = self._term.matrix
         if isinstance(matrix, np.ndarray):
             return slice(None), matrix[pick].astype(np.float64)
@@ -106,40 +107,42 @@ class _RowsCut(_Cut):
     def __init__(self, facility: Facility, redundancy: float | None) -> None:
         super().__init__(facility.n, redundancy)
         self._facility, self.demand_rows = facility, facility.n
-        self.nbytes, self.card, self.single = facility.nbytes, facility.card, facility.single
+        self.nbytes, self.device_id, self.single = facility.nbytes, facility.device_id, facility.single
         self.seconds = facility.seconds / 4  # its first pass is its only full one
 
-    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
         problem = self._facility.problem()
-        degrees, cloud = facility_oracles(problem, hardware, crew), problem.demand.on(hardware)
+        degrees, cloud = facility_oracles(problem, hardware, thread_pool), problem.demand.on(hardware)
         return lambda _, sharers: _RowsOracle(problem, cloud, degrees(0, sharers), hardware, self.redundancy)
 
 
 class _RowsOracle(_CutOracle):
     """A row's total similarity is its gain in facility location before any pick: screened, and exact when needed."""
 
-    def __init__(self, problem: Facilities, cloud: Cloud, first_gains: Oracle, hardware: Hardware, redundancy: float):
+    def __init__(self, problem: Facilities, cloud: Points, first_gains: Oracle, hardware: Hardware, redundancy: float):
         super().__init__(np.full(len(cloud), problem.max_distance), redundancy)
         self._problem, self._cloud, self._first_gains, self._hardware = problem, cloud, first_gains, hardware
         self._totals, self._exact = np.full(len(cloud), np.inf), np.zeros(len(cloud), np.bool_)
 
-    def _degrees(self, candidates: Indices, crew: Crew) -> Reals:
+    def _degrees(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         new = candidates[~self._exact[candidates]]
-        self._totals[new], self._exact[new] = self._first_gains.gains(new, crew), True
+        self._totals[new], self._exact[new] = self._first_gains.gains(new, thread_pool), True
         return self._totals[candidates]
 
-    def bounds(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
+    def bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> tuple[F64Array, NDArray[np.bool_]]:
         new = candidates[self._totals[candidates] == np.inf]
-        self._totals[new], self._exact[new] = self._first_gains.bounds(new, crew)
+        self._totals[new], self._exact[new] = self._first_gains.bounds(new, thread_pool)
         return self._totals[candidates] - self._penalty[candidates], self._exact[candidates]
 
-    def estimates(self, candidates: Indices, crew: Crew) -> Reals:
-        return self._first_gains.estimates(candidates, crew) - self._penalty[candidates]
+    def estimates(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+        return self._first_gains.estimates(candidates, thread_pool) - self._penalty[candidates]
 
-    def _similar(self, pick: int, crew: Crew) -> tuple[Any, Reals]:
+    def _similar(self, pick: int, thread_pool: ThreadPool) -> tuple[Any, F64Array]:
         space, row = self._problem.space, self._problem.demand.take(slice(pick, pick + 1))
         everyone = range(len(self._cloud))
-        (apart,) = distance.distances(self._hardware, space.metric, space.columns, row, self._cloud, everyone, crew)
+        (apart,) = distance.distances(
+            self._hardware, space.metric, space.columns, row, self._cloud, everyone, thread_pool
+        )
         return slice(None), np.maximum(self._problem.max_distance - apart, 0)
 
 
@@ -148,21 +151,21 @@ def _adjacency(g: Graph) -> Any:
         raise ValueError("X is a directed graph, and a cut needs an undirected one")
     current().require(EDGE_BYTES * (g.n_edges + g.n_vertices), f"the similarities of {g.n_edges:,} edges")
     source, target, weights = g.edges()
-    ends = g._places(source, "source"), g._places(target, "target")
+    ends = g._indices(source, "source"), g._indices(target, "target")
     half = scipy.sparse.csr_array((np.ones(g.n_edges) if weights is None else weights, ends), (g.n_vertices,) * 2)
     return half + half.T - scipy.sparse.diags_array(half.diagonal())
 
 
-def _typical_distance(n: int, between: Callable[[Indices], Reals]) -> float:
+def _typical_distance(n: int, between: Callable[[I64Array], F64Array]) -> float:
     """Return the median distance between different rows, among some that are drawn with a fixed seed."""
     apart = between(np.sort(np.random.default_rng(0).choice(n, min(n, SAMPLED_ROWS), replace=False)))
     return float(np.median(apart[apart > 0])) if apart.any() else 0.0
 
 
-def _distances_among(facility: Facility, rows: Indices) -> Reals:
+def _distances_among(facility: Facility, rows: I64Array) -> F64Array:
     cloud, space = points.on_host(facility.problem().demand.take(rows)), facility.space
-    with host_threads(current()) as crew:
-        return distance.distances(Cpu(), space.metric, space.columns, cloud, cloud, range(len(rows)), crew)
+    with host_threads(current()) as thread_pool:
+        return distance.distances(Cpu(), space.metric, space.columns, cloud, cloud, range(len(rows)), thread_pool)
 
 
 def _similarities(X: Any, from_distances: bool, cap: float | None, balanced: bool) -> Any:

@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 import scipy.spatial.distance
 
-from coresift import arrays, points
+from coresift.data import arrays, points
 from coresift.dispatch.settings import current
-from coresift.kernels.distance import Cloud, Indices, Metric
+from coresift.kernels.distance import Metric, Points
 from coresift.kernels.gain.host import Oracles
 from coresift.kernels.gain.host.determinant import FACTOR_BYTES, Gram, determinant_oracles
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
+from coresift.kernels.types import I64Array
 from coresift.select.fingerprint import Fingerprint
 from coresift.select.objective import Objective
+from coresift.select.prepared import PreparedObjective
 from coresift.select.result import row_index
-from coresift.select.terms import Term
 
 KERNELS = ("rbf", "linear", "cosine", "precomputed")
 LEAST_NOISE = 1e-10  # of the largest diagonal entry: below it, rounding swamps the residuals
@@ -22,10 +23,10 @@ TYPICAL_PICKS = 50
 ROW_BYTES = 32  # while rows are checked: lengths, scales and the diagonal
 
 
-class _Determinant(Term):
+class _Determinant(PreparedObjective):
     def __init__(self, gram: Gram) -> None:
         cloud, given = gram.cloud, gram.metric == Metric.GIVEN
-        self._gram, self.n, self.nbytes, self.card = gram, len(cloud), cloud.nbytes, cloud.card
+        self._gram, self.n, self.nbytes, self.device_id = gram, len(cloud), cloud.nbytes, cloud.device_id
         self.seconds = self.n * TYPICAL_PICKS * (1e-8 + 1e-10 * cloud.width * (not given))
 
     def state_bytes(self, picks: int) -> int:
@@ -34,17 +35,17 @@ class _Determinant(Term):
     def among_bytes(self, count: int) -> int:
         return 0 if self._gram.metric == Metric.GIVEN else self.nbytes * min(count, self.n) // self.n
 
-    def among(self, candidates: Indices) -> Term:
+    def among(self, candidates: I64Array) -> PreparedObjective:
         gram = self._gram
         if gram.metric == Metric.GIVEN:
             return super().among(candidates)
         return _Determinant(gram._replace(cloud=gram.cloud.take(candidates), diagonal=gram.diagonal[candidates]))
 
-    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
         return determinant_oracles(self._gram, hardware)
 
 
-def _median_distance(cloud: Cloud) -> float:
+def _median_distance(cloud: Points) -> float:
     marks = points.values_at(cloud, points.evenly(len(cloud)))
     apart = scipy.spatial.distance.pdist(marks)
     if not apart.any():

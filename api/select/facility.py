@@ -6,41 +6,42 @@ from typing import Any
 
 import numpy as np
 
-from coresift import arrays, points
+from coresift.data import arrays, points
+from coresift.data.points import Chunked, RowData
 from coresift.dispatch import load
 from coresift.dispatch.settings import Settings, current
-from coresift.kernels.distance import Cloud, Indices, Metric, Reals, Space
+from coresift.kernels.distance import Metric, MetricSpace, Points
 from coresift.kernels.gain import BLOCK
 from coresift.kernels.gain.host import Oracles
 from coresift.kernels.gain.host.facility import Facilities, facility_oracles
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
-from coresift.points import Chunked, Points
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select import ties
 from coresift.select.fingerprint import Fingerprint
 from coresift.select.objective import Objective
+from coresift.select.prepared import PreparedObjective
 from coresift.select.result import by_index, row_count, row_index
 from coresift.select.table import SparseFacility
-from coresift.select.terms import Term
 
 ROW_BYTES = 16  # a weight and a scale
 
 
-class Facility(Term):
+class Facility(PreparedObjective):
     """On rows, or on a dense matrix with a row for each candidate."""
 
     def __init__(
-        self, metric: Metric, columns: int, candidates: Points, demand: Points, weights: Reals, cap: float | None
+        self, metric: Metric, columns: int, candidates: RowData, demand: RowData, weights: F64Array, cap: float | None
     ) -> None:
         self._metric, self._columns, self._cap = metric, columns, cap
         self.candidates, self.demand, self.weights = candidates, demand, weights
-        self._space: Space | None = None
+        self._space: MetricSpace | None = None
         self._describe()
 
     def _describe(self) -> None:
-        clouds = [cloud for cloud in {self.candidates, self.demand} if isinstance(cloud, Cloud)]
+        clouds = [cloud for cloud in {self.candidates, self.demand} if isinstance(cloud, Points)]
         self.n, self.lazy = len(self.candidates), len(clouds) < len({self.candidates, self.demand})
-        self.card = next((cloud.card for cloud in clouds if cloud.card is not None), None)
+        self.device_id = next((cloud.device_id for cloud in clouds if cloud.device_id is not None), None)
         words = self._columns / 16 if self._metric in (Metric.HAMMING, Metric.JACCARD) else self._columns
         self.seconds = self.n * len(self.weights) * (1e-9 if self._metric == Metric.GIVEN else (words + 10) * 1e-11)
         self.nbytes = sum(rows.nbytes for rows in {self.candidates, self.demand}) + self.weights.nbytes
@@ -56,8 +57,8 @@ class Facility(Term):
     def surveyed(self, settings: Settings) -> "Facility":
         if self._space is None:
             if self._metric == Metric.GIVEN:
-                assert isinstance(self.demand, Cloud)
-                self._space = Space(self._metric, 0, np.empty(0), float(self.demand.rows.max()))
+                assert isinstance(self.demand, Points)
+                self._space = MetricSpace(self._metric, 0, np.empty(0), float(self.demand.rows.max()))
             else:
                 tables = list(dict.fromkeys([self.demand, self.candidates]))
                 self._space = points.enclose(self._metric, self._columns, tables, settings)
@@ -65,7 +66,7 @@ class Facility(Term):
         return self
 
     @property
-    def space(self) -> Space:
+    def space(self) -> MetricSpace:
         assert self._space is not None
         return self._space
 
@@ -81,14 +82,14 @@ class Facility(Term):
     def unclamped(self) -> "Facility":
         return self if self.max_distance >= self.space.diameter else self.changed(_cap=None)
 
-    def among(self, candidates: Indices) -> "Facility":
+    def among(self, candidates: I64Array) -> "Facility":
         taken = self.candidates.take(candidates)
         return self.changed(candidates=taken, demand=self.demand if self.has_rows else taken)
 
     def among_bytes(self, count: int) -> int:
         return self.candidates.nbytes * min(count, self.n) // self.n
 
-    def reordered(self, order: Indices) -> "Facility":
+    def reordered(self, order: I64Array) -> "Facility":
         if self.demand is not self.candidates or not self.has_rows:
             return self.among(order)
         rows = self.candidates.take(order)
@@ -108,7 +109,7 @@ class Facility(Term):
         least = apart.min(axis=1, where=apart > 0, initial=self.max_distance)
         return ties.remaining_cost(self.weights[probes] * least, len(self.weights))
 
-    def serving(self, rows: slice | Indices, weights: Reals | None = None) -> "Facility":
+    def serving(self, rows: slice | I64Array, weights: F64Array | None = None) -> "Facility":
         if not self.has_rows:
             return self
         return self.changed(demand=self.demand.take(rows), weights=self.weights[rows] if weights is None else weights)
@@ -146,31 +147,31 @@ class Facility(Term):
 
     def fingerprints(self) -> list[Fingerprint]:
         names = {self.candidates: "candidates"} | {self.demand: "X"}
-        shared = {rows: name for rows, name in names.items() if isinstance(rows, Cloud) and not rows.converted}
+        shared = {rows: name for rows, name in names.items() if isinstance(rows, Points) and not rows.converted}
         return [Fingerprint(rows, name) for rows, name in shared.items()]
 
     def problem(self) -> Facilities:
-        assert isinstance(self.candidates, Cloud)
-        assert isinstance(self.demand, Cloud)
+        assert isinstance(self.candidates, Points)
+        assert isinstance(self.demand, Points)
         return Facilities(self.space, self.candidates, self.demand, self.weights, self.max_distance)
 
-    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
-        return facility_oracles(self.problem(), hardware, crew)
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+        return facility_oracles(self.problem(), hardware, thread_pool)
 
 
-def _by_candidate(matrix: Any) -> Cloud:
+def _by_candidate(matrix: Any) -> Points:
     """Return a dense matrix's columns as rows, with no copy if it is symmetric or in Fortran order."""
     if not matrix.flags.f_contiguous and matrix.dtype.kind == "f" and arrays.is_symmetric(matrix):
         matrix = matrix.T
     if not matrix.flags.f_contiguous:
         require(matrix.size * max(matrix.itemsize, 4), current().free_memory(), "transposing X")
-    return Cloud.unscaled(arrays.as_floats(matrix.T))
+    return Points.unscaled(arrays.as_floats(matrix.T))
 
 
 def dense_term(X: Any, metric: str, candidates: Any, weights: Any, cap: float | None) -> Facility:
     rows = row_count(X) + row_count(candidates)
     current().require(ROW_BYTES * rows, f"an objective on {rows:,} rows")
-    tables: list[Points]
+    tables: list[RowData]
     if metric == "precomputed":
         matrix = arrays.as_distances(X, "X")
         kind, columns, tables, rows = Metric.GIVEN, 0, [_by_candidate(matrix)], len(matrix)

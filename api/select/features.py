@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from coresift import arrays
+from coresift.data import arrays
 from coresift.kernels.gain import Kind
 from coresift.select.objective import Objective
 from coresift.select.result import row_index

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from coresift.dispatch.verbs import Executor, Replica, Result, SerialExecutor
-from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.hardware import Hardware
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select.lazy import Offer, Problem, Search
-from coresift.select.terms import Bench
+from coresift.select.prepared import DeviceObjective
 from coresift.select.ties import NARROWEST
 
 PASSES = 8  # over all candidates, in a typical lazy greedy
@@ -34,14 +34,14 @@ class Desk:
         self._searches: dict[int, Search] = {}
 
     def use(
-        self, shard: int, run: SerialExecutor, bench: Bench, picks: Indices, act: Callable[[Search], Result]
+        self, shard: int, run: SerialExecutor, bench: DeviceObjective, picks: I64Array, act: Callable[[Search], Result]
     ) -> Result:
         search = self._searches.pop(shard, None)  # an exception leaves none behind
         if search is None or search.picks != picks[: len(search.picks)].tolist():
             own = self._problem.candidates[shard :: self._shards]
             oracle = bench.oracle(run, len(own), self._sharers)
             search = Search(oracle, self._problem._replace(candidates=own), run, bench.remaining_cost)
-        search.crew = run
+        search.thread_pool = run
         if len(picks) > len(search.picks):
             search.extend(picks[len(search.picks) :])
         result = act(search)
@@ -50,7 +50,7 @@ class Desk:
 
 
 def _visit(
-    shard: Sequence[int], run: SerialExecutor, bench: Bench, desk: Desk, picks: Indices, act: Any, given: Any
+    shard: Sequence[int], run: SerialExecutor, bench: DeviceObjective, desk: Desk, picks: I64Array, act: Any, given: Any
 ) -> Any:
     return desk.use(shard[0], run, bench, picks, lambda search: (act(search, given), search.oracle.scans))
 
@@ -58,7 +58,7 @@ def _visit(
 def _steps(search: Search, seconds: float) -> list[int]:
     before, deadline = len(search.picks), time.monotonic() + seconds
     while search.step() and time.monotonic() < deadline:
-        search.crew.tick(0)
+        search.thread_pool.tick(0)
     return search.picks[before:]
 
 
@@ -66,13 +66,13 @@ class Greedy:
     """`seconds` is one core's time for a pass over the problem's candidates. `sharers` such jobs run side by side."""
 
     def __init__(
-        self, run: Executor, bench: Replica | Bench, problem: Problem, seconds: float, sharers: int = 1
+        self, run: Executor, bench: Replica | DeviceObjective, problem: Problem, seconds: float, sharers: int = 1
     ) -> None:
         self._run, self._bench, self._problem, self._scans = run, bench, problem, 0
         self._shards = 1 if problem.draws else run.shards(PASSES * seconds, problem.rules.k)
         self._desk = run.replicate((problem, self._shards, sharers), Desk)
 
-    def _ask(self, picks: Sequence[int] | Indices, act: Callable[[Search, Any], Result], given: Any) -> list[Result]:
+    def _ask(self, picks: Sequence[int] | I64Array, act: Callable[[Search, Any], Result], given: Any) -> list[Result]:
         shards, log = [[i] for i in range(self._shards)], np.array(picks, np.int64)
         found = self._run.each(_visit, shards, bench=self._bench, desk=self._desk, picks=log, act=act, given=given)
         self._scans = sum(scans for _, scans in found)
@@ -94,7 +94,7 @@ class Greedy:
             offers = list(filter(None, self._ask(picks, Search.offer, best)))
         return [min(offer.candidate for offer in offers if offer.score >= tying)]
 
-    def picks(self) -> Indices:
+    def picks(self) -> I64Array:
         picks: list[int] = []
         with self._run.progress(self._problem.rules.k) as advance:
             while len(picks) < self._problem.rules.k and (more := self._next(picks)):
@@ -104,7 +104,7 @@ class Greedy:
             _log.debug("greedy made %.2f full passes", self._scans / len(self._problem.candidates))
         return np.array(picks, np.int64)
 
-    def headroom(self, picks: Indices) -> float:
+    def headroom(self, picks: I64Array) -> float:
         """Bound what any allowed set could add to `picks`, by the best gains left (Leskovec et al., KDD 2007)."""
         rules, bounds = self._problem.rules, []
         for by_ratio, capacity in [(False, rules.k), *[(True, rules.budget)] * (rules.budget < math.inf)]:
@@ -114,27 +114,27 @@ class Greedy:
         return math.ldexp(math.ceil(fraction * 2**BOUND_BITS), exponent - BOUND_BITS)
 
 
-def _fractional_knapsack(gains: Reals, costs: Reals, capacity: float) -> float:
+def _fractional_knapsack(gains: F64Array, costs: F64Array, capacity: float) -> float:
     free, gains, costs = gains[costs == 0], gains[costs > 0], costs[costs > 0]
     order = np.argsort(-gains / costs)
     left = capacity - (np.cumsum(costs[order]) - costs[order])
     return math.fsum(free) + math.fsum(gains[order] * np.clip(left / costs[order], 0, 1))
 
 
-def values(picks: Sequence[Indices], run: SerialExecutor, bench: Bench, selected: Indices) -> list[float]:
+def values(picks: Sequence[I64Array], run: SerialExecutor, bench: DeviceObjective, selected: I64Array) -> list[float]:
     """A task: return what each set adds to `selected`."""
     return [math.fsum(bench.oracle(run).extend(np.append(selected, each), run)[len(selected) :]) for each in picks]
 
 
-def best_of(sets: Sequence[Indices], worth: Sequence[float], tie: float) -> Indices:
+def best_of(sets: Sequence[I64Array], worth: Sequence[float], tie: float) -> I64Array:
     """The first wins a tie. That is narrow, since a value can dwarf the cost that remains."""
     least = max(worth) - NARROWEST * tie * abs(max(worth))
     return next(each for each, value in zip(sets, worth, strict=True) if value >= least)
 
 
 def solve(
-    run: Executor, bench: Replica | Bench, problem: Problem, seconds: float, sharers: int = 1
-) -> tuple[Indices, Greedy]:
+    run: Executor, bench: Replica | DeviceObjective, problem: Problem, seconds: float, sharers: int = 1
+) -> tuple[I64Array, Greedy]:
     """Return greedy's picks. Under a budget, the better of those by gain for cost and by gain (Leskovec et al.)."""
     if problem.rules.budget == math.inf:
         greedy = Greedy(run, bench, problem, seconds, sharers)
@@ -144,7 +144,7 @@ def solve(
     return best_of(both, worth, problem.tie), Greedy(run, bench, problem, seconds, sharers)
 
 
-def narrowed(problem: Problem, candidates: Indices) -> tuple[Indices, Problem]:
+def narrowed(problem: Problem, candidates: I64Array) -> tuple[I64Array, Problem]:
     """Return the rows that a problem on some candidates needs, and that problem with those rows numbered from 0."""
     rows = np.union1d(candidates, problem.selected)
     places = {"candidates": np.searchsorted(rows, candidates), "selected": np.searchsorted(rows, problem.selected)}

@@ -9,22 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.gain import Limits, Pool
 from coresift.kernels.gain.host import Oracle
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
+from coresift.kernels.types import F64Array, I64Array
+from coresift.select.constraints import Constraints
 from coresift.select.ranking import CLOSED, Ranking, highest
-from coresift.select.rules import Rules
 from coresift.select.ties import Ties, leaves_least
 
 GROWTH = 4
 
 
 class Problem(NamedTuple):
-    candidates: Indices
+    candidates: I64Array
     """Ascending, and without the selected."""
-    selected: Indices
-    rules: Rules
+    selected: I64Array
+    rules: Constraints
     tie: float
     by_ratio: bool = False
     """Whether a score is gain over cost, rather than gain."""
@@ -32,7 +32,7 @@ class Problem(NamedTuple):
     """For stochastic greedy: the candidates drawn in each step."""
     seed: int = 0
 
-    def after(self, picks: Indices) -> "Problem":
+    def after(self, picks: I64Array) -> "Problem":
         """Return the problem of the picks that are still to be made."""
         candidates = self.candidates[~np.isin(self.candidates, picks)]
         return self._replace(
@@ -48,11 +48,11 @@ class Offer(NamedTuple):
     candidate: int
     """The lowest that does."""
     score: float
-    rivals: Indices | None = None
+    rivals: I64Array | None = None
     """All that do, where only `Search.judge` can tell them apart."""
 
 
-def _ones(size: int) -> Reals:
+def _ones(size: int) -> F64Array:
     """They take no memory."""
     return np.broadcast_to(1.0, size)
 
@@ -60,25 +60,25 @@ def _ones(size: int) -> Reals:
 class Search:
     """Works on places in `problem.candidates`. Picks may also come from outside those."""
 
-    def __init__(self, oracle: Oracle, problem: Problem, crew: Crew, remaining_cost: float) -> None:
-        self.oracle, self._problem, self.crew = oracle, problem, crew
+    def __init__(self, oracle: Oracle, problem: Problem, thread_pool: ThreadPool, remaining_cost: float) -> None:
+        self.oracle, self._problem, self.thread_pool = oracle, problem, thread_pool
         self._candidates, self._rules = problem.candidates, problem.rules
         size = len(self._candidates)
         self._groups, self._costs = self._rules.groups[self._candidates], self._rules.costs[self._candidates]
         self._divisors = self._rules.divisors()[self._candidates] if problem.by_ratio else _ones(size)
         typical_cost = (self._rules.budget / self._rules.k or 1) if problem.by_ratio else 1
         self._ties = Ties(problem.tie, remaining_cost / typical_cost)
-        oracle.extend(problem.selected, crew)
-        self._gains, self._levels = oracle.ceilings(self._candidates, crew), np.full(size, -1, np.int64)
+        oracle.extend(problem.selected, thread_pool)
+        self._gains, self._levels = oracle.ceilings(self._candidates, thread_pool), np.full(size, -1, np.int64)
         self._ranking = Ranking(np.arange(size), self._gains, self._divisors)
         self._room, self._spent, self._plain = self._rules.quotas.copy(), 0.0, self._rules.plain
         self.picks: list[int] = []
 
-    def extend(self, picks: Indices) -> None:
-        self.oracle.extend(picks, self.crew)
+    def extend(self, picks: I64Array) -> None:
+        self.oracle.extend(picks, self.thread_pool)
         self._record(picks)
 
-    def _record(self, picks: Indices) -> None:
+    def _record(self, picks: I64Array) -> None:
         places = np.searchsorted(self._candidates, picks)
         places = places[self._candidates.take(places, mode="clip") == picks] if len(self._candidates) else places[:0]
         self._gains[places] = self._ranking.scores[places] = CLOSED
@@ -87,12 +87,12 @@ class Search:
         for cost in self._rules.costs[picks].tolist():
             self._spent += cost
 
-    def _allowed(self, places: Indices) -> np.ndarray:
+    def _allowed(self, places: I64Array) -> np.ndarray:
         return np.asarray(
             (self._room[self._groups[places]] > 0) & (self._spent + self._costs[places] <= self._rules.budget)
         )
 
-    def _top(self, ranking: Ranking, count: int) -> Indices:
+    def _top(self, ranking: Ranking, count: int) -> I64Array:
         """Candidates that the rules have ruled out are closed when they surface."""
         slots = ranking.top(count)
         if ranking is self._ranking and not self._plain:
@@ -104,12 +104,12 @@ class Search:
                 slots = ranking.top(count)
         return slots
 
-    def _refresh(self, ranking: Ranking, slots: Indices, exactly: bool) -> None:
+    def _refresh(self, ranking: Ranking, slots: I64Array, exactly: bool) -> None:
         places, screened = ranking.places[slots], 2 * len(self.picks)
         if exactly:
-            gains, self._levels[places] = self.oracle.gains(self._candidates[places], self.crew), screened + 1
+            gains, self._levels[places] = self.oracle.gains(self._candidates[places], self.thread_pool), screened + 1
         else:
-            gains, exact = self.oracle.bounds(self._candidates[places], self.crew)
+            gains, exact = self.oracle.bounds(self._candidates[places], self.thread_pool)
             gains, self._levels[places] = (
                 np.where(exact, gains, np.minimum(gains, self._gains[places])),
                 screened + exact,
@@ -119,7 +119,7 @@ class Search:
         if self._problem.draws and ranking is not self._ranking:  # it decides when a draw has nothing to offer
             self._ranking.update(places, gains)
 
-    def _settle(self, ranking: Ranking, count: int) -> Indices:
+    def _settle(self, ranking: Ranking, count: int) -> I64Array:
         """Return the slots of the `count` highest scores, which are then exact."""
         screened, batch = 2 * len(self.picks), self.oracle.batch
         width, few = max(batch, 2 * count), count
@@ -165,13 +165,13 @@ class Search:
                 return Offer(best, tying, int(tied[0]), float(ranking.scores[slots[0]]), tied if unresolved else None)
         return None
 
-    def judge(self, rivals: Indices) -> int:
+    def judge(self, rivals: I64Array) -> int:
         """Return the one of `rivals`, which ascend, that leaves the least cost."""
         if self._problem.by_ratio:  # what they leave says nothing about gain for cost, unless they cost the same
             rivals = rivals[self._rules.costs[rivals] == self._rules.costs[rivals[0]]]
         if len(rivals) == 1:
             return int(rivals[0])
-        return int(rivals[leaves_least(self.oracle.remainders(rival, self.crew) for rival in rivals.tolist())])
+        return int(rivals[leaves_least(self.oracle.remainders(rival, self.thread_pool) for rival in rivals.tolist())])
 
     def _drawn(self) -> Ranking:
         """Draw open candidates (Mirzasoleiman et al., AAAI 2015). The seed goes by step, so a search can restart."""
@@ -226,7 +226,7 @@ class Search:
             self.extend(np.array([offer.candidate if offer.rivals is None else self.judge(offer.rivals)]))
         return True
 
-    def leading(self, by_ratio: bool) -> tuple[Reals, Reals]:
+    def leading(self, by_ratio: bool) -> tuple[F64Array, F64Array]:
         """Return the exact gains and the costs of enough leaders to fill the budget, or else of k at a cost of 1."""
         rules = self._rules
         open_ = np.flatnonzero(

@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from coresift import arrays
+from coresift.data import arrays
 from coresift.dispatch.settings import Settings, current, flag, positive_integer
 from coresift.dispatch.verbs import Executor
-from coresift.kernels.distance import TIE, Indices, Reals
+from coresift.kernels.distance import TIE
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select import coreset, sample
+from coresift.select.constraints import ANY_GAIN, Constraints, as_rules
 from coresift.select.evaluate import Trace, for_replay, holding, loaded, opened, trace
 from coresift.select.facility import Facility
 from coresift.select.greedy import PASSES, Greedy, solve
 from coresift.select.lazy import Problem
 from coresift.select.objective import Objective, SetFunction, as_objective
+from coresift.select.prepared import DeviceObjective, PreparedObjective
 from coresift.select.result import Selection
-from coresift.select.rules import ANY_GAIN, Rules, as_rules
 from coresift.select.table import SparseFacility
-from coresift.select.terms import Bench, Term
 
 OPTIONS = {
     "greedy": (),
@@ -66,13 +67,13 @@ def _draws(problem: Problem, epsilon: Any) -> int:
     return math.ceil(len(problem.candidates) / problem.rules.k * -math.log(epsilon))
 
 
-def _prefix_bound(before: float, gains: Reals, rules: Rules, tie: float) -> float:
+def _prefix_bound(before: float, gains: F64Array, rules: Constraints, tie: float) -> float:
     """Each greedy pick had the highest gain of its time, so no k rows could have added more than k times as much."""
     bounds = before + np.cumsum(gains) - gains + rules.k * gains * (1 + 2 * tie)
     return float(bounds.min(initial=math.inf)) if rules.plain else math.inf
 
 
-def _cost(run: Executor, term: Term, picks: Indices, found: Trace) -> float | None:
+def _cost(run: Executor, term: PreparedObjective, picks: I64Array, found: Trace) -> float | None:
     if not len(picks) or not isinstance(term, Facility | SparseFacility):
         return None
     if isinstance(term, SparseFacility):
@@ -80,15 +81,20 @@ def _cost(run: Executor, term: Term, picks: Indices, found: Trace) -> float | No
     return float((found if term.unclamped() is term else trace(run, term.unclamped(), picks)).costs[0].sum())
 
 
-def _all_serve_alike(term: Term, problem: Problem) -> bool:
+def _all_serve_alike(term: PreparedObjective, problem: Problem) -> bool:
     """With no gain under a D that bounds all distances, every candidate is a best first pick, as among equal rows."""
     unbounded = not len(problem.selected) and problem.rules.budget == math.inf
     return unbounded and isinstance(term, Facility) and term.unclamped() is term
 
 
 def _by_coresets(
-    run: Executor, term: Term, problem: Problem, design: coreset.Design, samples: int | None, settings: Settings
-) -> Indices:
+    run: Executor,
+    term: PreparedObjective,
+    problem: Problem,
+    design: coreset.Design,
+    samples: int | None,
+    settings: Settings,
+) -> I64Array:
     if samples is not None:
         term, overrated = sample.thinned(term, samples, np.random.default_rng([problem.seed, 1]), {})
         fair = problem.rules.enough(problem.candidates[~overrated[problem.candidates]], problem.candidates)
@@ -97,8 +103,8 @@ def _by_coresets(
 
 
 def _completed(
-    run: Executor, term: Term, problem: Problem, picks: Indices, pick: Callable[[Problem], Indices]
-) -> Indices:
+    run: Executor, term: PreparedObjective, problem: Problem, picks: I64Array, pick: Callable[[Problem], I64Array]
+) -> I64Array:
     """Go on where a sample, or a union of core-sets, has run out of gains before the whole objective has."""
     more, rules = picks, problem.rules
     if rules.budget < math.inf:
@@ -115,7 +121,12 @@ def _completed(
 
 
 def _within_memory(
-    term: Term, k: int, design: coreset.Design | None, samples: int | None, searches_all: bool, settings: Settings
+    term: PreparedObjective,
+    k: int,
+    design: coreset.Design | None,
+    samples: int | None,
+    searches_all: bool,
+    settings: Settings,
 ) -> Settings:
     """Ask for the memory that the host's steps hold, and return the settings that leave the rest to the oracles."""
     held = RULES_BYTES * max(term.n, term.demand_rows) + term.own_bytes + term.among_bytes(k)
@@ -135,11 +146,16 @@ def _within_memory(
 
 
 def _select(
-    term: Term, problem: Problem, method: str, options: dict[str, Any], bound: bool | None, settings: Settings
+    term: PreparedObjective,
+    problem: Problem,
+    method: str,
+    options: dict[str, Any],
+    bound: bool | None,
+    settings: Settings,
 ) -> Selection:
     design, k = _design(problem, options) if method == "coreset" else None, problem.rules.k
     samples = positive_integer(options.get("samples", sample.default_samples(k)), "samples")
-    samples = min(samples, arrays.MOST_ROWS)
+    samples = min(samples, arrays.MAX_ROWS)
     if method == "stochastic":
         problem = problem._replace(draws=_draws(problem, options.get("epsilon", EPSILON)))
     term = term.surveyed(settings)
@@ -163,12 +179,14 @@ def _select(
             again = functools.partial(sample.sample, run, term, size=samples, settings=settings)
             picks = _completed(run, term, problem, again(problem), again)
         else:
-            picks, greedy = solve(run, run.replicate(term, Bench), problem, term.seconds)
+            picks, greedy = solve(run, run.replicate(term, DeviceObjective), problem, term.seconds)
         if not len(picks) and _all_serve_alike(term, problem):
             picks = problem.rules.enough(picks, problem.candidates)[:1]
         headroom = None
         if bound:
-            greedy = greedy or Greedy(run, run.replicate(loaded(term, settings), Bench), problem, term.seconds)
+            greedy = greedy or Greedy(
+                run, run.replicate(loaded(term, settings), DeviceObjective), problem, term.seconds
+            )
             headroom = greedy.headroom(picks)
         del greedy
         together = np.append(problem.selected, picks)

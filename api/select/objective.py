@@ -8,17 +8,17 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from coresift import arrays
+from coresift.data import arrays
+from coresift.data.ids import IdIndex
 from coresift.dispatch.settings import Settings, current, flag, positive_integer
 from coresift.dispatch.verbs import Replica
-from coresift.ids import IdIndex
-from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.gain.host import Oracle, Oracles
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select.evaluate import NONE, Trace, for_replay, gains_after, holding, loaded, opened, trace
 from coresift.select.fingerprint import Fingerprint
+from coresift.select.prepared import DeviceObjective, PreparedObjective, weighted_sum
 from coresift.select.result import RowLabels, index_labels, row_count, row_index, same_index
-from coresift.select.terms import Bench, Term, weighted_sum
 
 EXACT_SECONDS = 0.005  # below this, float32 would save no time that anyone notices
 SCORE_BYTES = 17  # a copy, and the test for whole numbers
@@ -70,7 +70,12 @@ class Objective:
     __array_ufunc__ = None  # so that a NumPy number times an objective is an objective
 
     def __init__(
-        self, term: Term, *, index: Any = None, index_is_ids: bool = False, kept: Sequence[Fingerprint] = ()
+        self,
+        term: PreparedObjective,
+        *,
+        index: Any = None,
+        index_is_ids: bool = False,
+        kept: Sequence[Fingerprint] = (),
     ) -> None:
         # These stay with the caller, while the term goes to workers.
         self._index, self._index_is_ids, self._kept = index, index_is_ids, list(kept)
@@ -104,7 +109,7 @@ class Objective:
         term = weighted_sum([(factor, self._term)])
         return Objective(term, index=self._index, index_is_ids=self._index_is_ids, kept=self._kept)
 
-    def _term_in_order(self, index: Any) -> Term:
+    def _term_in_order(self, index: Any) -> PreparedObjective:
         """Return the term with its candidates in the order of another objective's index."""
         if index is None or self._index is None or same_index(index, self._index):
             return self._term
@@ -119,7 +124,7 @@ class Objective:
         current().require(self._term.among_bytes(self.n), "putting an objective in the order of another")
         return self._term.reordered(order)
 
-    def _replayed(self, term: Term, picks: Indices, settings: Settings) -> Trace:
+    def _replayed(self, term: PreparedObjective, picks: I64Array, settings: Settings) -> Trace:
         self._check(term.seconds * len(picks) / self.n)
         held = REPLAY_BYTES * term.demand_rows + term.among_bytes(len(picks))
         settings = for_replay(term, holding(settings, held, f"scoring {len(picks):,} picks"))
@@ -162,7 +167,7 @@ class Objective:
         if self._term.needs_size:
             self._bench = None
         exact = not term.single or seconds < EXACT_SECONDS if exact is None else flag(exact, "exact")
-        bench = self._bench = self._bench or Replica(loaded(term, settings), Bench)
+        bench = self._bench = self._bench or Replica(loaded(term, settings), DeviceObjective)
         with opened(term, settings, len(wanted) / self.n) as run:
             found = gains_after(run, bench, seconds, picks, wanted, exact)
         if self._term.needs_size:  # one more pick also changes what those before it are worth
@@ -244,35 +249,35 @@ class Modular(Objective):
         super().__init__(_Scores(values), index=row_index(scores), index_is_ids=isinstance(scores, Mapping))
 
 
-class _Scores(Term, Oracle):
+class _Scores(PreparedObjective, Oracle):
     """It has no state, so it is its own oracle."""
 
-    def __init__(self, scores: Reals) -> None:
+    def __init__(self, scores: F64Array) -> None:
         self._scores, self.n = scores, len(scores)
         self.monotone, self.integral = bool(scores.min() >= 0), arrays.are_whole(scores)
 
-    def among(self, candidates: Indices) -> Term:
+    def among(self, candidates: I64Array) -> PreparedObjective:
         return _Scores(self._scores[candidates])
 
-    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
         return lambda *_: self
 
-    def gains(self, candidates: Indices, crew: Crew) -> Reals:
+    def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self._scores[candidates]
 
-    def ceilings(self, candidates: Indices, crew: Crew) -> Reals:
+    def ceilings(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self._scores[candidates]
 
-    def extend(self, picks: Indices, crew: Crew) -> Reals:
+    def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self._scores[picks]
 
 
-class _Custom(Term):
+class _Custom(PreparedObjective):
     def __init__(self, function: SetFunction) -> None:
         self._function, self.n = function, positive_integer(function.n, "the objective's n")
         self.monotone = flag(getattr(function, "monotone", False), "the objective's monotone")
 
-    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
         return lambda *_: _CustomOracle(self._function)
 
 
@@ -282,7 +287,7 @@ class _CustomOracle(Oracle):
     def __init__(self, function: SetFunction) -> None:
         self._function, self._picks = function, NONE
 
-    def gains(self, candidates: Indices, crew: Crew) -> Reals:
+    def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         if not len(candidates):
             return np.empty(0)
         gains = np.array(self._function.gains(self._picks.copy(), candidates.copy()), np.float64)
@@ -291,12 +296,12 @@ class _CustomOracle(Oracle):
             raise ValueError(f"{name} returned shape {gains.shape} for {len(candidates)} candidates")
         if not (finite := np.isfinite(gains)).all():
             raise ValueError(f"{name} returned {gains[finite.argmin()]} for row {candidates[finite.argmin()]}")
-        crew.tick(0)
+        thread_pool.tick(0)
         return gains
 
-    def extend(self, picks: Indices, crew: Crew) -> Reals:
+    def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
         gains = np.empty(len(picks))
         for i in range(len(picks)):
-            (gains[i],) = self.gains(picks[i : i + 1], crew)
+            (gains[i],) = self.gains(picks[i : i + 1], thread_pool)
             self._picks = np.append(self._picks, picks[i])
         return gains

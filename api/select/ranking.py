@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.types import F64Array, I64Array
 
 FRONT_SHARE = 32  # finding the front reads all scores, and using it reads this share of them
 SMALLEST_FRONT = 2048
 CLOSED = -np.inf
 
 
-def highest(scores: Reals, count: int) -> Indices:
+def highest(scores: F64Array, count: int) -> I64Array:
     """Return the places of the `count` highest scores, ascending. The lower place wins a tie."""
     if len(scores) <= count:
         return np.arange(len(scores))
@@ -28,15 +28,15 @@ class Ranking:
     Invariant: by score and then by place, no place outside the front comes before `_last`.
     """
 
-    def __init__(self, places: Indices, gains: Reals, divisors: Reals) -> None:
+    def __init__(self, places: I64Array, gains: F64Array, divisors: F64Array) -> None:
         self.places, self._divisors = places, divisors[places]
         self.scores = gains[places] / self._divisors
         self._front, self._last = places[:0], (np.inf, -1)
 
-    def update(self, slots: Indices, gains: Reals) -> None:
+    def update(self, slots: I64Array, gains: F64Array) -> None:
         self.scores[slots] = gains / self._divisors[slots]
 
-    def top(self, count: int) -> Indices:
+    def top(self, count: int) -> I64Array:
         """Return the open slots with the `count` highest scores, ascending. Slot i is that of ``places[i]``."""
         (score, slot), scores = self._last, self.scores[self._front]
         leading = (scores > score) | ((scores == score) & (self._front <= slot))
@@ -51,7 +51,7 @@ class Ranking:
                 self._last = scores[last], int(self._front[last])
         return self._front[highest(scores, count)]
 
-    def at_least(self, score: float) -> Indices:
+    def at_least(self, score: float) -> I64Array:
         """Return the slots that reach a finite score, ascending."""
         if score > self._last[0]:
             return self._front[self.scores[self._front] >= score]

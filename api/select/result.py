@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from coresift import arrays, labels
-from coresift.ids import IdIndex, Ids, as_ids, as_objects, object_array
-from coresift.kernels.distance import Indices
-from coresift.select.rules import one_for_each
+from coresift.data import arrays, labels
+from coresift.data.ids import IdIndex, Ids, as_ids, as_objects, object_array
+from coresift.kernels.types import I64Array
+from coresift.select.constraints import one_for_each
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ def _as_array(ids: Ids) -> NDArray[Any]:
     return np.asarray(ids.to_numpy(zero_copy_only=False) if isinstance(ids, pa.Array) else ids)
 
 
-def _positions(wanted: Ids, ids: NDArray[Any], among: str) -> Indices:
+def _positions(wanted: Ids, ids: NDArray[Any], among: str) -> I64Array:
     positions = IdIndex(ids).find(wanted)
     if (positions < 0).any():
         raise ValueError(f"selected has {wanted.tolist()[positions.argmin()]!r}, which is not {among}")
@@ -70,7 +70,7 @@ def _positions(wanted: Ids, ids: NDArray[Any], among: str) -> Indices:
     return np.unique(positions)
 
 
-def as_selected(selected: Any, ids: Ids | None, n: int) -> Indices:
+def as_selected(selected: Any, ids: Ids | None, n: int) -> I64Array:
     """Return the distinct positions of `selected`, which holds ids if there are any."""
     if selected is None or ids is None:
         return np.empty(0, np.int64) if selected is None else np.unique(arrays.as_indices(selected, "selected", n))
@@ -161,7 +161,7 @@ class RowLabels:
             return True
         return not same_index(own, index) and not covers(index_labels(index)) and covers(_as_array(self._ids))
 
-    def selected(self, selected: Any) -> Indices:
+    def selected(self, selected: Any) -> I64Array:
         """Return the distinct positions of `selected`: ids if there are any, else positions or labels of the index."""
         if selected is None or self._ids is not None or self._index is None:
             return as_selected(selected, self._ids, self._n)

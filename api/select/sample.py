@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor
-from coresift.kernels.distance import Cloud, Indices, Reals
+from coresift.kernels.distance import Points
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select.evaluate import loaded, trace
 from coresift.select.facility import Facility
 from coresift.select.greedy import narrowed, solve
 from coresift.select.lazy import Problem
+from coresift.select.prepared import DeviceObjective, PreparedObjective, weighted_sum
 from coresift.select.ranking import highest
-from coresift.select.terms import Bench, Term, weighted_sum
 
 FEWEST_ROWS, ROWS_PER_PICK = 10_000, 50
 FEWEST_CANDIDATES, CANDIDATES_PER_PICK = 20_000, 20
@@ -31,21 +32,21 @@ def most_candidates(k: int, samples: int) -> int:
     return max(FEWEST_CANDIDATES, CANDIDATES_PER_PICK * k, samples // 2)
 
 
-def draws_rows(term: Term, k: int, samples: int) -> bool:
+def draws_rows(term: PreparedObjective, k: int, samples: int) -> bool:
     """Say whether the method "sample" differs from greedy."""
     facilities = _samplable(term).values()
     return any(term.n > most_candidates(k, samples) or len(each.weights) > samples for each in facilities)
 
 
-def thinned_bytes(term: Term, samples: int) -> int:
+def thinned_bytes(term: PreparedObjective, samples: int) -> int:
     """Return the memory of the demand rows that `thinned` copies, and of the converted rows that it draws from."""
     large = [each for each in _samplable(term).values() if len(each.weights) > samples]
     clouds = {rows for each in _samplable(term).values() for rows in (each.demand, each.candidates)}
-    converted = sum(rows.nbytes for rows in clouds if isinstance(rows, Cloud) and rows.converted)
+    converted = sum(rows.nbytes for rows in clouds if isinstance(rows, Points) and rows.converted)
     return converted + sum(each.demand.nbytes * samples // len(each.weights) for each in large)
 
 
-def _draw(shares: Reals, size: int, rng: np.random.Generator) -> tuple[Indices, Reals]:
+def _draw(shares: F64Array, size: int, rng: np.random.Generator) -> tuple[I64Array, F64Array]:
     """Return `size` rows and the rows that each stands for, by priority sampling (Duffield, Lund and Thorup 2007)."""
     priorities = shares / (1 - rng.random(len(shares)))
     rows = highest(priorities, size + 1)
@@ -54,13 +55,13 @@ def _draw(shares: Reals, size: int, rng: np.random.Generator) -> tuple[Indices, 
     return rows, np.maximum(1, priorities[last] / np.where(shares[rows] > 0, shares[rows], np.inf))
 
 
-def _samplable(term: Term) -> dict[int, Facility]:
+def _samplable(term: PreparedObjective) -> dict[int, Facility]:
     return {i: each for i, (_, each) in enumerate(term.summands()) if isinstance(each, Facility) and each.has_rows}
 
 
 def thinned(
-    term: Term, size: int, rng: np.random.Generator, shares: dict[int, Reals]
-) -> tuple[Term, NDArray[np.bool_]]:
+    term: PreparedObjective, size: int, rng: np.random.Generator, shares: dict[int, F64Array]
+) -> tuple[PreparedObjective, NDArray[np.bool_]]:
     """Return the term with at most `size` demand rows in each summand, and the candidates that it overrates."""
     summands, overrated = list(term.summands()), np.zeros(term.n, np.bool_)
     for i, facility in _samplable(term).items():
@@ -72,16 +73,18 @@ def thinned(
     return weighted_sum(summands), overrated
 
 
-def solve_among(run: Executor, term: Term, problem: Problem, candidates: Indices, settings: Settings) -> Indices:
+def solve_among(
+    run: Executor, term: PreparedObjective, problem: Problem, candidates: I64Array, settings: Settings
+) -> I64Array:
     """Run greedy with only these candidates loaded."""
     if not len(candidates):
         return candidates
     rows, narrow = narrowed(problem, candidates)
     part = loaded(term if len(rows) == term.n else term.among(rows), settings)
-    return rows[solve(run, run.replicate(part, Bench), narrow, part.seconds)[0]]
+    return rows[solve(run, run.replicate(part, DeviceObjective), narrow, part.seconds)[0]]
 
 
-def sample(run: Executor, term: Term, problem: Problem, size: int, settings: Settings) -> Indices:
+def sample(run: Executor, term: PreparedObjective, problem: Problem, size: int, settings: Settings) -> I64Array:
     rng, rules, facilities = np.random.default_rng(problem.seed), problem.rules, _samplable(term)
     most = most_candidates(rules.k, size)
     if not facilities or (len(problem.candidates) <= most and all(len(f.weights) <= size for f in facilities.values())):
@@ -96,7 +99,7 @@ def sample(run: Executor, term: Term, problem: Problem, size: int, settings: Set
         # A draw would miss their best rows too.
         kept = np.union1d(kept, solve_among(run, weighted_sum(others), problem, problem.candidates, settings))
     own = next((i for i, facility in facilities.items() if facility.demand is facility.candidates), None)
-    shares: dict[int, Reals] = {}
+    shares: dict[int, F64Array] = {}
     for fewer in (FIRST_ROUND, 1):
         thin, overrated = thinned(term, -(-size // fewer), rng, shares)
         candidates = problem.candidates[~overrated[problem.candidates]]

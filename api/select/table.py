@@ -7,16 +7,16 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from coresift import arrays
+from coresift.data import arrays
+from coresift.data.ids import as_ids, number_ids
 from coresift.dispatch.settings import current
-from coresift.ids import as_ids, number_ids
-from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.gain import Kind, Lists
 from coresift.kernels.gain.host import Oracles
 from coresift.kernels.gain.host.table import table_bytes, table_oracles
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select import ties
-from coresift.select.terms import Term
+from coresift.select.prepared import PreparedObjective
 
 Sparse = scipy.sparse.csr_array
 ENTRY_BYTES = 40  # while a table is built
@@ -26,14 +26,14 @@ ROW_BYTES = 24  # of the bounds of its list
 ENTRY_SECONDS = 1.5e-9
 
 
-class Table(Term):
+class Table(PreparedObjective):
     def __init__(self, lists: Lists, integral: bool = False, ceiling: float = np.inf) -> None:
         self._lists, self.integral, self.ceiling = lists, integral, ceiling
         self.n, self.nbytes = len(lists.begin), table_bytes(lists)
         self.own_bytes = self.nbytes
         self.seconds = ENTRY_SECONDS * (len(lists.items) + 4 * self.n)
 
-    def oracles(self, hardware: Hardware, crew: Crew) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
         return table_oracles(self._lists, hardware)
 
     def among_bytes(self, count: int) -> int:
@@ -45,7 +45,7 @@ class Table(Term):
     def state_bytes(self, picks: int) -> int:
         return super().state_bytes(picks) + int(self._lists.state.nbytes)
 
-    def among(self, candidates: Indices) -> Term:
+    def among(self, candidates: I64Array) -> PreparedObjective:
         lists = self._lists
         begin = lists.begin[candidates].astype(np.int64)
         lengths = lists.end[candidates].astype(np.int64) - begin
@@ -58,7 +58,7 @@ class Table(Term):
 
 
 def as_lists(
-    kind: Kind, bounds: NDArray[Any], items: NDArray[Any], values: Reals, weights: Reals, state: Reals
+    kind: Kind, bounds: NDArray[Any], items: NDArray[Any], values: F64Array, weights: F64Array, state: F64Array
 ) -> Lists:
     offsets = bounds.astype(np.uint64)
     return Lists(int(kind), offsets[:-1], offsets[1:], items.astype(np.uint32), values, weights, state)
@@ -93,7 +93,7 @@ def numbered_items(items: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     return labels, numbers
 
 
-def used_columns(rows: "Sparse[Any]", weights: Any, of: str) -> tuple[NDArray[Any], Reals]:
+def used_columns(rows: "Sparse[Any]", weights: Any, of: str) -> tuple[NDArray[Any], F64Array]:
     """Return each entry's item and each item's weight. Columns may be hashes, far more than there are entries."""
     if weights is None and rows.shape[1] > rows.nnz:
         labels, items = numbered_items(rows.indices)
@@ -102,7 +102,7 @@ def used_columns(rows: "Sparse[Any]", weights: Any, of: str) -> tuple[NDArray[An
     return rows.indices, arrays.as_weights(weights, rows.shape[1], of)
 
 
-def weights_in_order(weights: Any, items: Iterable[Any]) -> Reals:
+def weights_in_order(weights: Any, items: Iterable[Any]) -> F64Array:
     try:
         return arrays.as_column([weights[item] for item in items], "weights", None, "item")
     except KeyError as error:
@@ -153,7 +153,7 @@ class SparseFacility(Table):
         values = self._lists.values
         return ties.remaining_cost(values[:: len(values) // ties.NEIGHBOURS + 1], len(self._weights))
 
-    def cost(self, picks: Indices) -> float:
+    def cost(self, picks: I64Array) -> float:
         stored = self._columns[:, picks]
         complete = np.bincount(stored.indices, minlength=len(self._weights)) == len(picks)
         nearest = np.where(complete, np.inf, self.max_distance)

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.kernels.distance import TIE, Reals
+from coresift.kernels.distance import TIE
+from coresift.kernels.types import F64Array
 
 MOST_GAIN = 1000  # times the remaining cost: larger gains get no wider a tie
 NARROWEST = 1e-3  # of the usual tie: the rounding of a gain's sum stays below it
@@ -20,7 +21,7 @@ PROBES, NEIGHBOURS = 32, 256  # the rows, and the candidates, whose distances gi
 LOW_QUANTILE = 0.1  # among many groups, only some probes have a neighbour from their own
 
 
-def remaining_cost(least_costs: Reals, rows: int) -> float:
+def remaining_cost(least_costs: F64Array, rows: int) -> float:
     """Estimate the cost of all `rows` after many picks, from the cost of a few at a near candidate."""
     known = np.sort(least_costs[(least_costs > 0) & (least_costs < math.inf)])
     return rows * float(known[int(LOW_QUANTILE * len(known))]) if len(known) else math.inf
@@ -44,7 +45,7 @@ class Ties(NamedTuple):
         return best - self.share * min(abs(best), max(MOST_GAIN * self.remaining, NARROWEST * abs(best)))
 
 
-def leaves_least(remainders: Iterable[Reals]) -> int:
+def leaves_least(remainders: Iterable[F64Array]) -> int:
     """Return which rival's `Oracle.remainders` are least, on the rows where they differ. The first wins a tie."""
     rivals = iter(remainders)
     winner, least = 0, next(rivals)

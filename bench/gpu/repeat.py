@@ -18,7 +18,7 @@ from coresift.dispatch.settings import Settings
 from coresift.kernels import bfs, gain
 from coresift.kernels.bfs.host.rows import from_edges
 from coresift.kernels.distance import Swaps
-from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.jobs import ONE_THREAD
 from coresift.select.diverse.rows import as_rows
@@ -47,13 +47,13 @@ def _moved(sets):
         gain.Kind.NEAREST.value, begin, end, gpu.upload(sets.indices.view(np.uint32)), values, *[unused] * 2
     )
     to = lists._replace(items=gpu.xp.zeros(sets.nnz, np.uint32), values=gpu.xp.zeros(sets.nnz, np.float64))
-    gain.twin_of(gpu).move(gpu, lists, np.arange(n), sets.nnz - sets.indptr[1:].astype(np.int64), to)
+    gain.get_backend(gpu).move(gpu, lists, np.arange(n), sets.nnz - sets.indptr[1:].astype(np.int64), to)
     return gpu.download(to.items)
 
 
 def _swap_bounds(x, k):
     """The local search of max_sum needs them only when its rows outnumber its pool."""
-    ground = Ground(as_rows(x, "euclidean", Settings()), Gpu())
+    ground = DevicePoints(as_rows(x, "euclidean", Settings()), Gpu())
     swaps = Swaps(np.ones(k), np.zeros(k), np.zeros(len(x)))
     return ground.twin.swap_bounds(ground.hardware, ground.space, ground.cloud, np.arange(k), swaps, ONE_THREAD)
 

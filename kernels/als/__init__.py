@@ -11,19 +11,17 @@ A row's result depends on that row alone, bit for bit, however the rows are shar
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
-from coresift.kernels.distance import ROUNDING, Cloud, Indices, Metric, Reals, Space
-from coresift.kernels.hardware import Crew, Hardware, twin
+from coresift.kernels.distance import ROUNDING, Metric, MetricSpace, Points
+from coresift.kernels.hardware import Hardware, ThreadPool, load_backend
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F64Array, I64Array
 
 Factors = Any
-"""Rows of float32 on a twin's device, padded with zeros to `System.width`."""
-Places = NDArray[np.uint32]
-Singles = NDArray[np.float32]
+"""Rows of float32 on a twin's device, padded with zeros to `NormalEquations.width`."""
 
 MOST_FACTORS = 1024
 LANES = 16  # factors in a cache line
@@ -32,36 +30,7 @@ SETTLED = 1e-20  # conjugate gradient leaves a row whose squared residual is sma
 SINGULAR = 1e-13  # a pivot below this share of its diagonal entry is rounding, and its unknown is set to 0
 
 
-class Rows(NamedTuple):
-    """A sparse matrix. Row i has the entries from ``offsets[i]`` up to ``offsets[i + 1]``."""
-
-    offsets: Indices
-    columns: Places
-    values: NDArray[Any]
-    """One for each entry, or none at all. ALS takes float32."""
-
-    @property
-    def n(self) -> int:
-        return len(self.offsets) - 1
-
-    @property
-    def counts(self) -> Indices:
-        return np.diff(self.offsets)
-
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self)
-
-    def mapped(self, function: Callable[[NDArray[Any]], Any]) -> "Rows":
-        return Rows(function(self.offsets), function(self.columns), function(self.values))
-
-    def run(self, first: int, last: int) -> "Rows":
-        """Return some neighbouring rows, without copying their entries."""
-        entries = slice(self.offsets[first], self.offsets[last])
-        return Rows(self.offsets[first : last + 1] - entries.start, self.columns[entries], self.values[entries])
-
-
-class System(NamedTuple):
+class NormalEquations(NamedTuple):
     """The equations of one side's rows, and how to solve them."""
 
     columns: int
@@ -90,7 +59,7 @@ class System(NamedTuple):
     def width(self) -> int:
         return math.prod(self.strips) * LANES
 
-    def terms(self) -> Reals:
+    def terms(self) -> F64Array:
         """Return three numbers for each column: its ridge, its ridge for each entry, and 1 if it is an unknown."""
         terms, place = np.zeros((3, self.width)), np.arange(self.width)
         terms[:, : self.columns] = np.array([[self.ridge], [self.ridge_per_entry], [1]])
@@ -102,11 +71,11 @@ class System(NamedTuple):
 class Solver(Protocol):
     """Rows made ready on one device. Their columns are rows of `other`, each at most once in a row."""
 
-    def solve(self, gram: Reals, other: Factors, start: Factors, crew: Crew) -> Factors:
+    def solve(self, gram: F64Array, other: Factors, start: Factors, thread_pool: ThreadPool) -> Factors:
         """Return new factors. `gram` is ``(columns, columns)``, or empty. A row without entries has zeros."""
         ...
 
-    def losses(self, own: Factors, other: Factors | None, crew: Crew) -> Reals:
+    def losses(self, own: Factors, other: Factors | None, thread_pool: ThreadPool) -> F64Array:
         """Return each row's penalty and, given `other`, its entries' squared error. G's share is left out."""
         ...
 
@@ -114,8 +83,8 @@ class Solver(Protocol):
 class Catalogue(NamedTuple):
     """Float32 rows to rank by inner product, on the host."""
 
-    items: Cloud
-    among: Indices
+    items: Points
+    among: I64Array
     """The distinct rows that may be ranked: at least one."""
 
     @property
@@ -123,9 +92,9 @@ class Catalogue(NamedTuple):
         return self.items.nbytes + self.among.nbytes
 
     @property
-    def space(self) -> Space:
+    def space(self) -> MetricSpace:
         """In it, and with a lean of 0, the distance tile sums minus the inner product."""
-        return Space(Metric.COSINE, self.items.width, np.zeros(self.items.width), 0.0)
+        return MetricSpace(Metric.COSINE, self.items.width, np.zeros(self.items.width), 0.0)
 
     @property
     def error(self) -> float:
@@ -136,7 +105,7 @@ class Catalogue(NamedTuple):
 class Ranker(Protocol):
     """A catalogue made ready on one device."""
 
-    def best(self, queries: Cloud, seen: Rows, size: int, crew: Crew) -> Indices:
+    def best(self, queries: Points, seen: CSR, size: int, thread_pool: ThreadPool) -> I64Array:
         """Return the `rankings` keys of each query's `size` best rows, in any order. All arrays are on the host.
 
         A score is the float64 inner product, rounded to float32. `seen` lists, in ascending order, the rows that each
@@ -145,23 +114,25 @@ class Ranker(Protocol):
         ...
 
 
-class Twin(Protocol):
+class Backend(Protocol):
     """The functions of `cpu` and of `cuda`."""
 
-    def solver(self, hardware: Hardware, rows: Rows, system: System) -> Solver:
+    def solver(self, hardware: Hardware, rows: CSR, system: NormalEquations) -> Solver:
         """`rows` are on the host."""
         ...
 
-    def scratch_bytes(self, hardware: Hardware, rows: Rows, system: System) -> int:
+    def scratch_bytes(self, hardware: Hardware, rows: CSR, system: NormalEquations) -> int:
         """Return the memory that a solver takes on the device, beside the factors."""
         ...
 
-    def gram(self, hardware: Hardware, factors: Factors, columns: int, bounds: Indices, crew: Crew) -> Reals:
+    def gram(
+        self, hardware: Hardware, factors: Factors, columns: int, bounds: I64Array, thread_pool: ThreadPool
+    ) -> F64Array:
         """Sum y yᵀ in float64 within each block of rows, and then the blocks in pairs. They number a power of two."""
         ...
 
     def ranker(self, catalogue: Catalogue, hardware: Hardware) -> Ranker: ...
 
 
-def twin_of(hardware: Hardware) -> Twin:
-    return cast(Twin, twin(__name__, hardware))
+def get_backend(hardware: Hardware) -> Backend:
+    return cast(Backend, load_backend(__name__, hardware))

@@ -6,15 +6,11 @@ from typing import NamedTuple, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.hardware import Hardware, twin
+from coresift.kernels.hardware import Hardware, load_backend
+from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.types import F64Array, I64Array, Vertices
 
-Vertices = NDArray[np.uint32]
-Integers = NDArray[np.int64]
-Reals = NDArray[np.float64]
 Tick = Callable[[int], None]
-
-MAX_VERTICES = 2**31 - 1
-"""Vertex numbers, and the sum of the weights that one source reaches, fit 31 bits."""
 
 BATCH = 512
 """Sources come best in multiples of this."""
@@ -30,23 +26,11 @@ LENGTHS_BATCH = 64
 """Sources come best in multiples of this, where arcs have lengths."""
 
 
-class Rows(NamedTuple):
-    """Neighbour lists: row ``v`` is ``targets[begin[v]:end[v]]``. Gaps between rows let edges change in place."""
-
-    begin: NDArray[np.uint64]
-    end: NDArray[np.uint64]
-    targets: Vertices
-
-    @property
-    def degrees(self) -> Integers:
-        return (self.end - self.begin).view(np.int64)
-
-
 class Adjacency(NamedTuple):
     """A graph as the search sees it. In an undirected one, `backward` is the same object as `forward`."""
 
-    forward: Rows
-    backward: Rows
+    forward: MutableCSR
+    backward: MutableCSR
     weight: NDArray[np.uint32]
     """How many vertices each vertex stands for: at least 1."""
 
@@ -71,10 +55,10 @@ class Side(NamedTuple):
     """
 
     vertices: Vertices
-    depths: Integers
+    depths: I64Array
     """The distances to this side's end of the edge."""
-    bounds: Integers
-    counts: Integers
+    bounds: I64Array
+    counts: I64Array
 
     def run(self, first: int, last: int) -> "Side":
         """Return some neighbouring vertices, with their classes numbered from 0."""
@@ -86,8 +70,8 @@ class Side(NamedTuple):
 class Weighted(NamedTuple):
     """Arcs with lengths, which are finite and not negative. Loops and repeats are allowed."""
 
-    rows: Rows
-    lengths: Reals
+    rows: MutableCSR
+    lengths: F64Array
 
     @property
     def n(self) -> int:
@@ -101,7 +85,7 @@ class Weighted(NamedTuple):
 class Searcher(Protocol):
     """A graph made ready on one device. Several threads may share it."""
 
-    def level_sums(self, sources: Vertices, unit: int, tick: Tick, common: Vertices = NO_VERTICES) -> Integers:
+    def level_sums(self, sources: Vertices, unit: int, tick: Tick, common: Vertices = NO_VERTICES) -> I64Array:
         """Search forward from each source, and return a ``(3, len(sources))`` array.
 
         Over the vertices ``v`` that a source reaches at a distance ``d > 0``, row `REACHED` sums ``weight[v]``, row
@@ -115,11 +99,11 @@ class Searcher(Protocol):
         """
         ...
 
-    def arrival_sums(self, sources: Vertices, unit: int, tick: Tick) -> Integers:
+    def arrival_sums(self, sources: Vertices, unit: int, tick: Tick) -> I64Array:
         """Return the same sums for each vertex, over the sources that reach it, as ``(3, n)``. Weights play no part."""
         ...
 
-    def shortcuts(self, sources: Side, targets: Side, unit: int, tick: Tick) -> tuple[Integers, Integers]:
+    def shortcuts(self, sources: Side, targets: Side, unit: int, tick: Tick) -> tuple[I64Array, I64Array]:
         """Return what the edge would add to the sums of a member of each class of both sides, as ``(classes, 3)``.
 
         Only pairs of a source and a target count. Through the edge, they lie both depths and 1 apart. The vertices of
@@ -139,20 +123,20 @@ class Measurer(Protocol):
     `REACHED` counts the other vertices, and `HARMONIC` leaves distances of 0 out.
     """
 
-    def level_sums(self, sources: Vertices, tick: Tick) -> Reals:
+    def level_sums(self, sources: Vertices, tick: Tick) -> F64Array:
         """As `Searcher.level_sums`. The sums are compensated, so that their order next to never shows."""
         ...
 
-    def arrival_sums(self, sources: Vertices, tick: Tick) -> Reals:
+    def arrival_sums(self, sources: Vertices, tick: Tick) -> F64Array:
         """As `Searcher.arrival_sums`."""
         ...
 
 
 def searcher(graph: Adjacency, hardware: Hardware) -> Searcher:
     """Prepare a graph of at least one vertex within the memory of `hardware`, or raise `MemoryLimitError`."""
-    return cast(Searcher, twin(__name__, hardware).Searcher(graph, hardware))
+    return cast(Searcher, load_backend(__name__, hardware).Searcher(graph, hardware))
 
 
 def measurer(graph: Weighted, hardware: Hardware) -> Measurer:
     """Like `searcher`."""
-    return cast(Measurer, twin(__name__, hardware).Measurer(graph, hardware))
+    return cast(Measurer, load_backend(__name__, hardware).Measurer(graph, hardware))

@@ -14,12 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels.gpu import Gpu, downloaded
-from coresift.kernels.hardware import Crew, Hardware, twin
+from coresift.kernels.hardware import Hardware, ThreadPool, load_backend
+from coresift.kernels.types import F64Array, I64Array
 
 Array = Any
 """An array on the device of a twin."""
-Indices = NDArray[np.int64]
-Reals = NDArray[np.float64]
 
 EARTH_RADIUS = 6371.0088  # the mean, in kilometres
 SAME_DIRECTION = 1e-28  # a smaller squared distance between unit vectors is the rounding of their lengths
@@ -45,7 +44,7 @@ class Metric(enum.IntEnum):
     EUCLIDEAN = 0
     SQEUCLIDEAN = 1
     COSINE = 2
-    """Between rows that `Cloud.scale` makes unit vectors."""
+    """Between rows that `Points.scale` makes unit vectors."""
     HAVERSINE = 3
     """Between unit vectors in space."""
     MANHATTAN = 4
@@ -62,7 +61,7 @@ class Metric(enum.IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Cloud:
+class Points:
     """Contiguous rows of float32, float64 or packed bits (uint32). Row i stands for ``rows[i] * scale[i]``."""
 
     rows: Array
@@ -71,14 +70,14 @@ class Cloud:
     """Whether the rows are a copy of the caller's, which counts against the memory limit."""
 
     @classmethod
-    def unscaled(cls, rows: Array) -> "Cloud":
+    def unscaled(cls, rows: Array) -> "Points":
         return cls(rows, np.ones(rows.shape[0]))
 
     def __len__(self) -> int:
         return int(self.rows.shape[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cloud, (downloaded(self.rows), self.scale)
+        return Points, (downloaded(self.rows), self.scale)
 
     @property
     def width(self) -> int:
@@ -93,32 +92,32 @@ class Cloud:
         return int(self.rows.nbytes + self.scale.nbytes)
 
     @property
-    def card(self) -> int | None:
+    def device_id(self) -> int | None:
         """The GPU that holds the rows."""
         return None if isinstance(self.rows, np.ndarray) else int(self.rows.device.id)
 
-    def take(self, rows: slice | Indices) -> "Cloud":
+    def take(self, rows: slice | I64Array) -> "Points":
         def of(array: Array) -> Array:
             return array[rows] if isinstance(array, np.ndarray) else Gpu(int(array.device.id)).take(array, rows)
 
-        return Cloud(of(self.rows), of(self.scale), self.converted)
+        return Points(of(self.rows), of(self.scale), self.converted)
 
-    def on(self, hardware: Hardware) -> "Cloud":
-        return Cloud(hardware.upload(self.rows), hardware.upload(self.scale))
+    def on(self, hardware: Hardware) -> "Points":
+        return Points(hardware.upload(self.rows), hardware.upload(self.scale))
 
     def bytes_to_reach(self, hardware: Hardware) -> int:
         """Return the memory that the rows take there, unless they are the caller's own."""
-        is_there = self.card == (hardware.index if isinstance(hardware, Gpu) else None)
+        is_there = self.device_id == (hardware.index if isinstance(hardware, Gpu) else None)
         return int(self.rows.nbytes) * self.converted if is_there else self.nbytes
 
 
-class Space(NamedTuple):
+class MetricSpace(NamedTuple):
     """A metric, and a ball that holds all rows."""
 
     metric: Metric
     columns: int
     """As the user counts them."""
-    centre: Reals
+    centre: F64Array
     radius: float
     """Euclidean for the first four metrics, and Manhattan for that one. For `GIVEN`, the largest entry."""
 
@@ -176,7 +175,7 @@ class Panels(NamedTuple):
 class Side(NamedTuple):
     """Some rows of a cloud, in order. Both are on the device."""
 
-    cloud: Cloud
+    cloud: Points
     rows: Array
 
 
@@ -193,9 +192,9 @@ class Nearest(NamedTuple):
 class Pools(NamedTuple):
     """Sets of rows to pick from. Pool i has the slots from ``bounds[i]`` up to ``bounds[i + 1]``."""
 
-    bounds: Indices
-    rows: Indices
-    scores: Reals
+    bounds: I64Array
+    rows: I64Array
+    scores: F64Array
     """Each slot's distance to the picks so far, or `CLOSED`."""
     groups: NDArray[np.uint32]
     room: NDArray[np.uint32]
@@ -211,22 +210,22 @@ class Stops(NamedTuple):
 
 
 class Picks(NamedTuple):
-    rows: Indices
-    scores: Reals
+    rows: I64Array
+    scores: F64Array
     """Each one's distance to those before it."""
 
 
 class Swaps(NamedTuple):
     """The price of dropping each pick, and the groups that say which row may replace which."""
 
-    prices: Reals
+    prices: F64Array
     """Infinite for a pick that must stay."""
-    pick_groups: Reals
-    row_groups: Reals
+    pick_groups: F64Array
+    row_groups: F64Array
     """Negative for a row that may replace any pick."""
 
 
-class Twin(Protocol):
+class Backend(Protocol):
     """The functions of `cpu` and of `cuda`. Clouds and results are on the device, and indices on the host."""
 
     POOL: int
@@ -235,17 +234,31 @@ class Twin(Protocol):
     """A cloud of up to this many numbers is best made one pool."""
 
     def pairs(
-        self, hardware: Hardware, metric: Metric, columns: int, a: Cloud, b: Cloud, among: Indices | range, crew: Crew
+        self,
+        hardware: Hardware,
+        metric: Metric,
+        columns: int,
+        a: Points,
+        b: Points,
+        among: I64Array | range,
+        thread_pool: ThreadPool,
     ) -> Array:
         """Return the exact distances from each row of `a` to the rows `among` of `b`, as ``(len(a), len(among))``."""
         ...
 
-    def pack(self, hardware: Hardware, space: Space, cloud: Cloud, crew: Crew) -> Panels:
+    def pack(self, hardware: Hardware, space: MetricSpace, cloud: Points, thread_pool: ThreadPool) -> Panels:
         """Return all rows, for the long side of the tile."""
         ...
 
     def nearest(
-        self, hardware: Hardware, space: Space, a: Side, b: Side, screen: bool, out: Nearest, crew: Crew
+        self,
+        hardware: Hardware,
+        space: MetricSpace,
+        a: Side,
+        b: Side,
+        screen: bool,
+        out: Nearest,
+        thread_pool: ThreadPool,
     ) -> None:
         """Bring the lists of the distinct rows of `a` up to date with all of `b`. Of equals, the earlier one stays.
 
@@ -255,19 +268,26 @@ class Twin(Protocol):
         """
         ...
 
-    def in_order(self, hardware: Hardware, found: Nearest) -> tuple[Reals, Indices]:
+    def in_order(self, hardware: Hardware, found: Nearest) -> tuple[F64Array, I64Array]:
         """Finish the lists, and return their distances and places on the host, nearest first."""
         ...
 
     def leaders(
-        self, hardware: Hardware, space: Space, found: Nearest, floor: float, closing: Indices
+        self, hardware: Hardware, space: MetricSpace, found: Nearest, floor: float, closing: I64Array
     ) -> tuple[Array, Array, int]:
         """Close some rows. Return, on the device and in any order, the rows at `floor` or more from their nearest,
         and those distances. Also return the sum of their `seen`."""
         ...
 
     def steps(
-        self, hardware: Hardware, space: Space, cloud: Cloud, pools: Pools, stops: Stops, summing: bool, crew: Crew
+        self,
+        hardware: Hardware,
+        space: MetricSpace,
+        cloud: Points,
+        pools: Pools,
+        stops: Stops,
+        summing: bool,
+        thread_pool: ThreadPool,
     ) -> Picks:
         """In each pool, pick the slot with the highest score and update the rest, until a row outside could win.
 
@@ -277,23 +297,37 @@ class Twin(Protocol):
         ...
 
     def swap_bounds(
-        self, hardware: Hardware, space: Space, cloud: Cloud, picks: Indices, swaps: Swaps, crew: Crew
-    ) -> Reals:
+        self,
+        hardware: Hardware,
+        space: MetricSpace,
+        cloud: Points,
+        picks: I64Array,
+        swaps: Swaps,
+        thread_pool: ThreadPool,
+    ) -> F64Array:
         """Bound from above, for each row, the most that its distances to all picks but one exceed that one's price."""
         ...
 
-    def farthest_in_buckets(self, space: Space, cloud: Cloud, given: Indices, stops: Stops, crew: Crew) -> Picks | None:
+    def farthest_in_buckets(
+        self, space: MetricSpace, cloud: Points, given: I64Array, stops: Stops, thread_pool: ThreadPool
+    ) -> Picks | None:
         """Return the farthest points after at least one `given` row, or None if a spatial index would not help."""
         ...
 
 
 def distances(
-    hardware: Hardware, metric: Metric, columns: int, a: Cloud, b: Cloud, among: Indices | range, crew: Crew
-) -> Reals:
-    """Return `Twin.pairs` on the host."""
-    found = twin_of(hardware).pairs(hardware, metric, columns, a.on(hardware), b.on(hardware), among, crew)
+    hardware: Hardware,
+    metric: Metric,
+    columns: int,
+    a: Points,
+    b: Points,
+    among: I64Array | range,
+    thread_pool: ThreadPool,
+) -> F64Array:
+    """Return `Backend.pairs` on the host."""
+    found = get_backend(hardware).pairs(hardware, metric, columns, a.on(hardware), b.on(hardware), among, thread_pool)
     return hardware.download(found)
 
 
-def twin_of(hardware: Hardware) -> Twin:
-    return cast(Twin, twin(__name__, hardware))
+def get_backend(hardware: Hardware) -> Backend:
+    return cast(Backend, load_backend(__name__, hardware))

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels import distance
-from coresift.kernels.distance import Array, Cloud, Indices, Reals, Space
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.distance import Array, MetricSpace, Points
+from coresift.kernels.hardware import Hardware, ThreadPool
+from coresift.kernels.types import F64Array, I64Array
 
 Labels = NDArray[np.uint32]
 Words = NDArray[np.int64]
@@ -27,13 +28,13 @@ def scale_for(bound: float) -> float:
     return 2.0 ** (61 - max(math.frexp(bound)[1], -900))
 
 
-def as_words(values: Reals) -> Words:
+def as_words(values: F64Array) -> Words:
     """Return the sum of values that are already scaled."""
     high = np.trunc(values)
     return np.array([high.astype(np.int64).sum(), ((values - high) * 2.0**LOW_BITS).astype(np.int64).sum()])
 
 
-def as_reals(words: Words) -> Reals:
+def as_reals(words: Words) -> F64Array:
     """The two words of each sum lie along the first axis."""
     return np.asarray(words[0] + words[1] * 2.0**-LOW_BITS)
 
@@ -42,7 +43,7 @@ class Means(NamedTuple):
     """Float64 centres on the device, each with the squared distances to its nearest ones, ascending, and their
     places."""
 
-    cloud: Cloud
+    cloud: Points
     apart: Array
     places: Array
 
@@ -60,12 +61,12 @@ class Members(NamedTuple):
 class Offer(NamedTuple):
     """Row i pays ``factors[i] * cost + prices[j]`` at centre j. The cost is the distance, or its square."""
 
-    centres: Cloud
+    centres: Points
     """On the device."""
-    among: Indices
+    among: I64Array
     squared: bool
     factors: Array
-    prices: Reals
+    prices: F64Array
     slack: float
     """How much more than at its best centre a row may pay at another. Below 0, no other is listed."""
     limit: float = math.inf
@@ -81,28 +82,37 @@ class Arcs(NamedTuple):
     centre."""
 
     labels: Labels
-    costs: Reals
+    costs: F64Array
     other_rows: Labels
     other_centres: Labels
-    other_costs: Reals
+    other_costs: F64Array
 
 
-class Twin(Protocol):
+class Backend(Protocol):
     def assign(
-        self, hardware: Hardware, space: Space, cloud: Cloud, means: Means, members: Members, scales: Reals, crew: Crew
+        self,
+        hardware: Hardware,
+        space: MetricSpace,
+        cloud: Points,
+        means: Means,
+        members: Members,
+        scales: F64Array,
+        thread_pool: ThreadPool,
     ) -> tuple[Words, int]:
         """Give each row its nearest centre by exact squared distance, the lowest of equals.
 
         Return how many labels changed, after the change in each centre's sums as ``(2, centres, columns + 1)``. They
-        add weight × (row − `Space.centre`) × ``scales[0]``, and last the weight × ``scales[1]``. Without scales,
+        add weight × (row − `MetricSpace.centre`) × ``scales[0]``, and last the weight × ``scales[1]``. Without scales,
         nothing is summed.
         """
         ...
 
-    def arcs(self, hardware: Hardware, space: Space, cloud: Cloud, offer: Offer, crew: Crew) -> Arcs:
+    def arcs(
+        self, hardware: Hardware, space: MetricSpace, cloud: Points, offer: Offer, thread_pool: ThreadPool
+    ) -> Arcs:
         """Return them on the host, by exact distances."""
         ...
 
 
-def twin_of(hardware: Hardware) -> Twin:
-    return cast(Twin, distance.twin_of(hardware))
+def get_backend(hardware: Hardware) -> Backend:
+    return cast(Backend, distance.get_backend(hardware))

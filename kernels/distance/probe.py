@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from coresift.kernels.distance import Cloud, Metric, Space, Stops, centres
-from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance import Metric, MetricSpace, Points, Stops, centres
+from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import farthest
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.jobs import ONE_THREAD
@@ -13,15 +13,15 @@ from coresift.kernels.jobs import ONE_THREAD
 TOLERANCE = 1e-12
 
 
-def sample_points(unit: float = 1.0) -> tuple[Space, Cloud]:
+def sample_points(unit: float = 1.0) -> tuple[MetricSpace, Points]:
     """Return more rows than a tile has, and more columns than one of its stages."""
     rows = (np.random.default_rng(0).normal(size=(150, 20)) * unit).astype(np.float32)
     radius = float(np.linalg.norm(rows.astype(np.float64), axis=1).max())
-    return Space(Metric.SQEUCLIDEAN, 20, np.zeros(20), radius * 1.001), Cloud.unscaled(rows)
+    return MetricSpace(Metric.SQEUCLIDEAN, 20, np.zeros(20), radius * 1.001), Points.unscaled(rows)
 
 
 def results(hardware: Hardware) -> dict[str, Any]:
-    ground, denormal = Ground(sample_points(), hardware), Ground(sample_points(1e-39), hardware)
+    ground, denormal = DevicePoints(sample_points(), hardware), DevicePoints(sample_points(1e-39), hardware)
     some = np.arange(12)
     distances, neighbours = ground.nearest(ground.host.take(some), range(len(ground)), 3, np.inf, ONE_THREAD)
     return {
@@ -34,13 +34,15 @@ def results(hardware: Hardware) -> dict[str, Any]:
     }
 
 
-def _assigned(ground: Ground, centre_rows: Any) -> dict[str, Any]:
+def _assigned(ground: DevicePoints, centre_rows: Any) -> dict[str, Any]:
     hardware, n = ground.hardware, len(ground)
     apart = ground.between(centre_rows, centre_rows, ONE_THREAD)
-    points = Cloud.unscaled(ground.host.rows[centre_rows].astype(np.float64)).on(hardware)
+    points = Points.unscaled(ground.host.rows[centre_rows].astype(np.float64)).on(hardware)
     means = centres.Means(points, hardware.upload(np.sort(apart)), hardware.upload(np.argsort(apart)))
     labels = hardware.upload(np.full(n, centres.NO_LABEL, np.uint32))
     members = centres.Members(hardware.upload(np.ones(n)), labels, hardware.upload(np.zeros(n)))
     scales = np.array([centres.scale_for(n * ground.space.radius), centres.scale_for(n)])
-    sums, _ = centres.twin_of(hardware).assign(hardware, ground.space, ground.cloud, means, members, scales, ONE_THREAD)
+    sums, _ = centres.get_backend(hardware).assign(
+        hardware, ground.space, ground.cloud, means, members, scales, ONE_THREAD
+    )
     return {"nearest centres": hardware.download(members.labels), "sums of clusters": centres.as_reals(sums)}

@@ -1,6 +1,6 @@
 """Passes over edges: the contract that `cpu` and `cuda` both keep.
 
-Kernels see a graph piece by piece, as runs of `Arcs` or as `Rows` of neighbours for an interval of vertices. Sums that
+Kernels see a graph piece by piece, as runs of `Arcs` or as `CSR` of neighbours for an interval of vertices. Sums that
 cross pieces are integers, so that no result depends on where the pieces were cut, or on their order.
 """
 
@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.als import Rows
-from coresift.kernels.bfs import Integers, Reals, Vertices
-from coresift.kernels.hardware import Crew, Hardware, twin
+from coresift.kernels.hardware import Hardware, ThreadPool, load_backend
+from coresift.kernels.sparse import CSR, CSRBlock
+from coresift.kernels.types import F64Array, I64Array, Vertices
 
 Reduction = Literal["sum", "min", "max"]
 REDUCTIONS: tuple[Reduction, ...] = ("sum", "min", "max")
@@ -30,7 +30,7 @@ class Arcs(NamedTuple):
 
     tails: Vertices
     heads: Vertices
-    weights: Reals
+    weights: F64Array
     """Empty, if all are 1."""
 
     @property
@@ -51,28 +51,17 @@ class Arcs(NamedTuple):
         return Arcs(self.heads, self.tails, self.weights)
 
 
-class Lists(NamedTuple):
-    """A row for each vertex from `first` on."""
-
-    first: int
-    rows: Rows
-
-    @property
-    def last(self) -> int:
-        return self.first + self.rows.n
-
-
 class Surfing(NamedTuple):
     """PageRank's constants for an interval: one number for each of its vertices, or a single one for all."""
 
     first: int
     weighted: bool
-    strengths: Reals
+    strengths: F64Array
     """The weight of each vertex's arcs out. A dead end has 0."""
-    restart: Reals
-    rescue: Reals
+    restart: F64Array
+    rescue: F64Array
     """Each vertex's share of the rank that reached dead ends."""
-    start: Reals
+    start: F64Array
 
 
 class Surfer(Protocol):
@@ -88,14 +77,14 @@ class Surfer(Protocol):
         """Keep arcs into the interval, for every step."""
         ...
 
-    def step(self, runs: Iterable[Arcs], damping: float, lost: int, momentum: float, crew: Crew) -> int:
+    def step(self, runs: Iterable[Arcs], damping: float, lost: int, momentum: float, thread_pool: ThreadPool) -> int:
         """Let rank flow along the held arcs and `runs`, and return the L1 norm of what that changes.
 
         The new ranks then move on by `momentum` times their distance from the ranks of two steps ago.
         """
         ...
 
-    def ranks(self, newest: bool) -> Reals:
+    def ranks(self, newest: bool) -> F64Array:
         """Return the ranks after the last step, or those before it."""
         ...
 
@@ -107,23 +96,23 @@ class Queries(NamedTuple):
     is positive score it times the row's scale; or, given their `sizes`, by Jaccard's measure.
     """
 
-    rows: Rows
-    scales: Reals
-    barred: Rows
+    rows: CSR
+    scales: F64Array
+    barred: CSR
     """The candidates that each row must not get."""
 
 
 class Pivots(NamedTuple):
     """Lists of the candidates from `first` up to `last`. Their columns may be on the device."""
 
-    lists: Rows
+    lists: CSR
     first: int
     last: int
-    sizes: Reals
+    sizes: F64Array
 
 
 class Matcher(Protocol):
-    def offer(self, queries: Queries, best: Integers, crew: Crew) -> None:
+    def offer(self, queries: Queries, best: I64Array, thread_pool: ThreadPool) -> None:
         """Let each row's candidates displace worse `rankings` keys in its row of `best`, on the host.
 
         That holds only `NOBODY`, or what this twin left there for other candidates.
@@ -134,13 +123,13 @@ class Matcher(Protocol):
 class Closer(Protocol):
     """Counts triangles in rows that ascend, and that hold each edge once, at the lower of its ends by some order."""
 
-    def hold(self, pivots: Lists) -> None: ...
+    def hold(self, pivots: CSRBlock) -> None: ...
 
-    def close(self, lists: Lists, crew: Crew) -> None:
+    def close(self, lists: CSRBlock, thread_pool: ThreadPool) -> None:
         """Count the triangles whose lowest vertex has one of `lists`, and whose middle one is a pivot."""
         ...
 
-    def counts(self) -> Integers:
+    def counts(self) -> I64Array:
         """Return the triangles so far at each vertex."""
         ...
 
@@ -149,7 +138,7 @@ class Walks(NamedTuple):
     """Walks from some users, on the device. The first ``bounds[s + 1] - bounds[s]`` of each take step s, from 0."""
 
     users: Vertices
-    bounds: Integers
+    bounds: I64Array
     """The last two are equal."""
     at: Vertices
     """A row for each user: each walk's vertex, or `ENDED`."""
@@ -160,7 +149,7 @@ class Walks(NamedTuple):
     seed: np.uint64
 
 
-class Twin(Protocol):
+class Backend(Protocol):
     """The functions of `cpu` and of `cuda`. Arrays are on the host, unless they are said not to be."""
 
     COLUMN_BYTES: int
@@ -168,11 +157,13 @@ class Twin(Protocol):
 
     def surfer(self, hardware: Hardware, n: int, surfing: Surfing) -> Surfer: ...
 
-    def roots(self, hardware: Hardware, n: int, runs: Iterable[Arcs], crew: Crew) -> Vertices:
+    def roots(self, hardware: Hardware, n: int, runs: Iterable[Arcs], thread_pool: ThreadPool) -> Vertices:
         """Return the lowest vertex of each vertex's weak component."""
         ...
 
-    def reduced(self, hardware: Hardware, messages: Any, offsets: Integers, how: Reduction, crew: Crew) -> NDArray[Any]:
+    def reduced(
+        self, hardware: Hardware, messages: Any, offsets: I64Array, how: Reduction, thread_pool: ThreadPool
+    ) -> NDArray[Any]:
         """Reduce segments of the rows of a float64 or int64 table on the device. None is empty, and NaN wins.
 
         A segment's result depends on that segment alone.
@@ -183,7 +174,7 @@ class Twin(Protocol):
 
     def matcher(self, hardware: Hardware, pivots: Pivots) -> Matcher: ...
 
-    def advance(self, hardware: Hardware, walks: Walks, lists: Lists, crew: Crew) -> None:
+    def advance(self, hardware: Hardware, walks: Walks, lists: CSRBlock, thread_pool: ThreadPool) -> None:
         """Move each walk for as long as its vertex has one of `lists`. It ends at a vertex with no way on.
 
         The values of the rows, if there are any, are the running sums of their weights. Each user has a stream of
@@ -192,5 +183,5 @@ class Twin(Protocol):
         ...
 
 
-def twin_of(hardware: Hardware) -> Twin:
-    return cast(Twin, twin(__name__, hardware))
+def get_backend(hardware: Hardware) -> Backend:
+    return cast(Backend, load_backend(__name__, hardware))

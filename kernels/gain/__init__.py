@@ -10,14 +10,15 @@ from typing import Any, NamedTuple, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.distance import Array, Cloud, Indices, Panels, Reals, Space
-from coresift.kernels.hardware import Crew, Hardware, twin
+from coresift.kernels.distance import Array, MetricSpace, Panels, Points
+from coresift.kernels.hardware import Hardware, ThreadPool, load_backend
+from coresift.kernels.types import F64Array, I64Array
 
 BLOCK = 1024
 """Demand rows whose terms are summed together. Blocks are then added in order, so threads change no bit."""
 
 SKIP, SUM_ONLY = -2, -1
-"""What `Twin.measure` takes in the place of a list's start."""
+"""What `Backend.measure` takes in the place of a list's start."""
 
 NEAR = 1 / 32
 """An estimate leaves to exact arithmetic the pairs whose sum is below this share of their norms."""
@@ -72,11 +73,11 @@ class Pool(NamedTuple):
     """The leading candidates, ascending, with what a run of greedy steps must know of each."""
 
     candidates: NDArray[np.uint32]
-    gains: Reals
+    gains: F64Array
     """Upper bounds. A run lowers them."""
-    divisors: Reals
+    divisors: F64Array
     """A candidate's score is its gain over this."""
-    costs: Reals
+    costs: F64Array
     groups: NDArray[np.uint32]
     room: NDArray[np.uint32]
     """The picks left to each group. A run lowers them."""
@@ -96,9 +97,9 @@ class Limits(NamedTuple):
 class Field(NamedTuple):
     """Facility location on one device. `state` holds each demand row's weight times its distance to the picks."""
 
-    space: Space
-    candidates: Cloud
-    demand: Cloud
+    space: MetricSpace
+    candidates: Points
+    demand: Points
     weights: Array
     panels: Panels
     shares: Array
@@ -110,13 +111,13 @@ class Marks(NamedTuple):
     """For a batch of candidates: a bit for each demand row, in a twin's own layout."""
 
     batch: Any
-    sums: Reals
+    sums: F64Array
     """On the host: the screen's sums of shares times gauged distances, or exact gains for `Metric.GIVEN`."""
-    counts: Indices
+    counts: I64Array
     """On the host: the bits set for each candidate."""
 
 
-class Twin(Protocol):
+class Backend(Protocol):
     """The functions of `cpu` and of `cuda`."""
 
     NARROWEST: int
@@ -130,27 +131,31 @@ class Twin(Protocol):
     WIDEST_POOL: int
     """Beyond it, the steps of a run slow down."""
 
-    def list_gains(self, hardware: Hardware, lists: Lists, candidates: Indices, entries: float, crew: Crew) -> Reals:
+    def list_gains(
+        self, hardware: Hardware, lists: Lists, candidates: I64Array, entries: float, thread_pool: ThreadPool
+    ) -> F64Array:
         """Return the gains of `candidates`, whose lists hold about `entries` each. `SHRINKING` ones may not repeat."""
         ...
 
-    def take(self, hardware: Hardware, lists: Lists, picks: Indices) -> Reals:
+    def take(self, hardware: Hardware, lists: Lists, picks: I64Array) -> F64Array:
         """Add the picks in turn, and return the gain of each."""
         ...
 
-    def run(self, hardware: Hardware, lists: Lists, pool: Pool, limits: Limits) -> Indices:
+    def run(self, hardware: Hardware, lists: Lists, pool: Pool, limits: Limits) -> I64Array:
         """Take lazy greedy steps for as long as no candidate outside `pool` could win. Return the picks' places."""
         ...
 
-    def move(self, hardware: Hardware, lists: Lists, candidates: Indices, starts: Indices, to: Lists) -> None:
+    def move(self, hardware: Hardware, lists: Lists, candidates: I64Array, starts: I64Array, to: Lists) -> None:
         """Copy lists to `starts` in the items and values of `to`, which shares `begin` and `end` with `lists`."""
         ...
 
-    def least_costs(self, hardware: Hardware, field: Field, candidates: Indices, crew: Crew) -> Reals:
+    def least_costs(self, hardware: Hardware, field: Field, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         """Return a lower bound on each candidate's weighted sum of distances: 0, unless a better one saves time."""
         ...
 
-    def screen(self, hardware: Hardware, field: Field, candidates: Indices, mode: Mode, crew: Crew) -> Marks:
+    def screen(
+        self, hardware: Hardware, field: Field, candidates: I64Array, mode: Mode, thread_pool: ThreadPool
+    ) -> Marks:
         """Sum over the demand in float32. A row's distance to the picks counts as at most the space's diameter."""
         ...
 
@@ -158,12 +163,12 @@ class Twin(Protocol):
         self,
         hardware: Hardware,
         field: Field,
-        batch: Marks | Indices,
-        starts: Indices,
+        batch: Marks | I64Array,
+        starts: I64Array,
         to: Lists,
         add: bool,
-        crew: Crew,
-    ) -> Reals:
+        thread_pool: ThreadPool,
+    ) -> F64Array:
         """Sum each candidate's gain exactly, over its marked rows or, without marks, over all.
 
         Where `starts` is 0 or more, the rows also become the candidate's list in `to`. With `add`, the candidates are
@@ -171,7 +176,9 @@ class Twin(Protocol):
         """
         ...
 
-    def residuals(self, hardware: Hardware, products: Array, decay: float, inverse: Array, crew: Crew) -> Reals:
+    def residuals(
+        self, hardware: Hardware, products: Array, decay: float, inverse: Array, thread_pool: ThreadPool
+    ) -> F64Array:
         """Return the squared length of each column of ``inverse @ k``, where `inverse` is lower triangular.
 
         k is `products` or, if `decay` is not 0, ``exp(-decay * products)``. `products` may be overwritten.
@@ -179,5 +186,5 @@ class Twin(Protocol):
         ...
 
 
-def twin_of(hardware: Hardware) -> Twin:
-    return cast(Twin, twin(__name__, hardware))
+def get_backend(hardware: Hardware) -> Backend:
+    return cast(Backend, load_backend(__name__, hardware))

@@ -15,7 +15,7 @@ from coresift.cli import main
 from coresift.dispatch import cluster, executor
 from coresift.dispatch.remote import DaskExecutor
 from coresift.dispatch.settings import Settings, current
-from coresift.dispatch.verbs import Portion
+from coresift.dispatch.verbs import SentPartition
 from tests import shim as fake_cupy
 from tests.dispatch.waiting import eventually, leftovers
 from tests.graphs import random_graph
@@ -102,7 +102,7 @@ def test_a_replica_is_prepared_once_on_each_worker(client):
 
 def test_a_portion_is_sent_once_to_one_worker_and_again_if_that_is_lost(client, tmp_path):
     made = []
-    parts = [Portion(lambda i=i: made.append(i) or [i], 1) for i in range(6)]
+    parts = [SentPartition(lambda i=i: made.append(i) or [i], 1) for i in range(6)]
     with on_workers(client) as run:
         for _ in range(2):
             assert [i for i, _ in run.map(process_of, parts, shared=None)] == made == list(range(6))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from coresift.dispatch import exchange, executor
 from coresift.dispatch.reduction import reduce, spans
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Turn
+from coresift.dispatch.verbs import RoundResult
 from tests.dispatch.waiting import eventually, leftovers
 
 
@@ -29,7 +29,7 @@ def unpack(value, client_process):
 
 def mix(part, run, kept, inbox, factor):
     total = factor * (kept or part) + sum((i + 1) * message for i, message in enumerate(inbox))
-    return Turn((total, os.getpid()), total, [Parcel(total + to) for to in range(3)])
+    return RoundResult((total, os.getpid()), total, [Parcel(total + to) for to in range(3)])
 
 
 def fail(part, run, kept, inbox):

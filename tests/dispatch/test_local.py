@@ -113,4 +113,6 @@ def test_calls_work_from_several_threads_and_after_a_fork():
 @pytest.mark.parametrize("verb", ["map", "each"])
 def test_a_task_on_a_gpu_keeps_the_host_s_threads(shim, verb):
     with executor(Settings(device="cuda", threads=3), 0, 0) as run:
-        assert getattr(run, verb)(lambda _, crew: (crew.threads, crew.concurrent_kernels), [[0]]) == [(3, 1)]
+        assert getattr(run, verb)(
+            lambda _, thread_pool: (thread_pool.threads, thread_pool.concurrent_kernels), [[0]]
+        ) == [(3, 1)]

@@ -17,9 +17,9 @@ import numpy as np
 import pytest
 
 import coresift as cs
-from coresift import keyed
 from coresift.dispatch import shuffle
-from coresift.keyed import reduce_by_key
+from coresift.graph import keyed
+from coresift.graph.keyed import reduce_by_key
 from tests.dispatch.waiting import eventually, leftovers
 
 Point = namedtuple("Point", "x y")

@@ -227,7 +227,7 @@ def test_cuda_that_another_library_started_before_a_fork_says_to_spawn_too(shim)
 
 def test_a_fork_before_cuda_starts_may_use_it(shim):
     call("closeness", device="auto")
-    in_a_fork(lambda: devices.working_card(0))
+    in_a_fork(lambda: devices.working_gpu(0))
 
 
 # Permissions do not bind root, so this refuses what a read-only mount would.

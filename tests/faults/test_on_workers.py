@@ -14,7 +14,7 @@ import pytest
 import coresift as cs
 from coresift.dispatch import exchange, executor, load
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Turn
+from coresift.dispatch.verbs import RoundResult
 from tests import shim as fake_cupy
 from tests.faults import workers as real
 from tests.faults.calls import CALLS, call, data, expected, share_out
@@ -169,7 +169,7 @@ def test_a_result_may_be_lost_as_it_is_fetched(workers, tmp_path):
     mark = tmp_path / "died"
     with executor(Settings("cpu", workers.client), 0, 0) as run:
         homes = run.exchange([run.replicate(Reloadable())], mail=False)
-        assert homes.round(lambda *_: Turn(Fatal(mark))) == [7]
+        assert homes.round(lambda *_: RoundResult(Fatal(mark))) == [7]
         homes.close()
     workers.alive.remove(int(mark.read_text()))
 

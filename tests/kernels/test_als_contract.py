@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from coresift.dispatch.devices import Device
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import als
-from coresift.kernels.als import Catalogue, Rows, System
-from coresift.kernels.distance import Cloud
+from coresift.kernels.als import Catalogue, NormalEquations
+from coresift.kernels.distance import Points
 from coresift.kernels.rankings import decoded
+from coresift.kernels.sparse import CSR
 from coresift.recommend.training import padded
 from tests import factors as oracle
 
@@ -20,16 +21,16 @@ CREW = SerialExecutor(Device(None), lambda _: None)
 def rows_of(lengths, n, rng, values=(-2, 0.25, 1, 3, 7)):
     columns = [np.sort(rng.choice(n, length, replace=False)) for length in lengths]
     offsets = np.cumsum([0, *lengths])
-    return Rows(offsets, np.concatenate([[], *columns]).astype(np.uint32), rng.choice(values, offsets[-1]).astype("f4"))
+    return CSR(offsets, np.concatenate([[], *columns]).astype(np.uint32), rng.choice(values, offsets[-1]).astype("f4"))
 
 
 def problem(factors, implicit, steps, lengths, side=0):
     rng = np.random.default_rng(factors)
     n, columns = max([*lengths, 40]), factors + 2 * (not implicit)
     y, start = (rng.normal(size=(size, columns)).astype(np.float32) / factors**0.5 for size in (n, len(lengths)))
-    system = System(columns, True, steps, 0.0, 2.0, 0.5)
+    system = NormalEquations(columns, True, steps, 0.0, 2.0, 0.5)
     if not implicit:
-        system = System(columns, False, steps, 1.5, 0.5, 0.7, 0.05, factors + 1 - side, factors + side, 3.0)
+        system = NormalEquations(columns, False, steps, 1.5, 0.5, 0.7, 0.05, factors + 1 - side, factors + side, 3.0)
         y[:, system.bias] = start[:, system.pinned] = 1
     return rows_of(lengths, n, rng), system, y, start
 
@@ -37,7 +38,7 @@ def problem(factors, implicit, steps, lengths, side=0):
 def solved(hardware, rows, system, y, start):
     gram = y.astype(float).T @ y if system.implicit else np.empty((0, 0))
     other, before = (hardware.upload(padded([array], system)) for array in (y, start))
-    found = hardware.download(als.twin_of(hardware).solver(hardware, rows, system).solve(gram, other, before, CREW))
+    found = hardware.download(als.get_backend(hardware).solver(hardware, rows, system).solve(gram, other, before, CREW))
     np.testing.assert_array_equal(hardware.download(before)[:, : system.columns], start)
     assert not found[:, system.columns :].any()
     return found[:, : system.columns]
@@ -125,7 +126,9 @@ def test_a_singular_system_gets_one_of_its_solutions(hardware):
 )
 def test_gram_by_definition(hardware, columns, bounds):
     _, system, y, _ = problem(columns, True, 3, [99])
-    found = als.twin_of(hardware).gram(hardware, hardware.upload(padded([y], system)), columns, np.array(bounds), CREW)
+    found = als.get_backend(hardware).gram(
+        hardware, hardware.upload(padded([y], system)), columns, np.array(bounds), CREW
+    )
     some = y[bounds[0] : bounds[-1]].astype(float)
     np.testing.assert_allclose(found, some.T @ some, atol=1e-13)
 
@@ -134,7 +137,7 @@ def test_gram_by_definition(hardware, columns, bounds):
 @pytest.mark.parametrize("factors", [5, 40])
 def test_losses_by_definition(hardware, factors, implicit):
     rows, system, y, x = problem(factors, implicit, 3, [0, 1, 200])
-    solver, owners = als.twin_of(hardware).solver(hardware, rows, system), np.repeat(np.arange(3), rows.counts)
+    solver, owners = als.get_backend(hardware).solver(hardware, rows, system), np.repeat(np.arange(3), rows.counts)
     own, other = (hardware.upload(padded([array], system)) for array in (x, y))
     x, c = x.astype(float), (rows.values - system.shift) * system.scale
     scores = (x[owners] * y[rows.columns]).sum(axis=1)
@@ -146,13 +149,15 @@ def test_losses_by_definition(hardware, factors, implicit):
 
 
 def check_ranking(hardware, x, y, size, rng, scaled=False):
-    queries, items = (Cloud(a.astype("f4"), rng.uniform(0.5, 2, len(a)) if scaled else np.ones(len(a))) for a in (x, y))
+    queries, items = (
+        Points(a.astype("f4"), rng.uniform(0.5, 2, len(a)) if scaled else np.ones(len(a))) for a in (x, y)
+    )
     among = rng.permutation(len(y))[: len(y) - len(y) // 10]
     seen = rows_of(rng.integers(0, len(y) + 1, len(x)) * (rng.random(len(x)) < 0.5), len(y), rng)
     allowed = np.tile(np.isin(np.arange(len(y)), among), (len(x), 1))
     allowed[np.repeat(np.arange(len(x)), seen.counts), seen.columns] = False
     scores = queries.rows.astype(float) @ items.rows.T * np.outer(queries.scale, items.scale)
-    ranker = als.twin_of(hardware).ranker(Catalogue(items, among), hardware)
+    ranker = als.get_backend(hardware).ranker(Catalogue(items, among), hardware)
     np.testing.assert_array_equal(decoded(ranker.best(queries, seen, size, CREW)), oracle.top(scores, allowed, size))
 
 

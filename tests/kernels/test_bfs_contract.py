@@ -88,7 +88,7 @@ def test_rows_with_gaps_and_in_any_order(hardware):
     moved = np.arange(90, dtype=np.uint64)[::-1] * np.uint64(40)
     for v in range(90):
         spread[moved[v] : moved[v] + end[v] - begin[v]] = targets[begin[v] : end[v]]
-    gapped = bfs.Rows(moved, moved + end - begin, spread)
+    gapped = bfs.MutableCSR(moved, moved + end - begin, spread)
     case.check(bfs.searcher(bfs.Adjacency(gapped, gapped, case.weight), hardware))
 
 

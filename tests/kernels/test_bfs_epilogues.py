@@ -5,9 +5,10 @@ import pytest
 import scipy.sparse.csgraph
 
 from coresift.kernels import bfs
-from coresift.kernels.bfs import Rows, Side, Weighted, cuda
+from coresift.kernels.bfs import Side, Weighted, cuda
 from coresift.kernels.bfs.host.lists import Lists
 from coresift.kernels.gpu import Gpu
+from coresift.kernels.sparse import MutableCSR
 from tests import oracles
 from tests.graphs import grid_edges, random_edges
 from tests.kernels.test_bfs_contract import UNIT, Case
@@ -99,7 +100,7 @@ def test_rows_that_change_in_place(hardware, directed):
 def check_lengths(hardware, n, edges, lengths, sources):
     turn, offsets = np.argsort(edges[0]), np.append(0, np.cumsum(np.bincount(edges[0], minlength=n))).astype(np.uint64)
     measurer = bfs.measurer(
-        Weighted(Rows(offsets[:-1], offsets[1:], edges[1][turn].astype("u4")), lengths[turn]), hardware
+        Weighted(MutableCSR(offsets[:-1], offsets[1:], edges[1][turn].astype("u4")), lengths[turn]), hardware
     )
     matrix, sources, ticks = np.full((n, n), np.inf), np.array(sources, np.uint32), []
     np.minimum.at(matrix, tuple(edges), lengths)

@@ -4,8 +4,8 @@ import pytest
 from coresift.dispatch.devices import Device
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import Cloud, centres
-from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance import Points, centres
+from coresift.kernels.distance.host import DevicePoints
 from coresift.select.diverse.rows import as_rows
 from tests import subsets
 
@@ -25,8 +25,8 @@ def check_steps(hardware, rows, *sets_of_centres):
         apart = subsets.distances(points, points, "sqeuclidean")
         places = np.argsort(apart, axis=1, kind="stable")[:, : centres.NEIGHBOURS].copy()
         near = map(hardware.upload, (np.take_along_axis(apart, places, 1), places))
-        means = centres.Means(Cloud(points, np.ones(len(points))).on(hardware), *near)
-        twin = centres.twin_of(hardware)
+        means = centres.Means(Points(points, np.ones(len(points))).on(hardware), *near)
+        twin = centres.get_backend(hardware)
         sums, changed = twin.assign(hardware, space, cloud.on(hardware), means, members, scales, CREW)
         matrix, total = subsets.distances(rows, points, "sqeuclidean"), total + sums
         labels, member = matrix.argmin(axis=1), np.eye(len(points))[matrix.argmin(axis=1)].T * weights
@@ -66,7 +66,7 @@ def test_centres_too_close_for_float32_are_told_apart(hardware):
 def test_arcs_meet_their_definition(hardware, name, k, slack, limited, ranks):
     (rows, metric, matrix), rng = subsets.points_case(name, 45, 3), np.random.default_rng(0)
     ground, among, squared = (
-        Ground(as_rows(rows, metric, Settings()), hardware),
+        DevicePoints(as_rows(rows, metric, Settings()), hardware),
         rng.permutation(45)[:k],
         name == "haversine",
     )
@@ -74,7 +74,7 @@ def test_arcs_meet_their_definition(hardware, name, k, slack, limited, ranks):
     factors, prices, slack = rng.random(45) + 0.5, rng.normal(size=k) * costs.mean() / 4, slack * costs.mean()
     limit = costs.min(axis=1).max() * 1.0001 if limited else np.inf
     offer = centres.Offer(ground.cloud, among, squared, hardware.upload(factors), prices, slack, limit, ranks)
-    found = centres.twin_of(hardware).arcs(hardware, ground.space, ground.cloud, offer, CREW)
+    found = centres.get_backend(hardware).arcs(hardware, ground.space, ground.cloud, offer, CREW)
     paid = np.where(costs <= limit, costs * factors[:, None] + prices, np.inf)
     others = (paid <= paid.min(axis=1, keepdims=True) + slack) & (paid < np.inf)
     if ranks:

@@ -41,7 +41,7 @@ def local_bytes(log):
 
 
 def test_every_family_is_found():
-    assert sorted(path.parent.name for path in KERNELS.glob("*/__init__.py")) == FAMILIES
+    assert sorted(path.parent.name for path in KERNELS.glob("*/cpu")) == FAMILIES
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90", "sm_100"])

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 import coresift as cs
-from coresift import points
+from coresift.data import points
 from coresift.dispatch.devices import Device
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import distance
 from coresift.kernels.distance import cuda, host
-from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import Quotas, farthest
 from coresift.select.diverse.rows import as_rows
 from tests import subsets
@@ -42,7 +42,7 @@ def test_a_cosine_distance_on_a_gpu_is_the_same_both_ways(shim):
 
 
 def ground_of(hardware, rows, metric):
-    return Ground(as_rows(rows, metric, Settings()), hardware)
+    return DevicePoints(as_rows(rows, metric, Settings()), hardware)
 
 
 def check_nearest(hardware, name, n, queries, size, columns=9):
@@ -109,7 +109,7 @@ def test_nearest_rows_a_slab_at_a_time(hardware, monkeypatch, queries):
 @pytest.mark.parametrize("name", subsets.ALL_METRICS)
 @pytest.mark.parametrize("pool", [3, 512])
 def test_farthest_points_in_rounds(hardware, monkeypatch, name, pool):
-    monkeypatch.setattr(distance.twin_of(hardware), "POOL", pool)
+    monkeypatch.setattr(distance.get_backend(hardware), "POOL", pool)
     rows, metric, matrix = subsets.points_case(name, 50)
     groups, given = np.arange(50, dtype=np.uint32) % 6, np.arange(40, 46)
     quotas = Quotas(groups, np.full(6, 2, np.uint32))
@@ -120,7 +120,7 @@ def test_farthest_points_in_rounds(hardware, monkeypatch, name, pool):
 
 
 def test_rounds_raise_the_floor_under_a_crowd_of_ties(hardware, monkeypatch):
-    monkeypatch.setattr(distance.twin_of(hardware), "POOL", 2)
+    monkeypatch.setattr(distance.get_backend(hardware), "POOL", 2)
     rows = np.random.default_rng(0).integers(0, 2, (150, 7)) * 0.1
     found = farthest(ground_of(hardware, rows, "euclidean"), np.array([0]), distance.Stops(20), None, CREW)
     assert found.rows.tolist() == subsets.farthest(subsets.distances(rows, rows, "euclidean"), 20, [0])[0]

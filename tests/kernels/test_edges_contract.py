@@ -8,19 +8,19 @@ import scipy.sparse.csgraph
 from coresift.dispatch.devices import Device
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
-from coresift.kernels.als import Rows
-from coresift.kernels.edges import ENDED, NO_WEIGHTS, UNIT, Arcs, Lists, Pivots, Queries, Surfing, Walks
+from coresift.kernels.edges import ENDED, NO_WEIGHTS, UNIT, Arcs, Pivots, Queries, Surfing, Walks
 from coresift.kernels.edges.host import lists
-from coresift.kernels.rankings import NOBODY, decoded
+from coresift.kernels.rankings import NO_ITEM, decoded
+from coresift.kernels.sparse import CSR, CSRBlock
 
 AWKWARD = [0, 1, 31, 33, 257]
 
 
 @pytest.fixture
-def crew():
-    crew = SerialExecutor(Device(None), lambda _: None, 3)
-    yield crew
-    crew.close()
+def thread_pool():
+    thread_pool = SerialExecutor(Device(None), lambda _: None, 3)
+    yield thread_pool
+    thread_pool.close()
 
 
 def random_arcs(n, m, weighted=False, seed=0):
@@ -30,15 +30,13 @@ def random_arcs(n, m, weighted=False, seed=0):
 
 def rows_of(dense, values=True):
     matrix = scipy.sparse.csr_array(dense)
-    return Rows(
-        matrix.indptr.astype(int), matrix.indices.astype(np.uint32), matrix.data * 1.0 if values else NO_WEIGHTS
-    )
+    return CSR(matrix.indptr.astype(int), matrix.indices.astype(np.uint32), matrix.data * 1.0 if values else NO_WEIGHTS)
 
 
 @pytest.mark.parametrize("m", AWKWARD)
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("by_head", [False, True])
-def test_ranks_flow_at_awkward_sizes(hardware, crew, m, weighted, by_head):
+def test_ranks_flow_at_awkward_sizes(hardware, thread_pool, m, weighted, by_head):
     n, first, rng = 40, 7, np.random.default_rng(m)
     tails, heads, weights = random_arcs(n, m, weighted)
     heads = heads % 9 + first
@@ -48,7 +46,9 @@ def test_ranks_flow_at_awkward_sizes(hardware, crew, m, weighted, by_head):
         rng.random((3, 33)) / 99,
         rng.random(7) / 99,
     )
-    surfer = edges.twin_of(hardware).surfer(hardware, n, Surfing(first, weighted, strengths, restart, rescue, start))
+    surfer = edges.get_backend(hardware).surfer(
+        hardware, n, Surfing(first, weighted, strengths, restart, rescue, start)
+    )
     surfer.hold([arcs.run(0, m // 2)])
     ranks = former = start
     for momentum in (0.0, 0.5, 0.25):
@@ -57,60 +57,60 @@ def test_ranks_flow_at_awkward_sizes(hardware, crew, m, weighted, by_head):
         shares = np.append(others, ranks / np.where(strengths, strengths, np.inf))
         arrived = np.bincount(arcs.heads - first, shares[tails] * (weights if weighted else 1), 33)
         plain = 0.8 * (arrived + 0.125 * rescue) + 0.2 * restart
-        change = surfer.step([arcs.run(m // 2, m)][:m], 0.8, int(UNIT) // 8, momentum, crew)
+        change = surfer.step([arcs.run(m // 2, m)][:m], 0.8, int(UNIT) // 8, momentum, thread_pool)
         assert change / UNIT == pytest.approx(np.abs(plain - ranks).sum())
         ranks, former = plain + momentum * (plain - former), ranks
         np.testing.assert_allclose([surfer.ranks(True), surfer.ranks(False)], [ranks, former], 0, 1e-14, False)
 
 
-def test_threads_with_their_own_sums_lose_nothing(crew):
+def test_threads_with_their_own_sums_lose_nothing(thread_pool):
     arcs, cpu, even = random_arcs(50, 300_000), Device(None).open(), np.array([0.02])
     surfers = [
-        edges.twin_of(cpu).surfer(cpu, 50, Surfing(0, False, np.full(50, 6e3), even, even, even)) for _ in range(2)
+        edges.get_backend(cpu).surfer(cpu, 50, Surfing(0, False, np.full(50, 6e3), even, even, even)) for _ in range(2)
     ]
     surfers[0].hold([arcs])
-    assert surfers[0].step([], 1.0, 0, 0.0, crew) == surfers[1].step([arcs], 1.0, 0, 0.0, crew)
+    assert surfers[0].step([], 1.0, 0, 0.0, thread_pool) == surfers[1].step([arcs], 1.0, 0, 0.0, thread_pool)
     for surfer in surfers:
         np.testing.assert_allclose(surfer.ranks(True), np.bincount(arcs.heads) / 300_000, 1e-9)
 
 
 @pytest.mark.parametrize("m", [*AWKWARD, 900])
-def test_roots_at_awkward_sizes(hardware, crew, m):
+def test_roots_at_awkward_sizes(hardware, thread_pool, m):
     arcs = random_arcs(300, m)
     labels = scipy.sparse.csgraph.connected_components(
         scipy.sparse.coo_array((np.ones(m), arcs[:2]), (300, 300)), False
     )[1]
-    found = edges.twin_of(hardware).roots(hardware, 300, [arcs.run(0, m // 3), arcs.run(m // 3, m)], crew)
+    found = edges.get_backend(hardware).roots(hardware, 300, [arcs.run(0, m // 3), arcs.run(m // 3, m)], thread_pool)
     np.testing.assert_array_equal(found, np.unique(labels, return_index=True)[1][labels])
 
 
 @pytest.mark.parametrize(("how", "oracle"), [("sum", np.add), ("min", np.minimum), ("max", np.maximum)])
 @pytest.mark.parametrize(("kind", "width"), [(np.int64, 1), (np.float64, 1), (np.float64, 3)])
-def test_segments_of_awkward_sizes(hardware, crew, how, oracle, kind, width):
+def test_segments_of_awkward_sizes(hardware, thread_pool, how, oracle, kind, width):
     offsets = np.cumsum([0, *range(1, 11), 31, 33, 512, 513, 1, 5000])
     messages = (np.random.default_rng(0).standard_normal((offsets[-1], width)) * 2.0**60).astype(kind)
     if kind is np.float64:
         messages[[1, 5, 20, 700], 0] = np.nan
-    twin = edges.twin_of(hardware)
-    found = twin.reduced(hardware, hardware.upload(messages), offsets, how, crew)
+    twin = edges.get_backend(hardware)
+    found = twin.reduced(hardware, hardware.upload(messages), offsets, how, thread_pool)
     expected = oracle.reduceat(messages, offsets[:-1])
     np.testing.assert_allclose(found, expected, 1e-11)
     assert kind is np.float64 or np.array_equal(found, expected)
-    alone = twin.reduced(hardware, hardware.upload(messages[offsets[-2] :]), np.array([0, 5000]), how, crew)
+    alone = twin.reduced(hardware, hardware.upload(messages[offsets[-2] :]), np.array([0, 5000]), how, thread_pool)
     np.testing.assert_array_equal(alone, found[-1:])
 
 
 @pytest.mark.parametrize(("n", "density"), [(1, 1), (3, 1), (33, 0.1), (33, 1), (70, 0.4)])
-def test_triangles_at_awkward_sizes(hardware, crew, n, density):
+def test_triangles_at_awkward_sizes(hardware, thread_pool, n, density):
     rng = np.random.default_rng(n)
     levels = rng.permutation(n)
     upward = ((rng.random((n, n)) < density) & (levels[:, None] < levels)).astype(int)
-    halves = [Lists(0, rows_of(upward[: n // 2], False)), Lists(n // 2, rows_of(upward[n // 2 :], False))]
-    closer = edges.twin_of(hardware).closer(hardware, n)
+    halves = [CSRBlock(0, rows_of(upward[: n // 2], False)), CSRBlock(n // 2, rows_of(upward[n // 2 :], False))]
+    closer = edges.get_backend(hardware).closer(hardware, n)
     for pivots in halves:
         closer.hold(pivots)
         for own in halves:
-            closer.close(own, crew)
+            closer.close(own, thread_pool)
     np.testing.assert_array_equal(closer.counts(), np.linalg.matrix_power(upward + upward.T, 3).diagonal() // 2)
 
 
@@ -118,18 +118,18 @@ def test_triangles_at_awkward_sizes(hardware, crew, n, density):
 @pytest.mark.parametrize(
     ("width", "density", "size"), [(2, 1, 3), (63, 0.5, 1), (67, 0.5, 33), (1200, 0.02, 5), (9000, 0.01, 70)]
 )
-def test_best_matches_at_awkward_sizes(hardware, crew, kind, width, density, size):
+def test_best_matches_at_awkward_sizes(hardware, thread_pool, kind, width, density, size):
     rng, weighted = np.random.default_rng(width), kind == "products"
     a, b = (
         (rng.random(shape) < share) * rng.integers(-2 * weighted, 2 + weighted, shape)
         for shape, share in [((7, 12), 0.8), ((12, width), density)]
     )
-    barred, scales, heaps = rng.random((7, width)) < 0.2, rng.random(7), np.full((7, size), NOBODY)
+    barred, scales, heaps = rng.random((7, width)) < 0.2, rng.random(7), np.full((7, size), NO_ITEM)
     for first, last in [(0, width // 2), (width // 2, width)]:
         own = rows_of(b * (np.arange(width) >= first) * (np.arange(width) < last), weighted)
         sizes = b.sum(axis=0)[first:last] * 1.0 if kind == "jaccard" else NO_WEIGHTS
-        matcher = edges.twin_of(hardware).matcher(hardware, Pivots(own, first, last, sizes))
-        matcher.offer(Queries(rows_of(a, weighted), scales, rows_of(barred, False)), heaps, crew)
+        matcher = edges.get_backend(hardware).matcher(hardware, Pivots(own, first, last, sizes))
+        matcher.offer(Queries(rows_of(a, weighted), scales, rows_of(barred, False)), heaps, thread_pool)
     sums = a @ b
     scores = (
         sums / np.maximum(a.sum(axis=1)[:, None] + b.sum(axis=0) - sums, 1)
@@ -144,12 +144,12 @@ def test_best_matches_at_awkward_sizes(hardware, crew, kind, width, density, siz
     np.testing.assert_equal(decoded(heaps), (np.where(best > 0, order, -1), best))
 
 
-def test_few_matches_among_many_candidates_need_little_memory(shim, crew):
-    gpu, width, heaps = Device(0).open(), 2**31, np.full((5, 2), NOBODY)
+def test_few_matches_among_many_candidates_need_little_memory(shim, thread_pool):
+    gpu, width, heaps = Device(0).open(), 2**31, np.full((5, 2), NO_ITEM)
     columns = np.array([width - 1, 7, width - 1, 8, 9, 9, 9], np.uint32)
-    pivots = Pivots(Rows(np.array([0, 7]), columns, NO_WEIGHTS), 0, width, NO_WEIGHTS)
-    rows, barred = (Rows(np.arange(6), np.array(own, np.uint32), NO_WEIGHTS) for own in ([0] * 5, [9, 5, 9, 5, 5]))
-    edges.twin_of(gpu).matcher(gpu, pivots).offer(Queries(rows, np.ones(5), barred), heaps, crew)
+    pivots = Pivots(CSR(np.array([0, 7]), columns, NO_WEIGHTS), 0, width, NO_WEIGHTS)
+    rows, barred = (CSR(np.arange(6), np.array(own, np.uint32), NO_WEIGHTS) for own in ([0] * 5, [9, 5, 9, 5, 5]))
+    edges.get_backend(gpu).matcher(gpu, pivots).offer(Queries(rows, np.ones(5), barred), heaps, thread_pool)
     assert decoded(heaps)[0][:2].tolist() == [[width - 1, 7], [9, width - 1]]
     assert shim.peak < 16_384
 
@@ -162,7 +162,7 @@ def mixed(word):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("count", [1, 33, 1025])
-def test_walks_at_awkward_sizes(hardware, crew, weighted, count):
+def test_walks_at_awkward_sizes(hardware, thread_pool, weighted, count):
     n, users, seed = 20, np.array([3, 11], np.uint32), 2**63 + 5
     rows = lists.by_head([random_arcs(n, 50, weighted)], 0, n).rows
     taking = [count, (count + 1) // 2, 1, 1]
@@ -188,7 +188,7 @@ def test_walks_at_awkward_sizes(hardware, crew, weighted, count):
     )
     walks = Walks(*map(hardware.upload, state), np.uint64(seed))
     for first in [0, 10] * 4:
-        edges.twin_of(hardware).advance(hardware, walks, Lists(first, rows.run(first, first + 10)), crew)
+        edges.get_backend(hardware).advance(hardware, walks, CSRBlock(first, rows.run(first, first + 10)), thread_pool)
     assert (hardware.download(walks.at) == ENDED).all()
     np.testing.assert_array_equal(hardware.download(walks.visits), expected)
     assert hardware.download(walks.steps).sum() == (expected != 99).sum() > 0

@@ -81,7 +81,7 @@ def test_dense_sets_become_bits():
 
 def test_lists_replace_scans_and_survive_moves(hardware, monkeypatch):
     monkeypatch.setattr(arena, "FIRST_ENTRIES", 1)
-    monkeypatch.setattr(gain.twin_of(hardware), "LIST_DENSITY", 0.5)
+    monkeypatch.setattr(gain.get_backend(hardware), "LIST_DENSITY", 0.5)
     rows = subsets.rows_for("", 1100, 2)
     f, matrix = cs.FacilityLocation(rows, candidates=rows[:60]), subsets.distances(rows, rows[:60], "euclidean")
     oracle, sizes = oracle_of(f, hardware, 60), set()

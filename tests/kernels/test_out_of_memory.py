@@ -8,13 +8,14 @@ from coresift.dispatch.devices import Device
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import als
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.als import Catalogue, Rows
-from coresift.kernels.distance import Cloud
-from coresift.kernels.distance.host import Ground
+from coresift.kernels.als import Catalogue
+from coresift.kernels.distance import Points
+from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.memory import MemoryLimitError, require
 from coresift.kernels.rankings import decoded
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.sparse import CSR
 from coresift.select.diverse.rows import as_rows
 from tests.factors import random_ratings
 from tests.graphs import skewed_graph
@@ -32,13 +33,13 @@ def factors():
 
 
 def ranking():
-    items, queries = (Cloud(POINTS[:size], np.ones(size)) for size in (9, 260))
-    seen = Rows(np.zeros(261, np.int64), np.empty(0, np.uint32), np.empty(0))
-    return decoded(als.twin_of(Gpu()).ranker(Catalogue(items, np.arange(9)), Gpu()).best(queries, seen, 2, CREW))
+    items, queries = (Points(POINTS[:size], np.ones(size)) for size in (9, 260))
+    seen = CSR(np.zeros(261, np.int64), np.empty(0, np.uint32), np.empty(0))
+    return decoded(als.get_backend(Gpu()).ranker(Catalogue(items, np.arange(9)), Gpu()).best(queries, seen, 2, CREW))
 
 
 def nearest(queries, rows):
-    ground = Ground(as_rows(POINTS, "sqeuclidean", Settings()), Gpu())
+    ground = DevicePoints(as_rows(POINTS, "sqeuclidean", Settings()), Gpu())
     return ground.nearest(ground.host.take(slice(queries)), range(rows), 2, np.inf, CREW)
 
 
@@ -58,7 +59,7 @@ CALLS = {
     "streamed factors": (factors, 0.65),
     "cholesky's workspace": (lambda: solved(Gpu(), *problem(68, True, 0, [2, 3, 1, 2])), 0.7),
     "gram": (
-        lambda: als.twin_of(Gpu()).gram(Gpu(), Gpu().upload(POINTS.reshape(-1, 16)), 16, np.arange(17), CREW),
+        lambda: als.get_backend(Gpu()).gram(Gpu(), Gpu().upload(POINTS.reshape(-1, 16)), 16, np.arange(17), CREW),
         0.6,
     ),
     "ranking": (ranking, 0.6),
@@ -95,12 +96,12 @@ def test_runs_cover_their_range_in_whole_granules_and_stay_short():
             raise MemoryError
         return first, last
 
-    assert list(Allowance(1000, 4).runs(attempt, 5, 40)) == [(5, 13), (13, 21), (21, 29), (29, 37), (37, 40)]
+    assert list(AdaptiveSize(1000, 4).runs(attempt, 5, 40)) == [(5, 13), (13, 21), (21, 29), (29, 37), (37, 40)]
     assert tried == [35, 16, 8, 8, 8, 8, 3]
 
 
 def test_a_refusal_is_final():
-    allowance = Allowance(8)
+    allowance = AdaptiveSize(8)
     with pytest.raises(MemoryLimitError):
-        allowance.spend(lambda size: require(size, 4, "this"))
+        allowance.retry_on_oom(lambda size: require(size, 4, "this"))
     assert allowance.size == 8

@@ -5,8 +5,8 @@ import pytest
 
 import coresift as cs
 from coresift.kernels import als, distance, gain, pace
-from coresift.kernels.distance import Cloud, Metric
-from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance import Metric, Points
+from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.probe import sample_points
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.jobs import ONE_THREAD
@@ -17,12 +17,12 @@ ROWS = np.random.default_rng(0).random((300, 3))
 
 
 def pairs():
-    cloud = Cloud.unscaled(ROWS[:60])
+    cloud = Points.unscaled(ROWS[:60])
     return distance.distances(Gpu(), Metric.EUCLIDEAN, 3, cloud, cloud, range(60), ONE_THREAD)
 
 
 def nearest():
-    ground = Ground(sample_points(), Gpu())
+    ground = DevicePoints(sample_points(), Gpu())
     return ground.nearest(ground.host, range(150), 2, np.inf, ONE_THREAD)
 
 
@@ -33,18 +33,18 @@ def steps():
 
 def residuals():
     gpu, products = Gpu(), np.random.default_rng(0).random((40, 40))
-    return gain.twin_of(gpu).residuals(gpu, gpu.upload(products), 0.5, gpu.upload(np.tril(products)), ONE_THREAD)
+    return gain.get_backend(gpu).residuals(gpu, gpu.upload(products), 0.5, gpu.upload(np.tril(products)), ONE_THREAD)
 
 
 def losses():
     gpu, (rows, system, y, start) = Gpu(), problem(4, True, 3, [0, 9, 30, 0, 30, 2, 0])
     own, other = (gpu.upload(padded([array], system)) for array in (start, y))
-    return als.twin_of(gpu).solver(gpu, rows, system).losses(own, other, ONE_THREAD)
+    return als.get_backend(gpu).solver(gpu, rows, system).losses(own, other, ONE_THREAD)
 
 
 def gram():
     factors = Gpu().upload(ROWS.astype(np.float32).ravel()[:512].reshape(-1, 16))
-    return als.twin_of(Gpu()).gram(Gpu(), factors, 16, np.arange(0, 33, 8), ONE_THREAD)
+    return als.get_backend(Gpu()).gram(Gpu(), factors, 16, np.arange(0, 33, 8), ONE_THREAD)
 
 
 def picks_of_lists():
@@ -77,6 +77,6 @@ def test_long_work_is_cut_into_launches(make_shim, monkeypatch, call, kernel):
 
 def test_a_long_loop_comes_back_to_the_host(shim):
     ticks = []
-    crew = type("Crew", (), {"tick": staticmethod(ticks.append)})
-    assert list(pace.Pace(Gpu(), crew).runs(7, pace.PRODUCTS_PER_WAIT // 5, granule=2)) == [(0, 4), (4, 7)]
+    thread_pool = type("Crew", (), {"tick": staticmethod(ticks.append)})
+    assert list(pace.Pace(Gpu(), thread_pool).runs(7, pace.PRODUCTS_PER_WAIT // 5, granule=2)) == [(0, 4), (4, 7)]
     assert len(ticks) == 2

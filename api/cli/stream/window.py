@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from coresift.data.archive import expect, packed_ids, unpacked_ids
+from coresift.data.ids import object_array
 from coresift.graph.dynamic.closeness import FORMAT
-from coresift.ids import object_array
-from coresift.io.archive import expect, packed_ids, unpacked_ids
 from coresift.io.events import Event
 from coresift.io.events.times import Span, Time
 

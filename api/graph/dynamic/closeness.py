@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift import ids
+from coresift.data import ids
+from coresift.data.archive import File, Format, expect, packed_ids, unpacked_ids
+from coresift.data.graph import Graph, Weight, as_unweighted, indices_of, matched_by_index, require_vertices
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings, current, flag
 from coresift.graph.centrality import Farness
@@ -15,10 +17,9 @@ from coresift.graph.distances import Direction, is_inward, unit_for
 from coresift.graph.dynamic import events
 from coresift.graph.dynamic.filters import Filters, Update
 from coresift.graph.dynamic.ledger import BYTES_PER_ARC, BYTES_PER_VERTEX, Change, Ledger
-from coresift.graph.structure import Graph, Weight, as_unweighted, in_step, places_of, require_vertices
-from coresift.io.archive import File, Format, expect, packed_ids, unpacked_ids
-from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL, Vertices
+from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL
 from coresift.kernels.bfs.host import rows
+from coresift.kernels.types import Vertices
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -184,7 +185,7 @@ class DynamicCloseness:
         """Return whether each vertex has an edge, or is among those with a loop, which this object does not keep."""
         connected = self._state.ledger.has_edges()
         if looped:
-            connected[places_of(self._index(), looped, "looped")] = True
+            connected[indices_of(self._index(), looped, "looped")] = True
         return connected
 
     def _ids(self, values: Any, name: str) -> NDArray[Any]:
@@ -242,7 +243,7 @@ class DynamicCloseness:
         source, target = (list(ends) if isinstance(ends, Iterator) else ends for ends in (source, target))
         if count := operator.length_hint(source):
             current().require(EVENT_BYTES * count, f"checking {count:,} events in one call")
-        source, target, op = in_step(source=source, target=target, op=op)
+        source, target, op = matched_by_index(source=source, target=target, op=op)
         with events.naming_events():
             source, target = self._ids(source, "source"), self._ids(target, "target")
         if len(source) != len(target):
@@ -302,7 +303,7 @@ class DynamicCloseness:
         """Remove vertices with their edges, all or none. The other labels keep their order."""
         _require(self.n_vertices, self.n_edges, self._settings())  # the graph is built again
         (_, ledger), gone = self._state, np.zeros(self.n_vertices, np.bool_)
-        gone[places_of(self._index(), labels, "labels")] = True
+        gone[indices_of(self._index(), labels, "labels")] = True
         tails, heads = self._edges()
         lost, place, n = gone[tails] | gone[heads], np.cumsum(~gone, dtype=np.uint32) - np.uint32(1), int((~gone).sum())
         kept, count = (self.labels[~gone], place[tails[~lost]], place[heads[~lost]]), int(lost.sum())

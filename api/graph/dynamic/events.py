@@ -7,9 +7,9 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.data.ids import to_host
 from coresift.graph.dynamic.ledger import Change
-from coresift.ids import to_host
-from coresift.kernels.bfs import Integers, Vertices
+from coresift.kernels.types import I64Array, Vertices
 
 _WORDS = dict.fromkeys(["insert", "add", "+"], True) | dict.fromkeys(["delete", "remove", "-"], False)
 _NUMBERS: dict[Any, bool] = {1: True, 0: False, -1: False}
@@ -58,14 +58,14 @@ def as_operations(op: Any, size: int) -> NDArray[np.bool_]:
     return np.array(found, np.bool_)
 
 
-def edge_keys(tails: NDArray[Any], heads: NDArray[Any], directed: bool) -> Integers:
+def edge_keys(tails: NDArray[Any], heads: NDArray[Any], directed: bool) -> I64Array:
     if not directed:
         tails, heads = np.minimum(tails, heads), np.maximum(tails, heads)
     return np.asarray(tails.astype(np.int64) << 32 | heads)
 
 
 def were_there(
-    keys: Integers, inserts: NDArray[np.bool_], has: Callable[[Vertices, Vertices], Any]
+    keys: I64Array, inserts: NDArray[np.bool_], has: Callable[[Vertices, Vertices], Any]
 ) -> NDArray[np.bool_]:
     """Return whether each event finds its edge: as the last event on it left it, or else as the graph `has` it."""
     turn = np.argsort(keys, kind="stable")
@@ -79,7 +79,7 @@ def were_there(
 class Changes(Sequence[Change]):
     """Many changes, as columns."""
 
-    def __init__(self, table: Integers) -> None:
+    def __init__(self, table: I64Array) -> None:
         self.table = table
 
     def __len__(self) -> int:
@@ -96,7 +96,7 @@ class Changes(Sequence[Change]):
         return Change(u, v, bool(present), events, n)
 
 
-def _table(changes: Sequence[Change]) -> Integers:
+def _table(changes: Sequence[Change]) -> I64Array:
     return changes.table if isinstance(changes, Changes) else np.array(changes, np.int64)
 
 

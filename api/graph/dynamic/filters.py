@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.graph.distances import reversed_arcs
-from coresift.kernels.bfs import FAR, Adjacency, Integers, Side, Vertices
+from coresift.kernels.bfs import FAR, Adjacency, Side
 from coresift.kernels.bfs.host import blocks, narrow, pairs, twins
 from coresift.kernels.bfs.host.lists import Lists, find_relays
 from coresift.kernels.bfs.host.narrow import Reach
 from coresift.kernels.bfs.host.pairs import Credit, Pairs
+from coresift.kernels.types import I64Array, Vertices
 
 MOST_NARROW = 8 * narrow.WIDTH  # more sources go to the batched kernels
 
@@ -69,8 +70,8 @@ class Plan(NamedTuple):
 
 class _Grouped(NamedTuple):
     side: Side
-    places: Integers | slice
-    classes: Integers
+    places: I64Array | slice
+    classes: I64Array
 
 
 class Planner:
@@ -156,10 +157,10 @@ class Planner:
         side = Side(reach.vertices.copy(), reach.depths.copy(), self._counting[: size + 1], self._ones[:size])
         return _Grouped(side, slice(None), self._counting[:size])
 
-    def _led(self, reach: Reach, leaders: Integers) -> _Grouped:
+    def _led(self, reach: Reach, leaders: I64Array) -> _Grouped:
         return _Grouped(*pairs.grouped(reach.vertices, reach.depths, leaders))
 
-    def _in_block(self, near: Reach, far: Reach) -> tuple[Integers, _Grouped, Vertices | None]:
+    def _in_block(self, near: Reach, far: Reach) -> tuple[I64Array, _Grouped, Vertices | None]:
         """Let each vertex of the edge's block stand for what hangs off it.
 
         That lies on its own side. So for a few searches it is enough to look at the near side, with all else as one
@@ -181,7 +182,7 @@ class Planner:
         within = np.flatnonzero(gates == self._counting[:-1]).astype(np.uint32)
         return leaders, self._led(far, places[gates[far.vertices]]), within
 
-    def _twins(self, graph: Adjacency, near: Reach, far: Reach, gates: Integers) -> Integers:
+    def _twins(self, graph: Adjacency, near: Reach, far: Reach, gates: I64Array) -> I64Array:
         """Return each gate's first twin. The edge's ends have none, nor has a directed graph's target."""
         among, leaders = gates[1:], self._counting[: len(near.vertices)].copy()
         if graph.directed:

@@ -17,9 +17,10 @@ from coresift.graph.distances import hop_sums, unit_for
 from coresift.graph.dynamic.filters import Filters, Plan, Planner, Search, Update
 from coresift.graph.dynamic.replica import Feed
 from coresift.graph.search import seconds_of
-from coresift.kernels.bfs import NO_VERTICES, Adjacency, Integers, Tick, Vertices
+from coresift.kernels.bfs import NO_VERTICES, Adjacency, Tick
 from coresift.kernels.bfs.host import order, pairs, rows
 from coresift.kernels.bfs.host.lists import Lists
+from coresift.kernels.types import I64Array, Vertices
 
 BYTES_PER_VERTEX, BYTES_PER_ARC = 400, 24  # with the arrays of all searches, and a copy for the batched ones
 HUBS_FIRST_VERTICES = 2**16  # their masks fit L2, so in a small world equal degrees gain more than nearness
@@ -73,7 +74,7 @@ class _Gate:
 class Ledger:
     """Inside, vertices are numbered by nearness, and later ones keep the places of their labels."""
 
-    def __init__(self, graph: Adjacency, sums: Integers, events: int, filters: Filters) -> None:
+    def __init__(self, graph: Adjacency, sums: I64Array, events: int, filters: Filters) -> None:
         """A vertex's `sums` are over what it reaches by the forward arcs."""
         near = order.locality_order(graph) if graph.n else order.forest(graph)
         if 0 < graph.n <= HUBS_FIRST_VERTICES and near.depth.mean() < order.DEEP:
@@ -120,7 +121,7 @@ class Ledger:
         ends = np.array([self._inside_one(u), self._inside_one(v)], np.uint32)
         return bool(self.lists.has(ends[:1], ends[1:])[0])
 
-    def sums(self, row: int) -> Integers:
+    def sums(self, row: int) -> I64Array:
         return np.append(self._sums[self._place, row], self._sums[len(self._place) : self.n, row])
 
     def has_edges(self) -> np.ndarray:
@@ -128,7 +129,7 @@ class Ledger:
         inside = (self.lists.graph.forward.degrees > 0) | (self.lists.graph.backward.degrees > 0)
         return np.append(inside[self._place], inside[len(self._place) : self.n])
 
-    def all_sums(self) -> Integers:
+    def all_sums(self) -> I64Array:
         return np.stack([self.sums(row) for row in range(3)])
 
     def edges(self) -> tuple[Vertices, Vertices]:

@@ -12,11 +12,12 @@ from coresift.graph.distances import reversed_arcs
 from coresift.graph.dynamic.filters import Search
 from coresift.graph.search import GPU_BYTES_PER_VERTEX
 from coresift.kernels import bfs
-from coresift.kernels.bfs import BATCH, Adjacency, Integers, Side, Vertices
+from coresift.kernels.bfs import BATCH, Adjacency, Side
 from coresift.kernels.bfs.host import rows
 from coresift.kernels.bfs.host.lists import Lists
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.jobs import JOBS_PER_THREAD
+from coresift.kernels.types import I64Array, Vertices
 
 Change = tuple[int, int, bool]
 
@@ -84,7 +85,7 @@ class _Copy:
             changed.clear()
         return searcher
 
-    def search(self, job: _Job, run: SerialExecutor) -> tuple[Integers, Integers] | None:
+    def search(self, job: _Job, run: SerialExecutor) -> tuple[I64Array, I64Array] | None:
         """Return None if this copy lacks changes from before the job's first."""
         with self._lock:
             if self._version < job.first_change:
@@ -100,7 +101,7 @@ class _Copy:
                 self._make_room(None, block, len(job))
                 searcher = bfs.searcher(block, self._hardware)
             cuts = _cuts(len(job), JOBS_PER_THREAD * run.threads if run.concurrent_kernels > 1 else 1)
-            found: dict[int, tuple[Integers, Integers]] = {}
+            found: dict[int, tuple[I64Array, I64Array]] = {}
 
             def search(i: int) -> None:
                 found[i] = searcher.shortcuts(
@@ -117,11 +118,11 @@ def _cuts(sources: int, parts: int) -> list[int]:
     return sorted({min(batches * i // parts * BATCH, sources) for i in range(parts + 1)})
 
 
-def _joined(found: list[tuple[Integers, Integers]]) -> tuple[Integers, Integers]:
+def _joined(found: list[tuple[I64Array, I64Array]]) -> tuple[I64Array, I64Array]:
     return np.concatenate([ours for ours, _ in found]), sum((theirs for _, theirs in found[1:]), found[0][1])
 
 
-def _search(job: _Job, run: SerialExecutor, copy: _Copy) -> tuple[Integers, Integers] | None:
+def _search(job: _Job, run: SerialExecutor, copy: _Copy) -> tuple[I64Array, I64Array] | None:
     return copy.search(job, run)
 
 
@@ -158,14 +159,14 @@ class Feed:
             self._run.close()
 
 
-def _dealt(side: Side, workers: int) -> list[tuple[Side, Integers]]:
+def _dealt(side: Side, workers: int) -> list[tuple[Side, I64Array]]:
     """Share out all but the first vertex. Near ones share a batch; near batches cost alike, so they are dealt round."""
     ascending = 1 + np.argsort(side.vertices[1:])
     owners = np.arange(len(ascending)) // BATCH % workers
     return [_among(side, ascending[owners == owner]) for owner in np.unique(owners)]
 
 
-def _among(side: Side, turn: Integers) -> tuple[Side, Integers]:
+def _among(side: Side, turn: I64Array) -> tuple[Side, I64Array]:
     """Return some of the vertices, and their classes' places."""
     sizes = np.diff(side.bounds)[turn]
     bounds = np.append(0, np.cumsum(sizes))

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from coresift.ids import Ids
+from coresift.data.ids import Ids
 from coresift.io.cells import SPACES, Cells, plain_integers, plain_reals, split
 from coresift.io.columns import Wanted, named_columns, pick
 from coresift.io.edge_list import doubts

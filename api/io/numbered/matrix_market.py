@@ -14,7 +14,7 @@ from coresift.io.numbered.runs import Admit, Numbered, Run, plain_run
 from coresift.io.passages import Passage, Text
 from coresift.io.plain import plain_columns
 from coresift.io.text import Lines
-from coresift.kernels.bfs import Vertices
+from coresift.kernels.types import Vertices
 
 MATRIX_BANNER = re.compile(r"\s*%+\s*matrixmarket", re.IGNORECASE)
 

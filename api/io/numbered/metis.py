@@ -13,7 +13,7 @@ from coresift.io.numbered.header import below_first, check_count, first_line, no
 from coresift.io.numbered.runs import Admit, Numbered, Run
 from coresift.io.passages import Passage, Text
 from coresift.io.text import Lines
-from coresift.kernels.bfs import Vertices
+from coresift.kernels.types import Vertices
 
 _WORD = re.compile(r"\S+", re.ASCII)
 

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from coresift.graph.structure import Graph
+from coresift.data.graph import Graph
 from coresift.io.cells import plain_integers, plain_reals
-from coresift.kernels.bfs import Vertices
+from coresift.kernels.types import Vertices
 
 Admit = Callable[[int, str], None]
 """Sees the number of vertices and where it is stated, before anything is allocated for them, and may refuse."""

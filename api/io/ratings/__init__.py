@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterable
 from typing import Any, Literal
 
+from coresift.data.ratings import Ratings
 from coresift.dispatch.settings import flag
 from coresift.io.columns import Column, check_column
 from coresift.io.ratings.files import Group, find_files
 from coresift.io.ratings.gather import gather
 from coresift.io.ratings.roles import Wanted
 from coresift.io.tables.layout import Layout
-from coresift.recommend.ratings import Ratings
 
 _log = logging.getLogger("coresift")
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from coresift.ids import as_ids
+from coresift.data.ids import as_ids
+from coresift.data.ratings import LARGEST_VALUE
 from coresift.io.cells import plain_integers
 from coresift.io.ratings.pieces import Coded, Piece
 from coresift.io.ratings.roles import Places
@@ -19,7 +20,6 @@ from coresift.io.rows import TOP
 from coresift.io.tables import numerals
 from coresift.io.tables.table import Table, is_list, is_text
 from coresift.io.text import true_where
-from coresift.recommend.ratings import LARGEST_VALUE
 
 
 def _shown(cell: Any) -> str:

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from coresift.data.shards.folder import MANIFEST
 from coresift.io.text import UNPACKERS
-from coresift.shards.folder import MANIFEST
 
 # What people, file managers and Spark leave beside data.
 _NO_DATA = re.compile(

@@ -4,6 +4,7 @@ import itertools
 from pathlib import Path
 from typing import NamedTuple
 
+from coresift.data.ratings import Ratings
 from coresift.io.passages import read_passages
 from coresift.io.ratings.files import Group, family
 from coresift.io.ratings.folder import choose_parts, places_in_part, undecided
@@ -16,7 +17,6 @@ from coresift.io.ratings.typed import ParquetFile, is_parquet
 from coresift.io.rows import check_separator
 from coresift.io.tables.layout import Layout
 from coresift.kernels.memory import MemoryLimitError
-from coresift.recommend.ratings import Ratings
 
 Source = TextFile | ParquetFile | MatrixFile
 

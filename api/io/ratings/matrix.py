@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from coresift.arrays import MOST_ROWS
+from coresift.data.arrays import MAX_ROWS
+from coresift.data.ratings import LARGEST_VALUE
 from coresift.io.numbered import MATRIX_BANNER, Matrix, read_matrix
 from coresift.io.passages import Passage, rereadable
 from coresift.io.ratings.pieces import Coded, Collector, Piece
 from coresift.io.ratings.roles import Wanted
 from coresift.io.rows import TITLE_ROWS
 from coresift.io.text import Lines
-from coresift.recommend.ratings import LARGEST_VALUE
 
 
 def banner_line(top: Passage) -> int | None:
@@ -33,8 +33,8 @@ class MatrixFile:
 
         def admit(header: Lines, n: int, m: int, entries: int) -> None:
             pieces.admit(f"{self.path}, line {header.numbers[0]}", min(entries, self._most_entries()), n + m)
-            if max(n, m) > MOST_ROWS:
-                raise header.error(0, f"{max(n, m):,} ids are more than the limit of {MOST_ROWS:,}")
+            if max(n, m) > MAX_ROWS:
+                raise header.error(0, f"{max(n, m):,} ids are more than the limit of {MAX_ROWS:,}")
 
         def add(matrix: Matrix, mirrored: bool) -> None:
             for users, items, values in matrix.runs:

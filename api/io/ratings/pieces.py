@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from coresift.data.ids import Ids, as_ids, number_ids
+from coresift.data.ratings import Ratings
 from coresift.dispatch.settings import current
-from coresift.ids import Ids, as_ids, number_ids
 from coresift.io.ratings.spelling import FLOATED, GAP, STRAY_ADVICE
 from coresift.io.tables.numerals import matches
 from coresift.kernels.memory import require
-from coresift.recommend.ratings import Ratings
 
 BYTES_PER_RATING = 48  # in pieces, joined, and then grouped by user
 BYTES_PER_ID = 48  # of a matrix, which may have more ids than entries

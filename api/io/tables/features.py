@@ -23,14 +23,14 @@ def _listed(table: Table) -> str:
     return f"the columns are {', '.join(table.names[:20])}{', ...' * (len(table.names) > 20)}"
 
 
-def _places(table: Table, name: str, by_position: bool = False) -> list[int]:
+def _indices(table: Table, name: str, by_position: bool = False) -> list[int]:
     named = [] if by_position and name.isdecimal() else places_named(table.header or [], name)
     return named or ([int(name)] if name.isdecimal() and int(name) < len(table.names) else [])
 
 
 def find_column(table: Table, name: str, option: str, by_position: bool = False) -> int:
     """Find a column by its name or else by its number from 0."""
-    if len(places := _places(table, name.strip(), by_position)) != 1:
+    if len(places := _indices(table, name.strip(), by_position)) != 1:
         raise ValueError(f"{table.path}: {option} {name!r} names {len(places) or 'no'} columns; {_listed(table)}")
     return places[0]
 
@@ -41,7 +41,7 @@ def find_columns(table: Table, names: str) -> list[int]:
     by_position = any(word.isdecimal() and word not in header for word in re.split(r"\s*[,-]\s*", names.strip()))
     for name in [names] if names in header else [name.strip() for name in names.split(",")]:
         sides = [(name[: dash.start()].strip(), name[dash.end() :].strip()) for dash in re.finditer("-", name)]
-        ends = next((pair for pair in sides if all(_places(table, end, by_position) for end in pair)), None)
+        ends = next((pair for pair in sides if all(_indices(table, end, by_position) for end in pair)), None)
         if name in header or not ends:
             ends = (name, name)
         first, last = (find_column(table, end, "--columns", by_position) for end in ends)

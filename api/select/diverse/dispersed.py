@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from coresift import arrays
+from coresift.data import arrays
 from coresift.dispatch.settings import Settings, current, positive_integer
-from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.types import F64Array, I64Array
+from coresift.select.constraints import Constraints, as_rules
 from coresift.select.diverse import search
 from coresift.select.diverse.parts import Part, fitted, partition, union
 from coresift.select.diverse.pool import MOST_SPARE, Task, plain_rules
 from coresift.select.diverse.rows import (
     OBJECTIVES,
-    Rows,
+    MetricRows,
     after_options,
     after_spending,
     as_rows,
@@ -27,7 +28,6 @@ from coresift.select.diverse.rows import (
 from coresift.select.diverse.scores import gains_in_turn
 from coresift.select.diverse.search import Found
 from coresift.select.result import RowLabels, Selection, row_index
-from coresift.select.rules import Rules, as_rules
 
 CORESET_PICKS = 4  # times k, for max_min: k alone holds the guarantee, but leaves the last search little choice
 MOST_EFFORT = 10**10  # hours of search; drop-add keeps the number of a step in 40 bits
@@ -38,18 +38,18 @@ def value_of(gains: Any, summing: bool) -> float:
     return math.fsum(gains) if summing else float(gains.min(initial=math.inf))
 
 
-def solve(rows: Rows, task: Task, settings: Settings) -> Found:
+def solve(rows: MetricRows, task: Task, settings: Settings) -> Found:
     """`rows` are in memory."""
     with rows.opened(settings, _pairs(rows, task)) as run:
         steps = task.rules.k + MOST_SPARE * (not task.summing)
         return on_one_device(run, rows, steps, search.solve, task=run.replicate(task))
 
 
-def _pairs(rows: Rows, task: Task) -> int:
+def _pairs(rows: MetricRows, task: Task) -> int:
     return rows.n * (task.rules.k + len(task.selected)) * (8 if task.summing else 1)
 
 
-def _solve_in_parts(rows: Rows, task: Task, parts: Sequence[Part], size: int, settings: Settings) -> Found:
+def _solve_in_parts(rows: MetricRows, task: Task, parts: Sequence[Part], size: int, settings: Settings) -> Found:
     with rows.opened(own := fitted(rows, task, parts, size, settings), _pairs(rows, task)) as run:
         kept = union(run, rows, task, parts, size, own)
     rows, settings = rows.subset(kept, settings)
@@ -57,7 +57,7 @@ def _solve_in_parts(rows: Rows, task: Task, parts: Sequence[Part], size: int, se
     return found._replace(picks=kept[found.picks])
 
 
-def _rules(n: int, chosen: Indices, k: Any, groups: Any, quotas: Any) -> Rules:
+def _rules(n: int, chosen: I64Array, k: Any, groups: Any, quotas: Any) -> Constraints:
     if groups is not None or quotas is not None or k is None:
         return as_rules(n, np.delete(np.arange(n), chosen), k, groups, quotas, None, None)
     if (k := positive_integer(k, "k")) > n - len(chosen):
@@ -65,7 +65,7 @@ def _rules(n: int, chosen: Indices, k: Any, groups: Any, quotas: Any) -> Rules:
     return plain_rules(n, k)
 
 
-def _relevance(relevance: Any, labels: RowLabels, n: int) -> Reals | None:
+def _relevance(relevance: Any, labels: RowLabels, n: int) -> F64Array | None:
     if relevance is None:
         return None
     return arrays.as_column(labels.aligned(relevance, "relevance"), "relevance", n, "row", signed=True)

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from coresift import arrays, points
+from coresift.data import arrays, points
 from coresift.dispatch.settings import Settings, config, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import Indices, Picks, Stops
-from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance import Picks, Stops
+from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import farthest, in_pools
 from coresift.kernels.memory import MemoryLimitError
-from coresift.select.diverse.rows import Rows, after_options, after_spending, as_rows, most_apart, on_one_device
+from coresift.kernels.types import I64Array
+from coresift.select.diverse.rows import MetricRows, after_options, after_spending, as_rows, most_apart, on_one_device
 from coresift.select.diverse.scores import separation
 from coresift.select.result import RowLabels, Selection, row_index
 
@@ -25,18 +26,18 @@ CLOUD_BYTES = 1500  # for the objects of each result of a batch
 IN_PARTS = "diversify(X, k, method='coreset', effort=0) works in parts"
 
 
-def from_start(ground: Ground, run: SerialExecutor, start: int, stops: Stops, rows: slice | None = None) -> Picks:
+def from_start(ground: DevicePoints, run: SerialExecutor, start: int, stops: Stops, rows: slice | None = None) -> Picks:
     """The start is the first pick."""
     cloud = None if rows is None else ground.part(rows)
     found = farthest(ground, np.array([start]), stops._replace(steps=stops.steps - 1), None, run, cloud)
     return Picks(np.append(start, found.rows), np.append(np.inf, found.scores))
 
 
-def _after(ground: Ground, run: SerialExecutor, selected: Indices, stops: Stops) -> tuple[Picks, float]:
+def _after(ground: DevicePoints, run: SerialExecutor, selected: I64Array, stops: Stops) -> tuple[Picks, float]:
     return farthest(ground, selected, stops, None, run), separation(ground, run, selected)
 
 
-def _selection(rows: Rows, found: Picks, k: int, radius: float, before: float = math.inf) -> Selection:
+def _selection(rows: MetricRows, found: Picks, k: int, radius: float, before: float = math.inf) -> Selection:
     """`found` goes one pick past the last, if it can, since that pick's distance is the radius."""
     count = min(k, int(np.argmax(np.append(found.scores, -1) <= radius)))
     picks, gains, radii = found.rows[:count], found.scores[:count], np.append(found.scores, 0.0)[1 : count + 1]
@@ -50,7 +51,7 @@ def _until(radius: float, size: int, k: int) -> Stops:
 
 
 def _with_radius(
-    ground: Ground, run: SerialExecutor, found: Picks, given: Indices, stops: Stops, rows: slice | None
+    ground: DevicePoints, run: SerialExecutor, found: Picks, given: I64Array, stops: Stops, rows: slice | None
 ) -> Picks:
     """A search that the radius stopped has not measured how far the last rows are."""
     if len(found.rows) == stops.steps:
@@ -60,7 +61,9 @@ def _with_radius(
     return Picks(np.append(found.rows, extra.rows), np.append(found.scores, extra.scores))
 
 
-def _single(ground: Ground, run: SerialExecutor, selected: Indices, start: int, stops: Stops) -> tuple[Picks, float]:
+def _single(
+    ground: DevicePoints, run: SerialExecutor, selected: I64Array, start: int, stops: Stops
+) -> tuple[Picks, float]:
     found, before = (
         _after(ground, run, selected, stops) if len(selected) else (from_start(ground, run, start, stops), math.inf)
     )
@@ -68,7 +71,13 @@ def _single(ground: Ground, run: SerialExecutor, selected: Indices, start: int, 
 
 
 def _clouds(
-    clouds: Indices, run: SerialExecutor, ground: Ground, bounds: Indices, starts: Indices, k: int, radius: float
+    clouds: I64Array,
+    run: SerialExecutor,
+    ground: DevicePoints,
+    bounds: I64Array,
+    starts: I64Array,
+    k: int,
+    radius: float,
 ) -> list[Picks]:
     """Small clouds go to the device together, each as a pool."""
     own, none = bounds[clouds[0] : clouds[-1] + 2], clouds[:0]
@@ -95,7 +104,7 @@ def _is_batch(X: Any) -> bool:
     return len(getattr(X, "shape", ())) == 3
 
 
-def _stacked(X: Any, metric: str, settings: Settings) -> tuple[Any, Indices, Settings]:
+def _stacked(X: Any, metric: str, settings: Settings) -> tuple[Any, I64Array, Settings]:
     """Return a batch of clouds as one table, the bounds of its clouds, and the settings for work on it."""
     count = len(X) if isinstance(X, list | tuple) else X.shape[0]
     settings = after_spending(settings, CLOUD_BYTES * count, f"the results for {count:,} clouds")
@@ -138,14 +147,14 @@ def _batch(X: Any, k: int | None, metric: str, start: Any, radius: float, settin
     with rows.opened(settings, rows.n * most / LAZINESS) as run:
         parts = run.partition(np.arange(len(sizes)), sizes * math.log(most + 1) * 5e-8)
         shared = {"bounds": bounds, "starts": starts, "k": most, "radius": radius}
-        found = run.map(_clouds, parts, ground=run.replicate(rows, Ground), **shared)
+        found = run.map(_clouds, parts, ground=run.replicate(rows, DevicePoints), **shared)
     results = [_selection(rows, picks, most, radius) for picks in itertools.chain(*found)]
     if not isinstance(X, list | tuple):
         return results
     return [RowLabels(n, row_index(cloud), None).attach(own) for n, cloud, own in zip(sizes, X, results, strict=True)]
 
 
-def _within_cloud(message: str, bounds: Indices) -> str:
+def _within_cloud(message: str, bounds: I64Array) -> str:
     def place(row: re.Match[str]) -> str:
         cloud = int(np.searchsorted(bounds, int(row[1]), "right")) - 1
         return f"row {int(row[1]) - bounds[cloud]} of cloud {cloud}"

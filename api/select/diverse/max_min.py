@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import Indices, Reals
-from coresift.kernels.distance.host import Ground, dispersion
+from coresift.kernels.distance.host import DevicePoints, dispersion
 from coresift.kernels.distance.host.dispersion import BARRED, Matrix
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select.diverse.pool import (
     MOST_FREE,
     MOST_SPARE,
@@ -25,7 +25,7 @@ STRIDES = 12  # and lower after each such share of the effort
 FAR = 64  # times greedy's median gap: for max_min, all larger distances are alike, and an outlier costs no precision
 
 
-def max_min(ground: Ground, run: SerialExecutor, task: Task) -> tuple[Indices, Indices]:
+def max_min(ground: DevicePoints, run: SerialExecutor, task: Task) -> tuple[I64Array, I64Array]:
     """Return the improved picks, and greedy's."""
     rules, picks = task.rules, greedy(ground, run, task)
     if task.effort == 0 or len(picks) + len(task.selected) in (1, len(ground)):
@@ -51,11 +51,11 @@ def max_min(ground: Ground, run: SerialExecutor, task: Task) -> tuple[Indices, I
 def _drop_add(
     run: SerialExecutor,
     apart: Matrix,
-    floors: Reals,
-    best: Indices,
-    limits: tuple[NDArray[np.uint32], Indices],
+    floors: F64Array,
+    best: I64Array,
+    limits: tuple[NDArray[np.uint32], I64Array],
     task: Task,
-) -> Indices:
+) -> I64Array:
     """Set a bar above the best separation, move until no picks are nearer than that, and raise it."""
     steps, turn, stride, picks = task.steps(len(apart)), 0, FIRST_STRIDE, best
     grouped, highest_bar = not task.rules.plain, SCALE

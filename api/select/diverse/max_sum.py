@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import TIE, Indices, Metric, Reals, Swaps
-from coresift.kernels.distance.host import Ground, dispersion
+from coresift.kernels.distance import TIE, Metric, Swaps
+from coresift.kernels.distance.host import DevicePoints, dispersion
 from coresift.kernels.distance.host.dispersion import Board, Matrix
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select.diverse.pool import (
     MOST_FREE,
     MOST_SPARE,
@@ -24,7 +25,9 @@ WIDE_RELEVANCE = 100  # times the most that distances can change a swap
 FEWEST_SCREENED = 2**17  # pairs
 
 
-def _swap_gains(ground: Ground, run: SerialExecutor, rows: Indices, everyone: Indices, swaps: Swaps) -> Reals:
+def _swap_gains(
+    ground: DevicePoints, run: SerialExecutor, rows: I64Array, everyone: I64Array, swaps: Swaps
+) -> F64Array:
     sums, cheapest = np.zeros(len(rows)), np.full(len(rows), np.inf)
     for some, those, block in ground.blocks(rows, everyone, run):
         own = swaps.row_groups[rows[some], None]
@@ -38,8 +41,14 @@ def _swap_gains(ground: Ground, run: SerialExecutor, rows: Indices, everyone: In
 
 
 def _leading_swaps(
-    ground: Ground, run: SerialExecutor, everyone: Indices, swaps: Swaps, bonus: Reals, grain: float, count: int
-) -> Indices:
+    ground: DevicePoints,
+    run: SerialExecutor,
+    everyone: I64Array,
+    swaps: Swaps,
+    bonus: F64Array,
+    grain: float,
+    count: int,
+) -> I64Array:
     """Return the rows with the best swaps, the very best first. Gains count in grains, so rounding breaks no tie."""
     gains = np.full(len(ground), np.inf)
     if ground.space.metric not in (Metric.GIVEN, Metric.MISMATCH) and len(ground) * len(everyone) >= FEWEST_SCREENED:
@@ -54,7 +63,9 @@ def _leading_swaps(
     return top[np.argsort(-gains[top], kind="stable")]
 
 
-def best_swaps(ground: Ground, run: SerialExecutor, task: Task, picks: Indices, count: int) -> tuple[Indices, Indices]:
+def best_swaps(
+    ground: DevicePoints, run: SerialExecutor, task: Task, picks: I64Array, count: int
+) -> tuple[I64Array, I64Array]:
     """Return the `count` other rows that gain most by a swap, and the picks in the order in which to let them go."""
     groups, everyone = task.rules.groups, np.append(task.selected, picks)
     bonus = np.broadcast_to(0.0, len(ground)) if task.relevance is None else task.relevance
@@ -72,12 +83,12 @@ def best_swaps(ground: Ground, run: SerialExecutor, task: Task, picks: Indices, 
     return top, picks[order]
 
 
-def _open(gains: Reals, count: int) -> Indices:
+def _open(gains: F64Array, count: int) -> I64Array:
     top = highest(gains, count)
     return top[gains[top] > -np.inf]
 
 
-def _narrowed(relevance: Reals, reach: float) -> Reals:
+def _narrowed(relevance: F64Array, reach: float) -> F64Array:
     """Shrink the gaps between scores that no distances could make up, so that rounding does not bury the distances."""
     if not 0 < WIDE_RELEVANCE * reach < np.ptp(relevance):
         return relevance
@@ -85,7 +96,7 @@ def _narrowed(relevance: Reals, reach: float) -> Reals:
     return np.asarray(np.append(0, np.cumsum(np.minimum(np.diff(scores), 2 * reach)))[places])
 
 
-def max_sum(ground: Ground, run: SerialExecutor, task: Task, picks: Indices | None = None) -> Indices:
+def max_sum(ground: DevicePoints, run: SerialExecutor, task: Task, picks: I64Array | None = None) -> I64Array:
     """Swap until no row gains; run tabu search from there; and swap again. No single swap improves the result."""
     picks = greedy(ground, run, task) if picks is None else picks
     if task.relevance is not None:
@@ -106,8 +117,14 @@ def max_sum(ground: Ground, run: SerialExecutor, task: Task, picks: Indices | No
 
 
 def _search_pool(
-    ground: Ground, run: SerialExecutor, task: Task, spare: Indices, picks: Indices, tabu: bool, whole: bool = False
-) -> tuple[Indices, bool, bool]:
+    ground: DevicePoints,
+    run: SerialExecutor,
+    task: Task,
+    spare: I64Array,
+    picks: I64Array,
+    tabu: bool,
+    whole: bool = False,
+) -> tuple[I64Array, bool, bool]:
     """Swap the first `picks` with `spare` rows. Return the new picks, whether they gain, and whether tabu is still due.
 
     Tabu search waits until swaps gain no more, unless the pool is the `whole` of the rows.
@@ -126,17 +143,17 @@ def _search_pool(
 
 class _SumSearch:
     def __init__(
-        self, run: SerialExecutor, apart: Matrix, bonus: Indices, limits: tuple[NDArray[np.uint32], Indices]
+        self, run: SerialExecutor, apart: Matrix, bonus: I64Array, limits: tuple[NDArray[np.uint32], I64Array]
     ) -> None:
         self._run, self._apart, self._bonus, self._limits = run, apart, bonus, limits
         np.fill_diagonal(apart, np.iinfo(np.int32).max)
         self._nearest = apart.min(axis=1).astype(np.int64)
         np.fill_diagonal(apart, 0)
 
-    def _board(self, picks: Indices) -> Board:
+    def _board(self, picks: I64Array) -> Board:
         return board_of(picks, self._apart[picks].sum(axis=0, dtype=np.int64) + self._bonus, *self._limits)
 
-    def improves(self, before: Indices, after: Indices) -> bool:
+    def improves(self, before: I64Array, after: I64Array) -> bool:
         """Say whether the gain is more than rounding could give, so that no picks can come round again."""
         old, new = (
             int(self._apart[np.ix_(p, p)].sum(dtype=np.int64)) // 2 + sum(self._bonus[p].tolist())
@@ -144,13 +161,13 @@ class _SumSearch:
         )
         return new - old > len(before) * len(np.setdiff1d(after, before))
 
-    def descend(self, picks: Indices) -> Indices:
+    def descend(self, picks: I64Array) -> I64Array:
         board = self._board(picks)
         while dispersion.descend(self._apart, self._nearest, board, ROUND) == ROUND:
             self._run.tick(0)
         return board.picks
 
-    def tabu(self, best: Indices, steps: int, seed: int) -> Indices:
+    def tabu(self, best: I64Array, steps: int, seed: int) -> I64Array:
         """Each run starts from the best picks so far, shaken by more random swaps the longer they have stood."""
         length, failures = min(ROUND, 200 + 10 * len(best)), 0
         for first in range(0, steps, length):

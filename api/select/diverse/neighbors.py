@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift import arrays, labels, points
+from coresift.data import arrays, labels, points
+from coresift.data.ids import labels_at
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.ids import labels_at
-from coresift.kernels.distance import TIE, Cloud, Indices, Reals, Stops
-from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance import TIE, Points, Stops
+from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import in_pools
-from coresift.select.diverse.rows import OBJECTIVES, Rows, after_spending, as_matrix
+from coresift.kernels.types import F64Array, I64Array
+from coresift.select.diverse.rows import OBJECTIVES, MetricRows, after_spending, as_matrix
 from coresift.select.result import by_index, index_labels, row_index
 
 NEAREST_PER_PICK = 4
@@ -40,7 +41,7 @@ class Neighbors(_Lists):
         return self.indices if self._ids is None else self._ids
 
 
-def _ids(index: Any, indices: Indices) -> NDArray[Any]:
+def _ids(index: Any, indices: I64Array) -> NDArray[Any]:
     used, places = np.unique(np.maximum(indices, 0), return_inverse=True)
     ids = labels_at(index_labels(index.take(used)), np.where(indices < 0, -1, places.reshape(indices.shape)))
     if ids.dtype != object and (indices < 0).any() and index.min() < 0:  # −1 may be the label of a row that is not here
@@ -58,7 +59,7 @@ def _as_query(row: Any, X: Any) -> Any:
     return type(X)([list(values)], columns=X.columns)
 
 
-def _as_rows(X: Any, queries: Any, metric: str, settings: Settings) -> tuple[Rows, Rows]:
+def _as_rows(X: Any, queries: Any, metric: str, settings: Settings) -> tuple[MetricRows, MetricRows]:
     queries = _as_query(queries, X)
     if metric == "haversine":
         X, queries = points.all_latitude_first(X=X, queries=queries).values()
@@ -72,15 +73,22 @@ def _as_rows(X: Any, queries: Any, metric: str, settings: Settings) -> tuple[Row
                 f"queries must have a distance to each of X's {rows.n:,} rows, but has shape {given.shape}"
             )
         floats = arrays.as_floats(given, "queries")
-        return rows, Rows(rows.space, Cloud(floats, np.ones(len(floats)), converted=floats is not given))
+        return rows, MetricRows(rows.space, Points(floats, np.ones(len(floats)), converted=floats is not given))
     kind, columns, tables = points.as_points(metric, X=X, queries=queries)
     space = points.enclose(kind, columns, tables, settings)
-    rows = Rows(space, tables[0]).loaded(settings)
-    return rows, Rows(space, tables[1]).loaded(after_spending(settings, rows.converted_bytes, "the rows of X"))
+    rows = MetricRows(space, tables[0]).loaded(settings)
+    return rows, MetricRows(space, tables[1]).loaded(after_spending(settings, rows.converted_bytes, "the rows of X"))
 
 
 def _search(
-    numbers: range, run: SerialExecutor, ground: Ground, queries: Cloud, k: int, size: int, within: float, summing: bool
+    numbers: range,
+    run: SerialExecutor,
+    ground: DevicePoints,
+    queries: Points,
+    k: int,
+    size: int,
+    within: float,
+    summing: bool,
 ) -> _Lists:
     query_bytes = ENTRY_BYTES * max(size, 2) + ground.packed_bytes(1)
     step = max(min(LIST_ENTRIES // size, ground.spare // 2 // query_bytes), 1)
@@ -99,7 +107,7 @@ def _search(
     return found
 
 
-def _of(picks: Indices, near: Indices, distances: Reals) -> Reals:
+def _of(picks: I64Array, near: I64Array, distances: F64Array) -> F64Array:
     """Look each query's picks up in its list."""
     offsets = np.arange(len(near))[:, None] * (near.max() + 2)
     order = np.argsort(keys := (near + offsets).ravel())
@@ -170,7 +178,7 @@ def diverse_neighbors(
     with rows.opened(settings, rows.n * (asked.n + 100)) as run, run.progress(asked.n):
         shards = min(run.shards(rows.seconds(rows.n * asked.n), 1), asked.n)
         parts = [range(asked.n * i // shards, asked.n * (i + 1) // shards) for i in range(shards)]
-        shared = {"ground": run.replicate(rows, Ground), "queries": run.replicate(asked.points)}
+        shared = {"ground": run.replicate(rows, DevicePoints), "queries": run.replicate(asked.points)}
         found = run.each(_search, parts, **shared, k=k, size=min(size, rows.n), within=within, summing=summing)
     result = Neighbors(*(found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))))
     result._ids = None if index is None else _ids(index, result.indices)

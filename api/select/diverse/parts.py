@@ -8,27 +8,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coresift.data.ids import number_ids
+from coresift.data.points import Chunked
 from coresift.dispatch.settings import Settings, positive_integer
-from coresift.dispatch.verbs import Deferred, Executor, Portion, SerialExecutor
-from coresift.ids import number_ids
-from coresift.kernels.distance import Cloud, Indices, Space
-from coresift.kernels.distance.host import ROW_BYTES, Ground
-from coresift.points import Chunked
+from coresift.dispatch.verbs import DaskPartition, Executor, SentPartition, SerialExecutor
+from coresift.kernels.distance import MetricSpace, Points
+from coresift.kernels.distance.host import ROW_BYTES, DevicePoints
+from coresift.kernels.types import I64Array
+from coresift.select.constraints import one_for_each
 from coresift.select.coreset import default_parts
 from coresift.select.diverse.max_sum import max_sum
 from coresift.select.diverse.pool import MOST_FREE, MOST_SPARE, Task, greedy, pool_bytes
-from coresift.select.diverse.rows import Rows, after_spending
-from coresift.select.rules import one_for_each
+from coresift.select.diverse.rows import MetricRows, after_spending
 
 PART_BYTES = 3000  # a part's task and result, whatever its size
 TASK_ROW_BYTES = 28  # a row's number, group, cost and relevance within its part
 UNION_ROW_BYTES = 48  # while the picks of all parts are merged
 
-Part = range | Indices
+Part = range | I64Array
 """Rows, ascending."""
 
 
-def partition(rows: Rows, parts: Any, size: int, settings: Settings) -> Sequence[Part] | None:
+def partition(rows: MetricRows, parts: Any, size: int, settings: Settings) -> Sequence[Part] | None:
     """Return the parts; or None if none has more than `size` rows, so that there is nothing to shrink."""
     if parts is None and isinstance(rows.points, Chunked):
         return [range(cut.start, cut.stop) for cut in rows.points.cuts()]
@@ -52,7 +53,7 @@ def partition(rows: Rows, parts: Any, size: int, settings: Settings) -> Sequence
 
 
 class _Piece(NamedTuple):
-    space: Space
+    space: MetricSpace
     cloud: Any
     task: Task
 
@@ -61,14 +62,14 @@ class _Piece(NamedTuple):
         return int(self.cloud.nbytes)
 
 
-def _coreset(piece: _Piece, run: SerialExecutor, share: float) -> Indices:
-    ground, task, quiet = Ground((piece.space, piece.cloud), run.device.open(), share), piece.task, run.nested()
+def _coreset(piece: _Piece, run: SerialExecutor, share: float) -> I64Array:
+    ground, task, quiet = DevicePoints((piece.space, piece.cloud), run.device.open(), share), piece.task, run.nested()
     picks = max_sum(ground, quiet, task) if task.summing else greedy(ground, quiet, task)
     run.tick(len(ground))
     return picks
 
 
-def _with_selected(part: Part, selected: Indices) -> Indices:
+def _with_selected(part: Part, selected: I64Array) -> I64Array:
     rows = np.arange(part.start, part.stop) if isinstance(part, range) else part
     return np.union1d(rows, selected) if len(selected) else rows
 
@@ -77,8 +78,8 @@ def _is_run(part: Part) -> bool:
     return bool(part[-1] - part[0] + 1 == len(part))
 
 
-def _piece(rows: Rows, task: Task, part: Part) -> Sized:
-    def cut() -> tuple[Rows, Task]:
+def _piece(rows: MetricRows, task: Task, part: Part) -> Sized:
+    def cut() -> tuple[MetricRows, Task]:
         own = _with_selected(part, task.selected)
         return rows.take(slice(int(own[0]), int(own[-1]) + 1) if _is_run(own) else own), task.among(own)
 
@@ -88,19 +89,19 @@ def _piece(rows: Rows, task: Task, part: Part) -> Sized:
 
     size = len(part) + len(task.selected)
     if not isinstance(rows.points, Chunked):
-        return Portion(make, size)
+        return SentPartition(make, size)
     import dask
 
     some, own = cut()
     assert isinstance(some.points, Chunked)
     space, rules = (dask.delayed(each, traverse=False) for each in (rows.space, own))
-    return Deferred(dask.delayed(_Piece)(space, some.points.delayed(), rules), size)
+    return DaskPartition(dask.delayed(_Piece)(space, some.points.delayed(), rules), size)
 
 
-def fitted(rows: Rows, task: Task, parts: Sequence[Part], size: int, settings: Settings) -> Settings:
+def fitted(rows: MetricRows, task: Task, parts: Sequence[Part], size: int, settings: Settings) -> Settings:
     """Return settings with only as many threads as there is room for parts, or refuse a part that cannot fit alone."""
     settings = after_spending(settings, PART_BYTES * len(parts), f"keeping track of {len(parts):,} parts")
-    longest, is_here = max(map(len, parts)) + len(task.selected), isinstance(rows.points, Cloud)
+    longest, is_here = max(map(len, parts)) + len(task.selected), isinstance(rows.points, Points)
     are_runs = not len(task.selected) and all(map(_is_run, parts))
     if not is_here and not (are_runs and task.is_ungrouped and task.relevance is None):  # all are made beforehand
         settings = after_spending(settings, TASK_ROW_BYTES * rows.n, f"the parts of {rows.n:,} rows")
@@ -116,7 +117,9 @@ def fitted(rows: Rows, task: Task, parts: Sequence[Part], size: int, settings: S
     return dataclasses.replace(settings, threads=threads)
 
 
-def union(run: Executor, rows: Rows, task: Task, parts: Sequence[Part], size: int, settings: Settings) -> Indices:
+def union(
+    run: Executor, rows: MetricRows, task: Task, parts: Sequence[Part], size: int, settings: Settings
+) -> I64Array:
     """Return the rows of all parts' core-sets, with the selected. The core-sets grow until they allow k picks."""
     rules, size = task.rules, size if size * len(parts) >= task.rules.k else task.rules.k
     share = 1 / min(run.slots, len(parts)) if settings.client is None else 1.0

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import Indices, Reals, Stops
-from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance import Stops
+from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.dispersion import NEVER, Board, Matrix
 from coresift.kernels.distance.host.farthest import Quotas, farthest
-from coresift.select.rules import Rules
+from coresift.kernels.types import F64Array, I64Array
+from coresift.select.constraints import Constraints
 
 MOST_FREE = 1024  # picks that may move at once
 MOST_SPARE = 1024  # other rows in a pool
@@ -27,10 +28,10 @@ ROUND = 5000  # steps between ticks
 
 
 class Task(NamedTuple):
-    rules: Rules
-    selected: Indices
+    rules: Constraints
+    selected: I64Array
     summing: bool
-    relevance: Reals | None
+    relevance: F64Array | None
     effort: int | None
     seed: int
 
@@ -48,7 +49,7 @@ class Task(NamedTuple):
             return _ungrouped, (len(self.rules.groups), self.rules.k, *self[1:])
         return Task, tuple(self)
 
-    def among(self, rows: Indices) -> "Task":
+    def among(self, rows: I64Array) -> "Task":
         """`rows` ascend, and hold the selected."""
         relevance = None if self.relevance is None else self.relevance[rows]
         rules = plain_rules(len(rows), self.rules.k) if self.is_ungrouped else self.rules.among(rows)
@@ -59,12 +60,12 @@ def _ungrouped(n: int, k: int, *others: Any) -> Task:
     return Task(plain_rules(n, k), *others)
 
 
-def plain_rules(n: int, k: int) -> Rules:
+def plain_rules(n: int, k: int) -> Constraints:
     """Return the rules of any `k` among `n` rows. They take no memory."""
-    return Rules(k, np.broadcast_to(np.uint32(0), n), np.array([k]), np.broadcast_to(0.0, n))
+    return Constraints(k, np.broadcast_to(np.uint32(0), n), np.array([k]), np.broadcast_to(0.0, n))
 
 
-def greedy(ground: Ground, run: SerialExecutor, task: Task) -> Indices:
+def greedy(ground: DevicePoints, run: SerialExecutor, task: Task) -> I64Array:
     """Return k farthest points, or all that the quotas allow. Without selected, start at the first row allowed."""
     rules, given = task.rules, task.selected
     room, first = rules.quotas.astype(np.uint32), given[:0]
@@ -85,7 +86,7 @@ def pool_bytes(size: int, picks: int) -> int:
 
 
 def pool_matrix(
-    ground: Ground, run: SerialExecutor, pool: Indices, picks: int, top_of: Callable[[float], float]
+    ground: DevicePoints, run: SerialExecutor, pool: I64Array, picks: int, top_of: Callable[[float], float]
 ) -> tuple[Matrix, float]:
     """Return the pool's distances as integers, and the distance from which on they are `SCALE`.
 
@@ -106,14 +107,14 @@ def pool_matrix(
     return apart, top
 
 
-def board_of(picks: Indices, loads: Indices, groups: NDArray[np.uint32], limits: Indices) -> Board:
+def board_of(picks: I64Array, loads: I64Array, groups: NDArray[np.uint32], limits: I64Array) -> Board:
     free_at = np.zeros(len(loads), np.int64)
     free_at[picks] = NEVER
     room = limits - np.bincount(groups[picks], minlength=len(limits))
     return Board(picks.copy(), loads, free_at, np.zeros(len(picks), np.int64), groups, room, np.empty_like(room))
 
 
-def pool_limits(rules: Rules, pool: Indices, staying: Indices) -> tuple[NDArray[np.uint32], Indices]:
+def pool_limits(rules: Constraints, pool: I64Array, staying: I64Array) -> tuple[NDArray[np.uint32], I64Array]:
     """Return the pool's groups, numbered from 0, and what the picks that stay leave of their quotas."""
     present, groups = np.unique(rules.groups[pool], return_inverse=True)
     return groups.astype(np.uint32), (rules.quotas - np.bincount(rules.groups[staying], minlength=len(rules.quotas)))[

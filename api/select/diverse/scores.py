@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import Indices, Reals
-from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance.host import DevicePoints
+from coresift.kernels.types import F64Array, I64Array
 
 RUN = 256  # picks whose distances among themselves are computed twice
 
 
-def gains_in_turn(ground: Ground, run: SerialExecutor, picks: Indices, summing: bool) -> Reals:
+def gains_in_turn(ground: DevicePoints, run: SerialExecutor, picks: I64Array, summing: bool) -> F64Array:
     """Return each pick's least, or total, distance to those before it."""
     gains = np.full(len(picks), 0.0 if summing else np.inf)
     for first in range(0, len(picks), RUN):
@@ -28,5 +28,5 @@ def gains_in_turn(ground: Ground, run: SerialExecutor, picks: Indices, summing: 
     return gains
 
 
-def separation(ground: Ground, run: SerialExecutor, picks: Indices) -> float:
+def separation(ground: DevicePoints, run: SerialExecutor, picks: I64Array) -> float:
     return float(gains_in_turn(ground, run, picks, False).min(initial=math.inf))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import TIE, Indices, Reals
-from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance import TIE
+from coresift.kernels.distance.host import DevicePoints
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select.diverse.max_min import max_min
 from coresift.select.diverse.max_sum import max_sum
 from coresift.select.diverse.pool import (
@@ -17,14 +18,14 @@ from coresift.select.diverse.scores import gains_in_turn
 
 
 class Found(NamedTuple):
-    picks: Indices
-    gains: Reals
+    picks: I64Array
+    gains: F64Array
     """Of the selected, and then of the picks."""
     greedy_gap: float
     """The distance of greedy's last pick."""
 
 
-def solve(ground: Ground, run: SerialExecutor, task: Task) -> Found:
+def solve(ground: DevicePoints, run: SerialExecutor, task: Task) -> Found:
     """The picks come in the order of their rows; or in greedy's, if the search found nothing better."""
     if task.summing:
         picks = np.sort(max_sum(ground, run, task))

@@ -15,21 +15,22 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from coresift import arrays, points
+from coresift.data import arrays, points
+from coresift.data.archive import Format, expect, packed_ids, unpacked_ids
+from coresift.data.ids import object_array
 from coresift.dispatch.settings import Settings, config, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.ids import object_array
-from coresift.io.archive import Format, expect, packed_ids, unpacked_ids
-from coresift.kernels.distance import Cloud, Indices, Metric, Space, Stops
-from coresift.kernels.distance.host import Ground
+from coresift.kernels.distance import Metric, MetricSpace, Points, Stops
+from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import farthest
+from coresift.kernels.types import I64Array
+from coresift.select.constraints import one_for_each
 from coresift.select.diverse.dispersed import as_effort, solve, value_of
 from coresift.select.diverse.farthest import from_start
 from coresift.select.diverse.max_sum import best_swaps, max_sum
 from coresift.select.diverse.pool import Task, plain_rules
-from coresift.select.diverse.rows import OBJECTIVES, Rows, after_options, after_spending, as_rows, on_one_device
+from coresift.select.diverse.rows import OBJECTIVES, MetricRows, after_options, after_spending, as_rows, on_one_device
 from coresift.select.result import Selection, by_index, index_labels, row_index
-from coresift.select.rules import one_for_each
 
 FORMAT = Format("coreset_stream_format", 1, "a saved CoresetStream")
 DOUBLE = {Metric.SQEUCLIDEAN: 4, Metric.COSINE: 4}  # their roots are the metrics
@@ -43,7 +44,7 @@ class Held(NamedTuple):
     """Some rows, with their positions in the stream and their ids. Under ``"jaccard"`` they are packed bits."""
 
     rows: NDArray[Any]
-    positions: Indices
+    positions: I64Array
     ids: NDArray[Any]
     labelled: NDArray[np.bool_]
     """Where it is False, the row came without a label, and its position is its id."""
@@ -52,7 +53,7 @@ class Held(NamedTuple):
     def n(self) -> int:
         return len(self.positions)
 
-    def take(self, places: Indices) -> "Held":
+    def take(self, places: I64Array) -> "Held":
         return Held._make(column[places] for column in self)
 
     def view(self, first: int, last: int) -> "Held":
@@ -104,8 +105,8 @@ def _plain_task(n: int, k: int, summing: bool) -> Task:
 
 
 def _keep_far(
-    ground: Ground, run: SerialExecutor, k: int, size: int, anchors: int, threshold: float
-) -> tuple[Indices, int, float]:
+    ground: DevicePoints, run: SerialExecutor, k: int, size: int, anchors: int, threshold: float
+) -> tuple[I64Array, int, float]:
     if anchors:
         found = farthest(ground, np.arange(anchors), Stops(size - anchors + 1), None, run)
         if found.scores[-1] <= threshold:
@@ -120,8 +121,8 @@ def _keep_far(
 
 
 def _keep_heavy(
-    ground: Ground, run: SerialExecutor, k: int, size: int, anchors: int, threshold: float
-) -> tuple[Indices, int, float]:
+    ground: DevicePoints, run: SerialExecutor, k: int, size: int, anchors: int, threshold: float
+) -> tuple[I64Array, int, float]:
     """For max_sum, the anchors are the picks so far. Beside them are kept the rows that come nearest to a swap."""
     task = _plain_task(len(ground), k, True)
     picks = max_sum(ground, run, task, np.arange(k) if anchors else None)
@@ -204,10 +205,10 @@ class CoresetStream:
         settings = after_spending(settings, _bytes_of(pieces), purpose)
         return _joined(pieces), settings
 
-    def _as_rows(self, held: Held, columns: int, settings: Settings) -> Rows:
+    def _as_rows(self, held: Held, columns: int, settings: Settings) -> MetricRows:
         if self.metric == "jaccard":
-            space = Space(Metric.JACCARD, columns, np.zeros(held.rows.shape[1]), 0.0)
-            return Rows(space, Cloud.unscaled(held.rows))
+            space = MetricSpace(Metric.JACCARD, columns, np.zeros(held.rows.shape[1]), 0.0)
+            return MetricRows(space, Points.unscaled(held.rows))
         with config(memory_limit=settings.memory_limit):
             return as_rows(held.rows, self.metric, settings)
 

@@ -10,41 +10,42 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.kernels import vectors as v
-from coresift.kernels.als import LANES, SETTLED, Rows, Singles, System
+from coresift.kernels.als import LANES, SETTLED, NormalEquations
 from coresift.kernels.als.cpu.tile import HEIGHT, add_tiles
 from coresift.kernels.als.host import Run, Segments
-from coresift.kernels.distance import Indices
 from coresift.kernels.jit import Count, Integer, sized, step
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F32Array, I64Array
 
 RUN = 32  # entries whose inner products come before their sums, while their factors are in L1
 AHEAD = 16  # entries between a prefetch and its use
 
 Shape = tuple[Count, Count]
-"""`System.strips`."""
+"""`NormalEquations.strips`."""
 
 
 class Problem(NamedTuple):
-    rows: Rows
-    system: System
-    terms: Singles
-    gram: Singles
-    other: Singles
+    rows: CSR
+    system: NormalEquations
+    terms: F32Array
+    gram: F32Array
+    other: F32Array
 
 
 class State(NamedTuple):
     """For each of some rows."""
 
-    directions: Singles
-    products: Singles
-    residuals: Singles
-    squares: Singles
+    directions: F32Array
+    products: F32Array
+    residuals: F32Array
+    squares: F32Array
     """Of the residuals; 0 once a row is settled."""
 
 
 class Scratch(NamedTuple):
     state: State
-    pulls: Singles
-    batch: Indices
+    pulls: F32Array
+    batch: I64Array
 
 
 def state_for(rows: int, width: int) -> State:
@@ -64,7 +65,7 @@ def _sizes(shape: Shape) -> tuple[int, int]:
 
 @step
 def _pull(
-    shape: Shape, problem: Problem, begin: int, end: int, first: bool, p: Singles, at: int, pulls: Singles
+    shape: Shape, problem: Problem, begin: int, end: int, first: bool, p: F32Array, at: int, pulls: F32Array
 ) -> None:
     """Find the multiples of some entries' factors in the matrix times the direction, less their targets if `first`."""
     (_, columns, values), system, other = problem.rows, problem.system, problem.other
@@ -101,10 +102,10 @@ def _sweep(
     begin: int,
     end: int,
     first: bool,
-    p: Singles,
+    p: F32Array,
     at: int,
-    pulls: Singles,
-    q: Singles,
+    pulls: F32Array,
+    q: F32Array,
     to: int,
 ) -> None:
     """Add some entries' share of the matrix times the direction at `at`, to `q` at `to`."""
@@ -121,7 +122,7 @@ def _sweep(
 
 
 @step
-def _times_gram(shape: Shape, problem: Problem, p: Singles, q: Singles) -> None:
+def _times_gram(shape: Shape, problem: Problem, p: F32Array, q: F32Array) -> None:
     """Set `HEIGHT` rows of `q` to those of `p` times G."""
     width = _sizes(shape)[1]
     for k in range(0, HEIGHT * width, LANES):
@@ -130,7 +131,7 @@ def _times_gram(shape: Shape, problem: Problem, p: Singles, q: Singles) -> None:
 
 
 @step
-def _advance(shape: Shape, problem: Problem, row: Integer, first: bool, state: State, slot: int, out: Singles) -> None:
+def _advance(shape: Shape, problem: Problem, row: Integer, first: bool, state: State, slot: int, out: F32Array) -> None:
     """Take one step for a row. The product still lacks its ridge."""
     (p, q, r, squares), (strip, width), lines, terms = state, _sizes(shape), shape[1], problem.terms
     count = v.one(problem.rows.offsets, row + 1) - v.one(problem.rows.offsets, row)
@@ -166,9 +167,9 @@ def solve_whole(
     problem: Problem,
     run: Run,
     cached: int,
-    start: Singles,
+    start: F32Array,
     scratch: Scratch,
-    out: Singles,
+    out: F32Array,
 ) -> None:
     """Solve those rows of a run that have at most `cached` entries, which a batch has too."""
     (state, pulls, batch), (row, last) = scratch, run
@@ -204,11 +205,11 @@ def sweep_segments(
     shape: Shape,
     problem: Problem,
     long: Segments,
-    which: Indices,
+    which: I64Array,
     first: bool,
     state: State,
-    pulls: Singles,
-    out: Singles,
+    pulls: F32Array,
+    out: F32Array,
 ) -> None:
     """Write each segment's share of its row's product."""
     width = _sizes(shape)[1]
@@ -226,10 +227,10 @@ def advance_long(
     problem: Problem,
     long: Segments,
     batches: tuple[int, int],
-    shares: Singles,
+    shares: F32Array,
     first: bool,
     state: State,
-    out: Singles,
+    out: F32Array,
 ) -> None:
     """Take one step for some batches of long rows."""
     (p, q, _, squares), width = state, _sizes(shape)[1]

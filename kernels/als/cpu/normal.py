@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.kernels import vectors as v
-from coresift.kernels.als import LANES, SINGULAR, Rows, Singles, System
+from coresift.kernels.als import LANES, SINGULAR, NormalEquations
 from coresift.kernels.als.cpu.tile import HEIGHT, add_tiles
 from coresift.kernels.als.host import Run, Segments
 from coresift.kernels.als.host.scores import dot
-from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.jit import Count, Integer, kernel, sized, step
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F32Array, F64Array, I64Array
 
 GATHERED = 48  # entries at once: they stay in L1 up to about 64 factors, and a tile's sums are stored seldom
 AHEAD = 8  # entries between a prefetch and its use
@@ -27,20 +28,20 @@ Shape = tuple[Count]
 
 
 class Problem(NamedTuple):
-    rows: Rows
-    system: System
-    terms: Reals
-    gram: Reals
-    other: Singles
+    rows: CSR
+    system: NormalEquations
+    terms: F64Array
+    gram: F64Array
+    other: F32Array
 
 
 class Scratch(NamedTuple):
-    gathered: Reals
-    weighted: Reals
-    matrix: Reals
+    gathered: F64Array
+    weighted: F64Array
+    matrix: F64Array
     """Its last row is the right-hand side."""
-    multipliers: Reals
-    vectors: Reals
+    multipliers: F64Array
+    vectors: F64Array
     """The solution, the least pivots, and the inverse ridges."""
 
 
@@ -65,7 +66,7 @@ def _side(shape: Shape, work: Scratch) -> int:
 
 
 @step
-def _clear(matrix: Reals, size: int, side: int) -> None:
+def _clear(matrix: F64Array, size: int, side: int) -> None:
     for i in range(size):
         for j in range(i & -HEIGHT, size, HEIGHT):
             v.store(matrix, i * side + j, v.zeros(matrix))
@@ -85,7 +86,7 @@ def _entry(problem: Problem, entry: Integer, side: int) -> tuple[int, float, flo
 
 
 @step
-def _form(problem: Problem, begin: int, end: int, side: int, work: Scratch, out: Reals) -> None:
+def _form(problem: Problem, begin: int, end: int, side: int, work: Scratch, out: F64Array) -> None:
     """Write some entries' share of the matrix and of the right-hand side.
 
     Explicit targets ride through the tiles in the pinned column.
@@ -186,14 +187,16 @@ def _form_dual(problem: Problem, begin: int, count: int, side: int, work: Scratc
 
 @sized
 def form_segments(
-    shape: Shape, problem: Problem, long: Segments, first: int, last: int, work: Scratch, out: Reals
+    shape: Shape, problem: Problem, long: Segments, first: int, last: int, work: Scratch, out: F64Array
 ) -> None:
     for segment in range(first, last):
         _form(problem, long.begins[segment], long.ends[segment], _side(shape, work), work, out[segment])
 
 
 @sized
-def solve(shape: Shape, problem: Problem, run: Run, long: Segments, shares: Reals, work: Scratch, out: Singles) -> None:
+def solve(
+    shape: Shape, problem: Problem, run: Run, long: Segments, shares: F64Array, work: Scratch, out: F32Array
+) -> None:
     """`shares` are the long rows' segments, already formed."""
     system, offsets, matrix, side, slot = problem.system, problem.rows.offsets, work.matrix, _side(shape, work), 0
     has_dual = not system.implicit and min(system.ridge + system.ridge_per_entry, system.bias_ridge) > DUAL_RIDGE
@@ -229,7 +232,7 @@ def solve(shape: Shape, problem: Problem, run: Run, long: Segments, shares: Real
 
 
 @kernel
-def gram(factors: Singles, bounds: Indices, gathered: Reals, stack: Reals) -> None:
+def gram(factors: F32Array, bounds: I64Array, gathered: F64Array, stack: F64Array) -> None:
     """Sum each block's y yᵀ, and the blocks in pairs, into the first of the stack's matrices."""
     side, height = gathered.shape[1], 0
     for block in range(len(bounds) - 1):
@@ -251,7 +254,7 @@ def gram(factors: Singles, bounds: Indices, gathered: Reals, stack: Reals) -> No
 
 
 @kernel
-def losses(problem: Problem, run: Run, own: Singles, out: Reals) -> None:
+def losses(problem: Problem, run: Run, own: F32Array, out: F64Array) -> None:
     """Without other factors, the entries are left out."""
     rows, system, terms, _, other = problem
     for row in range(run[0], run[1]):

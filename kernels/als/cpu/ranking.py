@@ -9,17 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels import vectors as v
-from coresift.kernels.als import Catalogue, Rows
+from coresift.kernels.als import Catalogue
 from coresift.kernels.als.host.scores import UNDERFLOW, dot, longest_first, scaled_lengths
-from coresift.kernels.distance import Cloud, Indices, Metric, Reals
-from coresift.kernels.distance.cpu.exact import Rows as Scaled
-from coresift.kernels.distance.cpu.packing import exact_seconds, groups_of, panels_of, screen_seconds
+from coresift.kernels.distance import Metric, Points
+from coresift.kernels.distance.cpu.exact import ScaledRows as Scaled
+from coresift.kernels.distance.cpu.packing import exact_seconds, filter_seconds, groups_of, panels_of
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, sums
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.masks import lowest_bit
-from coresift.kernels.rankings import NOBODY, key_of, score_of, sink
+from coresift.kernels.rankings import NO_ITEM, key_of, score_of, sink
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F64Array, I64Array
 
 COSINE = int(Metric.COSINE)
 FEWEST_SCREENED = 12  # queries: for fewer, packing the items costs more than the tile saves
@@ -27,7 +29,7 @@ GROUPS_AT_ONCE = 16  # of queries, which share each panel while it is in L1
 BARRED_BITS = 2**24  # for the seen items of those queries
 PLACE_SECONDS = 2e-7  # for each place in a list, which is filled several times over
 
-Order = tuple[Indices, Reals, Indices]
+Order = tuple[I64Array, F64Array, I64Array]
 """The rows in the panels' order, their lengths, and each row's place in that order, or −1."""
 
 
@@ -37,7 +39,7 @@ def _key(queries: Scaled, query: Integer, items: Scaled, item: Integer) -> int:
 
 
 @kernel
-def _scan(queries: Scaled, query: int, items: Scaled, among: Indices, seen: Rows, heap: Indices) -> None:
+def _scan(queries: Scaled, query: int, items: Scaled, among: I64Array, seen: CSR, heap: I64Array) -> None:
     """Score each row exactly: for so few queries that packing would cost more."""
     for item in among:
         key = _key(queries, query, items, item)
@@ -51,7 +53,7 @@ def _scan(queries: Scaled, query: int, items: Scaled, among: Indices, seen: Rows
 
 
 @step
-def _flip_seen(seen: Rows, first: int, count: int, places: Indices, barred: NDArray[np.int64]) -> None:
+def _flip_seen(seen: CSR, first: int, count: int, places: I64Array, barred: NDArray[np.int64]) -> None:
     for own in range(count):
         for item in seen.columns[seen.offsets[first + own] : seen.offsets[first + own + 1]]:
             if places[item] >= 0:
@@ -62,16 +64,16 @@ def _flip_seen(seen: Rows, first: int, count: int, places: Indices, barred: NDAr
 def _screen(
     queries: Scaled,
     first: int,
-    lengths: Reals,
+    lengths: F64Array,
     groups: Packed,
     items: Scaled,
     panels: Packed,
     listed: Order,
     error: float,
-    seen: Rows,
+    seen: CSR,
     barred: NDArray[np.int64],
     low: NDArray[np.float32],
-    heaps: Indices,
+    heaps: I64Array,
 ) -> None:
     """Rank for the queries from `first` that have `lengths`. `barred` has a word for each panel and query, all 0."""
     order, reach, places = listed
@@ -113,18 +115,20 @@ class Ranker:
         self._catalogue, self._items = catalogue, (catalogue.items.rows, catalogue.items.scale)
         self._packed: tuple[Packed, Order] | None = None
 
-    def best(self, queries: Cloud, seen: Rows, size: int, crew: Crew) -> Indices:
+    def best(self, queries: Points, seen: CSR, size: int, thread_pool: ThreadPool) -> I64Array:
         (items, among), own = self._catalogue, (queries.rows, queries.scale)
-        heaps = np.full((len(queries), size), NOBODY)
+        heaps = np.full((len(queries), size), NO_ITEM)
 
         def scan(first: int, last: int) -> None:
             for query in range(first, last):
                 _scan(own, query, self._items, among, seen, heaps[query])
 
         if len(queries) < FEWEST_SCREENED:
-            spread_range(crew, len(queries), len(queries) * len(among) * exact_seconds(Metric.DOT, items.width), scan)
+            spread_range(
+                thread_pool, len(queries), len(queries) * len(among) * exact_seconds(Metric.DOT, items.width), scan
+            )
             return heaps
-        (panels, listed), lengths = self._pack(crew), scaled_lengths(queries)
+        (panels, listed), lengths = self._pack(thread_pool), scaled_lengths(queries)
         space, error = self._catalogue.space, self._catalogue.error
         height = GROUP * int(np.clip(BARRED_BITS // (GROUP * len(among)), 1, GROUPS_AT_ONCE))
 
@@ -135,14 +139,14 @@ class Ranker:
                 groups = groups_of(space, queries, some)
                 _screen(own, top, lengths[some], groups, self._items, panels, listed, error, seen, *scratch, heaps)
 
-        each = len(among) * screen_seconds(items.width) + size * PLACE_SECONDS
-        spread_range(crew, -(-len(queries) // GROUP), len(queries) * each, screen)
+        each = len(among) * filter_seconds(items.width) + size * PLACE_SECONDS
+        spread_range(thread_pool, -(-len(queries) // GROUP), len(queries) * each, screen)
         return heaps
 
-    def _pack(self, crew: Crew) -> tuple[Packed, Order]:
+    def _pack(self, thread_pool: ThreadPool) -> tuple[Packed, Order]:
         if self._packed is None:
             items, (order, reach) = self._catalogue.items, longest_first(self._catalogue)
             places = np.full(len(items), -1)
             places[order] = np.arange(len(order))
-            self._packed = panels_of(self._catalogue.space, items, order, crew), (order, reach, places)
+            self._packed = panels_of(self._catalogue.space, items, order, thread_pool), (order, reach, places)
         return self._packed

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.als import SETTLED, Catalogue, Rows, System
+from coresift.kernels.als import SETTLED, Catalogue, NormalEquations
 from coresift.kernels.als.cuda import shapes
 from coresift.kernels.als.cuda.ranking import Ranker
 from coresift.kernels.als.host import Segments, even_cuts, segments_of, work
-from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.pace import FLOAT64_COST, Pace, fitting
 from coresift.kernels.program import Program
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F64Array, I64Array
 
 LONGEST_FOR_WARP, LONGEST_FOR_BLOCK = 128, 4096  # entries of a row, in conjugate gradient
 SEGMENT = 256
@@ -34,20 +35,20 @@ def _matrix_size(columns: int) -> int:
     return columns * (columns + 3) // 2
 
 
-def _segments(rows: Rows, system: System) -> Segments:
+def _segments(rows: CSR, system: NormalEquations) -> Segments:
     """For Cholesky's method, a segment's matrix takes no more memory than its entries."""
     longest = LONGEST_FOR_BLOCK if system.steps else max(LONGEST_FOR_BLOCK, _matrix_size(system.columns))
     return segments_of(rows, longest, max(SEGMENT, system.width) if system.steps else longest)
 
 
-def _workspaces(gpu: Gpu, rows: Rows, system: System) -> int:
+def _workspaces(gpu: Gpu, rows: CSR, system: NormalEquations) -> int:
     if system.steps or shapes.normal_for(system.columns).IN_SHARED:
         return 0
     most = min(BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors, WORKSPACE_BYTES // (8 * _matrix_size(system.columns)))
     return min(most, rows.n)
 
 
-def scratch_bytes(gpu: Gpu, rows: Rows, system: System) -> int:
+def scratch_bytes(gpu: Gpu, rows: CSR, system: NormalEquations) -> int:
     long, each = _segments(rows, system), 4 * system.width if system.steps else 8 * _matrix_size(system.columns)
     held = len(long.owners) + 2 * len(long.rows) * bool(system.steps) + _workspaces(gpu, rows, system)
     return rows.nbytes + 16 * rows.n + 32 * len(long.owners) + held * each + 8 * system.width**2
@@ -60,7 +61,7 @@ def _form(gpu: Gpu, entries: Struct, begins: DeviceArray, ends: DeviceArray, out
 
 
 class Solver:
-    def __init__(self, gpu: Gpu, rows: Rows, system: System) -> None:
+    def __init__(self, gpu: Gpu, rows: CSR, system: NormalEquations) -> None:
         self._gpu, self._system, self._n, self._offsets = gpu, system, rows.n, rows.offsets
         self._rows = {name: gpu.upload(array) for name, array in rows._asdict().items()}
         self._terms, long, counts = system.terms(), _segments(rows, system), rows.counts
@@ -71,33 +72,35 @@ class Solver:
         self._order, self._seconds = gpu.upload(order), work(counts[order], system)
         self._long_seconds = float(work(counts[long.rows], system).sum())
         self._for_blocks = int(np.count_nonzero(counts[order] > LONGEST_FOR_WARP))
-        self._workspaces, self._queued = Allowance(_workspaces(gpu, rows, system)), 0.0
+        self._workspaces, self._queued = AdaptiveSize(_workspaces(gpu, rows, system)), 0.0
 
-    def _pace(self, seconds: float, crew: Crew) -> None:
+    def _pace(self, seconds: float, thread_pool: ThreadPool) -> None:
         """Come back to the host once enough work is queued."""
         self._queued += seconds
         if self._queued >= SECONDS_PER_WAIT:
             self._gpu.wait()
             self._queued = 0.0
-            crew.tick(0)
+            thread_pool.tick(0)
 
-    def _launches(self, first: int, last: int, crew: Crew) -> Iterator[DeviceArray]:
+    def _launches(self, first: int, last: int, thread_pool: ThreadPool) -> Iterator[DeviceArray]:
         """Yield runs of the whole rows, longest first."""
         seconds = self._seconds[first:last]
         pieces = int(seconds.sum() / SECONDS_PER_WAIT) + 1
         for a, b in itertools.pairwise(even_cuts(seconds, pieces).tolist() if pieces > 1 else [0, len(seconds)]):
             yield self._gpu.take(self._order, slice(first + a, first + b))
-            self._pace(float(seconds[a:b].sum()), crew)
+            self._pace(float(seconds[a:b].sum()), thread_pool)
 
-    def solve(self, gram: Reals, other: DeviceArray, start: DeviceArray, crew: Crew) -> DeviceArray:
+    def solve(self, gram: F64Array, other: DeviceArray, start: DeviceArray, thread_pool: ThreadPool) -> DeviceArray:
         out = self._gpu.allocate((self._n, self._system.width), np.float32)
         if self._system.steps:
-            self._descend(gram, other, start, crew, out)
+            self._descend(gram, other, start, thread_pool, out)
         else:
-            self._factorize(gram, other, crew, out)
+            self._factorize(gram, other, thread_pool, out)
         return out
 
-    def _descend(self, gram: Reals, other: DeviceArray, start: DeviceArray, crew: Crew, out: DeviceArray) -> None:
+    def _descend(
+        self, gram: F64Array, other: DeviceArray, start: DeviceArray, thread_pool: ThreadPool, out: DeviceArray
+    ) -> None:
         gpu, system, width = self._gpu, self._system, self._system.width
         shape, depth = shapes.gradient_for(width), width * system.implicit
         program, threads = shapes.program(shape), 32 * shape.WARPS
@@ -121,10 +124,10 @@ class Solver:
             for step in range(system.steps + 1):
                 gpu.launch(program, "sweep_segments", grid, threads, problem, split, self._turns, segments, step)
                 gpu.launch(program, "advance_split", (long,), threads, problem, split, step)
-                self._pace(self._long_seconds / (system.steps + 1), crew)
-        for order in self._launches(0, self._for_blocks, crew):
+                self._pace(self._long_seconds / (system.steps + 1), thread_pool)
+        for order in self._launches(0, self._for_blocks, thread_pool):
             gpu.launch(program, "block_rows", order.shape, threads, problem, order)
-        for order in self._launches(self._for_blocks, len(self._seconds), crew):
+        for order in self._launches(self._for_blocks, len(self._seconds), thread_pool):
             gpu.launch(
                 program, "warp_rows", (-(-order.shape[0] // shape.WARPS),), threads, problem, order, order.shape[0]
             )
@@ -137,27 +140,27 @@ class Solver:
             shapes.program(shapes.normal_for(system.columns)), "Entries", **self._rows, **given, **sizes
         )
 
-    def _factorize(self, gram: Reals, other: DeviceArray, crew: Crew, out: DeviceArray) -> None:
+    def _factorize(self, gram: F64Array, other: DeviceArray, thread_pool: ThreadPool, out: DeviceArray) -> None:
         gpu, long, entries, size = self._gpu, self._long, self._entries(other), _matrix_size(self._system.columns)
         shape, count = shapes.normal_for(self._system.columns), long.begins.shape[0]
         shares, gram = gpu.allocate((count, size), np.float64), gpu.upload(gram)
-        workspace = self._workspaces.spend(lambda matrices: gpu.allocate((matrices, size), np.float64))
+        workspace = self._workspaces.retry_on_oom(lambda matrices: gpu.allocate((matrices, size), np.float64))
         pieces, common = int(self._long_seconds / SECONDS_PER_WAIT) + 1, (long.bounds, shares, gram, workspace, out)
         for piece in range(pieces):
             some = slice(count * piece // pieces, count * (piece + 1) // pieces)
             _form(gpu, entries, *(gpu.take(array, some) for array in (long.begins, long.ends, shares)))
-            self._pace(self._long_seconds / pieces, crew)
-        for order in itertools.chain([long.rows], self._launches(0, len(self._seconds), crew)):
+            self._pace(self._long_seconds / pieces, thread_pool)
+        for order in itertools.chain([long.rows], self._launches(0, len(self._seconds), thread_pool)):
             grid, rows = (
                 (min(order.shape[0], workspace.shape[0] or self._n),),
                 (order, order.shape[0], int(order is long.rows)),
             )
             gpu.launch(shapes.program(shape), "cholesky", grid, shape.THREADS, entries, *rows, *common)
 
-    def losses(self, own: DeviceArray, other: DeviceArray | None, crew: Crew) -> Reals:
+    def losses(self, own: DeviceArray, other: DeviceArray | None, thread_pool: ThreadPool) -> F64Array:
         shape, out = shapes.normal_for(self._system.columns), self._gpu.allocate(self._n, np.float64)
         arguments = self._entries(own if other is None else other), own, int(other is not None), out
-        offsets, pace, an_entry = self._offsets, Pace(self._gpu, crew), self._system.columns * FLOAT64_COST
+        offsets, pace, an_entry = self._offsets, Pace(self._gpu, thread_pool), self._system.columns * FLOAT64_COST
         cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], fitting(an_entry))).tolist()
         for first, last in itertools.pairwise(sorted({0, *cuts, self._n})):
             self._gpu.launch(shapes.program(shape), "losses", (last - first,), shape.THREADS, first, *arguments)
@@ -168,7 +171,7 @@ class Solver:
 solver = Solver
 
 
-def gram(gpu: Gpu, factors: DeviceArray, columns: int, bounds: Indices, crew: Crew) -> Reals:
+def gram(gpu: Gpu, factors: DeviceArray, columns: int, bounds: I64Array, thread_pool: ThreadPool) -> F64Array:
     size, count = 8 * _matrix_size(columns), len(bounds) - 1
     if count == 1:
         return _gram_at_once(gpu, factors, columns, bounds)
@@ -176,12 +179,14 @@ def gram(gpu: Gpu, factors: DeviceArray, columns: int, bounds: Indices, crew: Cr
     if short and (count * size <= UNASKED_BYTES or count * size <= min(WORKSPACE_BYTES, gpu.free_memory() // 2)):
         with contextlib.suppress(MemoryError):  # halves add up in the same pairs
             return _gram_at_once(gpu, factors, columns, bounds)
-    left, right = (gram(gpu, factors, columns, half, crew) for half in (bounds[: count // 2 + 1], bounds[count // 2 :]))
-    crew.tick(0)
+    left, right = (
+        gram(gpu, factors, columns, half, thread_pool) for half in (bounds[: count // 2 + 1], bounds[count // 2 :])
+    )
+    thread_pool.tick(0)
     return left + right
 
 
-def _gram_at_once(gpu: Gpu, factors: DeviceArray, columns: int, bounds: Indices) -> Reals:
+def _gram_at_once(gpu: Gpu, factors: DeviceArray, columns: int, bounds: I64Array) -> F64Array:
     shape, size, count = shapes.normal_for(columns), _matrix_size(columns), len(bounds) - 1
     program, blocks, edges = shapes.program(shape), gpu.allocate((count, size), np.float64), gpu.upload(bounds)
     unused = {"offsets": edges, "columns": gpu.allocate(0, np.uint32), "values": factors, "terms": blocks}

@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.als import Catalogue, Rows
+from coresift.kernels.als import Catalogue
 from coresift.kernels.als.cuda.shapes import RUN, ranking_program
 from coresift.kernels.als.host.scores import longest_first, scaled_lengths
-from coresift.kernels.distance import Cloud, Indices
+from coresift.kernels.distance import Points
 from coresift.kernels.distance.cuda.packing import THREADS, TILE, pack, pack_among, panels_struct, warps
 from coresift.kernels.gpu import Gpu
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.pace import PRODUCTS_PER_WAIT
-from coresift.kernels.rankings import NOBODY
+from coresift.kernels.rankings import NO_ITEM
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import I64Array
 
 GROWTH = 4  # of the rows so far in each round, which then marks about three times a list's size
 WIDEST_ROUND = 2**16
@@ -30,26 +32,26 @@ class Ranker:
         self._fields = {"items": cloud.rows, "item_scales": cloud.scale, "order": order, "lengths": lengths}
         self._fields |= {"error": catalogue.error, "count": len(catalogue.among), "width": items.width}
 
-    def best(self, queries: Cloud, seen: Rows, size: int, crew: Crew) -> Indices:
+    def best(self, queries: Points, seen: CSR, size: int, thread_pool: ThreadPool) -> I64Array:
         widest, keys = min(-(-len(self._catalogue.among) // TILE) * TILE, WIDEST_ROUND), []
         each = widest // 8 + 8 * (queries.width + size) + 4 * len(seen.columns) // len(queries) + 40
         require(2 * TILE * each, free := self._gpu.free_memory(), f"lists of {size:,}")
         height = min(free // (2 * each) // TILE * TILE, MOST_QUERIES)
 
-        def attempt(top: int, bottom: int) -> Indices:
-            return self._rounds(queries.take(slice(top, bottom)), seen.run(top, bottom), size, widest, crew)
+        def attempt(top: int, bottom: int) -> I64Array:
+            return self._rounds(queries.take(slice(top, bottom)), seen.run(top, bottom), size, widest, thread_pool)
 
-        for some in Allowance(height, TILE).runs(attempt, 0, len(queries)):
+        for some in AdaptiveSize(height, TILE).runs(attempt, 0, len(queries)):
             keys.append(some)
-            crew.tick(0)
+            thread_pool.tick(0)
         return np.concatenate(keys)
 
-    def _rounds(self, queries: Cloud, seen: Rows, size: int, widest: int, crew: Crew) -> Indices:
+    def _rounds(self, queries: Points, seen: CSR, size: int, widest: int, thread_pool: ThreadPool) -> I64Array:
         gpu, program, space, count = self._gpu, ranking_program(), self._catalogue.space, len(self._catalogue.among)
         cloud, tiles = queries.on(gpu), -(-len(queries) // TILE)
         panels, heaps = (
-            panels_struct(gpu, space.metric, pack(gpu, space, cloud, crew)),
-            gpu.upload(np.broadcast_to(NOBODY, len(queries) * size)),
+            panels_struct(gpu, space.metric, pack(gpu, space, cloud, thread_pool)),
+            gpu.upload(np.broadcast_to(NO_ITEM, len(queries) * size)),
         )
         own = {"queries": cloud.rows, "query_scales": cloud.scale, "query_lengths": gpu.upload(scaled_lengths(queries))}
         barred = {"seen_offsets": gpu.upload(seen.offsets), "seen": gpu.upload(seen.columns)}
@@ -66,5 +68,5 @@ class Ranker:
             if (queued := queued + tiles * TILE * wide * queries.width) > PRODUCTS_PER_WAIT:
                 if (gpu.download(bars) == -np.inf).all():
                     break
-                crew.tick(queued := 0)
+                thread_pool.tick(queued := 0)
         return gpu.download(heaps).reshape(len(queries), size)

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.als import Rows, System
-from coresift.kernels.distance import Indices, Reals
+from coresift.kernels.als import NormalEquations
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F64Array, I64Array
 
 Run = tuple[int, int]
 """The rows from the first up to the second."""
@@ -15,15 +16,15 @@ Run = tuple[int, int]
 class Segments(NamedTuple):
     """Long rows, cut into runs of entries. Long row i has the segments from ``bounds[i]`` up to ``bounds[i + 1]``."""
 
-    rows: Indices
-    bounds: Indices
-    owners: Indices
+    rows: I64Array
+    bounds: I64Array
+    owners: I64Array
     """Each segment's place in `rows`."""
-    begins: Indices
-    ends: Indices
+    begins: I64Array
+    ends: I64Array
 
 
-def segments_of(rows: Rows, longest_whole: int, length: int) -> Segments:
+def segments_of(rows: CSR, longest_whole: int, length: int) -> Segments:
     """Cut the rows of more than `longest_whole` entries into segments of `length`."""
     long = np.flatnonzero(rows.counts > longest_whole)
     pieces = -(-(rows.offsets[long + 1] - rows.offsets[long]) // length)
@@ -32,7 +33,7 @@ def segments_of(rows: Rows, longest_whole: int, length: int) -> Segments:
     return Segments(long, bounds, owners, begins, np.minimum(begins + length, rows.offsets[long + 1][owners]))
 
 
-def work(counts: Indices, system: System) -> Reals:
+def work(counts: I64Array, system: NormalEquations) -> F64Array:
     """Estimate one core's seconds for each row, from its number of entries."""
     n = float(system.columns)
     if system.steps:
@@ -41,7 +42,7 @@ def work(counts: Indices, system: System) -> Reals:
     return np.asarray((counts * (n + 16) * (order + 8) + order**3 / 3) * 1.2e-11 + order * 2e-8 + 5e-8)
 
 
-def even_cuts(seconds: NDArray[Any], pieces: int) -> Indices:
+def even_cuts(seconds: NDArray[Any], pieces: int) -> I64Array:
     """Return the bounds of `pieces` runs of about equal work. Some may be empty."""
     done = np.concatenate([[0], np.cumsum(seconds)])
     inner = np.searchsorted(done[:-1] + seconds / 2, done[-1] * np.arange(1, pieces) / pieces)

@@ -4,15 +4,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels import vectors as v
-from coresift.kernels.als import Catalogue, Singles
-from coresift.kernels.distance import Cloud, Indices, Reals
+from coresift.kernels.als import Catalogue
+from coresift.kernels.distance import Points
 from coresift.kernels.jit import Integer, kernel, step
+from coresift.kernels.types import F32Array, F64Array, I64Array
 
 UNDERFLOW = 1e-34  # what a tile of 1,026 columns can lose to it
 
 
 @step
-def dot(a: Singles, i: Integer, b: Singles, j: Integer) -> float:
+def dot(a: F32Array, i: Integer, b: F32Array, j: Integer) -> float:
     """Return the inner product of two rows, in float64."""
     width = a.shape[1]
     whole, x, y, total = width - width % v.DOUBLES, np.int64(i) * width, np.int64(j) * width, 0.0
@@ -27,28 +28,28 @@ def dot(a: Singles, i: Integer, b: Singles, j: Integer) -> float:
 
 
 @kernel
-def _dots(a: Singles, a_rows: Indices, b: Singles, b_rows: Indices, out: Reals) -> None:
+def _dots(a: F32Array, a_rows: I64Array, b: F32Array, b_rows: I64Array, out: F64Array) -> None:
     for pair in range(len(out)):
         out[pair] = dot(a, a_rows[pair], b, b_rows[pair])
 
 
-def dots(a: Singles, a_rows: Indices, b: Singles, b_rows: Indices) -> Reals:
+def dots(a: F32Array, a_rows: I64Array, b: F32Array, b_rows: I64Array) -> F64Array:
     """Return the inner product of each pair of rows."""
     out = np.empty(len(a_rows))
     _dots(a, a_rows, b, b_rows, out)
     return out
 
 
-def lengths(rows: Singles) -> Reals:
+def lengths(rows: F32Array) -> F64Array:
     every = np.arange(len(rows))
     return np.sqrt(dots(rows, every, rows, every))
 
 
-def scaled_lengths(cloud: Cloud) -> Reals:
+def scaled_lengths(cloud: Points) -> F64Array:
     return np.asarray(lengths(cloud.rows) * cloud.scale)
 
 
-def longest_first(catalogue: Catalogue) -> tuple[Indices, Reals]:
+def longest_first(catalogue: Catalogue) -> tuple[I64Array, F64Array]:
     """Return the rows to rank, and their lengths. No later row can score more than its length times the query's."""
     found = scaled_lengths(catalogue.items)[catalogue.among]
     order = np.argsort(-found)

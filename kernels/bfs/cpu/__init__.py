@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from coresift.kernels.bfs import NO_VERTICES, Adjacency, Integers, Side, Tick, Vertices
+from coresift.kernels.bfs import NO_VERTICES, Adjacency, Side, Tick
 from coresift.kernels.bfs.cpu.counters import Counters, new_counters
 from coresift.kernels.bfs.cpu.epilogues import ARRIVAL_SUMS, LEVEL_SUMS, SHORTCUTS
 from coresift.kernels.bfs.cpu.lengths import Measurer as Measurer
@@ -15,6 +15,7 @@ from coresift.kernels.bfs.host.pairs import pairs_of, shares_for, slots_of
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.masks import LANES
 from coresift.kernels.memory import require
+from coresift.kernels.types import I64Array, Vertices
 
 ARCS_PER_RETURN = 20_000_000  # about 0.05 s between chances to show progress and to stop
 
@@ -45,17 +46,17 @@ class Searcher:
                 tick(int(batch.state[FIRST] - first))
             self._idle.append((batch, counters))  # not after an exception, which leaves it in mid-search
 
-    def level_sums(self, sources: Vertices, unit: int, tick: Tick, common: Vertices = NO_VERTICES) -> Integers:
+    def level_sums(self, sources: Vertices, unit: int, tick: Tick, common: Vertices = NO_VERTICES) -> I64Array:
         sums = np.zeros((3, len(sources)), np.int64)
         self._search(LEVEL_SUMS, sources, common, (sums, unit), tick)
         return sums
 
-    def arrival_sums(self, sources: Vertices, unit: int, tick: Tick) -> Integers:
+    def arrival_sums(self, sources: Vertices, unit: int, tick: Tick) -> I64Array:
         sums = np.zeros((3, self._graph.n), np.int64)
         self._search(ARRIVAL_SUMS, sources, NO_VERTICES, (sums, unit), tick)
         return sums
 
-    def shortcuts(self, sources: Side, targets: Side, unit: int, tick: Tick) -> tuple[Integers, Integers]:
+    def shortcuts(self, sources: Side, targets: Side, unit: int, tick: Tick) -> tuple[I64Array, I64Array]:
         pairs, slots = (
             pairs_of(sources, targets, shares_for(self._graph.n, sources, targets, unit)),
             slots_of(targets, self._graph.n),

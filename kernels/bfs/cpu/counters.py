@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.kernels.bfs import Integers
 from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.masks import LANES, WORDS, Mask, Masks, any_lane, empty, load, lowest_bit, store, zero_masks
+from coresift.kernels.types import I64Array
 
 PLANES = 31 + 7  # a count has 31 bits, and a queue adds to 7 planes from its own up
 DRAIN_AT = 60  # long enough that the branch to `_drain` is rare, short enough to stay in the L1 cache
@@ -20,7 +20,7 @@ QUEUE = 128  # room for 64 more masks at once; the sum of a queue has 7 bits
 class Counters(NamedTuple):
     planes: Masks
     queues: Masks
-    waiting: Integers
+    waiting: I64Array
 
 
 def new_counters() -> Counters:
@@ -85,7 +85,7 @@ def count(counters: Counters, mask: Mask, weight: int) -> None:
 
 
 @step
-def take_counts(counters: Counters, counts: Integers) -> Mask:
+def take_counts(counters: Counters, counts: I64Array) -> Mask:
     """Move the counts out into `counts`, and return the lanes whose count is not 0."""
     planes = counters.planes
     for lane in range(LANES):

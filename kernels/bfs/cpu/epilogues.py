@@ -2,21 +2,22 @@
 
 import numpy as np
 
-from coresift.kernels.bfs import FAR, HARMONIC, REACHED, TOTAL, Integers, Vertices
+from coresift.kernels.bfs import FAR, HARMONIC, REACHED, TOTAL
 from coresift.kernels.bfs.cpu.tiles import TILE
 from coresift.kernels.bfs.host.pairs import Pairs, credit_lanes
 from coresift.kernels.jit import step
 from coresift.kernels.masks import LANES, WORDS, Masks, lowest_bit
+from coresift.kernels.types import I64Array, Vertices
 from coresift.kernels.vectors import popcount
 
 LEVEL_SUMS, ARRIVAL_SUMS, SHORTCUTS = range(3)
 
-Frontier = tuple[Vertices, Integers, Masks, Masks]
+Frontier = tuple[Vertices, I64Array, Masks, Masks]
 """Its tiles; each tile's vertices in it, as bits; and the masks before and after the level."""
 
 
 @step
-def add_level(output: tuple[Integers, int], first: int, counts: Integers, level: int) -> None:
+def add_level(output: tuple[I64Array, int], first: int, counts: I64Array, level: int) -> None:
     """Add one level's counts to the sums of the batch's sources."""
     sums, share = output[0], output[1] // max(level, 1)
     for lane in range(min(LANES, sums.shape[1] - first) if level else 0):
@@ -27,7 +28,7 @@ def add_level(output: tuple[Integers, int], first: int, counts: Integers, level:
 
 
 @step
-def add_arrivals(output: tuple[Integers, int], frontier: Frontier, level: int) -> None:
+def add_arrivals(output: tuple[I64Array, int], frontier: Frontier, level: int) -> None:
     (tiles, changed, before, after), sums, share = frontier, output[0], output[1] // max(level, 1)
     for tile in tiles[: len(tiles) if level else 0]:
         vertices = changed[tile]
@@ -42,7 +43,7 @@ def add_arrivals(output: tuple[Integers, int], frontier: Frontier, level: int) -
 
 
 @step
-def add_shortcuts(output: tuple[Pairs, Integers, Vertices], first: int, frontier: Frontier, level: int) -> int:
+def add_shortcuts(output: tuple[Pairs, I64Array, Vertices], first: int, frontier: Frontier, level: int) -> int:
     """Credit the pairs that met in this level or, after the last, never. Return how many got nearer."""
     (pairs, lanes, slots), (tiles, changed, before, after), credited = output, frontier, 0
     size = min(LANES, len(lanes) - first)

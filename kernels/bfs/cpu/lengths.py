@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels import vectors as v
-from coresift.kernels.bfs import HARMONIC, LENGTHS_BATCH, REACHED, TOTAL, Integers, Reals, Tick, Vertices, Weighted
+from coresift.kernels.bfs import HARMONIC, LENGTHS_BATCH, REACHED, TOTAL, Tick, Weighted
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.heap import Heap, new_heap, offer, pop
 from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.memory import require
+from coresift.kernels.types import F64Array, I64Array, Vertices
 from coresift.kernels.vectors import Vector
 
 LANES = LENGTHS_BATCH
@@ -29,11 +30,11 @@ FIRST, WAITING, TOUCHED = range(3)
 class Batch(NamedTuple):
     """One thread's searches in progress. Between batches, all distances are infinite."""
 
-    distances: Reals
+    distances: F64Array
     heap: Heap
     is_touched: NDArray[np.bool_]
     touched: Vertices
-    state: Integers
+    state: I64Array
 
 
 @step
@@ -60,7 +61,7 @@ def _terms(distances: Vector) -> tuple[Vector, Vector, Vector]:
 
 
 @step
-def _sum_levels(batch: Batch, sums: Reals) -> None:
+def _sum_levels(batch: Batch, sums: F64Array) -> None:
     """`sums` has whole batches."""
     first, width = batch.state[FIRST], sums.shape[1]
     reached = total = total_lost = harmonic = harmonic_lost = v.lines(sums, first, ALL_LANES)
@@ -75,7 +76,7 @@ def _sum_levels(batch: Batch, sums: Reals) -> None:
 
 
 @step
-def _sum_arrivals(batch: Batch, sums: Reals) -> None:
+def _sum_arrivals(batch: Batch, sums: F64Array) -> None:
     for u in batch.touched[: batch.state[TOUCHED]]:
         ones, distances, inverses = _terms(v.lines(batch.distances, np.int64(u) * LANES, ALL_LANES))
         sums[REACHED, u] += v.total(ones)
@@ -84,7 +85,7 @@ def _sum_arrivals(batch: Batch, sums: Reals) -> None:
 
 
 @kernel
-def _advance(batch: Batch, graph: Weighted, sources: Vertices, arrivals: bool, sums: Reals, budget: int) -> None:
+def _advance(batch: Batch, graph: Weighted, sources: Vertices, arrivals: bool, sums: F64Array, budget: int) -> None:
     """Run batch after batch, until the sources run out or `budget` arcs are scanned."""
     (rows, lengths), distances, state = graph, batch.distances, batch.state
     while state[FIRST] < len(sources) and budget > 0:
@@ -124,7 +125,7 @@ class Measurer:
         self._graph, self._room = graph, threading.Semaphore((memory - graph.nbytes) // each)
         self._idle: list[Batch] = []
 
-    def _search(self, sources: Vertices, arrivals: bool, sums: Reals, tick: Tick) -> None:
+    def _search(self, sources: Vertices, arrivals: bool, sums: F64Array, tick: Tick) -> None:
         with self._room:
             try:
                 batch = self._idle.pop()
@@ -140,12 +141,12 @@ class Measurer:
                 tick(int(batch.state[FIRST] - first))
             self._idle.append(batch)  # not after an exception, which leaves it in mid-search
 
-    def level_sums(self, sources: Vertices, tick: Tick) -> Reals:
+    def level_sums(self, sources: Vertices, tick: Tick) -> F64Array:
         self._search(sources, False, sums := np.zeros((3, -(-len(sources) // LANES) * LANES)), tick)
         sums[REACHED] -= 1
         return sums[:, : len(sources)]
 
-    def arrival_sums(self, sources: Vertices, tick: Tick) -> Reals:
+    def arrival_sums(self, sources: Vertices, tick: Tick) -> F64Array:
         self._search(sources, True, sums := np.zeros((3, self._graph.n)), tick)
         sums[REACHED] -= np.bincount(sources, minlength=self._graph.n)
         return sums

@@ -16,12 +16,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coresift.kernels.bfs import Adjacency, Integers, Rows, Vertices
+from coresift.kernels.bfs import Adjacency
 from coresift.kernels.bfs.cpu.counters import PLANES, QUEUE, Counters, count, make_room, take_counts
 from coresift.kernels.bfs.cpu.epilogues import ARRIVAL_SUMS, LEVEL_SUMS, add_arrivals, add_level, add_shortcuts
 from coresift.kernels.bfs.cpu.tiles import TILE, TILE_BITS, Tiles
 from coresift.kernels.jit import Integer, step, variant
 from coresift.kernels.masks import BYTES, LANES, Mask, Masks, any_lane, empty, load, lowest_bit, store, zero_masks
+from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.types import I64Array, Vertices
 
 PUSH_COST = 4  # in pulled arcs: a pushed arc writes a mask and a flag, and its head is visited afterwards
 
@@ -35,19 +37,19 @@ class Batch(NamedTuple):
     masks: Masks
     spreading: Masks
     """The lanes that reached a vertex in the last level."""
-    changed: Integers
+    changed: I64Array
     """For each tile, its vertices in the frontier, as bits. The next three are sets of the same form."""
-    due: Integers
+    due: I64Array
     """The vertices to visit in this level."""
-    closed: Integers
-    reached: Integers
-    closed_cost: Integers
+    closed: I64Array
+    reached: I64Array
+    closed_cost: I64Array
     frontier_tiles: Vertices
     due_tiles: Vertices
     dirty_tiles: Vertices
     """The tiles with a reached vertex: all that must be wiped for the next batch."""
-    counts: Integers
-    state: Integers
+    counts: I64Array
+    state: I64Array
     """The batch's first source; its level; its number of frontier tiles and the cost of pushing them; the cost of
     pulling every open vertex; the number of dirty tiles."""
 
@@ -111,7 +113,7 @@ def _plan_pull(batch: Batch, tiles: Tiles) -> int:
 
 
 @step
-def _push(batch: Batch, rows: Rows, before: Masks, after: Masks) -> int:
+def _push(batch: Batch, rows: MutableCSR, before: Masks, after: Masks) -> int:
     due = 0
     for i in range(batch.state[FRONTIER]):
         tile = batch.frontier_tiles[i]
@@ -150,7 +152,14 @@ def _union(masks: Masks, targets: Vertices, a: int, b: int, c: int, d: int) -> M
 
 @step
 def _visit(
-    first: int, vertices: int, rows: Rows, pull: bool, before: Masks, after: Masks, spreading: Mask, counters: Counters
+    first: int,
+    vertices: int,
+    rows: MutableCSR,
+    pull: bool,
+    before: Masks,
+    after: Masks,
+    spreading: Mask,
+    counters: Counters,
 ) -> tuple[int, int]:
     """Count each new lane once at the given vertices of a tile. Return those that changed, and those now closed."""
     changed = closed = 0

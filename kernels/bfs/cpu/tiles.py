@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.kernels.bfs import Adjacency, Integers, Rows, Vertices
+from coresift.kernels.bfs import Adjacency
 from coresift.kernels.jit import kernel
+from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.types import I64Array, Vertices
 
 TILE_BITS = 6
 TILE = 1 << TILE_BITS
@@ -17,11 +19,11 @@ PUSH_OVERHEAD = 2
 class Tiles(NamedTuple):
     """Tile ``t`` is followed by ``successors[start[t]:start[t + 1]]``: itself, and each tile that it has an arc to."""
 
-    start: Integers
+    start: I64Array
     successors: Vertices
-    cost: Integers
+    cost: I64Array
     """The cost of pulling every vertex of the tile."""
-    heavy: Integers
+    heavy: I64Array
     """The tile's vertices of weight above 1, as bits."""
     pull_cost: Vertices
     """For each vertex, padded to whole tiles; likewise `push_cost`."""
@@ -48,7 +50,7 @@ def tiles_of(graph: Adjacency) -> Tiles:
 
 
 @kernel
-def _link(rows: Rows, linked_from: Integers, start: Integers, successors: Vertices) -> None:
+def _link(rows: MutableCSR, linked_from: I64Array, start: I64Array, successors: Vertices) -> None:
     size = 0
     for tile in range(len(linked_from)):
         successors[size] = linked_from[tile] = tile

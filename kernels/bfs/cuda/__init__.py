@@ -8,14 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.bfs import FAR, NO_VERTICES, Adjacency, Integers, Rows, Side, Tick, Vertices
+from coresift.kernels.bfs import FAR, NO_VERTICES, Adjacency, Side, Tick
 from coresift.kernels.bfs.cuda import lengths
 from coresift.kernels.bfs.cuda.lengths import Measurer as Measurer
 from coresift.kernels.bfs.host.pairs import shares_for, slots_of
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.memory import require
 from coresift.kernels.program import Program
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.types import I64Array, Vertices
 
 GROUP = 1024  # sources whose bits make one 128-byte mask
 SEGMENT = 64  # arcs: the longest run that one warp handles alone
@@ -46,7 +48,7 @@ def programs() -> list[Program]:
     return [PROGRAM, lengths.PROGRAM]
 
 
-def _segments(rows: Rows) -> Integers:
+def _segments(rows: MutableCSR) -> I64Array:
     """An empty row has one too, so that it can gain arcs in place."""
     return np.maximum(-(-rows.degrees // SEGMENT), 1)
 
@@ -75,16 +77,18 @@ class Searcher:
         each = (2 * GROUP // 8 + 3 * 4) * graph.n + 4 * self._frontier_room + (4 + SOURCE_BYTES) * GROUP
         memory = gpu.free_memory()
         require(shared + each, memory, f"searching {graph.n:,} vertices on the GPU")
-        self._groups = Allowance(min((memory - shared) // each, MAX_GROUPS, max(1, MAX_LEVEL_ARCS // (self._arcs + 1))))
+        self._groups = AdaptiveSize(
+            min((memory - shared) // each, MAX_GROUPS, max(1, MAX_LEVEL_ARCS // (self._arcs + 1)))
+        )
         self._rows = [self._upload(rows, room) for rows, room in zip(graph[:2], self._room, strict=False)]
         self._weight = gpu.upload(graph.weight)
 
-    def _upload(self, rows: Rows, segments: Integers) -> Struct:
+    def _upload(self, rows: MutableCSR, segments: I64Array) -> Struct:
         owner = np.repeat(np.arange(self._n, dtype=np.uint32), segments)
         first_segment = np.append(0, np.cumsum(segments)).astype(np.uint32)
         arrays = {**rows._asdict(), "first_segment": first_segment, "owner": owner}
         uploaded = {name: self._gpu.upload(array) for name, array in arrays.items()}
-        return self._gpu.struct(PROGRAM, "Rows", **uploaded, segments=len(owner))
+        return self._gpu.struct(PROGRAM, "SegmentedCSR", **uploaded, segments=len(owner))
 
     def refresh(self, changed: Vertices) -> None:
         """Only the changed rows travel, unless one has outgrown its segments."""
@@ -97,14 +101,14 @@ class Searcher:
             counts = (rows.end[changed] - begins).view(np.int64)
             bounds = np.append(0, np.cumsum(counts))
             arcs = rows.targets[np.repeat(begins.view(np.int64) - bounds[:-1], counts) + np.arange(bounds[-1])]
-            old, new = (there.fields[name] for name in Rows._fields), map(gpu.upload, (begins, bounds, arcs))
+            old, new = (there.fields[name] for name in MutableCSR._fields), map(gpu.upload, (begins, bounds, arcs))
             grid = (-(-len(changed) // (THREADS // 32)),)
             gpu.launch(PROGRAM, "patch", grid, THREADS, *old, gpu.upload(changed), len(changed), *new)
         self._arcs = int(self._graph.forward.degrees.sum())
 
     def _reserve(self, groups: int) -> int:
         """Have clean arrays for up to `groups` groups, and return for how many."""
-        return self._groups.spend(self._allocate, groups)
+        return self._groups.retry_on_oom(self._allocate, groups)
 
     def _allocate(self, groups: int) -> int:
         gpu, n = self._gpu, self._n
@@ -120,7 +124,7 @@ class Searcher:
 
     def level_sums(
         self, sources: Vertices, unit: int, tick: Tick, common: Vertices = NO_VERTICES, epilogue: Epilogue | None = None
-    ) -> Integers:
+    ) -> I64Array:
         sums = np.zeros((3, len(sources)), np.int64)
         if not len(sources):
             return sums
@@ -134,7 +138,7 @@ class Searcher:
             self._arrays = arrays
         return sums
 
-    def arrival_sums(self, sources: Vertices, unit: int, tick: Tick) -> Integers:
+    def arrival_sums(self, sources: Vertices, unit: int, tick: Tick) -> I64Array:
         sums = self._gpu.xp.zeros((3, self._n), np.uint64)
 
         def add(first: int, batch: Struct, grid: tuple[int, int], level: int) -> None:
@@ -144,7 +148,7 @@ class Searcher:
         self.level_sums(sources, unit, tick, epilogue=add)
         return self._gpu.download(sums).view(np.int64)
 
-    def shortcuts(self, sources: Side, targets: Side, unit: int, tick: Tick) -> tuple[Integers, Integers]:
+    def shortcuts(self, sources: Side, targets: Side, unit: int, tick: Tick) -> tuple[I64Array, I64Array]:
         gpu, sides = self._gpu, []
         for side in (sources, targets):
             arrays = {name: gpu.upload(array) for name, array in side._asdict().items()}
@@ -176,7 +180,7 @@ class Searcher:
         unit: int,
         epilogue: Callable[[Struct, tuple[int, int], int], None] | None,
         tick: Tick,
-    ) -> Integers:
+    ) -> I64Array:
         gpu, groups = self._gpu, -(-len(sources) // GROUP)
         graph, segments = (self._rows[0], self._rows[-1]), self._rows[-1].fields["segments"]
         state, sums = gpu.xp.zeros((groups, len(STATE)), np.uint64), gpu.xp.zeros((3, groups * GROUP), np.uint64)
@@ -216,7 +220,7 @@ class Searcher:
         gpu.launch(PROGRAM, "wipe", grid(self._n, THREADS), THREADS, batch)
         return gpu.download(sums)[:, : len(sources)].astype(np.int64)
 
-    def _expected_segments(self, state: Integers) -> int:
+    def _expected_segments(self, state: I64Array) -> int:
         """Guess how many segments a group will work on in each of the next levels; 0 if all groups are done."""
         frontiers = state[:, STATE.index("FRONTIER")]
         if not frontiers.any():

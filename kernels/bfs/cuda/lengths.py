@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.bfs import REACHED, Reals, Tick, Vertices, Weighted
+from coresift.kernels.bfs import REACHED, Tick, Weighted
 from coresift.kernels.gpu import Gpu, Struct
 from coresift.kernels.memory import require
 from coresift.kernels.program import Program
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.types import F64Array, Vertices
 
 GROUP = 32
 THREADS, SUM_THREADS = 256, 512
@@ -28,7 +29,7 @@ PROGRAM = Program(
 )
 
 
-def _window(lengths: Reals) -> float:
+def _window(lengths: F64Array) -> float:
     """A mean would let one huge length put the whole queue in every round, as in Bellman-Ford."""
     if not (positive := lengths[lengths > 0]).size:
         return 0.0
@@ -44,7 +45,7 @@ class Measurer:
         self._gpu, self._n, self._turn, arcs = gpu, graph.n, threading.Lock(), len(graph.lengths)
         shared, each, memory = graph.nbytes + 24 * graph.n, (8 * GROUP + 24) * graph.n + 40 * GROUP, gpu.free_memory()
         require(shared + each, memory, f"searching {graph.n:,} vertices on the GPU")
-        self._groups = Allowance(min((memory - shared) // each, MAX_GROUPS, max(1, MAX_ROUND_ARCS // (arcs + 1))))
+        self._groups = AdaptiveSize(min((memory - shared) // each, MAX_GROUPS, max(1, MAX_ROUND_ARCS // (arcs + 1))))
         arrays = {name: gpu.upload(array) for name, array in graph.rows._asdict().items()}
         self._arcs = gpu.struct(PROGRAM, "Arcs", **arrays, lengths=gpu.upload(graph.lengths))
         self._window = _window(graph.lengths)
@@ -59,7 +60,7 @@ class Measurer:
     def _search(self, sources: Vertices, finish: Callable[[Struct, slice, int], None], tick: Tick) -> None:
         gpu, full_card = self._gpu, self._gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR
         with self._turn:
-            batch = self._groups.spend(self._batch, max(-(-len(sources) // GROUP), 1))
+            batch = self._groups.retry_on_oom(self._batch, max(-(-len(sources) // GROUP), 1))
             for first in range(0, len(sources), width := GROUP * batch.fields["state"].shape[0]):
                 own = sources[first : first + width]
                 groups, waiting = -(-len(own) // GROUP), GROUP
@@ -74,7 +75,7 @@ class Measurer:
                 finish(batch, slice(first, first + len(own)), groups)
                 tick(len(own))
 
-    def level_sums(self, sources: Vertices, tick: Tick) -> Reals:
+    def level_sums(self, sources: Vertices, tick: Tick) -> F64Array:
         sums = np.empty((3, len(sources)))
 
         def finish(batch: Struct, some: slice, groups: int) -> None:
@@ -86,7 +87,7 @@ class Measurer:
         sums[REACHED] -= 1
         return sums
 
-    def arrival_sums(self, sources: Vertices, tick: Tick) -> Reals:
+    def arrival_sums(self, sources: Vertices, tick: Tick) -> F64Array:
         found, grid = self._gpu.xp.zeros((3, self._n), np.float64), (-(-self._n // (THREADS // 32)),)
         self._search(
             sources,

@@ -20,7 +20,7 @@ constexpr u32 VERTEX_COST = 2;
 #define EXPAND_BLOCKS 5
 #endif
 
-struct Rows {
+struct SegmentedCSR {
     const u64* begin;
     const u64* end;
     const u32* targets;
@@ -129,10 +129,10 @@ extern "C" __global__ void __launch_bounds__(GROUP) seed(Batch batches, const u3
 // Threads: a warp takes CHUNK segments; lane i looks up segment i, then all lanes work on each in turn.
 // Invariant: `seen` does not change here, so no mask moves two arcs.
 // Bound by: one 128-byte gather for each arc.
-extern "C" __global__ void __launch_bounds__(THREADS, EXPAND_BLOCKS) expand(Batch batches, Rows forward, Rows backward) {
+extern "C" __global__ void __launch_bounds__(THREADS, EXPAND_BLOCKS) expand(Batch batches, SegmentedCSR forward, SegmentedCSR backward) {
     const Batch batch = own_group(batches);
     const bool pulling = batch.state[PULLING];
-    const Rows rows = pulling ? backward : forward;
+    const SegmentedCSR rows = pulling ? backward : forward;
     const u64 size = pulling ? rows.segments : batch.state[FRONTIER];
     const u32 finished = batch.finished[lane_id()];
     for (u64 first = warp_in_row() * CHUNK; first < size; first += warps_in_row() * CHUNK) {
@@ -183,7 +183,7 @@ __device__ __forceinline__ void count_in(u32 (&bytes)[8], u32& load, u32 fresh, 
 // Threads: a warp takes 32 due vertices; lane i keeps the books of vertex i, and all lanes work on each mask in turn.
 // Invariant: a vertex is due at most once, so one warp owns its masks.
 // Bound by: two 128-byte loads and one store for each vertex.
-extern "C" __global__ void __launch_bounds__(THREADS) settle(Batch batches, Rows forward, Rows backward, const u32* weight) {
+extern "C" __global__ void __launch_bounds__(THREADS) settle(Batch batches, SegmentedCSR forward, SegmentedCSR backward, const u32* weight) {
     __shared__ u32 counts[GROUP];
     const Batch batch = own_group(batches);
     const u64 size = batch.state[DUE];

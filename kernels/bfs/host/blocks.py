@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.bfs import Adjacency, Integers, Rows, Vertices
+from coresift.kernels.bfs import Adjacency
 from coresift.kernels.bfs.host.rows import within
 from coresift.kernels.jit import Integer, kernel
+from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.types import I64Array, Vertices
 
 LEAF = 2**32 - 1  # in place of a preorder number: the search passes the vertex by
 
@@ -44,7 +46,7 @@ def find_blocks(graph: Adjacency) -> Blocks:
 
 
 @kernel
-def _set_leaves_aside(rows: Rows, number: Vertices, blocks: Blocks) -> int:
+def _set_leaves_aside(rows: MutableCSR, number: Vertices, blocks: Blocks) -> int:
     """Hang each leaf on its neighbour, at the end of the preorder. Return how many vertices are left to search."""
     left = len(number)
     for v in range(1, len(number)):
@@ -60,7 +62,7 @@ def _set_leaves_aside(rows: Rows, number: Vertices, blocks: Blocks) -> int:
 
 
 @kernel
-def _search(rows: Rows, path: NDArray[np.uint64], number: Vertices, low: Vertices, blocks: Blocks) -> None:
+def _search(rows: MutableCSR, path: NDArray[np.uint64], number: Vertices, low: Vertices, blocks: Blocks) -> None:
     """Number the vertices in preorder from 1, and find the lowest number that each subtree has an arc to.
 
     For each ancestor, `path` holds its next arc, the end of its row, and its lowest number so far.
@@ -119,7 +121,7 @@ def gates_of(blocks: Blocks, u: int, v: int) -> Vertices:
     return gates
 
 
-def gates_in_side(rows: Rows, side: Vertices, marks: Vertices) -> Integers:
+def gates_in_side(rows: MutableCSR, side: Vertices, marks: Vertices) -> I64Array:
     """As `gates_of`, in places of `side`, for an edge from its first vertex that `rows` lack and that is no bridge.
 
     The side is connected, and holds all that hangs off it. `marks` has a 0 for each vertex, before and after.

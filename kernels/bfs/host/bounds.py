@@ -3,15 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.bfs import Integers, Reals, Rows, Vertices, Weighted
+from coresift.kernels.bfs import Weighted
 from coresift.kernels.heap import Heap, new_heap, offer, pop
 from coresift.kernels.jit import kernel
+from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.types import F64Array, I64Array, Vertices
 
 UNBOUNDED = 2**32 - 1
 
 
 @kernel
-def neighbour_sums(rows: Rows, values: Reals, out: Reals) -> None:
+def neighbour_sums(rows: MutableCSR, values: F64Array, out: F64Array) -> None:
     for v in range(len(out)):
         total = 0.0
         for arc in range(rows.begin[v], rows.end[v]):
@@ -19,7 +21,7 @@ def neighbour_sums(rows: Rows, values: Reals, out: Reals) -> None:
         out[v] = total
 
 
-def covered(graph: Weighted, regions: Integers, centres: Integers, radii: Reals) -> NDArray[np.bool_]:
+def covered(graph: Weighted, regions: I64Array, centres: I64Array, radii: F64Array) -> NDArray[np.bool_]:
     """Return the vertices that lie nearer to some centre than its radius, by a path within its region.
 
     Without lengths, each arc counts 1.
@@ -31,7 +33,7 @@ def covered(graph: Weighted, regions: Integers, centres: Integers, radii: Reals)
 
 
 @kernel
-def _cover(graph: Weighted, regions: Integers, centres: Integers, heap: Heap, beyond: Reals) -> None:
+def _cover(graph: Weighted, regions: I64Array, centres: I64Array, heap: Heap, beyond: F64Array) -> None:
     (rows, lengths), size = graph, 0
     for centre in centres:
         size = offer(heap, size, centre, beyond[centre])
@@ -45,14 +47,14 @@ def _cover(graph: Weighted, regions: Integers, centres: Integers, heap: Heap, be
 
 @kernel
 def savings(
-    rows: Rows,
+    rows: MutableCSR,
     sources: Vertices,
     keep: bool,
     budget: int,
     nearest: Vertices,
     queue: Vertices,
     before: Vertices,
-    out: Integers,
+    out: I64Array,
 ) -> int:
     """Write how much each source would lower the sum of `nearest`, the distances from a group. If `keep`, it does.
 
@@ -79,7 +81,7 @@ def savings(
 
 
 @kernel
-def bound_savings(rows: Rows, nearest: Vertices, far_first: Vertices, work: Vertices) -> None:
+def bound_savings(rows: MutableCSR, nearest: Vertices, far_first: Vertices, work: Vertices) -> None:
     """Bound each vertex's `savings` from above, in the first row of `work`, by counting walks in place of paths.
 
     `nearest` is 0 where the group does not reach, and `far_first` descends in it. `work` is two rows of zeros.

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.bfs import Adjacency, Integers, Rows, Vertices
+from coresift.kernels.bfs import Adjacency
 from coresift.kernels.jit import Integer, kernel, step
+from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.types import I64Array, Vertices
 
 ROW_SLACK, TAIL_SLACK = 8, 4  # a row has room for this share more arcs, and so has the array, for rows that outgrow it
 LARGEST_CLIQUE = 16  # of neighbours that is looked for
@@ -15,18 +17,18 @@ LARGEST_CLIQUE = 16  # of neighbours that is looked for
 class _Shelf(NamedTuple):
     """Sorted rows with room to grow."""
 
-    rows: Rows
+    rows: MutableCSR
     limits: NDArray[np.uint64]
-    used: Integers
+    used: I64Array
     """The places taken, and the arcs."""
 
 
-def _shelved(opposite: Rows, degrees: Integers, n: int) -> _Shelf:
+def _shelved(opposite: MutableCSR, degrees: I64Array, n: int) -> _Shelf:
     """Return the transpose of `opposite`, whose rows have `degrees`, for `n` vertices."""
     room = np.pad(degrees + degrees // ROW_SLACK, (0, n - len(degrees))) + 1
     limits, taken = np.cumsum(room).view(np.uint64), int(room.sum())
     begin = limits - room.view(np.uint64)
-    rows = Rows(
+    rows = MutableCSR(
         begin, begin.copy(), np.zeros(taken + taken // TAIL_SLACK + 4 * int(room.max(initial=0)) + 64, np.uint32)
     )
     _transpose(opposite, rows)
@@ -68,7 +70,7 @@ class Lists:
 
 
 @kernel
-def _transpose(rows: Rows, out: Rows) -> None:
+def _transpose(rows: MutableCSR, out: MutableCSR) -> None:
     for v in range(len(rows.begin)):
         for arc in range(rows.begin[v], rows.end[v]):
             u = rows.targets[arc]
@@ -77,7 +79,7 @@ def _transpose(rows: Rows, out: Rows) -> None:
 
 
 @step
-def _seek(rows: Rows, u: Integer, v: Integer) -> tuple[int, bool]:
+def _seek(rows: MutableCSR, u: Integer, v: Integer) -> tuple[int, bool]:
     """Return where the arc is or would go, and whether it is there."""
     low, high, end = np.int64(rows.begin[u]), np.int64(rows.end[u]), np.int64(rows.end[u])
     while low < high:
@@ -87,13 +89,13 @@ def _seek(rows: Rows, u: Integer, v: Integer) -> tuple[int, bool]:
 
 
 @kernel
-def _have(rows: Rows, tails: Vertices, heads: Vertices, out: NDArray[np.bool_]) -> None:
+def _have(rows: MutableCSR, tails: Vertices, heads: Vertices, out: NDArray[np.bool_]) -> None:
     for i in range(len(out)):
         out[i] = tails[i] < len(rows.begin) and _seek(rows, tails[i], heads[i])[1]
 
 
 @step
-def _relays(rows: Rows, v: Integer) -> bool:
+def _relays(rows: MutableCSR, v: Integer) -> bool:
     if rows.end[v] - rows.begin[v] > LARGEST_CLIQUE:
         return True
     for arc in range(rows.begin[v], rows.end[v]):
@@ -104,7 +106,7 @@ def _relays(rows: Rows, v: Integer) -> bool:
 
 
 @kernel
-def find_relays(rows: Rows, u: int, v: int, relays: NDArray[np.bool_]) -> None:
+def find_relays(rows: MutableCSR, u: int, v: int, relays: NDArray[np.bool_]) -> None:
     """Mark the vertices of an undirected graph that may lie inside a shortest path: not those whose neighbours are all
     adjacent. Look only at those that a change of the edge u–v bears on, or at all if `u` is −1."""
     if u < 0:

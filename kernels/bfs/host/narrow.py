@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from coresift.kernels.bfs import FAR, Integers, Rows, Vertices
+from coresift.kernels.bfs import FAR
 from coresift.kernels.bfs.host.pairs import Pairs, credit_lanes
 from coresift.kernels.jit import Integer, inner, kernel, step
+from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.types import I64Array, Vertices
 from coresift.kernels.vectors import one
 
 WIDTH = 64
@@ -34,15 +36,15 @@ class Sweep(NamedTuple):
     """Listed at the first pull: the vertices that still lack a lane."""
     needed: NDArray[np.bool_]
     """Wide levels pass the other vertices by."""
-    state: Integers
+    state: I64Array
 
 
 class Reach(NamedTuple):
     """The vertices of one side, by ascending depth, which is their distance to its end of the edge."""
 
     vertices: Vertices
-    depths: Integers
-    across: Integers
+    depths: I64Array
+    across: I64Array
     """Their distances to the other end, or their depths if those are greater."""
 
     def first(self, size: int) -> "Reach":
@@ -68,12 +70,12 @@ def new_reach(n: int) -> Reach:
 
 
 @step
-def _degree(rows: Rows, v: Integer) -> int:
+def _degree(rows: MutableCSR, v: Integer) -> int:
     return int(one(rows.end, v) - one(rows.begin, v))
 
 
 @step
-def _push(rows: Rows, sweep: Sweep, frontier: Vertices, due: Vertices) -> int:
+def _push(rows: MutableCSR, sweep: Sweep, frontier: Vertices, due: Vertices) -> int:
     seen, arriving, size, touched = sweep.seen, sweep.arriving, 0, sweep.state[TOUCHED]
     for i in range(len(frontier)):
         mask = one(sweep.fresh, i)
@@ -90,7 +92,7 @@ def _push(rows: Rows, sweep: Sweep, frontier: Vertices, due: Vertices) -> int:
 
 
 @step
-def _flood(rows: Rows, sweep: Sweep, frontier: Vertices, due: Vertices) -> int:
+def _flood(rows: MutableCSR, sweep: Sweep, frontier: Vertices, due: Vertices) -> int:
     """Push blindly, and then look at all vertices."""
     seen, arriving, size = sweep.seen, sweep.arriving, 0
     for i in range(len(frontier)):
@@ -116,7 +118,7 @@ def _four(seen: NDArray[Any], targets: Vertices, a: int, b: int, c: int, d: int)
 
 
 @step
-def _pull(rows: Rows, sweep: Sweep, due: Vertices) -> int:
+def _pull(rows: MutableCSR, sweep: Sweep, due: Vertices) -> int:
     seen, targets, state, size, kept, cost = sweep.seen, rows.targets, sweep.state, 0, 0, 0
     wanted, listed = state[SPREADING], max(state[OPEN], 0)
     for v in range(len(seen) if state[OPEN] < 0 else 0):
@@ -139,7 +141,7 @@ def _pull(rows: Rows, sweep: Sweep, due: Vertices) -> int:
 
 
 @step
-def _settle(forward: Rows, sweep: Sweep, due: Vertices) -> None:
+def _settle(forward: MutableCSR, sweep: Sweep, due: Vertices) -> None:
     cost = spreading = 0
     for i in range(len(due)):
         sweep.seen[due[i]] |= sweep.fresh[i]
@@ -148,7 +150,7 @@ def _settle(forward: Rows, sweep: Sweep, due: Vertices) -> None:
 
 
 @step
-def _begin(forward: Rows, arcs: int, sweep: Sweep, sources: Vertices) -> None:
+def _begin(forward: MutableCSR, arcs: int, sweep: Sweep, sources: Vertices) -> None:
     """`sources` are distinct."""
     for lane in range(len(sources)):
         sweep.fresh[lane], sweep.frontiers[0, lane], sweep.touched[lane] = 1 << lane, sources[lane], sources[lane]
@@ -161,7 +163,7 @@ def _begin(forward: Rows, arcs: int, sweep: Sweep, sources: Vertices) -> None:
 
 
 @inner
-def _level(forward: Rows, backward: Rows, sweep: Sweep, level: int) -> None:
+def _level(forward: MutableCSR, backward: MutableCSR, sweep: Sweep, level: int) -> None:
     state, due = sweep.state, sweep.frontiers[level & 1]
     frontier, cost = sweep.frontiers[~level & 1, : state[SIZE]], state[FRONTIER_COST] + VERTEX_COST * state[SIZE]
     if PUSH_COST * cost > state[OPEN_COST]:
@@ -207,8 +209,8 @@ def _first_unseen(side: Reach, first: int, size: int, seen: NDArray[Any]) -> int
 
 @kernel
 def find_sides(
-    forward: Rows,
-    backward: Rows,
+    forward: MutableCSR,
+    backward: MutableCSR,
     arcs: int,
     ends: Vertices,
     both: bool,
@@ -256,11 +258,11 @@ def find_sides(
 
 @kernel
 def credit_sources(
-    forward: Rows,
-    backward: Rows,
+    forward: MutableCSR,
+    backward: MutableCSR,
     arcs: int,
     pairs: Pairs,
-    lanes: Integers,
+    lanes: I64Array,
     slots: Vertices,
     spare: Vertices,
     sweep: Sweep,

@@ -12,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.bfs import BATCH, Adjacency, Integers, Rows, Vertices
+from coresift.kernels.bfs import BATCH, Adjacency
 from coresift.kernels.bfs.host.rows import inverse, prefetch_row
 from coresift.kernels.jit import kernel
+from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.types import I64Array, Vertices
 from coresift.kernels.vectors import one
 
 DEEP = 8  # the mean depth at which balls began to win, over web, random, geometric and road graphs
@@ -27,7 +29,7 @@ class Order(NamedTuple):
     tree: Vertices
     """For each vertex, the number of its BFS tree. In an undirected graph, a tree is a component."""
     depth: Vertices
-    totals: Integers
+    totals: I64Array
     """For each tree: its vertices, their arcs, and the sum of their depths."""
 
 
@@ -52,7 +54,7 @@ def locality_order(graph: Adjacency) -> Order:
 
 
 @kernel
-def _breadth_first(rows: Rows, roots: Integers, met: NDArray[np.bool_], found: Order) -> int:
+def _breadth_first(rows: MutableCSR, roots: I64Array, met: NDArray[np.bool_], found: Order) -> int:
     """Return the number of trees."""
     queue, tree, depth, totals = found
     done = size = trees = 0
@@ -78,7 +80,7 @@ def _breadth_first(rows: Rows, roots: Integers, met: NDArray[np.bool_], found: O
     return trees
 
 
-def _balls(rows: Rows, centres: Vertices, size: int, region: Vertices) -> Vertices:
+def _balls(rows: MutableCSR, centres: Vertices, size: int, region: Vertices) -> Vertices:
     """Reorder `centres` into runs of `size`, each grown within one region from the first vertex not yet taken."""
     order, met_from = np.zeros((2, len(centres)), np.uint32)
     taken, queue = np.zeros(len(centres), np.bool_), np.empty(len(centres), np.int64)
@@ -88,13 +90,13 @@ def _balls(rows: Rows, centres: Vertices, size: int, region: Vertices) -> Vertic
 
 @kernel
 def _grow(
-    rows: Rows,
+    rows: MutableCSR,
     centres: Vertices,
     size: int,
     region: Vertices,
     taken: NDArray[np.bool_],
     met_from: Vertices,
-    queue: Integers,
+    queue: I64Array,
     order: Vertices,
 ) -> None:
     """The queue holds ``~v`` for a vertex of an earlier ball."""

@@ -4,26 +4,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.kernels.bfs import FAR, HARMONIC, REACHED, TOTAL, Integers, Side, Vertices
+from coresift.kernels.bfs import FAR, HARMONIC, REACHED, TOTAL, Side
 from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.masks import lowest_bit
+from coresift.kernels.types import I64Array, Vertices
 from coresift.kernels.vectors import one
 
 
 class Pairs(NamedTuple):
     sources: Side
     targets: Side
-    shares: Integers
+    shares: I64Array
     """The harmonic term of each distance."""
-    source_changes: Integers
-    target_changes: Integers
+    source_changes: I64Array
+    target_changes: I64Array
 
 
-def shares_of(unit: int, longest: int) -> Integers:
+def shares_of(unit: int, longest: int) -> I64Array:
     return unit // np.maximum(np.arange(longest + 1), 1)
 
 
-def shares_for(n: int, sources: Side, targets: Side, unit: int) -> Integers:
+def shares_for(n: int, sources: Side, targets: Side, unit: int) -> I64Array:
     """Return enough for the classes of two sides in a graph of `n` vertices."""
     return shares_of(unit, n + sum(int(np.diff(side.bounds).max(initial=0)) for side in (sources, targets)))
 
@@ -35,12 +36,12 @@ def slots_of(side: Side, n: int) -> Vertices:
     return slots
 
 
-def pairs_of(sources: Side, targets: Side, shares: Integers) -> Pairs:
+def pairs_of(sources: Side, targets: Side, shares: I64Array) -> Pairs:
     return Pairs(sources, targets, shares, *(np.zeros((len(side.counts), 3), np.int64) for side in (sources, targets)))
 
 
 @step
-def _add(changes: Integers, place: Integer, times: int, reached: int, total: int, harmonic: int) -> None:
+def _add(changes: I64Array, place: Integer, times: int, reached: int, total: int, harmonic: int) -> None:
     changes[np.uint64(place), REACHED] += times * reached
     changes[np.uint64(place), TOTAL] += times * total
     changes[np.uint64(place), HARMONIC] += times * harmonic
@@ -64,7 +65,7 @@ def _credit(pairs: Pairs, source: Integer, target: Integer, through: int, distan
 
 
 @step
-def credit_lanes(pairs: Pairs, lanes: Integers, first: int, bits: int, target: Integer, distance: int) -> int:
+def credit_lanes(pairs: Pairs, lanes: I64Array, first: int, bits: int, target: Integer, distance: int) -> int:
     """Credit the sources ``lanes[first + bit]`` that get nearer, and count them. Their depths ascend."""
     beyond, credited = one(pairs.targets.depths, target) + 1, 0
     while bits:
@@ -78,14 +79,14 @@ def credit_lanes(pairs: Pairs, lanes: Integers, first: int, bits: int, target: I
 
 
 @kernel
-def credit_end(pairs: Pairs, distances: Integers) -> None:
+def credit_end(pairs: Pairs, distances: I64Array) -> None:
     """Credit the first source, which is its side's end of the edge, from its known distances to the targets."""
     for target in range(len(distances)):
         if pairs.targets.depths[target] + 1 < distances[target]:
             _credit(pairs, 0, target, pairs.targets.depths[target] + 1, distances[target])
 
 
-def grouped(vertices: Vertices, depths: Integers, leaders: Integers) -> tuple[Side, Integers, Integers]:
+def grouped(vertices: Vertices, depths: I64Array, leaders: I64Array) -> tuple[Side, I64Array, I64Array]:
     """Let the vertex at place ``leaders[i]`` stand for vertex i. Return the side, its places, and each one's class."""
     places = np.flatnonzero(leaders == np.arange(len(leaders)))
     bounds, classes, counts = np.zeros(len(places) + 1, np.int64), np.zeros_like(leaders), np.zeros_like(leaders)
@@ -95,7 +96,7 @@ def grouped(vertices: Vertices, depths: Integers, leaders: Integers) -> tuple[Si
 
 @kernel
 def _group(
-    depths: Integers, leaders: Integers, places: Integers, bounds: Integers, classes: Integers, counts: Integers
+    depths: I64Array, leaders: I64Array, places: I64Array, bounds: I64Array, classes: I64Array, counts: I64Array
 ) -> None:
     for i in range(len(leaders)):
         classes[leaders[i]] = max(classes[leaders[i]], depths[i] - depths[leaders[i]] + 1)
@@ -107,12 +108,12 @@ def _group(
         counts[classes[i]] += 1
 
 
-Credit = tuple[Vertices, Integers, Integers]
+Credit = tuple[Vertices, I64Array, I64Array]
 """Vertices, their classes, and the changes of those."""
 
 
 @kernel
-def book(sums: Integers, sign: int, first: Credit, second: Credit, progress: Integers, events: int, n: int) -> None:
+def book(sums: I64Array, sign: int, first: Credit, second: Credit, progress: I64Array, events: int, n: int) -> None:
     """Add an event's changes to the sums and note the `progress`, in one call that no interrupt can part."""
     for vertices, classes, changes in (first, second):
         for i in range(len(vertices)):

@@ -3,10 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.bfs import Adjacency, Rows, Vertices
-from coresift.kernels.hardware import Crew
+from coresift.kernels.bfs import Adjacency
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.jobs import ONE_THREAD, spread_range
+from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.types import Vertices
 from coresift.kernels.vectors import one, prefetch
 
 DROPPED = 2**32 - 1
@@ -19,44 +21,46 @@ AHEAD = 16  # edges or rows between a prefetch and its use
 Offsets = NDArray[np.uint64]
 
 
-def from_edges(n: int, source: Vertices, target: Vertices, directed: bool, crew: Crew = ONE_THREAD) -> Adjacency:
+def from_edges(
+    n: int, source: Vertices, target: Vertices, directed: bool, thread_pool: ThreadPool = ONE_THREAD
+) -> Adjacency:
     """Return the simple graph of the edges: loops and repeats change no distance."""
-    forward = _simple_rows(n, source, target, not directed, crew)
-    backward = _simple_rows(n, target, source, False, crew) if directed else forward
+    forward = _simple_rows(n, source, target, not directed, thread_pool)
+    backward = _simple_rows(n, target, source, False, thread_pool) if directed else forward
     return Adjacency(forward, backward, np.ones(n, np.uint32))
 
 
-def _simple_rows(n: int, tails: Vertices, heads: Vertices, both_ways: bool, crew: Crew) -> Rows:
+def _simple_rows(n: int, tails: Vertices, heads: Vertices, both_ways: bool, thread_pool: ThreadPool) -> MutableCSR:
     """A counting sort by tail. Each thread takes a run of the edges, so rows keep their order on any number of them."""
-    parts = max(min(crew.threads, len(tails) // max(n, FEWEST_EDGES)), 1)  # each needs a cursor for every vertex
+    parts = max(min(thread_pool.threads, len(tails) // max(n, FEWEST_EDGES)), 1)  # each needs a cursor for every vertex
     runs = [slice(len(tails) * i // parts, len(tails) * (i + 1) // parts) for i in range(parts)]
     cursors, offsets = np.zeros((parts, n), np.uint64), np.empty(n + 1, np.uint64)
-    crew.spread(lambda i: _count(tails[runs[i]], heads[runs[i]], both_ways, cursors[i]), parts)
+    thread_pool.spread(lambda i: _count(tails[runs[i]], heads[runs[i]], both_ways, cursors[i]), parts)
     _counts_to_cursors(cursors, offsets)
     targets = np.empty(int(offsets[-1]), np.uint32)
-    crew.spread(lambda i: _distribute(tails[runs[i]], heads[runs[i]], both_ways, cursors[i], targets), parts)
+    thread_pool.spread(lambda i: _distribute(tails[runs[i]], heads[runs[i]], both_ways, cursors[i], targets), parts)
 
     if _is_sorted_and_simple(tails, heads, both_ways):
-        return Rows(offsets[:-1], offsets[1:], targets)
+        return MutableCSR(offsets[:-1], offsets[1:], targets)
 
-    rows = Rows(offsets[:-1], offsets[1:].copy(), targets)
+    rows = MutableCSR(offsets[:-1], offsets[1:].copy(), targets)
     cuts = [*np.searchsorted(rows.begin, np.arange(parts, dtype=np.uint64) * (len(targets) // parts)), n]
-    crew.spread(lambda i: _drop_repeats(rows, cuts[i], cuts[i + 1], np.zeros(n, np.uint32)), parts)
+    thread_pool.spread(lambda i: _drop_repeats(rows, cuts[i], cuts[i + 1], np.zeros(n, np.uint32)), parts)
     if np.array_equal(rows.end, offsets[1:]):
         return rows._replace(end=offsets[1:])
     same = np.arange(n, dtype=np.uint32)
-    return _mapped(rows, same, same, crew)
+    return _mapped(rows, same, same, thread_pool)
 
 
 def renumbered(
-    graph: Adjacency, old: Vertices, new: Vertices, weight: NDArray[np.uint32], crew: Crew = ONE_THREAD
+    graph: Adjacency, old: Vertices, new: Vertices, weight: NDArray[np.uint32], thread_pool: ThreadPool = ONE_THREAD
 ) -> Adjacency:
     """Return the graph whose vertex ``i`` has the arcs of ``old[i]``, an arc to ``v`` becoming one to ``new[v]``.
 
     Its rows have gaps only where arcs were `DROPPED`.
     """
-    forward = _mapped(graph.forward, old, new, crew)
-    return Adjacency(forward, _mapped(graph.backward, old, new, crew) if graph.directed else forward, weight)
+    forward = _mapped(graph.forward, old, new, thread_pool)
+    return Adjacency(forward, _mapped(graph.backward, old, new, thread_pool) if graph.directed else forward, weight)
 
 
 def compacted(graph: Adjacency) -> Adjacency:
@@ -73,7 +77,7 @@ def induced(graph: Adjacency, vertices: Vertices) -> tuple[Adjacency, Vertices]:
     return Adjacency(own, own, np.ones(len(vertices) + 1, np.uint32)), place
 
 
-def within(rows: Rows, vertices: Vertices, marks: Vertices, exits: bool) -> Rows:
+def within(rows: MutableCSR, vertices: Vertices, marks: Vertices, exits: bool) -> MutableCSR:
     """Return the arcs among some vertices, numbered from 1. `marks` has a 0 for each vertex, before and after.
 
     With `exits`, vertex 0 stands for all the others: arcs to them lead to it, and it has one edge, to vertex 1.
@@ -81,12 +85,12 @@ def within(rows: Rows, vertices: Vertices, marks: Vertices, exits: bool) -> Rows
     offsets = np.zeros(len(vertices) + 2, np.uint64)
     targets = np.empty(int((rows.end[vertices] - rows.begin[vertices]).sum()) + 2, np.uint32)
     _copy_within(rows, vertices, marks, exits, offsets, targets)
-    return Rows(offsets[:-1], offsets[1:], targets[: offsets[-1]])
+    return MutableCSR(offsets[:-1], offsets[1:], targets[: offsets[-1]])
 
 
 @kernel
 def _copy_within(
-    rows: Rows, vertices: Vertices, marks: Vertices, exits: bool, offsets: NDArray[np.uint64], targets: Vertices
+    rows: MutableCSR, vertices: Vertices, marks: Vertices, exits: bool, offsets: NDArray[np.uint64], targets: Vertices
 ) -> None:
     for i in range(len(vertices)):
         marks[vertices[i]] = i + 1
@@ -111,17 +115,17 @@ def inverse(order: Vertices) -> Vertices:
     return place
 
 
-def empty_rows(rows: Rows, vertices: Vertices, more_rows: int = 0, more_arcs: int = 0) -> Rows:
+def empty_rows(rows: MutableCSR, vertices: Vertices, more_rows: int = 0, more_arcs: int = 0) -> MutableCSR:
     """Lay out a row for each of some vertices, with room for as many arcs as it has in `rows`. Only `begin` is set."""
     begin = np.empty(len(vertices) + more_rows, np.uint64)
     size = _lay_out(rows, vertices, begin)
-    return Rows(begin, np.empty_like(begin), np.empty(size + more_arcs, np.uint32))
+    return MutableCSR(begin, np.empty_like(begin), np.empty(size + more_arcs, np.uint32))
 
 
-def _mapped(rows: Rows, old: Vertices, new: Vertices, crew: Crew) -> Rows:
+def _mapped(rows: MutableCSR, old: Vertices, new: Vertices, thread_pool: ThreadPool) -> MutableCSR:
     out = empty_rows(rows, old)
     seconds = len(out.targets) * ARC_SECONDS
-    spread_range(crew, len(old), seconds, lambda first, last: _map_rows(rows, old, new, first, last, out))
+    spread_range(thread_pool, len(old), seconds, lambda first, last: _map_rows(rows, old, new, first, last, out))
     return out
 
 
@@ -173,7 +177,7 @@ def _is_sorted_and_simple(tails: Vertices, heads: Vertices, both_ways: bool) -> 
 
 
 @kernel
-def _drop_repeats(rows: Rows, first: int, last: int, last_row: Vertices) -> None:
+def _drop_repeats(rows: MutableCSR, first: int, last: int, last_row: Vertices) -> None:
     """Drop the loops and repeats of some rows, in place. `last_row` has a 0 for each vertex."""
     begin, end, targets = rows
     for v in range(first, last):
@@ -187,7 +191,7 @@ def _drop_repeats(rows: Rows, first: int, last: int, last_row: Vertices) -> None
 
 
 @kernel
-def _lay_out(rows: Rows, vertices: Vertices, begin: Offsets) -> int:
+def _lay_out(rows: MutableCSR, vertices: Vertices, begin: Offsets) -> int:
     size = np.uint64(0)
     for i in range(len(vertices)):
         begin[i] = size
@@ -196,7 +200,7 @@ def _lay_out(rows: Rows, vertices: Vertices, begin: Offsets) -> int:
 
 
 @step
-def prefetch_row(rows: Rows, vertices: Vertices, position: Integer, size: Integer) -> None:
+def prefetch_row(rows: MutableCSR, vertices: Vertices, position: Integer, size: Integer) -> None:
     """Start loading the rows that follow ``vertices[position]``, of the first `size`: first bounds, then arcs."""
     far, near = one(vertices, min(position + AHEAD, size - 1)), one(vertices, min(position + AHEAD // 2, size - 1))
     prefetch(rows.begin, far)
@@ -206,7 +210,7 @@ def prefetch_row(rows: Rows, vertices: Vertices, position: Integer, size: Intege
 
 
 @kernel
-def _map_rows(rows: Rows, old: Vertices, new: Vertices, first: int, last: int, out: Rows) -> None:
+def _map_rows(rows: MutableCSR, old: Vertices, new: Vertices, first: int, last: int, out: MutableCSR) -> None:
     for v in range(first, last):
         prefetch_row(rows, old, v, last)
         size = out.begin[v]

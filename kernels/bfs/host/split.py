@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.bfs import REACHED, TOTAL, Adjacency, Integers, Rows, Vertices
+from coresift.kernels.bfs import REACHED, TOTAL, Adjacency
 from coresift.kernels.bfs.host.blocks import Blocks
 from coresift.kernels.bfs.host.rows import ARC_SECONDS, empty_rows
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jit import kernel
 from coresift.kernels.jobs import spread_range
+from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.types import I64Array, Vertices
 
 
 class Copies(NamedTuple):
@@ -38,13 +40,15 @@ def copies_of(blocks: Blocks) -> Copies:
     return Copies(members, heads, of_member, of_top)
 
 
-def side_by_side(rows: Rows, blocks: Blocks, copies: Copies, crew: Crew) -> Adjacency:
+def side_by_side(rows: MutableCSR, blocks: Blocks, copies: Copies, thread_pool: ThreadPool) -> Adjacency:
     """Return the graph of the copies, in which each block is a component."""
     members, heads = copies.members, copies.heads
     # A top has at most one arc for each member, and each of those has an arc of its own to it.
     out = empty_rows(rows, members, len(heads), len(members))
     at_top, seconds = np.empty(len(members), np.bool_), len(out.targets) * ARC_SECONDS
-    spread_range(crew, len(members), seconds, lambda a, b: _copy_members(rows, blocks, copies, a, b, at_top, out))
+    spread_range(
+        thread_pool, len(members), seconds, lambda a, b: _copy_members(rows, blocks, copies, a, b, at_top, out)
+    )
     _copy_tops(blocks, copies, np.flatnonzero(at_top), out)
     above_heads = blocks.below[blocks.root[heads]] - blocks.below[heads]
     return Adjacency(out, out, np.concatenate([blocks.hanging.take(members), above_heads]))
@@ -52,7 +56,7 @@ def side_by_side(rows: Rows, blocks: Blocks, copies: Copies, crew: Crew) -> Adja
 
 @kernel
 def _copy_members(
-    rows: Rows, blocks: Blocks, copies: Copies, first: int, last: int, at_top: NDArray[np.bool_], out: Rows
+    rows: MutableCSR, blocks: Blocks, copies: Copies, first: int, last: int, at_top: NDArray[np.bool_], out: MutableCSR
 ) -> None:
     for i in range(first, last):
         v, size, meets_top = copies.members[i], out.begin[i], False
@@ -68,7 +72,7 @@ def _copy_members(
 
 
 @kernel
-def _copy_tops(blocks: Blocks, copies: Copies, at_top: Integers, out: Rows) -> None:
+def _copy_tops(blocks: Blocks, copies: Copies, at_top: I64Array, out: MutableCSR) -> None:
     """A top's row is the transpose of the members' arcs to it, so a vertex on many blocks is never read."""
     begin, end, targets = out
     for top in range(len(copies.members), len(begin)):
@@ -104,7 +108,7 @@ def _mark_up(blocks: Blocks, marked: NDArray[np.bool_]) -> None:
         marked[blocks.parent[blocks.head[v]]] |= marked[v]
 
 
-def joined_sums(graph: Adjacency, blocks: Blocks, copies: Copies, inner: Integers, sources: Vertices) -> Integers:
+def joined_sums(graph: Adjacency, blocks: Blocks, copies: Copies, inner: I64Array, sources: Vertices) -> I64Array:
     """Return the rows `REACHED` and `TOTAL` of `sources`, given ``inner`` of each needed copy."""
     sums = np.empty((2, len(sources)), np.int64)
     of_root, beyond_root = np.zeros((2, graph.n), np.int64)
@@ -117,11 +121,11 @@ def _join(
     weight: NDArray[np.uint32],
     blocks: Blocks,
     copies: Copies,
-    inner: Integers,
-    of_root: Integers,
-    beyond_root: Integers,
+    inner: I64Array,
+    of_root: I64Array,
+    beyond_root: I64Array,
     sources: Vertices,
-    sums: Integers,
+    sums: I64Array,
 ) -> None:
     """A vertex's farness is that of its root, and what it has beyond that. Both start as zeros."""
     preorder, parent, root, head, in_cycle, below, _ = blocks

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL, Integers, Rows, Vertices
+from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL
 from coresift.kernels.bfs.host.rows import AHEAD, ARC_SECONDS, DROPPED
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.jobs import ONE_THREAD, spread_range
+from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.types import I64Array, Vertices
 from coresift.kernels.vectors import one, prefetch
 
 Hashes = NDArray[np.uint64]
@@ -36,11 +38,13 @@ class Merger(NamedTuple):
     """Of each merged vertex."""
 
 
-def find_twins(rows: Rows, among: Vertices, marks: Vertices, crew: Crew = ONE_THREAD) -> Twins:
+def find_twins(rows: MutableCSR, among: Vertices, marks: Vertices, thread_pool: ThreadPool = ONE_THREAD) -> Twins:
     """`marks` has a 0 for each vertex, before and after."""
     found = Twins(np.arange(len(among), dtype=np.uint32), np.zeros(len(among), np.uint8))
     hashes, seconds = np.empty(len(among), np.uint64), len(rows.targets) * len(among) / max(len(marks), 1) * ARC_SECONDS
-    spread_range(crew, len(among), seconds, lambda first, last: _hash_rows(rows, among[first:last], hashes[first:last]))
+    spread_range(
+        thread_pool, len(among), seconds, lambda first, last: _hash_rows(rows, among[first:last], hashes[first:last])
+    )
     _find(rows, among, hashes, np.zeros(1 << (3 * len(among)).bit_length(), np.uint32), marks, found)
     return found
 
@@ -70,11 +74,11 @@ def unmerge_sums(
     twins: Twins,
     merger: Merger,
     weight: NDArray[np.uint32],
-    sums: Integers,
+    sums: I64Array,
     column: Vertices,
     sources: Vertices,
     unit: int,
-    out: Integers,
+    out: I64Array,
 ) -> None:
     """Write each source's sums: its merged vertex's, which are in that vertex's `column`, and those over its twins."""
     for i in range(len(sources)):
@@ -94,7 +98,7 @@ def _scramble(v: np.uint64) -> np.uint64:
 
 
 @step
-def _are_twins(rows: Rows, marks: Vertices, v: Integer, u: Integer, gap: int) -> bool:
+def _are_twins(rows: MutableCSR, marks: Vertices, v: Integer, u: Integer, gap: int) -> bool:
     if rows.end[v] - rows.begin[v] != rows.end[u] - rows.begin[u]:
         return False
     ours, theirs = rows.begin[v], rows.begin[u]
@@ -113,7 +117,7 @@ def _are_twins(rows: Rows, marks: Vertices, v: Integer, u: Integer, gap: int) ->
 
 
 @kernel
-def _hash_rows(rows: Rows, among: Vertices, hashes: Hashes) -> None:
+def _hash_rows(rows: MutableCSR, among: Vertices, hashes: Hashes) -> None:
     for i in range(len(among)):
         total = np.uint64(0)
         for arc in range(rows.begin[among[i]], rows.end[among[i]]):
@@ -129,7 +133,7 @@ def _key(hashes: Hashes, among: Vertices, i: Integer, gap: int) -> np.uint64:
 
 
 @kernel
-def _find(rows: Rows, among: Vertices, hashes: Hashes, table: Vertices, marks: Vertices, found: Twins) -> None:
+def _find(rows: MutableCSR, among: Vertices, hashes: Hashes, table: Vertices, marks: Vertices, found: Twins) -> None:
     """An entry of the hash table is a position + 1. Each match of hashes is verified."""
     (leader, gaps), last = found, np.uint64(len(table) - 1)
     for i in range(len(among)):

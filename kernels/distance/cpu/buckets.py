@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.kernels import vectors as v
-from coresift.kernels.distance import CLOSED, EARTH_RADIUS, SAME_DIRECTION, TIE, Indices, Picks, Reals, Stops
-from coresift.kernels.distance.cpu.exact import COSINE, EUCLIDEAN, HAVERSINE, MANHATTAN, Rows
+from coresift.kernels.distance import CLOSED, EARTH_RADIUS, SAME_DIRECTION, TIE, Picks, Stops
+from coresift.kernels.distance.cpu.exact import COSINE, EUCLIDEAN, HAVERSINE, MANHATTAN, ScaledRows
 from coresift.kernels.jit import Integer, inner, kernel, step
+from coresift.kernels.types import F64Array, I64Array
 
 BUCKET = 128  # rows at most
 SAMPLE = 16  # rows from which a node's split is chosen
@@ -21,15 +22,15 @@ BEGIN, END, CHILD, LOWEST = range(4)
 
 
 class Tree(NamedTuple):
-    columns: Reals
+    columns: F64Array
     """The rows in tree order, column by column, with room for a vector past the end."""
-    rows: Indices
-    far: Reals
-    nodes: Indices
+    rows: I64Array
+    far: F64Array
+    nodes: I64Array
     """For each: its run of rows, its first child or 0, and its lowest row. Children come after their parent."""
-    boxes: Reals
-    tops: Reals
-    queue: Indices
+    boxes: F64Array
+    tops: F64Array
+    queue: I64Array
 
 
 def empty_tree(n: int, width: int) -> Tree:
@@ -68,7 +69,7 @@ def _split(tree: Tree, begin: Integer, end: Integer) -> int:
 
 
 @kernel
-def build(cloud: Rows, tree: Tree) -> None:
+def build(cloud: ScaledRows, tree: Tree) -> None:
     columns, nodes, boxes, n = tree.columns, tree.nodes, tree.boxes, len(tree.rows)
     for row in range(n):
         for column in range(len(columns)):
@@ -119,7 +120,7 @@ def _tying(metric: int, raw: float) -> float:
 
 
 @step
-def _update_bucket(metric: int, tree: Tree, begin: Integer, end: Integer, pick: Integer, lanes: Reals) -> float:
+def _update_bucket(metric: int, tree: Tree, begin: Integer, end: Integer, pick: Integer, lanes: F64Array) -> float:
     """Return its top. `lanes` counts from 0, to mask the last vector."""
     columns, stride = tree.columns, tree.columns.shape[1]
     least, tops = SAME_DIRECTION if COSINE <= metric <= HAVERSINE else 0.0, v.doubles(lanes, 0) * 0.0 + CLOSED
@@ -136,7 +137,7 @@ def _update_bucket(metric: int, tree: Tree, begin: Integer, end: Integer, pick: 
 
 
 @inner
-def _update(metric: int, tree: Tree, pick: Integer, lanes: Reals) -> int:
+def _update(metric: int, tree: Tree, pick: Integer, lanes: F64Array) -> int:
     """Add the pick at a place in the tree, and return the rows read."""
     nodes, queue, tops, size, done, work = tree.nodes, tree.queue, tree.tops, 1, 0, 0
     queue[0], tree.far[pick] = 0, CLOSED
@@ -185,7 +186,7 @@ def _lowest_at(tree: Tree, least: float) -> int:
 
 @kernel
 def advance(
-    metric: int, tree: Tree, given: Indices, stops: Stops, done: int, lanes: Reals, out: Picks
+    metric: int, tree: Tree, given: I64Array, stops: Stops, done: int, lanes: F64Array, out: Picks
 ) -> tuple[int, bool]:
     """Add the `given` places, then pick. `done` counts both. Return it, and whether there is more to do."""
     work = 0

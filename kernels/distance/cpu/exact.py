@@ -7,17 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels import vectors as v
-from coresift.kernels.distance import EARTH_RADIUS, SAME_DIRECTION, Indices, Metric, Reals
+from coresift.kernels.distance import EARTH_RADIUS, SAME_DIRECTION, Metric
 from coresift.kernels.jit import Integer, kernel, step
+from coresift.kernels.types import F64Array, I64Array
 
 EUCLIDEAN, SQEUCLIDEAN, COSINE, HAVERSINE, MANHATTAN, MISMATCH, HAMMING, JACCARD, DOT, GIVEN = map(int, Metric)
 
-Rows = tuple[NDArray[Any], Reals]
-"""A `Cloud`'s rows and scale."""
+ScaledRows = tuple[NDArray[Any], F64Array]
+"""The `Points`' rows and scale."""
 
 
 @step
-def _squares(scaled: bool, a: Rows, i: Integer, b: Rows, j: Integer) -> float:
+def _squares(scaled: bool, a: ScaledRows, i: Integer, b: ScaledRows, j: Integer) -> float:
     width, total = a[0].shape[1], 0.0
     whole, a_scale, b_scale = width - width % v.DOUBLES, (a[1][i] if scaled else 1.0), (b[1][j] if scaled else 1.0)
     if whole:
@@ -34,7 +35,7 @@ def _squares(scaled: bool, a: Rows, i: Integer, b: Rows, j: Integer) -> float:
 
 
 @step
-def _other_sum(metric: int, a: Rows, i: Integer, b: Rows, j: Integer) -> float:
+def _other_sum(metric: int, a: ScaledRows, i: Integer, b: ScaledRows, j: Integer) -> float:
     width, total = a[0].shape[1], 0.0
     whole = width - width % v.DOUBLES
     if whole:
@@ -51,7 +52,7 @@ def _other_sum(metric: int, a: Rows, i: Integer, b: Rows, j: Integer) -> float:
 
 
 @step
-def _between_bits(metric: int, columns: int, a: Rows, i: Integer, b: Rows, j: Integer) -> float:
+def _between_bits(metric: int, columns: int, a: ScaledRows, i: Integer, b: ScaledRows, j: Integer) -> float:
     differing = either = 0
     for column in range(a[0].shape[1]):
         x, y = np.uint32(a[0][i, column]), np.uint32(b[0][j, column])
@@ -61,7 +62,7 @@ def _between_bits(metric: int, columns: int, a: Rows, i: Integer, b: Rows, j: In
 
 
 @step
-def distance(metric: int, columns: int, a: Rows, i: Integer, b: Rows, j: Integer) -> float:
+def distance(metric: int, columns: int, a: ScaledRows, i: Integer, b: ScaledRows, j: Integer) -> float:
     """`i` and `j` are unsigned."""
     if metric <= HAVERSINE:
         squares = _squares(metric == COSINE, a, i, b, j)
@@ -79,7 +80,9 @@ def distance(metric: int, columns: int, a: Rows, i: Integer, b: Rows, j: Integer
 
 
 @kernel
-def pairs(metric: int, columns: int, a: Rows, b: Rows, among: Indices, first: int, last: int, out: Reals) -> None:
+def pairs(
+    metric: int, columns: int, a: ScaledRows, b: ScaledRows, among: I64Array, first: int, last: int, out: F64Array
+) -> None:
     for place in range(first, last):
         for i in range(len(out)):
             out[i, place] = distance(metric, columns, a, np.uint64(i), b, np.uint64(among[place]))

@@ -9,29 +9,37 @@ import threading
 import numpy as np
 
 from coresift.kernels import vectors as v
-from coresift.kernels.distance import MARGIN, SLACK, Cloud, Indices, Reals, Space
+from coresift.kernels.distance import MARGIN, SLACK, MetricSpace, Points
 from coresift.kernels.distance.centres import BEYOND, LOW_BITS, NO_LABEL, Labels, Means, Members, Words
 from coresift.kernels.distance.cpu import tile
-from coresift.kernels.distance.cpu.exact import SQEUCLIDEAN, Rows, distance
-from coresift.kernels.distance.cpu.packing import chunks, groups_of, panels_of, rows_of, screen_seconds
-from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, Singles
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.distance.cpu.exact import SQEUCLIDEAN, ScaledRows, distance
+from coresift.kernels.distance.cpu.packing import chunks, filter_seconds, groups_of, panels_of, rows_of
+from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.masks import lowest_bit
+from coresift.kernels.types import F32Array, F64Array, I64Array
 
 LINE, MOST_LINES = 64, 16  # bytes in a cache line, and lines that are asked for at once
 LONGER = 4  # than other chunks: each takes four calls from Python, and its rows are fetched ahead
 
 
 @step
-def _apart(rows: Rows, row: Integer, centres: Rows, centre: Integer) -> float:
+def _apart(rows: ScaledRows, row: Integer, centres: ScaledRows, centre: Integer) -> float:
     return distance(SQEUCLIDEAN, 0, rows, np.uint64(row), centres, np.uint64(centre))
 
 
 @kernel
 def _by_neighbours(
-    rows: Rows, first: int, centres: Rows, apart: Reals, places: Indices, members: Members, found: Labels, left: Indices
+    rows: ScaledRows,
+    first: int,
+    centres: ScaledRows,
+    apart: F64Array,
+    places: I64Array,
+    members: Members,
+    found: Labels,
+    left: I64Array,
 ) -> int:
     """Decide the rows from `first` that can be, into `found`. List the others in `left`, and return their number."""
     size, last = 0, np.uint64(apart.shape[1] - 1)
@@ -57,16 +65,16 @@ def _by_neighbours(
 
 @kernel
 def _by_tile(
-    rows: Rows,
+    rows: ScaledRows,
     first: int,
-    left: Indices,
+    left: I64Array,
     groups: Packed,
-    centres: Rows,
+    centres: ScaledRows,
     panels: Packed,
     lean: float,
     gauge: float,
     members: Members,
-    low: Singles,
+    low: F32Array,
     found: Labels,
 ) -> None:
     """`low` is a group's screened distances to all centres. While the tile computes, the next rows are fetched."""
@@ -118,7 +126,9 @@ def _add(sums: Words, centre: Integer, column: Integer, value: float, sign: int)
 
 
 @kernel
-def _move(rows: Rows, first: int, origin: Reals, scales: Reals, members: Members, found: Labels, sums: Words) -> int:
+def _move(
+    rows: ScaledRows, first: int, origin: F64Array, scales: F64Array, members: Members, found: Labels, sums: Words
+) -> int:
     changed, width = 0, np.uint64(len(origin))
     for i in range(len(found)):
         row = np.uint64(first + i)
@@ -135,10 +145,19 @@ def _move(rows: Rows, first: int, origin: Reals, scales: Reals, members: Members
 
 
 def assign(
-    hardware: Hardware, space: Space, cloud: Cloud, means: Means, members: Members, scales: Reals, crew: Crew
+    hardware: Hardware,
+    space: MetricSpace,
+    cloud: Points,
+    means: Means,
+    members: Members,
+    scales: F64Array,
+    thread_pool: ThreadPool,
 ) -> tuple[Words, int]:
     k, rows, centres = len(means.cloud), rows_of(cloud), rows_of(means.cloud)
-    panels, shape = panels_of(space, means.cloud, np.arange(k), crew), (2, k * bool(len(scales)), cloud.width + 1)
+    panels, shape = (
+        panels_of(space, means.cloud, np.arange(k), thread_pool),
+        (2, k * bool(len(scales)), cloud.width + 1),
+    )
     panels[1].reshape(-1)[k:] = np.inf
     sums: dict[int, Words] = {}
     changed, lean, gauge = list[int](), space.lean(-1), space.gauge
@@ -155,5 +174,5 @@ def assign(
                 _by_tile(rows, some.start, left, *screen, members, low, found)
             changed.append(_move(rows, some.start, space.centre, scales, members, found, sums[thread]))
 
-    spread_range(crew, len(cloud), len(cloud) * (k + 50) * screen_seconds(cloud.width) / 2, job)
+    spread_range(thread_pool, len(cloud), len(cloud) * (k + 50) * filter_seconds(cloud.width) / 2, job)
     return sum(sums.values(), np.zeros(shape, np.int64)), sum(changed)

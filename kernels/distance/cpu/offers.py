@@ -6,25 +6,26 @@ from collections.abc import Callable
 import numpy as np
 
 from coresift.kernels import vectors as v
-from coresift.kernels.distance import EARTH_RADIUS, Cloud, Indices, Metric, Reals, Space
+from coresift.kernels.distance import EARTH_RADIUS, Metric, MetricSpace, Points
 from coresift.kernels.distance.centres import Arcs, Labels, Offer
-from coresift.kernels.distance.cpu.exact import COSINE, EUCLIDEAN, HAVERSINE, Rows, distance
+from coresift.kernels.distance.cpu.exact import COSINE, EUCLIDEAN, HAVERSINE, ScaledRows, distance
 from coresift.kernels.distance.cpu.packing import exact_seconds, rows_of
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import Integer, step, variant
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.masks import lowest_bit
+from coresift.kernels.types import F64Array, I64Array
 
 LINES = (True,) * 4
 LANES = len(LINES) * v.DOUBLES  # centres at once: enough independent sums to hide the latency of a multiply-add
 ROOM = 2**14  # arcs that a kernel call may find
 
-Terms = tuple[bool, Reals, Reals, float, float, int]
+Terms = tuple[bool, F64Array, F64Array, float, float, int]
 """An offer's squared, factors, prices (infinite in the padding), slack, limit and ranks."""
 
 
 @step
-def _lower_bounds(metric: int, rows: Rows, row: Integer, turned: Reals, squared: bool, out: Reals) -> None:
+def _lower_bounds(metric: int, rows: ScaledRows, row: Integer, turned: F64Array, squared: bool, out: F64Array) -> None:
     """The costs from the squared Euclidean distances to all centres. For haversine they are those of the chords."""
     scale = rows[1][row] if metric == COSINE else 1.0
     for at in range(0, len(out), LANES):
@@ -43,7 +44,7 @@ def _lower_bounds(metric: int, rows: Rows, row: Integer, turned: Reals, squared:
 
 
 @step
-def _ranked(paid: Reals, least: float, ranks: int) -> float:
+def _ranked(paid: F64Array, least: float, ranks: int) -> float:
     """Return the highest of the `ranks` lowest distinct payments."""
     for _ in range(ranks - 1):
         lows = v.lines(paid, 0, LINES) + np.inf
@@ -58,14 +59,14 @@ def _ranked(paid: Reals, least: float, ranks: int) -> float:
 def _finder(metric: int) -> Callable[..., tuple[int, int]]:
     def find_arcs(
         columns: int,
-        rows: Rows,
+        rows: ScaledRows,
         first: int,
         last: int,
-        centres: Rows,
-        among: Indices,
-        turned: Reals,
+        centres: ScaledRows,
+        among: I64Array,
+        turned: F64Array,
         terms: Terms,
-        work: Reals,
+        work: F64Array,
         found: Labels,
         out: Arcs,
     ) -> tuple[int, int]:
@@ -119,7 +120,7 @@ def _finder(metric: int) -> Callable[..., tuple[int, int]]:
     return variant(find_arcs, metric)
 
 
-def arcs(hardware: Hardware, space: Space, cloud: Cloud, offer: Offer, crew: Crew) -> Arcs:
+def arcs(hardware: Hardware, space: MetricSpace, cloud: Points, offer: Offer, thread_pool: ThreadPool) -> Arcs:
     k, on_squares = len(offer.among), space.metric <= Metric.HAVERSINE
     wide = -(-k // LANES) * LANES
     turned, prices = v.aligned_zeros((cloud.width * on_squares, wide), np.float64), np.full(wide, np.inf)
@@ -148,6 +149,6 @@ def arcs(hardware: Hardware, space: Space, cloud: Cloud, offer: Offer, crew: Cre
             pieces[first], first = [array[:size].copy() for array in out[2:]], after
 
     each = (cloud.width + 6) * 5e-11 if on_squares else exact_seconds(space.metric, cloud.width)
-    spread_range(crew, len(cloud), len(cloud) * wide * each, job)
+    spread_range(thread_pool, len(cloud), len(cloud) * wide * each, job)
     others = (np.concatenate([pieces[first][column] for first in sorted(pieces)]) for column in range(3))
     return Arcs(labels, costs, *others)

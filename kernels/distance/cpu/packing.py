@@ -2,16 +2,12 @@
 
 import numpy as np
 
-from coresift.kernels.distance import (
-    Cloud,
-    Indices,
-    Metric,
-    Space,
-)
+from coresift.kernels.distance import Metric, MetricSpace, Points
 from coresift.kernels.distance.cpu import exact, tile
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jobs import spread_range
+from coresift.kernels.types import I64Array
 from coresift.kernels.vectors import aligned
 
 CHUNK_NUMBERS = 2**16  # packed at once, so that they are still in L2 when they are used
@@ -22,11 +18,11 @@ def exact_seconds(metric: Metric, width: int) -> float:
     return 3e-9 + (0 if metric == Metric.GIVEN else 1e-10 * width)
 
 
-def screen_seconds(width: int) -> float:
+def filter_seconds(width: int) -> float:
     return (width + 10) * 1e-11
 
 
-def rows_of(cloud: Cloud) -> exact.Rows:
+def rows_of(cloud: Points) -> exact.ScaledRows:
     return cloud.rows, cloud.scale
 
 
@@ -35,7 +31,7 @@ def chunks(first: int, last: int, width: int, granule: int) -> list[slice]:
     return [slice(left, min(left + step, last)) for left in range(first, last, step)]
 
 
-def groups_of(space: Space, cloud: Cloud, among: Indices) -> Packed:
+def groups_of(space: MetricSpace, cloud: Points, among: I64Array) -> Packed:
     """Return some rows for the short side of the tile."""
     count = -(-len(among) // GROUP)
     out = np.empty((count, GROUP, cloud.width), np.float32), np.empty((count, GROUP), np.float32)
@@ -43,7 +39,7 @@ def groups_of(space: Space, cloud: Cloud, among: Indices) -> Packed:
     return out
 
 
-def panels_of(space: Space, cloud: Cloud, among: Indices, crew: Crew) -> Packed:
+def panels_of(space: MetricSpace, cloud: Points, among: I64Array, thread_pool: ThreadPool) -> Packed:
     count = -(-len(among) // PANEL)
     values, norms = aligned((count, cloud.width, PANEL), np.float32), aligned((count, PANEL), np.float32)
 
@@ -52,5 +48,5 @@ def panels_of(space: Space, cloud: Cloud, among: Indices, crew: Crew) -> Packed:
             own = among[some.start * PANEL : some.stop * PANEL]
             tile.transpose(groups_of(space, cloud, own), len(own), (values[some], norms[some]))
 
-    spread_range(crew, count, values.size * 1e-9, job)
+    spread_range(thread_pool, count, values.size * 1e-9, job)
     return values, norms

@@ -6,14 +6,14 @@ from collections.abc import Callable
 import numpy as np
 
 from coresift.kernels.distance import CLOSED, TIE, Picks, Pools, Stops
-from coresift.kernels.distance.cpu.exact import Rows, distance
+from coresift.kernels.distance.cpu.exact import ScaledRows, distance
 from coresift.kernels.jit import Integer, variant
 
 
 @functools.cache
 def stepper(metric: int) -> Callable[..., None]:
     def steps(
-        columns: int, cloud: Rows, pools: Pools, stops: Stops, summing: bool, first: int, last: int, out: Picks
+        columns: int, cloud: ScaledRows, pools: Pools, stops: Stops, summing: bool, first: int, last: int, out: Picks
     ) -> None:
         """A score below the floor can never win, and so is left as it is."""
         bounds, rows, scores, groups, room = pools

@@ -6,14 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from coresift.kernels import vectors as v
-from coresift.kernels.distance import MARGIN, NEARER, SLACK, Indices, Reals
-from coresift.kernels.distance.cpu.exact import Rows, distance
-from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, Singles, screen_group
+from coresift.kernels.distance import MARGIN, NEARER, SLACK
+from coresift.kernels.distance.cpu.exact import ScaledRows, distance
+from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, screen_group
 from coresift.kernels.jit import Integer, inner, kernel, step, variant
 from coresift.kernels.masks import lowest_bit
+from coresift.kernels.types import F32Array, F64Array, I64Array
 
-Side = tuple[Rows, Indices]
-Lists = tuple[Reals, Indices, Indices, int]
+Side = tuple[ScaledRows, I64Array]
+Lists = tuple[F64Array, I64Array, I64Array, int]
 """The fields of `Nearest`. Each list is a heap."""
 
 
@@ -23,7 +24,7 @@ def _after(apart: float, place: int, other: float, other_place: int) -> bool:
 
 
 @inner
-def _sink(distances: Reals, places: Indices, size: int, apart: float, place: int) -> None:
+def _sink(distances: F64Array, places: I64Array, size: int, apart: float, place: int) -> None:
     """Put an entry in the place of a heap's first, which is its last in order."""
     slot = 0
     while 2 * slot + 1 < size:
@@ -46,7 +47,7 @@ def _insert(out: Lists, row: Integer, place: Integer, apart: float) -> None:
 
 
 @kernel
-def sort_heaps(distances: Reals, places: Indices) -> None:
+def sort_heaps(distances: F64Array, places: I64Array) -> None:
     for row in range(len(distances)):
         for size in range(distances.shape[1] - 1, 0, -1):
             apart, place = distances[row, size], places[row, size]
@@ -75,7 +76,7 @@ def nearest_screened(metric: int) -> Callable[..., None]:
         b: Side,
         groups: Packed,
         panels: Packed,
-        low: Singles,
+        low: F32Array,
         out: Lists,
     ) -> None:
         """Within a panel, a list of one takes the lowest screened distance first, which mostly rules out the rest."""
@@ -109,7 +110,7 @@ def nearest_screened(metric: int) -> Callable[..., None]:
 
 
 @kernel
-def leaders(distances: Reals, seen: Indices, floor: float, rows: Indices) -> tuple[int, int]:
+def leaders(distances: F64Array, seen: I64Array, floor: float, rows: I64Array) -> tuple[int, int]:
     """`distances` is flat. Return how many rows were listed, and the sum of their `seen`."""
     size, total, whole = 0, 0, len(distances) - len(distances) % v.DOUBLES
     for first in range(0, whole, v.DOUBLES):
@@ -130,11 +131,11 @@ def swap_bounder(metric: int) -> Callable[..., None]:
         lean: float,
         groups: Packed,
         panels: Packed,
-        picks: Reals,
-        row_groups: Reals,
-        high: Singles,
-        work: Reals,
-        out: Reals,
+        picks: F64Array,
+        row_groups: F64Array,
+        high: F32Array,
+        work: F64Array,
+        out: F64Array,
     ) -> None:
         """`picks` has three rows, padded to whole panels: 1 for a pick, its gauged price, and its group.
 

@@ -5,26 +5,24 @@ are inlined.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from coresift.kernels import vectors as v
-from coresift.kernels.distance import Indices, Reals
-from coresift.kernels.distance.cpu.exact import EUCLIDEAN, HAMMING, HAVERSINE, JACCARD, MANHATTAN, MISMATCH, Rows
+from coresift.kernels.distance.cpu.exact import EUCLIDEAN, HAMMING, HAVERSINE, JACCARD, MANHATTAN, MISMATCH, ScaledRows
 from coresift.kernels.jit import Integer, kernel, step
+from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.kernels.vectors import Vector
 
 GROUP = 6
 PANEL = v.SINGLES
 
-Singles = NDArray[np.float32]
-Packed = tuple[Singles, Singles]
+Packed = tuple[F32Array, F32Array]
 """The fields of `Panels`: values as ``(panels, columns, PANEL)`` or ``(groups, GROUP, columns)``, and norms."""
-Frame = tuple[Reals, float]
+Frame = tuple[F64Array, float]
 """A space's centre and unit."""
 
 
 @step
-def _pack_row(metric: int, cloud: Rows, row: Integer, frame: Frame, out: Singles) -> float:
+def _pack_row(metric: int, cloud: ScaledRows, row: Integer, frame: Frame, out: F32Array) -> float:
     """Return the norm."""
     (rows, scales), (centre, unit), width, norm = cloud, frame, len(out), 0.0
     if metric >= HAMMING:
@@ -48,7 +46,7 @@ def _pack_row(metric: int, cloud: Rows, row: Integer, frame: Frame, out: Singles
 
 
 @kernel
-def pack_groups(metric: int, cloud: Rows, among: Indices, frame: Frame, out: Packed) -> None:
+def pack_groups(metric: int, cloud: ScaledRows, among: I64Array, frame: Frame, out: Packed) -> None:
     """The last row fills up the last group."""
     for place in range(-(-len(among) // GROUP) * GROUP):
         row, group, lane = np.uint64(among[min(place, len(among) - 1)]), place // GROUP, place % GROUP
@@ -112,7 +110,7 @@ def _arcsine(square: Vector) -> Vector:
 
 
 @step
-def screened(metric: int, total: Vector, norms: Vector) -> Vector:
+def filtered(metric: int, total: Vector, norms: Vector) -> Vector:
     """Turn sums into distances times `Space.gauge`. `norms` are those of both rows, added."""
     if metric == HAMMING:
         return norms - total * 2.0
@@ -123,13 +121,13 @@ def screened(metric: int, total: Vector, norms: Vector) -> Vector:
 
 
 @step
-def screen_group(metric: int, lean: float, a: Packed, group: Integer, b: Packed, panel: Integer, out: Singles) -> None:
+def screen_group(metric: int, lean: float, a: Packed, group: Integer, b: Packed, panel: Integer, out: F32Array) -> None:
     """Write the screened distances of a group and a panel to `out`, which is ``(GROUP, PANEL)``."""
     s0, s1, s2, s3, s4, s5 = sums(metric, np.float32(lean), a, group, b, panel)
     own, norms = a[1][np.uint64(group)], v.singles(b[1], panel * PANEL)
-    v.store(out, 0, screened(metric, s0, norms + own[0]))
-    v.store(out, PANEL, screened(metric, s1, norms + own[1]))
-    v.store(out, 2 * PANEL, screened(metric, s2, norms + own[2]))
-    v.store(out, 3 * PANEL, screened(metric, s3, norms + own[3]))
-    v.store(out, 4 * PANEL, screened(metric, s4, norms + own[4]))
-    v.store(out, 5 * PANEL, screened(metric, s5, norms + own[5]))
+    v.store(out, 0, filtered(metric, s0, norms + own[0]))
+    v.store(out, PANEL, filtered(metric, s1, norms + own[1]))
+    v.store(out, 2 * PANEL, filtered(metric, s2, norms + own[2]))
+    v.store(out, 3 * PANEL, filtered(metric, s3, norms + own[3]))
+    v.store(out, 4 * PANEL, filtered(metric, s4, norms + own[4]))
+    v.store(out, 5 * PANEL, filtered(metric, s5, norms + own[5]))

@@ -4,20 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.distance import (
-    Cloud,
-    Indices,
-    Metric,
-    Nearest,
-    Picks,
-    Pools,
-    Reals,
-    Side,
-    Space,
-    Stops,
-    Swaps,
-)
+from coresift.kernels.distance import Metric, MetricSpace, Nearest, Picks, Points, Pools, Side, Stops, Swaps
 from coresift.kernels.distance.cuda import centres
 from coresift.kernels.distance.cuda.centres import arcs as arcs
 from coresift.kernels.distance.cuda.centres import assign as assign
@@ -26,17 +13,19 @@ from coresift.kernels.distance.cuda.packing import (
     STEP_THREADS,
     THREADS,
     TILE,
-    cloud_struct,
     pack_among,
     panels_struct,
+    points_struct,
     program_for,
     warps,
 )
 from coresift.kernels.distance.cuda.packing import pack as pack
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.pace import FLOAT64_COST, ONE_BLOCK_COST, Pace, fitting
 from coresift.kernels.program import Program
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.types import F64Array, I64Array
 
 POOL = 1024
 WHOLE_POOL = 2**17
@@ -51,28 +40,28 @@ def programs() -> list[Program]:
     return [program_for(metric) for metric in Metric] + [centres.program(metric) for metric in Metric]
 
 
-def _exact_products(metric: Metric, cloud: Cloud) -> int:
+def _exact_products(metric: Metric, cloud: Points) -> int:
     """Count the work of one exact distance."""
     return FLOAT64_COST * (1 if metric == Metric.GIVEN else cloud.width + 10)
 
 
-def _pair_products(space: Space, cloud: Cloud, screened: bool) -> int:
+def _pair_products(space: MetricSpace, cloud: Points, screened: bool) -> int:
     return cloud.width + 100 if screened else _exact_products(space.metric, cloud)
 
 
 def pairs(
-    gpu: Gpu, metric: Metric, columns: int, a: Cloud, b: Cloud, among: Indices | range, crew: Crew
+    gpu: Gpu, metric: Metric, columns: int, a: Points, b: Points, among: I64Array | range, thread_pool: ThreadPool
 ) -> DeviceArray:
     out = gpu.allocate((len(a), len(among)), np.float64)
-    rows, others = (cloud_struct(gpu, metric, columns, cloud) for cloud in (a, b))
+    rows, others = (points_struct(gpu, metric, columns, cloud) for cloud in (a, b))
     targets = others, gpu.upload(among), len(among)
-    for first, last in Pace(gpu, crew).runs(len(a), len(among) * _exact_products(metric, a)):
+    for first, last in Pace(gpu, thread_pool).runs(len(a), len(among) * _exact_products(metric, a)):
         grid = -(-len(among) * rows.fields["team"] // THREADS), min(last - first, MOST_GRID_ROWS)
         gpu.launch(program_for(metric), "pairs", grid, THREADS, rows, first, last, *targets, out)
     return out
 
 
-def _blocks(gpu: Gpu, space: Space, a: Side, b: Side, lean: float | None) -> Iterator[tuple[slice, Struct]]:
+def _blocks(gpu: Gpu, space: MetricSpace, a: Side, b: Side, lean: float | None) -> Iterator[tuple[slice, Struct]]:
     """Yield runs of a's rows, each with its blocks from left to right. They are screened unless `lean` is None."""
     program, count, size = program_for(space.metric), a.rows.shape[0], b.rows.shape[0]
     each = _pair_products(space, a.cloud, lean is not None)
@@ -88,7 +77,7 @@ def _blocks(gpu: Gpu, space: Space, a: Side, b: Side, lean: float | None) -> Ite
         gpu.check_spare(rows * (4 * a.cloud.width * (lean is not None) + ROW_BYTES) + 8 * len(space.centre))
         return rows, values
 
-    height, values = Allowance(height, TILE).spend(room_for, max(-(-count // TILE), 1) * TILE)
+    height, values = AdaptiveSize(height, TILE).retry_on_oom(room_for, max(-(-count // TILE), 1) * TILE)
     for top in range(0, count, height):
         some, rows, own = slice(top, top + height), min(height, count - top), None
         if lean is not None:
@@ -107,9 +96,11 @@ def _lists(gpu: Gpu, metric: Metric, found: Nearest) -> Struct:
     return gpu.struct(program_for(metric), "Nearest", **found._asdict(), size=found.distances.shape[1])
 
 
-def nearest(gpu: Gpu, space: Space, a: Side, b: Side, screen: bool, out: Nearest, crew: Crew) -> None:
-    first, second = (cloud_struct(gpu, space.metric, space.columns, side.cloud) for side in (a, b))
-    lists, pace = _lists(gpu, space.metric, out), Pace(gpu, crew)
+def nearest(
+    gpu: Gpu, space: MetricSpace, a: Side, b: Side, screen: bool, out: Nearest, thread_pool: ThreadPool
+) -> None:
+    first, second = (points_struct(gpu, space.metric, space.columns, side.cloud) for side in (a, b))
+    lists, pace = _lists(gpu, space.metric, out), Pace(gpu, thread_pool)
     for some, block in _blocks(gpu, space, a, b, space.lean(-1) if screen else None):
         arguments = first, gpu.take(a.rows, some), second, b.rows, block, space.gauge, lists
         gpu.launch(program_for(space.metric), "nearest", warps(block.fields["rows"]), THREADS, *arguments)
@@ -117,12 +108,12 @@ def nearest(gpu: Gpu, space: Space, a: Side, b: Side, screen: bool, out: Nearest
         pace.add(pairs_ * _pair_products(space, a.cloud, screen))
 
 
-def in_order(gpu: Gpu, found: Nearest) -> tuple[Reals, Indices]:
+def in_order(gpu: Gpu, found: Nearest) -> tuple[F64Array, I64Array]:
     return gpu.download(found.distances), gpu.download(found.places)
 
 
 def leaders(
-    gpu: Gpu, space: Space, found: Nearest, floor: float, closing: Indices
+    gpu: Gpu, space: MetricSpace, found: Nearest, floor: float, closing: I64Array
 ) -> tuple[DeviceArray, DeviceArray, int]:
     program, lists, count = program_for(space.metric), _lists(gpu, space.metric, found), found.seen.shape[0]
     if len(closing):
@@ -135,12 +126,14 @@ def leaders(
     return gpu.take(rows, slice(size)), gpu.take(distances, slice(size)), seen
 
 
-def steps(gpu: Gpu, space: Space, cloud: Cloud, pools: Pools, stops: Stops, summing: bool, crew: Crew) -> Picks:
+def steps(
+    gpu: Gpu, space: MetricSpace, cloud: Points, pools: Pools, stops: Stops, summing: bool, thread_pool: ThreadPool
+) -> Picks:
     program, count = program_for(space.metric), len(pools.bounds) - 1
     arrays = {name: gpu.upload(array) for name, array in pools._asdict().items()}
-    rows, found = cloud_struct(gpu, space.metric, space.columns, cloud), []
+    rows, found = points_struct(gpu, space.metric, space.columns, cloud), []
     a_step = (int(np.diff(pools.bounds).max()) + STEP_THREADS) * _exact_products(space.metric, cloud)
-    width, pace = max(fitting(a_step * stops.steps), gpu.multiprocessors), Pace(gpu, crew)
+    width, pace = max(fitting(a_step * stops.steps), gpu.multiprocessors), Pace(gpu, thread_pool)
     for first in range(0, count, width):
         size = min(width, count - first)
         own = arrays | {"bounds": gpu.take(arrays["bounds"], slice(first, None))}
@@ -149,11 +142,13 @@ def steps(gpu: Gpu, space: Space, cloud: Cloud, pools: Pools, stops: Stops, summ
         for run in pace.runs(stops.steps, a_step * max(size, ONE_BLOCK_COST)):
             gpu.launch(program, "steps", (size,), STEP_THREADS, rows, slots, *run, *stops, int(summing), *out)
         found.append([gpu.download(array).reshape(size, stops.steps) for array in out])
-        crew.tick(0)
+        thread_pool.tick(0)
     return Picks(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def swap_bounds(gpu: Gpu, space: Space, cloud: Cloud, picks: Indices, swaps: Swaps, crew: Crew) -> Reals:
+def swap_bounds(
+    gpu: Gpu, space: MetricSpace, cloud: Points, picks: I64Array, swaps: Swaps, thread_pool: ThreadPool
+) -> F64Array:
     bounds, a, b = np.empty(len(cloud)), Side(cloud, gpu.upload(range(len(cloud)))), Side(cloud, gpu.upload(picks))
     columns = gpu.upload(swaps.prices * space.gauge), gpu.upload(swaps.pick_groups)
     for some, block in _blocks(gpu, space, a, b, space.lean(1)):
@@ -164,9 +159,11 @@ def swap_bounds(gpu: Gpu, space: Space, cloud: Cloud, picks: Indices, swaps: Swa
         )
         if block.fields["right"] == len(picks):
             bounds[some] = np.subtract(*gpu.download(out)) / space.gauge
-            crew.tick(0)
+            thread_pool.tick(0)
     return bounds
 
 
-def farthest_in_buckets(space: Space, cloud: Cloud, given: Indices, stops: Stops, crew: Crew) -> None:
+def farthest_in_buckets(
+    space: MetricSpace, cloud: Points, given: I64Array, stops: Stops, thread_pool: ThreadPool
+) -> None:
     """A tree's steps are serial."""

@@ -46,7 +46,7 @@ struct Step {
 };
 
 // Adds a row to a centre's sums, or takes it off. They are integers, so atomics keep their bits.
-__device__ __forceinline__ void book(const Cloud& rows, u64 row, const Step& s, u32 centre, i64 sign) {
+__device__ __forceinline__ void book(const Points& rows, u64 row, const Step& s, u32 centre, i64 sign) {
     const u64 wide = rows.width + 1;
     const double factor = s.weights[row] * s.row_scale;
     for (u64 column = lane_id(); column < wide; column += WARP) {
@@ -62,7 +62,7 @@ __device__ __forceinline__ void book(const Cloud& rows, u64 row, const Step& s, 
 // centres out, exact distances decide: among the first's neighbours if those reach far enough, else among all.
 // Threads: a block takes TILE rows against all centres. Then a warp takes one row at a time, and a team one distance.
 // Bound by: the tile's multiply-adds.
-extern "C" __global__ void __launch_bounds__(THREADS, 1) assign(Panels a, Panels b, float lean, Cloud rows, Cloud centres, Step s) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) assign(Panels a, Panels b, float lean, Points rows, Points centres, Step s) {
     if (METRIC != SQEUCLIDEAN) return;  // k-means has no other, so other programs need not compile the tile
     __shared__ Lowest lowest[2][TILE];
     const float far = __uint_as_float(0x7f800000u);
@@ -143,7 +143,7 @@ struct Arcs {
 // Finds each row's best centre, and then lists the others within the slack and the ranks, in any order.
 // Threads: a warp takes one row, and a team one centre at a time.
 // Bound by: two exact distances for each pair, or one more than the ranks.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) find_arcs(Cloud rows, u64 first, u64 last, Cloud centres, Offer offer, Arcs out) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) find_arcs(Points rows, u64 first, u64 last, Points centres, Offer offer, Arcs out) {
     const u64 row = first + ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
     if (row >= last) return;
     const u32 teams = WARP / rows.team, team = lane_id() / rows.team;

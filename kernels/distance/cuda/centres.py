@@ -5,23 +5,24 @@ from pathlib import Path
 
 import numpy as np
 
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.distance import Cloud, Metric, Reals, Space
+from coresift.kernels.distance import Metric, MetricSpace, Points
 from coresift.kernels.distance.centres import LOW_BITS, Arcs, Means, Members, Offer, Words
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
     TILE,
-    cloud_struct,
     pack_among,
     panels_struct,
+    points_struct,
     warps,
     with_metric,
 )
 from coresift.kernels.gpu import Gpu
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.pace import FLOAT64_COST, Pace, fitting
 from coresift.kernels.program import Program
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.types import F64Array
 
 SLAB_BYTES = 2**28  # of rows that are packed at once
 
@@ -33,17 +34,23 @@ def program(metric: Metric) -> Program:
 
 
 def assign(
-    gpu: Gpu, space: Space, cloud: Cloud, means: Means, members: Members, scales: Reals, crew: Crew
+    gpu: Gpu,
+    space: MetricSpace,
+    cloud: Points,
+    means: Means,
+    members: Members,
+    scales: F64Array,
+    thread_pool: ThreadPool,
 ) -> tuple[Words, int]:
     k, metric, (row_scale, weight_scale) = len(means.cloud), space.metric, scales.tolist() or (0.0, 0.0)
     sums, changed = gpu.xp.zeros((2, k * bool(len(scales)), cloud.width + 1), np.uint64), gpu.xp.zeros(1, np.uint64)
-    clouds = [cloud_struct(gpu, metric, space.columns, each) for each in (cloud, means.cloud)]
+    clouds = [points_struct(gpu, metric, space.columns, each) for each in (cloud, means.cloud)]
     others = panels_struct(gpu, metric, pack_among(gpu, space, means.cloud, gpu.upload(range(k))))
     shared = members._asdict() | {"apart": means.apart, "places": means.places, "origin": gpu.upload(space.centre)}
     shared |= {"sums": sums, "changed": changed, "row_scale": row_scale, "weight_scale": weight_scale}
     shared |= {"gauge": space.gauge, "centres": k, "neighbours": means.apart.shape[1]}
     in_memory = min(SLAB_BYTES, gpu.free_memory() // 2) // (4 * cloud.width + 12)
-    products, pace = k * (cloud.width + 10), Pace(gpu, crew)
+    products, pace = k * (cloud.width + 10), Pace(gpu, thread_pool)
     height = min(max(in_memory // TILE, 1) * TILE, fitting(products, TILE))
 
     def slab(first: int, last: int) -> int:
@@ -53,14 +60,14 @@ def assign(
         gpu.launch(program(metric), "assign", grid, THREADS, own, others, space.lean(-1), *clouds, step)
         return last - first
 
-    for rows in Allowance(height, TILE).runs(slab, 0, len(cloud)):
+    for rows in AdaptiveSize(height, TILE).runs(slab, 0, len(cloud)):
         pace.add(rows * products)
     return gpu.download(sums).view(np.int64), int(gpu.download(changed)[0])
 
 
-def arcs(gpu: Gpu, space: Space, cloud: Cloud, offer: Offer, crew: Crew) -> Arcs:
+def arcs(gpu: Gpu, space: MetricSpace, cloud: Points, offer: Offer, thread_pool: ThreadPool) -> Arcs:
     n, k, own = len(cloud), len(offer.among), program(space.metric)
-    rows, centres = (cloud_struct(gpu, space.metric, space.columns, each) for each in (cloud, offer.centres))
+    rows, centres = (points_struct(gpu, space.metric, space.columns, each) for each in (cloud, offer.centres))
     terms = {"among": gpu.upload(offer.among), "factors": offer.factors, "prices": gpu.upload(offer.prices)}
     limits = {"slack": offer.slack, "limit": offer.limit, "ranks": offer.ranks}
     asked = gpu.struct(own, "Offer", **terms, **limits, centres=k, squared=int(offer.squared))
@@ -72,10 +79,10 @@ def arcs(gpu: Gpu, space: Space, cloud: Cloud, offer: Offer, crew: Crew) -> Arcs
             gpu.xp.zeros(1, np.uint64),
         )
         out = gpu.struct(own, "Arcs", **dict(zip(Arcs._fields, [*best, *others], strict=True)), size=size, room=room)
-        for first, last in Pace(gpu, crew).runs(n, products, TILE):
+        for first, last in Pace(gpu, thread_pool).runs(n, products, TILE):
             gpu.launch(own, "find_arcs", warps(last - first), THREADS, rows, first, last, centres, asked, out)
         found = int(gpu.download(size)[0])
-        crew.tick(0)
+        thread_pool.tick(0)
         offer.reserve(found)
         if found <= room:
             break

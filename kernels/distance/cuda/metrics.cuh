@@ -6,7 +6,7 @@ constexpr double SAME_DIRECTION = 1e-28;
 constexpr bool ON_SQUARES = METRIC <= HAVERSINE;
 constexpr bool ON_BITS = METRIC == HAMMING || METRIC == JACCARD;
 
-struct Cloud {
+struct Points {
     const void* rows;
     const double* scale;
     u64 width;
@@ -15,7 +15,7 @@ struct Cloud {
     u32 team;     // lanes that share a distance: a power of two
 };
 
-__device__ __forceinline__ double number_at(const Cloud& cloud, u64 place) {
+__device__ __forceinline__ double number_at(const Points& cloud, u64 place) {
     return cloud.doubles ? ((const double*)cloud.rows)[place] : widened(((const float*)cloud.rows)[place]);
 }
 
@@ -33,7 +33,7 @@ __device__ __forceinline__ double partial_sum(const A* a, double a_scale, const 
 }
 
 // The distance from row i of a to row j of b, in every lane of a team. All lanes of the warp must reach it.
-__device__ __forceinline__ double exact_distance(const Cloud& a, u64 i, const Cloud& b, u64 j) {
+__device__ __forceinline__ double exact_distance(const Points& a, u64 i, const Points& b, u64 j) {
     if (METRIC == GIVEN) return number_at(a, i * a.width + j);
     const u32 width = (u32)a.width, team = a.team;
     const u64 x = i * width, y = j * width;

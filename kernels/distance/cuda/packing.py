@@ -5,14 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from coresift.kernels.distance import (
-    Cloud,
-    Metric,
-    Panels,
-    Space,
-)
+from coresift.kernels.distance import Metric, MetricSpace, Panels, Points
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.program import Program
 
 STEP_THREADS = 1024
@@ -41,25 +36,25 @@ def program_for(metric: Metric) -> Program:
     )
 
 
-def cloud_struct(gpu: Gpu, metric: Metric, columns: int, cloud: Cloud) -> Struct:
+def points_struct(gpu: Gpu, metric: Metric, columns: int, cloud: Points) -> Struct:
     team = 1 if metric == Metric.GIVEN else min(32, 1 << (-(-cloud.width // COLUMNS_PER_LANE) - 1).bit_length())
     layout = {"width": cloud.width, "doubles": int(cloud.rows.dtype == np.float64), "columns": columns, "team": team}
-    return gpu.struct(program_for(metric), "Cloud", rows=cloud.rows, scale=cloud.scale, **layout)
+    return gpu.struct(program_for(metric), "Points", rows=cloud.rows, scale=cloud.scale, **layout)
 
 
 def panels_struct(gpu: Gpu, metric: Metric, panels: Panels) -> Struct:
     return gpu.struct(program_for(metric), "Panels", **panels._asdict(), depth=panels.values.shape[1])
 
 
-def pack(gpu: Gpu, space: Space, cloud: Cloud, crew: Crew) -> Panels:
+def pack(gpu: Gpu, space: MetricSpace, cloud: Points, thread_pool: ThreadPool) -> Panels:
     return pack_among(gpu, space, cloud, gpu.upload(range(len(cloud))))
 
 
-def pack_among(gpu: Gpu, space: Space, cloud: Cloud, among: DeviceArray) -> Panels:
+def pack_among(gpu: Gpu, space: MetricSpace, cloud: Points, among: DeviceArray) -> Panels:
     size = among.shape[0]
     count = -(-size // TILE)
     out = Panels(gpu.allocate((count, cloud.width, TILE), np.float32), gpu.allocate(count * TILE, np.float32))
-    rows, centre = cloud_struct(gpu, space.metric, space.columns, cloud), gpu.upload(space.centre)
+    rows, centre = points_struct(gpu, space.metric, space.columns, cloud), gpu.upload(space.centre)
     gpu.launch(program_for(space.metric), "pack", (count,), TILE, rows, among, size, centre, space.unit, *out)
     return out
 

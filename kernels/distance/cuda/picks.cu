@@ -68,7 +68,7 @@ __device__ __forceinline__ void insert(const Nearest& out, u64 row, i64 place, d
 // Brings lists up to date with the block's part of b, by exact distances to the rows that the screen leaves in doubt.
 // Threads: a warp takes one row, a lane one screened distance, and a team one exact distance.
 // Bound by: reading the block, and one row of b for each exact distance.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) nearest(Cloud a, const i64* a_rows, Cloud b, const i64* b_rows, Block block, double gauge, Nearest out) {
+extern "C" __global__ void __launch_bounds__(THREADS, 4) nearest(Points a, const i64* a_rows, Points b, const i64* b_rows, Block block, double gauge, Nearest out) {
     const u64 i = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
     if (i >= block.rows) return;
     const u64 row = a_rows[i], begin = max((u64)out.seen[row], block.left);
@@ -156,7 +156,7 @@ __device__ __forceinline__ double block_max(double value) {
 // A launch takes some of the `count` steps, and leaves the scores for the next.
 // Threads: a block takes one pool, so that a step needs no launch; a team takes one slot at a time.
 // Bound by: one multiprocessor reading the pool's rows from cache in each step.
-extern "C" __global__ void __launch_bounds__(STEP_THREADS) steps(Cloud cloud, Pools pools, u32 first_step, u32 last_step, u32 count, double floor, i64 first_outside, u32 summing, i64* picks, double* scores) {
+extern "C" __global__ void __launch_bounds__(STEP_THREADS) steps(Points cloud, Pools pools, u32 first_step, u32 last_step, u32 count, double floor, i64 first_outside, u32 summing, i64* picks, double* scores) {
     __shared__ u64 winner[1];
     if (first_step && picks[(u64)blockIdx.x * count + first_step - 1] < 0) return;  // it stopped in an earlier launch
     const u64 begin = pools.bounds[blockIdx.x], end = pools.bounds[blockIdx.x + 1];

@@ -3,7 +3,7 @@
 // Fills the rows of `out` from `first` up to `last`.
 // Threads: a team takes one pair.
 // Bound by: reading each row of b once; the rows of a stay in cache.
-extern "C" __global__ void __launch_bounds__(THREADS) pairs(Cloud a, u64 first, u64 last, Cloud b, const i64* among, u64 count, double* out) {
+extern "C" __global__ void __launch_bounds__(THREADS) pairs(Points a, u64 first, u64 last, Points b, const i64* among, u64 count, double* out) {
     const u64 own = ((u64)blockIdx.x * THREADS + threadIdx.x) / a.team, place = min(own, count - 1);
     for (u64 i = first + blockIdx.y; i < last; i += gridDim.y) {
         const double distance = exact_distance(a, i, b, among[place]);
@@ -13,7 +13,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) pairs(Cloud a, u64 first, 
 
 // Centres, scales and transposes rows into panels.
 // Threads: a block takes one panel, WARP columns at a time: warps read rows, then thread r writes row r.
-extern "C" __global__ void __launch_bounds__(TILE) pack(Cloud cloud, const i64* among, u64 count, const double* centre, double unit, float* values, float* norms) {
+extern "C" __global__ void __launch_bounds__(TILE) pack(Points cloud, const i64* among, u64 count, const double* centre, double unit, float* values, float* norms) {
     __shared__ float read[TILE][WARP + 1];
     const u64 first = (u64)blockIdx.x * TILE;
     double norm = 0;

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.distance import Indices
 from coresift.kernels.jit import Integer, inner, kernel, step
+from coresift.kernels.types import I64Array
 
 Matrix = NDArray[np.int32]
 
@@ -19,15 +19,15 @@ BARRED = 2**20  # the load of a row that is too near a pick which must stay
 
 
 class Board(NamedTuple):
-    picks: Indices
-    loads: Indices
-    free_at: Indices
+    picks: I64Array
+    loads: I64Array
+    free_at: I64Array
     """The step from which a row may be added again; `NEVER` for a pick."""
-    stays_until: Indices
+    stays_until: I64Array
     """For each place in `picks`."""
     groups: NDArray[np.uint32]
-    room: Indices
-    lightest: Indices
+    room: I64Array
+    lightest: I64Array
     """Scratch: the least load among the picks that a row of each group may replace."""
 
 
@@ -95,7 +95,7 @@ def drop_add(apart: Matrix, bar: int, board: Board, grouped: bool, seed: int, fi
 
 
 @inner
-def _best_swap(apart: Matrix, nearest: Indices, board: Board, turn: int, least: int) -> tuple[int, int, int]:
+def _best_swap(apart: Matrix, nearest: I64Array, board: Board, turn: int, least: int) -> tuple[int, int, int]:
     """Return the place, row and gain of the best swap that gains more than `least`, among those not tabu at `turn`."""
     picks, loads, free_at, stays_until, groups, room = board[:6]
     lowest, found_place, found_row, best = NEVER, -1, -1, least
@@ -132,7 +132,7 @@ def _swap(apart: Matrix, board: Board, place: Integer, row: Integer, free_at: In
 
 
 @kernel
-def descend(apart: Matrix, nearest: Indices, board: Board, most: int) -> int:
+def descend(apart: Matrix, nearest: I64Array, board: Board, most: int) -> int:
     """Make the best swap while one gains, up to `most`, and count them. `nearest` is each row's least distance."""
     for done in range(most):
         place, row, _ = _best_swap(apart, nearest, board, NEVER - 1, 0)
@@ -144,7 +144,7 @@ def descend(apart: Matrix, nearest: Indices, board: Board, most: int) -> int:
 
 @kernel
 def tabu(
-    apart: Matrix, nearest: Indices, board: Board, kicks: int, seed: int, first: int, last: int, best: Indices
+    apart: Matrix, nearest: I64Array, board: Board, kicks: int, seed: int, first: int, last: int, best: I64Array
 ) -> int:
     """Make some random swaps, then the best that are not tabu, even at a loss (Wang et al., Eng. Appl. AI 2014).
 

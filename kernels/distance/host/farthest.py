@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.distance import TIE, Array, Cloud, Indices, Picks, Pools, Reals, Side, Stops
-from coresift.kernels.distance.host import Ground
-from coresift.kernels.hardware import Crew
+from coresift.kernels.distance import TIE, Array, Picks, Points, Pools, Side, Stops
+from coresift.kernels.distance.host import DevicePoints
+from coresift.kernels.hardware import ThreadPool
+from coresift.kernels.types import F64Array, I64Array
 
 UNSEEN = 1e300  # a distance to no picks, which loses to that of the start
 FIRST_DROP, LEAST_DROP = 1 / 16, 1e-6  # of the floor in a round, as a share of it
@@ -27,32 +28,50 @@ class Quotas(NamedTuple):
 
 
 def in_pools(
-    ground: Ground, bounds: Indices, rows: Indices, starts: Indices, stops: Stops, summing: bool, crew: Crew
+    ground: DevicePoints,
+    bounds: I64Array,
+    rows: I64Array,
+    starts: I64Array,
+    stops: Stops,
+    summing: bool,
+    thread_pool: ThreadPool,
 ) -> Picks:
     """Pick in each pool from its slot in `starts` on. A slot whose row is −1 is empty."""
     scores = np.where(rows < 0, -1.0, UNSEEN)
     scores[starts[rows[starts] >= 0]] = np.inf
     pools = Pools(bounds, np.maximum(rows, 0), scores, NO_GROUPS, NO_GROUPS)
-    return ground.twin.steps(ground.hardware, ground.space, ground.cloud, pools, stops, summing, crew)
+    return ground.twin.steps(ground.hardware, ground.space, ground.cloud, pools, stops, summing, thread_pool)
 
 
 def farthest(
-    ground: Ground, given: Indices, stops: Stops, quotas: Quotas | None, crew: Crew, cloud: Cloud | None = None
+    ground: DevicePoints,
+    given: I64Array,
+    stops: Stops,
+    quotas: Quotas | None,
+    thread_pool: ThreadPool,
+    cloud: Points | None = None,
 ) -> Picks:
     """Pick after at least one `given` row, while a row is at `stops.floor` or more. `cloud` replaces the ground's."""
     cloud = ground.cloud if cloud is None else cloud
-    if quotas is None and (found := ground.twin.farthest_in_buckets(ground.space, cloud, given, stops, crew)):
+    if quotas is None and (found := ground.twin.farthest_in_buckets(ground.space, cloud, given, stops, thread_pool)):
         return found
-    return _Rounds(ground, cloud, given, quotas, crew).pick(stops)
+    return _Rounds(ground, cloud, given, quotas, thread_pool).pick(stops)
 
 
 class _Rounds:
-    def __init__(self, ground: Ground, cloud: Cloud, given: Indices, quotas: Quotas | None, crew: Crew) -> None:
-        self._ground, self._cloud, self._crew, self._found = ground, cloud, crew, ground.lists(len(cloud), 1)
+    def __init__(
+        self, ground: DevicePoints, cloud: Points, given: I64Array, quotas: Quotas | None, thread_pool: ThreadPool
+    ) -> None:
+        self._ground, self._cloud, self._thread_pool, self._found = (
+            ground,
+            cloud,
+            thread_pool,
+            ground.lists(len(cloud), 1),
+        )
         self._groups, self._room = (NO_GROUPS, NO_GROUPS) if quotas is None else (quotas.groups, quotas.room.copy())
         self._picks, self._closing = given, given
 
-    def _leaders(self, floor: float) -> tuple[Indices, Reals, float]:
+    def _leaders(self, floor: float) -> tuple[I64Array, F64Array, float]:
         """Return the open rows that truly tie with a floor or pass it, their distances, and that floor.
 
         It is `floor`, or a higher one if that would list far more than a pool.
@@ -67,7 +86,7 @@ class _Rounds:
         if pairs := listed.shape[0] * len(self._picks) - seen:
             ground.beside(ground.packed_bytes(len(self._picks)), f"comparing rows with {len(self._picks):,} picks")
             picks = Side(self._cloud, hardware.upload(self._picks))
-            ground.update(Side(self._cloud, listed), picks, pairs, self._found, self._crew)
+            ground.update(Side(self._cloud, listed), picks, pairs, self._found, self._thread_pool)
             listed, distances, _ = above(floor)
         if listed.shape[0] > CROWD * size and not len(self._room):
             sample = hardware.download(hardware.take(distances, slice(CROWD * size)))
@@ -79,7 +98,7 @@ class _Rounds:
             self._closing, rows, scores = rows[~allowed], rows[allowed], scores[allowed]
         return rows, scores, floor
 
-    def _pool(self, rows: Indices, scores: Reals, floor: float, steps: int) -> Picks:
+    def _pool(self, rows: I64Array, scores: F64Array, floor: float, steps: int) -> Picks:
         """`rows` are all that are within a tie of `floor`, or above it."""
         ground, size, first_outside = self._ground, self._ground.twin.POOL, Stops(0).first_outside
         if len(rows) > size:
@@ -99,7 +118,7 @@ class _Rounds:
             min(steps, len(rows), RUN_PRODUCTS // (size * len(ground.space.centre) + 1) + 1), floor, first_outside
         )
         (picked,), (apart,) = ground.twin.steps(
-            ground.hardware, ground.space, self._cloud, pool, stops, False, self._crew
+            ground.hardware, ground.space, self._cloud, pool, stops, False, self._thread_pool
         )
         return Picks(picked[picked >= 0], apart[picked >= 0])
 
@@ -117,7 +136,7 @@ class _Rounds:
             if len(self._room):
                 np.subtract.at(self._room, self._groups[found.rows], 1)
             scores.append(found.scores)
-            self._crew.tick(len(found.rows))
+            self._thread_pool.tick(len(found.rows))
             if len(rows) > size:
                 floor, drop = float(np.partition(distances, -size)[-size]), max(drop / 2, LEAST_DROP)
             elif len(rows) <= size // 4:

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.jit import Integer, kernel, step
+from coresift.kernels.types import F64Array, I64Array
 
 
 @step
-def _two_nearest(matrix: Reals, medoids: Indices, i: Integer, slots: Indices, near: Reals) -> None:
+def _two_nearest(matrix: F64Array, medoids: I64Array, i: Integer, slots: I64Array, near: F64Array) -> None:
     near[0, i] = near[1, i] = np.inf
     for slot in range(len(medoids)):
         _consider(matrix[i, medoids[slot]], slot, i, slots, near)
 
 
 @step
-def _consider(distance: float, slot: int, i: Integer, slots: Indices, near: Reals) -> None:
+def _consider(distance: float, slot: int, i: Integer, slots: I64Array, near: F64Array) -> None:
     if distance < near[0, i]:
         near[0, i], near[1, i], slots[0, i], slots[1, i] = distance, near[0, i], slot, slots[0, i]
     elif distance < near[1, i]:
@@ -22,7 +22,9 @@ def _consider(distance: float, slot: int, i: Integer, slots: Indices, near: Real
 
 
 @kernel
-def swap_pass(matrix: Reals, weights: Reals, medoids: Indices, slots: Indices, near: Reals, changes: Reals) -> int:
+def swap_pass(
+    matrix: F64Array, weights: F64Array, medoids: I64Array, slots: I64Array, near: F64Array, changes: F64Array
+) -> int:
     """Try each row against its best medoid to drop, in time linear in the rows, and swap at once if that lowers the
     weighted sum (Schubert and Rousseeuw, Information Systems 2021). Return the number of swaps."""
     swaps, total = 0, 0.0
@@ -50,7 +52,7 @@ def swap_pass(matrix: Reals, weights: Reals, medoids: Indices, slots: Indices, n
 
 
 @step
-def _count_cover(matrix: Reals, medoid: Integer, slot: int, radius: float, sign: int, covers: Indices) -> None:
+def _count_cover(matrix: F64Array, medoid: Integer, slot: int, radius: float, sign: int, covers: I64Array) -> None:
     """`covers` has, for each row, the number of medoids nearer than `radius`, and the sum of their slots."""
     for i in range(len(matrix)):
         inside = sign * (matrix[medoid, i] < radius)
@@ -58,7 +60,7 @@ def _count_cover(matrix: Reals, medoid: Integer, slot: int, radius: float, sign:
 
 
 @step
-def _radius(matrix: Reals, medoids: Indices, covers: Indices) -> float:
+def _radius(matrix: F64Array, medoids: I64Array, covers: I64Array) -> float:
     """Return it, and count the covers for any smaller one."""
     radius = 0.0
     for i in range(len(matrix)):
@@ -73,14 +75,14 @@ def _radius(matrix: Reals, medoids: Indices, covers: Indices) -> float:
 
 @kernel
 def shrink(
-    matrix: Reals,
-    medoids: Indices,
-    draws: Indices,
+    matrix: F64Array,
+    medoids: I64Array,
+    draws: I64Array,
     budget: int,
-    covers: Indices,
-    weights: Indices,
-    losses: Indices,
-    best: Indices,
+    covers: I64Array,
+    weights: I64Array,
+    losses: I64Array,
+    best: I64Array,
 ) -> None:
     """Search on the radius: look for a cover by smaller balls than the best so far, which ends up in `best`.
 

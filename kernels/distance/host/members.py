@@ -5,16 +5,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from coresift.kernels.distance import Cloud, Indices, Reals, Space
-from coresift.kernels.distance.cpu.exact import Rows, distance
+from coresift.kernels.distance import MetricSpace, Points
+from coresift.kernels.distance.cpu.exact import ScaledRows, distance
 from coresift.kernels.distance.cpu.packing import exact_seconds, rows_of
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jit import kernel, variant
 from coresift.kernels.jobs import spread_range
+from coresift.kernels.types import F64Array, I64Array
 
 
 @kernel
-def _add_rows(cloud: Rows, origin: Reals, rows: Indices, clusters: Indices, weights: Reals, sums: Reals) -> None:
+def _add_rows(
+    cloud: ScaledRows, origin: F64Array, rows: I64Array, clusters: I64Array, weights: F64Array, sums: F64Array
+) -> None:
     for entry in range(len(rows)):
         row, own = np.uint64(rows[entry]), sums[np.uint64(clusters[entry])]
         values, scale = cloud[0][row], cloud[1][row]
@@ -22,7 +25,9 @@ def _add_rows(cloud: Rows, origin: Reals, rows: Indices, clusters: Indices, weig
             own[column] += (values[column] * scale - origin[column]) * weights[entry]
 
 
-def means(space: Space, cloud: Cloud, rows: Indices, clusters: Indices, weights: Reals, k: int) -> tuple[Reals, Reals]:
+def means(
+    space: MetricSpace, cloud: Points, rows: I64Array, clusters: I64Array, weights: F64Array, k: int
+) -> tuple[F64Array, F64Array]:
     """Return the weighted mean of each cluster's rows, and its whole weight. Without any, the mean is the space's
     centre."""
     totals = np.bincount(clusters, weights, k).astype(np.float64)
@@ -32,14 +37,14 @@ def means(space: Space, cloud: Cloud, rows: Indices, clusters: Indices, weights:
 
 @functools.cache
 def _pairer(metric: int) -> Callable[..., None]:
-    def paired(columns: int, a: Rows, rows: Indices, b: Rows, others: Indices, out: Reals) -> None:
+    def paired(columns: int, a: ScaledRows, rows: I64Array, b: ScaledRows, others: I64Array, out: F64Array) -> None:
         for i in range(len(out)):
             out[i] = distance(metric, columns, a, np.uint64(rows[i]), b, np.uint64(others[i]))
 
     return variant(paired, metric)
 
 
-def paired(space: Space, a: Cloud, rows: Indices, b: Cloud, others: Indices) -> Reals:
+def paired(space: MetricSpace, a: Points, rows: I64Array, b: Points, others: I64Array) -> F64Array:
     """Return the distance from each of some rows to its partner."""
     _pairer(int(space.metric))(space.columns, rows_of(a), rows, rows_of(b), others, out := np.empty(len(rows)))
     return out
@@ -49,13 +54,13 @@ def paired(space: Space, a: Cloud, rows: Indices, b: Cloud, others: Indices) -> 
 def _chooser(metric: int) -> Callable[..., None]:
     def choose(
         columns: int,
-        cloud: Rows,
-        bounds: Indices,
-        members: Indices,
-        weights: Reals,
+        cloud: ScaledRows,
+        bounds: I64Array,
+        members: I64Array,
+        weights: F64Array,
         tried: int,
-        candidates: Indices,
-        medoids: Indices,
+        candidates: I64Array,
+        medoids: I64Array,
     ) -> None:
         for cluster in range(len(medoids)):
             own, least, worst = range(bounds[cluster], bounds[cluster + 1]), np.inf, bounds[cluster]
@@ -83,15 +88,15 @@ def _chooser(metric: int) -> Callable[..., None]:
 
 
 def improve_medoids(
-    space: Space,
-    cloud: Cloud,
-    bounds: Indices,
-    members: Indices,
-    weights: Reals,
+    space: MetricSpace,
+    cloud: Points,
+    bounds: I64Array,
+    members: I64Array,
+    weights: F64Array,
     tried: int,
-    candidates: Indices,
-    medoids: Indices,
-    crew: Crew,
+    candidates: I64Array,
+    medoids: I64Array,
+    thread_pool: ThreadPool,
 ) -> None:
     """Replace each cluster's medoid by the best of its first `tried` candidates, if that lowers the weighted sum of the
     distances to its members or, without weights, the largest. Candidates lie as members do, and −1 is none."""
@@ -100,11 +105,13 @@ def improve_medoids(
         given = bounds[first:], members, weights, tried, candidates, medoids[first:last]
         _chooser(int(space.metric))(space.columns, rows_of(cloud), *given)
 
-    spread_range(crew, len(medoids), len(members) * min(tried, 64) * exact_seconds(space.metric, cloud.width), job)
+    spread_range(
+        thread_pool, len(medoids), len(members) * min(tried, 64) * exact_seconds(space.metric, cloud.width), job
+    )
 
 
 @kernel
-def potentials(distances: Reals, squared: bool, nearest: Reals, weights: Reals, out: Reals) -> None:
+def potentials(distances: F64Array, squared: bool, nearest: F64Array, weights: F64Array, out: F64Array) -> None:
     """Lower each row of costs to `nearest`, in place, and sum it by weight."""
     for trial in range(len(distances)):
         own, even, odd = distances[trial], 0.0, 0.0

@@ -7,8 +7,8 @@ Ibaraki and Glover, INFORMS J. Computing 2004). Once all bounds hold the penalti
 import enum
 from typing import NamedTuple
 
-from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.jit import Integer, kernel, step
+from coresift.kernels.types import F64Array, I64Array
 
 RISE, FALL = 1.4, 0.75
 RESIDUE = 1e-13  # of a unit: what rounding can leave in the load of an emptied cluster
@@ -27,9 +27,9 @@ WORST_FIT, BEST_FIT, FIRST_FIT = map(int, Fit)
 
 
 class Bounds(NamedTuple):
-    capacities: Reals
-    fewest: Reals
-    most: Reals
+    capacities: F64Array
+    fewest: F64Array
+    most: F64Array
     unit: float
     """The demand that one row too many or too few counts as."""
 
@@ -37,15 +37,15 @@ class Bounds(NamedTuple):
 class Board(NamedTuple):
     """The rows that may move. `loads` and `sizes` count all rows."""
 
-    costs: Reals
+    costs: F64Array
     """For each of them at each cluster."""
-    options: Indices
+    options: I64Array
     """The clusters to which each may start a move or a swap."""
-    demands: Reals
-    labels: Indices
-    loads: Reals
-    sizes: Reals
-    penalties: Reals
+    demands: F64Array
+    labels: I64Array
+    loads: F64Array
+    sizes: F64Array
+    penalties: F64Array
 
 
 @step
@@ -75,7 +75,7 @@ def _shift(board: Board, i: Integer, b: Integer) -> None:
 
 
 @step
-def _sweep(board: Board, bounds: Bounds, heads: Indices, links: Indices, least: float) -> bool:
+def _sweep(board: Board, bounds: Bounds, heads: I64Array, links: I64Array, least: float) -> bool:
     """Give each row its best move or swap. Partners come from the lists of the sweep's start."""
     costs, labels, changed = board.costs, board.labels, False
     for j in range(len(heads)):
@@ -110,7 +110,7 @@ def _sweep(board: Board, bounds: Bounds, heads: Indices, links: Indices, least: 
 
 @kernel
 def search(
-    board: Board, bounds: Bounds, rounds: int, heads: Indices, links: Indices, best: Indices, record: Reals
+    board: Board, bounds: Bounds, rounds: int, heads: I64Array, links: I64Array, best: I64Array, record: F64Array
 ) -> None:
     """Keep the cheapest labels within all bounds in `best`, and their cost in ``record[0]``. ``record[1]`` is the least
     gain that counts."""
@@ -134,7 +134,9 @@ def search(
 
 
 @kernel
-def fill(demands: Reals, order: Indices, bounds: Bounds, fit: int, loads: Reals, sizes: Reals, labels: Indices) -> None:
+def fill(
+    demands: F64Array, order: I64Array, bounds: Bounds, fit: int, loads: F64Array, sizes: F64Array, labels: I64Array
+) -> None:
     """Place the rows in turn by a rule of `Fit`, whatever they cost. One that fits nowhere goes to the most room."""
     for i in order:
         best, least = 0, (3, 0.0)

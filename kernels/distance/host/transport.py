@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.distance.centres import Arcs, Labels
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.heap import Heap, new_heap, offer, pop
 from coresift.kernels.jit import Integer, inner, kernel, step
+from coresift.kernels.types import F64Array, I64Array
 
 EDGES_PER_RETURN = 10_000_000  # about 0.1 s
 DUST = 1e-13  # of the whole supply: what rounding can leave of real amounts
@@ -45,9 +45,9 @@ class Network(NamedTuple):
 
     rows: Labels
     centres: Labels
-    costs: Reals
-    flows: Reals
-    starts: Indices
+    costs: F64Array
+    flows: F64Array
+    starts: I64Array
 
 
 class _Moves(NamedTuple):
@@ -55,32 +55,32 @@ class _Moves(NamedTuple):
 
     roots: Links
     """For each pair of centres: 0 if there never was a move, and −1 if none is left."""
-    lengths: Reals
+    lengths: F64Array
     """For each pair: at most its cheapest move, which spares most looks into the heaps."""
     neighbours: Links
     degrees: Links
-    keys: Reals
+    keys: F64Array
     links: Links
-    state: Indices
+    state: I64Array
 
 
 class _Nodes(NamedTuple):
-    lowest: Reals
-    highest: Reals
-    prices: Reals
-    supplies: Reals
+    lowest: F64Array
+    highest: F64Array
+    prices: F64Array
+    supplies: F64Array
     """Of the rows."""
-    raised: Reals
-    taken: Reals
+    raised: F64Array
+    taken: F64Array
     """By the sink."""
-    excess: Reals
-    distances: Reals
-    parents: Indices
-    moves: Indices
+    excess: F64Array
+    distances: F64Array
+    parents: I64Array
+    moves: I64Array
     """By which each was reached; 0 to or from the sink."""
-    left: Indices
+    left: I64Array
     """The arc from which that move takes its row."""
-    reached: Indices
+    reached: I64Array
     heap: Heap
 
 
@@ -296,14 +296,14 @@ def _advance(
 
 
 @kernel
-def _count_starts(rows: Labels, starts: Indices) -> None:
+def _count_starts(rows: Labels, starts: I64Array) -> None:
     for row in rows:
         starts[row + 1] += 1
     for row in range(1, len(starts)):
         starts[row] += starts[row - 1]
 
 
-def network(arcs: Arcs, factors: Reals | None) -> Network:
+def network(arcs: Arcs, factors: F64Array | None) -> Network:
     """The flows are yet to be found."""
     n = len(arcs.labels)
     rows, costs = np.append(arcs.other_rows, np.arange(n, dtype=np.uint32)), np.append(arcs.other_costs, arcs.costs)
@@ -323,12 +323,12 @@ def _listed_moves(net: Network, k: int, listed: int, paths: int, bottleneck: boo
 
 def solve(
     net: Network,
-    supplies: Reals,
-    lowest: Reals,
-    highest: Reals,
-    prices: Reals | None,
+    supplies: F64Array,
+    lowest: F64Array,
+    highest: F64Array,
+    prices: F64Array | None,
     slack: float,
-    crew: Crew,
+    thread_pool: ThreadPool,
     reserve: Callable[[int], None],
 ) -> bool:
     """Find the cheapest flows, and move the `prices` (of the centres, and the sink last), by which the arcs were
@@ -360,7 +360,7 @@ def solve(
             moves = _listed_moves(net, k, listed, paths, bottleneck)
         outcome = _advance(net, moves, nodes, slack, dust, bottleneck, EDGES_PER_RETURN)
         paths = int(moves.state[PATHS])
-        crew.tick(0)
+        thread_pool.tick(0)
     if prices is not None:
         prices[:] = own - own[k]
     return outcome != WIDEN

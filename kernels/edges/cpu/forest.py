@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from coresift.kernels.bfs import Vertices
 from coresift.kernels.edges import Arcs
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import kernel
+from coresift.kernels.types import Vertices
 
 
 @kernel
@@ -32,10 +32,10 @@ def _flatten(parents: Vertices) -> None:
         parents[v] = parents[parents[v]]
 
 
-def roots(hardware: Hardware, n: int, runs: Iterable[Arcs], crew: Crew) -> Vertices:
+def roots(hardware: Hardware, n: int, runs: Iterable[Arcs], thread_pool: ThreadPool) -> Vertices:
     parents = np.arange(n, dtype=np.uint32)
     for run in runs:
         _unite(run.tails, run.heads, parents)
-        crew.tick(0)
+        thread_pool.tick(0)
     _flatten(parents)
     return parents

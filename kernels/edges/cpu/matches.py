@@ -4,27 +4,27 @@ import threading
 
 import numpy as np
 
-from coresift.kernels.als import Rows
-from coresift.kernels.bfs import Integers, Vertices
 from coresift.kernels.edges import Pivots, Queries
 from coresift.kernels.edges.host.lists import matches
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import Integer, inner, kernel, step
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.masks import lowest_bit
-from coresift.kernels.rankings import NOBODY, key_of, score_of
+from coresift.kernels.rankings import NO_ITEM, key_of, score_of
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import I64Array, Vertices
 
 MATCH_SECONDS, PLACE_SECONDS = 1e-9, 5e-8
 DENSE = 8  # with a match for every so many candidates, it is faster to look at all than to list those that have one
 STRIDE = 32  # sums that are ruled out together
 SLACK = 1 - 2.0**-22  # a score this far below a float32 cannot round up to it
 
-Scratch = tuple[Integers, Vertices, Integers]
+Scratch = tuple[I64Array, Vertices, I64Array]
 """A sum for each candidate, 0 between rows; the candidates that a row has touched; and a buffer of keys."""
 
 
 @step
-def _add(rows: Rows, row: int, pivots: Pivots, listing: bool, sums: Integers, listed: Vertices) -> Integer:
+def _add(rows: CSR, row: int, pivots: Pivots, listing: bool, sums: I64Array, listed: Vertices) -> Integer:
     """Add a row's matches. If `listing`, list each candidate at least once, and return their number."""
     (offsets, columns, values), size = pivots.lists, np.uint64(0)
     for entry in range(np.uint64(rows.offsets[row]), np.uint64(rows.offsets[row + 1])):
@@ -58,7 +58,7 @@ def _key(total: int, place: Integer, pivots: Pivots, size: int, scale: float) ->
 
 
 @inner
-def _select(keys: Integers, count: Integer, wanted: Integer) -> int:
+def _select(keys: I64Array, count: Integer, wanted: Integer) -> int:
     """Move the `wanted` highest of `count` distinct keys to the front, the least of them last, and return that one.
 
     This is Hoare's selection. Its partition has no branch, and so beats a heap on keys in no order.
@@ -85,7 +85,7 @@ def _select(keys: Integers, count: Integer, wanted: Integer) -> int:
 
 @kernel
 def _match(
-    queries: Queries, begin: int, end: int, work: Integers, pivots: Pivots, scratch: Scratch, best: Integers
+    queries: Queries, begin: int, end: int, work: I64Array, pivots: Pivots, scratch: Scratch, best: I64Array
 ) -> None:
     """Keys that beat the worst of a row's best gather in a buffer, which is cut back when it is full."""
     (sums, listed, keys), rows, barred, wanted = scratch, queries.rows, queries.barred, np.uint64(best.shape[1])
@@ -99,7 +99,7 @@ def _match(
         count, worst = np.uint64(0), best[row, 0]
         for key in best[row]:
             keys[count] = key
-            count += np.uint64(key > NOBODY)
+            count += np.uint64(key > NO_ITEM)
         for left in range(0, touched if listing else len(sums), STRIDE):
             if listing:
                 for place in listed[left : min(left + STRIDE, touched)]:
@@ -131,7 +131,7 @@ class Matcher:
         padding = (self._width - len(pivots.sizes)) * bool(len(pivots.sizes))
         self._pivots = pivots._replace(sizes=np.pad(pivots.sizes, (0, padding)))
 
-    def offer(self, queries: Queries, best: Integers, crew: Crew) -> None:
+    def offer(self, queries: Queries, best: I64Array, thread_pool: ThreadPool) -> None:
         work, own = matches(queries.rows, self._pivots.lists.offsets), self._threads
         done = np.cumsum(np.append(0, work * MATCH_SECONDS + best.shape[1] * PLACE_SECONDS))
 
@@ -149,4 +149,4 @@ class Matcher:
                 best,
             )
 
-        spread_range(crew, len(work), float(done[-1]), job)
+        spread_range(thread_pool, len(work), float(done[-1]), job)

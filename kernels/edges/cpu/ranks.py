@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.bfs import Integers, Reals
 from coresift.kernels.edges import UNIT, Arcs, Surfing
 from coresift.kernels.edges.host import inverses_of, lost_at_start
 from coresift.kernels.edges.host.arcs import empty
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import kernel, step
 from coresift.kernels.jobs import spread_range
+from coresift.kernels.types import F64Array, I64Array
 
 BUCKET_BITS = 7  # dealing into more buckets outgrows the TLB
 FEWEST_ARCS = 2**16  # for a job of its own
@@ -29,23 +29,23 @@ Orders = tuple[float, float, float]
 
 class _Held(NamedTuple):
     arcs: Arcs
-    bounds: Integers
+    bounds: I64Array
     first: int
     shift: int
     """A bucket has 2 to this power of vertices."""
 
 
 class _State(NamedTuple):
-    inverses: Reals
-    restart: Reals
-    rescue: Reals
-    sums: Integers
-    ranks: Reals
-    former: Reals
+    inverses: F64Array
+    restart: F64Array
+    rescue: F64Array
+    sums: I64Array
+    ranks: F64Array
+    former: F64Array
 
 
 @kernel
-def _flow(arcs: Arcs, shares: NDArray[Any], first: int, sums: Integers) -> None:
+def _flow(arcs: Arcs, shares: NDArray[Any], first: int, sums: I64Array) -> None:
     tails, heads, weights = arcs
     if len(weights):
         for arc in range(len(tails)):
@@ -93,13 +93,13 @@ def _finish(
 
 
 @kernel
-def _count(arcs: Arcs, first: int, shift: int, counts: Integers) -> None:
+def _count(arcs: Arcs, first: int, shift: int, counts: I64Array) -> None:
     for head in arcs.heads:
         counts[np.uint64(head - first >> shift)] += 1
 
 
 @kernel
-def _deal(arcs: Arcs, first: int, shift: int, free: Integers, out: Arcs) -> None:
+def _deal(arcs: Arcs, first: int, shift: int, free: I64Array, out: Arcs) -> None:
     for arc in range(len(arcs.tails)):
         bucket = np.uint64(arcs.heads[arc] - first >> shift)
         place = np.uint64(free[bucket])
@@ -110,7 +110,7 @@ def _deal(arcs: Arcs, first: int, shift: int, free: Integers, out: Arcs) -> None
 
 
 @kernel
-def _collect(spare: Integers, first: int, last: int, sums: Integers) -> None:
+def _collect(spare: I64Array, first: int, last: int, sums: I64Array) -> None:
     for row in range(len(spare)):
         for v in range(np.uint64(first), np.uint64(last)):
             sums[v] += spare[row, v]
@@ -142,22 +142,24 @@ class Surfer:
         self._held = _Held(held, bounds[:-1], self._first, shift)
         self._work = (bounds[:-1] + firsts * 2).tolist()  # before each bucket, in arcs
 
-    def _flow_passing(self, run: Arcs, crew: Crew) -> None:
+    def _flow_passing(self, run: Arcs, thread_pool: ThreadPool) -> None:
         lowest, highest = int(run.heads.min()), int(run.heads.max())
         width = highest + 1 - lowest
-        jobs = max(min(crew.threads, run.size // max(FEWEST_ARCS, width)), 1)
+        jobs = max(min(thread_pool.threads, run.size // max(FEWEST_ARCS, width)), 1)
         sums, spare = self._state.sums[lowest - self._first :], np.zeros((jobs - 1, width), np.int64)
 
         def job(i: int) -> None:
             own = run.run(run.size * i // jobs, run.size * (i + 1) // jobs)
             _flow(own, self.shares, lowest, spare[i - 1] if i else sums)
 
-        crew.spread(job, jobs)
-        spread_range(crew, width, spare.size * VERTEX_SECONDS, lambda first, last: _collect(spare, first, last, sums))
+        thread_pool.spread(job, jobs)
+        spread_range(
+            thread_pool, width, spare.size * VERTEX_SECONDS, lambda first, last: _collect(spare, first, last, sums)
+        )
 
-    def step(self, runs: Iterable[Arcs], damping: float, lost: int, momentum: float, crew: Crew) -> int:
+    def step(self, runs: Iterable[Arcs], damping: float, lost: int, momentum: float, thread_pool: ThreadPool) -> int:
         for run in runs:
-            self._flow_passing(run, crew)
+            self._flow_passing(run, thread_pool)
         state, work, orders, totals = self._state, self._work, (damping, lost / UNIT, momentum), [(0, 0)]
         shares = self.shares, self._coming[self._own], not self._weighted
 
@@ -166,11 +168,11 @@ class Surfer:
                 _finish(self._held, bisect_left(work, first), bisect_left(work, last), state, orders, *shares)
             )
 
-        spread_range(crew, work[-1], work[-1] * ARC_SECONDS, job)
+        spread_range(thread_pool, work[-1], work[-1] * ARC_SECONDS, job)
         self._state = state._replace(ranks=state.former, former=state.ranks)
         self.shares, self._coming = self._coming, self.shares
         change, self.lost = map(sum, zip(*totals, strict=True))
         return int(change)
 
-    def ranks(self, newest: bool) -> Reals:
+    def ranks(self, newest: bool) -> F64Array:
         return self._state.ranks if newest else self._state.former

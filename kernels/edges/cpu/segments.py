@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.bfs import Integers
 from coresift.kernels.edges import REDUCTIONS, Reduction
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import kernel, step
 from coresift.kernels.jobs import spread_range
+from coresift.kernels.types import I64Array
 
 SUM, MIN, MAX = range(3)
 VALUE_SECONDS = 1e-9
@@ -23,7 +23,7 @@ def _combined(so_far: Any, value: Any, how: int) -> Any:
 
 
 @kernel
-def _reduce(messages: NDArray[Any], offsets: Integers, how: int, out: NDArray[Any]) -> None:
+def _reduce(messages: NDArray[Any], offsets: I64Array, how: int, out: NDArray[Any]) -> None:
     for segment in range(len(out)):
         first, last = np.uint64(offsets[segment]), np.uint64(offsets[segment + 1])
         for column in range(messages.shape[1]):
@@ -33,11 +33,13 @@ def _reduce(messages: NDArray[Any], offsets: Integers, how: int, out: NDArray[An
             out[segment, column] = so_far
 
 
-def reduced(hardware: Hardware, messages: NDArray[Any], offsets: Integers, how: Reduction, crew: Crew) -> NDArray[Any]:
+def reduced(
+    hardware: Hardware, messages: NDArray[Any], offsets: I64Array, how: Reduction, thread_pool: ThreadPool
+) -> NDArray[Any]:
     out = np.empty((len(offsets) - 1, messages.shape[1]), messages.dtype)
 
     def job(first: int, last: int) -> None:
         _reduce(messages, offsets[first : last + 1], REDUCTIONS.index(how), out[first:last])
 
-    spread_range(crew, len(out), messages.size * VALUE_SECONDS, job)
+    spread_range(thread_pool, len(out), messages.size * VALUE_SECONDS, job)
     return out

@@ -5,17 +5,17 @@ import threading
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.bfs import Integers
-from coresift.kernels.edges import Lists
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import kernel
 from coresift.kernels.jobs import spread_range
+from coresift.kernels.sparse import CSRBlock
+from coresift.kernels.types import I64Array
 
 ENTRY_SECONDS = 1e-9
 
 
 @kernel
-def _close(lists: Lists, begin: int, end: int, pivots: Lists, marks: NDArray[np.uint8], counts: Integers) -> None:
+def _close(lists: CSRBlock, begin: int, end: int, pivots: CSRBlock, marks: NDArray[np.uint8], counts: I64Array) -> None:
     offsets, held = pivots.rows.offsets, pivots.rows.columns
     for row in range(np.uint64(begin), np.uint64(end)):
         own = lists.rows.columns[lists.rows.offsets[row] : lists.rows.offsets[row + np.uint64(1)]]
@@ -43,12 +43,12 @@ class Closer:
     """Each thread has its own marks and counts."""
 
     def __init__(self, hardware: Hardware, n: int) -> None:
-        self._n, self._scratch = n, dict[int, tuple[NDArray[np.uint8], Integers]]()
+        self._n, self._scratch = n, dict[int, tuple[NDArray[np.uint8], I64Array]]()
 
-    def hold(self, pivots: Lists) -> None:
+    def hold(self, pivots: CSRBlock) -> None:
         self._pivots = pivots
 
-    def close(self, lists: Lists, crew: Crew) -> None:
+    def close(self, lists: CSRBlock, thread_pool: ThreadPool) -> None:
         def job(first: int, last: int) -> None:
             if (thread := threading.get_ident()) not in self._scratch:
                 self._scratch[thread] = np.zeros(self._n, np.uint8), np.zeros(self._n, np.int64)
@@ -56,7 +56,7 @@ class Closer:
             _close(lists, begin, end, self._pivots, *self._scratch[thread])
 
         seconds = float(np.square(lists.rows.counts, dtype=np.float64).sum()) * ENTRY_SECONDS
-        spread_range(crew, len(lists.rows.columns), seconds, job)
+        spread_range(thread_pool, len(lists.rows.columns), seconds, job)
 
-    def counts(self) -> Integers:
+    def counts(self) -> I64Array:
         return sum((counts for _, counts in self._scratch.values()), np.zeros(self._n, np.int64))

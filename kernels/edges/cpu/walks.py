@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from coresift.kernels.bfs import Vertices
-from coresift.kernels.edges import ENDED, Lists, Walks
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.edges import ENDED, Walks
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.jobs import spread_range
+from coresift.kernels.sparse import CSRBlock
+from coresift.kernels.types import Vertices
 
 STEP_SECONDS = 5e-9
 AT_ONCE = 1024  # walks, whose state stays in L1
@@ -20,7 +21,7 @@ def _mixed(word: Integer) -> Integer:
 
 
 @step
-def _chosen(lists: Lists, first: int, last: int, share: float) -> int:
+def _chosen(lists: CSRBlock, first: int, last: int, share: float) -> int:
     """Return the entry at a share of a row's weight, or −1."""
     sums = lists.rows.values
     if first == last or (len(sums) and sums[np.uint64(last - 1)] == 0):
@@ -35,7 +36,7 @@ def _chosen(lists: Lists, first: int, last: int, share: float) -> int:
 
 
 @kernel
-def _advance(walks: Walks, begin: int, end: int, lists: Lists, moving: Vertices) -> None:
+def _advance(walks: Walks, begin: int, end: int, lists: CSRBlock, moving: Vertices) -> None:
     offsets, bounds, width = lists.rows.offsets, walks.bounds, np.uint64(len(lists.rows.offsets) - 1)
     runs, one = -(-walks.at.shape[1] // AT_ONCE), np.uint64(1)
     for run in range(begin, end):
@@ -61,8 +62,10 @@ def _advance(walks: Walks, begin: int, end: int, lists: Lists, moving: Vertices)
                 count += np.uint64(np.uint64(vertex - lists.first) < width)
 
 
-def advance(hardware: Hardware, walks: Walks, lists: Lists, crew: Crew) -> None:
+def advance(hardware: Hardware, walks: Walks, lists: CSRBlock, thread_pool: ThreadPool) -> None:
     def job(first: int, last: int) -> None:
         _advance(walks, first, last, lists, np.empty(AT_ONCE + 1, np.uint32))
 
-    spread_range(crew, len(walks.users) * -(-walks.at.shape[1] // AT_ONCE), walks.visits.size * STEP_SECONDS, job)
+    spread_range(
+        thread_pool, len(walks.users) * -(-walks.at.shape[1] // AT_ONCE), walks.visits.size * STEP_SECONDS, job
+    )

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.bfs import Integers, Reals, Vertices
 from coresift.kernels.edges import NO_WEIGHTS, REDUCTIONS, UNIT, Arcs, Reduction, Surfing
 from coresift.kernels.edges.host import inverses_of, lost_at_start
 from coresift.kernels.gpu import DeviceArray, Gpu
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.program import Program, text_of
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.types import F64Array, I64Array, Vertices
 
 THREADS, TEAM = 256, 8
 LONGEST_SEGMENT = 512  # for one team
@@ -36,7 +36,9 @@ def _launch(gpu: Gpu, name: str, threads: int, *arguments: Any) -> None:
     gpu.launch(PROGRAM, name, (-(-threads // THREADS),), THREADS, *arguments)
 
 
-def _pass_by(gpu: Gpu, runs: Iterable[Arcs], allowance: Allowance, use: Callable[[Arcs], None], crew: Crew) -> None:
+def _pass_by(
+    gpu: Gpu, runs: Iterable[Arcs], allowance: AdaptiveSize, use: Callable[[Arcs], None], thread_pool: ThreadPool
+) -> None:
     """Upload arcs and use them, as many at a time as fit."""
     for run in runs:
 
@@ -44,7 +46,7 @@ def _pass_by(gpu: Gpu, runs: Iterable[Arcs], allowance: Allowance, use: Callable
             use(run.run(first, last).mapped(gpu.upload))
 
         for _ in allowance.runs(attempt, 0, run.size):
-            crew.tick(0)
+            thread_pool.tick(0)
 
 
 class Surfer:
@@ -52,7 +54,7 @@ class Surfer:
 
     def __init__(self, gpu: Gpu, n: int, surfing: Surfing) -> None:
         first, size, inverses = surfing.first, len(surfing.strengths), inverses_of(surfing)
-        self._gpu, self._first, self._size, self._passing = gpu, first, size, Allowance(MOST_ARCS)
+        self._gpu, self._first, self._size, self._passing = gpu, first, size, AdaptiveSize(MOST_ARCS)
         self._held, self._unheld = list[Arcs](), list[Arcs]()
         self.shares, self.lost = gpu.xp.zeros(n, np.float64), lost_at_start(surfing)
         gpu.put(self.shares, slice(first, first + size), surfing.start * inverses)
@@ -73,11 +75,11 @@ class Surfer:
         size, weighted = run.tails.shape[0], run.weights.shape[0] > 0
         _launch(self._gpu, "flow", size, *run, weighted, size, self.shares, self._first, self._sums)
 
-    def step(self, runs: Iterable[Arcs], damping: float, lost: int, momentum: float, crew: Crew) -> int:
+    def step(self, runs: Iterable[Arcs], damping: float, lost: int, momentum: float, thread_pool: ThreadPool) -> int:
         for run in self._held:
             self._flow(run)
         for some in (self._unheld, runs):
-            _pass_by(self._gpu, some, self._passing, self._flow, crew)
+            _pass_by(self._gpu, some, self._passing, self._flow, thread_pool)
         gpu, totals = self._gpu, self._gpu.xp.zeros(2, np.uint64)
         threads = min(self._size, BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors * THREADS)
         _launch(
@@ -87,22 +89,24 @@ class Surfer:
         change, self.lost = gpu.download(totals).view(np.int64).tolist()
         return int(change)
 
-    def ranks(self, newest: bool) -> Reals:
+    def ranks(self, newest: bool) -> F64Array:
         return self._gpu.download(self._ranks if newest else self._former)
 
 
-def roots(gpu: Gpu, n: int, runs: Iterable[Arcs], crew: Crew) -> Vertices:
+def roots(gpu: Gpu, n: int, runs: Iterable[Arcs], thread_pool: ThreadPool) -> Vertices:
     parents, out = gpu.upload(np.arange(n, dtype=np.uint32)), gpu.allocate(n, np.uint32)
 
     def unite(run: Arcs) -> None:
         _launch(gpu, "unite", run.tails.shape[0], run.tails, run.heads, run.tails.shape[0], parents)
 
-    _pass_by(gpu, (run._replace(weights=NO_WEIGHTS) for run in runs), Allowance(MOST_ARCS), unite, crew)
+    _pass_by(gpu, (run._replace(weights=NO_WEIGHTS) for run in runs), AdaptiveSize(MOST_ARCS), unite, thread_pool)
     _launch(gpu, "find_roots", n, parents, n, out)
     return gpu.download(out)
 
 
-def reduced(gpu: Gpu, messages: DeviceArray, offsets: Integers, how: Reduction, crew: Crew) -> NDArray[Any]:
+def reduced(
+    gpu: Gpu, messages: DeviceArray, offsets: I64Array, how: Reduction, thread_pool: ThreadPool
+) -> NDArray[Any]:
     name, width = "reduce_reals" if messages.dtype == np.float64 else "reduce_integers", messages.shape[1]
     while True:
         pieces = -(-np.diff(offsets) // LONGEST_SEGMENT)

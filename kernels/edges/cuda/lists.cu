@@ -1,7 +1,7 @@
 // Rows of neighbours against each other: triangles, best matches and random walks.
 // In capitals, from the host: THREADS; TEAM, the lanes for an entry; and ENDED, in place of a walk's vertex.
 
-struct Lists {
+struct CSRBlock {
     const i64* offsets;
     const u32* columns;
     const double* values;
@@ -51,7 +51,7 @@ template <class Number> __device__ __forceinline__ i64 rank_among(const Number* 
 // Counts the triangles on the entries from `begin` up to `end`: an entry u, v closes one with each w in both rows.
 // Threads: a team takes one entry. Its lanes stride over the shorter row, and bisect the longer.
 // Bound by: the latency of those bisections, which L1 serves for neighbouring teams.
-extern "C" __global__ void __launch_bounds__(THREADS) close_triangles(Lists lists, i64 begin, i64 end, Lists pivots, u64* counts) {
+extern "C" __global__ void __launch_bounds__(THREADS) close_triangles(CSRBlock lists, i64 begin, i64 end, CSRBlock pivots, u64* counts) {
     const i64 entry = begin + (i64)(((u64)blockIdx.x * THREADS + threadIdx.x) / TEAM);
     const u32 lane = threadIdx.x % TEAM, v = entry < end ? lists.columns[entry] : 0, pivot = v - pivots.first;
     u32 row = 0, found = 0;
@@ -71,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) close_triangles(Lists list
 }
 
 // Calls `visit(entry, match)` for each match of a row. A warp takes an entry, and its lanes stride over that list.
-template <class Visit> __device__ __forceinline__ void for_matches(const Lists& rows, u64 row, const Lists& pivots, Visit visit) {
+template <class Visit> __device__ __forceinline__ void for_matches(const CSRBlock& rows, u64 row, const CSRBlock& pivots, Visit visit) {
     for (i64 entry = rows.offsets[row] + threadIdx.x / WARP; entry < rows.offsets[row + 1]; entry += THREADS / WARP) {
         const u32 list = rows.columns[entry];
         for (i64 match = pivots.offsets[list] + lane_id(); match < pivots.offsets[list + 1]; match += WARP) visit(entry, match);
@@ -91,7 +91,7 @@ __device__ __forceinline__ u32 slot_of(u32* names, u32 table, u32 place, bool cl
 // Offers each row's candidates to its heap. Sums are integers, and a heap's content does not depend on the order of offers.
 // Threads: a block takes the next row. All add its matches, then take the sums back as keys; one warp fills the heap.
 // Bound by: two atomics in L2 for each match, and with hash tables a third.
-extern "C" __global__ void __launch_bounds__(THREADS) match_rows(Lists rows, u64 end, Lists barred, Lists pivots, Matching m) {
+extern "C" __global__ void __launch_bounds__(THREADS) match_rows(CSRBlock rows, u64 end, CSRBlock barred, CSRBlock pivots, Matching m) {
     __shared__ u64 taken;
     __shared__ u32 count;
     u64* sums = m.sums + (u64)blockIdx.x * m.slots;
@@ -148,7 +148,7 @@ __device__ __forceinline__ u64 mixed(u64 word) {
 // Moves each walk for as long as its vertex has a row.
 // Threads: one for each walk. Neighbouring walks are about as long, and write neighbouring visits.
 // Bound by: the latency of two gathers for each step.
-extern "C" __global__ void __launch_bounds__(THREADS) advance(Walks walks, u64 size, Lists lists) {
+extern "C" __global__ void __launch_bounds__(THREADS) advance(Walks walks, u64 size, CSRBlock lists) {
     const u64 id = (u64)blockIdx.x * THREADS + threadIdx.x, user = id / walks.count, walk = id % walks.count;
     if (id >= size || walks.at[id] - lists.first >= lists.size) return;
     const u64 stream = mixed(walks.seed + walks.users[user]);

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from coresift.kernels.bfs import Reals
 from coresift.kernels.edges import UNIT, Surfing
+from coresift.kernels.types import F64Array
 
 
-def inverses_of(surfing: Surfing) -> Reals:
+def inverses_of(surfing: Surfing) -> F64Array:
     """Return what turns each vertex's rank into its share: 0 at a dead end."""
     return np.asarray(UNIT / np.where(surfing.strengths > 0, surfing.strengths, np.inf))
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.bfs import Integers, Reals, Vertices
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
 from coresift.kernels.jit import kernel
+from coresift.kernels.types import F64Array, I64Array, Vertices
 
 LOW_BITS = 16
 
@@ -15,9 +15,9 @@ LOW_BITS = 16
 class Degrees(NamedTuple):
     """Of each vertex: the stored edges out of it and into it, and the weight of all that leads out of it."""
 
-    out: Integers
-    into: Integers
-    strengths: Reals
+    out: I64Array
+    into: I64Array
+    strengths: F64Array
 
 
 def empty(size: int, weighted: bool) -> Arcs:
@@ -34,7 +34,7 @@ def no_degrees(n: int) -> Degrees:
     return Degrees(np.zeros(n, np.int64), np.zeros(n, np.int64), np.zeros(n))
 
 
-def extremes_of(weights: Reals) -> tuple[float, float]:
+def extremes_of(weights: F64Array) -> tuple[float, float]:
     """Return the least and the greatest of 1 and the weights that are not 0."""
     return float(weights.min(initial=1, where=weights != 0)), float(weights.max(initial=1))
 
@@ -52,7 +52,7 @@ def tally(edges: Arcs, directed: bool, degrees: Degrees) -> None:
 
 
 @kernel
-def unpack(starts: Integers, lows: NDArray[np.uint16], out: Vertices) -> None:
+def unpack(starts: I64Array, lows: NDArray[np.uint16], out: Vertices) -> None:
     """Restore sorted vertices from their low bits. Those from ``starts[h]`` on have the high bits h."""
     for high in range(len(starts) - 1):
         first, last = starts[high], starts[high + 1]

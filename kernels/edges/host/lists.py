@@ -4,22 +4,22 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from coresift.kernels.als import Rows
-from coresift.kernels.bfs import Integers, Reals, Vertices
-from coresift.kernels.edges import NO_WEIGHTS, Arcs, Lists
+from coresift.kernels.edges import NO_WEIGHTS, Arcs
 from coresift.kernels.jit import kernel
+from coresift.kernels.sparse import CSR, CSRBlock
+from coresift.kernels.types import F64Array, I64Array, Vertices
 
 
-def _rows_for(keys: list[Vertices], first: int, last: int, weighted: bool) -> tuple[Rows, Integers]:
+def _rows_for(keys: list[Vertices], first: int, last: int, weighted: bool) -> tuple[CSR, I64Array]:
     """Return empty rows, and where each one's first entry goes. Placing all entries completes the offsets."""
     offsets = np.zeros(last - first + 2, np.int64)
     for some in keys:
         _count(some, first, offsets[2:])
     size = int(np.cumsum(offsets, out=offsets)[-1])
-    return Rows(offsets[:-1], np.empty(size, np.uint32), np.empty(size) if weighted else NO_WEIGHTS), offsets[1:]
+    return CSR(offsets[:-1], np.empty(size, np.uint32), np.empty(size) if weighted else NO_WEIGHTS), offsets[1:]
 
 
-def by_head(runs: Iterable[Arcs], first: int, last: int) -> Lists:
+def by_head(runs: Iterable[Arcs], first: int, last: int) -> CSRBlock:
     """Return the tails of the arcs into each vertex, ascending, with their weights. Repeats keep their order."""
     runs = [run for run in runs if run.size]
     weighted = any(len(run.weights) for run in runs)
@@ -28,32 +28,32 @@ def by_head(runs: Iterable[Arcs], first: int, last: int) -> Lists:
     by_tail, free = _rows_for([run.tails for run in runs], lowest, highest + 1, weighted)
     while runs:
         _group(runs.pop(0), lowest, free, by_tail)
-    return turned(Lists(lowest, by_tail), first, last)
+    return turned(CSRBlock(lowest, by_tail), first, last)
 
 
-def turned(lists: Lists, first: int, last: int) -> Lists:
+def turned(lists: CSRBlock, first: int, last: int) -> CSRBlock:
     """Transpose lists whose columns are from `first` up to `last`, and whose values are float64. Rows then ascend."""
     rows, free = _rows_for([lists.rows.columns], first, last, len(lists.rows.values) > 0)
     _turn(lists.rows, lists.first, first, free, rows)
-    return Lists(first, rows)
+    return CSRBlock(first, rows)
 
 
-def distinct(lists: Lists) -> Lists:
+def distinct(lists: CSRBlock) -> CSRBlock:
     """In place, drop the repeats of ascending rows that have no values."""
     size = _drop_repeats(lists.rows.offsets, lists.rows.columns)
-    return Lists(lists.first, lists.rows._replace(columns=lists.rows.columns[:size]))
+    return CSRBlock(lists.first, lists.rows._replace(columns=lists.rows.columns[:size]))
 
 
-def joined(blocks: list[Lists]) -> Lists:
+def joined(blocks: list[CSRBlock]) -> CSRBlock:
     """Return the lists of neighbouring intervals as one."""
     if len(blocks) == 1:
         return blocks[0]
     offsets = np.cumsum(np.concatenate([[0], *(block.rows.counts for block in blocks)]))
     _, columns, values = zip(*(block.rows for block in blocks), strict=True)
-    return Lists(blocks[0].first, Rows(offsets, np.concatenate(columns), np.concatenate(values)))
+    return CSRBlock(blocks[0].first, CSR(offsets, np.concatenate(columns), np.concatenate(values)))
 
 
-def matches(rows: Rows, offsets: Integers) -> Integers:
+def matches(rows: CSR, offsets: I64Array) -> I64Array:
     """Return, for each row, the total length of the lists that its columns name."""
     out = np.empty(rows.n, np.int64)
     _count_matches(rows, offsets, out)
@@ -61,7 +61,7 @@ def matches(rows: Rows, offsets: Integers) -> Integers:
 
 
 @kernel
-def _count_matches(rows: Rows, offsets: Integers, out: Integers) -> None:
+def _count_matches(rows: CSR, offsets: I64Array, out: I64Array) -> None:
     for row in range(len(out)):
         total = 0
         for column in rows.columns[rows.offsets[row] : rows.offsets[row + 1]]:
@@ -70,7 +70,7 @@ def _count_matches(rows: Rows, offsets: Integers, out: Integers) -> None:
 
 
 @kernel
-def normalize(rows: Rows, out: Reals) -> None:
+def normalize(rows: CSR, out: F64Array) -> None:
     """Write the values of each row, divided by its Euclidean length."""
     for row in range(len(rows.offsets) - 1):
         entries, square = slice(rows.offsets[row], rows.offsets[row + 1]), 0.0
@@ -82,7 +82,7 @@ def normalize(rows: Rows, out: Reals) -> None:
 
 
 @kernel
-def accumulate(rows: Rows) -> None:
+def accumulate(rows: CSR) -> None:
     """Replace the values of each row by their running sum."""
     for row in range(len(rows.offsets) - 1 if len(rows.values) else 0):
         values = rows.values[rows.offsets[row] : rows.offsets[row + 1]]
@@ -91,13 +91,13 @@ def accumulate(rows: Rows) -> None:
 
 
 @kernel
-def _count(keys: Vertices, first: int, counts: Integers) -> None:
+def _count(keys: Vertices, first: int, counts: I64Array) -> None:
     for key in keys:
         counts[np.uint64(key - first)] += 1
 
 
 @kernel
-def _group(arcs: Arcs, first: int, free: Integers, out: Rows) -> None:
+def _group(arcs: Arcs, first: int, free: I64Array, out: CSR) -> None:
     for arc in range(len(arcs.tails)):
         row = np.uint64(arcs.tails[arc] - first)
         place = np.uint64(free[row])
@@ -108,7 +108,7 @@ def _group(arcs: Arcs, first: int, free: Integers, out: Rows) -> None:
 
 
 @kernel
-def _turn(rows: Rows, first_row: int, first_column: int, free: Integers, out: Rows) -> None:
+def _turn(rows: CSR, first_row: int, first_column: int, free: I64Array, out: CSR) -> None:
     for row in range(len(rows.offsets) - 1):
         for entry in range(np.uint64(rows.offsets[row]), np.uint64(rows.offsets[row + 1])):
             column = np.uint64(rows.columns[entry] - first_column)
@@ -120,7 +120,7 @@ def _turn(rows: Rows, first_row: int, first_column: int, free: Integers, out: Ro
 
 
 @kernel
-def _drop_repeats(offsets: Integers, columns: Vertices) -> int:
+def _drop_repeats(offsets: I64Array, columns: Vertices) -> int:
     size, begin = np.uint64(0), np.uint64(0)
     for row in range(len(offsets) - 1):
         end, before = np.uint64(offsets[row + 1]), -1

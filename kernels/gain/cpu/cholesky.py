@@ -5,14 +5,16 @@ import math
 import numpy as np
 
 from coresift.kernels import vectors as v
-from coresift.kernels.distance import Reals
 from coresift.kernels.jit import kernel
+from coresift.kernels.types import F64Array
 
 RUN = 4 * v.DOUBLES  # candidates whose sums stay in registers
 
 
 @kernel
-def residuals(products: Reals, decay: float, inverse: Reals, first: int, last: int, scratch: Reals, out: Reals) -> None:
+def residuals(
+    products: F64Array, decay: float, inverse: F64Array, first: int, last: int, scratch: F64Array, out: F64Array
+) -> None:
     """Handle the runs from `first` up to `last`. `scratch` is ``(len(inverse), RUN)``, and `out` is padded to runs."""
     for left in range(first * RUN, last * RUN, RUN):
         for i in range(len(inverse)):

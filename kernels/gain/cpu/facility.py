@@ -12,24 +12,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels import vectors as v
-from coresift.kernels.distance import Indices, Reals
-from coresift.kernels.distance.cpu.exact import MANHATTAN, Rows, distance
-from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, Singles, screened, sums
+from coresift.kernels.distance.cpu.exact import MANHATTAN, ScaledRows, distance
+from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, filtered, sums
 from coresift.kernels.gain import BLOCK, NEAR, SKIP, Lists
 from coresift.kernels.jit import Integer, kernel, step, variant
 from coresift.kernels.masks import lowest_bit
+from coresift.kernels.types import F32Array, F64Array, I64Array
 
 CHUNK = 32 * GROUP  # candidates: enough to hide the wait for a panel
 WORDS = BLOCK // 64
 UNASKED = 4
 LAST_BIT = -(2**63)
 
-Cells = tuple[NDArray[np.uint64], Reals, Indices]
+Cells = tuple[NDArray[np.uint64], F64Array, I64Array]
 """Marks, their sums and their counts."""
 
 
 @kernel
-def reach(state: Reals, weights: Reals, cap: float, gauge: float, slack: float, out: Singles) -> None:
+def reach(state: F64Array, weights: F64Array, cap: float, gauge: float, slack: float, out: F32Array) -> None:
     """Write the screened distance within which a candidate improves each row."""
     for i in range(len(state)):
         out[i] = min(state[i] / weights[i], cap) * gauge + slack if state[i] > 0 else 0.0
@@ -44,7 +44,7 @@ def screener(metric: int, estimate: bool) -> Callable[..., None]:
         total: Any, norms: Any, row: tuple[Any, Any, float], marks: Any, mark: Integer, folded: Any, i: Integer
     ) -> None:
         within, shares, least = row
-        drop = within - screened(metric, total, norms)
+        drop = within - filtered(metric, total, norms)
         marked = total < norms * near if estimate else 0.0 < drop  # noqa: SIM300
         v.store_bits(marks, mark, marked)
         drop = v.maximum(drop, least)
@@ -55,11 +55,11 @@ def screener(metric: int, estimate: bool) -> Callable[..., None]:
         least: float,
         a: Packed,
         b: Packed,
-        reaches: Singles,
-        shares: Singles,
+        reaches: F32Array,
+        shares: F32Array,
         first: int,
         last: int,
-        folded: Singles,
+        folded: F32Array,
         out: Cells,
     ) -> None:
         marks, batch = out[0], out[0].shape[1]
@@ -98,7 +98,7 @@ def screener(metric: int, estimate: bool) -> Callable[..., None]:
 
 @kernel
 def look_up(
-    given: NDArray[Any], candidates: Indices, weights: Reals, state: Reals, first: int, last: int, out: Cells
+    given: NDArray[Any], candidates: I64Array, weights: F64Array, state: F64Array, first: int, last: int, out: Cells
 ) -> None:
     """The screen of a precomputed matrix, for the candidates from `first` up to `last`."""
     for i in range(first, last):
@@ -138,9 +138,9 @@ def _marked_rows(marks: Any, first: Integer, rows: NDArray[np.uint32]) -> int:
 def measurer(metric: int) -> Callable[..., None]:
     def measure(
         columns: int,
-        clouds: tuple[Rows, Rows],
-        candidates: Indices,
-        starts: Indices,
+        clouds: tuple[ScaledRows, ScaledRows],
+        candidates: I64Array,
+        starts: I64Array,
         to: Lists,
         add: bool,
         chunk: int,
@@ -148,7 +148,7 @@ def measurer(metric: int) -> Callable[..., None]:
         first: int,
         last: int,
         rows: NDArray[np.uint32],
-        values: Reals,
+        values: F64Array,
     ) -> None:
         """`cells` holds the marks, the sums to write, and each block's offset in its candidate's list."""
         marks, gains, offsets = cells

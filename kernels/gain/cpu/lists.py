@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.gain import RUN_READS, Kind, Limits, Lists, Pool
 from coresift.kernels.jit import Integer, inner, kernel, step
+from coresift.kernels.types import F64Array, I64Array
 from coresift.kernels.vectors import popcount
 
 COVER, BITS, NEAREST, SHRINKING, SQRT, LOG, SIGMOID = map(int, Kind)
@@ -78,7 +78,7 @@ def _add(lists: Lists, pick: Integer) -> None:
 
 
 @kernel
-def gains(lists: Lists, candidates: Indices, add: bool, out: Reals) -> None:
+def gains(lists: Lists, candidates: I64Array, add: bool, out: F64Array) -> None:
     if lists.kind == COVER and not add:  # such lists are often shorter than the call of `_gain` is long
         for i in range(len(candidates)):
             out[i] = _uncovered(lists, candidates[i])
@@ -90,7 +90,7 @@ def gains(lists: Lists, candidates: Indices, add: bool, out: Reals) -> None:
 
 
 @kernel
-def move(lists: Lists, candidates: Indices, starts: Indices, to: Lists) -> None:
+def move(lists: Lists, candidates: I64Array, starts: I64Array, to: Lists) -> None:
     for i in range(len(candidates)):
         candidate, place = candidates[i], np.uint64(starts[i])
         for entry in range(lists.begin[candidate], lists.end[candidate]):
@@ -100,7 +100,7 @@ def move(lists: Lists, candidates: Indices, starts: Indices, to: Lists) -> None:
 
 
 @step
-def _put(tree: Reals, slot: Integer, score: float) -> None:
+def _put(tree: F64Array, slot: Integer, score: float) -> None:
     node = np.uint64(len(tree) // 2 + slot)
     tree[node] = score
     while node > ONE:
@@ -112,7 +112,7 @@ def _put(tree: Reals, slot: Integer, score: float) -> None:
 
 
 @step
-def _first(tree: Reals, least: float, start: int) -> int:
+def _first(tree: F64Array, least: float, start: int) -> int:
     """Return the first slot whose score reaches `least`. There must be one, and none before `start`."""
     leaves = np.uint64(len(tree) // 2)
     node = leaves + np.uint64(start) if start else ONE
@@ -124,7 +124,7 @@ def _first(tree: Reals, least: float, start: int) -> int:
 
 
 @kernel
-def run(lists: Lists, pool: Pool, limits: Limits, tree: Reals, turns: Indices, picks: Indices) -> int:
+def run(lists: Lists, pool: Pool, limits: Limits, tree: F64Array, turns: I64Array, picks: I64Array) -> int:
     """The second half of `tree` holds the scores, −inf if closed, and node i the larger of nodes 2i and 2i + 1."""
     for node in range(len(tree) // 2 - 1, 0, -1):
         tree[node] = max(tree[2 * node], tree[2 * node + 1])

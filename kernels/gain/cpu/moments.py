@@ -8,10 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coresift.kernels.distance import Cloud, Indices, Metric, Reals
+from coresift.kernels.distance import Metric, Points
 from coresift.kernels.gain import Field
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jobs import serial_blas
+from coresift.kernels.types import F64Array, I64Array
 
 CHUNK_NUMBERS = 2**16
 ROWS_PER_COLUMN = 20  # with fewer candidates or rows than this for each column, the pass is as cheap
@@ -24,28 +25,30 @@ def pays(field: Field, candidates: int) -> bool:
 
 
 def _centred(
-    cloud: Cloud, rows: Indices, centre: Reals, unit: float, crew: Crew
-) -> Iterator[tuple[slice, Reals, Reals]]:
+    cloud: Points, rows: I64Array, centre: F64Array, unit: float, thread_pool: ThreadPool
+) -> Iterator[tuple[slice, F64Array, F64Array]]:
     step = CHUNK_NUMBERS // cloud.width + cloud.width
     for first in range(0, len(rows), step):
         some = rows[first : first + step]
         values = (cloud.rows[some] * cloud.scale[some, None] - centre) * unit
         yield slice(first, first + step), values, np.einsum("ij,ij->i", values, values)
-        crew.tick(0)
+        thread_pool.tick(0)
 
 
-def least_costs(field: Field, candidates: Indices, crew: Crew) -> Reals:
+def least_costs(field: Field, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
     """Return a lower bound on each candidate's weighted sum of distances."""
     space, total, width = field.space, field.weights.sum(), field.demand.width
     m1, m2, m3, m4, spread = np.zeros(width), 0.0, np.zeros(width), 0.0, np.zeros((width, width))
     means = np.empty(len(candidates))
     with serial_blas():
-        for rows, y, squares in _centred(field.demand, np.arange(len(field.demand)), space.centre, space.unit, crew):
+        for rows, y, squares in _centred(
+            field.demand, np.arange(len(field.demand)), space.centre, space.unit, thread_pool
+        ):
             shares = field.weights[rows] / total
             m1, m2 = m1 + shares @ y, m2 + shares @ squares
             m3, m4 = m3 + (shares * squares) @ y, m4 + shares @ squares**2
             spread += (y.T * shares) @ y
-        for rows, z, squares in _centred(field.candidates, candidates, space.centre, space.unit, crew):
+        for rows, z, squares in _centred(field.candidates, candidates, space.centre, space.unit, thread_pool):
             along, size = z @ m1, m2 + squares
             means[rows] = second = np.maximum(size - 2 * along - ERROR * size, 0)
             if space.metric == Metric.EUCLIDEAN:

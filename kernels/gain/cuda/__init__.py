@@ -5,21 +5,22 @@ from pathlib import Path
 
 import numpy as np
 
-from coresift.kernels.distance import MARGIN, SLACK, Array, Indices, Metric, Reals
+from coresift.kernels.distance import MARGIN, SLACK, Array, Metric
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
     TILE,
-    cloud_struct,
     pack_among,
     panels_struct,
+    points_struct,
     warps,
     with_metric,
 )
 from coresift.kernels.gain import BLOCK, NEAR, RUN_READS, Field, Kind, Limits, Lists, Marks, Mode, Pool
 from coresift.kernels.gpu import Gpu, Struct
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.pace import FLOAT64_COST, ONE_BLOCK_COST, Pace
 from coresift.kernels.program import Program
+from coresift.kernels.types import F64Array, I64Array
 
 NARROWEST = TILE
 MARK_BYTES = 2**29
@@ -59,13 +60,13 @@ def _lists(gpu: Gpu, lists: Lists) -> Struct:
     return gpu.struct(_LISTS, "Lists", **lists._asdict())
 
 
-def list_gains(gpu: Gpu, lists: Lists, candidates: Indices, entries: float, crew: Crew) -> Reals:
+def list_gains(gpu: Gpu, lists: Lists, candidates: I64Array, entries: float, thread_pool: ThreadPool) -> F64Array:
     count, out = len(candidates), gpu.allocate(len(candidates), np.float64)
     gpu.launch(_LISTS, "list_gains", warps(count), THREADS, _lists(gpu, lists), gpu.upload(candidates), count, out)
     return gpu.download(out)
 
 
-def take(gpu: Gpu, lists: Lists, picks: Indices) -> Reals:
+def take(gpu: Gpu, lists: Lists, picks: I64Array) -> F64Array:
     """One thread block reads the lists, so a launch takes no more picks than could have `RUN_READS` entries."""
     out, own, uploaded = gpu.allocate(len(picks), np.float64), _lists(gpu, lists), gpu.upload(picks)
     at_once = len(picks) if lists.items.shape[0] <= RUN_READS else RUN_READS // lists.state.shape[0]
@@ -75,7 +76,7 @@ def take(gpu: Gpu, lists: Lists, picks: Indices) -> Reals:
     return gpu.download(out)
 
 
-def run(gpu: Gpu, lists: Lists, pool: Pool, limits: Limits) -> Indices:
+def run(gpu: Gpu, lists: Lists, pool: Pool, limits: Limits) -> I64Array:
     size = len(pool.gains)
     arrays = {name: gpu.upload(array) for name, array in pool._asdict().items()}
     scratch = {"scores": gpu.allocate(size, np.float64), "fresh": gpu.allocate(size, np.uint32)}
@@ -86,16 +87,16 @@ def run(gpu: Gpu, lists: Lists, pool: Pool, limits: Limits) -> Indices:
     return found[: found[-1]]
 
 
-def move(gpu: Gpu, lists: Lists, candidates: Indices, starts: Indices, to: Lists) -> None:
+def move(gpu: Gpu, lists: Lists, candidates: I64Array, starts: I64Array, to: Lists) -> None:
     places = gpu.upload(candidates), gpu.upload(starts), len(starts)
     gpu.launch(_LISTS, "move", warps(len(starts)), THREADS, _lists(gpu, lists), *places, _lists(gpu, to))
 
 
-def least_costs(gpu: Gpu, field: Field, candidates: Indices, crew: Crew) -> Reals:
+def least_costs(gpu: Gpu, field: Field, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
     return np.zeros(len(candidates))
 
 
-def _cells(gpu: Gpu, field: Field, candidates: Indices, marked: bool) -> Struct:
+def _cells(gpu: Gpu, field: Field, candidates: I64Array, marked: bool) -> Struct:
     """The screen writes whole tiles of candidates."""
     blocks, count = field.shares.shape[0] // BLOCK, len(candidates)
     cells = blocks * (-(-count // TILE) * TILE if marked else count)
@@ -112,17 +113,17 @@ def _cells(gpu: Gpu, field: Field, candidates: Indices, marked: bool) -> Struct:
     )
 
 
-def _totals(gpu: Gpu, program: Program, cells: Struct, counting: bool) -> Reals:
+def _totals(gpu: Gpu, program: Program, cells: Struct, counting: bool) -> F64Array:
     out = gpu.allocate((2, cells.fields["count"]), np.float64)
     gpu.launch(program, "total", warps(cells.fields["count"]), THREADS, cells, int(counting), out)
     return gpu.download(out)
 
 
-def screen(gpu: Gpu, field: Field, candidates: Indices, mode: Mode, crew: Crew) -> Marks:
+def screen(gpu: Gpu, field: Field, candidates: I64Array, mode: Mode, thread_pool: ThreadPool) -> Marks:
     space, cells = field.space, _cells(gpu, field, candidates, True)
     program, blocks, rows = _facility(space.metric, mode is Mode.ESTIMATE), cells.fields["blocks"], cells.fields["rows"]
     if space.metric == Metric.GIVEN:
-        given = cloud_struct(gpu, space.metric, space.columns, field.candidates)
+        given = points_struct(gpu, space.metric, space.columns, field.candidates)
         grid = warps(len(candidates) * blocks)
         gpu.launch(program, "look_up", grid, THREADS, given, field.weights, field.state, cells)
     else:
@@ -156,28 +157,30 @@ def screen(gpu: Gpu, field: Field, candidates: Indices, mode: Mode, crew: Crew) 
             cells,
         )
     sums, counts = _totals(gpu, program, cells, True)
-    crew.tick(0)
+    thread_pool.tick(0)
     return Marks(cells, sums, counts.astype(np.int64))
 
 
-def measure(gpu: Gpu, field: Field, batch: Marks | Indices, starts: Indices, to: Lists, add: bool, crew: Crew) -> Reals:
+def measure(
+    gpu: Gpu, field: Field, batch: Marks | I64Array, starts: I64Array, to: Lists, add: bool, thread_pool: ThreadPool
+) -> F64Array:
     space, marked = field.space, isinstance(batch, Marks)
     cells = batch.batch if isinstance(batch, Marks) else _cells(gpu, field, batch, False)
-    clouds = (cloud_struct(gpu, space.metric, space.columns, cloud) for cloud in (field.candidates, field.demand))
+    clouds = (points_struct(gpu, space.metric, space.columns, cloud) for cloud in (field.candidates, field.demand))
     program, grid = _facility(space.metric, False), warps(cells.fields["blocks"] * (1 if add else len(starts)))
     options = gpu.upload(starts), _lists(gpu, to), int(not marked), int(add)
     gpu.launch(program, "measure", grid, THREADS, *clouds, cells, *options)
-    sums: Reals = _totals(gpu, program, cells, False)[0]
-    crew.tick(0)
+    sums: F64Array = _totals(gpu, program, cells, False)[0]
+    thread_pool.tick(0)
     return sums
 
 
-def residuals(gpu: Gpu, products: Array, decay: float, inverse: Array, crew: Crew) -> Reals:
+def residuals(gpu: Gpu, products: Array, decay: float, inverse: Array, thread_pool: ThreadPool) -> F64Array:
     size, count = products.shape
     out = gpu.allocate(count, np.float64)
     a_row = max(count, ONE_BLOCK_COST * THREADS) * size * FLOAT64_COST
-    for rows in Pace(gpu, crew).runs(size, a_row, RESIDUAL_ROWS):
+    for rows in Pace(gpu, thread_pool).runs(size, a_row, RESIDUAL_ROWS):
         grid = (-(-count // THREADS),)
         gpu.launch(_LISTS, "residuals", grid, THREADS, products, count, decay, inverse, size, *rows, out)
-    crew.tick(0)
+    thread_pool.tick(0)
     return gpu.download(out)

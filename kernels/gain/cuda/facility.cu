@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 
 
 // The screen of a precomputed matrix.
 // Threads: a warp takes one cell.
-extern "C" __global__ void __launch_bounds__(THREADS) look_up(Cloud given, const double* weights, const double* state, Cells cells) {
+extern "C" __global__ void __launch_bounds__(THREADS) look_up(Points given, const double* weights, const double* state, Cells cells) {
     const u64 cell = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
     if (cell >= cells.count * cells.blocks) return;
     const u64 candidate = cells.candidates[cell / cells.blocks], first = cell % cells.blocks * BLOCK;
@@ -121,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) total(Cells cells, u32 cou
 // Exact gains over the marked rows, or over `all`. With `add`, a warp takes all candidates in turn, as picks.
 // Threads: a warp takes one cell, lists its rows in shared memory, and gives each to a team of lanes.
 // Bound by: reading one row for each mark.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) measure(Cloud a, Cloud b, Cells cells, const i64* starts, Lists to, u32 all, u32 add) {
+extern "C" __global__ void __launch_bounds__(THREADS, 4) measure(Points a, Points b, Cells cells, const i64* starts, Lists to, u32 all, u32 add) {
     __shared__ u16 queues[THREADS / WARP][BLOCK];
     u16* queue = queues[threadIdx.x / WARP];
     const u64 warp = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.distance import Indices, Reals
 from coresift.kernels.gain import Limits, Pool
-from coresift.kernels.hardware import Crew
+from coresift.kernels.hardware import ThreadPool
+from coresift.kernels.types import F64Array, I64Array
 
 LONGEST_IN_RUN = 4096  # entries: longer lists are read faster in batches, on all threads
 
@@ -26,39 +26,39 @@ class Oracle(abc.ABC):
     """How many times a candidate has been compared with all demand rows."""
 
     @property
-    def costs(self) -> Reals:
+    def costs(self) -> F64Array:
         """What is left to gain on each demand row, where there are such rows."""
         return np.empty(0)
 
     @abc.abstractmethod
-    def gains(self, candidates: Indices, crew: Crew) -> Reals:
+    def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         """Return the exact gains of distinct candidates."""
 
     @abc.abstractmethod
-    def extend(self, picks: Indices, crew: Crew) -> Reals:
+    def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
         """Add picks in turn, and return the gain of each."""
 
-    def ceilings(self, candidates: Indices, crew: Crew) -> Reals:
+    def ceilings(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         """Return upper bounds on the gains that take little time. They may be far too high, or infinite."""
         return np.full(len(candidates), np.inf)
 
-    def bounds(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
+    def bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> tuple[F64Array, NDArray[np.bool_]]:
         """Return close upper bounds on the gains, and which of them are exact."""
-        return self.gains(candidates, crew), np.ones(len(candidates), np.bool_)
+        return self.gains(candidates, thread_pool), np.ones(len(candidates), np.bool_)
 
-    def estimates(self, candidates: Indices, crew: Crew) -> Reals:
+    def estimates(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         """Return the gains to about the precision of float32, if that is faster."""
-        return self.gains(candidates, crew)
+        return self.gains(candidates, thread_pool)
 
-    def remainders(self, candidate: int, crew: Crew) -> Reals:
+    def remainders(self, candidate: int, thread_pool: ThreadPool) -> F64Array:
         """Return terms that add up to a constant less the candidate's gain: what it would leave of each row's cost.
 
         They keep differences between candidates that the rounding of a large gain loses.
         """
-        return -self.gains(np.array([candidate]), crew)
+        return -self.gains(np.array([candidate]), thread_pool)
 
-    def run(self, pool: Pool, limits: Limits) -> Indices:
-        """As `Twin.run`."""
+    def run(self, pool: Pool, limits: Limits) -> I64Array:
+        """As `Backend.run`."""
         return np.empty(0, np.int64)
 
 

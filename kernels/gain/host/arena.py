@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from coresift.kernels.distance import Array, Indices
-from coresift.kernels.gain import SKIP, Kind, Lists, twin_of
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.distance import Array
+from coresift.kernels.gain import SKIP, Kind, Lists, get_backend
+from coresift.kernels.hardware import Hardware, ThreadPool
+from coresift.kernels.types import I64Array
 
 ENTRY_BYTES = 12
 GROWTH = 3  # a new arena holds this many times the live entries, so that moving them is a small share of the work
@@ -28,21 +29,23 @@ class Arena:
     def mean_length(self) -> float:
         return self._used / max(int(np.count_nonzero(self.listed)), 1)
 
-    def reserve(self, candidates: Indices, lengths: Indices, longest: int, picks: int, crew: Crew) -> Indices:
+    def reserve(
+        self, candidates: I64Array, lengths: I64Array, longest: int, picks: int, thread_pool: ThreadPool
+    ) -> I64Array:
         """Return where each candidate's list is to start, or `SKIP`. The caller then writes those lists."""
         wanted = lengths <= longest
         ends = np.cumsum(lengths * wanted)
         if self._used + ends[-1] > self.lists.items.shape[0] and picks >= self._futile_until:
-            self._move(int(ends[-1]), picks, crew)
+            self._move(int(ends[-1]), picks, thread_pool)
         wanted &= self._used + ends <= self.lists.items.shape[0]
         starts = np.where(wanted, self._used + ends - lengths, SKIP)
         self._used += int(lengths[wanted].sum())
         self.listed[candidates[wanted]] = True
         return starts
 
-    def _move(self, extra: int, picks: int, crew: Crew) -> None:
-        hardware, twin, candidates = self._hardware, twin_of(self._hardware), np.flatnonzero(self.listed)
-        twin.list_gains(hardware, self.lists, candidates, self.mean_length, crew)
+    def _move(self, extra: int, picks: int, thread_pool: ThreadPool) -> None:
+        hardware, twin, candidates = self._hardware, get_backend(self._hardware), np.flatnonzero(self.listed)
+        twin.list_gains(hardware, self.lists, candidates, self.mean_length, thread_pool)
         lengths = (hardware.download(self.lists.end) - hardware.download(self.lists.begin))[candidates].astype(np.int64)
         live = int(lengths.sum())
         entries = min(max(GROWTH * (live + extra), FIRST_ENTRIES), self.most_entries)

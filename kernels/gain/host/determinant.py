@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.kernels import distance
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.distance import Array, Cloud, Indices, Metric, Reals
-from coresift.kernels.gain import twin_of
+from coresift.kernels.distance import Array, Metric, Points
+from coresift.kernels.gain import get_backend
 from coresift.kernels.gain.host import Oracle, Oracles
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.types import F64Array, I64Array
 
 BATCH_PRODUCTS = 2**21
 FACTOR_BYTES = 32  # for each entry, while it grows
@@ -25,9 +26,9 @@ class Gram(NamedTuple):
     """K is `metric` between the rows or, if `decay` is not 0, ``exp(-decay * metric)``."""
 
     metric: Metric
-    cloud: Cloud
+    cloud: Points
     decay: float
-    diagonal: Reals
+    diagonal: F64Array
     noise: float
 
 
@@ -39,22 +40,22 @@ def determinant_oracles(gram: Gram, hardware: Hardware) -> Oracles:
 
 
 class DeterminantOracle(Oracle):
-    def __init__(self, gram: Gram, cloud: Cloud, hardware: Hardware, memory: int) -> None:
+    def __init__(self, gram: Gram, cloud: Points, hardware: Hardware, memory: int) -> None:
         self._gram, self._cloud, self._hardware, self._memory = gram, cloud, hardware, memory
         self._picks, self._inverse = np.empty(0, np.int64), np.zeros((0, 0))
-        self._here: tuple[Cloud, Array] | None = None
+        self._here: tuple[Points, Array] | None = None
         self._lowest = -INDEFINITE * gram.diagonal.max()
 
-    def _products(self, rows: Cloud, among: Indices, crew: Crew) -> Array:
-        pairs = distance.twin_of(self._hardware).pairs
-        return pairs(self._hardware, self._gram.metric, 0, rows, self._cloud, among, crew)
+    def _products(self, rows: Points, among: I64Array, thread_pool: ThreadPool) -> Array:
+        pairs = distance.get_backend(self._hardware).pairs
+        return pairs(self._hardware, self._gram.metric, 0, rows, self._cloud, among, thread_pool)
 
-    def _gains(self, residuals: Reals) -> Reals:
+    def _gains(self, residuals: F64Array) -> F64Array:
         if self._gram.metric == Metric.GIVEN and residuals.min(initial=0) < self._lowest:
             raise ValueError("X is not positive semidefinite, so it is no kernel matrix")
         return np.log1p(np.maximum(residuals, 0) / self._gram.noise)
 
-    def gains(self, candidates: Indices, crew: Crew) -> Reals:
+    def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         residuals, hardware, size = self._gram.diagonal[candidates], self._hardware, len(self._picks)
         if size:
             if self._here is None:
@@ -62,21 +63,21 @@ class DeterminantOracle(Oracle):
                 self._here = rows, hardware.upload(self._inverse[:size, :size])
             rows, inverse = self._here
 
-            def explained(first: int, last: int) -> Reals:
-                products = self._products(rows, candidates[first:last], crew)
-                return twin_of(hardware).residuals(hardware, products, self._gram.decay, inverse, crew)
+            def explained(first: int, last: int) -> F64Array:
+                products = self._products(rows, candidates[first:last], thread_pool)
+                return get_backend(hardware).residuals(hardware, products, self._gram.decay, inverse, thread_pool)
 
-            width = Allowance(max(min(BATCH_PRODUCTS, self._memory // 16) // size, 1))
+            width = AdaptiveSize(max(min(BATCH_PRODUCTS, self._memory // 16) // size, 1))
             residuals -= np.concatenate([np.empty(0), *width.runs(explained, 0, len(candidates))])
         return self._gains(residuals)
 
-    def extend(self, picks: Indices, crew: Crew) -> Reals:
+    def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
         gram, residuals, before = self._gram, np.empty(len(picks)), len(self._picks)
         self._picks, self._here = np.append(self._picks, picks), None
         if (size := len(self._picks)) > len(self._inverse):
             require(FACTOR_BYTES * size**2, self._memory, f"the Cholesky factor of {size:,} picks")
             self._inverse = np.pad(self._inverse, (0, size + size // 4 - len(self._inverse)))
-        products = self._products(gram.cloud.take(picks).on(self._hardware), self._picks, crew)
+        products = self._products(gram.cloud.take(picks).on(self._hardware), self._picks, thread_pool)
         for size, row in enumerate(self._hardware.download(products), before):
             inverse = self._inverse[:size, :size]
             own = np.einsum("ij,j", inverse, np.exp(-gram.decay * row[:size]) if gram.decay else row[:size])
@@ -84,5 +85,5 @@ class DeterminantOracle(Oracle):
             # einsum, because the order of BLAS's sums depends on its threads
             self._inverse[size, : size + 1] = np.append(-np.einsum("i,ij", own, inverse), 1)
             self._inverse[size, : size + 1] /= np.sqrt(max(residual, 0) + gram.noise)
-            crew.tick(0)
+            thread_pool.tick(0)
         return self._gains(residuals)

@@ -11,14 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels import distance
-from coresift.kernels.allowance import Allowance
-from coresift.kernels.distance import EXACT_COST, Cloud, Indices, Metric, Panels, Reals, Space
-from coresift.kernels.gain import BLOCK, SUM_ONLY, Field, Limits, Marks, Mode, Pool, twin_of
+from coresift.kernels.distance import EXACT_COST, Metric, MetricSpace, Panels, Points
+from coresift.kernels.gain import BLOCK, SUM_ONLY, Field, Limits, Marks, Mode, Pool, get_backend
 from coresift.kernels.gain.host import LONGEST_IN_RUN, Oracle, Oracles
 from coresift.kernels.gain.host.arena import Arena
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.pace import PRODUCTS_PER_WAIT
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.types import F64Array, I64Array
 
 SUM_ERROR = 2.0**-17  # of a block's float32 sum, which no term reaches through more than about 70 additions
 LEAST_SHARE = 2.0**-60  # times the screen's slack, it does not underflow
@@ -32,11 +33,11 @@ LIST_SHARES = 4  # a list may take this many times an even share of the arena, s
 
 
 class Facilities(NamedTuple):
-    space: Space
-    candidates: Cloud
-    demand: Cloud
+    space: MetricSpace
+    candidates: Points
+    demand: Points
     """It may be the same object as `candidates`. For `Metric.GIVEN`, it is."""
-    weights: Reals
+    weights: F64Array
     max_distance: float
 
     def panel_bytes(self, hardware: Hardware) -> int:
@@ -53,7 +54,7 @@ class Facilities(NamedTuple):
         return ROW_BYTES * (len(self.weights) + len(self.candidates)) + PICKS_AT_ONCE * self.scan_bytes
 
 
-def facility_oracles(problem: Facilities, hardware: Hardware, crew: Crew) -> Oracles:
+def facility_oracles(problem: Facilities, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
     space, weights = problem.space, problem.weights
     clouds = {cloud: cloud.bytes_to_reach(hardware) for cloud in (problem.candidates, problem.demand)}
     shared, free = sum(clouds.values()) + problem.panel_bytes(hardware), hardware.free_memory()
@@ -62,7 +63,7 @@ def facility_oracles(problem: Facilities, hardware: Hardware, crew: Crew) -> Ora
     candidates, demand = here[problem.candidates], here[problem.demand]
     panels = Panels(None, None)
     if space.metric != Metric.GIVEN:
-        panels = distance.twin_of(hardware).pack(hardware, space, demand, crew)
+        panels = distance.get_backend(hardware).pack(hardware, space, demand, thread_pool)
     shares = np.zeros(-(-len(weights) // BLOCK) * BLOCK, np.float32)
     shares[: len(weights)] = np.maximum(weights / (weights.max() or 1), LEAST_SHARE)
     field = Field(space, candidates, demand, hardware.upload(weights), panels, hardware.upload(shares), None)
@@ -73,7 +74,7 @@ class FacilityOracle(Oracle):
     runnable: NDArray[np.bool_]
 
     def __init__(self, problem: Facilities, field: Field, hardware: Hardware, asked: int, memory: int) -> None:
-        self._problem, self._hardware, self._twin, self._picks = problem, hardware, twin_of(hardware), 0
+        self._problem, self._hardware, self._twin, self._picks = problem, hardware, get_backend(hardware), 0
         self._field = field._replace(state=hardware.upload(problem.weights * problem.max_distance))
         self._scale = (problem.weights.max() or 1) / problem.space.gauge
         self._whole = problem.max_distance * float(problem.weights.sum()) * (1 + 1e-14)
@@ -81,8 +82,8 @@ class FacilityOracle(Oracle):
         products = len(problem.weights) * (len(problem.space.centre) + 10)
         widest = min(min(self._twin.MARK_BYTES, spare // 4) // problem.scan_bytes, PRODUCTS_PER_WAIT // products)
         widest = PICKS_AT_ONCE * (1 + widest // PICKS_AT_ONCE)
-        self._widest = Allowance(widest, PICKS_AT_ONCE)
-        self._widest_exact = Allowance(min(widest, PRODUCTS_PER_WAIT // EXACT_COST // products + 1), PICKS_AT_ONCE)
+        self._widest = AdaptiveSize(widest, PICKS_AT_ONCE)
+        self._widest_exact = AdaptiveSize(min(widest, PRODUCTS_PER_WAIT // EXACT_COST // products + 1), PICKS_AT_ONCE)
         room = min(spare // 2, self._twin.LIST_BYTES) if asked else 0
         self._arena = Arena(hardware, len(problem.candidates), field.weights, self._field.state, room)
         even_share = self._arena.most_entries / max(asked, 1)
@@ -91,31 +92,35 @@ class FacilityOracle(Oracle):
         self.runnable = np.zeros(len(problem.candidates), np.bool_)
 
     @property
-    def costs(self) -> Reals:
+    def costs(self) -> F64Array:
         return self._hardware.download(self._field.state)
 
     def _screens(
-        self, candidates: Indices, places: Indices, width: Allowance, mode: Mode, crew: Crew
-    ) -> Iterator[tuple[Indices, Marks]]:
+        self, candidates: I64Array, places: I64Array, width: AdaptiveSize, mode: Mode, thread_pool: ThreadPool
+    ) -> Iterator[tuple[I64Array, Marks]]:
         """The caller drops each batch's marks before it asks for the next, so that one batch at a time has to fit."""
 
-        def screen(first: int, last: int) -> tuple[Indices, Marks]:
-            marks = self._twin.screen(self._hardware, self._field, candidates[places[first:last]], mode, crew)
+        def screen(first: int, last: int) -> tuple[I64Array, Marks]:
+            marks = self._twin.screen(self._hardware, self._field, candidates[places[first:last]], mode, thread_pool)
             self.scans += last - first
             return places[first:last], marks
 
         return width.runs(screen, 0, len(places))
 
-    def _measure(self, batch: Marks | Indices, crew: Crew, starts: Indices | None = None, add: bool = False) -> Reals:
+    def _measure(
+        self, batch: Marks | I64Array, thread_pool: ThreadPool, starts: I64Array | None = None, add: bool = False
+    ) -> F64Array:
         if starts is None:
             starts = np.full(len(batch.sums if isinstance(batch, Marks) else batch), SUM_ONLY)
-        return self._twin.measure(self._hardware, self._field, batch, starts, self._arena.lists, add, crew)
+        return self._twin.measure(self._hardware, self._field, batch, starts, self._arena.lists, add, thread_pool)
 
-    def _from_lists(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
+    def _from_lists(self, candidates: I64Array, thread_pool: ThreadPool) -> tuple[F64Array, NDArray[np.bool_]]:
         gains, listed = np.empty(len(candidates)), self._arena.listed[candidates]
         if listed.any():
             lists = self._arena.lists
-            gains[listed] = self._twin.list_gains(self._hardware, lists, candidates[listed], self._longest / 4, crew)
+            gains[listed] = self._twin.list_gains(
+                self._hardware, lists, candidates[listed], self._longest / 4, thread_pool
+            )
         return gains, listed
 
     @property
@@ -126,15 +131,15 @@ class FacilityOracle(Oracle):
             not self._picks and problem.max_distance >= problem.space.diameter and problem.space.metric != Metric.GIVEN
         )
 
-    def ceilings(self, candidates: Indices, crew: Crew) -> Reals:
+    def ceilings(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         if not self._unclamped:
-            return super().ceilings(candidates, crew)
-        return np.maximum(self._whole - self._twin.least_costs(self._hardware, self._field, candidates, crew), 0)
+            return super().ceilings(candidates, thread_pool)
+        return np.maximum(self._whole - self._twin.least_costs(self._hardware, self._field, candidates, thread_pool), 0)
 
-    def bounds(self, candidates: Indices, crew: Crew) -> tuple[Reals, NDArray[np.bool_]]:
-        gains, exact = self._from_lists(candidates, crew)
+    def bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> tuple[F64Array, NDArray[np.bool_]]:
+        gains, exact = self._from_lists(candidates, thread_pool)
         mode = Mode.COST if self._unclamped else Mode.BOUND
-        for batch, marks in self._screens(candidates, np.flatnonzero(~exact), self._widest, mode, crew):
+        for batch, marks in self._screens(candidates, np.flatnonzero(~exact), self._widest, mode, thread_pool):
             if mode is Mode.COST:
                 gains[batch] = np.maximum(self._whole + marks.sums * self._scale * (1 - SUM_ERROR), 0)
                 del marks
@@ -143,35 +148,39 @@ class FacilityOracle(Oracle):
                 gains[batch], exact[batch] = marks.sums, True
             else:
                 gains[batch] = marks.sums * self._scale * (1 + SUM_ERROR)
-            starts = self._arena.reserve(candidates[batch], marks.counts, self._longest, self._picks, crew)
+            starts = self._arena.reserve(candidates[batch], marks.counts, self._longest, self._picks, thread_pool)
             if (listing := starts >= 0).any():
-                gains[batch[listing]], exact[batch[listing]] = self._measure(marks, crew, starts)[listing], True
+                gains[batch[listing]], exact[batch[listing]] = self._measure(marks, thread_pool, starts)[listing], True
                 self.runnable[candidates[batch]] = listing & (marks.counts <= LONGEST_IN_RUN)
             del marks
         return gains, exact
 
-    def gains(self, candidates: Indices, crew: Crew) -> Reals:
-        gains, listed = self._from_lists(candidates, crew)
+    def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+        gains, listed = self._from_lists(candidates, thread_pool)
         places = np.flatnonzero(~listed)
         if len(places) >= FEWEST_SCREENED:
-            for batch, marks in self._screens(candidates, places, self._widest_exact, Mode.BOUND, crew):
-                gains[batch] = marks.sums if self._field.space.metric == Metric.GIVEN else self._measure(marks, crew)
+            for batch, marks in self._screens(candidates, places, self._widest_exact, Mode.BOUND, thread_pool):
+                gains[batch] = (
+                    marks.sums if self._field.space.metric == Metric.GIVEN else self._measure(marks, thread_pool)
+                )
                 del marks
         elif len(places):
-            gains[places] = self._measure(candidates[places], crew)
+            gains[places] = self._measure(candidates[places], thread_pool)
         return gains
 
-    def estimates(self, candidates: Indices, crew: Crew) -> Reals:
+    def estimates(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         space = self._field.space
         if space.metric == Metric.GIVEN or (not self._picks and self._problem.max_distance > space.diameter):
-            return self.gains(candidates, crew)
+            return self.gains(candidates, thread_pool)
         gains = np.empty(len(candidates))
-        for batch, marks in self._screens(candidates, np.arange(len(candidates)), self._widest, Mode.ESTIMATE, crew):
-            gains[batch] = marks.sums * self._scale + (self._measure(marks, crew) if marks.counts.any() else 0)
+        for batch, marks in self._screens(
+            candidates, np.arange(len(candidates)), self._widest, Mode.ESTIMATE, thread_pool
+        ):
+            gains[batch] = marks.sums * self._scale + (self._measure(marks, thread_pool) if marks.counts.any() else 0)
             del marks
         return gains
 
-    def extend(self, picks: Indices, crew: Crew) -> Reals:
+    def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
         """Picks go in batches that double, since a batch of as many as came before improves a row about once."""
         gains, first = np.empty(len(picks)), 0
         if self._arena.listed[picks].all():
@@ -179,24 +188,26 @@ class FacilityOracle(Oracle):
         while first < len(picks):
             batch = picks[first : first + min(max(self._picks + first, 1), PICKS_AT_ONCE)]
             few = len(batch) < FEWEST_SCREENED
-            marks = batch if few else self._twin.screen(self._hardware, self._field, batch, Mode.BOUND, crew)
-            gains[first : first + len(batch)] = self._measure(marks, crew, add=True)
+            marks = batch if few else self._twin.screen(self._hardware, self._field, batch, Mode.BOUND, thread_pool)
+            gains[first : first + len(batch)] = self._measure(marks, thread_pool, add=True)
             first += len(batch)
             del marks
         self._picks += len(picks)
         return gains
 
-    def remainders(self, candidate: int, crew: Crew) -> Reals:
+    def remainders(self, candidate: int, thread_pool: ThreadPool) -> F64Array:
         space, weights = self._problem.space, self._problem.weights
         row = self._problem.candidates.take(slice(candidate, candidate + 1))
         if space.metric == Metric.GIVEN:
             (apart,) = row.rows
         else:
             demand, everyone = self._field.demand, range(len(weights))
-            (apart,) = distance.distances(self._hardware, space.metric, space.columns, row, demand, everyone, crew)
+            (apart,) = distance.distances(
+                self._hardware, space.metric, space.columns, row, demand, everyone, thread_pool
+            )
         return np.asarray(np.minimum(self.costs, weights * apart))
 
-    def run(self, pool: Pool, limits: Limits) -> Indices:
+    def run(self, pool: Pool, limits: Limits) -> I64Array:
         places = self._twin.run(self._hardware, self._arena.lists, pool, limits)
         self._picks += len(places)
         return places

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.distance import Indices, Reals
-from coresift.kernels.gain import Kind, Limits, Lists, Pool, twin_of
+from coresift.kernels.gain import Kind, Limits, Lists, Pool, get_backend
 from coresift.kernels.gain.host import LONGEST_IN_RUN, Oracle, Oracles
-from coresift.kernels.hardware import Crew, Hardware
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
+from coresift.kernels.types import F64Array, I64Array
 
 BATCH_ENTRIES = 8192  # reading fewer takes less time than the call
 
@@ -27,29 +27,29 @@ def table_oracles(table: Lists, hardware: Hardware) -> Oracles:
 class TableOracle(Oracle):
     def __init__(self, on_host: Lists, lists: Lists, runnable: NDArray[np.bool_], hardware: Hardware) -> None:
         self._on_host = on_host
-        self._lists, self.runnable, self._hardware, self._twin = lists, runnable, hardware, twin_of(hardware)
+        self._lists, self.runnable, self._hardware, self._twin = lists, runnable, hardware, get_backend(hardware)
         self._entries = lists.items.shape[0] / max(len(runnable), 1)
         self.batch = int(BATCH_ENTRIES / (self._entries + 8)) + 8
         if runnable.all():
             self.pool = self._twin.WIDEST_POOL
 
-    def gains(self, candidates: Indices, crew: Crew) -> Reals:
-        return self._twin.list_gains(self._hardware, self._lists, candidates, self._entries, crew)
+    def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+        return self._twin.list_gains(self._hardware, self._lists, candidates, self._entries, thread_pool)
 
-    def ceilings(self, candidates: Indices, crew: Crew) -> Reals:
-        return self.gains(candidates, crew)
+    def ceilings(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+        return self.gains(candidates, thread_pool)
 
-    def extend(self, picks: Indices, crew: Crew) -> Reals:
+    def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self._twin.take(self._hardware, self._lists, picks)
 
-    def remainders(self, candidate: int, crew: Crew) -> Reals:
+    def remainders(self, candidate: int, thread_pool: ThreadPool) -> F64Array:
         table = self._on_host
         if table.kind != Kind.NEAREST:
-            return super().remainders(candidate, crew)
-        costs: Reals = self._hardware.download(self._lists.state).copy()
+            return super().remainders(candidate, thread_pool)
+        costs: F64Array = self._hardware.download(self._lists.state).copy()
         entries = slice(table.begin[candidate], table.end[candidate])
         costs[table.items[entries]] = np.minimum(costs[table.items[entries]], table.values[entries])
         return costs
 
-    def run(self, pool: Pool, limits: Limits) -> Indices:
+    def run(self, pool: Pool, limits: Limits) -> I64Array:
         return self._twin.run(self._hardware, self._lists, pool, limits)

@@ -111,6 +111,6 @@ def test_an_error_is_one_line(run, write, tmp_path, monkeypatch, arguments, mess
 def test_a_terminated_shard_leaves_no_draft(run, tmp_path, monkeypatch):
     (path := tmp_path / "edges.txt").write_text("1 2\n")
     usual = signal.getsignal(signal.SIGTERM)
-    monkeypatch.setattr("coresift.shards.draft.Draft.seal", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr("coresift.data.shards.draft.Draft.seal", lambda *_: signal.raise_signal(signal.SIGTERM))
     assert run("shard", path, tmp_path / "shards")[0] == 130
     assert (list(tmp_path.iterdir()), signal.getsignal(signal.SIGTERM)) == ([path], usual)

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 import coresift as cs
-from coresift.cluster.lloyd import MOST_SORTED
+from coresift.neighbors.lloyd import MOST_SORTED
 from tests import shim as fake_cupy
 from tests import subsets
 from tests.subsets import in_chunks
@@ -168,5 +168,5 @@ def test_rounding_noise_and_tiny_values_are_no_wide_range():
 def test_the_blocks_of_a_pass_change_no_bit(monkeypatch, init):
     x = np.random.default_rng(0).integers(9, size=(200, 2))
     expected = everything(cs.KMeans(6, init=init).fit(x))
-    monkeypatch.setattr("coresift.cluster.lloyd.BLOCK_ROWS", 7)
+    monkeypatch.setattr("coresift.neighbors.lloyd.BLOCK_ROWS", 7)
     assert everything(cs.KMeans(6, init=init).fit(x)) == expected

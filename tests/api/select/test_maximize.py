@@ -255,10 +255,10 @@ def test_an_outlier_spoils_neither_the_first_pick_nor_the_screen(device, metric,
     rows[5, 0] = outlier
     f, matrix = cs.FacilityLocation(rows, metric), subsets.distances(rows, rows, metric)
     assert cs.maximize(f, 2, device=device).indices.tolist() == [matrix.sum(axis=0).argmin(), 5]
-    crew = SerialExecutor(Device(None), lambda _: None)
-    oracle = f._term.oracles(Device(None if device == "cpu" else 0).open(), crew)(0, 1)
-    oracle.extend(np.array([0, 5]), crew)
-    np.testing.assert_allclose(oracle.bounds(np.arange(6, 150), crew)[0], f.gains([0, 5])[6:], 1e-3)
+    thread_pool = SerialExecutor(Device(None), lambda _: None)
+    oracle = f._term.oracles(Device(None if device == "cpu" else 0).open(), thread_pool)(0, 1)
+    oracle.extend(np.array([0, 5]), thread_pool)
+    np.testing.assert_allclose(oracle.bounds(np.arange(6, 150), thread_pool)[0], f.gains([0, 5])[6:], 1e-3)
 
 
 def test_a_sample_under_a_budget_finds_the_few_cheap_rows():

@@ -56,8 +56,8 @@ def test_large_float32_calls_are_estimates_unless_exact_ones_are_asked_for():
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine"])
 def test_the_first_ceilings_are_bounds_and_close(metric):
     rows, weights = subsets.rows_for("", 2500, 8) * 1e3 + 2e3, np.random.default_rng(0).random(2500)
-    f, crew = cs.FacilityLocation(rows, metric, weights=weights), SerialExecutor(Device(None), lambda _: None)
-    ceilings = f._term.oracles(Cpu(), crew)(0, 1).ceilings(np.arange(2500), crew)
+    f, thread_pool = cs.FacilityLocation(rows, metric, weights=weights), SerialExecutor(Device(None), lambda _: None)
+    ceilings = f._term.oracles(Cpu(), thread_pool)(0, 1).ceilings(np.arange(2500), thread_pool)
     share = (f.max_distance * weights.sum() - ceilings) / (weights @ subsets.distances(rows, rows, metric))
     assert 0.8 < share.min() <= share.max() <= 1
 
@@ -95,7 +95,7 @@ def test_rows_on_a_card_stay_there(request, where, dtype):
     rows = Gpu().upload(ROWS.astype(dtype))
     for objective in (cs.FacilityLocation, cs.GraphCut, cs.LogDet, lambda x: cs.FacilityLocation(x, "cosine")):
         f = objective(rows)
-        assert f._term.card == 0
+        assert f._term.device_id == 0
         assert (
             outcome(f) == outcome(f, device="cpu") == outcome(pickle.loads(pickle.dumps(f))) == outcome(objective(ROWS))
         )

@@ -1,0 +1,162 @@
+"""Saved objects: NumPy ``.npz`` archives with a JSON header and no pickle, written whole or not at all."""
+
+import contextlib
+import datetime
+import decimal
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.data.drafts import replacing
+from coresift.data.ids import object_array
+from coresift.dispatch.settings import current
+from coresift.kernels.memory import MemoryLimitError
+
+File = str | os.PathLike[str] | IO[bytes]
+
+# What zipfile, NumPy and the checks of a reader raise for bytes that are not what they should be.
+_BAD_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
+_BAD_CONTENT = (TokenError, SyntaxError, LookupError, TypeError, ValueError, ArithmeticError, MemoryError)
+
+
+def name_of(file: File) -> str:
+    return os.fspath(file) if isinstance(file, str | os.PathLike) else str(getattr(file, "name", "the file"))
+
+
+def _opened(file: File, writing: bool) -> contextlib.AbstractContextManager[IO[bytes]]:
+    if isinstance(file, str | os.PathLike):
+        if Path(file).is_dir():
+            raise IsADirectoryError(f"{file}: is a folder")
+        if writing and not Path(file).resolve().parent.is_dir():
+            raise FileNotFoundError(f"{file}: its folder does not exist")
+        return replacing(Path(file)) if writing else Path(file).open("rb")
+    if not hasattr(file, "write" if writing else "read"):
+        raise TypeError(f"path must be a path or a binary file, not {file!r}")
+    return contextlib.nullcontext(file)
+
+
+def _as_json(value: Any) -> NDArray[np.uint8]:
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def _ticks_as_text(value: Any) -> str:
+    return f"{value.dtype.name} {value.astype(np.int64)}"
+
+
+def _ticks(text: str) -> Any:
+    unit, count = text.split()
+    expect(np.dtype(unit).kind in "Mm")
+    return np.int64(count).astype(unit)
+
+
+# Ids that JSON lacks are stored as {tag: text}, and tuples as lists.
+_TAGGED: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "uuid": (uuid.UUID, str, uuid.UUID),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "decimal": (decimal.Decimal, str, decimal.Decimal),
+    "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "datetime64": (np.datetime64, _ticks_as_text, _ticks),
+    "timedelta64": (np.timedelta64, _ticks_as_text, _ticks),
+}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic) and value.dtype.kind not in "Mm":  # a time would lose its unit, or be an integer
+        value = value.item()
+    if isinstance(value, int | str | float):
+        return value
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    for tag, (kind, to_text, _) in _TAGGED.items():
+        if isinstance(value, kind):
+            return {tag: to_text(value)}
+    raise TypeError(f"ids of the type {type(value).__name__} cannot be saved")
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, dict):
+        ((tag, text),) = value.items()
+        return _TAGGED[tag][2](text)
+    return tuple(map(_typed, value)) if isinstance(value, list) else value
+
+
+def packed_ids(ids: NDArray[Any]) -> NDArray[Any]:
+    """Return int64 ids as they are, and others as the bytes of a JSON list."""
+    return ids if ids.dtype == np.int64 else _as_json(list(map(_plain, ids.tolist())))
+
+
+def unpacked_ids(array: NDArray[Any]) -> NDArray[Any]:
+    return array if array.dtype == np.int64 else object_array(map(_typed, json.loads(array.tobytes())))
+
+
+def expect(holds: object) -> None:
+    """Within `Format.reading`, a failure says that the file is damaged."""
+    if not holds:
+        raise ValueError("its parts disagree")
+
+
+class _Archive(Mapping[str, NDArray[Any]]):
+    """Unlike NumPy's own, it reads each member to its end, which is where the checksum is checked."""
+
+    def __init__(self, members: zipfile.ZipFile) -> None:
+        self._members, self.nbytes = members, sum(member.file_size for member in members.infolist())
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        with self._members.open(f"{name}.npy") as member:
+            array = np.lib.format.read_array(member, allow_pickle=False)
+            expect(not member.read(1))
+        return array
+
+    def __iter__(self) -> Iterator[str]:
+        return (name.removesuffix(".npy") for name in self._members.namelist())
+
+    def __len__(self) -> int:
+        return len(self._members.namelist())
+
+
+@contextlib.contextmanager
+def arrays_of(file: File, what: str) -> Iterator[Mapping[str, NDArray[Any]]]:
+    """Yield the arrays of an archive. An error in the block names the file as foreign or damaged."""
+    with _opened(file, writing=False) as stream:
+        try:
+            archive = _Archive(zipfile.ZipFile(stream))
+            current().require(archive.nbytes, f"reading {name_of(file)}")
+            yield archive
+        except MemoryLimitError:
+            raise
+        except (*_BAD_ZIP, *_BAD_CONTENT) as error:
+            raise ValueError(f"{name_of(file)}: is not {what}, or is damaged") from error
+
+
+class Format(NamedTuple):
+    key: str
+    """The header's field that holds the version."""
+    version: int
+    what: str
+
+    def write(self, file: File, header: Mapping[str, Any], /, **arrays: Any) -> None:
+        text = _as_json({self.key: self.version, **header})
+        with _opened(file, writing=True) as stream:
+            np.savez(stream, header=text, **arrays)
+
+    @contextlib.contextmanager
+    def reading(self, file: File) -> Iterator[tuple[dict[str, Any], Mapping[str, NDArray[Any]]]]:
+        """As `arrays_of`, with the header."""
+        with arrays_of(file, self.what) as archive:
+            header = json.loads(archive["header"].tobytes())
+            if (version := header[self.key]) <= self.version:
+                yield header, archive
+                return
+        raise ValueError(
+            f"{name_of(file)}: has format version {version}, and this coresift reads up to {self.version}; upgrade it"
+        )

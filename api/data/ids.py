@@ -1,0 +1,287 @@
+"""The user's own ids: numbering them on the way in, and finding them again."""
+
+import numbers
+import re
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Ids = Any
+"""An int64 array, an Arrow array of text, or an object array of other hashable ids."""
+
+DENSE_SPAN = 4  # integer ids are numbered through a table when it has at most this many places for each id given
+PIECE = 2**18  # ids whose 64-bit copies stay in cache
+
+
+def to_host(values: Any) -> Any:
+    """Return a CuPy or PyTorch array as NumPy, and anything else as it is."""
+    if isinstance(values, np.ndarray | pa.Array) or not hasattr(values, "__dlpack__"):
+        return values
+    if hasattr(values, "detach"):  # PyTorch up to 2.8 refuses DLPack's request for a device
+        return np.from_dlpack(values.detach().cpu())
+    return np.from_dlpack(values, device="cpu")
+
+
+def object_array(values: Iterable[Any]) -> NDArray[Any]:
+    """Unlike ``np.array``, this keeps tuples whole and does not turn 1 into "1"."""
+    return np.fromiter(values, object)
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def labels_at(labels: NDArray[Any], places: NDArray[np.int64]) -> NDArray[Any]:
+    """Return the ids of `places`. −1 stays −1, or becomes None where that could be an id, or ids are text."""
+    ids = labels[places]
+    if (padding := places < 0).any():
+        plain = labels.dtype == np.int64 and labels.min() >= 0
+        ids = ids if plain else ids.astype(object)
+        ids[padding] = -1 if plain else None
+    return ids
+
+
+def _at(position: int, error: Exception) -> Exception:
+    """Give an error the `position` of the id that it is about."""
+    vars(error)["position"] = position
+    return error
+
+
+def as_ids(values: Any, name: str) -> Ids:
+    """Check one column of ids. Whole numbers of any type are integers."""
+    values = to_host(values)
+    if isinstance(values, str | bytes | dict) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a sequence of ids, not {type(values).__name__}")
+    if getattr(values, "ndim", 1) != 1:
+        raise ValueError(f"{name} must have one dimension, but has shape {values.shape}")  # type: ignore[attr-defined]
+    if not hasattr(values, "__array__"):
+        values = list(values)
+    if isinstance(values, np.ndarray) and not np.ma.is_masked(values) and values.dtype.kind in "iuf":
+        return _from_numbers(np.asarray(values), name)
+    try:
+        column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):  # ids of several types
+        return _from_objects(object_array(values), name)
+    if column.null_count:
+        place = pc.index(column.is_null(), True).as_py()
+        raise _at(place, ValueError(f"{name} has no id at position {place}"))
+    if pa.types.is_dictionary(column.type) and not isinstance(column.type.value_type, pa.BaseExtensionType):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or not len(column):
+        return _from_numbers(np.asarray(column), name)
+    if column.type in (pa.string(), pa.large_string(), pa.string_view()):
+        text = column.cast(pa.large_string())
+        return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
+    return _from_objects(object_array(column.to_pylist() if is_arrow else values), name)
+
+
+def _from_numbers(values: NDArray[Any], name: str) -> Ids:
+    if values.dtype.kind == "f":
+        # Past the mantissa, different ids may already have been rounded to one.
+        exact = (values == np.trunc(values)) & (np.abs(values) <= 2.0 ** (np.finfo(values.dtype).nmant + 1) - 1)
+        if not exact.all():
+            place = int(np.argmin(exact))
+            problem = f"{name} has {values[place]} at position {place}, which is not an exact integer id"
+            raise _at(place, ValueError(problem))
+    if values.dtype == np.uint64 and values.max(initial=0) >= 2**63:
+        return object_array(values.tolist())
+    return values.astype(np.int64, copy=False)
+
+
+def _is_missing(value: Any) -> bool:
+    is_nan = isinstance(value, numbers.Real) and value != value
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
+
+
+def _from_objects(values: NDArray[Any], name: str) -> Ids:
+    for place, value in enumerate(values):
+        if _is_missing(value):
+            raise _at(place, ValueError(f"{name} has no id at position {place}"))
+        try:
+            hash(value)
+        except TypeError as error:
+            raise _at(place, TypeError(f"{name} has {value!r} at position {place}, which cannot be an id")) from error
+    return values
+
+
+def as_objects(values: Any, name: str) -> NDArray[Any]:
+    """Check ids that are to stay as they are, fractions included."""
+    values = to_host(values)
+    return np.asarray(_from_objects(object_array(values.tolist() if hasattr(values, "tolist") else values), name))
+
+
+def _is_integers(ids: Ids) -> bool:
+    return isinstance(ids, np.ndarray) and ids.dtype == np.int64
+
+
+def number_ids(*columns: Ids) -> tuple[NDArray[Any], list[NDArray[np.uint32]]]:
+    """Return the distinct ids, and each column as places among them.
+
+    Integers and text are sorted, so the order of the rows does not matter. Other ids go by first appearance.
+    """
+    if all(map(_is_integers, columns)):
+        labels, places = _number_integers(np.concatenate(columns))
+    elif all(isinstance(column, pa.Array) for column in columns):
+        encoded = pa.concat_arrays(columns).dictionary_encode()
+        order = pc.sort_indices(encoded.dictionary)
+        labels = encoded.dictionary.take(order).to_numpy(zero_copy_only=False)
+        places = np.argsort(order.to_numpy())[encoded.indices.to_numpy()]
+    else:
+        seen: dict[Any, int] = {}
+        places = np.array([seen.setdefault(value, len(seen)) for column in columns for value in column.tolist()])
+        labels = object_array(seen)
+        _refuse_two_spellings(seen)
+    return labels, np.split(places.astype(np.uint32, copy=False), np.cumsum([len(column) for column in columns[:-1]]))
+
+
+def number_column(values: Any, name: str) -> tuple[NDArray[Any], NDArray[np.uint32]]:
+    """`as_ids` and `number_ids` for one column. Long integer columns go in pieces, so that nothing is copied whole."""
+    if (
+        type(values) in (np.ndarray, np.memmap)
+        and values.ndim == 1
+        and values.dtype.kind in "iu"
+        and len(values) > PIECE
+    ):
+        lowest, highest = int(values.min()), int(values.max())
+        if highest - lowest < len(values) and highest < 2**63:
+            pieces = [slice(first, first + PIECE) for first in range(0, len(values), PIECE)]
+            used, places = np.zeros(highest - lowest + 1, np.bool_), np.empty(len(values), np.uint32)
+            for piece in pieces:
+                used[values[piece].astype(np.int64) - lowest] = True
+            numbers_ = np.cumsum(used, dtype=np.uint32) - np.uint32(1)
+            for piece in pieces:
+                places[piece] = numbers_[values[piece].astype(np.int64) - lowest]
+            return np.flatnonzero(used) + lowest, places
+    labels, (places,) = number_ids(as_ids(values, name))
+    return labels, places
+
+
+def _refuse_two_spellings(ids: dict[Any, int]) -> None:
+    """Columns that were read with different types would make two vertices of one. `ids` gives each one's place."""
+    for value in ids:
+        if isinstance(value, int | np.integer | bytes) and not isinstance(value, bool):
+            text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+            if text in ids:
+                problem = f"the ids hold both {value!r} and {text!r}; convert them to one type"
+                raise _at(max(ids[value], ids[text]), ValueError(problem))
+
+
+def _number_integers(ids: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
+    if not len(ids):
+        return ids, ids
+    lowest = int(ids.min())
+    span = int(ids.max()) - lowest + 1
+    if span > DENSE_SPAN * len(ids):
+        encoded = pa.array(ids).dictionary_encode()
+        labels, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
+        return labels, places[encoded.indices.to_numpy()]
+    offsets, used = ids - lowest, np.zeros(span, np.bool_)
+    used[offsets] = True
+    return np.flatnonzero(used) + lowest, (np.cumsum(used, dtype=np.uint32) - np.uint32(1))[offsets]
+
+
+def as_array(values: Any, name: str) -> NDArray[Any]:
+    """`as_ids`, as int64 or objects."""
+    if type(values) is list and len(values) == 1 and type(values[0]) is int and abs(values[0]) < 2**63:
+        return np.array(values, np.int64)  # a single id should not cost a trip through Arrow
+    ids = as_ids(values, name)
+    return np.asarray(ids.to_numpy(zero_copy_only=False) if isinstance(ids, pa.Array) else ids)
+
+
+def joined(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """Return two arrays of ids as one. An empty one has no type."""
+    return np.concatenate([first, second]) if len(first) and len(second) else first if len(first) else second
+
+
+def distinct(ids: NDArray[Any]) -> NDArray[Any]:
+    """Return each id once, by first appearance."""
+    if _is_integers(ids):
+        return ids[np.sort(np.unique(ids, return_index=True)[1])]
+    seen: dict[Any, int] = {}
+    for place, value in enumerate(ids.tolist()):
+        seen.setdefault(value, place)
+    _refuse_two_spellings(seen)
+    whole = all(type(value) is int and abs(value) < 2**63 for value in seen)
+    return np.fromiter(seen, np.int64) if whole else object_array(seen)
+
+
+def _respelled(value: Any) -> Any:
+    if isinstance(value, str):
+        return int(value) if re.fullmatch("0|-?[1-9][0-9]{0,18}", value) else None
+    return str(value)
+
+
+class IdIndex:
+    """Finds ids among distinct labels, to which more can be appended in time that follows their number."""
+
+    def __init__(self, labels: NDArray[Any]) -> None:
+        self._room, self._size = labels, len(labels)
+        self._sorted = len(labels) if _is_integers(labels) and bool(np.all(labels[1:] > labels[:-1])) else 0
+        """How many of the first labels are found by bisection."""
+        self._indices: dict[Any, int] | None = None
+        """Of the others."""
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        return self._room[: self._size]
+
+    def _others(self) -> dict[Any, int]:
+        if self._indices is None:
+            self._indices = {
+                label: place for place, label in enumerate(self.labels[self._sorted :].tolist(), self._sorted)
+            }
+        return self._indices
+
+    def find(self, ids: Ids) -> NDArray[np.int64]:
+        """Return the place of each id, or -1."""
+        if self._sorted and not (_is_integers(ids) and _is_integers(self._room)):
+            self._sorted, self._indices = 0, None
+        if not self._sorted:
+            others = self._others()
+            return np.array([others.get(v, -1) if isinstance(v, Hashable) else -1 for v in ids.tolist()], np.int64)
+        places = np.minimum(np.searchsorted(self._room[: self._sorted], ids), self._sorted - 1)
+        places = np.where(self._room[places] == ids, places, -1)
+        if self._size > self._sorted and (unknown := places < 0).any():
+            places[unknown] = [self._others().get(v, -1) for v in ids[unknown].tolist()]
+        return places
+
+    def find_as_spelled(self, ids: NDArray[Any], name: str, noun: str) -> NDArray[np.int64]:
+        """Like `find`. An id that is known in the other spelling, 7 or "7", was read as another type: an error."""
+        places = self.find(ids)
+        if object in (ids.dtype, self._room.dtype) and len(unknown := ids[places < 0].tolist()):
+            respelled = object_array(map(_respelled, unknown))
+            if (known := self.find(respelled) >= 0).any():
+                given, own = unknown[np.argmax(known)], respelled[np.argmax(known)]
+                place = int(np.flatnonzero(places < 0)[np.argmax(known)])
+                raise _at(place, TypeError(f"{name} holds {given!r}, but that {noun} is known as {own!r}"))
+        return places
+
+    def extend(self, new: NDArray[Any]) -> None:
+        """Append distinct ids that are not among the labels."""
+        size, kind = self._size + len(new), joined(self.labels[:1], new[:1]).dtype
+        if not len(new):
+            return
+        if size > len(self._room) or kind != self._room.dtype:
+            self._room = np.concatenate(
+                [self.labels, np.zeros(len(new) + size // 4, kind)], dtype=kind, casting="unsafe"
+            )
+        self._room[self._size : size] = new
+        places, self._indices = self._indices, None  # so that an interrupt leaves no half of them
+        first, self._size = self._size, size
+        if places is not None:
+            places.update(zip(new.tolist(), range(first, size), strict=True))
+        self._indices = places
+
+    def truncate(self, size: int) -> None:
+        """Forget the labels that were appended after the first `size`."""
+        if size < self._size:
+            labels = self._room[:size]
+            whole = labels.dtype == object and all(type(value) is int and abs(value) < 2**63 for value in labels)
+            self._room, self._size, self._indices = labels.astype(np.int64) if whole else labels, size, None

@@ -1,0 +1,68 @@
+"""Values that carry their own labels, such as a pandas Series, are matched by those and not by position."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.data.ids import IdIndex, object_array
+
+
+def is_pandas(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
+
+
+def index_of(table: Any) -> NDArray[Any] | None:
+    """Return the index of a pandas frame or Series, as int64 or objects. Other tables have none. Labels may repeat."""
+    if not is_pandas(table):
+        return None
+    labels: NDArray[Any] = table.index.to_numpy()
+    if labels.dtype.kind in "iu" and np.can_cast(labels.dtype, np.int64):
+        return labels.astype(np.int64)
+    if table.index.nlevels == 1 and table.index.hasnans:  # pandas' NA cannot be compared
+        return object_array(
+            None if missing else label for label, missing in zip(table.index, table.index.isna(), strict=True)
+        )
+    return object_array(table.index)
+
+
+def is_mapping(values: Any) -> bool:
+    """SciPy's DOK matrices are dicts, but their keys are no labels."""
+    return isinstance(values, Mapping) and not hasattr(values, "tocsr")
+
+
+def is_labelled(values: Any) -> bool:
+    return is_mapping(values) or is_pandas(values)
+
+
+def aligned(values: Any, labels: NDArray[Any] | None, name: str, of: str) -> Any:
+    """Put a pandas Series or frame, or a mapping, in the order of `labels`. Anything else is returned as it is.
+
+    `of` names what the labels belong to, such as "row of X". Entries for other labels are left out, as in pandas.
+    Where `labels` is None, a Series goes by position, and a mapping's keys are the numbers from 0.
+    """
+    if not is_labelled(values) or (labels is None and is_pandas(values)):
+        return values
+    own = object_array(values) if isinstance(values, Mapping) else index_of(values)
+    assert own is not None
+    labels = np.arange(len(own)) if labels is None else labels
+    if own.dtype == labels.dtype and np.array_equal(own, labels):
+        return list(values.values()) if isinstance(values, Mapping) else values
+    if not isinstance(values, Mapping) and not values.index.is_unique:
+        repeated = own[values.index.duplicated()][:1].tolist()[0]
+        raise ValueError(f"{name} has the label {repeated!r} twice, so it cannot be matched to each {of}")
+    found = IdIndex(own).find(labels)
+    if (found < 0).any():
+        advice = "" if isinstance(values, Mapping) else f"; pass {name}.to_numpy() if it goes by position"
+        missing = labels[found < 0][:1].tolist()[0]
+        raise ValueError(f"{name} needs a value for each {of}, but has none for the label {missing!r}{advice}")
+    if isinstance(values, Mapping):
+        entries = list(values.values())
+        return [entries[position] for position in found.tolist()]
+    if len(own) == len(labels) and len(np.unique(found)) < len(found):  # as after concat with and without ignore_index
+        advice = f"pass {name}.to_numpy() if it goes by position"
+        raise ValueError(f"the labels repeat, so {name} cannot be matched to each {of}; {advice}")
+    return values.iloc[found]

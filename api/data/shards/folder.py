@@ -1,0 +1,126 @@
+"""A folder of shards: its manifest, its checksums, and the arrays of its vertices."""
+
+import abc
+import json
+import re
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.data.archive import arrays_of, expect, packed_ids, unpacked_ids
+from coresift.data.shards.column import Column, ShardFile
+from coresift.dispatch.progress import progress_bar
+from coresift.dispatch.settings import current, unlimited
+
+MANIFEST, VERSION_KEY, VERSION = "shards.json", "coresift_shard_format", 1
+VERTICES = "vertices.npz"
+DATA_FILE = re.compile(r"[0-9a-f]{16}\.[a-z.-]+")
+
+
+def sealed(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a manifest with the checksum of its other fields."""
+    fields = {name: value for name, value in manifest.items() if name != "crc32"}
+    return fields | {"crc32": zlib.crc32(json.dumps(fields, sort_keys=True).encode())}
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    if not folder.exists():
+        raise FileNotFoundError(f"{folder}: there is no such folder")
+    if not path.is_file():
+        raise ValueError(f"{folder}: has no {MANIFEST}, so it is no folder of shards; coresift.shard makes one")
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        newer = manifest[VERSION_KEY] > VERSION
+        expect(newer or manifest == sealed(manifest))
+    except (LookupError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(f"{path}: is not a manifest of coresift shards, or is damaged") from error
+    if newer:
+        raise ValueError(
+            f"{path}: has format version {manifest[VERSION_KEY]}, and this coresift reads up to {VERSION}; upgrade it"
+        )
+    return manifest
+
+
+def stored_ids(ids: NDArray[Any]) -> NDArray[Any]:
+    """Integers are stored as differences, which compress to almost nothing."""
+    return np.diff(ids, prepend=0) if ids.dtype == np.int64 else packed_ids(ids)
+
+
+def restored_ids(array: NDArray[Any]) -> NDArray[Any]:
+    expect(array.ndim == 1)
+    return np.cumsum(array) if array.dtype == np.int64 else unpacked_ids(array)
+
+
+class Shards(abc.ABC):
+    """A graph or ratings on disk, as `open_shards` gives them. They stand for a `Graph` or for `Ratings` in any call.
+
+    Attributes
+    ----------
+    folder : pathlib.Path
+    kind : {"graph", "ratings"}
+    n_shards : int
+    nbytes : int
+        The size of the files.
+    labels, n_vertices, n_edges, directed, weighted
+        Of a graph, as in `Graph`.
+    user_ids, item_ids, n_users, n_items, n_ratings, has_times
+        Of ratings, as in `Ratings`.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> shards = cs.shard(cs.Graph.from_edges([1, 2], [2, 3]), "path.shards")
+    >>> shards.load()
+    <Graph: 3 vertices, 2 edges, undirected>
+    """
+
+    kind: ClassVar[str]
+    n_shards: int
+
+    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
+        self.folder, self._manifest = folder, manifest
+        try:
+            self._columns = {name: self._column(name, **entry) for name, entry in manifest["files"].items()}
+            expect(VERTICES in self._columns)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"{folder / MANIFEST}: is damaged") from error
+        self._verify()
+        file = self._columns[VERTICES].file
+        try:
+            with unlimited(), arrays_of(file.path, "part of a folder of shards") as vertices:
+                self._open(vertices)
+        finally:
+            self._verify()  # a file that changed meanwhile is the one to name
+
+    def _column(self, name: str, dtype: str, bounds: list[int], crc32: list[int]) -> Column:
+        file = f"{self._manifest['token']}.{name}"
+        expect(DATA_FILE.fullmatch(file) and np.dtype(dtype).kind in "iufMm" and len(bounds) == len(crc32) + 1)
+        expect(bounds[0] == 0 and bounds == sorted(map(int, bounds)))
+        offsets = tuple(int(bound) * np.dtype(dtype).itemsize for bound in bounds)
+        stored = ShardFile(self.folder / file, offsets, tuple(map(int, crc32)))
+        return Column(stored, np.dtype(dtype), 0, int(bounds[-1]))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self._columns.values())
+
+    def _verify(self) -> None:
+        """Check every byte of the files that have changed since that was last done."""
+        files = [column.file for column in self._columns.values()]
+        if changed := [file for file in files if file.stamp() != file.passed]:
+            with progress_bar(sum(file.bounds[-1] for file in changed), current().progress) as advance:
+                for file in changed:
+                    file.verify(advance)
+
+    @abc.abstractmethod
+    def _open(self, vertices: Mapping[str, NDArray[Any]]) -> None:
+        """Take on the vertices' arrays, and `expect` all that a kernel will trust."""
+
+    @abc.abstractmethod
+    def load(self) -> Any:
+        """Return the `Graph` or the `Ratings` in memory, or raise `MemoryLimitError` with the size that it needs."""

@@ -1,0 +1,244 @@
+"""MapReduce with a combiner (Dean and Ghemawat, OSDI 2004).
+
+Runs of parts, called blocks, are each folded into a table from left to right, and so are the tables. The blocks follow
+from the input alone, so the calls of `reduce` are the same however the work is shared out.
+"""
+
+import copy
+import enum
+import functools
+import itertools
+import operator
+import reprlib
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from coresift import dispatch
+from coresift.dispatch.settings import current
+from coresift.dispatch.verbs import DaskPartition, Executor, KeyedColumns
+from coresift.graph.keyed_memory import Budget
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Reduce = Callable[[Any, Any], Any]
+
+BLOCKS = 128  # more would keep more threads busy, but each one sends its own copy of the common keys
+PAIRS_PER_TICK = 2**14  # a few milliseconds, after which Ctrl-C is seen
+
+_PLAIN = frozenset([int, float, str])  # they neither wrap around nor change
+_MUTABLE = (list, set, dict, bytearray, np.ndarray)
+_SAME_IN_EVERY_PROCESS = (type(None), type, enum.Enum, types.FunctionType)
+_ABSENT = object()
+
+
+def _add(earlier: Any, later: Any) -> Any:
+    total = earlier + later
+    # An int64 sum has wrapped where its sign is that of neither term.
+    if type(total) not in _PLAIN and _kind(total) == "i" and np.any((total ^ earlier) & (total ^ later) < 0):
+        raise ValueError("a sum of arrays does not fit int64; have map give them as floats")
+    return total
+
+
+def _kind(value: Any) -> str:
+    return str(getattr(getattr(value, "dtype", None), "kind", ""))
+
+
+def _unbounded(value: Any) -> Any:
+    """Return NumPy's integers, alone or in a tuple or list, as Python's, which cannot wrap around."""
+    if type(value) is tuple or type(value) is list:
+        return value if _PLAIN.issuperset(map(type, value)) else type(value)(map(_unbounded, value))
+    return int(value) if isinstance(value, np.integer) and _kind(value) != "m" else value
+
+
+def _summand(value: Any) -> Any:
+    """Also widen what NumPy would add in too few bits: True and True would be True, and float16 stops at 2,048."""
+    if not (kind := _kind(value)) or kind not in "biuf":
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    if kind == "f":
+        return value.astype(np.float32) if value.dtype == np.float16 else value
+    if value.dtype == np.uint64 and np.any(value >= 2**63):
+        raise ValueError("map gives an array whose numbers do not fit int64; give it as floats")
+    return value if value.dtype == np.int64 else value.astype(np.int64)
+
+
+def _as_given(value: Any) -> Any:
+    return value
+
+
+class _Reducer(NamedTuple):
+    reduce: Reduce
+    plain: Reduce
+    """The same, and faster, where the later value is a plain number or text."""
+    prepare: Callable[[Any], Any]
+    """For any other value, before it is reduced."""
+
+
+_NAMED = {
+    "sum": _Reducer(_add, operator.add, _summand),
+    "min": _Reducer(min, min, _as_given),
+    "max": _Reducer(max, max, _as_given),
+}
+
+
+def _reducer(reduce: Reduce | str) -> _Reducer:
+    if isinstance(reduce, str):
+        return _NAMED[reduce]
+    if reduce is operator.add:
+        return _NAMED["sum"]
+    return _Reducer(reduce, reduce, _summand if reduce is np.add else _unbounded)
+
+
+def _fold_some(reducer: _Reducer, table: KeyedColumns, pairs: Iterable[Any]) -> None:
+    any_reduce, plain_reduce, prepare = reducer
+    for pair in pairs:
+        # Unpacking alone would take a word of two letters for a pair.
+        if (type(pair) is not tuple and not isinstance(pair, tuple | list)) or len(pair) != 2:
+            raise TypeError(f"map must give (key, value) pairs or a mapping, but one item is {reprlib.repr(pair)}")
+        key, value = pair
+        reduce = plain_reduce
+        if type(value) is not int and type(value) not in _PLAIN:
+            reduce, value = any_reduce, prepare(value)
+        try:
+            so_far = table.get(key, _ABSENT)
+        except TypeError as error:
+            raise TypeError(f"map must give keys that a dict can hold, not {reprlib.repr(key)}") from error
+        if so_far is not _ABSENT:
+            table[key] = reduce(so_far, value)
+        elif type(value) is int:
+            table[key] = value
+        else:  # a reduce that works in place must reach neither the input nor what a repeated task would read
+            table[key] = copy.copy(value) if isinstance(value, _MUTABLE) else value
+
+
+def _fold(
+    reducer: _Reducer,
+    budget: Budget,
+    table: KeyedColumns,
+    pairs: Iterable[Any],
+    tick: Callable[[int], None] | None = None,
+) -> None:
+    """Fold pairs some at a time, and take those to be as large as the first of them."""
+    for first in (rest := iter(pairs)):
+        size = budget.pair_bytes(first)
+        more = min(budget.step // size, PAIRS_PER_TICK)
+        _fold_some(reducer, table, itertools.chain([first], itertools.islice(rest, more)))
+        budget.took(table, size * (1 + more))
+        if tick:
+            tick(0)
+
+
+def _mapped(map: Callable[[Any], Any], block: Iterable[Any], run: Executor) -> Iterator[Iterable[Any]]:
+    """Yield the pairs of each part."""
+    for part in block:
+        run.tick(0)
+        pairs = map(part)
+        if hasattr(pairs, "items"):
+            pairs = pairs.items()
+        elif isinstance(pairs, str | bytes) or not isinstance(pairs, Iterable):
+            raise TypeError(f"map must give (key, value) pairs or a mapping, not {reprlib.repr(pairs)}")
+        yield pairs
+
+
+def _combine(
+    map: Callable[[Any], Any], reducer: _Reducer, budget: Budget, block: Iterable[Any], run: Executor
+) -> KeyedColumns:
+    table = budget.new_table()
+    _fold(reducer, budget, table, itertools.chain.from_iterable(_mapped(map, block, run)), run.tick)
+    return table
+
+
+def _check_keys(keys: Iterable[Any]) -> None:
+    """Refuse keys that differ from their own copies: they would meet in one process, but not across two."""
+    for key in keys:
+        if type(key) is str or type(key) is int:
+            continue
+        equality: Any = type(key).__eq__
+        if isinstance(key, tuple | frozenset):
+            _check_keys(key)
+        elif equality is object.__eq__ and not isinstance(key, _SAME_IN_EVERY_PROCESS):
+            raise TypeError(f"map must give keys that compare by value, which {type(key).__name__} objects do not")
+        elif (differs := key != key) is True or differs is np.True_:  # pandas.NA gives itself, and is a singleton
+            raise ValueError(f"map gave {key!r} in a key, which is not equal to itself; use None for what is missing")
+
+
+def _is_lazy(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__")
+
+
+def _blocks(parts: Any) -> list[Sized]:
+    if (bags := sys.modules.get("dask.bag")) and isinstance(parts, bags.Bag):
+        return [DaskPartition(partition, 1) for partition in parts.to_delayed()]
+    if _is_lazy(parts):
+        raise TypeError(f"parts may be a Dask bag or a list of delayed values, but not one {type(parts).__name__}")
+    if isinstance(parts, str | bytes | bytearray) or not np.iterable(parts):
+        raise TypeError(f"parts must be an iterable of parts, not {reprlib.repr(parts)}; put a single one in a list")
+    parts = list(parts)
+    if any(map(_is_lazy, parts)):  # a block of several would have them all in memory at once
+        import dask
+
+        return [DaskPartition(dask.delayed(list)([part]), 1) if _is_lazy(part) else [part] for part in parts]
+    cuts = sorted({len(parts) * i // BLOCKS for i in range(BLOCKS + 1)})
+    return [parts[first:last] for first, last in itertools.pairwise(cuts)]
+
+
+def reduce_by_key(
+    parts: Iterable[Any],
+    map: Callable[[Any], Any],
+    reduce: Reduce | Literal["sum", "min", "max"],
+    *,
+    client: "Client | None" = None,
+) -> dict[Any, Any]:
+    """Map each part to (key, value) pairs, and combine the values of each key.
+
+    Pairs are combined where they are made. On a cluster, Dask's shuffle then sends each key to one reducer by its hash.
+    Values are combined in the order of the parts, and grouped in a way that depends on `parts` alone. So the result is
+    the same, bit for bit, on any number of threads or workers.
+
+    Parameters
+    ----------
+    parts : iterable or dask.bag.Bag
+        Anything that `map` takes: texts, paths, arrays. An iterable is listed first, so give large data as paths or as
+        Dask values. Delayed values among the parts, and the items of a bag, are computed on the workers.
+    map : callable
+        ``map(part)`` returns or yields (key, value) pairs, or returns a mapping. It may run on several threads at once,
+        and again if a worker is lost, when it must give the same pairs in the same order. Keys are matched as in a
+        dict. NaN, and objects that compare by identity, are refused as keys.
+    reduce : callable or {"sum", "min", "max"}
+        ``reduce(earlier, later)`` combines two values into one. It must be associative, but need not be commutative.
+        It may update `earlier` in place only if that is a list, set, dict or array, of which it gets a shallow copy.
+        It gets NumPy's integers as Python's, which do not wrap around. ``"sum"`` adds arrays of integers in int64.
+    client : optional
+        As in `config`, for this call.
+
+    Returns
+    -------
+    dict
+        Each key's combined value, in the order in which the keys first appear.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> texts = ["to be or", "not to be"]
+    >>> cs.reduce_by_key(texts, lambda text: ((word, 1) for word in text.split()), "sum")
+    {'to': 2, 'be': 2, 'or': 1, 'not': 1}
+    """
+    settings = current(client=client)
+    if not callable(map):
+        raise TypeError(f"map must be a function of one part, not {reprlib.repr(map)}")
+    if not (reduce in _NAMED if isinstance(reduce, str) else callable(reduce)):
+        fault = ValueError if isinstance(reduce, str) else TypeError
+        raise fault(f"reduce must be a function of two values, 'sum', 'min' or 'max', not {reprlib.repr(reduce)}")
+    reducer = _reducer(reduce)
+    budget, blocks = Budget(settings.free_memory(), settings.thread_count), _blocks(parts)
+    fold = functools.partial(_fold, reducer, budget)
+    with dispatch.executor(settings, 0, 0) as run:
+        table = run.shuffle(functools.partial(_combine, map, reducer, budget), blocks, fold)
+    _check_keys(table)
+    return table

@@ -1,0 +1,1 @@
+"""Nearest centres, and the Lloyd loop that finds them."""

@@ -1,0 +1,64 @@
+"""Compressed sparse rows, which hold graphs, ratings and sets alike."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels.types import I64Array, U32Array, Vertices
+
+MAX_VERTICES = 2**31 - 1
+"""Vertex numbers, and the sum of the weights that one source reaches, fit 31 bits."""
+
+
+class CSR(NamedTuple):
+    """A sparse matrix. Row i has the entries from ``offsets[i]`` up to ``offsets[i + 1]``."""
+
+    offsets: I64Array
+    columns: U32Array
+    values: NDArray[Any]
+    """One for each entry, or none at all. ALS takes float32."""
+
+    @property
+    def n(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def counts(self) -> I64Array:
+        return np.diff(self.offsets)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
+
+    def mapped(self, function: Callable[[NDArray[Any]], Any]) -> "CSR":
+        return CSR(function(self.offsets), function(self.columns), function(self.values))
+
+    def run(self, first: int, last: int) -> "CSR":
+        """Return some neighbouring rows, without copying their entries."""
+        entries = slice(self.offsets[first], self.offsets[last])
+        return CSR(self.offsets[first : last + 1] - entries.start, self.columns[entries], self.values[entries])
+
+
+class CSRBlock(NamedTuple):
+    """A row for each vertex from `first` on."""
+
+    first: int
+    rows: CSR
+
+    @property
+    def last(self) -> int:
+        return self.first + self.rows.n
+
+
+class MutableCSR(NamedTuple):
+    """Neighbour lists: row ``v`` is ``targets[begin[v]:end[v]]``. Gaps between rows let edges change in place."""
+
+    begin: NDArray[np.uint64]
+    end: NDArray[np.uint64]
+    targets: Vertices
+
+    @property
+    def degrees(self) -> I64Array:
+        return (self.end - self.begin).view(np.int64)
