@@ -1,4 +1,8 @@
-"""Where work runs: the device, the memory budget, threads and Dask. It knows no algorithm."""
+"""Where work runs: the device, the memory limit, threads and Dask. It knows no algorithm.
+
+An algorithm opens an `Executor` with `executor`, and hands it tasks. Start reading at `verbs`, which defines what an
+executor does; `local` and `remote` implement it for one process and for a Dask cluster.
+"""
 
 import contextlib
 import logging
@@ -20,24 +24,34 @@ def open_executor(
     device_id: int | None = None,
     divisible: int = 0,
 ) -> Executor:
-    """Open the executor for a job that would take one core about `seconds`, and needs `gpu_bytes` on a GPU.
+    """Choose where a job runs, log the choice, and return an executor that the caller must close.
 
-    It calls kernels of those `families`, and needs `divisible` bytes more, which workers can share out.
-    Under ``"auto"``, a job whose data is on a `device_id` stays there.
+    Parameters
+    ----------
+    seconds
+        About how long the job would take one core.
+    gpu_bytes
+        The memory that it needs on every GPU that takes part.
+    families
+        The kernel families that it calls. A GPU must have passed the check of each (see `verdicts`).
+    device_id
+        The GPU that already holds its data, if any. Under ``device="auto"``, a local job stays there.
+    divisible
+        The bytes that it needs beside `gpu_bytes`, which several GPUs can divide among them.
     """
-    run: Executor
+    chosen: Executor
     if settings.client is None:
-        device, reason = choose_device(
-            settings, seconds / settings.thread_count, gpu_bytes + divisible, families, device_id
-        )
-        run = LocalExecutor(device, settings)
+        cpu_seconds = seconds / settings.thread_count
+        device, reason = choose_device(settings, cpu_seconds, gpu_bytes + divisible, families, device_id)
+        chosen = LocalExecutor(device, settings)
     else:
         from coresift.dispatch.remote import DaskExecutor
 
-        run = DaskExecutor(settings, seconds, gpu_bytes, divisible, families)
-        reason = run.reason
-    _log.info("running on %s (device=%r, about %.2g s of one core's work): %s", run, settings.device, seconds, reason)
-    return run
+        chosen = DaskExecutor(settings, seconds, gpu_bytes, divisible, families)
+        reason = chosen.reason
+    message = "running on %s (device=%r, about %.2g s of one core's work): %s"
+    _log.info(message, chosen, settings.device, seconds, reason)
+    return chosen
 
 
 def executor(
@@ -48,20 +62,21 @@ def executor(
     device_id: int | None = None,
     divisible: int = 0,
 ) -> contextlib.AbstractContextManager[Executor]:
-    """`open_executor` for a block, after which nothing is left on the workers."""
+    """Call `open_executor` for a ``with`` block, after which nothing is left on the workers."""
     return contextlib.closing(open_executor(settings, seconds, gpu_bytes, families, device_id, divisible))
 
 
 def host_threads(settings: Settings) -> contextlib.AbstractContextManager[SerialExecutor]:
-    """This process's threads, for the steps that prepare a job wherever it will run."""
+    """Open a pool of this process's CPU threads, for the steps that prepare a job wherever it will run."""
     return contextlib.closing(SerialExecutor(Device(None), lambda _: None, settings.thread_count))
 
 
 def load(settings: Settings, collection: Any) -> Any:
-    """Compute a Dask collection, on the call's client if it has one, and bring the value here."""
+    """Compute a Dask collection, on the call's client if it has one, and bring the value to this process."""
     if settings.client is None:
         return collection.compute()
     from coresift.dispatch.futures import FutureScope
 
-    with FutureScope(settings.client) as claims:
-        return claims.result(*claims.compute([collection]))
+    with FutureScope(settings.client) as scope:
+        (future,) = scope.compute([collection])
+        return scope.result(future)

@@ -1,4 +1,4 @@
-"""Starts a Dask cluster on this machine."""
+"""Starts a Dask cluster on this machine, or connects to one elsewhere."""
 
 import contextlib
 import importlib.util
@@ -12,6 +12,7 @@ from coresift.dispatch.settings import Settings, config, current, positive_integ
 if TYPE_CHECKING:
     from distributed import Client
 
+# The script that each worker runs when it starts.
 _PRELOAD = """
 import logging, signal
 
@@ -40,6 +41,7 @@ _CONFIG = {
 
 
 def _import(name: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra installs it."""
     try:
         return importlib.import_module(name)
     except ImportError as error:
@@ -47,13 +49,14 @@ def _import(name: str, extra: str) -> ModuleType:
 
 
 def _start(settings: Settings, n_workers: int | None) -> Any:
+    """Return a new ``LocalCUDACluster`` if the settings allow GPUs and there are some, or else a ``LocalCluster``."""
     try:
         gpus = 0 if settings.device == "cpu" else gpu_count()
     except NoGpuError:
         if settings.device != "auto":
             raise
         gpus = 0
-    if ":" in settings.device:  # dask-cuda renumbers the cards for each worker, so N would mean another card in each
+    if ":" in settings.device:  # dask-cuda renumbers the GPUs for each worker, so "cuda:N" would differ among them
         gpus = min(gpus, 1)
     if gpus and (n_workers or 0) > gpus:
         raise ValueError(
@@ -72,7 +75,7 @@ def _start(settings: Settings, n_workers: int | None) -> Any:
 def connect(cluster: Any) -> Iterator["Client"]:
     """Use a cluster, or a scheduler's address, for the calls in a block.
 
-    Data goes through a scheduler elsewhere, since its workers may be out of reach.
+    Given an address, the client sends data through the scheduler, since it may not be able to reach the workers.
     """
     options = {"set_as_default": False, "direct_to_workers": not isinstance(cluster, str)}
     with _import("distributed", "dask").Client(cluster, **options) as client, config(client=client):

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verdicts import fault_of
-from coresift.kernels.gpu import ForkError, Gpu, claim_driver
+from coresift.kernels.gpu import ForkError, Gpu, refuse_forked
 from coresift.kernels.hardware import Cpu, Hardware
 from coresift.kernels.memory import size_text
 
-GPU_PAYS_SECONDS = 0.5  # an estimate: a shorter job ends on the CPU before CuPy has loaded and made a context
+MIN_GPU_SECONDS = 0.5  # an estimate: a shorter job ends on the CPU before CuPy has loaded and made a context
 
 INSTALL_ADVICE = (
     "coresift needs an NVIDIA driver and its 'cuda13' extra, or 'cuda12' where nvidia-smi shows CUDA 12: "
@@ -20,22 +20,26 @@ INSTALL_ADVICE = (
 
 
 class Device(NamedTuple):
-    """A choice of device that can be sent to a worker. A `gpu` of None is the CPU."""
+    """A choice of device. Unlike the `Hardware` that it opens, it can be sent to a worker."""
 
     gpu: int | None
+    """The GPU's index, or None for the CPU."""
     memory_limit: int | None = None
-    sharers: int = 1
+    n_concurrent: int = 1
+    """How many processes use this GPU at once, and divide its memory."""
     families: tuple[str, ...] = ()
-    """Of the kernels that the job calls, which a GPU must have passed the check for."""
+    """The kernel families that the job calls. A GPU must have passed the check of each."""
 
     def open(self) -> Hardware:
-        return Cpu(self.memory_limit) if self.gpu is None else Gpu(self.gpu, self.memory_limit, self.sharers)
+        return Cpu(self.memory_limit) if self.gpu is None else Gpu(self.gpu, self.memory_limit, self.n_concurrent)
 
     def __str__(self) -> str:
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
 
 
 class GpuInfo(NamedTuple):
+    """What a worker reports about its GPU."""
+
     name: str
     uuid: bytes
     free_memory: int
@@ -61,13 +65,14 @@ def gpu_count() -> int:
         if "cudaErrorInitializationError" in str(error) and multiprocessing.parent_process():
             raise ForkError from error  # any library may have started CUDA in the parent
         raise NoGpuError(f"no GPU is usable ({error}). {INSTALL_ADVICE}") from error
-    claim_driver(cupy)
+    refuse_forked(cupy)
     return count
 
 
 def require_gpu(index: int, families: tuple[str, ...] = ()) -> Gpu:
-    """Raise `NoGpuError`, with the reason, unless this GPU runs kernels and has passed the check of each family."""
-    if index >= (count := gpu_count()):
+    """Open a GPU that runs kernels and has passed the check of each family, or raise `NoGpuError` with the reason."""
+    count = gpu_count()
+    if index >= count:
         raise NoGpuError(f"device 'cuda:{index}' does not exist: this process sees {count} GPU(s)")
     gpu = Gpu(index)
     if fault := fault_of(gpu, None):
@@ -79,19 +84,24 @@ def require_gpu(index: int, families: tuple[str, ...] = ()) -> Gpu:
 
 
 def working_gpu(index: int, families: tuple[str, ...] = ()) -> GpuInfo:
+    """Describe the GPU that `require_gpu` opens."""
     gpu = require_gpu(index, families)
     return GpuInfo(gpu.name, gpu.uuid, gpu.free_memory())
 
 
-def gpu_to_try(device: str, cpu_seconds: float) -> int | None:
-    """Return the GPU that `device` names or, for ``"auto"``, that is worth a look."""
-    if device == "cpu" or (device == "auto" and cpu_seconds < GPU_PAYS_SECONDS):
-        return None
-    return int(device.partition(":")[2] or 0)
+def candidate_gpu(device: str, cpu_seconds: float) -> tuple[int | None, str]:
+    """Return the index of the GPU to try for the setting `device`, or None for the CPU, and the reason."""
+    if device == "cpu":
+        return None, "as asked"
+    if device != "auto":
+        return int(device.partition(":")[2] or 0), "as asked"
+    if cpu_seconds < MIN_GPU_SECONDS:
+        return None, "the job is too short to gain from a GPU"
+    return 0, "the job is long enough, and fits"
 
 
-def card_for(device: str, index: int, families: tuple[str, ...]) -> GpuInfo | NoGpuError:
-    """Return the card. If it is not usable, ``"auto"`` gets the error as a value, and ``"cuda"`` has it raised."""
+def probe_gpu(device: str, index: int, families: tuple[str, ...]) -> GpuInfo | NoGpuError:
+    """Describe a GPU. If it is not usable, return the error under ``device="auto"``, and raise it otherwise."""
     try:
         return working_gpu(index, families)
     except (NoGpuError, MemoryError) as error:
@@ -105,35 +115,29 @@ def _warn_once(fault: str) -> None:
     warnings.warn(f"device='auto' takes the CPU, because {fault}", RuntimeWarning, stacklevel=1)
 
 
-def objection_to(gpu: GpuInfo | NoGpuError, settings: Settings, gpu_bytes: int, sharers: int = 1) -> str | None:
-    """Return why ``"auto"`` leaves a job on the CPU, if it does."""
+def reason_against(gpu: GpuInfo | NoGpuError, settings: Settings, gpu_bytes: int, n_concurrent: int = 1) -> str | None:
+    """Return why ``device="auto"`` leaves a job on the CPU after `probe_gpu`, or None if the GPU may have it."""
     if isinstance(gpu, FaultyGpuError):
         _warn_once(str(gpu))
     if isinstance(gpu, NoGpuError):
         return str(gpu)
-    room = min(gpu.free_memory // sharers, settings.memory_limit or gpu.free_memory)
-    if settings.device == "auto" and gpu_bytes > room:
-        return f"the job needs {size_text(gpu_bytes)} on a GPU, which has {size_text(room)}"
+    free_bytes = min(gpu.free_memory // n_concurrent, settings.memory_limit or gpu.free_memory)
+    if settings.device == "auto" and gpu_bytes > free_bytes:
+        return f"the job needs {size_text(gpu_bytes)} on a GPU, which has {size_text(free_bytes)}"
     return None
 
 
-def reason_for(device: str, index: int | None) -> str:
-    """Say why `gpu_to_try` gave this `index`."""
-    if device != "auto":
-        return "as asked"
-    return "the job is too short to gain from a GPU" if index is None else "the job is long enough, and fits"
-
-
 def choose_device(
-    settings: Settings, cpu_seconds: float, gpu_bytes: int, families: tuple[str, ...] = (), home: int | None = None
+    settings: Settings, cpu_seconds: float, gpu_bytes: int, families: tuple[str, ...] = (), device_id: int | None = None
 ) -> tuple[Device, str]:
-    """Return the device, and the reason for it. `home` is the GPU that already holds the job's data."""
-    index = gpu_to_try(settings.device, cpu_seconds)
-    reason = reason_for(settings.device, index)
-    if settings.device == "auto" and home is not None:
-        index, gpu_bytes, reason = home, 0, "the data is there"
+    """Return the device for a local job, and the reason. `device_id` is the GPU that already holds the job's data."""
+    index, reason = candidate_gpu(settings.device, cpu_seconds)
+    if settings.device == "auto" and device_id is not None:
+        index, reason = device_id, "the data is there"
+        gpu_bytes = 0
+    cpu = Device(None, settings.memory_limit)
     if index is None:
-        return Device(None, settings.memory_limit), reason
-    if objection := objection_to(card_for(settings.device, index, families), settings, gpu_bytes):
-        return Device(None, settings.memory_limit), objection
-    return Device(index, settings.memory_limit, 1, families), reason
+        return cpu, reason
+    if against := reason_against(probe_gpu(settings.device, index, families), settings, gpu_bytes):
+        return cpu, against
+    return Device(index, settings.memory_limit, families=families), reason

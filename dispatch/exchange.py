@@ -1,52 +1,75 @@
-"""Rounds of tasks on Dask, whose messages go from worker to worker."""
+"""An `Exchange` on Dask: rounds of tasks whose messages go from worker to worker.
+
+Each part's tasks are restricted to one worker, so Dask moves only messages. The client keeps the parts and a log of the
+rounds. When a worker is lost, it sends the parts again and replays the log.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import CancelledError
-from typing import Any
+from typing import Any, NamedTuple
 
 from distributed import Client, Future, KilledWorker
 
 from coresift.dispatch.devices import Device
 from coresift.dispatch.futures import AsyncCall, FutureScope
-from coresift.dispatch.settings import require_own
-from coresift.dispatch.verbs import Exchange, Replica, RoundResult, SerialExecutor
+from coresift.dispatch.parts import Replica
+from coresift.dispatch.settings import refuse_inherited
+from coresift.dispatch.verbs import Exchange, RoundResult, SerialExecutor
 from coresift.dispatch.worker import Pin, run_on_worker
 
-ROLL_CALL_SECONDS = 0.5  # between looks for a lost worker, whose tasks would wait for ever
-PAUSE_SECONDS = 30  # a worker that stays short of memory for longer counts as lost
+POLL_SECONDS = 0.5  # between looks for a lost worker, whose tasks would wait for ever
+MAX_PAUSE_SECONDS = 30  # a worker that stays short of memory for longer counts as lost
 
 Round = tuple[Callable[..., RoundResult], dict[str, Any]]
+"""A task, and its shared arguments."""
 
 
-def roll_call(client: Client) -> dict[str, int]:
-    """Return each worker's threads, or 0 if Dask has paused it."""
-    require_own(client)
+def live_workers(client: Client) -> dict[str, int]:
+    """Return each worker's number of threads by its address, or 0 if Dask has paused it."""
+    refuse_inherited(client)
     if client.scheduler is None:
         raise RuntimeError("the Dask client is closed, or has lost its scheduler")
     # `scheduler_info` answers from a cache, which the client's own timer may refill with only the first few workers.
     workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
-    return {address: worker["nthreads"] * (worker["status"] == "running") for address, worker in workers.items()}
+    return {address: worker["nthreads"] if worker["status"] == "running" else 0 for address, worker in workers.items()}
 
 
-def _take_turn(
-    _: Sized, run: SerialExecutor, part: Any, work: Round, place: int, last: RoundResult | None, inbox: list[Any]
+def _run_part(
+    _: Sized, executor: SerialExecutor, part: Any, work: Round, index: int, last: RoundResult | None, inbox: list[Any]
 ) -> RoundResult:
+    """Run a round's task on part `index`. `inbox` lacks the part's message to itself, which is still in `last`."""
+    task, shared = work
     if last is not None and last.outbox:
-        inbox = [*inbox[:place], last.outbox[place], *inbox[place:]]
-    return work[0](part, run, None if last is None else last.kept, inbox, **work[1])
+        inbox = [*inbox[:index], last.outbox[index], *inbox[index:]]
+    return task(part, executor, None if last is None else last.kept, inbox, **shared)
 
 
-def _message(turn: RoundResult, to: int) -> Any:
-    return turn.outbox[to]
+def _message(output: RoundResult, receiver: int) -> Any:
+    return output.outbox[receiver]
 
 
-def _result(turn: RoundResult) -> Any:
-    return turn.result
+def _result(output: RoundResult) -> Any:
+    return output.result
+
+
+class _RoundFutures(NamedTuple):
+    """What a round leaves on the workers, with one entry for each part."""
+
+    outputs: list[Future[RoundResult]]
+    results: list[Future[Any]]
+    inboxes: list[list[Future[Any]]]
+
+    def release(self) -> None:
+        for future in itertools.chain(self.outputs, *self.inboxes, self.results):
+            future.release()
 
 
 class DaskExchange(Exchange):
-    """Tasks are bound to their workers, so that Dask moves only messages. The parts and the log of rounds stay here."""
+    """An exchange whose parts are on Dask workers.
+
+    `placement` returns the workers to use, and `retry` calls a function again if a worker is lost.
+    """
 
     def __init__(
         self,
@@ -54,25 +77,31 @@ class DaskExchange(Exchange):
         device: Device,
         parts: Sequence[Replica],
         has_mail: bool,
-        seated: Callable[[], list[str]],
+        placement: Callable[[], list[str]],
         retry: Callable[[Callable[[], list[Any]]], list[Any]],
     ) -> None:
-        self._client, self._device, self._parts, self._seated, self._retry = client, device, parts, seated, retry
-        self._has_mail, self._claims = has_mail, FutureScope(client)
+        self._client = client
+        self._device = device
+        self._parts = parts
+        self._has_mail = has_mail
+        self._placement = placement
+        self._retry = retry
+        self._scope = FutureScope(client)
         self._log: list[Round] = []
-        self._homes: list[str] = []
+        self._last: _RoundFutures | None = None
+        # These have one entry for each part.
+        self._workers: list[str] = []
         self._sent: list[Future[Any]] = []
         self._pins: list[Future[Pin]] = []
-        self._turns: list[Future[RoundResult]] = []
-        self._results: list[Future[Any]] = []
-        self._mail: list[list[Future[Any]]] = []
 
     def round(self, task: Callable[..., RoundResult], /, **shared: Any) -> list[Any]:
         def attempt() -> list[Any]:
             try:
                 if not self._pins:
-                    self._settle()
-                return self._play((task, shared))
+                    self._send_parts()
+                    for work in self._log:
+                        self._run_round(work)
+                return self._run_round((task, shared))
             except BaseException:
                 self.close()
                 raise
@@ -81,54 +110,65 @@ class DaskExchange(Exchange):
         self._log.append((task, shared))
         return results
 
-    def _submit(self, home: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return self._claims.submit(function, *args, **kwargs, workers=[home])
+    def _submit(self, index: int, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Submit a call to the worker of part `index`."""
+        return self._scope.submit(function, *args, **kwargs, workers=[self._workers[index]])
 
-    def _settle(self) -> None:
-        """Send the parts, and bring them up to date."""
-        self._homes = list(itertools.islice(itertools.cycle(self._seated()), len(self._parts)))
-        for part, home in zip(self._parts, self._homes, strict=True):
-            if (value := part.delayed()) is None:
-                self._sent.append(self._claims.scatter(part, home))
+    def _send_parts(self) -> None:
+        self._workers = list(itertools.islice(itertools.cycle(self._placement()), len(self._parts)))
+        for index, (part, worker) in enumerate(zip(self._parts, self._workers, strict=True)):
+            recipe = part.delayed()
+            if recipe is None:
+                self._sent.append(self._scope.scatter(part, worker))
             else:
-                self._sent += self._claims.compute([value], workers=[home], allow_other_workers=True)
-            self._pins.append(self._submit(home, Pin, self._sent[-1]))
-        for work in self._log:
-            self._play(work)
+                self._sent += self._scope.compute([recipe], workers=[worker], allow_other_workers=True)
+            self._pins.append(self._submit(index, Pin, self._sent[-1]))
 
-    def _play(self, work: Round) -> list[Any]:
-        places, turns = range(len(self._homes)), []
-        for i, home in enumerate(self._homes):
-            last, inbox = (self._turns[i], self._mail[i]) if self._turns else (None, [])
-            given = {"part": self._pins[i], "work": work, "place": i, "last": last, "inbox": inbox}
-            turns.append(self._submit(home, run_on_worker, _take_turn, (), self._device, True, **given))
-        spent, self._turns = [*self._turns, *itertools.chain(*self._mail), *self._results], turns
-        self._results = [self._submit(home, _result, turn) for home, turn in zip(self._homes, turns, strict=True)]
-        self._mail = [
-            [self._submit(self._homes[i], _message, turns[i], to) for i in places if i != to and self._has_mail]
-            for to in places
+    def _run_round(self, work: Round) -> list[Any]:
+        indices = range(len(self._workers))
+        outputs = [self._submit_part(index, work) for index in indices]
+        results = [self._submit(index, _result, outputs[index]) for index in indices]
+        senders = indices if self._has_mail else ()
+        inboxes = [
+            [self._submit(sender, _message, outputs[sender], receiver) for sender in senders if sender != receiver]
+            for receiver in indices
         ]
-        for future in spent:  # not between rounds: Dask holds back a message that closely follows another
-            future.release()
+        if self._last is not None:
+            # Released here and not between rounds, because Dask holds back a request that closely follows another.
+            self._last.release()
+        self._last = _RoundFutures(outputs, results, inboxes)
         try:
-            return self._await(self._results)
+            return self._fetch(results)
         except KilledWorker as error:
             raise CancelledError from error
 
-    def _await(self, results: list[Future[Any]]) -> list[Any]:
-        """The roll call goes on while results are fetched: one that is lost with its worker can never be made again."""
+    def _submit_part(self, index: int, work: Round) -> Future[RoundResult]:
+        last = None if self._last is None else self._last.outputs[index]
+        inbox = [] if self._last is None else self._last.inboxes[index]
+        shared = {"part": self._pins[index], "work": work, "index": index, "last": last, "inbox": inbox}
+        all_threads = True
+        return self._submit(index, run_on_worker, _run_part, (), self._device, all_threads, **shared)
+
+    def _fetch(self, results: list[Future[Any]]) -> list[Any]:
+        """Return the results, or raise `CancelledError` as soon as one of the parts' workers is lost.
+
+        The workers are watched during the transfer too: a result that is lost with its worker is never made again.
+        """
 
         async def fetch() -> list[Any]:
             return [await result for result in results]
 
-        fetching, absences = AsyncCall(self._client, fetch), 0
-        while not fetching.ends_within(ROLL_CALL_SECONDS):
-            workers = roll_call(self._client)
-            absences = 0 if all(workers.get(home) for home in self._homes) else absences + 1
-            if not set(self._homes) <= set(workers) or absences * ROLL_CALL_SECONDS > PAUSE_SECONDS:
+        transfer = AsyncCall(self._client, fetch)
+        paused_polls = 0
+        while not transfer.ends_within(POLL_SECONDS):
+            threads = live_workers(self._client)
+            paused_polls = 0 if all(threads.get(worker) for worker in self._workers) else paused_polls + 1
+            if not set(self._workers) <= set(threads) or paused_polls * POLL_SECONDS > MAX_PAUSE_SECONDS:
                 raise CancelledError
-        return fetching.result()
+        return transfer.result()
 
     def close(self) -> None:
-        self._claims.release()
-        self._sent, self._pins, self._turns, self._results, self._mail = [], [], [], [], []
+        self._scope.release()
+        self._sent = []
+        self._pins = []
+        self._last = None

@@ -1,4 +1,4 @@
-"""What a job holds on Dask's workers, and how it waits for them."""
+"""Dask futures that are safe under Ctrl-C: waits that can be interrupted, and leave nothing on the workers."""
 
 import asyncio
 import concurrent.futures
@@ -9,19 +9,22 @@ from typing import Any, Generic, Self
 
 from distributed import Client, Future
 
-from coresift.dispatch.interrupts import uninterrupted
-from coresift.dispatch.settings import require_own
-from coresift.dispatch.verbs import Result, outcome_of
+from coresift.dispatch.interrupts import interruptible_result, uninterrupted
+from coresift.dispatch.settings import refuse_inherited
+from coresift.dispatch.verbs import Result
 
 
 class AsyncCall(Generic[Result]):
-    """A transfer on the client's event loop. Unlike Dask's blocking calls, it outlives a timeout or Ctrl-C."""
+    """A coroutine that runs on the client's event loop, while the calling thread waits for it.
+
+    Unlike Dask's blocking calls, it goes on when the wait ends by a timeout or Ctrl-C.
+    """
 
     def __init__(self, client: Client, start: Callable[[], Awaitable[Result]]) -> None:
         async def outcome() -> list[Result] | Exception:
             try:
                 return [await start()]
-            except Exception as error:  # raised, a `CancelledError` would be turned into asyncio's
+            except Exception as error:  # returned, because raising would turn a `CancelledError` into asyncio's
                 return error
 
         loop: Any = client.loop
@@ -31,7 +34,8 @@ class AsyncCall(Generic[Result]):
         return bool(concurrent.futures.wait([self._outcome], seconds).done)
 
     def result(self) -> Result:
-        if isinstance(outcome := outcome_of(self._outcome), Exception):
+        outcome = interruptible_result(self._outcome)
+        if isinstance(outcome, Exception):
             raise outcome
         return outcome[0]
 
@@ -43,12 +47,14 @@ class FutureScope:
     """
 
     def __init__(self, client: Client) -> None:
-        require_own(client)
-        self._client, self._futures = client, weakref.WeakSet[Future[Any]]()
+        refuse_inherited(client)
+        self._client = client
+        self._futures = weakref.WeakSet[Future[Any]]()
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         with uninterrupted():
-            self._futures.add(future := self._client.submit(function, *args, **kwargs, pure=False))
+            future: Future[Any] = self._client.submit(function, *args, **kwargs, pure=False)
+            self._futures.add(future)
         return future
 
     def compute(self, values: list[Any], **options: Any) -> list[Future[Any]]:
@@ -60,17 +66,16 @@ class FutureScope:
     def scatter(self, value: Any, worker: str | None = None) -> Future[Any]:
         """Send a value to one worker. If that one dies meanwhile, raise `CancelledError`, as for any other loss."""
         arrived: list[Future[Any]] = []
+        workers = [worker] if worker else None
+        wanted = True
 
         async def send() -> None:
-            arrived.extend(
-                await self._client.scatter([value], workers=worker and [worker], hash=False, asynchronous=True)
-            )
+            arrived.extend(await self._client.scatter([value], workers=workers, hash=False, asynchronous=True))
             if not wanted:
                 arrived[0].release()
 
-        wanted = True
         try:
-            # Cut short, the transfer would still end, and leave a value that no future stands for.
+            # After Ctrl-C the transfer still ends. A blocking scatter would then leave a value that nobody can release.
             AsyncCall(self._client, send).result()
             self._futures.update(arrived)
         except (KeyError, OSError) as error:
@@ -83,7 +88,7 @@ class FutureScope:
         return arrived[0]
 
     def result(self, future: Future[Result]) -> Result:
-        """As `Future.result`, whose transfer prints a traceback if Ctrl-C cuts it short."""
+        """Wait for a future's value. `Future.result` would print a traceback if Ctrl-C cut its transfer short."""
 
         async def fetch() -> Result:
             value: Result = await future
@@ -92,7 +97,7 @@ class FutureScope:
         return AsyncCall(self._client, fetch).result()
 
     def release(self) -> None:
-        """It waits for no reply, so neither a busy scheduler nor a second Ctrl-C can hold it up."""
+        """Release all futures. It waits for no reply, so neither a busy scheduler nor a second Ctrl-C holds it up."""
         with uninterrupted():
             for future in self._futures:
                 future.release()

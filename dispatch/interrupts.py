@@ -1,10 +1,25 @@
-"""Keeps Ctrl-C out of short steps that must not be cut in two."""
+"""Ctrl-C: waits that it can always end, and short steps that it must not cut in two."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from types import FrameType
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+WAKE_SECONDS = 0.1  # a wait without a timeout can miss Ctrl-C
+
+
+def interruptible_result(future: Future[Result]) -> Result:
+    """Wait for a future's result in a way that Ctrl-C can always end."""
+    while True:
+        with contextlib.suppress(TimeoutError):
+            future.exception(WAKE_SECONDS)  # unlike `result`, it does not raise the task's own TimeoutError
+            break
+    return future.result()
 
 
 @contextlib.contextmanager

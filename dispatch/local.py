@@ -1,4 +1,4 @@
-"""Runs tasks in this process: on a pool of threads, or on one GPU."""
+"""The executor for one process: it runs tasks on a pool of threads, or on one GPU."""
 
 import collections
 import contextlib
@@ -9,20 +9,36 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
 from coresift.dispatch.devices import Device
+from coresift.dispatch.interrupts import WAKE_SECONDS
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import WAKE_SECONDS, Executor, Fold, KeyedColumns, Result, SerialExecutor, Stopped
+from coresift.dispatch.verbs import Executor, Fold, KeyedColumns, Result, SerialExecutor, Stopped
 
-TABLES_PER_THREAD = 2  # made ahead of the merge, so that one slow part does not idle the other threads
+TABLES_PER_THREAD = 2  # that a shuffle makes ahead of the merge, so that one slow part does not idle the other threads
+
+
+def _stoppable(abandoned: threading.Event, advance: Callable[[int], None]) -> Callable[[int], None]:
+    """Return a tick that calls `advance`, or ends its task once `abandoned` is set."""
+
+    def tick(items: int) -> None:
+        if abandoned.is_set():
+            raise Stopped
+        advance(items)
+
+    return tick
 
 
 class LocalExecutor(Executor):
-    """The pool lives for one verb, so calls from several threads, or after a fork, share nothing."""
+    """Runs tasks in this process.
+
+    Each method starts a pool of its own, so calls from several threads, or after a fork, share nothing.
+    """
 
     shortest_task = 3e-4
 
     def __init__(self, device: Device, settings: Settings) -> None:
-        self.device, self.shows_progress = device, settings.progress
+        self.device = device
+        self.shows_progress = settings.progress
         self.threads = settings.thread_count
         self.slots = self.threads if device.gpu is None else 1
 
@@ -32,15 +48,10 @@ class LocalExecutor(Executor):
     def map(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
         abandoned = threading.Event()
         with progress_bar(sum(map(len, parts)), self.shows_progress) as advance:
-
-            def tick(items: int) -> None:
-                if abandoned.is_set():
-                    raise Stopped
-                advance(items)
-
+            tick = _stoppable(abandoned, advance)
             if min(self.slots, len(parts)) <= 1:
-                with contextlib.closing(SerialExecutor(self.device, tick, self.threads // self.slots)) as alone:
-                    return [alone.run(task, part, shared) for part in parts]
+                with contextlib.closing(SerialExecutor(self.device, tick, self.threads // self.slots)) as serial:
+                    return [serial.run(task, part, shared) for part in parts]
             serial = SerialExecutor(self.device, tick)
             pool = ThreadPoolExecutor(self.slots, thread_name_prefix="coresift")
             try:
@@ -49,25 +60,21 @@ class LocalExecutor(Executor):
                 while running:
                     finished, running = wait(running, WAKE_SECONDS, FIRST_EXCEPTION)
                     for future in finished:
-                        future.result()
+                        future.result()  # raises a task's error without waiting for the others
                 return [future.result() for future in futures]
             finally:
                 abandoned.set()
                 pool.shutdown(cancel_futures=True)
 
     def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
-        with contextlib.closing(SerialExecutor(self.device, self.tick, self.threads)) as thread_pool:
-            return thread_pool.each(task, parts, **shared)
+        with contextlib.closing(SerialExecutor(self.device, self.tick, self.threads)) as serial:
+            return serial.each(task, parts, **shared)
 
     def shuffle(self, task: Callable[..., KeyedColumns], parts: Sequence[Sized], fold: Fold, /) -> KeyedColumns:
-        """Each table is merged as soon as it is its turn, so only a few exist at a time."""
+        """Merge each table as soon as those before it are merged, so that only a few exist at a time."""
         abandoned = threading.Event()
-
-        def tick(_: int) -> None:
-            if abandoned.is_set():
-                raise Stopped
-
-        serial, merged = SerialExecutor(self.device, tick), KeyedColumns()
+        serial = SerialExecutor(self.device, _stoppable(abandoned, lambda _: None))
+        merged: KeyedColumns = {}
         with progress_bar(sum(map(len, parts)), self.shows_progress) as advance:
             if min(self.slots, len(parts)) <= 1:
                 for part in parts:
@@ -76,13 +83,13 @@ class LocalExecutor(Executor):
                 return merged
             pool = ThreadPoolExecutor(self.slots, thread_name_prefix="coresift")
             try:
-                unsent = (pool.submit(serial.run, task, part, {}) for part in parts)
-                ahead = collections.deque(itertools.islice(unsent, self.slots * TABLES_PER_THREAD))
+                submissions = (pool.submit(serial.run, task, part, {}) for part in parts)
+                pending = collections.deque(itertools.islice(submissions, self.slots * TABLES_PER_THREAD))
                 for part in parts:
-                    while not wait([ahead[0]], WAKE_SECONDS).done:
+                    while not wait([pending[0]], WAKE_SECONDS).done:
                         advance(0)
-                    fold(merged, ahead.popleft().result().items())
-                    ahead.extend(itertools.islice(unsent, 1))
+                    fold(merged, pending.popleft().result().items())
+                    pending.extend(itertools.islice(submissions, 1))
                     advance(len(part))
                 return merged
             finally:

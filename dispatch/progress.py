@@ -10,7 +10,10 @@ DELAY_SECONDS = 1.0  # shorter work shows nothing
 
 @contextlib.contextmanager
 def progress_bar(total: int, wanted: bool | None) -> Iterator[Callable[[int], None]]:
-    """Yield a function that any thread may call with its number of newly finished items."""
+    """Show a bar of `total` items, and yield a function that any thread may call with its newly finished ones.
+
+    If `wanted` is None, the bar shows on a terminal and in a notebook.
+    """
     if wanted is None:
         wanted = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not wanted:

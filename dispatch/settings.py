@@ -1,4 +1,4 @@
-"""The settings of a call, and the block that sets them."""
+"""The settings that say where and how a call runs, and `config`, which sets them for a block."""
 
 import contextlib
 import dataclasses
@@ -19,13 +19,15 @@ from coresift.kernels.memory import require
 if TYPE_CHECKING:
     from distributed import Client
 
-UNASKED_BYTES = 2**24  # asking for the free memory takes longer than a call that needs so little
+UNASKED_BYTES = 2**24  # up to this, `require` does not ask the system: asking would take longer than the call
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    """The values in force for one call. `config` describes each."""
+
     device: str = "auto"
     client: "Client | None" = None
     threads: int | None = None
@@ -34,6 +36,7 @@ class Settings:
 
     @property
     def thread_count(self) -> int:
+        """`threads`, or by default the cores that this process may use."""
         if self.threads:
             return self.threads
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -41,14 +44,15 @@ class Settings:
 
     @property
     def unlimited(self) -> "Settings":
-        """These settings, for memory that comes on top of the limit."""
+        """These settings without the memory limit, for memory that does not count against it."""
         return dataclasses.replace(self, memory_limit=None)
 
-    def beside(self, held: int, least_share: float = 0) -> "Settings":
-        """Return settings whose limit is lower by the bytes that the caller holds, but not below a share of it."""
-        if (limit := self.memory_limit) is None:
+    def beside(self, held: int, min_share: float = 0) -> "Settings":
+        """Return these settings with `held` bytes taken off the memory limit, of which at least `min_share` stays."""
+        limit = self.memory_limit
+        if limit is None:
             return self
-        return dataclasses.replace(self, memory_limit=max(limit - held, int(limit * least_share), 1))
+        return dataclasses.replace(self, memory_limit=max(limit - held, int(limit * min_share), 1))
 
     def free_memory(self) -> int:
         """Return the bytes of main memory that this process may take now."""
@@ -61,19 +65,20 @@ class Settings:
 
 
 _current: ContextVar[Settings] = ContextVar("coresift.settings")
-_inherited: list["Client"] = []
+_inherited: list["Client"] = []  # the Dask clients that this process got from its parent by a fork
 
 
 def _note_inherited_clients() -> None:
-    _inherited.extend(getattr(getattr(sys.modules.get("distributed"), "Client", None), "_instances", ()))
+    client_class = getattr(sys.modules.get("distributed"), "Client", None)
+    _inherited.extend(getattr(client_class, "_instances", ()))
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_inherited_clients)
 
 
-def require_own(client: "Client") -> None:
-    """The thread that serves a client does not survive a fork, so any request would wait for ever."""
+def refuse_inherited(client: "Client") -> None:
+    """Raise if `client` was made before a fork. Its thread did not survive, so any request would wait for ever."""
     if client in _inherited:
         raise RuntimeError(
             "this process was forked from the one that made the Dask client, so it cannot use it; start it with"
@@ -82,6 +87,7 @@ def require_own(client: "Client") -> None:
 
 
 def positive_integer(value: Any, name: str) -> int:
+    """Check that the argument `name` is an integer of at least 1."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if value < 1:
@@ -90,7 +96,8 @@ def positive_integer(value: Any, name: str) -> int:
 
 
 def flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):  # header=0 means the opposite in pandas
+    """Check that the argument `name` is True or False."""
+    if not isinstance(value, bool | np.bool_):  # 0 is not False: in pandas, header=0 means that there is a header
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
@@ -108,9 +115,13 @@ def _client(value: Any, name: str) -> Any:
 
 
 def _size(value: Any, name: str) -> int:
+    """Return the bytes that a number, or text such as "8GB" or "1.5 GiB", stands for."""
     size = value
-    if isinstance(value, str) and (match := _SIZE.fullmatch(value)):
-        size = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index((match[2] or " ").lower())
+    match = _SIZE.fullmatch(value) if isinstance(value, str) else None
+    if match:
+        number, prefix, binary = match.groups()
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        size = float(number) * (1024 if binary else 1000) ** power
     if isinstance(size, bool) or not isinstance(size, int | float | np.integer | np.floating) or not 1 <= size < 2**63:
         raise ValueError(f"{name} must be a positive number of bytes, or text such as '8GB', not {value!r}")
     return int(size)
@@ -172,7 +183,7 @@ def config(
 
 @contextlib.contextmanager
 def unlimited() -> Iterator[None]:
-    """Lift the memory limit for a block, whose memory comes on top of it."""
+    """Lift the memory limit for a block, whose memory does not count against it."""
     token = _current.set(current().unlimited)
     try:
         yield

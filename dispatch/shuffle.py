@@ -1,7 +1,8 @@
-"""Sends each key of many tables to one reducer, through the task shuffle of `dask.bag`.
+"""`Executor.shuffle` on Dask: sends each key of many tables to one reducer, through the task shuffle of `dask.bag`.
 
-The shuffle carries shards of tables, not single pairs, so Dask's own work does not grow with the keys. It is one graph
-of pure tasks: what a lost worker held is computed again.
+Each table is `split` by the hash of its keys into one piece for each bucket. A worker then `reduce`s the pieces of its
+buckets, and the client `join`s the results. Dask carries pieces, not single pairs, so its own work does not grow with
+the keys. It is all one graph of pure tasks, so what a lost worker held is computed again.
 """
 
 import functools
@@ -17,23 +18,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.devices import Device
-from coresift.dispatch.verbs import DaskPartition, Fold, KeyedColumns
+from coresift.dispatch.parts import DaskPartition
+from coresift.dispatch.verbs import Fold, KeyedColumns
 from coresift.dispatch.worker import run_on_worker
 
 BUCKETS_PER_REDUCER = 8  # Dask deals out buckets by a hash of its own, so one each would leave a third of them idle
-PLACE_BITS = 36  # of a rank, for a key's place in its table; the rest number the tables
+POSITION_BITS = 36  # a rank's low bits hold a key's position in its table, and its high bits the table's number
 
 
-class Shard(NamedTuple):
-    """Some keys of a table. Their ranks order them among all keys, by first appearance."""
+class Piece(NamedTuple):
+    """The entries of a table whose keys fall into one bucket."""
 
     bucket: int
     ranks: NDArray[np.int64]
+    """One for each key. They sort the keys of all tables by first appearance."""
     table: KeyedColumns
 
 
 def stable_hash(key: Any) -> int:
-    """Return a hash that equal keys share in every process. Keys with an equality of their own all get 0."""
+    """Return a hash that equal keys share in every process. Keys of a type that it does not know all get 0."""
     equality: Any = type(key).__eq__
     if equality is str.__eq__ or equality is np.str_.__eq__:
         return zlib.crc32(str.encode(key, "utf-8", "surrogatepass"))
@@ -49,62 +52,71 @@ def stable_hash(key: Any) -> int:
     return 0
 
 
-def split(table: KeyedColumns, number: int, buckets: int) -> list[Shard]:
-    """Cut the `number`th table into the shards that have keys."""
+def split(table: KeyedColumns, number: int, buckets: int) -> list[Piece]:
+    """Cut the `number`th table into one piece for each bucket that gets a key."""
     ranks: list[list[int]] = [[] for _ in range(buckets)]
     tables: list[KeyedColumns] = [{} for _ in range(buckets)]
-    for rank, (key, value) in enumerate(table.items(), number << PLACE_BITS):
+    for rank, (key, value) in enumerate(table.items(), number << POSITION_BITS):
         bucket = stable_hash(key) % buckets
         ranks[bucket].append(rank)
         tables[bucket][key] = value
-    return [Shard(i, np.array(ranks[i], np.int64), tables[i]) for i in range(buckets) if ranks[i]]
+    return [Piece(i, np.array(ranks[i], np.int64), tables[i]) for i in range(buckets) if ranks[i]]
 
 
-def reduce(fold: Fold, groups: Iterable[tuple[int, list[Shard]]]) -> list[Shard]:
-    """Fold the shards of each bucket in the order of their tables, whatever order they came in."""
+def reduce(fold: Fold, groups: Iterable[tuple[int, list[Piece]]]) -> list[Piece]:
+    """Fold the pieces of each bucket in the order of their tables, whatever order they came in."""
     reduced = []
-    for bucket, shards in groups:
+    for bucket, pieces in groups:
         table: KeyedColumns = {}
         ranks = []
-        for shard in sorted(shards, key=lambda shard: int(shard.ranks[0])):
-            ranks.append(shard.ranks[[key not in table for key in shard.table]])
-            fold(table, shard.table.items())
-        reduced.append(Shard(bucket, np.concatenate(ranks), table))
+        for piece in sorted(pieces, key=lambda piece: int(piece.ranks[0])):
+            ranks.append(piece.ranks[[key not in table for key in piece.table]])
+            fold(table, piece.table.items())
+        reduced.append(Piece(bucket, np.concatenate(ranks), table))
     return reduced
 
 
-def join(shards: Sequence[Shard]) -> KeyedColumns:
-    """Put the reduced shards together, with their keys in the order of first appearance."""
-    pairs = [pair for shard in shards for pair in shard.table.items()]
+def join(pieces: Sequence[Piece]) -> KeyedColumns:
+    """Put the reduced pieces together, with their keys in the order of first appearance."""
+    if not pieces:
+        return {}
+    pairs = [pair for piece in pieces for pair in piece.table.items()]
     table: KeyedColumns = {}
-    for i in np.argsort(np.concatenate([shard.ranks for shard in shards])).tolist() if shards else ():
+    for i in np.argsort(np.concatenate([piece.ranks for piece in pieces])).tolist():
         key, value = pairs[i]
         if key in table:
-            twin = next(other for other in table if hash(other) == hash(key) and other == key)
+            earlier = next(other for other in table if hash(other) == hash(key) and other == key)
             raise TypeError(
-                f"the keys {twin!r} ({type(twin).__name__}) and {key!r} ({type(key).__name__}) are equal, but cannot"
-                " be sent to the same reducer; have map give them one type"
+                f"the keys {earlier!r} ({type(earlier).__name__}) and {key!r} ({type(key).__name__}) are equal, but"
+                " cannot be sent to the same reducer; have map give them one type"
             )
         table[key] = value
     return table
 
 
-def _map(task: Callable[..., KeyedColumns], device: Device, number: int, buckets: int, part: Sized) -> list[Shard]:
-    return split(run_on_worker(task, part, device, False), number, buckets)
+def _map(task: Callable[..., KeyedColumns], device: Device, number: int, buckets: int, part: Sized) -> list[Piece]:
+    all_threads = False
+    return split(run_on_worker(task, part, device, all_threads), number, buckets)
 
 
 def graph(
     task: Callable[..., KeyedColumns], parts: Sequence[Sized], fold: Fold, device: Device, reducers: int
 ) -> tuple[list[Any], list[Any]]:
-    """Return Dask values: a small receipt for each part that was mapped, and each reducer's shards."""
+    """Build the task graph, and return its two lists of Dask values.
+
+    The first has a small receipt for each part, which tells the progress bar that the part was mapped. The second has
+    each reducer's pieces.
+    """
     mapped = []
     for number, part in enumerate(parts):
         job = functools.partial(_map, task, device, number, reducers * BUCKETS_PER_REDUCER)
-        # Inside a partial, Dask does not search the user's data for tasks and keys.
-        call = (job, part.value) if isinstance(part, DaskPartition) else (functools.partial(job, part),)
-        mapped.append(dask.delayed(call[0], pure=False)(*call[1:]))
+        if isinstance(part, DaskPartition):
+            mapped.append(dask.delayed(job, pure=False)(part.value))
+        else:  # inside a partial, Dask does not search the user's data for tasks and keys
+            mapped.append(dask.delayed(functools.partial(job, part), pure=False)())
     # The shuffle has a task for each pair of partitions, so there are no more of those than reducers.
-    shards = dask.bag.from_delayed(mapped).repartition(npartitions=reducers)
-    groups = shards.groupby(operator.attrgetter("bucket"), shuffle="tasks").to_delayed(optimize_graph=False)
-    receipt, reducer = dask.delayed(len, pure=False), dask.delayed(functools.partial(reduce, fold), pure=False)
+    pieces = dask.bag.from_delayed(mapped).repartition(npartitions=reducers)
+    groups = pieces.groupby(operator.attrgetter("bucket"), shuffle="tasks").to_delayed(optimize_graph=False)
+    receipt = dask.delayed(len, pure=False)
+    reducer = dask.delayed(functools.partial(reduce, fold), pure=False)
     return [receipt(each) for each in mapped], [reducer(group) for group in groups]

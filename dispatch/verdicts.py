@@ -1,6 +1,6 @@
-"""The check of first use: a kernel family must give the CPU's results on a card before it gets any work there.
+"""Checks a GPU on first use: a kernel family gets work there only if its small probe gives the CPU's results.
 
-A verdict is kept on disk for the card, its driver and compiler, and this version of the kernels.
+The outcome, or *verdict*, is cached on disk. It holds for one GPU, driver, compiler and version of the kernels.
 """
 
 import contextlib
@@ -25,12 +25,16 @@ _TRIAL = program.Program('extern "C" __global__ void __launch_bounds__(1) trial(
 
 
 def fault_of(gpu: Gpu, family: str | None) -> str | None:
-    """Return why the card must not run a family, or with None, why it runs nothing. `MemoryError` is no verdict."""
-    return _fault(gpu.library, gpu.index, family)
+    """Return why a GPU must not run a kernel family, or None if it may.
+
+    A `family` of None asks whether it can run any kernel at all. A full GPU raises `MemoryError`, and gets no verdict.
+    """
+    return _cached_fault(gpu.library, gpu.index, family)
 
 
 @functools.cache
-def _fault(library: Any, index: int, family: str | None) -> str | None:
+def _cached_fault(library: Any, index: int, family: str | None) -> str | None:
+    """`library`, the CuPy module, is there only as a part of the cache's key."""
     gpu = Gpu(index)
     if family is None:
         return _trial_fault(gpu)
@@ -45,7 +49,7 @@ def _fault(library: Any, index: int, family: str | None) -> str | None:
 def check(gpu: Gpu, family: str) -> str | None:
     """Compare a family with the CPU now, and return what is wrong, if anything.
 
-    Later processes go by the comparison. An error is not kept, since its cause may pass.
+    The verdict is saved for later processes, unless the kernels raised an error, whose cause may be temporary.
     """
     probe = importlib.import_module(f"coresift.kernels.{family}.probe")
     expected = probe.results(Cpu())
@@ -62,7 +66,7 @@ def check(gpu: Gpu, family: str) -> str | None:
 
 
 def remember(gpu: Gpu, family: str, fault: str | None) -> None:
-    """Where nothing can be written, each process checks for itself."""
+    """Save a verdict. Where nothing can be written, each process checks for itself."""
     with contextlib.suppress(OSError, RuntimeError):
         path = _path(gpu, family)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -72,7 +76,7 @@ def remember(gpu: Gpu, family: str, fault: str | None) -> None:
 
 
 def _trial_fault(gpu: Gpu) -> str | None:
-    """A visible card may still lack the compiler, or a driver new enough for it."""
+    """Run a trivial kernel. A visible GPU may still lack the compiler, or a driver new enough for it."""
     try:
         out = gpu.allocate(1, np.uint32)
         gpu.launch(_TRIAL, "trial", (1,), 1, out)
@@ -84,7 +88,7 @@ def _trial_fault(gpu: Gpu) -> str | None:
 
 
 def _raise_if_full(error: Exception) -> None:
-    """The driver reports a lack of memory for a context or a module as a RuntimeError."""
+    """Raise `MemoryError` if that is what `error` means. For a context or a module, CuPy raises a RuntimeError."""
     if isinstance(error, MemoryError) or "out of memory" in str(error):
         raise MemoryError(str(error)) from error
 
@@ -96,7 +100,7 @@ def _difference(found: Any, expected: Any, tolerance: float) -> str | None:
         return f"{len(found)} values for {len(expected)}"
     agree = found == expected
     if expected.dtype.kind == "f":
-        agree = np.isclose(found, expected, tolerance, tolerance * float(np.median(np.abs(expected))))
+        agree = np.isclose(found, expected, rtol=tolerance, atol=tolerance * float(np.median(np.abs(expected))))
     first = int(np.argmin(agree))
     return None if agree.all() else f"{found[first]} for {expected[first]} at position {first}"
 
@@ -109,6 +113,7 @@ def _kernels_digest() -> bytes:
 
 
 def _path(gpu: Gpu, family: str) -> Path:
+    """Return the file of a verdict. Its name changes with everything that the verdict depends on."""
     folder = os.environ.get("CORESIFT_CACHE_DIR")
     if not folder:
         folder = str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "coresift")

@@ -1,4 +1,4 @@
-"""What surrounds a task on a Dask worker."""
+"""The code that runs on a Dask worker around each task: it checks the device, limits memory, and stops the task."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sized
@@ -6,26 +6,25 @@ from typing import Any
 
 from distributed import Worker, get_worker
 
-from coresift.dispatch.devices import Device, GpuInfo, NoGpuError, card_for, require_gpu
-from coresift.dispatch.verbs import Replica, Result, SerialExecutor, Stopped
+from coresift.dispatch.devices import Device, GpuInfo, NoGpuError, probe_gpu, require_gpu
+from coresift.dispatch.parts import Replica
+from coresift.dispatch.verbs import Result, SerialExecutor, Stopped
 
 
 class Pin:
-    """Dask drops idle copies of a key and spills large ones, and what was prepared goes with them. This key has one
-    copy, and looks small."""
+    """Holds a replica in one worker's memory.
+
+    Dask drops idle copies of a key and spills large values to disk, and what a replica prepared would go with them.
+    A pin has a key of its own with one copy, and looks small.
+    """
 
     def __init__(self, replica: Replica) -> None:
         self.replica = replica
 
 
-def _limited(device: Device, worker: Worker) -> Device:
-    if device.gpu is None and (own_limit := worker.memory_manager.memory_limit):
-        return device._replace(memory_limit=min(device.memory_limit or own_limit, own_limit))
-    return device
-
-
 @contextlib.contextmanager
 def _naming(worker: Worker) -> Iterator[None]:
+    """Add the worker's name to a `NoGpuError` from the block."""
     try:
         yield
     except NoGpuError as error:
@@ -35,24 +34,32 @@ def _naming(worker: Worker) -> Iterator[None]:
         ) from error
 
 
-def _usable(device: Device, worker: Worker) -> Device:
-    """A worker may have joined since the device was chosen."""
+def _device_on(worker: Worker, device: Device) -> Device:
+    """Return the job's device as this worker may use it: a GPU that works, or the CPU within Dask's memory limit."""
     if device.gpu is not None:
-        with _naming(worker):
+        with _naming(worker):  # the worker may have joined since the device was chosen
             require_gpu(device.gpu, device.families)
-    return _limited(device, worker)
+    elif worker_limit := worker.memory_manager.memory_limit:
+        return device._replace(memory_limit=min(device.memory_limit or worker_limit, worker_limit))
+    return device
 
 
-def card_of_worker(device: str, index: int, families: tuple[str, ...], dask_worker: Worker) -> GpuInfo | NoGpuError:
+# `Client.run` passes the worker to a parameter named `dask_worker`.
+
+
+def probe_worker_gpu(device: str, index: int, families: tuple[str, ...], dask_worker: Worker) -> GpuInfo | NoGpuError:
     with _naming(dask_worker):
-        return card_for(device, index, families)
+        return probe_gpu(device, index, families)
 
 
 def free_memory(device: Device, dask_worker: Worker) -> int:
-    return _usable(device, dask_worker).open().free_memory()
+    return _device_on(dask_worker, device).open().free_memory()
 
 
-def run_on_worker(task: Callable[..., Result], part: Sized, device: Device, alone: bool, /, **shared: Any) -> Result:
+def run_on_worker(
+    task: Callable[..., Result], part: Sized, device: Device, all_threads: bool, /, **shared: Any
+) -> Result:
+    """Call a task with an executor of one thread or, with `all_threads`, of as many as the worker has."""
     worker = get_worker()
     state = worker.state.tasks[worker.get_current_task()]
 
@@ -60,7 +67,7 @@ def run_on_worker(task: Callable[..., Result], part: Sized, device: Device, alon
         if state.state == "cancelled":  # Dask does not interrupt a running task
             raise Stopped
 
-    with contextlib.closing(
-        SerialExecutor(_usable(device, worker), tick, worker.state.nthreads if alone else 1)
-    ) as run:
-        return run.run(task, part, {k: v.replica if isinstance(v, Pin) else v for k, v in shared.items()})
+    threads = worker.state.nthreads if all_threads else 1
+    unpinned = {name: value.replica if isinstance(value, Pin) else value for name, value in shared.items()}
+    with contextlib.closing(SerialExecutor(_device_on(worker, device), tick, threads)) as executor:
+        return executor.run(task, part, unpinned)

@@ -1,4 +1,7 @@
-"""The one object through which CUDA twins reach a device."""
+"""`Gpu`, the only way in which the CUDA backends reach a device. No other module of `kernels` imports CuPy.
+
+The tests replace CuPy by a shim that runs kernels on the CPU, so use here only the part of CuPy that the shim has.
+"""
 
 import functools
 import os
@@ -16,14 +19,14 @@ DeviceArray = Any
 """A ``cupy.ndarray``."""
 
 XP = ("zeros",)
-"""The CuPy functions that twins may use."""
+"""The CuPy functions that backends may call, as ``gpu.xp.zeros``."""
 
-# Single precision only screens, with room for two units of rounding in a root or quotient. Doubles stay exact.
+# Float32 only filters, and its error bounds allow for 2 ulps in a root or a quotient. Float64 stays exact.
 OPTIONS = ("--std=c++17", "--prec-sqrt=false", "--prec-div=false")
 
-USABLE = 0.8  # of free device memory; the rest is for fragmentation and for the caller's other libraries
-LARGEST_STAGED = 2**22  # bytes: asarray copies through page-locked memory, which CuPy then keeps
-POOL_KEEPS = 2**28  # bytes that may stay in CuPy's pool after a job, so that small jobs allocate quickly
+USABLE_SHARE = 0.8  # of free device memory; the rest is for fragmentation and for the caller's other libraries
+MAX_STAGED_BYTES = 2**22  # for cupy.asarray, which copies through page-locked memory that CuPy then keeps
+MAX_POOLED_BYTES = 2**28  # may stay in CuPy's pool after a job, so that small jobs allocate quickly
 PER_THREAD = 2  # the handle cudaStreamPerThread, which names another stream in each thread
 
 
@@ -36,15 +39,16 @@ class Struct(NamedTuple):
     """Keeps the arrays alive while their addresses are in use."""
 
 
-class _Queue:
-    """The stream that a device's last work went to."""
+class _LastStream:
+    """The stream that a device's last work went to, and the lock under which work is queued there."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.stream: tuple[int, int] | None = None
+        """Its handle, and for a per-thread stream also its thread."""
 
 
-_queues: dict[tuple[Any, int], _Queue] = {}
+_last_streams: dict[tuple[Any, int], _LastStream] = {}
 
 
 @functools.cache
@@ -58,7 +62,7 @@ def _properties(cupy: Any, index: int) -> Any:
 
 
 class ForkError(RuntimeError):
-    """CUDA does not survive a fork."""
+    """A forked process tried to use a GPU, but CUDA does not survive a fork."""
 
     def __str__(self) -> str:
         return (
@@ -68,27 +72,31 @@ class ForkError(RuntimeError):
 
 
 @functools.cache
-def _first_user(cupy: Any) -> int:
+def _first_process(cupy: Any) -> int:
+    """Return the id of the process that first used CUDA. A forked child inherits the cached answer."""
     return os.getpid()
 
 
-def claim_driver(cupy: Any) -> None:
-    """Note that this process uses CUDA, or raise `ForkError` if its parent did."""
-    if _first_user(cupy) != os.getpid():
+def refuse_forked(cupy: Any) -> None:
+    """Raise `ForkError` if this process was forked after CUDA had started. Call it before any use of CUDA."""
+    if _first_process(cupy) != os.getpid():
         raise ForkError
 
 
 class Gpu:
-    """One CUDA device, through CuPy. `sharers` is the number of processes that use this card at once."""
+    """One CUDA device, as `Hardware`. `n_concurrent` processes use it at once, and divide its free memory."""
 
     kind: ClassVar[str] = "cuda"
 
-    def __init__(self, index: int = 0, memory_limit: int | None = None, sharers: int = 1) -> None:
+    def __init__(self, index: int = 0, memory_limit: int | None = None, n_concurrent: int = 1) -> None:
         import cupy
 
-        claim_driver(cupy)
-        self._cupy, self.index, self._memory_limit, self._sharers = cupy, index, memory_limit, sharers
-        self._queue = _queues.setdefault((cupy, index), _Queue())
+        refuse_forked(cupy)
+        self.index = index
+        self._cupy = cupy
+        self._memory_limit = memory_limit
+        self._n_concurrent = n_concurrent
+        self._last_stream = _last_streams.setdefault((cupy, index), _LastStream())
         self._kernels: dict[tuple[Program, str], Any] = {}
         self.xp = SimpleNamespace(**{name: functools.partial(self.call, getattr(cupy, name)) for name in XP})
         properties = _properties(cupy, index)
@@ -116,14 +124,15 @@ class Gpu:
         Work goes to the caller's current stream. Arrays outlive calls and pass between threads, so a change of stream
         waits for what is queued.
         """
-        claim_driver(self._cupy)
-        cuda, queue = self._cupy.cuda, self._queue
-        with queue.lock, cuda.Device(self.index):
+        refuse_forked(self._cupy)
+        cuda = self._cupy.cuda
+        last = self._last_stream
+        with last.lock, cuda.Device(self.index):
             handle = cuda.get_current_stream().ptr
-            stream = handle, threading.get_ident() * (handle == PER_THREAD)
-            if queue.stream not in (stream, None):
+            stream = (handle, threading.get_ident() if handle == PER_THREAD else 0)
+            if last.stream not in (stream, None):
                 cuda.runtime.deviceSynchronize()
-            queue.stream = stream
+            last.stream = stream
             return function(*args)
 
     def wait(self) -> None:
@@ -131,17 +140,19 @@ class Gpu:
         self.call(lambda: self._cupy.cuda.get_current_stream().synchronize())
 
     def free_memory(self, limited: bool = True) -> int:
+        """Return the bytes that a job may take: a share of this process's part of the device, and of CuPy's pool."""
         free, _ = self.call(self._cupy.cuda.runtime.memGetInfo)
         pool = self._cupy.get_default_memory_pool()
-        reachable = free / self._sharers + self.call(pool.free_bytes)
+        reachable = free / self._n_concurrent + self.call(pool.free_bytes)
         if pool_limit := self.call(pool.get_limit):  # CUPY_GPU_MEMORY_LIMIT, or the pool's set_limit
             reachable = min(reachable, max(pool_limit - self.call(pool.used_bytes), 0))
-        usable = int(USABLE * reachable)
+        usable = int(USABLE_SHARE * reachable)
         return min(usable, self._memory_limit or usable) if limited else usable
 
     def release(self) -> None:
+        """Give the free blocks of CuPy's pool back to the driver, if they are many."""
         pool = self._cupy.get_default_memory_pool()
-        if self.call(pool.free_bytes) > POOL_KEEPS:
+        if self.call(pool.free_bytes) > MAX_POOLED_BYTES:
             self.call(pool.free_all_blocks)
 
     def allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
@@ -149,27 +160,27 @@ class Gpu:
         return self.call(self._cupy.empty, shape, dtype)
 
     def check_spare(self, size: int) -> None:
-        """Raise `MemoryError` unless `size` more bytes can really be had. Work on what is held will need them."""
+        """Raise `MemoryError` unless `size` more bytes can really be allocated, as later steps will need them."""
         self.allocate(size, np.uint8)
 
     def upload(self, array: NDArray[Any] | range) -> DeviceArray:
-        """Return `array`, from the host or any card, on this device. A range or a broadcast number is made there."""
+        """Return `array`, from the host or any GPU, on this device. A range or a broadcast number is made there."""
         if isinstance(array, range):
             return self.call(self._cupy.arange, array.start, array.stop, array.step, np.int64)
         if isinstance(array, np.ndarray) and array.strides == (0,) and len(array):
             return self.call(self._cupy.full, len(array), array[0], array.dtype)
         if isinstance(array, self._cupy.ndarray):
-            return array if array.device.id == self.index else self._fetch(array)
+            return array if array.device.id == self.index else self._copy_from_peer(array)
         array = np.ascontiguousarray(array)
-        if array.nbytes <= LARGEST_STAGED:
+        if array.nbytes <= MAX_STAGED_BYTES:
             return self.call(self._cupy.asarray, array)
         copy = self.allocate(array.shape, array.dtype)
         self.call(copy.set, array)
         self.wait()  # CuPy does not keep `array` alive, and the copy may still be reading it
         return copy
 
-    def _fetch(self, array: DeviceArray) -> DeviceArray:
-        """A copy from another card is not ordered with that card's work, which may write `array` or reuse it."""
+    def _copy_from_peer(self, array: DeviceArray) -> DeviceArray:
+        """Copy from another GPU. Both are waited for, since that one's work may write `array` or reuse its memory."""
         source = Gpu(int(array.device.id))
         array = source.call(self._cupy.ascontiguousarray, array, array.dtype)
         source.wait()
@@ -178,7 +189,7 @@ class Gpu:
         return copy
 
     def borrow(self, tensor: Any, dtype: DTypeLike) -> DeviceArray:
-        """Return another library's array on this device as a contiguous one of `dtype`, without a copy if it is."""
+        """Return another library's array on this device as a contiguous CuPy array of `dtype`. It may be a view."""
         return self.call(self._cupy.ascontiguousarray, self.call(self._cupy.from_dlpack, tensor), dtype)
 
     def take(self, array: DeviceArray, rows: slice | NDArray[Any]) -> DeviceArray:
@@ -207,13 +218,14 @@ class Gpu:
         if len(arguments) != len(declared):
             raise TypeError(f"{name} takes {len(declared)} arguments, not {len(arguments)}")
         values = tuple(self._checked(name, *pair) for pair in zip(declared, arguments, strict=True))
-        if 0 in grid:  # CuPy would run one block
+        if 0 in grid:  # there is no work, but CuPy would run one block
             return
         if (program, name) not in self._kernels:
             self._kernels[program, name] = self.call(_module(self._cupy, program).get_function, name)
         self.call(self._kernels[program, name], grid, (threads,), values)
 
     def _checked(self, owner: str, parameter: Parameter, value: Any) -> Any:
+        """Return `value` as CuPy must be given it, or raise if it does not fit a parameter of `owner`."""
         if parameter.pointer:
             is_array = isinstance(value, self._cupy.ndarray) and value.flags.c_contiguous
             if is_array and (parameter.type == "void" or value.dtype == parameter.dtype):
@@ -230,5 +242,5 @@ class Gpu:
 
 
 def downloaded(array: NDArray[Any] | DeviceArray) -> NDArray[Any]:
-    """Return an array of the host or of any card on the host. Its own ``get`` would use the current card's stream."""
+    """Return an array as NumPy, from whichever GPU holds it. Its own ``get`` would use the current GPU's stream."""
     return array if isinstance(array, np.ndarray) else Gpu(int(array.device.id)).download(array)

@@ -1,4 +1,4 @@
-"""What a kernel runs on, and which twin of a family serves it."""
+"""What a kernel runs on: the interfaces of a device and of a pool of threads, and the CPU as a device."""
 
 import importlib
 from collections.abc import Callable
@@ -14,35 +14,41 @@ from coresift.kernels.memory import aligned, host_memory
 
 
 class Hardware(Protocol):
-    """`Cpu`, or `coresift.kernels.gpu.Gpu`."""
+    """A device's memory, behind one interface: `Cpu`, or `coresift.kernels.gpu.Gpu`."""
 
     kind: ClassVar[str]
-    """The name of the twin's module."""
+    """The name of a family's backend for this device: "cpu" or "cuda"."""
 
     def free_memory(self, limited: bool = True) -> int:
-        """Return the bytes that a job may take now: within the memory limit, or else at all."""
+        """Return the bytes that a job may take now. Unless `limited`, the memory limit is ignored."""
         ...
 
     def release(self) -> None:
         """Let other libraries and processes have the memory that a finished job freed."""
         ...
 
-    def allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Any: ...
+    def allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Any:
+        """Return an uninitialised array on the device."""
+        ...
 
     def upload(self, array: NDArray[Any] | range) -> Any:
         """Return `array` where kernels can reach it. That may be `array` itself."""
         ...
 
-    def download(self, array: Any) -> NDArray[Any]: ...
+    def download(self, array: Any) -> NDArray[Any]:
+        """Return a device array as NumPy. That may be `array` itself."""
+        ...
 
-    def take(self, array: Any, rows: slice | NDArray[Any]) -> Any: ...
+    def take(self, array: Any, rows: slice | NDArray[Any]) -> Any:
+        """Return ``array[rows]``, on the device."""
+        ...
 
     def put(self, array: Any, rows: slice | NDArray[Any], values: Any) -> None:
-        """Set some distinct rows."""
+        """Set ``array[rows] = values``. The rows must be distinct."""
         ...
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call a function of this device's arrays, so that those it makes are there too."""
+        """Call a function on this device's arrays, such that the arrays it makes are on this device too."""
         ...
 
 
@@ -64,6 +70,8 @@ class ThreadPool(Protocol):
 
 @dataclass(frozen=True)
 class Cpu:
+    """Main memory, as `Hardware`. Transfers copy nothing unless they must."""
+
     kind: ClassVar[str] = "cpu"
     memory_limit: int | None = None
 
@@ -80,7 +88,7 @@ class Cpu:
     def upload(self, array: NDArray[Any] | range) -> NDArray[Any]:
         if isinstance(array, range):
             return np.arange(array.start, array.stop, array.step, dtype=np.int64)
-        if isinstance(array, np.ndarray) and array.strides == (0,):
+        if isinstance(array, np.ndarray) and array.strides == (0,):  # a broadcast number
             return array.copy()
         return np.ascontiguousarray(downloaded(array))
 
@@ -98,5 +106,5 @@ class Cpu:
 
 
 def load_backend(family: str, hardware: Hardware) -> ModuleType:
-    """Import a family's twin. The other one is never loaded."""
+    """Import the backend of the package `family` for `hardware`. The other backend is never loaded."""
     return importlib.import_module(f"{family}.{hardware.kind}")

@@ -1,4 +1,4 @@
-"""A heap of vertices whose keys can fall."""
+"""A binary min-heap of vertices with decrease-key, for Numba kernels such as Dijkstra's search."""
 
 from typing import NamedTuple
 
@@ -10,29 +10,34 @@ from coresift.kernels.vectors import one
 
 
 class Heap(NamedTuple):
-    """Slots count from 1."""
+    """The arrays of a heap. Slots count from 1, and the caller keeps the size."""
 
     vertices: NDArray[np.uint32]
     keys: NDArray[np.float64]
+    """Of the vertex in each slot."""
     slots: NDArray[np.uint32]
-    """Of each vertex, or 0 if it is not in the heap."""
+    """The slot of each vertex, or 0 if it is not in the heap."""
 
 
 def new_heap(n: int) -> Heap:
+    """Return an empty heap for the vertices below `n`."""
     return Heap(np.zeros(n + 2, np.uint32), np.zeros(n + 2), np.zeros(n, np.uint32))
 
 
 @step
 def _put(heap: Heap, slot: int, v: Integer, key: float) -> None:
-    heap.vertices[np.uint64(slot)], heap.keys[np.uint64(slot)], heap.slots[np.uint64(v)] = v, key, slot
+    heap.vertices[np.uint64(slot)] = v
+    heap.keys[np.uint64(slot)] = key
+    heap.slots[np.uint64(v)] = slot
 
 
 @step
 def offer(heap: Heap, size: int, v: Integer, key: float) -> int:
-    """Add a vertex, or lower its key if that is higher. Return the new size."""
+    """Add a vertex, or lower its key to `key`. Return the new size."""
     slot = one(heap.slots, v)
     if not slot:
-        slot = size = size + 1
+        size += 1
+        slot = size
     elif one(heap.keys, slot) <= key:
         return size
     while slot > 1 and one(heap.keys, slot >> 1) > key:
@@ -44,8 +49,10 @@ def offer(heap: Heap, size: int, v: Integer, key: float) -> int:
 
 @step
 def pop(heap: Heap, size: int) -> int:
-    """Take the vertex of the least key out of a heap of `size`."""
-    least, v, key, slot = one(heap.vertices, 1), one(heap.vertices, size), one(heap.keys, size), 1
+    """Remove and return the vertex with the least key. The caller then lowers `size` by 1."""
+    least = one(heap.vertices, 1)
+    v, key = one(heap.vertices, size), one(heap.keys, size)  # the last entry sinks from the root
+    slot = 1
     while 2 * slot < size:
         child = 2 * slot + (one(heap.keys, 2 * slot + 1) < one(heap.keys, 2 * slot))
         if one(heap.keys, child) >= key:

@@ -1,4 +1,4 @@
-"""Compiles CPU kernels: serial, free of the GIL, and cached on disk.
+"""The decorators that compile CPU kernels with Numba: serial, free of the GIL, and cached on disk.
 
 A kernel allocates nothing; its caller passes every array. That removes reference counting from the loops and keeps
 compile times short.
@@ -32,7 +32,10 @@ def _sources_digest() -> str:
 
 
 class _PackageCache(FunctionCache):  # type: ignore[misc]
-    """Numba watches only a function's own file, so a callee changed elsewhere would leave stale code in use."""
+    """A disk cache that is keyed by all sources under `kernels`, and whose faults never fail a call.
+
+    Numba's own watches only a function's file, so a callee changed elsewhere would leave stale code in use.
+    """
 
     def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
         return (*super()._index_key(sig, codegen), _sources_digest())
@@ -61,13 +64,17 @@ def kernel(function: Function) -> Function:
 
 
 def variant(function: Function, *constants: object) -> Function:
-    """Compile a closure over `constants` as a kernel, with cache files of its own that no other variant races for."""
+    """Compile a closure over `constants` as a kernel.
+
+    The constants go into its name. So it gets cache files of its own, which no other variant overwrites.
+    """
     function.__qualname__ = "_".join(map(str, (function.__name__, *constants)))
     return kernel(function)
 
 
 @functools.cache
 def _for_counts(function: Function, counts: tuple[int, ...]) -> Function:
+    """Compile a copy of `function` as the variant for `counts`."""
     return variant(cast(Function, FunctionType(function.__code__, function.__globals__)), *counts)
 
 
@@ -76,7 +83,7 @@ def sized(
 ) -> Callable[Concatenate[tuple[int, ...], Arguments], None]:
     """Compile a kernel once for each value of its first argument, a tuple of counts.
 
-    The kernel gets each count as the length of a tuple, which is part of its type, and so a constant in all it calls.
+    The kernel gets each as a `Count`. A tuple's length is part of its type, so it is a constant in all callees too.
     """
 
     def call(counts: tuple[int, ...], /, *arguments: Arguments.args, **named: Arguments.kwargs) -> None:

@@ -1,4 +1,4 @@
-"""Cuts a CPU kernel's loop into jobs for a crew of threads."""
+"""Cuts a CPU kernel's loop into jobs for a `ThreadPool`, and keeps BLAS from starting threads of its own."""
 
 import contextlib
 import functools
@@ -10,20 +10,20 @@ from typing import Any
 from coresift.kernels.hardware import ThreadPool
 
 SHORTEST_JOB = 1e-4  # seconds: waking a thread takes about half of that
-LONGEST_JOB = 0.05  # Ctrl-C is seen between jobs
-JOBS_PER_THREAD = 4
+LONGEST_JOB = 0.05  # seconds: Ctrl-C is seen only between jobs
+JOBS_PER_THREAD = 4  # so that jobs of unequal length even out
 
-_blas_turn = threading.RLock()
+_blas_lock = threading.RLock()
 
 
-def _renew_blas_turn() -> None:
-    """The thread whose turn it was does not exist in a forked child."""
-    global _blas_turn
-    _blas_turn = threading.RLock()
+def _renew_blas_lock() -> None:
+    """Replace the lock in a forked child, where the thread that held it does not exist."""
+    global _blas_lock
+    _blas_lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_blas_turn)
+    os.register_at_fork(after_in_child=_renew_blas_lock)
 
 
 class _OneThread:
@@ -42,14 +42,15 @@ ONE_THREAD: ThreadPool = _OneThread()
 
 
 def spread_range(thread_pool: ThreadPool, count: int, seconds: float, job: Callable[[int, int], None]) -> None:
-    """Call ``job(first, last)`` on runs of ``range(count)``, which takes one core about `seconds`."""
-    even = min(seconds / SHORTEST_JOB, JOBS_PER_THREAD * thread_pool.threads) if thread_pool.threads > 1 else 1
-    jobs = min(count, max(1, int(even), int(seconds / LONGEST_JOB)))
+    """Call ``job(first, last)`` on slices that cover ``range(count)``. In all they take one core about `seconds`."""
+    for_balance = min(seconds / SHORTEST_JOB, JOBS_PER_THREAD * thread_pool.threads) if thread_pool.threads > 1 else 1
+    for_interrupts = seconds / LONGEST_JOB
+    jobs = min(count, max(1, int(for_balance), int(for_interrupts)))
     thread_pool.spread(lambda i: job(count * i // jobs, count * (i + 1) // jobs), jobs)
 
 
 @functools.cache
-def _thread_pools() -> Any:
+def _blas_controller() -> Any:
     import threadpoolctl
 
     return threadpoolctl.ThreadpoolController()
@@ -58,5 +59,5 @@ def _thread_pools() -> Any:
 @contextlib.contextmanager
 def serial_blas() -> Iterator[None]:
     """Hold BLAS to the calling thread. The setting is the process's, so callers take turns."""
-    with _blas_turn, _thread_pools().limit(limits=1, user_api="blas"):
+    with _blas_lock, _blas_controller().limit(limits=1, user_api="blas"):
         yield

@@ -19,6 +19,7 @@ LANES = 64 * WORDS
 BYTES = 8 * WORDS
 
 Masks = NDArray[np.int64]
+"""An array of masks from `zero_masks`. Its last axis holds the `WORDS` words of one mask."""
 
 
 class Mask(Protocol):
@@ -39,7 +40,7 @@ def zero_masks(*shape: int) -> Masks:
 
 
 class _MaskType(types.Type):  # type: ignore[misc]
-    pass
+    """Numba's type for a `Mask`."""
 
 
 _MASK = _MaskType("Mask")
@@ -49,6 +50,7 @@ register_model(_MaskType)(lambda manager, mask_type: models.PrimitiveModel(manag
 
 
 def _define_operator(symbol: Callable[..., Any], instruction: str, typer: Callable[..., Any]) -> None:
+    """Make a Python operator on masks compile to one LLVM instruction. `typer` gives the type of its result."""
     type_callable(symbol)(lambda context: typer)
     lower_builtin(symbol, *[_MaskType] * typer.__code__.co_argcount)(
         lambda context, builder, signature, args: getattr(builder, instruction)(*args)
@@ -60,7 +62,12 @@ for _symbol, _instruction in [(operator.and_, "and_"), (operator.or_, "or_"), (o
 _define_operator(operator.invert, "not_", lambda a: _MASK if a == _MASK else None)
 
 
+# Each function below defines a Numba intrinsic: it takes the arguments' types, and returns a signature and a function
+# that emits LLVM code. The end of the file names them, and says what they do.
+
+
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Emit the address of a mask, where `args` starts with an array and a row."""
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [args[1]])
 
@@ -96,9 +103,9 @@ def _lowest_bit(typing: Any, word: Any) -> Any:
 
 
 load = cast(Callable[[Masks, Any], Mask], intrinsic(_load))
-"""``load(masks, row)``. Rows count through all leading axes."""
+"""``load(masks, row)`` reads a mask. Rows count through all leading axes."""
 store = cast(Callable[[Masks, Any, Mask], None], intrinsic(_store))
-"""``store(masks, row, mask)``."""
+"""``store(masks, row, mask)`` writes one."""
 empty = cast(Callable[[], Mask], intrinsic(_empty))
 """The mask with no lane set."""
 any_lane = cast(Callable[[Mask], int], intrinsic(_any_lane))

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from coresift.kernels import cgroups
 
-LINE = 64
+LINE = 64  # bytes in a cache line
 
 
 class MemoryLimitError(MemoryError, ValueError):
@@ -38,10 +38,9 @@ def size_text(size: float) -> str:
 
 
 def require(needed: int, available: int, purpose: str) -> None:
-    """Raise `MemoryLimitError` unless `needed` bytes fit."""
+    """Raise `MemoryLimitError` unless `needed` bytes fit. `purpose` is the subject of its message."""
     if needed > available:
-        size, room = size_text(needed), size_text(available)
-        raise MemoryLimitError(
-            f"{purpose} needs {'over ' * (size == room)}{size} of memory, but only {room} is free or allowed by "
-            "memory_limit"
-        )
+        size, free = size_text(needed), size_text(available)
+        if size == free:  # rounding has hidden the difference
+            size = f"over {size}"
+        raise MemoryLimitError(f"{purpose} needs {size} of memory, but only {free} is free or allowed by memory_limit")

@@ -1,4 +1,4 @@
-// Joined in front of every .cu file. NVRTC has no standard headers.
+// Types and warp-level steps for all kernels. `Program` puts this text before each .cu file. NVRTC has no standard headers.
 
 typedef unsigned short u16;
 typedef unsigned int u32;
@@ -10,7 +10,8 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 
 __device__ __forceinline__ u32 lane_id() { return threadIdx.x % WARP; }
 
-// CuPy compiles with -ftz=true, under which a plain cast turns a denormal float into 0. These two keep it, as the CPU does.
+// Casts between float and double that keep denormals, as the CPU does. CuPy compiles with -ftz=true, under which a
+// plain cast turns a denormal float into 0.
 #ifdef __CUDA_ARCH__
 __device__ __forceinline__ double widened(float value) {
     double wide;
@@ -27,7 +28,7 @@ __device__ __forceinline__ float narrowed(double value) {
 
 __device__ __forceinline__ double widened(double value) { return value; }
 
-// The functions below must be reached by all lanes of a warp.
+// The functions below must be reached by all lanes of a warp. A sum or a maximum is returned to every lane.
 
 template <class Number> __device__ __forceinline__ Number warp_sum(Number value) {
     for (u32 step = WARP / 2; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
@@ -58,7 +59,7 @@ __device__ __forceinline__ u32 warp_prefix(u32 count) {
     return count;
 }
 
-// Reserves `count` places in a queue for each lane, with one atomic for the warp, and returns the lane's first place.
+// Reserves `count` slots in a queue for each lane, with one atomic for the warp, and returns the lane's first slot.
 __device__ __forceinline__ u64 warp_reserve(u64* size, u32 count) {
     const u32 through = warp_prefix(count);
     u64 first = 0;

@@ -1,4 +1,4 @@
-"""CUDA source text, and the kernels and structs that it declares."""
+"""CUDA source text, parsed just enough for `Gpu` to check arguments against the kernels and structs in it."""
 
 import re
 from pathlib import Path
@@ -20,7 +20,7 @@ _DECLARATION = re.compile(r"(?:const )?(\w+)(\*?) (\w+)")
 
 
 def text_of(*names: str) -> str:
-    """Join files, named from this folder down."""
+    """Return the joined text of some files, whose paths are relative to `kernels`."""
     return "".join((Path(__file__).parent / name).read_text(encoding="utf-8") for name in names)
 
 
@@ -38,16 +38,18 @@ class Parameter(NamedTuple):
 
 
 def _parameters(text: str, separator: str) -> list[Parameter]:
+    """Parse the parameters of a kernel, or the fields of a struct."""
     parameters = []
     for declaration in filter(None, map(str.strip, text.split(separator))):
-        if not (match := _DECLARATION.fullmatch(declaration)):
+        match = _DECLARATION.fullmatch(declaration)
+        if not match:
             raise ValueError(f"cannot check {declaration!r}: declare it as '[const] type[*] name'")
         parameters.append(Parameter(match[1], bool(match[2]), match[3]))
     return parameters
 
 
 class Program:
-    """A ``.cu`` text, with `constants` shared with the host as ``constexpr u32``.
+    """A ``.cu`` text, in which each of the host's `constants` is declared as a ``constexpr u32``.
 
     The prelude is joined into the text, because CuPy's disk cache does not notice changes in included files.
     """

@@ -1,4 +1,4 @@
-"""Batches and workspaces that shrink when memory that looked free is gone: another process may have taken it."""
+"""Shrinks a batch or a workspace when memory that looked free is gone, as when another process has taken it."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -9,36 +9,43 @@ Result = TypeVar("Result")
 
 
 class AdaptiveSize:
-    """A size that halves, to a multiple of `least`, whenever an attempt runs out of memory. It serves one thread.
+    """A size that halves, to a multiple of `min_size`, whenever an attempt runs out of memory. It serves one thread.
 
-    An attempt that raises `MemoryError` must be safe to repeat. A refusal by `require` is final.
+    An attempt that raises `MemoryError` must be safe to repeat. A `MemoryLimitError` is a refusal, and is not retried.
     """
 
-    def __init__(self, size: int, least: int = 1) -> None:
-        self.size, self._least = size, least
+    def __init__(self, size: int, min_size: int = 1) -> None:
+        self.size = size
+        self._min_size = min_size
 
     def retry_on_oom(
-        self, attempt: Callable[[int], Result], wanted: int | None = None, forget: Callable[[], object] = lambda: None
+        self, attempt: Callable[[int], Result], max_size: int | None = None, forget: Callable[[], object] = lambda: None
     ) -> Result:
-        """Return ``attempt(size)``, for at most the size `wanted`. `forget` drops what was kept for a larger size."""
+        """Return ``attempt(size)`` for the first size that fits in memory, starting from at most `max_size`.
+
+        Before each retry, `forget` is called to drop what the caller had allocated for the larger size.
+        """
         while True:
-            size = self.size if wanted is None else min(self.size, wanted)
+            size = self.size if max_size is None else min(self.size, max_size)
             try:
                 return attempt(size)
             except MemoryError as error:  # its traceback holds the attempt's arrays until this block ends
-                if size <= self._least or isinstance(error, MemoryLimitError):
+                if size <= self._min_size or isinstance(error, MemoryLimitError):
                     raise
-                self.size = max(size // (2 * self._least), 1) * self._least
+                self.size = max(size // (2 * self._min_size), 1) * self._min_size
                 forget()
 
     def runs(self, attempt: Callable[[int, int], Result], first: int, last: int) -> Iterator[Result]:
-        """Yield ``attempt(begin, end)`` for runs that cover a range, in order. No result is kept here."""
+        """Yield ``attempt(begin, end)`` for consecutive batches that cover ``range(first, last)``.
 
-        def next_run(size: int) -> Result:
+        No reference to a result is kept here, so the caller can free it before the next is made.
+        """
+
+        def next_batch(size: int) -> Result:
             nonlocal first
             result = attempt(first, first + size)
             first += size
             return result
 
         while first < last:
-            yield self.retry_on_oom(next_run, last - first)
+            yield self.retry_on_oom(next_batch, last - first)

@@ -1,4 +1,4 @@
-"""Names for the arrays that kernels take."""
+"""Type aliases for the arrays that kernels take."""
 
 import numpy as np
 from numpy.typing import NDArray

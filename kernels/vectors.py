@@ -1,6 +1,10 @@
 """Vectors of floats as values in Numba kernels, with ``+``, ``-``, ``*``, ``/`` and ``<``. A scalar fills all lanes.
 
 They are LLVM vectors, so they use the full width of any CPU, and a sum's order is the same on all.
+
+The public names at the end of the file are Numba intrinsics, which only compiled code can call. An ``index`` into an
+array is flat, and is not checked. Most private functions define one intrinsic each: they take the arguments' types, and
+return a signature and a function that emits LLVM code.
 """
 
 import operator
@@ -19,13 +23,16 @@ from coresift.kernels.memory import LINE as LINE
 from coresift.kernels.memory import aligned as aligned
 
 Vector = Any
-"""It exists in compiled code only."""
+"""A vector of float32, float64 or a comparison's flags. It exists in compiled code only."""
 
-# Six vectors of singles fill three quarters of the registers: 32 of 16 lanes with AVX-512; else 16 of 8, or 32 of 4.
-# The features are those that Numba compiles for, and keys its cache by.
-SINGLES = 64 if "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES) else 16
-DOUBLES = 8
-FOLDED = 16
+# The features that Numba compiles for, and keys its cache by.
+_CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
+# The lanes of a float32 vector. Six such vectors fill three quarters of the registers, of which there are 32 of 16
+# lanes with AVX-512, and otherwise 16 of 8 lanes or 32 of 4.
+SINGLES = 64 if "+avx512f" in _CPU_FEATURES else 16
+DOUBLES = 8  # the lanes of a float64 vector: one cache line
+FOLDED = 16  # the running sums of `fold_into`: the least value of SINGLES
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -35,6 +42,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
+    """Numba's type for a `Vector`."""
+
     def __init__(self, element: Any, lanes: int) -> None:
         self.element, self.lanes = element, lanes
         super().__init__(f"Vector({element}, {lanes})")
@@ -50,14 +59,17 @@ _INT = ir.IntType(32)
 
 
 def _first_vector(kinds: Any) -> Any:
+    """Return the first of some Numba types that is a vector of floats, or None."""
     return next((kind for kind in kinds if isinstance(kind, _VectorType) and kind.element != types.boolean), None)
 
 
 def _lanes(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    """Emit a vector of the chosen lanes of another."""
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
 
 
 def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    """Return an operation's values, with each scalar broadcast to a vector like the others."""
     vector = _first_vector(kinds)
 
     def filled(kind: Any, value: Any) -> Any:
@@ -68,6 +80,7 @@ def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
 
 
 def _call(builder: Any, name: str, *values: Any) -> Any:
+    """Emit a call of LLVM's intrinsic `name` on vectors of one type."""
     kind = values[0].type
     suffix = f"v{kind.count}{kind.element.intrinsic_name}"
     signature = ir.FunctionType(kind, [kind] * len(values))
@@ -75,6 +88,8 @@ def _call(builder: Any, name: str, *values: Any) -> Any:
 
 
 def _define_operator(symbol: Callable[..., Any], emit: Callable[..., Any], compares: bool = False) -> None:
+    """Define a binary operator for two vectors, or a vector and a scalar. If it `compares`, it gives flags."""
+
     def typer(a: Any, b: Any) -> Any:
         vector = _first_vector((a, b))
         return _VectorType(types.boolean, vector.lanes) if vector and compares else vector
@@ -94,11 +109,15 @@ _define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a,
 
 
 def _lanewise(count: int, emit: Callable[..., Any]) -> Callable[..., Vector]:
-    def typed(*kinds: Any) -> Any:
-        return _first_vector(kinds)(*kinds), lambda context, builder, signature, args: emit(
-            builder, *_operands(context, builder, signature.args, args)
-        )
+    """Define an intrinsic of `count` operands that treats each lane alike."""
 
+    def emit_broadcast(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit(builder, *_operands(context, builder, signature.args, args))
+
+    def typed(*kinds: Any) -> Any:
+        return _first_vector(kinds)(*kinds), emit_broadcast
+
+    # Numba reads the number of arguments from the typer's signature.
     typers = [lambda _, a: typed(a), lambda _, a, b: typed(a, b), lambda _, a, b, c: typed(a, b, c)]
     return cast(Callable[..., Vector], intrinsic(typers[count - 1]))
 
@@ -117,29 +136,17 @@ def _add_common_bits(builder: Any, count: Any, a: Any, b: Any) -> Any:
     return builder.fadd(count, builder.sitofp(common, count.type))
 
 
-sqrt = _lanewise(1, lambda builder, a: _call(builder, "sqrt", a))
-absolute = _lanewise(1, lambda builder, a: _call(builder, "fabs", a))
-maximum = _lanewise(2, _larger)
-minimum = _lanewise(2, _smaller)
-differ = _lanewise(2, lambda builder, a, b: builder.uitofp(builder.fcmp_unordered("!=", a, b), a.type))
-"""1 where the lanes differ, else 0."""
-where = _lanewise(3, ir.IRBuilder.select)
-add_product = _lanewise(3, lambda builder, total, a, b: _call(builder, "fmuladd", a, b, total))
-subtract_product = _lanewise(3, lambda builder, total, a, b: _call(builder, "fmuladd", builder.fneg(a), b, total))
-add_common_bits = _lanewise(3, _add_common_bits)
-"""``add_common_bits(count, a, b)``, where the lanes of `a` and `b` hold bits rather than numbers."""
-
-
-def _address(context: Any, builder: Any, array: Any, value: Any, place: Any, kind: Any) -> Any:
-    return builder.bitcast(
-        builder.gep(context.make_array(array)(context, builder, value).data, [place]), kind.as_pointer()
-    )
+def _address(context: Any, builder: Any, array: Any, value: Any, index: Any, kind: Any) -> Any:
+    """Emit a pointer of the type `kind` to an element of `value`, an array of the Numba type `array`."""
+    data = context.make_array(array)(context, builder, value).data
+    return builder.bitcast(builder.gep(data, [index]), kind.as_pointer())
 
 
 def _loader(element: Any, lanes: int) -> Callable[[NDArray[Any], Any], Vector]:
+    """Define an intrinsic that loads `lanes` numbers, and converts them to `element`."""
     vector = _VectorType(element, lanes)
 
-    def typer(typing: Any, array: Any, place: Any) -> Any:
+    def typer(typing: Any, array: Any, index: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             stored = ir.VectorType(context.get_data_type(array.dtype), lanes)
             values = builder.load(_address(context, builder, array, args[0], args[1], stored), align=4)
@@ -152,19 +159,25 @@ def _loader(element: Any, lanes: int) -> Callable[[NDArray[Any], Any], Vector]:
 
 
 def _halved(builder: Any, vector: Any, lanes: int, combine: Callable[..., Any] = ir.IRBuilder.fadd) -> Any:
-    while (half := vector.type.count // 2) >= lanes:
-        vector = combine(builder, *(_lanes(builder, vector, list(range(first, first + half))) for first in (0, half)))
+    """Emit code that combines the two halves of a vector, again and again, until `lanes` lanes are left."""
+    while vector.type.count >= 2 * lanes:
+        half = vector.type.count // 2
+        lower = _lanes(builder, vector, list(range(half)))
+        upper = _lanes(builder, vector, list(range(half, 2 * half)))
+        vector = combine(builder, lower, upper)
     return vector
 
 
 def _reducer(combine: Callable[..., Any]) -> Callable[[Vector], float]:
+    """Define an intrinsic that combines all lanes into one number."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.extract_element(_halved(builder, args[0], 1, combine), _INT(0))
 
     return cast(Callable[[Vector], float], intrinsic(lambda _, vector: (vector.element(vector), emit)))
 
 
-def _fold_into(typing: Any, array: Any, place: Any, vector: Any) -> Any:
+def _fold_into(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         folded = _halved(builder, args[2], FOLDED)
         address = _address(context, builder, array, args[0], args[1], folded.type)
@@ -173,7 +186,7 @@ def _fold_into(typing: Any, array: Any, place: Any, vector: Any) -> Any:
     return types.void(array, types.int64, vector), emit
 
 
-def _store(typing: Any, array: Any, place: Any, vector: Any) -> Any:
+def _store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         stored = ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
         values = args[2] if array.dtype == vector.element else builder.fptrunc(args[2], stored)
@@ -182,7 +195,7 @@ def _store(typing: Any, array: Any, place: Any, vector: Any) -> Any:
     return types.void(array, types.int64, vector), emit
 
 
-def _store_bits(typing: Any, array: Any, place: Any, flags: Any) -> Any:
+def _store_bits(typing: Any, array: Any, index: Any, flags: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = ir.IntType(flags.lanes)
         first = _address(context, builder, array, args[0], args[1].type(0), bits)
@@ -203,20 +216,22 @@ def _popcount(typing: Any, word: Any) -> Any:
 
 
 def _line_of(array: Any, count: int = 1) -> Any:
+    """Return the type of a vector that holds `count` cache lines of an array."""
     return _VectorType(array.dtype, count * LINE * 8 // array.dtype.bitwidth)
 
 
 def _load_as(vector: Any, array: Any, *more: Any) -> Any:
-    return vector(array, types.int64, *more), lambda context, builder, _, args: builder.load(
-        _address(context, builder, array, args[0], args[1], vector.llvm), align=4
-    )
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, args[0], args[1], vector.llvm), align=4)
+
+    return vector(array, types.int64, *more), emit
 
 
-def _line(typing: Any, array: Any, place: Any) -> Any:
+def _line(typing: Any, array: Any, index: Any) -> Any:
     return _load_as(_line_of(array), array)
 
 
-def _lines(typing: Any, array: Any, place: Any, count: Any) -> Any:
+def _lines(typing: Any, array: Any, index: Any, count: Any) -> Any:
     return _load_as(_line_of(array, len(count)), array, count)
 
 
@@ -237,7 +252,7 @@ def _zeros(typing: Any, array: Any) -> Any:
     return _line_of(array)(array), lambda *_: _line_of(array).llvm(None)
 
 
-def _one(typing: Any, array: Any, place: Any) -> Any:
+def _one(typing: Any, array: Any, index: Any) -> Any:
     result = types.int64 if isinstance(array.dtype, types.Integer) else array.dtype
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -247,7 +262,7 @@ def _one(typing: Any, array: Any, place: Any) -> Any:
     return result(array, types.int64), emit
 
 
-def _prefetch(typing: Any, array: Any, place: Any) -> Any:
+def _prefetch(typing: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, array, args[0], args[1], ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
@@ -270,30 +285,53 @@ def _totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     return _VectorType(a.element, 4)(a, b, c, d), emit
 
 
+# Lane by lane
+sqrt = _lanewise(1, lambda builder, a: _call(builder, "sqrt", a))
+absolute = _lanewise(1, lambda builder, a: _call(builder, "fabs", a))
+maximum = _lanewise(2, _larger)
+minimum = _lanewise(2, _smaller)
+differ = _lanewise(2, lambda builder, a, b: builder.uitofp(builder.fcmp_unordered("!=", a, b), a.type))
+"""1 where the lanes differ, else 0."""
+where = _lanewise(3, ir.IRBuilder.select)
+add_product = _lanewise(3, lambda builder, total, a, b: _call(builder, "fmuladd", a, b, total))
+"""``add_product(total, a, b)`` is ``total + a * b``, fused where the CPU can."""
+subtract_product = _lanewise(3, lambda builder, total, a, b: _call(builder, "fmuladd", builder.fneg(a), b, total))
+add_common_bits = _lanewise(3, _add_common_bits)
+"""``add_common_bits(count, a, b)`` adds the popcount of ``a & b``, whose lanes hold bits rather than numbers."""
+
+# Loads and stores
 singles = _loader(types.float32, SINGLES)
-"""``singles(array, place)`` loads `SINGLES` lanes. Places count through all axes."""
+"""``singles(array, index)`` loads `SINGLES` lanes as float32."""
 doubles = _loader(types.float64, DOUBLES)
-"""``doubles(array, place)`` loads `DOUBLES` lanes, and widens them."""
+"""``doubles(array, index)`` loads `DOUBLES` lanes, and widens them to float64."""
 four = _loader(types.float32, 4)
+"""``four(array, index)`` loads four lanes as float32."""
 line = cast(Callable[[NDArray[Any], Any], Vector], intrinsic(_line))
-"""``line(array, place)`` loads `LINE` bytes of the array's own type."""
+"""``line(array, index)`` loads a cache line, `LINE` bytes, of the array's own type."""
 lines = cast(Callable[[NDArray[Any], Any, Any], Vector], intrinsic(_lines))
-"""``lines(array, place, count)`` loads a `jit.Count` of lines as one vector."""
-products = cast(Callable[[Vector, Vector], Vector], intrinsic(_products))
-"""The products of the lanes of two vectors of `lines`, added up into one line."""
+"""``lines(array, index, count)`` loads a `jit.Count` of lines as one vector."""
 zeros = cast(Callable[[NDArray[Any]], Vector], intrinsic(_zeros))
-"""``zeros(array)`` is like a `line` of it."""
+"""``zeros(array)`` is a vector of zeros, of the type that `line` would load."""
 one = cast(Callable[[NDArray[Any], Any], Any], intrinsic(_one))
-"""``one(array, place)`` loads one number, with no check for a negative place. An integer becomes int64."""
+"""``one(array, index)`` loads one number, with no check for a negative index. An integer becomes int64."""
 prefetch = cast(Callable[[NDArray[Any], Any], None], intrinsic(_prefetch))
+"""``prefetch(array, index)`` asks the CPU to bring an element into its caches."""
+store = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store))
+"""``store(array, index, vector)`` stores all lanes, rounded to the array's type."""
+fold_into = cast(Callable[[NDArray[np.float32], Any, Vector], None], intrinsic(_fold_into))
+"""``fold_into(array, index, vector)`` adds the lanes to the `FOLDED` sums that start at `index`."""
+store_bits = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store_bits))
+"""``store_bits(array, index, flags)`` stores a comparison's lanes as bits. The index counts such groups of bits."""
+
+# Across lanes
+total = _reducer(ir.IRBuilder.fadd)
+highest = _reducer(_larger)
+lowest = _reducer(_smaller)
 totals = cast(Callable[[Vector, Vector, Vector, Vector], Vector], intrinsic(_totals))
 """The `total` of each of four vectors, as four lanes."""
-store = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store))
-total, highest, lowest = _reducer(ir.IRBuilder.fadd), _reducer(_larger), _reducer(_smaller)
-fold_into = cast(Callable[[NDArray[np.float32], Any, Vector], None], intrinsic(_fold_into))
-"""``fold_into(array, place, vector)`` adds the lanes to `FOLDED` sums."""
-store_bits = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store_bits))
-"""``store_bits(array, place, flags)`` stores a comparison's lanes as bits. A place is as wide as all of them."""
+products = cast(Callable[[Vector, Vector], Vector], intrinsic(_products))
+"""The products of the lanes of two vectors of `lines`, added up into one line."""
 as_bits = cast(Callable[[Vector], int], intrinsic(_as_bits))
 """A comparison's lanes as the bits of an integer."""
 popcount = cast(Callable[[Any], int], intrinsic(_popcount))
+"""The number of set bits in a 64-bit word."""

@@ -165,7 +165,7 @@ def test_work_that_nothing_orders_is_reported(make_shim):
     with shim.stream(77), pytest.raises(KernelFault, match="two streams"):
         array.get()
     for use in (shim.asarray, type(array).get):
-        with shim.cuda.Device(1), pytest.raises(KernelFault, match="another card"):
+        with shim.cuda.Device(1), pytest.raises(KernelFault, match="another GPU"):
             use(array)
 
 

@@ -1,4 +1,4 @@
-"""``coresift doctor``."""
+"""``coresift doctor``: reports the versions and devices, and checks that each device computes correctly."""
 
 import importlib.metadata
 import platform
@@ -19,7 +19,7 @@ PACKAGES = (
     "cupy-cuda13x",
     "matplotlib",
 )
-EXTRAS = {"distributed": ("dask", "clusters"), "matplotlib": ("plot", "--plot")}
+EXTRAS = {"distributed": ("dask", "clusters"), "matplotlib": ("plot", "--plot")}  # the extra of a package, and its use
 TORUS_SIDE = 36  # 1,296 sources: more than one batch on either device
 
 
@@ -31,7 +31,7 @@ def _version(package: str) -> str | None:
 
 
 def _self_check(device: str) -> str | None:
-    """Return what is wrong, if anything. In a torus of even side s, every vertex's farness is s³ / 2."""
+    """Search a torus on `device`, and return what is wrong, if anything. For an even side s, each farness is s³ / 2."""
     import numpy as np
 
     grid = np.arange(TORUS_SIDE**2).reshape(TORUS_SIDE, TORUS_SIDE)
@@ -44,7 +44,7 @@ def _self_check(device: str) -> str | None:
 
 
 def _check_families(index: int) -> str | None:
-    """Repeat the check of first use, so that a card that was mended gets work again."""
+    """Check each kernel family afresh, so that a GPU that was mended gets work again. Return what is wrong."""
     from coresift.dispatch.verdicts import FAMILIES, check
     from coresift.kernels.gpu import Gpu
 
@@ -78,12 +78,14 @@ def doctor(
             devices[f"cuda:{index}"] = f"{gpu.name}, {size_text(gpu.free_memory)} usable"
     except NoGpuError as error:
         advice.append(f"For GPUs: {error}.")
-    if len(devices) > 2 and not versions["dask-cuda"]:
+    n_gpus = len(devices) - 1
+    if n_gpus > 1 and not versions["dask-cuda"]:
         advice.append("For all GPUs at once: pip install dask-cuda (Linux only).")
 
     print()
     for device, description in devices.items():
-        print(f"  {device:<14}{description}; self-check {f'FAILED: {faults[device]}' if faults[device] else 'passed'}")
+        outcome = f"FAILED: {faults[device]}" if faults[device] else "passed"
+        print(f"  {device:<14}{description}; self-check {outcome}")
     print("", *advice, sep="\n")
-    if any(faults.values()) or (require_gpu and len(devices) == 1):
+    if any(faults.values()) or (require_gpu and not n_gpus):
         raise typer.Exit(1)

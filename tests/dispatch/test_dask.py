@@ -11,8 +11,9 @@ import psutil
 import pytest
 
 import coresift as cs
+from coresift import dispatch
 from coresift.cli import main
-from coresift.dispatch import cluster, executor
+from coresift.dispatch import cluster
 from coresift.dispatch.remote import DaskExecutor
 from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import SentPartition
@@ -27,19 +28,19 @@ def many_parts(monkeypatch):
 
 
 def on_workers(client):
-    return executor(Settings(device="cpu", client=client), 0, 0)
+    return dispatch.executor(Settings(device="cpu", client=client), 0, 0)
 
 
 def stamp(value, hardware):
     return value, os.getpid(), time.monotonic_ns()
 
 
-def echo(part, run, shared):
+def echo(part, executor, shared):
     time.sleep(0.05)
     return part[0], shared
 
 
-def die_once(part, run, shared, mark, peers):
+def die_once(part, executor, shared, mark, peers):
     if part == [3] and not mark.exists():
         mark.touch()
         for pid in sorted({*peers, os.getpid()}, key=os.getpid().__eq__):
@@ -68,17 +69,17 @@ class Poisoned:
         return arrive, self.arguments
 
 
-def process_of(part, run, shared):
+def process_of(part, executor, shared):
     time.sleep(0.05)
     return part[0], os.getpid()
 
 
-def fail_or_spin(part, run, shared):
+def fail_or_spin(part, executor, shared):
     if part == [0]:
         time.sleep(0.5)
         raise KeyError("the first fault")
     for _ in range(6000):
-        run.tick(0)
+        executor.tick(0)
         time.sleep(0.01)
 
 
@@ -94,19 +95,19 @@ def test_workers_give_the_local_bits_and_keep_nothing(client, directed):
 
 
 def test_a_replica_is_prepared_once_on_each_worker(client):
-    with on_workers(client) as run:
-        results = run.map(echo, [[i] for i in range(20)], shared=run.replicate("graph", stamp))
+    with on_workers(client) as executor:
+        results = executor.map(echo, [[i] for i in range(20)], shared=executor.replicate("graph", stamp))
     assert [i for i, _ in results] == list(range(20))
     assert sorted(pid for _, pid, _ in {shared for _, shared in results}) == sorted(client.run(os.getpid).values())
 
 
-def test_a_portion_is_sent_once_to_one_worker_and_again_if_that_is_lost(client, tmp_path):
+def test_a_sent_partition_is_sent_once_to_one_worker_and_again_if_that_is_lost(client, tmp_path):
     made = []
     parts = [SentPartition(lambda i=i: made.append(i) or [i], 1) for i in range(6)]
-    with on_workers(client) as run:
+    with on_workers(client) as executor:
         for _ in range(2):
-            assert [i for i, _ in run.map(process_of, parts, shared=None)] == made == list(range(6))
-        found = run.map(die_once, parts, shared=[100], mark=tmp_path / "died", peers=[])
+            assert [i for i, _ in executor.map(process_of, parts, shared=None)] == made == list(range(6))
+        found = executor.map(die_once, parts, shared=[100], mark=tmp_path / "died", peers=[])
     assert found == list(range(100, 106))
     assert made.count(3) == 2
     client.wait_for_workers(2, timeout=60)
@@ -114,41 +115,43 @@ def test_a_portion_is_sent_once_to_one_worker_and_again_if_that_is_lost(client, 
 
 
 def test_an_error_comes_back_and_stops_the_other_tasks(client):
-    with on_workers(client) as run, pytest.raises(KeyError, match="the first fault"):
-        run.map(fail_or_spin, [[0], [1]], shared=run.replicate(0, stamp))
+    with on_workers(client) as executor, pytest.raises(KeyError, match="the first fault"):
+        executor.map(fail_or_spin, [[0], [1]], shared=executor.replicate(0, stamp))
     assert eventually(lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values()))
 
 
 @pytest.mark.parametrize("everyone", [False, True], ids=["one worker", "every worker"])
 def test_lost_workers_do_not_change_the_answer(client, tmp_path, everyone):
     peers = list(client.run(os.getpid).values()) if everyone else []
-    with on_workers(client) as run:
-        shared = {"shared": run.replicate(100, stamp), "mark": tmp_path / "died", "peers": peers}
-        assert run.map(die_once, [[i] for i in range(12)], **shared) == list(range(100, 112))
+    with on_workers(client) as executor:
+        shared = {"shared": executor.replicate(100, stamp), "mark": tmp_path / "died", "peers": peers}
+        assert executor.map(die_once, [[i] for i in range(12)], **shared) == list(range(100, 112))
     assert (tmp_path / "died").exists()
     client.wait_for_workers(2, timeout=60)
 
 
 @pytest.mark.parametrize("spared", [0, 1], ids=["from the client", "from a worker"])
 def test_a_worker_may_die_while_it_receives_a_replica(client, tmp_path, spared):
-    with on_workers(client) as run:
-        shared = run.replicate(Poisoned(tmp_path / "died", spared), stamp)
-        assert [i for i, _ in run.map(process_of, [[i] for i in range(8)], shared=shared)] == list(range(8))
+    with on_workers(client) as executor:
+        shared = executor.replicate(Poisoned(tmp_path / "died", spared), stamp)
+        assert [i for i, _ in executor.map(process_of, [[i] for i in range(8)], shared=shared)] == list(range(8))
     assert (tmp_path / "died").exists()
     client.wait_for_workers(2, timeout=60)
 
 
 def test_few_tasks_on_a_large_replica_still_use_every_worker(client, tmp_path):
-    with on_workers(client) as run:
-        results = run.map(process_of, [[0], [1]], shared=run.replicate(Poisoned(tmp_path / "died", 99), stamp))
+    with on_workers(client) as executor:
+        results = executor.map(
+            process_of, [[0], [1]], shared=executor.replicate(Poisoned(tmp_path / "died", 99), stamp)
+        )
     assert len({pid for _, pid in results}) == 2
 
 
-def test_a_restarted_worker_takes_the_lost_ones_seat(client, monkeypatch):
-    with on_workers(client) as run:
-        for alive, seats in [("ab", "ab"), ("a", "aa"), ("ca", "ac")]:
-            monkeypatch.setattr(run, "_threads", lambda alive=alive: list(alive))
-            assert run._seated() == list(seats)
+def test_a_restarted_worker_takes_the_lost_ones_position(client, monkeypatch):
+    with on_workers(client) as executor:
+        for alive, positions in [("ab", "ab"), ("a", "aa"), ("ca", "ac")]:
+            monkeypatch.setattr(executor, "_threads", lambda alive=alive: list(alive))
+            assert executor._placement() == list(positions)
 
 
 def test_cuda_on_workers_without_it_is_an_error(client):
@@ -202,7 +205,7 @@ def test_a_real_cuda_cluster_runs_the_cuda_path_on_each_worker(make_shim, monkey
     monkeypatch.setenv("DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC", "1")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     monkeypatch.setattr(cluster, "gpu_count", lambda: 2)
-    monkeypatch.setattr("coresift.dispatch.devices.GPU_PAYS_SECONDS", 0)
+    monkeypatch.setattr("coresift.dispatch.devices.MIN_GPU_SECONDS", 0)
     with cs.local_cluster() as client:
         assert isinstance(client.cluster, dask_cuda.LocalCUDACluster)
         assert sorted(client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"]).values()) == ["0,1", "1,0"]

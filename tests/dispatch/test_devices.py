@@ -53,14 +53,14 @@ def test_without_a_working_gpu_auto_takes_the_cpu_and_cuda_says_what_to_install(
 def test_the_choice_is_logged(shim, caplog, monkeypatch):
     caplog.set_level(logging.INFO, "coresift")
     cs.closeness(nx.cycle_graph(5))
-    monkeypatch.setattr("coresift.dispatch.devices.GPU_PAYS_SECONDS", 0)
+    monkeypatch.setattr("coresift.dispatch.devices.MIN_GPU_SECONDS", 0)
     cs.closeness(nx.cycle_graph(5))
     assert [message.split()[2] for message in caplog.messages] == ["cpu", "cuda:0"]
     assert shim.launches["seed"] == 1
 
 
 def test_a_finished_job_gives_its_device_memory_back(shim, monkeypatch):
-    monkeypatch.setattr("coresift.kernels.gpu.POOL_KEEPS", -1)
+    monkeypatch.setattr("coresift.kernels.gpu.MAX_POOLED_BYTES", -1)
     cs.closeness(nx.cycle_graph(5), device="cuda")
     assert shim.peak > shim.get_default_memory_pool().total_bytes() == 0
 

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coresift.dispatch import exchange, executor
+from coresift import dispatch
+from coresift.dispatch import exchange
 from coresift.dispatch.reduction import reduce, spans
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import RoundResult
@@ -27,23 +28,23 @@ def unpack(value, client_process):
     return Parcel(value)
 
 
-def mix(part, run, kept, inbox, factor):
+def mix(part, executor, kept, inbox, factor):
     total = factor * (kept or part) + sum((i + 1) * message for i, message in enumerate(inbox))
     return RoundResult((total, os.getpid()), total, [Parcel(total + to) for to in range(3)])
 
 
-def fail(part, run, kept, inbox):
+def fail(part, executor, kept, inbox):
     raise KeyError(part)
 
 
 def play(client, between=lambda: None):
     with (
-        executor(Settings("cpu", client), 0, 0) as run,
-        contextlib.closing(run.exchange([run.replicate(part) for part in (1, 2, 3)])) as homes,
+        dispatch.executor(Settings("cpu", client), 0, 0) as executor,
+        contextlib.closing(executor.exchange([executor.replicate(part) for part in (1, 2, 3)])) as job,
     ):
-        rounds = [homes.round(mix, factor=1), homes.round(mix, factor=10)]
+        rounds = [job.round(mix, factor=1), job.round(mix, factor=10)]
         between()
-        return np.array([*rounds, homes.round(mix, factor=0)])
+        return np.array([*rounds, job.round(mix, factor=0)])
 
 
 EXPECTED = [[1, 2, 3], [24, 40, 56], [272, 278, 284]]
@@ -54,7 +55,7 @@ def test_messages_arrive_in_order_locally():
 
 
 def test_parts_stay_on_their_workers_and_leave_nothing(client, monkeypatch, request):
-    monkeypatch.setattr(exchange, "ROLL_CALL_SECONDS", 1e-3)
+    monkeypatch.setattr(exchange, "POLL_SECONDS", 1e-3)
     gc.disable()  # freeing the workers must not wait for a collection here
     request.addfinalizer(gc.enable)
     totals, processes = np.moveaxis(play(client), 2, 0)
@@ -65,8 +66,8 @@ def test_parts_stay_on_their_workers_and_leave_nothing(client, monkeypatch, requ
 
 
 def test_an_error_comes_back(client):
-    with executor(Settings("cpu", client), 0, 0) as run, pytest.raises(KeyError):
-        run.exchange([run.replicate(1), run.replicate(2)]).round(fail)
+    with dispatch.executor(Settings("cpu", client), 0, 0) as executor, pytest.raises(KeyError):
+        executor.exchange([executor.replicate(1), executor.replicate(2)]).round(fail)
 
 
 def pause(paused, dask_worker):
@@ -74,16 +75,16 @@ def pause(paused, dask_worker):
 
 
 def test_a_paused_workers_parts_move(client, monkeypatch):
-    monkeypatch.setattr(exchange, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(exchange, "MAX_PAUSE_SECONDS", 0)
     worker = next(iter(client.nthreads()))
 
     def stall():
         client.run(pause, True, workers=[worker])
-        assert eventually(lambda: not exchange.roll_call(client)[worker])
+        assert eventually(lambda: not exchange.live_workers(client)[worker])
 
     assert play(client, stall)[..., 0].tolist() == EXPECTED
     client.run(pause, False)
-    assert eventually(lambda: all(exchange.roll_call(client).values()))
+    assert eventually(lambda: all(exchange.live_workers(client).values()))
 
 
 def test_a_worker_may_be_gone_when_its_part_is_sent(client, monkeypatch):

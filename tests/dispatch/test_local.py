@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import coresift as cs
-from coresift.dispatch import executor, progress
+from coresift import dispatch
+from coresift.dispatch import progress
 from coresift.dispatch.settings import Settings
 from coresift.kernels import bfs
 from coresift.kernels.bfs import cpu
@@ -19,22 +20,22 @@ from tests.graphs import random_edges, random_graph
 
 
 def threads(count, **settings):
-    return executor(Settings(device="cpu", threads=count, **settings), 0, 0)
+    return dispatch.executor(Settings(device="cpu", threads=count, **settings), 0, 0)
 
 
 @given(st.lists(st.floats(0, 0.1), max_size=300), st.integers(1, 9), st.integers(1, 8))
-def test_parts_cover_the_items_in_whole_granules_of_about_equal_work(seconds, granule, count):
+def test_parts_cover_the_items_in_whole_multiples_of_about_equal_work(seconds, multiple, count):
     seconds = np.array(seconds)
-    with threads(count) as run:
-        parts = run.partition(np.arange(len(seconds)), seconds, granule)
+    with threads(count) as executor:
+        parts = executor.partition(np.arange(len(seconds)), seconds, multiple)
     assert [i for part in parts for i in part] == list(range(len(seconds)))
-    assert all(part[0] % granule == 0 for part in parts)
-    assert all(seconds[part].sum() <= seconds.sum() / len(parts) + granule * seconds.max() + 1e-9 for part in parts)
+    assert all(part[0] % multiple == 0 for part in parts)
+    assert all(seconds[part].sum() <= seconds.sum() / len(parts) + multiple * seconds.max() + 1e-9 for part in parts)
 
 
 def test_parts_follow_work_not_length():
-    with threads(2) as run:
-        parts = run.partition(np.arange(10_000), np.where(np.arange(10_000) < 100, 1.0, 1e-6))
+    with threads(2) as executor:
+        parts = executor.partition(np.arange(10_000), np.where(np.arange(10_000) < 100, 1.0, 1e-6))
     assert len(parts) == 64
     assert len(parts[0]) == 2
     assert len(parts[-1]) > 9900
@@ -43,30 +44,30 @@ def test_parts_follow_work_not_length():
 def test_tasks_run_at_once_share_one_prepared_replica_and_return_in_order():
     together, prepared = threading.Barrier(3, timeout=30), []
 
-    def task(part, run, offset):
+    def task(part, executor, offset):
         together.wait()
-        return run.map(lambda item, _: item[0] + offset, [[item] for item in part])
+        return executor.map(lambda item, _: item[0] + offset, [[item] for item in part])
 
-    with threads(3) as run:
-        offset = run.replicate(10, lambda value, hardware: prepared.append(hardware.kind) or 2 * value)
-        assert run.map(task, [[1, 2], [3], [4]], offset=offset) == [[21, 22], [23], [24]]
+    with threads(3) as executor:
+        offset = executor.replicate(10, lambda value, hardware: prepared.append(hardware.kind) or 2 * value)
+        assert executor.map(task, [[1, 2], [3], [4]], offset=offset) == [[21, 22], [23], [24]]
     assert prepared == ["cpu"]
 
 
 def test_an_error_stops_the_other_tasks():
     started, ran_out = [], []
 
-    def task(part, run):
+    def task(part, executor):
         started.append(part)
         if part == [1]:
             raise KeyError("the first fault")
         for _ in range(3000):
-            run.tick(0)
+            executor.tick(0)
             time.sleep(0.01)
         ran_out.append(part)
 
-    with threads(2) as run, pytest.raises(KeyError, match="the first fault"):
-        run.map(task, [[i] for i in range(50)])
+    with threads(2) as executor, pytest.raises(KeyError, match="the first fault"):
+        executor.map(task, [[i] for i in range(50)])
     assert len(started) <= 3
     assert not ran_out
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("coresift")]
@@ -79,17 +80,15 @@ def test_an_error_stops_the_other_tasks():
 def test_progress_shows_on_a_terminal_or_when_asked(capsys, monkeypatch, wanted, terminal, shown):
     monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
     monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
-    with threads(1, progress=wanted) as run:
-        run.map(lambda part, run: time.sleep(0.15) or run.tick(len(part)), [[1], [2, 3, 4]])
+    with threads(1, progress=wanted) as executor:
+        executor.map(lambda part, executor: time.sleep(0.15) or executor.tick(len(part)), [[1], [2, 3, 4]])
     assert (" 25%" in capsys.readouterr().err) == shown
 
 
 def test_threads_share_the_batches_that_memory_allows(monkeypatch):
-    graph, made, new_batch = (
-        rows.from_edges(5000, *random_edges(5000, 9000).astype(np.uint32), False),
-        [],
-        cpu.new_batch,
-    )
+    graph = rows.from_edges(5000, *random_edges(5000, 9000).astype(np.uint32), False)
+    made = []
+    new_batch = cpu.new_batch
     monkeypatch.setattr(cpu, "new_batch", lambda *arguments: made.append(1) or new_batch(*arguments))
     searcher, sources = bfs.searcher(graph, Cpu(2 * cpu.batch_bytes(5000))), np.arange(600, dtype=np.uint32)
     with ThreadPoolExecutor(4) as pool:
@@ -112,7 +111,7 @@ def test_calls_work_from_several_threads_and_after_a_fork():
 
 @pytest.mark.parametrize("verb", ["map", "each"])
 def test_a_task_on_a_gpu_keeps_the_host_s_threads(shim, verb):
-    with executor(Settings(device="cuda", threads=3), 0, 0) as run:
-        assert getattr(run, verb)(
+    with dispatch.executor(Settings(device="cuda", threads=3), 0, 0) as executor:
+        assert getattr(executor, verb)(
             lambda _, thread_pool: (thread_pool.threads, thread_pool.concurrent_kernels), [[0]]
         ) == [(3, 1)]

@@ -73,19 +73,19 @@ def test_the_hash_is_the_same_in_another_process():
 
 @pytest.mark.parametrize("key", [str, lambda i: 64 * i, lambda i: (None, i)])
 def test_keys_spread_over_the_buckets(key):
-    assert max(len(shard.table) for shard in shuffle.split(dict.fromkeys(map(key, range(1600))), 0, 16)) < 220
+    assert max(len(piece.table) for piece in shuffle.split(dict.fromkeys(map(key, range(1600))), 0, 16)) < 220
 
 
 def test_equal_keys_that_missed_each_other_are_refused():
-    shards = [*shuffle.split({"a": 1}, 0, 16), *shuffle.split({UserString("a"): 1}, 1, 16)]
+    pieces = [*shuffle.split({"a": 1}, 0, 16), *shuffle.split({UserString("a"): 1}, 1, 16)]
     with pytest.raises(TypeError, match=r"\(str\) and 'a' \(UserString\) are equal"):
-        shuffle.join(shards)
+        shuffle.join(pieces)
 
 
-def test_shards_are_reduced_in_the_order_of_their_tables():
-    shards = [shuffle.split({i: "", "key": str(i)}, i, 1)[0] for i in (2, 0, 1)]
+def test_pieces_are_reduced_in_the_order_of_their_tables():
+    pieces = [shuffle.split({i: "", "key": str(i)}, i, 1)[0] for i in (2, 0, 1)]
     merged = shuffle.join(
-        shuffle.reduce(functools.partial(keyed._fold_some, keyed._reducer(operator.add)), [(0, shards)])
+        shuffle.reduce(functools.partial(keyed._fold_some, keyed._reducer(operator.add)), [(0, pieces)])
     )
     assert list(merged.items()) == [(0, ""), ("key", "012"), (1, ""), (2, "")]
 

@@ -1,4 +1,4 @@
-"""The check of first use, on cards that it has never seen."""
+"""The check of first use, on GPUs that it has never seen."""
 
 import logging
 import warnings
@@ -25,18 +25,18 @@ FAULTS = {
 
 
 @pytest.fixture
-def new_card(make_shim, tmp_path, monkeypatch, request):
-    """Returns a function that stands for starting a process, on a card that may get a line of its kernels wrong."""
+def new_gpu(make_shim, tmp_path, monkeypatch, request):
+    """Returns a function that stands for starting a process, on a GPU that may get a line of its kernels wrong."""
     monkeypatch.setenv("CORESIFT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr("coresift.dispatch.devices.GPU_PAYS_SECONDS", 0)
+    monkeypatch.setattr("coresift.dispatch.devices.MIN_GPU_SECONDS", 0)
 
-    def new_card(fault=("", ""), **options):
+    def new_gpu(fault=("", ""), **options):
         shim = make_shim(name=request.node.name, **options)
         load = shim.RawModule
         shim.RawModule = lambda code, options: load(code=code.replace(*fault), options=options)
         return shim
 
-    return new_card
+    return new_gpu
 
 
 def test_every_family_has_a_check():
@@ -44,73 +44,73 @@ def test_every_family_has_a_check():
 
 
 @pytest.mark.parametrize("family", verdicts.FAMILIES)
-def test_a_sound_card_passes_and_a_faulty_one_does_not(new_card, family):
-    new_card()
+def test_a_sound_gpu_passes_and_a_faulty_one_does_not(new_gpu, family):
+    new_gpu()
     assert verdicts.check(Gpu(), family) is None
-    new_card(FAULTS[family])
+    new_gpu(FAULTS[family])
     assert f"its {family} kernels differ from the CPU's" in verdicts.check(Gpu(), family)
 
 
-def test_a_verdict_holds_for_later_processes_until_the_driver_or_the_kernels_change(new_card, monkeypatch):
+def test_a_verdict_holds_for_later_processes_until_the_driver_or_the_kernels_change(new_gpu, monkeypatch):
     def is_checked(shim):
         assert cs.farness(RING).total.tolist() == [20] * 9
         assert shim.launches["expand"]
         return shim.launches["relax"] > 0
 
-    assert [is_checked(new_card()) for _ in range(2)] == [True, False]
-    shim = new_card()
+    assert [is_checked(new_gpu()) for _ in range(2)] == [True, False]
+    shim = new_gpu()
     shim.cuda.runtime.driverGetVersion = lambda: 99000
     assert is_checked(shim)
     monkeypatch.setattr(verdicts, "_kernels_digest", lambda: b"another version")
-    assert is_checked(new_card())
+    assert is_checked(new_gpu())
 
 
-def test_auto_warns_once_and_takes_the_cpu_and_cuda_refuses(new_card, caplog):
+def test_auto_warns_once_and_takes_the_cpu_and_cuda_refuses(new_gpu, caplog):
     caplog.set_level(logging.INFO, "coresift")
-    new_card(FAULTS["bfs"])
+    new_gpu(FAULTS["bfs"])
     with pytest.warns(RuntimeWarning, match="differ from the CPU's in sums of hops") as warned:
         assert [cs.farness(RING).total.tolist() for _ in range(2)] == [[20] * 9] * 2
     assert len(warned) == 1
     assert all("running on cpu" in line and "sums of hops" in line for line in caplog.messages)
     with pytest.raises(ValueError, match="'coresift doctor' checks it again"):
         cs.farness(RING, device="cuda")
-    shim = new_card()
+    shim = new_gpu()
     cs.farness(RING)
     assert set(shim.launches) == {"trial"}
     cs.connected_components(RING)
     assert shim.launches["unite"] > 1  # another family is not held back
 
 
-def test_rows_on_a_faulty_card_go_to_the_cpu(new_card):
+def test_rows_on_a_faulty_gpu_go_to_the_cpu(new_gpu):
     rows = np.random.default_rng(0).random((300, 8))
-    new_card(FAULTS["distance"])
+    new_gpu(FAULTS["distance"])
     with pytest.warns(RuntimeWarning, match="distance kernels"):
         found = cs.farthest_points(Gpu().upload(rows), 5)
     assert found.indices.tolist() == cs.farthest_points(rows, 5, device="cpu").indices.tolist()
 
 
-def test_a_family_that_does_not_compile_is_skipped_with_the_reason(new_card):
-    new_card(("u32 gathered = 0;", "u32 gathered = no_such_name;"))
+def test_a_family_that_does_not_compile_is_skipped_with_the_reason(new_gpu):
+    new_gpu(("u32 gathered = 0;", "u32 gathered = no_such_name;"))
     with pytest.warns(RuntimeWarning, match="its bfs kernels fail with CalledProcessError"):
         assert cs.farness(RING).total.tolist() == [20] * 9
 
 
-def test_a_full_card_gets_no_verdict(new_card, tmp_path):
-    new_card(hidden=2**30 - 2000)
+def test_a_full_gpu_gets_no_verdict(new_gpu, tmp_path):
+    new_gpu(hidden=2**30 - 2000)
     with warnings.catch_warnings(action="error"):
         assert cs.farness(RING).total.tolist() == [20] * 9
     assert not list(tmp_path.rglob("bfs-*"))
 
 
-def test_an_unwritable_cache_costs_only_time(new_card, tmp_path):
+def test_an_unwritable_cache_costs_only_time(new_gpu, tmp_path):
     (tmp_path / "verdicts").write_text("a file where the folder would be")
-    shim = new_card()
+    shim = new_gpu()
     assert cs.farness(RING).total.tolist() == [20] * 9
     assert shim.launches["expand"]
 
 
-def test_the_client_hears_of_a_worker_s_faulty_card(client, make_shim, monkeypatch):
-    monkeypatch.setattr("coresift.dispatch.devices.GPU_PAYS_SECONDS", 0)
+def test_the_client_hears_of_a_worker_s_faulty_gpu(client, make_shim, monkeypatch):
+    monkeypatch.setattr("coresift.dispatch.devices.MIN_GPU_SECONDS", 0)
     make_shim(name="Shim of a worker")
     verdicts.remember(Gpu(), "bfs", "it is planted")
     client.run(fake_cupy.install, name="Shim of a worker")
@@ -123,17 +123,17 @@ def test_the_client_hears_of_a_worker_s_faulty_card(client, make_shim, monkeypat
 
 
 @pytest.mark.parametrize("message", ["CUDA_ERROR_OUT_OF_MEMORY: out of memory", "the cache folder is full"])
-def test_a_passing_error_condemns_no_card(new_card, message):
+def test_a_passing_error_condemns_no_gpu(new_gpu, message):
     def fail(code, options):
         if "expand" in code:
             raise RuntimeError(message)
         return load(code=code, options=options)
 
-    shim = new_card()
+    shim = new_gpu()
     load, shim.RawModule = shim.RawModule, fail
     with warnings.catch_warnings(record=True, action="always") as warned:
         assert cs.farness(RING).total.tolist() == [20] * 9
     assert len(warned) == ("memory" not in message)
-    shim = new_card()
+    shim = new_gpu()
     cs.farness(RING)
     assert shim.launches["expand"]

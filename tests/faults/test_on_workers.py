@@ -29,7 +29,7 @@ EACH_VERB = "closeness", "greedy", "DynamicCloseness", "KMeans of chunks", "Impl
 def running(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         share_out(patch)
-        patch.setattr(exchange, "ROLL_CALL_SECONDS", 0.05)
+        patch.setattr(exchange, "POLL_SECONDS", 0.05)
         with real.started(tmp_path_factory.mktemp("workers")) as workers:
             yield workers
 
@@ -91,7 +91,7 @@ def test_threads_share_a_client(workers):
 def test_a_call_waits_for_its_first_worker(workers, monkeypatch):
     workers.resize(0)
     calls = []
-    monkeypatch.setattr("coresift.dispatch.remote.roll_call", lambda c: calls.append(1) or exchange.roll_call(c))
+    monkeypatch.setattr("coresift.dispatch.remote.live_workers", lambda c: calls.append(1) or exchange.live_workers(c))
     with ThreadPoolExecutor(1) as pool:
         answered = pool.submit(assert_right, "closeness", workers)
         until(lambda: len(calls) > 1)
@@ -182,7 +182,7 @@ def give_gpus(workers, shim, monkeypatch):
         workers.client.run(lambda: sys.modules.update(cupy=None))
         workers.client.run(fake_cupy.install, workers=[workers.address(pid) for pid in workers.alive[:count]])
 
-    monkeypatch.setattr("coresift.dispatch.devices.GPU_PAYS_SECONDS", 0)
+    monkeypatch.setattr("coresift.dispatch.devices.MIN_GPU_SECONDS", 0)
     yield give
     workers.resize(0)
 

@@ -78,5 +78,5 @@ def test_long_work_is_cut_into_launches(make_shim, monkeypatch, call, kernel):
 def test_a_long_loop_comes_back_to_the_host(shim):
     ticks = []
     thread_pool = type("Crew", (), {"tick": staticmethod(ticks.append)})
-    assert list(pace.Pace(Gpu(), thread_pool).runs(7, pace.PRODUCTS_PER_WAIT // 5, granule=2)) == [(0, 4), (4, 7)]
+    assert list(pace.Pace(Gpu(), thread_pool).runs(7, pace.PRODUCTS_PER_WAIT // 5, multiple=2)) == [(0, 4), (4, 7)]
     assert len(ticks) == 2

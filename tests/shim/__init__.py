@@ -23,9 +23,10 @@ _one_launch = threading.Lock()
 
 
 class Shim:
-    """`cards` GPUs of `memory` bytes. `hidden` bytes of each look free, but another process has taken them.
+    """A fake ``cupy`` module with `cards` GPUs of `memory` bytes.
 
-    Work is done at once, but counts as queued until the host waits for it. No other stream may then use the card.
+    `hidden` bytes of each look free, but another process has taken them.
+    Work is done at once, but counts as queued until the host waits for it. Until then no other stream may use the GPU.
     `backwards` reverses the order of threads, and the direction in which float32 roots and quotients are off.
     """
 
@@ -35,9 +36,14 @@ class Shim:
     def __init__(
         self, backwards=False, memory=2**30, cards=1, hidden=0, default_stream=LEGACY, multiprocessors=1, name="Shim"
     ):
-        self.backwards, self.memory, self.meter, self.peak = backwards, memory, Meter(), 0
-        self._pools, self._thread = [Pool(memory - hidden) for _ in range(cards)], threading.local()
-        self._default_stream, self._queued = default_stream, {}
+        self.backwards = backwards
+        self.memory = memory
+        self.meter = Meter()
+        self.peak = 0  # the most bytes in use on one GPU
+        self._pools = [Pool(memory - hidden) for _ in range(cards)]
+        self._thread = threading.local()  # holds the thread's current device and stream
+        self._default_stream = default_stream
+        self._queued = {}  # for each busy device: its stream, and the copies that have yet to read the host
         properties = {"name": name.encode(), "multiProcessorCount": multiprocessors}
         runtime = SimpleNamespace(
             deviceSynchronize=lambda: self.finish(every_stream=True),
@@ -63,7 +69,8 @@ class Shim:
     @contextlib.contextmanager
     def stream(self, handle):
         """Stands for ``with cupy.cuda.Stream(non_blocking=True):``."""
-        outer, self._thread.stream = self._current_stream().ptr, handle
+        outer = self._current_stream().ptr
+        self._thread.stream = handle
         try:
             yield
         finally:
@@ -84,6 +91,7 @@ class Shim:
         return copies
 
     def finish(self, every_stream=False):
+        """Wait for the current stream, or for all streams of the current device."""
         stream, copies = self._queued.get(self._device, (None, []))
         if every_stream or stream == self._stream:
             self.meter.syncs += self._queued.pop(self._device, None) is not None
@@ -92,7 +100,8 @@ class Shim:
 
     @contextlib.contextmanager
     def _on(self, index):
-        outer, self._thread.device = self._device, index
+        outer = self._device
+        self._thread.device = index
         try:
             yield
         finally:
@@ -150,7 +159,7 @@ class Shim:
             if values.device.id == self._device:
                 return values
             if values.device.id in self._queued:
-                raise KernelFault("a copy from another card is not ordered with its work")
+                raise KernelFault("a copy from another GPU is not ordered with its work")
             return self._holding(values._host)
         self.meter.bytes_up += values.nbytes
         return self._holding(values)
@@ -159,12 +168,13 @@ class Shim:
         return SimpleNamespace(get_function=lambda name: lambda *launch: self._launch(build(code), name, *launch))
 
     def _launch(self, library, name, grid, block, arguments):
+        """Check a launch against a real GPU's limits, and run it. Any access outside a live array is a fault."""
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
         sizes = (ctypes.c_ulong * 64)()
-        most_threads = library[f"describe_{name}"](sizes)
-        if not all(1 <= size <= most for size, most in zip(grid, MAX_GRID, strict=True)):
+        max_threads = library[f"describe_{name}"](sizes)
+        if not all(1 <= size <= limit for size, limit in zip(grid, MAX_GRID, strict=True)):
             raise KernelFault(f"{name}: grid {grid} is beyond the limits")
-        if not 1 <= np.prod(block) <= min(most_threads, 1024):
+        if not 1 <= np.prod(block) <= min(max_threads, 1024):
             raise KernelFault(f"{name}: block {block} is beyond the limits")
         values = [np.array(np.uint64(a.data.ptr) if isinstance(a, DeviceArray) else a) for a in arguments]
         if [value.nbytes for value in values] != [size for size in sizes if size]:

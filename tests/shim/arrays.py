@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-POISON = 0xA5
+POISON = 0xA5  # fills new memory, so that a kernel cannot rely on zeros
 GAP = 4096  # bytes around each array that belong to no array
 
 FUNCTIONS = ("clip", "column_stack", "concatenate", "copy", "hstack", "ones_like", "stack", "where", "zeros_like")
@@ -17,7 +17,7 @@ class KernelFault(AssertionError):
 
 
 class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
-    """Like CuPy's arrays, it refuses implicit access from the host, and takes some of NumPy's functions."""
+    """A stand-in for ``cupy.ndarray``. It refuses implicit access from the host, and takes some NumPy functions."""
 
     def __init__(self, shape, dtype, shim):
         if np.dtype(dtype).char not in "?bBhHiIlLqQefdFD":
@@ -29,7 +29,8 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         self._host = block[first : first + size].view(dtype).reshape(shape)
         self.data = SimpleNamespace(ptr=block.ctypes.data + first)
         self.shape, self.dtype, self.flags, self.nbytes = self._host.shape, self._host.dtype, self._host.flags, size
-        self.device, self._shim = SimpleNamespace(id=device), shim
+        self.device = SimpleNamespace(id=device)
+        self._shim = shim
 
     def _view(self, host):
         view = copy.copy(self)
@@ -82,7 +83,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def get(self):
         if self.device.id != self._shim._device:
-            raise KernelFault("a download goes to the stream of another card")
+            raise KernelFault("a download goes to the stream of another GPU")
         self._shim.queue()
         self._shim.finish()
         self._shim.meter.bytes_down += self.nbytes

@@ -24,7 +24,8 @@ INEXACT = re.compile(r"^\t(v?)(?:div|sqrt)ss\t.*(%xmm\d+)$", re.MULTILINE)
 def _inexact(instruction):
     """A GPU's float32 roots and quotients may be off by two units of rounding. On x86, put these off by one or two."""
     whole, avx, result = instruction.group(0, 1, 2)
-    return f"{whole}\n\t{avx}mulss\tshim_inexact(%rip), {result}" + f", {result}" * bool(avx)
+    operands = f"{result}, {result}" if avx else result
+    return f"{whole}\n\t{avx}mulss\tshim_inexact(%rip), {operands}"
 
 
 @functools.cache
@@ -37,6 +38,7 @@ def fusing():
 
 @functools.cache
 def _runtime():
+    """Compile the fiber scheduler once, and return its object file."""
     folder = Path(tempfile.mkdtemp(prefix="coresift-shim-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     subprocess.run([*COMPILE, "-O2", "-c", HERE / "runtime.cpp", "-o", folder / "runtime.o"], check=True)
@@ -45,6 +47,7 @@ def _runtime():
 
 @functools.cache
 def build(source):
+    """Compile CUDA text, and load it. Each kernel gets two entry points, ``enter_<name>`` and ``describe_<name>``."""
     text = SHARED.sub(
         r"typedef \1 \2_type\3; \2_type& \2 = *(\2_type*)shim_shared(__COUNTER__, sizeof(\2_type));", source
     )

@@ -69,16 +69,16 @@ template <class T> T min(T a, T b) { return b < a ? b : a; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }
 
 // Fibers switch only at barriers and warp exchanges, so plain code is atomic.
-template <class T> T atomicAdd(T* place, T value) { T old = *place; *place = old + value; return old; }
-template <class T> T atomicOr(T* place, T value) { T old = *place; *place = old | value; return old; }
-template <class T> T atomicMin(T* place, T value) { T old = *place; *place = min(old, value); return old; }
-template <class T> T atomicCAS(T* place, T expected, T value) { T old = *place; if (old == expected) *place = value; return old; }
-template <class T> T atomicExch(T* place, T value) { T old = *place; *place = value; return old; }
+template <class T> T atomicAdd(T* address, T value) { T old = *address; *address = old + value; return old; }
+template <class T> T atomicOr(T* address, T value) { T old = *address; *address = old | value; return old; }
+template <class T> T atomicMin(T* address, T value) { T old = *address; *address = min(old, value); return old; }
+template <class T> T atomicCAS(T* address, T expected, T value) { T old = *address; if (old == expected) *address = value; return old; }
+template <class T> T atomicExch(T* address, T value) { T old = *address; *address = value; return old; }
 
 // A kernel's entry takes a pointer to each argument, as the CUDA driver does.
-template <class... Arguments, unsigned long... places>
-SHIM_TRUSTED void shim_call(void (*kernel)(Arguments...), void** arguments, std::index_sequence<places...>) {
-    kernel(*(Arguments*)arguments[places]...);
+template <class... Arguments, unsigned long... indices>
+SHIM_TRUSTED void shim_call(void (*kernel)(Arguments...), void** arguments, std::index_sequence<indices...>) {
+    kernel(*(Arguments*)arguments[indices]...);
 }
 
 template <class... Arguments> void shim_call(void (*kernel)(Arguments...), void** arguments) {

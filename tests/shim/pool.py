@@ -1,4 +1,4 @@
-"""The memory of one of the shim's cards, behind a pool like CuPy's."""
+"""The memory of one of the shim's GPUs, behind a pool like CuPy's."""
 
 import weakref
 
@@ -13,7 +13,10 @@ class Pool:
     """Freed memory stays in the pool, where the driver counts it as taken, until `free_all_blocks`."""
 
     def __init__(self, capacity):
-        self._capacity, self._arrays, self._total, self._limit = capacity, weakref.WeakValueDictionary(), 0, 0
+        self._capacity = capacity
+        self._arrays = weakref.WeakValueDictionary()
+        self._total = 0
+        self._limit = 0  # none
 
     def _live(self):
         return list(self._arrays.values())
