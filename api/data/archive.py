@@ -1,4 +1,8 @@
-"""Saved objects: NumPy ``.npz`` archives with a JSON header and no pickle, written whole or not at all."""
+"""The file format of saved objects: NumPy ``.npz`` archives with a JSON header and no pickle.
+
+A file is written whole or not at all, and carries a format version. Whatever is wrong with one, the reader gets a
+`ValueError` that names it.
+"""
 
 import contextlib
 import datetime
@@ -29,10 +33,12 @@ _BAD_CONTENT = (TokenError, SyntaxError, LookupError, TypeError, ValueError, Ari
 
 
 def name_of(file: File) -> str:
+    """Return what an error message calls a file."""
     return os.fspath(file) if isinstance(file, str | os.PathLike) else str(getattr(file, "name", "the file"))
 
 
-def _opened(file: File, writing: bool) -> contextlib.AbstractContextManager[IO[bytes]]:
+def _open(file: File, writing: bool) -> contextlib.AbstractContextManager[IO[bytes]]:
+    """Open a path. A file that the caller opened is used as it is, and stays open."""
     if isinstance(file, str | os.PathLike):
         if Path(file).is_dir():
             raise IsADirectoryError(f"{file}: is a folder")
@@ -44,72 +50,76 @@ def _opened(file: File, writing: bool) -> contextlib.AbstractContextManager[IO[b
     return contextlib.nullcontext(file)
 
 
-def _as_json(value: Any) -> NDArray[np.uint8]:
+def _json_bytes(value: Any) -> NDArray[np.uint8]:
     return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
-def _ticks_as_text(value: Any) -> str:
+def _time_to_text(value: Any) -> str:
+    """Write a NumPy date or duration as its type and its integer, such as "datetime64[s] 1700000000"."""
     return f"{value.dtype.name} {value.astype(np.int64)}"
 
 
-def _ticks(text: str) -> Any:
+def _time_from_text(text: str) -> Any:
     unit, count = text.split()
     expect(np.dtype(unit).kind in "Mm")
     return np.int64(count).astype(unit)
 
 
-# Ids that JSON lacks are stored as {tag: text}, and tuples as lists.
+# An id of a type that JSON lacks is stored as {tag: text}. Each tag has its type, and functions to and from the text.
 _TAGGED: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "uuid": (uuid.UUID, str, uuid.UUID),
     "bytes": (bytes, bytes.hex, bytes.fromhex),
     "decimal": (decimal.Decimal, str, decimal.Decimal),
     "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
-    "datetime64": (np.datetime64, _ticks_as_text, _ticks),
-    "timedelta64": (np.timedelta64, _ticks_as_text, _ticks),
+    "datetime64": (np.datetime64, _time_to_text, _time_from_text),
+    "timedelta64": (np.timedelta64, _time_to_text, _time_from_text),
 }
 
 
-def _plain(value: Any) -> Any:
+def _id_to_json(value: Any) -> Any:
+    """Return an id as a value that JSON can hold. A tuple becomes a list."""
     if isinstance(value, np.generic) and value.dtype.kind not in "Mm":  # a time would lose its unit, or be an integer
         value = value.item()
     if isinstance(value, int | str | float):
         return value
     if isinstance(value, tuple):
-        return list(map(_plain, value))
+        return list(map(_id_to_json, value))
     for tag, (kind, to_text, _) in _TAGGED.items():
         if isinstance(value, kind):
             return {tag: to_text(value)}
     raise TypeError(f"ids of the type {type(value).__name__} cannot be saved")
 
 
-def _typed(value: Any) -> Any:
+def _id_from_json(value: Any) -> Any:
     if isinstance(value, dict):
         ((tag, text),) = value.items()
         return _TAGGED[tag][2](text)
-    return tuple(map(_typed, value)) if isinstance(value, list) else value
+    return tuple(map(_id_from_json, value)) if isinstance(value, list) else value
 
 
 def packed_ids(ids: NDArray[Any]) -> NDArray[Any]:
-    """Return int64 ids as they are, and others as the bytes of a JSON list."""
-    return ids if ids.dtype == np.int64 else _as_json(list(map(_plain, ids.tolist())))
+    """Return ids as an array that needs no pickle: int64 as they are, and others as the bytes of a JSON list."""
+    return ids if ids.dtype == np.int64 else _json_bytes(list(map(_id_to_json, ids.tolist())))
 
 
 def unpacked_ids(array: NDArray[Any]) -> NDArray[Any]:
-    return array if array.dtype == np.int64 else object_array(map(_typed, json.loads(array.tobytes())))
+    """Undo `packed_ids`."""
+    return array if array.dtype == np.int64 else object_array(map(_id_from_json, json.loads(array.tobytes())))
 
 
 def expect(holds: object) -> None:
-    """Within `Format.reading`, a failure says that the file is damaged."""
+    """Check something that is true of every sound file. Within `Format.reading`, a failure reports it as damaged."""
     if not holds:
         raise ValueError("its parts disagree")
 
 
 class _Archive(Mapping[str, NDArray[Any]]):
-    """Unlike NumPy's own, it reads each member to its end, which is where the checksum is checked."""
+    """The arrays of an ``.npz`` file. Unlike NumPy, it reads each to its end, where zipfile checks the checksum."""
 
     def __init__(self, members: zipfile.ZipFile) -> None:
-        self._members, self.nbytes = members, sum(member.file_size for member in members.infolist())
+        self._members = members
+        self.nbytes = sum(member.file_size for member in members.infolist())
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         with self._members.open(f"{name}.npy") as member:
@@ -126,8 +136,8 @@ class _Archive(Mapping[str, NDArray[Any]]):
 
 @contextlib.contextmanager
 def arrays_of(file: File, what: str) -> Iterator[Mapping[str, NDArray[Any]]]:
-    """Yield the arrays of an archive. An error in the block names the file as foreign or damaged."""
-    with _opened(file, writing=False) as stream:
+    """Yield the arrays of an archive. An error in the block becomes "<file>: is not <what>, or is damaged"."""
+    with _open(file, writing=False) as stream:
         try:
             archive = _Archive(zipfile.ZipFile(stream))
             current().require(archive.nbytes, f"reading {name_of(file)}")
@@ -139,22 +149,27 @@ def arrays_of(file: File, what: str) -> Iterator[Mapping[str, NDArray[Any]]]:
 
 
 class Format(NamedTuple):
+    """One kind of saved object, with the newest version of its layout."""
+
     key: str
     """The header's field that holds the version."""
     version: int
     what: str
+    """What error messages call such a file."""
 
     def write(self, file: File, header: Mapping[str, Any], /, **arrays: Any) -> None:
-        text = _as_json({self.key: self.version, **header})
-        with _opened(file, writing=True) as stream:
+        """Save the arrays, with a header that JSON can hold."""
+        text = _json_bytes({self.key: self.version, **header})
+        with _open(file, writing=True) as stream:
             np.savez(stream, header=text, **arrays)
 
     @contextlib.contextmanager
     def reading(self, file: File) -> Iterator[tuple[dict[str, Any], Mapping[str, NDArray[Any]]]]:
-        """As `arrays_of`, with the header."""
+        """Yield the header and the arrays, with errors as in `arrays_of`. A file of a newer version is refused."""
         with arrays_of(file, self.what) as archive:
             header = json.loads(archive["header"].tobytes())
-            if (version := header[self.key]) <= self.version:
+            version = header[self.key]
+            if version <= self.version:
                 yield header, archive
                 return
         raise ValueError(

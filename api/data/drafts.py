@@ -1,4 +1,8 @@
-"""Writes a file whole or not at all: into a draft beside it, which then takes its place."""
+"""Writes a file whole or not at all: into a temporary *draft* beside it, which is then renamed over it.
+
+A writer holds a lock on its draft. So a draft without a lock was left by a killed process, and the next writer in that
+folder removes it.
+"""
 
 import contextlib
 import os
@@ -38,11 +42,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _new_draft(path: Path) -> tuple[Path, IO[bytes]]:
-    """The draft is locked for as long as it is open, and is never readable by more users than `path` is."""
+    """Create a draft for `path`. It is locked while it is open, and is never readable by more users than `path` is."""
     mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
+
+    def opener(name: str, flags: int) -> int:
+        return os.open(name, flags, 0o666 if mode is None else mode)
+
     while True:
         draft = path.with_name(f".coresift-{secrets.token_hex(8)}.partial")
-        file = open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o666 if mode is None else mode))  # noqa: SIM115
+        file = open(draft, "xb", opener=opener)  # noqa: SIM115
         with contextlib.suppress(OSError):  # some file systems have no locks
             _lock(file, wait=True)
         if os.fstat(file.fileno()).st_nlink:
@@ -54,15 +62,15 @@ def _new_draft(path: Path) -> tuple[Path, IO[bytes]]:
 
 
 def _lock(file: IO[bytes], wait: bool) -> None:
-    """Windows needs no lock: it deletes no open file."""
-    if sys.platform != "win32":
+    """Lock a file or, unless `wait`, raise `OSError` if a writer has it."""
+    if sys.platform != "win32":  # Windows needs no lock: it deletes no open file
         import fcntl
 
         fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_SH | fcntl.LOCK_NB)
 
 
 def _remove_abandoned(folder: Path) -> None:
-    """A process that is killed leaves its draft behind, and gives up its lock."""
+    """Delete the drafts in a folder that no writer has locked."""
     with contextlib.suppress(OSError):  # a folder may be writable and yet not readable
         for draft in filter(Path.is_file, folder.glob(".coresift-*.partial")):
             with contextlib.suppress(OSError), draft.open("rb") as file:

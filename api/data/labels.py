@@ -1,4 +1,7 @@
-"""Values that carry their own labels, such as a pandas Series, are matched by those and not by position."""
+"""Matches values that carry their own labels, a pandas Series or a mapping, by those and not by position.
+
+polars and Arrow have no index, so their columns go by position, as arrays do.
+"""
 
 import sys
 from collections.abc import Mapping
@@ -11,6 +14,7 @@ from coresift.data.ids import IdIndex, object_array
 
 
 def is_pandas(value: Any) -> bool:
+    """Return whether `value` is a pandas Series or frame, without importing pandas."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
 
@@ -30,7 +34,7 @@ def index_of(table: Any) -> NDArray[Any] | None:
 
 
 def is_mapping(values: Any) -> bool:
-    """SciPy's DOK matrices are dicts, but their keys are no labels."""
+    """Return whether `values` maps labels to values. SciPy's DOK matrices are dicts too, but do not count."""
     return isinstance(values, Mapping) and not hasattr(values, "tocsr")
 
 
@@ -46,23 +50,30 @@ def aligned(values: Any, labels: NDArray[Any] | None, name: str, of: str) -> Any
     """
     if not is_labelled(values) or (labels is None and is_pandas(values)):
         return values
-    own = object_array(values) if isinstance(values, Mapping) else index_of(values)
-    assert own is not None
-    labels = np.arange(len(own)) if labels is None else labels
-    if own.dtype == labels.dtype and np.array_equal(own, labels):
+    keys = object_array(values) if isinstance(values, Mapping) else index_of(values)
+    assert keys is not None
+    labels = np.arange(len(keys)) if labels is None else labels
+    if keys.dtype == labels.dtype and np.array_equal(keys, labels):
         return list(values.values()) if isinstance(values, Mapping) else values
-    if not isinstance(values, Mapping) and not values.index.is_unique:
-        repeated = own[values.index.duplicated()][:1].tolist()[0]
-        raise ValueError(f"{name} has the label {repeated!r} twice, so it cannot be matched to each {of}")
-    found = IdIndex(own).find(labels)
-    if (found < 0).any():
-        advice = "" if isinstance(values, Mapping) else f"; pass {name}.to_numpy() if it goes by position"
-        missing = labels[found < 0][:1].tolist()[0]
-        raise ValueError(f"{name} needs a value for each {of}, but has none for the label {missing!r}{advice}")
     if isinstance(values, Mapping):
         entries = list(values.values())
-        return [entries[position] for position in found.tolist()]
-    if len(own) == len(labels) and len(np.unique(found)) < len(found):  # as after concat with and without ignore_index
-        advice = f"pass {name}.to_numpy() if it goes by position"
-        raise ValueError(f"the labels repeat, so {name} cannot be matched to each {of}; {advice}")
-    return values.iloc[found]
+        return [entries[position] for position in _find_all(keys, labels, name, of).tolist()]
+
+    if not values.index.is_unique:
+        repeated = keys[values.index.duplicated()].item(0)
+        raise ValueError(f"{name} has the label {repeated!r} twice, so it cannot be matched to each {of}")
+    advice = f"; pass {name}.to_numpy() if it goes by position"
+    positions = _find_all(keys, labels, name, of, advice)
+    # One value for each row, of which some would be used twice: as after concat with and without ignore_index.
+    if len(keys) == len(labels) and len(np.unique(positions)) < len(positions):
+        raise ValueError(f"the labels repeat, so {name} cannot be matched to each {of}{advice}")
+    return values.iloc[positions]
+
+
+def _find_all(keys: NDArray[Any], labels: NDArray[Any], name: str, of: str, advice: str = "") -> NDArray[np.int64]:
+    """Return the position of each label among `keys`, or raise with the first that is missing."""
+    positions = IdIndex(keys).find(labels)
+    if (positions < 0).any():
+        missing = labels[positions < 0].item(0)
+        raise ValueError(f"{name} needs a value for each {of}, but has none for the label {missing!r}{advice}")
+    return positions

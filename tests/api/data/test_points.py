@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -13,7 +14,7 @@ from coresift.data import points
 
 BERLIN_AND_PARIS = {"lat": [52.52, 48.8566], "lon": [13.405, 2.3522]}
 EMBEDDINGS = np.random.default_rng(0).normal(size=(30, 4))
-FRAMES = pytest.mark.parametrize("frame", [pd.DataFrame, pa.table])
+FRAMES = pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
 
 
 @FRAMES
@@ -61,7 +62,7 @@ def test_a_tensor_whose_dlpack_takes_no_device_is_read():
 
 
 @pytest.mark.parametrize("metric", ["cosine", "haversine", "hamming", "manhattan"])
-def test_checking_in_short_runs_changes_nothing_and_names_the_right_row(metric):
+def test_checking_in_small_batches_changes_nothing_and_names_the_right_row(metric):
     rows = np.random.default_rng(0).integers(1, 9, (300, 2)).astype(float)
     rows = rows % 2 if metric == "hamming" else rows
     _, _, (whole,) = points.as_points(metric, X=rows)
