@@ -1,4 +1,7 @@
-"""Compressed sparse rows, which hold graphs, ratings and sets alike."""
+"""Compressed sparse rows (CSR), which hold graphs, ratings and sets alike.
+
+This file has the types. `sorts` builds and reorders them, `rows` computes on each row, and `cuts` divides rows by work.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,6 +15,15 @@ MAX_VERTICES = 2**31 - 1
 """Vertex numbers, and the sum of the weights that one source reaches, fit 31 bits."""
 
 
+class COO(NamedTuple):
+    """The entries of a sparse matrix in any order, as coordinates. Repeats are allowed."""
+
+    rows: U32Array
+    columns: U32Array
+    values: NDArray[Any]
+    """One for each entry, or none at all."""
+
+
 class CSR(NamedTuple):
     """A sparse matrix. Row i has the entries from ``offsets[i]`` up to ``offsets[i + 1]``."""
 
@@ -22,10 +34,12 @@ class CSR(NamedTuple):
 
     @property
     def n(self) -> int:
+        """The number of rows."""
         return len(self.offsets) - 1
 
     @property
     def counts(self) -> I64Array:
+        """The number of entries in each row."""
         return np.diff(self.offsets)
 
     @property
@@ -33,16 +47,17 @@ class CSR(NamedTuple):
         return sum(array.nbytes for array in self)
 
     def mapped(self, function: Callable[[NDArray[Any]], Any]) -> "CSR":
+        """Apply a function, such as an upload, to each of the three arrays."""
         return CSR(function(self.offsets), function(self.columns), function(self.values))
 
     def run(self, first: int, last: int) -> "CSR":
-        """Return some neighbouring rows, without copying their entries."""
+        """Return the rows from `first` up to `last`, without copying their entries."""
         entries = slice(self.offsets[first], self.offsets[last])
         return CSR(self.offsets[first : last + 1] - entries.start, self.columns[entries], self.values[entries])
 
 
 class CSRBlock(NamedTuple):
-    """A row for each vertex from `first` on."""
+    """Consecutive rows of a larger matrix: those from `first` up to `last`."""
 
     first: int
     rows: CSR
