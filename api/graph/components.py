@@ -1,4 +1,8 @@
-"""Weak components, in one pass: each part of the edges grows a forest, and the forests are joined as edges."""
+"""Weak components by union-find, in one pass over the edges.
+
+Each task grows a forest from its share of the edges. The forests are then joined by the same method, as edges from each
+vertex to its root. A root is always the lowest vertex of its tree, so the result does not depend on the shares.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -6,29 +10,27 @@ import numpy as np
 
 from coresift.data.partitions.edges import Edges
 from coresift.data.partitions.streaming import free_bytes_on, run_length
-from coresift.dispatch import executor
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.graph.passes import Passes, ignoring_weights
-from coresift.kernels import edges
-from coresift.kernels.edges import NO_WEIGHTS, Arcs
+from coresift.graph.passes import Passes, cheapest_weight
+from coresift.kernels.edges import NO_WEIGHTS, Arcs, get_backend
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.types import I64Array, Vertices
 
 if TYPE_CHECKING:
     from distributed import Client
 
-VERTEX_BYTES = 32
-EDGE_SECONDS = 3e-9
-EDGES_PER_VERTEX = 4  # in each part, so that joining its forest costs little beside growing it
+VERTEX_BYTES = 32  # of memory for each vertex and task
+EDGE_SECONDS = 3e-9  # of one core
+MIN_EDGES_PER_VERTEX = 4  # in each task, so that joining its forest costs little beside growing it
 
 
-def _roots(part: Edges, run: SerialExecutor, crowd: int) -> Vertices:
-    hardware = run.device.open()
-    roots = edges.get_backend(hardware).roots(
-        hardware, part.n, part.stored(run_length(free_bytes_on(hardware) // crowd)), run
-    )
-    run.tick(len(part))
+def _grow_forest(edges: Edges, executor: SerialExecutor, n_concurrent: int) -> Vertices:
+    """Return the root of each vertex in the forest of some edges."""
+    hardware = executor.device.open()
+    runs = edges.runs(run_length(free_bytes_on(hardware) // n_concurrent))
+    roots = get_backend(hardware).component_roots(hardware, edges.n, runs, executor)
+    executor.tick(len(edges))
     return roots
 
 
@@ -50,18 +52,25 @@ def connected_components(g: Any, *, device: str | None = None, client: "Client |
     array([0, 0, 1, 1])
     """
     settings = current(device=device, client=client)
-    graph = Passes(g, settings, VERTEX_BYTES, ignoring_weights(g))
-    if not (m := len(graph.edges)):
-        return np.arange(graph.n)
-    with executor(graph.for_edges, m * EDGE_SECONDS, graph.gpu_bytes, ("edges",)) as run:
-        paying = min(m // (EDGES_PER_VERTEX * graph.n), int(m * EDGE_SECONDS / run.shortest_task))
-        count = max(min(run.slots, paying, graph.settings.free_memory() // (VERTEX_BYTES * graph.n)), 1)
-        parts = [graph.edges.stretch(m * i // count, m * (i + 1) // count) for i in range(count)]
-        forests = run.map(_roots, parts, crowd=count)
-    every, roots, here = np.arange(graph.n, dtype=np.uint32), forests[0], Cpu()
-    if count > 1:
-        links = (Arcs(every, forest, NO_WEIGHTS) for forest in forests)
-        roots = edges.get_backend(here).roots(here, graph.n, links, SerialExecutor(run.device, run.tick))
-    numbers, firsts = np.empty(graph.n, np.int64), np.flatnonzero(roots == every)
-    numbers[firsts] = np.arange(len(firsts))
+    graph = Passes(g, settings, VERTEX_BYTES, cheapest_weight(g))
+    n, m = graph.n, len(graph.edges)
+    if not m:
+        return np.arange(n)
+    seconds = m * EDGE_SECONDS
+    with graph.executor(seconds) as executor:
+        paying = min(m // (MIN_EDGES_PER_VERTEX * n), int(seconds / executor.shortest_task))
+        fitting = graph.vertex_settings.free_memory() // (VERTEX_BYTES * n)
+        n_tasks = max(min(executor.slots, paying, fitting), 1)
+        shares = [graph.edges.subrange(m * i // n_tasks, m * (i + 1) // n_tasks) for i in range(n_tasks)]
+        forests = executor.map(_grow_forest, shares, n_concurrent=n_tasks)
+
+    vertices = np.arange(n, dtype=np.uint32)
+    roots = forests[0]
+    if n_tasks > 1:
+        cpu = Cpu()
+        links = (Arcs(vertices, forest, NO_WEIGHTS) for forest in forests)
+        roots = get_backend(cpu).component_roots(cpu, n, links, SerialExecutor(executor.device, executor.tick))
+    distinct_roots = np.flatnonzero(roots == vertices)
+    numbers = np.empty(n, np.int64)
+    numbers[distinct_roots] = np.arange(len(distinct_roots))
     return numbers.take(roots)

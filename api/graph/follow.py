@@ -1,6 +1,9 @@
-"""Whom to follow, by random walks that advance together, block by block (DrunkardMob: Kyrola, RecSys 2013).
+"""Whom to follow: personalized PageRank, estimated by the visits of random walks (DrunkardMob: Kyrola, RecSys 2013).
 
-A walk ends where it would restart. That needs no dice: of every W walks, the first W × damping^s take step s.
+The walks of many users advance together. If the graph does not fit in memory, it is read block by block, and a walk
+that leaves a block waits until the block of its vertex comes round.
+
+A walk ends where it would restart. That needs no random number: of every W walks, the first W × damping^s take step s.
 """
 
 import math
@@ -10,148 +13,196 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays
+from coresift.data.errors import InputError, Option
 from coresift.data.graph import Weight, is_one_label
 from coresift.data.ids import labels_at
 from coresift.data.partitions.edges import Edges
-from coresift.data.partitions.streaming import blocks, free_bytes_on, run_length
-from coresift.dispatch import executor
+from coresift.data.partitions.streaming import free_bytes_on, run_length
 from coresift.dispatch.settings import current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.graph.passes import Passes
 from coresift.graph.ranks import as_damping
-from coresift.kernels import edges
-from coresift.kernels.edges import ENDED, NO_WEIGHTS, Pivots, Queries, Walks
-from coresift.kernels.edges.host import lists
+from coresift.kernels.edges import ENDED, NO_WEIGHTS, Pivots, Queries, Walks, get_backend
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.rankings import NO_ITEM, decoded
 from coresift.kernels.retry import AdaptiveSize
-from coresift.kernels.sparse import CSR, CSRBlock, sorts
+from coresift.kernels.sparse import COO, CSR, CSRBlock, sorts
+from coresift.kernels.sparse.cuts import cut_blocks
+from coresift.kernels.sparse.rows import cumsum_rows
 from coresift.kernels.types import F32Array, I64Array, Vertices
 
 if TYPE_CHECKING:
     from distributed import Client
 
-VERTEX_BYTES, THREAD_BYTES = 48, 9
-PLACE_BYTES = 48
-WALK_BYTES, VISIT_BYTES, FOLLOWED_BYTES = 10, 4, 24  # a walk's state is 6, and it is searched for waiting walks
-MOST_WALKS, MOST_STEPS = 2**31, 2**16 - 1
-FEW_WALKS_BYTES = 2**20
-WIDEST_PADDING = 2**12  # a larger k, on a graph with fewer vertices, would only fill memory with padding
-STEP_SECONDS = 5e-9
-BATCH_BYTES = 2**26  # where the graph is held, larger batches gain nothing
+VERTEX_BYTES = 48  # of memory for each vertex
+THREAD_BYTES = 9  # and for each vertex and thread, which counts visits
+RESULT_BYTES = 48  # for each recommendation
+WALK_BYTES = 10  # its state is 6, and the rest is for the search for waiting walks
+VISIT_BYTES = 4
+FOLLOWED_BYTES = 24  # for each vertex that a user follows already
+MAX_UNCHECKED_BYTES = 2**20  # one user's walks may take so much without a check against the limit
+MAX_BATCH_BYTES = 2**26  # where the graph is held, larger batches of users gain nothing
+MAX_WALKS, MAX_STEPS = 2**31, 2**16 - 1  # walks are numbered in 32 bits, and their steps in 16
+MAX_PADDED_K = 2**12  # a larger k, on a graph with fewer vertices, would only fill memory with padding
+STEP_SECONDS = 5e-9  # of one core
 VISITS_PER_LIST = 256  # so that many warps count one user's visits
 
 
-class _Graph(NamedTuple):
-    edges: Edges
-    counts: I64Array
-
-    @property
-    def nbytes(self) -> int:
-        return self.edges.nbytes + self.counts.nbytes
-
-
-class _Ground:
-    """The graph on one device: its lists of edges out, held or in blocks."""
-
-    def __init__(self, graph: _Graph, hardware: Hardware) -> None:
-        self.edges, self.counts, self.hardware = *graph, hardware
-        self.allowance = AdaptiveSize(free_bytes_on(hardware))
-        self.cut()
-
-    def cut(self) -> None:
-        self.room = self.allowance.size
-        self.blocks = blocks(self.counts, self.room // (3 * self.edges.list_bytes))
-        self._held: tuple[CSRBlock, CSRBlock] | None = None
-
-    def _ready(self, found: CSRBlock) -> tuple[CSRBlock, CSRBlock]:
-        rows = found.rows._replace(values=found.rows.values.copy())
-        lists.accumulate(rows)
-        return found, CSRBlock(found.first, rows.mapped(self.hardware.upload))
-
-    def lists(self, first: int, last: int, walks: Walks) -> tuple[CSRBlock, CSRBlock] | None:
-        """Return a block's lists on the host and on the device, or None if no walk waits there."""
-        size = run_length(self.room)
-        if len(self.blocks) == 1:
-            self._held = self._held or self._ready(self.edges.lists(first, last, "out", size))
-            return self._held
-        at = self.hardware.download(walks.at).ravel()
-        if not ((at >= first) & (at < last)).any():
-            return None
-        return self._ready(self.edges.lists(first, last, "out", size))
-
-
-def _walk(ground: _Ground, walks: Walks, users: Vertices, run: SerialExecutor) -> CSR:
-    """Take all walks to their ends, and return each user with those that it follows."""
-    hardware, owners, followed, turn = ground.hardware, [np.arange(len(users))], [users], 0
-    while not turn or (len(ground.blocks) > 1 and hardware.download(walks.at).min() < ENDED):
-        for first, last in ground.blocks:
-            if (found := ground.lists(first, last, walks)) is None:
-                continue
-            if not turn:
-                inside = np.flatnonzero((users >= first) & (users < last))
-                rows = sorts.taken(found[0].rows._replace(values=NO_WEIGHTS), users[inside].astype(np.int64) - first)
-                owners, followed = [*owners, np.repeat(inside, rows.counts)], [*followed, rows.columns]
-            edges.get_backend(hardware).advance(hardware, walks, found[1], run)
-            del found
-            run.tick(0)
-        turn += 1
-    offsets = sorts.offsets_of(keys := np.concatenate(owners).astype(np.uint32), len(users))
-    return CSR(offsets, sorts.grouped(keys, offsets, np.concatenate(followed)), NO_WEIGHTS)
-
-
-def _most_visited(ground: _Ground, users: Vertices, plan: "_Plan", run: SerialExecutor) -> I64Array:
-    hardware, count, each = ground.hardware, int(plan.bounds[1]), int(plan.bounds[-1])
-    # A visit that a dead end cuts off stays with the user, who is no candidate.
-    at, visits = (hardware.allocate((len(users), size), np.uint32) for size in (count, each))
-    for table in (at, visits):
-        hardware.put(table, slice(None), users[:, None])
-    steps = hardware.upload(np.broadcast_to(np.uint16(0), len(users) * count)).reshape(-1, count)
-    walks = Walks(hardware.upload(users), hardware.upload(plan.bounds), at, steps, visits, plan.seed)
-    barred = _walk(ground, walks, users, run)
-    totals = count / plan.damping + hardware.download(steps).sum(axis=1, dtype=np.int64)
-    cuts = np.arange(0, each, VISITS_PER_LIST)
-    offsets = np.append((np.arange(len(users))[:, None] * each + cuts).ravel(), len(users) * each)
-    pivots = Pivots(CSR(offsets, visits.reshape(-1), NO_WEIGHTS), 0, ground.edges.n, NO_WEIGHTS)
-    own = CSR(np.arange(len(users) + 1) * len(cuts), np.arange(len(offsets) - 1, dtype=np.uint32), NO_WEIGHTS)
-    heaps = np.full((len(users), plan.size), NO_ITEM)
-    edges.get_backend(hardware).matcher(hardware, pivots).offer(Queries(own, 1 / totals, barred), heaps, run)
-    return heaps
-
-
 class _Plan(NamedTuple):
+    """What is the same for every user."""
+
     bounds: I64Array
     """As in `Walks`."""
     damping: float
     seed: np.uint64
-    size: int
+    k: int
+
+    @property
+    def n_walks(self) -> int:
+        return int(self.bounds[1])
+
+    @property
+    def n_visits(self) -> int:
+        return int(self.bounds[-1])
 
     @property
     def user_bytes(self) -> int:
-        return int(self.bounds[1] * WALK_BYTES + self.bounds[-1] * VISIT_BYTES)
+        return self.n_walks * WALK_BYTES + self.n_visits * VISIT_BYTES
 
 
-def _recommend(users: Vertices, run: SerialExecutor, ground: _Ground, plan: _Plan) -> I64Array:
-    found: list[I64Array] = []
+class _Graph(NamedTuple):
+    """What a worker is sent in order to build a `_DeviceGraph`."""
 
-    def finish(room: int) -> None:
-        left = users[sum(map(len, found)) :]
-        room = room // 3 if len(ground.blocks) > 1 else min(room // 3, BATCH_BYTES)
-        for first, last in blocks(plan.user_bytes + FOLLOWED_BYTES * ground.counts[left], room):
-            found.append(_most_visited(ground, left[first:last], plan, run))
-            run.tick(last - first)
+    edges: Edges
+    out_degrees: I64Array
 
-    ground.allowance.retry_on_oom(finish, forget=ground.cut)
-    return np.concatenate(found)
+    @property
+    def nbytes(self) -> int:
+        return self.edges.nbytes + self.out_degrees.nbytes
 
 
-def _bounds(walks: int, damping: float) -> I64Array:
+class _Block(NamedTuple):
+    """The out-neighbours of some vertices."""
+
+    on_host: CSRBlock
+    on_device: CSRBlock
+    """Its values are the running sums of the weights."""
+
+
+class _DeviceGraph:
+    """The graph on one device: held if it is a single block, and otherwise read again whenever a block is needed."""
+
+    def __init__(self, graph: _Graph, hardware: Hardware) -> None:
+        self.edges, self.out_degrees = graph
+        self.hardware = hardware
+        self.budget = AdaptiveSize(free_bytes_on(hardware))
+        self.fit_memory()
+
+    def fit_memory(self) -> None:
+        """Cut the graph into blocks of a third of the budget, which halves whenever memory runs out."""
+        self.blocks = cut_blocks(self.out_degrees, self.budget.size // (3 * self.edges.sorting_bytes))
+        self._held: _Block | None = None
+
+    @property
+    def is_streamed(self) -> bool:
+        return len(self.blocks) > 1
+
+    def _read(self, first: int, last: int) -> _Block:
+        block = self.edges.adjacency(first, last, "out", run_length(self.budget.size))
+        rows = block.rows._replace(values=block.rows.values.copy())
+        cumsum_rows(rows)
+        return _Block(block, CSRBlock(first, rows.mapped(self.hardware.upload)))
+
+    def block_for(self, walks: Walks, first: int, last: int) -> _Block | None:
+        """Return one of the `blocks`, or None if it would have to be read although no walk waits there."""
+        if not self.is_streamed:
+            self._held = self._held or self._read(first, last)
+            return self._held
+        at = self.hardware.download(walks.at).ravel()
+        return self._read(first, last) if ((at >= first) & (at < last)).any() else None
+
+
+def _start_walks(hardware: Hardware, users: Vertices, plan: _Plan) -> Walks:
+    # A visit that a dangling vertex cuts off stays with the user, who is no candidate.
+    at, visits = (hardware.allocate((len(users), size), np.uint32) for size in (plan.n_walks, plan.n_visits))
+    for table in (at, visits):
+        hardware.put(table, slice(None), users[:, None])
+    steps = hardware.upload(np.broadcast_to(np.uint16(0), len(users) * plan.n_walks)).reshape(-1, plan.n_walks)
+    return Walks(hardware.upload(users), hardware.upload(plan.bounds), at, steps, visits, plan.seed)
+
+
+def _finish_walks(graph: _DeviceGraph, walks: Walks, users: Vertices, executor: SerialExecutor) -> CSR:
+    """Take all walks to their ends. Return a row for each user, with itself and the vertices that it follows.
+
+    Those are picked up during the first pass, which reads the block of every user anyway.
+    """
+    hardware = graph.hardware
+    owners, followed = [np.arange(len(users))], [users]
+    is_first_pass = True
+    while is_first_pass or (graph.is_streamed and hardware.download(walks.at).min() < ENDED):
+        for first, last in graph.blocks:
+            block = graph.block_for(walks, first, last)
+            if block is None:
+                continue
+            if is_first_pass:
+                inside = np.flatnonzero((users >= first) & (users < last))
+                indices = users[inside].astype(np.int64) - first
+                rows = sorts.taken(block.on_host.rows._replace(values=NO_WEIGHTS), indices)
+                owners.append(np.repeat(inside, rows.counts))
+                followed.append(rows.columns)
+            get_backend(hardware).advance_walks(hardware, walks, block.on_device, executor)
+            del block  # before the next one is read
+            executor.tick(0)
+        is_first_pass = False
+    entries = COO(np.concatenate(owners).astype(np.uint32), np.concatenate(followed), NO_WEIGHTS)
+    return sorts.from_coo([[entries]], 0, len(users))
+
+
+def _most_visited(graph: _DeviceGraph, users: Vertices, plan: _Plan, executor: SerialExecutor) -> I64Array:
+    """Walk from a batch of users, and return a row of `rankings` keys for each."""
+    hardware = graph.hardware
+    walks = _start_walks(hardware, users, plan)
+    excluded = _finish_walks(graph, walks, users, executor)
+    # The steps that were taken, and the visit to the user with which a walk would begin. Only a share `damping` of
+    # walks takes a first step, and only those were run.
+    total_visits = plan.n_walks / plan.damping + hardware.download(walks.steps).sum(axis=1, dtype=np.int64)
+
+    # Counting visits is a sparse product: they are cut into pivot lists, and a user's query names its own lists.
+    cuts = np.arange(0, plan.n_visits, VISITS_PER_LIST)
+    offsets = np.append((np.arange(len(users))[:, None] * plan.n_visits + cuts).ravel(), len(users) * plan.n_visits)
+    pivots = Pivots(CSR(offsets, walks.visits.reshape(-1), NO_WEIGHTS), 0, graph.edges.n, NO_WEIGHTS)
+    own_lists = CSR(np.arange(len(users) + 1) * len(cuts), np.arange(len(offsets) - 1, dtype=np.uint32), NO_WEIGHTS)
+    best = np.full((len(users), plan.k), NO_ITEM)
+    get_backend(hardware).matcher(hardware, pivots).offer(
+        Queries(own_lists, 1 / total_visits, excluded), best, executor
+    )
+    return best
+
+
+def _recommend(users: Vertices, executor: SerialExecutor, graph: _DeviceGraph, plan: _Plan) -> I64Array:
+    """Like `_most_visited`, in batches that fit. If memory runs out, only the users that are left are tried again."""
+    done: list[I64Array] = []
+
+    def attempt(free_bytes: int) -> None:
+        left = users[sum(map(len, done)) :]
+        batch_bytes = free_bytes // 3 if graph.is_streamed else min(free_bytes // 3, MAX_BATCH_BYTES)
+        for first, last in cut_blocks(plan.user_bytes + FOLLOWED_BYTES * graph.out_degrees[left], batch_bytes):
+            done.append(_most_visited(graph, left[first:last], plan, executor))
+            executor.tick(last - first)
+
+    graph.budget.retry_on_oom(attempt, forget=graph.fit_memory)
+    return np.concatenate(done)
+
+
+def _step_bounds(walks: int, damping: float) -> I64Array:
+    """Return `Walks.bounds`, by which ``walks * damping**s``, rounded, take step s."""
     if not damping:
-        raise ValueError("damping must be above 0, or no walk leaves its user")
-    if walks > MOST_WALKS:
-        raise ValueError(f"walks must be at most {MOST_WALKS:,}, not {walks:,}")
-    if (longest := 1 + int(math.log(0.5 / walks, damping))) > MOST_STEPS:
-        raise ValueError(f"with a damping of {damping}, walks would take over {MOST_STEPS:,} steps; lower it")
+        raise InputError(Option("damping"), " must be above 0, or no walk leaves its user")
+    if walks > MAX_WALKS:
+        raise InputError(Option("walks"), f" must be at most {MAX_WALKS:,}, not {walks:,}")
+    longest = 1 + int(math.log(0.5 / walks, damping))
+    if longest > MAX_STEPS:
+        raise InputError("with ", Option("damping", damping), f", a walk would take over {MAX_STEPS:,} steps; lower it")
     taking = np.floor(walks * damping ** np.arange(longest) + 0.5).astype(np.int64)
     return np.cumsum(np.concatenate([[0], taking, [0]]))
 
@@ -201,31 +252,35 @@ def who_to_follow(
     >>> cs.who_to_follow(g, "ana")[0]
     array(['di', 'ed'], dtype=object)
     """
-    k, damping, settings = positive_integer(k, "k"), as_damping(damping), current(device=device, client=client)
-    bounds = _bounds(positive_integer(walks, "walks"), damping)
+    k = positive_integer(k, "k")
+    damping = as_damping(damping)
+    settings = current(device=device, client=client)
+    bounds = _step_bounds(positive_integer(walks, "walks"), damping)
     seed = np.random.SeedSequence(arrays.seed_of(random_state)).generate_state(1, np.uint64)[0]
     graph = Passes(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, weight)
     graph.check_strengths()
-    places, single = graph.g._indices(users, "users"), is_one_label(graph.g._index, users)
-    plan, width = _Plan(bounds, damping, seed, min(k, graph.n)), min(k, graph.n) if single else k
-    if width > max(graph.n, WIDEST_PADDING):
-        raise ValueError(f"k is {k:,}, but g has only {graph.n:,} vertices")
-    if plan.user_bytes > FEW_WALKS_BYTES:  # they do not grow with the vertices, so the limit holds for shards too
+    indices = graph.g._indices(users, "users")
+    is_single = is_one_label(graph.g._index, users)
+
+    plan = _Plan(bounds, damping, seed, min(k, graph.n))
+    width = plan.k if is_single else k
+    if width > max(graph.n, MAX_PADDED_K):
+        raise InputError(Option("k"), f" is {k:,}, but g has only {graph.n:,} vertices")
+    if plan.user_bytes > MAX_UNCHECKED_BYTES:  # walks do not grow with the vertices, so the limit holds for shards too
         settings.require(plan.user_bytes, f"walks={walks:,}")
-    graph.reserve(plan.user_bytes + PLACE_BYTES * width * len(places), f"walking from {len(places):,} user(s)")
-    keys = np.full((len(places), width), NO_ITEM)
-    if len(places):
-        seconds = len(places) * int(bounds[-1]) * STEP_SECONDS
-        with (
-            executor(graph.for_edges, seconds, graph.gpu_bytes, ("edges",)) as run,
-            run.progress(len(places)),
-        ):
-            whole = _Graph(graph.edges, graph.counts("out"))
-            parts = np.array_split(places, min(run.shards(seconds, 1, traffic=whole.nbytes), len(places)))
-            keys[:, : plan.size] = np.concatenate(
-                run.each(_recommend, parts, ground=run.replicate(whole, _Ground), plan=plan)
+    graph.reserve(plan.user_bytes + RESULT_BYTES * width * len(indices), f"walking from {len(indices):,} user(s)")
+
+    keys = np.full((len(indices), width), NO_ITEM)
+    if len(indices):
+        seconds = len(indices) * plan.n_visits * STEP_SECONDS
+        with graph.executor(seconds) as executor, executor.progress(len(indices)):
+            whole = _Graph(graph.edges, graph.arc_counts("out"))
+            n_workers = min(executor.shards(seconds, 1, traffic=whole.nbytes), len(indices))
+            shares = np.array_split(indices, n_workers)
+            keys[:, : plan.k] = np.concatenate(
+                executor.each(_recommend, shares, graph=executor.replicate(whole, _DeviceGraph), plan=plan)
             )
     found, scores = decoded(keys)
-    if single:
+    if is_single:
         found, scores = found[found >= 0], scores[found >= 0]
     return labels_at(graph.g.labels, found), scores

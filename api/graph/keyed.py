@@ -1,7 +1,8 @@
-"""MapReduce with a combiner (Dean and Ghemawat, OSDI 2004).
+"""`reduce_by_key`: MapReduce with a combiner (Dean and Ghemawat, OSDI 2004).
 
-Runs of parts, called blocks, are each folded into a table from left to right, and so are the tables. The blocks follow
-from the input alone, so the calls of `reduce` are the same however the work is shared out.
+A *block* of consecutive parts is mapped, and its pairs are folded from left to right into a *table*, which is a dict.
+The tables are then folded likewise, in the order of their blocks. The blocks follow from the input alone, so the calls
+of `reduce` are the same however the work is shared out.
 """
 
 import copy
@@ -20,7 +21,7 @@ import numpy as np
 from coresift import dispatch
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import DaskPartition, Executor, KeyedColumns
-from coresift.graph.keyed_memory import Budget
+from coresift.graph.keyed_memory import TableBudget
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -31,33 +32,36 @@ BLOCKS = 128  # more would keep more threads busy, but each one sends its own co
 PAIRS_PER_TICK = 2**14  # a few milliseconds, after which Ctrl-C is seen
 
 _PLAIN = frozenset([int, float, str])  # they neither wrap around nor change
-_MUTABLE = (list, set, dict, bytearray, np.ndarray)
-_SAME_IN_EVERY_PROCESS = (type(None), type, enum.Enum, types.FunctionType)
+_MUTABLE = (list, set, dict, bytearray, np.ndarray)  # a reduce may update these in place
+_SAME_IN_EVERY_PROCESS = (type(None), type, enum.Enum, types.FunctionType)  # even after pickling
 _ABSENT = object()
 
 
 def _add(earlier: Any, later: Any) -> Any:
+    """Add two values, and refuse a sum of integer arrays that wraps around."""
     total = earlier + later
     # An int64 sum has wrapped where its sign is that of neither term.
-    if type(total) not in _PLAIN and _kind(total) == "i" and np.any((total ^ earlier) & (total ^ later) < 0):
+    if type(total) not in _PLAIN and _dtype_kind(total) == "i" and np.any((total ^ earlier) & (total ^ later) < 0):
         raise ValueError("a sum of arrays does not fit int64; have map give them as floats")
     return total
 
 
-def _kind(value: Any) -> str:
+def _dtype_kind(value: Any) -> str:
+    """Return NumPy's code for the kind of a value's dtype, or "" if it has none."""
     return str(getattr(getattr(value, "dtype", None), "kind", ""))
 
 
-def _unbounded(value: Any) -> Any:
+def _as_python_ints(value: Any) -> Any:
     """Return NumPy's integers, alone or in a tuple or list, as Python's, which cannot wrap around."""
     if type(value) is tuple or type(value) is list:
-        return value if _PLAIN.issuperset(map(type, value)) else type(value)(map(_unbounded, value))
-    return int(value) if isinstance(value, np.integer) and _kind(value) != "m" else value
+        return value if _PLAIN.issuperset(map(type, value)) else type(value)(map(_as_python_ints, value))
+    return int(value) if isinstance(value, np.integer) and _dtype_kind(value) != "m" else value
 
 
-def _summand(value: Any) -> Any:
-    """Also widen what NumPy would add in too few bits: True and True would be True, and float16 stops at 2,048."""
-    if not (kind := _kind(value)) or kind not in "biuf":
+def _widen_for_sum(value: Any) -> Any:
+    """Return a value in a type that can hold sums. In NumPy, True and True add to True, and float16 stops at 2,048."""
+    kind = _dtype_kind(value)
+    if not kind or kind not in "biuf":
         return value
     if isinstance(value, np.generic):
         return value.item()
@@ -68,34 +72,41 @@ def _summand(value: Any) -> Any:
     return value if value.dtype == np.int64 else value.astype(np.int64)
 
 
-def _as_given(value: Any) -> Any:
+def _unchanged(value: Any) -> Any:
     return value
 
 
 class _Reducer(NamedTuple):
+    """How two values are combined."""
+
     reduce: Reduce
     plain: Reduce
     """The same, and faster, where the later value is a plain number or text."""
     prepare: Callable[[Any], Any]
-    """For any other value, before it is reduced."""
+    """Converts any other value before it is reduced."""
 
 
 _NAMED = {
-    "sum": _Reducer(_add, operator.add, _summand),
-    "min": _Reducer(min, min, _as_given),
-    "max": _Reducer(max, max, _as_given),
+    "sum": _Reducer(_add, operator.add, _widen_for_sum),
+    "min": _Reducer(min, min, _unchanged),
+    "max": _Reducer(max, max, _unchanged),
 }
 
 
 def _reducer(reduce: Reduce | str) -> _Reducer:
-    if isinstance(reduce, str):
+    """Check the argument `reduce`, and return what applies it."""
+    if isinstance(reduce, str) and reduce in _NAMED:
         return _NAMED[reduce]
+    if isinstance(reduce, str) or not callable(reduce):
+        error = ValueError if isinstance(reduce, str) else TypeError
+        raise error(f"reduce must be a function of two values, 'sum', 'min' or 'max', not {reprlib.repr(reduce)}")
     if reduce is operator.add:
         return _NAMED["sum"]
-    return _Reducer(reduce, reduce, _summand if reduce is np.add else _unbounded)
+    return _Reducer(reduce, reduce, _widen_for_sum if reduce is np.add else _as_python_ints)
 
 
 def _fold_some(reducer: _Reducer, table: KeyedColumns, pairs: Iterable[Any]) -> None:
+    """Fold pairs into a table. This loop runs for every pair, so its tests take the commonest types first."""
     any_reduce, plain_reduce, prepare = reducer
     for pair in pairs:
         # Unpacking alone would take a word of two letters for a pair.
@@ -119,25 +130,26 @@ def _fold_some(reducer: _Reducer, table: KeyedColumns, pairs: Iterable[Any]) -> 
 
 def _fold(
     reducer: _Reducer,
-    budget: Budget,
+    budget: TableBudget,
     table: KeyedColumns,
     pairs: Iterable[Any],
     tick: Callable[[int], None] | None = None,
 ) -> None:
-    """Fold pairs some at a time, and take those to be as large as the first of them."""
-    for first in (rest := iter(pairs)):
+    """Fold pairs into a table, within the budget. They go in batches, each taken to be as large as its first pair."""
+    rest = iter(pairs)
+    for first in rest:
         size = budget.pair_bytes(first)
         more = min(budget.step // size, PAIRS_PER_TICK)
         _fold_some(reducer, table, itertools.chain([first], itertools.islice(rest, more)))
-        budget.took(table, size * (1 + more))
+        budget.record(table, size * (1 + more))
         if tick:
             tick(0)
 
 
-def _mapped(map: Callable[[Any], Any], block: Iterable[Any], run: Executor) -> Iterator[Iterable[Any]]:
+def _map_parts(map: Callable[[Any], Any], block: Iterable[Any], executor: Executor) -> Iterator[Iterable[Any]]:
     """Yield the pairs of each part."""
     for part in block:
-        run.tick(0)
+        executor.tick(0)
         pairs = map(part)
         if hasattr(pairs, "items"):
             pairs = pairs.items()
@@ -146,12 +158,18 @@ def _mapped(map: Callable[[Any], Any], block: Iterable[Any], run: Executor) -> I
         yield pairs
 
 
-def _combine(
-    map: Callable[[Any], Any], reducer: _Reducer, budget: Budget, block: Iterable[Any], run: Executor
+def _map_and_combine(
+    map: Callable[[Any], Any], reducer: _Reducer, budget: TableBudget, block: Iterable[Any], executor: Executor
 ) -> KeyedColumns:
+    """Return the table of one block."""
     table = budget.new_table()
-    _fold(reducer, budget, table, itertools.chain.from_iterable(_mapped(map, block, run)), run.tick)
+    _fold(reducer, budget, table, itertools.chain.from_iterable(_map_parts(map, block, executor)), executor.tick)
     return table
+
+
+def _is_nan(key: Any) -> bool:
+    differs = key != key
+    return differs is True or differs is np.True_  # pandas.NA gives itself, and is a singleton
 
 
 def _check_keys(keys: Iterable[Any]) -> None:
@@ -164,7 +182,7 @@ def _check_keys(keys: Iterable[Any]) -> None:
             _check_keys(key)
         elif equality is object.__eq__ and not isinstance(key, _SAME_IN_EVERY_PROCESS):
             raise TypeError(f"map must give keys that compare by value, which {type(key).__name__} objects do not")
-        elif (differs := key != key) is True or differs is np.True_:  # pandas.NA gives itself, and is a singleton
+        elif _is_nan(key):
             raise ValueError(f"map gave {key!r} in a key, which is not equal to itself; use None for what is missing")
 
 
@@ -172,8 +190,10 @@ def _is_lazy(value: Any) -> bool:
     return hasattr(type(value), "__dask_graph__")
 
 
-def _blocks(parts: Any) -> list[Sized]:
-    if (bags := sys.modules.get("dask.bag")) and isinstance(parts, bags.Bag):
+def _cut_into_blocks(parts: Any) -> list[Sized]:
+    """Return `BLOCKS` lists of parts at most. Each partition of a bag, or each part if any is delayed, is a block."""
+    bags = sys.modules.get("dask.bag")  # if it was never imported, `parts` is no bag
+    if bags and isinstance(parts, bags.Bag):
         return [DaskPartition(partition, 1) for partition in parts.to_delayed()]
     if _is_lazy(parts):
         raise TypeError(f"parts may be a Dask bag or a list of delayed values, but not one {type(parts).__name__}")
@@ -232,13 +252,11 @@ def reduce_by_key(
     settings = current(client=client)
     if not callable(map):
         raise TypeError(f"map must be a function of one part, not {reprlib.repr(map)}")
-    if not (reduce in _NAMED if isinstance(reduce, str) else callable(reduce)):
-        fault = ValueError if isinstance(reduce, str) else TypeError
-        raise fault(f"reduce must be a function of two values, 'sum', 'min' or 'max', not {reprlib.repr(reduce)}")
     reducer = _reducer(reduce)
-    budget, blocks = Budget(settings.free_memory(), settings.thread_count), _blocks(parts)
+    budget = TableBudget(settings.free_memory(), settings.thread_count)
+    blocks = _cut_into_blocks(parts)
     fold = functools.partial(_fold, reducer, budget)
-    with dispatch.executor(settings, 0, 0) as run:
-        table = run.shuffle(functools.partial(_combine, map, reducer, budget), blocks, fold)
+    with dispatch.executor(settings, 0, 0) as executor:
+        table = executor.shuffle(functools.partial(_map_and_combine, map, reducer, budget), blocks, fold)
     _check_keys(table)
     return table

@@ -1,6 +1,7 @@
 """Holds the tables of `reduce_by_key`, which are dicts of the user's own objects, to the memory limit.
 
-A table is measured again whenever the pairs that it took in since could have filled a small share of the limit.
+Measuring a table takes time. So it is measured again only once the pairs that it has taken in since could fill a small
+share of the limit, and even then by sampling.
 """
 
 import itertools
@@ -14,14 +15,15 @@ import numpy as np
 from coresift.dispatch.verbs import KeyedColumns
 from coresift.kernels.memory import require
 
-STEPS = 16  # all threads together take in at most one part in so many of the limit unmeasured
-SAMPLE = 64  # a collection's first so many items are measured, and as many of the rest. Common keys come first
-DEEPEST = 4  # levels of collections in collections
+STEPS = 16  # all threads together take in at most 1 / STEPS of the limit between measurements
+SAMPLE = 64  # so many first items are measured, since common keys come first, and about as many of the rest
+MAX_DEPTH = 4  # levels of nested collections that are looked into
 ENTRY_BYTES = 100  # of a dict, for each key, at the moment when it grows
-GROWTH = 2  # times its size, a dict takes while it grows: the old entries and the new
+GROWTH = 2  # while a dict grows, it takes so many times its size: the old entries and the new
 
 
-def _total(items: Iterable[Any], count: int, depth: int) -> int:
+def _total_size(items: Iterable[Any], count: int, depth: int) -> int:
+    """Estimate the bytes of `count` items from a sample."""
     rest = iter(items)
     size = sum(_size(item, depth) for item in itertools.islice(rest, SAMPLE))
     if count <= SAMPLE:
@@ -37,45 +39,51 @@ def _size(value: Any, depth: int = 0) -> int:
     if isinstance(value, np.ndarray):
         return max(sys.getsizeof(value), value.nbytes)
     size = sys.getsizeof(value)
-    if depth < DEEPEST and isinstance(value, tuple | list | set | frozenset | dict):
+    if depth < MAX_DEPTH and isinstance(value, tuple | list | set | frozenset | dict):
         held: list[Collection[Any]] = [value, value.values()] if isinstance(value, dict) else [value]
-        size += sum(_total(items, len(items), depth + 1) for items in held)
+        size += sum(_total_size(items, len(items), depth + 1) for items in held)
     return size
 
 
-class _Passing(dict[Any, Any]):
-    """A table that is dropped once it is merged. Unlike a dict, it can tell when."""
+class _WeakTable(dict[Any, Any]):
+    """A dict that allows weak references, so that the budget learns when it has been merged and dropped."""
 
 
-class Budget:
-    """The tables of one process or, on a cluster, of one task."""
+class TableBudget:
+    """Keeps track of the sizes of all tables in one process or, on a cluster, in one task."""
 
     def __init__(self, limit: int, threads: int) -> None:
-        self._limit, self._threads = limit, threads
+        self._limit = limit
+        self._threads = threads
         self.step = max(limit // (STEPS * threads), 1)
         """The bytes that a table takes in between two measurements."""
         self._measured: dict[int, int] = {}
+        """By the id of a table, its bytes when it was last measured."""
         self._unmeasured: dict[int, int] = {}
+        """Likewise, the bytes that it has taken in since."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Budget, (self._limit, self._threads)
+        return TableBudget, (self._limit, self._threads)
 
     def new_table(self) -> KeyedColumns:
-        table = _Passing()
+        """Return an empty table, which counts against the limit only while it lives."""
+        table = _WeakTable()
         for sizes in (self._measured, self._unmeasured):
             weakref.finalize(table, sizes.pop, id(table), None)
         return table
 
     @staticmethod
     def pair_bytes(pair: Any) -> int:
+        """Estimate the most that a pair can add to a table."""
         if type(pair) is tuple and len(pair) == 2 and type(pair[0]) in (str, int) and type(pair[1]) in (int, float):
             return 2 * ENTRY_BYTES + sys.getsizeof(pair[0])
         return ENTRY_BYTES + _size(pair)
 
-    def took(self, table: KeyedColumns, size: int) -> None:
+    def record(self, table: KeyedColumns, size: int) -> None:
         """Note that pairs of so many bytes went into a table. Raise `MemoryLimitError` if the tables no longer fit."""
-        self._unmeasured[id(table)] = size = self._unmeasured.get(id(table), 0) + size
-        if size >= self.step:
+        unmeasured = self._unmeasured.get(id(table), 0) + size
+        self._unmeasured[id(table)] = unmeasured
+        if unmeasured >= self.step:
             self._unmeasured[id(table)] = 0
             self._measured[id(table)] = _size(table) + (GROWTH - 1) * sys.getsizeof(table)
             require(sum(self._measured.copy().values()), self._limit, "holding the keys and values so far")

@@ -1,9 +1,12 @@
-"""`aggregate_messages` and `pregel` (Malewicz et al., SIGMOD 2010): rounds of triplets over the dispatcher."""
+"""`aggregate_messages` and `pregel` (Malewicz et al., SIGMOD 2010): the user's own algorithms, as messages on edges.
+
+This file checks the arguments and drives the rounds. `supersteps` has what each partition does in a round.
+"""
 
 import contextlib
 import warnings
-from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Generator, Iterable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,128 +16,47 @@ from coresift.data.graph import Weight
 from coresift.data.ids import to_host
 from coresift.data.labels import aligned, is_labelled
 from coresift.data.partitions.edges import Direction
-from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings, current, positive_integer
-from coresift.dispatch.verbs import Exchange, RoundResult, SerialExecutor
-from coresift.graph.overflow import widened
+from coresift.dispatch.verbs import Exchange
+from coresift.graph import supersteps
+from coresift.graph.overflow import widen
 from coresift.graph.passes import Passes
-from coresift.graph.triplets import Counters, Program, Send, Share, Triplets
-from coresift.graph.updates import Rule, Update, Updater
+from coresift.graph.supersteps import NO_VERTICES, PregelInput, PregelPartition
+from coresift.graph.triplets import Counters, MessageProgram, Send, TripletsInput
+from coresift.graph.updates import Update, UpdateRule
 from coresift.kernels.edges import REDUCTIONS, Reduction
-from coresift.kernels.hardware import Hardware
 from coresift.kernels.types import I64Array
 
 if TYPE_CHECKING:
     from distributed import Client
 
-VERTEX_BYTES, VALUE_COPIES = 48, 6
+VERTEX_BYTES = 48  # of memory for each vertex, beside its values
+VALUE_COPIES = 6  # that may be alive at once, messages and results included
 ALIGNING_BYTES = 48  # for each vertex, while a Series is put in their order
-ARC_SECONDS = 1e-8
-LIKELY_ROUNDS = 10
-NOBODY = np.empty(0, np.int64)
-SPARE_ROUNDS = 10_000  # without max_rounds, beside the 2 n in which news can cross any graph and come back
-FIRST_SNAPSHOT = 64  # a round. Most runs end sooner, and pay nothing for the search for cycles
+ARC_SECONDS = 1e-8  # of one core, for each number that is sent
+LIKELY_ROUNDS = 10  # a guess, for the choice of device and workers
+SPARE_ROUNDS = 10_000  # without max_rounds, beside the 2 n in which a change can cross any graph and come back
 
 
-class _Share(NamedTuple):
-    share: Share
-    rule: Rule
-
-    @property
-    def nbytes(self) -> int:
-        return self.share.nbytes
-
-
-class _Vertices(Triplets):
-    """A part's triplets, with what updates its values, and one earlier state to find a cycle by (Brent, BIT 1980)."""
-
-    def __init__(self, given: _Share, hardware: Hardware) -> None:
-        super().__init__(given.share, hardware)
-        self.updater = Updater(given.rule)
-        self._snapshot: tuple[I64Array, NDArray[Any]] | None = None
-
-    def repeats(self, changed: I64Array, number: int) -> bool:
-        """Return whether, after the round of this `number`, the active vertices and the values are the snapshot's."""
-        if self._snapshot is not None:
-            active, values = self._snapshot
-            repeats = np.array_equal(active, changed) and np.array_equal(values, self.values, equal_nan=True)
-        else:
-            repeats = False
-        if number >= FIRST_SNAPSHOT and number.bit_count() == 1:
-            self._snapshot = changed, self.values.copy()
-        return repeats
-
-
-class _News(NamedTuple):
-    """For one part, of the vertices that it mirrors."""
-
-    active: I64Array
-    changed: I64Array
-    values: NDArray[Any]
-
-
-def _request(home: Triplets, run: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
-    return RoundResult(None, None, home.requests())
-
-
-def _among(vertices: I64Array, route: I64Array) -> I64Array:
-    """Intersect two ascending arrays, in time that follows the first."""
-    return vertices[route.take(route.searchsorted(vertices), mode="clip") == vertices] if len(route) else route
-
-
-def _published(home: Triplets, active: I64Array, changed: I64Array | None, result: Any) -> RoundResult:
-    """Tell the other parts of the vertices that they mirror. A `changed` of None is all."""
-    outbox = []
-    for route in home.routes:
-        news = _among(active, route)
-        sent = NOBODY if not home.program.uses_source else route if changed is None else news
-        outbox.append(_News(news, sent, home.values[sent - home.first]))
-        home.counters.mirrored += len(sent)
-    return RoundResult(result, active, outbox)
-
-
-def _begin(home: Triplets, run: SerialExecutor, kept: None, inbox: list[Any], active: I64Array) -> RoundResult:
-    home.routes = inbox
-    return _published(home, active[(active >= home.first) & (active < home.last)], None, None)
-
-
-def _gathered(
-    home: Triplets, run: SerialExecutor, own: I64Array, inbox: list[_News], when: str
-) -> tuple[I64Array, NDArray[Any]]:
-    for news in inbox:
-        home.learn(news.changed, news.values)
-    senders = None if when == "always" else np.concatenate([own, *(news.active for news in inbox)])
-    return home.gather(senders, own if when == "either" else NOBODY, run)
-
-
-def _aggregate(home: Triplets, run: SerialExecutor, kept: I64Array, inbox: list[Any]) -> RoundResult:
-    receivers, messages = _gathered(home, run, kept, inbox, "always")
-    return RoundResult(
-        (receivers, messages if len(receivers) else home.blank(), home.counters), None, [None] * len(inbox)
-    )
-
-
-def _superstep(
-    home: _Vertices, run: SerialExecutor, kept: I64Array, inbox: list[Any], when: str, number: int
-) -> RoundResult:
-    """Report how many values changed, and whether the part is as it was in an earlier round."""
-    changed, messages = _gathered(home, run, kept, inbox, when)
-    if len(changed):
-        own = changed - home.first
-        old, new = home.values[own], home.updater.updated(home.values, own, messages)
-        differs = ((new != old) & ((new == new) | (old == old))).reshape(len(old), -1).any(axis=1)
-        changed, new = changed[differs], new[differs]
-        home.values[changed - home.first] = new
-        home.learn(changed, new)
-    return _published(home, changed, changed, (len(changed), home.repeats(changed, number)))
-
-
-def _finish(home: Triplets, run: SerialExecutor, kept: I64Array, inbox: list[Any]) -> RoundResult:
-    return RoundResult((home.values, home.counters), None, [None] * len(inbox))
+def _as_values(values: Any, graph: Passes, uses: str) -> NDArray[Any]:
+    """Return `values` as an array with a number or a row for each vertex."""
+    if is_labelled(values):
+        graph.reserve(ALIGNING_BYTES * graph.n, "matching labels")
+        values = aligned(values, graph.g.labels, "values", "vertex of g")
+    if values is None and uses == "none":
+        return np.zeros(graph.n, np.bool_)
+    array = np.asarray(to_host(values))
+    if array.dtype.kind not in "biuf":
+        found = "None, unless uses is 'none'" if values is None else array.dtype
+        raise TypeError(f"values must be numbers, not {found}")
+    if array.shape[:1] != (graph.n,) or array.ndim > 2 or 0 in array.shape[1:]:
+        wanted = f"a number or a row for each of the {graph.n:,} vertices"
+        raise ValueError(f"values must have {wanted}, but has shape {array.shape}")
+    return array
 
 
 class _Job:
-    """A call's checked arguments."""
+    """The arguments that both calls take, checked."""
 
     def __init__(
         self, g: Any, values: Any, send: Any, reduce: Any, uses: Any, direction: Any, weight: Weight, settings: Settings
@@ -144,58 +66,62 @@ class _Job:
         uses = arrays.choice(uses, "uses", ("both", "source", "target", "none"))
         arrays.choice(reduce, "reduce", REDUCTIONS)
         arrays.choice(direction, "direction", ("in", "out", "both"))
-        self._way: Direction = direction
         if np.ma.is_masked(values):
-            raise ValueError("values has masked entries")
+            raise ValueError("values has masked entries; fill them in")
+        self._direction: Direction = direction
         self.graph = Passes(g, settings, VERTEX_BYTES, weight)
-        if is_labelled(values):
-            self.graph.reserve(ALIGNING_BYTES * self.graph.n, "matching labels")
-            values = aligned(values, self.graph.g.labels, "values", "vertex of g")
-        absent = values is None and uses == "none"
-        self.values = np.zeros(self.graph.n, np.bool_) if absent else np.asarray(to_host(values))
-        if self.values.dtype.kind not in "biuf":
-            found = "None, unless uses is 'none'" if values is None else self.values.dtype
-            raise TypeError(f"values must be numbers, not {found}")
-        if self.values.shape[:1] != (self.graph.n,) or self.values.ndim > 2 or 0 in self.values.shape[1:]:
-            wanted = f"a number or a row for each of the {self.graph.n:,} vertices"
-            raise ValueError(f"values must have {wanted}, but has shape {self.values.shape}")
-        self._width = 8 * self.values[:1].size  # as messages, and integers also as values
-        self.graph.reserve(VALUE_COPIES * self._width * self.graph.n, "holding values")
-        sides = uses in ("both", "source"), uses in ("both", "target")
-        self._program = Program(send, reduce, *sides, np.array(self.graph.extremes), saturates=False)
+        self.values = _as_values(values, self.graph, uses)
+        self._value_bytes = 8 * self.values[:1].size  # messages, and integer values, have 64 bits
+        self.graph.reserve(VALUE_COPIES * self._value_bytes * self.graph.n, "holding values")
+        self._program = MessageProgram(
+            send,
+            reduce,
+            uses_source=uses in ("both", "source"),
+            uses_target=uses in ("both", "target"),
+            weight_range=np.array(self.graph.weight_range),
+            saturates=False,
+        )
 
     @contextlib.contextmanager
-    def started(
-        self, active: I64Array, rounds: int, parts: int | None, most: int | None, update: Update | None, saturates: bool
+    def start(
+        self, active: I64Array, rounds: int, total: int, parts: int | None, update: Update | None, saturates: bool
     ) -> Generator[tuple[Exchange, Callable[[int], None]], None, None]:
-        """Yield the parts, for about so many `rounds`, and what moves a bar that ends at the `most`."""
-        seconds = rounds * len(self.graph.edges) * ARC_SECONDS * max(self._width / 8, 1)
-        with (
-            executor(self.graph.for_edges, seconds, self.graph.gpu_bytes, ("edges",)) as run,
-            run.progress(most or 1) as advance,
-        ):
-            cut = self.graph.parts(run, self._way, parts, seconds, rounds + 2, self._width)
-            program, shares = self._program._replace(saturates=saturates), []
-            values = widened(self.values)
-            for part in cut:
-                labels = None if update is None else self.graph.g.labels[part.own]
-                rule = Rule(update, program.reduce, self.values.dtype, labels)
-                shares.append(run.replicate(_Share(Share(part, program, values[part.own]), rule), _Vertices))
-            with contextlib.closing(run.exchange(shares, mail=len(shares) > 1)) as homes:
-                homes.round(_request)
-                homes.round(_begin, active=active)
-                yield homes, advance
+        """Put the partitions on their workers, for about so many `rounds`.
+
+        Yield their exchange, and a function that moves a progress bar towards its `total`.
+        """
+        graph = self.graph
+        seconds = rounds * len(graph.edges) * ARC_SECONDS * max(self._value_bytes / 8, 1)
+        program = self._program._replace(saturates=saturates)
+        with graph.executor(seconds) as executor, executor.progress(total) as advance:
+            partitions = graph.partition(executor, self._direction, parts, seconds, rounds + 2, self._value_bytes)
+            values = widen(self.values)
+            replicas = []
+            for partition in partitions:
+                labels = None if update is None else graph.g.labels[partition.vertices]
+                rule = UpdateRule(update, program.reduce, self.values.dtype, labels)
+                triplets = TripletsInput(partition, program, values[partition.vertices])
+                replicas.append(executor.replicate(PregelInput(triplets, rule), PregelPartition))
+            with contextlib.closing(executor.exchange(replicas, mail=len(replicas) > 1)) as exchange:
+                exchange.round(supersteps.find_mirrors)
+                exchange.round(supersteps.start, active=active)
+                yield exchange, advance
 
 
-def _count(counters: Counters | None, rounds: int, *of_parts: Counters) -> None:
+def _check_counters(counters: Any) -> None:
     if not isinstance(counters, Counters | None):
         raise TypeError(f"counters must be a coresift.Counters, not {counters!r}")
-    for some in (Counters(rounds), *of_parts) if counters else ():
-        counters._add(some)  # type: ignore[union-attr]
 
 
-def _nothing(reduce: Reduction, kind: np.dtype[Any]) -> Any:
-    lowest, highest = (-np.inf, np.inf) if kind.kind == "f" else (np.iinfo(kind).min, np.iinfo(kind).max)
+def _add_counts(counters: Counters | None, rounds: int, of_partitions: Iterable[Counters]) -> None:
+    if counters is not None:
+        for counted in (Counters(rounds=rounds), *of_partitions):
+            counters._add(counted)
+
+
+def _identity(reduce: Reduction, dtype: np.dtype[Any]) -> Any:
+    """Return what no messages combine to."""
+    lowest, highest = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return {"sum": 0, "min": highest, "max": lowest}[reduce]
 
 
@@ -255,15 +181,15 @@ def aggregate_messages(
     array([0, 0, 1])
     """
     job = _Job(g, values, send, reduce, uses, direction, weight, current(device=device, client=client))
-    _count(counters, 0)
+    _check_counters(counters)
     if not job.graph.n:
         return np.empty(job.values.shape)
-    with job.started(NOBODY, 1, parts, 1, update=None, saturates=False) as (homes, _):
-        receivers, messages, counted = zip(*homes.round(_aggregate), strict=True)
+    with job.start(NO_VERTICES, rounds=1, total=1, parts=parts, update=None, saturates=False) as (exchange, _):
+        receivers, messages, counted = zip(*exchange.round(supersteps.aggregate), strict=True)
     combined = np.concatenate(messages)
-    out = np.full((job.graph.n, *combined.shape[1:]), _nothing(reduce, combined.dtype), combined.dtype)
+    out = np.full((job.graph.n, *combined.shape[1:]), _identity(reduce, combined.dtype), combined.dtype)
     out[np.concatenate(receivers)] = combined
-    _count(counters, 1, *counted)
+    _add_counts(counters, 1, counted)
     return out
 
 
@@ -316,30 +242,34 @@ def pregel(
     array([0. , 1.5, 2.5])
     """
     job = _Job(g, values, send, reduce, uses, direction, weight, current(device=device, client=client))
-    when, most = (
-        arrays.choice(when, "when", ("source", "either", "always")),
-        None if max_rounds is None else positive_integer(max_rounds, "max_rounds"),
-    )
+    when = arrays.choice(when, "when", ("source", "either", "always"))
+    if max_rounds is not None:
+        max_rounds = positive_integer(max_rounds, "max_rounds")
     if update is not None and not callable(update):
         raise TypeError(f"update must be a function of values and messages, not {update!r}")
-    _count(counters, 0)
-    first = NOBODY if active is None else np.unique(job.graph.g._indices(active, "active")).astype(np.int64)
+    _check_counters(counters)
+    seeds = NO_VERTICES if active is None else np.unique(job.graph.g._indices(active, "active")).astype(np.int64)
     if not job.graph.n:
         return job.values.copy()
-    likely, last = min(most or LIKELY_ROUNDS, LIKELY_ROUNDS), most or 2 * job.graph.n + SPARE_ROUNDS
-    with job.started(first, likely, parts, most, update, saturates=update is None) as (homes, advance):
-        for rounds in range(1, last + 1):
-            scan = "always" if rounds == 1 and active is None else when
-            changes, repeats = zip(*homes.round(_superstep, when=scan, number=rounds), strict=True)
-            if not (changed := sum(changes)):
+
+    likely_rounds = min(max_rounds or LIKELY_ROUNDS, LIKELY_ROUNDS)
+    last_round = max_rounds or 2 * job.graph.n + SPARE_ROUNDS
+    saturates = update is None  # a message then counts only if it beats its vertex's value
+    with job.start(seeds, likely_rounds, max_rounds or 1, parts, update, saturates) as (exchange, advance):
+        for rounds in range(1, last_round + 1):
+            all_active = rounds == 1 and active is None
+            reports = exchange.round(supersteps.superstep, when="always" if all_active else when, round_number=rounds)
+            changes, repeats = zip(*reports, strict=True)
+            n_changed = sum(changes)
+            if not n_changed:
                 break
-            if most is None and (all(repeats) or rounds == last):
+            if max_rounds is None and (all(repeats) or rounds == last_round):
                 fault = "go round in a cycle" if all(repeats) else "still change"
                 raise ValueError(f"the values {fault} after {rounds:,} rounds; pass max_rounds to stop at some round")
-            advance(most is not None)  # or else it shows only the time so far
-        found, counted = zip(*homes.round(_finish), strict=True)
-    _count(counters, rounds, *counted)
-    if changed:
-        message = f"max_rounds={most} ended pregel, while {changed:,} vertices still changed in the last round"
+            advance(0 if max_rounds is None else 1)  # without an end, the bar shows only the time so far
+        final_values, counted = zip(*exchange.round(supersteps.finish), strict=True)
+    _add_counts(counters, rounds, counted)
+    if n_changed:
+        message = f"max_rounds={max_rounds} ended pregel, while {n_changed:,} vertices still changed in the last round"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return np.concatenate(found, dtype=job.values.dtype, casting="unsafe")  # each update was checked to fit
+    return np.concatenate(final_values, dtype=job.values.dtype, casting="unsafe")  # each update was checked to fit

@@ -1,9 +1,10 @@
-"""PageRank (Page, Brin, Motwani and Winograd, 1999), by passes over the edges.
+"""PageRank (Page, Brin, Motwani and Winograd, 1999), by power iteration. Each step is a pass over the edges.
 
 A step G shrinks L1 distances by the damping d, so any x is within |G(x) − x| / (1 − d) of the limit: that ends the
 iteration. An undirected graph has real eigenvalues, and Chebyshev's recurrence (Golub and Varga, 1961) then needs about
 a third of the steps. In a directed one, the slowest errors are those trapped in loops and pairs, with eigenvalues ±d,
-and one extrapolation removes them (Haveliwala et al., 2003).
+and one extrapolation removes them (Haveliwala et al., 2003). Both take the form of *momentum*: the new ranks move on by
+a multiple of their distance from those of two steps ago.
 """
 
 import contextlib
@@ -17,130 +18,165 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays
+from coresift.data.errors import InputError, Option
 from coresift.data.graph import Weight, is_one_label
 from coresift.data.ids import to_host
 from coresift.data.labels import is_labelled
-from coresift.data.partitions.parts import Home, Part
-from coresift.dispatch import executor
+from coresift.data.partitions.parts import DevicePartition, GraphPartition
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import Exchange, RoundResult, SerialExecutor
 from coresift.graph.passes import Passes
-from coresift.kernels import edges
-from coresift.kernels.edges import UNIT, Surfing
+from coresift.kernels.edges import UNIT, PageRankInputs, get_backend
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.types import F64Array
 
 if TYPE_CHECKING:
     from distributed import Client
 
-VERTEX_BYTES = 96
-ARC_SECONDS = 1e-9
-HELD_BYTES = 24  # of room for each arc that is kept, and twice that with weights: it is copied once
-LONGEST_OVERSHOOT = 4  # × damping^steps, twice what plain steps guarantee. Past that, momentum is dropped
-TRAPPED = 0.95  # of the slowest rate at which the change can fall
-LONGEST_LEAP = 0.1
-FINEST = 1e-20  # a smaller tolerance is lost in rounding, and would only add steps
+VERTEX_BYTES = 96  # of memory for each vertex
+HELD_BYTES = 24  # for each arc that is held, and twice that with weights: it is copied once
+ARC_SECONDS = 1e-9  # of one core, in each step
+MAX_OVERSHOOT = 4  # × damping^steps, twice what plain steps guarantee. After a larger change, momentum is dropped
+TRAPPED_RATE = 0.95  # × damping. If the change falls more slowly than this, trapped errors dominate it
+MAX_EXTRAPOLATION = 0.1  # the extrapolation waits until the change times its momentum is smaller than this
+MIN_TOLERANCE = 1e-20  # a smaller one is lost in rounding, and would only add steps
+DIRECTED_STEPS = 0.7  # the likely share of the guaranteed number of steps, for the progress bar and the dispatcher
 
 
-class _Share(NamedTuple):
-    part: Part
-    surfing: Surfing
+class _PartitionInput(NamedTuple):
+    """What a worker is sent in order to build a `_RankedPartition`."""
+
+    partition: GraphPartition
+    inputs: PageRankInputs
 
     @property
     def nbytes(self) -> int:
-        return self.part.nbytes + self.surfing.strengths.nbytes
+        return self.partition.nbytes + self.inputs.strengths.nbytes
 
 
-class _Home(Home):
-    def __init__(self, share: _Share, hardware: Hardware) -> None:
-        super().__init__(share.part, hardware)
-        self.surfer = edges.get_backend(hardware).surfer(hardware, self.part.edges.n, share.surfing)
-        self.holds = self.n_arcs * HELD_BYTES * (1 + self.part.edges.weighted) <= self.room
-        if self.holds:
-            self.surfer.hold(self.arcs())
+class _RankedPartition(DevicePartition):
+    """A partition with its ranks. Its arcs are held if they fit, and otherwise read again in each step."""
+
+    def __init__(self, given: _PartitionInput, hardware: Hardware) -> None:
+        partition, inputs = given
+        super().__init__(partition, hardware)
+        self.state = get_backend(hardware).pagerank_state(hardware, partition.edges.n, inputs)
+        arc_bytes = 2 * HELD_BYTES if partition.edges.weighted else HELD_BYTES
+        self.holds_arcs = int(partition.counts.sum()) * arc_bytes <= self.free_bytes
+        if self.holds_arcs:
+            self.state.hold(self.arcs())
 
     def outbox(self) -> list[F64Array]:
-        return [self.hardware.download(self.hardware.take(self.surfer.shares, route)) for route in self.routes]
+        """Return, for each partition, the shares of the vertices that it mirrors."""
+        return [self.hardware.download(self.hardware.take(self.state.shares, route)) for route in self.routes]
 
 
-def _request(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
-    return RoundResult(None, None, home.requests())
+def _find_mirrors(own: _RankedPartition, executor: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
+    return RoundResult(None, None, own.find_mirror())
 
 
-def _begin(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
-    home.routes = inbox
-    return RoundResult(home.surfer.lost, None, home.outbox())
+def _start(own: _RankedPartition, executor: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
+    own.routes = inbox
+    return RoundResult(own.state.dangling_rank, None, own.outbox())
 
 
-def _step(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any], **orders: Any) -> RoundResult:
-    for mirror, shares in zip(home.mirror, inbox, strict=True):
-        home.hardware.put(home.surfer.shares, mirror, shares)
-    change = home.surfer.step(() if home.holds else home.arcs(), thread_pool=run, **orders)
-    return RoundResult((change, home.surfer.lost), None, home.outbox())
+def _step(own: _RankedPartition, executor: SerialExecutor, kept: None, inbox: list[Any], **params: Any) -> RoundResult:
+    for mirror, shares in zip(own.mirror, inbox, strict=True):
+        own.hardware.put(own.state.shares, mirror, shares)
+    change = own.state.step(() if own.holds_arcs else own.arcs(), thread_pool=executor, **params)
+    return RoundResult((change, own.state.dangling_rank), None, own.outbox())
 
 
-def _ranks(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any], newest: bool) -> RoundResult:
-    return RoundResult(home.surfer.ranks(newest), None, [None] * len(inbox))
+def _ranks(own: _RankedPartition, executor: SerialExecutor, kept: None, inbox: list[Any], newest: bool) -> RoundResult:
+    return RoundResult(own.state.ranks(newest), None, [None] * len(inbox))
 
 
 class Iteration:
-    """Ranks on their workers."""
+    """A power iteration whose ranks stay on the workers. Each method is a round of the tasks above."""
 
-    def __init__(self, homes: Exchange, damping: float) -> None:
-        homes.round(_request)
-        self._homes, self._damping, self._lost = homes, damping, sum(homes.round(_begin))
+    def __init__(self, exchange: Exchange, damping: float) -> None:
+        self._exchange = exchange
+        self._damping = damping
+        exchange.round(_find_mirrors)
+        self._dangling_rank = sum(exchange.round(_start))
 
     def step(self, momentum: float = 0.0) -> float:
-        """Return |G(x) − x| for the ranks x before this step."""
-        reports = self._homes.round(_step, damping=self._damping, lost=self._lost, momentum=momentum)
-        change, self._lost = map(sum, zip(*reports, strict=True))
+        """Take a step, and return |G(x) − x| for the ranks x before it."""
+        reports = self._exchange.round(
+            _step, damping=self._damping, dangling_rank=self._dangling_rank, momentum=momentum
+        )
+        change, self._dangling_rank = map(sum, zip(*reports, strict=True))
         return float(change / UNIT)
 
     def ranks(self, newest: bool = True) -> F64Array:
-        return np.concatenate(self._homes.round(_ranks, newest=newest))
+        """Return the ranks after the last step, or those before it."""
+        return np.concatenate(self._exchange.round(_ranks, newest=newest))
 
 
 @contextlib.contextmanager
 def iteration(
-    graph: Passes, spread: tuple[F64Array, ...], damping: float, steps: int, parts: int | None
-) -> Generator[tuple[Iteration, Any], None, None]:
-    """Yield an iteration of about so many `steps`, and what moves its progress bar. `spread` is as in `Surfing`."""
+    graph: Passes, distributions: tuple[F64Array, ...], damping: float, steps: int, parts: int | None
+) -> Generator[tuple[Iteration, Callable[[int], None]], None, None]:
+    """Yield an iteration of about so many `steps`, and a function that moves its progress bar.
+
+    The `distributions` are ``restart``, ``dangling`` and ``start`` of `PageRankInputs`, for the whole graph.
+    """
     graph.check_strengths()
-    seconds = steps * (len(graph.edges) * (2 - graph.edges.directed) + graph.n) * ARC_SECONDS
+    n_arcs = len(graph.edges) if graph.edges.directed else 2 * len(graph.edges)
+    seconds = steps * (n_arcs + graph.n) * ARC_SECONDS
 
-    def share(part: Part) -> _Share:
-        own = (values if len(values) == 1 else values[part.own] for values in spread)
-        return _Share(part, Surfing(part.own.start, graph.edges.weighted, graph.degrees.strengths[part.own], *own))
+    def input_of(partition: GraphPartition) -> _PartitionInput:
+        vertices = partition.vertices
+        own = (values if len(values) == 1 else values[vertices] for values in distributions)
+        inputs = PageRankInputs(vertices.start, graph.edges.weighted, graph.degrees.strengths[vertices], *own)
+        return _PartitionInput(partition, inputs)
 
-    with executor(graph.for_edges, seconds, graph.gpu_bytes, ("edges",)) as run, run.progress(steps) as advance:
-        shares = [run.replicate(share(part), _Home) for part in graph.parts(run, "in", parts, seconds, steps, 8)]
-        with contextlib.closing(run.exchange(shares, mail=len(shares) > 1)) as homes:
-            yield Iteration(homes, damping), advance
+    with graph.executor(seconds) as executor, executor.progress(steps) as advance:
+        replicas = [
+            executor.replicate(input_of(partition), _RankedPartition)
+            for partition in graph.partition(executor, "in", parts, seconds, steps, value_bytes=8)
+        ]
+        with contextlib.closing(executor.exchange(replicas, mail=len(replicas) > 1)) as exchange:
+            yield Iteration(exchange, damping), advance
 
 
 def _converge(ranks: Iteration, damping: float, goal: float, symmetric: bool, advance: Callable[[], None]) -> None:
-    """Step until the change is within the goal. Plain steps get there in a known number, whatever rounding shows."""
-    weight, momentum, leap, before, left = 2.0, 0.0, damping**2 / (1 - damping**2), math.inf, _enough(damping, goal)
+    """Step until the change is within the goal, or so many plain steps in a row were taken that it must be.
+
+    So the iteration ends even if rounding keeps the measured change above the goal.
+    """
+    chebyshev = symmetric
+    omega = 2.0  # Chebyshev's weight
+    extrapolation = damping**2 / (1 - damping**2)  # the momentum that cancels the eigenvalues ±d. It is used once
+    momentum = 0.0
+    previous_change = math.inf
+    steps_left = _guaranteed_steps(damping, goal)
     for steps in itertools.count():
-        change, left = ranks.step(momentum), _enough(damping, goal) if momentum else left - 1
-        if change <= goal or left <= 0:
+        change = ranks.step(momentum)
+        steps_left = _guaranteed_steps(damping, goal) if momentum else steps_left - 1
+        if change <= goal or steps_left <= 0:
             return
         advance()
-        symmetric &= change <= LONGEST_OVERSHOOT * damping**steps
-        weight, momentum = 1 / (1 - damping**2 * weight / 4), 0.0
-        if symmetric:
-            momentum = weight - 1
-        elif change > TRAPPED * damping * before and change * leap < LONGEST_LEAP:
-            momentum, leap = leap, 0.0
-        before = change
+        chebyshev &= change <= MAX_OVERSHOOT * damping**steps
+        omega = 1 / (1 - damping**2 * omega / 4)
+        if chebyshev:
+            momentum = omega - 1
+        elif change > TRAPPED_RATE * damping * previous_change and change * extrapolation < MAX_EXTRAPOLATION:
+            momentum, extrapolation = extrapolation, 0.0
+        else:
+            momentum = 0.0
+        previous_change = change
 
 
-def _enough(damping: float, goal: float) -> int:
-    return math.ceil(math.log(min(goal / (8 * LONGEST_OVERSHOOT), 0.5), damping)) if damping else 2
+def _guaranteed_steps(damping: float, goal: float) -> int:
+    """Return how many plain steps bring the change within the goal, even after an overshoot."""
+    if not damping:
+        return 2
+    return math.ceil(math.log(min(goal / (8 * MAX_OVERSHOOT), 0.5), damping))
 
 
 def _are_weights(graph: Passes, given: Any) -> bool:
-    """Tell a weight for each vertex from a sequence of labels."""
+    """Return whether a `personalization` without labels of its own is a weight for each vertex, or names vertices."""
     if is_one_label(graph.g._index, given):
         return False
     if isinstance(given, list | tuple) and not all(isinstance(value, numbers.Real | np.bool_) for value in given):
@@ -161,12 +197,14 @@ def _are_weights(graph: Passes, given: Any) -> bool:
 
 
 def _restart(graph: Passes, given: Any) -> F64Array:
+    """Return the distribution that a `personalization` stands for. A uniform one is a single number."""
     if given is None:
         return np.array([1 / graph.n])
     given = to_host(given)
     restart: NDArray[Any]
     if is_labelled(given) and np.ndim(given) == 2:
         raise TypeError("personalization must be one column, not a frame")
+    # A Series of text names vertices, and any other maps them to weights.
     if isinstance(given, Mapping) or (
         is_labelled(given) and not any(isinstance(value, str) for value in given.iloc[:1])
     ):
@@ -183,8 +221,10 @@ def _restart(graph: Passes, given: Any) -> F64Array:
 
 
 def as_damping(damping: Any) -> float:
-    if (checked := arrays.number(damping, "damping")) >= 1:
-        raise ValueError(f"damping must be below 1, not {damping}")
+    """Return `damping` as a float from 0 to below 1."""
+    checked = arrays.number(damping, "damping")
+    if checked >= 1:
+        raise InputError(Option("damping"), f" must be below 1, not {damping}")
     return checked
 
 
@@ -234,17 +274,21 @@ def pagerank(
     >>> cs.pagerank(cs.Graph.from_edges([0], [1], directed=True), personalization=0).round(4)
     array([0.5405, 0.4595])
     """
-    damping, tol = as_damping(damping), arrays.number(tol, "tol", positive=True)
-    settings = current(device=device, client=client)
-    if not (graph := Passes(g, settings, VERTEX_BYTES, weight)).n:
+    damping = as_damping(damping)
+    tol = arrays.number(tol, "tol", positive=True)
+    graph = Passes(g, current(device=device, client=client), VERTEX_BYTES, weight)
+    if not graph.n:
         return np.empty(0)
-    restart, symmetric = _restart(graph, personalization), not graph.edges.directed
-    # Momentum can leave negative ranks. Cutting them off gains as much as scaling back to 1 can then lose.
-    goal = max(tol, FINEST) * (1 - damping)
-    likely = math.ceil(_enough(damping, goal) * (math.sqrt(1 - damping) if symmetric else 0.7))
-    with iteration(graph, (restart,) * 3, damping, likely, parts) as (ranks, advance):
-        ticks = itertools.repeat(1, likely)
-        _converge(ranks, damping, goal, symmetric, lambda: advance(next(ticks, 0)))
-        found = ranks.ranks(newest=False)
-    found /= np.maximum(found, 0, out=found).sum()
-    return found
+    restart = _restart(graph, personalization)
+    symmetric = not graph.edges.directed
+    goal = max(tol, MIN_TOLERANCE) * (1 - damping)
+    likely_share = math.sqrt(1 - damping) if symmetric else DIRECTED_STEPS
+    likely_steps = math.ceil(_guaranteed_steps(damping, goal) * likely_share)
+    with iteration(graph, (restart, restart, restart), damping, likely_steps, parts) as (power, advance):
+        ticks = itertools.repeat(1, likely_steps)  # if more steps are needed, the bar waits at its end
+        _converge(power, damping, goal, symmetric, lambda: advance(next(ticks, 0)))
+        ranks = power.ranks(newest=False)  # the last change bounds the error of these
+    # Momentum can leave negative ranks. Clipping them gains as much accuracy as scaling back to 1 can then lose.
+    np.maximum(ranks, 0, out=ranks)
+    ranks /= ranks.sum()
+    return ranks

@@ -1,7 +1,8 @@
 """Triangles at each vertex, by pivots (Kyrola, Blelloch and Guestrin, OSDI 2012).
 
-Each edge is listed once, at its end of lower degree, so that no list is longer than the root of twice the edges. The
-lists of as many vertices as fit are held, and all lists stream past them.
+Each edge is listed once, at its end of lower degree, so that no row is longer than the square root of twice the edges.
+The rows of as many vertices as fit, the *pivots*, are held, and all rows stream past them. A triangle is counted once:
+while its middle vertex, by degree, is a pivot.
 """
 
 import itertools
@@ -10,26 +11,30 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from coresift.data.partitions.edges import Edges
-from coresift.data.partitions.streaming import blocks, free_bytes_on, run_length
-from coresift.dispatch import executor
+from coresift.data.partitions.streaming import free_bytes_on, run_length
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.graph.passes import Passes, ignoring_weights
-from coresift.kernels import edges
-from coresift.kernels.als.host import even_cuts
-from coresift.kernels.edges.host import arcs, lists
-from coresift.kernels.sparse import CSRBlock
+from coresift.graph.passes import Passes, cheapest_weight
+from coresift.kernels.edges import get_backend
+from coresift.kernels.edges.host import arcs
+from coresift.kernels.sparse import CSRBlock, sorts
+from coresift.kernels.sparse.cuts import cut_blocks, even_cuts
+from coresift.kernels.sparse.rows import stack_blocks
 from coresift.kernels.types import I64Array, Vertices
 
 if TYPE_CHECKING:
     from distributed import Client
 
-VERTEX_BYTES, THREAD_BYTES = 64, 9
-EDGE_SECONDS = 1e-7
-PIVOT_BYTES, SORTING_BYTES = 12, 48  # of room for each entry of the pivots' lists, and for each arc of a block
+VERTEX_BYTES = 64  # of memory for each vertex
+THREAD_BYTES = 9  # and for each vertex and thread: a mark and a count
+PIVOT_BYTES = 12  # for each entry of the pivots' rows
+SORTING_BYTES = 48  # for each arc of a block, while its rows are made
+EDGE_SECONDS = 1e-7  # of one core
 
 
-class _Oriented(NamedTuple):
+class _OrientedGraph(NamedTuple):
+    """A graph whose edges are read from their end of lower degree."""
+
     edges: Edges
     degrees: Vertices
 
@@ -37,29 +42,36 @@ class _Oriented(NamedTuple):
     def nbytes(self) -> int:
         return self.edges.nbytes + self.degrees.nbytes
 
-    def lists(self, block: tuple[int, int], room: int) -> CSRBlock:
-        runs = (arcs.downward(run, self.degrees) for run in self.edges.arcs(*block, "both", run_length(room)))
-        return lists.distinct(lists.by_head(runs, *block))
+    def cut(self, first: int, last: int, free_bytes: int) -> list[tuple[int, int]]:
+        """Cut an interval into blocks whose rows can be made in the free memory."""
+        return cut_blocks(self.degrees[first:last].astype(np.int64), free_bytes // SORTING_BYTES, first)
+
+    def read(self, block: tuple[int, int], free_bytes: int) -> CSRBlock:
+        """Return a row for each vertex of a block: its distinct neighbours of higher degree, ascending."""
+        first, last = block
+        runs = self.edges.arcs_into(first, last, "both", run_length(free_bytes))
+        by_head = arcs.sort_by_head((arcs.keep_downward(run, self.degrees) for run in runs), first, last)
+        return CSRBlock(first, sorts.drop_repeats(by_head.rows))
 
 
-def _count(own: range, run: SerialExecutor, graph: _Oriented) -> I64Array:
-    """Count the triangles whose middle vertex is in a range."""
-    hardware = run.device.open()
-    room, closer = free_bytes_on(hardware), edges.get_backend(hardware).closer(hardware, graph.edges.n)
-    most = room // SORTING_BYTES
-    waiting = blocks(graph.degrees[own.start : own.stop].astype(np.int64), most, own.start)
+def _count(middles: range, executor: SerialExecutor, graph: _OrientedGraph) -> I64Array:
+    """Return, for each vertex of the graph, its triangles whose middle vertex is one of `middles`."""
+    hardware = executor.device.open()
+    free_bytes = free_bytes_on(hardware)
+    counter = get_backend(hardware).triangle_counter(hardware, graph.edges.n)
+    waiting = graph.cut(middles.start, middles.stop, free_bytes)
     while waiting:
-        held = [graph.lists(waiting.pop(0), room)]
-        while waiting and sum(len(some.rows.columns) for some in held) * PIVOT_BYTES < room // 2:
-            held.append(graph.lists(waiting.pop(0), room))
-        closer.hold(pivots := lists.joined(held))
-        del held
-        closer.close(pivots, run)
-        for first, last in [(0, pivots.first), (pivots.last, graph.edges.n)]:
-            for block in blocks(graph.degrees[first:last].astype(np.int64), most, first):
-                closer.close(graph.lists(block, room), run)
-        run.tick(pivots.rows.n)
-    return closer.counts()
+        blocks = [graph.read(waiting.pop(0), free_bytes)]
+        while waiting and sum(len(block.rows.columns) for block in blocks) * PIVOT_BYTES < free_bytes // 2:
+            blocks.append(graph.read(waiting.pop(0), free_bytes))
+        pivots = stack_blocks(blocks)
+        del blocks
+        counter.hold(pivots)
+        counter.count(pivots, executor)
+        for block in graph.cut(0, pivots.first, free_bytes) + graph.cut(pivots.last, graph.edges.n, free_bytes):
+            counter.count(graph.read(block, free_bytes), executor)
+        executor.tick(pivots.rows.n)
+    return counter.totals()
 
 
 def triangles(g: Any, *, device: str | None = None, client: "Client | None" = None) -> I64Array:
@@ -80,13 +92,14 @@ def triangles(g: Any, *, device: str | None = None, client: "Client | None" = No
     array([1, 1, 1, 0])
     """
     settings = current(device=device, client=client)
-    graph = Passes(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, ignoring_weights(g))
-    if not (m := len(graph.edges)):
+    graph = Passes(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, cheapest_weight(g))
+    if not len(graph.edges):
         return np.zeros(graph.n, np.int64)
-    counts = graph.counts("both")
-    oriented = _Oriented(graph.edges, counts.clip(max=2**32 - 1).astype(np.uint32))
-    with executor(graph.for_edges, m * EDGE_SECONDS, graph.gpu_bytes, ("edges",)) as run, run.progress(graph.n):
-        workers = run.shards(m * EDGE_SECONDS, 1, traffic=oriented.nbytes)
-        bounds = even_cuts(counts.astype(np.float64), workers).tolist() if workers > 1 else [0, graph.n]
-        parts = list(itertools.starmap(range, itertools.pairwise(bounds)))
-        return np.asarray(sum(run.each(_count, parts, graph=run.replicate(oriented))))
+    degrees = graph.arc_counts("both")
+    oriented = _OrientedGraph(graph.edges, degrees.clip(max=2**32 - 1).astype(np.uint32))
+    seconds = len(graph.edges) * EDGE_SECONDS
+    with graph.executor(seconds) as executor, executor.progress(graph.n):
+        n_workers = executor.shards(seconds, 1, traffic=oriented.nbytes)
+        bounds = even_cuts(degrees.astype(np.float64), n_workers).tolist() if n_workers > 1 else [0, graph.n]
+        intervals = [range(first, last) for first, last in itertools.pairwise(bounds)]
+        return np.asarray(sum(executor.each(_count, intervals, graph=executor.replicate(oriented))))

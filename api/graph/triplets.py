@@ -1,34 +1,30 @@
-"""Messages along edges, from the user's own functions (GraphX: Gonzalez et al., OSDI 2014).
+"""Sends messages along arcs with the user's own function, and combines them (GraphX: Gonzalez et al., OSDI 2014).
 
-A triplet is an arc with the values at both of its ends. A part owns the arcs into its vertices, so only the values of
-sources cross parts, and a vertex's messages always combine in the order of their sources.
+A *triplet* is an arc with the values at both of its ends. A partition owns the arcs into its vertices, so only the
+values of sources cross partitions, and a vertex's messages always combine in the order of their sources.
 """
 
 import dataclasses
-import functools
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.partitions.parts import Home, Part
-from coresift.data.partitions.streaming import blocks, run_length
+from coresift.data.partitions.parts import DevicePartition, GraphPartition
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.graph.overflow import Guard, extremes, is_integer, overflow_error
+from coresift.graph.batches import Batch, Batcher
+from coresift.graph.overflow import OverflowGuard, extremes, is_integer, overflow_error
 from coresift.kernels import edges
-from coresift.kernels.edges import NO_WEIGHTS, Arcs, Reduction
-from coresift.kernels.edges.host import arcs, lists
+from coresift.kernels.edges import Arcs, Reduction
+from coresift.kernels.edges.host import arcs
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.retry import AdaptiveSize
-from coresift.kernels.sparse import CSR, CSRBlock, sorts
-from coresift.kernels.types import F64Array, I64Array, Vertices
+from coresift.kernels.types import F64Array, I64Array
 
 Send = Callable[[Any, Any, Any], Any]
 
-INDEX_BYTES = 24  # for each arc, beside its lists: its head, its place by source, and a round's choice of arcs
-COLUMNS = 6  # that are alive during a call of `send`, its own temporaries included
+LIVE_COLUMNS = 6  # that are alive during a call of `send`, its own temporaries included
 
 
 @dataclasses.dataclass
@@ -67,153 +63,154 @@ class Counters:
             setattr(self, name, getattr(self, name) + count)
 
 
-class Program(NamedTuple):
+class MessageProgram(NamedTuple):
+    """How messages are made and combined."""
+
     send: Send
     reduce: Reduction
     uses_source: bool
     uses_target: bool
-    weights: F64Array
-    """The least and the greatest."""
+    weight_range: F64Array
+    """The least and the greatest weight, on which `send` is tried for overflow."""
     saturates: bool
-    """Whether a message counts only if it beats the value of its vertex, so that one beyond int64 may be cut off."""
+    """Whether a message counts only if it beats the value of its vertex, so that one beyond int64 may be clipped."""
 
 
-class Share(NamedTuple):
-    part: Part
-    program: Program
+class TripletsInput(NamedTuple):
+    """What a worker is sent in order to build `Triplets`."""
+
+    partition: GraphPartition
+    program: MessageProgram
     values: NDArray[Any]
-    """Of the part's own vertices."""
+    """Of the partition's own vertices."""
 
     @property
     def nbytes(self) -> int:
-        return self.part.nbytes + self.values.nbytes
+        return self.partition.nbytes + self.values.nbytes
 
 
-class _Batch(NamedTuple):
-    """All the chosen arcs into some vertices. The arcs are on the device, with heads only if `send` uses them."""
+class Triplets(DevicePartition):
+    """A partition that sends messages.
 
-    arcs: Arcs
-    receivers: Vertices
-    offsets: I64Array
+    `values` holds those of its own vertices, on the host. A table on the device has a row for every vertex of the
+    graph, and is up to date for those that `send` can ask for.
+    """
 
+    def __init__(self, given: TripletsInput, hardware: Hardware) -> None:
+        super().__init__(given.partition, hardware)
+        self.program = program = given.program
+        self.values = given.values.copy()
+        self.counters = counters = Counters()
+        self._backend = edges.get_backend(hardware)
+        self._table = hardware.allocate((self.partition.edges.n, *self.values.shape[1:]), self.values.dtype)
+        hardware.put(self._table, self.partition.vertices, self.values)
 
-class Triplets(Home):
-    """A part's arcs, with its own values on the host, and on the device those that `send` can ask for."""
+        self._guard = OverflowGuard(program.send, "send", program.reduce if program.saturates else None)
+        self._lowest, self._highest = 2**64, -(2**64)  # of the values that the guard has seen
+        self._observe(self.values)
 
-    def __init__(self, share: Share, hardware: Hardware) -> None:
-        super().__init__(share.part, hardware)
-        self.program, self.values, self.counters = share.program, share.values.copy(), Counters()
-        self._known = hardware.allocate((self.part.edges.n, *self.values.shape[1:]), self.values.dtype)
-        hardware.put(self._known, self.part.own, self.values)
-        self._allowance, self._twin = AdaptiveSize(self.room), edges.get_backend(hardware)
-        self._guard = Guard(self.program.send, "send", self.program.reduce if self.program.saturates else None)
-        self._lowest, self._highest = 2**64, -(2**64)
-        self._expect(self.values)
-        self._cut()
+        def count_sort() -> None:
+            counters.indexed += 1  # not through self: a cycle of references would keep the device's memory
 
-    def _expect(self, values: NDArray[Any]) -> None:
-        if not (len(values) and is_integer(values)) or self._guard.doubtful:
+        self._batcher = Batcher(self.partition, hardware, with_heads=program.uses_target, on_sort=count_sort)
+        self._budget = AdaptiveSize(self.free_bytes)
+        self._fit_memory()
+
+    def _observe(self, values: NDArray[Any]) -> None:
+        """Tell the guard against overflow of values that `send` may get."""
+        if not (len(values) and is_integer(values)) or self._guard.may_wrap:
             return
         if values.ndim == 1:  # most rounds bring no new extreme, and a round of few vertices takes only microseconds
             low, high = int(values.min()), int(values.max())
             if self._lowest <= low and high <= self._highest:
                 return
             self._lowest, self._highest = min(low, self._lowest), max(high, self._highest)
-        ends, program = extremes(values), self.program
-        source, target = ends if program.uses_source else None, ends if program.uses_target else None
-        self._guard.expect(source, target, program.weights)
+        ends = extremes(values)
+        source = ends if self.program.uses_source else None
+        target = ends if self.program.uses_target else None
+        self._guard.observe(source, target, self.program.weight_range)
 
-    def _cut(self) -> None:
-        """Size the batches for the room that is left."""
-        self.room = self._allowance.size
-        vars(self).pop("_all_batches", None)
+    def _fit_memory(self) -> None:
+        """Size the batches for the budget, which halves whenever memory runs out. Their columns get a quarter of it."""
+        self.free_bytes = self._budget.size
+        column_bytes = self.free_bytes // (4 * LIVE_COLUMNS)
         row_bytes = 8 * max(int(np.prod(self.values.shape[1:])), 1)
-        self._most_batches = self.room // (4 * COLUMNS * self._twin.COLUMN_BYTES) + 1
-        self._length = min(run_length(self.room), min(self.room // (4 * COLUMNS), self._twin.COLUMN_BYTES) // row_bytes)
-        self._blocks = blocks(
-            self.part.counts, self.room // (2 * (self.part.edges.list_bytes + INDEX_BYTES)), self.first
-        )
+        self._max_concurrent = column_bytes // self._backend.COLUMN_BYTES + 1
+        self._batcher.fit(self.free_bytes, min(column_bytes, self._backend.COLUMN_BYTES) // row_bytes)
 
-    def learn(self, vertices: I64Array, values: NDArray[Any]) -> None:
-        self._expect(values)
-        self._allowance.retry_on_oom(lambda _: self.hardware.put(self._known, vertices, values), forget=self._cut)
+    def set_values(self, vertices: I64Array, values: NDArray[Any]) -> None:
+        """Set the values that `send` gets for some vertices, of this partition or of others."""
+        self._observe(values)
+        self._budget.retry_on_oom(lambda _: self.hardware.put(self._table, vertices, values), forget=self._fit_memory)
 
-    @functools.cached_property
-    def _lists(self) -> CSRBlock:
-        self.counters.indexed += 1
-        return self.part.edges.lists(self.first, self.last, self.part.way, run_length(self.room))
+    def aggregate(
+        self, senders: I64Array | None, receivers: I64Array, executor: SerialExecutor
+    ) -> tuple[I64Array, NDArray[Any]]:
+        """Send along the arcs out of `senders`, or all if None, and those into `receivers`.
 
-    @functools.cached_property
-    def _arcs(self) -> Arcs:
-        first, rows = self._lists
-        return Arcs(
-            rows.columns, np.repeat(np.arange(first, first + rows.n, dtype=np.uint32), rows.counts), rows.values
-        )
+        Return the vertices that got messages, and what those combine to.
+        """
 
-    @functools.cached_property
-    def _all_batches(self) -> list[_Batch]:
-        return self._batches_of(self._lists)
+        def attempt(_: int) -> tuple[I64Array, NDArray[Any]]:
+            reached, combined = [np.empty(0, np.int64)], []
+            for batches in self._batcher.choose(senders, receivers):
+                combined += self._send_and_reduce(batches, executor)
+                reached += [batch.receivers.astype(np.int64) for batch in batches]
+                del batches  # before the next block is read
+            return np.concatenate(reached), np.concatenate(combined) if combined else np.empty(0)
 
-    @functools.cached_property
-    def _by_source(self) -> tuple[CSR, I64Array]:
-        """A row for each vertex of the graph, and for each of its entries a place among the arcs."""
-        self.counters.indexed += 1
-        offsets = sorts.offsets_of(tails := self._arcs.tails, self.part.edges.n)
-        return CSR(offsets, tails, NO_WEIGHTS), sorts.grouped(tails, offsets, np.arange(len(tails)))
+        return self._budget.retry_on_oom(attempt, forget=self._fit_memory)
 
-    def _batches(self, receivers: Vertices, rows: CSR) -> list[_Batch]:
-        """Cut rows, of which none is empty."""
+    def no_messages(self) -> NDArray[Any]:
+        """Return an empty array of the type and the shape of rows that `send` gives."""
+        no_arcs = arcs.empty(0, weighted=False).mapped(self.hardware.upload)
+        return self.hardware.download(self.hardware.call(self._send, no_arcs))
 
-        def batch(first: int, last: int) -> _Batch:
-            own = rows.run(first, last)
-            heads = np.repeat(receivers[first:last], own.counts) if self.program.uses_target else receivers[:0]
-            return _Batch(
-                Arcs(own.columns, heads, own.values).mapped(self.hardware.upload), receivers[first:last], own.offsets
-            )
+    def _send_and_reduce(self, batches: list[Batch], executor: SerialExecutor) -> list[NDArray[Any]]:
+        """Return the combined messages of each batch. A thread takes whole batches, so their columns stay in cache."""
+        hardware, reduce = self.hardware, self.program.reduce
+        results = [np.empty(0)] * len(batches)
+        serial = executor.nested()
+        n_jobs = len(batches)
+        if executor.concurrent_kernels == 1:
+            n_jobs = min(n_jobs, 1)
+        elif executor.threads > self._max_concurrent:
+            n_jobs = min(n_jobs, self._max_concurrent)
 
-        return list(itertools.starmap(batch, blocks(rows.counts, self._length)))
+        def job(number: int) -> None:
+            for i in range(number, len(batches), n_jobs):
+                messages = hardware.call(self._send, batches[i].arcs)
+                table = messages.reshape(messages.shape[0], -1)
+                combined = self._backend.reduce_segments(hardware, table, batches[i].offsets, reduce, serial)
+                if reduce == "sum" and is_integer(combined):
+                    self._check_sums(table, batches[i].offsets, combined, serial)
+                results[i] = combined.reshape(-1, *messages.shape[1:])
 
-    def _batches_of(self, found: CSRBlock) -> list[_Batch]:
-        filled = np.flatnonzero(found.rows.counts)
-        offsets = np.append(0, found.rows.offsets[filled + 1])
-        return self._batches((filled + found.first).astype(np.uint32), found.rows._replace(offsets=offsets))
+        executor.spread(job, n_jobs)
+        n_arcs = sum(int(batch.offsets[-1]) for batch in batches)
+        self.counters.scanned += n_arcs
+        self.counters.joined += n_arcs * (self.program.uses_source + self.program.uses_target)
+        return results
 
-    def _held(self, senders: I64Array, receivers: I64Array) -> list[_Batch]:
-        rows, places = self._by_source
-        chosen = places[sorts.entries_of(rows, senders)[1]]
-        if len(receivers):
-            chosen = np.union1d(chosen, sorts.entries_of(self._lists.rows, receivers - self.first)[1])
-        tails, heads, weights = arcs.where(self._arcs, np.sort(chosen))
-        starts = np.flatnonzero(np.append(True, heads[1:] != heads[:-1])[: len(heads)])
-        return self._batches(heads[starts], CSR(np.append(starts, len(heads)), tails, weights))
+    def _arguments(self, batch: Arcs) -> tuple[Any, Any, Any]:
+        """Return the arguments of `send` for some arcs. They are copies, which it may change."""
+        hardware = self.hardware
+        source = hardware.take(self._table, batch.tails) if self.program.uses_source else None
+        target = hardware.take(self._table, batch.heads) if self.program.uses_target else None
+        if batch.weights.shape[0]:
+            return source, target, np.copy(batch.weights)
+        return source, target, hardware.upload(np.broadcast_to(1.0, batch.tails.shape[0]))
 
-    def _streamed(self, senders: I64Array | None, receivers: I64Array) -> Iterator[list[_Batch]]:
-        sending, receiving = np.zeros((2, self.part.edges.n), np.bool_)
-        sending[slice(None) if senders is None else senders] = receiving[receivers] = True
-        for block in self._blocks:
-            runs = self.part.edges.arcs(*block, self.part.way, run_length(self.room))
-            if senders is not None:
-                runs = (arcs.where(run, sending[run.tails] | receiving[run.heads]) for run in runs)
-            self.counters.indexed += 1
-            yield self._batches_of(lists.by_head(runs, *block))
-
-    def _columns(self, some: Arcs) -> tuple[Any, Any, Any]:
-        """Return the arguments of `send`, which it may change."""
-        hardware, program, size = self.hardware, self.program, some.tails.shape[0]
-        source = hardware.take(self._known, some.tails) if program.uses_source else None
-        target = hardware.take(self._known, some.heads) if program.uses_target else None
-        weights = np.copy(some.weights) if some.weights.shape[0] else hardware.upload(np.broadcast_to(1.0, size))
-        return source, target, weights
-
-    def _sent(self, some: Arcs) -> Any:
-        """Return the messages on the device, as int64 or float64."""
-        hardware, size = self.hardware, some.tails.shape[0]
-        messages = self.program.send(*self._columns(some))
+    def _send(self, batch: Arcs) -> Any:
+        """Call `send`, check its result, and return that on the device, as int64 or float64."""
+        hardware = self.hardware
+        size = batch.tails.shape[0]
+        messages = self.program.send(*self._arguments(batch))
         if isinstance(messages, int | float | np.generic):
             messages = hardware.upload(np.broadcast_to(messages, size))
-        kind = getattr(messages, "dtype", np.dtype(object))
-        if kind.kind not in "biuf" or kind == np.uint64:
-            found = kind if hasattr(messages, "dtype") else type(messages).__name__
+        dtype = getattr(messages, "dtype", np.dtype(object))
+        if dtype.kind not in "biuf" or dtype == np.uint64:
+            found = dtype if hasattr(messages, "dtype") else type(messages).__name__
             raise TypeError(f"send must return an array of floats, or of integers that fit int64, not {found}")
         if np.ma.is_masked(messages):
             raise ValueError("send returns masked entries; fill them with a value that changes no result")
@@ -223,64 +220,18 @@ class Triplets(Home):
             raise ValueError(
                 f"send must return a number or a row for each of {size:,} arcs, not shape {messages.shape}"
             )
-        messages = messages.astype(np.float64 if kind.kind == "f" else np.int64, order="C", copy=False)
-        if self._guard.doubtful:
-            columns = [None if column is None else hardware.download(column) for column in self._columns(some)]
-            messages = self._guard.mended(columns, hardware.download(hardware.upload(messages)))
+        messages = messages.astype(np.float64 if dtype.kind == "f" else np.int64, order="C", copy=False)
+        if self._guard.may_wrap:
+            columns = [None if column is None else hardware.download(column) for column in self._arguments(batch)]
+            messages = self._guard.correct(columns, hardware.download(hardware.upload(messages)))
         return hardware.upload(messages)
 
-    def _check_sums(self, table: Any, offsets: I64Array, sums: I64Array, run: SerialExecutor) -> None:
-        """A sum of integers that has wrapped is 2⁶⁴ away from the same sum of floats."""
-        # Where the messages are at hand, a bound is cheaper than the floats.
+    def _check_sums(self, table: Any, offsets: I64Array, sums: I64Array, executor: SerialExecutor) -> None:
+        """Refuse sums of integers that have wrapped around: they are 2⁶⁴ away from the same sums of floats."""
+        # Where the messages are on the host, a bound is cheaper than the floats.
         if isinstance(table, np.ndarray) and max(-int(table.min()), int(table.max())) * len(table) < 2**63:
             return
         floats = self.hardware.call(table.astype, np.float64)
-        if (np.abs(self._twin.reduced(self.hardware, floats, offsets, "sum", run) - sums) > 2.0**63).any():
+        float_sums = self._backend.reduce_segments(self.hardware, floats, offsets, "sum", executor)
+        if (np.abs(float_sums - sums) > 2.0**63).any():
             raise overflow_error("the sum of a vertex's messages")
-
-    def gather(
-        self, senders: I64Array | None, receivers: I64Array, run: SerialExecutor
-    ) -> tuple[I64Array, NDArray[Any]]:
-        """Send along the arcs out of `senders`, or all, and those into `receivers`.
-
-        Return the vertices that got messages, and what those combine to.
-        """
-        return self._allowance.retry_on_oom(lambda _: self._gather(senders, receivers, run), forget=self._cut)
-
-    def _combined(self, batches: list[_Batch], run: SerialExecutor) -> list[NDArray[Any]]:
-        """Threads take whole batches, whose columns then stay in cache from the gather to the reduction."""
-        results, serial = [np.empty(0)] * len(batches), run.nested()
-
-        def job(number: int) -> None:
-            for i in range(number, len(batches), jobs):
-                messages = self.hardware.call(self._sent, batches[i].arcs)
-                table = messages.reshape(messages.shape[0], -1)
-                combined = self._twin.reduced(self.hardware, table, batches[i].offsets, self.program.reduce, serial)
-                if self.program.reduce == "sum" and is_integer(combined):
-                    self._check_sums(table, batches[i].offsets, combined, serial)
-                results[i] = combined.reshape(-1, *messages.shape[1:])
-
-        jobs = len(batches) if run.threads <= self._most_batches else min(self._most_batches, len(batches))
-        jobs = min(jobs, 1) if run.concurrent_kernels == 1 else jobs
-        run.spread(job, jobs)
-        self.counters.scanned += (size := sum(int(batch.offsets[-1]) for batch in batches))
-        self.counters.joined += size * (self.program.uses_source + self.program.uses_target)
-        return results
-
-    def _gather(
-        self, senders: I64Array | None, receivers: I64Array, run: SerialExecutor
-    ) -> tuple[I64Array, NDArray[Any]]:
-        found, results = [np.empty(0, np.int64)], []
-        if len(self._blocks) > 1:
-            groups = self._streamed(senders, receivers)
-        else:
-            groups = iter([self._all_batches if senders is None else self._held(senders, receivers)])
-        for batches in groups:
-            results += self._combined(batches, run)
-            found += [batch.receivers.astype(np.int64) for batch in batches]
-            del batches
-        return np.concatenate(found), np.concatenate(results) if results else np.empty(0)
-
-    def blank(self) -> NDArray[Any]:
-        """Return no messages, in the type and the shape that `send` gives."""
-        return self.hardware.download(self.hardware.call(self._sent, arcs.empty(0, False).mapped(self.hardware.upload)))

@@ -8,24 +8,27 @@ from numpy.typing import NDArray
 
 from coresift.data.ids import IdIndex
 from coresift.data.labels import aligned, index_of
-from coresift.graph.overflow import Guard, checked_sum, extremes, is_integer
+from coresift.graph.overflow import OverflowGuard, checked_sum, extremes, is_integer
 from coresift.kernels.edges import Reduction
 from coresift.kernels.types import I64Array
 
 Update = Callable[[NDArray[Any], NDArray[Any]], Any]
 
 
-class Rule(NamedTuple):
+class UpdateRule(NamedTuple):
+    """How the values of one partition are updated."""
+
     update: Update | None
+    """The user's function. Without one, `reduce` combines a value with its message."""
     reduce: Reduction
     dtype: np.dtype[Any]
     """Of the values that the user gave, and gets back. In between, integers are int64."""
     labels: NDArray[Any] | None
-    """Of a part's vertices, if there is an `update`."""
+    """Of a partition's vertices, if there is an `update`."""
 
 
-def _combined(reduce: Reduction, values: NDArray[Any], messages: NDArray[Any]) -> Any:
-    """The default update."""
+def _default_update(reduce: Reduction, values: NDArray[Any], messages: NDArray[Any]) -> Any:
+    """Reduce each value with its message."""
     if messages.shape != values.shape:  # broadcasting could mix up vertices and columns
         shapes = f"{messages.shape[1:]} for an edge, but a vertex has {values.shape[1:]}"
         raise ValueError(f"send returns the shape {shapes}; return the same, or give update")
@@ -35,42 +38,58 @@ def _combined(reduce: Reduction, values: NDArray[Any], messages: NDArray[Any]) -
 
 
 def _goes_by_label(result: Any, labels: NDArray[Any], arguments: tuple[NDArray[Any], ...]) -> bool:
-    """A Series that `update` made from its arguments, or looked up by them, is in their order whatever its index."""
-    if (index := index_of(result)) is None:
+    """Return whether a result of `update` must be matched to the vertices by its labels.
+
+    A Series that `update` made from its arguments, or looked up by them, is in their order whatever its index.
+    """
+    index = index_of(result)
+    if index is None:
         return isinstance(result, Mapping)
-    if not result.index.is_unique or any(np.array_equal(index, own) for own in (np.arange(len(labels)), *arguments)):
+    if not result.index.is_unique:
+        return False
+    if any(np.array_equal(index, positional) for positional in (np.arange(len(labels)), *arguments)):
         return False
     return bool(IdIndex(index).find(labels).min() >= 0)
 
 
 class Updater:
-    def __init__(self, rule: Rule) -> None:
-        self._rule = rule
-        self._guard = Guard(rule.update, "update") if rule.update else None
+    """Applies an `UpdateRule`, and checks that what it gives fits the values."""
 
-    def updated(self, values: NDArray[Any], places: I64Array, messages: NDArray[Any]) -> NDArray[Any]:
-        """Return the new values of the vertices at some `places` of a part, in the type of `values`."""
-        old, dtype = values[places], self._rule.dtype
-        new = self._called(old, places, messages) if self._guard else _combined(self._rule.reduce, old, messages)
+    def __init__(self, rule: UpdateRule) -> None:
+        self._rule = rule
+        self._guard = OverflowGuard(rule.update, "update") if rule.update else None
+
+    def new_values(self, values: NDArray[Any], indices: I64Array, messages: NDArray[Any]) -> NDArray[Any]:
+        """Return the new values of the vertices at some `indices` of a partition, in the type of `values`."""
+        old = values[indices]
+        if self._guard:
+            new = self._call_update(old, indices, messages)
+        else:
+            new = _default_update(self._rule.reduce, old, messages)
+        dtype = self._rule.dtype
         if new.dtype.kind not in ("biuf" if dtype.kind == "f" else "biu"):
             raise TypeError(f"update returns {new.dtype}, but values holds {dtype}; give values as {new.dtype}")
-        if (held := new.astype(dtype, copy=False)).dtype.kind != "f" and held is not new and (held != new).any():
+        cast = new.astype(dtype, copy=False)
+        if cast.dtype.kind != "f" and cast is not new and (cast != new).any():
             raise ValueError(f"update returns a number that does not fit {dtype}; give values as {new.dtype}")
-        return np.asarray(held, values.dtype)
+        return np.asarray(cast, values.dtype)
 
-    def _called(self, old: NDArray[Any], places: I64Array, messages: NDArray[Any]) -> NDArray[Any]:
+    def _call_update(self, old: NDArray[Any], indices: I64Array, messages: NDArray[Any]) -> NDArray[Any]:
+        """Call the user's function. It may change its arguments, so it gets copies of those that are needed again."""
         update, labels, guard = self._rule.update, self._rule.labels, self._guard
         assert update is not None
         assert labels is not None
         assert guard is not None
-        integers = is_integer(old) or is_integer(messages)
-        result = update(old.copy(), messages.copy() if integers else messages)
-        if not isinstance(result, np.ndarray) and _goes_by_label(result, labels[places], (old, messages)):
-            result, integers = aligned(result, labels[places], "the result of update", "vertex with messages"), False
-        if (new := np.asarray(result)).shape != old.shape:
+        is_guarded = is_integer(old) or is_integer(messages)
+        result = update(old.copy(), messages.copy() if is_guarded else messages)
+        if not isinstance(result, np.ndarray) and _goes_by_label(result, labels[indices], (old, messages)):
+            result = aligned(result, labels[indices], "the result of update", "vertex with messages")
+            is_guarded = False
+        new = np.asarray(result)
+        if new.shape != old.shape:
             raise ValueError(f"update must return the shape of the values that it gets, {old.shape}, not {new.shape}")
-        if integers and new.dtype.kind in "bif":
-            guard.expect(extremes(old), extremes(messages))
-            if guard.doubtful:
-                return guard.mended((old, messages), new.astype(np.float64 if new.dtype.kind == "f" else np.int64))
+        if is_guarded and new.dtype.kind in "bif":
+            guard.observe(extremes(old), extremes(messages))
+            if guard.may_wrap:
+                return guard.correct((old, messages), new.astype(np.float64 if new.dtype.kind == "f" else np.int64))
         return new

@@ -1,4 +1,4 @@
-"""Times the passes over edges on a card, and checks them against the CPU. `gpu_check.py` runs it."""
+"""Times the passes over edges on a GPU, and checks them against the CPU. `gpu_check.py` runs it."""
 
 import functools
 
@@ -13,7 +13,8 @@ from bench.machine import median_seconds
 def report(scale, rounds):
     for title in ("PageRank", "components", "triangles", "walks", "item similarity"):
         job = JOBS[title]
-        call = functools.partial(job.call, job.make(n := max(int(job.n * scale), 20 if job.n < 2e6 else 400)))
+        n = max(int(job.n * scale), 20 if job.n < 2e6 else 400)
+        call = functools.partial(job.call, job.make(n))
         with cs.config(device="cuda"):
             seconds, found = median_seconds(call, rounds)
         with cs.config(device="cpu"):

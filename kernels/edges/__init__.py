@@ -1,7 +1,8 @@
-"""Passes over edges: the contract that `cpu` and `cuda` both keep.
+"""Algorithms that pass over a graph's edges: the contract that the backends `cpu` and `cuda` both keep.
 
-Kernels see a graph piece by piece, as runs of `Arcs` or as `CSR` of neighbours for an interval of vertices. Sums that
-cross pieces are integers, so that no result depends on where the pieces were cut, or on their order.
+Kernels see a graph piece by piece: as *runs* of consecutive `Arcs`, or as a `CSRBlock` with the neighbours of an
+*interval* of consecutive vertices. Sums that cross pieces are integers, so that no result depends on where the pieces
+were cut, or on their order.
 """
 
 from collections.abc import Callable, Iterable
@@ -18,15 +19,15 @@ Reduction = Literal["sum", "min", "max"]
 REDUCTIONS: tuple[Reduction, ...] = ("sum", "min", "max")
 
 UNIT = 2.0**58
-"""1 in fixed point. Sums up to 32 fit, which leaves room for an accelerated iteration to overshoot."""
+"""The number 1 in fixed point. Sums up to 32 fit int64, so an accelerated iteration may overshoot."""
 
 NO_WEIGHTS = np.empty(0)
 ENDED = 2**32 - 1
-"""In place of a walk's vertex."""
+"""In place of a walk's vertex: it takes no more steps."""
 
 
 class Arcs(NamedTuple):
-    """What flows along an arc goes from its tail to its head."""
+    """Directed edges, as columns. Rank and messages go from an arc's tail to its head."""
 
     tails: Vertices
     heads: Vertices
@@ -42,45 +43,56 @@ class Arcs(NamedTuple):
         return sum(array.nbytes for array in self)
 
     def run(self, first: int, last: int) -> "Arcs":
+        """Return a view of the arcs from `first` up to `last`."""
         return Arcs(self.tails[first:last], self.heads[first:last], self.weights[first:last])
 
     def mapped(self, function: Callable[[NDArray[Any]], Any]) -> "Arcs":
+        """Apply a function, such as an upload, to each of the three arrays."""
         return Arcs(function(self.tails), function(self.heads), function(self.weights))
 
     def reversed(self) -> "Arcs":
         return Arcs(self.heads, self.tails, self.weights)
 
 
-class Surfing(NamedTuple):
-    """PageRank's constants for an interval: one number for each of its vertices, or a single one for all."""
+class PageRankInputs(NamedTuple):
+    """PageRank's constants for the interval that starts at vertex `first`.
+
+    The last three are distributions: a number for each vertex of the interval, or a single one for all.
+    """
 
     first: int
     weighted: bool
     strengths: F64Array
-    """The weight of each vertex's arcs out. A dead end has 0."""
+    """The total weight of the arcs out of each vertex. One that has 0 is *dangling*."""
     restart: F64Array
-    rescue: F64Array
-    """Each vertex's share of the rank that reached dead ends."""
+    """Where the surfer restarts."""
+    dangling: F64Array
+    """Where the rank of dangling vertices goes."""
     start: F64Array
+    """The ranks before the first step."""
 
 
-class Surfer(Protocol):
-    """An interval's ranks, which stay on the device. Totals are in units of 1 / `UNIT`."""
+class PageRankState(Protocol):
+    """The ranks of an interval, which stay on the device. Totals are in units of 1 / `UNIT`."""
 
     shares: Any
-    """What a unit of weight carries from each vertex of the graph. Before each step, the caller copies in those
-    of other intervals, from their surfers."""
-    lost: int
-    """The rank at the interval's dead ends."""
+    """On the device, for each vertex of the whole graph, the rank that it sends along a unit of weight.
+
+    Before each step, the caller copies in those of the other intervals."""
+    dangling_rank: int
+    """The total rank of the interval's dangling vertices."""
 
     def hold(self, runs: Iterable[Arcs]) -> None:
         """Keep arcs into the interval, for every step."""
         ...
 
-    def step(self, runs: Iterable[Arcs], damping: float, lost: int, momentum: float, thread_pool: ThreadPool) -> int:
-        """Let rank flow along the held arcs and `runs`, and return the L1 norm of what that changes.
+    def step(
+        self, runs: Iterable[Arcs], damping: float, dangling_rank: int, momentum: float, thread_pool: ThreadPool
+    ) -> int:
+        """Send rank along the held arcs and `runs`, and return the L1 norm of the change.
 
-        The new ranks then move on by `momentum` times their distance from the ranks of two steps ago.
+        `dangling_rank` is that of the whole graph. Afterwards, the new ranks move on by `momentum` times their distance
+        from the ranks of two steps ago.
         """
         ...
 
@@ -90,95 +102,102 @@ class Surfer(Protocol):
 
 
 class Queries(NamedTuple):
-    """Rows whose columns name held lists. A row scores a candidate by its entries' matches in those lists.
+    """The left side of a sparse product with `Pivots`. Each row is a query, and each column names a pivot list.
 
-    A match counts 1 or, where both have float64 values, their product, rounded to a whole number. Candidates whose sum
-    is positive score it times the row's scale; or, given their `sizes`, by Jaccard's measure.
+    A *match* is one term of the product: a query's entry, with a candidate in the list that it names. It counts 1 or,
+    where both sides have float64 values, their product, rounded to a whole number. Only candidates whose sum is
+    positive get a score: that sum times the query's scale or, if the pivots have `sizes`, Jaccard's measure.
     """
 
     rows: CSR
     scales: F64Array
-    barred: CSR
-    """The candidates that each row must not get."""
+    excluded: CSR
+    """The candidates that each query must not get."""
 
 
 class Pivots(NamedTuple):
-    """Lists of the candidates from `first` up to `last`. Their columns may be on the device."""
+    """The right side of a sparse product: lists of the candidates from `first` up to `last`, held on the device."""
 
     lists: CSR
+    """Their columns may be on the device already."""
     first: int
     last: int
     sizes: F64Array
+    """The size of each candidate's set, for Jaccard's measure; or empty."""
 
 
 class Matcher(Protocol):
-    def offer(self, queries: Queries, best: I64Array, thread_pool: ThreadPool) -> None:
-        """Let each row's candidates displace worse `rankings` keys in its row of `best`, on the host.
+    """`Pivots` on one device, which find the best candidates of each query without storing the product."""
 
-        That holds only `NOBODY`, or what this twin left there for other candidates.
+    def offer(self, queries: Queries, best: I64Array, thread_pool: ThreadPool) -> None:
+        """Update `best`, a host array with a row of `rankings` keys for each query: better candidates displace worse.
+
+        It must hold only `NO_ITEM`, or what this backend left there for other candidates.
         """
         ...
 
 
-class Closer(Protocol):
-    """Counts triangles in rows that ascend, and that hold each edge once, at the lower of its ends by some order."""
+class TriangleCounter(Protocol):
+    """Counts triangles in sorted rows that list each edge once, at the lower of its ends by some order of vertices."""
 
-    def hold(self, pivots: CSRBlock) -> None: ...
-
-    def close(self, lists: CSRBlock, thread_pool: ThreadPool) -> None:
-        """Count the triangles whose lowest vertex has one of `lists`, and whose middle one is a pivot."""
+    def hold(self, pivots: CSRBlock) -> None:
+        """Keep the rows of some vertices, the pivots, in place of any earlier ones."""
         ...
 
-    def counts(self) -> I64Array:
+    def count(self, block: CSRBlock, thread_pool: ThreadPool) -> None:
+        """Add the triangles whose lowest vertex has its row in `block`, and whose middle one is a pivot."""
+        ...
+
+    def totals(self) -> I64Array:
         """Return the triangles so far at each vertex."""
         ...
 
 
 class Walks(NamedTuple):
-    """Walks from some users, on the device. The first ``bounds[s + 1] - bounds[s]`` of each take step s, from 0."""
+    """The state of random walks, equally many from each of some users. The arrays are on the device."""
 
     users: Vertices
     bounds: I64Array
-    """The last two are equal."""
+    """The first ``bounds[s + 1] - bounds[s]`` walks of each user take step s, from 0. The last two bounds are equal."""
     at: Vertices
     """A row for each user: each walk's vertex, or `ENDED`."""
     steps: NDArray[np.uint16]
-    """How many each walk has taken."""
+    """A row for each user: the steps that each walk has taken."""
     visits: Vertices
-    """A row for each user. Step s of walk j writes place ``bounds[s] + j``."""
+    """A row for each user: step s of walk j writes its vertex at the index ``bounds[s] + j``."""
     seed: np.uint64
 
 
 class Backend(Protocol):
-    """The functions of `cpu` and of `cuda`. Arrays are on the host, unless they are said not to be."""
+    """What `cpu` and `cuda` each provide. Arrays are on the host, unless they are said not to be."""
 
     COLUMN_BYTES: int
-    """The best size for a column of messages."""
+    """The size of a column of messages at which the device is fastest."""
 
-    def surfer(self, hardware: Hardware, n: int, surfing: Surfing) -> Surfer: ...
+    def pagerank_state(self, hardware: Hardware, n: int, inputs: PageRankInputs) -> PageRankState: ...
 
-    def roots(self, hardware: Hardware, n: int, runs: Iterable[Arcs], thread_pool: ThreadPool) -> Vertices:
-        """Return the lowest vertex of each vertex's weak component."""
-        ...
-
-    def reduced(
-        self, hardware: Hardware, messages: Any, offsets: I64Array, how: Reduction, thread_pool: ThreadPool
-    ) -> NDArray[Any]:
-        """Reduce segments of the rows of a float64 or int64 table on the device. None is empty, and NaN wins.
-
-        A segment's result depends on that segment alone.
-        """
-        ...
-
-    def closer(self, hardware: Hardware, n: int) -> Closer: ...
+    def triangle_counter(self, hardware: Hardware, n: int) -> TriangleCounter: ...
 
     def matcher(self, hardware: Hardware, pivots: Pivots) -> Matcher: ...
 
-    def advance(self, hardware: Hardware, walks: Walks, lists: CSRBlock, thread_pool: ThreadPool) -> None:
-        """Move each walk for as long as its vertex has one of `lists`. It ends at a vertex with no way on.
+    def component_roots(self, hardware: Hardware, n: int, runs: Iterable[Arcs], thread_pool: ThreadPool) -> Vertices:
+        """Return the lowest vertex of each vertex's weak component."""
+        ...
+
+    def reduce_segments(
+        self, hardware: Hardware, messages: Any, offsets: I64Array, how: Reduction, thread_pool: ThreadPool
+    ) -> NDArray[Any]:
+        """Reduce the rows between each two `offsets` of a float64 or int64 table on the device, like ``reduceat``.
+
+        No segment is empty, and NaN wins. A segment's result depends on that segment alone.
+        """
+        ...
+
+    def advance_walks(self, hardware: Hardware, walks: Walks, block: CSRBlock, thread_pool: ThreadPool) -> None:
+        """Move each walk for as long as its vertex has its row in `block`. It ends at a vertex with no arc out.
 
         The values of the rows, if there are any, are the running sums of their weights. Each user has a stream of
-        SplitMix64 (Steele, Lea and Flood, OOPSLA 2014), in which a step draws the number at the place of its visit.
+        SplitMix64 (Steele, Lea and Flood, OOPSLA 2014), in which a step draws the number at the index of its visit.
         """
         ...
 

@@ -1,4 +1,4 @@
-"""Each twin of the passes over edges, against plain NumPy."""
+"""Each backend of the passes over edges, against plain NumPy."""
 
 import numpy as np
 import pytest
@@ -8,10 +8,11 @@ import scipy.sparse.csgraph
 from coresift.dispatch.devices import Device
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
-from coresift.kernels.edges import ENDED, NO_WEIGHTS, UNIT, Arcs, Pivots, Queries, Surfing, Walks
-from coresift.kernels.edges.host import lists
+from coresift.kernels.edges import ENDED, NO_WEIGHTS, UNIT, Arcs, PageRankInputs, Pivots, Queries, Walks
+from coresift.kernels.edges.host.arcs import sort_by_head
 from coresift.kernels.rankings import NO_ITEM, decoded
 from coresift.kernels.sparse import CSR, CSRBlock
+from coresift.kernels.sparse.rows import cumsum_rows
 
 AWKWARD = [0, 1, 31, 33, 257]
 
@@ -41,37 +42,38 @@ def test_ranks_flow_at_awkward_sizes(hardware, thread_pool, m, weighted, by_head
     tails, heads, weights = random_arcs(n, m, weighted)
     heads = heads % 9 + first
     arcs = Arcs(tails, np.sort(heads) if by_head else heads, weights)
-    strengths, (restart, rescue, start), others = (
+    strengths, (restart, dangling, start), others = (
         rng.integers(0, 3, 33) * 1.0,
         rng.random((3, 33)) / 99,
         rng.random(7) / 99,
     )
-    surfer = edges.get_backend(hardware).surfer(
-        hardware, n, Surfing(first, weighted, strengths, restart, rescue, start)
+    state = edges.get_backend(hardware).pagerank_state(
+        hardware, n, PageRankInputs(first, weighted, strengths, restart, dangling, start)
     )
-    surfer.hold([arcs.run(0, m // 2)])
-    ranks = former = start
+    state.hold([arcs.run(0, m // 2)])
+    ranks = previous = start
     for momentum in (0.0, 0.5, 0.25):
-        hardware.put(surfer.shares, np.arange(7), (others * UNIT).astype(surfer.shares.dtype))
-        assert surfer.lost / UNIT == pytest.approx(ranks[strengths == 0].sum())
+        hardware.put(state.shares, np.arange(7), (others * UNIT).astype(state.shares.dtype))
+        assert state.dangling_rank / UNIT == pytest.approx(ranks[strengths == 0].sum())
         shares = np.append(others, ranks / np.where(strengths, strengths, np.inf))
         arrived = np.bincount(arcs.heads - first, shares[tails] * (weights if weighted else 1), 33)
-        plain = 0.8 * (arrived + 0.125 * rescue) + 0.2 * restart
-        change = surfer.step([arcs.run(m // 2, m)][:m], 0.8, int(UNIT) // 8, momentum, thread_pool)
+        plain = 0.8 * (arrived + 0.125 * dangling) + 0.2 * restart
+        change = state.step([arcs.run(m // 2, m)][:m], 0.8, int(UNIT) // 8, momentum, thread_pool)
         assert change / UNIT == pytest.approx(np.abs(plain - ranks).sum())
-        ranks, former = plain + momentum * (plain - former), ranks
-        np.testing.assert_allclose([surfer.ranks(True), surfer.ranks(False)], [ranks, former], 0, 1e-14, False)
+        ranks, previous = plain + momentum * (plain - previous), ranks
+        np.testing.assert_allclose([state.ranks(True), state.ranks(False)], [ranks, previous], 0, 1e-14, False)
 
 
 def test_threads_with_their_own_sums_lose_nothing(thread_pool):
     arcs, cpu, even = random_arcs(50, 300_000), Device(None).open(), np.array([0.02])
-    surfers = [
-        edges.get_backend(cpu).surfer(cpu, 50, Surfing(0, False, np.full(50, 6e3), even, even, even)) for _ in range(2)
+    states = [
+        edges.get_backend(cpu).pagerank_state(cpu, 50, PageRankInputs(0, False, np.full(50, 6e3), even, even, even))
+        for _ in range(2)
     ]
-    surfers[0].hold([arcs])
-    assert surfers[0].step([], 1.0, 0, 0.0, thread_pool) == surfers[1].step([arcs], 1.0, 0, 0.0, thread_pool)
-    for surfer in surfers:
-        np.testing.assert_allclose(surfer.ranks(True), np.bincount(arcs.heads) / 300_000, 1e-9)
+    states[0].hold([arcs])
+    assert states[0].step([], 1.0, 0, 0.0, thread_pool) == states[1].step([arcs], 1.0, 0, 0.0, thread_pool)
+    for state in states:
+        np.testing.assert_allclose(state.ranks(True), np.bincount(arcs.heads) / 300_000, 1e-9)
 
 
 @pytest.mark.parametrize("m", [*AWKWARD, 900])
@@ -80,7 +82,9 @@ def test_roots_at_awkward_sizes(hardware, thread_pool, m):
     labels = scipy.sparse.csgraph.connected_components(
         scipy.sparse.coo_array((np.ones(m), arcs[:2]), (300, 300)), False
     )[1]
-    found = edges.get_backend(hardware).roots(hardware, 300, [arcs.run(0, m // 3), arcs.run(m // 3, m)], thread_pool)
+    found = edges.get_backend(hardware).component_roots(
+        hardware, 300, [arcs.run(0, m // 3), arcs.run(m // 3, m)], thread_pool
+    )
     np.testing.assert_array_equal(found, np.unique(labels, return_index=True)[1][labels])
 
 
@@ -91,12 +95,14 @@ def test_segments_of_awkward_sizes(hardware, thread_pool, how, oracle, kind, wid
     messages = (np.random.default_rng(0).standard_normal((offsets[-1], width)) * 2.0**60).astype(kind)
     if kind is np.float64:
         messages[[1, 5, 20, 700], 0] = np.nan
-    twin = edges.get_backend(hardware)
-    found = twin.reduced(hardware, hardware.upload(messages), offsets, how, thread_pool)
+    backend = edges.get_backend(hardware)
+    found = backend.reduce_segments(hardware, hardware.upload(messages), offsets, how, thread_pool)
     expected = oracle.reduceat(messages, offsets[:-1])
     np.testing.assert_allclose(found, expected, 1e-11)
     assert kind is np.float64 or np.array_equal(found, expected)
-    alone = twin.reduced(hardware, hardware.upload(messages[offsets[-2] :]), np.array([0, 5000]), how, thread_pool)
+    alone = backend.reduce_segments(
+        hardware, hardware.upload(messages[offsets[-2] :]), np.array([0, 5000]), how, thread_pool
+    )
     np.testing.assert_array_equal(alone, found[-1:])
 
 
@@ -106,12 +112,12 @@ def test_triangles_at_awkward_sizes(hardware, thread_pool, n, density):
     levels = rng.permutation(n)
     upward = ((rng.random((n, n)) < density) & (levels[:, None] < levels)).astype(int)
     halves = [CSRBlock(0, rows_of(upward[: n // 2], False)), CSRBlock(n // 2, rows_of(upward[n // 2 :], False))]
-    closer = edges.get_backend(hardware).closer(hardware, n)
+    counter = edges.get_backend(hardware).triangle_counter(hardware, n)
     for pivots in halves:
-        closer.hold(pivots)
+        counter.hold(pivots)
         for own in halves:
-            closer.close(own, thread_pool)
-    np.testing.assert_array_equal(closer.counts(), np.linalg.matrix_power(upward + upward.T, 3).diagonal() // 2)
+            counter.count(own, thread_pool)
+    np.testing.assert_array_equal(counter.totals(), np.linalg.matrix_power(upward + upward.T, 3).diagonal() // 2)
 
 
 @pytest.mark.parametrize("kind", ["count", "jaccard", "products"])
@@ -124,12 +130,12 @@ def test_best_matches_at_awkward_sizes(hardware, thread_pool, kind, width, densi
         (rng.random(shape) < share) * rng.integers(-2 * weighted, 2 + weighted, shape)
         for shape, share in [((7, 12), 0.8), ((12, width), density)]
     )
-    barred, scales, heaps = rng.random((7, width)) < 0.2, rng.random(7), np.full((7, size), NO_ITEM)
+    excluded, scales, keys = rng.random((7, width)) < 0.2, rng.random(7), np.full((7, size), NO_ITEM)
     for first, last in [(0, width // 2), (width // 2, width)]:
         own = rows_of(b * (np.arange(width) >= first) * (np.arange(width) < last), weighted)
         sizes = b.sum(axis=0)[first:last] * 1.0 if kind == "jaccard" else NO_WEIGHTS
         matcher = edges.get_backend(hardware).matcher(hardware, Pivots(own, first, last, sizes))
-        matcher.offer(Queries(rows_of(a, weighted), scales, rows_of(barred, False)), heaps, thread_pool)
+        matcher.offer(Queries(rows_of(a, weighted), scales, rows_of(excluded, False)), keys, thread_pool)
     sums = a @ b
     scores = (
         sums / np.maximum(a.sum(axis=1)[:, None] + b.sum(axis=0) - sums, 1)
@@ -137,20 +143,20 @@ def test_best_matches_at_awkward_sizes(hardware, thread_pool, kind, width, densi
         else sums * scales[:, None]
     )
     scores = np.pad(
-        np.where((sums > 0) & ~barred, scores, -np.inf), [(0, 0), (0, size)], constant_values=-np.inf
+        np.where((sums > 0) & ~excluded, scores, -np.inf), [(0, 0), (0, size)], constant_values=-np.inf
     ).astype(np.float32)
     order = np.argsort(-scores, kind="stable")[:, :size]
     best = np.take_along_axis(scores, order, 1)
-    np.testing.assert_equal(decoded(heaps), (np.where(best > 0, order, -1), best))
+    np.testing.assert_equal(decoded(keys), (np.where(best > 0, order, -1), best))
 
 
 def test_few_matches_among_many_candidates_need_little_memory(shim, thread_pool):
-    gpu, width, heaps = Device(0).open(), 2**31, np.full((5, 2), NO_ITEM)
+    gpu, width, keys = Device(0).open(), 2**31, np.full((5, 2), NO_ITEM)
     columns = np.array([width - 1, 7, width - 1, 8, 9, 9, 9], np.uint32)
     pivots = Pivots(CSR(np.array([0, 7]), columns, NO_WEIGHTS), 0, width, NO_WEIGHTS)
-    rows, barred = (CSR(np.arange(6), np.array(own, np.uint32), NO_WEIGHTS) for own in ([0] * 5, [9, 5, 9, 5, 5]))
-    edges.get_backend(gpu).matcher(gpu, pivots).offer(Queries(rows, np.ones(5), barred), heaps, thread_pool)
-    assert decoded(heaps)[0][:2].tolist() == [[width - 1, 7], [9, width - 1]]
+    rows, excluded = (CSR(np.arange(6), np.array(own, np.uint32), NO_WEIGHTS) for own in ([0] * 5, [9, 5, 9, 5, 5]))
+    edges.get_backend(gpu).matcher(gpu, pivots).offer(Queries(rows, np.ones(5), excluded), keys, thread_pool)
+    assert decoded(keys)[0][:2].tolist() == [[width - 1, 7], [9, width - 1]]
     assert shim.peak < 16_384
 
 
@@ -164,21 +170,21 @@ def mixed(word):
 @pytest.mark.parametrize("count", [1, 33, 1025])
 def test_walks_at_awkward_sizes(hardware, thread_pool, weighted, count):
     n, users, seed = 20, np.array([3, 11], np.uint32), 2**63 + 5
-    rows = lists.by_head([random_arcs(n, 50, weighted)], 0, n).rows
+    rows = sort_by_head([random_arcs(n, 50, weighted)], 0, n).rows
     taking = [count, (count + 1) // 2, 1, 1]
     bounds = np.cumsum([0, *taking, 0])
     expected = np.full((2, bounds[-1]), 99, np.uint32)
     for row, user in enumerate(users.tolist()):
         for walk in range(count):
             at = user
-            for place in [int(bounds[step]) + walk for step in range(4) if walk < taking[step]]:
+            for visit in [int(bounds[step]) + walk for step in range(4) if walk < taking[step]]:
                 own = rows.run(at, at + 1)
                 sums = np.cumsum(own.values if weighted else np.ones(len(own.columns)))
                 if not sums.any():
                     break
-                share = (mixed((mixed(seed + user) + place * 0x9E3779B97F4A7C15) % 2**64) >> 11) / 2**53
-                at = expected[row, place] = int(own.columns[sums.searchsorted(share * sums[-1], "right")])
-    lists.accumulate(rows)
+                share = (mixed((mixed(seed + user) + visit * 0x9E3779B97F4A7C15) % 2**64) >> 11) / 2**53
+                at = expected[row, visit] = int(own.columns[sums.searchsorted(share * sums[-1], "right")])
+    cumsum_rows(rows)
     state = (
         users,
         bounds,
@@ -188,7 +194,9 @@ def test_walks_at_awkward_sizes(hardware, thread_pool, weighted, count):
     )
     walks = Walks(*map(hardware.upload, state), np.uint64(seed))
     for first in [0, 10] * 4:
-        edges.get_backend(hardware).advance(hardware, walks, CSRBlock(first, rows.run(first, first + 10)), thread_pool)
+        edges.get_backend(hardware).advance_walks(
+            hardware, walks, CSRBlock(first, rows.run(first, first + 10)), thread_pool
+        )
     assert (hardware.download(walks.at) == ENDED).all()
     np.testing.assert_array_equal(hardware.download(walks.visits), expected)
     assert hardware.download(walks.steps).sum() == (expected != 99).sum() > 0

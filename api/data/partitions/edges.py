@@ -1,21 +1,35 @@
-"""A graph's edges, each stored once, from which the arcs into any interval can be read."""
+"""A graph's edges, each stored once, from which the arcs into any interval can be read.
+
+An *edge* is what the user gave. An *arc* is an edge as an algorithm follows it, from a tail to a head. So an undirected
+edge makes two arcs, and a directed one can be followed backwards.
+"""
 
 import abc
 import itertools
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from coresift.kernels.edges import Arcs
-from coresift.kernels.edges.host import arcs, lists
+from coresift.kernels.edges.host import arcs
 from coresift.kernels.sparse import CSRBlock
 
 Direction = Literal["in", "out", "both"]
 """Which edges of a vertex are the arcs into it. Those of an undirected graph count both ways, but a loop once."""
 
-LIST_BYTES, WEIGHT_BYTES = 16, 24  # for each arc, while lists are sorted
+SORTING_BYTES, SORTING_WEIGHT_BYTES = 16, 24  # for each arc, and for its weight, while arcs are sorted into rows
+
+
+class Orientation(NamedTuple):
+    """One way to make an arc of each edge."""
+
+    reverse: bool
+    """Whether the arc leads from the edge's target to its source."""
+    keep_loops: bool
 
 
 class Edges(abc.ABC):
+    """The edges among `n` vertices, in memory or on disk. They are read in *runs*: `Arcs` of a bounded size."""
+
     n: int
     directed: bool
     weighted: bool
@@ -24,48 +38,54 @@ class Edges(abc.ABC):
     def __len__(self) -> int: ...
 
     @abc.abstractmethod
-    def stored(self, size: int) -> Iterator[Arcs]:
-        """Yield the edges in runs of at most `size`. None is empty."""
+    def runs(self, size: int) -> Iterator[Arcs]:
+        """Yield the edges as they are stored, in runs of at most `size`. No run is empty."""
 
     @abc.abstractmethod
-    def arcs(self, first: int, last: int, way: Direction, size: int) -> Iterator[Arcs]:
-        """Likewise, yield the arcs into an interval. Repeats keep their order, and reversed ones come after them."""
+    def arcs_into(self, first: int, last: int, direction: Direction, size: int) -> Iterator[Arcs]:
+        """Like `runs`, for the arcs into an interval. Repeats keep their order, and reversed ones come after them."""
 
     @abc.abstractmethod
-    def stretch(self, begin: int, end: int) -> "Edges":
-        """Return some of the stored edges."""
+    def subrange(self, begin: int, end: int) -> "Edges":
+        """Return the stored edges from `begin` up to `end`, for use with `runs`."""
 
-    def near(self, first: int, last: int, way: Direction) -> "Edges":
-        """Return what a worker needs in order to read the arcs into an interval."""
+    def for_interval(self, first: int, last: int, direction: Direction) -> "Edges":
+        """Return the edges that a worker must be sent in order to read the arcs into an interval."""
         return self
 
-    def lists(self, first: int, last: int, way: Direction, size: int) -> CSRBlock:
-        """Return `lists.by_head` of `arcs`. It must not be changed."""
-        return lists.by_head(self.arcs(first, last, way, size), first, last)
+    def adjacency(self, first: int, last: int, direction: Direction, size: int) -> CSRBlock:
+        """Return a row for each vertex of an interval: the tails of its arcs, ascending. It must not be changed."""
+        return arcs.sort_by_head(self.arcs_into(first, last, direction, size), first, last)
 
     @property
     def nbytes(self) -> int:
-        """What sending them to a worker moves."""
+        """The bytes that move when the edges are sent to a worker."""
         return 0
 
     @property
-    def list_bytes(self) -> int:
-        return LIST_BYTES + WEIGHT_BYTES * self.weighted
+    def sorting_bytes(self) -> int:
+        """The memory that `adjacency` takes for each arc."""
+        return SORTING_BYTES + SORTING_WEIGHT_BYTES * self.weighted
 
-    def turns(self, way: Direction) -> list[tuple[bool, bool]]:
-        """Return, for each way in which edges count, whether they are reversed, and whether loops count."""
-        return [(way == "out", True)] if self.directed and way != "both" else [(False, True), (True, False)]
+    def orientations(self, direction: Direction) -> tuple[Orientation, ...]:
+        """Return the one or two ways in which each edge makes an arc."""
+        if self.directed and direction != "both":
+            return (Orientation(reverse=direction == "out", keep_loops=True),)
+        return Orientation(reverse=False, keep_loops=True), Orientation(reverse=True, keep_loops=False)
 
 
-class HeldEdges(Edges):
-    """Edges in memory. The lists of all vertices are kept for later calls, if they were ever made at once."""
+class MemoryEdges(Edges):
+    """Edges in memory. The `adjacency` of the whole graph is cached, but not sent to workers."""
 
     def __init__(self, n: int, edges: Arcs, directed: bool, weighted: bool) -> None:
-        self.n, self._edges, self.directed, self.weighted = n, edges, directed, weighted
-        self._lists: dict[Any, CSRBlock] = {}
+        self.n = n
+        self.directed = directed
+        self.weighted = weighted
+        self._edges = edges
+        self._adjacency: dict[tuple[Orientation, ...], CSRBlock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return HeldEdges, (self.n, self._edges, self.directed, self.weighted)
+        return MemoryEdges, (self.n, self._edges, self.directed, self.weighted)
 
     def __len__(self) -> int:
         return self._edges.size
@@ -74,31 +94,33 @@ class HeldEdges(Edges):
     def nbytes(self) -> int:
         return self._edges.nbytes
 
-    def stored(self, size: int) -> Iterator[Arcs]:
+    def runs(self, size: int) -> Iterator[Arcs]:
         return (self._edges.run(first, first + size) for first in range(0, len(self), size))
 
-    def arcs(self, first: int, last: int, way: Direction, size: int) -> Iterator[Arcs]:
-        for (turned, loops), run in itertools.product(self.turns(way), self.stored(size)):
-            run = run.reversed() if turned else run
-            if last - first < self.n or (not loops and (run.tails == run.heads).any()):
+    def arcs_into(self, first: int, last: int, direction: Direction, size: int) -> Iterator[Arcs]:
+        for (reverse, keep_loops), run in itertools.product(self.orientations(direction), self.runs(size)):
+            if reverse:
+                run = run.reversed()
+            if last - first < self.n or (not keep_loops and (run.tails == run.heads).any()):
                 out = arcs.empty(run.size, self.weighted)
-                run = arcs.trimmed(out, arcs.sift(run, first, last, loops, out))
+                run = arcs.trim(out, arcs.filter_by_head(run, first, last, keep_loops, out))
             if run.size:
                 yield run
 
-    def stretch(self, begin: int, end: int) -> Edges:
-        return HeldEdges(self.n, self._edges.run(begin, end), self.directed, self.weighted)
+    def subrange(self, begin: int, end: int) -> Edges:
+        return MemoryEdges(self.n, self._edges.run(begin, end), self.directed, self.weighted)
 
-    def near(self, first: int, last: int, way: Direction) -> Edges:
+    def for_interval(self, first: int, last: int, direction: Direction) -> Edges:
         if last - first == self.n:
             return self
-        ends = [self._edges.tails if turned else self._edges.heads for turned, _ in self.turns(way)]
+        ends = [self._edges.tails if reverse else self._edges.heads for reverse, _ in self.orientations(direction)]
         inside = [(end >= first) & (end < last) for end in ends]
-        return HeldEdges(self.n, arcs.where(self._edges, inside[0] | inside[-1]), self.directed, self.weighted)
+        return MemoryEdges(self.n, arcs.take(self._edges, inside[0] | inside[-1]), self.directed, self.weighted)
 
-    def lists(self, first: int, last: int, way: Direction, size: int) -> CSRBlock:
+    def adjacency(self, first: int, last: int, direction: Direction, size: int) -> CSRBlock:
         if last - first < self.n:
-            return super().lists(first, last, way, size)
-        if (key := tuple(self.turns(way))) not in self._lists:
-            self._lists[key] = super().lists(first, last, way, size)
-        return self._lists[key]
+            return super().adjacency(first, last, direction, size)
+        key = self.orientations(direction)
+        if key not in self._adjacency:
+            self._adjacency[key] = super().adjacency(first, last, direction, size)
+        return self._adjacency[key]

@@ -1,71 +1,85 @@
-"""Intervals of a graph on their workers, and the routing tables between them."""
+"""The partitions of a graph, and the routing tables between them."""
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from coresift.data.partitions.edges import Direction, Edges
 from coresift.data.partitions.streaming import free_bytes_on, prefetched, run_length
-from coresift.kernels.als.host import even_cuts
 from coresift.kernels.edges import Arcs
 from coresift.kernels.hardware import Hardware
+from coresift.kernels.sparse.cuts import even_cuts
 from coresift.kernels.types import I64Array
 
-ARCS_PER_VERTEX = 2  # a vertex's own cost
+VERTEX_COST = 2  # in arcs, so that many isolated vertices are shared out too
 
 
-class Part(NamedTuple):
-    place: int
+class GraphPartition(NamedTuple):
+    """An interval of vertices with the arcs into them, as it is sent to a worker."""
+
+    number: int
     bounds: I64Array
-    """Of all parts."""
+    """Partition i has the vertices from ``bounds[i]`` up to ``bounds[i + 1]``."""
     edges: Edges
-    way: Direction
+    direction: Direction
     counts: I64Array
     """At most so many arcs lead into each of its vertices."""
-    crowd: int
-    """How many parts may share its memory."""
+    n_concurrent: int
+    """How many partitions may share its worker's memory."""
 
     @property
-    def own(self) -> slice:
-        return slice(int(self.bounds[self.place]), int(self.bounds[self.place + 1]))
+    def vertices(self) -> slice:
+        return slice(int(self.bounds[self.number]), int(self.bounds[self.number + 1]))
 
     @property
     def nbytes(self) -> int:
         return self.edges.nbytes + self.counts.nbytes
 
 
-def parts_of(edges: Edges, way: Direction, counts: I64Array, wanted: int, crowd: int) -> list[Part]:
-    """Cut a graph that has vertices into up to `wanted` intervals of about equal work."""
-    bounds = np.unique(even_cuts(counts + float(ARCS_PER_VERTEX), wanted) if wanted > 1 else [0, edges.n])
-    return [
-        Part(place, bounds, edges.near(first, last, way), way, counts[first:last], crowd)
-        for place, (first, last) in enumerate(itertools.pairwise(bounds.tolist()))
-    ]
+def partition_graph(
+    edges: Edges, direction: Direction, counts: I64Array, wanted: int, n_concurrent: int
+) -> list[GraphPartition]:
+    """Cut a graph of at least one vertex into up to `wanted` partitions of about equal work. None is empty."""
+    bounds = np.unique(even_cuts(counts + float(VERTEX_COST), wanted) if wanted > 1 else [0, edges.n])
+    partitions = []
+    for number, (first, last) in enumerate(itertools.pairwise(bounds.tolist())):
+        own_edges = edges.for_interval(first, last, direction)
+        partitions.append(GraphPartition(number, bounds, own_edges, direction, counts[first:last], n_concurrent))
+    return partitions
 
 
-class Home:
-    """A part on its device. One round sends the `requests`, and the next takes them as its routes."""
+class DevicePartition:
+    """A `GraphPartition` on its worker's device. Algorithms subclass it to keep their state there.
 
-    def __init__(self, part: Part, hardware: Hardware) -> None:
-        self.part, self.hardware, self.first, self.last = part, hardware, part.own.start, part.own.stop
-        self.room, self.n_arcs = free_bytes_on(hardware) // part.crowd, int(part.counts.sum())
-        self.alone = len(part.bounds) == 2
+    Routing takes two rounds of messages: in the first, each partition sends what `find_mirror` returns; in the second,
+    it keeps what it received as its `routes`.
+    """
+
+    def __init__(self, partition: GraphPartition, hardware: Hardware) -> None:
+        self.partition = partition
+        self.hardware = hardware
+        self.first, self.last = partition.vertices.start, partition.vertices.stop
+        self.free_bytes = free_bytes_on(hardware) // partition.n_concurrent
         self.mirror: list[I64Array] = []
-        """The vertices of each other part that this one uses."""
+        """For each partition, its vertices that this one uses."""
         self.routes: Sequence[I64Array] = []
-        """The vertices of this part that each other one uses."""
+        """For each partition, the vertices of this one that it uses."""
 
     def arcs(self) -> Iterator[Arcs]:
-        return prefetched(self.part.edges.arcs(self.first, self.last, self.part.way, run_length(self.room)))
+        """Yield the arcs into the partition's vertices, in runs that fit its memory."""
+        size = run_length(self.free_bytes)
+        return prefetched(self.partition.edges.arcs_into(self.first, self.last, self.partition.direction, size))
 
-    def requests(self) -> list[Any]:
-        if not self.alone:
-            used = np.zeros(self.part.edges.n, np.bool_)
+    def find_mirror(self) -> list[I64Array]:
+        """Set `mirror`, and return it. It stays empty if there is no other partition."""
+        inner_bounds = self.partition.bounds[1:-1]
+        if len(inner_bounds):
+            used = np.zeros(self.partition.edges.n, np.bool_)
             for run in self.arcs():
                 used[run.tails] = True
-            used[self.part.own] = False
+            used[self.partition.vertices] = False
             mirror = np.flatnonzero(used)
-            self.mirror = np.split(mirror, mirror.searchsorted(self.part.bounds[1:-1]))
+            self.mirror = np.split(mirror, mirror.searchsorted(inner_bounds))
         return self.mirror

@@ -1,7 +1,7 @@
-"""A column of numbers in a file, of which a stretch is read when it is needed.
+"""A column of numbers in a file, of which a slice is read when it is needed.
 
 Another program may change the file at any time. A mapped page would then change under a kernel, or raise SIGBUS. So a
-stretch is copied, and the copy counts only if the file afterwards still has the stamp with which it passed its checks.
+slice is copied, and the copy counts only if the file afterwards still has the stamp with which it passed its checks.
 """
 
 import dataclasses
@@ -16,24 +16,26 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-CHECKED_AT_ONCE = 2**18  # bytes
-ATTEMPTS = 3  # a read is repeated if the stamp moved, which a mere chmod or backup can cause
+from coresift.data.errors import InputError
+
+CHECKSUM_BYTES = 2**18  # read at a time: too few to count against a memory limit
+MAX_ATTEMPTS = 3  # a read is repeated if the stamp moved, which a mere chmod or backup can cause
 
 Stamp = tuple[int, int, int, int]
-"""A file's size, inode, and times of change."""
+"""A file's size, inode, and times of change. While these stay the same, its bytes count as unchanged."""
 
 
-def _stamp(state: os.stat_result) -> Stamp:
-    return state.st_size, state.st_ino, state.st_mtime_ns, state.st_ctime_ns
+def _stamp(status: os.stat_result) -> Stamp:
+    return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _missing(path: Path) -> ValueError:
-    return ValueError(
-        f"{path}: the shard file is missing, or the folder was written again; each worker must see it at this path"
+def _missing(path: Path) -> InputError:
+    return InputError(
+        "the shard file is missing, or the folder was written again; each worker must see it at this path", file=path
     )
 
 
-def _opened(path: Path) -> IO[bytes]:
+def _open(path: Path) -> IO[bytes]:
     try:
         return path.open("rb")
     except (FileNotFoundError, NotADirectoryError) as error:
@@ -44,19 +46,23 @@ def checksums_by(read: Callable[[int, int], bytes], bounds: Sequence[int]) -> It
     """Yield the CRC-32 of each shard. `bounds` count bytes, from 0, and ``read(size, offset)`` is called in order."""
     for first, last in itertools.pairwise(bounds):
         crc = 0
-        for begin in range(first, last, CHECKED_AT_ONCE):
-            crc = zlib.crc32(read(min(CHECKED_AT_ONCE, last - begin), begin), crc)
+        for begin in range(first, last, CHECKSUM_BYTES):
+            crc = zlib.crc32(read(min(CHECKSUM_BYTES, last - begin), begin), crc)
         yield crc
 
 
 def checksums(path: Path, bounds: Sequence[int]) -> Iterator[int]:
-    with _opened(path) as file:
+    """Like `checksums_by`, for a file."""
+    with _open(path) as file:
         yield from checksums_by(lambda size, _: file.read(size), bounds)
 
 
 @functools.lru_cache(256)
 def _passed_here(path: Path, crcs: tuple[int, ...]) -> set[Stamp]:
-    """The stamps with which a file has passed in this process. A worker gets a new `ShardFile` with each task."""
+    """Return the stamps with which a file has passed its checks in this process.
+
+    They cannot live in the `ShardFile`, since a worker gets a new one with each task.
+    """
     return set()
 
 
@@ -68,25 +74,28 @@ class ShardFile:
     bounds: tuple[int, ...]
     """Of its shards, in bytes."""
     crcs: tuple[int, ...]
+    """The checksum of each shard."""
     passed: Stamp | None = None
+    """The stamp with which it last passed its checks."""
 
     def stamp(self) -> Stamp:
-        """Return the stamp of a file that has the right size."""
+        """Return the present stamp. Refuse a file that is missing, or has the wrong size."""
         try:
-            state = self.path.stat()
+            status = self.path.stat()
         except (FileNotFoundError, NotADirectoryError) as error:
             raise _missing(self.path) from error
-        if state.st_size != (size := self.bounds[-1]):
-            problem = "is cut off" if state.st_size < size else "was altered"
-            raise ValueError(f"{self.path}: the shard file {problem}; it has {state.st_size:,} of {size:,} bytes")
-        return _stamp(state)
+        size = self.bounds[-1]
+        if status.st_size != size:
+            problem = "is cut off" if status.st_size < size else "was altered"
+            raise InputError(f"the shard file {problem}; it has {status.st_size:,} of {size:,} bytes", file=self.path)
+        return _stamp(status)
 
     def verify(self, advance: Callable[[int], None] = lambda _: None) -> None:
         """Check every byte. `advance` gets the size of each shard."""
         stamp = self.stamp()
         for shard, crc in enumerate(checksums(self.path, self.bounds) if self.bounds[-1] else ()):
             if crc != self.crcs[shard]:
-                raise ValueError(f"{self.path}: shard {shard} was altered or damaged, and fails its checksum")
+                raise InputError(f"shard {shard} was altered or damaged, and fails its checksum", file=self.path)
             advance(self.bounds[shard + 1] - self.bounds[shard])
         self.passed = stamp
         _passed_here(self.path, self.crcs).add(stamp)
@@ -99,19 +108,23 @@ class ShardFile:
         return stamp
 
     def read_into(self, out: NDArray[np.uint8], offset: int) -> None:
-        for _ in range(ATTEMPTS):
+        """Fill `out` with the checked bytes from `offset` on."""
+        for _ in range(MAX_ATTEMPTS):
             stamp = self.checked()
-            with _opened(self.path) as file:
+            with _open(self.path) as file:
                 file.seek(offset)
                 size = file.readinto(out.data)  # type: ignore[attr-defined]
             if size == len(out) and self.stamp() == stamp:
                 return
-        raise ValueError(f"{self.path}: the shard file was altered while it was read")
+        raise InputError("the shard file was altered while it was read", file=self.path)
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """A slice of it is a Column too, and ``numpy.asarray`` reads it."""
+    """The numbers from `first` up to `last` of a file, which stand in for an array.
+
+    A slice of it is a Column too, and ``numpy.asarray`` reads it.
+    """
 
     file: ShardFile
     dtype: np.dtype[Any]
@@ -129,8 +142,8 @@ class Column:
     def nbytes(self) -> int:
         return len(self) * self.dtype.itemsize
 
-    def __getitem__(self, some: slice) -> "Column":
-        kept = range(self.first, self.last)[some]
+    def __getitem__(self, index: slice) -> "Column":
+        kept = range(self.first, self.last)[index]
         return Column(self.file, self.dtype, kept.start, kept.start + len(kept))
 
     def read_into(self, out: NDArray[Any]) -> None:
@@ -139,5 +152,6 @@ class Column:
             self.file.read_into(out.view(np.uint8), self.first * self.dtype.itemsize)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        self.read_into(array := np.empty(len(self), self.dtype))
+        array = np.empty(len(self), self.dtype)
+        self.read_into(array)
         return array

@@ -12,46 +12,54 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data.archive import arrays_of, expect, packed_ids, unpacked_ids
+from coresift.data.errors import InputError
 from coresift.data.shards.column import Column, ShardFile
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import current, unlimited
 
-MANIFEST, VERSION_KEY, VERSION = "shards.json", "coresift_shard_format", 1
+MANIFEST = "shards.json"
+VERSION_KEY = "coresift_shard_format"
+VERSION = 1
 VERTICES = "vertices.npz"
+"""The file of all that is held in memory: ids, degrees and the bounds of intervals."""
 DATA_FILE = re.compile(r"[0-9a-f]{16}\.[a-z.-]+")
+"""The manifest's token, and a column's name. So a manifest cannot name a file outside its folder."""
 
 
-def sealed(manifest: Mapping[str, Any]) -> dict[str, Any]:
+def with_checksum(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """Return a manifest with the checksum of its other fields."""
     fields = {name: value for name, value in manifest.items() if name != "crc32"}
     return fields | {"crc32": zlib.crc32(json.dumps(fields, sort_keys=True).encode())}
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """Return a folder's manifest. Refuse one that is missing, damaged, or of a newer format."""
     path = folder / MANIFEST
     if not folder.exists():
         raise FileNotFoundError(f"{folder}: there is no such folder")
     if not path.is_file():
-        raise ValueError(f"{folder}: has no {MANIFEST}, so it is no folder of shards; coresift.shard makes one")
+        raise InputError(f"has no {MANIFEST}, so it is no folder of shards; coresift.shard makes one", file=folder)
     try:
         manifest: dict[str, Any] = json.loads(path.read_bytes())
         newer = manifest[VERSION_KEY] > VERSION
-        expect(newer or manifest == sealed(manifest))
+        expect(newer or manifest == with_checksum(manifest))
     except (LookupError, RecursionError, TypeError, ValueError) as error:
-        raise ValueError(f"{path}: is not a manifest of coresift shards, or is damaged") from error
+        raise InputError("is not a manifest of coresift shards, or is damaged", file=path) from error
     if newer:
-        raise ValueError(
-            f"{path}: has format version {manifest[VERSION_KEY]}, and this coresift reads up to {VERSION}; upgrade it"
+        raise InputError(
+            f"has format version {manifest[VERSION_KEY]}, and this coresift reads up to {VERSION}; upgrade it",
+            file=path,
         )
     return manifest
 
 
-def stored_ids(ids: NDArray[Any]) -> NDArray[Any]:
-    """Integers are stored as differences, which compress to almost nothing."""
+def encode_ids(ids: NDArray[Any]) -> NDArray[Any]:
+    """Return ids as they are stored. Integers become differences, which compress to almost nothing."""
     return np.diff(ids, prepend=0) if ids.dtype == np.int64 else packed_ids(ids)
 
 
-def restored_ids(array: NDArray[Any]) -> NDArray[Any]:
+def decode_ids(array: NDArray[Any]) -> NDArray[Any]:
+    """Undo `encode_ids`."""
     expect(array.ndim == 1)
     return np.cumsum(array) if array.dtype == np.int64 else unpacked_ids(array)
 
@@ -83,12 +91,13 @@ class Shards(abc.ABC):
     n_shards: int
 
     def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
-        self.folder, self._manifest = folder, manifest
+        self.folder = folder
+        self._manifest = manifest
         try:
             self._columns = {name: self._column(name, **entry) for name, entry in manifest["files"].items()}
             expect(VERTICES in self._columns)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise ValueError(f"{folder / MANIFEST}: is damaged") from error
+            raise InputError("is damaged", file=folder / MANIFEST) from error
         self._verify()
         file = self._columns[VERTICES].file
         try:
@@ -98,6 +107,7 @@ class Shards(abc.ABC):
             self._verify()  # a file that changed meanwhile is the one to name
 
     def _column(self, name: str, dtype: str, bounds: list[int], crc32: list[int]) -> Column:
+        """Check an entry of the manifest's list of files, and return the column that it describes."""
         file = f"{self._manifest['token']}.{name}"
         expect(DATA_FILE.fullmatch(file) and np.dtype(dtype).kind in "iufMm" and len(bounds) == len(crc32) + 1)
         expect(bounds[0] == 0 and bounds == sorted(map(int, bounds)))
@@ -112,14 +122,15 @@ class Shards(abc.ABC):
     def _verify(self) -> None:
         """Check every byte of the files that have changed since that was last done."""
         files = [column.file for column in self._columns.values()]
-        if changed := [file for file in files if file.stamp() != file.passed]:
+        changed = [file for file in files if file.stamp() != file.passed]
+        if changed:
             with progress_bar(sum(file.bounds[-1] for file in changed), current().progress) as advance:
                 for file in changed:
                     file.verify(advance)
 
     @abc.abstractmethod
     def _open(self, vertices: Mapping[str, NDArray[Any]]) -> None:
-        """Take on the vertices' arrays, and `expect` all that a kernel will trust."""
+        """Set the attributes from the arrays of `VERTICES`, and check all that a kernel will trust."""
 
     @abc.abstractmethod
     def load(self) -> Any:

@@ -1,10 +1,13 @@
-"""A graph's shards. Each holds the edges into an interval, sorted by source, so that the edges out of any interval are
-one window of it."""
+"""A graph's shards.
+
+Each holds the edges into an interval, sorted by source. So the edges out of any interval are one *window* of every
+shard, and both directions can be read without a second copy.
+"""
 
 import dataclasses
 import itertools
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,142 +18,162 @@ from coresift.data.graph import BYTES_PER_VERTEX, Graph, GraphBase
 from coresift.data.partitions.edges import Direction, Edges
 from coresift.data.partitions.streaming import VALUES_AT_ONCE
 from coresift.data.shards.column import Column
-from coresift.data.shards.folder import Shards, restored_ids
+from coresift.data.shards.folder import Shards, decode_ids
 from coresift.dispatch.settings import current
 from coresift.kernels.edges import Arcs
 from coresift.kernels.edges.host import arcs
-from coresift.kernels.edges.host.arcs import LOW_BITS, Degrees
+from coresift.kernels.edges.host.arcs import LOW_BITS, MIN_FILL, Degrees
 from coresift.kernels.sparse import MAX_VERTICES
 from coresift.kernels.types import I64Array
 
-SHORTEST_WINDOW = 2**16  # edges, on average. Shorter ones are read together with those of the next intervals.
+COLUMN_DTYPES = {"sources": "<u2", "targets": "<u4", "weights": "<f8"}
+"""The files of a graph. Sources are stored as their `LOW_BITS`, and the weights may be absent."""
+
+MIN_WINDOW = 2**16  # edges, on average. Shorter windows are read together with those of the next intervals
+LOADED_EDGE_BYTES, LOADED_WEIGHT_BYTES = 9, 16  # at the peak of building a Graph
 
 
-class _Stretch(NamedTuple):
-    """Edges of one shard, and which arcs to make of them."""
+class _Read(NamedTuple):
+    """The edges from `begin` up to `end` of the files, all in one shard, and which arcs to make of them."""
 
     shard: int
     begin: int
     end: int
-    turned: bool = False
-    loops: bool = True
+    reverse: bool = False
+    keep_loops: bool = True
     heads: tuple[int, int] | None = None
+    """If given, only the arcs into this interval are kept."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ShardedEdges(Edges):
+    """`Edges` on disk. Only the paths and the tables below travel to a worker."""
+
     n: int
     directed: bool
     weighted: bool
     columns: list[Column]
-    """The sources' low bits, the targets, and perhaps the weights."""
+    """As in `COLUMN_DTYPES`."""
     intervals: I64Array
+    """Shard s has the targets from ``intervals[s]`` up to ``intervals[s + 1]``."""
     starts: I64Array
-    """For each shard, as in `Packed`."""
+    """In shard s, the sources with the high bits h start at the edge ``starts[s, h]``. The last column is its end."""
     windows: I64Array
-    """For each shard, where the edges out of each interval begin, and where the last ones end."""
+    """In shard s, the edges out of interval i start at the edge ``windows[s, i]``. The last column is its end."""
     span: range
+    """The edges that `runs` yields."""
 
     def __len__(self) -> int:
         return len(self.span)
 
-    def _unpack(self, stretch: _Stretch, out: Arcs) -> int:
-        shard, begin, end, turned, loops, heads = stretch
-        lows, targets, *weights = (column[begin:end] for column in self.columns)
-        stored = out.reversed() if turned else out
+    def _read_into(self, read: _Read, out: Arcs) -> int:
+        """Fill a buffer of the read's size, and return how many arcs are kept, at its front."""
+        lows, targets, *weights = (column[read.begin : read.end] for column in self.columns)
+        stored = out.reversed() if read.reverse else out
         targets.read_into(stored.heads)
         if weights:
             weights[0].read_into(stored.weights)
-        starts = self.starts[shard].clip(begin, end) - begin
+        starts = self.starts[read.shard].clip(read.begin, read.end) - read.begin
         arcs.unpack(starts, np.asarray(lows), stored.tails)
-        return end - begin if loops and not heads else arcs.sift(out, *(heads or (0, self.n)), loops, out)
+        if read.keep_loops and not read.heads:
+            return read.end - read.begin
+        first, last = read.heads or (0, self.n)
+        return arcs.filter_by_head(out, first, last, read.keep_loops, out)
 
-    def _runs(self, stretches: list[_Stretch], size: int) -> Iterator[Arcs]:
-        """Fill runs from the stretches, so that many small windows cost little."""
-        left, out, filled = sum(stretch.end - stretch.begin for stretch in stretches), None, 0
-        for stretch in stretches:
-            begin = stretch.begin
-            while begin < stretch.end:
-                out = out or arcs.empty(min(size, left), self.weighted)
-                count = min(stretch.end - begin, out.size - filled)
-                filled += self._unpack(
-                    stretch._replace(begin=begin, end=begin + count), out.run(filled, filled + count)
-                )
-                begin, left = begin + count, left - count
-                if filled and (not left or 8 * filled > 7 * out.size):
-                    yield arcs.trimmed(out, filled)
+    def _read_runs(self, reads: list[_Read], size: int) -> Iterator[Arcs]:
+        """Yield runs of at most `size` arcs. Several reads may fill one, so that many small windows cost little."""
+        unread = sum(read.end - read.begin for read in reads)
+        out, filled = None, 0
+        for read in reads:
+            begin = read.begin
+            while begin < read.end:
+                if out is None:
+                    out = arcs.empty(min(size, unread), self.weighted)
+                count = min(read.end - begin, out.size - filled)
+                piece = read._replace(begin=begin, end=begin + count)
+                filled += self._read_into(piece, out.run(filled, filled + count))
+                begin += count
+                unread -= count
+                if filled and (not unread or filled > MIN_FILL * out.size):
+                    yield arcs.trim(out, filled)
                     out, filled = None, 0
 
-    def stored(self, size: int) -> Iterator[Arcs]:
+    def runs(self, size: int) -> Iterator[Arcs]:
         bounds = self.starts[:, [0, -1]].clip(self.span.start, self.span.stop).tolist()
-        return self._runs([_Stretch(shard, *own) for shard, own in enumerate(bounds)], size)
+        return self._read_runs([_Read(shard, begin, end) for shard, (begin, end) in enumerate(bounds)], size)
 
-    def arcs(self, first: int, last: int, way: Direction, size: int) -> Iterator[Arcs]:
-        count, intervals = len(self.starts), self.intervals.tolist()
-        lowest, highest = bisect_right(intervals, first) - 1, bisect_left(intervals, last)
-        together = SHORTEST_WINDOW * count**2 // max(len(self), 1) + 1
-        for left, right in itertools.pairwise([*range(lowest, highest, together), highest]):
-            for turned, loops in self.turns(way):
-                heads, stretches = None if first <= intervals[left] and intervals[right] <= last else (first, last), []
-                for shard in range(count) if turned else range(left, right):
-                    begin, end = self.windows[shard, [left, right] if turned else [0, -1]].tolist()
-                    stretches.append(_Stretch(shard, begin, end, turned, loops or not left <= shard < right, heads))
-                yield from self._runs(stretches, size)
+    def arcs_into(self, first: int, last: int, direction: Direction, size: int) -> Iterator[Arcs]:
+        n_shards = len(self.starts)
+        intervals = self.intervals.tolist()
+        first_shard, last_shard = bisect_right(intervals, first) - 1, bisect_left(intervals, last)
+        shards_at_once = MIN_WINDOW * n_shards**2 // max(len(self), 1) + 1
+        for left, right in itertools.pairwise([*range(first_shard, last_shard, shards_at_once), last_shard]):
+            all_wanted = first <= intervals[left] and intervals[right] <= last
+            heads = None if all_wanted else (first, last)
+            for reverse, keep_loops in self.orientations(direction):
+                # The edges into these intervals are whole shards. Those out of them are a window of every shard.
+                reads = []
+                for shard in range(n_shards) if reverse else range(left, right):
+                    begin, end = self.windows[shard, [left, right] if reverse else [0, -1]].tolist()
+                    may_have_loops = left <= shard < right
+                    reads.append(_Read(shard, begin, end, reverse, keep_loops or not may_have_loops, heads))
+                yield from self._read_runs(reads, size)
 
-    def stretch(self, begin: int, end: int) -> Edges:
+    def subrange(self, begin: int, end: int) -> Edges:
         return dataclasses.replace(self, span=self.span[begin:end])
 
-    def find_windows(self) -> tuple[float, float]:
-        """Read all edges, check them, and fill `windows`. Return the extremes of the weights."""
-        extremes: Iterable[float] = [1.0]
+    def scan(self) -> tuple[float, float]:
+        """Read all edges, check what kernels will trust, and fill `windows`. Return the `arcs.weight_range`."""
+        weight_range = 1.0, 1.0
         for shard, (begin, end) in enumerate(self.starts[:, [0, -1]].tolist()):
-            self.windows[shard], latest = begin, 0
-            for run in self._runs([_Stretch(shard, begin, end)], VALUES_AT_ONCE):
-                expect(
-                    latest <= run.tails[0]
-                    and (latest := run.tails[-1]) < self.n
-                    and (run.tails[1:] >= run.tails[:-1]).all()
-                )
+            self.windows[shard] = begin
+            last_source = 0
+            for run in self._read_runs([_Read(shard, begin, end)], VALUES_AT_ONCE):
+                expect(last_source <= run.tails[0] and (run.tails[1:] >= run.tails[:-1]).all())
+                last_source = run.tails[-1]
+                expect(last_source < self.n)
                 expect(self.intervals[shard] <= run.heads.min() and run.heads.max() < self.intervals[shard + 1])
                 expect(np.isfinite(run.weights).all())
                 self.windows[shard] += run.tails.searchsorted(self.intervals.astype(np.uint32))
-                extremes = arcs.extremes_of(np.append(run.weights, list(extremes)))
-        return min(extremes), max(extremes)
+                weight_range = arcs.weight_range(np.append(run.weights, weight_range))
+        return weight_range
+
+
+def _check_tables(n: int, m: int, intervals: NDArray[Any], starts: NDArray[Any]) -> None:
+    """Check that the intervals cover `n` vertices, and that the shards cover `m` edges, in order and without a gap."""
+    expect(n <= MAX_VERTICES and intervals.dtype == starts.dtype == np.int64)
+    expect(starts.shape == (len(intervals) - 1, (n >> LOW_BITS) + 2))
+    expect(intervals[0] == 0 and intervals[-1] == n and np.diff(intervals).min() >= 0)
+    expect(np.diff(starts.ravel()).min() >= 0)
+    expect([0, *starts[:, -1]] == [*starts[:, 0], m])
 
 
 class GraphShards(Shards, GraphBase):
+    """The `Shards` of a graph. Labels and degrees are in memory, and the edges on disk."""
+
     kind = "graph"
 
     def _open(self, vertices: Mapping[str, NDArray[Any]]) -> None:
-        labels, intervals, starts = restored_ids(vertices["labels"]), vertices["intervals"], vertices["starts"]
-        n, count, self._degrees = (
-            len(labels),
-            len(intervals) - 1,
-            Degrees._make(vertices[name] for name in Degrees._fields),
-        )
-        columns = [self._columns[name] for name in ("sources", "targets", "weights") if name in self._columns]
-        m, kinds = len(columns[0]), ["<u2", "<u4", "<f8"][: max(len(columns), 2)]
-        expect([(column.dtype.str, len(column)) for column in columns] == [(kind, m) for kind in kinds])
-        expect(
-            [(array.dtype.str, array.shape) for array in self._degrees]
-            == [(kind, (n,)) for kind in ("<i8", "<i8", "<f8")]
-        )
-        expect(
-            n <= MAX_VERTICES
-            and intervals.dtype == starts.dtype == np.int64
-            and starts.shape == (count, (n >> LOW_BITS) + 2)
-        )
-        expect(
-            intervals[0] == 0
-            and intervals[-1] == n
-            and np.diff(intervals).min() >= 0
-            and np.diff(starts.ravel()).min() >= 0
-        )
-        expect([0, *starts[:, -1]] == [*starts[:, 0], m])
-        directed, weighted, self.n_shards = bool(self._manifest["directed"]), len(columns) > 2, count
-        windows = np.empty((count, count + 1), np.int64)
-        edges = ShardedEdges(n, directed, weighted, columns, intervals, starts, windows, range(m))
-        self._extremes, self._edges, self._labels = edges.find_windows(), edges, labels
+        self._labels = decode_ids(vertices["labels"])
+        n = len(self._labels)
+        self._degrees = Degrees._make(vertices[name] for name in Degrees._fields)
+        expect([array.dtype.str for array in self._degrees] == ["<i8", "<i8", "<f8"])
+        expect(all(array.shape == (n,) for array in self._degrees))
+
+        weighted = "weights" in self._columns
+        names = [name for name in COLUMN_DTYPES if weighted or name != "weights"]
+        expect(all(name in self._columns and self._columns[name].dtype.str == COLUMN_DTYPES[name] for name in names))
+        columns = [self._columns[name] for name in names]
+        m = len(columns[0])
+        expect(all(len(column) == m for column in columns))
+
+        intervals, starts = vertices["intervals"], vertices["starts"]
+        _check_tables(n, m, intervals, starts)
+        self.n_shards = len(intervals) - 1
+        windows = np.empty((self.n_shards, self.n_shards + 1), np.int64)
+        directed = bool(self._manifest["directed"])
+        self._edges = ShardedEdges(n, directed, weighted, columns, intervals, starts, windows, range(m))
+        self._weight_range = self._edges.scan()
 
     @property
     def directed(self) -> bool:
@@ -165,15 +188,20 @@ class GraphShards(Shards, GraphBase):
         return len(self._edges)
 
     def __repr__(self) -> str:
-        kind = ("directed" if self.directed else "undirected") + ", weighted" * self.weighted
+        kind = "directed" if self.directed else "undirected"
+        if self.weighted:
+            kind += ", weighted"
         return f"<Shards: {self.n_vertices:,} vertices, {self.n_edges:,} edges, {kind}, in {self.n_shards:,}>"
 
     def load(self) -> Graph:
-        needed = (9 + 16 * self.weighted) * self.n_edges + BYTES_PER_VERTEX * self.n_vertices
+        edge_bytes = LOADED_EDGE_BYTES + LOADED_WEIGHT_BYTES * self.weighted
+        needed = edge_bytes * self.n_edges + BYTES_PER_VERTEX * self.n_vertices
         current().require(needed, f"this call takes the whole graph: loading {self.folder}")
         self._verify()
-        whole, done = arcs.empty(self.n_edges, self.weighted), 0
-        for run in self._edges.stored(VALUES_AT_ONCE):
-            own = whole.run(done, done := done + run.size)
-            own.tails[:], own.heads[:], own.weights[:] = run
+        whole = arcs.empty(self.n_edges, self.weighted)
+        done = 0
+        for run in self._edges.runs(VALUES_AT_ONCE):
+            into = whole.run(done, done + run.size)
+            into.tails[:], into.heads[:], into.weights[:] = run
+            done += run.size
         return Graph(self._labels, whole.tails, whole.heads, whole.weights if self.weighted else None, self.directed)

@@ -15,19 +15,23 @@ from pathlib import Path
 import psutil
 
 DRAFT = re.compile(
-    r"\.coresift-(?P<host>[0-9a-f]{8})-(?P<pid>[0-9]{1,9})-(?P<token>[0-9a-f]{16})(-(?P<kernel>[0-9a-f]{8}))?\.partial"
+    r"\.coresift-(?P<host>[0-9a-f]{8})-(?P<pid>[0-9]{1,9})-(?P<token>[0-9a-f]{16})(-(?P<boot>[0-9a-f]{8}))?\.partial"
 )
-"""Drafts of 0.4.0 name no kernel, and hold no lock."""
+"""The name of a draft's folder. Drafts of 0.4.0 have no `boot`, and hold no lock."""
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def _host() -> str:
+    """Return a hash of the host's name."""
     return f"{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
-def _kernel() -> str:
-    """Containers of one machine differ in their host names, but share this, and see each other's locks."""
+def _boot() -> str:
+    """Return a hash of the running system's boot id.
+
+    Containers on one machine differ in their host names, but share this, and see each other's locks.
+    """
     try:
         return f"{zlib.crc32(_BOOT_ID.read_bytes()):08x}"
     except OSError:
@@ -35,12 +39,12 @@ def _kernel() -> str:
 
 
 def draft_name(token: str) -> str:
-    return f".coresift-{_host()}-{os.getpid()}-{token}-{_kernel()}.partial"
+    return f".coresift-{_host()}-{os.getpid()}-{token}-{_boot()}.partial"
 
 
 @contextlib.contextmanager
-def _handle(folder: Path) -> Iterator[int | None]:
-    """Yield None if there is no such folder, or the system cannot open one."""
+def _open_folder(folder: Path) -> Iterator[int | None]:
+    """Yield a folder's file descriptor; or None if there is no such folder, or the system cannot open one."""
     with contextlib.ExitStack() as stack:
         handle = None
         if sys.platform != "win32":
@@ -51,7 +55,7 @@ def _handle(folder: Path) -> Iterator[int | None]:
 
 
 def _lock(handle: int | None, wait: bool) -> bool | None:
-    """Say whether the lock was taken. Return None where there are no locks."""
+    """Try to lock a folder. Return whether that succeeded, or None where there are no locks."""
     if sys.platform == "win32" or handle is None:
         return None
     import fcntl
@@ -66,7 +70,7 @@ def _lock(handle: int | None, wait: bool) -> bool | None:
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[Callable[[], None]]:
     """Keep other writers waiting, where the system can. Yield a function that flushes the folder's list of files."""
-    with _handle(folder) as handle:
+    with _open_folder(folder) as handle:
         _lock(handle, wait=True)
 
         def flush() -> None:
@@ -78,12 +82,12 @@ def locked(folder: Path) -> Iterator[Callable[[], None]]:
 
 
 @contextlib.contextmanager
-def own_draft(path: Path, private: bool) -> Iterator[None]:
+def create_draft(path: Path, private: bool) -> Iterator[None]:
     """Make a draft's folder, and hold its lock."""
     while True:
         path.mkdir(0o700 if private else 0o777)
         with locked(path):
-            if path.exists():  # or else another writer found it before it was locked, and each looks only once
+            if path.exists():  # or else another writer removed it as abandoned, which each does only once
                 yield
                 return
 
@@ -93,8 +97,11 @@ def if_abandoned(draft: Path) -> Iterator[bool]:
     """Yield whether the writer of a draft is known to be dead. One on another machine never is."""
     name = DRAFT.fullmatch(draft.name)
     assert name
-    with _handle(draft) as handle:
+    with _open_folder(draft) as handle:
         free = None
-        if name["kernel"] and (name["kernel"] == _kernel() or name["host"] == _host()):
+        if name["boot"] and (name["boot"] == _boot() or name["host"] == _host()):
             free = _lock(handle, wait=False)
-        yield name["host"] == _host() and not psutil.pid_exists(int(name["pid"])) if free is None else free
+        if free is None:  # no lock can tell, so the process id must
+            yield name["host"] == _host() and not psutil.pid_exists(int(name["pid"]))
+        else:
+            yield free

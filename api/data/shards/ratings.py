@@ -8,60 +8,78 @@ from numpy.typing import NDArray
 
 from coresift.data.archive import expect
 from coresift.data.arrays import MAX_ROWS
-from coresift.data.partitions.streaming import VALUES_AT_ONCE, blocks, loaded, pieces
+from coresift.data.partitions.streaming import VALUES_AT_ONCE, loaded, pieces
 from coresift.data.ratings import BYTES_PER_ID, LARGEST_VALUE, Ratings, RatingsBase, as_ratings
-from coresift.data.shards.folder import Shards, restored_ids
+from coresift.data.shards.folder import Shards, decode_ids
 from coresift.dispatch.settings import current
 from coresift.kernels.sparse import CSR, sorts
+from coresift.kernels.sparse.cuts import cut_blocks
 
 GIVEN = "given"
+"""The name of the matrix with each user's ratings as they came, repeats included."""
+
 VIEWS = ("latest", "summed")
+"""The ways to merge the repeats of a pair of user and item: keep the latest value, or add them up."""
+
+LOADED_RATING_BYTES, LOADED_TIME_BYTES = 12, 12  # at the peak of building Ratings
+MAX_SAMPLE = 4 * VALUES_AT_ONCE  # about so many values stand for all
 
 
 class RatingShards(Shards, RatingsBase):
-    """`GIVEN` has each user's ratings as they came. Each of the `VIEWS` names rows by user and by item, with one entry
-    for each pair. Rows that would be equal are stored once."""
+    """The `Shards` of ratings: some named sparse matrices, whose entries are on disk.
+
+    One is `GIVEN`. For each of the `VIEWS`, the manifest names one by user and one by item, with sorted rows and one
+    entry for each pair. Matrices that would be equal are stored once.
+    """
 
     kind = "ratings"
 
     def _open(self, vertices: Mapping[str, NDArray[Any]]) -> None:
-        self._user_ids, self._item_ids = (restored_ids(vertices[name]) for name in ("user_ids", "item_ids"))
-        shape, views = (self.n_users, self.n_items), [self._manifest[view] for view in VIEWS]
+        self._user_ids, self._item_ids = (decode_ids(vertices[name]) for name in ("user_ids", "item_ids"))
+        shape = self.n_users, self.n_items
         expect(max(shape) <= MAX_ROWS)
-        shapes = {GIVEN: shape} | {
-            name: shape[::step] for view in views for name, step in zip(view, (1, -1), strict=True)
-        }
+
+        views = [self._manifest[view] for view in VIEWS]
+        shapes = {GIVEN: shape}
+        for by_user, by_item in views:
+            shapes[by_user] = shape
+            shapes[by_item] = self.n_items, self.n_users
         self._rows = {
-            name: self._checked(name, vertices[name], own, any(name in view for view in views))
-            for name, own in shapes.items()
+            name: self._open_matrix(name, vertices[name], shapes[name], distinct=any(name in view for view in views))
+            for name in shapes
         }
-        expect(all((self._rows[users].n, self._rows[items].n) == shape for users, items in views))
-        self._times, self._numbered = self._columns.get("times"), bool(self._manifest["numbered"])
+        expect(all((self._rows[by_user].n, self._rows[by_item].n) == shape for by_user, by_item in views))
+
+        self._times = self._columns.get("times")
         expect(self._times is None or (len(self._times), self._times.dtype.itemsize) == (self.n_ratings, 8))
+        self._numbered = bool(self._manifest["numbered"])
         self._value_name = str(self._manifest["value_name"])
         self.n_shards = len(self._manifest["files"][f"{GIVEN}.values"]["crc32"])
 
-    def _checked(self, name: str, counts: NDArray[Any], shape: tuple[int, ...], distinct: bool) -> CSR:
+    def _open_matrix(self, name: str, counts: NDArray[Any], shape: tuple[int, ...], distinct: bool) -> CSR:
+        """Return a matrix on disk, after checking every entry. If `distinct`, its rows must strictly ascend."""
         columns, values = (cast(NDArray[Any], self._columns[f"{name}.{part}"]) for part in ("columns", "values"))
-        expect([own.dtype.str for own in (counts, columns, values)] == ["<i8", "<u4", "<f4"])
+        expect([array.dtype.str for array in (counts, columns, values)] == ["<i8", "<u4", "<f4"])
         expect(counts.shape == shape[:1])
         rows = CSR(np.append(0, np.cumsum(counts)), columns, values)
         expect(counts.min(initial=0) >= 0 and counts.max(initial=0) <= rows.offsets[-1] == len(columns) == len(values))
-        for block in blocks(counts, VALUES_AT_ONCE):
-            some = loaded(rows.run(*block))
-            expect(not len(some.columns) or some.columns.max() < shape[1])
-            expect(not distinct or sorts.ascends(some.offsets, some.columns))
-            expect(np.abs(some.values).max(initial=0) <= (np.finfo(np.float32).max if distinct else LARGEST_VALUE))
+        largest = np.finfo(np.float32).max if distinct else LARGEST_VALUE  # a sum may exceed what one rating can be
+        for block in cut_blocks(counts, VALUES_AT_ONCE):
+            block_rows = loaded(rows.run(*block))
+            expect(not len(block_rows.columns) or block_rows.columns.max() < shape[1])
+            expect(not distinct or sorts.ascends(block_rows.offsets, block_rows.columns))
+            expect(np.abs(block_rows.values).max(initial=0) <= largest)
         return rows
 
     def _sides(self, adding: bool) -> tuple[CSR, CSR]:
+        """Return the summed view if `adding`, and otherwise the latest: by user, and by item."""
         self._verify()
-        users, items = self._manifest[VIEWS[adding]]
-        return self._rows[users], self._rows[items]
+        by_user, by_item = self._manifest[VIEWS[adding]]
+        return self._rows[by_user], self._rows[by_item]
 
     def _sample(self) -> NDArray[Any]:
         """Return evenly spaced values, or all if they are few."""
-        stride = self.n_ratings // (4 * VALUES_AT_ONCE) + 1
+        stride = self.n_ratings // MAX_SAMPLE + 1
         return np.concatenate([values[::stride].copy() for values in pieces(self._rows[GIVEN].values)])
 
     @property
@@ -72,13 +90,12 @@ class RatingShards(Shards, RatingsBase):
         return f"<Shards: {self._size}, in {self.n_shards:,}>"
 
     def load(self) -> Ratings:
-        needed = (12 + 12 * self.has_times) * self.n_ratings + BYTES_PER_ID * (self.n_users + self.n_items)
+        rating_bytes = LOADED_RATING_BYTES + LOADED_TIME_BYTES * self.has_times
+        needed = rating_bytes * self.n_ratings + BYTES_PER_ID * (self.n_users + self.n_items)
         current().require(needed, f"this call takes all the ratings: loading {self.folder}")
         self._verify()
-        rows, times = (
-            self._rows[GIVEN].mapped(np.array),
-            None if self._times is None else np.array(self._times),
-        )
+        rows = self._rows[GIVEN].mapped(np.array)
+        times = None if self._times is None else np.array(self._times)
         return Ratings._of_rows(self._user_ids, self._item_ids, rows, times, self._numbered)
 
 

@@ -1,5 +1,6 @@
 """A column of numbers in a scratch file, written and read in runs."""
 
+import io
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,10 +13,14 @@ _ENTRY = struct.Struct("16sq")  # a run's dtype and length
 
 
 class Spill:
-    """The runs may differ in dtype. Their list is on disk too, since it grows with the column."""
+    """A column that is appended to in runs, which may differ in dtype.
+
+    Their dtypes and lengths are in a second file, the index, since that list grows with the column.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._index = path, path.with_name(f"{path.name}.index")
+        self._path = path
+        self._index = path.with_name(f"{path.name}.index")
         self.dtypes: set[np.dtype[Any]] = set()
         self.size = 0
         for file in (self._path, self._index):
@@ -33,18 +38,18 @@ class Spill:
         with self._path.open("rb") as data, self._index.open("rb") as index:
             while entry := index.read(_ENTRY.size):
                 dtype, count = _ENTRY.unpack(entry)
-                yield self._next(data, np.dtype(dtype.rstrip(b"\0").decode()), count)
+                yield self._read_run(data, np.dtype(dtype.rstrip(b"\0").decode()), count)
 
     def runs(self, size: int) -> Iterator[NDArray[Any]]:
         """Yield a column of one dtype in runs of `size`."""
         with self._path.open("rb") as data:
             for first in range(0, self.size, size):
                 (dtype,) = self.dtypes
-                yield self._next(data, dtype, min(size, self.size - first))
+                yield self._read_run(data, dtype, min(size, self.size - first))
 
-    def _next(self, data: Any, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
+    def _read_run(self, data: io.BufferedReader, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
         run = np.empty(count, dtype)
-        if data.readinto(run.view(np.uint8)) != run.nbytes:
+        if data.readinto(run.view(np.uint8).data) != run.nbytes:
             raise OSError(f"{self._path}: the scratch file was cut short")
         return run
 

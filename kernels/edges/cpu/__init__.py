@@ -1,12 +1,12 @@
-"""The CPU twin of the passes over edges."""
+"""The CPU backend of the passes over edges."""
 
-from coresift.kernels.edges.cpu.forest import roots
+from coresift.kernels.edges.cpu.components import component_roots
 from coresift.kernels.edges.cpu.matches import Matcher as matcher
-from coresift.kernels.edges.cpu.ranks import Surfer as surfer
-from coresift.kernels.edges.cpu.segments import reduced
-from coresift.kernels.edges.cpu.triangles import Closer as closer
-from coresift.kernels.edges.cpu.walks import advance
+from coresift.kernels.edges.cpu.ranks import PageRankState as pagerank_state
+from coresift.kernels.edges.cpu.segments import reduce_segments
+from coresift.kernels.edges.cpu.triangles import TriangleCounter as triangle_counter
+from coresift.kernels.edges.cpu.walks import advance_walks
 
-__all__ = ["advance", "closer", "matcher", "reduced", "roots", "surfer"]
+__all__ = ["advance_walks", "component_roots", "matcher", "pagerank_state", "reduce_segments", "triangle_counter"]
 
 COLUMN_BYTES = 2**18  # a few columns then fit L2

@@ -1,83 +1,102 @@
-"""The best candidates of each row, by Gustavson's sparse product, which stores one row of sums at a time."""
+"""The best candidates of each query, by Gustavson's sparse product, which stores one row of sums at a time.
+
+A query's matches are added into a dense array of sums. Its candidates are then read back in one of two ways: from a
+list of those that it touched, if they are few, or by a scan of all sums. The keys that beat its worst so far gather in
+a buffer, which a selection cuts back whenever it is full. Between queries, all sums are 0.
+"""
 
 import threading
+from typing import NamedTuple
 
 import numpy as np
 
 from coresift.kernels.edges import Pivots, Queries
-from coresift.kernels.edges.host.lists import matches
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import Integer, inner, kernel, step
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.masks import lowest_bit
 from coresift.kernels.rankings import NO_ITEM, key_of, score_of
 from coresift.kernels.sparse import CSR
+from coresift.kernels.sparse.rows import count_products
 from coresift.kernels.types import I64Array, Vertices
 
-MATCH_SECONDS, PLACE_SECONDS = 1e-9, 5e-8
-DENSE = 8  # with a match for every so many candidates, it is faster to look at all than to list those that have one
-STRIDE = 32  # sums that are ruled out together
+MATCH_SECONDS = 1e-9  # of one core, for each match
+RESULT_SECONDS = 5e-8  # and for each key that a query keeps
+SCAN_RATIO = 8  # with a match for every so many candidates, scanning all is faster than listing those that have one
+STRIDE = 32  # sums that the filter rules out together
 SLACK = 1 - 2.0**-22  # a score this far below a float32 cannot round up to it
 
-Scratch = tuple[I64Array, Vertices, I64Array]
-"""A sum for each candidate, 0 between rows; the candidates that a row has touched; and a buffer of keys."""
+
+class _Scratch(NamedTuple):
+    """One thread's workspace. Candidates are indexed from the pivots' first."""
+
+    sums: I64Array
+    touched: Vertices
+    keys: I64Array
 
 
 @step
-def _add(rows: CSR, row: int, pivots: Pivots, listing: bool, sums: I64Array, listed: Vertices) -> Integer:
-    """Add a row's matches. If `listing`, list each candidate at least once, and return their number."""
-    (offsets, columns, values), size = pivots.lists, np.uint64(0)
+def _add_matches(rows: CSR, row: int, pivots: Pivots, listing: bool, sums: I64Array, touched: Vertices) -> Integer:
+    """Add up a query's matches. If `listing`, put each candidate in `touched` at least once, and return its length."""
+    offsets, columns, values = pivots.lists
+    n_touched = np.uint64(0)
     for entry in range(np.uint64(rows.offsets[row]), np.uint64(rows.offsets[row + 1])):
-        own = np.uint64(rows.columns[entry])
-        for match in range(np.uint64(offsets[own]), np.uint64(offsets[own + np.uint64(1)])):
-            place = np.uint64(columns[match] - pivots.first)
+        pivot = np.uint64(rows.columns[entry])
+        for match in range(np.uint64(offsets[pivot]), np.uint64(offsets[pivot + np.uint64(1)])):
+            index = np.uint64(columns[match] - pivots.first)
             if listing:
-                listed[size] = place
-                size += np.uint64(sums[place] == 0)
-            sums[place] += np.int64(np.rint(rows.values[entry] * values[match])) if len(values) else 1
-    return size
+                touched[n_touched] = index
+                n_touched += np.uint64(sums[index] == 0)
+            sums[index] += np.int64(np.rint(rows.values[entry] * values[match])) if len(values) else 1
+    return n_touched
 
 
 @step
-def _bar(key: int) -> float:
+def _threshold(key: int) -> float:
+    """Return a score that every candidate with a better key exceeds."""
     return max(score_of(key) * SLACK, 0.0)
 
 
 @step
-def _excess(total: int, place: Integer, pivots: Pivots, size: int, scale: float, bar: float) -> float:
-    """Return a number that is positive if the score is above the bar, without a division."""
+def _excess(total: int, index: Integer, pivots: Pivots, size: int, scale: float, threshold: float) -> float:
+    """Return a number that is positive if a candidate's score is above the threshold, without a division."""
     if len(pivots.sizes):
-        return float(total - bar * (size + pivots.sizes[place] - total))
-    return total * scale - bar
+        return float(total - threshold * (size + pivots.sizes[index] - total))
+    return total * scale - threshold
 
 
 @step
-def _key(total: int, place: Integer, pivots: Pivots, size: int, scale: float) -> int:
-    score = float(total / (size + pivots.sizes[place] - total)) if len(pivots.sizes) else total * scale
-    return key_of(score, np.int64(place) + pivots.first)
+def _key(total: int, index: Integer, pivots: Pivots, size: int, scale: float) -> int:
+    """Return the `rankings` key of a candidate whose matches sum to `total`, for a query of `size` entries."""
+    score = float(total / (size + pivots.sizes[index] - total)) if len(pivots.sizes) else total * scale
+    return key_of(score, np.int64(index) + pivots.first)
 
 
 @inner
-def _select(keys: I64Array, count: Integer, wanted: Integer) -> int:
-    """Move the `wanted` highest of `count` distinct keys to the front, the least of them last, and return that one.
+def _select(keys: I64Array, count: Integer, k: Integer) -> int:
+    """Move the `k` highest of `count` distinct keys to the front, the least of them last, and return that one.
 
-    This is Hoare's selection. Its partition has no branch, and so beats a heap on keys in no order.
+    This is Hoare's selection, around the median of three. Its partition has no branch, and so beats a heap on keys in
+    no order.
     """
     one = np.uint64(1)
-    low, high, goal = np.uint64(0), np.uint64(count), np.uint64(wanted) - one
+    low, high = np.uint64(0), np.uint64(count)
+    goal = np.uint64(k) - one
     while high - low > one:
-        last, middle = high - one, low + high >> one
+        middle, last = (low + high) >> one, high - one
         a, b, c = keys[low], keys[middle], keys[last]
-        pivot = max(min(a, b), min(max(a, b), c))
-        keys[low if pivot == a else middle if pivot == b else last], split = c, low
+        median = max(min(a, b), min(max(a, b), c))
+        keys[low if median == a else middle if median == b else last] = c  # the median is held aside
+        split = low
         for i in range(low, last):
             key = keys[i]
             keys[i] = keys[split]
             keys[split] = key
-            split += np.uint64(key > pivot)
+            split += np.uint64(key > median)
         keys[last] = keys[split]
-        keys[split] = pivot
-        low, high = split + one if split <= goal else low, split if split >= goal else high
+        keys[split] = median
+        low = split + one if split <= goal else low
+        high = split if split >= goal else high
         if split == goal:
             break
     return int(keys[goal])
@@ -85,68 +104,82 @@ def _select(keys: I64Array, count: Integer, wanted: Integer) -> int:
 
 @kernel
 def _match(
-    queries: Queries, begin: int, end: int, work: I64Array, pivots: Pivots, scratch: Scratch, best: I64Array
+    queries: Queries, begin: int, end: int, n_matches: I64Array, pivots: Pivots, scratch: _Scratch, best: I64Array
 ) -> None:
-    """Keys that beat the worst of a row's best gather in a buffer, which is cut back when it is full."""
-    (sums, listed, keys), rows, barred, wanted = scratch, queries.rows, queries.barred, np.uint64(best.shape[1])
+    """Update `best` for the queries from `begin` up to `end`. A row's first key is its worst."""
+    sums, touched, keys = scratch
+    rows, excluded = queries.rows, queries.excluded
+    k = np.uint64(best.shape[1])
     full = np.uint64(len(keys) - STRIDE)
     for row in range(begin, end):
-        size, scale, listing = rows.offsets[row + 1] - rows.offsets[row], queries.scales[row], work[row] < len(listed)
-        touched = np.int64(_add(rows, row, pivots, listing, sums, listed))
-        for column in barred.columns[barred.offsets[row] : barred.offsets[row + 1]]:
+        size = rows.offsets[row + 1] - rows.offsets[row]
+        scale = queries.scales[row]
+        listing = n_matches[row] < len(touched)
+        n_touched = np.int64(_add_matches(rows, row, pivots, listing, sums, touched))
+        for column in excluded.columns[excluded.offsets[row] : excluded.offsets[row + 1]]:
             if pivots.first <= column < pivots.last:
                 sums[np.uint64(column - pivots.first)] = 0
-        count, worst = np.uint64(0), best[row, 0]
+
+        count = np.uint64(0)
+        worst = best[row, 0]
         for key in best[row]:
             keys[count] = key
             count += np.uint64(key > NO_ITEM)
-        for left in range(0, touched if listing else len(sums), STRIDE):
+        for start in range(0, n_touched if listing else len(sums), STRIDE):
             if listing:
-                for place in listed[left : min(left + STRIDE, touched)]:
-                    total, sums[place] = sums[place], 0
-                    key = keys[count] = _key(total, place, pivots, size, scale)
+                for index in touched[start : min(start + STRIDE, n_touched)]:
+                    total = sums[index]
+                    sums[index] = 0
+                    key = keys[count] = _key(total, index, pivots, size, scale)
                     count += np.uint64((key > worst) & (total > 0))
             else:
-                hopeful, bar = np.int64(0), _bar(worst)
+                threshold = _threshold(worst)
+                passed = np.int64(0)  # a bit for each sum that passes the filter
                 for i in range(STRIDE):
-                    place = np.uint64(left + i)
-                    hopeful |= np.int64(_excess(sums[place], place, pivots, size, scale, bar) > 0) << i
-                while hopeful:
-                    place, hopeful = np.uint64(left + lowest_bit(hopeful)), hopeful & hopeful - 1
-                    key = keys[count] = _key(sums[place], place, pivots, size, scale)
+                    index = np.uint64(start + i)
+                    passed |= np.int64(_excess(sums[index], index, pivots, size, scale, threshold) > 0) << i
+                while passed:
+                    index = np.uint64(start + lowest_bit(passed))
+                    passed &= passed - 1
+                    key = keys[count] = _key(sums[index], index, pivots, size, scale)
                     count += np.uint64(key > worst)
                 for i in range(STRIDE):
-                    sums[np.uint64(left + i)] = 0
+                    sums[np.uint64(start + i)] = 0
             if count > full:
-                worst, count = _select(keys, count, wanted), wanted
-        if count >= wanted:
-            _select(keys, count, wanted)
-        for i in range(min(count, wanted)):
-            best[row, wanted - np.uint64(1) - i] = keys[i]
+                worst = _select(keys, count, k)
+                count = k
+
+        if count >= k:
+            _select(keys, count, k)
+        for i in range(min(count, k)):
+            best[row, k - np.uint64(1) - i] = keys[i]
 
 
 class Matcher:
+    """The contract's `Matcher`. The candidates are padded to whole strides, and each thread keeps its own sums."""
+
     def __init__(self, hardware: Hardware, pivots: Pivots) -> None:
-        self._width, self._threads = -(-(pivots.last - pivots.first) // STRIDE) * STRIDE, threading.local()
-        padding = (self._width - len(pivots.sizes)) * bool(len(pivots.sizes))
+        self._width = -(-(pivots.last - pivots.first) // STRIDE) * STRIDE
+        self._local = threading.local()
+        padding = self._width - len(pivots.sizes) if len(pivots.sizes) else 0
         self._pivots = pivots._replace(sizes=np.pad(pivots.sizes, (0, padding)))
 
+    def _scratch(self, k: int) -> _Scratch:
+        local = self._local
+        if not hasattr(local, "sums"):
+            local.sums = np.zeros(self._width, np.int64)
+            local.touched = np.empty(self._width // SCAN_RATIO + 1, np.uint32)
+        return _Scratch(local.sums, local.touched, np.empty(3 * k + 2 * STRIDE, np.int64))
+
     def offer(self, queries: Queries, best: I64Array, thread_pool: ThreadPool) -> None:
-        work, own = matches(queries.rows, self._pivots.lists.offsets), self._threads
-        done = np.cumsum(np.append(0, work * MATCH_SECONDS + best.shape[1] * PLACE_SECONDS))
+        n_queries, k = queries.rows.n, best.shape[1]
+        n_matches = count_products(queries.rows, self._pivots.lists.offsets)
+        elapsed = np.cumsum(np.append(0, n_matches * MATCH_SECONDS + k * RESULT_SECONDS))
+        seconds = float(elapsed[-1])
 
         def job(first: int, last: int) -> None:
-            if not hasattr(own, "sums"):
-                own.sums, own.listed = np.zeros(self._width, np.int64), np.empty(self._width // DENSE + 1, np.uint32)
-            begin, end = done[:-1].searchsorted((done[-1] * (first / len(work)), done[-1] * (last / len(work))))
-            _match(
-                queries,
-                begin,
-                end,
-                work,
-                self._pivots,
-                (own.sums, own.listed, np.empty(3 * best.shape[1] + 2 * STRIDE, np.int64)),
-                best,
-            )
+            # The range stands for a share of the work, not of the queries.
+            begin, end = elapsed[:-1].searchsorted((seconds * (first / n_queries), seconds * (last / n_queries)))
+            _match(queries, begin, end, n_matches, self._pivots, self._scratch(k), best)
 
-        spread_range(thread_pool, len(work), float(done[-1]), job)
+        spread_range(thread_pool, n_queries, seconds, job)

@@ -1,7 +1,7 @@
-"""A step of PageRank, in fixed point.
+"""A step of PageRank. Each vertex sums the shares of its tails in fixed point, so the order of arcs does not matter.
 
-Held arcs are dealt into buckets by head. A thread adds up a bucket, and settles its vertices while their sums are in
-cache. Arcs that only pass by are cut as they come, and each thread has its own sums for their interval.
+Held arcs are sorted into buckets by head. A thread adds up a bucket, and updates its vertices while their sums are in
+cache. Streamed arcs are split among the threads as they come, and each thread has its own sums for their heads.
 """
 
 from bisect import bisect_left
@@ -11,41 +11,56 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.edges import UNIT, Arcs, Surfing
-from coresift.kernels.edges.host import inverses_of, lost_at_start
+from coresift.kernels.edges import UNIT, Arcs, PageRankInputs
+from coresift.kernels.edges.host import initial_dangling_rank, inverse_strengths
 from coresift.kernels.edges.host.arcs import empty
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import kernel, step
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.types import F64Array, I64Array
 
-BUCKET_BITS = 7  # dealing into more buckets outgrows the TLB
-FEWEST_ARCS = 2**16  # for a job of its own
-ARC_SECONDS, VERTEX_SECONDS = 5e-10, 1e-9
+BUCKET_BITS = 7  # scattering into more buckets outgrows the TLB
+MIN_JOB_ARCS = 2**16  # fewer streamed arcs do not pay for a thread and its sums
+ARC_SECONDS, VERTEX_SECONDS = 5e-10, 1e-9  # of one core
+VERTEX_COST = 2  # of updating a vertex, in arcs
 
-Orders = tuple[float, float, float]
-"""The damping, the rank at dead ends, and the momentum."""
+Shares = NDArray[Any]
+"""float64 if arcs have weights. Otherwise int64: a share is then rounded once for its vertex, and not for each arc."""
 
 
-class _Held(NamedTuple):
+class _StepParams(NamedTuple):
+    damping: float
+    dangling_rank: float
+    momentum: float
+    rounds_shares: bool
+
+
+class _Buckets(NamedTuple):
+    """The held arcs. Bucket b has those from ``bounds[b]`` up to ``bounds[b + 1]``."""
+
     arcs: Arcs
     bounds: I64Array
     first: int
+    """The first head of bucket 0."""
     shift: int
-    """A bucket has 2 to this power of vertices."""
+    """A bucket has 2 to this power of heads."""
 
 
-class _State(NamedTuple):
-    inverses: F64Array
+class _Vertices(NamedTuple):
+    """A number for each vertex of the interval. `restart` and `dangling` may both have just one, for all."""
+
+    inverse_strengths: F64Array
     restart: F64Array
-    rescue: F64Array
+    dangling: F64Array
     sums: I64Array
+    """What has arrived in this step. Between steps, 0."""
     ranks: F64Array
-    former: F64Array
+    previous: F64Array
 
 
 @kernel
-def _flow(arcs: Arcs, shares: NDArray[Any], first: int, sums: I64Array) -> None:
+def _flow(arcs: Arcs, shares: Shares, first: int, sums: I64Array) -> None:
+    """Add each tail's share to its head's sum. `sums` start at the vertex `first`."""
     tails, heads, weights = arcs
     if len(weights):
         for arc in range(len(tails)):
@@ -56,123 +71,139 @@ def _flow(arcs: Arcs, shares: NDArray[Any], first: int, sums: I64Array) -> None:
 
 
 @step
-def _settle(state: _State, first: int, last: int, orders: Orders, whole: bool, shares: NDArray[Any]) -> tuple[int, int]:
-    """Write the new ranks over the former ones. Return the change, and the rank at dead ends."""
-    (damping, lost, momentum), change, dead = orders, np.int64(0), np.int64(0)
-    even, even_restart, even_rescue = len(state.restart) == 1, state.restart[0], state.rescue[0]
+def _update_ranks(vertices: _Vertices, first: int, last: int, params: _StepParams, shares: Shares) -> tuple[int, int]:
+    """Turn sums into ranks, which go over the previous ones, and shares. Return the change and the dangling rank."""
+    damping, dangling_rank, momentum, rounds_shares = params
+    uniform = len(vertices.restart) == 1
+    uniform_restart, uniform_dangling = vertices.restart[0], vertices.dangling[0]
+    change, new_dangling_rank = np.int64(0), np.int64(0)
     for v in range(np.uint64(first), np.uint64(last)):
-        arrived = state.sums[v] * (1 / UNIT) + lost * (even_rescue if even else state.rescue[v])
-        rank = damping * arrived + (1 - damping) * (even_restart if even else state.restart[v])
-        change += np.int64(np.rint(abs(rank - state.ranks[v]) * UNIT))
-        rank += momentum * (rank - state.former[v])
-        dead += np.int64(np.rint(rank * UNIT)) * (state.inverses[v] == 0)
-        share = rank * state.inverses[v]
-        state.former[v], shares[v], state.sums[v] = rank, np.rint(share) if whole else share, 0
-    return int(change), int(dead)
+        arrived = vertices.sums[v] * (1 / UNIT) + dangling_rank * (
+            uniform_dangling if uniform else vertices.dangling[v]
+        )
+        rank = damping * arrived + (1 - damping) * (uniform_restart if uniform else vertices.restart[v])
+        change += np.int64(np.rint(abs(rank - vertices.ranks[v]) * UNIT))
+        rank += momentum * (rank - vertices.previous[v])
+        new_dangling_rank += np.int64(np.rint(rank * UNIT)) * (vertices.inverse_strengths[v] == 0)
+        share = rank * vertices.inverse_strengths[v]
+        vertices.previous[v] = rank
+        shares[v] = np.rint(share) if rounds_shares else share
+        vertices.sums[v] = 0
+    return int(change), int(new_dangling_rank)
 
 
 @kernel
-def _finish(
-    held: _Held,
-    begin: int,
-    end: int,
-    state: _State,
-    orders: Orders,
-    shares: NDArray[Any],
-    new: NDArray[Any],
-    whole: bool,
+def _step_buckets(
+    buckets: _Buckets, begin: int, end: int, vertices: _Vertices, params: _StepParams, shares: Shares, new: Shares
 ) -> tuple[int, int]:
-    change, dead, (tails, heads, weights) = 0, 0, held.arcs
+    """Finish the step for some buckets, and write their `new` shares. Return the change and the dangling rank."""
+    tails, heads, weights = buckets.arcs
+    change, dangling_rank = 0, 0
     for bucket in range(begin, end):
-        own = slice(held.bounds[bucket], held.bounds[bucket + 1])
-        _flow(Arcs(tails[own], heads[own], weights[own]), shares, held.first, state.sums)
-        last = min(bucket + 1 << held.shift, len(new))
-        more, lost = _settle(state, bucket << held.shift, last, orders, whole, new)
-        change, dead = change + more, dead + lost
-    return change, dead
+        own = slice(buckets.bounds[bucket], buckets.bounds[bucket + 1])
+        _flow(Arcs(tails[own], heads[own], weights[own]), shares, buckets.first, vertices.sums)
+        last = min((bucket + 1) << buckets.shift, len(new))
+        bucket_change, bucket_dangling_rank = _update_ranks(vertices, bucket << buckets.shift, last, params, new)
+        change += bucket_change
+        dangling_rank += bucket_dangling_rank
+    return change, dangling_rank
 
 
 @kernel
-def _count(arcs: Arcs, first: int, shift: int, counts: I64Array) -> None:
+def _count_buckets(arcs: Arcs, first: int, shift: int, counts: I64Array) -> None:
     for head in arcs.heads:
-        counts[np.uint64(head - first >> shift)] += 1
+        counts[np.uint64((head - first) >> shift)] += 1
 
 
 @kernel
-def _deal(arcs: Arcs, first: int, shift: int, free: I64Array, out: Arcs) -> None:
+def _fill_buckets(arcs: Arcs, first: int, shift: int, cursors: I64Array, out: Arcs) -> None:
     for arc in range(len(arcs.tails)):
-        bucket = np.uint64(arcs.heads[arc] - first >> shift)
-        place = np.uint64(free[bucket])
-        free[bucket] += 1
-        out.tails[place], out.heads[place] = arcs.tails[arc], arcs.heads[arc]
+        bucket = np.uint64((arcs.heads[arc] - first) >> shift)
+        index = np.uint64(cursors[bucket])
+        cursors[bucket] += 1
+        out.tails[index], out.heads[index] = arcs.tails[arc], arcs.heads[arc]
         if len(out.weights):
-            out.weights[place] = arcs.weights[arc]
+            out.weights[index] = arcs.weights[arc]
 
 
 @kernel
-def _collect(spare: I64Array, first: int, last: int, sums: I64Array) -> None:
-    for row in range(len(spare)):
+def _add_rows(table: I64Array, first: int, last: int, sums: I64Array) -> None:
+    for row in range(len(table)):
         for v in range(np.uint64(first), np.uint64(last)):
-            sums[v] += spare[row, v]
+            sums[v] += table[row, v]
 
 
-class Surfer:
-    """Without weights, shares are rounded once for each vertex, and not for each arc."""
+class PageRankState:
+    """The contract's `PageRankState`. A step reads one array of shares and writes another, and then they swap."""
 
-    def __init__(self, hardware: Hardware, n: int, surfing: Surfing) -> None:
-        self._first, self._size, self._weighted = surfing.first, len(surfing.strengths), surfing.weighted
-        self._own, self.lost = slice(self._first, self._first + self._size), lost_at_start(surfing)
-        restart, rescue = map(np.array, np.broadcast_arrays(surfing.restart, surfing.rescue))
-        inverses, ranks = inverses_of(surfing), np.broadcast_to(surfing.start, self._size).copy()
-        self._state = _State(inverses, restart, rescue, np.zeros(self._size, np.int64), ranks, ranks.copy())
-        self.shares, self._coming = np.zeros((2, n), np.float64 if self._weighted else np.int64)
-        first = np.multiply(ranks, inverses, out=self._coming[self._own].view(np.float64))
-        self.shares[self._own] = first if self._weighted else np.rint(first, out=first)
+    def __init__(self, hardware: Hardware, n: int, inputs: PageRankInputs) -> None:
+        self._first = inputs.first
+        self._size = len(inputs.strengths)
+        self._own = slice(self._first, self._first + self._size)
+        self._weighted = inputs.weighted
+        self.dangling_rank = initial_dangling_rank(inputs)
+
+        restart, dangling = map(np.array, np.broadcast_arrays(inputs.restart, inputs.dangling))
+        inverses = inverse_strengths(inputs)
+        ranks = np.broadcast_to(inputs.start, self._size).copy()
+        self._vertices = _Vertices(inverses, restart, dangling, np.zeros(self._size, np.int64), ranks, ranks.copy())
+
+        self.shares, self._next_shares = np.zeros((2, n), np.float64 if self._weighted else np.int64)
+        shares = np.multiply(ranks, inverses, out=self._next_shares[self._own].view(np.float64))  # saves a temporary
+        self.shares[self._own] = shares if self._weighted else np.rint(shares, out=shares)
         self.hold(())
 
     def hold(self, runs: Iterable[Arcs]) -> None:
-        runs, shift = list(runs), max(self._size.bit_length() - BUCKET_BITS, 0)
-        firsts = np.append(np.arange(0, self._size, 1 << shift), self._size)
-        bounds = np.zeros(len(firsts) + 1, np.int64)
+        runs = list(runs)
+        shift = max(self._size.bit_length() - BUCKET_BITS, 0)
+        first_heads = np.append(np.arange(0, self._size, 1 << shift), self._size)
+        # Counted two entries on and filled one entry on, the cursors end up as the bounds.
+        bounds = np.zeros(len(first_heads) + 1, np.int64)
         for run in runs:
-            _count(run, self._first, shift, bounds[2:])
-        held = empty(int(np.cumsum(bounds, out=bounds)[-1]), self._weighted)
+            _count_buckets(run, self._first, shift, bounds[2:])
+        np.cumsum(bounds, out=bounds)
+        held = empty(int(bounds[-1]), self._weighted)
         for run in runs:
-            _deal(run, self._first, shift, bounds[1:], held)
-        self._held = _Held(held, bounds[:-1], self._first, shift)
-        self._work = (bounds[:-1] + firsts * 2).tolist()  # before each bucket, in arcs
+            _fill_buckets(run, self._first, shift, bounds[1:], held)
+        self._buckets = _Buckets(held, bounds[:-1], self._first, shift)
+        self._work_before = (bounds[:-1] + first_heads * VERTEX_COST).tolist()  # each bucket, in arcs
 
-    def _flow_passing(self, run: Arcs, thread_pool: ThreadPool) -> None:
+    def _flow_streamed(self, run: Arcs, thread_pool: ThreadPool) -> None:
+        """Add a run's shares to the sums. The first job does so directly, and the others into sums of their own."""
         lowest, highest = int(run.heads.min()), int(run.heads.max())
         width = highest + 1 - lowest
-        jobs = max(min(thread_pool.threads, run.size // max(FEWEST_ARCS, width)), 1)
-        sums, spare = self._state.sums[lowest - self._first :], np.zeros((jobs - 1, width), np.int64)
+        n_jobs = max(min(thread_pool.threads, run.size // max(MIN_JOB_ARCS, width)), 1)
+        sums = self._vertices.sums[lowest - self._first :]
+        private = np.zeros((n_jobs - 1, width), np.int64)
 
-        def job(i: int) -> None:
-            own = run.run(run.size * i // jobs, run.size * (i + 1) // jobs)
-            _flow(own, self.shares, lowest, spare[i - 1] if i else sums)
+        def flow(job: int) -> None:
+            arcs = run.run(run.size * job // n_jobs, run.size * (job + 1) // n_jobs)
+            _flow(arcs, self.shares, lowest, private[job - 1] if job else sums)
 
-        thread_pool.spread(job, jobs)
-        spread_range(
-            thread_pool, width, spare.size * VERTEX_SECONDS, lambda first, last: _collect(spare, first, last, sums)
-        )
+        thread_pool.spread(flow, n_jobs)
+        seconds = private.size * VERTEX_SECONDS
+        spread_range(thread_pool, width, seconds, lambda first, last: _add_rows(private, first, last, sums))
 
-    def step(self, runs: Iterable[Arcs], damping: float, lost: int, momentum: float, thread_pool: ThreadPool) -> int:
+    def step(
+        self, runs: Iterable[Arcs], damping: float, dangling_rank: int, momentum: float, thread_pool: ThreadPool
+    ) -> int:
         for run in runs:
-            self._flow_passing(run, thread_pool)
-        state, work, orders, totals = self._state, self._work, (damping, lost / UNIT, momentum), [(0, 0)]
-        shares = self.shares, self._coming[self._own], not self._weighted
+            self._flow_streamed(run, thread_pool)
+        params = _StepParams(damping, dangling_rank / UNIT, momentum, rounds_shares=not self._weighted)
+        vertices = self._vertices
+        work = self._work_before
+        new_shares = self._next_shares[self._own]
+        totals = [(0, 0)]
 
         def job(first: int, last: int) -> None:
-            totals.append(
-                _finish(self._held, bisect_left(work, first), bisect_left(work, last), state, orders, *shares)
-            )
+            begin, end = bisect_left(work, first), bisect_left(work, last)
+            totals.append(_step_buckets(self._buckets, begin, end, vertices, params, self.shares, new_shares))
 
         spread_range(thread_pool, work[-1], work[-1] * ARC_SECONDS, job)
-        self._state = state._replace(ranks=state.former, former=state.ranks)
-        self.shares, self._coming = self._coming, self.shares
-        change, self.lost = map(sum, zip(*totals, strict=True))
+        self._vertices = vertices._replace(ranks=vertices.previous, previous=vertices.ranks)
+        self.shares, self._next_shares = self._next_shares, self.shares
+        change, self.dangling_rank = map(sum, zip(*totals, strict=True))
         return int(change)
 
     def ranks(self, newest: bool) -> F64Array:
-        return self._state.ranks if newest else self._state.former
+        return self._vertices.ranks if newest else self._vertices.previous

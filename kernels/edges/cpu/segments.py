@@ -1,4 +1,4 @@
-"""Sums, minima and maxima of segments of rows, each from its first row to its last."""
+"""Sums, minima and maxima of segments of rows, like NumPy's ``reduceat``. Rows combine in their order."""
 
 from typing import Any
 
@@ -11,15 +11,16 @@ from coresift.kernels.jit import kernel, step
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.types import I64Array
 
-SUM, MIN, MAX = range(3)
-VALUE_SECONDS = 1e-9
+SUM, MIN, MAX = range(3)  # indices into REDUCTIONS
+VALUE_SECONDS = 1e-9  # of one core
 
 
 @step
-def _combined(so_far: Any, value: Any, how: int) -> Any:
+def _combine(so_far: Any, value: Any, how: int) -> Any:
     if how == SUM:
         return so_far + value
-    return value if (value < so_far if how == MIN else value > so_far) | (value != value) else so_far
+    is_better = value < so_far if how == MIN else value > so_far
+    return value if is_better | (value != value) else so_far  # NaN wins
 
 
 @kernel
@@ -29,11 +30,11 @@ def _reduce(messages: NDArray[Any], offsets: I64Array, how: int, out: NDArray[An
         for column in range(messages.shape[1]):
             so_far = messages[first, column]
             for row in range(first + np.uint64(1), last):
-                so_far = _combined(so_far, messages[row, column], how)
+                so_far = _combine(so_far, messages[row, column], how)
             out[segment, column] = so_far
 
 
-def reduced(
+def reduce_segments(
     hardware: Hardware, messages: NDArray[Any], offsets: I64Array, how: Reduction, thread_pool: ThreadPool
 ) -> NDArray[Any]:
     out = np.empty((len(offsets) - 1, messages.shape[1]), messages.dtype)

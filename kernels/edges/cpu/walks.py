@@ -1,4 +1,4 @@
-"""Random walks. A user's walks take turns, so that many loads are under way at once."""
+"""Random walks. A batch of one user's walks takes its steps in turns, so that many loads are under way at once."""
 
 import numpy as np
 
@@ -9,63 +9,76 @@ from coresift.kernels.jobs import spread_range
 from coresift.kernels.sparse import CSRBlock
 from coresift.kernels.types import Vertices
 
-STEP_SECONDS = 5e-9
-AT_ONCE = 1024  # walks, whose state stays in L1
+STEP_SECONDS = 5e-9  # of one core
+BATCH = 1024  # walks, whose state stays in L1
+GAMMA = 0x9E3779B97F4A7C15  # what SplitMix64 adds to its state for each number
 
 
 @step
-def _mixed(word: Integer) -> Integer:
+def _mix(word: Integer) -> Integer:
+    """Return SplitMix64's output for a state."""
     word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     word = (word ^ word >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return word ^ word >> np.uint64(31)
 
 
 @step
-def _chosen(lists: CSRBlock, first: int, last: int, share: float) -> int:
-    """Return the entry at a share of a row's weight, or −1."""
-    sums = lists.rows.values
+def _choose_entry(block: CSRBlock, first: int, last: int, uniform: float) -> int:
+    """Draw one of the entries from `first` up to `last` by weight, given a number in [0, 1). If none has any, −1."""
+    sums = block.rows.values
     if first == last or (len(sums) and sums[np.uint64(last - 1)] == 0):
         return -1
     if not len(sums):
-        return int(first + np.int64(share * (last - first)))
-    mark, size = share * sums[np.uint64(last - 1)], last - first
-    while size > 1:
+        return int(first + np.int64(uniform * (last - first)))
+    drawn = uniform * sums[np.uint64(last - 1)]
+    size = last - first
+    while size > 1:  # a bisection without a branch
         half = size >> 1
-        first, size = first + half * (sums[np.uint64(first + half - 1)] <= mark), size - half
+        first += half * (sums[np.uint64(first + half - 1)] <= drawn)
+        size -= half
     return first
 
 
 @kernel
-def _advance(walks: Walks, begin: int, end: int, lists: CSRBlock, moving: Vertices) -> None:
-    offsets, bounds, width = lists.rows.offsets, walks.bounds, np.uint64(len(lists.rows.offsets) - 1)
-    runs, one = -(-walks.at.shape[1] // AT_ONCE), np.uint64(1)
-    for run in range(begin, end):
-        user, left, count = run // runs, run % runs * AT_ONCE, np.uint64(0)
+def _advance(walks: Walks, begin: int, end: int, block: CSRBlock, moving: Vertices) -> None:
+    """Advance the batches from `begin` up to `end`. `moving` lists a batch's walks that are still inside the block."""
+    offsets, bounds = block.rows.offsets, walks.bounds
+    n_rows = np.uint64(len(offsets) - 1)
+    batches_per_user = -(-walks.at.shape[1] // BATCH)
+    one = np.uint64(1)
+    for batch in range(begin, end):
+        user = batch // batches_per_user
+        first_walk = batch % batches_per_user * BATCH
         at, steps, visits = walks.at[user], walks.steps[user], walks.visits[user]
-        stream = _mixed(walks.seed + np.uint64(walks.users[user]))
-        for walk in range(np.uint64(left), np.uint64(min(left + AT_ONCE, len(at)))):
-            moving[count] = walk
-            count += np.uint64(np.uint64(at[walk] - lists.first) < width)
-        while count:
-            turn, count = moving[:count], np.uint64(0)
-            for own in turn:
-                row, taken = np.uint64(at[own] - lists.first), np.uint64(steps[own])
-                place = np.uint64(bounds[taken] + own)
-                share = np.int64(_mixed(stream + place * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(11)) * 2.0**-53
-                entry = _chosen(lists, offsets[row], offsets[row + one], share)
+        stream = _mix(walks.seed + np.uint64(walks.users[user]))
+        n_moving = np.uint64(0)
+        for i in range(np.uint64(first_walk), np.uint64(min(first_walk + BATCH, len(at)))):
+            moving[n_moving] = i
+            n_moving += np.uint64(np.uint64(at[i] - block.first) < n_rows)
+        while n_moving:
+            turn = moving[:n_moving]
+            n_moving = np.uint64(0)
+            for walk in turn:
+                row = np.uint64(at[walk] - block.first)
+                taken = np.uint64(steps[walk])
+                visit = np.uint64(bounds[taken] + walk)
+                uniform = np.int64(_mix(stream + visit * np.uint64(GAMMA)) >> np.uint64(11)) * 2.0**-53
+                entry = _choose_entry(block, offsets[row], offsets[row + one], uniform)
                 if entry < 0:
-                    at[own] = ENDED
+                    at[walk] = ENDED
                     continue
-                vertex = visits[place] = lists.rows.columns[np.uint64(entry)]
-                vertex = vertex if own < bounds[taken + one + one] - bounds[taken + one] else np.uint32(ENDED)
-                at[own], steps[own], moving[count] = vertex, taken + one, own
-                count += np.uint64(np.uint64(vertex - lists.first) < width)
+                vertex = visits[visit] = block.rows.columns[np.uint64(entry)]
+                goes_on = walk < bounds[taken + one + one] - bounds[taken + one]
+                vertex = vertex if goes_on else np.uint32(ENDED)
+                at[walk] = vertex
+                steps[walk] = taken + one
+                moving[n_moving] = walk
+                n_moving += np.uint64(np.uint64(vertex - block.first) < n_rows)
 
 
-def advance(hardware: Hardware, walks: Walks, lists: CSRBlock, thread_pool: ThreadPool) -> None:
+def advance_walks(hardware: Hardware, walks: Walks, block: CSRBlock, thread_pool: ThreadPool) -> None:
     def job(first: int, last: int) -> None:
-        _advance(walks, first, last, lists, np.empty(AT_ONCE + 1, np.uint32))
+        _advance(walks, first, last, block, np.empty(BATCH + 1, np.uint32))
 
-    spread_range(
-        thread_pool, len(walks.users) * -(-walks.at.shape[1] // AT_ONCE), walks.visits.size * STEP_SECONDS, job
-    )
+    n_batches = len(walks.users) * -(-walks.at.shape[1] // BATCH)
+    spread_range(thread_pool, n_batches, walks.visits.size * STEP_SECONDS, job)

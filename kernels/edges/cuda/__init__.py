@@ -1,16 +1,16 @@
-"""The CUDA twin of the passes over edges."""
+"""The CUDA backend of the passes over edges. `flows` has the kernels that read arcs, and `lists` those for rows."""
 
 from coresift.kernels.edges.cuda import flows, lists
-from coresift.kernels.edges.cuda.flows import Surfer as surfer
-from coresift.kernels.edges.cuda.flows import reduced, roots
-from coresift.kernels.edges.cuda.lists import Closer as closer
+from coresift.kernels.edges.cuda.flows import PageRankState as pagerank_state
+from coresift.kernels.edges.cuda.flows import component_roots, reduce_segments
 from coresift.kernels.edges.cuda.lists import Matcher as matcher
-from coresift.kernels.edges.cuda.lists import advance
+from coresift.kernels.edges.cuda.lists import TriangleCounter as triangle_counter
+from coresift.kernels.edges.cuda.lists import advance_walks
 from coresift.kernels.program import Program
 
-__all__ = ["advance", "closer", "matcher", "reduced", "roots", "surfer"]
+__all__ = ["advance_walks", "component_roots", "matcher", "pagerank_state", "reduce_segments", "triangle_counter"]
 
-COLUMN_BYTES = 2**25
+COLUMN_BYTES = 2**25  # each operation on a column is a launch, so columns must be long
 
 
 def programs() -> list[Program]:

@@ -1,4 +1,4 @@
-"""Launches PageRank, components and segment reductions."""
+"""Launches the kernels of ``flows.cu``: PageRank, components and segment reductions."""
 
 import contextlib
 import math
@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.edges import NO_WEIGHTS, REDUCTIONS, UNIT, Arcs, Reduction, Surfing
-from coresift.kernels.edges.host import inverses_of, lost_at_start
+from coresift.kernels.edges import NO_WEIGHTS, REDUCTIONS, UNIT, Arcs, PageRankInputs, Reduction
+from coresift.kernels.edges.host import initial_dangling_rank, inverse_strengths
 from coresift.kernels.gpu import DeviceArray, Gpu
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.program import Program, text_of
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array, I64Array, Vertices
 
-THREADS, TEAM = 256, 8
-LONGEST_SEGMENT = 512  # for one team
-BLOCKS_PER_MULTIPROCESSOR = 8
-MOST_ARCS = 2**30  # in a launch
-SPARE_BYTES = 16  # for each vertex, beside held arcs: its number and its share, on their way between parts
+THREADS = 256
+TEAM = 8  # lanes that share a segment. Most segments are too short for a warp
+MAX_SEGMENT = 512  # rows for one team, so that a hub does not hold a launch up
+BLOCKS_PER_MULTIPROCESSOR = 8  # for a grid-stride loop: enough to fill the GPU
+MAX_LAUNCH_ARCS = 2**30
+SPARE_BYTES = 16  # for each vertex, beside held arcs: its number and its share, on their way between partitions
 
 PROGRAM = Program(
     text_of("edges/cuda/flows.cu"),
@@ -33,11 +34,12 @@ PROGRAM = Program(
 
 
 def _launch(gpu: Gpu, name: str, threads: int, *arguments: Any) -> None:
+    """Launch a kernel with at least so many threads in all."""
     gpu.launch(PROGRAM, name, (-(-threads // THREADS),), THREADS, *arguments)
 
 
-def _pass_by(
-    gpu: Gpu, runs: Iterable[Arcs], allowance: AdaptiveSize, use: Callable[[Arcs], None], thread_pool: ThreadPool
+def _stream(
+    gpu: Gpu, runs: Iterable[Arcs], batch: AdaptiveSize, use: Callable[[Arcs], None], thread_pool: ThreadPool
 ) -> None:
     """Upload arcs and use them, as many at a time as fit."""
     for run in runs:
@@ -45,77 +47,105 @@ def _pass_by(
         def attempt(first: int, last: int, run: Arcs = run) -> None:
             use(run.run(first, last).mapped(gpu.upload))
 
-        for _ in allowance.runs(attempt, 0, run.size):
+        for _ in batch.runs(attempt, 0, run.size):
             thread_pool.tick(0)
 
 
-class Surfer:
-    """Arcs that were to be held, and find no room, pass by from the host in each step."""
+class PageRankState:
+    """The contract's `PageRankState`. If the arcs to hold do not fit the GPU, each step streams them from the host."""
 
-    def __init__(self, gpu: Gpu, n: int, surfing: Surfing) -> None:
-        first, size, inverses = surfing.first, len(surfing.strengths), inverses_of(surfing)
-        self._gpu, self._first, self._size, self._passing = gpu, first, size, AdaptiveSize(MOST_ARCS)
-        self._held, self._unheld = list[Arcs](), list[Arcs]()
-        self.shares, self.lost = gpu.xp.zeros(n, np.float64), lost_at_start(surfing)
-        gpu.put(self.shares, slice(first, first + size), surfing.start * inverses)
-        self._ranks, self._former = (gpu.upload(np.broadcast_to(surfing.start, size)) for _ in range(2))
-        restart, rescue = map(gpu.upload, np.broadcast_arrays(surfing.restart, surfing.rescue))
-        self._sums, own = gpu.xp.zeros(size, np.uint64), gpu.take(self.shares, slice(first, first + size))
-        arrays = {"inverses": gpu.upload(inverses), "restart": restart, "rescue": rescue, "sums": self._sums}
-        self._surfing = gpu.struct(PROGRAM, "Surfing", **arrays, shares=own, size=size, even=restart.shape == (1,))
+    def __init__(self, gpu: Gpu, n: int, inputs: PageRankInputs) -> None:
+        self._gpu = gpu
+        self._first = inputs.first
+        self._size = len(inputs.strengths)
+        self._batch = AdaptiveSize(MAX_LAUNCH_ARCS)
+        self._on_device: list[Arcs] = []
+        self._on_host: list[Arcs] = []
+        self.dangling_rank = initial_dangling_rank(inputs)
+
+        own = slice(self._first, self._first + self._size)
+        inverses = inverse_strengths(inputs)
+        self.shares = gpu.xp.zeros(n, np.float64)
+        gpu.put(self.shares, own, inputs.start * inverses)
+        start = np.broadcast_to(inputs.start, self._size)
+        self._ranks, self._previous = gpu.upload(start), gpu.upload(start)
+        restart, dangling = map(gpu.upload, np.broadcast_arrays(inputs.restart, inputs.dangling))
+        self._sums = gpu.xp.zeros(self._size, np.uint64)
+        self._interval = gpu.struct(
+            PROGRAM,
+            "Interval",
+            inverse_strengths=gpu.upload(inverses),
+            restart=restart,
+            dangling=dangling,
+            sums=self._sums,
+            shares=gpu.take(self.shares, own),
+            size=self._size,
+            uniform=restart.shape == (1,),
+        )
 
     def hold(self, runs: Iterable[Arcs]) -> None:
-        self._held, self._unheld = [], list(runs)
+        self._on_device, self._on_host = [], list(runs)
         with contextlib.suppress(MemoryError):
-            held = [run.mapped(self._gpu.upload) for run in self._unheld]
+            uploaded = [run.mapped(self._gpu.upload) for run in self._on_host]
             self._gpu.check_spare(SPARE_BYTES * self.shares.shape[0])
-            self._held, self._unheld = held, []
+            self._on_device, self._on_host = uploaded, []
 
     def _flow(self, run: Arcs) -> None:
-        size, weighted = run.tails.shape[0], run.weights.shape[0] > 0
+        size = run.tails.shape[0]
+        weighted = run.weights.shape[0] > 0
         _launch(self._gpu, "flow", size, *run, weighted, size, self.shares, self._first, self._sums)
 
-    def step(self, runs: Iterable[Arcs], damping: float, lost: int, momentum: float, thread_pool: ThreadPool) -> int:
-        for run in self._held:
+    def step(
+        self, runs: Iterable[Arcs], damping: float, dangling_rank: int, momentum: float, thread_pool: ThreadPool
+    ) -> int:
+        gpu = self._gpu
+        for run in self._on_device:
             self._flow(run)
-        for some in (self._unheld, runs):
-            _pass_by(self._gpu, some, self._passing, self._flow, thread_pool)
-        gpu, totals = self._gpu, self._gpu.xp.zeros(2, np.uint64)
+        _stream(gpu, self._on_host, self._batch, self._flow, thread_pool)
+        _stream(gpu, runs, self._batch, self._flow, thread_pool)
+
+        totals = gpu.xp.zeros(2, np.uint64)
         threads = min(self._size, BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors * THREADS)
-        _launch(
-            gpu, "settle", threads, self._surfing, self._ranks, self._former, damping, lost / UNIT, momentum, totals
-        )
-        self._ranks, self._former = self._former, self._ranks
-        change, self.lost = gpu.download(totals).view(np.int64).tolist()
+        params = damping, dangling_rank / UNIT, momentum
+        _launch(gpu, "update_ranks", threads, self._interval, self._ranks, self._previous, *params, totals)
+        self._ranks, self._previous = self._previous, self._ranks
+        change, self.dangling_rank = gpu.download(totals).view(np.int64).tolist()
         return int(change)
 
     def ranks(self, newest: bool) -> F64Array:
-        return self._gpu.download(self._ranks if newest else self._former)
+        return self._gpu.download(self._ranks if newest else self._previous)
 
 
-def roots(gpu: Gpu, n: int, runs: Iterable[Arcs], thread_pool: ThreadPool) -> Vertices:
-    parents, out = gpu.upload(np.arange(n, dtype=np.uint32)), gpu.allocate(n, np.uint32)
+def component_roots(gpu: Gpu, n: int, runs: Iterable[Arcs], thread_pool: ThreadPool) -> Vertices:
+    parents = gpu.upload(np.arange(n, dtype=np.uint32))
+    roots = gpu.allocate(n, np.uint32)
 
     def unite(run: Arcs) -> None:
-        _launch(gpu, "unite", run.tails.shape[0], run.tails, run.heads, run.tails.shape[0], parents)
+        size = run.tails.shape[0]
+        _launch(gpu, "unite", size, run.tails, run.heads, size, parents)
 
-    _pass_by(gpu, (run._replace(weights=NO_WEIGHTS) for run in runs), AdaptiveSize(MOST_ARCS), unite, thread_pool)
-    _launch(gpu, "find_roots", n, parents, n, out)
-    return gpu.download(out)
+    unweighted = (run._replace(weights=NO_WEIGHTS) for run in runs)
+    _stream(gpu, unweighted, AdaptiveSize(MAX_LAUNCH_ARCS), unite, thread_pool)
+    _launch(gpu, "find_roots", n, parents, n, roots)
+    return gpu.download(roots)
 
 
-def reduced(
+def reduce_segments(
     gpu: Gpu, messages: DeviceArray, offsets: I64Array, how: Reduction, thread_pool: ThreadPool
 ) -> NDArray[Any]:
-    name, width = "reduce_reals" if messages.dtype == np.float64 else "reduce_integers", messages.shape[1]
+    """Reduce segments. Long ones are cut into pieces, whose results are the messages of a further launch."""
+    name = "reduce_f64" if messages.dtype == np.float64 else "reduce_i64"
+    width = messages.shape[1]
     while True:
-        pieces = -(-np.diff(offsets) // LONGEST_SEGMENT)
-        bounds, cuts = np.append(0, np.cumsum(pieces)), offsets
-        if long := bounds[-1] > len(pieces):
-            begins = np.repeat(offsets[:-1] - bounds[:-1] * LONGEST_SEGMENT, pieces)
-            cuts = np.append(begins + np.arange(len(begins)) * LONGEST_SEGMENT, offsets[-1])
-        out, cells = gpu.allocate((len(cuts) - 1, width), messages.dtype), (len(cuts) - 1) * width
-        _launch(gpu, name, cells * TEAM, messages, gpu.upload(cuts), cells, width, REDUCTIONS.index(how), out)
-        if not long:
+        n_pieces = -(-np.diff(offsets) // MAX_SEGMENT)
+        first_piece = np.append(0, np.cumsum(n_pieces))
+        is_cut = first_piece[-1] > len(n_pieces)
+        if is_cut:
+            bases = np.repeat(offsets[:-1] - first_piece[:-1] * MAX_SEGMENT, n_pieces)
+            offsets = np.append(bases + np.arange(len(bases)) * MAX_SEGMENT, offsets[-1])
+        out = gpu.allocate((len(offsets) - 1, width), messages.dtype)
+        cells = (len(offsets) - 1) * width
+        _launch(gpu, name, cells * TEAM, messages, gpu.upload(offsets), cells, width, REDUCTIONS.index(how), out)
+        if not is_cut:
             return gpu.download(out)
-        messages, offsets = out, bounds
+        messages, offsets = out, first_piece

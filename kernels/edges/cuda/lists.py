@@ -1,134 +1,183 @@
-"""Launches triangles, best matches and random walks."""
+"""Launches the kernels of ``lists.cu``: triangles, best matches and random walks."""
 
 import itertools
 
 import numpy as np
 
 from coresift.kernels.edges import ENDED, Pivots, Queries, Walks
-from coresift.kernels.edges.host.lists import matches
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.program import Program, text_of
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import CSRBlock
+from coresift.kernels.sparse.rows import count_products
 from coresift.kernels.types import I64Array
 
-THREADS, TEAM = 256, 8
-BLOCKS_PER_MULTIPROCESSOR = 4  # each has a workspace
-SLOT_BYTES = 20  # in a workspace: a sum, a key, and in a hash table a name
-WORKSPACE_BYTES = 2**30
+THREADS = 256
+TEAM = 8  # lanes that share an intersection. Most rows are too short for a warp
+BLOCKS_PER_MULTIPROCESSOR = 4  # few, since each has a workspace
+SLOT_BYTES = 20  # in a workspace: a sum, a key, and in a hash table a tag
+MAX_WORKSPACE_BYTES = 2**30  # of all blocks together
 SMALL_ARRAYS_BYTES = 12 * 512  # those of a single query, each of which CuPy rounds up
 ENTRIES_PER_WAIT, MATCHES_PER_WAIT = 2**23, 2**29  # estimates of what a small GPU does in 0.2 s
 
 PROGRAM = Program(text_of("rankings.cuh", "edges/cuda/lists.cu"), THREADS=THREADS, TEAM=TEAM, ENDED=ENDED)
 
 
-def _uploaded(gpu: Gpu, lists: CSRBlock) -> Struct:
-    arrays = {name: gpu.upload(array) for name, array in lists.rows._asdict().items()}
-    sizes = {"first": lists.first, "size": lists.rows.offsets.shape[0] - 1, "weighted": lists.rows.values.shape[0] > 0}
-    return gpu.struct(PROGRAM, "CSRBlock", **arrays, **sizes)
+def _upload(gpu: Gpu, block: CSRBlock) -> Struct:
+    offsets, columns, values = block.rows
+    return gpu.struct(
+        PROGRAM,
+        "CSRBlock",
+        offsets=gpu.upload(offsets),
+        columns=gpu.upload(columns),
+        values=gpu.upload(values),
+        first=block.first,
+        size=offsets.shape[0] - 1,
+        weighted=values.shape[0] > 0,
+    )
 
 
-def _halves(lists: CSRBlock) -> list[CSRBlock]:
-    cuts = 0, lists.rows.n // 2, lists.rows.n
-    return [CSRBlock(lists.first + first, lists.rows.run(first, last)) for first, last in itertools.pairwise(cuts)]
+def _halves(block: CSRBlock) -> list[CSRBlock]:
+    cuts = 0, block.rows.n // 2, block.rows.n
+    return [CSRBlock(block.first + first, block.rows.run(first, last)) for first, last in itertools.pairwise(cuts)]
 
 
-class Closer:
-    """Pivots and lists that find no room together are cut, and each piece of one meets each piece of the other."""
+def _split_larger(block: CSRBlock, pivots: CSRBlock) -> list[tuple[CSRBlock, CSRBlock]]:
+    """Return two pairs that together do the work of this one, or none if both sides are single rows."""
+    block_bytes, pivot_bytes = (side.rows.nbytes if side.rows.n > 1 else 0 for side in (block, pivots))
+    if block_bytes > pivot_bytes:
+        return [(half, pivots) for half in _halves(block)]
+    return [(block, half) for half in _halves(pivots)] if pivot_bytes else []
+
+
+class TriangleCounter:
+    """The contract's `TriangleCounter`. If a block and the pivots do not fit the GPU together, the larger is halved."""
 
     def __init__(self, gpu: Gpu, n: int) -> None:
-        self._gpu, self._counts = gpu, gpu.xp.zeros(n, np.uint64)
-        self._held: tuple[CSRBlock, Struct] | None = None
+        self._gpu = gpu
+        self._counts = gpu.xp.zeros(n, np.uint64)
+        self._uploaded: tuple[CSRBlock, Struct] | None = None
+        """The pivots, or the piece of them, that are on the GPU now."""
 
     def hold(self, pivots: CSRBlock) -> None:
-        self._pivots, self._held = pivots, None
+        self._pivots = pivots
+        self._uploaded = None
 
-    def close(self, lists: CSRBlock, thread_pool: ThreadPool) -> None:
-        waiting = [(lists, self._pivots)]
+    def count(self, block: CSRBlock, thread_pool: ThreadPool) -> None:
+        gpu = self._gpu
+        waiting = [(block, self._pivots)]
         while waiting:
-            lists, pivots = waiting.pop()
+            block, pivots = waiting.pop()
             try:
-                own, held = self._both(lists, pivots)
+                gpu_block, gpu_pivots = self._upload_pair(block, pivots)
             except MemoryError:
-                weights = [some.rows.nbytes * (some.rows.n > 1) for some in (lists, pivots)]
-                if not any(weights):
+                smaller = _split_larger(block, pivots)
+                if not smaller:
                     raise
-                sides = (_halves(lists), [pivots]) if weights[0] > weights[1] else ([lists], _halves(pivots))
-                waiting.extend(itertools.product(*sides))
+                waiting += smaller
                 continue
-            size = len(lists.rows.columns)
+            size = len(block.rows.columns)
             for begin, end in itertools.pairwise([*range(0, size, ENTRIES_PER_WAIT), size]):
                 grid = (-(-(end - begin) * TEAM // THREADS),)
-                self._gpu.launch(PROGRAM, "close_triangles", grid, THREADS, own, begin, end, held, self._counts)
-                self._gpu.wait()
+                gpu.launch(PROGRAM, "count_triangles", grid, THREADS, gpu_block, begin, end, gpu_pivots, self._counts)
+                gpu.wait()
                 thread_pool.tick(0)
-            del own, held
+            del gpu_block, gpu_pivots  # before the next pair is uploaded
 
-    def _both(self, lists: CSRBlock, pivots: CSRBlock) -> tuple[Struct, Struct]:
-        if self._held is None or self._held[0] is not pivots:
-            self._held = None
-            self._held = pivots, _uploaded(self._gpu, pivots)
-        return self._held[1] if lists is pivots else _uploaded(self._gpu, lists), self._held[1]
+    def _upload_pair(self, block: CSRBlock, pivots: CSRBlock) -> tuple[Struct, Struct]:
+        if self._uploaded is None or self._uploaded[0] is not pivots:
+            self._uploaded = None  # free the old pivots first
+            self._uploaded = pivots, _upload(self._gpu, pivots)
+        gpu_pivots = self._uploaded[1]
+        gpu_block = gpu_pivots if block is pivots else _upload(self._gpu, block)
+        return gpu_block, gpu_pivots
 
-    def counts(self) -> I64Array:
+    def totals(self) -> I64Array:
         return self._gpu.download(self._counts).view(np.int64)
 
 
 class Matcher:
-    def __init__(self, gpu: Gpu, pivots: Pivots) -> None:
-        self._gpu, self._offsets, self._lists = gpu, pivots.lists.offsets, _uploaded(gpu, CSRBlock(0, pivots.lists))
-        self._sizes, self._first, self._width = gpu.upload(pivots.sizes), pivots.first, pivots.last - pivots.first
-        if isinstance(pivots.lists.columns, np.ndarray):  # so that the caller can still hold fewer
-            gpu.check_spare(SMALL_ARRAYS_BYTES + 2 * SLOT_BYTES * min(self._width, 2 * len(pivots.lists.columns) + 1))
+    """The contract's `Matcher`. Each row of `best` is a heap, and each block of threads sums in its own workspace.
 
-    def offer(self, queries: Queries, heaps: I64Array, thread_pool: ThreadPool) -> None:
-        work = matches(queries.rows, self._offsets)
+    With a slot for every candidate, millions of candidates would leave memory for only a few workspaces. So queries
+    that have far fewer matches than there are candidates sum in hash tables.
+    """
+
+    def __init__(self, gpu: Gpu, pivots: Pivots) -> None:
+        self._gpu = gpu
+        self._offsets = pivots.lists.offsets
+        self._pivots = _upload(gpu, CSRBlock(0, pivots.lists))
+        self._sizes = gpu.upload(pivots.sizes)
+        self._first = pivots.first
+        self._n_candidates = pivots.last - pivots.first
+        if isinstance(pivots.lists.columns, np.ndarray):  # fail now, while the caller can still hold fewer pivots
+            slots = min(self._n_candidates, 2 * len(pivots.lists.columns) + 1)
+            gpu.check_spare(SMALL_ARRAYS_BYTES + 2 * SLOT_BYTES * slots)
+
+    def offer(self, queries: Queries, best: I64Array, thread_pool: ThreadPool) -> None:
+        n_matches = count_products(queries.rows, self._offsets)
 
         def attempt(first: int, last: int) -> None:
-            some = Queries(queries.rows.run(first, last), queries.scales[first:last], queries.barred.run(first, last))
-            heaps[first:last] = self._offered(some, work[first:last], heaps[first:last], thread_pool)
+            own = slice(first, last)
+            batch = Queries(queries.rows.run(first, last), queries.scales[own], queries.excluded.run(first, last))
+            best[own] = self._match(batch, n_matches[own], best[own], thread_pool)
 
-        for _ in AdaptiveSize(len(heaps)).runs(attempt, 0, len(heaps)):
+        for _ in AdaptiveSize(len(best)).runs(attempt, 0, len(best)):
             thread_pool.tick(0)
 
-    def _offered(self, queries: Queries, work: I64Array, heaps: I64Array, thread_pool: ThreadPool) -> I64Array:
-        """With a slot for every candidate, millions of them would leave room for only a few blocks. So rows that have
-        far fewer matches get hash tables."""
-        gpu, width, keys = self._gpu, self._width, self._gpu.upload(heaps)
-        rows, barred = (_uploaded(gpu, CSRBlock(0, own)) for own in (queries.rows, queries.barred))
-        tables = 2 * work + 1
-        hashed = 2 * int(tables.max()) <= width
-        slots, tables = int(tables.max()) if hashed else width, gpu.upload((tables * hashed).astype(np.uint32))
-        given = {"scales": gpu.upload(queries.scales), "sizes": self._sizes, "tables": tables, "heaps": keys}
-        sizes = {"width": width, "slots": slots, "places": heaps.shape[1], "jaccard": self._sizes.shape[0] > 0}
-        waits = np.cumsum(work) // MATCHES_PER_WAIT
-        bounds = [0, *(np.flatnonzero(np.diff(waits)) + 1).tolist(), len(heaps)]
+    def _match(self, queries: Queries, n_matches: I64Array, best: I64Array, thread_pool: ThreadPool) -> I64Array:
+        """Return `best` after the queries' candidates were offered to it. It is not changed, so this can be retried."""
+        gpu = self._gpu
+        heaps = gpu.upload(best)
+        rows = _upload(gpu, CSRBlock(0, queries.rows))
+        excluded = _upload(gpu, CSRBlock(0, queries.excluded))
+        table_sizes = 2 * n_matches + 1
+        hashed = 2 * int(table_sizes.max()) <= self._n_candidates
+        slots = int(table_sizes.max()) if hashed else self._n_candidates
+        fields = {
+            "table_sizes": gpu.upload((table_sizes if hashed else np.zeros_like(table_sizes)).astype(np.uint32)),
+            "scales": gpu.upload(queries.scales),
+            "sizes": self._sizes,
+            "heaps": heaps,
+            "first": self._first,
+            "n_candidates": self._n_candidates,
+            "slots": slots,
+            "k": best.shape[1],
+            "jaccard": self._sizes.shape[0] > 0,
+        }
+        # A launch takes the queries between two bounds. Its blocks draw them from a counter that starts at the first.
+        launch_of_query = np.cumsum(n_matches) // MATCHES_PER_WAIT
+        bounds = [0, *(np.flatnonzero(np.diff(launch_of_query)) + 1).tolist(), len(best)]
         next_rows = gpu.upload(np.array(bounds, np.uint64))
-
-        def workspace(blocks: int) -> dict[str, DeviceArray]:
-            return {
-                "sums": gpu.xp.zeros((blocks, slots), np.uint64),
-                "keys": gpu.allocate((blocks, slots), np.int64),
-                "names": gpu.xp.zeros((blocks, slots * hashed), np.uint32),
-            }
-
-        fitting = min(WORKSPACE_BYTES, gpu.free_memory() // 4) // (SLOT_BYTES * slots)
-        held = AdaptiveSize(
-            max(min(len(heaps), BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors, fitting), 1)
-        ).retry_on_oom(workspace)
-        for turn, end in enumerate(bounds[1:]):
-            next_row = gpu.take(next_rows, slice(turn, turn + 1))
-            matching = gpu.struct(PROGRAM, "Matching", **held, **given, **sizes, first=self._first, next_row=next_row)
-            gpu.launch(PROGRAM, "match_rows", held["sums"].shape[:1], THREADS, rows, end, barred, self._lists, matching)
+        workspace = self._allocate_workspace(len(best), slots, hashed)
+        grid = workspace["sums"].shape[:1]
+        for launch, end in enumerate(bounds[1:]):
+            next_row = gpu.take(next_rows, slice(launch, launch + 1))
+            matching = gpu.struct(PROGRAM, "Matching", **workspace, **fields, next_row=next_row)
+            gpu.launch(PROGRAM, "match_rows", grid, THREADS, rows, end, excluded, self._pivots, matching)
             gpu.wait()
             thread_pool.tick(0)
-        return gpu.download(keys)
+        return gpu.download(heaps)
+
+    def _allocate_workspace(self, n_queries: int, slots: int, hashed: bool) -> dict[str, DeviceArray]:
+        """Return the workspace's arrays, with a row of `slots` for as many blocks as are useful and fit."""
+        gpu = self._gpu
+
+        def allocate(n_blocks: int) -> dict[str, DeviceArray]:
+            return {
+                "sums": gpu.xp.zeros((n_blocks, slots), np.uint64),
+                "keys": gpu.allocate((n_blocks, slots), np.int64),
+                "tags": gpu.xp.zeros((n_blocks, slots if hashed else 0), np.uint32),
+            }
+
+        fitting = min(MAX_WORKSPACE_BYTES, gpu.free_memory() // 4) // (SLOT_BYTES * slots)
+        wanted = min(n_queries, BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors, fitting)
+        return AdaptiveSize(max(wanted, 1)).retry_on_oom(allocate)
 
 
-def advance(gpu: Gpu, walks: Walks, lists: CSRBlock, thread_pool: ThreadPool) -> None:
-    users, count = walks.at.shape
-    state = gpu.struct(PROGRAM, "Walks", **walks._asdict(), each=walks.visits.shape[1], count=count)
-    gpu.launch(
-        PROGRAM, "advance", (-(-users * count // THREADS),), THREADS, state, users * count, _uploaded(gpu, lists)
-    )
+def advance_walks(gpu: Gpu, walks: Walks, block: CSRBlock, thread_pool: ThreadPool) -> None:
+    n_users, n_walks = walks.at.shape
+    state = gpu.struct(PROGRAM, "Walks", **walks._asdict(), n_visits=walks.visits.shape[1], n_walks=n_walks)
+    threads = n_users * n_walks
+    gpu.launch(PROGRAM, "advance_walks", (-(-threads // THREADS),), THREADS, state, threads, _upload(gpu, block))

@@ -1,5 +1,6 @@
-"""Counts, unpacks and filters runs of arcs."""
+"""Counts, unpacks, filters and sorts runs of arcs, on the host."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,43 +8,53 @@ from numpy.typing import NDArray
 
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
 from coresift.kernels.jit import kernel
+from coresift.kernels.sparse import COO, CSRBlock, sorts
 from coresift.kernels.types import F64Array, I64Array, Vertices
 
 LOW_BITS = 16
+"""A shard's sources are sorted, so it stores only this many low bits of each, and where the high bits change."""
+
+MIN_FILL = 7 / 8
+"""Arcs that fill more than this share of their buffer are not worth a copy that would free the rest."""
 
 
 class Degrees(NamedTuple):
-    """Of each vertex: the stored edges out of it and into it, and the weight of all that leads out of it."""
+    """The degrees of each vertex. Shards store them under these names."""
 
     out: I64Array
+    """The stored edges of which it is the source."""
     into: I64Array
+    """The stored edges of which it is the target."""
     strengths: F64Array
+    """The total weight of the arcs out of it. An undirected edge leads out of both ends."""
 
 
 def empty(size: int, weighted: bool) -> Arcs:
+    """Allocate a buffer for `size` arcs."""
     return Arcs(np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size) if weighted else NO_WEIGHTS)
 
 
-def trimmed(arcs: Arcs, size: int) -> Arcs:
-    """Return the first arcs, which keep little more memory than their own."""
-    some = arcs.run(0, size)
-    return some if 8 * size > 7 * arcs.size else some.mapped(np.copy)
+def trim(arcs: Arcs, size: int) -> Arcs:
+    """Return the first `size` arcs of a buffer: as a view if they nearly fill it, and otherwise as a copy."""
+    filled = arcs.run(0, size)
+    return filled if size > MIN_FILL * arcs.size else filled.mapped(np.copy)
 
 
-def no_degrees(n: int) -> Degrees:
+def zero_degrees(n: int) -> Degrees:
     return Degrees(np.zeros(n, np.int64), np.zeros(n, np.int64), np.zeros(n))
 
 
-def extremes_of(weights: F64Array) -> tuple[float, float]:
-    """Return the least and the greatest of 1 and the weights that are not 0."""
+def weight_range(weights: F64Array) -> tuple[float, float]:
+    """Return the least and the greatest weight, leaving out 0 and counting 1 in."""
     return float(weights.min(initial=1, where=weights != 0)), float(weights.max(initial=1))
 
 
 @kernel
-def tally(edges: Arcs, directed: bool, degrees: Degrees) -> None:
-    """Add a run of edges. Weights add in the order of the edges, and an undirected loop leads out once."""
+def add_degrees(edges: Arcs, directed: bool, degrees: Degrees) -> None:
+    """Add a run of edges to `degrees`. Weights add in the order of the edges, and an undirected loop leads out once."""
     for edge in range(len(edges.tails)):
-        u, v, weight = edges.tails[edge], edges.heads[edge], edges.weights[edge] if len(edges.weights) else 1.0
+        u, v = edges.tails[edge], edges.heads[edge]
+        weight = edges.weights[edge] if len(edges.weights) else 1.0
         degrees.out[u] += 1
         degrees.into[v] += 1
         degrees.strengths[u] += weight
@@ -53,16 +64,17 @@ def tally(edges: Arcs, directed: bool, degrees: Degrees) -> None:
 
 @kernel
 def unpack(starts: I64Array, lows: NDArray[np.uint16], out: Vertices) -> None:
-    """Restore sorted vertices from their low bits. Those from ``starts[h]`` on have the high bits h."""
+    """Restore sorted vertices from their `LOW_BITS`. Those from ``starts[h]`` on have the high bits h."""
     for high in range(len(starts) - 1):
         first, last = starts[high], starts[high + 1]
-        own, restored, base = lows[first:last], out[first:last], np.uint32(high << LOW_BITS)
-        for edge in range(len(own)):
-            restored[edge] = base | own[edge]
+        packed, restored = lows[first:last], out[first:last]
+        base = np.uint32(high << LOW_BITS)
+        for edge in range(len(packed)):
+            restored[edge] = base | packed[edge]
 
 
 @kernel
-def sift(arcs: Arcs, first: int, last: int, loops: bool, out: Arcs) -> int:
+def filter_by_head(arcs: Arcs, first: int, last: int, keep_loops: bool, out: Arcs) -> int:
     """Copy the arcs whose heads are from `first` up to `last`, and return their number. `out` may be `arcs`."""
     size = np.uint64(0)
     for arc in range(len(arcs.tails)):
@@ -70,27 +82,40 @@ def sift(arcs: Arcs, first: int, last: int, loops: bool, out: Arcs) -> int:
         out.tails[size], out.heads[size] = tail, head
         if len(arcs.weights):
             out.weights[size] = arcs.weights[arc]
-        size += np.uint64((head >= first) & (head < last) & (loops | (tail != head)))
+        size += np.uint64((head >= first) & (head < last) & (keep_loops | (tail != head)))
     return int(size)
 
 
-def where(arcs: Arcs, chosen: NDArray[Any]) -> Arcs:
-    """Return some arcs, by a mask or by their places."""
+def take(arcs: Arcs, chosen: NDArray[Any]) -> Arcs:
+    """Return the arcs that a mask or an array of indices chooses."""
     kept = np.flatnonzero(chosen) if chosen.dtype == np.bool_ else chosen
     return Arcs(arcs.tails[kept], arcs.heads[kept], arcs.weights[kept] if len(arcs.weights) else NO_WEIGHTS)
 
 
-def downward(arcs: Arcs, levels: Vertices) -> Arcs:
-    """Return, without weights, the arcs whose tail is above their head: by level, and then by number."""
-    out = empty(arcs.size, False)
-    return trimmed(out, _keep_downward(arcs, levels, out))
+def keep_downward(arcs: Arcs, degrees: Vertices) -> Arcs:
+    """Return, without weights, the arcs whose tail has a higher degree than their head. Vertex numbers break ties."""
+    out = empty(arcs.size, weighted=False)
+    return trim(out, _keep_downward(arcs, degrees, out))
 
 
 @kernel
-def _keep_downward(arcs: Arcs, levels: Vertices, out: Arcs) -> int:
-    size, shift = np.uint64(0), np.uint64(32)
+def _keep_downward(arcs: Arcs, degrees: Vertices, out: Arcs) -> int:
+    size = np.uint64(0)
+    shift = np.uint64(32)
     for arc in range(len(arcs.tails)):
         tail, head = arcs.tails[arc], arcs.heads[arc]
         out.tails[size], out.heads[size] = tail, head
-        size += np.uint64(np.uint64(levels[tail]) << shift | tail > np.uint64(levels[head]) << shift | head)
+        size += np.uint64(np.uint64(degrees[tail]) << shift | tail > np.uint64(degrees[head]) << shift | head)
     return int(size)
+
+
+def sort_by_head(runs: Iterable[Arcs], first: int, last: int) -> CSRBlock:
+    """Return a row for each head from `first` up to `last`: the tails of its arcs, ascending, with their weights.
+
+    This is a counting sort by tail, and then a transposition. Repeats keep their order.
+    """
+    entries = [COO(*run) for run in runs if run.size]
+    lowest = min((int(run.rows.min()) for run in entries), default=0)
+    highest = max((int(run.rows.max()) for run in entries), default=0)
+    by_tail = sorts.from_coo([entries], lowest, highest + 1)
+    return sorts.transpose_block(CSRBlock(lowest, by_tail), first, last)

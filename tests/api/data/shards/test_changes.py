@@ -80,8 +80,8 @@ def test_what_was_read_does_not_change_with_the_file(tmp_path, harm):
 
 
 def test_a_change_between_the_check_and_the_read_is_named(tmp_path, monkeypatch):
-    stored, opened = cs.shard(skewed_graph(), tmp_path)._columns["targets"], column._opened
-    monkeypatch.setattr(column, "_opened", lambda path: (overwrite(path), opened(path))[1])
+    stored, opened = cs.shard(skewed_graph(), tmp_path)._columns["targets"], column._open
+    monkeypatch.setattr(column, "_open", lambda path: (overwrite(path), opened(path))[1])
     with pytest.raises(ValueError, match=NAMED):
         np.asarray(stored)
 

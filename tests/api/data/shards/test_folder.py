@@ -19,7 +19,7 @@ import coresift as cs
 from coresift.data.partitions.streaming import prefetched
 from coresift.data.shards import draft
 from coresift.data.shards.column import Column
-from coresift.data.shards.folder import sealed
+from coresift.data.shards.folder import with_checksum
 from tests.api.data.shards.test_same import ratings
 from tests.graphs import edge_set, random_graph, skewed_graph
 
@@ -81,7 +81,7 @@ def test_an_edge_takes_at_most_eight_bytes(folder, g):
 def test_a_pass_reads_each_shard_in_order_and_one_window_of_each(folder, monkeypatch):
     edges, read, real = cs.shard(random_graph(99, 999), folder, shards=4)._edges, [], Column.read_into
     monkeypatch.setattr(Column, "read_into", lambda self, out: read.append(self) or real(self, out))
-    list(edges.arcs(*edges.intervals[1:3], "both", 9999))
+    list(edges.arcs_into(*edges.intervals[1:3], "both", 9999))
     stretches = [(column.first, column.last) for column in read if column.path.suffix == ".targets"]
     assert stretches == [tuple(edges.starts[1, [0, -1]]), *map(tuple, edges.windows[:, 1:3])]
 
@@ -140,7 +140,7 @@ def test_a_foreign_writers_wild_numbers_never_reach_a_kernel(folder, data, name)
     manifest, (path,) = json.loads((folder / "shards.json").read_text()), folder.glob(f"*.{name}")
     path.write_bytes(path.read_bytes()[:-2] + b"\xff\x7f")
     manifest["files"][name]["crc32"] = [zlib.crc32(path.read_bytes())]
-    (folder / "shards.json").write_text(json.dumps(sealed(manifest)))
+    (folder / "shards.json").write_text(json.dumps(with_checksum(manifest)))
     with pytest.raises(ValueError, match="damaged"):
         cs.open_shards(folder)
 

@@ -113,7 +113,7 @@ def test_workers_run_the_cuda_path(tmp_path, client, shim, all_workers):
         with cs.config(client=client):
             launches = {}
             np.testing.assert_equal(graph_results(g), expected)
-    assert all({"flow", "close_triangles", "reduce_reals"} <= set(each) for each in launches.values())
+    assert all({"flow", "count_triangles", "reduce_f64"} <= set(each) for each in launches.values())
 
 
 @pytest.mark.gpu

@@ -1,6 +1,6 @@
 """Weak components by Rem's union-find with splicing (Patwary, Blair and Manne, SEA 2010).
 
-No parent is above its child.
+Invariant: no parent has a higher number than its child. So a tree's root is its lowest vertex.
 """
 
 from collections.abc import Iterable
@@ -20,19 +20,21 @@ def _unite(tails: Vertices, heads: Vertices, parents: Vertices) -> None:
         while parents[u] != parents[v]:
             if parents[u] < parents[v]:
                 u, v = v, u
-            above, parents[u] = parents[u], parents[v]
-            if above == u:
+            parent = parents[u]
+            parents[u] = parents[v]
+            if parent == u:  # it was a root, and the trees are joined
                 break
-            u = above
+            u = parent
 
 
 @kernel
 def _flatten(parents: Vertices) -> None:
+    """Point each vertex at its root. One pass will do, since its parent comes before it."""
     for v in range(len(parents)):
         parents[v] = parents[parents[v]]
 
 
-def roots(hardware: Hardware, n: int, runs: Iterable[Arcs], thread_pool: ThreadPool) -> Vertices:
+def component_roots(hardware: Hardware, n: int, runs: Iterable[Arcs], thread_pool: ThreadPool) -> Vertices:
     parents = np.arange(n, dtype=np.uint32)
     for run in runs:
         _unite(run.tails, run.heads, parents)
