@@ -150,8 +150,10 @@ class Passes:
         """Refuse weights that a random walk cannot follow in proportion."""
         lowest, highest = self.weight_range
         if lowest < WEAKEST or highest > STRONGEST:
-            rule = "not be negative" if lowest < 0 else f"be 0, or between {WEAKEST:g} and {STRONGEST:g}"
-            raise ValueError(f"g has the weight {lowest if lowest < WEAKEST else highest:g}; a strength must {rule}")
+            weight = lowest if lowest < WEAKEST else highest
+            allowed = f"be 0, or between {WEAKEST:g} and {STRONGEST:g}"
+            rule = "not be negative" if weight < 0 else allowed
+            raise ValueError(f"g has the weight {weight:g}; a strength must {rule}")
 
     def partition(
         self, executor: Executor, direction: Direction, parts: int | None, seconds: float, rounds: int, value_bytes: int
