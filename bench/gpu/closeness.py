@@ -1,4 +1,4 @@
-"""Times closeness on a card, against its measured bandwidth. `gpu_check.py` runs it."""
+"""Times closeness on a GPU, against its measured bandwidth. `gpu_check.py` runs it."""
 
 import statistics
 import time
@@ -63,7 +63,8 @@ def time_farness(n, edges, compress, rounds):
 
 def report(name, graph, compress, rounds, limit):
     """A pass is the time of one gather along every arc at a copy's bandwidth. A small world needs 3 or 4."""
-    (n, edges), work = graph, f"closeness, {name}" + ", compress=False" * (compress is False)
+    n, edges = graph
+    work = f"closeness, {name}, compress=False" if compress is False else f"closeness, {name}"
     call, search, moved = time_farness(n, edges, compress, rounds)
     figure(work, "whole call", call, "s")
     figure(work, "searches", search, "s")
@@ -89,7 +90,8 @@ def lengths_and_updates(scale, rounds):
     np.testing.assert_allclose(
         found[:CPU_SAMPLE], cs.closeness(g, g.labels[:CPU_SAMPLE], device="cpu"), 1e-14, equal_nan=False
     )
-    figure(work := f"roads, {g.n_vertices:,} vertices", "closeness with lengths", seconds, "s")
+    work = f"roads, {g.n_vertices:,} vertices"
+    figure(work, "closeness with lengths", seconds, "s")
     d = cs.DynamicCloseness(graphs.as_graph(n, edges), recompute=False, device="cuda")
     pairs = iter(np.random.default_rng(0).integers(n, size=(2 + rounds, 2)).tolist())
     seconds, _ = median_seconds(lambda: d.insert(*next(pairs)), 1 + rounds)

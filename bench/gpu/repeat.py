@@ -32,7 +32,7 @@ def _shortcuts(n, edges):
     searcher.refresh(np.arange(n, dtype=np.uint32))
     vertices, size = np.arange(n, dtype=np.uint32), n // 8
     sides = [
-        bfs.Side(some, np.arange(size) % 2, np.arange(size + 1), np.ones(size, np.int64))
+        bfs.EdgeSide(some, np.arange(size) % 2, np.arange(size + 1), np.ones(size, np.int64))
         for some in (vertices[:size], vertices[-size:])
     ]
     return searcher.shortcuts(*sides, 2**30, lambda _: None)

@@ -1,4 +1,9 @@
-"""Breadth-first search from many sources at once: the contract that `cpu` and `cuda` both keep."""
+"""Shortest paths from many sources at once: the contract that the `cpu` and `cuda` backends both keep.
+
+A search returns no distances, only three sums over them: how many vertices were reached, the total of their distances
+(farness), and the total of the inverses (harmonic centrality). In hops, the last is in fixed point: `unit` stands for
+1, and a distance ``d`` adds ``unit // d``. All three are then integers, and no order of addition can change them.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, cast
@@ -11,6 +16,7 @@ from coresift.kernels.sparse import MutableCSR
 from coresift.kernels.types import F64Array, I64Array, Vertices
 
 Tick = Callable[[int], None]
+"""Reports how many more sources are finished. It may raise to stop the search."""
 
 BATCH = 512
 """Sources come best in multiples of this."""
@@ -19,7 +25,7 @@ REACHED, TOTAL, HARMONIC = range(3)
 """The rows of an array of sums."""
 
 NO_VERTICES = np.empty(0, np.uint32)
-FAR = 2**40
+UNREACHABLE = 2**40
 """In place of a distance: there is no path."""
 
 LENGTHS_BATCH = 64
@@ -47,9 +53,10 @@ class Adjacency(NamedTuple):
         return sum(array.nbytes for array in self.forward) * (1 + self.directed) + self.weight.nbytes
 
 
-class Side(NamedTuple):
-    """Vertices on one side of an edge that the graph lacks. Each stands for some *classes* of vertices.
+class EdgeSide(NamedTuple):
+    """The vertices near one end of an edge that is about to be added.
 
+    Each stands for itself and for others that need no search of their own, which are grouped into *classes* by depth.
     Vertex i has the classes from ``bounds[i]`` up to ``bounds[i + 1]``. The j-th of them has ``counts[bounds[i] + j]``
     members, each j hops further from the other side than the vertex itself.
     """
@@ -60,18 +67,19 @@ class Side(NamedTuple):
     bounds: I64Array
     counts: I64Array
 
-    def run(self, first: int, last: int) -> "Side":
-        """Return some neighbouring vertices, with their classes numbered from 0."""
+    def slice(self, first: int, last: int) -> "EdgeSide":
+        """Return the vertices from index `first` up to `last`, with their classes numbered from 0."""
         classes = slice(self.bounds[first], self.bounds[last])
         bounds = self.bounds[first : last + 1] - classes.start
-        return Side(self.vertices[first:last], self.depths[first:last], bounds, self.counts[classes])
+        return EdgeSide(self.vertices[first:last], self.depths[first:last], bounds, self.counts[classes])
 
 
-class Weighted(NamedTuple):
-    """Arcs with lengths, which are finite and not negative. Loops and repeats are allowed."""
+class LengthGraph(NamedTuple):
+    """A graph whose arcs have lengths, which are finite and not negative. Loops and repeats are allowed."""
 
     rows: MutableCSR
     lengths: F64Array
+    """One for each entry of ``rows.targets``."""
 
     @property
     def n(self) -> int:
@@ -83,7 +91,7 @@ class Weighted(NamedTuple):
 
 
 class Searcher(Protocol):
-    """A graph made ready on one device. Several threads may share it."""
+    """Breadth-first search on a graph that has been loaded on one device. Several threads may share it."""
 
     def level_sums(self, sources: Vertices, unit: int, tick: Tick, common: Vertices = NO_VERTICES) -> I64Array:
         """Search forward from each source, and return a ``(3, len(sources))`` array.
@@ -103,11 +111,11 @@ class Searcher(Protocol):
         """Return the same sums for each vertex, over the sources that reach it, as ``(3, n)``. Weights play no part."""
         ...
 
-    def shortcuts(self, sources: Side, targets: Side, unit: int, tick: Tick) -> tuple[I64Array, I64Array]:
-        """Return what the edge would add to the sums of a member of each class of both sides, as ``(classes, 3)``.
+    def shortcuts(self, sources: EdgeSide, targets: EdgeSide, unit: int, tick: Tick) -> tuple[I64Array, I64Array]:
+        """Return how an edge between two sides would change their sums: a ``(classes, 3)`` array for each side.
 
-        Only pairs of a source and a target count. Through the edge, they lie both depths and 1 apart. The vertices of
-        a side are distinct.
+        A row is the change for each member of that class. Only pairs of a source and a target count. Their distance
+        through the edge is the sum of their depths plus 1. The vertices of a side are distinct.
         """
         ...
 
@@ -116,15 +124,15 @@ class Searcher(Protocol):
         ...
 
 
-class Measurer(Protocol):
-    """A `Weighted` graph made ready on one device. Several threads may share it.
+class LengthSearcher(Protocol):
+    """Shortest paths in a `LengthGraph` that has been loaded on one device. Several threads may share it.
 
     A distance is the least sum of a path's lengths, added from the source on, and so has the same bits on every device.
     `REACHED` counts the other vertices, and `HARMONIC` leaves distances of 0 out.
     """
 
     def level_sums(self, sources: Vertices, tick: Tick) -> F64Array:
-        """As `Searcher.level_sums`. The sums are compensated, so that their order next to never shows."""
+        """As `Searcher.level_sums`. The sums are compensated, so the order of addition almost never shows."""
         ...
 
     def arrival_sums(self, sources: Vertices, tick: Tick) -> F64Array:
@@ -137,6 +145,6 @@ def searcher(graph: Adjacency, hardware: Hardware) -> Searcher:
     return cast(Searcher, load_backend(__name__, hardware).Searcher(graph, hardware))
 
 
-def measurer(graph: Weighted, hardware: Hardware) -> Measurer:
-    """Like `searcher`."""
-    return cast(Measurer, load_backend(__name__, hardware).Measurer(graph, hardware))
+def length_searcher(graph: LengthGraph, hardware: Hardware) -> LengthSearcher:
+    """Like `searcher`, for a graph whose arcs have lengths."""
+    return cast(LengthSearcher, load_backend(__name__, hardware).LengthSearcher(graph, hardware))

@@ -1,4 +1,7 @@
-"""A tiny job for the check of first use: searches that push and pull, through a hub, in two groups of sources."""
+"""A tiny job whose results on a GPU are compared with the CPU's, before that GPU is first used.
+
+It has levels that push and levels that pull, a hub, and two groups of sources.
+"""
 
 from typing import Any
 
@@ -13,15 +16,18 @@ TOLERANCE = 1e-12
 
 
 def results(hardware: Hardware) -> dict[str, Any]:
-    n, rng, tick = 150, np.random.default_rng(0), ONE_THREAD.tick
+    n = 150
+    rng = np.random.default_rng(0)
     tails, heads = rng.integers(n, size=(2, 500), dtype=np.uint32)
-    tails[:150] = 0
+    tails[:150] = 0  # the hub
     graph = rows.from_edges(n, tails, heads, directed=True)._replace(weight=rng.integers(1, 400, n, np.uint32))
     sources = np.arange(1100, dtype=np.uint32) % np.uint32(n)
     searcher = bfs.searcher(graph, hardware)
-    measurer = bfs.measurer(bfs.Weighted(graph.forward, rng.random(len(graph.forward.targets))), hardware)
+    lengths = rng.random(len(graph.forward.targets))
+    length_searcher = bfs.length_searcher(bfs.LengthGraph(graph.forward, lengths), hardware)
+    tick = ONE_THREAD.tick
     return {
         "sums of hops": searcher.level_sums(sources, 2**30, tick),
         "sums of arrivals": searcher.arrival_sums(sources[:40], 2**30, tick),
-        "sums of lengths": measurer.level_sums(sources[:20], tick),
+        "sums of lengths": length_searcher.level_sums(sources[:20], tick),
     }

@@ -1,4 +1,4 @@
-"""Both twins of the batched BFS, against a plain search from one source at a time."""
+"""Both backends of the batched BFS, against a plain search from one source at a time."""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -1,4 +1,4 @@
-"""What only the CUDA twin has to get right: batch width, memory, and the choice of direction."""
+"""What only the CUDA backend has to get right: batch width, memory, and the choice of direction."""
 
 import numpy as np
 import pytest
@@ -43,7 +43,7 @@ def test_device_memory_is_freed_with_the_searcher(shim, case):
     assert shim.peak > shim.used == 0
 
 
-def test_a_second_card(make_shim, case):
+def test_a_second_device(make_shim, case):
     make_shim(cards=2)
     case.check_on(Gpu(1), [0, 1])
 

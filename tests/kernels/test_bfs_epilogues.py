@@ -1,12 +1,12 @@
-"""The other sums of both BFS twins, and their searches with lengths, against plain distances."""
+"""The other sums of both BFS backends, and their searches with lengths, against plain distances."""
 
 import numpy as np
 import pytest
 import scipy.sparse.csgraph
 
 from coresift.kernels import bfs
-from coresift.kernels.bfs import Side, Weighted, cuda
-from coresift.kernels.bfs.host.lists import Lists
+from coresift.kernels.bfs import EdgeSide, LengthGraph, cuda
+from coresift.kernels.bfs.host.mutable import MutableGraph
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.sparse import MutableCSR
 from tests import oracles
@@ -64,7 +64,7 @@ def check_shortcuts(hardware, n, size, tick):
 
     def side(size):
         bounds = np.append(0, np.cumsum(rng.choice([1, 1, 1, 3], size)))
-        return Side(
+        return EdgeSide(
             rng.permutation(n)[:size].astype("u4"), rng.integers(4, size=size), bounds, rng.integers(1, 9, bounds[-1])
         )
 
@@ -86,12 +86,12 @@ def check_shortcuts(hardware, n, size, tick):
 @pytest.mark.parametrize("directed", [False, True])
 def test_rows_that_change_in_place(hardware, directed):
     edges = {(0, v) for v in range(1, 67)} | {(v, v + 1) for v in range(100, 700)}
-    lists = Lists(Case(702, list(zip(*edges, strict=True)), directed).graph)
-    searcher, graph = bfs.searcher(lists.graph, hardware), lists.graph
+    mutable = MutableGraph(Case(702, list(zip(*edges, strict=True)), directed).graph)
+    searcher, graph = bfs.searcher(mutable.graph, hardware), mutable.graph
     for changed in [{(0, v) for v in range(1, 9)}, {(80, 701), (3, 80)}, {(90, v) for v in range(630, 700)}]:
         for u, v in changed:
-            lists.set(u, v, (u, v) not in edges)
-        assert lists.graph is graph
+            mutable.set(u, v, (u, v) not in edges)
+        assert mutable.graph is graph
         searcher.refresh(np.unique(list(changed)).astype(np.uint32))
         edges ^= changed
         Case(702, list(zip(*edges, strict=True)), directed).check(searcher, [0, 3, 90] if len(changed) > 2 else [3])
@@ -99,8 +99,8 @@ def test_rows_that_change_in_place(hardware, directed):
 
 def check_lengths(hardware, n, edges, lengths, sources):
     turn, offsets = np.argsort(edges[0]), np.append(0, np.cumsum(np.bincount(edges[0], minlength=n))).astype(np.uint64)
-    measurer = bfs.measurer(
-        Weighted(MutableCSR(offsets[:-1], offsets[1:], edges[1][turn].astype("u4")), lengths[turn]), hardware
+    length_searcher = bfs.length_searcher(
+        LengthGraph(MutableCSR(offsets[:-1], offsets[1:], edges[1][turn].astype("u4")), lengths[turn]), hardware
     )
     matrix, sources, ticks = np.full((n, n), np.inf), np.array(sources, np.uint32), []
     np.minimum.at(matrix, tuple(edges), lengths)
@@ -109,8 +109,8 @@ def check_lengths(hardware, n, edges, lengths, sources):
     expected = np.array(
         [np.isfinite(distances) & others, finite, np.divide(1, finite, out=0 * finite, where=finite > 0)]
     )
-    np.testing.assert_allclose(measurer.level_sums(sources, ticks.append), expected.sum(axis=2), 1e-14)
-    np.testing.assert_allclose(measurer.arrival_sums(sources, quiet), expected.sum(axis=1), 1e-14)
+    np.testing.assert_allclose(length_searcher.level_sums(sources, ticks.append), expected.sum(axis=2), 1e-14)
+    np.testing.assert_allclose(length_searcher.arrival_sums(sources, quiet), expected.sum(axis=1), 1e-14)
     assert sum(ticks) == len(sources)
 
 

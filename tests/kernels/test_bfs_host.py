@@ -26,13 +26,13 @@ def test_rows_hold_each_neighbour_once(graph):
 
 @given(knotted_graphs())
 def test_all_twins_are_found(graph):
-    leader, gap = twins.find_twins(
+    representative, gap = twins.find_twins(
         adjacency(graph).forward, np.arange(len(graph), dtype="u4"), np.zeros(len(graph), "u4")
     )
     around = {v: set(graph[v]) - {v} for v in graph}
     for v in graph:
         alike = [u for u in graph if u == v or (around[v] and around[u] - {v} == around[v] - {u})]
-        assert leader[v] == min(alike)
+        assert representative[v] == min(alike)
         assert gap[v] == max(nx.shortest_path_length(graph, v, u) for u in alike)
 
 

@@ -1,7 +1,8 @@
-"""Weighted counts for every lane of a mask, in bit-sliced form.
+"""Counts, for each of the 512 sources of a batch, the total weight of the vertices that it reached in one level.
 
-Plane ``p`` holds bit ``p`` of all 512 counts. A mask of weight ``w`` waits in the queue of each plane where ``w`` has a
-bit. A queue is summed by carry-save adders (Harley and Seal's method), at about two vector operations a mask.
+The counts are bit-sliced: plane ``p`` holds bit ``p`` of all 512. A mask of weight ``w`` waits in the queue of each
+plane where ``w`` has a bit. A queue is summed by carry-save adders (Harley and Seal's method), at about two vector
+operations a mask.
 """
 
 from typing import NamedTuple
@@ -14,13 +15,16 @@ from coresift.kernels.types import I64Array
 
 PLANES = 31 + 7  # a count has 31 bits, and a queue adds to 7 planes from its own up
 DRAIN_AT = 60  # long enough that the branch to `_drain` is rare, short enough to stay in the L1 cache
-QUEUE = 128  # room for 64 more masks at once; the sum of a queue has 7 bits
+QUEUE = 128  # holds 64 more masks on top of DRAIN_AT; the sum of a queue has 7 bits
 
 
 class Counters(NamedTuple):
+    """One count for each lane: what the planes hold, plus the masks still in the queues."""
+
     planes: Masks
     queues: Masks
     waiting: I64Array
+    """The number of masks in each plane's queue."""
 
 
 def new_counters() -> Counters:
@@ -35,6 +39,7 @@ def _add3(a: Mask, b: Mask, c: Mask) -> tuple[Mask, Mask]:
 
 @step
 def _ripple(planes: Masks, plane: int, carry: Mask) -> None:
+    """Add a carry to a plane, and pass what overflows on to the higher ones."""
     while any_lane(carry):
         bits = load(planes, plane)
         store(planes, plane, bits ^ carry)
@@ -66,8 +71,8 @@ def _drain(planes: Masks, queues: Masks, plane: Integer, waiting: Integer) -> No
 
 
 @step
-def make_room(counters: Counters, plane: Integer) -> None:
-    """Leave room for 64 masks in a plane's queue."""
+def drain_if_long(counters: Counters, plane: Integer) -> None:
+    """Drain a plane's queue if it is long, so that 64 more masks always fit."""
     if counters.waiting[plane] >= DRAIN_AT:
         _drain(counters.planes, counters.queues, np.int64(plane), counters.waiting[plane])
         counters.waiting[plane] = 0
@@ -81,7 +86,7 @@ def count(counters: Counters, mask: Mask, weight: int) -> None:
         weight &= weight - 1
         store(counters.queues, plane * QUEUE + counters.waiting[plane], mask)
         counters.waiting[plane] += 1
-        make_room(counters, plane)
+        drain_if_long(counters, plane)
 
 
 @step

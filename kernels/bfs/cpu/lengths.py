@@ -1,17 +1,18 @@
 """Shortest paths from 64 sources at once, one lane each, by correcting labels (after Yanagisawa, IPDPS 2010).
 
-A vertex whose distances fell waits under the least of those, and then relaxes its arcs for all lanes. That least is
-final, as in Dijkstra's search, so a vertex is scanned at most once for each lane. Near sources share most scans.
+A vertex has one distance for each source. When some of them fall, it enters a heap, keyed by the least of those. When
+it is popped, it relaxes its arcs for all lanes at once. The key is then a final distance, as in Dijkstra's search, so a
+vertex is scanned at most once for each lane. Sources that lie near each other share most scans.
 """
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels import vectors as v
-from coresift.kernels.bfs import HARMONIC, LENGTHS_BATCH, REACHED, TOTAL, Tick, Weighted
+from coresift.kernels.bfs import HARMONIC, LENGTHS_BATCH, REACHED, TOTAL, LengthGraph, Tick
+from coresift.kernels.bfs.cpu.batches import BatchPool
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.heap import Heap, new_heap, offer, pop
 from coresift.kernels.jit import Integer, kernel, step
@@ -20,10 +21,11 @@ from coresift.kernels.types import F64Array, I64Array, Vertices
 from coresift.kernels.vectors import Vector
 
 LANES = LENGTHS_BATCH
-ALL_LANES = (True,) * (LANES // v.DOUBLES)
+ALL_LANES = (True,) * (LANES // v.DOUBLES)  # the vectors that hold the distances of one vertex, as a `jit.Count`
+BYTES_PER_VERTEX = 8 * LANES + 48  # of a batch: the distances, the heap and the list of touched vertices
 ARCS_PER_RETURN = 2_000_000  # about 0.05 s between chances to show progress and to stop
 
-# Places in Batch.state
+# Indices into Batch.state: the batch's first source, the size of the heap, and the number of touched vertices.
 FIRST, WAITING, TOUCHED = range(3)
 
 
@@ -34,15 +36,18 @@ class Batch(NamedTuple):
     heap: Heap
     is_touched: NDArray[np.bool_]
     touched: Vertices
+    """The vertices with a finite distance: all that must be summed, and then reset."""
     state: I64Array
 
 
 @step
-def _lower(batch: Batch, u: Integer, key: float) -> None:
+def _enqueue(batch: Batch, u: Integer, key: float) -> None:
+    """Put `u` in the heap, or lower its key there, and list it as touched."""
     state = batch.state
     batch.touched[np.uint64(state[TOUCHED])] = u
     state[TOUCHED] += not batch.is_touched[u]
-    batch.is_touched[u], state[WAITING] = True, offer(batch.heap, state[WAITING], u, key)
+    state[WAITING] = offer(batch.heap, state[WAITING], u, key)
+    batch.is_touched[u] = True
 
 
 @step
@@ -62,8 +67,9 @@ def _terms(distances: Vector) -> tuple[Vector, Vector, Vector]:
 
 @step
 def _sum_levels(batch: Batch, sums: F64Array) -> None:
-    """`sums` has whole batches."""
-    first, width = batch.state[FIRST], sums.shape[1]
+    """Write the sums of the batch's sources. The width of `sums` is a multiple of `LANES`."""
+    first = batch.state[FIRST]
+    width = sums.shape[1]
     reached = total = total_lost = harmonic = harmonic_lost = v.lines(sums, first, ALL_LANES)
     for u in batch.touched[: batch.state[TOUCHED]]:
         ones, distances, inverses = _terms(v.lines(batch.distances, np.int64(u) * LANES, ALL_LANES))
@@ -77,6 +83,7 @@ def _sum_levels(batch: Batch, sums: F64Array) -> None:
 
 @step
 def _sum_arrivals(batch: Batch, sums: F64Array) -> None:
+    """Add to each vertex's sums its distances from the batch's sources."""
     for u in batch.touched[: batch.state[TOUCHED]]:
         ones, distances, inverses = _terms(v.lines(batch.distances, np.int64(u) * LANES, ALL_LANES))
         sums[REACHED, u] += v.total(ones)
@@ -85,13 +92,15 @@ def _sum_arrivals(batch: Batch, sums: F64Array) -> None:
 
 
 @kernel
-def _advance(batch: Batch, graph: Weighted, sources: Vertices, arrivals: bool, sums: F64Array, budget: int) -> None:
+def _advance(batch: Batch, graph: LengthGraph, sources: Vertices, arrivals: bool, sums: F64Array, budget: int) -> None:
     """Run batch after batch, until the sources run out or `budget` arcs are scanned."""
-    (rows, lengths), distances, state = graph, batch.distances, batch.state
+    rows, lengths = graph
+    distances, state = batch.distances, batch.state
     while state[FIRST] < len(sources) and budget > 0:
+        # Start a batch, unless the last call stopped in the middle of one.
         for lane in range(0 if state[TOUCHED] else min(LANES, len(sources) - state[FIRST])):
             distances[sources[state[FIRST] + lane], lane] = 0
-            _lower(batch, sources[state[FIRST] + lane], 0.0)
+            _enqueue(batch, sources[state[FIRST] + lane], 0.0)
         while state[WAITING] and budget > 0:
             u = pop(batch.heap, state[WAITING])
             state[WAITING] -= 1
@@ -99,10 +108,11 @@ def _advance(batch: Batch, graph: Weighted, sources: Vertices, arrivals: bool, s
             budget -= 1 + v.one(rows.end, u) - v.one(rows.begin, u)
             for arc in range(rows.begin[np.uint64(u)], rows.end[np.uint64(u)]):
                 at = v.one(rows.targets, arc) * LANES
-                before, after = v.lines(distances, at, ALL_LANES), own + lengths[arc]
+                before = v.lines(distances, at, ALL_LANES)
+                after = own + lengths[arc]
                 if v.as_bits(after < before):
                     v.store(distances, at, v.minimum(after, before))
-                    _lower(batch, rows.targets[arc], v.lowest(v.where(after < before, after, np.inf)))
+                    _enqueue(batch, rows.targets[arc], v.lowest(v.where(after < before, after, np.inf)))
         if state[WAITING]:
             return
         if arrivals:
@@ -113,40 +123,43 @@ def _advance(batch: Batch, graph: Weighted, sources: Vertices, arrivals: bool, s
             for lane in range(LANES):
                 distances[w, lane] = np.inf
             batch.is_touched[w] = False
-        state[FIRST], state[TOUCHED] = min(state[FIRST] + LANES, len(sources)), 0
+        state[FIRST] = min(state[FIRST] + LANES, len(sources))
+        state[TOUCHED] = 0
 
 
-class Measurer:
-    """Each thread searches in a batch of its own. Threads wait their turn when memory has no room for another."""
+class LengthSearcher:
+    """Implements `bfs.LengthSearcher`. Each thread searches in a batch of its own, and waits if no more batches fit."""
 
-    def __init__(self, graph: Weighted, hardware: Hardware) -> None:
-        memory, each = hardware.free_memory(), (8 * LANES + 48) * graph.n
-        require(graph.nbytes + each, memory, f"searching {graph.n:,} vertices")
-        self._graph, self._room = graph, threading.Semaphore((memory - graph.nbytes) // each)
-        self._idle: list[Batch] = []
+    def __init__(self, graph: LengthGraph, hardware: Hardware) -> None:
+        free_bytes = hardware.free_memory()
+        thread_bytes = BYTES_PER_VERTEX * graph.n
+        require(graph.nbytes + thread_bytes, free_bytes, f"searching {graph.n:,} vertices")
+        self._graph = graph
+        self._pool: BatchPool[Batch] = BatchPool((free_bytes - graph.nbytes) // thread_bytes)
+
+    def _allocate(self) -> Batch:
+        n = self._graph.n
+        distances = v.aligned((n, LANES), np.float64)
+        distances.fill(np.inf)
+        return Batch(distances, new_heap(n), np.zeros(n, np.bool_), np.empty(n + 1, np.uint32), np.zeros(3, np.int64))
 
     def _search(self, sources: Vertices, arrivals: bool, sums: F64Array, tick: Tick) -> None:
-        with self._room:
-            try:
-                batch = self._idle.pop()
-            except IndexError:
-                distances, n = v.aligned((self._graph.n, LANES), np.float64), self._graph.n
-                distances.fill(np.inf)
-                batch = Batch(
-                    distances, new_heap(n), np.zeros(n, np.bool_), np.empty(n + 1, np.uint32), np.zeros(3, np.int64)
-                )
+        with self._pool.borrow(self._allocate) as batch:
             batch.state[FIRST] = 0
-            while (first := batch.state[FIRST]) < len(sources):
+            while batch.state[FIRST] < len(sources):
+                finished = batch.state[FIRST]
                 _advance(batch, self._graph, sources, arrivals, sums, ARCS_PER_RETURN)
-                tick(int(batch.state[FIRST] - first))
-            self._idle.append(batch)  # not after an exception, which leaves it in mid-search
+                tick(int(batch.state[FIRST] - finished))
 
     def level_sums(self, sources: Vertices, tick: Tick) -> F64Array:
-        self._search(sources, False, sums := np.zeros((3, -(-len(sources) // LANES) * LANES)), tick)
-        sums[REACHED] -= 1
+        batches = -(-len(sources) // LANES)
+        sums = np.zeros((3, batches * LANES))
+        self._search(sources, False, sums, tick)
+        sums[REACHED] -= 1  # each source reached itself
         return sums[:, : len(sources)]
 
     def arrival_sums(self, sources: Vertices, tick: Tick) -> F64Array:
-        self._search(sources, True, sums := np.zeros((3, self._graph.n)), tick)
-        sums[REACHED] -= np.bincount(sources, minlength=self._graph.n)
+        sums = np.zeros((3, self._graph.n))
+        self._search(sources, True, sums, tick)
+        sums[REACHED] -= np.bincount(sources, minlength=self._graph.n)  # each source reached itself
         return sums

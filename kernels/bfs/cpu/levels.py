@@ -3,10 +3,10 @@
 A vertex's mask holds the sources that have reached it so far. A level writes, into a second buffer, the union of that
 mask and its predecessors' masks; the lanes that this adds are counted. Two buffers thus replace the paper's three.
 
-A level either pushes masks along the arcs of the frontier, or pulls them into the tiles that follow the frontier,
-whichever costs less. Neither looks at the rest of the graph, so a level costs no more than its frontier's arcs.
+A level either pushes masks along the arcs of the frontier, or pulls them into the `tiles` that the frontier has arcs
+to, whichever costs less. Neither looks at the rest of the graph, so a level costs no more than its frontier's arcs.
 
-A vertex is closed once it holds every lane that is still spreading, and is not visited again.
+A vertex is *closed* once it holds every lane that is still spreading, and is not visited again. The others are *open*.
 Invariant: the two buffers agree at every open vertex outside the frontier.
 """
 
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coresift.kernels.bfs import Adjacency
-from coresift.kernels.bfs.cpu.counters import PLANES, QUEUE, Counters, count, make_room, take_counts
+from coresift.kernels.bfs.cpu.counters import PLANES, QUEUE, Counters, count, drain_if_long, take_counts
 from coresift.kernels.bfs.cpu.epilogues import ARRIVAL_SUMS, LEVEL_SUMS, add_arrivals, add_level, add_shortcuts
 from coresift.kernels.bfs.cpu.tiles import TILE, TILE_BITS, Tiles
 from coresift.kernels.jit import Integer, step, variant
@@ -27,14 +27,20 @@ from coresift.kernels.types import I64Array, Vertices
 
 PUSH_COST = 4  # in pulled arcs: a pushed arc writes a mask and a flag, and its head is visited afterwards
 
-# Places in Batch.state
-FIRST, LEVEL, FRONTIER, FRONTIER_COST, OPEN_COST, DIRTY = range(6)
+# Indices into Batch.state.
+FIRST = 0  # the batch's first source
+LEVEL = 1
+FRONTIER = 2  # the number of frontier tiles
+FRONTIER_COST = 3  # of pushing from them
+OPEN_COST = 4  # of pulling into every open vertex
+DIRTY = 5  # the number of dirty tiles
 
 
 class Batch(NamedTuple):
     """One thread's searches in progress. Between batches, all is as `new_batch` left it."""
 
     masks: Masks
+    """The two buffers, which swap roles at each level."""
     spreading: Masks
     """The lanes that reached a vertex in the last level."""
     changed: I64Array
@@ -44,14 +50,14 @@ class Batch(NamedTuple):
     closed: I64Array
     reached: I64Array
     closed_cost: I64Array
+    """For each tile, the part of `Tiles.cost` that its closed vertices no longer cause."""
     frontier_tiles: Vertices
     due_tiles: Vertices
     dirty_tiles: Vertices
     """The tiles with a reached vertex: all that must be wiped for the next batch."""
     counts: I64Array
+    """For each lane, the weight that it reached in the last level."""
     state: I64Array
-    """The batch's first source; its level; its number of frontier tiles and the cost of pushing them; the cost of
-    pulling every open vertex; the number of dirty tiles."""
 
 
 def batch_bytes(n: int) -> int:
@@ -60,14 +66,15 @@ def batch_bytes(n: int) -> int:
 
 
 def new_batch(n: int, tiles: Tiles) -> Batch:
-    sets, lists = np.zeros((5, len(tiles.cost)), np.int64), np.zeros((3, len(tiles.cost) + 1), np.uint32)
+    per_tile = np.zeros((5, len(tiles.cost)), np.int64)
+    tile_lists = np.zeros((3, len(tiles.cost) + 1), np.uint32)
     state = np.zeros(DIRTY + 1, np.int64)
-    return Batch._make([zero_masks(2, n), zero_masks(1), *sets, *lists, np.zeros(LANES, np.int64), state])
+    return Batch._make([zero_masks(2, n), zero_masks(1), *per_tile, *tile_lists, np.zeros(LANES, np.int64), state])
 
 
 @step
 def _make_due(batch: Batch, v: int, due: int) -> Integer:
-    """Have `v` settled in this level, and return the new number of due tiles."""
+    """Add `v` to the vertices to visit in this level. `due` is the number of due tiles; return the new number."""
     tile = np.uint32(v >> TILE_BITS)
     others = batch.due[tile]
     batch.due[tile] = others | 1 << (v & (TILE - 1))
@@ -77,6 +84,7 @@ def _make_due(batch: Batch, v: int, due: int) -> Integer:
 
 @step
 def _seed(batch: Batch, sources: Vertices, common: Vertices, after: Masks) -> int:
+    """Level 0: give each source its lane, and the `common` vertices all lanes. Return the number of due tiles."""
     due = 0
     for v in common:
         store(after, v, ~empty())
@@ -91,12 +99,13 @@ def _seed(batch: Batch, sources: Vertices, common: Vertices, after: Masks) -> in
 
 @step
 def _plan_pull(batch: Batch, tiles: Tiles) -> int:
-    """Make the open tiles that follow the frontier due, and return how many; or -1 if pushing costs less."""
+    """Make the open successors of the frontier's tiles due, and return their number; or -1 if pushing costs less."""
     due = cost = looked_at = 0
     for i in range(batch.state[FRONTIER]):
         tile = batch.frontier_tiles[i]
         for link in range(np.uint64(tiles.start[tile]), np.uint64(tiles.start[tile + 1])):
             other = tiles.successors[link]
+            # A due tile has all its bits set, so it adds no cost a second time. This saves a branch.
             extra = (tiles.cost[other] - batch.closed_cost[other]) & ~batch.due[other]
             batch.due[other] |= -np.int64(extra != 0)
             batch.due_tiles[np.uint64(due)] = other
@@ -114,6 +123,7 @@ def _plan_pull(batch: Batch, tiles: Tiles) -> int:
 
 @step
 def _push(batch: Batch, rows: MutableCSR, before: Masks, after: Masks) -> int:
+    """Send the mask of each frontier vertex along its arcs. Return the number of due tiles."""
     due = 0
     for i in range(batch.state[FRONTIER]):
         tile = batch.frontier_tiles[i]
@@ -146,6 +156,7 @@ def _gather(targets: Vertices, arc: Integer, end: Integer, masks: Masks, mask: M
 
 @step
 def _union(masks: Masks, targets: Vertices, a: int, b: int, c: int, d: int) -> Mask:
+    """Return the union of the masks at the heads of four arcs."""
     left = load(masks, targets[np.uint64(a)]) | load(masks, targets[np.uint64(b)])
     return left | load(masks, targets[np.uint64(c)]) | load(masks, targets[np.uint64(d)])
 
@@ -161,7 +172,10 @@ def _visit(
     spreading: Mask,
     counters: Counters,
 ) -> tuple[int, int]:
-    """Count each new lane once at the given vertices of a tile. Return those that changed, and those now closed."""
+    """Pull into some vertices of a tile, if the level pulls, and count each lane that is new at one with weight 1.
+
+    `vertices` is a bitset, whose bit 0 is vertex `first`. Return two more: those that changed, and those now closed.
+    """
     changed = closed = 0
     waiting = counters.waiting[0]
     while vertices:
@@ -179,7 +193,7 @@ def _visit(
         changed |= bit & -any_lane(new ^ old)
         closed |= bit & (any_lane(spreading & ~new) - 1)
     counters.waiting[0] = waiting
-    make_room(counters, 0)
+    drain_if_long(counters, 0)
     return changed, closed
 
 
@@ -203,7 +217,7 @@ def _settle(
         tile = batch.due_tiles[np.uint64(i)]
         first = tile * TILE
         vertices = batch.due[tile] & ~batch.closed[tile]
-        if len(before) - first < TILE:
+        if len(before) - first < TILE:  # the last tile may be short
             vertices &= (1 << (len(before) - first)) - 1
         batch.due[tile] = 0
         changed, closed = _visit(first, vertices, graph.backward, pull, before, after, spreading, counters)
@@ -214,7 +228,7 @@ def _settle(
             state[OPEN_COST] -= cost
         if not changed:
             continue
-        heavy = changed & tiles.heavy[tile]  # counted once so far
+        heavy = changed & tiles.heavy[tile]  # `_visit` counted only 1 of their weight
         while heavy:
             v = np.uint64(first + lowest_bit(heavy))
             heavy &= heavy - 1
@@ -231,6 +245,7 @@ def _settle(
 
 @step
 def _wipe(batch: Batch) -> None:
+    """Reset the batch for the next sources, in time proportional to what these reached."""
     n = batch.masks.shape[1]
     for i in range(batch.state[DIRTY]):
         tile = batch.dirty_tiles[i]
@@ -246,8 +261,8 @@ def _wipe(batch: Batch) -> None:
 
 
 @functools.cache
-def advancer(epilogue: int) -> Callable[..., None]:
-    """Return the kernel that hands each level to one of the `epilogues`, with its `output`."""
+def level_kernel(epilogue: int) -> Callable[..., None]:
+    """Return the search kernel, compiled for one of the `epilogues`."""
 
     def advance(
         batch: Batch,
@@ -281,6 +296,7 @@ def advancer(epilogue: int) -> Callable[..., None]:
             state[LEVEL] += 1
             if not state[FRONTIER]:
                 _wipe(batch)
-                state[FIRST], state[LEVEL] = min(state[FIRST] + LANES, len(sources)), 0
+                state[FIRST] = min(state[FIRST] + LANES, len(sources))
+                state[LEVEL] = 0
 
     return variant(advance, epilogue)

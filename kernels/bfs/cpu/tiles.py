@@ -1,4 +1,7 @@
-"""Tiles: runs of 64 vertices, so that a set of vertices is a short list of words."""
+"""Cuts the vertices into tiles of 64 consecutive ones.
+
+A set of vertices is then a list of tiles with one 64-bit word for each, and a level can skip whole tiles.
+"""
 
 from typing import NamedTuple
 
@@ -17,7 +20,10 @@ PUSH_OVERHEAD = 2
 
 
 class Tiles(NamedTuple):
-    """Tile ``t`` is followed by ``successors[start[t]:start[t + 1]]``: itself, and each tile that it has an arc to."""
+    """The graph between tiles, and what it costs to visit them.
+
+    The successors of tile ``t`` are ``successors[start[t]:start[t + 1]]``: itself, and each tile that it has an arc to.
+    """
 
     start: I64Array
     successors: Vertices
@@ -38,8 +44,8 @@ def tiles_bytes(graph: Adjacency) -> int:
 def tiles_of(graph: Adjacency) -> Tiles:
     firsts = np.arange(0, graph.n, TILE)
     count = len(firsts)
-    most = np.minimum(np.add.reduceat(graph.forward.degrees, firsts) + 1, count).sum()
-    start, successors = np.zeros(count + 1, np.int64), np.empty(most + 1, np.uint32)
+    max_links = np.minimum(np.add.reduceat(graph.forward.degrees, firsts) + 1, count).sum()
+    start, successors = np.zeros(count + 1, np.int64), np.empty(max_links + 1, np.uint32)
     _link(graph.forward, np.full(count, -1), start, successors)
     pull_cost, push_cost, heavy = np.zeros((3, count * TILE), np.uint32)
     pull_cost[: graph.n] = graph.backward.degrees + PULL_OVERHEAD
@@ -51,6 +57,7 @@ def tiles_of(graph: Adjacency) -> Tiles:
 
 @kernel
 def _link(rows: MutableCSR, linked_from: I64Array, start: I64Array, successors: Vertices) -> None:
+    """Fill in `start` and `successors`. `linked_from` keeps out repeats: it has the last tile that listed each tile."""
     size = 0
     for tile in range(len(linked_from)):
         successors[size] = linked_from[tile] = tile

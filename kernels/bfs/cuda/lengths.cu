@@ -2,14 +2,14 @@
 //
 // Sources go in groups of 32, one for each lane, so a vertex's distances are one coalesced access. A group is one row of
 // the grid. Distances are the bits of doubles that are not negative, which order as integers do.
-// A vertex whose distances fell waits in a queue, under the least of those. A round relaxes the arcs of the vertices that
-// lie within `window` of the queue's least, and hands the others on. A distance that falls while it is being read puts
-// its vertex in the next queue, so nothing is lost.
-// In capitals, from the host: THREADS and SUM_THREADS.
+// A vertex whose distances fell waits in a queue, with the least of those as its key. A round relaxes the arcs of the
+// vertices whose keys lie within `window` of the queue's least, and moves the others to the next round's queue.
+// A distance that falls while it is being read puts its vertex in the next queue, so nothing is lost.
+// The host defines THREADS and SUM_THREADS.
 
-constexpr u64 UNREACHED = 0x7ff0000000000000;
+constexpr u64 UNREACHED = 0x7ff0000000000000;  // infinity
 constexpr u32 IN_FLIGHT = 4;  // loads of distances that a warp issues before it waits for one
-constexpr u32 SUMMED_AT_ONCE = 8;
+constexpr u32 SUMMED_AT_ONCE = 8;  // likewise, for a thread of sum_levels
 
 struct Arcs {
     const u64* begin;
@@ -27,6 +27,7 @@ struct Batch {
     u32 n;
 };
 
+// Points every array at the part of one group.
 __device__ __forceinline__ Batch own_group(Batch batch, u64 group) {
     batch.distances += group * batch.n * WARP;
     batch.keys += group * batch.n * 2;
@@ -43,21 +44,26 @@ __device__ __forceinline__ void enqueue(const Batch& batch, u32 round, u32 v, u6
     warp_append(batch.queues + half, batch.state + round % 3 * 2, key != UNREACHED && atomicMin(batch.keys + half + v, key) == UNREACHED, v);
 }
 
+// Resets the state, and queues each source at distance 0 for round 0.
 // Threads: a block is one warp and one group.
 extern "C" __global__ void __launch_bounds__(WARP) seed(Batch batches, const u32* sources, u32 count) {
     const Batch batch = own_group(batches, blockIdx.y);
-    const u32 source = blockIdx.y * WARP + lane_id(), v = sources[min(source, count - 1)];
+    const u32 source = blockIdx.y * WARP + lane_id();
+    const u32 v = sources[min(source, count - 1)];
     if (lane_id() < 6) batch.state[lane_id()] = lane_id() % 2 && lane_id() > 1 ? UNREACHED : 0;
     __syncwarp();
     if (source < count) batch.distances[(u64)v * WARP + lane_id()] = 0;
     enqueue(batch, 0, v, source < count ? 0 : UNREACHED);
 }
 
-// Threads: a warp takes one queued vertex. Lane i owns source i, and keeps the books of every 32nd arc.
+// One round: relaxes the arcs of the near vertices in the queue, and fills the next round's queue.
+// Threads: a warp takes one queued vertex. Lane i owns source i; it also loads every 32nd arc, and queues its head.
+// Invariant: a vertex is in a queue at most once, exactly while its key there is not UNREACHED.
 // Bound by: one 256-byte gather for each arc.
 extern "C" __global__ void __launch_bounds__(THREADS) relax(Batch batches, Arcs arcs, u32 round, double window) {
     const Batch batch = own_group(batches, blockIdx.y);
-    const u64 half = (u64)(round % 2) * batch.n, size = batch.state[round % 3 * 2];
+    const u64 half = (u64)(round % 2) * batch.n;
+    const u64 size = batch.state[round % 3 * 2];
     const double near = __longlong_as_double(batch.state[round % 3 * 2 + 1]) + window;
     if (blockIdx.x == 0 && threadIdx.x < 2) batch.state[(round + 2) % 3 * 2 + threadIdx.x] = threadIdx.x ? UNREACHED : 0;
     u64 least = UNREACHED;
@@ -73,21 +79,22 @@ extern "C" __global__ void __launch_bounds__(THREADS) relax(Batch batches, Arcs 
         }
         const double distance = __longlong_as_double(batch.distances[(u64)v * WARP + lane_id()]);
         for (u64 first = arcs.begin[v], end = arcs.end[v]; first < end; first += WARP) {
-            const u32 count = (u32)min(end - first, (u64)WARP), own_target = arcs.targets[first + min(lane_id(), count - 1)];
+            const u32 count = (u32)min(end - first, (u64)WARP);
+            const u32 own_target = arcs.targets[first + min(lane_id(), count - 1)];
             const double own_length = arcs.lengths[first + min(lane_id(), count - 1)];
             u64 own_key = UNREACHED;
             for (u32 arc = 0; arc < count; arc += IN_FLIGHT) {
-                u64 *places[IN_FLIGHT], before[IN_FLIGHT];
+                u64 *addresses[IN_FLIGHT], before[IN_FLIGHT];
 #pragma unroll
                 for (u32 j = 0; j < IN_FLIGHT; ++j) {
-                    places[j] = batch.distances + (u64)__shfl_sync(ALL_LANES, own_target, arc + j) * WARP + lane_id();
-                    before[j] = arc + j < count ? *places[j] : 0;
+                    addresses[j] = batch.distances + (u64)__shfl_sync(ALL_LANES, own_target, arc + j) * WARP + lane_id();
+                    before[j] = arc + j < count ? *addresses[j] : 0;
                 }
 #pragma unroll
                 for (u32 j = 0; j < IN_FLIGHT; ++j) {
                     const u64 after = __double_as_longlong(distance + __shfl_sync(ALL_LANES, own_length, arc + j));
                     if (!__any_sync(ALL_LANES, after < before[j])) continue;
-                    if (after < before[j]) atomicMin(places[j], after);
+                    if (after < before[j]) atomicMin(addresses[j], after);
                     const u64 lowest = warp_min(after < before[j] ? after : UNREACHED);
                     if (lane_id() == arc + j) own_key = lowest;
                     least = min(least, lowest);
@@ -107,10 +114,10 @@ __device__ __forceinline__ void add(double& sum, double& lost, double term) {
 }
 
 // Sums each source's distances, and wipes them. `sums` has three rows of all the groups' sources.
-// Threads: a block takes one group, and a warp every so-manyth vertex.
+// Threads: a block takes one group, and its warps stride over the vertices; lane i owns source i.
 // Bound by: the latency of one multiprocessor's loads, and so several are in flight.
 extern "C" __global__ void __launch_bounds__(SUM_THREADS) sum_levels(Batch batches, double* sums) {
-    __shared__ double shares[SUM_THREADS / WARP][5][WARP];
+    __shared__ double partial_sums[SUM_THREADS / WARP][5][WARP];
     const Batch batch = own_group(batches, blockIdx.y);
     const u32 warp = threadIdx.x / WARP;
     double reached = 0, total = 0, total_lost = 0, harmonic = 0, harmonic_lost = 0;
@@ -129,18 +136,25 @@ extern "C" __global__ void __launch_bounds__(SUM_THREADS) sum_levels(Batch batch
             add(harmonic, harmonic_lost, distance > 0 ? 1 / distance : 0.0);
         }
     }
-    double (&own)[5][WARP] = shares[warp];
-    own[0][lane_id()] = reached, own[1][lane_id()] = total, own[2][lane_id()] = total_lost;
-    own[3][lane_id()] = harmonic, own[4][lane_id()] = harmonic_lost;
+    double (&own)[5][WARP] = partial_sums[warp];
+    own[0][lane_id()] = reached;
+    own[1][lane_id()] = total;
+    own[2][lane_id()] = total_lost;
+    own[3][lane_id()] = harmonic;
+    own[4][lane_id()] = harmonic_lost;
     __syncthreads();
     if (warp) return;
     for (u32 w = 1; w < SUM_THREADS / WARP; ++w) {
-        reached += shares[w][0][lane_id()], total_lost += shares[w][2][lane_id()], harmonic_lost += shares[w][4][lane_id()];
-        add(total, total_lost, shares[w][1][lane_id()]);
-        add(harmonic, harmonic_lost, shares[w][3][lane_id()]);
+        reached += partial_sums[w][0][lane_id()];
+        total_lost += partial_sums[w][2][lane_id()];
+        harmonic_lost += partial_sums[w][4][lane_id()];
+        add(total, total_lost, partial_sums[w][1][lane_id()]);
+        add(harmonic, harmonic_lost, partial_sums[w][3][lane_id()]);
     }
     const u64 sources = (u64)gridDim.y * WARP, source = blockIdx.y * WARP + lane_id();
-    sums[source] = reached, sums[sources + source] = total + total_lost, sums[2 * sources + source] = harmonic + harmonic_lost;
+    sums[source] = reached;
+    sums[sources + source] = total + total_lost;
+    sums[2 * sources + source] = harmonic + harmonic_lost;
 }
 
 // Adds each vertex's distances to its sums, group after group, and wipes them. `sums` has three rows of n.
@@ -150,11 +164,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_arrivals(Batch batches
     if (v >= batches.n) return;
     double sum = lane_id() < 3 ? sums[(u64)lane_id() * batches.n + v] : 0;
     for (u32 group = 0; group < groups; ++group) {
-        u64* place = own_group(batches, group).distances + v * WARP + lane_id();
-        const u32 reached = __popc(__ballot_sync(ALL_LANES, *place != UNREACHED));
+        u64* address = own_group(batches, group).distances + v * WARP + lane_id();
+        const u32 reached = __popc(__ballot_sync(ALL_LANES, *address != UNREACHED));
         if (!reached) continue;
-        const double distance = *place == UNREACHED ? 0.0 : __longlong_as_double(*place);
-        *place = UNREACHED;
+        const double distance = *address == UNREACHED ? 0.0 : __longlong_as_double(*address);
+        *address = UNREACHED;
         const double total = warp_sum(distance), harmonic = warp_sum(distance > 0 ? 1 / distance : 0.0);
         sum += lane_id() == 0 ? (double)reached : lane_id() == 1 ? total : harmonic;
     }

@@ -6,12 +6,16 @@
 //
 // A search is: seed, settle, tally; then expand, settle, tally for each level; then wipe.
 // No block reads what another block of the same launch writes, except through atomics.
-// In capitals, from the host: SEGMENT, CHUNK, THREADS, and the places in a group's state.
+// The host defines SEGMENT, CHUNK, THREADS, and these indices into a group's state:
+//   DUE, FRONTIER, NEXT_FRONTIER, REACHED   the sizes of the queues
+//   FRONTIER_COST                           the arcs that pushing from the frontier would read
+//   CLOSED_COST                             the arcs that pulling skips, since their vertex lacks no source
+//   PULLING                                 1 if the next level pulls
 
 constexpr u32 GROUP = WARP * WARP;
 constexpr u32 IN_FLIGHT = 4;  // mask loads that a warp issues before it waits for one
 constexpr u32 PUSH_COST = 3;  // in pulled arcs: a pushed arc is a load and up to two atomics
-constexpr u32 VERTEX_COST = 2;
+constexpr u32 VERTEX_COST = 2;  // in arcs: looking a row up
 
 // Blocks of expand on a multiprocessor: more warps hide more of the gathers' latency, and six would spill registers.
 #if __CUDA_ARCH__ == 750
@@ -41,16 +45,17 @@ struct Batch {
     u32* finished;  // one mask: the sources that reached nothing in the last level
     u64* state;
     u32 n;
-    u32 frontier_room;
+    u32 frontier_capacity;
 };
 
+// Points every array at the part of this block's group.
 __device__ __forceinline__ Batch own_group(Batch batch) {
     const u64 group = blockIdx.y;
     batch.seen += group * batch.n * WARP;
     batch.arriving += group * batch.n * WARP;
     batch.is_due += group * batch.n;
     batch.due += group * batch.n;
-    batch.frontier += group * batch.frontier_room;
+    batch.frontier += group * batch.frontier_capacity;
     batch.reached += group * batch.n;
     batch.counts += group * GROUP;
     batch.finished += group * WARP;
@@ -62,6 +67,7 @@ __device__ __forceinline__ u64 word_of(u32 v) { return (u64)v * WARP + lane_id()
 __device__ __forceinline__ u64 warp_in_row() { return ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP; }
 __device__ __forceinline__ u64 warps_in_row() { return (u64)gridDim.x * (THREADS / WARP); }
 
+// Each lane that `wants` to appends its vertex to the `due` queue, unless it is there.
 __device__ __forceinline__ void make_due(const Batch& batch, bool wants, u32 v) {
     warp_append(batch.due, batch.state + DUE, wants && atomicExch(batch.is_due + v, 1u) == 0, v);
 }
@@ -113,13 +119,13 @@ __device__ __forceinline__ bool pull(const Batch& batch, u32 v, const u32* targe
 
 // Makes each source arrive at itself, and all of them at the common vertices.
 // Threads: one for each source; a block is a group.
-extern "C" __global__ void __launch_bounds__(GROUP) seed(Batch batches, const u32* sources, u32 count, const u32* common, u32 commons) {
+extern "C" __global__ void __launch_bounds__(GROUP) seed(Batch batches, const u32* sources, u32 count, const u32* common, u32 common_count) {
     const Batch batch = own_group(batches);
     const u32 source = blockIdx.y * GROUP + threadIdx.x;
     const u32 v = sources[min(source, count - 1)];
     if (source < count) atomicOr(batch.arriving + (u64)v * WARP + threadIdx.x / WARP, 1u << lane_id());
     make_due(batch, source < count, v);
-    for (u32 i = threadIdx.x / WARP; i < commons; i += GROUP / WARP) {
+    for (u32 i = threadIdx.x / WARP; i < common_count; i += GROUP / WARP) {
         atomicOr(batch.arriving + word_of(common[i]), ALL_LANES);
         make_due(batch, lane_id() == 0, common[i]);
     }
@@ -137,8 +143,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, EXPAND_BLOCKS) expand(Batc
     const u32 finished = batch.finished[lane_id()];
     for (u64 first = warp_in_row() * CHUNK; first < size; first += warps_in_row() * CHUNK) {
         const u32 segments = (u32)min(size - first, (u64)CHUNK);
-        const u64 place = first + min(lane_id(), segments - 1);
-        const u32 segment = pulling ? (u32)place : batch.frontier[place];
+        const u64 index = first + min(lane_id(), segments - 1);
+        const u32 segment = pulling ? (u32)index : batch.frontier[index];
         const u32 own_vertex = rows.owner[segment];
         const u64 own_begin = rows.begin[own_vertex] + (u64)(segment - rows.first_segment[own_vertex]) * SEGMENT;
         const u32 own_length = (u32)min(max(rows.end[own_vertex], own_begin) - own_begin, (u64)SEGMENT);
@@ -154,6 +160,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, EXPAND_BLOCKS) expand(Batc
     }
 }
 
+// Adds a lane's private counts, times `scale`, to those in shared memory, and clears them.
 // A lane counts its 32 sources in bytes: byte b of bytes[j] counts bit 8 * b + j of its word.
 // In shared memory, bit k of lane i counts at k * WARP + i, so that a warp meets no bank conflict.
 __device__ __forceinline__ void flush(u32 (&bytes)[8], u32 scale, u32* counts) {
@@ -180,7 +187,7 @@ __device__ __forceinline__ void count_in(u32 (&bytes)[8], u32& load, u32 fresh, 
 }
 
 // Moves what arrived into `seen`, counts it for each source, and queues the next frontier.
-// Threads: a warp takes 32 due vertices; lane i keeps the books of vertex i, and all lanes work on each mask in turn.
+// Threads: a warp takes 32 due vertices; lane i queues vertex i and counts its costs, and all lanes work on each mask in turn.
 // Invariant: a vertex is due at most once, so one warp owns its masks.
 // Bound by: two 128-byte loads and one store for each vertex.
 extern "C" __global__ void __launch_bounds__(THREADS) settle(Batch batches, SegmentedCSR forward, SegmentedCSR backward, const u32* weight) {
@@ -213,14 +220,17 @@ extern "C" __global__ void __launch_bounds__(THREADS) settle(Batch batches, Segm
             count_in(bytes, load, fresh, __shfl_sync(ALL_LANES, own_weight, i), counts);
             const bool was_reached = __any_sync(ALL_LANES, seen != 0);
             const bool lacks = __any_sync(ALL_LANES, ~(seen | fresh | finished) != 0);
-            if (lane_id() == i) first_reached = !was_reached, closed = !lacks;
+            if (lane_id() == i) {
+                first_reached = !was_reached;
+                closed = !lacks;
+            }
         }
         warp_append(batch.reached, batch.state + REACHED, first_reached, own_vertex);
 
         const u32 segment = forward.first_segment[own_vertex];
         const u32 segments = owns_one ? forward.first_segment[own_vertex + 1] - segment : 0;
-        const u64 place = warp_reserve(batch.state + NEXT_FRONTIER, segments);
-        for (u32 i = 0; i < segments; ++i) batch.frontier[place + i] = segment + i;
+        const u64 index = warp_reserve(batch.state + NEXT_FRONTIER, segments);
+        for (u32 i = 0; i < segments; ++i) batch.frontier[index + i] = segment + i;
         if (owns_one) batch.is_due[own_vertex] = 0;
         if (segments) frontier_cost += forward.end[own_vertex] - forward.begin[own_vertex] + VERTEX_COST;
         if (closed) closed_cost += backward.end[own_vertex] - backward.begin[own_vertex];
@@ -238,7 +248,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) settle(Batch batches, Segm
 // The epilogue: adds one level's counts to each source's sums, then chooses the next level's direction.
 // A level pulls only if the frontier holds a fixed share of what pulling reads, so none costs more than its frontier.
 // Threads: one for each source; a block is a group.
-extern "C" __global__ void __launch_bounds__(GROUP) tally(Batch batches, u64* sums, u32 level, u64 share, u64 arcs, u32 segments) {
+extern "C" __global__ void __launch_bounds__(GROUP) tally(Batch batches, u64* sums, u32 level, u64 harmonic_term, u64 arcs, u32 segments) {
     const Batch batch = own_group(batches);
     u32* own_count = batch.counts + lane_id() * WARP + threadIdx.x / WARP;
     const u64 count = *own_count;
@@ -247,7 +257,7 @@ extern "C" __global__ void __launch_bounds__(GROUP) tally(Batch batches, u64* su
         const u64 sources = (u64)gridDim.y * GROUP, source = (u64)blockIdx.y * GROUP + threadIdx.x;
         sums[source] += count;
         sums[sources + source] += count * level;
-        sums[2 * sources + source] += count * share;
+        sums[2 * sources + source] += count * harmonic_term;
     }
     const u32 finished = __ballot_sync(ALL_LANES, count == 0);
     if (lane_id() == 0) batch.finished[threadIdx.x / WARP] = finished;
@@ -259,7 +269,7 @@ extern "C" __global__ void __launch_bounds__(GROUP) tally(Batch batches, u64* su
     }
 }
 
-// Clears the masks for the next batch, in time that follows what this one reached.
+// Clears the masks for the next batch, in time proportional to what this one reached.
 // Threads: a warp takes one vertex.
 extern "C" __global__ void __launch_bounds__(THREADS) wipe(Batch batches) {
     const Batch batch = own_group(batches);
@@ -277,5 +287,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) patch(u64* begin, u64* end
     if (i >= count) return;
     const u64 length = bounds[i + 1] - bounds[i];
     for (u64 arc = lane_id(); arc < length; arc += WARP) targets[begins[i] + arc] = arcs[bounds[i] + arc];
-    if (lane_id() == 0) begin[vertices[i]] = begins[i], end[vertices[i]] = begins[i] + length;
+    if (lane_id() == 0) {
+        begin[vertices[i]] = begins[i];
+        end[vertices[i]] = begins[i] + length;
+    }
 }

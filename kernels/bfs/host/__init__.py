@@ -1,1 +1,1 @@
-"""Steps on the host that prepare a graph for either twin."""
+"""Steps that always run on the CPU: preparing a graph for either backend, and the searches too small for one."""

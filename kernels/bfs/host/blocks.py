@@ -15,10 +15,12 @@ from coresift.kernels.jit import Integer, kernel
 from coresift.kernels.sparse import MutableCSR
 from coresift.kernels.types import I64Array, Vertices
 
-LEAF = 2**32 - 1  # in place of a preorder number: the search passes the vertex by
+LEAF = 2**32 - 1  # as a preorder number, it makes the search skip the vertex
 
 
 class Blocks(NamedTuple):
+    """A depth-first forest and its blocks. Each array has an entry for each vertex."""
+
     preorder: Vertices
     """Each vertex comes after its parent."""
     parent: Vertices
@@ -35,7 +37,7 @@ class Blocks(NamedTuple):
 
 
 def find_blocks(graph: Adjacency) -> Blocks:
-    """Vertex 0 is a root."""
+    """Find the blocks of an undirected graph. Vertex 0 is always a root."""
     preorder, parent, root, head, number, low = np.zeros((6, graph.n), np.uint32)
     below, hanging = graph.weight.copy(), graph.weight.copy()
     blocks = Blocks(preorder, parent, root, head, np.zeros(graph.n, np.bool_), below, hanging)
@@ -55,7 +57,10 @@ def _set_leaves_aside(rows: MutableCSR, number: Vertices, blocks: Blocks) -> int
         u = rows.targets[rows.begin[v]]
         if rows.end[u] - rows.begin[u] > 1:
             left -= 1
-            number[v], blocks.preorder[left], blocks.parent[v], blocks.head[v] = LEAF, v, u, v
+            number[v] = LEAF
+            blocks.preorder[left] = v
+            blocks.parent[v] = u
+            blocks.head[v] = v
             blocks.below[u] += blocks.below[v]
             blocks.hanging[u] += blocks.below[v]
     return left
@@ -65,20 +70,27 @@ def _set_leaves_aside(rows: MutableCSR, number: Vertices, blocks: Blocks) -> int
 def _search(rows: MutableCSR, path: NDArray[np.uint64], number: Vertices, low: Vertices, blocks: Blocks) -> None:
     """Number the vertices in preorder from 1, and find the lowest number that each subtree has an arc to.
 
-    For each ancestor, `path` holds its next arc, the end of its row, and its lowest number so far.
+    `path` is the stack. For each ancestor, it holds its next arc, the end of its row, and its lowest number so far.
     """
-    (begin, end, targets), (preorder, parent, root, _, _, below, _) = rows, blocks
-    found, depth, unit = np.uint64(0), np.uint64(0), np.uint64(1)
+    begin, end, targets = rows
+    preorder, parent, root, _, _, below, _ = blocks
+    found = depth = np.uint64(0)
+    unit = np.uint64(1)  # a plain 1 would make the sums signed
     for start in range(len(number)):
         if number[start]:
             continue
         v = above = np.uint32(start)
         while True:
-            preorder[found], parent[v], root[v] = v, above, start
+            # Enter v, from its parent `above`.
+            preorder[found] = v
+            parent[v] = above
+            root[v] = start
             found += unit
             number[v] = found
-            arc, last, lowest = begin[v], end[v], found
+            arc, last = begin[v], end[v]
+            lowest = found
             while True:
+                # Look for an arc to a new vertex.
                 while arc < last:
                     theirs = np.uint64(number[targets[arc]])
                     if theirs == 0:
@@ -88,19 +100,24 @@ def _search(rows: MutableCSR, path: NDArray[np.uint64], number: Vertices, low: V
                     arc += unit
                 if arc < last or not depth:
                     break
+                # There is none, so return to the parent.
                 low[v] = lowest
                 below[above] += below[v]
-                v, above, depth = above, parent[above], depth - unit
-                arc, last, lowest = path[depth, 0], path[depth, 1], min(lowest, path[depth, 2])
+                v, above = above, parent[above]
+                depth -= unit
+                arc, last = path[depth, 0], path[depth, 1]
+                lowest = min(lowest, path[depth, 2])
             if arc == last:
                 break
             path[depth, 0], path[depth, 1], path[depth, 2] = arc + unit, last, lowest
-            v, above, depth = targets[arc], v, depth + unit
+            v, above = targets[arc], v
+            depth += unit
         low[v] = lowest
 
 
 @kernel
 def _name_blocks(searched: int, number: Vertices, low: Vertices, blocks: Blocks) -> None:
+    """Fill in each vertex's block. A vertex heads a new one unless its subtree has an arc to above its parent."""
     preorder, parent, root, head, in_cycle, below, hanging = blocks
     for v in preorder[:searched]:
         in_cycle[v] = low[v] < number[v]
@@ -115,24 +132,34 @@ def _name_blocks(searched: int, number: Vertices, low: Vertices, blocks: Blocks)
 
 
 def gates_of(blocks: Blocks, u: int, v: int) -> Vertices:
-    """Return, for each vertex of the component, the one through which it reaches the block of the edge u–v."""
+    """Return each vertex's *gate*: the vertex through which it enters the block of the edge u–v.
+
+    A vertex of the block is its own gate. The entries of other components mean nothing.
+    """
     gates = np.empty_like(blocks.head)
-    _gates(blocks, blocks.head[u] if blocks.parent[blocks.head[u]] == v else blocks.head[v], gates)
+    v_is_top = blocks.parent[blocks.head[u]] == v
+    _fill_gates(blocks, blocks.head[u] if v_is_top else blocks.head[v], gates)
     return gates
 
 
 def gates_in_side(rows: MutableCSR, side: Vertices, marks: Vertices) -> I64Array:
-    """As `gates_of`, in places of `side`, for an edge from its first vertex that `rows` lack and that is no bridge.
+    """Return the gates of one side of an edge, as indices into `side`, without looking at the rest of the graph.
 
-    The side is connected, and holds all that hangs off it. `marks` has a 0 for each vertex, before and after.
+    The edge starts at ``side[0]``, is not in `rows`, and would be no bridge. The side is connected, and holds all that
+    hangs off it. `marks` is scratch space, with a 0 for each vertex before and after.
     """
-    own = within(rows, side, marks, exits=True)
-    return gates_of(find_blocks(Adjacency(own, own, np.ones(len(side) + 1, np.uint32))), 1, 0)[1:].astype(np.int64) - 1
+    # Here vertex 0 stands for all the rest, and the edge is that from vertex 1 to it.
+    local = within(rows, side, marks, exits=True)
+    blocks = find_blocks(Adjacency(local, local, np.ones(len(side) + 1, np.uint32)))
+    return gates_of(blocks, 1, 0)[1:].astype(np.int64) - 1
 
 
 @kernel
-def _gates(blocks: Blocks, head: Integer, gates: Vertices) -> None:
+def _fill_gates(blocks: Blocks, head: Integer, gates: Vertices) -> None:
     for v in blocks.preorder:
-        gates[v] = (
-            v if blocks.head[v] == head else blocks.parent[head] if v == blocks.root[v] else gates[blocks.parent[v]]
-        )
+        if blocks.head[v] == head:
+            gates[v] = v
+        elif v == blocks.root[v]:
+            gates[v] = blocks.parent[head]
+        else:
+            gates[v] = gates[blocks.parent[v]]

@@ -20,21 +20,27 @@ from coresift.kernels.types import I64Array, Vertices
 from coresift.kernels.vectors import one
 
 DEEP = 8  # the mean depth at which balls began to win, over web, random, geometric and road graphs
-RUN = 64  # vertices that the CPU twin handles together
+TILE = 64  # vertices that the CPU backend handles together
 DETOUR_ARCS = 64  # for each vertex of a ball, the arcs that it may follow through earlier balls to stay round
 
 
 class Order(NamedTuple):
+    """An order of the vertices, and the BFS forest that it came from."""
+
     vertices: Vertices
+    """All of them, in their new order."""
     tree: Vertices
     """For each vertex, the number of its BFS tree. In an undirected graph, a tree is a component."""
     depth: Vertices
     totals: I64Array
-    """For each tree: its vertices, their arcs, and the sum of their depths."""
+    """For each tree: the number of its vertices and of their arcs, and the sum of their depths."""
 
 
 def forest(graph: Adjacency) -> Order:
-    """Search backward from the hubs. Siblings then have an arc to the same vertex, and so search alike."""
+    """Return the order of a BFS that starts each tree at the vertex of highest degree that is left.
+
+    It follows arcs backward. Siblings then have an arc to the same vertex, and so are alike as sources.
+    """
     degrees = np.minimum(graph.backward.degrees, 0xFFFF).astype(np.uint16)
     vertices, tree, depth = np.zeros((3, graph.n), np.uint32)
     found = Order(vertices, tree, depth, np.empty((graph.n, 3), np.int64))
@@ -43,26 +49,31 @@ def forest(graph: Adjacency) -> Order:
 
 
 def locality_order(graph: Adjacency) -> Order:
-    rows, trees = graph.backward, forest(graph)
+    """Return the order in which to number the vertices for a search. See the top of this file."""
+    rows = graph.backward
+    trees = forest(graph)
     vertices = trees.vertices
     if trees.depth.mean() >= DEEP:
         vertices = _balls(rows, vertices, BATCH, trees.tree)
-        vertices = _balls(rows, vertices, RUN, inverse(vertices) // np.uint32(BATCH))
-    # Within a run, equal degrees go together, which makes the loops over arcs predictable.
-    keys = np.arange(graph.n) // RUN << 38 | np.minimum(rows.degrees.take(vertices), 63) << 32 | vertices
+        vertices = _balls(rows, vertices, TILE, inverse(vertices) // np.uint32(BATCH))
+    # Within a tile, equal degrees go together, which makes the loops over arcs predictable.
+    keys = np.arange(graph.n) // TILE << 38 | np.minimum(rows.degrees.take(vertices), 63) << 32 | vertices
     return trees._replace(vertices=np.sort(keys).astype(np.uint32))
 
 
 @kernel
 def _breadth_first(rows: MutableCSR, roots: I64Array, met: NDArray[np.bool_], found: Order) -> int:
-    """Return the number of trees."""
+    """Fill in `found`, with a tree from each of the `roots` that is not yet `met`. Return the number of trees."""
     queue, tree, depth, totals = found
     done = size = trees = 0
     for root in roots:
         if met[root]:
             continue
-        met[root], tree[root], queue[size] = True, trees, root
-        first, size = size, size + 1
+        met[root] = True
+        tree[root] = trees
+        queue[size] = root
+        first = size
+        size += 1
         while done < size < len(queue):
             prefetch_row(rows, queue, done, size)
             v = queue[done]
@@ -70,20 +81,24 @@ def _breadth_first(rows: MutableCSR, roots: I64Array, met: NDArray[np.bool_], fo
             for arc in range(rows.begin[v], rows.end[v]):
                 u = rows.targets[arc]
                 if not met[u]:
-                    met[u], tree[u], depth[u], queue[size] = True, trees, depth[v] + 1, u
+                    met[u] = True
+                    tree[u], depth[u] = trees, depth[v] + 1
+                    queue[size] = u
                     size += 1
         arcs = depths = 0
         for v in queue[first:size]:
-            arcs, depths = arcs + one(rows.end, v) - one(rows.begin, v), depths + depth[v]
+            arcs = arcs + one(rows.end, v) - one(rows.begin, v)
+            depths += depth[v]
         totals[trees, 0], totals[trees, 1], totals[trees, 2] = size - first, arcs, depths
         trees += 1
     return trees
 
 
 def _balls(rows: MutableCSR, centres: Vertices, size: int, region: Vertices) -> Vertices:
-    """Reorder `centres` into runs of `size`, each grown within one region from the first vertex not yet taken."""
+    """Reorder `centres` into balls of `size` vertices, each grown within one region from the first one not taken."""
     order, met_from = np.zeros((2, len(centres)), np.uint32)
-    taken, queue = np.zeros(len(centres), np.bool_), np.empty(len(centres), np.int64)
+    taken = np.zeros(len(centres), np.bool_)
+    queue = np.empty(len(centres), np.int64)
     _grow(rows, centres, size, region, taken, met_from, queue, order)
     return order
 
@@ -99,17 +114,23 @@ def _grow(
     queue: I64Array,
     order: Vertices,
 ) -> None:
-    """The queue holds ``~v`` for a vertex of an earlier ball."""
-    placed = detours = 0
+    """Fill in `order` with a BFS from each centre that is not yet taken, until its ball is full.
+
+    A search may pass through the vertices of earlier balls, which the queue holds as ``~v``, for as long as its budget
+    of `detours` lasts. `met_from` has 1 + the last centre whose search met each vertex.
+    """
+    count = detours = 0
     for centre in centres:
         if taken[centre]:
             continue
-        if placed % size == 0:
+        if count % size == 0:
             detours = DETOUR_ARCS * size
-        taken[centre], met_from[centre], order[placed], queue[0] = True, centre + 1, centre, centre
-        placed += 1
+        taken[centre] = True
+        met_from[centre] = centre + 1
+        order[count] = queue[0] = centre
+        count += 1
         done, waiting = 0, 1
-        while done < waiting and placed % size:
+        while done < waiting and count % size:
             v = max(queue[done], ~queue[done])
             detour = int(np.int64(rows.end[v] - rows.begin[v])) if queue[done] < 0 else 0
             done += 1
@@ -120,10 +141,12 @@ def _grow(
                 u = rows.targets[arc]
                 if met_from[u] == centre + 1 or region[u] != region[centre]:
                     continue
-                met_from[u], queue[waiting] = centre + 1, ~np.int64(u) if taken[u] else np.int64(u)
+                queue[waiting] = ~np.int64(u) if taken[u] else np.int64(u)
+                met_from[u] = centre + 1
                 waiting += 1
                 if not taken[u]:
-                    taken[u], order[placed] = True, u
-                    placed += 1
-                    if placed % size == 0:
+                    taken[u] = True
+                    order[count] = u
+                    count += 1
+                    if count % size == 0:
                         break

@@ -21,7 +21,11 @@ from coresift.kernels.types import I64Array, Vertices
 
 
 class Copies(NamedTuple):
-    """The vertices of the blocks that are more than bridges: first all `members`, then a top for each of `heads`."""
+    """Numbers the vertices of a graph in which the blocks lie apart. Bridges are left out.
+
+    An articulation point gets a copy in each of its blocks. The copies of all `members` come first, and then one of the
+    top of each block, in the order of `heads`. See `blocks` for these words.
+    """
 
     members: Vertices
     heads: Vertices
@@ -40,15 +44,17 @@ def copies_of(blocks: Blocks) -> Copies:
     return Copies(members, heads, of_member, of_top)
 
 
-def side_by_side(rows: MutableCSR, blocks: Blocks, copies: Copies, thread_pool: ThreadPool) -> Adjacency:
+def block_graph(rows: MutableCSR, blocks: Blocks, copies: Copies, thread_pool: ThreadPool) -> Adjacency:
     """Return the graph of the copies, in which each block is a component."""
     members, heads = copies.members, copies.heads
     # A top has at most one arc for each member, and each of those has an arc of its own to it.
     out = empty_rows(rows, members, len(heads), len(members))
-    at_top, seconds = np.empty(len(members), np.bool_), len(out.targets) * ARC_SECONDS
-    spread_range(
-        thread_pool, len(members), seconds, lambda a, b: _copy_members(rows, blocks, copies, a, b, at_top, out)
-    )
+    at_top = np.empty(len(members), np.bool_)
+
+    def copy_members(first: int, last: int) -> None:
+        _copy_members(rows, blocks, copies, first, last, at_top, out)
+
+    spread_range(thread_pool, len(members), len(out.targets) * ARC_SECONDS, copy_members)
     _copy_tops(blocks, copies, np.flatnonzero(at_top), out)
     above_heads = blocks.below[blocks.root[heads]] - blocks.below[heads]
     return Adjacency(out, out, np.concatenate([blocks.hanging.take(members), above_heads]))
@@ -58,8 +64,11 @@ def side_by_side(rows: MutableCSR, blocks: Blocks, copies: Copies, thread_pool: 
 def _copy_members(
     rows: MutableCSR, blocks: Blocks, copies: Copies, first: int, last: int, at_top: NDArray[np.bool_], out: MutableCSR
 ) -> None:
+    """Write some members' rows, with only the arcs inside their block. `at_top` marks those with an arc to its top."""
     for i in range(first, last):
-        v, size, meets_top = copies.members[i], out.begin[i], False
+        v = copies.members[i]
+        size = out.begin[i]
+        meets_top = False
         head = blocks.head[v]
         top, top_copy = blocks.parent[head], copies.of_top[head]
         for arc in range(rows.begin[v], rows.end[v]):
@@ -68,12 +77,16 @@ def _copy_members(
             out.targets[size] = top_copy if u == top else member_copy
             size += np.uint64((blocks.head[u] == head) | (u == top))
             meets_top |= u == top
-        out.end[i], at_top[i] = size, meets_top
+        out.end[i] = size
+        at_top[i] = meets_top
 
 
 @kernel
 def _copy_tops(blocks: Blocks, copies: Copies, at_top: I64Array, out: MutableCSR) -> None:
-    """A top's row is the transpose of the members' arcs to it, so a vertex on many blocks is never read."""
+    """Write the tops' rows, as the transpose of the members' arcs to them.
+
+    Filtering a top's own row instead would read it once for each of its blocks.
+    """
     begin, end, targets = out
     for top in range(len(copies.members), len(begin)):
         end[top] = 0
@@ -108,7 +121,7 @@ def _mark_up(blocks: Blocks, marked: NDArray[np.bool_]) -> None:
         marked[blocks.parent[blocks.head[v]]] |= marked[v]
 
 
-def joined_sums(graph: Adjacency, blocks: Blocks, copies: Copies, inner: I64Array, sources: Vertices) -> I64Array:
+def join_sums(graph: Adjacency, blocks: Blocks, copies: Copies, inner: I64Array, sources: Vertices) -> I64Array:
     """Return the rows `REACHED` and `TOTAL` of `sources`, given ``inner`` of each needed copy."""
     sums = np.empty((2, len(sources)), np.int64)
     of_root, beyond_root = np.zeros((2, graph.n), np.int64)
@@ -127,7 +140,10 @@ def _join(
     sources: Vertices,
     sums: I64Array,
 ) -> None:
-    """A vertex's farness is that of its root, and what it has beyond that. Both start as zeros."""
+    """Write the sums of `sources`. Farness is the root's, `of_root`, plus the difference from it, `beyond_root`.
+
+    Both arrays start as zeros.
+    """
     preorder, parent, root, head, in_cycle, below, _ = blocks
     for v in preorder:
         if in_cycle[v]:
@@ -139,4 +155,5 @@ def _join(
             of_root[root[v]] += below[v]
     for i in range(len(sources)):
         v = sources[i]
-        sums[REACHED, i], sums[TOTAL, i] = below[root[v]] - weight[v], of_root[root[v]] + beyond_root[v]
+        sums[REACHED, i] = below[root[v]] - weight[v]
+        sums[TOTAL, i] = of_root[root[v]] + beyond_root[v]

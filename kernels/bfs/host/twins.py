@@ -1,4 +1,8 @@
-"""Finds twins: vertices with the same neighbours, each other aside."""
+"""Finds twins, which are vertices with the same neighbours apart from each other, and merges them.
+
+Rows are hashed by a sum, so their order does not matter. A hash table brings equal sums together, and each match is
+then verified. The first of a set of twins is their *representative*.
+"""
 
 from typing import NamedTuple
 
@@ -18,53 +22,62 @@ Hashes = NDArray[np.uint64]
 
 
 class Twins(NamedTuple):
-    """For each of some vertices."""
+    """The twins among some vertices. Each array has an entry for each of those."""
 
-    leader: Vertices
-    """The position of its first twin, or its own."""
+    representative: Vertices
+    """The index of its first twin, or its own."""
     gap: NDArray[np.uint8]
     """Its distance to any twin in an undirected graph: 1, 2, or 0 without one."""
 
 
 class Merger(NamedTuple):
-    """How twins become one vertex each, numbered in the order of their leaders."""
+    """How twins become one vertex each, numbered in the order of their representatives."""
 
-    leaders: Vertices
+    representatives: Vertices
     merged: Vertices
     """For each vertex, the one that it becomes."""
     kept: Vertices
-    """As `merged` for leaders, and `DROPPED` for the others: whoever has an arc to those has one to their leader."""
+    """As `merged` for representatives, and `DROPPED` for their twins, since an arc to those would be a repeat."""
     weight: NDArray[np.uint32]
     """Of each merged vertex."""
 
 
-def find_twins(rows: MutableCSR, among: Vertices, marks: Vertices, thread_pool: ThreadPool = ONE_THREAD) -> Twins:
-    """`marks` has a 0 for each vertex, before and after."""
-    found = Twins(np.arange(len(among), dtype=np.uint32), np.zeros(len(among), np.uint8))
-    hashes, seconds = np.empty(len(among), np.uint64), len(rows.targets) * len(among) / max(len(marks), 1) * ARC_SECONDS
-    spread_range(
-        thread_pool, len(among), seconds, lambda first, last: _hash_rows(rows, among[first:last], hashes[first:last])
-    )
-    _find(rows, among, hashes, np.zeros(1 << (3 * len(among)).bit_length(), np.uint32), marks, found)
-    return found
+def find_twins(rows: MutableCSR, vertices: Vertices, marks: Vertices, thread_pool: ThreadPool = ONE_THREAD) -> Twins:
+    """Find the twins among `vertices`. `marks` is scratch space, with a 0 for each vertex before and after."""
+    count = len(vertices)
+    hashes = np.empty(count, np.uint64)
+
+    def hash_rows(first: int, last: int) -> None:
+        _hash_rows(rows, vertices[first:last], hashes[first:last])
+
+    arcs = len(rows.targets) * count / max(len(marks), 1)
+    spread_range(thread_pool, count, arcs * ARC_SECONDS, hash_rows)
+    twins = Twins(np.arange(count, dtype=np.uint32), np.zeros(count, np.uint8))
+    table = np.zeros(1 << (3 * count).bit_length(), np.uint32)  # a vertex takes up to two entries
+    _match(rows, vertices, hashes, table, marks, twins)
+    return twins
 
 
 def merger_of(twins: Twins, weight: NDArray[np.uint32]) -> Merger:
-    """`twins` are those of all vertices."""
+    """Plan the merging of a whole graph's twins."""
     merger = Merger(*np.empty((4, len(weight)), np.uint32))
-    size = _merge(twins.leader, weight, merger)
-    return merger._replace(leaders=merger.leaders[:size], weight=merger.weight[:size])
+    size = _merge(twins.representative, weight, merger)
+    return merger._replace(representatives=merger.representatives[:size], weight=merger.weight[:size])
 
 
 @kernel
-def _merge(leader: Vertices, weight: NDArray[np.uint32], out: Merger) -> int:
+def _merge(representative: Vertices, weight: NDArray[np.uint32], out: Merger) -> int:
+    """Fill in `out`, and return the number of merged vertices."""
     size = 0
-    for v in range(len(leader)):
-        if leader[v] == v:
-            out.leaders[size], out.merged[v], out.kept[v], out.weight[size] = v, size, size, weight[v]
+    for v in range(len(representative)):
+        if representative[v] == v:
+            out.representatives[size] = v
+            out.merged[v] = out.kept[v] = size
+            out.weight[size] = weight[v]
             size += 1
         else:
-            out.merged[v], out.kept[v] = out.merged[leader[v]], DROPPED
+            out.merged[v] = out.merged[representative[v]]
+            out.kept[v] = DROPPED
             out.weight[out.merged[v]] += weight[v]
     return size
 
@@ -83,15 +96,18 @@ def unmerge_sums(
     """Write each source's sums: its merged vertex's, which are in that vertex's `column`, and those over its twins."""
     for i in range(len(sources)):
         v = sources[i]
-        merged, gap = merger.merged[v], np.int64(twins.gap[v])
-        others, own = np.int64(merger.weight[merged] - weight[v]), column[merged]
+        merged = merger.merged[v]
+        gap = np.int64(twins.gap[v])
+        others = np.int64(merger.weight[merged] - weight[v])
+        own = column[merged]
         out[REACHED, i] = sums[REACHED, own] + others
         out[TOTAL, i] = sums[TOTAL, own] + others * gap
-        out[HARMONIC, i] = sums[HARMONIC, own] + others * (unit >> (gap >> 1))
+        out[HARMONIC, i] = sums[HARMONIC, own] + others * (unit >> (gap >> 1))  # unit // gap
 
 
 @step
 def _scramble(v: np.uint64) -> np.uint64:
+    """Hash a vertex."""
     bits = (v + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ bits >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9)
     return bits ^ bits >> np.uint64(29)
@@ -99,6 +115,7 @@ def _scramble(v: np.uint64) -> np.uint64:
 
 @step
 def _are_twins(rows: MutableCSR, marks: Vertices, v: Integer, u: Integer, gap: int) -> bool:
+    """Return whether `v` and `u` are twins that are adjacent (`gap` is 1), or twins that are not (2)."""
     if rows.end[v] - rows.begin[v] != rows.end[u] - rows.begin[u]:
         return False
     ours, theirs = rows.begin[v], rows.begin[u]
@@ -117,38 +134,41 @@ def _are_twins(rows: MutableCSR, marks: Vertices, v: Integer, u: Integer, gap: i
 
 
 @kernel
-def _hash_rows(rows: MutableCSR, among: Vertices, hashes: Hashes) -> None:
-    for i in range(len(among)):
+def _hash_rows(rows: MutableCSR, vertices: Vertices, hashes: Hashes) -> None:
+    for i in range(len(vertices)):
         total = np.uint64(0)
-        for arc in range(rows.begin[among[i]], rows.end[among[i]]):
+        for arc in range(rows.begin[vertices[i]], rows.end[vertices[i]]):
             total += _scramble(np.uint64(rows.targets[arc]))
         hashes[i] = total
 
 
 @step
-def _key(hashes: Hashes, among: Vertices, i: Integer, gap: int) -> np.uint64:
-    """Adjacent twins agree once each counts as its own neighbour."""
-    key: np.uint64 = hashes[np.uint64(i)] + np.uint64(gap == 1) * _scramble(np.uint64(one(among, i)))
+def _key(hashes: Hashes, vertices: Vertices, i: Integer, gap: int) -> np.uint64:
+    """Return the hash that a vertex shares with its twins at `gap`. For adjacent ones, it is its own neighbour."""
+    key: np.uint64 = hashes[np.uint64(i)] + np.uint64(gap == 1) * _scramble(np.uint64(one(vertices, i)))
     return key
 
 
 @kernel
-def _find(rows: MutableCSR, among: Vertices, hashes: Hashes, table: Vertices, marks: Vertices, found: Twins) -> None:
-    """An entry of the hash table is a position + 1. Each match of hashes is verified."""
-    (leader, gaps), last = found, np.uint64(len(table) - 1)
-    for i in range(len(among)):
+def _match(
+    rows: MutableCSR, vertices: Vertices, hashes: Hashes, table: Vertices, marks: Vertices, found: Twins
+) -> None:
+    """Fill in `found`. The hash table uses linear probing, and an entry is 1 + an index into `vertices`, or 0."""
+    representative, gaps = found
+    last = np.uint64(len(table) - 1)
+    for i in range(len(vertices)):
         for gap in (2, 1):
-            prefetch(table, _key(hashes, among, min(i + AHEAD, len(among) - 1), gap) & last)
-        if rows.begin[among[i]] == rows.end[among[i]]:
+            prefetch(table, _key(hashes, vertices, min(i + AHEAD, len(vertices) - 1), gap) & last)
+        if rows.begin[vertices[i]] == rows.end[vertices[i]]:
             continue
         gap = 2
         while gap and not gaps[i]:
-            key = _key(hashes, among, i, gap)
+            key = _key(hashes, vertices, i, gap)
             slot = key & last
             while table[slot]:
                 j = np.uint64(table[slot] - 1)
-                if _key(hashes, among, j, gap) == key and _are_twins(rows, marks, among[i], among[j], gap):
-                    leader[i] = j
+                if _key(hashes, vertices, j, gap) == key and _are_twins(rows, marks, vertices[i], vertices[j], gap):
+                    representative[i] = j
                     gaps[i] = gaps[j] = gap
                     break
                 slot = (slot + np.uint64(1)) & last
