@@ -1,4 +1,4 @@
-"""Farness, closeness and harmonic centrality."""
+"""Farness, closeness and harmonic centrality of all vertices: exact, or estimated from a sample of pivots."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from coresift.data.graph import Graph, Weight, as_graph
 from coresift.dispatch.settings import Settings, current, flag, positive_integer
-from coresift.graph.distances import Direction, Distances, unit_for
+from coresift.graph.distances import COMPRESSED_COPIES, PLAIN_COPIES, Direction, Distances, unit_for
 from coresift.graph.search import Sums
 from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL
 
@@ -27,26 +27,36 @@ class Farness(NamedTuple):
         return np.asarray(scores * (self.reached / max(n_vertices - 1, 1)) if wf_improved else scores)
 
 
-def _sums(g: Graph, vertices: Any, direction: str, compress: bool | None, settings: Settings, harmonic: bool) -> Sums:
+def _sums(
+    g: Graph, vertices: Any, direction: Direction, compress: bool | None, settings: Settings, harmonic: bool
+) -> Sums:
+    """Return the sums of the labels in `vertices`, or of all. A label that repeats is searched from once."""
     if vertices is None:
-        sources, repeats = np.arange(g.n_vertices, dtype=np.uint32), None
+        sources = np.arange(g.n_vertices, dtype=np.uint32)
+        columns = None
     else:
-        sources, repeats = np.unique(g._indices(vertices, "vertices"), return_inverse=True)
+        sources, columns = np.unique(g._indices(vertices, "vertices"), return_inverse=True)
     compress = None if compress is None else flag(compress, "compress")
-    sums = Distances(g, direction, settings, 2 if g.directed or compress is False else 4).sums(
-        sources, harmonic, compress
-    )
-    return sums if repeats is None else sums[:, repeats]
+    copies = PLAIN_COPIES if g.directed or compress is False else COMPRESSED_COPIES
+    sums = Distances(g, direction, settings, copies).sums(sources, harmonic, compress)
+    return sums if columns is None else sums[:, columns]
 
 
-def _estimated(distances: Distances, samples: int, rng: np.random.Generator) -> Farness:
-    """Scale up the sums over random pivots of each component (Eppstein and Wang, JGAA 2004)."""
+def _estimate(distances: Distances, samples: int, rng: np.random.Generator) -> Farness:
+    """Estimate farness by scaling up the sums over random pivots of each component (Eppstein and Wang, JGAA 2004).
+
+    A component has ``samples + 1`` pivots, so that a pivot too has `samples` others.
+    """
     component = distances.components("weak")
-    sizes, shuffled = np.bincount(component), rng.permutation(len(component))
-    turn, is_pivot = shuffled[np.argsort(component[shuffled], kind="stable")], np.empty(len(component), np.bool_)
-    is_pivot[turn] = np.arange(len(turn)) - np.repeat(np.cumsum(sizes) - sizes, sizes) <= samples
+    sizes = np.bincount(component)
+    shuffled = rng.permutation(len(component))
+    by_component = shuffled[np.argsort(component[shuffled], kind="stable")]
+    is_pivot = np.empty(len(component), np.bool_)
+    is_pivot[by_component] = np.arange(len(component)) - np.repeat(np.cumsum(sizes) - sizes, sizes) <= samples
+
     sums = distances.sums_over(np.flatnonzero(is_pivot).astype(np.uint32))
-    scale = (sizes[component] - 1) / np.maximum(np.minimum(sizes, samples + 1)[component] - is_pivot, 1)
+    other_pivots = np.minimum(sizes, samples + 1)[component] - is_pivot
+    scale = (sizes[component] - 1) / np.maximum(other_pivots, 1)
     return Farness(sums[TOTAL] * scale, sums[REACHED] * scale)
 
 
@@ -149,19 +159,22 @@ def closeness(
     >>> cs.closeness(g, ["b"])
     array([0.75])
     """
-    graph, wf_improved = as_graph(g, weight), flag(wf_improved, "wf_improved")
+    graph = as_graph(g, weight)
+    wf_improved = flag(wf_improved, "wf_improved")
     if samples is not None:
         from coresift.data.arrays import seed_of  # it loads SciPy, which an exact call does not need
 
-        samples, rng = positive_integer(samples, "samples"), np.random.default_rng(seed_of(random_state))
-        places = slice(None) if vertices is None else graph._indices(vertices, "vertices")
+        samples = positive_integer(samples, "samples")
+        rng = np.random.default_rng(seed_of(random_state))
+        indices = slice(None) if vertices is None else graph._indices(vertices, "vertices")
         if samples + 1 < graph.n_vertices:
             distances = Distances(graph, direction, current(device=device, client=client))
-            estimate = _estimated(distances, samples, rng)
+            estimate = _estimate(distances, samples, rng)
             if not wf_improved:
                 _search_unsampled(distances, estimate)
-            return estimate.closeness(graph.n_vertices, wf_improved=wf_improved)[places]
-        vertices = None if vertices is None else graph.labels[places].tolist()
+            return estimate.closeness(graph.n_vertices, wf_improved=wf_improved)[indices]
+        # Every vertex would be a pivot, so the result is exact. `vertices` may be an iterator, which is now used up.
+        vertices = None if vertices is None else graph.labels[indices].tolist()
     sums = farness(graph, vertices, direction=direction, compress=compress, device=device, client=client)
     return sums.closeness(graph.n_vertices, wf_improved=wf_improved)
 
@@ -199,12 +212,12 @@ def harmonic(
     >>> cs.harmonic(cs.Graph.from_edges([0, 1], [1, 2], directed=True))
     array([0. , 1. , 1.5])
     """
-    graph, settings = as_graph(g, weight), current(device=device, client=client)
+    graph = as_graph(g, weight)
+    settings = current(device=device, client=client)
     if sources is None:
         sums = _sums(graph, vertices, direction, compress, settings, harmonic=True)[HARMONIC]
     else:
-        places = slice(None) if vertices is None else graph._indices(vertices, "vertices")
-        sums = Distances(graph, direction, settings).sums_over(np.unique(graph._indices(sources, "sources")))[
-            HARMONIC, places
-        ]
+        indices = slice(None) if vertices is None else graph._indices(vertices, "vertices")
+        distances = Distances(graph, direction, settings)
+        sums = distances.sums_over(np.unique(graph._indices(sources, "sources")))[HARMONIC, indices]
     return np.asarray(sums / unit_for(graph.n_vertices) if sums.dtype == np.int64 else sums)

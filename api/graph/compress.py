@@ -15,6 +15,7 @@ from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.types import I64Array, Vertices
 
 Solve = Callable[[Adjacency, Vertices], I64Array]
+"""Takes a graph and sources, and returns their sums, as `bfs.Searcher.level_sums` does."""
 
 MERGE_AGAIN = 0.6  # merged vertices can be twins in turn; a round that shrinks the graph this far earns another
 WORTH_A_COPY = 0.995  # a step that would leave more of the vertices in one piece is skipped
@@ -26,18 +27,17 @@ def merge_twins(graph: Adjacency, sources: Vertices, solve: Solve, unit: int, th
     Twins are equally far from every other vertex, and no shortest path needs two of them. Only their distance to
     each other, 1 or 2, is left to add.
     """
-    found = twins.find_twins(
-        graph.forward, np.arange(graph.n, dtype=np.uint32), np.zeros(graph.n, np.uint32), thread_pool
-    )
+    vertices = np.arange(graph.n, dtype=np.uint32)
+    found = twins.find_twins(graph.forward, vertices, np.zeros(graph.n, np.uint32), thread_pool)
     merger = twins.merger_of(found, graph.weight)
-    if len(merger.leaders) >= WORTH_A_COPY * graph.n:
+    if len(merger.representatives) >= WORTH_A_COPY * graph.n:
         return solve(graph, sources)
-    if len(merger.leaders) < MERGE_AGAIN * graph.n:
+    if len(merger.representatives) < MERGE_AGAIN * graph.n:
         solve = functools.partial(merge_twins, solve=solve, unit=unit, thread_pool=thread_pool)
 
-    wanted = np.zeros(len(merger.leaders), np.bool_)
+    wanted = np.zeros(len(merger.representatives), np.bool_)
     wanted[merger.merged.take(sources)] = True
-    smaller = rows.renumbered(graph, merger.leaders, merger.kept, merger.weight, thread_pool)
+    smaller = rows.renumbered(graph, merger.representatives, merger.kept, merger.weight, thread_pool)
     merged_sums = solve(smaller, np.flatnonzero(wanted).astype(np.uint32))
 
     column = np.cumsum(wanted, dtype=np.uint32) - np.uint32(1)
@@ -62,8 +62,8 @@ def split_blocks(graph: Adjacency, sources: Vertices, solve: Solve, thread_pool:
     if len(copies.members) > WORTH_A_COPY * graph.n and np.bincount(tree.head).max() > WORTH_A_COPY * graph.n:
         return solve(graph, sources)
 
-    apart = split.side_by_side(graph.forward, tree, copies, thread_pool)
+    apart = split.block_graph(graph.forward, tree, copies, thread_pool)
     needed = split.needed_copies(tree, copies, sources)
     inner = np.zeros(apart.n, np.int64)
     inner[needed] = solve(apart, needed)[TOTAL]
-    return split.joined_sums(graph, tree, copies, inner, sources)
+    return split.join_sums(graph, tree, copies, inner, sources)

@@ -1,4 +1,4 @@
-"""A Graph's distances in one direction, in hops or by its lengths, and the sums over them."""
+"""Prepares a `Graph` for searching, and chooses how to find its sums of distances: in hops or by lengths."""
 
 import functools
 import math
@@ -11,8 +11,8 @@ from coresift.data.graph import BYTES_PER_VERTEX, Graph
 from coresift.dispatch import host_threads
 from coresift.dispatch.settings import Settings
 from coresift.graph.compress import Solve, may_split, merge_twins, split_blocks
-from coresift.graph.search import Sums, TooLongError, measure, pass_seconds, search
-from coresift.kernels.bfs import BATCH, Adjacency, Weighted
+from coresift.graph.search import Sums, TooLongError, pass_seconds, search, search_lengths
+from coresift.kernels.bfs import BATCH, Adjacency, LengthGraph
 from coresift.kernels.bfs.host import order, rows
 from coresift.kernels.sparse import MutableCSR
 from coresift.kernels.types import I64Array, Vertices
@@ -24,18 +24,22 @@ THIN_DEGREE = 3  # a tree's mean degree is just under 2, and that of roads about
 THIN_PAYS_SOURCES = 64  # in a thin graph, scattered sources share no work, and each costs a tenth of compressing
 # What one compressed or renumbered copy of the graph takes, with the arrays that lead back from it.
 COPY_BYTES_PER_EDGE, COPY_BYTES_PER_VERTEX = 8, 70
+PLAIN_COPIES = 2  # the neighbour lists, and the renumbered ones
+COMPRESSED_COPIES = 4  # and one for each of the two steps of compression
 LENGTH_COPIES = 8  # as many as sorting the arcs with their lengths takes
-SHORTEST, LONGEST = 1e-100, 1e100  # of a length that is not 0, so that no sum of distances or their inverses overflows
+MIN_LENGTH, MAX_LENGTH = 1e-100, 1e100  # apart from 0, so that no sum of distances or of their inverses overflows
 
+# Each Graph's neighbour lists, kept for as long as it lives.
 _adjacencies: "weakref.WeakKeyDictionary[Graph, Adjacency]" = weakref.WeakKeyDictionary()
 
 
 def unit_for(n: int) -> int:
-    """Return 1 in the fixed point of harmonic sums: the finest in which n - 1 ones fit 63 bits."""
+    """Return the integer that stands for 1 in harmonic sums: the largest power of two that can be added n times."""
     return 1 << (63 - max(n, 1).bit_length())
 
 
 def is_inward(direction: Any) -> bool:
+    """Check the argument `direction`, and return whether it is "in"."""
     if not isinstance(direction, str) or direction not in ("in", "out"):
         raise ValueError(f"direction must be 'in' or 'out', not {direction!r}")
     return direction == "in"
@@ -56,17 +60,18 @@ def hop_sums(
     settings: Settings,
     harmonic: bool,
     compress: bool | None = None,
-    most_seconds: float = math.inf,
+    max_seconds: float = math.inf,
 ) -> I64Array:
-    """Return the sums of distinct `sources`. Without `harmonic`, the last row may be missing.
+    """Return the sums of distinct `sources`, in hops. Without `harmonic`, the last row may be missing.
 
-    If what is left after compression would take one core over `most_seconds`, raise `TooLongError`.
+    An undirected graph is compressed first if `compress` says so, or by default if that pays. If what is left would
+    take one core over `max_seconds`, raise `TooLongError`.
     """
     unit = unit_for(graph.n)
     pays = len(sources) > (THIN_PAYS_SOURCES if is_thin(graph) else COMPRESSION_PAYS_SOURCES)
     with host_threads(settings) as thread_pool:
         solve: Solve = functools.partial(
-            search, unit=unit, settings=settings, thread_pool=thread_pool, most_seconds=most_seconds
+            search, unit=unit, settings=settings, thread_pool=thread_pool, max_seconds=max_seconds
         )
         if not graph.directed and (pays if compress is None else compress):
             solve = functools.partial(merge_twins, solve=solve, unit=unit, thread_pool=thread_pool)
@@ -76,25 +81,33 @@ def hop_sums(
 
 
 def _check_lengths(g: Graph) -> None:
-    assert g._weights is not None
-    if (unfit := (g._weights != 0) & ((g._weights < SHORTEST) | (g._weights > LONGEST))).any():
-        edge = int(np.argmax(unfit))
+    lengths = g._weights
+    assert lengths is not None
+    out_of_range = (lengths != 0) & ((lengths < MIN_LENGTH) | (lengths > MAX_LENGTH))
+    if out_of_range.any():
+        edge = int(np.argmax(out_of_range))
         u, v = g.labels[[g._source[edge], g._target[edge]]].tolist()
-        rule = "not be negative" if g._weights[edge] < 0 else f"be 0, or between {SHORTEST:g} and {LONGEST:g}"
-        raise ValueError(f"g has the length {g._weights[edge]:g} from {u!r} to {v!r}; a length must {rule}")
+        rule = "not be negative" if lengths[edge] < 0 else f"be 0, or between {MIN_LENGTH:g} and {MAX_LENGTH:g}"
+        raise ValueError(f"g has the length {lengths[edge]:g} from {u!r} to {v!r}; a length must {rule}")
 
 
 class Distances:
-    """A vertex's sums are over what it reaches by the forward arcs of `graph`. Lengths that are all 1 are hops."""
+    """The distances of a Graph in one direction, and the searches that sum them.
 
-    def __init__(self, g: Graph, direction: Any, settings: Settings, copies: int = 4) -> None:
-        self._g, self._inward, self._settings = g, is_inward(direction), settings
+    `graph` is turned so that a vertex's sums are over what it reaches by forward arcs. Lengths that are all 1 count as
+    hops. The memory for so many `copies` of the graph is required at the start.
+    """
+
+    def __init__(self, g: Graph, direction: Direction, settings: Settings, copies: int = COMPRESSED_COPIES) -> None:
+        self._g = g
+        self._inward = is_inward(direction)
+        self._settings = settings
         weights = g._weights
         self.has_lengths = weights is not None and not weights.min(initial=1) == weights.max(initial=1) == 1
-        each = COPY_BYTES_PER_EDGE * g.n_edges + COPY_BYTES_PER_VERTEX * g.n_vertices
-        settings.require(
-            (LENGTH_COPIES if self.has_lengths else copies) * each + BYTES_PER_VERTEX * g.n_vertices, f"preparing {g}"
-        )
+
+        copies = LENGTH_COPIES if self.has_lengths else copies
+        copy_bytes = COPY_BYTES_PER_EDGE * g.n_edges + COPY_BYTES_PER_VERTEX * g.n_vertices
+        settings.require(copies * copy_bytes + BYTES_PER_VERTEX * g.n_vertices, f"preparing {g}")
         if self.has_lengths:
             _check_lengths(g)
         if g not in _adjacencies:
@@ -102,50 +115,56 @@ class Distances:
                 _adjacencies[g] = rows.from_edges(g.n_vertices, g._source, g._target, g.directed, thread_pool)
         self.graph = reversed_arcs(_adjacencies[g]) if self._inward else _adjacencies[g]
 
-    def with_lengths(self, place: Vertices, backward: bool = False) -> Weighted:
-        """Return the arcs with vertex v as ``place[v]``."""
-        g, lengths = self._g, self._g._weights
+    def with_lengths(self, new_index: Vertices, backward: bool = False) -> LengthGraph:
+        """Return the forward or `backward` arcs with their lengths, and with vertex v renumbered ``new_index[v]``."""
+        g = self._g
+        lengths = g._weights
         assert lengths is not None
-        tails, heads = (place[g._source], place[g._target])[:: -1 if self._inward != backward else 1]
+        tails, heads = new_index[g._source], new_index[g._target]
+        if self._inward != backward:
+            tails, heads = heads, tails
         if not g.directed:
-            tails, heads, lengths = np.append(tails, heads), np.append(heads, tails), np.append(lengths, lengths)
-        turn, offsets = (
-            np.argsort(tails),
-            np.append(0, np.cumsum(np.bincount(tails, minlength=len(place)))).view(np.uint64),
-        )
-        return Weighted(MutableCSR(offsets[:-1], offsets[1:], heads[turn]), lengths[turn])
+            tails, heads = np.append(tails, heads), np.append(heads, tails)
+            lengths = np.append(lengths, lengths)
+        by_tail = np.argsort(tails)
+        offsets = np.append(0, np.cumsum(np.bincount(tails, minlength=len(new_index)))).view(np.uint64)
+        return LengthGraph(MutableCSR(offsets[:-1], offsets[1:], heads[by_tail]), lengths[by_tail])
 
     @functools.cached_property
-    def _near(self) -> Vertices:
+    def _new_index(self) -> Vertices:
+        """Each vertex's index in `order.locality_order`."""
         return rows.inverse(order.locality_order(self.graph).vertices)
 
     @functools.cached_property
-    def _weighted(self) -> Weighted:
-        return self.with_lengths(self._near)
+    def _length_graph(self) -> LengthGraph:
+        return self.with_lengths(self._new_index)
 
     def sums(self, sources: Vertices, harmonic: bool = False, compress: bool | None = None) -> Sums:
+        """Return the sums of distinct sources. The options are as in `hop_sums`."""
         if self.has_lengths:
-            return measure(self._weighted, self._near, sources, self._settings)
+            return search_lengths(self._length_graph, self._new_index, sources, self._settings)
         return hop_sums(self.graph, sources, self._settings, harmonic, compress)
 
-    def all_sums(self, most_passes: float) -> Sums | float:
+    def all_sums(self, max_passes: float) -> Sums | float:
         """Return the sums of all vertices in hops, if each thread needs at most so many passes over the graph for them.
 
         Otherwise, return the passes that it would need.
         """
-        a_pass = pass_seconds(self.graph) * self._settings.thread_count
+        seconds_per_pass = pass_seconds(self.graph) * self._settings.thread_count
+        vertices = np.arange(self.graph.n, dtype=np.uint32)
         try:
-            everyone = np.arange(self.graph.n, dtype=np.uint32)
-            return hop_sums(self.graph, everyone, self._settings, False, most_seconds=most_passes * a_pass)
+            return hop_sums(self.graph, vertices, self._settings, False, max_seconds=max_passes * seconds_per_pass)
         except TooLongError as error:
-            return error.seconds / a_pass
+            return error.seconds / seconds_per_pass
 
     def sums_over(self, others: Vertices) -> Sums:
         """Return each vertex's sums over some distinct others alone, by searching back from those."""
         if self.has_lengths:
-            return measure(self.with_lengths(self._near, backward=True), self._near, others, self._settings, True)
+            backward = self.with_lengths(self._new_index, backward=True)
+            return search_lengths(backward, self._new_index, others, self._settings, arrivals=True)
+        unit = unit_for(self.graph.n)
         with host_threads(self._settings) as thread_pool:
-            return search(reversed_arcs(self.graph), others, unit_for(self.graph.n), self._settings, thread_pool, True)
+            return search(reversed_arcs(self.graph), others, unit, self._settings, thread_pool, arrivals=True)
 
     def components(self, connection: Literal["weak", "strong"]) -> I64Array:
         """Return the number of each vertex's component."""
@@ -153,11 +172,13 @@ class Distances:
             return self.forest.tree.astype(np.int64)
         import scipy.sparse.csgraph  # it takes longer to load than most calls to run
 
-        (begin, _, targets), n = self.graph.forward, self.graph.n
+        begin, _, targets = self.graph.forward
+        n = self.graph.n
         offsets = np.append(begin.view(np.int64), len(targets))
         matrix = scipy.sparse.csr_array((np.ones(len(targets)), targets, offsets), (n, n))
         return scipy.sparse.csgraph.connected_components(matrix, connection=connection)[1].astype(np.int64)
 
     @functools.cached_property
     def forest(self) -> order.Order:
+        """A BFS forest, which shows the components and the depth of the graph."""
         return order.forest(self.graph)

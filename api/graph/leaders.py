@@ -1,11 +1,15 @@
-"""Finds the best vertices without searching from most of the others.
+"""Finds the vertices of highest closeness, exactly, without searching from most of the others.
 
-Two bounds rule a vertex out. It has no more vertices within l hops than it has walks of that length (Bergamini et al.,
-TKDD 2019), which tells in a small world. And its sum of distances is at most r × d below that of a vertex at a
-distance d that reaches the same r others, which tells in a deep graph.
+Each vertex has an upper bound on its score, and is ruled out once that is below the k-th best exact score. There are
+two bounds:
 
-Pruning is a gamble, since a batch of neighbouring sources costs little more than one, and compression may leave nothing
-to search. So it is tried only where all scores would take long, and gets a share of that time.
+- A vertex has no more vertices within l hops than it has walks of that length (Bergamini et al., TKDD 2019). This one
+  is strong in a small world.
+- Its sum of distances is at most r × d below that of a vertex at a distance d that reaches the same r others. This one
+  is strong in a deep graph, such as a road network.
+
+Pruning may not pay: a batch of neighbouring sources costs little more than one, and compression may leave nothing to
+search. So it is tried only where computing all scores would take long, and its budget is a share of that time.
 """
 
 import math
@@ -15,12 +19,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.graph import Weight, as_graph
+from coresift.data.graph import Graph, Weight, as_graph
 from coresift.dispatch.settings import current, positive_integer
 from coresift.graph.centrality import Farness
 from coresift.graph.distances import Direction, Distances, is_thin
 from coresift.graph.search import Sums
-from coresift.kernels.bfs import BATCH, REACHED, TOTAL, Adjacency, Weighted
+from coresift.kernels.bfs import BATCH, REACHED, TOTAL, Adjacency, LengthGraph
 from coresift.kernels.bfs.host import bounds, order
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.ranking import highest
@@ -29,139 +33,199 @@ if TYPE_CHECKING:
     from distributed import Client
 
 WALK_LEVELS = 5  # longer walks outnumber the vertices almost everywhere
-FIRST_SCORES = 1024  # whose k-th best rules most others out
-MARGIN = 1e-9  # for the rounding of bounds
+FIRST_SCORES = 1024  # so many are ranked first, and their k-th best rules most others out
+MARGIN = 1e-9  # relative: it keeps rounding from making a bound too tight
 
-# A round's size, and the vertices that each of its searches must rule out to earn another. In a deep graph, scattered
-# sources share no work.
+# The sources of the first round, and the vertices that each search must rule out for there to be another round. In a
+# deep graph, scattered sources share no work, so rounds are small and must yield more.
 SHALLOW_ROUND, SHALLOW_YIELD = BATCH, 12
 DEEP_ROUND, DEEP_YIELD = 16, 50
-STAKE = 0.25  # of the time for all scores, which the rounds in a deep graph may take
-LEAST_STAKE = 100  # in passes over the graph: the bounds and the first rounds take as many
+BUDGET_SHARE = 0.25  # of the time for all scores, which the rounds in a deep graph may take
+MIN_BUDGET_PASSES = 100  # over the graph: the bounds and the first rounds take as many
 
 
-class Goal(NamedTuple):
+class Scoring(NamedTuple):
+    """How a vertex's score follows from the number of others that it reaches and the total of their distances."""
+
     score: Callable[[F64Array, F64Array], F64Array]
-    """Of the number reached and the sum of the distances. It falls with that sum, and is convex in the two."""
+    """``score(reached, total)``. It must fall as the total grows, and be convex in the two."""
     total: Callable[[F64Array, float], F64Array]
-    """The sum of distances at which a vertex that reaches so many has a given score."""
+    """Its inverse: ``total(reached, score)``."""
 
 
-class Standings(NamedTuple):
+class ScoreBounds(NamedTuple):
+    """For each vertex, its score or an upper bound on it, and whether it is the score itself."""
+
     scores: F64Array
-    """Where not exact: an upper bound, which the best do not go below."""
     exact: NDArray[np.bool_]
 
 
-def _walk_bounds(graph: Adjacency, most: F64Array, goal: Goal) -> F64Array:
-    """Bound the scores of vertices that reach `most` others; in a directed graph, at most so many."""
+def _walk_bounds(graph: Adjacency, reachable: F64Array, scoring: Scoring) -> F64Array:
+    """Bound each score from above, by supposing that every walk leads to a new vertex until all `reachable` are met.
+
+    In a directed graph a vertex may reach fewer. By convexity, its best case is then at the end of some level.
+    """
     degrees = graph.forward.degrees.astype(np.float64)
-    before, walks, within, total = np.ones(graph.n), degrees, np.zeros(graph.n), np.zeros(graph.n)
-    best = goal.score(within, total)
+    shorter_walks, walks = np.ones(graph.n), degrees
+    reached, total = np.zeros(graph.n), np.zeros(graph.n)
+    best = scoring.score(reached, total)
     for level in range(1, WALK_LEVELS + 2):
-        more = most - within if level > WALK_LEVELS else np.minimum(walks, most - within)
-        within, total = within + more, total + level * more
+        new = reachable - reached if level > WALK_LEVELS else np.minimum(walks, reachable - reached)
+        reached = reached + new
+        total = total + level * new
         if graph.directed:
-            best = np.maximum(best, goal.score(within, total))
-        if level >= WALK_LEVELS or (within == most).all():
+            best = np.maximum(best, scoring.score(reached, total))
+        if level >= WALK_LEVELS or (reached == reachable).all():
             continue
-        bounds.neighbour_sums(graph.forward, walks, longer := np.empty(graph.n))
+        longer_walks = np.empty(graph.n)
+        bounds.neighbour_sums(graph.forward, walks, longer_walks)
         if not graph.directed:  # leave out the walks that step straight back
-            longer = np.ceil(longer * (1 + 1e-13)) if longer.max() > 2**50 else longer
-            longer -= before * (degrees - (level > 1))
-        before, walks = walks, np.maximum(longer, 0)
-    return np.maximum(best, goal.score(within, total)) if graph.directed else goal.score(within, total)
+            if longer_walks.max() > 2**50:  # such sums may have been rounded down
+                longer_walks = np.ceil(longer_walks * (1 + 1e-13))
+            longer_walks -= shorter_walks * (degrees - (level > 1))
+        shorter_walks, walks = walks, np.maximum(longer_walks, 0)
+    return best if graph.directed else scoring.score(reached, total)
 
 
-def _around(graph: Adjacency, regions: I64Array, centre: int, size: int) -> NDArray[np.bool_]:
-    """Return a ball of hops with `size` vertices or somewhat more, or else the whole region."""
-    radius, before = 2.0, 0
+def _in_hops(graph: Adjacency) -> LengthGraph:
+    """Return the graph in the form for which `bounds.within_radii` counts hops."""
+    return LengthGraph(graph.forward, np.empty(0))
+
+
+def _ball_around(graph: Adjacency, regions: I64Array, centre: int, size: int) -> NDArray[np.bool_]:
+    """Return the mask of a ball of hops with `size` vertices or somewhat more, or else of the centre's whole region."""
+    radius = 2.0
+    last_count = 0
     while True:
-        ball = bounds.covered(Weighted(graph.forward, np.empty(0)), regions, np.array([centre]), np.array([radius]))
-        if not before < (count := int(np.count_nonzero(ball))) < size:
+        ball = bounds.within_radii(_in_hops(graph), regions, np.array([centre]), np.array([radius]))
+        count = int(np.count_nonzero(ball))
+        if not last_count < count < size:
             return ball
-        radius, before = radius + 1 + radius // 4, count
+        radius += 1 + radius // 4
+        last_count = count
 
 
 def _is_deep(distances: Distances) -> bool:
+    """Whether scattered sources share little work: in a graph of long paths, or one with lengths."""
     return distances.has_lengths or bool(distances.forest.depth.mean() >= order.DEEP)
 
 
-def _all_sums_or_stake(distances: Distances, k: int) -> Sums | float:
-    """Return the sums of all vertices if pruning is unlikely to beat that, or else the passes that it may take."""
+def _all_sums_or_budget(distances: Distances, k: int) -> Sums | float:
+    """Return the sums of all vertices if pruning is unlikely to beat that, or else the passes that pruning may take."""
+    n = distances.graph.n
     if distances.has_lengths:
-        few = distances.graph.n <= (1 + DEEP_YIELD) * DEEP_ROUND
-        return distances.sums(np.arange(distances.graph.n, dtype=np.uint32)) if few else math.inf
+        is_small = n <= (1 + DEEP_YIELD) * DEEP_ROUND
+        return distances.sums(np.arange(n, dtype=np.uint32)) if is_small else math.inf
     if is_thin(distances.graph) or _is_deep(distances):
-        found = distances.all_sums(LEAST_STAKE / STAKE)
-        return STAKE * found if isinstance(found, float) else found
-    few = distances.graph.n <= (1 + SHALLOW_YIELD) * max(SHALLOW_ROUND, k)
-    return distances.all_sums(math.inf) if few else math.inf
+        sums_or_passes = distances.all_sums(MIN_BUDGET_PASSES / BUDGET_SHARE)
+        return BUDGET_SHARE * sums_or_passes if isinstance(sums_or_passes, float) else sums_or_passes
+    is_small = n <= (1 + SHALLOW_YIELD) * max(SHALLOW_ROUND, k)
+    return distances.all_sums(math.inf) if is_small else math.inf
 
 
-def standings(distances: Distances, k: int, goal: Goal) -> Standings:
-    """Search until the `k` best scores, and all that tie with them, are exact."""
-    found = _all_sums_or_stake(distances, k)
-    if isinstance(found, float):
-        return _pruned(distances, k, goal, found)
-    reached, total = found[REACHED].astype(np.float64), found[TOTAL].astype(np.float64)
-    return Standings(goal.score(reached, total), np.ones(distances.graph.n, np.bool_))
+def bound_scores(distances: Distances, k: int, scoring: Scoring) -> ScoreBounds:
+    """Search until the `k` best scores, and all that tie with them, are exact. All other bounds are below those."""
+    sums_or_budget = _all_sums_or_budget(distances, k)
+    if isinstance(sums_or_budget, float):
+        return _prune(distances, k, scoring, sums_or_budget)
+    reached = sums_or_budget[REACHED].astype(np.float64)
+    total = sums_or_budget[TOTAL].astype(np.float64)
+    return ScoreBounds(scoring.score(reached, total), np.ones(distances.graph.n, np.bool_))
 
 
-def _pruned(distances: Distances, k: int, goal: Goal, stake: float) -> Standings:
-    """Search in rounds while they rule enough vertices out and the `stake` lasts, and then from all that is left."""
-    graph, weak, regions = distances.graph, distances.components("weak"), distances.components("strong")
-    most, arcs = np.bincount(weak)[weak].astype(np.float64) - 1, Weighted(graph.forward, np.empty(0))
-    if distances.has_lengths:
-        scores, arcs = np.full(graph.n, np.inf), distances.with_lengths(np.arange(graph.n, dtype=np.uint32))
-    else:
-        scores = _walk_bounds(graph, most, goal)
-    deep = _is_deep(distances)
-    size, pays = (DEEP_ROUND, DEEP_YIELD) if deep else (SHALLOW_ROUND, SHALLOW_YIELD)
-    size = size if deep else max(size, k)
-    exact, sums, rng = np.zeros(graph.n, np.bool_), np.zeros((2, graph.n)), np.random.default_rng(0)
-    hopefuls, paying = np.arange(graph.n), True
+class _Pruning:
+    """The bounds on all scores, as searches make some exact and lower the others."""
 
-    def search(asked: I64Array) -> None:
-        sums[:, asked] = distances.sums(asked.astype(np.uint32))[[REACHED, TOTAL]]
-        scores[asked], exact[asked] = goal.score(*sums[:, asked]), True
-
-    while len(hopefuls):
-        stake -= size * deep  # scattered sources take a pass each
-        if not paying or stake < 0 or len(hopefuls) <= (1 + pays) * size:
-            asked = hopefuls
-        elif not deep:
-            asked = hopefuls[np.argpartition(-graph.forward.degrees[hopefuls], size)[:size]]
+    def __init__(self, distances: Distances, k: int, scoring: Scoring) -> None:
+        self._distances = distances
+        self._k = k
+        self._scoring = scoring
+        graph = distances.graph
+        weak = distances.components("weak")
+        self._regions = distances.components("strong")  # the vertices of one reach the same others
+        if distances.has_lengths:
+            self.scores = np.full(graph.n, np.inf)
+            self._arcs = distances.with_lengths(np.arange(graph.n, dtype=np.uint32))
         else:
-            asked = rng.choice(hopefuls, size, replace=False)
-        search(asked)
-        if asked is hopefuls:
+            self.scores = _walk_bounds(graph, np.bincount(weak)[weak].astype(np.float64) - 1, scoring)
+            self._arcs = _in_hops(graph)
+        self.exact = np.zeros(graph.n, np.bool_)
+        self._sums = np.zeros((2, graph.n))
+
+    def search(self, sources: I64Array) -> None:
+        """Make some scores exact."""
+        self._sums[:, sources] = self._distances.sums(sources.astype(np.uint32))[[REACHED, TOTAL]]
+        self.scores[sources] = self._scoring.score(*self._sums[:, sources])
+        self.exact[sources] = True
+
+    def search_around_new_best(self, sources: I64Array) -> None:
+        """If the best vertex so far is among `sources`, search from those near it: they score high and share work."""
+        best = int(sources[np.argmax(self.scores[sources])])
+        if best == np.argmax(np.where(self.exact, self.scores, -1)):
+            ball = _ball_around(self._distances.graph, self._regions, best, self._k + 4 * DEEP_ROUND)
+            self.search(np.flatnonzero(ball & ~self.exact))
+
+    def rule_out(self) -> I64Array:
+        """Lower the bounds near the searched vertices, and return the vertices that may still be among the best."""
+        known = np.flatnonzero(self.exact)
+        kth_best = float(np.partition(self.scores[known], -self._k)[-self._k]) if len(known) >= self._k else 0.0
+        if kth_best > 0:
+            known = known[self._sums[REACHED, known] > 0]
+            reached, total = self._sums[:, known]
+            # Within its radius of a searched vertex, no total can be as low as the k-th best score needs.
+            radii = (total * (1 - MARGIN) - self._scoring.total(reached, kth_best) * (1 + MARGIN)) / reached
+            beaten = bounds.within_radii(self._arcs, self._regions, known[radii > 0], radii[radii > 0]) & ~self.exact
+            self.scores[beaten] = np.minimum(self.scores[beaten], np.nextafter(kth_best, 0))
+        return np.flatnonzero(~self.exact & (self.scores >= kth_best))
+
+
+def _prune(distances: Distances, k: int, scoring: Scoring, budget_passes: float) -> ScoreBounds:
+    """Search in growing rounds while they rule enough vertices out and the budget lasts, and then from all the rest."""
+    pruning = _Pruning(distances, k, scoring)
+    deep = _is_deep(distances)
+    size = DEEP_ROUND if deep else max(SHALLOW_ROUND, k)
+    min_yield = DEEP_YIELD if deep else SHALLOW_YIELD
+    rng = np.random.default_rng(0)
+    candidates = np.arange(distances.graph.n)
+    paying = True
+    while len(candidates):
+        if deep:
+            budget_passes -= size  # scattered sources take a pass each
+        if not paying or budget_passes < 0 or len(candidates) <= (1 + min_yield) * size:
+            pruning.search(candidates)
             break
-        if deep and (best := int(asked[np.argmax(scores[asked])])) == np.argmax(np.where(exact, scores, -1)):
-            # The best vertex's neighbours raise the bar, and share their work.
-            search(np.flatnonzero(_around(graph, regions, best, k + 4 * DEEP_ROUND) & ~exact))
-        known, before = np.flatnonzero(exact), len(hopefuls)
-        if (bar := float(np.partition(scores[known], -k)[-k]) if len(known) >= k else 0.0) > 0:
-            known = known[sums[REACHED, known] > 0]
-            reached, total = sums[:, known]
-            radii = (total * (1 - MARGIN) - goal.total(reached, bar) * (1 + MARGIN)) / reached
-            ruled_out = bounds.covered(arcs, regions, known[radii > 0], radii[radii > 0]) & ~exact
-            scores[ruled_out] = np.minimum(scores[ruled_out], np.nextafter(bar, 0))
-        hopefuls = np.flatnonzero(~exact & (scores >= bar))
-        paying, size = before - len(hopefuls) > pays * size, size + size // 2
-    return Standings(scores, exact)
+        if deep:
+            sources = rng.choice(candidates, size, replace=False)
+            pruning.search(sources)
+            pruning.search_around_new_best(sources)
+        else:
+            hubs = np.argpartition(-distances.graph.forward.degrees[candidates], size)[:size]
+            pruning.search(candidates[hubs])
+        count_before = len(candidates)
+        candidates = pruning.rule_out()
+        paying = count_before - len(candidates) > min_yield * size
+        size += size // 2
+    return ScoreBounds(pruning.scores, pruning.exact)
 
 
 def _best(scores: F64Array, k: int) -> I64Array:
-    """Return the positions of the `k` highest scores, best first, and equal ones in order.
+    """Return the indices of the `k` highest scores, best first, and equal ones in order.
 
     Partitioning is slow where most scores are equal, as in a star. So only those that beat the first few take part.
     """
     first = scores[: k + FIRST_SCORES]
-    rivals = np.flatnonzero(scores[len(first) :] > np.partition(first, -k)[-k]) + len(first)
-    rivals = np.append(np.arange(len(first)), rivals)
-    best = rivals[highest(scores[rivals], k)]
+    later = np.flatnonzero(scores[len(first) :] > np.partition(first, -k)[-k]) + len(first)
+    candidates = np.append(np.arange(len(first)), later)
+    best = candidates[highest(scores[candidates], k)]
     return best[np.argsort(-scores[best], kind="stable")]
+
+
+def checked_count(k: int, g: Graph) -> int:
+    """Check the argument `k`, a number of vertices to pick from `g`."""
+    k = positive_integer(k, "k")
+    if k > g.n_vertices:
+        raise ValueError(f"k is {k:,}, but g has only {g.n_vertices:,} vertices")
+    return k
 
 
 def top_closeness(
@@ -183,10 +247,13 @@ def top_closeness(
     >>> cs.top_closeness(cs.Graph.from_edges(["a", "b", "c", "c"], ["b", "c", "d", "e"]), 2)
     (array(['c', 'b'], dtype=object), array([0.8       , 0.66666667]))
     """
-    graph, k = as_graph(g, weight), positive_integer(k, "k")
-    if k > (n := graph.n_vertices):
-        raise ValueError(f"k is {k:,}, but g has only {n:,} vertices")
-    goal = Goal(lambda r, total: Farness(total, r).closeness(n), lambda r, score: r * r / ((n - 1) * score))
-    scores, exact = standings(Distances(graph, direction, current(device=device, client=client)), k, goal)
+    graph = as_graph(g, weight)
+    k = checked_count(k, graph)
+    n = graph.n_vertices
+    scoring = Scoring(
+        score=lambda reached, total: Farness(total, reached).closeness(n),
+        total=lambda reached, score: reached * reached / ((n - 1) * score),
+    )
+    scores, exact = bound_scores(Distances(graph, direction, current(device=device, client=client)), k, scoring)
     best = _best(scores if exact.all() else np.where(exact, scores, -1.0), k)
     return graph.labels[best], scores[best]

@@ -1,34 +1,39 @@
-"""Sums over the distances from many sources: one batched search, spread over the dispatcher."""
+"""Runs a search from many sources on the threads, GPU or workers of a call.
+
+The vertices are renumbered so that near sources share a batch, the graph is sent to every worker, and the sources are
+cut into parts by their estimated work.
+"""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.dispatch import executor
+from coresift import dispatch
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor
 from coresift.kernels import bfs
-from coresift.kernels.bfs import BATCH, LENGTHS_BATCH, Adjacency, Weighted
+from coresift.kernels.bfs import BATCH, LENGTHS_BATCH, Adjacency, LengthGraph
 from coresift.kernels.bfs.host import order, rows
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.types import F64Array, I64Array, Vertices
 
 Sums = NDArray[Any]
-"""Three rows: integers for hops, and floats where arcs have lengths."""
+"""The three rows of sums of `kernels.bfs`: integers for hops, and floats where arcs have lengths."""
 
 ORDER_PAYS_SOURCES = 2 * BATCH  # renumbering costs about as much as two batches
 GPU_BYTES_PER_VERTEX = 300  # for the narrowest batch
 HELD_BYTES_PER_VERTEX = 120  # beside the batches: the sums, the order, and what leads back from a compressed graph
-LEAST_SHARE = 0.7  # of the limit, for the batches. A GPU or a worker holds nothing else
+MIN_BATCH_SHARE = 0.7  # of the memory limit, left for the batches, since a GPU or a worker holds nothing else
 ARRIVAL_PARTS = 16  # each returns sums for all vertices. The number is fixed: it decides the order of float sums
 
-# A batch visits each vertex that it reaches in about depth / 2 levels, within these bounds.
-FEWEST_VISITS, MOST_VISITS = 2, 40
+# The model of a search's cost. A batch visits each vertex that it reaches about depth / 2 times, within these bounds.
+MIN_VISITS, MAX_VISITS = 2, 40
 ARCS_PER_VISIT = 6  # a visit's own cost, beside that of the vertex's arcs
-SECONDS_PER_ARC = 1e-9
-SECONDS_PER_LENGTH = 3e-9  # for one source
+SECONDS_PER_ARC = 1e-9  # for a whole batch, in hops
+SECONDS_PER_LENGTH = 3e-9  # for one source and one arc with a length
 
 
 class TooLongError(Exception):
@@ -39,8 +44,18 @@ class TooLongError(Exception):
 
 
 def pass_seconds(graph: Adjacency) -> float:
-    """Return one core's time for a batch to visit every vertex once."""
+    """Return one core's time for a *pass*: a batch's visiting every vertex once."""
     return (len(graph.forward.targets) + ARCS_PER_VISIT * graph.n) * SECONDS_PER_ARC
+
+
+def source_seconds(graph: Adjacency, forest: order.Order) -> F64Array:
+    """Estimate one core's time for each vertex as a source, from the size and depth of its component."""
+    # In a directed graph the trees are not components, so every source is taken to reach the whole graph.
+    totals = forest.totals.sum(axis=0, keepdims=True) if graph.directed else forest.totals
+    vertices, arcs, depths = totals.T
+    visits = np.clip(depths / vertices / 2, MIN_VISITS, MAX_VISITS)
+    seconds: F64Array = (arcs + ARCS_PER_VISIT * vertices) * visits * SECONDS_PER_ARC / BATCH
+    return seconds.repeat(graph.n) if graph.directed else seconds.take(forest.tree)
 
 
 def search(
@@ -50,66 +65,79 @@ def search(
     settings: Settings,
     thread_pool: ThreadPool,
     arrivals: bool = False,
-    most_seconds: float = math.inf,
+    max_seconds: float = math.inf,
 ) -> I64Array:
-    """Return `bfs.Searcher.level_sums` for distinct `sources`, or else its `arrival_sums`."""
-    place = None
-    if len(sources) > ORDER_PAYS_SOURCES:
-        near = order.locality_order(graph)
-        place, seconds = rows.inverse(near.vertices), seconds_of(graph, near).take(sources)
-        if seconds.sum() > most_seconds:
-            raise TooLongError(float(seconds.sum()))
-        graph = rows.renumbered(graph, near.vertices, place, graph.weight.take(near.vertices), thread_pool)
-    else:
-        seconds = np.full(len(sources), pass_seconds(graph) * FEWEST_VISITS / BATCH)
-    return _spread(graph, place, sources, seconds, arrivals, settings, unit=unit)
+    """Return `bfs.Searcher.level_sums` of distinct `sources` or, with `arrivals`, their `arrival_sums`.
+
+    Raise `TooLongError` if there are many sources, and they would take one core over `max_seconds`.
+    """
+    if len(sources) <= ORDER_PAYS_SOURCES:
+        seconds = np.full(len(sources), pass_seconds(graph) * MIN_VISITS / BATCH)
+        return _run(graph, None, sources, seconds, arrivals, settings, (unit,))
+
+    locality = order.locality_order(graph)
+    new_index = rows.inverse(locality.vertices)
+    seconds = source_seconds(graph, locality).take(sources)
+    if seconds.sum() > max_seconds:
+        raise TooLongError(float(seconds.sum()))
+    graph = rows.renumbered(graph, locality.vertices, new_index, graph.weight.take(locality.vertices), thread_pool)
+    return _run(graph, new_index, sources, seconds, arrivals, settings, (unit,))
 
 
-def measure(
-    graph: Weighted, place: Vertices, sources: Vertices, settings: Settings, arrivals: bool = False
+def search_lengths(
+    graph: LengthGraph, new_index: Vertices, sources: Vertices, settings: Settings, arrivals: bool = False
 ) -> F64Array:
-    """As `search`, where vertex v is ``place[v]`` of a graph with lengths."""
+    """As `search`, in a graph with lengths that is already renumbered: the caller's vertex v is ``new_index[v]``."""
     seconds = np.full(len(sources), (len(graph.lengths) + graph.n) * SECONDS_PER_LENGTH)
-    return _spread(graph, place, sources, seconds, arrivals, settings)
+    return _run(graph, new_index, sources, seconds, arrivals, settings, ())
 
 
-def _spread(
-    graph: Adjacency | Weighted,
-    place: Vertices | None,
+def _run(
+    graph: Adjacency | LengthGraph,
+    new_index: Vertices | None,
     sources: Vertices,
     seconds: F64Array,
     arrivals: bool,
     settings: Settings,
-    **shared: int,
+    arguments: tuple[int, ...],
 ) -> Sums:
-    prepare, batch, kind = (
-        (bfs.measurer, LENGTHS_BATCH, float) if isinstance(graph, Weighted) else (bfs.searcher, BATCH, int)
-    )
-    sources = sources if place is None else place.take(sources)
-    turn = rows.inverse(sources) if len(sources) == graph.n else np.argsort(sources).astype(np.uint32)
-    sums = np.zeros((3, graph.n if arrivals else 0), kind)
+    """Search in parts, and put their sums together in the caller's order.
+
+    `seconds` is each source's work. The searcher gets `arguments` after the sources: the unit, in hops.
+    """
+    has_lengths = isinstance(graph, LengthGraph)
+    batch = LENGTHS_BATCH if has_lengths else BATCH
+    if new_index is not None:
+        sources = new_index.take(sources)
+    # All vertices as sources are a permutation, whose inverse sorts it.
+    ascending = rows.inverse(sources) if len(sources) == graph.n else np.argsort(sources).astype(np.uint32)
+    zeros = np.zeros((3, graph.n if arrivals else 0), float if has_lengths else int)
     if arrivals:
         width = batch * (len(sources) // (batch * ARRIVAL_PARTS) + 1)
-        parts = [sources[turn[first : first + width]] for first in range(0, len(sources), width)]
-        settings.require(len(parts) * sums.nbytes, f"the sums of {graph.n:,} vertices")
-        settings = settings.beside(len(parts) * sums.nbytes)
-    settings = settings.beside(graph.nbytes + HELD_BYTES_PER_VERTEX * graph.n, LEAST_SHARE)
-    with executor(settings, seconds.sum(), graph.nbytes + GPU_BYTES_PER_VERTEX * graph.n, ("bfs",)) as run:
+        parts = [sources[ascending[first : first + width]] for first in range(0, len(sources), width)]
+        settings.require(len(parts) * zeros.nbytes, f"the sums of {graph.n:,} vertices")
+        settings = settings.beside(len(parts) * zeros.nbytes)
+    settings = settings.beside(graph.nbytes + HELD_BYTES_PER_VERTEX * graph.n, MIN_BATCH_SHARE)
+
+    gpu_bytes = graph.nbytes + GPU_BYTES_PER_VERTEX * graph.n
+    with dispatch.executor(settings, seconds.sum(), gpu_bytes, ("bfs",)) as executor:
         if not arrivals:
-            parts = run.partition(sources.take(turn), seconds.take(turn), batch)
-        found = run.map(_search_part, parts, searcher=run.replicate(graph, prepare), arrivals=arrivals, **shared)
-    if arrivals:
-        return np.asarray(sum(found, sums))[:, slice(None) if place is None else place]
-    return np.hstack([sums, *found]).take(rows.inverse(turn), axis=1)
+            parts = executor.partition(sources.take(ascending), seconds.take(ascending), batch)
+        searcher = executor.replicate(graph, bfs.length_searcher if has_lengths else bfs.searcher)
+        part_sums = executor.map(_search_part, parts, searcher=searcher, arrivals=arrivals, arguments=arguments)
+
+    if not arrivals:
+        return np.hstack([zeros, *part_sums]).take(rows.inverse(ascending), axis=1)
+    sums = np.asarray(sum(part_sums, zeros))
+    return sums if new_index is None else sums[:, new_index]
 
 
-def _search_part(sources: Vertices, run: Executor, searcher: Any, arrivals: bool, **shared: int) -> Any:
-    return (searcher.arrival_sums if arrivals else searcher.level_sums)(sources, *shared.values(), run.tick)
-
-
-def seconds_of(graph: Adjacency, near: order.Order) -> F64Array:
-    """Count each vertex's work as a source, from the size and depth of its component."""
-    vertices, arcs, depths = near.totals.sum(axis=0, keepdims=True).T if graph.directed else near.totals.T
-    visits = np.clip(depths / vertices / 2, FEWEST_VISITS, MOST_VISITS)
-    seconds: F64Array = (arcs + ARCS_PER_VISIT * vertices) * visits * SECONDS_PER_ARC / BATCH
-    return seconds.repeat(graph.n) if graph.directed else seconds.take(near.tree)
+def _search_part(
+    sources: Vertices,
+    executor: Executor,
+    searcher: bfs.Searcher | bfs.LengthSearcher,
+    arrivals: bool,
+    arguments: tuple[int, ...],
+) -> Sums:
+    method: Callable[..., Sums] = searcher.arrival_sums if arrivals else searcher.level_sums
+    return method(sources, *arguments, executor.tick)

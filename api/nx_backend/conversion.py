@@ -1,4 +1,4 @@
-"""A NetworkX graph as arrays.
+"""Converts a NetworkX graph to the Graphs that the algorithms take.
 
 NetworkX caches what `convert_from_nx` returns, and clears that cache when nodes or edges come and go. It does not when
 an attribute is changed in place, or when the graph under a view changes. So lengths are never kept, nor is anything of
@@ -24,47 +24,51 @@ Distance = Hashable | Callable[[Any, Any, Any], Any]
 """The name of an edge attribute, or a function of an edge's two ends and its data."""
 
 Neighbours = list[Mapping[Any, Any]]
+"""For each node, NetworkX's mapping from its neighbours to the data of the edges."""
 
 
-class Numbered:
-    """A NetworkX graph whose nodes are numbered in their own order. The numbers are the labels of its Graphs."""
+class IndexedGraph:
+    """A NetworkX graph, and an index for each node in its order. The Graphs made from it have those as labels."""
 
     def __init__(self, original: Any) -> None:
         self.original = original
         require_networkx(original)
-        self._number(list(original))
+        self._set_nodes(list(original))
 
-    def _number(self, nodes: list[Any]) -> None:
+    def _set_nodes(self, nodes: list[Any]) -> None:
         self.nodes = nodes
-        self._place = dict(zip(self.nodes, range(len(self.nodes)), strict=True))
+        self._index_of = dict(zip(self.nodes, range(len(self.nodes)), strict=True))
 
-    def places(self, nodes: Iterable[Any], count: int = -1) -> Vertices:
-        return np.fromiter(map(self._place.__getitem__, nodes), np.uint32, count)
+    def indices(self, nodes: Iterable[Any], count: int = -1) -> Vertices:
+        """Return the index of each node. Their `count`, if it is known, saves time."""
+        return np.fromiter(map(self._index_of.__getitem__, nodes), np.uint32, count)
 
     def __contains__(self, node: Any) -> bool:
         return node in self.original
 
-    def bunch(self, nbunch: Any) -> Iterator[Any]:
+    def nbunch_iter(self, nbunch: Any) -> Iterator[Any]:
         """Yield the nodes among those given, as NetworkX's ``nbunch_iter`` does."""
         return cast(Iterator[Any], self.original.nbunch_iter(nbunch))
 
     @functools.cached_property
-    def hops(self) -> Graph:
+    def unweighted(self) -> Graph:
         """The graph without lengths."""
         tails, heads = self._arcs(self._neighbours(backwards=False))
         directed = self.original.is_directed()
         once = slice(None) if directed else np.flatnonzero(tails <= heads)
         return Graph(np.arange(len(self.nodes)), tails[once], heads[once], None, directed)
 
-    def measured(self, distance: Distance, backwards: bool) -> tuple[Graph, Graph | None]:
-        """Return the edges of finite length and, if some are infinite, those together with the others, unweighted.
+    def with_lengths(self, distance: Distance, backwards: bool) -> tuple[Graph, Graph | None]:
+        """Return the graph of the edges of finite length and, if some are infinite, an unweighted one with those too.
 
-        `backwards` reverses a directed graph first, which a function `distance` sees in the order of its arguments.
+        An edge whose length is None is in neither. `backwards` reverses a directed graph first, which a function
+        `distance` sees in the order of its arguments.
         """
         neighbours = self._neighbours(backwards)
         tails, heads = self._arcs(neighbours)
         lengths, shown = _as_lengths(self._lengths(neighbours, distance))
-        if (bad := ~(lengths >= 0)).any():
+        bad = ~(lengths >= 0)
+        if bad.any():
             arc = int(bad.argmax())
             ends = self.nodes[tails[arc]], self.nodes[heads[arc]]
             edge = ends[::-1] if backwards and self.original.is_directed() else ends
@@ -73,39 +77,52 @@ class Numbered:
         directed = self.original.is_directed() or callable(distance) or nx.is_frozen(self.original)
         if not directed:
             shown &= tails <= heads
-        labels, finite = np.arange(len(self.nodes)), shown & (lengths < np.inf)
-        whole = None if np.array_equal(finite, shown) else Graph(labels, tails[shown], heads[shown], None, directed)
-        return Graph(labels, tails[finite], heads[finite], lengths[finite], directed), whole
+        labels = np.arange(len(self.nodes))
+        finite = shown & (lengths < np.inf)
+        with_infinite = None
+        if not np.array_equal(finite, shown):
+            with_infinite = Graph(labels, tails[shown], heads[shown], None, directed)
+        return Graph(labels, tails[finite], heads[finite], lengths[finite], directed), with_infinite
 
-    def weighed(self, weight: Hashable, weakest: float, strongest: float) -> Graph | None:
-        """Return the graph in which parallel edges add; or None, unless each weight is 0 or within the bounds."""
-        original, labels = self.original, np.arange(len(self.nodes))
+    def with_weights(self, weight: Hashable, min_weight: float, max_weight: float) -> Graph | None:
+        """Return the weighted graph, in which parallel edges add up; or None if a weight is not 0 or in the bounds."""
+        original = self.original
+        edges = None
         if original.is_multigraph() or nx.is_frozen(original):
             edges = list(original.edges(data=True))
-            ends, data = [self.places(edge[end] for edge in edges) for end in (0, 1)], (edge[2] for edge in edges)
-        else:
-            ends, data = [], (own for row in self._neighbours(backwards=False) for own in row.values())
+            attributes = (edge[2] for edge in edges)
+        else:  # its adjacency is faster to read
+            attributes = (data for row in self._neighbours(backwards=False) for data in row.values())
         try:
-            weights = np.asarray(array.array("d", [1 if weight is None else own.get(weight, 1) for own in data]))
+            weights = np.asarray(
+                array.array("d", [1 if weight is None else data.get(weight, 1) for data in attributes])
+            )
         except TypeError:
             return None
-        if not ((weights == 0) | ((weights >= weakest) & (weights <= strongest))).all():
+        if not ((weights == 0) | ((weights >= min_weight) & (weights <= max_weight))).all():
             return None
-        if ends:
-            return Graph(labels, ends[0], ends[1], weights, original.is_directed())
-        return self.hops if (weights == 1).all() else Graph(labels, *self._arcs(self._neighbours(False)), weights, True)
+
+        labels = np.arange(len(self.nodes))
+        if edges is not None:
+            tails = self.indices(edge[0] for edge in edges)
+            heads = self.indices(edge[1] for edge in edges)
+            return Graph(labels, tails, heads, weights, original.is_directed())
+        if (weights == 1).all():
+            return self.unweighted
+        return Graph(labels, *self._arcs(self._neighbours(backwards=False)), weights, True)
 
     def _neighbours(self, backwards: bool) -> Neighbours:
         adjacency = self.original._pred if backwards and self.original.is_directed() else self.original._adj
         return list(map(adjacency.__getitem__, self.nodes))
 
     def _arcs(self, neighbours: Neighbours) -> tuple[Vertices, Vertices]:
-        """Parallel edges make one arc, and an undirected edge makes two."""
+        """Return the tails and heads of all arcs. Parallel edges make one arc, and an undirected edge makes two."""
         degrees = np.fromiter(map(len, neighbours), np.int64, len(neighbours))
         tails = np.repeat(np.arange(len(neighbours), dtype=np.uint32), degrees)
-        return tails, self.places(chain.from_iterable(neighbours), len(tails))
+        return tails, self.indices(chain.from_iterable(neighbours), len(tails))
 
     def _lengths(self, neighbours: Neighbours, distance: Distance) -> list[Any]:
+        """Return what `distance` gives for each of `_arcs`. A missing attribute is 1."""
         if callable(distance):
             rows = zip(self.nodes, neighbours, strict=True)
             return [distance(u, v, data) for u, row in rows for v, data in row.items()]
@@ -115,7 +132,9 @@ class Numbered:
 
 
 def _shortest(parallel: Iterable[Mapping[Any, Any]], name: Hashable) -> Any:
-    return min((length for data in parallel if (length := data.get(name, 1)) is not None), default=None)
+    """Return the least length of some parallel edges, or None if all are None."""
+    lengths = (data.get(name, 1) for data in parallel)
+    return min((length for length in lengths if length is not None), default=None)
 
 
 def _as_lengths(values: list[Any]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
@@ -146,14 +165,15 @@ class Converted:
 
     def __init__(self, original: Any) -> None:
         self.original = original
-        self._numbered: Numbered | None = None
+        self._indexed: IndexedGraph | None = None
 
-    def numbered(self) -> Numbered:
+    def indexed(self) -> IndexedGraph:
+        """Return the graph with its indices, which are kept unless it is a view."""
         if nx.is_frozen(self.original):  # as every view is
-            return Numbered(self.original)
-        if self._numbered is None:
-            self._numbered = Numbered(self.original)
-        return self._numbered
+            return IndexedGraph(self.original)
+        if self._indexed is None:
+            self._indexed = IndexedGraph(self.original)
+        return self._indexed
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Keep the arrays out of a pickle or a deep copy of the user's graph, which takes the cache along."""

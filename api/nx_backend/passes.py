@@ -11,20 +11,21 @@ from coresift.graph import components, ranks
 from coresift.graph.passes import STRONGEST, WEAKEST, Passes
 from coresift.graph.triangles import triangles as count_triangles
 from coresift.kernels.types import F64Array
-from coresift.nx_backend.native import Given, numbered
+from coresift.nx_backend.native import BackendGraph, indexed
 
 
 def _distribution(given: Mapping[Any, Any], nodes: list[Any], name: str) -> F64Array:
+    """Return a mapping of nodes as an array that sums to 1. NotImplementedError leaves the call to NetworkX."""
     shares = np.array([given.get(node, 0) for node in nodes], np.float64)
     if name == "personalization" and not shares.sum():
-        raise ZeroDivisionError
+        raise ZeroDivisionError  # as NetworkX does
     if not (shares.min() >= 0 and 0 < shares.sum() < np.inf):
         raise NotImplementedError(f"{name} must be finite, not negative, and not all 0")
     return np.asarray(shares / shares.sum())
 
 
 def pagerank(
-    G: Given,
+    G: BackendGraph,
     alpha: float = 0.85,
     personalization: Mapping[Any, Any] | None = None,
     max_iter: int = 100,
@@ -34,16 +35,21 @@ def pagerank(
     dangling: Mapping[Any, Any] | None = None,
 ) -> dict[Any, float]:
     """Take NetworkX's own steps, and stop where it does: at its default tolerance, that can be far from the limit."""
-    if not (nodes := (given := numbered(G)).nodes):
+    graph = indexed(G)
+    nodes = graph.nodes
+    if not nodes:
         return {}
-    even, settings = np.array([1 / len(nodes)]), current()
+    settings = current()
+    even = np.array([1 / len(nodes)])
     restart = even if personalization is None else _distribution(personalization, nodes, "personalization")
-    rescue = restart if dangling is None else _distribution(dangling, nodes, "dangling")
+    from_dangling = restart if dangling is None else _distribution(dangling, nodes, "dangling")
     start = even if nstart is None else _distribution(nstart, nodes, "nstart")
-    if not 0 <= alpha <= 1 or (g := given.weighed(weight, WEAKEST, STRONGEST)) is None:
+    g = graph.with_weights(weight, WEAKEST, STRONGEST) if 0 <= alpha <= 1 else None
+    if g is None:
         raise NotImplementedError(f"alpha must be from 0 to 1, and each weight 0 or from {WEAKEST:g} to {STRONGEST:g}")
-    graph, spread = Passes(g, settings, ranks.VERTEX_BYTES), (restart, rescue, start)
-    with ranks.iteration(graph, spread, float(alpha), max(max_iter, 1), None) as (iteration, advance):
+    edges = Passes(g, settings, ranks.VERTEX_BYTES)
+    distributions = restart, from_dangling, start
+    with ranks.iteration(edges, distributions, float(alpha), max(max_iter, 1), None) as (iteration, advance):
         for _ in range(max_iter):
             if iteration.step() < len(nodes) * tol:
                 return dict(zip(nodes, iteration.ranks().tolist(), strict=True))
@@ -51,21 +57,26 @@ def pagerank(
     raise nx.PowerIterationFailedConvergence(max_iter)
 
 
-def connected_components(G: Given) -> Iterator[set[Any]]:
-    graph = numbered(G)
-    numbers = components.connected_components(graph.hops)
-    members, first = np.argsort(numbers, kind="stable").tolist(), 0
+def connected_components(G: BackendGraph) -> Iterator[set[Any]]:
+    graph = indexed(G)
+    numbers = components.connected_components(graph.unweighted)
+    members = np.argsort(numbers, kind="stable").tolist()
+    first = 0
     for size in np.bincount(numbers).tolist():
-        yield set(map(graph.nodes.__getitem__, members[first : (first := first + size)]))
+        end = first + size
+        yield set(map(graph.nodes.__getitem__, members[first:end]))
+        first = end
 
 
-def number_connected_components(G: Given) -> int:
-    return int(components.connected_components(numbered(G).hops).max(initial=-1)) + 1
+def number_connected_components(G: BackendGraph) -> int:
+    return int(components.connected_components(indexed(G).unweighted).max(initial=-1)) + 1
 
 
-def triangles(G: Given, nodes: Any = None) -> dict[Any, int] | int:
-    graph = numbered(G)
-    counts = dict(zip(graph.nodes, count_triangles(graph.hops).tolist(), strict=True))
-    if nodes is None or nodes in graph:
-        return counts if nodes is None else int(counts[nodes])
-    return {node: counts[node] for node in graph.bunch(nodes)}
+def triangles(G: BackendGraph, nodes: Any = None) -> dict[Any, int] | int:
+    graph = indexed(G)
+    counts = dict(zip(graph.nodes, count_triangles(graph.unweighted).tolist(), strict=True))
+    if nodes is None:
+        return counts
+    if nodes in graph:
+        return int(counts[nodes])
+    return {node: counts[node] for node in graph.nbunch_iter(nodes)}

@@ -185,7 +185,7 @@ def test_preparing_on_several_threads_changes_nothing(monkeypatch, directed, tid
 
 def test_compression_that_would_remove_nothing_is_skipped(monkeypatch):
     ring = nx.circulant_graph(5000, [1, 2, 70])
-    monkeypatch.setattr("coresift.kernels.bfs.host.split.side_by_side", None)
+    monkeypatch.setattr("coresift.kernels.bfs.host.split.block_graph", None)
     monkeypatch.setattr("coresift.kernels.bfs.host.twins.unmerge_sums", None)
     expected = sum(nx.single_source_shortest_path_length(ring, 0).values())
     assert set(cs.farness(ring, compress=True).total) == {expected}

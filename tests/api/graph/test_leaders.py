@@ -20,7 +20,7 @@ def small_rounds(monkeypatch):
     for name, value in [("SHALLOW_ROUND", 2), ("DEEP_ROUND", 2), ("SHALLOW_YIELD", 0), ("DEEP_YIELD", 0)]:
         monkeypatch.setattr(leaders, name, value)
     monkeypatch.setattr("coresift.graph.search.ORDER_PAYS_SOURCES", 0)
-    for name, value in [("LEAST_STAKE", 0), ("STAKE", 1e3)]:
+    for name, value in [("MIN_BUDGET_PASSES", 0), ("BUDGET_SHARE", 1e3)]:
         monkeypatch.setattr(leaders, name, value)
 
 
@@ -61,7 +61,7 @@ def test_most_searches_are_spared(g, monkeypatch):
     ids=["path", "star", "tree"],
 )
 def test_a_tree_needs_no_search(monkeypatch, parents):
-    monkeypatch.setattr(leaders, "_pruned", None)
+    monkeypatch.setattr(leaders, "_prune", None)
     monkeypatch.setattr("coresift.kernels.bfs.cpu.Searcher", None)
     g = cs.Graph.from_edges(parents, np.arange(1, 30_001))
     assert_top(g, 10)
@@ -101,7 +101,7 @@ def test_a_group_is_plain_greedys(small_rounds, monkeypatch, graph, k, direction
     "graph", [nx.path_graph(30), nx.empty_graph(4), nx.disjoint_union(nx.balanced_tree(2, 3), nx.star_graph(14))]
 )
 def test_a_forests_first_pick_needs_no_pruned_search(monkeypatch, graph):
-    monkeypatch.setattr(leaders, "_pruned", None)
+    monkeypatch.setattr(leaders, "_prune", None)
     found = cs.group_closeness(graph, 4)
     assert (found.indices.tolist(), found.cost) == greedy(graph, 4)
 
