@@ -27,19 +27,12 @@ def made_up(people=200, messages=3000, days=28):
 if __name__ == "__main__":
     messages = np.loadtxt(sys.argv[1], np.int64, ndmin=2) if len(sys.argv) > 1 else made_up()
     days = (messages[:, 2] - messages[0, 2]) // DAY
-    live = cs.DynamicCloseness(cs.Graph.from_edges([], []))
-    latest, leaders = {}, None  # the day of each pair's latest message
-    for day in range(days.max() + 1):
-        today = [(min(u, v), max(u, v)) for u, v, _ in messages[days == day].tolist() if u != v]
-        latest |= dict.fromkeys(today, day)
-        expired = [pair for pair, last in latest.items() if last <= day - 7]
-        for pair in expired:
-            del latest[pair]
-        if pairs := today + expired:
-            live.apply(*zip(*pairs, strict=True), ["insert"] * len(today) + ["delete"] * len(expired))
-        in_touch = {person for pair in latest for person in pair}
-        live.remove_vertices([person for person in live.labels.tolist() if person not in in_touch])
-        best = live.labels[np.argsort(-live.closeness(), kind="stable")[:3]].tolist()
+    week = cs.DynamicCloseness(cs.Graph.from_edges([], []), window=7)  # in the unit of the times, which is days
+    leaders = None
+    for day in np.unique(days):
+        senders, recipients, _ = messages[days == day].T
+        week.apply(senders, recipients, time=day)
+        best = week.labels[np.lexsort((week.labels, -week.closeness()))[:3]].tolist()
         if best != leaders:
             leaders = best
-            print(f"day {day + 1}: {live.n_edges:,} pairs in touch, led by {', '.join(map(str, leaders))}")
+            print(f"day {day + 1}: {week.n_edges:,} pairs in touch, led by {', '.join(map(str, leaders))}")

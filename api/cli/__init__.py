@@ -20,6 +20,7 @@ from coresift.cli.similar import similar
 from coresift.cli.stream import stream
 from coresift.cli.terminal import printable
 from coresift.cli.train import train
+from coresift.data.errors import InputError, Option
 
 # Its public name differs between versions of Typer, which once used Click and now has a copy of it.
 _UsageError: Any = typer.BadParameter.__base__
@@ -51,6 +52,14 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
+def _as_flag(option: Option) -> str:
+    """Spell an argument that an error names as the command line has it."""
+    name = option.name.replace("_", "-")
+    if option.value is ... or option.value is True:
+        return f"--{name}"
+    return f"--no-{name}" if option.value is False else f"--{name} {option.value}"
+
+
 def main(arguments: list[str] | None = None) -> int:
     """Run a command and return its exit status. An error is one line."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -59,6 +68,8 @@ def main(arguments: list[str] | None = None) -> int:
         return int(app(arguments, prog_name="coresift", standalone_mode=False) or 0)
     except _UsageError as error:
         return _fail(error.format_message(), 2)
+    except InputError as error:
+        return _fail(error.message(_as_flag), 1)
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     except (ValueError, TypeError, MemoryError, ImportError, RuntimeError) as error:

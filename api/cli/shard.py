@@ -28,7 +28,7 @@ def shard(
     memory_limit: placement.MemoryLimit = None,
 ) -> None:
     """Sort a file into a folder of shards, which other commands take in its place, and stream from disk."""
-    from coresift.cli.stream.replay import terminating_as_ctrl_c
+    from coresift.cli.stream.signals import terminating_as_ctrl_c
     from coresift.kernels.memory import size_text
 
     is_graph, start = kind is Kind.graph, time.perf_counter()

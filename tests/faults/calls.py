@@ -18,7 +18,7 @@ def share_out(patch):
     """Make small calls take the paths of large ones: many tasks, on several workers."""
     patch.setattr(DaskExecutor, "shards", lambda *_, **__: 2)
     patch.setattr(DaskExecutor, "shortest_task", 1e-9)
-    patch.setattr(filters, "MOST_NARROW", 1)
+    patch.setattr(filters, "MAX_NARROW_SOURCES", 1)
     patch.setattr(replica, "BATCH", 1)
 
 

@@ -26,7 +26,7 @@ from coresift.dispatch.devices import Device
 from coresift.dispatch.interrupts import uninterrupted
 from coresift.dispatch.local import LocalExecutor
 from coresift.dispatch.verbs import Executor, SerialExecutor
-from coresift.graph.dynamic import ledger, replica
+from coresift.graph.dynamic import replica, state
 from coresift.kernels import jit, jobs
 from tests.api.graph.test_dynamic import assert_exact
 from tests.faults.calls import CALLS, call, data, expected, share_out
@@ -146,7 +146,7 @@ def test_ctrl_c_waits_for_a_step_that_must_be_whole():
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-@pytest.mark.parametrize("where", [(ledger._Gate, "close"), (ledger.Ledger, "_take_back")])
+@pytest.mark.parametrize("where", [(state._Gate, "close"), (state.FarnessState, "_take_back")])
 def test_a_second_ctrl_c_leaves_a_whole_number_of_events(monkeypatch, where):
     d, real, presses = cs.DynamicCloseness(nx.cycle_graph(40), recompute=False), getattr(*where), []
 
@@ -155,7 +155,7 @@ def test_a_second_ctrl_c_leaves_a_whole_number_of_events(monkeypatch, where):
         signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch:
-        patch.setattr(replica.Feed, "search", press)
+        patch.setattr(replica.ChangeLog, "search", press)
         patch.setattr(*where, lambda *given: (press(), real(*given)))
         with pytest.raises(KeyboardInterrupt):
             d.apply([0, 5], [20, 27], "insert")

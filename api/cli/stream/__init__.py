@@ -1,21 +1,18 @@
-"""``coresift stream``."""
+"""``coresift stream``: feeds events to a `DynamicCloseness`, and prints its leaders."""
 
 import enum
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 import typer
 
 import coresift as cs
 from coresift.cli import outputs, placement, table_options
-from coresift.cli.ranking import Directed, Measure, MeasureOption, ranked, size_of
+from coresift.cli.ranking import Directed, Measure, MeasureOption, size_of
 from coresift.cli.terminal import printable
-
-if TYPE_CHECKING:
-    from coresift.cli.stream.window import Window
-    from coresift.io.events.times import Span
+from coresift.data.errors import InputError
 
 NO_GRAPH = "none"
 STATE_SUFFIX = ".npz"
@@ -38,6 +35,7 @@ def _is_state(path: Path) -> bool:
 
 
 def _check_targets(graph: Path | None, events: Path | None, output: Path | None, save: Path | None) -> None:
+    """Refuse, before the work, an output that could not be written or would replace an input."""
     from coresift.io.output import TABLE_WRITERS, check_target
 
     read = [path for path in [events or Path("/dev/stdin")] if path.exists()]
@@ -50,9 +48,12 @@ def _check_targets(graph: Path | None, events: Path | None, output: Path | None,
         outputs.spare(save, read + [path for path in start if not _is_state(path)])
 
 
-def _start(graph: Path | None, directed: bool | None, direction: Any, **reading: Any) -> "cs.DynamicCloseness":
+def _start(
+    graph: Path | None, directed: bool | None, direction: Any, window: str | None, **reading: Any
+) -> "cs.DynamicCloseness":
+    """Load a saved state, or compute the scores of a graph file or of no graph."""
     if graph and _is_state(graph):
-        state = cs.DynamicCloseness.load(graph)
+        state = cs.DynamicCloseness.load(graph, window=window)
         if directed not in (None, state.directed):
             raise ValueError(f"{graph}: is {'directed' if state.directed else 'undirected'}, and that cannot change")
         if state.directed and direction not in (None, state.direction):
@@ -64,24 +65,20 @@ def _start(graph: Path | None, directed: bool | None, direction: Any, **reading:
         if "; give " not in str(error):
             raise
         raise ValueError(f"{error} (here the options on columns and layout are for EVENTS, not GRAPH)") from error
-    return cs.DynamicCloseness(g, direction=direction or "in")
+    return cs.DynamicCloseness(g, direction=direction or "in", window=window)
 
 
-def _window(graph: Path | None, span: "Span | None", directed: bool) -> "Window | None":
-    """A saved state goes on with its own window, which may only shrink: what has expired is gone."""
-    from coresift.cli.stream.window import Window
+def _located(error: ValueError, name: Path) -> InputError:
+    """Return an error that ended the run as an `InputError`. That of an event gets the name of its file."""
+    from coresift.graph.dynamic.events import EventError
 
-    if not (graph and _is_state(graph) and (saved := Window.saved_in(graph))):
-        return span and Window(span, directed)
-    if span and span.length > saved.span.length:
-        length = f"{saved.span.length}{'s' * saved.span.in_seconds}"
-        raise ValueError(f"{graph}: was saved with --window {length}, and that cannot grow")
-    saved.span = span or saved.span
-    return saved
+    if not isinstance(error, InputError):
+        return InputError(str(error))
+    return InputError(*error.args, file=name if isinstance(error, EventError) else error.file, line=error.line)
 
 
 def _has_text_ids(state: "cs.DynamicCloseness", graph: str, asked: bool) -> bool | None:
-    """Return None where there is no vertex to tell by."""
+    """Return whether the events' ids must be read as text, or None where there is no vertex to tell by."""
     kinds = set(map(type, state.labels.tolist()))
     if int in kinds and (asked or len(kinds) > 1):
         raise ValueError(f"{graph}: has integer ids, which events with text ids could not match")
@@ -127,69 +124,72 @@ def stream(
     """
     import pyarrow as pa
 
-    from coresift.cli.stream.leaders import Leaders
-    from coresift.cli.stream.replay import Replay, terminating_as_ctrl_c
-    from coresift.cli.stream.watched import Watched
+    from coresift.cli.stream.leaders import Leaders, score_table
+    from coresift.cli.stream.signals import BatchGuard, terminating_as_ctrl_c
+    from coresift.data.events import parse_span
     from coresift.io.arriving import STANDARD_INPUT, arriving_lines
     from coresift.io.edge_list import Layout
     from coresift.io.events import Reading, read_events
     from coresift.io.events.doubts import Spellings
     from coresift.io.events.fields import Choice
-    from coresift.io.events.times import parse_span
 
-    first, file = None if graph == NO_GRAPH else Path(graph), None if events == "-" else Path(events)
+    first = None if graph == NO_GRAPH else Path(graph)
+    file = None if events == "-" else Path(events)
     if file:
         file.stat()  # a wrong name should not cost the first computation
     is_live = follow or not (file and file.is_file())
-    name, columns = file or STANDARD_INPUT, ""
-    span = None if window is None else parse_span(window, "--window")
+    name = file or STANDARD_INPUT
+    columns = ""
+    if window is not None:
+        parse_span(window, "window")  # nor should a wrong span
     _check_targets(first, file, output, save)
 
     def write_scores() -> None:
-        def table() -> Any:
-            labels, scores, columns = watched.scores(measure)
-            order = watched.best_first(labels, scores)
-            return pa.table(ranked(labels[order], scores[order], {name: own[order] for name, own in columns.items()}))
-
-        watched.drop_absent()
-        outputs.write(output, table, None, lambda *_: None)
+        outputs.write(output, lambda: pa.table(score_table(state, measure)))
 
     def report(reading: Reading) -> None:
         nonlocal columns
         columns = f"; columns: {reading.columns}"
-        if lines := reading.skipped:
-            _say(f"{name.name}: skipped line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))} as a title or header")
+        if reading.skipped:
+            noun = "line" if len(reading.skipped) == 1 else "lines"
+            _say(f"{name.name}: skipped {noun} {', '.join(map(str, reading.skipped))} as a title or header")
 
     with place.taken(), terminating_as_ctrl_c():
         began = time.perf_counter()
         reading = {"format": cast(Any, format and format.lower()), "text_ids": text_ids or None, "encoding": encoding}
-        state = _start(first, directed, direction and direction.value, **reading)
-        watched = Watched(state, _window(first, span, state.directed))
-        untimed = state.n_edges - watched.window.n_edges if watched.window else 0
+        state = _start(first, directed, direction and direction.value, window, **reading)
+        untimed = state.n_untimed_edges if state.window else 0
         choice = Choice(table_options.column(source), table_options.column(target), _extra(op), _extra(time_))
         layout = Layout(table_options.character(separator), header, comments, _has_text_ids(state, graph, text_ids))
         spellings = None if text_ids or layout.text_ids is False else Spellings(state.labels.tolist())
-        replay = Replay(watched, Leaders(watched, measure, top), name, missing.value, careful=bool(save or output))
+        leaders = Leaders(state, measure, top)
+        guard = BatchGuard(holds_signals=bool(save or output))
+        changes = 0
         try:
-            replay.run(read_events(arriving_lines(file, encoding, follow), choice, layout, spellings, report), every)
+            incoming = read_events(arriving_lines(file, encoding, follow), choice, layout, spellings, report)
+            for update in state.replay(leaders.watch(incoming), every=every, missing=missing.value, around_batch=guard):
+                changes += update.changes
+                leaders.look(changed=bool(update.changes))
+            leaders.look(last=True)
         except (KeyboardInterrupt, BrokenPipeError) as stop:
-            if save and replay.whole:
-                watched.save(save)
-                _say(f"{save}: saved, after {replay.events:,} events")
-            elif save:
+            if save and guard.cut_short:
                 _say(f"{save}: not written, as the work was stopped in the middle of an event")
-            if replay.whole and isinstance(stop, KeyboardInterrupt) and is_live:  # their usual end
+            elif save:
+                state.save(save)
+                _say(f"{save}: saved, after {leaders.n_events:,} events")
+            if not guard.cut_short and isinstance(stop, KeyboardInterrupt) and is_live:  # their usual end
                 write_scores()
             raise
         except ValueError as error:
+            located = _located(error, name)
             # A file can be mended and run again, but what a pipe or a followed file held may be gone.
-            if not (save and is_live and replay.whole and replay.events):
-                raise
-            watched.save(save)
-            raise ValueError(f"{error}; {save} holds the {replay.events:,} events before it") from error
+            if save and is_live and leaders.n_events:
+                state.save(save)
+                located.args += (f"; {save} holds the {leaders.n_events:,} events before it",)
+            raise located from error
         if save:
-            watched.save(save)
+            state.save(save)
         write_scores()
-    counts = f"{replay.events:,} events, {replay.changes:,} changes in {time.perf_counter() - began:.2f} s"
+    counts = f"{leaders.n_events:,} events, {changes:,} changes in {time.perf_counter() - began:.2f} s"
     note = f"; the {untimed:,} starting edges had no times, and expired only if an event named them" if untimed else ""
     _say(f"{name.name}: {counts}; now {size_of(state)}{columns}{note}")

@@ -1,44 +1,37 @@
-"""`DynamicCloseness`."""
+"""`DynamicCloseness`: the public face of a changing graph, with or without a sliding window, and its saved form."""
 
-import operator
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+import contextlib
+import datetime
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data import ids
-from coresift.data.archive import File, Format, expect, packed_ids, unpacked_ids
-from coresift.data.graph import Graph, Weight, as_unweighted, indices_of, matched_by_index, require_vertices
-from coresift.dispatch.progress import progress_bar
-from coresift.dispatch.settings import Settings, current, flag
+from coresift.data.archive import File, Format, name_of, packed_ids, unpacked_ids
+from coresift.data.errors import InputError, Option
+from coresift.data.events import Event, Span, as_span
+from coresift.data.graph import Graph, Weight, as_unweighted, indices_of, matched_by_index
+from coresift.data.ids import read_only
+from coresift.dispatch.interrupts import uninterrupted
+from coresift.dispatch.settings import current, flag, positive_integer
 from coresift.graph.centrality import Farness
-from coresift.graph.distances import Direction, is_inward, unit_for
-from coresift.graph.dynamic import events
+from coresift.graph.distances import Direction, is_inward
+from coresift.graph.dynamic.changes import edge_keys
+from coresift.graph.dynamic.events import EventError, as_times, ignores_missing
 from coresift.graph.dynamic.filters import Filters, Update
-from coresift.graph.dynamic.ledger import BYTES_PER_ARC, BYTES_PER_VERTEX, Change, Ledger
+from coresift.graph.dynamic.labelled import EVENT_BYTES, LabelledGraph, listed_ends
+from coresift.graph.dynamic.replay import Replay
+from coresift.graph.dynamic.window import WINDOW_EVENT_BYTES, EdgeTimes, Window
 from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL
-from coresift.kernels.bfs.host import rows
-from coresift.kernels.types import Vertices
+from coresift.kernels.types import I64Array
 
 if TYPE_CHECKING:
     from distributed import Client
 
 FORMAT = Format("dynamic_closeness_format", 1, "a saved DynamicCloseness")
 
-LISTING_BYTES = 32  # for each edge and vertex, while the edges are copied out
-EVENT_BYTES = 200  # while a call's events are checked, which is before any is applied
-
-
-class _State(NamedTuple):
-    """The labels may run ahead of the ledger, whose `n` says how many count."""
-
-    labels: ids.IdIndex
-    ledger: Ledger
-
-
-def _require(n: int, edges: int, settings: Settings) -> None:
-    settings.require(BYTES_PER_VERTEX * n + 2 * BYTES_PER_ARC * edges, f"keeping {n:,} vertices and {edges:,} edges")
+SpanLike = str | float | datetime.timedelta | np.timedelta64
 
 
 class DynamicCloseness:
@@ -53,6 +46,10 @@ class DynamicCloseness:
         It may be empty.
     direction : {"in", "out"}, default "in"
         As in `farness`.
+    window : str, number or timedelta, optional
+        Delete an edge once its latest insertion is so old: ``"7d"`` (with s, m, h, d or w) or a timedelta, where times
+        are dates or seconds, or else a number in the times' own unit. Every event then needs a `time`, and a vertex
+        counts only while it has an edge or a loop. The edges of `g` stay until an event names them.
     weight : "auto" or None, default "auto"
         Distances are hops. A Graph with weights is refused, unless None says to ignore them.
     levels, smaller_side, blocks, twins : bool, default True
@@ -65,14 +62,18 @@ class DynamicCloseness:
     Attributes
     ----------
     labels : numpy.ndarray
-        Result arrays follow this order.
+        Result arrays follow this order. Under a window, any event may change it.
     graph : Graph
         A copy of the graph as it is now.
     n_vertices, n_edges : int
     n_events : int
         The events so far, those that changed nothing included.
+    n_untimed_edges : int
+        The edges that have no time, and so do not expire.
     directed : bool
     direction : str
+    window : str or None
+        Such as ``"604800s"``.
 
     Examples
     --------
@@ -84,6 +85,11 @@ class DynamicCloseness:
     2
     >>> d.farness().total
     array([4, 4, 4, 4])
+
+    >>> recent = cs.DynamicCloseness(cs.Graph.from_edges([], []), window=10)
+    >>> _ = recent.apply([1, 2, 3], [2, 3, 4], time=[0, 5, 10])
+    >>> recent.labels, recent.farness().total
+    (array([2, 3, 4]), array([3, 2, 3]))
     """
 
     def __init__(
@@ -91,6 +97,7 @@ class DynamicCloseness:
         g: Any,
         direction: Direction = "in",
         *,
+        window: SpanLike | None = None,
         weight: Weight = "auto",
         levels: bool = True,
         smaller_side: bool = True,
@@ -101,264 +108,275 @@ class DynamicCloseness:
         client: "Client | None" = None,
     ) -> None:
         graph = as_unweighted(g, weight, "DynamicCloseness")
-        self._directed, self._inward, self._place = (
-            graph.directed,
-            is_inward(direction),
-            {"device": device, "client": client},
-        )
-        self._filters = Filters._make(map(flag, (levels, smaller_side, blocks, twins, recompute), Filters._fields))
-        self._start(graph.labels, *self._forward(graph._source, graph._target), 0)
+        span = None if window is None else as_span(window, "window")
+        filters = Filters._make(map(flag, (levels, smaller_side, blocks, twins, recompute), Filters._fields))
+        self._graph = LabelledGraph(graph.directed, is_inward(direction), filters, {"device": device, "client": client})
+        self._graph.compute(graph.labels, *self._graph.oriented(graph._source, graph._target), 0)
+        self._window = None if span is None else self._new_window(span)
 
-    def _forward(self, source: Any, target: Any) -> tuple[Any, Any]:
-        """Turn the ends of edges into those of the arcs that the sums follow, and back."""
-        return (target, source) if self._inward and self._directed else (source, target)
+    def _new_window(self, span: Span) -> Window:
+        return Window(self._graph, EdgeTimes(span, self.directed, self._graph.state.events))
 
-    def _settings(self) -> Settings:
-        settings = current(**self._place)
-        if getattr(settings.client, "status", None) in ("closing", "closed"):
-            raise RuntimeError(
-                "the Dask client is closed; to go on, save this object, and load it with another client or with none"
-            )
-        return settings
+    def _settled(self) -> LabelledGraph:
+        """Return the graph, after a whole number of events."""
+        if self._window:
+            self._window.settle()
+        return self._graph
 
-    def _edges(self) -> tuple[Vertices, Vertices]:
-        needed = LISTING_BYTES * (self.n_edges + self.n_vertices)
-        current().require(needed, f"listing {self.n_edges:,} edges")
-        return self._state.ledger.edges()
+    def _present(self) -> NDArray[np.bool_] | slice:
+        """Return which of the graph's vertices count: all, or those in the window."""
+        return self._window.present() if self._window else slice(None)
 
-    def _start(self, labels: NDArray[Any], tails: Vertices, heads: Vertices, n_events: int) -> None:
-        _require(len(labels), len(tails), settings := self._settings())
-        graph = rows.from_edges(len(labels), tails, heads, self._directed)
-        self._state = _State(ids.IdIndex(labels), Ledger.computed(graph, n_events, self._filters, settings))
+    def _sums(self, row: int) -> I64Array:
+        return self._settled().state.sums(row)[self._present()]
 
     @property
     def labels(self) -> NDArray[Any]:
-        return ids.read_only(self._index().labels)
+        return read_only(self._settled().index.labels[self._present()])
 
     @property
     def n_vertices(self) -> int:
-        return self._state.ledger.n
+        return int(np.count_nonzero(self._window.present())) if self._window else self._graph.state.n
 
     @property
     def n_edges(self) -> int:
-        return self._state.ledger.lists.arcs // (2 - self._directed)
+        return self._settled().n_edges
+
+    @property
+    def n_untimed_edges(self) -> int:
+        if not self._window:
+            return self.n_edges
+        return self.n_edges - len(self._window.times.latest) + len(self._window.times.looped)
 
     @property
     def n_events(self) -> int:
-        return self._state.ledger.events
+        return self._window.times.n_events if self._window else self._graph.state.events
 
     @property
     def directed(self) -> bool:
-        return self._directed
+        return self._graph.directed
 
     @property
     def direction(self) -> Direction:
-        return "in" if self._inward else "out"
+        return "in" if self._graph.inward else "out"
+
+    @property
+    def window(self) -> str | None:
+        return str(self._window.times.span) if self._window else None
 
     @property
     def graph(self) -> Graph:
-        source, target = self._forward(*self._edges())
-        turn = np.argsort(events.edge_keys(source, target, True))
-        return Graph(self.labels.copy(), source[turn], target[turn], directed=self._directed)
+        source, target = self._graph.oriented(*self._settled().arcs())
+        if self._window:
+            new_index = np.cumsum(self._window.present(), dtype=np.uint32) - np.uint32(1)
+            source, target = new_index[source], new_index[target]
+        by_ends = np.argsort(edge_keys(source, target, directed=True))
+        return Graph(self.labels.copy(), source[by_ends], target[by_ends], directed=self.directed)
 
     def __repr__(self) -> str:
-        kind = f"directed, {self.direction}" if self._directed else "undirected"
-        return f"<DynamicCloseness: {self.n_vertices:,} vertices, {self.n_edges:,} edges, {kind}>"
+        kind = f"directed, {self.direction}" if self.directed else "undirected"
+        span = f", window {self.window}" if self._window else ""
+        return f"<DynamicCloseness: {self.n_vertices:,} vertices, {self.n_edges:,} edges, {kind}{span}>"
 
     def farness(self) -> Farness:
         """As `coresift.farness` of `graph`, in the order of `labels`."""
-        return Farness(self._state.ledger.sums(TOTAL), self._state.ledger.sums(REACHED))
+        return Farness(self._sums(TOTAL), self._sums(REACHED))
 
     def closeness(self, *, wf_improved: bool = True) -> NDArray[np.float64]:
         """As `coresift.closeness` of `graph`, in the order of `labels`."""
         return self.farness().closeness(self.n_vertices, wf_improved=flag(wf_improved, "wf_improved"))
 
     def harmonic(self) -> NDArray[np.float64]:
-        """As `coresift.harmonic` of `graph`, in the order of `labels`."""
-        return self._state.ledger.sums(HARMONIC) / self._state.ledger.unit
-
-    def _index(self) -> ids.IdIndex:
-        self._state.labels.truncate(self.n_vertices)
-        return self._state.labels
-
-    def _connected(self, looped: list[Any]) -> NDArray[np.bool_]:
-        """Return whether each vertex has an edge, or is among those with a loop, which this object does not keep."""
-        connected = self._state.ledger.has_edges()
-        if looped:
-            connected[indices_of(self._index(), looped, "looped")] = True
-        return connected
-
-    def _ids(self, values: Any, name: str) -> NDArray[Any]:
-        """A fraction is a label only where some labels are floats, as those of a NetworkX graph may be."""
-        try:
-            return ids.as_array(values, name)
-        except ValueError as error:
-            labels = self.labels if self.labels.dtype == object and hasattr(error, "position") else ()
-            if not any(isinstance(label, float | np.floating) for label in labels):
-                raise
-        return ids.as_objects(values, name)
-
-    def _ends(self, u: Any, v: Any) -> tuple[NDArray[Any], list[int]]:
-        given = np.concatenate([self._ids([u], "u"), self._ids([v], "v")])
-        return given, self._index().find_as_spelled(given, "the edge", "vertex").tolist()
+        """As `coresift.harmonic` of `graph`, in the order of `labels`. Under a window, see `compact`."""
+        return self._sums(HARMONIC) / self._graph.state.unit
 
     def has_edge(self, u: Any, v: Any) -> bool:
         """Return whether the edge from `u` to `v` is there now. An unknown vertex has no edges."""
-        places = self._ends(u, v)[1]
-        return min(places) >= 0 and self._state.ledger.has_one(*self._forward(*places))
+        graph = self._settled()
+        _, indices = graph.find_ends(u, v)
+        return min(indices) >= 0 and graph.state.has_edge(*graph.oriented(*indices))
 
-    def insert(self, u: Any, v: Any) -> Update:
-        """Add an edge, and any new vertex. If the edge is there, nothing changes."""
-        return self._one(u, v, True, "raise")
+    def insert(self, u: Any, v: Any, *, time: Any = None) -> Update:
+        """Add an edge, and any new vertex. If the edge is there, only its `time` changes, which is as in `apply`."""
+        return self._apply_one(u, v, True, "raise", time)
 
-    def delete(self, u: Any, v: Any, *, missing: str = "raise") -> Update:
-        """Remove an edge, and keep its vertices. One that is not there is an error, unless `missing` is "ignore"."""
-        return self._one(u, v, False, missing)
+    def delete(self, u: Any, v: Any, *, missing: str = "raise", time: Any = None) -> Update:
+        """Remove an edge. Without a window, its vertices stay. `missing` and `time` are as in `apply`."""
+        return self._apply_one(u, v, False, missing, time)
 
-    def _one(self, u: Any, v: Any, inserts: bool, missing: str) -> Update:
-        (given, (a, b)), ledger = self._ends(u, v), self._state.ledger
-        if min(a, b) < 0 or a == b or missing != "raise" or ledger.has_one(*self._forward(a, b)) == inserts:
-            try:
-                return self.apply(given[:1], given[1:], inserts, missing=missing)
-            except events.EventError as error:
-                raise ValueError(error.reason) from None
-        return self._follow([Change(*self._forward(a, b), inserts, ledger.events + 1, ledger.n)], 1)
+    def _apply_one(self, u: Any, v: Any, inserts: bool, missing: str, time: Any) -> Update:
+        graph = self._graph
+        ends, (source, target) = graph.find_ends(u, v)
+        is_plain = not self._window and missing == "raise" and min(source, target) >= 0 and source != target
+        if is_plain and graph.state.has_edge(*graph.oriented(source, target)) != inserts:
+            with self._noting_progress(1):
+                return graph.change_edge(source, target, inserts)
+        try:
+            return self.apply(ends[:1], ends[1:], inserts, missing=missing, time=[time])
+        except EventError as error:  # a single event needs no position
+            raise InputError(*error.args) from None
 
-    def apply(self, source: Any, target: Any, op: Any, missing: str = "raise") -> Update:
+    def apply(
+        self, source: Any, target: Any, op: Any = "insert", missing: str = "raise", *, time: Any = None
+    ) -> Update:
         """Apply events in order. When that is cheaper, the scores are computed afresh after the last.
 
-        All events are checked first, so a bad one changes nothing. After an interrupt, `n_events` and a note on the
-        exception say how many are held.
+        All events are checked first, so a bad one changes nothing; it is an `InputError` with its `row`. After an
+        interrupt, `n_events` and a note on the exception say how many are held.
 
         Parameters
         ----------
         source, target : sequences of labels
-        op : one operation, or one for each event
+            Like `op` and `time`, these may be lists, arrays, or columns of a pandas, polars or Arrow frame.
+        op : one operation, or one for each event, default "insert"
             ``"insert"`` or ``"delete"``; or True or False, 1 or −1, 1 or 0, ``"+"`` or ``"-"``.
         missing : {"raise", "ignore"}, default "raise"
-            What deleting an edge that is not there does.
+            What deleting an edge that is not there, or has expired, does.
+        time : one time, or one for each event
+            Numbers, datetimes or datetime64, which never go back. A date without a zone is in UTC. Only a `window`
+            reads them.
         """
-        if not isinstance(missing, str) or missing not in ("raise", "ignore"):
-            raise ValueError(f"missing must be 'raise' or 'ignore', not {missing!r}")
-        source, target = (list(ends) if isinstance(ends, Iterator) else ends for ends in (source, target))
-        if count := operator.length_hint(source):
-            current().require(EVENT_BYTES * count, f"checking {count:,} events in one call")
-        source, target, op = matched_by_index(source=source, target=target, op=op)
-        with events.naming_events():
-            source, target = self._ids(source, "source"), self._ids(target, "target")
-        if len(source) != len(target):
-            raise ValueError(f"source has {len(source):,} ids, but target has {len(target):,}")
-        inserts, index, ledger = events.as_operations(op, len(source)), self._index(), self._state.ledger
-        given = ids.joined(source, target).reshape(2, -1).T.ravel()
-        with events.naming_events(lambda place: place // 2):
-            places = index.find_as_spelled(given, "an event", "vertex")
-        if (unknown := places < 0).any():
-            new = np.flatnonzero(unknown & np.repeat(inserts, 2))
-            with events.naming_events(lambda place: new[place] // 2):
-                index.extend(ids.distinct(given[new]))
-            places[unknown] = index.find(given[unknown])
-            require_vertices(len(index.labels), "the events")
-        u, v = self._forward(*places.reshape(-1, 2).T)
-        known, loops = np.minimum(u, v) >= 0, (u == v) & (u >= 0)
-        there = np.zeros(len(u), np.bool_)
-        there[known] = events.were_there(events.edge_keys(u, v, self._directed)[known], inserts[known], ledger.has)
-        if missing == "raise" and (absent := ~inserts & ~there & ~loops).any():
-            ends = given.reshape(-1, 2)[position := int(np.argmax(absent))].tolist()
-            way = "from {!r} to {!r}" if self._directed else "between {!r} and {!r}"
-            raise events.EventError(
-                position, f"there is no edge {way.format(*ends)} to delete (missing='ignore' skips it)"
-            )
-        sizes = np.maximum.accumulate(np.append(ledger.n, np.where(inserts, np.maximum(u, v) + 1, 0)))
-        table = np.column_stack([u, v, inserts, ledger.events + 1 + np.arange(len(u)), sizes[1:]])
-        return self._follow(events.Changes(table[((inserts != there) & ~loops) | (np.diff(sizes) > 0)]), len(u))
+        ignore_missing = ignores_missing(missing)
+        source, target = listed_ends(source, target, WINDOW_EVENT_BYTES if self._window else EVENT_BYTES)
+        time = time if self._window else None
+        source, target, op, time = matched_by_index(source=source, target=target, op=op, time=time)
+        events = self._graph.check_events(source, target, op)
+        count = len(events.inserts)
+        times = as_times(time, count) if self._window else []
+        with self._noting_progress(count):
+            if self._window:
+                return self._window.apply(events, times, ignore_missing)
+            return self._graph.apply(events, ignore_missing)
 
-    def _require_room(self, changes: Sequence[Change], settings: Settings) -> None:
-        """A limit is for the whole graph at its largest, but free memory has to hold only the growth."""
-        vertices, edges = changes[-1].n - self.n_vertices, events.most_edges_gained(changes)
-        if settings.memory_limit and (vertices or edges):
-            vertices, edges = vertices + self.n_vertices, edges + self.n_edges
-        _require(vertices, edges, settings)
-
-    def _follow(self, changes: Sequence[Change], count: int) -> Update:
-        (index, ledger), settings = self._state, self._settings()
-        first, counts, done = ledger.events, Update(), 0
+    @contextlib.contextmanager
+    def _noting_progress(self, count: int) -> Iterator[None]:
+        """Add a note to an exception that says how many of a call's `count` events are held."""
+        first = self.n_events
         try:
-            if len(changes) and unit_for(changes[-1].n) == ledger.unit:
-                self._require_room(changes, settings)
-                with progress_bar(len(changes), len(changes) > 1 and settings.progress) as advance:
-                    counts, done = ledger.follow(changes, settings, advance)
-            if done < len(changes):  # it is cheaper, or the fixed point of the harmonic sums has moved
-                rest, n = changes[done:], changes[-1].n
-                self._start(index.labels[:n], *events.after(*self._edges(), rest, self._directed), first + count)
-                counts = counts.plus(Update(changes=events.edges_among(rest), searches=n, recomputed=True))
-            self._state.ledger.note(first + count)
-        except BaseException as error:
-            error.add_note(
-                f"DynamicCloseness holds the first {self.n_events - first:,} of this call's {count:,} events"
-            )
+            yield
+        except EventError:  # it says so itself
             raise
-        return counts._replace(events=count)
+        except BaseException as error:
+            held = self.n_events - first
+            error.add_note(f"DynamicCloseness holds the first {held:,} of this call's {count:,} events")
+            raise
+
+    def replay(
+        self,
+        events: Iterable[Event | None],
+        *,
+        every: int = 1,
+        missing: str = "raise",
+        around_batch: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+    ) -> Iterator[Update]:
+        """Apply a stream of events as it is read, and yield whenever the scores are worth a look.
+
+        Nothing is applied but by iterating. Events go in batches that fit the memory limit, however long the stream.
+        A bad event is an `InputError` with its `row` in the stream and its `line`; all before it have been applied.
+
+        Parameters
+        ----------
+        events : iterable
+            Each has the fields ``line``, ``source``, ``target``, ``inserts`` and ``time``. A None among them says that
+            the stream is about to wait.
+        every : int, default 1
+            Yield after each so many events, and also at each None and after the last event. Larger is far faster.
+        missing : {"raise", "ignore"}, default "raise"
+            As in `apply`.
+        around_batch : callable, optional
+            Returns a context manager in which to apply one batch, for example one that holds signals back.
+
+        Yields
+        ------
+        Update
+            What was done since the last yield.
+        """
+        ignores_missing(missing)
+
+        def apply_batch(batch: list[Event]) -> Update:
+            source = [event.source for event in batch]
+            target = [event.target for event in batch]
+            inserts = [event.inserts for event in batch]
+            with around_batch():
+                return self.apply(source, target, inserts, missing, time=[event.time for event in batch])
+
+        return Replay(apply_batch).run(events, positive_integer(every, "every"))
 
     def remove_vertices(self, labels: Any) -> Update:
         """Remove vertices with their edges, all or none. The other labels keep their order."""
-        _require(self.n_vertices, self.n_edges, self._settings())  # the graph is built again
-        (_, ledger), gone = self._state, np.zeros(self.n_vertices, np.bool_)
-        gone[indices_of(self._index(), labels, "labels")] = True
-        tails, heads = self._edges()
-        lost, place, n = gone[tails] | gone[heads], np.cumsum(~gone, dtype=np.uint32) - np.uint32(1), int((~gone).sum())
-        kept, count = (self.labels[~gone], place[tails[~lost]], place[heads[~lost]]), int(lost.sum())
-        # The deletions run on a copy, so that an interrupt loses no edge.
-        trial = Ledger(rows.from_edges(len(gone), tails, heads, self._directed), ledger.all_sums(), 0, self._filters)
-        table = np.column_stack(np.broadcast_arrays(tails[lost], heads[lost], 0, np.arange(count) + 1, len(gone)))
-        counts, done = Update(), 0
-        if count and unit_for(n) == ledger.unit:
-            counts, done = trial.follow(events.Changes(table), self._settings(), lambda _: None)
-        if done < count or unit_for(n) != ledger.unit:
-            self._start(*kept, ledger.events)
-            return counts.plus(Update(changes=count - done, searches=n, recomputed=True))
-        graph = rows.from_edges(n, *kept[1:], self._directed)
-        self._state = _State(
-            ids.IdIndex(kept[0]), Ledger(graph, trial.all_sums()[:, ~gone], ledger.events, self._filters)
-        )
-        return counts
+        self.compact()
+        removed = np.zeros(self._graph.state.n, np.bool_)
+        removed[indices_of(self._graph.index, labels, "labels")] = True
+        try:
+            return self._graph.remove_vertices(removed)
+        finally:
+            if self._window:
+                with uninterrupted():
+                    self._window.forget_removed()
 
-    def _stored(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-        source, target = self._forward(*self._edges())
-        header = {"directed": self._directed, "direction": self.direction, "events": self.n_events}
-        arrays = {"source": source, "target": target, "sums": self._state.ledger.all_sums()}
-        return header | {"filters": self._filters._asdict()}, arrays
+    def compact(self) -> None:
+        """Free the vertices that have left the window. It also happens by itself, now and then, and in `save`.
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self.labels.copy(), *self._stored()
+        Until then, `harmonic` may differ from a recomputation in its last bits, since its fixed point follows the
+        number of vertices that are held.
+        """
+        if self._window:
+            self._window.compact()
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
+    def __getstate__(self) -> tuple[NDArray[Any], dict[str, Any], dict[str, NDArray[Any]]]:
+        if self._window and not self._graph.client_is_closed:  # compacting may search, and saving must always work
+            self.compact()
+        header, arrays = self._graph.stored()
+        if self._window:
+            fields, arrays["window"] = self._window.stored()
+            header |= fields
+        return self._graph.index.labels.copy(), header, arrays
+
+    def __setstate__(self, state: tuple[NDArray[Any], dict[str, Any], Mapping[str, NDArray[Any]]]) -> None:
         labels, header, arrays = state
-        source, target, sums = (arrays[name] for name in ("source", "target", "sums"))
-        expect(
-            labels.ndim == source.ndim == target.ndim == 1 and sums.shape == (3, len(labels)) and sums.dtype == np.int64
-        )
-        _require(len(labels), len(source), current())
-        graph = Graph(labels, source, target, directed=header["directed"])
-        self._directed, self._inward, self._place = graph.directed, is_inward(header["direction"]), {}
-        self._filters = Filters._make(flag(header["filters"][name], name) for name in Filters._fields)
-        simple = rows.from_edges(len(labels), *self._forward(source, target), self._directed)
-        self._state = _State(ids.IdIndex(labels), Ledger(simple, sums, int(header["events"]), self._filters))
+        self._graph = LabelledGraph.restore(labels, header, arrays)
+        fields = header.get("window")
+        self._window = None if fields is None else Window.restore(self._graph, fields, arrays["window"])
 
     def save(self, path: File) -> None:
-        """Write the graph and its scores, whole or not at all, as a NumPy ``.npz`` archive with no pickle in it."""
-        self._save(path, {}, {})
-
-    def _save(self, path: File, more_header: dict[str, Any], more_arrays: dict[str, NDArray[Any]]) -> None:
-        """Save with a caller's own fields, which `load` passes over."""
-        header, arrays = self._stored()
-        FORMAT.write(path, header | more_header, labels=packed_ids(self.labels), **arrays, **more_arrays)
+        """Write the graph, its scores and any window, whole or not at all, as an ``.npz`` archive with no pickle."""
+        labels, header, arrays = self.__getstate__()
+        if "window" in arrays:
+            arrays["window"] = packed_ids(arrays["window"])
+        FORMAT.write(path, header, labels=packed_ids(labels), **arrays)
 
     @classmethod
-    def load(cls, path: File, *, device: str | None = None, client: "Client | None" = None) -> Self:
-        """Read what `save` wrote, without searching again."""
+    def load(
+        cls,
+        path: File,
+        *,
+        window: SpanLike | Literal[False] | None = None,
+        device: str | None = None,
+        client: "Client | None" = None,
+    ) -> Self:
+        """Read what `save` wrote, without searching again.
+
+        By default, a saved window goes on. `window` shortens it from the next event on, or starts one where there was
+        none; False drops it, and its edges then stay. It cannot grow, since what has expired is gone.
+        """
+        span = None if window is None or window is False else as_span(window, "window")
         restored = cls.__new__(cls)
         with FORMAT.reading(path) as (header, archive):
-            restored.__setstate__((unpacked_ids(archive["labels"]), header, archive))
-        current(**(place := {"device": device, "client": client}))
-        restored._place = place
+            arrays = dict(archive)
+            if "window" in arrays:
+                arrays["window"] = unpacked_ids(arrays["window"])
+            restored.__setstate__((unpacked_ids(arrays["labels"]), header, arrays))
+        current(device=device, client=client)  # checks them
+        restored._graph.placement = {"device": device, "client": client}
+
+        if window is False:
+            restored._window = None
+        elif span and not restored._window:
+            restored._window = restored._new_window(span)
+        elif span and restored._window:
+            saved = restored._window.times.span
+            if span.length > saved.length:
+                problem = f"{name_of(path)}: was saved with "
+                raise InputError(problem, Option("window", str(saved)), ", and that cannot grow")
+            restored._window.times.span = span
         return restored

@@ -1,120 +1,110 @@
-"""Checks a stream of events, and finds those that change the graph."""
+"""Checks the events of a call, before any is applied."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.data.errors import InputError, Option
+from coresift.data.events import Time, as_time
 from coresift.data.ids import to_host
-from coresift.graph.dynamic.ledger import Change
-from coresift.kernels.types import I64Array, Vertices
 
 _WORDS = dict.fromkeys(["insert", "add", "+"], True) | dict.fromkeys(["delete", "remove", "-"], False)
 _NUMBERS: dict[Any, bool] = {1: True, 0: False, -1: False}
 
 
-class EventError(ValueError):
-    """An event that cannot be applied. Its `position` counts from 0, and `reason` is the message without it."""
+class EventColumns(NamedTuple):
+    """Checked events: the labels of their ends, and whether each inserts or deletes."""
 
-    def __init__(self, position: int, reason: str) -> None:
-        super().__init__(position, reason)
-        self.position, self.reason = position, reason
+    source: NDArray[Any]
+    target: NDArray[Any]
+    inserts: NDArray[np.bool_]
 
-    def __str__(self) -> str:
-        return f"event at position {self.position}: {self.reason}; 0 events of this call were applied"
+
+class EventError(InputError):
+    """An event that cannot be applied. `row` is its position in the call, and `args` say what is wrong with it."""
+
+    applied = 0
+    """How many events of the call were applied all the same."""
+
+    @property
+    def position(self) -> int:
+        assert self.row is not None
+        return self.row
+
+    def message(self, spell: Callable[[Option], str] = str) -> str:
+        where = f"event at position {self.row}" + ("" if self.line is None else f" (line {self.line})")
+        return f"{where}: {super().message(spell)}; {self.applied:,} events of this call were applied"
 
 
 @contextlib.contextmanager
 def naming_events(event_of: Callable[[int], Any] = int) -> Iterator[None]:
-    """Turn an error about the id at some position into one about its event."""
+    """Raise an error that has a `position`, such as that of a bad id, as one about the event ``event_of(position)``."""
     try:
         yield
     except (ValueError, TypeError) as error:
-        if (position := getattr(error, "position", None)) is None:
+        position = getattr(error, "position", None)
+        if position is None:
             raise
-        raise EventError(int(event_of(position)), str(error).replace(f" at position {position}", "")) from None
+        raise EventError(*error.args, row=event_of(position)) from None
+
+
+def ignores_missing(missing: Any) -> bool:
+    """Check the argument `missing`, and return whether it is "ignore"."""
+    if not isinstance(missing, str) or missing not in ("raise", "ignore"):
+        raise ValueError(f"missing must be 'raise' or 'ignore', not {missing!r}")
+    return missing == "ignore"
+
+
+def _is_column(values: Any) -> bool:
+    return isinstance(values, Iterable) and not isinstance(values, str | Time) and getattr(values, "ndim", 1) != 0
 
 
 def _inserts(op: Any) -> bool | None:
-    return _WORDS.get(op.strip().lower()) if isinstance(op, str) else _NUMBERS.get(op) if np.isscalar(op) else None
+    """Return whether an operation inserts, or None if it is no operation."""
+    if isinstance(op, str):
+        return _WORDS.get(op.strip().lower())
+    return _NUMBERS.get(op) if np.isscalar(op) else None
 
 
-def as_operations(op: Any, size: int) -> NDArray[np.bool_]:
-    """Return whether each event inserts."""
-    op, rule = to_host(op), "must be 'insert' or 'delete'; or True or False, 1 or -1, 1 or 0, '+' or '-'"
-    op = op.item() if isinstance(op, np.ndarray) and not op.ndim else op
-    if isinstance(op, str) or not isinstance(op, Iterable):
-        if (inserts := _inserts(op)) is None:
-            raise ValueError(f"op {rule}, not {op!r}")
-        return np.full(size, inserts)
+def as_operations(op: Any, count: int) -> NDArray[np.bool_]:
+    """Return whether each of `count` events inserts. `op` is one operation, or one for each."""
+    rule = "op must be 'insert' or 'delete'; or True or False, 1 or -1, 1 or 0, '+' or '-'"
+    op = to_host(op)
+    if not _is_column(op):
+        op = op.item() if isinstance(op, np.ndarray) else op
+        inserts = _inserts(op)
+        if inserts is None:
+            raise ValueError(f"{rule}, not {op!r}")
+        return np.full(count, inserts)
     given = np.asarray(op).tolist() if hasattr(op, "__array__") else list(op)
-    if len(given) != size:
-        raise ValueError(f"op has {len(given):,} operations, but there are {size:,} events")
+    if len(given) != count:
+        raise ValueError(f"op has {len(given):,} operations, but there are {count:,} events")
     found = list(map(_inserts, given))
     if None in found:
-        raise EventError(found.index(None), f"op {rule}, not {given[found.index(None)]!r}")
+        row = found.index(None)
+        raise EventError(f"{rule}, not {given[row]!r}", row=row)
     return np.array(found, np.bool_)
 
 
-def edge_keys(tails: NDArray[Any], heads: NDArray[Any], directed: bool) -> I64Array:
-    if not directed:
-        tails, heads = np.minimum(tails, heads), np.maximum(tails, heads)
-    return np.asarray(tails.astype(np.int64) << 32 | heads)
-
-
-def were_there(
-    keys: I64Array, inserts: NDArray[np.bool_], has: Callable[[Vertices, Vertices], Any]
-) -> NDArray[np.bool_]:
-    """Return whether each event finds its edge: as the last event on it left it, or else as the graph `has` it."""
-    turn = np.argsort(keys, kind="stable")
-    ordered, found = keys[turn], np.empty(len(keys), np.bool_)
-    first = np.diff(ordered, prepend=-1) != 0
-    found[turn] = np.roll(inserts[turn], 1)
-    found[turn[first]] = has((ordered[first] >> 32).astype(np.uint32), ordered[first].astype(np.uint32))
-    return found
-
-
-class Changes(Sequence[Change]):
-    """Many changes, as columns."""
-
-    def __init__(self, table: I64Array) -> None:
-        self.table = table
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    @overload
-    def __getitem__(self, place: int) -> Change: ...
-    @overload
-    def __getitem__(self, place: slice) -> "Changes": ...
-    def __getitem__(self, place: int | slice) -> "Change | Changes":
-        if isinstance(place, slice):
-            return Changes(self.table[place])
-        u, v, present, events, n = self.table[place].tolist()
-        return Change(u, v, bool(present), events, n)
-
-
-def _table(changes: Sequence[Change]) -> I64Array:
-    return changes.table if isinstance(changes, Changes) else np.array(changes, np.int64)
-
-
-def edges_among(changes: Sequence[Change]) -> int:
-    return int(np.count_nonzero(_table(changes)[:, 0] != _table(changes)[:, 1]))
-
-
-def most_edges_gained(changes: Sequence[Change]) -> int:
-    """Return by how much the number of edges is above its start, at its peak."""
-    u, v, present = _table(changes)[:, :3].T
-    return int(np.cumsum((2 * present - 1) * (u != v)).max(initial=0))
-
-
-def after(tails: Vertices, heads: Vertices, changes: Sequence[Change], directed: bool) -> tuple[Vertices, Vertices]:
-    """Return the edges after some changes."""
-    table = _table(changes)[::-1]
-    changed, last = np.unique(edge_keys(table[:, 0], table[:, 1], directed), return_index=True)
-    keys = edge_keys(tails, heads, directed)
-    kept = changed.take(np.searchsorted(changed, keys), mode="clip") != keys
-    keys = np.append(keys[kept], changed[table[last, 2] == 1])
-    return (keys >> 32).astype(np.uint32), keys.astype(np.uint32)
+def as_times(time: Any, count: int) -> list[Time]:
+    """Return the time of each of `count` events. `time` is one time, or one for each."""
+    time = to_host(time)
+    if _is_column(time):
+        given = list(np.asarray(time) if hasattr(time, "__array__") else time)
+    else:
+        given = [time[()] if isinstance(time, np.ndarray) else time] * count
+    if len(given) != count:
+        raise ValueError(f"time has {len(given):,} times, but there are {count:,} events")
+    times = []
+    for row, value in enumerate(given):
+        if value is None:
+            advice = " needs a time for each event; if there is a column of times, pass it as "
+            raise EventError(Option("window"), advice, Option("time"), row=row)
+        checked = as_time(value)
+        if checked is None:
+            raise EventError(Option("time"), f" must be a number, a datetime or a datetime64, not {value!r}", row=row)
+        times.append(checked)
+    return times

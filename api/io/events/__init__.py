@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from coresift.data.events import Event, Time
 from coresift.io.cells import SPACES, Cells
 from coresift.io.edge_list import Layout, header_in_comment, refuse_possible_edges
 from coresift.io.edge_list.doubts import check_text_ids
@@ -30,19 +31,11 @@ from coresift.io.events.fields import (
     rows_of,
 )
 from coresift.io.events.heading import Heading, find_heading
-from coresift.io.events.times import Time, parse_time
+from coresift.io.events.times import parse_time
 from coresift.io.rows import TITLE_ROWS, TOP, check_separator, filled_rows, opens_json, part_comments
 from coresift.io.text import Lines
 
 _DATE_THEN_CLOCK = r"([0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}) ([0-9]{1,2}:[0-9:.]+)(?: ([-+][0-9]{2}:?[0-9]{2}|UTC))?"
-
-
-class Event(NamedTuple):
-    line: int
-    source: int | str
-    target: int | str
-    inserts: bool
-    time: Time | None
 
 
 class Reading(NamedTuple):

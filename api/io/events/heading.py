@@ -3,12 +3,12 @@
 import re
 from typing import NamedTuple
 
+from coresift.data.events import NUMBER
 from coresift.io.cells import Cells, is_integer
 from coresift.io.columns import named_columns, numbered_pair
 from coresift.io.edge_list import Layout
 from coresift.io.edge_list.header import find_header
 from coresift.io.events.fields import OPERATIONS, Choice, attempt, by_position, has_integer_ends, rows_of
-from coresift.io.events.times import NUMBER
 from coresift.io.rows import TITLE_ROWS
 
 WIDEST_EVENT = 4  # cells: two ids, an operation and a time

@@ -15,11 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import coresift as cs
-from coresift.cli.stream import replay, watched
-from coresift.cli.stream.window import Window
+from coresift.graph.dynamic import replay, window
 from coresift.io import arriving
-from coresift.io.events import Event
-from coresift.io.events.times import parse_span, parse_time
 
 
 @pytest.fixture(autouse=True)
@@ -57,7 +54,7 @@ def test_every_looks_only_after_so_many_events(run, write):
 @pytest.mark.parametrize("directed", [False, True])
 @pytest.mark.parametrize(("every", "measure"), [(1, "closeness"), (7, "harmonic"), (1000, "closeness")])
 def test_a_window_leaves_the_edges_of_the_latest_events(run, monkeypatch, directed, every, measure):
-    monkeypatch.setattr(replay, "LARGEST_BATCH", 50)
+    monkeypatch.setattr(replay, "MAX_BATCH", 50)
     rng = np.random.default_rng(every)
     events = np.c_[rng.integers(9, size=(120, 2)), np.sort(rng.integers(100, size=120))]
     np.savetxt("e.txt", events, fmt="%d")
@@ -93,7 +90,7 @@ def test_a_saved_window_goes_on(run, write, again):
     st.data(),
 )
 def test_a_resumed_window_is_one_run_s_and_has_its_own_graph_s_scores(run, monkeypatch, events, kind, prefix, data):
-    monkeypatch.setattr(watched, "FEWEST_TO_DROP", -99)
+    monkeypatch.setattr(window, "MIN_TO_COMPACT", -99)
     graph, lines, now = nx.DiGraph() if kind == "--directed" else nx.Graph(), [], 0
     for op, u, v, pause in [("+", 0, 1, 0), *events]:
         now += pause
@@ -113,9 +110,9 @@ def test_a_resumed_window_is_one_run_s_and_has_its_own_graph_s_scores(run, monke
 
 def test_a_long_stream_s_state_and_leaders_are_those_of_its_window(run, write, monkeypatch):
     sizes, apply = [], cs.DynamicCloseness.apply
-    monkeypatch.setattr(watched, "FEWEST_TO_DROP", 10)
+    monkeypatch.setattr(window, "MIN_TO_COMPACT", 10)
     monkeypatch.setattr(
-        cs.DynamicCloseness, "apply", lambda d, *a, **k: sizes.append(d.n_vertices) or apply(d, *a, **k)
+        cs.DynamicCloseness, "apply", lambda d, *a, **k: sizes.append(d._graph.state.n) or apply(d, *a, **k)
     )
     _, out, _ = run("stream", "none", write("".join(f"{v} {v + 1} {v}\n" for v in range(100))), "--window", 2)
     assert {row[3] for row in rows(out)} == {"1.000000"}
@@ -127,13 +124,6 @@ def test_a_saved_window_holds_no_event_that_the_state_lacks(run, write, monkeypa
     assert run("stream", "none", "-", "--every", 10, "--window", 5, "--save", "s.npz")[0] == 1
     assert run("stream", "s.npz", write("5 6 7\n"), "--save", "s.npz")[0] == 0
     assert edges("s.npz") == {(5, 6)}
-
-
-def test_a_window_holds_one_entry_for_each_edge():
-    window = Window(parse_span("1d", "span"), directed=False)
-    for line in range(1000):
-        window.advance(Event(line, line % 2, 1 - line % 2, True, parse_time(str(line))))
-    assert len(window._latest) == 1
 
 
 def test_a_saved_state_resumes_and_may_be_replaced(run, write):

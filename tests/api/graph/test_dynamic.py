@@ -22,7 +22,7 @@ from hypothesis.stateful import (
 )
 
 import coresift as cs
-from coresift.graph.dynamic import filters, ledger, replica
+from coresift.graph.dynamic import filters, replica, state
 from tests import shim as fake_cupy
 from tests.graphs import grid_edges, knotted_graphs, random_graph
 
@@ -33,7 +33,7 @@ PATH = cs.Graph.from_edges([0, 1, 2], [1, 2, 3])
 @pytest.fixture
 def all_large(monkeypatch):
     """Sends every search to the batched kernels, one source to a worker."""
-    monkeypatch.setattr(filters, "MOST_NARROW", 1)
+    monkeypatch.setattr(filters, "MAX_NARROW_SOURCES", 1)
     monkeypatch.setattr(replica, "BATCH", 1)
     with contextlib.suppress(ImportError):  # a host with a GPU may lack Dask
         monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.shortest_task", 1e-12)
@@ -251,7 +251,9 @@ def test_bad_calls_are_named():
     assert d.delete(1, 5, missing="ignore").changes == 0
 
 
-@pytest.mark.parametrize("where", ["filters.Planner.plan", "replica.Feed.search", "ledger.Ledger._learn"])
+@pytest.mark.parametrize(
+    "where", ["filters.Planner.plan", "replica.ChangeLog.search", "state.FarnessState._record_cost"]
+)
 @pytest.mark.parametrize("calls", [0, 2])
 def test_an_interrupt_leaves_a_whole_number_of_events(all_large, monkeypatch, where, calls):
     module, owner, name = where.split(".")
@@ -279,7 +281,7 @@ def test_an_interrupt_leaves_a_whole_number_of_events(all_large, monkeypatch, wh
 
 
 def test_the_next_event_is_filtered_while_the_last_is_searched(all_large, monkeypatch):
-    plan, search, planned = filters.Planner.plan, replica.Feed.search, threading.Semaphore(0)
+    plan, search, planned = filters.Planner.plan, replica.ChangeLog.search, threading.Semaphore(0)
     monkeypatch.setattr(filters.Planner, "plan", lambda *given: (plan(*given), planned.release())[0])
     overlapped = []
 
@@ -287,7 +289,7 @@ def test_the_next_event_is_filtered_while_the_last_is_searched(all_large, monkey
         overlapped.append(len(overlapped) or (planned.acquire(timeout=20) and planned.acquire(timeout=20)))
         search(*given)
 
-    monkeypatch.setattr(replica.Feed, "search", wait_for_the_next_plan)
+    monkeypatch.setattr(replica.ChangeLog, "search", wait_for_the_next_plan)
     (d := cs.DynamicCloseness(nx.cycle_graph(40), recompute=False)).apply([0, 10], [20, 30], "insert")
     assert overlapped == [True, 1]
     assert_exact(d)
@@ -315,15 +317,15 @@ def test_workers_run_the_cuda_path(client, all_large):
 
 
 def test_memory_follows_the_graph_and_not_the_events(all_large, monkeypatch):
-    monkeypatch.setattr(ledger, "SHORTEST_LOG", 8)
+    monkeypatch.setattr(state, "MIN_LOG_LIMIT", 8)
     d = cs.DynamicCloseness(nx.cycle_graph(30), recompute=False)
     d.apply(np.repeat(np.arange(100) % 4, 2), np.repeat(np.arange(100) % 23 + 5, 2), [1, 0] * 100)
-    held = d._state.ledger
-    assert held._feed is None or len(held._feed.log) <= 8
-    monkeypatch.setattr(filters, "MOST_NARROW", 99)
+    held = d._graph.state
+    assert held._log is None or len(held._log.entries) <= 8
+    monkeypatch.setattr(filters, "MAX_NARROW_SOURCES", 99)
     for hub in range(30):
         d.apply([hub] * 56, np.tile(np.arange(2, 30) + hub, 2) % 30, [1] * 28 + [0] * 28)
-    assert len(d._state.ledger.lists.graph.forward.targets) < 400
+    assert len(d._graph.state.mutable.graph.forward.targets) < 400
     assert_exact(d)
 
 

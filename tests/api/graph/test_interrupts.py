@@ -8,7 +8,7 @@ import networkx as nx
 import pytest
 
 import coresift as cs
-from coresift.graph.dynamic import filters, ledger, replica
+from coresift.graph.dynamic import filters, replica, state
 from tests.api.graph.test_dynamic import assert_exact
 
 PATIENCE = 20  # seconds
@@ -17,7 +17,7 @@ PATIENCE = 20  # seconds
 @pytest.fixture
 def ring(monkeypatch):
     """All its searches are large, so a helper thread filters ahead."""
-    monkeypatch.setattr(filters, "MOST_NARROW", 1)
+    monkeypatch.setattr(filters, "MAX_NARROW_SOURCES", 1)
     return cs.DynamicCloseness(nx.cycle_graph(40), recompute=False, device="cpu")
 
 
@@ -30,7 +30,7 @@ def assert_in_step(d):
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals to a thread")
 def test_a_signal_while_the_helper_is_awaited(ring, monkeypatch):
-    plan, search, searched, helpers = filters.Planner.plan, replica.Feed.search, threading.Event(), []
+    plan, search, searched, helpers = filters.Planner.plan, replica.ChangeLog.search, threading.Event(), []
 
     def slow_plan(*given):
         if threading.current_thread() is not threading.main_thread() and not helpers:
@@ -43,7 +43,7 @@ def test_a_signal_while_the_helper_is_awaited(ring, monkeypatch):
         return plan(*given), None
 
     monkeypatch.setattr(filters.Planner, "plan", lambda *given: slow_plan(*given)[0])
-    monkeypatch.setattr(replica.Feed, "search", lambda *given: (search(*given), searched.set()))
+    monkeypatch.setattr(replica.ChangeLog, "search", lambda *given: (search(*given), searched.set()))
     with pytest.raises(KeyboardInterrupt):
         ring.apply([0, 5], [20, 27], "insert")
     assert helpers[0].wait(PATIENCE)
@@ -59,7 +59,7 @@ def test_a_helper_that_starts_after_the_interrupt_changes_nothing(ring, monkeypa
         signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch:
-        patch.setattr(ledger.ThreadPoolExecutor, "submit", submit)
+        patch.setattr(state.ThreadPoolExecutor, "submit", submit)
         with pytest.raises(KeyboardInterrupt):
             ring.apply([0, 5], [20, 27], "insert")
     late[0].start()
@@ -68,24 +68,24 @@ def test_a_helper_that_starts_after_the_interrupt_changes_nothing(ring, monkeypa
 
 
 def test_a_single_update_needs_no_helper(ring, monkeypatch):
-    monkeypatch.setattr(ledger, "ThreadPoolExecutor", None)
+    monkeypatch.setattr(state, "ThreadPoolExecutor", None)
     ring.insert(0, 20)
     assert_in_step(ring)
 
 
 @pytest.mark.parametrize("inserts", [True, False])
 def test_an_interrupt_as_a_change_is_left_to_a_recomputation(monkeypatch, inserts):
-    monkeypatch.setattr(filters, "MOST_NARROW", 1)
-    graph, take_back = nx.cycle_graph(40), ledger.Ledger._take_back
+    monkeypatch.setattr(filters, "MAX_NARROW_SOURCES", 1)
+    graph, take_back = nx.cycle_graph(40), state.FarnessState._take_back
     graph.add_edges_from([] if inserts else [(0, 20)])
     d = cs.DynamicCloseness(graph, device="cpu")
 
     def interrupted(*_):
-        monkeypatch.setattr(ledger.Ledger, "_take_back", take_back)
+        monkeypatch.setattr(state.FarnessState, "_take_back", take_back)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(ledger.Ledger, "_search_seconds", lambda *_: 1e9)
-    monkeypatch.setattr(ledger.Ledger, "_take_back", interrupted)
+    monkeypatch.setattr(state.FarnessState, "_search_seconds", lambda *_: 1e9)
+    monkeypatch.setattr(state.FarnessState, "_take_back", interrupted)
     with pytest.raises(KeyboardInterrupt):
         (d.insert if inserts else d.delete)(0, 20)
     assert (d.n_events, d.has_edge(0, 20)) == (0, not inserts)

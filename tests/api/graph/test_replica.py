@@ -11,9 +11,9 @@ from tests.graphs import random_edges
 from tests.kernels.test_bfs_contract import UNIT, Case
 
 
-def job(backward, within):
-    sides = (bfs.Side(np.uint32([v]), np.int64([0]), np.int64([0, 1]), np.int64([1])) for v in (0, 1))
-    return replica._Job(*sides, backward, within, UNIT, 0, [])
+def job(backward, block):
+    sides = (bfs.EdgeSide(np.uint32([v]), np.int64([0]), np.int64([0, 1]), np.int64([1])) for v in (0, 1))
+    return replica._Job(*sides, backward, block, UNIT, 0, [])
 
 
 @pytest.mark.parametrize("directed", [True, False], ids=["both ways", "a block"])
@@ -21,7 +21,7 @@ def job(backward, within):
 def test_idle_searchers_stay_only_if_they_fit(shim, monkeypatch, directed, limit):
     searcher, made = bfs.searcher, []
     monkeypatch.setattr(bfs, "searcher", lambda *given: made.append(1) or searcher(*given))
-    copy = replica._Copy(Case(400, random_edges(400, 600), directed).graph, Gpu(memory_limit=limit))
+    copy = replica._Replica(Case(400, random_edges(400, 600), directed).graph, Gpu(memory_limit=limit))
     other = job(True, None) if directed else job(False, np.arange(200, dtype=np.uint32))
     for each in (job(False, None), other, job(False, None)):
         copy.search(each, ONE_THREAD)

@@ -3,12 +3,13 @@ from decimal import Decimal
 
 import pytest
 
+from coresift.data.events import parse_span
 from coresift.io import arriving
 from coresift.io.arriving import arriving_lines
 from coresift.io.edge_list import Layout
 from coresift.io.events import read_events
 from coresift.io.events.fields import Choice
-from coresift.io.events.times import parse_span, parse_time
+from coresift.io.events.times import parse_time
 
 
 def read(path, separator=None, header=None, comments=None, text_ids=None, encoding="utf-8-sig", **columns):

@@ -1,0 +1,231 @@
+"""A sliding window: an edge is deleted once its latest insertion is a whole span old.
+
+Each event becomes a few *steps*: the event itself, and then a deletion of each edge that expires at its time. A call's
+steps are first made in `EdgeTimes`, and then applied to the graph in one batch. If the graph refuses them or is
+interrupted, the steps that it does not hold are undone, and the expiries that its last event still owes are made,
+before anything else is read or changed. So the scores are always those after a whole number of events.
+
+A vertex counts while it has an edge or a loop in the window. Removing vertices rebuilds the graph, so those that have
+left stay in it for a while, without edges, and are masked.
+"""
+
+import re
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.data.archive import expect
+from coresift.data.errors import Option
+from coresift.data.events import Span, Time
+from coresift.data.graph import indices_of
+from coresift.data.ids import object_array
+from coresift.graph.dynamic.events import EventColumns, EventError, naming_events
+from coresift.graph.dynamic.filters import Update
+from coresift.graph.dynamic.labelled import LabelledGraph, listed_ends
+
+Edge = tuple[Hashable, Hashable]
+
+WINDOW_EVENT_BYTES = 1000  # while a call runs: an event's time and steps, as Python objects
+MIN_TO_COMPACT = 1024  # new vertices. Compacting rebuilds the graph, so it also waits until their number has doubled
+MAX_SECONDS = 10**11  # the year 5138: a larger time counts in a finer unit
+# 20241231, or a spreadsheet's count of days from 1900.
+_DATE_AS_NUMBER = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]|[34][0-9]{4}([.,][0-9]+)?")
+
+
+class _Step(NamedTuple):
+    """An insertion or a deletion for the graph, and what it takes to undo it in `EdgeTimes`."""
+
+    edge: Edge
+    inserts: bool
+    row: int
+    """The position of its event in the call."""
+    key: Edge
+    """The edge as `EdgeTimes` holds it. If undirected, that may be the other way round."""
+    time_before: Decimal | None
+    now_before: Time | None
+    n_events_before: int
+
+
+class EdgeTimes:
+    """The time of each edge's latest insertion, oldest first. It holds nothing of earlier events."""
+
+    def __init__(self, span: Span, directed: bool, n_events: int, now: Time | None = None) -> None:
+        self.span = span
+        self.n_events = n_events
+        """The user's events. The graph counts steps."""
+        self.now = now
+        self.latest: OrderedDict[Edge, Decimal] = OrderedDict()
+        self.looped: set[Hashable] = set()
+        """The vertices with a loop. The graph keeps no loops, but such a vertex counts."""
+        self.steps: list[_Step] = []
+        """Those that the graph is not yet known to hold."""
+        self._directed = directed
+        self._start = now
+
+    def advance(self, row: int, edge: Edge, inserts: bool, time: Time) -> None:
+        """Make the steps of one event."""
+        self._check(row, time)
+        self._step(row, edge, time.value if inserts else None)
+        self.now = time
+        self.n_events += 1
+        self.expire(row)
+
+    def expire(self, row: int) -> None:
+        """Make a step for each edge that is now a whole span old."""
+        while self.latest and self.now is not None:
+            edge, time = next(iter(self.latest.items()))
+            if self.now.value - time < self.span.length:
+                break
+            self._step(row, edge, None)
+
+    def _step(self, row: int, edge: Edge, time: Decimal | None) -> None:
+        key = edge[::-1] if not self._directed and edge[::-1] in self.latest else edge
+        # The step is listed first, so that an interrupt leaves no change that cannot be undone.
+        self.steps.append(_Step(edge, time is not None, row, key, self.latest.get(key), self.now, self.n_events))
+        self.put(key, time)
+
+    def put(self, edge: Edge, time: Decimal | None) -> None:
+        """Make an edge the newest, with that time; or with None, forget it."""
+        u, v = edge
+        self.latest.pop(edge, None)
+        if time is not None:
+            self.latest[edge] = time
+        if u == v and time is None:
+            self.looped.discard(u)
+        elif u == v:
+            self.looped.add(u)
+
+    def roll_back(self, kept: int) -> None:
+        """Undo all steps but the first `kept`. If this is interrupted, it can be run again."""
+        for step in reversed(self.steps[kept:]):
+            self.put(step.key, step.time_before)
+            self.now = step.now_before
+            self.n_events = step.n_events_before
+        self.latest = OrderedDict(sorted(self.latest.items(), key=lambda entry: entry[1]))
+        self.steps = []
+
+    def _check(self, row: int, time: Time) -> None:
+        """Refuse a time that cannot follow the last, or that does not suit the span."""
+        window, now = Option("window"), self.now
+        if now is not None and time.is_date != now.is_date:
+            problem = f"the time {time.text} is not of the kind of the last one, {now.text}"
+            raise EventError(f"{problem}; use only numbers or only dates", row=row)
+        if time.is_date and not self.span.in_seconds:
+            raise EventError("the times are dates, so ", window, " needs a unit, as in 7d, 12h or 30s", row=row)
+        # Only the first time is tested, since a count of seconds passes through numbers that look like dates.
+        should_be_seconds = now is self._start and self.span.in_seconds and not time.is_date
+        if should_be_seconds and (time.value >= MAX_SECONDS or _DATE_AS_NUMBER.fullmatch(time.text)):
+            problem = f"the time {time.text} seems not to be in seconds; pass "
+            raise EventError(problem, window, " as a number in its unit", row=row)
+        if now is not None and time.value < now.value:
+            problem = f"the time goes back from {now.text} to {time.text}; "
+            raise EventError(problem, window, " needs events in order", row=row)
+
+
+class Window:
+    """Applies timed events to a graph, and deletes the edges that expire. Call `settle` before reading the graph."""
+
+    def __init__(self, graph: LabelledGraph, times: EdgeTimes) -> None:
+        self._graph = graph
+        self._times = times
+        self._steps_before = 0
+        """The graph's count of steps before those in ``times.steps``."""
+        self._owes_expiries = False
+        self._present: NDArray[np.bool_] | None = None
+        self._compact_size = graph.state.n
+
+    @property
+    def times(self) -> EdgeTimes:
+        """The times of exactly the edges that the graph holds."""
+        if self._times.steps:  # the last call did not finish
+            held = self._graph.state.events - self._steps_before
+            self._owes_expiries |= held > 0
+            self._times.roll_back(held)
+        return self._times
+
+    def settle(self) -> None:
+        """Finish the event in which the last call was interrupted, if it was."""
+        times = self.times
+        if self._owes_expiries:
+            self._steps_before = self._graph.state.events
+            times.expire(0)
+            self._apply_steps(ignore_missing=True)
+            self._owes_expiries = False
+
+    def apply(self, events: EventColumns, times: list[Time], ignore_missing: bool) -> Update:
+        """Apply events in order, each with its expiries, or raise `EventError` before any is applied."""
+        self.settle()
+        self._steps_before = self._graph.state.events
+        edges = zip(events.source.tolist(), events.target.tolist(), strict=True)
+        for row, (edge, inserts, time) in enumerate(zip(edges, events.inserts.tolist(), times, strict=True)):
+            self._times.advance(row, edge, inserts, time)
+        update = self._apply_steps(ignore_missing)
+        if self._graph.state.n > 2 * self._compact_size + MIN_TO_COMPACT:
+            self.compact()
+        return update._replace(events=len(times))
+
+    def _apply_steps(self, ignore_missing: bool) -> Update:
+        steps = self._times.steps
+        source, target = listed_ends([step.edge[0] for step in steps], [step.edge[1] for step in steps])
+        loops = [u == v for u, v in zip(source, target, strict=True)]
+        # The graph keeps no loops, so inserting one only makes sure of its vertex. Deleting one could fail for lack
+        # of that vertex, if it has been compacted away.
+        inserts = [step.inserts or is_loop for step, is_loop in zip(steps, loops, strict=True)]
+        present, self._present = self._present, None
+        with naming_events(lambda position: steps[position].row):
+            update = self._graph.apply(self._graph.check_events(source, target, inserts), ignore_missing)
+        self._times.steps = []
+        if not update.changes and not any(loops):
+            self._present = present
+        return update
+
+    def present(self) -> NDArray[np.bool_]:
+        """Return the mask of the graph's vertices that are in the window."""
+        self.settle()
+        if self._present is None:
+            present = self._graph.state.connected()
+            if self._times.looped:
+                present[indices_of(self._graph.index, list(self._times.looped), "looped")] = True
+            self._present = present
+        return self._present
+
+    def compact(self) -> None:
+        """Remove from the graph the vertices that have left the window."""
+        absent = ~self.present()
+        if absent.any():
+            self._present = None
+            self._graph.remove_vertices(absent)
+        self._compact_size = self._graph.state.n
+
+    def forget_removed(self) -> None:
+        """Forget the edges of the vertices that the user has removed from the graph."""
+        self._present = None
+        kept = set(self._graph.index.labels.tolist())
+        for edge in [edge for edge in self._times.latest if not kept.issuperset(edge)]:
+            self._times.put(edge, None)
+
+    def stored(self) -> tuple[dict[str, Any], NDArray[Any]]:
+        """Return the fields for a saved header, and each edge with its time. Times are text, to stay exact."""
+        times = self.times
+        now = times.now and [str(times.now.value), times.now.text, times.now.is_date]
+        window = {"length": str(times.span.length), "in_seconds": times.span.in_seconds, "now": now}
+        entries = object_array((*edge, str(time)) for edge, time in times.latest.items())
+        return {"events": times.n_events, "window": window}, entries
+
+    @classmethod
+    def restore(cls, graph: LabelledGraph, fields: Mapping[str, Any], entries: NDArray[Any]) -> Self:
+        """Make a window again from the header's field "window" and the entries that `stored` returned."""
+        span = Span(Decimal(fields["length"]), bool(fields["in_seconds"]))
+        expect(span.length > 0)
+        now = None
+        if fields["now"]:
+            value, text, is_date = fields["now"]
+            now = Time(Decimal(value), text, is_date)
+        times = EdgeTimes(span, graph.directed, graph.state.events, now)
+        for u, v, time in entries:
+            times.put((u, v), Decimal(time))
+        return cls(graph, times)
