@@ -29,7 +29,7 @@ _HOMES = {
     "Objective": "select.objective",
     "Ratings": "data.ratings",
     "Selection": "select.result",
-    "SetFunction": "select.objective",
+    "SetFunction": "select.custom",
     "Shards": "data.shards.folder",
     "aggregate_messages": "graph.messages",
     "closeness": "graph.centrality",
@@ -98,6 +98,7 @@ if TYPE_CHECKING:
     from coresift.recommend.neighbors import ItemSimilarity as ItemSimilarity
     from coresift.recommend.similarity import item_similarity as item_similarity
     from coresift.select.coverage import Coverage as Coverage
+    from coresift.select.custom import SetFunction as SetFunction
     from coresift.select.cut import GraphCut as GraphCut
     from coresift.select.determinant import LogDet as LogDet
     from coresift.select.diverse.dispersed import diversify as diversify
@@ -110,7 +111,6 @@ if TYPE_CHECKING:
     from coresift.select.maximization import maximize as maximize
     from coresift.select.objective import Modular as Modular
     from coresift.select.objective import Objective as Objective
-    from coresift.select.objective import SetFunction as SetFunction
     from coresift.select.result import Selection as Selection
 else:
     __all__ = list(_HOMES)

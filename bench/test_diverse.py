@@ -117,8 +117,8 @@ def best_separation(matrix, k, known):
         pairs = scipy.sparse.csr_array(
             (np.ones(near.size), near.ravel(), np.arange(len(near) + 1) * 2), (len(near), len(matrix))
         )
-        rules = [LinearConstraint(pairs, ub=1), LinearConstraint(np.ones(len(matrix)), k, k)]
-        answer = milp(np.zeros(len(matrix)), constraints=rules, integrality=1, bounds=Bounds(0, 1))
+        constraints = [LinearConstraint(pairs, ub=1), LinearConstraint(np.ones(len(matrix)), k, k)]
+        answer = milp(np.zeros(len(matrix)), constraints=constraints, integrality=1, bounds=Bounds(0, 1))
         if answer.status == 2:
             return known
         known = squareform(matrix[np.ix_(answer.x > 0.5, answer.x > 0.5)]).min()

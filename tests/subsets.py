@@ -177,7 +177,7 @@ def dispersion(matrix, picks, objective):
     return pairs.sum() if objective == "max_sum" else pairs.min(initial=np.inf)
 
 
-def most_dispersion(matrix, k, objective, among=None):
+def max_dispersion(matrix, k, objective, among=None):
     sets = itertools.combinations(range(len(matrix)) if among is None else among, k)
     return max(dispersion(matrix, list(picks), objective) for picks in sets)
 

@@ -7,133 +7,180 @@ import sys
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift.data import arrays
-from coresift.data.ids import IdIndex, Ids, as_ids, number_ids
+from coresift.data.errors import InputError, Option
+from coresift.data.ids import IdIndex, as_ids, number_ids
 from coresift.dispatch.settings import positive_integer
 from coresift.kernels.types import F64Array, I64Array
+from coresift.select.columns import column_to_list, one_for_each
 
-ANY_GAIN = sys.float_info.min  # not subnormal, since some libraries make the processor read those as 0
-FREE = 1e-60  # of the least cost above 0: what a free candidate's gain is divided by
+ANY_GAIN = (
+    sys.float_info.min
+)  # the least positive gain; not subnormal, since some libraries make the CPU read that as 0
+FREE_COST = 1e-60  # times the least positive cost: what the gain of a candidate that costs nothing is divided by
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Constraints:
+    """At most `k` picks, within a quota for each group and within a budget."""
+
     k: int
     groups: NDArray[np.uint32]
+    """Each candidate's group, numbered from 0."""
     quotas: I64Array
-    """The most picks for each group. Without groups there is one, of quota k."""
+    """The most picks for each group. If the user gave no groups, there is one, whose quota is k."""
     costs: F64Array
     budget: float = math.inf
-    """It includes what rounding can add to a sum of costs."""
-    least: float = -math.inf
+    """It is raised by what rounding can add to a sum of costs."""
+    min_gain: float = -math.inf
     """Picking stops when no gain reaches this."""
 
     @property
-    def plain(self) -> bool:
+    def only_size(self) -> bool:
+        """Whether any k candidates are allowed."""
         return self.budget == math.inf and self.quotas.min() >= self.k
 
-    def among(self, candidates: I64Array) -> "Constraints":
+    def _counts(self, candidates: I64Array) -> I64Array:
+        return np.bincount(self.groups[candidates], minlength=len(self.quotas))
+
+    def quotas_left(self, picks: I64Array) -> I64Array:
+        """Return how many more picks each group may have after `picks`."""
+        return self.quotas - self._counts(picks)
+
+    def max_picks(self, candidates: I64Array) -> int:
+        """Return how many of the candidates the quotas allow."""
+        return int(np.minimum(self._counts(candidates), self.quotas).sum())
+
+    def subset(self, candidates: I64Array) -> "Constraints":
+        """Return the constraints on some candidates, numbered from 0."""
         return dataclasses.replace(self, groups=self.groups[candidates], costs=self.costs[candidates])
 
     def resized(self, k: int) -> "Constraints":
-        """Return rules for `k` picks, with quotas and budget grown in step."""
+        """Return constraints for `k` picks. If that is more than now, the quotas and the budget grow in proportion."""
         factor = max(k / self.k, 1)
         quotas = np.ceil(self.quotas * factor).astype(np.int64) if len(self.quotas) > 1 else np.array([k])
         return dataclasses.replace(self, k=k, quotas=quotas, budget=self.budget * factor)
 
     def after(self, picks: I64Array) -> "Constraints":
-        """Return what is left of the limits."""
-        quotas = self.quotas - np.bincount(self.groups[picks], minlength=len(self.quotas))
+        """Return the constraints on the picks that may follow `picks`."""
         budget = self.budget - float(self.costs[picks].sum())
-        return dataclasses.replace(self, k=self.k - len(picks), quotas=quotas, budget=budget)
+        return dataclasses.replace(self, k=self.k - len(picks), quotas=self.quotas_left(picks), budget=budget)
 
     def divisors(self) -> F64Array:
-        return np.where(self.costs > 0, self.costs, FREE * self.costs.min(where=self.costs > 0, initial=1))
+        """Return the costs by which to divide gains, with a tiny one in place of 0."""
+        return np.where(self.costs > 0, self.costs, FREE_COST * self.costs.min(where=self.costs > 0, initial=1))
 
-    def allow(self, picks: I64Array) -> bool:
-        """Say whether `picks` could be the answer: within the limits, and all k unless picking may stop early."""
-        within = (np.bincount(self.groups[picks], minlength=len(self.quotas)) <= self.quotas).all()
+    def are_met_by(self, picks: I64Array) -> bool:
+        """Return whether `picks` could be the answer: within the limits, and all k unless picking may stop early."""
+        within_quotas = (self.quotas_left(picks) >= 0).all()
         affordable = np.cumsum(self.costs[picks]).max(initial=0) <= self.budget
-        return bool(within and affordable and (len(picks) == self.k or self.least > -math.inf))
+        complete = len(picks) == self.k or self.min_gain > -math.inf
+        return bool(within_quotas and affordable and complete)
 
-    def enough(self, candidates: I64Array, others: I64Array) -> I64Array:
-        """Return `candidates`, and as many of the first `others` as it takes to allow k picks."""
-        taken = np.minimum(np.bincount(self.groups[candidates], minlength=len(self.quotas)), self.quotas)
-        if (missing := self.k - int(taken.sum())) <= 0 or self.budget < math.inf:
+    def top_up(self, candidates: I64Array, others: I64Array) -> I64Array:
+        """Return `candidates`, and as many of the first `others` as it takes for the quotas to allow k picks."""
+        missing = self.k - self.max_picks(candidates)
+        if missing <= 0 or self.budget < math.inf:
             return candidates
         others = others[~np.isin(others, candidates)]
-        order = np.argsort(groups := self.groups[others], kind="stable")
-        rank = np.empty_like(order)
-        rank[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-        return np.union1d(candidates, others[rank < (self.quotas - taken)[groups]][:missing])
+        groups = self.groups[others]
+        order = np.argsort(groups, kind="stable")
+        rank_in_group = np.empty_like(order)
+        rank_in_group[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+        return np.union1d(candidates, others[rank_in_group < self.quotas_left(candidates)[groups]][:missing])
 
 
-def one_for_each(values: Any, name: str, n: int) -> Ids:
-    column = as_ids(values, name)
-    if len(column) != n:
-        raise ValueError(f"{name} must have one entry for each of the {n:,} candidates, but has {len(column):,}")
-    return column
+def size_constraint(n: int, k: int) -> Constraints:
+    """Return the constraints that allow any `k` of `n` candidates. Their arrays take no memory."""
+    return Constraints(k, np.broadcast_to(np.uint32(0), n), np.array([k]), np.broadcast_to(0.0, n))
 
 
-def _quota(value: Any) -> int:
+def check_size(k: Any, n: int, n_selected: int = 0, noun: str = "candidates") -> int:
+    """Return `k` as an integer, if that many of the `n` candidates are not selected yet."""
+    size = positive_integer(k, "k")
+    if size > n - n_selected:
+        left = " left" if n_selected else ""
+        raise InputError(Option("k"), f" is {size:,}, but there are only {n - n_selected:,} {noun}{left}")
+    return size
+
+
+def _as_quota(value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"quotas must be integers, not {value!r}")
     if value < 0:
-        raise ValueError(f"quotas must not be negative, but one is {value}")
+        raise InputError(Option("quotas"), f" must not be negative, but one is {value}")
     return min(int(value), arrays.MAX_ROWS)
 
 
-def _quotas(quotas: Any, labels: NDArray[Any]) -> I64Array:
+def _as_quotas(quotas: Any, labels: NDArray[Any]) -> I64Array:
+    """Return the quota of each group in `labels`, from a mapping, one number for all, or a sequence."""
     if hasattr(quotas, "keys"):
         names = list(quotas.keys())
-        places = IdIndex(labels).find(as_ids(names, "the keys of quotas"))
-        if (places < 0).any():
-            raise ValueError(f"quotas names the group {names[places.argmin()]!r}, which no row is in")
+        indices = IdIndex(labels).find(as_ids(names, "the keys of quotas"))
+        if (indices < 0).any():
+            raise InputError(Option("quotas"), f" names the group {names[indices.argmin()]!r}, which no row is in")
         limits = np.full(len(labels), arrays.MAX_ROWS)
-        limits[places] = [_quota(quotas[name]) for name in names]
+        limits[indices] = [_as_quota(quotas[name]) for name in names]
         return limits
+    quotas = column_to_list(quotas)
     if np.ndim(quotas) == 0:
-        return np.full(len(labels), _quota(quotas))
+        return np.full(len(labels), _as_quota(quotas))
     if labels.tolist() != list(range(len(quotas))):
-        raise ValueError(f"quotas must map groups to counts, unless the groups are 0 to {len(quotas) - 1}")
-    return np.array([_quota(quota) for quota in quotas])
+        raise InputError(Option("quotas"), f" must map groups to counts, unless the groups are 0 to {len(quotas) - 1}")
+    return np.array([_as_quota(quota) for quota in quotas])
 
 
-def _rounding(values: Any) -> float:
-    """Return the relative error of a decimal fraction in the type of `values`, if that is narrower than float64."""
-    return float(np.finfo(np.float32).eps) if str(getattr(values, "dtype", "")).lower().endswith("float32") else 0.0
+def _float32_error(values: Any) -> float:
+    """Return the relative error with which `values` hold a decimal fraction if they are float32, and otherwise 0."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        is_float32 = pa.types.is_float32(values.type)
+    else:
+        is_float32 = str(getattr(values, "dtype", "")).lower().endswith("float32")
+    return float(np.finfo(np.float32).eps) if is_float32 else 0.0
 
 
-def as_rules(n: int, available: I64Array, k: Any, groups: Any, quotas: Any, costs: Any, budget: Any) -> Constraints:
-    """Check the constraints on picking among the `available` of `n` candidates."""
-    for pair, given in [("groups and quotas", (groups, quotas)), ("costs and budget", (costs, budget))]:
-        if (given[0] is None) != (given[1] is None):
-            raise ValueError(f"{pair} must be given together")
+def _as_budget(n: int, available: I64Array, k: int | None, costs: Any, budget: Any) -> tuple[int, F64Array, float]:
+    """Return the most picks that can be afforded, up to `k`; the costs; and the budget, with a margin for rounding."""
+    prices = arrays.as_column(costs, "costs", n, "candidate")
+    limit = arrays.number(budget, "budget")
+    is_exact = arrays.are_whole(prices) and limit < 2**53
+    if not is_exact:
+        limit *= 1 + _float32_error(costs) + _float32_error(budget)
+    affordable = int(np.searchsorted(np.cumsum(np.sort(prices[available])), limit * (1 + 1e-9), "right"))
+    k = max(min(k or affordable, affordable), 1)
+    if not is_exact:
+        limit *= 1 + (k + 2) * math.ulp(1)  # so that three costs of 0.1 fit 0.3
+    return k, prices, limit
+
+
+def as_constraints(
+    n: int, available: I64Array, k: Any, groups: Any, quotas: Any, costs: Any, budget: Any
+) -> Constraints:
+    """Check the user's constraints on picking from `available`, the candidates of `n` that are not selected yet."""
+    if (groups is None) != (quotas is None):
+        raise InputError(Option("groups"), " and ", Option("quotas"), " must be given together")
+    if (costs is None) != (budget is None):
+        raise InputError(Option("costs"), " and ", Option("budget"), " must be given together")
     if k is None and budget is None:
-        raise TypeError("k is needed")
-    if k is not None and (k := positive_integer(k, "k")) > len(available):
-        raise ValueError(
-            f"k is {k:,}, but there are only {len(available):,} candidates" + " left" * (len(available) < n)
-        )
+        raise TypeError("k is needed: pass the number of picks")
+    if k is not None:
+        k = check_size(k, n, n - len(available))
 
-    prices, limit = np.broadcast_to(0.0, n), math.inf
-    if budget is not None:
-        prices, limit = arrays.as_column(costs, "costs", n, "candidate"), arrays.number(budget, "budget")
-        exact = arrays.are_whole(prices) and limit < 2**53
-        limit *= 1 if exact else 1 + _rounding(costs) + _rounding(budget)
-        most = int(np.searchsorted(np.cumsum(np.sort(prices[available])), limit * (1 + 1e-9), "right"))
-        k = max(min(k or most, most), 1)
-        limit *= 1 if exact else 1 + (k + 2) * math.ulp(1)  # so that three costs of 0.1 fit 0.3
+    if budget is None:
+        constraints = Constraints(k, np.zeros(n, np.uint32), np.array([k]), np.broadcast_to(0.0, n))
+    else:
+        k, prices, limit = _as_budget(n, available, k, costs, budget)
+        constraints = Constraints(k, np.zeros(n, np.uint32), np.array([k]), prices, limit, ANY_GAIN)
+    if groups is None:
+        return constraints
 
-    codes, limits = np.zeros(n, np.uint32), np.array([k])
-    if groups is not None:
-        labels, (codes,) = number_ids(one_for_each(groups, "groups", n))
-        limits = np.minimum(_quotas(quotas, labels), k)
-        possible = int(np.minimum(np.bincount(codes[available], minlength=len(labels)), limits).sum())
-        if possible < k and budget is None:
-            raise ValueError(
-                f"quotas cannot be met: with the groups' sizes, they allow {possible:,} picks, and k is {k:,}"
-            )
-    return Constraints(k, codes, limits, prices, limit, -math.inf if budget is None else ANY_GAIN)
+    labels, (codes,) = number_ids(one_for_each(groups, "groups", n))
+    constraints = dataclasses.replace(constraints, groups=codes, quotas=np.minimum(_as_quotas(quotas, labels), k))
+    possible = constraints.max_picks(available)
+    if possible < k and budget is None:
+        problem = f" cannot be met: with the groups' sizes, they allow {possible:,} picks, and "
+        raise InputError(Option("quotas"), problem, Option("k"), f" is {k:,}")
+    return constraints

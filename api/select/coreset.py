@@ -1,7 +1,10 @@
 """Randomized composable core-sets (Mirrokni and Zadimoghaddam, STOC 2015).
 
-Greedy runs on random parts of the candidates, and again on the union of their picks. The answer is the best of that and
-the parts' own.
+The candidates are dealt at random into parts, and greedy picks a core-set from each. Greedy then runs on the union of
+the core-sets. The answer is the best of that solution and the parts' own.
+
+The paper's PseudoGreedy tries more solutions in the last round: it starts from pieces of the first core-set, and
+completes each start greedily.
 """
 
 import itertools
@@ -14,152 +17,184 @@ import numpy as np
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import DaskPartition, Executor, SerialExecutor
 from coresift.kernels.types import I64Array
-from coresift.select.evaluate import loaded
-from coresift.select.greedy import Greedy, best_of, narrowed, solve, values
+from coresift.select.evaluate import gather
+from coresift.select.greedy import Greedy, added_values, best_of, restrict_problem, solve
 from coresift.select.lazy import Problem
 from coresift.select.prepared import DeviceObjective, PreparedObjective
 
 LAST_ROUNDS = ("greedy", "pseudo_greedy", "full_pseudo_greedy")
-MOST_DEFAULT_PARTS = 64
-MOST_REPLICATION = 256  # drawing a candidate's parts takes time that grows with its square
-RUNS = 8
+MAX_DEFAULT_PARTS = 64
+MAX_REPLICATION = 256  # drawing a candidate's parts takes time that grows with its square
+N_BLOCKS = 8  # into which PseudoGreedy cuts the start of the first core-set, as in the paper
+STARTS_PER_TASK = 8
+STARTS_PER_K2 = 64  # about how many distinct starts each value of K₂ gives
+
 COPY_BYTES = 32  # for each time that a candidate goes to a part
-PART_BYTES = 400  # for its arrays and its task
-START_BYTES = 24  # for each row of a set from which PseudoGreedy goes on
-STARTS = 64  # about, for each K₂
+PART_BYTES = 400  # for a part's arrays and its task
+START_BYTES = 24  # for each row of a start
 
 
-class Design(NamedTuple):
+class CoresetParams(NamedTuple):
+    """The options of ``method="coreset"``, with their defaults filled in."""
+
     parts: int
     size: int
-    """Of each part's core-set."""
+    """The number of picks in each part's core-set."""
     replication: int
     last_round: str
 
-    def held_bytes(self, term: PreparedObjective, k: int) -> int:
+    def held_bytes(self, objective: PreparedObjective, k: int) -> int:
         """Return the memory of the parts, of the union of their core-sets, and of PseudoGreedy's starts."""
-        values_of_k2 = {"greedy": 0, "pseudo_greedy": k.bit_length() + 1}.get(self.last_round, k)
-        parts = COPY_BYTES * self.replication * term.n + PART_BYTES * self.parts
-        return parts + term.among_bytes(self.parts * self.size) + START_BYTES * k * STARTS * values_of_k2
+        values_of_k2 = {"greedy": 0, "pseudo_greedy": k.bit_length() + 1, "full_pseudo_greedy": k}[self.last_round]
+        parts = COPY_BYTES * self.replication * objective.n + PART_BYTES * self.parts
+        return parts + objective.subset_bytes(self.parts * self.size) + START_BYTES * k * STARTS_PER_K2 * values_of_k2
 
 
 class Coreset(NamedTuple):
+    """The picks from one part, and the value of the first k of them."""
+
     picks: I64Array
     value: float
-    """Of its first k."""
 
 
 def default_parts(n: int, size: int) -> int:
-    """A part is then about as large as the union."""
-    return min(max(math.isqrt(n // size), 1), MOST_DEFAULT_PARTS)
+    """Return the number of parts at which a part is about as large as the union of all core-sets."""
+    return min(max(math.isqrt(n // size), 1), MAX_DEFAULT_PARTS)
 
 
 def random_parts(candidates: I64Array, parts: int, replication: int, rng: np.random.Generator) -> list[I64Array]:
-    """Send each candidate to `replication` different parts, independently of the others."""
-    homes = np.empty((0, len(candidates)), np.int64)
+    """Send each candidate to `replication` different parts, independently of the others, and return the parts."""
+    drawn = np.empty((0, len(candidates)), np.int64)
     for copy in range(replication):
-        home = rng.integers(parts - copy, size=len(candidates))
-        for taken in np.sort(homes, axis=0):
-            home += home >= taken
-        homes = np.vstack([homes, home])
-    order = np.argsort(homes.T.ravel(), kind="stable")
-    return np.split(candidates[order // replication], np.cumsum(np.bincount(homes.ravel(), minlength=parts))[:-1])
+        part = rng.integers(parts - copy, size=len(candidates))
+        for taken in np.sort(drawn, axis=0):  # skip the parts that the candidate is in already
+            part += part >= taken
+        drawn = np.vstack([drawn, part])
+    order = np.argsort(drawn.T.ravel(), kind="stable")
+    return np.split(candidates[order // replication], np.cumsum(np.bincount(drawn.ravel(), minlength=parts))[:-1])
 
 
 def two_rounds(
-    run: Executor, term: PreparedObjective, problem: Problem, design: Design, settings: Settings
+    executor: Executor, objective: PreparedObjective, problem: Problem, params: CoresetParams, settings: Settings
 ) -> I64Array:
-    rng, rules, term = np.random.default_rng(problem.seed), problem.rules, term.with_demand_loaded(settings)
-    parts = [part for part in random_parts(problem.candidates, design.parts, design.replication, rng) if len(part)]
+    """Return the best of the solutions on the union of the core-sets, and of the core-sets themselves."""
+    constraints = problem.constraints
+    k = constraints.k
+    objective = objective.with_demand_loaded(settings)
+    rng = np.random.default_rng(problem.seed)
+    parts = [part for part in random_parts(problem.candidates, params.parts, params.replication, rng) if len(part)]
     if not parts:
         return problem.candidates
-    coresets = _first_round(run, term, problem._replace(rules=rules.resized(design.size)), parts, rules.k)
+    coresets = _first_round(
+        executor, objective, problem._replace(constraints=constraints.resized(params.size)), parts, k
+    )
 
-    union = np.unique(np.concatenate([each.picks for each in coresets]))
+    union = np.unique(np.concatenate([coreset.picks for coreset in coresets]))
     if not len(union):
         return union
-    rows, last = narrowed(problem, union)
-    merged = loaded(term.among(rows), settings)
-    bench = run.replicate(merged, DeviceObjective)
-    answers = [solve(run, bench, last, merged.seconds)[0]]
-    (worth,) = run.each(values, [answers], bench=bench, selected=last.selected)
-    if design.last_round != "greedy":
-        starts = list(
-            pseudo_starts(np.searchsorted(rows, coresets[0].picks), rules.k, design.last_round == LAST_ROUNDS[2])
-        )
-        batches = [starts[first : first + RUNS] for first in range(0, len(starts), RUNS)]
-        for picks, value in run.map(_best_completion, batches, bench=bench, problem=last, sharers=run.slots):
-            answers.append(picks)
-            worth.append(value)
-    own = [each for each in coresets if rules.allow(each.picks[: rules.k])]
-    answers = [*(rows[picks] for picks in answers), *(each.picks[: rules.k] for each in own)]
-    return best_of(answers, [*worth, *(each.value for each in own)], problem.tie)
+    rows, last_problem = restrict_problem(problem, union)
+    merged = gather(objective.subset(rows), settings)
+    replica = executor.replicate(merged, DeviceObjective)
+    solutions = [solve(executor, replica, last_problem, merged.seconds)[0]]
+    (values,) = executor.each(added_values, [solutions], device_objective=replica, selected=last_problem.selected)
+    if params.last_round != "greedy":
+        first = np.searchsorted(rows, coresets[0].picks)
+        starts = list(pseudo_starts(first, k, full=params.last_round == "full_pseudo_greedy"))
+        batches = [starts[i : i + STARTS_PER_TASK] for i in range(0, len(starts), STARTS_PER_TASK)]
+        for picks, value in executor.map(
+            _best_completion, batches, device_objective=replica, problem=last_problem, n_concurrent=executor.slots
+        ):
+            solutions.append(picks)
+            values.append(value)
+
+    solutions = [rows[picks] for picks in solutions]
+    for coreset in coresets:
+        if constraints.are_met_by(coreset.picks[:k]):
+            solutions.append(coreset.picks[:k])
+            values.append(coreset.value)
+    return best_of(solutions, values, problem.tie)
 
 
 def _first_round(
-    run: Executor, term: PreparedObjective, problem: Problem, parts: list[I64Array], k: int
+    executor: Executor, objective: PreparedObjective, problem: Problem, parts: list[I64Array], k: int
 ) -> list[Coreset]:
-    sharers = min(run.slots, len(parts)) if run.device.gpu is None else 1
-    if not term.lazy:
-        shared = {"bench": run.replicate(term, DeviceObjective), "problem": run.replicate(problem)}
-        return run.map(_coreset, parts, **shared, k=k, sharers=sharers)
+    """Return each part's core-set. If the rows are in a Dask array, each task loads only those of its part."""
+    n_concurrent = min(executor.slots, len(parts)) if executor.device.gpu is None else 1
+    if not objective.on_dask:
+        replica = executor.replicate(objective, DeviceObjective)
+        shared = executor.replicate(problem)
+        return executor.map(_coreset, parts, device_objective=replica, problem=shared, k=k, n_concurrent=n_concurrent)
 
     import dask
 
-    narrow = [narrowed(problem, part) for part in parts]
-    pieces = [
-        DaskPartition(
-            dask.delayed(tuple)([term.among(rows).delayed(), dask.delayed(own, traverse=False)]), len(own.candidates)
-        )
-        for rows, own in narrow
-    ]
-    found = run.map(_loaded_coreset, pieces, k=k, sharers=sharers)
-    return [each._replace(picks=rows[each.picks]) for each, (rows, _) in zip(found, narrow, strict=True)]
+    restricted = [restrict_problem(problem, part) for part in parts]
+    partitions = []
+    for rows, subproblem in restricted:
+        pair = dask.delayed(tuple)([objective.subset(rows).delayed(), dask.delayed(subproblem, traverse=False)])
+        partitions.append(DaskPartition(pair, len(subproblem.candidates)))
+    coresets = executor.map(_coreset_of_partition, partitions, k=k, n_concurrent=n_concurrent)
+    return [each._replace(picks=rows[each.picks]) for each, (rows, _) in zip(coresets, restricted, strict=True)]
 
 
 def _coreset(
-    part: I64Array, run: SerialExecutor, bench: DeviceObjective, problem: Problem, k: int, sharers: int
+    part: I64Array,
+    executor: SerialExecutor,
+    device_objective: DeviceObjective,
+    problem: Problem,
+    k: int,
+    n_concurrent: int,
 ) -> Coreset:
-    picks, _ = solve(run, bench, problem._replace(candidates=part), 0, sharers)
-    run.tick(len(part))
-    return Coreset(picks, values([picks[:k]], run, bench, problem.selected)[0])
+    """A task: run greedy on the candidates of one part."""
+    picks, _ = solve(executor, device_objective, problem._replace(candidates=part), 0, n_concurrent)
+    executor.tick(len(part))
+    return Coreset(picks, added_values([picks[:k]], executor, device_objective, problem.selected)[0])
 
 
-def _loaded_coreset(piece: tuple[PreparedObjective, Problem], run: SerialExecutor, k: int, sharers: int) -> Coreset:
-    term, problem = piece
-    return _coreset(problem.candidates, run, DeviceObjective(term, run.device.open()), problem, k, sharers)
+def _coreset_of_partition(
+    partition: tuple[PreparedObjective, Problem], executor: SerialExecutor, k: int, n_concurrent: int
+) -> Coreset:
+    objective, problem = partition
+    device_objective = DeviceObjective(objective, executor.device.open())
+    return _coreset(problem.candidates, executor, device_objective, problem, k, n_concurrent)
 
 
 def pseudo_starts(first: I64Array, k: int, full: bool) -> Iterator[I64Array]:
-    """Yield each distinct set from which PseudoGreedy goes on greedily. `first` is the first part's core-set.
+    """Yield each distinct set that PseudoGreedy completes greedily. `first` is the first part's core-set.
 
-    For K₂ in 1..k, K′ = ⌈K₂/4⌉ and K₁ = k − K₂, a start is the union of a subset L of the eight runs of K′ in `first`.
-    It gets K₁ + (4 − |L|)K′ more rows, which brings it to k or a little more, and is then cut to k.
+    For each K₂, let K′ = ⌈K₂/4⌉ and K₁ = k − K₂. A start is the union of a subset L of the first eight blocks of K′
+    picks in `first`. It gets K₁ + (4 − |L|)K′ more rows, which brings it to k or a little more, and is then cut to k.
+    With `full`, K₂ takes all values from 1 to k; otherwise the powers of two, and k.
     """
-    seen: set[tuple[int, ...]] = {()}  # plain greedy on the union
+    seen: set[tuple[int, ...]] = {()}  # the empty start is plain greedy on the union
     for k2 in range(1, k + 1) if full else sorted({k, *(2**i for i in range(k.bit_length()))}):
         length = -(-k2 // 4)
-        runs = [first[i * length : (i + 1) * length].tolist() for i in range(RUNS)]
-        for size in range(1, RUNS + 1):
+        blocks = [first[i * length : (i + 1) * length].tolist() for i in range(N_BLOCKS)]
+        for size in range(1, N_BLOCKS + 1):
             if k - k2 + (4 - size) * length < 0:
                 break
-            for subset in itertools.combinations(runs, size):
-                if (start := tuple(itertools.chain(*subset))[:k]) not in seen:
+            for subset in itertools.combinations(blocks, size):
+                start = tuple(itertools.chain(*subset))[:k]
+                if start not in seen:
                     seen.add(start)
                     yield np.array(start, np.int64)
 
 
 def _best_completion(
-    starts: Sequence[I64Array], run: SerialExecutor, bench: DeviceObjective, problem: Problem, sharers: int
+    starts: Sequence[I64Array],
+    executor: SerialExecutor,
+    device_objective: DeviceObjective,
+    problem: Problem,
+    n_concurrent: int,
 ) -> Coreset:
+    """A task: complete each start to k picks greedily, and return the best result."""
     completed = []
     for start in starts:
         rest = problem._replace(
             candidates=np.setdiff1d(problem.candidates, start),
             selected=np.append(problem.selected, start),
-            rules=problem.rules.resized(problem.rules.k - len(start)),
+            constraints=problem.constraints.resized(problem.constraints.k - len(start)),
         )
-        completed.append(np.append(start, Greedy(run, bench, rest, 0, sharers).picks()))
-        run.tick(1)
-    worth = values(completed, run, bench, problem.selected)
-    return Coreset(best_of(completed, worth, problem.tie), max(worth))
+        completed.append(np.append(start, Greedy(executor, device_objective, rest, 0, n_concurrent).picks()))
+        executor.tick(1)
+    values = added_values(completed, executor, device_objective, problem.selected)
+    return Coreset(best_of(completed, values, problem.tie), max(values))

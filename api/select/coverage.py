@@ -1,4 +1,7 @@
-"""Coverage."""
+"""`Coverage`: the weight of the items that the picked sets hold.
+
+Every form of input becomes a list of items for each set. Without weights, dense sets are packed 64 items to a word.
+"""
 
 import array
 import functools
@@ -12,56 +15,68 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays, labels, points
+from coresift.data.errors import InputError
 from coresift.dispatch.settings import current
 from coresift.kernels.gain import Kind
 from coresift.kernels.types import F64Array
-from coresift.select.objective import Objective
-from coresift.select.result import row_index
-from coresift.select.table import (
+from coresift.select.columns import column_to_list
+from coresift.select.lists import (
+    ListObjective,
     Sparse,
-    Table,
     as_lists,
     by_column,
-    numbered_items,
+    number_items,
     positive_entries,
     used_columns,
     weights_in_order,
 )
+from coresift.select.objective import Objective
+from coresift.select.result import row_index
 
-SETS_AT_ONCE = 256  # their items are then still in cache when they are converted
-SET_BYTES, ITEM_BYTES, WORD_BYTES = 40, 80, 48  # while a table is built
-BITS_PAY = 3  # items in a word: it takes the room of three
+SETS_AT_ONCE = 256  # so that their items are still in cache when they are converted
+SET_BYTES, ITEM_BYTES, WORD_BYTES = 40, 80, 48  # the peak memory for each, while the lists are built
+MIN_ITEMS_PER_WORD = 3  # for packing to pay: an entry of packed bits takes the memory of three plain items
+MIN_WORDS_PER_SET = 8  # sets too small to fill so many words are not worth the attempt
 
 
-def _numbered(sets: list[Any], gaps_allowed: bool) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return the distinct items, and each entry as its place among them. Small integers can stand for themselves."""
+def _number_items(sets: list[Any], gaps_allowed: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the distinct items, and each entry as its index among them.
+
+    With `gaps_allowed`, small integers stand for themselves, and the first result may have items that no set holds.
+    """
     try:  # five times as fast as Arrow
         small = array.array("I")
         for first in range(0, len(sets), SETS_AT_ONCE):
             small.fromlist(functools.reduce(operator.iadd, sets[first : first + SETS_AT_ONCE], []))
         items: Any = np.frombuffer(small, np.uintc)
-        if gaps_allowed and (largest := int(items.max(initial=0))) < min(len(items), 2**31):
-            return np.arange(largest + 1), items.view(np.intc)
+        if gaps_allowed:
+            largest = int(items.max(initial=0))
+            if largest < min(len(items), 2**31):
+                return np.arange(largest + 1), items.view(np.intc)
     except (TypeError, OverflowError):
         items = list(itertools.chain.from_iterable(sets))
-    return numbered_items(items)
+    return number_items(items)
 
 
 def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", F64Array | None]:
-    sets = list(sets)
+    """Return a sparse matrix with a row for each set and a column for each item, and the columns' weights if any."""
+    sets = list(column_to_list(sets))
     current().require(SET_BYTES * len(sets), f"a table of {len(sets):,} sets")
-    if not (kinds := {*map(type, sets)}) <= {list, tuple, set, frozenset}:
+    kinds = {*map(type, sets)}
+    if not kinds <= {list, tuple, set, frozenset}:
         for row, items in enumerate(sets):
             if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
                 raise TypeError(f"sets has {items!r:.40} in row {row}, where a set or list of items should be")
-        sets = [items.tolist() if isinstance(items, np.ndarray) else list(items) for items in sets]
+        sets = [items.tolist() if isinstance(items, np.ndarray) else list(column_to_list(items)) for items in sets]
     if not sets:
         raise ValueError("sets is empty")
     bounds = np.append(0, np.cumsum(np.fromiter(map(len, sets), np.int64, len(sets))))
     current().require(SET_BYTES * len(sets) + ITEM_BYTES * int(bounds[-1]), f"a table of {bounds[-1]:,} items")
-    labels, items = _numbered(sets, weights is None)
+    labels, items = _number_items(sets, weights is None)
     rows = Sparse((np.ones(len(items), np.bool_), items, bounds), (len(sets), max(len(labels), 1)))
-    if weights is not None or not kinds <= {set, frozenset}:  # the order of a set's text differs between processes
+    # Lists may repeat an item. Sets do not, but text in them comes in an order that differs between processes, and this
+    # sort keeps that from changing a sum of weights.
+    if weights is not None or not kinds <= {set, frozenset}:
         rows.sum_duplicates()
     if weights is None or not len(labels):
         return rows, None
@@ -73,24 +88,32 @@ def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", F64Arr
     return rows, column[labels]
 
 
-def _bit_table(words: "Sparse[Any]") -> Table:
+def _bit_objective(words: "Sparse[Any]") -> ListObjective:
+    """Return unweighted coverage from a sparse matrix of 64-bit words, each of which has a bit for 64 items."""
     state = np.zeros(words.shape[1], np.uint64)
     np.bitwise_or.at(state, words.indices, words.data)
     lists = as_lists(
         Kind.BITS, words.indptr, words.indices, words.data.view(np.float64), np.empty(0), state.view(np.float64)
     )
-    return Table(lists, True, float(np.bitwise_count(state).sum()))
+    return ListObjective(lists, True, float(np.bitwise_count(state).sum()))
 
 
-def _refuse_other_than_flags(matrix: NDArray[Any]) -> None:
-    for slab in arrays.slabs(matrix) if matrix.dtype != np.bool_ else []:
+def _check_zeros_and_ones(matrix: NDArray[Any]) -> None:
+    if matrix.dtype == np.bool_:
+        return
+    for slab in arrays.slabs(matrix):
         rows = matrix[slab]
-        if (other := (rows != 0) & (rows != 1)).any():
-            found = f"sets has {rows.flat[other.argmax()]:g} in row {slab.start + other.argmax() // rows.shape[1]}"
-            raise ValueError(f"{found}; give a matrix of 0 and 1 (sets > 0), or lists of items (sets.tolist())")
+        is_other = (rows != 0) & (rows != 1)
+        if is_other.any():
+            row = slab.start + int(is_other.argmax()) // rows.shape[1]
+            raise InputError(
+                f"sets has {rows.flat[is_other.argmax()]:g} in row {row}; "
+                "give a matrix of 0 and 1 (sets > 0), or lists of items (sets.tolist())",
+                row=row,
+            )
 
 
-def _packed(matrix: NDArray[Any]) -> "Sparse[Any]":
+def _pack_bits(matrix: NDArray[Any]) -> "Sparse[Any]":
     shape = len(matrix), -(-matrix.shape[1] // 64)
     current().require(WORD_BYTES * math.prod(shape), "packing sets into bits")
     words = np.empty(shape, np.uint64)
@@ -100,46 +123,51 @@ def _packed(matrix: NDArray[Any]) -> "Sparse[Any]":
 
 
 def _is_indicator(sets: Any) -> bool:
-    """Lists of one length that hold only booleans, or repeat the items 0 and 1, are the rows of a matrix."""
-    if (
-        not isinstance(sets, list)
-        or not sets
-        or not all(isinstance(row, list) and len(row) == len(sets[0]) for row in sets)
-    ):
+    """Return whether a list of lists is a matrix of flags, and not a list of items for each set.
+
+    It is, if the lists have one length and hold only booleans, or only 0 and 1 and are too long not to repeat one.
+    """
+    if not isinstance(sets, list) or not sets:
         return False
+    if not all(isinstance(row, list) and len(row) == len(sets[0]) for row in sets):
+        return False
+    width = len(sets[0])
     cells = itertools.chain.from_iterable(sets)
-    return bool(sets[0]) and all(type(cell) is bool or (len(sets[0]) > 2 and cell in (0, 1)) for cell in cells)
+    return width > 0 and all(type(cell) is bool or (width > 2 and cell in (0, 1)) for cell in cells)
 
 
-def _coverage(sets: Any, weights: Any) -> Table:
+def _coverage(sets: Any, weights: Any) -> ListObjective:
+    """Check any form of `sets`, and return the objective on packed bits where that pays, or else on plain lists."""
     if _is_indicator(sets):
         sets = np.array(sets)
-    if len(getattr(sets, "shape", ())) == 2:
+    is_matrix = len(getattr(sets, "shape", ())) == 2
+    if is_matrix:
         weights = by_column(weights, sets)
     if arrays.is_sparse(sets):
         rows = positive_entries(sets, "sets")
-    elif len(getattr(sets, "shape", ())) == 2:
+    elif is_matrix:
         matrix = arrays.as_table(sets, "sets")
         arrays.check_values(matrix, "sets", signed=False)
-        _refuse_other_than_flags(matrix)
+        _check_zeros_and_ones(matrix)
         if weights is None:
-            return _bit_table(_packed(matrix))
+            return _bit_objective(_pack_bits(matrix))
         rows = positive_entries(matrix, "sets")
     elif isinstance(sets, str | bytes) or not isinstance(sets, Iterable):
         raise TypeError(f"sets must be a matrix or a sequence of sets, not {type(sets).__name__}")
     else:
         rows, weights = _from_sets(sets, weights)
-    items, worth = used_columns(rows, weights, "column of sets")
-    if weights is None and rows.nnz > 8 * BITS_PAY * rows.shape[0]:
+
+    items, item_weights = used_columns(rows, weights, "column of sets")
+    if weights is None and rows.nnz > MIN_WORDS_PER_SET * MIN_ITEMS_PER_WORD * rows.shape[0]:
         bits = np.uint64(1) << (items % 64).astype(np.uint64)
-        words = Sparse((bits, items // 64, rows.indptr.copy()), (rows.shape[0], len(worth) // 64 + 1))
+        words = Sparse((bits, items // 64, rows.indptr.copy()), (rows.shape[0], len(item_weights) // 64 + 1))
         words.sum_duplicates()
-        if BITS_PAY * words.nnz <= rows.nnz:
-            return _bit_table(words)
-    present = np.zeros(len(worth), np.bool_)
+        if MIN_ITEMS_PER_WORD * words.nnz <= rows.nnz:
+            return _bit_objective(words)
+    present = np.zeros(len(item_weights), np.bool_)
     present[items] = True
-    lists = as_lists(Kind.COVER, rows.indptr, items, np.empty(0), np.empty(0), worth)
-    return Table(lists, arrays.are_whole(worth), float(worth[present].sum()))
+    lists = as_lists(Kind.COVER, rows.indptr, items, np.empty(0), np.empty(0), item_weights)
+    return ListObjective(lists, arrays.are_whole(item_weights), float(item_weights[present].sum()))
 
 
 class Coverage(Objective):
@@ -149,7 +177,8 @@ class Coverage(Objective):
     ----------
     sets : sequence or mapping of sets or lists, sparse matrix, or array of 0 and 1
         Items are integers, text or tuples. A matrix has a row for each set and a column for each item.
-        A mapping's keys, or the index of a Series, are the picks' ids.
+        A column of lists from pandas, polars or Arrow is a sequence of sets. A mapping's keys, or the index of a pandas
+        Series, are the picks' ids.
     weights : array or mapping, optional
         One for each item. An array goes by the item's column, or by the item if items are integers.
 
@@ -162,6 +191,6 @@ class Coverage(Objective):
     """
 
     def __init__(self, sets: Any, *, weights: Any = None) -> None:
-        index, is_mapping = row_index(sets), labels.is_mapping(sets)
-        table = _coverage(sets.values() if is_mapping else sets, weights)
-        super().__init__(table, index=index, index_is_ids=is_mapping)
+        is_mapping = labels.is_mapping(sets)
+        objective = _coverage(sets.values() if is_mapping else sets, weights)
+        super().__init__(objective, index=row_index(sets), index_is_ids=is_mapping)

@@ -1,4 +1,8 @@
-"""Graph cut: be like all rows, and unlike the other picks."""
+"""`GraphCut`: pick rows that are similar to all rows, and not to each other.
+
+A candidate's gain is its total similarity to all rows, less a penalty: `redundancy` times its similarity to itself and
+twice that to each pick. So one pass finds the totals, and each pick then adds one row of similarities to the penalties.
+"""
 
 import abc
 import copy
@@ -11,6 +15,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from coresift.data import arrays, points
+from coresift.data.errors import InputError, Option
 from coresift.data.graph import Graph, as_graph, is_networkx
 from coresift.data.shards.graph import GraphShards
 from coresift.dispatch import host_threads
@@ -18,69 +23,79 @@ from coresift.dispatch.settings import current
 from coresift.kernels import distance
 from coresift.kernels.distance import Points
 from coresift.kernels.gain.host import Oracle, Oracles
-from coresift.kernels.gain.host.facility import Facilities, facility_oracles
+from coresift.kernels.gain.host.facility import FacilityProblem, facility_oracles
 from coresift.kernels.hardware import Cpu, Hardware, ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.evaluate import loaded
-from coresift.select.facility import Facility, dense_term
+from coresift.select.dense_facility import DenseFacility, dense_facility
+from coresift.select.evaluate import gather
 from coresift.select.fingerprint import Fingerprint
 from coresift.select.objective import Objective
 from coresift.select.prepared import PreparedObjective
 from coresift.select.result import row_index
-from coresift.select.table import sparse_distances, with_zero_diagonal
+from coresift.select.sparse_facility import sparse_distances, with_zero_diagonal
 
-SAMPLED_ROWS = 128
+SAMPLED_ROWS = 128  # among which the median distance is taken
 EDGE_BYTES = 120  # for an edge or a vertex, while a symmetric matrix is built and checked
 
 
 class _CutOracle(Oracle):
-    """A gain is the candidate's total similarity, less a penalty that each pick raises by its own similarities."""
+    """The penalties under the picks so far. Subclasses say where the similarities come from."""
 
-    def __init__(self, own: F64Array, redundancy: float) -> None:
-        self._penalty, self._redundancy = redundancy * own, redundancy
-
-    @abc.abstractmethod
-    def _degrees(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array: ...
+    def __init__(self, diagonal: F64Array, redundancy: float) -> None:
+        self._penalty = redundancy * diagonal
+        self._redundancy = redundancy
 
     @abc.abstractmethod
-    def _similar(self, pick: int, thread_pool: ThreadPool) -> tuple[Any, F64Array]:
+    def _total_similarities(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+        """Return a new array with the sum of each candidate's similarities to all rows."""
+
+    @abc.abstractmethod
+    def _similarities_to(self, pick: int, thread_pool: ThreadPool) -> tuple[Any, F64Array]:
         """Return some rows, and their similarities to the pick. Other rows have none."""
 
     def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
-        return self._degrees(candidates, thread_pool) - self._penalty[candidates]
+        return self._total_similarities(candidates, thread_pool) - self._penalty[candidates]
 
     def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
-        gains = self._degrees(picks, thread_pool)
+        gains = self._total_similarities(picks, thread_pool)
         for i, pick in enumerate(picks.tolist()):
             gains[i] -= self._penalty[pick]
-            rows, similarities = self._similar(pick, thread_pool)
+            rows, similarities = self._similarities_to(pick, thread_pool)
             self._penalty[rows] += 2 * self._redundancy * similarities
         return gains
 
 
 class _Cut(PreparedObjective):
+    """A graph cut. Without a `redundancy`, it follows from the number of picks, in `for_size`."""
+
     def __init__(self, n: int, redundancy: float | None) -> None:
-        self.n, self.needs_size = n, redundancy is None
+        self.n = n
+        self.needs_size = redundancy is None
         self.redundancy = 1.0 if redundancy is None else redundancy
         self.monotone = self.redundancy <= 0.5
 
     def for_size(self, size: int) -> PreparedObjective:
-        """At n / 2k, k picks are worth a constant less their squared maximum mean discrepancy from all rows, scaled."""
+        """Set the redundancy to n / 2k.
+
+        The value of k picks then falls linearly with their squared maximum mean discrepancy from all rows.
+        """
         if not self.needs_size:
             return self
         sized = copy.copy(self)
-        sized.redundancy, sized.needs_size = self.n / (2 * max(size, 1)), False
+        sized.redundancy = self.n / (2 * max(size, 1))
+        sized.needs_size = False
         return sized
 
 
 class _MatrixCut(_Cut):
-    """A step is one row of the matrix, so it stays on the host."""
+    """A cut on a dense or sparse matrix of similarities. A step reads one row of it, so it always runs on the host."""
 
     def __init__(self, matrix: Any, redundancy: float | None) -> None:
         super().__init__(matrix.shape[0], redundancy)
         self.matrix = matrix
-        self.degrees, self.own = matrix.sum(axis=1, dtype=np.float64), matrix.diagonal().astype(np.float64)
+        self.totals = matrix.sum(axis=1, dtype=np.float64)
+        self.diagonal = matrix.diagonal().astype(np.float64)
         self.integral = self.redundancy.is_integer() and arrays.is_sparse(matrix) and arrays.are_whole(matrix.data)
 
     def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
@@ -88,15 +103,15 @@ class _MatrixCut(_Cut):
 
 
 class _MatrixOracle(_CutOracle):
-    def __init__(self, term: _MatrixCut) -> None:
-        super().__init__(term.own, term.redundancy)
-        self._term = term
+    def __init__(self, objective: _MatrixCut) -> None:
+        super().__init__(objective.diagonal, objective.redundancy)
+        self._objective = objective
 
-    def _degrees(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
-        return np.asarray(self._term.degrees[candidates])
+    def _total_similarities(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+        return np.asarray(self._objective.totals[candidates])
 
-    def _similar(self, pick: int, thread_pool: ThreadPool) -> tuple[Any, F64Array]:
-        matrix = self._term.matrix
+    def _similarities_to(self, pick: int, thread_pool: ThreadPool) -> tuple[Any, F64Array]:
+        matrix = self._objective.matrix
         if isinstance(matrix, np.ndarray):
             return slice(None), matrix[pick].astype(np.float64)
         entries = slice(*matrix.indptr[pick : pick + 2])
@@ -104,29 +119,48 @@ class _MatrixOracle(_CutOracle):
 
 
 class _RowsCut(_Cut):
-    def __init__(self, facility: Facility, redundancy: float | None) -> None:
+    """A cut on rows under a metric, with the similarity ``max(D - distance, 0)`` of facility location."""
+
+    def __init__(self, facility: DenseFacility, redundancy: float | None) -> None:
         super().__init__(facility.n, redundancy)
-        self._facility, self.demand_rows = facility, facility.n
-        self.nbytes, self.device_id, self.single = facility.nbytes, facility.device_id, facility.single
-        self.seconds = facility.seconds / 4  # its first pass is its only full one
+        self._facility = facility
+        self.demand_rows = facility.n
+        self.nbytes = facility.nbytes
+        self.device_id = facility.device_id
+        self.is_float32 = facility.is_float32
+        self.seconds = facility.seconds / 4  # a greedy run makes only one full pass here, and several there
 
     def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
         problem = self._facility.problem()
-        degrees, cloud = facility_oracles(problem, hardware, thread_pool), problem.demand.on(hardware)
-        return lambda _, sharers: _RowsOracle(problem, cloud, degrees(0, sharers), hardware, self.redundancy)
+        start_facility = facility_oracles(problem, hardware, thread_pool)
+        rows = problem.demand.on(hardware)
+        return lambda _, n_concurrent: _RowsOracle(
+            problem, rows, start_facility(0, n_concurrent), hardware, self.redundancy
+        )
 
 
 class _RowsOracle(_CutOracle):
-    """A row's total similarity is its gain in facility location before any pick: screened, and exact when needed."""
+    """The oracle of `_RowsCut`.
 
-    def __init__(self, problem: Facilities, cloud: Points, first_gains: Oracle, hardware: Hardware, redundancy: float):
-        super().__init__(np.full(len(cloud), problem.max_distance), redundancy)
-        self._problem, self._cloud, self._first_gains, self._hardware = problem, cloud, first_gains, hardware
-        self._totals, self._exact = np.full(len(cloud), np.inf), np.zeros(len(cloud), np.bool_)
+    A row's total similarity is its gain in facility location before any pick, so `first_gains` never gets a pick. Each
+    total is first bounded by the filter, and made exact only when that is needed.
+    """
 
-    def _degrees(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+    def __init__(
+        self, problem: FacilityProblem, rows: Points, first_gains: Oracle, hardware: Hardware, redundancy: float
+    ):
+        super().__init__(np.full(len(rows), problem.max_distance), redundancy)
+        self._problem = problem
+        self._points = rows
+        self._first_gains = first_gains
+        self._hardware = hardware
+        self._totals = np.full(len(rows), np.inf)
+        self._exact = np.zeros(len(rows), np.bool_)
+
+    def _total_similarities(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         new = candidates[~self._exact[candidates]]
-        self._totals[new], self._exact[new] = self._first_gains.gains(new, thread_pool), True
+        self._totals[new] = self._first_gains.gains(new, thread_pool)
+        self._exact[new] = True
         return self._totals[candidates]
 
     def bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> tuple[F64Array, NDArray[np.bool_]]:
@@ -137,16 +171,17 @@ class _RowsOracle(_CutOracle):
     def estimates(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self._first_gains.estimates(candidates, thread_pool) - self._penalty[candidates]
 
-    def _similar(self, pick: int, thread_pool: ThreadPool) -> tuple[Any, F64Array]:
-        space, row = self._problem.space, self._problem.demand.take(slice(pick, pick + 1))
-        everyone = range(len(self._cloud))
-        (apart,) = distance.distances(
-            self._hardware, space.metric, space.columns, row, self._cloud, everyone, thread_pool
+    def _similarities_to(self, pick: int, thread_pool: ThreadPool) -> tuple[Any, F64Array]:
+        space = self._problem.space
+        row = self._problem.demand.take(slice(pick, pick + 1))
+        (distances,) = distance.distances(
+            self._hardware, space.metric, space.columns, row, self._points, range(len(self._points)), thread_pool
         )
-        return slice(None), np.maximum(self._problem.max_distance - apart, 0)
+        return slice(None), np.maximum(self._problem.max_distance - distances, 0)
 
 
 def _adjacency(g: Graph) -> Any:
+    """Return the symmetric sparse matrix of an undirected graph's edge weights."""
     if g.directed:
         raise ValueError("X is a directed graph, and a cut needs an undirected one")
     current().require(EDGE_BYTES * (g.n_edges + g.n_vertices), f"the similarities of {g.n_edges:,} edges")
@@ -156,33 +191,45 @@ def _adjacency(g: Graph) -> Any:
     return half + half.T - scipy.sparse.diags_array(half.diagonal())
 
 
-def _typical_distance(n: int, between: Callable[[I64Array], F64Array]) -> float:
+def _median_distance(n: int, between: Callable[[I64Array], F64Array]) -> float:
     """Return the median distance between different rows, among some that are drawn with a fixed seed."""
-    apart = between(np.sort(np.random.default_rng(0).choice(n, min(n, SAMPLED_ROWS), replace=False)))
-    return float(np.median(apart[apart > 0])) if apart.any() else 0.0
+    distances = between(np.sort(np.random.default_rng(0).choice(n, min(n, SAMPLED_ROWS), replace=False)))
+    return float(np.median(distances[distances > 0])) if distances.any() else 0.0
 
 
-def _distances_among(facility: Facility, rows: I64Array) -> F64Array:
-    cloud, space = points.on_host(facility.problem().demand.take(rows)), facility.space
+def _distances_among(facility: DenseFacility, indices: I64Array) -> F64Array:
+    rows = points.on_host(facility.problem().demand.take(indices))
+    space = facility.space
     with host_threads(current()) as thread_pool:
-        return distance.distances(Cpu(), space.metric, space.columns, cloud, cloud, range(len(rows)), thread_pool)
+        return distance.distances(Cpu(), space.metric, space.columns, rows, rows, range(len(rows)), thread_pool)
 
 
-def _similarities(X: Any, from_distances: bool, cap: float | None, balanced: bool) -> Any:
-    sparse = arrays.is_sparse(X)
-    matrix: Any = sparse_distances(X) if sparse else arrays.as_floats(arrays.as_distances(X, "X"))
+def _similarity_matrix(X: Any, from_distances: bool, max_distance: float | None, use_median: bool) -> Any:
+    """Check a square matrix, and return it as similarities. With `use_median`, D is a dense one's median distance."""
+    is_sparse = arrays.is_sparse(X)
+    matrix: Any = sparse_distances(X) if is_sparse else arrays.as_floats(arrays.as_distances(X, "X"))
     if from_distances:
-        if sparse:
+        if is_sparse:
             matrix = with_zero_diagonal(matrix)
-        elif balanced:
-            cap = _typical_distance(min(matrix.shape), lambda rows: matrix[np.ix_(rows, rows)]) or None
+        elif use_median:
+            max_distance = _median_distance(min(matrix.shape), lambda rows: matrix[np.ix_(rows, rows)]) or None
         require(2 * 8 * matrix.size, current().free_memory(), "turning X's distances into similarities")
-        values = matrix.data if sparse else matrix
-        values = np.maximum(np.float64(values.max(initial=0) if cap is None else cap) - values, 0)
-        matrix = scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape) if sparse else values
+        values = matrix.data if is_sparse else matrix
+        values = np.maximum(np.float64(values.max(initial=0) if max_distance is None else max_distance) - values, 0)
+        matrix = scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape) if is_sparse else values
     if not arrays.is_symmetric(matrix, arrays.ASYMMETRY):
-        raise ValueError(f"X, of shape {matrix.shape}, must be square and symmetric; for rows of features, give metric")
+        problem = f"X, of shape {matrix.shape}, must be square and symmetric"
+        raise InputError(f"{problem}; for rows of features, give ", Option("metric"))
     return matrix
+
+
+def _refuse_ambiguous(table: Any) -> None:
+    """Refuse to guess the metric of a table that may be a symmetric matrix. One on a GPU is judged by its shape."""
+    if not table.shape[0] == table.shape[1] > 1:
+        return
+    if not isinstance(table, np.ndarray) or arrays.is_symmetric(arrays.as_floats(table), arrays.ASYMMETRY):
+        problem = "X could be similarities, distances or rows; give "
+        raise InputError(problem, Option("metric"), " 'similarity', 'precomputed' or 'euclidean'")
 
 
 class GraphCut(Objective):
@@ -215,35 +262,44 @@ class GraphCut(Objective):
     def __init__(
         self, X: Any, metric: str | None = None, *, redundancy: float | None = None, max_distance: float | None = None
     ) -> None:
-        redundancy = None if redundancy is None else arrays.number(redundancy, "redundancy")
-        cap = None if max_distance is None else arrays.number(max_distance, "max_distance", positive=True)
-        g = as_graph(X, weighted_by_default=True) if isinstance(X, Graph | GraphShards) or is_networkx(X) else None
-        index = row_index(X) if g is None else g.labels
-        if g is not None:
-            X, metric = _adjacency(g), arrays.choice(metric or "similarity", "the metric of a Graph", ["similarity"])
+        if redundancy is not None:
+            redundancy = arrays.number(redundancy, "redundancy")
+        if max_distance is not None:
+            max_distance = arrays.number(max_distance, "max_distance", positive=True)
+
+        is_graph = isinstance(X, Graph | GraphShards) or is_networkx(X)
+        if is_graph:
+            graph = as_graph(X, weighted_by_default=True)
+            index = graph.labels
+            X = _adjacency(graph)
+            metric = arrays.choice(metric or "similarity", "the metric of a Graph", ["similarity"])
+        else:
+            index = row_index(X)
         if metric is None and not arrays.is_sparse(X):
-            X, metric = arrays.as_table(X, "X", on_card=True), "euclidean"
-            if X.shape[0] == X.shape[1] > 1 and (
-                not isinstance(X, np.ndarray) or arrays.is_symmetric(arrays.as_floats(X), arrays.ASYMMETRY)
-            ):
-                raise ValueError(
-                    "X could be similarities, distances or rows; give metric 'similarity', 'precomputed' or 'euclidean'"
-                )
+            X = arrays.as_table(X, "X", on_card=True)
+            _refuse_ambiguous(X)
+            metric = "euclidean"
         metric = arrays.choice(metric or "similarity", "metric", ("similarity", *points.METRICS))
-        if metric == "similarity" and cap is not None:
-            raise ValueError("max_distance cannot go with similarities")
-        on_matrix = metric in ("similarity", "precomputed")
-        if redundancy is None and (metric == "similarity" or cap is not None or (on_matrix and arrays.is_sparse(X))):
+        if metric == "similarity" and max_distance is not None:
+            raise InputError(Option("max_distance"), " cannot go with similarities")
+
+        is_matrix = metric in ("similarity", "precomputed")
+        has_median = metric != "similarity" and not (is_matrix and arrays.is_sparse(X))
+        if redundancy is None and (max_distance is not None or not has_median):
             redundancy = 1.0
-        if on_matrix:
-            matrix = _similarities(X, metric == "precomputed", cap, balanced=redundancy is None)
+
+        objective: _Cut
+        if is_matrix:
+            matrix = _similarity_matrix(X, metric == "precomputed", max_distance, use_median=redundancy is None)
             stored = [matrix.data, matrix.indices, matrix.indptr] if arrays.is_sparse(matrix) else [matrix]
-            kept = [Fingerprint(array, "X") for array in stored if g is None]
-            super().__init__(_MatrixCut(matrix, redundancy), index=index, index_is_ids=g is not None, kept=kept)
-            return
-        facility = loaded(dense_term(X, metric, None, None, cap).surveyed(current()), current())
-        assert isinstance(facility, Facility)
-        if redundancy is None:
-            typical = _typical_distance(facility.n, functools.partial(_distances_among, facility))
-            facility = facility.changed(_cap=typical or None)
-        super().__init__(_RowsCut(facility, redundancy), index=index, kept=facility.fingerprints())
+            fingerprints = [] if is_graph else [Fingerprint(array, "X") for array in stored]
+            objective = _MatrixCut(matrix, redundancy)
+        else:
+            facility = gather(dense_facility(X, metric, None, None, max_distance).prepare(current()), current())
+            assert isinstance(facility, DenseFacility)
+            if redundancy is None:
+                median = _median_distance(facility.n, functools.partial(_distances_among, facility))
+                facility = facility.replace(given_max_distance=median or None)
+            fingerprints = facility.fingerprints()
+            objective = _RowsCut(facility, redundancy)
+        super().__init__(objective, index=index, index_is_ids=is_graph, fingerprints=fingerprints)

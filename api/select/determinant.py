@@ -1,4 +1,4 @@
-"""The log-determinant of a kernel matrix."""
+"""`LogDet`: the log-determinant of the picks' kernel matrix. `kernels.gain.host.determinant` computes its gains."""
 
 from typing import Any
 
@@ -18,39 +18,43 @@ from coresift.select.prepared import PreparedObjective
 from coresift.select.result import row_index
 
 KERNELS = ("rbf", "linear", "cosine", "precomputed")
-LEAST_NOISE = 1e-10  # of the largest diagonal entry: below it, rounding swamps the residuals
-TYPICAL_PICKS = 50
-ROW_BYTES = 32  # while rows are checked: lengths, scales and the diagonal
+MIN_NOISE = 1e-10  # times the largest diagonal entry: with less, rounding swamps the residuals
+TYPICAL_PICKS = 50  # a gain takes time in proportion to the picks so far; the estimate of the time assumes this many
+ROW_BYTES = 32  # for each row while it is checked: its length, its scale and its diagonal entry
 
 
 class _Determinant(PreparedObjective):
     def __init__(self, gram: Gram) -> None:
-        cloud, given = gram.cloud, gram.metric == Metric.GIVEN
-        self._gram, self.n, self.nbytes, self.device_id = gram, len(cloud), cloud.nbytes, cloud.device_id
-        self.seconds = self.n * TYPICAL_PICKS * (1e-8 + 1e-10 * cloud.width * (not given))
+        self._gram = gram
+        self.n = len(gram.points)
+        self.nbytes = gram.points.nbytes
+        self.device_id = gram.points.device_id
+        columns = 0 if gram.metric == Metric.GIVEN else gram.points.width
+        self.seconds = self.n * TYPICAL_PICKS * (1e-8 + 1e-10 * columns)
 
     def state_bytes(self, picks: int) -> int:
         return super().state_bytes(picks) + FACTOR_BYTES * picks**2
 
-    def among_bytes(self, count: int) -> int:
+    def subset_bytes(self, count: int) -> int:
         return 0 if self._gram.metric == Metric.GIVEN else self.nbytes * min(count, self.n) // self.n
 
-    def among(self, candidates: I64Array) -> PreparedObjective:
+    def subset(self, candidates: I64Array) -> PreparedObjective:
         gram = self._gram
         if gram.metric == Metric.GIVEN:
-            return super().among(candidates)
-        return _Determinant(gram._replace(cloud=gram.cloud.take(candidates), diagonal=gram.diagonal[candidates]))
+            return super().subset(candidates)
+        return _Determinant(gram._replace(points=gram.points.take(candidates), diagonal=gram.diagonal[candidates]))
 
     def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
         return determinant_oracles(self._gram, hardware)
 
 
-def _median_distance(cloud: Points) -> float:
-    marks = points.values_at(cloud, points.evenly(len(cloud)))
-    apart = scipy.spatial.distance.pdist(marks)
-    if not apart.any():
-        (apart,) = points.distances_from(marks[:1], Metric.EUCLIDEAN, cloud)
-    return float(np.median(apart[apart > 0])) if apart.any() else 1.0
+def _median_distance(rows: Points) -> float:
+    """Return the median positive distance among evenly spaced rows; if those are all equal, from them to the rest."""
+    landmarks = points.values_at(rows, points.evenly(len(rows)))
+    distances = scipy.spatial.distance.pdist(landmarks)
+    if not distances.any():
+        (distances,) = points.distances_from(landmarks[:1], Metric.EUCLIDEAN, rows)
+    return float(np.median(distances[distances > 0])) if distances.any() else 1.0
 
 
 class LogDet(Objective):
@@ -80,25 +84,27 @@ class LogDet(Objective):
     """
 
     def __init__(self, X: Any, kernel: str = "rbf", *, bandwidth: float | None = None, noise: float = 1.0) -> None:
-        kernel, noise = arrays.choice(kernel, "kernel", KERNELS), arrays.number(noise, "noise", positive=True)
+        kernel = arrays.choice(kernel, "kernel", KERNELS)
+        noise = arrays.number(noise, "noise", positive=True)
         if kernel != "rbf" and bandwidth is not None:
             raise ValueError(f"bandwidth is for the kernel 'rbf', not {kernel!r}")
         self.bandwidth = None if bandwidth is None else arrays.number(bandwidth, "bandwidth", positive=True)
         table = arrays.as_table(X, "X", on_card=kernel != "precomputed")
         current().require(ROW_BYTES * table.shape[0], f"an objective on {table.shape[0]:,} rows")
-        cloud = points.encode(table, Metric.COSINE if kernel == "cosine" else Metric.EUCLIDEAN, "X")
-        gram = Gram(Metric.DOT, cloud, 0.0, np.ones(len(cloud)), noise)
+        rows = points.encode(table, Metric.COSINE if kernel == "cosine" else Metric.EUCLIDEAN, "X")
+
+        gram = Gram(Metric.DOT, rows, 0.0, np.ones(len(rows)), noise)
         if kernel == "rbf":
-            self.bandwidth = self.bandwidth or _median_distance(cloud)
+            self.bandwidth = self.bandwidth or _median_distance(rows)
             gram = gram._replace(metric=Metric.SQEUCLIDEAN, decay=0.5 / max(self.bandwidth**2, 1e-300))
         elif kernel == "linear":
-            gram = gram._replace(
-                diagonal=points.distances_from(np.zeros((1, cloud.width)), Metric.SQEUCLIDEAN, cloud)[0]
-            )
+            (squared_lengths,) = points.distances_from(np.zeros((1, rows.width)), Metric.SQEUCLIDEAN, rows)
+            gram = gram._replace(diagonal=squared_lengths)
         elif kernel == "precomputed":
-            if not arrays.is_symmetric(cloud.rows, arrays.ASYMMETRY):
-                raise ValueError(f"X, of shape {cloud.rows.shape}, must be square and symmetric to be a kernel matrix")
-            gram = gram._replace(metric=Metric.GIVEN, diagonal=cloud.rows.diagonal().astype(np.float64))
-        if noise < LEAST_NOISE * (largest := gram.diagonal.max()):
-            raise ValueError(f"noise must be at least {LEAST_NOISE * largest:g} beside a kernel of up to {largest:g}")
-        super().__init__(_Determinant(gram), index=row_index(X), kept=[Fingerprint(cloud, "X")])
+            if not arrays.is_symmetric(rows.rows, arrays.ASYMMETRY):
+                raise ValueError(f"X, of shape {rows.rows.shape}, must be square and symmetric to be a kernel matrix")
+            gram = gram._replace(metric=Metric.GIVEN, diagonal=rows.rows.diagonal().astype(np.float64))
+        largest = gram.diagonal.max()
+        if noise < MIN_NOISE * largest:
+            raise ValueError(f"noise must be at least {MIN_NOISE * largest:g} beside a kernel of up to {largest:g}")
+        super().__init__(_Determinant(gram), index=row_index(X), fingerprints=[Fingerprint(rows, "X")])

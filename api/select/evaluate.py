@@ -1,4 +1,4 @@
-"""Scores given picks, and gives the gains of candidates after them."""
+"""Evaluating an objective: the gain of each of some given picks, and the gains of candidates after them."""
 
 import contextlib
 import dataclasses
@@ -7,107 +7,124 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.dispatch import executor, load
+from coresift import dispatch
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import DaskPartition, Executor, Replica, SerialExecutor
 from coresift.kernels.memory import require
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.prepared import DeviceObjective, PreparedObjective
 
-NONE = np.empty(0, np.int64)
-UNCOUNTED_BYTES = 2**20  # the interpreter takes as much for a call
-CPU_PIECE_BYTES, GPU_PIECE_BYTES = 2**21, 2**25  # of demand rows: what a thread, or a GPU, replays picks on at once
+NO_PICKS = np.empty(0, np.int64)
+UNCOUNTED_BYTES = 2**20  # less is not worth reserving: the interpreter takes as much for a call
+# Picks are replayed on slices of the demand rows of this size, each by one thread or one GPU.
+CPU_SLICE_BYTES = 2**21
+GPU_SLICE_BYTES = 2**25
 
 
-def opened(term: PreparedObjective, settings: Settings, passes: float) -> contextlib.AbstractContextManager[Executor]:
-    """Open the executor for about `passes` over all candidates."""
-    return executor(
-        settings, term.seconds * passes, 2 * term.nbytes + term.state_bytes(0), term.families, term.device_id
-    )
+def open_executor(
+    objective: PreparedObjective, settings: Settings, passes: float
+) -> contextlib.AbstractContextManager[Executor]:
+    """Open an executor for work that takes about as long as `passes` passes over all candidates."""
+    nbytes = 2 * objective.nbytes + objective.state_bytes(0)
+    return dispatch.executor(settings, objective.seconds * passes, nbytes, objective.families, objective.device_id)
 
 
-def holding(settings: Settings, size: int, purpose: str) -> Settings:
-    """Ask for `size` bytes that the caller will hold, and return the settings for the steps that run meanwhile."""
+def reserve_if_large(settings: Settings, size: int, purpose: str) -> Settings:
+    """Check that `size` bytes fit, and return the settings for the work that runs while the caller holds them."""
     if size < UNCOUNTED_BYTES:
         return settings
     settings.require(size + 1, purpose)
     return settings.beside(size)
 
 
-def with_threads_that_fit(settings: Settings, each: int) -> Settings:
-    """Return settings with no more threads than can have `each` bytes."""
-    if not each:
+def limit_threads(settings: Settings, thread_bytes: int, shared_bytes: int = 0) -> Settings:
+    """Return settings with only as many threads as fit, if each takes `thread_bytes` and all share `shared_bytes`."""
+    if not thread_bytes:
         return settings
-    return dataclasses.replace(settings, threads=max(min(settings.thread_count, settings.free_memory() // each), 1))
+    fitting = (settings.free_memory() - shared_bytes) // thread_bytes
+    return dataclasses.replace(settings, threads=max(min(settings.thread_count, fitting), 1))
 
 
-def for_replay(term: PreparedObjective, settings: Settings) -> Settings:
-    """Return the settings for `trace`, in which each thread has a piece of the demand."""
-    return with_threads_that_fit(settings, max(each.replay_bytes(CPU_PIECE_BYTES) for _, each in term.summands()))
+def replay_settings(objective: PreparedObjective, settings: Settings) -> Settings:
+    """Return the settings for `replay`, in which each thread holds a slice of the demand."""
+    return limit_threads(settings, max(summand.replay_bytes(CPU_SLICE_BYTES) for _, summand in objective.summands()))
 
 
-def loaded(term: PreparedObjective, settings: Settings) -> PreparedObjective:
-    """Gather the rows that are in a Dask array."""
-    if not term.lazy:
-        return term
-    require(2 * term.nbytes, settings.free_memory(), "gathering the Dask array (methods 'sample' and 'coreset' do not)")
-    whole: PreparedObjective = load(settings, term.delayed())
-    return whole
+def gather(objective: PreparedObjective, settings: Settings) -> PreparedObjective:
+    """Return the objective with any rows that are in a Dask array loaded into this process."""
+    if not objective.on_dask:
+        return objective
+    purpose = "gathering the Dask array (methods 'sample' and 'coreset' do not)"
+    require(2 * objective.nbytes, settings.free_memory(), purpose)
+    gathered: PreparedObjective = dispatch.load(settings, objective.delayed())
+    return gathered
 
 
-class Trace(NamedTuple):
+class Replay(NamedTuple):
+    """What adding some picks in turn gives."""
+
     gains: F64Array
-    """Of each pick, after those before it."""
+    """The gain of each pick, after those before it."""
     costs: list[F64Array]
-    """`Oracle.costs` for each summand."""
+    """For each summand of the objective, its `Oracle.costs` after the last pick."""
 
 
-def trace(run: Executor, term: PreparedObjective, picks: I64Array) -> Trace:
-    """Replay distinct picks, on pieces of the demand that follow from the data alone, and so with the same rounding."""
+def replay(executor: Executor, objective: PreparedObjective, picks: I64Array) -> Replay:
+    """Add distinct picks in turn, on each slice of the demand rows, and sum the gains.
+
+    The slices do not depend on the threads or the workers, so neither does the rounding.
+    """
     if not len(picks):
-        return Trace(np.empty(0), [])
-    kept, order = np.unique(picks, return_inverse=True)
-    gains, costs = np.zeros(len(picks)), []
-    for factor, summand in term.summands():
-        whole = summand.among(kept)
-        cuts = whole.cuts(CPU_PIECE_BYTES if run.device.gpu is None else GPU_PIECE_BYTES)
+        return Replay(np.empty(0), [])
+    rows, order = np.unique(picks, return_inverse=True)
+    gains = np.zeros(len(picks))
+    costs = []
+    for factor, summand in objective.summands():
+        picked = summand.subset(rows)
+        slices = picked.demand_slices(CPU_SLICE_BYTES if executor.device.gpu is None else GPU_SLICE_BYTES)
         parts: list[Sized]
-        if whole.lazy:
-            parts = [DaskPartition(whole.serving(cut).delayed(), cut.stop - cut.start) for cut in cuts]
-            found = run.map(_replay, parts, picks=order)
+        if picked.on_dask:
+            parts = [DaskPartition(picked.restrict_demand(part).delayed(), part.stop - part.start) for part in slices]
+            results = executor.map(_replay_partition, parts, picks=order)
         else:
-            parts = [range(cut.start, cut.stop) for cut in cuts]
-            found = run.map(_replay_rows, parts, whole=run.replicate(whole), picks=order)
-        gains += factor * np.cumsum([piece.gains for piece in found], axis=0)[-1]
-        costs.append(np.concatenate([piece.costs[0] for piece in found]))
-    return Trace(gains, costs)
+            parts = [range(part.start, part.stop) for part in slices]
+            results = executor.map(_replay_rows, parts, objective=executor.replicate(picked), picks=order)
+        gains += factor * np.cumsum([result.gains for result in results], axis=0)[-1]  # cumsum adds strictly in order
+        costs.append(np.concatenate([result.costs[0] for result in results]))
+    return Replay(gains, costs)
 
 
-def _replay(piece: PreparedObjective, run: SerialExecutor, picks: I64Array) -> Trace:
-    oracle = piece.oracles(run.device.open(), run)(0, 1)
-    return Trace(oracle.extend(picks, run), [oracle.costs])
+def _replay_partition(objective: PreparedObjective, executor: SerialExecutor, picks: I64Array) -> Replay:
+    oracle = objective.oracles(executor.device.open(), executor)(0, 1)
+    return Replay(oracle.extend(picks, executor), [oracle.costs])
 
 
-def _replay_rows(rows: range, run: SerialExecutor, whole: PreparedObjective, picks: I64Array) -> Trace:
-    found = _replay(whole.serving(slice(rows.start, rows.stop)), run, picks)
-    run.tick(len(rows))
-    return found
+def _replay_rows(rows: range, executor: SerialExecutor, objective: PreparedObjective, picks: I64Array) -> Replay:
+    result = _replay_partition(objective.restrict_demand(slice(rows.start, rows.stop)), executor, picks)
+    executor.tick(len(rows))
+    return result
 
 
 def gains_after(
-    run: Executor, bench: Replica, seconds: float, picks: I64Array, candidates: I64Array, exact: bool
+    executor: Executor, replica: Replica, seconds: float, picks: I64Array, candidates: I64Array, exact: bool
 ) -> F64Array:
-    """`candidates` are distinct, and none is a pick."""
-    parts = np.array_split(candidates, run.shards(seconds, 1))
-    return np.concatenate(run.each(_gains, parts, bench=bench, picks=picks, exact=exact))
+    """Return what each candidate would add to `picks`. The candidates are distinct, and none is a pick.
+
+    `replica` is that of a `DeviceObjective`, and `seconds` is one core's time for the call.
+    """
+    parts = np.array_split(candidates, executor.shards(seconds, 1))
+    return np.concatenate(executor.each(_gains, parts, device_objective=replica, picks=picks, exact=exact))
 
 
-def _gains(candidates: I64Array, run: SerialExecutor, bench: DeviceObjective, picks: I64Array, exact: bool) -> F64Array:
-    """An optimiser's calls mostly add a pick to those of the last, so that call's oracle is kept."""
-    before, oracle = bench.kept.pop("gains", (NONE, None))
-    if oracle is None or not np.isin(before, picks).all():
-        before, oracle = NONE, bench.oracle(run)
-    oracle.extend(np.setdiff1d(picks, before), run)
-    gains: F64Array = oracle.gains(candidates, run) if exact else oracle.estimates(candidates, run)
-    bench.kept["gains"] = picks, oracle
+def _gains(
+    candidates: I64Array, executor: SerialExecutor, device_objective: DeviceObjective, picks: I64Array, exact: bool
+) -> F64Array:
+    """A task of `gains_after`. It keeps its oracle, since an optimiser's next call mostly adds one pick to these."""
+    earlier, oracle = device_objective.cache.pop("gains", (NO_PICKS, None))
+    if oracle is None or not np.isin(earlier, picks).all():
+        earlier = NO_PICKS
+        oracle = device_objective.oracle(executor)
+    oracle.extend(np.setdiff1d(picks, earlier), executor)
+    gains: F64Array = oracle.gains(candidates, executor) if exact else oracle.estimates(candidates, executor)
+    device_objective.cache["gains"] = picks, oracle
     return gains

@@ -1,4 +1,4 @@
-"""Concave functions of summed features."""
+"""`FeatureBased`: a concave function of each feature's sum over the picks."""
 
 from typing import Any
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from coresift.data import arrays
 from coresift.kernels.gain import Kind
+from coresift.select.lists import ListObjective, as_lists, by_column, positive_entries, used_columns
 from coresift.select.objective import Objective
 from coresift.select.result import row_index
-from coresift.select.table import Table, as_lists, by_column, positive_entries, used_columns
 
 CONCAVE = {"sqrt": Kind.SQRT, "log": Kind.LOG, "sigmoid": Kind.SIGMOID}
 
@@ -33,8 +33,9 @@ class FeatureBased(Objective):
     """
 
     def __init__(self, X: Any, concave: str = "sqrt", *, weights: Any = None) -> None:
-        kind, rows = CONCAVE[arrays.choice(concave, "concave", CONCAVE)], positive_entries(X, "X")
-        items, worth = used_columns(rows, by_column(weights, X), "column of X")
+        kind = CONCAVE[arrays.choice(concave, "concave", CONCAVE)]
+        rows = positive_entries(X, "X")
+        items, item_weights = used_columns(rows, by_column(weights, X), "column of X")
         values = rows.data.astype(np.float64)
-        lists = as_lists(kind, rows.indptr, items, values, worth, np.zeros(len(worth)))
-        super().__init__(Table(lists), index=row_index(X))
+        lists = as_lists(kind, rows.indptr, items, values, item_weights, np.zeros(len(item_weights)))
+        super().__init__(ListObjective(lists), index=row_index(X))

@@ -1,4 +1,4 @@
-"""Notices that an array which an objective refers to, and has not copied, was changed."""
+"""Detects that the user has changed an array which an objective refers to, and has not copied."""
 
 import mmap
 import zlib
@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 from coresift.data import points
 from coresift.kernels.distance import Points
 
-SAMPLED_CELLS = 1021
+SAMPLED_CELLS = 1021  # evenly spaced, for the quick check
 SAMPLED_ROWS = 16  # of rows on a GPU, where a checksum of all would need a kernel
 LANES = 4099  # a prime, so that rows that change places fall into other lanes
-BYTE_SECONDS = 1e-10  # of the full checksum
-UNNOTICED_SECONDS = 1e-4
+BYTE_SECONDS = 1e-10  # the time of the full checksum, for each byte
+UNNOTICED_SECONDS = 1e-4  # a checksum this quick is always taken
 
 
-def _sampled(data: Points | NDArray[Any]) -> tuple[Any, ...]:
+def _sample_digest(data: Points | NDArray[Any]) -> tuple[Any, ...]:
+    """Return the shape of the data, and a checksum of a few of its cells or rows."""
     if isinstance(data, Points):
         return data.rows.shape, zlib.crc32(points.values_at(data, points.evenly(len(data), SAMPLED_ROWS)).tobytes())
     cells = np.linspace(0, data.size - 1, min(data.size, SAMPLED_CELLS)).astype(np.int64)
@@ -32,25 +33,26 @@ def _checksum(array: NDArray[Any]) -> int:
     return zlib.crc32(octets[whole:].tobytes(), zlib.crc32(lanes.tobytes()))
 
 
-def _is_cut_off(array: Any) -> bool:
-    """Reading past the end of a mapped file would kill the process."""
+def _is_truncated(array: Any) -> bool:
+    """Return whether the array maps a file that has become shorter. Reading past its end would kill the process."""
     while isinstance(array, np.ndarray) and not isinstance(array.base, mmap.mmap):
         array = array.base
     return isinstance(array, np.memmap) and array.base.size() < array.offset + array.nbytes  # type: ignore[union-attr, operator]
 
 
 class Fingerprint:
-    """Of the contiguous array `data`, which came from the argument `name`."""
+    """Checksums of the contiguous array `data`, which came from the argument `name`."""
 
     def __init__(self, data: Points | NDArray[Any], name: str) -> None:
         self._data = data.rows if isinstance(data, Points) and data.device_id is None else data
-        self._name, self._sampled = name, _sampled(self._data)
+        self._name = name
+        self._sample_digest = _sample_digest(self._data)
         self._checksum = None if isinstance(self._data, Points) else _checksum(self._data)
 
     def check(self, seconds: float) -> None:
         """Refuse changed data. If reading it all would outlast the call's `seconds`, only a sample is compared."""
         data = self._data
-        changed = _is_cut_off(data) or _sampled(data) != self._sampled
+        changed = _is_truncated(data) or _sample_digest(data) != self._sample_digest
         if not changed and not isinstance(data, Points) and data.nbytes * BYTE_SECONDS <= seconds + UNNOTICED_SECONDS:
             changed = _checksum(data) != self._checksum
         if changed:

@@ -1,151 +1,238 @@
-"""Exact greedy over the dispatcher, and the bound on the optimum.
+"""Exact greedy on one or more workers, and an upper bound on the optimum.
 
-Each worker searches its own shard of the candidates, and keeps that search between rounds. The picks are the log from
-which a lost search is rebuilt. One shard alone takes many steps in a round; several offer one pick each.
+The candidates are dealt into shards, and each worker keeps a `LazyGreedy` for its shard between rounds. With several
+shards, each offers its best candidate in a round, and the client picks one. A single shard takes many steps in a round.
+
+Every task is sent all picks so far, so a worker that has lost its state can rebuild it.
 """
 
 import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from coresift.dispatch.verbs import Executor, Replica, Result, SerialExecutor
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.lazy import Offer, Problem, Search
+from coresift.select.lazy import LazyGreedy, Offer, Problem
 from coresift.select.prepared import DeviceObjective
-from coresift.select.ties import NARROWEST
+from coresift.select.ties import MIN_TIE_SHARE
 
 PASSES = 8  # over all candidates, in a typical lazy greedy
-ROUND_SECONDS = 0.25
-BOUND_BITS = 36  # a bound is rounded up to these, which hides the order of its sums
+ROUND_SECONDS = 0.25  # a single shard reports back this often, for progress and Ctrl-C
+BOUND_BITS = 36  # a bound is rounded up to this many bits, which hides the order of its sums
 
 _log = logging.getLogger("coresift")
 
 
-class Desk:
-    """A problem on one worker, with the searches of the shards that came there."""
+class _Job(NamedTuple):
+    problem: Problem
+    n_shards: int
+    n_concurrent: int
 
-    def __init__(self, work: tuple[Problem, int, int], hardware: Hardware) -> None:
-        self._problem, self._shards, self._sharers = work
-        self._searches: dict[int, Search] = {}
 
-    def use(
-        self, shard: int, run: SerialExecutor, bench: DeviceObjective, picks: I64Array, act: Callable[[Search], Result]
+class GreedyState:
+    """What one worker keeps between rounds: a `LazyGreedy` for each shard that has been sent there."""
+
+    def __init__(self, job: _Job, hardware: Hardware) -> None:
+        self._job = job
+        self._searches: dict[int, LazyGreedy] = {}
+
+    def apply(
+        self,
+        shard: int,
+        executor: SerialExecutor,
+        device_objective: DeviceObjective,
+        picks: I64Array,
+        action: Callable[[LazyGreedy], Result],
     ) -> Result:
-        search = self._searches.pop(shard, None)  # an exception leaves none behind
+        """Bring the shard's search up to `picks`, or start it anew, and return what `action` makes of it."""
+        search = self._searches.pop(shard, None)  # taken out, so that an exception leaves no half-updated one behind
         if search is None or search.picks != picks[: len(search.picks)].tolist():
-            own = self._problem.candidates[shard :: self._shards]
-            oracle = bench.oracle(run, len(own), self._sharers)
-            search = Search(oracle, self._problem._replace(candidates=own), run, bench.remaining_cost)
-        search.thread_pool = run
+            problem, n_shards, n_concurrent = self._job
+            candidates = problem.candidates[shard::n_shards]
+            oracle = device_objective.oracle(executor, len(candidates), n_concurrent)
+            search = LazyGreedy(
+                oracle, problem._replace(candidates=candidates), executor, device_objective.remaining_cost
+            )
+        search.thread_pool = executor
         if len(picks) > len(search.picks):
             search.extend(picks[len(search.picks) :])
-        result = act(search)
+        result = action(search)
         self._searches[shard] = search
         return result
 
 
-def _visit(
-    shard: Sequence[int], run: SerialExecutor, bench: DeviceObjective, desk: Desk, picks: I64Array, act: Any, given: Any
-) -> Any:
-    return desk.use(shard[0], run, bench, picks, lambda search: (act(search, given), search.oracle.scans))
+def _on_shard(
+    shard: Sequence[int],
+    executor: SerialExecutor,
+    device_objective: DeviceObjective,
+    state: GreedyState,
+    picks: I64Array,
+    action: Callable[[LazyGreedy, Any], Result],
+    argument: Any,
+) -> tuple[Result, int]:
+    """A task: return ``action(search, argument)`` for one shard, and the number of scans that it has made so far."""
+    return state.apply(
+        shard[0], executor, device_objective, picks, lambda search: (action(search, argument), search.oracle.scans)
+    )
 
 
-def _steps(search: Search, seconds: float) -> list[int]:
-    before, deadline = len(search.picks), time.monotonic() + seconds
+def _take_steps(search: LazyGreedy, seconds: float) -> list[int]:
+    """Take steps for about `seconds`, and return the new picks."""
+    before = len(search.picks)
+    deadline = time.monotonic() + seconds
     while search.step() and time.monotonic() < deadline:
         search.thread_pool.tick(0)
     return search.picks[before:]
 
 
 class Greedy:
-    """`seconds` is one core's time for a pass over the problem's candidates. `sharers` such jobs run side by side."""
+    """The client's side of one greedy run.
+
+    `seconds` is one core's time for a pass over the problem's candidates. `n_concurrent` such runs share the memory.
+    """
 
     def __init__(
-        self, run: Executor, bench: Replica | DeviceObjective, problem: Problem, seconds: float, sharers: int = 1
+        self,
+        executor: Executor,
+        device_objective: Replica | DeviceObjective,
+        problem: Problem,
+        seconds: float,
+        n_concurrent: int = 1,
     ) -> None:
-        self._run, self._bench, self._problem, self._scans = run, bench, problem, 0
-        self._shards = 1 if problem.draws else run.shards(PASSES * seconds, problem.rules.k)
-        self._desk = run.replicate((problem, self._shards, sharers), Desk)
+        self._executor = executor
+        self._device_objective = device_objective
+        self._problem = problem
+        self._scans = 0
+        self._n_shards = 1 if problem.draws else executor.shards(PASSES * seconds, problem.constraints.k)
+        self._state = executor.replicate(_Job(problem, self._n_shards, n_concurrent), GreedyState)
 
-    def _ask(self, picks: Sequence[int] | I64Array, act: Callable[[Search, Any], Result], given: Any) -> list[Result]:
-        shards, log = [[i] for i in range(self._shards)], np.array(picks, np.int64)
-        found = self._run.each(_visit, shards, bench=self._bench, desk=self._desk, picks=log, act=act, given=given)
-        self._scans = sum(scans for _, scans in found)
-        return [result for result, _ in found]
+    def _on_shards(
+        self, picks: Sequence[int] | I64Array, action: Callable[[LazyGreedy, Any], Result], argument: Any
+    ) -> list[Result]:
+        """Return ``action(search, argument)`` for each shard's search after `picks`."""
+        results = self._executor.each(
+            _on_shard,
+            [[shard] for shard in range(self._n_shards)],
+            device_objective=self._device_objective,
+            state=self._state,
+            picks=np.array(picks, np.int64),
+            action=action,
+            argument=argument,
+        )
+        self._scans = sum(scans for _, scans in results)
+        return [result for result, _ in results]
 
-    def _next(self, picks: list[int]) -> list[int]:
-        if self._shards == 1:
-            return self._ask(picks, _steps, ROUND_SECONDS)[0]
-        offers: list[Offer] = list(filter(None, self._ask(picks, Search.offer, -math.inf)))
+    def _offers(self, picks: list[int], known_best: float) -> list[Offer]:
+        return [offer for offer in self._on_shards(picks, LazyGreedy.offer, known_best) if offer is not None]
+
+    def _next_picks(self, picks: list[int]) -> list[int]:
+        """Run one round, and return its picks: none if greedy has finished."""
+        if self._n_shards == 1:
+            return self._on_shards(picks, _take_steps, ROUND_SECONDS)[0]
+        offers = self._offers(picks, -math.inf)
         if not offers:
             return []
-        best, tying, *_ = max(offers)
-        if max(offers).rivals is not None:
-            offers = list(filter(None, self._ask(picks, Search.offer, best)))
+        top = max(offers)
+        if top.rivals is not None:
+            offers = self._offers(picks, top.best)
             rivals = np.sort(np.concatenate([offer.rivals for offer in offers if offer.rivals is not None]))
-            return self._ask(picks, Search.judge, rivals)[:1]
-        # A shard's offer may tie with its own best, but not with the best of all.
-        if any(offer.score < tying <= offer.best for offer in offers):
-            offers = list(filter(None, self._ask(picks, Search.offer, best)))
-        return [min(offer.candidate for offer in offers if offer.score >= tying)]
+            return self._on_shards(picks, LazyGreedy.break_tie, rivals)[:1]
+        # A shard's candidate may tie with the shard's best score but not with the best of all. Then ask again.
+        if any(offer.score < top.tying <= offer.best for offer in offers):
+            offers = self._offers(picks, top.best)
+        return [min(offer.candidate for offer in offers if offer.score >= top.tying)]
 
     def picks(self) -> I64Array:
+        """Run greedy to its end, and return the picks in order."""
+        k = self._problem.constraints.k
         picks: list[int] = []
-        with self._run.progress(self._problem.rules.k) as advance:
-            while len(picks) < self._problem.rules.k and (more := self._next(picks)):
+        with self._executor.progress(k) as advance:
+            while len(picks) < k:
+                more = self._next_picks(picks)
+                if not more:
+                    break
                 picks += more
                 advance(len(more))
         if self._scans:
             _log.debug("greedy made %.2f full passes", self._scans / len(self._problem.candidates))
         return np.array(picks, np.int64)
 
-    def headroom(self, picks: I64Array) -> float:
+    def max_improvement(self, picks: I64Array) -> float:
         """Bound what any allowed set could add to `picks`, by the best gains left (Leskovec et al., KDD 2007)."""
-        rules, bounds = self._problem.rules, []
-        for by_ratio, capacity in [(False, rules.k), *[(True, rules.budget)] * (rules.budget < math.inf)]:
-            gains, costs = map(np.concatenate, zip(*self._ask(picks, Search.leading, by_ratio), strict=True))
-            bounds.append(_fractional_knapsack(np.maximum(gains, 0), costs, capacity))
-        fraction, exponent = math.frexp(min(bounds))
+        constraints = self._problem.constraints
+        bound = self._knapsack_bound(picks, constraints.k, by_ratio=False)
+        if constraints.budget < math.inf:
+            bound = min(bound, self._knapsack_bound(picks, constraints.budget, by_ratio=True))
+        fraction, exponent = math.frexp(bound)
         return math.ldexp(math.ceil(fraction * 2**BOUND_BITS), exponent - BOUND_BITS)
+
+    def _knapsack_bound(self, picks: I64Array, capacity: float, by_ratio: bool) -> float:
+        gains, costs = map(np.concatenate, zip(*self._on_shards(picks, LazyGreedy.top_gains, by_ratio), strict=True))
+        return _fractional_knapsack(np.maximum(gains, 0), costs, capacity)
 
 
 def _fractional_knapsack(gains: F64Array, costs: F64Array, capacity: float) -> float:
-    free, gains, costs = gains[costs == 0], gains[costs > 0], costs[costs > 0]
+    """Return the most gain within `capacity`, if items may be taken in part."""
+    free_gains = gains[costs == 0]
+    gains, costs = gains[costs > 0], costs[costs > 0]
     order = np.argsort(-gains / costs)
     left = capacity - (np.cumsum(costs[order]) - costs[order])
-    return math.fsum(free) + math.fsum(gains[order] * np.clip(left / costs[order], 0, 1))
+    return math.fsum(free_gains) + math.fsum(gains[order] * np.clip(left / costs[order], 0, 1))
 
 
-def values(picks: Sequence[I64Array], run: SerialExecutor, bench: DeviceObjective, selected: I64Array) -> list[float]:
-    """A task: return what each set adds to `selected`."""
-    return [math.fsum(bench.oracle(run).extend(np.append(selected, each), run)[len(selected) :]) for each in picks]
+def added_values(
+    sets: Sequence[I64Array], executor: SerialExecutor, device_objective: DeviceObjective, selected: I64Array
+) -> list[float]:
+    """A task: return what each set adds to the value of `selected`."""
+    values = []
+    for picks in sets:
+        gains = device_objective.oracle(executor).extend(np.append(selected, picks), executor)
+        values.append(math.fsum(gains[len(selected) :]))
+    return values
 
 
-def best_of(sets: Sequence[I64Array], worth: Sequence[float], tie: float) -> I64Array:
-    """The first wins a tie. That is narrow, since a value can dwarf the cost that remains."""
-    least = max(worth) - NARROWEST * tie * abs(max(worth))
-    return next(each for each, value in zip(sets, worth, strict=True) if value >= least)
+def best_of(sets: Sequence[I64Array], values: Sequence[float], tie: float) -> I64Array:
+    """Return the first set whose value ties with the best.
+
+    The tie is the narrowest one of `ties`, because a value can dwarf the cost that remains.
+    """
+    tying = max(values) - MIN_TIE_SHARE * tie * abs(max(values))
+    return next(picks for picks, value in zip(sets, values, strict=True) if value >= tying)
 
 
 def solve(
-    run: Executor, bench: Replica | DeviceObjective, problem: Problem, seconds: float, sharers: int = 1
+    executor: Executor,
+    device_objective: Replica | DeviceObjective,
+    problem: Problem,
+    seconds: float,
+    n_concurrent: int = 1,
 ) -> tuple[I64Array, Greedy]:
-    """Return greedy's picks. Under a budget, the better of those by gain for cost and by gain (Leskovec et al.)."""
-    if problem.rules.budget == math.inf:
-        greedy = Greedy(run, bench, problem, seconds, sharers)
+    """Return greedy's picks, and a `Greedy` that can bound the optimum.
+
+    Under a budget, the picks are the better of greedy by gain per cost and greedy by gain (Leskovec et al., KDD 2007).
+    """
+
+    def start(problem: Problem) -> Greedy:
+        return Greedy(executor, device_objective, problem, seconds, n_concurrent)
+
+    if problem.constraints.budget == math.inf:
+        greedy = start(problem)
         return greedy.picks(), greedy
-    both = [Greedy(run, bench, problem._replace(by_ratio=ratio), seconds, sharers).picks() for ratio in (True, False)]
-    (worth,) = run.each(values, [both], bench=bench, selected=problem.selected)
-    return best_of(both, worth, problem.tie), Greedy(run, bench, problem, seconds, sharers)
+    both = [start(problem._replace(by_ratio=by_ratio)).picks() for by_ratio in (True, False)]
+    (values,) = executor.each(added_values, [both], device_objective=device_objective, selected=problem.selected)
+    return best_of(both, values, problem.tie), start(problem)
 
 
-def narrowed(problem: Problem, candidates: I64Array) -> tuple[I64Array, Problem]:
+def restrict_problem(problem: Problem, candidates: I64Array) -> tuple[I64Array, Problem]:
     """Return the rows that a problem on some candidates needs, and that problem with those rows numbered from 0."""
     rows = np.union1d(candidates, problem.selected)
-    places = {"candidates": np.searchsorted(rows, candidates), "selected": np.searchsorted(rows, problem.selected)}
-    return rows, problem._replace(**places, rules=problem.rules.among(rows))  # type: ignore[arg-type]
+    return rows, problem._replace(
+        candidates=np.searchsorted(rows, candidates),
+        selected=np.searchsorted(rows, problem.selected),
+        constraints=problem.constraints.subset(rows),
+    )

@@ -1,101 +1,135 @@
-"""Lazy greedy steps on one device (Minoux 1978), with bounds refreshed in batches.
+"""Lazy greedy on one device (Minoux 1978), with bounds refreshed in batches.
 
-Gains only fall, so an old gain bounds the present one. A candidate's bound is *stale*, *screened* since the last pick,
-or *exact*. Only leaders move up that ladder, and a pick is decided on exact gains alone.
+By submodularity gains only fall, so an old gain is an upper bound on the present one. Each candidate's bound is at one
+of three levels: *stale* (from before the last pick), *filtered* (a tight bound since the last pick), or *exact*. Only
+the highest bounds are moved up a level, and a pick is decided on exact gains alone.
+
+A *score* is a gain, or under a budget perhaps a gain per cost.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from coresift.kernels.gain import Limits, Pool
+from coresift.kernels.gain import CandidatePool, StepLimits
 from coresift.kernels.gain.host import Oracle
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.constraints import Constraints
 from coresift.select.ranking import CLOSED, Ranking, highest
-from coresift.select.ties import Ties, leaves_least
+from coresift.select.ties import Ties, least_cost_rival
 
-GROWTH = 4
+GROWTH = 4  # a batch that did not settle the question is followed by one this many times larger
+NO_CANDIDATE = 2**32 - 1
 
 
 class Problem(NamedTuple):
+    """What one greedy run is to pick from, and how."""
+
     candidates: I64Array
-    """Ascending, and without the selected."""
+    """In ascending order, and without the selected."""
     selected: I64Array
-    rules: Constraints
+    constraints: Constraints
     tie: float
+    """Scores within this share of the best are a tie."""
     by_ratio: bool = False
-    """Whether a score is gain over cost, rather than gain."""
+    """Whether a score is gain per cost, rather than gain."""
     draws: int = 0
-    """For stochastic greedy: the candidates drawn in each step."""
+    """For stochastic greedy, the number of candidates drawn in each step. Otherwise 0."""
     seed: int = 0
 
     def after(self, picks: I64Array) -> "Problem":
-        """Return the problem of the picks that are still to be made."""
-        candidates = self.candidates[~np.isin(self.candidates, picks)]
+        """Return the problem of the picks that are still to be made after `picks`."""
         return self._replace(
-            candidates=candidates, selected=np.append(self.selected, picks), rules=self.rules.after(picks)
+            candidates=self.candidates[~np.isin(self.candidates, picks)],
+            selected=np.append(self.selected, picks),
+            constraints=self.constraints.after(picks),
         )
 
 
 class Offer(NamedTuple):
+    """One search's choice for the next pick."""
+
     best: float
     """The highest score."""
     tying: float
-    """The least that ties with it."""
+    """The least score that ties with it."""
     candidate: int
-    """The lowest that does."""
+    """The lowest candidate that reaches `tying`."""
     score: float
+    """That candidate's score."""
     rivals: I64Array | None = None
-    """All that do, where only `Search.judge` can tell them apart."""
+    """All candidates that reach `tying`, if only `LazyGreedy.break_tie` can tell them apart."""
 
 
 def _ones(size: int) -> F64Array:
-    """They take no memory."""
+    """Return ones that take no memory."""
     return np.broadcast_to(1.0, size)
 
 
-class Search:
-    """Works on places in `problem.candidates`. Picks may also come from outside those."""
+class LazyGreedy:
+    """Greedy's state for the candidates of one problem: their bounds, and what is left of the constraints.
+
+    Its arrays are indexed like `problem.candidates`. Picks may also come from other candidates, by `extend`.
+    """
 
     def __init__(self, oracle: Oracle, problem: Problem, thread_pool: ThreadPool, remaining_cost: float) -> None:
-        self.oracle, self._problem, self.thread_pool = oracle, problem, thread_pool
-        self._candidates, self._rules = problem.candidates, problem.rules
-        size = len(self._candidates)
-        self._groups, self._costs = self._rules.groups[self._candidates], self._rules.costs[self._candidates]
-        self._divisors = self._rules.divisors()[self._candidates] if problem.by_ratio else _ones(size)
-        typical_cost = (self._rules.budget / self._rules.k or 1) if problem.by_ratio else 1
-        self._ties = Ties(problem.tie, remaining_cost / typical_cost)
-        oracle.extend(problem.selected, thread_pool)
-        self._gains, self._levels = oracle.ceilings(self._candidates, thread_pool), np.full(size, -1, np.int64)
-        self._ranking = Ranking(np.arange(size), self._gains, self._divisors)
-        self._room, self._spent, self._plain = self._rules.quotas.copy(), 0.0, self._rules.plain
+        self.oracle = oracle
+        self.thread_pool = thread_pool
         self.picks: list[int] = []
+        self._problem = problem
+        self._candidates = candidates = problem.candidates
+
+        self._constraints = constraints = problem.constraints
+        self._only_size = constraints.only_size
+        self._groups = constraints.groups[candidates]
+        self._costs = constraints.costs[candidates]
+        self._quotas_left = constraints.quotas.copy()
+        self._spent = 0.0
+
+        self._divisors = self._divisors_for(problem.by_ratio)
+        typical_cost = (constraints.budget / constraints.k or 1) if problem.by_ratio else 1
+        self._ties = Ties(problem.tie, remaining_cost / typical_cost)
+
+        oracle.extend(problem.selected, thread_pool)
+        self._gains = oracle.ceilings(candidates, thread_pool)
+        self._levels = np.full(len(candidates), -1, np.int64)
+        self._ranking = Ranking(np.arange(len(candidates)), self._gains, self._divisors)
+
+    def _divisors_for(self, by_ratio: bool) -> F64Array:
+        return self._constraints.divisors()[self._candidates] if by_ratio else _ones(len(self._candidates))
+
+    @property
+    def _filtered_level(self) -> int:
+        """The level of a filtered bound. An exact one is 1 more, and a pick makes both stale by raising this by 2."""
+        return 2 * len(self.picks)
 
     def extend(self, picks: I64Array) -> None:
+        """Add picks, whether or not they are among this search's candidates."""
         self.oracle.extend(picks, self.thread_pool)
         self._record(picks)
 
     def _record(self, picks: I64Array) -> None:
-        places = np.searchsorted(self._candidates, picks)
-        places = places[self._candidates.take(places, mode="clip") == picks] if len(self._candidates) else places[:0]
-        self._gains[places] = self._ranking.scores[places] = CLOSED
+        """Take note of picks that the oracle already has."""
+        if len(self._candidates):
+            indices = np.searchsorted(self._candidates, picks)
+            indices = indices[self._candidates.take(indices, mode="clip") == picks]
+            self._gains[indices] = self._ranking.scores[indices] = CLOSED
         self.picks += picks.tolist()
-        np.subtract.at(self._room, self._rules.groups[picks], 1)
-        for cost in self._rules.costs[picks].tolist():
+        np.subtract.at(self._quotas_left, self._constraints.groups[picks], 1)
+        for cost in self._constraints.costs[picks].tolist():  # one by one, so that it rounds as in the kernels
             self._spent += cost
 
-    def _allowed(self, places: I64Array) -> np.ndarray:
-        return np.asarray(
-            (self._room[self._groups[places]] > 0) & (self._spent + self._costs[places] <= self._rules.budget)
-        )
+    def _allowed(self, indices: I64Array) -> NDArray[np.bool_]:
+        within_quota = self._quotas_left[self._groups[indices]] > 0
+        return np.asarray(within_quota & (self._spent + self._costs[indices] <= self._constraints.budget))
 
     def _top(self, ranking: Ranking, count: int) -> I64Array:
-        """Candidates that the rules have ruled out are closed when they surface."""
+        """Return the slots of the `count` highest scores, and close those on the way that the constraints rule out."""
         slots = ranking.top(count)
-        if ranking is self._ranking and not self._plain:
+        if ranking is self._ranking and not self._only_size:
             wider = count
             while not self._allowed(slots).all():
                 wider *= GROWTH
@@ -105,141 +139,186 @@ class Search:
         return slots
 
     def _refresh(self, ranking: Ranking, slots: I64Array, exactly: bool) -> None:
-        places, screened = ranking.places[slots], 2 * len(self.picks)
+        """Raise some bounds to the level filtered or, if `exactly`, exact."""
+        indices = ranking.indices[slots]
         if exactly:
-            gains, self._levels[places] = self.oracle.gains(self._candidates[places], self.thread_pool), screened + 1
+            gains = self.oracle.gains(self._candidates[indices], self.thread_pool)
+            self._levels[indices] = self._filtered_level + 1
         else:
-            gains, exact = self.oracle.bounds(self._candidates[places], self.thread_pool)
-            gains, self._levels[places] = (
-                np.where(exact, gains, np.minimum(gains, self._gains[places])),
-                screened + exact,
-            )
-        self._gains[places] = gains
+            bounds, is_exact = self.oracle.bounds(self._candidates[indices], self.thread_pool)
+            gains = np.where(is_exact, bounds, np.minimum(bounds, self._gains[indices]))
+            self._levels[indices] = self._filtered_level + is_exact
+        self._gains[indices] = gains
         ranking.update(slots, gains)
-        if self._problem.draws and ranking is not self._ranking:  # it decides when a draw has nothing to offer
-            self._ranking.update(places, gains)
+        if self._problem.draws and ranking is not self._ranking:  # the full ranking is used if a draw offers nothing
+            self._ranking.update(indices, gains)
 
-    def _settle(self, ranking: Ranking, count: int) -> I64Array:
-        """Return the slots of the `count` highest scores, which are then exact."""
-        screened, batch = 2 * len(self.picks), self.oracle.batch
-        width, few = max(batch, 2 * count), count
+    def _exact_top(self, ranking: Ranking, count: int) -> I64Array:
+        """Refresh bounds until the `count` highest scores are exact, and return their slots."""
+        filtered = self._filtered_level
+        batch = self.oracle.batch
+        width = max(batch, 2 * count)  # how many of the highest scores to look at
+        n_exact = count  # how many to make exact at once
         while True:
             top = self._top(ranking, width)
-            scores, levels = ranking.scores[top], self._levels[ranking.places[top]]
+            scores = ranking.scores[top]
+            levels = self._levels[ranking.indices[top]]
             leaders = highest(scores, count)
-            lowest = levels[leaders].min(initial=screened + 1)
-            if lowest > screened:
+            lowest_level = levels[leaders].min(initial=filtered + 1)
+            if lowest_level > filtered:
                 return top[leaders]
-            if lowest < screened:
-                stale, fresh = (levels < screened).nonzero()[0], scores[levels >= screened]
-                to_beat = fresh[highest(fresh, count)].min() if len(fresh) >= count else CLOSED
+            if lowest_level < filtered:
+                # Filter every stale bound that beats the fresh ones, and at least a batch.
+                stale = (levels < filtered).nonzero()[0]
+                fresh_scores = scores[levels >= filtered]
+                to_beat = fresh_scores[highest(fresh_scores, count)].min() if len(fresh_scores) >= count else CLOSED
                 wanted = max(int(np.count_nonzero(scores[stale] >= to_beat)), batch)
-                self._refresh(ranking, top[stale[highest(scores[stale], wanted)]], False)
-                width *= GROWTH if wanted >= len(stale) else 1
+                self._refresh(ranking, top[stale[highest(scores[stale], wanted)]], exactly=False)
+                if wanted >= len(stale):
+                    width *= GROWTH
             else:
-                loose = (levels == screened).nonzero()[0]
-                self._refresh(ranking, top[loose[highest(scores[loose], few)]], True)
-                few *= GROWTH
-                width = max(width, few)
+                inexact = (levels == filtered).nonzero()[0]
+                self._refresh(ranking, top[inexact[highest(scores[inexact], n_exact)]], exactly=True)
+                n_exact *= GROWTH
+                width = max(width, n_exact)
 
-    def offer(self, known: float = CLOSED) -> Offer | None:
-        """Return the next pick, if there is one. `known` is a score that some other search has."""
-        return (self._offer(self._drawn(), known) if self._problem.draws else None) or self._offer(self._ranking, known)
+    def offer(self, known_best: float = CLOSED) -> Offer | None:
+        """Return the next pick, if there is one. `known_best` is a score that another shard has."""
+        if self._problem.draws:
+            offer = self._offer_from(self._draw(), known_best)
+            if offer is not None:
+                return offer
+        return self._offer_from(self._ranking, known_best)
 
-    def _offer(self, ranking: Ranking, known: float) -> Offer | None:
-        leaders = self._settle(ranking, 1)
-        if not len(leaders) or (best := max(float(ranking.scores[leaders[0]]), known)) < self._rules.least:
+    def _offer_from(self, ranking: Ranking, known_best: float) -> Offer | None:
+        leaders = self._exact_top(ranking, 1)
+        if not len(leaders):
             return None
-        tying, exact = self._ties.least(best), 2 * len(self.picks) + 1
-        rivals, few = ranking.at_least(tying), 1
-        if not self._plain:
-            rivals = rivals[self._allowed(ranking.places[rivals])]
-        if unresolved := self._ties.are_unresolved(best):
-            few = len(rivals)
+        best = max(float(ranking.scores[leaders[0]]), known_best)
+        if best < self._constraints.min_gain:
+            return None
+
+        # Go through the bounds that might tie, from the lowest candidate up, until one still ties when it is exact.
+        tying = self._ties.least_tying(best)
+        rivals = ranking.at_least(tying)
+        if not self._only_size:
+            rivals = rivals[self._allowed(ranking.indices[rivals])]
+        needs_all = self._ties.are_unresolved(best)
+        size = len(rivals) if needs_all else 1
         while len(rivals):
-            first, rivals, few = rivals[:few], rivals[few:], few * GROWTH
-            if len(loose := first[self._levels[ranking.places[first]] < exact]):
-                self._refresh(ranking, loose, True)
-            if len(slots := first[ranking.scores[first] >= tying]):
-                tied = self._candidates[ranking.places[slots]]
-                return Offer(best, tying, int(tied[0]), float(ranking.scores[slots[0]]), tied if unresolved else None)
+            batch, rivals = rivals[:size], rivals[size:]
+            size *= GROWTH
+            inexact = batch[self._levels[ranking.indices[batch]] <= self._filtered_level]
+            if len(inexact):
+                self._refresh(ranking, inexact, exactly=True)
+            slots = batch[ranking.scores[batch] >= tying]
+            if len(slots):
+                tied = self._candidates[ranking.indices[slots]]
+                return Offer(best, tying, int(tied[0]), float(ranking.scores[slots[0]]), tied if needs_all else None)
         return None
 
-    def judge(self, rivals: I64Array) -> int:
-        """Return the one of `rivals`, which ascend, that leaves the least cost."""
-        if self._problem.by_ratio:  # what they leave says nothing about gain for cost, unless they cost the same
-            rivals = rivals[self._rules.costs[rivals] == self._rules.costs[rivals[0]]]
+    def break_tie(self, rivals: I64Array) -> int:
+        """Return the one of `rivals`, which are in ascending order, that leaves the least cost."""
+        if self._problem.by_ratio:  # what they leave says nothing about gain per cost, unless they cost the same
+            rivals = rivals[self._constraints.costs[rivals] == self._constraints.costs[rivals[0]]]
         if len(rivals) == 1:
             return int(rivals[0])
-        return int(rivals[leaves_least(self.oracle.remainders(rival, self.thread_pool) for rival in rivals.tolist())])
+        costs = (self.oracle.costs_after(rival, self.thread_pool) for rival in rivals.tolist())
+        return int(rivals[least_cost_rival(costs)])
 
-    def _drawn(self) -> Ranking:
-        """Draw open candidates (Mirzasoleiman et al., AAAI 2015). The seed goes by step, so a search can restart."""
+    def _draw(self) -> Ranking:
+        """Draw the candidates for one step of stochastic greedy (Mirzasoleiman et al., AAAI 2015).
+
+        The random numbers are keyed by the step, so that a search which is rebuilt draws the same.
+        """
         size, draws = len(self._candidates), self._problem.draws
         rng = np.random.default_rng([self._problem.seed, len(self.picks)])
-        places = (
-            rng.choice(size, min(size, draws + len(self.picks)), replace=False)
-            if self._plain
-            else rng.permutation(size)
-        )
-        places = places[(self._gains[places] > CLOSED) & self._allowed(places)]
-        return Ranking(np.sort(places[:draws]), self._gains, self._divisors)
+        if self._only_size:
+            indices = rng.choice(size, min(size, draws + len(self.picks)), replace=False)
+        else:
+            indices = rng.permutation(size)
+        indices = indices[(self._gains[indices] > CLOSED) & self._allowed(indices)]
+        return Ranking(np.sort(indices[:draws]), self._gains, self._divisors)
 
-    def _run(self) -> int:
-        """Let the oracle take steps on its own among the leaders that it can, and return how many it took."""
-        runnable, ranking = self.oracle.runnable, self._ranking
-        if runnable is None or self._problem.draws or not len(top := self._top(ranking, 1)):
-            return 0
-        if not runnable[self._candidates[top[0]]] or ranking.scores[top[0]] == np.inf:
-            return 0
-        if self._ties.are_narrowed(float(ranking.scores[top[0]])):  # a run knows only the usual tie
-            return 0
-        top = self._top(ranking, self.oracle.pool)
-        inside, scores = runnable[self._candidates[top]], ranking.scores[top]
-        floor = float(
-            scores[~inside].max(initial=max(scores.min() if len(top) == self.oracle.pool else 0.0, self._rules.least))
-        )
+    def _choose_pool(self) -> tuple[I64Array, float] | None:
+        """Return the leaders among which the oracle can take steps itself, and the highest score outside them."""
+        poolable, ranking = self.oracle.poolable, self._ranking
+        if poolable is None or self._problem.draws:
+            return None
+        top = self._top(ranking, 1)
+        if not len(top) or not poolable[self._candidates[top[0]]]:
+            return None
+        best = float(ranking.scores[top[0]])
+        if best == np.inf or self._ties.are_narrowed(best):  # the kernels know only the usual tie
+            return None
+
+        top = self._top(ranking, self.oracle.pool_size)
+        scores = ranking.scores[top]
+        inside = poolable[self._candidates[top]]
+        below_top = scores.min() if len(top) == self.oracle.pool_size else 0.0
+        floor = float(scores[~inside].max(initial=max(below_top, self._constraints.min_gain)))
         pool = top[inside & (scores >= floor)]
-        if not len(pool) or floor == np.inf:
-            return 0
-        rivals = ranking.at_least(floor - self._problem.tie * floor)[: len(pool) + 1]  # the pool is among them
+        return (pool, floor) if len(pool) and floor != np.inf else None
+
+    def _first_outside(self, pool: I64Array, floor: float) -> int:
+        """Return the lowest candidate outside the pool whose score may tie with `floor`."""
+        # These include the pool, and both ascend, so the first that differs is outside.
+        rivals = self._ranking.at_least(floor - self._problem.tie * floor)[: len(pool) + 1]
         outside = rivals[rivals != np.append(pool, -1)[: len(rivals)]]
-        first_outside = int(self._candidates[outside[0]]) if len(outside) else 2**32 - 1
-        steps = min(self._rules.k - len(self.picks), len(pool))
-        limits = Limits(steps, self._problem.tie, self._spent, self._rules.budget, floor, first_outside)
-        gains, groups, candidates = self._gains[pool], self._groups[pool], self._candidates[pool]
-        room = self._room.astype(np.uint32)
-        slots = Pool(candidates.astype(np.uint32), gains, self._divisors[pool], self._costs[pool], groups, room)
-        taken = self.oracle.run(slots, limits)
-        self._gains[pool] = gains
-        ranking.update(pool, gains)
-        self._record(candidates[taken])
-        return len(taken)
+        return int(self._candidates[outside[0]]) if len(outside) else NO_CANDIDATE
+
+    def _steps_in_kernel(self) -> int:
+        """Let the oracle take as many steps as it can in one call, and return their number."""
+        chosen = self._choose_pool()
+        if chosen is None:
+            return 0
+        indices, floor = chosen
+        limits = StepLimits(
+            steps=min(self._constraints.k - len(self.picks), len(indices)),
+            tie=self._problem.tie,
+            spent=self._spent,
+            budget=self._constraints.budget,
+            floor=floor,
+            first_outside=self._first_outside(indices, floor),
+        )
+        pool = CandidatePool(
+            candidates=self._candidates[indices].astype(np.uint32),
+            gains=self._gains[indices],
+            divisors=self._divisors[indices],
+            costs=self._costs[indices],
+            groups=self._groups[indices],
+            quotas_left=self._quotas_left.astype(np.uint32),
+        )
+        slots = self.oracle.greedy_steps(pool, limits)
+        self._gains[indices] = pool.gains
+        self._ranking.update(indices, pool.gains)
+        self._record(self._candidates[indices[slots]])
+        return len(slots)
 
     def step(self) -> bool:
-        """Make one pick or more, or say that there is none to make."""
-        if len(self.picks) == self._rules.k:
+        """Make one pick or more, and return True; or return False if there is none to make."""
+        if len(self.picks) == self._constraints.k:
             return False
-        if not self._run():
-            if (offer := self.offer()) is None:
+        if not self._steps_in_kernel():
+            offer = self.offer()
+            if offer is None:
                 return False
-            self.extend(np.array([offer.candidate if offer.rivals is None else self.judge(offer.rivals)]))
+            self.extend(np.array([offer.candidate if offer.rivals is None else self.break_tie(offer.rivals)]))
         return True
 
-    def leading(self, by_ratio: bool) -> tuple[F64Array, F64Array]:
-        """Return the exact gains and the costs of enough leaders to fill the budget, or else of k at a cost of 1."""
-        rules = self._rules
-        open_ = np.flatnonzero(
-            (self._gains > CLOSED) & (self._costs <= rules.budget) & (rules.quotas[self._groups] > 0)
-        )
-        ranking = Ranking(
-            open_, self._gains, rules.divisors()[self._candidates] if by_ratio else _ones(len(self._gains))
-        )
-        count = min(rules.k, self.oracle.batch) if by_ratio else rules.k
+    def top_gains(self, by_ratio: bool) -> tuple[F64Array, F64Array]:
+        """Return the exact gains and the costs of the best candidates, for a bound on the optimum.
+
+        With `by_ratio`, these are enough to exceed the budget. Otherwise they are k, each at a cost of 1.
+        """
+        constraints = self._constraints
+        is_open = (self._gains > CLOSED) & (self._costs <= constraints.budget) & (constraints.quotas[self._groups] > 0)
+        ranking = Ranking(np.flatnonzero(is_open), self._gains, self._divisors_for(by_ratio))
+        count = min(constraints.k, self.oracle.batch) if by_ratio else constraints.k
         while True:
-            places = open_[self._settle(ranking, count)]
+            indices = ranking.indices[self._exact_top(ranking, count)]
             if not by_ratio:
-                return self._gains[places], np.ones(len(places))
-            if len(places) < count or math.fsum(self._costs[places]) > rules.budget:
-                return self._gains[places], self._costs[places]
+                return self._gains[indices], np.ones(len(indices))
+            if len(indices) < count or math.fsum(self._costs[indices]) > constraints.budget:
+                return self._gains[indices], self._costs[indices]
             count *= 2

@@ -1,207 +1,52 @@
-"""`maximize`."""
+"""`maximize`: checks the arguments, and turns the user's ids into positions and back. `methods` does the picking."""
 
 import dataclasses
-import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from coresift.data import arrays
-from coresift.dispatch.settings import Settings, current, flag, positive_integer
-from coresift.dispatch.verbs import Executor
+from coresift.data.errors import InputError, Option
+from coresift.dispatch.settings import current, flag
 from coresift.kernels.distance import TIE
-from coresift.kernels.types import F64Array, I64Array
-from coresift.select import coreset, sample
-from coresift.select.constraints import ANY_GAIN, Constraints, as_rules
-from coresift.select.evaluate import Trace, for_replay, holding, loaded, opened, trace
-from coresift.select.facility import Facility
-from coresift.select.greedy import PASSES, Greedy, solve
+from coresift.select.base import BaseObjective, as_objective
+from coresift.select.constraints import ANY_GAIN, as_constraints
+from coresift.select.custom import SetFunction
 from coresift.select.lazy import Problem
-from coresift.select.objective import Objective, SetFunction, as_objective
-from coresift.select.prepared import DeviceObjective, PreparedObjective
+from coresift.select.methods import CANDIDATE_BYTES, run_method
 from coresift.select.result import Selection
-from coresift.select.table import SparseFacility
 
-OPTIONS = {
+METHOD_OPTIONS = {
     "greedy": (),
     "stochastic": ("epsilon",),
     "sample": ("samples",),
     "coreset": ("parts", "coreset_size", "replication", "last_round", "samples"),
 }
-EPSILON = 0.01
-# For each candidate, beside the objective's data and its oracles:
-RULES_BYTES = 24  # its number, its group, and the objective's own weight and scale
-OPTION_BYTES = 64  # while ids, groups, costs or labels are matched and numbered
-SEARCH_BYTES = 150  # its gain and its rank in a search
-DRAW_BYTES = 56  # its chance in a sample, and its cost under the picks
+MATCHING_BYTES = 64  # for each candidate, while ids, groups or costs are matched by label and numbered
 
 
-def _design(problem: Problem, options: dict[str, Any]) -> coreset.Design:
-    rules, n = problem.rules, len(problem.candidates)
-    last_round = arrays.choice(options.get("last_round", "greedy"), "last_round", coreset.LAST_ROUNDS)
-    fewest = 1 if last_round == "greedy" else 2 * rules.k + 6
-    size = positive_integer(
-        options.get("coreset_size", rules.k if fewest == 1 else max(4 * rules.k, fewest)), "coreset_size"
-    )
-    replication = positive_integer(options.get("replication", 1), "replication")
-    parts = positive_integer(options.get("parts", max(coreset.default_parts(n, size), replication)), "parts")
-    if size < fewest:
-        raise ValueError(f"coreset_size is {size}, but {last_round} needs at least 2k + 6 = {fewest}")
-    if fewest > 1 and not rules.plain:
-        raise ValueError(f"{last_round} cannot go with quotas or a budget")
-    if replication > coreset.MOST_REPLICATION:
-        raise ValueError(f"replication is {replication:,}, but may be at most {coreset.MOST_REPLICATION}")
-    if replication > parts:
-        raise ValueError(f"replication is {replication}, but there are only {parts} parts")
-    if parts > max(n, 1) * replication and "parts" in options:
-        raise ValueError(f"parts is {parts:,}, but there are only {n:,} candidates")
-    return coreset.Design(parts, min(size, max(n, 1)), replication, last_round)
+def _method_options(method: str, **options: Any) -> dict[str, Any]:
+    """Return the options that were given, and refuse any that belongs to another method."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        if name not in METHOD_OPTIONS[method]:
+            owner = next(other for other, names in METHOD_OPTIONS.items() if name in names)
+            raise InputError(Option(name), " is for ", Option("method", owner), f", not {method!r}")
+    return given
 
 
-def _draws(problem: Problem, epsilon: Any) -> int:
-    if (epsilon := arrays.number(epsilon, "epsilon", positive=True)) >= 1:
-        raise ValueError(f"epsilon must be between 0 and 1, but is {epsilon}")
-    return math.ceil(len(problem.candidates) / problem.rules.k * -math.log(epsilon))
-
-
-def _prefix_bound(before: float, gains: F64Array, rules: Constraints, tie: float) -> float:
-    """Each greedy pick had the highest gain of its time, so no k rows could have added more than k times as much."""
-    bounds = before + np.cumsum(gains) - gains + rules.k * gains * (1 + 2 * tie)
-    return float(bounds.min(initial=math.inf)) if rules.plain else math.inf
-
-
-def _cost(run: Executor, term: PreparedObjective, picks: I64Array, found: Trace) -> float | None:
-    if not len(picks) or not isinstance(term, Facility | SparseFacility):
-        return None
-    if isinstance(term, SparseFacility):
-        return term.cost(picks)
-    return float((found if term.unclamped() is term else trace(run, term.unclamped(), picks)).costs[0].sum())
-
-
-def _all_serve_alike(term: PreparedObjective, problem: Problem) -> bool:
-    """With no gain under a D that bounds all distances, every candidate is a best first pick, as among equal rows."""
-    unbounded = not len(problem.selected) and problem.rules.budget == math.inf
-    return unbounded and isinstance(term, Facility) and term.unclamped() is term
-
-
-def _by_coresets(
-    run: Executor,
-    term: PreparedObjective,
-    problem: Problem,
-    design: coreset.Design,
-    samples: int | None,
-    settings: Settings,
-) -> I64Array:
-    if samples is not None:
-        term, overrated = sample.thinned(term, samples, np.random.default_rng([problem.seed, 1]), {})
-        fair = problem.rules.enough(problem.candidates[~overrated[problem.candidates]], problem.candidates)
-        problem = problem._replace(candidates=fair)
-    return coreset.two_rounds(run, term, problem, design, settings)
-
-
-def _completed(
-    run: Executor, term: PreparedObjective, problem: Problem, picks: I64Array, pick: Callable[[Problem], I64Array]
-) -> I64Array:
-    """Go on where a sample, or a union of core-sets, has run out of gains before the whole objective has."""
-    more, rules = picks, problem.rules
-    if rules.budget < math.inf:
-        return picks
-    while len(more) and len(picks) < rules.k:
-        more = pick(problem.after(picks)._replace(seed=problem.seed + len(picks)))
-        picks = np.append(picks, more)
-    if len(picks) < rules.k and term.monotone and not rules.plain:  # no sampled row may be near a small group
-        rest = problem.after(picks)
-        more = pick(rest._replace(rules=dataclasses.replace(rest.rules, least=-math.inf)))
-        gains = trace(run, term, np.append(rest.selected, more)).gains[len(rest.selected) :]
-        picks = np.append(picks, more[gains >= rules.least])
-    return picks
-
-
-def _within_memory(
-    term: PreparedObjective,
-    k: int,
-    design: coreset.Design | None,
-    samples: int | None,
-    searches_all: bool,
-    settings: Settings,
-) -> Settings:
-    """Ask for the memory that the host's steps hold, and return the settings that leave the rest to the oracles."""
-    held = RULES_BYTES * max(term.n, term.demand_rows) + term.own_bytes + term.among_bytes(k)
-    if samples is not None:
-        drawn = min(sample.most_candidates(k, samples), term.n)
-        held += DRAW_BYTES * max(term.n, term.demand_rows) + sample.thinned_bytes(term, samples)
-        held += 0 if design else term.among_bytes(drawn) + SEARCH_BYTES * drawn
-    if design:
-        held += design.held_bytes(term, k)
-    held += SEARCH_BYTES * term.n * searches_all
-    settings = holding(settings, held, f"selecting among {term.n:,} candidates")
-    if design:  # each thread has an oracle of its own
-        shared = 2 * term.nbytes * (not term.lazy)
-        room = max(settings.free_memory() - shared, 0) // term.state_bytes(design.size)
-        settings = dataclasses.replace(settings, threads=max(min(settings.thread_count, room), 1))
-    return for_replay(term, settings)
-
-
-def _select(
-    term: PreparedObjective,
-    problem: Problem,
-    method: str,
-    options: dict[str, Any],
-    bound: bool | None,
-    settings: Settings,
-) -> Selection:
-    design, k = _design(problem, options) if method == "coreset" else None, problem.rules.k
-    samples = positive_integer(options.get("samples", sample.default_samples(k)), "samples")
-    samples = min(samples, arrays.MAX_ROWS)
-    if method == "stochastic":
-        problem = problem._replace(draws=_draws(problem, options.get("epsilon", EPSILON)))
-    term = term.surveyed(settings)
-    if method in ("greedy", "stochastic"):
-        term = loaded(term, settings)
-    samples_rows = method == "sample" or (design is not None and (term.lazy or "samples" in options))
-    passes = PASSES * (min(samples / term.n, 1) ** (1 + (method == "sample")) if samples_rows else 1)
-    bound = term.monotone and (not samples_rows if bound is None else bound)
-    size = samples if samples_rows and (design or sample.draws_rows(term, k, samples)) else None
-    searches_all = bound or size is None or any(not isinstance(each, Facility) for _, each in term.summands())
-    settings = _within_memory(term, k, design, size, searches_all, settings)
-
-    with opened(term, settings, passes + k / term.n) as run:
-        greedy = None
-        if design:
-            picks = _by_coresets(run, term, problem, design, size, settings)
-            larger = design._replace(size=max(design.size, k), last_round="greedy")
-            again = functools.partial(_by_coresets, run, term, design=larger, samples=size, settings=settings)
-            picks = _completed(run, term, problem, picks, again)
-        elif method == "sample":
-            again = functools.partial(sample.sample, run, term, size=samples, settings=settings)
-            picks = _completed(run, term, problem, again(problem), again)
-        else:
-            picks, greedy = solve(run, run.replicate(term, DeviceObjective), problem, term.seconds)
-        if not len(picks) and _all_serve_alike(term, problem):
-            picks = problem.rules.enough(picks, problem.candidates)[:1]
-        headroom = None
-        if bound:
-            greedy = greedy or Greedy(
-                run, run.replicate(loaded(term, settings), DeviceObjective), problem, term.seconds
-            )
-            headroom = greedy.headroom(picks)
-        del greedy
-        together = np.append(problem.selected, picks)
-        found = trace(run, term, together)
-        cost = _cost(run, term, together, found)
-
-    before, gains, value = *np.split(found.gains, [len(problem.selected)]), math.fsum(found.gains)
-    if headroom is None:
-        return Selection(picks, picks.copy(), gains, value, None, cost)
-    early = _prefix_bound(math.fsum(before), gains, problem.rules, problem.tie) if method == "greedy" else math.inf
-    return Selection(picks, picks.copy(), gains, value, max(value, min(value + headroom, early, term.ceiling)), cost)
+def _min_gain(fill: bool, needs_size: bool, has_budget: bool) -> float:
+    """Return the gain below which picking stops. An objective that depends on the number of picks must get all k."""
+    if has_budget:  # finite even with `fill`, which tells `Constraints.are_met_by` that fewer than k picks will do
+        return float(-np.finfo(np.float64).max) if fill else ANY_GAIN
+    return -math.inf if fill or needs_size else ANY_GAIN
 
 
 def maximize(
-    f: Objective | SetFunction,
+    f: BaseObjective | SetFunction,
     k: int | None = None,
     *,
     method: str = "greedy",
@@ -283,29 +128,36 @@ def maximize(
     >>> cs.maximize(f, costs=[9, 3, 1, 1], budget=5).indices
     array([3, 1, 2])
     """
-    objective, method = as_objective(f), arrays.choice(method, "method", OPTIONS)
-    term, settings = objective._term, current(device=device, client=client)
-    given = {"epsilon": epsilon, "samples": samples, "parts": parts, "coreset_size": coreset_size}
-    given |= {"replication": replication, "last_round": last_round}  # type: ignore[dict-item]
-    options = {name: value for name, value in given.items() if value is not None}
-    for name in options.keys() - OPTIONS[method]:
-        raise ValueError(f"{name} is for method={next(m for m in OPTIONS if name in OPTIONS[m])!r}, not {method!r}")
-    matches = any(option is not None for option in (ids, groups, costs))
-    settings.require((RULES_BYTES + OPTION_BYTES * matches) * term.n, f"selecting among {term.n:,} candidates")
-    objective._check()
+    objective = as_objective(f)
+    prepared = objective._prepared
+    method = arrays.choice(method, "method", METHOD_OPTIONS)
+    settings = current(device=device, client=client)
+    options = _method_options(
+        method,
+        epsilon=epsilon,
+        samples=samples,
+        parts=parts,
+        coreset_size=coreset_size,
+        replication=replication,
+        last_round=last_round,
+    )
+    matching_bytes = MATCHING_BYTES if any(column is not None for column in (ids, groups, costs)) else 0
+    settings.require((CANDIDATE_BYTES + matching_bytes) * prepared.n, f"selecting among {prepared.n:,} candidates")
+    objective._check_unchanged()
+
     labels = objective._labels(ids)
-    chosen, groups, costs = labels.selected(selected), labels.aligned(groups, "groups"), labels.aligned(costs, "costs")
-    available = np.delete(np.arange(term.n), chosen)
-    rules = as_rules(term.n, available, k, groups, quotas, costs, budget)
-    if flag(fill, "fill") or (term.needs_size and budget is None):
-        rules = dataclasses.replace(rules, least=-np.finfo(np.float64).max if budget is not None else -math.inf)
-    else:
-        rules = dataclasses.replace(rules, least=ANY_GAIN)
-    term = term.for_size(len(chosen) + rules.k)
-    tie = 0.0 if term.integral and budget is None else TIE
-    problem = Problem(available, chosen, rules, tie, seed=arrays.seed_of(random_state))
-    found = _select(term, problem, method, options, None if bound is None else flag(bound, "bound"), settings)
-    if objective._term.needs_size and len(found.indices) != rules.k:  # a budget ran out before the expected size
-        picks = np.append(chosen, found.indices)
-        found = dataclasses.replace(found, value=objective.value(picks, device=device, client=client))
-    return labels.attach(found)
+    chosen = labels.selected(selected)
+    groups = labels.align(groups, "groups")
+    costs = labels.align(costs, "costs")
+    available = np.delete(np.arange(prepared.n), chosen)
+    constraints = as_constraints(prepared.n, available, k, groups, quotas, costs, budget)
+    min_gain = _min_gain(flag(fill, "fill"), prepared.needs_size, budget is not None)
+    constraints = dataclasses.replace(constraints, min_gain=min_gain)
+
+    sized = prepared.for_size(len(chosen) + constraints.k)
+    tie = 0.0 if sized.integral and budget is None else TIE
+    problem = Problem(available, chosen, constraints, tie, seed=arrays.seed_of(random_state))
+    result = run_method(sized, problem, method, options, None if bound is None else flag(bound, "bound"), settings)
+    if prepared.needs_size and len(result) != constraints.k:  # the budget ran out before the size that was assumed
+        result = dataclasses.replace(result, value=objective._value(np.append(chosen, result.indices), settings))
+    return labels.attach(result)

@@ -1,60 +1,33 @@
-"""What every objective can do, and the two that need no kernel: a score for each row, and the user's own."""
+"""`Objective`: the public methods and the arithmetic of all objectives. Also `Modular`, the simplest of them."""
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from coresift.data import arrays
 from coresift.data.ids import IdIndex
-from coresift.dispatch.settings import Settings, current, flag, positive_integer
+from coresift.dispatch.settings import current, flag
 from coresift.dispatch.verbs import Replica
 from coresift.kernels.gain.host import Oracle, Oracles
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.evaluate import NONE, Trace, for_replay, gains_after, holding, loaded, opened, trace
-from coresift.select.fingerprint import Fingerprint
+from coresift.select.base import BaseObjective, as_objective
+from coresift.select.custom import SetFunction
+from coresift.select.evaluate import gains_after, gather, open_executor, reserve_if_large
+from coresift.select.maximization import maximize
 from coresift.select.prepared import DeviceObjective, PreparedObjective, weighted_sum
-from coresift.select.result import RowLabels, index_labels, row_count, row_index, same_index
+from coresift.select.result import index_labels, row_count, row_index, same_index
 
-EXACT_SECONDS = 0.005  # below this, float32 would save no time that anyone notices
-SCORE_BYTES = 17  # a copy, and the test for whole numbers
-GAINS_BYTES = 64  # for each candidate: its number and its gain, in a few copies
-REPLAY_BYTES = 24  # for each demand row: its weight, and its cost in a piece and in the whole
-
-
-@runtime_checkable
-class SetFunction(Protocol):
-    """An objective of your own, for `maximize` and for sums with the others.
-
-    It must be submodular: a candidate's gain may not grow as more is selected. Set ``monotone = True`` if no gain is
-    ever negative, to get an upper bound. It is called on the host, from several threads at once.
-
-    Examples
-    --------
-    >>> import numpy as np, coresift as cs
-    >>> class Colours:
-    ...     n, colour = 4, np.array([0, 0, 1, 2])
-    ...     def gains(self, selected, candidates):
-    ...         return ~np.isin(self.colour[candidates], self.colour[selected])
-    >>> cs.maximize(Colours(), 3).indices
-    array([0, 2, 3])
-    """
-
-    @property
-    def n(self) -> int:
-        """The number of candidates."""
-        ...
-
-    def gains(self, selected: NDArray[np.int64], candidates: NDArray[np.int64]) -> ArrayLike:
-        """Return what each candidate would add to `selected`."""
-        ...
+EXACT_SECONDS = 0.005  # in a shorter call, float32 would save no time that anyone notices
+SCORE_BYTES = 17  # for each score: a copy, and the test for whole numbers
+GAINS_BYTES = 64  # for each candidate: its index and its gain, in a few copies
 
 
-class Objective:
+class Objective(BaseObjective):
     """A submodular function. Objectives on the same candidates can be added, and multiplied by numbers.
 
     Parts of a sum that came with labels, such as a frame's index, are matched by those, in the first one's order.
@@ -69,21 +42,10 @@ class Objective:
 
     __array_ufunc__ = None  # so that a NumPy number times an objective is an objective
 
-    def __init__(
-        self,
-        term: PreparedObjective,
-        *,
-        index: Any = None,
-        index_is_ids: bool = False,
-        kept: Sequence[Fingerprint] = (),
-    ) -> None:
-        # These stay with the caller, while the term goes to workers.
-        self._index, self._index_is_ids, self._kept = index, index_is_ids, list(kept)
-        self._term = term
-        self._bench: Replica | None = None
+    _replica: Replica | None = None  # the uploaded data, which `gains` keeps between calls
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_bench": None}
+        return vars(self) | {"_replica": None}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} on {self.n:,} candidates>"
@@ -91,53 +53,20 @@ class Objective:
     @property
     def n(self) -> int:
         """The number of candidates."""
-        return self._term.n
+        return self._prepared.n
 
     @property
     def monotone(self) -> bool:
         """Whether it is known that no gain is negative."""
-        return self._term.monotone
-
-    def _check(self, seconds: float = math.inf) -> None:
-        for fingerprint in self._kept:
-            fingerprint.check(seconds)
-
-    def _labels(self, ids: Any) -> RowLabels:
-        return RowLabels(self.n, self._index, self._index if ids is None and self._index_is_ids else ids)
+        return self._prepared.monotone
 
     def _scaled(self, factor: float) -> "Objective":
-        term = weighted_sum([(factor, self._term)])
-        return Objective(term, index=self._index, index_is_ids=self._index_is_ids, kept=self._kept)
-
-    def _term_in_order(self, index: Any) -> PreparedObjective:
-        """Return the term with its candidates in the order of another objective's index."""
-        if index is None or self._index is None or same_index(index, self._index):
-            return self._term
-        order = IdIndex(index_labels(self._index)).find(labels := index_labels(index))
-        advice = "build one of them from an array if they go by position"
-        if (order < 0).any():
-            missing = labels[order < 0][:1].tolist()[0]
-            raise ValueError(f"cannot add objectives of which only one has the label {missing!r}; {advice}")
-        if np.bincount(order).max() > 1:
-            raise ValueError(f"cannot add objectives whose labels repeat and are in different orders; {advice}")
-        self._check()
-        current().require(self._term.among_bytes(self.n), "putting an objective in the order of another")
-        return self._term.reordered(order)
-
-    def _replayed(self, term: PreparedObjective, picks: I64Array, settings: Settings) -> Trace:
-        self._check(term.seconds * len(picks) / self.n)
-        held = REPLAY_BYTES * term.demand_rows + term.among_bytes(len(picks))
-        settings = for_replay(term, holding(settings, held, f"scoring {len(picks):,} picks"))
-        with opened(term, settings, len(picks) / self.n) as run:
-            return trace(run, term, picks)
+        prepared = weighted_sum([(factor, self._prepared)])
+        return Objective(prepared, index=self._index, index_is_ids=self._index_is_ids, fingerprints=self._fingerprints)
 
     def value(self, indices: ArrayLike, *, device: str | None = None, client: Any = None) -> float:
         """Return the value of a set of candidates."""
-        picks, settings = (
-            np.unique(arrays.as_indices(indices, "indices", self.n)),
-            current(device=device, client=client),
-        )
-        return math.fsum(self._replayed(self._term.surveyed(settings).for_size(len(picks)), picks, settings).gains)
+        return self._value(arrays.as_indices(indices, "indices", self.n), current(device=device, client=client))
 
     def gains(
         self,
@@ -158,29 +87,33 @@ class Objective:
         picks = np.unique(arrays.as_indices(selected, "selected", self.n))
         asked = None if candidates is None else arrays.as_indices(candidates, "candidates", self.n)
         held = GAINS_BYTES * (self.n if asked is None else len(asked))
-        settings = holding(current(device=device, client=client), held, f"the gains of {self.n:,} candidates")
-        wanted = np.delete(np.arange(self.n), picks) if asked is None else np.sort(asked[~np.isin(asked, picks)])
-        wanted = wanted if asked is None else wanted[np.diff(wanted, prepend=-1) > 0]
-        term = self._term.surveyed(settings).for_size(len(picks) + 1)
-        seconds = term.seconds * len(wanted) / self.n
-        self._check(seconds)
-        if self._term.needs_size:
-            self._bench = None
-        exact = not term.single or seconds < EXACT_SECONDS if exact is None else flag(exact, "exact")
-        bench = self._bench = self._bench or Replica(loaded(term, settings), DeviceObjective)
-        with opened(term, settings, len(wanted) / self.n) as run:
-            found = gains_after(run, bench, seconds, picks, wanted, exact)
-        if self._term.needs_size:  # one more pick also changes what those before it are worth
-            grown = math.fsum(self._replayed(term, picks, settings).gains)
-            found += grown - self.value(picks, device=device, client=client)
+        settings = reserve_if_large(current(device=device, client=client), held, f"the gains of {self.n:,} candidates")
         if asked is None:
-            return np.insert(found, picks - np.arange(len(picks)), 0.0)
-        return np.append(found, 0.0)[np.where(np.isin(asked, picks), -1, np.searchsorted(wanted, asked))]
+            wanted = np.delete(np.arange(self.n), picks)
+        else:
+            wanted = np.sort(asked[~np.isin(asked, picks)])
+            wanted = wanted[np.diff(wanted, prepend=-1) > 0]
+
+        prepared = self._prepared.prepare(settings).for_size(len(picks) + 1)
+        seconds = prepared.seconds * len(wanted) / self.n
+        self._check_unchanged(seconds)
+        exact = flag(exact, "exact") if exact is not None else (not prepared.is_float32 or seconds < EXACT_SECONDS)
+        if self._prepared.needs_size:  # the last call's function was one for another size
+            self._replica = None
+        replica = self._replica = self._replica or Replica(gather(prepared, settings), DeviceObjective)
+        with open_executor(prepared, settings, len(wanted) / self.n) as executor:
+            gains = gains_after(executor, replica, seconds, picks, wanted, exact)
+        if self._prepared.needs_size:  # one more pick also changes what those before it are worth
+            revalued = math.fsum(self._replay(prepared, picks, settings).gains)
+            gains += revalued - self.value(picks, device=device, client=client)
+
+        # A candidate that is selected already gains 0.
+        if asked is None:
+            return np.insert(gains, picks - np.arange(len(picks)), 0.0)
+        return np.append(gains, 0.0)[np.where(np.isin(asked, picks), -1, np.searchsorted(wanted, asked))]
 
     def normalized(self, k: int, **options: Any) -> "Objective":
         """Return the objective scaled so that its greedy `k` picks are worth 1. `options` go to `maximize`."""
-        from coresift.select.maximization import maximize
-
         options.setdefault("bound", False)
         value = maximize(self, k, **options).value
         return self._scaled(1 / value) if value > 0 else self
@@ -189,25 +122,19 @@ class Objective:
         if not isinstance(other, SetFunction):
             return NotImplemented
         added = as_objective(other)
-        if added.n != self.n:
-            raise ValueError(f"cannot add objectives on {self.n:,} and on {added.n:,} candidates")
+        if added._prepared.n != self.n:
+            raise ValueError(f"cannot add objectives on {self.n:,} and on {added._prepared.n:,} candidates")
         return Objective(
-            weighted_sum([(1.0, self._term), (1.0, added._term_in_order(self._index))]),
-            index=self._index_with(added),
+            weighted_sum([(1.0, self._prepared), (1.0, _in_order(added, self._index))]),
+            index=_index_of_sum(self, added),
             index_is_ids=self._index_is_ids or added._index_is_ids,
-            kept=self._kept + added._kept,
+            fingerprints=self._fingerprints + added._fingerprints,
         )
 
-    def _index_with(self, added: "Objective") -> Any:
-        """Return the index of a sum. Beside plain rows, a Series of scores goes by position, and so lends none."""
-        labelled = [part for part in (self, added) if part._index is not None]
-        if len(labelled) == 1 and not labelled[0]._index_is_ids:
-            only_scores = all(isinstance(term, _Scores) for _, term in labelled[0]._term.summands())
-            return None if only_scores else labelled[0]._index
-        return labelled[0]._index if labelled else None
-
     def __radd__(self, other: "SetFunction | int") -> "Objective":
-        return self if isinstance(other, int) and other == 0 else self.__add__(other)  # type: ignore[operator]
+        if isinstance(other, int) and other == 0:  # the start of the built-in `sum`
+            return self
+        return self.__add__(other)  # type: ignore[operator]
 
     def __mul__(self, factor: float) -> "Objective":
         if not isinstance(factor, numbers.Real):
@@ -220,13 +147,34 @@ class Objective:
         return self * (1 / arrays.number(divisor, "the divisor of an objective", positive=True))
 
 
-def as_objective(f: Objective | SetFunction) -> Objective:
-    if isinstance(f, Objective):
-        return f
-    if not isinstance(f, SetFunction):
-        advice = "such as FacilityLocation(X), or have the attribute n and the method gains(selected, candidates)"
-        raise TypeError(f"f is {type(f).__name__}, but must be an objective, {advice}")
-    return Objective(_Custom(f))
+def _in_order(objective: BaseObjective, index: Any) -> PreparedObjective:
+    """Return the objective with its candidates in the order of another objective's index."""
+    prepared = objective._prepared
+    if index is None or objective._index is None or same_index(index, objective._index):
+        return prepared
+    labels = index_labels(index)
+    order = IdIndex(index_labels(objective._index)).find(labels)
+    advice = "build one of them from an array if they go by position"
+    if (order < 0).any():
+        missing = labels[order < 0][:1].tolist()[0]
+        raise ValueError(f"cannot add objectives of which only one has the label {missing!r}; {advice}")
+    if np.bincount(order).max() > 1:
+        raise ValueError(f"cannot add objectives whose labels repeat and are in different orders; {advice}")
+    objective._check_unchanged()
+    current().require(prepared.subset_bytes(prepared.n), "putting an objective in the order of another")
+    return prepared.reordered(order)
+
+
+def _index_of_sum(first: BaseObjective, second: BaseObjective) -> Any:
+    """Return the index of the first summand that has one.
+
+    A Series of scores that is added to plain rows goes by position, so its index does not count.
+    """
+    labelled = [part for part in (first, second) if part._index is not None]
+    if len(labelled) == 1 and not labelled[0]._index_is_ids:
+        only_scores = all(isinstance(summand, _Scores) for _, summand in labelled[0]._prepared.summands())
+        return None if only_scores else labelled[0]._index
+    return labelled[0]._index if labelled else None
 
 
 class Modular(Objective):
@@ -250,13 +198,15 @@ class Modular(Objective):
 
 
 class _Scores(PreparedObjective, Oracle):
-    """It has no state, so it is its own oracle."""
+    """The function of `Modular`. No pick changes a gain, so it has no state and is its own oracle."""
 
     def __init__(self, scores: F64Array) -> None:
-        self._scores, self.n = scores, len(scores)
-        self.monotone, self.integral = bool(scores.min() >= 0), arrays.are_whole(scores)
+        self._scores = scores
+        self.n = len(scores)
+        self.monotone = bool(scores.min() >= 0)
+        self.integral = arrays.are_whole(scores)
 
-    def among(self, candidates: I64Array) -> PreparedObjective:
+    def subset(self, candidates: I64Array) -> PreparedObjective:
         return _Scores(self._scores[candidates])
 
     def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
@@ -270,38 +220,3 @@ class _Scores(PreparedObjective, Oracle):
 
     def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self._scores[picks]
-
-
-class _Custom(PreparedObjective):
-    def __init__(self, function: SetFunction) -> None:
-        self._function, self.n = function, positive_integer(function.n, "the objective's n")
-        self.monotone = flag(getattr(function, "monotone", False), "the objective's monotone")
-
-    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
-        return lambda *_: _CustomOracle(self._function)
-
-
-class _CustomOracle(Oracle):
-    batch = 4
-
-    def __init__(self, function: SetFunction) -> None:
-        self._function, self._picks = function, NONE
-
-    def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
-        if not len(candidates):
-            return np.empty(0)
-        gains = np.array(self._function.gains(self._picks.copy(), candidates.copy()), np.float64)
-        name = f"{type(self._function).__name__}.gains"
-        if gains.shape != candidates.shape:
-            raise ValueError(f"{name} returned shape {gains.shape} for {len(candidates)} candidates")
-        if not (finite := np.isfinite(gains)).all():
-            raise ValueError(f"{name} returned {gains[finite.argmin()]} for row {candidates[finite.argmin()]}")
-        thread_pool.tick(0)
-        return gains
-
-    def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
-        gains = np.empty(len(picks))
-        for i in range(len(picks)):
-            (gains[i],) = self.gains(picks[i : i + 1], thread_pool)
-            self._picks = np.append(self._picks, picks[i])
-        return gains

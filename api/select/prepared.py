@@ -1,4 +1,4 @@
-"""Set functions as the algorithms see them: checked, picklable, and able to start oracles on any device."""
+"""Objectives as the algorithms see them: checked, picklable, and able to start oracles on any device."""
 
 import abc
 import functools
@@ -17,31 +17,33 @@ from coresift.kernels.types import F64Array, I64Array
 
 
 class PreparedObjective(abc.ABC):
-    """A submodular function on ``range(n)`` that is 0 on the empty set."""
+    """A submodular function on the candidates ``range(n)``, which is 0 on the empty set.
+
+    A subclass sets `n` and implements `oracles`. The other members have defaults that suit a small function.
+    """
 
     n: int
     monotone = True
     integral = False
-    """Whether every gain is a whole number."""
+    """Whether every gain is a whole number, so that gains compare exactly."""
     ceiling = math.inf
-    """No set is worth more."""
+    """An upper bound on the value of every set."""
     seconds = 0.0
-    """Of one core, for the gains of all candidates."""
+    """One core's time for the gains of all candidates."""
     nbytes = 0
-    """Of its data. A job takes about as much again."""
+    """The size of its data. A job takes about as much memory again."""
     own_bytes = 0
-    """Of the data that it has built from the caller's, and that its oracles do not count."""
+    """The size of the data that it has built from the caller's, and that its oracles do not count."""
     demand_rows = 0
-    """The rows that each have a cost."""
+    """The number of rows that each have a cost, as in facility location."""
     device_id: int | None = None
-    """The GPU that holds its data."""
+    """The GPU that holds its data, if one does."""
     families: tuple[str, ...] = ("gain", "distance")
-    """Of the kernels that its oracles call."""
-    single = False
-    """Whether its rows are float32."""
-    lazy = False
-    """Whether some of its rows are in a Dask array. Then only `delayed` can give it oracles."""
-
+    """The families of kernels that its oracles call."""
+    is_float32 = False
+    """Whether its rows are float32, so that gains may be summed in float32 by default."""
+    on_dask = False
+    """Whether some of its rows are in a Dask array. It then has no oracles until `delayed` has loaded them."""
     needs_size = False
     """Whether it is defined only once `for_size` has been told the number of picks."""
 
@@ -49,192 +51,214 @@ class PreparedObjective(abc.ABC):
         return self.n
 
     @abc.abstractmethod
-    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles: ...
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+        """Put the data on a device, and return a factory of oracles that share it."""
 
-    def among(self, candidates: I64Array) -> "PreparedObjective":
+    def subset(self, candidates: I64Array) -> "PreparedObjective":
         """Return the function on some distinct candidates, numbered from 0."""
-        return Among(self, candidates)
+        return Subset(self, candidates)
 
-    def among_bytes(self, count: int) -> int:
-        """Return about the memory that `among` takes for `count` candidates."""
+    def subset_bytes(self, count: int) -> int:
+        """Return about the memory that `subset` takes for `count` candidates."""
         return 0
 
     def reordered(self, order: I64Array) -> "PreparedObjective":
-        """`among`, for all candidates."""
-        return self.among(order)
+        """Return the function with all its candidates in another order."""
+        return self.subset(order)
 
     def for_size(self, size: int) -> "PreparedObjective":
         """Return the function by which sets of `size` picks are judged."""
         return self
 
     def remaining_cost(self) -> float:
-        """Estimate the cost that many picks leave, if there is such a cost. It scales `ties.Ties`."""
+        """Estimate the cost that is left after many picks, for `ties.Ties`. Without such a cost, it is infinite."""
         return math.inf
 
     def state_bytes(self, picks: int) -> int:
-        """Return about the least memory of one search."""
+        """Return about the least memory of one greedy search for that many picks."""
         return 100 * self.n
 
-    def cuts(self, piece_bytes: int) -> list[slice]:
-        """Return runs of demand rows, such that the function is the sum of its `serving` each."""
+    def demand_slices(self, slice_bytes: int) -> list[slice]:
+        """Cut the demand rows into slices, such that the function is the sum of `restrict_demand` over them."""
         return [slice(0, 1)]
 
-    def replay_bytes(self, piece_bytes: int) -> int:
-        """Return the memory that scoring given picks takes on one of its `cuts`."""
+    def replay_bytes(self, slice_bytes: int) -> int:
+        """Return the memory that scoring given picks takes on one of the `demand_slices`."""
         return 0
 
-    def serving(self, rows: slice) -> "PreparedObjective":
+    def restrict_demand(self, rows: slice) -> "PreparedObjective":
+        """Return the part of the function that comes from one of the `demand_slices`."""
         return self
 
     def summands(self) -> list[tuple[float, "PreparedObjective"]]:
+        """Return the function as a weighted sum: pairs of a factor and a function that is not itself a sum."""
         return [(1.0, self)]
 
-    def surveyed(self, settings: Settings) -> "PreparedObjective":
-        """Return the function with all that takes a pass over a Dask array worked out."""
+    def prepare(self, settings: Settings) -> "PreparedObjective":
+        """Work out what takes a pass over a Dask array, such as its diameter, and return the function ready for use."""
         return self
 
     def with_demand_loaded(self, settings: Settings) -> "PreparedObjective":
+        """Return the function with its demand rows in memory. The candidates may stay in a Dask array."""
         return self
 
     def delayed(self) -> Any:
-        """Return the function with its rows loaded, as a Dask value."""
+        """Return a Dask value that computes to the function with all its rows loaded."""
         import dask
 
         return dask.delayed(self, traverse=False)
 
 
-class Among(PreparedObjective):
+class Subset(PreparedObjective):
+    """A function on some of another's candidates, which only renumbers them. It still holds all the data."""
+
     def __init__(self, whole: PreparedObjective, candidates: I64Array) -> None:
-        self._whole, self._candidates, self.n = whole, candidates, len(candidates)
-        self.monotone, self.integral, self.nbytes, self.device_id = (
-            whole.monotone,
-            whole.integral,
-            whole.nbytes,
-            whole.device_id,
-        )
-        self.seconds, self.needs_size = whole.seconds * self.n / whole.n, whole.needs_size
+        self._whole = whole
+        self._candidates = candidates
+        self.n = len(candidates)
+        self.monotone = whole.monotone
+        self.integral = whole.integral
+        self.nbytes = whole.nbytes
+        self.device_id = whole.device_id
+        self.seconds = whole.seconds * self.n / whole.n
+        self.needs_size = whole.needs_size
 
     def for_size(self, size: int) -> PreparedObjective:
-        return Among(self._whole.for_size(size), self._candidates)
+        return Subset(self._whole.for_size(size), self._candidates)
 
     def state_bytes(self, picks: int) -> int:
         return self._whole.state_bytes(picks)
 
     def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
-        whole = self._whole.oracles(hardware, thread_pool)
-        return lambda *room: _Combined([1.0], [whole(*room)], self._candidates)
+        start = self._whole.oracles(hardware, thread_pool)
+        return lambda n_candidates, n_concurrent: _SumOracle(
+            [1.0], [start(n_candidates, n_concurrent)], self._candidates
+        )
 
 
 class Sum(PreparedObjective):
+    """A weighted sum of functions on the same candidates. Sums within it are flattened."""
+
     def __init__(self, summands: Sequence[tuple[float, PreparedObjective]]) -> None:
-        self._summands = [(outer * inner, term) for outer, each in summands for inner, term in each.summands()]
-        terms = [term for _, term in self._summands]
-        self.n, self.monotone, self.lazy = terms[0].n, all(t.monotone for t in terms), any(t.lazy for t in terms)
-        self.integral = all(term.integral and factor.is_integer() for factor, term in self._summands)
-        self.ceiling = sum(factor * term.ceiling for factor, term in self._summands if factor)
-        self.seconds, self.nbytes = sum(t.seconds for t in terms), sum(t.nbytes for t in terms)
-        self.own_bytes = sum(term.own_bytes for term in terms)
-        self.demand_rows = sum(term.demand_rows for term in terms)
-        self.single, self.needs_size = any(t.single for t in terms), any(t.needs_size for t in terms)
-        self.device_id = next((term.device_id for term in terms if term.device_id is not None), None)
+        self._summands = [(outer * inner, part) for outer, summand in summands for inner, part in summand.summands()]
+        parts = [part for _, part in self._summands]
+        self.n = parts[0].n
+        self.monotone = all(part.monotone for part in parts)
+        self.integral = all(part.integral and factor.is_integer() for factor, part in self._summands)
+        self.ceiling = sum(factor * part.ceiling for factor, part in self._summands if factor)
+        self.seconds = sum(part.seconds for part in parts)
+        self.nbytes = sum(part.nbytes for part in parts)
+        self.own_bytes = sum(part.own_bytes for part in parts)
+        self.demand_rows = sum(part.demand_rows for part in parts)
+        self.device_id = next((part.device_id for part in parts if part.device_id is not None), None)
+        self.is_float32 = any(part.is_float32 for part in parts)
+        self.on_dask = any(part.on_dask for part in parts)
+        self.needs_size = any(part.needs_size for part in parts)
 
     def summands(self) -> list[tuple[float, PreparedObjective]]:
         return self._summands
 
     def state_bytes(self, picks: int) -> int:
-        return len(self._summands) * max(term.state_bytes(picks) for _, term in self._summands)
+        return len(self._summands) * max(part.state_bytes(picks) for _, part in self._summands)
 
-    def among(self, candidates: I64Array) -> PreparedObjective:
-        return Sum([(factor, term.among(candidates)) for factor, term in self._summands])
+    def subset(self, candidates: I64Array) -> PreparedObjective:
+        return Sum([(factor, part.subset(candidates)) for factor, part in self._summands])
 
-    def among_bytes(self, count: int) -> int:
-        return sum(term.among_bytes(count) for _, term in self._summands)
+    def subset_bytes(self, count: int) -> int:
+        return sum(part.subset_bytes(count) for _, part in self._summands)
 
     def reordered(self, order: I64Array) -> PreparedObjective:
-        return Sum([(factor, term.reordered(order)) for factor, term in self._summands])
+        return Sum([(factor, part.reordered(order)) for factor, part in self._summands])
 
     def for_size(self, size: int) -> PreparedObjective:
-        return Sum([(factor, term.for_size(size)) for factor, term in self._summands]) if self.needs_size else self
+        return Sum([(factor, part.for_size(size)) for factor, part in self._summands]) if self.needs_size else self
 
     def remaining_cost(self) -> float:
-        return min((factor * term.remaining_cost() for factor, term in self._summands if factor), default=math.inf)
+        return min((factor * part.remaining_cost() for factor, part in self._summands if factor), default=math.inf)
 
-    def surveyed(self, settings: Settings) -> PreparedObjective:
-        return Sum([(factor, term.surveyed(settings)) for factor, term in self._summands])
+    def prepare(self, settings: Settings) -> PreparedObjective:
+        return Sum([(factor, part.prepare(settings)) for factor, part in self._summands])
 
     def with_demand_loaded(self, settings: Settings) -> PreparedObjective:
-        return Sum([(factor, term.with_demand_loaded(settings)) for factor, term in self._summands])
+        return Sum([(factor, part.with_demand_loaded(settings)) for factor, part in self._summands])
 
     def delayed(self) -> Any:
         import dask
 
-        return dask.delayed(Sum)([(factor, term.delayed()) for factor, term in self._summands])
+        return dask.delayed(Sum)([(factor, part.delayed()) for factor, part in self._summands])
 
     def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
-        factors, each = (
-            [f for f, _ in self._summands],
-            [term.oracles(hardware, thread_pool) for _, term in self._summands],
-        )
-        return lambda asked, sharers: _Combined(factors, [start(asked, sharers * len(each)) for start in each], None)
+        factors = [factor for factor, _ in self._summands]
+        factories = [part.oracles(hardware, thread_pool) for _, part in self._summands]
+
+        def start(n_candidates: int, n_concurrent: int) -> Oracle:
+            oracles = [factory(n_candidates, n_concurrent * len(factories)) for factory in factories]
+            return _SumOracle(factors, oracles, None)
+
+        return start
 
 
 def weighted_sum(summands: Sequence[tuple[float, PreparedObjective]]) -> PreparedObjective:
-    """A lone term stays as it is, because only its own oracle can take whole runs of steps."""
+    """Return the sum. A lone summand of weight 1 stays as it is, because a sum's oracle has no `greedy_steps`."""
     return summands[0][1] if len(summands) == 1 and summands[0][0] == 1 else Sum(summands)
 
 
-class _Combined(Oracle):
-    """A weighted sum of oracles, whose candidate i is their ``numbers[i]``."""
+class _SumOracle(Oracle):
+    """A weighted sum of oracles. If there is a `subset`, candidate i of the sum is their candidate ``subset[i]``."""
 
-    def __init__(self, factors: list[float], oracles: list[Oracle], numbers: I64Array | None) -> None:
-        self._parts, self._numbers = list(zip(factors, oracles, strict=True)), numbers
+    def __init__(self, factors: list[float], oracles: list[Oracle], subset: I64Array | None) -> None:
+        self._parts = list(zip(factors, oracles, strict=True))
+        self._subset = subset
         self.batch = min(oracle.batch for oracle in oracles)
 
-    def _theirs(self, candidates: I64Array) -> I64Array:
-        return candidates if self._numbers is None else self._numbers[candidates]
+    def _inner(self, candidates: I64Array) -> I64Array:
+        return candidates if self._subset is None else self._subset[candidates]
 
-    def _add(self, gains: list[F64Array]) -> F64Array:
+    def _combine(self, gains: list[F64Array]) -> F64Array:
+        """Return the weighted sum of the oracles' answers, and bring `scans` up to date."""
         self.scans = sum(oracle.scans for _, oracle in self._parts)
         return np.asarray(sum(factor * each for (factor, _), each in zip(self._parts, gains, strict=True)))
 
     def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
-        return self._add([oracle.gains(self._theirs(candidates), thread_pool) for _, oracle in self._parts])
+        return self._combine([oracle.gains(self._inner(candidates), thread_pool) for _, oracle in self._parts])
 
     def ceilings(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
-        if not all(factor for factor, _ in self._parts):  # 0 times infinity
+        if not all(factor for factor, _ in self._parts):  # 0 times an infinite ceiling would be NaN
             return super().ceilings(candidates, thread_pool)
-        return self._add([oracle.ceilings(self._theirs(candidates), thread_pool) for _, oracle in self._parts])
+        return self._combine([oracle.ceilings(self._inner(candidates), thread_pool) for _, oracle in self._parts])
 
     def estimates(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
-        return self._add([oracle.estimates(self._theirs(candidates), thread_pool) for _, oracle in self._parts])
+        return self._combine([oracle.estimates(self._inner(candidates), thread_pool) for _, oracle in self._parts])
 
     def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
-        return self._add([oracle.extend(self._theirs(picks), thread_pool) for _, oracle in self._parts])
+        return self._combine([oracle.extend(self._inner(picks), thread_pool) for _, oracle in self._parts])
 
-    def remainders(self, candidate: int, thread_pool: ThreadPool) -> F64Array:
-        (theirs,) = self._theirs(np.array([candidate])).tolist()
-        return np.concatenate([factor * oracle.remainders(theirs, thread_pool) for factor, oracle in self._parts])
+    def costs_after(self, candidate: int, thread_pool: ThreadPool) -> F64Array:
+        (inner,) = self._inner(np.array([candidate])).tolist()
+        return np.concatenate([factor * oracle.costs_after(inner, thread_pool) for factor, oracle in self._parts])
 
     def bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> tuple[F64Array, NDArray[np.bool_]]:
-        found = [oracle.bounds(self._theirs(candidates), thread_pool) for _, oracle in self._parts]
-        return self._add([bounds for bounds, _ in found]), np.all([exact for _, exact in found], axis=0)
+        found = [oracle.bounds(self._inner(candidates), thread_pool) for _, oracle in self._parts]
+        return self._combine([bounds for bounds, _ in found]), np.all([exact for _, exact in found], axis=0)
 
 
 class DeviceObjective:
-    """A term on one device: what a task sees of its replica."""
+    """An objective on one device, as tasks see it. Its data is uploaded when the first oracle is asked for."""
 
-    def __init__(self, term: PreparedObjective, hardware: Hardware) -> None:
-        self.term, self._hardware, self._lock = term, hardware, threading.Lock()
-        self._oracles: Oracles | None = None
-        self.kept: dict[Any, Any] = {}
+    def __init__(self, objective: PreparedObjective, hardware: Hardware) -> None:
+        self._objective = objective
+        self._hardware = hardware
+        self._lock = threading.Lock()
+        self._factory: Oracles | None = None
+        self.cache: dict[Any, Any] = {}
         """State between tasks. A task takes an entry out while it works, so that a failed one leaves nothing."""
 
     @functools.cached_property
     def remaining_cost(self) -> float:
-        return self.term.remaining_cost()
+        return self._objective.remaining_cost()
 
-    def oracle(self, thread_pool: ThreadPool, asked: int = 0, sharers: int = 1) -> Oracle:
-        """As `Oracles`."""
+    def oracle(self, thread_pool: ThreadPool, n_candidates: int = 0, n_concurrent: int = 1) -> Oracle:
+        """Start an oracle with no picks. `Oracles` explains the arguments."""
         with self._lock:
-            self._oracles = self._oracles or self.term.oracles(self._hardware, thread_pool)
-        return self._oracles(asked, sharers)
+            self._factory = self._factory or self._objective.oracles(self._hardware, thread_pool)
+        return self._factory(n_candidates, n_concurrent)

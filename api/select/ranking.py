@@ -1,58 +1,66 @@
-"""The leaders among scores that only fall."""
+"""Finding the highest of many scores, again and again, while scores only fall."""
 
 import numpy as np
 
 from coresift.kernels.types import F64Array, I64Array
 
-FRONT_SHARE = 32  # finding the front reads all scores, and using it reads this share of them
-SMALLEST_FRONT = 2048
-CLOSED = -np.inf
+FRONT_SHARE = 32  # the front holds 1 in this many scores: finding it reads them all, and using it reads only those
+MIN_FRONT = 2048  # reading fewer scores saves nothing beside NumPy's overhead
+CLOSED = -np.inf  # the score of a candidate that may not be picked
 
 
 def highest(scores: F64Array, count: int) -> I64Array:
-    """Return the places of the `count` highest scores, ascending. The lower place wins a tie."""
+    """Return the indices of the `count` highest scores, in ascending order. The lower index wins a tie."""
     if len(scores) <= count:
         return np.arange(len(scores))
     if count == 1:
         return np.array([scores.argmax()])
     cut = np.partition(scores, -count)[-count]
     kept = scores >= cut
-    if (extra := np.count_nonzero(kept) - count) > 0:
+    extra = np.count_nonzero(kept) - count
+    if extra > 0:
         kept[(scores == cut).nonzero()[0][-extra:]] = False
     return np.flatnonzero(kept)
 
 
 class Ranking:
-    """Scores of some `places`, which ascend. A front of leaders is kept, so that most queries do not read them all.
+    """The scores ``gains / divisors`` at some ascending `indices`. *Slot* i has the score of ``indices[i]``.
 
-    Invariant: by score and then by place, no place outside the front comes before `_last`.
+    It keeps a *front* of the leading slots, so that most queries need not read all scores.
+    Invariant: ordered by falling score and then by slot, no slot outside the front comes before `_cutoff`.
     """
 
-    def __init__(self, places: I64Array, gains: F64Array, divisors: F64Array) -> None:
-        self.places, self._divisors = places, divisors[places]
-        self.scores = gains[places] / self._divisors
-        self._front, self._last = places[:0], (np.inf, -1)
+    def __init__(self, indices: I64Array, gains: F64Array, divisors: F64Array) -> None:
+        self.indices = indices
+        self._divisors = divisors[indices]
+        self.scores = gains[indices] / self._divisors
+        self._front = indices[:0]
+        self._cutoff = np.inf, -1  # the score and the slot that came last when the front was chosen
 
     def update(self, slots: I64Array, gains: F64Array) -> None:
         self.scores[slots] = gains / self._divisors[slots]
 
     def top(self, count: int) -> I64Array:
-        """Return the open slots with the `count` highest scores, ascending. Slot i is that of ``places[i]``."""
-        (score, slot), scores = self._last, self.scores[self._front]
-        leading = (scores > score) | ((scores == score) & (self._front <= slot))
+        """Return the slots of the `count` highest scores that are not `CLOSED`, in ascending order."""
+        cutoff_score, cutoff_slot = self._cutoff
+        scores = self.scores[self._front]
+        leading = (scores > cutoff_score) | ((scores == cutoff_score) & (self._front <= cutoff_slot))
         self._front, scores = self._front[leading], scores[leading]
-        size = max(4 * count, len(self.scores) // FRONT_SHARE, SMALLEST_FRONT)
-        if (len(scores) < count and score > CLOSED) or len(scores) > 4 * size:
+
+        size = max(4 * count, len(self.scores) // FRONT_SHARE, MIN_FRONT)
+        is_too_small = len(scores) < count and cutoff_score > CLOSED
+        if is_too_small or len(scores) > 4 * size:
             front = highest(self.scores, size)
             self._front = front[self.scores[front] > CLOSED]
-            scores, self._last = self.scores[self._front], (CLOSED, -1)
+            scores = self.scores[self._front]
+            self._cutoff = CLOSED, -1
             if len(scores) == size:
                 last = size - 1 - int(scores[::-1].argmin())
-                self._last = scores[last], int(self._front[last])
+                self._cutoff = scores[last], int(self._front[last])
         return self._front[highest(scores, count)]
 
     def at_least(self, score: float) -> I64Array:
-        """Return the slots that reach a finite score, ascending."""
-        if score > self._last[0]:
+        """Return the slots that reach a finite `score`, in ascending order."""
+        if score > self._cutoff[0]:
             return self._front[self.scores[self._front] >= score]
         return (self.scores >= score).nonzero()[0]

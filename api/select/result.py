@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from coresift.data import arrays, labels
+from coresift.data import arrays, frames, labels
+from coresift.data.errors import InputError, Option
 from coresift.data.ids import IdIndex, Ids, as_ids, as_objects, object_array
 from coresift.kernels.types import I64Array
-from coresift.select.constraints import one_for_each
+from coresift.select.columns import column_to_list, one_for_each
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,35 +57,49 @@ class Selection:
     def __len__(self) -> int:
         return len(self.indices)
 
+    def to_frame(self, library: frames.FrameLibrary = "pandas") -> Any:
+        """Return a table with one row for each pick, in order.
+
+        The columns are ``rank`` (from 1), ``row`` (`indices`), ``id`` and ``gain``, then ``radius`` if there are any.
+
+        Parameters
+        ----------
+        library : {"pandas", "polars", "pyarrow"}
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> cs.maximize(cs.Modular({"a": 1, "b": 5, "c": 2}), 2).to_frame()
+           rank  row id  gain
+        0     1    1  b   5.0
+        1     2    2  c   2.0
+        """
+        columns = {"rank": np.arange(1, len(self) + 1), "row": self.indices, "id": self.ids, "gain": self.gains}
+        if self.radii is not None:
+            columns["radius"] = self.radii
+        return frames.to_frame(columns, library)
+
 
 def _as_array(ids: Ids) -> NDArray[Any]:
     return np.asarray(ids.to_numpy(zero_copy_only=False) if isinstance(ids, pa.Array) else ids)
 
 
-def _positions(wanted: Ids, ids: NDArray[Any], among: str) -> I64Array:
+def _positions(wanted: Ids, ids: NDArray[Any], where: str) -> I64Array:
+    """Return the distinct positions in `ids` of the ids in ``selected``. Each must be there exactly once."""
     positions = IdIndex(ids).find(wanted)
     if (positions < 0).any():
-        raise ValueError(f"selected has {wanted.tolist()[positions.argmin()]!r}, which is not {among}")
-    if (repeated := IdIndex(ids[::-1]).find(wanted) != len(ids) - 1 - positions).any():
-        raise ValueError(f"selected has {wanted.tolist()[repeated.argmax()]!r}, which is the id of several rows")
+        raise InputError(Option("selected"), f" has {wanted.tolist()[positions.argmin()]!r}, which is not {where}")
+    last_positions = len(ids) - 1 - IdIndex(ids[::-1]).find(wanted)
+    if (last_positions != positions).any():
+        repeated = wanted.tolist()[(last_positions != positions).argmax()]
+        raise InputError(Option("selected"), f" has {repeated!r}, which is the id of several rows")
     return np.unique(positions)
 
 
-def as_selected(selected: Any, ids: Ids | None, n: int) -> I64Array:
-    """Return the distinct positions of `selected`, which holds ids if there are any."""
-    if selected is None or ids is None:
-        return np.empty(0, np.int64) if selected is None else np.unique(arrays.as_indices(selected, "selected", n))
-    return _positions(as_ids(selected, "selected"), _as_array(ids), "among ids")
-
-
-def with_ids(found: Selection, ids: Ids | None) -> Selection:
-    return found if ids is None else dataclasses.replace(found, ids=_as_array(ids.take(found.indices)))
-
-
 def row_index(table: Any) -> Any:
-    """Return the pandas Index of a frame or Series, the keys of a mapping, or None.
+    """Return the labels that a table's rows come with: a pandas Index, the keys of a mapping as an array, or None.
 
-    An Index stays as it is, because a range of millions takes no memory and a frame's columns share it.
+    An Index is not converted, because a range of millions takes no memory, and a frame's columns share it.
     """
     if labels.is_mapping(table):
         keys = object_array(table)
@@ -93,26 +108,30 @@ def row_index(table: Any) -> Any:
 
 
 def row_count(table: Any) -> int:
-    """Return the rows of a table that has not been checked yet, or 0 if it does not say."""
-    shape: Any = getattr(table, "shape", (len(table),) if isinstance(table, list | tuple | Mapping) else ())
+    """Return the number of rows of a table that has not been checked yet, or 0 if it does not say."""
+    if isinstance(table, list | tuple | Mapping | pa.Array | pa.ChunkedArray):
+        shape: Any = getattr(table, "shape", (len(table),))  # SciPy's DOK matrices are mappings with a shape
+    else:
+        shape = getattr(table, "shape", ())
     return shape[0] if len(shape) and isinstance(shape[0], int) else 0
 
 
 def index_labels(index: Any) -> NDArray[Any]:
-    """Return what `row_index` gave as int64 or objects."""
-    found = index if isinstance(index, np.ndarray) else labels.index_of(index.to_series())
-    assert found is not None
-    return found
+    """Return the labels of a `row_index` as an array of int64 or of objects."""
+    array = index if isinstance(index, np.ndarray) else labels.index_of(index.to_series())
+    assert array is not None
+    return array
 
 
 def same_index(first: Any, second: Any) -> bool:
+    """Return whether two results of `row_index` have the same labels in the same order."""
     if hasattr(first, "equals") and hasattr(second, "equals"):
         return bool(first.equals(second))
     return np.array_equal(index_labels(first), index_labels(second))
 
 
 def by_index(values: Any, index: Any, name: str, of: str) -> Any:
-    """`labels.aligned`, for what `row_index` gave."""
+    """Put a pandas Series or a mapping in the order of a `row_index`. `labels.aligned` explains the arguments."""
     if not labels.is_labelled(values) or index is None:
         return labels.aligned(values, None, name, of)
     if not isinstance(values, Mapping) and same_index(values.index, index):
@@ -121,60 +140,71 @@ def by_index(values: Any, index: Any, name: str, of: str) -> Any:
 
 
 class RowLabels:
-    """What the user calls the `n` candidates: the `index` that they came with, from `row_index`, and the option `ids`.
+    """What the user calls the `n` candidates: the `row_index` that they came with, and the option `ids`.
 
-    A call aligns each value for a row with `aligned`, reads ``selected`` with `selected`, and ends with `attach`.
+    A public call passes each column of values through `align`, reads ``selected`` with `selected`, and gives its
+    result to `attach`.
     """
 
     def __init__(self, n: int, index: Any, ids: Any) -> None:
-        self._n, self._index = n, index
+        self._n = n
+        self._index = index
         self._ids = None if ids is None else one_for_each(by_index(ids, index, "ids", "candidate"), "ids", n)
+        # If the candidates have no index, a Series of ids lends its own for aligning other Series.
         self._ids_index = row_index(ids) if index is None and not isinstance(ids, Mapping) else None
 
-    def aligned(self, values: Any, name: str) -> Any:
-        """Put a Series or a mapping in the candidates' order. It may be keyed by their index or by their ids."""
+    def align(self, values: Any, name: str) -> Any:
+        """Put a pandas Series or a mapping in the candidates' order. It may be keyed by their index or by their ids."""
         if not labels.is_labelled(values):
             return values
         index = self._ids_index if self._index is None else self._index
-        if self._ids is not None and self._keyed_by_ids(values, index):
+        if self._ids is not None and self._is_keyed_by_ids(values, index):
             index = _as_array(self._ids)
         return by_index(values, index, name, "candidate")
 
-    def _keyed_by_ids(self, values: Any, index: Any) -> bool:
-        """Where both would fit, a mapping goes by the ids and a Series by the index."""
-        own, is_mapping = row_index(values), isinstance(values, Mapping)
+    def _is_keyed_by_ids(self, values: Any, index: Any) -> bool:
+        """Return whether `values` is keyed by ids. If `index` fits too, a mapping goes by ids and a Series by it."""
+        keys = row_index(values)
 
-        def covers(wanted: NDArray[Any]) -> bool:
-            return bool((IdIndex(index_labels(own)).find(wanted) >= 0).all())
+        def has_all(wanted: NDArray[Any]) -> bool:
+            return bool((IdIndex(index_labels(keys)).find(wanted) >= 0).all())
 
-        if is_mapping:
-            return index is None or covers(_as_array(self._ids)) or not covers(index_labels(index))
-        if index is None:  # pandas' default index says nothing about the ids
-            ids, numbers = _as_array(self._ids), np.arange(self._n)
-            if same_index(own, numbers) or same_index(own, ids) or not covers(ids):
-                return False
-            if covers(numbers) and len(own) == self._n:
-                raise ValueError(
-                    "a Series whose index is shuffled row numbers could go by position or by ids; pass its "
-                    "to_numpy() for the first, or its to_dict() for the second"
-                )
-            return True
-        return not same_index(own, index) and not covers(index_labels(index)) and covers(_as_array(self._ids))
+        if isinstance(values, Mapping):
+            return index is None or has_all(_as_array(self._ids)) or not has_all(index_labels(index))
+        if index is not None:
+            return not same_index(keys, index) and not has_all(index_labels(index)) and has_all(_as_array(self._ids))
+
+        ids = _as_array(self._ids)
+        positions = np.arange(self._n)  # pandas' default index, which says nothing about the ids
+        if same_index(keys, positions) or same_index(keys, ids) or not has_all(ids):
+            return False
+        if has_all(positions) and len(keys) == self._n:
+            raise ValueError(
+                "a Series whose index is shuffled row numbers could go by position or by ids; pass its "
+                "to_numpy() for the first, or its to_dict() for the second"
+            )
+        return True
 
     def selected(self, selected: Any) -> I64Array:
         """Return the distinct positions of `selected`: ids if there are any, else positions or labels of the index."""
-        if selected is None or self._ids is not None or self._index is None:
-            return as_selected(selected, self._ids, self._n)
-        index = index_labels(self._index)
-        if np.array_equal(index, np.arange(self._n)):
-            return as_selected(selected, None, self._n)
+        if selected is None:
+            return np.empty(0, np.int64)
+        if self._ids is not None:
+            return _positions(as_ids(selected, "selected"), _as_array(self._ids), "among ids")
+        index = None if self._index is None else index_labels(self._index)
+        if index is None or np.array_equal(index, np.arange(self._n)):
+            return np.unique(arrays.as_indices(selected, "selected", self._n))
+        return self._positions_or_labels(selected, index)
+
+    def _positions_or_labels(self, selected: Any, index: NDArray[Any]) -> I64Array:
+        """Read `selected` as positions if it can be, and else as labels. If both fit and disagree, refuse it."""
         if isinstance(selected, str | bytes) or not np.iterable(selected):
             raise TypeError(f"selected must be a sequence of rows, not {selected!r:.60}")
-        wanted = as_objects(selected, "selected")
+        wanted = as_objects(column_to_list(selected), "selected")
         if any(isinstance(row, bool | np.bool_) for row in wanted):
             raise TypeError("selected must be a sequence of rows, not a mask")
-        is_index = hasattr(selected, "get_indexer")
-        if is_index or not all(isinstance(row, int | np.integer) and 0 <= row < self._n for row in wanted):
+        is_pandas_index = hasattr(selected, "get_indexer")
+        if is_pandas_index or not all(isinstance(row, int | np.integer) and 0 <= row < self._n for row in wanted):
             return _positions(wanted, index, "in the index")
         positions = np.unique(wanted.astype(np.int64))
         by_label = IdIndex(index).find(positions)
@@ -185,8 +215,10 @@ class RowLabels:
             )
         return positions
 
-    def attach(self, found: Selection) -> Selection:
-        """Give the picks their ids."""
-        if self._ids is not None or self._index is None:
-            return with_ids(found, self._ids)
-        return dataclasses.replace(found, ids=index_labels(self._index.take(found.indices)))
+    def attach(self, selection: Selection) -> Selection:
+        """Return the selection with the picks' ids or labels in place of their positions."""
+        if self._ids is not None:
+            return dataclasses.replace(selection, ids=_as_array(self._ids.take(selection.indices)))
+        if self._index is not None:
+            return dataclasses.replace(selection, ids=index_labels(self._index.take(selection.indices)))
+        return selection

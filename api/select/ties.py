@@ -1,8 +1,11 @@
 """When two gains count as equal, so that rounding decides no pick and the lower index wins.
 
-A tie is a share of the best gain. But in facility location, the gain of reaching a far group of rows dwarfs the cost
-that will remain, and all of the group's rows would tie. So a tie is also held to a share of that cost. Where this is
-finer than gains can resolve, the rivals are compared by the cost that each leaves on each row.
+Usually, gains within a small share of the best are a tie. But in facility location, the gain of reaching a far group of
+rows can dwarf the cost that will remain, and then all of the group's rows would tie. So there are two more stages:
+
+- The tie is *narrowed* to that share of a multiple of the remaining cost.
+- Where even that is finer than a gain's rounding, the tie is *unresolved*. The rivals are then compared by the cost
+  that each leaves on each row.
 """
 
 import math
@@ -14,43 +17,49 @@ import numpy as np
 from coresift.kernels.distance import TIE
 from coresift.kernels.types import F64Array
 
-MOST_GAIN = 1000  # times the remaining cost: larger gains get no wider a tie
-NARROWEST = 1e-3  # of the usual tie: the rounding of a gain's sum stays below it
-ROUNDING = 1e-14  # of one distance
-PROBES, NEIGHBOURS = 32, 256  # the rows, and the candidates, whose distances give the estimate of the remaining cost
-LOW_QUANTILE = 0.1  # among many groups, only some probes have a neighbour from their own
+MAX_GAIN_RATIO = 1000  # a gain of more than this many times the remaining cost gets no wider a tie
+MIN_TIE_SHARE = 1e-3  # of the usual tie: the narrowest tie that is still wider than the rounding of a gain's sum
+DISTANCE_ERROR = 1e-14  # the relative rounding error of one distance
+
+# The remaining cost is estimated from the distances between a few rows and a few candidates.
+SAMPLED_ROWS = 32
+SAMPLED_CANDIDATES = 256
+LOW_QUANTILE = 0.1  # if there are many groups, only some sampled rows have a sampled candidate in their own
 
 
-def remaining_cost(least_costs: F64Array, rows: int) -> float:
-    """Estimate the cost of all `rows` after many picks, from the cost of a few at a near candidate."""
-    known = np.sort(least_costs[(least_costs > 0) & (least_costs < math.inf)])
-    return rows * float(known[int(LOW_QUANTILE * len(known))]) if len(known) else math.inf
+def remaining_cost(sampled_costs: F64Array, n_rows: int) -> float:
+    """Estimate the cost of `n_rows` rows after many picks, from the costs of a few rows at a near candidate."""
+    known = np.sort(sampled_costs[(sampled_costs > 0) & (sampled_costs < math.inf)])
+    return n_rows * float(known[int(LOW_QUANTILE * len(known))]) if len(known) else math.inf
 
 
 class Ties(NamedTuple):
+    """The rule for ties in one search."""
+
     share: float
-    """Of the best score, usually. It is 0 for whole numbers."""
+    """The usual tie, as a share of the best score. It is 0 for whole numbers."""
     remaining: float
     """The estimate of the remaining cost, in the unit of the scores, or infinity."""
 
     def are_narrowed(self, best: float) -> bool:
-        return bool(self.share) and abs(best) > MOST_GAIN * self.remaining
+        """Return whether the tie with `best` is narrower than the usual one."""
+        return bool(self.share) and abs(best) > MAX_GAIN_RATIO * self.remaining
 
     def are_unresolved(self, best: float) -> bool:
-        """Say whether scores that tie with `best` may differ by enough to matter."""
-        return self.are_narrowed(NARROWEST * best)
+        """Return whether scores that tie with `best` may still differ by enough to matter."""
+        return self.are_narrowed(MIN_TIE_SHARE * best)
 
-    def least(self, best: float) -> float:
+    def least_tying(self, best: float) -> float:
         """Return the least score that ties with `best`."""
-        return best - self.share * min(abs(best), max(MOST_GAIN * self.remaining, NARROWEST * abs(best)))
+        return best - self.share * min(abs(best), max(MAX_GAIN_RATIO * self.remaining, MIN_TIE_SHARE * abs(best)))
 
 
-def leaves_least(remainders: Iterable[F64Array]) -> int:
-    """Return which rival's `Oracle.remainders` are least, on the rows where they differ. The first wins a tie."""
-    rivals = iter(remainders)
+def least_cost_rival(costs_after: Iterable[F64Array]) -> int:
+    """Return which rival's `Oracle.costs_after` are least, on the rows where they differ. The first wins a tie."""
+    rivals = iter(costs_after)
     winner, least = 0, next(rivals)
-    for rival, left in enumerate(rivals, 1):
-        differing = np.abs(left - least) > ROUNDING * np.abs(least)
-        if (least - left)[differing].sum() > TIE * np.abs(least[differing]).sum():
-            winner, least = rival, left
+    for rival, costs in enumerate(rivals, 1):
+        differing = np.abs(costs - least) > DISTANCE_ERROR * np.abs(least)
+        if (least - costs)[differing].sum() > TIE * np.abs(least[differing]).sum():
+            winner, least = rival, costs
     return winner

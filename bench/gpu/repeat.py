@@ -43,7 +43,7 @@ def _moved(sets):
     gpu, n = Gpu(), sets.shape[0]
     begin, end = (gpu.upload(bounds.astype(np.uint64)) for bounds in (sets.indptr[:-1], sets.indptr[1:]))
     values, unused = gpu.upload(sets.data), gpu.upload(np.ones(1))
-    lists = gain.Lists(
+    lists = gain.GainLists(
         gain.Kind.NEAREST.value, begin, end, gpu.upload(sets.indices.view(np.uint32)), values, *[unused] * 2
     )
     to = lists._replace(items=gpu.xp.zeros(sets.nnz, np.uint32), values=gpu.xp.zeros(sets.nnz, np.float64))

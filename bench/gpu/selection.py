@@ -1,4 +1,4 @@
-"""Times selection and farthest points on a card, against cuBLAS's float32 rate. `gpu_check.py` runs it."""
+"""Times selection and farthest points on a GPU, against cuBLAS's float32 rate. `gpu_check.py` runs it."""
 
 import functools
 import logging

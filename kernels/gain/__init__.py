@@ -1,7 +1,13 @@
 """Marginal gains of set functions: the contract that `cpu` and `cuda` both keep.
 
-`host` builds an `Oracle` for each kind of function from these calls. Candidates and results are on the host; every
-array inside a tuple below is on the device, except those of `Pool`.
+A candidate's gain is computed in one of two ways:
+
+- From its *list*: sparse entries (item, value), each of which adds something that depends on the item's state.
+- For facility location, by a *scan* of all demand rows. A float32 filter sums a bound on the gain, and *marks* the rows
+  that the candidate may improve. Only those rows are then measured in float64.
+
+`host` builds an `Oracle` for each kind of function from these calls. Candidates and results are on the host. Arrays
+inside the tuples below are on the device, unless a tuple says otherwise.
 """
 
 import enum
@@ -15,50 +21,60 @@ from coresift.kernels.hardware import Hardware, ThreadPool, load_backend
 from coresift.kernels.types import F64Array, I64Array
 
 BLOCK = 1024
-"""Demand rows whose terms are summed together. Blocks are then added in order, so threads change no bit."""
+"""Demand rows are summed in blocks of this many. Blocks are then added in order, so threads change no bit."""
 
-SKIP, SUM_ONLY = -2, -1
-"""What `Backend.measure` takes in the place of a list's start."""
+SKIP = -2
+"""In the `starts` of `Backend.exact_gains`: leave this candidate out."""
+
+SUM_ONLY = -1
+"""In the `starts` of `Backend.exact_gains`: compute this candidate's gain, but write no list."""
 
 NEAR = 1 / 32
-"""An estimate leaves to exact arithmetic the pairs whose sum is below this share of their norms."""
+"""Two rows are near if the filter's sum for them is below this share of their norms. Float32 cancels too much there."""
 
-RUN_READS = 50_000_000
-"""List entries after which a run of greedy steps returns, for progress and Ctrl-C."""
+MAX_READS = 50_000_000
+"""`Backend.greedy_steps` returns after reading about this many list entries, for progress and Ctrl-C."""
 
 
 class Kind(enum.IntEnum):
     """What an entry (item, value) adds to its list's gain, where s is the item's state, and how a pick changes s."""
 
     COVER = 0
-    """s, which becomes 0. There are no values."""
+    """It adds s, and a pick sets s to 0. There are no values."""
     BITS = 1
-    """The bits that value and s, both 64-bit words, have in common. s loses them."""
+    """It adds the number of bits that value and s, both 64-bit words, have in common. A pick clears them in s."""
     NEAREST = 2
-    """max(s − value, 0). s becomes the smaller."""
+    """It adds max(s − value, 0), and a pick sets s to min(s, value)."""
     SHRINKING = 3
-    """As `NEAREST`, but a list drops the entries that add nothing whenever it is read."""
+    """As `NEAREST`, but whenever a list is read, it drops the entries that add nothing."""
     SQRT = 4
-    """weight × (g(s + value) − g(s)), for g(x) = √x. s grows by value."""
+    """It adds weight × (g(s + value) − g(s)) for g(x) = √x, and a pick adds value to s."""
     LOG = 5
     """The same for g(x) = ln(1 + x)."""
     SIGMOID = 6
     """The same for g(x) = x / (1 + x)."""
 
 
-class Mode(enum.Enum):
-    """What the screen sums, and which rows it marks."""
+class FilterMode(enum.Enum):
+    """What `Backend.filter_gains` sums, and which rows it marks."""
 
     BOUND = enum.auto()
-    """Gains, from above but for the sum's own rounding. Every row that a candidate improves is marked."""
+    """It sums an upper bound on the gain, up to the rounding of the sum, and marks every row that would improve."""
     ESTIMATE = enum.auto()
-    """Gains, unbiased and without the `NEAR` rows, which are the ones marked."""
+    """It sums an unbiased estimate of the gain. It marks the `NEAR` rows, and leaves them out of the sum."""
     COST = enum.auto()
-    """The negative of all distances, from above; no row is marked. A first gain would bury their differences."""
+    """It sums an upper bound on minus the total distance, and marks no row.
+
+    This is for the first pick, where every gain holds a large constant that would swamp the differences in float32.
+    """
 
 
-class Lists(NamedTuple):
-    """Candidate c has the entries ``begin[c]:end[c]``, with no item twice."""
+class GainLists(NamedTuple):
+    """A sparse list for each candidate, and the state of the items that the lists name.
+
+    Candidate c has the entries ``begin[c]:end[c]`` of `items` and `values`, with no item twice. `weights` and `state`
+    have one number for each item, and `kind` is a `Kind`.
+    """
 
     kind: int
     begin: Array
@@ -69,24 +85,29 @@ class Lists(NamedTuple):
     state: Array
 
 
-class Pool(NamedTuple):
-    """The leading candidates, ascending, with what a run of greedy steps must know of each."""
+class CandidatePool(NamedTuple):
+    """The candidates with the highest scores, among which `Backend.greedy_steps` picks. All arrays are on the host."""
 
     candidates: NDArray[np.uint32]
+    """In ascending order. An index into this array is a *slot*."""
     gains: F64Array
-    """Upper bounds. A run lowers them."""
+    """Upper bounds on their gains. The steps lower them in place."""
     divisors: F64Array
-    """A candidate's score is its gain over this."""
+    """A candidate's score is its gain divided by this."""
     costs: F64Array
     groups: NDArray[np.uint32]
-    room: NDArray[np.uint32]
-    """The picks left to each group. A run lowers them."""
+    quotas_left: NDArray[np.uint32]
+    """For each group, how many more picks it may have. The steps may overwrite it."""
 
 
-class Limits(NamedTuple):
+class StepLimits(NamedTuple):
+    """When `Backend.greedy_steps` must stop."""
+
     steps: int
     tie: float
+    """Scores within this share of the best are a tie, which the lowest candidate wins."""
     spent: float
+    """The cost of the picks so far."""
     budget: float
     floor: float
     """No candidate outside the pool scores more. It is finite."""
@@ -94,89 +115,105 @@ class Limits(NamedTuple):
     """The lowest candidate outside the pool that may tie with `floor`."""
 
 
-class Field(NamedTuple):
-    """Facility location on one device. `state` holds each demand row's weight times its distance to the picks."""
+class DeviceProblem(NamedTuple):
+    """A facility location problem whose data has been uploaded to one device."""
 
     space: MetricSpace
     candidates: Points
     demand: Points
     weights: Array
     panels: Panels
-    shares: Array
-    """The weights in float32, at most 1, and padded with zeros to whole blocks."""
+    """The demand rows, packed for the filter."""
+    filter_weights: Array
+    """The weights in float32, scaled to at most 1, and padded with zeros to whole blocks."""
     state: Array
+    """Each demand row's cost: its weight times its distance to the nearest pick."""
 
 
 class Marks(NamedTuple):
-    """For a batch of candidates: a bit for each demand row, in a twin's own layout."""
+    """What the filter found for a batch of candidates."""
 
     batch: Any
+    """The candidates, and for each a bit for every demand row, in the backend's own layout."""
     sums: F64Array
-    """On the host: the screen's sums of shares times gauged distances, or exact gains for `Metric.GIVEN`."""
+    """On the host: each candidate's sum, in the filter's scale. For `Metric.GIVEN`, its exact gain."""
     counts: I64Array
-    """On the host: the bits set for each candidate."""
+    """On the host: the number of rows marked for each candidate."""
 
 
 class Backend(Protocol):
     """The functions of `cpu` and of `cuda`."""
 
-    NARROWEST: int
-    """A screen of fewer candidates takes as long."""
+    MIN_FILTER_BATCH: int
+    """Filtering fewer candidates than this takes no less time."""
     MARK_BYTES: int
     """The size of a batch's marks that works best."""
     LIST_DENSITY: float
     """The share of demand rows up to which making a list costs less than scanning again."""
     LIST_BYTES: int
     """More memory than this for lists gains little."""
-    WIDEST_POOL: int
-    """Beyond it, the steps of a run slow down."""
+    MAX_POOL: int
+    """With a larger pool, `greedy_steps` slows down."""
 
     def list_gains(
-        self, hardware: Hardware, lists: Lists, candidates: I64Array, entries: float, thread_pool: ThreadPool
+        self, hardware: Hardware, lists: GainLists, candidates: I64Array, mean_length: float, thread_pool: ThreadPool
     ) -> F64Array:
-        """Return the gains of `candidates`, whose lists hold about `entries` each. `SHRINKING` ones may not repeat."""
-        ...
+        """Return the gains of `candidates`, whose lists have about `mean_length` entries each.
 
-    def take(self, hardware: Hardware, lists: Lists, picks: I64Array) -> F64Array:
-        """Add the picks in turn, and return the gain of each."""
-        ...
-
-    def run(self, hardware: Hardware, lists: Lists, pool: Pool, limits: Limits) -> I64Array:
-        """Take lazy greedy steps for as long as no candidate outside `pool` could win. Return the picks' places."""
-        ...
-
-    def move(self, hardware: Hardware, lists: Lists, candidates: I64Array, starts: I64Array, to: Lists) -> None:
-        """Copy lists to `starts` in the items and values of `to`, which shares `begin` and `end` with `lists`."""
-        ...
-
-    def least_costs(self, hardware: Hardware, field: Field, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
-        """Return a lower bound on each candidate's weighted sum of distances: 0, unless a better one saves time."""
-        ...
-
-    def screen(
-        self, hardware: Hardware, field: Field, candidates: I64Array, mode: Mode, thread_pool: ThreadPool
-    ) -> Marks:
-        """Sum over the demand in float32. A row's distance to the picks counts as at most the space's diameter."""
-        ...
-
-    def measure(
-        self,
-        hardware: Hardware,
-        field: Field,
-        batch: Marks | I64Array,
-        starts: I64Array,
-        to: Lists,
-        add: bool,
-        thread_pool: ThreadPool,
-    ) -> F64Array:
-        """Sum each candidate's gain exactly, over its marked rows or, without marks, over all.
-
-        Where `starts` is 0 or more, the rows also become the candidate's list in `to`. With `add`, the candidates are
-        picked in turn.
+        For `Kind.SHRINKING`, the candidates must be distinct.
         """
         ...
 
-    def residuals(
+    def add_picks(self, hardware: Hardware, lists: GainLists, picks: I64Array) -> F64Array:
+        """Apply the picks to the state in turn, and return the gain of each."""
+        ...
+
+    def greedy_steps(self, hardware: Hardware, lists: GainLists, pool: CandidatePool, limits: StepLimits) -> I64Array:
+        """Take lazy greedy steps for as long as no candidate outside `pool` could win. Return the picks' slots."""
+        ...
+
+    def move(self, hardware: Hardware, lists: GainLists, candidates: I64Array, starts: I64Array, to: GainLists) -> None:
+        """Copy the candidates' lists to `starts` in `to`, which shares `begin` and `end` with `lists`."""
+        ...
+
+    def cost_lower_bounds(
+        self, hardware: Hardware, problem: DeviceProblem, candidates: I64Array, thread_pool: ThreadPool
+    ) -> F64Array:
+        """Return a lower bound on each candidate's weighted sum of distances: 0, unless a better one saves time."""
+        ...
+
+    def filter_gains(
+        self,
+        hardware: Hardware,
+        problem: DeviceProblem,
+        candidates: I64Array,
+        mode: FilterMode,
+        thread_pool: ThreadPool,
+    ) -> Marks:
+        """Compare the candidates with all demand rows in float32, and sum and mark as `mode` says.
+
+        A row's distance to the picks counts as at most the diameter of the space.
+        """
+        ...
+
+    def exact_gains(
+        self,
+        hardware: Hardware,
+        problem: DeviceProblem,
+        batch: Marks | I64Array,
+        starts: I64Array,
+        to: GainLists,
+        add: bool,
+        thread_pool: ThreadPool,
+    ) -> F64Array:
+        """Return each candidate's gain in float64: over its marked rows or, if `batch` is plain candidates, over all.
+
+        `starts` has `SKIP`, `SUM_ONLY` or an offset for each candidate. At an offset, the rows are also written to `to`
+        as the candidate's list. With `add`, the candidates are picked in turn, which changes ``to.state``.
+        """
+        ...
+
+    def squared_projections(
         self, hardware: Hardware, products: Array, decay: float, inverse: Array, thread_pool: ThreadPool
     ) -> F64Array:
         """Return the squared length of each column of ``inverse @ k``, where `inverse` is lower triangular.

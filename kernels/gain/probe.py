@@ -1,13 +1,13 @@
-"""A tiny job for the check of first use: gains of facility location by its filter, and greedy steps on lists."""
+"""A tiny job that checks a GPU against the CPU on first use: facility location's gains, and greedy steps on lists."""
 
 from typing import Any
 
 import numpy as np
 
 from coresift.kernels.distance.probe import sample_points
-from coresift.kernels.gain import Kind, Limits, Lists, Pool
-from coresift.kernels.gain.host.facility import Facilities, facility_oracles
-from coresift.kernels.gain.host.table import table_oracles
+from coresift.kernels.gain import CandidatePool, GainLists, Kind, StepLimits
+from coresift.kernels.gain.host.facility import FacilityProblem, facility_oracles
+from coresift.kernels.gain.host.lists import list_oracles
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.jobs import ONE_THREAD
 
@@ -15,13 +15,15 @@ TOLERANCE = 1e-11
 
 
 def results(hardware: Hardware) -> dict[str, Any]:
+    """Return the job's results by name. They must be the same on every device, to within `TOLERANCE`."""
     return _facility_location(hardware) | _lists(hardware)
 
 
 def _facility_location(hardware: Hardware) -> dict[str, Any]:
-    space, cloud = sample_points()
-    problem = Facilities(space, cloud, cloud, np.ones(len(cloud)), space.diameter)
-    oracle, candidates = facility_oracles(problem, hardware, ONE_THREAD)(0, 1), np.arange(8, 40)
+    space, points = sample_points()
+    problem = FacilityProblem(space, points, points, np.ones(len(points)), space.diameter)
+    oracle = facility_oracles(problem, hardware, ONE_THREAD)(0, 1)
+    candidates = np.arange(8, 40)
     picked = oracle.extend(np.arange(8), ONE_THREAD)
     gains = oracle.gains(candidates, ONE_THREAD)
     bounds, _ = oracle.bounds(candidates, ONE_THREAD)
@@ -29,14 +31,17 @@ def _facility_location(hardware: Hardware) -> dict[str, Any]:
 
 
 def _lists(hardware: Hardware) -> dict[str, Any]:
-    n, length, n_items, rng = 40, 35, 60, np.random.default_rng(0)
+    n, length, n_items = 40, 35, 60
+    rng = np.random.default_rng(0)
     items = np.concatenate([rng.permutation(n_items)[:length] for _ in range(n)]).astype(np.uint32)
     bounds = np.arange(n + 1, dtype=np.uint64) * np.uint64(length)
     values, weights = rng.random(len(items)), rng.random(n_items)
-    table = Lists(Kind.SQRT.value, bounds[:-1], bounds[1:], items, values, weights, np.zeros(n_items))
-    oracle = table_oracles(table, hardware)(n, 1)
+    lists = GainLists(Kind.SQRT.value, bounds[:-1], bounds[1:], items, values, weights, np.zeros(n_items))
+    oracle = list_oracles(lists, hardware)(n, 1)
     gains = oracle.gains(np.arange(n), ONE_THREAD)
     one_group = np.zeros(n, np.uint32), np.array([n], np.uint32)
-    pool = Pool(np.arange(n, dtype=np.uint32), gains.copy(), np.ones(n), np.zeros(n), *one_group)
-    picks = oracle.run(pool, Limits(steps=4, tie=1e-9, spent=0.0, budget=np.inf, floor=0.0, first_outside=n))
+    pool = CandidatePool(np.arange(n, dtype=np.uint32), gains.copy(), np.ones(n), np.zeros(n), *one_group)
+    picks = oracle.greedy_steps(
+        pool, StepLimits(steps=4, tie=1e-9, spent=0.0, budget=np.inf, floor=0.0, first_outside=n)
+    )
     return {"gains of lists": gains, "greedy picks": picks}

@@ -63,7 +63,7 @@ def test_exact_distances_keep_denormals(family):
     programs = importlib.import_module(f"coresift.kernels.{family}.cuda").programs()
     program = next(own for own in programs if "exact_distance" in own.source)
     kernels = {part.split("(")[0]: part for part in ptx_of(program.source).split(".entry ")[1:]}
-    for name in {"distance": ["pairs", "steps"], "gain": ["measure"]}[family]:
+    for name in {"distance": ["pairs", "steps"], "gain": ["exact_gains"]}[family]:
         assert "cvt.f64.f32" in kernels[name]
         assert "cvt.ftz.f64.f32" not in kernels[name]
 

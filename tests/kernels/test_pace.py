@@ -31,9 +31,11 @@ def steps():
     return [found.indices for found in (cs.farthest_points(ROWS[:60], 9), cs.diverse_neighbors(ROWS, ROWS[:2], 4))]
 
 
-def residuals():
+def squared_projections():
     gpu, products = Gpu(), np.random.default_rng(0).random((40, 40))
-    return gain.get_backend(gpu).residuals(gpu, gpu.upload(products), 0.5, gpu.upload(np.tril(products)), ONE_THREAD)
+    return gain.get_backend(gpu).squared_projections(
+        gpu, gpu.upload(products), 0.5, gpu.upload(np.tril(products)), ONE_THREAD
+    )
 
 
 def losses():
@@ -57,10 +59,10 @@ def picks_of_lists():
         (pairs, "pairs"),
         (nearest, "nearest"),
         (steps, "steps"),
-        (residuals, "residuals"),
+        (squared_projections, "squared_projections"),
         (losses, "losses"),
         (gram, "form_segments"),
-        (picks_of_lists, "take"),
+        (picks_of_lists, "add_picks"),
     ],
 )
 def test_long_work_is_cut_into_launches(make_shim, monkeypatch, call, kernel):
@@ -68,7 +70,7 @@ def test_long_work_is_cut_into_launches(make_shim, monkeypatch, call, kernel):
         whole = make_shim()
         expected = call()
         monkeypatch.setattr(pace, "PRODUCTS_PER_WAIT", 10_000)
-        monkeypatch.setattr("coresift.kernels.gain.cuda.RUN_READS", 100)
+        monkeypatch.setattr("coresift.kernels.gain.cuda.MAX_READS", 100)
         cut = make_shim()
         np.testing.assert_equal(call(), expected)
     assert cut.launches[kernel] >= 3 * whole.launches[kernel] > 0

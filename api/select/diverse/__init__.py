@@ -1,1 +1,1 @@
-"""Rows that are far apart."""
+"""Picking rows that are far apart, by their least distance ("max_min") or by the sum of their distances ("max_sum")."""

@@ -1,4 +1,4 @@
-"""`diversify`, directly or by core-sets, and `diversity`."""
+"""`diversify`, which picks far-apart rows directly or by core-sets, and `diversity`, which scores given rows."""
 
 import math
 import numbers
@@ -10,73 +10,87 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from coresift.data import arrays
+from coresift.data.errors import InputError, Option
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.constraints import Constraints, as_rules
+from coresift.select.constraints import Constraints, as_constraints, check_size, size_constraint
 from coresift.select.diverse import search
-from coresift.select.diverse.parts import Part, fitted, partition, union
-from coresift.select.diverse.pool import MOST_SPARE, Task, plain_rules
+from coresift.select.diverse.parts import Part, fit_threads, partition, union_of_coresets
+from coresift.select.diverse.pool import MAX_SPARE, DiversityProblem
 from coresift.select.diverse.rows import (
-    OBJECTIVES,
     MetricRows,
     after_options,
-    after_spending,
     as_rows,
-    most_apart,
+    is_max_sum,
     on_one_device,
+    reserve,
+    separation_bound,
 )
 from coresift.select.diverse.scores import gains_in_turn
-from coresift.select.diverse.search import Found
+from coresift.select.diverse.search import Solution
 from coresift.select.result import RowLabels, Selection, row_index
 
 CORESET_PICKS = 4  # times k, for max_min: k alone holds the guarantee, but leaves the last search little choice
-MOST_EFFORT = 10**10  # hours of search; drop-add keeps the number of a step in 40 bits
+MAX_EFFORT = 10**10  # that is hours of search, and drop-add keeps the number of a step in 40 bits
+MAX_SUM_PASSES = 8  # max_sum compares all rows with the picks about this many times
 INDEX_BYTES = 64  # for each of the rows that `diversity` scores, while they are sorted
 
 
 def value_of(gains: Any, summing: bool) -> float:
+    """Return the objective's value from each pick's gain: their sum for max_sum, or their least for max_min."""
     return math.fsum(gains) if summing else float(gains.min(initial=math.inf))
 
 
-def solve(rows: MetricRows, task: Task, settings: Settings) -> Found:
-    """`rows` are in memory."""
-    with rows.opened(settings, _pairs(rows, task)) as run:
-        steps = task.rules.k + MOST_SPARE * (not task.summing)
-        return on_one_device(run, rows, steps, search.solve, task=run.replicate(task))
+def solve(rows: MetricRows, problem: DiversityProblem, settings: Settings) -> Solution:
+    """Open an executor, and solve the problem on one device. `rows` must be in memory."""
+    with rows.opened(settings, _estimated_pairs(rows, problem)) as executor:
+        steps = problem.constraints.k + (0 if problem.summing else MAX_SPARE)
+        return on_one_device(executor, rows, steps, search.solve, problem=executor.replicate(problem))
 
 
-def _pairs(rows: MetricRows, task: Task) -> int:
-    return rows.n * (task.rules.k + len(task.selected)) * (8 if task.summing else 1)
+def _estimated_pairs(rows: MetricRows, problem: DiversityProblem) -> int:
+    return rows.n * (problem.constraints.k + len(problem.selected)) * (MAX_SUM_PASSES if problem.summing else 1)
 
 
-def _solve_in_parts(rows: MetricRows, task: Task, parts: Sequence[Part], size: int, settings: Settings) -> Found:
-    with rows.opened(own := fitted(rows, task, parts, size, settings), _pairs(rows, task)) as run:
-        kept = union(run, rows, task, parts, size, own)
-    rows, settings = rows.subset(kept, settings)
-    found = solve(rows, task.among(kept), settings)
-    return found._replace(picks=kept[found.picks])
+def _solve_in_parts(
+    rows: MetricRows, problem: DiversityProblem, parts: Sequence[Part], size: int, settings: Settings
+) -> Solution:
+    """Shrink each part to a core-set of `size` rows, and solve the problem on their union."""
+    part_settings = fit_threads(rows, problem, parts, size, settings)
+    with rows.opened(part_settings, _estimated_pairs(rows, problem)) as executor:
+        union = union_of_coresets(executor, rows, problem, parts, size, part_settings)
+    rows, settings = rows.subset(union, settings)
+    solution = solve(rows, problem.subset(union), settings)
+    return solution._replace(picks=union[solution.picks])
 
 
-def _rules(n: int, chosen: I64Array, k: Any, groups: Any, quotas: Any) -> Constraints:
+def _as_constraints(n: int, selected: I64Array, k: Any, groups: Any, quotas: Any) -> Constraints:
+    """As `as_constraints`, but without groups it allocates nothing for each row."""
     if groups is not None or quotas is not None or k is None:
-        return as_rules(n, np.delete(np.arange(n), chosen), k, groups, quotas, None, None)
-    if (k := positive_integer(k, "k")) > n - len(chosen):
-        raise ValueError(f"k is {k:,}, but there are only {n - len(chosen):,} candidates" + " left" * bool(len(chosen)))
-    return plain_rules(n, k)
+        return as_constraints(n, np.delete(np.arange(n), selected), k, groups, quotas, None, None)
+    return size_constraint(n, check_size(k, n, len(selected)))
 
 
-def _relevance(relevance: Any, labels: RowLabels, n: int) -> F64Array | None:
+def _refuse_relevance_without_sum(relevance: Any, summing: bool) -> None:
+    if relevance is not None and not summing:
+        raise InputError(Option("relevance"), " is for ", Option("objective", "max_sum"))
+
+
+def _as_relevance(relevance: Any, labels: RowLabels, n: int) -> F64Array | None:
     if relevance is None:
         return None
-    return arrays.as_column(labels.aligned(relevance, "relevance"), "relevance", n, "row", signed=True)
+    return arrays.as_column(labels.align(relevance, "relevance"), "relevance", n, "row", signed=True)
 
 
 def as_effort(effort: Any) -> int | None:
-    if effort is not None and (isinstance(effort, bool) or not isinstance(effort, numbers.Integral) or effort < 0):
-        raise ValueError(f"effort must be a number of steps, 0 or more, not {effort!r}")
-    if effort is not None and int(effort) > MOST_EFFORT:
-        raise ValueError(f"effort must be at most {MOST_EFFORT:,} steps, not {effort:,}")
-    return None if effort is None else int(effort)
+    """Check the option `effort`."""
+    if effort is None:
+        return None
+    if isinstance(effort, bool) or not isinstance(effort, numbers.Integral) or effort < 0:
+        raise InputError(Option("effort"), f" must be a number of steps, 0 or more, not {effort!r}")
+    if int(effort) > MAX_EFFORT:
+        raise InputError(Option("effort"), f" must be at most {MAX_EFFORT:,} steps, not {effort:,}")
+    return int(effort)
 
 
 def diversify(
@@ -141,37 +155,37 @@ def diversify(
     >>> cs.diversify(X, 4, "max_sum").indices
     array([1, 2, 4, 5])
     """
-    settings, summing = (
-        current(device=device, client=client),
-        arrays.choice(objective, "objective", OBJECTIVES) == "max_sum",
-    )
-    if arrays.choice(method, "method", ("direct", "coreset")) == "direct" and (
-        parts is not None or coreset_size is not None
-    ):
-        raise ValueError("parts and coreset_size are for method='coreset'")
-    if relevance is not None and not summing:
-        raise ValueError("relevance is for objective='max_sum'")
+    settings = current(device=device, client=client)
+    summing = is_max_sum(objective)
+    is_direct = arrays.choice(method, "method", ("direct", "coreset")) == "direct"
+    if is_direct and (parts is not None or coreset_size is not None):
+        name = "coreset_size" if parts is None else "parts"
+        raise InputError(Option(name), " is for ", Option("method", "coreset"))
+    _refuse_relevance_without_sum(relevance, summing)
+
     rows = as_rows(X, metric, settings)
     part_labels = None if isinstance(parts, numbers.Number) else parts
     settings = after_options(settings, rows.n, X, ids=ids, groups=groups, relevance=relevance, parts=part_labels)
     labels = RowLabels(rows.n, row_index(X), ids)
     chosen = labels.selected(selected)
-    rules = _rules(rows.n, chosen, k, labels.aligned(groups, "groups"), quotas)
-    scores = _relevance(relevance, labels, rows.n)
-    task = Task(rules, chosen, summing, scores, as_effort(effort), arrays.seed_of(random_state) % 2**63)
-    size = rules.k * (1 if summing else CORESET_PICKS)
-    size = min(size if coreset_size is None else positive_integer(coreset_size, "coreset_size"), rows.n)
-    cuts = partition(rows, labels.aligned(parts, "parts"), size, settings) if method == "coreset" else None
-    if cuts is None:
-        advice = "method='coreset' works in parts" if method == "direct" else "fewer parts would shrink it first"
-        found = solve(rows.loaded(settings, advice), task, settings)
-    else:
-        found = _solve_in_parts(rows, task, cuts, size, settings)
-    bound = most_apart(rows.space, found.greedy_gap) if not summing and rules.plain and method == "direct" else None
-    result = Selection(
-        found.picks, found.picks.copy(), found.gains[len(chosen) :], value_of(found.gains, summing), bound
+    constraints = _as_constraints(rows.n, chosen, k, labels.align(groups, "groups"), quotas)
+    scores = _as_relevance(relevance, labels, rows.n)
+    problem = DiversityProblem(
+        constraints, chosen, summing, scores, as_effort(effort), arrays.seed_of(random_state) % 2**63
     )
-    return labels.attach(result)
+
+    default_size = constraints.k * (1 if summing else CORESET_PICKS)
+    size = min(default_size if coreset_size is None else positive_integer(coreset_size, "coreset_size"), rows.n)
+    row_parts = None if is_direct else partition(rows, labels.align(parts, "parts"), size, settings)
+    if row_parts is None:
+        advice = "method='coreset' works in parts" if is_direct else "fewer parts would shrink it first"
+        picks, gains, greedy_gap = solve(rows.loaded(settings, advice), problem, settings)
+    else:
+        picks, gains, greedy_gap = _solve_in_parts(rows, problem, row_parts, size, settings)
+
+    has_bound = is_direct and not summing and constraints.only_size
+    bound = separation_bound(rows.space, greedy_gap) if has_bound else None
+    return labels.attach(Selection(picks, picks.copy(), gains[len(chosen) :], value_of(gains, summing), bound))
 
 
 def diversity(
@@ -195,22 +209,20 @@ def diversity(
     >>> cs.diversity([[0], [1], [4]], [0, 1, 2]), cs.diversity([[0], [1], [4]], [0, 1, 2], "max_sum")
     (1.0, 8.0)
     """
-    settings, summing = (
-        current(device=device, client=client),
-        arrays.choice(objective, "objective", OBJECTIVES) == "max_sum",
-    )
-    if relevance is not None and not summing:
-        raise ValueError("relevance is for objective='max_sum'")
+    settings = current(device=device, client=client)
+    summing = is_max_sum(objective)
+    _refuse_relevance_without_sum(relevance, summing)
     rows = as_rows(X, metric, settings)
     settings = after_options(settings, rows.n, X, relevance=relevance)
     count = operator.length_hint(indices)
-    settings = after_spending(settings, INDEX_BYTES * count, f"scoring {count:,} rows")
+    settings = reserve(settings, INDEX_BYTES * count, f"scoring {count:,} rows")
     picks = arrays.as_indices(indices, "indices", rows.n)
-    scores = _relevance(relevance, RowLabels(rows.n, row_index(X), None), rows.n)
+    scores = _as_relevance(relevance, RowLabels(rows.n, row_index(X), None), rows.n)
     bonus = 0 if scores is None else scores[picks]
     if not len(picks):
         return value_of(np.empty(0), summing)
-    kept, order = np.unique(picks, return_inverse=True)
-    rows, settings = rows.subset(kept, settings)
-    with rows.opened(settings, 10 * len(picks) ** 2) as run:
-        return value_of(on_one_device(run, rows, 0, gains_in_turn, picks=order, summing=summing) + bonus, summing)
+    distinct, order = np.unique(picks, return_inverse=True)
+    rows, settings = rows.subset(distinct, settings)
+    with rows.opened(settings, 10 * len(picks) ** 2) as executor:
+        gains = on_one_device(executor, rows, 0, gains_in_turn, picks=order, summing=summing)
+    return value_of(gains + bonus, summing)

@@ -1,75 +1,100 @@
-"""The largest least distance: farthest points, then drop-add search."""
+"""The "max_min" objective: make the least distance between two picks large.
+
+Farthest points give a start that is at least half as good as the best. Drop-add search then tries to improve it, within
+a pool of those picks and the next farthest points. It sets a *bar* above the present least distance, and swaps picks
+until no two are nearer than the bar. A success raises the bar again, and a failure lowers its margin.
+"""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance.host import DevicePoints, dispersion
 from coresift.kernels.distance.host.dispersion import BARRED, Matrix
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.diverse.pool import (
-    MOST_FREE,
-    MOST_SPARE,
-    ROUND,
+    MAX_MOVABLE,
+    MAX_SPARE,
     SCALE,
-    Task,
-    board_of,
-    greedy,
-    pool_limits,
+    STEPS_PER_TICK,
+    DiversityProblem,
+    PoolQuotas,
+    farthest_picks,
     pool_matrix,
+    pool_quotas,
+    start_board,
 )
 from coresift.select.diverse.scores import gains_in_turn
 
-FIRST_STRIDE = 0.05  # drop-add aims this much above its best
-STRIDES = 12  # and lower after each such share of the effort
-FAR = 64  # times greedy's median gap: for max_min, all larger distances are alike, and an outlier costs no precision
+FIRST_MARGIN = 0.05  # the bar is at first this share above the best least distance so far
+MARGIN_DIVISOR = 3  # after a failure
+ATTEMPTS = 12  # a bar counts as failed after 1 / ATTEMPTS of the effort
+FAR = 64  # distances are capped at this many times greedy's median gap, so that an outlier costs no precision
 
 
-def max_min(ground: DevicePoints, run: SerialExecutor, task: Task) -> tuple[I64Array, I64Array]:
-    """Return the improved picks, and greedy's."""
-    rules, picks = task.rules, greedy(ground, run, task)
-    if task.effort == 0 or len(picks) + len(task.selected) in (1, len(ground)):
+def max_min(points: DevicePoints, executor: SerialExecutor, problem: DiversityProblem) -> tuple[I64Array, I64Array]:
+    """Return the picks after drop-add search, and greedy's. If there was no search, they are the same object."""
+    constraints = problem.constraints
+    picks = farthest_picks(points, executor, problem)
+    if problem.effort == 0 or len(picks) + len(problem.selected) in (1, len(points)):
         return picks, picks
-    staying, free = np.split(picks, [max(len(picks) - MOST_FREE, 0)])  # greedy's last picks are its closest
-    taken = np.append(task.selected, picks)
-    if len(ground) - len(taken) <= MOST_SPARE:
-        spare = np.delete(np.arange(len(ground)), taken)
+
+    staying, movable = np.split(picks, [max(len(picks) - MAX_MOVABLE, 0)])  # greedy's last picks are its closest
+    all_picks = np.append(problem.selected, picks)
+    if len(points) - len(all_picks) <= MAX_SPARE:
+        spare = np.delete(np.arange(len(points)), all_picks)
     else:
-        spare = greedy(ground, run, task._replace(rules=rules.resized(MOST_SPARE), selected=taken))
-    pool, fixed = np.union1d(free, spare), np.append(task.selected, staying)
-    gaps = gains_in_turn(ground, run, taken, False)[-len(free) :]
-    typical = np.sort(gaps[gaps > 0])[: (np.count_nonzero(gaps) + 1) // 2].max(initial=0)
-    floors = ground.gaps(pool, fixed, run) if len(fixed) else np.full(len(pool), np.inf)
-    apart, top = pool_matrix(ground, run, pool, len(free), lambda most: FAR * typical or most or 1.0)
-    np.fill_diagonal(apart, np.iinfo(np.int32).max)
+        next_picks = problem._replace(constraints=constraints.resized(MAX_SPARE), selected=all_picks)
+        spare = farthest_picks(points, executor, next_picks)
+    pool = np.union1d(movable, spare)
+    fixed = np.append(problem.selected, staying)
+
+    gaps = gains_in_turn(points, executor, all_picks, summing=False)[-len(movable) :]
+    median_gap = np.sort(gaps[gaps > 0])[: (np.count_nonzero(gaps) + 1) // 2].max(initial=0)
+    to_fixed = points.gaps(pool, fixed, executor) if len(fixed) else np.full(len(pool), np.inf)
+    distances, cap = pool_matrix(
+        points, executor, pool, len(movable), lambda largest: FAR * median_gap or largest or 1.0
+    )
+    np.fill_diagonal(distances, np.iinfo(np.int32).max)
     if len(fixed):
-        floors = np.rint(np.minimum(floors, 2 * top) / top * SCALE)
-    best = _drop_add(run, apart, floors, np.searchsorted(pool, free), pool_limits(rules, pool, staying), task)
+        to_fixed = np.rint(np.minimum(to_fixed, 2 * cap) / cap * SCALE)
+
+    start = np.searchsorted(pool, movable)
+    best = _drop_add(executor, distances, to_fixed, start, pool_quotas(constraints, pool, staying), problem)
     return np.append(staying, pool[best]), picks
 
 
 def _drop_add(
-    run: SerialExecutor,
-    apart: Matrix,
-    floors: F64Array,
-    best: I64Array,
-    limits: tuple[NDArray[np.uint32], I64Array],
-    task: Task,
+    executor: SerialExecutor,
+    distances: Matrix,
+    to_fixed: F64Array,
+    start: I64Array,
+    quotas: PoolQuotas,
+    problem: DiversityProblem,
 ) -> I64Array:
-    """Set a bar above the best separation, move until no picks are nearer than that, and raise it."""
-    steps, turn, stride, picks = task.steps(len(apart)), 0, FIRST_STRIDE, best
-    grouped, highest_bar = not task.rules.plain, SCALE
-    while turn < steps:
-        value = min(int(apart[np.ix_(best, best)].min()), floors[best].min())
-        if (bar := int(value * (1 + stride)) + 1) >= highest_bar:
+    """Return the best picks found, as indices in the pool. `to_fixed` is each row's distance to the picks that stay."""
+    n_steps = problem.steps(len(distances))
+    has_groups = not problem.constraints.only_size
+    best = picks = start
+    margin = FIRST_MARGIN
+    step = 0
+    while step < n_steps:
+        value = min(int(distances[np.ix_(best, best)].min()), to_fixed[best].min())
+        bar = int(value * (1 + margin)) + 1
+        if bar >= SCALE:
             break
-        board = board_of(picks, (apart[picks] < bar).sum(axis=0) + BARRED * (floors < bar), *limits)
-        last, solved = min(turn + steps // STRIDES + 1, steps), False
-        while turn < last and not solved:
-            stop = min(turn + ROUND, last)
-            turn = dispersion.drop_add(apart, bar, board, grouped, task.seed, turn, stop)
-            solved = turn < stop
-            run.tick(0)
-        best, stride = (board.picks, stride) if solved else (best, stride / 3)
-        picks, turn = board.picks, turn + 1
+        conflicts = (distances[picks] < bar).sum(axis=0) + BARRED * (to_fixed < bar)
+        board = start_board(picks, conflicts, quotas)
+        last = min(step + n_steps // ATTEMPTS + 1, n_steps)
+        solved = False
+        while step < last and not solved:
+            stop = min(step + STEPS_PER_TICK, last)
+            step = dispersion.drop_add(distances, bar, board, has_groups, problem.seed, step, stop)
+            solved = step < stop
+            executor.tick(0)
+        picks = board.picks
+        if solved:
+            best = picks
+        else:
+            margin /= MARGIN_DIVISOR
+        step += 1
     return best

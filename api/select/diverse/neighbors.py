@@ -1,4 +1,4 @@
-"""`diverse_neighbors`."""
+"""`diverse_neighbors`: for each query, find its nearest rows exactly, and then pick farthest points among them."""
 
 import math
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data import arrays, labels, points
+from coresift.data import arrays, frames, labels, points
 from coresift.data.ids import labels_at
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
@@ -15,22 +15,25 @@ from coresift.kernels.distance import TIE, Points, Stops
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import in_pools
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.diverse.rows import OBJECTIVES, MetricRows, after_spending, as_matrix
+from coresift.select.columns import column_index, is_positional_column
+from coresift.select.constraints import check_size
+from coresift.select.diverse.rows import MetricRows, as_matrix, is_max_sum, reserve
 from coresift.select.result import by_index, index_labels, row_index
 
-NEAREST_PER_PICK = 4
-LIST_ENTRIES = 2**20  # for the queries that are searched at once
-ENTRY_BYTES = 80
+NEAREST_PER_PICK = 4  # the default of `among`, divided by k
+MAX_LIST_ENTRIES = 2**20  # in the lists of nearest rows of all queries that are searched at once
+ENTRY_BYTES = 80  # for each of those entries
+PACKING_QUERIES = 100  # preparing the rows takes about as long as this many queries
 RESULT_BYTES = 16  # an index and a distance
 LABEL_BYTES = 80  # for each entry of a result, while its id is looked up
 
 
-class _Lists(NamedTuple):
+class _Result(NamedTuple):
     indices: NDArray[np.int64]
     distances: NDArray[np.float64]
 
 
-class Neighbors(_Lists):
+class Neighbors(_Result):
     """A pair of `indices` and `distances`, both ``(queries, k)``, padded with −1 and infinity."""
 
     _ids: NDArray[Any] | None = None
@@ -40,34 +43,66 @@ class Neighbors(_Lists):
         """The labels in a frame's index, or else `indices` again. They are padded with −1, or with None."""
         return self.indices if self._ids is None else self._ids
 
+    def to_frame(self, library: frames.FrameLibrary = "pandas") -> Any:
+        """Return a table with one row for each pick, by query and then in order. Padding is left out.
 
-def _ids(index: Any, indices: I64Array) -> NDArray[Any]:
-    used, places = np.unique(np.maximum(indices, 0), return_inverse=True)
-    ids = labels_at(index_labels(index.take(used)), np.where(indices < 0, -1, places.reshape(indices.shape)))
-    if ids.dtype != object and (indices < 0).any() and index.min() < 0:  # −1 may be the label of a row that is not here
-        return np.where(indices < 0, None, ids)  # type: ignore[call-overload, no-any-return]
+        The columns are ``query`` (its position), ``rank`` (from 1), ``row`` (`indices`), ``id`` and ``distance``.
+
+        Parameters
+        ----------
+        library : {"pandas", "polars", "pyarrow"}
+        """
+        is_pick = self.indices >= 0
+        queries, ranks = np.nonzero(is_pick)
+        columns = {
+            "query": queries,
+            "rank": ranks + 1,
+            "row": self.indices[is_pick],
+            "id": self.ids[is_pick],
+            "distance": self.distances[is_pick],
+        }
+        return frames.to_frame(columns, library)
+
+
+def _labels_of(index: Any, picks: I64Array) -> NDArray[Any]:
+    """Look up the picks in a frame's index. Padding is −1 among integers that are never negative, and else None."""
+    is_padding = picks < 0
+    used, inverse = np.unique(np.maximum(picks, 0), return_inverse=True)
+    ids = labels_at(index_labels(index.take(used)), np.where(is_padding, -1, inverse.reshape(picks.shape)))
+    if ids.dtype != object and is_padding.any() and index.min() < 0:  # −1 may be the label of a row that was not picked
+        return np.where(is_padding, None, ids)  # type: ignore[call-overload, no-any-return]
     return ids
 
 
-def _as_query(row: Any, X: Any) -> Any:
-    """Return a Series or mapping with a value for each column of X, such as ``X.loc[label]``, as a frame of one row."""
-    if not hasattr(X, "iloc") or X.ndim != 2 or X.shape[1] == 1 or not labels.is_labelled(row) or np.ndim(row) == 2:
-        return row
-    if not isinstance(row, Mapping) and not row.index.isin(X.columns).any():
-        return row.to_numpy()
-    values = by_index(row, X.columns, "queries", "column of X")
-    return type(X)([list(values)], columns=X.columns)
+def _as_queries(queries: Any, X: Any) -> Any:
+    """Turn one query that is keyed by the names of X's columns, such as ``X.loc[label]``, into a frame of one row.
+
+    A polars or Arrow column becomes an array, and other queries stay as they are.
+    """
+    if is_positional_column(queries):
+        return np.asarray(queries)
+    names = column_index(X)
+    if names is None or len(names) == 1 or not labels.is_labelled(queries) or np.ndim(queries) == 2:
+        return queries
+    if not isinstance(queries, Mapping) and not queries.index.isin(names).any():
+        return queries.to_numpy()
+    values = list(by_index(queries, names, "queries", "column of X"))
+    if labels.is_pandas(X):
+        return type(X)([values], columns=names)
+    return frames.to_frame({name: np.array([value]) for name, value in zip(names, values, strict=True)}, "pyarrow")
 
 
-def _as_rows(X: Any, queries: Any, metric: str, settings: Settings) -> tuple[MetricRows, MetricRows]:
-    queries = _as_query(queries, X)
+def _check_rows_and_queries(X: Any, queries: Any, metric: str, settings: Settings) -> tuple[MetricRows, MetricRows]:
+    """Return the rows of X and the queries, in memory and in the same space."""
+    queries = _as_queries(queries, X)
     if metric == "haversine":
         X, queries = points.all_latitude_first(X=X, queries=queries).values()
     arrays.refuse_reordered(arrays.column_names(X), arrays.column_names(queries), "X and queries")
     X = arrays.as_table(X, "X", lazy=True, on_card=metric in points.ON_CARD, sparse=True)
     queries = arrays.as_row_or_table(queries, X.shape[1])
     if metric == "precomputed":
-        rows, given = as_matrix(X), arrays.as_distances(queries, "queries")
+        rows = as_matrix(X)
+        given = arrays.as_distances(queries, "queries")
         if given.shape[1] != rows.n:
             raise ValueError(
                 f"queries must have a distance to each of X's {rows.n:,} rows, but has shape {given.shape}"
@@ -77,42 +112,48 @@ def _as_rows(X: Any, queries: Any, metric: str, settings: Settings) -> tuple[Met
     kind, columns, tables = points.as_points(metric, X=X, queries=queries)
     space = points.enclose(kind, columns, tables, settings)
     rows = MetricRows(space, tables[0]).loaded(settings)
-    return rows, MetricRows(space, tables[1]).loaded(after_spending(settings, rows.converted_bytes, "the rows of X"))
+    return rows, MetricRows(space, tables[1]).loaded(reserve(settings, rows.converted_bytes, "the rows of X"))
 
 
 def _search(
-    numbers: range,
-    run: SerialExecutor,
-    ground: DevicePoints,
+    query_range: range,
+    executor: SerialExecutor,
+    device_points: DevicePoints,
     queries: Points,
     k: int,
-    size: int,
-    within: float,
+    among: int,
+    radius: float,
     summing: bool,
-) -> _Lists:
-    query_bytes = ENTRY_BYTES * max(size, 2) + ground.packed_bytes(1)
-    step = max(min(LIST_ENTRIES // size, ground.spare // 2 // query_bytes), 1)
-    ground = ground.beside(step * query_bytes, f"lists of the {size:,} nearest rows")
-    found = _Lists(np.empty((len(numbers), k), np.int64), np.empty((len(numbers), k)))
-    for first in range(0, len(numbers), step):
-        some = numbers[first : first + step]
-        distances, near = ground.nearest(
-            queries.take(slice(some.start, some.stop)), range(len(ground)), max(size, 2), within, run
+) -> _Result:
+    """A task: answer some queries, in batches whose lists of nearest rows fit in memory."""
+    list_size = max(among, 2)  # a list of one would not keep the first of equally near rows
+    query_bytes = ENTRY_BYTES * list_size + device_points.packed_bytes(1)
+    step = max(min(MAX_LIST_ENTRIES // among, device_points.spare // 2 // query_bytes), 1)
+    device_points = device_points.beside(step * query_bytes, f"lists of the {among:,} nearest rows")
+    result = _Result(np.empty((len(query_range), k), np.int64), np.empty((len(query_range), k)))
+    for first in range(0, len(query_range), step):
+        batch = query_range[first : first + step]
+        distances, nearest = device_points.nearest(
+            queries.take(slice(batch.start, batch.stop)), range(len(device_points)), list_size, radius, executor
         )
-        distances, near = distances[:, :size], near[:, :size]  # a list of one would not keep the first of equals
-        bounds = np.arange(len(some) + 1) * size
-        picks = in_pools(ground, bounds, near.ravel(), bounds[:-1], Stops(k), summing, run).rows
-        found.indices[first : first + step], found.distances[first : first + step] = picks, _of(picks, near, distances)
-        run.tick(len(some))
-    return found
+        distances, nearest = distances[:, :among], nearest[:, :among]
+
+        # Each query's list is one pool, whose first row is the first pick.
+        bounds = np.arange(len(batch) + 1) * among
+        picks = in_pools(device_points, bounds, nearest.ravel(), bounds[:-1], Stops(k), summing, executor).rows
+        result.indices[first : first + step] = picks
+        result.distances[first : first + step] = _distances_of(picks, nearest, distances)
+        executor.tick(len(batch))
+    return result
 
 
-def _of(picks: I64Array, near: I64Array, distances: F64Array) -> F64Array:
-    """Look each query's picks up in its list."""
-    offsets = np.arange(len(near))[:, None] * (near.max() + 2)
-    order = np.argsort(keys := (near + offsets).ravel())
-    places = order[np.searchsorted(keys, picks + offsets, sorter=order).clip(max=len(keys) - 1)]
-    return np.where(picks < 0, np.inf, distances.ravel()[places])
+def _distances_of(picks: I64Array, nearest: I64Array, distances: F64Array) -> F64Array:
+    """Look up each query's picks in its list of `nearest` rows, and return their `distances`; infinity for padding."""
+    offsets = np.arange(len(nearest))[:, None] * (nearest.max() + 2)  # so that one sorted array serves all queries
+    keys = (nearest + offsets).ravel()
+    order = np.argsort(keys)
+    entries = order[np.searchsorted(keys, picks + offsets, sorter=order).clip(max=len(keys) - 1)]
+    return np.where(picks < 0, np.inf, distances.ravel()[entries])
 
 
 def diverse_neighbors(
@@ -151,6 +192,7 @@ def diverse_neighbors(
     indices, distances : ndarray
         Of shape ``(queries, k)``: rows of X, and their distances to the query. Where `radius` leaves too few, −1 and
         infinity follow. The pair also has the attribute ``ids``: the rows' labels, if X is a frame with an index.
+        Its method ``to_frame(library="pandas")`` returns a table with a row for each pick.
 
     Examples
     --------
@@ -158,28 +200,36 @@ def diverse_neighbors(
     >>> cs.diverse_neighbors([[1.0], [1.1], [1.2], [-1.5], [9.0]], [[0.0]], 2, among=4)
     Neighbors(indices=array([[0, 3]]), distances=array([[1. , 1.5]]))
     """
-    settings, summing = (
-        current(device=device, client=client),
-        arrays.choice(objective, "objective", OBJECTIVES) == "max_sum",
-    )
-    k, within = positive_integer(k, "k"), math.inf
-    size = NEAREST_PER_PICK * k if among is None else positive_integer(among, "among")
-    if size < k:
-        raise ValueError(f"among is {size:,}, but must be at least k, {k:,}")
-    if radius is not None:
-        within = arrays.number(radius, "radius") * (1 + TIE / 1000) + 1e-300
-    rows, asked = _as_rows(X, queries, arrays.choice(metric, "metric", points.METRICS), settings)
-    if k > rows.n:
-        raise ValueError(f"k is {k:,}, but there are only {rows.n:,} rows")
-    index, purpose = row_index(X), f"{k:,} neighbours for each of {asked.n:,} queries"
-    settings = after_spending(settings, asked.converted_bytes + RESULT_BYTES * asked.n * k, purpose)
+    settings = current(device=device, client=client)
+    summing = is_max_sum(objective)
+    k = positive_integer(k, "k")
+    among = NEAREST_PER_PICK * k if among is None else positive_integer(among, "among")
+    if among < k:
+        raise ValueError(f"among is {among:,}, but must be at least k, {k:,}")
+    # The search keeps rows strictly below its radius, so a row at the user's must have a margin.
+    radius = math.inf if radius is None else arrays.number(radius, "radius") * (1 + TIE / 1000) + 1e-300
+    rows, query_rows = _check_rows_and_queries(X, queries, arrays.choice(metric, "metric", points.METRICS), settings)
+    check_size(k, rows.n, noun="rows")
+
+    index = row_index(X)
+    n_queries = query_rows.n
+    purpose = f"{k:,} neighbours for each of {n_queries:,} queries"
+    settings = reserve(settings, query_rows.converted_bytes + RESULT_BYTES * n_queries * k, purpose)
     if index is not None:
-        settings.require(rows.converted_bytes + LABEL_BYTES * asked.n * k, purpose)
-    with rows.opened(settings, rows.n * (asked.n + 100)) as run, run.progress(asked.n):
-        shards = min(run.shards(rows.seconds(rows.n * asked.n), 1), asked.n)
-        parts = [range(asked.n * i // shards, asked.n * (i + 1) // shards) for i in range(shards)]
-        shared = {"ground": run.replicate(rows, DevicePoints), "queries": run.replicate(asked.points)}
-        found = run.each(_search, parts, **shared, k=k, size=min(size, rows.n), within=within, summing=summing)
-    result = Neighbors(*(found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))))
-    result._ids = None if index is None else _ids(index, result.indices)
+        settings.require(rows.converted_bytes + LABEL_BYTES * n_queries * k, purpose)
+
+    with rows.opened(settings, rows.n * (n_queries + PACKING_QUERIES)) as executor, executor.progress(n_queries):
+        n_parts = min(executor.shards(rows.seconds(rows.n * n_queries), 1), n_queries)
+        by_part = executor.each(
+            _search,
+            [range(n_queries * i // n_parts, n_queries * (i + 1) // n_parts) for i in range(n_parts)],
+            device_points=executor.replicate(rows, DevicePoints),
+            queries=executor.replicate(query_rows.points),
+            k=k,
+            among=min(among, rows.n),
+            radius=radius,
+            summing=summing,
+        )
+    result = Neighbors(*(by_part[0] if len(by_part) == 1 else map(np.concatenate, zip(*by_part, strict=True))))
+    result._ids = None if index is None else _labels_of(index, result.indices)
     return result

@@ -1,6 +1,9 @@
-"""Composable core-sets (Indyk et al., PODS 2014): each part of the rows is shrunk on its own."""
+"""Composable core-sets for diversity (Indyk et al., PODS 2014).
 
-import dataclasses
+The rows are cut into parts, and each part is shrunk to a core-set on its own: by farthest points for "max_min", and by
+swaps for "max_sum". The caller then solves the problem on the union of the core-sets.
+"""
+
 import itertools
 import numbers
 from collections.abc import Sequence, Sized
@@ -8,64 +11,73 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coresift.data.errors import InputError, Option
 from coresift.data.ids import number_ids
-from coresift.data.points import Chunked
+from coresift.data.points import Chunked, RowData
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.dispatch.verbs import DaskPartition, Executor, SentPartition, SerialExecutor
 from coresift.kernels.distance import MetricSpace, Points
 from coresift.kernels.distance.host import ROW_BYTES, DevicePoints
 from coresift.kernels.types import I64Array
-from coresift.select.constraints import one_for_each
+from coresift.select.columns import one_for_each
 from coresift.select.coreset import default_parts
 from coresift.select.diverse.max_sum import max_sum
-from coresift.select.diverse.pool import MOST_FREE, MOST_SPARE, Task, greedy, pool_bytes
-from coresift.select.diverse.rows import MetricRows, after_spending
+from coresift.select.diverse.pool import MAX_MOVABLE, MAX_SPARE, DiversityProblem, farthest_picks, pool_bytes
+from coresift.select.diverse.rows import MetricRows, reserve
+from coresift.select.evaluate import limit_threads
 
-PART_BYTES = 3000  # a part's task and result, whatever its size
-TASK_ROW_BYTES = 28  # a row's number, group, cost and relevance within its part
-UNION_ROW_BYTES = 48  # while the picks of all parts are merged
+PART_BYTES = 3000  # for a part's task and result, whatever its size
+PROBLEM_ROW_BYTES = 28  # a row's number, group, cost and relevance within its part
+UNION_ROW_BYTES = 48  # for each row of a core-set, while those of all parts are merged
 
 Part = range | I64Array
-"""Rows, ascending."""
+"""The rows of one part, in ascending order."""
 
 
 def partition(rows: MetricRows, parts: Any, size: int, settings: Settings) -> Sequence[Part] | None:
-    """Return the parts; or None if none has more than `size` rows, so that there is nothing to shrink."""
+    """Return the parts that the option `parts` asks for; or None if none has more than `size` rows to shrink."""
     if parts is None and isinstance(rows.points, Chunked):
         return [range(cut.start, cut.stop) for cut in rows.points.cuts()]
     is_count = parts is None or isinstance(parts, numbers.Number)
     if is_count:
         count = default_parts(rows.n, size) if parts is None else positive_integer(parts, "parts")
         if count > rows.n:
-            raise ValueError(f"parts is {count:,}, but there are only {rows.n:,} rows")
+            raise InputError(Option("parts"), f" is {count:,}, but there are only {rows.n:,} rows")
         longest = -(-rows.n // count)
     else:
         _, (codes,) = number_ids(one_for_each(parts, "parts", rows.n))
         sizes = np.bincount(codes)
-        count, longest = len(sizes), int(sizes.max())
+        count = len(sizes)
+        longest = int(sizes.max())
     if longest <= size:
         return None
     settings.require(PART_BYTES * count, f"keeping track of {count:,} parts")
     if not is_count:
         return np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
-    shortest, longer = divmod(rows.n, count)
-    return list(itertools.starmap(range, itertools.pairwise(i * shortest + min(i, longer) for i in range(count + 1))))
+    shortest, n_longer = divmod(rows.n, count)
+    bounds = (i * shortest + min(i, n_longer) for i in range(count + 1))
+    return [range(first, last) for first, last in itertools.pairwise(bounds)]
 
 
-class _Piece(NamedTuple):
+class _PartData(NamedTuple):
+    """What a worker needs for one part: its rows with the selected, and the problem on those."""
+
     space: MetricSpace
-    cloud: Any
-    task: Task
+    rows: RowData
+    problem: DiversityProblem
 
     @property
     def nbytes(self) -> int:
-        return int(self.cloud.nbytes)
+        return self.rows.nbytes
 
 
-def _coreset(piece: _Piece, run: SerialExecutor, share: float) -> I64Array:
-    ground, task, quiet = DevicePoints((piece.space, piece.cloud), run.device.open(), share), piece.task, run.nested()
-    picks = max_sum(ground, quiet, task) if task.summing else greedy(ground, quiet, task)
-    run.tick(len(ground))
+def _coreset(part: _PartData, executor: SerialExecutor, memory_share: float) -> I64Array:
+    """A task: return one part's core-set, as indices in the part."""
+    assert isinstance(part.rows, Points)
+    points = DevicePoints((part.space, part.rows), executor.device.open(), memory_share)
+    search = max_sum if part.problem.summing else farthest_picks
+    picks = search(points, executor.nested(), part.problem)
+    executor.tick(len(points))
     return picks
 
 
@@ -74,63 +86,76 @@ def _with_selected(part: Part, selected: I64Array) -> I64Array:
     return np.union1d(rows, selected) if len(selected) else rows
 
 
-def _is_run(part: Part) -> bool:
+def _is_contiguous(part: Part) -> bool:
     return bool(part[-1] - part[0] + 1 == len(part))
 
 
-def _piece(rows: MetricRows, task: Task, part: Part) -> Sized:
-    def cut() -> tuple[MetricRows, Task]:
-        own = _with_selected(part, task.selected)
-        return rows.take(slice(int(own[0]), int(own[-1]) + 1) if _is_run(own) else own), task.among(own)
+def _as_partition(rows: MetricRows, problem: DiversityProblem, part: Part) -> Sized:
+    """Return a recipe for the part's `_PartData`, so that its rows are copied or loaded only when its turn comes."""
 
-    def make() -> _Piece:
-        some, own = cut()
-        return _Piece(*some, own)
+    def cut() -> _PartData:
+        indices = _with_selected(part, problem.selected)
+        taken = rows.take(slice(int(indices[0]), int(indices[-1]) + 1) if _is_contiguous(indices) else indices)
+        return _PartData(taken.space, taken.points, problem.subset(indices))
 
-    size = len(part) + len(task.selected)
+    size = len(part) + len(problem.selected)
     if not isinstance(rows.points, Chunked):
-        return SentPartition(make, size)
+        return SentPartition(cut, size)
+
     import dask
 
-    some, own = cut()
-    assert isinstance(some.points, Chunked)
-    space, rules = (dask.delayed(each, traverse=False) for each in (rows.space, own))
-    return DaskPartition(dask.delayed(_Piece)(space, some.points.delayed(), rules), size)
+    data = cut()
+    assert isinstance(data.rows, Chunked)
+    space, subproblem = (dask.delayed(value, traverse=False) for value in (rows.space, data.problem))
+    return DaskPartition(dask.delayed(_PartData)(space, data.rows.delayed(), subproblem), size)
 
 
-def fitted(rows: MetricRows, task: Task, parts: Sequence[Part], size: int, settings: Settings) -> Settings:
-    """Return settings with only as many threads as there is room for parts, or refuse a part that cannot fit alone."""
-    settings = after_spending(settings, PART_BYTES * len(parts), f"keeping track of {len(parts):,} parts")
-    longest, is_here = max(map(len, parts)) + len(task.selected), isinstance(rows.points, Points)
-    are_runs = not len(task.selected) and all(map(_is_run, parts))
-    if not is_here and not (are_runs and task.is_ungrouped and task.relevance is None):  # all are made beforehand
-        settings = after_spending(settings, TASK_ROW_BYTES * rows.n, f"the parts of {rows.n:,} rows")
+def fit_threads(
+    rows: MetricRows, problem: DiversityProblem, parts: Sequence[Part], size: int, settings: Settings
+) -> Settings:
+    """Return settings with only as many threads as parts fit in memory at once. Refuse a part that cannot fit alone."""
+    settings = reserve(settings, PART_BYTES * len(parts), f"keeping track of {len(parts):,} parts")
+    in_memory = isinstance(rows.points, Points)
+    are_slices = not len(problem.selected) and all(map(_is_contiguous, parts))
+    has_row_data = not are_slices or not problem.is_ungrouped or problem.relevance is not None
+    if not in_memory and has_row_data:  # for a Dask array, the problems of all parts are made beforehand
+        settings = reserve(settings, PROBLEM_ROW_BYTES * rows.n, f"the parts of {rows.n:,} rows")
     if settings.client is not None:
         return settings
-    needed = (ROW_BYTES + TASK_ROW_BYTES) * longest
-    if not is_here or not are_runs or rows.is_matrix:
+
+    longest = max(map(len, parts)) + len(problem.selected)
+    needed = (ROW_BYTES + PROBLEM_ROW_BYTES) * longest
+    if not in_memory or not are_slices or rows.is_matrix:
         needed += rows.copy_bytes(longest)
-    if task.summing:
-        needed += pool_bytes(min(longest, min(size, MOST_FREE) + MOST_SPARE), min(size, MOST_FREE))
+    if problem.summing:
+        movable = min(size, MAX_MOVABLE)
+        needed += pool_bytes(min(longest, movable + MAX_SPARE), movable)
     settings.require(needed + rows.converted_bytes, f"the largest part, of {longest:,} rows (more parts need less),")
-    threads = min(settings.thread_count, max((settings.free_memory() - rows.converted_bytes) // needed, 1))
-    return dataclasses.replace(settings, threads=threads)
+    return limit_threads(settings, needed, rows.converted_bytes)
 
 
-def union(
-    run: Executor, rows: MetricRows, task: Task, parts: Sequence[Part], size: int, settings: Settings
+def union_of_coresets(
+    executor: Executor,
+    rows: MetricRows,
+    problem: DiversityProblem,
+    parts: Sequence[Part],
+    size: int,
+    settings: Settings,
 ) -> I64Array:
     """Return the rows of all parts' core-sets, with the selected. The core-sets grow until they allow k picks."""
-    rules, size = task.rules, size if size * len(parts) >= task.rules.k else task.rules.k
-    share = 1 / min(run.slots, len(parts)) if settings.client is None else 1.0
+    constraints = problem.constraints
+    if size * len(parts) < constraints.k:
+        size = constraints.k
+    memory_share = 1 / min(executor.slots, len(parts)) if settings.client is None else 1.0
     while True:
         count = sum(min(size, len(part)) for part in parts)
         settings.require(UNION_ROW_BYTES * count, f"the {count:,} rows of the core-sets")
-        own = task._replace(rules=rules.resized(size), effort=0)
-        found = run.map(_coreset, [_piece(rows, own, part) for part in parts], share=share)
-        kept = np.concatenate(
-            [_with_selected(part, task.selected)[picks] for part, picks in zip(parts, found, strict=True)]
+        subproblem = problem._replace(constraints=constraints.resized(size), effort=0)
+        partitions = (_as_partition(rows, subproblem, part) for part in parts)
+        coresets = executor.map(_coreset, list(partitions), memory_share=memory_share)
+        union = np.concatenate(
+            [_with_selected(part, problem.selected)[picks] for part, picks in zip(parts, coresets, strict=True)]
         )
-        if np.minimum(np.bincount(rules.groups[kept], minlength=len(rules.quotas)), rules.quotas).sum() >= rules.k:
-            return np.union1d(kept, task.selected)
-        size = min(2 * size, rows.n)  # at that size, each part offers all that the quotas can use
+        if constraints.max_picks(union) >= constraints.k:
+            return np.union1d(union, problem.selected)
+        size = min(2 * size, rows.n)  # this ends: with a size of n, each part offers all that the quotas can use

@@ -1,4 +1,4 @@
-"""The rows of a diversity call: checked at the door, and put on a device."""
+"""The rows of a diversity or clustering call: checking them, counting their memory, and running work on them."""
 
 import contextlib
 import dataclasses
@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from coresift import dispatch
 from coresift.data import arrays, labels, points
+from coresift.data.errors import InputError, Option
 from coresift.data.points import Chunked, RowData
-from coresift.dispatch import executor, load
 from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import Executor, Result
 from coresift.kernels.distance import Metric, MetricSpace, Points
@@ -19,12 +20,21 @@ from coresift.kernels.types import I64Array
 from coresift.select.result import row_index, same_index
 
 OBJECTIVES = ("max_min", "max_sum")
-KEPT_OPTION_BYTES = 8  # for each row, of an option such as groups
+
+# The memory for each row of an option such as `groups`:
+KEPT_OPTION_BYTES = 8  # for the whole call
 READ_OPTION_BYTES = 48  # while it is read
 MATCHED_OPTION_BYTES = 200  # while it is matched to the rows by label
 
 
+def is_max_sum(objective: Any) -> bool:
+    """Check the option `objective`, and return whether it is "max_sum"."""
+    return arrays.choice(objective, "objective", OBJECTIVES) == "max_sum"
+
+
 class MetricRows(NamedTuple):
+    """Checked rows, in memory or in a Dask array, together with their metric."""
+
     space: MetricSpace
     points: RowData
 
@@ -42,79 +52,94 @@ class MetricRows(NamedTuple):
 
     @property
     def converted_bytes(self) -> int:
-        """The main memory of rows that are not the caller's own."""
-        is_here = isinstance(self.points, Points) and self.points.device_id is None
-        return cast(Points, self.points).bytes_to_reach(Cpu()) if is_here else 0
+        """The main memory that the rows take if they are a copy of the caller's, and otherwise 0."""
+        if isinstance(self.points, Points) and self.points.device_id is None:
+            return self.points.bytes_to_reach(Cpu())
+        return 0
 
     def copy_bytes(self, count: int) -> int:
-        """Return the memory that a copy of so many rows takes. A Dask array's are read, joined and converted."""
+        """Return the memory that a copy of `count` rows takes."""
         if isinstance(self.points, Points):
-            return count * (int(self.points.dtype.itemsize) * (count if self.is_matrix else self.points.width) + 8)
-        read, converted = self.nbytes // self.n, len(self.space.centre) * (4 if self.points.dtype.itemsize < 4 else 8)
+            width = count if self.is_matrix else self.points.width
+            return count * (int(self.points.dtype.itemsize) * width + 8)
+        # A Dask array's rows are read in chunks, and then joined or converted to floats.
+        read = self.nbytes // self.n
+        converted = len(self.space.centre) * (4 if self.points.dtype.itemsize < 4 else 8)
         return count * (read + (read if self.points.dtype == np.float32 else max(read, converted)))
 
     def take(self, rows: slice | I64Array) -> "MetricRows":
+        """Return some rows. Of a matrix of distances, it takes the same columns too."""
         if isinstance(self.points, Points) and self.is_matrix:
             matrix = self.points.rows[(rows, rows) if isinstance(rows, slice) else np.ix_(rows, rows)]
             return MetricRows(self.space, Points(np.ascontiguousarray(matrix), self.points.scale[rows], converted=True))
-        some = self.points.take(rows)
-        is_copy = isinstance(some, Points) and not isinstance(rows, slice) and some.device_id is None
-        return MetricRows(self.space, dataclasses.replace(cast(Points, some), converted=True) if is_copy else some)
+        taken = self.points.take(rows)
+        is_copy = isinstance(taken, Points) and not isinstance(rows, slice) and taken.device_id is None
+        return MetricRows(self.space, dataclasses.replace(cast(Points, taken), converted=True) if is_copy else taken)
 
     def subset(self, rows: I64Array, settings: Settings) -> tuple["MetricRows", Settings]:
         """Return a copy of some rows, if it fits, and the settings for work on it while these rows are still held."""
-        settings = after_spending(settings, self.converted_bytes, "the converted rows")
+        settings = reserve(settings, self.converted_bytes, "the converted rows")
         settings.require(self.copy_bytes(len(rows)), f"a copy of {len(rows):,} rows")
         return self.take(rows).loaded(settings), settings
 
     def loaded(self, settings: Settings, advice: str = "") -> "MetricRows":
-        """`advice` says how the caller can do without gathering a Dask array."""
+        """Return the rows in memory. If a Dask array does not fit, `advice` tells the user how to do without that."""
         if not isinstance(self.points, Chunked):
             return self
-        settings.require(self.copy_bytes(self.n), "gathering the Dask array" + (advice and f" ({advice})"))
-        return MetricRows(self.space, dataclasses.replace(load(settings, self.points.delayed()), converted=True))
+        purpose = f"gathering the Dask array ({advice})" if advice else "gathering the Dask array"
+        settings.require(self.copy_bytes(self.n), purpose)
+        gathered = dispatch.load(settings, self.points.delayed())
+        return MetricRows(self.space, dataclasses.replace(gathered, converted=True))
 
     def cloud(self, settings: Settings, advice: str = "") -> Points:
+        """As `loaded`, but return the bare `Points`."""
         return cast(Points, self.loaded(settings, advice).points)
 
     def seconds(self, pairs: float) -> float:
-        """Return one core's time for that many screened distances."""
+        """Return one core's time to filter that many pairs of rows."""
         return pairs * (len(self.space.centre) + 20) * 1e-11
 
     def opened(self, settings: Settings, pairs: float) -> contextlib.AbstractContextManager[Executor]:
-        """Open the executor for about that many screened distances."""
+        """Open an executor for work that filters about that many pairs of rows."""
         device_id = self.points.device_id if isinstance(self.points, Points) else None
-        return executor(settings, self.seconds(pairs), self.nbytes + ROW_BYTES * self.n, ("distance",), device_id)
+        nbytes = self.nbytes + ROW_BYTES * self.n
+        return dispatch.executor(settings, self.seconds(pairs), nbytes, ("distance",), device_id)
 
 
-def after_spending(settings: Settings, size: int, purpose: str) -> Settings:
-    """Refuse `size` bytes that do not fit. Else return the settings for the work during which they are held."""
+def reserve(settings: Settings, size: int, purpose: str) -> Settings:
+    """Check that `size` bytes fit, and return the settings for the work that runs while the caller holds them."""
     settings.require(size, purpose)
     return settings.beside(size)
 
 
 def after_options(settings: Settings, n: int, X: Any, **options: Any) -> Settings:
-    """`after_spending`, for options that have a value for each row. Call it before they are read."""
+    """`reserve` memory for those of the `options` that are given, each with a value for each of X's `n` rows.
+
+    Call it before they are read.
+    """
     given = {name: values for name, values in options.items() if values is not None}
     if not given:
         return settings
-    index, purpose = row_index(X), f"reading {' and '.join(given)} for {n:,} rows"
-    matched = any(
+    index = row_index(X)
+    needs_matching = any(
         isinstance(values, Mapping)
         or (labels.is_labelled(values) and index is not None and not same_index(values.index, index))
         for values in given.values()
     )
-    kept, passing = KEPT_OPTION_BYTES * len(given) * n, MATCHED_OPTION_BYTES if matched else READ_OPTION_BYTES
-    settings.require(kept + passing * n, purpose)
-    return after_spending(settings, kept, purpose)
+    kept = KEPT_OPTION_BYTES * len(given) * n
+    temporary = (MATCHED_OPTION_BYTES if needs_matching else READ_OPTION_BYTES) * n
+    purpose = f"reading {' and '.join(given)} for {n:,} rows"
+    settings.require(kept + temporary, purpose)
+    return reserve(settings, kept, purpose)
 
 
 def as_matrix(X: Any) -> MetricRows:
+    """Check a dense, symmetric matrix of distances, and return it with zeros on its diagonal."""
     if arrays.is_sparse(X):
         raise TypeError("X must be dense for metric='precomputed': diversity needs every distance")
     matrix = table = arrays.as_table(X, "X")
     if matrix.shape[0] != matrix.shape[1]:
-        raise ValueError(f"X must be square for metric='precomputed', but has shape {matrix.shape}")
+        raise InputError("X must be square for ", Option("metric", "precomputed"), f", but has shape {matrix.shape}")
     matrix = arrays.as_floats(matrix)
     if matrix.diagonal().any():
         if np.may_share_memory(matrix, table):
@@ -123,30 +148,50 @@ def as_matrix(X: Any) -> MetricRows:
         np.fill_diagonal(matrix, 0)
     matrix = arrays.as_distances(matrix, "X")
     if not arrays.is_symmetric(matrix, arrays.ASYMMETRY):
-        raise ValueError("X must be symmetric for metric='precomputed'")
-    cloud = Points(matrix, np.ones(len(matrix)), converted=not np.may_share_memory(matrix, table))
-    return MetricRows(MetricSpace(Metric.GIVEN, 0, np.empty(0), float(matrix.max())), cloud)
+        raise InputError("X must be symmetric for ", Option("metric", "precomputed"))
+    rows = Points(matrix, np.ones(len(matrix)), converted=not np.may_share_memory(matrix, table))
+    return MetricRows(MetricSpace(Metric.GIVEN, 0, np.empty(0), float(matrix.max())), rows)
 
 
 def as_rows(X: Any, metric: str, settings: Settings) -> MetricRows:
+    """Check the arguments `X` and `metric`. A Dask array is read for that, but not gathered."""
     if arrays.choice(metric, "metric", points.METRICS) == "precomputed":
         return as_matrix(X)
     kind, columns, tables = points.as_points(metric, X=X)
     return MetricRows(points.enclose(kind, columns, tables, settings), tables[0])
 
 
-def on_one_device(run: Executor, rows: MetricRows, steps: int, act: Callable[..., Result], /, **shared: Any) -> Result:
-    """Return ``act(ground, run, **shared)``, with all threads of one worker. It ticks `steps` times."""
-    with run.progress(steps):
-        found: list[Result] = run.each(_with_ground, [[0]], ground=run.replicate(rows, DevicePoints), act=act, **shared)
-    return found[0]
+def on_one_device(
+    executor: Executor, rows: MetricRows, steps: int, action: Callable[..., Result], /, **shared: Any
+) -> Result:
+    """Upload the rows to one worker's device, and return ``action(device_points, executor, **shared)`` from there.
+
+    The action has all of that worker's threads. `steps` is the total of its progress bar.
+    """
+    with executor.progress(steps):
+        replica = executor.replicate(rows, DevicePoints)
+        results: list[Result] = executor.each(_apply, [[0]], device_points=replica, action=action, **shared)
+    return results[0]
 
 
-def _with_ground(part: Any, run: Executor, ground: DevicePoints, act: Callable[..., Result], **shared: Any) -> Result:
-    return act(ground, run, **shared)
+def _apply(
+    part: Any, executor: Executor, device_points: DevicePoints, action: Callable[..., Result], **shared: Any
+) -> Result:
+    return action(device_points, executor, **shared)
 
 
-def most_apart(space: MetricSpace, distance: float) -> float | None:
-    """Bound the separation of any k rows, given the k-th farthest point's distance: two share a nearest pick."""
-    factor = {Metric.SQEUCLIDEAN: 4, Metric.COSINE: 4, Metric.GIVEN: None}.get(space.metric, 2)
-    return factor and factor * distance * (1 + 1e-8)
+def doubling_factor(metric: Metric) -> int:
+    """Return how far apart two rows can be if both are within a distance of 1 from a third.
+
+    That is 2 by the triangle inequality, and 4 where the distance is the square of a true metric.
+    """
+    return 4 if metric in (Metric.SQEUCLIDEAN, Metric.COSINE) else 2
+
+
+def separation_bound(space: MetricSpace, last_gap: float) -> float | None:
+    """Bound the least distance among any k rows, given that of the k-th farthest point to the earlier ones.
+
+    Every row is within `last_gap` of one of those k − 1 picks, so two of any k rows are that near to the same pick.
+    A precomputed matrix need not be a metric, and gets no bound.
+    """
+    return None if space.metric == Metric.GIVEN else doubling_factor(space.metric) * last_gap * (1 + 1e-8)

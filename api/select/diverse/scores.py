@@ -1,4 +1,4 @@
-"""How diverse some rows are."""
+"""Scoring given picks by their distances to each other."""
 
 import math
 
@@ -8,25 +8,28 @@ from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.types import F64Array, I64Array
 
-RUN = 256  # picks whose distances among themselves are computed twice
+BATCH = 256  # picks that are scored at once; distances within a batch are computed twice, so it is small
 
 
-def gains_in_turn(ground: DevicePoints, run: SerialExecutor, picks: I64Array, summing: bool) -> F64Array:
-    """Return each pick's least, or total, distance to those before it."""
-    gains = np.full(len(picks), 0.0 if summing else np.inf)
-    for first in range(0, len(picks), RUN):
-        own, these = gains[first : first + RUN], picks[first : first + RUN]
-        earlier = np.tri(len(these), k=-1, dtype=np.bool_)
-        block = ground.between(these, these, run)
-        own[:] = block.sum(axis=1, where=earlier) if summing else block.min(axis=1, where=earlier, initial=np.inf)
-        if first:
-            own[:] = (
-                own + ground.sums(these, picks[:first], run)
-                if summing
-                else np.minimum(own, ground.gaps(these, picks[:first], run))
-            )
+def gains_in_turn(points: DevicePoints, executor: SerialExecutor, picks: I64Array, summing: bool) -> F64Array:
+    """Return each pick's least distance to those before it or, if `summing`, its total distance to them."""
+    gains = np.empty(len(picks))
+    for first in range(0, len(picks), BATCH):
+        batch, earlier = picks[first : first + BATCH], picks[:first]
+        block = points.between(batch, batch, executor)
+        below_diagonal = np.tri(len(batch), k=-1, dtype=np.bool_)
+        if summing:
+            scores = block.sum(axis=1, where=below_diagonal)
+            if first:
+                scores += points.sums(batch, earlier, executor)
+        else:
+            scores = block.min(axis=1, where=below_diagonal, initial=np.inf)
+            if first:
+                scores = np.minimum(scores, points.gaps(batch, earlier, executor))
+        gains[first : first + BATCH] = scores
     return gains
 
 
-def separation(ground: DevicePoints, run: SerialExecutor, picks: I64Array) -> float:
-    return float(gains_in_turn(ground, run, picks, False).min(initial=math.inf))
+def separation(points: DevicePoints, executor: SerialExecutor, picks: I64Array) -> float:
+    """Return the least distance between two picks, or infinity if there are not two."""
+    return float(gains_in_turn(points, executor, picks, summing=False).min(initial=math.inf))

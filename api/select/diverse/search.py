@@ -1,4 +1,4 @@
-"""Either diversity objective, solved on one device."""
+"""Solves a diversity problem on one device, by `max_min` or `max_sum`, and scores the picks."""
 
 import math
 from typing import NamedTuple
@@ -11,31 +11,35 @@ from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.diverse.max_min import max_min
 from coresift.select.diverse.max_sum import max_sum
-from coresift.select.diverse.pool import (
-    Task,
-)
+from coresift.select.diverse.pool import DiversityProblem
 from coresift.select.diverse.scores import gains_in_turn
 
 
-class Found(NamedTuple):
+class Solution(NamedTuple):
+    """The picks of a diversity search, and their scores."""
+
     picks: I64Array
     gains: F64Array
-    """Of the selected, and then of the picks."""
+    """The gains of the selected rows, and then those of the picks."""
     greedy_gap: float
-    """The distance of greedy's last pick."""
+    """For "max_min", the distance of greedy's last pick to those before it. It bounds the optimum."""
 
 
-def solve(ground: DevicePoints, run: SerialExecutor, task: Task) -> Found:
-    """The picks come in the order of their rows; or in greedy's, if the search found nothing better."""
-    if task.summing:
-        picks = np.sort(max_sum(ground, run, task))
-        everyone = np.append(task.selected, picks)
-        bonus = 0 if task.relevance is None else task.relevance[everyone]
-        return Found(picks, gains_in_turn(ground, run, everyone, True) + bonus, math.inf)
-    better, plain = max_min(ground, run, task)
-    gains = gains_in_turn(ground, run, np.append(task.selected, plain), False)
-    if better is not plain:
-        others = gains_in_turn(ground, run, np.append(task.selected, better := np.sort(better)), False)
-        if others[len(task.selected) :].min() * (1 - TIE) > gains[len(task.selected) :].min():
-            return Found(better, others, float(gains[-1]))
-    return Found(plain, gains, float(gains[-1]))
+def solve(points: DevicePoints, executor: SerialExecutor, problem: DiversityProblem) -> Solution:
+    """Return the picks in the order of their rows; or greedy's in its own order, if "max_min" found nothing better."""
+    selected = problem.selected
+    if problem.summing:
+        picks = np.sort(max_sum(points, executor, problem))
+        all_picks = np.append(selected, picks)
+        relevance = 0 if problem.relevance is None else problem.relevance[all_picks]
+        return Solution(picks, gains_in_turn(points, executor, all_picks, summing=True) + relevance, math.inf)
+
+    searched, greedy = max_min(points, executor, problem)
+    greedy_gains = gains_in_turn(points, executor, np.append(selected, greedy), summing=False)
+    greedy_gap = float(greedy_gains[-1])
+    if searched is not greedy:
+        picks = np.sort(searched)
+        gains = gains_in_turn(points, executor, np.append(selected, picks), summing=False)
+        if gains[len(selected) :].min() * (1 - TIE) > greedy_gains[len(selected) :].min():
+            return Solution(picks, gains, greedy_gap)
+    return Solution(greedy, greedy_gains, greedy_gap)

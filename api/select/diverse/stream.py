@@ -1,15 +1,12 @@
 """`CoresetStream`: a core-set of all the rows that have gone by.
 
-Rows wait until there is a full slice of them, so the result does not depend on how they were cut into batches.
-
-For max_min, the kept rows start with *anchors*, and every row seen lies within twice the threshold of one. Anchors are
-dropped only when the threshold at least doubles (Charikar, Chekuri, Feder and Motwani, STOC 1997), so the errors form a
-geometric series. The rest of the room holds the next farthest points.
+New rows wait until they make a full *slice*. `stream_state` then shrinks the slice and the old core-set to a new
+core-set. Slices have a fixed length, so the result does not depend on how the rows were cut into batches.
 """
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,114 +16,42 @@ from coresift.data import arrays, points
 from coresift.data.archive import Format, expect, packed_ids, unpacked_ids
 from coresift.data.ids import object_array
 from coresift.dispatch.settings import Settings, config, current, positive_integer
-from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import Metric, MetricSpace, Points, Stops
-from coresift.kernels.distance.host import DevicePoints
-from coresift.kernels.distance.host.farthest import farthest
-from coresift.kernels.types import I64Array
-from coresift.select.constraints import one_for_each
+from coresift.kernels.distance import Metric, MetricSpace, Points
+from coresift.select.columns import one_for_each
 from coresift.select.diverse.dispersed import as_effort, solve, value_of
-from coresift.select.diverse.farthest import from_start
-from coresift.select.diverse.max_sum import best_swaps, max_sum
-from coresift.select.diverse.pool import Task, plain_rules
-from coresift.select.diverse.rows import OBJECTIVES, MetricRows, after_options, after_spending, as_rows, on_one_device
+from coresift.select.diverse.rows import OBJECTIVES, MetricRows, after_options, as_rows, on_one_device, reserve
+from coresift.select.diverse.stream_state import (
+    POSITION_AND_ID_BYTES,
+    StreamRows,
+    StreamState,
+    join,
+    joined_bytes,
+    plain_problem,
+    refuse_rounding,
+    shrink_max_min,
+    shrink_max_sum,
+)
 from coresift.select.result import Selection, by_index, index_labels, row_index
 
 FORMAT = Format("coreset_stream_format", 1, "a saved CoresetStream")
-DOUBLE = {Metric.SQEUCLIDEAN: 4, Metric.COSINE: 4}  # their roots are the metrics
-KEPT_PER_PICK, FEWEST_KEPT = 8, 256
-SLICE_PER_KEPT, SHORTEST_SLICE = 8, 8192
-HELD_BYTES = 64  # beside a row: its position and its id
-WRITTEN_AT_ONCE = 2**24  # bytes, which numpy.savez copies
+KEPT_PER_PICK, MIN_KEPT = 8, 256  # the default size of the core-set
+SLICE_PER_KEPT, MIN_SLICE = (
+    8,
+    8192,
+)  # a slice is long, so that going over the core-set again is a small share of the work
+WRITE_BUFFER_BYTES = 2**24  # numpy.savez copies this much at a time
 
 
-class Held(NamedTuple):
-    """Some rows, with their positions in the stream and their ids. Under ``"jaccard"`` they are packed bits."""
+def _check_values(rows: Any, metric: Metric, first: int) -> Any:
+    """Check rows of a batch, the first of which is its row `first`, and return them as a stream holds them.
 
-    rows: NDArray[Any]
-    positions: I64Array
-    ids: NDArray[Any]
-    labelled: NDArray[np.bool_]
-    """Where it is False, the row came without a label, and its position is its id."""
-
-    @property
-    def n(self) -> int:
-        return len(self.positions)
-
-    def take(self, places: I64Array) -> "Held":
-        return Held._make(column[places] for column in self)
-
-    def view(self, first: int, last: int) -> "Held":
-        return Held._make(column[first:last] for column in self)
-
-
-def _joined(pieces: list[Held]) -> Held:
-    return Held(*map(np.concatenate, zip(*pieces, strict=True)))
-
-
-def _bytes_of(pieces: list[Held]) -> int:
-    """Return the memory of `_joined`."""
-    itemsize = np.result_type(*(piece.rows.dtype for piece in pieces)).itemsize
-    return sum(piece.rows.size * itemsize + HELD_BYTES * piece.n for piece in pieces)
-
-
-def _refuse_rounding(pieces: list[Held]) -> None:
-    """Joined with rows of another type, large integers would become floats before `as_floats` can object."""
-    if np.result_type(*(piece.rows.dtype for piece in pieces)).kind == "f":
-        for rows in (piece.rows for piece in pieces if piece.rows.dtype.kind in "iu"):
-            if max(int(rows.max()), -int(rows.min())) > arrays.EXACT_INTEGERS:
-                raise ValueError("integers beyond 2**53 cannot go with rows of another type; give all batches one type")
-
-
-def _checked(rows: Any, metric: Metric, first: int) -> Any:
-    """Return rows of a batch as a stream holds them. They are encoded only where that may refuse or pack them."""
+    That is as they came, or as packed bits under "jaccard". Others are encoded only because that may refuse them.
+    """
     if metric in (Metric.COSINE, Metric.HAVERSINE, Metric.JACCARD) or rows.dtype in (np.int64, np.uint64):
-        cloud = points.encode(rows, metric, "X", first)
-        return cloud.rows if metric == Metric.JACCARD else rows
+        encoded = points.encode(rows, metric, "X", first)
+        return encoded.rows if metric == Metric.JACCARD else rows
     arrays.check_values(rows, "X", signed=True, first_row=first)
     return rows
-
-
-class State(NamedTuple):
-    kept: list[Held]
-    """One piece, once a slice has been taken in."""
-    waiting: list[Held]
-    seen: int = 0
-    anchors: int = 0
-    threshold: float = 0.0
-    has_ids: bool = False
-    """Whether the option was given. Frames bring their index without it."""
-    columns: int = 0
-    names: list[str] | None = None
-
-
-def _plain_task(n: int, k: int, summing: bool) -> Task:
-    return Task(plain_rules(n, k), np.empty(0, np.int64), summing, None, 0, 0)
-
-
-def _keep_far(
-    ground: DevicePoints, run: SerialExecutor, k: int, size: int, anchors: int, threshold: float
-) -> tuple[I64Array, int, float]:
-    if anchors:
-        found = farthest(ground, np.arange(anchors), Stops(size - anchors + 1), None, run)
-        if found.scores[-1] <= threshold:
-            return (
-                np.append(np.arange(anchors), found.rows[:-1]),
-                anchors + int((found.scores > threshold).sum()),
-                threshold,
-            )
-    found = from_start(ground, run, 0, Stops(size + 1))
-    threshold = max(DOUBLE.get(ground.space.metric, 2) * threshold, float(found.scores[-1]))
-    return found.rows[:-1], max(k, int((found.scores[:-1] > threshold).sum())), threshold
-
-
-def _keep_heavy(
-    ground: DevicePoints, run: SerialExecutor, k: int, size: int, anchors: int, threshold: float
-) -> tuple[I64Array, int, float]:
-    """For max_sum, the anchors are the picks so far. Beside them are kept the rows that come nearest to a swap."""
-    task = _plain_task(len(ground), k, True)
-    picks = max_sum(ground, run, task, np.arange(k) if anchors else None)
-    return np.append(picks, best_swaps(ground, run, task, picks, size - k)[0]), k, threshold
 
 
 class CoresetStream:
@@ -150,18 +75,19 @@ class CoresetStream:
     (array([1, 2]), array([0, 9]), 4)
     """
 
-    _orders: frozenset[str] = frozenset()
-    """Under haversine, the kinds of batches so far: with longitude first, without names, or neither."""
+    _column_orders: frozenset[str] = frozenset()
+    """Under haversine, the kinds of batches so far: "swapped" (longitude first), "named" (not so), or "unnamed"."""
 
     def __init__(
         self, k: int, objective: str = "max_min", metric: str = "euclidean", *, size: int | None = None
     ) -> None:
-        self._k, self._objective = positive_integer(k, "k"), arrays.choice(objective, "objective", OBJECTIVES)
+        self._k = positive_integer(k, "k")
+        self._objective = arrays.choice(objective, "objective", OBJECTIVES)
         self._metric = arrays.choice(metric, "metric", [name for name in points.METRICS if name != "precomputed"])
-        self._size = max(FEWEST_KEPT, KEPT_PER_PICK * self.k) if size is None else positive_integer(size, "size")
+        self._size = max(MIN_KEPT, KEPT_PER_PICK * self.k) if size is None else positive_integer(size, "size")
         if self.size < 2 * self.k:
             raise ValueError(f"size is {size:,}, but must be at least 2 k, {2 * self.k:,}")
-        self._state = State([], [])
+        self._state = StreamState([], [])
 
     def __repr__(self) -> str:
         return f"<CoresetStream: {self.objective}, k = {self.k:,}, {self.n_seen:,} rows seen>"
@@ -184,11 +110,11 @@ class CoresetStream:
 
     @property
     def n_seen(self) -> int:
-        """The rows so far."""
+        """The number of rows that have come so far."""
         return self._state.seen
 
-    def _joining(self, new: State, name: str) -> State:
-        """Check that rows like those of `new` can follow ours, and return our state with them counted."""
+    def _admit(self, new: StreamState, name: str) -> StreamState:
+        """Check that rows like those of `new` can follow the stream's, and return its state with them counted."""
         state = self._state
         if state.seen and new.columns != state.columns:
             raise ValueError(f"{name} has {new.columns} columns, but the stream has {state.columns}")
@@ -199,13 +125,7 @@ class CoresetStream:
         names = state.names or new.names
         return state._replace(seen=state.seen + new.seen, has_ids=new.has_ids, columns=new.columns, names=names)
 
-    def _together(self, pieces: list[Held], settings: Settings) -> tuple[Held, Settings]:
-        """Join pieces, if that fits, and return the settings for work on the result."""
-        purpose = f"joining the stream's {sum(piece.n for piece in pieces):,} rows"
-        settings = after_spending(settings, _bytes_of(pieces), purpose)
-        return _joined(pieces), settings
-
-    def _as_rows(self, held: Held, columns: int, settings: Settings) -> MetricRows:
+    def _as_rows(self, held: StreamRows, columns: int, settings: Settings) -> MetricRows:
         if self.metric == "jaccard":
             space = MetricSpace(Metric.JACCARD, columns, np.zeros(held.rows.shape[1]), 0.0)
             return MetricRows(space, Points.unscaled(held.rows))
@@ -219,77 +139,106 @@ class CoresetStream:
         """
         if tuple(getattr(X, "shape", ()))[:1] == (0,) or (isinstance(X, list) and not X):
             return self
-        X, orders = self._latitude_first(X) if self.metric == "haversine" else (X, self._orders)
-        table, index = arrays.as_table(X, "X", sparse=self.metric == "jaccard"), row_index(X)
+        column_orders = self._column_orders
+        if self.metric == "haversine":
+            X, column_orders = self._latitude_first(X)
+        index = row_index(X)
+        table = arrays.as_table(X, "X", sparse=self.metric == "jaccard")
         if arrays.is_sparse(table):
             table = arrays.as_sparse(table, "X")
-        (n, columns), metric = table.shape, Metric[self.metric.upper()]
-        new = State([], [], n, has_ids=ids is not None, columns=columns, names=arrays.column_names(X))
-        state, settings = self._joining(new, "X"), current()
+        n, columns = table.shape
+        metric = Metric[self.metric.upper()]
+        new = StreamState([], [], n, has_ids=ids is not None, columns=columns, names=arrays.column_names(X))
+        state = self._admit(new, "X")
         if metric == Metric.HAVERSINE and columns != 2:
             raise ValueError(f"haversine takes two columns, latitude and longitude in degrees, but X has {columns}")
-        settings = after_options(settings, n, X, ids=ids)
+        settings = after_options(current(), n, X, ids=ids)
         given = None if ids is None else one_for_each(by_index(ids, index, "ids", "row of X"), "ids", n)
 
-        def piece(first: int, last: int) -> Held:
-            settings.require(HELD_BYTES * (last - first), f"taking {last - first:,} rows into the stream")
-            rows, positions = _checked(table[first:last], metric, first), self.n_seen + np.arange(first, last)
+        def piece(first: int, last: int) -> StreamRows:
+            settings.require(POSITION_AND_ID_BYTES * (last - first), f"taking {last - first:,} rows into the stream")
+            rows = _check_values(table[first:last], metric, first)
+            positions = self.n_seen + np.arange(first, last)
             if given is None:
                 labels = positions if index is None else index_labels(index[first:last])
-            elif not {*map(type, labels := object_array(given[first:last].tolist()))} <= {int, str}:
-                raise TypeError("ids must be integers or text")
+            else:
+                labels = object_array(given[first:last].tolist())
+                if not {*map(type, labels)} <= {int, str}:
+                    raise TypeError("ids must be integers or text")
             labelled = np.full(last - first, given is not None or index is not None)
-            return Held(rows, positions, labels, labelled)
+            return StreamRows(rows, positions, labels, labelled)
 
         self._state = self._absorb(state, n, piece, settings)
-        self._orders = orders
+        self._column_orders = column_orders
         return self
 
     def _latitude_first(self, X: Any) -> tuple[Any, frozenset[str]]:
+        """Return a batch with latitude first, and `_column_orders` with its kind added."""
         ordered = points.latitude_first(X)
-        own = "swapped" if ordered is not X else "unnamed" if arrays.column_names(X) is None else "named"
-        if (orders := self._orders | {own}) >= {"swapped", "unnamed"}:
+        kind = "unnamed" if arrays.column_names(X) is None else "named"
+        if ordered is not X:
+            kind = "swapped"
+        column_orders = self._column_orders | {kind}
+        if column_orders >= {"swapped", "unnamed"}:
             points.refuse_unnamed_beside_swapped("one batch", "another")
-        return ordered, orders
+        return ordered, column_orders
 
-    def _absorb(self, state: State, n: int, piece: Callable[[int, int], Held], settings: Settings) -> State:
-        """Take in `n` rows, a slice at a time, so that memory does not grow with `n`."""
-        length, first = max(SHORTEST_SLICE, SLICE_PER_KEPT * self.size), 0
-        while (last := first + max(length - sum(own.n for own in state.waiting), 1)) <= n:
-            state, first = self._shrunk(state, piece(first, last), settings), last
+    def _absorb(
+        self, state: StreamState, n: int, piece: Callable[[int, int], StreamRows], settings: Settings
+    ) -> StreamState:
+        """Return the state after `n` more rows, which ``piece(first, last)`` gives, at most a slice at a time."""
+        length = max(MIN_SLICE, SLICE_PER_KEPT * self.size)
+        first = 0
+        while True:
+            last = first + max(length - sum(waiting.n for waiting in state.waiting), 1)
+            if last > n:
+                break
+            state = self._shrink(state, piece(first, last), settings)
+            first = last
         if first == n:
             return state
-        rest = piece(first, n)
-        _refuse_rounding([*state.kept, *state.waiting, rest])
-        joining, count = [rest], rest.n
-        for earlier in reversed(state.waiting):  # so that single rows make few pieces
-            if earlier.n > count:
-                break
-            joining, count = [earlier, *joining], count + earlier.n
-        untouched = state.waiting[: len(state.waiting) + 1 - len(joining)]
-        return state._replace(waiting=[*untouched, self._together(joining, settings)[0]])
 
-    def _shrunk(self, state: State, new: Held, settings: Settings) -> State:
-        """Return the state after a full slice: the waiting rows and `new`."""
-        _refuse_rounding(pieces := [*state.kept, *state.waiting, new])
-        held, settings = self._together(pieces, settings)
-        settings = after_spending(settings, 2 * _bytes_of([held.view(0, self.size)]), "the rows that the stream keeps")
+        # The rest waits. It is joined with the last pieces that are no larger, so that single rows make few pieces.
+        rest = piece(first, n)
+        refuse_rounding([*state.pieces, rest])
+        waiting = list(state.waiting)
+        tail = [rest]
+        while waiting and waiting[-1].n <= sum(each.n for each in tail):
+            tail.insert(0, waiting.pop())
+        joined, _ = join(tail, settings)
+        return state._replace(waiting=[*waiting, joined])
+
+    def _shrink(self, state: StreamState, new: StreamRows, settings: Settings) -> StreamState:
+        """Return the state after a full slice, which is the waiting rows and `new`."""
+        pieces = [*state.pieces, new]
+        refuse_rounding(pieces)
+        held, settings = join(pieces, settings)
+        settings = reserve(settings, 2 * joined_bytes([held.view(0, self.size)]), "the rows that the stream keeps")
         rows = self._as_rows(held, state.columns, settings)
-        with rows.opened(settings, rows.n * self.size) as run:
-            keep = _keep_heavy if self.objective == "max_sum" else _keep_far
-            marks = {"anchors": state.anchors, "threshold": state.threshold}
-            kept, anchors, threshold = on_one_device(run, rows, self.size, keep, k=self.k, size=self.size, **marks)
+        shrink = shrink_max_sum if self.objective == "max_sum" else shrink_max_min
+        with rows.opened(settings, rows.n * self.size) as executor:
+            kept, anchors, threshold = on_one_device(
+                executor,
+                rows,
+                self.size,
+                shrink,
+                k=self.k,
+                size=self.size,
+                anchors=state.anchors,
+                threshold=state.threshold,
+            )
         return state._replace(kept=[held.take(kept)], waiting=[], anchors=anchors, threshold=threshold)
 
     def merge(self, other: "CoresetStream") -> Self:
         """Take in another stream, which stays as it is. Its rows count as coming after this one's."""
         if not isinstance(other, CoresetStream):
             raise TypeError(f"other must be a CoresetStream, not {type(other).__name__}")
-        if (theirs := (other.k, other.objective, other.metric)) != (ours := (self.k, self.objective, self.metric)):
+        ours, theirs = ((stream.k, stream.objective, stream.metric) for stream in (self, other))
+        if theirs != ours:
             raise ValueError(f"the streams must have the same k, objective and metric, but have {ours} and {theirs}")
         if other.n_seen:
-            state = self._joining(other._state, "other")
-            held, settings = self._together(other._state.kept + other._state.waiting, current())
+            state = self._admit(other._state, "other")
+            held, settings = join(other._state.pieces, current())
             positions = held.positions + self.n_seen
             held = held._replace(positions=positions, ids=np.where(held.labelled, held.ids, positions))
             self._state = self._absorb(state, held.n, held.view, settings)
@@ -302,30 +251,42 @@ class CoresetStream:
         """
         if not self.n_seen:
             raise ValueError("the stream has no rows yet")
-        held, settings = self._together(self._state.kept + self._state.waiting, current())
-        settings = after_spending(settings, _bytes_of([held.view(0, self.k)]), "the picked rows")
-        summing, seed = self.objective == "max_sum", arrays.seed_of(random_state)
-        task = _plain_task(held.n, min(self.k, held.n), summing)._replace(effort=as_effort(effort), seed=seed % 2**63)
-        found = solve(self._as_rows(held, self._state.columns, settings), task, settings)
-        rows, positions, ids, _ = held.take(found.picks)
+        held, settings = join(self._state.pieces, current())
+        settings = reserve(settings, joined_bytes([held.view(0, self.k)]), "the picked rows")
+        summing = self.objective == "max_sum"
+        seed = arrays.seed_of(random_state) % 2**63
+        problem = plain_problem(held.n, min(self.k, held.n), summing, as_effort(effort), seed)
+        solution = solve(self._as_rows(held, self._state.columns, settings), problem, settings)
+        rows, positions, ids, _ = held.take(solution.picks)
         if self.metric == "jaccard":
             settings.require(len(rows) * self._state.columns, "the picked rows as booleans")
             bits = np.unpackbits(rows.view(np.uint8), axis=1, count=self._state.columns, bitorder="little")
             rows = bits.view(np.bool_)
-        ids = ids.astype(np.int64) if all(type(i) is int and abs(i) < 2**63 for i in ids.tolist()) else ids
-        return Selection(positions, ids, found.gains, value_of(found.gains, summing), rows=rows)
+        if all(type(i) is int and abs(i) < 2**63 for i in ids.tolist()):
+            ids = ids.astype(np.int64)
+        return Selection(positions, ids, solution.gains, value_of(solution.gains, summing), rows=rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the stream to a file, whole or not at all. It is a NumPy ``.npz`` archive with no pickle in it."""
-        state, pieces, none = self._state, self._state.kept + self._state.waiting, np.empty(0, np.int64)
-        held = Held(np.empty((0, 0)), none, none, none.astype(np.bool_))
-        if pieces:
-            held, settings = self._together(pieces, current())
-            settings.require(min(held.rows.nbytes, WRITTEN_AT_ONCE), "writing the stream's rows")
-        header = {"k": self.k, "objective": self.objective}
-        header |= {"metric": self.metric, "size": self.size, "seen": state.seen, "anchors": state.anchors}
-        header |= {"threshold": state.threshold, "kept": sum(piece.n for piece in state.kept)}
-        header |= {"columns": state.columns, "names": state.names, "ids": held.ids.tolist() if state.has_ids else None}
+        state = self._state
+        if state.pieces:
+            held, settings = join(state.pieces, current())
+            settings.require(min(held.rows.nbytes, WRITE_BUFFER_BYTES), "writing the stream's rows")
+        else:
+            held = StreamRows(np.empty((0, 0)), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.bool_))
+        header = {
+            "k": self.k,
+            "objective": self.objective,
+            "metric": self.metric,
+            "size": self.size,
+            "seen": state.seen,
+            "anchors": state.anchors,
+            "threshold": state.threshold,
+            "kept": sum(piece.n for piece in state.kept),
+            "columns": state.columns,
+            "names": state.names,
+            "ids": held.ids.tolist() if state.has_ids else None,
+        }
         index = {}
         if held.labelled.any() and not state.has_ids:
             index = {"labelled": held.labelled, "labels": packed_ids(held.ids[held.labelled])}
@@ -335,13 +296,16 @@ class CoresetStream:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a stream that `save` wrote."""
         with FORMAT.reading(path) as (header, archive):
-            return cls._restored(header, _saved_rows(header, archive))
+            return cls._restore(header, _read_rows(header, archive))
 
     @classmethod
-    def _restored(cls, header: dict[str, Any], held: Held) -> Self:
+    def _restore(cls, header: dict[str, Any], held: StreamRows) -> Self:
+        """Check a saved file's header against its rows, and return the stream."""
         stream = cls(header["k"], header["objective"], header["metric"], size=header["size"])
         seen, kept, anchors, columns = (int(header[name]) for name in ("seen", "kept", "anchors", "columns"))
-        threshold, names, packed = float(header["threshold"]), header["names"], stream.metric == "jaccard"
+        threshold = float(header["threshold"])
+        names = header["names"]
+        packed = stream.metric == "jaccard"
         expect(seen >= held.n >= kept >= anchors >= 0 and kept <= stream.size and bool(seen) == bool(held.n))
         expect(threshold >= 0 and (names is None or all(isinstance(name, str) for name in names)))
         if held.n:
@@ -350,22 +314,29 @@ class CoresetStream:
         if stream.metric == "haversine" and names:
             ordered = points.latitude_first(pa.table([[]] * len(names), names=names)).column_names
             if ordered != names:  # 0.4.0 took such columns by position, so its distances mean nothing
-                held, names, anchors, threshold = held._replace(rows=held.rows[:, ::-1]), ordered, 0, 0.0
-        pieces = [[piece] * bool(piece.n) for piece in (held.view(0, kept), held.view(kept, held.n))]
+                held = held._replace(rows=held.rows[:, ::-1])
+                names = ordered
+                anchors, threshold = 0, 0.0
+        coreset = [held.view(0, kept)] if kept else []
+        waiting = [held.view(kept, held.n)] if held.n > kept else []
         has_ids = header["ids"] is not None
-        stream._state = State(pieces[0], pieces[1], seen, anchors, threshold, has_ids, columns, names)
+        stream._state = StreamState(coreset, waiting, seen, anchors, threshold, has_ids, columns, names)
         return stream
 
 
-def _saved_rows(header: dict[str, Any], archive: Mapping[str, NDArray[Any]]) -> Held:
-    rows, positions = archive["rows"], archive["positions"].astype(np.int64)
+def _read_rows(header: dict[str, Any], archive: Mapping[str, NDArray[Any]]) -> StreamRows:
+    """Return the rows of a saved stream. Their ids are in the header, or are labels in the archive, or positions."""
+    rows = archive["rows"]
+    positions = archive["positions"].astype(np.int64)
     expect(rows.ndim == 2 and positions.shape == rows.shape[:1])
-    ids, labelled = positions, np.full(len(rows), header["ids"] is not None)
+    ids = positions
+    labelled = np.full(len(rows), header["ids"] is not None)
     if header["ids"] is not None:
         ids = object_array(header["ids"])
     elif "labels" in archive:
-        labels, labelled = unpacked_ids(archive["labels"]), archive["labelled"].astype(np.bool_)
+        labels = unpacked_ids(archive["labels"])
+        labelled = archive["labelled"].astype(np.bool_)
         ids = positions.astype(labels.dtype)
         ids[labelled] = labels
     expect(ids.shape == labelled.shape == positions.shape)
-    return Held(rows, positions, ids, labelled)
+    return StreamRows(rows, positions, ids, labelled)

@@ -1,134 +1,180 @@
-"""The CPU twin of the gains: cuts each call into jobs for the crew."""
+"""The CPU backend of `kernels.gain`: it cuts each call into jobs for the thread pool."""
 
 import numpy as np
 
 from coresift.kernels import vectors
-from coresift.kernels.distance import MARGIN, SLACK, Array, Metric
+from coresift.kernels.distance import Array, Metric
 from coresift.kernels.distance.cpu.packing import exact_seconds, filter_seconds, groups_of
 from coresift.kernels.distance.cpu.tile import GROUP
-from coresift.kernels.gain import BLOCK, SKIP, Field, Limits, Lists, Marks, Mode, Pool
+from coresift.kernels.gain import BLOCK, SKIP, CandidatePool, DeviceProblem, FilterMode, GainLists, Marks, StepLimits
 from coresift.kernels.gain.cpu import cholesky, facility, moments
-from coresift.kernels.gain.cpu import lists as sparse
+from coresift.kernels.gain.cpu import lists as list_kernels
+from coresift.kernels.gain.host.margins import filter_margins
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.types import F64Array, I64Array
 
-NARROWEST = 8 * GROUP
+# `Backend` explains these.
+MIN_FILTER_BATCH = 8 * GROUP
 MARK_BYTES = 2**23
 LIST_DENSITY = 0.02
 LIST_BYTES = 2**30
-WIDEST_POOL = 2**31
-ENTRY_SECONDS = 1.5e-9
+MAX_POOL = 2**31
+
+# One core's time for each unit of work, from which `spread_range` decides on the number of threads.
+ENTRY_SECONDS = 1.5e-9  # an entry of a list, or of a precomputed matrix
+LIST_OVERHEAD = 4  # starting on a list takes as long as this many entries
+CELL_SECONDS = 1e-8  # reading one candidate's marks for one block
+MULTIPLY_ADD_SECONDS = 2e-11
+KERNEL_VALUE_SECONDS = 5e-9  # copying a kernel value, and taking its exponential
 
 
 def list_gains(
-    hardware: Hardware, lists: Lists, candidates: I64Array, entries: float, thread_pool: ThreadPool
+    hardware: Hardware, lists: GainLists, candidates: I64Array, mean_length: float, thread_pool: ThreadPool
 ) -> F64Array:
     out = np.empty(len(candidates))
 
     def job(first: int, last: int) -> None:
-        sparse.gains(lists, candidates[first:last], False, out[first:last])
+        list_kernels.gains(lists, candidates[first:last], False, out[first:last])
 
-    spread_range(thread_pool, len(out), len(out) * (entries + 4) * ENTRY_SECONDS, job)
+    spread_range(thread_pool, len(out), len(out) * (mean_length + LIST_OVERHEAD) * ENTRY_SECONDS, job)
     return out
 
 
-def take(hardware: Hardware, lists: Lists, picks: I64Array) -> F64Array:
+def add_picks(hardware: Hardware, lists: GainLists, picks: I64Array) -> F64Array:
     out = np.empty(len(picks))
-    sparse.gains(lists, picks, True, out)
+    list_kernels.gains(lists, picks, True, out)
     return out
 
 
-def run(hardware: Hardware, lists: Lists, pool: Pool, limits: Limits) -> I64Array:
-    size, picks = len(pool.gains), np.empty(limits.steps, np.int64)
+def greedy_steps(hardware: Hardware, lists: GainLists, pool: CandidatePool, limits: StepLimits) -> I64Array:
+    size = len(pool.gains)
     tree = np.full(2 << (size - 1).bit_length(), -np.inf)
-    np.divide(pool.gains, pool.divisors, out=tree[len(tree) // 2 :][:size])
-    return picks[: sparse.run(lists, pool, limits, tree, np.full(size, -1), picks)]
+    leaves = tree[len(tree) // 2 :]
+    np.divide(pool.gains, pool.divisors, out=leaves[:size])
+    picks = np.empty(limits.steps, np.int64)
+    count = list_kernels.greedy_steps(lists, pool, limits, tree, np.full(size, -1), picks)
+    return picks[:count]
 
 
-def move(hardware: Hardware, lists: Lists, candidates: I64Array, starts: I64Array, to: Lists) -> None:
-    sparse.move(lists, candidates, starts, to)
+def move(hardware: Hardware, lists: GainLists, candidates: I64Array, starts: I64Array, to: GainLists) -> None:
+    list_kernels.move(lists, candidates, starts, to)
 
 
-def least_costs(hardware: Hardware, field: Field, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
-    pays = moments.pays(field, len(candidates))
-    return moments.least_costs(field, candidates, thread_pool) if pays else np.zeros(len(candidates))
+def cost_lower_bounds(
+    hardware: Hardware, problem: DeviceProblem, candidates: I64Array, thread_pool: ThreadPool
+) -> F64Array:
+    if moments.saves_time(problem, len(candidates)):
+        return moments.cost_lower_bounds(problem, candidates, thread_pool)
+    return np.zeros(len(candidates))
 
 
-def screen(hardware: Hardware, field: Field, candidates: I64Array, mode: Mode, thread_pool: ThreadPool) -> Marks:
-    space, size = field.space, len(candidates)
-    shape = len(field.shares) // BLOCK, -(-size // GROUP) * GROUP
-    cells = vectors.aligned((*shape, facility.WORDS), np.uint64), np.empty(shape), np.empty(shape, np.int64)
-    pairs = size * len(field.state)
-    if space.metric == Metric.GIVEN:
-        given = field.candidates.rows, candidates, field.weights, field.state
-        spread_range(
-            thread_pool, size, pairs * ENTRY_SECONDS, lambda first, last: facility.look_up(*given, first, last, cells)
-        )
+def filter_gains(
+    hardware: Hardware, problem: DeviceProblem, candidates: I64Array, mode: FilterMode, thread_pool: ThreadPool
+) -> Marks:
+    size = len(candidates)
+    shape = len(problem.filter_weights) // BLOCK, -(-size // GROUP) * GROUP
+    marks = vectors.aligned((*shape, facility.WORDS), np.uint64)
+    sums = np.empty(shape)
+    counts = np.empty(shape, np.int64)
+    if problem.space.metric == Metric.GIVEN:
+        _filter_precomputed(problem, candidates, (marks, sums, counts), thread_pool)
     else:
-        reach, low = np.zeros(len(field.shares), np.float32), mode is not Mode.ESTIMATE
-        if mode is not Mode.COST:
-            widening = space.diameter, space.gauge * (1 + MARGIN * low), SLACK * low
-            facility.reach(field.state, field.weights, *widening, reach)
-        own = groups_of(space, field.candidates, candidates)
-        kernel = facility.screener(int(space.metric), not low)
-        inputs = space.lean(-low), -np.inf if mode is Mode.COST else 0.0, own, tuple(field.panels), reach, field.shares
-
-        def job(first: int, last: int) -> None:
-            kernel(*inputs, first, last, vectors.aligned((facility.CHUNK, vectors.FOLDED), np.float32), cells)
-
-        spread_range(
-            thread_pool, shape[0] * -(-size // facility.CHUNK), pairs * filter_seconds(field.demand.width), job
-        )
-    marks, sums, counts = cells
+        _filter_rows(problem, candidates, mode, (marks, sums, counts), thread_pool)
     return Marks((candidates, marks, counts), sums[:, :size].sum(axis=0), counts[:, :size].sum(axis=0))
 
 
-def _all_marks(rows: int, candidates: int) -> Array:
-    bits = np.packbits(np.arange(-(-rows // BLOCK) * BLOCK) < rows, bitorder="little")
-    return bits.view(np.uint64).reshape(-1, 1, facility.WORDS).repeat(candidates, axis=1)
+def _filter_precomputed(
+    problem: DeviceProblem, candidates: I64Array, out: facility.Cells, thread_pool: ThreadPool
+) -> None:
+    def job(first: int, last: int) -> None:
+        facility.filter_precomputed(
+            problem.candidates.rows, candidates, problem.weights, problem.state, first, last, out
+        )
+
+    spread_range(thread_pool, len(candidates), len(candidates) * len(problem.state) * ENTRY_SECONDS, job)
 
 
-def measure(
+def _filter_rows(
+    problem: DeviceProblem, candidates: I64Array, mode: FilterMode, out: facility.Cells, thread_pool: ThreadPool
+) -> None:
+    space = problem.space
+    error_bias, scale, slack = filter_margins(space, mode)
+    thresholds = np.zeros(len(problem.filter_weights), np.float32)
+    if mode is not FilterMode.COST:
+        facility.set_thresholds(problem.state, problem.weights, space.diameter, scale, slack, thresholds)
+    min_drop = -np.inf if mode is FilterMode.COST else 0.0
+    packed = groups_of(space, problem.candidates, candidates)
+    panels = tuple(problem.panels)
+    kernel = facility.filter_kernel(int(space.metric), mode is FilterMode.ESTIMATE)
+
+    def job(first: int, last: int) -> None:
+        scratch = vectors.aligned((facility.CHUNK, vectors.FOLDED), np.float32)
+        kernel(error_bias, min_drop, packed, panels, thresholds, problem.filter_weights, first, last, scratch, out)
+
+    n_tiles = len(thresholds) // BLOCK * -(-len(candidates) // facility.CHUNK)
+    seconds = len(candidates) * len(problem.state) * filter_seconds(problem.demand.width)
+    spread_range(thread_pool, n_tiles, seconds, job)
+
+
+def _all_marks(n_rows: int, n_candidates: int) -> Array:
+    """Return marks in which every row is set for every candidate."""
+    bits = np.packbits(np.arange(-(-n_rows // BLOCK) * BLOCK) < n_rows, bitorder="little")
+    return bits.view(np.uint64).reshape(-1, 1, facility.WORDS).repeat(n_candidates, axis=1)
+
+
+def exact_gains(
     hardware: Hardware,
-    field: Field,
+    problem: DeviceProblem,
     batch: Marks | I64Array,
     starts: I64Array,
-    to: Lists,
+    to: GainLists,
     add: bool,
     thread_pool: ThreadPool,
 ) -> F64Array:
-    space, a, b = field.space, field.candidates, field.demand
     if isinstance(batch, Marks):
-        (candidates, marks, counts), pairs = batch.batch, batch.counts[starts != SKIP].sum()
-        offsets, listed = np.zeros_like(counts), starts >= 0
+        candidates, marks, counts = batch.batch
+        pairs = batch.counts[starts != SKIP].sum()
+        offsets = np.zeros_like(counts)
+        listed = starts >= 0
         if listed.any():
             np.cumsum(counts[:-1], axis=0, out=offsets[1:])
-        to.begin[candidates[listed]], to.end[candidates[listed]] = starts[listed], (starts + batch.counts)[listed]
+        to.begin[candidates[listed]] = starts[listed]
+        to.end[candidates[listed]] = (starts + batch.counts)[listed]
     else:
-        candidates, marks, pairs = batch, _all_marks(len(field.state), len(batch)), len(batch) * len(field.state)
+        candidates = batch
+        marks = _all_marks(len(problem.state), len(batch))
+        pairs = len(batch) * len(problem.state)
         offsets = np.zeros(marks.shape[:2], np.int64)
-    sums, chunk = np.empty((len(marks), len(candidates))), len(candidates) if add else facility.CHUNK
-    kernel = facility.measurer(int(space.metric))
-    inputs = space.columns, ((a.rows, a.scale), (b.rows, b.scale)), candidates, starts, to, add, chunk
-    seconds = pairs * exact_seconds(space.metric, a.width) + sums.size * 1e-8
+
+    space = problem.space
+    sides = tuple((points.rows, points.scale) for points in (problem.candidates, problem.demand))
+    sums = np.empty((len(marks), len(candidates)))
+    chunk = len(candidates) if add else facility.CHUNK  # picks depend on each other, so one thread takes all in turn
+    kernel = facility.exact_kernel(int(space.metric))
 
     def job(first: int, last: int) -> None:
+        rows = np.empty(BLOCK + facility.UNROLL, np.uint32)
+        costs = np.empty(BLOCK)
         kernel(
-            *inputs, (marks, sums, offsets), first, last, np.empty(BLOCK + facility.UNASKED, np.uint32), np.empty(BLOCK)
+            space.columns, sides, candidates, starts, to, add, chunk, (marks, sums, offsets), first, last, rows, costs
         )
 
+    seconds = pairs * exact_seconds(space.metric, problem.candidates.width) + sums.size * CELL_SECONDS
     spread_range(thread_pool, len(marks) * -(-len(candidates) // chunk), seconds, job)
     return np.asarray(sums.sum(axis=0))
 
 
-def residuals(hardware: Hardware, products: Array, decay: float, inverse: Array, thread_pool: ThreadPool) -> F64Array:
-    runs = -(-products.shape[1] // cholesky.RUN)
-    out = np.empty(runs * cholesky.RUN)
+def squared_projections(
+    hardware: Hardware, products: Array, decay: float, inverse: Array, thread_pool: ThreadPool
+) -> F64Array:
+    n_strips = -(-products.shape[1] // cholesky.STRIP)
+    out = np.empty(n_strips * cholesky.STRIP)
 
     def job(first: int, last: int) -> None:
-        scratch = vectors.aligned((len(inverse), cholesky.RUN), np.float64)
-        cholesky.residuals(products, decay, inverse, first, last, scratch, out)
+        scratch = vectors.aligned((len(inverse), cholesky.STRIP), np.float64)
+        cholesky.squared_projections(products, decay, inverse, first, last, scratch, out)
 
-    spread_range(thread_pool, runs, products.size * (len(inverse) * 2e-11 + 5e-9), job)
+    seconds = products.size * (len(inverse) * MULTIPLY_ADD_SECONDS + KERNEL_VALUE_SECONDS)
+    spread_range(thread_pool, n_strips, seconds, job)
     return out[: products.shape[1]]

@@ -1,7 +1,7 @@
-"""Facility location's gains: an epilogue on the distance tile, and exact sums over the rows that it marks.
+"""Facility location's gains on the CPU: a float32 filter, and exact sums over the rows that it marks.
 
-Work goes in cells: one block of demand rows against one chunk of candidates. Cells of a block follow each other, so
-that it stays in L2. Every array of results has the shape ``(blocks, candidates, ...)``.
+The filter is an epilogue on the distance loop of `kernels.distance`. Work goes in tiles: one block of demand rows
+against one chunk of candidates. The tiles of a block follow each other, so that the block stays in L2.
 """
 
 import functools
@@ -14,58 +14,65 @@ from numpy.typing import NDArray
 from coresift.kernels import vectors as v
 from coresift.kernels.distance.cpu.exact import MANHATTAN, ScaledRows, distance
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, filtered, sums
-from coresift.kernels.gain import BLOCK, NEAR, SKIP, Lists
+from coresift.kernels.gain import BLOCK, NEAR, SKIP, GainLists
 from coresift.kernels.jit import Integer, kernel, step, variant
 from coresift.kernels.masks import lowest_bit
 from coresift.kernels.types import F32Array, F64Array, I64Array
 
-CHUNK = 32 * GROUP  # candidates: enough to hide the wait for a panel
-WORDS = BLOCK // 64
-UNASKED = 4
+CHUNK = 32 * GROUP  # candidates in a tile: enough to hide the wait for a panel of demand rows
+WORDS = BLOCK // 64  # of one candidate's marks in one block
+UNROLL = 4  # bits that `_marked_rows` decodes between two tests for the end
 LAST_BIT = -(2**63)
 
 Cells = tuple[NDArray[np.uint64], F64Array, I64Array]
-"""Marks, their sums and their counts."""
+"""For each block and candidate: the words of its marks, its sum, and its number of marks."""
 
 
 @kernel
-def reach(state: F64Array, weights: F64Array, cap: float, gauge: float, slack: float, out: F32Array) -> None:
-    """Write the screened distance within which a candidate improves each row."""
+def set_thresholds(
+    state: F64Array, weights: F64Array, diameter: float, scale: float, slack: float, out: F32Array
+) -> None:
+    """Write for each row the distance, in the filter's scale, below which a candidate would improve it."""
     for i in range(len(state)):
-        out[i] = min(state[i] / weights[i], cap) * gauge + slack if state[i] > 0 else 0.0
+        out[i] = min(state[i] / weights[i], diameter) * scale + slack if state[i] > 0 else 0.0
 
 
 @functools.cache
-def screener(metric: int, estimate: bool) -> Callable[..., None]:
+def filter_kernel(metric: int, estimate: bool) -> Callable[..., None]:
+    """Return the filter, compiled for one metric. `estimate` says whether the mode is `FilterMode.ESTIMATE`."""
     near = NEAR if metric <= MANHATTAN else 0.0
 
     @step
     def epilogue(
         total: Any, norms: Any, row: tuple[Any, Any, float], marks: Any, mark: Integer, folded: Any, i: Integer
     ) -> None:
-        within, shares, least = row
-        drop = within - filtered(metric, total, norms)
+        """Turn candidate i's sums for one panel of rows into marks, and add the rows' drops in cost to `folded`."""
+        thresholds, weights, min_drop = row
+        drop = thresholds - filtered(metric, total, norms)
         marked = total < norms * near if estimate else 0.0 < drop  # noqa: SIM300
         v.store_bits(marks, mark, marked)
-        drop = v.maximum(drop, least)
-        v.fold_into(folded, i * v.FOLDED, shares * (v.where(marked, 0.0, drop) if estimate else drop))
+        drop = v.maximum(drop, min_drop)
+        v.fold_into(folded, i * v.FOLDED, weights * (v.where(marked, 0.0, drop) if estimate else drop))
 
-    def screen(
-        lean: float,
-        least: float,
+    def filter_tiles(
+        error_bias: float,
+        min_drop: float,
         a: Packed,
         b: Packed,
-        reaches: F32Array,
-        shares: F32Array,
+        thresholds: F32Array,
+        weights: F32Array,
         first: int,
         last: int,
         folded: F32Array,
         out: Cells,
     ) -> None:
-        marks, batch = out[0], out[0].shape[1]
-        chunks, panels = -(-batch // CHUNK), BLOCK // PANEL
-        for cell in range(first, last):
-            block, top = cell // chunks, cell % chunks * CHUNK
+        """Filter the tiles from `first` up to `last`. `a` has the candidates, `b` the demand; `folded` is scratch."""
+        marks = out[0]
+        batch = marks.shape[1]
+        chunks = -(-batch // CHUNK)
+        panels = BLOCK // PANEL
+        for tile in range(first, last):
+            block, top = tile // chunks, tile % chunks * CHUNK
             size = min(CHUNK, batch - top)
             for i in range(size):
                 for lane in range(v.FOLDED):
@@ -74,9 +81,12 @@ def screener(metric: int, estimate: bool) -> Callable[..., None]:
                     marks[block, top + i, word] = 0
             for panel in range(block * panels, min((block + 1) * panels, len(b[0]))):
                 for group in range(top // GROUP, (top + size) // GROUP):
-                    s0, s1, s2, s3, s4, s5 = sums(metric, np.float32(lean), a, group, b, panel)
-                    i, own, norms = group * GROUP - top, a[1][np.uint64(group)], v.singles(b[1], panel * PANEL)
-                    row = v.singles(reaches, panel * PANEL), v.singles(shares, panel * PANEL), least
+                    s0, s1, s2, s3, s4, s5 = sums(metric, np.float32(error_bias), a, group, b, panel)
+                    i = group * GROUP - top
+                    own = a[1][np.uint64(group)]  # the norms of the group's six candidates
+                    norms = v.singles(b[1], panel * PANEL)
+                    row = v.singles(thresholds, panel * PANEL), v.singles(weights, panel * PANEL), min_drop
+                    # Where the bits of this block, candidate and panel are, counted in panels.
                     mark = (block * batch + top + i - block) * panels + panel
                     epilogue(s0, norms + own[0], row, marks, mark, folded, i)
                     epilogue(s1, norms + own[1], row, marks, mark + panels, folded, i + 1)
@@ -93,20 +103,21 @@ def screener(metric: int, estimate: bool) -> Callable[..., None]:
                 )
                 out[2][block, top + i] = count
 
-    return variant(screen, metric, estimate)
+    return variant(filter_tiles, metric, estimate)
 
 
 @kernel
-def look_up(
-    given: NDArray[Any], candidates: I64Array, weights: F64Array, state: F64Array, first: int, last: int, out: Cells
+def filter_precomputed(
+    matrix: NDArray[Any], candidates: I64Array, weights: F64Array, state: F64Array, first: int, last: int, out: Cells
 ) -> None:
-    """The screen of a precomputed matrix, for the candidates from `first` up to `last`."""
+    """Mark rows and sum exact gains from a matrix of distances, for the candidates from `first` up to `last`."""
     for i in range(first, last):
-        row = given[candidates[i]]
+        row = matrix[candidates[i]]
         for block in range(len(out[0])):
             gain, count = 0.0, 0
             for word in range(WORDS):
-                bits, left = np.uint64(0), block * BLOCK + word * 64
+                bits = np.uint64(0)
+                left = block * BLOCK + word * 64
                 for bit in range(min(64, len(state) - left)):
                     item = np.uint64(left + bit)
                     drop = state[item] - weights[item] * row[item]
@@ -119,29 +130,36 @@ def look_up(
 
 @step
 def _marked_rows(marks: Any, first: Integer, rows: NDArray[np.uint32]) -> int:
-    """List the set bits. A word's first few are written unasked, which costs less than a mispredicted loop."""
+    """Write the marked rows of the block that starts at row `first` to `rows`, and return their number.
+
+    It writes `UNROLL` rows at a time, even past a word's last bit, which costs less than a mispredicted loop.
+    """
     size = 0
     for word in range(WORDS):
-        bits, left = np.int64(marks[word]), first + word * 64
-        place, size = np.uint64(size), size + v.popcount(marks[word])
+        bits = np.int64(marks[word])
+        left = first + word * 64
+        index = np.uint64(size)
+        size += v.popcount(marks[word])
         while True:
-            for ahead in range(UNASKED):
-                rows[place + np.uint64(ahead)] = left + lowest_bit(bits | LAST_BIT)
+            for ahead in range(UNROLL):
+                rows[index + np.uint64(ahead)] = left + lowest_bit(bits | LAST_BIT)
                 bits &= bits - 1
             if not bits:
                 break
-            place += np.uint64(UNASKED)
+            index += np.uint64(UNROLL)
     return size
 
 
 @functools.cache
-def measurer(metric: int) -> Callable[..., None]:
-    def measure(
+def exact_kernel(metric: int) -> Callable[..., None]:
+    """Return the kernel of `Backend.exact_gains`, compiled for one metric."""
+
+    def exact_gains(
         columns: int,
-        clouds: tuple[ScaledRows, ScaledRows],
+        sides: tuple[ScaledRows, ScaledRows],
         candidates: I64Array,
         starts: I64Array,
-        to: Lists,
+        to: GainLists,
         add: bool,
         chunk: int,
         cells: Cells,
@@ -150,24 +168,26 @@ def measurer(metric: int) -> Callable[..., None]:
         rows: NDArray[np.uint32],
         values: F64Array,
     ) -> None:
-        """`cells` holds the marks, the sums to write, and each block's offset in its candidate's list."""
+        """Measure the marked rows of the tiles from `first` up to `last`. `rows` and `values` are scratch.
+
+        `cells` holds the marks, the sums to write, and each block's offset in its candidate's list.
+        """
         marks, gains, offsets = cells
         chunks = -(-len(candidates) // chunk)
-        for cell in range(first, last):
-            block, top = cell // chunks, cell % chunks * chunk
+        for tile in range(first, last):
+            block, top = tile // chunks, tile % chunks * chunk
             for i in range(top, min(top + chunk, len(candidates))):
-                gain, candidate = 0.0, np.uint64(candidates[i])
+                gain = 0.0
+                candidate = np.uint64(candidates[i])
                 size = 0 if starts[i] == SKIP else _marked_rows(marks[block, i], block * BLOCK, rows)
                 for j in range(size):
-                    values[j] = to.weights[rows[j]] * distance(
-                        metric, columns, clouds[0], candidate, clouds[1], rows[j]
-                    )
+                    values[j] = to.weights[rows[j]] * distance(metric, columns, sides[0], candidate, sides[1], rows[j])
                     gain += max(to.state[rows[j]] - values[j], 0.0)
                 for j in range(size if add else 0):
                     to.state[rows[j]] = min(to.state[rows[j]], values[j])
                 for j in range(size if starts[i] >= 0 else 0):
-                    place = np.uint64(starts[i] + offsets[block, i] + j)
-                    to.items[place], to.values[place] = rows[j], values[j]
+                    index = np.uint64(starts[i] + offsets[block, i] + j)
+                    to.items[index], to.values[index] = rows[j], values[j]
                 gains[block, i] = gain
 
-    return variant(measure, metric)
+    return variant(exact_gains, metric)

@@ -1,10 +1,14 @@
-"""Gains from sparse lists, and lazy greedy steps on them (Minoux 1978)."""
+"""Gains from sparse lists, and lazy greedy steps on them (Minoux 1978).
+
+Lazy greedy keeps an upper bound on each candidate's score, and recomputes only the highest bound, until the highest is
+exact. The bounds are the leaves of a tournament tree, which also finds the *first* slot that ties with the best.
+"""
 
 import math
 
 import numpy as np
 
-from coresift.kernels.gain import RUN_READS, Kind, Limits, Lists, Pool
+from coresift.kernels.gain import MAX_READS, CandidatePool, GainLists, Kind, StepLimits
 from coresift.kernels.jit import Integer, inner, kernel, step
 from coresift.kernels.types import F64Array, I64Array
 from coresift.kernels.vectors import popcount
@@ -16,11 +20,12 @@ TREE_READS = 50  # list entries that take as long as a walk through the tree
 
 @step
 def _bits(word: float) -> np.uint64:
+    """Reinterpret a float64 as the word that `Kind.BITS` stores in it."""
     return np.float64(word).view(np.uint64)
 
 
 @step
-def _rise(kind: int, total: float, value: float) -> float:
+def _concave_gain(kind: int, total: float, value: float) -> float:
     """Return g(total + value) − g(total), in forms that do not cancel."""
     if kind == SQRT:
         return value / (math.sqrt(total + value) + math.sqrt(total))
@@ -28,7 +33,7 @@ def _rise(kind: int, total: float, value: float) -> float:
 
 
 @step
-def _uncovered(lists: Lists, candidate: Integer) -> float:
+def _cover_gain(lists: GainLists, candidate: Integer) -> float:
     gain = 0.0
     for entry in range(lists.begin[np.uint64(candidate)], lists.end[np.uint64(candidate)]):
         gain += lists.state[lists.items[entry]]
@@ -36,9 +41,11 @@ def _uncovered(lists: Lists, candidate: Integer) -> float:
 
 
 @inner
-def _gain(lists: Lists, candidate: Integer) -> float:
+def _gain(lists: GainLists, candidate: Integer) -> float:
+    """Return a candidate's gain. A `SHRINKING` list is compacted on the way."""
     kind, begin, end, items, values, weights, state = lists
-    first, last, gain = begin[candidate], end[candidate], 0.0
+    first, last = begin[candidate], end[candidate]
+    gain = 0.0
     if kind == SHRINKING:
         kept = first
         for entry in range(first, last):
@@ -49,7 +56,7 @@ def _gain(lists: Lists, candidate: Integer) -> float:
             gain += max(drop, 0.0)
         end[candidate] = kept
     elif kind == COVER:
-        gain = _uncovered(lists, candidate)
+        gain = _cover_gain(lists, candidate)
     elif kind == BITS:
         count = 0
         for entry in range(first, last):
@@ -60,12 +67,13 @@ def _gain(lists: Lists, candidate: Integer) -> float:
             gain += max(state[items[entry]] - values[entry], 0.0)
     else:
         for entry in range(first, last):
-            gain += weights[items[entry]] * _rise(kind, state[items[entry]], values[entry])
+            gain += weights[items[entry]] * _concave_gain(kind, state[items[entry]], values[entry])
     return gain
 
 
 @inner
-def _add(lists: Lists, pick: Integer) -> None:
+def _add_pick(lists: GainLists, pick: Integer) -> None:
+    """Change the state of the pick's items as its `Kind` says."""
     kind, begin, end, items, values, _, state = lists
     for entry in range(begin[pick], end[pick]):
         item = items[entry]
@@ -78,29 +86,32 @@ def _add(lists: Lists, pick: Integer) -> None:
 
 
 @kernel
-def gains(lists: Lists, candidates: I64Array, add: bool, out: F64Array) -> None:
-    if lists.kind == COVER and not add:  # such lists are often shorter than the call of `_gain` is long
+def gains(lists: GainLists, candidates: I64Array, add: bool, out: F64Array) -> None:
+    """Write each candidate's gain to `out`. With `add`, each is picked before the next is read."""
+    if lists.kind == COVER and not add:  # such lists are often so short that calling `_gain` would dominate
         for i in range(len(candidates)):
-            out[i] = _uncovered(lists, candidates[i])
+            out[i] = _cover_gain(lists, candidates[i])
         return
     for i in range(len(candidates)):
         out[i] = _gain(lists, np.uint32(candidates[i]))
         if add:
-            _add(lists, np.uint32(candidates[i]))
+            _add_pick(lists, np.uint32(candidates[i]))
 
 
 @kernel
-def move(lists: Lists, candidates: I64Array, starts: I64Array, to: Lists) -> None:
+def move(lists: GainLists, candidates: I64Array, starts: I64Array, to: GainLists) -> None:
     for i in range(len(candidates)):
-        candidate, place = candidates[i], np.uint64(starts[i])
+        candidate = candidates[i]
+        index = np.uint64(starts[i])
         for entry in range(lists.begin[candidate], lists.end[candidate]):
-            to.items[place], to.values[place] = lists.items[entry], lists.values[entry]
-            place += ONE
-        to.begin[candidate], to.end[candidate] = starts[i], place
+            to.items[index], to.values[index] = lists.items[entry], lists.values[entry]
+            index += ONE
+        to.begin[candidate], to.end[candidate] = starts[i], index
 
 
 @step
-def _put(tree: F64Array, slot: Integer, score: float) -> None:
+def _set_score(tree: F64Array, slot: Integer, score: float) -> None:
+    """Set a leaf of the tree, and update the maxima above it."""
     node = np.uint64(len(tree) // 2 + slot)
     tree[node] = score
     while node > ONE:
@@ -112,7 +123,7 @@ def _put(tree: F64Array, slot: Integer, score: float) -> None:
 
 
 @step
-def _first(tree: F64Array, least: float, start: int) -> int:
+def _first_at_least(tree: F64Array, least: float, start: int) -> int:
     """Return the first slot whose score reaches `least`. There must be one, and none before `start`."""
     leaves = np.uint64(len(tree) // 2)
     node = leaves + np.uint64(start) if start else ONE
@@ -124,34 +135,46 @@ def _first(tree: F64Array, least: float, start: int) -> int:
 
 
 @kernel
-def run(lists: Lists, pool: Pool, limits: Limits, tree: F64Array, turns: I64Array, picks: I64Array) -> int:
-    """The second half of `tree` holds the scores, −inf if closed, and node i the larger of nodes 2i and 2i + 1."""
+def greedy_steps(
+    lists: GainLists, pool: CandidatePool, limits: StepLimits, tree: F64Array, exact_in_step: I64Array, picks: I64Array
+) -> int:
+    """Write the slots of lazy greedy's picks to `picks`, and return their number.
+
+    The second half of `tree` holds the scores, or −inf for a slot that may not be picked. Node i of the first half is
+    the larger of nodes 2i and 2i + 1. `exact_in_step` says when each score was last computed; it starts at −1.
+    """
     for node in range(len(tree) // 2 - 1, 0, -1):
         tree[node] = max(tree[2 * node], tree[2 * node + 1])
-    spent, reads, slot, sought = limits.spent, 0, 0, np.inf
+    spent = limits.spent
+    reads = 0
+    slot = 0
+    sought = np.inf  # no slot before `slot` reaches this score
     for taken in range(limits.steps):
-        tying = np.inf  # until the highest score is exact
+        tying = np.inf  # the least score that ties with the best, once that is exact
         while True:
-            if tree[1] < limits.floor or reads > RUN_READS:
+            if tree[1] < limits.floor or reads > MAX_READS:
                 return taken
             least = min(tying, tree[1])
-            slot, sought = _first(tree, least, slot if least >= sought else 0), least
+            slot = _first_at_least(tree, least, slot if least >= sought else 0)
+            sought = least
             candidate = pool.candidates[slot]
-            if turns[slot] == taken:
+            if exact_in_step[slot] == taken:
                 if tying < np.inf:
                     break
                 tying = tree[1] - limits.tie * tree[1]
-            elif pool.room[pool.groups[slot]] and spent + pool.costs[slot] <= limits.budget:
+            elif pool.quotas_left[pool.groups[slot]] and spent + pool.costs[slot] <= limits.budget:
                 reads += int(np.int64(lists.end[candidate] - lists.begin[candidate])) + TREE_READS
-                gain = _uncovered(lists, candidate) if lists.kind == COVER else _gain(lists, candidate)
-                pool.gains[slot], turns[slot] = gain, taken
-                _put(tree, slot, gain / pool.divisors[slot])
+                gain = _cover_gain(lists, candidate) if lists.kind == COVER else _gain(lists, candidate)
+                pool.gains[slot] = gain
+                exact_in_step[slot] = taken
+                _set_score(tree, slot, gain / pool.divisors[slot])
             else:
-                _put(tree, slot, -np.inf)
-        if tying <= limits.floor and candidate > limits.first_outside:
+                _set_score(tree, slot, -np.inf)
+        if tying <= limits.floor and candidate > limits.first_outside:  # a candidate outside might win the tie
             return taken
-        _add(lists, candidate)
-        _put(tree, slot, -np.inf)
-        picks[taken], spent = slot, spent + pool.costs[slot]
-        pool.room[pool.groups[slot]] -= 1
+        _add_pick(lists, candidate)
+        _set_score(tree, slot, -np.inf)
+        picks[taken] = slot
+        spent += pool.costs[slot]
+        pool.quotas_left[pool.groups[slot]] -= 1
     return limits.steps

@@ -1,11 +1,11 @@
-"""The CUDA twin of the gains: launches the kernels of ``lists.cu`` and ``facility.cu``."""
+"""The CUDA backend of `kernels.gain`: it launches the kernels of ``lists.cu`` and ``facility.cu``."""
 
 import functools
 from pathlib import Path
 
 import numpy as np
 
-from coresift.kernels.distance import MARGIN, SLACK, Array, Metric
+from coresift.kernels.distance import Array, Metric
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
     TILE,
@@ -15,20 +15,34 @@ from coresift.kernels.distance.cuda.packing import (
     warps,
     with_metric,
 )
-from coresift.kernels.gain import BLOCK, NEAR, RUN_READS, Field, Kind, Limits, Lists, Marks, Mode, Pool
+from coresift.kernels.gain import (
+    BLOCK,
+    MAX_READS,
+    NEAR,
+    CandidatePool,
+    DeviceProblem,
+    FilterMode,
+    GainLists,
+    Kind,
+    Marks,
+    StepLimits,
+)
+from coresift.kernels.gain.host.margins import filter_margins
 from coresift.kernels.gpu import Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.pace import FLOAT64_COST, ONE_BLOCK_COST, Pace
 from coresift.kernels.program import Program
 from coresift.kernels.types import F64Array, I64Array
 
-NARROWEST = TILE
+# `Backend` explains these.
+MIN_FILTER_BATCH = TILE
 MARK_BYTES = 2**29
 LIST_DENSITY = 0.01
 LIST_BYTES = 2**35
-WIDEST_POOL = 2048
-RUN_THREADS = 512
-RESIDUAL_ROWS = 8  # of the inverse factor, whose sums a thread holds at once
+MAX_POOL = 2048
+
+BLOCK_THREADS = 512  # for the kernels that run as a single block, because each step depends on the last
+FACTOR_ROWS = 8  # of the inverse Cholesky factor, whose sums a thread holds at once
 
 
 def _text(*names: str) -> str:
@@ -38,149 +52,159 @@ def _text(*names: str) -> str:
 _LISTS = Program(
     _text("lists.cuh", "lists.cu"),
     THREADS=THREADS,
-    RUN_THREADS=RUN_THREADS,
-    RUN_READS=RUN_READS,
-    RESIDUAL_ROWS=RESIDUAL_ROWS,
+    BLOCK_THREADS=BLOCK_THREADS,
+    MAX_READS=MAX_READS,
+    FACTOR_ROWS=FACTOR_ROWS,
     **{kind.name: kind.value for kind in Kind},
 )
 
 
 @functools.cache
-def _facility(metric: Metric, estimate: bool) -> Program:
+def _facility_program(metric: Metric, estimate: bool) -> Program:
     constants = {"BLOCK": BLOCK, "ESTIMATE": int(estimate), "NEAR_DIVISOR": round(1 / NEAR)}
     return with_metric(_text("lists.cuh", "facility.cu"), metric, **constants)
 
 
 def programs() -> list[Program]:
-    screens = [_facility(metric, estimate) for metric in Metric if metric < Metric.DOT for estimate in (False, True)]
-    return [_LISTS, *screens, _facility(Metric.GIVEN, False)]
+    """Return every program that this backend can launch."""
+    filters = [
+        _facility_program(metric, estimate) for metric in Metric if metric < Metric.DOT for estimate in (False, True)
+    ]
+    return [_LISTS, *filters, _facility_program(Metric.GIVEN, False)]
 
 
-def _lists(gpu: Gpu, lists: Lists) -> Struct:
-    return gpu.struct(_LISTS, "Lists", **lists._asdict())
+def _lists_struct(gpu: Gpu, lists: GainLists) -> Struct:
+    return gpu.struct(_LISTS, "GainLists", **lists._asdict())
 
 
-def list_gains(gpu: Gpu, lists: Lists, candidates: I64Array, entries: float, thread_pool: ThreadPool) -> F64Array:
-    count, out = len(candidates), gpu.allocate(len(candidates), np.float64)
-    gpu.launch(_LISTS, "list_gains", warps(count), THREADS, _lists(gpu, lists), gpu.upload(candidates), count, out)
+def list_gains(
+    gpu: Gpu, lists: GainLists, candidates: I64Array, mean_length: float, thread_pool: ThreadPool
+) -> F64Array:
+    count = len(candidates)
+    out = gpu.allocate(count, np.float64)
+    gpu.launch(
+        _LISTS, "list_gains", warps(count), THREADS, _lists_struct(gpu, lists), gpu.upload(candidates), count, out
+    )
     return gpu.download(out)
 
 
-def take(gpu: Gpu, lists: Lists, picks: I64Array) -> F64Array:
-    """One thread block reads the lists, so a launch takes no more picks than could have `RUN_READS` entries."""
-    out, own, uploaded = gpu.allocate(len(picks), np.float64), _lists(gpu, lists), gpu.upload(picks)
-    at_once = len(picks) if lists.items.shape[0] <= RUN_READS else RUN_READS // lists.state.shape[0]
-    for first in range(0, len(picks), at_once := max(at_once, 1)):
-        some, gains = (gpu.take(array, slice(first, first + at_once)) for array in (uploaded, out))
-        gpu.launch(_LISTS, "take", (1,), RUN_THREADS, own, some, some.shape[0], gains)
+def add_picks(gpu: Gpu, lists: GainLists, picks: I64Array) -> F64Array:
+    out = gpu.allocate(len(picks), np.float64)
+    struct = _lists_struct(gpu, lists)
+    uploaded = gpu.upload(picks)
+    # One block does all the reading, so a launch gets no more picks than could have `MAX_READS` entries together.
+    at_once = len(picks) if lists.items.shape[0] <= MAX_READS else MAX_READS // lists.state.shape[0]
+    at_once = max(at_once, 1)
+    for first in range(0, len(picks), at_once):
+        batch, gains = (gpu.take(array, slice(first, first + at_once)) for array in (uploaded, out))
+        gpu.launch(_LISTS, "add_picks", (1,), BLOCK_THREADS, struct, batch, batch.shape[0], gains)
     return gpu.download(out)
 
 
-def run(gpu: Gpu, lists: Lists, pool: Pool, limits: Limits) -> I64Array:
+def greedy_steps(gpu: Gpu, lists: GainLists, pool: CandidatePool, limits: StepLimits) -> I64Array:
     size = len(pool.gains)
     arrays = {name: gpu.upload(array) for name, array in pool._asdict().items()}
-    scratch = {"scores": gpu.allocate(size, np.float64), "fresh": gpu.allocate(size, np.uint32)}
-    slots, picks = gpu.struct(_LISTS, "Pool", **arrays, **scratch, size=size), gpu.allocate(size + 1, np.int64)
-    gpu.launch(_LISTS, "run", (1,), RUN_THREADS, _lists(gpu, lists), slots, *limits, picks)
+    scratch = {"scores": gpu.allocate(size, np.float64), "exact_in_step": gpu.allocate(size, np.uint32)}
+    struct = gpu.struct(_LISTS, "CandidatePool", **arrays, **scratch, size=size)
+    out = gpu.allocate(size + 1, np.int64)
+    gpu.launch(_LISTS, "greedy_steps", (1,), BLOCK_THREADS, _lists_struct(gpu, lists), struct, *limits, out)
     pool.gains[:] = gpu.download(arrays["gains"])
-    found = gpu.download(picks)
-    return found[: found[-1]]
+    picks = gpu.download(out)
+    return picks[: picks[-1]]  # the last entry is their number
 
 
-def move(gpu: Gpu, lists: Lists, candidates: I64Array, starts: I64Array, to: Lists) -> None:
-    places = gpu.upload(candidates), gpu.upload(starts), len(starts)
-    gpu.launch(_LISTS, "move", warps(len(starts)), THREADS, _lists(gpu, lists), *places, _lists(gpu, to))
+def move(gpu: Gpu, lists: GainLists, candidates: I64Array, starts: I64Array, to: GainLists) -> None:
+    count = len(starts)
+    source, target = _lists_struct(gpu, lists), _lists_struct(gpu, to)
+    gpu.launch(_LISTS, "move", warps(count), THREADS, source, gpu.upload(candidates), gpu.upload(starts), count, target)
 
 
-def least_costs(gpu: Gpu, field: Field, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+def cost_lower_bounds(gpu: Gpu, problem: DeviceProblem, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
     return np.zeros(len(candidates))
 
 
-def _cells(gpu: Gpu, field: Field, candidates: I64Array, marked: bool) -> Struct:
-    """The screen writes whole tiles of candidates."""
-    blocks, count = field.shares.shape[0] // BLOCK, len(candidates)
-    cells = blocks * (-(-count // TILE) * TILE if marked else count)
+def _cells(gpu: Gpu, problem: DeviceProblem, candidates: I64Array, with_marks: bool) -> Struct:
+    """Allocate the results for each pair of a candidate and a block of demand rows."""
+    count = len(candidates)
+    blocks = problem.filter_weights.shape[0] // BLOCK
+    cells = blocks * (-(-count // TILE) * TILE if with_marks else count)  # the filter writes whole tiles of candidates
+    marked_cells = cells if with_marks else 0
     return gpu.struct(
-        _facility(field.space.metric, False),
+        _facility_program(problem.space.metric, False),
         "Cells",
         candidates=gpu.upload(candidates),
-        marks=gpu.allocate((cells * marked, BLOCK // 32), np.uint32),
+        marks=gpu.allocate((marked_cells, BLOCK // 32), np.uint32),
         sums=gpu.allocate((cells, 2), np.float64),
-        offsets=gpu.allocate(cells * marked, np.uint32),
+        offsets=gpu.allocate(marked_cells, np.uint32),
         count=count,
         blocks=blocks,
-        rows=field.state.shape[0],
+        rows=problem.state.shape[0],
     )
 
 
 def _totals(gpu: Gpu, program: Program, cells: Struct, counting: bool) -> F64Array:
+    """Return two rows: each candidate's sum over its cells and, if `counting`, its number of marks."""
     out = gpu.allocate((2, cells.fields["count"]), np.float64)
-    gpu.launch(program, "total", warps(cells.fields["count"]), THREADS, cells, int(counting), out)
+    gpu.launch(program, "sum_cells", warps(cells.fields["count"]), THREADS, cells, int(counting), out)
     return gpu.download(out)
 
 
-def screen(gpu: Gpu, field: Field, candidates: I64Array, mode: Mode, thread_pool: ThreadPool) -> Marks:
-    space, cells = field.space, _cells(gpu, field, candidates, True)
-    program, blocks, rows = _facility(space.metric, mode is Mode.ESTIMATE), cells.fields["blocks"], cells.fields["rows"]
+def filter_gains(
+    gpu: Gpu, problem: DeviceProblem, candidates: I64Array, mode: FilterMode, thread_pool: ThreadPool
+) -> Marks:
+    space = problem.space
+    cells = _cells(gpu, problem, candidates, with_marks=True)
+    program = _facility_program(space.metric, mode is FilterMode.ESTIMATE)
+    blocks = cells.fields["blocks"]
     if space.metric == Metric.GIVEN:
-        given = points_struct(gpu, space.metric, space.columns, field.candidates)
+        matrix = points_struct(gpu, space.metric, space.columns, problem.candidates)
         grid = warps(len(candidates) * blocks)
-        gpu.launch(program, "look_up", grid, THREADS, given, field.weights, field.state, cells)
+        gpu.launch(program, "filter_precomputed", grid, THREADS, matrix, problem.weights, problem.state, cells)
     else:
-        reach, low = gpu.allocate(blocks * BLOCK, np.float32), mode is not Mode.ESTIMATE
-        widening = space.diameter, space.gauge * (1 + MARGIN * low), SLACK * low
-        grid = (blocks * BLOCK // THREADS,)
-        gpu.launch(
-            program,
-            "reach",
-            grid,
-            THREADS,
-            field.state,
-            field.weights,
-            rows * (mode is not Mode.COST),
-            *widening,
-            reach,
-        )
-        own = pack_among(gpu, space, field.candidates, cells.fields["candidates"])
-        sides = (panels_struct(gpu, space.metric, panels) for panels in (own, field.panels))
-        grid = (own.values.shape[0] * blocks,)
-        gpu.launch(
-            program,
-            "screen",
-            grid,
-            THREADS,
-            *sides,
-            space.lean(-low),
-            np.inf if mode is Mode.COST else 0.0,
-            reach,
-            field.shares,
-            cells,
-        )
-    sums, counts = _totals(gpu, program, cells, True)
+        error_bias, scale, slack = filter_margins(space, mode)
+        thresholds = gpu.allocate(blocks * BLOCK, np.float32)
+        rows = 0 if mode is FilterMode.COST else cells.fields["rows"]  # thresholds past `rows` are 0
+        arguments: tuple[object, ...] = problem.state, problem.weights, rows, space.diameter, scale, slack, thresholds
+        gpu.launch(program, "set_thresholds", (blocks * BLOCK // THREADS,), THREADS, *arguments)
+
+        packed = pack_among(gpu, space, problem.candidates, cells.fields["candidates"])
+        a, b = (panels_struct(gpu, space.metric, panels) for panels in (packed, problem.panels))
+        max_excess = np.inf if mode is FilterMode.COST else 0.0
+        arguments = a, b, error_bias, max_excess, thresholds, problem.filter_weights, cells
+        gpu.launch(program, "filter_gains", (packed.values.shape[0] * blocks,), THREADS, *arguments)
+    sums, counts = _totals(gpu, program, cells, counting=True)
     thread_pool.tick(0)
     return Marks(cells, sums, counts.astype(np.int64))
 
 
-def measure(
-    gpu: Gpu, field: Field, batch: Marks | I64Array, starts: I64Array, to: Lists, add: bool, thread_pool: ThreadPool
+def exact_gains(
+    gpu: Gpu,
+    problem: DeviceProblem,
+    batch: Marks | I64Array,
+    starts: I64Array,
+    to: GainLists,
+    add: bool,
+    thread_pool: ThreadPool,
 ) -> F64Array:
-    space, marked = field.space, isinstance(batch, Marks)
-    cells = batch.batch if isinstance(batch, Marks) else _cells(gpu, field, batch, False)
-    clouds = (points_struct(gpu, space.metric, space.columns, cloud) for cloud in (field.candidates, field.demand))
-    program, grid = _facility(space.metric, False), warps(cells.fields["blocks"] * (1 if add else len(starts)))
-    options = gpu.upload(starts), _lists(gpu, to), int(not marked), int(add)
-    gpu.launch(program, "measure", grid, THREADS, *clouds, cells, *options)
-    sums: F64Array = _totals(gpu, program, cells, False)[0]
+    space = problem.space
+    all_rows = not isinstance(batch, Marks)
+    cells = batch.batch if isinstance(batch, Marks) else _cells(gpu, problem, batch, with_marks=False)
+    a, b = (points_struct(gpu, space.metric, space.columns, points) for points in (problem.candidates, problem.demand))
+    program = _facility_program(space.metric, False)
+    grid = warps(cells.fields["blocks"] * (1 if add else len(starts)))
+    arguments = a, b, cells, gpu.upload(starts), _lists_struct(gpu, to), int(all_rows), int(add)
+    gpu.launch(program, "exact_gains", grid, THREADS, *arguments)
+    sums: F64Array = _totals(gpu, program, cells, counting=False)[0]
     thread_pool.tick(0)
     return sums
 
 
-def residuals(gpu: Gpu, products: Array, decay: float, inverse: Array, thread_pool: ThreadPool) -> F64Array:
+def squared_projections(gpu: Gpu, products: Array, decay: float, inverse: Array, thread_pool: ThreadPool) -> F64Array:
     size, count = products.shape
     out = gpu.allocate(count, np.float64)
-    a_row = max(count, ONE_BLOCK_COST * THREADS) * size * FLOAT64_COST
-    for rows in Pace(gpu, thread_pool).runs(size, a_row, RESIDUAL_ROWS):
-        grid = (-(-count // THREADS),)
-        gpu.launch(_LISTS, "residuals", grid, THREADS, products, count, decay, inverse, size, *rows, out)
+    grid = (-(-count // THREADS),)
+    row_cost = max(count, ONE_BLOCK_COST * THREADS) * size * FLOAT64_COST
+    for rows in Pace(gpu, thread_pool).runs(size, row_cost, FACTOR_ROWS):
+        gpu.launch(_LISTS, "squared_projections", grid, THREADS, products, count, decay, inverse, size, *rows, out)
     thread_pool.tick(0)
     return gpu.download(out)

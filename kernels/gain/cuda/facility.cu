@@ -1,40 +1,44 @@
-// Facility location's gains: an epilogue on the distance tile, and exact sums over the rows that it marks.
+// Facility location's gains: a float32 filter, and exact sums over the rows that it marks.
+// The filter is an epilogue on the distance loop of kernels/distance, whose text the host puts in front of this file.
+//
 // A cell is one candidate and one block of demand rows. Its marks are one 128-byte line: lane i owns word i.
-// In capitals, from the host: BLOCK, ESTIMATE and NEAR_DIVISOR.
+// A batch is: set_thresholds, filter_gains, sum_cells; then, for exact gains, exact_gains and sum_cells again.
+// The host defines BLOCK, ESTIMATE and NEAR_DIVISOR.
 
-constexpr u32 HALVES = 2;  // the warps that share a candidate in the screen each leave a sum for the cell
+constexpr u32 HALVES = 2;  // two warps share a candidate in the filter, and each leaves its own sum for the cell
 constexpr i64 SKIP = -2;
 
 struct Cells {
     const i64* candidates;
     u32* marks;
     double* sums;
-    u32* offsets;  // the marks of the candidate's earlier blocks
+    u32* offsets;  // the number of marks in the candidate's earlier blocks
     u64 count;     // of candidates
     u64 blocks;
     u64 rows;
 };
 
-// The screened distance within which a candidate improves each row, and 0 in the padding.
-extern "C" __global__ void __launch_bounds__(THREADS) reach(const double* state, const double* weights, u64 rows, double cap, double gauge, double slack, float* out) {
+// Writes for each row the distance, in the filter's scale, below which a candidate would improve it; 0 past `rows`.
+// Threads: one for each row, padding included.
+extern "C" __global__ void __launch_bounds__(THREADS) set_thresholds(const double* state, const double* weights, u64 rows, double diameter, double scale, double slack, float* out) {
     const u64 i = (u64)blockIdx.x * THREADS + threadIdx.x;
-    out[i] = i < rows && state[i] > 0 ? (float)(fmin(state[i] / weights[i], cap) * gauge + slack) : 0.0f;
+    out[i] = i < rows && state[i] > 0 ? (float)(fmin(state[i] / weights[i], diameter) * scale + slack) : 0.0f;
 }
 
-// Fuses distance, clamp and sum: no distance leaves the registers, only one bit for each pair.
-// A row adds its reach less its distance, or else -`most` if that is more.
+// Bounds or estimates the candidates' gains in float32, and marks rows as FilterMode says.
+// A row adds its weight times max(threshold - distance, -max_excess). No distance leaves the registers, only its mark.
 // Threads: a block takes TILE candidates and BLOCK rows. Blocks that run together share their rows, in L2.
 // Bound by: the tile's multiply-adds; the epilogue adds about seven operations for each pair.
-extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 2) screen(Panels a, Panels b, float lean, float most, const float* reaches, const float* shares, Cells cells) {
+extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 2) filter_gains(Panels a, Panels b, float error_bias, float max_excess, const float* thresholds, const float* filter_weights, Cells cells) {
     constexpr u32 PANELS = BLOCK / TILE;
     const u32 tiles = (u32)((cells.count + TILE - 1) / TILE), tile = blockIdx.x % tiles, block = blockIdx.x / tiles;
     const u32 own = tile * TILE + a_owner() * OWNED;
     const u32 panels = (u32)min((cells.rows + TILE - 1) / TILE - (u64)block * PANELS, (u64)PANELS);
     float gains[OWNED] = {};
-    sweep(a, tile, b, (u64)block * PANELS, panels, lean, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
+    sweep(a, tile, b, (u64)block * PANELS, panels, error_bias, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
         float within[OWNED], weights[OWNED], norms[OWNED] = {};
-        load_owned(reaches, panel * TILE + b_owner() * OWNED, within);
-        load_owned(shares, panel * TILE + b_owner() * OWNED, weights);
+        load_owned(thresholds, panel * TILE + b_owner() * OWNED, within);
+        load_owned(filter_weights, panel * TILE + b_owner() * OWNED, weights);
         if (ESTIMATE || ON_BITS) load_owned(b.norms, panel * TILE + b_owner() * OWNED, norms);
         unsigned char* marks = (unsigned char*)cells.marks + own * cells.blocks * (BLOCK / 8) + panel * (TILE / 8) + b_owner();
 #pragma unroll
@@ -48,8 +52,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 
                     sign = METRIC <= MANHATTAN ? fmaf(norm + norms[j], -1.0f / NEAR_DIVISOR, sums[i][j]) : 0.0f;
                     if (__float_as_uint(sign) >> 31) excess = 0;
                 }
-                bits = __funnelshift_l(__float_as_uint(sign), bits, 1);
-                gains[i] = fmaf(-weights[j], fminf(excess, most), gains[i]);
+                bits = __funnelshift_l(__float_as_uint(sign), bits, 1);  // the sign bit is the mark
+                gains[i] = fmaf(-weights[j], fminf(excess, max_excess), gains[i]);
             }
             marks[i * cells.blocks * (BLOCK / 8)] = bits;
         }
@@ -61,9 +65,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 
     }
 }
 
-// The screen of a precomputed matrix.
+// Marks rows and sums exact gains from a matrix of distances.
 // Threads: a warp takes one cell.
-extern "C" __global__ void __launch_bounds__(THREADS) look_up(Points given, const double* weights, const double* state, Cells cells) {
+// Bound by: reading the candidate's row of the matrix.
+extern "C" __global__ void __launch_bounds__(THREADS) filter_precomputed(Points matrix, const double* weights, const double* state, Cells cells) {
     const u64 cell = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
     if (cell >= cells.count * cells.blocks) return;
     const u64 candidate = cells.candidates[cell / cells.blocks], first = cell % cells.blocks * BLOCK;
@@ -71,7 +76,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) look_up(Points given, cons
     u32 marks = 0;
     for (u32 word = 0; word < WARP && first + word * WARP < cells.rows; ++word) {
         const u64 row = first + word * WARP + lane_id();
-        const double drop = row < cells.rows ? state[row] - __dmul_rn(weights[row], number_at(given, candidate * given.width + row)) : 0;
+        const double drop = row < cells.rows ? state[row] - __dmul_rn(weights[row], number_at(matrix, candidate * matrix.width + row)) : 0;
         const u32 bits = __ballot_sync(ALL_LANES, drop > 0);
         if (lane_id() == word) marks = bits;
         gain += fmax(drop, 0.0);
@@ -81,7 +86,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) look_up(Points given, cons
     if (lane_id() < HALVES) cells.sums[cell * HALVES + lane_id()] = lane_id() ? 0 : gain;
 }
 
-// A word of a cell's marks, or of all its rows. The screen writes none past the last panel.
+// Returns one word of a cell's marks or, with `all`, a bit for each row. Past the last row, stored marks are garbage.
 __device__ __forceinline__ u32 marks_of(const Cells& cells, u64 i, u64 block, u32 word, bool all) {
     const u64 first = block * BLOCK + word * WARP;
     if (first >= cells.rows) return 0;
@@ -89,9 +94,10 @@ __device__ __forceinline__ u32 marks_of(const Cells& cells, u64 i, u64 block, u3
     return all ? rows : rows & cells.marks[(i * cells.blocks + block) * WARP + word];
 }
 
-// Adds each candidate's sums in a fixed order and, if `counting`, its marks. `out` gets all sums, then all counts.
+// Adds up each candidate's cells, in a fixed order. If `counting`, it also counts the marks and writes cells.offsets.
+// `out` gets all sums, then all counts.
 // Threads: a warp takes one candidate, and a lane one block at a time.
-extern "C" __global__ void __launch_bounds__(THREADS) total(Cells cells, u32 counting, double* out) {
+extern "C" __global__ void __launch_bounds__(THREADS) sum_cells(Cells cells, u32 counting, double* out) {
     const u64 i = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
     if (i >= cells.count) return;
     double sum = 0;
@@ -118,10 +124,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) total(Cells cells, u32 cou
     if (lane_id() == 0) out[i] = sum, out[cells.count + i] = before;
 }
 
-// Exact gains over the marked rows, or over `all`. With `add`, a warp takes all candidates in turn, as picks.
-// Threads: a warp takes one cell, lists its rows in shared memory, and gives each to a team of lanes.
+// Sums gains in float64 over the marked rows, or over `all`. Where `starts` has an offset, it also writes the list.
+// Threads: a warp takes one cell, queues its rows in shared memory, and gives each to a team of lanes.
+// Invariant: with `add`, one warp takes all candidates of its block in turn, so each pick sees those before it.
 // Bound by: reading one row for each mark.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) measure(Points a, Points b, Cells cells, const i64* starts, Lists to, u32 all, u32 add) {
+extern "C" __global__ void __launch_bounds__(THREADS, 4) exact_gains(Points a, Points b, Cells cells, const i64* starts, GainLists to, u32 all, u32 add) {
     __shared__ u16 queues[THREADS / WARP][BLOCK];
     u16* queue = queues[threadIdx.x / WARP];
     const u64 warp = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
@@ -132,23 +139,26 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) measure(Points a, Point
         const i64 start = starts[i];
         u32 bits = start == SKIP ? 0 : marks_of(cells, i, block, lane_id(), all);
         const u32 through = warp_prefix(__popc(bits)), size = __shfl_sync(ALL_LANES, through, WARP - 1);
-        for (u32 place = through - __popc(bits); bits; bits &= bits - 1) queue[place++] = lane_id() * WARP + __ffs(bits) - 1;
+        for (u32 index = through - __popc(bits); bits; bits &= bits - 1) queue[index++] = lane_id() * WARP + __ffs(bits) - 1;
         __syncwarp();
         const u64 list = start < 0 ? 0 : start + cells.offsets[cell];
         double gain = 0;
         for (u32 done = 0; done < size; done += WARP / a.team) {
-            const u32 place = done + lane_id() / a.team;
-            const u64 row = block * BLOCK + queue[min(place, size - 1)];
+            const u32 index = done + lane_id() / a.team;
+            const u64 row = block * BLOCK + queue[min(index, size - 1)];
             const double value = __dmul_rn(to.weights[row], exact_distance(a, candidate, b, row));
-            if (place >= size || lane_id() % a.team) continue;
+            if (index >= size || lane_id() % a.team) continue;
             const double drop = to.state[row] - value;
             gain += fmax(drop, 0.0);
             if (add && drop > 0) to.state[row] = value;
-            if (start >= 0) to.items[list + place] = (u32)row, to.values[list + place] = value;
+            if (start >= 0) to.items[list + index] = (u32)row, to.values[list + index] = value;
         }
         __syncwarp();
         gain = warp_sum(gain);
         if (lane_id() < HALVES) cells.sums[cell * HALVES + lane_id()] = lane_id() ? 0 : gain;
-        if (lane_id() == 0 && start >= 0 && block == cells.blocks - 1) to.begin[candidate] = start, to.end[candidate] = list + size;
+        if (lane_id() == 0 && start >= 0 && block == cells.blocks - 1) {
+            to.begin[candidate] = start;
+            to.end[candidate] = list + size;
+        }
     }
 }

@@ -1,22 +1,22 @@
 // Gains from sparse lists, and lazy greedy steps on them (Minoux 1978).
-// In capitals, from the host: the kinds of list, THREADS, RUN_THREADS and RUN_READS.
+// The last kernel is for LogDet. The host defines the kinds of list, THREADS, BLOCK_THREADS, MAX_READS and FACTOR_ROWS.
 
-struct Pool {
+struct CandidatePool {
     const u32* candidates;
     double* gains;
     const double* divisors;
     const double* costs;
     const u32* groups;
-    u32* room;       // for each group
-    double* scores;  // CLOSED once a candidate may not be picked
-    u32* fresh;      // the step, from 1, in which the score was made exact
+    u32* quotas_left;    // for each group
+    double* scores;      // upper bounds; CLOSED once a candidate may not be picked
+    u32* exact_in_step;  // the step, from 1, in which the score was made exact
     u32 size;
 };
 
 constexpr double CLOSED = -1;  // a list's gain is never negative
 
 // What an entry adds to its list's gain. Each form of g(s + value) - g(s) is one that does not cancel.
-__device__ __forceinline__ double term(const Lists& lists, u64 entry, u32 item) {
+__device__ __forceinline__ double entry_gain(const GainLists& lists, u64 entry, u32 item) {
     const double s = lists.state[item];
     if (lists.kind == COVER) return s;
     const double value = lists.values[entry];
@@ -26,20 +26,20 @@ __device__ __forceinline__ double term(const Lists& lists, u64 entry, u32 item) 
     return lists.weights[item] * (lists.kind == LOG ? log1p(value / (1 + s)) : value / ((1 + s) * (1 + s + value)));
 }
 
-// Changes the state as a pick does. No list has an item twice, so threads do not meet.
-__device__ __forceinline__ void add_entry(const Lists& lists, u64 entry) {
+// Changes the state as a pick does. No list has an item twice, so no two threads write the same state.
+__device__ __forceinline__ void add_entry(const GainLists& lists, u64 entry) {
     double& s = lists.state[lists.items[entry]];
     if (lists.kind == COVER) s = 0;
     else if (lists.kind == BITS) s = __longlong_as_double(__double_as_longlong(s) & ~__double_as_longlong(lists.values[entry]));
     else s = lists.kind <= SHRINKING ? fmin(s, lists.values[entry]) : s + lists.values[entry];
 }
 
-// A candidate's gain, in every lane of the warp that reads its list.
-__device__ __forceinline__ double gain_of(const Lists& lists, u64 candidate) {
+// Returns a candidate's gain in every lane of the warp that reads its list. A SHRINKING list is compacted on the way.
+__device__ __forceinline__ double gain_of(const GainLists& lists, u64 candidate) {
     const u64 begin = lists.begin[candidate], end = lists.end[candidate];
     double gain = 0;
     if (lists.kind != SHRINKING) {
-        for (u64 entry = begin + lane_id(); entry < end; entry += WARP) gain += term(lists, entry, lists.items[entry]);
+        for (u64 entry = begin + lane_id(); entry < end; entry += WARP) gain += entry_gain(lists, entry, lists.items[entry]);
         return warp_sum(gain);
     }
     u64 kept = begin;
@@ -49,9 +49,9 @@ __device__ __forceinline__ double gain_of(const Lists& lists, u64 candidate) {
         const double value = lists.values[entry], drop = first + lane_id() < end ? lists.state[item] - value : 0;
         __syncwarp();  // every lane has read its entry before any is overwritten
         const u32 lanes = __ballot_sync(ALL_LANES, drop > 0);
-        const u64 place = kept + __popc(lanes & ((1u << lane_id()) - 1));
+        const u64 index = kept + __popc(lanes & ((1u << lane_id()) - 1));
         if (drop > 0) gain += drop;
-        if (drop > 0 && place != entry) lists.items[place] = item, lists.values[place] = value;
+        if (drop > 0 && index != entry) lists.items[index] = item, lists.values[index] = value;
         kept += __popc(lanes);
     }
     if (lane_id() == 0 && kept != end) lists.end[candidate] = kept;
@@ -59,34 +59,37 @@ __device__ __forceinline__ double gain_of(const Lists& lists, u64 candidate) {
     return warp_sum(gain);
 }
 
-enum Combine { SUM, MOST };
+enum Combine { SUM, MAX };
 
-// Combines one value from each warp of a block of RUN_THREADS, in a fixed order.
+// Combines one value from each warp of a block of BLOCK_THREADS, in a fixed order.
 __device__ __forceinline__ double across_warps(double value, Combine combine) {
-    __shared__ double values[RUN_THREADS / WARP];
+    __shared__ double values[BLOCK_THREADS / WARP];
     if (lane_id() == 0) values[threadIdx.x / WARP] = value;
     __syncthreads();
     value = values[0];
-    for (u32 warp = 1; warp < RUN_THREADS / WARP; ++warp) value = combine == SUM ? value + values[warp] : fmax(value, values[warp]);
+    for (u32 warp = 1; warp < BLOCK_THREADS / WARP; ++warp) value = combine == SUM ? value + values[warp] : fmax(value, values[warp]);
     __syncthreads();
     return value;
 }
 
+// The gain of each candidate.
 // Threads: a warp takes one candidate.
 // Bound by: one gather from the state for each entry.
-extern "C" __global__ void __launch_bounds__(THREADS) list_gains(Lists lists, const i64* candidates, u64 count, double* out) {
+extern "C" __global__ void __launch_bounds__(THREADS) list_gains(GainLists lists, const i64* candidates, u64 count, double* out) {
     const u64 i = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
     if (i >= count) return;
     const double gain = gain_of(lists, candidates[i]);
     if (lane_id() == 0) out[i] = gain;
 }
 
+// Applies picks to the state, and writes the gain of each.
 // Threads: one block takes the picks in turn, a thread for each entry.
-extern "C" __global__ void __launch_bounds__(RUN_THREADS) take(Lists lists, const i64* picks, u64 count, double* out) {
+// Invariant: the barrier in across_warps completes one pick before the next is read.
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) add_picks(GainLists lists, const i64* picks, u64 count, double* out) {
     for (u64 i = 0; i < count; ++i) {
         double gain = 0;
-        for (u64 entry = lists.begin[picks[i]] + threadIdx.x; entry < lists.end[picks[i]]; entry += RUN_THREADS) {
-            gain += term(lists, entry, lists.items[entry]);
+        for (u64 entry = lists.begin[picks[i]] + threadIdx.x; entry < lists.end[picks[i]]; entry += BLOCK_THREADS) {
+            gain += entry_gain(lists, entry, lists.items[entry]);
             add_entry(lists, entry);
         }
         gain = across_warps(warp_sum(gain), SUM);
@@ -94,8 +97,10 @@ extern "C" __global__ void __launch_bounds__(RUN_THREADS) take(Lists lists, cons
     }
 }
 
+// Copies each candidate's list to its new start in `to`.
 // Threads: a warp takes one list.
-extern "C" __global__ void __launch_bounds__(THREADS) move(Lists lists, const i64* candidates, const i64* starts, u64 count, Lists to) {
+// Invariant: `to` shares begin and end with `lists`, so a list's bounds change only after it is copied.
+extern "C" __global__ void __launch_bounds__(THREADS) move(GainLists lists, const i64* candidates, const i64* starts, u64 count, GainLists to) {
     const u64 i = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
     if (i >= count) return;
     const u64 candidate = candidates[i], begin = lists.begin[candidate], length = lists.end[candidate] - begin;
@@ -108,64 +113,80 @@ extern "C" __global__ void __launch_bounds__(THREADS) move(Lists lists, const i6
 }
 
 // Makes a score exact, and returns it in every lane. A slot is only ever touched by one warp between two barriers.
-__device__ __forceinline__ double refreshed(const Lists& lists, const Pool& pool, u32 slot, u32 step, double& reads) {
-    if (pool.fresh[slot] == step) return pool.scores[slot];
+__device__ __forceinline__ double refresh_score(const GainLists& lists, const CandidatePool& pool, u32 slot, u32 step, double& reads) {
+    if (pool.exact_in_step[slot] == step) return pool.scores[slot];
     const u32 candidate = pool.candidates[slot];
     reads += lists.end[candidate] - lists.begin[candidate] + WARP;
     const double gain = gain_of(lists, candidate), score = gain / pool.divisors[slot];
     __syncwarp();
-    if (lane_id() == 0) pool.gains[slot] = gain, pool.scores[slot] = score, pool.fresh[slot] = step;
+    if (lane_id() == 0) {
+        pool.gains[slot] = gain;
+        pool.scores[slot] = score;
+        pool.exact_in_step[slot] = step;
+    }
     __syncwarp();
     return score;
 }
 
-// Greedy steps, for as long as no candidate outside the pool could win. Writes the picks' slots, then their number.
-// Threads: one block, so that a step needs no launch. Thread t watches the slots t, t + RUN_THREADS, ..., and its warp
+// Lazy greedy steps, for as long as no candidate outside the pool could win.
+// Writes the picks' slots to `picks`, and their number to picks[pool.size].
+// Threads: one block, so that a step needs no launch. Thread t owns the slots t, t + BLOCK_THREADS, ..., and its warp
 // reads their lists.
+// Invariant: every open slot's score is at least its true score.
 // Bound by: the latency of three or four list reads in each step.
-extern "C" __global__ void __launch_bounds__(RUN_THREADS) run(Lists lists, Pool pool, u32 steps, double tie, double spent, double budget, double floor, u32 first_outside, i64* picks) {
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) greedy_steps(GainLists lists, CandidatePool pool, u32 steps, double tie, double spent, double budget, double floor, u32 first_outside, i64* picks) {
     const u32 own_first = threadIdx.x - lane_id();
-    auto watched = [&](u32 first) { return first + lane_id() < pool.size ? pool.scores[first + lane_id()] : CLOSED; };
-    for (u32 slot = threadIdx.x; slot < pool.size; slot += RUN_THREADS)
-        pool.scores[slot] = pool.gains[slot] / pool.divisors[slot], pool.fresh[slot] = 0;
+    auto own_score = [&](u32 first) { return first + lane_id() < pool.size ? pool.scores[first + lane_id()] : CLOSED; };
+    for (u32 slot = threadIdx.x; slot < pool.size; slot += BLOCK_THREADS) {
+        pool.scores[slot] = pool.gains[slot] / pool.divisors[slot];
+        pool.exact_in_step[slot] = 0;
+    }
     double reads = 0;
     u32 taken = 0;
     for (; taken < steps; ++taken) {
-        // Each warp tries its own leader. The best of those spares most of the others a read.
+        // Find the best score. Each warp first refreshes its own leader; the best of those rules out most other slots.
         double top = CLOSED, best = CLOSED;
         u32 lead = 0;
-        for (u32 first = own_first; first < pool.size; first += RUN_THREADS)
-            if (watched(first) > top) top = watched(first), lead = first + lane_id();
+        for (u32 first = own_first; first < pool.size; first += BLOCK_THREADS)
+            if (own_score(first) > top) {
+                top = own_score(first);
+                lead = first + lane_id();
+            }
         const double warp_top = warp_max(top);
         lead = __shfl_sync(ALL_LANES, lead, __ffs(__ballot_sync(ALL_LANES, top == warp_top)) - 1);
         __syncwarp();
-        if (warp_top != CLOSED) best = refreshed(lists, pool, lead, taken + 1, reads);
-        best = across_warps(best, MOST);
-        for (u32 first = own_first; first < pool.size; first += RUN_THREADS) {
-            for (u32 lanes; (lanes = __ballot_sync(ALL_LANES, watched(first) > best && watched(first) >= floor));)
-                best = fmax(best, refreshed(lists, pool, first + __ffs(lanes) - 1, taken + 1, reads));
+        if (warp_top != CLOSED) best = refresh_score(lists, pool, lead, taken + 1, reads);
+        best = across_warps(best, MAX);
+        for (u32 first = own_first; first < pool.size; first += BLOCK_THREADS) {
+            for (u32 lanes; (lanes = __ballot_sync(ALL_LANES, own_score(first) > best && own_score(first) >= floor));)
+                best = fmax(best, refresh_score(lists, pool, first + __ffs(lanes) - 1, taken + 1, reads));
         }
-        best = across_warps(best, MOST);
+        best = across_warps(best, MAX);
         if (best == CLOSED || best < floor) break;
 
+        // Find the first slot that ties with it. A candidate outside the pool might come before that one.
         const double tying = best - tie * best;
         u32 winner = pool.size;
-        for (u32 first = own_first; first < winner; first += RUN_THREADS) {
-            for (u32 lanes; winner == pool.size && (lanes = __ballot_sync(ALL_LANES, watched(first) >= tying));) {
+        for (u32 first = own_first; first < winner; first += BLOCK_THREADS) {
+            for (u32 lanes; winner == pool.size && (lanes = __ballot_sync(ALL_LANES, own_score(first) >= tying));) {
                 const u32 slot = first + __ffs(lanes) - 1;
-                if (refreshed(lists, pool, slot, taken + 1, reads) >= tying) winner = slot;
+                if (refresh_score(lists, pool, slot, taken + 1, reads) >= tying) winner = slot;
             }
         }
-        winner = (u32)-across_warps(-(double)winner, MOST);
+        winner = (u32)-across_warps(-(double)winner, MAX);
         const u32 pick = pool.candidates[winner];
         if (tying <= floor && pick > first_outside) break;
 
-        for (u64 entry = lists.begin[pick] + threadIdx.x; entry < lists.end[pick]; entry += RUN_THREADS) add_entry(lists, entry);
+        // Apply the pick, and close the slots that the quotas or the budget now rule out.
+        for (u64 entry = lists.begin[pick] + threadIdx.x; entry < lists.end[pick]; entry += BLOCK_THREADS) add_entry(lists, entry);
         spent += pool.costs[winner];
-        if (threadIdx.x == 0) picks[taken] = winner, --pool.room[pool.groups[winner]];
-        if (across_warps(reads, SUM) > RUN_READS) steps = taken + 1;
-        const bool full = !pool.room[pool.groups[winner]];
-        for (u32 slot = threadIdx.x; slot < pool.size; slot += RUN_THREADS) {
+        if (threadIdx.x == 0) {
+            picks[taken] = winner;
+            --pool.quotas_left[pool.groups[winner]];
+        }
+        if (across_warps(reads, SUM) > MAX_READS) steps = taken + 1;
+        const bool full = !pool.quotas_left[pool.groups[winner]];
+        for (u32 slot = threadIdx.x; slot < pool.size; slot += BLOCK_THREADS) {
             if (slot == winner || (full && pool.groups[slot] == pool.groups[winner]) || spent + pool.costs[slot] > budget)
                 pool.scores[slot] = CLOSED;
         }
@@ -176,13 +197,13 @@ extern "C" __global__ void __launch_bounds__(RUN_THREADS) run(Lists lists, Pool 
 // The squared length of each column of inverse * k, where k is `products` or exp(-decay * products).
 // Threads: one for each column, so a warp reads whole lines of k and one entry of the lower triangular `inverse`.
 // Bound by: one load of k, mostly from cache, for ROWS multiply-adds.
-extern "C" __global__ void __launch_bounds__(THREADS) residuals(double* products, u64 count, double decay, const double* inverse, u32 size, u32 first_row, u32 last_row, double* out) {
-    constexpr u32 ROWS = RESIDUAL_ROWS;
+extern "C" __global__ void __launch_bounds__(THREADS) squared_projections(double* products, u64 count, double decay, const double* inverse, u32 size, u32 first_row, u32 last_row, double* out) {
+    constexpr u32 ROWS = FACTOR_ROWS;
     const u64 column = (u64)blockIdx.x * THREADS + threadIdx.x;
     if (column >= count) return;
     double* k = products + column;
     for (u32 i = 0; decay != 0 && first_row == 0 && i < size; ++i) k[i * count] = exp(-decay * k[i * count]);
-    double squares = first_row ? out[column] : 0;  // a launch takes some rows of the inverse
+    double squares = first_row ? out[column] : 0;  // earlier launches summed the rows before first_row
     for (u32 first = first_row; first < last_row; first += ROWS) {
         double sums[ROWS] = {};
         for (u32 i = 0; i < min(first + ROWS, size); ++i) {

@@ -1,5 +1,6 @@
-// Candidate c has the entries from begin[c] up to end[c]. Joined in front of both .cu files.
-struct Lists {
+// The GainLists of the contract: candidate c has the entries from begin[c] up to end[c].
+// The host puts this file in front of both .cu files.
+struct GainLists {
     u32 kind;
     u64* begin;
     u64* end;

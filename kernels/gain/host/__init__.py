@@ -1,4 +1,7 @@
-"""Oracles: the state of a set function on one device, kept by the same steps for both twins."""
+"""Oracles: objects that hold the picks so far on one device, and answer questions about gains.
+
+They are written once, over `kernels.gain.Backend`. This file has their base class.
+"""
 
 import abc
 from collections.abc import Callable
@@ -6,28 +9,31 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.gain import Limits, Pool
+from coresift.kernels.gain import CandidatePool, StepLimits
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.types import F64Array, I64Array
 
-LONGEST_IN_RUN = 4096  # entries: longer lists are read faster in batches, on all threads
+MAX_POOLED_LENGTH = 4096  # entries: a longer list is read faster in a batch on all threads than by `greedy_steps`
 
 
 class Oracle(abc.ABC):
-    """A set function, and the picks so far. It serves one thread at a time."""
+    """A set function together with the picks so far. Only one thread may use it at a time.
+
+    `ceilings`, `bounds` and `gains` answer the same question, each more precisely and more slowly than the one before.
+    """
 
     batch = 256
-    """Bounds on fewer candidates take about as long."""
-    runnable: NDArray[np.bool_] | None = None
-    """The candidates that `run` can take."""
-    pool = 2048
-    """How many leaders `run` should get. A wide pool costs more to set up, and is used up less often."""
+    """How many candidates to pass to `bounds` at once: fewer take about as long."""
+    poolable: NDArray[np.bool_] | None = None
+    """Which candidates may be in the pool of `greedy_steps`. None if the oracle takes no steps itself."""
+    pool_size = 2048
+    """How many candidates that pool should have. A larger one costs more to set up, but lasts for more steps."""
     scans = 0
     """How many times a candidate has been compared with all demand rows."""
 
     @property
     def costs(self) -> F64Array:
-        """What is left to gain on each demand row, where there are such rows."""
+        """For facility location, each demand row's weight times its distance to the picks. Otherwise empty."""
         return np.empty(0)
 
     @abc.abstractmethod
@@ -43,25 +49,29 @@ class Oracle(abc.ABC):
         return np.full(len(candidates), np.inf)
 
     def bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> tuple[F64Array, NDArray[np.bool_]]:
-        """Return close upper bounds on the gains, and which of them are exact."""
+        """Return tight upper bounds on the gains, and which of them are exact."""
         return self.gains(candidates, thread_pool), np.ones(len(candidates), np.bool_)
 
     def estimates(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         """Return the gains to about the precision of float32, if that is faster."""
         return self.gains(candidates, thread_pool)
 
-    def remainders(self, candidate: int, thread_pool: ThreadPool) -> F64Array:
-        """Return terms that add up to a constant less the candidate's gain: what it would leave of each row's cost.
+    def costs_after(self, candidate: int, thread_pool: ThreadPool) -> F64Array:
+        """Return the cost that each row would have if the candidate were picked.
 
-        They keep differences between candidates that the rounding of a large gain loses.
+        Any numbers will do whose sum is a constant less the candidate's gain. Compared one by one, they show
+        differences between two candidates that the rounding of a large gain hides.
         """
         return -self.gains(np.array([candidate]), thread_pool)
 
-    def run(self, pool: Pool, limits: Limits) -> I64Array:
-        """As `Backend.run`."""
+    def greedy_steps(self, pool: CandidatePool, limits: StepLimits) -> I64Array:
+        """Make picks as `Backend.greedy_steps` does, and return their slots in the pool."""
         return np.empty(0, np.int64)
 
 
 Oracles = Callable[[int, int], Oracle]
-"""A function made ready on one device. ``oracles(candidates, sharers)`` starts an oracle with no picks, which will be
-asked about that many candidates again and again, and may use its share of the memory that is left to speed that up."""
+"""A factory of oracles for a function whose data is on one device.
+
+``factory(n_candidates, n_concurrent)`` returns an oracle with no picks. It will be asked about `n_candidates` again and
+again, and may speed that up with its share of the free memory, which `n_concurrent` oracles divide.
+"""

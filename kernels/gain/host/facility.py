@@ -1,7 +1,7 @@
-"""The oracle of facility location on dense rows, which stores no matrix.
+"""The oracle of facility location on dense rows. It stores no matrix of distances.
 
-A candidate's gain comes from its list, if it has one, and else from a scan of all demand rows by the screen. A scan
-that marks few rows makes them the candidate's list: no other row can ever gain from it.
+A candidate's gain comes from its list, if it has one, and otherwise from a scan of all demand rows by the filter. If a
+scan marks few rows, they become the candidate's list: costs only fall, so no other row can ever gain from it.
 """
 
 from collections.abc import Iterator
@@ -12,8 +12,17 @@ from numpy.typing import NDArray
 
 from coresift.kernels import distance
 from coresift.kernels.distance import EXACT_COST, Metric, MetricSpace, Panels, Points
-from coresift.kernels.gain import BLOCK, SUM_ONLY, Field, Limits, Marks, Mode, Pool, get_backend
-from coresift.kernels.gain.host import LONGEST_IN_RUN, Oracle, Oracles
+from coresift.kernels.gain import (
+    BLOCK,
+    SUM_ONLY,
+    CandidatePool,
+    DeviceProblem,
+    FilterMode,
+    Marks,
+    StepLimits,
+    get_backend,
+)
+from coresift.kernels.gain.host import MAX_POOLED_LENGTH, Oracle, Oracles
 from coresift.kernels.gain.host.arena import Arena
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
@@ -21,193 +30,238 @@ from coresift.kernels.pace import PRODUCTS_PER_WAIT
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array, I64Array
 
-SUM_ERROR = 2.0**-17  # of a block's float32 sum, which no term reaches through more than about 70 additions
-LEAST_SHARE = 2.0**-60  # times the screen's slack, it does not underflow
-FEWEST_SCREENED = 3  # for fewer candidates, all exact distances take less time than the screen and the marked ones
+SUM_ERROR = 2.0**-17  # the relative error of a block's float32 sum: no term passes through more than about 70 additions
+MIN_FILTER_WEIGHT = 2.0**-60  # times the filter's slack, it does not underflow
+MIN_FILTERED = 3  # for fewer candidates, all exact distances take less time than the filter and then the marked ones
 PICKS_AT_ONCE = 128  # fixed, because the order of a GPU's sums follows from it
-BATCHES, WIDEST_FIRST_BATCH = 64, 384  # scanning some candidates early costs less than many small calls
-CELL_BYTES = BLOCK // 8 + 40
-ROW_BYTES = 32
-CPU_PADDING = 16  # rows: the widest panel
+# A batch of bounds has 1 / N_BATCHES of the candidates: scanning some too early costs less than many small calls.
+N_BATCHES = 64
+MAX_BATCH = 384
 LIST_SHARES = 4  # a list may take this many times an even share of the arena, since most candidates never get one
 
+CELL_BYTES = BLOCK // 8 + 40  # the marks, sums and counts of one candidate in one block
+ROW_BYTES = 32  # of an oracle's state, for each demand row and each candidate
+CPU_PADDING = 16  # rows: the widest panel
 
-class Facilities(NamedTuple):
+
+class FacilityProblem(NamedTuple):
+    """The data of a facility location problem, where the caller keeps it."""
+
     space: MetricSpace
     candidates: Points
     demand: Points
-    """It may be the same object as `candidates`. For `Metric.GIVEN`, it is."""
+    """It may be the same object as `candidates`. For `Metric.GIVEN`, it always is."""
     weights: F64Array
     max_distance: float
 
     def panel_bytes(self, hardware: Hardware) -> int:
+        """Return the size of the filter's copy of the demand rows."""
         rows = len(self.demand) + (CPU_PADDING if hardware.kind == "cpu" else BLOCK)
         return 0 if self.space.metric == Metric.GIVEN else rows * 4 * (self.demand.width + 1)
 
     @property
     def scan_bytes(self) -> int:
-        """For each candidate in a batch."""
+        """The memory that a scan takes for each candidate of its batch."""
         return -(-len(self.weights) // BLOCK) * CELL_BYTES + 4 * len(self.space.centre) + 64
 
     @property
     def oracle_bytes(self) -> int:
+        """The least memory in which one oracle can work."""
         return ROW_BYTES * (len(self.weights) + len(self.candidates)) + PICKS_AT_ONCE * self.scan_bytes
 
 
-def facility_oracles(problem: Facilities, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+def facility_oracles(problem: FacilityProblem, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+    """Upload and pack the rows, and return a factory of oracles that share them."""
     space, weights = problem.space, problem.weights
-    clouds = {cloud: cloud.bytes_to_reach(hardware) for cloud in (problem.candidates, problem.demand)}
-    shared, free = sum(clouds.values()) + problem.panel_bytes(hardware), hardware.free_memory()
-    require(shared + problem.oracle_bytes, free, f"facility location on {len(weights):,} rows")
-    here = {cloud: cloud.on(hardware) for cloud in clouds}
-    candidates, demand = here[problem.candidates], here[problem.demand]
+    sizes = {points: points.bytes_to_reach(hardware) for points in (problem.candidates, problem.demand)}
+    shared_bytes = sum(sizes.values()) + problem.panel_bytes(hardware)
+    free_bytes = hardware.free_memory()
+    require(shared_bytes + problem.oracle_bytes, free_bytes, f"facility location on {len(weights):,} rows")
+
+    uploaded = {points: points.on(hardware) for points in sizes}  # once only, if the candidates are the demand
+    candidates, demand = uploaded[problem.candidates], uploaded[problem.demand]
     panels = Panels(None, None)
     if space.metric != Metric.GIVEN:
         panels = distance.get_backend(hardware).pack(hardware, space, demand, thread_pool)
-    shares = np.zeros(-(-len(weights) // BLOCK) * BLOCK, np.float32)
-    shares[: len(weights)] = np.maximum(weights / (weights.max() or 1), LEAST_SHARE)
-    field = Field(space, candidates, demand, hardware.upload(weights), panels, hardware.upload(shares), None)
-    return lambda asked, sharers: FacilityOracle(problem, field, hardware, asked, (free - shared) // sharers)
+    scaled = np.zeros(-(-len(weights) // BLOCK) * BLOCK, np.float32)
+    scaled[: len(weights)] = np.maximum(weights / (weights.max() or 1), MIN_FILTER_WEIGHT)
+    shared = DeviceProblem(space, candidates, demand, hardware.upload(weights), panels, hardware.upload(scaled), None)
+
+    def start(n_candidates: int, n_concurrent: int) -> Oracle:
+        return FacilityOracle(problem, shared, hardware, n_candidates, (free_bytes - shared_bytes) // n_concurrent)
+
+    return start
 
 
 class FacilityOracle(Oracle):
-    runnable: NDArray[np.bool_]
+    """Each demand row's cost under the picks so far, and the lists of the candidates that improve few rows.
 
-    def __init__(self, problem: Facilities, field: Field, hardware: Hardware, asked: int, memory: int) -> None:
-        self._problem, self._hardware, self._twin, self._picks = problem, hardware, get_backend(hardware), 0
-        self._field = field._replace(state=hardware.upload(problem.weights * problem.max_distance))
-        self._scale = (problem.weights.max() or 1) / problem.space.gauge
-        self._whole = problem.max_distance * float(problem.weights.sum()) * (1 + 1e-14)
-        spare = max(memory - problem.oracle_bytes, 0)
+    `shared` is `problem` on the device, without a state. With an `n_candidates` of 0, no memory goes to lists.
+    """
+
+    poolable: NDArray[np.bool_]
+
+    def __init__(
+        self, problem: FacilityProblem, shared: DeviceProblem, hardware: Hardware, n_candidates: int, memory: int
+    ) -> None:
+        backend = get_backend(hardware)
+        self._problem = problem
+        self._hardware = hardware
+        self._backend = backend
+        self._n_picks = 0
+        self._on_device = shared._replace(state=hardware.upload(problem.weights * problem.max_distance))
+        self._gain_per_unit = (problem.weights.max() or 1) / problem.space.gauge  # of the filter's sums
+        self._initial_cost = problem.max_distance * float(problem.weights.sum()) * (1 + 1e-14)  # rounded up
+
+        # A scan's marks get a quarter of the spare memory, and it must end in time for progress and Ctrl-C.
+        spare_bytes = max(memory - problem.oracle_bytes, 0)
         products = len(problem.weights) * (len(problem.space.centre) + 10)
-        widest = min(min(self._twin.MARK_BYTES, spare // 4) // problem.scan_bytes, PRODUCTS_PER_WAIT // products)
-        widest = PICKS_AT_ONCE * (1 + widest // PICKS_AT_ONCE)
-        self._widest = AdaptiveSize(widest, PICKS_AT_ONCE)
-        self._widest_exact = AdaptiveSize(min(widest, PRODUCTS_PER_WAIT // EXACT_COST // products + 1), PICKS_AT_ONCE)
-        room = min(spare // 2, self._twin.LIST_BYTES) if asked else 0
-        self._arena = Arena(hardware, len(problem.candidates), field.weights, self._field.state, room)
-        even_share = self._arena.most_entries / max(asked, 1)
-        self._longest = int(min(self._twin.LIST_DENSITY * len(problem.weights) + 16, LIST_SHARES * even_share))
-        self.batch = max(self._twin.NARROWEST, min(asked // BATCHES, WIDEST_FIRST_BATCH))
-        self.runnable = np.zeros(len(problem.candidates), np.bool_)
+        size = min(min(backend.MARK_BYTES, spare_bytes // 4) // problem.scan_bytes, PRODUCTS_PER_WAIT // products)
+        size = PICKS_AT_ONCE * (1 + size // PICKS_AT_ONCE)
+        self._scan_size = AdaptiveSize(size, PICKS_AT_ONCE)
+        self._exact_size = AdaptiveSize(min(size, PRODUCTS_PER_WAIT // EXACT_COST // products + 1), PICKS_AT_ONCE)
+
+        # Lists get half.
+        list_bytes = min(spare_bytes // 2, backend.LIST_BYTES) if n_candidates else 0
+        self._arena = Arena(hardware, len(problem.candidates), shared.weights, self._on_device.state, list_bytes)
+        even_share = self._arena.max_entries / max(n_candidates, 1)
+        self._max_length = int(min(backend.LIST_DENSITY * len(problem.weights) + 16, LIST_SHARES * even_share))
+
+        self.batch = max(backend.MIN_FILTER_BATCH, min(n_candidates // N_BATCHES, MAX_BATCH))
+        self.poolable = np.zeros(len(problem.candidates), np.bool_)
 
     @property
     def costs(self) -> F64Array:
-        return self._hardware.download(self._field.state)
+        return self._hardware.download(self._on_device.state)
 
-    def _screens(
-        self, candidates: I64Array, places: I64Array, width: AdaptiveSize, mode: Mode, thread_pool: ThreadPool
+    @property
+    def _is_precomputed(self) -> bool:
+        return self._problem.space.metric == Metric.GIVEN
+
+    @property
+    def _is_unclamped(self) -> bool:
+        """Whether every gain is still `_initial_cost` less the candidate's weighted sum of distances."""
+        bounds_all = self._problem.max_distance >= self._problem.space.diameter
+        return not self._n_picks and bounds_all and not self._is_precomputed
+
+    def _filter(self, candidates: I64Array, mode: FilterMode, thread_pool: ThreadPool) -> Marks:
+        return self._backend.filter_gains(self._hardware, self._on_device, candidates, mode, thread_pool)
+
+    def _scan(
+        self, candidates: I64Array, indices: I64Array, size: AdaptiveSize, mode: FilterMode, thread_pool: ThreadPool
     ) -> Iterator[tuple[I64Array, Marks]]:
-        """The caller drops each batch's marks before it asks for the next, so that one batch at a time has to fit."""
+        """Filter ``candidates[indices]`` in batches, and yield each batch's indices and marks.
 
-        def screen(first: int, last: int) -> tuple[I64Array, Marks]:
-            marks = self._twin.screen(self._hardware, self._field, candidates[places[first:last]], mode, thread_pool)
+        The caller deletes the marks before it asks for the next batch, so that only one batch has to fit in memory.
+        """
+
+        def scan_batch(first: int, last: int) -> tuple[I64Array, Marks]:
+            marks = self._filter(candidates[indices[first:last]], mode, thread_pool)
             self.scans += last - first
-            return places[first:last], marks
+            return indices[first:last], marks
 
-        return width.runs(screen, 0, len(places))
+        return size.runs(scan_batch, 0, len(indices))
 
-    def _measure(
+    def _exact_gains(
         self, batch: Marks | I64Array, thread_pool: ThreadPool, starts: I64Array | None = None, add: bool = False
     ) -> F64Array:
         if starts is None:
             starts = np.full(len(batch.sums if isinstance(batch, Marks) else batch), SUM_ONLY)
-        return self._twin.measure(self._hardware, self._field, batch, starts, self._arena.lists, add, thread_pool)
+        lists = self._arena.lists
+        return self._backend.exact_gains(self._hardware, self._on_device, batch, starts, lists, add, thread_pool)
 
-    def _from_lists(self, candidates: I64Array, thread_pool: ThreadPool) -> tuple[F64Array, NDArray[np.bool_]]:
-        gains, listed = np.empty(len(candidates)), self._arena.listed[candidates]
-        if listed.any():
-            lists = self._arena.lists
-            gains[listed] = self._twin.list_gains(
-                self._hardware, lists, candidates[listed], self._longest / 4, thread_pool
+    def _list_gains(self, candidates: I64Array, thread_pool: ThreadPool) -> tuple[F64Array, NDArray[np.bool_]]:
+        """Return the gains of those candidates that have a list, and which those are. Other gains are left unset."""
+        gains = np.empty(len(candidates))
+        has_list = self._arena.has_list[candidates]
+        if has_list.any():
+            gains[has_list] = self._backend.list_gains(
+                self._hardware, self._arena.lists, candidates[has_list], self._max_length / 4, thread_pool
             )
-        return gains, listed
-
-    @property
-    def _unclamped(self) -> bool:
-        """Whether every gain is still `_whole` less the candidate's weighted sum of distances."""
-        problem = self._problem
-        return (
-            not self._picks and problem.max_distance >= problem.space.diameter and problem.space.metric != Metric.GIVEN
-        )
+        return gains, has_list
 
     def ceilings(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
-        if not self._unclamped:
+        if not self._is_unclamped:
             return super().ceilings(candidates, thread_pool)
-        return np.maximum(self._whole - self._twin.least_costs(self._hardware, self._field, candidates, thread_pool), 0)
+        costs = self._backend.cost_lower_bounds(self._hardware, self._on_device, candidates, thread_pool)
+        return np.maximum(self._initial_cost - costs, 0)
 
     def bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> tuple[F64Array, NDArray[np.bool_]]:
-        gains, exact = self._from_lists(candidates, thread_pool)
-        mode = Mode.COST if self._unclamped else Mode.BOUND
-        for batch, marks in self._screens(candidates, np.flatnonzero(~exact), self._widest, mode, thread_pool):
-            if mode is Mode.COST:
-                gains[batch] = np.maximum(self._whole + marks.sums * self._scale * (1 - SUM_ERROR), 0)
+        gains, exact = self._list_gains(candidates, thread_pool)
+        mode = FilterMode.COST if self._is_unclamped else FilterMode.BOUND
+        for batch, marks in self._scan(candidates, np.flatnonzero(~exact), self._scan_size, mode, thread_pool):
+            if mode is FilterMode.COST:
+                gains[batch] = np.maximum(self._initial_cost + marks.sums * self._gain_per_unit * (1 - SUM_ERROR), 0)
                 del marks
                 continue
-            if self._field.space.metric == Metric.GIVEN:
-                gains[batch], exact[batch] = marks.sums, True
+            if self._is_precomputed:
+                gains[batch] = marks.sums
+                exact[batch] = True
             else:
-                gains[batch] = marks.sums * self._scale * (1 + SUM_ERROR)
-            starts = self._arena.reserve(candidates[batch], marks.counts, self._longest, self._picks, thread_pool)
-            if (listing := starts >= 0).any():
-                gains[batch[listing]], exact[batch[listing]] = self._measure(marks, thread_pool, starts)[listing], True
-                self.runnable[candidates[batch]] = listing & (marks.counts <= LONGEST_IN_RUN)
+                gains[batch] = marks.sums * self._gain_per_unit * (1 + SUM_ERROR)
+
+            starts = self._arena.reserve(candidates[batch], marks.counts, self._max_length, self._n_picks, thread_pool)
+            gets_list = starts >= 0
+            if gets_list.any():
+                gains[batch[gets_list]] = self._exact_gains(marks, thread_pool, starts)[gets_list]
+                exact[batch[gets_list]] = True
+                self.poolable[candidates[batch]] = gets_list & (marks.counts <= MAX_POOLED_LENGTH)
             del marks
         return gains, exact
 
     def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
-        gains, listed = self._from_lists(candidates, thread_pool)
-        places = np.flatnonzero(~listed)
-        if len(places) >= FEWEST_SCREENED:
-            for batch, marks in self._screens(candidates, places, self._widest_exact, Mode.BOUND, thread_pool):
-                gains[batch] = (
-                    marks.sums if self._field.space.metric == Metric.GIVEN else self._measure(marks, thread_pool)
-                )
+        gains, has_list = self._list_gains(candidates, thread_pool)
+        others = np.flatnonzero(~has_list)
+        if len(others) >= MIN_FILTERED:
+            for batch, marks in self._scan(candidates, others, self._exact_size, FilterMode.BOUND, thread_pool):
+                gains[batch] = marks.sums if self._is_precomputed else self._exact_gains(marks, thread_pool)
                 del marks
-        elif len(places):
-            gains[places] = self._measure(candidates[places], thread_pool)
+        elif len(others):
+            gains[others] = self._exact_gains(candidates[others], thread_pool)
         return gains
 
     def estimates(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
-        space = self._field.space
-        if space.metric == Metric.GIVEN or (not self._picks and self._problem.max_distance > space.diameter):
+        # The filter caps a row's distance to the picks at the diameter, which would understate such first gains.
+        beyond_diameter = not self._n_picks and self._problem.max_distance > self._problem.space.diameter
+        if self._is_precomputed or beyond_diameter:
             return self.gains(candidates, thread_pool)
         gains = np.empty(len(candidates))
-        for batch, marks in self._screens(
-            candidates, np.arange(len(candidates)), self._widest, Mode.ESTIMATE, thread_pool
-        ):
-            gains[batch] = marks.sums * self._scale + (self._measure(marks, thread_pool) if marks.counts.any() else 0)
+        indices = np.arange(len(candidates))
+        for batch, marks in self._scan(candidates, indices, self._scan_size, FilterMode.ESTIMATE, thread_pool):
+            near = self._exact_gains(marks, thread_pool) if marks.counts.any() else 0
+            gains[batch] = marks.sums * self._gain_per_unit + near
             del marks
         return gains
 
     def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
-        """Picks go in batches that double, since a batch of as many as came before improves a row about once."""
-        gains, first = np.empty(len(picks)), 0
-        if self._arena.listed[picks].all():
-            gains, first = self._twin.take(self._hardware, self._arena.lists, picks), len(picks)
-        while first < len(picks):
-            batch = picks[first : first + min(max(self._picks + first, 1), PICKS_AT_ONCE)]
-            few = len(batch) < FEWEST_SCREENED
-            marks = batch if few else self._twin.screen(self._hardware, self._field, batch, Mode.BOUND, thread_pool)
-            gains[first : first + len(batch)] = self._measure(marks, thread_pool, add=True)
-            first += len(batch)
-            del marks
-        self._picks += len(picks)
+        if self._arena.has_list[picks].all():
+            gains = self._backend.add_picks(self._hardware, self._arena.lists, picks)
+        else:
+            gains = np.empty(len(picks))
+            first = 0
+            while first < len(picks):
+                # Batches double, because as many picks as came before improve each row about once.
+                batch = picks[first : first + min(max(self._n_picks + first, 1), PICKS_AT_ONCE)]
+                marks = batch if len(batch) < MIN_FILTERED else self._filter(batch, FilterMode.BOUND, thread_pool)
+                gains[first : first + len(batch)] = self._exact_gains(marks, thread_pool, add=True)
+                first += len(batch)
+                del marks
+        self._n_picks += len(picks)
         return gains
 
-    def remainders(self, candidate: int, thread_pool: ThreadPool) -> F64Array:
+    def costs_after(self, candidate: int, thread_pool: ThreadPool) -> F64Array:
         space, weights = self._problem.space, self._problem.weights
         row = self._problem.candidates.take(slice(candidate, candidate + 1))
-        if space.metric == Metric.GIVEN:
-            (apart,) = row.rows
+        if self._is_precomputed:
+            (distances,) = row.rows
         else:
-            demand, everyone = self._field.demand, range(len(weights))
-            (apart,) = distance.distances(
-                self._hardware, space.metric, space.columns, row, demand, everyone, thread_pool
+            demand = self._on_device.demand
+            (distances,) = distance.distances(
+                self._hardware, space.metric, space.columns, row, demand, range(len(weights)), thread_pool
             )
-        return np.asarray(np.minimum(self.costs, weights * apart))
+        return np.asarray(np.minimum(self.costs, weights * distances))
 
-    def run(self, pool: Pool, limits: Limits) -> I64Array:
-        places = self._twin.run(self._hardware, self._arena.lists, pool, limits)
-        self._picks += len(places)
-        return places
+    def greedy_steps(self, pool: CandidatePool, limits: StepLimits) -> I64Array:
+        slots = self._backend.greedy_steps(self._hardware, self._arena.lists, pool, limits)
+        self._n_picks += len(slots)
+        return slots

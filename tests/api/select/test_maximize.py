@@ -10,7 +10,7 @@ import coresift as cs
 from coresift.dispatch.devices import Device
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.gain import cpu
-from coresift.kernels.gain.host import Oracle, table
+from coresift.kernels.gain.host import Oracle, lists
 from coresift.select import ranking
 from tests import subsets
 
@@ -66,10 +66,10 @@ def test_heavy_ties_go_to_the_lowest_index(seed, n, pool, quota):
     limits = {} if quota is None else {"groups": groups, "quotas": quota}
     f = cs.FacilityLocation(rows, "manhattan")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Oracle, "pool", pool)
-        patch.setattr(cpu, "WIDEST_POOL", pool)
-        patch.setattr(ranking, "SMALLEST_FRONT", pool)
-        patch.setattr(table, "BATCH_ENTRIES", pool)
+        patch.setattr(Oracle, "pool_size", pool)
+        patch.setattr(cpu, "MAX_POOL", pool)
+        patch.setattr(ranking, "MIN_FRONT", pool)
+        patch.setattr(lists, "BATCH_ENTRIES", pool)
         for objective, value in [
             (cs.Coverage([row.nonzero()[0] for row in member]), subsets.coverage(member)),
             (f, subsets.facility(subsets.distances(rows, rows, "manhattan"), f.max_distance)),
@@ -250,13 +250,13 @@ def test_parallel_rows_tie_under_cosine():
 
 
 @pytest.mark.parametrize(("metric", "outlier"), [("euclidean", 2**31 - 1), ("sqeuclidean", 99_999), ("manhattan", 1e5)])
-def test_an_outlier_spoils_neither_the_first_pick_nor_the_screen(device, metric, outlier):
+def test_an_outlier_spoils_neither_the_first_pick_nor_the_filter(device, metric, outlier):
     rows = np.random.default_rng(0).normal(size=(150, 8))
     rows[5, 0] = outlier
     f, matrix = cs.FacilityLocation(rows, metric), subsets.distances(rows, rows, metric)
     assert cs.maximize(f, 2, device=device).indices.tolist() == [matrix.sum(axis=0).argmin(), 5]
     thread_pool = SerialExecutor(Device(None), lambda _: None)
-    oracle = f._term.oracles(Device(None if device == "cpu" else 0).open(), thread_pool)(0, 1)
+    oracle = f._prepared.oracles(Device(None if device == "cpu" else 0).open(), thread_pool)(0, 1)
     oracle.extend(np.array([0, 5]), thread_pool)
     np.testing.assert_allclose(oracle.bounds(np.arange(6, 150), thread_pool)[0], f.gains([0, 5])[6:], 1e-3)
 

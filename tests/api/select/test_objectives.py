@@ -57,7 +57,7 @@ def test_large_float32_calls_are_estimates_unless_exact_ones_are_asked_for():
 def test_the_first_ceilings_are_bounds_and_close(metric):
     rows, weights = subsets.rows_for("", 2500, 8) * 1e3 + 2e3, np.random.default_rng(0).random(2500)
     f, thread_pool = cs.FacilityLocation(rows, metric, weights=weights), SerialExecutor(Device(None), lambda _: None)
-    ceilings = f._term.oracles(Cpu(), thread_pool)(0, 1).ceilings(np.arange(2500), thread_pool)
+    ceilings = f._prepared.oracles(Cpu(), thread_pool)(0, 1).ceilings(np.arange(2500), thread_pool)
     share = (f.max_distance * weights.sum() - ceilings) / (weights @ subsets.distances(rows, rows, metric))
     assert 0.8 < share.min() <= share.max() <= 1
 
@@ -90,12 +90,12 @@ def test_every_kind_of_table_gives_the_same_picks(tmp_path):
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("where", ["shim", pytest.param("real_gpu", marks=pytest.mark.gpu)])
-def test_rows_on_a_card_stay_there(request, where, dtype):
+def test_rows_on_a_gpu_stay_there(request, where, dtype):
     request.getfixturevalue(where)
     rows = Gpu().upload(ROWS.astype(dtype))
     for objective in (cs.FacilityLocation, cs.GraphCut, cs.LogDet, lambda x: cs.FacilityLocation(x, "cosine")):
         f = objective(rows)
-        assert f._term.device_id == 0
+        assert f._prepared.device_id == 0
         assert (
             outcome(f) == outcome(f, device="cpu") == outcome(pickle.loads(pickle.dumps(f))) == outcome(objective(ROWS))
         )

@@ -11,7 +11,7 @@ import coresift as cs
 from coresift.dispatch.remote import DaskExecutor
 from coresift.dispatch.settings import Settings
 from coresift.kernels.gpu import Gpu
-from coresift.select import facility
+from coresift.select import dense_facility
 from tests import shim as fake_cupy
 from tests import subsets
 
@@ -61,8 +61,8 @@ def test_workers_change_no_bit(client, monkeypatch, shards, options):
 
 
 def test_only_long_jobs_are_sharded(client):
-    run = DaskExecutor(Settings(device="cpu", client=client), 0, 0)
-    assert (run.shards(1, 100), run.shards(100, 100)) == (1, 2)
+    executor = DaskExecutor(Settings(device="cpu", client=client), 0, 0)
+    assert (executor.shards(1, 100), executor.shards(100, 100)) == (1, 2)
 
 
 def test_workers_run_the_cuda_path(client, sharded, shim):
@@ -72,7 +72,7 @@ def test_workers_run_the_cuda_path(client, sharded, shim):
         assert cs.maximize(f, 4, client=client, device="cuda").indices.tolist() == subsets.greedy(value, 40, 4)
     finally:
         launches = client.run(fake_cupy.uninstall)
-    assert all(each.get("screen") for each in launches.values())
+    assert all(each.get("filter_gains") for each in launches.values())
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "haversine", "jaccard"])
@@ -91,7 +91,7 @@ def test_a_dask_array_gives_the_picks_of_its_rows(client, metric, method):
     assert f.cost([1, 2]) == pytest.approx(subsets.distances(rows, rows[1:3], metric).min(axis=1).sum())
 
 
-def test_chunks_of_any_type_on_a_card(shim):
+def test_chunks_of_any_type_on_a_gpu(shim):
     rows = np.random.default_rng(0).integers(0, 50, (30, 3), np.int32)
     chunks = [da.from_delayed(dask.delayed(Gpu().upload)(half), (15, 3), np.int32) for half in (rows[:15], rows[15:])]
     assert cs.FacilityLocation(da.concatenate(chunks)).max_distance == pytest.approx(
@@ -101,13 +101,13 @@ def test_chunks_of_any_type_on_a_card(shim):
 
 def watch(dask_worker):
     """Note the most rows of which a worker starts an oracle."""
-    start, dask_worker.most_rows = facility.facility_oracles, 0
+    start, dask_worker.max_rows = dense_facility.facility_oracles, 0
 
     def watched(problem, *rest):
-        dask_worker.most_rows = max(dask_worker.most_rows, len(problem.candidates), len(problem.demand))
+        dask_worker.max_rows = max(dask_worker.max_rows, len(problem.candidates), len(problem.demand))
         return start(problem, *rest)
 
-    facility.facility_oracles = watched
+    dense_facility.facility_oracles = watched
 
 
 def test_no_worker_gets_all_rows_of_a_dask_array(client):
@@ -115,7 +115,7 @@ def test_no_worker_gets_all_rows_of_a_dask_array(client):
     client.run(watch)
     with cs.config(client=client, memory_limit="700kB"):
         found = cs.maximize(cs.FacilityLocation(rows), 10, method="coreset", parts=8, samples=900)
-    assert 900 < max(client.run(lambda dask_worker: dask_worker.most_rows).values()) < 1200
+    assert 900 < max(client.run(lambda dask_worker: dask_worker.max_rows).values()) < 1200
     best = cs.maximize(cs.FacilityLocation(client.compute(rows).result()), 10)
     assert (found.upper_bound, found.cost) == (None, pytest.approx(best.cost, 0.05))
 

@@ -21,13 +21,13 @@ SHAPES = {
 
 
 @st.composite
-def cases(draw, most_rows, most_picks):
+def cases(draw, max_rows, max_picks):
     """Rows, a metric, their distances, and k."""
-    rng, n = np.random.default_rng(draw(st.integers(0, 10**6))), draw(st.integers(2, most_rows))
+    rng, n = np.random.default_rng(draw(st.integers(0, 10**6))), draw(st.integers(2, max_rows))
     rows = SHAPES[draw(st.sampled_from(list(SHAPES)))](rng, n, draw(st.sampled_from([1, 3, 8])))
     metric, gaps = draw(st.sampled_from(["euclidean", "manhattan"])), abs(rows[:, None] - rows)
     matrix = gaps.sum(axis=2) if metric == "manhattan" else np.sqrt((gaps**2).sum(axis=2))
-    return rows, metric, matrix, draw(st.integers(2, min(n, most_picks)))
+    return rows, metric, matrix, draw(st.integers(2, min(n, max_picks)))
 
 
 def score(matrix, picks, objective):
@@ -63,7 +63,7 @@ def test_diversify_reaches_half_of_the_best_and_scores_truly(case, objective):
 def test_no_copy_is_picked_while_a_distinct_row_is_left(case, parts):
     rows, metric, matrix, k = case
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(module, "SHORTEST_SLICE", 1)
+        patch.setattr(module, "MIN_SLICE", 1)
         patch.setattr(module, "SLICE_PER_KEPT", 1)
         streamed = cs.CoresetStream(k, metric=metric, size=2 * k).update(rows).result(effort=50)
     direct = cs.diversify(rows, k, metric=metric, effort=50)

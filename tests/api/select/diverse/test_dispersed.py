@@ -21,7 +21,7 @@ def test_small_inputs_are_solved_exactly(device, name, objective):
     found = cs.diversify(rows, 4, objective, metric, device=device)
     assert found.indices.tolist() == cs.diversify(rows, 4, objective, metric, device="cpu").indices.tolist()
     assert found.value == pytest.approx(subsets.dispersion(matrix, found.indices, objective), 1e-12)
-    assert found.value == pytest.approx(subsets.most_dispersion(matrix, 4, objective), 1e-8)
+    assert found.value == pytest.approx(subsets.max_dispersion(matrix, 4, objective), 1e-8)
     assert found.value == pytest.approx(cs.diversity(rows, found.indices, objective, metric, device=device), 1e-12)
     assert found.upper_bound is None or found.upper_bound >= found.value
 
@@ -50,10 +50,10 @@ def test_selected_quotas_and_relevance(seed, objective, method):
 @pytest.fixture
 def small_pools(monkeypatch):
     for search in (max_min, max_sum):
-        monkeypatch.setattr(search, "MOST_FREE", 4)
-        monkeypatch.setattr(search, "MOST_SPARE", 6)
-    monkeypatch.setattr(max_sum, "FEWEST_SCREENED", 0)
-    monkeypatch.setattr(scores, "RUN", 4)
+        monkeypatch.setattr(search, "MAX_MOVABLE", 4)
+        monkeypatch.setattr(search, "MAX_SPARE", 6)
+    monkeypatch.setattr(max_sum, "MIN_FILTERED_PAIRS", 0)
+    monkeypatch.setattr(scores, "BATCH", 4)
 
 
 @pytest.mark.parametrize("name", ["euclidean", "haversine", "hamming", "precomputed"])
@@ -130,7 +130,7 @@ def test_a_diagonal_means_nothing_and_a_repeat_is_at_distance_zero():
 def test_brute_force_confirms_the_factors_for_any_partition(seed, name):
     rows, metric, matrix = subsets.points_case(name, 14, 2, seed)
     parts, options = np.random.default_rng(seed).integers(0, 2, 14), {"metric": metric, "effort": 0}
-    best = {objective: subsets.most_dispersion(matrix, 3, objective) * (1 - 1e-8) for objective in OBJECTIVES}
+    best = {objective: subsets.max_dispersion(matrix, 3, objective) * (1 - 1e-8) for objective in OBJECTIVES}
     own = [np.flatnonzero(parts == part) for part in set(parts)]
     union = [
         own[i][c]
@@ -139,7 +139,7 @@ def test_brute_force_confirms_the_factors_for_any_partition(seed, name):
     ]
     found = cs.diversify(rows, 3, method="coreset", parts=parts, coreset_size=3, **options)
     assert set(found.indices) <= set(union)
-    assert 3 * subsets.most_dispersion(matrix, 3, "max_min", union) >= best["max_min"] <= 6 * found.value
+    assert 3 * subsets.max_dispersion(matrix, 3, "max_min", union) >= best["max_min"] <= 6 * found.value
     assert 2 * cs.diversify(rows, 3, "max_sum", **options).value >= best["max_sum"]
 
 

@@ -83,7 +83,7 @@ def test_a_batch_is_its_clouds_in_turn(device, sizes, radius):
 
 
 @pytest.mark.parametrize("where", ["shim", pytest.param("real_gpu", marks=pytest.mark.gpu)])
-def test_rows_on_a_card(request, where):
+def test_rows_on_a_gpu(request, where):
     request.getfixturevalue(where)
     rows = subsets.rows_for("", 40).astype(np.float32)
     for call in (cs.farthest_points, cs.diversify):
@@ -96,7 +96,7 @@ def test_rows_on_a_card(request, where):
 @pytest.mark.parametrize("name", ["euclidean", "sqeuclidean", "cosine", "haversine", "jaccard"])
 def test_brute_force_confirms_the_factor_and_the_bound(name):
     rows, metric, matrix = subsets.points_case(name, 13, 2)
-    found, best = cs.farthest_points(rows, 4, metric), subsets.most_dispersion(matrix, 4, "max_min")
+    found, best = cs.farthest_points(rows, 4, metric), subsets.max_dispersion(matrix, 4, "max_min")
     assert found.upper_bound >= best >= found.value * (1 - 1e-12)
     assert found.upper_bound <= (4.001 if name in ("sqeuclidean", "cosine") else 2.001) * found.value
 

@@ -116,7 +116,7 @@ def test_clouds_with_reordered_columns_are_refused():
 
 @pytest.mark.parametrize("labels", [[70, 80], ["a", "b"], list(pd.date_range("2024-01-01", periods=2))])
 def test_a_stream_keeps_labels_and_shifts_positions(tmp_path, monkeypatch, labels):
-    monkeypatch.setattr(module, "SHORTEST_SLICE", 1)
+    monkeypatch.setattr(module, "MIN_SLICE", 1)
     other = cs.CoresetStream(4, size=8).update(pd.DataFrame([100, 200], labels)).update([[300]] + [[100]] * 99)
     other.save(tmp_path / "s")
     found = cs.CoresetStream(4).update([[0]] * 5).merge(cs.CoresetStream.load(tmp_path / "s")).result()

@@ -31,7 +31,7 @@ def test_greedy_among_the_nearest(device, name, objective):
 
 
 def test_a_radius_pads_with_no_real_row(device, monkeypatch):
-    monkeypatch.setattr(neighbors, "LIST_ENTRIES", 8)
+    monkeypatch.setattr(neighbors, "MAX_LIST_ENTRIES", 8)
     found = cs.diverse_neighbors([0, 1, 2, 9], [0, 50, 9], 3, radius=2, device=device)
     assert found.indices.tolist() == [[0, 2, 1], [-1, -1, -1], [3, -1, -1]]
     assert found.distances.tolist() == [[0, 2, 1], [np.inf] * 3, [0, np.inf, np.inf]]

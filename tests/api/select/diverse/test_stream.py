@@ -18,7 +18,7 @@ OBJECTIVES = ["max_min", "max_sum"]
 
 @pytest.fixture
 def short_slices(monkeypatch):
-    monkeypatch.setattr(module, "SHORTEST_SLICE", 1)
+    monkeypatch.setattr(module, "MIN_SLICE", 1)
     monkeypatch.setattr(module, "SLICE_PER_KEPT", 2)
 
 
@@ -49,7 +49,7 @@ def test_batches_and_devices_do_not_matter(device, short_slices, objective, name
 def test_the_error_stays_within_twice_the_threshold(seed, drift, columns):
     rows = subsets.rows_for("", 300, columns, seed) * np.exp(drift * np.arange(300))[:, None]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(module, "SHORTEST_SLICE", 1)
+        patch.setattr(module, "MIN_SLICE", 1)
         patch.setattr(module, "SLICE_PER_KEPT", 1)
         stream = fed(rows, [], k=3)
     (kept,), threshold = stream._state.kept, stream._state.threshold

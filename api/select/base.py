@@ -1,0 +1,74 @@
+"""What `maximize` needs of an objective: its prepared function, and the labels of its candidates.
+
+`Objective` adds the public methods. It is built on this class because one of those methods calls `maximize`.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from coresift.dispatch.settings import Settings
+from coresift.kernels.types import I64Array
+from coresift.select.custom import CustomObjective, SetFunction
+from coresift.select.evaluate import Replay, open_executor, replay, replay_settings, reserve_if_large
+from coresift.select.fingerprint import Fingerprint
+from coresift.select.prepared import PreparedObjective
+from coresift.select.result import RowLabels
+
+REPLAY_BYTES = 24  # for each demand row: its weight, and its cost in a slice and in the whole
+
+
+class BaseObjective:
+    """A `PreparedObjective`, which may go to workers, together with what stays with the caller.
+
+    `index` is what `row_index` gave for the candidates. With `index_is_ids`, ``selected`` holds its labels and not
+    positions. `fingerprints` are those of the user's arrays that `prepared` refers to.
+    """
+
+    def __init__(
+        self,
+        prepared: PreparedObjective,
+        *,
+        index: Any = None,
+        index_is_ids: bool = False,
+        fingerprints: Sequence[Fingerprint] = (),
+    ) -> None:
+        self._prepared = prepared
+        self._index = index
+        self._index_is_ids = index_is_ids
+        self._fingerprints = list(fingerprints)
+
+    def _check_unchanged(self, seconds: float = math.inf) -> None:
+        """Refuse to go on if the user's arrays have changed. `seconds` is how long the call itself will take."""
+        for fingerprint in self._fingerprints:
+            fingerprint.check(seconds)
+
+    def _labels(self, ids: Any) -> RowLabels:
+        if ids is None and self._index_is_ids:
+            ids = self._index
+        return RowLabels(self._prepared.n, self._index, ids)
+
+    def _replay(self, prepared: PreparedObjective, picks: I64Array, settings: Settings) -> Replay:
+        """Score distinct picks under `prepared`, which is this objective's or a variant of it."""
+        self._check_unchanged(prepared.seconds * len(picks) / prepared.n)
+        held = REPLAY_BYTES * prepared.demand_rows + prepared.subset_bytes(len(picks))
+        settings = replay_settings(prepared, reserve_if_large(settings, held, f"scoring {len(picks):,} picks"))
+        with open_executor(prepared, settings, len(picks) / prepared.n) as executor:
+            return replay(executor, prepared, picks)
+
+    def _value(self, indices: I64Array, settings: Settings) -> float:
+        picks = np.unique(indices)
+        prepared = self._prepared.prepare(settings).for_size(len(picks))
+        return math.fsum(self._replay(prepared, picks, settings).gains)
+
+
+def as_objective(f: BaseObjective | SetFunction) -> BaseObjective:
+    """Return a built-in objective as it is, and wrap one of the user's own."""
+    if isinstance(f, BaseObjective):
+        return f
+    if not isinstance(f, SetFunction):
+        advice = "such as FacilityLocation(X), or have the attribute n and the method gains(selected, candidates)"
+        raise TypeError(f"f is {type(f).__name__}, but must be an objective, {advice}")
+    return BaseObjective(CustomObjective(f))

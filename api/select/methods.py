@@ -1,0 +1,233 @@
+"""Runs one of the methods of `maximize` on a checked problem, then scores the picks and bounds the optimum."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from coresift.data import arrays
+from coresift.data.errors import InputError, Option
+from coresift.dispatch.settings import Settings, positive_integer
+from coresift.dispatch.verbs import Executor
+from coresift.kernels.types import F64Array, I64Array
+from coresift.select import coreset, sample
+from coresift.select.coreset import CoresetParams
+from coresift.select.dense_facility import DenseFacility
+from coresift.select.evaluate import (
+    Replay,
+    gather,
+    limit_threads,
+    open_executor,
+    replay,
+    replay_settings,
+    reserve_if_large,
+)
+from coresift.select.greedy import PASSES, Greedy, solve
+from coresift.select.lazy import Problem
+from coresift.select.prepared import DeviceObjective, PreparedObjective
+from coresift.select.result import Selection
+from coresift.select.sparse_facility import SparseFacility
+
+DEFAULT_EPSILON = 0.01
+
+# The memory for each candidate, beside the objective's data and its oracles:
+CANDIDATE_BYTES = 24  # its index, its group, and the objective's own weight and scale
+SEARCH_BYTES = 150  # its gain and its rank in a search
+DRAW_BYTES = 56  # its chance in a sample, and its cost under the picks
+
+
+def _coreset_params(problem: Problem, options: dict[str, Any]) -> CoresetParams:
+    """Check the options of ``method="coreset"``, and fill in the defaults."""
+    k, n = problem.constraints.k, len(problem.candidates)
+    last_round = arrays.choice(options.get("last_round", "greedy"), "last_round", coreset.LAST_ROUNDS)
+    is_pseudo_greedy = last_round != "greedy"
+    min_size = 2 * k + 6 if is_pseudo_greedy else 1
+    default_size = max(4 * k, min_size) if is_pseudo_greedy else k
+    size = positive_integer(options.get("coreset_size", default_size), "coreset_size")
+    replication = positive_integer(options.get("replication", 1), "replication")
+    parts = positive_integer(options.get("parts", max(coreset.default_parts(n, size), replication)), "parts")
+    if size < min_size:
+        raise ValueError(f"coreset_size is {size}, but {last_round} needs at least 2k + 6 = {min_size}")
+    if is_pseudo_greedy and not problem.constraints.only_size:
+        raise ValueError(f"{last_round} cannot go with quotas or a budget; use last_round='greedy'")
+    if replication > coreset.MAX_REPLICATION:
+        raise ValueError(f"replication is {replication:,}, but may be at most {coreset.MAX_REPLICATION}")
+    if replication > parts:
+        raise ValueError(f"replication is {replication}, but there are only {parts} parts")
+    if parts > max(n, 1) * replication and "parts" in options:
+        raise InputError(Option("parts"), f" is {parts:,}, but there are only {n:,} candidates")
+    return CoresetParams(parts, min(size, max(n, 1)), replication, last_round)
+
+
+def _stochastic_draws(problem: Problem, epsilon: Any) -> int:
+    """Return how many candidates stochastic greedy draws in each step."""
+    epsilon = arrays.number(epsilon, "epsilon", positive=True)
+    if epsilon >= 1:
+        raise ValueError(f"epsilon must be between 0 and 1, but is {epsilon}")
+    return math.ceil(len(problem.candidates) / problem.constraints.k * -math.log(epsilon))
+
+
+def _prefix_bound(selected_value: float, gains: F64Array, problem: Problem) -> float:
+    """Bound the optimum by exact greedy's own gains.
+
+    Each pick had the highest gain of its step, so no k rows could then have added more than k times as much.
+    """
+    if not problem.constraints.only_size:
+        return math.inf
+    bounds = selected_value + np.cumsum(gains) - gains + problem.constraints.k * gains * (1 + 2 * problem.tie)
+    return float(bounds.min(initial=math.inf))
+
+
+def _facility_cost(executor: Executor, objective: PreparedObjective, picks: I64Array, replayed: Replay) -> float | None:
+    """Return the weighted sum of distances to the nearest pick, if the objective is facility location."""
+    if not len(picks) or not isinstance(objective, DenseFacility | SparseFacility):
+        return None
+    if isinstance(objective, SparseFacility):
+        return objective.cost(picks)
+    if objective.is_clamped:
+        replayed = replay(executor, objective.unclamped(), picks)
+    return float(replayed.costs[0].sum())
+
+
+def _needs_one_pick(objective: PreparedObjective, problem: Problem) -> bool:
+    """Return whether to pick one candidate even though none has a gain.
+
+    That is facility location with all distances equal to the default D, as among equal rows. Any candidate is then a
+    best first pick, and the rows need one.
+    """
+    is_first_pick = not len(problem.selected) and problem.constraints.budget == math.inf
+    return is_first_pick and isinstance(objective, DenseFacility) and not objective.is_clamped
+
+
+def _by_coresets(
+    executor: Executor,
+    objective: PreparedObjective,
+    problem: Problem,
+    params: CoresetParams,
+    samples: int | None,
+    settings: Settings,
+) -> I64Array:
+    """Run the two rounds of core-sets, on a sample of the demand rows if `samples` is given."""
+    if samples is not None:
+        objective, overrated = sample.sample_demand(objective, samples, np.random.default_rng([problem.seed, 1]), {})
+        candidates = problem.candidates[~overrated[problem.candidates]]
+        problem = problem._replace(candidates=problem.constraints.top_up(candidates, problem.candidates))
+    return coreset.two_rounds(executor, objective, problem, params, settings)
+
+
+def _complete(
+    executor: Executor,
+    objective: PreparedObjective,
+    problem: Problem,
+    picks: I64Array,
+    pick_more: Callable[[Problem], I64Array],
+) -> I64Array:
+    """Add to `picks` where a sample, or a union of core-sets, has run out of gains before the whole objective has."""
+    constraints = problem.constraints
+    if constraints.budget < math.inf:
+        return picks
+    more = picks
+    while len(more) and len(picks) < constraints.k:
+        more = pick_more(problem.after(picks)._replace(seed=problem.seed + len(picks)))
+        picks = np.append(picks, more)
+
+    # No sampled row may be near a small group. So fill its quota regardless, and keep the picks that truly gain.
+    if len(picks) < constraints.k and objective.monotone and not constraints.only_size:
+        rest = problem.after(picks)
+        more = pick_more(rest._replace(constraints=dataclasses.replace(rest.constraints, min_gain=-math.inf)))
+        gains = replay(executor, objective, np.append(rest.selected, more)).gains[len(rest.selected) :]
+        picks = np.append(picks, more[gains >= constraints.min_gain])
+    return picks
+
+
+def _reserve_memory(
+    objective: PreparedObjective,
+    k: int,
+    params: CoresetParams | None,
+    samples: int | None,
+    searches_all: bool,
+    settings: Settings,
+) -> Settings:
+    """Check that what the host's steps hold will fit, and return the settings that leave the rest to the oracles."""
+    n_rows = max(objective.n, objective.demand_rows)
+    held = CANDIDATE_BYTES * n_rows + objective.own_bytes + objective.subset_bytes(k)
+    if samples is not None:
+        held += DRAW_BYTES * n_rows + sample.sample_bytes(objective, samples)
+        if params is None:
+            drawn = min(sample.max_candidates(k, samples), objective.n)
+            held += objective.subset_bytes(drawn) + SEARCH_BYTES * drawn
+    if params is not None:
+        held += params.held_bytes(objective, k)
+    if searches_all:
+        held += SEARCH_BYTES * objective.n
+    settings = reserve_if_large(settings, held, f"selecting among {objective.n:,} candidates")
+    if params is not None:  # each thread has an oracle of its own
+        shared_bytes = 0 if objective.on_dask else 2 * objective.nbytes
+        settings = limit_threads(settings, objective.state_bytes(params.size), shared_bytes)
+    return replay_settings(objective, settings)
+
+
+def run_method(
+    objective: PreparedObjective,
+    problem: Problem,
+    method: str,
+    options: dict[str, Any],
+    bound: bool | None,
+    settings: Settings,
+) -> Selection:
+    """Return the selection, with positions for ids. `options` has those options of `method` that the user gave."""
+    k = problem.constraints.k
+    params = _coreset_params(problem, options) if method == "coreset" else None
+    samples = min(positive_integer(options.get("samples", sample.default_samples(k)), "samples"), arrays.MAX_ROWS)
+    if method == "stochastic":
+        problem = problem._replace(draws=_stochastic_draws(problem, options.get("epsilon", DEFAULT_EPSILON)))
+    objective = objective.prepare(settings)
+    if method in ("greedy", "stochastic"):
+        objective = gather(objective, settings)
+
+    may_sample = method == "sample" or (params is not None and (objective.on_dask or "samples" in options))
+    does_sample = may_sample and (params is not None or sample.differs_from_greedy(objective, k, samples))
+    sample_size = samples if does_sample else None
+    bound = objective.monotone and (not may_sample if bound is None else bound)
+    only_facilities = all(isinstance(summand, DenseFacility) for _, summand in objective.summands())
+    searches_all = bound or not does_sample or not only_facilities
+    settings = _reserve_memory(objective, k, params, sample_size, searches_all, settings)
+
+    share = min(samples / objective.n, 1) if may_sample else 1
+    passes = PASSES * (share**2 if method == "sample" else share)  # "sample" draws the candidates too
+    with open_executor(objective, settings, passes + k / objective.n) as executor:
+        greedy = None
+        if params is not None:
+            pick = functools.partial(_by_coresets, executor, objective, samples=sample_size, settings=settings)
+            later = params._replace(size=max(params.size, k), last_round="greedy")
+            picks = _complete(executor, objective, problem, pick(problem, params), lambda rest: pick(rest, later))
+        elif method == "sample":
+            pick = functools.partial(sample.greedy_on_sample, executor, objective, size=samples, settings=settings)
+            picks = _complete(executor, objective, problem, pick(problem), pick)
+        else:
+            picks, greedy = solve(executor, executor.replicate(objective, DeviceObjective), problem, objective.seconds)
+        if not len(picks) and _needs_one_pick(objective, problem):
+            picks = problem.constraints.top_up(picks, problem.candidates)[:1]
+
+        max_improvement = None
+        if bound:
+            greedy = greedy or Greedy(
+                executor, executor.replicate(gather(objective, settings), DeviceObjective), problem, objective.seconds
+            )
+            max_improvement = greedy.max_improvement(picks)
+        del greedy  # its oracles' memory is needed for the replay
+
+        all_picks = np.append(problem.selected, picks)
+        replayed = replay(executor, objective, all_picks)
+        cost = _facility_cost(executor, objective, all_picks, replayed)
+
+    value = math.fsum(replayed.gains)
+    selected_gains, gains = np.split(replayed.gains, [len(problem.selected)])
+    upper_bound = None
+    if max_improvement is not None:
+        by_prefix = _prefix_bound(math.fsum(selected_gains), gains, problem) if method == "greedy" else math.inf
+        upper_bound = max(value, min(value + max_improvement, by_prefix, objective.ceiling))
+    return Selection(picks, picks.copy(), gains, value, upper_bound, cost)
