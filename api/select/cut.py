@@ -128,7 +128,7 @@ class _RowsCut(_Cut):
         self.nbytes = facility.nbytes
         self.device_id = facility.device_id
         self.is_float32 = facility.is_float32
-        self.seconds = facility.seconds / 4  # a greedy run makes only one full pass here, and several there
+        self.seconds = facility.seconds / 4  # greedy makes one full pass here, and several for facility location
 
     def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
         problem = self._facility.problem()
@@ -247,9 +247,9 @@ class GraphCut(Objective):
         ``"similarity"`` if X is a symmetric matrix of the s(i, j), which is the default for a Graph or a sparse matrix.
         Or any metric of `FacilityLocation`, by default ``"euclidean"``: then ``s(i, j) = D - min(D, d(i, j))``.
     redundancy : float, optional
-        Otherwise 1 by default.
+        Where it is not n / 2k as above, it is 1 by default.
     max_distance : float, optional
-        D. Otherwise a bound on all distances by default.
+        D. Where it is not the median as above, it is by default a bound on all distances.
 
     Examples
     --------

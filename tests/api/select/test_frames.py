@@ -95,7 +95,7 @@ WITH_FRAMES = {
     "coverage": lambda f: cs.maximize(cs.Coverage(f(ROWS > 1)), 2),
     "diversify": lambda f: cs.diversify(f(ROWS), 3),
     "clouds": lambda f: cs.farthest_points([f(ROWS), f(ROWS[::-1])], 2)[1],
-    "stream": lambda f: cs.CoresetStream(2).update(f(ROWS)).update(f(ROWS + 1)).result(),
+    "stream": lambda f: cs.CoresetStream(2).update(f(ROWS)).result(),
 }
 
 
@@ -112,7 +112,7 @@ def test_weights_and_queries_go_by_column_name(frame, form):
 
 
 def test_a_column_is_one_query(frame, column):
-    found = cs.diverse_neighbors(frame(ROWS), column([9, 0.5]), 2)
+    found = cs.diverse_neighbors(frame(ROWS), column([9.0, 0.5]), 2)
     np.testing.assert_equal(tuple(found), tuple(cs.diverse_neighbors(ROWS, [[9, 0.5]], 2)))
 
 

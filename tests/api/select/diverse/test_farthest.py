@@ -118,7 +118,7 @@ def test_brute_force_confirms_the_factor_and_the_bound(name):
         ([1, 2], {"radius": -1}, "radius"),
         ([np.ones((2, 2)), np.ones((2, 3))], {}, "same columns"),
         ([np.ones((2, 2)), np.ones((1, 2))], {}, "cloud 1 has only 1"),
-        ([np.ones((2, 1)), np.array([[1], [np.inf]])], {}, "row 1 of cloud 1"),
+        ([np.ones((2, 1)), np.array([[1], [np.inf]])], {}, r"X\[1\] has infinity in row 1"),
     ],
 )
 def test_bad_input_says_what_is_wrong(rows, options, problem):
