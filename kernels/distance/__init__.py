@@ -1,8 +1,13 @@
-"""Distances between rows: the metrics, and the contract that `cpu` and `cuda` both keep.
+"""Distances between rows: the metrics, and the contract that the `cpu` and `cuda` backends both keep.
 
-A distance is computed in one of two ways. *Exactly*: in float64, from the differences of the rows as they were given.
-Or by the *screen*: a float32 tile on a centred and scaled copy, made to err on the low side. Other families put their
-epilogues on that tile, and decide by exact distances.
+A distance is computed in one of two ways:
+
+- *Exactly*: in float64, from the differences of the rows as they were given.
+- By the *filter*: in float32, on a centred and scaled copy, with a bias that makes it err on the low side. Its inner
+  loop, the *tile*, takes a few rows against a panel of other rows, as a matrix product does.
+
+The filter only rules pairs out, and exact distances decide among the rest, so float32 never changes a result. Other
+kernel families put their own epilogues on the same tile.
 """
 
 import enum
@@ -18,28 +23,28 @@ from coresift.kernels.hardware import Hardware, ThreadPool, load_backend
 from coresift.kernels.types import F64Array, I64Array
 
 Array = Any
-"""An array on the device of a twin."""
+"""An array on the device of a backend."""
 
 EARTH_RADIUS = 6371.0088  # the mean, in kilometres
 SAME_DIRECTION = 1e-28  # a smaller squared distance between unit vectors is the rounding of their lengths
-SCREEN_BITS = 40  # of the radius in the screen: rows stay above `SLACK` even beside a far outlier
-ROUNDING = 2.0**-24
+FILTER_BITS = 40  # the filter scales the radius to 2**40, so that rows stay above `SLACK` even beside a far outlier
+ROUNDING = 2.0**-24  # the unit roundoff of float32
 
-MARGIN, SLACK = 2.0**-20, 2.0**-40
-"""A screened distance is trusted to within these, relatively and absolutely: its last roundings, and any underflow."""
+MARGIN = 2.0**-20  # the relative error allowed in a filtered distance, for its last roundings
+SLACK = 2.0**-40  # the absolute error allowed in it, for underflow
 
-EXACT_COST = 32  # in screened pairs
+EXACT_COST = 32  # an exact distance takes about as long as this many filtered ones
 
-TIE = 1e-9
+TIE = 1e-9  # scores that differ by less than this fraction count as equal
 NEARER = 1 - 1e-13
-"""In a list of the nearest, a row passes another only at this share of its distance: rounding breaks no tie."""
+"""In a list of nearest rows, one passes another only below this fraction of its distance, so rounding breaks no tie."""
 
 CLOSED = -1.0
-"""In place of a distance: the row may not be picked."""
+"""Stands for the distance of a row that may not be picked."""
 
 
 class Metric(enum.IntEnum):
-    """The first four are functions of the squared Euclidean distance."""
+    """A way to compare two rows. The order matters: the first four follow from the squared Euclidean distance."""
 
     EUCLIDEAN = 0
     SQEUCLIDEAN = 1
@@ -55,14 +60,17 @@ class Metric(enum.IntEnum):
     JACCARD = 7
     """On packed bits."""
     DOT = 8
-    """The inner product. It has no screen."""
+    """The inner product. It has no filter."""
     GIVEN = 9
-    """From row i to row j is ``rows[i, j]`` of the first cloud. It has no screen."""
+    """Precomputed: from row i to row j is ``rows[i, j]`` of the first `Points`. It has no filter."""
 
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """Contiguous rows of float32, float64 or packed bits (uint32). Row i stands for ``rows[i] * scale[i]``."""
+    """Rows to compare, on the host or on a GPU. Row i stands for ``rows[i] * scale[i]``.
+
+    `rows` is contiguous, and holds float32, float64 or packed bits (uint32).
+    """
 
     rows: Array
     scale: Array
@@ -97,16 +105,19 @@ class Points:
         return None if isinstance(self.rows, np.ndarray) else int(self.rows.device.id)
 
     def take(self, rows: slice | I64Array) -> "Points":
+        """Return some of the rows, on the device that holds them."""
+
         def of(array: Array) -> Array:
             return array[rows] if isinstance(array, np.ndarray) else Gpu(int(array.device.id)).take(array, rows)
 
         return Points(of(self.rows), of(self.scale), self.converted)
 
     def on(self, hardware: Hardware) -> "Points":
+        """Return the rows on a device. They are copied only if they are elsewhere."""
         return Points(hardware.upload(self.rows), hardware.upload(self.scale))
 
     def bytes_to_reach(self, hardware: Hardware) -> int:
-        """Return the memory that the rows take there, unless they are the caller's own."""
+        """Return the memory that the rows cost on a device. The caller's own array, already there, costs none."""
         is_there = self.device_id == (hardware.index if isinstance(hardware, Gpu) else None)
         return int(self.rows.nbytes) * self.converted if is_there else self.nbytes
 
@@ -116,10 +127,10 @@ class MetricSpace(NamedTuple):
 
     metric: Metric
     columns: int
-    """As the user counts them."""
+    """The number of columns in the user's data, before any packing into bits."""
     centre: F64Array
     radius: float
-    """Euclidean for the first four metrics, and Manhattan for that one. For `GIVEN`, the largest entry."""
+    """Euclidean for the first four metrics, and Manhattan for `MANHATTAN`. For `GIVEN`, the largest entry."""
 
     @property
     def diameter(self) -> float:
@@ -136,14 +147,14 @@ class MetricSpace(NamedTuple):
 
     @property
     def unit(self) -> float:
-        """The power of two by which the screen scales centred rows, so that no unit overflows float32."""
+        """The power of two by which the filter multiplies centred rows, so that data of any magnitude fits float32."""
         if self.metric in (Metric.EUCLIDEAN, Metric.SQEUCLIDEAN, Metric.MANHATTAN):
-            return 2.0 ** (SCREEN_BITS - max(math.frexp(self.radius)[1], -400))
+            return 2.0 ** (FILTER_BITS - max(math.frexp(self.radius)[1], -400))
         return 1.0
 
     @property
     def gauge(self) -> float:
-        """What the screen gives for a distance of 1. Its tile sums half the squared distance."""
+        """The filter's scale: what it gives for a distance of 1. Its tile sums half the squared distance."""
         return {
             Metric.EUCLIDEAN: self.unit * math.sqrt(0.5),
             Metric.SQEUCLIDEAN: self.unit**2 / 2,
@@ -153,10 +164,11 @@ class MetricSpace(NamedTuple):
         }.get(self.metric, self.unit)
 
     def lean(self, side: int) -> float:
-        """Return the multiple of two rows' norms from which the tile starts its sum.
+        """Return the filter's error bias: the tile starts a pair's sum at this multiple of their two norms.
 
-        A `side` of −1 lowers it by the worst rounding error of the packing and of the sum, so that the screen never
-        overstates a distance beyond `MARGIN` and `SLACK`. 1 raises it likewise, except for `MISMATCH`. 0 does neither.
+        A `side` of −1 lowers the sum by the worst rounding error of the packing and of the sum, so that the filter
+        never overstates a distance beyond `MARGIN` and `SLACK`. A `side` of 1 raises it likewise, except for
+        `MISMATCH`. A `side` of 0 does neither.
         """
         error = 2 * (len(self.centre) + 8) * ROUNDING * side
         if self.metric <= Metric.HAVERSINE:
@@ -165,58 +177,68 @@ class MetricSpace(NamedTuple):
 
 
 class Panels(NamedTuple):
-    """The screen's copy of some rows, in panels of a twin's own layout, padded with rows of zeros."""
+    """The filter's float32 copy of some rows. The backend chooses the layout, and pads with rows of zeros."""
 
     values: Array
     norms: Array
     """Half the squared length; or the Manhattan length; or the number of bits."""
 
 
-class Side(NamedTuple):
-    """Some rows of a cloud, in order. Both are on the device."""
+class Subset(NamedTuple):
+    """Some `Points`, and the indices of the rows to use, in order. Both are on the device."""
 
-    cloud: Points
+    points: Points
     rows: Array
 
 
-class Nearest(NamedTuple):
-    """For each row of a cloud, on the device: the nearest of the other side's first `seen` rows, in a twin's order."""
+class NearestLists(NamedTuple):
+    """A search for nearest rows in progress, on the device: a list of candidates for each query.
+
+    List i holds the nearest of the first ``seen[i]`` rows searched, in an order that the backend chooses.
+    """
 
     distances: Array
-    places: Array
+    indices: Array
     seen: Array
     offset: int = 0
-    """Added to each new entry's place."""
+    """Added to each new entry's index, for a search that takes the rows a slab at a time."""
 
 
 class Pools(NamedTuple):
-    """Sets of rows to pick from. Pool i has the slots from ``bounds[i]`` up to ``bounds[i + 1]``."""
+    """Sets of candidates for the farthest-point greedy, each of which is picked from independently.
+
+    Pool i has the slots from ``bounds[i]`` up to ``bounds[i + 1]``, and `rows` gives the row in each slot.
+    """
 
     bounds: I64Array
     rows: I64Array
     scores: F64Array
     """Each slot's distance to the picks so far, or `CLOSED`."""
     groups: NDArray[np.uint32]
-    room: NDArray[np.uint32]
+    remaining: NDArray[np.uint32]
     """The picks left to each group, or nothing if there are no groups. Only a single pool may have them."""
 
 
 class Stops(NamedTuple):
+    """When the farthest-point greedy stops: after `steps` picks, or once the best score is below `floor`."""
+
     steps: int
     floor: float = 0.0
-    """No row outside a pool scores more."""
+    """In a pool, this is also a bound on the score of every row outside it."""
     first_outside: int = 2**62
-    """The lowest row outside that may tie with `floor`. It does not win the first step."""
+    """The lowest row outside the pool that may tie with `floor`. The caller ensures that it loses the first step."""
 
 
 class Picks(NamedTuple):
+    """The rows that the farthest-point greedy picked, in order."""
+
     rows: I64Array
     scores: F64Array
     """Each one's distance to those before it."""
 
 
 class Swaps(NamedTuple):
-    """The price of dropping each pick, and the groups that say which row may replace which."""
+    """The swaps open to a local search: what dropping each pick costs, and which row may replace which pick."""
 
     prices: F64Array
     """Infinite for a pick that must stay."""
@@ -226,12 +248,12 @@ class Swaps(NamedTuple):
 
 
 class Backend(Protocol):
-    """The functions of `cpu` and of `cuda`. Clouds and results are on the device, and indices on the host."""
+    """The functions of `cpu` and of `cuda`. Points and results are on the device, and indices on the host."""
 
     POOL: int
-    """The leaders among which a run of steps works best."""
+    """The size of pool on which `pick_in_pools` works best."""
     WHOLE_POOL: int
-    """A cloud of up to this many numbers is best made one pool."""
+    """Points of up to this many numbers (rows × columns) are best taken as a single pool."""
 
     def pairs(
         self,
@@ -240,58 +262,63 @@ class Backend(Protocol):
         columns: int,
         a: Points,
         b: Points,
-        among: I64Array | range,
+        indices: I64Array | range,
         thread_pool: ThreadPool,
     ) -> Array:
-        """Return the exact distances from each row of `a` to the rows `among` of `b`, as ``(len(a), len(among))``."""
+        """Return the exact distances from each row of `a` to ``b[indices]``, as ``(len(a), len(indices))``."""
         ...
 
-    def pack(self, hardware: Hardware, space: MetricSpace, cloud: Points, thread_pool: ThreadPool) -> Panels:
-        """Return all rows, for the long side of the tile."""
+    def pack(self, hardware: Hardware, space: MetricSpace, points: Points, thread_pool: ThreadPool) -> Panels:
+        """Return the filter's copy of all rows, laid out for the long side of the tile."""
         ...
 
-    def nearest(
+    def update_nearest(
         self,
         hardware: Hardware,
         space: MetricSpace,
-        a: Side,
-        b: Side,
-        screen: bool,
-        out: Nearest,
+        a: Subset,
+        b: Subset,
+        use_filter: bool,
+        out: NearestLists,
         thread_pool: ThreadPool,
     ) -> None:
-        """Bring the lists of the distinct rows of `a` up to date with all of `b`. Of equals, the earlier one stays.
+        """Update the lists in `out` of the rows of `a`, which are distinct, with the rows of `b` not yet seen.
 
-        A list of one holds the least distance to the last bit, and any place that has it.
+        The distances in the lists are exact. `use_filter` says whether the filter should rule most pairs out first.
 
-        Distances are exact. `screen` says whether the tile should rule most pairs out first.
+        Of rows that are equally near, the earlier one stays. The exception is a list of one: it holds the least
+        distance to the last bit, and any index that has it.
         """
         ...
 
-    def in_order(self, hardware: Hardware, found: Nearest) -> tuple[F64Array, I64Array]:
-        """Finish the lists, and return their distances and places on the host, nearest first."""
+    def sorted_lists(self, hardware: Hardware, found: NearestLists) -> tuple[F64Array, I64Array]:
+        """Finish the lists, and return their distances and indices on the host, nearest first."""
         ...
 
-    def leaders(
-        self, hardware: Hardware, space: MetricSpace, found: Nearest, floor: float, closing: I64Array
+    def rows_above(
+        self, hardware: Hardware, space: MetricSpace, found: NearestLists, floor: float, closing: I64Array
     ) -> tuple[Array, Array, int]:
-        """Close some rows. Return, on the device and in any order, the rows at `floor` or more from their nearest,
-        and those distances. Also return the sum of their `seen`."""
+        """Find the rows that are at least `floor` from their nearest, given lists of one.
+
+        The rows `closing` are first marked `CLOSED`. Return the rows found and their distances, on the device and in
+        any order, and the sum of their `seen`.
+        """
         ...
 
-    def steps(
+    def pick_in_pools(
         self,
         hardware: Hardware,
         space: MetricSpace,
-        cloud: Points,
+        points: Points,
         pools: Pools,
         stops: Stops,
         summing: bool,
         thread_pool: ThreadPool,
     ) -> Picks:
-        """In each pool, pick the slot with the highest score and update the rest, until a row outside could win.
+        """Run the farthest-point greedy in each pool, for as long as no row outside the pool could win.
 
-        A score is the least distance to the picks or, with `summing`, the sum of those to this call's. Both results are
+        A step picks the slot with the highest score, and updates the others. A score is the least distance to the
+        picks or, with `summing`, the sum of the distances to this call's picks. Both arrays of the result are
         ``(pools, steps)``, padded with −1.
         """
         ...
@@ -300,18 +327,21 @@ class Backend(Protocol):
         self,
         hardware: Hardware,
         space: MetricSpace,
-        cloud: Points,
+        points: Points,
         picks: I64Array,
         swaps: Swaps,
         thread_pool: ThreadPool,
     ) -> F64Array:
-        """Bound from above, for each row, the most that its distances to all picks but one exceed that one's price."""
+        """Return, for each row, an upper bound on the gain of swapping it for one of the `picks`.
+
+        The gain of a swap is the row's sum of distances to the other picks, less the price of the dropped one.
+        """
         ...
 
     def farthest_in_buckets(
-        self, space: MetricSpace, cloud: Points, given: I64Array, stops: Stops, thread_pool: ThreadPool
+        self, space: MetricSpace, points: Points, given: I64Array, stops: Stops, thread_pool: ThreadPool
     ) -> Picks | None:
-        """Return the farthest points after at least one `given` row, or None if a spatial index would not help."""
+        """Pick farthest points after at least one `given` row, by a k-d tree. Return None if a tree would not help."""
         ...
 
 
@@ -321,11 +351,11 @@ def distances(
     columns: int,
     a: Points,
     b: Points,
-    among: I64Array | range,
+    indices: I64Array | range,
     thread_pool: ThreadPool,
 ) -> F64Array:
-    """Return `Backend.pairs` on the host."""
-    found = get_backend(hardware).pairs(hardware, metric, columns, a.on(hardware), b.on(hardware), among, thread_pool)
+    """Compute `Backend.pairs` for points on any device, and return the distances on the host."""
+    found = get_backend(hardware).pairs(hardware, metric, columns, a.on(hardware), b.on(hardware), indices, thread_pool)
     return hardware.download(found)
 
 

@@ -1,4 +1,4 @@
-"""Rows against a few centres: the part of the distance contract that clustering uses."""
+"""The part of the distance contract that clustering uses: many rows against a few centres."""
 
 import math
 from collections.abc import Callable
@@ -13,14 +13,14 @@ from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.types import F64Array, I64Array
 
 Labels = NDArray[np.uint32]
-Words = NDArray[np.int64]
+FixedPoint = NDArray[np.int64]
+"""Sums in fixed point, which have the same bits in any order. The first axis has each one's high and low word."""
 
+LOW_BITS = 31  # the low word of a sum counts in units of 2**-31 of the high word's
 NO_LABEL = 2**32 - 1
-NEIGHBOURS = 24  # of a centre: about as many exact distances as cost one row of the tile
-BEYOND = 4 * (1 + 1e-9)
-"""A centre whose squared distance from a row's own is so many times the row's, is farther from the row too."""
-LOW_BITS = 31
-"""A sum is kept in two words of fixed point, the second this much finer. So it is exact, in any order."""
+NEIGHBOURS = 24  # listed for each centre: that many exact distances cost about as much as one row of the tile
+PRUNE_RATIO = 4 * (1 + 1e-9)
+"""The triangle inequality on squared distances: if d²(a, b) > `PRUNE_RATIO` × d²(x, a), x is nearer to a than to b."""
 
 
 def scale_for(bound: float) -> float:
@@ -28,42 +28,46 @@ def scale_for(bound: float) -> float:
     return 2.0 ** (61 - max(math.frexp(bound)[1], -900))
 
 
-def as_words(values: F64Array) -> Words:
-    """Return the sum of values that are already scaled."""
+def fixed_point_sum(values: F64Array) -> FixedPoint:
+    """Return the `FixedPoint` sum of values that are already multiplied by a `scale_for`."""
     high = np.trunc(values)
     return np.array([high.astype(np.int64).sum(), ((values - high) * 2.0**LOW_BITS).astype(np.int64).sum()])
 
 
-def as_reals(words: Words) -> F64Array:
-    """The two words of each sum lie along the first axis."""
+def from_fixed_point(words: FixedPoint) -> F64Array:
+    """Return fixed-point sums as floats, still multiplied by their scale."""
     return np.asarray(words[0] + words[1] * 2.0**-LOW_BITS)
 
 
 class Means(NamedTuple):
-    """Float64 centres on the device, each with the squared distances to its nearest ones, ascending, and their
-    places."""
+    """The centres of a k-means step, in float64 on the device, each with a list of the centres nearest to it."""
 
-    cloud: Points
-    apart: Array
-    places: Array
+    points: Points
+    neighbour_distances: Array
+    """Squared, and ascending along each list."""
+    neighbours: Array
 
 
-class Members(NamedTuple):
-    """For each row of a cloud, on the device."""
+class Membership(NamedTuple):
+    """Each row's weight and cluster, on the device. `Backend.assign` updates it in place."""
 
     weights: Array
     labels: Array
     """`NO_LABEL` at first."""
     distances: Array
-    """Squared, to that centre."""
+    """The squared distance to the labelled centre."""
 
 
-class Offer(NamedTuple):
-    """Row i pays ``factors[i] * cost + prices[j]`` at centre j. The cost is the distance, or its square."""
+class PricedCentres(NamedTuple):
+    """Centres with prices, and the limits on which (row, centre) pairs `Backend.find_arcs` lists.
 
-    centres: Points
+    Row i *pays* ``factors[i] * cost + prices[j]`` at centre j. The cost is their distance, or its square.
+    """
+
+    points: Points
     """On the device."""
-    among: I64Array
+    indices: I64Array
+    """The rows of `points` that are the centres."""
     squared: bool
     factors: Array
     prices: F64Array
@@ -72,14 +76,17 @@ class Offer(NamedTuple):
     limit: float = math.inf
     """The highest cost allowed. Each row has some centre within it."""
     ranks: int = 0
-    """Unless 0, a row lists only the centres that ask one of its so many lowest distinct payments."""
+    """If not 0, a row lists only the centres at which it pays one of its `ranks` lowest distinct amounts."""
     reserve: Callable[[int], None] = lambda count: None
-    """Is told the number of other arcs before they are kept on the host. It raises if they are too many."""
+    """Called with the number of other arcs before they are stored on the host. It raises if they are too many."""
 
 
 class Arcs(NamedTuple):
-    """Each row's best centre, the lowest of equals, and its cost; and the others within the slack, by row and
-    centre."""
+    """The (row, centre) pairs that an assignment may use, with their costs.
+
+    `labels` and `costs` give the centre at which each row pays least, the lowest of equals. The other three arrays list
+    the row's further centres within the slack, sorted by row and then by centre.
+    """
 
     labels: Labels
     costs: F64Array
@@ -89,28 +96,30 @@ class Arcs(NamedTuple):
 
 
 class Backend(Protocol):
+    """The functions that `cpu` and `cuda` have for clustering."""
+
     def assign(
         self,
         hardware: Hardware,
         space: MetricSpace,
-        cloud: Points,
+        points: Points,
         means: Means,
-        members: Members,
+        membership: Membership,
         scales: F64Array,
         thread_pool: ThreadPool,
-    ) -> tuple[Words, int]:
-        """Give each row its nearest centre by exact squared distance, the lowest of equals.
+    ) -> tuple[FixedPoint, int]:
+        """Take one step of k-means: give each row its nearest centre by exact distance, the lowest of equals.
 
-        Return how many labels changed, after the change in each centre's sums as ``(2, centres, columns + 1)``. They
-        add weight × (row − `MetricSpace.centre`) × ``scales[0]``, and last the weight × ``scales[1]``. Without scales,
-        nothing is summed.
+        Return the change in each centre's sums, as ``(2, centres, columns + 1)``, and how many labels changed. A row
+        adds weight × (row − `MetricSpace.centre`) × ``scales[0]`` to its centre's sums, and weight × ``scales[1]`` to
+        the last column. If `scales` is empty, nothing is summed.
         """
         ...
 
-    def arcs(
-        self, hardware: Hardware, space: MetricSpace, cloud: Points, offer: Offer, thread_pool: ThreadPool
+    def find_arcs(
+        self, hardware: Hardware, space: MetricSpace, points: Points, priced: PricedCentres, thread_pool: ThreadPool
     ) -> Arcs:
-        """Return them on the host, by exact distances."""
+        """Return each row's best centre under the prices, and the others that come close, on the host."""
         ...
 
 

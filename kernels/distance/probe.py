@@ -1,4 +1,4 @@
-"""A tiny job for the check of first use: exact distances, and each search that the float32 filter leads."""
+"""A tiny job that checks a GPU at its first use: exact distances, and each search that uses the float32 filter."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import farthest
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.jobs import ONE_THREAD
+from coresift.kernels.types import I64Array
 
 TOLERANCE = 1e-12
 
@@ -21,28 +22,30 @@ def sample_points(unit: float = 1.0) -> tuple[MetricSpace, Points]:
 
 
 def results(hardware: Hardware) -> dict[str, Any]:
-    ground, denormal = DevicePoints(sample_points(), hardware), DevicePoints(sample_points(1e-39), hardware)
+    """Return named results, which must agree between devices to within `TOLERANCE`."""
+    normal = DevicePoints(sample_points(), hardware)
+    denormal = DevicePoints(sample_points(1e-39), hardware)
     some = np.arange(12)
-    distances, neighbours = ground.nearest(ground.host.take(some), range(len(ground)), 3, np.inf, ONE_THREAD)
+    distances, neighbours = normal.nearest(normal.host.take(some), range(len(normal)), 3, np.inf, ONE_THREAD)
     return {
-        "exact distances": ground.between(some, some, ONE_THREAD),
+        "exact distances": normal.between(some, some, ONE_THREAD),
         "distances between denormal rows": denormal.between(some, some, ONE_THREAD),
         "nearest rows": neighbours,
         "distances to the nearest rows": distances,
-        "farthest points": farthest(ground, some[:1], Stops(4), None, ONE_THREAD).rows,
-        **_assigned(ground, some),
+        "farthest points": farthest(normal, some[:1], Stops(4), None, ONE_THREAD).rows,
+        **_kmeans_step(normal, some),
     }
 
 
-def _assigned(ground: DevicePoints, centre_rows: Any) -> dict[str, Any]:
-    hardware, n = ground.hardware, len(ground)
-    apart = ground.between(centre_rows, centre_rows, ONE_THREAD)
-    points = Points.unscaled(ground.host.rows[centre_rows].astype(np.float64)).on(hardware)
-    means = centres.Means(points, hardware.upload(np.sort(apart)), hardware.upload(np.argsort(apart)))
+def _kmeans_step(device_points: DevicePoints, centre_rows: I64Array) -> dict[str, Any]:
+    hardware, space = device_points.hardware, device_points.space
+    n = len(device_points)
+    distances = device_points.between(centre_rows, centre_rows, ONE_THREAD)
+    points = Points.unscaled(device_points.host.rows[centre_rows].astype(np.float64)).on(hardware)
+    means = centres.Means(points, hardware.upload(np.sort(distances)), hardware.upload(np.argsort(distances)))
     labels = hardware.upload(np.full(n, centres.NO_LABEL, np.uint32))
-    members = centres.Members(hardware.upload(np.ones(n)), labels, hardware.upload(np.zeros(n)))
-    scales = np.array([centres.scale_for(n * ground.space.radius), centres.scale_for(n)])
-    sums, _ = centres.get_backend(hardware).assign(
-        hardware, ground.space, ground.cloud, means, members, scales, ONE_THREAD
-    )
-    return {"nearest centres": hardware.download(members.labels), "sums of clusters": centres.as_reals(sums)}
+    membership = centres.Membership(hardware.upload(np.ones(n)), labels, hardware.upload(np.zeros(n)))
+    scales = np.array([centres.scale_for(n * space.radius), centres.scale_for(n)])
+    backend = centres.get_backend(hardware)
+    sums, _ = backend.assign(hardware, space, device_points.cloud, means, membership, scales, ONE_THREAD)
+    return {"nearest centres": hardware.download(membership.labels), "sums of clusters": centres.from_fixed_point(sums)}

@@ -1,4 +1,4 @@
-"""The CPU twin of the distances: cuts each call into jobs for the crew."""
+"""The CPU backend of the distances. Each function cuts its call into jobs for the thread pool."""
 
 import numpy as np
 
@@ -6,20 +6,20 @@ from coresift.kernels.distance import (
     CLOSED,
     Metric,
     MetricSpace,
-    Nearest,
+    NearestLists,
     Panels,
     Picks,
     Points,
     Pools,
-    Side,
     Stops,
-    Swaps,
+    Subset,
 )
-from coresift.kernels.distance.cpu import buckets, exact, rows
+from coresift.kernels.distance.cpu import buckets, exact, nearest
+from coresift.kernels.distance.cpu.arcs import find_arcs as find_arcs
 from coresift.kernels.distance.cpu.means import assign as assign
-from coresift.kernels.distance.cpu.offers import arcs as arcs
 from coresift.kernels.distance.cpu.packing import chunks, exact_seconds, filter_seconds, groups_of, panels_of, rows_of
-from coresift.kernels.distance.cpu.pools import stepper
+from coresift.kernels.distance.cpu.pools import greedy_kernel
+from coresift.kernels.distance.cpu.swaps import swap_bounds as swap_bounds
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jobs import spread_range
@@ -28,8 +28,8 @@ from coresift.kernels.vectors import DOUBLES, aligned
 
 POOL = 512
 WHOLE_POOL = 2**11
-HEAP_SECONDS = 5e-7  # for each place in a list, which is filled several times over
-MOST_BUCKET_COLUMNS = 5  # with more, boxes rule out less than laziness does
+HEAP_SECONDS = 5e-7  # for each entry of a list, which is filled several times over
+MAX_BUCKET_COLUMNS = 5  # with more, a k-d tree's boxes rule out less than the lazy rounds of `host.farthest` do
 
 
 def pairs(
@@ -38,119 +38,113 @@ def pairs(
     columns: int,
     a: Points,
     b: Points,
-    among: I64Array | range,
+    indices: I64Array | range,
     thread_pool: ThreadPool,
 ) -> F64Array:
-    out, places = np.empty((len(a), len(among))), hardware.upload(among)
+    out = np.empty((len(a), len(indices)))
+    b_rows = hardware.upload(indices)
 
     def job(first: int, last: int) -> None:
-        exact.pairs(int(metric), columns, rows_of(a), rows_of(b), places, first, last, out)
+        exact.pairs(int(metric), columns, rows_of(a), rows_of(b), b_rows, first, last, out)
 
-    spread_range(thread_pool, len(among), out.size * exact_seconds(metric, a.width), job)
+    spread_range(thread_pool, len(indices), out.size * exact_seconds(metric, a.width), job)
     return out
 
 
-def pack(hardware: Hardware, space: MetricSpace, cloud: Points, thread_pool: ThreadPool) -> Panels:
-    return Panels(*panels_of(space, cloud, np.arange(len(cloud)), thread_pool))
+def pack(hardware: Hardware, space: MetricSpace, points: Points, thread_pool: ThreadPool) -> Panels:
+    return Panels(*panels_of(space, points, np.arange(len(points)), thread_pool))
 
 
-def nearest(
-    hardware: Hardware, space: MetricSpace, a: Side, b: Side, screen: bool, out: Nearest, thread_pool: ThreadPool
+def update_nearest(
+    hardware: Hardware,
+    space: MetricSpace,
+    a: Subset,
+    b: Subset,
+    use_filter: bool,
+    out: NearestLists,
+    thread_pool: ThreadPool,
 ) -> None:
-    metric, width, other = int(space.metric), a.cloud.width, (rows_of(b.cloud), b.rows)
-    pending = len(a.rows) * len(b.rows) - int(out.seen[a.rows].sum())
-    seconds = len(a.rows) * (2 * exact_seconds(space.metric, width) + (out.distances.shape[1] - 1) * HEAP_SECONDS)
-    if screen:
-        kernel, seconds = rows.nearest_screened(metric), 3 * seconds + pending * filter_seconds(width)
-        panels, constants = panels_of(space, *b, thread_pool), (space.columns, space.lean(-1), space.gauge)
+    width = a.points.width
+    a_rows = rows_of(a.points)
+    b_subset = rows_of(b.points), b.rows
+    unseen_pairs = len(a.rows) * len(b.rows) - int(out.seen[a.rows].sum())
+    list_seconds = len(a.rows) * (2 * exact_seconds(space.metric, width) + (out.distances.shape[1] - 1) * HEAP_SECONDS)
+    if use_filter:
+        kernel = nearest.filtered_kernel(int(space.metric))
+        seconds = 3 * list_seconds + unseen_pairs * filter_seconds(width)
+        panels = panels_of(space, b.points, b.rows, thread_pool)
+        constants = space.columns, space.lean(-1), space.gauge
 
         def job(first: int, last: int) -> None:
-            low = aligned((GROUP, PANEL), np.float32)
-            for some in chunks(first, last, width, GROUP):
-                own = a.rows[some]
+            bounds = aligned((GROUP, PANEL), np.float32)
+            for chunk in chunks(first, last, width, GROUP):
+                rows = a.rows[chunk]
                 kernel(
-                    *constants, (rows_of(a.cloud), own), other, groups_of(space, a.cloud, own), panels, low, tuple(out)
+                    *constants, (a_rows, rows), b_subset, groups_of(space, a.points, rows), panels, bounds, tuple(out)
                 )
 
     else:
-        kernel, seconds = rows.nearest_exactly(metric), seconds + pending * exact_seconds(space.metric, width)
+        kernel = nearest.exact_kernel(int(space.metric))
+        seconds = list_seconds + unseen_pairs * exact_seconds(space.metric, width)
 
         def job(first: int, last: int) -> None:
-            kernel(space.columns, (rows_of(a.cloud), a.rows[first:last]), other, tuple(out))
+            kernel(space.columns, (a_rows, a.rows[first:last]), b_subset, tuple(out))
 
     spread_range(thread_pool, len(a.rows), seconds, job)
 
 
-def in_order(hardware: Hardware, found: Nearest) -> tuple[F64Array, I64Array]:
-    rows.sort_heaps(found.distances, found.places)
-    return found.distances, found.places
+def sorted_lists(hardware: Hardware, found: NearestLists) -> tuple[F64Array, I64Array]:
+    nearest.sort_heaps(found.distances, found.indices)
+    return found.distances, found.indices
 
 
-def leaders(
-    hardware: Hardware, space: MetricSpace, found: Nearest, floor: float, closing: I64Array
+def rows_above(
+    hardware: Hardware, space: MetricSpace, found: NearestLists, floor: float, closing: I64Array
 ) -> tuple[I64Array, F64Array, int]:
-    distances, listed = found.distances.reshape(-1), np.empty(len(found.seen), np.int64)
+    distances = found.distances.reshape(-1)
     distances[closing] = CLOSED
-    size, seen = rows.leaders(distances, found.seen, floor, listed)
-    return listed[:size], distances[listed[:size]], seen
+    rows = np.empty(len(found.seen), np.int64)
+    count, seen = nearest.rows_above(distances, found.seen, floor, rows)
+    return rows[:count], distances[rows[:count]], seen
 
 
-def steps(
+def pick_in_pools(
     hardware: Hardware,
     space: MetricSpace,
-    cloud: Points,
+    points: Points,
     pools: Pools,
     stops: Stops,
     summing: bool,
     thread_pool: ThreadPool,
 ) -> Picks:
-    shape, kernel = (len(pools.bounds) - 1, stops.steps), stepper(int(space.metric))
-    out, own = (
-        Picks(np.full(shape, -1), np.full(shape, -1.0)),
-        pools._replace(scores=pools.scores.copy(), room=pools.room.copy()),
-    )
+    kernel = greedy_kernel(int(space.metric))
+    n_pools = len(pools.bounds) - 1
+    out = Picks(np.full((n_pools, stops.steps), -1), np.full((n_pools, stops.steps), -1.0))
+    pools = pools._replace(scores=pools.scores.copy(), remaining=pools.remaining.copy())  # the kernel changes both
 
     def job(first: int, last: int) -> None:
-        kernel(space.columns, rows_of(cloud), own, stops, summing, first, last, out)
+        kernel(space.columns, rows_of(points), pools, stops, summing, first, last, out)
 
-    spread_range(thread_pool, shape[0], len(pools.rows) * stops.steps * exact_seconds(space.metric, cloud.width), job)
+    spread_range(thread_pool, n_pools, len(pools.rows) * stops.steps * exact_seconds(space.metric, points.width), job)
     return out
 
 
-def swap_bounds(
-    hardware: Hardware, space: MetricSpace, cloud: Points, picks: I64Array, swaps: Swaps, thread_pool: ThreadPool
-) -> F64Array:
-    panels, out, kernel = (
-        panels_of(space, cloud, picks, thread_pool),
-        np.empty(len(cloud)),
-        rows.swap_bounder(int(space.metric)),
-    )
-    columns = np.repeat([[0], [np.inf], [-1]], panels[1].size, axis=1)
-    columns[:, : len(picks)] = np.ones(len(picks)), swaps.prices * space.gauge, swaps.pick_groups
-
-    def job(first: int, last: int) -> None:
-        scratch = aligned((GROUP, PANEL), np.float32), np.empty((GROUP, 2, DOUBLES))
-        for some in chunks(first, last, cloud.width, GROUP):
-            groups = groups_of(space, cloud, np.arange(some.start, some.stop))
-            kernel(space.lean(1), groups, panels, columns, swaps.row_groups[some], *scratch, out[some])
-
-    spread_range(thread_pool, len(cloud), len(cloud) * (panels[1].size + 100) * filter_seconds(cloud.width + 30), job)
-    return out / space.gauge
-
-
 def farthest_in_buckets(
-    space: MetricSpace, cloud: Points, given: I64Array, stops: Stops, thread_pool: ThreadPool
+    space: MetricSpace, points: Points, given: I64Array, stops: Stops, thread_pool: ThreadPool
 ) -> Picks | None:
-    if space.metric > Metric.MANHATTAN or cloud.width > MOST_BUCKET_COLUMNS:
+    if space.metric > Metric.MANHATTAN or points.width > MAX_BUCKET_COLUMNS:
         return None
-    tree = buckets.empty_tree(len(cloud), cloud.width)
-    buckets.build(rows_of(cloud), tree)
-    is_given = np.zeros(len(cloud), np.bool_)
+    tree = buckets.empty_tree(len(points), points.width)
+    buckets.build(rows_of(points), tree)
+    is_given = np.zeros(len(points), np.bool_)
     is_given[given] = True
-    places, lanes = np.flatnonzero(is_given[tree.rows]), np.arange(DOUBLES, dtype=np.float64)
-    out, done, going = Picks(np.empty(stops.steps, np.int64), np.empty(stops.steps)), 0, True
-    while going:
+    given_positions = np.flatnonzero(is_given[tree.rows])
+    lanes = np.arange(DOUBLES, dtype=np.float64)
+    out = Picks(np.empty(stops.steps, np.int64), np.empty(stops.steps))
+    done = 0
+    unfinished = True
+    while unfinished:
         before = max(done, len(given))
-        done, going = buckets.advance(int(space.metric), tree, places, stops, done, lanes, out)
+        done, unfinished = buckets.advance(int(space.metric), tree, given_positions, stops, done, lanes, out)
         thread_pool.tick(max(done - before, 0))
     return Picks(out.rows[: done - len(given)], out.scores[: done - len(given)])

@@ -1,4 +1,4 @@
-"""Exact distances, one pair at a time."""
+"""Exact distances in float64, one pair of rows at a time. Each loop takes whole vectors, and then the remainder."""
 
 import math
 from typing import Any
@@ -14,13 +14,17 @@ from coresift.kernels.types import F64Array, I64Array
 EUCLIDEAN, SQEUCLIDEAN, COSINE, HAVERSINE, MANHATTAN, MISMATCH, HAMMING, JACCARD, DOT, GIVEN = map(int, Metric)
 
 ScaledRows = tuple[NDArray[Any], F64Array]
-"""The `Points`' rows and scale."""
+"""The `rows` and `scale` of some `Points`, as a tuple that Numba takes."""
 
 
 @step
 def _squares(scaled: bool, a: ScaledRows, i: Integer, b: ScaledRows, j: Integer) -> float:
-    width, total = a[0].shape[1], 0.0
-    whole, a_scale, b_scale = width - width % v.DOUBLES, (a[1][i] if scaled else 1.0), (b[1][j] if scaled else 1.0)
+    """Return the squared Euclidean distance. The rows' scales count only if `scaled`."""
+    width = a[0].shape[1]
+    whole = width - width % v.DOUBLES
+    a_scale = a[1][i] if scaled else 1.0
+    b_scale = b[1][j] if scaled else 1.0
+    total = 0.0
     if whole:
         a_first, b_first = np.int64(i) * width, np.int64(j) * width
         gap = v.doubles(a[0], a_first) * a_scale - v.doubles(b[0], b_first) * b_scale
@@ -36,18 +40,32 @@ def _squares(scaled: bool, a: ScaledRows, i: Integer, b: ScaledRows, j: Integer)
 
 @step
 def _other_sum(metric: int, a: ScaledRows, i: Integer, b: ScaledRows, j: Integer) -> float:
-    width, total = a[0].shape[1], 0.0
+    """Return the sum over the columns for `MANHATTAN`, `DOT` or `MISMATCH`."""
+    width = a[0].shape[1]
     whole = width - width % v.DOUBLES
+    total = 0.0
     if whole:
         a_first, b_first = np.int64(i) * width, np.int64(j) * width
         sums = v.doubles(a[0], a_first) * 0.0
         for column in range(0, whole, v.DOUBLES):
             x, y = v.doubles(a[0], a_first + column), v.doubles(b[0], b_first + column)
-            sums = sums + (v.absolute(x - y) if metric == MANHATTAN else x * y if metric == DOT else v.differ(x, y))
+            if metric == MANHATTAN:
+                term = v.absolute(x - y)
+            elif metric == DOT:
+                term = x * y
+            else:
+                term = v.differ(x, y)
+            sums = sums + term
         total = v.total(sums)
     for column in range(whole, width):
         p, q = np.float64(a[0][i, np.uint64(column)]), np.float64(b[0][j, np.uint64(column)])
-        total += abs(p - q) if metric == MANHATTAN else p * q if metric == DOT else np.float64(p != q)
+        if metric == MANHATTAN:
+            last_term = abs(p - q)
+        elif metric == DOT:
+            last_term = p * q
+        else:
+            last_term = np.float64(p != q)
+        total += last_term
     return total
 
 
@@ -63,7 +81,7 @@ def _between_bits(metric: int, columns: int, a: ScaledRows, i: Integer, b: Scale
 
 @step
 def distance(metric: int, columns: int, a: ScaledRows, i: Integer, b: ScaledRows, j: Integer) -> float:
-    """`i` and `j` are unsigned."""
+    """Return the distance from row `i` of `a` to row `j` of `b`. Both indices are unsigned."""
     if metric <= HAVERSINE:
         squares = _squares(metric == COSINE, a, i, b, j)
         if metric <= SQEUCLIDEAN:
@@ -81,8 +99,9 @@ def distance(metric: int, columns: int, a: ScaledRows, i: Integer, b: ScaledRows
 
 @kernel
 def pairs(
-    metric: int, columns: int, a: ScaledRows, b: ScaledRows, among: I64Array, first: int, last: int, out: F64Array
+    metric: int, columns: int, a: ScaledRows, b: ScaledRows, indices: I64Array, first: int, last: int, out: F64Array
 ) -> None:
-    for place in range(first, last):
+    """Fill the columns of `out` from `first` up to `last` with the distances from all of `a` to ``b[indices]``."""
+    for index in range(first, last):
         for i in range(len(out)):
-            out[i, place] = distance(metric, columns, a, np.uint64(i), b, np.uint64(among[place]))
+            out[i, index] = distance(metric, columns, a, np.uint64(i), b, np.uint64(indices[index]))

@@ -1,4 +1,4 @@
-"""Rows in the form that the CPU kernels take, and what those cost."""
+"""Packs rows into the layouts that the CPU kernels take, and estimates how long those kernels run."""
 
 import numpy as np
 
@@ -19,34 +19,37 @@ def exact_seconds(metric: Metric, width: int) -> float:
 
 
 def filter_seconds(width: int) -> float:
+    """Return the time of one filtered distance."""
     return (width + 10) * 1e-11
 
 
-def rows_of(cloud: Points) -> exact.ScaledRows:
-    return cloud.rows, cloud.scale
+def rows_of(points: Points) -> exact.ScaledRows:
+    return points.rows, points.scale
 
 
 def chunks(first: int, last: int, width: int, granule: int) -> list[slice]:
+    """Cut a range of rows into slices of about `CHUNK_NUMBERS` numbers, in multiples of `granule` rows."""
     step = (CHUNK_NUMBERS // width // granule + 1) * granule
     return [slice(left, min(left + step, last)) for left in range(first, last, step)]
 
 
-def groups_of(space: MetricSpace, cloud: Points, among: I64Array) -> Packed:
-    """Return some rows for the short side of the tile."""
-    count = -(-len(among) // GROUP)
-    out = np.empty((count, GROUP, cloud.width), np.float32), np.empty((count, GROUP), np.float32)
-    tile.pack_groups(int(space.metric), rows_of(cloud), among, (space.centre, space.unit), out)
+def groups_of(space: MetricSpace, points: Points, indices: I64Array) -> Packed:
+    """Return the filter's copy of chunk rows, laid out for the short side of the tile."""
+    count = -(-len(indices) // GROUP)
+    out = np.empty((count, GROUP, points.width), np.float32), np.empty((count, GROUP), np.float32)
+    tile.pack_groups(int(space.metric), rows_of(points), indices, (space.centre, space.unit), out)
     return out
 
 
-def panels_of(space: MetricSpace, cloud: Points, among: I64Array, thread_pool: ThreadPool) -> Packed:
-    count = -(-len(among) // PANEL)
-    values, norms = aligned((count, cloud.width, PANEL), np.float32), aligned((count, PANEL), np.float32)
+def panels_of(space: MetricSpace, points: Points, indices: I64Array, thread_pool: ThreadPool) -> Packed:
+    """Return the filter's copy of chunk rows, laid out for the long side of the tile."""
+    count = -(-len(indices) // PANEL)
+    values, norms = aligned((count, points.width, PANEL), np.float32), aligned((count, PANEL), np.float32)
 
     def job(first: int, last: int) -> None:
-        for some in chunks(first, last, cloud.width * PANEL, 1):
-            own = among[some.start * PANEL : some.stop * PANEL]
-            tile.transpose(groups_of(space, cloud, own), len(own), (values[some], norms[some]))
+        for chunk in chunks(first, last, points.width * PANEL, 1):
+            rows = indices[chunk.start * PANEL : chunk.stop * PANEL]
+            tile.transpose(groups_of(space, points, rows), len(rows), (values[chunk], norms[chunk]))
 
     spread_range(thread_pool, count, values.size * 1e-9, job)
     return values, norms

@@ -1,4 +1,4 @@
-"""Gonzalez's greedy within pools of rows: update every score, then take the highest."""
+"""The farthest-point greedy (Gonzalez 1985) within pools of rows: take the highest score, then update every score."""
 
 import functools
 from collections.abc import Callable
@@ -11,38 +11,41 @@ from coresift.kernels.jit import Integer, variant
 
 
 @functools.cache
-def stepper(metric: int) -> Callable[..., None]:
-    def steps(
-        columns: int, cloud: ScaledRows, pools: Pools, stops: Stops, summing: bool, first: int, last: int, out: Picks
+def greedy_kernel(metric: int) -> Callable[..., None]:
+    """Compile `Backend.pick_in_pools` for one metric."""
+
+    def pick_in_pools(
+        columns: int, points: ScaledRows, pools: Pools, stops: Stops, summing: bool, first: int, last: int, out: Picks
     ) -> None:
-        """A score below the floor can never win, and so is left as it is."""
-        bounds, rows, scores, groups, room = pools
+        """Pick in the pools from `first` up to `last`. A score below the floor can never win, and is not updated."""
+        bounds, rows, scores, groups, remaining = pools
         for pool in range(first, last):
             begin: Integer = np.uint64(bounds[pool])
-            end, best = np.uint64(bounds[pool + 1]), CLOSED
+            end = np.uint64(bounds[pool + 1])
+            best = CLOSED
             for slot in range(begin, end):
                 best = max(best, scores[slot])
             for step in range(stops.steps):
-                tying, winner, pick = best * (1 - TIE), begin, 2**62
+                tie_score = best * (1 - TIE)
+                winner, pick = begin, 2**62  # the slot and the row; of those that tie, the lowest row wins
                 for slot in range(begin, end):
-                    if scores[slot] >= tying and rows[slot] < pick:
+                    if scores[slot] >= tie_score and rows[slot] < pick:
                         winner, pick = slot, rows[slot]
-                if best < stops.floor or (step and tying <= stops.floor and pick > stops.first_outside):
+                if best < stops.floor or (step and tie_score <= stops.floor and pick > stops.first_outside):
                     break
-                out.rows[pool, step], out.scores[pool, step], scores[winner], best = (
-                    pick,
-                    scores[winner],
-                    CLOSED,
-                    CLOSED,
-                )
-                if len(room):
-                    room[groups[winner]] -= 1
-                for slot in range(begin, end if step + 1 < stops.steps else begin):
-                    if len(room) and not room[groups[slot]]:
+                out.rows[pool, step] = pick
+                out.scores[pool, step] = scores[winner]
+                scores[winner] = CLOSED
+                if len(remaining):
+                    remaining[groups[winner]] -= 1
+
+                best = CLOSED
+                for slot in range(begin, end if step + 1 < stops.steps else begin):  # the last step needs no update
+                    if len(remaining) and not remaining[groups[slot]]:
                         scores[slot] = CLOSED
                     if scores[slot] >= stops.floor * (1 - TIE):
-                        apart = distance(metric, columns, cloud, np.uint64(rows[slot]), cloud, np.uint64(pick))
-                        scores[slot] = scores[slot] + apart if summing and step else min(scores[slot], apart)
+                        to_pick = distance(metric, columns, points, np.uint64(rows[slot]), points, np.uint64(pick))
+                        scores[slot] = scores[slot] + to_pick if summing and step else min(scores[slot], to_pick)
                         best = max(best, scores[slot])
 
-    return variant(steps, metric)
+    return variant(pick_in_pools, metric)

@@ -1,7 +1,7 @@
-"""The screen: `GROUP` rows against a panel of `PANEL` rows, with all sums in registers.
+"""The filter's tile: a group of `GROUP` rows against a panel of `PANEL` rows, with all sums in registers.
 
-A panel holds its rows column by column, so each column is one vector. The metric must be a constant where the steps
-are inlined.
+A panel holds its rows column by column, so each column is one vector. The metric must be a compile-time constant where
+these steps are inlined.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.kernels.vectors import Vector
 
-GROUP = 6
+GROUP = 6  # `sums` spells out one accumulator for each row of a group
 PANEL = v.SINGLES
 
 Packed = tuple[F32Array, F32Array]
@@ -22,15 +22,19 @@ Frame = tuple[F64Array, float]
 
 
 @step
-def _pack_row(metric: int, cloud: ScaledRows, row: Integer, frame: Frame, out: F32Array) -> float:
-    """Return the norm."""
-    (rows, scales), (centre, unit), width, norm = cloud, frame, len(out), 0.0
+def _pack_row(metric: int, points: ScaledRows, row: Integer, frame: Frame, out: F32Array) -> float:
+    """Write one row to `out`, centred, scaled and in float32. Return its norm, as `Panels.norms` defines it."""
+    rows, scales = points
+    centre, unit = frame
+    width = len(out)
+    norm = 0.0
     if metric >= HAMMING:
         for column in range(width):
             out[column] = np.uint32(rows[row, column]).view(np.float32)
             norm += v.popcount(np.uint32(rows[row, column]))
         return norm
-    whole, scale = width - width % v.DOUBLES, scales[row]
+    whole = width - width % v.DOUBLES
+    scale = scales[row]
     if whole:
         norms = v.doubles(centre, 0) * 0.0
         for column in range(0, whole, v.DOUBLES):
@@ -42,30 +46,34 @@ def _pack_row(metric: int, cloud: ScaledRows, row: Integer, frame: Frame, out: F
         value = (rows[row, column] * scale - centre[column]) * unit
         out[column] = value
         norm += value * value if metric <= HAVERSINE else abs(value)
-    return norm / 2 if metric <= HAVERSINE else norm if metric == MANHATTAN else 0.0
+    if metric <= HAVERSINE:
+        return norm / 2
+    return norm if metric == MANHATTAN else 0.0
 
 
 @kernel
-def pack_groups(metric: int, cloud: ScaledRows, among: I64Array, frame: Frame, out: Packed) -> None:
-    """The last row fills up the last group."""
-    for place in range(-(-len(among) // GROUP) * GROUP):
-        row, group, lane = np.uint64(among[min(place, len(among) - 1)]), place // GROUP, place % GROUP
-        out[1][group, lane] = _pack_row(metric, cloud, row, frame, out[0][group, lane])
+def pack_groups(metric: int, points: ScaledRows, indices: I64Array, frame: Frame, out: Packed) -> None:
+    """Pack the rows `indices` into groups. Copies of the last row fill up the last group."""
+    for index in range(-(-len(indices) // GROUP) * GROUP):
+        row = np.uint64(indices[min(index, len(indices) - 1)])
+        group, lane = index // GROUP, index % GROUP
+        out[1][group, lane] = _pack_row(metric, points, row, frame, out[0][group, lane])
 
 
 @kernel
 def transpose(groups: Packed, count: int, out: Packed) -> None:
     """Turn the first `count` rows of some groups into panels."""
-    for place in range(len(out[0]) * PANEL):
-        panel, lane = np.uint64(place // PANEL), np.uint64(place % PANEL)
-        group, row = np.uint64(min(place, count - 1) // GROUP), np.uint64(place % GROUP if place < count else 0)
+    for index in range(len(out[0]) * PANEL):
+        panel, lane = np.uint64(index // PANEL), np.uint64(index % PANEL)
+        group, row = np.uint64(min(index, count - 1) // GROUP), np.uint64(index % GROUP if index < count else 0)
         for column in range(out[0].shape[1]):
-            out[0][panel, column, lane] = groups[0][group, row, column] if place < count else np.float32(0)
-        out[1][panel, lane] = groups[1][group, row] if place < count else np.float32(0)
+            out[0][panel, column, lane] = groups[0][group, row, column] if index < count else np.float32(0)
+        out[1][panel, lane] = groups[1][group, row] if index < count else np.float32(0)
 
 
 @step
 def _add(metric: int, total: Vector, a: float, b: Vector) -> Vector:
+    """Add one column to the sums of a row with a panel."""
     if metric <= HAVERSINE:
         return v.subtract_product(total, b, a)
     if metric == MANHATTAN:
@@ -76,30 +84,33 @@ def _add(metric: int, total: Vector, a: float, b: Vector) -> Vector:
 
 
 @step
-def sums(metric: int, lean: np.float32, a: Packed, group: Integer, b: Packed, panel: Integer) -> tuple[Vector, ...]:
+def sums(
+    metric: int, error_bias: np.float32, a: Packed, group: Integer, b: Packed, panel: Integer
+) -> tuple[Vector, ...]:
     """Return the sums of each row of a group of `a` with a panel of `b`."""
-    columns, x, norms = a[0].shape[2], a[0][np.uint64(group)], a[1][np.uint64(group)]
-    start = v.singles(b[1], panel * PANEL) * lean
-    s0, s1, s2 = start + norms[0] * lean, start + norms[1] * lean, start + norms[2] * lean
-    s3, s4, s5 = start + norms[3] * lean, start + norms[4] * lean, start + norms[5] * lean
+    columns = a[0].shape[2]
+    x, norms = a[0][np.uint64(group)], a[1][np.uint64(group)]
+    start = v.singles(b[1], panel * PANEL) * error_bias
+    s0, s1, s2 = start + norms[0] * error_bias, start + norms[1] * error_bias, start + norms[2] * error_bias
+    s3, s4, s5 = start + norms[3] * error_bias, start + norms[4] * error_bias, start + norms[5] * error_bias
     for column in range(columns):
         y = v.singles(b[0], (panel * columns + column) * PANEL)
-        s0, s1, s2 = (
-            _add(metric, s0, x[0, column], y),
-            _add(metric, s1, x[1, column], y),
-            _add(metric, s2, x[2, column], y),
-        )
-        s3, s4, s5 = (
-            _add(metric, s3, x[3, column], y),
-            _add(metric, s4, x[4, column], y),
-            _add(metric, s5, x[5, column], y),
-        )
+        s0 = _add(metric, s0, x[0, column], y)
+        s1 = _add(metric, s1, x[1, column], y)
+        s2 = _add(metric, s2, x[2, column], y)
+        s3 = _add(metric, s3, x[3, column], y)
+        s4 = _add(metric, s4, x[4, column], y)
+        s5 = _add(metric, s5, x[5, column], y)
     return s0, s1, s2, s3, s4, s5
 
 
 @step
 def _arcsine(square: Vector) -> Vector:
-    """Of a root: Taylor's series up to 1/2, where it is short by under 1e-7, and the half-angle identity beyond."""
+    """Return the arcsine of the square root of `square`.
+
+    For a root up to 1/2 this is Taylor's series, which falls short by under 1e-7. The half-angle identity brings larger
+    roots into that range.
+    """
     small = square < 0.25
     square = v.where(small, square, v.maximum(0.5 - v.sqrt(square) * 0.5, 0.0))
     series = square * (6435 / 557056)
@@ -111,23 +122,28 @@ def _arcsine(square: Vector) -> Vector:
 
 @step
 def filtered(metric: int, total: Vector, norms: Vector) -> Vector:
-    """Turn sums into distances times `Space.gauge`. `norms` are those of both rows, added."""
+    """Turn sums into distances times the filter's scale. `norms` are those of both rows, added."""
     if metric == HAMMING:
         return norms - total * 2.0
     if metric == JACCARD:
         return (norms - total * 2.0) / v.maximum(norms - total, 1.0)
     total = v.maximum(total, 0.0)
-    return _arcsine(total * 0.5) if metric == HAVERSINE else v.sqrt(total) if metric == EUCLIDEAN else total
+    if metric == HAVERSINE:
+        return _arcsine(total * 0.5)
+    return v.sqrt(total) if metric == EUCLIDEAN else total
 
 
 @step
-def screen_group(metric: int, lean: float, a: Packed, group: Integer, b: Packed, panel: Integer, out: F32Array) -> None:
-    """Write the screened distances of a group and a panel to `out`, which is ``(GROUP, PANEL)``."""
-    s0, s1, s2, s3, s4, s5 = sums(metric, np.float32(lean), a, group, b, panel)
-    own, norms = a[1][np.uint64(group)], v.singles(b[1], panel * PANEL)
-    v.store(out, 0, filtered(metric, s0, norms + own[0]))
-    v.store(out, PANEL, filtered(metric, s1, norms + own[1]))
-    v.store(out, 2 * PANEL, filtered(metric, s2, norms + own[2]))
-    v.store(out, 3 * PANEL, filtered(metric, s3, norms + own[3]))
-    v.store(out, 4 * PANEL, filtered(metric, s4, norms + own[4]))
-    v.store(out, 5 * PANEL, filtered(metric, s5, norms + own[5]))
+def filter_group(
+    metric: int, error_bias: float, a: Packed, group: Integer, b: Packed, panel: Integer, out: F32Array
+) -> None:
+    """Write the filtered distances of a group and a panel to `out`, which is ``(GROUP, PANEL)``."""
+    s0, s1, s2, s3, s4, s5 = sums(metric, np.float32(error_bias), a, group, b, panel)
+    group_norms = a[1][np.uint64(group)]
+    norms = v.singles(b[1], panel * PANEL)
+    v.store(out, 0, filtered(metric, s0, norms + group_norms[0]))
+    v.store(out, PANEL, filtered(metric, s1, norms + group_norms[1]))
+    v.store(out, 2 * PANEL, filtered(metric, s2, norms + group_norms[2]))
+    v.store(out, 3 * PANEL, filtered(metric, s3, norms + group_norms[3]))
+    v.store(out, 4 * PANEL, filtered(metric, s4, norms + group_norms[4]))
+    v.store(out, 5 * PANEL, filtered(metric, s5, norms + group_norms[5]))

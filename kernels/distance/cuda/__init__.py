@@ -1,15 +1,18 @@
-"""The CUDA twin of the distances."""
+"""The CUDA backend of the distances: launches the kernels of ``rows.cu`` and ``picks.cu``.
+
+Work is counted in *products*, the float32 multiply-adds by which `Pace` keeps launches short enough for Ctrl-C.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from coresift.kernels.distance import Metric, MetricSpace, Nearest, Picks, Points, Pools, Side, Stops, Swaps
+from coresift.kernels.distance import Metric, MetricSpace, NearestLists, Picks, Points, Pools, Stops, Subset, Swaps
 from coresift.kernels.distance.cuda import centres
-from coresift.kernels.distance.cuda.centres import arcs as arcs
 from coresift.kernels.distance.cuda.centres import assign as assign
+from coresift.kernels.distance.cuda.centres import find_arcs as find_arcs
 from coresift.kernels.distance.cuda.packing import (
-    SCREEN_RUN,
+    PANELS_PER_BLOCK,
     STEP_THREADS,
     THREADS,
     TILE,
@@ -29,141 +32,163 @@ from coresift.kernels.types import F64Array, I64Array
 
 POOL = 1024
 WHOLE_POOL = 2**17
-BLOCK_PAIRS = 2**26  # screened distances in memory at once, and exact ones in a launch
-WIDEST_BLOCK = 2**16
-SMALL_BLOCK = 2**16  # it is taken without asking for the free memory, which takes longer than a launch
-MOST_GRID_ROWS = 65535
-ROW_BYTES = 52  # beside a packed row of a block: its norm, and the group and sums of swaps for two runs
+BLOCK_PAIRS = 2**26  # filtered distances in memory at once, and exact ones in a launch
+MAX_BLOCK_WIDTH = 2**16  # so that a block of `BLOCK_PAIRS` still has many rows, and so many warps
+SMALL_BLOCK = 2**16  # numbers: they are allocated without asking for the free memory, which takes longer than a launch
+MAX_GRID_ROWS = 65535  # CUDA's limit on gridDim.y
+ROW_BYTES = 52  # beside a packed row of a block: its norm, and the group and sums of swaps for two batches of rows
 
 
 def programs() -> list[Program]:
     return [program_for(metric) for metric in Metric] + [centres.program(metric) for metric in Metric]
 
 
-def _exact_products(metric: Metric, cloud: Points) -> int:
+def _exact_products(metric: Metric, points: Points) -> int:
     """Count the work of one exact distance."""
-    return FLOAT64_COST * (1 if metric == Metric.GIVEN else cloud.width + 10)
+    return FLOAT64_COST * (1 if metric == Metric.GIVEN else points.width + 10)
 
 
-def _pair_products(space: MetricSpace, cloud: Points, screened: bool) -> int:
-    return cloud.width + 100 if screened else _exact_products(space.metric, cloud)
+def _pair_products(space: MetricSpace, points: Points, filtered: bool) -> int:
+    return points.width + 100 if filtered else _exact_products(space.metric, points)
 
 
 def pairs(
-    gpu: Gpu, metric: Metric, columns: int, a: Points, b: Points, among: I64Array | range, thread_pool: ThreadPool
+    gpu: Gpu, metric: Metric, columns: int, a: Points, b: Points, indices: I64Array | range, thread_pool: ThreadPool
 ) -> DeviceArray:
-    out = gpu.allocate((len(a), len(among)), np.float64)
-    rows, others = (points_struct(gpu, metric, columns, cloud) for cloud in (a, b))
-    targets = others, gpu.upload(among), len(among)
-    for first, last in Pace(gpu, thread_pool).runs(len(a), len(among) * _exact_products(metric, a)):
-        grid = -(-len(among) * rows.fields["team"] // THREADS), min(last - first, MOST_GRID_ROWS)
-        gpu.launch(program_for(metric), "pairs", grid, THREADS, rows, first, last, *targets, out)
+    out = gpu.allocate((len(a), len(indices)), np.float64)
+    a_struct, b_struct = (points_struct(gpu, metric, columns, points) for points in (a, b))
+    targets = b_struct, gpu.upload(indices), len(indices)
+    for first, last in Pace(gpu, thread_pool).runs(len(a), len(indices) * _exact_products(metric, a)):
+        grid = -(-len(indices) * a_struct.fields["team"] // THREADS), min(last - first, MAX_GRID_ROWS)
+        gpu.launch(program_for(metric), "pairs", grid, THREADS, a_struct, first, last, *targets, out)
     return out
 
 
-def _blocks(gpu: Gpu, space: MetricSpace, a: Side, b: Side, lean: float | None) -> Iterator[tuple[slice, Struct]]:
-    """Yield runs of a's rows, each with its blocks from left to right. They are screened unless `lean` is None."""
-    program, count, size = program_for(space.metric), a.rows.shape[0], b.rows.shape[0]
-    each = _pair_products(space, a.cloud, lean is not None)
-    stride = min(-(-size // TILE) * TILE, WIDEST_BLOCK, fitting(TILE * each, TILE))
-    height = min(max(BLOCK_PAIRS // (stride + a.cloud.width) // TILE, 1) * TILE, fitting(stride * each, TILE))
-    if lean is not None:
-        others = panels_struct(gpu, space.metric, pack_among(gpu, space, *b))
-        if min(height, count) * (stride + a.cloud.width) > SMALL_BLOCK:
-            height = max(min(height, gpu.free_memory() // 8 // (stride + a.cloud.width)) // TILE, 1) * TILE
+def _blocks(
+    gpu: Gpu, space: MetricSpace, a: Subset, b: Subset, error_bias: float | None
+) -> Iterator[tuple[slice, Struct]]:
+    """Cut the pairs of `a` and `b` into blocks that fit, and yield each one's slice of `a` and its ``Block``.
 
-    def room_for(rows: int) -> tuple[int, DeviceArray]:
-        values = gpu.allocate(0 if lean is None else rows * stride, np.float32)
-        gpu.check_spare(rows * (4 * a.cloud.width * (lean is not None) + ROW_BYTES) + 8 * len(space.centre))
+    The blocks of one slice come from left to right. Each holds its filtered distances until the next is yielded. If
+    `error_bias` is None, the filter does not run, and a block only names its pairs.
+    """
+    program = program_for(space.metric)
+    n_a, n_b = a.rows.shape[0], b.rows.shape[0]
+    width = a.points.width
+    use_filter = error_bias is not None
+    products = _pair_products(space, a.points, use_filter)
+    stride = min(-(-n_b // TILE) * TILE, MAX_BLOCK_WIDTH, fitting(TILE * products, TILE))
+    height = min(max(BLOCK_PAIRS // (stride + width) // TILE, 1) * TILE, fitting(stride * products, TILE))
+    if use_filter:
+        b_panels = panels_struct(gpu, space.metric, pack_among(gpu, space, b.points, b.rows))
+        if min(height, n_a) * (stride + width) > SMALL_BLOCK:
+            height = max(min(height, gpu.free_memory() // 8 // (stride + width)) // TILE, 1) * TILE
+
+    def allocate_block(rows: int) -> tuple[int, DeviceArray]:
+        values = gpu.allocate(rows * stride if use_filter else 0, np.float32)
+        packed_row_bytes = 4 * width if use_filter else 0
+        gpu.check_spare(rows * (packed_row_bytes + ROW_BYTES) + 8 * len(space.centre))
         return rows, values
 
-    height, values = AdaptiveSize(height, TILE).retry_on_oom(room_for, max(-(-count // TILE), 1) * TILE)
-    for top in range(0, count, height):
-        some, rows, own = slice(top, top + height), min(height, count - top), None
-        if lean is not None:
-            own = panels_struct(gpu, space.metric, pack_among(gpu, space, a.cloud, gpu.take(a.rows, some)))
-        for left in range(0, size, stride):
-            right = min(left + stride, size)
-            wide = 0 if lean is None else -(-(right - left) // TILE) * TILE
-            block = gpu.struct(program, "Block", values=values, rows=rows, left=left, right=right, stride=wide)
-            if lean is not None:
-                grid = (-(-rows // TILE) * -(-wide // (SCREEN_RUN * TILE)),)
-                gpu.launch(program, "screen", grid, THREADS, own, others, lean, block)
-            yield some, block
+    height, values = AdaptiveSize(height, TILE).retry_on_oom(allocate_block, max(-(-n_a // TILE), 1) * TILE)
+    for top in range(0, n_a, height):
+        batch = slice(top, top + height)
+        rows = min(height, n_a - top)
+        a_panels = None  # frees the last batch's before the next is packed
+        if use_filter:
+            a_panels = panels_struct(gpu, space.metric, pack_among(gpu, space, a.points, gpu.take(a.rows, batch)))
+        for left in range(0, n_b, stride):
+            right = min(left + stride, n_b)
+            padded = -(-(right - left) // TILE) * TILE if use_filter else 0
+            block = gpu.struct(program, "Block", values=values, rows=rows, left=left, right=right, stride=padded)
+            if use_filter:
+                grid = (-(-rows // TILE) * -(-padded // (PANELS_PER_BLOCK * TILE)),)
+                gpu.launch(program, "screen", grid, THREADS, a_panels, b_panels, error_bias, block)
+            yield batch, block
 
 
-def _lists(gpu: Gpu, metric: Metric, found: Nearest) -> Struct:
-    return gpu.struct(program_for(metric), "Nearest", **found._asdict(), size=found.distances.shape[1])
+def _lists_struct(gpu: Gpu, metric: Metric, found: NearestLists) -> Struct:
+    return gpu.struct(program_for(metric), "NearestLists", **found._asdict(), size=found.distances.shape[1])
 
 
-def nearest(
-    gpu: Gpu, space: MetricSpace, a: Side, b: Side, screen: bool, out: Nearest, thread_pool: ThreadPool
+def update_nearest(
+    gpu: Gpu, space: MetricSpace, a: Subset, b: Subset, use_filter: bool, out: NearestLists, thread_pool: ThreadPool
 ) -> None:
-    first, second = (points_struct(gpu, space.metric, space.columns, side.cloud) for side in (a, b))
-    lists, pace = _lists(gpu, space.metric, out), Pace(gpu, thread_pool)
-    for some, block in _blocks(gpu, space, a, b, space.lean(-1) if screen else None):
-        arguments = first, gpu.take(a.rows, some), second, b.rows, block, space.gauge, lists
+    a_struct, b_struct = (points_struct(gpu, space.metric, space.columns, side.points) for side in (a, b))
+    lists = _lists_struct(gpu, space.metric, out)
+    pace = Pace(gpu, thread_pool)
+    for batch, block in _blocks(gpu, space, a, b, space.lean(-1) if use_filter else None):
+        arguments = a_struct, gpu.take(a.rows, batch), b_struct, b.rows, block, space.gauge, lists
         gpu.launch(program_for(space.metric), "nearest", warps(block.fields["rows"]), THREADS, *arguments)
-        pairs_ = block.fields["rows"] * (block.fields["right"] - block.fields["left"])
-        pace.add(pairs_ * _pair_products(space, a.cloud, screen))
+        n_pairs = block.fields["rows"] * (block.fields["right"] - block.fields["left"])
+        pace.add(n_pairs * _pair_products(space, a.points, use_filter))
 
 
-def in_order(gpu: Gpu, found: Nearest) -> tuple[F64Array, I64Array]:
-    return gpu.download(found.distances), gpu.download(found.places)
+def sorted_lists(gpu: Gpu, found: NearestLists) -> tuple[F64Array, I64Array]:
+    """This backend keeps its lists sorted all along."""
+    return gpu.download(found.distances), gpu.download(found.indices)
 
 
-def leaders(
-    gpu: Gpu, space: MetricSpace, found: Nearest, floor: float, closing: I64Array
+def rows_above(
+    gpu: Gpu, space: MetricSpace, found: NearestLists, floor: float, closing: I64Array
 ) -> tuple[DeviceArray, DeviceArray, int]:
-    program, lists, count = program_for(space.metric), _lists(gpu, space.metric, found), found.seen.shape[0]
+    program = program_for(space.metric)
+    lists = _lists_struct(gpu, space.metric, found)
+    n = found.seen.shape[0]
     if len(closing):
-        gpu.launch(
-            program, "close_rows", (-(-len(closing) // THREADS),), THREADS, lists, gpu.upload(closing), len(closing)
-        )
-    rows, distances, totals = gpu.allocate(count, np.int64), gpu.allocate(count, np.float64), gpu.xp.zeros(2, np.uint64)
-    gpu.launch(program, "leaders", (-(-count // THREADS),), THREADS, lists, count, floor, rows, distances, totals)
-    size, seen = gpu.download(totals).tolist()
-    return gpu.take(rows, slice(size)), gpu.take(distances, slice(size)), seen
+        grid = (-(-len(closing) // THREADS),)
+        gpu.launch(program, "close_rows", grid, THREADS, lists, gpu.upload(closing), len(closing))
+    rows, distances = gpu.allocate(n, np.int64), gpu.allocate(n, np.float64)
+    totals = gpu.xp.zeros(2, np.uint64)
+    gpu.launch(program, "rows_above", (-(-n // THREADS),), THREADS, lists, n, floor, rows, distances, totals)
+    count, seen = gpu.download(totals).tolist()
+    return gpu.take(rows, slice(count)), gpu.take(distances, slice(count)), seen
 
 
-def steps(
-    gpu: Gpu, space: MetricSpace, cloud: Points, pools: Pools, stops: Stops, summing: bool, thread_pool: ThreadPool
+def pick_in_pools(
+    gpu: Gpu, space: MetricSpace, points: Points, pools: Pools, stops: Stops, summing: bool, thread_pool: ThreadPool
 ) -> Picks:
-    program, count = program_for(space.metric), len(pools.bounds) - 1
+    program = program_for(space.metric)
+    n_pools = len(pools.bounds) - 1
     arrays = {name: gpu.upload(array) for name, array in pools._asdict().items()}
-    rows, found = points_struct(gpu, space.metric, space.columns, cloud), []
-    a_step = (int(np.diff(pools.bounds).max()) + STEP_THREADS) * _exact_products(space.metric, cloud)
-    width, pace = max(fitting(a_step * stops.steps), gpu.multiprocessors), Pace(gpu, thread_pool)
-    for first in range(0, count, width):
-        size = min(width, count - first)
-        own = arrays | {"bounds": gpu.take(arrays["bounds"], slice(first, None))}
-        slots = gpu.struct(program, "Pools", **own, grouped=min(len(pools.room), 1))
-        out = [gpu.upload(np.broadcast_to(padding, size * stops.steps)) for padding in (-1, -1.0)]
-        for run in pace.runs(stops.steps, a_step * max(size, ONE_BLOCK_COST)):
-            gpu.launch(program, "steps", (size,), STEP_THREADS, rows, slots, *run, *stops, int(summing), *out)
-        found.append([gpu.download(array).reshape(size, stops.steps) for array in out])
+    rows = points_struct(gpu, space.metric, space.columns, points)
+    step_products = (int(np.diff(pools.bounds).max()) + STEP_THREADS) * _exact_products(space.metric, points)
+    pools_per_launch = max(fitting(step_products * stops.steps), gpu.multiprocessors)
+    pace = Pace(gpu, thread_pool)
+    found = []
+    for first in range(0, n_pools, pools_per_launch):
+        count = min(pools_per_launch, n_pools - first)
+        fields = arrays | {"bounds": gpu.take(arrays["bounds"], slice(first, None))}
+        batch = gpu.struct(program, "Pools", **fields, grouped=min(len(pools.remaining), 1))
+        out = [gpu.upload(np.broadcast_to(padding, count * stops.steps)) for padding in (-1, -1.0)]
+        for step_range in pace.runs(stops.steps, step_products * max(count, ONE_BLOCK_COST)):
+            gpu.launch(program, "steps", (count,), STEP_THREADS, rows, batch, *step_range, *stops, int(summing), *out)
+        found.append([gpu.download(array).reshape(count, stops.steps) for array in out])
         thread_pool.tick(0)
     return Picks(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def swap_bounds(
-    gpu: Gpu, space: MetricSpace, cloud: Points, picks: I64Array, swaps: Swaps, thread_pool: ThreadPool
+    gpu: Gpu, space: MetricSpace, points: Points, picks: I64Array, swaps: Swaps, thread_pool: ThreadPool
 ) -> F64Array:
-    bounds, a, b = np.empty(len(cloud)), Side(cloud, gpu.upload(range(len(cloud)))), Side(cloud, gpu.upload(picks))
-    columns = gpu.upload(swaps.prices * space.gauge), gpu.upload(swaps.pick_groups)
-    for some, block in _blocks(gpu, space, a, b, space.lean(1)):
-        if not block.fields["left"]:
-            groups, out = gpu.upload(swaps.row_groups[some]), gpu.allocate((2, block.fields["rows"]), np.float64)
-        gpu.launch(
-            program_for(space.metric), "swaps", warps(block.fields["rows"]), THREADS, block, *columns, groups, out
-        )
+    program = program_for(space.metric)
+    a = Subset(points, gpu.upload(range(len(points))))
+    b = Subset(points, gpu.upload(picks))
+    prices, pick_groups = gpu.upload(swaps.prices * space.gauge), gpu.upload(swaps.pick_groups)
+    bounds = np.empty(len(points))
+    for batch, block in _blocks(gpu, space, a, b, space.lean(1)):
+        rows = block.fields["rows"]
+        if block.fields["left"] == 0:
+            row_groups = gpu.upload(swaps.row_groups[batch])
+            out = gpu.allocate((2, rows), np.float64)  # each row's sum of distances, and its cheapest drop
+        gpu.launch(program, "swaps", warps(rows), THREADS, block, prices, pick_groups, row_groups, out)
         if block.fields["right"] == len(picks):
-            bounds[some] = np.subtract(*gpu.download(out)) / space.gauge
+            bounds[batch] = np.subtract(*gpu.download(out)) / space.gauge
             thread_pool.tick(0)
     return bounds
 
 
 def farthest_in_buckets(
-    space: MetricSpace, cloud: Points, given: I64Array, stops: Stops, thread_pool: ThreadPool
+    space: MetricSpace, points: Points, given: I64Array, stops: Stops, thread_pool: ThreadPool
 ) -> None:
-    """A tree's steps are serial."""
+    """Decline: the steps on a k-d tree are serial, and would leave a GPU idle."""

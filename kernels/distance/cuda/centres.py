@@ -1,4 +1,4 @@
-"""Launches the kernels of ``centres.cu``."""
+"""The CUDA backend of the distances for clustering: launches the kernels of ``centres.cu``."""
 
 import functools
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from coresift.kernels.distance import Metric, MetricSpace, Points
-from coresift.kernels.distance.centres import LOW_BITS, Arcs, Means, Members, Offer, Words
+from coresift.kernels.distance.centres import LOW_BITS, Arcs, FixedPoint, Means, Membership, PricedCentres
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
     TILE,
@@ -36,59 +36,82 @@ def program(metric: Metric) -> Program:
 def assign(
     gpu: Gpu,
     space: MetricSpace,
-    cloud: Points,
+    points: Points,
     means: Means,
-    members: Members,
+    membership: Membership,
     scales: F64Array,
     thread_pool: ThreadPool,
-) -> tuple[Words, int]:
-    k, metric, (row_scale, weight_scale) = len(means.cloud), space.metric, scales.tolist() or (0.0, 0.0)
-    sums, changed = gpu.xp.zeros((2, k * bool(len(scales)), cloud.width + 1), np.uint64), gpu.xp.zeros(1, np.uint64)
-    clouds = [points_struct(gpu, metric, space.columns, each) for each in (cloud, means.cloud)]
-    others = panels_struct(gpu, metric, pack_among(gpu, space, means.cloud, gpu.upload(range(k))))
-    shared = members._asdict() | {"apart": means.apart, "places": means.places, "origin": gpu.upload(space.centre)}
-    shared |= {"sums": sums, "changed": changed, "row_scale": row_scale, "weight_scale": weight_scale}
-    shared |= {"gauge": space.gauge, "centres": k, "neighbours": means.apart.shape[1]}
-    in_memory = min(SLAB_BYTES, gpu.free_memory() // 2) // (4 * cloud.width + 12)
-    products, pace = k * (cloud.width + 10), Pace(gpu, thread_pool)
-    height = min(max(in_memory // TILE, 1) * TILE, fitting(products, TILE))
+) -> tuple[FixedPoint, int]:
+    metric = space.metric
+    k = len(means.points)
+    row_scale, weight_scale = scales.tolist() or (0.0, 0.0)
+    sums = gpu.xp.zeros((2, k if len(scales) else 0, points.width + 1), np.uint64)
+    changed = gpu.xp.zeros(1, np.uint64)
+    rows, centres = (points_struct(gpu, metric, space.columns, each) for each in (points, means.points))
+    centre_panels = panels_struct(gpu, metric, pack_among(gpu, space, means.points, gpu.upload(range(k))))
+    fields = membership._asdict() | {
+        "neighbour_distances": means.neighbour_distances,
+        "neighbours": means.neighbours,
+        "origin": gpu.upload(space.centre),
+        "sums": sums,
+        "changed": changed,
+        "row_scale": row_scale,
+        "weight_scale": weight_scale,
+        "filter_scale": space.gauge,
+        "centres": k,
+        "n_neighbours": means.neighbours.shape[1],
+    }
+    rows_that_fit = min(SLAB_BYTES, gpu.free_memory() // 2) // (4 * points.width + 12)
+    row_products = k * (points.width + 10)
+    pace = Pace(gpu, thread_pool)
+    height = min(max(rows_that_fit // TILE, 1) * TILE, fitting(row_products, TILE))
 
-    def slab(first: int, last: int) -> int:
-        own = panels_struct(gpu, metric, pack_among(gpu, space, cloud, gpu.upload(range(first, last))))
-        step = gpu.struct(program(metric), "Step", **shared, first=first, rows=last - first)
+    def assign_slab(first: int, last: int) -> int:
+        panels = panels_struct(gpu, metric, pack_among(gpu, space, points, gpu.upload(range(first, last))))
+        step = gpu.struct(program(metric), "Step", **fields, first=first, rows=last - first)
         grid = (-(-(last - first) // TILE),)
-        gpu.launch(program(metric), "assign", grid, THREADS, own, others, space.lean(-1), *clouds, step)
+        gpu.launch(program(metric), "assign", grid, THREADS, panels, centre_panels, space.lean(-1), rows, centres, step)
         return last - first
 
-    for rows in AdaptiveSize(height, TILE).runs(slab, 0, len(cloud)):
-        pace.add(rows * products)
+    for count in AdaptiveSize(height, TILE).runs(assign_slab, 0, len(points)):
+        pace.add(count * row_products)
     return gpu.download(sums).view(np.int64), int(gpu.download(changed)[0])
 
 
-def arcs(gpu: Gpu, space: MetricSpace, cloud: Points, offer: Offer, thread_pool: ThreadPool) -> Arcs:
-    n, k, own = len(cloud), len(offer.among), program(space.metric)
-    rows, centres = (points_struct(gpu, space.metric, space.columns, each) for each in (cloud, offer.centres))
-    terms = {"among": gpu.upload(offer.among), "factors": offer.factors, "prices": gpu.upload(offer.prices)}
-    limits = {"slack": offer.slack, "limit": offer.limit, "ranks": offer.ranks}
-    asked = gpu.struct(own, "Offer", **terms, **limits, centres=k, squared=int(offer.squared))
-    best, room = (gpu.allocate(n, np.uint32), gpu.allocate(n, np.float64)), n
-    products = (1 + max(offer.ranks, 1)) * FLOAT64_COST * k * (len(space.centre) + 10)
+def find_arcs(gpu: Gpu, space: MetricSpace, points: Points, priced: PricedCentres, thread_pool: ThreadPool) -> Arcs:
+    """The first try allows for one other arc a row. If it counts more, a second try allocates that many."""
+    kernels = program(space.metric)
+    n, k = len(points), len(priced.indices)
+    rows, centres = (points_struct(gpu, space.metric, space.columns, each) for each in (points, priced.points))
+    pricing = gpu.struct(
+        kernels,
+        "Pricing",
+        indices=gpu.upload(priced.indices),
+        factors=priced.factors,
+        prices=gpu.upload(priced.prices),
+        slack=priced.slack,
+        limit=priced.limit,
+        ranks=priced.ranks,
+        centres=k,
+        squared=int(priced.squared),
+    )
+    labels, costs = gpu.allocate(n, np.uint32), gpu.allocate(n, np.float64)
+    row_products = (1 + max(priced.ranks, 1)) * FLOAT64_COST * k * (len(space.centre) + 10)
+    capacity = n
     while True:
-        others, size = (
-            [gpu.allocate(room, kind) for kind in (np.uint32, np.uint32, np.float64)],
-            gpu.xp.zeros(1, np.uint64),
-        )
-        out = gpu.struct(own, "Arcs", **dict(zip(Arcs._fields, [*best, *others], strict=True)), size=size, room=room)
-        for first, last in Pace(gpu, thread_pool).runs(n, products, TILE):
-            gpu.launch(own, "find_arcs", warps(last - first), THREADS, rows, first, last, centres, asked, out)
+        others = [gpu.allocate(capacity, dtype) for dtype in (np.uint32, np.uint32, np.float64)]
+        size = gpu.xp.zeros(1, np.uint64)
+        out = gpu.struct(kernels, "Arcs", **Arcs(labels, costs, *others)._asdict(), size=size, capacity=capacity)
+        for first, last in Pace(gpu, thread_pool).runs(n, row_products, TILE):
+            gpu.launch(kernels, "find_arcs", warps(last - first), THREADS, rows, first, last, centres, pricing, out)
         found = int(gpu.download(size)[0])
         thread_pool.tick(0)
-        offer.reserve(found)
-        if found <= room:
+        priced.reserve(found)
+        if found <= capacity:
             break
         del others, out
-        room = found
-        require(16 * room, gpu.free_memory(), f"the choices of {n:,} rows among {k:,} centres")
-    columns = [gpu.download(gpu.take(array, slice(found))) for array in others]
-    turn = np.argsort(columns[0].astype(np.int64) << 32 | columns[1])
-    return Arcs(gpu.download(best[0]), gpu.download(best[1]), columns[0][turn], columns[1][turn], columns[2][turn])
+        capacity = found
+        require(16 * capacity, gpu.free_memory(), f"the choices of {n:,} rows among {k:,} centres")
+    other_rows, other_centres, other_costs = (gpu.download(gpu.take(array, slice(found))) for array in others)
+    order = np.argsort(other_rows.astype(np.int64) << 32 | other_centres)
+    return Arcs(gpu.download(labels), gpu.download(costs), other_rows[order], other_centres[order], other_costs[order])

@@ -1,4 +1,7 @@
-// Exact distances, and the screen's tile. Joined in front of each .cu file that needs distances.
+// Exact distances in float64, and the filter's float32 tile. Joined in front of each .cu file that needs distances.
+//
+// A *team* is a few neighbouring lanes of a warp that share one exact distance, each taking every team-th column.
+// The *tile* compares a panel of TILE rows with another, as a matrix product does, and hands its sums to an epilogue.
 // In capitals, from the host: METRIC and the names of the metrics, TILE and THREADS.
 
 constexpr double EARTH_RADIUS = 6371.0088;
@@ -15,10 +18,12 @@ struct Points {
     u32 team;     // lanes that share a distance: a power of two
 };
 
-__device__ __forceinline__ double number_at(const Points& cloud, u64 place) {
-    return cloud.doubles ? ((const double*)cloud.rows)[place] : widened(((const float*)cloud.rows)[place]);
+// One number of the rows, by its flat index.
+__device__ __forceinline__ double number_at(const Points& points, u64 index) {
+    return points.doubles ? ((const double*)points.rows)[index] : widened(((const float*)points.rows)[index]);
 }
 
+// This lane's part of the sum over the columns of two rows.
 template <class A, class B>
 __device__ __forceinline__ double partial_sum(const A* a, double a_scale, const B* b, double b_scale, u32 width, u32 team) {
     double sum = 0;
@@ -70,19 +75,20 @@ __device__ __forceinline__ double exact_distance(const Points& a, u64 i, const P
     return sum * (a_scale * b_scale);
 }
 
-// The screen's rows, in panels of TILE. A panel holds its rows column by column.
+// The filter's copy of some rows, in panels of TILE. A panel holds its rows column by column.
 struct Panels {
     const float* values;
     const float* norms;
-    u32 depth;
+    u32 depth;  // the number of columns
 };
 
-constexpr u32 OWNED = 8;  // rows of each panel whose sums a thread holds
+constexpr u32 OWNED = 8;  // a thread *owns* this many rows of each panel, and holds the sums of all their pairs
 
-// A thread's rows are neighbours in the cloud, but lie in two runs of four in a column, so that a warp reads whole lines.
-__device__ __forceinline__ u32 place_in_column(u32 row) { return row % 8 / 4 * (TILE / 2) + row / 8 * 4 + row % 4; }
+// Where a row lies within a column of its panel. A thread's eight consecutive rows lie in two runs of four, so that a
+// warp reads whole lines.
+__device__ __forceinline__ u32 index_in_column(u32 row) { return row % 8 / 4 * (TILE / 2) + row / 8 * 4 + row % 4; }
 
-// A warp covers 4 x 8 threads of the block's 16 x 16.
+// Which OWNED rows of a, and which of b, this thread has. A warp covers 4 x 8 threads of the block's 16 x 16.
 __device__ __forceinline__ u32 a_owner() { return threadIdx.x / (2 * WARP) * 4 + lane_id() / 8; }
 __device__ __forceinline__ u32 b_owner() { return threadIdx.x / WARP % 2 * 8 + lane_id() % 8; }
 
@@ -111,6 +117,7 @@ __device__ __forceinline__ void finish_copies() {
     __syncthreads();
 }
 
+// Adds one column to a pair's sum. For packed bits, the float holds the bits of an integer count.
 __device__ __forceinline__ float add_column(float sum, float a, float b) {
     if (ON_SQUARES) return fmaf(-a, b, sum);
     if (METRIC == MANHATTAN) return sum + fabsf(a - b);
@@ -118,7 +125,7 @@ __device__ __forceinline__ float add_column(float sum, float a, float b) {
     return __uint_as_float(__float_as_uint(sum) + __popc(__float_as_uint(a) & __float_as_uint(b)));
 }
 
-// Turns a sum into a distance times the space's gauge. `norms` are those of both rows, added.
+// Turns a sum into a distance times the filter's scale. `norms` are those of both rows, added.
 __device__ __forceinline__ float screened(float sum, float norms) {
     if (ON_BITS) {
         const float common = (float)__float_as_uint(sum), differing = norms - 2 * common;
@@ -129,11 +136,11 @@ __device__ __forceinline__ float screened(float sum, float norms) {
     return METRIC == EUCLIDEAN ? sqrtf(sum) : sum;
 }
 
-// One panel of a against `count` panels of b, calling epilogue(panel of b, sums) after each.
+// The tile: one panel of a against `count` panels of b from `first` on, calling epilogue(panel of b, sums) after each.
 // Threads: each holds the sums of OWNED rows of a with OWNED rows of b. The next columns arrive while these are used.
 // Bound by: one multiply-add for each pair and column.
 template <class Epilogue>
-__device__ __forceinline__ void sweep(const Panels& a, u64 a_panel, const Panels& b, u64 first, u32 count, float lean,
+__device__ __forceinline__ void sweep(const Panels& a, u64 a_panel, const Panels& b, u64 first, u32 count, float error_bias,
                                       Epilogue epilogue) {
     constexpr u32 STAGE = 16;  // columns in shared memory at once
     constexpr u32 COLUMN = TILE / 4;
@@ -159,7 +166,7 @@ __device__ __forceinline__ void sweep(const Panels& a, u64 a_panel, const Panels
         load_owned(b.norms, (first + panel) * TILE + b_owner() * OWNED, y);
 #pragma unroll
         for (u32 i = 0; i < OWNED * OWNED; ++i)
-            sums[i / OWNED][i % OWNED] = ON_BITS ? 0.0f : fmaf(x[i / OWNED], lean, y[i % OWNED] * lean);
+            sums[i / OWNED][i % OWNED] = ON_BITS ? 0.0f : fmaf(x[i / OWNED], error_bias, y[i % OWNED] * error_bias);
         for (u32 column = 0; column < depth; column += STAGE) {
             finish_copies();
             const float4* a_stage = &stages[stage][0][a_owner()];

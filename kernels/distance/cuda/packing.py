@@ -1,4 +1,4 @@
-"""The programs of the distances, and rows in the form that their kernels take."""
+"""Builds the CUDA programs of the distances, and packs rows into the structs that their kernels take."""
 
 import functools
 from pathlib import Path
@@ -10,10 +10,10 @@ from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.program import Program
 
-STEP_THREADS = 1024
-SCREEN_RUN = 8  # panels for each thread block
-TILE = 128
-THREADS = 256
+STEP_THREADS = 1024  # a single block runs the greedy on a pool, so it is as large as a block can be
+PANELS_PER_BLOCK = 8  # that one thread block of the filter takes in turn
+TILE = 128  # rows in a panel, and on each side of the tile
+THREADS = 256  # 16 × 16, each with 8 × 8 sums of the tile
 COLUMNS_PER_LANE = 16  # of an exact distance: enough loads in flight, and few shuffles beside them
 
 _HERE = Path(__file__).parent
@@ -28,37 +28,41 @@ def with_metric(text: str, metric: Metric, **constants: int) -> Program:
 
 @functools.cache
 def program_for(metric: Metric) -> Program:
+    """Return the program with the kernels of ``rows.cu`` and ``picks.cu``."""
     return with_metric(
         "".join((_HERE / name).read_text(encoding="utf-8") for name in ("rows.cu", "picks.cu")),
         metric,
         STEP_THREADS=STEP_THREADS,
-        SCREEN_RUN=SCREEN_RUN,
+        PANELS_PER_BLOCK=PANELS_PER_BLOCK,
     )
 
 
-def points_struct(gpu: Gpu, metric: Metric, columns: int, cloud: Points) -> Struct:
-    team = 1 if metric == Metric.GIVEN else min(32, 1 << (-(-cloud.width // COLUMNS_PER_LANE) - 1).bit_length())
-    layout = {"width": cloud.width, "doubles": int(cloud.rows.dtype == np.float64), "columns": columns, "team": team}
-    return gpu.struct(program_for(metric), "Points", rows=cloud.rows, scale=cloud.scale, **layout)
+def points_struct(gpu: Gpu, metric: Metric, columns: int, points: Points) -> Struct:
+    """Describe points to a kernel, with a *team* size: how many lanes of a warp share one exact distance."""
+    team = 1 if metric == Metric.GIVEN else min(32, 1 << (-(-points.width // COLUMNS_PER_LANE) - 1).bit_length())
+    layout = {"width": points.width, "doubles": int(points.rows.dtype == np.float64), "columns": columns, "team": team}
+    return gpu.struct(program_for(metric), "Points", rows=points.rows, scale=points.scale, **layout)
 
 
 def panels_struct(gpu: Gpu, metric: Metric, panels: Panels) -> Struct:
     return gpu.struct(program_for(metric), "Panels", **panels._asdict(), depth=panels.values.shape[1])
 
 
-def pack(gpu: Gpu, space: MetricSpace, cloud: Points, thread_pool: ThreadPool) -> Panels:
-    return pack_among(gpu, space, cloud, gpu.upload(range(len(cloud))))
+def pack(gpu: Gpu, space: MetricSpace, points: Points, thread_pool: ThreadPool) -> Panels:
+    return pack_among(gpu, space, points, gpu.upload(range(len(points))))
 
 
-def pack_among(gpu: Gpu, space: MetricSpace, cloud: Points, among: DeviceArray) -> Panels:
-    size = among.shape[0]
+def pack_among(gpu: Gpu, space: MetricSpace, points: Points, indices: DeviceArray) -> Panels:
+    """Return the filter's copy of the rows `indices`."""
+    size = indices.shape[0]
     count = -(-size // TILE)
-    out = Panels(gpu.allocate((count, cloud.width, TILE), np.float32), gpu.allocate(count * TILE, np.float32))
-    rows, centre = points_struct(gpu, space.metric, space.columns, cloud), gpu.upload(space.centre)
-    gpu.launch(program_for(space.metric), "pack", (count,), TILE, rows, among, size, centre, space.unit, *out)
+    out = Panels(gpu.allocate((count, points.width, TILE), np.float32), gpu.allocate(count * TILE, np.float32))
+    rows = points_struct(gpu, space.metric, space.columns, points)
+    centre = gpu.upload(space.centre)
+    gpu.launch(program_for(space.metric), "pack", (count,), TILE, rows, indices, size, centre, space.unit, *out)
     return out
 
 
 def warps(count: int) -> tuple[int]:
-    """Return the grid that has a warp for each of `count` things."""
+    """Return the grid that has one warp for each of `count` items."""
     return (-(-count // (THREADS // 32)),)

@@ -1,8 +1,10 @@
-"""Farthest points (Gonzalez 1985), lazily.
+"""Farthest points (Gonzalez 1985): each pick is the row that is farthest from the picks before it.
 
-A row's distance to the picks only falls, so a row that was below some floor need not see later picks until the floor
-comes down to it. A round brings the rows above the floor up to date, and picks among the best of them for as long as no
-other row could win. Floors only save time: the picks are plain greedy's.
+The search is lazy. A row's distance to the picks only falls, so a row that was below some *floor* need not see later
+picks until the floor comes down to it. A round brings the rows above the floor, the *leaders*, up to date. It then
+picks from a pool of the best leaders, for as long as no row outside the pool could win.
+
+Floors only save time: the picks are those of the plain greedy.
 """
 
 from typing import NamedTuple
@@ -10,25 +12,27 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.distance import TIE, Array, Picks, Points, Pools, Side, Stops
+from coresift.kernels.distance import CLOSED, TIE, Array, Picks, Points, Pools, Stops, Subset
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.types import F64Array, I64Array
 
-UNSEEN = 1e300  # a distance to no picks, which loses to that of the start
-FIRST_DROP, LEAST_DROP = 1 / 16, 1e-6  # of the floor in a round, as a share of it
-CROWD = 16  # pools of leaders, beyond which a sample of as many raises the floor
-RUN_PRODUCTS = 2**30  # in one run of steps
+UNSEEN = 1e300  # the score of a row before the first pick: above any distance, but below the start's infinity
+FIRST_DROP, MIN_DROP = 1 / 16, 1e-6  # the fraction by which the floor falls in a round; it adapts to fill one pool
+MAX_POOLS = 16  # if the leaders would fill more pools, a sample of that size raises the floor
+MAX_PRODUCTS = 2**30  # multiply-adds in one call of the backend, so that progress and Ctrl-C get their turn
 NO_GROUPS = np.empty(0, np.uint32)
 
 
 class Quotas(NamedTuple):
+    """Each row's group, and how many more picks each group may have."""
+
     groups: NDArray[np.uint32]
-    room: NDArray[np.uint32]
+    remaining: NDArray[np.uint32]
 
 
 def in_pools(
-    ground: DevicePoints,
+    device_points: DevicePoints,
     bounds: I64Array,
     rows: I64Array,
     starts: I64Array,
@@ -36,109 +40,136 @@ def in_pools(
     summing: bool,
     thread_pool: ThreadPool,
 ) -> Picks:
-    """Pick in each pool from its slot in `starts` on. A slot whose row is −1 is empty."""
-    scores = np.where(rows < 0, -1.0, UNSEEN)
+    """Run the greedy in many small `Pools`, each from its slot in `starts`. A slot whose row is −1 is empty."""
+    scores = np.where(rows < 0, CLOSED, UNSEEN)
     scores[starts[rows[starts] >= 0]] = np.inf
     pools = Pools(bounds, np.maximum(rows, 0), scores, NO_GROUPS, NO_GROUPS)
-    return ground.twin.steps(ground.hardware, ground.space, ground.cloud, pools, stops, summing, thread_pool)
+    hardware, space = device_points.hardware, device_points.space
+    return device_points.twin.pick_in_pools(hardware, space, device_points.cloud, pools, stops, summing, thread_pool)
 
 
 def farthest(
-    ground: DevicePoints,
+    device_points: DevicePoints,
     given: I64Array,
     stops: Stops,
     quotas: Quotas | None,
     thread_pool: ThreadPool,
-    cloud: Points | None = None,
+    points: Points | None = None,
 ) -> Picks:
-    """Pick after at least one `given` row, while a row is at `stops.floor` or more. `cloud` replaces the ground's."""
-    cloud = ground.cloud if cloud is None else cloud
-    if quotas is None and (found := ground.twin.farthest_in_buckets(ground.space, cloud, given, stops, thread_pool)):
-        return found
-    return _Rounds(ground, cloud, given, quotas, thread_pool).pick(stops)
+    """Pick farthest points after at least one `given` row, while some row is `stops.floor` or more from the picks.
+
+    The rows are `points`, such as a slice of `device_points`, or by default all of those.
+    """
+    points = device_points.cloud if points is None else points
+    if quotas is None:
+        found = device_points.twin.farthest_in_buckets(device_points.space, points, given, stops, thread_pool)
+        if found is not None:
+            return found
+    return _LazyGreedy(device_points, points, given, quotas, thread_pool).pick(stops)
 
 
-class _Rounds:
+class _LazyGreedy:
+    """The state of one search in rounds: the picks, and each row's distance to those that it has seen."""
+
     def __init__(
-        self, ground: DevicePoints, cloud: Points, given: I64Array, quotas: Quotas | None, thread_pool: ThreadPool
+        self,
+        device_points: DevicePoints,
+        points: Points,
+        given: I64Array,
+        quotas: Quotas | None,
+        thread_pool: ThreadPool,
     ) -> None:
-        self._ground, self._cloud, self._thread_pool, self._found = (
-            ground,
-            cloud,
-            thread_pool,
-            ground.lists(len(cloud), 1),
-        )
-        self._groups, self._room = (NO_GROUPS, NO_GROUPS) if quotas is None else (quotas.groups, quotas.room.copy())
-        self._picks, self._closing = given, given
+        self._device_points = device_points
+        self._points = points
+        self._thread_pool = thread_pool
+        self._pool_size = device_points.twin.POOL
+        self._nearest = device_points.empty_lists(len(points), 1)
+        self._groups = NO_GROUPS if quotas is None else quotas.groups
+        self._remaining = NO_GROUPS if quotas is None else quotas.remaining.copy()
+        self._picks = given
+        self._closing = given  # rows that may not be picked, which the device has yet to mark
+
+    def _rows_above(self, floor: float) -> tuple[Array, Array, int]:
+        hardware, space = self._device_points.hardware, self._device_points.space
+        return self._device_points.twin.rows_above(hardware, space, self._nearest, floor * (1 - TIE), self._closing)
 
     def _leaders(self, floor: float) -> tuple[I64Array, F64Array, float]:
-        """Return the open rows that truly tie with a floor or pass it, their distances, and that floor.
+        """Return the open rows whose up-to-date distances tie with a floor or pass it, those distances, and that floor.
 
-        It is `floor`, or a higher one if that would list far more than a pool.
+        The floor is `floor`, or a higher one if that would list far more rows than a pool holds.
         """
-        ground, hardware, size = self._ground, self._ground.hardware, self._ground.twin.POOL
-
-        def above(least: float) -> tuple[Array, Array, int]:
-            return ground.twin.leaders(hardware, ground.space, self._found, least * (1 - TIE), self._closing)
-
-        listed, distances, seen = above(floor)
+        device_points, hardware = self._device_points, self._device_points.hardware
+        leaders, distances, seen = self._rows_above(floor)
         self._closing = self._closing[:0]
-        if pairs := listed.shape[0] * len(self._picks) - seen:
-            ground.beside(ground.packed_bytes(len(self._picks)), f"comparing rows with {len(self._picks):,} picks")
-            picks = Side(self._cloud, hardware.upload(self._picks))
-            ground.update(Side(self._cloud, listed), picks, pairs, self._found, self._thread_pool)
-            listed, distances, _ = above(floor)
-        if listed.shape[0] > CROWD * size and not len(self._room):
-            sample = hardware.download(hardware.take(distances, slice(CROWD * size)))
-            rank = -1 - 2 * size * len(sample) // listed.shape[0]
-            listed, distances, _ = above(floor := max(floor, float(np.partition(sample, rank)[rank])))
-        rows, scores = hardware.download(listed), hardware.download(distances)
-        if len(self._room):
-            allowed = self._room[self._groups[rows]] > 0
-            self._closing, rows, scores = rows[~allowed], rows[allowed], scores[allowed]
+        n_picks = len(self._picks)
+        if unseen_pairs := leaders.shape[0] * n_picks - seen:
+            device_points.beside(device_points.packed_bytes(n_picks), f"comparing rows with {n_picks:,} picks")
+            picks = Subset(self._points, hardware.upload(self._picks))
+            device_points.update_nearest(
+                Subset(self._points, leaders), picks, unseen_pairs, self._nearest, self._thread_pool
+            )
+            leaders, distances, _ = self._rows_above(floor)
+        if leaders.shape[0] > MAX_POOLS * self._pool_size and not len(self._remaining):
+            sample = hardware.download(hardware.take(distances, slice(MAX_POOLS * self._pool_size)))
+            rank = -1 - 2 * self._pool_size * len(sample) // leaders.shape[0]  # leaves about two pools above it
+            floor = max(floor, float(np.partition(sample, rank)[rank]))
+            leaders, distances, _ = self._rows_above(floor)
+        rows, scores = hardware.download(leaders), hardware.download(distances)
+        if len(self._remaining):
+            allowed = self._remaining[self._groups[rows]] > 0
+            self._closing = rows[~allowed]
+            rows, scores = rows[allowed], scores[allowed]
         return rows, scores, floor
 
-    def _pool(self, rows: I64Array, scores: F64Array, floor: float, steps: int) -> Picks:
-        """`rows` are all that are within a tie of `floor`, or above it."""
-        ground, size, first_outside = self._ground, self._ground.twin.POOL, Stops(0).first_outside
+    def _pick_from(self, rows: I64Array, scores: F64Array, floor: float, steps: int) -> Picks:
+        """Take up to `steps` picks from a pool of the best of `rows`: all the rows that tie with `floor` or pass it."""
+        size = self._pool_size
+        first_outside = Stops(0).first_outside
         if len(rows) > size:
             floor = max(floor, float(np.partition(scores, -size)[-size]))
-            above, tying = scores > floor, np.flatnonzero((scores >= floor * (1 - TIE)) & (scores <= floor))
-            if len(tying) > size:  # the first step's best score and its winner must be inside, and then the lowest rows
-                first = np.flatnonzero(scores >= scores.max() * (1 - TIE))
-                best = [scores.argmax(), first[rows[first].argmin()]]
-                tying = tying[np.argpartition(rows[tying], size)]
-                first_outside, above[best] = int(rows[tying[size]]), True
-            above[tying[:size]] = True
-            rows, scores = rows[above], scores[above]
-        pool = Pools(
-            np.array([0, len(rows)]), rows, scores, self._groups[rows] if len(self._room) else NO_GROUPS, self._room
+            in_pool = scores > floor
+            ties = np.flatnonzero((scores >= floor * (1 - TIE)) & (scores <= floor))
+            if len(ties) > size:  # only the lowest of the tied rows fit
+                ties = ties[np.argpartition(rows[ties], size)]
+                first_outside = int(rows[ties[size]])
+                # The first step must be sound, so the pool needs both the best score and the row that wins.
+                tied_for_best = np.flatnonzero(scores >= scores.max() * (1 - TIE))
+                in_pool[[scores.argmax(), tied_for_best[rows[tied_for_best].argmin()]]] = True
+            in_pool[ties[:size]] = True
+            rows, scores = rows[in_pool], scores[in_pool]
+
+        hardware, space = self._device_points.hardware, self._device_points.space
+        groups = self._groups[rows] if len(self._remaining) else NO_GROUPS
+        pool = Pools(np.array([0, len(rows)]), rows, scores, groups, self._remaining)
+        max_steps = MAX_PRODUCTS // (size * len(space.centre) + 1) + 1
+        stops = Stops(min(steps, len(rows), max_steps), floor, first_outside)
+        found = self._device_points.twin.pick_in_pools(
+            hardware, space, self._points, pool, stops, False, self._thread_pool
         )
-        stops = Stops(
-            min(steps, len(rows), RUN_PRODUCTS // (size * len(ground.space.centre) + 1) + 1), floor, first_outside
-        )
-        (picked,), (apart,) = ground.twin.steps(
-            ground.hardware, ground.space, self._cloud, pool, stops, False, self._thread_pool
-        )
-        return Picks(picked[picked >= 0], apart[picked >= 0])
+        picked = found.rows >= 0
+        return Picks(found.rows[picked], found.scores[picked])
 
     def pick(self, stops: Stops) -> Picks:
-        given, size, scores = len(self._picks), self._ground.twin.POOL, [np.empty(0)]
-        floor, drop = np.inf, FIRST_DROP
-        if stops.steps:
-            floor = float(self._leaders(0.0)[1].max(initial=0))
-        while (left := given + stops.steps - len(self._picks)) > 0:
+        """Run rounds until `stops`, lowering the floor at a rate that keeps the leaders near one pool."""
+        n_given = len(self._picks)
+        size = self._pool_size
+        scores = [np.empty(0)]
+        floor = float(self._leaders(0.0)[1].max(initial=0)) if stops.steps else np.inf
+        drop = FIRST_DROP
+        while (steps_left := n_given + stops.steps - len(self._picks)) > 0:
             rows, distances, floor = self._leaders(max(floor * (1 - drop), stops.floor))
-            found = self._pool(rows, distances, floor, left) if len(rows) else Picks(rows, distances)
+            found = self._pick_from(rows, distances, floor, steps_left) if len(rows) else Picks(rows, distances)
             if not len(found.rows) and floor == stops.floor and not (distances >= floor).any():
                 break
-            self._picks, self._closing = np.append(self._picks, found.rows), np.append(self._closing, found.rows)
-            if len(self._room):
-                np.subtract.at(self._room, self._groups[found.rows], 1)
+            self._picks = np.append(self._picks, found.rows)
+            self._closing = np.append(self._closing, found.rows)
+            if len(self._remaining):
+                np.subtract.at(self._remaining, self._groups[found.rows], 1)
             scores.append(found.scores)
             self._thread_pool.tick(len(found.rows))
             if len(rows) > size:
-                floor, drop = float(np.partition(distances, -size)[-size]), max(drop / 2, LEAST_DROP)
+                floor = float(np.partition(distances, -size)[-size])
+                drop = max(drop / 2, MIN_DROP)
             elif len(rows) <= size // 4:
                 drop = min(2 * drop, (1 + drop) / 2, 1.0) if drop < 0.99 else 1.0
-        return Picks(self._picks[given:], np.concatenate(scores))
+        return Picks(self._picks[n_given:], np.concatenate(scores))

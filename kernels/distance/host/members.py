@@ -1,4 +1,4 @@
-"""Sums and searches over the members of clusters, on rows that are on the host."""
+"""Means, medoids and costs of clusters, on rows that are on the host."""
 
 import functools
 from collections.abc import Callable
@@ -16,71 +16,79 @@ from coresift.kernels.types import F64Array, I64Array
 
 @kernel
 def _add_rows(
-    cloud: ScaledRows, origin: F64Array, rows: I64Array, clusters: I64Array, weights: F64Array, sums: F64Array
+    points: ScaledRows, origin: F64Array, rows: I64Array, clusters: I64Array, weights: F64Array, sums: F64Array
 ) -> None:
     for entry in range(len(rows)):
-        row, own = np.uint64(rows[entry]), sums[np.uint64(clusters[entry])]
-        values, scale = cloud[0][row], cloud[1][row]
+        row = np.uint64(rows[entry])
+        total = sums[np.uint64(clusters[entry])]
+        values, scale = points[0][row], points[1][row]
         for column in range(len(origin)):
-            own[column] += (values[column] * scale - origin[column]) * weights[entry]
+            total[column] += (values[column] * scale - origin[column]) * weights[entry]
 
 
-def means(
-    space: MetricSpace, cloud: Points, rows: I64Array, clusters: I64Array, weights: F64Array, k: int
+def cluster_means(
+    space: MetricSpace, points: Points, rows: I64Array, clusters: I64Array, weights: F64Array, k: int
 ) -> tuple[F64Array, F64Array]:
-    """Return the weighted mean of each cluster's rows, and its whole weight. Without any, the mean is the space's
-    centre."""
+    """Return the weighted mean of each cluster, and its total weight. An empty cluster's mean is the space's centre.
+
+    Entry i puts ``rows[i]`` in ``clusters[i]`` with ``weights[i]``.
+    """
     totals = np.bincount(clusters, weights, k).astype(np.float64)
-    _add_rows(rows_of(cloud), space.centre, rows, clusters, weights, sums := np.zeros((k, cloud.width)))
+    sums = np.zeros((k, points.width))
+    _add_rows(rows_of(points), space.centre, rows, clusters, weights, sums)
     return space.centre + sums / np.where(totals > 0, totals, 1)[:, None], totals
 
 
 @functools.cache
-def _pairer(metric: int) -> Callable[..., None]:
-    def paired(columns: int, a: ScaledRows, rows: I64Array, b: ScaledRows, others: I64Array, out: F64Array) -> None:
+def _paired_kernel(metric: int) -> Callable[..., None]:
+    def paired_distances(
+        columns: int, a: ScaledRows, rows: I64Array, b: ScaledRows, others: I64Array, out: F64Array
+    ) -> None:
+        """Return the distance from ``a[rows[i]]`` to ``b[others[i]]``, for each i."""
         for i in range(len(out)):
             out[i] = distance(metric, columns, a, np.uint64(rows[i]), b, np.uint64(others[i]))
 
-    return variant(paired, metric)
+    return variant(paired_distances, metric)
 
 
-def paired(space: MetricSpace, a: Points, rows: I64Array, b: Points, others: I64Array) -> F64Array:
+def paired_distances(space: MetricSpace, a: Points, rows: I64Array, b: Points, others: I64Array) -> F64Array:
     """Return the distance from each of some rows to its partner."""
-    _pairer(int(space.metric))(space.columns, rows_of(a), rows, rows_of(b), others, out := np.empty(len(rows)))
+    out = np.empty(len(rows))
+    _paired_kernel(int(space.metric))(space.columns, rows_of(a), rows, rows_of(b), others, out)
     return out
 
 
 @functools.cache
-def _chooser(metric: int) -> Callable[..., None]:
+def _medoid_kernel(metric: int) -> Callable[..., None]:
     def choose(
         columns: int,
-        cloud: ScaledRows,
+        points: ScaledRows,
         bounds: I64Array,
         members: I64Array,
         weights: F64Array,
-        tried: int,
+        max_tried: int,
         candidates: I64Array,
         medoids: I64Array,
     ) -> None:
         for cluster in range(len(medoids)):
-            own, least, worst = range(bounds[cluster], bounds[cluster + 1]), np.inf, bounds[cluster]
-            for place in range(-1, min(len(own), tried) if len(own) else -1):
-                row = medoids[cluster] if place < 0 else candidates[bounds[cluster] + place]
+            entries = range(bounds[cluster], bounds[cluster + 1])
+            least = np.inf
+            worst = bounds[cluster]  # the entry that was farthest from the last candidate
+            for index in range(-1, min(len(entries), max_tried) if len(entries) else -1):  # −1 is the present medoid
+                row = medoids[cluster] if index < 0 else candidates[bounds[cluster] + index]
                 if row < 0:
                     continue
-                cost = (
-                    0.0
-                    if len(weights)
-                    else distance(metric, columns, cloud, np.uint64(members[worst]), cloud, np.uint64(row))
-                )
-                for entry in own:
+                cost = 0.0
+                if not len(weights):  # that entry alone mostly rules this candidate out
+                    cost = distance(metric, columns, points, np.uint64(members[worst]), points, np.uint64(row))
+                for entry in entries:
                     if cost >= least:
                         break
-                    apart = distance(metric, columns, cloud, np.uint64(members[entry]), cloud, np.uint64(row))
+                    to_row = distance(metric, columns, points, np.uint64(members[entry]), points, np.uint64(row))
                     if len(weights):
-                        cost += weights[entry] * apart
-                    elif apart > cost:
-                        cost, worst = apart, entry
+                        cost += weights[entry] * to_row
+                    elif to_row > cost:
+                        cost, worst = to_row, entry
                 if cost < least:
                     least, medoids[cluster] = cost * (1 - 1e-9), row
 
@@ -89,34 +97,41 @@ def _chooser(metric: int) -> Callable[..., None]:
 
 def improve_medoids(
     space: MetricSpace,
-    cloud: Points,
+    points: Points,
     bounds: I64Array,
     members: I64Array,
     weights: F64Array,
-    tried: int,
+    max_tried: int,
     candidates: I64Array,
     medoids: I64Array,
     thread_pool: ThreadPool,
 ) -> None:
-    """Replace each cluster's medoid by the best of its first `tried` candidates, if that lowers the weighted sum of the
-    distances to its members or, without weights, the largest. Candidates lie as members do, and −1 is none."""
+    """Replace each cluster's medoid by the best of its first `max_tried` candidates, if that lowers its cost.
+
+    The cost is the weighted sum of the distances to the members or, if `weights` is empty, the largest. Cluster j has
+    the entries of `members`, `weights` and `candidates` from ``bounds[j]`` up to ``bounds[j + 1]``. A candidate of −1
+    is skipped.
+    """
 
     def job(first: int, last: int) -> None:
-        given = bounds[first:], members, weights, tried, candidates, medoids[first:last]
-        _chooser(int(space.metric))(space.columns, rows_of(cloud), *given)
+        given = bounds[first:], members, weights, max_tried, candidates, medoids[first:last]
+        _medoid_kernel(int(space.metric))(space.columns, rows_of(points), *given)
 
-    spread_range(
-        thread_pool, len(medoids), len(members) * min(tried, 64) * exact_seconds(space.metric, cloud.width), job
-    )
+    seconds = len(members) * min(max_tried, 64) * exact_seconds(space.metric, points.width)
+    spread_range(thread_pool, len(medoids), seconds, job)
 
 
 @kernel
-def potentials(distances: F64Array, squared: bool, nearest: F64Array, weights: F64Array, out: F64Array) -> None:
-    """Lower each row of costs to `nearest`, in place, and sum it by weight."""
+def trial_costs(distances: F64Array, squared: bool, nearest: F64Array, weights: F64Array, out: F64Array) -> None:
+    """Find the total cost with each trial centre of k-means++, from its row of `distances`, and write it to `out`.
+
+    Each row of `distances` becomes, in place, the costs with that centre added to those that gave the costs `nearest`.
+    """
     for trial in range(len(distances)):
-        own, even, odd = distances[trial], 0.0, 0.0
-        for i in range(len(own)):
-            own[i] = min(own[i] * own[i] if squared else own[i], nearest[i])
-        for i in range(1, len(own), 2):
-            even, odd = even + own[i - 1] * weights[i - 1], odd + own[i] * weights[i]
-        out[trial] = even + odd + (own[-1] * weights[-1] if len(own) % 2 else 0.0)
+        costs = distances[trial]
+        even = odd = 0.0  # two sums, so that the additions overlap
+        for i in range(len(costs)):
+            costs[i] = min(costs[i] * costs[i] if squared else costs[i], nearest[i])
+        for i in range(1, len(costs), 2):
+            even, odd = even + costs[i - 1] * weights[i - 1], odd + costs[i] * weights[i]
+        out[trial] = even + odd + (costs[-1] * weights[-1] if len(costs) % 2 else 0.0)

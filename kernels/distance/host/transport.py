@@ -1,9 +1,14 @@
-"""The transportation problem with few sinks: successive shortest paths between the centres.
+"""The transportation problem with many rows and few centres, by successive shortest paths between the centres.
 
-Each row sits where it pays least under the centres' prices. An edge from one centre to another is the cheapest move of
-a row between them, kept in a pairing heap. A path from a centre with too much to one with too little moves those rows,
-and raises the prices so that each row still pays least where it sits. One more node, the sink, takes from each centre
-between its bounds; a centre's price is above the sink's only at its upper bound, and below only at its lower.
+An edge from one centre to another is the cheapest move of a row between them (see `network`). Each step finds, by
+Dijkstra's algorithm, a path from a centre with too much to one with too little. It moves the rows along that path, and
+raises the centres' prices. One more node, the sink, takes from each centre an amount between its bounds.
+
+Invariant: each row sits where it pays least under the prices. A centre's price is above the sink's only at its upper
+bound, and below only at its lower. So the flows are optimal as soon as no node has an excess.
+
+The *bottleneck* problem makes the highest cost in use least, instead of the sum. It has no prices, and a path is as
+long as its longest edge.
 """
 
 import enum
@@ -11,144 +16,73 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from coresift.kernels.distance.centres import Arcs, Labels
+from coresift.kernels.distance.host.network import FROM, PATHS, TO, Moves, Network, add_moves, build_moves, remove_top
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.heap import Heap, new_heap, offer, pop
-from coresift.kernels.jit import Integer, inner, kernel, step
+from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.types import F64Array, I64Array
 
-EDGES_PER_RETURN = 10_000_000  # about 0.1 s
-DUST = 1e-13  # of the whole supply: what rounding can leave of real amounts
-MOST_PATHS = 50  # for each arc and centre, with real amounts, of which a path may carry ever so little
-
-Links = NDArray[np.int32]
+EDGES_PER_RETURN = 10_000_000  # seen before a return to Python, for progress and Ctrl-C: about 0.1 s
+RESIDUE = 1e-13  # the fraction of the whole supply that rounding can leave unplaced, if amounts are not whole
+MAX_PATHS = 50  # for each arc and centre, if amounts are not whole: a path may then carry arbitrarily little
 
 
 class Outcome(enum.IntEnum):
+    """Why `_advance` returned."""
+
     SOLVED = 0
-    WIDEN = 1
-    """The arcs at hand do not suffice."""
-    CROWDED = 2
-    """The heaps have no room left. The flows and prices are sound, but some moves are not listed."""
+    NEEDS_ARCS = 1
+    """The network's arcs do not suffice."""
+    HEAPS_FULL = 2
+    """The flows and prices are sound, but some moves are not listed."""
     PAUSED = 3
 
 
-SOLVED, WIDEN, CROWDED, PAUSED = map(int, Outcome)
-USED, FREE, PATHS = range(3)  # places in _Moves.state
-CHILD, SIBLING, FROM, TO = range(4)  # places in a node of _Moves.links
-
-
-class Network(NamedTuple):
-    """Row i's arcs are those from ``starts[i]`` up to ``starts[i + 1]``, and its best, which follow all of those."""
-
-    rows: Labels
-    centres: Labels
-    costs: F64Array
-    flows: F64Array
-    starts: I64Array
-
-
-class _Moves(NamedTuple):
-    """Nodes count from 1."""
-
-    roots: Links
-    """For each pair of centres: 0 if there never was a move, and −1 if none is left."""
-    lengths: F64Array
-    """For each pair: at most its cheapest move, which spares most looks into the heaps."""
-    neighbours: Links
-    degrees: Links
-    keys: F64Array
-    links: Links
-    state: I64Array
+SOLVED, NEEDS_ARCS, HEAPS_FULL, PAUSED = map(int, Outcome)
 
 
 class _Nodes(NamedTuple):
+    """The state of the centres, with the sink last, and of one search for a shortest path among them."""
+
     lowest: F64Array
+    """The least amount that each centre takes."""
     highest: F64Array
     prices: F64Array
     supplies: F64Array
-    """Of the rows."""
+    """The amount of each row."""
     raised: F64Array
+    """How distance each price has risen since the arcs were chosen."""
     taken: F64Array
-    """By the sink."""
+    """The amount that the sink takes from each centre."""
     excess: F64Array
+    """What each node holds beyond that; negative if it lacks something."""
     distances: F64Array
     parents: I64Array
     moves: I64Array
-    """By which each was reached; 0 to or from the sink."""
-    left: I64Array
+    """The move by which each node was reached; 0 for an edge to or from the sink."""
+    from_arcs: I64Array
     """The arc from which that move takes its row."""
     reached: I64Array
+    """The nodes that the search has reached, and must reset."""
     heap: Heap
 
 
-@step
-def _meld(moves: _Moves, a: Integer, b: Integer) -> Integer:
-    if a <= 0 or b <= 0:
-        return max(a, b)
-    a, b = (b, a) if moves.keys[np.uint64(b)] < moves.keys[np.uint64(a)] else (a, b)
-    moves.links[np.uint64(b), SIBLING], moves.links[np.uint64(a), CHILD] = moves.links[np.uint64(a), CHILD], b
-    return a
-
-
-@inner
-def _without_top(moves: _Moves, top: Integer) -> int:
-    links, pairs, a = moves.links, 0, np.int64(moves.links[top, CHILD])
-    links[top, SIBLING], moves.state[FREE] = moves.state[FREE], top
-    while a:
-        b = np.int64(links[a, SIBLING])
-        rest = np.int64(links[b, SIBLING]) if b else np.int64(0)
-        pair = _meld(moves, a, b)
-        links[pair, SIBLING], pairs, a = pairs, pair, rest
-    root = -1
-    while pairs:
-        later = int(links[pairs, SIBLING])
-        root, pairs = _meld(moves, root, pairs), later
-    return root
-
-
-@inner
-def _list_moves(net: Network, moves: _Moves, arc: Integer, bottleneck: bool) -> bool:
-    """List the moves of a row from an arc that now has flow. Return whether they fitted."""
-    row, here, state = net.rows[arc], net.centres[arc], moves.state
-    for place in range(net.starts[row], net.starts[row + 1] + 1):
-        other = place if place < net.starts[row + 1] else net.starts[-1] + row
-        if other == arc:
-            continue
-        node, there = state[FREE], net.centres[other]
-        if node:
-            state[FREE] = moves.links[node, SIBLING]
-        elif state[USED] + 1 < len(moves.keys):
-            node = state[USED] = state[USED] + 1
-        else:
-            return False
-        moves.keys[node] = net.costs[other] - (0.0 if bottleneck else net.costs[arc])
-        moves.links[node, CHILD], moves.links[node, FROM], moves.links[node, TO] = 0, arc, other
-        if not moves.roots[here, there]:
-            moves.neighbours[here, moves.degrees[here]] = there
-            moves.degrees[here] += 1
-        moves.roots[here, there] = _meld(moves, np.int64(moves.roots[here, there]), node)
-        moves.lengths[here, there] = moves.keys[moves.roots[here, there]]
-    return True
-
-
 @kernel
-def _list_all(net: Network, moves: _Moves, bottleneck: bool) -> None:
-    for arc in range(len(net.flows)):
-        if net.flows[arc] > 0 and net.starts[net.rows[arc]] < net.starts[net.rows[arc] + 1]:
-            _list_moves(net, moves, arc, bottleneck)
-
-
-@kernel
-def _start(net: Network, nodes: _Nodes) -> None:
-    sink, others = len(nodes.lowest), net.starts[-1]
+def _set_excesses(net: Network, nodes: _Nodes) -> None:
+    """Find each node's excess while every row is on its best arc, and the sink takes what the prices call for."""
+    sink = len(nodes.lowest)
+    first_best = net.starts[-1]
     for row in range(len(net.starts) - 1):
-        nodes.excess[net.centres[others + row]] += net.flows[others + row]
+        nodes.excess[net.centres[first_best + row]] += net.flows[first_best + row]
     for j in range(sink):
-        price, held = nodes.prices[j] - nodes.prices[sink], nodes.excess[j]
-        taken = nodes.highest[j] if price > 0 else nodes.lowest[j] if price < 0 else held
+        price = nodes.prices[j] - nodes.prices[sink]
+        if price > 0:
+            taken = nodes.highest[j]
+        elif price < 0:
+            taken = nodes.lowest[j]
+        else:
+            taken = nodes.excess[j]
         nodes.taken[j] = min(max(taken, nodes.lowest[j]), nodes.highest[j])
         nodes.excess[j] -= nodes.taken[j]
         nodes.excess[sink] -= nodes.excess[j]
@@ -158,12 +92,14 @@ def _start(net: Network, nodes: _Nodes) -> None:
 def _relax(
     nodes: _Nodes, sizes: tuple[int, int], a: int, b: Integer, move: Integer, length: float, bottleneck: bool
 ) -> tuple[int, int]:
-    """`sizes` are those of the heap and of the list of the reached."""
-    distance = (
-        max(nodes.distances[a], length)
-        if bottleneck
-        else nodes.distances[a] + max(length + nodes.prices[b] - nodes.prices[a], 0.0)
-    )
+    """Relax the edge from `a` to `b`, as in Dijkstra's algorithm.
+
+    `sizes` has the lengths of the heap and of `nodes.reached`. Return their new values.
+    """
+    if bottleneck:
+        distance = max(nodes.distances[a], length)
+    else:
+        distance = nodes.distances[a] + max(length + nodes.prices[b] - nodes.prices[a], 0.0)
     if distance >= nodes.distances[b]:
         return sizes
     nodes.reached[sizes[1]] = b
@@ -173,24 +109,34 @@ def _relax(
 
 
 @step
-def _search(
-    net: Network, moves: _Moves, nodes: _Nodes, source: int, slack: float, dust: float, bottleneck: bool
+def _shortest_path(
+    net: Network, moves: Moves, nodes: _Nodes, source: int, slack: float, residue: float, bottleneck: bool
 ) -> tuple[int, int]:
-    """Return the nearest node that lacks something, or −1 if prices would have to part by more than `slack`; and the
-    number of edges seen. Prices rise as far as they may."""
-    sink, target, ceiling, floor, far, edges = len(nodes.lowest), -1, np.inf, 0.0, 0.0, 0
-    nodes.distances[source], nodes.reached[0] = 0.0, source
+    """Search from `source` for the nearest node that lacks something, and raise the prices as far as they may go.
+
+    Return that node, or −1 if two prices would have to move more than `slack` apart to reach it: an arc that the
+    network lacks could then matter. Also return the number of edges seen.
+    """
+    sink = len(nodes.lowest)
+    target = -1
+    edges = 0
+    distance = 0.0
+    # The slack allows a search up to `ceiling + floor`. `floor` is a lower bound on the least rise of any price.
+    ceiling, floor = np.inf, 0.0
+    nodes.distances[source] = 0.0
+    nodes.reached[0] = source
     sizes = offer(nodes.heap, 0, source, 0.0), 1
     while sizes[0]:
-        a, sizes = pop(nodes.heap, sizes[0]), (sizes[0] - 1, sizes[1])
-        far = nodes.distances[a]
-        if far > ceiling + floor:
+        a = pop(nodes.heap, sizes[0])
+        sizes = sizes[0] - 1, sizes[1]
+        distance = nodes.distances[a]
+        if distance > ceiling + floor:
             floor = np.inf
             for b in range(sink):
                 floor = min(floor, nodes.raised[b])
-            if far > ceiling + floor:
+            if distance > ceiling + floor:
                 break
-        if nodes.excess[a] < -dust:
+        if nodes.excess[a] < -residue:
             target = a
             break
         if a == sink:
@@ -198,58 +144,69 @@ def _search(
                 if nodes.taken[b] > nodes.lowest[b]:
                     sizes = _relax(nodes, sizes, a, b, 0, 0.0, bottleneck)
             continue
-        ceiling, edges = min(ceiling, slack - nodes.raised[a] + far), edges + moves.degrees[a] + 1
+        ceiling = min(ceiling, slack - nodes.raised[a] + distance)
+        edges += moves.degrees[a] + 1
         if nodes.taken[a] < nodes.highest[a]:
             sizes = _relax(nodes, sizes, a, sink, 0, 0.0, bottleneck)
-        lengths, base = moves.lengths[a], far - nodes.prices[a]
+        lengths = moves.lengths[a]
+        base = distance - nodes.prices[a]
         for b in moves.neighbours[a, : moves.degrees[a]]:
             at = np.uint64(b)
-            if (max(far, lengths[at]) if bottleneck else base + lengths[at] + nodes.prices[at]) >= nodes.distances[at]:
+            bound = max(distance, lengths[at]) if bottleneck else base + lengths[at] + nodes.prices[at]
+            if bound >= nodes.distances[at]:
                 continue
             top: Integer = np.int64(moves.roots[a, b])
             while top > 0 and net.flows[moves.links[top, FROM]] <= 0:
-                top = moves.roots[a, b] = _without_top(moves, top)
+                top = moves.roots[a, b] = remove_top(moves, top)
             lengths[at] = moves.keys[top] if top > 0 else np.inf
             if top > 0:
                 sizes = _relax(nodes, sizes, a, np.int64(b), top, float(moves.keys[top]), bottleneck)
-    far = far if target >= 0 else ceiling + floor
+
+    if target < 0:
+        distance = ceiling + floor
     for a in nodes.reached[: sizes[1]]:
-        if not bottleneck and nodes.distances[a] < far < np.inf:
-            nodes.prices[a] += far - nodes.distances[a]
-            nodes.raised[a] += far - nodes.distances[a]
+        if not bottleneck and nodes.distances[a] < distance < np.inf:
+            nodes.prices[a] += distance - nodes.distances[a]
+            nodes.raised[a] += distance - nodes.distances[a]
         nodes.distances[a], nodes.heap.slots[a] = np.inf, 0
     return target, edges
 
 
 @step
-def _shorten(net: Network, moves: _Moves, nodes: _Nodes, source: int, b: Integer) -> None:
-    """If the path moves the row that it brings to `b` earlier too, bring it straight from there.
+def _skip_detour(net: Network, moves: Moves, nodes: _Nodes, source: int, b: Integer) -> None:
+    """Shorten a path that moves the same row twice, the second time to `b`, to one move of that row.
 
     That costs the same, so only rounding chose the detour. But the detour carries no more than the share of the row
     that waits on the way, and leaves such a share behind: with a tiny one, the same path would come up without end.
     """
-    nodes.left[b] = moves.links[nodes.moves[b], FROM]
-    row, a = net.rows[nodes.left[b]], nodes.parents[b]
-    if net.flows[nodes.left[b]] == nodes.supplies[row]:  # it is nowhere else
+    nodes.from_arcs[b] = moves.links[nodes.moves[b], FROM]
+    row = net.rows[nodes.from_arcs[b]]
+    a = nodes.parents[b]
+    if net.flows[nodes.from_arcs[b]] == nodes.supplies[row]:  # it is nowhere else
         return
     while a != source:
         if nodes.moves[a] and net.rows[moves.links[nodes.moves[a], FROM]] == row:
-            nodes.left[b], nodes.parents[b] = moves.links[nodes.moves[a], FROM], nodes.parents[a]
+            nodes.from_arcs[b], nodes.parents[b] = moves.links[nodes.moves[a], FROM], nodes.parents[a]
         a = nodes.parents[a]
 
 
 @step
-def _augment(net: Network, moves: _Moves, nodes: _Nodes, source: int, target: int, bottleneck: bool) -> bool:
-    sink, amount, b, fitted = len(nodes.lowest), min(nodes.excess[source], -nodes.excess[target]), target, True
+def _augment(net: Network, moves: Moves, nodes: _Nodes, source: int, target: int, bottleneck: bool) -> bool:
+    """Send as much as possible along the path that was found. Return whether the new moves fitted in the heaps."""
+    sink = len(nodes.lowest)
+    amount = min(nodes.excess[source], -nodes.excess[target])
+    b = target
     while b != source:
         if nodes.moves[b]:
-            _shorten(net, moves, nodes, source, b)
+            _skip_detour(net, moves, nodes, source, b)
         a = nodes.parents[b]
         if nodes.moves[b]:
-            amount = min(amount, net.flows[nodes.left[b]])
+            amount = min(amount, net.flows[nodes.from_arcs[b]])
         else:
             amount = min(amount, nodes.highest[a] - nodes.taken[a] if b == sink else nodes.taken[b] - nodes.lowest[b])
         b = a
+
+    fitted = True
     nodes.excess[source] -= amount
     nodes.excess[target] += amount
     b = target
@@ -257,11 +214,11 @@ def _augment(net: Network, moves: _Moves, nodes: _Nodes, source: int, target: in
         a = nodes.parents[b]
         if nodes.moves[b]:
             to = moves.links[nodes.moves[b], TO]
-            net.flows[nodes.left[b]] -= amount
+            net.flows[nodes.from_arcs[b]] -= amount
             if net.flows[to] <= 0:
-                fitted &= _list_moves(net, moves, np.int64(to), bottleneck)
+                fitted &= add_moves(net, moves, np.int64(to), bottleneck)
             net.flows[to] += amount
-        elif b == sink:
+        elif b == sink:  # a bound that is reached is set exactly, so that rounding leaves nothing
             nodes.taken[a] = (
                 nodes.highest[a] if amount == nodes.highest[a] - nodes.taken[a] else nodes.taken[a] + amount
             )
@@ -273,52 +230,27 @@ def _augment(net: Network, moves: _Moves, nodes: _Nodes, source: int, target: in
 
 @kernel
 def _advance(
-    net: Network, moves: _Moves, nodes: _Nodes, slack: float, dust: float, bottleneck: bool, budget: int
+    net: Network, moves: Moves, nodes: _Nodes, slack: float, residue: float, bottleneck: bool, budget: int
 ) -> int:
-    """Augment until `budget` edges have been seen, or no more paths are allowed."""
+    """Augment along shortest paths, and return an `Outcome`. Pause after `budget` edges, or the last allowed path."""
     going = True
     while going:  # the sources take turns, so that prices rise together
         going = False
         for source in range(len(nodes.excess)):
-            while nodes.excess[source] > dust * len(nodes.excess):
-                target, edges = _search(net, moves, nodes, source, slack, dust, bottleneck)
+            while nodes.excess[source] > residue * len(nodes.excess):
+                target, edges = _shortest_path(net, moves, nodes, source, slack, residue, bottleneck)
                 if target < 0:
-                    return WIDEN
+                    return NEEDS_ARCS
                 moves.state[PATHS] -= 1
                 if not _augment(net, moves, nodes, source, target, bottleneck):
-                    return CROWDED
-                going, budget = True, budget - edges
+                    return HEAPS_FULL
+                going = True
+                budget -= edges
                 if budget < 0 or moves.state[PATHS] <= 0:
                     return PAUSED
-                if not bottleneck:  # without prices, two that took turns could pass a light row to and fro
+                if not bottleneck:  # without prices, two sources that took turns could pass a light row to and fro
                     break
     return SOLVED
-
-
-@kernel
-def _count_starts(rows: Labels, starts: I64Array) -> None:
-    for row in rows:
-        starts[row + 1] += 1
-    for row in range(1, len(starts)):
-        starts[row] += starts[row - 1]
-
-
-def network(arcs: Arcs, factors: F64Array | None) -> Network:
-    """The flows are yet to be found."""
-    n = len(arcs.labels)
-    rows, costs = np.append(arcs.other_rows, np.arange(n, dtype=np.uint32)), np.append(arcs.other_costs, arcs.costs)
-    _count_starts(arcs.other_rows, starts := np.zeros(n + 1, np.int64))
-    costs = costs if factors is None else costs * factors[rows]
-    return Network(rows, np.append(arcs.other_centres, arcs.labels), costs, np.zeros(len(rows)), starts)
-
-
-def _listed_moves(net: Network, k: int, listed: int, paths: int, bottleneck: bool) -> _Moves:
-    """Return heaps of the `listed` moves that the flows allow, with room for as many again."""
-    room = 2 * listed + 16 * k
-    pairs = np.zeros((k, k), np.int32), np.empty((k, k)), np.empty((k, k), np.int32), np.zeros(k, np.int32)
-    moves = _Moves(*pairs, np.empty(room), np.empty((room, 4), np.int32), np.array([0, 0, paths]))
-    _list_all(net, moves, bottleneck)
-    return moves
 
 
 def solve(
@@ -331,36 +263,49 @@ def solve(
     thread_pool: ThreadPool,
     reserve: Callable[[int], None],
 ) -> bool:
-    """Find the cheapest flows, and move the `prices` (of the centres, and the sink last), by which the arcs were
-    chosen.
+    """Find the cheapest flows that give each centre between `lowest` and `highest` of the rows' `supplies`.
 
-    Return False if that needs arcs beyond their `slack`; the prices are then nearer their goal. Without prices, make
-    the highest cost in use as low as can be, from each row's nearest centre. `reserve` is as in `Offer`.
+    `prices` has those by which the arcs were chosen, with the sink's last, and is updated in place. Return False if the
+    optimum needs arcs beyond their `slack`; the prices are then nearer their goal. Without prices, solve the bottleneck
+    problem, starting from each row's nearest centre. `reserve` is as in `PricedCentres`.
 
-    With whole amounts, each path moves a unit at least. Real amounts get `MOST_PATHS`; should those not suffice, the
-    flows place every row but may pass a bound.
+    With whole amounts, each path moves at least one unit, so the search ends. Other amounts get `MAX_PATHS`. Should
+    those not suffice, the flows place every row but may break a bound.
     """
-    k, others, bottleneck = len(lowest), int(net.starts[-1]), prices is None
+    k = len(lowest)
+    others = int(net.starts[-1])  # the number of arcs that are no row's best
+    bottleneck = prices is None
     whole = bool((supplies == np.trunc(supplies)).all() and (highest == np.trunc(highest)).all())
-    dust = 0.0 if whole else DUST * float(supplies.sum()) / (k + 1)
-    own = np.zeros(k + 1) if prices is None else prices.copy()
-    raised, taken, excess = np.zeros((3, k + 1))
-    parents, via, left, reached = np.zeros((4, k + 2), np.int64)
-    path = np.full(k + 1, np.inf), parents, via, left, reached, new_heap(k + 1)
-    nodes = _Nodes(lowest, highest, own, supplies, raised, taken, excess, *path)
+    residue = 0.0 if whole else RESIDUE * float(supplies.sum()) / (k + 1)
+    nodes = _Nodes(
+        lowest=lowest,
+        highest=highest,
+        prices=np.zeros(k + 1) if prices is None else prices.copy(),
+        supplies=supplies,
+        raised=np.zeros(k + 1),
+        taken=np.zeros(k + 1),
+        excess=np.zeros(k + 1),
+        distances=np.full(k + 1, np.inf),
+        parents=np.zeros(k + 2, np.int64),
+        moves=np.zeros(k + 2, np.int64),
+        from_arcs=np.zeros(k + 2, np.int64),
+        reached=np.zeros(k + 2, np.int64),
+        heap=new_heap(k + 1),
+    )
     net.flows[:others], net.flows[others:] = 0, supplies
-    _start(net, nodes)
-    paths = 2**62 if whole else MOST_PATHS * (len(net.flows) + k)
-    moves, outcome = _listed_moves(net, k, others, paths, bottleneck), PAUSED
-    while outcome in (PAUSED, CROWDED) and paths > 0:
-        if outcome == CROWDED:  # of moves from arcs that have lost their flow since
+    _set_excesses(net, nodes)
+    paths = 2**62 if whole else MAX_PATHS * (len(net.flows) + k)
+    moves = build_moves(net, k, others, paths, bottleneck)
+    outcome = PAUSED
+    while outcome in (PAUSED, HEAPS_FULL) and paths > 0:
+        if outcome == HEAPS_FULL:  # rebuild them, without the moves from arcs that have lost their flow
             del moves
-            listed = int(np.diff(net.starts)[net.rows[net.flows > 0]].sum())
-            reserve(listed)
-            moves = _listed_moves(net, k, listed, paths, bottleneck)
-        outcome = _advance(net, moves, nodes, slack, dust, bottleneck, EDGES_PER_RETURN)
+            n_moves = int(np.diff(net.starts)[net.rows[net.flows > 0]].sum())
+            reserve(n_moves)
+            moves = build_moves(net, k, n_moves, paths, bottleneck)
+        outcome = _advance(net, moves, nodes, slack, residue, bottleneck, EDGES_PER_RETURN)
         paths = int(moves.state[PATHS])
         thread_pool.tick(0)
     if prices is not None:
-        prices[:] = own - own[k]
-    return outcome != WIDEN
+        prices[:] = nodes.prices - nodes.prices[k]
+    return outcome != NEEDS_ARCS
