@@ -1,4 +1,4 @@
-"""`BalancedClustering`."""
+"""`BalancedClustering`: the scikit-learn estimator around `search` (the direct method) and `coreset`."""
 
 from typing import TYPE_CHECKING, Any, Self
 
@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from coresift.cluster import coreset
-from coresift.cluster.assignment import Instance
-from coresift.cluster.bounds import as_bounds
-from coresift.cluster.estimator import Clusterer, Seed, as_weights, by_rows, restarts
-from coresift.cluster.search import Effort, solve
+from coresift.cluster.bounds import Bounds, as_bounds
+from coresift.cluster.estimator import Clusterer, Seed, align_to_rows, as_weights, n_restarts
+from coresift.cluster.instance import Instance
+from coresift.cluster.search import SearchParams, solve
 from coresift.data import arrays, points
+from coresift.data.errors import InputError, Option
 from coresift.data.ids import to_host
 from coresift.dispatch import load
 from coresift.dispatch.settings import Settings, current, positive_integer
@@ -27,32 +28,40 @@ if TYPE_CHECKING:
 
 OBJECTIVES = ("kmeans", "kmedian", "kcenter")
 WITH_MEANS = {"euclidean": "sqeuclidean", "sqeuclidean": "sqeuclidean", "cosine": "cosine", "haversine": "haversine"}
-RESTART_PAIRS, MOST_RESTARTS = 5e6, 10  # rows × clusters, over all restarts, by default
+"""The metrics that k-means accepts, each with the metric that it then computes."""
+
+RESTART_PAIRS, MAX_RESTARTS = 5e6, 10  # by default, restarts go on until their rows × clusters add up to the first
 DEMAND_BYTES = 40  # for each row, while the bounds are checked
-QUERY_BYTES, MOST_QUERIES = 128, 2**20  # for each row that `predict` takes at once
+QUERY_BYTES = 128  # for each row of a batch in `predict`
+MAX_QUERIES = 2**20  # rows in such a batch
 
 
-def _degrees(directions: F64Array, longitude_first: bool) -> F64Array:
+def _to_degrees(directions: F64Array, longitude_first: bool) -> F64Array:
+    """Turn unit vectors into latitudes and longitudes."""
     x, y, z = directions.T
     latitudes, longitudes = np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
     return np.column_stack([longitudes, latitudes] if longitude_first else [latitudes, longitudes])
 
 
-def _rows_at(table: Any, places: I64Array, settings: Settings) -> NDArray[Any]:
+def _rows_at(table: Any, indices: I64Array, settings: Settings) -> NDArray[Any]:
+    """Return some rows of a table of any kind, dense and on the host."""
     if arrays.is_dask(table):
-        return np.asarray(load(settings, table[places]))
+        return np.asarray(load(settings, table[indices]))
     if arrays.is_sparse(table):
-        return np.asarray(table.tocsr()[places].toarray())
-    return (
-        np.asarray(table[places]) if isinstance(table, np.ndarray) else points.values_at(Points.unscaled(table), places)
-    )
+        return np.asarray(table.tocsr()[indices].toarray())
+    if isinstance(table, np.ndarray):
+        return np.asarray(table[indices])
+    return points.values_at(Points.unscaled(table), indices)
 
 
-def _nearest(ground: DevicePoints, run: SerialExecutor, queries: Points, height: int) -> NDArray[np.int32]:
-    labels, every = np.empty(len(queries), np.int32), range(len(ground))
-    for first in range(0, len(queries), height):
-        rows = slice(first, first + height)
-        labels[rows] = ground.nearest(queries.take(rows), every, min(2, len(ground)), np.inf, run)[1][:, 0]
+def _nearest_centres(
+    centres: DevicePoints, executor: SerialExecutor, queries: Points, batch_size: int
+) -> NDArray[np.int32]:
+    size = min(2, len(centres))  # only a list of two or more puts the lowest of equally near centres first
+    labels = np.empty(len(queries), np.int32)
+    for first in range(0, len(queries), batch_size):
+        rows = slice(first, first + batch_size)
+        labels[rows] = centres.nearest(queries.take(rows), range(len(centres)), size, np.inf, executor)[1][:, 0]
     return labels
 
 
@@ -76,7 +85,7 @@ class BalancedClustering(Clusterer):
     parts, coreset_size : int, optional
         By default they follow from the size of the data. A Dask array's chunks are its parts.
     n_init : int or "auto", default "auto"
-        The best of so many starts is kept. ``"auto"`` is from 10 for small problems down to 1.
+        The best of this many starts is kept. ``"auto"`` is from 10 for small problems down to 1.
     max_iter : int, default 300
     tol : float, default 1e-4
         Stop once a step lowers the cost by less than this share.
@@ -101,7 +110,7 @@ class BalancedClustering(Clusterer):
     [True, True, False, False]
     """
 
-    _longitude_first = False  # in the frame of the fit, and so in `cluster_centers_`
+    _longitude_first = False  # for haversine: the order of the columns of the fit, and so of `cluster_centers_`
 
     def __init__(
         self,
@@ -120,10 +129,19 @@ class BalancedClustering(Clusterer):
         tol: float = 1e-4,
         random_state: Seed = 0,
     ) -> None:
-        self.n_clusters, self.objective, self.metric = n_clusters, objective, metric
-        self.size_min, self.size_max, self.capacity = size_min, size_max, capacity
-        self.method, self.parts, self.coreset_size = method, parts, coreset_size
-        self.n_init, self.max_iter, self.tol, self.random_state = n_init, max_iter, tol, random_state
+        self.n_clusters = n_clusters
+        self.objective = objective
+        self.metric = metric
+        self.size_min = size_min
+        self.size_max = size_max
+        self.capacity = capacity
+        self.method = method
+        self.parts = parts
+        self.coreset_size = coreset_size
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -131,36 +149,87 @@ class BalancedClustering(Clusterer):
         tags.input_tags.sparse = self.metric != "precomputed"
         return tags
 
-    def _own_table(self, X: Any, reset: bool) -> Any:
+    def _as_metric_table(self, X: Any, reset: bool) -> Any:
         if self.metric == "precomputed" and arrays.is_sparse(X):
-            raise TypeError("X must be dense for metric='precomputed', not sparse: clustering needs every distance")
-        return self._table(X if self.metric in points.ON_CARD else to_host(X), reset, sparse=self.metric == "jaccard")
-
-    def _checked_metric(self, sample_weight: Any) -> str:
-        objective, metric = (
-            arrays.choice(self.objective, "objective", OBJECTIVES),
-            arrays.choice(self.metric, "metric", points.METRICS),
+            raise InputError(
+                "X must be dense for ", Option("metric", "precomputed"), ", not sparse: clustering needs every distance"
+            )
+        return self._as_table(
+            X if self.metric in points.ON_CARD else to_host(X), reset, sparse=self.metric == "jaccard"
         )
+
+    def _check_options(self, sample_weight: Any) -> str:
+        """Refuse options that do not go together, and return the metric to compute."""
+        objective = arrays.choice(self.objective, "objective", OBJECTIVES)
+        metric = arrays.choice(self.metric, "metric", points.METRICS)
         if objective == "kmeans" and metric not in WITH_MEANS:
-            raise ValueError(
-                f"objective='kmeans' needs means, which metric={metric!r} lacks; 'kmedian' takes any metric"
+            raise InputError(
+                Option("objective", "kmeans"),
+                " needs means, which ",
+                Option("metric", metric),
+                " lacks; ",
+                Option("objective", "kmedian"),
+                " takes any metric",
             )
         if objective == "kcenter" and sample_weight is not None:
-            raise ValueError("sample_weight has no meaning for objective='kcenter', which takes the largest distance")
-        if arrays.choice(self.method, "method", ("direct", "coreset")) == "direct":
-            if self.parts is not None or self.coreset_size is not None:
-                raise ValueError("parts and coreset_size are for method='coreset'")
-        elif metric == "precomputed":
-            raise ValueError("method='coreset' needs rows; for metric='precomputed', use 'direct'")
+            raise InputError(
+                Option("sample_weight"),
+                " has no meaning for ",
+                Option("objective", "kcenter"),
+                ", which takes the largest distance",
+            )
+        method = arrays.choice(self.method, "method", ("direct", "coreset"))
+        if method == "direct" and (self.parts is not None or self.coreset_size is not None):
+            given = "parts" if self.parts is not None else "coreset_size"
+            raise InputError(Option(given), " needs ", Option("method", "coreset"))
+        if method == "coreset" and metric == "precomputed":
+            raise InputError(
+                Option("method", "coreset"),
+                " needs rows; for ",
+                Option("metric", "precomputed"),
+                ", use ",
+                Option("method", "direct"),
+            )
         return WITH_MEANS[metric] if objective == "kmeans" else metric
 
-    def _refuse_misplaced_loads(self, y: Any, sample_weight: Any, demand: Any) -> None:
-        if self.capacity is not None and demand is None and (y is not None or sample_weight is not None):
-            given = "y, the second argument, is ignored" if y is not None else "sample_weight only weights the costs"
-            raise ValueError(
-                f"capacity bounds the sum of demand, but none was given, and {given}; pass the loads as demand=, or"
-                " bound the number of rows by size_max="
-            )
+    def _refuse_misplaced_demand(self, y: Any, sample_weight: Any, demand: Any) -> None:
+        """Catch demands that were passed as `y` or `sample_weight`, where `capacity` would silently count rows."""
+        if self.capacity is None or demand is not None or (y is None and sample_weight is None):
+            return
+        mistake: tuple[str | Option, ...] = ("y, the second argument, is ignored",)
+        if y is None:
+            mistake = Option("sample_weight"), " only weights the costs"
+        raise InputError(
+            Option("capacity"),
+            " bounds the sum of the rows' demands, but none were given, and ",
+            *mistake,
+            "; pass the demands as ",
+            Option("demand"),
+            ", or bound the number of rows by ",
+            Option("size_max"),
+        )
+
+    def _search_params(self, n: int, k: int) -> SearchParams:
+        return SearchParams(
+            restarts=n_restarts(self.n_init, int(np.clip(RESTART_PAIRS // (n * k), 1, MAX_RESTARTS))),
+            max_steps=positive_integer(self.max_iter, "max_iter"),
+            tolerance=arrays.number(self.tol, "tol"),
+            seed=self._seed(),
+        )
+
+    def _cluster(
+        self, table: Any, metric: str, weights: F64Array, bounds: Bounds, settings: Settings
+    ) -> coreset.Clustering | None:
+        """Run the chosen method. Return None if it finds no packing of the demands."""
+        params = self._search_params(len(weights), len(bounds.max_sizes))
+        parts = None if self.parts is None else positive_integer(self.parts, "parts")
+        size = None if self.coreset_size is None else positive_integer(self.coreset_size, "coreset_size")
+        rows = as_rows(table, metric, settings)
+        if self.method == "coreset":
+            return coreset.two_rounds(rows, self.objective, weights, bounds, parts, size, params, settings)
+        in_memory = rows.cloud(settings, "the coreset method works in parts")
+        best = solve(Instance(rows.space, in_memory, self.objective, weights, bounds), params, settings)
+        return None if best is None else coreset.Clustering(best, best.assignment.labels(len(weights)), best.cost)
 
     def fit(
         self,
@@ -176,43 +245,37 @@ class BalancedClustering(Clusterer):
 
         `device` and `client` are as in `coresift.config`.
         """
-        settings, metric = current(device=device, client=client), self._checked_metric(sample_weight)
-        table = self._own_table(X, reset=True)
-        n, k = table.shape[0], self._count(table.shape[0])
-        settings.require(DEMAND_BYTES * n * (self.capacity is not None), f"the demands of {n:,} rows")
-        self._refuse_misplaced_loads(y, sample_weight, demand)
-        demand = by_rows(demand, "demand", X, n)
+        settings = current(device=device, client=client)
+        metric = self._check_options(sample_weight)
+        table = self._as_metric_table(X, reset=True)
+        n = table.shape[0]
+        k = self._check_n_clusters(n)
+        settings.require(0 if self.capacity is None else DEMAND_BYTES * n, f"the demands of {n:,} rows")
+        self._refuse_misplaced_demand(y, sample_weight, demand)
+        demand = align_to_rows(demand, "demand", X, n)
         bounds = as_bounds(self.size_min, self.size_max, self.capacity, demand, n, k)
         weights = as_weights(sample_weight, X, n)
         longitude_first = metric == "haversine" and points.latitude_first(X) is not X
-        count = restarts(self.n_init, int(np.clip(RESTART_PAIRS // (n * k), 1, MOST_RESTARTS)))
-        effort = Effort(
-            count, positive_integer(self.max_iter, "max_iter"), arrays.number(self.tol, "tol"), self._seed()
-        )
-        sizes = [
-            value if value is None else positive_integer(value, name)
-            for name, value in [("parts", self.parts), ("coreset_size", self.coreset_size)]
-        ]
-        rows = as_rows(table[:, ::-1] if longitude_first else table, metric, settings)
-        if self.method == "coreset":
-            found = coreset.two_rounds(rows, self.objective, weights, bounds, sizes[0], sizes[1], effort, settings)
-        else:
-            cloud = rows.cloud(settings, "method='coreset' works in parts")
-            best = solve(Instance(rows.space, cloud, self.objective, weights, bounds), effort, settings)
-            found = best and coreset.Clustering(best, best.assignment.labels(n), best.cost)
+
+        found = self._cluster(table[:, ::-1] if longitude_first else table, metric, weights, bounds, settings)
         if found is None:
-            raise ValueError("no packing of the demands within the bounds was found; raise capacity or n_clusters")
-        (_, means, medoids, _, _, self.n_iter_), self.labels_, self.inertia_ = (
-            found.solution,
-            found.labels.astype(np.int32, copy=False),
-            found.cost,
-        )
+            raise InputError(
+                "no packing of the demands within the bounds was found; raise ",
+                Option("capacity"),
+                " or ",
+                Option("n_clusters"),
+            )
+
+        self.labels_ = found.labels.astype(np.int32, copy=False)
+        self.inertia_ = found.cost
+        self.n_iter_ = found.solution.steps
         self._longitude_first = longitude_first
+        means = found.solution.means
         if means is not None:
-            self.cluster_centers_ = _degrees(means, longitude_first) if metric == "haversine" else means
-            self.__dict__.pop("medoid_indices_", None)
+            self.cluster_centers_ = _to_degrees(means, longitude_first) if metric == "haversine" else means
+            self.__dict__.pop("medoid_indices_", None)  # of an earlier fit
         else:
-            self.medoid_indices_ = np.asarray(medoids)
+            self.medoid_indices_ = np.asarray(found.solution.medoids)
             self.cluster_centers_ = _rows_at(table, self.medoid_indices_, settings)
         return self
 
@@ -222,10 +285,11 @@ class BalancedClustering(Clusterer):
         return labels
 
     def _nearest_medoids(self, table: Any, settings: Settings) -> NDArray[np.int32]:
+        """Label rows by their precomputed distances to the rows of the fit."""
         matrix = arrays.as_distances(table, "X")
         medoids = arrays.as_indices(getattr(self, "medoid_indices_", []), "medoid_indices_", matrix.shape[1])
         if not len(medoids):
-            raise ValueError("metric='precomputed' needs medoid_indices_, and there are none; fit again")
+            raise InputError(Option("metric", "precomputed"), " needs medoid_indices_, and there are none; fit again")
         settings.require(4 * len(matrix), f"the labels of {len(matrix):,} rows")
         labels = np.empty(len(matrix), np.int32)
         for rows in arrays.slabs(matrix):
@@ -233,23 +297,30 @@ class BalancedClustering(Clusterer):
         return labels
 
     def predict(self, X: Any, *, device: str | None = None, client: "Client | None" = None) -> NDArray[np.int32]:
-        """Return each row's nearest centre, whatever the bounds. For ``"precomputed"``, `X` has a column for each row
-        of the fit."""
+        """Return each row's nearest centre, whatever the bounds.
+
+        For ``"precomputed"``, `X` has a column for each row of the fit.
+        """
         check_is_fitted(self)
-        settings, table = current(device=device, client=client), self._own_table(X, reset=False)
+        settings = current(device=device, client=client)
+        table = self._as_metric_table(X, reset=False)
         if arrays.choice(self.metric, "metric", points.METRICS) == "precomputed":
             return self._nearest_medoids(table, settings)
-        given = self._checked_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
+        given = self._as_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
         if self.metric == "haversine":
             given = given[:, ::-1] if self._longitude_first else given
             table = table[:, ::-1] if self._longitude_first or points.latitude_first(X) is not X else table
         metric, columns, (queries, centres) = points.as_points(self.metric, X=table, cluster_centers_=given)
-        held = queries.bytes_to_reach(Cpu()) if isinstance(queries, Points) and queries.device_id is None else 0
-        settings.require(held + 8 * len(queries), f"the labels of {len(queries):,} rows")
-        height = int(np.clip((settings.memory_limit or np.inf) / (8 * QUERY_BYTES), 1, MOST_QUERIES))
-        space, labels = points.enclose(metric, columns, [queries, centres], settings), []
+        held_bytes = queries.bytes_to_reach(Cpu()) if isinstance(queries, Points) and queries.device_id is None else 0
+        settings.require(held_bytes + 8 * len(queries), f"the labels of {len(queries):,} rows")
+        batch_size = int(np.clip((settings.memory_limit or np.inf) / (8 * QUERY_BYTES), 1, MAX_QUERIES))
+        space = points.enclose(metric, columns, [queries, centres], settings)
+        centre_rows = MetricRows(space, centres)
+        labels = []
         for cut in [slice(None)] if isinstance(queries, Points) else queries.cuts():
-            own = queries if isinstance(queries, Points) else load(settings, queries.take(cut).delayed())
-            with MetricRows(space, own).opened(settings, len(own) * len(centres)) as run:
-                labels.append(on_one_device(run, MetricRows(space, centres), 1, _nearest, queries=own, height=height))
+            chunk = queries if isinstance(queries, Points) else load(settings, queries.take(cut).delayed())
+            with MetricRows(space, chunk).opened(settings, len(chunk) * len(centres)) as executor:
+                labels.append(
+                    on_one_device(executor, centre_rows, 1, _nearest_centres, queries=chunk, batch_size=batch_size)
+                )
         return np.concatenate(labels)

@@ -1,7 +1,13 @@
-"""Mapping core-sets (Bateni, Bhaskara, Lattanzi and Mirrokni, NIPS 2014), in two rounds over the rows.
+"""Balanced clustering by mapping core-sets (Bateni, Bhaskara, Lattanzi and Mirrokni, NIPS 2014), in two rounds.
 
-Each part maps its rows to a few representatives. Those are clustered under the bounds, with their multiplicities, and
-may be split. That tells each part how many of its rows each cluster takes, and the part assigns them as well as it can.
+1. Each part maps its rows to a few *representatives*. Those of all parts are clustered together under the bounds. Each
+   counts for the rows that it stands for, and may be split among clusters.
+2. That gives each part its *quotas*: how many of its rows each cluster takes. The part assigns its own rows to the
+   centres as cheaply as those allow.
+
+Invariant: a cluster's quotas add up to its size among the representatives, so the bounds hold for the rows too. With
+demands, the second round instead packs all rows in one task, since a part's share of the capacities may hold no
+packing.
 """
 
 import functools
@@ -9,16 +15,17 @@ import itertools
 import math
 from collections.abc import Sized
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from coresift.cluster.assignment import ARC_BYTES, RANKS, Assigner, Centres, Instance, search_bytes
+from coresift.cluster.assignment import RANKS, Assigner
 from coresift.cluster.bounds import Bounds
-from coresift.cluster.lanes import Lanes
+from coresift.cluster.instance import ARC_BYTES, Assignment, Centres, Instance, Solution, search_bytes
 from coresift.cluster.packer import Packer
-from coresift.cluster.quotas import are_alike, refined
-from coresift.cluster.search import Effort, Solution, as_centres, cost_of, solve
+from coresift.cluster.quotas import are_alike, refine
+from coresift.cluster.search import SearchParams, solve
+from coresift.cluster.tasks import TaskRunner
 from coresift.data.points import Chunked, RowData, on_host
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import DaskPartition, SentPartition, SerialExecutor
@@ -29,28 +36,31 @@ from coresift.kernels.types import F64Array, I64Array
 from coresift.select.diverse.farthest import from_start
 from coresift.select.diverse.rows import MetricRows
 
-PER_CLUSTER, FEWEST_KEPT = 4, 256  # representatives of a part
-MOST_PART_ROWS = 2**19
-LABEL_BYTES = 8  # for each row: in its part, and among all
+KEPT_PER_CLUSTER, MIN_KEPT = 4, 256  # the representatives of a part, unless `coreset_size` is given
+MAX_PART_ROWS = 2**19  # unless `parts` is given: it bounds the memory of a task
+LABEL_BYTES = 8  # for each row: its label within its part, and again among all
 KEPT_BYTES, KEPT_COLUMN_BYTES = 100, 16  # for a representative, and for each of its columns
 
 
 @dataclass(frozen=True)
-class _Piece:
-    """The rows from `first` on."""
+class _Part:
+    """The consecutive rows from `first` on, as a task receives them."""
 
-    cloud: Points
+    points: Points
     first: int
     weights: F64Array
     demands: F64Array | None
 
     @property
     def nbytes(self) -> int:
-        return self.cloud.nbytes + self.weights.nbytes
+        return self.points.nbytes + self.weights.nbytes
 
 
-class _Mapped(NamedTuple):
-    places: I64Array
+class _Coreset(NamedTuple):
+    """A part's representatives, each with the number, the weight and the demand of the rows that it stands for."""
+
+    indices: I64Array
+    """Among all rows."""
     points: Points
     counts: F64Array
     weights: F64Array
@@ -58,157 +68,195 @@ class _Mapped(NamedTuple):
 
 
 class Clustering(NamedTuple):
+    """Centres, with the label of every row and the cost of those labels."""
+
     solution: Solution
-    """Its assignment is not of the rows."""
+    """Under the core-set method, its assignment and cost are those of the representatives."""
     labels: I64Array
     cost: float
 
 
-def default_parts(n: int, kept: int) -> int:
-    return max(-(-n // MOST_PART_ROWS), round(math.sqrt(n / kept) / 4), 1)
+def _upload(space: MetricSpace, points: Points, executor: SerialExecutor, memory_limit: int | None) -> DevicePoints:
+    """Put a task's rows on its device. They are already counted in `memory_limit`, its share of the host's memory."""
+    hardware = Cpu(memory_limit) if executor.device.gpu is None else executor.device.open()
+    return DevicePoints((space, Points(points.rows, points.scale)), hardware)
 
 
-def _representatives(
-    ground: DevicePoints, run: SerialExecutor, weights: F64Array, size: int, objective: str, rng: np.random.Generator
+def _choose_representatives(
+    device_points: DevicePoints,
+    executor: SerialExecutor,
+    weights: F64Array,
+    size: int,
+    objective: str,
+    rng: np.random.Generator,
 ) -> I64Array:
-    """For sums: most at random, and the rest by their cost to those, so that far rows have their own."""
-    n = len(ground)
+    """Return `size` rows, ascending: for k-center, farthest points.
+
+    For the other objectives, three quarters are drawn uniformly, and the rest in proportion to their cost at those, so
+    that far rows get representatives of their own.
+    """
+    n = len(device_points)
     if size >= n:
         return np.arange(n)
     if objective == "kcenter":
-        return np.sort(from_start(ground, run, 0, Stops(size)).rows)
-    first = np.sort(rng.choice(n, size - size // 4, replace=False))
-    costs = ground.nearest(ground.host, first, 1, np.inf, run)[0][:, 0] * weights
+        return np.sort(from_start(device_points, executor, 0, Stops(size)).rows)
+    uniform = np.sort(rng.choice(n, size - size // 4, replace=False))
+    costs = device_points.nearest(device_points.host, uniform, 1, np.inf, executor)[0][:, 0] * weights
     with np.errstate(divide="ignore", over="ignore"):
-        clocks = rng.exponential(size=n) / costs
-    clocks[first] = -1
-    return np.sort(np.argpartition(clocks, size - 1)[:size])
+        keys = rng.exponential(size=n) / costs
+    keys[uniform] = -1
+    return np.sort(np.argpartition(keys, size - 1)[:size])
 
 
-def _ground(space: MetricSpace, cloud: Points, run: SerialExecutor, memory_limit: int | None) -> DevicePoints:
-    """`memory_limit` is the task's share of the host's memory, in which its rows are counted already."""
-    hardware = Cpu(memory_limit) if run.device.gpu is None else run.device.open()
-    return DevicePoints((space, Points(cloud.rows, cloud.scale)), hardware)
-
-
-def _map(
-    piece: _Piece,
-    run: SerialExecutor,
+def _build_coreset(
+    part: _Part,
+    executor: SerialExecutor,
     space: MetricSpace,
     objective: str,
     size: int,
     seed: int,
     memory_limit: int | None,
-) -> _Mapped:
-    cloud, thread_pool = on_host(piece.cloud), run.nested()
-    ground, rng = _ground(space, cloud, run, memory_limit), np.random.default_rng([seed, piece.first])
-    places = _representatives(ground, thread_pool, piece.weights, size, objective, rng)
-    owners = ground.nearest(cloud, places, 1, np.inf, thread_pool)[1][:, 0]
-    owners[places] = np.arange(len(places))
+) -> _Coreset:
+    """The first round: map each row of a part to its nearest representative."""
+    points = on_host(part.points)
+    nested = executor.nested()
+    device_points = _upload(space, points, executor, memory_limit)
+    rng = np.random.default_rng([seed, part.first])
+    kept = _choose_representatives(device_points, nested, part.weights, size, objective, rng)
+    owners = device_points.nearest(points, kept, 1, np.inf, nested)[1][:, 0]
+    owners[kept] = np.arange(len(kept))
     counts, weights, demands = (
-        np.bincount(owners, each, len(places)).astype(np.float64) for each in (None, piece.weights, piece.demands)
+        np.bincount(owners, amounts, len(kept)).astype(np.float64) for amounts in (None, part.weights, part.demands)
     )
-    points = cloud.take(places)
-    if objective == "kmeans" and space.metric == Metric.SQEUCLIDEAN:
-        means = members.means(space, cloud, np.arange(len(cloud)), owners, np.array(piece.weights), len(places))[0]
-        points = as_centres(np.where(weights[:, None] > 0, means, points.rows)).cloud
-    run.tick(len(cloud))
-    return _Mapped(piece.first + places, points, counts, weights, demands)
+    representatives = points.take(kept)
+    if objective == "kmeans" and space.metric == Metric.SQEUCLIDEAN:  # their rows' mean stands for them better
+        means, _ = members.cluster_means(
+            space, points, np.arange(len(points)), owners, np.array(part.weights), len(kept)
+        )
+        representatives = Points.unscaled(np.where(weights[:, None] > 0, means, representatives.rows))
+    executor.tick(len(points))
+    return _Coreset(part.first + kept, representatives, counts, weights, demands)
 
 
-def _wishes(
-    piece: _Piece,
-    run: SerialExecutor,
+def _preferences(
+    part: _Part,
+    executor: SerialExecutor,
     space: MetricSpace,
     objective: str,
-    at: Centres,
+    centres: Centres,
     prices: F64Array,
     memory_limit: int | None,
 ) -> I64Array:
     """Return how many of the part's rows pay least at each centre."""
-    cloud, k = on_host(piece.cloud), len(at.among)
-    instance = Instance(space, cloud, objective, np.array(piece.weights), Bounds(np.zeros(k), np.zeros(k)))
-    assigner = Assigner(instance, _ground(space, cloud, run, memory_limit), run.nested())
-    return np.bincount(assigner.nearest(at, prices).labels, minlength=k)
+    points = on_host(part.points)
+    k = len(centres.indices)
+    instance = Instance(space, points, objective, np.array(part.weights), Bounds(np.zeros(k), np.zeros(k)))
+    assigner = Assigner(instance, _upload(space, points, executor, memory_limit), executor.nested())
+    return np.bincount(assigner.nearest(centres, prices).labels, minlength=k)
 
 
-def _map_back(
-    piece: _Piece,
-    run: SerialExecutor,
+def _assign_part(
+    part: _Part,
+    executor: SerialExecutor,
     space: MetricSpace,
     objective: str,
-    at: Centres,
+    centres: Centres,
     prices: F64Array,
     quotas: dict[int, F64Array],
     memory_limit: int | None,
 ) -> tuple[I64Array, float]:
-    """`quotas` are by the parts' first rows."""
-    cloud, own = on_host(piece.cloud), quotas[piece.first]
-    taking = np.flatnonzero(own)
-    bounds = Bounds(own[taking], own[taking])
-    instance = Instance(space, cloud, objective, np.array(piece.weights), bounds, memory_limit=memory_limit)
-    assigner = Assigner(instance, _ground(space, cloud, run, memory_limit), run.nested(), np.append(prices[taking], 0))
-    found = assigner.relaxed(at._replace(among=at.among[taking]))
-    run.tick(len(cloud))
-    return taking[found.labels(len(cloud))].astype(np.int32), cost_of(instance, found)
-
-
-def _piece(points: RowData, cut: slice, weights: F64Array, demands: F64Array | None) -> Sized:
-    own, rest = points.take(cut), (cut.start, weights[cut], None if demands is None else demands[cut])
-    if isinstance(own, Points):
-        return SentPartition(functools.partial(_Piece, own, *rest), len(own))
-    import dask
-
-    return DaskPartition(dask.delayed(_Piece)(own.delayed(), *rest), len(own))
-
-
-def _summary(
-    lanes: Lanes, rows: MetricRows, pieces: list[Sized], objective: str, bounds: Bounds, **options: Any
-) -> tuple[Instance, I64Array, I64Array]:
-    """Return the representatives' instance, their places among the rows, and their parts."""
-    mapped = lanes.map(_map, pieces, space=rows.space, objective=objective, **options)
-    places, counts, weights, demands = (
-        np.concatenate([getattr(each, name) for each in mapped]) for name in ("places", "counts", "weights", "demands")
+    """The second round: return the labels of a part's rows, and their cost. `quotas` is keyed by parts' first rows."""
+    points = on_host(part.points)
+    clusters = np.flatnonzero(quotas[part.first])
+    sizes = quotas[part.first][clusters]
+    instance = Instance(
+        space, points, objective, np.array(part.weights), Bounds(sizes, sizes), memory_limit=memory_limit
     )
-    cloud = Points(
-        np.vstack([each.points.rows for each in mapped]), np.concatenate([each.points.scale for each in mapped])
-    )
-    own = bounds if bounds.demands is None else bounds._replace(demands=demands)
-    parts = np.repeat(np.arange(len(mapped)), [len(each.places) for each in mapped])
-    return Instance(rows.space, cloud, objective, weights, own, counts), places, parts
+    device_points = _upload(space, points, executor, memory_limit)
+    assigner = Assigner(instance, device_points, executor.nested(), np.append(prices[clusters], 0))
+    assignment = assigner.assign(centres._replace(indices=centres.indices[clusters]))
+    executor.tick(len(points))
+    return clusters[assignment.labels(len(points))].astype(np.int32), instance.cost_of(assignment)
 
 
-def _pack(
+def _pack_all(
     _: tuple[()],
-    run: SerialExecutor,
+    executor: SerialExecutor,
     instance: Instance,
-    at: Centres,
+    centres: Centres,
     prices: F64Array,
     seed: int,
     memory_limit: int | None,
 ) -> tuple[I64Array, float] | None:
-    ground = _ground(instance.space, instance.cloud, run, memory_limit)
-    packer = Packer(instance._replace(memory_limit=memory_limit), ground, run, prices)
-    found = packer.packed(at, np.random.default_rng(seed))
-    return found and (found.clusters, cost_of(instance, found))
+    """The second round with demands: return the labels of all rows and their cost, or None if no packing is found."""
+    device_points = _upload(instance.space, instance.points, executor, memory_limit)
+    packer = Packer(instance._replace(memory_limit=memory_limit), device_points, executor, prices)
+    assignment = packer.pack(centres, np.random.default_rng(seed))
+    return None if assignment is None else (assignment.clusters, instance.cost_of(assignment))
 
 
-def _memory(
-    rows: MetricRows, cuts: list[slice], size: int, k: int, packed: bool, settings: Settings
+def _cuts(rows: MetricRows, parts: int | None, size: int) -> list[slice]:
+    """Return each part's slice of the rows. By default, their number grows as the square root of the rows'."""
+    n = rows.n
+    if parts is None and isinstance(rows.points, Chunked):
+        return rows.points.cuts()
+    default = max(-(-n // MAX_PART_ROWS), round(math.sqrt(n / size) / 4), 1)
+    count = min(parts or default, n)
+    return [slice(*cut) for cut in itertools.pairwise(n * i // count for i in range(count + 1))]
+
+
+def _partition(points: RowData, cut: slice, weights: F64Array, demands: F64Array | None) -> Sized:
+    """Return the recipe by which a worker gets one `_Part`."""
+    rows = points.take(cut)
+    fields = cut.start, weights[cut], None if demands is None else demands[cut]
+    if isinstance(rows, Points):
+        return SentPartition(functools.partial(_Part, rows, *fields), len(rows))
+    import dask
+
+    return DaskPartition(dask.delayed(_Part)(rows.delayed(), *fields), len(rows))
+
+
+def _check_memory(
+    rows: MetricRows, cuts: list[slice], size: int, k: int, has_demands: bool, settings: Settings
 ) -> tuple[int, int]:
-    """Return the bytes that this process holds throughout, and those that a part usually takes; or refuse the job."""
-    n, columns, longest = rows.n, len(rows.space.centre), max(cut.stop - cut.start for cut in cuts)
-    kept = min(size * len(cuts), n) * (KEPT_BYTES + KEPT_COLUMN_BYTES * columns)
+    """Refuse a job that cannot fit. Return the bytes that this process holds throughout, and a task's usual bytes."""
+    n, columns = rows.n, len(rows.space.centre)
+    held_bytes = LABEL_BYTES * n + min(size * len(cuts), n) * (KEPT_BYTES + KEPT_COLUMN_BYTES * columns)
+    if isinstance(rows.points, Points):
+        held_bytes += rows.points.bytes_to_reach(Cpu())
+    longest = max(cut.stop - cut.start for cut in cuts)
     part_bytes = rows.nbytes * longest // n
-    held = LABEL_BYTES * n + kept + (rows.points.bytes_to_reach(Cpu()) if isinstance(rows.points, Points) else 0)
-    least = search_bytes(longest, k, columns, part_bytes) + min(size, longest) * 2 * KEPT_COLUMN_BYTES * columns
-    least += part_bytes if isinstance(rows.points, Chunked) else 0
+    task_bytes = search_bytes(longest, k, columns, part_bytes) + min(size, longest) * 2 * KEPT_COLUMN_BYTES * columns
+    if isinstance(rows.points, Chunked):
+        task_bytes += part_bytes
     if settings.client is None:
-        settings.require(held + least, f"clustering {n:,} rows in parts of {longest:,}")
-        if packed:
-            settings.require(held + search_bytes(n, k, columns, rows.nbytes), f"packing the demands of {n:,} rows")
-    settings.require(held, f"the labels and representatives of {n:,} rows")
-    return held, least + ARC_BYTES * min(RANKS, k - 1) * longest
+        settings.require(held_bytes + task_bytes, f"clustering {n:,} rows in parts of {longest:,}")
+        if has_demands:
+            packing_bytes = search_bytes(n, k, columns, rows.nbytes)
+            settings.require(held_bytes + packing_bytes, f"packing the demands of {n:,} rows")
+    settings.require(held_bytes, f"the labels and representatives of {n:,} rows")
+    return held_bytes, task_bytes + ARC_BYTES * min(RANKS, k - 1) * longest
+
+
+def _union(
+    coresets: list[_Coreset], space: MetricSpace, objective: str, bounds: Bounds
+) -> tuple[Instance, I64Array, I64Array]:
+    """Return the instance of all representatives, each one's index among the rows, and each one's part."""
+    indices, points, counts, weights, demands = zip(*coresets, strict=True)
+    joined = Points(np.vstack([each.rows for each in points]), np.concatenate([each.scale for each in points]))
+    if bounds.demands is not None:
+        bounds = bounds._replace(demands=np.concatenate(demands))
+    instance = Instance(space, joined, objective, np.concatenate(weights), bounds, np.concatenate(counts))
+    return instance, np.concatenate(indices), np.repeat(np.arange(len(coresets)), list(map(len, indices)))
+
+
+def _quotas(summary: Instance, assignment: Assignment, owners: I64Array, n_parts: int) -> F64Array:
+    """Return how many rows each part gives to each cluster, by the assignment of its representatives."""
+    assert summary.counts is not None
+    quotas = np.zeros((n_parts, summary.k))
+    amounts = np.rint(assignment.shares * summary.counts[assignment.rows])
+    np.add.at(quotas, (owners[assignment.rows], assignment.clusters), amounts)
+    return quotas
 
 
 def two_rounds(
@@ -218,44 +266,40 @@ def two_rounds(
     bounds: Bounds,
     parts: int | None,
     size: int | None,
-    effort: Effort,
+    params: SearchParams,
     settings: Settings,
 ) -> Clustering | None:
-    """With demands, the rows are packed in one piece at the end, since a part's share of the room may hold no
-    packing."""
-    n, k = rows.n, len(bounds.most)
-    size = max(size or max(PER_CLUSTER * k, FEWEST_KEPT), k)
-    if parts is None and isinstance(rows.points, Chunked):
-        cuts = rows.points.cuts()
-    else:
-        count = min(parts or default_parts(n, size), n)
-        cuts = [slice(*cut) for cut in itertools.pairwise(n * i // count for i in range(count + 1))]
-    pieces = [_piece(rows.points, cut, weights, bounds.demands) for cut in cuts]
-    held, usual = _memory(rows, cuts, size, k, bounds.demands is not None, settings)
-    with rows.opened(settings, 2 * n * size) as run:
-        lanes = Lanes(run, settings, held, usual)
-        summary, places, owners = _summary(lanes, rows, pieces, objective, bounds, size=size, seed=effort.seed)
-        solution = solve(summary, effort, settings, held - LABEL_BYTES * n)
-        assert solution is not None
-        at = (
-            as_centres(solution.centres)
-            if solution.centres is not None
-            else Centres(summary.cloud.take(np.asarray(solution.medoids)), np.arange(k))
-        )
-        solution = solution if solution.medoids is None else solution._replace(medoids=places[solution.medoids])
+    """Cluster the rows through `size` representatives of each of `parts`. Return None if no packing is found."""
+    space = rows.space
+    n, k = rows.n, len(bounds.max_sizes)
+    size = max(size or max(KEPT_PER_CLUSTER * k, MIN_KEPT), k)
+    cuts = _cuts(rows, parts, size)
+    partitions = [_partition(rows.points, cut, weights, bounds.demands) for cut in cuts]
+    held_bytes, task_bytes = _check_memory(rows, cuts, size, k, bounds.demands is not None, settings)
+    with rows.opened(settings, 2 * n * size) as executor:
+        runner = TaskRunner(executor, settings, held_bytes, task_bytes)
+        coresets = runner.map(_build_coreset, partitions, space=space, objective=objective, size=size, seed=params.seed)
+        summary, indices, owners = _union(coresets, space, objective, bounds)
+        del coresets
+        solution = solve(summary, params, settings, held_bytes - LABEL_BYTES * n)
+        assert solution is not None  # representatives may be split, so they need no packing
+        centres = solution.centres(summary)
+        if solution.medoids is not None:
+            centres = centres.compact()
+            solution = solution._replace(medoids=indices[solution.medoids])
+
         if bounds.demands is not None:
-            cloud = rows.cloud(settings)
-            whole = run.replicate(Instance(rows.space, on_host(cloud), objective, np.array(weights), bounds))
-            (packed,) = lanes.map(_pack, [()], instance=whole, at=at, prices=solution.prices, seed=effort.seed)
-            return packed and Clustering(solution, *packed)
-        assert summary.counts is not None
-        entries, quotas = solution.assignment, np.zeros((len(cuts), k))
-        np.add.at(
-            quotas, (owners[entries.rows], entries.clusters), np.rint(entries.shares * summary.counts[entries.rows])
-        )
-        shared = {"space": rows.space, "objective": objective, "at": at, "prices": solution.prices}
+            points = rows.cloud(settings)
+            instance = executor.replicate(Instance(space, on_host(points), objective, np.array(weights), bounds))
+            (packed,) = runner.map(
+                _pack_all, [()], instance=instance, centres=centres, prices=solution.prices, seed=params.seed
+            )
+            return None if packed is None else Clustering(solution, *packed)
+
+        quotas = _quotas(summary, solution.assignment, owners, len(cuts))
+        shared = {"space": space, "objective": objective, "centres": centres, "prices": solution.prices}
         if objective != "kcenter" and are_alike(quotas):
-            quotas = refined(quotas, np.array(lanes.map(_wishes, pieces, **shared)))
-        by_part = run.replicate({cut.start: own for cut, own in zip(cuts, quotas, strict=True)})
-        labels, costs = zip(*lanes.map(_map_back, pieces, **shared, quotas=by_part), strict=True)
+            quotas = refine(quotas, np.array(runner.map(_preferences, partitions, **shared)))
+        by_part = executor.replicate({cut.start: row for cut, row in zip(cuts, quotas, strict=True)})
+        labels, costs = zip(*runner.map(_assign_part, partitions, **shared, quotas=by_part), strict=True)
     return Clustering(solution, np.concatenate(labels), max(costs) if objective == "kcenter" else math.fsum(costs))

@@ -1,4 +1,4 @@
-"""What the clustering estimators share: scikit-learn's conventions at the door."""
+"""What the clustering estimators share: checks of their arguments, by scikit-learn's conventions."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import validate_data
 
 from coresift.data import arrays, labels
+from coresift.data.errors import InputError, Option
 from coresift.dispatch.settings import current, positive_integer
 from coresift.kernels.types import F64Array
 from coresift.select.diverse.rows import after_options
@@ -16,7 +17,10 @@ Seed = int | np.random.Generator | np.random.RandomState | None
 
 
 def _is_plain_frame(X: Any) -> bool:
-    """Whether it is a frame that NumPy takes as it is. scikit-learn converts pandas' own types and flags faster."""
+    """Whether `X` is a frame in memory that NumPy converts as it is.
+
+    pandas' own dtypes, and Booleans, are left to scikit-learn, which converts them faster.
+    """
     if not hasattr(X, "columns") or hasattr(X, "__dask_graph__") or len(getattr(X, "shape", ())) != 2:
         return False
     if not hasattr(X, "iloc") or X.shape[1] == 1:
@@ -25,6 +29,8 @@ def _is_plain_frame(X: Any) -> bool:
 
 
 class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
+    """The base of `KMeans` and `BalancedClustering`."""
+
     n_clusters: int
     random_state: Seed
 
@@ -33,8 +39,11 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
-    def _table(self, X: Any, reset: bool, on_card: bool = True, sparse: bool = False) -> Any:
-        """Dask arrays, and rows on a GPU, stay where they are."""
+    def _as_table(self, X: Any, reset: bool, sparse: bool = False) -> Any:
+        """Return `X` as a table. With `reset`, record its columns; without, check them against those of the fit.
+
+        Dask arrays, and rows on a GPU, stay where they are. Sparse rows stay sparse only if `sparse`.
+        """
         if _is_plain_frame(X):
             table = arrays.as_table(X, "X")
             validate_data(self, X if table.shape == X.shape else table, reset=reset, skip_check_array=True)
@@ -48,11 +57,11 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             return arrays.as_table(X, "X", sparse=sparse)
         if len(X.shape) != 2:
             raise ValueError(f"X must have two dimensions, but has shape {tuple(X.shape)}")
-        table = arrays.as_table(X, "X", lazy=True, on_card=on_card)
+        table = arrays.as_table(X, "X", lazy=True, on_card=True)
         validate_data(self, np.broadcast_to(0.0, (1, table.shape[1])), reset=reset, skip_check_array=True)
         return table
 
-    def _checked_centres(self, given: Any, name: str, columns: int) -> F64Array:
+    def _as_centres(self, given: Any, name: str, columns: int) -> F64Array:
         """Return a copy of centres that come from the user, or that the user may have changed since the fit."""
         fitted = [str(column) for column in getattr(self, "feature_names_in_", [])]
         arrays.refuse_reordered(fitted, arrays.column_names(given), f"X and {name}")
@@ -62,9 +71,12 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         arrays.check_values(centres, name, signed=True)
         return centres
 
-    def _count(self, n: int) -> int:
-        if (k := positive_integer(self.n_clusters, "n_clusters")) > n:
-            raise ValueError(f"n_clusters={k:,} is more than the n_samples={n:,} rows of X")
+    def _check_n_clusters(self, n: int) -> int:
+        """Return `n_clusters` as an integer, which is at most the `n` rows."""
+        k = positive_integer(self.n_clusters, "n_clusters")
+        if k > n:
+            rows = "is only 1 row" if n == 1 else f"are only {n:,} rows"
+            raise InputError(Option("n_clusters"), f" is {k:,}, but there {rows}")
         return k
 
     def _seed(self) -> int:
@@ -72,7 +84,7 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         return int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else arrays.seed_of(state)
 
 
-def by_rows(values: Any, name: str, X: Any, n: int) -> Any:
+def align_to_rows(values: Any, name: str, X: Any, n: int) -> Any:
     """Put a Series or a mapping in the order of the `n` rows of `X`."""
     if not labels.is_labelled(values):
         return values
@@ -82,18 +94,20 @@ def by_rows(values: Any, name: str, X: Any, n: int) -> Any:
 
 
 def as_weights(sample_weight: Any, X: Any, n: int) -> F64Array:
+    """Return a checked weight for each of the `n` rows of `X`. The default of ones takes no memory."""
     if sample_weight is None:
         return np.broadcast_to(1.0, n)
     current().require(8 * n, "a copy of sample_weight")
-    given = (
-        np.broadcast_to(sample_weight, n)
-        if np.isscalar(sample_weight)
-        else by_rows(sample_weight, "sample_weight", X, n)
-    )
-    if not (weights := arrays.as_column(given, "sample_weight", n, "row")).any():
-        raise ValueError("sample_weight is all zero; at least one weight must be non-zero")
+    if np.isscalar(sample_weight):
+        given = np.broadcast_to(sample_weight, n)
+    else:
+        given = align_to_rows(sample_weight, "sample_weight", X, n)
+    weights = arrays.as_column(given, "sample_weight", n, "row")
+    if not weights.any():
+        raise InputError(Option("sample_weight"), " is all zero; at least one weight must be above zero")
     return weights
 
 
-def restarts(n_init: Any, default: int) -> int:
+def n_restarts(n_init: Any, default: int) -> int:
+    """Return `n_init` as an integer, which for ``"auto"`` is `default`."""
     return default if isinstance(n_init, str) and n_init == "auto" else positive_integer(n_init, "n_init")

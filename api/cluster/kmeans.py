@@ -1,6 +1,8 @@
-"""`KMeans`."""
+"""`KMeans`: the scikit-learn estimator around `neighbors.lloyd` and `seeding`."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,27 +11,28 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from coresift.cluster import starts
-from coresift.cluster.estimator import Clusterer, Seed, as_weights, restarts
+from coresift.cluster import seeding
+from coresift.cluster.estimator import Clusterer, Seed, as_weights, n_restarts
 from coresift.data import arrays, points
 from coresift.data.points import RowData
 from coresift.dispatch.settings import Settings, current, positive_integer
-from coresift.kernels.distance import Metric, MetricSpace, Points
+from coresift.kernels.distance import TIE, Metric, MetricSpace, Points
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.types import F64Array
-from coresift.neighbors import lloyd
+from coresift.neighbors.lloyd import Fit, Lloyd, open_lloyd, sums_bytes
 from coresift.select.diverse.rows import MetricRows
 
 if TYPE_CHECKING:
     from distributed import Client
 
 INITS = ("auto", "k-means++", "k-means||", "random")
-PLUS_PLUS_WORK = 2e8  # rows × clusters × (columns + 40): beyond it, k passes cost far more than Lloyd's steps
-TYPICAL_STEPS = 50
-PROBES_PER_CLUSTER = 64  # so many labels mostly show that no cluster is empty
+MAX_PLUS_PLUS_WORK = 2e8  # rows × clusters × (columns + 40): beyond it, k passes cost far more than Lloyd's steps
+TYPICAL_STEPS = 50  # from one start, for the estimate of time by which a device is chosen
+PROBES_PER_CLUSTER = 64  # a look at this many labels mostly shows that no cluster is empty
 
 
-def _space(table: Any, centres: F64Array | None, settings: Settings) -> tuple[MetricSpace, RowData]:
+def _enclose(table: Any, centres: F64Array | None, settings: Settings) -> tuple[MetricSpace, RowData]:
+    """Return the table's rows, and a space of squared distances that holds them and any `centres`."""
     _, columns, (rows,) = points.as_points("sqeuclidean", X=table)
     given = [] if centres is None else [Points.unscaled(centres)]
     return points.enclose(Metric.SQEUCLIDEAN, columns, [rows, *given], settings), rows
@@ -45,6 +48,25 @@ def _warn_if_some_are_empty(labels: NDArray[np.int32], k: int) -> None:
         warnings.warn(f"{found} Possibly due to duplicate points in X.", ConvergenceWarning, stacklevel=3)
 
 
+def _choose_init(table: Any, k: int) -> str:
+    """Return the method that ``init="auto"`` stands for."""
+    n, columns = table.shape
+    is_cheap = n * k * (columns + 40) <= MAX_PLUS_PLUS_WORK and not arrays.is_dask(table)
+    return "k-means++" if is_cheap else "k-means||"
+
+
+def _first_centres(
+    init: str, lloyd: Lloyd, rows: MetricRows, k: int, rng: np.random.Generator, settings: Settings
+) -> F64Array:
+    if init == "random":
+        return seeding.random_rows(lloyd, k, rng)
+    if init == "k-means||":
+        return seeding.kmeans_parallel(lloyd, rows.space, k, rng, settings)
+    in_memory = rows.cloud(settings)
+    indices = seeding.run_plus_plus(rows.space, in_memory, lloyd.weights, k, int(rng.integers(2**63)), settings)
+    return points.values_at(in_memory, indices)
+
+
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # type: ignore[misc]
     """Lloyd's k-means, with scikit-learn's arguments and rules for stopping.
 
@@ -57,7 +79,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
     init : {"auto", "k-means++", "k-means||", "random"} or array of centres, default "auto"
         ``"auto"`` is k-means++ where its k passes are cheap, and else k-means‖, which takes four.
     n_init : int or "auto", default "auto"
-        The best of so many starts is kept. ``"auto"`` is 10 for ``"random"``, and else 1.
+        The best of this many starts is kept. ``"auto"`` is 10 for ``"random"``, and else 1.
     max_iter : int, default 300
     tol : float, default 1e-4
         Stop once the centres' squared moves add up to less than this times the columns' mean variance.
@@ -86,17 +108,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
         tol: float = 1e-4,
         random_state: Seed = 0,
     ) -> None:
-        self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
-        self.max_iter, self.tol, self.random_state = max_iter, tol, random_state
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
 
     def _given_centres(self, k: int, columns: int) -> F64Array | None:
+        """Return the centres in `init`, or None if it names a method."""
         if isinstance(self.init, str):
             arrays.choice(self.init, "init", INITS)
             return None
         shape = arrays.as_table(self.init, "init").shape
         if shape != (k, columns):
             raise ValueError(f"init must have shape {(k, columns)}, one row for each cluster, not {shape}")
-        return self._checked_centres(self.init, "init", columns)
+        return self._as_centres(self.init, "init", columns)
 
     @property
     def _n_features_out(self) -> int:
@@ -112,57 +139,59 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
         client: "Client | None" = None,
     ) -> Self:
         """Find the centres. `device` and `client` are as in `coresift.config`, here and in the other methods."""
-        settings, table = current(device=device, client=client), self._table(X, reset=True)
-        (n, columns), k = table.shape, self._count(table.shape[0])
-        given, weights, seed = self._given_centres(k, columns), as_weights(sample_weight, X, n), self._seed()
-        limits = positive_integer(self.max_iter, "max_iter"), arrays.number(self.tol, "tol")
-        init = None if given is not None else self.init
+        settings = current(device=device, client=client)
+        table = self._as_table(X, reset=True)
+        n, columns = table.shape
+        k = self._check_n_clusters(n)
+        given = self._given_centres(k, columns)
+        weights = as_weights(sample_weight, X, n)
+        seed = self._seed()
+        max_iter = positive_integer(self.max_iter, "max_iter")
+        tol = arrays.number(self.tol, "tol")
+        init = self.init if given is None else None
         if init == "auto":
-            init = (
-                "k-means++" if n * k * (columns + 40) <= PLUS_PLUS_WORK and not arrays.is_dask(table) else "k-means||"
-            )
-        count, (space, rows) = restarts(self.n_init, 10 if init == "random" else 1), _space(table, given, settings)
-        fits: list[lloyd.Fit] = []
-        more = (
-            starts.extra_bytes(init, n, columns, k) + lloyd.sums_bytes(k, columns, settings) + 8 * count * k * columns
-        )
-        with lloyd.opened(space, rows, weights, k, count * min(limits[0], TYPICAL_STEPS), settings, more) as run:
-            for rng in np.random.default_rng(seed).spawn(count if init else 1):
-                if given is not None:
-                    first = given
-                elif init == "k-means++":
-                    cloud = MetricRows(space, rows).cloud(settings)
-                    places = starts.plus_plus_places(space, cloud, weights, k, int(rng.integers(2**63)), settings)
-                    first = points.values_at(cloud, places)
-                else:
-                    first = (
-                        starts.at_random(run, k, rng)
-                        if init == "random"
-                        else starts.in_parallel(run, space, k, rng, settings)
-                    )
-                fits.append(run.descend(first, *limits))
-            best = next(fit for fit in fits if fit.cost <= min(other.cost for other in fits) * (1 + 1e-9))
-            run.check_range(best.cost)
-            if best is not fits[-1]:
-                run.assign(best.centres)
-            self.labels_ = run.labels().view(np.int32)
+            init = _choose_init(table, k)
+        restarts = n_restarts(self.n_init, 10 if init == "random" else 1)
+
+        space, rows = _enclose(table, given, settings)
+        fits_bytes = 8 * restarts * k * columns
+        held_bytes = seeding.extra_bytes(init, n, columns, k) + sums_bytes(k, columns, settings) + fits_bytes
+        steps = restarts * min(max_iter, TYPICAL_STEPS)
+        with open_lloyd(space, rows, weights, k, steps, settings, held_bytes) as lloyd:
+            fits: list[Fit] = []
+            if init is None:
+                assert given is not None
+                fits.append(lloyd.descend(given, max_iter, tol))
+            else:
+                for rng in np.random.default_rng(seed).spawn(restarts):
+                    first = _first_centres(init, lloyd, MetricRows(space, rows), k, rng, settings)
+                    fits.append(lloyd.descend(first, max_iter, tol))
+            least = min(fit.cost for fit in fits)
+            best = next(fit for fit in fits if fit.cost <= least * (1 + TIE))
+            lloyd.check_range(best.cost)
+            if best is not fits[-1]:  # the workers hold the labels of the last
+                lloyd.assign(best.centres)
+            self.labels_ = lloyd.labels().view(np.int32)
         self.inertia_, self.cluster_centers_, self.n_iter_ = best
         _warn_if_some_are_empty(self.labels_, k)
         return self
 
-    def _assigned(self, X: Any, sample_weight: Any, settings: Settings) -> Any:
+    @contextlib.contextmanager
+    def _assign(self, X: Any, sample_weight: Any, settings: Settings) -> Iterator[Lloyd]:
+        """Yield the rows of `X` on their workers, assigned to the fitted centres."""
         check_is_fitted(self)
-        table = self._table(X, reset=False)
-        centres = self._checked_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
-        space, rows = _space(table, centres, settings)
-        return centres, lloyd.opened(space, rows, as_weights(sample_weight, X, len(rows)), len(centres), 2, settings)
+        table = self._as_table(X, reset=False)
+        centres = self._as_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
+        space, rows = _enclose(table, centres, settings)
+        weights = as_weights(sample_weight, X, len(rows))
+        with open_lloyd(space, rows, weights, len(centres), 2, settings) as lloyd:
+            lloyd.assign(centres)
+            yield lloyd
 
     def predict(self, X: Any, *, device: str | None = None, client: "Client | None" = None) -> NDArray[np.int32]:
         """Return each row's nearest centre."""
-        centres, opened = self._assigned(X, None, current(device=device, client=client))
-        with opened as run:
-            run.assign(centres)
-            return np.asarray(run.labels().view(np.int32))
+        with self._assign(X, None, current(device=device, client=client)) as lloyd:
+            return np.asarray(lloyd.labels().view(np.int32))
 
     def score(
         self,
@@ -174,17 +203,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
         client: "Client | None" = None,
     ) -> float:
         """Return minus the weighted sum of the squared distances to the nearest centres."""
-        centres, opened = self._assigned(X, sample_weight, current(device=device, client=client))
-        with opened as run:
-            run.assign(centres)
-            return -float(run.cost())
+        with self._assign(X, sample_weight, current(device=device, client=client)) as lloyd:
+            return -float(lloyd.cost())
 
     def transform(self, X: Any) -> F64Array:
         """Return each row's distance to each centre, computed on the device that holds `X`."""
         check_is_fitted(self)
-        table = arrays.as_table(self._table(X, reset=False), "X", on_card=True)
-        centres = self._checked_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
-        cloud = points.encode(table, Metric.EUCLIDEAN, "X")
-        needed = 8 * len(cloud) * (len(centres) + 2) + (cloud.bytes_to_reach(Cpu()) if cloud.device_id is None else 0)
+        table = arrays.as_table(self._as_table(X, reset=False), "X", on_card=True)
+        centres = self._as_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
+        rows = points.encode(table, Metric.EUCLIDEAN, "X")
+        needed = 8 * len(rows) * (len(centres) + 2)
+        if rows.device_id is None:
+            needed += rows.bytes_to_reach(Cpu())
         current().require(needed, "the distances to all centres")
-        return points.distances_from(centres, Metric.EUCLIDEAN, cloud).T
+        return points.distances_from(centres, Metric.EUCLIDEAN, rows).T

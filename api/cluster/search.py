@@ -1,299 +1,244 @@
-"""Searches for centres under bounds: from a good start, assignments and new centres take turns."""
+"""Searches for k centres under bounds on the clusters. `solve` returns the best of several restarts.
+
+A restart seeds its centres without regard to the bounds. Then, as in Lloyd's algorithm, it alternates an assignment
+under the bounds with an update of the centres, until the cost stops falling. With many rows, the first steps run on a
+sample. With demands, rows may be split until the centres have settled, and are then packed whole.
+
+Invariant: a solution ends on an assignment, so its bounds hold and its cost is that of its own centres.
+"""
 
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from coresift.cluster.assignment import RANKS, Assignment, Centres, Instance
-from coresift.cluster.lanes import Lanes
+from coresift import dispatch
+from coresift.cluster.assignment import RANKS
+from coresift.cluster.instance import Centres, Instance, Solution
+from coresift.cluster.medoids import first_medoids, matrix_bytes
 from coresift.cluster.packer import Packer
 from coresift.cluster.sample import cell_sample, include_centres, sample_size
-from coresift.cluster.starts import plus_plus
+from coresift.cluster.seeding import plus_plus
+from coresift.cluster.tasks import TaskRunner
+from coresift.cluster.update import next_means, next_medoids
 from coresift.data.points import on_host, values_at
-from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import TIE, Metric, Points, Stops
-from coresift.kernels.distance.host import BLOCK, ROW_BYTES, DevicePoints, medoids, members
+from coresift.kernels.distance import TIE, Points
+from coresift.kernels.distance.host import ROW_BYTES, DevicePoints
 from coresift.kernels.hardware import Cpu, Hardware
-from coresift.kernels.types import F64Array, I64Array
-from coresift.select.diverse.farthest import from_start
+from coresift.kernels.types import I64Array
 from coresift.select.diverse.rows import MetricRows
 
-MATRIX_ROWS = 1500  # the searches without bounds run on the distances among so many
-MOST_PASSES = 20
-COVER_STEPS, COVER_READS = 3000, 30_000_000
-MEDOIDS_TRIED, ALL_TRIED = 24, 200  # in a cluster, each time; or all, in clusters up to that size
-KICKS, KICKED_PAIRS = 24, 3000  # in a small problem, so many times one centre moves to a random row
-KICKED_SEARCHES, MOST_MISSES = 48, 48  # of the packer in one start: then kicks end, and then all steps do
-SAMPLE_TOLERANCE = 2e-3
-TYPICAL_STEPS = 40
-SOLUTION_BYTES = 32  # for each row
+KICKS = 24  # tries to leave a local optimum, each of which moves one medoid to a random row
+MAX_KICKED_PAIRS = 3000  # rows × clusters: each kick is a whole descent, so only small problems get them
+MAX_KICKED_ATTEMPTS = 48  # kicks end once the packer has made this many attempts in a restart
+MAX_FAILURES = 48  # all steps end once this many of those attempts have failed
+SAMPLE_TOLERANCE = 2e-3  # a sample only approximates the rows, so it is not worth converging further
+TYPICAL_STEPS = 40  # of a restart, for the estimate of time by which a device is chosen
+SOLUTION_BYTES = 32  # for each row of each finished restart
 
 
-class Effort(NamedTuple):
+class SearchParams(NamedTuple):
+    """The estimator's `n_init`, `max_iter`, `tol` and `random_state`, once they are checked."""
+
     restarts: int
-    most_steps: int
+    max_steps: int
     tolerance: float
     seed: int
 
 
-class Solution(NamedTuple):
-    cost: float
-    centres: F64Array | None
-    """Means, in the space of the cloud."""
-    medoids: I64Array | None
-    assignment: Assignment
-    prices: F64Array
-    steps: int
-
-
-def cost_of(instance: Instance, found: Assignment) -> float:
-    if instance.objective == "kcenter":
-        return float(found.costs.max())
-    return float((found.costs * found.shares * instance.weights[found.rows]).sum())
-
-
-def as_centres(means: F64Array) -> Centres:
-    return Centres(Points.unscaled(means), np.arange(len(means)))
-
-
 class _Search:
+    """One restart on one instance."""
+
     def __init__(
-        self, instance: Instance, ground: DevicePoints, run: SerialExecutor, effort: Effort, rng: np.random.Generator
+        self,
+        instance: Instance,
+        device_points: DevicePoints,
+        executor: SerialExecutor,
+        params: SearchParams,
+        rng: np.random.Generator,
     ) -> None:
-        self._instance, self._ground, self._run, self._effort = instance, ground, run, effort
-        self._rng, self._assigner = rng, Packer(instance, ground, run)
+        self._instance = instance
+        self._device_points = device_points
+        self._executor = executor
+        self._params = params
+        self._rng = rng
+        self._assigner = Packer(instance, device_points, executor)
 
-    def _free_medoids(self) -> I64Array:
-        """Ignore the bounds: swap search for k-median, and search on the radius for k-center, on a sample if need
-        be."""
-        instance, ground, rng, n, k = self._instance, self._ground, self._rng, len(self._ground), self._instance.k
-        size, by_radius = min(n, max(MATRIX_ROWS, k)), instance.objective == "kcenter"
-        if by_radius:
-            sample, weights = from_start(ground, self._run, int(rng.integers(n)), Stops(size)).rows, np.ones(size)
-        else:
-            with np.errstate(divide="ignore"):
-                sample = np.argsort(rng.exponential(size=n) / instance.weights)[:size]
-            weights = instance.weights[sample] if size == n else np.ones(size)
-        if k == size or (2 * k > size and size < n):
-            return (
-                sample[:k]
-                if by_radius
-                else plus_plus(ground, self._run, instance.weights, k, False, int(rng.integers(2**63)))
-            )
-        matrix, picks, pairs = ground.between(sample, sample, self._run), np.arange(k), np.zeros((2, size), np.int64)
-        np.fill_diagonal(matrix, 0)
-        if by_radius:
-            draws, best = rng.integers(2**31, size=COVER_STEPS), picks.copy()
-            medoids.shrink(
-                matrix, picks, draws, COVER_READS, pairs, np.ones(size, np.int64), np.zeros((2, k), np.int64), best
-            )
-            return sample[best]
-        for _ in range(MOST_PASSES):
-            if not medoids.swap_pass(matrix, weights, picks, pairs, np.empty((2, size)), np.empty(k)):
-                break
-            self._run.tick(0)
-        return sample[picks]
+    def run(self) -> Solution | None:
+        """Return a local optimum, or None if the demands could not be packed."""
+        best = self._descend(self._warm_up(self._seed_rows()), pack=False)
+        if best is not None and self._instance.needs_packing:
+            best = self._descend(best.centres(self._instance), pack=True)
+        if best is None or best.medoids is None:
+            return best
+        best = self._kick(best)
+        self._move_medoids_into_own_clusters(best)
+        return best
 
-    def _start(self) -> I64Array:
+    def _seed_rows(self) -> I64Array:
+        """Return the row at which each cluster's centre starts."""
         instance, bounds = self._instance, self._instance.bounds
         if instance.objective == "kmeans":
-            places = plus_plus(
-                self._ground, self._run, instance.weights, instance.k, instance.squared, int(self._rng.integers(2**63))
-            )
+            seed = int(self._rng.integers(2**63))
+            rows = plus_plus(self._device_points, self._executor, instance.weights, instance.k, instance.squared, seed)
         else:
-            places = self._free_medoids()
-        room = bounds.fewest + bounds.most if bounds.capacities is None else bounds.capacities
-        if room.min() < room.max():  # the centres that attract the most get the most room
-            labels = self._assigner.nearest(Centres(instance.cloud, places)).labels
-            drawn = np.bincount(labels, self._assigner.supplies, instance.k)
-            places = places[np.argsort(drawn, kind="stable")][np.argsort(np.argsort(room, kind="stable"))]
-        return places
+            rows = first_medoids(instance, self._device_points, self._executor, self._rng)
+        allowed = bounds.min_sizes + bounds.max_sizes if bounds.capacities is None else bounds.capacities
+        if allowed.min() < allowed.max():  # the centres that attract the most go to the clusters that may hold the most
+            labels = self._assigner.nearest(Centres(instance.points, rows)).labels
+            loads = np.bincount(labels, self._assigner.supplies, instance.k)
+            rows = rows[np.argsort(loads, kind="stable")][np.argsort(np.argsort(allowed, kind="stable"))]
+        return rows
 
-    def _at(self, places: I64Array) -> Centres:
-        cloud = self._instance.cloud
-        return as_centres(values_at(cloud, places)) if self._instance.objective == "kmeans" else Centres(cloud, places)
+    def _centres_at(self, rows: I64Array) -> Centres:
+        points = self._instance.points
+        if self._instance.objective == "kmeans":
+            return Centres.from_means(values_at(points, rows))
+        return Centres(points, rows)
 
-    def _means(self, at: Centres, found: Assignment) -> Centres:
-        """An empty cluster takes one of the costliest rows."""
-        space, cloud, weights = (
-            self._instance.space,
-            self._instance.cloud,
-            self._instance.weights[found.rows] * found.shares,
-        )
-        means, totals = members.means(space, cloud, found.rows, found.clusters, weights, self._instance.k)
-        if space.metric != Metric.SQEUCLIDEAN:  # the rows are directions
-            lengths = np.linalg.norm(means, axis=1)
-            means, totals = means / np.maximum(lengths, 1e-12)[:, None], totals * (lengths > 1e-12)
-        if (totals <= 0).any():
-            means[totals <= 0] = at.cloud.rows[totals <= 0]
-            empty = np.flatnonzero(np.bincount(found.clusters, minlength=len(means)) == 0)
-            means[empty] = values_at(cloud, found.rows[np.argsort(-found.costs * weights, kind="stable")[: len(empty)]])
-        return as_centres(means)
-
-    def _medoids(self, at: Centres, found: Assignment) -> Centres:
-        """In a large cluster, try the members nearest to where a step of Weiszfeld's leads, and some at random."""
-        (space, cloud, objective, weights, *_), k = self._instance, self._instance.k
-        rows, clusters, weights, guide = (
-            found.rows,
-            found.clusters,
-            weights[found.rows] * found.shares,
-            found.costs.copy(),
-        )
-        bounds = np.append(0, np.cumsum(np.bincount(clusters, minlength=k)))
-        tried = len(rows) if objective == "kcenter" or np.diff(bounds).max() <= ALL_TRIED else MEDOIDS_TRIED
-        if tried < len(rows):
-            if space.metric <= Metric.MANHATTAN:
-                flat = space.metric in (Metric.SQEUCLIDEAN, Metric.COSINE)
-                pulls = weights if flat else weights / np.maximum(guide, guide.mean() / 10 or 1.0)
-                goals = as_centres(members.means(space, cloud, rows, clusters, pulls, k)[0])
-                guide = members.paired(space, cloud, rows, goals.cloud, clusters)
-            guide[self._rng.random(len(rows)) * np.diff(bounds)[clusters] < tried / 3] = -1
-        turn, is_medoid, picks = np.lexsort((guide, clusters)), np.zeros(len(cloud), np.bool_), at.among.copy()
-        is_medoid[picks] = True
-        candidates = np.where(is_medoid[rows] | (found.shares <= 0.5), -1, rows)[turn]
-        weights = np.empty(0) if objective == "kcenter" else weights[turn]
-        members.improve_medoids(space, cloud, bounds, rows[turn], weights, tried, candidates, picks, self._run)
-        return Centres(cloud, picks)
-
-    def _descend(self, at: Centres, whole: bool) -> Solution | None:
-        """Each solution ends on an assignment, which is thus the best for its centres."""
-        instance, best, least = self._instance, None, np.inf
-        for step in range(1, self._effort.most_steps + 1):
-            if (found := self._assigner.packed(at, self._rng) if whole else self._assigner.relaxed(at)) is None:
+    def _descend(self, centres: Centres, *, pack: bool) -> Solution | None:
+        """Alternate assignments and updates, and return the best solution met. With `pack`, rows stay whole."""
+        instance, assigner = self._instance, self._assigner
+        by_means = instance.objective == "kmeans"
+        best: Solution | None = None
+        last_score = np.inf
+        for step in range(1, self._params.max_steps + 1):
+            assignment = assigner.pack(centres, self._rng) if pack else assigner.assign(centres)
+            if assignment is None:
                 break
-            cost, by_means = cost_of(instance, found), instance.objective == "kmeans"
-            score = cost + found.costs.mean() / 16 * (instance.objective == "kcenter")  # so that others shrink too
+            cost = instance.cost_of(assignment)
             if best is None or cost <= best.cost:
-                means, places = (at.cloud.rows, None) if by_means else (None, at.among)
-                best = Solution(cost, means, places, found, self._assigner.prices.copy(), step)
-            if not 0 < score < least * (1 - max(self._effort.tolerance, TIE)):
+                means, medoids = (centres.points.rows, None) if by_means else (None, centres.indices)
+                best = Solution(cost, means, medoids, assignment, assigner.prices.copy(), step)
+
+            score = cost
+            if instance.objective == "kcenter":  # go on while clusters other than the widest shrink
+                score += assignment.costs.mean() / 16
+            if not 0 < score < last_score * (1 - max(self._params.tolerance, TIE)) or assigner.failures >= MAX_FAILURES:
                 break
-            if self._assigner.misses >= MOST_MISSES:
-                break
-            least, before, at = score, at, (self._means if by_means else self._medoids)(at, found)
-            if not by_means and np.array_equal(at.among, before.among):
-                break
-            self._run.tick(0)
+            last_score = score
+
+            if by_means:
+                centres = next_means(instance, centres, assignment)
+            else:
+                previous = centres.indices
+                centres = next_medoids(instance, centres, assignment, self._rng, self._executor)
+                if np.array_equal(centres.indices, previous):
+                    break
+            self._executor.tick(0)
         return best
 
-    def _thinned(self, places: I64Array) -> tuple[I64Array, Instance] | None:
-        """Return some rows, `places` among them, and their instance; or None if rows are few, or those centres fit."""
+    def _draw_sample(self, centre_rows: I64Array) -> tuple[I64Array, Instance] | None:
+        """Return a sample's rows, which include `centre_rows`, and its instance.
+
+        Return None if the rows are too few, or if the bounds hold with every row at its nearest centre.
+        """
         instance, assigner = self._instance, self._assigner
-        if not (size := sample_size(len(self._ground), instance.k)):
+        size = sample_size(len(instance.points), instance.k)
+        if not size:
             return None
-        cells = assigner.nearest(Centres(instance.cloud, places)).labels
-        drawn = np.bincount(cells, assigner.supplies, instance.k)
-        if ((assigner.lowest <= drawn) & (drawn <= assigner.highest)).all():
+        cells = assigner.nearest(Centres(instance.points, centre_rows)).labels
+        loads = np.bincount(cells, assigner.supplies, instance.k)
+        if ((assigner.lowest <= loads) & (loads <= assigner.highest)).all():
             return None
         draws = cell_sample(cells, assigner.supplies, size, self._rng)
-        include_centres(draws, cells, places, self._rng)
+        include_centres(draws, cells, centre_rows, self._rng)
         rows, counts = np.unique(draws, return_counts=True)
-        return rows, assigner.sampled(
-            rows, counts, cast(Points, MetricRows(instance.space, instance.cloud).take(rows).points)
-        )
+        points = cast(Points, MetricRows(instance.space, instance.points).take(rows).points)
+        return rows, assigner.sample_instance(rows, counts, points)
 
-    def _warmed(self, places: I64Array) -> Centres:
-        """Take the first, long steps on a sample. Its prices then leave few rows in doubt."""
-        if (sample := self._thinned(places)) is None:
-            return self._at(places)
-        rows, instance = sample
-        effort = self._effort._replace(tolerance=max(self._effort.tolerance, SAMPLE_TOLERANCE))
-        ground = DevicePoints((instance.space, instance.cloud), self._ground.hardware)
-        search = _Search(instance, ground, self._run, effort, self._rng)
-        found = search._descend(search._warmed(np.searchsorted(rows, places)), whole=False)
+    def _warm_up(self, centre_rows: I64Array) -> Centres:
+        """Take the first, long steps on a sample, recursively. Return its centres, and start from its prices."""
+        drawn = self._draw_sample(centre_rows)
+        if drawn is None:
+            return self._centres_at(centre_rows)
+        rows, sample = drawn
+        params = self._params._replace(tolerance=max(self._params.tolerance, SAMPLE_TOLERANCE))
+        device_sample = DevicePoints((sample.space, sample.points), self._device_points.hardware)
+        search = _Search(sample, device_sample, self._executor, params, self._rng)
+        found = search._descend(search._warm_up(np.searchsorted(rows, centre_rows)), pack=False)
         assert found is not None
-        self._assigner = Packer(self._instance, self._ground, self._run, found.prices)
-        return centres_of(instance, found) if found.medoids is None else self._at(rows[found.medoids])
+        self._assigner = Packer(self._instance, self._device_points, self._executor, found.prices)
+        return found.centres(sample) if found.medoids is None else self._centres_at(rows[found.medoids])
 
-    def _from(self, places: I64Array) -> Solution | None:
-        found = self._descend(self._warmed(places), whole=False)
-        if found is None or self._instance.bounds.demands is None or self._instance.counts is not None:
-            return found
-        return self._descend(centres_of(self._instance, found), whole=True)
-
-    def solution(self) -> Solution | None:
-        instance, best, n = self._instance, self._from(self._start()), len(self._ground)
-        small = n * instance.k <= KICKED_PAIRS and instance.k < n and instance.objective != "kmeans"
-        for _ in range(KICKS if small and self._assigner.binds else 0):
-            if best is None or best.medoids is None or best.cost == 0 or self._assigner.searches >= KICKED_SEARCHES:
-                break
-            places = best.medoids.copy()
-            places[self._rng.integers(instance.k)] = self._rng.choice(np.delete(np.arange(n), places))
-            found = self._descend(
-                self._at(places), whole=instance.bounds.demands is not None and instance.counts is None
-            )
-            best = found if found is not None and found.cost < best.cost * (1 - TIE) else best
-        return best and self._at_home(best)
-
-    def _at_home(self, best: Solution) -> Solution:
-        """Swap each medoid that sits elsewhere into its own cluster, if that costs nothing."""
-        instance, (rows, clusters, _, costs) = self._instance, best.assignment
-        if best.medoids is None or instance.counts is not None or instance.bounds.demands is not None:
+    def _kick(self, best: Solution) -> Solution:
+        """In a small problem whose bounds bind, move one medoid at a time to a random row, and descend again."""
+        instance = self._instance
+        n, k = len(instance.points), instance.k
+        if n * k > MAX_KICKED_PAIRS or k >= n or not self._assigner.binds:
             return best
-        at, entries, weights = centres_of(instance, best), np.argsort(rows)[best.medoids], instance.weights[rows]
-        for cluster in np.flatnonzero(clusters[entries] != np.arange(instance.k)):
-            entry, others = entries[cluster], np.setdiff1d(np.flatnonzero(clusters == cluster), entries[:cluster])
-            there = self._assigner.costs_of(at, rows[others], np.full(len(others), clusters[entry]))
-            rise = (there - costs[others]) * weights[others] - costs[entry] * weights[entry]
-            rise = there - best.cost if instance.objective == "kcenter" else rise
-            if clusters[entry] != cluster and rise.min(initial=np.inf) <= TIE * best.cost / len(rows):
-                pair = [entry, others[rise.argmin()]]
-                clusters[pair], costs[pair] = clusters[pair[::-1]], (0, there[rise.argmin()])
+        for _ in range(KICKS):
+            if best.cost == 0 or self._assigner.attempts >= MAX_KICKED_ATTEMPTS:
+                break
+            medoids = np.array(best.medoids)
+            new_medoid = self._rng.choice(np.delete(np.arange(n), medoids))
+            medoids[self._rng.integers(k)] = new_medoid
+            found = self._descend(self._centres_at(medoids), pack=instance.needs_packing)
+            if found is not None and found.cost < best.cost * (1 - TIE):
+                best = found
         return best
 
+    def _move_medoids_into_own_clusters(self, best: Solution) -> None:
+        """Let each medoid that is assigned to another cluster swap with a member of its own, if that costs nothing."""
+        instance = self._instance
+        if instance.counts is not None or instance.bounds.demands is not None:
+            return
+        rows, clusters, _, costs = best.assignment
+        centres = best.centres(instance)
+        weights = instance.weights[rows]
+        medoid_entries = np.argsort(rows)[centres.indices]
+        for cluster in np.flatnonzero(clusters[medoid_entries] != np.arange(instance.k)):
+            entry = medoid_entries[cluster]
+            partners = np.setdiff1d(np.flatnonzero(clusters == cluster), medoid_entries[:cluster])
+            new_costs = self._assigner.costs_of(centres, rows[partners], np.full(len(partners), clusters[entry]))
+            if instance.objective == "kcenter":
+                rise = new_costs - best.cost
+            else:
+                rise = (new_costs - costs[partners]) * weights[partners] - costs[entry] * weights[entry]
+            if clusters[entry] != cluster and rise.min(initial=np.inf) <= TIE * best.cost / len(rows):
+                pair = [entry, partners[rise.argmin()]]
+                clusters[pair] = clusters[pair[::-1]]
+                costs[pair] = 0, new_costs[rise.argmin()]
 
-def centres_of(instance: Instance, found: Solution) -> Centres:
-    return (
-        as_centres(found.centres) if found.centres is not None else Centres(instance.cloud, np.asarray(found.medoids))
-    )
 
-
-def _prepared(instance: Instance, hardware: Hardware) -> tuple[Instance, DevicePoints]:
-    return instance, DevicePoints((instance.space, instance.cloud), hardware)
+def _upload(instance: Instance, hardware: Hardware) -> tuple[Instance, DevicePoints]:
+    return instance, DevicePoints((instance.space, instance.points), hardware)
 
 
 def _restart(
-    numbers: list[int],
-    run: SerialExecutor,
-    given: tuple[Instance, DevicePoints],
-    effort: Effort,
+    part: list[int],
+    executor: SerialExecutor,
+    uploaded: tuple[Instance, DevicePoints],
+    params: SearchParams,
     memory_limit: int | None,
 ) -> Solution | None:
-    instance, rng = given[0]._replace(memory_limit=memory_limit), np.random.default_rng([effort.seed, *numbers])
-    found = _Search(instance, given[1], run, effort, rng).solution()
-    run.tick(1)
+    """Run the restart whose number is the one item of `part`."""
+    instance, device_points = uploaded
+    rng = np.random.default_rng([params.seed, *part])
+    found = _Search(instance._replace(memory_limit=memory_limit), device_points, executor, params, rng).run()
+    executor.tick(1)
     return found
 
 
-def _matrix_bytes(instance: Instance) -> int:
-    """Return what `_free_medoids` takes: the matrix, two blocks of it, and the rows of one."""
-    n = len(instance.cloud)
-    size = min(n, max(MATRIX_ROWS, instance.k))
-    if instance.objective == "kmeans" or (2 * instance.k > size and size < n):
-        return 0
-    side = min(size, BLOCK)
-    return 8 * size**2 + 8 * side**2 * (1 + (size > BLOCK)) + side * instance.nbytes // n
-
-
-def solve(instance: Instance, effort: Effort, settings: Settings, held: int = 0) -> Solution | None:
+def solve(instance: Instance, params: SearchParams, settings: Settings, held_bytes: int = 0) -> Solution | None:
     """Return the best of the restarts, which run side by side; or None if none of them could pack the demands.
 
-    The rows may be on a GPU. The caller holds `held` bytes.
+    The instance's rows may still be on a GPU. The caller holds `held_bytes` of the host's memory.
     """
-    n, k = len(instance.cloud), instance.k
-    seconds = effort.restarts * TYPICAL_STEPS * n * k * (len(instance.space.centre) + 20) * 5e-11
-    held += instance.cloud.bytes_to_reach(Cpu()) + (16 + SOLUTION_BYTES * (effort.restarts - 1)) * n
-    settings.require(held + instance.search_bytes() + _matrix_bytes(instance), f"{k:,} clusters of {n:,} rows")
-    instance = instance._replace(cloud=on_host(instance.cloud), weights=np.array(instance.weights))
-    usual = instance.search_bytes(min(RANKS, k - 1) * n) + _matrix_bytes(instance)
+    n, k = len(instance.points), instance.k
+    held_bytes += instance.points.bytes_to_reach(Cpu()) + (16 + SOLUTION_BYTES * (params.restarts - 1)) * n
+    settings.require(held_bytes + instance.search_bytes() + matrix_bytes(instance), f"{k:,} clusters of {n:,} rows")
+    instance = instance._replace(points=on_host(instance.points), weights=np.array(instance.weights))
+    task_bytes = instance.search_bytes(min(RANKS, k - 1) * n) + matrix_bytes(instance)
+    seconds = params.restarts * TYPICAL_STEPS * n * k * (len(instance.space.centre) + 20) * 5e-11
     with (
-        executor(settings, seconds, instance.nbytes + ROW_BYTES * n, ("distance",)) as run,
-        run.progress(effort.restarts),
+        dispatch.executor(settings, seconds, instance.nbytes + ROW_BYTES * n, ("distance",)) as executor,
+        executor.progress(params.restarts),
     ):
-        starts, given = [[i] for i in range(effort.restarts)], run.replicate(instance, _prepared)
-        tried = Lanes(run, settings, held, usual).map(_restart, starts, given=given, effort=effort)
-    found = [each for each in tried if each]
-    least = min((each.cost for each in found), default=0.0)
-    return next((each for each in found if each.cost <= least * (1 + TIE)), None)
+        uploaded = executor.replicate(instance, _upload)
+        runner = TaskRunner(executor, settings, held_bytes, task_bytes)
+        results = runner.map(_restart, [[i] for i in range(params.restarts)], uploaded=uploaded, params=params)
+    solutions = [solution for solution in results if solution is not None]
+    least = min((solution.cost for solution in solutions), default=0.0)
+    return next((solution for solution in solutions if solution.cost <= least * (1 + TIE)), None)

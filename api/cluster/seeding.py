@@ -1,110 +1,125 @@
-"""First centres."""
+"""The first centres of k-means: k-means++, k-means‖, or rows at random."""
 
 import math
 
 import numpy as np
 
-from coresift.dispatch import executor
+from coresift import dispatch
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import TIE, MetricSpace, Points
 from coresift.kernels.distance.host import DevicePoints, members
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.types import F64Array, I64Array
-from coresift.neighbors.lloyd import Lloyd, blocks, centres_bytes, opened
+from coresift.neighbors.lloyd import Lloyd, centres_bytes, open_lloyd
+from coresift.neighbors.partition import blocks
 
 ROUNDS, OVERSAMPLING = 3, 2  # of k-means‖: more of either gains little (Bahmani et al., VLDB 2012)
-POLISH_STEPS = 10
+CANDIDATE_STEPS = 10  # of Lloyd's, on the candidates of k-means‖, which are so few that these cost little
 
 
-def _tries(k: int) -> int:
+def _n_trials(k: int) -> int:
+    """Return how many rows k-means++ tries for each centre."""
     return 2 + int(math.log(k))
 
 
 def extra_bytes(init: str | None, n: int, columns: int, k: int) -> int:
-    """Return what a start takes on the host, beyond what Lloyd's steps do."""
+    """Return the host's memory that seeding by `init` takes, beyond what Lloyd's steps do."""
     if init == "k-means++":
-        return 8 * n * (4 + _tries(k))
+        return 8 * n * (4 + _n_trials(k))
     return centres_bytes(min(ROUNDS * OVERSAMPLING * k, n), columns) if init == "k-means||" else 0
 
 
-def _drawn(weights: F64Array, count: int, rng: np.random.Generator) -> I64Array:
+def _draw(weights: F64Array, count: int, rng: np.random.Generator) -> I64Array:
+    """Draw indices in proportion to their weights, with replacement."""
     totals = np.cumsum(weights)
-    places: I64Array = np.searchsorted(totals, rng.random(count) * totals[-1], "right")
-    return places.clip(max=np.searchsorted(totals, totals[-1]))
+    indices: I64Array = np.searchsorted(totals, rng.random(count) * totals[-1], "right")
+    return indices.clip(max=np.searchsorted(totals, totals[-1]))
 
 
 def plus_plus(
-    ground: DevicePoints, thread_pool: ThreadPool, weights: F64Array, k: int, squared: bool, seed: int
+    device_points: DevicePoints, thread_pool: ThreadPool, weights: F64Array, k: int, squared: bool, seed: int
 ) -> I64Array:
-    """Draw each centre in proportion to the rows' costs, the best of a few tries (Arthur and Vassilvitskii, SODA 2007).
+    """Return `k` distinct rows by k-means++ (Arthur and Vassilvitskii, SODA 2007).
 
-    Return distinct places. The cost is the distance, or its square.
+    Each centre is the best of a few trials, drawn in proportion to the rows' costs. A row's cost is its weight times
+    its distance to the nearest centre so far or, with `squared`, that distance's square.
     """
-    rng, weights, nearest, picks = (
-        np.random.default_rng(seed),
-        np.array(weights),
-        np.full(len(ground), np.inf),
-        list[int](),
-    )
-    every = ground.hardware.upload(range(len(ground)))
+    hardware = device_points.hardware
+    n = len(device_points)
+    rng = np.random.default_rng(seed)
+    weights = np.array(weights)
+    nearest = np.full(n, np.inf)
+    uploaded = hardware.upload(range(n))
+    all_rows = uploaded if isinstance(uploaded, np.ndarray) else range(n)  # on the CPU, one array serves every pass
+    picks: list[int] = []
     while len(picks) < k:
         chances = weights * nearest if picks else weights
         if not chances.any():  # there are no more distinct rows
-            return np.append(picks, np.delete(np.arange(len(ground)), picks)[: k - len(picks)])
-        tries = _drawn(chances, _tries(k) if picks else 1, rng)
-        own, among = (
-            ground.host.take(tries).on(ground.hardware),
-            every if isinstance(every, np.ndarray) else range(len(ground)),
-        )
-        costs = ground.hardware.download(
-            ground.twin.pairs(ground.hardware, *ground.space[:2], own, ground.cloud, among, thread_pool)
-        )
-        members.potentials(costs, squared, nearest, weights, sums := np.empty(len(tries)))
-        best = int(np.argmax(sums <= sums.min() * (1 + TIE)))
+            return np.append(picks, np.delete(np.arange(n), picks)[: k - len(picks)])
+        trials = _draw(chances, _n_trials(k) if picks else 1, rng)
+        costs = device_points.distances_from(device_points.host.take(trials).on(hardware), all_rows, thread_pool)
+        totals = np.empty(len(trials))
+        members.trial_costs(costs, squared, nearest, weights, totals)
+        best = int(np.argmax(totals <= totals.min() * (1 + TIE)))
         nearest[:] = costs[best]
-        del costs, chances
-        picks.append(int(tries[best]))
+        del costs, chances  # before the next pass allocates its own
+        picks.append(int(trials[best]))
         thread_pool.tick(0)
     return np.array(picks)
 
 
-def _plus_plus(
-    _: tuple[()], run: SerialExecutor, rows: tuple[MetricSpace, Points, F64Array], k: int, seed: int
+def _plus_plus_task(
+    _: tuple[()], executor: SerialExecutor, rows: tuple[MetricSpace, Points, F64Array], k: int, seed: int
 ) -> I64Array:
-    return plus_plus(DevicePoints(rows[:2], run.device.open()), run, rows[2], k, False, seed)
+    space, points, weights = rows
+    return plus_plus(DevicePoints((space, points), executor.device.open()), executor, weights, k, False, seed)
 
 
-def plus_plus_places(
-    space: MetricSpace, cloud: Points, weights: F64Array, k: int, seed: int, settings: Settings
+def run_plus_plus(
+    space: MetricSpace, points: Points, weights: F64Array, k: int, seed: int, settings: Settings
 ) -> I64Array:
-    """`plus_plus` on one device, in a space of squared distances."""
-    seconds = len(cloud) * k * (2 + math.log(k)) * (cloud.width + 40) * 1e-10
-    with executor(settings, seconds, cloud.nbytes + 200 * len(cloud), ("distance",), cloud.device_id) as run:
-        return run.each(_plus_plus, [()], rows=run.replicate((space, cloud, weights)), k=k, seed=seed)[0]
+    """Choose one device, and run `plus_plus` there. The space's distances are already squared."""
+    seconds = len(points) * k * (2 + math.log(k)) * (points.width + 40) * 1e-10
+    size = points.nbytes + 200 * len(points)
+    with dispatch.executor(settings, seconds, size, ("distance",), points.device_id) as executor:
+        return executor.each(_plus_plus_task, [()], rows=executor.replicate((space, points, weights)), k=k, seed=seed)[
+            0
+        ]
 
 
-def at_random(lloyd: Lloyd, k: int, rng: np.random.Generator) -> F64Array:
-    """Draw distinct rows by weight."""
+def random_rows(lloyd: Lloyd, k: int, rng: np.random.Generator) -> F64Array:
+    """Draw `k` rows by weight, without replacement: those with the lowest exponential keys."""
     with np.errstate(divide="ignore"):
-        clocks = rng.exponential(size=len(lloyd.weights))
-        clocks /= lloyd.weights
-    return lloyd.rows(np.sort(np.argpartition(clocks, k - 1)[:k]))
+        keys = rng.exponential(size=len(lloyd.weights))
+        keys /= lloyd.weights
+    return lloyd.rows_at(np.sort(np.argpartition(keys, k - 1)[:k]))
 
 
-def in_parallel(lloyd: Lloyd, space: MetricSpace, k: int, rng: np.random.Generator, settings: Settings) -> F64Array:
-    """k-means‖: draw many rows in each of a few passes, weigh them by the rows they attract, and cluster those."""
-    points, done = lloyd.rows(_drawn(lloyd.weights, 1, rng)), 0
-    lloyd.assign(points)
-    while (done < ROUNDS or len(points) < k) and (cost := lloyd.cost()) > 0:
-        points, done = np.vstack([points, lloyd.draw(int(rng.integers(2**63)), OVERSAMPLING * k / cost)]), done + 1
-        lloyd.assign(points, afresh=False)
-    if len(points) <= k:
-        return np.resize(points, (k, points.shape[1]))
-    cloud, labels, weights = Points.unscaled(points), lloyd.labels(), np.zeros(len(points))
+def kmeans_parallel(lloyd: Lloyd, space: MetricSpace, k: int, rng: np.random.Generator, settings: Settings) -> F64Array:
+    """Return `k` centres by k-means‖ (Bahmani et al., VLDB 2012).
+
+    A few passes each draw many candidates. Those are weighted by the rows that they attract, and clustered.
+    """
+    candidates = lloyd.rows_at(_draw(lloyd.weights, 1, rng))
+    lloyd.assign(candidates)
+    rounds = 0
+    while rounds < ROUNDS or len(candidates) < k:
+        cost = lloyd.cost()
+        if cost <= 0:
+            break
+        candidates = np.vstack([candidates, lloyd.draw(int(rng.integers(2**63)), OVERSAMPLING * k / cost)])
+        lloyd.assign(candidates, afresh=False)
+        rounds += 1
+    if len(candidates) <= k:
+        return np.resize(candidates, (k, candidates.shape[1]))
+
+    labels = lloyd.labels()
+    weights = np.zeros(len(candidates))
     for rows in blocks(len(labels)):
         np.add.at(weights, labels[rows], lloyd.weights[rows])
-    here = Settings("cpu", None, settings.threads, settings.memory_limit, False)
-    first = points[plus_plus_places(space, cloud, weights, k, int(rng.integers(2**63)), here)]
-    with opened(space, cloud, weights, k, POLISH_STEPS, here) as few:
-        return few.descend(first, POLISH_STEPS, 0.0).centres
+    points = Points.unscaled(candidates)
+    local_cpu = Settings("cpu", None, settings.threads, settings.memory_limit, False)
+    first = candidates[run_plus_plus(space, points, weights, k, int(rng.integers(2**63)), local_cpu)]
+    with open_lloyd(space, points, weights, k, CANDIDATE_STEPS, local_cpu) as on_candidates:
+        return on_candidates.descend(first, CANDIDATE_STEPS, 0.0).centres

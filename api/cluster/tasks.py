@@ -1,4 +1,4 @@
-"""Tasks run side by side, as many at a time as the memory allows."""
+"""Runs tasks side by side, as many at a time as the memory allows."""
 
 import contextlib
 from collections.abc import Callable, Sequence, Sized
@@ -9,25 +9,32 @@ from coresift.dispatch.verbs import Executor, Result
 from coresift.kernels.memory import MemoryLimitError
 
 
-class Lanes:
-    """Shares the memory that is free beside `held` bytes among tasks that each need about `usual` bytes.
+class TaskRunner:
+    """An executor that shares the host's free memory among its tasks.
 
-    A task gets its share as ``memory_limit``, and raises `MemoryLimitError` if that is too little.
+    The caller holds `held_bytes` throughout, and a task usually needs about `task_bytes`. Each task gets its share as
+    the keyword ``memory_limit``, and raises `MemoryLimitError` if that is too little.
     """
 
-    def __init__(self, run: Executor, settings: Settings, held: int, usual: int) -> None:
-        self._run, self._limit, self._count = run, settings.memory_limit, 0
-        if settings.client is None:  # each worker has memory of its own
-            self._limit = max(settings.free_memory() - held, 1)
-            self._count = max(min(self._limit // usual, run.slots), 1)
+    def __init__(self, executor: Executor, settings: Settings, held_bytes: int, task_bytes: int) -> None:
+        self._executor = executor
+        self._limit = settings.memory_limit
+        self._n_concurrent = 0  # on a Dask cluster, each worker has memory of its own, so none is shared
+        if settings.client is None:
+            self._limit = max(settings.free_memory() - held_bytes, 1)
+            self._n_concurrent = max(min(self._limit // task_bytes, executor.slots), 1)
 
     def map(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
-        run, limit, count = self._run, self._limit, min(self._count, len(parts))
-        if limit is None or not count:
-            return (run.map if len(parts) > 1 else run.each)(task, parts, memory_limit=limit, **shared)
-        if count > 1:
-            step = len(parts) if count == run.slots else count
-            with contextlib.suppress(MemoryLimitError):  # a task that needs more than usual may fit alone
-                waves = (parts[first : first + step] for first in range(0, len(parts), step))
-                return [found for wave in waves for found in run.map(task, wave, memory_limit=limit // count, **shared)]
-        return run.each(task, parts, memory_limit=limit, **shared)
+        """Return the task's result for each part. If a share proves too small, start again, one part at a time."""
+        executor, limit = self._executor, self._limit
+        n_concurrent = min(self._n_concurrent, len(parts))
+        if limit is None or not n_concurrent:
+            run_all = executor.map if len(parts) > 1 else executor.each
+            return run_all(task, parts, memory_limit=limit, **shared)
+        if n_concurrent > 1:
+            batch_size = len(parts) if n_concurrent == executor.slots else n_concurrent
+            batches = (parts[first : first + batch_size] for first in range(0, len(parts), batch_size))
+            share = limit // n_concurrent
+            with contextlib.suppress(MemoryLimitError):
+                return [found for batch in batches for found in executor.map(task, batch, memory_limit=share, **shared)]
+        return executor.each(task, parts, memory_limit=limit, **shared)

@@ -1,4 +1,4 @@
-"""Times k-means and balanced clustering on a card, and checks them against the CPU. `gpu_check.py` runs it."""
+"""Times k-means and balanced clustering on a GPU, and checks them against the CPU. `gpu_check.py` runs it."""
 
 import functools
 

@@ -9,30 +9,31 @@ from coresift.kernels.distance.host import DevicePoints
 from coresift.select.diverse.rows import as_rows
 from tests import subsets
 
-CREW = SerialExecutor(Device(None), lambda _: None)
+EXECUTOR = SerialExecutor(Device(None), lambda _: None)
 
 
 def check_steps(hardware, rows, *sets_of_centres):
     """The changes in the sums must add up to the sums of the last labels."""
-    (space, cloud), n = (
-        as_rows(np.vstack([rows, *sets_of_centres]).astype(rows.dtype), "sqeuclidean", Settings()),
-        len(rows),
-    )
+    space, encoded = as_rows(np.vstack([rows, *sets_of_centres]).astype(rows.dtype), "sqeuclidean", Settings())
+    n = len(rows)
     weights, before, total = np.arange(n) % 4 / 2, np.full(n, centres.NO_LABEL, np.uint32), 0
-    members = centres.Members(*map(hardware.upload, (weights, before.copy(), np.zeros(n))))
-    scales, cloud = np.array([centres.scale_for(2 * n * space.radius), centres.scale_for(2 * n)]), cloud.take(slice(n))
+    membership = centres.Membership(*map(hardware.upload, (weights, before.copy(), np.zeros(n))))
+    scales, encoded = (
+        np.array([centres.scale_for(2 * n * space.radius), centres.scale_for(2 * n)]),
+        encoded.take(slice(n)),
+    )
     for points in sets_of_centres:
-        apart = subsets.distances(points, points, "sqeuclidean")
-        places = np.argsort(apart, axis=1, kind="stable")[:, : centres.NEIGHBOURS].copy()
-        near = map(hardware.upload, (np.take_along_axis(apart, places, 1), places))
+        between_centres = subsets.distances(points, points, "sqeuclidean")
+        positions = np.argsort(between_centres, axis=1, kind="stable")[:, : centres.NEIGHBOURS].copy()
+        near = map(hardware.upload, (np.take_along_axis(between_centres, positions, 1), positions))
         means = centres.Means(Points(points, np.ones(len(points))).on(hardware), *near)
-        twin = centres.get_backend(hardware)
-        sums, changed = twin.assign(hardware, space, cloud.on(hardware), means, members, scales, CREW)
+        backend = centres.get_backend(hardware)
+        sums, changed = backend.assign(hardware, space, encoded.on(hardware), means, membership, scales, EXECUTOR)
         matrix, total = subsets.distances(rows, points, "sqeuclidean"), total + sums
         labels, member = matrix.argmin(axis=1), np.eye(len(points))[matrix.argmin(axis=1)].T * weights
-        np.testing.assert_array_equal(hardware.download(members.labels), labels)
-        np.testing.assert_allclose(hardware.download(members.distances), matrix.min(axis=1), 1e-12, equal_nan=False)
-        found, tolerance = centres.as_reals(total), 1e-12 * space.radius
+        np.testing.assert_array_equal(hardware.download(membership.labels), labels)
+        np.testing.assert_allclose(hardware.download(membership.distances), matrix.min(axis=1), 1e-12, equal_nan=False)
+        found, tolerance = centres.from_fixed_point(total), 1e-12 * space.radius
         np.testing.assert_allclose(found[:, :-1] / scales[0], member @ (rows - space.centre), 1e-9, tolerance, False)
         np.testing.assert_array_equal(found[:, -1] / scales[1], member.sum(axis=1))
         assert changed == (labels != before).sum()
@@ -47,7 +48,7 @@ def test_steps_at_awkward_sizes(hardware, n, columns, k, kind):
     check_steps(hardware, rows[:n], first, first + rng.normal(size=first.shape) / 5, first[::-1].copy())
 
 
-def test_screened_ties_go_to_the_lowest_centre(hardware):
+def test_filtered_ties_go_to_the_lowest_centre(hardware):
     rng = np.random.default_rng(0)
     check_steps(hardware, *(rng.integers(4, size=(size, 3)).astype(float) for size in (150, 40, 40)))
 
@@ -65,16 +66,18 @@ def test_centres_too_close_for_float32_are_told_apart(hardware):
 )
 def test_arcs_meet_their_definition(hardware, name, k, slack, limited, ranks):
     (rows, metric, matrix), rng = subsets.points_case(name, 45, 3), np.random.default_rng(0)
-    ground, among, squared = (
-        DevicePoints(as_rows(rows, metric, Settings()), hardware),
-        rng.permutation(45)[:k],
-        name == "haversine",
-    )
-    costs = matrix[:, among] ** (1 + squared)
+    device_points = DevicePoints(as_rows(rows, metric, Settings()), hardware)
+    indices = rng.permutation(45)[:k]
+    squared = name == "haversine"
+    costs = matrix[:, indices] ** (1 + squared)
     factors, prices, slack = rng.random(45) + 0.5, rng.normal(size=k) * costs.mean() / 4, slack * costs.mean()
     limit = costs.min(axis=1).max() * 1.0001 if limited else np.inf
-    offer = centres.Offer(ground.cloud, among, squared, hardware.upload(factors), prices, slack, limit, ranks)
-    found = centres.get_backend(hardware).arcs(hardware, ground.space, ground.cloud, offer, CREW)
+    priced = centres.PricedCentres(
+        device_points.cloud, indices, squared, hardware.upload(factors), prices, slack, limit, ranks
+    )
+    found = centres.get_backend(hardware).find_arcs(
+        hardware, device_points.space, device_points.cloud, priced, EXECUTOR
+    )
     paid = np.where(costs <= limit, costs * factors[:, None] + prices, np.inf)
     others = (paid <= paid.min(axis=1, keepdims=True) + slack) & (paid < np.inf)
     if ranks:

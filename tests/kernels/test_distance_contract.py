@@ -13,7 +13,7 @@ from coresift.kernels.distance.host.farthest import Quotas, farthest
 from coresift.select.diverse.rows import as_rows
 from tests import subsets
 
-CREW = SerialExecutor(Device(None), lambda _: None)
+EXECUTOR = SerialExecutor(Device(None), lambda _: None)
 
 
 @pytest.mark.parametrize("name", [*subsets.METRICS, "mismatch"])
@@ -22,42 +22,46 @@ def test_exact_distances_at_awkward_sizes(hardware, name, rows, columns):
     a, b = subsets.rows_for(name, 3, columns, 1).astype(np.float32), subsets.rows_for(name, rows, columns)
     name = name.replace("mismatch", "hamming")
     metric, width, (first, second) = points.as_points(name, a=a, b=b)
-    among = np.arange(rows)[::-1].copy()
-    found = distance.distances(hardware, metric, width, first, second, among, CREW)
-    np.testing.assert_allclose(found, subsets.distances(a, b[among], name), 1e-12, 1e-14, equal_nan=False)
+    indices = np.arange(rows)[::-1].copy()
+    found = distance.distances(hardware, metric, width, first, second, indices, EXECUTOR)
+    np.testing.assert_allclose(found, subsets.distances(a, b[indices], name), 1e-12, 1e-14, equal_nan=False)
 
 
-def test_one_place_has_no_distance_to_itself(hardware):
-    among = np.arange(2)
+def test_one_location_has_no_distance_to_itself(hardware):
+    indices = np.arange(2)
     for name, rows in [("haversine", [[10, 180], [10, -180]]), ("cosine", [[0.1, 0.7, 0.3], [0.3, 2.1, 0.9]])]:
-        metric, width, (cloud,) = points.as_points(name, X=rows)
-        assert not distance.distances(hardware, metric, width, cloud, cloud, among, CREW).any()
+        metric, width, (encoded,) = points.as_points(name, X=rows)
+        assert not distance.distances(hardware, metric, width, encoded, encoded, indices, EXECUTOR).any()
 
 
 def test_a_cosine_distance_on_a_gpu_is_the_same_both_ways(shim):
     rows = 1 + 1e-9 * np.random.default_rng(0).random((9, 5))
-    metric, width, (cloud,) = points.as_points("cosine", X=rows)
-    found = distance.distances(Device(0).open(), metric, width, cloud, cloud, range(9), CREW)
+    metric, width, (encoded,) = points.as_points("cosine", X=rows)
+    found = distance.distances(Device(0).open(), metric, width, encoded, encoded, range(9), EXECUTOR)
     np.testing.assert_array_equal(found, found.T)
 
 
-def ground_of(hardware, rows, metric):
+def upload(hardware, rows, metric):
     return DevicePoints(as_rows(rows, metric, Settings()), hardware)
 
 
 def check_nearest(hardware, name, n, queries, size, columns=9):
     rows, metric, matrix = subsets.points_case(name, n, columns)
-    ground, asked, among = ground_of(hardware, rows, metric), np.arange(queries) * 7 % n, np.arange(n)[::-1].copy()
-    distances, places = ground.nearest(ground.host.take(asked), among, size, np.inf, CREW)
-    expected = np.argsort(matrix[np.ix_(asked, among)].round(10), axis=1, kind="stable")[:, :size]
-    np.testing.assert_allclose(distances, matrix[asked[:, None], among[expected]], 1e-12, 1e-14, equal_nan=False)
+    device_points, asked, indices = (
+        upload(hardware, rows, metric),
+        np.arange(queries) * 7 % n,
+        np.arange(n)[::-1].copy(),
+    )
+    distances, positions = device_points.nearest(device_points.host.take(asked), indices, size, np.inf, EXECUTOR)
+    expected = np.argsort(matrix[np.ix_(asked, indices)].round(10), axis=1, kind="stable")[:, :size]
+    np.testing.assert_allclose(distances, matrix[asked[:, None], indices[expected]], 1e-12, 1e-14, equal_nan=False)
     if size > 1:  # a list of one does not say which of equals it holds
-        np.testing.assert_array_equal(places, expected)
+        np.testing.assert_array_equal(positions, expected)
 
 
 @pytest.mark.parametrize("name", subsets.ALL_METRICS)
 @pytest.mark.parametrize("size", [1, 5])
-def test_nearest_rows_are_screened_under_each_metric(hardware, name, size):
+def test_nearest_rows_are_filtered_under_each_metric(hardware, name, size):
     check_nearest(hardware, name, 70, 13, size)
 
 
@@ -68,18 +72,18 @@ def test_nearest_rows_at_awkward_sizes(hardware, n, queries, size):
 
 def check_swaps(hardware, name, n, k):
     rows, metric, matrix = subsets.points_case(name, n)
-    ground, picks, rng = ground_of(hardware, rows, metric), np.arange(k), np.random.default_rng(0)
+    device_points, picks, rng = upload(hardware, rows, metric), np.arange(k), np.random.default_rng(0)
     prices = np.append(np.inf, matrix[1:k, :k].sum(axis=1))
     swaps = distance.Swaps(prices, picks % 3.0, rng.choice([-1.0, 1.0, 7.0], n))
     allowed = (swaps.row_groups[:, None] < 0) | (swaps.row_groups[:, None] == swaps.pick_groups)
     expected = matrix[:, :k].sum(axis=1) - np.where(allowed, matrix[:, :k] + prices, np.inf).min(axis=1)
-    found = ground.twin.swap_bounds(hardware, ground.space, ground.cloud, picks, swaps, CREW)
+    found = device_points.twin.swap_bounds(hardware, device_points.space, device_points.cloud, picks, swaps, EXECUTOR)
     assert (found >= expected).all()
     np.testing.assert_allclose(found, expected, 0, 1e-3 * k * matrix.max(), equal_nan=False)
 
 
 @pytest.mark.parametrize("name", subsets.METRICS)
-def test_swap_gains_are_screened_from_above(hardware, name):
+def test_swap_gains_are_filtered_from_above(hardware, name):
     check_swaps(hardware, name, 40, 9)
 
 
@@ -88,21 +92,21 @@ def test_swap_gains_at_awkward_sizes(hardware, n, k):
     check_swaps(hardware, "euclidean", n, k)
 
 
-def test_blocks_of_the_screen_join_up(shim, monkeypatch):
-    monkeypatch.setattr(cuda, "WIDEST_BLOCK", 128)
+def test_blocks_of_the_filter_join_up(shim, monkeypatch):
+    monkeypatch.setattr(cuda, "MAX_BLOCK_WIDTH", 128)
     monkeypatch.setattr(cuda, "BLOCK_PAIRS", 1)
     monkeypatch.setattr("coresift.kernels.pace.PRODUCTS_PER_WAIT", 1)
     check_nearest(Device(0).open(), "euclidean", 260, 130, 3, 2)
     check_swaps(Device(0).open(), "euclidean", 140, 130)
-    clouds = subsets.rows_for("", 30).reshape(3, 10, 5)
-    found = [[each.indices.tolist() for each in cs.farthest_points(clouds, 4, device=d)] for d in ("cuda", "cpu")]
+    batches = subsets.rows_for("", 30).reshape(3, 10, 5)
+    found = [[each.indices.tolist() for each in cs.farthest_points(batches, 4, device=d)] for d in ("cuda", "cpu")]
     assert found[0] == found[1]
 
 
 @pytest.mark.parametrize("queries", [2, 9])
 def test_nearest_rows_a_slab_at_a_time(hardware, monkeypatch, queries):
     monkeypatch.setattr(host, "SLAB_BYTES", 1)
-    monkeypatch.setattr(host, "FEWEST_SPREAD", 1)
+    monkeypatch.setattr(host, "MIN_NARROWED", 1)
     check_nearest(hardware, "hamming", 300, queries, 4)
 
 
@@ -113,23 +117,23 @@ def test_farthest_points_in_rounds(hardware, monkeypatch, name, pool):
     rows, metric, matrix = subsets.points_case(name, 50)
     groups, given = np.arange(50, dtype=np.uint32) % 6, np.arange(40, 46)
     quotas = Quotas(groups, np.full(6, 2, np.uint32))
-    found = farthest(ground_of(hardware, rows, metric), given, distance.Stops(10), quotas, CREW)
+    found = farthest(upload(hardware, rows, metric), given, distance.Stops(10), quotas, EXECUTOR)
     picks, gaps = subsets.farthest(matrix, 10, given, groups, 2)
     assert found.rows.tolist() == picks
     np.testing.assert_allclose(found.scores, gaps, 1e-12, equal_nan=False)
 
 
-def test_rounds_raise_the_floor_under_a_crowd_of_ties(hardware, monkeypatch):
+def test_rounds_raise_the_floor_under_many_ties(hardware, monkeypatch):
     monkeypatch.setattr(distance.get_backend(hardware), "POOL", 2)
     rows = np.random.default_rng(0).integers(0, 2, (150, 7)) * 0.1
-    found = farthest(ground_of(hardware, rows, "euclidean"), np.array([0]), distance.Stops(20), None, CREW)
+    found = farthest(upload(hardware, rows, "euclidean"), np.array([0]), distance.Stops(20), None, EXECUTOR)
     assert found.rows.tolist() == subsets.farthest(subsets.distances(rows, rows, "euclidean"), 20, [0])[0]
 
 
 @pytest.mark.parametrize("name", ["euclidean", "manhattan", "cosine"])
 def test_denormal_rows_have_their_exact_distances_and_picks(hardware, name):
     rows = (np.random.default_rng(0).normal(size=(140, 9)) * 1e-39).astype(np.float32)
-    ground, matrix = ground_of(hardware, rows, name), subsets.distances(*[rows.astype(float)] * 2, name)
-    np.testing.assert_allclose(ground.between(np.arange(5), np.arange(5, 140), CREW), matrix[:5, 5:], 1e-12)
-    _, nearest = ground.nearest(ground.host.take(slice(9)), range(140), 3, np.inf, CREW)
+    device_points, matrix = upload(hardware, rows, name), subsets.distances(*[rows.astype(float)] * 2, name)
+    np.testing.assert_allclose(device_points.between(np.arange(5), np.arange(5, 140), EXECUTOR), matrix[:5, 5:], 1e-12)
+    _, nearest = device_points.nearest(device_points.host.take(slice(9)), range(140), 3, np.inf, EXECUTOR)
     np.testing.assert_array_equal(nearest, np.argsort(matrix[:9])[:, :3])

@@ -24,12 +24,12 @@ def problem(seed, most_rows=50):
 
 
 def first_fit_decreasing_packs(demands, capacities):
-    room = capacities.tolist()
+    free = capacities.tolist()
     for demand in sorted(demands.tolist(), reverse=True):
-        first = next((j for j, left in enumerate(room) if demand <= left), None)
+        first = next((j for j, left in enumerate(free) if demand <= left), None)
         if first is None:
             return False
-        room[first] -= demand
+        free[first] -= demand
     return True
 
 

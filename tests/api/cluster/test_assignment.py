@@ -13,11 +13,11 @@ from coresift.kernels.distance.host import transport
 from tests import subsets
 
 
-def cheapest(costs, fewest, most, allowed=1, demands=None, capacities=None):
+def cheapest(costs, min_sizes, max_sizes, allowed=1, demands=None, capacities=None):
     """Return the least cost, or None if the bounds cannot be met."""
     (n, k), eye, kron = costs.shape, scipy.sparse.eye_array, scipy.sparse.kron
     rules = [LinearConstraint(kron(eye(n), np.ones((1, k))), 1, 1)]
-    rules += [LinearConstraint(kron(np.ones((1, n)), eye(k)), fewest, most)]
+    rules += [LinearConstraint(kron(np.ones((1, n)), eye(k)), min_sizes, max_sizes)]
     if demands is not None:
         rules += [LinearConstraint(kron(demands[None], eye(k)), 0, capacities)]
     return milp(costs.ravel(), integrality=demands is not None, bounds=(0, np.ravel(allowed)), constraints=rules).fun
@@ -28,8 +28,8 @@ def instance(seed, metric):
     n, k = int(rng.integers(12, 120)), int(rng.integers(1, 12))
     x, sizes = subsets.rows_for(metric, n, 2, seed), rng.multinomial(n, rng.dirichlet(np.ones(k)))
     play = rng.choice([1, 3, 20])
-    fewest, most = np.maximum(sizes - rng.integers(play, size=k), 0), sizes + rng.integers(play, size=k)
-    return x.round() + 0.5 if seed % 3 == 0 and metric == "manhattan" else x, fewest, most, rng
+    min_sizes, max_sizes = np.maximum(sizes - rng.integers(play, size=k), 0), sizes + rng.integers(play, size=k)
+    return x.round() + 0.5 if seed % 3 == 0 and metric == "manhattan" else x, min_sizes, max_sizes, rng
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -37,10 +37,10 @@ def few_arcs_and_many_pauses():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(assignment, "ALL_ARCS", 100)
         patch.setattr(assignment, "FIRST_SLACK", 0.02)
-        patch.setattr(assignment, "FEWEST_RANKED", 0)
+        patch.setattr(assignment, "MIN_RANKED", 0)
         patch.setattr(assignment, "RANKS", 2)
-        patch.setattr(sample, "FEWEST_SAMPLED", 5)
-        patch.setattr(sample, "SAMPLED_PER_CLUSTER", 1)
+        patch.setattr(sample, "MIN_SAMPLED", 5)
+        patch.setattr(sample, "MIN_PER_CLUSTER", 1)
         patch.setattr(transport, "EDGES_PER_RETURN", 50)
         yield
 
@@ -52,25 +52,30 @@ def few_arcs_and_many_pauses():
     st.booleans(),
 )
 def test_counts_equal_the_linear_program(seed, goal, weighted):
-    x, fewest, most, rng = instance(seed, goal[1])
+    x, min_sizes, max_sizes, rng = instance(seed, goal[1])
     weights = rng.integers(0, 9, len(x)) + (np.arange(len(x)) == 0) if weighted else np.ones(len(x))
-    model = cs.BalancedClustering(len(most), *goal, fewest, most, n_init=1, max_iter=int(rng.integers(1, 5)))
+    model = cs.BalancedClustering(
+        len(max_sizes), *goal, min_sizes, max_sizes, n_init=1, max_iter=int(rng.integers(1, 5))
+    )
     labels = model.fit_predict(x, sample_weight=weights)
     costs = subsets.distances(x, model.cluster_centers_, goal[1]) ** (1 + (goal[0] == "kmeans")) * weights[:, None]
-    sizes = np.bincount(labels, minlength=len(most))
-    assert ((fewest <= sizes) & (sizes <= most)).all()
+    sizes = np.bincount(labels, minlength=len(max_sizes))
+    assert ((min_sizes <= sizes) & (sizes <= max_sizes)).all()
     assert model.inertia_ == pytest.approx(costs[np.arange(len(x)), labels].sum(), 1e-9, 1e-9)
-    assert model.inertia_ == pytest.approx(cheapest(costs, fewest, most), 1e-6, 1e-6)
+    assert model.inertia_ == pytest.approx(cheapest(costs, min_sizes, max_sizes), 1e-6, 1e-6)
 
 
 @given(st.integers(0, 2**32), st.sampled_from(subsets.METRICS))
 def test_no_assignment_has_a_smaller_radius(seed, metric):
-    x, fewest, most, _ = instance(seed, metric)
-    model = cs.BalancedClustering(len(most), "kcenter", metric, fewest, most, n_init=1, max_iter=2).fit(x)
-    costs, sizes = subsets.distances(x, x[model.medoid_indices_], metric), np.bincount(model.labels_, None, len(most))
-    assert ((fewest <= sizes) & (sizes <= most)).all()
+    x, min_sizes, max_sizes, _ = instance(seed, metric)
+    model = cs.BalancedClustering(len(max_sizes), "kcenter", metric, min_sizes, max_sizes, n_init=1, max_iter=2).fit(x)
+    costs, sizes = (
+        subsets.distances(x, x[model.medoid_indices_], metric),
+        np.bincount(model.labels_, None, len(max_sizes)),
+    )
+    assert ((min_sizes <= sizes) & (sizes <= max_sizes)).all()
     assert model.inertia_ == pytest.approx(costs[np.arange(len(x)), model.labels_].max(), 1e-9)
-    assert cheapest(costs, fewest, most, costs < model.inertia_ * (1 - 1e-9)) is None
+    assert cheapest(costs, min_sizes, max_sizes, costs < model.inertia_ * (1 - 1e-9)) is None
 
 
 def test_packings_are_valid_and_near_the_integer_program():

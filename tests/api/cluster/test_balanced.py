@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import coresift as cs
+from coresift.data.errors import InputError
 from tests import subsets
 from tests.subsets import in_chunks
 
@@ -152,6 +153,27 @@ def test_bad_input_is_refused_with_its_arithmetic(options, given, message):
         cs.BalancedClustering(5, **options).fit(ROWS[:60], **given)
 
 
+@pytest.mark.parametrize(
+    ("options", "given", "message", "row"),
+    [
+        ({"n_clusters": 61}, {}, "<n_clusters> is 61, but there are only 60 rows", None),
+        ({"size_max": 10}, {}, "<size_max> cannot be met", None),
+        ({"size_max": "12"}, {}, "<size_max> must be a number", None),
+        ({"size_min": [20, 0, 0, 0, 0], "size_max": 15}, {}, "<size_min> is above <size_max>", None),
+        ({"capacity": 50}, {"demand": [1] * 7 + [51] * 53}, "<demand> has 51 in row 7, above the <capacity>", 7),
+        ({"capacity": 50}, {"sample_weight": [1] * 60}, "<sample_weight> only weights the costs", None),
+        ({}, {"sample_weight": [0] * 60}, "<sample_weight> is all zero", None),
+        ({"metric": "manhattan"}, {}, "<objective> needs means, which <metric> lacks; <objective> takes", None),
+        ({"parts": 2}, {}, "<parts> needs <method>", None),
+    ],
+)
+def test_errors_carry_their_options_and_row_as_fields(options, given, message, row):
+    with pytest.raises(InputError) as caught:
+        cs.BalancedClustering(**{"n_clusters": 5} | options).fit(ROWS[:60], **given)
+    assert message in caught.value.message(lambda option: f"<{option.name}>")
+    assert caught.value.row == row
+
+
 def test_parts_that_are_alike_get_smooth_quotas():
     x, options = np.random.default_rng(0).random((30_000, 2)), {"method": "coreset", "parts": 12, "coreset_size": 100}
     direct, parted = (cs.BalancedClustering(40, n_init=1, **more).fit(x) for more in ({}, options))
@@ -187,7 +209,7 @@ def test_far_groups_and_heavy_rows_leave_the_assignment_optimal(seed):
 
 
 def test_a_valid_start_is_kept_if_the_search_finds_no_other(monkeypatch):
-    monkeypatch.setattr("coresift.cluster.packer.PACKING_PATIENCE", 0)
+    monkeypatch.setattr("coresift.cluster.packer.MAX_ATTEMPTS", 0)
     demands = np.arange(200) % 7
     labels = cs.BalancedClustering(4, capacity=150, n_init=1).fit_predict(ROWS, demand=demands)
     assert np.bincount(labels, demands).max() <= 150

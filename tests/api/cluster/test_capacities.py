@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import coresift as cs
-from coresift.kernels.distance.host import transport
+from coresift.kernels.distance.host import network, transport
 from tests.api.cluster import exact_fits
 
 ROWS = np.reshape(
@@ -21,7 +21,7 @@ def test_an_exact_fit_without_a_packing_ends_after_few_paths(monkeypatch):
 
     def counted(net, moves, *rest):
         outcome = advance(net, moves, *rest)
-        left.append(moves.state[transport.PATHS] / (transport.MOST_PATHS * len(net.flows)))
+        left.append(moves.state[network.PATHS] / (transport.MAX_PATHS * len(net.flows)))
         return outcome
 
     monkeypatch.setattr(transport, "_advance", counted)
@@ -39,7 +39,7 @@ def test_exact_fits_are_packed_whenever_first_fit_decreasing_packs(seed):
 
 
 @pytest.mark.parametrize("method", ["direct", "coreset"])
-@pytest.mark.parametrize("cut", ["coresift.cluster.packer.PACKING_PATIENCE", f"{transport.__name__}.MOST_PATHS"])
+@pytest.mark.parametrize("cut", ["coresift.cluster.packer.MAX_ATTEMPTS", f"{transport.__name__}.MAX_PATHS"])
 def test_that_holds_even_if_a_search_gives_up_at_once(monkeypatch, method, cut):
     monkeypatch.setattr(cut, 0)
     problems = {seed: exact_fits.problem(seed) for seed in range(60)}
@@ -51,7 +51,7 @@ def test_that_holds_even_if_a_search_gives_up_at_once(monkeypatch, method, cut):
 @pytest.mark.parametrize("call", ["fit", "fit_predict"])
 @pytest.mark.parametrize("argument", ["y", "sample_weight"])
 def test_loads_in_another_argument_are_refused(call, argument):
-    with pytest.raises(ValueError, match=r"demand=.*size_max="):
+    with pytest.raises(ValueError, match=r"as demand, .* by size_max"):
         getattr(cs.BalancedClustering(4, capacity=60), call)(ROWS, **{argument: DEMANDS})
 
 

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 import coresift as cs
-from coresift.neighbors.lloyd import MOST_SORTED
+from coresift.neighbors.partition import MAX_SORTED
 from tests import shim as fake_cupy
 from tests import subsets
 from tests.subsets import in_chunks
@@ -40,7 +40,7 @@ def test_each_device_gives_the_cpus_answer(device, init):
     assert ours.predict(ROWS, device=device).tolist() == cdist(ROWS, ours.cluster_centers_).argmin(axis=1).tolist()
 
 
-@pytest.mark.parametrize("k", [MOST_SORTED, MOST_SORTED + 1])
+@pytest.mark.parametrize("k", [MAX_SORTED, MAX_SORTED + 1])
 def test_neighbours_by_sorting_and_by_heaps_give_scikit_learns_labels(device, k):
     x = np.random.default_rng(0).random((600, 2))
     options = {"init": x[:k], "tol": 0, "max_iter": 3}
@@ -134,7 +134,7 @@ def test_workers_run_the_cuda_path(client, shim):
 @pytest.mark.parametrize(
     ("options", "x", "weights", "message"),
     [
-        ({"n_clusters": 3}, [[0], [1]], None, "n_clusters=3 is more than"),
+        ({"n_clusters": 3}, [[0], [1]], None, "n_clusters is 3, but there are only 2 rows"),
         ({"n_clusters": 0}, [[0], [1]], None, "n_clusters"),
         ({}, [[0], [np.nan]], None, "row 1"),
         ({}, np.ma.masked_equal([[0], [9]], 9), None, "row 1"),
@@ -168,5 +168,5 @@ def test_rounding_noise_and_tiny_values_are_no_wide_range():
 def test_the_blocks_of_a_pass_change_no_bit(monkeypatch, init):
     x = np.random.default_rng(0).integers(9, size=(200, 2))
     expected = everything(cs.KMeans(6, init=init).fit(x))
-    monkeypatch.setattr("coresift.neighbors.lloyd.BLOCK_ROWS", 7)
+    monkeypatch.setattr("coresift.neighbors.partition.BLOCK_ROWS", 7)
     assert everything(cs.KMeans(6, init=init).fit(x)) == expected

@@ -1,0 +1,69 @@
+"""The update step of the search under bounds: better centres for a given assignment."""
+
+import numpy as np
+
+from coresift.cluster.instance import Assignment, Centres, Instance
+from coresift.data.points import values_at
+from coresift.kernels.distance import Metric
+from coresift.kernels.distance.host import members
+from coresift.kernels.hardware import ThreadPool
+
+# Trying a member as the medoid takes a pass over its cluster, so trying all is quadratic.
+MAX_EXHAUSTIVE = 200  # if no cluster is larger, all members are tried
+MEDOIDS_TRIED = 24  # otherwise this many in each cluster, in each step
+
+
+def next_means(instance: Instance, centres: Centres, assignment: Assignment) -> Centres:
+    """Return the clusters' means. One without weight keeps its centre, and an empty one takes a costly row."""
+    space, points = instance.space, instance.points
+    rows, clusters = assignment.rows, assignment.clusters
+    weights = instance.weights[rows] * assignment.shares
+    means, totals = members.cluster_means(space, points, rows, clusters, weights, instance.k)
+    if space.metric != Metric.SQEUCLIDEAN:  # the rows are directions, which may cancel out
+        lengths = np.linalg.norm(means, axis=1)
+        means = means / np.maximum(lengths, 1e-12)[:, None]
+        totals = totals * (lengths > 1e-12)
+    weightless = totals <= 0
+    if weightless.any():
+        means[weightless] = centres.points.rows[weightless]
+        empty = np.flatnonzero(np.bincount(clusters, minlength=len(means)) == 0)
+        costliest = np.argsort(-assignment.costs * weights, kind="stable")[: len(empty)]
+        means[empty] = values_at(points, rows[costliest])
+    return Centres.from_means(means)
+
+
+def next_medoids(
+    instance: Instance, centres: Centres, assignment: Assignment, rng: np.random.Generator, thread_pool: ThreadPool
+) -> Centres:
+    """Replace each medoid by a member that serves its cluster better, if one is found.
+
+    In large clusters only a few members are tried: about a third at random, and the others by their `priority`. That
+    is their distance to where one step of Weiszfeld's method for the geometric median leads or, if the metric has no
+    coordinates, to the present medoid.
+    """
+    space, points, k = instance.space, instance.points, instance.k
+    rows, clusters = assignment.rows, assignment.clusters
+    by_radius = instance.objective == "kcenter"
+    weights = instance.weights[rows] * assignment.shares
+    sizes = np.bincount(clusters, minlength=k)
+    n_tried = len(rows) if by_radius or sizes.max() <= MAX_EXHAUSTIVE else MEDOIDS_TRIED
+
+    priority = assignment.costs.copy()
+    if n_tried < len(rows):
+        if space.metric <= Metric.MANHATTAN:
+            mean_is_best = space.metric in (Metric.SQEUCLIDEAN, Metric.COSINE)
+            pulls = weights if mean_is_best else weights / np.maximum(priority, priority.mean() / 10 or 1.0)
+            goals = Centres.from_means(members.cluster_means(space, points, rows, clusters, pulls, k)[0])
+            priority = members.paired_distances(space, points, rows, goals.points, clusters)
+        priority[rng.random(len(rows)) * sizes[clusters] < n_tried / 3] = -1
+
+    order = np.lexsort((priority, clusters))
+    bounds = np.append(0, np.cumsum(sizes))
+    medoids = centres.indices.copy()
+    is_medoid = np.zeros(len(points), np.bool_)
+    is_medoid[medoids] = True
+    # A split row is a candidate only where most of it is, so that no two clusters take the same medoid.
+    candidates = np.where(is_medoid[rows] | (assignment.shares <= 0.5), -1, rows)[order]
+    weights = np.empty(0) if by_radius else weights[order]
+    members.improve_medoids(space, points, bounds, rows[order], weights, n_tried, candidates, medoids, thread_pool)
+    return Centres(points, medoids)
