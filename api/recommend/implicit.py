@@ -12,7 +12,7 @@ from coresift.data.labels import aligned, is_labelled
 from coresift.data.partitions.streaming import pieces, value_range
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import current, positive_integer
-from coresift.kernels.als import MOST_FACTORS, NormalEquations
+from coresift.kernels.als import MAX_FACTORS, NormalEquations
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.history import History, stacked, where
@@ -180,8 +180,8 @@ class ImplicitALS(Model):
             given = aligned(given, ids, name, NOUNS[side])
         factors = arrays.as_table(given, name)
         check_factors(factors, name)
-        if factors.shape[1] > MOST_FACTORS:
-            raise ValueError(f"{name} must have at most {MOST_FACTORS:,} columns, not {factors.shape[1]:,}")
+        if factors.shape[1] > MAX_FACTORS:
+            raise ValueError(f"{name} must have at most {MAX_FACTORS:,} columns, not {factors.shape[1]:,}")
         dtype = np.dtype(f"f{min(factors.itemsize, 8)}" if factors.dtype.kind == "f" else np.float32)
         current().require(factors.size * dtype.itemsize, f"holding {name}")
         factors = factors.astype(dtype, order="C")

@@ -17,7 +17,7 @@ from coresift.data.archive import File, expect, name_of
 from coresift.data.ratings import RatingsBase, as_ratings
 from coresift.data.shards.ratings import RatingShards
 from coresift.dispatch.settings import Settings, flag, positive_integer
-from coresift.kernels.als import MOST_FACTORS
+from coresift.kernels.als import MAX_FACTORS
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
 from coresift.recommend.checkpoint import Checkpoint, Progress
@@ -72,8 +72,8 @@ class Model(Recommender):
 
     def _options(self, fewest_iterations: int = 0) -> dict[str, Any]:
         """Check the options, and return them as plain values. A generator is left out."""
-        if (factors := positive_integer(self.factors, "factors")) > MOST_FACTORS:
-            raise ValueError(f"factors must be at most {MOST_FACTORS:,}, not {factors:,}")
+        if (factors := positive_integer(self.factors, "factors")) > MAX_FACTORS:
+            raise ValueError(f"factors must be at most {MAX_FACTORS:,}, not {factors:,}")
         none = not fewest_iterations and isinstance(self.iterations, numbers.Integral) and self.iterations == 0
         drawn = self.random_state is None or isinstance(self.random_state, np.random.Generator | np.random.RandomState)
         return {

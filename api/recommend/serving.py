@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from coresift.data.ids import labels_at, read_only
 from coresift.dispatch.settings import Settings, current, flag, positive_integer
 from coresift.kernels.als import Catalogue, NormalEquations
-from coresift.kernels.als.host.scores import lengths
+from coresift.kernels.als.host.scores import row_norms as lengths
 from coresift.kernels.distance import Points
 from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import F32Array, F64Array, I64Array

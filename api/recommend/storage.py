@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from coresift.data.archive import Format, expect, packed_ids, unpacked_ids
 from coresift.data.partitions.streaming import value_range
 from coresift.dispatch.settings import current
-from coresift.kernels.als import MOST_FACTORS
+from coresift.kernels.als import MAX_FACTORS
 from coresift.kernels.sparse import CSR, sorts
 from coresift.recommend.history import NO_VALUES, UNKNOWN, History, no_entries, pair_keys, stacked, where
 from coresift.recommend.members import Members, check_factors
@@ -93,7 +93,7 @@ def unpacked(
 ) -> tuple[Members, Members, History]:
     """Check all that a kernel will trust."""
     users, items = (_members(archive, *side) for side in zip(NOUNS, header["numbered"], strict=True))
-    expect(extra_columns < users.factors.shape[1] == items.factors.shape[1] <= MOST_FACTORS + extra_columns)
+    expect(extra_columns < users.factors.shape[1] == items.factors.shape[1] <= MAX_FACTORS + extra_columns)
     shape = len(users), len(items)
     users.first_size, items.first_size = map(int, header.get("first_sizes", shape))
     users.ids_lost = bool(header.get("ids_lost"))

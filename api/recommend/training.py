@@ -22,7 +22,7 @@ from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import RoundResult, SerialExecutor
 from coresift.kernels import als
 from coresift.kernels.als import Factors, NormalEquations, Solver
-from coresift.kernels.als.host import even_cuts, work
+from coresift.kernels.als.host import even_cuts, row_seconds as work
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.memory import require
 from coresift.kernels.retry import AdaptiveSize

@@ -1,13 +1,16 @@
-"""Alternating least squares and top-k scoring: the contract that `cpu` and `cuda` both keep.
+"""Alternating least squares (ALS) and top-k by inner product: the contract that `cpu` and `cuda` both keep.
 
-A half-step holds one side's factors y fixed. For each row of the other side it solves
+ALS has two sides, the users and the items. A half-step holds one side's factors y fixed. For each row of the other
+side it solves the normal equations
 
-    (G + ridge + Σ w y yᵀ) x = Σ t y,
+    (G + ridge + Σ w y yᵀ) x = Σ t y
 
-summed over the row's entries. An entry stands for c = (value − shift) × scale. For implicit feedback w = |c| − 1,
-t = max(c, 0), and G is the Gram matrix of all y. For explicit ratings w = 1, t = c, and there is no G.
+for that row's factors x. The sums run over the row's entries, each of which stands for c = (value − shift) × scale.
 
-A row's result depends on that row alone, bit for bit, however the rows are shared out.
+- Implicit feedback: the weight w is |c| − 1, the target t is max(c, 0), and G is the Gram matrix of all y.
+- Explicit ratings: w is 1, t is c, and there is no G.
+
+Invariant: a row's result depends on that row alone, bit for bit, however the rows are divided among threads or workers.
 """
 
 import math
@@ -21,117 +24,141 @@ from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F64Array, I64Array
 
 Factors = Any
-"""Rows of float32 on a twin's device, padded with zeros to `NormalEquations.width`."""
+"""Rows of float32 on a backend's device (a NumPy or a CuPy array), padded with zeros to `NormalEquations.width`."""
 
-MOST_FACTORS = 1024
-LANES = 16  # factors in a cache line
-MOST_LINES = 8  # in a strip, which a CPU holds in registers
-SETTLED = 1e-20  # conjugate gradient leaves a row whose squared residual is smaller, as `implicit` does
-SINGULAR = 1e-13  # a pivot below this share of its diagonal entry is rounding, and its unknown is set to 0
+MAX_FACTORS = 1024  # the widest CUDA kernels hold this many, and two bias columns, in shared memory
+LANES = 16  # float32 factors in a cache line
+MAX_STRIP_LINES = 8  # cache lines of a row that a CPU can hold in registers
+MIN_SQUARED_RESIDUAL = 1e-20  # conjugate gradient stops on a row that gets below this, as `implicit` does
+MIN_PIVOT_SHARE = 1e-13  # a pivot below this share of its diagonal entry is rounding, and its unknown is set to 0
 
 
 class NormalEquations(NamedTuple):
-    """The equations of one side's rows, and how to solve them."""
+    """The equations of one side's rows, and how to solve them. The module's docstring has the formula.
+
+    A checkpoint's digest covers these fields in this order.
+    """
 
     columns: int
+    """The length of a row of factors, with the bias and the pinned column."""
     implicit: bool
-    steps: int
-    """Of conjugate gradient, from the given start. 0 is Cholesky's method, in float64."""
+    cg_steps: int
+    """How many steps of conjugate gradient to take from the given start. 0 solves by Cholesky's method, in float64."""
     shift: float
     scale: float
     ridge: float
     ridge_per_entry: float = 0.0
+    """Added to `ridge` once for each of a row's entries."""
     pinned: int = -1
-    """The column that stays 1, and so adds the other side's bias."""
+    """The column that stays 1, and so adds the other side's bias to a score; or −1."""
     bias: int = -1
-    """The column whose ridge is `bias_ridge` alone."""
+    """The column of this side's bias, whose ridge is `bias_ridge` alone; or −1."""
     bias_ridge: float = 0.0
     shrink: float = 1.0
-    """A power of two by which conjugate gradient scales both sides, so that huge confidences fit float32."""
+    """A power of two by which conjugate gradient scales the equations, so that huge confidences fit float32."""
 
     @property
     def strips(self) -> tuple[int, int]:
-        """A row of factors is so many strips of so many cache lines."""
-        strips = -(-self.columns // (LANES * MOST_LINES))
-        return strips, -(-self.columns // (LANES * strips))
+        """The number of strips in a row of factors, and of cache lines in a strip. A strip fits a CPU's registers."""
+        strips = -(-self.columns // (LANES * MAX_STRIP_LINES))
+        lines = -(-self.columns // (LANES * strips))
+        return strips, lines
 
     @property
     def width(self) -> int:
+        """The length of a row of factors once it is padded to whole strips."""
         return math.prod(self.strips) * LANES
 
-    def terms(self) -> F64Array:
-        """Return three numbers for each column: its ridge, its ridge for each entry, and 1 if it is an unknown."""
-        terms, place = np.zeros((3, self.width)), np.arange(self.width)
-        terms[:, : self.columns] = np.array([[self.ridge], [self.ridge_per_entry], [1]])
-        terms[:, place == self.bias] = np.array([[self.bias_ridge], [0], [1]])
-        terms[:, place == self.pinned] = 0
-        return terms
+    def ridge_table(self) -> F64Array:
+        """Return a ``(3, width)`` array: each column's ridge, its ridge for each entry, and 1 if it is an unknown."""
+        table = np.zeros((3, self.width))
+        column = np.arange(self.width)
+        table[:, : self.columns] = np.array([[self.ridge], [self.ridge_per_entry], [1]])
+        table[:, column == self.bias] = np.array([[self.bias_ridge], [0], [1]])
+        table[:, column == self.pinned] = 0
+        return table
 
 
 class Solver(Protocol):
-    """Rows made ready on one device. Their columns are rows of `other`, each at most once in a row."""
+    """One side's ratings, made ready on one device.
+
+    An entry's column is the index of a row of `other`, the fixed side's factors. No row has a column twice.
+    """
 
     def solve(self, gram: F64Array, other: Factors, start: Factors, thread_pool: ThreadPool) -> Factors:
-        """Return new factors. `gram` is ``(columns, columns)``, or empty. A row without entries has zeros."""
+        """Take a half-step, and return the new factors. A row without entries gets zeros, but for its pinned column.
+
+        `gram` is G, of shape ``(columns, columns)``, or empty for explicit ratings. Conjugate gradient begins at
+        `start`, which does not change.
+        """
         ...
 
     def losses(self, own: Factors, other: Factors | None, thread_pool: ThreadPool) -> F64Array:
-        """Return each row's penalty and, given `other`, its entries' squared error. G's share is left out."""
+        """Return each row's penalty plus, if `other` is given, its entries' squared error. G's share is left out."""
         ...
 
 
 class Catalogue(NamedTuple):
-    """Float32 rows to rank by inner product, on the host."""
+    """Float32 rows on the host, to be ranked by their inner product with each query."""
 
     items: Points
-    among: I64Array
-    """The distinct rows that may be ranked: at least one."""
+    candidates: I64Array
+    """The indices of the rows that may be ranked. They are distinct, and there is at least one."""
 
     @property
     def nbytes(self) -> int:
-        return self.items.nbytes + self.among.nbytes
+        return self.items.nbytes + self.candidates.nbytes
 
     @property
     def space(self) -> MetricSpace:
-        """In it, and with a lean of 0, the distance tile sums minus the inner product."""
+        """The metric space in which the pairwise-distance tile computes minus the inner product.
+
+        That is the cosine, about the origin, with an error bias of 0.
+        """
         return MetricSpace(Metric.COSINE, self.items.width, np.zeros(self.items.width), 0.0)
 
     @property
     def error(self) -> float:
-        """Times both rows' lengths, a bound on how far the tile lies from the rounded exact score."""
+        """A bound on how far the tile's score lies from the rounded exact one, for two rows of norm 1."""
         return 2 * (self.items.width + 8) * ROUNDING
 
 
 class Ranker(Protocol):
-    """A catalogue made ready on one device."""
+    """A `Catalogue` made ready on one device."""
 
     def best(self, queries: Points, seen: CSR, size: int, thread_pool: ThreadPool) -> I64Array:
-        """Return the `rankings` keys of each query's `size` best rows, in any order. All arrays are on the host.
+        """Return each query's `size` best rows, in any order, as keys of `kernels.rankings`.
 
         A score is the float64 inner product, rounded to float32. `seen` lists, in ascending order, the rows that each
-        query must not get; its values are not used.
+        query must not get; its values are not used. All arrays are on the host.
         """
         ...
 
 
 class Backend(Protocol):
-    """The functions of `cpu` and of `cuda`."""
+    """The functions of the modules `cpu` and `cuda`."""
 
-    def solver(self, hardware: Hardware, rows: CSR, system: NormalEquations) -> Solver:
-        """`rows` are on the host."""
+    def solver(self, hardware: Hardware, rows: CSR, equations: NormalEquations) -> Solver:
+        """Prepare one side's ratings, which are on the host."""
         ...
 
-    def scratch_bytes(self, hardware: Hardware, rows: CSR, system: NormalEquations) -> int:
+    def scratch_bytes(self, hardware: Hardware, rows: CSR, equations: NormalEquations) -> int:
         """Return the memory that a solver takes on the device, beside the factors."""
         ...
 
     def gram(
         self, hardware: Hardware, factors: Factors, columns: int, bounds: I64Array, thread_pool: ThreadPool
     ) -> F64Array:
-        """Sum y yᵀ in float64 within each block of rows, and then the blocks in pairs. They number a power of two."""
+        """Return the Gram matrix Σ y yᵀ of the rows from ``bounds[0]`` up to ``bounds[-1]``, in float64.
+
+        `bounds` cuts those rows into blocks, whose number is a power of two. Each block is summed by itself, and the
+        blocks are then added in pairs, so that the order of the sum depends on `bounds` alone.
+        """
         ...
 
-    def ranker(self, catalogue: Catalogue, hardware: Hardware) -> Ranker: ...
+    def ranker(self, catalogue: Catalogue, hardware: Hardware) -> Ranker:
+        """Prepare a catalogue for any number of queries."""
+        ...
 
 
 def get_backend(hardware: Hardware) -> Backend:

@@ -1,4 +1,4 @@
-"""Both twins of ALS against dense float64 algebra."""
+"""Both backends of ALS against dense float64 algebra."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ from coresift.kernels.sparse import CSR
 from coresift.recommend.training import padded
 from tests import factors as oracle
 
-CREW = SerialExecutor(Device(None), lambda _: None)
+THREAD_POOL = SerialExecutor(Device(None), lambda _: None)
 
 
 def rows_of(lengths, n, rng, values=(-2, 0.25, 1, 3, 7)):
@@ -28,42 +28,49 @@ def problem(factors, implicit, steps, lengths, side=0):
     rng = np.random.default_rng(factors)
     n, columns = max([*lengths, 40]), factors + 2 * (not implicit)
     y, start = (rng.normal(size=(size, columns)).astype(np.float32) / factors**0.5 for size in (n, len(lengths)))
-    system = NormalEquations(columns, True, steps, 0.0, 2.0, 0.5)
+    equations = NormalEquations(columns, True, steps, 0.0, 2.0, 0.5)
     if not implicit:
-        system = NormalEquations(columns, False, steps, 1.5, 0.5, 0.7, 0.05, factors + 1 - side, factors + side, 3.0)
-        y[:, system.bias] = start[:, system.pinned] = 1
-    return rows_of(lengths, n, rng), system, y, start
+        equations = NormalEquations(columns, False, steps, 1.5, 0.5, 0.7, 0.05, factors + 1 - side, factors + side, 3.0)
+        y[:, equations.bias] = start[:, equations.pinned] = 1
+    return rows_of(lengths, n, rng), equations, y, start
 
 
-def solved(hardware, rows, system, y, start):
-    gram = y.astype(float).T @ y if system.implicit else np.empty((0, 0))
-    other, before = (hardware.upload(padded([array], system)) for array in (y, start))
-    found = hardware.download(als.get_backend(hardware).solver(hardware, rows, system).solve(gram, other, before, CREW))
-    np.testing.assert_array_equal(hardware.download(before)[:, : system.columns], start)
-    assert not found[:, system.columns :].any()
-    return found[:, : system.columns]
+def solved(hardware, rows, equations, y, start):
+    gram = y.astype(float).T @ y if equations.implicit else np.empty((0, 0))
+    other, before = (hardware.upload(padded([array], equations)) for array in (y, start))
+    found = hardware.download(
+        als.get_backend(hardware).solver(hardware, rows, equations).solve(gram, other, before, THREAD_POOL)
+    )
+    np.testing.assert_array_equal(hardware.download(before)[:, : equations.columns], start)
+    assert not found[:, equations.columns :].any()
+    return found[:, : equations.columns]
 
 
-def expected(rows, system, y, start):
-    out, y, free = np.zeros(start.shape), y.astype(float), np.arange(system.columns) != system.pinned
+def expected(rows, equations, y, start):
+    out, y, free = np.zeros(start.shape), y.astype(float), np.arange(equations.columns) != equations.pinned
     out[:, ~free] = 1
     for i in np.flatnonzero(rows.counts):
         _, columns, values = rows.run(i, i + 1)
-        if system.implicit:
-            a, b = oracle.implicit_equations(y, columns, values, system.scale, system.ridge)
+        if equations.implicit:
+            a, b = oracle.implicit_equations(y, columns, values, equations.scale, equations.ridge)
         else:
-            ratings, ridge = (values - system.shift) * system.scale, system.ridge + system.ridge_per_entry * len(values)
+            ratings, ridge = (
+                (values - equations.shift) * equations.scale,
+                equations.ridge + equations.ridge_per_entry * len(values),
+            )
             a, b = oracle.explicit_equations(
-                y[columns, :-2], y[columns, system.pinned], ratings, ridge, system.bias_ridge
+                y[columns, :-2], y[columns, equations.pinned], ratings, ridge, equations.bias_ridge
             )
         out[i, free] = (
-            oracle.conjugate_gradient(a, b, start[i, free], system.steps) if system.steps else np.linalg.solve(a, b)
+            oracle.conjugate_gradient(a, b, start[i, free], equations.cg_steps)
+            if equations.cg_steps
+            else np.linalg.solve(a, b)
         )
     return out
 
 
 def check(hardware, *given):
-    want, tolerance = expected(*given), 2e-4 if given[1].steps else 3e-7
+    want, tolerance = expected(*given), 2e-4 if given[1].cg_steps else 3e-7
     error = np.abs(solved(hardware, *given) - want)
     assert (error <= tolerance * np.abs(want).max(axis=1, keepdims=True, initial=0) + 1e-12).all()
 
@@ -92,10 +99,10 @@ def test_the_most_factors_by_cholesky_on_the_cpu(implicit):
 @pytest.mark.parametrize("steps", [0, 3], ids=["cholesky", "cg"])
 @pytest.mark.parametrize("implicit", [True, False], ids=["implicit", "explicit"])
 def test_split_rows_do_not_depend_on_their_company(hardware, implicit, steps):
-    rows, system, y, start = problem(10, implicit, steps, [5, 8193, 0, 200, 8500])
-    check(hardware, rows, system, y, start)
-    whole = solved(hardware, rows, system, y, start)
-    np.testing.assert_array_equal(solved(hardware, rows.run(3, 5), system, y, start[3:]), whole[3:])
+    rows, equations, y, start = problem(10, implicit, steps, [5, 8193, 0, 200, 8500])
+    check(hardware, rows, equations, y, start)
+    whole = solved(hardware, rows, equations, y, start)
+    np.testing.assert_array_equal(solved(hardware, rows.run(3, 5), equations, y, start[3:]), whole[3:])
 
 
 def test_more_long_rows_than_a_batch_on_the_cpu():
@@ -109,25 +116,25 @@ def test_no_rows_and_no_entries(hardware, steps):
 
 
 def test_play_counts_stay_well_conditioned(hardware):
-    _, system, y, start = problem(24, True, 0, [1, 5, 50])
+    _, equations, y, start = problem(24, True, 0, [1, 5, 50])
     rows = rows_of([1, 5, 50], len(y), np.random.default_rng(0), values=(1, 40, 352_698))
-    check(hardware, rows, system._replace(ridge=0.01, scale=40.0), y, start)
+    check(hardware, rows, equations._replace(ridge=0.01, scale=40.0), y, start)
 
 
 def test_a_singular_system_gets_one_of_its_solutions(hardware):
-    rows, system, y, start = problem(12, False, 0, [1, 3, 5])
-    found = solved(hardware, rows, system._replace(ridge=0.0, ridge_per_entry=0.0, bias_ridge=0.0), y, start)
+    rows, equations, y, start = problem(12, False, 0, [1, 3, 5])
+    found = solved(hardware, rows, equations._replace(ridge=0.0, ridge_per_entry=0.0, bias_ridge=0.0), y, start)
     scores = (np.repeat(found, rows.counts, axis=0) * y[rows.columns]).sum(axis=1)
-    np.testing.assert_allclose(scores, (rows.values - system.shift) * system.scale, atol=1e-4)
+    np.testing.assert_allclose(scores, (rows.values - equations.shift) * equations.scale, atol=1e-4)
 
 
 @pytest.mark.parametrize(
     ("columns", "bounds"), [(1, [0, 0]), (16, [3, 4, 4, 60, 99]), (27, [0, 50, 99]), (90, [0, 9, 99])]
 )
 def test_gram_by_definition(hardware, columns, bounds):
-    _, system, y, _ = problem(columns, True, 3, [99])
+    _, equations, y, _ = problem(columns, True, 3, [99])
     found = als.get_backend(hardware).gram(
-        hardware, hardware.upload(padded([y], system)), columns, np.array(bounds), CREW
+        hardware, hardware.upload(padded([y], equations)), columns, np.array(bounds), THREAD_POOL
     )
     some = y[bounds[0] : bounds[-1]].astype(float)
     np.testing.assert_allclose(found, some.T @ some, atol=1e-13)
@@ -136,29 +143,33 @@ def test_gram_by_definition(hardware, columns, bounds):
 @pytest.mark.parametrize("implicit", [True, False])
 @pytest.mark.parametrize("factors", [5, 40])
 def test_losses_by_definition(hardware, factors, implicit):
-    rows, system, y, x = problem(factors, implicit, 3, [0, 1, 200])
-    solver, owners = als.get_backend(hardware).solver(hardware, rows, system), np.repeat(np.arange(3), rows.counts)
-    own, other = (hardware.upload(padded([array], system)) for array in (x, y))
-    x, c = x.astype(float), (rows.values - system.shift) * system.scale
+    rows, equations, y, x = problem(factors, implicit, 3, [0, 1, 200])
+    solver, owners = als.get_backend(hardware).solver(hardware, rows, equations), np.repeat(np.arange(3), rows.counts)
+    own, other = (hardware.upload(padded([array], equations)) for array in (x, y))
+    x, c = x.astype(float), (rows.values - equations.shift) * equations.scale
     scores = (x[owners] * y[rows.columns]).sum(axis=1)
     errors = np.abs(c) * ((c > 0) - scores) ** 2 - scores**2 if implicit else (c - scores) ** 2
-    penalties = (system.ridge + system.ridge_per_entry * rows.counts) * (x[:, :factors] ** 2).sum(axis=1)
-    penalties += system.bias_ridge * x[:, system.bias] ** 2
-    np.testing.assert_allclose(solver.losses(own, None, CREW), penalties, rtol=1e-12)
-    np.testing.assert_allclose(solver.losses(own, other, CREW), penalties + np.bincount(owners, errors), rtol=1e-10)
+    penalties = (equations.ridge + equations.ridge_per_entry * rows.counts) * (x[:, :factors] ** 2).sum(axis=1)
+    penalties += equations.bias_ridge * x[:, equations.bias] ** 2
+    np.testing.assert_allclose(solver.losses(own, None, THREAD_POOL), penalties, rtol=1e-12)
+    np.testing.assert_allclose(
+        solver.losses(own, other, THREAD_POOL), penalties + np.bincount(owners, errors), rtol=1e-10
+    )
 
 
 def check_ranking(hardware, x, y, size, rng, scaled=False):
     queries, items = (
         Points(a.astype("f4"), rng.uniform(0.5, 2, len(a)) if scaled else np.ones(len(a))) for a in (x, y)
     )
-    among = rng.permutation(len(y))[: len(y) - len(y) // 10]
+    candidates = rng.permutation(len(y))[: len(y) - len(y) // 10]
     seen = rows_of(rng.integers(0, len(y) + 1, len(x)) * (rng.random(len(x)) < 0.5), len(y), rng)
-    allowed = np.tile(np.isin(np.arange(len(y)), among), (len(x), 1))
+    allowed = np.tile(np.isin(np.arange(len(y)), candidates), (len(x), 1))
     allowed[np.repeat(np.arange(len(x)), seen.counts), seen.columns] = False
     scores = queries.rows.astype(float) @ items.rows.T * np.outer(queries.scale, items.scale)
-    ranker = als.get_backend(hardware).ranker(Catalogue(items, among), hardware)
-    np.testing.assert_array_equal(decoded(ranker.best(queries, seen, size, CREW)), oracle.top(scores, allowed, size))
+    ranker = als.get_backend(hardware).ranker(Catalogue(items, candidates), hardware)
+    np.testing.assert_array_equal(
+        decoded(ranker.best(queries, seen, size, THREAD_POOL)), oracle.top(scores, allowed, size)
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The CPU twin of ALS: cuts each call into jobs for the crew."""
+"""The CPU backend of ALS. It cuts each call into jobs for a thread pool; the kernels are in the files beside it."""
 
 import threading
 from collections.abc import Callable
@@ -7,116 +7,144 @@ from typing import Any
 import numpy as np
 
 from coresift.kernels.als import Catalogue, NormalEquations
-from coresift.kernels.als.cpu import gradient, normal
+from coresift.kernels.als.cpu import cholesky
+from coresift.kernels.als.cpu import conjugate_gradient as cg
 from coresift.kernels.als.cpu.ranking import Ranker
 from coresift.kernels.als.cpu.tile import HEIGHT
-from coresift.kernels.als.host import Run, Segments, even_cuts, segments_of, work
+from coresift.kernels.als.host import RowRange, Segments, cache_order, even_cuts, row_seconds, split_long_rows
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jobs import JOBS_PER_THREAD, LONGEST_JOB, SHORTEST_JOB, spread_range
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.kernels.vectors import aligned, aligned_zeros
 
-CACHED_BYTES = 2**19  # of gathered factors: half of a common L2
-SEGMENT = 256  # entries of a long row: its sums then cost little to store
-FEWEST_CUTS = 1024
-MOST_GRAM_JOBS = 16  # for the sake of Ctrl-C alone: each keeps a matrix
+CACHED_BYTES = 2**19  # of gathered factors that conjugate gradient keeps between steps: half of a common L2
+SEGMENT = 256  # entries in a segment of a long row: its partial sum then costs little to store
+MIN_ROW_RANGES = 1024  # enough to balance the threads; a job takes several ranges in a row
+MAX_GRAM_JOBS = 16  # that are made only so that Ctrl-C is seen in time: each keeps a matrix
+GRAM_PRODUCT_SECONDS = 1.2e-11  # of one core, for each row and each entry of the Gram matrix
 
 
-def _longest_whole(system: NormalEquations) -> int:
-    """A longer row is split. For Cholesky's method, a segment's matrix then takes less memory than its entries."""
-    return CACHED_BYTES // (4 * system.width) if system.steps else max(8192, 2 * system.width**2)
+def _longest_whole(equations: NormalEquations) -> int:
+    """Return the most entries that a row may have without being split into segments."""
+    if equations.cg_steps:
+        return CACHED_BYTES // (4 * equations.width)
+    return max(8192, 2 * equations.width**2)  # a segment's matrix then takes less memory than its entries
 
 
-def _segments(rows: CSR, system: NormalEquations) -> Segments:
-    longest = _longest_whole(system)
-    return segments_of(rows, longest, max(SEGMENT, system.width) if system.steps else longest)
+def _segments(rows: CSR, equations: NormalEquations) -> Segments:
+    longest = _longest_whole(equations)
+    return split_long_rows(rows, longest, max(SEGMENT, equations.width) if equations.cg_steps else longest)
 
 
-def scratch_bytes(hardware: Hardware, rows: CSR, system: NormalEquations) -> int:
-    long = _segments(rows, system)
-    each = 4 * system.width if system.steps else 8 * system.width**2
-    return (len(long.owners) + 3 * len(long.rows) * bool(system.steps)) * each + 32 * system.width**2
+def scratch_bytes(hardware: Hardware, rows: CSR, equations: NormalEquations) -> int:
+    long = _segments(rows, equations)
+    if equations.cg_steps:  # a vector for each segment, and three for each long row
+        split_bytes = (len(long.owners) + 3 * len(long.rows)) * 4 * equations.width
+    else:  # a matrix for each segment
+        split_bytes = len(long.owners) * 8 * equations.width**2
+    return split_bytes + 32 * equations.width**2
 
 
 class Solver:
-    def __init__(self, hardware: Hardware, rows: CSR, system: NormalEquations) -> None:
-        self._rows, self._system, self._terms, self._long = rows, system, system.terms(), _segments(rows, system)
-        seconds, self._threads = work(rows.counts, system), threading.local()
+    """The CPU's `als.Solver`."""
+
+    def __init__(self, hardware: Hardware, rows: CSR, equations: NormalEquations) -> None:
+        self._rows = rows
+        self._equations = equations
+        self._ridges = equations.ridge_table()
+        self._long = _segments(rows, equations)
+        self._segment_order = cache_order(rows, self._long)
+        self._per_thread = threading.local()
+
+        seconds = row_seconds(rows.counts, equations)
         self._long_seconds = seconds[self._long.rows].sum()
-        seconds[self._long.rows] = work(np.ones(1, np.int64), system)
+        seconds[self._long.rows] = row_seconds(np.ones(1, np.int64), equations)  # their entries have separate jobs
         self._seconds = seconds.sum()
-        self._cuts = even_cuts(seconds, max(FEWEST_CUTS, int(self._seconds / LONGEST_JOB))).tolist()
-        # Segments that lie side by side gather the same factors, so those are in cache.
-        self._turns = np.argsort(rows.columns[(self._long.begins + self._long.ends) // 2], kind="stable")
+        self._cuts = even_cuts(seconds, max(MIN_ROW_RANGES, int(self._seconds / LONGEST_JOB))).tolist()
 
     def _scratch(self) -> Any:
-        """Return the calling thread's own, which is made once."""
-        if not hasattr(self._threads, "scratch"):
-            steps, columns, width = self._system.steps, self._system.columns, self._system.width
-            self._threads.scratch = gradient.scratch_for(width) if steps else normal.scratch_for(columns)
-        return self._threads.scratch
+        """Return the calling thread's `Scratch`, of `cg` or of `cholesky`. Each thread makes one, once."""
+        if not hasattr(self._per_thread, "scratch"):
+            equations = self._equations
+            self._per_thread.scratch = (
+                cg.new_scratch(equations.width) if equations.cg_steps else cholesky.new_scratch(equations.columns)
+            )
+        return self._per_thread.scratch
 
-    def _for_rows(self, thread_pool: ThreadPool, job: Callable[[Run], None]) -> None:
+    def _spread_rows(self, thread_pool: ThreadPool, job: Callable[[RowRange], None]) -> None:
+        """Call `job` on ranges that cover all rows."""
         cuts = self._cuts
         spread_range(thread_pool, len(cuts) - 1, self._seconds, lambda first, last: job((cuts[first], cuts[last])))
 
     def solve(self, gram: F64Array, other: F32Array, start: F32Array, thread_pool: ThreadPool) -> F32Array:
-        padded = aligned_zeros((len(gram), self._system.width), np.float32 if self._system.steps else np.float64)
-        padded[:, : len(gram)] = gram
-        out = aligned((self._rows.n, self._system.width), np.float32)
-        if self._system.steps:
-            self._descend(padded, other, start, thread_pool, out)
+        equations = self._equations
+        padded_gram = aligned_zeros((len(gram), equations.width), np.float32 if equations.cg_steps else np.float64)
+        padded_gram[:, : len(gram)] = gram
+        out = aligned((self._rows.n, equations.width), np.float32)
+        if equations.cg_steps:
+            self._solve_by_cg(padded_gram, other, start, thread_pool, out)
         else:
-            self._factorize(padded, other, thread_pool, out)
+            self._solve_by_cholesky(padded_gram, other, thread_pool, out)
         return out
 
-    def _descend(
+    def _solve_by_cg(
         self, gram: F32Array, other: F32Array, start: F32Array, thread_pool: ThreadPool, out: F32Array
     ) -> None:
-        system, long, terms = self._system, self._long, aligned_zeros((3, self._system.width), np.float32)
-        terms[:] = self._terms * [[1], [1], [system.shrink]]
-        problem = gradient.Problem(self._rows, system, terms, gram, other)
+        equations = self._equations
+        ridges = aligned_zeros((3, equations.width), np.float32)
+        ridges[:] = self._ridges * [[1], [1], [equations.shrink]]
+        problem = cg.Problem(self._rows, equations, ridges, gram, other)
 
-        def whole(run: Run) -> None:
-            gradient.solve_whole(system.strips, problem, run, _longest_whole(system), start, self._scratch(), out)
+        def solve_whole(rows: RowRange) -> None:
+            cg.solve_whole(equations.strips, problem, rows, _longest_whole(equations), start, self._scratch(), out)
 
-        def sweep(first: int, last: int) -> None:
-            which, pulls = self._turns[first:last], self._scratch().pulls
-            gradient.sweep_segments(system.strips, problem, long, which, turn == 0, state, pulls, shares)
+        self._spread_rows(thread_pool, solve_whole)
+        if len(self._long.rows):
+            self._solve_long_by_cg(problem, start, thread_pool, out)
+
+    def _solve_long_by_cg(self, problem: cg.Problem, start: F32Array, thread_pool: ThreadPool, out: F32Array) -> None:
+        """Step all long rows together: each step is one pass over the segments, and then one over the rows."""
+        equations, long = self._equations, self._long
+        state = cg.new_state(len(long.rows), equations.width)
+        partials = aligned((len(long.owners), equations.width), np.float32)
+        state.directions[: len(long.rows)] = out[long.rows] = start[long.rows]
+
+        def multiply(first: int, last: int) -> None:
+            segments = self._segment_order[first:last]
+            coefficients = self._scratch().coefficients
+            cg.multiply_segments(equations.strips, problem, long, segments, step == 0, state, coefficients, partials)
 
         def advance(first: int, last: int) -> None:
-            gradient.advance_long(system.strips, problem, long, (first, last), shares, turn == 0, state, out)
+            cg.advance_long(equations.strips, problem, long, (first, last), partials, step == 0, state, out)
 
-        self._for_rows(thread_pool, whole)
-        if len(long.rows):
-            state, shares = (
-                gradient.state_for(len(long.rows), system.width),
-                aligned((len(long.owners), system.width), np.float32),
-            )
-            state.directions[: len(long.rows)] = out[long.rows] = start[long.rows]
-            advancing = shares.size * 2e-10 + len(long.rows) * gram.size * 1e-11
-            for turn in range(system.steps + 1):  # noqa: B007  (the jobs read it)
-                spread_range(thread_pool, len(shares), self._long_seconds / (system.steps + 1), sweep)
-                spread_range(thread_pool, len(state.directions) // HEIGHT, advancing, advance)
+        multiply_seconds = self._long_seconds / (equations.cg_steps + 1)
+        advance_seconds = partials.size * 2e-10 + len(long.rows) * problem.gram.size * 1e-11
+        for step in range(equations.cg_steps + 1):  # noqa: B007  (the jobs read it)
+            spread_range(thread_pool, len(partials), multiply_seconds, multiply)
+            spread_range(thread_pool, len(state.directions) // HEIGHT, advance_seconds, advance)
 
-    def _factorize(self, gram: F64Array, other: F32Array, thread_pool: ThreadPool, out: F32Array) -> None:
-        problem, long = normal.Problem(self._rows, self._system, self._terms, gram, other), self._long
-        shape, side = normal.shape_of(self._system.columns), normal.side_of(self._system.columns)
-        shares = np.zeros((len(long.owners), side + 1, side))
+    def _solve_by_cholesky(self, gram: F64Array, other: F32Array, thread_pool: ThreadPool, out: F32Array) -> None:
+        problem = cholesky.Problem(self._rows, self._equations, self._ridges, gram, other)
+        shape = cholesky.shape_of(self._equations.columns)
+        stride = cholesky.stride_of(self._equations.columns)
+        partials = np.zeros((len(self._long.owners), stride + 1, stride))
 
-        def form(first: int, last: int) -> None:
-            normal.form_segments(shape, problem, long, first, last, self._scratch(), shares)
+        def form_segments(first: int, last: int) -> None:
+            cholesky.form_segments(shape, problem, self._long, first, last, self._scratch(), partials)
 
-        spread_range(thread_pool, len(shares), self._long_seconds, form)
-        self._for_rows(thread_pool, lambda run: normal.solve(shape, problem, run, long, shares, self._scratch(), out))
+        def solve_rows(rows: RowRange) -> None:
+            cholesky.solve(shape, problem, rows, self._long, partials, self._scratch(), out)
+
+        spread_range(thread_pool, len(partials), self._long_seconds, form_segments)
+        self._spread_rows(thread_pool, solve_rows)
 
     def losses(self, own: F32Array, other: F32Array | None, thread_pool: ThreadPool) -> F64Array:
-        problem = normal.Problem(
-            self._rows, self._system, self._terms, self._terms, own[:0] if other is None else other
-        )
+        unused_gram = self._ridges  # any float64 matrix: the kernel needs only its type
+        other = own[:0] if other is None else other
+        problem = cholesky.Problem(self._rows, self._equations, self._ridges, unused_gram, other)
         out = np.empty(self._rows.n)
-        self._for_rows(thread_pool, lambda run: normal.losses(problem, run, own, out))
+        self._spread_rows(thread_pool, lambda rows: cholesky.losses(problem, rows, own, out))
         return out
 
 
@@ -124,28 +152,28 @@ solver = Solver
 
 
 def gram(hardware: Hardware, factors: F32Array, columns: int, bounds: I64Array, thread_pool: ThreadPool) -> F64Array:
-    side, blocks = normal.side_of(columns), len(bounds) - 1
-    seconds = (bounds[-1] - bounds[0]) * side * side * 1.2e-11
-    wanted = max(
-        min(seconds / SHORTEST_JOB, JOBS_PER_THREAD * thread_pool.threads),
-        min(seconds / LONGEST_JOB, MOST_GRAM_JOBS),
-        1,
-    )
-    jobs = min(1 << int(wanted).bit_length() - 1, blocks)
-    each, sums = blocks // jobs, np.empty((jobs, columns, columns))
+    """As `Backend.gram`. The number of jobs is a power of two, so that each adds a whole subtree of the pairs."""
+    stride = cholesky.stride_of(columns)
+    blocks = len(bounds) - 1
+    seconds = (bounds[-1] - bounds[0]) * stride * stride * GRAM_PRODUCT_SECONDS
+    jobs_for_threads = min(seconds / SHORTEST_JOB, JOBS_PER_THREAD * thread_pool.threads)
+    jobs_for_interrupts = min(seconds / LONGEST_JOB, MAX_GRAM_JOBS)
+    wanted = int(max(jobs_for_threads, jobs_for_interrupts, 1))
+    jobs = min(1 << (wanted.bit_length() - 1), blocks)
+    blocks_per_job = blocks // jobs
+    sums = np.empty((jobs, columns, columns))
 
     def job(number: int) -> None:
-        stack, own = (
-            aligned_zeros((each.bit_length(), side, side), np.float64),
-            bounds[number * each : (number + 1) * each + 1],
-        )
-        normal.gram(factors, own, aligned((normal.GATHERED, side), np.float64), stack)
+        stack = aligned_zeros((blocks_per_job.bit_length(), stride, stride), np.float64)
+        own_bounds = bounds[number * blocks_per_job : (number + 1) * blocks_per_job + 1]
+        cholesky.gram(factors, own_bounds, aligned((cholesky.GATHERED, stride), np.float64), stack)
         sums[number] = stack[0, :columns, :columns]
 
     thread_pool.spread(job, jobs)
     while len(sums) > 1:
         sums = sums[::2] + sums[1::2]
-    return np.asarray(np.where(np.tri(columns, dtype=np.bool_), sums[0].T, sums[0]))
+    upper = sums[0]
+    return np.asarray(np.where(np.tri(columns, dtype=np.bool_), upper.T, upper))
 
 
 def ranker(catalogue: Catalogue, hardware: Hardware) -> Ranker:

@@ -1,18 +1,20 @@
-"""Top-k by inner product: an epilogue on the distance tile, which stores no score.
+"""Finds each query's top k items by inner product, without storing the scores.
 
-The tile rules most rows out, and exact scores decide. Rows come longest first, so a query stops at the first panel
-whose lengths cannot reach its list (as in LEMP: Teflioudi, Gemulla and Mykytiuk, SIGMOD 2015).
-A list is a heap of keys.
+This is an epilogue on the pairwise-distance tile, which scores a *group* of queries against a *panel* of items in
+float32. That filter rules most items out, and float64 scores decide among the others. Items come by falling norm, so a
+query stops at the first panel whose norms cannot reach its top k (as in LEMP: Teflioudi, Gemulla and Mykytiuk, SIGMOD
+2015). A query's top k is a heap of `rankings` keys, the worst first.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from numpy.typing import NDArray
 
 from coresift.kernels import vectors as v
 from coresift.kernels.als import Catalogue
-from coresift.kernels.als.host.scores import UNDERFLOW, dot, longest_first, scaled_lengths
+from coresift.kernels.als.host.scores import UNDERFLOW, by_falling_norm, dot, scaled_norms
 from coresift.kernels.distance import Metric, Points
-from coresift.kernels.distance.cpu.exact import ScaledRows as Scaled
+from coresift.kernels.distance.cpu.exact import ScaledRows
 from coresift.kernels.distance.cpu.packing import exact_seconds, filter_seconds, groups_of, panels_of
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, sums
 from coresift.kernels.hardware import ThreadPool
@@ -21,31 +23,37 @@ from coresift.kernels.jobs import spread_range
 from coresift.kernels.masks import lowest_bit
 from coresift.kernels.rankings import NO_ITEM, key_of, score_of, sink
 from coresift.kernels.sparse import CSR
-from coresift.kernels.types import F64Array, I64Array
+from coresift.kernels.types import F32Array, F64Array, I64Array
 
 COSINE = int(Metric.COSINE)
-FEWEST_SCREENED = 12  # queries: for fewer, packing the items costs more than the tile saves
-GROUPS_AT_ONCE = 16  # of queries, which share each panel while it is in L1
-BARRED_BITS = 2**24  # for the seen items of those queries
-PLACE_SECONDS = 2e-7  # for each place in a list, which is filled several times over
+MIN_FILTERED_QUERIES = 12  # for fewer, packing the items into panels costs more than the filter saves
+MAX_GROUPS_AT_ONCE = 16  # of queries, which share each panel while it is in L1
+MAX_SEEN_BITS = 2**24  # in the masks of what those queries have seen
+HEAP_SLOT_SECONDS = 2e-7  # for each slot of a heap, which is filled several times over
 
-Order = tuple[I64Array, F64Array, I64Array]
-"""The rows in the panels' order, their lengths, and each row's place in that order, or −1."""
+
+class ItemOrder(NamedTuple):
+    """The candidates by falling norm, which is their order in the panels."""
+
+    items: I64Array
+    norms: F64Array
+    positions: I64Array
+    """For each item of the catalogue, its position in this order, or −1 if it is no candidate."""
 
 
 @step
-def _key(queries: Scaled, query: Integer, items: Scaled, item: Integer) -> int:
+def _exact_key(queries: ScaledRows, query: Integer, items: ScaledRows, item: Integer) -> int:
     return key_of(dot(queries[0], query, items[0], item) * (queries[1][query] * items[1][item]), item)
 
 
 @kernel
-def _scan(queries: Scaled, query: int, items: Scaled, among: I64Array, seen: CSR, heap: I64Array) -> None:
-    """Score each row exactly: for so few queries that packing would cost more."""
-    for item in among:
-        key = _key(queries, query, items, item)
+def _scan(queries: ScaledRows, query: int, items: ScaledRows, candidates: I64Array, seen: CSR, heap: I64Array) -> None:
+    """Fill one query's heap by scoring every candidate exactly."""
+    for item in candidates:
+        key = _exact_key(queries, query, items, item)
         if key > heap[0]:
             low, high = seen.offsets[query], seen.offsets[query + 1]
-            while low < high:
+            while low < high:  # bisect the seen items
                 middle = (low + high) // 2
                 low, high = (middle + 1, high) if seen.columns[middle] < item else (low, middle)
             if low == seen.offsets[query + 1] or seen.columns[low] != item:
@@ -53,100 +61,127 @@ def _scan(queries: Scaled, query: int, items: Scaled, among: I64Array, seen: CSR
 
 
 @step
-def _flip_seen(seen: CSR, first: int, count: int, places: I64Array, barred: NDArray[np.int64]) -> None:
-    for own in range(count):
-        for item in seen.columns[seen.offsets[first + own] : seen.offsets[first + own + 1]]:
-            if places[item] >= 0:
-                barred[places[item] // PANEL, own] ^= 1 << places[item] % PANEL
+def _flip_seen(seen: CSR, first: int, count: int, positions: I64Array, seen_masks: I64Array) -> None:
+    """Flip the bits of the items that `count` queries from `first` have seen. A second call clears them again."""
+    for query in range(count):
+        for item in seen.columns[seen.offsets[first + query] : seen.offsets[first + query + 1]]:
+            if positions[item] >= 0:
+                seen_masks[positions[item] // PANEL, query] ^= 1 << positions[item] % PANEL
 
 
 @kernel
-def _screen(
-    queries: Scaled,
+def _filter_and_score(
+    queries: ScaledRows,
     first: int,
-    lengths: F64Array,
+    query_norms: F64Array,
     groups: Packed,
-    items: Scaled,
+    items: ScaledRows,
     panels: Packed,
-    listed: Order,
+    item_order: ItemOrder,
     error: float,
     seen: CSR,
-    barred: NDArray[np.int64],
-    low: NDArray[np.float32],
+    seen_masks: I64Array,
+    tile: F32Array,
     heaps: I64Array,
 ) -> None:
-    """Rank for the queries from `first` that have `lengths`. `barred` has a word for each panel and query, all 0."""
-    order, reach, places = listed
-    _flip_seen(seen, first, len(lengths), places, barred)
+    """Fill the heaps of ``len(query_norms)`` queries from `first`, which are packed in `groups`.
+
+    `seen_masks` has a word for each panel and query, and is all 0 before and after. `tile` is scratch.
+    """
+    order, item_norms, positions = item_order
+    _flip_seen(seen, first, len(query_norms), positions, seen_masks)
     for panel in range(len(panels[0])):
-        left, going = panel * PANEL, False
-        inside = ~(-2 << min(len(order) - left - 1, 63))
+        left = panel * PANEL
+        real_lanes = ~(-2 << min(len(order) - left - 1, 63))  # the last panel is padded
+        any_group_ran = False
         for group in range(len(groups[0])):
-            top, hopeful = group * GROUP, False
-            for own in range(top, min(top + GROUP, len(lengths))):
-                hopeful |= lengths[own] * reach[left] * (1 + error) + UNDERFLOW >= score_of(heaps[first + own, 0])
-            if not hopeful:
+            top = group * GROUP
+            may_improve = False
+            for query in range(top, min(top + GROUP, len(query_norms))):
+                best_possible = query_norms[query] * item_norms[left] * (1 + error) + UNDERFLOW
+                may_improve |= best_possible >= score_of(heaps[first + query, 0])
+            if not may_improve:
                 continue
-            going = True
+            any_group_ran = True
             s0, s1, s2, s3, s4, s5 = sums(COSINE, np.float32(0), groups, group, panels, panel)
-            v.store(low, 0, s0)
-            v.store(low, PANEL, s1)
-            v.store(low, 2 * PANEL, s2)
-            v.store(low, 3 * PANEL, s3)
-            v.store(low, 4 * PANEL, s4)
-            v.store(low, 5 * PANEL, s5)
-            for own in range(top, min(top + GROUP, len(lengths))):
-                heap, lanes = heaps[first + own], inside & ~barred[panel, own]
-                negated, margin = v.singles(low, (own - top) * PANEL), lengths[own] * reach[left] * error + UNDERFLOW
-                while True:
-                    lanes &= v.as_bits(negated < margin - score_of(heap[0]))
+            v.store(tile, 0, s0)
+            v.store(tile, PANEL, s1)
+            v.store(tile, 2 * PANEL, s2)
+            v.store(tile, 3 * PANEL, s3)
+            v.store(tile, 4 * PANEL, s4)
+            v.store(tile, 5 * PANEL, s5)
+            for query in range(top, min(top + GROUP, len(query_norms))):
+                heap = heaps[first + query]
+                lanes = real_lanes & ~seen_masks[panel, query]
+                minus_scores = v.singles(tile, (query - top) * PANEL)
+                margin = query_norms[query] * item_norms[left] * error + UNDERFLOW
+                while True:  # each key that enters the heap may rule out more lanes
+                    lanes &= v.as_bits(minus_scores < margin - score_of(heap[0]))
                     if not lanes:
                         break
-                    key, lanes = _key(queries, first + own, items, order[left + lowest_bit(lanes)]), lanes & (lanes - 1)
+                    key = _exact_key(queries, first + query, items, order[left + lowest_bit(lanes)])
+                    lanes &= lanes - 1
                     if key > heap[0]:
                         sink(heap, key)
-        if not going:
+        if not any_group_ran:
             break
-    _flip_seen(seen, first, len(lengths), places, barred)
+    _flip_seen(seen, first, len(query_norms), positions, seen_masks)
 
 
 class Ranker:
+    """The CPU's `als.Ranker`."""
+
     def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue, self._items = catalogue, (catalogue.items.rows, catalogue.items.scale)
-        self._packed: tuple[Packed, Order] | None = None
+        self._catalogue = catalogue
+        self._items = catalogue.items.rows, catalogue.items.scale
+        self._packed: tuple[Packed, ItemOrder] | None = None
 
     def best(self, queries: Points, seen: CSR, size: int, thread_pool: ThreadPool) -> I64Array:
-        (items, among), own = self._catalogue, (queries.rows, queries.scale)
         heaps = np.full((len(queries), size), NO_ITEM)
-
-        def scan(first: int, last: int) -> None:
-            for query in range(first, last):
-                _scan(own, query, self._items, among, seen, heaps[query])
-
-        if len(queries) < FEWEST_SCREENED:
-            spread_range(
-                thread_pool, len(queries), len(queries) * len(among) * exact_seconds(Metric.DOT, items.width), scan
-            )
-            return heaps
-        (panels, listed), lengths = self._pack(thread_pool), scaled_lengths(queries)
-        space, error = self._catalogue.space, self._catalogue.error
-        height = GROUP * int(np.clip(BARRED_BITS // (GROUP * len(among)), 1, GROUPS_AT_ONCE))
-
-        def screen(first: int, last: int) -> None:
-            scratch = np.zeros((len(panels[0]), height), np.int64), v.aligned((GROUP, PANEL), np.float32)
-            for top in range(first * GROUP, last * GROUP, height):
-                some = np.arange(top, min(top + height, last * GROUP, len(queries)))
-                groups = groups_of(space, queries, some)
-                _screen(own, top, lengths[some], groups, self._items, panels, listed, error, seen, *scratch, heaps)
-
-        each = len(among) * filter_seconds(items.width) + size * PLACE_SECONDS
-        spread_range(thread_pool, -(-len(queries) // GROUP), len(queries) * each, screen)
+        if len(queries) < MIN_FILTERED_QUERIES:
+            self._fill_by_scan(queries, seen, heaps, thread_pool)
+        else:
+            self._fill_by_filter(queries, seen, heaps, thread_pool)
         return heaps
 
-    def _pack(self, thread_pool: ThreadPool) -> tuple[Packed, Order]:
+    def _fill_by_scan(self, queries: Points, seen: CSR, heaps: I64Array, thread_pool: ThreadPool) -> None:
+        items, candidates = self._catalogue
+
+        def job(first: int, last: int) -> None:
+            for query in range(first, last):
+                _scan((queries.rows, queries.scale), query, self._items, candidates, seen, heaps[query])
+
+        seconds = len(queries) * len(candidates) * exact_seconds(Metric.DOT, items.width)
+        spread_range(thread_pool, len(queries), seconds, job)
+
+    def _fill_by_filter(self, queries: Points, seen: CSR, heaps: I64Array, thread_pool: ThreadPool) -> None:
+        items, candidates = self._catalogue
+        space, error = self._catalogue.space, self._catalogue.error
+        panels, order = self._pack(thread_pool)
+        rows = queries.rows, queries.scale
+        norms = scaled_norms(queries)
+        batch_size = GROUP * int(np.clip(MAX_SEEN_BITS // (GROUP * len(candidates)), 1, MAX_GROUPS_AT_ONCE))
+
+        def job(first_group: int, last_group: int) -> None:
+            seen_masks = np.zeros((len(panels[0]), batch_size), np.int64)
+            tile = v.aligned((GROUP, PANEL), np.float32)
+            for first in range(first_group * GROUP, last_group * GROUP, batch_size):
+                batch = np.arange(first, min(first + batch_size, last_group * GROUP, len(queries)))
+                groups = groups_of(space, queries, batch)
+                _filter_and_score(
+                    rows, first, norms[batch], groups, self._items, panels, order, error, seen, seen_masks, tile, heaps
+                )
+
+        query_seconds = len(candidates) * filter_seconds(items.width) + heaps.shape[1] * HEAP_SLOT_SECONDS
+        spread_range(thread_pool, -(-len(queries) // GROUP), len(queries) * query_seconds, job)
+
+    def _pack(self, thread_pool: ThreadPool) -> tuple[Packed, ItemOrder]:
+        """Return the candidates in panels, and their order there. They are packed on first use."""
         if self._packed is None:
-            items, (order, reach) = self._catalogue.items, longest_first(self._catalogue)
-            places = np.full(len(items), -1)
-            places[order] = np.arange(len(order))
-            self._packed = panels_of(self._catalogue.space, items, order, thread_pool), (order, reach, places)
+            items = self._catalogue.items
+            order, norms = by_falling_norm(self._catalogue)
+            positions = np.full(len(items), -1)
+            positions[order] = np.arange(len(order))
+            panels = panels_of(self._catalogue.space, items, order, thread_pool)
+            self._packed = panels, ItemOrder(order, norms, positions)
         return self._packed

@@ -1,4 +1,7 @@
-"""The register tile of small matrix products, for float32 and float64 alike."""
+"""A small matrix product, ``out += a @ b``, with its sums in registers. It serves float32 and float64 alike.
+
+A tile is `HEIGHT` rows of the result, by one or two cache lines. Positions count elements of the flattened array.
+"""
 
 from typing import Any
 
@@ -8,45 +11,51 @@ from coresift.kernels import vectors as v
 from coresift.kernels.jit import Count, Integer, step
 
 HEIGHT = 8  # rows of a tile: enough independent sums to hide the latency of a multiply-add
-ONE_LINE, TWO_LINES = (True,), (True, True)
-ROOMY = v.SINGLES >= 64  # the registers hold a tile of two lines, which needs fewer loads
+ONE_LINE, TWO_LINES = (True,), (True, True)  # as `Count`s
+TWO_LINES_FIT = v.SINGLES >= 64  # whether the registers hold a tile of two lines, which needs fewer loads
 
 Left = tuple[NDArray[Any], Integer, Integer, Integer]
-"""A product's left side: an array, the place of its first number, and the steps to the next row and the next column."""
-Placed = tuple[NDArray[Any], Integer]
-"""The right side, with the length of its rows; or the result, whose rows are as long, with the place of its first."""
+"""The matrix `a`: an array, the position of its first element, its row stride, and its column stride."""
+Right = tuple[NDArray[Any], Integer]
+"""The matrix `b`: an array, and its row stride."""
+Result = tuple[NDArray[Any], Integer]
+"""The matrix `out`: an array, and the position of its first element. It has the row stride of `b`."""
 
 
 @step
-def _add_tile(a: Left, right: Placed, depth: Integer, column: Integer, count: Count, result: Placed) -> None:
-    (x, at, down, across), (b, to), out, left = a, right, result[0], result[1] + column
-    s0, s1 = v.lines(out, left, count), v.lines(out, left + to, count)
-    s2, s3 = v.lines(out, left + 2 * to, count), v.lines(out, left + 3 * to, count)
-    s4, s5 = v.lines(out, left + 4 * to, count), v.lines(out, left + 5 * to, count)
-    s6, s7 = v.lines(out, left + 6 * to, count), v.lines(out, left + 7 * to, count)
+def _add_tile(left: Left, right: Right, depth: Integer, column: Integer, lines: Count, result: Result) -> None:
+    """Add the tile of the product that begins at `column`, and is so many cache `lines` wide."""
+    a, a_at, down, across = left
+    b, stride = right
+    out, at = result[0], result[1] + column
+    s0, s1 = v.lines(out, at, lines), v.lines(out, at + stride, lines)
+    s2, s3 = v.lines(out, at + 2 * stride, lines), v.lines(out, at + 3 * stride, lines)
+    s4, s5 = v.lines(out, at + 4 * stride, lines), v.lines(out, at + 5 * stride, lines)
+    s6, s7 = v.lines(out, at + 6 * stride, lines), v.lines(out, at + 7 * stride, lines)
     for k in range(depth):
-        y, i = v.lines(b, k * to + column, count), at + k * across
-        s0, s1 = v.add_product(s0, y, v.one(x, i)), v.add_product(s1, y, v.one(x, i + down))
-        s2, s3 = v.add_product(s2, y, v.one(x, i + 2 * down)), v.add_product(s3, y, v.one(x, i + 3 * down))
-        s4, s5 = v.add_product(s4, y, v.one(x, i + 4 * down)), v.add_product(s5, y, v.one(x, i + 5 * down))
-        s6, s7 = v.add_product(s6, y, v.one(x, i + 6 * down)), v.add_product(s7, y, v.one(x, i + 7 * down))
-    v.store(out, left, s0)
-    v.store(out, left + to, s1)
-    v.store(out, left + 2 * to, s2)
-    v.store(out, left + 3 * to, s3)
-    v.store(out, left + 4 * to, s4)
-    v.store(out, left + 5 * to, s5)
-    v.store(out, left + 6 * to, s6)
-    v.store(out, left + 7 * to, s7)
+        y = v.lines(b, k * stride + column, lines)
+        i = a_at + k * across
+        s0, s1 = v.add_product(s0, y, v.one(a, i)), v.add_product(s1, y, v.one(a, i + down))
+        s2, s3 = v.add_product(s2, y, v.one(a, i + 2 * down)), v.add_product(s3, y, v.one(a, i + 3 * down))
+        s4, s5 = v.add_product(s4, y, v.one(a, i + 4 * down)), v.add_product(s5, y, v.one(a, i + 5 * down))
+        s6, s7 = v.add_product(s6, y, v.one(a, i + 6 * down)), v.add_product(s7, y, v.one(a, i + 7 * down))
+    v.store(out, at, s0)
+    v.store(out, at + stride, s1)
+    v.store(out, at + 2 * stride, s2)
+    v.store(out, at + 3 * stride, s3)
+    v.store(out, at + 4 * stride, s4)
+    v.store(out, at + 5 * stride, s5)
+    v.store(out, at + 6 * stride, s6)
+    v.store(out, at + 7 * stride, s7)
 
 
 @step
-def add_tiles(a: Left, b: Placed, depth: Integer, left: Integer, right: Integer, out: Placed) -> None:
-    """Add `HEIGHT` rows of `a` times the first `depth` rows of `b` to `out`, in the lines from `left` up to `right`."""
+def add_tiles(a: Left, b: Right, depth: Integer, column: Integer, end: Integer, out: Result) -> None:
+    """Add ``a[:HEIGHT, :depth] @ b[:depth]`` to `out`, in the cache lines from `column` up to `end`."""
     lanes = v.LINE // b[0].itemsize
-    while ROOMY and left + lanes < right:
-        _add_tile(a, b, depth, left, TWO_LINES, out)
-        left += 2 * lanes
-    while left < right:
-        _add_tile(a, b, depth, left, ONE_LINE, out)
-        left += lanes
+    while TWO_LINES_FIT and column + lanes < end:
+        _add_tile(a, b, depth, column, TWO_LINES, out)
+        column += 2 * lanes
+    while column < end:
+        _add_tile(a, b, depth, column, ONE_LINE, out)
+        column += lanes

@@ -1,4 +1,4 @@
-"""The CUDA twin of ALS."""
+"""The CUDA backend of ALS. It sorts rows by length, and launches the kernel that suits each length."""
 
 import contextlib
 import itertools
@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coresift.kernels.als import SETTLED, Catalogue, NormalEquations
+from coresift.kernels.als import MIN_SQUARED_RESIDUAL, Catalogue, NormalEquations
 from coresift.kernels.als.cuda import shapes
 from coresift.kernels.als.cuda.ranking import Ranker
-from coresift.kernels.als.host import Segments, even_cuts, segments_of, work
+from coresift.kernels.als.host import Segments, cache_order, even_cuts, row_seconds, split_long_rows
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.pace import FLOAT64_COST, Pace, fitting
@@ -18,187 +18,263 @@ from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F64Array, I64Array
 
-LONGEST_FOR_WARP, LONGEST_FOR_BLOCK = 128, 4096  # entries of a row, in conjugate gradient
-SEGMENT = 256
-SECONDS_PER_WAIT = 5.0  # of one core's work: a small GPU takes 0.2 s
-BLOCKS_PER_MULTIPROCESSOR = 4  # when each needs a matrix in global memory
-WORKSPACE_BYTES = 2**29
-UNASKED_BYTES = 2**16  # so little is taken without asking for the free memory
-NO_COLUMN = 2**32 - 1
+MAX_WARP_ENTRIES = 128  # conjugate gradient gives a row up to this length to one warp
+MAX_BLOCK_ENTRIES = 4096  # and one up to this length to one block; a longer row is split into segments
+SEGMENT = 256  # entries in a segment, for conjugate gradient: its partial sum then costs little to store
+SECONDS_PER_WAIT = 5.0  # of one core's work between two returns to the host: a small GPU takes 0.2 s for it
+BLOCKS_PER_MULTIPROCESSOR = 4  # when each block needs a workspace: a matrix in global memory
+MAX_WORKSPACE_BYTES = 2**29
+UNCHECKED_BYTES = 2**16  # so little is allocated without asking the driver how much memory is free
+NO_COLUMN = 2**32 - 1  # −1, as a u32
 
 
 def programs() -> list[Program]:
-    return [*map(shapes.program, [*shapes.GRADIENTS, *shapes.NORMALS]), shapes.ranking_program()]
+    """Return every program that this backend may compile."""
+    return [*map(shapes.program, [*shapes.CG_SHAPES, *shapes.CHOLESKY_SHAPES]), shapes.ranking_program()]
 
 
 def _matrix_size(columns: int) -> int:
+    """Return the number of elements in an upper triangle with a right-hand side."""
     return columns * (columns + 3) // 2
 
 
-def _segments(rows: CSR, system: NormalEquations) -> Segments:
-    """For Cholesky's method, a segment's matrix takes no more memory than its entries."""
-    longest = LONGEST_FOR_BLOCK if system.steps else max(LONGEST_FOR_BLOCK, _matrix_size(system.columns))
-    return segments_of(rows, longest, max(SEGMENT, system.width) if system.steps else longest)
+def _segments(rows: CSR, equations: NormalEquations) -> Segments:
+    if equations.cg_steps:
+        return split_long_rows(rows, MAX_BLOCK_ENTRIES, max(SEGMENT, equations.width))
+    length = max(MAX_BLOCK_ENTRIES, _matrix_size(equations.columns))  # its matrix is then no larger than its entries
+    return split_long_rows(rows, length, length)
 
 
-def _workspaces(gpu: Gpu, rows: CSR, system: NormalEquations) -> int:
-    if system.steps or shapes.normal_for(system.columns).IN_SHARED:
+def _workspace_count(gpu: Gpu, rows: CSR, equations: NormalEquations) -> int:
+    """Return how many matrices Cholesky's method keeps in global memory: one for each block, or none."""
+    if equations.cg_steps or shapes.cholesky_shape(equations.columns).IN_SHARED:
         return 0
-    most = min(BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors, WORKSPACE_BYTES // (8 * _matrix_size(system.columns)))
-    return min(most, rows.n)
+    within_bytes = MAX_WORKSPACE_BYTES // (8 * _matrix_size(equations.columns))
+    return min(BLOCKS_PER_MULTIPROCESSOR * gpu.multiprocessors, within_bytes, rows.n)
 
 
-def scratch_bytes(gpu: Gpu, rows: CSR, system: NormalEquations) -> int:
-    long, each = _segments(rows, system), 4 * system.width if system.steps else 8 * _matrix_size(system.columns)
-    held = len(long.owners) + 2 * len(long.rows) * bool(system.steps) + _workspaces(gpu, rows, system)
-    return rows.nbytes + 16 * rows.n + 32 * len(long.owners) + held * each + 8 * system.width**2
+def scratch_bytes(gpu: Gpu, rows: CSR, equations: NormalEquations) -> int:
+    long = _segments(rows, equations)
+    if equations.cg_steps:  # a vector for each segment, and two for each long row
+        state_bytes = (len(long.owners) + 2 * len(long.rows)) * 4 * equations.width
+    else:  # a matrix for each segment and each workspace
+        state_bytes = (len(long.owners) + _workspace_count(gpu, rows, equations)) * 8 * _matrix_size(equations.columns)
+    return rows.nbytes + 16 * rows.n + 32 * len(long.owners) + state_bytes + 8 * equations.width**2
 
 
-def _form(gpu: Gpu, entries: Struct, begins: DeviceArray, ends: DeviceArray, out: DeviceArray) -> None:
-    shape, quads = shapes.normal_for(entries.fields["n"]), entries.fields["n"] // 4 + 1
-    grid = begins.shape[0], -(-(quads * (quads + 1) // 2) // shape.THREADS)
+def _form_segments(gpu: Gpu, entries: Struct, begins: DeviceArray, ends: DeviceArray, out: DeviceArray) -> None:
+    """Write the matrix of each range of `entries` to a row of `out`."""
+    columns = entries.fields["n"]
+    shape = shapes.cholesky_shape(columns)
+    quads = columns // 4 + 1
+    tiles = quads * (quads + 1) // 2
+    grid = begins.shape[0], -(-tiles // shape.THREADS)
     gpu.launch(shapes.program(shape), "form_segments", grid, shape.THREADS, entries, begins, ends, out)
 
 
 class Solver:
-    def __init__(self, gpu: Gpu, rows: CSR, system: NormalEquations) -> None:
-        self._gpu, self._system, self._n, self._offsets = gpu, system, rows.n, rows.offsets
+    """The GPU's `als.Solver`. The ratings are uploaded once."""
+
+    def __init__(self, gpu: Gpu, rows: CSR, equations: NormalEquations) -> None:
+        self._gpu = gpu
+        self._equations = equations
+        self._ridges = equations.ridge_table()
+        self._n = rows.n
+        self._host_offsets = rows.offsets
         self._rows = {name: gpu.upload(array) for name, array in rows._asdict().items()}
-        self._terms, long, counts = system.terms(), _segments(rows, system), rows.counts
+
+        counts = rows.counts
+        long = _segments(rows, equations)
         self._long = Segments(*map(gpu.upload, long))
-        # Segments that run together gather the same factors, so those are in L2.
-        self._turns = gpu.upload(np.argsort(rows.columns[(long.begins + long.ends) // 2], kind="stable"))
-        order = np.argsort(-counts, kind="stable")[len(long.rows) :]
-        self._order, self._seconds = gpu.upload(order), work(counts[order], system)
-        self._long_seconds = float(work(counts[long.rows], system).sum())
-        self._for_blocks = int(np.count_nonzero(counts[order] > LONGEST_FOR_WARP))
-        self._workspaces, self._queued = AdaptiveSize(_workspaces(gpu, rows, system)), 0.0
+        self._segment_order = gpu.upload(cache_order(rows, long))
+        self._long_seconds = float(row_seconds(counts[long.rows], equations).sum())
+
+        whole_rows = np.argsort(-counts, kind="stable")[len(long.rows) :]  # those that are not split, longest first
+        self._whole_rows = gpu.upload(whole_rows)
+        self._whole_seconds = row_seconds(counts[whole_rows], equations)
+        self._n_block_rows = int(np.count_nonzero(counts[whole_rows] > MAX_WARP_ENTRIES))
+
+        self._workspace_count = AdaptiveSize(_workspace_count(gpu, rows, equations))
+        self._queued_seconds = 0.0
 
     def _pace(self, seconds: float, thread_pool: ThreadPool) -> None:
-        """Come back to the host once enough work is queued."""
-        self._queued += seconds
-        if self._queued >= SECONDS_PER_WAIT:
+        """Count newly queued work. Once there is enough, wait for it, so that progress and Ctrl-C are seen."""
+        self._queued_seconds += seconds
+        if self._queued_seconds >= SECONDS_PER_WAIT:
             self._gpu.wait()
-            self._queued = 0.0
+            self._queued_seconds = 0.0
             thread_pool.tick(0)
 
-    def _launches(self, first: int, last: int, thread_pool: ThreadPool) -> Iterator[DeviceArray]:
-        """Yield runs of the whole rows, longest first."""
-        seconds = self._seconds[first:last]
-        pieces = int(seconds.sum() / SECONDS_PER_WAIT) + 1
-        for a, b in itertools.pairwise(even_cuts(seconds, pieces).tolist() if pieces > 1 else [0, len(seconds)]):
-            yield self._gpu.take(self._order, slice(first + a, first + b))
-            self._pace(float(seconds[a:b].sum()), thread_pool)
+    def _row_batches(self, first: int, last: int, thread_pool: ThreadPool) -> Iterator[DeviceArray]:
+        """Yield ``_whole_rows[first:last]`` in batches, one for each launch."""
+        seconds = self._whole_seconds[first:last]
+        batches = int(seconds.sum() / SECONDS_PER_WAIT) + 1
+        cuts = even_cuts(seconds, batches).tolist() if batches > 1 else [0, len(seconds)]
+        for begin, end in itertools.pairwise(cuts):
+            yield self._gpu.take(self._whole_rows, slice(first + begin, first + end))
+            self._pace(float(seconds[begin:end].sum()), thread_pool)
 
     def solve(self, gram: F64Array, other: DeviceArray, start: DeviceArray, thread_pool: ThreadPool) -> DeviceArray:
-        out = self._gpu.allocate((self._n, self._system.width), np.float32)
-        if self._system.steps:
-            self._descend(gram, other, start, thread_pool, out)
+        out = self._gpu.allocate((self._n, self._equations.width), np.float32)
+        if self._equations.cg_steps:
+            self._solve_by_cg(gram, other, start, thread_pool, out)
         else:
-            self._factorize(gram, other, thread_pool, out)
+            self._solve_by_cholesky(gram, other, thread_pool, out)
         return out
 
-    def _descend(
+    def _solve_by_cg(
         self, gram: F64Array, other: DeviceArray, start: DeviceArray, thread_pool: ThreadPool, out: DeviceArray
     ) -> None:
-        gpu, system, width = self._gpu, self._system, self._system.width
-        shape, depth = shapes.gradient_for(width), width * system.implicit
-        program, threads = shapes.program(shape), 32 * shape.WARPS
-        padded = np.zeros((depth, width), np.float32)
-        padded[: len(gram), : len(gram)] = gram
-        terms = (self._terms * [[1], [1], [system.shrink]]).astype(np.float32)
-        arrays = {"terms": gpu.upload(terms), "gram": gpu.upload(padded), "other": other, "start": start, "out": out}
-        numbers = {"shift": system.shift, "scale": system.scale, "settled": SETTLED * system.shrink**2}
-        sizes = {"width": width, "depth": depth, "steps": system.steps, "pinned": system.pinned & NO_COLUMN}
-        problem = gpu.struct(program, "Problem", **self._rows, **arrays, **numbers, **sizes)
-        if long := self._long.rows.shape[0]:
-            segments = self._turns.shape[0]
-            held = {
-                "directions": (long, width),
-                "residuals": (long, width),
-                "squares": (long,),
-                "shares": (segments, width),
-            }
-            state = {name: gpu.allocate(size, np.float32) for name, size in held.items()}
-            split, grid = gpu.struct(program, "Split", **self._long._asdict(), **state), (-(-segments // shape.WARPS),)
-            for step in range(system.steps + 1):
-                gpu.launch(program, "sweep_segments", grid, threads, problem, split, self._turns, segments, step)
-                gpu.launch(program, "advance_split", (long,), threads, problem, split, step)
-                self._pace(self._long_seconds / (system.steps + 1), thread_pool)
-        for order in self._launches(0, self._for_blocks, thread_pool):
-            gpu.launch(program, "block_rows", order.shape, threads, problem, order)
-        for order in self._launches(self._for_blocks, len(self._seconds), thread_pool):
-            gpu.launch(
-                program, "warp_rows", (-(-order.shape[0] // shape.WARPS),), threads, problem, order, order.shape[0]
-            )
+        gpu, equations = self._gpu, self._equations
+        shape = shapes.cg_shape(equations.width)
+        program = shapes.program(shape)
+        threads = 32 * shape.WARPS
+        padded_gram = np.zeros((equations.width if equations.implicit else 0, equations.width), np.float32)
+        padded_gram[: len(gram), : len(gram)] = gram
+        problem = gpu.struct(
+            program,
+            "Problem",
+            **self._rows,
+            ridges=gpu.upload((self._ridges * [[1], [1], [equations.shrink]]).astype(np.float32)),
+            gram=gpu.upload(padded_gram),
+            other=other,
+            start=start,
+            out=out,
+            shift=equations.shift,
+            scale=equations.scale,
+            min_squared_residual=MIN_SQUARED_RESIDUAL * equations.shrink**2,
+            width=equations.width,
+            gram_rows=len(padded_gram),
+            steps=equations.cg_steps,
+            pinned=equations.pinned & NO_COLUMN,
+        )
+        if self._long.rows.shape[0]:
+            self._solve_long_by_cg(problem, shape, thread_pool)
+        for rows in self._row_batches(0, self._n_block_rows, thread_pool):
+            gpu.launch(program, "block_rows", rows.shape, threads, problem, rows)
+        for rows in self._row_batches(self._n_block_rows, len(self._whole_seconds), thread_pool):
+            count = rows.shape[0]
+            gpu.launch(program, "warp_rows", (-(-count // shape.WARPS),), threads, problem, rows, count)
 
-    def _entries(self, other: DeviceArray) -> Struct:
-        system, kind = self._system, shapes.IMPLICIT if self._system.implicit else shapes.EXPLICIT
-        given = {"terms": self._gpu.upload(self._terms), "other": other, "shift": system.shift, "scale": system.scale}
-        sizes = {"n": system.columns, "width": system.width, "kind": kind, "pinned": system.pinned & NO_COLUMN}
+    def _solve_long_by_cg(self, problem: Struct, shape: shapes.CgShape, thread_pool: ThreadPool) -> None:
+        """Step all long rows together: each step is one launch over the segments, and then one over the rows."""
+        gpu, equations = self._gpu, self._equations
+        program = shapes.program(shape)
+        threads = 32 * shape.WARPS
+        order = self._segment_order
+        n_rows, n_segments = self._long.rows.shape[0], order.shape[0]
+        long = gpu.struct(
+            program,
+            "LongRows",
+            **self._long._asdict(),
+            directions=gpu.allocate((n_rows, equations.width), np.float32),
+            residuals=gpu.allocate((n_rows, equations.width), np.float32),
+            squared_residuals=gpu.allocate((n_rows,), np.float32),
+            partials=gpu.allocate((n_segments, equations.width), np.float32),
+        )
+        grid = (-(-n_segments // shape.WARPS),)
+        for step in range(equations.cg_steps + 1):
+            gpu.launch(program, "multiply_segments", grid, threads, problem, long, order, n_segments, step)
+            gpu.launch(program, "advance_long", (n_rows,), threads, problem, long, step)
+            self._pace(self._long_seconds / (equations.cg_steps + 1), thread_pool)
+
+    def _entries_struct(self, other: DeviceArray) -> Struct:
+        """Return the `Entries` argument of the kernels in ``cholesky.cu``."""
+        equations = self._equations
         return self._gpu.struct(
-            shapes.program(shapes.normal_for(system.columns)), "Entries", **self._rows, **given, **sizes
+            shapes.program(shapes.cholesky_shape(equations.columns)),
+            "Entries",
+            **self._rows,
+            ridges=self._gpu.upload(self._ridges),
+            other=other,
+            shift=equations.shift,
+            scale=equations.scale,
+            n=equations.columns,
+            width=equations.width,
+            kind=shapes.IMPLICIT if equations.implicit else shapes.EXPLICIT,
+            pinned=equations.pinned & NO_COLUMN,
         )
 
-    def _factorize(self, gram: F64Array, other: DeviceArray, thread_pool: ThreadPool, out: DeviceArray) -> None:
-        gpu, long, entries, size = self._gpu, self._long, self._entries(other), _matrix_size(self._system.columns)
-        shape, count = shapes.normal_for(self._system.columns), long.begins.shape[0]
-        shares, gram = gpu.allocate((count, size), np.float64), gpu.upload(gram)
-        workspace = self._workspaces.retry_on_oom(lambda matrices: gpu.allocate((matrices, size), np.float64))
-        pieces, common = int(self._long_seconds / SECONDS_PER_WAIT) + 1, (long.bounds, shares, gram, workspace, out)
-        for piece in range(pieces):
-            some = slice(count * piece // pieces, count * (piece + 1) // pieces)
-            _form(gpu, entries, *(gpu.take(array, some) for array in (long.begins, long.ends, shares)))
-            self._pace(self._long_seconds / pieces, thread_pool)
-        for order in itertools.chain([long.rows], self._launches(0, len(self._seconds), thread_pool)):
-            grid, rows = (
-                (min(order.shape[0], workspace.shape[0] or self._n),),
-                (order, order.shape[0], int(order is long.rows)),
-            )
-            gpu.launch(shapes.program(shape), "cholesky", grid, shape.THREADS, entries, *rows, *common)
+    def _solve_by_cholesky(self, gram: F64Array, other: DeviceArray, thread_pool: ThreadPool, out: DeviceArray) -> None:
+        gpu, long = self._gpu, self._long
+        shape = shapes.cholesky_shape(self._equations.columns)
+        size = _matrix_size(self._equations.columns)
+        n_segments = long.begins.shape[0]
+        entries = self._entries_struct(other)
+        partials = gpu.allocate((n_segments, size), np.float64)
+        device_gram = gpu.upload(gram)
+        workspace = self._workspace_count.retry_on_oom(lambda count: gpu.allocate((count, size), np.float64))
+
+        launches = int(self._long_seconds / SECONDS_PER_WAIT) + 1
+        for launch in range(launches):
+            some = slice(n_segments * launch // launches, n_segments * (launch + 1) // launches)
+            _form_segments(gpu, entries, *(gpu.take(array, some) for array in (long.begins, long.ends, partials)))
+            self._pace(self._long_seconds / launches, thread_pool)
+
+        def solve_rows(rows: DeviceArray, is_long: bool) -> None:
+            count = rows.shape[0]
+            grid = (min(count, workspace.shape[0] or self._n),)  # a block for each workspace, if they need one
+            arguments = entries, rows, count, int(is_long), long.bounds, partials, device_gram, workspace, out
+            gpu.launch(shapes.program(shape), "cholesky", grid, shape.THREADS, *arguments)
+
+        solve_rows(long.rows, is_long=True)
+        for rows in self._row_batches(0, len(self._whole_seconds), thread_pool):
+            solve_rows(rows, is_long=False)
 
     def losses(self, own: DeviceArray, other: DeviceArray | None, thread_pool: ThreadPool) -> F64Array:
-        shape, out = shapes.normal_for(self._system.columns), self._gpu.allocate(self._n, np.float64)
-        arguments = self._entries(own if other is None else other), own, int(other is not None), out
-        offsets, pace, an_entry = self._offsets, Pace(self._gpu, thread_pool), self._system.columns * FLOAT64_COST
-        cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], fitting(an_entry))).tolist()
+        gpu, offsets = self._gpu, self._host_offsets
+        shape = shapes.cholesky_shape(self._equations.columns)
+        out = gpu.allocate(self._n, np.float64)
+        arguments = self._entries_struct(own if other is None else other), own, int(other is not None), out
+        pace = Pace(gpu, thread_pool)
+        entry_cost = self._equations.columns * FLOAT64_COST
+        cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], fitting(entry_cost))).tolist()
         for first, last in itertools.pairwise(sorted({0, *cuts, self._n})):
-            self._gpu.launch(shapes.program(shape), "losses", (last - first,), shape.THREADS, first, *arguments)
-            pace.add(int(offsets[last] - offsets[first]) * an_entry)
-        return self._gpu.download(out)
+            gpu.launch(shapes.program(shape), "losses", (last - first,), shape.THREADS, first, *arguments)
+            pace.add(int(offsets[last] - offsets[first]) * entry_cost)
+        return gpu.download(out)
 
 
 solver = Solver
 
 
 def gram(gpu: Gpu, factors: DeviceArray, columns: int, bounds: I64Array, thread_pool: ThreadPool) -> F64Array:
-    size, count = 8 * _matrix_size(columns), len(bounds) - 1
-    if count == 1:
+    """As `Backend.gram`. Blocks that need too much time or memory at once are halved, which keeps the same pairs."""
+    blocks = len(bounds) - 1
+    if blocks == 1:
         return _gram_at_once(gpu, factors, columns, bounds)
-    short = bounds[-1] - bounds[0] <= fitting(_matrix_size(columns) * FLOAT64_COST // 4)  # a product, not a distance
-    if short and (count * size <= UNASKED_BYTES or count * size <= min(WORKSPACE_BYTES, gpu.free_memory() // 2)):
-        with contextlib.suppress(MemoryError):  # halves add up in the same pairs
+    row_cost = _matrix_size(columns) * FLOAT64_COST // 4  # a product costs less than a term of a distance
+    is_quick = bounds[-1] - bounds[0] <= fitting(row_cost)
+    needed = blocks * 8 * _matrix_size(columns)
+    if is_quick and (needed <= UNCHECKED_BYTES or needed <= min(MAX_WORKSPACE_BYTES, gpu.free_memory() // 2)):
+        with contextlib.suppress(MemoryError):
             return _gram_at_once(gpu, factors, columns, bounds)
-    left, right = (
-        gram(gpu, factors, columns, half, thread_pool) for half in (bounds[: count // 2 + 1], bounds[count // 2 :])
-    )
+    left = gram(gpu, factors, columns, bounds[: blocks // 2 + 1], thread_pool)
+    right = gram(gpu, factors, columns, bounds[blocks // 2 :], thread_pool)
     thread_pool.tick(0)
     return left + right
 
 
 def _gram_at_once(gpu: Gpu, factors: DeviceArray, columns: int, bounds: I64Array) -> F64Array:
-    shape, size, count = shapes.normal_for(columns), _matrix_size(columns), len(bounds) - 1
-    program, blocks, edges = shapes.program(shape), gpu.allocate((count, size), np.float64), gpu.upload(bounds)
-    unused = {"offsets": edges, "columns": gpu.allocate(0, np.uint32), "values": factors, "terms": blocks}
+    """Form every block's matrix in one launch, and add them in pairs on the device."""
+    shape = shapes.cholesky_shape(columns)
+    program = shapes.program(shape)
+    size = _matrix_size(columns)
+    blocks = len(bounds) - 1
+    matrices = gpu.allocate((blocks, size), np.float64)
+    device_bounds = gpu.upload(bounds)
+    # These fields play no part in a Gram matrix, but each needs an array of its type.
+    unused = {"offsets": device_bounds, "columns": gpu.allocate(0, np.uint32), "values": factors, "ridges": matrices}
     sizes = {"n": columns, "width": factors.shape[1], "kind": shapes.GRAM, "pinned": NO_COLUMN}
     entries = gpu.struct(program, "Entries", **unused, other=factors, shift=0.0, scale=1.0, **sizes)
-    _form(gpu, entries, gpu.take(edges, slice(-1)), gpu.take(edges, slice(1, None)), blocks)
-    for level in range(count.bit_length() - 1):
-        grid = -(-size // shape.THREADS), count >> level + 1
-        gpu.launch(program, "add_pairs", grid, shape.THREADS, blocks, size, 1 << level)
-    upper = np.zeros((columns, columns + 1))
-    upper[~np.tri(columns, columns + 1, -1, np.bool_)] = gpu.download(gpu.take(blocks, slice(1)))[0]
-    return np.asarray(upper[:, :-1] + np.triu(upper[:, :-1], 1).T)
+    _form_segments(gpu, entries, gpu.take(device_bounds, slice(-1)), gpu.take(device_bounds, slice(1, None)), matrices)
+    for level in range(blocks.bit_length() - 1):
+        grid = -(-size // shape.THREADS), blocks >> (level + 1)
+        gpu.launch(program, "add_pairs", grid, shape.THREADS, matrices, size, 1 << level)
+    unpacked = np.zeros((columns, columns + 1))
+    unpacked[~np.tri(columns, columns + 1, -1, np.bool_)] = gpu.download(gpu.take(matrices, slice(1)))[0]
+    upper = unpacked[:, :-1]  # without the right-hand side
+    return np.asarray(upper + np.triu(upper, 1).T)
 
 
 def ranker(catalogue: Catalogue, gpu: Gpu) -> Ranker:

@@ -1,10 +1,10 @@
-"""Launches the rounds of top-k."""
+"""Launches the rounds of top-k by inner product. ``ranking.cu`` describes the method."""
 
 import numpy as np
 
 from coresift.kernels.als import Catalogue
-from coresift.kernels.als.cuda.shapes import RUN, ranking_program
-from coresift.kernels.als.host.scores import longest_first, scaled_lengths
+from coresift.kernels.als.cuda.shapes import PANELS_PER_BLOCK, ranking_program
+from coresift.kernels.als.host.scores import by_falling_norm, scaled_norms
 from coresift.kernels.distance import Points
 from coresift.kernels.distance.cuda.packing import THREADS, TILE, pack, pack_among, panels_struct, warps
 from coresift.kernels.gpu import Gpu
@@ -16,57 +16,97 @@ from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import I64Array
 
-GROWTH = 4  # of the rows so far in each round, which then marks about three times a list's size
-WIDEST_ROUND = 2**16
-MOST_QUERIES = 2**14  # at once: their marks take 128 MiB
+GROWTH = 4  # a round multiplies the items so far by this, and so marks about 3 k of them for each query
+MAX_ROUND_ITEMS = 2**16
+MAX_BATCH_QUERIES = 2**14  # their marks take 128 MiB in a round of the most items
+
+
+def _whole_tiles(count: int) -> int:
+    """Round up to a multiple of `TILE`."""
+    return -(-count // TILE) * TILE
 
 
 class Ranker:
+    """The GPU's `als.Ranker`. The items stay on the device, and the queries go there in batches."""
+
     def __init__(self, catalogue: Catalogue, gpu: Gpu) -> None:
-        items, space = catalogue.items, catalogue.space
-        needed = items.nbytes + (len(catalogue.among) + TILE) * (4 * items.width + 20)
-        require(needed, gpu.free_memory(), f"ranking {len(catalogue.among):,} rows")
-        self._gpu, self._catalogue, cloud = gpu, catalogue, items.on(gpu)
-        order, lengths = map(gpu.upload, longest_first(catalogue))
-        self._panels = panels_struct(gpu, space.metric, pack_among(gpu, space, cloud, order))
-        self._fields = {"items": cloud.rows, "item_scales": cloud.scale, "order": order, "lengths": lengths}
-        self._fields |= {"error": catalogue.error, "count": len(catalogue.among), "width": items.width}
+        items, candidates = catalogue
+        space = catalogue.space
+        needed = items.nbytes + (len(candidates) + TILE) * (4 * items.width + 20)
+        require(needed, gpu.free_memory(), f"ranking {len(candidates):,} rows")
+        self._gpu = gpu
+        self._catalogue = catalogue
+        on_device = items.on(gpu)
+        order, norms = map(gpu.upload, by_falling_norm(catalogue))
+        self._panels = panels_struct(gpu, space.metric, pack_among(gpu, space, on_device, order))
+        self._item_fields = {
+            "items": on_device.rows,
+            "item_scales": on_device.scale,
+            "order": order,
+            "item_norms": norms,
+            "error": catalogue.error,
+            "count": len(candidates),
+            "width": items.width,
+        }
 
     def best(self, queries: Points, seen: CSR, size: int, thread_pool: ThreadPool) -> I64Array:
-        widest, keys = min(-(-len(self._catalogue.among) // TILE) * TILE, WIDEST_ROUND), []
-        each = widest // 8 + 8 * (queries.width + size) + 4 * len(seen.columns) // len(queries) + 40
-        require(2 * TILE * each, free := self._gpu.free_memory(), f"lists of {size:,}")
-        height = min(free // (2 * each) // TILE * TILE, MOST_QUERIES)
+        widest = min(_whole_tiles(len(self._catalogue.candidates)), MAX_ROUND_ITEMS)
+        # A query's marks, its row twice, its heap, and its share of the seen items.
+        query_bytes = widest // 8 + 8 * (queries.width + size) + 4 * len(seen.columns) // len(queries) + 40
+        free_bytes = self._gpu.free_memory()
+        require(2 * TILE * query_bytes, free_bytes, f"lists of {size:,}")
+        batch_size = min(free_bytes // (2 * query_bytes) // TILE * TILE, MAX_BATCH_QUERIES)
 
-        def attempt(top: int, bottom: int) -> I64Array:
-            return self._rounds(queries.take(slice(top, bottom)), seen.run(top, bottom), size, widest, thread_pool)
+        def rank_batch(first: int, last: int) -> I64Array:
+            return self._run_rounds(queries.take(slice(first, last)), seen.run(first, last), size, widest, thread_pool)
 
-        for some in AdaptiveSize(height, TILE).runs(attempt, 0, len(queries)):
-            keys.append(some)
+        keys = []
+        for batch_keys in AdaptiveSize(batch_size, TILE).runs(rank_batch, 0, len(queries)):
+            keys.append(batch_keys)
             thread_pool.tick(0)
         return np.concatenate(keys)
 
-    def _rounds(self, queries: Points, seen: CSR, size: int, widest: int, thread_pool: ThreadPool) -> I64Array:
-        gpu, program, space, count = self._gpu, ranking_program(), self._catalogue.space, len(self._catalogue.among)
-        cloud, tiles = queries.on(gpu), -(-len(queries) // TILE)
-        panels, heaps = (
-            panels_struct(gpu, space.metric, pack(gpu, space, cloud, thread_pool)),
-            gpu.upload(np.broadcast_to(NO_ITEM, len(queries) * size)),
+    def _run_rounds(self, queries: Points, seen: CSR, size: int, widest: int, thread_pool: ThreadPool) -> I64Array:
+        """Return the heaps of one batch of queries. A round takes at most `widest` items."""
+        gpu = self._gpu
+        program = ranking_program()
+        space = self._catalogue.space
+        count = len(self._catalogue.candidates)
+        padded_queries = _whole_tiles(len(queries))
+
+        on_device = queries.on(gpu)
+        panels = panels_struct(gpu, space.metric, pack(gpu, space, on_device, thread_pool))
+        heaps = gpu.upload(np.broadcast_to(NO_ITEM, len(queries) * size))
+        ranking = gpu.struct(
+            program,
+            "Ranking",
+            **self._item_fields,
+            queries=on_device.rows,
+            query_scales=on_device.scale,
+            query_norms=gpu.upload(scaled_norms(queries)),
+            seen_offsets=gpu.upload(seen.offsets),
+            seen=gpu.upload(seen.columns),
+            heaps=heaps,
+            size=size,
         )
-        own = {"queries": cloud.rows, "query_scales": cloud.scale, "query_lengths": gpu.upload(scaled_lengths(queries))}
-        barred = {"seen_offsets": gpu.upload(seen.offsets), "seen": gpu.upload(seen.columns)}
-        lists = gpu.struct(program, "Lists", **self._fields, **own, **barred, heaps=heaps, size=size)
-        bars = gpu.upload(np.where(np.arange(tiles * TILE) < len(queries), np.float32("inf"), np.float32("-inf")))
-        marks, left, queued = gpu.allocate(tiles * TILE * widest // 32, np.uint32), 0, 0
-        while left < count:
-            wide = -(-min(max((GROWTH - 1) * left, 2 * size), widest, count - left) // TILE) * TILE
-            span = {"left": left, "right": min(left + wide, count), "words": wide // 32, "queries": len(queries)}
-            current = gpu.struct(program, "Round", marks=marks, bars=bars, **span)
-            gpu.launch(program, "mark", (tiles * -(-wide // (RUN * TILE)),), THREADS, panels, self._panels, current)
-            gpu.launch(program, "choose", warps(len(queries)), THREADS, lists, current)
-            left += wide
-            if (queued := queued + tiles * TILE * wide * queries.width) > PRODUCTS_PER_WAIT:
-                if (gpu.download(bars) == -np.inf).all():
+        is_query = np.arange(padded_queries) < len(queries)
+        thresholds = gpu.upload(np.where(is_query, np.float32("inf"), np.float32("-inf")))
+        marks = gpu.allocate(padded_queries * widest // 32, np.uint32)
+
+        begin = 0
+        queued_products = 0
+        while begin < count:
+            width = _whole_tiles(min(max((GROWTH - 1) * begin, 2 * size), widest, count - begin))
+            extent = {"begin": begin, "end": min(begin + width, count), "words": width // 32, "queries": len(queries)}
+            this_round = gpu.struct(program, "Round", marks=marks, thresholds=thresholds, **extent)
+            blocks = padded_queries // TILE * -(-width // (PANELS_PER_BLOCK * TILE))
+            gpu.launch(program, "mark", (blocks,), THREADS, panels, self._panels, this_round)
+            gpu.launch(program, "choose", warps(len(queries)), THREADS, ranking, this_round)
+            begin += width
+            queued_products += padded_queries * width * queries.width
+            if queued_products > PRODUCTS_PER_WAIT:
+                if (gpu.download(thresholds) == -np.inf).all():  # every query has stopped
                     break
-                thread_pool.tick(queued := 0)
+                queued_products = 0
+                thread_pool.tick(0)
         return gpu.download(heaps).reshape(len(queries), size)

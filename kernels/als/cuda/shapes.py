@@ -1,4 +1,7 @@
-"""The programs of the CUDA twin. Each serves a range of widths, so a call compiles only its own."""
+"""The CUDA programs of ALS, and the constants that each is compiled with.
+
+A *shape* is one set of constants. It serves a range of factor counts, so a call compiles only the shape that it needs.
+"""
 
 import functools
 from typing import NamedTuple
@@ -8,43 +11,68 @@ from coresift.kernels.distance.cuda.packing import with_metric
 from coresift.kernels.program import Program, text_of
 
 EXPLICIT, IMPLICIT, GRAM = range(3)
-RUN = 8  # panels for each block of the tile
+"""The kinds of matrix that ``cholesky.cu`` forms."""
+
+PANELS_PER_BLOCK = 8  # panels of items that one block of the kernel `mark` scores against its panel of queries
 
 
-class Gradient(NamedTuple):
+class CgShape(NamedTuple):
+    """The constants of ``conjugate_gradient.cu``."""
+
     TEAM: int
+    """The lanes that share one entry."""
     QUADS: int
+    """The float4 of a row of factors that each of those lanes holds."""
     WARPS: int
+    """The warps in a block."""
 
 
-class Normal(NamedTuple):
-    MOST: int
+class CholeskyShape(NamedTuple):
+    """The constants of ``cholesky.cu``."""
+
+    MAX_WIDTH: int
+    """A multiple of 4 that is greater than the number of columns."""
     THREADS: int
     STAGE: int
+    """The entries in shared memory at once."""
     IN_SHARED: int
+    """1 if the matrix is in shared memory too, and 0 if it is in a workspace in global memory."""
 
 
 # Narrow teams need few shuffles, until their share of a row outgrows the registers. Each shape fits 48 KiB.
-GRADIENTS = [Gradient(*shape) for shape in [(8, 1, 8), (8, 2, 8), (8, 4, 8), (16, 4, 8), (32, 4, 4), (32, 9, 3)]]
-# In the first two, all tiles fit one round.
-NORMALS = [Normal(*shape) for shape in [(28, 32, 16, 1), (68, 160, 16, 1), (260, 256, 8, 0), (1028, 256, 2, 0)]]
+CG_SHAPES = [
+    CgShape(TEAM=8, QUADS=1, WARPS=8),
+    CgShape(TEAM=8, QUADS=2, WARPS=8),
+    CgShape(TEAM=8, QUADS=4, WARPS=8),
+    CgShape(TEAM=16, QUADS=4, WARPS=8),
+    CgShape(TEAM=32, QUADS=4, WARPS=4),
+    CgShape(TEAM=32, QUADS=9, WARPS=3),
+]
+# In the first two, a block has a thread for each 4 x 4 tile of the matrix, and forms it in one round.
+CHOLESKY_SHAPES = [
+    CholeskyShape(MAX_WIDTH=28, THREADS=32, STAGE=16, IN_SHARED=1),
+    CholeskyShape(MAX_WIDTH=68, THREADS=160, STAGE=16, IN_SHARED=1),
+    CholeskyShape(MAX_WIDTH=260, THREADS=256, STAGE=8, IN_SHARED=0),
+    CholeskyShape(MAX_WIDTH=1028, THREADS=256, STAGE=2, IN_SHARED=0),
+]
 
 
-def gradient_for(width: int) -> Gradient:
-    return next(shape for shape in GRADIENTS if width <= 4 * shape.TEAM * shape.QUADS)
+def cg_shape(width: int) -> CgShape:
+    return next(shape for shape in CG_SHAPES if width <= 4 * shape.TEAM * shape.QUADS)
 
 
-def normal_for(columns: int) -> Normal:
-    return next(shape for shape in NORMALS if columns < shape.MOST)
+def cholesky_shape(columns: int) -> CholeskyShape:
+    return next(shape for shape in CHOLESKY_SHAPES if columns < shape.MAX_WIDTH)
 
 
 @functools.cache
-def program(shape: Gradient | Normal) -> Program:
-    if isinstance(shape, Gradient):
-        return Program(text_of("als/cuda/gradient.cu"), **shape._asdict())
-    return Program(text_of("als/cuda/normal.cu"), **shape._asdict(), EXPLICIT=EXPLICIT, IMPLICIT=IMPLICIT, GRAM=GRAM)
+def program(shape: CgShape | CholeskyShape) -> Program:
+    if isinstance(shape, CgShape):
+        return Program(text_of("als/cuda/conjugate_gradient.cu"), **shape._asdict())
+    return Program(text_of("als/cuda/cholesky.cu"), **shape._asdict(), EXPLICIT=EXPLICIT, IMPLICIT=IMPLICIT, GRAM=GRAM)
 
 
 @functools.cache
 def ranking_program() -> Program:
-    return with_metric(text_of("rankings.cuh", "als/cuda/ranking.cu"), Metric.COSINE, RUN=RUN)
+    text = text_of("rankings.cuh", "als/cuda/ranking.cu")
+    return with_metric(text, Metric.COSINE, PANELS_PER_BLOCK=PANELS_PER_BLOCK)

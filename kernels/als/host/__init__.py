@@ -1,4 +1,4 @@
-"""Steps of ALS that are the same for both twins."""
+"""How both backends of ALS divide their work: long rows into segments, and many rows into ranges of equal cost."""
 
 from typing import Any, NamedTuple
 
@@ -9,41 +9,52 @@ from coresift.kernels.als import NormalEquations
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F64Array, I64Array
 
-Run = tuple[int, int]
-"""The rows from the first up to the second."""
+RowRange = tuple[int, int]
+"""The rows from the first number up to the second."""
 
 
 class Segments(NamedTuple):
-    """Long rows, cut into runs of entries. Long row i has the segments from ``bounds[i]`` up to ``bounds[i + 1]``."""
+    """Long rows, cut into segments so that several threads can share one row."""
 
     rows: I64Array
+    """The indices of the long rows, ascending."""
     bounds: I64Array
+    """Long row i has the segments from ``bounds[i]`` up to ``bounds[i + 1]``."""
     owners: I64Array
-    """Each segment's place in `rows`."""
+    """For each segment, its row's position in `rows`."""
     begins: I64Array
     ends: I64Array
+    """Segment j has the entries from ``begins[j]`` up to ``ends[j]``."""
 
 
-def segments_of(rows: CSR, longest_whole: int, length: int) -> Segments:
+def split_long_rows(rows: CSR, longest_whole: int, length: int) -> Segments:
     """Cut the rows of more than `longest_whole` entries into segments of `length`."""
     long = np.flatnonzero(rows.counts > longest_whole)
-    pieces = -(-(rows.offsets[long + 1] - rows.offsets[long]) // length)
-    bounds, owners = np.concatenate([[0], np.cumsum(pieces)]), np.repeat(np.arange(len(long)), pieces)
-    begins = rows.offsets[long][owners] + (np.arange(len(owners)) - bounds[owners]) * length
-    return Segments(long, bounds, owners, begins, np.minimum(begins + length, rows.offsets[long + 1][owners]))
+    row_begins, row_ends = rows.offsets[long], rows.offsets[long + 1]
+    segment_counts = -(-(row_ends - row_begins) // length)
+    bounds = np.concatenate([[0], np.cumsum(segment_counts)])
+    owners = np.repeat(np.arange(len(long)), segment_counts)
+    begins = row_begins[owners] + (np.arange(len(owners)) - bounds[owners]) * length
+    return Segments(long, bounds, owners, begins, np.minimum(begins + length, row_ends[owners]))
 
 
-def work(counts: I64Array, system: NormalEquations) -> F64Array:
-    """Estimate one core's seconds for each row, from its number of entries."""
-    n = float(system.columns)
-    if system.steps:
-        return (system.steps + 1) * (counts * (n + 30) * 2e-11 + n * n * system.implicit * 1e-11 + 3e-8)
-    order = n if system.implicit else np.minimum(counts, n)
-    return np.asarray((counts * (n + 16) * (order + 8) + order**3 / 3) * 1.2e-11 + order * 2e-8 + 5e-8)
+def cache_order(rows: CSR, segments: Segments) -> I64Array:
+    """Order segments by their middle column. Neighbours then gather the same factors, and find them in cache."""
+    return np.argsort(rows.columns[(segments.begins + segments.ends) // 2], kind="stable")
+
+
+def row_seconds(counts: I64Array, equations: NormalEquations) -> F64Array:
+    """Estimate the seconds that one core takes to solve each row, from its number of entries."""
+    n = float(equations.columns)
+    if equations.cg_steps:  # each step passes over the entries, multiplies by G, and has a fixed cost
+        return (equations.cg_steps + 1) * (counts * (n + 30) * 2e-11 + n * n * equations.implicit * 1e-11 + 3e-8)
+    unknowns = n if equations.implicit else np.minimum(counts, n)  # a short explicit row solves the dual system
+    products = counts * (n + 16) * (unknowns + 8) + unknowns**3 / 3  # to form the matrix, and to factorise it
+    return np.asarray(products * 1.2e-11 + unknowns * 2e-8 + 5e-8)
 
 
 def even_cuts(seconds: NDArray[Any], pieces: int) -> I64Array:
-    """Return the bounds of `pieces` runs of about equal work. Some may be empty."""
+    """Return the bounds of `pieces` ranges of rows with about equal sums of `seconds`. Some may be empty."""
     done = np.concatenate([[0], np.cumsum(seconds)])
     inner = np.searchsorted(done[:-1] + seconds / 2, done[-1] * np.arange(1, pieces) / pieces)
     return np.concatenate([[0], inner, [len(seconds)]]).astype(np.int64)
