@@ -42,6 +42,7 @@ _HOMES = {
     "farness": "graph.centrality",
     "farthest_points": "select.diverse.farthest",
     "group_closeness": "graph.group",
+    "guess_kind": "recommend.kind",
     "harmonic": "graph.centrality",
     "item_similarity": "recommend.similarity",
     "load_model": "recommend.loading",
@@ -94,6 +95,7 @@ if TYPE_CHECKING:
     from coresift.recommend.explicit import ExplicitALS as ExplicitALS
     from coresift.recommend.holdout import split as split
     from coresift.recommend.implicit import ImplicitALS as ImplicitALS
+    from coresift.recommend.kind import guess_kind as guess_kind
     from coresift.recommend.loading import load_model as load_model
     from coresift.recommend.neighbors import ItemSimilarity as ItemSimilarity
     from coresift.recommend.similarity import item_similarity as item_similarity

@@ -1,79 +1,86 @@
-"""Lists of the best ids for some ids that the user typed."""
+"""What the commands that print ranked lists share: finding the ids that the user typed, and showing the lists."""
 
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from coresift.cli import outputs
 from coresift.cli.terminal import print_rows, print_table, printable
 
-MOST_NAMES = 10
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from coresift.data.ranked import Ranked
+
+MAX_IDS_IN_NOTE = 10  # so that a note stays one short line
 
 
-def matched(typed: list[str], ids: Any) -> list[Any]:
-    """Return the model's own form of each typed id. ``007`` is not ``7``, and what matches none stays as it is."""
+def _integer_or_text(text: str) -> int | str:
+    """Return an int64 that is spelled in its usual way as a number, and anything else as it is."""
+    is_integer = re.fullmatch("0|-?[1-9][0-9]{0,18}", text) and -(2**63) <= int(text) < 2**63
+    return int(text) if is_integer else text
+
+
+def as_ids(typed: list[str], ids: "NDArray[Any]") -> list[Any]:
+    """Convert typed ids to the type that they have among `ids`. ``007`` is not ``7``, and an unknown id stays text."""
     if ids.dtype.kind == "i":
-        plain = [bool(re.fullmatch("0|-?[1-9][0-9]{0,18}", text)) and -(2**63) <= int(text) < 2**63 for text in typed]
-        return [int(text) if is_plain else text for text, is_plain in zip(typed, plain, strict=True)]
+        return list(map(_integer_or_text, typed))
     by_text = {str(known): known for known in ids.tolist()}
     return [by_text.get(text, text) for text in typed]
 
 
-def _column(ids: Any) -> Any:
-    """Ids of several types, and integers too large for Arrow, become text."""
-    import pyarrow as pa
-
-    try:
-        return pa.array(ids, None if len(ids) else pa.string() if ids.dtype == object else pa.int64())
-    except (pa.ArrowException, OverflowError):
-        return pa.array(map(str, ids), pa.string())
-
-
-def table_of(names: tuple[str, str], asked: Any, found: Any, scores: Any, kept: Any) -> Any:
-    """Return a table with a row for each of the `kept` answers."""
-    import pyarrow as pa
-
-    return pa.table(
-        {
-            names[0]: _column(asked).take(kept.nonzero()[0]),
-            "rank": kept.cumsum(axis=1)[kept],
-            names[1]: _column(found[kept]),
-            "score": scores[kept],
-        }
-    )
-
-
-def about(noun: str, users: Any, which: Any, fact: str) -> list[str]:
-    places = which.nonzero()[0]
-    names = ", ".join(repr(str(users[place])) for place in places[:MOST_NAMES])
-    more = f" and {len(places) - MOST_NAMES:,} more" * (len(places) > MOST_NAMES)
-    return [f"{noun}{'s' * (len(places) > 1)} {names}{more}: {fact}"] if len(places) else []
-
-
-def places(typed: list[str], ids: Any, option: str) -> Any:
-    """Return where each typed id stands among the ids."""
+def places(typed: list[str], ids: "NDArray[Any]", option: str) -> "NDArray[Any]":
+    """Return the index of each typed id among `ids`. An unknown one is an error that names the `option`."""
     import numpy as np
 
     from coresift.data.ids import IdIndex, object_array
 
-    own = matched(typed, ids)
-    found = IdIndex(ids).find(np.array(own) if all(type(value) is int for value in own) else object_array(own))
+    wanted = as_ids(typed, ids)
+    all_integers = all(type(value) is int for value in wanted)
+    found = IdIndex(ids).find(np.array(wanted) if all_integers else object_array(wanted))
     if (found < 0).any():
         raise ValueError(f"{option} {typed[found.argmin()]!r} is not among the ids, which are like {ids[:3].tolist()}")
     return found
 
 
-def report(
-    names: tuple[str, str], asked: Any, found: Any, scores: Any, lack: str, output: Path | None, many: bool
-) -> None:
-    """Write and print padded lists, and say which are empty."""
-    kept = scores > -float("inf")
-    table = table_of(names, asked, found, scores, kept)
+def note_on(ranked: "Ranked", mask: "NDArray[Any]", fact: str) -> list[str]:
+    """Return a line that states a `fact` about the lists that `mask` marks, or no line if it marks none."""
+    if ranked.queries is None or not mask.any():
+        return []
+    ids = ranked.queries[mask]
+    subject = ranked.names[0] if len(ids) == 1 else f"{ranked.names[0]}s"
+    named = ", ".join(repr(str(own)) for own in ids[:MAX_IDS_IN_NOTE])
+    if len(ids) > MAX_IDS_IN_NOTE:
+        named += f" and {len(ids) - MAX_IDS_IN_NOTE:,} more"
+    return [f"{subject} {named}: {fact}"]
+
+
+def show(ranked: "Ranked", notes: list[str], output: Path | None, many: bool, **more_columns: Any) -> None:
+    """Write the lists to `output`, and print the `notes` and the lists: only their first rows, if they are `many`.
+
+    `more_columns` have a value for each list. They go to the file, and to the terminal only if the lists are `many`.
+    """
+    import numpy as np
+    import pyarrow as pa
+
+    lists = table = ranked.to_frame("pyarrow")
+    for name, values in more_columns.items():
+        table = table.append_column(name, pa.array(np.repeat(values, ranked.lengths)))
     outputs.write(output, lambda: table)
-    for note in about(names[0], asked, ~kept.any(axis=1), lack):
+    for note in notes:
         print(printable(note), file=sys.stderr)
     if many:
         print_rows(table)
     else:
-        print_table(table.to_pydict(), ".6g")
+        print_table(lists.to_pydict(), ".6g")
+
+
+def report(
+    names: tuple[str, str], asked: Any, found: Any, scores: Any, if_empty: str, output: Path | None, many: bool
+) -> None:
+    """Like `show`, for lists that come as plain arrays. The note `if_empty` names those without entries."""
+    from coresift.data.ranked import Ranked
+
+    ranked = Ranked((found, scores), asked, names)
+    show(ranked, note_on(ranked, ranked.lengths == 0, if_empty), output, many)

@@ -1,39 +1,12 @@
-"""``coresift recommend``."""
+"""``coresift recommend``: lists from a saved model."""
 
-import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import coresift as cs
 from coresift.cli import lists, outputs, placement
-from coresift.cli.terminal import print_rows, print_table, printable
-
-
-def _for_users(model: Any, users: Any, n: int) -> tuple[Any, list[str]]:
-    import numpy as np
-    import pyarrow as pa
-
-    known = model.knows(users)
-    found, scores = model.recommend(users, N=n)
-    kept = scores > -np.inf
-    table = lists.table_of(("user", "item"), users, found, scores, kept)
-    notes = lists.about("user", users, ~known, "unknown to the model; these are the popular items")
-    notes += lists.about("user", users, ~kept.any(axis=1), "no unseen item is left")
-    return table.append_column("known_user", pa.array(np.repeat(known, kept.sum(axis=1)))), notes
-
-
-def _for_items(model: Any, items: list[Any], n: int) -> Any:
-    import numpy as np
-
-    known = set(model.item_ids.tolist())
-    if unknown := [item for item in items if item not in known]:
-        raise ValueError(f"item {unknown[0]!r} is not in the model, whose ids are like {model.item_ids[:3].tolist()}")
-    found, scores = model.similar_items(items, N=n + 1)
-    # An earlier item wins a tie, so the item itself may stand anywhere in its list, or beyond the end.
-    others = (scores > -np.inf) & (found != np.fromiter(items, found.dtype)[:, None])
-    return lists.table_of(("item", "similar"), items, found, scores, others & (others.cumsum(axis=1) <= n))
 
 
 def recommend(
@@ -52,17 +25,18 @@ def recommend(
     outputs.check(file, output, None)
     with place.taken():
         model = cs.load_model(file)
-        n = max(1, min(n, len(model.item_ids)))
-        notes: list[str] = []
+        n = max(1, min(n, len(model.item_ids)))  # a longer list would only be padding
         if item:
-            table = _for_items(model, lists.matched(item, model.item_ids), n)
+            items = model.item_ids[lists.places(item, model.item_ids, "--item")]
+            ranked = model.similar_items(items, N=n, include_self=False)
         else:
-            table, notes = _for_users(model, lists.matched(user, model.user_ids) if user else model.user_ids, n)
+            users = lists.as_ids(user, model.user_ids) if user else model.user_ids
+            known = model.knows(users)
+            ranked = model.recommend(users, N=n)
 
-    outputs.write(output, lambda: table)
-    for note in notes:
-        print(printable(note), file=sys.stderr)
-    if everyone:
-        print_rows(table)
+    if item:
+        lists.show(ranked, [], output, many=False)
     else:
-        print_table(table.select(range(4)).to_pydict(), ".6g")
+        notes = lists.note_on(ranked, ~known, "unknown to the model; these are the popular items")
+        notes += lists.note_on(ranked, ranked.lengths == 0, "no unseen item is left")
+        lists.show(ranked, notes, output, many=everyone, known_user=known)

@@ -1,4 +1,4 @@
-"""``coresift similar``."""
+"""``coresift similar``: `item_similarity` of a file of ratings."""
 
 import enum
 import sys
@@ -41,12 +41,12 @@ def similar(
     with place.taken():
         start = time.perf_counter()
         ratings, notes, _ = inputs.ratings_in(files, columns, text)
-        ids = ratings.user_ids if users else ratings.item_ids
-        asked = ids[lists.places(typed, ids, "--for" if users else "--to")] if (typed := users or to) else ids
+        asked = ratings.user_ids if users else ratings.item_ids
+        typed = users or to
+        if typed:
+            asked = asked[lists.places(typed, asked, "--for" if users else "--to")]
         model = cs.item_similarity(ratings, k, measure.value)
-        found, scores = model.recommend(asked, min(n, ratings.n_items)) if users else model.similar_items(asked)
+        ranked = model.recommend(asked, min(n, ratings.n_items)) if users else model.similar_items(asked)
     for note in [*notes, f"{files[0].name}: {inputs.size_of(ratings)}; done in {time.perf_counter() - start:.2f} s"]:
         print(printable(note), file=sys.stderr)
-    lists.report(
-        ("user", "item") if users else ("item", "similar"), asked, found, scores, "has no match", output, not typed
-    )
+    lists.show(ranked, lists.note_on(ranked, ranked.lengths == 0, "has no match"), output, many=not typed)

@@ -1,4 +1,4 @@
-"""``coresift train``."""
+"""``coresift train``: `split`, `fit` and `evaluate`, and then a fit on all ratings, which is saved."""
 
 import enum
 import sys
@@ -12,9 +12,7 @@ import coresift as cs
 from coresift.cli import inputs, outputs, placement, plots
 from coresift.cli.terminal import print_table, printable
 
-TOP = 10  # recommendations that are scored
-STARS = 10  # the top of the usual scales
-PERCENT = 100
+SCORED_ITEMS = 10  # the k of precision@k and the others
 
 Kind = enum.StrEnum("Kind", "implicit explicit")
 Split = enum.StrEnum("Split", "random time last")
@@ -24,29 +22,8 @@ def _say(line: str) -> None:
     print(printable(line), file=sys.stderr)
 
 
-def _likely_kind(values: Any, name: str) -> tuple[Kind, str]:
-    """Go by the column's name, or else: ratings fill a small scale, and counts crowd at its foot. Give the reason."""
-    import numpy as np
-
-    from coresift.io.ratings.roles import names_counts
-
-    lowest, highest = float(values.min()), float(values.max())
-    span = f"the values, from {lowest:g} to {highest:g},"
-    if lowest == highest:
-        return Kind.implicit, "there are no values" if lowest == 1 else f"every value is {lowest:g}"
-    ones = int(np.count_nonzero(values == 1))
-    if lowest == 0 and ones == np.count_nonzero(values):
-        return Kind.implicit, "the values are only 0 and 1"
-    if (counts := names_counts(name)) is not None:
-        return Kind.implicit if counts else Kind.explicit, f"the values are named {name!r}"
-    if highest <= STARS:
-        counts = lowest == 1 and 2 * ones > len(values)
-    else:
-        counts = highest > PERCENT or (lowest >= 0 and 3 * float(np.median(values)) < highest)
-    return (Kind.implicit, f"{span} look like counts") if counts else (Kind.explicit, f"{span} look like ratings")
-
-
 def _check_outputs(read: list[Path], model: Path, checkpoint: Path | None, plot: Path | None) -> None:
+    """Refuse, before the work, files that could not be written after it, or that are among those to `read`."""
     from coresift.io.output import check_target
 
     paths = [path for path in (model, checkpoint, plot) if path]
@@ -59,35 +36,55 @@ def _check_outputs(read: list[Path], model: Path, checkpoint: Path | None, plot:
         plots.require_matplotlib()
 
 
-def _model(kind: Kind, settings: dict[str, Any], with_losses: bool = False) -> "cs.ImplicitALS | cs.ExplicitALS":
-    given = {name: setting for name, setting in settings.items() if setting is not None}
+def _new_model(kind: Kind, options: dict[str, Any], with_losses: bool = False) -> "cs.ImplicitALS | cs.ExplicitALS":
+    """Options that are None keep the model's defaults."""
+    given = {name: value for name, value in options.items() if value is not None}
     if kind is Kind.explicit and "alpha" in given:
         raise ValueError("--alpha applies only to --kind implicit")
-    return (cs.ImplicitALS if kind is Kind.implicit else cs.ExplicitALS)(**given, calculate_training_loss=with_losses)
+    model_class = cs.ImplicitALS if kind is Kind.implicit else cs.ExplicitALS
+    return model_class(**given, calculate_training_loss=with_losses)
 
 
 def _print_scores(model: "cs.ImplicitALS | cs.ExplicitALS", test: "cs.Ratings") -> None:
+    """Print the model's scores on `test` beside the baseline's."""
     from coresift.recommend.evaluation import NothingToScoreError
 
     try:
-        own, baseline = (cs.evaluate(model, test, TOP, baseline=plain) for plain in (False, True))
+        scores = cs.evaluate(model, test, SCORED_ITEMS, baseline=False)
+        baseline = cs.evaluate(model, test, SCORED_ITEMS, baseline=True)
     except NothingToScoreError:
         _say("no scores: none of the held-out ratings is of a relevant item")
         return
-    errors = [name for name in own if name in ("rmse", "mae")]
-    names = errors + [name for name in own if name not in errors]
+    errors = [name for name in scores if name in ("rmse", "mae")]
+    names = errors + [name for name in scores if name not in errors]
     print_table(
         {
-            "held out": [name if name in errors else f"{name}@{TOP}" for name in names],
-            "model": [float(own[name]) for name in names],
+            "held out": [name if name in errors else f"{name}@{SCORED_ITEMS}" for name in names],
+            "model": [float(scores[name]) for name in names],
             "baseline": [float(baseline[name]) for name in names],
             "which is": ["the mean rating" if name in errors else "the popular items" for name in names],
         },
         ".4f",
     )
     sys.stdout.flush()  # the longer fit is still to come
-    if errors and "ndcg" in own and own["ndcg"] < baseline["ndcg"]:
+    if errors and "ndcg" in scores and scores["ndcg"] < baseline["ndcg"]:
         _say("this model predicts ratings, and its lists lose to the popular items; for lists, try --kind implicit")
+
+
+def _score(
+    model: "cs.ImplicitALS | cs.ExplicitALS",
+    rest: "cs.Ratings",
+    test: "cs.Ratings",
+    split: Split,
+    progress: bool | None,
+) -> bool:
+    """Fit on the `rest` of the ratings, and print the scores on `test`. Return False if either is empty."""
+    if not (rest.n_ratings and test.n_ratings):
+        _say("no scores: there are too few ratings to hold any out")
+        return False
+    _say(f"fitting on {rest.n_ratings:,} ratings, to score on {test.n_ratings:,} (--split {split})")
+    _print_scores(model.fit(rest, progress), test)
+    return True
 
 
 def train(
@@ -128,7 +125,7 @@ def train(
         holdout = 0.0  # a split needs all ratings in memory
     if holdout is not None and not 0 <= holdout < 1:
         raise ValueError(f"--holdout must be a share from 0 to below 1, such as 0.2, not {holdout:g}")
-    settings = {
+    options = {
         "factors": factors,
         "regularization": regularization,
         "alpha": alpha,
@@ -136,7 +133,9 @@ def train(
         "random_state": seed,
     }
     _check_outputs(inputs.rating_files(files), output, checkpoint, plot)
-    title = (files[0].name or str(files[0])) + f" and {len(files) - 1:,} more" * (len(files) > 1)
+    title = files[0].name or str(files[0])
+    if len(files) > 1:
+        title += f" and {len(files) - 1:,} more"
 
     with place.taken():
         start = perf_counter()
@@ -145,22 +144,16 @@ def train(
             raise ValueError(f"{files[0]}: --split time needs a column of times; give --time, or another --split")
         notes.append(f"{title}: {inputs.size_of(ratings)}; read in {perf_counter() - start:.2f} s")
         if kind is None:
-            kind, reason = _likely_kind(
-                ratings._sample() if hasattr(ratings, "_sample") else ratings.values, value_name
-            )
-            notes.append(f"kind: {kind}, because {reason} (--kind overrides this)")
-        model = _model(kind, settings, plot is not None)
-        parts = cs.split(ratings, holdout, method=split.value, random_state=seed) if holdout != 0 else None
+            guess = cs.guess_kind(ratings, name=value_name)
+            kind = Kind(guess.kind)
+            notes.append(f"kind: {kind}, because {guess.reason} (--kind overrides this)")
+        model = _new_model(kind, options, with_losses=plot is not None)
+        train_and_test = cs.split(ratings, holdout, method=split.value, random_state=seed) if holdout != 0 else None
         for note in notes:
             _say(note)
 
-        scored = bool(parts and parts[0].n_ratings and parts[1].n_ratings)
-        if parts and scored:
-            _say(f"fitting on {parts[0].n_ratings:,} ratings, to score on {parts[1].n_ratings:,} (--split {split})")
-            _print_scores(_model(kind, settings).fit(parts[0], progress), parts[1])
-        elif parts:
-            _say("no scores: there are too few ratings to hold any out")
-        del parts
+        scored = train_and_test is not None and _score(_new_model(kind, options), *train_and_test, split, progress)
+        del train_and_test  # free them for the fit on all ratings
         start = perf_counter()
         model.fit(ratings, progress, checkpoint=checkpoint)
         seconds = perf_counter() - start
@@ -169,5 +162,5 @@ def train(
     if plot:
         with replacing(plot) as picture:
             plots.plot_losses(picture, plot, f"{title}, {kind}", list(model.losses), model.iterations)
-    fitted = f"fitted{' again' * scored} on all {ratings.n_ratings:,} ratings in {seconds:.2f} s"
-    _say(f"{output}: saved the {kind} model, {fitted}")
+    fitted = "fitted again" if scored else "fitted"
+    _say(f"{output}: saved the {kind} model, {fitted} on all {ratings.n_ratings:,} ratings in {seconds:.2f} s")

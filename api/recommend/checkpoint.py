@@ -1,4 +1,4 @@
-"""The state of a fit between two iterations, in a file."""
+"""Saves the state of a fit between two iterations, so that a fit that was stopped can resume."""
 
 import hashlib
 import os
@@ -9,52 +9,64 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.data.archive import Format, expect
+from coresift.data.errors import InputError, Option
 from coresift.data.partitions.streaming import pieces
 from coresift.kernels.types import F32Array
-from coresift.recommend.members import check_factors
-from coresift.recommend.training import Half
+from coresift.recommend.factor_table import check_factors
+from coresift.recommend.sides import ITEMS, USERS, Side
 
 FORMAT = Format("coresift_checkpoint_format", 1, "a checkpoint of a coresift fit")
 
 
-class Progress(NamedTuple):
+class FitState(NamedTuple):
+    """A fit after `done` iterations."""
+
     done: int
     factors: tuple[F32Array, F32Array]
     losses: list[float]
 
 
+def _digest(sides: Sequence[Side]) -> str:
+    """Return a hash of a fit's equations, the shapes of its factors, and its ratings."""
+    digest = hashlib.sha256()
+    digest.update(np.array([[*side.equations, *side.start.shape] for side in sides], np.float64).data)
+    for array in sides[USERS].ratings:
+        for piece in pieces(array):
+            digest.update(np.ascontiguousarray(piece).data)
+    return digest.hexdigest()
+
+
 class Checkpoint:
-    """A fit resumes only from its own file: one of the same ratings, equations and seed."""
+    """The checkpoint file of one fit. A fit resumes only from a file of the same ratings, equations and seed."""
 
-    def __init__(self, path: str | os.PathLike[str], halves: Sequence[Half], seed: int | None) -> None:
-        self._path, self._shapes, digest = Path(path), [half.start.shape for half in halves], hashlib.sha256()
+    def __init__(self, path: str | os.PathLike[str], sides: Sequence[Side], seed: int | None) -> None:
+        self._path = Path(path)
         if not os.access(self._path.resolve().parent, os.W_OK):
-            raise ValueError(f"{path}: its folder does not exist or is not writable")
-        digest.update(np.array([[*half.system, *half.start.shape] for half in halves], np.float64).data)
-        for array in halves[0].ratings:
-            for piece in pieces(array):
-                digest.update(np.ascontiguousarray(piece).data)
-        self._fit, self._seed = digest.hexdigest(), seed
+            raise InputError("its folder does not exist or is not writable", file=self._path)
+        self._shapes = [side.start.shape for side in sides]
+        self._digest = _digest(sides)
+        self._seed = seed
 
-    def read(self, iterations: int) -> Progress | None:
+    def read(self, iterations: int) -> FitState | None:
+        """Return the state to resume a fit of so many `iterations` from, or None if there is no file yet."""
         if not self._path.exists():
             return None
         with FORMAT.reading(self._path) as (header, archive):
-            ours, factors = (
-                (header["fit"], header["seed"]) == (self._fit, self._seed),
-                (archive["users"], archive["items"]),
-            )
-            progress = Progress(int(header["done"]), factors, list(map(float, header["losses"])))
-            expect(not ours or [array.shape for array in factors] == self._shapes)
-            expect(progress.done >= 0 and all(array.dtype == np.float32 for array in factors))
+            same_fit = (header["fit"], header["seed"]) == (self._digest, self._seed)
+            factors = archive["users"], archive["items"]
+            state = FitState(int(header["done"]), factors, list(map(float, header["losses"])))
+            expect(not same_fit or [array.shape for array in factors] == self._shapes)
+            expect(state.done >= 0 and all(array.dtype == np.float32 for array in factors))
             for array in factors:
                 check_factors(array, "its factors")
-        if not ours:
-            raise ValueError(f"{self._path}: is a checkpoint of other ratings or settings; delete it, or name another")
-        if progress.done > iterations:
-            raise ValueError(f"{self._path}: holds {progress.done} iterations, more than the {iterations} asked for")
-        return progress
+        if not same_fit:
+            problem = "is a checkpoint of other ratings or settings; delete it, or give another path as "
+            raise InputError(problem, Option("checkpoint"), file=self._path)
+        if state.done > iterations:
+            problem = f"holds {state.done} iterations, more than the {iterations} asked for; raise "
+            raise InputError(problem, Option("iterations"), ", or delete the file", file=self._path)
+        return state
 
-    def write(self, progress: Progress) -> None:
-        header = {"fit": self._fit, "seed": self._seed, "done": progress.done, "losses": progress.losses}
-        FORMAT.write(self._path, header, users=progress.factors[0], items=progress.factors[1])
+    def write(self, state: FitState) -> None:
+        header = {"fit": self._digest, "seed": self._seed, "done": state.done, "losses": state.losses}
+        FORMAT.write(self._path, header, users=state.factors[USERS], items=state.factors[ITEMS])

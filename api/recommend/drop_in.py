@@ -1,10 +1,9 @@
-"""`AlternatingLeastSquares`: `ImplicitALS` under the name, arguments and habits of the `implicit` package."""
+"""`AlternatingLeastSquares`: `ImplicitALS` with the name, arguments and conventions of the `implicit` package."""
 
 import numbers
 import os
 import sys
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,48 +13,51 @@ from numpy.typing import DTypeLike, NDArray
 
 from coresift.data import arrays
 from coresift.data.archive import File, arrays_of
+from coresift.data.ranked import Ranked
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.history import History
-from coresift.recommend.implicit import START, ImplicitALS
+from coresift.recommend.implicit import MAX_START, ImplicitALS
 from coresift.recommend.model import Callback, Seed
-from coresift.recommend.serving import Ranked, candidates
-from coresift.recommend.storage import FORMAT
-from coresift.recommend.training import ITEMS, USERS, Half
+from coresift.recommend.model_file import FORMAT, Archive
+from coresift.recommend.results import candidate_mask
+from coresift.recommend.sides import ITEMS, USERS, Side
 
-LEAST_NORM = 1e-10  # programs divide by the norms
-THEIR_OPTIONS = ("factors", "regularization", "alpha", "iterations", "use_cg", "cg_steps", "random_state")
+MIN_NORM = 1e-10  # programs divide by `user_norms` and `item_norms`
 
-
-def _with_suffix(file: File) -> File:
-    return f"{os.fspath(file).removesuffix('.npz')}.npz" if isinstance(file, str | os.PathLike) else file
+IMPLICIT_FILE_OPTIONS = ("factors", "regularization", "alpha", "iterations", "use_cg", "cg_steps", "random_state")
+"""The options that are read from a file that `implicit` saved."""
 
 
 class ItemOutOfRangeError(IndexError, ValueError):
     """A column number that the model's matrix does not have. `implicit` raises `IndexError` for it."""
 
 
-def _warn_of_format(matrix: Any) -> None:
+def _with_npz_suffix(file: File) -> File:
+    return f"{os.fspath(file).removesuffix('.npz')}.npz" if isinstance(file, str | os.PathLike) else file
+
+
+def _warn_unless_csr(matrix: Any) -> None:
     """Warn as `implicit` does: with its own category, if the program has imported that to filter or catch it."""
     if arrays.is_sparse(matrix) and matrix.format != "csr":
         category = getattr(sys.modules.get("implicit.utils"), "ParameterWarning", scipy.sparse.SparseEfficiencyWarning)
-        warnings.warn(
-            f"user_items is a {matrix.format.upper()} matrix, which is converted to CSR", category, stacklevel=3
-        )
+        message = f"user_items is a {matrix.format.upper()} matrix, which is converted to CSR"
+        warnings.warn(message, category, stacklevel=3)
 
 
-def _completed(found: Ranked, items: I64Array, N: int) -> Ranked:
-    """Fill lists of numbers up to `N` with the `items` that they lack, which score −inf."""
+def _fill_up(found: Ranked, candidates: I64Array, N: int) -> Ranked:
+    """Fill lists of column numbers up to `N` with the `candidates` that they lack. Those get the score −inf."""
     ids, scores = found
     if ids.ndim == 1:
-        missing = 0, min(N, len(items)) - len(ids)
-        ids, scores = np.pad(ids, missing, constant_values=-1), np.pad(scores, missing, constant_values=-np.inf)
+        padding = 0, min(N, len(candidates)) - len(ids)
+        ids = np.pad(ids, padding, constant_values=-1)
+        scores = np.pad(scores, padding, constant_values=-np.inf)
     rows = np.atleast_2d(ids)
     for short in np.flatnonzero((rows[:, -1:] < 0).any(axis=1)):
         row = rows[short]
-        row[row < 0] = np.setdiff1d(items[: len(row)], row)[: np.count_nonzero(row < 0)]
-    return ids, scores
+        row[row < 0] = np.setdiff1d(candidates[: len(row)], row)[: np.count_nonzero(row < 0)]
+    return Ranked((ids, scores), found.queries, found.names)
 
 
 class AlternatingLeastSquares(ImplicitALS):
@@ -89,7 +91,8 @@ class AlternatingLeastSquares(ImplicitALS):
     array([2], dtype=int32)
     """
 
-    _fewest_iterations, _refits_from_history = 0, False
+    _min_iterations = 0
+    _refits_from_history = False
 
     def __init__(
         self,
@@ -113,12 +116,15 @@ class AlternatingLeastSquares(ImplicitALS):
             random_state,
             calculate_training_loss=bool(calculate_training_loss),
         )
-        self.dtype, self.use_native, self.use_cg = np.dtype(dtype), use_native, use_cg
-        self.use_gpu, self.num_threads = use_gpu, num_threads
+        self.dtype = np.dtype(dtype)
+        self.use_native = use_native
+        self.use_cg = use_cg
+        self.use_gpu = use_gpu
+        self.num_threads = num_threads
         self.fit_callback: Callback | None = None
         if self.dtype not in (np.float16, np.float32, np.float64):
             raise ValueError(f"dtype must be float32, float64 or float16, not {self.dtype}")
-        self._settings()
+        self._settings()  # checks use_gpu and num_threads
 
     @property
     def use_cg(self) -> bool:
@@ -129,47 +135,54 @@ class AlternatingLeastSquares(ImplicitALS):
         self.solver = "cg" if value else "cholesky"
 
     def _settings(self, **changes: Any) -> Settings:
+        """Apply `use_gpu` and `num_threads`. A call's own `device` comes first."""
         if not isinstance(self.num_threads, numbers.Integral) or self.num_threads < 0:
             raise ValueError(f"num_threads must be an integer of at least 0, not {self.num_threads!r}")
-        device = None if self.use_gpu is None else "cuda" if self.use_gpu else "cpu"
-        return current(**changes | {"device": changes.get("device") or device, "threads": self.num_threads or None})
+        device = changes.get("device") or None
+        if device is None and self.use_gpu is not None:
+            device = "cuda" if self.use_gpu else "cpu"
+        return current(**changes | {"device": device, "threads": self.num_threads or None})
 
-    def _drawn(self, rng: np.random.Generator, shape: tuple[int, int]) -> F32Array:
-        return (
-            (rng.random(shape) * START).astype(np.float32) if self.dtype == np.float64 else super()._drawn(rng, shape)
-        )
+    def _random_start(self, rng: np.random.Generator, shape: tuple[int, int]) -> F32Array:
+        """`implicit` draws in the model's dtype, and a seed gives other numbers in float64 than in float32."""
+        if self.dtype == np.float64:
+            return (rng.random(shape) * MAX_START).astype(np.float32)
+        return super()._random_start(rng, shape)
 
-    def _starts_from(self, side: int, ids: NDArray[Any]) -> bool:
-        members = self._members[side]
-        same = members is not None and members.factors.shape[1] == self.factors and np.array_equal(members.ids, ids)
-        return same or super()._starts_from(side, ids)
+    def _starts_from_own_factors(self, axis: int, ids: NDArray[Any]) -> bool:
+        """A second fit of the same ids goes on from the first."""
+        table = self._tables[axis]
+        same = table is not None and table.factors.shape[1] == self.factors and np.array_equal(table.ids, ids)
+        return same or super()._starts_from_own_factors(axis, ids)
 
-    def _keep(
-        self, ratings: RatingsBase, halves: tuple[Half, Half], factors: tuple[F32Array, F32Array], history: History
+    def _adopt_fit(
+        self, ratings: RatingsBase, sides: tuple[Side, Side], factors: tuple[F32Array, F32Array], history: History
     ) -> None:
-        held = factors[USERS].astype(self.dtype, copy=False), factors[ITEMS].astype(self.dtype, copy=False)
-        super()._keep(ratings, halves, held, history)
+        users, items = (own.astype(self.dtype, copy=False) for own in factors)
+        super()._adopt_fit(ratings, sides, (users, items), history)
 
     def fit(  # type: ignore[override]
         self, user_items: Any, show_progress: bool | None = None, callback: Callback | None = None, **options: Any
     ) -> Self:
         """As `ImplicitALS.fit`."""
-        _warn_of_format(user_items)
-        return super().fit(
-            user_items, None if show_progress is None else bool(show_progress), callback or self.fit_callback, **options
-        )
+        _warn_unless_csr(user_items)
+        show_progress = None if show_progress is None else bool(show_progress)
+        return super().fit(user_items, show_progress, callback or self.fit_callback, **options)
 
     def _seen_counts(self, users: I64Array) -> I64Array:
-        if not self._history and self._active(users).any():
+        if not self._history and self._is_warm(users).any():
             raise ValueError(
                 "this model has only factors, and does not know what its users have seen; pass user_items to "
                 "recommend, or filter_already_liked_items=False"
             )
         return super()._seen_counts(users)
 
-    def _narrow(self, side: int, found: Ranked) -> Ranked:
-        """`implicit`'s compiled evaluation takes only 32-bit numbers."""
-        return found[0].astype(np.int32) if self._side(side).numbered else found[0], found[1]
+    def _with_int32_ids(self, axis: int, found: Ranked) -> Ranked:
+        """Convert row or column numbers to int32, the only type that `implicit`'s compiled evaluation takes."""
+        if not self._table(axis).numbered:
+            return found
+        ids, scores = found
+        return Ranked((ids.astype(np.int32), scores), found.queries, found.names)
 
     def recommend(  # type: ignore[override]
         self,
@@ -180,39 +193,42 @@ class AlternatingLeastSquares(ImplicitALS):
         filter_items: Any = None,
         recalculate_user: bool = False,
         items: Any = None,
-        **place: Any,
+        **options: Any,
     ) -> Ranked:
-        """As `ImplicitALS.recommend`. As in `implicit`, `items` must be columns of the fitted matrix, and all of them
-        are listed: those that were seen or have no ratings come last, with the score −inf."""
-        catalogue = self._side(ITEMS)
+        """As `ImplicitALS.recommend`, but `items` follows the conventions of `implicit`.
+
+        They must be columns of the fitted matrix, and all of them are listed. Those that were seen or have no ratings
+        come last, with the score −inf, and count as padding for ``to_frame``.
+        """
+        table = self._table(ITEMS)
         if items is not None:
-            asked = catalogue.find(items, "items")
-            if catalogue.numbered and (asked.places < 0).any():
-                unknown = asked.ids.tolist()[np.argmax(asked.places < 0)]
-                raise ItemOutOfRangeError(f"items holds {unknown!r}, but the items are 0 to {len(catalogue) - 1}")
+            asked = table.look_up(items, "items")
+            if table.numbered and (asked.indices < 0).any():
+                unknown = asked.first_unknown()
+                raise ItemOutOfRangeError(f"items holds {unknown!r}, but the items are 0 to {len(table) - 1}")
             items = asked.ids
-        options = bool(filter_already_liked_items), filter_items, bool(recalculate_user), items
-        found = super().recommend(userid, user_items, N, *options, **place)
-        if items is not None and catalogue.numbered:
-            found = _completed(found, np.flatnonzero(candidates(catalogue, items, filter_items)), N)
-        return self._narrow(ITEMS, found)
+        filter_seen, recalculate = bool(filter_already_liked_items), bool(recalculate_user)
+        found = super().recommend(userid, user_items, N, filter_seen, filter_items, recalculate, items, **options)
+        if items is not None and table.numbered:
+            found = _fill_up(found, np.flatnonzero(candidate_mask(table, items, filter_items)), N)
+        return self._with_int32_ids(ITEMS, found)
 
     def similar_items(self, *arguments: Any, **options: Any) -> Ranked:
         """As `ImplicitALS.similar_items`."""
-        return self._narrow(ITEMS, super().similar_items(*arguments, **options))
+        return self._with_int32_ids(ITEMS, super().similar_items(*arguments, **options))
 
     def similar_users(self, *arguments: Any, **options: Any) -> Ranked:
         """As `ImplicitALS.similar_users`."""
-        return self._narrow(USERS, super().similar_users(*arguments, **options))
+        return self._with_int32_ids(USERS, super().similar_users(*arguments, **options))
 
-    def _norms(self, side: int) -> NDArray[Any]:
-        factors = self._side(side).factors
+    def _norms(self, axis: int) -> NDArray[Any]:
+        factors = self._table(axis).factors
         squares = np.einsum("ij,ij->i", factors, factors, dtype=np.result_type(factors, np.float32))
-        return np.asarray(np.maximum(np.sqrt(squares), LEAST_NORM))
+        return np.asarray(np.maximum(np.sqrt(squares), MIN_NORM))
 
-    def _gram(self, side: int) -> NDArray[Any]:
-        self._begin()
-        return self._side(side).gram.astype(self.dtype)
+    def _gram(self, axis: int) -> NDArray[Any]:
+        self._begin_call()
+        return self._table(axis).gram.astype(self.dtype)
 
     user_norms = property(lambda self: self._norms(USERS))
     item_norms = property(lambda self: self._norms(ITEMS))
@@ -231,35 +247,49 @@ class AlternatingLeastSquares(ImplicitALS):
 
     def save(self, fileobj_or_path: File) -> None:
         """As `ImplicitALS.save`. Before a fit, the file holds the constructor's arguments."""
-        if self._members != [None, None]:
-            super().save(_with_suffix(fileobj_or_path))
+        file = _with_npz_suffix(fileobj_or_path)
+        if self._tables != [None, None]:
+            super().save(file)
             return
-        self._settings()
-        arguments: dict[str, Any] = {"dtype": np.dtype(self.dtype).name, "use_native": bool(self.use_native)}
-        arguments |= {"use_gpu": None if self.use_gpu is None else bool(self.use_gpu), "threads": int(self.num_threads)}
-        FORMAT.write(_with_suffix(fileobj_or_path), self._header() | {"unfitted": arguments})
+        self._settings()  # checks use_gpu and num_threads
+        arguments = {
+            "dtype": np.dtype(self.dtype).name,
+            "use_native": bool(self.use_native),
+            "use_gpu": None if self.use_gpu is None else bool(self.use_gpu),
+            "threads": int(self.num_threads),
+        }
+        FORMAT.write(file, self._header() | {"unfitted": arguments})
 
     @classmethod
-    def _restored(cls, header: dict[str, Any], archive: Mapping[str, NDArray[Any]]) -> Self:
-        model = super()._restored(header, archive)
-        if own := header.get("unfitted"):
-            model.dtype, model.use_native = np.dtype(own["dtype"]), own["use_native"]
-            model.use_gpu, model.num_threads = own["use_gpu"], own["threads"]
+    def _restore(cls, header: dict[str, Any], archive: Archive) -> Self:
+        model = super()._restore(header, archive)
+        if arguments := header.get("unfitted"):
+            model.dtype = np.dtype(arguments["dtype"])
+            model.use_native = arguments["use_native"]
+            model.use_gpu = arguments["use_gpu"]
+            model.num_threads = arguments["threads"]
+        return model
+
+    @classmethod
+    def _restore_from_implicit(cls, archive: Archive) -> Self:
+        """Make a model from an open file that `implicit` saved."""
+        model = cls()
+        for name in set(IMPLICIT_FILE_OPTIONS) & set(archive):
+            setattr(model, name, archive[name].item())
+        if "user_factors" in list(archive):
+            model.user_factors, model.item_factors = archive["user_factors"], archive["item_factors"]
         return model
 
     @classmethod
     def load(cls, fileobj_or_path: File) -> Self:
         """Read a model that this class saved, or that `implicit` did."""
-        named = _with_suffix(fileobj_or_path)
-        file = named if isinstance(named, str) and Path(named).exists() else fileobj_or_path
+        with_suffix = _with_npz_suffix(fileobj_or_path)
+        file = with_suffix if isinstance(with_suffix, str) and Path(with_suffix).exists() else fileobj_or_path
         with arrays_of(file, FORMAT.what) as archive:
-            if theirs := "cg_steps" in list(archive):
-                model = cls()
-                for name in set(THEIR_OPTIONS) & set(archive):
-                    setattr(model, name, archive[name].item())
-                if "user_factors" in list(archive):
-                    model.user_factors, model.item_factors = archive["user_factors"], archive["item_factors"]
-        model = model if theirs else super().load(file)
-        if (users := model._members[USERS]) is not None:
+            is_from_implicit = "cg_steps" in list(archive)  # our own files keep their options in the header
+            model = cls._restore_from_implicit(archive) if is_from_implicit else None
+        if model is None:
+            model = super().load(file)
+        if (users := model._tables[USERS]) is not None:
             model.dtype = users.factors.dtype
         return model

@@ -13,39 +13,46 @@ from coresift.dispatch.settings import Settings, flag, positive_integer
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F64Array, I64Array
 from coresift.recommend.explicit import ExplicitALS
-from coresift.recommend.given import refuse_other_ids, refuse_turned
-from coresift.recommend.history import pair_keys
-from coresift.recommend.members import Members
+from coresift.recommend.factor_table import FactorTable
+from coresift.recommend.given import check_not_transposed, check_same_ids
 from coresift.recommend.model import Model
 from coresift.recommend.neighbors import ItemSimilarity
-from coresift.recommend.training import ITEMS, USERS
+from coresift.recommend.rating_rows import pair_keys
+from coresift.recommend.sides import ITEMS, USERS
 
 if TYPE_CHECKING:
     from distributed import Client
 
 RANKING_SCORES = ("precision", "recall", "ndcg", "map")
-ENTRY_BYTES = 64  # for a test rating, a seen item or a place in a list, with the copies on its way
-ID_BYTES = 96  # for a user's counts and scores, or an item's place
+ENTRY_BYTES = 64  # for a test rating, a seen item or a slot in a list, with the temporary copies
+ID_BYTES = 96  # for a user's counts and scores, or an item's index
 
 
 class NothingToScoreError(ValueError):
     """No user of a test set has a relevant item."""
 
 
-def _among(values: I64Array, ascending: I64Array) -> NDArray[np.bool_]:
+def _is_in_sorted(values: I64Array, ascending: I64Array) -> NDArray[np.bool_]:
+    """Like `numpy.isin`, for a second array that is sorted already."""
     return np.asarray(np.searchsorted(ascending, values, "right") > np.searchsorted(ascending, values))
 
 
-def _ranking_scores(hits: NDArray[np.bool_], relevant: I64Array, k: int) -> F64Array:
-    """Return a row for each of `RANKING_SCORES`. `hits` has a row for each user, who has so many `relevant` items."""
-    ranks, possible = np.arange(1, hits.shape[1] + 1), np.minimum(relevant, min(k, int(relevant.max())))
-    ideal = np.cumsum(1 / np.log2(np.arange(possible.max()) + 2))[possible - 1]
-    gain, precisions = (hits / np.log2(ranks + 1)).sum(axis=1), (hits * np.cumsum(hits, axis=1) / ranks).sum(axis=1)
-    return np.array([hits.sum(axis=1) / float(k), hits.sum(axis=1) / relevant, gain / ideal, precisions / possible])
+def _scores_of_hits(hits: NDArray[np.bool_], n_relevant: I64Array, k: int) -> F64Array:
+    """Return a row for each of `RANKING_SCORES`, with a column for each user.
+
+    ``hits[u, i]`` says whether the i-th item on user u's list is relevant, and `n_relevant` counts each user's.
+    """
+    ranks = np.arange(1, hits.shape[1] + 1)
+    n_hits = hits.sum(axis=1)
+    max_hits = np.minimum(n_relevant, min(k, int(n_relevant.max())))  # k may be too large for int64
+    dcg = (hits / np.log2(ranks + 1)).sum(axis=1)
+    ideal_dcg = np.cumsum(1 / np.log2(np.arange(max_hits.max()) + 2))[max_hits - 1]
+    precisions_at_hits = (hits * np.cumsum(hits, axis=1) / ranks).sum(axis=1)
+    return np.array([n_hits / float(k), n_hits / n_relevant, dcg / ideal_dcg, precisions_at_hits / max_hits])
 
 
-def _indices(test: Ratings, users: Members, items: Members) -> tuple[I64Array, I64Array]:
-    """Return where the test's users and items are among the model's, or −1."""
+def _model_indices(test: Ratings, users: FactorTable, items: FactorTable) -> tuple[I64Array, I64Array]:
+    """Return the model's index of each of the test's users, and of each of its items; or −1."""
     if test._numbered and not items.numbered:
         if (test.n_users, test.n_items) != (len(users), len(items)):
             raise ValueError(
@@ -53,34 +60,41 @@ def _indices(test: Ratings, users: Members, items: Members) -> tuple[I64Array, I
             )
         return test.user_ids, test.item_ids
     if test._numbered:
-        refuse_turned(test.n_items, "test", users, items)
-    refuse_other_ids(test, "test", users, items)
-    places = users.places_of(test.user_ids, "test"), items.places_of(test.item_ids, "test")
-    if items.numbered and not test._numbered and 2 * np.count_nonzero(places[ITEMS] < 0) > test.n_items:
+        check_not_transposed(test.n_items, "test", users, items)
+    check_same_ids(test, "test", users, items)
+    user_indices, item_indices = users.indices_of(test.user_ids, "test"), items.indices_of(test.item_ids, "test")
+    if items.numbered and not test._numbered and 2 * np.count_nonzero(item_indices < 0) > test.n_items:
         raise ValueError(
             f"most items of test are not among the column numbers, 0 to {len(items) - 1:,}, of the matrix that the "
             "model was fitted on; fit it on Ratings, which keep their ids, or pass test as a matrix too"
         )
-    return places
+    return user_indices, item_indices
 
 
-def _errors(m: ExplicitALS, rows: CSR, users: I64Array, items: I64Array, baseline: bool) -> F64Array:
-    """Return each user's sum of squared errors, and of absolute ones. `items` has the place of each entry."""
+def _error_sums(m: ExplicitALS, rows: CSR, users: I64Array, items: I64Array, baseline: bool) -> F64Array:
+    """Return each row's sum of squared errors, and below that its sum of absolute errors.
+
+    `users` has the model's index for each row of test ratings, and `items` has it for each entry.
+    """
     owners = np.repeat(np.arange(rows.n), rows.counts)
-    errors = rows.values.astype(np.float64) - (m.global_mean if baseline else m._predicted(users[owners], items))
+    errors = rows.values.astype(np.float64) - (m.global_mean if baseline else m._predict_pairs(users[owners], items))
     return np.array([np.bincount(owners, errors**2, rows.n), np.bincount(owners, np.abs(errors), rows.n)])
 
 
-def _judged(
+def _ranking_scores(
     m: Model | ItemSimilarity, liked: I64Array, users: I64Array, k: int, baseline: bool, settings: Settings
 ) -> F64Array:
-    """Return the ranking scores of those `users` who have a relevant item. `liked` has the keys of their pairs."""
-    pairs = np.sort(liked[~_among(liked, pair_keys(m._history.of(users)))])
-    judged, relevant = np.unique(pairs >> 32, return_counts=True)
-    if not len(judged):
+    """Return `_scores_of_hits` for those `users` who have a relevant item.
+
+    `liked` has the `pair_keys` of their good test ratings: the row is a position in `users`, and the column an item.
+    """
+    relevant = np.sort(liked[~_is_in_sorted(liked, pair_keys(m._history.of_users(users)))])
+    rows, n_relevant = np.unique(relevant >> 32, return_counts=True)
+    if not len(rows):
         return np.empty((len(RANKING_SCORES), 0))
-    top = m._top(users[judged], min(k, len(m._side(ITEMS))), baseline, settings)
-    return _ranking_scores(_among(judged[:, None] << 32 | top, pairs) & (top >= 0), relevant, k)
+    top = m._top_unseen(users[rows], min(k, len(m._table(ITEMS))), baseline, settings)
+    hits = _is_in_sorted(rows[:, None] << 32 | top, relevant) & (top >= 0)
+    return _scores_of_hits(hits, n_relevant, k)
 
 
 def evaluate(
@@ -131,41 +145,44 @@ def evaluate(
     """
     if not isinstance(m, Model | ItemSimilarity):
         raise TypeError(f"m must be an ImplicitALS, an ExplicitALS or an ItemSimilarity, not {type(m).__name__}")
-    k, baseline, settings = (
-        positive_integer(k, "k"),
-        flag(baseline, "baseline"),
-        m._begin(device=device, client=client),
-    )
-    ratings, sides = as_ratings(test, "test"), (m._side(USERS), m._side(ITEMS))
+    k = positive_integer(k, "k")
+    baseline = flag(baseline, "baseline")
+    settings = m._begin_call(device=device, client=client)
+    ratings = as_ratings(test, "test")
+    user_table, item_table = m._table(USERS), m._table(ITEMS)
     if not ratings.n_ratings:
         raise ValueError("test has no ratings")
     if threshold is not None:
         threshold = arrays.as_column([threshold], "threshold", 1, "call", signed=True)[0]
     elif isinstance(m, ExplicitALS):
         threshold = m.global_mean
-    held = ID_BYTES * (ratings.n_users + ratings.n_items + len(sides[ITEMS])) + 16 * ratings.n_ratings
-    settings.require(held, f"scoring {ratings}")
-    (users, items), rows = _indices(ratings, *sides), ratings._distinct(m._implicit)
-    entries = rows.counts + m._history.counts(users) + min(k, len(sides[ITEMS]))
-    errors, scores = [], []
+    needed = ID_BYTES * (ratings.n_users + ratings.n_items + len(item_table)) + 16 * ratings.n_ratings
+    settings.require(needed, f"scoring {ratings}")
+
+    users, items = _model_indices(ratings, user_table, item_table)
+    rows = ratings._distinct(m._implicit)
+    entries = rows.counts + m._history.counts(users) + min(k, len(item_table))
+    error_sums, ranking_scores = [], []
     for first, last in blocks(entries, settings.free_memory() // (4 * ENTRY_BYTES)):
-        run = rows.run(first, last)
-        places = items[run.columns]
+        block = rows.run(first, last)
+        block_items = items[block.columns]
         if isinstance(m, ExplicitALS):
-            errors.append(_errors(m, run, users[first:last], places, baseline))
-        liked = run.values > 0 if threshold is None else run.values >= np.float32(threshold)
-        keys = pair_keys(run._replace(columns=places.astype(np.uint32)))[liked]
-        scores.append(_judged(m, keys, users[first:last], k, baseline, settings))
-    found = {}
-    if errors:
-        squared, absolute = np.hstack(errors).sum(axis=1) / len(rows.values)
-        found = {"rmse": math.sqrt(squared), "mae": float(absolute)}
-    if (each := np.hstack(scores)).size:
-        found |= dict(zip(RANKING_SCORES, each.mean(axis=1).tolist(), strict=True))
-    if not found:
-        least = "positive" if threshold is None else f"at least {threshold:g}"
+            error_sums.append(_error_sums(m, block, users[first:last], block_items, baseline))
+        is_liked = block.values > 0 if threshold is None else block.values >= np.float32(threshold)
+        liked = pair_keys(block._replace(columns=block_items.astype(np.uint32)))[is_liked]
+        ranking_scores.append(_ranking_scores(m, liked, users[first:last], k, baseline, settings))
+
+    result = {}
+    if error_sums:
+        mean_squared, mean_absolute = np.hstack(error_sums).sum(axis=1) / len(rows.values)
+        result = {"rmse": math.sqrt(mean_squared), "mae": float(mean_absolute)}
+    by_user = np.hstack(ranking_scores)
+    if by_user.size:
+        result |= dict(zip(RANKING_SCORES, by_user.mean(axis=1).tolist(), strict=True))
+    if not result:
+        good = "positive" if threshold is None else f"at least {threshold:g}"
         raise NothingToScoreError(
-            f"test has no relevant item: one whose value is {least}, and that its user had not rated in the fit; "
+            f"test has no relevant item: one whose value is {good}, and that its user had not rated in the fit; "
             "score on ratings that were held out, as by coresift.split"
         )
-    return found
+    return result

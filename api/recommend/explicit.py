@@ -1,7 +1,11 @@
 """`ExplicitALS`: matrix factorisation for star ratings (Zhou, Wilkinson, Schreiber and Pan, AAIM 2008).
 
-Ratings are standardised. A user's row is its factors, its bias and a 1, and an item's is its factors, a 1 and its bias.
-So a prediction is one inner product, and a bias is solved together with its factors.
+The model works on standardised ratings. Its rows have two more columns than factors:
+
+    a user's row     factors, bias, 1
+    an item's row    factors, 1, bias
+
+So a prediction is one inner product, and a bias is solved together with its factors. The column of 1 is *pinned*.
 """
 
 import math
@@ -15,16 +19,35 @@ from coresift.data.partitions.streaming import pieces, value_range
 from coresift.data.ratings import RatingsBase, matched_columns
 from coresift.dispatch.settings import current
 from coresift.kernels.als import NormalEquations
-from coresift.kernels.als.host import scores
+from coresift.kernels.als.host.scores import dots
 from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.recommend.history import History
-from coresift.recommend.model import LARGEST_WEIGHT, Model, Seed, weight
-from coresift.recommend.training import ITEMS, USERS, Half
+from coresift.recommend.model import MAX_WEIGHT, Model, Seed, as_weight
+from coresift.recommend.sides import ITEMS, USERS, Side
 
-START = 0.1  # the spread of the first factors
+START_DEVIATION = 0.1  # of the items' random first factors
+MIN_DEVIATION = 1e-30  # ratings that vary less count as all equal, and are not scaled
 PAIR_BYTES = 96  # for a prediction, with the look-up of its ids
-MEAN, SPREAD, LOWEST, HIGHEST = range(4)
+
+MEAN, DEVIATION, LOWEST, HIGHEST = range(4)
+"""The entries of `Model._rating_scale`."""
+
+LATENT = slice(-2)
+"""The columns of a row that hold its factors."""
+BIAS = (-2, -1)
+"""For each axis, the column of its bias."""
+
+
+def _mean_and_deviation(values: F32Array) -> tuple[float, float]:
+    """Return the mean and the standard deviation of values that may be on disk, in one pass."""
+    origin = float(np.asarray(values[:1])[0])  # sums about one of the values lose less to cancellation
+    sums = 0.0, 0.0
+    for piece in pieces(values):
+        sums = sorts.moments(piece, origin, *sums)
+    offset, mean_square = (total / len(values) for total in sums)
+    deviation = math.sqrt(max(mean_square - offset**2, 0))
+    return origin + offset, deviation if deviation > MIN_DEVIATION else 1.0
 
 
 class ExplicitALS(Model):
@@ -69,7 +92,8 @@ class ExplicitALS(Model):
 
     prior_count: float
     bias_regularization: float
-    _implicit, _extra_columns = False, 2
+    _implicit = False
+    _extra_columns = 2
 
     def __init__(
         self,
@@ -84,132 +108,150 @@ class ExplicitALS(Model):
         cg_steps: int = 3,
         calculate_training_loss: bool = False,
     ) -> None:
-        penalties = {
-            "regularization": regularization,
-            "prior_count": prior_count,
-            "bias_regularization": bias_regularization,
-        }
-        method = {"solver": solver, "cg_steps": cg_steps, "calculate_training_loss": calculate_training_loss}
-        super().__init__(factors=factors, iterations=iterations, random_state=random_state, **penalties, **method)
+        super().__init__(
+            factors=factors,
+            regularization=regularization,
+            iterations=iterations,
+            random_state=random_state,
+            prior_count=prior_count,
+            bias_regularization=bias_regularization,
+            solver=solver,
+            cg_steps=cg_steps,
+            calculate_training_loss=calculate_training_loss,
+        )
 
     def _own_options(self) -> dict[str, Any]:
-        return {name: weight(getattr(self, name), name) for name in ("prior_count", "bias_regularization")}
+        return {name: as_weight(getattr(self, name), name) for name in ("prior_count", "bias_regularization")}
 
-    def _equations(self, side: int, factors: int, mean: float, spread: float) -> NormalEquations:
-        options = self._options()
-        ridges = options["regularization"] * options["prior_count"], options["regularization"]
-        bias = {"pinned": factors + 1 - side, "bias": factors + side, "bias_ridge": options["bias_regularization"]}
-        return NormalEquations(factors + 2, False, self._steps, mean, 1 / spread, *ridges, **bias)
+    def _equations(self, axis: int, factors: int, mean: float, deviation: float) -> NormalEquations:
+        options = self._checked_options()
+        columns = factors + self._extra_columns
+        return NormalEquations(
+            columns,
+            implicit=False,
+            cg_steps=self._steps_to_take(),
+            shift=mean,
+            scale=1 / deviation,
+            ridge=options["regularization"] * options["prior_count"],
+            ridge_per_entry=options["regularization"],
+            pinned=columns + BIAS[1 - axis],
+            bias=columns + BIAS[axis],
+            bias_ridge=options["bias_regularization"],
+        )
 
-    def _system(self, side: int, ratings: CSR) -> NormalEquations:
-        mean, spread = self._scale[MEAN], self._scale[SPREAD]
-        if np.abs(ratings.values.astype(np.float64) - mean).max(initial=0) > LARGEST_WEIGHT * spread:
+    def _equations_for(self, axis: int, ratings: CSR) -> NormalEquations:
+        mean, deviation = self._rating_scale[MEAN], self._rating_scale[DEVIATION]
+        if np.abs(ratings.values.astype(np.float64) - mean).max(initial=0) > MAX_WEIGHT * deviation:
             raise ValueError(f"a rating lies too far outside the range of the fit, {self.rating_range}")
-        return self._equations(side, self._side(1 - side).factors.shape[1] - 2, mean, spread)
+        factors = self._table(1 - axis).factors.shape[1] - self._extra_columns
+        return self._equations(axis, factors, mean, deviation)
 
-    def _halves(self, ratings: RatingsBase, rows: tuple[CSR, CSR], rng: np.random.Generator) -> tuple[Half, Half]:
-        values, factors = rows[USERS].values, int(self.factors)
-        about, sums = float(np.asarray(values[:1])[0]), (0.0, 0.0)
-        for some in pieces(values):
-            sums = sorts.moments(some, about, *sums)
-        offset, square = (total / len(values) for total in sums)
-        spread = math.sqrt(max(square - offset**2, 0))
+    def _make_sides(self, ratings: RatingsBase, rows: tuple[CSR, CSR], rng: np.random.Generator) -> tuple[Side, Side]:
+        factors = int(self.factors)
+        mean, deviation = _mean_and_deviation(rows[USERS].values)
 
-        def half(side: int) -> Half:
-            system = self._equations(side, factors, about + offset, spread if spread > 1e-30 else 1.0)
-            start = np.zeros((rows[side].n, system.columns), np.float32)
-            start[:, system.pinned] = 1
-            if side == ITEMS:
-                start[:, :factors] = rng.standard_normal((len(start), factors), np.float32) * np.float32(START)
-            return Half(rows[side], system, start)
+        def make_side(axis: int) -> Side:
+            equations = self._equations(axis, factors, mean, deviation)
+            start = np.zeros((rows[axis].n, equations.columns), np.float32)
+            start[:, equations.pinned] = 1
+            if axis == ITEMS:  # the users are solved first, and need no random start
+                start[:, LATENT] = rng.standard_normal((len(start), factors), np.float32) * np.float32(START_DEVIATION)
+            return Side(rows[axis], equations, start)
 
-        return half(USERS), half(ITEMS)
+        return make_side(USERS), make_side(ITEMS)
 
-    def _loss_divisor(self, halves: tuple[Half, Half]) -> float:
-        return len(halves[USERS].ratings.values)
+    def _loss_divisor(self, sides: tuple[Side, Side]) -> float:
+        return len(sides[USERS].ratings.values)
 
-    def _keep(
-        self, ratings: RatingsBase, halves: tuple[Half, Half], factors: tuple[F32Array, F32Array], history: History
+    def _adopt_fit(
+        self, ratings: RatingsBase, sides: tuple[Side, Side], factors: tuple[F32Array, F32Array], history: History
     ) -> None:
-        super()._keep(ratings, halves, factors, history)
-        rows, system, _ = halves[USERS]
-        self._scale = [system.shift, 1 / system.scale, *value_range(rows.values)]
+        super()._adopt_fit(ratings, sides, factors, history)
+        users = sides[USERS]
+        self._rating_scale = [users.equations.shift, 1 / users.equations.scale, *value_range(users.ratings.values)]
 
-    def _informed(self, side: int) -> NDArray[np.bool_]:
-        members = self._side(side)
-        own_bias = members.singles[:, side - 2]
-        nonzero = members.derived("nonzero", lambda: members.singles[:, :-2].any(axis=1) | (own_bias != 0))
-        return np.asarray(nonzero | (members.counts > 0))
+    def _informative(self, axis: int) -> NDArray[np.bool_]:
+        table = self._table(axis)
+        rows = table.float32
+        nonzero = table.cached("nonzero", lambda: rows[:, LATENT].any(axis=1) | (rows[:, BIAS[axis]] != 0))
+        return np.asarray(nonzero | (table.counts > 0))
 
-    def _tastes(self, factors: F32Array) -> F32Array:
+    def _latent_columns(self, factors: F32Array) -> F32Array:
         current().require(2 * factors.nbytes, f"comparing {len(factors):,} rows of factors")
-        return factors[:, :-2].copy()
+        return factors[:, LATENT].copy()
 
-    def _in_unit(self, standard: NDArray[Any]) -> F64Array:
-        ratings = np.multiply(standard, self._scale[SPREAD], dtype=np.float64)
-        ratings += self._scale[MEAN]
+    def _to_ratings(self, standardized: NDArray[Any]) -> F64Array:
+        """Undo the standardisation, and clip to `rating_range`."""
+        ratings = np.multiply(standardized, self._rating_scale[DEVIATION], dtype=np.float64)
+        ratings += self._rating_scale[MEAN]
         return np.asarray(np.clip(ratings, *self.rating_range, out=ratings))
 
-    def _finish(self, scores: F32Array, places: I64Array, active: NDArray[np.bool_]) -> F32Array:
-        scores[~active] = self._side(ITEMS).singles[places[~active], -1]
-        scores[:] = self._in_unit(scores)
-        scores[places < 0] = -np.inf
+    def _reported_scores(self, scores: F32Array, indices: I64Array, warm: NDArray[np.bool_]) -> F32Array:
+        """Report predicted ratings. For a cold user, those come from the items' biases alone."""
+        scores[~warm] = self._table(ITEMS).float32[indices[~warm], BIAS[ITEMS]]
+        scores[:] = self._to_ratings(scores)
+        scores[indices < 0] = -np.inf
         return scores
 
     def predict(self, users: Any, items: Any) -> Any:
-        """Return the rating of each pair, within `rating_range`. One id goes with all of the other's.
+        """Return the rating of each pair, within `rating_range`. A single user or item is paired with all the others.
 
         An unknown user or item has no bias and no factors, so a pair of them gets the global mean. Two pandas Series
         are paired by their index, in the order of `users`.
         """
         users, items = matched_columns(users=users, items=items)
-        sides = self._side(USERS), self._side(ITEMS)
-        found = sides[USERS].find(users, "users"), sides[ITEMS].find(items, "items")
-        if not (found[USERS].single or found[ITEMS].single or len(found[USERS].ids) == len(found[ITEMS].ids)):
-            raise ValueError(f"users has {len(found[USERS].ids):,} ids, but items has {len(found[ITEMS].ids):,}")
-        pairs = max(len(query.ids) for query in found)
+        user_table, item_table = self._table(USERS), self._table(ITEMS)
+        users, items = user_table.look_up(users, "users"), item_table.look_up(items, "items")
+        if not (users.single or items.single or len(users.ids) == len(items.ids)):
+            raise ValueError(f"users has {len(users.ids):,} ids, but items has {len(items.ids):,}")
+        pairs = max(len(users.ids), len(items.ids))
         current().require(PAIR_BYTES * pairs, f"predicting {pairs:,} ratings")
-        predicted = self._predicted(*np.broadcast_arrays(found[USERS].places, found[ITEMS].places))
-        return float(predicted[0]) if found[USERS].single and found[ITEMS].single else predicted
+        predicted = self._predict_pairs(*np.broadcast_arrays(users.indices, items.indices))
+        return float(predicted[0]) if users.single and items.single else predicted
 
-    def _predicted(self, users: I64Array, items: I64Array) -> F64Array:
-        x, y = self._side(USERS).singles, self._side(ITEMS).singles
-        standard = scores.dots(x, np.maximum(users, 0), y, np.maximum(items, 0))
-        new = np.flatnonzero((users < 0) | (items < 0))
-        standard[new] = x[users[new], -2] * (users[new] >= 0) + y[items[new], -1] * (items[new] >= 0)
-        return self._in_unit(standard)
+    def _predict_pairs(self, users: I64Array, items: I64Array) -> F64Array:
+        """Return the rating of each pair of indices, of which either may be −1."""
+        x, y = self._table(USERS).float32, self._table(ITEMS).float32
+        standardized = dots(x, np.maximum(users, 0), y, np.maximum(items, 0))
+        unknown = np.flatnonzero((users < 0) | (items < 0))
+        user_biases = x[users[unknown], BIAS[USERS]] * (users[unknown] >= 0)
+        item_biases = y[items[unknown], BIAS[ITEMS]] * (items[unknown] >= 0)
+        standardized[unknown] = user_biases + item_biases
+        return self._to_ratings(standardized)
 
-    def _columns(self, side: int, columns: int | slice, power: float) -> F32Array:
-        members = self._side(side)
+    def _scaled_columns(self, axis: int, columns: int | slice, power: float) -> F32Array:
+        """Return columns in the ratings' unit: times the deviation for a bias, and times its root for factors."""
+        table = self._table(axis)
 
-        def scaled() -> F32Array:
-            current().require((standard := members.singles[:, columns]).nbytes, f"scaling the {members.noun}s' factors")
-            return standard * np.float32(self._scale[SPREAD] ** power)
+        def scale() -> F32Array:
+            standardized = table.float32[:, columns]
+            current().require(standardized.nbytes, f"scaling the {table.noun}s' factors")
+            return standardized * np.float32(self._rating_scale[DEVIATION] ** power)
 
-        return read_only(members.derived(str(columns), scaled))
+        return read_only(table.cached(str(columns), scale))
 
     @property
     def user_factors(self) -> F32Array:
-        return self._columns(USERS, slice(-2), 0.5)
+        return self._scaled_columns(USERS, LATENT, 0.5)
 
     @property
     def item_factors(self) -> F32Array:
-        return self._columns(ITEMS, slice(-2), 0.5)
+        return self._scaled_columns(ITEMS, LATENT, 0.5)
 
     @property
     def user_biases(self) -> F32Array:
-        return self._columns(USERS, -2, 1)
+        return self._scaled_columns(USERS, BIAS[USERS], 1)
 
     @property
     def item_biases(self) -> F32Array:
-        return self._columns(ITEMS, -1, 1)
+        return self._scaled_columns(ITEMS, BIAS[ITEMS], 1)
 
     @property
     def global_mean(self) -> float:
-        self._side(USERS)
-        return self._scale[MEAN]
+        self._table(USERS)  # raises before a fit
+        return self._rating_scale[MEAN]
 
     @property
     def rating_range(self) -> tuple[float, float]:
-        self._side(USERS)
-        return self._scale[LOWEST], self._scale[HIGHEST]
+        self._table(USERS)  # raises before a fit
+        return self._rating_scale[LOWEST], self._rating_scale[HIGHEST]

@@ -1,4 +1,7 @@
-"""Holds some ratings out, to score a model on."""
+"""`split`: holds some ratings out of a fit, to score the model on.
+
+Each method returns a mask of the held-out ratings, in the order in which `Ratings` keeps them: user by user.
+"""
 
 from typing import Any
 
@@ -8,61 +11,76 @@ from numpy.typing import NDArray
 from coresift.data import arrays
 from coresift.data.ratings import BYTES_PER_ID, Ratings, as_ratings
 from coresift.dispatch.settings import current
+from coresift.kernels.types import I64Array, U32Array
 
-SHARE = 0.2
-BYTES_PER_RATING = 24  # both results, and the places of the larger
+DEFAULT_TEST_SIZE = 0.2
+BYTES_PER_RATING = 24  # for both results, and the indices of the larger
 
 
-def _at_random(ratings: Ratings, share: float, rng: np.random.Generator) -> NDArray[np.bool_]:
-    """Pairs are drawn in sorted order, so the order of the lines does not matter."""
-    pairs = len(ratings._distinct(adding=False).columns)
-    drawn, chosen, done = np.zeros(pairs, np.bool_), np.empty(ratings.n_ratings, np.bool_), 0
-    drawn[: min(round(share * pairs), max(pairs - 1, 0))] = True
+def _pair_keys(users: U32Array, items: U32Array) -> I64Array:
+    return np.asarray(users.astype(np.int64) << 32 | items, np.int64)
+
+
+def _random_pairs(ratings: Ratings, share: float, rng: np.random.Generator) -> NDArray[np.bool_]:
+    """Hold out a random share of the distinct pairs, but never all, each with its repeats.
+
+    The draws go to the pairs in sorted order, so the order of the ratings does not matter.
+    """
+    n_pairs = len(ratings._distinct(adding=False).columns)
+    drawn = np.zeros(n_pairs, np.bool_)
+    drawn[: min(round(share * n_pairs), max(n_pairs - 1, 0))] = True
     rng.shuffle(drawn)
-    for some, users in ratings._runs():
-        own, numbers = np.unique(users.astype(np.int64) << 32 | ratings._rows.columns[some], return_inverse=True)
-        chosen[some], done = drawn[done + numbers], done + len(own)
-    return chosen
+    held_out = np.empty(ratings.n_ratings, np.bool_)
+    pairs_done = 0
+    for batch, users in ratings._runs():
+        pairs, pair_of_rating = np.unique(_pair_keys(users, ratings._rows.columns[batch]), return_inverse=True)
+        held_out[batch] = drawn[pairs_done + pair_of_rating]
+        pairs_done += len(pairs)
+    return held_out
 
 
-def _by_time(ratings: Ratings, share: float) -> NDArray[np.bool_]:
-    """Ratings of one time stay together, on the side that comes nearer to the share."""
-    if (times := ratings._times) is None:
-        raise ValueError("method='time' needs ratings with times")
-    if not (wanted := round(share * len(times))):
+def _latest_ratings(ratings: Ratings, share: float) -> NDArray[np.bool_]:
+    """Hold out everything after one moment. Ratings at that moment stay together, where that is nearer to the share."""
+    times = ratings._times
+    if times is None:
+        raise ValueError("method='time' needs ratings with times; give them times, or use another method")
+    wanted = round(share * len(times))
+    if not wanted:
         return np.zeros(len(times), np.bool_)
-    cut = np.partition(times, len(times) - wanted)[len(times) - wanted]
-    after, since = times > cut, times >= cut
+    moment = np.partition(times, len(times) - wanted)[len(times) - wanted]
+    after, since = times > moment, times >= moment
     return np.asarray(after if since.all() or wanted - after.sum() < since.sum() - wanted else since)
 
 
-def _last(ratings: Ratings) -> NDArray[np.bool_]:
-    """Choose each user's last item, if there is another. Unlike a share, that needs no sort by item."""
-    chosen = np.empty(ratings.n_ratings, np.bool_)
-    for some, users in ratings._runs():
-        items, ends = ratings._rows.columns[some], np.flatnonzero(np.diff(users.astype(np.int64), append=-1))
-        latest = ends if ratings._times is None else np.lexsort((ratings._times[some], users))[ends]
+def _last_item(ratings: Ratings) -> NDArray[np.bool_]:
+    """Hold out each user's last item with its repeats, if the user has another. This needs no sort by item."""
+    held_out = np.empty(ratings.n_ratings, np.bool_)
+    for batch, users in ratings._runs():
+        items = ratings._rows.columns[batch]
+        ends = np.flatnonzero(np.diff(users.astype(np.int64), append=-1))  # each user's last position
         counts = np.diff(ends, prepend=-1)
-        held = items == np.repeat(items[latest], counts)
-        chosen[some] = held & np.repeat(np.diff(np.cumsum(held)[ends], prepend=0) < counts, counts)
-    return chosen
+        latest = ends if ratings._times is None else np.lexsort((ratings._times[batch], users))[ends]
+        is_last_item = items == np.repeat(items[latest], counts)
+        has_another = np.diff(np.cumsum(is_last_item)[ends], prepend=0) < counts
+        held_out[batch] = is_last_item & np.repeat(has_another, counts)
+    return held_out
 
 
 def _last_share(ratings: Ratings, share: float) -> NDArray[np.bool_]:
-    """Choose each user's latest items: that share of them, but at least one and not all. Repeats go with the latest."""
-    chosen = np.empty(ratings.n_ratings, np.bool_)
-    for some, users in ratings._runs():
-        order = np.arange(len(users)) if ratings._times is None else np.lexsort((ratings._times[some], users))
+    """Hold out the latest `share` of each user's items: at least one, but not all. An item's last repeat dates it."""
+    held_out = np.empty(ratings.n_ratings, np.bool_)
+    for batch, users in ratings._runs():
+        order = np.arange(len(users)) if ratings._times is None else np.lexsort((ratings._times[batch], users))
         newest_first = order[::-1]
-        pairs = (users.astype(np.int64) << 32 | ratings._rows.columns[some])[newest_first]
-        pairs, ages, numbers = np.unique(pairs, return_index=True, return_inverse=True)
-        _, firsts, counts = np.unique(pairs >> 32, return_index=True, return_counts=True)
-        by_age = np.lexsort((ages, pairs >> 32))
+        keys = _pair_keys(users, ratings._rows.columns[batch])[newest_first]
+        keys, ages, pair_of_rating = np.unique(keys, return_index=True, return_inverse=True)
+        _, first_pairs, counts = np.unique(keys >> 32, return_index=True, return_counts=True)
+        by_user_and_age = np.lexsort((ages, keys >> 32))
         wanted = np.minimum(np.maximum(np.rint(share * counts), 1), counts - 1)
-        held = np.empty(len(pairs), np.bool_)
-        held[by_age] = np.arange(len(pairs)) < np.repeat(firsts + wanted, counts)
-        chosen[some][newest_first] = held[numbers]
-    return chosen
+        pair_held_out = np.empty(len(keys), np.bool_)
+        pair_held_out[by_user_and_age] = np.arange(len(keys)) < np.repeat(first_pairs + wanted, counts)
+        held_out[batch][newest_first] = pair_held_out[pair_of_rating]
+    return held_out
 
 
 def split(
@@ -91,17 +109,21 @@ def split(
     >>> test.to_arrays()[:2]
     (array([1]), array(['jam'], dtype=object))
     """
-    ratings, method = as_ratings(r, "r"), arrays.choice(method, "method", ("random", "time", "last"))
-    if not 0 < (share := arrays.number(SHARE if test_size is None else test_size, "test_size")) < 1:
+    ratings = as_ratings(r, "r")
+    method = arrays.choice(method, "method", ("random", "time", "last"))
+    share = arrays.number(DEFAULT_TEST_SIZE if test_size is None else test_size, "test_size")
+    if not 0 < share < 1:
         raise ValueError(f"test_size must be a share between 0 and 1, not {test_size}")
-    each = BYTES_PER_RATING + 8 * ratings.has_times + 8 * (ratings is not r) * (1 + ratings.has_times)
-    current().require(
-        each * ratings.n_ratings + BYTES_PER_ID * (ratings.n_users + ratings.n_items), f"splitting {ratings}"
-    )
+    time_bytes = 8 if ratings.has_times else 0
+    rating_bytes = BYTES_PER_RATING + time_bytes
+    if ratings is not r:  # they were converted or loaded for this call
+        rating_bytes += 8 + time_bytes
+    needed = rating_bytes * ratings.n_ratings + BYTES_PER_ID * (ratings.n_users + ratings.n_items)
+    current().require(needed, f"splitting {ratings}")
     if method == "random":
-        chosen = _at_random(ratings, share, np.random.default_rng(arrays.seed_of(random_state)))
+        held_out = _random_pairs(ratings, share, np.random.default_rng(arrays.seed_of(random_state)))
     elif method == "time":
-        chosen = _by_time(ratings, share)
+        held_out = _latest_ratings(ratings, share)
     else:
-        chosen = _last(ratings) if test_size is None else _last_share(ratings, share)
-    return ratings._where(~chosen), ratings._where(chosen)
+        held_out = _last_item(ratings) if test_size is None else _last_share(ratings, share)
+    return ratings._where(~held_out), ratings._where(held_out)

@@ -4,26 +4,26 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import NDArray
 
 from coresift.data import arrays
+from coresift.data.errors import InputError, Option
 from coresift.data.labels import aligned, is_labelled
 from coresift.data.partitions.streaming import pieces, value_range
 from coresift.data.ratings import RatingsBase
-from coresift.dispatch.settings import current, positive_integer
+from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.kernels.als import MAX_FACTORS, NormalEquations
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, I64Array
-from coresift.recommend.history import History, stacked, where
-from coresift.recommend.members import Members, check_factors
-from coresift.recommend.model import LARGEST_WEIGHT, Model, Seed, weight
-from coresift.recommend.storage import NOUNS
-from coresift.recommend.training import ITEMS, USERS, Half
+from coresift.recommend.explanation import split_score
+from coresift.recommend.factor_table import FactorTable, Lookup, check_factors
+from coresift.recommend.history import History
+from coresift.recommend.model import MAX_WEIGHT, Model, Seed, as_weight
+from coresift.recommend.rating_rows import keep_entries, stack_rows
+from coresift.recommend.sides import ITEMS, NOUNS, USERS, Side
 
-START = 0.01  # factors start uniformly below this. `implicit` draws the same numbers from the same seed.
-WEIGHTS_TOLERANCE = 1e-7  # what float32 can tell apart
-UNSHRUNK_BITS = 20  # larger weights are scaled down to this for float32
+MAX_START = 0.01  # factors start uniformly below this. `implicit` draws the same numbers from the same seed.
+MAX_WEIGHT_EXPONENT = 20  # equations with weights above 2 to this power are scaled down, so that they fit float32
 
 
 class ImplicitALS(Model):
@@ -70,6 +70,7 @@ class ImplicitALS(Model):
     alpha: float
     _implicit = True
     _assigned: frozenset[int] = frozenset()
+    """The axes whose factors were assigned since the last fit."""
 
     def __init__(
         self,
@@ -83,164 +84,181 @@ class ImplicitALS(Model):
         cg_steps: int = 3,
         calculate_training_loss: bool = False,
     ) -> None:
-        method = {"solver": solver, "cg_steps": cg_steps, "calculate_training_loss": calculate_training_loss}
         super().__init__(
             factors=factors,
             regularization=regularization,
             alpha=alpha,
             iterations=iterations,
             random_state=random_state,
-            **method,
+            solver=solver,
+            cg_steps=cg_steps,
+            calculate_training_loss=calculate_training_loss,
         )
 
     def _own_options(self) -> dict[str, Any]:
-        return {"alpha": weight(self.alpha, "alpha", positive=True)}
+        return {"alpha": as_weight(self.alpha, "alpha", positive=True)}
 
     def _equations(self, columns: int, ratings: CSR) -> NormalEquations:
-        alpha, ridge = weight(self.alpha, "alpha", positive=True), weight(self.regularization, "regularization")
+        alpha = as_weight(self.alpha, "alpha", positive=True)
+        ridge = as_weight(self.regularization, "regularization")
         lowest, highest = value_range(ratings.values)
-        largest = alpha * max(highest, -lowest, 0)
-        if largest > LARGEST_WEIGHT * (1 + 1e-6):
-            raise ValueError(f"alpha × value reaches {largest:g}, and may be at most {LARGEST_WEIGHT:g}; lower alpha")
-        shrink = 2.0 ** -max(math.frexp(max(largest, ridge))[1] - UNSHRUNK_BITS, 0)
-        return NormalEquations(columns, True, self._steps, 0.0, alpha, ridge, shrink=shrink)
+        confidence = alpha * max(highest, -lowest, 0)
+        if confidence > MAX_WEIGHT * (1 + 1e-6):  # the values were rounded to float32
+            problem = f"alpha × value reaches {confidence:g}, and may be at most {MAX_WEIGHT:g}; lower "
+            raise InputError(problem, Option("alpha"))
+        _, exponent = math.frexp(max(confidence, ridge))
+        shrink = 2.0 ** -max(exponent - MAX_WEIGHT_EXPONENT, 0)
+        return NormalEquations(columns, True, self._steps_to_take(), shift=0.0, scale=alpha, ridge=ridge, shrink=shrink)
 
-    def _system(self, side: int, ratings: CSR) -> NormalEquations:
-        return self._equations(self._side(1 - side).factors.shape[1], ratings)
+    def _equations_for(self, axis: int, ratings: CSR) -> NormalEquations:
+        return self._equations(self._table(1 - axis).factors.shape[1], ratings)
 
-    def _active(self, users: I64Array) -> NDArray[np.bool_]:
-        """Factors may also have been written by hand. Those of a user who only dislikes tend to 0."""
-        members = self._side(USERS)
-        many = len(users) > len(members) // 8  # then their rows are not worth copying
-        nonzero = np.asarray((members.factors if many else members.factors[users]).any(axis=1))
-        active = (users >= 0) & (nonzero[users] if many else nonzero)
-        unsure = np.flatnonzero(active & (members.counts[users] == 0))
-        active[unsure] = self._history.counts(users[unsure]) == 0
-        return np.asarray(active)
+    def _is_warm(self, users: I64Array) -> NDArray[np.bool_]:
+        """Go by the factors, since they may have been assigned without any ratings.
 
-    def _informed(self, side: int) -> NDArray[np.bool_]:
-        members = self._side(side)
+        A user who has only dislikes is cold too: such factors tend to 0, without reaching it.
+        """
+        table = self._table(USERS)
+        if len(users) > len(table) // 8:  # so many rows are not worth copying
+            nonzero = np.asarray(table.factors.any(axis=1))[users]
+        else:
+            nonzero = np.asarray(table.factors[users].any(axis=1))
+        warm = (users >= 0) & nonzero
+        without_likes = np.flatnonzero(warm & (table.counts[users] == 0))
+        warm[without_likes] = self._history.counts(users[without_likes]) == 0
+        return np.asarray(warm)
 
-        def find() -> NDArray[np.bool_]:
-            if side == USERS:
-                return self._active(np.arange(len(members)))
-            informed = np.asarray(members.factors.any(axis=1))
-            unsure = np.flatnonzero(informed & (members.counts == 0))
+    def _informative(self, axis: int) -> NDArray[np.bool_]:
+        """Apply the rule of `_is_warm` to all users, or to all items."""
+        table = self._table(axis)
+
+        def compute() -> NDArray[np.bool_]:
+            if axis == USERS:
+                return self._is_warm(np.arange(len(table)))
+            informative = np.asarray(table.factors.any(axis=1))
+            without_likes = np.flatnonzero(informative & (table.counts == 0))
             if self._history:
-                informed[unsure] = self._history.of_items(unsure, len(self._own(USERS)), len(members)).counts == 0
-            return informed
+                dislikes = self._history.of_items(without_likes, len(self._table_or_empty(USERS)), len(table))
+                informative[without_likes] = dislikes.counts == 0
+            return informative
 
-        informed: NDArray[np.bool_] = members.derived("informed", find)
-        return informed
+        return table.cached("informative", compute)
 
-    def _drawn(self, rng: np.random.Generator, shape: tuple[int, int]) -> F32Array:
+    def _random_start(self, rng: np.random.Generator, shape: tuple[int, int]) -> F32Array:
         start = rng.random(shape, np.float32)
-        return np.multiply(start, np.float32(START), out=start)
+        return np.multiply(start, np.float32(MAX_START), out=start)
 
-    def _starts_from(self, side: int, ids: NDArray[Any]) -> bool:
-        return side in self._assigned
+    def _starts_from_own_factors(self, axis: int, ids: NDArray[Any]) -> bool:
+        """Return whether a fit of these `ids` starts from the model's factors, and not from random ones."""
+        return axis in self._assigned
 
-    def _halves(self, ratings: RatingsBase, rows: tuple[CSR, CSR], rng: np.random.Generator) -> tuple[Half, Half]:
-        system = self._equations(int(self.factors), rows[USERS])
+    def _make_sides(self, ratings: RatingsBase, rows: tuple[CSR, CSR], rng: np.random.Generator) -> tuple[Side, Side]:
+        equations = self._equations(int(self.factors), rows[USERS])
 
-        def half(side: int, ids: NDArray[Any]) -> Half:
-            shape = len(ids), system.columns
-            if not self._starts_from(side, ids):
-                start = self._drawn(rng, shape)
-            elif (start := self._side(side).singles.copy()).shape != shape:
-                name = f"{NOUNS[side]}_factors"
+        def make_side(axis: int, ids: NDArray[Any]) -> Side:
+            shape = len(ids), equations.columns
+            if not self._starts_from_own_factors(axis, ids):
+                return Side(rows[axis], equations, self._random_start(rng, shape))
+            start = self._table(axis).float32.copy()
+            if start.shape != shape:
                 raise ValueError(
-                    f"{name} has shape {start.shape}, but this fit needs {shape}; set it to None to start afresh"
+                    f"{NOUNS[axis]}_factors has shape {start.shape}, but this fit needs {shape}; "
+                    "set it to None to start afresh"
                 )
-            return Half(rows[side], system, start)
+            return Side(rows[axis], equations, start)
 
-        return half(USERS, ratings.user_ids), half(ITEMS, ratings.item_ids)
+        return make_side(USERS, ratings.user_ids), make_side(ITEMS, ratings.item_ids)
 
-    def _loss_divisor(self, halves: tuple[Half, Half]) -> float:
-        (users, system, _), items = halves[USERS], halves[ITEMS].ratings
-        confidence = math.fsum(np.abs(values).sum(dtype=np.float64) for values in pieces(users.values))
-        return system.scale * confidence + (users.n * items.n - len(users.values))
+    def _loss_divisor(self, sides: tuple[Side, Side]) -> float:
+        """Return the sum of the confidences of all pairs, rated or not."""
+        users, items = sides
+        values = users.ratings.values
+        rated = math.fsum(np.abs(piece).sum(dtype=np.float64) for piece in pieces(values))
+        return users.equations.scale * rated + (users.ratings.n * items.ratings.n - len(values))
 
-    def _keep(
-        self, ratings: RatingsBase, halves: tuple[Half, Half], factors: tuple[F32Array, F32Array], history: History
+    def _adopt_fit(
+        self, ratings: RatingsBase, sides: tuple[Side, Side], factors: tuple[F32Array, F32Array], history: History
     ) -> None:
-        super()._keep(ratings, halves, factors, history)
+        super()._adopt_fit(ratings, sides, factors, history)
         self._assigned = frozenset()
 
-    def _factors(self, side: int) -> NDArray[Any] | None:
-        return None if (members := self._members[side]) is None else members.lend()
-
-    def _assign(self, side: int, given: Any) -> None:
-        name, members = f"{NOUNS[side]}_factors", self._members[side]
-        if given is None:
-            self._members[side], self._assigned = None, self._assigned - {side}
-            return
-        if is_labelled(given):
-            ids = np.arange(len(given)) if members is None or members.numbered else members.ids
-            given = aligned(given, ids, name, NOUNS[side])
-        factors = arrays.as_table(given, name)
-        check_factors(factors, name)
-        if factors.shape[1] > MAX_FACTORS:
-            raise ValueError(f"{name} must have at most {MAX_FACTORS:,} columns, not {factors.shape[1]:,}")
-        dtype = np.dtype(f"f{min(factors.itemsize, 8)}" if factors.dtype.kind == "f" else np.float32)
-        current().require(factors.size * dtype.itemsize, f"holding {name}")
-        factors = factors.astype(dtype, order="C")
-        if members is not None and len(members) == len(factors):
-            self._members[side] = new = Members(
-                NOUNS[side], members.ids.copy(), factors, members.counts, members.numbered
-            )
-            new.first_size, new.ids_lost = members.first_size, members.ids_lost
-        elif members is None or members.numbered:
-            self._renumber(side, factors)
-        else:
-            raise ValueError(f"{name} must have one row for each of the {len(members):,} ids, not {len(factors):,}")
-        self._assigned |= {side}
-
-    def _renumber(self, side: int, factors: NDArray[Any]) -> None:
-        """Let a side have another number of rows, and keep what is known of the first ones."""
-        size, before, users = len(factors), self._members[side], self._members[USERS]
-        counts = np.pad(np.empty(0, np.int64) if before is None else before.counts, (0, size))[:size]
-        if before is None or users is None:
-            self._history = History()
-        else:
-            runs = self._history.runs(size if side == USERS else len(users))
-            self._history = History(stacked([where(run, (run.columns < size) | (side == USERS)) for run in runs]))
-        self._members[side] = Members(NOUNS[side], np.arange(size), factors, counts, True)
+    def _table(self, axis: int) -> FactorTable:
+        """The two sides are assigned one at a time, so only their use can check that they match."""
+        users, items = self._tables
+        if users is not None and items is not None and users.factors.shape[1] != items.factors.shape[1]:
+            raise ValueError("user_factors and item_factors must have as many columns as each other")
+        return super()._table(axis)
 
     @property
     def user_factors(self) -> NDArray[Any] | None:
-        return self._factors(USERS)
+        return self._lend_factors(USERS)
 
     @user_factors.setter
     def user_factors(self, factors: Any) -> None:
-        self._assign(USERS, factors)
+        self._assign_factors(USERS, factors)
 
     @property
     def item_factors(self) -> NDArray[Any] | None:
-        return self._factors(ITEMS)
+        return self._lend_factors(ITEMS)
 
     @item_factors.setter
     def item_factors(self, factors: Any) -> None:
-        self._assign(ITEMS, factors)
+        self._assign_factors(ITEMS, factors)
 
-    def _side(self, side: int) -> Members:
-        users, items = self._members
-        if users is not None and items is not None and users.factors.shape[1] != items.factors.shape[1]:
-            raise ValueError("user_factors and item_factors must have as many columns as each other")
-        return super()._side(side)
+    def _lend_factors(self, axis: int) -> NDArray[Any] | None:
+        table = self._tables[axis]
+        return None if table is None else table.lend_factors()
 
-    def _recalculated(self, side: int, ids: Any, ratings: Any) -> F32Array:
-        settings, query = self._begin(), self._own(side).find(ids, f"{NOUNS[side]}id")
-        factors = self._solved(side, self._given(side, query, ratings), settings)
-        return factors[0] if query.single else factors
+    def _assign_factors(self, axis: int, given: Any) -> None:
+        """Give one side a copy of the caller's factors, or drop that side if `given` is None."""
+        if given is None:
+            self._tables[axis] = None
+            self._assigned -= {axis}
+            return
+        name = f"{NOUNS[axis]}_factors"
+        old = self._tables[axis]
+        if is_labelled(given):
+            ids = np.arange(len(given)) if old is None or old.numbered else old.ids
+            given = aligned(given, ids, name, NOUNS[axis])
+        factors = _copy_of_factors(given, name)
+        if old is not None and len(old) == len(factors):
+            new = FactorTable(NOUNS[axis], old.ids.copy(), factors, old.counts, old.numbered)
+            new.fitted_size = old.fitted_size
+            new.ids_lost = old.ids_lost
+            self._tables[axis] = new
+        elif old is None or old.numbered:
+            self._resize(axis, factors)
+        else:
+            raise ValueError(f"{name} must have one row for each of the {len(old):,} ids, not {len(factors):,}")
+        self._assigned |= {axis}
+
+    def _resize(self, axis: int, factors: NDArray[Any]) -> None:
+        """Give a numbered side another number of rows. The rows that remain keep their counts and their history."""
+        size = len(factors)
+        old, users = self._tables[axis], self._tables[USERS]
+        counts = np.pad(np.empty(0, np.int64) if old is None else old.counts, (0, size))[:size]
+        if old is None or users is None:
+            self._history = History()
+        elif axis == USERS:
+            self._history = History(stack_rows(list(self._history.batches(size))))
+        else:
+            batches = self._history.batches(len(users))
+            self._history = History(stack_rows([keep_entries(batch, batch.columns < size) for batch in batches]))
+        self._tables[axis] = FactorTable(NOUNS[axis], np.arange(size), factors, counts, numbered=True)
 
     def recalculate_user(self, userid: Any, user_items: Any) -> F32Array:
         """Return the factors that these ratings alone give. The model does not change."""
-        return self._recalculated(USERS, userid, user_items)
+        return self._recalculate(USERS, userid, user_items)
 
     def recalculate_item(self, itemid: Any, item_users: Any) -> F32Array:
         """Like `recalculate_user`, for items."""
-        return self._recalculated(ITEMS, itemid, item_users)
+        return self._recalculate(ITEMS, itemid, item_users)
+
+    def _recalculate(self, axis: int, ids: Any, ratings: Any) -> F32Array:
+        settings = self._begin_call()
+        asked = self._table_or_empty(axis).look_up(ids, f"{NOUNS[axis]}id")
+        factors = self._fold_in(axis, self._known_ratings(axis, asked, ratings), settings)
+        return factors[0] if asked.single else factors
 
     def explain(
         self, userid: Any, user_items: Any, itemid: Any, user_weights: Any = None, N: int = 10
@@ -264,34 +282,39 @@ class ImplicitALS(Model):
             The `N` largest shares of the score.
         user_weights
         """
-        settings, size, items = self._begin(), positive_integer(N, "N"), self._side(ITEMS)
-        user, item = self._own(USERS).find(userid, "userid"), items.known(itemid, "itemid")
+        settings = self._begin_call()
+        size = positive_integer(N, "N")
+        items = self._table(ITEMS)
+        user = self._table_or_empty(USERS).look_up(userid, "userid")
+        item = items.look_up_known(itemid, "itemid")
         if not (user.single and item.single):
             raise TypeError("userid and itemid must be one id each")
         if arrays.is_sparse(user_items) and user_items.ndim == 2 and user_items.shape[0] != 1:
-            row = user.ids[0] if self._own(USERS).numbered and user.ids.dtype == np.int64 else user.places[0]
-            if not 0 <= row < user_items.shape[0]:
-                raise ValueError(f"user_items has no row for the user {userid!r}")
-            settings.require(24 * user_items.nnz * (user_items.format != "csr"), "converting user_items to rows")
-            user_items = arrays.checked_sparse(user_items, "user_items").tocsr()[[row]]
-        row = self._given(USERS, user, user_items)
-        system = self._system(USERS, row)
-        settings.require(8 * system.columns * (3 * len(row.columns) + 8 * system.columns), "explaining a score")
-        rated, confidence = items.singles[row.columns].astype(np.float64), system.scale * row.values.astype(np.float64)
-        target, extra = items.singles[item.places[0]], np.abs(confidence) - 1
-        if user_weights is not None:
-            if np.shape(user_weights) != (system.columns,) * 2:
-                raise ValueError("user_weights must be what an earlier call of explain returned")
-            # They are the inverse of this user's normal equations, or else of another user's or an older model's.
-            solved = (user_weights := arrays.as_table(user_weights, "user_weights")) @ target
-            residual = items.gram @ solved + system.ridge * solved + rated.T @ (extra * (rated @ solved)) - target
-            if not np.linalg.norm(residual) <= WEIGHTS_TOLERANCE * np.linalg.norm(target):
-                user_weights = None
-        if user_weights is None:
-            matrix = items.gram + system.ridge * np.eye(system.columns) + (rated.T * extra) @ rated
-            user_weights = scipy.linalg.pinvh(matrix)
-        liked = confidence > 0
-        shares = rated[liked] @ (user_weights @ target) * confidence[liked]
+            user_items = self._row_of_matrix(user, user_items, settings)
+        ratings = self._known_ratings(USERS, user, user_items)
+        equations = self._equations_for(USERS, ratings)
+        liked, shares, user_weights = split_score(ratings, equations, items, item.indices[0], user_weights, settings)
         top = np.argsort(-shares, kind="stable")[:size]
-        ids = items.ids[row.columns[liked][top]].tolist()
-        return float(shares.sum()), list(zip(ids, shares[top].tolist(), strict=True)), user_weights
+        contributions = zip(items.ids[liked[top]].tolist(), shares[top].tolist(), strict=True)
+        return float(shares.sum()), list(contributions), user_weights
+
+    def _row_of_matrix(self, user: Lookup, user_items: Any, settings: Settings) -> Any:
+        """Return one user's row of a matrix of all users. It may have rows that the model does not know yet."""
+        is_row_number = self._table_or_empty(USERS).numbered and user.ids.dtype == np.int64
+        row = user.ids[0] if is_row_number else user.indices[0]
+        if not 0 <= row < user_items.shape[0]:
+            raise ValueError(f"user_items has no row for the user {user.ids.tolist()[0]!r}")
+        if user_items.format != "csr":
+            settings.require(24 * user_items.nnz, "converting user_items to rows")
+        return arrays.checked_sparse(user_items, "user_items").tocsr()[[row]]
+
+
+def _copy_of_factors(given: Any, name: str) -> NDArray[Any]:
+    """Check assigned factors, and copy them. Floats of up to 64 bits keep their type, and integers become float32."""
+    factors: NDArray[Any] = arrays.as_table(given, name)
+    check_factors(factors, name)
+    if factors.shape[1] > MAX_FACTORS:
+        raise ValueError(f"{name} must have at most {MAX_FACTORS:,} columns, not {factors.shape[1]:,}")
+    dtype = np.dtype(f"f{min(factors.itemsize, 8)}" if factors.dtype.kind == "f" else np.float32)
+    current().require(factors.size * dtype.itemsize, f"holding {name}")
+    return factors.astype(dtype, order="C")

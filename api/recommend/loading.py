@@ -3,7 +3,7 @@
 from coresift.data.archive import File
 from coresift.recommend.explicit import ExplicitALS
 from coresift.recommend.implicit import ImplicitALS
-from coresift.recommend.storage import FORMAT
+from coresift.recommend.model_file import FORMAT
 
 
 def load_model(path: File) -> ImplicitALS | ExplicitALS:
@@ -17,4 +17,4 @@ def load_model(path: File) -> ImplicitALS | ExplicitALS:
     <ExplicitALS: 20 factors, 2 users, 1 items>
     """
     with FORMAT.reading(path) as (header, archive):
-        return (ImplicitALS if header["implicit"] else ExplicitALS)._restored(header, archive)
+        return (ImplicitALS if header["implicit"] else ExplicitALS)._restore(header, archive)

@@ -1,4 +1,4 @@
-"""What the ALS models share: fitting, refitting some users or items, and their files."""
+"""`Model`: what the ALS models share beside serving. That is their options, fits, partial fits and files."""
 
 import abc
 import contextlib
@@ -6,47 +6,52 @@ import math
 import numbers
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from coresift.data import arrays
 from coresift.data.archive import File, expect, name_of
+from coresift.data.errors import InputError, Option
 from coresift.data.ratings import RatingsBase, as_ratings
 from coresift.data.shards.ratings import RatingShards
 from coresift.dispatch.settings import Settings, flag, positive_integer
 from coresift.kernels.als import MAX_FACTORS
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
-from coresift.recommend.checkpoint import Checkpoint, Progress
+from coresift.recommend import model_file
+from coresift.recommend.checkpoint import Checkpoint, FitState
+from coresift.recommend.factor_table import MAX_FACTOR_MAGNITUDE, FactorTable, are_valid_factors
 from coresift.recommend.history import History
-from coresift.recommend.members import Members, check_factors
+from coresift.recommend.parts import MAX_BLOCKS
+from coresift.recommend.rating_rows import check_not_empty
 from coresift.recommend.refit import refit
 from coresift.recommend.serving import Recommender
-from coresift.recommend.storage import FORMAT, NOUNS, packed, unpacked
-from coresift.recommend.training import ITEMS, MOST_BLOCKS, USERS, Half, Traffic, iterate
+from coresift.recommend.sides import ITEMS, NOUNS, USERS, Side
+from coresift.recommend.training import Traffic, iterate
 
 if TYPE_CHECKING:
     from distributed import Client
 
-LARGEST_WEIGHT = 1e12  # of a confidence or a penalty: beyond it, float64 loses the other terms of the equations
-RATING_BYTES = 16  # its place in the rows by user and by item
-SPARE_STEPS = 100  # conjugate gradient is exact after one step for each factor; twice that and these serve rounding
+MAX_WEIGHT = 1e12  # of a confidence or a penalty: beyond it, float64 loses the other terms of the equations
+RATING_BYTES = 16  # for a rating's two entries: in the rows by user, and in those by item
+SPARE_CG_STEPS = 100  # one step for each factor is exact in theory; twice that and these many allow for rounding
 
 Seed = int | np.random.Generator | np.random.RandomState | None
 Callback = Callable[[int, float, float | None], object]
 
 
-def weight(value: Any, name: str, *, positive: bool = False) -> float:
-    if (checked := arrays.number(value, name, positive=positive)) > LARGEST_WEIGHT:
-        raise ValueError(f"{name} must be at most {LARGEST_WEIGHT:g}, not {value}")
-    return checked
+def as_weight(value: Any, name: str, *, positive: bool = False) -> float:
+    """Check the option `name`, which is a confidence or a penalty, and return it as a float."""
+    weight = arrays.number(value, name, positive=positive)
+    if weight > MAX_WEIGHT:
+        raise InputError(Option(name), f" must be at most {MAX_WEIGHT:g}, not {value}")
+    return weight
 
 
 class Model(Recommender):
-    """Options are attributes, which the next `fit` reads."""
+    """The base class of `ImplicitALS` and `ExplicitALS`. Options are attributes, which the next `fit` reads."""
 
     factors: int
     regularization: float
@@ -57,30 +62,32 @@ class Model(Recommender):
     calculate_training_loss: bool
 
     _extra_columns: ClassVar[int] = 0
-    _fewest_iterations: ClassVar[int] = 1
+    """How many columns a row has beside its factors."""
+    _min_iterations: ClassVar[int] = 1
     _refits_from_history: ClassVar[bool] = True
     """Whether a partial fit solves a row from its earlier ratings too."""
 
     def __init__(self, **options: Any) -> None:
         self.__dict__.update(options)
-        self._members = [None, None]
-        self._scale: list[float] = []
-        """What a fit has found out about its values."""
+        self._tables = [None, None]
+        self._rating_scale: list[float] = []
+        """For explicit ratings, once fitted: their mean, standard deviation, lowest and highest value."""
         self.losses: list[float] = []
         self.traffic = Traffic(0, 0)
-        self._options(self._fewest_iterations)
+        self._checked_options(self._min_iterations)
 
-    def _options(self, fewest_iterations: int = 0) -> dict[str, Any]:
-        """Check the options, and return them as plain values. A generator is left out."""
-        if (factors := positive_integer(self.factors, "factors")) > MAX_FACTORS:
-            raise ValueError(f"factors must be at most {MAX_FACTORS:,}, not {factors:,}")
-        none = not fewest_iterations and isinstance(self.iterations, numbers.Integral) and self.iterations == 0
-        drawn = self.random_state is None or isinstance(self.random_state, np.random.Generator | np.random.RandomState)
+    def _checked_options(self, min_iterations: int = 0) -> dict[str, Any]:
+        """Check the options, and return them as values that JSON can hold. A random generator becomes None."""
+        factors = positive_integer(self.factors, "factors")
+        if factors > MAX_FACTORS:
+            raise InputError(Option("factors"), f" must be at most {MAX_FACTORS:,}, not {factors:,}")
+        allowed_zero = min_iterations == 0 and isinstance(self.iterations, numbers.Integral) and self.iterations == 0
+        no_seed = isinstance(self.random_state, np.random.Generator | np.random.RandomState | None)
         return {
             "factors": factors,
-            "regularization": weight(self.regularization, "regularization"),
-            "iterations": 0 if none else positive_integer(self.iterations, "iterations"),
-            "random_state": None if drawn else arrays.seed_of(self.random_state),
+            "regularization": as_weight(self.regularization, "regularization"),
+            "iterations": 0 if allowed_zero else positive_integer(self.iterations, "iterations"),
+            "random_state": None if no_seed else arrays.seed_of(self.random_state),
             "solver": arrays.choice(self.solver, "solver", ("cg", "cholesky")),
             "cg_steps": positive_integer(self.cg_steps, "cg_steps"),
             "calculate_training_loss": flag(self.calculate_training_loss, "calculate_training_loss"),
@@ -90,35 +97,25 @@ class Model(Recommender):
     def _own_options(self) -> dict[str, Any]:
         """Check and return the options that only this kind of model has."""
 
+    @abc.abstractmethod
+    def _make_sides(self, ratings: RatingsBase, rows: tuple[CSR, CSR], rng: np.random.Generator) -> tuple[Side, Side]:
+        """Add equations and starting factors to the `rows` by user and by item. The model does not change."""
+
+    @abc.abstractmethod
+    def _loss_divisor(self, sides: tuple[Side, Side]) -> float:
+        """Return what the summed loss is divided by for `losses`."""
+
     def __repr__(self) -> str:
-        users, items = self._members
+        users, items = self._tables
         fitted = "not fitted" if users is None or items is None else f"{len(users):,} users, {len(items):,} items"
         return f"<{type(self).__name__}: {self.factors} factors, {fitted}>"
 
-    @property
-    def _steps(self) -> int:
-        options = self._options()
-        return min(int(options["cg_steps"]), 2 * int(options["factors"]) + SPARE_STEPS) * (self.solver == "cg")
-
-    @abc.abstractmethod
-    def _halves(self, ratings: RatingsBase, rows: tuple[CSR, CSR], rng: np.random.Generator) -> tuple[Half, Half]:
-        """Return both sides' equations and starts. The model does not change."""
-
-    @abc.abstractmethod
-    def _loss_divisor(self, halves: tuple[Half, Half]) -> float: ...
-
-    def _keep(
-        self, ratings: RatingsBase, halves: tuple[Half, Half], factors: tuple[F32Array, F32Array], history: History
-    ) -> None:
-        """Take on the state of a fit."""
-        sides = list(zip(NOUNS, (ratings.user_ids, ratings.item_ids), factors, halves, strict=True))
-        for noun, _, own, _ in sides:
-            check_factors(own, f"the fit diverged; raise regularization, since {noun}_factors")
-        members = [
-            Members(noun, ids, own, self._counts(half.ratings), ratings._numbered) for noun, ids, own, half in sides
-        ]
-        members[USERS].ids_lost = ratings._ids_lost
-        self._members, self._history, self._counts_complete = [*members], history, True
+    def _steps_to_take(self) -> int:
+        """Return `NormalEquations.cg_steps`: 0 for Cholesky's method, and never more steps than can help."""
+        options = self._checked_options()
+        if self.solver != "cg":
+            return 0
+        return min(int(options["cg_steps"]), 2 * int(options["factors"]) + SPARE_CG_STEPS)
 
     def fit(
         self,
@@ -152,61 +149,95 @@ class Model(Recommender):
         device, client : optional
             As in `coresift.config`, for this call.
         """
-        options = self._options(self._fewest_iterations)
+        options = self._checked_options(self._min_iterations)
+        iterations = options["iterations"]
         progress = None if show_progress is None else flag(show_progress, "show_progress")
-        settings, iterations = self._begin(device=device, client=client, progress=progress), options["iterations"]
-        every = positive_integer(checkpoint_every, "checkpoint_every")
-        if parts is not None and (parts := positive_integer(parts, "parts")) > MOST_BLOCKS:
-            raise ValueError(f"parts must be at most {MOST_BLOCKS:,}, not {parts:,}")
+        settings = self._begin_call(device=device, client=client, progress=progress)
+        checkpoint_every = positive_integer(checkpoint_every, "checkpoint_every")
+        if parts is not None:
+            parts = positive_integer(parts, "parts")
+            if parts > MAX_BLOCKS:
+                raise ValueError(f"parts must be at most {MAX_BLOCKS:,}, not {parts:,}")
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, not {callback!r}")
-        # A callback could change a matrix under the kernels.
+
+        # With a callback, a matrix is copied first: the callback could change it under the kernels.
         ratings: RatingsBase = r if isinstance(r, RatingShards) else as_ratings(r, "r", own=callback is not None)
-        halves = self._prepared(ratings, settings)
-        history = History(halves[USERS].ratings)
-        file = None if checkpoint is None else Checkpoint(checkpoint, halves, options["random_state"])
-        state = (file and file.read(iterations)) or Progress(0, (halves[USERS].start, halves[ITEMS].start), [])
-        divisor = self._loss_divisor(halves) if self.calculate_training_loss else None
-        first, traffic = state.done, Traffic(0, 0)
-        losses = state.losses + [math.nan] * (first - len(state.losses)) if divisor else []
+        sides = self._prepare_sides(ratings, settings)
+        history = History(sides[USERS].ratings)
+        file = None if checkpoint is None else Checkpoint(checkpoint, sides, options["random_state"])
+        state = (file and file.read(iterations)) or FitState(0, (sides[USERS].start, sides[ITEMS].start), [])
+        resumed_at = state.done
+        divisor = self._loss_divisor(sides) if self.calculate_training_loss else None
+        # A checkpoint may come from a fit that did not compute its losses.
+        losses = state.losses + [math.nan] * (resumed_at - len(state.losses)) if divisor else []
+        traffic = Traffic(0, 0)
 
-        def saved(done: int) -> bool:
-            return done == iterations or (file is not None and done % every == 0)
+        def is_kept(done: int) -> bool:
+            """Return whether the factors after `done` iterations are the result, or go to the checkpoint."""
+            return done == iterations or (file is not None and done % checkpoint_every == 0)
 
-        def wanted(number: int) -> bool:
-            return callback is not None or saved(first + number + 1)
+        def wants_factors(number: int) -> bool:
+            return callback is not None or is_kept(resumed_at + number + 1)
 
-        resumed = halves[USERS]._replace(start=state.factors[USERS]), halves[ITEMS]._replace(start=state.factors[ITEMS])
-        with contextlib.closing(iterate(resumed, iterations - first, wanted, bool(divisor), parts, settings)) as steps:
+        resumed = sides[USERS]._replace(start=state.factors[USERS]), sides[ITEMS]._replace(start=state.factors[ITEMS])
+        loop = iterate(resumed, iterations - resumed_at, wants_factors, bool(divisor), parts, settings)
+        with contextlib.closing(loop):
             started = time.perf_counter()
-            for done, (loss, factors, traffic) in enumerate(steps, first + 1):  # noqa: B007  (the last one is kept)
-                losses = losses if loss is None or divisor is None else [*losses, loss / divisor]
-                state = state if factors is None else Progress(done, factors, losses)
-                if file and saved(done):
+            for done, iteration in enumerate(loop, resumed_at + 1):
+                traffic = iteration.traffic
+                if iteration.loss is not None and divisor is not None:
+                    losses = [*losses, iteration.loss / divisor]  # a new list, since a callback may hold the old one
+                if iteration.factors is not None:
+                    state = FitState(done, iteration.factors, losses)
+                if file and is_kept(done):
                     file.write(state)
                 if callback:
-                    self._keep(ratings, halves, state.factors, history)
+                    self._adopt_fit(ratings, sides, state.factors, history)
                     self.losses = losses
                     callback(done - 1, time.perf_counter() - started, losses[-1] if divisor else None)
                     started = time.perf_counter()
-        if callback is None or first == iterations:
-            self._keep(ratings, halves, state.factors, history)
-        self.losses, self.traffic = losses, traffic
-        if ratings is not r and callback is None:
-            del halves, resumed  # the rows by item make room for the copy
+        if callback is None or resumed_at == iterations:
+            self._adopt_fit(ratings, sides, state.factors, history)
+        self.losses = losses
+        self.traffic = traffic
+        if ratings is not r and callback is None:  # the history may still share memory with the caller's matrix
+            del sides, resumed, loop  # free the rows by item before the copy
             history.detach()
         return self
 
-    def _prepared(self, ratings: RatingsBase, settings: Settings) -> tuple[Half, Half]:
-        stored = isinstance(ratings, RatingShards)
-        factor_bytes = 4 * 4 * (ratings.n_users + ratings.n_items) * (int(self.factors) + 16)
-        needed = RATING_BYTES * ratings.n_ratings * (not stored) + factor_bytes
-        (settings.unlimited if stored else settings).require(needed, f"fitting {self.factors:,} factors to {ratings}")
-        (rows, by_item), seed = ratings._sides(self._implicit), self.random_state
-        if not len(rows.values):
-            raise ValueError("r has no ratings" + " other than 0" * bool(ratings.n_ratings))
+    def _prepare_sides(self, ratings: RatingsBase, settings: Settings) -> tuple[Side, Side]:
+        """Check that a fit has the memory that it needs, and set up both of its sides."""
+        factor_bytes = 4 * 4 * (ratings.n_users + ratings.n_items) * (int(self.factors) + 16)  # four padded copies
+        purpose = f"fitting {self.factors:,} factors to {ratings}"
+        if isinstance(ratings, RatingShards):  # the ratings stay on disk, and the factors come on top of the limit
+            settings.unlimited.require(factor_bytes, purpose)
+        else:
+            settings.require(RATING_BYTES * ratings.n_ratings + factor_bytes, purpose)
+        by_user, by_item = ratings._sides(self._implicit)
+        check_not_empty(by_user, ratings.n_ratings)
+        seed = self.random_state
         rng = np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
-        return self._halves(ratings, (rows, by_item), rng)
+        return self._make_sides(ratings, (by_user, by_item), rng)
+
+    def _adopt_fit(
+        self, ratings: RatingsBase, sides: tuple[Side, Side], factors: tuple[F32Array, F32Array], history: History
+    ) -> None:
+        """Replace the model's state with that of a fit."""
+        for noun, own in zip(NOUNS, factors, strict=True):
+            if not are_valid_factors(own):
+                problem = (
+                    f"the fit diverged: {noun}_factors must be finite, and at most {MAX_FACTOR_MAGNITUDE:g} in size"
+                )
+                raise InputError(problem, "; raise ", Option("regularization"))
+        users, items = (
+            FactorTable(NOUNS[axis], ids, factors[axis], self._rating_counts(sides[axis].ratings), ratings._numbered)
+            for axis, ids in [(USERS, ratings.user_ids), (ITEMS, ratings.item_ids)]
+        )
+        users.ids_lost = ratings._ids_lost
+        self._tables = [users, items]
+        self._history = history
+        self._counts_complete = True
 
     def partial_fit_users(self, userids: Any, user_items: Any, *, replace: bool = False) -> None:
         """Add ratings of some users, new users too, and solve their factors afresh. Known items keep their factors.
@@ -231,33 +262,42 @@ class Model(Recommender):
 
         The file holds the ids, the factors, and each user's ratings.
         """
-        sides = [self._side(USERS), self._side(ITEMS)]
-        header = self._header() | {"numbered": [bool(side.numbered) for side in sides]}
-        header |= {"first_sizes": [side.first_size for side in sides], "ids_lost": bool(sides[USERS].ids_lost)}
-        header |= {"counts_complete": self._counts_complete}
-        FORMAT.write(path, header, **packed(sides, self._history, self._implicit))
+        users, items = self._table(USERS), self._table(ITEMS)
+        header = self._header() | {
+            "numbered": [bool(users.numbered), bool(items.numbered)],
+            "first_sizes": [users.fitted_size, items.fitted_size],
+            "ids_lost": bool(users.ids_lost),
+            "counts_complete": self._counts_complete,
+        }
+        model_file.FORMAT.write(path, header, **model_file.to_arrays(users, items, self._history, self._implicit))
 
     def _header(self) -> dict[str, Any]:
-        return {"implicit": self._implicit, "options": self._options(), "scale": self._scale, "losses": self.losses}
+        """Return the part of a file's header that does not depend on the users and items."""
+        options = self._checked_options()
+        return {"implicit": self._implicit, "options": options, "scale": self._rating_scale, "losses": self.losses}
 
     @classmethod
     def load(cls, path: File) -> Self:
         """Read a model that `save` wrote."""
-        with FORMAT.reading(path) as (header, archive):
+        with model_file.FORMAT.reading(path) as (header, archive):
             if header["implicit"] == cls._implicit:
-                return cls._restored(header, archive)
-        raise ValueError(f"{name_of(path)}: holds an {'Ex' if cls._implicit else 'Im'}plicitALS, not an {cls.__name__}")
+                return cls._restore(header, archive)
+        other_kind = "ExplicitALS" if cls._implicit else "ImplicitALS"
+        raise ValueError(f"{name_of(path)}: holds an {other_kind}, not an {cls.__name__}; load_model reads either kind")
 
     @classmethod
-    def _restored(cls, header: dict[str, Any], archive: Mapping[str, NDArray[Any]]) -> Self:
+    def _restore(cls, header: dict[str, Any], archive: model_file.Archive) -> Self:
+        """Make a model from an open file."""
         model = cls()
-        for name in model._options():
+        for name in model._checked_options():
             setattr(model, name, header["options"][name])
-        model._options()
-        model._scale, model.losses = list(map(float, header["scale"])), list(map(float, header["losses"]))
-        expect(len(model._scale) == 2 * cls._extra_columns)
-        if "unfitted" in header:
+        model._checked_options()
+        model._rating_scale = list(map(float, header["scale"]))
+        model.losses = list(map(float, header["losses"]))
+        expect(len(model._rating_scale) == (0 if cls._implicit else 4))
+        if "unfitted" in header:  # only `AlternatingLeastSquares` saves such a file
             return model
-        users, items, model._history = unpacked(archive, header, cls._extra_columns)
-        model._members, model._counts_complete = [users, items], bool(header.get("counts_complete", True))
+        users, items, model._history = model_file.from_arrays(archive, header, cls._extra_columns)
+        model._tables = [users, items]
+        model._counts_complete = bool(header.get("counts_complete", True))
         return model

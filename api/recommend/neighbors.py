@@ -1,4 +1,8 @@
-"""`ItemSimilarity`: each item's neighbours, and recommendations from them (Sarwar et al., WWW 2001)."""
+"""`ItemSimilarity`: each item's neighbours, and recommendations from them (Sarwar et al., WWW 2001).
+
+A user's scores are the product of their row of ratings and the sparse matrix of neighbours. The `Matcher` of
+`kernels.edges` forms it, in fixed point, and keeps each row's top k.
+"""
 
 import functools
 from typing import TYPE_CHECKING, Any
@@ -7,46 +11,55 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from coresift import dispatch
 from coresift.data.ids import labels_at, read_only
 from coresift.data.partitions.streaming import blocks, is_stored, run_length
+from coresift.data.ranked import Ranked
 from coresift.data.ratings import RatingsBase
-from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
 from coresift.kernels.edges import NO_WEIGHTS, UNIT, Matcher, Pivots, Queries
-from coresift.kernels.edges.host import lists
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.rankings import NO_ITEM, decoded
-from coresift.kernels.sparse import CSR, CSRBlock
-from coresift.kernels.types import F32Array, I64Array
-from coresift.recommend.given import new_user
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F32Array, F64Array, I64Array
+from coresift.recommend.factor_table import FactorTable, Lookup
 from coresift.recommend.history import History
-from coresift.recommend.members import Members
-from coresift.recommend.serving import Ranked, answer, list_size
+from coresift.recommend.new_user import new_user_row
+from coresift.recommend.rating_rows import stack_rows
+from coresift.recommend.results import RECOMMENDED_COLUMNS, as_ranked, list_size, similar_columns
 
 if TYPE_CHECKING:
     from distributed import Client
 
-MATCH_SECONDS = 2e-9
-NEIGHBOR_BYTES, ITEM_BYTES = 28, 72  # in the lists that recommendations add up, with the copies on their way
+MATCH_SECONDS = 2e-9  # of one core, for one neighbour of one rated item
+# Memory, with the temporary copies:
+NEIGHBOR_BYTES = 28  # for an entry of the sparse matrix of neighbours
+NEIGHBOR_ID_BYTES = 10  # for an entry of `neighbors`
+ITEM_BYTES = 72  # for an item's row of either
+
+NO_FACTORS = np.empty(0)
 
 
-def _matcher(pivots: Pivots, hardware: Hardware) -> Matcher:
+def _new_matcher(pivots: Pivots, hardware: Hardware) -> Matcher:
     return edges.get_backend(hardware).matcher(hardware, pivots)
 
 
-def _best(queries: Queries, run: SerialExecutor, matcher: Matcher, size: int) -> I64Array:
-    matcher.offer(queries, heaps := np.full((queries.rows.n, size), NO_ITEM), run)
+def _match_batch(queries: Queries, executor: SerialExecutor, matcher: Matcher, size: int) -> I64Array:
+    """Return each query's `size` best items, as keys of `kernels.rankings`."""
+    heaps = np.full((queries.rows.n, size), NO_ITEM)
+    matcher.offer(queries, heaps, executor)
     return heaps
 
 
-def _row_sums(rows: CSR, values: NDArray[Any]) -> NDArray[np.float64]:
+def _row_sums(rows: CSR, values: NDArray[Any]) -> F64Array:
+    """Sum one of `values` for each entry, by row."""
     return np.bincount(np.repeat(np.arange(rows.n), rows.counts), values, rows.n).astype(np.float64)
 
 
 class ItemSimilarity:
-    """What `item_similarity` returns.
+    """Each item's most similar items, and a model that recommends by them. `item_similarity` makes one.
 
     Attributes
     ----------
@@ -64,21 +77,30 @@ class ItemSimilarity:
     (array(['jam'], dtype=object), array([0.5], dtype=float32))
     """
 
-    _implicit, _begin = True, staticmethod(current)
+    # `evaluate` treats this class as it does a `Model`, through these two and `_history`, `_table` and `_top_unseen`.
+    _implicit = True
+    _begin_call = staticmethod(current)
 
     def __init__(
-        self, ratings: RatingsBase, measure: str, places: I64Array, scores: F32Array, rated: CSR, liked: I64Array
+        self, ratings: RatingsBase, measure: str, indices: I64Array, scores: F32Array, by_user: CSR, likes: I64Array
     ) -> None:
-        self.measure, self._indices, self._scores = measure, places, scores
-        self._history, self._on_shards = History(rated), is_stored(rated)
-        self._users = Members("user", ratings.user_ids, NO_WEIGHTS, rated.counts, ratings._numbered)
-        self._items = Members("item", ratings.item_ids, NO_WEIGHTS, liked, ratings._numbered)
+        """`indices` and `scores` are each item's padded neighbours, and `likes` counts the users who like it."""
+        self.measure = measure
+        self._indices = indices
+        self._scores = scores
+        self._history = History(by_user)
+        self._on_shards = is_stored(by_user)
+        self._users = FactorTable("user", ratings.user_ids, NO_FACTORS, by_user.counts, ratings._numbered)
+        self._items = FactorTable("item", ratings.item_ids, NO_FACTORS, likes, ratings._numbered)
         self._users.ids_lost = ratings._ids_lost
 
     def __repr__(self) -> str:
-        return (
-            f"<ItemSimilarity: {self.measure}, up to {self._indices.shape[1]:,} for each of {len(self._items):,} items>"
-        )
+        return f"<ItemSimilarity: {self.measure}, up to {self._k:,} for each of {len(self._items):,} items>"
+
+    @property
+    def _k(self) -> int:
+        """The length of an item's padded list of neighbours."""
+        return int(self._indices.shape[1])
 
     @property
     def user_ids(self) -> NDArray[Any]:
@@ -90,101 +112,126 @@ class ItemSimilarity:
 
     @functools.cached_property
     def neighbors(self) -> NDArray[Any]:
-        self._require(10, "naming")
+        self._require_memory(NEIGHBOR_ID_BYTES, "naming")
         return read_only(labels_at(self._items.ids, self._indices))
 
     @property
     def scores(self) -> F32Array:
         return read_only(self._scores)
 
-    def _require(self, bytes_each: int, doing: str) -> None:
-        """On shards, what grows with the items comes on top of the limit."""
+    def _table(self, axis: int) -> FactorTable:
+        return (self._users, self._items)[axis]
+
+    def _require_memory(self, neighbor_bytes: int, doing: str) -> None:
+        """Check the memory for a copy of all neighbours. On shards, what grows with the items is outside the limit."""
         settings = current().unlimited if self._on_shards else current()
-        needed = bytes_each * self._indices.size + ITEM_BYTES * len(self._items)
+        needed = neighbor_bytes * self._indices.size + ITEM_BYTES * len(self._items)
         settings.require(needed, f"{doing} the neighbours of {len(self._items):,} items")
 
-    def _lists(self) -> CSR:
-        self._require(NEIGHBOR_BYTES, "listing")
-        kept = self._indices >= 0
-        offsets = np.append(0, np.cumsum(kept.sum(axis=1)))
-        return CSR(offsets, self._indices[kept].astype(np.uint32), self._scores[kept].astype(np.float64))
+    def _neighbor_rows(self) -> CSR:
+        """Return a row of neighbours and float64 similarities for each item, without the padding."""
+        self._require_memory(NEIGHBOR_BYTES, "listing")
+        listed = self._indices >= 0
+        offsets = np.append(0, np.cumsum(listed.sum(axis=1)))
+        return CSR(offsets, self._indices[listed].astype(np.uint32), self._scores[listed].astype(np.float64))
 
     def to_sparse(self) -> "scipy.sparse.csr_matrix[Any]":
         """Return a matrix whose row i has the similarities of item i's neighbours. Both axes follow `item_ids`."""
-        (offsets, columns, values), n = self._lists(), len(self._items)
-        return scipy.sparse.csr_matrix((values.astype(np.float32), columns, offsets), (n, n)).sorted_indices()
+        offsets, columns, values = self._neighbor_rows()
+        shape = len(self._items), len(self._items)
+        return scipy.sparse.csr_matrix((values.astype(np.float32), columns, offsets), shape).sorted_indices()
 
     def similar_items(self, items: Any, N: int | None = None) -> Ranked:
-        """Return the ids and the scores of the first `N` neighbours, or of all: for one item, or a row for each."""
-        query = self._items.known(items, "items")
-        size = self._indices.shape[1] if N is None else min(positive_integer(N, "N"), self._indices.shape[1])
-        current().require(24 * size * len(query.ids), f"listing the neighbours of {len(query.ids):,} items")
-        return answer(self._items, self._indices[query.places, :size], self._scores[query.places, :size], query.single)
+        """Return the ids and the scores of the first `N` neighbours, or of all: for one item, or a row for each.
+
+        The result's ``to_frame`` has the columns ``item``, ``rank``, ``similar`` and ``score``.
+        """
+        asked = self._items.look_up_known(items, "items")
+        size = self._k if N is None else min(positive_integer(N, "N"), self._k)
+        current().require(24 * size * len(asked.ids), f"listing the neighbours of {len(asked.ids):,} items")
+        indices, scores = self._indices[asked.indices, :size], self._scores[asked.indices, :size]
+        return as_ranked(self._items, indices, scores, asked, similar_columns(self._items))
 
     def recommend(
         self, users: Any, N: int = 10, *, device: str | None = None, client: "Client | None" = None
     ) -> Ranked:
-        """Return each user's `N` best items that it has not rated, in the form of `ImplicitALS.recommend`.
+        """Return each user's `N` best items that they have not rated, in the form of `ImplicitALS.recommend`.
 
         An item's score adds, over the user's items that have it as a neighbour, the value times the similarity. Only
         positive scores count. A user who is unknown, or has no positive value, gets the items that most users like.
         """
-        query = self._users.find(users, "users")
-        return self._recommended(self._history, query.places, query.single, N, current(device=device, client=client))
+        asked = self._users.look_up(users, "users")
+        return self._recommend(self._history, asked, N, current(device=device, client=client))
 
     def recommend_for(
         self, items: Any, values: Any = None, N: int = 10, *, device: str | None = None, client: "Client | None" = None
     ) -> Ranked:
         """Recommend for a new user who gave `items` these `values`, as `ImplicitALS.recommend_for` does."""
-        rated = History(new_user(items, values, self._items, True))
-        return self._recommended(rated, np.zeros(1, np.int64), True, N, current(device=device, client=client))
+        history = History(new_user_row(items, values, self._items, implicit=True))
+        return self._recommend(history, None, N, current(device=device, client=client))
+
+    def _recommend(self, history: History, asked: Lookup | None, N: int, settings: Settings) -> Ranked:
+        """Recommend for the users who were `asked` for; or, if that is None, for the only user of `history`."""
+        users = np.zeros(1, np.int64) if asked is None else asked.indices
+        padded = asked is not None and not asked.single
+        size = list_size(N, len(users), len(self._items), padded, settings)
+        indices, scores = self._rank(history, users, size, popular=False, settings=settings)
+        return as_ranked(self._items, indices, scores, asked, RECOMMENDED_COLUMNS)
+
+    def _top_unseen(self, users: I64Array, size: int, popular: bool, settings: Settings) -> I64Array:
+        """Return the indices of each user's best unseen items, or of the most `popular` ones."""
+        return self._rank(self._history, users, size, popular, settings)[0]
 
     @functools.cached_property
     def _pivots(self) -> Pivots:
-        """The neighbours of each item, and then a list of all items by popularity."""
-        own, n, liked = self._lists(), len(self._items), self._items.counts
-        shares = liked / int(np.count_nonzero(self._users.counts))
-        popular = CSRBlock(n, CSR(np.array([0, n]), np.arange(n, dtype=np.uint32), shares))
-        return Pivots(lists.joined([CSRBlock(0, own), popular]).rows, 0, n, NO_WEIGHTS)
+        """The matrix that ratings are multiplied by: a row of neighbours for each item, and then one more row.
 
-    def _queries(self, rated: CSR, popular: bool) -> Queries:
-        """Scale each row so that no sum can overflow. A row that likes nothing asks for the popular items alone."""
-        cold, values = popular | (_row_sums(rated, rated.values > 0) == 0), rated.values.astype(np.float64)
-        values[np.repeat(cold, rated.counts)] = 0
-        scales = (_row_sums(rated, np.abs(values) * self._scores[rated.columns, 0].clip(min=1)) + cold) / UNIT
-        values /= np.repeat(scales, rated.counts)
-        places = rated.offsets[1:][cold]
-        columns, values = np.insert(rated.columns, places, len(self._items)), np.insert(values, places, UNIT)
-        rows = CSR(rated.offsets + np.append(0, np.cumsum(cold)), columns, values)
-        return Queries(rows, scales, rated._replace(values=NO_WEIGHTS))
+        That last row has every item's popularity. A user who likes nothing is treated as having rated it alone.
+        """
+        neighbors = self._neighbor_rows()
+        n = len(self._items)
+        popularity = self._items.counts / int(np.count_nonzero(self._users.counts))
+        last_row = CSR(np.array([0, n]), np.arange(n, dtype=np.uint32), popularity)
+        return Pivots(stack_rows([neighbors, last_row]), 0, n, NO_WEIGHTS)
 
-    def _recommended(self, rated: History, users: I64Array, single: bool, N: int, settings: Settings) -> Ranked:
-        width = list_size(N, len(users), len(self._items), not single, settings)
-        return answer(self._items, *self._ranked(rated, users, width, False, settings), single)
+    def _as_queries(self, ratings: CSR, popular: bool) -> Queries:
+        """Turn users' ratings into rows to multiply by `_pivots`. With `popular`, all users count as liking nothing."""
+        cold = popular | (_row_sums(ratings, ratings.values > 0) == 0)
+        values = ratings.values.astype(np.float64)
+        values[np.repeat(cold, ratings.counts)] = 0
+        # Scale each row so that no sum can pass UNIT, which is 1 in the matcher's fixed point.
+        largest_terms = np.abs(values) * self._scores[ratings.columns, 0].clip(min=1)
+        scales = (_row_sums(ratings, largest_terms) + cold) / UNIT
+        values /= np.repeat(scales, ratings.counts)
+        # Each cold user gets one more entry, for the row of popularity.
+        ends = ratings.offsets[1:][cold]
+        offsets = ratings.offsets + np.append(0, np.cumsum(cold))
+        rows = CSR(offsets, np.insert(ratings.columns, ends, len(self._items)), np.insert(values, ends, UNIT))
+        return Queries(rows, scales, ratings._replace(values=NO_WEIGHTS))
 
-    def _side(self, side: int) -> Members:
-        return (self._users, self._items)[side]
-
-    def _top(self, users: I64Array, size: int, popular: bool, settings: Settings) -> I64Array:
-        return self._ranked(self._history, users, size, popular, settings)[0]
-
-    def _ranked(
-        self, rated: History, users: I64Array, width: int, popular: bool, settings: Settings
+    def _rank(
+        self, history: History, users: I64Array, padded_size: int, popular: bool, settings: Settings
     ) -> tuple[I64Array, F32Array]:
-        keys, size = np.full((len(users), width), NO_ITEM), min(width, len(self._items))
-        counts = rated.counts(users) + 1
-        seconds = int(counts.sum()) * self._indices.shape[1] * MATCH_SECONDS
+        """Return the indices and the scores of each user's best unseen items, padded with −1 and −inf."""
+        keys = np.full((len(users), padded_size), NO_ITEM)
+        size = min(padded_size, len(self._items))
+        entries = history.counts(users) + 1
+        seconds = int(entries.sum()) * self._k * MATCH_SECONDS
+        matrix_bytes = self._pivots.lists.nbytes
         with (
-            executor(settings, seconds, self._pivots.lists.nbytes + keys.nbytes, ("edges",)) as run,
-            run.progress(len(users)) as advance,
+            dispatch.executor(settings, seconds, matrix_bytes + keys.nbytes, ("edges",)) as executor,
+            executor.progress(len(users)) as advance,
         ):
-            matcher, workers = (
-                run.replicate(self._pivots, _matcher),
-                run.shards(seconds, 1, traffic=self._pivots.lists.nbytes),
-            )
-            for first, last in blocks(counts + size // 8, run_length(settings.free_memory())):
-                some = [own for own in np.array_split(users[first:last], workers) if len(own)]
-                asked = [self._queries(rated.of(own, values=True), popular) for own in some]
-                keys[first:last, :size] = np.concatenate(run.each(_best, asked, matcher=matcher, size=size))
+            matcher = executor.replicate(self._pivots, _new_matcher)
+            workers = executor.shards(seconds, 1, traffic=matrix_bytes)
+            for first, last in blocks(entries + size // 8, run_length(settings.free_memory())):
+                batches = [
+                    self._as_queries(history.of_users(some, values=True), popular)
+                    for some in np.array_split(users[first:last], workers)
+                    if len(some)
+                ]
+                keys[first:last, :size] = np.concatenate(
+                    executor.each(_match_batch, batches, matcher=matcher, size=size)
+                )
                 advance(last - first)
         return decoded(keys)

@@ -1,35 +1,42 @@
-"""Each query's best rows by inner product, over the dispatcher."""
+"""Finds each query's top k items by inner product or cosine, in batches that fit the memory limit, on any executor."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from coresift import dispatch
 from coresift.data.partitions.streaming import blocks
-from coresift.dispatch import executor
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import als
 from coresift.kernels.als import Catalogue, Ranker
+from coresift.kernels.als.host.scores import row_norms
 from coresift.kernels.distance import Points
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.rankings import decoded
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, I64Array
+from coresift.recommend.rating_rows import NO_VALUES, empty_rows
 
-SECONDS_PER_PRODUCT = 1e-11
-ROUND_SECONDS = 2.0  # of one core's work between moves of the progress bar
-ROUND_QUERIES = 2**15  # at least, for each worker: a GPU needs that many
-ROUND_BYTES = 2**29  # at most
-QUERY_BYTES, PLACE_BYTES, SEEN_BYTES = 128, 48, 12  # for a query, a place in its list and a seen item, with copies
-PACKED_BYTES = 64  # for an item in a ranker, beside its factors
+SECONDS_PER_PRODUCT = 1e-11  # of one core, for one factor of one pair
+BATCH_SECONDS = 2.0  # of one core's work between moves of the progress bar
+MIN_BATCH_QUERIES = 2**15  # if memory allows: a GPU needs that many to be busy
+MAX_BATCH_BYTES = 2**29
+# Memory, with the temporary copies:
+QUERY_BYTES = 128  # for a query, beside its factors
+SLOT_BYTES = 48  # for a slot in its list
+SEEN_BYTES = 12  # for an item that it has seen
+PACKED_ITEM_BYTES = 64  # for an item in a ranker, beside its factors
 
-Ask = Callable[[I64Array], tuple[Points, CSR]]
-"""Gives some queries' rows, and what each must not get."""
+LoadQueries = Callable[[I64Array], tuple[Points, CSR]]
+"""Takes the numbers of some queries. Returns their factors, and for each the items that it must not get."""
 
 
 @dataclass(frozen=True)
 class _Batch:
+    """The queries of one task."""
+
     queries: Points
     seen: CSR
 
@@ -37,48 +44,92 @@ class _Batch:
         return len(self.queries)
 
 
-def _ranker(catalogue: Catalogue, hardware: Hardware) -> Ranker:
+def _new_ranker(catalogue: Catalogue, hardware: Hardware) -> Ranker:
     return als.get_backend(hardware).ranker(catalogue, hardware)
 
 
-def _best(batch: _Batch, run: SerialExecutor, ranker: Ranker, size: int) -> I64Array:
-    return ranker.best(batch.queries, batch.seen, size, run)
+def _rank_batch(batch: _Batch, executor: SerialExecutor, ranker: Ranker, size: int) -> I64Array:
+    return ranker.best(batch.queries, batch.seen, size, executor)
 
 
-def rank(
-    ask: Ask, queries: I64Array, seen_counts: I64Array | int, catalogue: Catalogue, size: int, settings: Settings
+def _slice_count(catalogue: Catalogue, batch_bytes: int, settings: Settings) -> int:
+    """Return the number of slices of the catalogue. A ranker packs a copy of its slice, which must fit the limit."""
+    packed_bytes = len(catalogue.candidates) * (4 * catalogue.items.width + PACKED_ITEM_BYTES)
+    if not settings.memory_limit or packed_bytes <= 2 * batch_bytes:
+        return 1
+    return min(-(-packed_bytes // batch_bytes), len(catalogue.candidates))
+
+
+def top_items(
+    load: LoadQueries,
+    queries: I64Array,
+    seen_counts: I64Array | int,
+    catalogue: Catalogue,
+    size: int,
+    settings: Settings,
 ) -> tuple[I64Array, F32Array]:
-    """Return `size` places and scores for each query, best first, padded with −1 and −inf. The lower wins a tie.
+    """Return the indices and the scores of each query's `size` best items, best first, padded with −1 and −inf.
 
-    `seen_counts` are the lengths of the rows that `ask` gives.
+    `queries` are the numbers to pass to `load`, and `seen_counts` the lengths of the rows that it will return for
+    them. Of items with equal scores, the lower index wins.
     """
-    places, scores = np.full((len(queries), size), -1), np.full((len(queries), size), -np.inf, np.float32)
-    if not (size := min(size, len(catalogue.among))) or not len(queries):
-        return places, scores
-    width, room = catalogue.items.width, min((settings.memory_limit or ROUND_BYTES) // 4, ROUND_BYTES)
-    each = len(catalogue.among) * (width + 10) * SECONDS_PER_PRODUCT
-    least = max(QUERY_BYTES + 8 * width + PLACE_BYTES * size, room // max(ROUND_QUERIES, int(ROUND_SECONDS / each)))
-    sizes = np.full(len(queries), least) + SEEN_BYTES * seen_counts
-    # A ranker packs a copy of its rows. Under a limit, it takes one slice of the catalogue at a time.
-    packed = len(catalogue.among) * (4 * width + PACKED_BYTES)
-    slices = min(-(-packed // room), len(catalogue.among)) if settings.memory_limit and packed > 2 * room else 1
+    indices = np.full((len(queries), size), -1)
+    scores = np.full((len(queries), size), -np.inf, np.float32)
+    size = min(size, len(catalogue.candidates))
+    if not size or not len(queries):
+        return indices, scores
+
+    width = catalogue.items.width
+    query_seconds = len(catalogue.candidates) * (width + 10) * SECONDS_PER_PRODUCT
+    seconds = query_seconds * len(queries)
+    batch_bytes = min((settings.memory_limit or MAX_BATCH_BYTES) // 4, MAX_BATCH_BYTES)
+    max_batch_queries = max(MIN_BATCH_QUERIES, int(BATCH_SECONDS / query_seconds))
+    # A query is charged at least its share of a full batch, so that one limit bounds both memory and time.
+    fixed_bytes = max(QUERY_BYTES + 8 * width + SLOT_BYTES * size, batch_bytes // max_batch_queries)
+    query_bytes = np.full(len(queries), fixed_bytes) + SEEN_BYTES * seen_counts
+    total_bytes = int(query_bytes.sum())
+    slices = _slice_count(catalogue, batch_bytes, settings)
     with (
-        executor(settings, each * len(queries), 2 * catalogue.nbytes, ("als",)) as run,
-        run.progress(len(queries) * slices) as advance,
+        dispatch.executor(settings, seconds, 2 * catalogue.nbytes, ("als",)) as executor,
+        executor.progress(len(queries) * slices) as advance,
     ):
-        workers = run.shards(each * len(queries), 1 + (total := int(sizes.sum())) // room)
-        rounds = [slice(*block) for block in blocks(sizes, room * workers)] if total > room else [slice(None)]
+        workers = executor.shards(seconds, 1 + total_bytes // batch_bytes)
+        rounds = [slice(None)]  # each has a batch for every worker
+        if total_bytes > batch_bytes:
+            rounds = [slice(*block) for block in blocks(query_bytes, batch_bytes * workers)]
         for number in range(slices):
-            among = np.ascontiguousarray(catalogue.among[number::slices])
-            ranker = run.replicate(catalogue._replace(among=among), _ranker)
-            for some in rounds:
-                batches = [_Batch(*ask(own)) for own in np.array_split(queries[some], workers) if len(own)]
-                keys = np.concatenate(run.each(_best, batches, ranker=ranker, size=size))
-                if number:  # until the last slice, `places` holds the best keys so far
-                    keys = np.sort(np.hstack([keys, places[some, :size]]))[:, size:]
+            candidates = np.ascontiguousarray(catalogue.candidates[number::slices])
+            ranker = executor.replicate(catalogue._replace(candidates=candidates), _new_ranker)
+            for rows in rounds:
+                batches = [_Batch(*load(some)) for some in np.array_split(queries[rows], workers) if len(some)]
+                keys = np.concatenate(executor.each(_rank_batch, batches, ranker=ranker, size=size))
+                # Until the last slice, `indices` holds the best keys so far.
+                if number:
+                    keys = np.sort(np.hstack([keys, indices[rows, :size]]))[:, size:]
                 if number < slices - 1:
-                    places[some, :size] = keys
+                    indices[rows, :size] = keys
                 else:
-                    places[some, :size], scores[some, :size] = decoded(keys)
+                    indices[rows, :size], scores[rows, :size] = decoded(keys)
                 advance(len(keys))
-    return places, scores
+    return indices, scores
+
+
+def unit_rows(rows: F32Array) -> Points:
+    """Give each row the scale that makes its norm 1, so that inner products are cosines. A row of zeros gets 0."""
+    norms = row_norms(rows)
+    return Points(rows, np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0))
+
+
+def most_similar(
+    points: Points, rows: I64Array, excluded: I64Array | None, catalogue: Catalogue, size: int, settings: Settings
+) -> tuple[I64Array, F32Array]:
+    """Return `top_items` for some `rows` of `points`. Query i does not get the item ``excluded[i]``, if any."""
+
+    def load(some: I64Array) -> tuple[Points, CSR]:
+        queries = points.take(rows[some])
+        if excluded is None:
+            return queries, empty_rows(len(some))
+        items = excluded[some]
+        return queries, CSR(np.append(0, np.cumsum(items >= 0)), items[items >= 0].astype(np.uint32), NO_VALUES)
+
+    return top_items(load, np.arange(len(rows)), int(excluded is not None), catalogue, size, settings)

@@ -1,4 +1,10 @@
-"""Partial fits: new ratings join the history, and the rows that they touch are solved again."""
+"""Partial fits: new ratings of some users or items join a model's history, and their rows are solved again.
+
+The other side's factors stay as they are, but for ids that the new ratings bring with them. Those first join without
+factors, so that they do not affect the refitted rows, and are then solved against those rows.
+
+Invariant: the arguments are checked before the model changes.
+"""
 
 from typing import Any
 
@@ -7,75 +13,95 @@ from numpy.typing import NDArray
 
 from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import I64Array
-from coresift.recommend.given import renumbered
-from coresift.recommend.history import CHANGED_USER_BYTES, ENTRY_BYTES, no_entries, overlaid
-from coresift.recommend.members import Query
-from coresift.recommend.serving import Recommender
-from coresift.recommend.training import ITEMS, USERS
+from coresift.recommend.factor_table import Lookup
+from coresift.recommend.fitted import FittedModel
+from coresift.recommend.history import CHANGED_USER_BYTES, ENTRY_BYTES
+from coresift.recommend.rating_rows import empty_rows, overlay, renumber_columns
+from coresift.recommend.sides import ITEMS, USERS
 
 
-def _earlier(model: Recommender, side: int, places: I64Array) -> CSR:
-    if side == USERS:
-        model._history.require_for(places)
-        return model._history.of(places, values=True)
-    return model._history.of_items(places, len(model._side(USERS)), len(model._side(ITEMS)))
+def _earlier_ratings(model: FittedModel, axis: int, indices: I64Array) -> CSR:
+    """Return the history's row for each of some users, or of some items."""
+    if axis == USERS:
+        model._history.require_memory_to_change(indices)
+        return model._history.of_users(indices, values=True)
+    return model._history.of_items(indices, len(model._table(USERS)), len(model._table(ITEMS)))
 
 
-def _refuse_unknown_values(rows: CSR, query: Query, noun: str) -> None:
-    if len(unknown := np.flatnonzero(np.isinf(rows.values))):
-        owner = query.ids.tolist()[np.searchsorted(rows.offsets, unknown[0], "right") - 1]
+def _check_values_known(rows: CSR, lookup: Lookup, noun: str) -> None:
+    """Refuse rows that hold `history.UNKNOWN_VALUE`."""
+    unknown = np.flatnonzero(np.isinf(rows.values))
+    if len(unknown):
+        owner = lookup.ids.tolist()[np.searchsorted(rows.offsets, unknown[0], "right") - 1]
         raise ValueError(
             f"the model is from an older file, which does not hold the values of the earlier ratings of the {noun} "
             f"{owner!r}; pass those ratings too, or replace=True to forget them"
         )
 
 
-def _admit(model: Recommender, side: int, ids: NDArray[Any]) -> I64Array:
-    """Add new ids with the factors that no ratings give, and return their places."""
-    members, pinned = model._side(side), model._system(side, no_entries(0)).pinned
-    blank = (np.arange(members.factors.shape[1]) == pinned).astype(np.float32)[None]
-    return members.store(Query(ids, np.full(len(ids), -1), False), blank, pinned)
+def _add_ids(model: FittedModel, axis: int, ids: NDArray[Any]) -> I64Array:
+    """Add new ids with the factors of a row without ratings, and return their indices."""
+    table = model._table(axis)
+    pinned = model._equations_for(axis, empty_rows(0)).pinned
+    blank = (np.arange(table.factors.shape[1]) == pinned).astype(np.float32)[None]
+    return table.store(Lookup(ids, np.full(len(ids), -1), single=False), blank, pinned)
 
 
-def _solve(model: Recommender, side: int, query: Query, rows: CSR) -> I64Array:
-    factors = model._solved(side, rows, model._settings())
-    return model._side(side).store(query, factors, model._system(side, rows).pinned)
+def _solve_and_store(model: FittedModel, axis: int, lookup: Lookup, rows: CSR) -> I64Array:
+    """Give the ids of `lookup` the factors that their `rows` of ratings call for, and return their indices."""
+    factors = model._fold_in(axis, rows, model._settings())
+    return model._table(axis).store(lookup, factors, model._equations_for(axis, rows).pinned)
 
 
-def refit(model: Recommender, side: int, ids: Any, ratings: Any, replace: bool, from_history: bool) -> None:
-    """Add ratings of some users or items, or `replace` theirs. Solve from the new ones alone, unless `from_history`."""
-    settings, members, other = model._begin(), model._side(side), model._side(1 - side)
-    query, known = members.find(ids, f"{members.noun}ids"), len(other)
-    settings.require(CHANGED_USER_BYTES * len(query.ids), f"refitting {len(query.ids):,} {members.noun}s")
-    if len(set(query.ids.tolist())) < len(query.ids):
-        raise ValueError(f"{members.noun}ids holds an id twice")
-    given, newcomers = model._brought(side, query, ratings, strict=True).with_newcomers(known, model._implicit)
-    model._system(side, given)  # refuses values before anything changes
-    before = _earlier(model, side, query.places)
-    entries = len(given.columns) + len(before.columns)
-    settings.require(ENTRY_BYTES * entries + CHANGED_USER_BYTES * len(query.ids), f"merging {entries:,} ratings")
-    after = given if replace else overlaid(before, given)
-    if from_history:
-        _refuse_unknown_values(after, query, members.noun)
-    raters = np.union1d(before.columns, given.columns).astype(np.int64) if side == ITEMS else query.places[:0]
-    model._history.require_for(raters)
-
-    if len(newcomers):
-        admitted = _admit(model, 1 - side, newcomers)
-        moved = np.append(np.arange(known), admitted)  # a matrix's numbers may leave gaps
-        given, after = (renumbered(rows, moved[rows.columns], len(other), model._implicit) for rows in (given, after))
-        raters = np.sort(moved[raters])
-    places = _solve(model, side, query, after if from_history else given)
-    if model._implicit and not model._side(ITEMS).counts.any():
+def _update_counts(model: FittedModel, axis: int, indices: I64Array, before: CSR, after: CSR) -> None:
+    """Correct both sides' counts for rows whose ratings changed from `before` to `after`."""
+    if model._implicit and not model._table(ITEMS).counts.any():  # the factors did not come from a fit
         model._counts_complete = False
-    members.counts[places] = model._counts(after)
-    for rows, sign in [(after, 1), (before, -1)]:
-        np.add.at(other.counts, rows.columns[rows.values > 0] if model._implicit else rows.columns, sign)
-    if side == USERS:
-        model._history.set_users(places, after)
+    model._table(axis).counts[indices] = model._rating_counts(after)
+    for rows, change in [(after, 1), (before, -1)]:
+        counted = rows.columns[rows.values > 0] if model._implicit else rows.columns
+        np.add.at(model._table(1 - axis).counts, counted, change)
+
+
+def refit(model: FittedModel, axis: int, ids: Any, ratings: Any, replace: bool, from_history: bool) -> None:
+    """Add `ratings` to those of some users or items, or `replace` theirs, and solve their factors.
+
+    They are solved from all their ratings if `from_history`, and otherwise from the given ones alone.
+    """
+    settings = model._begin_call()
+    own, other = model._table(axis), model._table(1 - axis)
+    lookup = own.look_up(ids, f"{own.noun}ids")
+    count = len(lookup.ids)
+    settings.require(CHANGED_USER_BYTES * count, f"refitting {count:,} {own.noun}s")
+    if len(set(lookup.ids.tolist())) < count:
+        raise ValueError(f"{own.noun}ids holds an id twice")
+    n_known = len(other)
+    given, new_ids = model._match_ratings(axis, lookup, ratings, strict=True).with_new_ids(n_known, model._implicit)
+    model._equations_for(axis, given)  # only to check the values
+    before = _earlier_ratings(model, axis, lookup.indices)
+    entries = len(given.columns) + len(before.columns)
+    settings.require(ENTRY_BYTES * entries + CHANGED_USER_BYTES * count, f"merging {entries:,} ratings")
+    after = given if replace else overlay(before, given)
+    if from_history:
+        _check_values_known(after, lookup, own.noun)
+    # The history is held by user, so new ratings of items change the rows of all their raters.
+    raters = np.union1d(before.columns, given.columns).astype(np.int64) if axis == ITEMS else np.empty(0, np.int64)
+    model._history.require_memory_to_change(raters)
+
+    # From here on, the model changes.
+    if len(new_ids):
+        new_indices = _add_ids(model, 1 - axis, new_ids)
+        moved = np.append(np.arange(n_known), new_indices)  # new numbers of a matrix may leave gaps
+        given = renumber_columns(given, moved[given.columns], len(other), model._implicit)
+        after = renumber_columns(after, moved[after.columns], len(other), model._implicit)
+        raters = np.sort(moved[raters])
+    indices = _solve_and_store(model, axis, lookup, after if from_history else given)
+    _update_counts(model, axis, indices, before, after)
+    if axis == USERS:
+        model._history.set_users(indices, after)
     else:
-        model._history.set_items(places, after, raters)
-    if len(newcomers):
-        turned = sorts.taken(sorts.transposed(given, len(other)), admitted)
-        rows = renumbered(turned, places[turned.columns], len(members), model._implicit)
-        _solve(model, 1 - side, Query(newcomers, admitted, False), rows)
+        model._history.set_items(indices, after, raters)
+    if len(new_ids):
+        rows = sorts.taken(sorts.transposed(given, len(other)), new_indices)
+        rows = renumber_columns(rows, indices[rows.columns], len(own), model._implicit)
+        _solve_and_store(model, 1 - axis, Lookup(new_ids, new_indices, single=False), rows)

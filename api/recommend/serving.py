@@ -1,161 +1,68 @@
-"""What a fitted model answers: recommendations, and similar users and items."""
+"""What a fitted ALS model answers: recommendations, and similar users and items.
+
+A user is *warm* if their factors say what they like, and *cold* otherwise. Cold users get the popular items.
+"""
 
 import abc
-import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.ids import labels_at, read_only
-from coresift.dispatch.settings import Settings, current, flag, positive_integer
-from coresift.kernels.als import Catalogue, NormalEquations
-from coresift.kernels.als.host.scores import row_norms as lengths
+from coresift.data.ranked import Ranked
+from coresift.dispatch.settings import Settings, flag
+from coresift.kernels.als import Catalogue
 from coresift.kernels.distance import Points
 from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import F32Array, F64Array, I64Array
-from coresift.recommend.given import Given, given_rows, new_user
-from coresift.recommend.history import History, liked_counts, no_entries
-from coresift.recommend.members import Members, Query
-from coresift.recommend.ranking import rank
-from coresift.recommend.storage import NOUNS
-from coresift.recommend.training import ITEMS, NO_GRAM, USERS, fold_in
+from coresift.recommend.factor_table import Lookup
+from coresift.recommend.fitted import FittedModel
+from coresift.recommend.new_user import new_user_row
+from coresift.recommend.ranking import most_similar, top_items, unit_rows
+from coresift.recommend.rating_rows import empty_rows
+from coresift.recommend.results import RECOMMENDED_COLUMNS, as_ranked, candidate_mask, list_size, similar_columns
+from coresift.recommend.sides import ITEMS, USERS
 
 if TYPE_CHECKING:
     from distributed import Client
 
-Ranked = tuple[NDArray[Any], F32Array]
 
-PLACE_BYTES = 32  # for each place of a result, with the copies on its way
-LIST_BYTES, CANDIDATE_BYTES = 96, 48  # for each list, and for each item that may be on it
-MOST_PADDING = 2**22  # places, in lists that are ten times as long as there are items
+class _Users(NamedTuple):
+    """The users of one call. Their factors and their seen items are loaded a batch at a time."""
 
-Asked = Callable[[I64Array], tuple[F32Array, CSR]]
-"""Gives the factors of some of a call's users, and what each has seen."""
-
-
-def _directions(rows: F32Array) -> Points:
-    size = lengths(rows)
-    return Points(rows, np.divide(1, size, out=np.zeros_like(size), where=size > 0))
+    load: Callable[[I64Array], tuple[F32Array, CSR]]
+    """Takes positions among these users. Returns their factors, and the items that each must not get."""
+    warm: NDArray[np.bool_]
+    seen_counts: I64Array | int
+    """The lengths of the rows that `load` returns."""
 
 
-def candidates(members: Members, only: Any, dropped: Any) -> NDArray[np.bool_]:
-    """Return whether each may be listed. Unknown ids are skipped."""
-    allowed = np.full(len(members), only is None)
-    for ids, name, verdict in [(only, f"{members.noun}s", True), (dropped, f"filter_{members.noun}s", False)]:
-        if ids is not None:
-            places = members.find(ids, name).places
-            allowed[places[places >= 0]] = verdict
-    return allowed
-
-
-def list_size(N: Any, lists: int, available: int, padded: bool, settings: Settings) -> int:
-    """Return the length of lists of `N` among so many `available`. Only `padded` lists are longer than that."""
-    size = positive_integer(N, "N") if padded else min(positive_integer(N, "N"), available)
-    needed = (PLACE_BYTES * size + LIST_BYTES) * lists + CANDIDATE_BYTES * available
-    settings.require(needed, f"ranking {available:,} candidates for {lists:,} lists of {size:,}")
-    if size > 10 * available and size * max(lists, 1) > MOST_PADDING:
-        raise ValueError(f"N is {size:,}, but there are only {available:,} to rank, so the lists would be all padding")
-    return size
-
-
-def answer(members: Members, places: I64Array, scores: F32Array, single: bool) -> Ranked:
-    if single:
-        places, scores = places[places >= 0], scores[places >= 0]
-    return labels_at(members.ids, places), scores
-
-
-class Recommender(abc.ABC):
-    """The methods that `ImplicitALS` and `ExplicitALS` serve with."""
-
-    _implicit: ClassVar[bool]
-    _members: list[Members | None]
-    _counts_complete = True
-    """False where the items' counts hold only the ratings of partial fits, and none of those behind the factors."""
-
-    @functools.cached_property
-    def _history(self) -> History:
-        return History()
+class Recommender(FittedModel):
+    """The serving methods of `ImplicitALS` and `ExplicitALS`."""
 
     @abc.abstractmethod
-    def _system(self, side: int, ratings: CSR) -> NormalEquations:
-        """Return the equations for some ratings of one side, or refuse their values."""
+    def _informative(self, axis: int) -> NDArray[np.bool_]:
+        """Return whether each row's factors say anything. The other rows are on no list."""
 
-    def _tastes(self, factors: F32Array) -> F32Array:
-        """Return the columns that similarity goes by."""
+    def _is_warm(self, users: I64Array) -> NDArray[np.bool_]:
+        return np.asarray((users >= 0) & (self._table(USERS).counts[users] > 0))
+
+    def _latent_columns(self, factors: F32Array) -> F32Array:
+        """Return the columns that similarity goes by: all but those of biases."""
         return factors
 
-    def _finish(self, scores: F32Array, places: I64Array, active: NDArray[np.bool_]) -> F32Array:
-        """Turn inner products, and for users who are not `active` shares of users, into the scores to report."""
+    def _reported_scores(self, scores: F32Array, indices: I64Array, warm: NDArray[np.bool_]) -> F32Array:
+        """Turn the scores that items were ranked by into those that the caller gets. `scores` may be overwritten."""
         return scores
-
-    def _settings(self, **changes: Any) -> Settings:
-        return current(**changes)
-
-    def _begin(self, **changes: Any) -> Settings:
-        """Begin a public call, and return its settings."""
-        for members in self._members:
-            if members is not None:
-                members.suspect()
-        return self._settings(**changes)
-
-    def _side(self, side: int) -> Members:
-        if (members := self._members[side]) is None:
-            raise ValueError(f"this {type(self).__name__} is not fitted yet; call fit first")
-        return members
-
-    def _counts(self, ratings: CSR) -> I64Array:
-        return liked_counts(ratings) if self._implicit else ratings.counts
-
-    def _solved(self, side: int, ratings: CSR, settings: Settings) -> F32Array:
-        other = self._side(1 - side)
-        gram = other.gram if self._implicit else NO_GRAM
-        return fold_in(ratings, self._system(side, ratings), gram, other.singles, settings)
-
-    def _own(self, side: int) -> Members:
-        """Ratings that come with a call need no factors of their own side."""
-        return self._members[side] or Members.nobody(NOUNS[side])
-
-    def _brought(self, side: int, query: Query, ratings: Any, strict: bool = False) -> Given:
-        name = ("user_items", "item_users")[side]
-        return given_rows(ratings, name, query, self._own(side), self._side(1 - side), self._implicit, strict)
-
-    def _given(self, side: int, query: Query, ratings: Any) -> CSR:
-        return self._brought(side, query, ratings).known(len(self._side(1 - side)), self._implicit)
-
-    @abc.abstractmethod
-    def _informed(self, side: int) -> NDArray[np.bool_]:
-        """Return whether each one's factors say anything. The scores of the others are no ranking."""
-
-    def _active(self, users: I64Array) -> NDArray[np.bool_]:
-        """Return whether each has factors that say what it likes."""
-        return np.asarray((users >= 0) & (self._side(USERS).counts[users] > 0))
-
-    def _top(self, users: I64Array, size: int, popular: bool, settings: Settings) -> I64Array:
-        """Return the places of each user's best unseen items, or of the `popular` ones."""
-
-        def ask(some: I64Array) -> tuple[F32Array, CSR]:
-            return self._side(USERS).rows(users[some]), self._history.of(users[some])
-
-        active, every = self._active(users) & (not popular), np.arange(len(self._side(ITEMS)))
-        return self._ranked(ask, active, self._seen_counts(users), every, size, settings)[0]
 
     def _seen_counts(self, users: I64Array) -> I64Array:
         return self._history.counts(users)
 
-    @property
-    def user_ids(self) -> NDArray[Any]:
-        return read_only(self._side(USERS).ids)
-
-    @property
-    def item_ids(self) -> NDArray[Any]:
-        return read_only(self._side(ITEMS).ids)
-
     def knows(self, users: Any) -> NDArray[np.bool_]:
         """Return whether each user gets recommendations of their own, rather than the popular items."""
-        query = self._side(USERS).find(users, "users")
-        return self._active(query.places)[0 if query.single else ...]
+        asked = self._table(USERS).look_up(users, "users")
+        return self._is_warm(asked.indices)[0 if asked.single else ...]
 
     def recommend(
         self,
@@ -196,36 +103,37 @@ class Recommender(abc.ABC):
         -------
         ids, scores : numpy.ndarray
             For one user, up to `N` of each. For a sequence, one row for each user, padded with the score −inf and the
-            id −1, or None where ids are text or can be negative.
+            id −1, or None where ids are text or can be negative. The tuple has a method ``to_frame(library="pandas")``,
+            which gives the columns ``user``, ``rank``, ``item`` and ``score``, without the padding.
         """
-        settings, query = self._begin(device=device, client=client), self._own(USERS).find(users, "users")
-        filtering, afresh = (
-            flag(filter_already_liked_items, "filter_already_liked_items"),
-            flag(recalculate_user, "recalculate_user"),
-        )
+        settings = self._begin_call(device=device, client=client)
+        asked = self._table_or_empty(USERS).look_up(users, "users")
+        filter_seen = flag(filter_already_liked_items, "filter_already_liked_items")
+        recalculate = flag(recalculate_user, "recalculate_user")
         if isinstance(user_items, int):
             raise TypeError(f"user_items is {user_items}; give the number of items as N={user_items}")
-        given = self._given(USERS, query, user_items) if afresh or (filtering and user_items is not None) else None
-        if afresh and given is not None:
-            factors, active = self._new_users(given, settings)
+
+        given = solved = None
+        if recalculate or (filter_seen and user_items is not None):
+            given = self._known_ratings(USERS, asked, user_items)
+        if recalculate and given is not None:
+            solved, warm = self._solve_users(given, settings)
         else:
-            active = self._active(query.places)
+            warm = self._is_warm(asked.indices)
 
-        def ask(some: I64Array) -> tuple[F32Array, CSR]:
-            rows = factors[some] if afresh else self._side(USERS).rows(query.places[some])
-            if not filtering:
-                return rows, no_entries(len(some))
-            return rows, self._history.of(query.places[some]) if given is None else sorts.taken(given, some)
+        def load(some: I64Array) -> tuple[F32Array, CSR]:
+            factors = self._table(USERS).float32_rows(asked.indices[some]) if solved is None else solved[some]
+            if not filter_seen:
+                return factors, empty_rows(len(some))
+            return factors, self._history.of_users(asked.indices[some]) if given is None else sorts.taken(given, some)
 
+        seen_counts: I64Array | int = 0
         if given is not None:
-            settings = settings.beside(given.nbytes + (factors.nbytes if afresh else 0))
-        seen = given.counts if given is not None else self._seen_counts(query.places) if filtering else 0
-        return self._recommended(ask, active, seen, query.single, N, items, filter_items, settings)
-
-    def _new_users(self, ratings: CSR, settings: Settings) -> tuple[F32Array, NDArray[np.bool_]]:
-        """Return their factors, and whether those say what they like."""
-        factors = self._solved(USERS, ratings, settings)
-        return factors, (self._counts(ratings) > 0) & factors.any(axis=1)
+            seen_counts = given.counts
+            settings = settings.beside(given.nbytes + (0 if solved is None else solved.nbytes))
+        elif filter_seen:
+            seen_counts = self._seen_counts(asked.indices)
+        return self._recommend(_Users(load, warm, seen_counts), asked, N, items, filter_items, settings)
 
     def recommend_for(
         self,
@@ -240,68 +148,79 @@ class Recommender(abc.ABC):
         """Recommend for a new user who gave `items` these `values`, as `recommend` does for one that it knows.
 
         `items` may also be a mapping or a pandas Series from each item to its value. Unknown items are left out.
-        Implicit values are 1 by default. The model does not change.
+        Implicit values are 1 by default. The model does not change. The result's ``to_frame`` has no column ``user``.
         """
-        settings = self._begin(device=device, client=client)
-        seen = new_user(items, values, self._side(ITEMS), self._implicit)
-        factors, active = self._new_users(seen, settings)
-        return self._recommended(lambda _: (factors, seen), active, seen.counts, True, N, None, filter_items, settings)
+        settings = self._begin_call(device=device, client=client)
+        seen = new_user_row(items, values, self._table(ITEMS), self._implicit)
+        factors, warm = self._solve_users(seen, settings)
+        user = _Users(lambda _: (factors, seen), warm, seen.counts)
+        return self._recommend(user, asked=None, N=N, only=None, excluded=filter_items, settings=settings)
 
-    def _recommended(
-        self,
-        ask: Asked,
-        active: NDArray[np.bool_],
-        seen_counts: I64Array | int,
-        single: bool,
-        N: int,
-        only: Any,
-        dropped: Any,
-        settings: Settings,
+    def _solve_users(self, ratings: CSR, settings: Settings) -> tuple[F32Array, NDArray[np.bool_]]:
+        """Return the factors of users with these ratings, and whether each is warm."""
+        factors = self._fold_in(USERS, ratings, settings)
+        return factors, (self._rating_counts(ratings) > 0) & factors.any(axis=1)
+
+    def _recommend(
+        self, users: _Users, asked: Lookup | None, N: int, only: Any, excluded: Any, settings: Settings
     ) -> Ranked:
-        items = self._side(ITEMS)
-        allowed, padded = candidates(items, only, dropped), not single and only is None
-        size = list_size(N, len(active), len(items) if padded else int(np.count_nonzero(allowed)), padded, settings)
-        places, scores = self._ranked(ask, active, seen_counts, np.flatnonzero(allowed), size, settings)
-        return answer(items, places, self._finish(scores, places, active), single)
+        """Finish `recommend` for the ids that were `asked` for, or `recommend_for` if that is None."""
+        items = self._table(ITEMS)
+        allowed = candidate_mask(items, only, excluded)
+        padded = asked is not None and not asked.single and only is None
+        n_candidates = len(items) if padded else int(np.count_nonzero(allowed))
+        size = list_size(N, len(users.warm), n_candidates, padded, settings)
+        indices, scores = self._rank(users, np.flatnonzero(allowed), size, settings)
+        return as_ranked(items, indices, self._reported_scores(scores, indices, users.warm), asked, RECOMMENDED_COLUMNS)
 
-    def _ranked(
-        self,
-        ask: Asked,
-        active: NDArray[np.bool_],
-        seen_counts: I64Array | int,
-        among: I64Array,
-        size: int,
-        settings: Settings,
-    ) -> tuple[I64Array, F32Array]:
-        def personal(some: I64Array) -> tuple[Points, CSR]:
-            factors, seen = ask(some)
+    def _top_unseen(self, users: I64Array, size: int, popular: bool, settings: Settings) -> I64Array:
+        """Return the indices of each user's best unseen items, or of the most `popular` ones, for `evaluate`."""
+
+        def load(some: I64Array) -> tuple[F32Array, CSR]:
+            return self._table(USERS).float32_rows(users[some]), self._history.of_users(users[some])
+
+        warm = self._is_warm(users) & (not popular)
+        every_item = np.arange(len(self._table(ITEMS)))
+        return self._rank(_Users(load, warm, self._seen_counts(users)), every_item, size, settings)[0]
+
+    def _rank(self, users: _Users, candidates: I64Array, size: int, settings: Settings) -> tuple[I64Array, F32Array]:
+        """Return padded indices and scores: by inner product for warm users, and by popularity for cold ones."""
+
+        def load_warm(some: I64Array) -> tuple[Points, CSR]:
+            factors, seen = users.load(some)
             return Points.unscaled(factors), seen
 
-        informed = self._informed(ITEMS)
-        catalogue = Catalogue(
-            Points.unscaled(self._side(ITEMS).singles), among if informed.all() else among[informed[among]]
-        )
-        if active.all():
-            return rank(personal, np.arange(len(active)), seen_counts, catalogue, size, settings)
-        places, scores = np.empty((len(active), size), np.int64), np.empty((len(active), size), np.float32)
-        counts, warm, cold = np.broadcast_to(seen_counts, len(active)), np.flatnonzero(active), np.flatnonzero(~active)
-        places[warm], scores[warm] = rank(personal, warm, counts[warm], catalogue, size, settings)
-        shares = self._popularity()
-        catalogue = Catalogue(Points.unscaled(shares.astype(np.float32).reshape(-1, 1)), among[shares[among] > 0])
+        def load_cold(some: I64Array) -> tuple[Points, CSR]:
+            """Popularity is ranked as an item's only factor, against a user's factor of 1."""
+            _, seen = users.load(some)
+            return Points.unscaled(np.ones((len(some), 1), np.float32)), seen
 
-        def popular(some: I64Array) -> tuple[Points, CSR]:
-            return Points.unscaled(np.ones((len(some), 1), np.float32)), ask(some)[1]
+        count = len(users.warm)
+        informative = self._informative(ITEMS)
+        usable = candidates if informative.all() else candidates[informative[candidates]]
+        catalogue = Catalogue(Points.unscaled(self._table(ITEMS).float32), usable)
+        if users.warm.all():
+            return top_items(load_warm, np.arange(count), users.seen_counts, catalogue, size, settings)
 
-        places[cold], scores[cold] = rank(popular, cold, counts[cold], catalogue, size, settings)
-        return places, scores
+        indices = np.empty((count, size), np.int64)
+        scores = np.empty((count, size), np.float32)
+        seen_counts = np.broadcast_to(users.seen_counts, count)
+        warm, cold = np.flatnonzero(users.warm), np.flatnonzero(~users.warm)
+        indices[warm], scores[warm] = top_items(load_warm, warm, seen_counts[warm], catalogue, size, settings)
+        popularity = self._popularity()
+        usable = candidates[popularity[candidates] > 0]
+        catalogue = Catalogue(Points.unscaled(popularity.astype(np.float32).reshape(-1, 1)), usable)
+        indices[cold], scores[cold] = top_items(load_cold, cold, seen_counts[cold], catalogue, size, settings)
+        return indices, scores
 
     def _popularity(self) -> F64Array:
-        """Return the share of the users who like each item. Where only factors are known, that is the mean score."""
-        users, items = self._members[USERS], self._side(ITEMS)
+        """Return the share of the users who like each item; or, if only factors are known, its mean score."""
+        users, items = self._tables[USERS], self._table(ITEMS)
         if users is not None and not (self._counts_complete and items.counts.any()):
-            # Not by BLAS, whose threads would spin on beside ours.
-            return np.asarray(np.einsum("ij,j->i", items.singles, users.singles.mean(axis=0, dtype=np.float64)))
-        return items.counts / max(0 if users is None else np.count_nonzero(users.counts), items.counts.max(), 1)
+            # By einsum and not by BLAS, whose threads would go on spinning beside ours.
+            return np.asarray(np.einsum("ij,j->i", items.float32, users.float32.mean(axis=0, dtype=np.float64)))
+        n_raters = 0 if users is None else np.count_nonzero(users.counts)
+        return items.counts / max(n_raters, items.counts.max(), 1)
 
     def similar_items(
         self,
@@ -312,10 +231,11 @@ class Recommender(abc.ABC):
         filter_items: Any = None,
         items: Any = None,
         *,
+        include_self: bool = True,
         device: str | None = None,
         client: "Client | None" = None,
     ) -> Ranked:
-        """Return the `N` items whose factors have the highest cosine with each given item's, itself among them.
+        """Return the `N` items whose factors have the highest cosine with each given item's.
 
         Parameters
         ----------
@@ -323,17 +243,28 @@ class Recommender(abc.ABC):
             An item without ratings is similar to none. Without `itemid`, the question is about `items`.
         recalculate_item : bool, default False
             Whether to solve their factors afresh from `item_users`: Ratings, or a matrix with one row for each.
+        include_self : bool, default True
+            Whether an item may be on its own list. It need not be first there, since the earlier item wins a tie.
         N, filter_items, items, device, client
-            As in `recommend`, whose kind of result this gives.
+            As in `recommend`.
+
+        Returns
+        -------
+        ids, scores : numpy.ndarray
+            As `recommend` gives them. ``to_frame`` has the columns ``item``, ``rank``, ``similar`` and ``score``.
         """
-        settings, members = self._begin(device=device, client=client), self._side(ITEMS)
-        itemid, items = (items, None) if itemid is None else (itemid, items)
-        allowed = candidates(members, items, filter_items)
-        if not flag(recalculate_item, "recalculate_item"):
-            return self._similar(ITEMS, members.known(itemid, "itemid"), None, allowed, N, settings)
-        query = members.find(itemid, "itemid")
-        factors = self._solved(ITEMS, self._given(ITEMS, query, item_users), settings)
-        return self._similar(ITEMS, query, factors, allowed, N, settings)
+        settings = self._begin_call(device=device, client=client)
+        table = self._table(ITEMS)
+        if itemid is None:
+            itemid, items = items, None
+        allowed = candidate_mask(table, items, filter_items)
+        if flag(recalculate_item, "recalculate_item"):
+            asked = table.look_up(itemid, "itemid")
+            solved = self._fold_in(ITEMS, self._known_ratings(ITEMS, asked, item_users), settings)
+        else:
+            asked = table.look_up_known(itemid, "itemid")
+            solved = None
+        return self._similar(ITEMS, asked, solved, allowed, N, include_self, settings)
 
     def similar_users(
         self,
@@ -342,33 +273,39 @@ class Recommender(abc.ABC):
         filter_users: Any = None,
         users: Any = None,
         *,
+        include_self: bool = True,
         device: str | None = None,
         client: "Client | None" = None,
     ) -> Ranked:
         """Like `similar_items`, for users."""
-        settings, members = self._begin(device=device, client=client), self._side(USERS)
-        query = members.known(userid, "userid")
-        return self._similar(USERS, query, None, candidates(members, users, filter_users), N, settings)
+        settings = self._begin_call(device=device, client=client)
+        table = self._table(USERS)
+        asked = table.look_up_known(userid, "userid")
+        return self._similar(USERS, asked, None, candidate_mask(table, users, filter_users), N, include_self, settings)
 
     def _similar(
-        self, side: int, query: Query, solved: F32Array | None, allowed: NDArray[np.bool_], N: int, settings: Settings
+        self,
+        axis: int,
+        asked: Lookup,
+        solved: F32Array | None,
+        allowed: NDArray[np.bool_],
+        N: int,
+        include_self: bool,
+        settings: Settings,
     ) -> Ranked:
-        """Go by the factors that were `solved` for the query, or else by the model's."""
-        members, count = self._side(side), len(query.ids)
-        size = list_size(N, count, len(members), not query.single, settings)
-        others = members.derived("directions", lambda: _directions(self._tastes(members.singles)))
-        usable = self._informed(side) & (others.scale > 0)
-        queries, rows = (
-            (others, query.places) if solved is None else (_directions(self._tastes(solved)), np.arange(count))
-        )
-        places, scores = rank(
-            lambda some: (queries.take(some), no_entries(len(some))),
-            rows,
-            0,
-            Catalogue(others, np.flatnonzero(allowed & usable)),
-            size,
-            settings,
-        )
-        blank = ~usable[rows] if solved is None else queries.scale == 0
-        places[blank], scores[blank] = -1, -np.inf
-        return answer(members, places, scores, query.single)
+        """Rank one side by cosine, with the factors that were `solved` for the `asked` ids, or else with their own."""
+        table = self._table(axis)
+        size = list_size(N, len(asked.ids), len(table), not asked.single, settings)
+        excluded = None if flag(include_self, "include_self") else asked.indices
+        directions = table.cached("unit rows", lambda: unit_rows(self._latent_columns(table.float32)))
+        usable = self._informative(axis) & (directions.scale > 0)
+        if solved is None:
+            queries, rows = directions, asked.indices
+            blank = ~usable[rows]
+        else:
+            queries, rows = unit_rows(self._latent_columns(solved)), np.arange(len(solved))
+            blank = queries.scale == 0
+        catalogue = Catalogue(directions, np.flatnonzero(allowed & usable))
+        indices, scores = most_similar(queries, rows, excluded, catalogue, size, settings)
+        indices[blank], scores[blank] = -1, -np.inf
+        return as_ranked(table, indices, scores, asked, similar_columns(table))

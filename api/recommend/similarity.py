@@ -1,7 +1,8 @@
-"""Each item's most similar items, by pivots (Kyrola, Blelloch and Guestrin, OSDI 2012).
+"""`item_similarity`: finds each item's most similar items, by pivots (Kyrola, Blelloch and Guestrin, OSDI 2012).
 
-As many items as fit are held, as a list for each user. All items' rows of users stream past them, and each row keeps
-its best so far.
+Two items are similar if the same users rated them. As many items as fit in memory are held as *pivots*, in a list for
+each user. Then every item's row of users streams past them, is scored against the pivots on those users' lists, and
+keeps its top k so far. This repeats until every item has been a pivot.
 """
 
 import itertools
@@ -9,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from coresift import dispatch
 from coresift.data import arrays
 from coresift.data.partitions.streaming import MAX_RUN_EDGES, blocks, free_bytes_on, is_stored, loaded, prefetched
 from coresift.data.shards.ratings import RatingShards, as_ratings_or_shards
-from coresift.dispatch import executor
 from coresift.dispatch.settings import current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
@@ -23,69 +24,84 @@ from coresift.kernels.rankings import NO_ITEM, decoded
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import CSR, CSRBlock
 from coresift.kernels.types import I64Array
-from coresift.recommend.history import liked_counts, where
 from coresift.recommend.neighbors import ItemSimilarity
+from coresift.recommend.rating_rows import check_not_empty, keep_entries, liked_counts
 
 if TYPE_CHECKING:
     from distributed import Client
 
 MEASURES = ("jaccard", "cosine", "count")
-PIVOT_BYTES, PASSING_BYTES = 64, 256  # of room for each entry that is held, and each that streams past
-PLACE_BYTES, ID_BYTES = 48, 64
-RATING_BYTES = 16  # its place in the rows by user and by item
-MATCH_SECONDS = 1e-9
+MATCH_SECONDS = 1e-9  # of one core, for one pair of a user's items
+# Memory, with the temporary copies:
+PIVOT_ENTRY_BYTES = 64  # of free memory for each rating of the pivots
+STREAMED_ENTRY_BYTES = 256  # and for each rating of a block that streams past them
+SLOT_BYTES = 48  # for a slot in an item's list
+ID_BYTES = 64  # for a user or an item
+RATING_BYTES = 16  # for a rating's two entries: in the rows by user, and in those by item
 
 
 class _Items(NamedTuple):
+    """What every worker is sent: all items' ratings, and how to compare them."""
+
     rows: CSR
-    """The users of each item. The entries may be on disk."""
+    """A row of users for each item. The entries may be on disk."""
     n_users: int
     measure: str
-    held: int
-    """The bytes of the memory limit that the call has taken already."""
+    used_bytes: int
+    """How much of the memory limit the call has taken already."""
 
     @property
     def nbytes(self) -> int:
         return self.rows.offsets.nbytes if is_stored(self.rows) else self.rows.nbytes
 
-    def block(self, first: int, last: int) -> CSR:
-        """Return rows of length 1 for the cosine, and otherwise the users who like each item."""
+    def _load(self, first: int, last: int) -> CSR:
+        """Load a range of items: as rows of norm 1 for the cosine, and otherwise as the users who like each."""
         rows = loaded(self.rows.run(first, last))
         if self.measure == "cosine":
-            lists.normalize(rows, unit := np.empty(len(rows.values)))
-            return rows._replace(values=unit)
-        return (where(rows, rows.values > 0) if rows.values.min(initial=0) < 0 else rows)._replace(values=NO_WEIGHTS)
+            normalized = np.empty(len(rows.values))
+            lists.normalize(rows, normalized)
+            return rows._replace(values=normalized)
+        if rows.values.min(initial=0) < 0:
+            rows = keep_entries(rows, rows.values > 0)
+        return rows._replace(values=NO_WEIGHTS)
 
     def pivots(self, first: int, last: int) -> Pivots:
-        rows = self.block(first, last)
+        """Return a range of items as a list for each user. Values are in the matcher's fixed point."""
+        rows = self._load(first, last)
         by_user = lists.turned(CSRBlock(first, rows), 0, self.n_users).rows
         by_user.values[:] *= UNIT
-        return Pivots(by_user, first, last, rows.counts.astype(np.float64) if self.measure == "jaccard" else NO_WEIGHTS)
+        sizes = rows.counts.astype(np.float64) if self.measure == "jaccard" else NO_WEIGHTS
+        return Pivots(by_user, first, last, sizes)
 
     def queries(self, first: int, last: int) -> Queries:
+        """Return a range of items to stream past the pivots. None of them may get itself."""
         itself = CSR(np.arange(last - first + 1), np.arange(first, last, dtype=np.uint32), NO_WEIGHTS)
-        return Queries(
-            self.block(first, last), np.full(last - first, 1 / UNIT if self.measure == "cosine" else 1.0), itself
-        )
+        scales = np.full(last - first, 1 / UNIT if self.measure == "cosine" else 1.0)
+        return Queries(self._load(first, last), scales, itself)
 
 
-def _nearest(own: range, run: SerialExecutor, items: _Items, size: int) -> I64Array:
-    hardware, counts, heaps = run.device.open(), items.rows.counts, np.full((len(own), size), NO_ITEM)
-    room = free_bytes_on(hardware)
-    room = max(room - items.held, room // 8)
-    passing = blocks(counts[own.start : own.stop], min(room // PASSING_BYTES, MAX_RUN_EDGES), own.start)
+def _find_neighbors(own: range, executor: SerialExecutor, items: _Items, size: int) -> I64Array:
+    """Return the `size` best neighbours of one worker's `own` items, as keys of `kernels.rankings`."""
+    hardware = executor.device.open()
+    counts = items.rows.counts
+    n = len(counts)
+    heaps = np.full((len(own), size), NO_ITEM)
+    free_bytes = free_bytes_on(hardware)
+    free_bytes = max(free_bytes - items.used_bytes, free_bytes // 8)
+    streamed = blocks(counts[own.start : own.stop], min(free_bytes // STREAMED_ENTRY_BYTES, MAX_RUN_EDGES), own.start)
 
-    def hold(first: int, last: int) -> tuple[tuple[int, int], edges.Matcher]:
-        return (first, last), edges.get_backend(hardware).matcher(hardware, items.pivots(first, last))
+    def hold_pivots(first: int, last: int) -> tuple[int, int, edges.Matcher]:
+        return first, last, edges.get_backend(hardware).matcher(hardware, items.pivots(first, last))
 
-    holding = AdaptiveSize(len(counts))
-    for held, matcher in itertools.chain.from_iterable(
-        holding.runs(hold, *block) for block in blocks(counts, room // PIVOT_BYTES)
-    ):
-        for (first, last), queries in zip(passing, prefetched(itertools.starmap(items.queries, passing)), strict=True):
-            matcher.offer(queries, heaps[first - own.start : last - own.start], run)
-            run.tick((last - first) * held[1] // len(counts) - (last - first) * held[0] // len(counts))
-        del matcher
+    max_pivots = AdaptiveSize(n)  # it shrinks if the device runs out of memory
+    for block in blocks(counts, free_bytes // PIVOT_ENTRY_BYTES):
+        for first_pivot, last_pivot, matcher in max_pivots.runs(hold_pivots, *block):
+            loading = prefetched(itertools.starmap(items.queries, streamed))
+            for (first, last), queries in zip(streamed, loading, strict=True):
+                matcher.offer(queries, heaps[first - own.start : last - own.start], executor)
+                # These items are done by the pivots' share of all items.
+                executor.tick((last - first) * last_pivot // n - (last - first) * first_pivot // n)
+            del matcher  # free these pivots before the next are made
     return heaps
 
 
@@ -116,24 +132,35 @@ def item_similarity(
     >>> cs.item_similarity(r, 2).similar_items("tea")
     (array(['jam', 'pie'], dtype=object), array([1.        , 0.33333334], dtype=float32))
     """
-    k, measure = positive_integer(k, "k"), arrays.choice(measure, "measure", MEASURES)
-    settings, ratings = current(device=device, client=client), as_ratings_or_shards(r, "r")
-    n, stored = ratings.n_items, isinstance(ratings, RatingShards)
-    needed = PLACE_BYTES * n * min(k, n) + ID_BYTES * (n + ratings.n_users)
-    held = (RATING_BYTES + 8 * (ratings is not r)) * ratings.n_ratings * (not stored)
-    (settings.unlimited if stored else settings).require(needed + held, f"finding {k:,} neighbours for {n:,} items")
-    users, by_item = ratings._sides(True)
-    if not len(users.values):
-        raise ValueError("r has no ratings" + " other than 0" * bool(ratings.n_ratings))
-    shares_the_limit = settings.memory_limit is not None and settings.client is None and not stored
-    items = _Items(by_item, ratings.n_users, measure, (needed + held) * shares_the_limit)
-    seconds = float(np.square(users.counts, dtype=np.float64).sum()) * MATCH_SECONDS
-    with executor(settings, seconds, needed, ("edges",)) as run, run.progress(n):
-        workers = run.shards(seconds, 1, traffic=items.nbytes)
+    k = positive_integer(k, "k")
+    measure = arrays.choice(measure, "measure", MEASURES)
+    settings = current(device=device, client=client)
+    ratings = as_ratings_or_shards(r, "r")
+    n = ratings.n_items
+    size = min(k, n)
+
+    result_bytes = SLOT_BYTES * n * size + ID_BYTES * (n + ratings.n_users)
+    purpose = f"finding {k:,} neighbours for {n:,} items"
+    used_bytes = 0
+    if isinstance(ratings, RatingShards):  # the ratings stay on disk, and the result comes on top of the limit
+        settings.unlimited.require(result_bytes, purpose)
+    else:
+        copy_bytes = 0 if ratings is r else 8
+        needed = result_bytes + (RATING_BYTES + copy_bytes) * ratings.n_ratings
+        settings.require(needed, purpose)
+        if settings.memory_limit is not None and settings.client is None:  # the task runs within this same limit
+            used_bytes = needed
+
+    by_user, by_item = ratings._sides(adding=True)
+    check_not_empty(by_user, ratings.n_ratings)
+    items = _Items(by_item, ratings.n_users, measure, used_bytes)
+    seconds = float(np.square(by_user.counts, dtype=np.float64).sum()) * MATCH_SECONDS
+    with dispatch.executor(settings, seconds, result_bytes, ("edges",)) as executor, executor.progress(n):
+        workers = executor.shards(seconds, 1, traffic=items.nbytes)
         bounds = np.unique(even_cuts(by_item.counts + 1.0, workers)).tolist() if workers > 1 else [0, n]
-        parts = list(itertools.starmap(range, itertools.pairwise(bounds)))
-        keys = np.concatenate(run.each(_nearest, parts, items=run.replicate(items), size=min(k, n)))
-    if ratings is not r:  # they may share the memory of a matrix that changes
-        users = users.mapped(np.copy)
-    liked = liked_counts(by_item)
-    return ItemSimilarity(ratings, measure, *decoded(keys), users, liked)
+        ranges = list(itertools.starmap(range, itertools.pairwise(bounds)))
+        keys = np.concatenate(executor.each(_find_neighbors, ranges, items=executor.replicate(items), size=size))
+    if ratings is not r:  # the rows may share memory with a matrix that the caller changes later
+        by_user = by_user.mapped(np.copy)
+    likes = liked_counts(by_item)
+    return ItemSimilarity(ratings, measure, *decoded(keys), by_user, likes)

@@ -1,8 +1,10 @@
-"""Alternating least squares over the dispatcher.
+"""The ALS loop, on one device or on many workers.
 
-Each part keeps an interval of the users and one of the items, with their ratings and their factors. After a half-step
-it sends each new row to the parts that use it. Sums over rows follow blocks that the data alone decides, so the result
-is the same for any number of parts.
+An iteration is two half-steps: solve all users against the items' factors, and then all items against the users'. The
+work is cut into `parts`, which stay on their workers. After a half-step, each part sends its new factors straight to
+the parts that mirror them, and reports only its share of the Gram matrix and of the loss.
+
+Invariant: every sum over rows follows the same blocks, so no bit of the result depends on the number of parts.
 """
 
 import contextlib
@@ -14,270 +16,255 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coresift import dispatch
 from coresift.data.partitions import rows as partitioned
 from coresift.data.partitions.streaming import free_bytes_on, is_stored
-from coresift.dispatch import executor
 from coresift.dispatch.reduction import Span, reduce, spans
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import RoundResult, SerialExecutor
 from coresift.kernels import als
 from coresift.kernels.als import Factors, NormalEquations, Solver
-from coresift.kernels.als.host import even_cuts, row_seconds as work
+from coresift.kernels.als.host import row_seconds
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.memory import require
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import CSR
-from coresift.kernels.types import F32Array, F64Array, I64Array, U32Array
+from coresift.kernels.types import F32Array, F64Array
 from coresift.kernels.vectors import aligned
+from coresift.recommend.parts import Part, bytes_for_parts, cut_into_blocks, cut_into_parts, resident_bytes
+from coresift.recommend.sides import ITEMS, USERS, Side
 from coresift.recommend.streamed import ENTRY_BYTES, StreamedSolver
 
-USERS, ITEMS = 0, 1
 NO_GRAM = np.empty((0, 0))
-
-# Blocks are the units of sharing out. Each costs as much as a few rows of a Gram matrix.
-FEWEST_BLOCKS, MOST_BLOCKS, ROWS_PER_BLOCK = 64, 1024, 256
-ROUTE_BYTES = 512  # for the arrays that lead from one part to another
-
-
-class Half(NamedTuple):
-    """The users, or the items."""
-
-    ratings: CSR
-    system: NormalEquations
-    start: F32Array
+"""The Gram matrix of explicit ratings, whose equations have none."""
 
 
 class Traffic(NamedTuple):
-    """The bytes of factors that went from part to part in one iteration, and what sending all to all would take."""
+    """Bytes of factors in one iteration: those that were `sent` from part to part, and what a `broadcast` of every row
+    to every part would take."""
 
     sent: int
     broadcast: int
 
 
 class Iteration(NamedTuple):
+    """The outcome of one iteration. The loss and the factors are None unless they were asked for."""
+
     loss: float | None
     """The whole sum, penalties included."""
     factors: tuple[F32Array, F32Array] | None
     traffic: Traffic
 
 
-class _Share(NamedTuple):
-    """A part's interval of one half."""
-
-    half: Half
-    mirrored: int
-    first_block: int
-    blocks: I64Array
-    """Their bounds among the interval's rows."""
-    routes: list[I64Array] | None
-    """The rows that each part uses. None if this is the only part."""
-    places: U32Array | None
-    """As in `partitioned.Interval`."""
-
-
-def _held_bytes(ratings: CSR) -> int:
-    return ratings.offsets.nbytes if is_stored(ratings) else ratings.nbytes
-
-
-class _Part(NamedTuple):
-    place: int
-    shares: tuple[_Share, ...]
-    crowd: int
-    """How many parts may share its memory."""
-
-    @property
-    def nbytes(self) -> int:
-        return sum(_held_bytes(share.half.ratings) + share.half.start.nbytes for share in self.shares)
-
-
 class _Report(NamedTuple):
+    """What a part tells the client after a half-step."""
+
     grams: dict[Span, F64Array]
-    losses: list[float]
+    """The Gram matrices of its spans of blocks: whole subtrees of the fixed order of addition."""
+    block_losses: list[float]
     factors: F32Array | None
-    sent: int
+    sent_bytes: int
 
 
-def padded(pieces: Sequence[F32Array], system: NormalEquations) -> F32Array:
-    """Stack rows of factors as the kernels take them."""
-    out, first = aligned((sum(map(len, pieces)), system.width), np.float32), 0
-    out[:, system.columns :] = 0
+def padded(pieces: Sequence[F32Array], equations: NormalEquations) -> F32Array:
+    """Stack rows of factors as the kernels take them: aligned, and padded with zeros to `equations.width`."""
+    out = aligned((sum(map(len, pieces)), equations.width), np.float32)
+    out[:, equations.columns :] = 0
+    begin = 0
     for piece in pieces:
-        out[first : (first := first + len(piece)), : system.columns] = piece
+        end = begin + len(piece)
+        out[begin:end, : equations.columns] = piece
+        begin = end
     return out
 
 
-def _along(rows: F32Array, route: I64Array) -> F32Array:
-    return rows if len(route) == len(rows) else rows[route]
+class _DevicePart:
+    """A `Part` that has arrived on its device. Making one raises `MemoryLimitError` if it cannot fit there."""
 
+    def __init__(self, part: Part, hardware: Hardware) -> None:
+        self.part = part
+        self.hardware = hardware
+        self.backend = als.get_backend(hardware)
+        self._ratings_budget = AdaptiveSize(self._bytes_for_ratings())
 
-class _Home:
-    """A part on its device."""
-
-    def __init__(self, part: _Part, hardware: Hardware) -> None:
-        self.part, self.hardware, self.twin = part, hardware, als.get_backend(hardware)
-        halves = [share.half for share in part.shares]
-        passing = max(share.half.ratings.n + share.mirrored * (share.routes is not None) for share in part.shares)
-        rows = passing + sum(half.ratings.n for half in halves)
-        needed, purpose = (
-            rows * 4 * halves[0].system.width,
-            f"fitting {len(halves[0].ratings.values):,} ratings on one device",
-        )
-        if is_stored(halves[0].ratings):
-            require(needed, free := hardware.free_memory(limited=False), purpose)
-            room = min(free_bytes_on(hardware), free - needed) // part.crowd
-        else:
-            needed += sum(self.twin.scratch_bytes(hardware, *half[:2]) for half in halves)
-            require(needed, hardware.free_memory(), purpose)
-            room = ENTRY_BYTES * max(len(half.ratings.values) for half in halves)
-        self._allowance = AdaptiveSize(room)
+    def _bytes_for_ratings(self) -> int:
+        """Check that the factors fit, and return the memory that a solver may use for its ratings."""
+        intervals, hardware = self.part.intervals, self.hardware
+        sides = [interval.side for interval in intervals]
+        # Beside both sides' factors, a half-step holds one side's new ones, and its mirrors if there are other parts.
+        temporary_rows = max(own.side.ratings.n + (0 if own.routes is None else own.n_mirrors) for own in intervals)
+        needed = (temporary_rows + sum(side.ratings.n for side in sides)) * 4 * sides[USERS].equations.width
+        purpose = f"fitting {len(sides[USERS].ratings.values):,} ratings on one device"
+        if is_stored(sides[USERS].ratings):  # on shards, the factors come on top of the memory limit
+            free_bytes = hardware.free_memory(limited=False)
+            require(needed, free_bytes, purpose)
+            return min(free_bytes_on(hardware), free_bytes - needed) // self.part.n_concurrent
+        needed += sum(self.backend.scratch_bytes(hardware, side.ratings, side.equations) for side in sides)
+        require(needed, hardware.free_memory(), purpose)
+        return ENTRY_BYTES * max(len(side.ratings.values) for side in sides)  # enough for all of them at once
 
     @functools.cached_property
     def solvers(self) -> Sequence[Solver]:
-        room = self._allowance.size
-        return [StreamedSolver(self.hardware, *share.half[:2], share.places, room) for share in self.part.shares]
+        """The solver of the users, and that of the items."""
+        return [
+            StreamedSolver(
+                self.hardware, own.side.ratings, own.side.equations, own.column_map, self._ratings_budget.size
+            )
+            for own in self.part.intervals
+        ]
 
-    def within_memory(self, step: Callable[[], RoundResult]) -> RoundResult:
-        """Take a pure step. If the device runs out of memory, stream the ratings from then on, in smaller blocks."""
-        return self._allowance.retry_on_oom(lambda _: step(), forget=lambda: vars(self).pop("solvers", None))
+    def retry_on_oom(self, step: Callable[[], RoundResult]) -> RoundResult:
+        """Take a step that is safe to repeat. If memory runs out, stream the ratings in smaller blocks from then on."""
+        return self._ratings_budget.retry_on_oom(lambda _: step(), forget=lambda: vars(self).pop("solvers", None))
 
-    def turn(
-        self, side: int, factors: list[Factors], losses: F64Array | None, publish: bool, run: SerialExecutor
+    def finish_round(
+        self, axis: int, factors: list[Factors], losses: F64Array | None, with_factors: bool, executor: SerialExecutor
     ) -> RoundResult:
-        """Report on one side's new factors, and send them on."""
-        share, own = self.part.shares[side], factors[side]
-        system, first, bounds = share.half.system, share.first_block, share.blocks
+        """Report on one side's new factors, and send them to the parts that mirror them. Keep both sides' `factors`."""
+        interval = self.part.intervals[axis]
+        equations = interval.side.equations
+        first, bounds = interval.first_block, interval.block_bounds
+        gram_blocks = len(bounds) - 1 if equations.implicit else 0
         grams = {
-            (a, b): self.twin.gram(self.hardware, own, system.columns, bounds[a - first : b - first + 1], run)
-            for a, b in spans(first, first + (len(bounds) - 1) * system.implicit)
+            (begin, end): self.backend.gram(
+                self.hardware, factors[axis], equations.columns, bounds[begin - first : end - first + 1], executor
+            )
+            for begin, end in spans(first, first + gram_blocks)
         }
-        sums = [] if losses is None else [float(losses[a:b].sum()) for a, b in itertools.pairwise(bounds)]
-        rows = self.hardware.download(own)[:, : system.columns] if publish or share.routes else None
-        outbox = [None] if rows is None or share.routes is None else [_along(rows, route) for route in share.routes]
-        sent = sum(message.nbytes for to, message in enumerate(outbox) if message is not None and to != self.part.place)
-        return RoundResult(_Report(grams, sums, rows if publish else None, sent), factors, outbox)
+        block_losses = [] if losses is None else [float(losses[a:b].sum()) for a, b in itertools.pairwise(bounds)]
+
+        rows = None
+        outbox: list[F32Array | None] = [None]
+        if with_factors or interval.routes:
+            rows = self.hardware.download(factors[axis])[:, : equations.columns]
+            if interval.routes is not None:
+                outbox = [rows if len(route) == len(rows) else rows[route] for route in interval.routes]
+        sent = sum(
+            message.nbytes for to, message in enumerate(outbox) if message is not None and to != self.part.number
+        )
+        return RoundResult(_Report(grams, block_losses, rows if with_factors else None, sent), factors, outbox)
 
 
-def _begin(home: _Home, run: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
-    factors = [home.hardware.upload(padded([share.half.start], share.half.system)) for share in home.part.shares]
-    return home.turn(ITEMS, factors, None, False, run)
+def _first_round(own: _DevicePart, executor: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
+    """Upload the starting factors, and pass on the items', which the first half-step needs."""
+    sides = [interval.side for interval in own.part.intervals]
+    factors = [own.hardware.upload(padded([side.start], side.equations)) for side in sides]
+    return own.finish_round(ITEMS, factors, losses=None, with_factors=False, executor=executor)
 
 
 def _half_step(
-    home: _Home,
-    run: SerialExecutor,
+    own: _DevicePart,
+    executor: SerialExecutor,
     kept: list[Factors],
     inbox: list[Any],
-    side: int,
+    axis: int,
     gram: F64Array,
-    loss: bool,
-    publish: bool,
+    with_loss: bool,
+    with_factors: bool,
 ) -> RoundResult:
+    """Solve a part's rows of one side. `kept` has its factors of both sides, and `inbox` its mirrors."""
+
     def step() -> RoundResult:
-        share, solver, factors = home.part.shares[side], home.solvers[side], list(kept)
-        other = kept[1 - side] if share.routes is None else home.hardware.upload(padded(inbox, share.half.system))
-        factors[side] = solver.solve(gram, other, kept[side], run)
-        losses = solver.losses(factors[side], other if side == ITEMS else None, run) if loss else None
-        return home.turn(side, factors, losses, publish, run)
+        interval = own.part.intervals[axis]
+        solver = own.solvers[axis]
+        alone = interval.routes is None
+        other = kept[1 - axis] if alone else own.hardware.upload(padded(inbox, interval.side.equations))
+        factors = list(kept)
+        factors[axis] = solver.solve(gram, other, kept[axis], executor)
+        # Both sides have penalties. The errors count once, with the items, when both sides' factors are new.
+        losses = solver.losses(factors[axis], other if axis == ITEMS else None, executor) if with_loss else None
+        return own.finish_round(axis, factors, losses, with_factors, executor)
 
-    return home.within_memory(step)
-
-
-def _blocks(seconds: F64Array) -> I64Array:
-    count = min(max(len(seconds) // ROWS_PER_BLOCK, FEWEST_BLOCKS), MOST_BLOCKS, len(seconds))
-    return even_cuts(seconds, 1 << count.bit_length() - 1)
-
-
-def _parts(halves: Sequence[Half], blocks: Sequence[I64Array], count: int, crowd: int) -> list[_Part]:
-    firsts = [np.arange(count + 1) * (len(bounds) - 1) // count for bounds in blocks]
-    cuts = [bounds[first] for bounds, first in zip(blocks, firsts, strict=True)]
-    both = [partitioned.intervals(halves[side].ratings, cuts[side], halves[1 - side].ratings.n) for side in (0, 1)]
-
-    def share(side: int, i: int) -> _Share:
-        edges, mirror, places = both[side][i]
-        (top, bottom), (first, last) = cuts[side][i : i + 2], firsts[side][i : i + 2]
-        routes = partitioned.routes(both[1 - side], top, bottom) if count > 1 else None
-        half = Half(edges, halves[side].system, halves[side].start[top:bottom])
-        return _Share(half, len(mirror), int(first), blocks[side][first : last + 1] - top, routes, places)
-
-    return [_Part(i, (share(USERS, i), share(ITEMS, i)), crowd) for i in range(count)]
+    return own.retry_on_oom(step)
 
 
-def _sharing_bytes(halves: Sequence[Half], count: int, local: bool) -> int:
-    """Estimate what this process holds for `count` parts: their entries and mirrors, and if `local` their messages."""
-    needed = ROUTE_BYTES * count**2
-    for half, other in zip(halves, reversed(halves), strict=True):
-        mirrored = min(count * other.ratings.n, len(half.ratings.values))
-        needed += 4 * count * other.ratings.n if is_stored(half.ratings) else 12 * len(half.ratings.values)
-        needed += mirrored * (16 + 4 * half.system.columns * local) + 4 * other.start.nbytes
-    return needed
+def _total_gram(reports: Sequence[_Report]) -> F64Array:
+    grams = {span: gram for report in reports for span, gram in report.grams.items()}
+    return np.asarray(reduce(grams)) if grams else NO_GRAM
 
 
-def _gram(reports: Sequence[_Report]) -> F64Array:
-    sums = {span: gram for report in reports for span, gram in report.grams.items()}
-    return np.asarray(reduce(sums)) if sums else NO_GRAM
+def _summarize(reports: list[list[_Report]], grams: list[F64Array], with_loss: bool, broadcast: int) -> Iteration:
+    """Combine all parts' reports on both half-steps."""
+    every = [*reports[USERS], *reports[ITEMS]]
+    loss = None
+    if with_loss:
+        all_pairs = float((grams[USERS] * grams[ITEMS]).sum())  # the sum of every pair's squared score
+        loss = math.fsum([all_pairs, *(block for report in every for block in report.block_losses)])
+    users, items = ([report.factors for report in side if report.factors is not None] for side in reports)
+    factors = (np.concatenate(users), np.concatenate(items)) if users else None
+    return Iteration(loss, factors, Traffic(sum(report.sent_bytes for report in every), broadcast))
 
 
 def iterate(
-    halves: tuple[Half, Half],
+    sides: tuple[Side, Side],
     iterations: int,
-    wanted: Callable[[int], bool],
+    wants_factors: Callable[[int], bool],
     with_loss: bool,
     parts: int | None,
     settings: Settings,
 ) -> Generator[Iteration, None, None]:
-    """Yield each iteration, with the factors if its number is `wanted`. Close the generator to free the workers."""
-    seconds = [work(half.ratings.counts, half.system) for half in halves]
-    blocks = [_blocks(each) for each in seconds]
-    factor_bytes = [4 * half.ratings.n * half.system.width for half in halves]
-    whole, size = (
-        iterations * sum(map(np.sum, seconds)),
-        sum(factor_bytes) + max(factor_bytes) + 2 * _held_bytes(halves[0].ratings),
-    )
-    mirrors = 0 if settings.client is None else max(factor_bytes)
-    with executor(settings, whole, mirrors, ("als",), divisible=size) as run, run.progress(2 * iterations) as advance:
-        count = parts or run.shards(whole, 2 * iterations, size, iterations * sum(factor_bytes))
+    """Run ALS, and yield each iteration. Close the generator to free the workers.
+
+    Iteration i, from 0, has the factors if ``wants_factors(i)``. `parts` is their number, or None to choose one.
+    """
+    seconds = [row_seconds(side.ratings.counts, side.equations) for side in sides]
+    blocks = [cut_into_blocks(each) for each in seconds]
+    total_seconds = iterations * sum(map(np.sum, seconds))
+    factor_bytes = [4 * side.ratings.n * side.equations.width for side in sides]
+    total_bytes = sum(factor_bytes) + max(factor_bytes) + 2 * resident_bytes(sides[USERS].ratings)
+    mirror_bytes = 0 if settings.client is None else max(factor_bytes)
+    with (
+        dispatch.executor(settings, total_seconds, mirror_bytes, ("als",), divisible=total_bytes) as executor,
+        executor.progress(2 * iterations) as advance,
+    ):
+        count = parts or executor.shards(total_seconds, 2 * iterations, total_bytes, iterations * sum(factor_bytes))
         count = min(count, max(len(bounds) - 1 for bounds in blocks))  # more would be empty
         if count > 1:
-            stored = is_stored(halves[0].ratings)
-            (settings.unlimited if stored else settings).require(
-                _sharing_bytes(halves, count, settings.client is None), f"sharing the ratings among {count:,} parts"
-            )
-        broadcast = (count - 1) * sum(4 * half.ratings.n * half.system.columns for half in halves)
-        with contextlib.closing(
-            run.exchange([run.replicate(part, _Home) for part in _parts(halves, blocks, count, count if parts else 1)])
-        ) as homes:
-            grams = [NO_GRAM, _gram(homes.round(_begin))]
+            limited = settings.unlimited if is_stored(sides[USERS].ratings) else settings
+            needed = bytes_for_parts(sides, count, local=settings.client is None)
+            limited.require(needed, f"sharing the ratings among {count:,} parts")
+        broadcast = (count - 1) * sum(4 * side.ratings.n * side.equations.columns for side in sides)
+        n_concurrent = count if parts else 1  # a forced number of parts may all land on one worker
+        replicas = [
+            executor.replicate(part, _DevicePart) for part in cut_into_parts(sides, blocks, count, n_concurrent)
+        ]
+        with contextlib.closing(executor.exchange(replicas)) as exchange:
+            del replicas  # the exchange alone decides how long the parts live
+            grams = [NO_GRAM, _total_gram(exchange.round(_first_round))]
             for number in range(iterations):
+                wanted = {"with_loss": with_loss, "with_factors": wants_factors(number)}
                 reports: list[list[_Report]] = []
-                for side in (USERS, ITEMS):
-                    orders = {"side": side, "gram": grams[1 - side], "loss": with_loss, "publish": wanted(number)}
-                    reports.append(homes.round(_half_step, **orders))
-                    grams[side] = _gram(reports[side])
+                for axis in (USERS, ITEMS):
+                    reports.append(exchange.round(_half_step, axis=axis, gram=grams[1 - axis], **wanted))
+                    grams[axis] = _total_gram(reports[axis])
                     advance(1)
-                yield _summary(reports, float((grams[USERS] * grams[ITEMS]).sum()) if with_loss else None, broadcast)
+                yield _summarize(reports, grams, with_loss, broadcast)
 
 
-def _summary(reports: list[list[_Report]], unrated: float | None, broadcast: int) -> Iteration:
-    """`unrated` is the loss of all pairs, as if none had a rating."""
-    every = [report for side in reports for report in side]
-    loss = None if unrated is None else math.fsum([unrated, *(block for report in every for block in report.losses)])
-    users, items = ([report.factors for report in side if report.factors is not None] for side in reports)
-    factors = (np.concatenate(users), np.concatenate(items)) if users else None
-    return Iteration(loss, factors, Traffic(sum(report.sent for report in every), broadcast))
+class _FoldIn(NamedTuple):
+    ratings: CSR
+    equations: NormalEquations
+    gram: F64Array
+    other: F32Array
 
 
-def fold_in(ratings: CSR, system: NormalEquations, gram: F64Array, other: F32Array, settings: Settings) -> F32Array:
-    """Solve some rows exactly against the other side's factors."""
-    settings.require(16 * len(other) + 8 * len(ratings.columns), f"solving {ratings.n:,} rows")
-    system, (edges, mirror, _) = system._replace(steps=0), partitioned.mirrored(ratings, len(other))
-    size = 4 * system.width * (2 * len(mirror) + 2 * ratings.n) + 2 * ratings.nbytes + 64 * ratings.n
-    settings.require(size, f"solving {ratings.n:,} rows")
-    with executor(settings, float(work(ratings.counts, system).sum()), size, ("als",)) as run:
-        return run.each(_solve, [()], problem=run.replicate((edges, system, gram, other[mirror])))[0]
+def _solve_fold_in(_: tuple[()], executor: SerialExecutor, problem: _FoldIn) -> F32Array:
+    hardware = executor.device.open()
+    other = hardware.upload(padded([problem.other], problem.equations))
+    solver = als.get_backend(hardware).solver(hardware, problem.ratings, problem.equations)
+    factors = solver.solve(problem.gram, other, other, executor)  # Cholesky's method ignores the start
+    return np.ascontiguousarray(hardware.download(factors)[:, : problem.equations.columns])
 
 
-def _solve(_: tuple[()], run: SerialExecutor, problem: tuple[CSR, NormalEquations, F64Array, F32Array]) -> F32Array:
-    (edges, system, gram, rows), hardware = problem, run.device.open()
-    other = hardware.upload(padded([rows], system))
-    found = als.get_backend(hardware).solver(hardware, edges, system).solve(gram, other, other, run)
-    return np.ascontiguousarray(hardware.download(found)[:, : system.columns])
+def fold_in(ratings: CSR, equations: NormalEquations, gram: F64Array, other: F32Array, settings: Settings) -> F32Array:
+    """Return the exact factors for some rows of ratings, given the `other` side's factors and their Gram matrix."""
+    purpose = f"solving {ratings.n:,} rows"
+    settings.require(16 * len(other) + 8 * len(ratings.columns), purpose)
+    equations = equations._replace(cg_steps=0)
+    renumbered, mirrors, _ = partitioned.mirrored(ratings, len(other))  # only the rows of `other` in use will travel
+    needed = 4 * equations.width * (2 * len(mirrors) + 2 * ratings.n) + 2 * ratings.nbytes + 64 * ratings.n
+    settings.require(needed, purpose)
+    seconds = float(row_seconds(ratings.counts, equations).sum())
+    with dispatch.executor(settings, seconds, needed, ("als",)) as executor:
+        problem = _FoldIn(renumbered, equations, gram, other[mirrors])
+        return executor.each(_solve_fold_in, [()], problem=executor.replicate(problem))[0]

@@ -1,4 +1,4 @@
-"""Times ALS and top-k on a card, beside `implicit` if it can use that card. `gpu_check.py` runs it."""
+"""Times ALS and top-k on a GPU, beside `implicit` if it can use that GPU. `gpu_check.py` runs it."""
 
 import functools
 import importlib.util

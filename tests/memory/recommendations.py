@@ -102,6 +102,7 @@ CALLS = {
     "Ratings.from_sparse of COO": Call(only("uint8"), cs.Ratings.from_sparse, lambda matrix, folder: matrix.tocoo()),
     "Ratings.to_arrays": Call(only("wide"), cs.Ratings.to_arrays),
     "Ratings.to_sparse": Call(only("wide"), lambda r: r.to_sparse(repeats="latest"), timed),
+    "guess_kind": Call(only("tall", "uint8"), cs.guess_kind),
     "split": Call(only("mapped", "uint8"), cs.split),
     "split by time": Call(only("tall"), lambda r: cs.split(r, method="time"), timed),
     "split of the last": Call(only("tall"), lambda r: cs.split(r, 0.2, method="last"), timed),

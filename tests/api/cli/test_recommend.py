@@ -180,6 +180,21 @@ def test_all_users_get_every_unseen_item_and_no_padding(run, fitted, model, tmp_
     assert sorted(rows["user"] * 20 + rows["item"]) == sorted(set(range(600)) - set(PAIRS))
 
 
+def test_the_commands_write_the_frames_of_the_python_calls(run, fitted, model, stars, tmp_path):
+    def written(*arguments):
+        assert run(*arguments, "-o", tmp_path / "o.parquet")[0] == 0
+        return pd.read_parquet(tmp_path / "o.parquet")
+
+    neighbors = cs.item_similarity(cs.read_ratings(stars))
+    for frame, ranked in [
+        (written("recommend", model, "--all").drop(columns="known_user"), fitted.recommend(fitted.user_ids)),
+        (written("recommend", model, "--item", 4, "--item", 2), fitted.similar_items([4, 2], include_self=False)),
+        (written("similar", stars), neighbors.similar_items(neighbors.item_ids)),
+        (written("similar", stars, "--for", 7), neighbors.recommend(7)),
+    ]:
+        pd.testing.assert_frame_equal(frame, ranked.to_frame())
+
+
 def test_similar_items_leave_out_the_item_itself(run, fitted, model):
     status, out, _ = run("recommend", model, "--item", 4, "-n", 3)
     found = [int(line.split()[2]) for line in out.splitlines()[1:]]

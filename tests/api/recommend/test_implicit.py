@@ -163,7 +163,7 @@ def test_factors_that_nobody_holds_are_not_read_again(monkeypatch):
     m = cs.ImplicitALS(4).fit(PLAYS)
     assert m.item_factors.shape == (45, 4)
     expected = m.recommend(0)
-    monkeypatch.setattr("coresift.recommend.members.fingerprint", None)
+    monkeypatch.setattr("coresift.recommend.factor_table.fingerprint", None)
     np.testing.assert_equal(m.recommend(0), expected)
 
 

@@ -13,7 +13,7 @@ PLAYS = oracle.random_ratings(40, 150)
 
 
 def test_recommendations_are_the_best_unseen_items(device, monkeypatch):
-    monkeypatch.setattr("coresift.recommend.ranking.ROUND_BYTES", 20_000)
+    monkeypatch.setattr("coresift.recommend.ranking.MAX_BATCH_BYTES", 20_000)
     m = cs.ImplicitALS(6).fit(PLAYS)
     scores, allowed = m.user_factors.astype(float) @ m.item_factors.T, PLAYS.toarray() == 0
     allowed[:, [3, 4]] = False
@@ -159,3 +159,23 @@ def test_a_fit_on_the_transposed_matrix_is_noticed(kind, shape):
     for call in calls:
         with pytest.raises(ValueError, match="seems to be transposed"):
             call()
+
+
+@pytest.mark.parametrize("factors", [1, 4], ids=["ties", "distinct"])
+@pytest.mark.parametrize("method", ["similar_items", "similar_users"])
+def test_without_itself_a_list_keeps_its_order_and_its_length(device, method, factors):
+    similar = getattr(cs.ImplicitALS(factors, iterations=2).fit(oracle.random_ratings(20, 20, density=0.6)), method)
+    ids, scores = similar(range(20), N=3, include_self=False, device=device)
+    for own, (all_ids, all_scores) in enumerate(zip(*similar(range(20), N=4), strict=True)):
+        others = all_ids != own
+        np.testing.assert_equal((ids[own], scores[own]), (all_ids[others][:3], all_scores[others][:3]))
+
+
+def test_a_recalculated_item_leaves_itself_out_only_if_it_is_known():
+    matrix = oracle.random_ratings(20, 12, density=0.6)
+    m, rows = cs.ImplicitALS(4, iterations=2).fit(matrix), matrix.T.tocsr()[[3, 3]]
+    ids, _ = m.similar_items([3, 99], 12, recalculate_item=True, item_users=rows, include_self=False)
+    assert ids[1, 0] == 3
+    assert ids[0].tolist() == [*ids[1, 1:], -1]
+    with pytest.raises(TypeError, match="include_self"):
+        m.similar_items(3, include_self="no")

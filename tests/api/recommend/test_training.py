@@ -80,7 +80,7 @@ def test_workers_run_the_cuda_path(make, client, shim):
 
 
 @pytest.mark.gpu
-def test_real_gpu_workers_give_one_cards_bits(make, real_gpu):
+def test_real_gpu_workers_give_one_gpus_bits(make, real_gpu):
     alone = make().fit(PLAYS, device="cuda")
     with cs.local_cluster():
         assert_same_bits(make().fit(PLAYS, device="cuda", parts=3), alone)
@@ -102,7 +102,7 @@ def test_workers_share_what_one_device_cannot_hold(client, make_shim):
     make_shim(memory=200_000)
     with pytest.raises(cs.MemoryLimitError, match="on one device needs"):
         cs.ExplicitALS(20, iterations=1).fit(r, device="cuda")
-    client.run(fake_cupy.install, memory=400_000)  # both use one card, and so have half of it
+    client.run(fake_cupy.install, memory=400_000)  # both use one GPU, and so have half of it
     try:
         assert cs.ExplicitALS(20, iterations=1).fit(r, device="cuda", client=client).traffic.broadcast
     finally:
@@ -121,3 +121,18 @@ def test_a_fit_that_fails_leaves_the_model_and_the_input(make):
     np.testing.assert_equal((given.indices, given.data), before)
     given.indices[:] = 0
     np.testing.assert_equal(m.recommend(range(200)), seen)
+
+
+def test_errors_about_the_commands_options_carry_their_names(tmp_path):
+    r, file = cs.Ratings.from_arrays([1, 2], [1, 2], [1, 1e9]), tmp_path / "fit.npz"
+    cs.ImplicitALS(2, iterations=2).fit(r, checkpoint=file)
+    for option, at, call in [
+        ("factors", None, lambda: cs.ImplicitALS(2000)),
+        ("regularization", None, lambda: cs.ExplicitALS(regularization=1e13)),
+        ("alpha", None, lambda: cs.ImplicitALS(alpha=1e6).fit(r)),
+        ("iterations", file, lambda: cs.ImplicitALS(2, iterations=1).fit(r, checkpoint=file)),
+        ("checkpoint", file, lambda: cs.ImplicitALS(3).fit(r, checkpoint=file)),
+    ]:
+        with pytest.raises(cs.InputError) as caught:
+            call()
+        assert (caught.value.option, caught.value.file) == (option, at)

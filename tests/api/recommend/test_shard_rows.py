@@ -47,7 +47,7 @@ def test_changed_files_fail_their_checksum(fit, spoil, tmp_path):
 
 
 def test_a_model_outlives_its_folder(fit, tmp_path, monkeypatch):
-    monkeypatch.setattr("coresift.recommend.stored.WINDOW", 50)
+    monkeypatch.setattr("coresift.recommend.shard_rows.WINDOW", 50)
     m = fit(cs.shard(PLAYS, tmp_path / "r", shards=3))
     shutil.rmtree(tmp_path / "r")
     for own in (m, pickle.loads(pickle.dumps(m))):

@@ -1,4 +1,4 @@
-"""Rows that a model keeps in the files of the shards that it was fitted on."""
+"""Reads users' ratings from shard files. A model that was fitted on shards leaves its `History` there."""
 
 import functools
 import os
@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from coresift.data.partitions.streaming import loaded
 from coresift.data.shards.column import Column, ShardFile, Stamp, checksums_by
-from coresift.kernels.edges.host.lists import joined
-from coresift.kernels.sparse import CSR, CSRBlock, sorts
+from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import I64Array
+from coresift.recommend.rating_rows import stack_rows
 
-WINDOW = 2**15  # entries: rows that begin in one window are read together
+WINDOW = 2**15  # entries: rows that begin in the same window are fetched by one read
 
 
 class _OpenFile(ShardFile):
@@ -30,7 +30,9 @@ class _OpenFile(ShardFile):
         return state.st_size, state.st_ino, state.st_mtime_ns, state.st_ctime_ns
 
     def checked(self) -> Stamp:
-        if (stamp := self.stamp()) != self.passed:
+        """Verify the checksums, unless the file is unchanged since they last passed. Return its stamp."""
+        stamp = self.stamp()
+        if stamp != self.passed:
             for shard, crc in enumerate(checksums_by(functools.partial(os.pread, self._descriptor), self.bounds)):
                 if crc != self.crcs[shard]:
                     raise ValueError(
@@ -41,30 +43,34 @@ class _OpenFile(ShardFile):
         return stamp
 
     def read_into(self, out: NDArray[np.uint8], offset: int) -> None:
-        stamp, done = self.checked(), 0
-        while done < len(out) and (size := os.preadv(self._descriptor, [out[done:].data], offset + done)):
+        stamp = self.checked()
+        done = 0
+        while done < len(out):
+            size = os.preadv(self._descriptor, [out[done:].data], offset + done)
+            if not size:
+                break
             done += size
-        if done < len(out) or self.stamp() != stamp:
+        if done < len(out) or self.stamp() != stamp:  # the file changed during the read
             self.checked()
             super().read_into(out, offset)
 
 
-def _held_open(column: Any) -> NDArray[Any]:
+def _hold_column_open(column: Any) -> NDArray[Any]:
     if isinstance(column, Column) and len(column) and hasattr(os, "preadv"):
         column = Column(_OpenFile(column.file), column.dtype, column.first, column.last)
     return cast(NDArray[Any], column)
 
 
-def held_open(rows: CSR) -> CSR:
+def hold_open(rows: CSR) -> CSR:
     """Return the rows with their files held open, if they are on disk and the system can read at an offset."""
-    return rows.mapped(_held_open)
+    return rows.mapped(_hold_column_open)
 
 
-def read_rows(rows: CSR, wanted: I64Array) -> CSR:
-    """`sorts.taken` for rows on disk."""
-    distinct = np.unique(wanted[wanted >= 0])
+def read_rows(rows: CSR, indices: I64Array) -> CSR:
+    """Load some rows of a matrix on disk, in the order of `indices`. The index −1 gives an empty row."""
+    distinct = np.unique(indices[indices >= 0])
     if not len(distinct):
-        return sorts.taken(loaded(rows.run(0, 0)), wanted.clip(max=-1))
+        return sorts.taken(loaded(rows.run(0, 0)), indices.clip(max=-1))
     groups = np.split(distinct, np.flatnonzero(np.diff(rows.offsets[distinct] // WINDOW)) + 1)
-    found = joined([CSRBlock(0, sorts.taken(loaded(rows.run(own[0], own[-1] + 1)), own - own[0])) for own in groups])
-    return sorts.taken(found.rows, np.where(wanted < 0, -1, np.searchsorted(distinct, wanted)))
+    found = stack_rows([sorts.taken(loaded(rows.run(group[0], group[-1] + 1)), group - group[0]) for group in groups])
+    return sorts.taken(found, np.where(indices < 0, -1, np.searchsorted(distinct, indices)))

@@ -1,0 +1,104 @@
+"""Cuts a fit into parts, one for each worker.
+
+A part owns an interval of the users and one of the items, with their ratings and their factors. To solve its users, it
+also needs the factors of the items that they rated, and the other way round: these copies are its *mirrors*.
+
+An interval is a range of *blocks* of rows. The data alone decides the blocks, and every sum over rows follows them.
+So the result is the same for any number of parts.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coresift.data.partitions import rows as partitioned
+from coresift.data.partitions.streaming import is_stored
+from coresift.kernels.als.host import even_cuts
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F64Array, I64Array, U32Array
+from coresift.recommend.sides import ITEMS, USERS, Side
+
+# Blocks must be many enough to divide evenly, but each costs as much as a few more rows in the Gram matrix.
+MIN_BLOCKS = 64
+MAX_BLOCKS = 1024
+ROWS_PER_BLOCK = 256
+ROUTE_BYTES = 512  # for the arrays that lead from one part to another
+
+
+class Interval(NamedTuple):
+    """One part's rows of one side."""
+
+    side: Side
+    """Those rows alone. Their columns count among the mirrors."""
+    n_mirrors: int
+    first_block: int
+    block_bounds: I64Array
+    """The bounds of its blocks, counted from its own first row."""
+    routes: list[I64Array] | None
+    """For each part, the rows of this interval that it mirrors. None if this is the only part."""
+    column_map: U32Array | None
+    """For ratings on disk, whose columns cannot be renumbered there: each column's index among the mirrors."""
+
+
+class Part(NamedTuple):
+    """What one worker is sent."""
+
+    number: int
+    intervals: tuple[Interval, Interval]
+    """Of the users, and of the items."""
+    n_concurrent: int
+    """How many parts may be using the same memory."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(resident_bytes(interval.side.ratings) + interval.side.start.nbytes for interval in self.intervals)
+
+
+def resident_bytes(ratings: CSR) -> int:
+    """Return the memory that ratings take: only their offsets, if the entries are on disk."""
+    return ratings.offsets.nbytes if is_stored(ratings) else ratings.nbytes
+
+
+def cut_into_blocks(seconds: F64Array) -> I64Array:
+    """Return the bounds of blocks of about equal work, given each row's. Their number is a power of two."""
+    count = min(max(len(seconds) // ROWS_PER_BLOCK, MIN_BLOCKS), MAX_BLOCKS, len(seconds))
+    return even_cuts(seconds, 1 << (count.bit_length() - 1))
+
+
+def cut_into_parts(sides: Sequence[Side], blocks: Sequence[I64Array], count: int, n_concurrent: int) -> list[Part]:
+    """Deal each side's `blocks` out to `count` parts, and find out which part mirrors which rows."""
+    block_cuts = [np.arange(count + 1) * (len(bounds) - 1) // count for bounds in blocks]
+    row_cuts = [bounds[cuts] for bounds, cuts in zip(blocks, block_cuts, strict=True)]
+    mirrored = [
+        partitioned.intervals(sides[axis].ratings, row_cuts[axis], sides[1 - axis].ratings.n) for axis in (USERS, ITEMS)
+    ]
+
+    def interval(axis: int, number: int) -> Interval:
+        ratings, mirrors, column_map = mirrored[axis][number]
+        first_row, last_row = row_cuts[axis][number : number + 2]
+        first_block, last_block = block_cuts[axis][number : number + 2]
+        return Interval(
+            side=Side(ratings, sides[axis].equations, sides[axis].start[first_row:last_row]),
+            n_mirrors=len(mirrors),
+            first_block=int(first_block),
+            block_bounds=blocks[axis][first_block : last_block + 1] - first_row,
+            routes=partitioned.routes(mirrored[1 - axis], first_row, last_row) if count > 1 else None,
+            column_map=column_map,
+        )
+
+    return [Part(number, (interval(USERS, number), interval(ITEMS, number)), n_concurrent) for number in range(count)]
+
+
+def bytes_for_parts(sides: Sequence[Side], count: int, local: bool) -> int:
+    """Estimate what this process holds for `count` parts: their entries and mirrors, and if `local` their messages."""
+    needed = ROUTE_BYTES * count**2
+    for side, other in zip(sides, reversed(sides), strict=True):
+        entries = len(side.ratings.values)
+        mirrors = min(count * other.ratings.n, entries)
+        message_bytes = 4 * side.equations.columns if local else 0
+        needed += (
+            4 * count * other.ratings.n if is_stored(side.ratings) else 12 * entries
+        )  # column maps, or new columns
+        needed += mirrors * (16 + message_bytes) + 4 * other.start.nbytes
+    return needed
