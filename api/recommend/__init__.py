@@ -8,7 +8,7 @@ The ALS models are built in layers, one class a file:
     implicit.ImplicitALS   and `explicit.ExplicitALS` add their equations; `drop_in` mimics the `implicit` package
 
 The model without factors is `neighbors.ItemSimilarity`, which `similarity` computes. `holdout` and `evaluation` score
-any of them.
+any of them, and `kind` guesses whether the data calls for `ImplicitALS` or `ExplicitALS`.
 
 An *id* is the user's own name for a user or an item. An *index* is its row number in a model, or −1 if it is unknown.
 """

@@ -33,7 +33,7 @@ def _guess(values: F32Array, name: str) -> KindGuess:
     named_as_counts = names_counts(name)
     if named_as_counts is not None:
         return KindGuess("implicit" if named_as_counts else "explicit", f"the values are named {name!r}")
-    # Ratings fill a small scale, and counts crowd at its foot.
+    # Ratings spread over a small scale. Counts are mostly small, with a long tail.
     if highest <= MAX_STARS:
         are_counts = lowest == 1 and 2 * ones > len(values)
     else:

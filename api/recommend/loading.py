@@ -1,4 +1,4 @@
-"""Opens a saved model of either kind."""
+"""`load_model`: reads a saved ALS model without knowing beforehand whether it is implicit or explicit."""
 
 from coresift.data.archive import File
 from coresift.recommend.explicit import ExplicitALS

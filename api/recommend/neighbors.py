@@ -40,6 +40,7 @@ NEIGHBOR_ID_BYTES = 10  # for an entry of `neighbors`
 ITEM_BYTES = 72  # for an item's row of either
 
 NO_FACTORS = np.empty(0)
+"""This model uses a `FactorTable` only for its ids and its counts."""
 
 
 def _new_matcher(pivots: Pivots, hardware: Hardware) -> Matcher:

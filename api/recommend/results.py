@@ -18,6 +18,7 @@ CANDIDATE_BYTES = 48  # for an id that may be on the lists
 MAX_PADDED_SLOTS = 2**22  # in lists that are over ten times as long as there are candidates: more is surely a mistake
 
 RECOMMENDED_COLUMNS = ("user", "item")
+"""`Ranked.names` for recommendations."""
 
 
 def candidate_mask(table: FactorTable, only: Any, excluded: Any) -> NDArray[np.bool_]:
@@ -53,6 +54,7 @@ def list_size(N: Any, n_lists: int, n_candidates: int, padded: bool, settings: S
 
 
 def similar_columns(table: FactorTable) -> tuple[str, str]:
+    """Return `Ranked.names` for similar users or items."""
     return table.noun, "similar"
 
 
