@@ -34,7 +34,7 @@ FAMILY_TESTS = {
 }
 # racecheck is some hundred times slower than the other tools, and sees only shared memory.
 SHARED_MEMORY_TESTS = (
-    "weights or dense or a_run or screened or rounds or company or lower_row or deep_paths or best_matches"
+    "weights or dense or greedy_steps or filter or rounds or company or lower_row or deep_paths or best_matches"
 )
 SANITIZER_OPTIONS = {"initcheck": ["--check-api-memory-access", "no"]}  # a download may include unwritten padding
 ABSENT_IN_REHEARSAL = ("dask", "distributed", "dask_cuda", "implicit")

@@ -12,7 +12,7 @@ from coresift.dispatch.devices import Device
 from coresift.dispatch.interrupts import WAKE_SECONDS
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Executor, Fold, KeyedColumns, Result, SerialExecutor, Stopped
+from coresift.dispatch.verbs import Executor, Fold, KeyedTable, Result, SerialExecutor, Stopped
 
 TABLES_PER_THREAD = 2  # that a shuffle makes ahead of the merge, so that one slow part does not idle the other threads
 
@@ -34,7 +34,7 @@ class LocalExecutor(Executor):
     Each method starts a pool of its own, so calls from several threads, or after a fork, share nothing.
     """
 
-    shortest_task = 3e-4
+    min_task_seconds = 3e-4
 
     def __init__(self, device: Device, settings: Settings) -> None:
         self.device = device
@@ -70,11 +70,11 @@ class LocalExecutor(Executor):
         with contextlib.closing(SerialExecutor(self.device, self.tick, self.threads)) as serial:
             return serial.each(task, parts, **shared)
 
-    def shuffle(self, task: Callable[..., KeyedColumns], parts: Sequence[Sized], fold: Fold, /) -> KeyedColumns:
+    def shuffle(self, task: Callable[..., KeyedTable], parts: Sequence[Sized], fold: Fold, /) -> KeyedTable:
         """Merge each table as soon as those before it are merged, so that only a few exist at a time."""
         abandoned = threading.Event()
         serial = SerialExecutor(self.device, _stoppable(abandoned, lambda _: None))
-        merged: KeyedColumns = {}
+        merged: KeyedTable = {}
         with progress_bar(sum(map(len, parts)), self.shows_progress) as advance:
             if min(self.slots, len(parts)) <= 1:
                 for part in parts:

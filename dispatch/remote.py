@@ -22,7 +22,7 @@ from coresift.dispatch.futures import FutureScope
 from coresift.dispatch.parts import DaskPartition, Replica, SentPartition
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Exchange, Executor, Fold, KeyedColumns, Result
+from coresift.dispatch.verbs import Exchange, Executor, Fold, KeyedTable, Result
 from coresift.dispatch.worker import Pin, free_memory, probe_worker_gpu, run_on_worker
 
 MAX_ATTEMPTS = 4  # data that keeps vanishing is probably what kills the workers
@@ -45,7 +45,7 @@ class DaskExecutor(Executor):
     The arguments are those of `open_executor`. `reason` says why the device was chosen.
     """
 
-    shortest_task = 0.02
+    min_task_seconds = 0.02
 
     def __init__(
         self, settings: Settings, seconds: float, gpu_bytes: int, divisible: int = 0, families: tuple[str, ...] = ()
@@ -200,8 +200,8 @@ class DaskExecutor(Executor):
     def exchange(self, parts: Sequence[Replica], mail: bool = True) -> Exchange:
         return DaskExchange(self._client, self.device, parts, mail, self._placement, self._retry)
 
-    def shuffle(self, task: Callable[..., KeyedColumns], parts: Sequence[Sized], fold: Fold, /) -> KeyedColumns:
-        def attempt() -> KeyedColumns:
+    def shuffle(self, task: Callable[..., KeyedTable], parts: Sequence[Sized], fold: Fold, /) -> KeyedTable:
+        def attempt() -> KeyedTable:
             receipts, reduced = shuffle.graph(task, parts, fold, self.device, min(self.slots, len(parts)))
             pieces: list[shuffle.Piece] = []
             with (
@@ -221,14 +221,14 @@ class DaskExecutor(Executor):
 
         return self._retry(attempt) if parts else {}
 
-    def shards(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
+    def count_workers(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         workers = len(set(self._threads()))
         if size and workers > 1 and size > min(self._run_everywhere(free_memory, self.device)):
             return workers
         cores_each = self.slots / workers if self.device.gpu is None else CORES_IN_A_GPU
         seconds_on_one = seconds / cores_each
         transfer_seconds = traffic * (1 - 1 / workers) / BYTES_PER_SECOND
-        seconds_on_all = seconds_on_one / workers + rounds * self.shortest_task + transfer_seconds
+        seconds_on_all = seconds_on_one / workers + rounds * self.min_task_seconds + transfer_seconds
         return workers if seconds_on_all < seconds_on_one else 1
 
     def close(self) -> None:

@@ -19,7 +19,7 @@ from coresift.kernels.memory import require
 if TYPE_CHECKING:
     from distributed import Client
 
-UNASKED_BYTES = 2**24  # up to this, `require` does not ask the system: asking would take longer than the call
+MAX_UNCHECKED_BYTES = 2**24  # up to this, `require` does not ask the system: asking would take longer than the call
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
@@ -60,7 +60,7 @@ class Settings:
 
     def require(self, needed: int, purpose: str) -> None:
         """Raise `MemoryLimitError` unless `needed` bytes of main memory fit."""
-        if needed > min(UNASKED_BYTES, self.memory_limit or UNASKED_BYTES):
+        if needed > min(MAX_UNCHECKED_BYTES, self.memory_limit or MAX_UNCHECKED_BYTES):
             require(needed, self.free_memory(), purpose)
 
 

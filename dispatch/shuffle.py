@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from coresift.dispatch.devices import Device
 from coresift.dispatch.parts import DaskPartition
-from coresift.dispatch.verbs import Fold, KeyedColumns
+from coresift.dispatch.verbs import Fold, KeyedTable
 from coresift.dispatch.worker import run_on_worker
 
 BUCKETS_PER_REDUCER = 8  # Dask deals out buckets by a hash of its own, so one each would leave a third of them idle
@@ -32,7 +32,7 @@ class Piece(NamedTuple):
     bucket: int
     ranks: NDArray[np.int64]
     """One for each key. They sort the keys of all tables by first appearance."""
-    table: KeyedColumns
+    table: KeyedTable
 
 
 def stable_hash(key: Any) -> int:
@@ -52,10 +52,10 @@ def stable_hash(key: Any) -> int:
     return 0
 
 
-def split(table: KeyedColumns, number: int, buckets: int) -> list[Piece]:
+def split(table: KeyedTable, number: int, buckets: int) -> list[Piece]:
     """Cut the `number`th table into one piece for each bucket that gets a key."""
     ranks: list[list[int]] = [[] for _ in range(buckets)]
-    tables: list[KeyedColumns] = [{} for _ in range(buckets)]
+    tables: list[KeyedTable] = [{} for _ in range(buckets)]
     for rank, (key, value) in enumerate(table.items(), number << POSITION_BITS):
         bucket = stable_hash(key) % buckets
         ranks[bucket].append(rank)
@@ -67,7 +67,7 @@ def reduce(fold: Fold, groups: Iterable[tuple[int, list[Piece]]]) -> list[Piece]
     """Fold the pieces of each bucket in the order of their tables, whatever order they came in."""
     reduced = []
     for bucket, pieces in groups:
-        table: KeyedColumns = {}
+        table: KeyedTable = {}
         ranks = []
         for piece in sorted(pieces, key=lambda piece: int(piece.ranks[0])):
             ranks.append(piece.ranks[[key not in table for key in piece.table]])
@@ -76,12 +76,12 @@ def reduce(fold: Fold, groups: Iterable[tuple[int, list[Piece]]]) -> list[Piece]
     return reduced
 
 
-def join(pieces: Sequence[Piece]) -> KeyedColumns:
+def join(pieces: Sequence[Piece]) -> KeyedTable:
     """Put the reduced pieces together, with their keys in the order of first appearance."""
     if not pieces:
         return {}
     pairs = [pair for piece in pieces for pair in piece.table.items()]
-    table: KeyedColumns = {}
+    table: KeyedTable = {}
     for i in np.argsort(np.concatenate([piece.ranks for piece in pieces])).tolist():
         key, value = pairs[i]
         if key in table:
@@ -94,13 +94,13 @@ def join(pieces: Sequence[Piece]) -> KeyedColumns:
     return table
 
 
-def _map(task: Callable[..., KeyedColumns], device: Device, number: int, buckets: int, part: Sized) -> list[Piece]:
+def _map(task: Callable[..., KeyedTable], device: Device, number: int, buckets: int, part: Sized) -> list[Piece]:
     all_threads = False
     return split(run_on_worker(task, part, device, all_threads), number, buckets)
 
 
 def graph(
-    task: Callable[..., KeyedColumns], parts: Sequence[Sized], fold: Fold, device: Device, reducers: int
+    task: Callable[..., KeyedTable], parts: Sequence[Sized], fold: Fold, device: Device, reducers: int
 ) -> tuple[list[Any], list[Any]]:
     """Build the task graph, and return its two lists of Dask values.
 

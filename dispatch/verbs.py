@@ -19,17 +19,14 @@ from numpy.typing import NDArray
 
 from coresift.dispatch.devices import Device
 from coresift.dispatch.interrupts import interruptible_result
-from coresift.dispatch.parts import DaskPartition as DaskPartition
-from coresift.dispatch.parts import Prepare
-from coresift.dispatch.parts import Replica as Replica
-from coresift.dispatch.parts import SentPartition as SentPartition
+from coresift.dispatch.parts import DaskPartition, Prepare, Replica, SentPartition
 from coresift.dispatch.progress import progress_bar
 from coresift.kernels.hardware import Hardware
 
 Result = TypeVar("Result")
-KeyedColumns = dict[Any, Any]
+KeyedTable = dict[Any, Any]
 """A table of a shuffle: one value for each key."""
-Fold = Callable[[KeyedColumns, Iterable[tuple[Any, Any]]], None]
+Fold = Callable[[KeyedTable, Iterable[tuple[Any, Any]]], None]
 """``fold(table, pairs)`` merges pairs of a key and a value into a table, and does not modify the pairs."""
 
 PARTS_PER_THREAD = 32  # many parts even out the errors in the estimates of their work
@@ -114,7 +111,7 @@ class Executor(abc.ABC):
     """How many tasks of `map` run at once: the number of threads, or of GPUs."""
     threads = 1
     """The CPU threads of a task that has this process to itself."""
-    shortest_task: float
+    min_task_seconds: float
     """Seconds of one core's work below which a task costs more to schedule than to run."""
     shows_progress: bool | None = False
     """As ``progress`` in `config`."""
@@ -130,7 +127,7 @@ class Executor(abc.ABC):
             return []
         elapsed = np.cumsum(np.add.reduceat(seconds, np.arange(0, len(items), multiple)))
         total = elapsed[-1]
-        count = int(np.clip(total / self.shortest_task, 1, self._max_parts()))
+        count = int(np.clip(total / self.min_task_seconds, 1, self._max_parts()))
         if count > self.slots:
             count -= count % self.slots  # so that no slot idles in the last wave
         cuts = (np.searchsorted(elapsed, total * np.arange(1, count) / count) + 1) * multiple
@@ -163,18 +160,18 @@ class Executor(abc.ABC):
         """
         return _SerialExchange(parts, SerialExecutor(self.device, self.tick, self.threads))
 
-    def shuffle(self, task: Callable[..., KeyedColumns], parts: Sequence[Sized], fold: Fold, /) -> KeyedColumns:
+    def shuffle(self, task: Callable[..., KeyedTable], parts: Sequence[Sized], fold: Fold, /) -> KeyedTable:
         """Merge the tables ``task(part, executor)`` by key, in the order of the parts.
 
         Keys stay in order of first appearance. `fold` may be given any subset of the keys: across workers, each key
         goes to one reducer by its hash, and only reduced tables come back.
         """
-        merged: KeyedColumns = {}
+        merged: KeyedTable = {}
         for part in parts:
             fold(merged, self.map(task, [part])[0].items())
         return merged
 
-    def shards(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
+    def count_workers(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         """Return how many workers a job should be split over: all if that is faster or needed to fit, or else one.
 
         The job takes one core `seconds`, in so many `rounds` of tasks, on data of `size` bytes. If it is split, each
@@ -213,7 +210,7 @@ class SerialExecutor(Executor):
     """The executor that a task gets. It runs inner tasks one by one, and is the `ThreadPool` of their kernels."""
 
     slots = 1
-    shortest_task = float("inf")
+    min_task_seconds = float("inf")
 
     def __init__(self, device: Device, on_tick: Callable[[int], None], threads: int = 1) -> None:
         self.device = device

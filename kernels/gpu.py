@@ -241,6 +241,6 @@ class Gpu:
         raise TypeError(f"{owner}: {parameter.name} must be {wanted}")
 
 
-def downloaded(array: NDArray[Any] | DeviceArray) -> NDArray[Any]:
+def as_numpy(array: NDArray[Any] | DeviceArray) -> NDArray[Any]:
     """Return an array as NumPy, from whichever GPU holds it. Its own ``get`` would use the current GPU's stream."""
     return array if isinstance(array, np.ndarray) else Gpu(int(array.device.id)).download(array)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from coresift.kernels.gpu import downloaded
+from coresift.kernels.gpu import as_numpy
 from coresift.kernels.memory import aligned, host_memory
 
 
@@ -90,7 +90,7 @@ class Cpu:
             return np.arange(array.start, array.stop, array.step, dtype=np.int64)
         if isinstance(array, np.ndarray) and array.strides == (0,):  # a broadcast number
             return array.copy()
-        return np.ascontiguousarray(downloaded(array))
+        return np.ascontiguousarray(as_numpy(array))
 
     def download(self, array: NDArray[Any]) -> NDArray[Any]:
         return array

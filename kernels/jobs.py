@@ -9,8 +9,8 @@ from typing import Any
 
 from coresift.kernels.hardware import ThreadPool
 
-SHORTEST_JOB = 1e-4  # seconds: waking a thread takes about half of that
-LONGEST_JOB = 0.05  # seconds: Ctrl-C is seen only between jobs
+MIN_JOB_SECONDS = 1e-4  # seconds: waking a thread takes about half of that
+MAX_JOB_SECONDS = 0.05  # seconds: Ctrl-C is seen only between jobs
 JOBS_PER_THREAD = 4  # so that jobs of unequal length even out
 
 _blas_lock = threading.RLock()
@@ -43,8 +43,10 @@ ONE_THREAD: ThreadPool = _OneThread()
 
 def spread_range(thread_pool: ThreadPool, count: int, seconds: float, job: Callable[[int, int], None]) -> None:
     """Call ``job(first, last)`` on slices that cover ``range(count)``. In all they take one core about `seconds`."""
-    for_balance = min(seconds / SHORTEST_JOB, JOBS_PER_THREAD * thread_pool.threads) if thread_pool.threads > 1 else 1
-    for_interrupts = seconds / LONGEST_JOB
+    for_balance = (
+        min(seconds / MIN_JOB_SECONDS, JOBS_PER_THREAD * thread_pool.threads) if thread_pool.threads > 1 else 1
+    )
+    for_interrupts = seconds / MAX_JOB_SECONDS
     jobs = min(count, max(1, int(for_balance), int(for_interrupts)))
     thread_pool.spread(lambda i: job(count * i // jobs, count * (i + 1) // jobs), jobs)
 

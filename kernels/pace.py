@@ -14,7 +14,7 @@ FLOAT64_COST = 128  # in products, for a column of an exact distance: about 16 o
 ONE_BLOCK_COST = 16  # a launch of a single thread block is about this many times slower than one that fills a small GPU
 
 
-def fitting(products_each: int, multiple: int = 1) -> int:
+def items_per_launch(products_each: int, multiple: int = 1) -> int:
     """Return how many items one launch may take: rounded down to a `multiple`, but at least one multiple."""
     return max(PRODUCTS_PER_WAIT // max(products_each, 1) // multiple, 1) * multiple
 
@@ -37,7 +37,7 @@ class Pace:
 
     def runs(self, count: int, products_each: int, multiple: int = 1) -> Iterator[tuple[int, int]]:
         """Cut ``range(count)`` into launches: yield ``first, last`` for each, and count it when the loop goes on."""
-        size = fitting(products_each, multiple)
+        size = items_per_launch(products_each, multiple)
         for first in range(0, count, size):
             last = min(first + size, count)
             yield first, last

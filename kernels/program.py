@@ -19,7 +19,7 @@ _STRUCT = re.compile(r"^struct (\w+) \{([^}]*)\};", re.MULTILINE)
 _DECLARATION = re.compile(r"(?:const )?(\w+)(\*?) (\w+)")
 
 
-def text_of(*names: str) -> str:
+def read_sources(*names: str) -> str:
     """Return the joined text of some files, whose paths are relative to `kernels`."""
     return "".join((Path(__file__).parent / name).read_text(encoding="utf-8") for name in names)
 
@@ -56,7 +56,7 @@ class Program:
 
     def __init__(self, text: str, **constants: int) -> None:
         shared = "".join(f"[[maybe_unused]] constexpr u32 {name} = {value};\n" for name, value in constants.items())
-        self.source = f"{text_of('prelude.cuh')}{shared}#line 1\n{text}"
+        self.source = f"{read_sources('prelude.cuh')}{shared}#line 1\n{text}"
         code = re.sub(r"//.*", "", text)
         self.kernels = {name: _parameters(declared, ",") for name, declared in _KERNEL.findall(code)}
         self.structs = {name: _parameters(declared, ";") for name, declared in _STRUCT.findall(code)}

@@ -44,7 +44,7 @@ def sink(heap: Keys, key: int) -> None:
     heap[slot] = key
 
 
-def decoded(keys: Keys) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+def decode_keys(keys: Keys) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     """Return the indices and the scores in each row of `keys`, best first. An empty slot has −1 and −inf."""
     indices = np.sort(keys)
     scores = np.empty(keys.shape, np.float32)

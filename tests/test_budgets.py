@@ -27,9 +27,9 @@ CALLS = calls.CALLS | {
     "evaluate": lambda d: cs.evaluate(d.model, cs.Ratings.from_arrays(d.model.user_ids[-9:], d.model.item_ids[-9:])),
 }
 WITHOUT_KERNELS = {
-    *("Counters", "Farness", "Graph", "MemoryLimitError", "Modular", "Objective", "Ratings", "Selection"),
+    *("Counters", "Farness", "Graph", "InputError", "MemoryLimitError", "Modular", "Objective", "Ratings", "Selection"),
     *("SetFunction", "Shards", "config", "load_model", "local_cluster", "open_shards", "read_graph", "read_ratings"),
-    *("shard", "split"),
+    *("guess_kind", "shard", "split"),
 }
 
 # Launches, syncs, kB up and kB down.

@@ -30,7 +30,7 @@ def as_ids(typed: list[str], ids: "NDArray[Any]") -> list[Any]:
     return [by_text.get(text, text) for text in typed]
 
 
-def places(typed: list[str], ids: "NDArray[Any]", option: str) -> "NDArray[Any]":
+def indices_of(typed: list[str], ids: "NDArray[Any]", option: str) -> "NDArray[Any]":
     """Return the index of each typed id among `ids`. An unknown one is an error that names the `option`."""
     import numpy as np
 

@@ -61,7 +61,7 @@ def pagerank(
     """Rank a graph's vertices by PageRank. Weights are strengths."""
 
     def compute(g: Any) -> Any:
-        start = set(g.labels[lists.places(restart, g.labels, "--restart")].tolist()) if restart else None
+        start = set(g.labels[lists.indices_of(restart, g.labels, "--restart")].tolist()) if restart else None
         return cs.pagerank(g, damping=damping, personalization=start, tol=tol)
 
     outputs.check(file, output, plot)
@@ -129,7 +129,7 @@ def follow(
     """List whom a user should follow: the vertices that its random walks visit most. Give --directed for followers."""
 
     def compute(g: Any) -> Any:
-        users = g.labels[lists.places(user, g.labels, "--user")] if user else g.labels
+        users = g.labels[lists.indices_of(user, g.labels, "--user")] if user else g.labels
         return users, *cs.who_to_follow(g, users, min(k, g.n_vertices), walks=walks, damping=damping, random_state=seed)
 
     if bool(user) == everyone:

@@ -27,7 +27,7 @@ def recommend(
         model = cs.load_model(file)
         n = max(1, min(n, len(model.item_ids)))  # a longer list would only be padding
         if item:
-            items = model.item_ids[lists.places(item, model.item_ids, "--item")]
+            items = model.item_ids[lists.indices_of(item, model.item_ids, "--item")]
             ranked = model.similar_items(items, N=n, include_self=False)
         else:
             users = lists.as_ids(user, model.user_ids) if user else model.user_ids

@@ -44,7 +44,7 @@ def similar(
         asked = ratings.user_ids if users else ratings.item_ids
         typed = users or to
         if typed:
-            asked = asked[lists.places(typed, asked, "--for" if users else "--to")]
+            asked = asked[lists.indices_of(typed, asked, "--for" if users else "--to")]
         model = cs.item_similarity(ratings, k, measure.value)
         ranked = model.recommend(asked, min(n, ratings.n_items)) if users else model.similar_items(asked)
     for note in [*notes, f"{files[0].name}: {inputs.size_of(ratings)}; done in {time.perf_counter() - start:.2f} s"]:

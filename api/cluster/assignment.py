@@ -19,7 +19,7 @@ import numpy as np
 from coresift.cluster.bounds import ROUNDING
 from coresift.cluster.instance import ARC_BYTES, Assignment, Centres, Instance
 from coresift.cluster.sample import cell_sample, sample_size, scaled_bounds
-from coresift.dispatch.settings import UNASKED_BYTES
+from coresift.dispatch.settings import MAX_UNCHECKED_BYTES
 from coresift.kernels.distance import Metric, Points
 from coresift.kernels.distance.centres import Arcs, PricedCentres, get_backend
 from coresift.kernels.distance.host import DevicePoints, members, transport
@@ -133,7 +133,7 @@ class Assigner:
     def _reserve(self, arcs: int, extra_bytes: int = 0) -> None:
         """Raise `MemoryLimitError` unless the search fits with that many arcs, and `extra_bytes`."""
         needed = self._search_bytes + ARC_BYTES * arcs + extra_bytes
-        if needed > min(UNASKED_BYTES, self.instance.memory_limit or UNASKED_BYTES):
+        if needed > min(MAX_UNCHECKED_BYTES, self.instance.memory_limit or MAX_UNCHECKED_BYTES):
             require(needed, self._free_bytes, f"assigning {self._n:,} rows to {self.instance.k:,} centres")
 
     def _mean_cost(self, arcs: Arcs) -> float:
@@ -151,7 +151,7 @@ class Assigner:
         reserve: Callable[[int], None] | None = None,
     ) -> Arcs:
         """List arcs on the device. The arguments are those of `PricedCentres`."""
-        hardware, points = self._device_points.hardware, self._device_points.cloud
+        hardware, points = self._device_points.hardware, self._device_points.points
         priced = PricedCentres(
             points=points if centres.points is self.instance.points else centres.points.on(hardware),
             indices=centres.indices,

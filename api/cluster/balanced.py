@@ -21,7 +21,7 @@ from coresift.kernels.distance import Points
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.diverse.rows import MetricRows, as_rows, on_one_device
+from coresift.select.diverse.rows import MetricRows, as_metric_rows, on_one_device
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -155,7 +155,7 @@ class BalancedClustering(Clusterer):
                 "X must be dense for ", Option("metric", "precomputed"), ", not sparse: clustering needs every distance"
             )
         return self._as_table(
-            X if self.metric in points.ON_CARD else to_host(X), reset, sparse=self.metric == "jaccard"
+            X if self.metric in points.GPU_METRICS else to_host(X), reset, sparse=self.metric == "jaccard"
         )
 
     def _check_options(self, sample_weight: Any) -> str:
@@ -224,10 +224,10 @@ class BalancedClustering(Clusterer):
         params = self._search_params(len(weights), len(bounds.max_sizes))
         parts = None if self.parts is None else positive_integer(self.parts, "parts")
         size = None if self.coreset_size is None else positive_integer(self.coreset_size, "coreset_size")
-        rows = as_rows(table, metric, settings)
+        rows = as_metric_rows(table, metric, settings)
         if self.method == "coreset":
             return coreset.two_rounds(rows, self.objective, weights, bounds, parts, size, params, settings)
-        in_memory = rows.cloud(settings, "the coreset method works in parts")
+        in_memory = rows.gather_points(settings, "the coreset method works in parts")
         best = solve(Instance(rows.space, in_memory, self.objective, weights, bounds), params, settings)
         return None if best is None else coreset.Clustering(best, best.assignment.labels(len(weights)), best.cost)
 
@@ -319,7 +319,7 @@ class BalancedClustering(Clusterer):
         labels = []
         for cut in [slice(None)] if isinstance(queries, Points) else queries.cuts():
             chunk = queries if isinstance(queries, Points) else load(settings, queries.take(cut).delayed())
-            with MetricRows(space, chunk).opened(settings, len(chunk) * len(centres)) as executor:
+            with MetricRows(space, chunk).open_executor(settings, len(chunk) * len(centres)) as executor:
                 labels.append(
                     on_one_device(executor, centre_rows, 1, _nearest_centres, queries=chunk, batch_size=batch_size)
                 )

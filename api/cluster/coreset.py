@@ -26,14 +26,15 @@ from coresift.cluster.packer import Packer
 from coresift.cluster.quotas import are_alike, refine
 from coresift.cluster.search import SearchParams, solve
 from coresift.cluster.tasks import TaskRunner
-from coresift.data.points import Chunked, RowData, on_host
+from coresift.data.points import AnyPoints, DaskPoints, on_host
+from coresift.dispatch.parts import DaskPartition, SentPartition
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import DaskPartition, SentPartition, SerialExecutor
-from coresift.kernels.distance import Metric, MetricSpace, Points, Stops
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels.distance import Metric, MetricSpace, Points, StopCriteria
 from coresift.kernels.distance.host import DevicePoints, members
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.diverse.farthest import from_start
+from coresift.select.diverse.farthest import farthest_from
 from coresift.select.diverse.rows import MetricRows
 
 KEPT_PER_CLUSTER, MIN_KEPT = 4, 256  # the representatives of a part, unless `coreset_size` is given
@@ -99,7 +100,7 @@ def _choose_representatives(
     if size >= n:
         return np.arange(n)
     if objective == "kcenter":
-        return np.sort(from_start(device_points, executor, 0, Stops(size)).rows)
+        return np.sort(farthest_from(device_points, executor, 0, StopCriteria(size)).rows)
     uniform = np.sort(rng.choice(n, size - size // 4, replace=False))
     costs = device_points.nearest(device_points.host, uniform, 1, np.inf, executor)[0][:, 0] * weights
     with np.errstate(divide="ignore", over="ignore"):
@@ -198,14 +199,14 @@ def _pack_all(
 def _cuts(rows: MetricRows, parts: int | None, size: int) -> list[slice]:
     """Return each part's slice of the rows. By default, their number grows as the square root of the rows'."""
     n = rows.n
-    if parts is None and isinstance(rows.points, Chunked):
+    if parts is None and isinstance(rows.points, DaskPoints):
         return rows.points.cuts()
     default = max(-(-n // MAX_PART_ROWS), round(math.sqrt(n / size) / 4), 1)
     count = min(parts or default, n)
     return [slice(*cut) for cut in itertools.pairwise(n * i // count for i in range(count + 1))]
 
 
-def _partition(points: RowData, cut: slice, weights: F64Array, demands: F64Array | None) -> Sized:
+def _partition(points: AnyPoints, cut: slice, weights: F64Array, demands: F64Array | None) -> Sized:
     """Return the recipe by which a worker gets one `_Part`."""
     rows = points.take(cut)
     fields = cut.start, weights[cut], None if demands is None else demands[cut]
@@ -227,7 +228,7 @@ def _check_memory(
     longest = max(cut.stop - cut.start for cut in cuts)
     part_bytes = rows.nbytes * longest // n
     task_bytes = search_bytes(longest, k, columns, part_bytes) + min(size, longest) * 2 * KEPT_COLUMN_BYTES * columns
-    if isinstance(rows.points, Chunked):
+    if isinstance(rows.points, DaskPoints):
         task_bytes += part_bytes
     if settings.client is None:
         settings.require(held_bytes + task_bytes, f"clustering {n:,} rows in parts of {longest:,}")
@@ -276,7 +277,7 @@ def two_rounds(
     cuts = _cuts(rows, parts, size)
     partitions = [_partition(rows.points, cut, weights, bounds.demands) for cut in cuts]
     held_bytes, task_bytes = _check_memory(rows, cuts, size, k, bounds.demands is not None, settings)
-    with rows.opened(settings, 2 * n * size) as executor:
+    with rows.open_executor(settings, 2 * n * size) as executor:
         runner = TaskRunner(executor, settings, held_bytes, task_bytes)
         coresets = runner.map(_build_coreset, partitions, space=space, objective=objective, size=size, seed=params.seed)
         summary, indices, owners = _union(coresets, space, objective, bounds)
@@ -289,7 +290,7 @@ def two_rounds(
             solution = solution._replace(medoids=indices[solution.medoids])
 
         if bounds.demands is not None:
-            points = rows.cloud(settings)
+            points = rows.gather_points(settings)
             instance = executor.replicate(Instance(space, on_host(points), objective, np.array(weights), bounds))
             (packed,) = runner.map(
                 _pack_all, [()], instance=instance, centres=centres, prices=solution.prices, seed=params.seed

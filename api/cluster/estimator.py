@@ -10,8 +10,8 @@ from coresift.data import arrays, labels
 from coresift.data.errors import InputError, Option
 from coresift.dispatch.settings import current, positive_integer
 from coresift.kernels.types import F64Array
-from coresift.select.diverse.rows import after_options
-from coresift.select.result import by_index, row_index
+from coresift.select.diverse.rows import reserve_options
+from coresift.select.result import align_to_index, row_index
 
 Seed = int | np.random.Generator | np.random.RandomState | None
 
@@ -57,7 +57,7 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             return arrays.as_table(X, "X", sparse=sparse)
         if len(X.shape) != 2:
             raise ValueError(f"X must have two dimensions, but has shape {tuple(X.shape)}")
-        table = arrays.as_table(X, "X", lazy=True, on_card=True)
+        table = arrays.as_table(X, "X", lazy=True, on_gpu=True)
         validate_data(self, np.broadcast_to(0.0, (1, table.shape[1])), reset=reset, skip_check_array=True)
         return table
 
@@ -89,8 +89,8 @@ def align_to_rows(values: Any, name: str, X: Any, n: int) -> Any:
     if not labels.is_labelled(values):
         return values
     X = None if arrays.is_sparse(X) else X  # a DOK matrix is a mapping
-    after_options(current(), n, X, **{name: values})
-    return by_index(values, row_index(X), name, "row of X")
+    reserve_options(current(), n, X, **{name: values})
+    return align_to_index(values, row_index(X), name, "row of X")
 
 
 def as_weights(sample_weight: Any, X: Any, n: int) -> F64Array:

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from coresift.cluster import seeding
 from coresift.cluster.estimator import Clusterer, Seed, as_weights, n_restarts
 from coresift.data import arrays, points
-from coresift.data.points import RowData
+from coresift.data.points import AnyPoints
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.kernels.distance import TIE, Metric, MetricSpace, Points
 from coresift.kernels.hardware import Cpu
@@ -31,7 +31,7 @@ TYPICAL_STEPS = 50  # from one start, for the estimate of time by which a device
 PROBES_PER_CLUSTER = 64  # a look at this many labels mostly shows that no cluster is empty
 
 
-def _enclose(table: Any, centres: F64Array | None, settings: Settings) -> tuple[MetricSpace, RowData]:
+def _enclose(table: Any, centres: F64Array | None, settings: Settings) -> tuple[MetricSpace, AnyPoints]:
     """Return the table's rows, and a space of squared distances that holds them and any `centres`."""
     _, columns, (rows,) = points.as_points("sqeuclidean", X=table)
     given = [] if centres is None else [Points.unscaled(centres)]
@@ -62,7 +62,7 @@ def _first_centres(
         return seeding.random_rows(lloyd, k, rng)
     if init == "k-means||":
         return seeding.kmeans_parallel(lloyd, rows.space, k, rng, settings)
-    in_memory = rows.cloud(settings)
+    in_memory = rows.gather_points(settings)
     indices = seeding.run_plus_plus(rows.space, in_memory, lloyd.weights, k, int(rng.integers(2**63)), settings)
     return points.values_at(in_memory, indices)
 
@@ -209,7 +209,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
     def transform(self, X: Any) -> F64Array:
         """Return each row's distance to each centre, computed on the device that holds `X`."""
         check_is_fitted(self)
-        table = arrays.as_table(self._as_table(X, reset=False), "X", on_card=True)
+        table = arrays.as_table(self._as_table(X, reset=False), "X", on_gpu=True)
         centres = self._as_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
         rows = points.encode(table, Metric.EUCLIDEAN, "X")
         needed = 8 * len(rows) * (len(centres) + 2)

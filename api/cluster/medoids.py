@@ -8,10 +8,10 @@ import numpy as np
 from coresift.cluster.instance import Instance
 from coresift.cluster.seeding import plus_plus
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import Stops
+from coresift.kernels.distance import StopCriteria
 from coresift.kernels.distance.host import BLOCK, DevicePoints, medoids
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.diverse.farthest import from_start
+from coresift.select.diverse.farthest import farthest_from
 
 MATRIX_ROWS = 1500  # in the sample, whose matrix then takes 18 MB
 MAX_SWAP_PASSES = 20  # of the k-median search, which ends sooner if a pass makes no swap
@@ -66,7 +66,7 @@ def first_medoids(
     size = _matrix_rows(n, k)
     by_radius = instance.objective == "kcenter"
     if by_radius:
-        sample = from_start(device_points, executor, int(rng.integers(n)), Stops(size)).rows
+        sample = farthest_from(device_points, executor, int(rng.integers(n)), StopCriteria(size)).rows
     else:
         with np.errstate(divide="ignore"):
             sample = np.argsort(rng.exponential(size=n) / instance.weights)[:size]
@@ -75,7 +75,7 @@ def first_medoids(
             return sample[:k]
         return plus_plus(device_points, executor, instance.weights, k, False, int(rng.integers(2**63)))
 
-    matrix = device_points.between(sample, sample, executor)
+    matrix = device_points.distance_matrix(sample, sample, executor)
     np.fill_diagonal(matrix, 0)
     if by_radius:
         return sample[_k_center(matrix, k, rng)]

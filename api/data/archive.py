@@ -98,13 +98,13 @@ def _id_from_json(value: Any) -> Any:
     return tuple(map(_id_from_json, value)) if isinstance(value, list) else value
 
 
-def packed_ids(ids: NDArray[Any]) -> NDArray[Any]:
+def pack_ids(ids: NDArray[Any]) -> NDArray[Any]:
     """Return ids as an array that needs no pickle: int64 as they are, and others as the bytes of a JSON list."""
     return ids if ids.dtype == np.int64 else _json_bytes(list(map(_id_to_json, ids.tolist())))
 
 
-def unpacked_ids(array: NDArray[Any]) -> NDArray[Any]:
-    """Undo `packed_ids`."""
+def unpack_ids(array: NDArray[Any]) -> NDArray[Any]:
+    """Undo `pack_ids`."""
     return array if array.dtype == np.int64 else object_array(map(_id_from_json, json.loads(array.tobytes())))
 
 

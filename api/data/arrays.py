@@ -25,7 +25,7 @@ from coresift.kernels.memory import require
 
 MAX_MAGNITUDE = 1e75  # a weight times a sum of squares must still fit float64
 MAX_ROWS = 2**31 - 1
-ASYMMETRY = 1e-6  # of the largest entry: what rounding in float32 can leave between a[i, j] and a[j, i]
+MAX_ASYMMETRY = 1e-6  # of the largest entry: what rounding in float32 can leave between a[i, j] and a[j, i]
 DLPACK_CUDA = 2  # the DLPack protocol's code for a CUDA device
 SYMMETRY_TILE = 256  # the side of a square that stays in cache while it is compared with its transpose
 MAX_SLAB_CELLS = 2**22  # see `slabs`
@@ -64,10 +64,10 @@ def on_host(values: Any, name: str) -> NDArray[Any]:
     return conversion.to_numbers(values, name)
 
 
-def as_table(values: Any, name: str, *, lazy: bool = False, on_card: bool = False, sparse: bool = False) -> Any:
+def as_table(values: Any, name: str, *, lazy: bool = False, on_gpu: bool = False, sparse: bool = False) -> Any:
     """Return a two-dimensional array of numbers. A flat one is one column. The values are not checked yet.
 
-    The result is a NumPy array, unless the caller can also take a Dask array (`lazy`), an array on a GPU (`on_card`) or
+    The result is a NumPy array, unless the caller can also take a Dask array (`lazy`), an array on a GPU (`on_gpu`) or
     a SciPy matrix (`sparse`).
     """
     if is_dask(values):
@@ -82,7 +82,7 @@ def as_table(values: Any, name: str, *, lazy: bool = False, on_card: bool = Fals
         values = values.detach().float() if "bfloat" in str(values.dtype) else values.detach()
     stays_sparse = sparse and is_sparse(values) and values.ndim == 2
     if not is_dask(values) and not stays_sparse:
-        stays_on_gpu = on_card and _device_id_of(values) is not None and "complex" not in str(values.dtype)
+        stays_on_gpu = on_gpu and _device_id_of(values) is not None and "complex" not in str(values.dtype)
         values = as_floats(values) if stays_on_gpu and len(values.shape) == 2 else on_host(values, name)
     values = values[:, None] if len(values.shape) == 1 else values
     if len(values.shape) != 2 or not all(values.shape):
@@ -167,7 +167,7 @@ def check_values(values: Any, name: str, *, signed: bool, first_row: int = 0) ->
 def as_distances(values: Any, name: str) -> NDArray[Any]:
     """Return a dense matrix of distances. A number just below 0, as rounding leaves in ``1 - Y @ Y.T``, is 0."""
     matrix = as_table(values, name)
-    if matrix.dtype.kind == "f" and -ASYMMETRY * matrix.max() <= matrix.min() < 0 and matrix.max() < np.inf:
+    if matrix.dtype.kind == "f" and -MAX_ASYMMETRY * matrix.max() <= matrix.min() < 0 and matrix.max() < np.inf:
         current().require(matrix.nbytes, f"a copy of {name} without negative numbers")
         matrix = np.maximum(matrix, 0)
     check_values(matrix, name, signed=False)

@@ -21,13 +21,13 @@ from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import distance
 from coresift.kernels.distance import Metric, MetricSpace, Points
-from coresift.kernels.gpu import downloaded
+from coresift.kernels.gpu import as_numpy
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
 from coresift.kernels.types import F64Array, I64Array
 
 METRICS = ("euclidean", "sqeuclidean", "manhattan", "cosine", "haversine", "hamming", "jaccard", "precomputed")
-ON_CARD = METRICS[:4]  # their rows need no encoding on the host, so they may stay on a GPU
+GPU_METRICS = METRICS[:4]  # their rows need no encoding on the host, so they may stay on a GPU
 LANDMARKS = 256  # evenly spaced rows, whose median is the centre
 MEDIAN_COLUMNS = 128  # at a time, since a median takes two copies in float64
 MAX_BATCH_ROWS = 2**20  # in a pass that checks or measures them
@@ -109,14 +109,14 @@ def _unit_vectors(degrees: Any, name: str, first_row: int) -> F64Array:
     )
 
 
-def packed_bits(table: Any, word: type[np.unsignedinteger]) -> Any:
+def pack_bits(table: Any, word: type[np.unsignedinteger]) -> Any:
     """Return each row as words with one bit for each cell, which is set if the cell is not 0."""
     packed = np.packbits(table.astype(np.bool_, copy=False), axis=1, bitorder="little")
     return np.ascontiguousarray(np.pad(packed, [(0, 0), (0, -packed.shape[1] % np.dtype(word).itemsize)])).view(word)
 
 
 def _sparse_bits(rows: Any, name: str, first_row: int) -> Any:
-    """Check a CSR array, and return what `packed_bits` would, without making it dense."""
+    """Check a CSR array, and return what `pack_bits` would, without making it dense."""
     arrays.check_values(rows, name, signed=True, first_row=first_row)
     shape = rows.shape[0], -(-rows.shape[1] // 32)
     row, column = rows.nonzero()
@@ -143,7 +143,7 @@ def encode(table: Any, metric: Metric, name: str, first_row: int = 0) -> Points:
         arrays.check_values(rows, name, signed=True, first_row=first_row + first)
         if metric == Metric.HAVERSINE:
             return _unit_vectors(rows, name, first_row + first)
-        return packed_bits(rows, np.uint32)
+        return pack_bits(rows, np.uint32)
 
     purpose = f"preparing {name} for {metric.name.lower()}"
     return Points(_convert_in_slabs(to_host(table), convert, purpose), ones, converted=True)
@@ -173,7 +173,7 @@ def _encode_floats(table: Any, metric: Metric, name: str, first_row: int) -> Poi
 
 
 @dataclass(frozen=True, eq=False)
-class Chunked:
+class DaskPoints:
     """Points that are still a Dask array. Each chunk is checked and encoded on the worker that loads it."""
 
     array: Any
@@ -193,7 +193,7 @@ class Chunked:
     def dtype(self) -> Any:
         return self.array.dtype
 
-    def take(self, rows: slice | I64Array) -> "Chunked":
+    def take(self, rows: slice | I64Array) -> "DaskPoints":
         return replace(self, array=self.array[rows], first_row=rows.start if isinstance(rows, slice) else 0)
 
     def cuts(self) -> list[slice]:
@@ -222,7 +222,7 @@ class Chunked:
         """Return the values of evenly spaced rows, as a Dask value."""
         import dask
 
-        rows = evenly(len(self))
+        rows = evenly_spaced(len(self))
         rows_by_chunk = [rows[(rows >= cut.start) & (rows < cut.stop)] - cut.start for cut in self.cuts()]
         return dask.delayed(np.vstack)(list(map(dask.delayed(values_at), self._chunks(), rows_by_chunk)))
 
@@ -233,24 +233,24 @@ class Chunked:
         return dask.delayed(max)([dask.delayed(_radius)(chunk, self.metric, centre) for chunk in self._chunks()])
 
 
-RowData = Points | Chunked
+AnyPoints = Points | DaskPoints
 """Points in memory, or in a Dask array."""
 
 
-def as_points(metric_name: str, **tables: Any) -> tuple[Metric, int, list[RowData]]:
+def as_points(metric_name: str, **tables: Any) -> tuple[Metric, int, list[AnyPoints]]:
     """Check tables, given by their arguments' names, that are compared under a metric other than precomputed.
 
     Return the kernels' metric, the number of columns, and the points of each table. Hamming distance between rows that
     are not all 0 and 1 becomes `Metric.MISMATCH`, since those cannot be packed into bits.
     """
     metric = Metric[metric_name.upper()]
-    on_card = metric_name in ON_CARD
+    on_gpu = metric_name in GPU_METRICS
     if metric == Metric.HAVERSINE:
         tables = all_latitude_first(**tables)
     names = [arrays.column_names(table) for table in tables.values()]
     arrays.refuse_reordered(names[0], names[-1], " and ".join(tables))
     tables = {
-        name: arrays.as_table(table, name, lazy=True, on_card=on_card, sparse=metric == Metric.JACCARD)
+        name: arrays.as_table(table, name, lazy=True, on_gpu=on_gpu, sparse=metric == Metric.JACCARD)
         for name, table in tables.items()
     }
     columns = {name: int(table.shape[1]) for name, table in tables.items()}
@@ -262,8 +262,8 @@ def as_points(metric_name: str, **tables: Any) -> tuple[Metric, int, list[RowDat
         raise ValueError(f"haversine takes two columns, latitude and longitude in degrees, but X has {width}")
     if metric == Metric.HAMMING and not all(map(_is_binary, tables.values())):
         metric = Metric.MISMATCH
-    encoded: list[RowData] = [
-        Chunked(table.rechunk({1: -1}), metric, name) if arrays.is_dask(table) else encode(table, metric, name)
+    encoded: list[AnyPoints] = [
+        DaskPoints(table.rechunk({1: -1}), metric, name) if arrays.is_dask(table) else encode(table, metric, name)
         for name, table in tables.items()
     ]
     return metric, width, encoded
@@ -277,7 +277,7 @@ def _is_binary(table: Any) -> bool:
 
 
 def _scaled_rows(points: Points) -> F64Array:
-    rows, scale = downloaded(points.rows), downloaded(points.scale)
+    rows, scale = as_numpy(points.rows), as_numpy(points.scale)
     return np.asarray(rows * scale[:, None], np.float64)
 
 
@@ -285,14 +285,14 @@ def on_host(points: Points) -> Points:
     return points.on(Cpu())
 
 
-def evenly(count: int, max_size: int = LANDMARKS) -> I64Array:
+def evenly_spaced(count: int, max_size: int = LANDMARKS) -> I64Array:
     """Return up to `max_size` evenly spaced indices below `count`."""
     return np.unique(np.linspace(0, count - 1, max_size).astype(np.int64))
 
 
 def _landmarks(points: Points) -> Points:
     """Return evenly spaced points, on the host."""
-    rows = evenly(len(points))
+    rows = evenly_spaced(len(points))
     current().require(
         len(rows) * points.width * points.dtype.itemsize, f"the centre of rows of {points.width:,} columns"
     )
@@ -322,7 +322,7 @@ def _radius(points: Points, metric: Metric, centre: F64Array) -> float:
     return float(np.sqrt(2 * farthest)) if metric == Metric.COSINE else farthest
 
 
-def enclose(metric: Metric, columns: int, tables: list[RowData], settings: Settings) -> MetricSpace:
+def enclose(metric: Metric, columns: int, tables: list[AnyPoints], settings: Settings) -> MetricSpace:
     """Return the metric space of some points, with a ball that holds them all.
 
     The centre is the median of a sample of the first table. A Dask array is checked here, and read twice.

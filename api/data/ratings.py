@@ -187,8 +187,8 @@ class Ratings(RatingsBase):
         _require(len(user_ids), len(item_ids), len(users), 12 if times is None else 20)
         offsets, values = sorts.offsets_of(users, len(user_ids)), as_values(values, "values", len(users))
         self._user_ids, self._item_ids = user_ids, item_ids
-        self._rows = CSR(offsets, sorts.grouped(users, offsets, items), sorts.grouped(users, offsets, values))
-        self._times = None if times is None else sorts.grouped(users, offsets, _as_times(times, len(users)))
+        self._rows = CSR(offsets, sorts.group_by_key(users, offsets, items), sorts.group_by_key(users, offsets, values))
+        self._times = None if times is None else sorts.group_by_key(users, offsets, _as_times(times, len(users)))
 
     @classmethod
     def _of_matrix(cls, matrix: Any, name: str, own: bool) -> Self:
@@ -331,7 +331,7 @@ class Ratings(RatingsBase):
         ):
             return rows
         _require(self.n_users, self.n_items, self.n_ratings, 16)
-        distinct = sorts.transposed(sorts.merged(sorts.transposed(rows, self.n_items), adding), self.n_users)
+        distinct = sorts.transposed(sorts.merge_repeats(sorts.transposed(rows, self.n_items), adding), self.n_users)
         if adding or self._times is None or len(distinct.columns) == self.n_ratings:
             return distinct
         done = 0
@@ -363,7 +363,7 @@ def _rows_of(matrix: Any, name: str, own: bool) -> CSR:
     if matrix.format == "coo":  # SciPy's conversion would add repeats
         users, items = (places.astype(np.uint32) for places in matrix.coords)
         offsets = sorts.offsets_of(users, matrix.shape[0])
-        return CSR(offsets, sorts.grouped(users, offsets, items), sorts.grouped(users, offsets, values))
+        return CSR(offsets, sorts.group_by_key(users, offsets, items), sorts.group_by_key(users, offsets, values))
     columns = np.require(matrix.indices[: matrix.nnz].astype(np.int32, copy=own), requirements=["C", "W"])
     return CSR(matrix.indptr.astype(np.int64), columns.view(np.uint32), values)
 

@@ -82,7 +82,7 @@ class Batcher:
         self._on_sort()
         tails = self._arcs.tails
         offsets = sorts.offsets_of(tails, self._edges.n)
-        return CSR(offsets, tails, NO_WEIGHTS), sorts.grouped(tails, offsets, np.arange(len(tails)))
+        return CSR(offsets, tails, NO_WEIGHTS), sorts.group_by_key(tails, offsets, np.arange(len(tails)))
 
     def _look_up(self, senders: I64Array, receivers: I64Array) -> list[Batch]:
         """Find the chosen arcs by the indices, in time that follows their number."""

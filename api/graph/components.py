@@ -12,7 +12,7 @@ from coresift.data.partitions.edges import Edges
 from coresift.data.partitions.streaming import free_bytes_on, run_length
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.graph.passes import Passes, cheapest_weight
+from coresift.graph.passes import EdgeSource, cheapest_weight
 from coresift.kernels.edges import NO_WEIGHTS, Arcs, get_backend
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.types import I64Array, Vertices
@@ -52,13 +52,13 @@ def connected_components(g: Any, *, device: str | None = None, client: "Client |
     array([0, 0, 1, 1])
     """
     settings = current(device=device, client=client)
-    graph = Passes(g, settings, VERTEX_BYTES, cheapest_weight(g))
+    graph = EdgeSource(g, settings, VERTEX_BYTES, cheapest_weight(g))
     n, m = graph.n, len(graph.edges)
     if not m:
         return np.arange(n)
     seconds = m * EDGE_SECONDS
     with graph.executor(seconds) as executor:
-        paying = min(m // (MIN_EDGES_PER_VERTEX * n), int(seconds / executor.shortest_task))
+        paying = min(m // (MIN_EDGES_PER_VERTEX * n), int(seconds / executor.min_task_seconds))
         fitting = graph.vertex_settings.free_memory() // (VERTEX_BYTES * n)
         n_tasks = max(min(executor.slots, paying, fitting), 1)
         shares = [graph.edges.subrange(m * i // n_tasks, m * (i + 1) // n_tasks) for i in range(n_tasks)]

@@ -37,7 +37,7 @@ def merge_twins(graph: Adjacency, sources: Vertices, solve: Solve, unit: int, th
 
     wanted = np.zeros(len(merger.representatives), np.bool_)
     wanted[merger.merged.take(sources)] = True
-    smaller = rows.renumbered(graph, merger.representatives, merger.kept, merger.weight, thread_pool)
+    smaller = rows.renumber(graph, merger.representatives, merger.kept, merger.weight, thread_pool)
     merged_sums = solve(smaller, np.flatnonzero(wanted).astype(np.uint32))
 
     column = np.cumsum(wanted, dtype=np.uint32) - np.uint32(1)

@@ -20,11 +20,11 @@ from coresift.data.partitions.edges import Edges
 from coresift.data.partitions.streaming import free_bytes_on, run_length
 from coresift.dispatch.settings import current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.graph.passes import Passes
+from coresift.graph.passes import EdgeSource
 from coresift.graph.ranks import as_damping
 from coresift.kernels.edges import ENDED, NO_WEIGHTS, Pivots, Queries, Walks, get_backend
 from coresift.kernels.hardware import Hardware
-from coresift.kernels.rankings import NO_ITEM, decoded
+from coresift.kernels.rankings import NO_ITEM, decode_keys
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import COO, CSR, CSRBlock, sorts
 from coresift.kernels.sparse.cuts import cut_blocks
@@ -147,7 +147,7 @@ def _finish_walks(graph: _DeviceGraph, walks: Walks, users: Vertices, executor: 
             if is_first_pass:
                 inside = np.flatnonzero((users >= first) & (users < last))
                 indices = users[inside].astype(np.int64) - first
-                rows = sorts.taken(block.on_host.rows._replace(values=NO_WEIGHTS), indices)
+                rows = sorts.take_rows(block.on_host.rows._replace(values=NO_WEIGHTS), indices)
                 owners.append(np.repeat(inside, rows.counts))
                 followed.append(rows.columns)
             get_backend(hardware).advance_walks(hardware, walks, block.on_device, executor)
@@ -257,7 +257,7 @@ def who_to_follow(
     settings = current(device=device, client=client)
     bounds = _step_bounds(positive_integer(walks, "walks"), damping)
     seed = np.random.SeedSequence(arrays.seed_of(random_state)).generate_state(1, np.uint64)[0]
-    graph = Passes(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, weight)
+    graph = EdgeSource(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, weight)
     graph.check_strengths()
     indices = graph.g._indices(users, "users")
     is_single = is_one_label(graph.g._index, users)
@@ -275,12 +275,12 @@ def who_to_follow(
         seconds = len(indices) * plan.n_visits * STEP_SECONDS
         with graph.executor(seconds) as executor, executor.progress(len(indices)):
             whole = _Graph(graph.edges, graph.arc_counts("out"))
-            n_workers = min(executor.shards(seconds, 1, traffic=whole.nbytes), len(indices))
+            n_workers = min(executor.count_workers(seconds, 1, traffic=whole.nbytes), len(indices))
             shares = np.array_split(indices, n_workers)
             keys[:, : plan.k] = np.concatenate(
                 executor.each(_recommend, shares, graph=executor.replicate(whole, _DeviceGraph), plan=plan)
             )
-    found, scores = decoded(keys)
+    found, scores = decode_keys(keys)
     if is_single:
         found, scores = found[found >= 0], scores[found >= 0]
     return labels_at(graph.g.labels, found), scores

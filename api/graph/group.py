@@ -20,7 +20,7 @@ from coresift.graph.search import ARCS_PER_VISIT, MIN_VISITS, SECONDS_PER_ARC
 from coresift.kernels import bfs
 from coresift.kernels.bfs import BATCH, REACHED, TOTAL, Adjacency
 from coresift.kernels.bfs.host import bounds, order, rows
-from coresift.kernels.gain.host import Oracle, Oracles
+from coresift.kernels.gain.host import Oracle, OracleFactory
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.types import F64Array, I64Array, Vertices
 from coresift.select.maximization import maximize
@@ -58,7 +58,7 @@ class _GroupCloseness(PreparedObjective):
     def state_bytes(self, picks: int) -> int:
         return STATE_BYTES_PER_VERTEX * self.n
 
-    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         batches = _BatchedSearches(self.graph, hardware)
         return lambda *_: _GroupOracle(self, batches)
 
@@ -75,7 +75,7 @@ class _BatchedSearches:
         """The searcher of the renumbered graph, and each vertex's index there."""
         by_locality = order.locality_order(self._graph).vertices
         new_index = rows.inverse(by_locality)
-        renumbered = rows.renumbered(self._graph, by_locality, new_index, self._graph.weight)
+        renumbered = rows.renumber(self._graph, by_locality, new_index, self._graph.weight)
         return bfs.searcher(renumbered, self._hardware), new_index
 
     def values(self, candidates: Vertices, group: Vertices, thread_pool: ThreadPool) -> F64Array:
@@ -135,7 +135,7 @@ class _GroupOracle(Oracle):
             np.minimum(gains, work[0], out=gains, where=reached & (work[0] < bounds.UNBOUNDED))
         return gains
 
-    def ceilings(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+    def loose_bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self._known_gains().scores[candidates]
 
     def bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> tuple[F64Array, NDArray[np.bool_]]:

@@ -19,8 +19,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from coresift import dispatch
+from coresift.dispatch.parts import DaskPartition
 from coresift.dispatch.settings import current
-from coresift.dispatch.verbs import DaskPartition, Executor, KeyedColumns
+from coresift.dispatch.verbs import Executor, KeyedTable
 from coresift.graph.keyed_memory import TableBudget
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ def _reducer(reduce: Reduce | str) -> _Reducer:
     return _Reducer(reduce, reduce, _widen_for_sum if reduce is np.add else _as_python_ints)
 
 
-def _fold_some(reducer: _Reducer, table: KeyedColumns, pairs: Iterable[Any]) -> None:
+def _fold_some(reducer: _Reducer, table: KeyedTable, pairs: Iterable[Any]) -> None:
     """Fold pairs into a table. This loop runs for every pair, so its tests take the commonest types first."""
     any_reduce, plain_reduce, prepare = reducer
     for pair in pairs:
@@ -131,7 +132,7 @@ def _fold_some(reducer: _Reducer, table: KeyedColumns, pairs: Iterable[Any]) -> 
 def _fold(
     reducer: _Reducer,
     budget: TableBudget,
-    table: KeyedColumns,
+    table: KeyedTable,
     pairs: Iterable[Any],
     tick: Callable[[int], None] | None = None,
 ) -> None:
@@ -160,7 +161,7 @@ def _map_parts(map: Callable[[Any], Any], block: Iterable[Any], executor: Execut
 
 def _map_and_combine(
     map: Callable[[Any], Any], reducer: _Reducer, budget: TableBudget, block: Iterable[Any], executor: Executor
-) -> KeyedColumns:
+) -> KeyedTable:
     """Return the table of one block."""
     table = budget.new_table()
     _fold(reducer, budget, table, itertools.chain.from_iterable(_map_parts(map, block, executor)), executor.tick)

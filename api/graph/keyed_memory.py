@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from coresift.dispatch.verbs import KeyedColumns
+from coresift.dispatch.verbs import KeyedTable
 from coresift.kernels.memory import require
 
 STEPS = 16  # all threads together take in at most 1 / STEPS of the limit between measurements
@@ -65,7 +65,7 @@ class TableBudget:
     def __reduce__(self) -> tuple[Any, ...]:
         return TableBudget, (self._limit, self._threads)
 
-    def new_table(self) -> KeyedColumns:
+    def new_table(self) -> KeyedTable:
         """Return an empty table, which counts against the limit only while it lives."""
         table = _WeakTable()
         for sizes in (self._measured, self._unmeasured):
@@ -79,7 +79,7 @@ class TableBudget:
             return 2 * ENTRY_BYTES + sys.getsizeof(pair[0])
         return ENTRY_BYTES + _size(pair)
 
-    def record(self, table: KeyedColumns, size: int) -> None:
+    def record(self, table: KeyedTable, size: int) -> None:
         """Note that pairs of so many bytes went into a table. Raise `MemoryLimitError` if the tables no longer fit."""
         unmeasured = self._unmeasured.get(id(table), 0) + size
         self._unmeasured[id(table)] = unmeasured

@@ -20,7 +20,7 @@ from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import Exchange
 from coresift.graph import supersteps
 from coresift.graph.overflow import widen
-from coresift.graph.passes import Passes
+from coresift.graph.passes import EdgeSource
 from coresift.graph.supersteps import NO_VERTICES, PregelInput, PregelPartition
 from coresift.graph.triplets import Counters, MessageProgram, Send, TripletsInput
 from coresift.graph.updates import Update, UpdateRule
@@ -38,7 +38,7 @@ LIKELY_ROUNDS = 10  # a guess, for the choice of device and workers
 SPARE_ROUNDS = 10_000  # without max_rounds, beside the 2 n in which a change can cross any graph and come back
 
 
-def _as_values(values: Any, graph: Passes, uses: str) -> NDArray[Any]:
+def _as_values(values: Any, graph: EdgeSource, uses: str) -> NDArray[Any]:
     """Return `values` as an array with a number or a row for each vertex."""
     if is_labelled(values):
         graph.reserve(ALIGNING_BYTES * graph.n, "matching labels")
@@ -69,7 +69,7 @@ class _Job:
         if np.ma.is_masked(values):
             raise ValueError("values has masked entries; fill them in")
         self._direction: Direction = direction
-        self.graph = Passes(g, settings, VERTEX_BYTES, weight)
+        self.graph = EdgeSource(g, settings, VERTEX_BYTES, weight)
         self.values = _as_values(values, self.graph, uses)
         self._value_bytes = 8 * self.values[:1].size  # messages, and integer values, have 64 bits
         self.graph.reserve(VALUE_COPIES * self._value_bytes * self.graph.n, "holding values")

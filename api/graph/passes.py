@@ -23,7 +23,7 @@ from coresift.kernels.edges import NO_WEIGHTS, Arcs
 from coresift.kernels.edges.host.arcs import Degrees, add_degrees, weight_range, zero_degrees
 from coresift.kernels.types import I64Array
 
-WEAKEST, STRONGEST = 1e-100, 1e100  # of a weight that is not 0, so that no share of a sum overflows
+MIN_WEIGHT, MAX_WEIGHT = 1e-100, 1e100  # of a weight that is not 0, so that no share of a sum overflows
 EDGE_BYTES = 16  # both ends and a weight
 MAX_STREAMING_BYTES = 2**26  # a GPU needs no more for the edges that stream through it
 MIN_EDGE_SHARE = 0.25  # of the memory limit. The estimates for the vertices are generous enough to leave that much
@@ -93,7 +93,7 @@ def cheapest_weight(g: Any) -> Weight:
     return "auto" if isinstance(g, Graph | GraphShards) else None
 
 
-class Passes:
+class EdgeSource:
     """The graph of one call, as a source of edges, with the call's memory budget."""
 
     def __init__(self, g: Any, settings: Settings, vertex_bytes: int, weight: Weight = "auto") -> None:
@@ -149,9 +149,9 @@ class Passes:
     def check_strengths(self) -> None:
         """Refuse weights that a random walk cannot follow in proportion."""
         lowest, highest = self.weight_range
-        if lowest < WEAKEST or highest > STRONGEST:
-            weight = lowest if lowest < WEAKEST else highest
-            allowed = f"be 0, or between {WEAKEST:g} and {STRONGEST:g}"
+        if lowest < MIN_WEIGHT or highest > MAX_WEIGHT:
+            weight = lowest if lowest < MIN_WEIGHT else highest
+            allowed = f"be 0, or between {MIN_WEIGHT:g} and {MAX_WEIGHT:g}"
             rule = "not be negative" if weight < 0 else allowed
             raise ValueError(f"g has the weight {weight:g}; a strength must {rule}")
 
@@ -165,7 +165,7 @@ class Passes:
         """
         if parts is None:
             size = self.edges.sorting_bytes * len(self.edges)
-            wanted = executor.shards(seconds, rounds, size, rounds * value_bytes * self.n)
+            wanted = executor.count_workers(seconds, rounds, size, rounds * value_bytes * self.n)
             return partition_graph(self.edges, direction, self.arc_counts(direction), wanted, n_concurrent=1)
         if isinstance(self.g, GraphShards):
             fitting = self.n

@@ -25,7 +25,7 @@ from coresift.data.labels import is_labelled
 from coresift.data.partitions.parts import DevicePartition, GraphPartition
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import Exchange, RoundResult, SerialExecutor
-from coresift.graph.passes import Passes
+from coresift.graph.passes import EdgeSource
 from coresift.kernels.edges import UNIT, PageRankInputs, get_backend
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.types import F64Array
@@ -115,7 +115,7 @@ class Iteration:
 
 @contextlib.contextmanager
 def iteration(
-    graph: Passes, distributions: tuple[F64Array, ...], damping: float, steps: int, parts: int | None
+    graph: EdgeSource, distributions: tuple[F64Array, ...], damping: float, steps: int, parts: int | None
 ) -> Generator[tuple[Iteration, Callable[[int], None]], None, None]:
     """Yield an iteration of about so many `steps`, and a function that moves its progress bar.
 
@@ -175,7 +175,7 @@ def _guaranteed_steps(damping: float, goal: float) -> int:
     return math.ceil(math.log(min(goal / (8 * MAX_OVERSHOOT), 0.5), damping))
 
 
-def _are_weights(graph: Passes, given: Any) -> bool:
+def _are_weights(graph: EdgeSource, given: Any) -> bool:
     """Return whether a `personalization` without labels of its own is a weight for each vertex, or names vertices."""
     if is_one_label(graph.g._index, given):
         return False
@@ -196,7 +196,7 @@ def _are_weights(graph: Passes, given: Any) -> bool:
     return True
 
 
-def _restart(graph: Passes, given: Any) -> F64Array:
+def _restart(graph: EdgeSource, given: Any) -> F64Array:
     """Return the distribution that a `personalization` stands for. A uniform one is a single number."""
     if given is None:
         return np.array([1 / graph.n])
@@ -276,7 +276,7 @@ def pagerank(
     """
     damping = as_damping(damping)
     tol = arrays.number(tol, "tol", positive=True)
-    graph = Passes(g, current(device=device, client=client), VERTEX_BYTES, weight)
+    graph = EdgeSource(g, current(device=device, client=client), VERTEX_BYTES, weight)
     if not graph.n:
         return np.empty(0)
     restart = _restart(graph, personalization)

@@ -80,7 +80,7 @@ def search(
     seconds = source_seconds(graph, locality).take(sources)
     if seconds.sum() > max_seconds:
         raise TooLongError(float(seconds.sum()))
-    graph = rows.renumbered(graph, locality.vertices, new_index, graph.weight.take(locality.vertices), thread_pool)
+    graph = rows.renumber(graph, locality.vertices, new_index, graph.weight.take(locality.vertices), thread_pool)
     return _run(graph, new_index, sources, seconds, arrivals, settings, (unit,))
 
 

@@ -14,7 +14,7 @@ from coresift.data.partitions.edges import Edges
 from coresift.data.partitions.streaming import free_bytes_on, run_length
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.graph.passes import Passes, cheapest_weight
+from coresift.graph.passes import EdgeSource, cheapest_weight
 from coresift.kernels.edges import get_backend
 from coresift.kernels.edges.host import arcs
 from coresift.kernels.sparse import CSRBlock, sorts
@@ -92,14 +92,14 @@ def triangles(g: Any, *, device: str | None = None, client: "Client | None" = No
     array([1, 1, 1, 0])
     """
     settings = current(device=device, client=client)
-    graph = Passes(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, cheapest_weight(g))
+    graph = EdgeSource(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, cheapest_weight(g))
     if not len(graph.edges):
         return np.zeros(graph.n, np.int64)
     degrees = graph.arc_counts("both")
     oriented = _OrientedGraph(graph.edges, degrees.clip(max=2**32 - 1).astype(np.uint32))
     seconds = len(graph.edges) * EDGE_SECONDS
     with graph.executor(seconds) as executor, executor.progress(graph.n):
-        n_workers = executor.shards(seconds, 1, traffic=oriented.nbytes)
+        n_workers = executor.count_workers(seconds, 1, traffic=oriented.nbytes)
         bounds = even_cuts(degrees.astype(np.float64), n_workers).tolist() if n_workers > 1 else [0, graph.n]
         intervals = [range(first, last) for first, last in itertools.pairwise(bounds)]
         return np.asarray(sum(executor.each(_count, intervals, graph=executor.replicate(oriented))))

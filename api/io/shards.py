@@ -13,7 +13,7 @@ from coresift.data import arrays
 from coresift.data.graph import Graph, as_graph, is_networkx
 from coresift.data.ratings import Ratings, as_ratings
 from coresift.data.shards import layout
-from coresift.data.shards.draft import Draft, drafted, published
+from coresift.data.shards.draft import Draft, new_draft, publish
 from coresift.data.shards.folder import MANIFEST, Shards, read_manifest
 from coresift.data.shards.graph import GraphShards
 from coresift.data.shards.ratings import RatingShards
@@ -151,12 +151,12 @@ def shard(
         data = as_graph(path, weight, weighted_by_default=True) if is_graph else as_ratings(path, "path")
     else:
         _check_options(options, is_graph)
-    with drafted(target := _as_folder(folder)) as draft:
+    with new_draft(target := _as_folder(folder)) as draft:
         if data is None:
             data = (spool_graph if is_graph else spool_ratings)(draft.scratch, path, **options)
         for note in getattr(data, "notes", ()):
             _log.info("%s", note)
         _write(draft, data, is_graph, shards)
         del data
-        with published(draft, target):
+        with publish(draft, target):
             return open_shards(target)

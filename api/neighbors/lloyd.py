@@ -15,7 +15,7 @@ import scipy.spatial.distance
 from numpy.typing import NDArray
 
 from coresift import dispatch
-from coresift.data.points import RowData, evenly
+from coresift.data.points import AnyPoints, evenly_spaced
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Exchange
 from coresift.kernels.distance import MetricSpace, Points
@@ -102,7 +102,7 @@ class Lloyd:
 
         if not is_blurred((cost / self._total_weight) ** 0.5, self._space.radius):
             return
-        rows = self.rows_at(evenly(len(self.weights), RANGE_PROBES))
+        rows = self.rows_at(evenly_spaced(len(self.weights), RANGE_PROBES))
         gaps = scipy.spatial.distance.cdist(rows, rows, "chebyshev")
         spacing = gaps.min(axis=1, where=gaps > 1e-9 * np.abs(rows).max(axis=1), initial=np.inf)
         if is_blurred(spacing, np.abs(rows - self._space.centre).max(axis=1)).mean() > 0.25:
@@ -173,7 +173,7 @@ class Lloyd:
         return Fit(self.cost(), centres, step)
 
 
-def _cut(space: MetricSpace, points: RowData, weights: F64Array, count: int) -> list[Partition]:
+def _cut(space: MetricSpace, points: AnyPoints, weights: F64Array, count: int) -> list[Partition]:
     """Cut the rows into up to `count` partitions of about equal size. A Dask array is cut between its chunks."""
     n = len(points)
     if isinstance(points, Points):
@@ -189,7 +189,13 @@ def _cut(space: MetricSpace, points: RowData, weights: F64Array, count: int) -> 
 
 @contextlib.contextmanager
 def open_lloyd(
-    space: MetricSpace, points: RowData, weights: F64Array, k: int, steps: int, settings: Settings, held_bytes: int = 0
+    space: MetricSpace,
+    points: AnyPoints,
+    weights: F64Array,
+    k: int,
+    steps: int,
+    settings: Settings,
+    held_bytes: int = 0,
 ) -> Iterator[Lloyd]:
     """Choose devices for about `steps` steps with `k` centres, and place the rows there for the length of the block.
 
@@ -210,7 +216,7 @@ def open_lloyd(
             host_bytes += points.bytes_to_reach(Cpu())
         settings.require(host_bytes, f"{k:,} clusters of {n:,} rows")
         # A Dask array's chunks are read where the work is, so all workers share them, however short the work.
-        count = executor.shards(seconds if isinstance(points, Points) else 1e9, steps, size)
+        count = executor.count_workers(seconds if isinstance(points, Points) else 1e9, steps, size)
         replicas = [executor.replicate(part, DevicePartition) for part in _cut(space, points, weights, count)]
         with contextlib.closing(executor.exchange(replicas, mail=False)) as partitions:
             yield Lloyd(partitions, space, weights, advance_progress)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coresift.data.points import Chunked, RowData, values_at
+from coresift.data.points import AnyPoints, DaskPoints, values_at
 from coresift.dispatch.verbs import RoundResult, SerialExecutor
 from coresift.kernels import distance
 from coresift.kernels.distance import Array, MetricSpace, Points, centres
@@ -37,7 +37,7 @@ class Partition(NamedTuple):
 
     space: MetricSpace
     first: int
-    pieces: list[RowData]
+    pieces: list[AnyPoints]
     weights: F64Array
 
     @property
@@ -46,11 +46,11 @@ class Partition(NamedTuple):
 
     def delayed(self) -> Any:
         """Return a Dask task that loads the chunks on a worker, or None if the rows are in memory."""
-        if not isinstance(self.pieces[0], Chunked):
+        if not isinstance(self.pieces[0], DaskPoints):
             return None
         import dask
 
-        pieces = [piece.delayed() for piece in self.pieces if isinstance(piece, Chunked)]
+        pieces = [piece.delayed() for piece in self.pieces if isinstance(piece, DaskPoints)]
         space = dask.delayed(self.space, traverse=False)
         return dask.delayed(Partition)(space, self.first, pieces, np.array(self.weights))
 
@@ -64,7 +64,7 @@ class FarRows(NamedTuple):
     labels: Labels
 
 
-def _load(piece: RowData) -> Points:
+def _load(piece: AnyPoints) -> Points:
     return piece if isinstance(piece, Points) else piece.delayed().compute()
 
 
@@ -84,7 +84,7 @@ class DevicePartition:
         self._bounds = np.cumsum([0, *map(len, self._pieces)])
         self._batch_size = AdaptiveSize(n)
 
-    def _fit_pieces(self, partition: Partition, free_bytes: int) -> list[RowData]:
+    def _fit_pieces(self, partition: Partition, free_bytes: int) -> list[AnyPoints]:
         """Upload the pieces if they fit in `free_bytes`. Otherwise cut those in memory to a size that does."""
         hardware, pieces = self.hardware, partition.pieces
         needed = sum(piece.bytes_to_reach(hardware) if isinstance(piece, Points) else piece.nbytes for piece in pieces)

@@ -8,7 +8,7 @@ import numpy as np
 
 from coresift.dispatch.settings import current
 from coresift.graph import components, ranks
-from coresift.graph.passes import STRONGEST, WEAKEST, Passes
+from coresift.graph.passes import MAX_WEIGHT, MIN_WEIGHT, EdgeSource
 from coresift.graph.triangles import triangles as count_triangles
 from coresift.kernels.types import F64Array
 from coresift.nx_backend.native import BackendGraph, indexed
@@ -44,10 +44,12 @@ def pagerank(
     restart = even if personalization is None else _distribution(personalization, nodes, "personalization")
     from_dangling = restart if dangling is None else _distribution(dangling, nodes, "dangling")
     start = even if nstart is None else _distribution(nstart, nodes, "nstart")
-    g = graph.with_weights(weight, WEAKEST, STRONGEST) if 0 <= alpha <= 1 else None
+    g = graph.with_weights(weight, MIN_WEIGHT, MAX_WEIGHT) if 0 <= alpha <= 1 else None
     if g is None:
-        raise NotImplementedError(f"alpha must be from 0 to 1, and each weight 0 or from {WEAKEST:g} to {STRONGEST:g}")
-    edges = Passes(g, settings, ranks.VERTEX_BYTES)
+        raise NotImplementedError(
+            f"alpha must be from 0 to 1, and each weight 0 or from {MIN_WEIGHT:g} to {MAX_WEIGHT:g}"
+        )
+    edges = EdgeSource(g, settings, ranks.VERTEX_BYTES)
     distributions = restart, from_dangling, start
     with ranks.iteration(edges, distributions, float(alpha), max(max_iter, 1), None) as (iteration, advance):
         for _ in range(max_iter):

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays
-from coresift.data.partitions.streaming import blocks
 from coresift.data.ratings import Ratings, as_ratings
 from coresift.dispatch.settings import Settings, flag, positive_integer
 from coresift.kernels.sparse import CSR
+from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.types import F64Array, I64Array
 from coresift.recommend.explicit import ExplicitALS
 from coresift.recommend.factor_table import FactorTable
@@ -163,7 +163,7 @@ def evaluate(
     rows = ratings._distinct(m._implicit)
     entries = rows.counts + m._history.counts(users) + min(k, len(item_table))
     error_sums, ranking_scores = [], []
-    for first, last in blocks(entries, settings.free_memory() // (4 * ENTRY_BYTES)):
+    for first, last in cut_blocks(entries, settings.free_memory() // (4 * ENTRY_BYTES)):
         block = rows.run(first, last)
         block_items = items[block.columns]
         if isinstance(m, ExplicitALS):

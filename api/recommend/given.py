@@ -97,7 +97,7 @@ def _item_rows(given: Ratings, name: str, items: I64Array, adding: bool) -> CSR:
     wanted[items[items >= 0]] = True
     chosen = wanted[given._rows.columns]
     require_memory_to_match(int(np.count_nonzero(chosen)), given.n_users + given.n_items, name)
-    return sorts.taken(sorts.transposed(given._where(chosen)._distinct(adding), given.n_items), items)
+    return sorts.take_rows(sorts.transposed(given._where(chosen)._distinct(adding), given.n_items), items)
 
 
 def _match_by_id(

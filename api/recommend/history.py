@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from coresift.data.partitions.streaming import blocks, is_stored, loaded
+from coresift.data.partitions.streaming import is_on_disk, load_rows
 from coresift.dispatch.settings import current
 from coresift.kernels.sparse import CSR, sorts
+from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.types import F32Array, I64Array, U32Array
 from coresift.recommend.rating_rows import NO_VALUES, empty_rows, entries_at_once, keep_entries, overlay, stack_rows
 from coresift.recommend.shard_rows import hold_open, read_rows
@@ -32,7 +33,7 @@ class History:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the ratings themselves, and does not depend on the shard files."""
-        return vars(self) | {"_rows": loaded(self._rows)}
+        return vars(self) | {"_rows": load_rows(self._rows)}
 
     def __bool__(self) -> bool:
         return bool(len(self._rows.columns) or self._changed)
@@ -66,7 +67,7 @@ class History:
         unchanged = self._fitted_rows(users)
         unchanged[changed] = -1
         source = self._rows if values else self._rows._replace(values=NO_VALUES)
-        rows = read_rows(source, unchanged) if is_stored(source) else sorts.taken(source, unchanged)
+        rows = read_rows(source, unchanged) if is_on_disk(source) else sorts.take_rows(source, unchanged)
         if not changed:
             return rows
         new_columns, new_values = zip(*(self._changed[user] for user in users[changed].tolist()), strict=True)
@@ -81,14 +82,14 @@ class History:
 
     def as_one_matrix(self, n_users: int) -> CSR | None:
         """Return the rows of all users if they are in memory as one matrix already, and otherwise None."""
-        return None if self._changed or n_users != self._rows.n or is_stored(self._rows) else self._rows
+        return None if self._changed or n_users != self._rows.n or is_on_disk(self._rows) else self._rows
 
     def batches(self, n_users: int) -> Iterator[CSR]:
         """Yield the rows of all users with their values, in order, as many at a time as fit in memory."""
         size = entries_at_once()
         for top in range(0, n_users, size):
             users = np.arange(top, min(top + size, n_users))
-            for first, last in blocks(self.counts(users), size):
+            for first, last in cut_blocks(self.counts(users), size):
                 yield self.of_users(users[first:last], values=True)
 
     def of_items(self, items: I64Array, n_users: int, n_items: int) -> CSR:
@@ -103,7 +104,7 @@ class History:
             found.append(keep_entries(batch, wanted[batch.columns]))
             entries += len(found[-1].columns)
             current().require(32 * (entries + n_users + n_items), f"finding the users of {len(items):,} items")
-        return sorts.taken(sorts.transposed(stack_rows(found), n_items), items)
+        return sorts.take_rows(sorts.transposed(stack_rows(found), n_items), items)
 
     def require_memory_to_change(self, users: I64Array) -> None:
         """Raise `MemoryLimitError` if a change to these users' rows would not fit."""
@@ -123,7 +124,7 @@ class History:
         `users` lists, in ascending order, everyone who rates one of the items now or did before.
         """
         order = np.argsort(items)
-        by_item = sorts.taken(rows, order)
+        by_item = sorts.take_rows(rows, order)
         by_item = by_item._replace(columns=np.searchsorted(users, by_item.columns).astype(np.uint32))
         by_user = sorts.transposed(by_item, len(users))
         new = by_user._replace(columns=items[order][by_user.columns].astype(np.uint32))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.archive import Format, expect, packed_ids, unpacked_ids
+from coresift.data.archive import Format, expect, pack_ids, unpack_ids
 from coresift.data.partitions.streaming import value_range
 from coresift.dispatch.settings import current
 from coresift.kernels.als import MAX_FACTORS
@@ -59,7 +59,7 @@ def to_arrays(users: FactorTable, items: FactorTable, history: History, implicit
     arrays: dict[str, NDArray[Any]] = {}
     for table in (users, items):
         check_factors(table.factors, f"{table.noun}_factors")
-        arrays[f"{table.noun}_ids"] = packed_ids(table.ids)
+        arrays[f"{table.noun}_ids"] = pack_ids(table.ids)
         arrays[f"{table.noun}_factors"] = table.factors
         arrays[f"{table.noun}_counts"] = table.counts
     seen = _history_matrix(history, n_users)
@@ -72,7 +72,7 @@ def to_arrays(users: FactorTable, items: FactorTable, history: History, implicit
 
 
 def _read_table(archive: Archive, noun: str, numbered: bool) -> FactorTable:
-    ids = unpacked_ids(archive[f"{noun}_ids"])
+    ids = unpack_ids(archive[f"{noun}_ids"])
     factors = archive[f"{noun}_factors"]
     counts = archive[f"{noun}_counts"]
     expect(factors.ndim == 2 and factors.dtype.kind == "f" and counts.dtype == np.int64)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from coresift import dispatch
 from coresift.data.ids import labels_at, read_only
-from coresift.data.partitions.streaming import blocks, is_stored, run_length
+from coresift.data.partitions.streaming import is_on_disk, run_length
 from coresift.data.ranked import Ranked
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current, positive_integer
@@ -21,8 +21,9 @@ from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
 from coresift.kernels.edges import NO_WEIGHTS, UNIT, Matcher, Pivots, Queries
 from coresift.kernels.hardware import Hardware
-from coresift.kernels.rankings import NO_ITEM, decoded
+from coresift.kernels.rankings import NO_ITEM, decode_keys
 from coresift.kernels.sparse import CSR
+from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.recommend.factor_table import FactorTable, Lookup
 from coresift.recommend.history import History
@@ -90,7 +91,7 @@ class ItemSimilarity:
         self._indices = indices
         self._scores = scores
         self._history = History(by_user)
-        self._on_shards = is_stored(by_user)
+        self._on_shards = is_on_disk(by_user)
         self._users = FactorTable("user", ratings.user_ids, NO_FACTORS, by_user.counts, ratings._numbered)
         self._items = FactorTable("item", ratings.item_ids, NO_FACTORS, likes, ratings._numbered)
         self._users.ids_lost = ratings._ids_lost
@@ -224,8 +225,8 @@ class ItemSimilarity:
             executor.progress(len(users)) as advance,
         ):
             matcher = executor.replicate(self._pivots, _new_matcher)
-            workers = executor.shards(seconds, 1, traffic=matrix_bytes)
-            for first, last in blocks(entries + size // 8, run_length(settings.free_memory())):
+            workers = executor.count_workers(seconds, 1, traffic=matrix_bytes)
+            for first, last in cut_blocks(entries + size // 8, run_length(settings.free_memory())):
                 batches = [
                     self._as_queries(history.of_users(some, values=True), popular)
                     for some in np.array_split(users[first:last], workers)
@@ -235,4 +236,4 @@ class ItemSimilarity:
                     executor.each(_match_batch, batches, matcher=matcher, size=size)
                 )
                 advance(last - first)
-        return decoded(keys)
+        return decode_keys(keys)

@@ -100,4 +100,4 @@ def new_user_row(items: Any, values: Any, table: FactorTable, implicit: bool) ->
     require_memory_to_match(size, 0, "items")
     values = as_values([values] if np.isscalar(values) else _align_values(items, found.ids, values), "values", size)
     row = CSR(np.array([0, size]), np.arange(size, dtype=np.uint32), values)
-    return sorts.merged(renumber_columns(row, found.indices, len(table), implicit), implicit)
+    return sorts.merge_repeats(renumber_columns(row, found.indices, len(table), implicit), implicit)

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.data.partitions import rows as partitioned
-from coresift.data.partitions.streaming import is_stored
-from coresift.kernels.als.host import even_cuts
+from coresift.data.partitions.streaming import is_on_disk
 from coresift.kernels.sparse import CSR
+from coresift.kernels.sparse.cuts import even_cuts
 from coresift.kernels.types import F64Array, I64Array, U32Array
 from coresift.recommend.sides import ITEMS, USERS, Side
 
@@ -57,7 +57,7 @@ class Part(NamedTuple):
 
 def resident_bytes(ratings: CSR) -> int:
     """Return the memory that ratings take: only their offsets, if the entries are on disk."""
-    return ratings.offsets.nbytes if is_stored(ratings) else ratings.nbytes
+    return ratings.offsets.nbytes if is_on_disk(ratings) else ratings.nbytes
 
 
 def cut_into_blocks(seconds: F64Array) -> I64Array:
@@ -98,7 +98,7 @@ def bytes_for_parts(sides: Sequence[Side], count: int, local: bool) -> int:
         mirrors = min(count * other.ratings.n, entries)
         message_bytes = 4 * side.equations.columns if local else 0
         needed += (
-            4 * count * other.ratings.n if is_stored(side.ratings) else 12 * entries
+            4 * count * other.ratings.n if is_on_disk(side.ratings) else 12 * entries
         )  # column maps, or new columns
         needed += mirrors * (16 + message_bytes) + 4 * other.start.nbytes
     return needed

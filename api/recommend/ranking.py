@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from coresift import dispatch
-from coresift.data.partitions.streaming import blocks
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import als
@@ -14,8 +13,9 @@ from coresift.kernels.als import Catalogue, Ranker
 from coresift.kernels.als.host.scores import row_norms
 from coresift.kernels.distance import Points
 from coresift.kernels.hardware import Hardware
-from coresift.kernels.rankings import decoded
+from coresift.kernels.rankings import decode_keys
 from coresift.kernels.sparse import CSR
+from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.rating_rows import NO_VALUES, empty_rows
 
@@ -93,10 +93,10 @@ def top_items(
         dispatch.executor(settings, seconds, 2 * catalogue.nbytes, ("als",)) as executor,
         executor.progress(len(queries) * slices) as advance,
     ):
-        workers = executor.shards(seconds, 1 + total_bytes // batch_bytes)
+        workers = executor.count_workers(seconds, 1 + total_bytes // batch_bytes)
         rounds = [slice(None)]  # each has a batch for every worker
         if total_bytes > batch_bytes:
-            rounds = [slice(*block) for block in blocks(query_bytes, batch_bytes * workers)]
+            rounds = [slice(*block) for block in cut_blocks(query_bytes, batch_bytes * workers)]
         for number in range(slices):
             candidates = np.ascontiguousarray(catalogue.candidates[number::slices])
             ranker = executor.replicate(catalogue._replace(candidates=candidates), _new_ranker)
@@ -109,7 +109,7 @@ def top_items(
                 if number < slices - 1:
                     indices[rows, :size] = keys
                 else:
-                    indices[rows, :size], scores[rows, :size] = decoded(keys)
+                    indices[rows, :size], scores[rows, :size] = decode_keys(keys)
                 advance(len(keys))
     return indices, scores
 

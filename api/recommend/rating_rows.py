@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.partitions.streaming import VALUES_AT_ONCE, blocks, run_length, value_range
+from coresift.data.partitions.streaming import VALUES_AT_ONCE, run_length, value_range
 from coresift.dispatch.settings import current
-from coresift.kernels.edges.host.lists import joined
 from coresift.kernels.sparse import CSR, CSRBlock, sorts
+from coresift.kernels.sparse.cuts import cut_blocks
+from coresift.kernels.sparse.rows import stack_blocks
 from coresift.kernels.types import I64Array
 
 NO_VALUES = np.empty(0, np.float32)
@@ -26,7 +27,7 @@ def keep_entries(rows: CSR, mask: NDArray[np.bool_]) -> CSR:
 
 def stack_rows(matrices: list[CSR]) -> CSR:
     """Return the matrices as one, each below the one before."""
-    return joined([CSRBlock(0, matrix) for matrix in matrices]).rows if matrices else empty_rows(0)
+    return stack_blocks([CSRBlock(0, matrix) for matrix in matrices]).rows if matrices else empty_rows(0)
 
 
 def pair_keys(rows: CSR) -> I64Array:
@@ -42,7 +43,7 @@ def overlay(old: CSR, new: CSR) -> CSR:
     order = np.argsort(np.concatenate([pair_keys(old), pair_keys(new)]), kind="stable")
     columns = np.append(old.columns, new.columns)[order]
     values = np.append(old.values, new.values)[order]
-    return sorts.merged(CSR(old.offsets + new.offsets, columns, values), adding=False)
+    return sorts.merge_repeats(CSR(old.offsets + new.offsets, columns, values), adding=False)
 
 
 def renumber_columns(rows: CSR, new_columns: I64Array, n_columns: int, adding: bool) -> CSR:
@@ -54,7 +55,7 @@ def renumber_columns(rows: CSR, new_columns: I64Array, n_columns: int, adding: b
     rows = CSR(np.searchsorted(kept, rows.offsets), new_columns[kept].astype(np.uint32), rows.values[kept])
     if sorts.ascends(rows.offsets, rows.columns):
         return rows
-    return sorts.transposed(sorts.merged(sorts.transposed(rows, n_columns), adding), rows.n)
+    return sorts.transposed(sorts.merge_repeats(sorts.transposed(rows, n_columns), adding), rows.n)
 
 
 def entries_at_once() -> int:
@@ -67,7 +68,7 @@ def liked_counts(rows: CSR) -> I64Array:
     counts = rows.counts
     lowest, _ = value_range(rows.values)
     if lowest < 0:
-        for first, last in blocks(counts, entries_at_once()):
+        for first, last in cut_blocks(counts, entries_at_once()):
             block = rows.run(first, last)
             dislikes = np.flatnonzero(np.asarray(block.values) < 0)
             counts[first:last] -= np.diff(np.searchsorted(dislikes, block.offsets))

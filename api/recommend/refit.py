@@ -102,6 +102,6 @@ def refit(model: FittedModel, axis: int, ids: Any, ratings: Any, replace: bool, 
     else:
         model._history.set_items(indices, after, raters)
     if len(new_ids):
-        rows = sorts.taken(sorts.transposed(given, len(other)), new_indices)
+        rows = sorts.take_rows(sorts.transposed(given, len(other)), new_indices)
         rows = renumber_columns(rows, indices[rows.columns], len(own), model._implicit)
         _solve_and_store(model, 1 - axis, Lookup(new_ids, new_indices, single=False), rows)

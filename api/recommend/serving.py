@@ -125,7 +125,9 @@ class Recommender(FittedModel):
             factors = self._table(USERS).float32_rows(asked.indices[some]) if solved is None else solved[some]
             if not filter_seen:
                 return factors, empty_rows(len(some))
-            return factors, self._history.of_users(asked.indices[some]) if given is None else sorts.taken(given, some)
+            return factors, self._history.of_users(asked.indices[some]) if given is None else sorts.take_rows(
+                given, some
+            )
 
         seen_counts: I64Array | int = 0
         if given is not None:

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.partitions.streaming import loaded
+from coresift.data.partitions.streaming import load_rows
 from coresift.data.shards.column import Column, ShardFile, Stamp, checksums_by
 from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import I64Array
@@ -70,7 +70,9 @@ def read_rows(rows: CSR, indices: I64Array) -> CSR:
     """Load some rows of a matrix on disk, in the order of `indices`. The index −1 gives an empty row."""
     distinct = np.unique(indices[indices >= 0])
     if not len(distinct):
-        return sorts.taken(loaded(rows.run(0, 0)), indices.clip(max=-1))
+        return sorts.take_rows(load_rows(rows.run(0, 0)), indices.clip(max=-1))
     groups = np.split(distinct, np.flatnonzero(np.diff(rows.offsets[distinct] // WINDOW)) + 1)
-    found = stack_rows([sorts.taken(loaded(rows.run(group[0], group[-1] + 1)), group - group[0]) for group in groups])
-    return sorts.taken(found, np.where(indices < 0, -1, np.searchsorted(distinct, indices)))
+    found = stack_rows(
+        [sorts.take_rows(load_rows(rows.run(group[0], group[-1] + 1)), group - group[0]) for group in groups]
+    )
+    return sorts.take_rows(found, np.where(indices < 0, -1, np.searchsorted(distinct, indices)))

@@ -12,17 +12,18 @@ import numpy as np
 
 from coresift import dispatch
 from coresift.data import arrays
-from coresift.data.partitions.streaming import MAX_RUN_EDGES, blocks, free_bytes_on, is_stored, loaded, prefetched
+from coresift.data.partitions.streaming import MAX_RUN_EDGES, free_bytes_on, is_on_disk, load_rows, prefetched
 from coresift.data.shards.ratings import RatingShards, as_ratings_or_shards
 from coresift.dispatch.settings import current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
-from coresift.kernels.als.host import even_cuts
 from coresift.kernels.edges import NO_WEIGHTS, UNIT, Pivots, Queries
-from coresift.kernels.edges.host import lists
-from coresift.kernels.rankings import NO_ITEM, decoded
+from coresift.kernels.rankings import NO_ITEM, decode_keys
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import CSR, CSRBlock
+from coresift.kernels.sparse.cuts import cut_blocks, even_cuts
+from coresift.kernels.sparse.rows import normalize_rows
+from coresift.kernels.sparse.sorts import transpose_block
 from coresift.kernels.types import I64Array
 from coresift.recommend.neighbors import ItemSimilarity
 from coresift.recommend.rating_rows import check_not_empty, keep_entries, liked_counts
@@ -52,14 +53,14 @@ class _Items(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.rows.offsets.nbytes if is_stored(self.rows) else self.rows.nbytes
+        return self.rows.offsets.nbytes if is_on_disk(self.rows) else self.rows.nbytes
 
     def _load(self, first: int, last: int) -> CSR:
         """Load a range of items: as rows of norm 1 for the cosine, and otherwise as the users who like each."""
-        rows = loaded(self.rows.run(first, last))
+        rows = load_rows(self.rows.run(first, last))
         if self.measure == "cosine":
             normalized = np.empty(len(rows.values))
-            lists.normalize(rows, normalized)
+            normalize_rows(rows, normalized)
             return rows._replace(values=normalized)
         if rows.values.min(initial=0) < 0:
             rows = keep_entries(rows, rows.values > 0)
@@ -68,7 +69,7 @@ class _Items(NamedTuple):
     def pivots(self, first: int, last: int) -> Pivots:
         """Return a range of items as a list for each user. Values are in the matcher's fixed point."""
         rows = self._load(first, last)
-        by_user = lists.turned(CSRBlock(first, rows), 0, self.n_users).rows
+        by_user = transpose_block(CSRBlock(first, rows), 0, self.n_users).rows
         by_user.values[:] *= UNIT
         sizes = rows.counts.astype(np.float64) if self.measure == "jaccard" else NO_WEIGHTS
         return Pivots(by_user, first, last, sizes)
@@ -88,13 +89,15 @@ def _find_neighbors(own: range, executor: SerialExecutor, items: _Items, size: i
     heaps = np.full((len(own), size), NO_ITEM)
     free_bytes = free_bytes_on(hardware)
     free_bytes = max(free_bytes - items.used_bytes, free_bytes // 8)
-    streamed = blocks(counts[own.start : own.stop], min(free_bytes // STREAMED_ENTRY_BYTES, MAX_RUN_EDGES), own.start)
+    streamed = cut_blocks(
+        counts[own.start : own.stop], min(free_bytes // STREAMED_ENTRY_BYTES, MAX_RUN_EDGES), own.start
+    )
 
     def hold_pivots(first: int, last: int) -> tuple[int, int, edges.Matcher]:
         return first, last, edges.get_backend(hardware).matcher(hardware, items.pivots(first, last))
 
     max_pivots = AdaptiveSize(n)  # it shrinks if the device runs out of memory
-    for block in blocks(counts, free_bytes // PIVOT_ENTRY_BYTES):
+    for block in cut_blocks(counts, free_bytes // PIVOT_ENTRY_BYTES):
         for first_pivot, last_pivot, matcher in max_pivots.runs(hold_pivots, *block):
             loading = prefetched(itertools.starmap(items.queries, streamed))
             for (first, last), queries in zip(streamed, loading, strict=True):
@@ -156,11 +159,11 @@ def item_similarity(
     items = _Items(by_item, ratings.n_users, measure, used_bytes)
     seconds = float(np.square(by_user.counts, dtype=np.float64).sum()) * MATCH_SECONDS
     with dispatch.executor(settings, seconds, result_bytes, ("edges",)) as executor, executor.progress(n):
-        workers = executor.shards(seconds, 1, traffic=items.nbytes)
+        workers = executor.count_workers(seconds, 1, traffic=items.nbytes)
         bounds = np.unique(even_cuts(by_item.counts + 1.0, workers)).tolist() if workers > 1 else [0, n]
         ranges = list(itertools.starmap(range, itertools.pairwise(bounds)))
         keys = np.concatenate(executor.each(_find_neighbors, ranges, items=executor.replicate(items), size=size))
     if ratings is not r:  # the rows may share memory with a matrix that the caller changes later
         by_user = by_user.mapped(np.copy)
     likes = liked_counts(by_item)
-    return ItemSimilarity(ratings, measure, *decoded(keys), by_user, likes)
+    return ItemSimilarity(ratings, measure, *decode_keys(keys), by_user, likes)

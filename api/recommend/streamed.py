@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coresift.data.partitions.streaming import MAX_RUN_EDGES, blocks, loaded, prefetched
+from coresift.data.partitions.streaming import MAX_RUN_EDGES, load_rows, prefetched
 from coresift.kernels import als
 from coresift.kernels.als import Factors, NormalEquations, Solver
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.sparse import CSR
+from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.types import F64Array, U32Array
 
 ENTRY_BYTES = 48  # for each entry of a block: three blocks are alive at once, one of them with its solver's scratch
@@ -30,10 +31,10 @@ class StreamedSolver:
         self._column_map = column_map
         max_entries = free_bytes // ENTRY_BYTES
         self._whole = self._new_solver(self._load(0, rows.n)) if len(rows.values) <= max_entries else None
-        self._blocks = blocks(rows.counts, min(max_entries, 2 * MAX_RUN_EDGES))
+        self._blocks = cut_blocks(rows.counts, min(max_entries, 2 * MAX_RUN_EDGES))
 
     def _load(self, first: int, last: int) -> CSR:
-        rows = loaded(self._rows.run(first, last))
+        rows = load_rows(self._rows.run(first, last))
         return rows if self._column_map is None else rows._replace(columns=self._column_map[rows.columns])
 
     def _new_solver(self, rows: CSR) -> Solver:

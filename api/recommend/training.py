@@ -18,7 +18,7 @@ import numpy as np
 
 from coresift import dispatch
 from coresift.data.partitions import rows as partitioned
-from coresift.data.partitions.streaming import free_bytes_on, is_stored
+from coresift.data.partitions.streaming import free_bytes_on, is_on_disk
 from coresift.dispatch.reduction import Span, reduce, spans
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import RoundResult, SerialExecutor
@@ -95,7 +95,7 @@ class _DevicePart:
         temporary_rows = max(own.side.ratings.n + (0 if own.routes is None else own.n_mirrors) for own in intervals)
         needed = (temporary_rows + sum(side.ratings.n for side in sides)) * 4 * sides[USERS].equations.width
         purpose = f"fitting {len(sides[USERS].ratings.values):,} ratings on one device"
-        if is_stored(sides[USERS].ratings):  # on shards, the factors come on top of the memory limit
+        if is_on_disk(sides[USERS].ratings):  # on shards, the factors come on top of the memory limit
             free_bytes = hardware.free_memory(limited=False)
             require(needed, free_bytes, purpose)
             return min(free_bytes_on(hardware), free_bytes - needed) // self.part.n_concurrent
@@ -217,10 +217,12 @@ def iterate(
         dispatch.executor(settings, total_seconds, mirror_bytes, ("als",), divisible=total_bytes) as executor,
         executor.progress(2 * iterations) as advance,
     ):
-        count = parts or executor.shards(total_seconds, 2 * iterations, total_bytes, iterations * sum(factor_bytes))
+        count = parts or executor.count_workers(
+            total_seconds, 2 * iterations, total_bytes, iterations * sum(factor_bytes)
+        )
         count = min(count, max(len(bounds) - 1 for bounds in blocks))  # more would be empty
         if count > 1:
-            limited = settings.unlimited if is_stored(sides[USERS].ratings) else settings
+            limited = settings.unlimited if is_on_disk(sides[USERS].ratings) else settings
             needed = bytes_for_parts(sides, count, local=settings.client is None)
             limited.require(needed, f"sharing the ratings among {count:,} parts")
         broadcast = (count - 1) * sum(4 * side.ratings.n * side.equations.columns for side in sides)
@@ -261,7 +263,7 @@ def fold_in(ratings: CSR, equations: NormalEquations, gram: F64Array, other: F32
     purpose = f"solving {ratings.n:,} rows"
     settings.require(16 * len(other) + 8 * len(ratings.columns), purpose)
     equations = equations._replace(cg_steps=0)
-    renumbered, mirrors, _ = partitioned.mirrored(ratings, len(other))  # only the rows of `other` in use will travel
+    renumbered, mirrors, _ = partitioned.with_mirror(ratings, len(other))  # only the rows of `other` in use will travel
     needed = 4 * equations.width * (2 * len(mirrors) + 2 * ratings.n) + 2 * ratings.nbytes + 64 * ratings.n
     settings.require(needed, purpose)
     seconds = float(row_seconds(ratings.counts, equations).sum())

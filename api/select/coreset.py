@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coresift.dispatch.parts import DaskPartition
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import DaskPartition, Executor, SerialExecutor
+from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.types import I64Array
 from coresift.select.evaluate import gather
 from coresift.select.greedy import Greedy, added_values, best_of, restrict_problem, solve

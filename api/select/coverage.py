@@ -118,7 +118,7 @@ def _pack_bits(matrix: NDArray[Any]) -> "Sparse[Any]":
     current().require(WORD_BYTES * math.prod(shape), "packing sets into bits")
     words = np.empty(shape, np.uint64)
     for slab in arrays.slabs(matrix):
-        words[slab] = points.packed_bits(matrix[slab], np.uint64)
+        words[slab] = points.pack_bits(matrix[slab], np.uint64)
     return Sparse(words)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from coresift.dispatch.settings import flag, positive_integer
-from coresift.kernels.gain.host import Oracle, Oracles
+from coresift.kernels.gain.host import Oracle, OracleFactory
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.evaluate import NO_PICKS
@@ -49,7 +49,7 @@ class CustomObjective(PreparedObjective):
         self.n = positive_integer(function.n, "the objective's n")
         self.monotone = flag(getattr(function, "monotone", False), "the objective's monotone")
 
-    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         return lambda *_: _CustomOracle(self._function)
 
 

@@ -22,7 +22,7 @@ from coresift.dispatch import host_threads
 from coresift.dispatch.settings import current
 from coresift.kernels import distance
 from coresift.kernels.distance import Points
-from coresift.kernels.gain.host import Oracle, Oracles
+from coresift.kernels.gain.host import Oracle, OracleFactory
 from coresift.kernels.gain.host.facility import FacilityProblem, facility_oracles
 from coresift.kernels.hardware import Cpu, Hardware, ThreadPool
 from coresift.kernels.memory import require
@@ -98,7 +98,7 @@ class _MatrixCut(_Cut):
         self.diagonal = matrix.diagonal().astype(np.float64)
         self.integral = self.redundancy.is_integer() and arrays.is_sparse(matrix) and arrays.are_whole(matrix.data)
 
-    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         return lambda *_: _MatrixOracle(self)
 
 
@@ -130,7 +130,7 @@ class _RowsCut(_Cut):
         self.is_float32 = facility.is_float32
         self.seconds = facility.seconds / 4  # greedy makes one full pass here, and several for facility location
 
-    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         problem = self._facility.problem()
         start_facility = facility_oracles(problem, hardware, thread_pool)
         rows = problem.demand.on(hardware)
@@ -217,7 +217,7 @@ def _similarity_matrix(X: Any, from_distances: bool, max_distance: float | None,
         values = matrix.data if is_sparse else matrix
         values = np.maximum(np.float64(values.max(initial=0) if max_distance is None else max_distance) - values, 0)
         matrix = scipy.sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape) if is_sparse else values
-    if not arrays.is_symmetric(matrix, arrays.ASYMMETRY):
+    if not arrays.is_symmetric(matrix, arrays.MAX_ASYMMETRY):
         problem = f"X, of shape {matrix.shape}, must be square and symmetric"
         raise InputError(f"{problem}; for rows of features, give ", Option("metric"))
     return matrix
@@ -227,7 +227,7 @@ def _refuse_ambiguous(table: Any) -> None:
     """Refuse to guess the metric of a table that may be a symmetric matrix. One on a GPU is judged by its shape."""
     if not table.shape[0] == table.shape[1] > 1:
         return
-    if not isinstance(table, np.ndarray) or arrays.is_symmetric(arrays.as_floats(table), arrays.ASYMMETRY):
+    if not isinstance(table, np.ndarray) or arrays.is_symmetric(arrays.as_floats(table), arrays.MAX_ASYMMETRY):
         problem = "X could be similarities, distances or rows; give "
         raise InputError(problem, Option("metric"), " 'similarity', 'precomputed' or 'euclidean'")
 
@@ -276,7 +276,7 @@ class GraphCut(Objective):
         else:
             index = row_index(X)
         if metric is None and not arrays.is_sparse(X):
-            X = arrays.as_table(X, "X", on_card=True)
+            X = arrays.as_table(X, "X", on_gpu=True)
             _refuse_ambiguous(X)
             metric = "euclidean"
         metric = arrays.choice(metric or "similarity", "metric", ("similarity", *points.METRICS))

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from coresift.data import arrays, points
-from coresift.data.points import Chunked, RowData
+from coresift.data.points import AnyPoints, DaskPoints
 from coresift.dispatch import load
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.distance import Metric, MetricSpace, Points
 from coresift.kernels.gain import BLOCK
-from coresift.kernels.gain.host import Oracles
+from coresift.kernels.gain.host import OracleFactory
 from coresift.kernels.gain.host.facility import FacilityProblem, facility_oracles
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
@@ -35,8 +35,8 @@ class DenseFacility(PreparedObjective):
         self,
         metric: Metric,
         columns: int,
-        candidates: RowData,
-        demand: RowData,
+        candidates: AnyPoints,
+        demand: AnyPoints,
         weights: F64Array,
         max_distance: float | None,
     ) -> None:
@@ -153,7 +153,7 @@ class DenseFacility(PreparedObjective):
     def demand_slices(self, slice_bytes: int) -> list[slice]:
         if not self.has_rows:
             return super().demand_slices(slice_bytes)
-        if isinstance(self.demand, Chunked):
+        if isinstance(self.demand, DaskPoints):
             return self.demand.cuts()
         step = self._slice_rows(slice_bytes)
         return [slice(first, first + step) for first in range(0, len(self.demand), step)]
@@ -162,7 +162,7 @@ class DenseFacility(PreparedObjective):
         import dask
 
         # Rows that are both the candidates and the demand are loaded once.
-        loads = {rows: rows.delayed() for rows in {self.candidates, self.demand} if isinstance(rows, Chunked)}
+        loads = {rows: rows.delayed() for rows in {self.candidates, self.demand} if isinstance(rows, DaskPoints)}
         tables = {"candidates": self.candidates, "demand": self.demand}
         attributes = {name: loads[rows] for name, rows in tables.items() if rows in loads}
         without_rows = copy.copy(self)
@@ -170,7 +170,9 @@ class DenseFacility(PreparedObjective):
         return dask.delayed(DenseFacility.replace)(dask.delayed(without_rows, traverse=False), **attributes)
 
     def with_demand_loaded(self, settings: Settings) -> "DenseFacility":
-        return self.replace(demand=load(settings, self.demand.delayed())) if isinstance(self.demand, Chunked) else self
+        return (
+            self.replace(demand=load(settings, self.demand.delayed())) if isinstance(self.demand, DaskPoints) else self
+        )
 
     def fingerprints(self) -> list[Fingerprint]:
         """Return a fingerprint of each array that still belongs to the caller."""
@@ -184,7 +186,7 @@ class DenseFacility(PreparedObjective):
         assert isinstance(self.demand, Points)
         return FacilityProblem(self.space, self.candidates, self.demand, self.weights, self.max_distance)
 
-    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         return facility_oracles(self.problem(), hardware, thread_pool)
 
 
@@ -201,7 +203,7 @@ def dense_facility(X: Any, metric: str, candidates: Any, weights: Any, max_dista
     """Check the arguments of `FacilityLocation`, and return the objective. A Dask array is not read yet."""
     n_rows = row_count(X) + row_count(candidates)
     current().require(ROW_BYTES * n_rows, f"an objective on {n_rows:,} rows")
-    tables: list[RowData]
+    tables: list[AnyPoints]
     if metric == "precomputed":
         matrix = arrays.as_distances(X, "X")
         kind, columns = Metric.GIVEN, 0

@@ -8,7 +8,7 @@ import scipy.spatial.distance
 from coresift.data import arrays, points
 from coresift.dispatch.settings import current
 from coresift.kernels.distance import Metric, Points
-from coresift.kernels.gain.host import Oracles
+from coresift.kernels.gain.host import OracleFactory
 from coresift.kernels.gain.host.determinant import FACTOR_BYTES, Gram, determinant_oracles
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.types import I64Array
@@ -44,13 +44,13 @@ class _Determinant(PreparedObjective):
             return super().subset(candidates)
         return _Determinant(gram._replace(points=gram.points.take(candidates), diagonal=gram.diagonal[candidates]))
 
-    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         return determinant_oracles(self._gram, hardware)
 
 
 def _median_distance(rows: Points) -> float:
     """Return the median positive distance among evenly spaced rows; if those are all equal, from them to the rest."""
-    landmarks = points.values_at(rows, points.evenly(len(rows)))
+    landmarks = points.values_at(rows, points.evenly_spaced(len(rows)))
     distances = scipy.spatial.distance.pdist(landmarks)
     if not distances.any():
         (distances,) = points.distances_from(landmarks[:1], Metric.EUCLIDEAN, rows)
@@ -89,7 +89,7 @@ class LogDet(Objective):
         if kernel != "rbf" and bandwidth is not None:
             raise ValueError(f"bandwidth is for the kernel 'rbf', not {kernel!r}")
         self.bandwidth = None if bandwidth is None else arrays.number(bandwidth, "bandwidth", positive=True)
-        table = arrays.as_table(X, "X", on_card=kernel != "precomputed")
+        table = arrays.as_table(X, "X", on_gpu=kernel != "precomputed")
         current().require(ROW_BYTES * table.shape[0], f"an objective on {table.shape[0]:,} rows")
         rows = points.encode(table, Metric.COSINE if kernel == "cosine" else Metric.EUCLIDEAN, "X")
 
@@ -101,7 +101,7 @@ class LogDet(Objective):
             (squared_lengths,) = points.distances_from(np.zeros((1, rows.width)), Metric.SQEUCLIDEAN, rows)
             gram = gram._replace(diagonal=squared_lengths)
         elif kernel == "precomputed":
-            if not arrays.is_symmetric(rows.rows, arrays.ASYMMETRY):
+            if not arrays.is_symmetric(rows.rows, arrays.MAX_ASYMMETRY):
                 raise ValueError(f"X, of shape {rows.rows.shape}, must be square and symmetric to be a kernel matrix")
             gram = gram._replace(metric=Metric.GIVEN, diagonal=rows.rows.diagonal().astype(np.float64))
         largest = gram.diagonal.max()

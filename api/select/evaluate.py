@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift import dispatch
+from coresift.dispatch.parts import DaskPartition, Replica
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import DaskPartition, Executor, Replica, SerialExecutor
+from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.memory import require
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.prepared import DeviceObjective, PreparedObjective
@@ -112,7 +113,7 @@ def gains_after(
 
     `replica` is that of a `DeviceObjective`, and `seconds` is one core's time for the call.
     """
-    parts = np.array_split(candidates, executor.shards(seconds, 1))
+    parts = np.array_split(candidates, executor.count_workers(seconds, 1))
     return np.concatenate(executor.each(_gains, parts, device_objective=replica, picks=picks, exact=exact))
 
 

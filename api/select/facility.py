@@ -10,7 +10,7 @@ from coresift.dispatch.settings import current
 from coresift.select.columns import column_index, has_default_names
 from coresift.select.dense_facility import DenseFacility, dense_facility
 from coresift.select.objective import Objective
-from coresift.select.result import by_index, row_index
+from coresift.select.result import align_to_index, row_index
 from coresift.select.sparse_facility import SparseFacility
 
 
@@ -75,7 +75,7 @@ class FacilityLocation(Objective):
             raise InputError(
                 "candidates cannot go with ", Option("metric", metric), ", where they are the columns of X"
             )
-        weights = by_index(weights, row_index(X), "weights", "row of X")
+        weights = align_to_index(weights, row_index(X), "weights", "row of X")
         if is_matrix and arrays.is_sparse(X):
             super().__init__(SparseFacility(X, weights, max_distance))
             return

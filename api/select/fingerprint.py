@@ -20,7 +20,9 @@ UNNOTICED_SECONDS = 1e-4  # a checksum this quick is always taken
 def _sample_digest(data: Points | NDArray[Any]) -> tuple[Any, ...]:
     """Return the shape of the data, and a checksum of a few of its cells or rows."""
     if isinstance(data, Points):
-        return data.rows.shape, zlib.crc32(points.values_at(data, points.evenly(len(data), SAMPLED_ROWS)).tobytes())
+        return data.rows.shape, zlib.crc32(
+            points.values_at(data, points.evenly_spaced(len(data), SAMPLED_ROWS)).tobytes()
+        )
     cells = np.linspace(0, data.size - 1, min(data.size, SAMPLED_CELLS)).astype(np.int64)
     return data.shape, data.dtype, zlib.crc32(data.flat[cells].tobytes())
 

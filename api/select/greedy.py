@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coresift.dispatch.verbs import Executor, Replica, Result, SerialExecutor
+from coresift.dispatch.parts import Replica
+from coresift.dispatch.verbs import Executor, Result, SerialExecutor
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.lazy import LazyGreedy, Offer, Problem
@@ -108,7 +109,7 @@ class Greedy:
         self._device_objective = device_objective
         self._problem = problem
         self._scans = 0
-        self._n_shards = 1 if problem.draws else executor.shards(PASSES * seconds, problem.constraints.k)
+        self._n_shards = 1 if problem.draws else executor.count_workers(PASSES * seconds, problem.constraints.k)
         self._state = executor.replicate(_Job(problem, self._n_shards, n_concurrent), GreedyState)
 
     def _on_shards(

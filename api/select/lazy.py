@@ -94,7 +94,7 @@ class LazyGreedy:
         self._ties = Ties(problem.tie, remaining_cost / typical_cost)
 
         oracle.extend(problem.selected, thread_pool)
-        self._gains = oracle.ceilings(candidates, thread_pool)
+        self._gains = oracle.loose_bounds(candidates, thread_pool)
         self._levels = np.full(len(candidates), -1, np.int64)
         self._ranking = Ranking(np.arange(len(candidates)), self._gains, self._divisors)
 

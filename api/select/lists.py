@@ -11,7 +11,7 @@ from coresift.data import arrays
 from coresift.data.ids import as_ids, number_ids
 from coresift.dispatch.settings import current
 from coresift.kernels.gain import GainLists, Kind
-from coresift.kernels.gain.host import Oracles
+from coresift.kernels.gain.host import OracleFactory
 from coresift.kernels.gain.host.lists import list_oracles, lists_bytes
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.types import F64Array, I64Array
@@ -37,7 +37,7 @@ class ListObjective(PreparedObjective):
         self.nbytes = self.own_bytes = lists_bytes(lists)
         self.seconds = ENTRY_SECONDS * (len(lists.items) + 4 * self.n)
 
-    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         return list_oracles(self._lists, hardware)
 
     def subset_bytes(self, count: int) -> int:

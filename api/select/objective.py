@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from coresift.data import arrays
 from coresift.data.ids import IdIndex
+from coresift.dispatch.parts import Replica
 from coresift.dispatch.settings import current, flag
-from coresift.dispatch.verbs import Replica
-from coresift.kernels.gain.host import Oracle, Oracles
+from coresift.kernels.gain.host import Oracle, OracleFactory
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.base import BaseObjective, as_objective
@@ -209,13 +209,13 @@ class _Scores(PreparedObjective, Oracle):
     def subset(self, candidates: I64Array) -> PreparedObjective:
         return _Scores(self._scores[candidates])
 
-    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         return lambda *_: self
 
     def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self._scores[candidates]
 
-    def ceilings(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+    def loose_bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self._scores[candidates]
 
     def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.settings import Settings
-from coresift.kernels.gain.host import Oracle, Oracles
+from coresift.kernels.gain.host import Oracle, OracleFactory
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.types import F64Array, I64Array
 
@@ -51,7 +51,7 @@ class PreparedObjective(abc.ABC):
         return self.n
 
     @abc.abstractmethod
-    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         """Put the data on a device, and return a factory of oracles that share it."""
 
     def subset(self, candidates: I64Array) -> "PreparedObjective":
@@ -129,7 +129,7 @@ class Subset(PreparedObjective):
     def state_bytes(self, picks: int) -> int:
         return self._whole.state_bytes(picks)
 
-    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         start = self._whole.oracles(hardware, thread_pool)
         return lambda n_candidates, n_concurrent: _SumOracle(
             [1.0], [start(n_candidates, n_concurrent)], self._candidates
@@ -187,7 +187,7 @@ class Sum(PreparedObjective):
 
         return dask.delayed(Sum)([(factor, part.delayed()) for factor, part in self._summands])
 
-    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         factors = [factor for factor, _ in self._summands]
         factories = [part.oracles(hardware, thread_pool) for _, part in self._summands]
 
@@ -222,10 +222,10 @@ class _SumOracle(Oracle):
     def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self._combine([oracle.gains(self._inner(candidates), thread_pool) for _, oracle in self._parts])
 
-    def ceilings(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+    def loose_bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         if not all(factor for factor, _ in self._parts):  # 0 times an infinite ceiling would be NaN
-            return super().ceilings(candidates, thread_pool)
-        return self._combine([oracle.ceilings(self._inner(candidates), thread_pool) for _, oracle in self._parts])
+            return super().loose_bounds(candidates, thread_pool)
+        return self._combine([oracle.loose_bounds(self._inner(candidates), thread_pool) for _, oracle in self._parts])
 
     def estimates(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self._combine([oracle.estimates(self._inner(candidates), thread_pool) for _, oracle in self._parts])
@@ -249,7 +249,7 @@ class DeviceObjective:
         self._objective = objective
         self._hardware = hardware
         self._lock = threading.Lock()
-        self._factory: Oracles | None = None
+        self._factory: OracleFactory | None = None
         self.cache: dict[Any, Any] = {}
         """State between tasks. A task takes an entry out while it works, so that a failed one leaves nothing."""
 
@@ -258,7 +258,7 @@ class DeviceObjective:
         return self._objective.remaining_cost()
 
     def oracle(self, thread_pool: ThreadPool, n_candidates: int = 0, n_concurrent: int = 1) -> Oracle:
-        """Start an oracle with no picks. `Oracles` explains the arguments."""
+        """Start an oracle with no picks. `OracleFactory` explains the arguments."""
         with self._lock:
             self._factory = self._factory or self._objective.oracles(self._hardware, thread_pool)
         return self._factory(n_candidates, n_concurrent)

@@ -130,7 +130,7 @@ def same_index(first: Any, second: Any) -> bool:
     return np.array_equal(index_labels(first), index_labels(second))
 
 
-def by_index(values: Any, index: Any, name: str, of: str) -> Any:
+def align_to_index(values: Any, index: Any, name: str, of: str) -> Any:
     """Put a pandas Series or a mapping in the order of a `row_index`. `labels.aligned` explains the arguments."""
     if not labels.is_labelled(values) or index is None:
         return labels.aligned(values, None, name, of)
@@ -149,7 +149,7 @@ class RowLabels:
     def __init__(self, n: int, index: Any, ids: Any) -> None:
         self._n = n
         self._index = index
-        self._ids = None if ids is None else one_for_each(by_index(ids, index, "ids", "candidate"), "ids", n)
+        self._ids = None if ids is None else one_for_each(align_to_index(ids, index, "ids", "candidate"), "ids", n)
         # If the candidates have no index, a Series of ids lends its own for aligning other Series.
         self._ids_index = row_index(ids) if index is None and not isinstance(ids, Mapping) else None
 
@@ -160,7 +160,7 @@ class RowLabels:
         index = self._ids_index if self._index is None else self._index
         if self._ids is not None and self._is_keyed_by_ids(values, index):
             index = _as_array(self._ids)
-        return by_index(values, index, name, "candidate")
+        return align_to_index(values, index, name, "candidate")
 
     def _is_keyed_by_ids(self, values: Any, index: Any) -> bool:
         """Return whether `values` is keyed by ids. If `index` fits too, a mapping goes by ids and a Series by it."""

@@ -21,7 +21,7 @@ from coresift.kernels.distance import Swaps
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.jobs import ONE_THREAD
-from coresift.select.diverse.rows import as_rows
+from coresift.select.diverse.rows import as_metric_rows
 
 REPEATS = 5
 
@@ -53,9 +53,9 @@ def _moved(sets):
 
 def _swap_bounds(x, k):
     """The local search of max_sum needs them only when its rows outnumber its pool."""
-    ground = DevicePoints(as_rows(x, "euclidean", Settings()), Gpu())
+    points = DevicePoints(as_metric_rows(x, "euclidean", Settings()), Gpu())
     swaps = Swaps(np.ones(k), np.zeros(k), np.zeros(len(x)))
-    return ground.twin.swap_bounds(ground.hardware, ground.space, ground.cloud, np.arange(k), swaps, ONE_THREAD)
+    return points.backend.swap_bounds(points.hardware, points.space, points.points, np.arange(k), swaps, ONE_THREAD)
 
 
 def _picks(selection):

@@ -11,7 +11,7 @@ from coresift.kernels.als import Catalogue, NormalEquations, get_backend
 from coresift.kernels.distance import Points
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.jobs import ONE_THREAD
-from coresift.kernels.rankings import decoded
+from coresift.kernels.rankings import decode_keys
 from coresift.kernels.sparse import CSR
 
 TOLERANCE = 1e-3  # conjugate gradient works in float32
@@ -36,5 +36,5 @@ def results(hardware: Hardware) -> dict[str, Any]:
         solver = backend.solver(hardware, rows, equations)
         found[name] = hardware.download(solver.solve(gram, other, start, ONE_THREAD))
     ranker = backend.ranker(Catalogue(Points.unscaled(items), np.arange(len(items))), hardware)
-    best, _ = decoded(ranker.best(Points.unscaled(users), rows, 3, ONE_THREAD))
+    best, _ = decode_keys(ranker.best(Points.unscaled(users), rows, 3, ONE_THREAD))
     return found | {"the best items": best}

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.gpu import Gpu, downloaded
+from coresift.kernels.gpu import Gpu, as_numpy
 from coresift.kernels.hardware import Hardware, ThreadPool, load_backend
 from coresift.kernels.types import F64Array, I64Array
 
@@ -85,7 +85,7 @@ class Points:
         return int(self.rows.shape[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Points, (downloaded(self.rows), self.scale)
+        return Points, (as_numpy(self.rows), self.scale)
 
     @property
     def width(self) -> int:
@@ -153,7 +153,7 @@ class MetricSpace(NamedTuple):
         return 1.0
 
     @property
-    def gauge(self) -> float:
+    def filter_scale(self) -> float:
         """The filter's scale: what it gives for a distance of 1. Its tile sums half the squared distance."""
         return {
             Metric.EUCLIDEAN: self.unit * math.sqrt(0.5),
@@ -163,7 +163,7 @@ class MetricSpace(NamedTuple):
             Metric.HAMMING: float(self.columns),
         }.get(self.metric, self.unit)
 
-    def lean(self, side: int) -> float:
+    def error_bias(self, side: int) -> float:
         """Return the filter's error bias: the tile starts a pair's sum at this multiple of their two norms.
 
         A `side` of −1 lowers the sum by the worst rounding error of the packing and of the sum, so that the filter
@@ -219,7 +219,7 @@ class Pools(NamedTuple):
     """The picks left to each group, or nothing if there are no groups. Only a single pool may have them."""
 
 
-class Stops(NamedTuple):
+class StopCriteria(NamedTuple):
     """When the farthest-point greedy stops: after `steps` picks, or once the best score is below `floor`."""
 
     steps: int
@@ -252,7 +252,7 @@ class Backend(Protocol):
 
     POOL: int
     """The size of pool on which `pick_in_pools` works best."""
-    WHOLE_POOL: int
+    MAX_SINGLE_POOL: int
     """Points of up to this many numbers (rows × columns) are best taken as a single pool."""
 
     def pairs(
@@ -311,7 +311,7 @@ class Backend(Protocol):
         space: MetricSpace,
         points: Points,
         pools: Pools,
-        stops: Stops,
+        stops: StopCriteria,
         summing: bool,
         thread_pool: ThreadPool,
     ) -> Picks:
@@ -339,7 +339,7 @@ class Backend(Protocol):
         ...
 
     def farthest_in_buckets(
-        self, space: MetricSpace, points: Points, given: I64Array, stops: Stops, thread_pool: ThreadPool
+        self, space: MetricSpace, points: Points, given: I64Array, stops: StopCriteria, thread_pool: ThreadPool
     ) -> Picks | None:
         """Pick farthest points after at least one `given` row, by a k-d tree. Return None if a tree would not help."""
         ...

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from coresift.kernels.distance import Metric, MetricSpace, Points, Stops, centres
+from coresift.kernels.distance import Metric, MetricSpace, Points, StopCriteria, centres
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import farthest
 from coresift.kernels.hardware import Hardware
@@ -28,11 +28,11 @@ def results(hardware: Hardware) -> dict[str, Any]:
     some = np.arange(12)
     distances, neighbours = normal.nearest(normal.host.take(some), range(len(normal)), 3, np.inf, ONE_THREAD)
     return {
-        "exact distances": normal.between(some, some, ONE_THREAD),
-        "distances between denormal rows": denormal.between(some, some, ONE_THREAD),
+        "exact distances": normal.distance_matrix(some, some, ONE_THREAD),
+        "distances between denormal rows": denormal.distance_matrix(some, some, ONE_THREAD),
         "nearest rows": neighbours,
         "distances to the nearest rows": distances,
-        "farthest points": farthest(normal, some[:1], Stops(4), None, ONE_THREAD).rows,
+        "farthest points": farthest(normal, some[:1], StopCriteria(4), None, ONE_THREAD).rows,
         **_kmeans_step(normal, some),
     }
 
@@ -40,12 +40,12 @@ def results(hardware: Hardware) -> dict[str, Any]:
 def _kmeans_step(device_points: DevicePoints, centre_rows: I64Array) -> dict[str, Any]:
     hardware, space = device_points.hardware, device_points.space
     n = len(device_points)
-    distances = device_points.between(centre_rows, centre_rows, ONE_THREAD)
+    distances = device_points.distance_matrix(centre_rows, centre_rows, ONE_THREAD)
     points = Points.unscaled(device_points.host.rows[centre_rows].astype(np.float64)).on(hardware)
     means = centres.Means(points, hardware.upload(np.sort(distances)), hardware.upload(np.argsort(distances)))
     labels = hardware.upload(np.full(n, centres.NO_LABEL, np.uint32))
     membership = centres.Membership(hardware.upload(np.ones(n)), labels, hardware.upload(np.zeros(n)))
     scales = np.array([centres.scale_for(n * space.radius), centres.scale_for(n)])
     backend = centres.get_backend(hardware)
-    sums, _ = backend.assign(hardware, space, device_points.cloud, means, membership, scales, ONE_THREAD)
+    sums, _ = backend.assign(hardware, space, device_points.points, means, membership, scales, ONE_THREAD)
     return {"nearest centres": hardware.download(membership.labels), "sums of clusters": centres.from_fixed_point(sums)}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from coresift.kernels.edges import NO_WEIGHTS, Arcs, PageRankInputs, Pivots, Queries, Walks, get_backend
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.jobs import ONE_THREAD
-from coresift.kernels.rankings import NO_ITEM, decoded
+from coresift.kernels.rankings import NO_ITEM, decode_keys
 from coresift.kernels.sparse import CSR, CSRBlock
 
 TOLERANCE = 1e-12
@@ -42,7 +42,7 @@ def results(hardware: Hardware) -> dict[str, NDArray[Any]]:
         "PageRank": pagerank.ranks(newest=True),
         "components": backend.component_roots(hardware, n, [arcs.run(0, 50)], ONE_THREAD),
         "triangles": triangles.totals(),
-        "the best matches": decoded(best)[0],
+        "the best matches": decode_keys(best)[0],
         "sums of messages": backend.reduce_segments(hardware, messages, np.array([0, 1, 10, 600]), "sum", ONE_THREAD),
         "random walks": _visits(hardware, block),
     }

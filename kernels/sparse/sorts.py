@@ -68,7 +68,7 @@ def count(keys: U32Array, counts: I64Array) -> None:
     _count(keys, None, 0, counts)
 
 
-def grouped(keys: U32Array, offsets: I64Array, column: NDArray[Any]) -> NDArray[Any]:
+def group_by_key(keys: U32Array, offsets: I64Array, column: NDArray[Any]) -> NDArray[Any]:
     """Sort a column of any 4- or 8-byte type by its keys, given their `offsets_of`, which can serve many columns."""
     out = np.empty(len(keys), column.dtype)
     bits = f"u{column.itemsize}"  # so that two compiled versions serve all types
@@ -187,7 +187,7 @@ def ascends(offsets: I64Array, columns: U32Array) -> bool:
     return True
 
 
-def merged(rows: CSR, adding: bool) -> CSR:
+def merge_repeats(rows: CSR, adding: bool) -> CSR:
     """Merge the repeated columns of sorted rows, in place.
 
     With `adding`, an entry gets the sum of their values, and is dropped if that is 0. Otherwise it gets the last value.
@@ -215,7 +215,7 @@ def _merge(rows: CSR, adding: bool) -> int:
 
 
 def drop_repeats(rows: CSR) -> CSR:
-    """Like `merged`, for sorted rows that have no values."""
+    """Like `merge_repeats`, for sorted rows that have no values."""
     size = _drop_repeats(rows.offsets, rows.columns)
     return rows._replace(columns=rows.columns[:size])
 
@@ -236,7 +236,7 @@ def _drop_repeats(offsets: I64Array, columns: U32Array) -> int:
     return int(size)
 
 
-def taken(rows: CSR, indices: I64Array) -> CSR:
+def take_rows(rows: CSR, indices: I64Array) -> CSR:
     """Return a copy of the rows at `indices`, whose values are float32 or absent. The index −1 gives an empty row."""
     begins, offsets = _locate(rows, indices)
     out = CSR(offsets, np.empty(offsets[-1], np.uint32), np.empty(offsets[-1] if len(rows.values) else 0, np.float32))
@@ -247,7 +247,7 @@ def taken(rows: CSR, indices: I64Array) -> CSR:
 
 
 def entries_of(rows: CSR, indices: I64Array) -> tuple[I64Array, I64Array]:
-    """Return the offsets that `taken` would give, and the index in `rows` of each entry that it would copy."""
+    """Return the offsets that `take_rows` would give, and the index in `rows` of each entry that it would copy."""
     begins, offsets = _locate(rows, indices)
     return offsets, np.repeat(begins - offsets[:-1], np.diff(offsets)) + np.arange(offsets[-1])
 

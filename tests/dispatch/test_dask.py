@@ -14,9 +14,9 @@ import coresift as cs
 from coresift import dispatch
 from coresift.cli import main
 from coresift.dispatch import cluster
+from coresift.dispatch.parts import SentPartition
 from coresift.dispatch.remote import DaskExecutor
 from coresift.dispatch.settings import Settings, current
-from coresift.dispatch.verbs import SentPartition
 from tests import shim as fake_cupy
 from tests.dispatch.waiting import eventually, leftovers
 from tests.graphs import random_graph
@@ -24,7 +24,7 @@ from tests.graphs import random_graph
 
 @pytest.fixture(autouse=True)
 def many_parts(monkeypatch):
-    monkeypatch.setattr(DaskExecutor, "shortest_task", 1e-9)
+    monkeypatch.setattr(DaskExecutor, "min_task_seconds", 1e-9)
 
 
 def on_workers(client):

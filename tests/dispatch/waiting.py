@@ -3,7 +3,7 @@
 import gc
 import time
 
-from coresift.dispatch.verbs import Replica
+from coresift.dispatch.parts import Replica
 
 
 def eventually(condition):

@@ -16,8 +16,8 @@ from tests.graphs import random_graph, skewed_graph
 
 def share_out(patch):
     """Make small calls take the paths of large ones: many tasks, on several workers."""
-    patch.setattr(DaskExecutor, "shards", lambda *_, **__: 2)
-    patch.setattr(DaskExecutor, "shortest_task", 1e-9)
+    patch.setattr(DaskExecutor, "count_workers", lambda *_, **__: 2)
+    patch.setattr(DaskExecutor, "min_task_seconds", 1e-9)
     patch.setattr(filters, "MAX_NARROW_SOURCES", 1)
     patch.setattr(replica, "BATCH", 1)
 

@@ -43,8 +43,8 @@ def on_several_threads(monkeypatch):
     share_out(monkeypatch)
     for name in CALLS:  # no child compiles
         expected(name)
-    monkeypatch.setattr(jobs, "SHORTEST_JOB", 1e-9)
-    monkeypatch.setattr(LocalExecutor, "shortest_task", 1e-9)
+    monkeypatch.setattr(jobs, "MIN_JOB_SECONDS", 1e-9)
+    monkeypatch.setattr(LocalExecutor, "min_task_seconds", 1e-9)
 
 
 def assert_right(name):

@@ -10,7 +10,7 @@ from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import als
 from coresift.kernels.als import Catalogue, NormalEquations
 from coresift.kernels.distance import Points
-from coresift.kernels.rankings import decoded
+from coresift.kernels.rankings import decode_keys
 from coresift.kernels.sparse import CSR
 from coresift.recommend.training import padded
 from tests import factors as oracle
@@ -168,7 +168,7 @@ def check_ranking(hardware, x, y, size, rng, scaled=False):
     scores = queries.rows.astype(float) @ items.rows.T * np.outer(queries.scale, items.scale)
     ranker = als.get_backend(hardware).ranker(Catalogue(items, candidates), hardware)
     np.testing.assert_array_equal(
-        decoded(ranker.best(queries, seen, size, THREAD_POOL)), oracle.top(scores, allowed, size)
+        decode_keys(ranker.best(queries, seen, size, THREAD_POOL)), oracle.top(scores, allowed, size)
     )
 
 

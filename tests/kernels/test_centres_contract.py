@@ -6,7 +6,7 @@ from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import Points, centres
 from coresift.kernels.distance.host import DevicePoints
-from coresift.select.diverse.rows import as_rows
+from coresift.select.diverse.rows import as_metric_rows
 from tests import subsets
 
 EXECUTOR = SerialExecutor(Device(None), lambda _: None)
@@ -14,7 +14,7 @@ EXECUTOR = SerialExecutor(Device(None), lambda _: None)
 
 def check_steps(hardware, rows, *sets_of_centres):
     """The changes in the sums must add up to the sums of the last labels."""
-    space, encoded = as_rows(np.vstack([rows, *sets_of_centres]).astype(rows.dtype), "sqeuclidean", Settings())
+    space, encoded = as_metric_rows(np.vstack([rows, *sets_of_centres]).astype(rows.dtype), "sqeuclidean", Settings())
     n = len(rows)
     weights, before, total = np.arange(n) % 4 / 2, np.full(n, centres.NO_LABEL, np.uint32), 0
     membership = centres.Membership(*map(hardware.upload, (weights, before.copy(), np.zeros(n))))
@@ -66,17 +66,17 @@ def test_centres_too_close_for_float32_are_told_apart(hardware):
 )
 def test_arcs_meet_their_definition(hardware, name, k, slack, limited, ranks):
     (rows, metric, matrix), rng = subsets.points_case(name, 45, 3), np.random.default_rng(0)
-    device_points = DevicePoints(as_rows(rows, metric, Settings()), hardware)
+    device_points = DevicePoints(as_metric_rows(rows, metric, Settings()), hardware)
     indices = rng.permutation(45)[:k]
     squared = name == "haversine"
     costs = matrix[:, indices] ** (1 + squared)
     factors, prices, slack = rng.random(45) + 0.5, rng.normal(size=k) * costs.mean() / 4, slack * costs.mean()
     limit = costs.min(axis=1).max() * 1.0001 if limited else np.inf
     priced = centres.PricedCentres(
-        device_points.cloud, indices, squared, hardware.upload(factors), prices, slack, limit, ranks
+        device_points.points, indices, squared, hardware.upload(factors), prices, slack, limit, ranks
     )
     found = centres.get_backend(hardware).find_arcs(
-        hardware, device_points.space, device_points.cloud, priced, EXECUTOR
+        hardware, device_points.space, device_points.points, priced, EXECUTOR
     )
     paid = np.where(costs <= limit, costs * factors[:, None] + prices, np.inf)
     others = (paid <= paid.min(axis=1, keepdims=True) + slack) & (paid < np.inf)

@@ -10,7 +10,7 @@ from coresift.kernels import distance
 from coresift.kernels.distance import cuda, host
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import Quotas, farthest
-from coresift.select.diverse.rows import as_rows
+from coresift.select.diverse.rows import as_metric_rows
 from tests import subsets
 
 EXECUTOR = SerialExecutor(Device(None), lambda _: None)
@@ -42,7 +42,7 @@ def test_a_cosine_distance_on_a_gpu_is_the_same_both_ways(shim):
 
 
 def upload(hardware, rows, metric):
-    return DevicePoints(as_rows(rows, metric, Settings()), hardware)
+    return DevicePoints(as_metric_rows(rows, metric, Settings()), hardware)
 
 
 def check_nearest(hardware, name, n, queries, size, columns=9):
@@ -77,7 +77,9 @@ def check_swaps(hardware, name, n, k):
     swaps = distance.Swaps(prices, picks % 3.0, rng.choice([-1.0, 1.0, 7.0], n))
     allowed = (swaps.row_groups[:, None] < 0) | (swaps.row_groups[:, None] == swaps.pick_groups)
     expected = matrix[:, :k].sum(axis=1) - np.where(allowed, matrix[:, :k] + prices, np.inf).min(axis=1)
-    found = device_points.twin.swap_bounds(hardware, device_points.space, device_points.cloud, picks, swaps, EXECUTOR)
+    found = device_points.backend.swap_bounds(
+        hardware, device_points.space, device_points.points, picks, swaps, EXECUTOR
+    )
     assert (found >= expected).all()
     np.testing.assert_allclose(found, expected, 0, 1e-3 * k * matrix.max(), equal_nan=False)
 
@@ -117,7 +119,7 @@ def test_farthest_points_in_rounds(hardware, monkeypatch, name, pool):
     rows, metric, matrix = subsets.points_case(name, 50)
     groups, given = np.arange(50, dtype=np.uint32) % 6, np.arange(40, 46)
     quotas = Quotas(groups, np.full(6, 2, np.uint32))
-    found = farthest(upload(hardware, rows, metric), given, distance.Stops(10), quotas, EXECUTOR)
+    found = farthest(upload(hardware, rows, metric), given, distance.StopCriteria(10), quotas, EXECUTOR)
     picks, gaps = subsets.farthest(matrix, 10, given, groups, 2)
     assert found.rows.tolist() == picks
     np.testing.assert_allclose(found.scores, gaps, 1e-12, equal_nan=False)
@@ -126,7 +128,7 @@ def test_farthest_points_in_rounds(hardware, monkeypatch, name, pool):
 def test_rounds_raise_the_floor_under_many_ties(hardware, monkeypatch):
     monkeypatch.setattr(distance.get_backend(hardware), "POOL", 2)
     rows = np.random.default_rng(0).integers(0, 2, (150, 7)) * 0.1
-    found = farthest(upload(hardware, rows, "euclidean"), np.array([0]), distance.Stops(20), None, EXECUTOR)
+    found = farthest(upload(hardware, rows, "euclidean"), np.array([0]), distance.StopCriteria(20), None, EXECUTOR)
     assert found.rows.tolist() == subsets.farthest(subsets.distances(rows, rows, "euclidean"), 20, [0])[0]
 
 
@@ -134,6 +136,8 @@ def test_rounds_raise_the_floor_under_many_ties(hardware, monkeypatch):
 def test_denormal_rows_have_their_exact_distances_and_picks(hardware, name):
     rows = (np.random.default_rng(0).normal(size=(140, 9)) * 1e-39).astype(np.float32)
     device_points, matrix = upload(hardware, rows, name), subsets.distances(*[rows.astype(float)] * 2, name)
-    np.testing.assert_allclose(device_points.between(np.arange(5), np.arange(5, 140), EXECUTOR), matrix[:5, 5:], 1e-12)
+    np.testing.assert_allclose(
+        device_points.distance_matrix(np.arange(5), np.arange(5, 140), EXECUTOR), matrix[:5, 5:], 1e-12
+    )
     _, nearest = device_points.nearest(device_points.host.take(slice(9)), range(140), 3, np.inf, EXECUTOR)
     np.testing.assert_array_equal(nearest, np.argsort(matrix[:9])[:, :3])

@@ -10,7 +10,7 @@ from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
 from coresift.kernels.edges import ENDED, NO_WEIGHTS, UNIT, Arcs, PageRankInputs, Pivots, Queries, Walks
 from coresift.kernels.edges.host.arcs import sort_by_head
-from coresift.kernels.rankings import NO_ITEM, decoded
+from coresift.kernels.rankings import NO_ITEM, decode_keys
 from coresift.kernels.sparse import CSR, CSRBlock
 from coresift.kernels.sparse.rows import cumsum_rows
 
@@ -147,7 +147,7 @@ def test_best_matches_at_awkward_sizes(hardware, thread_pool, kind, width, densi
     ).astype(np.float32)
     order = np.argsort(-scores, kind="stable")[:, :size]
     best = np.take_along_axis(scores, order, 1)
-    np.testing.assert_equal(decoded(keys), (np.where(best > 0, order, -1), best))
+    np.testing.assert_equal(decode_keys(keys), (np.where(best > 0, order, -1), best))
 
 
 def test_few_matches_among_many_candidates_need_little_memory(shim, thread_pool):
@@ -156,7 +156,7 @@ def test_few_matches_among_many_candidates_need_little_memory(shim, thread_pool)
     pivots = Pivots(CSR(np.array([0, 7]), columns, NO_WEIGHTS), 0, width, NO_WEIGHTS)
     rows, excluded = (CSR(np.arange(6), np.array(own, np.uint32), NO_WEIGHTS) for own in ([0] * 5, [9, 5, 9, 5, 5]))
     edges.get_backend(gpu).matcher(gpu, pivots).offer(Queries(rows, np.ones(5), excluded), keys, thread_pool)
-    assert decoded(keys)[0][:2].tolist() == [[width - 1, 7], [9, width - 1]]
+    assert decode_keys(keys)[0][:2].tolist() == [[width - 1, 7], [9, width - 1]]
     assert shim.peak < 16_384
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from coresift.kernels.gpu import MAX_STAGED_BYTES, PER_THREAD, Gpu, downloaded
+from coresift.kernels.gpu import MAX_STAGED_BYTES, PER_THREAD, Gpu, as_numpy
 from coresift.kernels.program import Program
 
 PROGRAM = Program(
@@ -74,7 +74,7 @@ def test_an_array_may_pass_between_threads_with_their_own_default_streams(make_s
 def test_an_array_may_pass_between_gpus(make_shim):
     make_shim(cards=2)
     copy = Gpu(1).upload(Gpu(0).upload(range(3)))
-    assert (copy.device.id, downloaded(copy).tolist()) == (1, [0, 1, 2])
+    assert (copy.device.id, as_numpy(copy).tolist()) == (1, [0, 1, 2])
 
 
 def test_a_host_array_may_change_once_it_is_uploaded(gpu):

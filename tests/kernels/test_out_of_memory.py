@@ -13,10 +13,10 @@ from coresift.kernels.distance import Points
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.memory import MemoryLimitError, require
-from coresift.kernels.rankings import decoded
+from coresift.kernels.rankings import decode_keys
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import CSR
-from coresift.select.diverse.rows import as_rows
+from coresift.select.diverse.rows import as_metric_rows
 from tests.factors import random_ratings
 from tests.graphs import skewed_graph
 from tests.kernels.test_als_contract import problem, solved
@@ -35,11 +35,13 @@ def factors():
 def ranking():
     items, queries = (Points(POINTS[:size], np.ones(size)) for size in (9, 260))
     seen = CSR(np.zeros(261, np.int64), np.empty(0, np.uint32), np.empty(0))
-    return decoded(als.get_backend(Gpu()).ranker(Catalogue(items, np.arange(9)), Gpu()).best(queries, seen, 2, CREW))
+    return decode_keys(
+        als.get_backend(Gpu()).ranker(Catalogue(items, np.arange(9)), Gpu()).best(queries, seen, 2, CREW)
+    )
 
 
 def nearest(queries, rows):
-    ground = DevicePoints(as_rows(POINTS, "sqeuclidean", Settings()), Gpu())
+    ground = DevicePoints(as_metric_rows(POINTS, "sqeuclidean", Settings()), Gpu())
     return ground.nearest(ground.host.take(slice(queries)), range(rows), 2, np.inf, CREW)
 
 

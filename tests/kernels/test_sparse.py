@@ -96,7 +96,7 @@ def test_a_column_of_any_type_groups_stably(coo, dtype):
     column = np.arange(len(coo.rows)).astype(dtype)
     column.flags.writeable = False
     offsets = sorts.offsets_of(coo.rows, N)
-    found = sorts.grouped(coo.rows, offsets, column)
+    found = sorts.group_by_key(coo.rows, offsets, column)
     np.testing.assert_array_equal(offsets, stably_sorted(coo).offsets)
     np.testing.assert_array_equal(found, column[np.argsort(coo.rows, kind="stable")], strict=True)
 
@@ -128,13 +128,13 @@ def test_repeats_add_up_as_in_scipy(coo):
     expected.sum_duplicates()
     assert_same(sorts.drop_repeats(fully_sorted(coo))[:2], (expected.indptr, expected.indices))
     expected.eliminate_zeros()
-    assert_same(sorts.merged(fully_sorted(coo), True), (expected.indptr, expected.indices, expected.data))
+    assert_same(sorts.merge_repeats(fully_sorted(coo), True), (expected.indptr, expected.indices, expected.data))
 
 
 @given(entries(np.float32))
 def test_otherwise_the_last_repeat_wins(coo):
     last = {(row, column): value for row, column, value in zip(*coo, strict=True)}
-    found = sorts.merged(fully_sorted(coo), False)
+    found = sorts.merge_repeats(fully_sorted(coo), False)
     pairs = zip(np.repeat(np.arange(N), found.counts), found.columns, strict=True)
     assert list(zip(pairs, found.values, strict=True)) == sorted(last.items())
 
@@ -144,7 +144,7 @@ def test_rows_are_taken_as_in_scipy(coo, indices):
     rows, indices = stably_sorted(coo), np.array(indices, np.int64)
     with_empty_last_row = rows._replace(offsets=np.append(rows.offsets, rows.offsets[-1]))
     expected = as_scipy(with_empty_last_row)[indices]
-    assert_same(sorts.taken(rows, indices), (expected.indptr, expected.indices, expected.data))
+    assert_same(sorts.take_rows(rows, indices), (expected.indptr, expected.indices, expected.data))
     offsets, chosen = sorts.entries_of(rows, indices)
     assert_same((offsets, rows.columns[chosen]), (expected.indptr, expected.indices))
 

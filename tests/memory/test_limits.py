@@ -16,7 +16,16 @@ CALLS = {
     for part in (graphs, selection, diversity, clusters, recommendations, shards, files)
     for name, call in part.CALLS.items()
 }
-WITHOUT_WORK = {"Counters", "Farness", "MemoryLimitError", "Selection", "SetFunction", "config", "local_cluster"}
+WITHOUT_WORK = {
+    "Counters",
+    "Farness",
+    "InputError",
+    "MemoryLimitError",
+    "Selection",
+    "SetFunction",
+    "config",
+    "local_cluster",
+}
 
 
 @pytest.mark.parametrize(("name", "form"), [(name, form) for name, call in CALLS.items() for form in call.forms])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.data.partitions.streaming import is_stored, pieces
+from coresift.data.partitions.streaming import is_on_disk, pieces
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import I64Array, U32Array
 
@@ -25,13 +25,13 @@ class Interval(NamedTuple):
     """For rows on disk, the index of each source in `mirror`."""
 
 
-def mirrored(edges: CSR, n_sources: int) -> Interval:
+def with_mirror(edges: CSR, n_sources: int) -> Interval:
     """Find the sources that some rows use, and return the rows as an `Interval`."""
     used = np.zeros(n_sources, np.bool_)
     for columns in pieces(edges.columns):
         used[columns] = True
     indices = np.cumsum(used, dtype=np.uint32) - np.uint32(1)
-    if is_stored(edges):
+    if is_on_disk(edges):
         return Interval(edges, np.flatnonzero(used), indices)
     return Interval(edges._replace(columns=indices[edges.columns]), np.flatnonzero(used))
 
@@ -40,7 +40,7 @@ def intervals(edges: CSR, bounds: I64Array, n_sources: int) -> list[Interval]:
     """Cut rows at `bounds`. A single interval mirrors all sources, and needs no copy."""
     if len(bounds) == 2:
         return [Interval(edges, np.arange(n_sources))]
-    return [mirrored(edges.run(first, last), n_sources) for first, last in itertools.pairwise(bounds)]
+    return [with_mirror(edges.run(first, last), n_sources) for first, last in itertools.pairwise(bounds)]
 
 
 def routes(receivers: Sequence[Interval], first: int, last: int) -> list[I64Array]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.memory import host_memory
-from coresift.kernels.sparse import CSR, cuts
+from coresift.kernels.sparse import CSR
 
 Item = TypeVar("Item")
 
@@ -17,8 +17,6 @@ MIN_RUN_EDGES = 2**8  # shorter runs would cost a call for every few edges
 MAX_RUN_EDGES = 2**22  # longer runs are no faster
 RUN_BYTES = 256  # of free memory for each edge of a run: three are alive at once, with weights, beside what is held
 VALUES_AT_ONCE = 2**18  # in a piece of a column: too few to count against a memory limit
-
-blocks = cuts.cut_blocks  # its former name
 
 
 def free_bytes_on(hardware: Hardware) -> int:
@@ -46,12 +44,12 @@ def pieces(column: NDArray[Any]) -> Iterator[NDArray[Any]]:
     return (np.asarray(column[first : first + VALUES_AT_ONCE]) for first in range(0, len(column), VALUES_AT_ONCE))
 
 
-def loaded(rows: CSR) -> CSR:
+def load_rows(rows: CSR) -> CSR:
     """Read rows into memory, if they are on disk."""
     return rows.mapped(np.asarray)
 
 
-def is_stored(rows: CSR) -> bool:
+def is_on_disk(rows: CSR) -> bool:
     """Return whether the entries are on disk. The offsets never are."""
     return not isinstance(rows.columns, np.ndarray)
 

@@ -155,7 +155,7 @@ def _try_rename(draft: Path, folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def published(draft: Draft, folder: Path) -> Iterator[None]:
+def publish(draft: Draft, folder: Path) -> Iterator[None]:
     """Put a sealed draft in the folder's place. No other writer replaces it during the block."""
     if _try_rename(draft.path, folder):  # the draft's lock goes with it
         yield
@@ -178,7 +178,7 @@ def published(draft: Draft, folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def drafted(folder: Path) -> Iterator[Draft]:
+def new_draft(folder: Path) -> Iterator[Draft]:
     """Yield a draft for the block to fill, seal and publish."""
     with locked(folder):
         current_token = _current_token(folder)

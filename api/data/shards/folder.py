@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.archive import arrays_of, expect, packed_ids, unpacked_ids
+from coresift.data.archive import arrays_of, expect, pack_ids, unpack_ids
 from coresift.data.errors import InputError
 from coresift.data.shards.column import Column, ShardFile
 from coresift.dispatch.progress import progress_bar
@@ -55,13 +55,13 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 def encode_ids(ids: NDArray[Any]) -> NDArray[Any]:
     """Return ids as they are stored. Integers become differences, which compress to almost nothing."""
-    return np.diff(ids, prepend=0) if ids.dtype == np.int64 else packed_ids(ids)
+    return np.diff(ids, prepend=0) if ids.dtype == np.int64 else pack_ids(ids)
 
 
 def decode_ids(array: NDArray[Any]) -> NDArray[Any]:
     """Undo `encode_ids`."""
     expect(array.ndim == 1)
-    return np.cumsum(array) if array.dtype == np.int64 else unpacked_ids(array)
+    return np.cumsum(array) if array.dtype == np.int64 else unpack_ids(array)
 
 
 class Shards(abc.ABC):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.partitions.streaming import loaded, pieces
+from coresift.data.partitions.streaming import load_rows, pieces
 from coresift.data.ratings import Ratings
 from coresift.data.shards.column import Column
 from coresift.data.shards.draft import Draft
@@ -101,7 +101,7 @@ class _MatrixWriter:
     def blocks(self, size: int) -> Iterator[tuple[int, int, CSR]]:
         """Read the rows back, about `size` entries at a time. Yield each block after its first row and its end."""
         for first, last in cut_blocks(self.counts, size):
-            yield first, last, loaded(self.rows.run(first, last))
+            yield first, last, load_rows(self.rows.run(first, last))
 
 
 def _write_by_item(draft: Draft, by_user: _MatrixWriter, view: str, n_items: int, plan: Plan) -> _MatrixWriter:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from coresift.data.archive import expect
 from coresift.data.arrays import MAX_ROWS
-from coresift.data.partitions.streaming import VALUES_AT_ONCE, loaded, pieces
+from coresift.data.partitions.streaming import VALUES_AT_ONCE, load_rows, pieces
 from coresift.data.ratings import BYTES_PER_ID, LARGEST_VALUE, Ratings, RatingsBase, as_ratings
 from coresift.data.shards.folder import Shards, decode_ids
 from coresift.dispatch.settings import current
@@ -65,7 +65,7 @@ class RatingShards(Shards, RatingsBase):
         expect(counts.min(initial=0) >= 0 and counts.max(initial=0) <= rows.offsets[-1] == len(columns) == len(values))
         largest = np.finfo(np.float32).max if distinct else LARGEST_VALUE  # a sum may exceed what one rating can be
         for block in cut_blocks(counts, VALUES_AT_ONCE):
-            block_rows = loaded(rows.run(*block))
+            block_rows = load_rows(rows.run(*block))
             expect(not len(block_rows.columns) or block_rows.columns.max() < shape[1])
             expect(not distinct or sorts.ascends(block_rows.offsets, block_rows.columns))
             expect(np.abs(block_rows.values).max(initial=0) <= largest)

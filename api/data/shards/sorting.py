@@ -34,7 +34,7 @@ class Buckets:
             self._files = [(tempfile.TemporaryFile(dir=self._scratch), column.dtype) for column in records]  # noqa: SIM115
         offsets = sorts.offsets_of(buckets, len(self._cursors))
         for (file, dtype), column in zip(self._files, records, strict=True):
-            grouped = sorts.grouped(buckets, offsets, column).view(np.uint8)
+            grouped = sorts.group_by_key(buckets, offsets, column).view(np.uint8)
             for bucket in np.flatnonzero(np.diff(offsets)).tolist():
                 file.seek(self._cursors[bucket] * dtype.itemsize)
                 file.write(grouped[offsets[bucket] * dtype.itemsize : offsets[bucket + 1] * dtype.itemsize].data)
@@ -68,7 +68,7 @@ def _sort_in_memory(records: Records, first: int, last: int) -> Records:
     """Sort records whose keys are from `first` up to `last`."""
     keys = records[0] - np.uint32(first)
     offsets = sorts.offsets_of(keys, last - first)
-    return [sorts.grouped(keys, offsets, column) for column in records]
+    return [sorts.group_by_key(keys, offsets, column) for column in records]
 
 
 def sorted_runs(runs: Runs, total: int, n: int, size: int, scratch: Path) -> Iterator[Records]:

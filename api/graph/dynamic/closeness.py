@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.archive import File, Format, name_of, packed_ids, unpacked_ids
+from coresift.data.archive import File, Format, name_of, pack_ids, unpack_ids
 from coresift.data.errors import InputError, Option
 from coresift.data.events import Event, Span, as_span
 from coresift.data.graph import Graph, Weight, as_unweighted, indices_of, matched_by_index
@@ -342,8 +342,8 @@ class DynamicCloseness:
         """Write the graph, its scores and any window, whole or not at all, as an ``.npz`` archive with no pickle."""
         labels, header, arrays = self.__getstate__()
         if "window" in arrays:
-            arrays["window"] = packed_ids(arrays["window"])
-        FORMAT.write(path, header, labels=packed_ids(labels), **arrays)
+            arrays["window"] = pack_ids(arrays["window"])
+        FORMAT.write(path, header, labels=pack_ids(labels), **arrays)
 
     @classmethod
     def load(
@@ -364,8 +364,8 @@ class DynamicCloseness:
         with FORMAT.reading(path) as (header, archive):
             arrays = dict(archive)
             if "window" in arrays:
-                arrays["window"] = unpacked_ids(arrays["window"])
-            restored.__setstate__((unpacked_ids(arrays["labels"]), header, arrays))
+                arrays["window"] = unpack_ids(arrays["window"])
+            restored.__setstate__((unpack_ids(arrays["labels"]), header, arrays))
         current(device=device, client=client)  # checks them
         restored._graph.placement = {"device": device, "client": client}
 

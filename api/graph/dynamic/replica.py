@@ -107,7 +107,7 @@ class _Replica:
             kind: SearcherKind = "backward" if job.backward and graph.directed else "forward"
             self._evict_if_full(kind, graph, len(job))
             return self._searcher(kind), job.sources, job.targets
-        block, new_index = rows.induced(graph, job.block)
+        block, new_index = rows.induced_subgraph(graph, job.block)
         sources, targets = (side._replace(vertices=new_index[side.vertices]) for side in (job.sources, job.targets))
         self._evict_if_full("block", block, len(job))
         return bfs.searcher(block, self._hardware), sources, targets
@@ -161,7 +161,7 @@ class ChangeLog:
     """A graph as it once was, and its changes since. From those, a worker can build any later version."""
 
     def __init__(self, graph: Adjacency, settings: Settings, recompute_seconds: float) -> None:
-        self._base = rows.compacted(graph)
+        self._base = rows.compact(graph)
         self.settings = settings
         self.entries: list[LogEntry] = []
         self._recompute_seconds = recompute_seconds
@@ -176,7 +176,7 @@ class ChangeLog:
             typical_seconds = max(seconds, TYPICAL_SHARE * self._recompute_seconds)
             self._executor = open_executor(self.settings, typical_seconds, gpu_bytes, ("bfs",))
             self._replica = self._executor.replicate(self._base, _Replica)
-        shares = _deal(search.pairs.sources, self._executor.shards(seconds, 1))
+        shares = _deal(search.pairs.sources, self._executor.count_workers(seconds, 1))
         with self._executor.progress(1):
             for first in (self._sent, 0):
                 changes = self.entries[first:version]

@@ -84,7 +84,7 @@ class FarnessState:
         if 0 < graph.n <= HUBS_FIRST_VERTICES and locality.depth.mean() < order.DEEP:
             self._old_index = self._old_index[np.argsort(-graph.forward.degrees[self._old_index], kind="stable")]
         self._new_index = rows.inverse(self._old_index)
-        self.mutable = MutableGraph(rows.renumbered(graph, self._old_index, self._new_index, graph.weight))
+        self.mutable = MutableGraph(rows.renumber(graph, self._old_index, self._new_index, graph.weight))
         self._sums = sums.T.take(self._old_index, axis=0)
         self._progress = np.array([events, graph.n])  # an array, so that `pairs.commit` can write it with the sums
         self.filters = filters
@@ -146,7 +146,7 @@ class FarnessState:
 
     def edges(self) -> tuple[Vertices, Vertices]:
         """Return the tails and heads of the edges. An undirected one comes once, from its lower end."""
-        forward = rows.compacted(self.mutable.graph).forward
+        forward = rows.compact(self.mutable.graph).forward
         outer = np.append(self._old_index, np.arange(len(self._old_index), len(forward.begin), dtype=np.uint32))
         tails, heads = np.repeat(outer, forward.degrees), outer[forward.targets]
         return (tails, heads) if self.mutable.graph.directed else (tails[tails < heads], heads[tails < heads])

@@ -19,11 +19,11 @@ from coresift.select.diverse.parts import Part, fit_threads, partition, union_of
 from coresift.select.diverse.pool import MAX_SPARE, DiversityProblem
 from coresift.select.diverse.rows import (
     MetricRows,
-    after_options,
-    as_rows,
+    as_metric_rows,
     is_max_sum,
     on_one_device,
     reserve,
+    reserve_options,
     separation_bound,
 )
 from coresift.select.diverse.scores import gains_in_turn
@@ -43,7 +43,7 @@ def value_of(gains: Any, summing: bool) -> float:
 
 def solve(rows: MetricRows, problem: DiversityProblem, settings: Settings) -> Solution:
     """Open an executor, and solve the problem on one device. `rows` must be in memory."""
-    with rows.opened(settings, _estimated_pairs(rows, problem)) as executor:
+    with rows.open_executor(settings, _estimated_pairs(rows, problem)) as executor:
         steps = problem.constraints.k + (0 if problem.summing else MAX_SPARE)
         return on_one_device(executor, rows, steps, search.solve, problem=executor.replicate(problem))
 
@@ -57,7 +57,7 @@ def _solve_in_parts(
 ) -> Solution:
     """Shrink each part to a core-set of `size` rows, and solve the problem on their union."""
     part_settings = fit_threads(rows, problem, parts, size, settings)
-    with rows.opened(part_settings, _estimated_pairs(rows, problem)) as executor:
+    with rows.open_executor(part_settings, _estimated_pairs(rows, problem)) as executor:
         union = union_of_coresets(executor, rows, problem, parts, size, part_settings)
     rows, settings = rows.subset(union, settings)
     solution = solve(rows, problem.subset(union), settings)
@@ -163,9 +163,9 @@ def diversify(
         raise InputError(Option(name), " is for ", Option("method", "coreset"))
     _refuse_relevance_without_sum(relevance, summing)
 
-    rows = as_rows(X, metric, settings)
+    rows = as_metric_rows(X, metric, settings)
     part_labels = None if isinstance(parts, numbers.Number) else parts
-    settings = after_options(settings, rows.n, X, ids=ids, groups=groups, relevance=relevance, parts=part_labels)
+    settings = reserve_options(settings, rows.n, X, ids=ids, groups=groups, relevance=relevance, parts=part_labels)
     labels = RowLabels(rows.n, row_index(X), ids)
     chosen = labels.selected(selected)
     constraints = _as_constraints(rows.n, chosen, k, labels.align(groups, "groups"), quotas)
@@ -179,7 +179,7 @@ def diversify(
     row_parts = None if is_direct else partition(rows, labels.align(parts, "parts"), size, settings)
     if row_parts is None:
         advice = "method='coreset' works in parts" if is_direct else "fewer parts would shrink it first"
-        picks, gains, greedy_gap = solve(rows.loaded(settings, advice), problem, settings)
+        picks, gains, greedy_gap = solve(rows.gather(settings, advice), problem, settings)
     else:
         picks, gains, greedy_gap = _solve_in_parts(rows, problem, row_parts, size, settings)
 
@@ -212,8 +212,8 @@ def diversity(
     settings = current(device=device, client=client)
     summing = is_max_sum(objective)
     _refuse_relevance_without_sum(relevance, summing)
-    rows = as_rows(X, metric, settings)
-    settings = after_options(settings, rows.n, X, relevance=relevance)
+    rows = as_metric_rows(X, metric, settings)
+    settings = reserve_options(settings, rows.n, X, relevance=relevance)
     count = operator.length_hint(indices)
     settings = reserve(settings, INDEX_BYTES * count, f"scoring {count:,} rows")
     picks = arrays.as_indices(indices, "indices", rows.n)
@@ -223,6 +223,6 @@ def diversity(
         return value_of(np.empty(0), summing)
     distinct, order = np.unique(picks, return_inverse=True)
     rows, settings = rows.subset(distinct, settings)
-    with rows.opened(settings, 10 * len(picks) ** 2) as executor:
+    with rows.open_executor(settings, 10 * len(picks) ** 2) as executor:
         gains = on_one_device(executor, rows, 0, gains_in_turn, picks=order, summing=summing)
     return value_of(gains + bonus, summing)

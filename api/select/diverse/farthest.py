@@ -15,12 +15,19 @@ from coresift.data import arrays, points
 from coresift.data.errors import InputError
 from coresift.dispatch.settings import Settings, config, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import Picks, Stops
+from coresift.kernels.distance import Picks, StopCriteria
 from coresift.kernels.distance.host import DevicePoints
-from coresift.kernels.distance.host.farthest import farthest, in_pools
+from coresift.kernels.distance.host.farthest import farthest, farthest_in_pools
 from coresift.kernels.types import I64Array
 from coresift.select.constraints import check_size
-from coresift.select.diverse.rows import MetricRows, after_options, as_rows, on_one_device, reserve, separation_bound
+from coresift.select.diverse.rows import (
+    MetricRows,
+    as_metric_rows,
+    on_one_device,
+    reserve,
+    reserve_options,
+    separation_bound,
+)
 from coresift.select.diverse.scores import separation
 from coresift.select.result import RowLabels, Selection, row_index
 
@@ -32,8 +39,8 @@ CLOUD_ROW_SECONDS = 5e-8  # for each row of a cloud, times the logarithm of the 
 IN_PARTS = "diversify(X, k, method='coreset', effort=0) works in parts"
 
 
-def from_start(
-    device_points: DevicePoints, executor: SerialExecutor, start: int, stops: Stops, rows: slice | None = None
+def farthest_from(
+    device_points: DevicePoints, executor: SerialExecutor, start: int, stops: StopCriteria, rows: slice | None = None
 ) -> Picks:
     """Return farthest points whose first is `start`. With `rows`, search only those, and number them from 0."""
     part = None if rows is None else device_points.part(rows)
@@ -51,9 +58,9 @@ def _to_selection(rows: MetricRows, picks: Picks, k: int, radius: float, selecte
     return Selection(indices, indices.copy(), gains, value, bound, radii=radii)
 
 
-def _stops(radius: float, n_rows: int, k: int) -> Stops:
+def _stops(radius: float, n_rows: int, k: int) -> StopCriteria:
     """Return the rule that stops after k + 1 picks, or once every row is within `radius` of a pick."""
-    return Stops(min(k + 1, n_rows), math.nextafter(radius, math.inf) if radius >= 0 else 0.0)
+    return StopCriteria(min(k + 1, n_rows), math.nextafter(radius, math.inf) if radius >= 0 else 0.0)
 
 
 def _with_extra_pick(
@@ -61,26 +68,26 @@ def _with_extra_pick(
     executor: SerialExecutor,
     picks: Picks,
     selected: I64Array,
-    stops: Stops,
+    stops: StopCriteria,
     rows: slice | None,
 ) -> Picks:
     """Add the extra pick, if the radius stopped the search before it."""
     if len(picks.rows) == stops.steps:
         return picks
     part = None if rows is None else device_points.part(rows)
-    extra = farthest(device_points, np.append(selected, picks.rows), Stops(1), None, executor, part)
+    extra = farthest(device_points, np.append(selected, picks.rows), StopCriteria(1), None, executor, part)
     return Picks(np.append(picks.rows, extra.rows), np.append(picks.scores, extra.scores))
 
 
 def _search_table(
-    device_points: DevicePoints, executor: SerialExecutor, selected: I64Array, start: int, stops: Stops
+    device_points: DevicePoints, executor: SerialExecutor, selected: I64Array, start: int, stops: StopCriteria
 ) -> tuple[Picks, float]:
     """Return the picks from one table, and the least distance among the selected rows."""
     if len(selected):
         picks = farthest(device_points, selected, stops, None, executor)
         selected_gap = separation(device_points, executor, selected)
     else:
-        picks = from_start(device_points, executor, start, stops)
+        picks = farthest_from(device_points, executor, start, stops)
         selected_gap = math.inf
     return _with_extra_pick(device_points, executor, picks, selected, stops, None), selected_gap
 
@@ -98,11 +105,11 @@ def _search_clouds(
     bounds = bounds[clouds[0] : clouds[-1] + 2]
     starts = starts[clouds]
     largest = int(np.diff(bounds).max())
-    if largest * device_points.host.width <= device_points.twin.WHOLE_POOL and radius < 0:
+    if largest * device_points.host.width <= device_points.backend.MAX_SINGLE_POOL and radius < 0:
         # Small clouds go to the kernel together, each as one pool.
         slots = bounds - bounds[0]
         stops = _stops(radius, largest, k)
-        padded = in_pools(
+        padded = farthest_in_pools(
             device_points, slots, np.arange(bounds[0], bounds[-1]), slots[:-1] + starts, stops, False, executor
         )
         executor.tick(len(clouds))
@@ -115,7 +122,7 @@ def _search_clouds(
     quiet = executor.nested()  # progress counts clouds, not picks
     for start, (first, last) in zip(starts.tolist(), itertools.pairwise(bounds.tolist()), strict=True):
         stops = _stops(radius, last - first, k)
-        picks = from_start(device_points, quiet, start, stops, slice(first, last))
+        picks = farthest_from(device_points, quiet, start, stops, slice(first, last))
         results.append(_with_extra_pick(device_points, quiet, picks, clouds[:0], stops, slice(first, last)))
         executor.tick(1)
     return results
@@ -154,7 +161,7 @@ def _check_stacked(table: Any, bounds: I64Array, metric: str, settings: Settings
     """Check the stacked clouds in one pass. An error about a row names its cloud, and counts the row within that."""
     with config(memory_limit=settings.memory_limit):
         try:
-            return as_rows(table, metric, settings).loaded(settings, "fewer clouds in each call need less")
+            return as_metric_rows(table, metric, settings).gather(settings, "fewer clouds in each call need less")
         except InputError as error:
             if error.row is None:
                 raise
@@ -182,7 +189,7 @@ def _farthest_in_batch(
 
     max_picks = k or int(sizes.max())
     settings = reserve(settings, PICK_BYTES * (k or 0) * len(sizes), f"the picks of {len(sizes):,} clouds")
-    with rows.opened(settings, rows.n * max_picks / LAZY_SPEEDUP) as executor:
+    with rows.open_executor(settings, rows.n * max_picks / LAZY_SPEEDUP) as executor:
         parts = executor.partition(np.arange(len(sizes)), sizes * math.log(max_picks + 1) * CLOUD_ROW_SECONDS)
         replica = executor.replicate(rows, DevicePoints)
         by_part = executor.map(
@@ -258,8 +265,8 @@ def farthest_points(
         return _farthest_in_batch(X, k, metric, start, radius, settings)
     if isinstance(start, bool) or not isinstance(start, numbers.Integral):
         raise TypeError(f"start must be one row number, not {start!r}")
-    rows = as_rows(X, metric, settings).loaded(settings, IN_PARTS)
-    settings = after_options(settings, rows.n, X, ids=ids)
+    rows = as_metric_rows(X, metric, settings).gather(settings, IN_PARTS)
+    settings = reserve_options(settings, rows.n, X, ids=ids)
     labels = RowLabels(rows.n, row_index(X), ids)
     chosen = labels.selected(selected)
     (first,) = arrays.as_indices([start], "start", rows.n).tolist()
@@ -270,7 +277,7 @@ def farthest_points(
 
     settings = reserve(settings, PICK_BYTES * (k or 0), f"{max_picks:,} picks")
     expected_picks = len(chosen) + (k or math.isqrt(rows.n))
-    with rows.opened(settings, rows.n * expected_picks / LAZY_SPEEDUP) as executor:
+    with rows.open_executor(settings, rows.n * expected_picks / LAZY_SPEEDUP) as executor:
         stops = _stops(radius, n_left, max_picks)
         picks, selected_gap = on_one_device(
             executor, rows, max_picks, _search_table, selected=chosen, start=first, stops=stops

@@ -50,7 +50,7 @@ def max_min(points: DevicePoints, executor: SerialExecutor, problem: DiversityPr
 
     gaps = gains_in_turn(points, executor, all_picks, summing=False)[-len(movable) :]
     median_gap = np.sort(gaps[gaps > 0])[: (np.count_nonzero(gaps) + 1) // 2].max(initial=0)
-    to_fixed = points.gaps(pool, fixed, executor) if len(fixed) else np.full(len(pool), np.inf)
+    to_fixed = points.min_distances(pool, fixed, executor) if len(fixed) else np.full(len(pool), np.inf)
     distances, cap = pool_matrix(
         points, executor, pool, len(movable), lambda largest: FAR * median_gap or largest or 1.0
     )

@@ -12,7 +12,7 @@ import numpy as np
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import TIE, Metric, Swaps
 from coresift.kernels.distance.host import DevicePoints, dispersion
-from coresift.kernels.distance.host.dispersion import Board, Matrix
+from coresift.kernels.distance.host.dispersion import Matrix, SearchState
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.diverse.pool import (
     MAX_MOVABLE,
@@ -67,7 +67,7 @@ def _top_swap_rows(
     has_filter = points.space.metric not in (Metric.GIVEN, Metric.MISMATCH)
     if has_filter and len(points) * len(all_picks) >= MIN_FILTERED_PAIRS:
         points.beside(points.packed_bytes(len(all_picks)), f"comparing rows with {len(all_picks):,} picks")
-        gains = points.twin.swap_bounds(points.hardware, points.space, points.cloud, all_picks, swaps, executor)
+        gains = points.backend.swap_bounds(points.hardware, points.space, points.points, all_picks, swaps, executor)
         gains = np.ceil((gains + relevance) / unit) + 1
     gains[all_picks] = -np.inf
 
@@ -102,7 +102,7 @@ def best_swaps(
     order = np.argsort(np.rint(prices / unit), kind="stable")
     if len(picks) > MAX_MOVABLE and len(top):  # only the first picks will be movable, so put the best swap's first
         allowed = (required_group[top[0]] < 0) | (required_group[top[0]] == groups[picks])
-        losses = np.where(allowed, points.between(top[:1], picks, executor)[0] + prices, np.inf)
+        losses = np.where(allowed, points.distance_matrix(top[:1], picks, executor)[0] + prices, np.inf)
         dropped = np.rint(losses / unit).argmin()
         order = np.append(dropped, order[order != dropped])
     return top, picks[order]
@@ -197,7 +197,7 @@ class _SumSearch:
         self._nearest = distances.min(axis=1).astype(np.int64)
         np.fill_diagonal(distances, 0)
 
-    def _board(self, picks: I64Array) -> Board:
+    def _board(self, picks: I64Array) -> SearchState:
         return start_board(picks, self._distances[picks].sum(axis=0, dtype=np.int64) + self._bonus, self._quotas)
 
     def _value(self, picks: I64Array) -> int:

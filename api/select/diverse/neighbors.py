@@ -11,14 +11,14 @@ from coresift.data import arrays, frames, labels, points
 from coresift.data.ids import labels_at
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import TIE, Points, Stops
+from coresift.kernels.distance import TIE, Points, StopCriteria
 from coresift.kernels.distance.host import DevicePoints
-from coresift.kernels.distance.host.farthest import in_pools
+from coresift.kernels.distance.host.farthest import farthest_in_pools
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.columns import column_index, is_positional_column
 from coresift.select.constraints import check_size
 from coresift.select.diverse.rows import MetricRows, as_matrix, is_max_sum, reserve
-from coresift.select.result import by_index, index_labels, row_index
+from coresift.select.result import align_to_index, index_labels, row_index
 
 NEAREST_PER_PICK = 4  # the default of `among`, divided by k
 MAX_LIST_ENTRIES = 2**20  # in the lists of nearest rows of all queries that are searched at once
@@ -86,7 +86,7 @@ def _as_queries(queries: Any, X: Any) -> Any:
         return queries
     if not isinstance(queries, Mapping) and not queries.index.isin(names).any():
         return queries.to_numpy()
-    values = list(by_index(queries, names, "queries", "column of X"))
+    values = list(align_to_index(queries, names, "queries", "column of X"))
     if labels.is_pandas(X):
         return type(X)([values], columns=names)
     return frames.to_frame({name: np.array([value]) for name, value in zip(names, values, strict=True)}, "pyarrow")
@@ -98,7 +98,7 @@ def _check_rows_and_queries(X: Any, queries: Any, metric: str, settings: Setting
     if metric == "haversine":
         X, queries = points.all_latitude_first(X=X, queries=queries).values()
     arrays.refuse_reordered(arrays.column_names(X), arrays.column_names(queries), "X and queries")
-    X = arrays.as_table(X, "X", lazy=True, on_card=metric in points.ON_CARD, sparse=True)
+    X = arrays.as_table(X, "X", lazy=True, on_gpu=metric in points.GPU_METRICS, sparse=True)
     queries = arrays.as_row_or_table(queries, X.shape[1])
     if metric == "precomputed":
         rows = as_matrix(X)
@@ -111,8 +111,8 @@ def _check_rows_and_queries(X: Any, queries: Any, metric: str, settings: Setting
         return rows, MetricRows(rows.space, Points(floats, np.ones(len(floats)), converted=floats is not given))
     kind, columns, tables = points.as_points(metric, X=X, queries=queries)
     space = points.enclose(kind, columns, tables, settings)
-    rows = MetricRows(space, tables[0]).loaded(settings)
-    return rows, MetricRows(space, tables[1]).loaded(reserve(settings, rows.converted_bytes, "the rows of X"))
+    rows = MetricRows(space, tables[0]).gather(settings)
+    return rows, MetricRows(space, tables[1]).gather(reserve(settings, rows.converted_bytes, "the rows of X"))
 
 
 def _search(
@@ -140,7 +140,9 @@ def _search(
 
         # Each query's list is one pool, whose first row is the first pick.
         bounds = np.arange(len(batch) + 1) * among
-        picks = in_pools(device_points, bounds, nearest.ravel(), bounds[:-1], Stops(k), summing, executor).rows
+        picks = farthest_in_pools(
+            device_points, bounds, nearest.ravel(), bounds[:-1], StopCriteria(k), summing, executor
+        ).rows
         result.indices[first : first + step] = picks
         result.distances[first : first + step] = _distances_of(picks, nearest, distances)
         executor.tick(len(batch))
@@ -218,8 +220,8 @@ def diverse_neighbors(
     if index is not None:
         settings.require(rows.converted_bytes + LABEL_BYTES * n_queries * k, purpose)
 
-    with rows.opened(settings, rows.n * (n_queries + PACKING_QUERIES)) as executor, executor.progress(n_queries):
-        n_parts = min(executor.shards(rows.seconds(rows.n * n_queries), 1), n_queries)
+    with rows.open_executor(settings, rows.n * (n_queries + PACKING_QUERIES)) as executor, executor.progress(n_queries):
+        n_parts = min(executor.count_workers(rows.seconds(rows.n * n_queries), 1), n_queries)
         by_part = executor.each(
             _search,
             [range(n_queries * i // n_parts, n_queries * (i + 1) // n_parts) for i in range(n_parts)],

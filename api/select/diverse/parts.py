@@ -13,9 +13,10 @@ import numpy as np
 
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import number_ids
-from coresift.data.points import Chunked, RowData
+from coresift.data.points import AnyPoints, DaskPoints
+from coresift.dispatch.parts import DaskPartition, SentPartition
 from coresift.dispatch.settings import Settings, positive_integer
-from coresift.dispatch.verbs import DaskPartition, Executor, SentPartition, SerialExecutor
+from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.distance import MetricSpace, Points
 from coresift.kernels.distance.host import ROW_BYTES, DevicePoints
 from coresift.kernels.types import I64Array
@@ -36,7 +37,7 @@ Part = range | I64Array
 
 def partition(rows: MetricRows, parts: Any, size: int, settings: Settings) -> Sequence[Part] | None:
     """Return the parts that the option `parts` asks for; or None if none has more than `size` rows to shrink."""
-    if parts is None and isinstance(rows.points, Chunked):
+    if parts is None and isinstance(rows.points, DaskPoints):
         return [range(cut.start, cut.stop) for cut in rows.points.cuts()]
     is_count = parts is None or isinstance(parts, numbers.Number)
     if is_count:
@@ -63,7 +64,7 @@ class _PartData(NamedTuple):
     """What a worker needs for one part: its rows with the selected, and the problem on those."""
 
     space: MetricSpace
-    rows: RowData
+    rows: AnyPoints
     problem: DiversityProblem
 
     @property
@@ -99,13 +100,13 @@ def _as_partition(rows: MetricRows, problem: DiversityProblem, part: Part) -> Si
         return _PartData(taken.space, taken.points, problem.subset(indices))
 
     size = len(part) + len(problem.selected)
-    if not isinstance(rows.points, Chunked):
+    if not isinstance(rows.points, DaskPoints):
         return SentPartition(cut, size)
 
     import dask
 
     data = cut()
-    assert isinstance(data.rows, Chunked)
+    assert isinstance(data.rows, DaskPoints)
     space, subproblem = (dask.delayed(value, traverse=False) for value in (rows.space, data.problem))
     return DaskPartition(dask.delayed(_PartData)(space, data.rows.delayed(), subproblem), size)
 

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import Stops
+from coresift.kernels.distance import StopCriteria
 from coresift.kernels.distance.host import DevicePoints
-from coresift.kernels.distance.host.dispersion import NEVER, Board, Matrix
+from coresift.kernels.distance.host.dispersion import NEVER, Matrix, SearchState
 from coresift.kernels.distance.host.farthest import Quotas, farthest
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.constraints import Constraints, size_constraint
@@ -86,7 +86,7 @@ def farthest_picks(points: DevicePoints, executor: SerialExecutor, problem: Dive
     if not len(given) or not steps:
         return first
     quotas = None if constraints.only_size else Quotas(constraints.groups, quotas_left)
-    return np.append(first, farthest(points, given, Stops(steps), quotas, executor).rows)
+    return np.append(first, farthest(points, given, StopCriteria(steps), quotas, executor).rows)
 
 
 def pool_bytes(size: int, n_picks: int) -> int:
@@ -130,7 +130,7 @@ def pool_quotas(constraints: Constraints, pool: I64Array, staying: I64Array) -> 
     return PoolQuotas(groups.astype(np.uint32), constraints.quotas_left(staying)[present])
 
 
-def start_board(picks: I64Array, scores: I64Array, pool: PoolQuotas) -> Board:
+def start_board(picks: I64Array, scores: I64Array, pool: PoolQuotas) -> SearchState:
     """Return the state from which the kernels' local search starts.
 
     `scores` has for each row its number of conflicts with the picks, or its sum of distances to them.
@@ -138,6 +138,6 @@ def start_board(picks: I64Array, scores: I64Array, pool: PoolQuotas) -> Board:
     may_enter_at = np.zeros(len(scores), np.int64)
     may_enter_at[picks] = NEVER
     left = pool.quotas - np.bincount(pool.groups[picks], minlength=len(pool.quotas))
-    return Board(
+    return SearchState(
         picks.copy(), scores, may_enter_at, np.zeros(len(picks), np.int64), pool.groups, left, np.empty_like(left)
     )

@@ -10,7 +10,7 @@ import numpy as np
 from coresift import dispatch
 from coresift.data import arrays, labels, points
 from coresift.data.errors import InputError, Option
-from coresift.data.points import Chunked, RowData
+from coresift.data.points import AnyPoints, DaskPoints
 from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import Executor, Result
 from coresift.kernels.distance import Metric, MetricSpace, Points
@@ -36,7 +36,7 @@ class MetricRows(NamedTuple):
     """Checked rows, in memory or in a Dask array, together with their metric."""
 
     space: MetricSpace
-    points: RowData
+    points: AnyPoints
 
     @property
     def n(self) -> int:
@@ -80,26 +80,26 @@ class MetricRows(NamedTuple):
         """Return a copy of some rows, if it fits, and the settings for work on it while these rows are still held."""
         settings = reserve(settings, self.converted_bytes, "the converted rows")
         settings.require(self.copy_bytes(len(rows)), f"a copy of {len(rows):,} rows")
-        return self.take(rows).loaded(settings), settings
+        return self.take(rows).gather(settings), settings
 
-    def loaded(self, settings: Settings, advice: str = "") -> "MetricRows":
+    def gather(self, settings: Settings, advice: str = "") -> "MetricRows":
         """Return the rows in memory. If a Dask array does not fit, `advice` tells the user how to do without that."""
-        if not isinstance(self.points, Chunked):
+        if not isinstance(self.points, DaskPoints):
             return self
         purpose = f"gathering the Dask array ({advice})" if advice else "gathering the Dask array"
         settings.require(self.copy_bytes(self.n), purpose)
         gathered = dispatch.load(settings, self.points.delayed())
         return MetricRows(self.space, dataclasses.replace(gathered, converted=True))
 
-    def cloud(self, settings: Settings, advice: str = "") -> Points:
+    def gather_points(self, settings: Settings, advice: str = "") -> Points:
         """As `loaded`, but return the bare `Points`."""
-        return cast(Points, self.loaded(settings, advice).points)
+        return cast(Points, self.gather(settings, advice).points)
 
     def seconds(self, pairs: float) -> float:
         """Return one core's time to filter that many pairs of rows."""
         return pairs * (len(self.space.centre) + 20) * 1e-11
 
-    def opened(self, settings: Settings, pairs: float) -> contextlib.AbstractContextManager[Executor]:
+    def open_executor(self, settings: Settings, pairs: float) -> contextlib.AbstractContextManager[Executor]:
         """Open an executor for work that filters about that many pairs of rows."""
         device_id = self.points.device_id if isinstance(self.points, Points) else None
         nbytes = self.nbytes + ROW_BYTES * self.n
@@ -112,7 +112,7 @@ def reserve(settings: Settings, size: int, purpose: str) -> Settings:
     return settings.beside(size)
 
 
-def after_options(settings: Settings, n: int, X: Any, **options: Any) -> Settings:
+def reserve_options(settings: Settings, n: int, X: Any, **options: Any) -> Settings:
     """`reserve` memory for those of the `options` that are given, each with a value for each of X's `n` rows.
 
     Call it before they are read.
@@ -147,13 +147,13 @@ def as_matrix(X: Any) -> MetricRows:
             matrix = matrix.copy()
         np.fill_diagonal(matrix, 0)
     matrix = arrays.as_distances(matrix, "X")
-    if not arrays.is_symmetric(matrix, arrays.ASYMMETRY):
+    if not arrays.is_symmetric(matrix, arrays.MAX_ASYMMETRY):
         raise InputError("X must be symmetric for ", Option("metric", "precomputed"))
     rows = Points(matrix, np.ones(len(matrix)), converted=not np.may_share_memory(matrix, table))
     return MetricRows(MetricSpace(Metric.GIVEN, 0, np.empty(0), float(matrix.max())), rows)
 
 
-def as_rows(X: Any, metric: str, settings: Settings) -> MetricRows:
+def as_metric_rows(X: Any, metric: str, settings: Settings) -> MetricRows:
     """Check the arguments `X` and `metric`. A Dask array is read for that, but not gathered."""
     if arrays.choice(metric, "metric", points.METRICS) == "precomputed":
         return as_matrix(X)

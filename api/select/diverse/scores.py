@@ -16,7 +16,7 @@ def gains_in_turn(points: DevicePoints, executor: SerialExecutor, picks: I64Arra
     gains = np.empty(len(picks))
     for first in range(0, len(picks), BATCH):
         batch, earlier = picks[first : first + BATCH], picks[:first]
-        block = points.between(batch, batch, executor)
+        block = points.distance_matrix(batch, batch, executor)
         below_diagonal = np.tri(len(batch), k=-1, dtype=np.bool_)
         if summing:
             scores = block.sum(axis=1, where=below_diagonal)
@@ -25,7 +25,7 @@ def gains_in_turn(points: DevicePoints, executor: SerialExecutor, picks: I64Arra
         else:
             scores = block.min(axis=1, where=below_diagonal, initial=np.inf)
             if first:
-                scores = np.minimum(scores, points.gaps(batch, earlier, executor))
+                scores = np.minimum(scores, points.min_distances(batch, earlier, executor))
         gains[first : first + BATCH] = scores
     return gains
 

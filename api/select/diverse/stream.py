@@ -13,13 +13,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift.data import arrays, points
-from coresift.data.archive import Format, expect, packed_ids, unpacked_ids
+from coresift.data.archive import Format, expect, pack_ids, unpack_ids
 from coresift.data.ids import object_array
 from coresift.dispatch.settings import Settings, config, current, positive_integer
 from coresift.kernels.distance import Metric, MetricSpace, Points
 from coresift.select.columns import one_for_each
 from coresift.select.diverse.dispersed import as_effort, solve, value_of
-from coresift.select.diverse.rows import OBJECTIVES, MetricRows, after_options, as_rows, on_one_device, reserve
+from coresift.select.diverse.rows import OBJECTIVES, MetricRows, as_metric_rows, on_one_device, reserve, reserve_options
 from coresift.select.diverse.stream_state import (
     POSITION_AND_ID_BYTES,
     StreamRows,
@@ -31,7 +31,7 @@ from coresift.select.diverse.stream_state import (
     shrink_max_min,
     shrink_max_sum,
 )
-from coresift.select.result import Selection, by_index, index_labels, row_index
+from coresift.select.result import Selection, align_to_index, index_labels, row_index
 
 FORMAT = Format("coreset_stream_format", 1, "a saved CoresetStream")
 KEPT_PER_PICK, MIN_KEPT = 8, 256  # the default size of the core-set
@@ -130,7 +130,7 @@ class CoresetStream:
             space = MetricSpace(Metric.JACCARD, columns, np.zeros(held.rows.shape[1]), 0.0)
             return MetricRows(space, Points.unscaled(held.rows))
         with config(memory_limit=settings.memory_limit):
-            return as_rows(held.rows, self.metric, settings)
+            return as_metric_rows(held.rows, self.metric, settings)
 
     def update(self, X: Any, *, ids: Any = None) -> Self:
         """Take in a batch, with integer or text `ids` for all batches or for none. A failure changes nothing.
@@ -152,8 +152,8 @@ class CoresetStream:
         state = self._admit(new, "X")
         if metric == Metric.HAVERSINE and columns != 2:
             raise ValueError(f"haversine takes two columns, latitude and longitude in degrees, but X has {columns}")
-        settings = after_options(current(), n, X, ids=ids)
-        given = None if ids is None else one_for_each(by_index(ids, index, "ids", "row of X"), "ids", n)
+        settings = reserve_options(current(), n, X, ids=ids)
+        given = None if ids is None else one_for_each(align_to_index(ids, index, "ids", "row of X"), "ids", n)
 
         def piece(first: int, last: int) -> StreamRows:
             settings.require(POSITION_AND_ID_BYTES * (last - first), f"taking {last - first:,} rows into the stream")
@@ -216,7 +216,7 @@ class CoresetStream:
         settings = reserve(settings, 2 * joined_bytes([held.view(0, self.size)]), "the rows that the stream keeps")
         rows = self._as_rows(held, state.columns, settings)
         shrink = shrink_max_sum if self.objective == "max_sum" else shrink_max_min
-        with rows.opened(settings, rows.n * self.size) as executor:
+        with rows.open_executor(settings, rows.n * self.size) as executor:
             kept, anchors, threshold = on_one_device(
                 executor,
                 rows,
@@ -289,7 +289,7 @@ class CoresetStream:
         }
         index = {}
         if held.labelled.any() and not state.has_ids:
-            index = {"labelled": held.labelled, "labels": packed_ids(held.ids[held.labelled])}
+            index = {"labelled": held.labelled, "labels": pack_ids(held.ids[held.labelled])}
         FORMAT.write(path, header, rows=held.rows, positions=held.positions, **index)
 
     @classmethod
@@ -334,7 +334,7 @@ def _read_rows(header: dict[str, Any], archive: Mapping[str, NDArray[Any]]) -> S
     if header["ids"] is not None:
         ids = object_array(header["ids"])
     elif "labels" in archive:
-        labels = unpacked_ids(archive["labels"])
+        labels = unpack_ids(archive["labels"])
         labelled = archive["labelled"].astype(np.bool_)
         ids = positions.astype(labels.dtype)
         ids[labelled] = labels

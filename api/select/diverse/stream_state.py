@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from coresift.data import arrays
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import Stops
+from coresift.kernels.distance import StopCriteria
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import farthest
 from coresift.kernels.types import I64Array
 from coresift.select.constraints import size_constraint
-from coresift.select.diverse.farthest import from_start
+from coresift.select.diverse.farthest import farthest_from
 from coresift.select.diverse.max_sum import best_swaps, max_sum
 from coresift.select.diverse.pool import DiversityProblem
 from coresift.select.diverse.rows import doubling_factor, reserve
@@ -109,11 +109,11 @@ def shrink_max_min(
     """Choose `size` rows to keep. The first `anchors` of the points are the present anchors."""
     # Each search makes one pick too many, whose distance shows whether the others cover all rows.
     if anchors:
-        picks = farthest(points, np.arange(anchors), Stops(size - anchors + 1), None, executor)
+        picks = farthest(points, np.arange(anchors), StopCriteria(size - anchors + 1), None, executor)
         if picks.scores[-1] <= threshold:
             new_anchors = int((picks.scores > threshold).sum())
             return Shrunk(np.append(np.arange(anchors), picks.rows[:-1]), anchors + new_anchors, threshold)
-    picks = from_start(points, executor, 0, Stops(size + 1))
+    picks = farthest_from(points, executor, 0, StopCriteria(size + 1))
     threshold = max(doubling_factor(points.space.metric) * threshold, float(picks.scores[-1]))
     return Shrunk(picks.rows[:-1], max(k, int((picks.scores[:-1] > threshold).sum())), threshold)
 

@@ -11,10 +11,11 @@ from coresift.kernels.als.cpu import cholesky
 from coresift.kernels.als.cpu import conjugate_gradient as cg
 from coresift.kernels.als.cpu.ranking import Ranker
 from coresift.kernels.als.cpu.tile import HEIGHT
-from coresift.kernels.als.host import RowRange, Segments, cache_order, even_cuts, row_seconds, split_long_rows
+from coresift.kernels.als.host import RowRange, Segments, cache_order, row_seconds, split_long_rows
 from coresift.kernels.hardware import Hardware, ThreadPool
-from coresift.kernels.jobs import JOBS_PER_THREAD, LONGEST_JOB, SHORTEST_JOB, spread_range
+from coresift.kernels.jobs import JOBS_PER_THREAD, MAX_JOB_SECONDS, MIN_JOB_SECONDS, spread_range
 from coresift.kernels.sparse import CSR
+from coresift.kernels.sparse.cuts import even_cuts
 from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.kernels.vectors import aligned, aligned_zeros
 
@@ -61,7 +62,7 @@ class Solver:
         self._long_seconds = seconds[self._long.rows].sum()
         seconds[self._long.rows] = row_seconds(np.ones(1, np.int64), equations)  # their entries have separate jobs
         self._seconds = seconds.sum()
-        self._cuts = even_cuts(seconds, max(MIN_ROW_RANGES, int(self._seconds / LONGEST_JOB))).tolist()
+        self._cuts = even_cuts(seconds, max(MIN_ROW_RANGES, int(self._seconds / MAX_JOB_SECONDS))).tolist()
 
     def _scratch(self) -> Any:
         """Return the calling thread's `Scratch`, of `cg` or of `cholesky`. Each thread makes one, once."""
@@ -156,8 +157,8 @@ def gram(hardware: Hardware, factors: F32Array, columns: int, bounds: I64Array, 
     stride = cholesky.stride_of(columns)
     blocks = len(bounds) - 1
     seconds = (bounds[-1] - bounds[0]) * stride * stride * GRAM_PRODUCT_SECONDS
-    jobs_for_threads = min(seconds / SHORTEST_JOB, JOBS_PER_THREAD * thread_pool.threads)
-    jobs_for_interrupts = min(seconds / LONGEST_JOB, MAX_GRAM_JOBS)
+    jobs_for_threads = min(seconds / MIN_JOB_SECONDS, JOBS_PER_THREAD * thread_pool.threads)
+    jobs_for_interrupts = min(seconds / MAX_JOB_SECONDS, MAX_GRAM_JOBS)
     wanted = int(max(jobs_for_threads, jobs_for_interrupts, 1))
     jobs = min(1 << (wanted.bit_length() - 1), blocks)
     blocks_per_job = blocks // jobs

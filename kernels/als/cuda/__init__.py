@@ -9,13 +9,14 @@ import numpy as np
 from coresift.kernels.als import MIN_SQUARED_RESIDUAL, Catalogue, NormalEquations
 from coresift.kernels.als.cuda import shapes
 from coresift.kernels.als.cuda.ranking import Ranker
-from coresift.kernels.als.host import Segments, cache_order, even_cuts, row_seconds, split_long_rows
+from coresift.kernels.als.host import Segments, cache_order, row_seconds, split_long_rows
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
-from coresift.kernels.pace import FLOAT64_COST, Pace, fitting
+from coresift.kernels.pace import FLOAT64_COST, Pace, items_per_launch
 from coresift.kernels.program import Program
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import CSR
+from coresift.kernels.sparse.cuts import even_cuts
 from coresift.kernels.types import F64Array, I64Array
 
 MAX_WARP_ENTRIES = 128  # conjugate gradient gives a row up to this length to one warp
@@ -228,7 +229,7 @@ class Solver:
         arguments = self._entries_struct(own if other is None else other), own, int(other is not None), out
         pace = Pace(gpu, thread_pool)
         entry_cost = self._equations.columns * FLOAT64_COST
-        cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], fitting(entry_cost))).tolist()
+        cuts = np.searchsorted(offsets, np.arange(0, offsets[-1], items_per_launch(entry_cost))).tolist()
         for first, last in itertools.pairwise(sorted({0, *cuts, self._n})):
             gpu.launch(shapes.program(shape), "losses", (last - first,), shape.THREADS, first, *arguments)
             pace.add(int(offsets[last] - offsets[first]) * entry_cost)
@@ -244,7 +245,7 @@ def gram(gpu: Gpu, factors: DeviceArray, columns: int, bounds: I64Array, thread_
     if blocks == 1:
         return _gram_at_once(gpu, factors, columns, bounds)
     row_cost = _matrix_size(columns) * FLOAT64_COST // 4  # a product costs less than a term of a distance
-    is_quick = bounds[-1] - bounds[0] <= fitting(row_cost)
+    is_quick = bounds[-1] - bounds[0] <= items_per_launch(row_cost)
     needed = blocks * 8 * _matrix_size(columns)
     if is_quick and (needed <= UNCHECKED_BYTES or needed <= min(MAX_WORKSPACE_BYTES, gpu.free_memory() // 2)):
         with contextlib.suppress(MemoryError):

@@ -49,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) mark(Panels a, Panels b
     if (!__any_sync(ALL_LANES, fmaxf(fmaxf(four.x, four.y), fmaxf(four.z, four.w)) > stopped())) return;  // all have stopped
     const u32 own = tile * TILE + a_owner() * OWNED;
     const u32 panels = min(round.words / (TILE / WARP) - first, PANELS_PER_BLOCK);
-    sweep(a, tile, b, round.begin / TILE + first, panels, 0.0f, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
+    tile_product(a, tile, b, round.begin / TILE + first, panels, 0.0f, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
         float thresholds[OWNED];
         load_owned(round.thresholds, own, thresholds);
         unsigned char* marks = (unsigned char*)(round.marks + (u64)own * round.words) + (panel * TILE - round.begin) / 8 + b_owner();

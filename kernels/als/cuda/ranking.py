@@ -6,7 +6,7 @@ from coresift.kernels.als import Catalogue
 from coresift.kernels.als.cuda.shapes import PANELS_PER_BLOCK, ranking_program
 from coresift.kernels.als.host.scores import by_falling_norm, scaled_norms
 from coresift.kernels.distance import Points
-from coresift.kernels.distance.cuda.packing import THREADS, TILE, pack, pack_among, panels_struct, warps
+from coresift.kernels.distance.cuda.packing import THREADS, TILE, pack, pack_subset, panels_struct, warps
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.memory import require
@@ -38,7 +38,7 @@ class Ranker:
         self._catalogue = catalogue
         on_device = items.on(gpu)
         order, norms = map(gpu.upload, by_falling_norm(catalogue))
-        self._panels = panels_struct(gpu, space.metric, pack_among(gpu, space, on_device, order))
+        self._panels = panels_struct(gpu, space.metric, pack_subset(gpu, space, on_device, order))
         self._item_fields = {
             "items": on_device.rows,
             "item_scales": on_device.scale,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from coresift.kernels.distance import Metric
 from coresift.kernels.distance.cuda.packing import with_metric
-from coresift.kernels.program import Program, text_of
+from coresift.kernels.program import Program, read_sources
 
 EXPLICIT, IMPLICIT, GRAM = range(3)
 """The kinds of matrix that ``cholesky.cu`` forms."""
@@ -68,11 +68,13 @@ def cholesky_shape(columns: int) -> CholeskyShape:
 @functools.cache
 def program(shape: CgShape | CholeskyShape) -> Program:
     if isinstance(shape, CgShape):
-        return Program(text_of("als/cuda/conjugate_gradient.cu"), **shape._asdict())
-    return Program(text_of("als/cuda/cholesky.cu"), **shape._asdict(), EXPLICIT=EXPLICIT, IMPLICIT=IMPLICIT, GRAM=GRAM)
+        return Program(read_sources("als/cuda/conjugate_gradient.cu"), **shape._asdict())
+    return Program(
+        read_sources("als/cuda/cholesky.cu"), **shape._asdict(), EXPLICIT=EXPLICIT, IMPLICIT=IMPLICIT, GRAM=GRAM
+    )
 
 
 @functools.cache
 def ranking_program() -> Program:
-    text = text_of("rankings.cuh", "als/cuda/ranking.cu")
+    text = read_sources("rankings.cuh", "als/cuda/ranking.cu")
     return with_metric(text, Metric.COSINE, PANELS_PER_BLOCK=PANELS_PER_BLOCK)

@@ -1,9 +1,8 @@
-"""How both backends of ALS divide their work: long rows into segments, and many rows into ranges of equal cost."""
+"""How both backends of ALS divide their work: long rows into segments, and what each row costs."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from coresift.kernels.als import NormalEquations
 from coresift.kernels.sparse import CSR
@@ -51,10 +50,3 @@ def row_seconds(counts: I64Array, equations: NormalEquations) -> F64Array:
     unknowns = n if equations.implicit else np.minimum(counts, n)  # a short explicit row solves the dual system
     products = counts * (n + 16) * (unknowns + 8) + unknowns**3 / 3  # to form the matrix, and to factorise it
     return np.asarray(products * 1.2e-11 + unknowns * 2e-8 + 5e-8)
-
-
-def even_cuts(seconds: NDArray[Any], pieces: int) -> I64Array:
-    """Return the bounds of `pieces` ranges of rows with about equal sums of `seconds`. Some may be empty."""
-    done = np.concatenate([[0], np.cumsum(seconds)])
-    inner = np.searchsorted(done[:-1] + seconds / 2, done[-1] * np.arange(1, pieces) / pieces)
-    return np.concatenate([[0], inner, [len(seconds)]]).astype(np.int64)

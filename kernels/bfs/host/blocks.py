@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels.bfs import Adjacency
-from coresift.kernels.bfs.host.rows import within
+from coresift.kernels.bfs.host.rows import arcs_within
 from coresift.kernels.jit import Integer, kernel
 from coresift.kernels.sparse import MutableCSR
 from coresift.kernels.types import I64Array, Vertices
@@ -149,7 +149,7 @@ def gates_in_side(rows: MutableCSR, side: Vertices, marks: Vertices) -> I64Array
     hangs off it. `marks` is scratch space, with a 0 for each vertex before and after.
     """
     # Here vertex 0 stands for all the rest, and the edge is that from vertex 1 to it.
-    local = within(rows, side, marks, exits=True)
+    local = arcs_within(rows, side, marks, exits=True)
     blocks = find_blocks(Adjacency(local, local, np.ones(len(side) + 1, np.uint32)))
     return gates_of(blocks, 1, 0)[1:].astype(np.int64) - 1
 

@@ -17,7 +17,7 @@ DROPPED = 2**32 - 1
 """In place of a vertex's new number: the arcs to it are left out."""
 
 ARC_SECONDS = 1e-9  # of one core, for a pass that looks each arc's target up
-FEWEST_EDGES = 50_000  # for each thread of the counting sort: fewer would not pay for waking it
+MIN_JOB_EDGES = 50_000  # for each thread of the counting sort: fewer would not pay for waking it
 AHEAD = 16  # iterations between a prefetch and its use: enough to hide a cache miss
 
 Offsets = NDArray[np.uint64]
@@ -35,7 +35,7 @@ def from_edges(
 def _simple_rows(n: int, tails: Vertices, heads: Vertices, symmetric: bool, thread_pool: ThreadPool) -> MutableCSR:
     """Return the heads of each tail, without loops or repeats. They keep the order of the edges, on any threads."""
     m = len(tails)
-    n_jobs = max(min(thread_pool.threads, m // max(n, FEWEST_EDGES)), 1)  # each needs a cursor for every vertex
+    n_jobs = max(min(thread_pool.threads, m // max(n, MIN_JOB_EDGES)), 1)  # each needs a cursor for every vertex
     runs = itertools.pairwise(m * job // n_jobs for job in range(n_jobs + 1))
     jobs = [[COO(tails[begin:end], heads[begin:end], np.empty(0))] for begin, end in runs]
     by_tail = sorts.from_coo(jobs, 0, n, symmetric, thread_pool)
@@ -53,7 +53,7 @@ def _simple_rows(n: int, tails: Vertices, heads: Vertices, symmetric: bool, thre
     return _renumber_rows(rows, same, same, thread_pool)
 
 
-def renumbered(
+def renumber(
     graph: Adjacency, old: Vertices, new: Vertices, weight: NDArray[np.uint32], thread_pool: ThreadPool = ONE_THREAD
 ) -> Adjacency:
     """Return the graph whose vertex ``i`` has the arcs of ``old[i]``, an arc to ``v`` becoming one to ``new[v]``.
@@ -65,30 +65,31 @@ def renumbered(
     return Adjacency(forward, backward, weight)
 
 
-def compacted(graph: Adjacency) -> Adjacency:
+def compact(graph: Adjacency) -> Adjacency:
     """Return a copy without gaps between its rows."""
     same = np.arange(graph.n, dtype=np.uint32)
-    return renumbered(graph, same, same, graph.weight)
+    return renumber(graph, same, same, graph.weight)
 
 
-def induced(graph: Adjacency, vertices: Vertices) -> tuple[Adjacency, Vertices]:
+def induced_subgraph(graph: Adjacency, vertices: Vertices) -> tuple[Adjacency, Vertices]:
     """Return the subgraph of an undirected graph on some vertices, and the index in it of every vertex.
 
     Indices start at 1. The other vertices have the index 0, which is an isolated vertex of the subgraph.
     """
     indices = np.zeros(graph.n, np.uint32)
-    own = within(graph.forward, vertices, indices, exits=False)
+    own = arcs_within(graph.forward, vertices, indices, exits=False)
     indices[vertices] = np.arange(len(vertices)) + 1
     return Adjacency(own, own, np.ones(len(vertices) + 1, np.uint32)), indices
 
 
-def within(rows: MutableCSR, vertices: Vertices, marks: Vertices, exits: bool) -> MutableCSR:
+def arcs_within(rows: MutableCSR, vertices: Vertices, marks: Vertices, exits: bool) -> MutableCSR:
     """Return the arcs among some vertices, numbered from 1. `marks` is scratch: all 0 before and after.
 
     With `exits`, vertex 0 stands for all the others: arcs to them lead to it, and it has one edge, to vertex 1.
     """
     offsets = np.zeros(len(vertices) + 2, np.uint64)
-    targets = np.empty(int((rows.end[vertices] - rows.begin[vertices]).sum()) + 2, np.uint32)
+    # Beside the arcs: both directions of vertex 0's edge, and the spare entry that the kernel writes after each row.
+    targets = np.empty(int((rows.end[vertices] - rows.begin[vertices]).sum()) + 3, np.uint32)
     _copy_within(rows, vertices, marks, exits, offsets, targets)
     return MutableCSR(offsets[:-1], offsets[1:], targets[: offsets[-1]])
 

@@ -11,7 +11,7 @@ from coresift.kernels.distance import (
     Picks,
     Points,
     Pools,
-    Stops,
+    StopCriteria,
     Subset,
 )
 from coresift.kernels.distance.cpu import buckets, exact, nearest
@@ -27,7 +27,7 @@ from coresift.kernels.types import F64Array, I64Array
 from coresift.kernels.vectors import DOUBLES, aligned
 
 POOL = 512
-WHOLE_POOL = 2**11
+MAX_SINGLE_POOL = 2**11
 HEAP_SECONDS = 5e-7  # for each entry of a list, which is filled several times over
 MAX_BUCKET_COLUMNS = 5  # with more, a k-d tree's boxes rule out less than the lazy rounds of `host.farthest` do
 
@@ -73,7 +73,7 @@ def update_nearest(
         kernel = nearest.filtered_kernel(int(space.metric))
         seconds = 3 * list_seconds + unseen_pairs * filter_seconds(width)
         panels = panels_of(space, b.points, b.rows, thread_pool)
-        constants = space.columns, space.lean(-1), space.gauge
+        constants = space.columns, space.error_bias(-1), space.filter_scale
 
         def job(first: int, last: int) -> None:
             bounds = aligned((GROUP, PANEL), np.float32)
@@ -113,7 +113,7 @@ def pick_in_pools(
     space: MetricSpace,
     points: Points,
     pools: Pools,
-    stops: Stops,
+    stops: StopCriteria,
     summing: bool,
     thread_pool: ThreadPool,
 ) -> Picks:
@@ -130,7 +130,7 @@ def pick_in_pools(
 
 
 def farthest_in_buckets(
-    space: MetricSpace, points: Points, given: I64Array, stops: Stops, thread_pool: ThreadPool
+    space: MetricSpace, points: Points, given: I64Array, stops: StopCriteria, thread_pool: ThreadPool
 ) -> Picks | None:
     if space.metric > Metric.MANHATTAN or points.width > MAX_BUCKET_COLUMNS:
         return None

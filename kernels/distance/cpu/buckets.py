@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.kernels import vectors as v
-from coresift.kernels.distance import CLOSED, EARTH_RADIUS, SAME_DIRECTION, TIE, Picks, Stops
+from coresift.kernels.distance import CLOSED, EARTH_RADIUS, SAME_DIRECTION, TIE, Picks, StopCriteria
 from coresift.kernels.distance.cpu.exact import COSINE, EUCLIDEAN, HAVERSINE, MANHATTAN, ScaledRows
 from coresift.kernels.jit import Integer, inner, kernel, step
 from coresift.kernels.types import F64Array, I64Array
@@ -218,7 +218,7 @@ def _lowest_at_least(tree: Tree, least: float) -> int:
 
 @kernel
 def advance(
-    metric: int, tree: Tree, given: I64Array, stops: Stops, done: int, lanes: F64Array, out: Picks
+    metric: int, tree: Tree, given: I64Array, stops: StopCriteria, done: int, lanes: F64Array, out: Picks
 ) -> tuple[int, bool]:
     """Add the `given` positions to the tree, then pick farthest points, for about `WORK_PER_CALL`.
 

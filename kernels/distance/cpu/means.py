@@ -183,7 +183,7 @@ def assign(
     panels = panels_of(space, means.points, np.arange(k), thread_pool)
     panel_norms = panels[1].reshape(-1)
     panel_norms[k:] = np.inf  # so that the filter rules the padding out
-    error_bias, filter_scale = space.lean(-1), space.gauge
+    error_bias, filter_scale = space.error_bias(-1), space.filter_scale
     shape = 2, k if len(scales) else 0, points.width + 1
     sums_by_thread: dict[int, FixedPoint] = {}
     changed: list[int] = []

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from coresift.kernels.distance import CLOSED, TIE, Picks, Pools, Stops
+from coresift.kernels.distance import CLOSED, TIE, Picks, Pools, StopCriteria
 from coresift.kernels.distance.cpu.exact import ScaledRows, distance
 from coresift.kernels.jit import Integer, variant
 
@@ -15,7 +15,14 @@ def greedy_kernel(metric: int) -> Callable[..., None]:
     """Compile `Backend.pick_in_pools` for one metric."""
 
     def pick_in_pools(
-        columns: int, points: ScaledRows, pools: Pools, stops: Stops, summing: bool, first: int, last: int, out: Picks
+        columns: int,
+        points: ScaledRows,
+        pools: Pools,
+        stops: StopCriteria,
+        summing: bool,
+        first: int,
+        last: int,
+        out: Picks,
     ) -> None:
         """Pick in the pools from `first` up to `last`. A score below the floor can never win, and is not updated."""
         bounds, rows, scores, groups, remaining = pools

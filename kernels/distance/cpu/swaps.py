@@ -70,7 +70,7 @@ def swap_bounds(
     panels = panels_of(space, points, picks, thread_pool)
     padded = panels[1].size
     pick_table = np.repeat([[0], [np.inf], [-1]], padded, axis=1)
-    pick_table[:, : len(picks)] = np.ones(len(picks)), swaps.prices * space.gauge, swaps.pick_groups
+    pick_table[:, : len(picks)] = np.ones(len(picks)), swaps.prices * space.filter_scale, swaps.pick_groups
     out = np.empty(len(points))
 
     def job(first: int, last: int) -> None:
@@ -78,7 +78,9 @@ def swap_bounds(
         partials = np.empty((GROUP, 2, v.DOUBLES))
         for chunk in chunks(first, last, points.width, GROUP):
             groups = groups_of(space, points, np.arange(chunk.start, chunk.stop))
-            kernel(space.lean(1), groups, panels, pick_table, swaps.row_groups[chunk], bounds, partials, out[chunk])
+            kernel(
+                space.error_bias(1), groups, panels, pick_table, swaps.row_groups[chunk], bounds, partials, out[chunk]
+            )
 
     spread_range(thread_pool, len(points), len(points) * (padded + 100) * filter_seconds(points.width + 30), job)
-    return out / space.gauge
+    return out / space.filter_scale

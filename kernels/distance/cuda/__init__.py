@@ -7,7 +7,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coresift.kernels.distance import Metric, MetricSpace, NearestLists, Picks, Points, Pools, Stops, Subset, Swaps
+from coresift.kernels.distance import (
+    Metric,
+    MetricSpace,
+    NearestLists,
+    Picks,
+    Points,
+    Pools,
+    StopCriteria,
+    Subset,
+    Swaps,
+)
 from coresift.kernels.distance.cuda import centres
 from coresift.kernels.distance.cuda.centres import assign as assign
 from coresift.kernels.distance.cuda.centres import find_arcs as find_arcs
@@ -16,7 +26,7 @@ from coresift.kernels.distance.cuda.packing import (
     STEP_THREADS,
     THREADS,
     TILE,
-    pack_among,
+    pack_subset,
     panels_struct,
     points_struct,
     program_for,
@@ -25,13 +35,13 @@ from coresift.kernels.distance.cuda.packing import (
 from coresift.kernels.distance.cuda.packing import pack as pack
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
-from coresift.kernels.pace import FLOAT64_COST, ONE_BLOCK_COST, Pace, fitting
+from coresift.kernels.pace import FLOAT64_COST, ONE_BLOCK_COST, Pace, items_per_launch
 from coresift.kernels.program import Program
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array, I64Array
 
 POOL = 1024
-WHOLE_POOL = 2**17
+MAX_SINGLE_POOL = 2**17
 BLOCK_PAIRS = 2**26  # filtered distances in memory at once, and exact ones in a launch
 MAX_BLOCK_WIDTH = 2**16  # so that a block of `BLOCK_PAIRS` still has many rows, and so many warps
 SMALL_BLOCK = 2**16  # numbers: they are allocated without asking for the free memory, which takes longer than a launch
@@ -77,10 +87,10 @@ def _blocks(
     width = a.points.width
     use_filter = error_bias is not None
     products = _pair_products(space, a.points, use_filter)
-    stride = min(-(-n_b // TILE) * TILE, MAX_BLOCK_WIDTH, fitting(TILE * products, TILE))
-    height = min(max(BLOCK_PAIRS // (stride + width) // TILE, 1) * TILE, fitting(stride * products, TILE))
+    stride = min(-(-n_b // TILE) * TILE, MAX_BLOCK_WIDTH, items_per_launch(TILE * products, TILE))
+    height = min(max(BLOCK_PAIRS // (stride + width) // TILE, 1) * TILE, items_per_launch(stride * products, TILE))
     if use_filter:
-        b_panels = panels_struct(gpu, space.metric, pack_among(gpu, space, b.points, b.rows))
+        b_panels = panels_struct(gpu, space.metric, pack_subset(gpu, space, b.points, b.rows))
         if min(height, n_a) * (stride + width) > SMALL_BLOCK:
             height = max(min(height, gpu.free_memory() // 8 // (stride + width)) // TILE, 1) * TILE
 
@@ -96,14 +106,14 @@ def _blocks(
         rows = min(height, n_a - top)
         a_panels = None  # frees the last batch's before the next is packed
         if use_filter:
-            a_panels = panels_struct(gpu, space.metric, pack_among(gpu, space, a.points, gpu.take(a.rows, batch)))
+            a_panels = panels_struct(gpu, space.metric, pack_subset(gpu, space, a.points, gpu.take(a.rows, batch)))
         for left in range(0, n_b, stride):
             right = min(left + stride, n_b)
             padded = -(-(right - left) // TILE) * TILE if use_filter else 0
             block = gpu.struct(program, "Block", values=values, rows=rows, left=left, right=right, stride=padded)
             if use_filter:
                 grid = (-(-rows // TILE) * -(-padded // (PANELS_PER_BLOCK * TILE)),)
-                gpu.launch(program, "screen", grid, THREADS, a_panels, b_panels, error_bias, block)
+                gpu.launch(program, "filter_block", grid, THREADS, a_panels, b_panels, error_bias, block)
             yield batch, block
 
 
@@ -117,8 +127,8 @@ def update_nearest(
     a_struct, b_struct = (points_struct(gpu, space.metric, space.columns, side.points) for side in (a, b))
     lists = _lists_struct(gpu, space.metric, out)
     pace = Pace(gpu, thread_pool)
-    for batch, block in _blocks(gpu, space, a, b, space.lean(-1) if use_filter else None):
-        arguments = a_struct, gpu.take(a.rows, batch), b_struct, b.rows, block, space.gauge, lists
+    for batch, block in _blocks(gpu, space, a, b, space.error_bias(-1) if use_filter else None):
+        arguments = a_struct, gpu.take(a.rows, batch), b_struct, b.rows, block, space.filter_scale, lists
         gpu.launch(program_for(space.metric), "nearest", warps(block.fields["rows"]), THREADS, *arguments)
         n_pairs = block.fields["rows"] * (block.fields["right"] - block.fields["left"])
         pace.add(n_pairs * _pair_products(space, a.points, use_filter))
@@ -146,14 +156,20 @@ def rows_above(
 
 
 def pick_in_pools(
-    gpu: Gpu, space: MetricSpace, points: Points, pools: Pools, stops: Stops, summing: bool, thread_pool: ThreadPool
+    gpu: Gpu,
+    space: MetricSpace,
+    points: Points,
+    pools: Pools,
+    stops: StopCriteria,
+    summing: bool,
+    thread_pool: ThreadPool,
 ) -> Picks:
     program = program_for(space.metric)
     n_pools = len(pools.bounds) - 1
     arrays = {name: gpu.upload(array) for name, array in pools._asdict().items()}
     rows = points_struct(gpu, space.metric, space.columns, points)
     step_products = (int(np.diff(pools.bounds).max()) + STEP_THREADS) * _exact_products(space.metric, points)
-    pools_per_launch = max(fitting(step_products * stops.steps), gpu.multiprocessors)
+    pools_per_launch = max(items_per_launch(step_products * stops.steps), gpu.multiprocessors)
     pace = Pace(gpu, thread_pool)
     found = []
     for first in range(0, n_pools, pools_per_launch):
@@ -174,21 +190,21 @@ def swap_bounds(
     program = program_for(space.metric)
     a = Subset(points, gpu.upload(range(len(points))))
     b = Subset(points, gpu.upload(picks))
-    prices, pick_groups = gpu.upload(swaps.prices * space.gauge), gpu.upload(swaps.pick_groups)
+    prices, pick_groups = gpu.upload(swaps.prices * space.filter_scale), gpu.upload(swaps.pick_groups)
     bounds = np.empty(len(points))
-    for batch, block in _blocks(gpu, space, a, b, space.lean(1)):
+    for batch, block in _blocks(gpu, space, a, b, space.error_bias(1)):
         rows = block.fields["rows"]
         if block.fields["left"] == 0:
             row_groups = gpu.upload(swaps.row_groups[batch])
             out = gpu.allocate((2, rows), np.float64)  # each row's sum of distances, and its cheapest drop
         gpu.launch(program, "swaps", warps(rows), THREADS, block, prices, pick_groups, row_groups, out)
         if block.fields["right"] == len(picks):
-            bounds[batch] = np.subtract(*gpu.download(out)) / space.gauge
+            bounds[batch] = np.subtract(*gpu.download(out)) / space.filter_scale
             thread_pool.tick(0)
     return bounds
 
 
 def farthest_in_buckets(
-    space: MetricSpace, points: Points, given: I64Array, stops: Stops, thread_pool: ThreadPool
+    space: MetricSpace, points: Points, given: I64Array, stops: StopCriteria, thread_pool: ThreadPool
 ) -> None:
     """Decline: the steps on a k-d tree are serial, and would leave a GPU idle."""

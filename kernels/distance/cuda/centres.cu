@@ -69,7 +69,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) assign(Panels a, Panels
     __shared__ Lowest lowest[2][TILE];
     const float far = __uint_as_float(0x7f800000u);
     Lowest own = {far, far, 0};
-    sweep(a, blockIdx.x, b, 0, (s.centres + TILE - 1) / TILE, error_bias, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
+    tile_product(a, blockIdx.x, b, 0, (s.centres + TILE - 1) / TILE, error_bias, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
         const u32 left = (u32)panel * TILE + b_owner() * OWNED;
 #pragma unroll
         for (u32 i = 0; i < OWNED; ++i) {

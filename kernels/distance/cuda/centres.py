@@ -10,7 +10,7 @@ from coresift.kernels.distance.centres import LOW_BITS, Arcs, FixedPoint, Means,
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
     TILE,
-    pack_among,
+    pack_subset,
     panels_struct,
     points_struct,
     warps,
@@ -19,7 +19,7 @@ from coresift.kernels.distance.cuda.packing import (
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.memory import require
-from coresift.kernels.pace import FLOAT64_COST, Pace, fitting
+from coresift.kernels.pace import FLOAT64_COST, Pace, items_per_launch
 from coresift.kernels.program import Program
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array
@@ -48,7 +48,7 @@ def assign(
     sums = gpu.xp.zeros((2, k if len(scales) else 0, points.width + 1), np.uint64)
     changed = gpu.xp.zeros(1, np.uint64)
     rows, centres = (points_struct(gpu, metric, space.columns, each) for each in (points, means.points))
-    centre_panels = panels_struct(gpu, metric, pack_among(gpu, space, means.points, gpu.upload(range(k))))
+    centre_panels = panels_struct(gpu, metric, pack_subset(gpu, space, means.points, gpu.upload(range(k))))
     fields = membership._asdict() | {
         "neighbour_distances": means.neighbour_distances,
         "neighbours": means.neighbours,
@@ -57,20 +57,22 @@ def assign(
         "changed": changed,
         "row_scale": row_scale,
         "weight_scale": weight_scale,
-        "filter_scale": space.gauge,
+        "filter_scale": space.filter_scale,
         "centres": k,
         "n_neighbours": means.neighbours.shape[1],
     }
     rows_that_fit = min(SLAB_BYTES, gpu.free_memory() // 2) // (4 * points.width + 12)
     row_products = k * (points.width + 10)
     pace = Pace(gpu, thread_pool)
-    height = min(max(rows_that_fit // TILE, 1) * TILE, fitting(row_products, TILE))
+    height = min(max(rows_that_fit // TILE, 1) * TILE, items_per_launch(row_products, TILE))
 
     def assign_slab(first: int, last: int) -> int:
-        panels = panels_struct(gpu, metric, pack_among(gpu, space, points, gpu.upload(range(first, last))))
+        panels = panels_struct(gpu, metric, pack_subset(gpu, space, points, gpu.upload(range(first, last))))
         step = gpu.struct(program(metric), "Step", **fields, first=first, rows=last - first)
         grid = (-(-(last - first) // TILE),)
-        gpu.launch(program(metric), "assign", grid, THREADS, panels, centre_panels, space.lean(-1), rows, centres, step)
+        gpu.launch(
+            program(metric), "assign", grid, THREADS, panels, centre_panels, space.error_bias(-1), rows, centres, step
+        )
         return last - first
 
     for count in AdaptiveSize(height, TILE).runs(assign_slab, 0, len(points)):

@@ -126,7 +126,7 @@ __device__ __forceinline__ float add_column(float sum, float a, float b) {
 }
 
 // Turns a sum into a distance times the filter's scale. `norms` are those of both rows, added.
-__device__ __forceinline__ float screened(float sum, float norms) {
+__device__ __forceinline__ float filtered(float sum, float norms) {
     if (ON_BITS) {
         const float common = (float)__float_as_uint(sum), differing = norms - 2 * common;
         return METRIC == HAMMING ? differing : differing / fmaxf(norms - common, 1.0f);
@@ -140,7 +140,7 @@ __device__ __forceinline__ float screened(float sum, float norms) {
 // Threads: each holds the sums of OWNED rows of a with OWNED rows of b. The next columns arrive while these are used.
 // Bound by: one multiply-add for each pair and column.
 template <class Epilogue>
-__device__ __forceinline__ void sweep(const Panels& a, u64 a_panel, const Panels& b, u64 first, u32 count, float error_bias,
+__device__ __forceinline__ void tile_product(const Panels& a, u64 a_panel, const Panels& b, u64 first, u32 count, float error_bias,
                                       Epilogue epilogue) {
     constexpr u32 STAGE = 16;  // columns in shared memory at once
     constexpr u32 COLUMN = TILE / 4;

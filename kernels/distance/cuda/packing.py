@@ -49,10 +49,10 @@ def panels_struct(gpu: Gpu, metric: Metric, panels: Panels) -> Struct:
 
 
 def pack(gpu: Gpu, space: MetricSpace, points: Points, thread_pool: ThreadPool) -> Panels:
-    return pack_among(gpu, space, points, gpu.upload(range(len(points))))
+    return pack_subset(gpu, space, points, gpu.upload(range(len(points))))
 
 
-def pack_among(gpu: Gpu, space: MetricSpace, points: Points, indices: DeviceArray) -> Panels:
+def pack_subset(gpu: Gpu, space: MetricSpace, points: Points, indices: DeviceArray) -> Panels:
     """Return the filter's copy of the rows `indices`."""
     size = indices.shape[0]
     count = -(-size // TILE)

@@ -22,7 +22,7 @@ MIN_FILTERED = 4  # pairs for each row of either side: with fewer, packing a row
 class DevicePoints:
     """Points that have been uploaded to one device, with searches on them that keep within its memory.
 
-    `host` has the points as they were given, and `cloud` those on the device. For `Metric.GIVEN` they are a square,
+    `host` has the points as they were given, and `points` those on the device. For `Metric.GIVEN` they are a square,
     symmetric matrix with zeros on its diagonal.
     """
 
@@ -30,11 +30,11 @@ class DevicePoints:
         """`share` is the fraction of the free memory to use, where several work at once."""
         self.space, self.host = points
         self.hardware = hardware
-        self.twin = get_backend(hardware)
+        self.backend = get_backend(hardware)
         needed = self.host.bytes_to_reach(hardware) + ROW_BYTES * len(self.host)
         free = hardware.free_memory()
         require(needed, free, f"searching {len(self.host):,} rows")
-        self.cloud = self.host.on(hardware)
+        self.points = self.host.on(hardware)
         self._spare = max(int(free * share) - needed, 0)
         self._free_bytes = free - needed
 
@@ -60,12 +60,12 @@ class DevicePoints:
 
     def part(self, rows: slice) -> Points:
         """Return a slice of the rows, on the device."""
-        return Points(self.hardware.take(self.cloud.rows, rows), self.hardware.take(self.cloud.scale, rows))
+        return Points(self.hardware.take(self.points.rows, rows), self.hardware.take(self.points.scale, rows))
 
     def distances_from(self, queries: Points, indices: I64Array | range, thread_pool: ThreadPool) -> F64Array:
         """Return, on the host, the exact distances from `queries`, which are on the device, to the rows `indices`."""
         metric, columns = self.space.metric, self.space.columns
-        found = self.twin.pairs(self.hardware, metric, columns, queries, self.cloud, indices, thread_pool)
+        found = self.backend.pairs(self.hardware, metric, columns, queries, self.points, indices, thread_pool)
         return self.hardware.download(found)
 
     def blocks(
@@ -80,7 +80,7 @@ class DevicePoints:
                 other_slice = slice(left, left + BLOCK)
                 yield row_slice, other_slice, self.distances_from(queries, others[other_slice], thread_pool)
 
-    def between(self, rows: I64Array, others: I64Array, thread_pool: ThreadPool) -> F64Array:
+    def distance_matrix(self, rows: I64Array, others: I64Array, thread_pool: ThreadPool) -> F64Array:
         """Return the matrix of exact distances between two sets of rows."""
         matrix = np.empty((len(rows), len(others)))
         for row_slice, other_slice, block in self.blocks(rows, others, thread_pool):
@@ -107,7 +107,7 @@ class DevicePoints:
         """Call `Backend.update_nearest`, with the filter if there are enough `unseen_pairs` for it to pay."""
         n_packed = a.rows.shape[0] + b.rows.shape[0]
         use_filter = unseen_pairs >= MIN_FILTERED * n_packed and self.space.metric != Metric.GIVEN
-        self.twin.update_nearest(self.hardware, self.space, a, b, use_filter, out, thread_pool)
+        self.backend.update_nearest(self.hardware, self.space, a, b, use_filter, out, thread_pool)
 
     def nearest(
         self, queries: Points, indices: I64Array | range, size: int, within: float, thread_pool: ThreadPool
@@ -127,9 +127,9 @@ class DevicePoints:
             out = self.empty_lists(len(queries), size, within)
             for first in range(0, len(indices), slab):
                 out = out._replace(seen=hardware.upload(np.broadcast_to(0, len(queries))), offset=first)
-                b = Subset(self.cloud, hardware.upload(indices[first : first + slab]))
+                b = Subset(self.points, hardware.upload(indices[first : first + slab]))
                 self.update_nearest(a, b, len(queries) * b.rows.shape[0], out, thread_pool)
-            return self.twin.sorted_lists(hardware, out)
+            return self.backend.sorted_lists(hardware, out)
 
         rows_that_fit = min(SLAB_BYTES, self._spare // 2) // (4 * self.host.width + 12)
         slab_size = AdaptiveSize(max(rows_that_fit, MIN_SLAB), MIN_SLAB)
@@ -148,7 +148,7 @@ class DevicePoints:
         cutoffs = np.partition(distances, rank)[:, rank, None]
         return np.flatnonzero((distances <= cutoffs * (1 + TIE)).any(axis=0))
 
-    def gaps(self, rows: I64Array, others: I64Array, thread_pool: ThreadPool) -> F64Array:
+    def min_distances(self, rows: I64Array, others: I64Array, thread_pool: ThreadPool) -> F64Array:
         """Return each row's least distance to `others`."""
         height = max(self._spare // (32 * self.host.width + 256), MIN_SLAB)
         gaps = np.empty(len(rows))

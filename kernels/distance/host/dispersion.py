@@ -21,7 +21,7 @@ NEVER = 2**62  # a turn that never comes, and a key that never wins
 BARRED = 2**20  # the load of a row that is too near a pick which must stay
 
 
-class Board(NamedTuple):
+class SearchState(NamedTuple):
     """The state of a local search: the picks, every row's load, and which moves are tabu."""
 
     picks: I64Array
@@ -47,7 +47,7 @@ def _random(seed: int, turn: Integer, salt: int, below: Integer) -> int:
 
 
 @step
-def _replace_pick(board: Board, slot: Integer, row: Integer, free_at: Integer, stays_until: Integer) -> None:
+def _replace_pick(board: SearchState, slot: Integer, row: Integer, free_at: Integer, stays_until: Integer) -> None:
     """Put `row` in a slot of the picks. The dropped row is tabu until `free_at`; the new, until `stays_until`."""
     old = board.picks[slot]
     board.remaining[board.groups[old]] += 1
@@ -57,7 +57,9 @@ def _replace_pick(board: Board, slot: Integer, row: Integer, free_at: Integer, s
 
 
 @kernel
-def drop_add(matrix: Matrix, threshold: int, board: Board, grouped: bool, seed: int, first: int, last: int) -> int:
+def drop_add(
+    matrix: Matrix, threshold: int, board: SearchState, grouped: bool, seed: int, first: int, last: int
+) -> int:
     """Move until no two picks are nearer than `threshold`. Return that turn, or `last` if the turns run out.
 
     A move drops the pick with the most conflicts and adds the row with the fewest. The one that moved longest ago wins
@@ -111,7 +113,7 @@ def drop_add(matrix: Matrix, threshold: int, board: Board, grouped: bool, seed: 
 
 
 @inner
-def _best_swap(matrix: Matrix, nearest: I64Array, board: Board, turn: int, least: int) -> tuple[int, int, int]:
+def _best_swap(matrix: Matrix, nearest: I64Array, board: SearchState, turn: int, least: int) -> tuple[int, int, int]:
     """Return the slot, row and gain of the best swap that gains more than `least`, among those not tabu at `turn`."""
     picks, loads, free_at, stays_until, groups, remaining = board[:6]
     lowest = NEVER
@@ -145,7 +147,9 @@ def _best_swap(matrix: Matrix, nearest: I64Array, board: Board, turn: int, least
 
 
 @step
-def _swap(matrix: Matrix, board: Board, slot: Integer, row: Integer, free_at: Integer, stays_until: Integer) -> None:
+def _swap(
+    matrix: Matrix, board: SearchState, slot: Integer, row: Integer, free_at: Integer, stays_until: Integer
+) -> None:
     """Replace a pick, and update the sums of distances."""
     old, new = np.uint64(board.picks[slot]), np.uint64(row)
     for other in range(len(board.loads)):
@@ -154,7 +158,7 @@ def _swap(matrix: Matrix, board: Board, slot: Integer, row: Integer, free_at: In
 
 
 @kernel
-def descend(matrix: Matrix, nearest: I64Array, board: Board, max_swaps: int) -> int:
+def descend(matrix: Matrix, nearest: I64Array, board: SearchState, max_swaps: int) -> int:
     """Make the best swap while one raises the sum, up to `max_swaps` times, and return how many were made.
 
     `nearest` is each row's least distance to another, which bounds the gain of adding it.
@@ -169,7 +173,7 @@ def descend(matrix: Matrix, nearest: I64Array, board: Board, max_swaps: int) -> 
 
 @kernel
 def tabu(
-    matrix: Matrix, nearest: I64Array, board: Board, kicks: int, seed: int, first: int, last: int, best: I64Array
+    matrix: Matrix, nearest: I64Array, board: SearchState, kicks: int, seed: int, first: int, last: int, best: I64Array
 ) -> int:
     """Make `kicks` random swaps, then the best that are not tabu, even at a loss (Wang et al., Eng. Appl. AI 2014).
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.distance import CLOSED, TIE, Array, Picks, Points, Pools, Stops, Subset
+from coresift.kernels.distance import CLOSED, TIE, Array, Picks, Points, Pools, StopCriteria, Subset
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.types import F64Array, I64Array
@@ -31,12 +31,12 @@ class Quotas(NamedTuple):
     remaining: NDArray[np.uint32]
 
 
-def in_pools(
+def farthest_in_pools(
     device_points: DevicePoints,
     bounds: I64Array,
     rows: I64Array,
     starts: I64Array,
-    stops: Stops,
+    stops: StopCriteria,
     summing: bool,
     thread_pool: ThreadPool,
 ) -> Picks:
@@ -45,13 +45,15 @@ def in_pools(
     scores[starts[rows[starts] >= 0]] = np.inf
     pools = Pools(bounds, np.maximum(rows, 0), scores, NO_GROUPS, NO_GROUPS)
     hardware, space = device_points.hardware, device_points.space
-    return device_points.twin.pick_in_pools(hardware, space, device_points.cloud, pools, stops, summing, thread_pool)
+    return device_points.backend.pick_in_pools(
+        hardware, space, device_points.points, pools, stops, summing, thread_pool
+    )
 
 
 def farthest(
     device_points: DevicePoints,
     given: I64Array,
-    stops: Stops,
+    stops: StopCriteria,
     quotas: Quotas | None,
     thread_pool: ThreadPool,
     points: Points | None = None,
@@ -60,9 +62,9 @@ def farthest(
 
     The rows are `points`, such as a slice of `device_points`, or by default all of those.
     """
-    points = device_points.cloud if points is None else points
+    points = device_points.points if points is None else points
     if quotas is None:
-        found = device_points.twin.farthest_in_buckets(device_points.space, points, given, stops, thread_pool)
+        found = device_points.backend.farthest_in_buckets(device_points.space, points, given, stops, thread_pool)
         if found is not None:
             return found
     return _LazyGreedy(device_points, points, given, quotas, thread_pool).pick(stops)
@@ -82,7 +84,7 @@ class _LazyGreedy:
         self._device_points = device_points
         self._points = points
         self._thread_pool = thread_pool
-        self._pool_size = device_points.twin.POOL
+        self._pool_size = device_points.backend.POOL
         self._nearest = device_points.empty_lists(len(points), 1)
         self._groups = NO_GROUPS if quotas is None else quotas.groups
         self._remaining = NO_GROUPS if quotas is None else quotas.remaining.copy()
@@ -91,7 +93,7 @@ class _LazyGreedy:
 
     def _rows_above(self, floor: float) -> tuple[Array, Array, int]:
         hardware, space = self._device_points.hardware, self._device_points.space
-        return self._device_points.twin.rows_above(hardware, space, self._nearest, floor * (1 - TIE), self._closing)
+        return self._device_points.backend.rows_above(hardware, space, self._nearest, floor * (1 - TIE), self._closing)
 
     def _leaders(self, floor: float) -> tuple[I64Array, F64Array, float]:
         """Return the open rows whose up-to-date distances tie with a floor or pass it, those distances, and that floor.
@@ -124,7 +126,7 @@ class _LazyGreedy:
     def _pick_from(self, rows: I64Array, scores: F64Array, floor: float, steps: int) -> Picks:
         """Take up to `steps` picks from a pool of the best of `rows`: all the rows that tie with `floor` or pass it."""
         size = self._pool_size
-        first_outside = Stops(0).first_outside
+        first_outside = StopCriteria(0).first_outside
         if len(rows) > size:
             floor = max(floor, float(np.partition(scores, -size)[-size]))
             in_pool = scores > floor
@@ -142,14 +144,14 @@ class _LazyGreedy:
         groups = self._groups[rows] if len(self._remaining) else NO_GROUPS
         pool = Pools(np.array([0, len(rows)]), rows, scores, groups, self._remaining)
         max_steps = MAX_PRODUCTS // (size * len(space.centre) + 1) + 1
-        stops = Stops(min(steps, len(rows), max_steps), floor, first_outside)
-        found = self._device_points.twin.pick_in_pools(
+        stops = StopCriteria(min(steps, len(rows), max_steps), floor, first_outside)
+        found = self._device_points.backend.pick_in_pools(
             hardware, space, self._points, pool, stops, False, self._thread_pool
         )
         picked = found.rows >= 0
         return Picks(found.rows[picked], found.scores[picked])
 
-    def pick(self, stops: Stops) -> Picks:
+    def pick(self, stops: StopCriteria) -> Picks:
         """Run rounds until `stops`, lowering the floor at a rate that keeps the leaders near one pool."""
         n_given = len(self._picks)
         size = self._pool_size

@@ -12,7 +12,7 @@ from coresift.kernels.edges import NO_WEIGHTS, REDUCTIONS, UNIT, Arcs, PageRankI
 from coresift.kernels.edges.host import initial_dangling_rank, inverse_strengths
 from coresift.kernels.gpu import DeviceArray, Gpu
 from coresift.kernels.hardware import ThreadPool
-from coresift.kernels.program import Program, text_of
+from coresift.kernels.program import Program, read_sources
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array, I64Array, Vertices
 
@@ -24,7 +24,7 @@ MAX_LAUNCH_ARCS = 2**30
 SPARE_BYTES = 16  # for each vertex, beside held arcs: its number and its share, on their way between partitions
 
 PROGRAM = Program(
-    text_of("edges/cuda/flows.cu"),
+    read_sources("edges/cuda/flows.cu"),
     THREADS=THREADS,
     TEAM=TEAM,
     UNIT_BITS=int(math.log2(UNIT)),

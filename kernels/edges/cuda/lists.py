@@ -7,7 +7,7 @@ import numpy as np
 from coresift.kernels.edges import ENDED, Pivots, Queries, Walks
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
-from coresift.kernels.program import Program, text_of
+from coresift.kernels.program import Program, read_sources
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import CSRBlock
 from coresift.kernels.sparse.rows import count_products
@@ -21,7 +21,7 @@ MAX_WORKSPACE_BYTES = 2**30  # of all blocks together
 SMALL_ARRAYS_BYTES = 12 * 512  # those of a single query, each of which CuPy rounds up
 ENTRIES_PER_WAIT, MATCHES_PER_WAIT = 2**23, 2**29  # estimates of what a small GPU does in 0.2 s
 
-PROGRAM = Program(text_of("rankings.cuh", "edges/cuda/lists.cu"), THREADS=THREADS, TEAM=TEAM, ENDED=ENDED)
+PROGRAM = Program(read_sources("rankings.cuh", "edges/cuda/lists.cu"), THREADS=THREADS, TEAM=TEAM, ENDED=ENDED)
 
 
 def _upload(gpu: Gpu, block: CSRBlock) -> Struct:

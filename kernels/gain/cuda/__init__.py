@@ -9,7 +9,7 @@ from coresift.kernels.distance import Array, Metric
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
     TILE,
-    pack_among,
+    pack_subset,
     panels_struct,
     points_struct,
     warps,
@@ -167,7 +167,7 @@ def filter_gains(
         arguments: tuple[object, ...] = problem.state, problem.weights, rows, space.diameter, scale, slack, thresholds
         gpu.launch(program, "set_thresholds", (blocks * BLOCK // THREADS,), THREADS, *arguments)
 
-        packed = pack_among(gpu, space, problem.candidates, cells.fields["candidates"])
+        packed = pack_subset(gpu, space, problem.candidates, cells.fields["candidates"])
         a, b = (panels_struct(gpu, space.metric, panels) for panels in (packed, problem.panels))
         max_excess = np.inf if mode is FilterMode.COST else 0.0
         arguments = a, b, error_bias, max_excess, thresholds, problem.filter_weights, cells

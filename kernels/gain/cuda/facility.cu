@@ -35,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 
     const u32 own = tile * TILE + a_owner() * OWNED;
     const u32 panels = (u32)min((cells.rows + TILE - 1) / TILE - (u64)block * PANELS, (u64)PANELS);
     float gains[OWNED] = {};
-    sweep(a, tile, b, (u64)block * PANELS, panels, error_bias, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
+    tile_product(a, tile, b, (u64)block * PANELS, panels, error_bias, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
         float within[OWNED], weights[OWNED], norms[OWNED] = {};
         load_owned(thresholds, panel * TILE + b_owner() * OWNED, within);
         load_owned(filter_weights, panel * TILE + b_owner() * OWNED, weights);
@@ -47,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 
             u32 bits = 0;
 #pragma unroll
             for (u32 j = OWNED; j--;) {
-                float excess = screened(sums[i][j], norm + norms[j]) - within[j], sign = excess;
+                float excess = filtered(sums[i][j], norm + norms[j]) - within[j], sign = excess;
                 if (ESTIMATE) {
                     sign = METRIC <= MANHATTAN ? fmaf(norm + norms[j], -1.0f / NEAR_DIVISOR, sums[i][j]) : 0.0f;
                     if (__float_as_uint(sign) >> 31) excess = 0;

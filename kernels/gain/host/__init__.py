@@ -19,7 +19,7 @@ MAX_POOLED_LENGTH = 4096  # entries: a longer list is read faster in a batch on 
 class Oracle(abc.ABC):
     """A set function together with the picks so far. Only one thread may use it at a time.
 
-    `ceilings`, `bounds` and `gains` answer the same question, each more precisely and more slowly than the one before.
+    `loose_bounds`, `bounds` and `gains` answer the same question, each more precisely and slowly than the last.
     """
 
     batch = 256
@@ -44,7 +44,7 @@ class Oracle(abc.ABC):
     def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
         """Add picks in turn, and return the gain of each."""
 
-    def ceilings(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+    def loose_bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         """Return upper bounds on the gains that take little time. They may be far too high, or infinite."""
         return np.full(len(candidates), np.inf)
 
@@ -69,7 +69,7 @@ class Oracle(abc.ABC):
         return np.empty(0, np.int64)
 
 
-Oracles = Callable[[int, int], Oracle]
+OracleFactory = Callable[[int, int], Oracle]
 """A factory of oracles for a function whose data is on one device.
 
 ``factory(n_candidates, n_concurrent)`` returns an oracle with no picks. It will be asked about `n_candidates` again and

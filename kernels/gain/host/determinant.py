@@ -12,7 +12,7 @@ import numpy as np
 from coresift.kernels import distance
 from coresift.kernels.distance import Array, Metric, Points
 from coresift.kernels.gain import get_backend
-from coresift.kernels.gain.host import Oracle, Oracles
+from coresift.kernels.gain.host import Oracle, OracleFactory
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.retry import AdaptiveSize
@@ -34,7 +34,7 @@ class Gram(NamedTuple):
     noise: float
 
 
-def determinant_oracles(gram: Gram, hardware: Hardware) -> Oracles:
+def determinant_oracles(gram: Gram, hardware: Hardware) -> OracleFactory:
     """Upload the rows, and return a factory of oracles that share them."""
     needed = gram.points.bytes_to_reach(hardware)
     free_bytes = hardware.free_memory()

@@ -22,7 +22,7 @@ from coresift.kernels.gain import (
     StepLimits,
     get_backend,
 )
-from coresift.kernels.gain.host import MAX_POOLED_LENGTH, Oracle, Oracles
+from coresift.kernels.gain.host import MAX_POOLED_LENGTH, Oracle, OracleFactory
 from coresift.kernels.gain.host.arena import Arena
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
@@ -70,7 +70,7 @@ class FacilityProblem(NamedTuple):
         return ROW_BYTES * (len(self.weights) + len(self.candidates)) + PICKS_AT_ONCE * self.scan_bytes
 
 
-def facility_oracles(problem: FacilityProblem, hardware: Hardware, thread_pool: ThreadPool) -> Oracles:
+def facility_oracles(problem: FacilityProblem, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
     """Upload and pack the rows, and return a factory of oracles that share them."""
     space, weights = problem.space, problem.weights
     sizes = {points: points.bytes_to_reach(hardware) for points in (problem.candidates, problem.demand)}
@@ -110,7 +110,7 @@ class FacilityOracle(Oracle):
         self._backend = backend
         self._n_picks = 0
         self._on_device = shared._replace(state=hardware.upload(problem.weights * problem.max_distance))
-        self._gain_per_unit = (problem.weights.max() or 1) / problem.space.gauge  # of the filter's sums
+        self._gain_per_unit = (problem.weights.max() or 1) / problem.space.filter_scale  # of the filter's sums
         self._initial_cost = problem.max_distance * float(problem.weights.sum()) * (1 + 1e-14)  # rounded up
 
         # A scan's marks get a quarter of the spare memory, and it must end in time for progress and Ctrl-C.
@@ -180,9 +180,9 @@ class FacilityOracle(Oracle):
             )
         return gains, has_list
 
-    def ceilings(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+    def loose_bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         if not self._is_unclamped:
-            return super().ceilings(candidates, thread_pool)
+            return super().loose_bounds(candidates, thread_pool)
         costs = self._backend.cost_lower_bounds(self._hardware, self._on_device, candidates, thread_pool)
         return np.maximum(self._initial_cost - costs, 0)
 

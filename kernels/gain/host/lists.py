@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels.gain import CandidatePool, GainLists, Kind, StepLimits, get_backend
-from coresift.kernels.gain.host import MAX_POOLED_LENGTH, Oracle, Oracles
+from coresift.kernels.gain.host import MAX_POOLED_LENGTH, Oracle, OracleFactory
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.types import F64Array, I64Array
@@ -16,7 +16,7 @@ def lists_bytes(lists: GainLists) -> int:
     return sum(array.nbytes for array in lists[1:])
 
 
-def list_oracles(lists: GainLists, hardware: Hardware) -> Oracles:
+def list_oracles(lists: GainLists, hardware: Hardware) -> OracleFactory:
     """Upload `lists`, whose state is that of no picks, and return a factory of oracles that share them."""
     needed = lists.state.nbytes if hardware.kind == "cpu" else lists_bytes(lists)
     require(needed, hardware.free_memory(), f"a table of {len(lists.items):,} entries")
@@ -42,7 +42,7 @@ class ListOracle(Oracle):
     def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self._backend.list_gains(self._hardware, self._lists, candidates, self._mean_length, thread_pool)
 
-    def ceilings(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+    def loose_bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         return self.gains(candidates, thread_pool)
 
     def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:

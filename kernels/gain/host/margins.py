@@ -10,5 +10,5 @@ def filter_margins(space: MetricSpace, mode: FilterMode) -> tuple[float, float, 
     A bound must miss no row, so the filter's distances err low and the thresholds high. An estimate errs neither way.
     """
     if mode is FilterMode.ESTIMATE:
-        return space.lean(0), space.gauge, 0.0
-    return space.lean(-1), space.gauge * (1 + MARGIN), SLACK
+        return space.error_bias(0), space.filter_scale, 0.0
+    return space.error_bias(-1), space.filter_scale * (1 + MARGIN), SLACK

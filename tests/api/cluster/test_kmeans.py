@@ -111,7 +111,7 @@ def test_rows_that_do_not_fit_the_card_are_streamed(shim):
 
 @pytest.mark.parametrize("init", INITS)
 def test_workers_and_dask_arrays_change_no_label(client, monkeypatch, init):
-    monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.shards", lambda *_: 2)
+    monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.count_workers", lambda *_: 2)
     model, chunked = cs.KMeans(5, init=init, n_init=1, max_iter=5), in_chunks(ROWS, (90, 3))
     expected = everything(model.fit(ROWS))
     assert everything(model.fit(ROWS, client=client)) == expected

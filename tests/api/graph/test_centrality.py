@@ -171,8 +171,8 @@ def test_more_samples_than_vertices_with_float_labels():
 @pytest.mark.parametrize("directed", [False, True])
 @pytest.mark.parametrize("tidy", [False, True], ids=["loops and repeats", "sorted and simple"])
 def test_preparing_on_several_threads_changes_nothing(monkeypatch, directed, tidy):
-    monkeypatch.setattr("coresift.kernels.bfs.host.rows.FEWEST_EDGES", 1)
-    monkeypatch.setattr("coresift.kernels.jobs.SHORTEST_JOB", 1e-9)
+    monkeypatch.setattr("coresift.kernels.bfs.host.rows.MIN_JOB_EDGES", 1)
+    monkeypatch.setattr("coresift.kernels.jobs.MIN_JOB_SECONDS", 1e-9)
     edges = (np.random.default_rng(0).random((2, 6000)) ** [[1], [9]] * 1500).astype(int)
     edges = np.unique(np.sort(edges[:, edges[0] != edges[1]], axis=0), axis=1) if tidy else edges
     g = cs.Graph.from_edges(*edges, directed=directed)

@@ -23,6 +23,7 @@ from hypothesis.stateful import (
 
 import coresift as cs
 from coresift.graph.dynamic import filters, replica, state
+from coresift.kernels.bfs.host import rows
 from tests import shim as fake_cupy
 from tests.graphs import grid_edges, knotted_graphs, random_graph
 
@@ -36,7 +37,7 @@ def all_large(monkeypatch):
     monkeypatch.setattr(filters, "MAX_NARROW_SOURCES", 1)
     monkeypatch.setattr(replica, "BATCH", 1)
     with contextlib.suppress(ImportError):  # a host with a GPU may lack Dask
-        monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.shortest_task", 1e-12)
+        monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.min_task_seconds", 1e-12)
     yield
     gc.collect()  # a copy on the shim must go before the shim does
 
@@ -409,3 +410,12 @@ def test_a_closed_client_is_named_and_a_saved_state_goes_on(tmp_path):
         d.insert(0, 9)
     d.save(tmp_path / "d.npz")
     assert cs.DynamicCloseness.load(tmp_path / "d.npz").insert(0, 9).changes == 1
+
+
+def test_the_copy_of_a_side_stays_within_its_buffer(monkeypatch):
+    """Compiled code checks no index, so the kernel runs as Python here."""
+    monkeypatch.setattr(rows, "_copy_within", rows._copy_within.py_func)
+    graph = nx.Graph([(0, 1), (0, 3), (0, 4), (1, 2), (2, 5), (2, 6)])
+    (dynamic := cs.DynamicCloseness(graph)).insert(3, 5)
+    graph.add_edge(3, 5)
+    assert dynamic.closeness() == pytest.approx(list(nx.closeness_centrality(graph).values()))

@@ -57,8 +57,8 @@ def test_large_float32_calls_are_estimates_unless_exact_ones_are_asked_for():
 def test_the_first_ceilings_are_bounds_and_close(metric):
     rows, weights = subsets.rows_for("", 2500, 8) * 1e3 + 2e3, np.random.default_rng(0).random(2500)
     f, thread_pool = cs.FacilityLocation(rows, metric, weights=weights), SerialExecutor(Device(None), lambda _: None)
-    ceilings = f._prepared.oracles(Cpu(), thread_pool)(0, 1).ceilings(np.arange(2500), thread_pool)
-    share = (f.max_distance * weights.sum() - ceilings) / (weights @ subsets.distances(rows, rows, metric))
+    loose_bounds = f._prepared.oracles(Cpu(), thread_pool)(0, 1).loose_bounds(np.arange(2500), thread_pool)
+    share = (f.max_distance * weights.sum() - loose_bounds) / (weights @ subsets.distances(rows, rows, metric))
     assert 0.8 < share.min() <= share.max() <= 1
 
 

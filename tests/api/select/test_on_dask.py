@@ -22,7 +22,7 @@ def everything(found):
 
 @pytest.fixture
 def sharded(monkeypatch):
-    monkeypatch.setattr(DaskExecutor, "shards", lambda *_: 2)
+    monkeypatch.setattr(DaskExecutor, "count_workers", lambda *_: 2)
 
 
 @pytest.mark.parametrize("name", subsets.CASES)
@@ -54,7 +54,7 @@ def test_shards_judge_far_groups_on_the_remaining_cost(client, sharded):
     ],
 )
 def test_workers_change_no_bit(client, monkeypatch, shards, options):
-    monkeypatch.setattr(DaskExecutor, "shards", lambda *_: shards)
+    monkeypatch.setattr(DaskExecutor, "count_workers", lambda *_: shards)
     f, _ = subsets.case("facility-euclidean", 300)
     assert everything(cs.maximize(f, 6, client=client, **options)) == everything(cs.maximize(f, 6, **options))
     np.testing.assert_array_equal(f.gains([3], client=client), f.gains([3]))
@@ -62,7 +62,7 @@ def test_workers_change_no_bit(client, monkeypatch, shards, options):
 
 def test_only_long_jobs_are_sharded(client):
     executor = DaskExecutor(Settings(device="cpu", client=client), 0, 0)
-    assert (executor.shards(1, 100), executor.shards(100, 100)) == (1, 2)
+    assert (executor.count_workers(1, 100), executor.count_workers(100, 100)) == (1, 2)
 
 
 def test_workers_run_the_cuda_path(client, sharded, shim):

@@ -91,8 +91,8 @@ def test_every_device_streams(tmp_path, device):
 
 @pytest.fixture
 def all_workers(monkeypatch):
-    monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.shards", lambda *_, **__: 2)
-    monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.shortest_task", 1e-9)
+    monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.count_workers", lambda *_, **__: 2)
+    monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.min_task_seconds", 1e-9)
 
 
 def test_on_workers(tmp_path, client, all_workers):

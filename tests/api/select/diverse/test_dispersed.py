@@ -145,7 +145,7 @@ def test_brute_force_confirms_the_factors_for_any_partition(seed, name):
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_workers_and_dask_arrays_change_no_pick(client, monkeypatch, objective):
-    monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.shards", lambda *_: 2)
+    monkeypatch.setattr("coresift.dispatch.remote.DaskExecutor.count_workers", lambda *_: 2)
     rows = subsets.rows_for("", 600, 8)
     for options in [
         {},
