@@ -51,8 +51,11 @@ _HOMES = {
     "open_shards": "io.shards",
     "pagerank": "graph.ranks",
     "pregel": "graph.messages",
+    "read_events": "io.events",
     "read_graph": "io.graphs",
     "read_ratings": "io.ratings",
+    "read_rows": "io.datasets",
+    "read_table": "io.tables",
     "reduce_by_key": "graph.keyed",
     "shard": "io.shards",
     "split": "recommend.holdout",
@@ -85,10 +88,13 @@ if TYPE_CHECKING:
     from coresift.graph.ranks import pagerank as pagerank
     from coresift.graph.triangles import triangles as triangles
     from coresift.graph.triplets import Counters as Counters
+    from coresift.io.datasets import read_rows as read_rows
+    from coresift.io.events import read_events as read_events
     from coresift.io.graphs import read_graph as read_graph
     from coresift.io.ratings import read_ratings as read_ratings
     from coresift.io.shards import open_shards as open_shards
     from coresift.io.shards import shard as shard
+    from coresift.io.tables import read_table as read_table
     from coresift.kernels.memory import MemoryLimitError as MemoryLimitError
     from coresift.recommend.drop_in import AlternatingLeastSquares as AlternatingLeastSquares
     from coresift.recommend.evaluation import evaluate as evaluate

@@ -51,7 +51,7 @@ def load(name, folder=None, scale=1.0):
     if name not in FILES:
         generate, n = (GENERATED | LARGE)[name]
         return simple(int(n * scale), generate(int(n * scale)))
-    g = cs.read_graph(folder / "graphs" / FILES[name])
+    g = cs.read_graph(folder / "graphs" / FILES[name], directed=False)
     return simple(g.n_vertices, np.searchsorted(g.labels, g.edges()[:2]))
 
 

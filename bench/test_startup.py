@@ -59,7 +59,14 @@ def test_from_the_file(benchmark, figure, folder, threads, tmp_path):
     # A child starts with its parent's peak memory, so a small process stands between.
     measured = "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
     measured += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    options = [folder / "graphs" / graphs.FILES["web-NotreDame"], "--measure", "farness", "-o", tmp_path / "all.csv"]
+    options = [
+        folder / "graphs" / graphs.FILES["web-NotreDame"],
+        "--undirected",
+        "--measure",
+        "farness",
+        "-o",
+        tmp_path / "all.csv",
+    ]
     command = [sys.executable, "-c", measured, *COMMAND, "closeness", *options, f"--threads={threads}", "--device=cpu"]
     output = benchmark.pedantic(run, (command,), rounds=3)
     assert np.loadtxt(tmp_path / "all.csv", np.int64, delimiter=",", skiprows=1)[:, 2].sum() == 761_066_915_908

@@ -36,10 +36,10 @@ DASK = {"dask", "distributed", "dask_cuda"}
 DASK_IN_ALGORITHMS = {
     "coresift.cluster.coreset",
     "coresift.graph.keyed",
-    "coresift.neighbors.lloyd",
+    "coresift.neighbors.partition",
     "coresift.select.coreset",
     "coresift.select.diverse.parts",
-    "coresift.select.facility",
+    "coresift.select.dense_facility",
     "coresift.select.prepared",
 }
 

@@ -34,7 +34,7 @@ ALS_NAMES = {"AlternatingLeastSquares", "ExplicitALS", "ImplicitALS", "evaluate"
 
 NOT_PINNED = {
     *("InputError", "MemoryLimitError", "config", "local_cluster"),  # they compute nothing
-    *("read_graph", "read_ratings"),  # their tests in tests/api/io state the exact results
+    *("read_events", "read_graph", "read_ratings", "read_rows", "read_table"),  # tests/api/io/test_corpus.py pins them
 }
 
 # Inputs. Each function makes the same value every time.
@@ -325,6 +325,7 @@ CALLS = {
     # Recommendations
     "Ratings from_arrays": lambda: describe_ratings(ratings()),
     "Ratings from_sparse": lambda: describe_ratings(cs.Ratings.from_sparse(plays())),
+    "guess_kind": lambda: cs.guess_kind(ratings()),
     **variants(
         "split",
         lambda **o: [part.to_arrays() for part in cs.split(ratings(), **o)],

@@ -12,6 +12,7 @@ from coresift.cli.cluster import cluster
 from coresift.cli.diversify import diversify
 from coresift.cli.doctor import doctor
 from coresift.cli.groups import with_groups
+from coresift.cli.options import as_flag
 from coresift.cli.passes import components, follow, pagerank, triangles
 from coresift.cli.recommend import recommend
 from coresift.cli.select import select
@@ -20,7 +21,7 @@ from coresift.cli.similar import similar
 from coresift.cli.stream import stream
 from coresift.cli.terminal import printable
 from coresift.cli.train import train
-from coresift.data.errors import InputError, Option
+from coresift.data.errors import InputError
 
 # Its public name differs between versions of Typer, which once used Click and now has a copy of it.
 _UsageError: Any = typer.BadParameter.__base__
@@ -52,14 +53,6 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
-def _as_flag(option: Option) -> str:
-    """Spell an argument that an error names as the command line has it."""
-    name = option.name.replace("_", "-")
-    if option.value is ... or option.value is True:
-        return f"--{name}"
-    return f"--no-{name}" if option.value is False else f"--{name} {option.value}"
-
-
 def main(arguments: list[str] | None = None) -> int:
     """Run a command and return its exit status. An error is one line."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -69,7 +62,7 @@ def main(arguments: list[str] | None = None) -> int:
     except _UsageError as error:
         return _fail(error.format_message(), 2)
     except InputError as error:
-        return _fail(error.message(_as_flag), 1)
+        return _fail(error.message(as_flag), 1)
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     except (ValueError, TypeError, MemoryError, ImportError, RuntimeError) as error:

@@ -1,6 +1,5 @@
 """``coresift closeness``."""
 
-import sys
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 import coresift as cs
-from coresift.cli import inputs, outputs, placement, plots
+from coresift.cli import inputs, options, outputs, placement, plots
 from coresift.cli.ranking import SHOWN, Measure, MeasureOption, Top, measured, ranked
-from coresift.cli.terminal import print_table, printable
+from coresift.cli.terminal import print_table, say
 
 
 def _ranking(
@@ -30,7 +29,7 @@ def _ranking(
 
 
 def closeness(
-    file: inputs.GraphPath,
+    files: options.GraphPaths,
     *,
     top: Top = None,
     measure: MeasureOption = Measure.closeness,
@@ -39,9 +38,9 @@ def closeness(
     direction: Annotated[str, typer.Option(metavar="in|out", help="Distances to a vertex, or from it.")] = "in",
     samples: Annotated[int | None, typer.Option(min=1, help="Estimate closeness from N searches.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For --samples.")] = 0,
-    edges: inputs.EdgeOptions,
-    weights: inputs.WeightOptions,
-    text: inputs.TextOptions,
+    edges: options.EdgeOptions,
+    weights: options.WeightOptions,
+    reading: options.FileOptions,
     place: placement.Place,
 ) -> None:
     """Rank a graph's vertices by closeness: exact, and in hops unless weights are read as lengths."""
@@ -49,10 +48,10 @@ def closeness(
 
     if samples and measure is not Measure.closeness:
         raise ValueError(f"--samples estimates closeness, not {measure.value}")
-    outputs.check(file, output, plot)
+    outputs.check(files, output, plot)
     with place.taken():
         start = time.perf_counter()
-        g = inputs.graph_in(file, edges, text, weights)
+        g, notes = inputs.graph_in(files, edges, weights, reading)
         g = g.load() if isinstance(g, cs.Shards) else g
         best = None if plot or (output and not top) else top or SHOWN
         columns = _ranking(g, measure, direction.lower(), best, samples, seed)
@@ -64,9 +63,9 @@ def closeness(
         lambda: pa.table(columns)[:top],
         plot,
         lambda picture, path: plots.plot_ranking(
-            picture, path, file.name, measure.value, shown["vertex"], columns[measure.value]
+            picture, path, inputs.title_of(files), measure.value, shown["vertex"], columns[measure.value]
         ),
     )
     size = inputs.size_of(g) + (f"; estimated from {samples:,} samples" if samples else "")
-    print(f"{printable(file.name)}: {size}; read and ranked in {seconds:.2f} s", file=sys.stderr)
+    say(*notes, f"{inputs.title_of(files)}: {size}; read and ranked in {seconds:.2f} s")
     print_table(shown, "#.6g" if g.weighted and measure is not Measure.farness else ".6f")  # scores may be tiny

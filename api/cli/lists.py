@@ -1,12 +1,11 @@
 """What the commands that print ranked lists share: finding the ids that the user typed, and showing the lists."""
 
 import re
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from coresift.cli import outputs
-from coresift.cli.terminal import print_rows, print_table, printable
+from coresift.cli.terminal import print_rows, print_table, say
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -68,19 +67,8 @@ def show(ranked: "Ranked", notes: list[str], output: Path | None, many: bool, **
     for name, values in more_columns.items():
         table = table.append_column(name, pa.array(np.repeat(values, ranked.lengths)))
     outputs.write(output, lambda: table)
-    for note in notes:
-        print(printable(note), file=sys.stderr)
+    say(*notes)
     if many:
         print_rows(table)
     else:
         print_table(lists.to_pydict(), ".6g")
-
-
-def report(
-    names: tuple[str, str], asked: Any, found: Any, scores: Any, if_empty: str, output: Path | None, many: bool
-) -> None:
-    """Like `show`, for lists that come as plain arrays. The note `if_empty` names those without entries."""
-    from coresift.data.ranked import Ranked
-
-    ranked = Ranked((found, scores), asked, names)
-    show(ranked, note_on(ranked, ranked.lengths == 0, if_empty), output, many)

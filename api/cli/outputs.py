@@ -8,24 +8,25 @@ from typing import IO, Annotated, Any
 import typer
 
 from coresift.cli import plots
-from coresift.cli.inputs import holds_shards
+from coresift.cli.inputs import files_in
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write .csv, .json or .parquet.")]
 
 
 def spare(path: Path, inputs: list[Path]) -> None:
+    """Refuse to write over one of the `inputs`."""
     if path.exists() and any(map(path.samefile, inputs)):
         raise ValueError(f"{path}: is the input, and would be overwritten")
 
 
-def check(file: Path, output: Path | None, plot: Path | None) -> None:
+def check(inputs: list[Path], output: Path | None, plot: Path | None) -> None:
     """Refuse, before the work, what could not be written after it."""
     from coresift.io.output import TABLE_WRITERS, check_target
 
     for path, suffixes in [(output, tuple(TABLE_WRITERS)), (plot, plots.SUFFIXES)]:
         if path:
             check_target(path, suffixes)
-            spare(path, list(file.iterdir()) if holds_shards(file) else [file])
+            spare(path, files_in(inputs))
     if plot:
         plots.require_matplotlib()
 

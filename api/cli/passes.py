@@ -1,6 +1,5 @@
 """``coresift pagerank``, ``components``, ``triangles`` and ``follow``: commands that pass over a graph's edges."""
 
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,25 +8,27 @@ from typing import Annotated, Any
 import typer
 
 import coresift as cs
-from coresift.cli import inputs, lists, outputs, plots
+from coresift.cli import inputs, lists, options, outputs, plots
 from coresift.cli.placement import Place
 from coresift.cli.ranking import SHOWN, Top, best_first, ranked
-from coresift.cli.terminal import print_table, printable
+from coresift.cli.terminal import print_table, say
 
 Damping = Annotated[float, typer.Option(help="The chance of following an edge, rather than restarting.")]
 Plot = Annotated[Path | None, typer.Option(help="Draw the scores to .png, .svg or .pdf.")]
 
 
-def _run(file: Path, place: Place, read: Callable[[], Any], compute: Callable[[Any], Any]) -> tuple[Any, Any]:
+def _run(files: list[Path], place: Place, groups: list[Any], compute: Callable[[Any], Any]) -> tuple[Any, Any]:
+    """Read the graph with these groups of options. Return it and its result, and say how it was read."""
     with place.taken():
         start = time.perf_counter()
-        found = compute(g := read())
-    print(f"{printable(file.name)}: {inputs.size_of(g)}; done in {time.perf_counter() - start:.2f} s", file=sys.stderr)
+        g, notes = inputs.graph_in(files, *groups)
+        found = compute(g)
+    say(*notes, f"{inputs.title_of(files)}: {inputs.size_of(g)}; done in {time.perf_counter() - start:.2f} s")
     return g, found
 
 
 def _rank(
-    file: Path, labels: Any, name: str, scores: Any, top: int | None, output: Path | None, plot: Path | None
+    files: list[Path], labels: Any, name: str, scores: Any, top: int | None, output: Path | None, plot: Path | None
 ) -> None:
     import pyarrow as pa
 
@@ -37,13 +38,15 @@ def _rank(
         output,
         lambda: pa.table(columns)[:top],
         plot,
-        lambda picture, path: plots.plot_ranking(picture, path, file.name, name, shown["vertex"], columns[name]),
+        lambda picture, path: plots.plot_ranking(
+            picture, path, inputs.title_of(files), name, shown["vertex"], columns[name]
+        ),
     )
     print_table(shown, ".6g")
 
 
 def pagerank(
-    file: inputs.GraphPath,
+    files: options.GraphPaths,
     *,
     top: Top = None,
     output: outputs.Output = None,
@@ -53,9 +56,9 @@ def pagerank(
         list[str] | None, typer.Option(metavar="ID", help="Restart here. May repeat. Default: anywhere.")
     ] = None,
     tol: Annotated[float, typer.Option(help="A bound on the sum of all errors.")] = 1e-6,
-    edges: inputs.EdgeOptions,
-    weights: inputs.WeightOptions,
-    text: inputs.TextOptions,
+    edges: options.EdgeOptions,
+    weights: options.WeightOptions,
+    reading: options.FileOptions,
     place: Place,
 ) -> None:
     """Rank a graph's vertices by PageRank. Weights are strengths."""
@@ -64,55 +67,55 @@ def pagerank(
         start = set(g.labels[lists.indices_of(restart, g.labels, "--restart")].tolist()) if restart else None
         return cs.pagerank(g, damping=damping, personalization=start, tol=tol)
 
-    outputs.check(file, output, plot)
-    g, scores = _run(file, place, lambda: inputs.graph_in(file, edges, text, weights), compute)
-    _rank(file, g.labels, "pagerank", scores, top, output, plot)
+    outputs.check(files, output, plot)
+    g, scores = _run(files, place, [edges, weights, reading], compute)
+    _rank(files, g.labels, "pagerank", scores, top, output, plot)
 
 
 def triangles(
-    file: inputs.GraphPath,
+    files: options.GraphPaths,
     *,
     top: Top = None,
     output: outputs.Output = None,
     plot: Plot = None,
-    edges: inputs.EdgeOptions,
-    text: inputs.TextOptions,
+    edges: options.EdgeOptions,
+    reading: options.FileOptions,
     place: Place,
 ) -> None:
     """Count the triangles of a graph, and those at each vertex."""
-    outputs.check(file, output, plot)
-    g, counts = _run(file, place, lambda: inputs.graph_in(file, edges, text), cs.triangles)
-    print(f"{counts.sum() // 3:,} triangle(s)", file=sys.stderr)
-    _rank(file, g.labels, "triangles", counts, top, output, plot)
+    outputs.check(files, output, plot)
+    g, counts = _run(files, place, [edges, reading], cs.triangles)
+    say(f"{counts.sum() // 3:,} triangle(s)")
+    _rank(files, g.labels, "triangles", counts, top, output, plot)
 
 
 def components(
-    file: inputs.GraphPath,
+    files: options.GraphPaths,
     *,
     top: Annotated[int, typer.Option(min=1, help="Show the N largest.")] = SHOWN,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write each vertex's to .csv, .json or .parquet.")
     ] = None,
-    edges: inputs.EdgeOptions,
-    text: inputs.TextOptions,
+    edges: options.EdgeOptions,
+    reading: options.FileOptions,
     place: Place,
 ) -> None:
     """Find a graph's connected components. Edges count in both directions."""
     import numpy as np
     import pyarrow as pa
 
-    outputs.check(file, output, None)
-    g, numbers = _run(file, place, lambda: inputs.graph_in(file, edges, text), cs.connected_components)
+    outputs.check(files, output, None)
+    g, numbers = _run(files, place, [edges, reading], cs.connected_components)
     sizes = np.bincount(numbers)
     largest = best_first(sizes, top)
     outputs.write(output, lambda: pa.table({"vertex": g.labels, "component": numbers, "size": sizes[numbers]}))
-    print(f"{len(sizes):,} component(s)", file=sys.stderr)
+    say(f"{len(sizes):,} component(s)")
     firsts = g.labels[np.maximum.accumulate(numbers).searchsorted(largest)]
     print_table({"component": largest.tolist(), "size": sizes[largest].tolist(), "first vertex": firsts.tolist()})
 
 
 def follow(
-    file: inputs.GraphPath,
+    files: options.GraphPaths,
     *,
     user: Annotated[list[str] | None, typer.Option(metavar="ID", help="Recommend to this vertex. May repeat.")] = None,
     everyone: Annotated[bool, typer.Option("--all", help="Recommend to every vertex.")] = False,
@@ -121,19 +124,21 @@ def follow(
     walks: Annotated[int, typer.Option(min=1, help="From each user.")] = 10_000,
     damping: Damping = 0.85,
     seed: Annotated[int, typer.Option(min=0, help="For the walks.")] = 0,
-    edges: inputs.EdgeOptions,
-    weights: inputs.WeightOptions,
-    text: inputs.TextOptions,
+    edges: options.EdgeOptions,
+    weights: options.WeightOptions,
+    reading: options.FileOptions,
     place: Place,
 ) -> None:
     """List whom a user should follow: the vertices that its random walks visit most. Give --directed for followers."""
 
     def compute(g: Any) -> Any:
         users = g.labels[lists.indices_of(user, g.labels, "--user")] if user else g.labels
-        return users, *cs.who_to_follow(g, users, min(k, g.n_vertices), walks=walks, damping=damping, random_state=seed)
+        return cs.who_to_follow(g, users, min(k, g.n_vertices), walks=walks, damping=damping, random_state=seed)
 
     if bool(user) == everyone:
         raise ValueError("give one of --user and --all")
-    outputs.check(file, output, None)
-    _, (users, found, scores) = _run(file, place, lambda: inputs.graph_in(file, edges, text, weights), compute)
-    lists.report(("user", "follow"), users, found, scores, "reaches no one new", output, everyone)
+    outputs.check(files, output, None)
+    _, ranked_lists = _run(files, place, [edges, weights, reading], compute)
+    lists.show(
+        ranked_lists, lists.note_on(ranked_lists, ranked_lists.lengths == 0, "reaches no one new"), output, everyone
+    )

@@ -19,7 +19,6 @@ SHOWN = 10
 
 Top = Annotated[int | None, typer.Option(min=1, help="Keep the best N. Default: show 10, write all.")]
 MeasureOption = Annotated[Measure, typer.Option(case_sensitive=False, help="What to compute.")]
-Directed = Annotated[bool | None, typer.Option("--directed/--undirected", help="Default: as the format says.")]
 
 
 def measured(
@@ -38,7 +37,7 @@ def measured(
 
 
 def best_first(scores: Any, top: int | None = None) -> Any:
-    """Return the places of the `top` highest scores, or of all. Equal scores keep their order."""
+    """Return the indices of the `top` highest scores, or of all. Equal scores keep their order."""
     import numpy as np
 
     if top is None or top >= len(scores):
@@ -55,7 +54,3 @@ def ranked(labels: Any, scores: Any, columns: dict[str, Any], top: int | None = 
     return {"rank": np.arange(1, len(order) + 1)} | {
         name: values[order] for name, values in {"vertex": labels, **columns}.items()
     }
-
-
-def size_of(g: "cs.Graph | cs.DynamicCloseness") -> str:
-    return f"{g.n_vertices:,} vertices, {g.n_edges:,} edges, {'directed' if g.directed else 'undirected'}"

@@ -22,7 +22,7 @@ def recommend(
     """List the best items that a user has not seen, or the items most like another."""
     if bool(user) + everyone + bool(item) != 1:
         raise ValueError("give one of --user, --all and --item")
-    outputs.check(file, output, None)
+    outputs.check([file], output, None)
     with place.taken():
         model = cs.load_model(file)
         n = max(1, min(n, len(model.item_ids)))  # a longer list would only be padding

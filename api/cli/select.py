@@ -1,7 +1,6 @@
 """``coresift select``."""
 
 import enum
-import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
@@ -9,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 import coresift as cs
-from coresift.cli import outputs, placement, plots, table_options
-from coresift.cli.terminal import print_rows, printable
+from coresift.cli import inputs, options, outputs, placement, plots
+from coresift.cli.terminal import print_rows, say
 
 if TYPE_CHECKING:
-    from coresift.cli.dataset import Dataset
+    from coresift.io.datasets import Dataset
 
 
 class Objective(enum.StrEnum):
@@ -34,8 +33,8 @@ _APPLIES_TO = {
 _NEEDS = {"--group": "--quota", "--quota": "--group", "--cost": "--budget", "--budget": "--cost"}
 
 
-def _check(options: dict[str, Any], objective: Objective | None) -> None:
-    given = [option for option, value in options.items() if value is not None]
+def _check(flags: dict[str, Any], objective: Objective | None) -> None:
+    given = [option for option, value in flags.items() if value is not None]
     if "-k" not in given and "--budget" not in given:
         raise ValueError("give -k, the number of rows to choose, or --cost with --budget")
     for option in given:
@@ -49,7 +48,7 @@ def _function(objective: Objective, data: "Dataset", metric: str | None, max_dis
     distance = cast(Any, str(metric or ("jaccard" if data.holds_sets else "euclidean")))
     match objective:
         case Objective.facility_location:
-            weights = data.amounts("--weight")
+            weights = data.amounts("weight")
             return cs.FacilityLocation(data.matrix, distance, weights=weights, max_distance=max_distance)
         case Objective.coverage:
             return cs.Coverage(data.matrix)
@@ -65,81 +64,77 @@ def _summary(data: "Dataset", objective: Objective, chosen: Any, k: int | None, 
     count = f"{len(chosen.indices):,}" + (f" of the {k:,} asked for" if k and len(chosen.indices) < k else "")
     figures = {"value": chosen.value, "remaining cost": chosen.cost, "upper bound": chosen.upper_bound}
     known = ", ".join(f"{name} {value:.10g}" for name, value in figures.items() if value is not None)
-    return f"{data.table.path.name}: {data.size()}; chose {count} by {objective}: {known}; {seconds:.2f} s"
+    return f"{inputs.table_size(data)}; chose {count} by {objective}: {known}; {seconds:.2f} s"
 
 
 def select(
-    file: Annotated[Path, typer.Argument(help="A table in text, Parquet or .npy, or a file with one set a line.")],
+    files: options.TablePaths,
     k: Annotated[int | None, typer.Option("-k", min=1, help="How many rows to choose.")] = None,
-    columns: table_options.Columns = None,
-    id: table_options.Id = None,
+    columns: options.Columns = None,
+    id: options.Id = None,
     output: outputs.Output = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the gain curve to .png, .svg or .pdf.")] = None,
     objective: Annotated[
         Objective | None, typer.Option(case_sensitive=False, help="Default: facility-location; coverage for sets.")
     ] = None,
-    metric: table_options.Metric = None,
+    metric: options.Metric = None,
     max_distance: Annotated[float | None, typer.Option(help="Rows farther apart than this are not similar.")] = None,
-    weight: table_options.Weight = None,
-    group: table_options.Group = None,
-    quota: table_options.Quota = None,
+    weight: options.Weight = None,
+    group: options.Group = None,
+    quota: options.Quota = None,
     cost: Annotated[str | None, typer.Option(metavar="COLUMN", help="Each row's cost, for --budget.")] = None,
     budget: Annotated[float | None, typer.Option(min=0, help="The most that the picks may cost in all.")] = None,
-    selected: table_options.Selected = None,
+    selected: options.Selected = None,
     fill: Annotated[bool, typer.Option("--fill", help="Go on to -k rows even where they add nothing.")] = False,
     method: Annotated[Method, typer.Option(case_sensitive=False, help="All but greedy are random.")] = Method.greedy,
     parts: Annotated[int | None, typer.Option(min=1, help="For --method coreset. Default: by the size.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the random methods.")] = 0,
-    format: table_options.Format = None,
-    separator: table_options.Separator = None,
-    header: table_options.Header = None,
-    comments: table_options.Comments = None,
-    decimal: table_options.Decimal = None,
-    encoding: table_options.Encoding = "utf-8-sig",
     *,
+    reading: options.FileOptions,
     place: placement.Place,
 ) -> None:
     """Choose the rows that best represent a table, or the sets that cover most items."""
     import numpy as np
 
-    from coresift.cli.dataset import read_dataset
-    from coresift.io.tables.layout import Layout
+    from coresift.io.datasets import read_dataset
 
-    roles = {"--id": id, "--weight": weight, "--group": group, "--cost": cost}
-    options = roles | {
+    roles = {"id": id, "weight": weight, "group": group, "cost": cost}
+    flags = {f"--{role}": column for role, column in roles.items()} | {
         "-k": k,
         "--metric": metric,
         "--max-distance": max_distance,
         "--quota": quota,
         "--budget": budget,
     }
-    _check(options, objective)
+    _check(flags, objective)
     if parts and method is not Method.coreset:
         raise ValueError("--parts needs --method coreset")
-    outputs.check(file, output, plot)
-    layout = Layout(table_options.character(separator), header, comments, table_options.mark(decimal), encoding)
+    outputs.check(files, output, plot)
 
     with place.taken():
         start = time.perf_counter()
-        data = read_dataset(file, format, layout, columns, roles, metric, as_sets=objective is Objective.coverage)
+        data = read_dataset(files, columns, roles, metric, objective is Objective.coverage, **reading.arguments())
         objective = objective or (Objective.coverage if data.holds_sets else Objective.facility_location)
-        _check(options, objective)
-        limits: dict[str, Any] = {"selected": data.find(selected), "groups": data.groups(), "quotas": quota}
-        limits |= {"costs": data.amounts("--cost"), "budget": budget, "fill": fill}
-        with data.naming_lines():
+        _check(flags, objective)
+        limits: dict[str, Any] = {
+            "selected": inputs.selected_rows(data, selected),
+            "groups": data.labels("group"),
+            "quotas": quota,
+        }
+        limits |= {"costs": data.amounts("cost"), "budget": budget, "fill": fill}
+        with inputs.naming_lines(data):
             f = _function(objective, data, metric, max_distance)
             chosen = cs.maximize(f, k, method=method.value, parts=parts, random_state=seed, **limits)
         seconds = time.perf_counter() - start
 
     ranks = np.arange(1, len(chosen.indices) + 1)
     rows = data.rows(chosen.indices, {"rank": ranks, "row": chosen.indices, "gain": chosen.gains})
-    title = f"{file.name}: {objective}"
+    title = f"{inputs.title_of(files)}: {objective}"
     outputs.write(
         output,
         lambda: rows,
         plot,
         lambda picture, path: plots.plot_gains(picture, path, title, chosen.gains, chosen.value),
     )
-    for line in [*data.notes(), _summary(data, objective, chosen, k, seconds)]:
-        print(printable(line), file=sys.stderr)
+    say(*data.notes, f"{inputs.title_of(files)}: {_summary(data, objective, chosen, k, seconds)}")
     print_rows(rows)

@@ -5,9 +5,9 @@ from typing import Any
 
 from rich.cells import cell_len
 
-MOST_ROWS = 20
-MOST_COLUMNS = 10
-LONGEST_LABEL = 30
+MAX_ROWS = 20
+MAX_COLUMNS = 10
+MAX_LABEL_LENGTH = 30
 
 
 def printable(text: str) -> str:
@@ -15,9 +15,15 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
+def say(*lines: str) -> None:
+    """Print notes on standard error, which leaves standard output to the result."""
+    for line in lines:
+        print(printable(line), file=sys.stderr)
+
+
 def shortened(text: str) -> str:
-    text = printable(text[: LONGEST_LABEL + 1])
-    return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"
+    text = printable(text[: MAX_LABEL_LENGTH + 1])
+    return text if len(text) <= MAX_LABEL_LENGTH else text[: MAX_LABEL_LENGTH - 1] + "…"
 
 
 def print_table(columns: dict[str, list[Any]], floats: str = ".6f") -> None:
@@ -40,7 +46,7 @@ def print_rows(table: Any) -> None:
     """Print the top left corner of an Arrow table, and say if there is more."""
     from coresift.io.output import plain_values, typed
 
-    corner = typed(table.select(range(min(table.num_columns, MOST_COLUMNS)))[:MOST_ROWS])
+    corner = typed(table.select(range(min(table.num_columns, MAX_COLUMNS)))[:MAX_ROWS])
     columns = zip(corner.column_names, corner.columns, strict=True)
     print_table({name: list(map(_brief, plain_values(column))) for name, column in columns}, ".10g")
     if corner.shape != table.shape:

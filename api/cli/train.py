@@ -9,17 +9,13 @@ from typing import Annotated, Any
 import typer
 
 import coresift as cs
-from coresift.cli import inputs, outputs, placement, plots
-from coresift.cli.terminal import print_table, printable
+from coresift.cli import inputs, options, outputs, placement, plots
+from coresift.cli.terminal import print_table, say
 
 SCORED_ITEMS = 10  # the k of precision@k and the others
 
 Kind = enum.StrEnum("Kind", "implicit explicit")
 Split = enum.StrEnum("Split", "random time last")
-
-
-def _say(line: str) -> None:
-    print(printable(line), file=sys.stderr)
 
 
 def _check_outputs(read: list[Path], model: Path, checkpoint: Path | None, plot: Path | None) -> None:
@@ -36,9 +32,9 @@ def _check_outputs(read: list[Path], model: Path, checkpoint: Path | None, plot:
         plots.require_matplotlib()
 
 
-def _new_model(kind: Kind, options: dict[str, Any], with_losses: bool = False) -> "cs.ImplicitALS | cs.ExplicitALS":
+def _new_model(kind: Kind, settings: dict[str, Any], with_losses: bool = False) -> "cs.ImplicitALS | cs.ExplicitALS":
     """Options that are None keep the model's defaults."""
-    given = {name: value for name, value in options.items() if value is not None}
+    given = {name: value for name, value in settings.items() if value is not None}
     if kind is Kind.explicit and "alpha" in given:
         raise ValueError("--alpha applies only to --kind implicit")
     model_class = cs.ImplicitALS if kind is Kind.implicit else cs.ExplicitALS
@@ -53,7 +49,7 @@ def _print_scores(model: "cs.ImplicitALS | cs.ExplicitALS", test: "cs.Ratings") 
         scores = cs.evaluate(model, test, SCORED_ITEMS, baseline=False)
         baseline = cs.evaluate(model, test, SCORED_ITEMS, baseline=True)
     except NothingToScoreError:
-        _say("no scores: none of the held-out ratings is of a relevant item")
+        say("no scores: none of the held-out ratings is of a relevant item")
         return
     errors = [name for name in scores if name in ("rmse", "mae")]
     names = errors + [name for name in scores if name not in errors]
@@ -68,7 +64,7 @@ def _print_scores(model: "cs.ImplicitALS | cs.ExplicitALS", test: "cs.Ratings") 
     )
     sys.stdout.flush()  # the longer fit is still to come
     if errors and "ndcg" in scores and scores["ndcg"] < baseline["ndcg"]:
-        _say("this model predicts ratings, and its lists lose to the popular items; for lists, try --kind implicit")
+        say("this model predicts ratings, and its lists lose to the popular items; for lists, try --kind implicit")
 
 
 def _score(
@@ -80,18 +76,18 @@ def _score(
 ) -> bool:
     """Fit on the `rest` of the ratings, and print the scores on `test`. Return False if either is empty."""
     if not (rest.n_ratings and test.n_ratings):
-        _say("no scores: there are too few ratings to hold any out")
+        say("no scores: there are too few ratings to hold any out")
         return False
-    _say(f"fitting on {rest.n_ratings:,} ratings, to score on {test.n_ratings:,} (--split {split})")
+    say(f"fitting on {rest.n_ratings:,} ratings, to score on {test.n_ratings:,} (--split {split})")
     _print_scores(model.fit(rest, progress), test)
     return True
 
 
 def train(
-    files: inputs.RatingPaths,
+    files: options.RatingPaths,
     *,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="Where to save the model.")],
-    columns: inputs.RatingOptions,
+    columns: options.RatingOptions,
     kind: Annotated[
         Kind | None,
         typer.Option(case_sensitive=False, help="Counts, or ratings. Default: by the values and their name."),
@@ -115,44 +111,41 @@ def train(
     checkpoint: Annotated[Path | None, typer.Option(help="Lets the fit on all ratings resume after a stop.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the training loss to .png, .svg or .pdf.")] = None,
     progress: Annotated[bool | None, typer.Option(help="Show a bar. Default: on a terminal.")] = None,
-    text: inputs.TextOptions,
+    reading: options.FileOptions,
     place: placement.Place,
 ) -> None:
     """Fit a model for recommendations to ratings or counts, and score it on held-out ones."""
     from coresift.data.drafts import replacing
 
-    if holdout is None and inputs.holds_shards(files[0]):
+    if holdout is None and inputs.holds_shards(files):
         holdout = 0.0  # a split needs all ratings in memory
     if holdout is not None and not 0 <= holdout < 1:
         raise ValueError(f"--holdout must be a share from 0 to below 1, such as 0.2, not {holdout:g}")
-    options = {
+    settings = {
         "factors": factors,
         "regularization": regularization,
         "alpha": alpha,
         "iterations": iterations,
         "random_state": seed,
     }
-    _check_outputs(inputs.rating_files(files), output, checkpoint, plot)
-    title = files[0].name or str(files[0])
-    if len(files) > 1:
-        title += f" and {len(files) - 1:,} more"
+    _check_outputs(inputs.files_in(files), output, checkpoint, plot)
+    title = inputs.title_of(files)
 
     with place.taken():
         start = perf_counter()
-        ratings, notes, value_name = inputs.ratings_in(files, columns, text)
+        ratings, notes = inputs.ratings_in(files, columns, reading)
         if holdout != 0 and split is Split.time and not ratings.has_times:
             raise ValueError(f"{files[0]}: --split time needs a column of times; give --time, or another --split")
         notes.append(f"{title}: {inputs.size_of(ratings)}; read in {perf_counter() - start:.2f} s")
         if kind is None:
-            guess = cs.guess_kind(ratings, name=value_name)
+            guess = cs.guess_kind(ratings)
             kind = Kind(guess.kind)
             notes.append(f"kind: {kind}, because {guess.reason} (--kind overrides this)")
-        model = _new_model(kind, options, with_losses=plot is not None)
+        model = _new_model(kind, settings, with_losses=plot is not None)
         train_and_test = cs.split(ratings, holdout, method=split.value, random_state=seed) if holdout != 0 else None
-        for note in notes:
-            _say(note)
+        say(*notes)
 
-        scored = train_and_test is not None and _score(_new_model(kind, options), *train_and_test, split, progress)
+        scored = train_and_test is not None and _score(_new_model(kind, settings), *train_and_test, split, progress)
         del train_and_test  # free them for the fit on all ratings
         start = perf_counter()
         model.fit(ratings, progress, checkpoint=checkpoint)
@@ -163,4 +156,4 @@ def train(
         with replacing(plot) as picture:
             plots.plot_losses(picture, plot, f"{title}, {kind}", list(model.losses), model.iterations)
     fitted = "fitted again" if scored else "fitted"
-    _say(f"{output}: saved the {kind} model, {fitted} on all {ratings.n_ratings:,} ratings in {seconds:.2f} s")
+    say(f"{output}: saved the {kind} model, {fitted} on all {ratings.n_ratings:,} ratings in {seconds:.2f} s")

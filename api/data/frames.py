@@ -1,10 +1,14 @@
 """Data frames of pandas, polars and Arrow, in and out, through narwhals."""
 
-from collections.abc import Mapping
+import importlib.util
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
+
+from coresift.data.table import SAMPLE_ROWS, Source, Table, typed_table
 
 FrameLibrary = Literal["pandas", "polars", "pyarrow"]
 LIBRARIES = ("pandas", "polars", "pyarrow")
@@ -16,19 +20,70 @@ def is_frame(value: Any) -> bool:
         return False
     import narwhals
 
-    return narwhals.dependencies.is_into_dataframe(value)
+    return isinstance(value, pa.RecordBatch) or narwhals.dependencies.is_into_dataframe(value)
+
+
+def _wrapped(frame: Any) -> Any:
+    import narwhals
+
+    return narwhals.from_native(pa.table(frame) if isinstance(frame, pa.RecordBatch) else frame, eager_only=True)
+
+
+def column_names(frame: Any) -> list[str]:
+    return list(map(str, _wrapped(frame).columns))
+
+
+def source_of(frame: Any) -> Source:
+    """Return a frame as a source of rows, like the Parquet file that it would write. Columns are converted on use."""
+    import narwhals
+
+    if not is_frame(frame):
+        raise TypeError(f"frame must be a pandas, polars or Arrow table, not {type(frame).__name__}")
+    whole = _wrapped(frame)
+    columns = [whole.get_column(name) for name in whole.columns]
+    if (index := narwhals.maybe_get_index(whole)) is not None:  # pandas may keep columns there
+        levels = [name for name in index.names if name is not None and name not in whole.columns]
+        columns += [narwhals.from_native(index.get_level_values(name).to_series(), series_only=True) for name in levels]
+    names = [column.name for column in columns]
+    header = None if names == list(range(len(names))) else list(map(str, names))
+
+    def converted(i: int, n_rows: int, strict: bool) -> pa.Array:
+        try:
+            return columns[i].head(n_rows).to_arrow()
+        except (pa.ArrowException, OverflowError) as error:
+            if strict:
+                raise TypeError(f"column {names[i]!r} holds values of several types; convert them to one") from error
+            return pa.array(map(str, columns[i].head(n_rows).to_list()), pa.string())
+
+    def read(used: list[int]) -> Iterator[Table]:
+        yield typed_table(None, header, {i: converted(i, len(whole), True) for i in used}, len(whole))
+
+    top = {i: converted(i, SAMPLE_ROWS, False) for i in range(len(columns))}
+    return Source(typed_table(None, header, top, min(len(whole), SAMPLE_ROWS)), read, n_rows=len(whole))
 
 
 def to_frame(columns: Mapping[str, NDArray[Any]], library: FrameLibrary) -> Any:
     """Return equally long columns as a frame of `library`. It shares no memory with them."""
-    import importlib.util
-
     import narwhals
 
     if library not in LIBRARIES:
         raise ValueError(f"library must be 'pandas', 'polars' or 'pyarrow', not {library!r}")
     if importlib.util.find_spec(library) is None:
         raise ImportError(f"to_frame needs {library}; install it, or pass library='pyarrow'")
-    # Each library infers the type of Python objects from a list; polars would keep an object array opaque.
-    values = {name: column.tolist() if column.dtype == object else np.array(column) for name, column in columns.items()}
-    return narwhals.from_dict(values, backend=library).to_native()
+    return narwhals.from_dict(
+        {name: _for_frame(column, library) for name, column in columns.items()}, backend=library
+    ).to_native()
+
+
+def _for_frame(column: NDArray[Any], library: FrameLibrary) -> Any:
+    """Return a copy that `library` can hold. Only pandas has columns of mixed types or of huge integers."""
+    if column.dtype != object:
+        return np.array(column)
+    if not len(column):
+        return column.astype(str)  # there is no value to infer a type from
+    if library != "pandas":
+        try:
+            pa.array(column)
+        except (pa.ArrowException, OverflowError):
+            return list(map(str, column))
+    return column.tolist()  # each library infers the type from a list; polars would keep an object array opaque

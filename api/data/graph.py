@@ -3,38 +3,28 @@
 import copy
 import functools
 import sys
-from collections.abc import Iterable, Mapping, Set
-from typing import Any, Self, cast
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data import graph_memory
-from coresift.data.ids import IdIndex, as_ids, number_ids, object_array, read_only, to_host
-from coresift.data.labels import aligned, index_of, is_labelled, is_pandas
-from coresift.data.shards.folder import Shards
+from coresift.data import arrays, frames, graph_memory, pairs
+from coresift.data.ids import as_ids, number_ids, object_array, to_host
+from coresift.data.labels import matched_by_index
+from coresift.data.records import IdOptions, MemoryStore, Plan, read_records
+from coresift.data.roles import Column
+from coresift.data.vertices import GraphBase, require_vertices
 from coresift.dispatch.settings import current, flag
-from coresift.kernels.memory import require
-from coresift.kernels.sparse import MAX_VERTICES
-from coresift.kernels.types import Vertices
+from coresift.kernels.types import F64Array, Vertices
 
-# The least that any measure takes for a vertex: its label, its rows and its results.
-BYTES_PER_VERTEX = 100
-
-Weight = str | bool | None
-"""Which weights a call reads; see `as_graph`."""
+_COMBINE = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
-def require_vertices(n: int, origin: str) -> None:
-    """Refuse a number of vertices that no call could work on, before anything is allocated for them."""
-    require(n * BYTES_PER_VERTEX, current().free_memory(), f"{origin}: a graph of {n:,} vertices")
-    if n > MAX_VERTICES:
-        raise ValueError(f"{origin}: {n:,} vertices are more than the limit of {MAX_VERTICES:,}")
-
-
-def checked_weights(weights: Any, edges: int) -> NDArray[np.float64]:
+def checked_weights(weights: Any, edges: int) -> F64Array:
+    """Return a copy of one finite weight for each edge."""
     try:
-        if np.iscomplexobj(weights := to_host(weights)):
+        weights = to_host(weights)
+        if np.iscomplexobj(weights):
             raise TypeError("they are complex")
         values = np.ma.array(weights, np.float64, copy=True).filled(np.nan)
     except (OverflowError, TypeError, ValueError) as error:
@@ -46,46 +36,11 @@ def checked_weights(weights: Any, edges: int) -> NDArray[np.float64]:
     return np.asarray(values)
 
 
-def matched_by_index(**columns: Any) -> list[Any]:
-    """Put the columns that have labels in the order of the first pandas Series among them, as a DataFrame would."""
-    leader = next((name for name, column in columns.items() if is_pandas(column)), None)
-
-    def matched(name: str, column: Any) -> Any:
-        if leader is None or not is_labelled(column):
-            return aligned(column, None, name, "edge")
-        if is_pandas(column) and (column.index.equals(columns[leader].index) or len(column) != len(columns[leader])):
-            return column  # the caller refuses a wrong length
-        return aligned(column, index_of(columns[leader]), name, f"row of {leader}")
-
-    return [matched(name, column) for name, column in columns.items()]
-
-
-class GraphBase:
-    """The vertices of a graph, wherever its edges are."""
-
-    _labels: NDArray[Any]
-
-    @property
-    def labels(self) -> NDArray[Any]:
-        return read_only(self._labels)
-
-    @property
-    def n_vertices(self) -> int:
-        return len(self._labels)
-
-    @functools.cached_property
-    def _index(self) -> IdIndex:
-        return IdIndex(self._labels)
-
-    def _indices(self, vertices: Any, name: str) -> Vertices:
-        return indices_of(self._index, vertices, name)
-
-
 class Graph(GraphBase):
     """Vertices with the user's own ids, and the edges between them, loops and repeats included.
 
-    Make one with `from_edges`, `from_sparse`, `from_networkx` or `coresift.read_graph`. It never changes, and shares
-    no memory with its input.
+    Make one with `from_edges`, `from_frame`, `from_sparse`, `from_networkx` or `coresift.read_graph`. It never changes,
+    and shares no memory with its input.
 
     Attributes
     ----------
@@ -100,9 +55,13 @@ class Graph(GraphBase):
     def __init__(
         self, labels: NDArray[Any], source: Vertices, target: Vertices, weights: Any = None, directed: bool = False
     ) -> None:
-        """Take over `source` and `target`, which are places in `labels`."""
+        """Take over `source` and `target`, which are indices into `labels`."""
         for end in (source, target):
-            if getattr(end, "dtype", None) != np.uint32 or len(end) != len(source) or (end >= len(labels)).any():
+            if (
+                getattr(end, "dtype", None) != np.uint32
+                or len(end) != len(source)
+                or (len(end) and end.max() >= len(labels))
+            ):
                 raise TypeError("make a Graph with Graph.from_edges, from_sparse, from_networkx or read_graph")
         self._labels, self._source, self._target = labels, source, target
         self._weights = None if weights is None else checked_weights(weights, len(source))
@@ -128,14 +87,68 @@ class Graph(GraphBase):
         array(['bern', 'oslo', 'rome'], dtype=object)
         """
         graph_memory.require_columns(source, weights is not None)
-        source, target, weights = matched_by_index(source=source, target=target, weights=weights)
+        source, target, weights = matched_by_index("edge", source=source, target=target, weights=weights)
         source, target = as_ids(source, "source"), as_ids(target, "target")
         if len(source) != len(target):
             raise ValueError(f"source has {len(source):,} ids, but target has {len(target):,}")
-        graph_memory.require_numbering(source, target)
+        held = graph_memory.COLUMN_BYTES // 2 * len(source) + source.nbytes + target.nbytes
+        graph_memory.require_numbering([source, target], held)
         labels, (tails, heads) = number_ids(source, target)
         require_vertices(len(labels), "source and target")
         return cls(labels, tails, heads, weights, directed)
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: Any,
+        source: Column | None = None,
+        target: Column | None = None,
+        weight: Column | bool | None = None,
+        directed: bool | None = None,
+        *,
+        text_ids: bool = False,
+        skip_missing: bool = False,
+    ) -> Self:
+        """Make a graph from a pandas, polars or Arrow table of edges, as `coresift.read_graph` would from its file.
+
+        Parameters
+        ----------
+        frame : DataFrame or pyarrow.Table
+        source, target : str or int, optional
+            Columns, by name or by number from 0. By default, those with a usual name, or the only two that can be.
+        weight : True, str or int, optional
+            True finds the column of weights. By default none are read.
+        directed : bool, optional
+            By default False, unless a column ``Type`` says ``Directed``, as Gephi's does.
+        text_ids, skip_missing : bool, default False
+            Whether to turn every id into text, and whether to skip the rows without one.
+
+        Examples
+        --------
+        >>> import coresift as cs, pandas
+        >>> roads = pandas.DataFrame({"km": [3, 4], "to": ["bo", "cy"], "from": ["ana", "bo"]})
+        >>> cs.Graph.from_frame(roads, weight="km")
+        <Graph: 3 vertices, 2 edges, undirected, weighted>
+        """
+        wanted = pairs.edge_roles(source, target, weight)
+        directed = None if directed is None else flag(directed, "directed")
+        plans, directed = pairs.edge_plans([frames.source_of(frame)], wanted, directed)
+        options = IdOptions(flag(text_ids, "text_ids"), flag(skip_missing, "skip_missing"))
+        return cls._from_plans(plans, directed, wanted["weight"] is not False, options)[0]
+
+    @classmethod
+    def _from_plans(
+        cls, plans: list[Plan], directed: bool, weighted: bool, options: IdOptions
+    ) -> tuple[Self, list[str]]:
+        """Read files or a frame. Return the graph, and the notes on how they were read."""
+        store = MemoryStore(pairs.EDGE_IDS, graph_memory.EDGE_BYTES + 2 * graph_memory.WEIGHT_BYTES * weighted)
+        records = read_records(plans, options, store)
+        (labels,) = records.labels
+        require_vertices(len(labels), str(plans[0].source.sample.file or "frame"))
+        weights = store.figures("weight")
+        if weighted and weights is None:
+            weights = np.empty(0)
+        return cls(labels, store.columns["source"], store.columns["target"], weights, directed), records.notes
 
     @classmethod
     def from_sparse(cls, matrix: Any, *, directed: bool | None = None, weighted: bool = False) -> Self:
@@ -158,7 +171,7 @@ class Graph(GraphBase):
         """
         import scipy.sparse
 
-        if not _is_sparse(matrix):
+        if not arrays.is_sparse(matrix):
             raise TypeError(f"matrix must be a SciPy sparse matrix, not {type(matrix).__name__}")
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"matrix must be square, but has shape {matrix.shape}")
@@ -198,17 +211,18 @@ class Graph(GraphBase):
         if not is_networkx(graph):
             raise TypeError(f"graph must be a NetworkX graph, not {type(graph).__name__}")
         graph_memory.require_networkx(graph)
-        weight = "weight" if weight is True else None if weight is False else weight
+        if isinstance(weight, bool):
+            weight = "weight" if weight else None
         if weight is not None and graph.size() and not any(weight in data for *_, data in graph.edges(data=True)):
             raise ValueError(f"weight is {weight!r}, but no edge has that attribute")
-        place = {node: i for i, node in enumerate(graph)}
-        ends = np.fromiter((place[node] for edge in graph.edges() for node in edge), np.uint32)
+        index = {node: i for i, node in enumerate(graph)}
+        ends = np.fromiter((index[node] for edge in graph.edges() for node in edge), np.uint32)
         weights = None if weight is None else [value for _, _, value in graph.edges(data=weight, default=1)]
         integers = all(
-            type(node) not in (bool, np.timedelta64) and isinstance(node, int | np.integer) for node in place
+            type(node) not in (bool, np.timedelta64) and isinstance(node, int | np.integer) for node in index
         )
-        labels = np.fromiter(place, np.int64) if integers and all(abs(int(v)) < 2**63 for v in place) else None
-        labels = object_array(place) if labels is None else labels
+        labels = np.fromiter(index, np.int64) if integers and all(abs(int(v)) < 2**63 for v in index) else None
+        labels = object_array(index) if labels is None else labels
         return cls(labels, ends[0::2].copy(), ends[1::2].copy(), weights, graph.is_directed())
 
     @property
@@ -230,7 +244,7 @@ class Graph(GraphBase):
         bare._weights = None
         return bare
 
-    def edges(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float64] | None]:
+    def edges(self) -> tuple[NDArray[Any], NDArray[Any], F64Array | None]:
         """Return the source ids, the target ids, and the weights or None: what `from_edges` takes.
 
         Examples
@@ -242,6 +256,154 @@ class Graph(GraphBase):
         current().require((16 + 8 * self.weighted) * self.n_edges, f"listing the edges of {self}")
         weights = None if self._weights is None else self._weights.copy()
         return self._labels[self._source], self._labels[self._target], weights
+
+    def degree(self, direction: Literal["both", "in", "out"] = "both", *, weighted: bool = False) -> NDArray[Any]:
+        """Return the number of edges at each vertex, or the sum of their weights.
+
+        Repeats count, and a loop counts twice. In a directed graph, `direction` may keep only the edges into each
+        vertex, or out of it.
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> g = cs.Graph.from_edges([7, 7], [8, 9], directed=True)
+        >>> g.degree(), g.degree("in")
+        (array([2, 1, 1]), array([0, 1, 1]))
+        """
+        weights = self._weights if flag(weighted, "weighted") else None
+        total = np.zeros(self.n_vertices, np.int64 if weights is None else np.float64)
+        for ends, _ in self._ends(direction):
+            np.add.at(total, ends, 1 if weights is None else weights)
+        return total
+
+    def neighbors(self, vertex: Any, direction: Literal["out", "in", "both"] = "out") -> NDArray[Any]:
+        """Return the labels of the vertices that one has an edge to, each once, in the order of `labels`.
+
+        In a directed graph, ``"in"`` gives those with an edge to it. The first call sorts the edges, and keeps them.
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> cs.Graph.from_edges(["ana", "cy"], ["bo", "bo"]).neighbors("bo")
+        array(['ana', 'cy'], dtype=object)
+        """
+        from coresift.kernels.sparse import COO, sorts
+
+        (index,) = self._indices([vertex], "vertex")
+        runs = [COO(ends, others, np.empty(0)) for ends, others in self._ends(direction)]
+        kept = vars(self).setdefault("_neighbors", {})
+        key = direction if self._directed else "both"
+        if key not in kept:
+            current().require(4 * len(runs) * self.n_edges + 8 * self.n_vertices, f"sorting the edges of {self}")
+            kept[key] = sorts.from_coo([runs], 0, self.n_vertices)
+        offsets, columns, _ = kept[key]
+        return np.asarray(self._labels[np.unique(columns[offsets[index] : offsets[index + 1]])])
+
+    def _ends(self, direction: str) -> list[tuple[Vertices, Vertices]]:
+        """Return the edges as seen from the ends that `direction` counts: those ends, and the others."""
+        arrays.choice(direction, "direction", ("both", "in", "out"))
+        views = {"out": (self._source, self._target), "in": (self._target, self._source)}
+        return [views[direction]] if self._directed and direction in views else list(views.values())
+
+    def simple(self, *, directed: bool | None = None, repeats: Literal["sum", "min", "max"] = "sum") -> Self:
+        """Return the graph on the same vertices without loops, and with one edge for each repeated one.
+
+        Parameters
+        ----------
+        directed : False, optional
+            False drops the direction first.
+        repeats : {"sum", "min", "max"}, default "sum"
+            How their weights combine. ``"sum"`` suits strengths, and ``"min"`` lengths.
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> cs.Graph.from_edges([1, 2, 2], [2, 1, 2], [3, 4, 5]).simple().edges()
+        (array([1]), array([2]), array([7.]))
+        """
+        combine = _COMBINE[arrays.choice(repeats, "repeats", tuple(_COMBINE))]
+        directed = self._directed if directed is None else flag(directed, "directed")
+        if directed and not self._directed:
+            raise ValueError("directed can only drop a direction; this graph has none")
+        current().require(graph_memory.CONVERSION_BYTES * self.n_edges, f"simplifying {self}")
+        kept = self._source != self._target
+        keys = self._pair_keys(directed)[kept]
+        weights = None
+        if self._weights is None:
+            keys.sort()
+        else:
+            order = np.argsort(keys, kind="stable")
+            keys, weights = keys[order], self._weights[kept][order]
+        firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+        if weights is not None and len(firsts):
+            weights = combine.reduceat(weights, firsts)
+        keys = keys[firsts]
+        return type(self)(self._labels, (keys >> 32).astype(np.uint32), keys.astype(np.uint32), weights, directed)
+
+    def _pair_keys(self, directed: bool) -> NDArray[np.int64]:
+        """Return one integer for each edge, which is the same for its repeats."""
+        first, second = self._source, self._target
+        if not directed:
+            first, second = np.minimum(first, second), np.maximum(first, second)
+        return first.astype(np.int64) << 32 | second
+
+    def to_sparse(self) -> Any:
+        """Return the adjacency matrix as a ``scipy.sparse.csr_array``, whose rows and columns follow `labels`.
+
+        An entry is the number of edges, or the sum of their weights. An undirected graph's matrix is symmetric.
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> cs.Graph.from_edges([7, 7], [8, 8]).to_sparse().toarray()
+        array([[0, 2],
+               [2, 0]])
+        """
+        import scipy.sparse
+
+        current().require(2 * graph_memory.CONVERSION_BYTES * self.n_edges, f"making a matrix of {self}")
+        rows, columns = self._source.view(np.int32), self._target.view(np.int32)
+        values = np.ones(self.n_edges, np.int64) if self._weights is None else self._weights
+        if not self._directed:
+            back = rows != columns
+            rows, columns = np.append(rows, columns[back]), np.append(columns, rows[back])
+            values = np.append(values, values[back])
+        return scipy.sparse.csr_array((values, (rows, columns)), shape=(self.n_vertices, self.n_vertices))
+
+    def to_networkx(self) -> Any:
+        """Return a NetworkX graph with the same vertices, in order. It is a multigraph only if an edge repeats.
+
+        Weights become the attribute ``"weight"``.
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> print(cs.Graph.from_edges([7, 8], [8, 9], directed=True).to_networkx())
+        DiGraph with 3 nodes and 2 edges
+        """
+        import networkx
+
+        current().require(graph_memory.AS_NETWORKX_BYTES * (self.n_edges + self.n_vertices), f"converting {self}")
+        has_repeats = not np.diff(np.sort(self._pair_keys(self._directed))).all()
+        kinds = (networkx.DiGraph, networkx.MultiDiGraph) if self._directed else (networkx.Graph, networkx.MultiGraph)
+        graph = kinds[has_repeats]()
+        graph.add_nodes_from(self._labels.tolist())
+        edges = zip(*(column.tolist() for column in self.edges() if column is not None), strict=True)
+        (graph.add_weighted_edges_from if self.weighted else graph.add_edges_from)(edges)
+        return graph
+
+    def to_edge_frame(self, library: frames.FrameLibrary = "pandas") -> Any:
+        """Return the edges as a table of ``source``, ``target`` and perhaps ``weight``: what `from_frame` takes.
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> cs.Graph.from_edges([7, 8], [8, 9]).to_edge_frame("pyarrow").to_pydict()
+        {'source': [7, 8], 'target': [8, 9]}
+        """
+        current().require(3 * (16 + 8 * self.weighted) * self.n_edges, f"making a frame of {self}")
+        columns = zip(("source", "target", "weight"), self.edges(), strict=True)
+        return frames.to_frame({name: column for name, column in columns if column is not None}, library)
 
     def is_directed(self) -> bool:
         """As `directed`. NetworkX asks this, and `is_multigraph`, before it hands a graph to the backend."""
@@ -256,89 +418,5 @@ class Graph(GraphBase):
         return f"<Graph: {self.n_vertices:,} vertices, {self.n_edges:,} edges, {kind}>"
 
 
-def is_one_label(index: IdIndex, vertices: Any) -> bool:
-    if isinstance(vertices, tuple) and index.labels.dtype == object:  # it may be one label, as in a NetworkX grid
-        return bool(index.find(object_array([vertices]))[0] >= 0)
-    return isinstance(vertices, str | bytes) or not isinstance(vertices, Iterable)
-
-
-def _flagged(vertices: Any) -> Any:
-    """Return the labels that a mapping or a Series of booleans marks. Anything else holds labels already."""
-    if isinstance(vertices, Mapping) and all(isinstance(value, bool | np.bool_) for value in vertices.values()):
-        return [label for label, marked in vertices.items() if marked]
-    if is_labelled(vertices) and getattr(getattr(vertices, "dtype", None), "kind", "") == "b":
-        return vertices[vertices].index.tolist()
-    return vertices
-
-
-def indices_of(index: IdIndex, vertices: Any, name: str) -> Vertices:
-    """Return where the given labels, or a single one, stand among those of a graph."""
-    given = [vertices] if is_one_label(index, vertices) else _flagged(vertices)
-    any_type = index.labels.dtype == object and isinstance(given, list | tuple | Set)
-    ids = object_array(given) if any_type else as_ids(given, name)
-    if len(ids) and isinstance(ids[0], bool | np.bool_):
-        raise TypeError(f"{name} must hold labels, not a mask; g.labels[mask] gives them")
-    places = index.find(ids)
-    if (places < 0).any():
-        unknown = ids.tolist()[np.argmax(places < 0)]
-        like = f"; its labels are like {index.labels[:1].tolist()[0]!r}" if len(index.labels) else ""
-        raise ValueError(f"{name} holds {unknown!r}, which is not a vertex of the graph{like}")
-    return places.astype(np.uint32)
-
-
-def _is_sparse(value: Any) -> bool:
-    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
-
-
 def is_networkx(value: Any) -> bool:
     return "networkx" in sys.modules and isinstance(value, sys.modules["networkx"].Graph)
-
-
-def _checked_weight(weight: Any) -> Weight:
-    if not isinstance(weight, str | bool | np.bool_ | None):
-        raise TypeError(f"weight must be 'auto', None, True or the name of an edge attribute, not {weight!r:.60}")
-    return weight if isinstance(weight, str) else True if weight else None
-
-
-def uses_weights(g: Any, weight: Any) -> bool:
-    """Return whether a call reads the weights of a Graph or of its shards, which have one set and no name for it."""
-    if (weight := _checked_weight(weight)) in ("auto", None):
-        return bool(weight and g.weighted)
-    if not g.weighted:
-        raise ValueError(f"weight is {weight!r}, but g has no weights")
-    if weight not in (True, "weight"):
-        raise ValueError(f"weight is {weight!r}, but only a NetworkX graph has named weights; pass weight=True")
-    return True
-
-
-def as_graph(g: Any, weight: Weight = "auto", *, weighted_by_default: bool = False) -> Graph:
-    """Let a SciPy matrix, a NetworkX graph or shards stand for a Graph, with the weights that `weight` asks for.
-
-    Under "auto", a Graph or its shards keep their weights. A matrix or a NetworkX graph keeps them only for a call that
-    is `weighted_by_default`, as PageRank is in NetworkX and closeness is not.
-    """
-    weight = _checked_weight(weight)
-    if isinstance(g, Shards) and g.kind == "graph":
-        g = cast(Graph, g.load())
-    if isinstance(g, Graph):
-        return g if uses_weights(g, weight) == g.weighted else g._unweighted
-    if is_networkx(g):
-        if weight == "auto":
-            weight = weighted_by_default and any(value != 1 for *_, value in g.edges(data="weight", default=1))
-        return Graph.from_networkx(g, weight=weight)
-    if _is_sparse(g):
-        if weight != "auto":
-            return as_graph(Graph.from_sparse(g, weighted=weight is not None), weight)
-        graph = Graph.from_sparse(g, weighted=weighted_by_default)
-        return graph._unweighted if graph._weights is not None and (graph._weights == 1).all() else graph
-    raise TypeError(
-        f"g must be a coresift.Graph, its shards, a SciPy sparse matrix or a NetworkX graph, not {type(g).__name__}; "
-        "Graph.from_edges and read_graph make one"
-    )
-
-
-def as_unweighted(g: Any, weight: Weight, call: str) -> Graph:
-    """As `as_graph`, for a call that can only count hops."""
-    if (graph := as_graph(g, weight)).weighted:
-        raise ValueError(f"g has weights, but {call} counts hops; pass weight=None to ignore them")
-    return graph

@@ -1,6 +1,6 @@
 """What making a Graph takes at its peak, so that it can be refused before it starts. The sizes are measured."""
 
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,14 @@ from coresift.data.ids import DENSE_SPAN, Ids
 from coresift.dispatch.settings import current
 
 COLUMN_BYTES = 56  # for each edge: its ends as int64, joined, shifted and numbered
+EDGE_BYTES = 8  # for each edge of a finished graph
 WEIGHT_BYTES = 10
-HASHED_ID_BYTES = 200  # for each distinct id that is numbered through a hash table, which grows fourfold at once
+CONVERSION_BYTES = 56  # for each edge that is sorted as a key, with its weight
+AS_NETWORKX_BYTES = 700  # for each vertex and edge, as dictionaries
+HASHED_ID_BYTES = 260  # for each distinct id that is numbered through a hash table, which grows fourfold at once
+TABLE_ENTRY_BYTES, LABEL_BYTES = 9, 16  # for integers that lie close together, and are numbered through a plain table
 NETWORKX_VERTEX_BYTES, NETWORKX_EDGE_BYTES = 300, 64
-FEWEST_COUNTED = 2**10  # ids at a time
+MIN_COUNTED_IDS = 2**10  # at a time
 
 
 def require_columns(source: Any, weighted: bool) -> None:
@@ -23,28 +27,35 @@ def require_columns(source: Any, weighted: bool) -> None:
         current().require(needed, f"making a graph of {len(source):,} edges")
 
 
-def require_numbering(source: Ids, target: Ids) -> None:
-    """Under a limit that not every id being new would fit, count the distinct ones for as long as they do fit."""
-    settings, edges = current(), len(source)
-    columns = COLUMN_BYTES // 2 * edges + source.nbytes + target.nbytes
-    if settings.memory_limit is None or columns + 2 * HASHED_ID_BYTES * edges <= settings.memory_limit:
+def require_numbering(pieces: Sequence[Ids], held: int) -> None:
+    """Refuse ids whose hash table would not fit the limit beside the `held` bytes.
+
+    If not every id being new would fit, this counts the distinct ones for as long as they do fit.
+    """
+    settings, count = current(), sum(map(len, pieces))
+    if settings.memory_limit is None or held + HASHED_ID_BYTES * count <= settings.memory_limit:
         return
-    kinds = {str(column.dtype) if isinstance(column, np.ndarray) else "text" for column in (source, target)}
-    if kinds == {"int64"}:
-        span = int(max(source.max(), target.max())) - int(min(source.min(), target.min()))
-        if span < 2 * DENSE_SPAN * edges:
-            return  # they are numbered through a plain table
-    seen: Any = pa.array(source[:0]) if kinds in ({"int64"}, {"text"}) else set()
-    for column in (source, target):
+    pieces = [piece for piece in pieces if len(piece)]
+    kinds = {piece.dtype.kind if isinstance(piece, np.ndarray) else "text" for piece in pieces}
+    if kinds == {"i"}:
+        span = max(int(piece.max()) for piece in pieces) - min(int(piece.min()) for piece in pieces)
+        if span < DENSE_SPAN * count:
+            settings.require(
+                held + TABLE_ENTRY_BYTES * span + LABEL_BYTES * min(span, count // 2), f"numbering {count:,} ids"
+            )
+            return
+    kind = pa.int64() if kinds == {"i"} else pa.large_string()
+    seen: Any = pa.array([], kind) if kinds in ({"i"}, {"text"}) else set()
+    for piece in pieces:
         first = 0
-        while first < edges:
-            piece = column[first : first + max(len(seen) // 2, FEWEST_COUNTED)]
-            first += len(piece)
+        while first < len(piece):
+            run = piece[first : first + max(len(seen) // 2, MIN_COUNTED_IDS)]
+            first += len(run)
             if isinstance(seen, set):
-                seen.update(piece.tolist())
+                seen.update(run.tolist())
             else:
-                seen = pc.unique(pa.concat_arrays([seen, pa.array(piece)]))
-            settings.require(columns + HASHED_ID_BYTES * len(seen), f"numbering the ids of {edges:,} edges")
+                seen = pc.unique(pa.chunked_array([seen, pa.array(run).cast(kind)]))
+            settings.require(held + HASHED_ID_BYTES * len(seen), f"numbering {count:,} ids")
 
 
 def require_matrix(matrix: Any, weighted: bool) -> None:

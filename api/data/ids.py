@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from coresift.kernels.types import I64Array, U32Array
+
 Ids = Any
 """An int64 array, an Arrow array of text, or an object array of other hashable ids."""
 
-DENSE_SPAN = 4  # integer ids are numbered through a table when it has at most this many places for each id given
-PIECE = 2**18  # ids whose 64-bit copies stay in cache
+DENSE_SPAN = 4  # integer ids are numbered through a table when it has at most this many entries for each id given
+IDS_AT_ONCE = 2**16  # their 64-bit copies stay in cache
 
 
 def to_host(values: Any) -> Any:
@@ -37,17 +39,17 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-def labels_at(labels: NDArray[Any], places: NDArray[np.int64]) -> NDArray[Any]:
-    """Return the ids of `places`. −1 stays −1, or becomes None where that could be an id, or ids are text."""
-    ids = labels[places]
-    if (padding := places < 0).any():
+def labels_at(labels: NDArray[Any], indices: NDArray[np.int64]) -> NDArray[Any]:
+    """Return the ids of `indices`. −1 stays −1, or becomes None where that could be an id, or ids are text."""
+    ids = labels[indices]
+    if (padding := indices < 0).any():
         plain = labels.dtype == np.int64 and labels.min() >= 0
         ids = ids if plain else ids.astype(object)
         ids[padding] = -1 if plain else None
     return ids
 
 
-def _at(position: int, error: Exception) -> Exception:
+def _with_position(position: int, error: Exception) -> Exception:
     """Give an error the `position` of the id that it is about."""
     vars(error)["position"] = position
     return error
@@ -69,8 +71,8 @@ def as_ids(values: Any, name: str) -> Ids:
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):  # ids of several types
         return _from_objects(object_array(values), name)
     if column.null_count:
-        place = pc.index(column.is_null(), True).as_py()
-        raise _at(place, ValueError(f"{name} has no id at position {place}"))
+        index = pc.index(column.is_null(), True).as_py()
+        raise _with_position(index, ValueError(f"{name} has no id at position {index}"))
     if pa.types.is_dictionary(column.type) and not isinstance(column.type.value_type, pa.BaseExtensionType):
         column = column.cast(column.type.value_type)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or not len(column):
@@ -87,9 +89,9 @@ def _from_numbers(values: NDArray[Any], name: str) -> Ids:
         # Past the mantissa, different ids may already have been rounded to one.
         exact = (values == np.trunc(values)) & (np.abs(values) <= 2.0 ** (np.finfo(values.dtype).nmant + 1) - 1)
         if not exact.all():
-            place = int(np.argmin(exact))
-            problem = f"{name} has {values[place]} at position {place}, which is not an exact integer id"
-            raise _at(place, ValueError(problem))
+            index = int(np.argmin(exact))
+            problem = f"{name} has {values[index]} at position {index}, which is not an exact integer id"
+            raise _with_position(index, ValueError(problem))
     if values.dtype == np.uint64 and values.max(initial=0) >= 2**63:
         return object_array(values.tolist())
     return values.astype(np.int64, copy=False)
@@ -101,13 +103,15 @@ def _is_missing(value: Any) -> bool:
 
 
 def _from_objects(values: NDArray[Any], name: str) -> Ids:
-    for place, value in enumerate(values):
+    for index, value in enumerate(values):
         if _is_missing(value):
-            raise _at(place, ValueError(f"{name} has no id at position {place}"))
+            raise _with_position(index, ValueError(f"{name} has no id at position {index}"))
         try:
             hash(value)
         except TypeError as error:
-            raise _at(place, TypeError(f"{name} has {value!r} at position {place}, which cannot be an id")) from error
+            raise _with_position(
+                index, TypeError(f"{name} has {value!r} at position {index}, which cannot be an id")
+            ) from error
     return values
 
 
@@ -121,70 +125,90 @@ def _is_integers(ids: Ids) -> bool:
     return isinstance(ids, np.ndarray) and ids.dtype == np.int64
 
 
-def number_ids(*columns: Ids) -> tuple[NDArray[Any], list[NDArray[np.uint32]]]:
-    """Return the distinct ids, and each column as places among them.
+def number_pieces(pieces: Sequence[Ids]) -> tuple[NDArray[Any], U32Array]:
+    """Return the distinct ids of some columns, and the index among them of each entry, column after column.
 
-    Integers and text are sorted, so the order of the rows does not matter. Other ids go by first appearance.
+    Integers and text are sorted, so the order of the rows does not matter. Other ids go by first appearance. Integer
+    pieces may be of any width that int64 holds. No piece is copied whole.
     """
-    if all(map(_is_integers, columns)):
-        labels, places = _number_integers(np.concatenate(columns))
-    elif all(isinstance(column, pa.Array) for column in columns):
-        encoded = pa.concat_arrays(columns).dictionary_encode()
-        order = pc.sort_indices(encoded.dictionary)
-        labels = encoded.dictionary.take(order).to_numpy(zero_copy_only=False)
-        places = np.argsort(order.to_numpy())[encoded.indices.to_numpy()]
-    else:
-        seen: dict[Any, int] = {}
-        places = np.array([seen.setdefault(value, len(seen)) for column in columns for value in column.tolist()])
-        labels = object_array(seen)
-        _refuse_two_spellings(seen)
-    return labels, np.split(places.astype(np.uint32, copy=False), np.cumsum([len(column) for column in columns[:-1]]))
+    indices = np.empty(sum(map(len, pieces)), np.uint32)
+    if all(isinstance(piece, np.ndarray) and piece.dtype.kind in "iu" for piece in pieces):
+        return _number_integers([piece for piece in pieces if len(piece)], indices), indices
+    if all(isinstance(piece, pa.Array) for piece in pieces):
+        return _number_by_hashing(pieces, indices), indices
+    seen: dict[Any, int] = {}
+    indices[:] = [seen.setdefault(value, len(seen)) for piece in pieces for value in piece.tolist()]
+    _refuse_two_types(seen)
+    return object_array(seen), indices
 
 
-def number_column(values: Any, name: str) -> tuple[NDArray[Any], NDArray[np.uint32]]:
-    """`as_ids` and `number_ids` for one column. Long integer columns go in pieces, so that nothing is copied whole."""
-    if (
-        type(values) in (np.ndarray, np.memmap)
-        and values.ndim == 1
-        and values.dtype.kind in "iu"
-        and len(values) > PIECE
-    ):
-        lowest, highest = int(values.min()), int(values.max())
-        if highest - lowest < len(values) and highest < 2**63:
-            pieces = [slice(first, first + PIECE) for first in range(0, len(values), PIECE)]
-            used, places = np.zeros(highest - lowest + 1, np.bool_), np.empty(len(values), np.uint32)
-            for piece in pieces:
-                used[values[piece].astype(np.int64) - lowest] = True
-            numbers_ = np.cumsum(used, dtype=np.uint32) - np.uint32(1)
-            for piece in pieces:
-                places[piece] = numbers_[values[piece].astype(np.int64) - lowest]
-            return np.flatnonzero(used) + lowest, places
-    labels, (places,) = number_ids(as_ids(values, name))
-    return labels, places
+def number_ids(*columns: Ids) -> tuple[NDArray[Any], list[U32Array]]:
+    """As `number_pieces`, with the indices of each column apart."""
+    labels, indices = number_pieces(columns)
+    return labels, np.split(indices, np.cumsum([len(column) for column in columns[:-1]], dtype=np.int64))
 
 
-def _refuse_two_spellings(ids: dict[Any, int]) -> None:
-    """Columns that were read with different types would make two vertices of one. `ids` gives each one's place."""
+def number_column(values: Any, name: str) -> tuple[NDArray[Any], U32Array]:
+    """Check and number one column of ids."""
+    is_plain = type(values) in (np.ndarray, np.memmap) and values.ndim == 1 and values.dtype.kind in "iu"
+    return number_pieces([values if is_plain and values.dtype != np.uint64 else as_ids(values, name)])
+
+
+def _number_integers(pieces: list[NDArray[Any]], indices: U32Array) -> I64Array:
+    """Fill `indices`, and return the distinct ids."""
+    if not pieces:
+        return np.empty(0, np.int64)
+    lowest = min(int(piece.min()) for piece in pieces)
+    span = max(int(piece.max()) for piece in pieces) - lowest + 1
+    if span > DENSE_SPAN * len(indices):
+        kind = np.result_type(*(piece.dtype for piece in pieces))
+        arrays = [pa.array(piece.astype(kind.newbyteorder("="), copy=False)) for piece in pieces]
+        return _number_by_hashing(arrays, indices).astype(np.int64)
+    runs = [piece[first : first + IDS_AT_ONCE] for piece in pieces for first in range(0, len(piece), IDS_AT_ONCE)]
+    used = np.zeros(span, np.bool_)
+    for run in runs:
+        used[np.subtract(run, lowest, dtype=np.int64)] = True
+    ranks = np.cumsum(used, dtype=np.uint32)
+    ranks -= np.uint32(1)
+    _look_up(ranks, (np.subtract(run, lowest, dtype=np.int64) for run in runs), indices)
+    return np.flatnonzero(used) + lowest
+
+
+def _number_by_hashing(pieces: Sequence[pa.Array], indices: U32Array) -> NDArray[Any]:
+    """Fill `indices`, and return the distinct ids."""
+    if not len(indices):
+        return np.empty(0, object)
+    if len({piece.type for piece in pieces}) > 1 or sum(piece.nbytes for piece in pieces) >= 2**31:
+        pieces = [piece.cast(pa.large_string()) if piece.type == pa.string() else piece for piece in pieces]
+    chunks = pa.chunked_array(pieces).dictionary_encode().chunks
+    distinct = chunks[-1].dictionary
+    order = np.asarray(pc.sort_indices(distinct))
+    ranks = np.empty(len(order), np.uint32)
+    ranks[order] = np.arange(len(order), dtype=np.uint32)
+    codes = [np.asarray(chunk.indices) for chunk in chunks]
+    _look_up(ranks, (own[i : i + IDS_AT_ONCE] for own in codes for i in range(0, len(own), IDS_AT_ONCE)), indices)
+    del chunks, codes
+    return np.asarray(distinct.take(order).to_numpy(zero_copy_only=False))
+
+
+def _look_up(ranks: U32Array, runs: Iterable[NDArray[Any]], out: U32Array) -> None:
+    start = 0
+    for run in runs:
+        ranks.take(run, out=out[start : start + len(run)], mode="clip")
+        start += len(run)
+
+
+def _refuse_two_types(ids: dict[Any, int]) -> None:
+    """Refuse 7 beside "7": columns that were read with different types would make two vertices of one.
+
+    `ids` gives the row of each.
+    """
     for value in ids:
         if isinstance(value, int | np.integer | bytes) and not isinstance(value, bool):
             text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
             if text in ids:
                 problem = f"the ids hold both {value!r} and {text!r}; convert them to one type"
-                raise _at(max(ids[value], ids[text]), ValueError(problem))
-
-
-def _number_integers(ids: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
-    if not len(ids):
-        return ids, ids
-    lowest = int(ids.min())
-    span = int(ids.max()) - lowest + 1
-    if span > DENSE_SPAN * len(ids):
-        encoded = pa.array(ids).dictionary_encode()
-        labels, places = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
-        return labels, places[encoded.indices.to_numpy()]
-    offsets, used = ids - lowest, np.zeros(span, np.bool_)
-    used[offsets] = True
-    return np.flatnonzero(used) + lowest, (np.cumsum(used, dtype=np.uint32) - np.uint32(1))[offsets]
+                raise _with_position(max(ids[value], ids[text]), ValueError(problem))
 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
@@ -205,9 +229,9 @@ def distinct(ids: NDArray[Any]) -> NDArray[Any]:
     if _is_integers(ids):
         return ids[np.sort(np.unique(ids, return_index=True)[1])]
     seen: dict[Any, int] = {}
-    for place, value in enumerate(ids.tolist()):
-        seen.setdefault(value, place)
-    _refuse_two_spellings(seen)
+    for index, value in enumerate(ids.tolist()):
+        seen.setdefault(value, index)
+    _refuse_two_types(seen)
     whole = all(type(value) is int and abs(value) < 2**63 for value in seen)
     return np.fromiter(seen, np.int64) if whole else object_array(seen)
 
@@ -222,7 +246,7 @@ class IdIndex:
     """Finds ids among distinct labels, to which more can be appended in time that follows their number."""
 
     def __init__(self, labels: NDArray[Any]) -> None:
-        self._room, self._size = labels, len(labels)
+        self._buffer, self._size = labels, len(labels)
         self._sorted = len(labels) if _is_integers(labels) and bool(np.all(labels[1:] > labels[:-1])) else 0
         """How many of the first labels are found by bisection."""
         self._indices: dict[Any, int] | None = None
@@ -230,58 +254,58 @@ class IdIndex:
 
     @property
     def labels(self) -> NDArray[Any]:
-        return self._room[: self._size]
+        return self._buffer[: self._size]
 
     def _others(self) -> dict[Any, int]:
         if self._indices is None:
             self._indices = {
-                label: place for place, label in enumerate(self.labels[self._sorted :].tolist(), self._sorted)
+                label: index for index, label in enumerate(self.labels[self._sorted :].tolist(), self._sorted)
             }
         return self._indices
 
     def find(self, ids: Ids) -> NDArray[np.int64]:
-        """Return the place of each id, or -1."""
-        if self._sorted and not (_is_integers(ids) and _is_integers(self._room)):
+        """Return the index of each id, or -1."""
+        if self._sorted and not (_is_integers(ids) and _is_integers(self._buffer)):
             self._sorted, self._indices = 0, None
         if not self._sorted:
             others = self._others()
             return np.array([others.get(v, -1) if isinstance(v, Hashable) else -1 for v in ids.tolist()], np.int64)
-        places = np.minimum(np.searchsorted(self._room[: self._sorted], ids), self._sorted - 1)
-        places = np.where(self._room[places] == ids, places, -1)
-        if self._size > self._sorted and (unknown := places < 0).any():
-            places[unknown] = [self._others().get(v, -1) for v in ids[unknown].tolist()]
-        return places
+        indices = np.minimum(np.searchsorted(self._buffer[: self._sorted], ids), self._sorted - 1)
+        indices = np.where(self._buffer[indices] == ids, indices, -1)
+        if self._size > self._sorted and (unknown := indices < 0).any():
+            indices[unknown] = [self._others().get(v, -1) for v in ids[unknown].tolist()]
+        return indices
 
     def find_as_spelled(self, ids: NDArray[Any], name: str, noun: str) -> NDArray[np.int64]:
         """Like `find`. An id that is known in the other spelling, 7 or "7", was read as another type: an error."""
-        places = self.find(ids)
-        if object in (ids.dtype, self._room.dtype) and len(unknown := ids[places < 0].tolist()):
+        indices = self.find(ids)
+        if object in (ids.dtype, self._buffer.dtype) and len(unknown := ids[indices < 0].tolist()):
             respelled = object_array(map(_respelled, unknown))
             if (known := self.find(respelled) >= 0).any():
                 given, own = unknown[np.argmax(known)], respelled[np.argmax(known)]
-                place = int(np.flatnonzero(places < 0)[np.argmax(known)])
-                raise _at(place, TypeError(f"{name} holds {given!r}, but that {noun} is known as {own!r}"))
-        return places
+                index = int(np.flatnonzero(indices < 0)[np.argmax(known)])
+                raise _with_position(index, TypeError(f"{name} holds {given!r}, but that {noun} is known as {own!r}"))
+        return indices
 
     def extend(self, new: NDArray[Any]) -> None:
         """Append distinct ids that are not among the labels."""
         size, kind = self._size + len(new), joined(self.labels[:1], new[:1]).dtype
         if not len(new):
             return
-        if size > len(self._room) or kind != self._room.dtype:
-            self._room = np.concatenate(
+        if size > len(self._buffer) or kind != self._buffer.dtype:
+            self._buffer = np.concatenate(
                 [self.labels, np.zeros(len(new) + size // 4, kind)], dtype=kind, casting="unsafe"
             )
-        self._room[self._size : size] = new
-        places, self._indices = self._indices, None  # so that an interrupt leaves no half of them
+        self._buffer[self._size : size] = new
+        indices, self._indices = self._indices, None  # so that an interrupt leaves no half of them
         first, self._size = self._size, size
-        if places is not None:
-            places.update(zip(new.tolist(), range(first, size), strict=True))
-        self._indices = places
+        if indices is not None:
+            indices.update(zip(new.tolist(), range(first, size), strict=True))
+        self._indices = indices
 
     def truncate(self, size: int) -> None:
         """Forget the labels that were appended after the first `size`."""
         if size < self._size:
-            labels = self._room[:size]
+            labels = self._buffer[:size]
             whole = labels.dtype == object and all(type(value) is int and abs(value) < 2**63 for value in labels)
-            self._room, self._size, self._indices = labels.astype(np.int64) if whole else labels, size, None
+            self._buffer, self._size, self._indices = labels.astype(np.int64) if whole else labels, size, None

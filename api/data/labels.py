@@ -77,3 +77,20 @@ def _find_all(keys: NDArray[Any], labels: NDArray[Any], name: str, of: str, advi
         missing = labels[positions < 0].item(0)
         raise ValueError(f"{name} needs a value for each {of}, but has none for the label {missing!r}{advice}")
     return positions
+
+
+def matched_by_index(of: str, **columns: Any) -> list[Any]:
+    """Put the columns that have labels in the order of the first pandas Series among them, as a DataFrame would.
+
+    `of` names what a row is, such as "edge".
+    """
+    leader = next((name for name, column in columns.items() if is_pandas(column)), None)
+
+    def matched(name: str, column: Any) -> Any:
+        if leader is None or not is_labelled(column):
+            return aligned(column, None, name, of)
+        if is_pandas(column) and (column.index.equals(columns[leader].index) or len(column) != len(columns[leader])):
+            return column  # the caller refuses a wrong length
+        return aligned(column, index_of(columns[leader]), name, f"row of {leader}")
+
+    return [matched(name, column) for name, column in columns.items()]

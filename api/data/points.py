@@ -15,6 +15,7 @@ import numpy as np
 from coresift.data import arrays
 from coresift.data.errors import InputError
 from coresift.data.ids import to_host
+from coresift.data.roles import coordinate_columns
 from coresift.dispatch import load
 from coresift.dispatch.devices import Device
 from coresift.dispatch.settings import Settings, current
@@ -66,8 +67,6 @@ def latitude_first(table: Any) -> Any:
     names = arrays.column_names(table)
     if names is None or len(names) != 2:
         return table
-    from coresift.io.tables.features import coordinate_columns
-
     latitudes, longitudes = coordinate_columns(names)
     if (latitudes, longitudes) not in [([1], [0]), ([1], []), ([], [0])]:
         return table

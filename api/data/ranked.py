@@ -4,28 +4,13 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift.data import frames
-from coresift.data.ids import object_array
 from coresift.dispatch.settings import current
 from coresift.kernels.types import F32Array, I64Array
 
 ENTRY_BYTES = 128  # for a row of the frame, with the copies on its way
-
-
-def _frame_column(ids: NDArray[Any], library: frames.FrameLibrary) -> NDArray[Any]:
-    """Return ids that `library` can hold in one column. Only pandas has columns of mixed types or of huge integers."""
-    if ids.dtype != object or library == "pandas":
-        return ids
-    if not len(ids):
-        return ids.astype(str)  # there is no value to infer a type from
-    try:
-        pa.array(ids)
-    except (pa.ArrowException, OverflowError):
-        return object_array(map(str, ids))
-    return ids
 
 
 class Ranked(tuple[NDArray[Any], F32Array]):
@@ -79,6 +64,6 @@ class Ranked(tuple[NDArray[Any], F32Array]):
         current().require(ENTRY_BYTES * entries, f"making a frame of {entries:,} rows")
         rows, positions = np.nonzero(listed)
         query_name, id_name = self.names
-        columns = {} if self.queries is None else {query_name: _frame_column(self.queries[rows], library)}
-        columns |= {"rank": positions + 1, id_name: _frame_column(ids[listed], library), "score": scores[listed]}
+        columns = {} if self.queries is None else {query_name: self.queries[rows]}
+        columns |= {"rank": positions + 1, id_name: ids[listed], "score": scores[listed]}
         return frames.to_frame(columns, library)

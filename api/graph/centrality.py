@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.graph import Graph, Weight, as_graph
+from coresift.data.graph import Graph
+from coresift.data.graph_arguments import Weight, as_graph
 from coresift.dispatch.settings import Settings, current, flag, positive_integer
 from coresift.graph.distances import COMPRESSED_COPIES, PLAIN_COPIES, Direction, Distances, unit_for
 from coresift.graph.search import Sums

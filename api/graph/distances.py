@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from coresift.data.graph import BYTES_PER_VERTEX, Graph
+from coresift.data.graph import Graph
+from coresift.data.vertices import BYTES_PER_VERTEX
 from coresift.dispatch import host_threads
 from coresift.dispatch.settings import Settings
 from coresift.graph.compress import Solve, may_split, merge_twins, split_blocks

@@ -10,14 +10,15 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from coresift.data import arrays
 from coresift.data.errors import InputError, Option
-from coresift.data.graph import Weight, is_one_label
+from coresift.data.graph_arguments import Weight
 from coresift.data.ids import labels_at
 from coresift.data.partitions.edges import Edges
 from coresift.data.partitions.streaming import free_bytes_on, run_length
+from coresift.data.ranked import Ranked
+from coresift.data.vertices import is_one_label
 from coresift.dispatch.settings import current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.graph.passes import EdgeSource
@@ -29,7 +30,7 @@ from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import COO, CSR, CSRBlock, sorts
 from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.sparse.rows import cumsum_rows
-from coresift.kernels.types import F32Array, I64Array, Vertices
+from coresift.kernels.types import I64Array, Vertices
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -218,7 +219,7 @@ def who_to_follow(
     random_state: int | np.random.Generator | None = 0,
     device: str | None = None,
     client: "Client | None" = None,
-) -> tuple[NDArray[Any], F32Array]:
+) -> Ranked:
     """Return the `k` vertices that random walks from each user visit most, among those that it does not follow yet.
 
     A user follows the targets of its edges. Walks follow edges in proportion to the weights; repeats add. A user's
@@ -243,7 +244,7 @@ def who_to_follow(
     labels, scores : numpy.ndarray
         Best first. A score is the share of visits, which estimates ``pagerank(g, personalization=user)``. For one
         user, up to `k` of each. For a sequence, one row for each user, padded with the score −inf and the label −1, or
-        None where labels are text or can be negative.
+        None where labels are text or can be negative. The pair's ``to_frame()`` gives a table without the padding.
 
     Examples
     --------
@@ -283,4 +284,4 @@ def who_to_follow(
     found, scores = decode_keys(keys)
     if is_single:
         found, scores = found[found >= 0], scores[found >= 0]
-    return labels_at(graph.g.labels, found), scores
+    return Ranked((labels_at(graph.g.labels, found), scores), graph.g.labels[indices], ("user", "follow"))

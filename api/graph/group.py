@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.graph import Weight, as_unweighted
+from coresift.data.graph_arguments import Weight, as_unweighted
 from coresift.dispatch.settings import current
 from coresift.graph.distances import Direction, Distances
 from coresift.graph.leaders import ScoreBounds, Scoring, bound_scores, checked_count

@@ -19,7 +19,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.graph import Graph, Weight, as_graph
+from coresift.data.graph import Graph
+from coresift.data.graph_arguments import Weight, as_graph
 from coresift.dispatch.settings import current, positive_integer
 from coresift.graph.centrality import Farness
 from coresift.graph.distances import Direction, Distances, is_thin

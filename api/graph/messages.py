@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays
-from coresift.data.graph import Weight
+from coresift.data.graph_arguments import Weight
 from coresift.data.ids import to_host
 from coresift.data.labels import aligned, is_labelled
 from coresift.data.partitions.edges import Direction

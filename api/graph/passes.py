@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from coresift import dispatch
-from coresift.data.graph import Graph, Weight, as_graph, uses_weights
+from coresift.data.graph import Graph
+from coresift.data.graph_arguments import Weight, as_graph, uses_weights
 from coresift.data.partitions.edges import Direction, Edges, MemoryEdges
 from coresift.data.partitions.parts import GraphPartition, partition_graph
 from coresift.data.partitions.streaming import run_length

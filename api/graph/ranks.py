@@ -19,10 +19,11 @@ from numpy.typing import NDArray
 
 from coresift.data import arrays
 from coresift.data.errors import InputError, Option
-from coresift.data.graph import Weight, is_one_label
+from coresift.data.graph_arguments import Weight
 from coresift.data.ids import to_host
 from coresift.data.labels import is_labelled
 from coresift.data.partitions.parts import DevicePartition, GraphPartition
+from coresift.data.vertices import is_one_label
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import Exchange, RoundResult, SerialExecutor
 from coresift.graph.passes import EdgeSource

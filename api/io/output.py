@@ -10,8 +10,8 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from coresift.data.cells import MISSING
 from coresift.data.drafts import is_stream
-from coresift.io.rows import MISSING
 
 ROWS_AT_ONCE = 65536
 

@@ -1,35 +1,43 @@
 """`shard` and `open_shards`."""
 
-import inspect
+import contextlib
+import functools
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from coresift.data import arrays
-from coresift.data.graph import Graph, as_graph, is_networkx
+from coresift.data import arrays, pairs
+from coresift.data.frames import is_frame
+from coresift.data.graph import Graph, is_networkx
+from coresift.data.graph_arguments import as_graph
 from coresift.data.ratings import Ratings, as_ratings
+from coresift.data.records import lean_pool, read_records
 from coresift.data.shards import layout
 from coresift.data.shards.draft import Draft, new_draft, publish
 from coresift.data.shards.folder import MANIFEST, Shards, read_manifest
 from coresift.data.shards.graph import GraphShards
 from coresift.data.shards.ratings import RatingShards
 from coresift.data.shards.sorting import Records
+from coresift.data.shards.spool import Spool
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import current, positive_integer, unlimited
-from coresift.io.graphs import graph_file
-from coresift.io.ratings import ratings_files
-from coresift.io.spool import spool_graph, spool_ratings
+from coresift.io.files import find_files
+from coresift.io.graphs import open_edges
+from coresift.io.options import checked_options
+from coresift.io.ratings import open_ratings
 
-RECORD_BYTES = 128  # of room for each record that is sorted at once, with weights or times and all copies
-FEWEST_RECORDS, MOST_RECORDS = 2**8, 2**22  # longer runs sort no faster
-SMALLEST_SHARD = 2**16  # edges, by default: below it, windows cost more than they hold
-MOST_SHARDS, MOST_BY_DEFAULT = 4096, 256  # a pass visits each pair of shards
+RECORD_BYTES = 128  # of memory for each record that is sorted at once, with weights or times and all copies
+MIN_RECORDS, MAX_RECORDS = 2**8, 2**22  # longer runs sort no faster
+MIN_SHARD_EDGES = 2**16  # by default: below it, windows cost more than they hold
+MAX_SHARDS, MAX_DEFAULT_SHARDS = 4096, 256  # a pass visits each pair of shards
 SORTING_VERTEX_BYTES = 80
 
+_GRAPH_OPTIONS, _RATING_OPTIONS = {"directed", "weight", "source", "target"}, {"user", "item", "value", "time"}
 _log = logging.getLogger("coresift")
 
 
@@ -63,46 +71,134 @@ def open_shards(folder: str | os.PathLike[str]) -> Any:
     raise ValueError(f"{path / MANIFEST}: is damaged")
 
 
-def _columns_of(data: Graph | Ratings, size: int) -> Iterator[tuple[Any, ...]]:
-    """Yield runs as a spool does."""
-    if isinstance(data, Graph):
-        for first in range(0, data.n_edges, size):
+class _Contents(NamedTuple):
+    """What is to be sharded, from a file or from memory."""
+
+    ids: list[NDArray[Any]]
+    """Of the vertices, or of the users and of the items."""
+    total: int
+    runs: Callable[[int], Iterator[tuple[Any, ...]]]
+    """Yields the columns, so many rows at a time, with None for one that is missing."""
+    facts: dict[str, Any]
+    notes: list[str]
+
+
+def _of_graph(graph: Graph) -> _Contents:
+    def runs(size: int) -> Iterator[tuple[Any, ...]]:
+        for first in range(0, graph.n_edges, size):
             some = slice(first, first + size)
-            yield data._source[some], data._target[some], None if data._weights is None else data._weights[some]
-        return
-    for first in range(0, data.n_ratings, size):
-        some, rows = slice(first, min(first + size, data.n_ratings)), data._rows
-        users = (rows.offsets.searchsorted(np.arange(some.start, some.stop), "right") - 1).astype(np.uint32)
-        yield users, rows.columns[some], rows.values[some], None if data._times is None else data._times[some]
+            yield graph._source[some], graph._target[some], None if graph._weights is None else graph._weights[some]
+
+    return _Contents([graph.labels], graph.n_edges, runs, {"directed": graph.directed, "weighted": graph.weighted}, [])
 
 
-def _write(draft: Draft, data: Any, is_graph: bool, shards: int | None) -> None:
+def _of_ratings(ratings: Ratings) -> _Contents:
+    def runs(size: int) -> Iterator[tuple[Any, ...]]:
+        for first in range(0, ratings.n_ratings, size):
+            some, rows = slice(first, min(first + size, ratings.n_ratings)), ratings._rows
+            users = (rows.offsets.searchsorted(np.arange(some.start, some.stop), "right") - 1).astype(np.uint32)
+            yield users, rows.columns[some], rows.values[some], None if ratings._times is None else ratings._times[some]
+
+    facts = {"numbered": ratings._numbered, "value_name": ratings._value_name}
+    return _Contents([ratings.user_ids, ratings.item_ids], ratings.n_ratings, runs, facts, [])
+
+
+@contextlib.contextmanager
+def _reading_bar(files: list[Path]) -> Iterator[Callable[[Path, int], None]]:
+    """Yield what the readers tell how far they are in each file. What is read twice counts once."""
+    done = dict.fromkeys(filter(Path.is_file, files), 0)
+    with progress_bar(sum(path.stat().st_size for path in done), current().progress if done else False) as advance:
+
+        def reached(path: Path, position: int) -> None:
+            if position > done.get(path, position):
+                advance(position - done[path])
+                done[path] = position
+
+        yield reached
+
+
+def spool_graph(scratch: Path, path: Any, **options: Any) -> _Contents:
+    """Read what `read_graph` would, with its options, into a scratch folder."""
+    with _reading_bar(find_files(path)) as progress:
+        files = open_edges(path, progress=progress, **options)
+        records = read_records(files.plans, files.options.ids, spool := Spool(pairs.EDGE_IDS, scratch))
+    runs = functools.partial(spool.runs, ("source", "target", "weight"))
+    facts = {"directed": files.directed, "weighted": files.weighted}
+    return _Contents(records.labels, records.n_rows, runs, facts, records.notes)
+
+
+def spool_ratings(scratch: Path, path: Any, **options: Any) -> _Contents:
+    """Read what `read_ratings` would, with its options, into a scratch folder."""
+    with _reading_bar(find_files(path)) as progress:
+        files = open_ratings(path, progress=progress, **options)
+        records = read_records(files.plans, files.options.ids, spool := Spool(pairs.RATING_IDS, scratch))
+
+    def runs(size: int) -> Iterator[tuple[Any, ...]]:
+        for users, items, values, times in spool.runs(("user", "item", "value", "time"), size):
+            yield users, items, np.ones(len(users), np.float32) if values is None else values, times
+
+    facts = {"numbered": False, "value_name": pairs.value_name(files.plans)}
+    return _Contents(records.labels, records.n_rows, runs, facts, records.notes)
+
+
+def _write(draft: Draft, contents: _Contents, is_graph: bool, shards: int | None) -> None:
     def runs(size: int) -> Iterator[Records]:
-        given = _columns_of(data, size) if isinstance(data, Graph | Ratings) else data.runs(size)
-        return ([column for column in run if column is not None] for run in given)
+        return ([column for column in run if column is not None] for run in contents.runs(size))
 
-    ids = (data.labels,) if is_graph else (data.user_ids, data.item_ids)
-    total, settings = data.n_edges if is_graph else data.n_ratings, current()
-    settings.unlimited.require(SORTING_VERTEX_BYTES * (n := sum(map(len, ids))), f"sharding {n:,} ids")
-    size = min(max(settings.free_memory() // RECORD_BYTES, FEWEST_RECORDS), MOST_RECORDS)
-    shards = shards or min(total // max(size * 3 // 4, SMALLEST_SHARD) + 1, MOST_BY_DEFAULT)
+    settings, n_ids = current(), sum(map(len, contents.ids))
+    settings.unlimited.require(SORTING_VERTEX_BYTES * n_ids, f"sharding {n_ids:,} ids")
+    size = min(max(settings.free_memory() // RECORD_BYTES, MIN_RECORDS), MAX_RECORDS)
+    shards = shards or min(contents.total // max(size * 3 // 4, MIN_SHARD_EDGES) + 1, MAX_DEFAULT_SHARDS)
     passes = layout.GRAPH_PASSES if is_graph else layout.RATING_PASSES
-    with unlimited(), progress_bar(passes * total, settings.progress) as advance:
+    with unlimited(), progress_bar(passes * contents.total, settings.progress) as advance:
         plan = layout.Plan(shards, size, advance)
         if is_graph:
-            layout.write_graph(draft, data.labels, data.directed, data.weighted, runs, plan)
+            layout.write_graph(
+                draft, contents.ids[0], contents.facts["directed"], contents.facts["weighted"], runs, plan
+            )
         else:
-            facts = {"numbered": getattr(data, "_numbered", False), "value_name": getattr(data, "value_name", "")}
-            layout.write_ratings(draft, (data.user_ids, data.item_ids), facts, total, runs, plan)
+            layout.write_ratings(draft, (contents.ids[0], contents.ids[1]), contents.facts, contents.total, runs, plan)
 
 
-def _check_options(options: Iterable[str], is_graph: bool) -> None:
-    of_graphs, of_ratings = (list(inspect.signature(reader).parameters)[1:] for reader in (graph_file, ratings_files))
-    own, others, other = (of_graphs, of_ratings, "ratings") if is_graph else (of_ratings, of_graphs, "graph")
-    for name in options:
-        if name not in own:
-            advice = f"give kind={other!r} for it" if name in others else f"it takes {', '.join(own)}"
-            raise TypeError(f"shard has no option {name!r} for this kind of file; {advice}")
+def _contents(scratch: Path, path: Any, is_graph: bool, options: dict[str, Any]) -> _Contents:
+    if isinstance(path, Graph | Ratings | Shards) or arrays.is_sparse(path) or is_networkx(path):
+        weight = options.pop("weight", "auto") if is_graph else None
+        if options:
+            raise TypeError(f"{', '.join(options)} applies only to a file or a frame")
+        return (
+            _of_graph(as_graph(path, weight, weighted_by_default=True))
+            if is_graph
+            else _of_ratings(as_ratings(path, "path"))
+        )
+    for name in options.keys() & (_RATING_OPTIONS if is_graph else _GRAPH_OPTIONS):
+        other = "ratings" if is_graph else "graph"
+        raise TypeError(f"shard has no option {name!r} for this kind of file; pass kind={other!r} for it")
+    if is_frame(path):
+        return (
+            _of_graph(Graph.from_frame(path, **options))
+            if is_graph
+            else _of_ratings(Ratings.from_frame(path, **options))
+        )
+    checked_options({name: value for name, value in options.items() if name not in _GRAPH_OPTIONS | _RATING_OPTIONS})
+    with lean_pool():
+        return (spool_graph if is_graph else spool_ratings)(scratch, path, **options)
+
+
+def shard_with_notes(
+    path: Any, folder: Any, kind: Any = None, *, shards: int | None = None, **options: Any
+) -> tuple[Any, list[str]]:
+    """As `shard`. The notes say which columns were taken for what, and what was passed over."""
+    kind = ("ratings" if isinstance(path, Ratings | RatingShards) else "graph") if kind is None else kind
+    is_graph = arrays.choice(kind, "kind", ("graph", "ratings")) == "graph"
+    if shards is not None and positive_integer(shards, "shards") > MAX_SHARDS:
+        raise ValueError(f"shards must be at most {MAX_SHARDS:,}, not {shards:,}")
+    with new_draft(target := _as_folder(folder)) as draft:
+        contents = _contents(draft.scratch, path, is_graph, options)
+        _write(draft, contents, is_graph, shards)
+        notes = contents.notes
+        del contents
+        with publish(draft, target):
+            return open_shards(target), notes
 
 
 def shard(
@@ -117,11 +213,11 @@ def shard(
 
     The edges or ratings stay within the memory limit; the ids, and some 80 bytes for each, come on top. The folder
     appears whole or not at all. Shards that are there already are replaced, and any other folder that holds files is
-    refused. While it works, it takes up to four times the room of the result on that disk.
+    refused. While it works, it takes up to four times the space of the result on that disk.
 
     Parameters
     ----------
-    path : path, Graph or Ratings
+    path : path, list of paths, frame, Graph or Ratings
         What `read_graph` or `read_ratings` reads, or what stands for their results.
     folder : path
     kind : {"graph", "ratings"}, optional
@@ -139,24 +235,7 @@ def shard(
     >>> cs.shard("links.csv", "links.shards", directed=True)
     <Shards: 3 vertices, 3 edges, directed, in 1>
     """
-    kind = ("ratings" if isinstance(path, Ratings | RatingShards) else "graph") if kind is None else kind
-    is_graph = arrays.choice(kind, "kind", ("graph", "ratings")) == "graph"
-    if shards is not None and positive_integer(shards, "shards") > MOST_SHARDS:
-        raise ValueError(f"shards must be at most {MOST_SHARDS:,}, not {shards:,}")
-    data: Any = None
-    if isinstance(path, Graph | Ratings | Shards) or arrays.is_sparse(path) or is_networkx(path):
-        weight = options.pop("weight", "auto") if is_graph else None
-        if options:
-            raise TypeError(f"{', '.join(options)} applies only to a file")
-        data = as_graph(path, weight, weighted_by_default=True) if is_graph else as_ratings(path, "path")
-    else:
-        _check_options(options, is_graph)
-    with new_draft(target := _as_folder(folder)) as draft:
-        if data is None:
-            data = (spool_graph if is_graph else spool_ratings)(draft.scratch, path, **options)
-        for note in getattr(data, "notes", ()):
-            _log.info("%s", note)
-        _write(draft, data, is_graph, shards)
-        del data
-        with publish(draft, target):
-            return open_shards(target)
+    opened, notes = shard_with_notes(path, folder, kind, shards=shards, **options)
+    for note in notes:
+        _log.info("%s", note)
+    return opened

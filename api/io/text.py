@@ -1,199 +1,279 @@
-"""A text file, plain or compressed, as numbered lines."""
+"""A text file, plain or compressed, as blocks of whole rows in UTF-8."""
 
 import bz2
 import codecs
+import contextlib
+import functools
 import gzip
+import itertools
 import lzma
 import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from coresift.data.errors import InputError, Option
+from coresift.data.records import reading_threads
 from coresift.dispatch.settings import current
-from coresift.io.watching import reached
+from coresift.io.options import FileOptions
 from coresift.kernels.memory import require
 
-FIRST_BYTES = 1 << 18  # enough to show a file's layout
-READ_BYTES = 1 << 24
-MEMORY_PER_BYTE = 10  # a file of short ids, as text, lines, cells and numbers at once
-NUMBERS_LINE_BYTES, WORDS_LINE_BYTES = 30, 150  # measured, on top of that: a line's cells and ids
-EARLY_LINE_BYTES, MOST_EARLY_BYTES = 250, 2**23  # measured too: a short file takes more for each line
-LINE_SAMPLE = 4096  # bytes of each block, from which its lines are estimated
+BLOCK_BYTES = 2**21  # larger blocks are no faster
+WORKING_BYTES = 50  # for each byte of a block of short ids, on each thread, while it is cut into cells
+LINE_BYTES = 10  # for each byte of a line that is longer than a block
+MAX_LINE_BYTES = 2**30  # Arrow's offsets have 32 bits
+MAX_QUOTED_BYTES = 2**22  # a quote that stays open for longer is taken to be never closed
+TOP_LINES, TOP_STEP, MAX_TOP_BYTES = 130, 2**15, 2**24  # the top of a file: lines that are no comments, and its bytes
+FREE_TOP_BYTES = 2**20  # of those, which are read whatever the memory limit
 
-_ADVICE = "give the file's encoding or, if it is a spreadsheet or an archive, save or unpack it as plain text"
+_NOT_TEXT = "; pass ", Option("encoding"), " or, if it is no text, ", Option("format")
+_FILLED_LINE = re.compile(rb"(?m)^(?!c\s)[ \t,;|]*[^#%\s,;|]")  # c starts a comment of DIMACS
 
 
-def _only_member(path: Path) -> IO[bytes]:
+def _zip_member(path: Path, member: str | None) -> str:
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
-        if len(names) != 1:
-            raise ValueError(f"{path}: the archive holds {len(names)} files; unpack the one to read")
-        return archive.open(names[0])  # it keeps the archive's file open
+    return choose_member(path, names, member)
+
+
+def choose_member(path: Path, names: list[str], member: str | None) -> str:
+    """Return the file of an archive, the sheet of a workbook or the array to read."""
+    if member in names or (member is None and len(names) == 1):
+        return member or names[0]
+    raise InputError(f"holds {names[:20]}; pass one of them as ", Option("member"), file=path)
 
 
 UNPACKERS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": lambda path: pa.input_stream(path, compression="zstd"),
-    ".zip": _only_member,
+    ".zst": functools.partial(pa.input_stream, compression="zstd"),
+    ".zip": zipfile.ZipFile,
 }
+ARCHIVE_ERRORS = (EOFError, OSError, RuntimeError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
-def plain_suffix(path: Path) -> str:
-    """Return the suffix that is left once the file is unpacked."""
-    return (path.with_suffix("") if path.suffix.lower() in UNPACKERS else path).suffix.lower()
+def unpacked_name(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in UNPACKERS else path
 
 
-def _position(file: Any) -> int:
+class Block(NamedTuple):
+    """Whole lines, which end in LF or CR LF."""
+
+    file: Path
+    data: bytes
+    first_line: int
+    n_lines: int
+    is_last: bool = False
+
+    def line_at(self, position: int) -> int:
+        return self.first_line + self.data.count(b"\n", 0, position)
+
+    def error(self, position: int, *problem: str | Option) -> InputError:
+        return InputError(*problem, file=self.file, line=self.line_at(position))
+
+    def text(self) -> str:
+        if (position := self.data.find(b"\0")) >= 0:
+            raise self.error(position, "holds a NUL", *_NOT_TEXT)
+        try:
+            return self.data.decode()
+        except UnicodeDecodeError as error:
+            raise self.error(error.start, "not utf-8 text", *_NOT_TEXT) from error
+
+    def from_line(self, line: int) -> "Block":
+        if (skipped := min(line - self.first_line, self.n_lines)) <= 0:
+            return self
+        data = self.data.split(b"\n", skipped)[-1]
+        return self._replace(data=data, first_line=self.first_line + skipped, n_lines=self.n_lines - skipped)
+
+
+def block_of(file: Path, data: bytes, first_line: int = 1, is_last: bool = False) -> Block:
+    """Make a block of lines with any ends. Byte-order marks go, also where files were joined."""
+    array = np.frombuffer(data, np.uint8)
+    if b"\r" in data and (data.endswith(b"\r") or ((array[:-1] == ord("\r")) & (array[1:] != ord("\n"))).any()):
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\xef" in data:
+        data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    if data and not data.endswith(b"\n"):
+        data += b"\n"
+    return Block(file, data, first_line, int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))), is_last)
+
+
+def as_utf8(file: Path, chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    """Recode chunks, one for one. UTF-8 passes as it is, and is checked block by block."""
+    decoder, line = None, 1
+    for number, chunk in enumerate(chunks):
+        if number == 0 and encoding == "utf-8-sig" and chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            encoding = "utf-16"
+        if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
+            decoder = decoder or codecs.getincrementaldecoder(encoding)()
+            try:
+                chunk = decoder.decode(chunk).encode()
+            except UnicodeError as error:
+                line += chunk.count(b"\n", 0, getattr(error, "start", 0))
+                raise InputError(f"not {encoding} text", *_NOT_TEXT, file=file, line=line) from error
+            line += chunk.count(b"\n")
+        yield chunk
+    if decoder and decoder.getstate()[0]:
+        raise InputError(f"ends within a character of {encoding}", file=file, line=line)
+
+
+def open_quote(data: bytes, end: int, separator: str) -> int:
+    """Return where the quoted cell that is open at `end` starts, or -1.
+
+    Doubled quotes change nothing. A single one that follows text closes a cell or is part of one, so the search goes
+    back no further than the last of those.
+    """
+    starts, opening, is_open = f"{separator}\n\r \t".encode(), -1, False
+    while (last := data.rfind(b'"', 0, end)) >= 0:
+        end = last
+        while end and data[end - 1] == ord('"'):
+            end -= 1
+        if (last - end) % 2 == 0:
+            if end and data[end - 1] not in starts:
+                break
+            opening, is_open = max(opening, end), not is_open
+    return opening if is_open else -1
+
+
+def end_of_rows(data: bytes, end: int, separator: str | None) -> int:
+    """Return where the last whole row before `end` ends. Without a `separator`, quotes do not count."""
+    while True:
+        end = max(data.rfind(b"\n", 0, end), data.rfind(b"\r", max(end - BLOCK_BYTES, 0), max(end - 1, 0))) + 1
+        opening = -1 if separator is None else open_quote(data, end, separator)
+        if opening < 0 or len(data) - opening > MAX_QUOTED_BYTES:
+            return end
+        end = opening
+
+
+class TextFile:
+    """A file whose top can be looked at before it is read. A pipe is read once, unless its top is all of it."""
+
+    def __init__(self, path: Path, options: FileOptions, content: bytes | None = None) -> None:
+        """`content` stands for that of the file."""
+        self.path, self.options = path, options
+        self._content = content
+        self._piped: Iterator[bytes] | None = None
+
+    @property
+    def can_reread(self) -> bool:
+        return self._content is not None or self.path.is_file()
+
+    @property
+    def suffix(self) -> str:
+        """The suffix once the file is unpacked."""
+        if self.path.suffix.lower() == ".zip" and zipfile.is_zipfile(self.path):
+            try:
+                return Path(_zip_member(self.path, self.options.member)).suffix.lower()
+            except ARCHIVE_ERRORS:
+                return ""  # reading it says what is wrong
+        return unpacked_name(self.path).suffix.lower()
+
+    def _unpacked(self, size: int) -> Iterator[bytes]:
+        unpack = UNPACKERS.get(self.path.suffix.lower())
+        try:
+            if unpack and self.path.is_file() and not self.path.stat().st_size:
+                raise EOFError("it has no bytes")
+            with contextlib.ExitStack() as stack:
+                file = stack.enter_context(unpack(self.path) if unpack else self.path.open("rb"))
+                if isinstance(file, zipfile.ZipFile):
+                    file = stack.enter_context(file.open(_zip_member(self.path, self.options.member)))
+                while chunk := file.read(size):
+                    self.options.report(self.path, _position(file))
+                    yield chunk
+        except ARCHIVE_ERRORS as error:
+            if getattr(error, "filename", None) or not unpack:  # the system's own errors have their own classes
+                raise
+            raise InputError(f"the archive is truncated or damaged ({error})", file=self.path) from error
+
+    def _chunks(self, size: int) -> Iterator[bytes]:
+        if self._content is not None:
+            return (self._content[first : first + size] for first in range(0, len(self._content), size))
+        return as_utf8(self.path, self._unpacked(size), self.options.encoding)
+
+    def forget_top(self) -> None:
+        """Free its memory: a folder may have thousands of files."""
+        vars(self).pop("top", None)
+
+    @functools.cached_property
+    def top(self) -> Block:
+        """The first lines, which are the same whatever the memory limit."""
+        chunks, data, step = self._chunks(TOP_STEP), b"", 1
+        while more := b"".join(itertools.islice(chunks, step)):
+            data, step = data + more, 2 * step
+            lines = itertools.islice(_FILLED_LINE.finditer(data.replace(b"\r", b"\n")), TOP_LINES + 1)
+            if len(more) * 2 == TOP_STEP * step and (len(list(lines)) > TOP_LINES or len(data) >= MAX_TOP_BYTES):
+                if not self.can_reread:
+                    self._piped = itertools.chain([data], chunks)
+                return block_of(self.path, data[: end_of_rows(data, len(data), None) or len(data)])
+            current().require(len(data) - FREE_TOP_BYTES, f"{self.path}: reading its first {len(data):,} bytes")
+        if not self.can_reread:
+            self._content = data
+        return block_of(self.path, data, is_last=True)
+
+    def blocks(self, first_line: int = 1, separator: str | None = None, long_line: int = 0) -> Iterator[Block]:
+        """Yield the lines from `first_line` on. No block ends within a quoted cell of a table with this `separator`.
+
+        The last block holds the last line that is not empty. A line of `long_line` bytes is read whatever the limit.
+        """
+        if not self.can_reread and self._piped is None:
+            raise InputError("has to be read twice, which a pipe cannot be; save it as a file", file=self.path)
+        free = current().free_memory()
+        size = max(min(BLOCK_BYTES, free // (WORKING_BYTES * (reading_threads() + 1))), 1)
+        chunks, self._piped = self._piped or self._chunks(size), None
+        held, n_held, due, line = list[bytes](), 0, size, 1
+        for chunk in chunks:
+            held.append(chunk)
+            n_held += len(chunk)
+            if n_held < due:
+                continue
+            data = b"".join(held)
+            end = end_of_rows(data, len(data) - _empty_tail(data), separator if line >= first_line else None)
+            if end and line < first_line:  # a title may hold any quotes, so the block ends with it
+                end = _end_of_lines(data, first_line - line, end)
+            held, n_held = [data[end:]], len(data) - end
+            due = n_held + max(size, n_held) // 2
+            if n_held > long_line:
+                available = min(free, LINE_BYTES * MAX_LINE_BYTES)
+                require(LINE_BYTES * n_held, available, f"{self.path}, line {line}: reading a row of {n_held:,} bytes")
+            if end:
+                block = block_of(self.path, data[:end], line)
+                line += block.n_lines
+                if line > first_line:
+                    yield block
+        yield block_of(self.path, b"".join(held), line, is_last=True).from_line(first_line)
+
+    def whole(self, bytes_each: int) -> str:
+        """Return all the text, for a parser that takes `bytes_each` for each of its bytes."""
+        texts, size = [], 0
+        for block in self.blocks():
+            size += len(block.data)
+            current().require(bytes_each * size, f"{self.path}: reading its first {size:,} bytes")
+            texts.append(block.text())
+        return "".join(texts)
+
+
+def _empty_tail(data: bytes) -> int:
+    """Return how many bytes at the end are line ends and separators, if they are few enough to hold back."""
+    tail = data[-TOP_STEP:]
+    filled = len(tail.rstrip(b" \t\r\n,;|"))
+    return len(tail) - filled if filled else 0
+
+
+def _end_of_lines(data: bytes, count: int, most: int) -> int:
+    ends = itertools.islice(re.finditer(rb"\r\n?|\n", data), count - 1, None)
+    return min(next((end.end() for end in ends), most), most)
+
+
+def _position(file: IO[bytes]) -> int:
     """Return how many bytes were taken from the disk, or 0 if a pipe or an unpacker does not tell."""
     try:
         return os.lseek(file.fileno(), 0, os.SEEK_CUR)
     except OSError:
         return 0
-
-
-def read_blocks(path: Path, most: int = READ_BYTES) -> Iterator[tuple[bytes, str]]:
-    """Unpack the file in blocks that grow to `most` bytes, then an empty one, with the suffix of what was packed."""
-    unpack, size = UNPACKERS.get(path.suffix.lower()), min(FIRST_BYTES, most)
-    try:
-        if unpack and not path.stat().st_size:
-            raise EOFError("it has no bytes")
-        with unpack(path) if unpack else path.open("rb") as file:
-            suffix = Path(file.name).suffix.lower() if isinstance(file, zipfile.ZipExtFile) else plain_suffix(path)
-            while block := file.read(size):
-                reached(path, _position(file))
-                yield block, suffix
-                size = min(2 * size, most)
-            yield b"", suffix
-    except (EOFError, OSError, RuntimeError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        if getattr(error, "filename", None) or not unpack:  # the system's own errors, which have their own classes
-            raise
-        raise ValueError(f"{path}: the archive is truncated or damaged ({error})") from error
-
-
-def true_where(flags: pa.Array) -> NDArray[np.bool_]:
-    return np.asarray(flags.to_numpy(zero_copy_only=False))
-
-
-@dataclass(frozen=True)
-class Lines:
-    path: Path
-    text: pa.Array
-    numbers: NDArray[np.int64]
-    """Each line's number in the file, from 1."""
-    suffix: str
-    """``.csv`` for both ``a.CSV`` and ``a.csv.gz``."""
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    def __getitem__(self, keep: slice | NDArray[np.bool_]) -> "Lines":
-        if isinstance(keep, slice):
-            return replace(self, text=self.text[keep], numbers=self.numbers[keep])
-        first = int(keep.argmax()) if len(keep) else 0
-        last = first + int(keep.sum())
-        if keep[first:last].all():  # the usual case, comments above the data, needs no copy
-            return self[first:last]
-        return replace(self, text=self.text.filter(keep), numbers=self.numbers[keep])
-
-    def line(self, i: int) -> str:
-        return str(self.text[i].as_py())
-
-    def _bytes(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-        """Return Arrow's own buffer of text, and where in it each line starts and the last one ends."""
-        _, offsets, data = self.text.buffers()
-        return np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64)[self.text.offset :][
-            : len(self) + 1
-        ]
-
-    def hold(self, characters: str) -> bool:
-        """Say whether any line holds any of these ASCII characters."""
-        data, offsets = self._bytes()
-        return any((data[offsets[0] : offsets[-1]] == byte).any() for byte in characters.encode())
-
-    def matching(self, pattern: str, initials: str) -> NDArray[np.bool_]:
-        """Say which lines match `pattern`, looking only at those that are empty or start with one of `initials`."""
-        data, offsets = self._bytes()
-        found: NDArray[np.bool_] = offsets[1:] == offsets[:-1]
-        if not found.all():
-            first_bytes = data.take(offsets[:-1], mode="clip")
-            found |= np.isin(np.arange(256), list(initials.encode()))[first_bytes]
-        found[found] = true_where(pc.match_substring_regex(self.text.filter(found), pattern))
-        return found
-
-    def without(self, marks: str) -> "Lines":
-        """Drop empty lines, and those that start with one of `marks`."""
-        return self[~self.matching(rf"^\s*([{marks}]|$)", f"{marks} \t")]
-
-    def error(self, i: int, problem: str) -> ValueError:
-        return ValueError(f"{self.path}, line {self.numbers[i]}: {problem}")
-
-
-def marked_encoding(encoding: str, start: bytes | bytearray) -> str:
-    """The default encoding gives way to the byte-order mark of UTF-16."""
-    is_marked = encoding == "utf-8-sig" and start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return "utf-16" if is_marked else encoding
-
-
-def not_text(path: Path, error: UnicodeDecodeError, first: int = 1) -> ValueError:
-    line = first + error.object.count(b"\n", 0, error.start)
-    return ValueError(f"{path}, line {line}: not {error.encoding} text; {_ADVICE}")
-
-
-def tidied(path: Path, text: str, first: int = 1) -> str:
-    """Give the text, which starts at line `first`, one kind of line end."""
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    text = text.replace("\n\ufeff", "\n")  # where files with byte-order marks were joined
-    if (place := text.find("\0")) >= 0:
-        line = first + text.count("\n", 0, place)
-        raise ValueError(f"{path}, line {line}: holds a NUL; {_ADVICE}")
-    return text
-
-
-def lines_of(path: Path, text: str, suffix: str, first: int = 1) -> Lines:
-    lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").values
-    return Lines(path, lines, np.arange(first, first + len(lines)), suffix)
-
-
-def joined(parts: list[Lines]) -> Lines:
-    """Return runs of a file's lines as one."""
-    if len(parts) == 1:
-        return parts[0]
-    text, numbers = pa.concat_arrays([part.text for part in parts]), np.concatenate([part.numbers for part in parts])
-    return replace(parts[0], text=text, numbers=numbers)
-
-
-def read_text(path: Path, encoding: str) -> tuple[str, str]:
-    """Return the whole file and its suffix, refusing it as soon as it outgrows memory."""
-    data, free, suffix, lines, line_bytes = bytearray(), current().free_memory(), "", 0, 0
-    for block, suffix in read_blocks(path):  # noqa: B007
-        data += block
-        if len(sample := block[-LINE_SAMPLE:]):
-            count = sample.count(b"\n") * len(block) // len(sample)
-            lines += count
-            line_bytes += count * (WORDS_LINE_BYTES if re.search(rb'[A-Za-z"]', sample) else NUMBERS_LINE_BYTES)
-        needed = MEMORY_PER_BYTE * len(data) + line_bytes + min(lines * EARLY_LINE_BYTES, MOST_EARLY_BYTES)
-        require(needed, free, f"{path}: reading its first {len(data):,} bytes")
-    try:
-        text = data.decode(marked_encoding(encoding, data))
-    except LookupError as error:
-        raise ValueError(f"encoding {encoding!r} is not known") from error
-    except UnicodeDecodeError as error:
-        raise not_text(path, error) from error
-    del data
-    return tidied(path, text), suffix
-
-
-def read_lines(path: Path, encoding: str) -> Lines:
-    return lines_of(path, *read_text(path, encoding))

@@ -8,7 +8,8 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from coresift.data.graph import Graph, as_graph
+from coresift.data.graph import Graph
+from coresift.data.graph_arguments import as_graph
 from coresift.nx_backend.conversion import Converted, Distance, IndexedGraph, as_networkx
 
 

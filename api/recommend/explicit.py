@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data.ids import read_only
+from coresift.data.labels import matched_by_index
 from coresift.data.partitions.streaming import pieces, value_range
-from coresift.data.ratings import RatingsBase, matched_columns
+from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import current
 from coresift.kernels.als import NormalEquations
 from coresift.kernels.als.host.scores import dots
@@ -199,7 +200,7 @@ class ExplicitALS(Model):
         An unknown user or item has no bias and no factors, so a pair of them gets the global mean. Two pandas Series
         are paired by their index, in the order of `users`.
         """
-        users, items = matched_columns(users=users, items=items)
+        users, items = matched_by_index("rating", users=users, items=items)
         user_table, item_table = self._table(USERS), self._table(ITEMS)
         users, items = user_table.look_up(users, "users"), item_table.look_up(items, "items")
         if not (users.single or items.single or len(users.ids) == len(items.ids)):

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays
-from coresift.data.ratings import Ratings, are_numbers, as_ratings
+from coresift.data.rating_columns import are_numbers
+from coresift.data.ratings import Ratings, as_ratings
 from coresift.data.shards.folder import Shards
 from coresift.dispatch.settings import current
 from coresift.kernels.sparse import CSR, sorts

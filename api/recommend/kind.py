@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from coresift.data.ratings import as_ratings
+from coresift.data.roles import names_counts
 from coresift.data.shards.ratings import RatingShards
 from coresift.dispatch.settings import current
-from coresift.io.ratings.roles import names_counts
 from coresift.kernels.types import F32Array
 
 MAX_STARS = 10  # the top of the usual scales of stars
@@ -59,7 +59,7 @@ def guess_kind(r: Any, *, name: str | None = None) -> KindGuess:
     r : Ratings, shards or SciPy sparse matrix
         Large shards are judged by an evenly spaced sample.
     name : str, optional
-        The name of the column of values. Shards know their own.
+        The name of the column of values. Ratings from a file or a frame, and shards, know their own.
 
     Returns
     -------
@@ -83,4 +83,4 @@ def guess_kind(r: Any, *, name: str | None = None) -> KindGuess:
     if isinstance(ratings, RatingShards):
         return _guess(ratings._sample(), ratings._value_name if name is None else name)
     current().require(VALUE_BYTES * ratings.n_ratings, f"looking at the values of {ratings}")
-    return _guess(ratings.values, name or "")
+    return _guess(ratings.values, ratings._value_name if name is None else name)

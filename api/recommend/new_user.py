@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data.ids import as_array
-from coresift.data.labels import aligned, index_of, is_labelled
-from coresift.data.ratings import as_values, matched_columns
+from coresift.data.labels import aligned, index_of, is_labelled, matched_by_index
+from coresift.data.rating_columns import as_values
 from coresift.kernels.sparse import CSR, sorts
 from coresift.recommend.factor_table import FactorTable
 from coresift.recommend.given import require_memory_to_match
@@ -73,7 +73,7 @@ def _align_values(items: Any, ids: NDArray[Any], values: Any) -> Any:
     labelled_items = wanted.intersection(labels.tolist())
     labels_every_item = labelled_items == wanted
     if items_is_series and (not labels_every_item or set(values.index) == set(items.index)):
-        return matched_columns(items=items, values=values)[1]
+        return matched_by_index("item", items=items, values=values)[1]
     are_row_numbers = labels.dtype == np.int64 and (
         not labelled_items or np.array_equal(labels, np.arange(len(labels)))
     )

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from coresift.data import arrays, points
 from coresift.data.errors import InputError, Option
-from coresift.data.graph import Graph, as_graph, is_networkx
+from coresift.data.graph import Graph, is_networkx
+from coresift.data.graph_arguments import as_graph
 from coresift.data.shards.graph import GraphShards
 from coresift.dispatch import host_threads
 from coresift.dispatch.settings import current

@@ -1,17 +1,16 @@
 """``coresift stream``: feeds events to a `DynamicCloseness`, and prints its leaders."""
 
 import enum
-import sys
 import time
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal
 
 import typer
 
 import coresift as cs
-from coresift.cli import outputs, placement, table_options
-from coresift.cli.ranking import Directed, Measure, MeasureOption, size_of
-from coresift.cli.terminal import printable
+from coresift.cli import inputs, options, outputs, placement
+from coresift.cli.ranking import Measure, MeasureOption
+from coresift.cli.terminal import say
 from coresift.data.errors import InputError
 
 NO_GRAPH = "none"
@@ -22,24 +21,20 @@ Direction = enum.StrEnum("Direction", "in out")
 Extra = Annotated[str | None, typer.Option(metavar="COLUMN", help="A name, a number from 0, or none.")]
 
 
-def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr)
-
-
 def _extra(text: str | None) -> str | int | Literal[False] | None:
-    return False if text == "none" else table_options.column(text)
+    return False if text == "none" else options.column(text)
 
 
 def _is_state(path: Path) -> bool:
     return path.suffix.lower() == STATE_SUFFIX
 
 
-def _check_targets(graph: Path | None, events: Path | None, output: Path | None, save: Path | None) -> None:
+def _check_targets(graph: Path | None, events: list[Path], output: Path | None, save: Path | None) -> None:
     """Refuse, before the work, an output that could not be written or would replace an input."""
     from coresift.io.output import TABLE_WRITERS, check_target
 
-    read = [path for path in [events or Path("/dev/stdin")] if path.exists()]
-    start = [graph] if graph else []
+    read = [path for path in events or [Path("/dev/stdin")] if path.exists()]
+    start = inputs.files_in([graph]) if graph else []
     if output:
         check_target(output, tuple(TABLE_WRITERS))
         outputs.spare(output, read + start)
@@ -61,10 +56,10 @@ def _start(
         return state
     try:
         g = cs.read_graph(graph, directed, **reading) if graph else cs.Graph.from_edges([], [], None, bool(directed))
-    except ValueError as error:
-        if "; give " not in str(error):
-            raise
-        raise ValueError(f"{error} (here the options on columns and layout are for EVENTS, not GRAPH)") from error
+    except InputError as error:
+        if error.option:
+            error.args += (" (here the options on columns and layout are for EVENTS, not GRAPH)",)
+        raise
     return cs.DynamicCloseness(g, direction=direction or "in", window=window)
 
 
@@ -75,14 +70,6 @@ def _located(error: ValueError, name: Path) -> InputError:
     if not isinstance(error, InputError):
         return InputError(str(error))
     return InputError(*error.args, file=name if isinstance(error, EventError) else error.file, line=error.line)
-
-
-def _has_text_ids(state: "cs.DynamicCloseness", graph: str, asked: bool) -> bool | None:
-    """Return whether the events' ids must be read as text, or None where there is no vertex to tell by."""
-    kinds = set(map(type, state.labels.tolist()))
-    if int in kinds and (asked or len(kinds) > 1):
-        raise ValueError(f"{graph}: has integer ids, which events with text ids could not match")
-    return str in kinds if kinds else asked or None
 
 
 def stream(
@@ -100,88 +87,70 @@ def stream(
     ] = Missing["raise"],
     output: outputs.Output = None,
     save: Annotated[Path | None, typer.Option(metavar="STATE", help="Write the state to .npz, also on Ctrl-C.")] = None,
-    directed: Directed = None,
+    directed: options.Directed = None,
     direction: Annotated[
         Direction | None, typer.Option(case_sensitive=False, help="Distances to a vertex (the default), or from it.")
     ] = None,
-    format: Annotated[str | None, typer.Option(metavar="NAME", help="Of GRAPH, as for coresift closeness.")] = None,
-    source: table_options.End = None,
-    target: table_options.End = None,
+    source: options.Column = None,
+    target: options.Column = None,
     op: Extra = None,
     time_: Annotated[str | None, typer.Option("--time", metavar="COLUMN", help="As for --op.")] = None,
-    separator: table_options.Separator = None,
-    header: table_options.Header = None,
-    comments: table_options.Comments = None,
-    text_ids: table_options.TextIds = False,
-    encoding: table_options.Encoding = "utf-8-sig",
+    no_time: Annotated[bool, typer.Option("--no-time", help="Read no times.")] = False,
     *,
+    reading: options.FileOptions,
     place: placement.Place,
 ) -> None:
     """Keep closeness exact as edges come and go, and print the leaders whenever they change.
 
-    The options on columns and layout describe EVENTS. A saved state keeps its --window. Under --window,
-    an edge of any other GRAPH stays until an event names it.
+    The options on columns and layout describe EVENTS, and --format GRAPH. A saved state keeps its --window.
+    Under --window, an edge of any other GRAPH stays until an event names it.
     """
     import pyarrow as pa
 
     from coresift.cli.stream.leaders import Leaders, score_table
     from coresift.cli.stream.signals import BatchGuard, terminating_as_ctrl_c
     from coresift.data.events import parse_span
-    from coresift.io.arriving import STANDARD_INPUT, arriving_lines
-    from coresift.io.edge_list import Layout
-    from coresift.io.events import Reading, read_events
-    from coresift.io.events.doubts import Spellings
-    from coresift.io.events.fields import Choice
 
     first = None if graph == NO_GRAPH else Path(graph)
-    file = None if events == "-" else Path(events)
-    if file:
-        file.stat()  # a wrong name should not cost the first computation
-    is_live = follow or not (file and file.is_file())
-    name = file or STANDARD_INPUT
-    columns = ""
+    files = (
+        [] if events == "-" else inputs.files_in([Path(events)])
+    )  # a wrong name should not cost the first computation
+    is_live = follow or not files or not all(map(Path.is_file, files))
     if window is not None:
         parse_span(window, "window")  # nor should a wrong span
-    _check_targets(first, file, output, save)
+    _check_targets(first, files, output, save)
 
     def write_scores() -> None:
         outputs.write(output, lambda: pa.table(score_table(state, measure)))
 
-    def report(reading: Reading) -> None:
-        nonlocal columns
-        columns = f"; columns: {reading.columns}"
-        if reading.skipped:
-            noun = "line" if len(reading.skipped) == 1 else "lines"
-            _say(f"{name.name}: skipped {noun} {', '.join(map(str, reading.skipped))} as a title or header")
-
     with place.taken(), terminating_as_ctrl_c():
         began = time.perf_counter()
-        reading = {"format": cast(Any, format and format.lower()), "text_ids": text_ids or None, "encoding": encoding}
-        state = _start(first, directed, direction and direction.value, window, **reading)
+        arguments = reading.arguments()
+        for_graph = {name: arguments[name] for name in ("text_ids", "encoding")} | {"format": arguments.pop("format")}
+        state = _start(first, directed, direction and direction.value, window, **for_graph)
         untimed = state.n_untimed_edges if state.window else 0
-        choice = Choice(table_options.column(source), table_options.column(target), _extra(op), _extra(time_))
-        layout = Layout(table_options.character(separator), header, comments, _has_text_ids(state, graph, text_ids))
-        spellings = None if text_ids or layout.text_ids is False else Spellings(state.labels.tolist())
+        ends = options.column(source), options.column(target)
+        times = False if no_time else _extra(time_)
+        incoming = cs.read_events(events, *ends, _extra(op), times, follow=follow, labels=state.labels, **arguments)
         leaders = Leaders(state, measure, top)
         guard = BatchGuard(holds_signals=bool(save or output))
         changes = 0
         try:
-            incoming = read_events(arriving_lines(file, encoding, follow), choice, layout, spellings, report)
             for update in state.replay(leaders.watch(incoming), every=every, missing=missing.value, around_batch=guard):
                 changes += update.changes
                 leaders.look(changed=bool(update.changes))
             leaders.look(last=True)
         except (KeyboardInterrupt, BrokenPipeError) as stop:
             if save and guard.cut_short:
-                _say(f"{save}: not written, as the work was stopped in the middle of an event")
+                say(f"{save}: not written, as the work was stopped in the middle of an event")
             elif save:
                 state.save(save)
-                _say(f"{save}: saved, after {leaders.n_events:,} events")
+                say(f"{save}: saved, after {leaders.n_events:,} events")
             if not guard.cut_short and isinstance(stop, KeyboardInterrupt) and is_live:  # their usual end
                 write_scores()
             raise
         except ValueError as error:
-            located = _located(error, name)
+            located = _located(error, incoming.file)
             # A file can be mended and run again, but what a pipe or a followed file held may be gone.
             if save and is_live and leaders.n_events:
                 state.save(save)
@@ -192,4 +161,4 @@ def stream(
         write_scores()
     counts = f"{leaders.n_events:,} events, {changes:,} changes in {time.perf_counter() - began:.2f} s"
     note = f"; the {untimed:,} starting edges had no times, and expired only if an event named them" if untimed else ""
-    _say(f"{name.name}: {counts}; now {size_of(state)}{columns}{note}")
+    say(*incoming.notes, f"{incoming.file.name}: {counts}; now {inputs.size_of(state)}{note}")

@@ -14,11 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data.archive import expect
-from coresift.data.graph import BYTES_PER_VERTEX, Graph, GraphBase
+from coresift.data.graph import Graph
 from coresift.data.partitions.edges import Direction, Edges
 from coresift.data.partitions.streaming import VALUES_AT_ONCE
 from coresift.data.shards.column import Column
 from coresift.data.shards.folder import Shards, decode_ids
+from coresift.data.vertices import BYTES_PER_VERTEX, GraphBase
 from coresift.dispatch.settings import current
 from coresift.kernels.edges import Arcs
 from coresift.kernels.edges.host import arcs

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from coresift.data.archive import expect
 from coresift.data.arrays import MAX_ROWS
 from coresift.data.partitions.streaming import VALUES_AT_ONCE, load_rows, pieces
-from coresift.data.ratings import BYTES_PER_ID, LARGEST_VALUE, Ratings, RatingsBase, as_ratings
+from coresift.data.ratings import BYTES_PER_ID, Ratings, RatingsBase, as_ratings
+from coresift.data.records import MAX_VALUE
 from coresift.data.shards.folder import Shards, decode_ids
 from coresift.dispatch.settings import current
 from coresift.kernels.sparse import CSR, sorts
@@ -63,7 +64,7 @@ class RatingShards(Shards, RatingsBase):
         expect(counts.shape == shape[:1])
         rows = CSR(np.append(0, np.cumsum(counts)), columns, values)
         expect(counts.min(initial=0) >= 0 and counts.max(initial=0) <= rows.offsets[-1] == len(columns) == len(values))
-        largest = np.finfo(np.float32).max if distinct else LARGEST_VALUE  # a sum may exceed what one rating can be
+        largest = np.finfo(np.float32).max if distinct else MAX_VALUE  # a sum may exceed what one rating can be
         for block in cut_blocks(counts, VALUES_AT_ONCE):
             block_rows = load_rows(rows.run(*block))
             expect(not len(block_rows.columns) or block_rows.columns.max() < shape[1])

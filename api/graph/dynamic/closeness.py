@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 from coresift.data.archive import File, Format, name_of, pack_ids, unpack_ids
 from coresift.data.errors import InputError, Option
 from coresift.data.events import Event, Span, as_span
-from coresift.data.graph import Graph, Weight, as_unweighted, indices_of, matched_by_index
+from coresift.data.graph import Graph
+from coresift.data.graph_arguments import Weight, as_unweighted
 from coresift.data.ids import read_only
+from coresift.data.labels import matched_by_index
+from coresift.data.vertices import indices_of
 from coresift.dispatch.interrupts import uninterrupted
 from coresift.dispatch.settings import current, flag, positive_integer
 from coresift.graph.centrality import Farness
@@ -239,7 +242,7 @@ class DynamicCloseness:
         ignore_missing = ignores_missing(missing)
         source, target = listed_ends(source, target, WINDOW_EVENT_BYTES if self._window else EVENT_BYTES)
         time = time if self._window else None
-        source, target, op, time = matched_by_index(source=source, target=target, op=op, time=time)
+        source, target, op, time = matched_by_index("edge", source=source, target=target, op=op, time=time)
         events = self._graph.check_events(source, target, op)
         count = len(events.inserts)
         times = as_times(time, count) if self._window else []

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from coresift.data import ids
 from coresift.data.archive import expect
 from coresift.data.errors import Option
-from coresift.data.graph import Graph, require_vertices
+from coresift.data.graph import Graph
+from coresift.data.vertices import require_vertices
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings, current, flag
 from coresift.graph.distances import is_inward, unit_for

@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 from coresift.data.archive import expect
 from coresift.data.errors import Option
 from coresift.data.events import Span, Time
-from coresift.data.graph import indices_of
 from coresift.data.ids import object_array
+from coresift.data.vertices import indices_of
 from coresift.graph.dynamic.events import EventColumns, EventError, naming_events
 from coresift.graph.dynamic.filters import Update
 from coresift.graph.dynamic.labelled import LabelledGraph, listed_ends

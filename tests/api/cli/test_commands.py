@@ -121,7 +121,7 @@ def test_plot(run, karate, tmp_path, name, start):
     ("arguments", "message"),
     [
         (["none.txt"], "none.txt: No such file"),
-        (["."], "no folder of shards"),
+        (["."], "cannot tell which of bad.csv, g.csv"),
         (["bad.csv"], "bad.csv, line 3"),
         (["empty.txt"], "has no edges"),
         (["g.csv", "-o", "o.xlsx"], "must end in"),

@@ -92,7 +92,7 @@ def test_train_and_closeness_take_shards(run, given, tmp_path, write):
         ("pagerank shards --directed", "give --directed to coresift shard"),
         ("pagerank shards --restart zed", "--restart 'zed' is not among the ids"),
         ("pagerank shards -o shards/shards.json", "would be overwritten"),
-        ("pagerank .", "no folder of shards"),
+        ("pagerank .", "its folder 'shards'"),
         ("similar shards", "holds shards of the kind graph"),
         ("similar in.csv -o in.csv", "would be overwritten"),
         ("follow shards", "give one of --user and --all"),

@@ -87,7 +87,7 @@ def test_a_command_takes_a_column_of_embeddings_alone(tmp_path, capsys):
     assert pq.read_table(tmp_path / "out.parquet")["e"].to_pylist() == expected.tolist()
     pq.write_table(pa.table(columns | {"f": columns["e"]}), tmp_path / "rows.parquet")
     assert main(["select", str(tmp_path / "rows.parquet"), "-k", "3"]) == 1
-    assert "several columns hold lists of numbers (e, f); choose with --columns" in capsys.readouterr().err
+    assert "several columns hold lists of numbers, ['e', 'f']; choose with --columns" in capsys.readouterr().err
 
 
 def test_a_command_leaves_a_class_label_out(write, capsys):

@@ -43,7 +43,9 @@ def test_series_are_matched_by_their_index():
     assert listed(cs.Ratings.from_arrays([1, 2, 3], frame.i, frame.v[::-1], [10, 20, 30])) == expected
     assert listed(cs.Ratings.from_arrays(*(frame.set_axis([0, 0, 1])[name] for name in frame))) == expected
     for users, items in [(frame.u, frame.i.reset_index(drop=True)), (frame.u[:2], frame.i)]:
-        with pytest.raises(ValueError, match=r"items\.to_numpy\(\) if it goes by position"):
+        with pytest.raises(
+            ValueError, match=r"items\.to_numpy\(\) if it goes by position|users has 2 ids, but items has 3"
+        ):
             cs.Ratings.from_arrays(users, items)
 
 

@@ -22,7 +22,7 @@ SAME_NUMBERS = {
     "spaces": "1 2\n2 3\n3 10\n",
     "no last line end": "1 2\n2 3\n3 10",
     "aligned": "  1    2\n  2 \t 3  \n  3   10\n",
-    "SNAP": "# Directed graph: x.txt \r\n# FromNodeId\tToNodeId\r\n1\t2\r\n2\t3\r\n3\t10\r\n",
+    "SNAP": "# Undirected graph: x.txt \r\n# FromNodeId\tToNodeId\r\n1\t2\r\n2\t3\r\n3\t10\r\n",
     "KONECT": "% sym unweighted\n% 3 4 4\n1 2 1 99\n2 3 1 99\n3 10 1 99\n",
     "old Mac": "1 2\r2 3\r3 10\r",
     "tabs and spaces": "1\t2\n2 3\n3\t10\n",
@@ -59,6 +59,12 @@ SAME_NUMBERS = {
     "two Excel files joined": "\ufeffsource,target\n1,2\n\ufeffSource,Target\n2,3\n3,10\n",
     "notes with empty lines and marks": 'from,to,note\n1,2,"a\n\n# b\n"\n2,3,5" nail\n3,10,x\n',
     "two files joined": "from,to\n1,2\nfrom,to\n2,3\n3,10\n",
+    "as pandas prints it": "   source  target\n0  1  2\n1  2  3\n2  3  10\n",
+    "ids that were floats": "1,2.0\n2,3.0\n3,10.0\n",
+    "two colons": "1::2::5\n2::3::5\n3::10::5\n",
+    "totals": "from,to,km\n1,2,5\n2,3,5\n3,10,5\nTotal,,15\n",
+    "counts": "4 3\n1 2\n2 3\n3 10\n",
+    "counts above weights": "4 3\n1 2 5\n2 3 5\n3 10 5\n",
     "a note over two lines": 'from,to,note\n1,2,"x\n7,8"\n2,3,"say ""hi"""\n3,10,\n',
 }
 
@@ -123,31 +129,36 @@ def test_what_the_csv_module_writes_is_read_back(write, pairs, separator):
 @pytest.mark.parametrize(
     ("text", "message", "option", "edges"),
     [
-        ("person,friend\nana,bo\n", "line 1: .* header or an edge", {"header": True}, [("ana", "bo")]),
-        ("al,di\nana,bo\n", "line 1: .* header or an edge", {"header": False}, [("al", "di"), ("ana", "bo")]),
-        ("#a b\nb c\n", "line 1: .* comment or an edge", {"comments": False}, [("#a", "b"), ("b", "c")]),
-        ("b c\n#a b\n", "line 2: .* comment or an edge", {"comments": True}, [("b", "c")]),
-        ("a,b;c\nc;a,b\n", "separated by ',' or by ';'", {"separator": ";"}, [("a,b", "c"), ("c", "a,b")]),
-        ("u1,u2\nu3,u4\n", "header or an edge", {"header": False}, [("u1", "u2"), ("u3", "u4")]),
-        ("a,b,NA\nc,d,5\n", "header or an edge", {"header": False}, [("a", "b"), ("c", "d")]),
-        ("a b 0,5\n", "separated by ',' or by ' '", {"separator": " "}, [("a", "b")]),
-        ("a b  c d\n", "ids may hold blanks", {"separator": " "}, [("a", "b")]),
-        ("1,2.0\n2,3.0\n", "line 1: a stray value", {"text_ids": True}, [("1", "2.0"), ("2", "3.0")]),
+        ("person,friend\nana,bo\n", "line 1: .* header or a row", {"header": True}, [("ana", "bo")]),
+        ("al,di\nana,bo\n", "line 1: .* header or a row", {"header": False}, [("al", "di"), ("ana", "bo")]),
+        ("#a b\nb c\n", "line 1: .* comment or a row", {"comments": False}, [("#a", "b"), ("b", "c")]),
+        ("b c\n#a b\n", "line 2: .* comment or a row", {"comments": True}, [("b", "c")]),
+        ("a,b;c\nc;a,b\n", "separator=',' or separator=';'", {"separator": ";"}, [("a,b", "c"), ("c", "a,b")]),
+        ("u1,u2\nu3,u4\n", "header or a row", {"header": False}, [("u1", "u2"), ("u3", "u4")]),
+        ("a,b,NA\nc,d,5\n", "header or a row", {"header": False}, [("a", "b"), ("c", "d")]),
+        ("a b 0,5\n", "separator=',' or separator=' '", {"separator": " "}, [("a", "b")]),
+        ("a b  c d\n", "cells may hold blanks", {"separator": " "}, [("a", "b")]),
         ("1,2\n2,NA\n", "line 2: a stray value", {"text_ids": True}, [("1", "2"), ("2", "NA")]),
+        (",a,b\na,0,1\nb,1,0\n", "like a matrix", {"format": "matrix"}, [("a", "b")]),
+        ("0,7,8\n1,8,9\n2,9,7\n", "or number the rows", {"source": 1, "target": 2}, [(7, 8), (8, 9), (9, 7)]),
+        ("1700000000 7 8\n", "seems to hold times", {"source": 1, "target": 2}, [(7, 8)]),
+        ("from,to\n1,2\n,3\n", "line 3: .* skip_missing=True", {"skip_missing": True}, [(1, 2)]),
+        ("1 2\n2 3 4\n3 4\n", "line 2: .* format='lists'", {"format": "lists"}, [(1, 2), (2, 3), (2, 4), (3, 4)]),
+        ("3 2\n2\n1 3 2\n2\n", "METIS file, or a list", {"format": "lists"}, [(1, 2), (1, 3), (3, 2)]),
         ("1 -> 2\n", "'->' looks like a relation", {"source": 0, "target": 2}, [(1, 2)]),
         ("a pp b\nb pd c\n", "'pp' looks like a relation", {"source": 0, "target": 2}, [("a", "b"), ("b", "c")]),
-        ("0 1 1\n1 0 1\n1 1 0\n", "adjacency matrix", {"source": 0}, [(0, 1), (1, 0), (1, 1)]),
+        ("0 1 1\n1 0 1\n1 1 0\n", "like a matrix", {"source": 0}, [(0, 1), (1, 0), (1, 1)]),
         ("src_ip,src_port,dst_ip\na,1,b\n", "source could be any of", {"source": 0}, [("a", "b")]),
-        ("when,who,to\n5,1,2\n", "give source and target", {"source": "WHO", "target": 2}, [(1, 2)]),
+        ("why,who,to\n5,1,2\n", "pass source", {"source": "WHO", "target": 2}, [(1, 2)]),
         (
             "é b\n".encode("cp1252"),
-            "line 1: not utf-8 text; give the file's encoding",
+            "line 1: not utf-8 text; pass encoding",
             {"encoding": "cp1252"},
             [("é", "b")],
         ),
         (
             "1 2\n".encode("utf-16-le"),
-            "line 1: holds a NUL; give the file's encoding",
+            "line 1: holds a NUL; pass encoding",
             {"encoding": "utf-16-le"},
             [(1, 2)],
         ),
@@ -173,19 +184,16 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(write, text, message
         ("1\t2\t9\n1\t\t9\n3\t4\t9\n", 2),
         ('from,to\n1,2\n"3,4\n5,6\n', 3),
         ("1 2\n" * 5000 + "oops\n", 5001),
-        ("1\n2\n3\n", 1),
         ("from,to\n1,2,9\n2,3,9\n", 2),
-        ("   source  target\n0  10  20\n1  20  30\n2  30  10\n", 2),
-        ("Exported:,today\nuser,friend\n1,2\n2,3\n", 2),
+        ("Exported:,today\nuser,friend\n1,2\n2,3\n", 1),
         ("[[1,2],[2,3]]", 1),
         ("2,3\n3E+00,4\n", 2),
-        ("a,e\u0301\n\u00e9,a\n", 2),
+        ("a,e\u0301\n\u00e9,a\n", 1),
         (",2\n2,3\n3,4\n", 1),
         ("from,to\n1,2\n#N/A,3\n", 3),
-        ("from,to\n1,2\nTotal,2\n", 3),
+        ("from,to\n1,2\nTotal,2\n3,4\n", 3),
         ("1 2\n" * 50 + "1 2x\n", 51),
         ("(1, 2)\n(2, 3)\n", 1),
-        (",a,b\na,0,1\nb,1,0\n", 2),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -202,7 +210,7 @@ def test_weights_are_read_only_if_asked_for(write, weight, expected):
 
 
 @pytest.mark.parametrize(
-    ("columns", "message"), [("time,a,b,date", "no column left for the weight"), ("u,v,calls,texts", "give weight")]
+    ("columns", "message"), [("time,a,b,date", "no column left for the weight"), ("u,v,calls,texts", "pass weight")]
 )
 def test_a_weight_column_is_not_guessed(write, columns, message):
     with pytest.raises(ValueError, match=message):
@@ -212,17 +220,17 @@ def test_a_weight_column_is_not_guessed(write, columns, message):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"weight": True}, ValueError, "line 3: expected a finite number"),
+        ({"weight": True}, ValueError, "line 3: column 'c': expected a finite number"),
         (
             {"source": "nope"},
             ValueError,
             r"source is 'nope', which names no columns; the columns are \['a', 'b', 'c'\]",
         ),
-        ({"target": 3}, ValueError, "target is column 3, but the columns are 0 to 2"),
-        ({"source": 0, "target": "a"}, ValueError, "must be different columns"),
+        ({"target": 3}, ValueError, "target is 3, which names no columns"),
+        ({"source": 0, "target": "a"}, ValueError, "as different columns"),
         ({"source": 1.5}, TypeError, "source must be a column"),
-        ({"separator": "::"}, ValueError, "separator must be one character"),
-        ({"format": "gml"}, ValueError, "format must be"),
+        ({"separator": '"'}, ValueError, "separator must be"),
+        ({"format": "yaml"}, ValueError, "format must be"),
         ({"encoding": "runes"}, ValueError, "encoding 'runes'"),
         ({"directed": "no"}, TypeError, "directed must be"),
     ],
@@ -253,7 +261,7 @@ def test_archives_are_read_and_damaged_ones_refused(write, suffix):
 
 def test_an_archive_too_large_for_memory_is_refused_early(write):
     path = write(gzip.compress(b"1 2\n" * 2**22) * 1000, "g.gz")
-    with cs.config(memory_limit="200MB"), pytest.raises(cs.MemoryLimitError, match=r"g\.gz: reading its first"):
+    with cs.config(memory_limit="200MB"), pytest.raises(cs.MemoryLimitError, match=r"g\.gz: reading this far"):
         cs.read_graph(path)
 
 
@@ -275,7 +283,7 @@ def test_parquet(tmp_path):
     )
     g = cs.read_graph(path, weight="km")
     assert (edge_set(g), g.edges()[2].tolist()) == ([("007", "7"), ("7", "8")], [1.5, 2])
-    with pytest.raises(ValueError, match=r"g\.parquet: source has no id at position 1"):
+    with pytest.raises(ValueError, match=r"g\.parquet: row 1: column 'n': expected an id"):
         cs.read_graph(path, source="n")
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(ValueError, match=r"g\.parquet: not a Parquet file, or a truncated"):

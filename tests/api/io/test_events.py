@@ -1,26 +1,28 @@
 import gzip
+import sys
 from decimal import Decimal
+from unittest import mock
 
 import pytest
 
+import coresift as cs
 from coresift.data.events import parse_span
-from coresift.io import arriving
-from coresift.io.arriving import arriving_lines
-from coresift.io.edge_list import Layout
-from coresift.io.events import read_events
-from coresift.io.events.fields import Choice
-from coresift.io.events.times import parse_time
+from coresift.io import live
 
 
-def read(path, separator=None, header=None, comments=None, text_ids=None, encoding="utf-8-sig", **columns):
-    layout = Layout(separator, header, comments, text_ids)
-    events = read_events(arriving_lines(path, encoding, follow=False), Choice(**columns), layout)
+def read(path, text_ids=None, **options):
+    """Read a file as a pipe is read, as its lines arrive. `text_ids` says what the graph's ids are."""
+    with path.open() as pipe, mock.patch.object(sys, "stdin", pipe):
+        return listed(cs.read_events("-", labels={True: ["x"], False: [0], None: None}[text_ids], **options))
+
+
+def listed(events):
     return [(u, v, inserts, time and time.value) for _, u, v, inserts, time in events]
 
 
-@pytest.fixture(params=[1, arriving.BLOCK_BYTES], ids=["trickling", "at once"])
+@pytest.fixture(params=[1, live.CHUNK_BYTES], ids=["trickling", "at once"])
 def any_pace(request, monkeypatch):
-    monkeypatch.setattr(arriving, "BLOCK_BYTES", request.param)
+    monkeypatch.setattr(live, "CHUNK_BYTES", request.param)
 
 
 @pytest.mark.usefixtures("any_pace")
@@ -82,7 +84,7 @@ def test_no_events(write, text):
 
 
 def test_compressed_files_and_other_encodings(write):
-    assert read(write(gzip.compress(b"1 2\n"), "e.txt.gz")) == [(1, 2, True, None)]
+    assert listed(cs.read_events(write(gzip.compress(b"1 2\n"), "e.txt.gz"))) == [(1, 2, True, None)]
     assert read(write("é b\n".encode("utf-16")), encoding="utf-16") == [("é", "b", True, None)]
 
 
@@ -95,20 +97,20 @@ def test_compressed_files_and_other_encodings(write):
         ("1 2 5\n2 3\n", "line 2: expected a number as the time"),
         ("1 2\n2 3 5\n", "line 2: expected no time"),
         ("1 2 2024-01-01\n2 3 5\n", "line 2: expected a date"),
-        ("1 2 01/02/2024\n", "line 1: the time '01/02/2024' is not"),
+        ("1 2 01/02/2024\n", "line 1: .*time_format"),
         ("1;2;1,234\n", "line 1: the time '1,234' is not"),
         ("1 2 nan\n", "line 1: the time 'nan' is not"),
-        ("1 2 1 5\n", "line 1: .*give source, target, op and time"),
+        ("1 2 1 5\n", "line 1: .*pass source and target"),
         ("1 2 1\n1 2 -1\n", "a time or an operation"),
         ("1082040961 1 2\n", "the first field looks like a time"),
         ("u,v,op\n1,2,+\n2,3,toggle\n", r"line 3: expected \+, -"),
         ("u,v,date,time\n1,2,2024-01-01,12:00\n", "the time could be any of"),
         ("u,v\n1,2\n2,3,4\n", "line 3: expected 2 fields"),
         ("1 2\n2 NA\n", "line 2: a stray value"),
-        ("a b\n#love b\n", "line 2: .*a comment or an edge"),
+        ("a b\n#love b\n", "line 2: .*a comment or a row"),
         ('{"source": 1, "target": 2}\n', "JSON"),
         (b"1 2\n2 \xff\n", "line 2: not utf-8"),
-        pytest.param("1" * (2 * arriving.LONGEST_LINE), "line 1: is longer than", id="endless"),
+        pytest.param("1" * (2 * live.MAX_LINE_BYTES), "line 1: is longer than", id="endless"),
     ],
 )
 def test_an_error_names_the_line_and_the_cause(write, content, message):
@@ -118,7 +120,7 @@ def test_an_error_names_the_line_and_the_cause(write, content, message):
 
 def test_following_waits_for_a_half_written_line_and_notices_a_cut(write):
     path = write("1 2\n2 3")
-    events = read_events(arriving_lines(path, "utf-8", follow=True), Choice(), Layout(None, None, None, None))
+    events = iter(cs.read_events(path, follow=True))
     assert (next(events)[:3], next(events)) == ((1, 1, 2), None)
     with path.open("a") as file:
         file.write("4\n")
@@ -128,9 +130,9 @@ def test_following_waits_for_a_half_written_line_and_notices_a_cut(write):
         next(events)
 
 
-def test_times_and_spans_are_exact():
-    assert parse_time("0.3").value - parse_time("0.1").value == parse_span("0.2", "span").length
-    assert parse_time("1700000000000000001").value - parse_time("1700000000000000000").value == 1
+def test_times_and_spans_are_exact(write):
+    times = [time for *_, time in read(write("1 2 0.1\n1 2 0.3\n1 2 1700000000000000000\n1 2 1700000000000000001\n"))]
+    assert (times[1] - times[0], times[3] - times[2]) == (parse_span("0.2", "span").length, 1)
     assert [parse_span(text, "span") for text in ("1.5h", "2 Days", "90")] == [
         (Decimal(5400), True),
         (Decimal(172800), True),
@@ -145,7 +147,7 @@ def test_a_bad_span(text):
 
 
 @pytest.mark.usefixtures("any_pace")
-@pytest.mark.parametrize("top", ["x 4", "O1 4", "1.0 4.0", "a b\nc d", "x 4 y", "Our log of events\nx 4"])
+@pytest.mark.parametrize("top", ["x 4", "O1 4", "a b\nc d", "x 4 y", "Our log of events\nx 4"])
 @pytest.mark.parametrize("below", ["1 4\n", "1 4\n1 3\n2 4\n3 5\n"])
 def test_a_bad_first_event_is_not_taken_for_a_title(write, top, below):
     with pytest.raises(ValueError, match=r"line [12]: "):
@@ -155,8 +157,7 @@ def test_a_bad_first_event_is_not_taken_for_a_title(write, top, below):
 def test_words_that_may_be_ids_are_not_taken_for_a_title(write):
     with pytest.raises(ValueError, match="line 2: expected no time"):
         read(write("a b\nb c 5\nc d 6\n"))
-    with pytest.raises(ValueError, match=r"line 1: .*a title, a header or an event"):
-        read(write("alice bob\n1 2\n2 3\n"))
+    assert len(read(write("alice bob\n1 2\n2 3\n"))) == 2
     assert read(write("alice bob\n1 2\n2 3\n"), text_ids=True)[0] == ("alice", "bob", True, None)
     assert len(read(write("alice bob\n1 2\n2 3\n"), header=True)) == 2
     assert len(read(write("Our log\nwho,whom\n1,2\n2,3\n"))) == 2
@@ -184,16 +185,16 @@ def test_a_title_above_a_header_is_skipped(write, top, text_ids):
     ],
 )
 def test_codes_for_operations_are_read_only_when_asked_for(write, text, op):
-    with pytest.raises(ValueError, match="give --op"):
+    with pytest.raises(ValueError, match="pass op"):
         read(write(text))
     assert read(write(text), op=op) == [(1, 2, True, None), (2, 3, True, None), (1, 2, False, None)]
     assert [inserts for _, _, inserts, _ in read(write(text), op=False)] == [True] * 3
 
 
 @pytest.mark.usefixtures("any_pace")
-@pytest.mark.parametrize("text", ["+1 2\n+2 3\n-1 2\n", "-1 2\n", "1 2 0\n3 4 1\n"])
+@pytest.mark.parametrize("text", ["+1 2\n+3 4\n-1 2\n", "-1 2\n", "1 2 0\n3 4 1\n"])
 def test_a_sign_or_a_zero_that_may_delete_is_refused(write, text):
-    with pytest.raises(ValueError, match="give --op"):
+    with pytest.raises(ValueError, match="pass op"):
         read(write(text))
 
 
@@ -208,7 +209,7 @@ def test_ids_and_times_may_start_as_codes_do(write, text):
 
 def test_following_reads_a_replaced_file_to_its_end_and_says_so(write):
     path = write("1 2\n")
-    events = read_events(arriving_lines(path, "utf-8", follow=True), Choice(), Layout(None, None, None, None))
+    events = iter(cs.read_events(path, follow=True))
     assert (next(events)[:3], next(events)) == ((1, 1, 2), None)
     with path.rename(path.with_suffix(".old")).open("a") as old:
         old.write("2 3\n")

@@ -8,13 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from coresift.cli.dataset import read_dataset
+from coresift.io.datasets import read_dataset
 from coresift.io.output import TABLE_WRITERS
-from coresift.io.tables.layout import Layout
 
 
 def written(path, suffix, rows=(1, 0), id=None):
-    table = read_dataset(path, None, Layout(), "x", {"--id": id}).rows(np.array(rows), {"rank": [1, 2]})
+    table = read_dataset(path, "x", {"id": id}).rows(np.array(rows), {"rank": [1, 2]})
     TABLE_WRITERS[suffix](table, file := io.BytesIO())
     return pq.read_table(file) if suffix == ".parquet" else file.getvalue().decode()
 

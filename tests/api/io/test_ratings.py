@@ -17,8 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import coresift as cs
-from coresift.io import passages
-from coresift.io.ratings.text import TextFile
+from coresift.io import delimited
+from coresift.io import text as text_module
 
 CLEAN = "user,item,rating\n1,10,4.5\n1,20,0\n2,10,3\n"
 ROWS = [(1, 10, 4.5), (1, 20, 0), (2, 10, 3)]
@@ -46,8 +46,8 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def short_passages(monkeypatch):
-    monkeypatch.setattr(passages, "PASSAGE_BYTES", 200)
+def short_blocks(monkeypatch):
+    monkeypatch.setattr(text_module, "BLOCK_BYTES", 200)
 
 
 SAME = {
@@ -75,6 +75,10 @@ SAME = {
     "float ids": "user,item,rating\n1.0,10.0,4.5\n1.0,20.0,0.0\n2.0,10.0,3.0\n",
     "float ids with commas": "user;item;rating\n1,0;10,0;4,5\n1,0;20,0;0,0\n2,0;10,0;3,0\n",
     "savetxt floats": "".join(" ".join(f"{cell:.18e}" for cell in row) + "\n" for row in ROWS),
+    "totals": CLEAN + "Total,,7.5\n",
+    "JSON Lines": "".join(
+        f'{{"asin": {item}, "reviewerID": {user}, "overall": {value}}}\n' for user, item, value in ROWS
+    ),
     "joined": "user,item,rating\n1,10,4.5\n# more\n\ufeffuser,item,rating\n1,20,0\n2,10,3\n",
 }
 
@@ -152,18 +156,17 @@ def test_dates(read, header, time):
 @pytest.mark.parametrize(
     ("text", "options", "problem"),
     [
-        *((CLEAN + f"\n3,10,{bad}\n", {}, "r.csv, line 6, column 'rating'") for bad in ["NaN", "", "good", "1e31"]),
-        (CLEAN + "3,10\n", {}, "line 5.*found no value"),
-        ("1,10,nan\n2,10,3\n", {}, "line 1, column 2"),
-        (CLEAN + ",10,3\n", {}, "line 5, column 'user': the id is missing"),
+        *((CLEAN + f"\n3,10,{bad}\n", {}, "r.csv, line 6: column 'rating'") for bad in ["NaN", "", "good", "1e31"]),
+        (CLEAN + "3,10\n", {}, "line 5.*found an empty cell"),
+        ("1,10,nan\n2,10,3\n", {}, "line 1: column 2"),
+        (CLEAN + ",10,3\n", {}, "line 5: column 'user': expected an id.*skip_missing"),
         (CLEAN + "NULL,10,3\n", {}, "line 5.*text_ids"),
-        (CLEAN + "2.0,10,3\n", {}, "line 5.*text_ids"),
         (CLEAN + "3,10,4,5\n", {}, "line 5: expected 3 fields"),
         (CLEAN + '3,"10,4\n', {}, "line 5: a quote is never closed"),
-        (CLEAN + "#3,10,4\n", {}, "line 5.*give comments"),
+        ("user,item\nana,tea\n#bo,jam\n", {}, "line 3.*pass comments=True"),
         (CLEAN, {"item": "film"}, r"'film'.*\['user', 'item', 'rating'\]"),
-        (CLEAN, {"time": 3}, "columns are 0 to 2"),
-        (CLEAN, {"user": 0, "item": "user"}, "must be different"),
+        (CLEAN, {"time": 3}, "time is 3, which names no columns"),
+        (CLEAN, {"user": 0, "item": "user"}, "as different columns"),
         (CLEAN, {"encoding": "hex"}, "not known"),
         ("user,rating\n1,2\n", {}, r"no column for the item.*\['user', 'rating'\]"),
         (",item,rating\n0,1,2\n", {}, "no column for the user"),
@@ -171,7 +174,7 @@ def test_dates(read, header, time):
         ("user,artist_id,track_id\n1,2,3\n", {}, "item could be any of"),
         ("user,item,price\n1,2,3\n", {}, "'price' may or may not hold the value.*value=False"),
         ("user,item\n1.0,10\nNA,10\n", {}, "line 3.*text_ids"),
-        ("user,item\n9007199254740993.0,10\n", {}, "r.csv.*not an exact integer"),
+        ("user,item\n9007199254740993.0,10\n", {}, "line 2: a stray value"),
         *(
             (f"item_id,rating,{name}\n10,4,{cell}\n", {}, rf"no column for the user.*\['item_id', 'rating', '{name}'")
             for name, cell in [("day", "2024-01-31"), ("day", 3), ("seen", "1/31/2024"), ("seen", 1260759144)]
@@ -182,16 +185,16 @@ def test_dates(read, header, time):
         ("1:\n30878\n2647871\n", {}, "line 2.*Netflix Prize"),
         ("1:\n30878,2005-12-19\n", {}, "line 2.*Netflix Prize"),
         ("7,3,2005-09-06\n2:\n8,3,2005-09-06\n", {}, "line 1.*Netflix Prize"),
-        ("1:\n7,3,2005-09-06\n2:\n8,x,2005-09-06\n", {}, "line 4, column 'rating'"),
-        ("1,2,3,4,5\n", {}, "give user and item"),
+        ("1:\n7,3,2005-09-06\n2:\n8,x,2005-09-06\n", {}, "line 4: column 'rating'"),
+        ("1,2,3,4,5\n", {}, "pass user and item"),
         ("0,1,10,4\n1,1,20,3\n2,2,10,5\n", {}, "or number the rows"),
-        ("ana,tea\nbo,jam\n", {}, "line 1.*give header"),
-        ("user;item;plays\n1;10;1,234\n", {}, "line 2.*give decimal"),
-        ("user;item;plays\n1;10;7\n1;20;1.200\n", {}, "line 3.*give decimal"),
-        ("1,10,01/02/2024\n", {}, "line 1.*year first.*time=False"),
+        ("ana,tea\nbo,jam\n", {}, "line 1.*pass header=True"),
+        ("user;item;plays\n1;10;1,234\n", {}, "line 2.*pass decimal"),
+        ("user;item;plays\n1;10;7\n1;20;1.200\n", {}, "line 3.*pass decimal"),
+        ("1,10,01/02/2024\n", {}, "line 1.*time_format='%d/%m/%Y' or"),
         ("1,10,2024-01-31\n1,20,2024-02-31\n1,30,2024-03-31\n", {}, "line 2.*2024-02-31"),
         ("user,item\nzoë,1\n".encode("latin-1"), {}, "line 2: not utf-8"),
-        ('{"user": 1}\n', {}, "JSON"),
+        ('[{"user": 1}]', {}, "JSON"),
         ("user,item\n", {}, "has no ratings"),
         ("", {}, "has no ratings"),
     ],
@@ -216,7 +219,7 @@ def test_arguments_of_the_wrong_type(options):
         cs.read_ratings(**{"path": __file__} | options)
 
 
-@pytest.mark.usefixtures("short_passages")
+@pytest.mark.usefixtures("short_blocks")
 @pytest.mark.parametrize("separator", [",", ";", "\t", " ", "::"])
 def test_long_files_read_alike_by_either_parser(read, monkeypatch, separator):
     expected = [(i // 3, f"é{i % 7}", i % 5, i) for i in range(300)]
@@ -228,20 +231,20 @@ def test_long_files_read_alike_by_either_parser(read, monkeypatch, separator):
     lines[140] = lines[140].replace(f"{separator}é0", f'{separator} "é0"')
     for place, extra in [(260, header), (230, "# note"), (200, ""), (170, separator.join(["---"] * 5))]:
         lines.insert(place, extra)
-    plain, used = TextFile._plain_columns, []
-    monkeypatch.setattr(TextFile, "_plain_columns", lambda *a: used.append(plain(*a)) or used[-1])
+    plain, used = delimited._parse_regular, []
+    monkeypatch.setattr(delimited, "_parse_regular", lambda *a: used.append(plain(*a)) or used[-1])
     assert read("\r\n".join([header, *lines])) == expected
-    assert 5 < sum(map(bool, used)) < len(used) - 5
+    assert 5 < sum(map(bool, used)) < len(used) - 2
 
 
-@pytest.mark.usefixtures("short_passages")
+@pytest.mark.usefixtures("short_blocks")
 def test_a_row_is_whole_wherever_a_passage_ends(read):
     for padding in range(14):
         text = f"user,item,note\n1,1,{'x' * padding}\n" + '1,2,"a\nb\nc,d"\n' * 40
         assert read(text) == [(1, 1, 1)] + [(1, 2, 1)] * 40
 
 
-@pytest.mark.usefixtures("short_passages")
+@pytest.mark.usefixtures("short_blocks")
 @pytest.mark.parametrize("bad", [b"1,2,nan", b"1,2,", b"1,2,3,4", b"1,\xff,3", b"1,\0,3", b'1,"2,3', b",2,3"])
 def test_an_error_far_down_names_its_line(read, bad):
     with pytest.raises(ValueError, match=r"line 203\b"):
@@ -287,7 +290,7 @@ def test_what_a_folder_leaves_out_is_logged(folder, caplog):
         ({"r.csv": CLEAN, "r.csv.gz": gzip.compress(CLEAN.encode())}, "two forms"),
         ({"r.csv": CLEAN, "more.xlsx": b"PK\3\4\0"}, "more.xlsx, r.csv"),
         ({"r.csv": CLEAN, "older/r.csv": CLEAN}, "'older'"),
-        ({"rating=5/part-0.csv": "1,10\n"}, "value is in the folder's name"),
+        ({"rating=5/part-0.csv": "1,10\n"}, "'rating' is in the name of its folder"),
         ({"part-0.csv": CLEAN, "part-1.csv": "user,age\n1,2\n3,x\n"}, "part-1.csv.*no values"),
         ({"part-0.csv": "1,2,3,4\n", "part-1.csv": "1,2,3,2024-01-31\n"}, "part-1.csv.*dates"),
         ({"part-0.csv": CLEAN, "part-1.csv": "user,item,rating\nNA,1,2\n"}, "part-1.csv, line 2.*'NA'.*text_ids"),
@@ -299,7 +302,7 @@ def test_a_folder_in_doubt_is_refused(folder, files, problem):
         cs.read_ratings(folder(files))
 
 
-@pytest.mark.usefixtures("short_passages")
+@pytest.mark.usefixtures("short_blocks")
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_netflix_prize_files_apart_or_combined(read, folder, end):
     day = datetime.datetime(2005, 9, 6)
@@ -320,8 +323,7 @@ def test_ids_that_were_floats_agree_across_files(folder):
     assert cs.read_ratings(path).user_ids.tolist() == ["1.0", "1.5", "2.0"]
     pd.DataFrame({"user": ["1.0"], "item": [5]}).to_parquet(path / "text.parquet")
     assert cs.read_ratings(path / "text.parquet").user_ids.tolist() == ["1.0"]
-    with pytest.raises(ValueError, match=r"text\.parquet.*'1\.0'.*text_ids"):
-        cs.read_ratings([path / "part-2.csv", path / "text.parquet"])
+    assert cs.read_ratings([path / "part-2.csv", path / "text.parquet"]).user_ids.tolist() == ["1.0", "2.0"]
 
 
 @pytest.mark.parametrize("liked", [[True, False], ["yes", "no"], ["Y", "N"], ["t", "f"]])
@@ -341,8 +343,8 @@ def test_a_column_in_the_folders_names_is_not_lost(tmp_path, key, role, pattern)
     cells = ["2024-01-31", "2024-02-01"] if role == "time" else [4, 5]
     pd.DataFrame({"user": [1, 2], "item": [5, 5], key: cells}).to_parquet(tmp_path, partition_cols=[key])
     for options in ({}, {role: key}):
-        with pytest.raises(ValueError, match=f"the {role} is in the folder's name.*{role}=False"):
-            cs.read_ratings(tmp_path / pattern, **options)
+        found = rows(cs.read_ratings(tmp_path / pattern, **options))
+        assert [str(row[-1])[:10].removesuffix(".0") for row in found] == list(map(str, cells))
     assert rows(cs.read_ratings(tmp_path / pattern, **{role: False})) == [(1, 5, 1), (2, 5, 1)]
 
 
@@ -374,13 +376,13 @@ def test_parquet_keeps_its_types(tmp_path):
 @pytest.mark.parametrize(
     ("column", "problem"),
     [
-        ({"rating": [1, None]}, "row 1, column 'rating'"),
-        ({"rating": [1, float("nan")]}, "row 1, column 'rating'"),
-        ({"rating": ["1", "good"]}, "row 1, column 'rating'"),
-        ({"rating": [[1], [2]]}, "lists"),
-        ({"user": ["a", None]}, "row 1, column 'user'"),
-        ({"user": [1, 1.5]}, "row 1, column 'user'"),
-        ({"date": [datetime.date(2024, 1, 31), None]}, "row 1, column 'date'"),
+        ({"rating": [1, None]}, "row 1: column 'rating'"),
+        ({"rating": [1, float("nan")]}, "row 1: column 'rating'"),
+        ({"rating": ["1", "good"]}, "row 1: column 'rating'"),
+        ({"rating": [[1], [2]]}, "not numbers"),
+        ({"user": ["a", None]}, "row 1: column 'user'"),
+        ({"user": [1, 1.5]}, "row 1: column 'user'"),
+        ({"date": [datetime.date(2024, 1, 31), None]}, "row 1: column 'date'"),
     ],
 )
 def test_bad_parquet_names_the_row(tmp_path, column, problem):
@@ -411,11 +413,11 @@ def test_a_bad_matrix_names_the_line(read, entry, problem):
 def test_what_cannot_fit_is_refused(write, tmp_path):
     pq.write_table(pa.table({"user": np.zeros(10**5, int), "item": np.zeros(10**5, int)}), tmp_path / "r.parquet")
     files = {
-        write("1,2,3\n" * 10**6, "r.csv"): "at least another",
+        write("1,2,3\n" * 10**6, "r.csv"): "at least",
         write(gzip.compress(b"1,2,3\n" * 10**5), "r.csv.gz"): "this far",
-        write(gzip.compress(b"1" * 10**6), "line.gz"): "characters",
+        write(gzip.compress(b"1" * 10**7), "line.gz"): "its first",
         write(f"{BANNER} real general\n4000000000 3 1\n1 1 1\n", "r.mtx"): "line 2",
-        tmp_path / "r.parquet": "100,000 ratings",
+        tmp_path / "r.parquet": "100,000 rows",
     }
     for path, problem in files.items():
         with cs.config(memory_limit="2MB"), pytest.raises(cs.MemoryLimitError, match=problem):

@@ -2,15 +2,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from coresift.cli.dataset import read_dataset
-from coresift.io.tables.layout import Layout
+from coresift.io.datasets import read_dataset
 
 SETS = [[1, 1, 1, 0], [0, 1, 0, 0], [1, 0, 0, 1]]
 
 SAME_SETS = {
     "blanks": "1 2 3 \n2 \n1 4 \n",
     "commas": "1,2,3\r\n2\r\n1, 4",
-    "both": "1 2,3\n2\n1;4\n",
     "repeats": "1 2 3 1\n2 2\n1 4\n",
     "padded": "1,2,3\n2,,\n1,4,\n",
     "title, comments, empty rows": "May's baskets\n# one\n1 2 3\n\n2\n#two\n1 4\n",
@@ -24,7 +22,7 @@ SAME_SETS = {
 
 
 def read(path, format=None, columns=None, as_sets=True, id=None, **layout):
-    return read_dataset(path, format, Layout(**layout), columns, {"--id": id}, as_sets=as_sets)
+    return read_dataset(path, columns, {"id": id}, as_sets=as_sets, format=format, **layout)
 
 
 def dense(data):
@@ -52,13 +50,13 @@ def test_ragged_rows_are_sets_unasked(write, name):
     ],
 )
 def test_a_damaged_table_is_not_taken_for_sets(write, text):
-    with pytest.raises(ValueError, match="--format sets"):
+    with pytest.raises(ValueError, match=r"format='(sets|lists)'"):
         read(write(text), as_sets=False)
 
 
 @pytest.mark.parametrize("text", ["1,0,1\n0,1,1\n", "user,item\n1,2\n1,3\n", "0.5 1.5\n2.5 3\n", "a,1\nb,2\n"])
 def test_a_table_is_taken_for_sets_only_if_told(write, text):
-    with pytest.raises(ValueError, match="give --format table or --format sets"):
+    with pytest.raises(ValueError, match="pass format='table' or format='sets'"):
         read(write(text))
     assert read(write(text), "sets").holds_sets
 
@@ -68,7 +66,7 @@ def test_decimal_commas_do_not_make_rows_ragged(write, text):
     assert read(write(text), as_sets=False).matrix.tolist() == [[1, 2, 3], [1.5, 2, 3], [1.5, 2.6, 3]]
 
 
-@pytest.mark.parametrize("text", ["1,2,3\n4,,6\n7,,\n", "x,y,z\n1,2,3\n4,5\n7\n"])
+@pytest.mark.parametrize("text", ["1,2,3\n4,,6\n7,,\n", "x,y,z\n1,2,3\n4,5\n7,8\n"])
 def test_empty_cells_do_not_make_rows_ragged(write, text):
     with pytest.raises(ValueError, match="an empty cell"):
         read(write(text), as_sets=False)
@@ -94,12 +92,13 @@ def test_sets_in_the_columns_of_a_table(write, tmp_path):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("Baskets\n\na,b\nb\n", {}, "line 1: .* give --header or --no-header"),
-        ("user,item\nann,tea\nann,jam\n", {}, "give --format table or --format sets"),
-        ("#a #b\nc d\n", {}, "line 1: .* give --comments or --no-comments"),
-        ("a b\n" * 5 + "c, d\n", {}, "line 6: .* give --separator"),
-        ("1 2\n", {"format": "sets", "id": "0"}, "--id does not apply to a file of sets"),
-        ("a,b\n1,0\n0,2\n", {"format": "table"}, "line 3: coverage reads only 0 and 1"),
+        ("Baskets\n\na,b\nb\n", {}, "line 1: .* pass header=True"),
+        ("user,item\nann,tea\nann,jam\n", {}, "pass format='table' or format='sets'"),
+        ("#a #b\nc d\n", {}, "line 1: .* pass comments=True"),
+        ("a b\n" * 5 + "c, d\n", {"format": "sets"}, "line 6: .* pass separator"),
+        ("1 2,3\n2,5\n1,4,6\n", {"format": "sets"}, "line 1: .* pass separator"),
+        ("1 2\n", {"format": "sets", "id": "0"}, "id does not apply to a file of sets"),
+        ("a,b\n1,0\n0,2\n", {"format": "table"}, "line 3: sets are read only from 0 and 1"),
     ],
 )
 def test_errors(write, text, options, message):

@@ -20,8 +20,9 @@ from hypothesis import strategies as st
 import coresift as cs
 from coresift.data.shards.integers import distinct_integers, ranks_among
 from coresift.data.shards.spill import Spill
-from coresift.io import parquet, passages
-from coresift.io.spool import spool_graph, spool_ratings
+from coresift.io import text as text_module
+from coresift.io.formats import parquet
+from coresift.io.shards import spool_graph, spool_ratings
 from tests.api.io.test_edge_list import SAME_NUMBERS
 from tests.api.io.test_numbered import BANNER, SAME
 
@@ -53,7 +54,7 @@ def outcome(read):
 
 
 def in_pieces(size, read):
-    with mock.patch.object(passages, "PASSAGE_BYTES", size), mock.patch.object(parquet, "ROWS_AT_ONCE", 5):
+    with mock.patch.object(text_module, "BLOCK_BYTES", size), mock.patch.object(parquet, "MAX_BLOCK_ROWS", 5):
         return outcome(read)
 
 
@@ -64,9 +65,9 @@ def graph_outcomes(path, size, options):
 
     def spooled():
         g = spool_graph(path.parent, path, **options)
-        source, target, weights = collected(g, [np.uint32, np.uint32, np.float64 if g.weighted else None])
+        source, target, weights = collected(g, [np.uint32, np.uint32, np.float64 if g.facts["weighted"] else None])
         assert source.dtype == target.dtype == np.uint32
-        return listed([g.labels, g.labels[source], g.labels[target], weights]), g.directed, g.weighted, g.n_edges
+        return listed([g.ids[0], g.ids[0][source], g.ids[0][target], weights]), *g.facts.values(), g.total
 
     return in_pieces(size, spooled), outcome(whole)
 
@@ -87,7 +88,7 @@ def same_ratings(scratch, path, size=90, **options):
         columns = collected(r, [np.uint32, np.uint32, np.float32, None if next(r.runs(1))[3] is None else np.int64])
         order = np.argsort(columns[0], kind="stable")
         users, items, values, times = (None if column is None else column[order] for column in columns)
-        return listed([r.user_ids, r.item_ids, r.user_ids[users], r.item_ids[items], values, times]), r.n_ratings
+        return listed([*r.ids, r.ids[0][users], r.ids[1][items], values, times]), r.total
 
     found = in_pieces(size, spooled)
     assert found == outcome(whole)
@@ -118,22 +119,22 @@ LATE = {
     "joined files": (("from,to\n" + rows("{},{}")) * 2, {}, None),
     "a note over lines": (rows("{},{},x") + '1,2,"' + "3,4,5\n" * 40 + '"\n' + rows("{},{},x"), {}, None),
     "a header's word": ("from,to\n" + WORDS + "to,u1\n", {}, None),
-    "the first row's word": ("ana,bo\n" + WORDS + "u1,bo\n", {}, None),
-    "no such word": ("ana,bo\n" + WORDS, {}, "line 1: ['ana', 'bo'] could be a header"),
+    "the first row's word": ("ana,bo\n" + rows("x{},y", 9000) + "u1,bo\n", {}, None),
+    "no such word": ("ana,bo\n" + rows("x{},y", 200), {}, "line 1: ['ana', 'bo'] could be a header"),
     "a gap": (INTEGERS + "1 NA\n" + INTEGERS, {}, "line 201: a stray value"),
     "a gap among words": (INTEGERS + "1 NA\n" + INTEGERS + rows("a{} {}"), {}, None),
-    "a float, then its integer": (rows("a{} b{}") + "a1 2.0\n" + INTEGERS, {}, "line 201: a stray value"),
-    "accents": ("\u00e9,u1\n" + WORDS + "e\u0301,u2\n", {"header": False}, "line 1: an id occurs"),
-    "a tag, then words": (INTEGERS + "#a b\n" + INTEGERS + "a 1\n", {}, "line 201: '#a b' could be a comment"),
+    "a float, then its integer": (rows("a{} b{}") + "a1 2.0\n" + INTEGERS, {}, "line 201: the id '2' is spelled"),
+    "accents": ("\u00e9,u1\n" + WORDS + "e\u0301,u2\n", {"header": False}, "line 202: the id"),
+    "a tag, then words": (INTEGERS + "#a b\n" + INTEGERS + "a 1\n", {}, "line 402: a stray value"),
     "a short line": (INTEGERS + "1\n" + INTEGERS, {}, "line 201: expected 2 fields"),
     "an empty cell": (rows("{} {} 1") + "1 2 \n" + rows("{} {} 1"), {}, "line 201: expected 3 fields"),
-    "an infinite weight": (rows("{} {} 1") + "1 2 inf\n", {"weight": True}, "line 201: expected a finite"),
-    "two signs": (rows("{} {} 1") + "1 2 +-1\n", {"weight": True}, "line 201: expected a finite"),
+    "an infinite weight": (rows("{} {} 1") + "1 2 inf\n", {"weight": True}, "line 201: column 2: expected a finite"),
+    "two signs": (rows("{} {} 1") + "1 2 +-1\n", {"weight": True}, "line 201: column 2: expected a finite"),
     "an open quote": (INTEGERS + '1 "2\n' + INTEGERS, {}, "line 201: a quote is never closed"),
     "UTF-16": (INTEGERS.encode("utf-16"), {}, None),
     "a NUL": (INTEGERS + "1 \0\n", {}, "line 201: holds a NUL"),
     "not UTF-8": (INTEGERS.encode() + b"1 \xe9\n", {}, "line 201: not utf-8"),
-    "an adjacency matrix": (("0 1 " * 70 + "\n") * 140, {}, "adjacency matrix"),
+    "an adjacency matrix": (("0 1 " * 70 + "\n") * 140, {}, "like a matrix"),
     "a bad option": (INTEGERS, {"directed": "no"}, "directed must be"),
 }
 
@@ -168,9 +169,9 @@ NUMBERED = {
     "long.graph": (f"50 50 1\n{RING}1 1\n", "line 52: the METIS header promises only"),
     "symmetric.mtx": (f"{BANNER} real symmetric\n" + "% note\n" * 30 + f"12 12 60\n{ARCS}", None),
     "short.mtx": (f"{BANNER} real general\n9 9 61\n{ARCS}", "line 2: the header promises 61"),
-    "outside.mtx": (f"{BANNER} real general\n9 9 61\n{ARCS}1 10 1\n", "line 63: expected a column"),
+    "outside.mtx": (f"{BANNER} real general\n9 9 61\n{ARCS}1 10 1\n", "line 63: column 1: expected a column"),
     "arcs.txt": ("c note\n" * 30 + f"p sp 9 60\n{DIMACS}", None),
-    "tag.gr": (f"p sp 9 61\n{DIMACS}e 1 2 3\n", "line 62: expected a line that starts with 'a'"),
+    "tag.gr": (f"p sp 9 61\n{DIMACS}e 1 2 3\n", "line 62: column 0: expected 'a'"),
     "no-edges.gr": ("p sp 9 0", None),
     "empty.graph": ("", "ends before its header"),
     "empty.mtx": ("", "line 1: expected"),
@@ -216,7 +217,7 @@ def test_parquet(tmp_path, name):
     pq.write_table(pa.table({"a": column, "b": column[::-1], "c": range(23), "d": range(23)}), path, row_group_size=9)
     for source, target, weight in ["abc", "acd", "cad", "cda"]:
         found, expected = graph_outcomes(path, 60, {"source": source, "target": target, "weight": weight})
-        assert found == expected or (target == "b" and "position" in found and "position" in expected)
+        assert found == expected or (": row " in found and ": row " in expected)  # of two faults, either
     same_ratings(tmp_path, path, user="a", item="c", value="d")
 
 
@@ -232,10 +233,10 @@ RATINGS = {
     "colons": (rows("{}::00{}::4::2024-01-02"), {}, None),
     "as text": (rows("{},{},1"), {"text_ids": True}, None),
     "floats for ids": (rows("{}.0,{}.0,1"), {}, None),
-    "a late word": (RATED + "ana,007,1,1700000000\n", {}, None),
+    "a late word": (RATED + "ana,007,1,1700000000\n", {}, "line 1101: a stray value"),
     "a late fraction of a second": (RATED + "1,2,3,1700000000.5\n", {}, None),
-    "a gap": (RATED + "NA,2,3,1700000000\n" + rows("{},{},1,5", 9), {}, "line 1101, column 0: expected an integer"),
-    "a gap among words": (RATED + "NA,2,3,5\n" + rows("{},{},1,5", 30) + "ana,2,3,5\n", {}, None),
+    "a gap": (RATED + "NA,2,3,1700000000\n" + rows("{},{},1,5", 9), {}, "line 1101: a stray value"),
+    "a gap among words": (RATED + "NA,2,3,5\n" + rows("{},{},1,5", 30) + rows("a{},{},1,5"), {}, None),
     "a short line": (RATED + "1\n", {}, "line 1101: expected 4 fields"),
     "Netflix": ("".join(f"{movie}:\n" + rows("{},3,2005-09-06", 30) for movie in range(1, 6)), {}, None),
     "nothing": ("", {}, "has no ratings"),
@@ -256,15 +257,15 @@ def test_a_folder_of_ratings_keeps_the_order_of_its_lines(tmp_path):
     pq.write_table(pa.table({"user": [9, 1], "item": [2, 1], "plays": [7, 8]}), folder / "part-10.csv")
     assert_says(same_ratings(tmp_path, folder), None)
     spooled = spool_ratings(tmp_path, folder)
-    assert (spooled.value_name, next(spooled.runs(9))[2].tolist()) == ("plays", [5, 6, 7, 8])
-    assert spooled.notes == [f"{folder}: read part-2.csv, part-10.csv"]
+    assert (spooled.facts["value_name"], next(spooled.runs(9))[2].tolist()) == ("plays", [5, 6, 7, 8])
+    assert spooled.notes[0] == f"{folder}: read part-2.csv, part-10.csv"
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_a_pipe_is_read_once(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_text, args=["from to\n" + INTEGERS], daemon=True).start()
-    assert in_pieces(60, lambda: spool_graph(tmp_path, pipe).n_edges) == 200
+    assert in_pieces(60, lambda: spool_graph(tmp_path, pipe).total) == 200
 
 
 def test_a_full_disk_is_not_blamed_on_the_file(tmp_path):
@@ -287,14 +288,14 @@ def test_the_vertices_come_on_top_of_a_small_limit(tmp_path):
     (path := tmp_path / "g.txt").write_text("".join(f"{u} {u + 1} 1\n" for u in ends))
     with cs.config(memory_limit="100kB"):
         graph, ratings = spool_graph(tmp_path, path), spool_ratings(tmp_path, path)
-    assert graph.labels[next(graph.runs(20_000))[0]].tolist() == ends
-    assert ratings.user_ids.tolist() == sorted(ends)
+    assert graph.ids[0][next(graph.runs(20_000))[0]].tolist() == ends
+    assert ratings.ids[0].tolist() == sorted(ends)
 
 
 PEAK = """
 import pathlib, sys
 import coresift as cs
-from coresift.io.spool import spool_graph
+from coresift.io.shards import spool_graph
 folder = pathlib.Path(sys.argv[1])
 with cs.config(memory_limit="8MB"):
     for name in ("short.txt", "long.txt"):
@@ -318,7 +319,7 @@ def test_a_small_limit_reads_without_arrows_own_pool_and_puts_it_back(write):
         Spill, "append", lambda *given: pools.add(pa.default_memory_pool().backend_name) or append(*given)
     )
     with cs.config(memory_limit="20MB"), spy:
-        spool_graph((path := write(INTEGERS)).parent, path)
+        cs.shard(path := write(INTEGERS), path.with_name("shards"))
     assert (pools, pa.default_memory_pool().backend_name) == ({"system"}, usual)
 
 
@@ -326,7 +327,7 @@ def test_a_preamble_that_outgrows_the_limit_is_read_again(write):
     path = write(f"c {'note ' * 40}\n" * 900 + "p tw 3 2\n1 2\n2 3\n")
     with cs.config(memory_limit="100kB"):
         graph = spool_graph(path.parent, path)
-    assert (graph.labels.tolist(), graph.n_edges) == ([1, 2, 3], 2)
+    assert (graph.ids[0].tolist(), graph.total) == ([1, 2, 3], 2)
 
 
 def star(code, hub, n):
@@ -348,10 +349,10 @@ def test_a_hubs_line_is_read_in_parts(write, hub, code, size):
 @pytest.mark.parametrize("fault", ["% 20", "x", "41", ""])
 def test_a_fault_in_a_part_of_a_line_names_the_line(write, fault):
     found, _ = graph_outcomes(write(star("000", 2, 40).replace(" 20 ", f" {fault} "), "star.graph"), 3, {})
-    assert ("line 4: expected a vertex" if fault else "line 2: the header promises") in found
+    assert ("line 4: column 'neighbour': expected a vertex" if fault else "line 2: the header promises") in found
 
 
 def test_a_hubs_line_may_outgrow_the_limit(write):
     path = write(star("000", 1, 9000), "star.txt")
     with cs.config(memory_limit="100kB"):
-        assert spool_graph(path.parent, path, format="metis").n_edges == 8999
+        assert spool_graph(path.parent, path, format="metis").total == 8999

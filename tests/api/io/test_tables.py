@@ -6,8 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from coresift.cli.dataset import read_dataset
-from coresift.io.tables.layout import Layout
+from coresift.io.datasets import read_dataset
 
 POINTS = [[1.5, 2], [-3, 4.25], [5, 6]]
 
@@ -50,7 +49,7 @@ SAME_POINTS = {
 
 
 def read(path, columns=None, metric=None, format=None, id=None, **layout):
-    return read_dataset(path, format, Layout(**layout), columns, {"--id": id}, metric)
+    return read_dataset(path, columns, {"id": id}, metric, format=format, **layout)
 
 
 @pytest.mark.parametrize("name", SAME_POINTS)
@@ -59,7 +58,7 @@ def test_ways_to_write_the_same_points(write, name):
 
 
 def test_a_packed_file_is_read_in_blocks(write, monkeypatch):
-    monkeypatch.setattr("coresift.io.tables.text.CELLS_AT_ONCE", 4)
+    monkeypatch.setattr("coresift.io.text.BLOCK_BYTES", 4)
     data = read(write(gzip.compress(SAME_POINTS["text with delimiters"].encode()), "t.csv.gz"))
     assert data.matrix.tolist() == POINTS
     assert data.rows(np.array([2, 1]), {})["name"].to_pylist() == ["f;g|h", 'c|"d"\n# e']
@@ -113,29 +112,29 @@ def test_numbers_are_names_only_if_all_are(write):
     [
         ("", {}, "has no rows"),
         ("x,y\n", {}, "has no rows"),
-        ("x,y\n1,2\n\n3,NaN\n", {}, "line 4, column 'y': expected a finite number, but found 'NaN'"),
-        ("1,2\n3,-inf\n", {}, "line 2, column 1: expected a finite"),
-        ("1,NA\n3,4\n5,6\n", {}, "line 1, column 1: expected a finite"),
-        ("x,y\n1,2\n3,1e999\n", {}, "line 3, column 'y'"),
-        ("x,y\n1,\n3,\n5,6\n", {}, "line 2, column 'y': .* an empty cell"),
-        ("x,y\n1,2\n3,4\n5,6o\n", {}, "line 4, column 'y': .* '6o'"),
-        ("x,y\n1,oops\n3,4\n5,6\n", {}, "line 2, column 'y': .* 'oops'"),
-        ("x,y\n#N/A,2\n3,4\n", {}, "line 2, column 'x'"),
-        ("x,y\n1,$2\n3,$4\n", {}, r"line 2, column 'y': .* '\$2'"),
-        ("x,y\n1,a\n", {"columns": "x,y"}, "column 'y': the column holds text"),
-        ("a,b\nc,d\n", {}, "no column of numbers"),
-        ("x;y\n1,234;5\n", {}, "line 2, column 'x': .* give --decimal"),
-        ("x;y\n1.234;0,5\n", {}, "line 2, column 'x': .* give --decimal"),
-        ("size\n1,5\n2,25\n", {}, "give --separator"),
+        ("x,y\n1,2\n\n3,NaN\n", {}, "line 4: column 'y': expected a finite number, but found 'NaN'"),
+        ("1,2\n3,-inf\n", {}, "line 2: column 1: expected a finite"),
+        ("1,NA\n3,4\n5,6\n", {}, "line 1: column 1: expected a finite"),
+        ("x,y\n1,2\n3,1e999\n", {}, "line 3: column 'y'"),
+        ("x,y\n1,\n3,\n5,6\n", {}, "line 2: column 'y': .* an empty cell"),
+        ("x,y\n1,2\n3,4\n5,6o\n", {}, "line 4: column 'y': .* '6o'"),
+        ("x,y\n1,oops\n3,4\n5,6\n", {}, "line 2: column 'y': .* 'oops'"),
+        ("x,y\n#N/A,2\n3,4\n", {}, "line 2: column 'x'"),
+        ("x,y\n1,$2\n3,$4\n", {}, r"line 2: column 'y': .* '\$2'"),
+        ("x,y\n1,a\n", {"columns": "x,y"}, "column 'y': .*'a'"),
+        ("name,text\nc,d\n", {}, "no column of numbers"),
+        ("x;y\n1,234;5\n", {}, "line 2: column 'x': .* pass decimal"),
+        ("x;y\n1.234;0,5\n", {}, "line 2: column 'x': .* pass decimal"),
+        ("size\n1,5\n2,25\n", {}, "pass separator"),
         ("x,y\n1,5,2,5\n3,5,4,5\n", {}, "line 2: expected 2 fields"),
-        ("1 2\n3 4\n5\n6 7\n", {}, "line 3: expected 2 fields .*--format sets"),
+        ("1 2\n3 4\n5\n6 7\n", {}, "line 3: expected 2 fields.*format='(sets|lists)'"),
         ("1\n3 4\n5 6\n6 7\n", {}, "line 1: expected 2 fields"),
-        ("0,1\n0.5,4\n", {}, "line 1: .* give --header or --no-header"),
-        ("1,oops\n3,4\n5,6\n", {}, "line 1: .* give --header or --no-header"),
-        ("x,y\nm,kg\n1,2\n3,4\n", {}, "line 1: this line or the next could be the header"),
-        ("tag,x\n#a,1\nb,2\n", {}, "line 2: .* give --comments or --no-comments"),
+        ("0,1\n0.5,4\n", {}, "line 1: .* pass header=True"),
+        ("1,oops\n3,4\n5,6\n", {}, "line 1: column 1: .*oops"),
+        ("size,mass\nm,kg\n1,2\n3,4\n", {}, "line 1: this line or the next could be the header"),
+        ("tag,x\n#a,1\nb,2\n", {}, "line 2: .* pass comments=True"),
         ('[{"x": 1}]', {}, "looks like JSON"),
-        ("x,y\n1,2\n", {"columns": "z"}, "'z' names no columns; the columns are x, y"),
+        ("x,y\n1,2\n", {"columns": "z"}, "'z', which names no columns; the columns are .'x', 'y'."),
         ("x,x\n1,2\n", {"columns": "x"}, "names 2 columns"),
         ("1,2\n", {"columns": "2"}, "the columns are 0 to 1"),
         ("1,2\n", {"columns": "1-0"}, "runs backwards"),
@@ -150,7 +149,7 @@ def test_errors_name_the_place_and_the_cause(write, text, options, message):
 
 
 def test_the_notes_say_what_was_passed_over(write):
-    notes = read(write("Points\nid,name,x,y\n1,a,1,2\n2,b,3,4\n")).notes()
+    notes = read(write("Points\nid,name,x,y\n1,a,1,2\n2,b,3,4\n")).notes
     assert notes == ["skipped 1 line(s) of title, from line 1", "columns used: x, y; left out: id, name"]
 
 
@@ -175,11 +174,11 @@ def test_the_index_of_pandas_is_no_feature(tmp_path):
 @pytest.mark.parametrize(
     ("column", "message"),
     [
-        ([1, None], "row 1, column 'v': expected a finite number"),
-        ([[1.0], [np.inf]], "row 1, column 'v': expected a finite number"),
-        ([[1.0], None], "row 1, column 'v': the list is missing"),
-        ([[1, 2], [3, 4], [5]], "row 2, column 'v': expected a list of 2"),
-        (["1", "2"], "column 'v' holds text, not numbers"),
+        ([1, None], "row 1: column 'v': expected a finite number"),
+        ([[1.0], [np.inf]], "row 1: column 'v': expected a finite number"),
+        ([[1.0], None], "row 1: column 'v': expected a list"),
+        ([[1, 2], [3, 4], [5]], "row 2: column 'v': expected a list of 2"),
+        (["1", "b"], "row 1: column 'v': expected a finite number"),
     ],
 )
 def test_bad_parquet_columns(tmp_path, column, message):
@@ -193,7 +192,7 @@ def test_npy_is_mapped(tmp_path):
     matrix = read(path).matrix
     assert (type(matrix), matrix.dtype, matrix.tolist()) == (np.memmap, np.float32, POINTS)
     assert read(path, "1").matrix.tolist() == [[2], [4.25], [6]]
-    with pytest.raises(ValueError, match="--header applies to text"):
+    with pytest.raises(ValueError, match="header applies to delimited text"):
         read(path, header=False)
 
 
@@ -205,7 +204,7 @@ def test_npy_with_named_fields(tmp_path):
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (np.array([[1, 2], [3, 4], [np.nan, 5]]), "row 2, column 0: expected a finite number"),
+        (np.array([[1, 2], [3, 4], [np.nan, 5]]), "row 2: column 0: expected a finite number"),
         (np.array([{}]), "Python objects, which are never loaded"),
         (np.zeros((2, 2, 2)), r"shape \(2, 2, 2\)"),
         (np.zeros((0, 2)), r"shape \(0, 2\)"),
@@ -213,7 +212,7 @@ def test_npy_with_named_fields(tmp_path):
     ],
 )
 def test_bad_arrays(tmp_path, monkeypatch, array, message):
-    monkeypatch.setattr("coresift.io.tables.binary.CELLS_AT_ONCE", 4)
+    monkeypatch.setattr("coresift.io.datasets.CELLS_AT_ONCE", 4)
     np.save(tmp_path / "t.npy", array)
     with pytest.raises(ValueError, match=message):
         read(tmp_path / "t.npy")

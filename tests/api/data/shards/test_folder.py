@@ -279,9 +279,9 @@ def test_a_model_from_shards_saves_resumes_and_outlives_them(folder, tmp_path):
         (lambda folder: cs.shard(EARLIER, folder, shards=10**6), ValueError, "at most 4,096"),
         (lambda folder: cs.shard(EARLIER, folder, directed=True), TypeError, "directed applies only to a file"),
         (lambda folder: cs.shard(EARLIER, folder / "a" / "b"), FileNotFoundError, "above it"),
-        (lambda folder: cs.shard("a.csv", folder, user=0), TypeError, "give kind='ratings'"),
-        (lambda folder: cs.shard("a.csv", folder, direct=True), TypeError, "no option 'direct' .* takes directed, "),
-        (lambda folder: cs.shard(folder.parent, folder), ValueError, "a graph is one file"),
+        (lambda folder: cs.shard("a.csv", folder, user=0), TypeError, "pass kind='ratings'"),
+        (lambda folder: cs.shard("a.csv", folder, direct=True), TypeError, "no option 'direct'"),
+        (lambda folder: cs.shard(folder.parent, folder), ValueError, "holds no data files"),
         (lambda folder: cs.shard(EARLIER, 7), TypeError, "folder must be a path"),
         (lambda folder: cs.shard(folder.parent / "absent.csv", folder), FileNotFoundError, "absent.csv"),
         (cs.open_shards, FileNotFoundError, "no such folder"),
@@ -304,7 +304,7 @@ def test_reading_sorting_and_checking_each_move_a_bar(tmp_path, folder, monkeypa
         bars.append((total, steps := []))
         return contextlib.nullcontext(steps.append)
 
-    for module in ("io.watching", "io.shards", "data.shards.folder"):
+    for module in ("io.shards", "data.shards.folder"):
         monkeypatch.setattr(f"coresift.{module}.progress_bar", bar)
     cs.shard(tmp_path / name, folder, kind)
     assert [total / 2 < sum(steps) <= total for total, steps in bars] == [True] * 3

@@ -1,0 +1,90 @@
+"""The types of columns that were text: integers, codes, floats, truth values, dates, or lists."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coresift.data import cells, dates
+from coresift.data.cells import DELIMITERS, as_mask, matches
+from coresift.data.table import SAMPLE_ROWS, Table, is_text
+
+MAX_PADDED_SHARE = 0.02  # so few leading zeros are more likely slips than the mark of codes
+
+_EMBEDDING = re.compile(r"[\[({]\s*[-+]?\.?[0-9][-+0-9.eE\s,;]*[\])}]")
+
+
+def split_cells(column: pa.Array) -> pa.Array:
+    """Return text such as ``a,b``, ``a b`` or ``['a', 'b']`` as lists, without empty items."""
+    text = pa.chunked_array([column]) if isinstance(column, pa.Array) else column
+    text = text.cast(pa.large_string()).fill_null("").combine_chunks()
+    if is_wrapped := matches(text, r"(?s:[\[({].*[\])}])|").all():
+        text = pc.utf8_slice_codeunits(text, 1, -1)
+    separator = next((mark for mark in DELIMITERS if pc.any(pc.match_substring(text, mark)).as_py()), None)
+    lists = pc.split_pattern(text, separator) if separator else pc.utf8_split_whitespace(text)
+    items = pc.utf8_trim_whitespace(lists.values)
+    items = pc.utf8_trim(items, "'\"") if is_wrapped else items
+    filled = as_mask(pc.not_equal(items, ""))
+    return pa.LargeListArray.from_arrays(
+        np.append(0, np.cumsum(filled))[np.asarray(lists.offsets)], items.filter(filled)
+    )
+
+
+def with_embeddings(table: Table) -> Table:
+    """Return the table with each column of text such as ``[0.1, 0.2]`` as lists of numbers."""
+    columns = dict(table.columns)
+    for i, column in table.columns.items():
+        if is_text(column.type) and table.n_rows and _EMBEDDING.fullmatch(column[0].as_py() or ""):
+            lists = split_cells(column)
+            if (values := cells.try_cast(lists.values, pa.float64())) is None:
+                rows = np.repeat(np.arange(table.n_rows), np.diff(lists.offsets))[~matches(lists.values, cells.NUMBER)]
+                table.refuse(np.isin(np.arange(table.n_rows), rows), i, "a list of numbers")
+                continue
+            integers = cells.plain_integers(lists.values)
+            columns[i] = pa.LargeListArray.from_arrays(lists.offsets, values if integers is None else integers)
+    return replace(table, columns=columns)
+
+
+def unread_cells(table: Table, i: int) -> pa.Array:
+    """Return the cells of a text column that are neither numbers nor marks of a missing one."""
+    text = table.columns[i].filter(cells.parse_numbers(table.columns[i], table.decimal)[0].is_null())
+    return text.filter(~matches(text, cells.NO_VALUE))
+
+
+def holds_codes(table: Table, i: int) -> bool:
+    """Say whether a text column's whole numbers are padded with zeros, as postal codes are: to one length, or often."""
+    column = table.columns[i]
+    if any("." in cell or "," in cell for cell in table.texts(i)) or not (padded := matches(column, "0[0-9]+")).any():
+        return False
+    values = table.values(i)
+    is_regular = padded.mean() > MAX_PADDED_SHARE or len(pc.binary_length(column).unique()) == 1
+    return bool(is_regular and not (np.trunc(values) < values).any())
+
+
+def typed_column(table: Table, i: int, time_format: str | None) -> pa.Array:
+    """Return a text column as integers, floats, truth values or dates if all its cells are such, with gaps as null."""
+    column = table.columns[i]
+    if (integers := cells.plain_integers(column)) is not None:
+        return pa.array(integers)
+    top = [cell for cell in table.texts(i) if not re.fullmatch(cells.NO_VALUE, cell)]
+    text = pc.if_else(pc.equal(column, ""), None, column)
+    if top and not (re.fullmatch(f"{cells.NUMBER}|(?i:true|false)", top[0]) or dates.looks_like_date(top[0])):
+        return text
+    is_gap = matches(column.fill_null(""), cells.NO_VALUE)
+    filled = column.filter(~is_gap)
+    if not len(filled):
+        return text
+    with_gaps = pc.if_else(is_gap, None, column)
+    if cells.plain_integers(filled) is not None:
+        return with_gaps.cast(pa.int64())
+    if matches(filled[:SAMPLE_ROWS], "(?i:true|false)").all() and matches(filled, "(?i:true|false)").all():
+        return pc.equal(pc.ascii_lower(with_gaps), "true")
+    if dates.looks_like_date(filled[0].as_py()):
+        formats = [time_format] if time_format else dates.possible_formats([filled])
+        times = dates.parse_dates(column, formats[0])
+        return pa.array(times) if len(formats) == 1 and not np.isnat(times[~is_gap]).any() else text
+    # A float would not give a code or a long id back.
+    is_exact = not holds_codes(table, i) and not matches(filled, "-?[0-9]{16,}").any()
+    return pa.array(table.values(i), mask=is_gap) if is_exact and not len(unread_cells(table, i)) else text
