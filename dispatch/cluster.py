@@ -107,5 +107,6 @@ def local_cluster(n_workers: int | None = None) -> Iterator["Client"]:
     array([3, 2, 3])
     """
     count = None if n_workers is None else positive_integer(n_workers, "n_workers")
+    _import("distributed", "dask")  # first: leaving the block would undo the defaults that this import sets
     with _import("dask", "dask").config.set(_CONFIG), _start(current(), count) as cluster, connect(cluster) as client:
         yield client

@@ -15,7 +15,7 @@ from coresift.cli import inputs, options, outputs, placement, plots
 from coresift.cli.terminal import print_table, say, shortened
 
 if TYPE_CHECKING:
-    from coresift.io.datasets import Dataset
+    from coresift.data.dataset import Dataset
 
 Objective = enum.StrEnum("Objective", "kmeans kmedian kcenter")
 Method = enum.StrEnum("Method", "direct coreset")

@@ -11,7 +11,7 @@ from coresift.cli import options
 from coresift.data.errors import InputError
 
 if TYPE_CHECKING:
-    from coresift.io.datasets import Dataset
+    from coresift.data.dataset import Dataset
 
 
 def title_of(paths: list[Path]) -> str:

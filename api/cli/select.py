@@ -12,7 +12,7 @@ from coresift.cli import inputs, options, outputs, placement, plots
 from coresift.cli.terminal import print_rows, say
 
 if TYPE_CHECKING:
-    from coresift.io.datasets import Dataset
+    from coresift.data.dataset import Dataset
 
 
 class Objective(enum.StrEnum):

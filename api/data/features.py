@@ -19,6 +19,7 @@ from coresift.dispatch.settings import current
 Sets = scipy.sparse.csr_array
 """A row for each set and a column for each distinct item, True where the set holds the item."""
 
+CELLS_AT_ONCE = 2**22  # of a mapped file, which may be larger than memory
 MIN_COUNTED_ROWS = 10  # fewer rows than this may count up by chance
 
 _ID = r"(.+ )?(id|uuid)|id .+|unnamed 0( [0-9]+)?|(index )?level [0-9]+|row ?(id|no|nr|num|number|names?)"
@@ -107,6 +108,21 @@ def matrix_of(table: Table, used: list[int]) -> NDArray[Any]:
     kind = np.result_type(np.float32, *{column.dtype for column in columns})
     current().require(kind.itemsize * sum(column.size for column in columns), f"{table.file}: holding its numbers")
     return np.concatenate(columns, axis=1, dtype=kind)
+
+
+def mapped_matrix(table: Table, array: NDArray[Any], used: list[int]) -> NDArray[Any]:
+    """As `matrix_of`, for a table that is a mapped `array`. That is not copied if all of it is used."""
+    if used != list(table.columns):
+        size = len(array) * len(used) * array.itemsize
+        current().require(size, f"{table.file}: holding {len(used):,} of its columns")
+        array = array.take(used, axis=1)
+    step = max(CELLS_AT_ONCE // max(len(used), 1), 1)
+    for first in range(0, len(array), step):
+        finite = np.isfinite(array[first : first + step])
+        if not finite.all():
+            row, i = np.argwhere(~finite)[0] + (first, 0)
+            raise table.error(row, used[i], f"expected a finite number, but found {array[row, i]}")
+    return array
 
 
 def sets_of(table: Table, given: list[int] | None, taken: Collection[int]) -> tuple[Sets, list[int]]:

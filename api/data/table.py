@@ -68,6 +68,12 @@ def decoded(column: pa.Array) -> pa.Array:
     return column.cast(plain[column.type]) if column.type in plain else column
 
 
+def arrow_column(values: NDArray[Any]) -> pa.Array:
+    """Return a column of values, or of lists if each row has several."""
+    flat = pa.array(values.astype(values.dtype.newbyteorder("=")).ravel())
+    return pa.FixedSizeListArray.from_arrays(flat, values[0].size) if values.ndim > 1 else flat
+
+
 def shown(cell: Any) -> str:
     """Return a cell as an error quotes it."""
     if cell in ("", None):

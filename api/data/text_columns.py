@@ -12,8 +12,14 @@ from coresift.data.cells import DELIMITERS, as_mask, matches
 from coresift.data.table import SAMPLE_ROWS, Table, is_text
 
 MAX_PADDED_SHARE = 0.02  # so few leading zeros are more likely slips than the mark of codes
+NUMERALS = {b"coresift": b"numerals"}
 
 _EMBEDDING = re.compile(r"[\[({]\s*[-+]?\.?[0-9][-+0-9.eE\s,;]*[\])}]")
+
+
+def numerals_field(name: str) -> pa.Field:
+    """Mark a column of text as numbers, which CSV keeps as they are spelled: ``1.10`` does not become ``1.1``."""
+    return pa.field(name, pa.large_string(), metadata=NUMERALS)
 
 
 def split_cells(column: pa.Array) -> pa.Array:

@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 
 from coresift.data.cells import MISSING
 from coresift.data.drafts import is_stream
+from coresift.data.text_columns import NUMERALS
 
 ROWS_AT_ONCE = 65536
-
-_NUMERALS = {b"coresift": b"numerals"}
 
 
 def check_target(path: Path, suffixes: Collection[str]) -> None:
@@ -29,16 +28,11 @@ def check_target(path: Path, suffixes: Collection[str]) -> None:
         raise ValueError(f"{path}: its folder does not exist or is not writable")
 
 
-def numerals_field(name: str) -> pa.Field:
-    """Mark a column of text as numbers, which CSV keeps as they are spelled: ``1.10`` does not become ``1.1``."""
-    return pa.field(name, pa.large_string(), metadata=_NUMERALS)
-
-
 def typed(table: pa.Table) -> pa.Table:
     """Turn the columns marked by `numerals_field` into floats."""
     columns = [
         pc.if_else(pc.match_substring_regex(column, f"^(|{MISSING})$"), None, column).cast(pa.float64())
-        if field.metadata == _NUMERALS
+        if field.metadata == NUMERALS
         else column
         for field, column in zip(table.schema, table.columns, strict=True)
     ]
@@ -78,7 +72,7 @@ def _quoted(text: pa.Array) -> pa.Array:
 def _csv_cells(field: pa.Field, column: pa.Array) -> pa.Array:
     kind = field.type
     numbers = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-    if numbers or field.metadata == _NUMERALS or pa.types.is_boolean(kind) or _is_date(kind):
+    if numbers or field.metadata == NUMERALS or pa.types.is_boolean(kind) or _is_date(kind):
         return column.cast(pa.string())
     if kind not in (pa.string(), pa.large_string()):
         text = [v if isinstance(v, str | None) else json.dumps(v, ensure_ascii=False) for v in plain_values(column)]

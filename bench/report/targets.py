@@ -58,6 +58,8 @@ TARGETS = [
     figure("coresift closeness, all of web-NotreDame to CSV", "peak", AT_MOST, 1e9, "bytes"),
     figure("closeness on the null device, web-NotreDame", "host's time", AT_MOST, 0.04, "s"),
     figure("closeness on the null device, 1,600,000 vertices", "host's time", AT_MOST, 2, "s"),
+    worst_of("10 million rows of CSV, worst of 8", "CSV of", "of the time of pyarrow.csv and the constructor", 1.5),
+    worst_of("10 million rows of CSV, worst of 8", "CSV of", "peak over the text", 3),
     figure("import coresift", "later run", AT_MOST, 0.5, "s"),
     figure("coresift closeness", "first run", AT_MOST, 15, "s"),
     figure("coresift closeness", "later run", AT_MOST, 2, "s"),

@@ -4,6 +4,8 @@ import asyncio
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -213,3 +215,10 @@ def test_a_real_cuda_cluster_runs_the_cuda_path_on_each_worker(make_shim, monkey
         client.run(fake_cupy.install)
         np.testing.assert_array_equal(cs.farness(g), expected)
         assert all(launches.get("seed") for launches in client.run(fake_cupy.uninstall).values())
+
+
+def test_a_process_may_start_one_local_cluster_after_another():
+    program = (
+        "import coresift as cs\nfor _ in range(2):\n with cs.local_cluster(1) as client: print(len(client.nthreads()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["1", "1"]

@@ -12,16 +12,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift.data.errors import InputError
-from coresift.data.table import SAMPLE_ROWS, Source, Table, typed_table
+from coresift.data.table import SAMPLE_ROWS, Source, Table, arrow_column, typed_table
 from coresift.dispatch.settings import current
 from coresift.io.text import ARCHIVE_ERRORS, BLOCK_BYTES, TextFile, choose_member
 from coresift.kernels.memory import MemoryLimitError
-
-
-def arrow_column(values: NDArray[Any]) -> pa.Array:
-    """Return a column of values, or of lists if each row has several."""
-    flat = pa.array(values.astype(values.dtype.newbyteorder("=")).ravel())
-    return pa.FixedSizeListArray.from_arrays(flat, values[0].size) if values.ndim > 1 else flat
 
 
 def source_of_array(path: Path, array: NDArray[Any]) -> Source:

@@ -212,7 +212,7 @@ def test_npy_with_named_fields(tmp_path):
     ],
 )
 def test_bad_arrays(tmp_path, monkeypatch, array, message):
-    monkeypatch.setattr("coresift.io.datasets.CELLS_AT_ONCE", 4)
+    monkeypatch.setattr("coresift.data.features.CELLS_AT_ONCE", 4)
     np.save(tmp_path / "t.npy", array)
     with pytest.raises(ValueError, match=message):
         read(tmp_path / "t.npy")
