@@ -7,6 +7,7 @@ bar and is the point at which it can be stopped.
 
 import abc
 import contextlib
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
@@ -250,17 +251,19 @@ class SerialExecutor(Executor):
 
         The calling thread takes jobs too, which saves waking one thread and lets it see Ctrl-C between jobs.
         """
-        waiting = list(range(count))[::-1]
+        # Only `waiting` may refer to `job`. A cancelled future stays in the pool's queue until a thread wakes, and
+        # would otherwise keep the job's arrays alive while the caller allocates the next ones.
+        waiting = [functools.partial(job, number) for number in reversed(range(count))]
         abandoned: list[bool] = []
 
         def take_jobs() -> None:
             try:
                 while waiting:
                     try:
-                        number = waiting.pop()
+                        next_job = waiting.pop()
                     except IndexError:  # another thread took the last
                         return
-                    job(number)
+                    next_job()
                     self.tick(0)
             finally:
                 waiting.clear()

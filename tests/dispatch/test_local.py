@@ -1,6 +1,8 @@
+import contextlib
 import multiprocessing
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +13,9 @@ from hypothesis import strategies as st
 import coresift as cs
 from coresift import dispatch
 from coresift.dispatch import progress
+from coresift.dispatch.devices import Device
 from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import bfs
 from coresift.kernels.bfs import cpu
 from coresift.kernels.bfs.host import rows
@@ -115,3 +119,17 @@ def test_a_task_on_a_gpu_keeps_the_host_s_threads(shim, verb):
         assert getattr(executor, verb)(
             lambda _, thread_pool: (thread_pool.threads, thread_pool.concurrent_kernels), [[0]]
         ) == [(3, 1)]
+
+
+def test_a_thread_that_wakes_late_keeps_no_array_of_a_finished_job():
+    awake = threading.Event()
+    with contextlib.closing(SerialExecutor(Device(None), lambda _: None, threads=2)) as executor:
+        executor._pool.submit(awake.wait)  # as on a busy machine, the caller ends up taking all jobs
+        block = np.zeros(4)
+        reference = weakref.ref(block)
+        try:
+            executor.spread(block.fill, 2)
+            del block
+            assert reference() is None
+        finally:
+            awake.set()
