@@ -97,6 +97,11 @@ def _cells_of(column: Any) -> NDArray[Any]:
     return cells if cells.ndim == 1 else np.fromiter(cells, object)  # polars stacks lists of a fixed size
 
 
+def _holds_times(column: NDArray[Any]) -> bool:
+    """Return whether these are dates or durations. In nanoseconds, NumPy turns them into Python's plain integers."""
+    return column.dtype.kind in "Mm"
+
+
 def _from_frame(frame: Any, name: str) -> Any:
     """Return a frame as something that `numpy.asarray` reads correctly: an array, its only column, or itself."""
     is_arrow = isinstance(frame, ARROW_TABLES)
@@ -120,7 +125,7 @@ def _from_frame(frame: Any, name: str) -> Any:
         dtype = np.dtype(float) if is_arrow else np.result_type(bool, *{column.dtype for column in columns})
     table = np.empty((len(frame), len(columns)), dtype)
     for j, column in enumerate(columns):
-        table[:, j] = list(column) if column.dtype.kind in "Mm" else column  # a time must not pass for its integer
+        table[:, j] = list(column) if _holds_times(column) else column
     return table
 
 
@@ -137,8 +142,8 @@ def _from_objects(values: NDArray[Any], name: str, names: list[Any] | None) -> N
         names = list(range(table.shape[1]))
     out = np.empty(table.shape)
     for j, column in enumerate(table.T):
-        for i, cell in enumerate(column.tolist()):
-            if isinstance(cell, numbers.Number | np.bool_) and not isinstance(cell, complex):
+        for i, cell in enumerate(column if _holds_times(column) else column.tolist()):
+            if isinstance(cell, numbers.Number | np.bool_) and not isinstance(cell, complex | np.timedelta64):
                 out[i, j] = float(cell)  # type: ignore[arg-type]
             elif cell is None or type(cell).__name__ == "NAType":
                 out[i, j] = np.nan

@@ -158,3 +158,13 @@ def test_a_bad_option_is_named_in_a_field():
     with pytest.raises(cs.InputError, match="metric must be one of") as caught:
         cs.farthest_points(ROWS, 2, "taxi")
     assert caught.value.option == "metric"
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[ns]", "datetime64[us]", "timedelta64[ns]", "timedelta64[us]"])
+def test_times_do_not_pass_for_their_integers(dtype):
+    times = np.arange(5).astype(dtype)
+    columns = [times, list(times), pd.Series(times), pl.Series(times), pa.array(times)]
+    frames = [frame({"a": times, "b": times}) for frame in (pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch)]
+    for values in [*columns, *frames, np.stack([times, times], axis=1)]:
+        with pytest.raises(TypeError, match="X must hold numbers, but row 0"):
+            cs.farthest_points(values, 2)
