@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import validate_data
 
-from coresift.data import arrays, labels
+from coresift.data import arrays, conversion, labels
 from coresift.data.errors import InputError, Option
 from coresift.dispatch.settings import current, positive_integer
 from coresift.kernels.types import F64Array
@@ -17,7 +18,7 @@ Seed = int | np.random.Generator | np.random.RandomState | None
 
 
 def _is_plain_frame(X: Any) -> bool:
-    """Whether `X` is a frame in memory that NumPy converts as it is.
+    """Whether `X` is a frame in memory that NumPy converts as it is, or one with times, which `arrays` refuses by name.
 
     pandas' own dtypes, and Booleans, are left to scikit-learn, which converts them faster.
     """
@@ -25,7 +26,16 @@ def _is_plain_frame(X: Any) -> bool:
         return False
     if not hasattr(X, "iloc") or X.shape[1] == 1:
         return True
-    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in X.dtypes)
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "iufMm" for dtype in X.dtypes)
+
+
+def _for_scikit_learn(X: Any) -> Any:
+    """Convert the inputs that scikit-learn would misread, and return any other as it is."""
+    if isinstance(X, pa.RecordBatch):
+        return pa.table(X)  # it finds the column names of a table, but not those of a batch
+    if conversion.is_polars_or_arrow_column(X) or (labels.is_pandas(X) and X.ndim == 1):
+        return arrays.on_host(X, "X")  # embeddings become rows; numbers stay flat, and it refuses them
+    return X
 
 
 class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
@@ -44,6 +54,7 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
         Dask arrays, and rows on a GPU, stay where they are. Sparse rows stay sparse only if `sparse`.
         """
+        X = _for_scikit_learn(X)
         if _is_plain_frame(X):
             table = arrays.as_table(X, "X")
             validate_data(self, X if table.shape == X.shape else table, reset=reset, skip_check_array=True)

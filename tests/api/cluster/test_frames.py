@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -35,8 +36,11 @@ def test_bounds_go_by_the_clusters_numbers(sizes):
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("kind", [pd.DataFrame.copy, lambda frame: pa.Table.from_pandas(frame, preserve_index=False)])
-def test_other_columns_are_refused_as_in_scikit_learn(model, kind):
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
+def test_other_columns_are_refused_as_in_scikit_learn(model, library):
+    def kind(frame):
+        return library(frame.to_dict("list"))
+
     model.fit(kind(FRAME))
     for call in (getattr(model, name) for name in ("predict", "transform", "score") if hasattr(model, name)):
         with pytest.raises(ValueError, match="same order"):
@@ -58,6 +62,32 @@ def test_embeddings_and_flags_are_read(model):
     for frame, rows in [(embeddings, ROWS), (flags, flags.to_numpy(float))]:
         expected = model.fit(rows).predict(rows)
         np.testing.assert_array_equal(model.fit(frame).predict(frame), expected)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("series", [pd.Series, pl.Series, pa.array, lambda v: pa.chunked_array([v[:2], v[2:]])])
+def test_a_column_of_embeddings_is_rows_and_one_of_numbers_is_not(model, series):
+    expected = model.fit(ROWS).predict(ROWS)
+    np.testing.assert_array_equal(model.fit(series(ROWS.tolist())).predict(series(ROWS.tolist())), expected)
+    assert model.n_features_in_ == 2
+    with pytest.raises(ValueError, match="row 40 differs"):
+        model.fit(series([*ROWS.tolist(), [1.0]]))
+    with pytest.raises(ValueError, match="Expected 2D array"):
+        model.fit(series(ROWS[:, 0].tolist()))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_weights_go_by_the_index_of_a_series_of_embeddings(model):
+    expected = model.fit(ROWS, sample_weight=LOADS.to_numpy()).inertia_
+    assert model.fit(pd.Series(list(ROWS), FRAME.index), sample_weight=LOADS.sort_index()).inertia_ == expected
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("columns", [["time"], ["time", "later"], ["a", "time"]])
+def test_a_column_of_times_is_named(model, columns):
+    times = np.arange(40).astype("datetime64[ns]")
+    with pytest.raises(TypeError, match="row 0 of column 'time'"):
+        model.fit(FRAME.assign(time=times, later=times + 1)[columns])
 
 
 @pytest.mark.parametrize("objective", ["kmeans", "kmedian"])
