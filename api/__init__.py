@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.5.0"
 
 # Each name loads its module on first use, so that importing the package costs nothing.
-_HOMES = {
+_MODULES = {
     "AlternatingLeastSquares": "recommend.drop_in",
     "BalancedClustering": "cluster.balanced",
     "CoresetStream": "select.diverse.stream",
@@ -121,12 +121,12 @@ if TYPE_CHECKING:
     from coresift.select.objective import Objective as Objective
     from coresift.select.result import Selection as Selection
 else:
-    __all__ = list(_HOMES)
+    __all__ = list(_MODULES)
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'coresift' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"coresift.{_HOMES[name]}"), name)
+        return getattr(importlib.import_module(f"coresift.{_MODULES[name]}"), name)
 
     def __dir__():
         return [*__all__, "__version__"]

@@ -13,7 +13,7 @@ import coresift as cs
 from bench import graphs, machine, ratings, rows
 from bench.jobs import fresh
 from bench.size import sized
-from coresift.graph.ranks import Iteration
+from coresift.graph.ranks import PowerIteration
 
 
 def searches():
@@ -88,7 +88,7 @@ def _social(directed=False):
 def pagerank():
     """An arc reads a share, and adds to a sum."""
     g = _social()
-    with mock.patch.object(Iteration, "step", autospec=True, side_effect=Iteration.step) as step:
+    with mock.patch.object(PowerIteration, "step", autospec=True, side_effect=PowerIteration.step) as step:
         cs.pagerank(g, tol=1e-12)
     return lambda: cs.pagerank(g, tol=1e-12), 2 * 2 * g.n_edges * step.call_count, 8 * g.n_vertices
 

@@ -61,10 +61,10 @@ def run_on_worker(
 ) -> Result:
     """Call a task with an executor of one thread or, with `all_threads`, of as many as the worker has."""
     worker = get_worker()
-    state = worker.state.tasks[worker.get_current_task()]
+    task_state = worker.state.tasks[worker.get_current_task()]
 
     def tick(_: int) -> None:
-        if state.state == "cancelled":  # Dask does not interrupt a running task
+        if task_state.state == "cancelled":  # Dask does not interrupt a running task
             raise Stopped
 
     threads = worker.state.nthreads if all_threads else 1

@@ -18,16 +18,16 @@ from coresift.kernels.program import SCALARS, Parameter, Program
 DeviceArray = Any
 """A ``cupy.ndarray``."""
 
-XP = ("zeros",)
+XP_FUNCTIONS = ("zeros",)
 """The CuPy functions that backends may call, as ``gpu.xp.zeros``."""
 
-# Float32 only filters, and its error bounds allow for 2 ulps in a root or a quotient. Float64 stays exact.
-OPTIONS = ("--std=c++17", "--prec-sqrt=false", "--prec-div=false")
+# Fast float32 roots and quotients are off by up to 2 ulps, which the filters' error bounds allow for. Float64 is exact.
+NVRTC_OPTIONS = ("--std=c++17", "--prec-sqrt=false", "--prec-div=false")
 
 USABLE_SHARE = 0.8  # of free device memory; the rest is for fragmentation and for the caller's other libraries
 MAX_STAGED_BYTES = 2**22  # for cupy.asarray, which copies through page-locked memory that CuPy then keeps
 MAX_POOLED_BYTES = 2**28  # may stay in CuPy's pool after a job, so that small jobs allocate quickly
-PER_THREAD = 2  # the handle cudaStreamPerThread, which names another stream in each thread
+PER_THREAD_STREAM = 2  # the handle cudaStreamPerThread, which names another stream in each thread
 
 
 class Struct(NamedTuple):
@@ -49,11 +49,12 @@ class _LastStream:
 
 
 _last_streams: dict[tuple[Any, int], _LastStream] = {}
+"""By CuPy module and device. The caches here all have the module in their key, since a shim may replace it."""
 
 
 @functools.cache
 def _module(cupy: Any, program: Program) -> Any:
-    return cupy.RawModule(code=program.source, options=OPTIONS)
+    return cupy.RawModule(code=program.source, options=NVRTC_OPTIONS)
 
 
 @functools.cache
@@ -98,7 +99,7 @@ class Gpu:
         self._n_concurrent = n_concurrent
         self._last_stream = _last_streams.setdefault((cupy, index), _LastStream())
         self._kernels: dict[tuple[Program, str], Any] = {}
-        self.xp = SimpleNamespace(**{name: functools.partial(self.call, getattr(cupy, name)) for name in XP})
+        self.xp = SimpleNamespace(**{name: functools.partial(self.call, getattr(cupy, name)) for name in XP_FUNCTIONS})
         properties = _properties(cupy, index)
         self.name: str = properties["name"].decode()
         self.uuid: bytes = properties["uuid"][:16]  # CuPy 14.2 reads past its end
@@ -129,7 +130,7 @@ class Gpu:
         last = self._last_stream
         with last.lock, cuda.Device(self.index):
             handle = cuda.get_current_stream().ptr
-            stream = (handle, threading.get_ident() if handle == PER_THREAD else 0)
+            stream = (handle, threading.get_ident() if handle == PER_THREAD_STREAM else 0)
             if last.stream not in (stream, None):
                 cuda.runtime.deviceSynchronize()
             last.stream = stream
@@ -140,7 +141,10 @@ class Gpu:
         self.call(lambda: self._cupy.cuda.get_current_stream().synchronize())
 
     def free_memory(self, limited: bool = True) -> int:
-        """Return the bytes that a job may take: a share of this process's part of the device, and of CuPy's pool."""
+        """Return the bytes that a job may take, within the memory limit if `limited`.
+
+        That is `USABLE_SHARE` of this process's part of the device's free memory, and of CuPy's free blocks.
+        """
         free, _ = self.call(self._cupy.cuda.runtime.memGetInfo)
         pool = self._cupy.get_default_memory_pool()
         reachable = free / self._n_concurrent + self.call(pool.free_bytes)
@@ -193,9 +197,11 @@ class Gpu:
         return self.call(self._cupy.ascontiguousarray, self.call(self._cupy.from_dlpack, tensor), dtype)
 
     def take(self, array: DeviceArray, rows: slice | NDArray[Any]) -> DeviceArray:
+        """Return ``array[rows]``. A slice gives a view."""
         return self.call(array.__getitem__, rows if isinstance(rows, slice) else self.upload(rows))
 
     def put(self, array: DeviceArray, rows: slice | NDArray[Any], values: DeviceArray) -> None:
+        """Set ``array[rows] = values``. The values may be on the host."""
         self.call(array.__setitem__, rows if isinstance(rows, slice) else self.upload(rows), self.upload(values))
 
     def download(self, array: DeviceArray) -> NDArray[Any]:

@@ -10,7 +10,7 @@ from coresift.kernels.gpu import Gpu
 from coresift.kernels.hardware import ThreadPool
 
 PRODUCTS_PER_WAIT = 2**39  # a small GPU takes 0.2 s
-FLOAT64_COST = 128  # in products, for a column of an exact distance: about 16 on an H100, and 256 on a GeForce card
+FLOAT64_COST = 128  # in products, for a column of an exact distance: about 16 on an H100, and 256 on a GeForce
 ONE_BLOCK_COST = 16  # a launch of a single thread block is about this many times slower than one that fills a small GPU
 
 

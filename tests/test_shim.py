@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from coresift.kernels.gpu import XP, Gpu
+from coresift.kernels.gpu import XP_FUNCTIONS, Gpu
 from coresift.kernels.program import Program
 from tests.shim.arrays import FUNCTIONS, KernelFault
 from tests.shim.build import fusing
@@ -186,7 +186,7 @@ def test_device_arrays_refuse_implicit_host_access(shim):
 @pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="CuPy is not installed")
 def test_the_shim_offers_nothing_that_cupy_lacks(shim):
     names = [
-        *XP,
+        *XP_FUNCTIONS,
         *FUNCTIONS,
         "__version__",
         "cuda.nvrtc.getVersion",

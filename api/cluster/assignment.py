@@ -21,8 +21,8 @@ from coresift.cluster.instance import ARC_BYTES, Assignment, Centres, Instance
 from coresift.cluster.sample import cell_sample, sample_size, scaled_bounds
 from coresift.dispatch.settings import MAX_UNCHECKED_BYTES
 from coresift.kernels.distance import Metric, Points
-from coresift.kernels.distance.centres import Arcs, PricedCentres, get_backend
-from coresift.kernels.distance.host import DevicePoints, members, transport
+from coresift.kernels.distance.centres import AssignmentArcs, PricedCentres, get_backend
+from coresift.kernels.distance.host import DevicePoints, cluster_stats, transport
 from coresift.kernels.distance.host.network import Network, build_network
 from coresift.kernels.hardware import Cpu, ThreadPool
 from coresift.kernels.memory import require
@@ -45,7 +45,9 @@ MAX_MISPLACED = 0.15  # of the supply: prices that misplace more are replaced by
 MAX_PRICE_RATIO = 1e6  # to the mean cost: higher prices would round differences of costs away
 MIN_WEIGHT = 1e-9  # relative to other rows': a row without weight or demand should still go to a near centre
 
-_NO_ARCS = Arcs(np.empty(0, np.uint32), np.empty(0), np.empty(0, np.uint32), np.empty(0, np.uint32), np.empty(0))
+_NO_ARCS = AssignmentArcs(
+    np.empty(0, np.uint32), np.empty(0), np.empty(0, np.uint32), np.empty(0, np.uint32), np.empty(0)
+)
 
 
 class _TooManyArcs(Exception):
@@ -96,7 +98,7 @@ class Assigner:
         self._sample: Assigner | None = None
         self._search_bytes = instance.search_bytes()
 
-    def nearest(self, centres: Centres, prices: F64Array | None = None) -> Arcs:
+    def nearest(self, centres: Centres, prices: F64Array | None = None) -> AssignmentArcs:
         """Return each row's nearest centre, or with `prices` the one at which it pays least, whatever the bounds."""
         return self._find_arcs(centres, np.zeros_like(self.prices) if prices is None else prices, BEST_ONLY)
 
@@ -117,7 +119,7 @@ class Assigner:
     def costs_of(self, centres: Centres, rows: I64Array, clusters: I64Array) -> F64Array:
         """Return the cost of ``rows[i]`` in ``clusters[i]``, for each i."""
         space, points = self.instance.space, self.instance.points
-        distances = members.paired_distances(space, points, rows, centres.points, centres.indices[clusters])
+        distances = cluster_stats.paired_distances(space, points, rows, centres.points, centres.indices[clusters])
         return distances**2 if self.instance.squared else distances
 
     def sample_instance(self, rows: I64Array, counts: I64Array, points: Points) -> Instance:
@@ -136,7 +138,7 @@ class Assigner:
         if needed > min(MAX_UNCHECKED_BYTES, self.instance.memory_limit or MAX_UNCHECKED_BYTES):
             require(needed, self._free_bytes, f"assigning {self._n:,} rows to {self.instance.k:,} centres")
 
-    def _mean_cost(self, arcs: Arcs) -> float:
+    def _mean_cost(self, arcs: AssignmentArcs) -> float:
         """Return the scale of the costs, which is never 0: the mean over the rows' best arcs, or else a bound."""
         mean = float((arcs.costs * self._factors).mean())
         return mean or float(self._factors.mean()) * self.instance.space.diameter or 1.0
@@ -149,9 +151,9 @@ class Assigner:
         limit: float = math.inf,
         ranks: int = 0,
         reserve: Callable[[int], None] | None = None,
-    ) -> Arcs:
+    ) -> AssignmentArcs:
         """List arcs on the device. The arguments are those of `PricedCentres`."""
-        hardware, points = self._device_points.hardware, self._device_points.points
+        hardware, points = self._device_points.hardware, self._device_points.uploaded
         priced = PricedCentres(
             points=points if centres.points is self.instance.points else centres.points.on(hardware),
             indices=centres.indices,
@@ -210,7 +212,7 @@ class Assigner:
         fraction = WARM_SLACK if self.prices.any() else FIRST_SLACK
         return self._slack or fraction * self._mean_cost(self.nearest(centres))
 
-    def _solve_by_slack(self, centres: Centres, limit: float, slack: float) -> tuple[Arcs, Network, float]:
+    def _solve_by_slack(self, centres: Centres, limit: float, slack: float) -> tuple[AssignmentArcs, Network, float]:
         """Widen the slack until the prices stay within it, and return the solved network and that slack."""
 
         def reserve(arcs: int) -> None:
@@ -228,7 +230,7 @@ class Assigner:
             slack *= SLACK_GROWTH ** (1 + tries // TRIES_PER_GROWTH)
             tries += 1
 
-    def _solve_by_rank(self, centres: Centres, limit: float) -> tuple[Arcs, Network]:
+    def _solve_by_rank(self, centres: Centres, limit: float) -> tuple[AssignmentArcs, Network]:
         """Solve on each row's few best arcs, until no row has a better one. At the latest, all arcs are listed."""
         self._reprice_from_sample(centres)
         ranks = RANKS

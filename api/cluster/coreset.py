@@ -31,7 +31,7 @@ from coresift.dispatch.parts import DaskPartition, SentPartition
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import Metric, MetricSpace, Points, StopCriteria
-from coresift.kernels.distance.host import DevicePoints, members
+from coresift.kernels.distance.host import DevicePoints, cluster_stats
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.diverse.farthest import farthest_from
@@ -131,7 +131,7 @@ def _build_coreset(
     )
     representatives = points.take(kept)
     if objective == "kmeans" and space.metric == Metric.SQEUCLIDEAN:  # their rows' mean stands for them better
-        means, _ = members.cluster_means(
+        means, _ = cluster_stats.cluster_means(
             space, points, np.arange(len(points)), owners, np.array(part.weights), len(kept)
         )
         representatives = Points.unscaled(np.where(weights[:, None] > 0, means, representatives.rows))

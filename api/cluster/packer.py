@@ -84,7 +84,7 @@ class Packer(Assigner):
         if not sizes_nearly_hold:
             yield rounded
         heaviest_first = np.argsort(-demands, kind="stable")
-        for fit in bin_packing.Fit:
+        for fit in bin_packing.FitRule:
             labels = np.empty(n, np.int64)
             bin_packing.fill(demands, heaviest_first, limits, int(fit), np.zeros(k), np.zeros(k), labels)
             yield labels
@@ -118,7 +118,7 @@ class Packer(Assigner):
             paid = costs + self.supplies[movable, None] * self.prices[:-1]
         n_options = k if costs.size <= 8 * ALL_ARCS else OPTIONS
         typical_cost = float(costs[np.arange(len(movable)), labels[movable]].mean()) or float(costs.mean()) or 1.0
-        state = bin_packing.State(
+        state = bin_packing.PackingState(
             costs=costs,
             options=np.ascontiguousarray(np.argsort(paid, axis=1, kind="stable")[:, :n_options]),
             demands=demands[movable],

@@ -8,7 +8,7 @@ from coresift import dispatch
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import TIE, MetricSpace, Points
-from coresift.kernels.distance.host import DevicePoints, members
+from coresift.kernels.distance.host import DevicePoints, cluster_stats
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.types import F64Array, I64Array
 from coresift.neighbors.lloyd import Lloyd, centres_bytes, open_lloyd
@@ -60,7 +60,7 @@ def plus_plus(
         trials = _draw(chances, _n_trials(k) if picks else 1, rng)
         costs = device_points.distances_from(device_points.host.take(trials).on(hardware), all_rows, thread_pool)
         totals = np.empty(len(trials))
-        members.trial_costs(costs, squared, nearest, weights, totals)
+        cluster_stats.trial_costs(costs, squared, nearest, weights, totals)
         best = int(np.argmax(totals <= totals.min() * (1 + TIE)))
         nearest[:] = costs[best]
         del costs, chances  # before the next pass allocates its own

@@ -5,7 +5,7 @@ import numpy as np
 from coresift.cluster.instance import Assignment, Centres, Instance
 from coresift.data.points import values_at
 from coresift.kernels.distance import Metric
-from coresift.kernels.distance.host import members
+from coresift.kernels.distance.host import cluster_stats
 from coresift.kernels.hardware import ThreadPool
 
 # Trying a member as the medoid takes a pass over its cluster, so trying all is quadratic.
@@ -18,7 +18,7 @@ def next_means(instance: Instance, centres: Centres, assignment: Assignment) -> 
     space, points = instance.space, instance.points
     rows, clusters = assignment.rows, assignment.clusters
     weights = instance.weights[rows] * assignment.shares
-    means, totals = members.cluster_means(space, points, rows, clusters, weights, instance.k)
+    means, totals = cluster_stats.cluster_means(space, points, rows, clusters, weights, instance.k)
     if space.metric != Metric.SQEUCLIDEAN:  # the rows are directions, which may cancel out
         lengths = np.linalg.norm(means, axis=1)
         means = means / np.maximum(lengths, 1e-12)[:, None]
@@ -53,8 +53,8 @@ def next_medoids(
         if space.metric <= Metric.MANHATTAN:
             mean_is_best = space.metric in (Metric.SQEUCLIDEAN, Metric.COSINE)
             pulls = weights if mean_is_best else weights / np.maximum(priority, priority.mean() / 10 or 1.0)
-            goals = Centres.from_means(members.cluster_means(space, points, rows, clusters, pulls, k)[0])
-            priority = members.paired_distances(space, points, rows, goals.points, clusters)
+            goals = Centres.from_means(cluster_stats.cluster_means(space, points, rows, clusters, pulls, k)[0])
+            priority = cluster_stats.paired_distances(space, points, rows, goals.points, clusters)
         priority[rng.random(len(rows)) * sizes[clusters] < n_tried / 3] = -1
 
     order = np.lexsort((priority, clusters))
@@ -65,5 +65,7 @@ def next_medoids(
     # A split row is a candidate only where most of it is, so that no two clusters take the same medoid.
     candidates = np.where(is_medoid[rows] | (assignment.shares <= 0.5), -1, rows)[order]
     weights = np.empty(0) if by_radius else weights[order]
-    members.improve_medoids(space, points, bounds, rows[order], weights, n_tried, candidates, medoids, thread_pool)
+    cluster_stats.improve_medoids(
+        space, points, bounds, rows[order], weights, n_tried, candidates, medoids, thread_pool
+    )
     return Centres(points, medoids)

@@ -109,7 +109,7 @@ def unpack_ids(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def expect(holds: object) -> None:
-    """Check something that is true of every sound file. Within `Format.reading`, a failure reports it as damaged."""
+    """Check what holds for every sound file. Within `ArchiveFormat.reading`, a failure reports it as damaged."""
     if not holds:
         raise ValueError("its parts disagree")
 
@@ -148,7 +148,7 @@ def arrays_of(file: File, what: str) -> Iterator[Mapping[str, NDArray[Any]]]:
             raise ValueError(f"{name_of(file)}: is not {what}, or is damaged") from error
 
 
-class Format(NamedTuple):
+class ArchiveFormat(NamedTuple):
     """One kind of saved object, with the newest version of its layout."""
 
     key: str

@@ -22,7 +22,7 @@ from coresift.kernels.types import I64Array, Vertices
 INDEX_BYTES = 24  # for each arc, beside its row: its head, its entry in the index by tail, and a round's choice of arcs
 
 
-class Batch(NamedTuple):
+class ArcBatch(NamedTuple):
     """All the chosen arcs into some vertices."""
 
     arcs: Arcs
@@ -46,13 +46,13 @@ class Batcher:
 
     def fit(self, free_bytes: int, max_batch_arcs: int) -> None:
         """Size blocks and batches for the free memory, and drop the batches of an earlier size."""
-        self._all_batches: list[Batch] | None = None
+        self._all_batches: list[ArcBatch] | None = None
         self._run_size = run_length(free_bytes)
         self._batch_size = min(self._run_size, max_batch_arcs)
         block_size = free_bytes // (2 * (self._edges.sorting_bytes + INDEX_BYTES))
         self._blocks = cut_blocks(self._partition.counts, block_size, self._partition.vertices.start)
 
-    def choose(self, senders: I64Array | None, receivers: I64Array) -> Iterator[list[Batch]]:
+    def choose(self, senders: I64Array | None, receivers: I64Array) -> Iterator[list[ArcBatch]]:
         """Yield the batches of each block: the arcs out of `senders`, or all if None, and those into `receivers`."""
         if len(self._blocks) > 1:
             yield from self._stream(senders, receivers)
@@ -84,7 +84,7 @@ class Batcher:
         offsets = sorts.offsets_of(tails, self._edges.n)
         return CSR(offsets, tails, NO_WEIGHTS), sorts.group_by_key(tails, offsets, np.arange(len(tails)))
 
-    def _look_up(self, senders: I64Array, receivers: I64Array) -> list[Batch]:
+    def _look_up(self, senders: I64Array, receivers: I64Array) -> list[ArcBatch]:
         """Find the chosen arcs by the indices, in time that follows their number."""
         by_tail, arc_indices = self._by_tail
         chosen = arc_indices[sorts.entries_of(by_tail, senders)[1]]
@@ -95,7 +95,7 @@ class Batcher:
         starts = np.flatnonzero(np.append(True, heads[1:] != heads[:-1])[: len(heads)])
         return self._cut(heads[starts], CSR(np.append(starts, len(heads)), tails, weights))
 
-    def _stream(self, senders: I64Array | None, receivers: I64Array) -> Iterator[list[Batch]]:
+    def _stream(self, senders: I64Array | None, receivers: I64Array) -> Iterator[list[ArcBatch]]:
         """Find the chosen arcs by reading all of them."""
         sending, receiving = np.zeros((2, self._edges.n), np.bool_)
         if senders is not None:
@@ -108,19 +108,19 @@ class Batcher:
             self._on_sort()
             yield self._cut_block(arcs.sort_by_head(runs, first, last))
 
-    def _cut_block(self, block: CSRBlock) -> list[Batch]:
+    def _cut_block(self, block: CSRBlock) -> list[ArcBatch]:
         """Like `_cut`, for rows that may be empty."""
         filled = np.flatnonzero(block.rows.counts)
         offsets = np.append(0, block.rows.offsets[filled + 1])
         return self._cut((filled + block.first).astype(np.uint32), block.rows._replace(offsets=offsets))
 
-    def _cut(self, receivers: Vertices, rows: CSR) -> list[Batch]:
+    def _cut(self, receivers: Vertices, rows: CSR) -> list[ArcBatch]:
         """Cut rows of tails, one for each receiver and none empty, into batches, and upload them."""
 
-        def upload(first: int, last: int) -> Batch:
+        def upload(first: int, last: int) -> ArcBatch:
             own = rows.run(first, last)
             heads = np.repeat(receivers[first:last], own.counts) if self._with_heads else receivers[:0]
             on_device = Arcs(own.columns, heads, own.values).mapped(self._hardware.upload)
-            return Batch(on_device, receivers[first:last], own.offsets)
+            return ArcBatch(on_device, receivers[first:last], own.offsets)
 
         return [upload(first, last) for first, last in cut_blocks(rows.counts, self._batch_size)]

@@ -1,7 +1,7 @@
 """Weak components by union-find, in one pass over the edges.
 
-Each task grows a forest from its share of the edges. The forests are then joined by the same method, as edges from each
-vertex to its root. A root is always the lowest vertex of its tree, so the result does not depend on the shares.
+Each task grows a forest from its range of the edges. The forests are then joined by the same method, as edges from each
+vertex to its root. A root is always the lowest vertex of its tree, so the result does not depend on the ranges.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -61,8 +61,8 @@ def connected_components(g: Any, *, device: str | None = None, client: "Client |
         paying = min(m // (MIN_EDGES_PER_VERTEX * n), int(seconds / executor.min_task_seconds))
         fitting = graph.vertex_settings.free_memory() // (VERTEX_BYTES * n)
         n_tasks = max(min(executor.slots, paying, fitting), 1)
-        shares = [graph.edges.subrange(m * i // n_tasks, m * (i + 1) // n_tasks) for i in range(n_tasks)]
-        forests = executor.map(_grow_forest, shares, n_concurrent=n_tasks)
+        edge_ranges = [graph.edges.subrange(m * i // n_tasks, m * (i + 1) // n_tasks) for i in range(n_tasks)]
+        forests = executor.map(_grow_forest, edge_ranges, n_concurrent=n_tasks)
 
     vertices = np.arange(n, dtype=np.uint32)
     roots = forests[0]

@@ -29,20 +29,20 @@ def merge_twins(graph: Adjacency, sources: Vertices, solve: Solve, unit: int, th
     """
     vertices = np.arange(graph.n, dtype=np.uint32)
     found = twins.find_twins(graph.forward, vertices, np.zeros(graph.n, np.uint32), thread_pool)
-    merger = twins.merger_of(found, graph.weight)
-    if len(merger.representatives) >= WORTH_A_COPY * graph.n:
+    plan = twins.plan_merge(found, graph.weight)
+    if len(plan.representatives) >= WORTH_A_COPY * graph.n:
         return solve(graph, sources)
-    if len(merger.representatives) < MERGE_AGAIN * graph.n:
+    if len(plan.representatives) < MERGE_AGAIN * graph.n:
         solve = functools.partial(merge_twins, solve=solve, unit=unit, thread_pool=thread_pool)
 
-    wanted = np.zeros(len(merger.representatives), np.bool_)
-    wanted[merger.merged.take(sources)] = True
-    smaller = rows.renumber(graph, merger.representatives, merger.kept, merger.weight, thread_pool)
+    wanted = np.zeros(len(plan.representatives), np.bool_)
+    wanted[plan.merged.take(sources)] = True
+    smaller = rows.renumber(graph, plan.representatives, plan.kept, plan.weight, thread_pool)
     merged_sums = solve(smaller, np.flatnonzero(wanted).astype(np.uint32))
 
     column = np.cumsum(wanted, dtype=np.uint32) - np.uint32(1)
     sums = np.empty((3, len(sources)), np.int64)
-    twins.unmerge_sums(found, merger, graph.weight, merged_sums, column, sources, unit, sums)
+    twins.unmerge_sums(found, plan, graph.weight, merged_sums, column, sources, unit, sums)
     return sums
 
 

@@ -277,9 +277,9 @@ def who_to_follow(
         with graph.executor(seconds) as executor, executor.progress(len(indices)):
             whole = _Graph(graph.edges, graph.arc_counts("out"))
             n_workers = min(executor.count_workers(seconds, 1, traffic=whole.nbytes), len(indices))
-            shares = np.array_split(indices, n_workers)
+            parts = np.array_split(indices, n_workers)
             keys[:, : plan.k] = np.concatenate(
-                executor.each(_recommend, shares, graph=executor.replicate(whole, _DeviceGraph), plan=plan)
+                executor.each(_recommend, parts, graph=executor.replicate(whole, _DeviceGraph), plan=plan)
             )
     found, scores = decode_keys(keys)
     if is_single:

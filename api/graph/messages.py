@@ -163,7 +163,7 @@ def aggregate_messages(
         The weights that `send` gets, as in `pagerank`.
     counters : Counters, optional
     parts : int, optional
-        How many parts share the edges. By default, one for each worker if that pays. Results are the same.
+        The number of partitions of the edges: by default, one for each worker if that is faster. Results are the same.
     device, client : optional
         As in `config`, for this call.
 

@@ -22,7 +22,7 @@ from coresift.data.errors import InputError, Option
 from coresift.data.graph_arguments import Weight
 from coresift.data.ids import to_host
 from coresift.data.labels import is_labelled
-from coresift.data.partitions.parts import DevicePartition, GraphPartition
+from coresift.data.partitions.parts import DeviceGraphPartition, GraphPartition
 from coresift.data.vertices import is_one_label
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import Exchange, RoundResult, SerialExecutor
@@ -55,7 +55,7 @@ class _PartitionInput(NamedTuple):
         return self.partition.nbytes + self.inputs.strengths.nbytes
 
 
-class _RankedPartition(DevicePartition):
+class _RankedPartition(DeviceGraphPartition):
     """A partition with its ranks. Its arcs are held if they fit, and otherwise read again in each step."""
 
     def __init__(self, given: _PartitionInput, hardware: Hardware) -> None:
@@ -92,7 +92,7 @@ def _ranks(own: _RankedPartition, executor: SerialExecutor, kept: None, inbox: l
     return RoundResult(own.state.ranks(newest), None, [None] * len(inbox))
 
 
-class Iteration:
+class PowerIteration:
     """A power iteration whose ranks stay on the workers. Each method is a round of the tasks above."""
 
     def __init__(self, exchange: Exchange, damping: float) -> None:
@@ -117,7 +117,7 @@ class Iteration:
 @contextlib.contextmanager
 def iteration(
     graph: EdgeSource, distributions: tuple[F64Array, ...], damping: float, steps: int, parts: int | None
-) -> Generator[tuple[Iteration, Callable[[int], None]], None, None]:
+) -> Generator[tuple[PowerIteration, Callable[[int], None]], None, None]:
     """Yield an iteration of about so many `steps`, and a function that moves its progress bar.
 
     The `distributions` are ``restart``, ``dangling`` and ``start`` of `PageRankInputs`, for the whole graph.
@@ -138,10 +138,10 @@ def iteration(
             for partition in graph.partition(executor, "in", parts, seconds, steps, value_bytes=8)
         ]
         with contextlib.closing(executor.exchange(replicas, mail=len(replicas) > 1)) as exchange:
-            yield Iteration(exchange, damping), advance
+            yield PowerIteration(exchange, damping), advance
 
 
-def _converge(ranks: Iteration, damping: float, goal: float, symmetric: bool, advance: Callable[[], None]) -> None:
+def _converge(ranks: PowerIteration, damping: float, goal: float, symmetric: bool, advance: Callable[[], None]) -> None:
     """Step until the change is within the goal, or so many plain steps in a row were taken that it must be.
 
     So the iteration ends even if rounding keeps the measured change above the goal.
@@ -260,7 +260,7 @@ def pagerank(
     tol : float, default 1e-6
         A bound on the sum of all errors. Rounding adds at most 2e-18 × (edges + vertices) / (1 − damping) to it.
     parts : int, optional
-        How many parts share the edges. By default, one for each worker if that pays. Results are the same.
+        The number of partitions of the edges: by default, one for each worker if that is faster. Results are the same.
     device, client : optional
         As in `config`, for this call.
 

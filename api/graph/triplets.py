@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.partitions.parts import DevicePartition, GraphPartition
+from coresift.data.partitions.parts import DeviceGraphPartition, GraphPartition
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.graph.batches import Batch, Batcher
+from coresift.graph.batches import ArcBatch, Batcher
 from coresift.graph.overflow import OverflowGuard, extremes, is_integer, overflow_error
 from coresift.kernels import edges
 from coresift.kernels.edges import Arcs, Reduction
@@ -89,7 +89,7 @@ class TripletsInput(NamedTuple):
         return self.partition.nbytes + self.values.nbytes
 
 
-class Triplets(DevicePartition):
+class Triplets(DeviceGraphPartition):
     """A partition that sends messages.
 
     `values` holds those of its own vertices, on the host. A table on the device has a row for every vertex of the
@@ -166,7 +166,7 @@ class Triplets(DevicePartition):
         no_arcs = arcs.empty(0, weighted=False).mapped(self.hardware.upload)
         return self.hardware.download(self.hardware.call(self._send, no_arcs))
 
-    def _send_and_reduce(self, batches: list[Batch], executor: SerialExecutor) -> list[NDArray[Any]]:
+    def _send_and_reduce(self, batches: list[ArcBatch], executor: SerialExecutor) -> list[NDArray[Any]]:
         """Return the combined messages of each batch. A thread takes whole batches, so their columns stay in cache."""
         hardware, reduce = self.hardware, self.program.reduce
         results = [np.empty(0)] * len(batches)

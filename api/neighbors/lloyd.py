@@ -23,7 +23,7 @@ from coresift.kernels.distance.centres import LOW_BITS, FixedPoint, Labels, from
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.types import F64Array, I64Array
 from coresift.neighbors import partition
-from coresift.neighbors.partition import ROW_BYTES, DevicePartition, FarRows, Partition
+from coresift.neighbors.partition import ROW_BYTES, DeviceRowPartition, FarRows, RowPartition
 
 PASS_BYTES = 16  # on the host, for each row while labels are gathered or first centres are drawn
 CENTRE_BYTES = 1000  # for a centre's list of neighbours
@@ -173,7 +173,7 @@ class Lloyd:
         return Fit(self.cost(), centres, step)
 
 
-def _cut(space: MetricSpace, points: AnyPoints, weights: F64Array, count: int) -> list[Partition]:
+def _cut(space: MetricSpace, points: AnyPoints, weights: F64Array, count: int) -> list[RowPartition]:
     """Cut the rows into up to `count` partitions of about equal size. A Dask array is cut between its chunks."""
     n = len(points)
     if isinstance(points, Points):
@@ -182,7 +182,7 @@ def _cut(space: MetricSpace, points: AnyPoints, weights: F64Array, count: int) -
     else:
         groups = [list(cuts) for _, cuts in itertools.groupby(points.cuts(), lambda cut: cut.start * count // n)]
     return [
-        Partition(space, cuts[0].start, list(map(points.take, cuts)), weights[cuts[0].start : cuts[-1].stop])
+        RowPartition(space, cuts[0].start, list(map(points.take, cuts)), weights[cuts[0].start : cuts[-1].stop])
         for cuts in groups
     ]
 
@@ -217,6 +217,6 @@ def open_lloyd(
         settings.require(host_bytes, f"{k:,} clusters of {n:,} rows")
         # A Dask array's chunks are read where the work is, so all workers share them, however short the work.
         count = executor.count_workers(seconds if isinstance(points, Points) else 1e9, steps, size)
-        replicas = [executor.replicate(part, DevicePartition) for part in _cut(space, points, weights, count)]
+        replicas = [executor.replicate(part, DeviceRowPartition) for part in _cut(space, points, weights, count)]
         with contextlib.closing(executor.exchange(replicas, mail=False)) as partitions:
             yield Lloyd(partitions, space, weights, advance_progress)

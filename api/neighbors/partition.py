@@ -1,7 +1,7 @@
 """The worker's side of Lloyd's algorithm: a partition of the rows on its device, and the tasks that run on it.
 
 `lloyd.Lloyd` calls each task on all partitions in one round of an `Exchange`, and combines their results. A task takes
-the `DevicePartition` and its executor, and ignores the exchange's other positional arguments.
+the `DeviceRowPartition` and its executor, and ignores the exchange's other positional arguments.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ def blocks(n: int) -> Iterator[slice]:
     return (slice(first, first + BLOCK_ROWS) for first in range(0, n, BLOCK_ROWS))
 
 
-class Partition(NamedTuple):
+class RowPartition(NamedTuple):
     """The consecutive rows from `first` on, as pieces that are in memory or are chunks of a Dask array."""
 
     space: MetricSpace
@@ -52,7 +52,7 @@ class Partition(NamedTuple):
 
         pieces = [piece.delayed() for piece in self.pieces if isinstance(piece, DaskPoints)]
         space = dask.delayed(self.space, traverse=False)
-        return dask.delayed(Partition)(space, self.first, pieces, np.array(self.weights))
+        return dask.delayed(RowPartition)(space, self.first, pieces, np.array(self.weights))
 
 
 class FarRows(NamedTuple):
@@ -68,10 +68,10 @@ def _load(piece: AnyPoints) -> Points:
     return piece if isinstance(piece, Points) else piece.delayed().compute()
 
 
-class DevicePartition:
+class DeviceRowPartition:
     """A partition on its device. Its labels stay there, and so do its rows if they fit; else each step uploads them."""
 
-    def __init__(self, partition: Partition, hardware: Hardware) -> None:
+    def __init__(self, partition: RowPartition, hardware: Hardware) -> None:
         self.space = partition.space
         self.first = partition.first
         self.weights = partition.weights
@@ -84,7 +84,7 @@ class DevicePartition:
         self._bounds = np.cumsum([0, *map(len, self._pieces)])
         self._batch_size = AdaptiveSize(n)
 
-    def _fit_pieces(self, partition: Partition, free_bytes: int) -> list[AnyPoints]:
+    def _fit_pieces(self, partition: RowPartition, free_bytes: int) -> list[AnyPoints]:
         """Upload the pieces if they fit in `free_bytes`. Otherwise cut those in memory to a size that does."""
         hardware, pieces = self.hardware, partition.pieces
         needed = sum(piece.bytes_to_reach(hardware) if isinstance(piece, Points) else piece.nbytes for piece in pieces)
@@ -144,7 +144,7 @@ def _with_neighbours(space: MetricSpace, means: F64Array, hardware: Hardware, ex
 
 
 def assign(
-    part: DevicePartition, executor: SerialExecutor, *_: Any, means: F64Array, scales: F64Array, afresh: bool
+    part: DeviceRowPartition, executor: SerialExecutor, *_: Any, means: F64Array, scales: F64Array, afresh: bool
 ) -> RoundResult:
     """Label the rows. Return the change in the centres' sums, and how many labels changed."""
     hardware, space = part.hardware, part.space
@@ -163,23 +163,23 @@ def assign(
     return RoundResult((sums, changed))
 
 
-def cost(part: DevicePartition, *_: Any, scale: float) -> RoundResult:
+def cost(part: DeviceRowPartition, *_: Any, scale: float) -> RoundResult:
     """Return the weighted sum of the squared distances, times `scale`, in fixed point."""
     block_sums = (centres.fixed_point_sum(distances * weights * scale) for _, distances, weights in part.distances())
     return RoundResult(sum(block_sums))
 
 
-def labels(part: DevicePartition, *_: Any) -> RoundResult:
+def labels(part: DeviceRowPartition, *_: Any) -> RoundResult:
     return RoundResult(part.hardware.download(part.membership.labels).copy())
 
 
-def rows_at(part: DevicePartition, *_: Any, indices: I64Array) -> RoundResult:
+def rows_at(part: DeviceRowPartition, *_: Any, indices: I64Array) -> RoundResult:
     """Return those of the rows `indices`, counted among all rows, that are in this partition."""
     local = indices - part.first
     return RoundResult(part.values_at(local[(local >= 0) & (local < len(part.weights))]))
 
 
-def draw(part: DevicePartition, *_: Any, seed: int, rate: float) -> RoundResult:
+def draw(part: DeviceRowPartition, *_: Any, seed: int, rate: float) -> RoundResult:
     """Return each row with a chance of `rate` times its cost.
 
     A row's random number follows from its index among all rows, so the draws do not depend on the partitions.
@@ -192,7 +192,7 @@ def draw(part: DevicePartition, *_: Any, seed: int, rate: float) -> RoundResult:
     return RoundResult(part.values_at(np.concatenate(drawn)))
 
 
-def far_rows(part: DevicePartition, *_: Any, count: int) -> RoundResult:
+def far_rows(part: DeviceRowPartition, *_: Any, count: int) -> RoundResult:
     """Return the `FarRows` of this partition: up to `count` rows that have weight, farthest first."""
     indices, found = np.empty(0, np.int64), np.empty(0)
     for first, distances, weights in part.distances():

@@ -1,4 +1,8 @@
-"""NetworkX's closeness and harmonic centrality, with its arguments and its errors."""
+"""NetworkX's closeness and harmonic centrality, with its arguments and its errors.
+
+`indexed` numbers a graph's nodes from 0. It has the graph as a `Graph` in hops, or with the lengths that `distance`
+gives. Edges of infinite length are left out of that one; if there are any, a second graph has them too.
+"""
 
 from typing import Any
 
@@ -22,6 +26,7 @@ def closeness_centrality(
     if distance is None:
         scores = centrality.closeness(graph.unweighted, vertices, wf_improved=wf_improved)
     else:
+        # Closeness uses the distances to a node, so NetworkX searches from it in the reversed graph.
         finite, with_infinite = graph.with_lengths(distance, backwards=True)
         sums = centrality.farness(finite, vertices, direction="out")
         scores = sums.closeness(finite.n_vertices, wf_improved=wf_improved)
@@ -39,14 +44,15 @@ def harmonic_centrality(
     G: BackendGraph, nbunch: Any = None, distance: Distance = None, sources: Any = None
 ) -> dict[Any, float]:
     graph = indexed(G)
-    scored, others = _nbunch_indices(graph, nbunch), _nbunch_indices(graph, sources)
-    vertices = None if len(scored) == len(graph.nodes) else scored
-    ends = None if len(others) == len(graph.nodes) else others
+    scored = _nbunch_indices(graph, nbunch)
+    summed_over = _nbunch_indices(graph, sources)
+    vertices = None if len(scored) == len(graph.nodes) else scored  # None is all
+    ends = None if len(summed_over) == len(graph.nodes) else summed_over
     if distance is None:
         scores = centrality.harmonic(graph.unweighted, vertices, sources=ends)
     else:
         # NetworkX searches from the smaller set, and that decides which way round `distance` gets an edge.
-        backwards = len(scored) < len(others)
+        backwards = len(scored) < len(summed_over)
         finite, _ = graph.with_lengths(distance, backwards)
         scores = centrality.harmonic(finite, vertices, direction="out" if backwards else "in", sources=ends)
     return dict(zip(map(graph.nodes.__getitem__, scored.tolist()), scores.tolist(), strict=True))

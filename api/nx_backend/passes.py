@@ -1,4 +1,7 @@
-"""NetworkX's PageRank, components and triangles, with its arguments and its errors."""
+"""NetworkX's PageRank, components and triangles, with its arguments and its errors.
+
+`indexed` component_of a graph's nodes from 0, and has it as a `Graph`. NotImplementedError leaves a call to NetworkX.
+"""
 
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
@@ -15,13 +18,13 @@ from coresift.nx_backend.native import BackendGraph, indexed
 
 
 def _distribution(given: Mapping[Any, Any], nodes: list[Any], name: str) -> F64Array:
-    """Return a mapping of nodes as an array that sums to 1. NotImplementedError leaves the call to NetworkX."""
-    shares = np.array([given.get(node, 0) for node in nodes], np.float64)
-    if name == "personalization" and not shares.sum():
+    """Return a mapping of nodes as an array that sums to 1."""
+    weights = np.array([given.get(node, 0) for node in nodes], np.float64)
+    if name == "personalization" and not weights.sum():
         raise ZeroDivisionError  # as NetworkX does
-    if not (shares.min() >= 0 and 0 < shares.sum() < np.inf):
+    if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
         raise NotImplementedError(f"{name} must be finite, not negative, and not all 0")
-    return np.asarray(shares / shares.sum())
+    return np.asarray(weights / weights.sum())
 
 
 def pagerank(
@@ -34,16 +37,16 @@ def pagerank(
     weight: Hashable = "weight",
     dangling: Mapping[Any, Any] | None = None,
 ) -> dict[Any, float]:
-    """Take NetworkX's own steps, and stop where it does: at its default tolerance, that can be far from the limit."""
+    """Run NetworkX's plain power iteration and stop where it does, even if that is far from converged."""
     graph = indexed(G)
     nodes = graph.nodes
     if not nodes:
         return {}
     settings = current()
-    even = np.array([1 / len(nodes)])
-    restart = even if personalization is None else _distribution(personalization, nodes, "personalization")
+    uniform = np.array([1 / len(nodes)])  # a single number stands for all nodes
+    restart = uniform if personalization is None else _distribution(personalization, nodes, "personalization")
     from_dangling = restart if dangling is None else _distribution(dangling, nodes, "dangling")
-    start = even if nstart is None else _distribution(nstart, nodes, "nstart")
+    start = uniform if nstart is None else _distribution(nstart, nodes, "nstart")
     g = graph.with_weights(weight, MIN_WEIGHT, MAX_WEIGHT) if 0 <= alpha <= 1 else None
     if g is None:
         raise NotImplementedError(
@@ -51,22 +54,23 @@ def pagerank(
         )
     edges = EdgeSource(g, settings, ranks.VERTEX_BYTES)
     distributions = restart, from_dangling, start
-    with ranks.iteration(edges, distributions, float(alpha), max(max_iter, 1), None) as (iteration, advance):
+    with ranks.iteration(edges, distributions, float(alpha), max(max_iter, 1), None) as (iteration, advance_bar):
         for _ in range(max_iter):
-            if iteration.step() < len(nodes) * tol:
+            change = iteration.step()
+            if change < len(nodes) * tol:
                 return dict(zip(nodes, iteration.ranks().tolist(), strict=True))
-            advance(1)
+            advance_bar(1)
     raise nx.PowerIterationFailedConvergence(max_iter)
 
 
 def connected_components(G: BackendGraph) -> Iterator[set[Any]]:
     graph = indexed(G)
-    numbers = components.connected_components(graph.unweighted)
-    members = np.argsort(numbers, kind="stable").tolist()
+    component_of = components.connected_components(graph.unweighted)
+    by_component = np.argsort(component_of, kind="stable").tolist()
     first = 0
-    for size in np.bincount(numbers).tolist():
+    for size in np.bincount(component_of).tolist():
         end = first + size
-        yield set(map(graph.nodes.__getitem__, members[first:end]))
+        yield set(map(graph.nodes.__getitem__, by_component[first:end]))
         first = end
 
 

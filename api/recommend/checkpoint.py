@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.data.archive import Format, expect
+from coresift.data.archive import ArchiveFormat, expect
 from coresift.data.errors import InputError, Option
 from coresift.data.partitions.streaming import pieces
 from coresift.kernels.types import F32Array
 from coresift.recommend.factor_table import check_factors
 from coresift.recommend.sides import ITEMS, USERS, Side
 
-FORMAT = Format("coresift_checkpoint_format", 1, "a checkpoint of a coresift fit")
+FORMAT = ArchiveFormat("coresift_checkpoint_format", 1, "a checkpoint of a coresift fit")
 
 
 class FitState(NamedTuple):

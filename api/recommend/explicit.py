@@ -130,7 +130,7 @@ class ExplicitALS(Model):
         return NormalEquations(
             columns,
             implicit=False,
-            cg_steps=self._steps_to_take(),
+            cg_steps=self._effective_cg_steps(),
             shift=mean,
             scale=1 / deviation,
             ridge=options["regularization"] * options["prior_count"],

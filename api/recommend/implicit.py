@@ -108,7 +108,9 @@ class ImplicitALS(Model):
             raise InputError(problem, Option("alpha"))
         _, exponent = math.frexp(max(confidence, ridge))
         shrink = 2.0 ** -max(exponent - MAX_WEIGHT_EXPONENT, 0)
-        return NormalEquations(columns, True, self._steps_to_take(), shift=0.0, scale=alpha, ridge=ridge, shrink=shrink)
+        return NormalEquations(
+            columns, True, self._effective_cg_steps(), shift=0.0, scale=alpha, ridge=ridge, shrink=shrink
+        )
 
     def _equations_for(self, axis: int, ratings: CSR) -> NormalEquations:
         return self._equations(self._table(1 - axis).factors.shape[1], ratings)

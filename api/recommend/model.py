@@ -1,4 +1,8 @@
-"""`Model`: what the ALS models share beside serving. That is their options, fits, partial fits and files."""
+"""`Model`, the base of the ALS models: their options, fits, partial fits and files. `Recommender` serves them.
+
+ALS solves the users' factors against the items', and then the reverse. Each half is a `Side`, and pairs of things are
+indexed by `USERS` and `ITEMS`. A fitted model has a `FactorTable` for each, and a `History` of the users' ratings.
+"""
 
 import abc
 import contextlib
@@ -36,6 +40,8 @@ if TYPE_CHECKING:
 
 MAX_WEIGHT = 1e12  # of a confidence or a penalty: beyond it, float64 loses the other terms of the equations
 RATING_BYTES = 16  # for a rating's two entries: in the rows by user, and in those by item
+FACTOR_BYTES = 16  # a fit holds up to four float32 copies of each factor
+FACTOR_PADDING = 16  # columns that a row may gain, since the kernels pad it to whole vectors
 SPARE_CG_STEPS = 100  # one step for each factor is exact in theory; twice that and these many allow for rounding
 
 Seed = int | np.random.Generator | np.random.RandomState | None
@@ -110,7 +116,7 @@ class Model(Recommender):
         fitted = "not fitted" if users is None or items is None else f"{len(users):,} users, {len(items):,} items"
         return f"<{type(self).__name__}: {self.factors} factors, {fitted}>"
 
-    def _steps_to_take(self) -> int:
+    def _effective_cg_steps(self) -> int:
         """Return `NormalEquations.cg_steps`: 0 for Cholesky's method, and never more steps than can help."""
         options = self._checked_options()
         if self.solver != "cg":
@@ -144,8 +150,8 @@ class Model(Recommender):
             A file that gets the state after every `checkpoint_every` iterations, and after the last. If it exists, the
             fit goes on from it, to the same result.
         parts : int, optional
-            How many parts share the ratings, up to 1,024. By default, one for each worker if that pays. Results are the
-            same.
+            The number of partitions of the ratings, up to 1,024. By default, one for each worker if that is faster. It
+            does not change the result.
         device, client : optional
             As in `coresift.config`, for this call.
         """
@@ -166,7 +172,8 @@ class Model(Recommender):
         sides = self._prepare_sides(ratings, settings)
         history = History(sides[USERS].ratings)
         file = None if checkpoint is None else Checkpoint(checkpoint, sides, options["random_state"])
-        state = (file and file.read(iterations)) or FitState(0, (sides[USERS].start, sides[ITEMS].start), [])
+        saved = None if file is None else file.read(iterations)
+        state = saved or FitState(0, (sides[USERS].start, sides[ITEMS].start), [])
         resumed_at = state.done
         divisor = self._loss_divisor(sides) if self.calculate_training_loss else None
         # A checkpoint may come from a fit that did not compute its losses.
@@ -178,6 +185,7 @@ class Model(Recommender):
             return done == iterations or (file is not None and done % checkpoint_every == 0)
 
         def wants_factors(number: int) -> bool:
+            """Return whether the workers must send back the factors of this call's iteration `number`, from 0."""
             return callback is not None or is_kept(resumed_at + number + 1)
 
         resumed = sides[USERS]._replace(start=state.factors[USERS]), sides[ITEMS]._replace(start=state.factors[ITEMS])
@@ -208,7 +216,7 @@ class Model(Recommender):
 
     def _prepare_sides(self, ratings: RatingsBase, settings: Settings) -> tuple[Side, Side]:
         """Check that a fit has the memory that it needs, and set up both of its sides."""
-        factor_bytes = 4 * 4 * (ratings.n_users + ratings.n_items) * (int(self.factors) + 16)  # four padded copies
+        factor_bytes = FACTOR_BYTES * (ratings.n_users + ratings.n_items) * (int(self.factors) + FACTOR_PADDING)
         purpose = f"fitting {self.factors:,} factors to {ratings}"
         if isinstance(ratings, RatingShards):  # the ratings stay on disk, and the factors come on top of the limit
             settings.unlimited.require(factor_bytes, purpose)
@@ -224,8 +232,8 @@ class Model(Recommender):
         self, ratings: RatingsBase, sides: tuple[Side, Side], factors: tuple[F32Array, F32Array], history: History
     ) -> None:
         """Replace the model's state with that of a fit."""
-        for noun, own in zip(NOUNS, factors, strict=True):
-            if not are_valid_factors(own):
+        for noun, matrix in zip(NOUNS, factors, strict=True):
+            if not are_valid_factors(matrix):
                 problem = (
                     f"the fit diverged: {noun}_factors must be finite, and at most {MAX_FACTOR_MAGNITUDE:g} in size"
                 )
@@ -246,7 +254,7 @@ class Model(Recommender):
         ----------
         userids : id, or sequence of ids
         user_items : Ratings or SciPy sparse matrix
-            Their new ratings, or all of them. A matrix has one row for each of `userids`. A value takes the place of
+            Their new ratings, or all of them. A matrix has one row for each of `userids`. A value replaces
             the one that the model has for its pair. New items join the model, with factors solved from these ratings.
         replace : bool, default False
             Whether to forget these users' earlier ratings.

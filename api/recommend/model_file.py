@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.archive import Format, expect, pack_ids, unpack_ids
+from coresift.data.archive import ArchiveFormat, expect, pack_ids, unpack_ids
 from coresift.data.partitions.streaming import value_range
 from coresift.dispatch.settings import current
 from coresift.kernels.als import MAX_FACTORS
@@ -24,7 +24,7 @@ from coresift.recommend.history import UNKNOWN_VALUE, History
 from coresift.recommend.rating_rows import NO_VALUES, empty_rows, keep_entries, pair_keys, stack_rows
 from coresift.recommend.sides import NOUNS
 
-FORMAT = Format("coresift_model_format", 1, "a saved coresift model")
+FORMAT = ArchiveFormat("coresift_model_format", 1, "a saved coresift model")
 STACKED_ENTRY_BYTES = 48  # must be free for each rating, to put a history together in memory. It takes a third of that.
 USER_BYTES = 48  # for the offsets of a user's rows in the file, with their copies
 

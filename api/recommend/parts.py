@@ -26,7 +26,7 @@ ROWS_PER_BLOCK = 256
 ROUTE_BYTES = 512  # for the arrays that lead from one part to another
 
 
-class Interval(NamedTuple):
+class PartSide(NamedTuple):
     """One part's rows of one side."""
 
     side: Side
@@ -45,7 +45,7 @@ class Part(NamedTuple):
     """What one worker is sent."""
 
     number: int
-    intervals: tuple[Interval, Interval]
+    intervals: tuple[PartSide, PartSide]
     """Of the users, and of the items."""
     n_concurrent: int
     """How many parts may be using the same memory."""
@@ -74,11 +74,11 @@ def cut_into_parts(sides: Sequence[Side], blocks: Sequence[I64Array], count: int
         partitioned.intervals(sides[axis].ratings, row_cuts[axis], sides[1 - axis].ratings.n) for axis in (USERS, ITEMS)
     ]
 
-    def interval(axis: int, number: int) -> Interval:
+    def interval(axis: int, number: int) -> PartSide:
         ratings, mirrors, column_map = mirrored[axis][number]
         first_row, last_row = row_cuts[axis][number : number + 2]
         first_block, last_block = block_cuts[axis][number : number + 2]
-        return Interval(
+        return PartSide(
             side=Side(ratings, sides[axis].equations, sides[axis].start[first_row:last_row]),
             n_mirrors=len(mirrors),
             first_block=int(first_block),

@@ -47,7 +47,7 @@ class Traffic(NamedTuple):
     broadcast: int
 
 
-class Iteration(NamedTuple):
+class IterationResult(NamedTuple):
     """The outcome of one iteration. The loss and the factors are None unless they were asked for."""
 
     loss: float | None
@@ -183,7 +183,7 @@ def _total_gram(reports: Sequence[_Report]) -> F64Array:
     return np.asarray(reduce(grams)) if grams else NO_GRAM
 
 
-def _summarize(reports: list[list[_Report]], grams: list[F64Array], with_loss: bool, broadcast: int) -> Iteration:
+def _summarize(reports: list[list[_Report]], grams: list[F64Array], with_loss: bool, broadcast: int) -> IterationResult:
     """Combine all parts' reports on both half-steps."""
     every = [*reports[USERS], *reports[ITEMS]]
     loss = None
@@ -192,7 +192,7 @@ def _summarize(reports: list[list[_Report]], grams: list[F64Array], with_loss: b
         loss = math.fsum([all_pairs, *(block for report in every for block in report.block_losses)])
     users, items = ([report.factors for report in side if report.factors is not None] for side in reports)
     factors = (np.concatenate(users), np.concatenate(items)) if users else None
-    return Iteration(loss, factors, Traffic(sum(report.sent_bytes for report in every), broadcast))
+    return IterationResult(loss, factors, Traffic(sum(report.sent_bytes for report in every), broadcast))
 
 
 def iterate(
@@ -202,7 +202,7 @@ def iterate(
     with_loss: bool,
     parts: int | None,
     settings: Settings,
-) -> Generator[Iteration, None, None]:
+) -> Generator[IterationResult, None, None]:
     """Run ALS, and yield each iteration. Close the generator to free the workers.
 
     Iteration i, from 0, has the factors if ``wants_factors(i)``. `parts` is their number, or None to choose one.

@@ -12,7 +12,7 @@ import numpy as np
 from coresift.dispatch.settings import Settings
 from coresift.kernels.types import I64Array
 from coresift.select.custom import CustomObjective, SetFunction
-from coresift.select.evaluate import Replay, open_executor, replay, replay_settings, reserve_if_large
+from coresift.select.evaluate import ReplayResult, open_executor, replay, replay_settings, reserve_if_large
 from coresift.select.fingerprint import Fingerprint
 from coresift.select.prepared import PreparedObjective
 from coresift.select.result import RowLabels
@@ -50,7 +50,7 @@ class BaseObjective:
             ids = self._index
         return RowLabels(self._prepared.n, self._index, ids)
 
-    def _replay(self, prepared: PreparedObjective, picks: I64Array, settings: Settings) -> Replay:
+    def _replay(self, prepared: PreparedObjective, picks: I64Array, settings: Settings) -> ReplayResult:
         """Score distinct picks under `prepared`, which is this objective's or a variant of it."""
         self._check_unchanged(prepared.seconds * len(picks) / prepared.n)
         held = REPLAY_BYTES * prepared.demand_rows + prepared.subset_bytes(len(picks))

@@ -20,7 +20,7 @@ from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.types import I64Array
 from coresift.select.evaluate import gather
 from coresift.select.greedy import Greedy, added_values, best_of, restrict_problem, solve
-from coresift.select.lazy import Problem
+from coresift.select.lazy import GreedyProblem
 from coresift.select.prepared import DeviceObjective, PreparedObjective
 
 LAST_ROUNDS = ("greedy", "pseudo_greedy", "full_pseudo_greedy")
@@ -76,7 +76,7 @@ def random_parts(candidates: I64Array, parts: int, replication: int, rng: np.ran
 
 
 def two_rounds(
-    executor: Executor, objective: PreparedObjective, problem: Problem, params: CoresetParams, settings: Settings
+    executor: Executor, objective: PreparedObjective, problem: GreedyProblem, params: CoresetParams, settings: Settings
 ) -> I64Array:
     """Return the best of the solutions on the union of the core-sets, and of the core-sets themselves."""
     constraints = problem.constraints
@@ -117,7 +117,7 @@ def two_rounds(
 
 
 def _first_round(
-    executor: Executor, objective: PreparedObjective, problem: Problem, parts: list[I64Array], k: int
+    executor: Executor, objective: PreparedObjective, problem: GreedyProblem, parts: list[I64Array], k: int
 ) -> list[Coreset]:
     """Return each part's core-set. If the rows are in a Dask array, each task loads only those of its part."""
     n_concurrent = min(executor.slots, len(parts)) if executor.device.gpu is None else 1
@@ -141,7 +141,7 @@ def _coreset(
     part: I64Array,
     executor: SerialExecutor,
     device_objective: DeviceObjective,
-    problem: Problem,
+    problem: GreedyProblem,
     k: int,
     n_concurrent: int,
 ) -> Coreset:
@@ -152,7 +152,7 @@ def _coreset(
 
 
 def _coreset_of_partition(
-    partition: tuple[PreparedObjective, Problem], executor: SerialExecutor, k: int, n_concurrent: int
+    partition: tuple[PreparedObjective, GreedyProblem], executor: SerialExecutor, k: int, n_concurrent: int
 ) -> Coreset:
     objective, problem = partition
     device_objective = DeviceObjective(objective, executor.device.open())
@@ -184,7 +184,7 @@ def _best_completion(
     starts: Sequence[I64Array],
     executor: SerialExecutor,
     device_objective: DeviceObjective,
-    problem: Problem,
+    problem: GreedyProblem,
     n_concurrent: int,
 ) -> Coreset:
     """A task: complete each start to k picks greedily, and return the best result."""

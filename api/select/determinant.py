@@ -91,20 +91,22 @@ class LogDet(Objective):
         self.bandwidth = None if bandwidth is None else arrays.number(bandwidth, "bandwidth", positive=True)
         table = arrays.as_table(X, "X", on_gpu=kernel != "precomputed")
         current().require(ROW_BYTES * table.shape[0], f"an objective on {table.shape[0]:,} rows")
-        rows = points.encode(table, Metric.COSINE if kernel == "cosine" else Metric.EUCLIDEAN, "X")
+        encoded = points.encode(table, Metric.COSINE if kernel == "cosine" else Metric.EUCLIDEAN, "X")
 
-        gram = Gram(Metric.DOT, rows, 0.0, np.ones(len(rows)), noise)
+        gram = Gram(Metric.DOT, encoded, 0.0, np.ones(len(encoded)), noise)
         if kernel == "rbf":
-            self.bandwidth = self.bandwidth or _median_distance(rows)
+            self.bandwidth = self.bandwidth or _median_distance(encoded)
             gram = gram._replace(metric=Metric.SQEUCLIDEAN, decay=0.5 / max(self.bandwidth**2, 1e-300))
         elif kernel == "linear":
-            (squared_lengths,) = points.distances_from(np.zeros((1, rows.width)), Metric.SQEUCLIDEAN, rows)
+            (squared_lengths,) = points.distances_from(np.zeros((1, encoded.width)), Metric.SQEUCLIDEAN, encoded)
             gram = gram._replace(diagonal=squared_lengths)
         elif kernel == "precomputed":
-            if not arrays.is_symmetric(rows.rows, arrays.MAX_ASYMMETRY):
-                raise ValueError(f"X, of shape {rows.rows.shape}, must be square and symmetric to be a kernel matrix")
-            gram = gram._replace(metric=Metric.GIVEN, diagonal=rows.rows.diagonal().astype(np.float64))
+            if not arrays.is_symmetric(encoded.rows, arrays.MAX_ASYMMETRY):
+                raise ValueError(
+                    f"X, of shape {encoded.rows.shape}, must be square and symmetric to be a kernel matrix"
+                )
+            gram = gram._replace(metric=Metric.GIVEN, diagonal=encoded.rows.diagonal().astype(np.float64))
         largest = gram.diagonal.max()
         if noise < MIN_NOISE * largest:
             raise ValueError(f"noise must be at least {MIN_NOISE * largest:g} beside a kernel of up to {largest:g}")
-        super().__init__(_Determinant(gram), index=row_index(X), fingerprints=[Fingerprint(rows, "X")])
+        super().__init__(_Determinant(gram), index=row_index(X), fingerprints=[Fingerprint(encoded, "X")])

@@ -61,7 +61,7 @@ def gather(objective: PreparedObjective, settings: Settings) -> PreparedObjectiv
     return gathered
 
 
-class Replay(NamedTuple):
+class ReplayResult(NamedTuple):
     """What adding some picks in turn gives."""
 
     gains: F64Array
@@ -70,13 +70,13 @@ class Replay(NamedTuple):
     """For each summand of the objective, its `Oracle.costs` after the last pick."""
 
 
-def replay(executor: Executor, objective: PreparedObjective, picks: I64Array) -> Replay:
+def replay(executor: Executor, objective: PreparedObjective, picks: I64Array) -> ReplayResult:
     """Add distinct picks in turn, on each slice of the demand rows, and sum the gains.
 
     The slices do not depend on the threads or the workers, so neither does the rounding.
     """
     if not len(picks):
-        return Replay(np.empty(0), [])
+        return ReplayResult(np.empty(0), [])
     rows, order = np.unique(picks, return_inverse=True)
     gains = np.zeros(len(picks))
     costs = []
@@ -92,15 +92,15 @@ def replay(executor: Executor, objective: PreparedObjective, picks: I64Array) ->
             results = executor.map(_replay_rows, parts, objective=executor.replicate(picked), picks=order)
         gains += factor * np.cumsum([result.gains for result in results], axis=0)[-1]  # cumsum adds strictly in order
         costs.append(np.concatenate([result.costs[0] for result in results]))
-    return Replay(gains, costs)
+    return ReplayResult(gains, costs)
 
 
-def _replay_partition(objective: PreparedObjective, executor: SerialExecutor, picks: I64Array) -> Replay:
+def _replay_partition(objective: PreparedObjective, executor: SerialExecutor, picks: I64Array) -> ReplayResult:
     oracle = objective.oracles(executor.device.open(), executor)(0, 1)
-    return Replay(oracle.extend(picks, executor), [oracle.costs])
+    return ReplayResult(oracle.extend(picks, executor), [oracle.costs])
 
 
-def _replay_rows(rows: range, executor: SerialExecutor, objective: PreparedObjective, picks: I64Array) -> Replay:
+def _replay_rows(rows: range, executor: SerialExecutor, objective: PreparedObjective, picks: I64Array) -> ReplayResult:
     result = _replay_partition(objective.restrict_demand(slice(rows.start, rows.stop)), executor, picks)
     executor.tick(len(rows))
     return result

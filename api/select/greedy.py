@@ -18,7 +18,7 @@ from coresift.dispatch.parts import Replica
 from coresift.dispatch.verbs import Executor, Result, SerialExecutor
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.lazy import LazyGreedy, Offer, Problem
+from coresift.select.lazy import GreedyProblem, LazyGreedy, Offer
 from coresift.select.prepared import DeviceObjective
 from coresift.select.ties import MIN_TIE_SHARE
 
@@ -30,7 +30,7 @@ _log = logging.getLogger("coresift")
 
 
 class _Job(NamedTuple):
-    problem: Problem
+    problem: GreedyProblem
     n_shards: int
     n_concurrent: int
 
@@ -101,7 +101,7 @@ class Greedy:
         self,
         executor: Executor,
         device_objective: Replica | DeviceObjective,
-        problem: Problem,
+        problem: GreedyProblem,
         seconds: float,
         n_concurrent: int = 1,
     ) -> None:
@@ -209,7 +209,7 @@ def best_of(sets: Sequence[I64Array], values: Sequence[float], tie: float) -> I6
 def solve(
     executor: Executor,
     device_objective: Replica | DeviceObjective,
-    problem: Problem,
+    problem: GreedyProblem,
     seconds: float,
     n_concurrent: int = 1,
 ) -> tuple[I64Array, Greedy]:
@@ -218,7 +218,7 @@ def solve(
     Under a budget, the picks are the better of greedy by gain per cost and greedy by gain (Leskovec et al., KDD 2007).
     """
 
-    def start(problem: Problem) -> Greedy:
+    def start(problem: GreedyProblem) -> Greedy:
         return Greedy(executor, device_objective, problem, seconds, n_concurrent)
 
     if problem.constraints.budget == math.inf:
@@ -229,7 +229,7 @@ def solve(
     return best_of(both, values, problem.tie), start(problem)
 
 
-def restrict_problem(problem: Problem, candidates: I64Array) -> tuple[I64Array, Problem]:
+def restrict_problem(problem: GreedyProblem, candidates: I64Array) -> tuple[I64Array, GreedyProblem]:
     """Return the rows that a problem on some candidates needs, and that problem with those rows numbered from 0."""
     rows = np.union1d(candidates, problem.selected)
     return rows, problem._replace(

@@ -25,7 +25,7 @@ GROWTH = 4  # a batch that did not settle the question is followed by one this m
 NO_CANDIDATE = 2**32 - 1
 
 
-class Problem(NamedTuple):
+class GreedyProblem(NamedTuple):
     """What one greedy run is to pick from, and how."""
 
     candidates: I64Array
@@ -40,7 +40,7 @@ class Problem(NamedTuple):
     """For stochastic greedy, the number of candidates drawn in each step. Otherwise 0."""
     seed: int = 0
 
-    def after(self, picks: I64Array) -> "Problem":
+    def after(self, picks: I64Array) -> "GreedyProblem":
         """Return the problem of the picks that are still to be made after `picks`."""
         return self._replace(
             candidates=self.candidates[~np.isin(self.candidates, picks)],
@@ -75,7 +75,7 @@ class LazyGreedy:
     Its arrays are indexed like `problem.candidates`. Picks may also come from other candidates, by `extend`.
     """
 
-    def __init__(self, oracle: Oracle, problem: Problem, thread_pool: ThreadPool, remaining_cost: float) -> None:
+    def __init__(self, oracle: Oracle, problem: GreedyProblem, thread_pool: ThreadPool, remaining_cost: float) -> None:
         self.oracle = oracle
         self.thread_pool = thread_pool
         self.picks: list[int] = []

@@ -15,7 +15,7 @@ from coresift.kernels.distance import TIE
 from coresift.select.base import BaseObjective, as_objective
 from coresift.select.constraints import ANY_GAIN, as_constraints
 from coresift.select.custom import SetFunction
-from coresift.select.lazy import Problem
+from coresift.select.lazy import GreedyProblem
 from coresift.select.methods import CANDIDATE_BYTES, run_method
 from coresift.select.result import Selection
 
@@ -156,7 +156,7 @@ def maximize(
 
     sized = prepared.for_size(len(chosen) + constraints.k)
     tie = 0.0 if sized.integral and budget is None else TIE
-    problem = Problem(available, chosen, constraints, tie, seed=arrays.seed_of(random_state))
+    problem = GreedyProblem(available, chosen, constraints, tie, seed=arrays.seed_of(random_state))
     result = run_method(sized, problem, method, options, None if bound is None else flag(bound, "bound"), settings)
     if prepared.needs_size and len(result) != constraints.k:  # the budget ran out before the size that was assumed
         result = dataclasses.replace(result, value=objective._value(np.append(chosen, result.indices), settings))

@@ -17,7 +17,7 @@ from coresift.select import coreset, sample
 from coresift.select.coreset import CoresetParams
 from coresift.select.dense_facility import DenseFacility
 from coresift.select.evaluate import (
-    Replay,
+    ReplayResult,
     gather,
     limit_threads,
     open_executor,
@@ -26,7 +26,7 @@ from coresift.select.evaluate import (
     reserve_if_large,
 )
 from coresift.select.greedy import PASSES, Greedy, solve
-from coresift.select.lazy import Problem
+from coresift.select.lazy import GreedyProblem
 from coresift.select.prepared import DeviceObjective, PreparedObjective
 from coresift.select.result import Selection
 from coresift.select.sparse_facility import SparseFacility
@@ -39,7 +39,7 @@ SEARCH_BYTES = 150  # its gain and its rank in a search
 DRAW_BYTES = 56  # its chance in a sample, and its cost under the picks
 
 
-def _coreset_params(problem: Problem, options: dict[str, Any]) -> CoresetParams:
+def _coreset_params(problem: GreedyProblem, options: dict[str, Any]) -> CoresetParams:
     """Check the options of ``method="coreset"``, and fill in the defaults."""
     k, n = problem.constraints.k, len(problem.candidates)
     last_round = arrays.choice(options.get("last_round", "greedy"), "last_round", coreset.LAST_ROUNDS)
@@ -62,7 +62,7 @@ def _coreset_params(problem: Problem, options: dict[str, Any]) -> CoresetParams:
     return CoresetParams(parts, min(size, max(n, 1)), replication, last_round)
 
 
-def _stochastic_draws(problem: Problem, epsilon: Any) -> int:
+def _stochastic_draws(problem: GreedyProblem, epsilon: Any) -> int:
     """Return how many candidates stochastic greedy draws in each step."""
     epsilon = arrays.number(epsilon, "epsilon", positive=True)
     if epsilon >= 1:
@@ -70,7 +70,7 @@ def _stochastic_draws(problem: Problem, epsilon: Any) -> int:
     return math.ceil(len(problem.candidates) / problem.constraints.k * -math.log(epsilon))
 
 
-def _prefix_bound(selected_value: float, gains: F64Array, problem: Problem) -> float:
+def _prefix_bound(selected_value: float, gains: F64Array, problem: GreedyProblem) -> float:
     """Bound the optimum by exact greedy's own gains.
 
     Each pick had the highest gain of its step, so no k rows could then have added more than k times as much.
@@ -81,7 +81,9 @@ def _prefix_bound(selected_value: float, gains: F64Array, problem: Problem) -> f
     return float(bounds.min(initial=math.inf))
 
 
-def _facility_cost(executor: Executor, objective: PreparedObjective, picks: I64Array, replayed: Replay) -> float | None:
+def _facility_cost(
+    executor: Executor, objective: PreparedObjective, picks: I64Array, replayed: ReplayResult
+) -> float | None:
     """Return the weighted sum of distances to the nearest pick, if the objective is facility location."""
     if not len(picks) or not isinstance(objective, DenseFacility | SparseFacility):
         return None
@@ -92,7 +94,7 @@ def _facility_cost(executor: Executor, objective: PreparedObjective, picks: I64A
     return float(replayed.costs[0].sum())
 
 
-def _needs_one_pick(objective: PreparedObjective, problem: Problem) -> bool:
+def _needs_one_pick(objective: PreparedObjective, problem: GreedyProblem) -> bool:
     """Return whether to pick one candidate even though none has a gain.
 
     That is facility location with all distances equal to the default D, as among equal rows. Any candidate is then a
@@ -105,7 +107,7 @@ def _needs_one_pick(objective: PreparedObjective, problem: Problem) -> bool:
 def _by_coresets(
     executor: Executor,
     objective: PreparedObjective,
-    problem: Problem,
+    problem: GreedyProblem,
     params: CoresetParams,
     samples: int | None,
     settings: Settings,
@@ -121,9 +123,9 @@ def _by_coresets(
 def _complete(
     executor: Executor,
     objective: PreparedObjective,
-    problem: Problem,
+    problem: GreedyProblem,
     picks: I64Array,
-    pick_more: Callable[[Problem], I64Array],
+    pick_more: Callable[[GreedyProblem], I64Array],
 ) -> I64Array:
     """Add to `picks` where a sample, or a union of core-sets, has run out of gains before the whole objective has."""
     constraints = problem.constraints
@@ -172,7 +174,7 @@ def _reserve_memory(
 
 def run_method(
     objective: PreparedObjective,
-    problem: Problem,
+    problem: GreedyProblem,
     method: str,
     options: dict[str, Any],
     bound: bool | None,

@@ -56,7 +56,7 @@ class PreparedObjective(abc.ABC):
 
     def subset(self, candidates: I64Array) -> "PreparedObjective":
         """Return the function on some distinct candidates, numbered from 0."""
-        return Subset(self, candidates)
+        return SubsetObjective(self, candidates)
 
     def subset_bytes(self, count: int) -> int:
         """Return about the memory that `subset` takes for `count` candidates."""
@@ -109,7 +109,7 @@ class PreparedObjective(abc.ABC):
         return dask.delayed(self, traverse=False)
 
 
-class Subset(PreparedObjective):
+class SubsetObjective(PreparedObjective):
     """A function on some of another's candidates, which only renumbers them. It still holds all the data."""
 
     def __init__(self, whole: PreparedObjective, candidates: I64Array) -> None:
@@ -124,7 +124,7 @@ class Subset(PreparedObjective):
         self.needs_size = whole.needs_size
 
     def for_size(self, size: int) -> PreparedObjective:
-        return Subset(self._whole.for_size(size), self._candidates)
+        return SubsetObjective(self._whole.for_size(size), self._candidates)
 
     def state_bytes(self, picks: int) -> int:
         return self._whole.state_bytes(picks)

@@ -15,7 +15,7 @@ from coresift.kernels.types import F64Array, I64Array
 from coresift.select.dense_facility import DenseFacility
 from coresift.select.evaluate import gather, replay
 from coresift.select.greedy import restrict_problem, solve
-from coresift.select.lazy import Problem
+from coresift.select.lazy import GreedyProblem
 from coresift.select.prepared import DeviceObjective, PreparedObjective, weighted_sum
 from coresift.select.ranking import highest
 
@@ -84,7 +84,7 @@ def sample_demand(
 
 
 def _greedy_among(
-    executor: Executor, objective: PreparedObjective, problem: Problem, candidates: I64Array, settings: Settings
+    executor: Executor, objective: PreparedObjective, problem: GreedyProblem, candidates: I64Array, settings: Settings
 ) -> I64Array:
     """Run greedy on some of the problem's candidates, and load no others."""
     if not len(candidates):
@@ -96,7 +96,7 @@ def _greedy_among(
 
 
 def greedy_on_sample(
-    executor: Executor, objective: PreparedObjective, problem: Problem, size: int, settings: Settings
+    executor: Executor, objective: PreparedObjective, problem: GreedyProblem, size: int, settings: Settings
 ) -> I64Array:
     """Return the picks of the second round, which has `size` demand rows."""
     constraints = problem.constraints

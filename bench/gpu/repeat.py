@@ -55,7 +55,7 @@ def _swap_bounds(x, k):
     """The local search of max_sum needs them only when its rows outnumber its pool."""
     points = DevicePoints(as_metric_rows(x, "euclidean", Settings()), Gpu())
     swaps = Swaps(np.ones(k), np.zeros(k), np.zeros(len(x)))
-    return points.backend.swap_bounds(points.hardware, points.space, points.points, np.arange(k), swaps, ONE_THREAD)
+    return points.backend.swap_bounds(points.hardware, points.space, points.uploaded, np.arange(k), swaps, ONE_THREAD)
 
 
 def _picks(selection):

@@ -81,7 +81,7 @@ class PricedCentres(NamedTuple):
     """Called with the number of other arcs before they are stored on the host. It raises if they are too many."""
 
 
-class Arcs(NamedTuple):
+class AssignmentArcs(NamedTuple):
     """The (row, centre) pairs that an assignment may use, with their costs.
 
     `labels` and `costs` give the centre at which each row pays least, the lowest of equals. The other three arrays list
@@ -118,7 +118,7 @@ class Backend(Protocol):
 
     def find_arcs(
         self, hardware: Hardware, space: MetricSpace, points: Points, priced: PricedCentres, thread_pool: ThreadPool
-    ) -> Arcs:
+    ) -> AssignmentArcs:
         """Return each row's best centre under the prices, and the others that come close, on the host."""
         ...
 

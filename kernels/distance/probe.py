@@ -47,5 +47,5 @@ def _kmeans_step(device_points: DevicePoints, centre_rows: I64Array) -> dict[str
     membership = centres.Membership(hardware.upload(np.ones(n)), labels, hardware.upload(np.zeros(n)))
     scales = np.array([centres.scale_for(n * space.radius), centres.scale_for(n)])
     backend = centres.get_backend(hardware)
-    sums, _ = backend.assign(hardware, space, device_points.points, means, membership, scales, ONE_THREAD)
+    sums, _ = backend.assign(hardware, space, device_points.uploaded, means, membership, scales, ONE_THREAD)
     return {"nearest centres": hardware.download(membership.labels), "sums of clusters": centres.from_fixed_point(sums)}

@@ -133,7 +133,7 @@ class DeviceProblem(NamedTuple):
 class Marks(NamedTuple):
     """What the filter found for a batch of candidates."""
 
-    batch: Any
+    bits: Any
     """The candidates, and for each a bit for every demand row, in the backend's own layout."""
     sums: F64Array
     """On the host: each candidate's sum, in the filter's scale. For `Metric.GIVEN`, its exact gain."""

@@ -73,10 +73,10 @@ def test_arcs_meet_their_definition(hardware, name, k, slack, limited, ranks):
     factors, prices, slack = rng.random(45) + 0.5, rng.normal(size=k) * costs.mean() / 4, slack * costs.mean()
     limit = costs.min(axis=1).max() * 1.0001 if limited else np.inf
     priced = centres.PricedCentres(
-        device_points.points, indices, squared, hardware.upload(factors), prices, slack, limit, ranks
+        device_points.uploaded, indices, squared, hardware.upload(factors), prices, slack, limit, ranks
     )
     found = centres.get_backend(hardware).find_arcs(
-        hardware, device_points.space, device_points.points, priced, EXECUTOR
+        hardware, device_points.space, device_points.uploaded, priced, EXECUTOR
     )
     paid = np.where(costs <= limit, costs * factors[:, None] + prices, np.inf)
     others = (paid <= paid.min(axis=1, keepdims=True) + slack) & (paid < np.inf)

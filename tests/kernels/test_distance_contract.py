@@ -78,7 +78,7 @@ def check_swaps(hardware, name, n, k):
     allowed = (swaps.row_groups[:, None] < 0) | (swaps.row_groups[:, None] == swaps.pick_groups)
     expected = matrix[:, :k].sum(axis=1) - np.where(allowed, matrix[:, :k] + prices, np.inf).min(axis=1)
     found = device_points.backend.swap_bounds(
-        hardware, device_points.space, device_points.points, picks, swaps, EXECUTOR
+        hardware, device_points.space, device_points.uploaded, picks, swaps, EXECUTOR
     )
     assert (found >= expected).all()
     np.testing.assert_allclose(found, expected, 0, 1e-3 * k * matrix.max(), equal_nan=False)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from coresift.kernels.gpu import MAX_STAGED_BYTES, PER_THREAD, Gpu, as_numpy
+from coresift.kernels.gpu import MAX_STAGED_BYTES, PER_THREAD_STREAM, Gpu, as_numpy
 from coresift.kernels.program import Program
 
 PROGRAM = Program(
@@ -66,7 +66,7 @@ def test_an_array_may_pass_to_another_stream(shim):
 
 
 def test_an_array_may_pass_between_threads_with_their_own_default_streams(make_shim):
-    make_shim(default_stream=PER_THREAD)
+    make_shim(default_stream=PER_THREAD_STREAM)
     with ThreadPoolExecutor(1) as other:
         assert Gpu().download(other.submit(Gpu().upload, range(3)).result()).tolist() == [0, 1, 2]
 

@@ -50,7 +50,7 @@ def partition_graph(
     return partitions
 
 
-class DevicePartition:
+class DeviceGraphPartition:
     """A `GraphPartition` on its worker's device. Algorithms subclass it to keep their state there.
 
     Routing takes two rounds of messages: in the first, each partition sends what `find_mirror` returns; in the second,

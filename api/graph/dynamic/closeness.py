@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.archive import File, Format, name_of, pack_ids, unpack_ids
+from coresift.data.archive import ArchiveFormat, File, name_of, pack_ids, unpack_ids
 from coresift.data.errors import InputError, Option
 from coresift.data.events import Event, Span, as_span
 from coresift.data.graph import Graph
@@ -32,7 +32,7 @@ from coresift.kernels.types import I64Array
 if TYPE_CHECKING:
     from distributed import Client
 
-FORMAT = Format("dynamic_closeness_format", 1, "a saved DynamicCloseness")
+FORMAT = ArchiveFormat("dynamic_closeness_format", 1, "a saved DynamicCloseness")
 
 SpanLike = str | float | datetime.timedelta | np.timedelta64
 

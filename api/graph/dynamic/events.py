@@ -15,7 +15,7 @@ _WORDS = dict.fromkeys(["insert", "add", "+"], True) | dict.fromkeys(["delete", 
 _NUMBERS: dict[Any, bool] = {1: True, 0: False, -1: False}
 
 
-class EventColumns(NamedTuple):
+class CheckedEvents(NamedTuple):
     """Checked events: the labels of their ends, and whether each inserts or deletes."""
 
     source: NDArray[Any]

@@ -67,7 +67,7 @@ class LargeSearch(NamedTuple):
     """If it is known, the block that holds all their paths, ascending."""
 
 
-class Plan(NamedTuple):
+class UpdatePlan(NamedTuple):
     """What an edge changes in the sums, and the searches that are still to run for that."""
 
     credits: list[Credit]
@@ -79,7 +79,7 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    """Makes the `Plan` of each edge. It reuses its arrays, so after an exception it must not be used again."""
+    """Makes the `UpdatePlan` of each edge. It reuses its arrays, so after an exception it must not be used again."""
 
     def __init__(self, mutable: MutableGraph, filters: Filters, unit: int) -> None:
         self._mutable = mutable
@@ -101,7 +101,7 @@ class Planner:
         if not self._mutable.graph.directed:
             mark_interior(self._mutable.graph.forward, u, v, self._sources_workspace.needed)
 
-    def plan(self, u: int, v: int, n: int) -> Plan:
+    def plan(self, u: int, v: int, n: int) -> UpdatePlan:
         """Plan the edge u → v, which the graph lacks. `n` of its vertices are in use."""
         directed = self._mutable.graph.directed
         u_side, v_side, reached = self._find_sides(u, v)
@@ -119,7 +119,7 @@ class Planner:
             chosen = [from_u] if directed else [from_u, from_v]
         spared = max(affected - sum(len(near.vertices) for near, _, _ in chosen), 0)
         counts = Update(changes=1, searches=4 if directed else 2, levels=n - affected, smaller_side=spared)
-        plan = Plan([], [], counts, reached)
+        plan = UpdatePlan([], [], counts, reached)
         for near, far, backward in chosen:
             plan = self._search_side(plan, near, far, backward)
         return plan
@@ -138,7 +138,7 @@ class Planner:
             reached += more
         return u_side.head(u_size), v_side.head(v_size), reached
 
-    def _search_side(self, plan: Plan, near: FoundSide, far: FoundSide, backward: bool) -> Plan:
+    def _search_side(self, plan: UpdatePlan, near: FoundSide, far: FoundSide, backward: bool) -> UpdatePlan:
         """Add to a plan the searches from the `near` side to the `far` one. Run them now if they are few."""
         graph = reversed_arcs(self._mutable.graph) if backward else self._mutable.graph
         # For each vertex of the near side, the index there of the vertex that is searched from in its place.

@@ -24,7 +24,7 @@ from coresift.graph.dynamic.changes import (
     edges_after,
     peak_edges_gained,
 )
-from coresift.graph.dynamic.events import EventColumns, EventError, as_operations, naming_events
+from coresift.graph.dynamic.events import CheckedEvents, EventError, as_operations, naming_events
 from coresift.graph.dynamic.filters import Filters, Update
 from coresift.graph.dynamic.state import BYTES_PER_ARC, BYTES_PER_VERTEX, FarnessState
 from coresift.kernels.bfs.host import rows
@@ -131,21 +131,21 @@ class LabelledGraph:
         ends = np.concatenate([self._as_ids([u], "u"), self._as_ids([v], "v")])
         return ends, self.index.find_as_spelled(ends, "the edge", "vertex").tolist()
 
-    def check_events(self, source: Any, target: Any, op: Any) -> EventColumns:
+    def check_events(self, source: Any, target: Any, op: Any) -> CheckedEvents:
         """Check the form of some events, but not yet whether the graph can take them."""
         with naming_events():
             source = self._as_ids(source, "source")
             target = self._as_ids(target, "target")
         if len(source) != len(target):
             raise ValueError(f"source has {len(source):,} ids, but target has {len(target):,}")
-        return EventColumns(source, target, as_operations(op, len(source)))
+        return CheckedEvents(source, target, as_operations(op, len(source)))
 
     def change_edge(self, source: int, target: int, present: bool) -> Update:
         """Add an edge that is not there, or remove one that is, between known vertices. It is faster than `apply`."""
         tail, head = self.oriented(source, target)
         return self._make([Change(tail, head, present, self.state.events + 1, self.state.n)], 1)
 
-    def apply(self, events: EventColumns, ignore_missing: bool) -> Update:
+    def apply(self, events: CheckedEvents, ignore_missing: bool) -> Update:
         """Apply events in order, or raise `EventError` before any is applied."""
         state, inserts = self.state, events.inserts
         ends = ids.joined(events.source, events.target).reshape(2, -1).T

@@ -47,7 +47,7 @@ class Replay:
         self._apply_until_bad(batch)
 
     def _apply_until_bad(self, batch: list[Event]) -> None:
-        """Apply a batch. If an event is bad, apply those before it, and raise an error with its place in the stream."""
+        """Apply a batch. If an event is bad, apply those before it, and raise with its position in the stream."""
         if not batch:
             return
         try:

@@ -39,7 +39,7 @@ GPU_BYTES_PER_SOURCE = 100  # its sums, its classes and their changes
 
 @dataclass(frozen=True)
 class _Job:
-    """One worker's share of a `LargeSearch`."""
+    """One worker's part of a `LargeSearch`."""
 
     sources: EdgeSide
     targets: EdgeSide
@@ -176,20 +176,20 @@ class ChangeLog:
             typical_seconds = max(seconds, TYPICAL_SHARE * self._recompute_seconds)
             self._executor = open_executor(self.settings, typical_seconds, gpu_bytes, ("bfs",))
             self._replica = self._executor.replicate(self._base, _Replica)
-        shares = _deal(search.pairs.sources, self._executor.count_workers(seconds, 1))
+        subsets = _deal(search.pairs.sources, self._executor.count_workers(seconds, 1))
         with self._executor.progress(1):
             for first in (self._sent, 0):
                 changes = self.entries[first:version]
                 jobs = [
                     _Job(sources, search.pairs.targets, search.backward, search.block, unit, first, changes)
-                    for sources, _ in shares
+                    for sources, _ in subsets
                 ]
                 found = [result for result in self._executor.each(_search, jobs, replica=self._replica) if result]
                 if len(found) == len(jobs):
                     break
         source_changes, target_changes = _combine(found)
         self._sent = version
-        search.pairs.source_changes[np.concatenate([classes for _, classes in shares])] += source_changes
+        search.pairs.source_changes[np.concatenate([classes for _, classes in subsets])] += source_changes
         search.pairs.target_changes[:] += target_changes
 
     def close(self) -> None:
@@ -199,7 +199,7 @@ class ChangeLog:
 
 
 def _deal(side: EdgeSide, workers: int) -> list[tuple[EdgeSide, I64Array]]:
-    """Share all but a side's first vertex among workers, and return a `_subset` for each.
+    """Divide all but a side's first vertex among workers, and return a `_subset` for each.
 
     Near vertices share a batch. Near batches cost alike, so they go to the workers in rotation.
     """

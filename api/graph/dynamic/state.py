@@ -18,7 +18,7 @@ from coresift.dispatch.interrupts import uninterrupted
 from coresift.dispatch.settings import Settings
 from coresift.graph.distances import hop_sums, unit_for
 from coresift.graph.dynamic.changes import Change
-from coresift.graph.dynamic.filters import Filters, LargeSearch, Plan, Planner, Update
+from coresift.graph.dynamic.filters import Filters, LargeSearch, Planner, Update, UpdatePlan
 from coresift.graph.dynamic.replica import ChangeLog
 from coresift.graph.search import source_seconds
 from coresift.kernels.bfs import NO_VERTICES, Adjacency, Tick
@@ -46,7 +46,7 @@ _NO_CREDIT = pairs.Credit(NO_VERTICES, np.empty(0, np.int64), np.empty((0, 3), n
 class _PlannedChange(NamedTuple):
     """A plan, and the version of the graph on which its searches must run."""
 
-    plan: Plan
+    plan: UpdatePlan
     log: ChangeLog | None
     version: int
 
@@ -218,7 +218,7 @@ class FarnessState:
         """Make the change in the graph, and do all for it but the large searches."""
         u, v = self._inner_one(change.u), self._inner_one(change.v)
         if u == v:
-            return _PlannedChange(Plan([], [], Update(), 0), None, 0)
+            return _PlannedChange(UpdatePlan([], [], Update(), 0), None, 0)
         if self._planner is None:
             self._planner = Planner(self.mutable, self.filters, self.unit)
         # Plans are made on the graph without the edge: after a deletion, and before an insertion.
@@ -237,7 +237,7 @@ class FarnessState:
         for search, search_seconds in zip(planned.plan.searches, seconds, strict=True):
             planned.log.search(search, planned.version, self.unit, search_seconds)
 
-    def _commit(self, change: Change, plan: Plan) -> None:
+    def _commit(self, change: Change, plan: UpdatePlan) -> None:
         """Add a finished plan to the sums."""
         first, second = [*plan.credits, _NO_CREDIT, _NO_CREDIT][:2]
         sign = 1 if change.present else -1

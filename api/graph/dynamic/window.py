@@ -23,7 +23,7 @@ from coresift.data.errors import Option
 from coresift.data.events import Span, Time
 from coresift.data.ids import object_array
 from coresift.data.vertices import indices_of
-from coresift.graph.dynamic.events import EventColumns, EventError, naming_events
+from coresift.graph.dynamic.events import CheckedEvents, EventError, naming_events
 from coresift.graph.dynamic.filters import Update
 from coresift.graph.dynamic.labelled import LabelledGraph, listed_ends
 
@@ -156,7 +156,7 @@ class Window:
             self._apply_steps(ignore_missing=True)
             self._owes_expiries = False
 
-    def apply(self, events: EventColumns, times: list[Time], ignore_missing: bool) -> Update:
+    def apply(self, events: CheckedEvents, times: list[Time], ignore_missing: bool) -> Update:
         """Apply events in order, each with its expiries, or raise `EventError` before any is applied."""
         self.settle()
         self._steps_before = self._graph.state.events

@@ -27,7 +27,7 @@ from coresift.select.diverse.rows import (
     separation_bound,
 )
 from coresift.select.diverse.scores import gains_in_turn
-from coresift.select.diverse.search import Solution
+from coresift.select.diverse.search import DiversitySolution
 from coresift.select.result import RowLabels, Selection, row_index
 
 CORESET_PICKS = 4  # times k, for max_min: k alone holds the guarantee, but leaves the last search little choice
@@ -41,7 +41,7 @@ def value_of(gains: Any, summing: bool) -> float:
     return math.fsum(gains) if summing else float(gains.min(initial=math.inf))
 
 
-def solve(rows: MetricRows, problem: DiversityProblem, settings: Settings) -> Solution:
+def solve(rows: MetricRows, problem: DiversityProblem, settings: Settings) -> DiversitySolution:
     """Open an executor, and solve the problem on one device. `rows` must be in memory."""
     with rows.open_executor(settings, _estimated_pairs(rows, problem)) as executor:
         steps = problem.constraints.k + (0 if problem.summing else MAX_SPARE)
@@ -54,7 +54,7 @@ def _estimated_pairs(rows: MetricRows, problem: DiversityProblem) -> int:
 
 def _solve_in_parts(
     rows: MetricRows, problem: DiversityProblem, parts: Sequence[Part], size: int, settings: Settings
-) -> Solution:
+) -> DiversitySolution:
     """Shrink each part to a core-set of `size` rows, and solve the problem on their union."""
     part_settings = fit_threads(rows, problem, parts, size, settings)
     with rows.open_executor(part_settings, _estimated_pairs(rows, problem)) as executor:

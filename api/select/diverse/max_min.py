@@ -21,7 +21,7 @@ from coresift.select.diverse.pool import (
     farthest_picks,
     pool_matrix,
     pool_quotas,
-    start_board,
+    start_state,
 )
 from coresift.select.diverse.scores import gains_in_turn
 
@@ -83,15 +83,15 @@ def _drop_add(
         if bar >= SCALE:
             break
         conflicts = (distances[picks] < bar).sum(axis=0) + BARRED * (to_fixed < bar)
-        board = start_board(picks, conflicts, quotas)
+        state = start_state(picks, conflicts, quotas)
         last = min(step + n_steps // ATTEMPTS + 1, n_steps)
         solved = False
         while step < last and not solved:
             stop = min(step + STEPS_PER_TICK, last)
-            step = dispersion.drop_add(distances, bar, board, has_groups, problem.seed, step, stop)
+            step = dispersion.drop_add(distances, bar, state, has_groups, problem.seed, step, stop)
             solved = step < stop
             executor.tick(0)
-        picks = board.picks
+        picks = state.picks
         if solved:
             best = picks
         else:

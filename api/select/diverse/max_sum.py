@@ -24,7 +24,7 @@ from coresift.select.diverse.pool import (
     farthest_picks,
     pool_matrix,
     pool_quotas,
-    start_board,
+    start_state,
 )
 from coresift.select.ranking import highest
 
@@ -67,7 +67,7 @@ def _top_swap_rows(
     has_filter = points.space.metric not in (Metric.GIVEN, Metric.MISMATCH)
     if has_filter and len(points) * len(all_picks) >= MIN_FILTERED_PAIRS:
         points.beside(points.packed_bytes(len(all_picks)), f"comparing rows with {len(all_picks):,} picks")
-        gains = points.backend.swap_bounds(points.hardware, points.space, points.points, all_picks, swaps, executor)
+        gains = points.backend.swap_bounds(points.hardware, points.space, points.uploaded, all_picks, swaps, executor)
         gains = np.ceil((gains + relevance) / unit) + 1
     gains[all_picks] = -np.inf
 
@@ -197,8 +197,8 @@ class _SumSearch:
         self._nearest = distances.min(axis=1).astype(np.int64)
         np.fill_diagonal(distances, 0)
 
-    def _board(self, picks: I64Array) -> SearchState:
-        return start_board(picks, self._distances[picks].sum(axis=0, dtype=np.int64) + self._bonus, self._quotas)
+    def _state(self, picks: I64Array) -> SearchState:
+        return start_state(picks, self._distances[picks].sum(axis=0, dtype=np.int64) + self._bonus, self._quotas)
 
     def _value(self, picks: I64Array) -> int:
         pairs = int(self._distances[np.ix_(picks, picks)].sum(dtype=np.int64)) // 2
@@ -210,10 +210,10 @@ class _SumSearch:
 
     def descend(self, picks: I64Array) -> I64Array:
         """Swap until no swap gains."""
-        board = self._board(picks)
-        while dispersion.descend(self._distances, self._nearest, board, STEPS_PER_TICK) == STEPS_PER_TICK:
+        state = self._state(picks)
+        while dispersion.descend(self._distances, self._nearest, state, STEPS_PER_TICK) == STEPS_PER_TICK:
             self._executor.tick(0)
-        return board.picks
+        return state.picks
 
     def tabu(self, best: I64Array, steps: int, seed: int) -> I64Array:
         """Run short tabu searches for `steps` in all, and return the best picks.
@@ -225,9 +225,9 @@ class _SumSearch:
         for first in range(0, steps, length):
             random_swaps = (failures % 8) * -(-len(best) // 6)
             last = min(first + length, steps)
-            board = self._board(best)
+            state = self._state(best)
             best = best.copy()  # the kernel overwrites it with any better picks
-            gained = dispersion.tabu(self._distances, self._nearest, board, random_swaps, seed, first, last, best)
+            gained = dispersion.tabu(self._distances, self._nearest, state, random_swaps, seed, first, last, best)
             failures = 0 if gained else failures + 1
             self._executor.tick(0)
         return best

@@ -130,7 +130,7 @@ def pool_quotas(constraints: Constraints, pool: I64Array, staying: I64Array) -> 
     return PoolQuotas(groups.astype(np.uint32), constraints.quotas_left(staying)[present])
 
 
-def start_board(picks: I64Array, scores: I64Array, pool: PoolQuotas) -> SearchState:
+def start_state(picks: I64Array, scores: I64Array, pool: PoolQuotas) -> SearchState:
     """Return the state from which the kernels' local search starts.
 
     `scores` has for each row its number of conflicts with the picks, or its sum of distances to them.

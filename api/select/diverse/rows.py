@@ -92,7 +92,7 @@ class MetricRows(NamedTuple):
         return MetricRows(self.space, dataclasses.replace(gathered, converted=True))
 
     def gather_points(self, settings: Settings, advice: str = "") -> Points:
-        """As `loaded`, but return the bare `Points`."""
+        """As `gather`, but return the bare `Points`."""
         return cast(Points, self.gather(settings, advice).points)
 
     def seconds(self, pairs: float) -> float:

@@ -15,7 +15,7 @@ from coresift.select.diverse.pool import DiversityProblem
 from coresift.select.diverse.scores import gains_in_turn
 
 
-class Solution(NamedTuple):
+class DiversitySolution(NamedTuple):
     """The picks of a diversity search, and their scores."""
 
     picks: I64Array
@@ -25,14 +25,14 @@ class Solution(NamedTuple):
     """For "max_min", the distance of greedy's last pick to those before it. It bounds the optimum."""
 
 
-def solve(points: DevicePoints, executor: SerialExecutor, problem: DiversityProblem) -> Solution:
+def solve(points: DevicePoints, executor: SerialExecutor, problem: DiversityProblem) -> DiversitySolution:
     """Return the picks in the order of their rows; or greedy's in its own order, if "max_min" found nothing better."""
     selected = problem.selected
     if problem.summing:
         picks = np.sort(max_sum(points, executor, problem))
         all_picks = np.append(selected, picks)
         relevance = 0 if problem.relevance is None else problem.relevance[all_picks]
-        return Solution(picks, gains_in_turn(points, executor, all_picks, summing=True) + relevance, math.inf)
+        return DiversitySolution(picks, gains_in_turn(points, executor, all_picks, summing=True) + relevance, math.inf)
 
     searched, greedy = max_min(points, executor, problem)
     greedy_gains = gains_in_turn(points, executor, np.append(selected, greedy), summing=False)
@@ -41,5 +41,5 @@ def solve(points: DevicePoints, executor: SerialExecutor, problem: DiversityProb
         picks = np.sort(searched)
         gains = gains_in_turn(points, executor, np.append(selected, picks), summing=False)
         if gains[len(selected) :].min() * (1 - TIE) > greedy_gains[len(selected) :].min():
-            return Solution(picks, gains, greedy_gap)
-    return Solution(greedy, greedy_gains, greedy_gap)
+            return DiversitySolution(picks, gains, greedy_gap)
+    return DiversitySolution(greedy, greedy_gains, greedy_gap)

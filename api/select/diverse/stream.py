@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift.data import arrays, points
-from coresift.data.archive import Format, expect, pack_ids, unpack_ids
+from coresift.data.archive import ArchiveFormat, expect, pack_ids, unpack_ids
 from coresift.data.ids import object_array
 from coresift.dispatch.settings import Settings, config, current, positive_integer
 from coresift.kernels.distance import Metric, MetricSpace, Points
@@ -33,7 +33,7 @@ from coresift.select.diverse.stream_state import (
 )
 from coresift.select.result import Selection, align_to_index, index_labels, row_index
 
-FORMAT = Format("coreset_stream_format", 1, "a saved CoresetStream")
+FORMAT = ArchiveFormat("coreset_stream_format", 1, "a saved CoresetStream")
 KEPT_PER_PICK, MIN_KEPT = 8, 256  # the default size of the core-set
 SLICE_PER_KEPT, MIN_SLICE = (
     8,

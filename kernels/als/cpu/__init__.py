@@ -48,7 +48,7 @@ def scratch_bytes(hardware: Hardware, rows: CSR, equations: NormalEquations) -> 
 
 
 class Solver:
-    """The CPU's `als.Solver`."""
+    """Implements `als.Solver`."""
 
     def __init__(self, hardware: Hardware, rows: CSR, equations: NormalEquations) -> None:
         self._rows = rows
@@ -95,7 +95,7 @@ class Solver:
         equations = self._equations
         ridges = aligned_zeros((3, equations.width), np.float32)
         ridges[:] = self._ridges * [[1], [1], [equations.shrink]]
-        problem = cg.Problem(self._rows, equations, ridges, gram, other)
+        problem = cg.HalfStep(self._rows, equations, ridges, gram, other)
 
         def solve_whole(rows: RowRange) -> None:
             cg.solve_whole(equations.strips, problem, rows, _longest_whole(equations), start, self._scratch(), out)
@@ -104,7 +104,7 @@ class Solver:
         if len(self._long.rows):
             self._solve_long_by_cg(problem, start, thread_pool, out)
 
-    def _solve_long_by_cg(self, problem: cg.Problem, start: F32Array, thread_pool: ThreadPool, out: F32Array) -> None:
+    def _solve_long_by_cg(self, problem: cg.HalfStep, start: F32Array, thread_pool: ThreadPool, out: F32Array) -> None:
         """Step all long rows together: each step is one pass over the segments, and then one over the rows."""
         equations, long = self._equations, self._long
         state = cg.new_state(len(long.rows), equations.width)
@@ -126,7 +126,7 @@ class Solver:
             spread_range(thread_pool, len(state.directions) // HEIGHT, advance_seconds, advance)
 
     def _solve_by_cholesky(self, gram: F64Array, other: F32Array, thread_pool: ThreadPool, out: F32Array) -> None:
-        problem = cholesky.Problem(self._rows, self._equations, self._ridges, gram, other)
+        problem = cholesky.HalfStep(self._rows, self._equations, self._ridges, gram, other)
         shape = cholesky.shape_of(self._equations.columns)
         stride = cholesky.stride_of(self._equations.columns)
         partials = np.zeros((len(self._long.owners), stride + 1, stride))
@@ -143,7 +143,7 @@ class Solver:
     def losses(self, own: F32Array, other: F32Array | None, thread_pool: ThreadPool) -> F64Array:
         unused_gram = self._ridges  # any float64 matrix: the kernel needs only its type
         other = own[:0] if other is None else other
-        problem = cholesky.Problem(self._rows, self._equations, self._ridges, unused_gram, other)
+        problem = cholesky.HalfStep(self._rows, self._equations, self._ridges, unused_gram, other)
         out = np.empty(self._rows.n)
         self._spread_rows(thread_pool, lambda rows: cholesky.losses(problem, rows, own, out))
         return out

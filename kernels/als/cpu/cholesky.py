@@ -31,7 +31,7 @@ Shape = tuple[Count]
 """The tiles in a row of the matrix, as a constant of the compiled kernel; or 0 if that is known only at run time."""
 
 
-class Problem(NamedTuple):
+class HalfStep(NamedTuple):
     """The inputs of a half-step."""
 
     rows: CSR
@@ -88,7 +88,7 @@ def _clear(matrix: F64Array, size: int, stride: int) -> None:
 
 
 @step
-def _read_entry(problem: Problem, entry: Integer, stride: int) -> tuple[int, float, float]:
+def _read_entry(problem: HalfStep, entry: Integer, stride: int) -> tuple[int, float, float]:
     """Return the position of an entry's y, its weight, and its target. Prefetch a later entry's y."""
     _, columns, values = problem.rows
     equations, other = problem.equations, problem.other
@@ -103,7 +103,7 @@ def _read_entry(problem: Problem, entry: Integer, stride: int) -> tuple[int, flo
 
 
 @step
-def _form(problem: Problem, begin: int, end: int, stride: int, scratch: Scratch, out: F64Array) -> None:
+def _form(problem: HalfStep, begin: int, end: int, stride: int, scratch: Scratch, out: F64Array) -> None:
     """Write the matrix Σ w y yᵀ and the right-hand side Σ t y of some entries.
 
     For explicit ratings, t takes the place of y's pinned column. That column of the matrix is then Σ t y.
@@ -136,7 +136,7 @@ def _form(problem: Problem, begin: int, end: int, stride: int, scratch: Scratch,
 
 
 @step
-def _add_gram_and_ridge(problem: Problem, count: int, stride: int, scratch: Scratch) -> None:
+def _add_gram_and_ridge(problem: HalfStep, count: int, stride: int, scratch: Scratch) -> None:
     """Complete the matrix of a row of `count` entries, and set the value that each pivot must exceed."""
     matrix, gram, ridges = scratch.matrix, problem.gram, problem.ridges
     for i in range(len(gram)):
@@ -148,7 +148,7 @@ def _add_gram_and_ridge(problem: Problem, count: int, stride: int, scratch: Scra
 
 
 @step
-def _form_dual(problem: Problem, begin: int, count: int, stride: int, scratch: Scratch) -> None:
+def _form_dual(problem: HalfStep, begin: int, count: int, stride: int, scratch: Scratch) -> None:
     """Write the dual system (Z Yᵀ + I) a = t, where Y has the entries' y and Z is Y / ridge. The factors are Zᵀa."""
     gathered, weighted, matrix, _, vectors = scratch
     ridges = problem.ridges
@@ -216,7 +216,7 @@ def _eliminate(n: int, stride: int, scratch: Scratch) -> None:
 
 @sized
 def form_segments(
-    shape: Shape, problem: Problem, long: Segments, first: int, last: int, scratch: Scratch, partials: F64Array
+    shape: Shape, problem: HalfStep, long: Segments, first: int, last: int, scratch: Scratch, partials: F64Array
 ) -> None:
     """Write the partial matrix of each segment from `first` up to `last`."""
     for segment in range(first, last):
@@ -225,7 +225,7 @@ def form_segments(
 
 @sized
 def solve(
-    shape: Shape, problem: Problem, rows: RowRange, long: Segments, partials: F64Array, scratch: Scratch, out: F32Array
+    shape: Shape, problem: HalfStep, rows: RowRange, long: Segments, partials: F64Array, scratch: Scratch, out: F32Array
 ) -> None:
     """Solve a range of rows. A long row's matrix is the sum of the `partials` that `form_segments` wrote."""
     equations = problem.equations
@@ -299,7 +299,7 @@ def gram(factors: F32Array, bounds: I64Array, gathered: F64Array, stack: F64Arra
 
 
 @kernel
-def losses(problem: Problem, rows: RowRange, own: F32Array, out: F64Array) -> None:
+def losses(problem: HalfStep, rows: RowRange, own: F32Array, out: F64Array) -> None:
     """Write `Solver.losses` for a range of rows. If `problem.other` is empty, only the penalties count."""
     ratings, equations, ridges, _, other = problem
     for row in range(rows[0], rows[1]):

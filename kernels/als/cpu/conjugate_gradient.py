@@ -29,7 +29,7 @@ Shape = tuple[Count, Count]
 """`NormalEquations.strips`, as constants of the compiled kernel."""
 
 
-class Problem(NamedTuple):
+class HalfStep(NamedTuple):
     """The inputs of a half-step."""
 
     rows: CSR
@@ -41,7 +41,7 @@ class Problem(NamedTuple):
     """The fixed side's factors, y."""
 
 
-class State(NamedTuple):
+class CgState(NamedTuple):
     """p, q, r and r·r of some rows. Each row has a *slot*: its index in these arrays."""
 
     directions: F32Array
@@ -54,17 +54,17 @@ class State(NamedTuple):
 class Scratch(NamedTuple):
     """One thread's working memory."""
 
-    state: State
+    state: CgState
     coefficients: F32Array
     """Those of a chunk's entries, and then four spare numbers."""
     batch: I64Array
     """The row in each slot."""
 
 
-def new_state(rows: int, width: int) -> State:
+def new_state(rows: int, width: int) -> CgState:
     """Allocate slots for whole batches."""
     p, q, r = v.aligned_zeros((3, -(-rows // HEIGHT) * HEIGHT, width), np.float32)
-    return State(p, q, r, np.ones(rows, np.float32))
+    return CgState(p, q, r, np.ones(rows, np.float32))
 
 
 def new_scratch(width: int) -> Scratch:
@@ -79,7 +79,7 @@ def _widths(shape: Shape) -> tuple[int, int]:
 
 @step
 def _find_coefficients(
-    shape: Shape, problem: Problem, begin: int, end: int, step_zero: bool, p: F32Array, p_at: int, out: F32Array
+    shape: Shape, problem: HalfStep, begin: int, end: int, step_zero: bool, p: F32Array, p_at: int, out: F32Array
 ) -> None:
     """Write the coefficient of each entry's y in q: w (y·p), less the target t in step 0. Entries go four at a time."""
     _, columns, values = problem.rows
@@ -119,7 +119,7 @@ def _find_coefficients(
 @step
 def _add_entries(
     shape: Shape,
-    problem: Problem,
+    problem: HalfStep,
     begin: int,
     end: int,
     step_zero: bool,
@@ -145,7 +145,7 @@ def _add_entries(
 
 
 @step
-def _multiply_by_gram(shape: Shape, problem: Problem, p: F32Array, q: F32Array) -> None:
+def _multiply_by_gram(shape: Shape, problem: HalfStep, p: F32Array, q: F32Array) -> None:
     """Set `HEIGHT` rows of `q` to those of `p` times G."""
     width = _widths(shape)[1]
     for k in range(0, HEIGHT * width, LANES):
@@ -155,7 +155,7 @@ def _multiply_by_gram(shape: Shape, problem: Problem, p: F32Array, q: F32Array) 
 
 @step
 def _advance(
-    shape: Shape, problem: Problem, row: Integer, step_zero: bool, state: State, slot: int, out: F32Array
+    shape: Shape, problem: HalfStep, row: Integer, step_zero: bool, state: CgState, slot: int, out: F32Array
 ) -> None:
     """Finish one step for a row: add the ridge, which q still lacks, and update x (in `out`), r and p."""
     p, q, r, squared_residuals = state
@@ -194,7 +194,7 @@ def _advance(
 
 @sized
 def solve_whole(
-    shape: Shape, problem: Problem, rows: RowRange, max_entries: int, start: F32Array, scratch: Scratch, out: F32Array
+    shape: Shape, problem: HalfStep, rows: RowRange, max_entries: int, start: F32Array, scratch: Scratch, out: F32Array
 ) -> None:
     """Solve those of `rows` that have at most `max_entries`, in batches that have at most as many in all."""
     state, coefficients, batch = scratch
@@ -238,11 +238,11 @@ def solve_whole(
 @sized
 def multiply_segments(
     shape: Shape,
-    problem: Problem,
+    problem: HalfStep,
     long: Segments,
     segments: I64Array,
     step_zero: bool,
-    state: State,
+    state: CgState,
     coefficients: F32Array,
     partials: F32Array,
 ) -> None:
@@ -261,12 +261,12 @@ def multiply_segments(
 @sized
 def advance_long(
     shape: Shape,
-    problem: Problem,
+    problem: HalfStep,
     long: Segments,
     batches: tuple[int, int],
     partials: F32Array,
     step_zero: bool,
-    state: State,
+    state: CgState,
     out: F32Array,
 ) -> None:
     """Finish one step for a range of batches of long rows, from the `partials` that `multiply_segments` wrote."""

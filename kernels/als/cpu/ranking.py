@@ -129,7 +129,7 @@ def _filter_and_score(
 
 
 class Ranker:
-    """The CPU's `als.Ranker`."""
+    """Implements `als.Ranker`."""
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue

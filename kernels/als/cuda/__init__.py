@@ -74,7 +74,7 @@ def _form_segments(gpu: Gpu, entries: Struct, begins: DeviceArray, ends: DeviceA
 
 
 class Solver:
-    """The GPU's `als.Solver`. The ratings are uploaded once."""
+    """Implements `als.Solver`. The ratings are uploaded once."""
 
     def __init__(self, gpu: Gpu, rows: CSR, equations: NormalEquations) -> None:
         self._gpu = gpu
@@ -134,7 +134,7 @@ class Solver:
         padded_gram[: len(gram), : len(gram)] = gram
         problem = gpu.struct(
             program,
-            "Problem",
+            "HalfStep",
             **self._rows,
             ridges=gpu.upload((self._ridges * [[1], [1], [equations.shrink]]).astype(np.float32)),
             gram=gpu.upload(padded_gram),

@@ -11,7 +11,7 @@ constexpr u32 MAX_WIDTH = TEAM * QUADS * 4;  // the columns that a team holds
 constexpr u32 THREADS = WARPS * WARP;
 
 // The inputs and the output of a half-step. Rows of factors are `width` long.
-struct Problem {
+struct HalfStep {
     const i64* offsets;
     const u32* columns;
     const float* values;
@@ -35,7 +35,7 @@ __device__ __forceinline__ u32 warp_id() { return threadIdx.x / WARP; }
 // Threads: one warp. Lane i reads the value of entry i; then a team takes one entry at a time, with p, y and its sums in
 // registers. At the end the teams add up their sums.
 // Bound by: one gather of a row of factors for each entry.
-__device__ __forceinline__ void add_entries(const Problem& s, u64 begin, u64 end, const float* p, bool step_zero, float* q) {
+__device__ __forceinline__ void add_entries(const HalfStep& s, u64 begin, u64 end, const float* p, bool step_zero, float* q) {
     const u32 team_lane = lane_id() % TEAM;
     const u32 quads = s.width / 4;
     float4 x[QUADS], sums[QUADS];
@@ -93,7 +93,7 @@ __device__ __forceinline__ void add_entries(const Problem& s, u64 begin, u64 end
 // Finishes one step for a row: adds the ridge, which q still lacks, and updates x, r and p.
 // `direction` is what A was multiplied by: the start in step 0, and later p. Returns r . r, or 0 once the row has converged.
 // Threads: one warp; lane i takes every 32nd column from i.
-__device__ __forceinline__ float advance(const Problem& s, u64 row, bool step_zero, float squared_residual, const float* direction, float* p, float* q, float* r) {
+__device__ __forceinline__ float advance(const HalfStep& s, u64 row, bool step_zero, float squared_residual, const float* direction, float* p, float* q, float* r) {
     const float count = (float)(s.offsets[row + 1] - s.offsets[row]);
     float* x = s.out + row * s.width;
     float p_dot_q = 0, r_dot_r = 0;
@@ -117,7 +117,7 @@ __device__ __forceinline__ float advance(const Problem& s, u64 row, bool step_ze
 // Threads: a warp takes one row. For the products with G, a thread takes one column of all the block's rows.
 // Invariant: a warp whose row has converged, or that has no row, still reaches every barrier.
 // Bound by: one gather of a row of factors for each entry and step, and one read of G for each block and step.
-extern "C" __global__ void __launch_bounds__(THREADS, QUADS < 4 ? 3 : 2) warp_rows(Problem s, const i64* order, u64 count) {
+extern "C" __global__ void __launch_bounds__(THREADS, QUADS < 4 ? 3 : 2) warp_rows(HalfStep s, const i64* order, u64 count) {
     __shared__ float4 directions[WARPS][MAX_WIDTH / 4];
     __shared__ float4 products[WARPS][MAX_WIDTH / 4];
     __shared__ float residuals[WARPS][MAX_WIDTH];
@@ -156,7 +156,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, QUADS < 4 ? 3 : 2) warp_ro
 }
 
 // Sets q to this warp's part of G p: that of every WARPS-th row of G.
-__device__ __forceinline__ void multiply_by_gram(const Problem& s, const float* p, float* q) {
+__device__ __forceinline__ void multiply_by_gram(const HalfStep& s, const float* p, float* q) {
     for (u32 column = lane_id(); column < s.width; column += WARP) {
         float sum = 0;
         for (u32 k = warp_id(); k < s.gram_rows; k += WARPS) sum = fmaf(p[k], __ldg(s.gram + k * s.width + column), sum);
@@ -165,7 +165,7 @@ __device__ __forceinline__ void multiply_by_gram(const Problem& s, const float* 
 }
 
 // Adds all warps' partial q to the first warp's.
-__device__ __forceinline__ void add_partials(const Problem& s, float4 (&partials)[WARPS][MAX_WIDTH / 4]) {
+__device__ __forceinline__ void add_partials(const HalfStep& s, float4 (&partials)[WARPS][MAX_WIDTH / 4]) {
     __syncthreads();
     for (u32 column = threadIdx.x; column < s.width; column += THREADS)
         for (u32 w = 1; w < WARPS; ++w) ((float*)partials[0])[column] += ((float*)partials[w])[column];
@@ -175,7 +175,7 @@ __device__ __forceinline__ void add_partials(const Problem& s, float4 (&partials
 // All steps for rows of middling length.
 // Threads: a block takes one row, and each warp a range of its entries. The first warp finishes the step.
 // Bound by: one gather of a row of factors for each entry and step.
-extern "C" __global__ void __launch_bounds__(THREADS, 3) block_rows(Problem s, const i64* order) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) block_rows(HalfStep s, const i64* order) {
     __shared__ float4 direction[MAX_WIDTH / 4];
     __shared__ float4 products[WARPS][MAX_WIDTH / 4];
     __shared__ float residual[MAX_WIDTH];
@@ -217,7 +217,7 @@ struct LongRows {
 // Writes each segment's partial q, unless its row has converged.
 // Threads: a warp takes one segment.
 // Bound by: one gather of a row of factors for each entry.
-extern "C" __global__ void __launch_bounds__(THREADS) multiply_segments(Problem s, LongRows long_rows, const i64* order, u64 count, u32 step) {
+extern "C" __global__ void __launch_bounds__(THREADS) multiply_segments(HalfStep s, LongRows long_rows, const i64* order, u64 count, u32 step) {
     const u64 index = (u64)blockIdx.x * WARPS + warp_id();
     if (index >= count) return;
     const u64 segment = order[index];
@@ -232,7 +232,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) multiply_segments(Problem 
 // Finishes one step for each long row, from the partial q of its segments.
 // Threads: a block takes one row, and each warp every WARPS-th of its segments.
 // Bound by: reading G and the partials.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) advance_long(Problem s, LongRows long_rows, u32 step) {
+extern "C" __global__ void __launch_bounds__(THREADS, 4) advance_long(HalfStep s, LongRows long_rows, u32 step) {
     __shared__ float4 products[WARPS][MAX_WIDTH / 4];
     const u64 slot = blockIdx.x;
     const u64 row = long_rows.rows[slot];

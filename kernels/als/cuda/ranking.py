@@ -6,7 +6,7 @@ from coresift.kernels.als import Catalogue
 from coresift.kernels.als.cuda.shapes import PANELS_PER_BLOCK, ranking_program
 from coresift.kernels.als.host.scores import by_falling_norm, scaled_norms
 from coresift.kernels.distance import Points
-from coresift.kernels.distance.cuda.packing import THREADS, TILE, pack, pack_subset, panels_struct, warps
+from coresift.kernels.distance.cuda.packing import THREADS, TILE, pack, pack_subset, panels_struct, warp_grid
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.memory import require
@@ -27,7 +27,7 @@ def _whole_tiles(count: int) -> int:
 
 
 class Ranker:
-    """The GPU's `als.Ranker`. The items stay on the device, and the queries go there in batches."""
+    """Implements `als.Ranker`. The items stay on the device, and the queries go there in batches."""
 
     def __init__(self, catalogue: Catalogue, gpu: Gpu) -> None:
         items, candidates = catalogue
@@ -101,7 +101,7 @@ class Ranker:
             this_round = gpu.struct(program, "Round", marks=marks, thresholds=thresholds, **extent)
             blocks = padded_queries // TILE * -(-width // (PANELS_PER_BLOCK * TILE))
             gpu.launch(program, "mark", (blocks,), THREADS, panels, self._panels, this_round)
-            gpu.launch(program, "choose", warps(len(queries)), THREADS, ranking, this_round)
+            gpu.launch(program, "choose", warp_grid(len(queries)), THREADS, ranking, this_round)
             begin += width
             queued_products += padded_queries * width * queries.width
             if queued_products > PRODUCTS_PER_WAIT:

@@ -7,7 +7,7 @@ import functools
 from typing import NamedTuple
 
 from coresift.kernels.distance import Metric
-from coresift.kernels.distance.cuda.packing import with_metric
+from coresift.kernels.distance.cuda.packing import program_with_metric
 from coresift.kernels.program import Program, read_sources
 
 EXPLICIT, IMPLICIT, GRAM = range(3)
@@ -77,4 +77,4 @@ def program(shape: CgShape | CholeskyShape) -> Program:
 @functools.cache
 def ranking_program() -> Program:
     text = read_sources("rankings.cuh", "als/cuda/ranking.cu")
-    return with_metric(text, Metric.COSINE, PANELS_PER_BLOCK=PANELS_PER_BLOCK)
+    return program_with_metric(text, Metric.COSINE, PANELS_PER_BLOCK=PANELS_PER_BLOCK)

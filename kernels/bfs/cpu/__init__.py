@@ -6,7 +6,7 @@ import numpy as np
 
 from coresift.kernels.bfs import NO_VERTICES, Adjacency, EdgeSide, Tick
 from coresift.kernels.bfs.cpu.batches import BatchPool
-from coresift.kernels.bfs.cpu.counters import Counters, new_counters
+from coresift.kernels.bfs.cpu.counters import LaneCounters, new_counters
 from coresift.kernels.bfs.cpu.epilogues import ARRIVAL_SUMS, LEVEL_SUMS, SHORTCUTS
 from coresift.kernels.bfs.cpu.lengths import LengthSearcher as LengthSearcher
 from coresift.kernels.bfs.cpu.levels import FIRST, OPEN_COST, Batch, batch_bytes, level_kernel, new_batch
@@ -30,12 +30,12 @@ class Searcher:
         require(shared_bytes + thread_bytes, free_bytes, f"searching {graph.n:,} vertices")
         self._graph = graph
         self._tiles = tiles_of(graph)
-        self._pool: BatchPool[tuple[Batch, Counters]] = BatchPool((free_bytes - shared_bytes) // thread_bytes)
+        self._pool: BatchPool[tuple[Batch, LaneCounters]] = BatchPool((free_bytes - shared_bytes) // thread_bytes)
 
     def refresh(self, changed: Vertices) -> None:
         self._tiles = tiles_of(self._graph)
 
-    def _allocate(self) -> tuple[Batch, Counters]:
+    def _allocate(self) -> tuple[Batch, LaneCounters]:
         return new_batch(self._graph.n, self._tiles), new_counters()
 
     def _search(self, epilogue: int, sources: Vertices, common: Vertices, output: Any, tick: Tick) -> None:

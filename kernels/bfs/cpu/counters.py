@@ -18,7 +18,7 @@ DRAIN_AT = 60  # long enough that the branch to `_drain` is rare, short enough t
 QUEUE = 128  # holds 64 more masks on top of DRAIN_AT; the sum of a queue has 7 bits
 
 
-class Counters(NamedTuple):
+class LaneCounters(NamedTuple):
     """One count for each lane: what the planes hold, plus the masks still in the queues."""
 
     planes: Masks
@@ -27,8 +27,8 @@ class Counters(NamedTuple):
     """The number of masks in each plane's queue."""
 
 
-def new_counters() -> Counters:
-    return Counters(zero_masks(PLANES), zero_masks(PLANES * QUEUE), np.zeros(PLANES, np.int64))
+def new_counters() -> LaneCounters:
+    return LaneCounters(zero_masks(PLANES), zero_masks(PLANES * QUEUE), np.zeros(PLANES, np.int64))
 
 
 @step
@@ -71,7 +71,7 @@ def _drain(planes: Masks, queues: Masks, plane: Integer, waiting: Integer) -> No
 
 
 @step
-def drain_if_long(counters: Counters, plane: Integer) -> None:
+def drain_if_long(counters: LaneCounters, plane: Integer) -> None:
     """Drain a plane's queue if it is long, so that 64 more masks always fit."""
     if counters.waiting[plane] >= DRAIN_AT:
         _drain(counters.planes, counters.queues, np.int64(plane), counters.waiting[plane])
@@ -79,7 +79,7 @@ def drain_if_long(counters: Counters, plane: Integer) -> None:
 
 
 @step
-def count(counters: Counters, mask: Mask, weight: int) -> None:
+def count(counters: LaneCounters, mask: Mask, weight: int) -> None:
     """Add `weight` to the count of each lane in `mask`."""
     while weight:
         plane = np.uint32(lowest_bit(weight))
@@ -90,7 +90,7 @@ def count(counters: Counters, mask: Mask, weight: int) -> None:
 
 
 @step
-def take_counts(counters: Counters, counts: I64Array) -> Mask:
+def take_counts(counters: LaneCounters, counts: I64Array) -> Mask:
     """Move the counts out into `counts`, and return the lanes whose count is not 0."""
     planes = counters.planes
     for lane in range(LANES):

@@ -29,7 +29,7 @@ ARCS_PER_RETURN = 2_000_000  # about 0.05 s between chances to show progress and
 FIRST, WAITING, TOUCHED = range(3)
 
 
-class Batch(NamedTuple):
+class LengthBatch(NamedTuple):
     """One thread's searches in progress. Between batches, all distances are infinite."""
 
     distances: F64Array
@@ -41,7 +41,7 @@ class Batch(NamedTuple):
 
 
 @step
-def _enqueue(batch: Batch, u: Integer, key: float) -> None:
+def _enqueue(batch: LengthBatch, u: Integer, key: float) -> None:
     """Put `u` in the heap, or lower its key there, and list it as touched."""
     state = batch.state
     batch.touched[np.uint64(state[TOUCHED])] = u
@@ -66,7 +66,7 @@ def _terms(distances: Vector) -> tuple[Vector, Vector, Vector]:
 
 
 @step
-def _sum_levels(batch: Batch, sums: F64Array) -> None:
+def _sum_levels(batch: LengthBatch, sums: F64Array) -> None:
     """Write the sums of the batch's sources. The width of `sums` is a multiple of `LANES`."""
     first = batch.state[FIRST]
     width = sums.shape[1]
@@ -82,7 +82,7 @@ def _sum_levels(batch: Batch, sums: F64Array) -> None:
 
 
 @step
-def _sum_arrivals(batch: Batch, sums: F64Array) -> None:
+def _sum_arrivals(batch: LengthBatch, sums: F64Array) -> None:
     """Add to each vertex's sums its distances from the batch's sources."""
     for u in batch.touched[: batch.state[TOUCHED]]:
         ones, distances, inverses = _terms(v.lines(batch.distances, np.int64(u) * LANES, ALL_LANES))
@@ -92,7 +92,9 @@ def _sum_arrivals(batch: Batch, sums: F64Array) -> None:
 
 
 @kernel
-def _advance(batch: Batch, graph: LengthGraph, sources: Vertices, arrivals: bool, sums: F64Array, budget: int) -> None:
+def _advance(
+    batch: LengthBatch, graph: LengthGraph, sources: Vertices, arrivals: bool, sums: F64Array, budget: int
+) -> None:
     """Run batch after batch, until the sources run out or `budget` arcs are scanned."""
     rows, lengths = graph
     distances, state = batch.distances, batch.state
@@ -135,13 +137,15 @@ class LengthSearcher:
         thread_bytes = BYTES_PER_VERTEX * graph.n
         require(graph.nbytes + thread_bytes, free_bytes, f"searching {graph.n:,} vertices")
         self._graph = graph
-        self._pool: BatchPool[Batch] = BatchPool((free_bytes - graph.nbytes) // thread_bytes)
+        self._pool: BatchPool[LengthBatch] = BatchPool((free_bytes - graph.nbytes) // thread_bytes)
 
-    def _allocate(self) -> Batch:
+    def _allocate(self) -> LengthBatch:
         n = self._graph.n
         distances = v.aligned((n, LANES), np.float64)
         distances.fill(np.inf)
-        return Batch(distances, new_heap(n), np.zeros(n, np.bool_), np.empty(n + 1, np.uint32), np.zeros(3, np.int64))
+        return LengthBatch(
+            distances, new_heap(n), np.zeros(n, np.bool_), np.empty(n + 1, np.uint32), np.zeros(3, np.int64)
+        )
 
     def _search(self, sources: Vertices, arrivals: bool, sums: F64Array, tick: Tick) -> None:
         with self._pool.borrow(self._allocate) as batch:

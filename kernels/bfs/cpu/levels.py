@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coresift.kernels.bfs import Adjacency
-from coresift.kernels.bfs.cpu.counters import PLANES, QUEUE, Counters, count, drain_if_long, take_counts
+from coresift.kernels.bfs.cpu.counters import PLANES, QUEUE, LaneCounters, count, drain_if_long, take_counts
 from coresift.kernels.bfs.cpu.epilogues import ARRIVAL_SUMS, LEVEL_SUMS, add_arrivals, add_level, add_shortcuts
 from coresift.kernels.bfs.cpu.tiles import TILE, TILE_BITS, Tiles
 from coresift.kernels.jit import Integer, step, variant
@@ -170,7 +170,7 @@ def _visit(
     before: Masks,
     after: Masks,
     spreading: Mask,
-    counters: Counters,
+    counters: LaneCounters,
 ) -> tuple[int, int]:
     """Pull into some vertices of a tile, if the level pulls, and count each lane that is new at one with weight 1.
 
@@ -208,7 +208,14 @@ def _total(values: Vertices, first: int, vertices: int) -> int:
 
 @step
 def _settle(
-    batch: Batch, counters: Counters, graph: Adjacency, tiles: Tiles, due: int, pull: bool, before: Masks, after: Masks
+    batch: Batch,
+    counters: LaneCounters,
+    graph: Adjacency,
+    tiles: Tiles,
+    due: int,
+    pull: bool,
+    before: Masks,
+    after: Masks,
 ) -> None:
     """Count the lanes that are new at each due vertex, and form the next frontier."""
     spreading, state = load(batch.spreading, 0), batch.state
@@ -266,7 +273,7 @@ def level_kernel(epilogue: int) -> Callable[..., None]:
 
     def advance(
         batch: Batch,
-        counters: Counters,
+        counters: LaneCounters,
         graph: Adjacency,
         tiles: Tiles,
         sources: Vertices,

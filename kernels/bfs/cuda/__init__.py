@@ -6,7 +6,6 @@ A *group* is 1,024 sources that share their masks. A *batch* is as many groups a
 import itertools
 import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from coresift.kernels.bfs.cuda.lengths import LengthSearcher as LengthSearcher
 from coresift.kernels.bfs.host.pairs import harmonic_terms_for, slots_of
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.memory import require
-from coresift.kernels.program import Program
+from coresift.kernels.program import Program, read_sources
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import MutableCSR
 from coresift.kernels.types import I64Array, Vertices
@@ -38,7 +37,7 @@ MAX_UNREACHED_PAIRS = 200_000_000  # of classes, in one launch: at three atomics
 # The counters that the device keeps for each group. ``levels.cu`` says what they mean.
 STATE = ("DUE", "FRONTIER", "NEXT_FRONTIER", "REACHED", "FRONTIER_COST", "CLOSED_COST", "PULLING")
 PROGRAM = Program(
-    "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("levels.cu", "epilogues.cu")),
+    read_sources("bfs/cuda/levels.cu", "bfs/cuda/epilogues.cu"),
     SEGMENT=SEGMENT,
     CHUNK=CHUNK,
     THREADS=THREADS,

@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
 from coresift.kernels.bfs import REACHED, LengthGraph, Tick
 from coresift.kernels.gpu import Gpu, Struct
 from coresift.kernels.memory import require
-from coresift.kernels.program import Program
+from coresift.kernels.program import Program, read_sources
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array, Vertices
 
@@ -26,9 +25,7 @@ WINDOW = 4.0  # in median lengths. A wider one needs fewer rounds, and corrects 
 SAMPLED_LENGTHS = 4096  # their median lies within a few percentiles of the true one
 UNREACHED = np.float64(np.inf).view(np.uint64)
 
-PROGRAM = Program(
-    Path(__file__).with_name("lengths.cu").read_text(encoding="utf-8"), THREADS=THREADS, SUM_THREADS=SUM_THREADS
-)
+PROGRAM = Program(read_sources("bfs/cuda/lengths.cu"), THREADS=THREADS, SUM_THREADS=SUM_THREADS)
 
 
 def _window(lengths: F64Array) -> float:

@@ -1,7 +1,8 @@
 """Finds twins, which are vertices with the same neighbours apart from each other, and merges them.
 
-Rows are hashed by a sum, so their order does not matter. A hash table brings equal sums together, and each match is
-then verified. The first of a set of twins is their *representative*.
+Twins are equally far from every other vertex, so one search serves them all. A vertex's neighbours are hashed by a
+sum, so their order does not matter. A hash table brings equal sums together, and each match is then verified. The
+first of a set of twins is their *representative*.
 """
 
 from typing import NamedTuple
@@ -30,16 +31,17 @@ class Twins(NamedTuple):
     """Its distance to any twin in an undirected graph: 1, 2, or 0 without one."""
 
 
-class Merger(NamedTuple):
+class MergePlan(NamedTuple):
     """How twins become one vertex each, numbered in the order of their representatives."""
 
     representatives: Vertices
+    """For each merged vertex, its representative."""
     merged: Vertices
     """For each vertex, the one that it becomes."""
     kept: Vertices
     """As `merged` for representatives, and `DROPPED` for their twins, since an arc to those would be a repeat."""
     weight: NDArray[np.uint32]
-    """Of each merged vertex."""
+    """For each merged vertex, the total weight of its twins: how many original vertices it stands for."""
 
 
 def find_twins(rows: MutableCSR, vertices: Vertices, marks: Vertices, thread_pool: ThreadPool = ONE_THREAD) -> Twins:
@@ -50,7 +52,7 @@ def find_twins(rows: MutableCSR, vertices: Vertices, marks: Vertices, thread_poo
     def hash_rows(first: int, last: int) -> None:
         _hash_rows(rows, vertices[first:last], hashes[first:last])
 
-    arcs = len(rows.targets) * count / max(len(marks), 1)
+    arcs = len(rows.targets) * count / max(len(marks), 1)  # an estimate, by the mean degree
     spread_range(thread_pool, count, arcs * ARC_SECONDS, hash_rows)
     twins = Twins(np.arange(count, dtype=np.uint32), np.zeros(count, np.uint8))
     table = np.zeros(1 << (3 * count).bit_length(), np.uint32)  # a vertex takes up to two entries
@@ -58,15 +60,15 @@ def find_twins(rows: MutableCSR, vertices: Vertices, marks: Vertices, thread_poo
     return twins
 
 
-def merger_of(twins: Twins, weight: NDArray[np.uint32]) -> Merger:
+def plan_merge(twins: Twins, weight: NDArray[np.uint32]) -> MergePlan:
     """Plan the merging of a whole graph's twins."""
-    merger = Merger(*np.empty((4, len(weight)), np.uint32))
-    size = _merge(twins.representative, weight, merger)
-    return merger._replace(representatives=merger.representatives[:size], weight=merger.weight[:size])
+    plan = MergePlan(*np.empty((4, len(weight)), np.uint32))
+    size = _merge(twins.representative, weight, plan)
+    return plan._replace(representatives=plan.representatives[:size], weight=plan.weight[:size])
 
 
 @kernel
-def _merge(representative: Vertices, weight: NDArray[np.uint32], out: Merger) -> int:
+def _merge(representative: Vertices, weight: NDArray[np.uint32], out: MergePlan) -> int:
     """Fill in `out`, and return the number of merged vertices."""
     size = 0
     for v in range(len(representative)):
@@ -85,7 +87,7 @@ def _merge(representative: Vertices, weight: NDArray[np.uint32], out: Merger) ->
 @kernel
 def unmerge_sums(
     twins: Twins,
-    merger: Merger,
+    plan: MergePlan,
     weight: NDArray[np.uint32],
     sums: I64Array,
     column: Vertices,
@@ -93,21 +95,25 @@ def unmerge_sums(
     unit: int,
     out: I64Array,
 ) -> None:
-    """Write each source's sums: its merged vertex's, which are in that vertex's `column`, and those over its twins."""
+    """Turn the distance sums of the merged graph into those of the `sources`, by adding each source's own twins.
+
+    Merged vertex m has its sums in ``sums[:, column[m]]``. `weight` is that of the vertices before the merge, and
+    `unit` is the number 1 in the fixed point of harmonic sums.
+    """
     for i in range(len(sources)):
         v = sources[i]
-        merged = merger.merged[v]
+        merged = plan.merged[v]
         gap = np.int64(twins.gap[v])
-        others = np.int64(merger.weight[merged] - weight[v])
+        others = np.int64(plan.weight[merged] - weight[v])
         own = column[merged]
         out[REACHED, i] = sums[REACHED, own] + others
         out[TOTAL, i] = sums[TOTAL, own] + others * gap
-        out[HARMONIC, i] = sums[HARMONIC, own] + others * (unit >> (gap >> 1))  # unit // gap
+        out[HARMONIC, i] = sums[HARMONIC, own] + others * (unit >> (gap >> 1))  # unit // gap, for a gap of 1 or 2
 
 
 @step
 def _scramble(v: np.uint64) -> np.uint64:
-    """Hash a vertex."""
+    """Hash a vertex, by two rounds of multiplying and shifting."""
     bits = (v + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ bits >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9)
     return bits ^ bits >> np.uint64(29)
@@ -122,7 +128,7 @@ def _are_twins(rows: MutableCSR, marks: Vertices, v: Integer, u: Integer, gap: i
     while ours < rows.end[v] and rows.targets[ours] == rows.targets[theirs]:  # most twins' rows have the same order
         ours, theirs = ours + np.uint64(1), theirs + np.uint64(1)
     if ours == rows.end[v]:
-        return gap == 2
+        return gap == 2  # no vertex is its own neighbour, so equal rows are not adjacent
     for arc in range(rows.begin[v], rows.end[v]):
         marks[rows.targets[arc]] = 1
     same = (marks[u] == 1) == (gap == 1)
@@ -155,23 +161,23 @@ def _match(
 ) -> None:
     """Fill in `found`. The hash table uses linear probing, and an entry is 1 + an index into `vertices`, or 0."""
     representative, gaps = found
-    last = np.uint64(len(table) - 1)
+    mask = np.uint64(len(table) - 1)  # the length is a power of two
     for i in range(len(vertices)):
         for gap in (2, 1):
-            prefetch(table, _key(hashes, vertices, min(i + AHEAD, len(vertices) - 1), gap) & last)
+            prefetch(table, _key(hashes, vertices, min(i + AHEAD, len(vertices) - 1), gap) & mask)
         if rows.begin[vertices[i]] == rows.end[vertices[i]]:
             continue
-        gap = 2
+        gap = 2  # look for a twin that is not adjacent, and then for one that is
         while gap and not gaps[i]:
             key = _key(hashes, vertices, i, gap)
-            slot = key & last
+            slot = key & mask
             while table[slot]:
                 j = np.uint64(table[slot] - 1)
                 if _key(hashes, vertices, j, gap) == key and _are_twins(rows, marks, vertices[i], vertices[j], gap):
                     representative[i] = j
                     gaps[i] = gaps[j] = gap
                     break
-                slot = (slot + np.uint64(1)) & last
+                slot = (slot + np.uint64(1)) & mask
             else:
                 table[slot] = i + 1
             gap -= 1

@@ -11,7 +11,7 @@ import numpy as np
 
 from coresift.kernels import vectors as v
 from coresift.kernels.distance import EARTH_RADIUS, Metric, MetricSpace, Points
-from coresift.kernels.distance.centres import Arcs, Labels, PricedCentres
+from coresift.kernels.distance.centres import AssignmentArcs, Labels, PricedCentres
 from coresift.kernels.distance.cpu.exact import COSINE, EUCLIDEAN, HAVERSINE, ScaledRows, distance
 from coresift.kernels.distance.cpu.packing import exact_seconds, rows_of
 from coresift.kernels.hardware import Hardware, ThreadPool
@@ -74,7 +74,7 @@ def _arcs_kernel(metric: int) -> Callable[..., tuple[int, int]]:
         pricing: Pricing,
         scratch: F64Array,
         candidates: Labels,
-        out: Arcs,
+        out: AssignmentArcs,
     ) -> tuple[int, int]:
         """List the arcs of the rows from `first` on, until `last` or until `out` might overflow.
 
@@ -144,7 +144,7 @@ def _arcs_kernel(metric: int) -> Callable[..., tuple[int, int]]:
 
 def find_arcs(
     hardware: Hardware, space: MetricSpace, points: Points, priced: PricedCentres, thread_pool: ThreadPool
-) -> Arcs:
+) -> AssignmentArcs:
     kernel = _arcs_kernel(int(space.metric))
     k = len(priced.indices)
     padded_k = -(-k // LANES) * LANES
@@ -164,7 +164,9 @@ def find_arcs(
         scratch = v.aligned_zeros((2, padded_k), np.float64)
         candidates = np.zeros(padded_k, np.uint32)
         capacity = min(ARCS_PER_CALL, (last - first) * k) + k
-        out = Arcs(labels, costs, np.empty(capacity, np.uint32), np.empty(capacity, np.uint32), np.empty(capacity))
+        out = AssignmentArcs(
+            labels, costs, np.empty(capacity, np.uint32), np.empty(capacity, np.uint32), np.empty(capacity)
+        )
         while first < last:
             end, size = kernel(space.columns, rows_of(points), first, last, *centres, pricing, scratch, candidates, out)
             sizes.append(size)
@@ -175,4 +177,4 @@ def find_arcs(
     pair_seconds = (points.width + 6) * 5e-11 if on_squares else exact_seconds(space.metric, points.width)
     spread_range(thread_pool, len(points), len(points) * padded_k * pair_seconds, job)
     others = (np.concatenate([pieces[first][column] for first in sorted(pieces)]) for column in range(3))
-    return Arcs(labels, costs, *others)
+    return AssignmentArcs(labels, costs, *others)

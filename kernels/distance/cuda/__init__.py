@@ -30,7 +30,7 @@ from coresift.kernels.distance.cuda.packing import (
     panels_struct,
     points_struct,
     program_for,
-    warps,
+    warp_grid,
 )
 from coresift.kernels.distance.cuda.packing import pack as pack
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
@@ -129,7 +129,7 @@ def update_nearest(
     pace = Pace(gpu, thread_pool)
     for batch, block in _blocks(gpu, space, a, b, space.error_bias(-1) if use_filter else None):
         arguments = a_struct, gpu.take(a.rows, batch), b_struct, b.rows, block, space.filter_scale, lists
-        gpu.launch(program_for(space.metric), "nearest", warps(block.fields["rows"]), THREADS, *arguments)
+        gpu.launch(program_for(space.metric), "nearest", warp_grid(block.fields["rows"]), THREADS, *arguments)
         n_pairs = block.fields["rows"] * (block.fields["right"] - block.fields["left"])
         pace.add(n_pairs * _pair_products(space, a.points, use_filter))
 
@@ -197,7 +197,7 @@ def swap_bounds(
         if block.fields["left"] == 0:
             row_groups = gpu.upload(swaps.row_groups[batch])
             out = gpu.allocate((2, rows), np.float64)  # each row's sum of distances, and its cheapest drop
-        gpu.launch(program, "swaps", warps(rows), THREADS, block, prices, pick_groups, row_groups, out)
+        gpu.launch(program, "swaps", warp_grid(rows), THREADS, block, prices, pick_groups, row_groups, out)
         if block.fields["right"] == len(picks):
             bounds[batch] = np.subtract(*gpu.download(out)) / space.filter_scale
             thread_pool.tick(0)

@@ -134,8 +134,8 @@ struct Pricing {
     u64 ranks;
 };
 
-// See `Arcs` in distance/centres.py. The other arcs come in any order.
-struct Arcs {
+// See `AssignmentArcs` in distance/centres.py. The other arcs come in any order.
+struct AssignmentArcs {
     u32* labels;
     double* costs;
     u32* other_rows;
@@ -148,7 +148,7 @@ struct Arcs {
 // Finds each row's best centre, and then lists the others within the slack and the ranks, in any order.
 // Threads: a warp takes one row, and a team one centre at a time.
 // Bound by: two exact distances for each pair, or one more than the ranks.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) find_arcs(Points rows, u64 first, u64 last, Points centres, Pricing pricing, Arcs out) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) find_arcs(Points rows, u64 first, u64 last, Points centres, Pricing pricing, AssignmentArcs out) {
     const u64 row = first + ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
     if (row >= last) return;
     const u32 teams = WARP / rows.team, team = lane_id() / rows.team;

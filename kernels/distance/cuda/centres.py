@@ -1,26 +1,25 @@
 """The CUDA backend of the distances for clustering: launches the kernels of ``centres.cu``."""
 
 import functools
-from pathlib import Path
 
 import numpy as np
 
 from coresift.kernels.distance import Metric, MetricSpace, Points
-from coresift.kernels.distance.centres import LOW_BITS, Arcs, FixedPoint, Means, Membership, PricedCentres
+from coresift.kernels.distance.centres import LOW_BITS, AssignmentArcs, FixedPoint, Means, Membership, PricedCentres
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
     TILE,
     pack_subset,
     panels_struct,
     points_struct,
-    warps,
-    with_metric,
+    program_with_metric,
+    warp_grid,
 )
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.pace import FLOAT64_COST, Pace, items_per_launch
-from coresift.kernels.program import Program
+from coresift.kernels.program import Program, read_sources
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array
 
@@ -29,8 +28,8 @@ SLAB_BYTES = 2**28  # of rows that are packed at once
 
 @functools.cache
 def program(metric: Metric) -> Program:
-    text = Path(__file__).with_name("centres.cu").read_text(encoding="utf-8")
-    return with_metric(text, metric, LOW_BITS=LOW_BITS)
+    text = read_sources("distance/cuda/centres.cu")
+    return program_with_metric(text, metric, LOW_BITS=LOW_BITS)
 
 
 def assign(
@@ -80,7 +79,9 @@ def assign(
     return gpu.download(sums).view(np.int64), int(gpu.download(changed)[0])
 
 
-def find_arcs(gpu: Gpu, space: MetricSpace, points: Points, priced: PricedCentres, thread_pool: ThreadPool) -> Arcs:
+def find_arcs(
+    gpu: Gpu, space: MetricSpace, points: Points, priced: PricedCentres, thread_pool: ThreadPool
+) -> AssignmentArcs:
     """The first try allows for one other arc a row. If it counts more, a second try allocates that many."""
     kernels = program(space.metric)
     n, k = len(points), len(priced.indices)
@@ -103,9 +104,11 @@ def find_arcs(gpu: Gpu, space: MetricSpace, points: Points, priced: PricedCentre
     while True:
         others = [gpu.allocate(capacity, dtype) for dtype in (np.uint32, np.uint32, np.float64)]
         size = gpu.xp.zeros(1, np.uint64)
-        out = gpu.struct(kernels, "Arcs", **Arcs(labels, costs, *others)._asdict(), size=size, capacity=capacity)
+        out = gpu.struct(
+            kernels, "AssignmentArcs", **AssignmentArcs(labels, costs, *others)._asdict(), size=size, capacity=capacity
+        )
         for first, last in Pace(gpu, thread_pool).runs(n, row_products, TILE):
-            gpu.launch(kernels, "find_arcs", warps(last - first), THREADS, rows, first, last, centres, pricing, out)
+            gpu.launch(kernels, "find_arcs", warp_grid(last - first), THREADS, rows, first, last, centres, pricing, out)
         found = int(gpu.download(size)[0])
         thread_pool.tick(0)
         priced.reserve(found)
@@ -116,4 +119,6 @@ def find_arcs(gpu: Gpu, space: MetricSpace, points: Points, priced: PricedCentre
         require(16 * capacity, gpu.free_memory(), f"the choices of {n:,} rows among {k:,} centres")
     other_rows, other_centres, other_costs = (gpu.download(gpu.take(array, slice(found))) for array in others)
     order = np.argsort(other_rows.astype(np.int64) << 32 | other_centres)
-    return Arcs(gpu.download(labels), gpu.download(costs), other_rows[order], other_centres[order], other_costs[order])
+    return AssignmentArcs(
+        gpu.download(labels), gpu.download(costs), other_rows[order], other_centres[order], other_costs[order]
+    )

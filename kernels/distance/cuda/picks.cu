@@ -69,7 +69,7 @@ __device__ __forceinline__ void insert(const NearestLists& out, u64 row, i64 ind
     __syncwarp();
 }
 
-// Brings lists up to date with the block's part of b, by exact distances to the rows that the filter leaves in doubt.
+// Brings lists up to date with the block's part of b, by exact distances to the rows that the filter cannot rule out.
 // Threads: a warp takes one row, a lane one filtered distance, and a team one exact distance.
 // Bound by: reading the block, and one row of b for each exact distance.
 extern "C" __global__ void __launch_bounds__(THREADS, 4) nearest(Points a, const i64* a_rows, Points b, const i64* b_rows, Block block, double filter_scale, NearestLists out) {
@@ -83,7 +83,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) nearest(Points a, const
         const float low = inside && block.stride ? block.values[i * block.stride + first - block.left + lane_id()] : 0.0f;
         u32 lanes = ALL_LANES;
         while ((lanes &= __ballot_sync(ALL_LANES, inside && low < worst * filter_scale * (1 + MARGIN) + SLACK))) {
-            u32 own = lanes;  // team t takes the t-th of the lanes in doubt, or else the last
+            u32 own = lanes;  // team t takes the t-th of the lanes that passed the filter, or else the last
             for (u32 team = 0; team < lane_id() / a.team && (own & (own - 1)); ++team) own &= own - 1;
             const double found = exact_distance(a, row, b, b_rows[first + __ffs(own) - 1]);
             for (u32 team = 0; team < teams && lanes; ++team, lanes &= lanes - 1) {

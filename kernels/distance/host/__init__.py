@@ -22,20 +22,20 @@ MIN_FILTERED = 4  # pairs for each row of either side: with fewer, packing a row
 class DevicePoints:
     """Points that have been uploaded to one device, with searches on them that keep within its memory.
 
-    `host` has the points as they were given, and `points` those on the device. For `Metric.GIVEN` they are a square,
+    `host` has the points as they were given, and `uploaded` those on the device. For `Metric.GIVEN` they are a square,
     symmetric matrix with zeros on its diagonal.
     """
 
-    def __init__(self, points: tuple[MetricSpace, Points], hardware: Hardware, share: float = 1.0) -> None:
-        """`share` is the fraction of the free memory to use, where several work at once."""
+    def __init__(self, points: tuple[MetricSpace, Points], hardware: Hardware, memory_share: float = 1.0) -> None:
+        """`memory_share` is the fraction of the free memory to use, where several work at once."""
         self.space, self.host = points
         self.hardware = hardware
         self.backend = get_backend(hardware)
         needed = self.host.bytes_to_reach(hardware) + ROW_BYTES * len(self.host)
         free = hardware.free_memory()
         require(needed, free, f"searching {len(self.host):,} rows")
-        self.points = self.host.on(hardware)
-        self._spare = max(int(free * share) - needed, 0)
+        self.uploaded = self.host.on(hardware)
+        self._spare = max(int(free * memory_share) - needed, 0)
         self._free_bytes = free - needed
 
     def __len__(self) -> int:
@@ -60,12 +60,12 @@ class DevicePoints:
 
     def part(self, rows: slice) -> Points:
         """Return a slice of the rows, on the device."""
-        return Points(self.hardware.take(self.points.rows, rows), self.hardware.take(self.points.scale, rows))
+        return Points(self.hardware.take(self.uploaded.rows, rows), self.hardware.take(self.uploaded.scale, rows))
 
     def distances_from(self, queries: Points, indices: I64Array | range, thread_pool: ThreadPool) -> F64Array:
         """Return, on the host, the exact distances from `queries`, which are on the device, to the rows `indices`."""
         metric, columns = self.space.metric, self.space.columns
-        found = self.backend.pairs(self.hardware, metric, columns, queries, self.points, indices, thread_pool)
+        found = self.backend.pairs(self.hardware, metric, columns, queries, self.uploaded, indices, thread_pool)
         return self.hardware.download(found)
 
     def blocks(
@@ -127,7 +127,7 @@ class DevicePoints:
             out = self.empty_lists(len(queries), size, within)
             for first in range(0, len(indices), slab):
                 out = out._replace(seen=hardware.upload(np.broadcast_to(0, len(queries))), offset=first)
-                b = Subset(self.points, hardware.upload(indices[first : first + slab]))
+                b = Subset(self.uploaded, hardware.upload(indices[first : first + slab]))
                 self.update_nearest(a, b, len(queries) * b.rows.shape[0], out, thread_pool)
             return self.backend.sorted_lists(hardware, out)
 

@@ -16,7 +16,7 @@ RESIDUE = 1e-13  # of a unit: what rounding can leave in the load of an emptied 
 MAX_SWEEPS = 12  # under one set of penalties
 
 
-class Fit(enum.IntEnum):
+class FitRule(enum.IntEnum):
     """Which cluster takes a row, of those that it fits: that with the most free capacity, the least, or the first."""
 
     WORST = 0
@@ -24,7 +24,7 @@ class Fit(enum.IntEnum):
     FIRST = 2
 
 
-WORST_FIT, BEST_FIT, FIRST_FIT = map(int, Fit)
+WORST_FIT, BEST_FIT, FIRST_FIT = map(int, FitRule)
 
 
 class Limits(NamedTuple):
@@ -37,7 +37,7 @@ class Limits(NamedTuple):
     """The demand that one row too many or too few counts as."""
 
 
-class State(NamedTuple):
+class PackingState(NamedTuple):
     """The state of a search, over the rows that may move. `loads` and `sizes` count the other rows too."""
 
     costs: F64Array
@@ -60,20 +60,20 @@ def _excess(limits: Limits, j: Integer, load: float, size: float) -> float:
 
 
 @step
-def _excess_change(state: State, limits: Limits, j: Integer, demand: float, rows: float) -> float:
+def _excess_change(state: PackingState, limits: Limits, j: Integer, demand: float, rows: float) -> float:
     load, size = float(state.loads[j]), float(state.sizes[j])
     return _excess(limits, j, load + demand, size + rows) - _excess(limits, j, load, size)
 
 
 @step
-def _penalty_change(state: State, limits: Limits, a: Integer, b: Integer, demand: float, rows: float) -> float:
+def _penalty_change(state: PackingState, limits: Limits, a: Integer, b: Integer, demand: float, rows: float) -> float:
     """Return the change in penalty if that much demand and that many rows go from cluster `a` to `b`."""
     left, right = _excess_change(state, limits, a, -demand, -rows), _excess_change(state, limits, b, demand, rows)
     return float(state.penalties[a] * left + state.penalties[b] * right)
 
 
 @step
-def _move_row(state: State, i: Integer, b: Integer) -> None:
+def _move_row(state: PackingState, i: Integer, b: Integer) -> None:
     a = state.labels[i]
     state.labels[i] = b
     state.loads[a], state.loads[b] = state.loads[a] - state.demands[i], state.loads[b] + state.demands[i]
@@ -81,7 +81,7 @@ def _move_row(state: State, i: Integer, b: Integer) -> None:
 
 
 @step
-def _sweep(state: State, limits: Limits, heads: I64Array, links: I64Array, least: float) -> bool:
+def _sweep(state: PackingState, limits: Limits, heads: I64Array, links: I64Array, least: float) -> bool:
     """Give each row its best move or swap, if that gains more than `least`. Return whether any row moved.
 
     Partners for swaps come from linked lists of each cluster's rows, in `heads` and `links`, as of the sweep's start.
@@ -121,7 +121,7 @@ def _sweep(state: State, limits: Limits, heads: I64Array, links: I64Array, least
 
 @kernel
 def search(
-    state: State,
+    state: PackingState,
     limits: Limits,
     rounds: int,
     heads: I64Array,
@@ -159,7 +159,7 @@ def search(
 def fill(
     demands: F64Array, order: I64Array, limits: Limits, fit: int, loads: F64Array, sizes: F64Array, labels: I64Array
 ) -> None:
-    """Label the rows in `order` by a rule of `Fit`, whatever they cost. `loads` and `sizes` start as zeros.
+    """Label the rows in `order` by a rule of `FitRule`, whatever they cost. `loads` and `sizes` start as zeros.
 
     A row that fits nowhere goes to the cluster with the most free capacity.
     """

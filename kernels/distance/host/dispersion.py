@@ -47,18 +47,18 @@ def _random(seed: int, turn: Integer, salt: int, below: Integer) -> int:
 
 
 @step
-def _replace_pick(board: SearchState, slot: Integer, row: Integer, free_at: Integer, stays_until: Integer) -> None:
+def _replace_pick(state: SearchState, slot: Integer, row: Integer, free_at: Integer, stays_until: Integer) -> None:
     """Put `row` in a slot of the picks. The dropped row is tabu until `free_at`; the new, until `stays_until`."""
-    old = board.picks[slot]
-    board.remaining[board.groups[old]] += 1
-    board.remaining[board.groups[row]] -= 1
-    board.free_at[old], board.free_at[row] = free_at, NEVER
-    board.picks[slot], board.stays_until[slot] = row, stays_until
+    old = state.picks[slot]
+    state.remaining[state.groups[old]] += 1
+    state.remaining[state.groups[row]] -= 1
+    state.free_at[old], state.free_at[row] = free_at, NEVER
+    state.picks[slot], state.stays_until[slot] = row, stays_until
 
 
 @kernel
 def drop_add(
-    matrix: Matrix, threshold: int, board: SearchState, grouped: bool, seed: int, first: int, last: int
+    matrix: Matrix, threshold: int, state: SearchState, grouped: bool, seed: int, first: int, last: int
 ) -> int:
     """Move until no two picks are nearer than `threshold`. Return that turn, or `last` if the turns run out.
 
@@ -66,7 +66,7 @@ def drop_add(
     a tie, and a dropped row is tabu for a few turns (Porumbel, Hao and Glover, Ann. Oper. Res. 2011). The diagonal of
     `matrix` must be above the threshold.
     """
-    picks, loads, free_at, stays_until, groups, remaining = board[:6]
+    picks, loads, free_at, stays_until, groups, remaining = state[:6]
     size = len(loads)
     limit = np.int32(threshold)
     for turn in range(first, last):
@@ -108,18 +108,18 @@ def drop_add(
         for row in range(size):
             loads[row] += matrix[np.uint64(new), row] < limit
         tabu_turns = _random(seed, turn, 2, min(10, size - len(picks)) + conflicts // 2)
-        _replace_pick(board, slot, new, turn + 2 + tabu_turns, turn + 2)
+        _replace_pick(state, slot, new, turn + 2 + tabu_turns, turn + 2)
     return last
 
 
 @inner
-def _best_swap(matrix: Matrix, nearest: I64Array, board: SearchState, turn: int, least: int) -> tuple[int, int, int]:
+def _best_swap(matrix: Matrix, nearest: I64Array, state: SearchState, turn: int, least: int) -> tuple[int, int, int]:
     """Return the slot, row and gain of the best swap that gains more than `least`, among those not tabu at `turn`."""
-    picks, loads, free_at, stays_until, groups, remaining = board[:6]
+    picks, loads, free_at, stays_until, groups, remaining = state[:6]
     lowest = NEVER
     for i in range(len(picks)):
         lowest = min(lowest, loads[np.uint64(picks[i])] if stays_until[i] <= turn else NEVER)
-    least_loads = board.least_loads
+    least_loads = state.least_loads
     grouped = len(remaining) > 1
     for group in range(len(remaining)):
         least_loads[group] = lowest if remaining[group] else NEVER
@@ -148,38 +148,38 @@ def _best_swap(matrix: Matrix, nearest: I64Array, board: SearchState, turn: int,
 
 @step
 def _swap(
-    matrix: Matrix, board: SearchState, slot: Integer, row: Integer, free_at: Integer, stays_until: Integer
+    matrix: Matrix, state: SearchState, slot: Integer, row: Integer, free_at: Integer, stays_until: Integer
 ) -> None:
     """Replace a pick, and update the sums of distances."""
-    old, new = np.uint64(board.picks[slot]), np.uint64(row)
-    for other in range(len(board.loads)):
-        board.loads[other] += matrix[new, other] - matrix[old, other]
-    _replace_pick(board, slot, row, free_at, stays_until)
+    old, new = np.uint64(state.picks[slot]), np.uint64(row)
+    for other in range(len(state.loads)):
+        state.loads[other] += matrix[new, other] - matrix[old, other]
+    _replace_pick(state, slot, row, free_at, stays_until)
 
 
 @kernel
-def descend(matrix: Matrix, nearest: I64Array, board: SearchState, max_swaps: int) -> int:
+def descend(matrix: Matrix, nearest: I64Array, state: SearchState, max_swaps: int) -> int:
     """Make the best swap while one raises the sum, up to `max_swaps` times, and return how many were made.
 
     `nearest` is each row's least distance to another, which bounds the gain of adding it.
     """
     for done in range(max_swaps):
-        slot, row, _ = _best_swap(matrix, nearest, board, NEVER - 1, 0)
+        slot, row, _ = _best_swap(matrix, nearest, state, NEVER - 1, 0)
         if slot < 0:
             return done
-        _swap(matrix, board, slot, row, 0, 0)
+        _swap(matrix, state, slot, row, 0, 0)
     return max_swaps
 
 
 @kernel
 def tabu(
-    matrix: Matrix, nearest: I64Array, board: SearchState, kicks: int, seed: int, first: int, last: int, best: I64Array
+    matrix: Matrix, nearest: I64Array, state: SearchState, kicks: int, seed: int, first: int, last: int, best: I64Array
 ) -> int:
     """Make `kicks` random swaps, then the best that are not tabu, even at a loss (Wang et al., Eng. Appl. AI 2014).
 
     Write the best picks that were met to `best`, and return what they gain over the start.
     """
-    picks, loads, free_at, _, groups, remaining = board[:6]
+    picks, loads, free_at, _, groups, remaining = state[:6]
     outside = len(loads) - len(picks)
     gained = best_gain = 0
     for turn in range(first, last):
@@ -189,12 +189,12 @@ def tabu(
             gain = loads[row] - loads[picks[slot]] - matrix[row, picks[slot]]
             slot = slot if allowed else -1
         else:
-            slot, row, gain = _best_swap(matrix, nearest, board, turn, -NEVER // 4)
+            slot, row, gain = _best_swap(matrix, nearest, state, turn, -NEVER // 4)
         if slot < 0:
             continue
         tabu_turns = _random(seed, turn, 2, min(30, outside // 2 + 1))
         stay_turns = _random(seed, turn, 3, min(15, len(picks) // 2 + 1))
-        _swap(matrix, board, slot, row, turn + 2 + tabu_turns, turn + 1 + stay_turns)
+        _swap(matrix, state, slot, row, turn + 2 + tabu_turns, turn + 1 + stay_turns)
         gained += gain
         if gained > best_gain:
             best_gain = gained

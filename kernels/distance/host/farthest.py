@@ -46,7 +46,7 @@ def farthest_in_pools(
     pools = Pools(bounds, np.maximum(rows, 0), scores, NO_GROUPS, NO_GROUPS)
     hardware, space = device_points.hardware, device_points.space
     return device_points.backend.pick_in_pools(
-        hardware, space, device_points.points, pools, stops, summing, thread_pool
+        hardware, space, device_points.uploaded, pools, stops, summing, thread_pool
     )
 
 
@@ -62,7 +62,7 @@ def farthest(
 
     The rows are `points`, such as a slice of `device_points`, or by default all of those.
     """
-    points = device_points.points if points is None else points
+    points = device_points.uploaded if points is None else points
     if quotas is None:
         found = device_points.backend.farthest_in_buckets(device_points.space, points, given, stops, thread_pool)
         if found is not None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.distance.centres import Arcs, Labels
+from coresift.kernels.distance.centres import AssignmentArcs, Labels
 from coresift.kernels.jit import Integer, inner, kernel, step
 from coresift.kernels.types import F64Array, I64Array
 
@@ -59,7 +59,7 @@ def _count_starts(rows: Labels, starts: I64Array) -> None:
         starts[row] += starts[row - 1]
 
 
-def build_network(arcs: Arcs, factors: F64Array | None) -> Network:
+def build_network(arcs: AssignmentArcs, factors: F64Array | None) -> Network:
     """Return a network without flows. Each row's costs are multiplied by its factor, if there are `factors`."""
     n = len(arcs.labels)
     rows = np.append(arcs.other_rows, np.arange(n, dtype=np.uint32))

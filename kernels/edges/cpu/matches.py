@@ -1,5 +1,8 @@
 """The best candidates of each query, by Gustavson's sparse product, which stores one row of sums at a time.
 
+The product is ``queries.rows @ pivots.lists``, whose columns are the *candidates*. A *match* is one of its terms. A
+*key* packs a score and a candidate into one integer, so that the better of two has the higher key.
+
 A query's matches are added into a dense array of sums. Its candidates are then read back in one of two ways: from a
 list of those that it touched, if they are few, or by a scan of all sums. The keys that beat its worst so far gather in
 a buffer, which a selection cuts back whenever it is full. Between queries, all sums are 0.
@@ -23,12 +26,12 @@ from coresift.kernels.types import I64Array, Vertices
 MATCH_SECONDS = 1e-9  # of one core, for each match
 RESULT_SECONDS = 5e-8  # and for each key that a query keeps
 SCAN_RATIO = 8  # with a match for every so many candidates, scanning all is faster than listing those that have one
-STRIDE = 32  # sums that the filter rules out together
+STRIDE = 32  # sums that a scan compares with the threshold at once, in one vectorised loop
 SLACK = 1 - 2.0**-22  # a score this far below a float32 cannot round up to it
 
 
 class _Scratch(NamedTuple):
-    """One thread's workspace. Candidates are indexed from the pivots' first."""
+    """One thread's workspace. Candidate c has the index ``c - pivots.first``."""
 
     sums: I64Array
     touched: Vertices
@@ -60,7 +63,7 @@ def _threshold(key: int) -> float:
 @step
 def _excess(total: int, index: Integer, pivots: Pivots, size: int, scale: float, threshold: float) -> float:
     """Return a number that is positive if a candidate's score is above the threshold, without a division."""
-    if len(pivots.sizes):
+    if len(pivots.sizes):  # Jaccard's measure
         return float(total - threshold * (size + pivots.sizes[index] - total))
     return total * scale - threshold
 
@@ -110,7 +113,7 @@ def _match(
     sums, touched, keys = scratch
     rows, excluded = queries.rows, queries.excluded
     k = np.uint64(best.shape[1])
-    full = np.uint64(len(keys) - STRIDE)
+    max_count = np.uint64(len(keys) - STRIDE)  # the buffer must have space for one more stride
     for row in range(begin, end):
         size = rows.offsets[row + 1] - rows.offsets[row]
         scale = queries.scales[row]
@@ -120,6 +123,7 @@ def _match(
             if pivots.first <= column < pivots.last:
                 sums[np.uint64(column - pivots.first)] = 0
 
+        # Each key is written at `count`, and kept only by advancing that, which needs no branch.
         count = np.uint64(0)
         worst = best[row, 0]
         for key in best[row]:
@@ -134,7 +138,7 @@ def _match(
                     count += np.uint64((key > worst) & (total > 0))
             else:
                 threshold = _threshold(worst)
-                passed = np.int64(0)  # a bit for each sum that passes the filter
+                passed = np.int64(0)  # a bit for each sum that is above the threshold
                 for i in range(STRIDE):
                     index = np.uint64(start + i)
                     passed |= np.int64(_excess(sums[index], index, pivots, size, scale, threshold) > 0) << i
@@ -145,7 +149,7 @@ def _match(
                     count += np.uint64(key > worst)
                 for i in range(STRIDE):
                     sums[np.uint64(start + i)] = 0
-            if count > full:
+            if count > max_count:
                 worst = _select(keys, count, k)
                 count = k
 
@@ -156,7 +160,7 @@ def _match(
 
 
 class Matcher:
-    """The contract's `Matcher`. The candidates are padded to whole strides, and each thread keeps its own sums."""
+    """Implements `edges.Matcher`. The candidates are padded to whole strides, and each thread keeps its own sums."""
 
     def __init__(self, hardware: Hardware, pivots: Pivots) -> None:
         self._width = -(-(pivots.last - pivots.first) // STRIDE) * STRIDE
@@ -178,7 +182,7 @@ class Matcher:
         seconds = float(elapsed[-1])
 
         def job(first: int, last: int) -> None:
-            # The range stands for a share of the work, not of the queries.
+            # `first` and `last` cut the time into even parts. Find the queries that fall into this one.
             begin, end = elapsed[:-1].searchsorted((seconds * (first / n_queries), seconds * (last / n_queries)))
             _match(queries, begin, end, n_matches, self._pivots, self._scratch(k), best)
 

@@ -134,7 +134,7 @@ def _add_rows(table: I64Array, first: int, last: int, sums: I64Array) -> None:
 
 
 class PageRankState:
-    """The contract's `PageRankState`. A step reads one array of shares and writes another, and then they swap."""
+    """Implements `edges.PageRankState`. A step reads one array of shares and writes another, and then they swap."""
 
     def __init__(self, hardware: Hardware, n: int, inputs: PageRankInputs) -> None:
         self._first = inputs.first
@@ -168,17 +168,17 @@ class PageRankState:
         self._buckets = _Buckets(held, bounds[:-1], self._first, shift)
         self._work_before = (bounds[:-1] + first_heads * VERTEX_COST).tolist()  # each bucket, in arcs
 
-    def _flow_streamed(self, run: Arcs, thread_pool: ThreadPool) -> None:
-        """Add a run's shares to the sums. The first job does so directly, and the others into sums of their own."""
-        lowest, highest = int(run.heads.min()), int(run.heads.max())
+    def _flow_streamed(self, arcs: Arcs, thread_pool: ThreadPool) -> None:
+        """Add the tails' shares to the sums. The first job does so directly, and the others into sums of their own."""
+        lowest, highest = int(arcs.heads.min()), int(arcs.heads.max())
         width = highest + 1 - lowest
-        n_jobs = max(min(thread_pool.threads, run.size // max(MIN_JOB_ARCS, width)), 1)
+        n_jobs = max(min(thread_pool.threads, arcs.size // max(MIN_JOB_ARCS, width)), 1)
         sums = self._vertices.sums[lowest - self._first :]
         private = np.zeros((n_jobs - 1, width), np.int64)
 
         def flow(job: int) -> None:
-            arcs = run.run(run.size * job // n_jobs, run.size * (job + 1) // n_jobs)
-            _flow(arcs, self.shares, lowest, private[job - 1] if job else sums)
+            own = arcs.run(arcs.size * job // n_jobs, arcs.size * (job + 1) // n_jobs)
+            _flow(own, self.shares, lowest, private[job - 1] if job else sums)
 
         thread_pool.spread(flow, n_jobs)
         seconds = private.size * VERTEX_SECONDS

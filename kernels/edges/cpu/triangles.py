@@ -46,7 +46,7 @@ def _count(block: CSRBlock, begin: int, end: int, pivots: CSRBlock, marks: Marks
 
 
 class TriangleCounter:
-    """The contract's `TriangleCounter`. Each thread has its own marks and counts."""
+    """Implements `edges.TriangleCounter`. Each thread has its own marks and counts."""
 
     def __init__(self, hardware: Hardware, n: int) -> None:
         self._n = n

@@ -42,17 +42,17 @@ def _stream(
     gpu: Gpu, runs: Iterable[Arcs], batch: AdaptiveSize, use: Callable[[Arcs], None], thread_pool: ThreadPool
 ) -> None:
     """Upload arcs and use them, as many at a time as fit."""
-    for run in runs:
+    for arcs in runs:
 
-        def attempt(first: int, last: int, run: Arcs = run) -> None:
-            use(run.run(first, last).mapped(gpu.upload))
+        def attempt(first: int, last: int, arcs: Arcs = arcs) -> None:
+            use(arcs.run(first, last).mapped(gpu.upload))
 
-        for _ in batch.runs(attempt, 0, run.size):
+        for _ in batch.runs(attempt, 0, arcs.size):
             thread_pool.tick(0)
 
 
 class PageRankState:
-    """The contract's `PageRankState`. If the arcs to hold do not fit the GPU, each step streams them from the host."""
+    """Implements `edges.PageRankState`. If the arcs do not fit the GPU, each step streams them from the host."""
 
     def __init__(self, gpu: Gpu, n: int, inputs: PageRankInputs) -> None:
         self._gpu = gpu

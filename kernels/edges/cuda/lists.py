@@ -52,7 +52,7 @@ def _split_larger(block: CSRBlock, pivots: CSRBlock) -> list[tuple[CSRBlock, CSR
 
 
 class TriangleCounter:
-    """The contract's `TriangleCounter`. If a block and the pivots do not fit the GPU together, the larger is halved."""
+    """Implements `edges.TriangleCounter`. If a block and the pivots do not both fit the GPU, the larger is halved."""
 
     def __init__(self, gpu: Gpu, n: int) -> None:
         self._gpu = gpu
@@ -98,7 +98,7 @@ class TriangleCounter:
 
 
 class Matcher:
-    """The contract's `Matcher`. Each row of `best` is a heap, and each block of threads sums in its own workspace.
+    """Implements `edges.Matcher`. Each row of `best` is a heap, and each block of threads sums in its own workspace.
 
     With a slot for every candidate, millions of candidates would leave memory for only a few workspaces. So queries
     that have far fewer matches than there are candidates sum in hash tables.

@@ -133,7 +133,7 @@ def exact_gains(
     thread_pool: ThreadPool,
 ) -> F64Array:
     if isinstance(batch, Marks):
-        candidates, marks, counts = batch.batch
+        candidates, marks, counts = batch.bits
         pairs = batch.counts[starts != SKIP].sum()
         offsets = np.zeros_like(counts)
         listed = starts >= 0

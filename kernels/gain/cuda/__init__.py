@@ -1,7 +1,10 @@
-"""The CUDA backend of `kernels.gain`: it launches the kernels of ``lists.cu`` and ``facility.cu``."""
+"""The CUDA backend of `kernels.gain`: it launches the kernels of ``lists.cu`` and ``facility.cu``.
+
+`gain.Backend` says what each public function returns. Facility location works on *cells*: a cell is one candidate and
+one block of `BLOCK` demand rows. Its kernels write sums for each cell, and `_sum_cells` adds up each candidate's.
+"""
 
 import functools
-from pathlib import Path
 
 import numpy as np
 
@@ -12,8 +15,8 @@ from coresift.kernels.distance.cuda.packing import (
     pack_subset,
     panels_struct,
     points_struct,
-    warps,
-    with_metric,
+    program_with_metric,
+    warp_grid,
 )
 from coresift.kernels.gain import (
     BLOCK,
@@ -31,10 +34,10 @@ from coresift.kernels.gain.host.margins import filter_margins
 from coresift.kernels.gpu import Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.pace import FLOAT64_COST, ONE_BLOCK_COST, Pace
-from coresift.kernels.program import Program
+from coresift.kernels.program import Program, read_sources
 from coresift.kernels.types import F64Array, I64Array
 
-# `Backend` explains these.
+# The contract's constants, which `gain.Backend` explains.
 MIN_FILTER_BATCH = TILE
 MARK_BYTES = 2**29
 LIST_DENSITY = 0.01
@@ -45,12 +48,8 @@ BLOCK_THREADS = 512  # for the kernels that run as a single block, because each 
 FACTOR_ROWS = 8  # of the inverse Cholesky factor, whose sums a thread holds at once
 
 
-def _text(*names: str) -> str:
-    return "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
-
-
 _LISTS = Program(
-    _text("lists.cuh", "lists.cu"),
+    read_sources("gain/cuda/lists.cuh", "gain/cuda/lists.cu"),
     THREADS=THREADS,
     BLOCK_THREADS=BLOCK_THREADS,
     MAX_READS=MAX_READS,
@@ -61,12 +60,13 @@ _LISTS = Program(
 
 @functools.cache
 def _facility_program(metric: Metric, estimate: bool) -> Program:
+    """Return ``facility.cu`` for one metric. `estimate` is for `FilterMode.ESTIMATE`, and changes only the filter."""
     constants = {"BLOCK": BLOCK, "ESTIMATE": int(estimate), "NEAR_DIVISOR": round(1 / NEAR)}
-    return with_metric(_text("lists.cuh", "facility.cu"), metric, **constants)
+    return program_with_metric(read_sources("gain/cuda/lists.cuh", "gain/cuda/facility.cu"), metric, **constants)
 
 
 def programs() -> list[Program]:
-    """Return every program that this backend can launch."""
+    """Return every program that this backend can launch. The metrics before `Metric.DOT` have a filter."""
     filters = [
         _facility_program(metric, estimate) for metric in Metric if metric < Metric.DOT for estimate in (False, True)
     ]
@@ -83,7 +83,7 @@ def list_gains(
     count = len(candidates)
     out = gpu.allocate(count, np.float64)
     gpu.launch(
-        _LISTS, "list_gains", warps(count), THREADS, _lists_struct(gpu, lists), gpu.upload(candidates), count, out
+        _LISTS, "list_gains", warp_grid(count), THREADS, _lists_struct(gpu, lists), gpu.upload(candidates), count, out
     )
     return gpu.download(out)
 
@@ -116,14 +116,17 @@ def greedy_steps(gpu: Gpu, lists: GainLists, pool: CandidatePool, limits: StepLi
 def move(gpu: Gpu, lists: GainLists, candidates: I64Array, starts: I64Array, to: GainLists) -> None:
     count = len(starts)
     source, target = _lists_struct(gpu, lists), _lists_struct(gpu, to)
-    gpu.launch(_LISTS, "move", warps(count), THREADS, source, gpu.upload(candidates), gpu.upload(starts), count, target)
+    gpu.launch(
+        _LISTS, "move", warp_grid(count), THREADS, source, gpu.upload(candidates), gpu.upload(starts), count, target
+    )
 
 
 def cost_lower_bounds(gpu: Gpu, problem: DeviceProblem, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
+    """Return zeros: the contract leaves it to a backend whether a better bound pays."""
     return np.zeros(len(candidates))
 
 
-def _cells(gpu: Gpu, problem: DeviceProblem, candidates: I64Array, with_marks: bool) -> Struct:
+def _allocate_cells(gpu: Gpu, problem: DeviceProblem, candidates: I64Array, with_marks: bool) -> Struct:
     """Allocate the results for each pair of a candidate and a block of demand rows."""
     count = len(candidates)
     blocks = problem.filter_weights.shape[0] // BLOCK
@@ -134,7 +137,7 @@ def _cells(gpu: Gpu, problem: DeviceProblem, candidates: I64Array, with_marks: b
         "Cells",
         candidates=gpu.upload(candidates),
         marks=gpu.allocate((marked_cells, BLOCK // 32), np.uint32),
-        sums=gpu.allocate((cells, 2), np.float64),
+        sums=gpu.allocate((cells, 2), np.float64),  # one for each of the two warps that share a cell in the filter
         offsets=gpu.allocate(marked_cells, np.uint32),
         count=count,
         blocks=blocks,
@@ -142,10 +145,10 @@ def _cells(gpu: Gpu, problem: DeviceProblem, candidates: I64Array, with_marks: b
     )
 
 
-def _totals(gpu: Gpu, program: Program, cells: Struct, counting: bool) -> F64Array:
+def _sum_cells(gpu: Gpu, program: Program, cells: Struct, counting: bool) -> F64Array:
     """Return two rows: each candidate's sum over its cells and, if `counting`, its number of marks."""
     out = gpu.allocate((2, cells.fields["count"]), np.float64)
-    gpu.launch(program, "sum_cells", warps(cells.fields["count"]), THREADS, cells, int(counting), out)
+    gpu.launch(program, "sum_cells", warp_grid(cells.fields["count"]), THREADS, cells, int(counting), out)
     return gpu.download(out)
 
 
@@ -153,12 +156,12 @@ def filter_gains(
     gpu: Gpu, problem: DeviceProblem, candidates: I64Array, mode: FilterMode, thread_pool: ThreadPool
 ) -> Marks:
     space = problem.space
-    cells = _cells(gpu, problem, candidates, with_marks=True)
+    cells = _allocate_cells(gpu, problem, candidates, with_marks=True)
     program = _facility_program(space.metric, mode is FilterMode.ESTIMATE)
     blocks = cells.fields["blocks"]
     if space.metric == Metric.GIVEN:
         matrix = points_struct(gpu, space.metric, space.columns, problem.candidates)
-        grid = warps(len(candidates) * blocks)
+        grid = warp_grid(len(candidates) * blocks)
         gpu.launch(program, "filter_precomputed", grid, THREADS, matrix, problem.weights, problem.state, cells)
     else:
         error_bias, scale, slack = filter_margins(space, mode)
@@ -168,11 +171,12 @@ def filter_gains(
         gpu.launch(program, "set_thresholds", (blocks * BLOCK // THREADS,), THREADS, *arguments)
 
         packed = pack_subset(gpu, space, problem.candidates, cells.fields["candidates"])
-        a, b = (panels_struct(gpu, space.metric, panels) for panels in (packed, problem.panels))
+        candidate_panels = panels_struct(gpu, space.metric, packed)
+        demand_panels = panels_struct(gpu, space.metric, problem.panels)
         max_excess = np.inf if mode is FilterMode.COST else 0.0
-        arguments = a, b, error_bias, max_excess, thresholds, problem.filter_weights, cells
+        arguments = candidate_panels, demand_panels, error_bias, max_excess, thresholds, problem.filter_weights, cells
         gpu.launch(program, "filter_gains", (packed.values.shape[0] * blocks,), THREADS, *arguments)
-    sums, counts = _totals(gpu, program, cells, counting=True)
+    sums, counts = _sum_cells(gpu, program, cells, counting=True)
     thread_pool.tick(0)
     return Marks(cells, sums, counts.astype(np.int64))
 
@@ -188,19 +192,20 @@ def exact_gains(
 ) -> F64Array:
     space = problem.space
     all_rows = not isinstance(batch, Marks)
-    cells = batch.batch if isinstance(batch, Marks) else _cells(gpu, problem, batch, with_marks=False)
-    a, b = (points_struct(gpu, space.metric, space.columns, points) for points in (problem.candidates, problem.demand))
+    cells = batch.bits if isinstance(batch, Marks) else _allocate_cells(gpu, problem, batch, with_marks=False)
+    candidates = points_struct(gpu, space.metric, space.columns, problem.candidates)
+    demand = points_struct(gpu, space.metric, space.columns, problem.demand)
     program = _facility_program(space.metric, False)
-    grid = warps(cells.fields["blocks"] * (1 if add else len(starts)))
-    arguments = a, b, cells, gpu.upload(starts), _lists_struct(gpu, to), int(all_rows), int(add)
+    grid = warp_grid(cells.fields["blocks"] * (1 if add else len(starts)))  # with `add`, a warp takes the picks in turn
+    arguments = candidates, demand, cells, gpu.upload(starts), _lists_struct(gpu, to), int(all_rows), int(add)
     gpu.launch(program, "exact_gains", grid, THREADS, *arguments)
-    sums: F64Array = _totals(gpu, program, cells, counting=False)[0]
+    sums: F64Array = _sum_cells(gpu, program, cells, counting=False)[0]
     thread_pool.tick(0)
     return sums
 
 
 def squared_projections(gpu: Gpu, products: Array, decay: float, inverse: Array, thread_pool: ThreadPool) -> F64Array:
-    size, count = products.shape
+    size, count = products.shape  # picks, and candidates
     out = gpu.allocate(count, np.float64)
     grid = (-(-count // THREADS),)
     row_cost = max(count, ONE_BLOCK_COST * THREADS) * size * FLOAT64_COST

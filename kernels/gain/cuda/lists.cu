@@ -1,6 +1,9 @@
 // Gains from sparse lists, and lazy greedy steps on them (Minoux 1978).
-// The last kernel is for LogDet. The host defines the kinds of list, THREADS, BLOCK_THREADS, MAX_READS and FACTOR_ROWS.
+// A candidate's list has entries (item, value), and each adds to its gain something that depends on the item's state.
+// `Kind`, in ../__init__.py, says what. The last kernel is for LogDet.
+// The host defines the kinds, THREADS, BLOCK_THREADS, MAX_READS and FACTOR_ROWS.
 
+// The leading candidates, in ascending order. A slot is an index into these arrays, and a score is gain / divisor.
 struct CandidatePool {
     const u32* candidates;
     double* gains;
@@ -15,13 +18,13 @@ struct CandidatePool {
 
 constexpr double CLOSED = -1;  // a list's gain is never negative
 
-// What an entry adds to its list's gain. Each form of g(s + value) - g(s) is one that does not cancel.
+// What an entry adds to its list's gain. For a concave g, g(s + value) - g(s) is rearranged so that it does not cancel.
 __device__ __forceinline__ double entry_gain(const GainLists& lists, u64 entry, u32 item) {
     const double s = lists.state[item];
     if (lists.kind == COVER) return s;
     const double value = lists.values[entry];
     if (lists.kind == BITS) return __popcll(__double_as_longlong(s) & __double_as_longlong(value));
-    if (lists.kind <= SHRINKING) return fmax(s - value, 0.0);
+    if (lists.kind <= SHRINKING) return fmax(s - value, 0.0);  // NEAREST too
     if (lists.kind == SQRT) return lists.weights[item] * (value / (sqrt(s + value) + sqrt(s)));
     return lists.weights[item] * (lists.kind == LOG ? log1p(value / (1 + s)) : value / ((1 + s) * (1 + s + value)));
 }
@@ -112,7 +115,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) move(GainLists lists, cons
     if (lane_id() == 0) to.begin[candidate] = starts[i], to.end[candidate] = starts[i] + length;
 }
 
-// Makes a score exact, and returns it in every lane. A slot is only ever touched by one warp between two barriers.
+// Makes a score exact, returns it in every lane, and counts the entries in `reads`.
+// A slot is only ever touched by one warp between two barriers.
 __device__ __forceinline__ double refresh_score(const GainLists& lists, const CandidatePool& pool, u32 slot, u32 step, double& reads) {
     if (pool.exact_in_step[slot] == step) return pool.scores[slot];
     const u32 candidate = pool.candidates[slot];
@@ -129,13 +133,15 @@ __device__ __forceinline__ double refresh_score(const GainLists& lists, const Ca
 }
 
 // Lazy greedy steps, for as long as no candidate outside the pool could win.
+// The arguments from `steps` to `first_outside` are StepLimits: no candidate outside scores above `floor`, and
+// `first_outside` is the lowest that may tie with it. Scores within the fraction `tie` of the best are a tie.
 // Writes the picks' slots to `picks`, and their number to picks[pool.size].
 // Threads: one block, so that a step needs no launch. Thread t owns the slots t, t + BLOCK_THREADS, ..., and its warp
 // reads their lists.
 // Invariant: every open slot's score is at least its true score.
 // Bound by: the latency of three or four list reads in each step.
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) greedy_steps(GainLists lists, CandidatePool pool, u32 steps, double tie, double spent, double budget, double floor, u32 first_outside, i64* picks) {
-    const u32 own_first = threadIdx.x - lane_id();
+    const u32 warp_first = threadIdx.x - lane_id();  // the warp's first slot
     auto own_score = [&](u32 first) { return first + lane_id() < pool.size ? pool.scores[first + lane_id()] : CLOSED; };
     for (u32 slot = threadIdx.x; slot < pool.size; slot += BLOCK_THREADS) {
         pool.scores[slot] = pool.gains[slot] / pool.divisors[slot];
@@ -147,7 +153,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) greedy_steps(GainLis
         // Find the best score. Each warp first refreshes its own leader; the best of those rules out most other slots.
         double top = CLOSED, best = CLOSED;
         u32 lead = 0;
-        for (u32 first = own_first; first < pool.size; first += BLOCK_THREADS)
+        for (u32 first = warp_first; first < pool.size; first += BLOCK_THREADS)
             if (own_score(first) > top) {
                 top = own_score(first);
                 lead = first + lane_id();
@@ -157,7 +163,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) greedy_steps(GainLis
         __syncwarp();
         if (warp_top != CLOSED) best = refresh_score(lists, pool, lead, taken + 1, reads);
         best = across_warps(best, MAX);
-        for (u32 first = own_first; first < pool.size; first += BLOCK_THREADS) {
+        for (u32 first = warp_first; first < pool.size; first += BLOCK_THREADS) {
             for (u32 lanes; (lanes = __ballot_sync(ALL_LANES, own_score(first) > best && own_score(first) >= floor));)
                 best = fmax(best, refresh_score(lists, pool, first + __ffs(lanes) - 1, taken + 1, reads));
         }
@@ -167,13 +173,13 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) greedy_steps(GainLis
         // Find the first slot that ties with it. A candidate outside the pool might come before that one.
         const double tying = best - tie * best;
         u32 winner = pool.size;
-        for (u32 first = own_first; first < winner; first += BLOCK_THREADS) {
+        for (u32 first = warp_first; first < winner; first += BLOCK_THREADS) {
             for (u32 lanes; winner == pool.size && (lanes = __ballot_sync(ALL_LANES, own_score(first) >= tying));) {
                 const u32 slot = first + __ffs(lanes) - 1;
                 if (refresh_score(lists, pool, slot, taken + 1, reads) >= tying) winner = slot;
             }
         }
-        winner = (u32)-across_warps(-(double)winner, MAX);
+        winner = (u32)-across_warps(-(double)winner, MAX);  // the lowest
         const u32 pick = pool.candidates[winner];
         if (tying <= floor && pick > first_outside) break;
 
@@ -184,7 +190,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) greedy_steps(GainLis
             picks[taken] = winner;
             --pool.quotas_left[pool.groups[winner]];
         }
-        if (across_warps(reads, SUM) > MAX_READS) steps = taken + 1;
+        if (across_warps(reads, SUM) > MAX_READS) steps = taken + 1;  // return, for progress and Ctrl-C
         const bool full = !pool.quotas_left[pool.groups[winner]];
         for (u32 slot = threadIdx.x; slot < pool.size; slot += BLOCK_THREADS) {
             if (slot == winner || (full && pool.groups[slot] == pool.groups[winner]) || spent + pool.costs[slot] > budget)

@@ -46,8 +46,10 @@ def test_the_error_is_within_the_tolerance(graph, damping, tol, data):
 
 
 def test_momentum_saves_steps_and_is_dropped_where_it_would_overflow(monkeypatch):
-    steps, step = [], ranks.Iteration.step
-    monkeypatch.setattr(ranks.Iteration, "step", lambda self, momentum: steps.append(momentum) or step(self, momentum))
+    steps, step = [], ranks.PowerIteration.step
+    monkeypatch.setattr(
+        ranks.PowerIteration, "step", lambda self, momentum: steps.append(momentum) or step(self, momentum)
+    )
     cs.pagerank(cs.Graph.from_edges(*grid_edges(9, 9)), personalization=0)
     assert len(steps) < 35
     slope = cs.Graph.from_edges(np.arange(99), np.arange(1, 100), 10.0 ** np.arange(-98, 100, 2))

@@ -126,7 +126,7 @@ def test_real_gpu_workers_give_one_cards_bits(tmp_path, real_gpu):
 
 
 def test_a_lost_worker_costs_only_time(client, monkeypatch):
-    g, step, victims = skewed_graph(), ranks.Iteration.step, [min(client.run(os.getpid).values())]
+    g, step, victims = skewed_graph(), ranks.PowerIteration.step, [min(client.run(os.getpid).values())]
     expected = cs.pagerank(g, tol=0.1)
 
     def step_and_kill(self, momentum):
@@ -134,7 +134,7 @@ def test_a_lost_worker_costs_only_time(client, monkeypatch):
             os.kill(victims.pop(), 9)
         return step(self, momentum)
 
-    monkeypatch.setattr(ranks.Iteration, "step", step_and_kill)
+    monkeypatch.setattr(ranks.PowerIteration, "step", step_and_kill)
     np.testing.assert_array_equal(cs.pagerank(g, tol=0.1, client=client, parts=2), expected)
     assert not victims
     client.wait_for_workers(2, timeout=60)
