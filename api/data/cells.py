@@ -45,6 +45,8 @@ NO_VALUE = rf"|{MISSING}"
 TOTAL = r"(?i:(grand )?totals?|sum):?"
 YES, NO = "(?i:true|yes|t|y)", "(?i:false|no|f|n)"
 
+_NUMBER = re.compile(NUMBER)
+
 
 class DecimalMark(NamedTuple):
     """What is known of a file's decimal mark: the caller's word, and the mark that the file's first rows use."""
@@ -53,6 +55,20 @@ class DecimalMark(NamedTuple):
     usual: str | None = None
     doubts_points: bool = False
     """Semicolons come from countries where 1.200 is likely to be a thousand and more."""
+    found: set[str] | None = None
+    """For a column that is read in blocks, the marks that its cells have shown so far. Two are an error."""
+    has_thousands: bool = False
+    """For such a column, whether its first rows show marks between thousands."""
+
+    def settled(self, top: pa.Array) -> "DecimalMark":
+        """Return the mark of a column that starts with `top`, and is read in blocks.
+
+        Only `top` then decides what ``1,234`` is, so that no result depends on where a block ends.
+        """
+        if try_cast(top, pa.int64()) is not None:
+            return self._replace(found=set())
+        mark = self.given or decimal_mark(top) or self.usual
+        return self._replace(usual=mark, found=set(), has_thousands=bool(_proves_thousands(top, mark or ".").any()))
 
 
 def as_mask(flags: pa.Array) -> NDArray[np.bool_]:
@@ -67,6 +83,10 @@ def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
 
 def is_integer(cell: str) -> bool:
     return bool(re.fullmatch("-?[0-9]+", cell))
+
+
+def is_numeral(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
 
 
 def are_flags(cells: list[str]) -> bool:
@@ -121,29 +141,51 @@ def decimal_mark(text: pa.Array) -> str | None:
     return "." if point > comma else ","
 
 
+def _proves_thousands(text: pa.Array, mark: str) -> NDArray[np.bool_]:
+    """Say which cells are numbers with two marks, as 1,234.5 is."""
+    return matches(text, _grouped(mark)) & matches(text, r".*[0-9][^0-9].*[0-9][^0-9].*")
+
+
+def _parse_plain(text: pa.Array, decimal: DecimalMark) -> F64Array | None:
+    """Return a column as Arrow's own parser reads it, if that is surely right."""
+    expected = decimal.given or decimal.usual
+    if expected == "," or (decimal.doubts_points and not expected):
+        integers = plain_integers(text)
+        return None if integers is None else integers.astype(np.float64)
+    values = try_cast(text, pa.float64())
+    if values is not None and not expected and decimal.found is not None and (np.trunc(values) != values).any():
+        decimal.found.add(".")
+        return None if "," in decimal.found else values
+    return values
+
+
 def parse_numbers(text: pa.Array, decimal: DecimalMark) -> tuple[pa.Array, F64Array]:
     """Return a column in plain spelling and as numbers, with null and NaN for cells that are not surely numbers.
 
     The decimal mark is the given one, or that of the column's own cells, or the one that is usual in the file.
     """
-    expected = decimal.given or decimal.usual
-    if (expected == "," or decimal.doubts_points) and (integers := plain_integers(text)) is not None:
-        return text, integers.astype(np.float64)
-    if (
-        expected != ","
-        and (expected or not decimal.doubts_points)
-        and (values := try_cast(text, pa.float64())) is not None
-    ):
+    if (values := _parse_plain(text, decimal)) is not None:
         return text, values
-    known = decimal.given or decimal_mark(text) or decimal.usual
-    mark = known or "."
+    if decimal.found is None:
+        known = mark = decimal.given or decimal_mark(text) or decimal.usual
+    else:
+        known = decimal.given or decimal.usual
+        mark = known or decimal_mark(text)
+        if mark and _OTHER_MARK[mark] in decimal.found:
+            mark = _OTHER_MARK[mark]
+        elif mark:
+            decimal.found.add(mark)
+    mark = mark or "."
     valid = matches(text, f"{_plain(mark)}|{_NOT_FINITE}")
-    if decimal.doubts_points and not known:
+    if not known and (decimal.doubts_points or mark == ","):
         valid &= ~matches(text, DECIMALS_OR_THOUSANDS)
+
+    # Thousands are believed on the caller's word, or once a cell has two marks.
     others = text.filter(~valid)
-    grouped = matches(others, _grouped(mark))
-    # Thousands are believed on the caller's word, or once a cell has two marks, as 1,234.5 has.
-    if grouped.any() and (decimal.given or (grouped & matches(others, r".*[0-9][^0-9].*[0-9][^0-9].*")).any()):
+    grouped = _proves_thousands(others, mark)
+    if decimal.given or decimal.has_thousands or (grouped.any() and decimal.found is None):
+        grouped = matches(others, _grouped(mark))
+    if grouped.any():
         valid[~valid] = grouped
         text = pc.replace_substring_regex(text, f"[{_OTHER_MARK[mark]}{_GROUP_MARKS}]", "")
     text = pc.if_else(valid, pc.replace_substring(pc.replace_substring(text, ",", "."), "−", "-"), None)

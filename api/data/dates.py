@@ -49,6 +49,10 @@ def _numbers(field: pa.Array) -> I64Array:
     return np.asarray(pc.if_else(pc.ascii_is_decimal(field), field, "0").cast(pa.int64()))
 
 
+def _microseconds(fraction: pa.Array) -> I64Array:
+    return _numbers(pc.utf8_slice_codeunits(pc.ascii_rpad(fraction, 6, "0"), 0, 6))
+
+
 def _from_fields(fields: dict[str, pa.Array], order: str) -> Dates:
     """Return the times that the groups of the patterns spell, with NaT where they spell none. `order` is like "dmy"."""
     parts = dict(zip(order, (fields["first"], fields["middle"], fields["last"]), strict=True))
@@ -68,9 +72,20 @@ def _from_fields(fields: dict[str, pa.Array], order: str) -> Dates:
     hour = np.where(has_half, hour % 12 + 12 * is_pm, hour)
     offset = 60 * _numbers(fields["zone_hour"]) + _numbers(fields["zone_minute"])
     minutes = 60 * hour + minute + np.where(np.asarray(pc.equal(fields["sign"], "-")), offset, -offset)
-    fraction = _numbers(pc.utf8_slice_codeunits(pc.ascii_rpad(fields["fraction"], 6, "0"), 0, 6))
+    fraction = _microseconds(fields["fraction"])
     times = days + ((60 * minutes + second) * 10**6 + fraction).astype("timedelta64[us]")
     return np.where(valid, times, np.datetime64("NaT", "us"))
+
+
+def _parse_exactly(text: pa.Array, time_format: str) -> Dates:
+    """Arrow's ``strptime`` has no ``%f``, so fractions of seconds are cut off and added again."""
+    fraction = np.zeros(len(text), np.int64)
+    if re.search("[.,]%f", time_format):
+        found = pc.extract_regex(text, r"^.*[.,](?P<digits>\d+)")
+        fraction = _microseconds(pc.struct_field(found, "digits").fill_null(""))
+        text = pc.replace_substring_regex(text, r"^(.*)[.,]\d+", r"\1")
+    times = np.asarray(pc.strptime(text, re.sub("[.,]%f", "", time_format), "us", error_is_null=True))
+    return np.asarray(times + fraction.astype("timedelta64[us]"))
 
 
 def parse_dates(text: pa.Array, time_format: str = YEAR_FIRST) -> Dates:
@@ -80,6 +95,8 @@ def parse_dates(text: pa.Array, time_format: str = YEAR_FIRST) -> Dates:
     """
     letters = "".join(re.findall("%([YymbBd])", time_format.replace("%F", YEAR_FIRST))).lower().replace("b", "m")
     text = text.fill_null("")
+    if re.search("%[HI](?!:)", time_format):  # in 10-30, the minutes would pass for a zone
+        return _parse_exactly(text, time_format)
     if letters == "ymd":
         for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
             if (times := try_cast(text, kind)) is not None:
@@ -91,7 +108,7 @@ def parse_dates(text: pa.Array, time_format: str = YEAR_FIRST) -> Dates:
         fields = {field.name: pc.struct_field(found, field.name).fill_null("") for field in found.type}
         times, is_usual = _from_fields(fields, letters), np.asarray(found.is_valid())
     if not is_usual.all():
-        times[~is_usual] = np.asarray(pc.strptime(text.filter(~is_usual), time_format, "us", error_is_null=True))
+        times[~is_usual] = _parse_exactly(text.filter(~is_usual), time_format)
     return times
 
 

@@ -108,10 +108,12 @@ def _are_text(batch: Located) -> bool:
     """Apply the rule for ids to the first events."""
     ends = [(cell, location) for location, fields in batch for cell in fields[:2] if cell]
 
-    def search(ids: pa.Array) -> tuple[Location, str, int]:
+    def holding(ids: pa.Array) -> list[tuple[Location, str]]:
         wanted = set(ids.to_pylist())
-        found = [end for end in ends if end[0] in wanted]
-        return found[0][1], found[0][0], len(found)
+        return [(location, cell) for cell, location in ends if cell in wanted]
 
     distinct = np.array(list(dict(ends)), object)
-    return spellings.checked_text_ids(distinct, len(ends), search) is None
+    integers = spellings.checked_text_ids(
+        distinct, len(ends), lambda ids: holding(ids)[0], lambda ids: len(holding(ids))
+    )
+    return integers is None

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from coresift.data import cells, roles
 from coresift.data.errors import InputError, Option
-from coresift.data.table import Table, is_list, is_number, is_text
-from coresift.data.text_columns import holds_codes, split_cells, unread_cells
+from coresift.data.table import SAMPLE_ROWS, Table, is_list, is_number, is_text
+from coresift.data.text_columns import EMBEDDING, holds_codes, split_cells, unread_cells
 from coresift.dispatch.settings import current
 
 Sets = scipy.sparse.csr_array
@@ -73,18 +73,34 @@ def _is_id(table: Table, i: int) -> bool:
     return any(np.array_equal(table.values(i), np.arange(table.n_rows) + first) for first in (0, 1))
 
 
+def _holds_embeddings(table: Table, i: int) -> bool:
+    """Say whether a column is meant as embeddings. Lists of integers that differ in length are sets, such as genres."""
+    column = table.columns[i]
+    if is_text(column.type):  # so it has a damaged cell, which is named once the column is read
+        top = column[:SAMPLE_ROWS].fill_null("")
+        is_embedding = cells.matches(top, EMBEDDING) & cells.matches(top, r"(?s:.*[0-9][\s,;]+[-+.0-9].*)")
+        if 2 * is_embedding.sum() >= len(top):
+            table.refuse(~cells.matches(column.fill_null(""), EMBEDDING), i, "a list of numbers")
+        return False
+    if not is_list(column.type) or not is_number(column.type.value_type):
+        return False
+    lengths = pc.min_max(pc.list_value_length(column)).as_py()
+    return table.typed or pa.types.is_floating(column.type.value_type) or 1 < (lengths["min"] or 0) == lengths["max"]
+
+
 def default_features(table: Table, taken: Collection[int]) -> list[int]:
     """Return the columns of numbers, other than those `taken` for another use, ids and labels.
 
     A column of embeddings stands alone: the numbers beside it describe the rows, and would swamp its distances.
     """
     numeric = [i for i in table.columns if i not in taken and is_numeric(table, i) and not _is_id(table, i)]
-    embeddings = [i for i in numeric if is_list(table.columns[i].type)]
+    embeddings = [i for i in table.columns if i not in taken and _holds_embeddings(table, i)]
+    numeric = [i for i in numeric if not is_list(table.columns[i].type)]
     if len(embeddings) > 1:
         problem = f"several columns hold lists of numbers, {[table.name(i) for i in embeddings]}; choose with "
         raise InputError(problem, Option("columns"), file=table.file)
     unlabelled = [i for i in numeric if not re.fullmatch(_LABEL, roles.words_of(str(table.name(i))))]
-    if not numeric:
+    if not (embeddings or numeric):
         advice = Option("columns"), " or, if each line is a set, ", Option("format", "sets")
         raise InputError("found no column of numbers to use; pass ", *advice, file=table.file)
     return embeddings or unlabelled or numeric

@@ -2,12 +2,14 @@
 
 import importlib.util
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from coresift.data.errors import InputError
 from coresift.data.table import SAMPLE_ROWS, Source, Table, typed_table
 
 FrameLibrary = Literal["pandas", "polars", "pyarrow"]
@@ -26,7 +28,10 @@ def is_frame(value: Any) -> bool:
 def _wrapped(frame: Any) -> Any:
     import narwhals
 
-    return narwhals.from_native(pa.table(frame) if isinstance(frame, pa.RecordBatch) else frame, eager_only=True)
+    try:
+        return narwhals.from_native(pa.table(frame) if isinstance(frame, pa.RecordBatch) else frame, eager_only=True)
+    except narwhals.exceptions.DuplicateError as error:
+        raise InputError("several columns of the frame have one name; rename them, or leave them out") from error
 
 
 def column_names(frame: Any) -> list[str]:
@@ -42,8 +47,11 @@ def source_of(frame: Any) -> Source:
     whole = _wrapped(frame)
     columns = [whole.get_column(name) for name in whole.columns]
     if (index := narwhals.maybe_get_index(whole)) is not None:  # pandas may keep columns there
-        levels = [name for name in index.names if name is not None and name not in whole.columns]
-        columns += [narwhals.from_native(index.get_level_values(name).to_series(), series_only=True) for name in levels]
+        is_named = [name is not None and name not in whole.columns for name in index.names]
+        levels = [index.get_level_values(level).to_series() for level in np.flatnonzero(is_named).tolist()]
+        if index.names == [None] and index.inferred_type == "string" and whole.columns != list(range(len(columns))):
+            levels = [index.to_series(name="")]  # as in its CSV file: the rows have names, like those of a matrix
+        columns += [narwhals.from_native(level, series_only=True) for level in levels]
     names = [column.name for column in columns]
     header = None if names == list(range(len(names))) else list(map(str, names))
 
@@ -59,7 +67,8 @@ def source_of(frame: Any) -> Source:
         yield typed_table(None, header, {i: converted(i, len(whole), True) for i in used}, len(whole))
 
     top = {i: converted(i, SAMPLE_ROWS, False) for i in range(len(columns))}
-    return Source(typed_table(None, header, top, min(len(whole), SAMPLE_ROWS)), read, n_rows=len(whole))
+    sample = typed_table(None, header, top, min(len(whole), SAMPLE_ROWS))
+    return Source(replace(sample, index=tuple(range(len(whole.columns), len(columns)))), read, n_rows=len(whole))
 
 
 def to_frame(columns: Mapping[str, NDArray[Any]], library: FrameLibrary) -> Any:

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from coresift.data import arrays, frames, graph_memory, pairs
 from coresift.data.ids import as_ids, number_ids, object_array, to_host
 from coresift.data.labels import matched_by_index
-from coresift.data.records import IdOptions, MemoryStore, Plan, read_records
+from coresift.data.records import IdOptions, Plan, read_records
 from coresift.data.roles import Column
+from coresift.data.stores import MemoryStore
 from coresift.data.vertices import GraphBase, require_vertices
 from coresift.dispatch.settings import current, flag
 from coresift.kernels.types import F64Array, Vertices

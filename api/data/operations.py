@@ -93,9 +93,9 @@ def _before_two_ids(row: list[str]) -> str | None:
 class EventColumns:
     """Reads the rows of one stream, whose first rows are the `sample`."""
 
-    def __init__(self, sample: Table, wanted: roles.Wanted, is_padded: bool) -> None:
+    def __init__(self, sample: Table, wanted: roles.Wanted, is_padded: bool, is_bipartite: bool = False) -> None:
         """In a table that `is_padded`, a short row lacks only its last cells. Between blanks, it may lack any."""
-        self._sample, self._is_padded = sample, is_padded
+        self._sample, self._is_padded, self._is_bipartite = sample, is_padded, is_bipartite
         names = list(map(roles.words_of, sample.header or []))
         hinted = [i for i, name in enumerate(names) if _HINTS_AT_OP.search(name)]
         is_named = hinted or roles.named_roles(sample.header or [], wanted) - {"source"} or "" in names[:1]
@@ -176,12 +176,16 @@ class EventColumns:
 
     def fields(self, row: list[str]) -> Fields:
         """Read a row that has no empty cells at its end."""
-        if self.columns is None:
-            return by_position(row)
+        fields = by_position(row) if self.columns is None else self._by_column(row, self.columns)
+        if self._is_bipartite:  # the two sides are named as in `pairs`
+            return fields._replace(source=f"L{fields.source}", target=f"R{fields.target}")
+        return fields
+
+    def _by_column(self, row: list[str], columns: dict[str, int]) -> Fields:
         width = len(self._sample.columns)
         if len(row) > width or (len(row) < width and not self._is_padded):
             raise InputError(f"expected {width} fields")
-        cells = {role: "".join(row[i : i + 1]) for role, i in self.columns.items()}
+        cells = {role: "".join(row[i : i + 1]) for role, i in columns.items()}
         code = cells.get("op", "+").lower().removeprefix("'")
         inserts = not _FLAGS[code] if self._marks_deletion and code in _FLAGS else _CODES.get(code)
         if inserts is None:

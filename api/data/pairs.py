@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from coresift.data import roles
 from coresift.data.cells import as_mask
@@ -56,7 +57,7 @@ def _fixed_plan(source: Source, wanted: roles.Wanted) -> Plan:
     return Plan(source, {role: i for role, i in columns.items() if wanted[role] is not False})
 
 
-def _with_reverses(plan: Plan, is_undirected: Callable[[Table], np.ndarray] | None = None) -> Plan:
+def _with_reverses(plan: Plan, is_undirected: Callable[[Table], NDArray[np.bool_]] | None = None) -> Plan:
     """Return a plan whose rows are followed by the reverses of all, or of the undirected ones. A loop has none."""
     source, columns = plan
     first, second = list(columns.values())[:2]
@@ -65,7 +66,10 @@ def _with_reverses(plan: Plan, is_undirected: Callable[[Table], np.ndarray] | No
         yield from source.read(used)
         for table in source.read([first, second, *used]):
             ends = table.columns[first], table.columns[second]
-            chosen = as_mask(pc.not_equal(*ends)) & (True if is_undirected is None else is_undirected(table))
+            alike = ends if ends[0].type == ends[1].type else [end.cast(pa.large_string()) for end in ends]
+            chosen = as_mask(pc.not_equal(*alike))
+            if is_undirected is not None:
+                chosen = chosen & is_undirected(table)
             yield replace(table, columns={**table.columns, first: ends[1], second: ends[0]}).take(chosen)
 
     return Plan(replace(source, read=read), columns)
@@ -134,25 +138,35 @@ def _edge_plan(source: Source, wanted: roles.Wanted, directed: bool | None) -> t
     if not sample.n_rows and not sample.header:
         return Plan(source, {}), source.directed
     types = roles.columns_named(sample.header or [], "type")[:1]
-    if types and not set() < {*map(str.lower, sample.texts(types[0]))} <= _DIRECTIONS:
+    if types and not (sample.n_rows and _DIRECTIONS.issuperset(map(str.lower, sample.texts(types[0])))):
         types = []
     plan = Plan(source, roles.match_roles(sample, wanted, taken=types))
     if source.bipartite:
         plan = _with_sides_apart(plan)
     if not types or directed is not None:
         return plan, source.directed
+    return _by_type_column(plan, types[0])
 
-    def is_undirected(table: Table) -> np.ndarray:
-        return as_mask(pc.not_equal(pc.ascii_lower(table.columns[types[0]]), "directed"))
+
+def _by_type_column(plan: Plan, i: int) -> tuple[Plan, bool]:
+    """Return the plan, and whether the graph is directed, as Gephi's column Type says row by row."""
+    source = plan.source
+
+    def is_undirected(table: Table) -> NDArray[np.bool_]:
+        return as_mask(pc.not_equal(pc.ascii_lower(table.columns[i]), "directed"))
 
     kinds: set[bool] = set()
-    for table in source.read(types) if source.can_reread else [sample]:
+    for table in source.read([i]) if source.can_reread else [source.sample]:
         kinds.update(np.unique(is_undirected(table)).tolist())
-    if len(kinds) == 2:
-        plan = _with_reverses(
-            plan._replace(source=_changed(plan.source, lambda table: table, (*types,))), is_undirected
-        )
-    return plan, False in kinds
+
+    def checked(table: Table) -> Table:
+        """Only the first rows of a pipe were seen."""
+        advice = "; save the pipe as a file, or pass ", Option("directed")
+        table.refuse(~np.isin(is_undirected(table), list(kinds)), i, "the direction of the first rows", *advice)
+        return table
+
+    plan = plan._replace(source=_changed(source, checked, (i,)))
+    return _with_reverses(plan, is_undirected) if len(kinds) == 2 else plan, False in kinds
 
 
 def _without_zeros(table: Table) -> Table:

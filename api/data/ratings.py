@@ -15,9 +15,10 @@ from coresift.data import arrays, frames, pairs
 from coresift.data.ids import IdIndex, number_column, read_only
 from coresift.data.labels import matched_by_index
 from coresift.data.rating_columns import VALUE_RULE, are_numbers, as_times, as_values, first_unfit, numbering_bytes
-from coresift.data.records import IdOptions, MemoryStore, Plan, read_records
+from coresift.data.records import IdOptions, Plan, read_records
 from coresift.data.roles import Column
 from coresift.data.shards.folder import Shards
+from coresift.data.stores import MemoryStore
 from coresift.dispatch.settings import current, flag
 from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import F32Array, I64Array, U32Array

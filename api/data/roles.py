@@ -115,9 +115,19 @@ def numbered_pair(header: list[str]) -> list[int]:
     """Return the one pair of columns with names like ``node1, node2`` or ``gene_a, gene_b``, if there is one."""
     names = {words_of(cell): i for i, cell in enumerate(header)}
     columns = {name: i for name, i in names.items() if name[:1].isalpha() and not _ATTRIBUTE.search(name)}
-    seconds = {name: re.sub(r"\ba$", "b", re.sub(r"(?<=\D)1$", "2", name)) for name in columns}
-    pairs = [[columns[first], columns[second]] for first, second in seconds.items() if first != second in columns]
+    pairs = []
+    for first in columns:
+        second = re.sub(r"\ba$", "b", re.sub(r"(?<=\D)1$", "2", first))
+        if second != first and second in columns:
+            pairs.append([columns[first], columns[second]])
     return pairs[0] if len(pairs) == 1 else []
+
+
+def _is_generated(header: list[str]) -> bool:
+    """Say whether names are only what libraries make up for a file without any, such as ``_c0, _c1, _c2``."""
+    found = [re.fullmatch(r"(?:c|col|column|f|v|x|field|var)? ?([0-9]{1,6})", words_of(name)) for name in header]
+    numbers = [int(match[1]) for match in found if match]
+    return numbers in (list(range(len(header))), list(range(1, len(header) + 1)))
 
 
 def names_counts(name: str) -> bool | None:
@@ -176,7 +186,7 @@ class _Matcher:
 
     def __init__(self, sample: Table, wanted: Wanted, taken: list[int]) -> None:
         self.sample, self.wanted, self.taken = sample, wanted, taken
-        self.header = sample.header or []
+        self.header = [] if _is_generated(sample.header or []) else sample.header or []
         self.names = list(map(words_of, self.header))
         self.chosen: dict[str, int] = {}
         self.by_position = not any(usual_columns(self.header, role) for role in wanted)
@@ -187,7 +197,8 @@ class _Matcher:
 
     def _spare(self) -> list[int]:
         """Return the columns without a role that have a name or, without a header, a value."""
-        free = [i for i in range(len(self.sample.columns)) if i not in self.chosen.values() and i not in self.taken]
+        in_order = dict.fromkeys([*self.sample.index, *range(len(self.sample.columns))])
+        free = [i for i in in_order if i not in self.chosen.values() and i not in self.taken]
         return [i for i in free if (self.header[i] if self.header else any(self.sample.texts(i)))]
 
     def _mostly(self, i: int, test: Callable[[str], bool]) -> bool:
@@ -238,7 +249,10 @@ class _Matcher:
         spare = [i for i in self._spare() if i not in figures]
         numbered = [i for i in spare if not _ROW_NUMBER.fullmatch(self.names[i])]
         plain = [i for i in spare if not _ATTRIBUTE.search(self.names[i])]
-        choices = [[i for i in numbered if i in plain], [i for i in numbered_pair(self.header) if i in spare]]
+        choices = [[i for i in numbered if i in plain]]
+        # goals1 and goals2 are no ids if two plain names, such as home and away, come before them.
+        if (pair := numbered_pair(self.header)) and sum(i < min(pair) for i in choices[0]) < 2:
+            choices.append([i for i in pair if i in spare])
         if self.by_position or len(self.header) == 2:
             choices += [plain, spare]
         for choice in choices:
@@ -249,7 +263,8 @@ class _Matcher:
         open_roles = [
             role for role in self.wanted if role not in self.chosen and (role != "weight" or self.wanted[role])
         ]
-        has_row_names = numbered[0] and not self.names[0] and not self._mostly(0, _is_number)
+        corner = (self.sample.index or [0])[0]
+        has_row_names = not self.names[corner] and not self._mostly(corner, cells.is_numeral)
         if self.by_position and len(numbered) <= len(open_roles) and not has_row_names:
             return numbered
         raise self._error(f"cannot tell which column holds the {' and which the '.join(missing)}", missing)
@@ -267,7 +282,7 @@ class _Matcher:
         if "source" in self.wanted:
             if all(map(looks_like_time, first)) and not any(map(looks_like_time, second)):
                 raise self._error("the first column seems to hold times", missing, ", as numbers from 0")
-            is_apart = not any(map(_is_number, second)) and set(first).isdisjoint(second)
+            is_apart = not any(map(cells.is_numeral, second)) and set(first).isdisjoint(second)
             if is_apart and (set(first) & set(third) or not any(map(str.isalnum, "".join(second)))):
                 raise self._error(f"{second[0]!r} looks like a relation, not a vertex", missing, ", as 0 and 2")
         return spare
@@ -285,7 +300,7 @@ class _Matcher:
             or self._mostly(spare[1], cells.is_integer) != self._mostly(spare[2], cells.is_integer)
         ):
             return False
-        if self._mostly(spare[2], _is_number) and not self._mostly(spare[2], cells.is_integer):
+        if self._mostly(spare[2], cells.is_numeral) and not self._mostly(spare[2], cells.is_integer):
             return False
         shared = len(set(second) & set(third))
         return shared > len(set(first) & set(second)) or (shared > 1 and len(first) > MAX_CHANCE_ROWS)
@@ -308,16 +323,10 @@ class _Matcher:
             is_wide &= width >= n_rows
         if is_labelled or is_wide or ("source" in self.wanted and (is_binary or is_square)):
             first, second = map(Option, list(self.wanted)[:2])
-            problem = f"this looks like a matrix, with a row for each {first} and a column for each {second}; pass "
-            advice = (
-                Option("format", "matrix"),
-                " to read each filled cell as an entry, or ",
-                first,
-                " and ",
-                second,
-                " if it is a list",
-            )
-            raise InputError(problem, *advice, file=self.sample.file)
+            problem = f"this looks like a matrix, with a row for each {first} and a column for each {second}; "
+            as_matrix = "pass ", Option("format", "matrix"), " to read each filled cell as an entry, or "
+            remedy = as_matrix if self.sample.file else ("melt it into a row for each entry, or pass ",)
+            raise InputError(problem, *remedy, first, " and ", second, " if it is a list", file=self.sample.file)
 
     def match_figures(self) -> None:
         """Find the weight, the value and the time among the columns that are left, by what those hold."""
@@ -341,7 +350,7 @@ class _Matcher:
             spare = [i for i in spare if not any(usual_columns([self.header[i]], role) for role in named)]
             spare = [i for i in spare if not re.search(r"\bid$", self.names[i])]
         times = [i for i in spare if self._mostly(i, looks_like_time)]
-        values = [i for i in spare if i not in times and (not self.header or self._mostly(i, _is_number))]
+        values = [i for i in spare if i not in times and (not self.header or self._mostly(i, cells.is_numeral))]
         # Small numbers are times only in the last column, after the value.
         is_last = values[-1:] == spare[-1:] and len(spare) == 1 + lacks_value and not times
         if "time" not in self.chosen and self.by_position and is_last:
@@ -361,10 +370,6 @@ class _Matcher:
             names = " or ".join(repr(self.sample.name(i)) for i in columns[:10])
             raise self._error(f"column {names} may or may not hold the {role}", [role], ", or ", Option(role, False))
         self.chosen[role] = columns[0]
-
-
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(cells.NUMBER, cell))
 
 
 def _is_zero(cell: str) -> bool:

@@ -25,8 +25,10 @@ MAX_STRAY_SHARE = 0.02  # so few words among numbers are more likely typing erro
 MAX_STRAYS = 100  # cells
 EXACT_FLOATS = 2**53  # beyond it, different ids may have been rounded to one float
 
-Search = Callable[[pa.Array], tuple[Location, str | None, int]]
-"""Finds some ids in the input: the first cell that holds one, what it holds, and the number of such cells."""
+Search = Callable[[pa.Array], tuple[Location, str]]
+"""Finds the first cell of the input that holds one of some ids, and says which."""
+Count = Callable[[pa.Array], int]
+"""Counts the cells of the input that hold one of some ids."""
 
 _ROUNDED = r"-?[0-9](\.[0-9]+)?[eE]\+[0-9]{1,2}"  # as a spreadsheet shows a long number
 _MARKER = rf"{cells.MISSING}|{cells.TOTAL}|{_ROUNDED}|[(\[]-?[0-9]+|-?[0-9]+[)\]:;,]+"
@@ -58,7 +60,7 @@ def whole_numbers(text: pa.Array) -> I64Array | None:
     return integers
 
 
-def checked_text_ids(labels: NDArray[Any], n_cells: int, search: Search) -> I64Array | None:
+def checked_text_ids(labels: NDArray[Any], n_cells: int, search: Search, count: Count) -> I64Array | None:
     """Apply the rule to the distinct ids of `n_cells` cells. Return them as integers, or None if they stay text."""
     text = pa.array(labels, pa.large_string())
     if (integers := whole_numbers(text)) is not None:
@@ -72,12 +74,13 @@ def checked_text_ids(labels: NDArray[Any], n_cells: int, search: Search) -> I64A
     is_numeral[is_numeral] = ~matches(others.filter(is_numeral), "-?[0-9]{16,}[.,]0*")  # no longer exact
     words = others.filter(~is_numeral)
     if len(words):
-        _refuse_strays(words, len(text), n_cells, search)
+        _refuse_strays(words, len(text), n_cells, search, count)
     _refuse_two_spellings(text, others.filter(is_numeral | ~as_mask(pc.string_is_ascii(others))), search)
     return None
 
 
-def _refuse_strays(words: pa.Array, n_ids: int, n_cells: int, search: Search) -> None:
+def _refuse_strays(words: pa.Array, n_ids: int, n_cells: int, search: Search, count: Count) -> None:
+    """`words` are those of the `n_ids` ids that are no numbers. They are strays if all are markers, or if rare."""
     errors = words.filter(as_mask(pc.starts_with(words, "#")))
     strays = errors.filter(matches(errors, cells.SPREADSHEET_ERROR))
     marker = rf"{_MARKER}|-?[0-9]{{16,}}[.,]0*"
@@ -85,11 +88,11 @@ def _refuse_strays(words: pa.Array, n_ids: int, n_cells: int, search: Search) ->
     if are_markers and (len(words) < n_ids or not matches(words, cells.MISSING).all()):
         strays = words
     elif len(words) < n_ids and len(words) <= (most := min(MAX_STRAYS, MAX_STRAY_SHARE * n_cells)):
-        strays = words if search(words)[2] <= most else strays
+        strays = words if count(words) <= most else strays
     if len(strays):
-        location, found, _ = search(strays)
-        problem = f"a stray value, {found or strays[0].as_py()!r}, would make all ids text; if it is an id, "
-        is_gap = re.fullmatch(cells.MISSING, found or "")
+        location, found = search(strays)
+        problem = f"a stray value, {found!r}, would make all ids text; if it is an id, "
+        is_gap = re.fullmatch(cells.MISSING, found)
         skipping = ("; to skip rows without an id, pass ", Option("skip_missing", True)) if is_gap else ()
         raise location.error(problem, *_AS_TEXT, *skipping)
 

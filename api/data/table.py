@@ -58,9 +58,12 @@ def is_number(kind: pa.DataType) -> bool:
 def decoded(column: pa.Array) -> pa.Array:
     """Undo the encodings that Arrow's functions do not all take."""
     if pa.types.is_dictionary(column.type):
-        values = column.type.value_type
-        if values == pa.string_view():  # polars' categories
+        if column.type.value_type == pa.string_view():  # polars' categories
             column = column.cast(pa.dictionary(column.type.index_type, pa.large_string()))
+        if is_text(column.type.value_type):
+            chunks = getattr(column, "chunks", [column])
+            size = sum(pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0 for chunk in chunks)
+            current().require(size, f"spelling out {len(column):,} categories")
         return decoded(column.cast(column.type.value_type))
     if isinstance(column.type, pa.FixedShapeTensorType):
         return column.cast(column.type.storage_type)
@@ -93,6 +96,8 @@ class Table:
     typed: bool = True
     """False for delimited text, where every cell is text that may spell a number."""
     decimal: DecimalMark = field(default_factory=DecimalMark)
+    index: tuple[int, ...] = ()
+    """The columns that were a pandas index. They are numbered last, but come first where position decides."""
 
     def take(self, rows: NDArray[Any]) -> "Table":
         """Return some rows, by a mask or by their numbers. They still know where they came from."""
@@ -100,6 +105,9 @@ class Table:
         columns = {i: column.take(rows) for i, column in self.columns.items()}
         locate = self.locate
         return replace(self, columns=columns, n_rows=len(rows), locate=lambda row: locate(int(rows[row])))
+
+    def head(self, count: int = SAMPLE_ROWS) -> "Table":
+        return self.take(np.arange(min(self.n_rows, count)))
 
     def name(self, i: int) -> str | int:
         return self.header[i] if self.header and self.header[i] else i
@@ -180,8 +188,9 @@ class Table:
             return values
         row = int(finite.argmin())
         if re.fullmatch(cells.DECIMALS_OR_THOUSANDS, cell := str(self.columns[i][row].as_py())):
-            options = Option("decimal", "."), " or ", Option("decimal", ",")
-            raise self.error(row, i, f"{cell!r} could have decimals or thousands; pass ", *options)
+            options = "pass ", Option("decimal", "."), " or ", Option("decimal", ",")
+            remedy = ("convert the column to numbers",) if self.typed else options
+            raise self.error(row, i, f"{cell!r} could have decimals or thousands; ", *remedy)
         self.refuse(~finite, i, "a finite number", *(() if finite.any() else advice))
         return values
 
@@ -199,13 +208,16 @@ class Table:
             self.refuse(as_mask(column.is_null()), i, "a time", *advice)
             return np.asarray(column)
         if time_format:
+            if pa.types.is_nested(column.type):
+                raise self._wrong_type(i, "times")
             times = dates.parse_dates(column.cast(pa.string()), time_format)
             self.refuse(np.isnat(times), i, "a date", *advice, ", or ", Option("time_format"), " to describe it")
             return times
         if is_text(column.type) and (integers := cells.plain_integers(column)) is not None:
             return integers
         numbers = self.numbers(i, *advice, ", or ", Option("time_format"), " if it holds dates")
-        return numbers.astype(np.int64 if np.can_cast(numbers.dtype, np.int64) else np.float64)
+        are_whole = numbers.dtype.kind in "biu" and numbers.max(initial=0) < 2**63
+        return numbers.astype(np.int64 if are_whole else np.float64)
 
 
 def typed_table(
@@ -241,29 +253,20 @@ class Source:
     array: NDArray[Any] | None = None
     """The whole table, if it is a matrix in memory or mapped."""
 
-    def time_format(self, i: int, given: str | None) -> str | None:
-        """Return the format of a column of dates in text, or None if it holds anything else."""
-        top = self.sample.columns[i]
-        if given or not is_text(top.type) or not any(map(dates.looks_like_date, self.sample.texts(i))):
-            return given
-
-        def read_all() -> Iterator[pa.Array]:
-            return (table.columns[i] for table in self.read([i]))
-
-        return dates.find_format(top, read_all if self.can_reread else None, self.sample.locate(0).error)
+    @property
+    def file(self) -> Path:
+        return self.sample.file or Path("frame")
 
 
 def no_rows(source: Source, what: str = "rows") -> InputError:
     return InputError(f"has no {what}" if source.sample.file else f"the frame has no {what}", file=source.sample.file)
 
 
-def _matching_columns(first: Table, other: Table) -> list[int]:
-    """Return where the columns of the `first` file are in another."""
+def _refuse_other_columns(first: Table, other: Table) -> None:
     names, own = ([name.casefold() for name in table.header or [""] * len(table.columns)] for table in (first, other))
-    if sorted(names) != sorted(own) or (names != own and len(set(own)) < len(own)):
+    if names != own:
         columns = [table.header or f"{len(table.columns)} columns without names" for table in (other, first)]
         raise InputError(f"has {columns[0]}, but {first.file} has {columns[1]}", file=other.file)
-    return list(range(len(own))) if names == own else [own.index(name) for name in names]
 
 
 def _joined(pieces: list[pa.Array], name: str | int, file: Path | None) -> pa.ChunkedArray:
@@ -283,12 +286,13 @@ def whole_table(sources: list[Source], used: list[int] | None = None) -> Table:
     first, free = sources[0].sample, current().free_memory()
     used = list(first.columns) if used is None else used
     pieces: dict[int, list[pa.Array]] = {i: [] for i in used}
-    starts, locators, size = [0], [], 0
+    starts = [0]  # the first row of each block, and the end
+    locators, size = [], 0
     for source in sources:
-        own = _matching_columns(first, source.sample)
-        for table in source.read([own[i] for i in used]):
+        _refuse_other_columns(first, source.sample)
+        for table in source.read(used):
             for i in used:
-                pieces[i].append(table.columns[own[i]])
+                pieces[i].append(table.columns[i])
                 size += pieces[i][-1].nbytes
             starts.append(starts[-1] + table.n_rows)
             locators.append(table.locate)
@@ -300,4 +304,7 @@ def whole_table(sources: list[Source], used: list[int] | None = None) -> Table:
 
     columns = {i: _joined(pieces[i] or [first.columns[i][:0]], first.name(i), first.file) for i in used}
     typed = all(source.sample.typed for source in sources)
-    return replace(first, columns=columns, n_rows=starts[-1], locate=locate, typed=typed)
+    marks = [source.sample.decimal for source in sources]
+    usual = first.decimal.usual if len({mark.usual for mark in marks}) == 1 else None
+    decimal = first.decimal._replace(usual=usual, doubts_points=any(mark.doubts_points for mark in marks))
+    return replace(first, columns=columns, n_rows=starts[-1], locate=locate, typed=typed, decimal=decimal)

@@ -14,7 +14,9 @@ from coresift.data.table import SAMPLE_ROWS, Table, is_text
 MAX_PADDED_SHARE = 0.02  # so few leading zeros are more likely slips than the mark of codes
 NUMERALS = {b"coresift": b"numerals"}
 
-_EMBEDDING = re.compile(r"[\[({]\s*[-+]?\.?[0-9][-+0-9.eE\s,;]*[\])}]")
+_ITEM = r"[-+]?\.?[0-9][-+0-9.eE]*[\s,;]*"
+EMBEDDING = rf"[\[{{]\s*({_ITEM})+[\]}}]|\(({_ITEM}[\s,;]){{3,}}{_ITEM}\)"
+"""Numbers in brackets. Up to three in round ones are more likely a loss, an interval or a position."""
 
 
 def numerals_field(name: str) -> pa.Field:
@@ -39,17 +41,19 @@ def split_cells(column: pa.Array) -> pa.Array:
 
 
 def with_embeddings(table: Table) -> Table:
-    """Return the table with each column of text such as ``[0.1, 0.2]`` as lists of numbers."""
+    """Return the table with each column of text such as ``[0.1, 0.2]`` as lists of numbers, if all its cells are."""
     columns = dict(table.columns)
     for i, column in table.columns.items():
-        if is_text(column.type) and table.n_rows and _EMBEDDING.fullmatch(column[0].as_py() or ""):
-            lists = split_cells(column)
-            if (values := cells.try_cast(lists.values, pa.float64())) is None:
-                rows = np.repeat(np.arange(table.n_rows), np.diff(lists.offsets))[~matches(lists.values, cells.NUMBER)]
-                table.refuse(np.isin(np.arange(table.n_rows), rows), i, "a list of numbers")
-                continue
+        if not is_text(column.type) or not matches(column[:SAMPLE_ROWS], EMBEDDING).any():
+            continue
+        is_gap = matches(column.fill_null(""), cells.NO_VALUE)
+        if not (is_gap | matches(column, r"(?s:[\[({].*[\])}])")).all():
+            continue
+        lists = split_cells(pc.if_else(is_gap, "", column))
+        if (values := cells.try_cast(lists.values, pa.float64())) is not None:
             integers = cells.plain_integers(lists.values)
-            columns[i] = pa.LargeListArray.from_arrays(lists.offsets, values if integers is None else integers)
+            numbers = values if integers is None else integers
+            columns[i] = pa.LargeListArray.from_arrays(lists.offsets, numbers, mask=pa.array(is_gap))
     return replace(table, columns=columns)
 
 

@@ -26,7 +26,7 @@ def _table_of(sources: list[Source]) -> Table:
     table = whole_table(sources)
     if not table.n_rows:
         raise no_rows(first)
-    return with_embeddings(table)
+    return table
 
 
 def _dataset_of_lists(table: Table, notes: list[str]) -> Dataset:
@@ -93,8 +93,10 @@ def read_dataset(
     found = {role: features.find_column(table, chosen[role].strip(), role) for role in roles if role in chosen}
     given = None if columns is None else features.find_columns(table, columns)
     if as_sets or keywords.get("format") == "sets":
+        table = table if given or isinstance(table.columns, MappedColumns) else with_embeddings(table)
         matrix, used = features.sets_of(table, given, found.values())
     else:
+        table = table if isinstance(table.columns, MappedColumns) else with_embeddings(table)
         matrix, used = _matrix(table, given, set(found.values()), metric)
     return Dataset(table, matrix, used, found, [*notes, _describe(table, used, found)])
 

@@ -4,9 +4,10 @@
 comment or a short row, is cut by `rows.split`, with the same result.
 """
 
+import contextlib
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,17 +17,22 @@ import pyarrow.csv
 from coresift.data import cells
 from coresift.data.cells import as_mask, matches
 from coresift.data.errors import InputError, Option
-from coresift.data.records import in_threads
+from coresift.data.pipeline import in_threads
 from coresift.data.table import Source, Table, on_lines
+from coresift.dispatch.settings import current
 from coresift.io import sniffer
-from coresift.io.rows import BLANKS, EMPTY_ROW, REMARK, Rows, split
+from coresift.io.rows import BLANKS, EMPTY_ROW, ROW_COUNT, Rows
 from coresift.io.sniffer import Dialect
-from coresift.io.text import UNPACKERS, Block, TextFile, open_quote
+from coresift.io.text import UNPACKERS, Block, TextFile, ends_in_quote
+from coresift.io.top import is_word
+from coresift.kernels.memory import require
 from coresift.kernels.types import I64Array
 
 CAUTION = 2  # lines further down a sorted file have longer ids, so it may have this many times fewer rows
+CELL_BYTES = 8  # of an empty cell that fills up a short row
 TOTAL_TOLERANCE = 1e-3  # a total may be rounded
 
+_LOWER_CASE = 0x20  # the bit that tells it from upper case in ASCII
 _UNIT_SEPARATOR = "\x1f"  # stands for a separator of several bytes, which Arrow does not take
 
 
@@ -37,14 +43,14 @@ def open_delimited(file: TextFile, format: str | None) -> Source:
     dialect, rows = sniffer.sniff(top, replace(file.options, format=format))
     sample = table_of(rows, dialect)
     if not len(rows) and top.is_last:  # its comments may be rows
-        parse(top.from_line(dialect.first_line), dialect)
-    if top.is_last and sample.n_rows > 1 and _total_labels(sample):
-        sample = sample.take(np.arange(sample.n_rows - 1))
+        parse(top.from_line(dialect.first_line), dialect, current().free_memory())
+    if top.is_last and sample.n_rows > 1 and _total_column(sample) is not None:
+        sample = sample.head(sample.n_rows - 1)
     notes = []
     if dialect.titles:
         what = "title" if dialect.promised_rows is None else "title and counts"
         notes.append(f"skipped {len(dialect.titles)} line(s) of {what}, from line {dialect.titles[0]}")
-    reader = _Reader(file, dialect, sample, notes, sniffer.header_doubt(dialect, rows) if dialect.unproved else None)
+    reader = _Reader(file, dialect, sample, notes)
     n_rows = 0
     if len(rows) and not top.is_last and file.path.is_file() and file.path.suffix.lower() not in UNPACKERS:
         n_rows = file.path.stat().st_size * len(rows) * top.n_lines // (CAUTION * len(top.data) * int(rows.lines[-1]))
@@ -68,11 +74,17 @@ def _needs_splitting(data: bytes, dialect: Dialect) -> bool:
     """Say whether a block holds something that Arrow would misread. Each first test is a fast search for one byte."""
     syntax = dialect.syntax
     marks, separator = syntax.comment_marks, syntax.separator.encode()
-    if any(mark in data for mark in marks.encode()) and re.search(rf"\n[ \t]*[{marks}]".encode(), b"\n" + data):
+    if any(mark in data for mark in marks.encode()):
+        has_remark = b"#" in data and re.search(rb'#(?<=[0-9"][ \t]#)|#(?<=[ \t]{2}#)', data)
+        if has_remark or re.search(rf"\n[ \t]*[{marks}]".encode(), b"\n" + data):
+            return True
+    if dialect.width in (1, 3) and b" row" in data and re.search(ROW_COUNT.encode(), data):  # it has that many cells
         return True
     if syntax.has_quotes and b'"' in data:
-        is_padded = syntax.separator != BLANKS and b" " in data and re.search(re.escape(separator) + b' +"', data)
-        if is_padded or open_quote(data, len(data), syntax.separator) >= 0:
+        has_padding = syntax.separator != BLANKS and b" " in data and re.search(rb'"(?<= ")', data)
+        if has_padding and re.search(b"(\n|" + re.escape(separator) + b') +"', b"\n" + data):
+            return True
+        if ends_in_quote(data, len(data), syntax.separator):
             return True
     if syntax.separator == BLANKS:
         return syntax.joins_clocks or any(mark in data for mark in b"{#\v\f") or (b"\t" in data and b'"' in data)
@@ -110,18 +122,13 @@ def _parse_regular(block: Block, dialect: Dialect) -> Table | None:
             return None
     if dialect.syntax.separator == BLANKS and any(pc.min(pc.binary_length(column)).as_py() == 0 for column in columns):
         return None  # there is a run of blanks
-    may_have_remarks = b"#" in data and dialect.syntax.comment_marks and re.search(rb"[0-9]\"?[ \t]+#", data)
-    if may_have_remarks and as_mask(pc.match_substring_regex(pc.binary_join_element_wise(*columns, ","), REMARK)).any():
-        return None
     if not is_ascii or any(blank in data for blank in b" \t" if chr(blank) != separator or b'"' in data):
         columns = list(map(pc.utf8_trim_whitespace, columns))
     return _table(block, dialect, columns, lines)
 
 
-def _parse_any(block: Block, dialect: Dialect) -> Table:
-    rows = split(block, dialect.syntax)
-    sniffer.refuse_doubtful_comments(rows[rows.is_comment], dialect)
-    rows = rows[~rows.is_comment]
+def _parse_any(block: Block, dialect: Dialect, free_bytes: int) -> Table:
+    rows = sniffer.data_rows(block, dialect)
     if dialect.width is not None:
         # Under a header, a delimited row may leave out the empty cells at its end.
         least = min(dialect.width, 2) if dialect.header and dialect.syntax.separator != BLANKS else dialect.width
@@ -131,19 +138,25 @@ def _parse_any(block: Block, dialect: Dialect) -> Table:
         has_lists = not dialect.header and dialect.syntax.comment_marks in ("", "#%")
         advice = ("; if each line is a list, pass ", Option("format", "lists")) if has_lists else ()
         rows.refuse(bad, f"expected {dialect.width} fields", *advice)
+        n_cells = len(rows) * dialect.width
+        require(CELL_BYTES * n_cells, free_bytes, f"{block.file}, line {block.first_line}: reading {n_cells:,} cells")
     return table_of(rows, dialect)
 
 
-def _without_fillers(table: Table) -> Table:
+def _without_fillers(table: Table, dialect: Dialect) -> Table:
     """Drop empty rows, rules and repeats of the header. The first bytes of one column rule most rows out."""
     header = table.header or [""]
     i = next((i for i, name in enumerate(header) if name), 0)
+    name = header[i].encode()
+    # A header that only the caller vouches for could also be a row, in other letter case or as a single word.
+    is_unlike_rows = dialect.proof in ("names", "figures")
+    may_repeat = bool(name) and not name.isdigit() and (is_unlike_rows or len(header) > 1)
+
     data, bounds = cells.raw_bytes(table.columns[i])
     lengths, initials = np.diff(bounds), data.take(bounds[:-1], mode="clip")
     is_suspect = (lengths == 0) | (initials == ord("-")) | (initials == ord("=")) | (initials == ord(":"))
-    name = header[i].encode()
-    if has_names := bool(name) and not name.isdigit():
-        is_suspect |= (lengths == len(name)) & (initials | 0x20 == name[0] | 0x20)
+    if may_repeat:
+        is_suspect |= (lengths == len(name)) & (initials | _LOWER_CASE == name[0] | _LOWER_CASE)
     if not is_suspect.any():
         return table
     suspects = np.flatnonzero(is_suspect)
@@ -151,79 +164,86 @@ def _without_fillers(table: Table) -> Table:
     suspects = suspects[matches(firsts, "[-=+:]*") | as_mask(pc.equal(pc.utf8_lower(firsts), header[i].lower()))]
     if not len(suspects):
         return table
+
     texts = pc.binary_join_element_wise(*table.take(suspects).columns.values(), ",")
-    is_filler = matches(texts, EMPTY_ROW) | (
-        has_names & as_mask(pc.equal(pc.utf8_lower(texts), ",".join(header).lower()))
-    )
+    is_filler = matches(texts, EMPTY_ROW)
+    if may_repeat and is_unlike_rows:
+        is_filler |= as_mask(pc.equal(pc.utf8_lower(texts), ",".join(header).lower()))
+    elif may_repeat:
+        is_filler |= as_mask(pc.equal(texts, ",".join(header)))
     return table.take(np.delete(np.arange(table.n_rows), suspects[is_filler]))
 
 
-def parse(block: Block, dialect: Dialect) -> Table:
+def parse(block: Block, dialect: Dialect, free_bytes: int) -> Table:
     """Return the rows of a block, with all columns as text."""
-    if dialect.width is None:
-        return _parse_any(block, dialect)
-    return _without_fillers(_parse_regular(block, dialect) or _parse_any(block, dialect))
+    table = _parse_regular(block, dialect) or _parse_any(block, dialect, free_bytes)
+    return table if dialect.width is None else _without_fillers(table, dialect)
 
 
-def read_tables(file: TextFile, dialect: Dialect) -> Iterator[Table]:
+def read_tables(
+    file: TextFile, dialect: Dialect, blocks: Iterator[Block] | None = None
+) -> Generator[Table, None, None]:
+    """Parse a file's blocks, or other `blocks` that were made of them."""
     separator = dialect.syntax.separator if dialect.syntax.has_quotes else None
-    return in_threads(lambda block: parse(block, dialect), file.blocks(dialect.first_line, separator))
+    free_bytes = current().free_memory()
+    return in_threads(
+        lambda block: parse(block, dialect, free_bytes), blocks or file.blocks(dialect.first_line, separator)
+    )
 
 
-def _total_labels(table: Table) -> list[int]:
-    """Return the columns whose last cell says Total."""
-    last = {i: column[-1].as_py() for i, column in table.columns.items()}
-    return [i for i, cell in last.items() if isinstance(cell, str) and re.fullmatch(cells.TOTAL, cell)]
+def _total_column(table: Table) -> int | None:
+    """Return the column of the last row's first filled cell, if that says Total."""
+    last = {i: cell for i, column in table.columns.items() if (cell := column[-1].as_py())}
+    i = next(iter(last), None)
+    return i if i is not None and isinstance(last[i], str) and re.fullmatch(cells.TOTAL, last[i]) else None
 
 
+@dataclass(frozen=True)
 class _Reader:
     """Reads a file, and settles what only its end shows: a last row of totals, and doubts about its first row."""
 
-    def __init__(
-        self, file: TextFile, dialect: Dialect, sample: Table, notes: list[str], header_doubt: InputError | None
-    ) -> None:
-        self._file, self._dialect, self._sample, self._notes = file, dialect, sample, notes
-        self._header_doubt = header_doubt
+    file: TextFile
+    dialect: Dialect
+    sample: Table
+    notes: list[str]
 
     def read(self, used: list[int]) -> Iterator[Table]:
+        dialect, words_recur = self.dialect, False
         held, n_rows = None, 0  # each block waits for the next, so that the last one is known
-        for table in read_tables(self._file, self._dialect):
-            if table.n_rows:
+        with contextlib.closing(read_tables(self.file, dialect)) as tables:
+            for table in (table for table in tables if table.n_rows):
                 if held:
                     yield held
-                self._look_for_unproved(table, skipped=int(n_rows == 0))
+                if dialect.unproved and not words_recur:
+                    start = int(not n_rows and not dialect.header)  # they come from that row
+                    words_recur = sniffer.has_unproved_word([c[start:] for c in table.columns.values()], dialect)
                 held, n_rows = table, n_rows + table.n_rows
-        if held and n_rows > 1 and _total_labels(held) and self._ends_in_totals(held):
-            self._notes.append(f"skipped the totals on {held.locate(held.n_rows - 1)}")
-            held, n_rows = held.take(np.arange(held.n_rows - 1)), n_rows - 1
-        if self._header_doubt:
-            raise self._header_doubt
-        if self._dialect.promised_rows not in (None, n_rows):
-            problem = f"expected {self._dialect.width} fields, or counts that end in the number of rows, {n_rows:,}"
-            raise InputError(problem, file=self._file.path, line=self._dialect.titles[-1])
+        if held and n_rows > 1 and self._ends_in_totals(held):
+            self.notes.append(f"skipped the totals on {held.locate(held.n_rows - 1)}")
+            held, n_rows = held.head(held.n_rows - 1), n_rows - 1
+        if dialect.unproved and words_recur == bool(dialect.header):
+            line = dialect.first_line - 1 if dialect.header else self.sample.locate(0).line
+            raise sniffer.header_doubt(self.file.path, line or 1, list(dialect.unproved))
+        if dialect.promised_rows not in (None, n_rows):
+            problem = f"expected {dialect.width} fields, or counts that end in the number of rows, {n_rows:,}"
+            raise InputError(problem, file=self.file.path, line=dialect.titles[-1])
         if held and held.n_rows:
             yield held
 
-    def _look_for_unproved(self, table: Table, skipped: int) -> None:
-        if self._header_doubt:
-            words = pa.array(self._dialect.unproved)
-            found = np.array([as_mask(pc.is_in(column[skipped:], words)) for column in table.columns.values()])
-            counts = found.sum(axis=0)
-            if ((counts > 0) & (counts < max(len(words), 2))).any():  # a row with all of them repeats the header
-                self._header_doubt = None
-
     def _ends_in_totals(self, last: Table) -> bool:
-        """Say whether a last row that says Total is one of totals, and not that of a firm or a word of this name."""
-        above = {
-            i: [cell for cell in self._sample.texts(i) if not re.fullmatch(cells.TOTAL, cell)] for i in last.columns
-        }
+        """Say whether the last row is one of totals, and not that of a firm or a word named Total."""
+        if (label := _total_column(last)) is None:
+            return False
         totals = last.take(np.array([last.n_rows - 1]))
-        if any(all(re.fullmatch(cells.NUMBER, cell) for cell in above[i]) for i in _total_labels(last)):
+        own = {i: totals.texts(i)[0] for i in last.columns}
+        above = {i: [cell for cell in self.sample.texts(i) if not re.fullmatch(cells.TOTAL, cell)] for i in own}
+        words = {cell for column in above.values() for cell in column if is_word(cell)}
+        if not words.isdisjoint(own.values()):  # as in Total,Shell
+            return False
+        if all(map(cells.is_numeral, above[label])) or any(all(above[i]) and not own[i] for i in own):
             return True
-        if any(all(above[i]) and not totals.texts(i)[0] for i in last.columns):
-            return True
-        figures = {i: totals.values(i)[0] for i in last.columns if np.isfinite(totals.values(i)[0])}
-        sums = {i: -figure for i, figure in figures.items()}
-        for table in read_tables(self._file, replace(self._dialect, unproved=())) if figures else ():
+        figures = {i: figure for i in own if np.isfinite(figure := totals.values(i)[0]) and figure}
+        sums = {i: -figure for i, figure in figures.items()}  # the row itself is read again too
+        for table in read_tables(self.file, self.dialect) if figures else ():
             sums = {i: total + np.nansum(table.values(i)) for i, total in sums.items()}
-        return any(figure and np.isclose(sums[i], figure, TOTAL_TOLERANCE, 0) for i, figure in figures.items())
+        return any(np.isclose(sums[i], figure, TOTAL_TOLERANCE, 0) for i, figure in figures.items())

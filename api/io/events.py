@@ -17,16 +17,17 @@ from coresift.data.errors import InputError
 from coresift.data.event_cells import EventDecoder, Located, integer_id
 from coresift.data.events import NUMBER, Event
 from coresift.data.operations import EventColumns, Fields, by_position
-from coresift.data.table import SAMPLE_ROWS, Location, is_text
+from coresift.data.table import SAMPLE_ROWS, Location, Source, is_text
 from coresift.io import sniffer
 from coresift.io.delimited import table_of
-from coresift.io.files import find_files
-from coresift.io.formats import FORMATS, format_by_name, open_file
-from coresift.io.live import STANDARD_INPUT, live_blocks
+from coresift.io.files import find_files, open_sources
+from coresift.io.formats import FORMATS, find_format, format_by_name, open_file
+from coresift.io.live import CHUNK_BYTES, STANDARD_INPUT, live_blocks
 from coresift.io.options import FileKeywords, FileOptions, Paths, checked_options
 from coresift.io.rows import BLANKS, Rows, split
-from coresift.io.sniffer import MAX_TITLE_ROWS, Dialect
+from coresift.io.sniffer import Dialect
 from coresift.io.text import MAX_TOP_BYTES, Block, TextFile
+from coresift.io.top import MAX_TITLE_ROWS
 
 WIDEST_EVENT = 4  # cells: two ids, an operation and a time
 
@@ -57,8 +58,15 @@ def _trimmed(rows: Iterable[Iterable[str]]) -> list[list[str]]:
 
 
 def _cells_of(rows: Rows) -> list[list[str]]:
-    cells, ends = rows.cells.to_pylist(), rows.starts + rows.widths
-    return _trimmed(cells[start:end] for start, end in zip(rows.starts.tolist(), ends.tolist(), strict=True))
+    return _trimmed(rows.as_lists())
+
+
+def _batch_of(block: Block, dialect: Dialect, columns: EventColumns) -> _Batch:
+    rows = sniffer.data_rows(block.from_line(dialect.first_line), dialect)
+    cells = _cells_of(rows)
+    (names,) = _trimmed([map(str.lower, dialect.header or [])])  # files that were joined end to end repeat them
+    kept = [i for i, row in enumerate(cells) if not names or list(map(str.lower, row)) != names]
+    return _Batch(columns, [cells[i] for i in kept], [Location(block.file, int(rows.lines[i])) for i in kept])
 
 
 def _could_be_event(read: Callable[[list[str]], Fields], row: list[str], needs_integers: bool = False) -> bool:
@@ -81,13 +89,28 @@ class EventStream:
         Which columns were taken for what, and what was passed over, so far.
     """
 
-    def __init__(
-        self, files: list[Path], wanted: roles.Wanted, options: FileOptions, follow: bool, labels: Any
-    ) -> None:
-        self.file = files[0]
+    def __init__(self, path: Paths, wanted: roles.Wanted, options: FileOptions, follow: bool, labels: Any) -> None:
+        self._wanted, self._options, self._follow = wanted, options, follow
+        self._files = [STANDARD_INPUT] if isinstance(path, str) and path == "-" else find_files(path)
+        self._tables: dict[Path, Source] = {}
         self.notes: list[str] = []
-        self._files, self._wanted, self._options, self._follow = files, wanted, options, follow
+        if len(self._files) > 1 and all(map(Path.is_file, self._files)):
+            self._open_parts(path)
+        self.file = self._files[0]
         self._decoder = EventDecoder(options.ids, labels)
+
+    def _open_parts(self, path: Paths) -> None:
+        """Choose among several files as all readers do. One that gets its names from another is read as a table."""
+        options = replace(self._options, format=self._options.format or "table", min_columns=2)
+        if any(FORMATS[format_by_name(file, self._options) or "table"].module for file in self._files):
+            options = self._options
+        sources = open_sources(path, options, self._wanted)
+        last = self._files[-1:] if self._follow else []  # it may be empty so far
+        self._files = list(dict.fromkeys([*(source.file for source in sources), *last]))
+        self._tables = {
+            source.file: source for source in sources if roles.count_usual_names(source.sample.header or []) > 1
+        }
+        self.notes += [note for source in sources for note in source.notes if "left out" in note]
 
     def __iter__(self) -> Iterator[Event | None]:
         for number, file in enumerate(self._files):
@@ -131,12 +154,17 @@ class EventStream:
             columns.finish()
 
     def _batches(self) -> Iterator[_Batch | None]:
-        name = None if self._is_live else format_by_name(self.file, self._options)
-        return self._table_batches() if FORMATS[name or "table"].module else self._text_batches()
+        if self._is_live:
+            return self._text_batches()
+        name = find_format(TextFile(self.file, self._options)) or "table"
+        if self.file in self._tables or FORMATS[name].module or name == "lists":
+            return self._table_batches(self._tables.get(self.file) or open_file(self.file, self._options))
+        return self._text_batches()
 
-    def _table_batches(self) -> Iterator[_Batch]:
-        """Read a format that has its own grammar, such as Parquet."""
-        source = open_file(self.file, self._options)
+    def _table_batches(self, source: Source) -> Iterator[_Batch]:
+        """Read rows that all have the same columns, as those of Parquet do."""
+        if source.kind != "table":
+            raise InputError(f"the format {source.kind!r} holds a graph to start from, not events", file=self.file)
         if not source.sample.n_rows:
             return
         columns = EventColumns(source.sample, self._wanted, is_padded=True)
@@ -151,7 +179,8 @@ class EventStream:
         file = TextFile(self.file, self._options)
         top = Block(self.file, b"", 1, 0)
         layout = None if self._is_live else self._find_layout(file.top)
-        blocks = file.blocks(layout[0].first_line, layout[0].syntax.separator) if layout else file.blocks()
+        start, separator = (layout[0].first_line, layout[0].syntax.separator) if layout else (1, None)
+        blocks = file.blocks(start, separator, size=CHUNK_BYTES)  # the first tells the type of ids, whatever the limit
         for block in live_blocks(self.file, self._options, self._follow) if self._is_live else blocks:
             if block is None:
                 yield None
@@ -159,18 +188,8 @@ class EventStream:
             if layout is None:
                 block = top = Block(self.file, top.data + block.data, 1, top.n_lines + block.n_lines, block.is_last)
                 layout = self._find_layout(top)
-            if layout:
-                dialect, columns = layout
-                rows = split(block.from_line(dialect.first_line), dialect.syntax)
-                sniffer.refuse_doubtful_comments(rows[rows.is_comment], dialect)
-                rows = rows[~rows.is_comment]
-                cells = _cells_of(rows)
-                (names,) = _trimmed([map(str.lower, dialect.header or [])])  # files joined end to end repeat them
-                kept = [i for i, row in enumerate(cells) if not names or list(map(str.lower, row)) != names]
-                if kept:
-                    yield _Batch(
-                        columns, [cells[i] for i in kept], [Location(self.file, int(rows.lines[i])) for i in kept]
-                    )
+            if layout and (batch := _batch_of(block, *layout)).rows:
+                yield batch
 
     def _find_layout(self, top: Block) -> tuple[Dialect, EventColumns] | None:
         """Return None if `top` holds no event, and may be no more than the stream's titles and header."""
@@ -185,17 +204,19 @@ class EventStream:
         every = split(top, dialect.syntax, is_cut_off=True)
         every = every[~every.is_comment & (every.lines >= min(dialect.titles or [dialect.first_line - 1]))]
         heading = every[every.lines < dialect.first_line]
-        skipped = list(dialect.titles) if dialect.has_usual_header else heading.lines.tolist()
-        if not (dialect.has_usual_header or options.header) and (first := self._first_event(heading, rows)):
-            dialect, skipped = (
-                replace(dialect, first_line=first, header=None),
-                [line for line in skipped if line < first],
-            )
+        skipped = list(dialect.titles) if dialect.proof == "names" else heading.lines.tolist()
+        # In a live stream, the rows that show a header of codes or numbers may not have arrived.
+        is_sure = options.header or dialect.proof in (("names",) if self._is_live else ("names", "codes", "numbers"))
+        if not is_sure and (first := self._first_event(heading, rows)):
+            dialect = replace(dialect, first_line=first, header=None)
+            skipped = [line for line in skipped if line < first]
             rows = every[every.lines >= first][:SAMPLE_ROWS]
 
         width = len(dialect.header) if dialect.header else max(int(rows.widths.max()), 2)
         is_padded = dialect.syntax.separator != BLANKS
-        columns = EventColumns(table_of(rows, replace(dialect, width=width)), self._wanted, is_padded)
+        columns = EventColumns(
+            table_of(rows, replace(dialect, width=width)), self._wanted, is_padded, dialect.bipartite
+        )
         has_event = any(
             _could_be_event(columns.fields, row, self._decoder.has_text_ids is False) for row in _cells_of(rows)
         )
@@ -269,5 +290,4 @@ def read_events(
     """
     wanted = {"source": roles.checked_choice(source, "source"), "target": roles.checked_choice(target, "target")}
     wanted |= {"op": roles.checked_choice(op, "op", False), "time": roles.checked_choice(time, "time", False)}
-    files = [STANDARD_INPUT] if isinstance(path, str) and path == "-" else find_files(path)
-    return EventStream(files, wanted, checked_options(options, wanted.values()), follow, labels)
+    return EventStream(path, wanted, checked_options(options, wanted.values()), follow, labels)

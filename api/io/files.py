@@ -23,10 +23,11 @@ from coresift.io.text import unpacked_name
 # What people, file managers and Spark leave beside data
 _NO_DATA = re.compile(
     r"\..*|~\$.*|.*~|_(success|temporary|(common_)?metadata|(committed|started)_.*)|__macosx|__pycache__|thumbs\.db"
-    r"|(read_?me|licen[cs]e|copying|notice|changelog|citation)\b.*"
-    r"|.*\.(crc|md5|sha\d+|md|rst|pdf|html?|ini|log|py|ipynb|sh|pl|png|svg|jpe?g|npz|model)",
+    r"|read_?me\b.*|(licen[cs]e|copying|notice|changelog|citation)\b(?!.*\.(csv|tsv|jsonl|parquet|xlsx)\b).*"
+    r"|.*\.(crc|md5|sha\d+|md|rst|pdf|html?|ini|py|ipynb|sh|pl|png|svg|jpe?g|npz|model)",
     re.IGNORECASE,
 )
+_WILDCARD = re.compile(r"[*?[]")
 _PARTITION = re.compile(r"[^=]+=.*|[0-9][0-9_-]*")
 _VERSION = re.compile(
     r"(train(ing)?|test|val|valid|validation|dev|copy|backup|bak|old|orig|sample|small|clean(ed)?)\d*"
@@ -37,6 +38,8 @@ class Group(NamedTuple):
     files: list[Path]
     folder: Path | None
     """Where they were found, if the caller did not choose them one by one."""
+    root: Path
+    """The folders below it may hold columns in their names."""
 
 
 def _natural(path: Path) -> list[tuple[list[Any], str]]:
@@ -64,27 +67,35 @@ def _inside(folder: Path) -> Iterator[Path]:
             raise InputError(f"its folder {path.name!r} may or may not hold more of the data; {advice}", file=folder)
 
 
-def _group(path: Path) -> Group:
+def _without_logs(files: list[Path]) -> list[Path]:
+    """A ``.log`` beside other files is that of the job that wrote them. Among its like, it is data."""
+    return (
+        files if all(".log" in file.suffixes for file in files) else [file for file in files if file.suffix != ".log"]
+    )
+
+
+def _group(path: Path, root: Path | None) -> Group:
     if not path.is_dir():
-        return Group([path], None)
+        return Group([path], None, root or path.parent)
     if (path / MANIFEST).exists():
         raise InputError("holds shards, which open_shards opens", file=path)
-    if not (files := sorted(_inside(path), key=_natural)):
+    if not (files := _without_logs(sorted(_inside(path), key=_natural))):
         raise InputError("the folder holds no data files", file=path)
-    return Group(files, path)
+    return Group(files, path, root or path)
 
 
-def _expand(name: str) -> list[Path]:
+def _expand(name: str) -> list[Group]:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises for a name like "~draft.csv"
     if path.exists():
-        return [path]
-    if not re.search(r"[*?[]", name):
+        return [_group(path, None)]
+    if not _WILDCARD.search(name):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     found = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 - Path.glob takes no absolute pattern
     kept = [match for match in found if not _NO_DATA.fullmatch(match.name) or match.suffix == path.suffix != ""]
     if not kept:
         raise FileNotFoundError(errno.ENOENT, "No data file matches the pattern", name)
-    return sorted(kept, key=_natural)
+    root = next(folder for folder in path.parents if not _WILDCARD.search(str(folder)))
+    return [_group(match, root) for match in sorted(_without_logs(kept), key=_natural)]
 
 
 def find_groups(paths: Any) -> list[Group]:
@@ -95,7 +106,7 @@ def find_groups(paths: Any) -> list[Group]:
             raise TypeError(f"path must be a file, a folder, a pattern or a list of them, not {type(name).__name__}")
     if not names or "" in names:
         raise ValueError("path is empty")
-    groups = [_group(path) for name in names for path in _expand(os.fspath(name))]
+    groups = [group for name in names for group in _expand(os.fspath(name))]
     seen = set()
     for file in (file for group in groups for file in group.files):
         if file.resolve() in seen:
@@ -147,11 +158,24 @@ def _choose_parts(folder: Path, samples: dict[Path, Table], wanted: roles.Wanted
     return parts
 
 
-def _open_group(group: Group, options: FileOptions, wanted: roles.Wanted) -> list[Source]:
+def _open_part(file: Path, options: FileOptions, headers: dict[str, list[str]]) -> Source:
+    """Open a file, given each family's last header. A file that was cut up has its header only in the first part."""
+    known = headers.get(_family(file), [])
+    source = open_file(file, replace(options, known_header=tuple(known)))
+    if not source.sample.header and len(known) == len(source.sample.columns) > 0:
+        return _with_header(source, known, [])
+    if source.sample.header and source.kind == "table":
+        headers[_family(file)] = source.sample.header
+    return source
+
+
+def _open_group(
+    group: Group, options: FileOptions, wanted: roles.Wanted, headers: dict[str, list[str]]
+) -> list[Source]:
     sources = {}
     for file in group.files:
         try:
-            sources[file] = open_file(file, options)
+            sources[file] = _open_part(file, options, headers)
         except InputError as error:
             if group.folder and len(set(map(_family, group.files))) > 1:
                 raise _undecided(group.folder, group.files, str(error)) from error
@@ -202,22 +226,34 @@ def _with_partition_keys(source: Source, folders: list[Path], wanted: roles.Want
     return _with_header(source, [*header, *keys], values) if header and keys and source.kind == "table" else source
 
 
+def _in_order(source: Source, header: list[str] | None) -> Source:
+    """Return a source with its columns in the order of `header`, if it has the same names in another."""
+    own, wanted = ([name.casefold() for name in names or []] for names in (source.sample.header, header))
+    if own == wanted or sorted(own) != sorted(wanted) or len(set(own)) < len(own):
+        return source
+    old = [own.index(name) for name in wanted]
+
+    def reordered(table: Table) -> Table:
+        columns = {i: table.columns[j] for i, j in enumerate(old) if j in table.columns}
+        return replace(table, header=header, columns=columns, index=tuple(map(old.index, table.index)))
+
+    return replace(
+        source, sample=reordered(source.sample), read=lambda used: map(reordered, source.read([old[i] for i in used]))
+    )
+
+
 def open_sources(paths: Any, options: FileOptions, wanted: roles.Wanted) -> list[Source]:
     """Open the files of one table. Empty ones are left out, unless all are. `wanted` are the roles of its columns."""
     groups = find_groups(paths)
-    sources = [source for group in groups for source in _open_group(group, options, wanted)]
+    headers: dict[str, list[str]] = {}
+    sources = [source for group in groups for source in _open_group(group, options, wanted, headers)]
     sources = [source for source in sources if source.sample.n_rows or source.shape] or sources[:1]
-    roots = [(group.folder or group.files[0].parent).absolute() for group in groups]
+    of_lists = {_family(source.file) for source in sources if source.kind == "lists"}
+    roots = [group.root.absolute() for group in groups]
     shared = set.intersection(*({root, *root.parents} for root in roots))
-    headers: dict[tuple[str, int], list[str]] = {}
     for i, source in enumerate(sources):
-        file = source.sample.file
-        assert file is not None
-        shape = _family(file), len(source.sample.columns)
-        if source.sample.header:
-            headers[shape] = source.sample.header
-        elif shape in headers:  # a file that was cut into parts has its header in the first
-            source = _with_header(source, headers[shape], [])
-        folders = [folder for folder in reversed(file.absolute().parents) if folder not in shared]
+        if source.kind == "table" and _family(source.file) in of_lists:  # its lists happen to be of one length
+            source = open_file(source.file, replace(options, format="lists"))
+        folders = [folder for folder in reversed(source.file.absolute().parents) if folder not in shared]
         sources[i] = _with_partition_keys(source, folders, wanted)
-    return sources
+    return [_in_order(source, sources[0].sample.header) for source in sources]

@@ -92,10 +92,10 @@ def open_edges(
     """Check the arguments of `read_graph`, and open its files."""
     directed = None if directed is None else flag(directed, "directed")
     wanted = pairs.edge_roles(source, target, weight)
-    options = checked_options(keywords, wanted.values(), progress, min_columns=2)
+    options = checked_options(keywords, wanted.values(), progress, min_columns=2, wants_weights=bool(wanted["weight"]))
     plans, directed = pairs.edge_plans(open_sources(path, options, wanted), wanted, directed)
-    if options.header is None:
-        plans[0] = _without_counts(plans[0])
+    if options.header is None and (first := _without_counts(plans[0])) is not plans[0]:
+        plans = [first, *map(_without_counts, plans[1:])]
     return EdgeFiles(plans, directed, wanted["weight"] is not False, options)
 
 

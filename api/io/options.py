@@ -47,6 +47,9 @@ class FileOptions:
     """Those that the caller chose. Their names tell the header, and a file that has columns holds no lists."""
     min_columns: int = 1
     prefers_lists: bool = False
+    wants_weights: bool = False
+    known_header: tuple[str, ...] = ()
+    """That of an earlier part of the same table. This part repeats it, shows one of its own, or has none."""
     progress: Callable[[Path, int], None] | None = None
     """Hears up to which byte on disk a file has been read."""
 

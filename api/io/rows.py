@@ -19,13 +19,16 @@ BLANKS = " "
 """As a separator: any run of spaces and tabs."""
 
 # While lines are cut, characters that Unicode reserves for a program's own use stand for those within quotes.
-_QUOTED, _NEWLINE, _SEPARATOR, _TAB = "\ufdd0\ufdd1\ufdd2\ufdd3"
+_QUOTED, _NEWLINE, _SEPARATOR, _TAB, _HASH = "\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4"
+_SHOWN = str.maketrans({_QUOTED: '"', _NEWLINE: " ", _SEPARATOR: " ", _TAB: " ", _HASH: "#"})
 _QUOTED_CELL = re.compile(r'"((?:[^"]++|"")*+)"')
-# Blanks and separators alone, a rule under a header, or psql's count of rows
-EMPTY_ROW = rf"[\s\pZ\x0b\x1c-\x1f\x85,;|{_QUOTED}]*|[\s,;|+:]*[-=]{{2}}[\s,;|+:=-]*|(-[\s,;|]+)+-?|\([0-9]+ rows?\)"
-# What may follow a row: a comment after a number or, between blanks, any comment or NetworkX's attributes
-REMARK = rf"([\s,;|:]{_QUOTED}?[-+]?[0-9][0-9.eE+-]*)\s+#.*$"
-_REMARK_BETWEEN_BLANKS = r"(\S)\s+(#\s.*|\{.*\})\s*$"
+
+ROW_COUNT = r"\([0-9]+ rows?( affected)?\)|[0-9]+ rows? (selected\.?|in set.*)|only showing top [0-9]+ rows?"
+"""What databases print under a table."""
+EMPTY_ROW = rf"[\s\pZ\x0b\x1c-\x1f\x85,;|{_QUOTED}]*|[\s,;|+:]*[-=]{{2}}[\s,;|+:=-]*|{ROW_COUNT}"
+"""Blanks and separators alone, a rule such as ``---+---``, or a count of rows."""
+_ATTRIBUTES = r"(\S)\s+\{.*\}\s*$"  # as NetworkX writes them after an edge
+_WEIGHT = r"\s\{.*'weight': (?:np\.\w+\()?([^,)}]+).*\}\s*$"
 DATE_THEN_CLOCK = r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}) (\d\d?:[0-9:.]+)(?: ([-+]\d\d:?\d\d|UTC|[AP]M))?"
 
 
@@ -40,6 +43,22 @@ class Syntax:
     """Whether a date and the time of day after it are one cell, though a blank parts them."""
     is_wrapped: bool = False
     """Whether each line stands in brackets or quotes, as Python prints a list and a spreadsheet saves one column."""
+    head_separator: str | None = None
+    """Another separator, which follows the first item of a list."""
+    reads_weights: bool = False
+    """Whether NetworkX's ``{'weight': 3}`` after an edge is a cell, 3."""
+
+    @property
+    def remark(self) -> str:
+        """The pattern of a comment after a row. Its two groups hold the end of the row.
+
+        It follows a number, so ``Area 51 #3`` has none. Between blanks, ``#`` and a blank start one after any cell.
+        """
+        number = rf"{_QUOTED}?[-+]?[0-9][0-9.eE+-]*"
+        if self.separator == BLANKS:
+            return rf"(\s{number})\s+#.*$|(\S)\s+#\s.*$"
+        mark, blank = re.escape(self.separator), " " if self.separator == "\t" else "[ \t]"
+        return rf"({mark} *{number}){blank}+#(?: .*|[^{mark}]*)()$"
 
 
 @dataclass(frozen=True)
@@ -65,9 +84,16 @@ class Rows:
     def row(self, i: int, most: int = 2**31) -> list[str]:
         return list(self.cells.slice(self.starts[i], min(self.widths[i], most)).to_pylist())
 
+    def as_lists(self) -> list[list[str]]:
+        cells = self.cells.to_pylist()
+        return [
+            cells[start : start + width]
+            for start, width in zip(self.starts.tolist(), self.widths.tolist(), strict=True)
+        ]
+
     def text(self, i: int) -> str:
         """Return a row's line. A quoted cell starts with a quote, but does not end with one."""
-        return str(self.texts[i].as_py()).translate({ord(_QUOTED): '"', ord(_NEWLINE): " ", ord(_SEPARATOR): " "})
+        return str(self.texts[i].as_py()).translate(_SHOWN)
 
     def column(self, i: int) -> pa.Array:
         """Return a column, with "" where a row is too short."""
@@ -99,7 +125,7 @@ class Rows:
 
 
 def _masks(separator: str) -> list[tuple[str, str]]:
-    return [("\n", _NEWLINE), (separator, _SEPARATOR), *([("\t", _TAB)] if separator == BLANKS else [])]
+    return [("\n", _NEWLINE), (separator, _SEPARATOR), ("#", _HASH), *([("\t", _TAB)] if separator == BLANKS else [])]
 
 
 def _mask_quoted(block: Block, text: str, syntax: Syntax, is_cut_off: bool) -> str:
@@ -131,6 +157,21 @@ def _mask_quoted(block: Block, text: str, syntax: Syntax, is_cut_off: bool) -> s
     return "".join([*parts, text[done:]])
 
 
+def _without_remarks(lines: pa.Array, text: str, syntax: Syntax) -> pa.Array:
+    """Return the lines of `text` ready to be cut at each separator."""
+    if syntax.comment_marks and "#" in text:
+        lines = pc.replace_substring_regex(lines, syntax.remark, r"\1\2")
+    if syntax.separator == BLANKS and "{" in text:
+        if syntax.reads_weights:
+            lines = pc.replace_substring_regex(lines, _WEIGHT, r" \1")
+        lines = pc.replace_substring_regex(lines, _ATTRIBUTES, r"\1")
+    if syntax.joins_clocks:
+        lines = pc.replace_substring_regex(lines, DATE_THEN_CLOCK, r"\1T\2\3")
+    if syntax.head_separator:
+        lines = pc.replace_substring(lines, syntax.head_separator, syntax.separator)
+    return lines
+
+
 def split(block: Block, syntax: Syntax, is_cut_off: bool = False) -> Rows:
     """Cut a block into rows, and those into cells without the blanks around them. Empty rows are left out.
 
@@ -153,13 +194,7 @@ def split(block: Block, syntax: Syntax, is_cut_off: bool = False) -> Rows:
     if any(mark in text for mark in syntax.comment_marks):
         is_comment = as_mask(pc.match_substring_regex(texts, rf"^\s*[{syntax.comment_marks}]"))
         is_comment[is_comment] = ~matches(texts.filter(is_comment), f"{SPREADSHEET_ERROR}.*")
-    bare = texts
-    if syntax.comment_marks and "#" in text:
-        bare = pc.replace_substring_regex(bare, REMARK, r"\1")
-    if separator == BLANKS and syntax.has_quotes and ("{" in text or (syntax.comment_marks and "#" in text)):
-        bare = pc.replace_substring_regex(bare, _REMARK_BETWEEN_BLANKS, r"\1")
-    if syntax.joins_clocks:
-        bare = pc.replace_substring_regex(bare, DATE_THEN_CLOCK, r"\1T\2\3")
+    bare = _without_remarks(texts, text, syntax)
 
     if separator == BLANKS:
         lists = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(bare))
@@ -168,6 +203,6 @@ def split(block: Block, syntax: Syntax, is_cut_off: bool = False) -> Rows:
     cells, offsets = lists.values, np.asarray(lists.offsets, np.int64)
     for character, mask in [("", _QUOTED), *_masks(separator)] if is_masked else []:
         cells = pc.replace_substring(cells, mask, character) if mask in text else cells
-    if separator != BLANKS or is_masked:
+    if separator != BLANKS or is_masked or not text.isascii():
         cells = pc.utf8_trim_whitespace(cells)
     return Rows(block.file, cells, offsets[:-1], np.diff(offsets), lines, texts, is_comment)

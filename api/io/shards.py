@@ -15,8 +15,9 @@ from coresift.data import arrays, pairs
 from coresift.data.frames import is_frame
 from coresift.data.graph import Graph, is_networkx
 from coresift.data.graph_arguments import as_graph
+from coresift.data.pipeline import lean_pool
 from coresift.data.ratings import Ratings, as_ratings
-from coresift.data.records import lean_pool, read_records
+from coresift.data.records import read_records
 from coresift.data.shards import layout
 from coresift.data.shards.draft import Draft, new_draft, publish
 from coresift.data.shards.folder import MANIFEST, Shards, read_manifest

@@ -62,7 +62,7 @@ def read_table(path: Paths, columns: list[Column] | None = None, **options: Unpa
     >>> cs.read_table("shops.csv").to_pydict()
     {'zip': ['01067', '20095'], 'sales': [2.5, 4.0]}
     """
-    if isinstance(columns, str):
+    if isinstance(columns, str | int):
         columns = [columns]
     chosen = [roles.checked_choice(column, "columns") for column in columns or ()]
     checked = checked_options(options, chosen)

@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from coresift.data.errors import InputError, Option
-from coresift.data.records import reading_threads
+from coresift.data.pipeline import reading_threads
 from coresift.dispatch.settings import current
 from coresift.io.options import FileOptions
 from coresift.kernels.memory import require
@@ -108,9 +108,9 @@ def block_of(file: Path, data: bytes, first_line: int = 1, is_last: bool = False
 def as_utf8(file: Path, chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
     """Recode chunks, one for one. UTF-8 passes as it is, and is checked block by block."""
     decoder, line = None, 1
-    for number, chunk in enumerate(chunks):
-        if number == 0 and encoding == "utf-8-sig" and chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            encoding = "utf-16"
+    for chunk in chunks:
+        if chunk and encoding == "utf-8-sig":  # a pipe may have nothing yet
+            encoding = "utf-16" if chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
         if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
             decoder = decoder or codecs.getincrementaldecoder(encoding)()
             try:
@@ -124,32 +124,43 @@ def as_utf8(file: Path, chunks: Iterable[bytes], encoding: str) -> Iterator[byte
         raise InputError(f"ends within a character of {encoding}", file=file, line=line)
 
 
-def open_quote(data: bytes, end: int, separator: str) -> int:
-    """Return where the quoted cell that is open at `end` starts, or -1.
+def ends_in_quote(data: bytes, end: int, separator: str) -> bool:
+    """Say whether a quoted cell is open at `end`. `data` starts with a row.
 
     Doubled quotes change nothing. A single one that follows text closes a cell or is part of one, so the search goes
     back no further than the last of those.
     """
-    starts, opening, is_open = f"{separator}\n\r \t".encode(), -1, False
+    starts, is_open = f"{separator}\n\r".encode() + b"\t" * (separator == " "), False
     while (last := data.rfind(b'"', 0, end)) >= 0:
         end = last
         while end and data[end - 1] == ord('"'):
             end -= 1
         if (last - end) % 2 == 0:
+            while end and data[end - 1] == ord(" ") and separator != " ":
+                end -= 1
             if end and data[end - 1] not in starts:
                 break
-            opening, is_open = max(opening, end), not is_open
-    return opening if is_open else -1
+            is_open = not is_open
+    return is_open
 
 
 def end_of_rows(data: bytes, end: int, separator: str | None) -> int:
     """Return where the last whole row before `end` ends. Without a `separator`, quotes do not count."""
-    while True:
-        end = max(data.rfind(b"\n", 0, end), data.rfind(b"\r", max(end - BLOCK_BYTES, 0), max(end - 1, 0))) + 1
-        opening = -1 if separator is None else open_quote(data, end, separator)
-        if opening < 0 or len(data) - opening > MAX_QUOTED_BYTES:
-            return end
-        end = opening
+    end = max(data.rfind(b"\n", 0, end), data.rfind(b"\r", max(end - BLOCK_BYTES, 0), max(end - 1, 0))) + 1
+    if separator is None or not ends_in_quote(data, end, separator):
+        return end
+    marks = re.escape(separator + "\t" * (separator == " "))
+    cell = rf'(?: *+"(?:[^"]++|"")*+"|(?! *+"))[^{marks}\r\n]*+'
+    rows = re.compile(rf"(?:{cell}(?:[{marks}]{cell})*+(?:\r\n?|\n))*+".encode()).match(data, 0, end)
+    return rows.end() if rows and len(data) - rows.end() <= MAX_QUOTED_BYTES else end
+
+
+def _has_enough_lines(data: bytes) -> bool:
+    """Say whether some bytes make a file's top. Lines within quotes do not count, unless the bytes are many."""
+    if len(data) < FREE_TOP_BYTES:
+        data = re.sub(rb'(?<![^,;|\t\r\n])"(?:[^"]++|"")*+"?', b"_", data)
+    lines = _FILLED_LINE.finditer(data.replace(b"\r", b"\n"))
+    return len(data) >= MAX_TOP_BYTES or len(list(itertools.islice(lines, TOP_LINES + 1))) > TOP_LINES
 
 
 class TextFile:
@@ -204,30 +215,39 @@ class TextFile:
     @functools.cached_property
     def top(self) -> Block:
         """The first lines, which are the same whatever the memory limit."""
-        chunks, data, step = self._chunks(TOP_STEP), b"", 1
-        while more := b"".join(itertools.islice(chunks, step)):
-            data, step = data + more, 2 * step
-            lines = itertools.islice(_FILLED_LINE.finditer(data.replace(b"\r", b"\n")), TOP_LINES + 1)
-            if len(more) * 2 == TOP_STEP * step and (len(list(lines)) > TOP_LINES or len(data) >= MAX_TOP_BYTES):
+        chunks, data, n_wanted = self._chunks(TOP_STEP), b"", 1
+        while more := list(itertools.islice(chunks, n_wanted)):
+            data += b"".join(more)
+            if len(more) == n_wanted and _has_enough_lines(data):
+                if (following := next(chunks, None)) is None:
+                    break
                 if not self.can_reread:
-                    self._piped = itertools.chain([data], chunks)
+                    self._piped = itertools.chain([data, following], chunks)
                 return block_of(self.path, data[: end_of_rows(data, len(data), None) or len(data)])
+            n_wanted *= 2
             current().require(len(data) - FREE_TOP_BYTES, f"{self.path}: reading its first {len(data):,} bytes")
         if not self.can_reread:
             self._content = data
         return block_of(self.path, data, is_last=True)
 
-    def blocks(self, first_line: int = 1, separator: str | None = None, long_line: int = 0) -> Iterator[Block]:
+    def blocks(
+        self, first_line: int = 1, separator: str | None = None, long_line: int = 0, size: int | None = None
+    ) -> Iterator[Block]:
         """Yield the lines from `first_line` on. No block ends within a quoted cell of a table with this `separator`.
 
         The last block holds the last line that is not empty. A line of `long_line` bytes is read whatever the limit.
+        By default, the `size` of a block follows the memory limit.
         """
         if not self.can_reread and self._piped is None:
             raise InputError("has to be read twice, which a pipe cannot be; save it as a file", file=self.path)
         free = current().free_memory()
-        size = max(min(BLOCK_BYTES, free // (WORKING_BYTES * (reading_threads() + 1))), 1)
+        size = size or max(min(BLOCK_BYTES, free // (WORKING_BYTES * (reading_threads() + 1))), 1)
         chunks, self._piped = self._piped or self._chunks(size), None
-        held, n_held, due, line = list[bytes](), 0, size, 1
+        held: list[bytes] = []
+        n_held, line = 0, 1
+        due = (
+            size  # so many held bytes are searched for the end of a row; it grows, so that a long row takes linear time
+        )
         for chunk in chunks:
             held.append(chunk)
             n_held += len(chunk)

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data.ids import Ids
-from coresift.data.records import Store
 from coresift.data.shards.integers import BYTES_PER_ID
 from coresift.data.shards.numbering import Numbering
 from coresift.data.shards.spill import Spill
+from coresift.data.stores import RUN_ROWS, Store
 from coresift.kernels.memory import host_memory, require
 from coresift.kernels.sparse import MAX_VERTICES
 
@@ -56,6 +56,9 @@ class Spool(Store[Spill]):
 
     def renumber(self, role: str, indices: NDArray[np.uint32]) -> None:
         self.columns[role] = self.columns[role].converted(indices.take)
+
+    def indices(self, role: str) -> Iterator[NDArray[Any]]:
+        return self.columns[role].runs(RUN_ROWS)
 
     def runs(self, roles: tuple[str, ...], size: int) -> Iterator[tuple[Any, ...]]:
         """Yield columns side by side, `size` rows at a time, with None for one that the files lack."""

@@ -66,17 +66,26 @@ def format_by_name(path: Path, options: FileOptions) -> str | None:
     suffix = TextFile(path, options).suffix
     found = next((name for name, format in FORMATS.items() if suffix in format.suffixes), None)
     found = found or ("parquet" if _is_parquet(path) else None)
-    # "table" and "sets" say what a binary file holds, not how.
+    # A format such as "table" or "sets" says what a binary file holds, not how.
     is_binary = found is not None and not FORMATS[found].is_text
-    return found if options.format is None or (is_binary and options.format in ("table", "sets")) else options.format
+    return found if options.format is None or (is_binary and not FORMATS[options.format].module) else options.format
 
 
-def open_file(path: Path, options: FileOptions) -> Source:
-    name, file = format_by_name(path, options), TextFile(path, options)
+def find_format(file: TextFile) -> str | None:
+    """Return the format that the caller gives, or else that a file's first lines or its suffix show."""
+    options = file.options
+    name = format_by_name(file.path, options)
     is_text = name is None or (FORMATS[name].is_text and name != "matrix")
     if is_text and options.format is None:
         marked = (name for name, format in FORMATS.items() if format.mark and re.search(format.mark, file.top.data))
         name = next(marked, name)
+    if name and not FORMATS[name].is_text and file.path.is_fifo():
+        raise InputError(f"the format {name!r} cannot be read from a pipe; save it as a file", file=file.path)
+    return name
+
+
+def open_file(path: Path, options: FileOptions) -> Source:
+    name = find_format(file := TextFile(path, options))
     module = FORMATS[name or "table"].module
     if module is None:
         return open_delimited(file, name)

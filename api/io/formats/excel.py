@@ -17,29 +17,34 @@ from coresift.kernels.memory import MemoryLimitError, require
 
 BYTES_PER_XML_BYTE = 4  # shared strings and styles become Python objects
 BYTES_PER_CHARACTER = 8  # of the CSV, as text and as bytes
+BYTES_PER_CELL = 64  # as a Python string in a list
 MAX_ROWS = 2**20  # of a sheet
 
 
-def _text(value: Any) -> Any:
+def _text(value: Any, decimal: str) -> str:
+    if isinstance(value, float):
+        return str(value).replace(".", decimal)
     is_day = isinstance(value, datetime.datetime) and value.time() == datetime.time()
-    return value.date() if is_day else value
+    return "" if value is None else str(value.date() if is_day else value)
 
 
 def _as_csv(file: TextFile, sheet: Any) -> bytes:
     sheet.reset_dimensions()  # some programs state them wrongly
-    text, free = io.StringIO(), current().free_memory()
-    writer = csv.writer(text, lineterminator="\n")
-    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-        if number > MAX_ROWS:
+    free = current().free_memory()
+    rows: list[list[str]] = []
+    width = n_characters = 0
+    for values in sheet.iter_rows(values_only=True):
+        if len(rows) == MAX_ROWS:
             raise ValueError("it has more rows than a sheet can")
-        writer.writerow(map(_text, row))
-        require(BYTES_PER_CHARACTER * text.tell(), free, f"{file.path}: reading its first {number:,} rows")
-    # A row leaves out its empty last cells, which a table without a header may not.
-    rows = list(csv.reader(io.StringIO(text.getvalue())))
-    width, padded = max(map(len, rows), default=0), io.StringIO()
-    require(BYTES_PER_CHARACTER * width * len(rows), free, f"{file.path}: reading {width:,} columns")
-    csv.writer(padded, lineterminator="\n").writerows(row + [""] * (width - len(row)) for row in rows)
-    return padded.getvalue().encode()
+        rows.append([_text(value, file.options.decimal or ".") for value in values])
+        width = max(width, len(values))
+        n_characters += sum(map(len, rows[-1]))
+        needed = BYTES_PER_CHARACTER * n_characters + BYTES_PER_CELL * width * len(rows)
+        require(needed, free, f"{file.path}: reading its first {len(rows):,} rows")
+    text = io.StringIO()
+    # A sheet leaves out the empty last cells of a row, which a table without a header may not.
+    csv.writer(text, lineterminator="\n").writerows(row + [""] * (width - len(row)) for row in rows)
+    return text.getvalue().encode()
 
 
 def open_source(file: TextFile, _: str) -> Source:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from coresift.data import cells, roles
-from coresift.data.table import SAMPLE_ROWS, Source, Table, is_text, whole_table
+from coresift.data.table import Source, Table, is_text, whole_table
 from coresift.dispatch.settings import current
 from coresift.io.delimited import open_delimited
 from coresift.io.formats import FORMATS, format_by_name, open_file
@@ -62,5 +62,6 @@ def open_source(file: TextFile, name: str) -> Source:
         lambda row: table.locate(rows[row]),
         False,
     )
-    sample = entries.take(np.arange(min(len(rows), SAMPLE_ROWS)))
-    return Source(sample, lambda _: iter([entries]), kind=name, directed=not is_symmetric, bipartite=not is_square)
+    return Source(
+        entries.head(), lambda _: iter([entries]), kind=name, directed=not is_symmetric, bipartite=not is_square
+    )

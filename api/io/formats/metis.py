@@ -80,17 +80,22 @@ def open_source(file: TextFile, name: str) -> Source:
 
     def read() -> Iterator[Table]:
         # Each arc adds a hash of its edge at one end and takes it from the other, so that its reverse cancels it.
-        balance, n_arcs, n_loops = np.zeros(n + 1, np.uint64), 0, 0
+        balance = np.zeros(n + 1, np.uint64)
+        n_arcs, loops = 0, []
         for table in _arcs(file, header, n, code, skipped):
             source, target = np.asarray(table.columns[0]), np.asarray(table.columns[1])
             hashes = _hashed(np.minimum(source, target), np.maximum(source, target))
             np.add.at(balance, source, hashes)
             np.subtract.at(balance, target, hashes)
             n_arcs += table.n_rows
-            n_loops += int((source == target).sum())
-            yield table.take(source <= target)
-        if n_arcs + n_loops != 2 * m:  # a loop may be listed once or twice
+            if (is_loop := source == target).any():
+                loops.append(table.take(is_loop))
+            yield table.take(source < target)
+        # Only the count shows whether the file lists a loop once or twice.
+        step = 1 if n_arcs + sum(table.n_rows for table in loops) == 2 * m else 2
+        if step == 2:
             numbered.check_count(header, 2 * m, n_arcs, "neighbours, two for each edge")
+        yield from (table.take(np.arange(0, table.n_rows, step)) for table in loops)
         if balance.any():
             raise _one_sided(int((balance != 0).argmax()), _arcs(file, header, n, code, skipped), header)
 

@@ -3,11 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
-from coresift.data.records import in_threads
-from coresift.data.table import SAMPLE_ROWS, Source
-from coresift.io.delimited import parse
+from coresift.data.table import Source
+from coresift.io.delimited import read_tables
 from coresift.io.rows import Syntax
 from coresift.io.sniffer import Dialect
 from coresift.io.text import Block, TextFile
@@ -31,9 +28,7 @@ def open_source(file: TextFile, _: str) -> Source:
     if odd := re.search(rb"\A\s*+(?![0-9]+:)\S|(?m:^[0-9]++(,[^,\n]*+)?\r?$)", file.top.data):
         layout = "a line such as '1:' and then lines of user,rating,date"
         raise file.top.error(odd.start(), f"this looks like a Netflix Prize file, but those with ratings have {layout}")
-    top = parse(next(_with_movies([file.top])), _DIALECT)
+    top = next(read_tables(file, _DIALECT, _with_movies([file.top])))
     return Source(
-        top.take(np.arange(min(top.n_rows, SAMPLE_ROWS))),
-        lambda _: in_threads(lambda block: parse(block, _DIALECT), _with_movies(file.blocks())),
-        can_reread=file.can_reread,
+        top.head(), lambda _: read_tables(file, _DIALECT, _with_movies(file.blocks())), can_reread=file.can_reread
     )

@@ -5,11 +5,10 @@ import re
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from coresift.data.errors import InputError
-from coresift.data.table import SAMPLE_ROWS, Source, typed_table
+from coresift.data.table import Source, typed_table
 from coresift.io.formats.numbered import COLUMNS
 from coresift.io.text import TextFile
 
@@ -23,8 +22,7 @@ def source_of_edges(
     rows = [*edges, *((label, None, None) for label in labels)]
     columns = {i: pa.array([row[i] for row in rows], pa.string()) for i in range(3)}
     table = replace(typed_table(file.path, COLUMNS, columns, len(rows)), typed=False)
-    sample = table.take(np.arange(min(len(rows), SAMPLE_ROWS)))
-    return Source(sample, lambda _: iter([table]), kind=kind, directed=directed)
+    return Source(table.head(), lambda _: iter([table]), kind=kind, directed=directed)
 
 
 def _parse(networkx: Any, text: str, name: str) -> Any:

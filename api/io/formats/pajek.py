@@ -27,7 +27,7 @@ def open_source(file: TextFile, name: str) -> Source:
             raise rows.error(i, f"expected a vertex from 1 to {len(labels)}, but found {cell[:60]!r}")
         return int(cell) - 1
 
-    for i, row in enumerate(filter(None, rows.lists().to_pylist())):
+    for i, row in enumerate(rows.as_lists()):
         if row[0].startswith("*"):
             section = row[0].lower()
             if section == "*vertices" and not labels and re.fullmatch("[0-9]{1,30}", "".join(row[1:2])):
@@ -37,7 +37,7 @@ def open_source(file: TextFile, name: str) -> Source:
             elif section not in (*_SECTIONS[1:], "*network"):
                 raise rows.error(i, f"expected one network, with the sections {', '.join(_SECTIONS)}")
         elif section == "*vertices":
-            labels[vertex(i, row[0])] = row[min(1, len(row) - 1)]
+            labels[vertex(i, row[0])] = "".join(row[1:2]) or row[0]
         elif section.endswith("list"):
             edges += [(vertex(i, row[0]), vertex(i, cell), "1", section == "*arcslist") for cell in row[1:]]
         elif section in _SECTIONS:

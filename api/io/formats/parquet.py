@@ -1,7 +1,10 @@
 """Parquet, a page at a time."""
 
 import contextlib
+import json
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,18 @@ from coresift.io.text import TextFile
 
 MAX_BLOCK_ROWS = 2**19
 BUFFER_BYTES = 2**14  # without a buffer, Arrow reads a row group's whole column at once
+CODE_BYTES = 4  # text that takes less for each value is stored as codes into a dictionary
 WORKING_BYTES, COPIES = 400, 16  # for each row of the blocks in flight: so many bytes, and so many copies of itself
+
+
+def _repetitive_columns(metadata: Any) -> list[str]:
+    """Return the columns of text that are stored in far fewer bytes than they may spell. Those are sized first."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(i) for group in groups for i in range(group.num_columns))
+    texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY" and "." not in chunk.path_in_schema]
+    return list(
+        {chunk.path_in_schema for chunk in texts if chunk.total_uncompressed_size < CODE_BYTES * chunk.num_values}
+    )
 
 
 @contextlib.contextmanager
@@ -23,7 +37,10 @@ def _opened(path: Path) -> Iterator[Any]:
     """Damage that shows while the block reads the file is reported with its name."""
     with path.open("rb") as file:
         try:
-            yield pyarrow.parquet.ParquetFile(file, buffer_size=BUFFER_BYTES, pre_buffer=False)
+            repetitive = _repetitive_columns(pyarrow.parquet.read_metadata(file))
+            yield pyarrow.parquet.ParquetFile(
+                file, buffer_size=BUFFER_BYTES, pre_buffer=False, read_dictionary=repetitive
+            )
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise InputError(f"not a Parquet file, or a truncated or damaged one ({error})", file=path) from error
 
@@ -37,6 +54,9 @@ def open_source(file: TextFile, _: str) -> Source:
             top = pa.record_batch([pa.nulls(0, field.type) for field in schema], schema=schema)
         top.validate(full=True)
         sample = typed_table(path, schema.names, dict(enumerate(top.columns)), len(top))
+    levels = re.search(rb'"index_columns": *\[([^\]{]*)', (schema.metadata or {}).get(b"pandas", b""))
+    index = [i for i, name in enumerate(schema.names) if levels and json.dumps(name).encode() in levels[1]]
+    sample = replace(sample, index=tuple(index))
 
     def read(used: list[int]) -> Iterator[Table]:
         names = {i: schema.names[i] for i in used}
