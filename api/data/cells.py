@@ -67,7 +67,8 @@ class DecimalMark(NamedTuple):
         """
         if try_cast(top, pa.int64()) is not None:
             return self._replace(found=set())
-        mark = self.given or decimal_mark(top) or self.usual
+        # Other columns may be unused lists of ids, so their commas count only between semicolons.
+        mark = self.given or decimal_mark(top) or (self.usual if self.usual == "." or self.doubts_points else None)
         return self._replace(usual=mark, found=set(), has_thousands=bool(_proves_thousands(top, mark or ".").any()))
 
 
@@ -170,7 +171,7 @@ def parse_numbers(text: pa.Array, decimal: DecimalMark) -> tuple[pa.Array, F64Ar
         known = mark = decimal.given or decimal_mark(text) or decimal.usual
     else:
         known = decimal.given or decimal.usual
-        mark = known or decimal_mark(text)
+        mark = known or decimal_mark(text) or ("," if "," in decimal.found else None)
         if mark and _OTHER_MARK[mark] in decimal.found:
             mark = _OTHER_MARK[mark]
         elif mark:

@@ -62,7 +62,9 @@ _USUAL_NAMES = {
     "op": ("op|operation|action|change",),
 }
 _ID_ROLES = ("source", "target", "user", "item")
-_OTHER_NAMES = "(.+ )?(id|name)|text|label|class|category|description|tags?|type|x|y|lat(itude)?|lon(gitude)?|lng"
+_OTHER_NAMES = (
+    "(.+ )?(id|name)|text|label|class|category|description|notes?|tags?|type|x|y|lat(itude)?|lon(gitude)?|lng"
+)
 _ANY_NAME = re.compile("|".join([*(tier for tiers in _USUAL_NAMES.values() for tier in tiers), _OTHER_NAMES]))
 _ATTRIBUTE = re.compile(
     r"\b(weights?|w|length|distance|cost|time|timestamp|ts|date|years?|month|week|weekday|day|hour|minutes|count|value"

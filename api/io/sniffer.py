@@ -110,11 +110,17 @@ def _declared_graph(top: Top) -> tuple[bool | None, bool]:
 
 
 def _decimal_mark(top: Top, options: FileOptions) -> DecimalMark:
-    """Return the mark that the file uses. Except between semicolons, ``2,5`` may be two ids, and shows nothing."""
-    has_semicolons = top.syntax.separator == ";"
-    marked = [cell for row in top.data for cell in row if "," in cell or "." in cell]
-    telling = [cell for cell in marked if has_semicolons or not re.fullmatch("[1-9][0-9]*,[1-9][0-9]*", cell)]
-    return DecimalMark(options.decimal, cells.decimal_mark(pa.array(telling)) if telling else None, has_semicolons)
+    """Return the mark that the file uses. A column such as ``2,5`` and ``3,17`` may list ids, so only casts doubt."""
+    doubts_points = has_semicolons = top.syntax.separator == ";"
+    telling = []
+    for column in top.columns:
+        marked = [cell for cell in column if "," in cell or "." in cell]
+        could_be_ids = all(re.fullmatch("[1-9][0-9]*,[1-9][0-9]*", cell) for cell in marked)
+        if could_be_ids and not has_semicolons and len({len(cell.partition(",")[2]) for cell in marked}) > 1:
+            doubts_points = True
+        else:
+            telling += marked
+    return DecimalMark(options.decimal, cells.decimal_mark(pa.array(telling)) if telling else None, doubts_points)
 
 
 # The separator
@@ -151,7 +157,7 @@ def _find_separator(block: Block, syntax: Syntax, names: list[str]) -> Top:
     blanks = tops.pop(BLANKS, None)
     delimited = [top for top in tops.values() if 2 * _share_cut(top) >= most_cut > 0]
     if not delimited:
-        if blanks is None or (errors and not (blanks.is_even and _has_header_of_names(blanks))):
+        if blanks is None or (errors and not (blanks.is_even and (_has_header_of_names(blanks) or _is_quoted(blanks)))):
             raise errors[0]
         # Single words are one column, in which later cells may hold blanks.
         return blanks if most_cut or blanks.figures else Top(block, replace(syntax, separator=","), names)
@@ -178,6 +184,22 @@ def _has_header_of_names(top: Top) -> bool:
     return any(top.widths[i] > 1 and top.has_names(i) and top.fits(i) for i in upper)
 
 
+def _is_quoted(top: Top) -> bool:
+    """Say whether each row of data has several cells, and one of them in quotes."""
+    texts = map(top.source.text, range(len(top.source))[-len(top.data) :])
+    return (
+        top.width > 1
+        and all(re.search(r'(^|\s)"', text) for text in texts)
+        and not any('"' in row[0] for row in top.data)
+    )
+
+
+def _has_ids_alike(top: Top) -> bool:
+    """Say whether the first two cells of each row hold bars or colons alike, as in ``Gene::1,Gene::2``."""
+    marks = [[re.findall(r"\||::", cell) for cell in row[:2]] for row in top.data[:MAX_TITLE_ROWS]]
+    return all(len(pair) == 2 and pair[0] == pair[1] != [] for pair in marks)
+
+
 def _figure_digits(top: Top) -> int:
     return sum(len(cell) for row in top.data[:MAX_TITLE_ROWS] for cell in row if is_figure(cell))
 
@@ -191,9 +213,8 @@ class _Evidence(NamedTuple):
     explains_rivals: bool
     """The other delimiters stand only in numbers, as in ``1;2;4,5``, or in prose, as in ``Lee, A.;Roy, B.``."""
     has_ids_alike: bool
-    """The first two cells hold the others equally often, as in ``Gene::1,Gene::2``."""
     has_lists_last: bool
-    """The others stand only between numbers, after the first cell, as in ``ann,bo,5;6;7``."""
+    """Another stands between the numbers of the last cell, and not in the first, as in ``ann,bo,5;6;7``."""
     is_even: bool
     figure_digits: int
     n_even_rows: int
@@ -205,14 +226,14 @@ def _evidence(top: Top, candidates: list[Top]) -> _Evidence:
     rows = top.data[:MAX_TITLE_ROWS]
     marked = [cell for row in rows for cell in row if mark.search(cell)]
     is_even = top.is_even and top.width > 1 and not any(cell.endswith(tuple(rivals)) for cell in marked)
-    are_alike = is_even and all(mark.findall(row[0]) == mark.findall(row[1]) != [] for row in rows)
-    are_lists = all(is_numeral(item) for cell in marked for item in mark.split(cell))
+    lists = [mark.split(row[-1]) for row in rows]
+    are_lists = all(len(items) > 1 and all(map(is_numeral, items)) for items in lists)
     return _Evidence(
         has_names=_has_header_of_names(top),
         is_tab=is_even and top.syntax.separator == "\t",
         explains_rivals=is_even
         and all(is_figure(cell) or not mark.search(re.sub("[,;] ", "", cell)) for cell in marked),
-        has_ids_alike=are_alike,
+        has_ids_alike=is_even and _has_ids_alike(top),
         has_lists_last=is_even and are_lists and not any(mark.search(row[0]) for row in rows),
         is_even=is_even and top.syntax.separator != "::",  # which names hold more often than files
         figure_digits=_figure_digits(top),
@@ -229,8 +250,12 @@ def _blanks_win(blanks: Top, delimited: Top) -> bool | None:
     starts_with_numbers = all(is_numeral(cell) for row in blanks.data for cell in row[:2])
     if starts_with_numbers and any(" " in row[0] and not is_numeral(row[0]) for row in delimited.data):
         return True  # as in 1 2<tab>3
-    if mark != "\t" and blanks.is_even and _has_header_of_names(blanks):
+    is_quoted = _is_quoted(blanks) and any(' "' in cell for cell in delimited.data[-1])
+    if mark != "\t" and blanks.is_even and (is_quoted or _has_header_of_names(blanks) or _has_ids_alike(blanks)):
         return True
+    ends_in_list = blanks.is_even and all(mark in row[-1] and mark not in "".join(row[:-1]) for row in blanks.data)
+    if ends_in_list and blanks.width > 3 and blanks.figures[-1:] == [2] and not delimited.starts_with_figures:
+        return True if starts_with_numbers else None  # as in ann bo 3 red|blue
     if _figure_digits(blanks) <= _figure_digits(delimited):
         return False
     if mark == "\t":
@@ -416,7 +441,8 @@ def _count_titles(top: Top) -> int:
     """Count the first rows that are mostly words, are not of the table's shape, and are no broken rows."""
     last = min(MAX_TITLE_ROWS, len(top.rows) - 1)
     for i, row in enumerate(map(filled, top.rows[:last])):
-        if top.fits(i) or not row or not is_word(row[0]) or 2 * sum(map(is_word, row)) < len(row):
+        has_letters = any(map(str.isalpha, "".join(row)))
+        if top.fits(i) or not has_letters or not is_word(row[0]) or 2 * sum(map(is_word, row)) < len(row):
             return i
         is_sure = top.starts_with_figures or top.is_set_apart(i) or top.is_sentence(i)
         if not is_sure and (" " not in top.source.text(i).strip() or top.recurs(row, i)):
@@ -441,9 +467,11 @@ def _find_header(top: Top, first: int, options: FileOptions) -> tuple[int, Proof
     candidates = [i for i in range(first_data + 1) if top.fits(i) and not _is_underline(top, i)]
     if (i := _header_by_names(top, candidates, first, options)) is not None:
         return i, "names"
-    if (i := _header_over_figures(top, candidates, options)) is not None:
-        return i, "figures"
     widest = next((i for i in candidates if top.widths[i] >= top.width), first)
+    is_matrix = options.format == "matrix"
+    if (i := _header_over_figures(top, candidates, options)) is not None:
+        is_title = i < widest and _names_are_numbers(top, widest, is_matrix)
+        return (widest, "numbers") if is_title else (i, "figures")
     if options.known_header:
         same = (i for i in candidates if sorted(top.rows[i]) == sorted(options.known_header[:MAX_COLUMNS]))
         return next(((i, None) for i in same), None)
@@ -452,7 +480,7 @@ def _find_header(top: Top, first: int, options: FileOptions) -> tuple[int, Proof
         return (over_codes or [widest if top.is_set_apart(first) else first])[-1], None
     if (i := next((i for i in reversed(candidates[:2]) if _is_over_codes(top, i)), None)) is not None:
         return i, "codes"
-    return (widest, "numbers") if _names_are_numbers(top, widest, options.format == "matrix") else None
+    return (widest, "numbers") if _names_are_numbers(top, widest, is_matrix) else None
 
 
 def _header_by_names(top: Top, candidates: list[int], first: int, options: FileOptions) -> int | None:

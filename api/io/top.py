@@ -162,7 +162,8 @@ class Top:
         if i >= len(self.rows) - 1 or i > MAX_TITLE_ROWS or not is_word(row[0]):
             return False
         own, last = (re.search("[,:;] ", self.source.text(j)) for j in (i, len(self.rows) - 1))
-        if own and not last and (self.is_blank_separated or self.widths[i] != self.width or any(map(is_figure, row))):
+        is_cut_by_chance = f"{self.syntax.separator} " in self.source.text(i) and any(map(is_figure, row))  # May, 2024
+        if own and not last and (self.is_blank_separated or self.widths[i] != self.width or is_cut_by_chance):
             return True
         is_dated = looks_like_date(row[-1]) and not any(looks_like_date(other[-1]) for other in self.rows[i + 1 :])
         return self.is_blank_separated and is_dated and all(map(is_word, row[:-1]))

@@ -112,3 +112,8 @@ def test_a_zip_is_read_by_the_suffix_of_its_member(tmp_path):
     with zipfile.ZipFile(tmp_path / "g.zip", "w") as archive:
         archive.writestr("data/g.graph", SAME["plain.graph"])
     assert cs.read_graph(tmp_path / "g.zip").n_vertices == 5
+
+
+@pytest.mark.parametrize("neighbours", ["1 2", "1 1 2"])
+def test_a_loop_of_metis_is_one_edge_whether_listed_once_or_twice(write, neighbours):
+    assert cs.read_graph(write(f"2 2\n{neighbours}\n1\n", "loop.graph")).n_edges == 2
