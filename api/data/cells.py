@@ -156,7 +156,8 @@ def _parse_plain(text: pa.Array, decimal: DecimalMark) -> F64Array | None:
     values = try_cast(text, pa.float64())
     if values is not None and not expected and decimal.found is not None and (np.trunc(values) != values).any():
         decimal.found.add(".")
-        return None if "," in decimal.found else values
+        if "," in decimal.found:
+            return np.where(np.trunc(values) == values, values, np.nan)
     return values
 
 
@@ -171,7 +172,7 @@ def parse_numbers(text: pa.Array, decimal: DecimalMark) -> tuple[pa.Array, F64Ar
         known = mark = decimal.given or decimal_mark(text) or decimal.usual
     else:
         known = decimal.given or decimal.usual
-        mark = known or decimal_mark(text) or ("," if "," in decimal.found else None)
+        mark = known or decimal_mark(text)
         if mark and _OTHER_MARK[mark] in decimal.found:
             mark = _OTHER_MARK[mark]
         elif mark:

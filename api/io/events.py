@@ -223,7 +223,7 @@ class EventStream:
         if not has_event and not top.is_last and len(rows) <= MAX_TITLE_ROWS:
             return None
         if skipped:
-            self._note(f"skipped line(s) {', '.join(map(str, skipped))} as a title or header")
+            self._note(f"skipped line{'s' * (len(skipped) > 1)} {', '.join(map(str, skipped))} as a title or header")
         return dialect, columns
 
     def _first_event(self, heading: Rows, rows: Rows) -> int | None:

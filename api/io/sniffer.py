@@ -179,9 +179,15 @@ def _share_cut(top: Top) -> float:
     return sum(width > 1 for width in lower) / len(lower)
 
 
-def _has_header_of_names(top: Top) -> bool:
+def _best_names(top: Top) -> tuple[int, int]:
+    """Return the most usual names in a row that could be the header, and its row negated; or zeros if there is none."""
     upper = range(min(len(top.rows), MAX_TITLE_ROWS + 1))
-    return any(top.widths[i] > 1 and top.has_names(i) and top.fits(i) for i in upper)
+    named = [i for i in upper if top.widths[i] > 1 and top.has_names(i) and top.fits(i)]
+    return max(((top.count_names(top.rows[i]), -i) for i in named), default=(0, 0))
+
+
+def _has_header_of_names(top: Top) -> bool:
+    return _best_names(top)[0] > 0
 
 
 def _is_quoted(top: Top) -> bool:
@@ -207,7 +213,7 @@ def _figure_digits(top: Top) -> int:
 class _Evidence(NamedTuple):
     """What speaks for a delimiter, the weightiest first. All but the first and the last two need rows of one length."""
 
-    has_names: bool
+    names: tuple[int, int]
     is_tab: bool
     """Hardly any cell holds a tab."""
     explains_rivals: bool
@@ -229,7 +235,7 @@ def _evidence(top: Top, candidates: list[Top]) -> _Evidence:
     lists = [mark.split(row[-1]) for row in rows]
     are_lists = all(len(items) > 1 and all(map(is_numeral, items)) for items in lists)
     return _Evidence(
-        has_names=_has_header_of_names(top),
+        names=_best_names(top),
         is_tab=is_even and top.syntax.separator == "\t",
         explains_rivals=is_even
         and all(is_figure(cell) or not mark.search(re.sub("[,;] ", "", cell)) for cell in marked),

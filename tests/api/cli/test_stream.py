@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import coresift as cs
 from coresift.graph.dynamic import replay, window
-from coresift.io import arriving
+from coresift.io import live as live_input
 
 
 @pytest.fixture(autouse=True)
@@ -173,7 +173,7 @@ def test_what_came_through_a_pipe_is_saved_up_to_a_bad_event(run, monkeypatch):
         ("", ["g.csv", "e.gz", "--follow"], "cannot be followed"),
         ("", ["g.csv", "e.csv", "--window", "soon"], "--window must be"),
         ("", ["none", "e.csv", "--encoding", "rot13"], "encoding 'rot13'"),
-        ("1,007\n", ["g.csv", "e.csv"], "line 1: the ids so far are plain integers"),
+        ("1,007\n", ["g.csv", "e.csv"], "line 1: the ids so far are integers"),
         ("1,2\n", ["g.csv", "e.csv", "--window", "5"], "line 1: --window needs a time"),
         ("1,2,5\n2,3,4\n", ["g.csv", "e.csv", "--window", "5"], "line 2: the time goes back from 5 to 4"),
         ("1,2,2024-01-01\n", ["g.csv", "e.csv", "--window", "5"], "needs a unit"),
@@ -196,24 +196,24 @@ def test_skipped_lines_and_the_columns_used_are_named(run, write):
     assert "columns: source 0, target 1, time 2" in run("stream", "none", write("5 6 7\n"))[2]
 
 
-@pytest.mark.parametrize(("graph", "event"), [("1.0,2.0\n2.0,3.0\n", "1 3\n"), ("a,1\n1,b\nb,c\n", "1.0 c\n")])
+@pytest.mark.parametrize(("graph", "event"), [("a,1.0\n1.0,b\n", "1 b\n"), ("a,1\n1,b\nb,c\n", "1.0 c\n")])
 def test_an_event_may_not_respell_a_vertex_of_the_graph(run, write, graph, event):
     files = write(f"source,target\n{graph}", "g.csv"), write(event, "e.txt")
     status, _, err = run("stream", *files)
-    assert (status, "line 1: the vertex" in err) == (1, True)
+    assert (status, "line 1: the id" in err) == (1, True)
     assert run("stream", *files, "--text-ids")[0] == 0
 
 
 @pytest.mark.parametrize(("ending", "expected"), [("terminated", 130), ("cut short", 1)])
 def test_a_followed_file_s_events_are_saved_however_it_ends(run, write, monkeypatch, ending, expected):
-    path, wait = write("1 2\n2 3\n"), arriving._wait_for_growth
+    path, wait = write("1 2\n2 3\n"), live_input._wait_for_growth
 
     def end(file):
         assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
         signal.raise_signal(signal.SIGTERM) if ending == "terminated" else path.write_text("")
         wait(file)
 
-    monkeypatch.setattr(arriving, "_wait_for_growth", end)
+    monkeypatch.setattr(live_input, "_wait_for_growth", end)
     status, _, _ = run("stream", "none", path, "--follow", "--save", "s.npz")
     assert (status, edges("s.npz"), signal.getsignal(signal.SIGTERM)) == (expected, {(1, 2), (2, 3)}, signal.SIG_DFL)
 
