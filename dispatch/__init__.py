@@ -10,6 +10,7 @@ from typing import Any
 
 from coresift.dispatch.devices import Device, choose_device
 from coresift.dispatch.local import LocalExecutor
+from coresift.dispatch.parts import Recipe, to_dask
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
 
@@ -71,12 +72,12 @@ def host_threads(settings: Settings) -> contextlib.AbstractContextManager[Serial
     return contextlib.closing(SerialExecutor(Device(None), lambda _: None, settings.thread_count))
 
 
-def load(settings: Settings, collection: Any) -> Any:
-    """Compute a Dask collection, on the call's client if it has one, and bring the value to this process."""
-    if settings.client is None:
-        return collection.compute()
+def load(settings: Settings, source: Any) -> Any:
+    """Compute a recipe or a Dask collection, on the call's client if it has one, and bring the value here."""
+    if settings.client is None or (isinstance(source, Recipe) and not source.runs_on_workers):
+        return source.compute()
     from coresift.dispatch.futures import FutureScope
 
     with FutureScope(settings.client) as scope:
-        (future,) = scope.compute([collection])
+        (future,) = scope.compute([to_dask(source) if isinstance(source, Recipe) else source])
         return scope.result(future)

@@ -22,6 +22,8 @@ signal.signal(signal.SIGINT, signal.SIG_IGN)
 def dask_teardown(worker):
     # A closing worker cuts off its own last heartbeat, and would print that as an error.
     logging.getLogger("distributed.worker").addFilter(lambda record: "during heartbeat" not in str(record.msg))
+    # So would a task that was told to stop a moment ago.
+    logging.getLogger("distributed.worker.state_machine").addFilter(lambda record: "Async" not in str(record.msg))
 """
 
 _OPTIONS = {

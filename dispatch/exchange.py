@@ -9,30 +9,18 @@ from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
+import dask
 from distributed import Client, Future, KilledWorker
 
 from coresift.dispatch.devices import Device
 from coresift.dispatch.futures import AsyncCall, FutureScope
-from coresift.dispatch.parts import Replica
-from coresift.dispatch.settings import refuse_inherited
+from coresift.dispatch.parts import Broadcast
 from coresift.dispatch.verbs import Exchange, RoundResult, SerialExecutor
+from coresift.dispatch.watch import MAX_PAUSE_SECONDS, POLL_SECONDS, live_workers
 from coresift.dispatch.worker import Pin, run_on_worker
-
-POLL_SECONDS = 0.5  # between looks for a lost worker, whose tasks would wait for ever
-MAX_PAUSE_SECONDS = 30  # a worker that stays short of memory for longer counts as lost
 
 Round = tuple[Callable[..., RoundResult], dict[str, Any]]
 """A task, and its shared arguments."""
-
-
-def live_workers(client: Client) -> dict[str, int]:
-    """Return each worker's number of threads by its address, or 0 if Dask has paused it."""
-    refuse_inherited(client)
-    if client.scheduler is None:
-        raise RuntimeError("the Dask client is closed, or has lost its scheduler")
-    # `scheduler_info` answers from a cache, which the client's own timer may refill with only the first few workers.
-    workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
-    return {address: worker["nthreads"] if worker["status"] == "running" else 0 for address, worker in workers.items()}
 
 
 def _run_part(
@@ -75,7 +63,7 @@ class DaskExchange(Exchange):
         self,
         client: Client,
         device: Device,
-        parts: Sequence[Replica],
+        parts: Sequence[Broadcast],
         has_mail: bool,
         placement: Callable[[], list[str]],
         retry: Callable[[Callable[[], list[Any]]], list[Any]],
@@ -117,11 +105,13 @@ class DaskExchange(Exchange):
     def _send_parts(self) -> None:
         self._workers = list(itertools.islice(itertools.cycle(self._placement()), len(self._parts)))
         for index, (part, worker) in enumerate(zip(self._parts, self._workers, strict=True)):
-            recipe = part.delayed()
+            recipe = part._value.delayed() if hasattr(part._value, "delayed") else None
             if recipe is None:
                 self._sent.append(self._scope.scatter(part, worker))
             else:
-                self._sent += self._scope.compute([recipe], workers=[worker], allow_other_workers=True)
+                self._sent += self._scope.compute(
+                    [dask.delayed(Broadcast)(recipe, part._prepare)], workers=[worker], allow_other_workers=True
+                )
             self._pins.append(self._submit(index, Pin, self._sent[-1]))
 
     def _run_round(self, work: Round) -> list[Any]:

@@ -33,6 +33,9 @@ class AsyncCall(Generic[Result]):
     def ends_within(self, seconds: float) -> bool:
         return bool(concurrent.futures.wait([self._outcome], seconds).done)
 
+    def when_done(self, callback: Callable[[], None]) -> None:
+        self._outcome.add_done_callback(lambda _: callback())
+
     def result(self) -> Result:
         outcome = interruptible_result(self._outcome)
         if isinstance(outcome, Exception):
@@ -63,7 +66,16 @@ class FutureScope:
             self._futures.update(futures)
         return futures
 
-    def scatter(self, value: Any, worker: str | None = None) -> Future[Any]:
+    def adopt(self, future: Future[Any]) -> Future[Any]:
+        """Return another reference to a future's value, which lasts when the first is released."""
+        with uninterrupted():
+            copy: Future[Any] = Future(future.key, self._client)
+            self._futures.add(copy)
+        return copy
+
+    def scatter(
+        self, value: Any, worker: str | None = None, wait: Callable[[AsyncCall[None]], None] = AsyncCall.result
+    ) -> Future[Any]:
         """Send a value to one worker. If that one dies meanwhile, raise `CancelledError`, as for any other loss."""
         arrived: list[Future[Any]] = []
         workers = [worker] if worker else None
@@ -76,7 +88,7 @@ class FutureScope:
 
         try:
             # After Ctrl-C the transfer still ends. A blocking scatter would then leave a value that nobody can release.
-            AsyncCall(self._client, send).result()
+            wait(AsyncCall(self._client, send))
             self._futures.update(arrived)
         except (KeyError, OSError) as error:
             raise CancelledError from error

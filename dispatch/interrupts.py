@@ -13,6 +13,10 @@ Result = TypeVar("Result")
 WAKE_SECONDS = 0.1  # a wait without a timeout can miss Ctrl-C
 
 
+class Stopped(Exception):
+    """Ends a task whose result is no longer wanted."""
+
+
 def interruptible_result(future: Future[Result]) -> Result:
     """Wait for a future's result in a way that Ctrl-C can always end."""
     while True:

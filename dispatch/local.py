@@ -9,10 +9,11 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
 from coresift.dispatch.devices import Device
-from coresift.dispatch.interrupts import WAKE_SECONDS
+from coresift.dispatch.interrupts import WAKE_SECONDS, Stopped
+from coresift.dispatch.parts import size_of
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Executor, Fold, KeyedTable, Result, SerialExecutor, Stopped
+from coresift.dispatch.verbs import Executor, Fold, KeyedTable, Result, SerialExecutor
 
 TABLES_PER_THREAD = 2  # that a shuffle makes ahead of the merge, so that one slow part does not idle the other threads
 
@@ -45,9 +46,14 @@ class LocalExecutor(Executor):
     def __str__(self) -> str:
         return f"cpu with {self.slots} thread(s)" if self.device.gpu is None else str(self.device)
 
-    def map(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
+    def _map_here(
+        self, task: Callable[..., Result], parts: Sequence[Any], all_threads: bool, shared: dict[str, Any]
+    ) -> list[Result]:
+        if all_threads:
+            with contextlib.closing(SerialExecutor(self.device, self.tick, self.threads)) as serial:
+                return [serial.run(task, part, shared) for part in parts]
         abandoned = threading.Event()
-        with progress_bar(sum(map(len, parts)), self.shows_progress) as advance:
+        with progress_bar(sum(map(size_of, parts)), self.shows_progress) as advance:
             tick = _stoppable(abandoned, advance)
             if min(self.slots, len(parts)) <= 1:
                 with contextlib.closing(SerialExecutor(self.device, tick, self.threads // self.slots)) as serial:
@@ -66,11 +72,7 @@ class LocalExecutor(Executor):
                 abandoned.set()
                 pool.shutdown(cancel_futures=True)
 
-    def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
-        with contextlib.closing(SerialExecutor(self.device, self.tick, self.threads)) as serial:
-            return serial.each(task, parts, **shared)
-
-    def shuffle(self, task: Callable[..., KeyedTable], parts: Sequence[Sized], fold: Fold, /) -> KeyedTable:
+    def shuffle_tables(self, task: Callable[..., KeyedTable], parts: Sequence[Sized], fold: Fold, /) -> KeyedTable:
         """Merge each table as soon as those before it are merged, so that only a few exist at a time."""
         abandoned = threading.Event()
         serial = SerialExecutor(self.device, _stoppable(abandoned, lambda _: None))

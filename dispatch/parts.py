@@ -1,14 +1,14 @@
-"""The data that a task is given: a value that all workers have, or a partition that one worker has.
+"""How data reaches a task: a `Partition`, which one worker makes, or a `Broadcast`, which all workers have.
 
 A task never sees these wrappers. The executor replaces each by its value just before it calls the task.
 """
 
 import contextlib
+import functools
 import threading
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence, Sized
+from typing import Any, overload
 
 from coresift.dispatch.devices import Device
 from coresift.kernels.gpu import ForkError
@@ -18,22 +18,140 @@ Prepare = Callable[[Any, Hardware], Any]
 """Makes a value ready for one device's kernels, for example by uploading it."""
 
 
+def is_dask(value: Any) -> bool:
+    """Say whether a value is a Dask collection or a delayed value. Dask is not imported to find out."""
+    return hasattr(type(value), "__dask_graph__")
+
+
+class Partition:
+    """A part of the data that can be made again if its worker is lost. Its length is its share of a progress bar."""
+
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+
+class Recipe(Partition):
+    """The partition ``function(*arguments)``. An argument may be a Dask value or a partition, and stands for its value.
+
+    If one is, however deep, the recipe runs on the worker that needs it, and the client never sees the data. Otherwise
+    the client runs it when its turn comes, and sends the value to that worker, once. So a value that only names its
+    data, such as a range of a shard, is read on the worker too.
+    """
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any, size: int = 1) -> None:
+        self.function, self.arguments, self.size = function, arguments, size
+        self.runs_on_workers: bool = any(map(_is_on_workers, arguments))
+
+    @classmethod
+    def of(cls, value: Any, size: int = 1) -> "Recipe":
+        """Return the partition that is `value`, or what that stands for."""
+        return cls(_unchanged, value, size=size)
+
+    def delayed(self, convert: Callable[[Any], Any]) -> Any:
+        """Return the recipe as a Dask value. `convert` does the same for each argument that is on the workers."""
+        import dask
+
+        inputs = {i: convert(value) for i, value in enumerate(self.arguments) if _is_on_workers(value)}
+        # Within a partial, Dask does not search the user's data for tasks and keys.
+        fixed = [None if i in inputs else value for i, value in enumerate(self.arguments)]
+        call = functools.partial(_fill_in, self.function, fixed, list(inputs))
+        return dask.delayed(call, pure=False, name=None)(*inputs.values())
+
+    def compute(self) -> Any:
+        """Return the value in this process. Dask's default scheduler computes any Dask values in it."""
+        if self.runs_on_workers:
+            return to_dask(self).compute()
+        return self.function(*map(_computed, self.arguments))
+
+
+def _is_on_workers(value: Any) -> bool:
+    return value.runs_on_workers if isinstance(value, Recipe) else isinstance(value, Partition) or is_dask(value)
+
+
+def _unchanged(value: Any, *_: Any) -> Any:
+    return value
+
+
+def _computed(value: Any) -> Any:
+    return value.compute() if isinstance(value, Recipe) else value
+
+
+def _fill_in(function: Callable[..., Any], fixed: list[Any], positions: list[int], *inputs: Any) -> Any:
+    arguments = list(map(_computed, fixed))
+    for position, value in zip(positions, inputs, strict=True):
+        arguments[position] = value
+    return function(*arguments)
+
+
+def to_dask(recipe: Recipe) -> Any:
+    """Return a recipe of Dask values and other recipes as one Dask value. What it uses twice is computed once."""
+    converted: dict[Recipe, Any] = {}
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, Recipe) and value not in converted:
+            converted[value] = value.delayed(convert)
+        return converted[value] if isinstance(value, Recipe) else value
+
+    return convert(recipe)
+
+
+def listed(*values: Any) -> list[Any]:
+    """For ``Recipe(listed, *partitions)``: several partitions as one."""
+    return list(values)
+
+
+def size_of(part: Any) -> int:
+    return len(part) if isinstance(part, Sized) else 1
+
+
+class Partitions(Sequence[Partition]):
+    """The results of a verb, which are parts for the next. They stay where they were made.
+
+    Workers make them when they are first needed. They keep those that another verb has used for as long as this object
+    lives, and its executor is open.
+    """
+
+    def __init__(self, parts: Iterable[Partition], fetch: Callable[["Partitions"], list[Any]]) -> None:
+        self._parts = list(parts)
+        self._fetch = fetch
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    @overload
+    def __getitem__(self, index: int) -> Partition: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Partition]: ...
+    def __getitem__(self, index: int | slice) -> Partition | list[Partition]:
+        return self._parts[index]
+
+    def collect(self) -> list[Any]:
+        """Bring the values to the client, in order: `Executor.reduce` into a list."""
+        return self._fetch(self)
+
+
 def _release(prepared: dict[Device, Any]) -> None:
-    """Drop what a replica prepared, and give the freed memory back to each device."""
+    """Drop what a broadcast value was prepared as, and give the freed memory back to each device."""
     devices = list(prepared)
     prepared.clear()
     for device in devices:
-        with contextlib.suppress(ForkError):  # in a forked child, the memory is the parent's
-            device.open().release()
+        release_memory(device)
 
 
-class Replica:
+def release_memory(device: Device) -> None:
+    with contextlib.suppress(ForkError):  # in a forked child, the memory is the parent's
+        device.open().release()
+
+
+class Broadcast:
     """A value that is sent to each worker once, and prepared there once for each device.
 
-    The prepared form is a cache. It is never pickled, and is freed together with the replica.
+    The prepared form is a cache. It is never pickled, and is freed together with this object.
     """
 
-    def __init__(self, value: Any, prepare: Prepare) -> None:
+    def __init__(self, value: Any, prepare: Prepare = _unchanged) -> None:
         self._value = value
         self._prepare = prepare
         self._prepared: dict[Device, Any] = {}
@@ -41,23 +159,11 @@ class Replica:
         weakref.finalize(self, _release, self._prepared).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Replica, (self._value, self._prepare)
+        return Broadcast, (self._value, self._prepare)
 
     def __sizeof__(self) -> int:
         """Dask estimates the cost of a transfer from this."""
         return int(getattr(self._value, "nbytes", 0))
-
-    def delayed(self) -> Any:
-        """Return a Dask value that builds this replica on a worker, or None if the client holds the data.
-
-        A value asks to be built on a worker by having a method ``delayed()`` that returns a Dask value.
-        """
-        recipe = self._value.delayed() if hasattr(self._value, "delayed") else None
-        if recipe is None:
-            return None
-        import dask
-
-        return dask.delayed(Replica)(recipe, self._prepare)
 
     def on(self, device: Device) -> Any:
         """Return the value as prepared for `device`."""
@@ -65,28 +171,3 @@ class Replica:
             if device not in self._prepared:
                 self._prepared[device] = self._prepare(self._value, device.open())
             return self._prepared[device]
-
-
-@dataclass(frozen=True)
-class DaskPartition:
-    """A partition of `size` items that is a Dask collection. It is computed where its task runs."""
-
-    value: Any
-    size: int
-
-    def __len__(self) -> int:
-        return self.size
-
-
-@dataclass(frozen=True, eq=False)
-class SentPartition:
-    """A partition of `size` items that is too large to go into a task graph. Its task gets what `make` returns.
-
-    The client calls `make`, and sends the value to one worker, once, however many tasks take it.
-    """
-
-    make: Callable[[], Any]
-    size: int
-
-    def __len__(self) -> int:
-        return self.size

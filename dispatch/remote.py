@@ -4,39 +4,72 @@ Within this package, `CancelledError` means that a worker was lost, and `DaskExe
 """
 
 import collections
+import functools
 import itertools
+import logging
+import queue
 import time
 import weakref
 from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import CancelledError
 from typing import Any
 
-import dask
-from distributed import Future, as_completed
+from distributed import as_completed
 from distributed.comm.core import CommClosedError
 
-from coresift.dispatch import shuffle
+from coresift.dispatch import shuffle, watch
+from coresift.dispatch.communicator import Communicator, PeerLost
 from coresift.dispatch.devices import Device, GpuInfo, candidate_gpu, reason_against
-from coresift.dispatch.exchange import POLL_SECONDS, DaskExchange, live_workers
+from coresift.dispatch.exchange import DaskExchange
 from coresift.dispatch.futures import FutureScope
-from coresift.dispatch.parts import DaskPartition, Replica, SentPartition
+from coresift.dispatch.groups import Group, Server
+from coresift.dispatch.parts import Broadcast, Partitions, Recipe, listed, size_of
 from coresift.dispatch.progress import progress_bar
+from coresift.dispatch.remote_group import GroupJob, RunningGroup
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Exchange, Executor, Fold, KeyedTable, Result
-from coresift.dispatch.worker import Pin, free_memory, probe_worker_gpu, run_on_worker
+from coresift.dispatch.submission import Holdings, Mapped, RankResult, Submission
+from coresift.dispatch.verbs import Exchange, Executor, Fold, KeyedTable, Result, SerialExecutor, Total
+from coresift.dispatch.watch import live_workers
+from coresift.dispatch.worker import free_memory, probe_worker_gpu
 
 MAX_ATTEMPTS = 4  # data that keeps vanishing is probably what kills the workers
 WORKER_WAIT_SECONDS = 60  # for a cluster that is starting, or replacing its only worker
 BYTES_PER_SECOND = 1e9  # into one worker: an estimate, for TCP
 CORES_IN_A_GPU = 150  # at dense float32 arithmetic: an H100 against one core with AVX-512
 
+_log = logging.getLogger("coresift")
 
-def _preferring(worker: str | None) -> dict[str, Any]:
-    """Return the options that send a task to `worker`, and still let an idle worker steal it.
 
-    Without them, Dask would run all tasks on the worker that got a replica first.
-    """
-    return {"workers": [worker], "allow_other_workers": True}
+def _trade_pieces(held: list[list[Any]], _: SerialExecutor, comm: Communicator) -> list[Any]:
+    """A rank of a shuffle, which holds consecutive parts."""
+    arrived = comm.all_to_all([[pieces[rank] for pieces in held] for rank in range(comm.size)])
+    return list(itertools.chain.from_iterable(arrived))
+
+
+class _DaskGroup(Group):
+    """`start` makes new ranks, and `retry` calls a function again if a worker is lost."""
+
+    def __init__(
+        self, start: Callable[[], RunningGroup], retry: Callable[[Callable[[], list[Any]]], list[Any]]
+    ) -> None:
+        self._start, self._retry = start, retry
+        self._running: RunningGroup | None = None
+
+    def ask(self, request: Any) -> list[Any]:
+        def attempt() -> list[Any]:
+            try:
+                self._running = self._running or self._start()
+                return self._running.follow(request)
+            except BaseException:
+                self.close()
+                raise
+
+        return self._retry(attempt)
+
+    def close(self) -> None:
+        if self._running:
+            self._running.close()
+        self._running = None
 
 
 class DaskExecutor(Executor):
@@ -52,10 +85,7 @@ class DaskExecutor(Executor):
     ) -> None:
         assert settings.client is not None
         self._client = settings.client
-        self._scope = FutureScope(settings.client)
-        # Each replica's future under the key None, and its pinned copies under their workers' addresses.
-        self._replicas = weakref.WeakKeyDictionary[Replica, dict[str | None, Future[Replica]]]()
-        self._partitions = weakref.WeakKeyDictionary[SentPartition, Future[Replica]]()
+        self._holdings = Holdings(settings.client)
         self._worker_order: list[str] = []
         self.shows_progress = settings.progress
         self.device = Device(None, settings.memory_limit)
@@ -86,7 +116,7 @@ class DaskExecutor(Executor):
             if time.monotonic() > deadline:
                 why = "are all paused for lack of memory; give them more" if counts else "did not come"
                 raise TimeoutError(f"the Dask workers {why}")
-            time.sleep(POLL_SECONDS / 5)
+            time.sleep(watch.POLL_SECONDS / 5)
             counts = live_workers(self._client)
         return [worker for turn in range(max(counts.values())) for worker, count in counts.items() if turn < count]
 
@@ -104,17 +134,21 @@ class DaskExecutor(Executor):
     def _retry(self, attempt: Callable[[], Result]) -> Result:
         """Call `attempt` again whenever a worker is lost, after forgetting what was sent.
 
-        Dask itself reruns a lost worker's tasks, but not a message to that worker, nor a task whose replica is gone.
+        Dask itself reruns a lost worker's tasks, but not a message to that worker, a group, or a task whose input the
+        client had sent. A checkpoint is progress, and the count of attempts starts anew after one.
         """
-        for _ in range(MAX_ATTEMPTS):
+        self._holdings.n_losses = 0
+        while True:
             try:
                 return attempt()
-            except (CancelledError, CommClosedError) as error:
+            except (CancelledError, CommClosedError, PeerLost) as error:
                 loss = error.with_traceback(None)  # its frames would keep the caller's objects in a cycle
                 self.close()
-        raise RuntimeError(
-            f"Dask workers were lost or paused {MAX_ATTEMPTS} times in one job; their logs may say why"
-        ) from loss
+            self._holdings.n_losses += 1
+            _log.info("starting again from the recipes and the last checkpoint: %s", str(loss) or "a worker was lost")
+            if self._holdings.n_losses == MAX_ATTEMPTS:
+                problem = f"Dask workers were lost or paused {MAX_ATTEMPTS} times in one job; their logs may say why"
+                raise RuntimeError(problem) from loss
 
     def _run_everywhere(self, function: Callable[..., Result], *args: Any) -> list[Result]:
         """Call `function` once on each worker."""
@@ -131,76 +165,68 @@ class DaskExecutor(Executor):
 
         return self._retry(attempt)
 
-    def _send_shared(self, value: Any, worker: str | None) -> Any:
-        """Return a future in place of a replica, pinned to `worker` if one is given. Other values stay as they are.
+    def _submission(self) -> Submission:
+        return Submission(self._holdings, self.device, self._threads, self._placement, self.tick)
 
-        One worker gets the replica, and the others fetch it. Dask's broadcast never returns if a worker dies in it.
-        """
-        if not isinstance(value, Replica):
-            return value
-        copies = self._replicas.setdefault(value, {})
-        if None not in copies:
-            copies[None] = self._scope.scatter(value)
-        if worker not in copies:
-            copies[worker] = self._scope.submit(Pin, copies[None], **_preferring(worker))
-        return copies[worker]
+    def map(
+        self, task: Callable[..., Any], parts: Sequence[Any], /, *, all_threads: bool = False, **shared: Any
+    ) -> Partitions:
+        return self._keeping([Mapped(task, part, i, all_threads, shared) for i, part in enumerate(parts)])
 
-    def _send_part(self, part: Sized, worker: str) -> Any:
-        """Return a future in place of a `SentPartition`. Other parts stay as they are."""
-        if not isinstance(part, SentPartition):
-            return part
-        if part not in self._partitions:
-            self._partitions[part] = self._scope.scatter(self.replicate(part.make()), worker)
-        return self._partitions[part]
+    def group(self, function: Callable[..., Any], parts: Sequence[Any], /, **shared: Any) -> Partitions:
+        job = GroupJob(function, list(parts), shared, answers_requests=False)
+        return self._keeping([RankResult(job, rank) for rank in range(len(parts))])
 
-    def _run_tasks(
-        self,
-        task: Callable[..., Result],
-        parts: Sequence[Sized],
-        shared: dict[str, Any],
-        all_threads: bool,
-        advance: Callable[[int], None],
-    ) -> list[Result]:
-        """Do the work of `map` or, with `all_threads`, of `each`. A retry runs only the parts that have no result."""
-        results: dict[int, Result] = {}
+    def _keeping(self, results: Sequence[Mapped | RankResult]) -> Partitions:
+        partitions = Partitions(results, self._collect)
+        for result in results:
+            result.owner = weakref.ref(partitions)
+        return partitions
 
-        def run_the_rest() -> None:
-            workers = self._placement() if all_threads else self._threads()
-            part_of: dict[Future[Result], int] = {}
-            graphs: dict[int, Any] = {}
-            with FutureScope(self._client) as scope:
-                for i, (part, worker) in enumerate(zip(parts, itertools.cycle(workers))):
-                    if i in results:
-                        continue
-                    pinned_to = worker if all_threads else None
-                    sent = {name: self._send_shared(value, pinned_to) for name, value in shared.items()}
-                    if isinstance(part, DaskPartition):
-                        graphs[i] = dask.delayed(run_on_worker)(task, part.value, self.device, all_threads, **sent)
-                    else:
-                        arguments = task, self._send_part(part, worker), self.device, all_threads
-                        part_of[scope.submit(run_on_worker, *arguments, **sent, **_preferring(worker))] = i
-                if graphs:  # as one graph, so that each chunk is loaded once and freed when it has been used
-                    part_of.update(zip(scope.compute(list(graphs.values())), graphs, strict=True))
-                for future in as_completed(part_of, loop=self._client.loop):
-                    i = part_of[future]
-                    results[i] = scope.result(future)
-                    advance(len(parts[i]))
+    def open_group(self, function: Callable[..., Server], parts: Sequence[Any], /, **shared: Any) -> Group:
+        job = GroupJob(function, list(parts), shared, answers_requests=True)
 
-        if parts:
-            self._retry(run_the_rest)
-        return [results[i] for i in range(len(parts))]
+        def start() -> RunningGroup:
+            with self._submission() as submission:
+                return submission.start_group(job)
 
-    def map(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
-        with progress_bar(sum(map(len, parts)), self.shows_progress) as advance:
-            return self._run_tasks(task, parts, shared, all_threads=False, advance=advance)
+        return _DaskGroup(start, self._retry)
 
-    def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
-        return self._run_tasks(task, parts, shared, all_threads=True, advance=lambda _: None)
+    def shuffle(self, parts: Sequence[Any], count: int) -> Partitions:
+        bounds = itertools.pairwise(len(parts) * rank // count for rank in range(count + 1))
+        return self.group(_trade_pieces, [Recipe(listed, *parts[first:last]) for first, last in bounds])
 
-    def exchange(self, parts: Sequence[Replica], mail: bool = True) -> Exchange:
+    def reduce(self, parts: Sequence[Any], combine: Callable[[Total, Any], Total], total: Total) -> Total:
+        """Values are fetched as they are made, so a loss costs only the parts that have not arrived."""
+        early: dict[int, Any] = {}
+        n_folded = 0
+
+        def fetch_the_rest() -> None:
+            nonlocal total, n_folded
+            missing = [i for i in range(n_folded, len(parts)) if i not in early]
+            arrivals: queue.Queue[int] = queue.Queue()
+            with self._submission() as submission:
+                fetches = dict(zip(missing, submission.fetch([parts[i] for i in missing]), strict=True))
+                for i, fetch in fetches.items():
+                    fetch.when_done(functools.partial(arrivals.put, i))
+                while fetches:
+                    i = self._holdings.watch.next_in(arrivals)
+                    early[i] = fetches.pop(i).result()
+                    advance(size_of(parts[i]))
+                    while n_folded in early:
+                        total = combine(total, early.pop(n_folded))
+                        n_folded += 1
+
+        has_own_bar = all(isinstance(part, Mapped) and not part.all_threads for part in parts)
+        with progress_bar(sum(map(size_of, parts)), self.shows_progress if has_own_bar else False) as advance:
+            if parts:
+                self._retry(fetch_the_rest)
+        return total
+
+    def exchange(self, parts: Sequence[Broadcast], mail: bool = True) -> Exchange:
         return DaskExchange(self._client, self.device, parts, mail, self._placement, self._retry)
 
-    def shuffle(self, task: Callable[..., KeyedTable], parts: Sequence[Sized], fold: Fold, /) -> KeyedTable:
+    def shuffle_tables(self, task: Callable[..., KeyedTable], parts: Sequence[Sized], fold: Fold, /) -> KeyedTable:
         def attempt() -> KeyedTable:
             receipts, reduced = shuffle.graph(task, parts, fold, self.device, min(self.slots, len(parts)))
             pieces: list[shuffle.Piece] = []
@@ -232,6 +258,4 @@ class DaskExecutor(Executor):
         return workers if seconds_on_all < seconds_on_one else 1
 
     def close(self) -> None:
-        self._scope.release()
-        self._replicas.clear()
-        self._partitions.clear()
+        self._holdings.release()

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.dispatch.devices import Device
-from coresift.dispatch.parts import DaskPartition
+from coresift.dispatch.parts import Recipe, to_dask
 from coresift.dispatch.verbs import Fold, KeyedTable
 from coresift.dispatch.worker import run_on_worker
 
@@ -110,8 +110,8 @@ def graph(
     mapped = []
     for number, part in enumerate(parts):
         job = functools.partial(_map, task, device, number, reducers * BUCKETS_PER_REDUCER)
-        if isinstance(part, DaskPartition):
-            mapped.append(dask.delayed(job, pure=False)(part.value))
+        if isinstance(part, Recipe):
+            mapped.append(dask.delayed(job, pure=False)(to_dask(part)))
         else:  # inside a partial, Dask does not search the user's data for tasks and keys
             mapped.append(dask.delayed(functools.partial(job, part), pure=False)())
     # The shuffle has a task for each pair of partitions, so there are no more of those than reducers.

@@ -1,8 +1,17 @@
-"""The interface that algorithms are written against: what an `Executor` can do, wherever it runs.
+"""The interface that algorithms are written against: the six verbs of an `Executor`, wherever it runs.
 
-A *task* is a function ``task(part, executor, **shared)``. It gets one *part* of the work, a `SerialExecutor` on its
-worker's device, and arguments that all parts share. A task calls `Executor.tick` now and then, which moves the progress
-bar and is the point at which it can be stopped.
+| verb | does |
+|---|---|
+| `partition` | cuts items by counted work |
+| `broadcast` | puts a value on every worker, once |
+| `map` | runs a pure task on each part |
+| `shuffle` | moves pieces from every part to every other |
+| `group` | runs one function on each part for a whole iterative job, with a communicator |
+| `reduce` | combines results in order: the one way back to the client |
+
+A *part* is a small value, or a `Partition`. A *task* is a function ``task(part, executor, **shared)``. It gets a part's
+value, a `SerialExecutor` on its worker's device, and arguments that all parts share. It calls `Executor.tick` now and
+then, which moves the progress bar and is the point at which it can be stopped.
 """
 
 import abc
@@ -18,13 +27,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.devices import Device
-from coresift.dispatch.interrupts import interruptible_result
-from coresift.dispatch.parts import DaskPartition, Prepare, Replica, SentPartition
+from coresift.dispatch.groups import Group, LocalGroup, Server, ThreadCommunicator, Turns
+from coresift.dispatch.interrupts import Stopped, interruptible_result
+from coresift.dispatch.parts import Broadcast, Partitions, Prepare, Recipe, release_memory, size_of
 from coresift.dispatch.progress import progress_bar
-from coresift.kernels.hardware import Hardware
 
 Result = TypeVar("Result")
+Total = TypeVar("Total")
 KeyedTable = dict[Any, Any]
 """A table of a shuffle: one value for each key."""
 Fold = Callable[[KeyedTable, Iterable[tuple[Any, Any]]], None]
@@ -32,10 +43,6 @@ Fold = Callable[[KeyedTable, Iterable[tuple[Any, Any]]], None]
 
 PARTS_PER_THREAD = 32  # many parts even out the errors in the estimates of their work
 PARTS_PER_GPU = 4  # fewer, because only a large part fills a GPU
-
-
-class Stopped(Exception):
-    """Ends a task whose result is no longer wanted."""
 
 
 class _PoolThread(threading.local):
@@ -46,10 +53,6 @@ class _PoolThread(threading.local):
 
 
 _pool_thread = _PoolThread()
-
-
-def _unchanged(value: Any, hardware: Hardware) -> Any:
-    return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +87,7 @@ class Exchange(abc.ABC):
 class _SerialExchange(Exchange):
     """An exchange within one process, whose parts take turns."""
 
-    def __init__(self, parts: Sequence[Replica], executor: "SerialExecutor") -> None:
+    def __init__(self, parts: Sequence[Broadcast], executor: "SerialExecutor") -> None:
         self._parts = parts
         self._executor = executor
         self._last_round: list[RoundResult] = []
@@ -104,7 +107,7 @@ class _SerialExchange(Exchange):
         self._executor.close()
 
 
-class Executor(abc.ABC):
+class Executor:
     """Runs a job's tasks: on this process's threads, on its GPU, or on Dask workers."""
 
     device: Device
@@ -118,9 +121,9 @@ class Executor(abc.ABC):
     """As ``progress`` in `config`."""
     _on_tick: Callable[[int], None] = staticmethod(lambda _: None)
 
-    def replicate(self, value: Any, prepare: Prepare = _unchanged) -> Replica:
-        """Put `value` on every worker, once. A task that is given the replica sees ``prepare(value, hardware)``."""
-        return Replica(value, prepare)
+    def broadcast(self, value: Any, prepare: Prepare | None = None) -> Broadcast:
+        """Put `value` on every worker, once. A task that shares the result sees ``prepare(value, hardware)``."""
+        return Broadcast(value) if prepare is None else Broadcast(value, prepare)
 
     def partition(self, items: NDArray[Any], seconds: NDArray[np.float64], multiple: int = 1) -> list[NDArray[Any]]:
         """Cut `items`, which take `seconds` each, into parts of about equal work. Cuts fall on a `multiple`."""
@@ -140,28 +143,86 @@ class Executor(abc.ABC):
             return self.slots * PARTS_PER_THREAD
         return self.slots * PARTS_PER_GPU if self.slots > 1 else 1
 
-    @abc.abstractmethod
-    def map(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
-        """Return ``task(part, executor, **shared)`` for each part, in order, with one task on each slot at a time.
+    def map(
+        self, task: Callable[..., Any], parts: Sequence[Any], /, *, all_threads: bool = False, **shared: Any
+    ) -> Partitions:
+        """Return ``task(part, executor, **shared)`` for each part, with one task on each slot at a time.
 
-        Tasks must be pure, since one may be run again. The length of a part is its share of the progress bar.
+        Tasks must be pure, since one may be run again. The length of a part is its share of the progress bar. With
+        `all_threads`, a task has all of its worker's threads, and part i goes to the same worker every time.
         """
+        return self._holding(self._map_here(task, parts, all_threads, shared), map(size_of, parts))
 
-    @abc.abstractmethod
-    def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
-        """Like `map`, but a task gets all of its worker's threads, and part i goes to the same worker every time.
+    def _map_here(
+        self, task: Callable[..., Result], parts: Sequence[Any], all_threads: bool, shared: dict[str, Any]
+    ) -> list[Result]:
+        raise NotImplementedError
 
-        So a task may cache state between calls in what a replica prepared, provided that it can rebuild that state.
+    def _holding(self, values: Iterable[Any], sizes: Iterable[int]) -> Partitions:
+        return Partitions(itertools.starmap(Recipe.of, zip(values, sizes, strict=True)), self._collect)
+
+    def shuffle(self, parts: Sequence[Any], count: int) -> Partitions:
+        """Each part lists `count` pieces, such as columns of rows. Result j lists every part's piece j, in order."""
+        values = self._collect(parts)
+        return self._holding(([pieces[j] for pieces in values] for j in range(count)), [1] * count)
+
+    def reduce(self, parts: Sequence[Any], combine: Callable[[Total, Any], Total], total: Total) -> Total:
+        """Bring each part's value to the client, and fold it in by ``total = combine(total, value)``, in order."""
+        for part in parts:
+            total = combine(total, part.compute() if isinstance(part, Recipe) else part)
+        return total
+
+    def _collect(self, parts: Sequence[Any]) -> list[Any]:
+        values: list[Any] = []
+        return self.reduce(parts, lambda _, value: values.append(value) or values, values)  # type: ignore[func-returns-value]
+
+    def group(self, function: Callable[..., Any], parts: Sequence[Any], /, **shared: Any) -> Partitions:
+        """Return ``function(part, executor, comm, **shared)`` for each part. They run together, and talk by `comm`.
+
+        Each is a *rank*. It has all of its worker's threads, and keeps its state in its own variables. The first rank's
+        ticks move the progress bar. If a worker is lost, all ranks start again, from their last checkpoint.
         """
+        turns = Turns(len(parts))
+        with contextlib.ExitStack() as stack:
+            results = turns.run(self._ranks_here(function, parts, shared, turns, stack))
+        return self._holding(results, map(size_of, parts))
 
-    def exchange(self, parts: Sequence[Replica], mail: bool = True) -> Exchange:
+    def open_group(self, function: Callable[..., Server], parts: Sequence[Any], /, **shared: Any) -> Group:
+        """As `group`, for a job that the client has to steer. `function` is a generator, which answers requests."""
+        turns, stack = Turns(len(parts)), contextlib.ExitStack()
+        return LocalGroup(self._ranks_here(function, parts, shared, turns, stack), turns, stack.close)
+
+    def _ranks_here(
+        self,
+        function: Callable[..., Result],
+        parts: Sequence[Any],
+        shared: dict[str, Any],
+        turns: Turns,
+        stack: contextlib.ExitStack,
+    ) -> list[Callable[[], Result]]:
+        """Return a call for each rank in this process. `stack` frees what they leave."""
+        stack.callback(release_memory, self.device)
+
+        def start(rank: int) -> Result:
+            def tick(items: int) -> None:
+                turns.check()
+                self.tick(0 if rank else items)
+
+            executor = stack.enter_context(contextlib.closing(SerialExecutor(self.device, tick, self.threads)))
+            hardware = self.device.open()
+            comm = Communicator(hardware) if len(parts) == 1 else ThreadCommunicator(hardware, rank, turns, tick)
+            return executor.run(lambda part, own, **ready: function(part, own, comm, **ready), parts[rank], shared)
+
+        return [functools.partial(start, rank) for rank in range(len(parts))]
+
+    def exchange(self, parts: Sequence[Broadcast], mail: bool = True) -> Exchange:
         """Pin each part to a worker, for rounds of tasks. With `mail`, they send messages from worker to worker.
 
-        A part is built on its worker if it has a `Replica.delayed`, and is sent there otherwise.
+        A part is built on its worker if it has a `Broadcast.delayed`, and is sent there otherwise.
         """
         return _SerialExchange(parts, SerialExecutor(self.device, self.tick, self.threads))
 
-    def shuffle(self, task: Callable[..., KeyedTable], parts: Sequence[Sized], fold: Fold, /) -> KeyedTable:
+    def shuffle_tables(self, task: Callable[..., KeyedTable], parts: Sequence[Sized], fold: Fold, /) -> KeyedTable:
         """Merge the tables ``task(part, executor)`` by key, in the order of the parts.
 
         Keys stay in order of first appearance. `fold` may be given any subset of the keys: across workers, each key
@@ -169,7 +230,7 @@ class Executor(abc.ABC):
         """
         merged: KeyedTable = {}
         for part in parts:
-            fold(merged, self.map(task, [part])[0].items())
+            fold(merged, self.map(task, [part]).collect()[0].items())
         return merged
 
     def count_workers(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
@@ -203,7 +264,7 @@ class Executor(abc.ABC):
             raise Stopped
         self._on_tick(items)
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Free what the job left on workers."""
 
 
@@ -220,31 +281,32 @@ class SerialExecutor(Executor):
         self._on_tick = on_tick
         self._pool = ThreadPoolExecutor(threads - 1, "coresift") if threads > 1 else None
 
-    def run(self, task: Callable[..., Result], part: Sized, shared: dict[str, Any]) -> Result:
+    def run(self, task: Callable[..., Result], part: Any, shared: dict[str, Any]) -> Result:
         """Call one task, with the wrappers of `dispatch.parts` replaced by their values."""
-        ready = {name: value.on(self.device) if isinstance(value, Replica) else value for name, value in shared.items()}
-        return task(self._value_of(part), self, **ready)
+        return task(self._value_of(part), self, **{name: self._value_of(value) for name, value in shared.items()})
 
-    def _value_of(self, part: Any) -> Any:
-        match part:
-            case DaskPartition():
-                return part.value.compute()
-            case SentPartition():
-                return part.make()
-            case Replica():
-                return part.on(self.device)
-        return part
+    def _value_of(self, given: Any) -> Any:
+        if isinstance(given, Broadcast):
+            return given.on(self.device)
+        return given.compute() if isinstance(given, Recipe) else given
+
+    @property
+    def is_stopped(self) -> bool:
+        try:
+            self.tick(0)
+        except Stopped:
+            return True
+        return False
 
     def nested(self) -> "SerialExecutor":
         """Return an executor of one thread for inner work: it stops with this job, but does not move its bar."""
         return SerialExecutor(self.device, lambda _: self.tick(0))
 
-    def map(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
-        inner = self.nested()
+    def _map_here(
+        self, task: Callable[..., Result], parts: Sequence[Any], all_threads: bool, shared: dict[str, Any]
+    ) -> list[Result]:
+        inner = self if all_threads else self.nested()
         return [inner.run(task, part, shared) for part in parts]
-
-    def each(self, task: Callable[..., Result], parts: Sequence[Sized], /, **shared: Any) -> list[Result]:
-        return [self.run(task, part, shared) for part in parts]
 
     def spread(self, job: Callable[[int], None], count: int) -> None:
         """Call ``job(0)`` to ``job(count - 1)`` on all threads, in any order.

@@ -1,25 +1,27 @@
 """The code that runs on a Dask worker around each task: it checks the device, limits memory, and stops the task."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from distributed import Worker, get_worker
 
 from coresift.dispatch.devices import Device, GpuInfo, NoGpuError, probe_gpu, require_gpu
-from coresift.dispatch.parts import Replica
-from coresift.dispatch.verbs import Result, SerialExecutor, Stopped
+from coresift.dispatch.interrupts import Stopped
+from coresift.dispatch.parts import Broadcast
+from coresift.dispatch.verbs import Result, SerialExecutor
 
 
 class Pin:
-    """Holds a replica in one worker's memory.
+    """Holds a broadcast value in one worker's memory.
 
-    Dask drops idle copies of a key and spills large values to disk, and what a replica prepared would go with them.
+    Dask drops idle copies of a key and spills large values to disk, and their prepared form would go with them.
     A pin has a key of its own with one copy, and looks small.
     """
 
-    def __init__(self, replica: Replica) -> None:
-        self.replica = replica
+    def __init__(self, broadcast: Broadcast) -> None:
+        self.broadcast = broadcast
 
 
 @contextlib.contextmanager
@@ -56,10 +58,25 @@ def free_memory(device: Device, dask_worker: Worker) -> int:
     return _device_on(dask_worker, device).open().free_memory()
 
 
-def run_on_worker(
-    task: Callable[..., Result], part: Sized, device: Device, all_threads: bool, /, **shared: Any
-) -> Result:
-    """Call a task with an executor of one thread or, with `all_threads`, of as many as the worker has."""
+@dataclass(frozen=True)
+class Sent:
+    """A partition that the client made, in a form that Dask does not take apart."""
+
+    value: Any
+
+    def __sizeof__(self) -> int:
+        """Dask estimates the cost of a transfer from this."""
+        return int(getattr(self.value, "nbytes", 0))
+
+
+def _unwrapped(given: Any) -> Any:
+    if isinstance(given, Pin):
+        return given.broadcast
+    return given.value if isinstance(given, Sent) else given
+
+
+def run_on_worker(task: Callable[..., Result], part: Any, device: Device, n_sharing: int, /, **shared: Any) -> Result:
+    """Call a task with its share of the worker's threads, if so many tasks share them, or with one thread if 0."""
     worker = get_worker()
     task_state = worker.state.tasks[worker.get_current_task()]
 
@@ -67,7 +84,6 @@ def run_on_worker(
         if task_state.state == "cancelled":  # Dask does not interrupt a running task
             raise Stopped
 
-    threads = worker.state.nthreads if all_threads else 1
-    unpinned = {name: value.replica if isinstance(value, Pin) else value for name, value in shared.items()}
+    threads = max(worker.state.nthreads // n_sharing, 1) if n_sharing else 1
     with contextlib.closing(SerialExecutor(_device_on(worker, device), tick, threads)) as executor:
-        return executor.run(task, part, unpinned)
+        return executor.run(task, _unwrapped(part), {name: _unwrapped(value) for name, value in shared.items()})

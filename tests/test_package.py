@@ -33,15 +33,7 @@ ALGORITHMS = {"graph", "cluster", "recommend", "select", "neighbors"}
 DASK = {"dask", "distributed", "dask_cuda"}
 
 # Algorithms should reach Dask only through dispatch. These still build Dask graphs themselves; add to them no more.
-DASK_IN_ALGORITHMS = {
-    "coresift.cluster.coreset",
-    "coresift.graph.keyed",
-    "coresift.neighbors.partition",
-    "coresift.select.coreset",
-    "coresift.select.diverse.parts",
-    "coresift.select.dense_facility",
-    "coresift.select.prepared",
-}
+DASK_IN_ALGORITHMS = {"coresift.neighbors.partition"}
 
 
 class Import(NamedTuple):
@@ -147,12 +139,15 @@ def test_algorithms_and_kernels_leave_dask_to_dispatch():
 
 def test_cupy_and_arrow_stay_where_they_belong():
     assert importers_of({"cupy"}) == {"coresift.kernels.gpu", "coresift.dispatch.devices"}
-    assert not {module for module in importers_of({"pyarrow"}) if package_of(module) in ("dispatch", "kernels")}
+    below_data = {module for module in importers_of({"pyarrow"}) if package_of(module) in ("dispatch", "kernels")}
+    assert below_data == {"coresift.dispatch.wire"}  # for LZ4
 
 
 def test_dispatch_knows_no_kernel_family():
     used = {imported for importer, imported in internal_imports() if package_of(importer) == "dispatch"}
-    shared = {f"coresift.kernels.{name}" for name in ("cgroups", "gpu", "hardware", "memory", "program")}
+    shared = {
+        f"coresift.kernels.{name}" for name in ("cgroups", "gpu", "hardware", "memory", "program", "sparse.varint")
+    }
     assert {module for module in used if package_of(module) == "kernels"} <= shared
 
 

@@ -318,7 +318,7 @@ class BalancedClustering(Clusterer):
         centre_rows = MetricRows(space, centres)
         labels = []
         for cut in [slice(None)] if isinstance(queries, Points) else queries.cuts():
-            chunk = queries if isinstance(queries, Points) else load(settings, queries.take(cut).delayed())
+            chunk = queries if isinstance(queries, Points) else load(settings, queries.take(cut).recipe())
             with MetricRows(space, chunk).open_executor(settings, len(chunk) * len(centres)) as executor:
                 labels.append(
                     on_one_device(executor, centre_rows, 1, _nearest_centres, queries=chunk, batch_size=batch_size)

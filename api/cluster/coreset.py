@@ -10,7 +10,6 @@ demands, the second round instead packs all rows in one task, since a part's sha
 packing.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Sized
@@ -27,7 +26,7 @@ from coresift.cluster.quotas import are_alike, refine
 from coresift.cluster.search import SearchParams, solve
 from coresift.cluster.tasks import TaskRunner
 from coresift.data.points import AnyPoints, DaskPoints, on_host
-from coresift.dispatch.parts import DaskPartition, SentPartition
+from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import Metric, MetricSpace, Points, StopCriteria
@@ -210,11 +209,7 @@ def _partition(points: AnyPoints, cut: slice, weights: F64Array, demands: F64Arr
     """Return the recipe by which a worker gets one `_Part`."""
     rows = points.take(cut)
     fields = cut.start, weights[cut], None if demands is None else demands[cut]
-    if isinstance(rows, Points):
-        return SentPartition(functools.partial(_Part, rows, *fields), len(rows))
-    import dask
-
-    return DaskPartition(dask.delayed(_Part)(rows.delayed(), *fields), len(rows))
+    return Recipe(_Part, rows if isinstance(rows, Points) else rows.recipe(), *fields, size=len(rows))
 
 
 def _check_memory(
@@ -291,7 +286,7 @@ def two_rounds(
 
         if bounds.demands is not None:
             points = rows.gather_points(settings)
-            instance = executor.replicate(Instance(space, on_host(points), objective, np.array(weights), bounds))
+            instance = executor.broadcast(Instance(space, on_host(points), objective, np.array(weights), bounds))
             (packed,) = runner.map(
                 _pack_all, [()], instance=instance, centres=centres, prices=solution.prices, seed=params.seed
             )
@@ -301,6 +296,6 @@ def two_rounds(
         shared = {"space": space, "objective": objective, "centres": centres, "prices": solution.prices}
         if objective != "kcenter" and are_alike(quotas):
             quotas = refine(quotas, np.array(runner.map(_preferences, partitions, **shared)))
-        by_part = executor.replicate({cut.start: row for cut, row in zip(cuts, quotas, strict=True)})
+        by_part = executor.broadcast({cut.start: row for cut, row in zip(cuts, quotas, strict=True)})
         labels, costs = zip(*runner.map(_assign_part, partitions, **shared, quotas=by_part), strict=True)
     return Clustering(solution, np.concatenate(labels), max(costs) if objective == "kcenter" else math.fsum(costs))

@@ -236,7 +236,7 @@ def solve(instance: Instance, params: SearchParams, settings: Settings, held_byt
         dispatch.executor(settings, seconds, instance.nbytes + ROW_BYTES * n, ("distance",)) as executor,
         executor.progress(params.restarts),
     ):
-        uploaded = executor.replicate(instance, _upload)
+        uploaded = executor.broadcast(instance, _upload)
         runner = TaskRunner(executor, settings, held_bytes, task_bytes)
         results = runner.map(_restart, [[i] for i in range(params.restarts)], uploaded=uploaded, params=params)
     solutions = [solution for solution in results if solution is not None]

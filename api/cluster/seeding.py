@@ -83,9 +83,16 @@ def run_plus_plus(
     seconds = len(points) * k * (2 + math.log(k)) * (points.width + 40) * 1e-10
     size = points.nbytes + 200 * len(points)
     with dispatch.executor(settings, seconds, size, ("distance",), points.device_id) as executor:
-        return executor.each(_plus_plus_task, [()], rows=executor.replicate((space, points, weights)), k=k, seed=seed)[
-            0
-        ]
+        return np.asarray(
+            executor.map(
+                _plus_plus_task,
+                [()],
+                all_threads=True,
+                rows=executor.broadcast((space, points, weights)),
+                k=k,
+                seed=seed,
+            ).collect()[0]
+        )
 
 
 def random_rows(lloyd: Lloyd, k: int, rng: np.random.Generator) -> F64Array:

@@ -29,12 +29,15 @@ class TaskRunner:
         executor, limit = self._executor, self._limit
         n_concurrent = min(self._n_concurrent, len(parts))
         if limit is None or not n_concurrent:
-            run_all = executor.map if len(parts) > 1 else executor.each
-            return run_all(task, parts, memory_limit=limit, **shared)
+            return executor.map(task, parts, all_threads=len(parts) == 1, memory_limit=limit, **shared).collect()
         if n_concurrent > 1:
             batch_size = len(parts) if n_concurrent == executor.slots else n_concurrent
             batches = (parts[first : first + batch_size] for first in range(0, len(parts), batch_size))
             share = limit // n_concurrent
             with contextlib.suppress(MemoryLimitError):
-                return [found for batch in batches for found in executor.map(task, batch, memory_limit=share, **shared)]
-        return executor.each(task, parts, memory_limit=limit, **shared)
+                return [
+                    found
+                    for batch in batches
+                    for found in executor.map(task, batch, memory_limit=share, **shared).collect()
+                ]
+        return executor.map(task, parts, all_threads=True, memory_limit=limit, **shared).collect()

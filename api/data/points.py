@@ -18,6 +18,7 @@ from coresift.data.ids import to_host
 from coresift.data.roles import coordinate_columns
 from coresift.dispatch import load
 from coresift.dispatch.devices import Device
+from coresift.dispatch.parts import Recipe, listed
 from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import distance
@@ -200,36 +201,29 @@ class DaskPoints:
         bounds = itertools.pairwise(np.cumsum([0, *self.array.chunks[0]]).tolist())
         return [slice(first, last) for first, last in bounds if last > first]
 
-    def delayed(self) -> Any:
-        """Return all rows as `Points`, as a Dask value."""
-        import dask
+    def recipe(self) -> Recipe:
+        """Return the recipe for all rows as `Points`."""
+        return Recipe(encode, self.array, self.metric, self.name, self.first_row, size=len(self))
 
-        return dask.delayed(encode)(self.array, self.metric, self.name, self.first_row)
-
-    def _chunks(self) -> list[Any]:
-        """Return the `Points` of each of `cuts`, as Dask values."""
-        import dask
-
+    def _chunks(self) -> list[Recipe]:
+        """Return the recipe for the `Points` of each of `cuts`."""
         sizes = self.array.chunks[0]
         blocks = [block for block, size in zip(self.array.to_delayed()[:, 0], sizes, strict=True) if size]
         return [
-            dask.delayed(encode)(block, self.metric, self.name, cut.start)
+            Recipe(encode, block, self.metric, self.name, cut.start)
             for block, cut in zip(blocks, self.cuts(), strict=True)
         ]
 
-    def landmarks(self) -> Any:
-        """Return the values of evenly spaced rows, as a Dask value."""
-        import dask
-
+    def landmarks(self) -> Recipe:
+        """Return the recipe for the values of evenly spaced rows."""
         rows = evenly_spaced(len(self))
         rows_by_chunk = [rows[(rows >= cut.start) & (rows < cut.stop)] - cut.start for cut in self.cuts()]
-        return dask.delayed(np.vstack)(list(map(dask.delayed(values_at), self._chunks(), rows_by_chunk)))
+        values = [Recipe(values_at, chunk, own) for chunk, own in zip(self._chunks(), rows_by_chunk, strict=True)]
+        return Recipe(np.vstack, Recipe(listed, *values))
 
-    def radius(self, centre: F64Array) -> Any:
-        """Return the `_radius` of all rows, as a Dask value."""
-        import dask
-
-        return dask.delayed(max)([dask.delayed(_radius)(chunk, self.metric, centre) for chunk in self._chunks()])
+    def radius(self, centre: F64Array) -> Recipe:
+        """Return the recipe for the `_radius` of all rows."""
+        return Recipe(max, Recipe(listed, *(Recipe(_radius, chunk, self.metric, centre) for chunk in self._chunks())))
 
 
 AnyPoints = Points | DaskPoints

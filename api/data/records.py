@@ -84,7 +84,7 @@ def read_records(plans: list[Plan], options: IdOptions, store: Store[Any]) -> Re
     for plan, time_format in zip(plans, _time_formats(plans, options.time_format), strict=True):
         source, columns = plan
         origin = str(source.file)
-        store.admit(origin, source.n_rows, sum(source.shape or ()))
+        store.admit(origin, source.n_rows, sum(source.shape or ()), source.column_bytes * len(columns))
         for role, count in zip(columns, source.shape or (), strict=False):
             ids = np.arange(1, count + 1)
             store.declare(role, ids_as_text(ids) if options.text_ids else ids)

@@ -29,8 +29,8 @@ class Store(abc.ABC, Generic[Stored]):
         """A column of ids is there once it is numbered."""
 
     @abc.abstractmethod
-    def admit(self, origin: str, n_rows: int, n_ids: int) -> None:
-        """Refuse now so many more rows and ids, if they could not be kept."""
+    def admit(self, origin: str, n_rows: int, n_ids: int, decoder_bytes: int) -> None:
+        """Refuse now so many more rows and ids, if they could not be kept. Reading them holds `decoder_bytes`."""
 
     @abc.abstractmethod
     def append(self, origin: str, pieces: dict[str, Any]) -> None:
@@ -61,17 +61,20 @@ class MemoryStore(Store[NDArray[Any]]):
         self._pieces: dict[str, list[Any]] = collections.defaultdict(list)
         self._declared: dict[str, list[Ids]] = collections.defaultdict(list)
         self._row_bytes = row_bytes
-        self._needed = 0
+        self._needed = self._held = self._decoder_bytes = 0
         self._free = current().free_memory()
 
-    def admit(self, origin: str, n_rows: int, n_ids: int) -> None:
+    def admit(self, origin: str, n_rows: int, n_ids: int, decoder_bytes: int) -> None:
+        self._decoder_bytes = decoder_bytes
         what = f"at least {n_rows:,} rows" if n_rows >= n_ids else f"{n_ids:,} ids"
         require(self._needed + n_rows * self._row_bytes + n_ids * BYTES_PER_ID, self._free, f"{origin}: reading {what}")
 
     def append(self, origin: str, pieces: dict[str, Any]) -> None:
-        self._needed += len(next(iter(pieces.values()))) * self._row_bytes
-        self._needed += sum(piece.nbytes for piece in pieces.values())
-        require(self._needed, self._free, f"{origin}: reading this far")
+        size = sum(piece.nbytes for piece in pieces.values())
+        self._held += size
+        self._needed += size + len(next(iter(pieces.values()))) * self._row_bytes
+        # The decoder is gone by the time that the result is made.
+        require(max(self._needed, self._held + self._decoder_bytes), self._free, f"{origin}: reading this far")
         for role, piece in pieces.items():
             self._pieces[role].append(piece)
 

@@ -252,6 +252,8 @@ class Source:
     """For a format that numbers its sources and targets from 1, how many there are."""
     array: NDArray[Any] | None = None
     """The whole table, if it is a matrix in memory or mapped."""
+    column_bytes: int = 0
+    """What its decoder holds for each column that is being read."""
 
     @property
     def file(self) -> Path:

@@ -62,7 +62,7 @@ def connected_components(g: Any, *, device: str | None = None, client: "Client |
         fitting = graph.vertex_settings.free_memory() // (VERTEX_BYTES * n)
         n_tasks = max(min(executor.slots, paying, fitting), 1)
         edge_ranges = [graph.edges.subrange(m * i // n_tasks, m * (i + 1) // n_tasks) for i in range(n_tasks)]
-        forests = executor.map(_grow_forest, edge_ranges, n_concurrent=n_tasks)
+        forests = executor.map(_grow_forest, edge_ranges, n_concurrent=n_tasks).collect()
 
     vertices = np.arange(n, dtype=np.uint32)
     roots = forests[0]
@@ -73,4 +73,4 @@ def connected_components(g: Any, *, device: str | None = None, client: "Client |
     distinct_roots = np.flatnonzero(roots == vertices)
     numbers = np.empty(n, np.int64)
     numbers[distinct_roots] = np.arange(len(distinct_roots))
-    return numbers.take(roots)
+    return np.asarray(numbers.take(roots))

@@ -279,7 +279,9 @@ def who_to_follow(
             n_workers = min(executor.count_workers(seconds, 1, traffic=whole.nbytes), len(indices))
             parts = np.array_split(indices, n_workers)
             keys[:, : plan.k] = np.concatenate(
-                executor.each(_recommend, parts, graph=executor.replicate(whole, _DeviceGraph), plan=plan)
+                executor.map(
+                    _recommend, parts, all_threads=True, graph=executor.broadcast(whole, _DeviceGraph), plan=plan
+                ).collect()
             )
     found, scores = decode_keys(keys)
     if is_single:

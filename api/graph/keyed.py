@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from coresift import dispatch
-from coresift.dispatch.parts import DaskPartition
+from coresift.dispatch.parts import Recipe, is_dask, listed
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import Executor, KeyedTable
 from coresift.graph.keyed_memory import TableBudget
@@ -187,24 +187,18 @@ def _check_keys(keys: Iterable[Any]) -> None:
             raise ValueError(f"map gave {key!r} in a key, which is not equal to itself; use None for what is missing")
 
 
-def _is_lazy(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__")
-
-
 def _cut_into_blocks(parts: Any) -> list[Sized]:
     """Return `BLOCKS` lists of parts at most. Each partition of a bag, or each part if any is delayed, is a block."""
     bags = sys.modules.get("dask.bag")  # if it was never imported, `parts` is no bag
     if bags and isinstance(parts, bags.Bag):
-        return [DaskPartition(partition, 1) for partition in parts.to_delayed()]
-    if _is_lazy(parts):
+        return [Recipe.of(partition) for partition in parts.to_delayed()]
+    if is_dask(parts):
         raise TypeError(f"parts may be a Dask bag or a list of delayed values, but not one {type(parts).__name__}")
     if isinstance(parts, str | bytes | bytearray) or not np.iterable(parts):
         raise TypeError(f"parts must be an iterable of parts, not {reprlib.repr(parts)}; put a single one in a list")
     parts = list(parts)
-    if any(map(_is_lazy, parts)):  # a block of several would have them all in memory at once
-        import dask
-
-        return [DaskPartition(dask.delayed(list)([part]), 1) if _is_lazy(part) else [part] for part in parts]
+    if any(map(is_dask, parts)):  # a block of several would have them all in memory at once
+        return [Recipe(listed, part) if is_dask(part) else [part] for part in parts]
     cuts = sorted({len(parts) * i // BLOCKS for i in range(BLOCKS + 1)})
     return [parts[first:last] for first, last in itertools.pairwise(cuts)]
 
@@ -258,6 +252,6 @@ def reduce_by_key(
     blocks = _cut_into_blocks(parts)
     fold = functools.partial(_fold, reducer, budget)
     with dispatch.executor(settings, 0, 0) as executor:
-        table = executor.shuffle(functools.partial(_map_and_combine, map, reducer, budget), blocks, fold)
+        table = executor.shuffle_tables(functools.partial(_map_and_combine, map, reducer, budget), blocks, fold)
     _check_keys(table)
     return table

@@ -101,7 +101,7 @@ class _Job:
                 labels = None if update is None else graph.g.labels[partition.vertices]
                 rule = UpdateRule(update, program.reduce, self.values.dtype, labels)
                 triplets = TripletsInput(partition, program, values[partition.vertices])
-                replicas.append(executor.replicate(PregelInput(triplets, rule), PregelPartition))
+                replicas.append(executor.broadcast(PregelInput(triplets, rule), PregelPartition))
             with contextlib.closing(executor.exchange(replicas, mail=len(replicas) > 1)) as exchange:
                 exchange.round(supersteps.find_mirrors)
                 exchange.round(supersteps.start, active=active)

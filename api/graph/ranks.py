@@ -134,7 +134,7 @@ def iteration(
 
     with graph.executor(seconds) as executor, executor.progress(steps) as advance:
         replicas = [
-            executor.replicate(input_of(partition), _RankedPartition)
+            executor.broadcast(input_of(partition), _RankedPartition)
             for partition in graph.partition(executor, "in", parts, seconds, steps, value_bytes=8)
         ]
         with contextlib.closing(executor.exchange(replicas, mail=len(replicas) > 1)) as exchange:

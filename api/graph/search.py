@@ -123,8 +123,10 @@ def _run(
     with dispatch.executor(settings, seconds.sum(), gpu_bytes, ("bfs",)) as executor:
         if not arrivals:
             parts = executor.partition(sources.take(ascending), seconds.take(ascending), batch)
-        searcher = executor.replicate(graph, bfs.length_searcher if has_lengths else bfs.searcher)
-        part_sums = executor.map(_search_part, parts, searcher=searcher, arrivals=arrivals, arguments=arguments)
+        searcher = executor.broadcast(graph, bfs.length_searcher if has_lengths else bfs.searcher)
+        part_sums = executor.map(
+            _search_part, parts, searcher=searcher, arrivals=arrivals, arguments=arguments
+        ).collect()
 
     if not arrivals:
         return np.hstack([zeros, *part_sums]).take(rows.inverse(ascending), axis=1)

@@ -102,4 +102,6 @@ def triangles(g: Any, *, device: str | None = None, client: "Client | None" = No
         n_workers = executor.count_workers(seconds, 1, traffic=oriented.nbytes)
         bounds = even_cuts(degrees.astype(np.float64), n_workers).tolist() if n_workers > 1 else [0, graph.n]
         intervals = [range(first, last) for first, last in itertools.pairwise(bounds)]
-        return np.asarray(sum(executor.each(_count, intervals, graph=executor.replicate(oriented))))
+        return np.asarray(
+            sum(executor.map(_count, intervals, all_threads=True, graph=executor.broadcast(oriented)).collect())
+        )

@@ -217,6 +217,6 @@ def open_lloyd(
         settings.require(host_bytes, f"{k:,} clusters of {n:,} rows")
         # A Dask array's chunks are read where the work is, so all workers share them, however short the work.
         count = executor.count_workers(seconds if isinstance(points, Points) else 1e9, steps, size)
-        replicas = [executor.replicate(part, DeviceRowPartition) for part in _cut(space, points, weights, count)]
+        replicas = [executor.broadcast(part, DeviceRowPartition) for part in _cut(space, points, weights, count)]
         with contextlib.closing(executor.exchange(replicas, mail=False)) as partitions:
             yield Lloyd(partitions, space, weights, advance_progress)

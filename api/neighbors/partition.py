@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coresift.data.points import AnyPoints, DaskPoints, values_at
+from coresift.dispatch.parts import to_dask
 from coresift.dispatch.verbs import RoundResult, SerialExecutor
 from coresift.kernels import distance
 from coresift.kernels.distance import Array, MetricSpace, Points, centres
@@ -50,7 +51,7 @@ class RowPartition(NamedTuple):
             return None
         import dask
 
-        pieces = [piece.delayed() for piece in self.pieces if isinstance(piece, DaskPoints)]
+        pieces = [to_dask(piece.recipe()) for piece in self.pieces if isinstance(piece, DaskPoints)]
         space = dask.delayed(self.space, traverse=False)
         return dask.delayed(RowPartition)(space, self.first, pieces, np.array(self.weights))
 
@@ -65,7 +66,7 @@ class FarRows(NamedTuple):
 
 
 def _load(piece: AnyPoints) -> Points:
-    return piece if isinstance(piece, Points) else piece.delayed().compute()
+    return piece if isinstance(piece, Points) else piece.recipe().compute()
 
 
 class DeviceRowPartition:

@@ -224,7 +224,7 @@ class ItemSimilarity:
             dispatch.executor(settings, seconds, matrix_bytes + keys.nbytes, ("edges",)) as executor,
             executor.progress(len(users)) as advance,
         ):
-            matcher = executor.replicate(self._pivots, _new_matcher)
+            matcher = executor.broadcast(self._pivots, _new_matcher)
             workers = executor.count_workers(seconds, 1, traffic=matrix_bytes)
             for first, last in cut_blocks(entries + size // 8, run_length(settings.free_memory())):
                 batches = [
@@ -233,7 +233,7 @@ class ItemSimilarity:
                     if len(some)
                 ]
                 keys[first:last, :size] = np.concatenate(
-                    executor.each(_match_batch, batches, matcher=matcher, size=size)
+                    executor.map(_match_batch, batches, all_threads=True, matcher=matcher, size=size).collect()
                 )
                 advance(last - first)
         return decode_keys(keys)

@@ -99,10 +99,12 @@ def top_items(
             rounds = [slice(*block) for block in cut_blocks(query_bytes, batch_bytes * workers)]
         for number in range(slices):
             candidates = np.ascontiguousarray(catalogue.candidates[number::slices])
-            ranker = executor.replicate(catalogue._replace(candidates=candidates), _new_ranker)
+            ranker = executor.broadcast(catalogue._replace(candidates=candidates), _new_ranker)
             for rows in rounds:
                 batches = [_Batch(*load(some)) for some in np.array_split(queries[rows], workers) if len(some)]
-                keys = np.concatenate(executor.each(_rank_batch, batches, ranker=ranker, size=size))
+                keys = np.concatenate(
+                    executor.map(_rank_batch, batches, all_threads=True, ranker=ranker, size=size).collect()
+                )
                 # Until the last slice, `indices` holds the best keys so far.
                 if number:
                     keys = np.sort(np.hstack([keys, indices[rows, :size]]))[:, size:]

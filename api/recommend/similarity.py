@@ -162,7 +162,11 @@ def item_similarity(
         workers = executor.count_workers(seconds, 1, traffic=items.nbytes)
         bounds = np.unique(even_cuts(by_item.counts + 1.0, workers)).tolist() if workers > 1 else [0, n]
         ranges = list(itertools.starmap(range, itertools.pairwise(bounds)))
-        keys = np.concatenate(executor.each(_find_neighbors, ranges, items=executor.replicate(items), size=size))
+        keys = np.concatenate(
+            executor.map(
+                _find_neighbors, ranges, all_threads=True, items=executor.broadcast(items), size=size
+            ).collect()
+        )
     if ratings is not r:  # the rows may share memory with a matrix that the caller changes later
         by_user = by_user.mapped(np.copy)
     likes = liked_counts(by_item)

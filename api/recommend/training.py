@@ -228,7 +228,7 @@ def iterate(
         broadcast = (count - 1) * sum(4 * side.ratings.n * side.equations.columns for side in sides)
         n_concurrent = count if parts else 1  # a forced number of parts may all land on one worker
         replicas = [
-            executor.replicate(part, _DevicePart) for part in cut_into_parts(sides, blocks, count, n_concurrent)
+            executor.broadcast(part, _DevicePart) for part in cut_into_parts(sides, blocks, count, n_concurrent)
         ]
         with contextlib.closing(executor.exchange(replicas)) as exchange:
             del replicas  # the exchange alone decides how long the parts live
@@ -269,4 +269,6 @@ def fold_in(ratings: CSR, equations: NormalEquations, gram: F64Array, other: F32
     seconds = float(row_seconds(ratings.counts, equations).sum())
     with dispatch.executor(settings, seconds, needed, ("als",)) as executor:
         problem = _FoldIn(renumbered, equations, gram, other[mirrors])
-        return executor.each(_solve_fold_in, [()], problem=executor.replicate(problem))[0]
+        return np.asarray(
+            executor.map(_solve_fold_in, [()], all_threads=True, problem=executor.broadcast(problem)).collect()[0]
+        )

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.dispatch.parts import DaskPartition
+from coresift.dispatch.parts import Recipe, listed
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.types import I64Array
@@ -95,16 +95,18 @@ def two_rounds(
         return union
     rows, last_problem = restrict_problem(problem, union)
     merged = gather(objective.subset(rows), settings)
-    replica = executor.replicate(merged, DeviceObjective)
+    replica = executor.broadcast(merged, DeviceObjective)
     solutions = [solve(executor, replica, last_problem, merged.seconds)[0]]
-    (values,) = executor.each(added_values, [solutions], device_objective=replica, selected=last_problem.selected)
+    (values,) = executor.map(
+        added_values, [solutions], all_threads=True, device_objective=replica, selected=last_problem.selected
+    ).collect()
     if params.last_round != "greedy":
         first = np.searchsorted(rows, coresets[0].picks)
         starts = list(pseudo_starts(first, k, full=params.last_round == "full_pseudo_greedy"))
         batches = [starts[i : i + STARTS_PER_TASK] for i in range(0, len(starts), STARTS_PER_TASK)]
         for picks, value in executor.map(
             _best_completion, batches, device_objective=replica, problem=last_problem, n_concurrent=executor.slots
-        ):
+        ).collect():
             solutions.append(picks)
             values.append(value)
 
@@ -122,18 +124,17 @@ def _first_round(
     """Return each part's core-set. If the rows are in a Dask array, each task loads only those of its part."""
     n_concurrent = min(executor.slots, len(parts)) if executor.device.gpu is None else 1
     if not objective.on_dask:
-        replica = executor.replicate(objective, DeviceObjective)
-        shared = executor.replicate(problem)
-        return executor.map(_coreset, parts, device_objective=replica, problem=shared, k=k, n_concurrent=n_concurrent)
-
-    import dask
+        replica = executor.broadcast(objective, DeviceObjective)
+        shared = executor.broadcast(problem)
+        return executor.map(
+            _coreset, parts, device_objective=replica, problem=shared, k=k, n_concurrent=n_concurrent
+        ).collect()
 
     restricted = [restrict_problem(problem, part) for part in parts]
     partitions = []
     for rows, subproblem in restricted:
-        pair = dask.delayed(tuple)([objective.subset(rows).delayed(), dask.delayed(subproblem, traverse=False)])
-        partitions.append(DaskPartition(pair, len(subproblem.candidates)))
-    coresets = executor.map(_coreset_of_partition, partitions, k=k, n_concurrent=n_concurrent)
+        partitions.append(Recipe(listed, objective.subset(rows).recipe(), subproblem, size=len(subproblem.candidates)))
+    coresets = executor.map(_coreset_of_partition, partitions, k=k, n_concurrent=n_concurrent).collect()
     return [each._replace(picks=rows[each.picks]) for each, (rows, _) in zip(coresets, restricted, strict=True)]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from coresift.data import arrays, points
 from coresift.data.points import AnyPoints, DaskPoints
 from coresift.dispatch import load
+from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.distance import Metric, MetricSpace, Points
 from coresift.kernels.gain import BLOCK
@@ -158,20 +159,21 @@ class DenseFacility(PreparedObjective):
         step = self._slice_rows(slice_bytes)
         return [slice(first, first + step) for first in range(0, len(self.demand), step)]
 
-    def delayed(self) -> Any:
-        import dask
-
+    def recipe(self) -> Recipe:
         # Rows that are both the candidates and the demand are loaded once.
-        loads = {rows: rows.delayed() for rows in {self.candidates, self.demand} if isinstance(rows, DaskPoints)}
+        loads = {rows: rows.recipe() for rows in {self.candidates, self.demand} if isinstance(rows, DaskPoints)}
         tables = {"candidates": self.candidates, "demand": self.demand}
         attributes = {name: loads[rows] for name, rows in tables.items() if rows in loads}
         without_rows = copy.copy(self)
         vars(without_rows).update(dict.fromkeys(attributes))
-        return dask.delayed(DenseFacility.replace)(dask.delayed(without_rows, traverse=False), **attributes)
+        return Recipe(without_rows._with_tables, list(attributes), *attributes.values())
+
+    def _with_tables(self, names: list[str], *tables: Points) -> "DenseFacility":
+        return self.replace(**dict(zip(names, tables, strict=True)))
 
     def with_demand_loaded(self, settings: Settings) -> "DenseFacility":
         return (
-            self.replace(demand=load(settings, self.demand.delayed())) if isinstance(self.demand, DaskPoints) else self
+            self.replace(demand=load(settings, self.demand.recipe())) if isinstance(self.demand, DaskPoints) else self
         )
 
     def fingerprints(self) -> list[Fingerprint]:

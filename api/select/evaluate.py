@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift import dispatch
-from coresift.dispatch.parts import DaskPartition, Replica
+from coresift.dispatch.parts import Broadcast, Recipe
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.memory import require
@@ -57,7 +57,7 @@ def gather(objective: PreparedObjective, settings: Settings) -> PreparedObjectiv
         return objective
     purpose = "gathering the Dask array (methods 'sample' and 'coreset' do not)"
     require(2 * objective.nbytes, settings.free_memory(), purpose)
-    gathered: PreparedObjective = dispatch.load(settings, objective.delayed())
+    gathered: PreparedObjective = dispatch.load(settings, objective.recipe())
     return gathered
 
 
@@ -85,11 +85,11 @@ def replay(executor: Executor, objective: PreparedObjective, picks: I64Array) ->
         slices = picked.demand_slices(CPU_SLICE_BYTES if executor.device.gpu is None else GPU_SLICE_BYTES)
         parts: list[Sized]
         if picked.on_dask:
-            parts = [DaskPartition(picked.restrict_demand(part).delayed(), part.stop - part.start) for part in slices]
-            results = executor.map(_replay_partition, parts, picks=order)
+            parts = [Recipe.of(picked.restrict_demand(part).recipe(), part.stop - part.start) for part in slices]
+            results = executor.map(_replay_partition, parts, picks=order).collect()
         else:
             parts = [range(part.start, part.stop) for part in slices]
-            results = executor.map(_replay_rows, parts, objective=executor.replicate(picked), picks=order)
+            results = executor.map(_replay_rows, parts, objective=executor.broadcast(picked), picks=order).collect()
         gains += factor * np.cumsum([result.gains for result in results], axis=0)[-1]  # cumsum adds strictly in order
         costs.append(np.concatenate([result.costs[0] for result in results]))
     return ReplayResult(gains, costs)
@@ -107,14 +107,16 @@ def _replay_rows(rows: range, executor: SerialExecutor, objective: PreparedObjec
 
 
 def gains_after(
-    executor: Executor, replica: Replica, seconds: float, picks: I64Array, candidates: I64Array, exact: bool
+    executor: Executor, replica: Broadcast, seconds: float, picks: I64Array, candidates: I64Array, exact: bool
 ) -> F64Array:
     """Return what each candidate would add to `picks`. The candidates are distinct, and none is a pick.
 
     `replica` is that of a `DeviceObjective`, and `seconds` is one core's time for the call.
     """
     parts = np.array_split(candidates, executor.count_workers(seconds, 1))
-    return np.concatenate(executor.each(_gains, parts, device_objective=replica, picks=picks, exact=exact))
+    return np.concatenate(
+        executor.map(_gains, parts, all_threads=True, device_objective=replica, picks=picks, exact=exact).collect()
+    )
 
 
 def _gains(

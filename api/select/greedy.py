@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coresift.dispatch.parts import Replica
+from coresift.dispatch.parts import Broadcast
 from coresift.dispatch.verbs import Executor, Result, SerialExecutor
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.types import F64Array, I64Array
@@ -100,7 +100,7 @@ class Greedy:
     def __init__(
         self,
         executor: Executor,
-        device_objective: Replica | DeviceObjective,
+        device_objective: Broadcast | DeviceObjective,
         problem: GreedyProblem,
         seconds: float,
         n_concurrent: int = 1,
@@ -110,21 +110,22 @@ class Greedy:
         self._problem = problem
         self._scans = 0
         self._n_shards = 1 if problem.draws else executor.count_workers(PASSES * seconds, problem.constraints.k)
-        self._state = executor.replicate(_Job(problem, self._n_shards, n_concurrent), GreedyState)
+        self._state = executor.broadcast(_Job(problem, self._n_shards, n_concurrent), GreedyState)
 
     def _on_shards(
         self, picks: Sequence[int] | I64Array, action: Callable[[LazyGreedy, Any], Result], argument: Any
     ) -> list[Result]:
         """Return ``action(search, argument)`` for each shard's search after `picks`."""
-        results = self._executor.each(
+        results = self._executor.map(
             _on_shard,
             [[shard] for shard in range(self._n_shards)],
+            all_threads=True,
             device_objective=self._device_objective,
             state=self._state,
             picks=np.array(picks, np.int64),
             action=action,
             argument=argument,
-        )
+        ).collect()
         self._scans = sum(scans for _, scans in results)
         return [result for result, _ in results]
 
@@ -208,7 +209,7 @@ def best_of(sets: Sequence[I64Array], values: Sequence[float], tie: float) -> I6
 
 def solve(
     executor: Executor,
-    device_objective: Replica | DeviceObjective,
+    device_objective: Broadcast | DeviceObjective,
     problem: GreedyProblem,
     seconds: float,
     n_concurrent: int = 1,
@@ -225,7 +226,9 @@ def solve(
         greedy = start(problem)
         return greedy.picks(), greedy
     both = [start(problem._replace(by_ratio=by_ratio)).picks() for by_ratio in (True, False)]
-    (values,) = executor.each(added_values, [both], device_objective=device_objective, selected=problem.selected)
+    (values,) = executor.map(
+        added_values, [both], all_threads=True, device_objective=device_objective, selected=problem.selected
+    ).collect()
     return best_of(both, values, problem.tie), start(problem)
 
 

@@ -210,14 +210,14 @@ def run_method(
             pick = functools.partial(sample.greedy_on_sample, executor, objective, size=samples, settings=settings)
             picks = _complete(executor, objective, problem, pick(problem), pick)
         else:
-            picks, greedy = solve(executor, executor.replicate(objective, DeviceObjective), problem, objective.seconds)
+            picks, greedy = solve(executor, executor.broadcast(objective, DeviceObjective), problem, objective.seconds)
         if not len(picks) and _needs_one_pick(objective, problem):
             picks = problem.constraints.top_up(picks, problem.candidates)[:1]
 
         max_improvement = None
         if bound:
             greedy = greedy or Greedy(
-                executor, executor.replicate(gather(objective, settings), DeviceObjective), problem, objective.seconds
+                executor, executor.broadcast(gather(objective, settings), DeviceObjective), problem, objective.seconds
             )
             max_improvement = greedy.max_improvement(picks)
         del greedy  # its oracles' memory is needed for the replay

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from coresift.data import arrays
 from coresift.data.ids import IdIndex
-from coresift.dispatch.parts import Replica
+from coresift.dispatch.parts import Broadcast
 from coresift.dispatch.settings import current, flag
 from coresift.kernels.gain.host import Oracle, OracleFactory
 from coresift.kernels.hardware import Hardware, ThreadPool
@@ -42,7 +42,7 @@ class Objective(BaseObjective):
 
     __array_ufunc__ = None  # so that a NumPy number times an objective is an objective
 
-    _replica: Replica | None = None  # the uploaded data, which `gains` keeps between calls
+    _replica: Broadcast | None = None  # the uploaded data, which `gains` keeps between calls
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_replica": None}
@@ -100,7 +100,7 @@ class Objective(BaseObjective):
         exact = flag(exact, "exact") if exact is not None else (not prepared.is_float32 or seconds < EXACT_SECONDS)
         if self._prepared.needs_size:  # the last call's function was one for another size
             self._replica = None
-        replica = self._replica = self._replica or Replica(gather(prepared, settings), DeviceObjective)
+        replica = self._replica = self._replica or Broadcast(gather(prepared, settings), DeviceObjective)
         with open_executor(prepared, settings, len(wanted) / self.n) as executor:
             gains = gains_after(executor, replica, seconds, picks, wanted, exact)
         if self._prepared.needs_size:  # one more pick also changes what those before it are worth

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.dispatch.parts import Recipe, listed
 from coresift.dispatch.settings import Settings
 from coresift.kernels.gain.host import Oracle, OracleFactory
 from coresift.kernels.hardware import Hardware, ThreadPool
@@ -43,7 +44,7 @@ class PreparedObjective(abc.ABC):
     is_float32 = False
     """Whether its rows are float32, so that gains may be summed in float32 by default."""
     on_dask = False
-    """Whether some of its rows are in a Dask array. It then has no oracles until `delayed` has loaded them."""
+    """Whether some of its rows are in a Dask array. It then has no oracles until its `recipe` has loaded them."""
     needs_size = False
     """Whether it is defined only once `for_size` has been told the number of picks."""
 
@@ -102,11 +103,9 @@ class PreparedObjective(abc.ABC):
         """Return the function with its demand rows in memory. The candidates may stay in a Dask array."""
         return self
 
-    def delayed(self) -> Any:
-        """Return a Dask value that computes to the function with all its rows loaded."""
-        import dask
-
-        return dask.delayed(self, traverse=False)
+    def recipe(self) -> Recipe:
+        """Return the recipe for the function with all its rows loaded."""
+        return Recipe.of(self)
 
 
 class SubsetObjective(PreparedObjective):
@@ -182,10 +181,8 @@ class Sum(PreparedObjective):
     def with_demand_loaded(self, settings: Settings) -> PreparedObjective:
         return Sum([(factor, part.with_demand_loaded(settings)) for factor, part in self._summands])
 
-    def delayed(self) -> Any:
-        import dask
-
-        return dask.delayed(Sum)([(factor, part.delayed()) for factor, part in self._summands])
+    def recipe(self) -> Recipe:
+        return Recipe(Sum, Recipe(listed, *(Recipe(listed, factor, part.recipe()) for factor, part in self._summands)))
 
     def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         factors = [factor for factor, _ in self._summands]

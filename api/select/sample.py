@@ -91,7 +91,7 @@ def _greedy_among(
         return candidates
     rows, restricted = restrict_problem(problem, candidates)
     part = gather(objective if len(rows) == objective.n else objective.subset(rows), settings)
-    picks, _ = solve(executor, executor.replicate(part, DeviceObjective), restricted, part.seconds)
+    picks, _ = solve(executor, executor.broadcast(part, DeviceObjective), restricted, part.seconds)
     return rows[picks]
 
 

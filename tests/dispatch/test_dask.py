@@ -16,7 +16,7 @@ import coresift as cs
 from coresift import dispatch
 from coresift.cli import main
 from coresift.dispatch import cluster
-from coresift.dispatch.parts import SentPartition
+from coresift.dispatch.parts import Recipe
 from coresift.dispatch.remote import DaskExecutor
 from coresift.dispatch.settings import Settings, current
 from tests import shim as fake_cupy
@@ -98,18 +98,18 @@ def test_workers_give_the_local_bits_and_keep_nothing(client, directed):
 
 def test_a_replica_is_prepared_once_on_each_worker(client):
     with on_workers(client) as executor:
-        results = executor.map(echo, [[i] for i in range(20)], shared=executor.replicate("graph", stamp))
+        results = executor.map(echo, [[i] for i in range(20)], shared=executor.broadcast("graph", stamp)).collect()
     assert [i for i, _ in results] == list(range(20))
     assert sorted(pid for _, pid, _ in {shared for _, shared in results}) == sorted(client.run(os.getpid).values())
 
 
 def test_a_sent_partition_is_sent_once_to_one_worker_and_again_if_that_is_lost(client, tmp_path):
     made = []
-    parts = [SentPartition(lambda i=i: made.append(i) or [i], 1) for i in range(6)]
+    parts = [Recipe(lambda i=i: made.append(i) or [i]) for i in range(6)]
     with on_workers(client) as executor:
         for _ in range(2):
-            assert [i for i, _ in executor.map(process_of, parts, shared=None)] == made == list(range(6))
-        found = executor.map(die_once, parts, shared=[100], mark=tmp_path / "died", peers=[])
+            assert [i for i, _ in executor.map(process_of, parts, shared=None).collect()] == made == list(range(6))
+        found = executor.map(die_once, parts, shared=[100], mark=tmp_path / "died", peers=[]).collect()
     assert found == list(range(100, 106))
     assert made.count(3) == 2
     client.wait_for_workers(2, timeout=60)
@@ -118,7 +118,7 @@ def test_a_sent_partition_is_sent_once_to_one_worker_and_again_if_that_is_lost(c
 
 def test_an_error_comes_back_and_stops_the_other_tasks(client):
     with on_workers(client) as executor, pytest.raises(KeyError, match="the first fault"):
-        executor.map(fail_or_spin, [[0], [1]], shared=executor.replicate(0, stamp))
+        executor.map(fail_or_spin, [[0], [1]], shared=executor.broadcast(0, stamp)).collect()
     assert eventually(lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values()))
 
 
@@ -126,8 +126,8 @@ def test_an_error_comes_back_and_stops_the_other_tasks(client):
 def test_lost_workers_do_not_change_the_answer(client, tmp_path, everyone):
     peers = list(client.run(os.getpid).values()) if everyone else []
     with on_workers(client) as executor:
-        shared = {"shared": executor.replicate(100, stamp), "mark": tmp_path / "died", "peers": peers}
-        assert executor.map(die_once, [[i] for i in range(12)], **shared) == list(range(100, 112))
+        shared = {"shared": executor.broadcast(100, stamp), "mark": tmp_path / "died", "peers": peers}
+        assert executor.map(die_once, [[i] for i in range(12)], **shared).collect() == list(range(100, 112))
     assert (tmp_path / "died").exists()
     client.wait_for_workers(2, timeout=60)
 
@@ -135,8 +135,10 @@ def test_lost_workers_do_not_change_the_answer(client, tmp_path, everyone):
 @pytest.mark.parametrize("spared", [0, 1], ids=["from the client", "from a worker"])
 def test_a_worker_may_die_while_it_receives_a_replica(client, tmp_path, spared):
     with on_workers(client) as executor:
-        shared = executor.replicate(Poisoned(tmp_path / "died", spared), stamp)
-        assert [i for i, _ in executor.map(process_of, [[i] for i in range(8)], shared=shared)] == list(range(8))
+        shared = executor.broadcast(Poisoned(tmp_path / "died", spared), stamp)
+        assert [i for i, _ in executor.map(process_of, [[i] for i in range(8)], shared=shared).collect()] == list(
+            range(8)
+        )
     assert (tmp_path / "died").exists()
     client.wait_for_workers(2, timeout=60)
 
@@ -144,8 +146,8 @@ def test_a_worker_may_die_while_it_receives_a_replica(client, tmp_path, spared):
 def test_few_tasks_on_a_large_replica_still_use_every_worker(client, tmp_path):
     with on_workers(client) as executor:
         results = executor.map(
-            process_of, [[0], [1]], shared=executor.replicate(Poisoned(tmp_path / "died", 99), stamp)
-        )
+            process_of, [[0], [1]], shared=executor.broadcast(Poisoned(tmp_path / "died", 99), stamp)
+        ).collect()
     assert len({pid for _, pid in results}) == 2
 
 

@@ -50,11 +50,11 @@ def test_tasks_run_at_once_share_one_prepared_replica_and_return_in_order():
 
     def task(part, executor, offset):
         together.wait()
-        return executor.map(lambda item, _: item[0] + offset, [[item] for item in part])
+        return executor.map(lambda item, _: item[0] + offset, [[item] for item in part]).collect()
 
     with threads(3) as executor:
-        offset = executor.replicate(10, lambda value, hardware: prepared.append(hardware.kind) or 2 * value)
-        assert executor.map(task, [[1, 2], [3], [4]], offset=offset) == [[21, 22], [23], [24]]
+        offset = executor.broadcast(10, lambda value, hardware: prepared.append(hardware.kind) or 2 * value)
+        assert executor.map(task, [[1, 2], [3], [4]], offset=offset).collect() == [[21, 22], [23], [24]]
     assert prepared == ["cpu"]
 
 
@@ -71,7 +71,7 @@ def test_an_error_stops_the_other_tasks():
         ran_out.append(part)
 
     with threads(2) as executor, pytest.raises(KeyError, match="the first fault"):
-        executor.map(task, [[i] for i in range(50)])
+        executor.map(task, [[i] for i in range(50)]).collect()
     assert len(started) <= 3
     assert not ran_out
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("coresift")]
@@ -85,7 +85,7 @@ def test_progress_shows_on_a_terminal_or_when_asked(capsys, monkeypatch, wanted,
     monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
     monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
     with threads(1, progress=wanted) as executor:
-        executor.map(lambda part, executor: time.sleep(0.15) or executor.tick(len(part)), [[1], [2, 3, 4]])
+        executor.map(lambda part, executor: time.sleep(0.15) or executor.tick(len(part)), [[1], [2, 3, 4]]).collect()
     assert (" 25%" in capsys.readouterr().err) == shown
 
 
@@ -113,12 +113,12 @@ def test_calls_work_from_several_threads_and_after_a_fork():
     np.testing.assert_array_equal(results, [expected] * 4)
 
 
-@pytest.mark.parametrize("verb", ["map", "each"])
-def test_a_task_on_a_gpu_keeps_the_host_s_threads(shim, verb):
+@pytest.mark.parametrize("all_threads", [False, True])
+def test_a_task_on_a_gpu_keeps_the_host_s_threads(shim, all_threads):
     with dispatch.executor(Settings(device="cuda", threads=3), 0, 0) as executor:
-        assert getattr(executor, verb)(
-            lambda _, thread_pool: (thread_pool.threads, thread_pool.concurrent_kernels), [[0]]
-        ) == [(3, 1)]
+        assert executor.map(
+            lambda _, thread_pool: (thread_pool.threads, thread_pool.concurrent_kernels), [[0]], all_threads=all_threads
+        ).collect() == [(3, 1)]
 
 
 def test_a_thread_that_wakes_late_keeps_no_array_of_a_finished_job():

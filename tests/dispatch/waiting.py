@@ -3,7 +3,8 @@
 import gc
 import time
 
-from coresift.dispatch.parts import Replica
+from coresift.dispatch import ranks
+from coresift.dispatch.parts import Broadcast
 
 
 def eventually(condition):
@@ -17,4 +18,6 @@ def eventually(condition):
 
 def leftovers(dask_worker):
     gc.collect()
-    return len(dask_worker.state.tasks) + sum(type(thing) is Replica for thing in gc.get_objects())
+    return (
+        len(dask_worker.state.tasks) + len(ranks._hosts) + sum(type(thing) is Broadcast for thing in gc.get_objects())
+    )

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
@@ -12,9 +13,8 @@ import numpy as np
 import pytest
 
 import coresift as cs
-from coresift.dispatch import exchange, executor, load
+from coresift.dispatch import exchange, executor, load, ranks, watch
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import RoundResult
 from tests import shim as fake_cupy
 from tests.faults import workers as real
 from tests.faults.calls import CALLS, call, data, expected, share_out
@@ -30,6 +30,7 @@ def running(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         share_out(patch)
         patch.setattr(exchange, "POLL_SECONDS", 0.05)
+        patch.setattr(watch, "POLL_SECONDS", 0.05)
         with real.started(tmp_path_factory.mktemp("workers")) as workers:
             yield workers
 
@@ -91,7 +92,7 @@ def test_threads_share_a_client(workers):
 def test_a_call_waits_for_its_first_worker(workers, monkeypatch):
     workers.resize(0)
     calls = []
-    monkeypatch.setattr("coresift.dispatch.remote.live_workers", lambda c: calls.append(1) or exchange.live_workers(c))
+    monkeypatch.setattr("coresift.dispatch.remote.live_workers", lambda c: calls.append(1) or watch.live_workers(c))
     with ThreadPoolExecutor(1) as pool:
         answered = pool.submit(assert_right, "closeness", workers)
         until(lambda: len(calls) > 1)
@@ -129,13 +130,13 @@ def nothing(part, run, shared):
     return None
 
 
-@pytest.mark.parametrize("how", ["replicate", "load"])
+@pytest.mark.parametrize("how", ["broadcast", "load"])
 def test_ctrl_c_during_a_transfer_leaves_nothing(workers, tmp_path, how):
     settings = Settings("cpu", workers.client)
     with executor(settings, 0, 0) as run, ThreadPoolExecutor(1) as side:
         side.submit(lambda: interrupt(until((tmp_path / "arriving").exists)))
         transfers = {
-            "replicate": lambda: run.map(nothing, [[0]], shared=run.replicate(Slow(tmp_path))),
+            "broadcast": lambda: run.map(nothing, [[0]], shared=run.broadcast(Slow(tmp_path))).collect(),
             "load": lambda: load(settings, dask.delayed(functools.partial(arrive, tmp_path))()),
         }
         workers.scheduler.transition_log.clear()
@@ -160,18 +161,66 @@ class Fatal:
         return int, (7,)
 
 
-class Reloadable:
-    def delayed(self):
-        return dask.delayed(int)(0)
-
-
 def test_a_result_may_be_lost_as_it_is_fetched(workers, tmp_path):
     mark = tmp_path / "died"
     with executor(Settings("cpu", workers.client), 0, 0) as run:
-        homes = run.exchange([run.replicate(Reloadable())], mail=False)
-        assert homes.round(lambda *_: RoundResult(Fatal(mark))) == [7]
-        homes.close()
+        assert run.group(lambda *_: Fatal(mark), [0]).collect() == [7]
     workers.alive.remove(int(mark.read_text()))
+
+
+def long_job(part, run, comm, steps, log):
+    """Writes a byte for each step that the first rank takes. The worker of the second dies once, near the end."""
+    first, total = comm.resumed or (0, 0)
+    for step in range(first, steps):
+        time.sleep(0.02)
+        total += comm.all_reduce(part * step)
+        if comm.rank == 0:
+            with log.open("ab") as file:
+                file.write(b".")
+        elif step == steps - 10 and not (mark := log.with_name("died")).exists():
+            mark.write_text(str(os.getpid()))
+            os.kill(os.getpid(), signal.SIGKILL)
+        comm.checkpoint(lambda: (step + 1, total))  # noqa: B023
+    return total
+
+
+def test_a_late_loss_costs_only_the_work_since_the_last_checkpoint(workers, tmp_path):
+    workers.client.run(lambda: setattr(ranks, "MIN_CHECKPOINT_SECONDS", 0))
+    steps, log = 300, tmp_path / "steps"
+    with executor(Settings("cpu", workers.client), 0, 0) as run:
+        assert run.group(long_job, [1, 2], steps=steps, log=log).collect() == [3 * sum(range(steps))] * 2
+    workers.alive.remove(int((tmp_path / "died").read_text()))
+    assert steps < log.stat().st_size < 1.25 * steps  # the rule goes by time, which a busy machine distorts
+    workers.resize(0)
+
+
+def rounds(part, run, comm):
+    return sum(comm.all_reduce(part) for _ in range(20))
+
+
+def play(workers):
+    with executor(Settings("cpu", workers.client), 0, 0) as run:
+        return run.group(rounds, [1, 2]).collect()
+
+
+def test_a_killed_peer_ends_no_group(workers):
+    with workers.striking(15, workers.kill):
+        assert play(workers) == [60, 60]
+    workers.resize(1)
+    until(workers.are_empty)
+
+
+def test_ctrl_c_stops_every_rank(workers):
+    with workers.striking(15, interrupt), pytest.raises(KeyboardInterrupt):
+        play(workers)
+    until(workers.are_empty)
+
+
+def test_a_group_that_waits_holds_up_no_other(workers):
+    others = []
+    with workers.striking(15, lambda _: (others.append(play(workers)), workers.trap.open())):
+        assert play(workers) == [60, 60]
+    assert others == [[60, 60]]
 
 
 @pytest.fixture

@@ -19,8 +19,9 @@ import dask
 import pytest
 from distributed import Client, LocalCluster, Worker
 
-from coresift.dispatch import cluster, worker
-from coresift.dispatch.verbs import SerialExecutor, Stopped
+from coresift.dispatch import cluster, ranks, worker
+from coresift.dispatch.interrupts import Stopped
+from coresift.dispatch.verbs import SerialExecutor
 from tests.faults import calls
 
 PATIENCE = 120  # seconds
@@ -44,7 +45,7 @@ def interrupt(*_):
 
 
 class Trap:
-    """Counts the workers' tasks, and holds one after its work, so that its call cannot end before the fault."""
+    """Counts tasks and collectives, and holds one after its work, so that its call cannot end before the fault."""
 
     def __init__(self, path):
         self._log, self._number, self._holder, self._stopped = path, *(_spawn.RawValue("q") for _ in range(3))
@@ -63,14 +64,14 @@ class Trap:
     holder = property(lambda self: self._holder.value)
     stopped = property(lambda self: self._stopped.value)
 
-    def pass_through(self, run):
+    def pass_through(self, tick):
         with self._log.open("ab", buffering=0) as log:  # appends need no lock, which a killed process might hold
             log.write(b"%15d\n" % os.getpid())
             number = log.tell() // 16
         if number == self._number.value:
             self._holder.value = os.getpid()
             try:
-                until(lambda: run.tick(0) or self._number.value != number)
+                until(lambda: tick(0) or self._number.value != number)
             except Stopped:
                 self._stopped.value = True
                 raise
@@ -86,10 +87,16 @@ def _breed(orders, trap):
     class Trapped(SerialExecutor):
         def run(self, *arguments):
             result = super().run(*arguments)
-            trap.pass_through(self)
+            trap.pass_through(self.tick)
             return result
 
-    worker.SerialExecutor = Trapped
+    class TrappedCommunicator(ranks.DaskCommunicator):
+        def _receive(self, *arguments):
+            arrived = super()._receive(*arguments)
+            trap.pass_through(self._tick)
+            return arrived
+
+    worker.SerialExecutor, ranks.DaskCommunicator = Trapped, TrappedCommunicator
     calls.share_out(pytest.MonkeyPatch())
     orders.recv()
     with contextlib.closing(orders), calls.data().folder, dask.config.set(scheduler="synchronous"):
@@ -143,7 +150,9 @@ class Workers:
         return self.scheduler.aliases[f"process {pid}"]
 
     def are_empty(self):
-        held = self.client.run(lambda dask_worker: len(dask_worker.state.tasks) + len(dask_worker.data))
+        held = self.client.run(
+            lambda dask_worker: len(dask_worker.state.tasks) + len(dask_worker.data) + len(ranks._hosts)
+        )
         return not self.scheduler.tasks and not any(held.values())
 
     @contextlib.contextmanager

@@ -30,7 +30,7 @@ class Spool(Store[Spill]):
         self._numberings = {group: Numbering(*(self._folder / role for role in group)) for group in id_groups}
         self._id_columns = {role: (self._numberings[group], i) for group in id_groups for i, role in enumerate(group)}
 
-    def admit(self, origin: str, n_rows: int, n_ids: int) -> None:
+    def admit(self, origin: str, n_rows: int, n_ids: int, decoder_bytes: int) -> None:
         if n_ids:
             require(n_ids * BYTES_PER_ID, host_memory(), f"{origin}: reading {n_ids:,} ids")
 

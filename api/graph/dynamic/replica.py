@@ -175,7 +175,7 @@ class ChangeLog:
             gpu_bytes = 2 * self._base.nbytes + GPU_BYTES_PER_VERTEX * self._base.n
             typical_seconds = max(seconds, TYPICAL_SHARE * self._recompute_seconds)
             self._executor = open_executor(self.settings, typical_seconds, gpu_bytes, ("bfs",))
-            self._replica = self._executor.replicate(self._base, _Replica)
+            self._replica = self._executor.broadcast(self._base, _Replica)
         subsets = _deal(search.pairs.sources, self._executor.count_workers(seconds, 1))
         with self._executor.progress(1):
             for first in (self._sent, 0):
@@ -184,7 +184,11 @@ class ChangeLog:
                     _Job(sources, search.pairs.targets, search.backward, search.block, unit, first, changes)
                     for sources, _ in subsets
                 ]
-                found = [result for result in self._executor.each(_search, jobs, replica=self._replica) if result]
+                found = [
+                    result
+                    for result in self._executor.map(_search, jobs, all_threads=True, replica=self._replica).collect()
+                    if result
+                ]
                 if len(found) == len(jobs):
                     break
         source_changes, target_changes = _combine(found)

@@ -18,6 +18,7 @@ from coresift.io.text import TextFile
 
 MAX_BLOCK_ROWS = 2**19
 BUFFER_BYTES = 2**14  # without a buffer, Arrow reads a row group's whole column at once
+PAGE_BYTES = 2**21  # of a column while it is decoded: a page, and the dictionary
 CODE_BYTES = 4  # text that takes less for each value is stored as codes into a dictionary
 WORKING_BYTES, COPIES = 400, 16  # for each row of the blocks in flight: so many bytes, and so many copies of itself
 
@@ -71,4 +72,4 @@ def open_source(file: TextFile, _: str) -> Source:
                 done += len(batch)
                 file.options.report(path, path.stat().st_size * done // max(n_rows, done, 1))
 
-    return Source(sample, read, n_rows=n_rows)
+    return Source(sample, read, n_rows=n_rows, column_bytes=min(8 * n_rows, PAGE_BYTES))

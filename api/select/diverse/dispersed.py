@@ -45,7 +45,7 @@ def solve(rows: MetricRows, problem: DiversityProblem, settings: Settings) -> Di
     """Open an executor, and solve the problem on one device. `rows` must be in memory."""
     with rows.open_executor(settings, _estimated_pairs(rows, problem)) as executor:
         steps = problem.constraints.k + (0 if problem.summing else MAX_SPARE)
-        return on_one_device(executor, rows, steps, search.solve, problem=executor.replicate(problem))
+        return on_one_device(executor, rows, steps, search.solve, problem=executor.broadcast(problem))
 
 
 def _estimated_pairs(rows: MetricRows, problem: DiversityProblem) -> int:

@@ -191,10 +191,10 @@ def _farthest_in_batch(
     settings = reserve(settings, PICK_BYTES * (k or 0) * len(sizes), f"the picks of {len(sizes):,} clouds")
     with rows.open_executor(settings, rows.n * max_picks / LAZY_SPEEDUP) as executor:
         parts = executor.partition(np.arange(len(sizes)), sizes * math.log(max_picks + 1) * CLOUD_ROW_SECONDS)
-        replica = executor.replicate(rows, DevicePoints)
+        replica = executor.broadcast(rows, DevicePoints)
         by_part = executor.map(
             _search_clouds, parts, device_points=replica, bounds=bounds, starts=starts, k=max_picks, radius=radius
-        )
+        ).collect()
     results = [_to_selection(rows, picks, max_picks, radius) for picks in itertools.chain(*by_part)]
     if not isinstance(X, list | tuple):
         return results

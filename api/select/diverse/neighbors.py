@@ -222,16 +222,17 @@ def diverse_neighbors(
 
     with rows.open_executor(settings, rows.n * (n_queries + PACKING_QUERIES)) as executor, executor.progress(n_queries):
         n_parts = min(executor.count_workers(rows.seconds(rows.n * n_queries), 1), n_queries)
-        by_part = executor.each(
+        by_part = executor.map(
             _search,
             [range(n_queries * i // n_parts, n_queries * (i + 1) // n_parts) for i in range(n_parts)],
-            device_points=executor.replicate(rows, DevicePoints),
-            queries=executor.replicate(query_rows.points),
+            all_threads=True,
+            device_points=executor.broadcast(rows, DevicePoints),
+            queries=executor.broadcast(query_rows.points),
             k=k,
             among=min(among, rows.n),
             radius=radius,
             summing=summing,
-        )
+        ).collect()
     result = Neighbors(*(by_part[0] if len(by_part) == 1 else map(np.concatenate, zip(*by_part, strict=True))))
     result._ids = None if index is None else _labels_of(index, result.indices)
     return result

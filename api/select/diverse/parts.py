@@ -14,7 +14,7 @@ import numpy as np
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import number_ids
 from coresift.data.points import AnyPoints, DaskPoints
-from coresift.dispatch.parts import DaskPartition, SentPartition
+from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.distance import MetricSpace, Points
@@ -101,14 +101,10 @@ def _as_partition(rows: MetricRows, problem: DiversityProblem, part: Part) -> Si
 
     size = len(part) + len(problem.selected)
     if not isinstance(rows.points, DaskPoints):
-        return SentPartition(cut, size)
-
-    import dask
-
+        return Recipe(cut, size=size)
     data = cut()
     assert isinstance(data.rows, DaskPoints)
-    space, subproblem = (dask.delayed(value, traverse=False) for value in (rows.space, data.problem))
-    return DaskPartition(dask.delayed(_PartData)(space, data.rows.delayed(), subproblem), size)
+    return Recipe(_PartData, rows.space, data.rows.recipe(), data.problem, size=size)
 
 
 def fit_threads(
@@ -153,7 +149,7 @@ def union_of_coresets(
         settings.require(UNION_ROW_BYTES * count, f"the {count:,} rows of the core-sets")
         subproblem = problem._replace(constraints=constraints.resized(size), effort=0)
         partitions = (_as_partition(rows, subproblem, part) for part in parts)
-        coresets = executor.map(_coreset, list(partitions), memory_share=memory_share)
+        coresets = executor.map(_coreset, list(partitions), memory_share=memory_share).collect()
         union = np.concatenate(
             [_with_selected(part, problem.selected)[picks] for part, picks in zip(parts, coresets, strict=True)]
         )

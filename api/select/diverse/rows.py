@@ -88,7 +88,7 @@ class MetricRows(NamedTuple):
             return self
         purpose = f"gathering the Dask array ({advice})" if advice else "gathering the Dask array"
         settings.require(self.copy_bytes(self.n), purpose)
-        gathered = dispatch.load(settings, self.points.delayed())
+        gathered = dispatch.load(settings, self.points.recipe())
         return MetricRows(self.space, dataclasses.replace(gathered, converted=True))
 
     def gather_points(self, settings: Settings, advice: str = "") -> Points:
@@ -169,8 +169,10 @@ def on_one_device(
     The action has all of that worker's threads. `steps` is the total of its progress bar.
     """
     with executor.progress(steps):
-        replica = executor.replicate(rows, DevicePoints)
-        results: list[Result] = executor.each(_apply, [[0]], device_points=replica, action=action, **shared)
+        replica = executor.broadcast(rows, DevicePoints)
+        results: list[Result] = executor.map(
+            _apply, [[0]], all_threads=True, device_points=replica, action=action, **shared
+        ).collect()
     return results[0]
 
 

@@ -1,0 +1,128 @@
+"""The client's side of a group on Dask: it starts the ranks, follows their progress, and keeps their last checkpoint.
+
+That takes one scheduler task for each rank, however long the job runs. The client talks to the ranks through the
+scheduler, since it may not be able to reach the workers.
+"""
+
+import itertools
+import pickle
+import uuid
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import Any
+
+from distributed import Client, Future, KilledWorker
+
+from coresift.dispatch import ranks
+from coresift.dispatch.futures import AsyncCall, FutureScope
+from coresift.dispatch.interrupts import uninterrupted
+from coresift.dispatch.watch import Watch
+
+REPORT_SECONDS = 0.25  # between the ranks' reports while they work
+
+
+class GroupJob:
+    """What a group runs, and how far it has got. It outlasts the ranks of one attempt."""
+
+    def __init__(
+        self, function: Callable[..., Any], parts: list[Any], shared: dict[str, Any], answers_requests: bool
+    ) -> None:
+        self.function, self.parts, self.shared = function, parts, shared
+        self.answers_requests = answers_requests
+        self.checkpoint: list[bytes] | None = None
+        """That of each rank."""
+        self.ticks = 0
+
+
+SubmitRank = Callable[[FutureScope, GroupJob, ranks.Launch, list[str]], Future[Any]]
+
+
+class RunningGroup:
+    """One attempt at a job, with rank i on ``workers[i % len(workers)]``. A loss raises `CancelledError`."""
+
+    def __init__(
+        self,
+        client: Client,
+        job: GroupJob,
+        workers: list[str],
+        advance: Callable[[int], None],
+        on_checkpoint: Callable[[], None],
+    ) -> None:
+        self._client, self._job = client, job
+        self._advance, self._on_checkpoint = advance, on_checkpoint
+        self._token = uuid.uuid4().hex
+        self.addresses = list(itertools.islice(itertools.cycle(workers), len(job.parts)))
+        self._watch = Watch(client, self.addresses)
+        self.scope = FutureScope(client)
+        self.futures: list[Future[Any]] = []
+        self._unsaved: list[list[bytes]] = [[] for _ in job.parts]
+
+    def start(self, submit_rank: SubmitRank) -> None:
+        """Open the mailboxes, check the transport, and submit the ranks."""
+        workers = sorted(set(self.addresses))
+        self._call(lambda: self._client.run(ranks.install, workers=workers, asynchronous=True))
+        self._tell_all("open", addresses=self.addresses)
+        if len(workers) > 1:
+            self._tell_all("check")
+        for rank in range(len(self.addresses)):
+            launch = ranks.Launch(self._token, rank, self._job.function, self._job.answers_requests)
+            self.futures.append(submit_rank(self.scope, self._job, launch, self.addresses))
+
+    def _call(self, start: Callable[[], Any]) -> Any:
+        try:
+            return self._watch.wait_for(AsyncCall(self._client, start))
+        except (OSError, KilledWorker) as error:
+            raise CancelledError(str(error)) from error
+
+    def _message(self, name: str, workers: list[str], on_error: str = "raise", **arguments: Any) -> Any:
+        scheduler: Any = self._client.scheduler
+        message = {"op": f"coresift_{name}", "token": self._token, **arguments}
+        return scheduler.broadcast(msg=message, workers=sorted(set(workers)), on_error=on_error)
+
+    def _tell_all(self, name: str, **arguments: Any) -> dict[str, Any]:
+        return dict(self._call(lambda: self._message(name, self.addresses, **arguments)))
+
+    def follow(self, *requests: Any) -> list[Any]:
+        """Wait until all ranks have ended or, given a request, until all have answered. Return the answers."""
+        unsent = [pickle.dumps(request, pickle.HIGHEST_PROTOCOL) for request in requests]
+        answers: dict[int, Any] = {}
+        while len(answers) < len(self.addresses):
+            busy = [address for rank, address in enumerate(self.addresses) if rank not in answers]
+            replies = self._call(lambda: self._message("poll", busy, seconds=REPORT_SECONDS, requests=unsent))  # noqa: B023
+            unsent = []
+            reports = {rank: report for reply in replies.values() for rank, report in reply.by_rank.items()}
+            self._raise_any_error(reports)
+            self._take_in(reports)
+            for rank, report in reports.items():
+                if report.answers or report.has_ended:
+                    answers[rank] = report.answers[0] if report.answers else None
+            self._watch.look_now_and_then()
+        return [answers[rank] for rank in range(len(answers))]
+
+    def _raise_any_error(self, reports: dict[int, ranks.Report]) -> None:
+        """A rank's task may also fail before it starts, with the recipe of its part."""
+        for rank, future in enumerate(self.futures):
+            if future.status in ("error", "cancelled") or (rank in reports and reports[rank].has_failed):
+                self._call(lambda future=future: future)  # type: ignore[misc]
+
+    def _take_in(self, reports: dict[int, ranks.Report]) -> None:
+        """Move the progress bar, and keep the last checkpoint that all ranks have reached."""
+        if 0 in reports and reports[0].ticks > self._job.ticks:
+            self._advance(reports[0].ticks - self._job.ticks)
+            self._job.ticks = reports[0].ticks
+        for rank, report in reports.items():
+            self._unsaved[rank] += report.checkpoints
+        while all(self._unsaved):
+            self._job.checkpoint = [saved.pop(0) for saved in self._unsaved]
+            self._on_checkpoint()
+
+    def close_mailboxes(self) -> None:
+        """It waits for no reply, since a worker may be gone."""
+        if self._client.scheduler is not None:
+            with uninterrupted():
+                AsyncCall(self._client, lambda: self._message("close", self.addresses, on_error="ignore"))
+
+    def close(self) -> None:
+        self.scope.release()
+        self.futures = []
+        self.close_mailboxes()
