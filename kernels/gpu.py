@@ -6,7 +6,7 @@ The tests replace CuPy by a shim that runs kernels on the CPU, so use here only 
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
 
@@ -203,6 +203,10 @@ class Gpu:
     def put(self, array: DeviceArray, rows: slice | NDArray[Any], values: DeviceArray) -> None:
         """Set ``array[rows] = values``. The values may be on the host."""
         self.call(array.__setitem__, rows if isinstance(rows, slice) else self.upload(rows), self.upload(values))
+
+    def concatenate(self, arrays: Sequence[DeviceArray]) -> DeviceArray:
+        """Return the arrays joined end to end. A single one is returned as it is."""
+        return arrays[0] if len(arrays) == 1 else self.call(np.concatenate, list(arrays))  # NumPy hands it to CuPy
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
         """Wait for the launches so far, and copy `array` to the host."""

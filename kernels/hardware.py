@@ -1,7 +1,7 @@
 """What a kernel runs on: the interfaces of a device and of a pool of threads, and the CPU as a device."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, ClassVar, Protocol
@@ -45,6 +45,10 @@ class Hardware(Protocol):
 
     def put(self, array: Any, rows: slice | NDArray[Any], values: Any) -> None:
         """Set ``array[rows] = values``. The rows must be distinct."""
+        ...
+
+    def concatenate(self, arrays: Sequence[Any]) -> Any:
+        """Return the device's arrays joined end to end. A single one is returned as it is."""
         ...
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -100,6 +104,12 @@ class Cpu:
 
     def put(self, array: NDArray[Any], rows: slice | NDArray[Any], values: NDArray[Any]) -> None:
         array[rows] = values
+
+    def concatenate(self, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        if len(arrays) == 1:
+            return arrays[0]
+        shape = (sum(map(len, arrays)), *arrays[0].shape[1:])
+        return np.concatenate(arrays, out=self.allocate(shape, np.result_type(*{array.dtype for array in arrays})))
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return function(*args)
