@@ -33,10 +33,13 @@ class ArcBatch(NamedTuple):
 
 
 class Batcher:
-    """The arcs of one partition. `fit` must be called before `choose`, and `on_sort` is called for each sort."""
+    """The arcs of one partition. `fit` must be called before `choose`.
+
+    `on_sort` is called for each sort, with the name of the index if that is kept.
+    """
 
     def __init__(
-        self, partition: GraphPartition, hardware: Hardware, with_heads: bool, on_sort: Callable[[], None]
+        self, partition: GraphPartition, hardware: Hardware, with_heads: bool, on_sort: Callable[[str | None], None]
     ) -> None:
         self._partition = partition
         self._edges = partition.edges
@@ -65,7 +68,7 @@ class Batcher:
 
     @functools.cached_property
     def _by_head(self) -> CSRBlock:
-        self._on_sort()
+        self._on_sort("by head")
         vertices = self._partition.vertices
         return self._edges.adjacency(vertices.start, vertices.stop, self._partition.direction, self._run_size)
 
@@ -79,7 +82,7 @@ class Batcher:
     @functools.cached_property
     def _by_tail(self) -> tuple[CSR, I64Array]:
         """A row for each vertex of the graph, of which only the offsets count, and each entry's index in `_arcs`."""
-        self._on_sort()
+        self._on_sort("by tail")
         tails = self._arcs.tails
         offsets = sorts.offsets_of(tails, self._edges.n)
         return CSR(offsets, tails, NO_WEIGHTS), sorts.group_by_key(tails, offsets, np.arange(len(tails)))
@@ -105,7 +108,7 @@ class Batcher:
             runs = self._edges.arcs_into(first, last, self._partition.direction, self._run_size)
             if senders is not None:
                 runs = (arcs.take(run, sending[run.tails] | receiving[run.heads]) for run in runs)
-            self._on_sort()
+            self._on_sort(None)
             yield self._cut_block(arcs.sort_by_head(runs, first, last))
 
     def _cut_block(self, block: CSRBlock) -> list[ArcBatch]:

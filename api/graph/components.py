@@ -10,6 +10,8 @@ import numpy as np
 
 from coresift.data.partitions.edges import Edges
 from coresift.data.partitions.streaming import free_bytes_on, run_length
+from coresift.dispatch.communicator import Communicator
+from coresift.dispatch.interrupts import WAKE_SECONDS
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.graph.passes import EdgeSource, cheapest_weight
@@ -34,6 +36,28 @@ def _grow_forest(edges: Edges, executor: SerialExecutor, n_concurrent: int) -> V
     return roots
 
 
+def _join_forests(forests: list[Vertices], executor: SerialExecutor) -> Vertices:
+    if len(forests) == 1:
+        return forests[0]
+    cpu, n = Cpu(), len(forests[0])
+    vertices = np.arange(n, dtype=np.uint32)
+    links = (Arcs(vertices, forest, NO_WEIGHTS) for forest in forests)
+    return get_backend(cpu).component_roots(cpu, n, links, executor)
+
+
+def _grow_and_join(edges: Edges, executor: SerialExecutor, comm: Communicator) -> Vertices | None:
+    """Join the ranks' forests up a binary tree. The first rank returns the result."""
+    forests = [_grow_forest(edges, executor, comm.size)]
+    n_children = sum(child < comm.size for child in (2 * comm.rank + 1, 2 * comm.rank + 2))
+    while len(forests) <= n_children:
+        forests += [forest for _, forest in comm.poll(WAKE_SECONDS)]
+    roots = _join_forests(forests, executor)
+    if not comm.rank:
+        return roots
+    comm.send((comm.rank - 1) // 2, roots)
+    return None
+
+
 def connected_components(g: Any, *, device: str | None = None, client: "Client | None" = None) -> I64Array:
     """Return the number of each vertex's component. Edges count in both directions.
 
@@ -52,8 +76,8 @@ def connected_components(g: Any, *, device: str | None = None, client: "Client |
     array([0, 0, 1, 1])
     """
     settings = current(device=device, client=client)
-    graph = EdgeSource(g, settings, VERTEX_BYTES, cheapest_weight(g))
-    n, m = graph.n, len(graph.edges)
+    graph = EdgeSource(g, settings, VERTEX_BYTES, cheapest_weight(g, settings))
+    n, m = graph.n, graph.n_edges
     if not m:
         return np.arange(n)
     seconds = m * EDGE_SECONDS
@@ -61,16 +85,13 @@ def connected_components(g: Any, *, device: str | None = None, client: "Client |
         paying = min(m // (MIN_EDGES_PER_VERTEX * n), int(seconds / executor.min_task_seconds))
         fitting = graph.vertex_settings.free_memory() // (VERTEX_BYTES * n)
         n_tasks = max(min(executor.slots, paying, fitting), 1)
-        edge_ranges = [graph.edges.subrange(m * i // n_tasks, m * (i + 1) // n_tasks) for i in range(n_tasks)]
-        forests = executor.map(_grow_forest, edge_ranges, n_concurrent=n_tasks).collect()
+        if settings.client is None:
+            forests = executor.map(_grow_forest, graph.ranges(executor, n_tasks), n_concurrent=n_tasks).collect()
+            roots = _join_forests(forests, SerialExecutor(executor.device, executor.tick))
+        else:
+            roots = executor.group(_grow_and_join, graph.ranges(executor, n_tasks)).collect()[0]
 
-    vertices = np.arange(n, dtype=np.uint32)
-    roots = forests[0]
-    if n_tasks > 1:
-        cpu = Cpu()
-        links = (Arcs(vertices, forest, NO_WEIGHTS) for forest in forests)
-        roots = get_backend(cpu).component_roots(cpu, n, links, SerialExecutor(executor.device, executor.tick))
-    distinct_roots = np.flatnonzero(roots == vertices)
+    distinct_roots = np.flatnonzero(roots == np.arange(n, dtype=np.uint32))
     numbers = np.empty(n, np.int64)
     numbers[distinct_roots] = np.arange(len(distinct_roots))
     return np.asarray(numbers.take(roots))

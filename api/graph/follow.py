@@ -15,13 +15,13 @@ from coresift.data import arrays
 from coresift.data.errors import InputError, Option
 from coresift.data.graph_arguments import Weight
 from coresift.data.ids import labels_at
-from coresift.data.partitions.edges import Edges
+from coresift.data.partitions.parts import GraphCopy
 from coresift.data.partitions.streaming import free_bytes_on, run_length
 from coresift.data.ranked import Ranked
 from coresift.data.vertices import is_one_label
 from coresift.dispatch.settings import current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.graph.passes import EdgeSource
+from coresift.graph.passes import EdgeSource, check_strengths
 from coresift.graph.ranks import as_damping
 from coresift.kernels.edges import ENDED, NO_WEIGHTS, Pivots, Queries, Walks, get_backend
 from coresift.kernels.hardware import Hardware
@@ -71,17 +71,6 @@ class _Plan(NamedTuple):
         return self.n_walks * WALK_BYTES + self.n_visits * VISIT_BYTES
 
 
-class _Graph(NamedTuple):
-    """What a worker is sent in order to build a `_DeviceGraph`."""
-
-    edges: Edges
-    out_degrees: I64Array
-
-    @property
-    def nbytes(self) -> int:
-        return self.edges.nbytes + self.out_degrees.nbytes
-
-
 class _Block(NamedTuple):
     """The out-neighbours of some vertices."""
 
@@ -93,8 +82,8 @@ class _Block(NamedTuple):
 class _DeviceGraph:
     """The graph on one device: held if it is a single block, and otherwise read again whenever a block is needed."""
 
-    def __init__(self, graph: _Graph, hardware: Hardware) -> None:
-        self.edges, self.out_degrees = graph
+    def __init__(self, whole: GraphCopy, hardware: Hardware) -> None:
+        self.edges, self.out_degrees = whole.edges, whole.counts
         self.hardware = hardware
         self.budget = AdaptiveSize(free_bytes_on(hardware))
         self.fit_memory()
@@ -180,8 +169,14 @@ def _most_visited(graph: _DeviceGraph, users: Vertices, plan: _Plan, executor: S
     return best
 
 
-def _recommend(users: Vertices, executor: SerialExecutor, graph: _DeviceGraph, plan: _Plan) -> I64Array:
-    """Like `_most_visited`, in batches that fit. If memory runs out, only the users that are left are tried again."""
+def _recommend(whole: GraphCopy, executor: SerialExecutor, all_users: Vertices, plan: _Plan) -> I64Array:
+    """Like `_most_visited`, for this copy's share of the users, in batches that fit.
+
+    If memory runs out, only the users that are left are tried again.
+    """
+    check_strengths(whole.weight_range)
+    graph = _DeviceGraph(whole, executor.device.open())
+    users = np.array_split(all_users, whole.n_copies)[whole.number]
     done: list[I64Array] = []
 
     def attempt(free_bytes: int) -> None:
@@ -259,7 +254,6 @@ def who_to_follow(
     bounds = _step_bounds(positive_integer(walks, "walks"), damping)
     seed = np.random.SeedSequence(arrays.seed_of(random_state)).generate_state(1, np.uint64)[0]
     graph = EdgeSource(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, weight)
-    graph.check_strengths()
     indices = graph.g._indices(users, "users")
     is_single = is_one_label(graph.g._index, users)
 
@@ -275,14 +269,12 @@ def who_to_follow(
     if len(indices):
         seconds = len(indices) * plan.n_visits * STEP_SECONDS
         with graph.executor(seconds) as executor, executor.progress(len(indices)):
-            whole = _Graph(graph.edges, graph.arc_counts("out"))
-            n_workers = min(executor.count_workers(seconds, 1, traffic=whole.nbytes), len(indices))
-            parts = np.array_split(indices, n_workers)
-            keys[:, : plan.k] = np.concatenate(
-                executor.map(
-                    _recommend, parts, all_threads=True, graph=executor.broadcast(whole, _DeviceGraph), plan=plan
-                ).collect()
+            n_workers = min(graph.count_workers(executor, seconds, 1, traffic=graph.nbytes), len(indices))
+            copies = graph.copies(executor, "out", n_workers)
+            shares = executor.map(
+                _recommend, copies, all_threads=True, all_users=executor.broadcast(indices), plan=plan
             )
+            keys[:, : plan.k] = np.concatenate(shares.collect())
     found, scores = decode_keys(keys)
     if is_single:
         found, scores = found[found >= 0], scores[found >= 0]

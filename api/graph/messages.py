@@ -1,11 +1,10 @@
 """`aggregate_messages` and `pregel` (Malewicz et al., SIGMOD 2010): the user's own algorithms, as messages on edges.
 
-This file checks the arguments and drives the rounds. `supersteps` has what each partition does in a round.
+This file checks the arguments and joins the results. `supersteps` has the loops that run on each partition.
 """
 
-import contextlib
 import warnings
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,15 +16,13 @@ from coresift.data.ids import to_host
 from coresift.data.labels import aligned, is_labelled
 from coresift.data.partitions.edges import Direction
 from coresift.dispatch.settings import Settings, current, positive_integer
-from coresift.dispatch.verbs import Exchange
 from coresift.graph import supersteps
 from coresift.graph.overflow import widen
 from coresift.graph.passes import EdgeSource
-from coresift.graph.supersteps import NO_VERTICES, PregelInput, PregelPartition
-from coresift.graph.triplets import Counters, MessageProgram, Send, TripletsInput
+from coresift.graph.supersteps import Outcome, Schedule
+from coresift.graph.triplets import Counters, MessageProgram, Send
 from coresift.graph.updates import Update, UpdateRule
 from coresift.kernels.edges import REDUCTIONS, Reduction
-from coresift.kernels.types import I64Array
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -73,39 +70,23 @@ class _Job:
         self.values = _as_values(values, self.graph, uses)
         self._value_bytes = 8 * self.values[:1].size  # messages, and integer values, have 64 bits
         self.graph.reserve(VALUE_COPIES * self._value_bytes * self.graph.n, "holding values")
-        self._program = MessageProgram(
+        self.program = MessageProgram(
             send,
             reduce,
             uses_source=uses in ("both", "source"),
             uses_target=uses in ("both", "target"),
-            weight_range=np.array(self.graph.weight_range),
             saturates=False,
         )
 
-    @contextlib.contextmanager
-    def start(
-        self, active: I64Array, rounds: int, total: int, parts: int | None, update: Update | None, saturates: bool
-    ) -> Generator[tuple[Exchange, Callable[[int], None]], None, None]:
-        """Put the partitions on their workers, for about so many `rounds`.
-
-        Yield their exchange, and a function that moves a progress bar towards its `total`.
-        """
+    def run(self, loop: Callable[..., Any], rounds: int, total: int, parts: int | None, **arguments: Any) -> list[Any]:
+        """Return the results of one of `supersteps`' loops, of about so many `rounds`. Its bar counts up to `total`."""
         graph = self.graph
-        seconds = rounds * len(graph.edges) * ARC_SECONDS * max(self._value_bytes / 8, 1)
-        program = self._program._replace(saturates=saturates)
-        with graph.executor(seconds) as executor, executor.progress(total) as advance:
-            partitions = graph.partition(executor, self._direction, parts, seconds, rounds + 2, self._value_bytes)
-            values = widen(self.values)
-            replicas = []
-            for partition in partitions:
-                labels = None if update is None else graph.g.labels[partition.vertices]
-                rule = UpdateRule(update, program.reduce, self.values.dtype, labels)
-                triplets = TripletsInput(partition, program, values[partition.vertices])
-                replicas.append(executor.broadcast(PregelInput(triplets, rule), PregelPartition))
-            with contextlib.closing(executor.exchange(replicas, mail=len(replicas) > 1)) as exchange:
-                exchange.round(supersteps.find_mirrors)
-                exchange.round(supersteps.start, active=active)
-                yield exchange, advance
+        seconds = rounds * graph.n_edges * ARC_SECONDS * max(self._value_bytes / 8, 1)
+        with graph.executor(seconds) as executor, executor.progress(total):
+            count, n_concurrent = graph.count_partitions(executor, parts, seconds, rounds + 2, self._value_bytes)
+            partitions = graph.partitions(executor, self._direction, count, n_concurrent)
+            shared = {name: executor.broadcast(value) for name, value in arguments.items()}
+            return executor.group(loop, partitions, values=executor.broadcast(widen(self.values)), **shared).collect()
 
 
 def _check_counters(counters: Any) -> None:
@@ -184,8 +165,8 @@ def aggregate_messages(
     _check_counters(counters)
     if not job.graph.n:
         return np.empty(job.values.shape)
-    with job.start(NO_VERTICES, rounds=1, total=1, parts=parts, update=None, saturates=False) as (exchange, _):
-        receivers, messages, counted = zip(*exchange.round(supersteps.aggregate), strict=True)
+    results = job.run(supersteps.aggregate, rounds=1, total=1, parts=parts, program=job.program)
+    receivers, messages, counted = zip(*results, strict=True)
     combined = np.concatenate(messages)
     out = np.full((job.graph.n, *combined.shape[1:]), _identity(reduce, combined.dtype), combined.dtype)
     out[np.concatenate(receivers)] = combined
@@ -248,28 +229,26 @@ def pregel(
     if update is not None and not callable(update):
         raise TypeError(f"update must be a function of values and messages, not {update!r}")
     _check_counters(counters)
-    seeds = NO_VERTICES if active is None else np.unique(job.graph.g._indices(active, "active")).astype(np.int64)
+    seeds = None if active is None else np.unique(job.graph.g._indices(active, "active")).astype(np.int64)
     if not job.graph.n:
         return job.values.copy()
 
     likely_rounds = min(max_rounds or LIKELY_ROUNDS, LIKELY_ROUNDS)
-    last_round = max_rounds or 2 * job.graph.n + SPARE_ROUNDS
-    saturates = update is None  # a message then counts only if it beats its vertex's value
-    with job.start(seeds, likely_rounds, max_rounds or 1, parts, update, saturates) as (exchange, advance):
-        for rounds in range(1, last_round + 1):
-            all_active = rounds == 1 and active is None
-            reports = exchange.round(supersteps.superstep, when="always" if all_active else when, round_number=rounds)
-            changes, repeats = zip(*reports, strict=True)
-            n_changed = sum(changes)
-            if not n_changed:
-                break
-            if max_rounds is None and (all(repeats) or rounds == last_round):
-                fault = "go round in a cycle" if all(repeats) else "still change"
-                raise ValueError(f"the values {fault} after {rounds:,} rounds; pass max_rounds to stop at some round")
-            advance(0 if max_rounds is None else 1)  # without an end, the bar shows only the time so far
-        final_values, counted = zip(*exchange.round(supersteps.finish), strict=True)
-    _add_counts(counters, rounds, counted)
+    schedule = Schedule(when, seeds, max_rounds or 2 * job.graph.n + SPARE_ROUNDS, is_open_ended=max_rounds is None)
+    # With the default update, a message counts only if it beats its vertex's value.
+    program = job.program._replace(saturates=update is None)
+    rule = UpdateRule(update, reduce, job.values.dtype, None if update is None else job.graph.g.labels)
+    outcomes: list[Outcome] = job.run(
+        supersteps.iterate, likely_rounds, max_rounds or 1, parts, program=program, rule=rule, schedule=schedule
+    )
+
+    _, _, rounds, n_changed, is_cycle = outcomes[0]
+    if n_changed and max_rounds is None:
+        fault = "go round in a cycle" if is_cycle else "still change"
+        raise ValueError(f"the values {fault} after {rounds:,} rounds; pass max_rounds to stop at some round")
+    _add_counts(counters, rounds, (outcome.counters for outcome in outcomes))
     if n_changed:
         message = f"max_rounds={max_rounds} ended pregel, while {n_changed:,} vertices still changed in the last round"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
+    final_values = [outcome.values for outcome in outcomes]
     return np.concatenate(final_values, dtype=job.values.dtype, casting="unsafe")  # each update was checked to fit

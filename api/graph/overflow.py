@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 Function = Callable[..., Any]
 Column = NDArray[Any] | None
 """An argument, with a row for each edge or vertex. One that the function does not use is None."""
+GuardState = tuple[list[Column], bool]
+"""The extremes that an `OverflowGuard` has seen, and whether its function may wrap."""
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 MIN_SENTINEL = 2**62  # from here on a value may stand for infinity, and be treated apart from those just below it
@@ -120,6 +122,12 @@ class OverflowGuard:
         self._extremes: list[Column] = []
         self.may_wrap = False
         """Whether the function may wrap around on arguments as large as those so far. It never goes back."""
+
+    def history(self) -> GuardState:
+        return self._extremes, self.may_wrap
+
+    def restore(self, history: GuardState) -> None:
+        self._extremes, self.may_wrap = history
 
     def observe(self, *ends: Column) -> None:
         """Update `may_wrap`, given the `extremes` of new values of each argument, or None for an unused one."""

@@ -4,25 +4,25 @@ Values for the vertices stay in memory. Edges get what those leave, and are stre
 """
 
 import functools
+import itertools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
-
-import numpy as np
 
 from coresift import dispatch
 from coresift.data.graph import Graph
 from coresift.data.graph_arguments import Weight, as_graph, uses_weights
 from coresift.data.partitions.edges import Direction, Edges, MemoryEdges
-from coresift.data.partitions.parts import GraphPartition, partition_graph
-from coresift.data.partitions.streaming import run_length
+from coresift.data.partitions.parts import NO_STRENGTHS, GraphCopy, GraphPartition, cut_intervals
+from coresift.data.partitions.shuffled import share_edges, shuffle_edges
+from coresift.data.partitions.streaming import free_bytes_on, run_length
 from coresift.data.shards.graph import GraphShards
+from coresift.dispatch.parts import Partition, Recipe
 from coresift.dispatch.settings import Settings, positive_integer
-from coresift.dispatch.verbs import Executor
+from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
-from coresift.kernels.edges.host.arcs import Degrees, add_degrees, weight_range, zero_degrees
-from coresift.kernels.types import I64Array
+from coresift.kernels.edges.host.arcs import Degrees, add_degrees, zero_degrees
 
 MIN_WEIGHT, MAX_WEIGHT = 1e-100, 1e100  # of a weight that is not 0, so that no share of a sum overflows
 EDGE_BYTES = 16  # both ends and a weight
@@ -36,18 +36,16 @@ class _InMemory:
     """A Graph's edges, degrees and range of weights, under the names that `GraphShards` has for them."""
 
     def __init__(self, g: Graph) -> None:
-        self._arcs = Arcs(g._source, g._target, NO_WEIGHTS if g._weights is None else g._weights)
-        self._edges: Edges = MemoryEdges(g.n_vertices, self._arcs, g.directed, g.weighted)
+        arcs = Arcs(g._source, g._target, NO_WEIGHTS if g._weights is None else g._weights)
+        self._edges = MemoryEdges(g.n_vertices, arcs, g.directed, g.weighted)
 
     @functools.cached_property
     def _degrees(self) -> Degrees:
-        degrees = zero_degrees(self._edges.n)
-        add_degrees(self._arcs, self._edges.directed, degrees)
-        return degrees
+        return self._edges.count_degrees()
 
-    @functools.cached_property
+    @property
     def _weight_range(self) -> tuple[float, float]:
-        return weight_range(self._arcs.weights)
+        return self._edges.weight_range
 
 
 _in_memory: "weakref.WeakKeyDictionary[Graph, _InMemory]" = weakref.WeakKeyDictionary()
@@ -89,9 +87,27 @@ class _UnweightedShards:
             add_degrees(run, g.directed, self._degrees)
 
 
-def cheapest_weight(g: Any) -> Weight:
-    """Return the `weight` for a call that never reads weights: a graph that has them keeps them, and none gets them."""
-    return "auto" if isinstance(g, Graph | GraphShards) else None
+def cheapest_weight(g: Any, settings: Settings) -> Weight:
+    """Return the `weight` for a call that never reads weights. They stay only where that saves counting degrees."""
+    return "auto" if isinstance(g, GraphShards) or (isinstance(g, Graph) and settings.client is None) else None
+
+
+def check_strengths(weight_range: tuple[float, float]) -> None:
+    """Refuse weights that a random walk cannot follow in proportion."""
+    lowest, highest = weight_range
+    if lowest < MIN_WEIGHT or highest > MAX_WEIGHT:
+        weight = lowest if lowest < MIN_WEIGHT else highest
+        rule = "not be negative" if weight < 0 else f"be 0, or between {MIN_WEIGHT:g} and {MAX_WEIGHT:g}"
+        raise ValueError(f"g has the weight {weight:g}; a strength must {rule}")
+
+
+def _free_bytes(_: int, executor: SerialExecutor) -> int:
+    return free_bytes_on(executor.device.open())
+
+
+def free_bytes_of_workers(executor: Executor, n_workers: int) -> int:
+    """Return the bytes that edges may take on each of the first so many workers."""
+    return int(min(executor.map(_free_bytes, range(n_workers), all_threads=True).collect()))
 
 
 class EdgeSource:
@@ -107,16 +123,20 @@ class EdgeSource:
             self._source = self.g if as_stored else _UnweightedShards(self.g, settings)
         else:
             self._source = _in_memory.setdefault(self.g, _InMemory(self.g))
-        self.edges = self._source._edges
-        self.n = self.g.n_vertices
+        self._edges = self._source._edges
+        self.n, self.n_edges, self.directed = self.g.n_vertices, self.g.n_edges, self.g.directed
+        self.nbytes = self._edges.nbytes
+        """Of the edges, if they have to be sent to workers."""
+        self._is_shuffled = settings.client is not None and not isinstance(self.g, GraphShards)
+        """Whether workers count the degrees and deal out the edges. Shards have that behind them."""
 
         self.vertex_settings = settings.unlimited if isinstance(g, GraphShards) else settings
         """Their memory limit holds for what grows with the vertices."""
         self._edge_settings = settings
         """Their memory limit is what the vertices, and a graph that had to be converted, leave."""
         was_converted = not isinstance(g, Graph | GraphShards)
-        self._reserved = self.edges.nbytes + self.g.labels.nbytes if was_converted else 0
-        self._gpu_bytes = min(MAX_STREAMING_BYTES, EDGE_BYTES * len(self.edges))
+        self._reserved = self.nbytes + self.g.labels.nbytes if was_converted else 0
+        self._gpu_bytes = min(MAX_STREAMING_BYTES, EDGE_BYTES * self.n_edges)
         self.reserve(vertex_bytes * self.n, "holding values for the vertices")
 
     def reserve(self, size: int, purpose: str) -> None:
@@ -131,47 +151,57 @@ class EdgeSource:
         """Choose where to run so many `seconds` of one core's work, within the memory that is left for edges."""
         return dispatch.executor(self._edge_settings, seconds, self._gpu_bytes, ("edges",))
 
-    @property
-    def degrees(self) -> Degrees:
-        return self._source._degrees
+    def count_workers(self, executor: Executor, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
+        """As `Executor.count_workers`, with at least one vertex for each."""
+        return min(executor.count_workers(seconds, rounds, size, traffic), self.n)
 
-    def arc_counts(self, direction: Direction) -> I64Array:
-        """Return a bound on the number of arcs into each vertex. It is too high only where a loop counts twice."""
-        sides = [
-            self.degrees.out if reverse else self.degrees.into for reverse, _ in self.edges.orientations(direction)
-        ]
-        return sides[0] if len(sides) == 1 else np.add(*sides)
+    def ranges(self, executor: Executor, count: int) -> list[Recipe]:
+        """Return so many parts of consecutive `Edges`."""
+        bounds = itertools.pairwise(self.n_edges * i // count for i in range(count + 1))
+        return [Recipe.of(self._edges.subrange(begin, end), end - begin) for begin, end in bounds]
 
-    @property
-    def weight_range(self) -> tuple[float, float]:
-        """The least and the greatest weight, leaving out 0 and counting 1 in."""
-        return self._source._weight_range
+    def copies(self, executor: Executor, direction: Direction, count: int) -> Sequence[Partition]:
+        """Return a `GraphCopy` for each of so many workers."""
+        if self._is_shuffled:
+            return executor.group(share_edges, self.ranges(executor, count), direction=direction)
+        counts = self._edges.arc_counts(self._source._degrees, direction)
+        return [Recipe.of(GraphCopy(i, count, self._edges, counts, self._source._weight_range)) for i in range(count)]
 
-    def check_strengths(self) -> None:
-        """Refuse weights that a random walk cannot follow in proportion."""
-        lowest, highest = self.weight_range
-        if lowest < MIN_WEIGHT or highest > MAX_WEIGHT:
-            weight = lowest if lowest < MIN_WEIGHT else highest
-            allowed = f"be 0, or between {MIN_WEIGHT:g} and {MAX_WEIGHT:g}"
-            rule = "not be negative" if weight < 0 else allowed
-            raise ValueError(f"g has the weight {weight:g}; a strength must {rule}")
-
-    def partition(
-        self, executor: Executor, direction: Direction, parts: int | None, seconds: float, rounds: int, value_bytes: int
-    ) -> list[GraphPartition]:
-        """Cut the graph for so many `seconds` of one core's work, in `rounds` that each move every vertex's value.
+    def count_partitions(
+        self, executor: Executor, parts: int | None, seconds: float, rounds: int, value_bytes: int
+    ) -> tuple[int, int]:
+        """Plan for so many `seconds` of one core's work, in `rounds` that each move every vertex's value.
 
         If the user gave `parts`, there are that many partitions, as far as they fit. Otherwise there is one for each
-        worker that pays.
+        worker that pays. Return their number, and how many may share a worker.
         """
         if parts is None:
-            size = self.edges.sorting_bytes * len(self.edges)
-            wanted = executor.count_workers(seconds, rounds, size, rounds * value_bytes * self.n)
-            return partition_graph(self.edges, direction, self.arc_counts(direction), wanted, n_concurrent=1)
-        if isinstance(self.g, GraphShards):
-            fitting = self.n
-        else:  # each edge is copied to the partitions at both of its ends
-            free_bytes = self._edge_settings.free_memory() - 3 * self.edges.nbytes
+            size = self._edges.sorting_bytes * self.n_edges
+            return self.count_workers(executor, seconds, rounds, size, rounds * value_bytes * self.n), 1
+        if isinstance(self.g, Graph):  # each edge is copied to the partitions at both of its ends
+            free_bytes = self._edge_settings.free_memory() - 3 * self.nbytes
             fitting = max(free_bytes // ((value_bytes + ROUTE_BYTES) * self.n), 1)
-        wanted = min(positive_integer(parts, "parts"), self.n, max(MAX_PARTITIONS, executor.slots), fitting)
-        return partition_graph(self.edges, direction, self.arc_counts(direction), wanted, n_concurrent=wanted)
+        else:
+            fitting = self.n
+        count = min(positive_integer(parts, "parts"), self.n, max(MAX_PARTITIONS, executor.slots), fitting)
+        return count, count
+
+    def partitions(
+        self, executor: Executor, direction: Direction, count: int, n_concurrent: int = 1, with_strengths: bool = False
+    ) -> Sequence[Partition]:
+        """Return so many `GraphPartition`s of about equal work."""
+        if self._is_shuffled:
+            options = {"direction": direction, "n_concurrent": n_concurrent, "with_strengths": with_strengths}
+            return executor.group(shuffle_edges, self.ranges(executor, count), **options)
+        degrees, weight_range = self._source._degrees, self._source._weight_range
+        counts = self._edges.arc_counts(degrees, direction)
+        strengths = degrees.strengths if with_strengths else NO_STRENGTHS
+        bounds = cut_intervals(counts, count)
+        partitions = []
+        for i, edges in enumerate(self._edges.split(bounds, direction)):
+            own = slice(bounds[i], bounds[i + 1])
+            partition = GraphPartition(
+                i, bounds, edges, direction, counts[own], strengths[own], weight_range, n_concurrent
+            )
+            partitions.append(Recipe.of(partition))
+        return partitions

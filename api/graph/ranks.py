@@ -7,12 +7,11 @@ and one extrapolation removes them (Haveliwala et al., 2003). Both take the form
 a multiple of their distance from those of two steps ago.
 """
 
-import contextlib
-import itertools
+import copy
 import math
 import numbers
-from collections.abc import Callable, Generator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,11 +23,11 @@ from coresift.data.ids import to_host
 from coresift.data.labels import is_labelled
 from coresift.data.partitions.parts import DeviceGraphPartition, GraphPartition
 from coresift.data.vertices import is_one_label
+from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.settings import current
-from coresift.dispatch.verbs import Exchange, RoundResult, SerialExecutor
-from coresift.graph.passes import EdgeSource
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.graph.passes import EdgeSource, check_strengths
 from coresift.kernels.edges import UNIT, PageRankInputs, get_backend
-from coresift.kernels.hardware import Hardware
 from coresift.kernels.types import F64Array
 
 if TYPE_CHECKING:
@@ -44,129 +43,177 @@ MIN_TOLERANCE = 1e-20  # a smaller one is lost in rounding, and would only add s
 DIRECTED_STEPS = 0.7  # the likely share of the guaranteed number of steps, for the progress bar and the dispatcher
 
 
-class _PartitionInput(NamedTuple):
-    """What a worker is sent in order to build a `_RankedPartition`."""
+class Distributions(NamedTuple):
+    """As in `PageRankInputs`, for the whole graph."""
 
-    partition: GraphPartition
-    inputs: PageRankInputs
+    restart: F64Array
+    dangling: F64Array
+    start: F64Array
 
     @property
     def nbytes(self) -> int:
-        return self.partition.nbytes + self.inputs.strengths.nbytes
+        return sum(values.nbytes for values in self)
 
 
-class _RankedPartition(DeviceGraphPartition):
-    """A partition with its ranks. Its arcs are held if they fit, and otherwise read again in each step."""
+class Schedule(Protocol):
+    """Chooses each step's momentum, and ends the iteration. Each rank has its own copy."""
 
-    def __init__(self, given: _PartitionInput, hardware: Hardware) -> None:
-        partition, inputs = given
-        super().__init__(partition, hardware)
-        self.state = get_backend(hardware).pagerank_state(hardware, partition.edges.n, inputs)
-        arc_bytes = 2 * HELD_BYTES if partition.edges.weighted else HELD_BYTES
-        self.holds_arcs = int(partition.counts.sum()) * arc_bytes <= self.free_bytes
-        if self.holds_arcs:
-            self.state.hold(self.arcs())
+    steps: int
+    """How many were taken."""
+    momentum: float
+    """For the next one."""
+    returns_newest: bool
+    """Whether the result is the ranks after the last step, or those before it."""
 
-    def outbox(self) -> list[F64Array]:
-        """Return, for each partition, the shares of the vertices that it mirrors."""
-        return [self.hardware.download(self.hardware.take(self.state.shares, route)) for route in self.routes]
+    def ends_after(self, change: float) -> bool:
+        """Take note of a step that changed the ranks by so much."""
+        ...
 
 
-def _find_mirrors(own: _RankedPartition, executor: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
-    return RoundResult(None, None, own.find_mirror())
+AnySchedule = TypeVar("AnySchedule", bound=Schedule)
 
 
-def _start(own: _RankedPartition, executor: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
-    own.routes = inbox
-    return RoundResult(own.state.dangling_rank, None, own.outbox())
+class PlainSchedule:
+    """Steps without momentum, until the change is below the `goal`, or at most `max_steps`."""
+
+    momentum = 0.0
+    returns_newest = True
+
+    def __init__(self, goal: float, max_steps: int) -> None:
+        self._goal, self._max_steps = goal, max_steps
+        self.steps = 0
+        self.has_converged = False
+
+    def ends_after(self, change: float) -> bool:
+        self.steps += 1
+        self.has_converged = change < self._goal
+        return self.has_converged or self.steps >= self._max_steps
 
 
-def _step(own: _RankedPartition, executor: SerialExecutor, kept: None, inbox: list[Any], **params: Any) -> RoundResult:
-    for mirror, shares in zip(own.mirror, inbox, strict=True):
-        own.hardware.put(own.state.shares, mirror, shares)
-    change = own.state.step(() if own.holds_arcs else own.arcs(), thread_pool=executor, **params)
-    return RoundResult((change, own.state.dangling_rank), None, own.outbox())
-
-
-def _ranks(own: _RankedPartition, executor: SerialExecutor, kept: None, inbox: list[Any], newest: bool) -> RoundResult:
-    return RoundResult(own.state.ranks(newest), None, [None] * len(inbox))
-
-
-class PowerIteration:
-    """A power iteration whose ranks stay on the workers. Each method is a round of the tasks above."""
-
-    def __init__(self, exchange: Exchange, damping: float) -> None:
-        self._exchange = exchange
-        self._damping = damping
-        exchange.round(_find_mirrors)
-        self._dangling_rank = sum(exchange.round(_start))
-
-    def step(self, momentum: float = 0.0) -> float:
-        """Take a step, and return |G(x) − x| for the ranks x before it."""
-        reports = self._exchange.round(
-            _step, damping=self._damping, dangling_rank=self._dangling_rank, momentum=momentum
-        )
-        change, self._dangling_rank = map(sum, zip(*reports, strict=True))
-        return float(change / UNIT)
-
-    def ranks(self, newest: bool = True) -> F64Array:
-        """Return the ranks after the last step, or those before it."""
-        return np.concatenate(self._exchange.round(_ranks, newest=newest))
-
-
-@contextlib.contextmanager
-def iteration(
-    graph: EdgeSource, distributions: tuple[F64Array, ...], damping: float, steps: int, parts: int | None
-) -> Generator[tuple[PowerIteration, Callable[[int], None]], None, None]:
-    """Yield an iteration of about so many `steps`, and a function that moves its progress bar.
-
-    The `distributions` are ``restart``, ``dangling`` and ``start`` of `PageRankInputs`, for the whole graph.
-    """
-    graph.check_strengths()
-    n_arcs = len(graph.edges) if graph.edges.directed else 2 * len(graph.edges)
-    seconds = steps * (n_arcs + graph.n) * ARC_SECONDS
-
-    def input_of(partition: GraphPartition) -> _PartitionInput:
-        vertices = partition.vertices
-        own = (values if len(values) == 1 else values[vertices] for values in distributions)
-        inputs = PageRankInputs(vertices.start, graph.edges.weighted, graph.degrees.strengths[vertices], *own)
-        return _PartitionInput(partition, inputs)
-
-    with graph.executor(seconds) as executor, executor.progress(steps) as advance:
-        replicas = [
-            executor.broadcast(input_of(partition), _RankedPartition)
-            for partition in graph.partition(executor, "in", parts, seconds, steps, value_bytes=8)
-        ]
-        with contextlib.closing(executor.exchange(replicas, mail=len(replicas) > 1)) as exchange:
-            yield PowerIteration(exchange, damping), advance
-
-
-def _converge(ranks: PowerIteration, damping: float, goal: float, symmetric: bool, advance: Callable[[], None]) -> None:
-    """Step until the change is within the goal, or so many plain steps in a row were taken that it must be.
+class _AcceleratedSchedule:
+    """Steps until the change is within the goal, or so many plain steps in a row were taken that it must be.
 
     So the iteration ends even if rounding keeps the measured change above the goal.
     """
-    chebyshev = symmetric
-    omega = 2.0  # Chebyshev's weight
-    extrapolation = damping**2 / (1 - damping**2)  # the momentum that cancels the eigenvalues ±d. It is used once
-    momentum = 0.0
-    previous_change = math.inf
-    steps_left = _guaranteed_steps(damping, goal)
-    for steps in itertools.count():
-        change = ranks.step(momentum)
-        steps_left = _guaranteed_steps(damping, goal) if momentum else steps_left - 1
-        if change <= goal or steps_left <= 0:
-            return
-        advance()
-        chebyshev &= change <= MAX_OVERSHOOT * damping**steps
-        omega = 1 / (1 - damping**2 * omega / 4)
-        if chebyshev:
-            momentum = omega - 1
-        elif change > TRAPPED_RATE * damping * previous_change and change * extrapolation < MAX_EXTRAPOLATION:
-            momentum, extrapolation = extrapolation, 0.0
+
+    returns_newest = False  # the last change bounds the error of the ranks before it
+
+    def __init__(self, damping: float, goal: float, symmetric: bool) -> None:
+        self._damping, self._goal = damping, goal
+        self._chebyshev = symmetric
+        self._omega = 2.0  # Chebyshev's weight
+        self._extrapolation = damping**2 / (1 - damping**2)  # it cancels the eigenvalues ±d, and is used once
+        self._previous_change = math.inf
+        self._steps_left = _guaranteed_steps(damping, goal)
+        self.steps = 0
+        self.momentum = 0.0
+
+    def ends_after(self, change: float) -> bool:
+        damping = self._damping
+        self._steps_left = _guaranteed_steps(damping, self._goal) if self.momentum else self._steps_left - 1
+        self._chebyshev &= change <= MAX_OVERSHOOT * damping**self.steps
+        self._omega = 1 / (1 - damping**2 * self._omega / 4)
+        is_trapped = change > TRAPPED_RATE * damping * self._previous_change
+        if self._chebyshev:
+            self.momentum = self._omega - 1
+        elif is_trapped and change * self._extrapolation < MAX_EXTRAPOLATION:
+            self.momentum, self._extrapolation = self._extrapolation, 0.0
         else:
-            momentum = 0.0
-        previous_change = change
+            self.momentum = 0.0
+        self._previous_change = change
+        self.steps += 1
+        return change <= self._goal or self._steps_left <= 0
+
+
+class PowerIteration(DeviceGraphPartition):
+    """A partition with its ranks. Its arcs are held if they fit, and otherwise read again in each step.
+
+    Shares and routing tables stay on the device, so only a few numbers pass through the host in a step.
+    """
+
+    def __init__(
+        self, partition: GraphPartition, executor: SerialExecutor, comm: Communicator, inputs: PageRankInputs
+    ) -> None:
+        super().__init__(partition, comm)
+        self._executor, self._comm = executor, comm
+        self.state = get_backend(self.hardware).pagerank_state(self.hardware, partition.edges.n, inputs)
+        self._routes = [self.hardware.upload(route) if len(route) else None for route in self.routes]
+        self._mirror = [self.hardware.upload(used) if len(used) else None for used in self.mirror]
+        arc_bytes = 2 * HELD_BYTES if partition.edges.weighted else HELD_BYTES
+        self._holds_arcs = int(partition.counts.sum()) * arc_bytes <= self.free_bytes
+        if self._holds_arcs:
+            self.state.hold(self.arcs())
+        self._trade_shares(0)
+
+    def _trade_shares(self, change: int) -> int:
+        """Bring all mirrors up to date. The same collective adds up the dangling rank, and `change`."""
+        hardware, state = self.hardware, self.state
+        outgoing = [None if route is None else hardware.take(state.shares, route) for route in self._routes]
+        arrived = self._comm.all_to_all([(change, state.dangling_rank, shares) for shares in outgoing])
+        changes, dangling_ranks, incoming = zip(*arrived, strict=True)
+        for used, shares in zip(self._mirror, incoming, strict=True):
+            if used is not None:
+                hardware.put(state.shares, used, shares)
+        self._dangling_rank = sum(dangling_ranks)
+        return int(sum(changes))
+
+    def step(self, damping: float, momentum: float) -> float:
+        """Take a step together with the other partitions, and return |G(x) − x| for the ranks x before it."""
+        streamed = () if self._holds_arcs else self.arcs()
+        change = self.state.step(streamed, damping, self._dangling_rank, momentum, self._executor)
+        return self._trade_shares(change) / UNIT
+
+
+def _iterate_partition(
+    partition: GraphPartition,
+    executor: SerialExecutor,
+    comm: Communicator,
+    distributions: Distributions,
+    damping: float,
+    schedule: Schedule,
+    likely_steps: int,
+) -> tuple[F64Array, Schedule]:
+    """Return a partition's ranks, and the schedule as it ended."""
+    check_strengths(partition.weight_range)
+    vertices = partition.vertices
+    restart, dangling, start = (values if len(values) == 1 else values[vertices] for values in distributions)
+    schedule, start, previous = comm.resumed or (copy.copy(schedule), start, None)
+    weighted, strengths = partition.edges.weighted, partition.strengths
+    inputs = PageRankInputs(vertices.start, weighted, strengths, restart, dangling, start, previous)
+    power = PowerIteration(partition, executor, comm, inputs)
+
+    def checkpoint() -> tuple[Schedule, F64Array, F64Array]:
+        return copy.copy(schedule), power.state.ranks(newest=True).copy(), power.state.ranks(newest=False).copy()
+
+    while not schedule.ends_after(power.step(damping, schedule.momentum)):
+        executor.tick(int(schedule.steps <= likely_steps))  # if more steps are needed, the bar waits at its end
+        comm.checkpoint(checkpoint)
+    return power.state.ranks(schedule.returns_newest), schedule
+
+
+def iterate(
+    graph: EdgeSource,
+    distributions: Distributions,
+    damping: float,
+    schedule: AnySchedule,
+    likely_steps: int,
+    parts: int | None = None,
+) -> tuple[F64Array, AnySchedule]:
+    """Run a power iteration to the end of its schedule. Return the ranks, and the schedule as it ended."""
+    n_arcs = graph.n_edges if graph.directed else 2 * graph.n_edges
+    seconds = likely_steps * (n_arcs + graph.n) * ARC_SECONDS
+    with graph.executor(seconds) as executor, executor.progress(likely_steps):
+        count, n_concurrent = graph.count_partitions(executor, parts, seconds, likely_steps, value_bytes=8)
+        results = executor.group(
+            _iterate_partition,
+            graph.partitions(executor, "in", count, n_concurrent, with_strengths=True),
+            distributions=executor.broadcast(distributions),
+            damping=damping,
+            schedule=schedule,
+            likely_steps=likely_steps,
+        ).collect()
+    ranks, schedules = zip(*results, strict=True)
+    return np.concatenate(ranks), schedules[0]
 
 
 def _guaranteed_steps(damping: float, goal: float) -> int:
@@ -281,14 +328,12 @@ def pagerank(
     if not graph.n:
         return np.empty(0)
     restart = _restart(graph, personalization)
-    symmetric = not graph.edges.directed
+    symmetric = not graph.directed
     goal = max(tol, MIN_TOLERANCE) * (1 - damping)
     likely_share = math.sqrt(1 - damping) if symmetric else DIRECTED_STEPS
     likely_steps = math.ceil(_guaranteed_steps(damping, goal) * likely_share)
-    with iteration(graph, (restart, restart, restart), damping, likely_steps, parts) as (power, advance):
-        ticks = itertools.repeat(1, likely_steps)  # if more steps are needed, the bar waits at its end
-        _converge(power, damping, goal, symmetric, lambda: advance(next(ticks, 0)))
-        ranks = power.ranks(newest=False)  # the last change bounds the error of these
+    schedule = _AcceleratedSchedule(damping, goal, symmetric)
+    ranks, _ = iterate(graph, Distributions(restart, restart, restart), damping, schedule, likely_steps, parts)
     # Momentum can leave negative ranks. Clipping them gains as much accuracy as scaling back to 1 can then lose.
     np.maximum(ranks, 0, out=ranks)
     ranks /= ranks.sum()

@@ -1,7 +1,7 @@
-"""The tasks that `aggregate_messages` and `pregel` run on each partition, one in each round of an `Exchange`.
+"""The loops that `aggregate_messages` and `pregel` run on each partition, as the ranks of a group.
 
-A job is `find_mirrors`, `start`, and then either `aggregate`, or some `superstep`s and `finish`. From one round to the
-next, a partition keeps its active vertices, and sends every other one `_News` of the vertices that it mirrors.
+A round has one collective. In it, each partition sends every other `_News` of the vertices that the other mirrors,
+together with what decides whether the job ends.
 """
 
 from typing import Any, NamedTuple
@@ -9,47 +9,56 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.dispatch.verbs import RoundResult, SerialExecutor
-from coresift.graph.triplets import Triplets, TripletsInput
+from coresift.data.partitions.parts import GraphPartition
+from coresift.dispatch.communicator import Communicator
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.graph.overflow import GuardState
+from coresift.graph.triplets import Counters, MessageProgram, Triplets, TripletsHistory
 from coresift.graph.updates import Updater, UpdateRule
-from coresift.kernels.hardware import Hardware
 from coresift.kernels.types import I64Array
 
 NO_VERTICES = np.empty(0, np.int64)
 FIRST_SNAPSHOT = 64  # a round. Most runs end sooner, and pay nothing for the search for cycles
 
 
-class PregelInput(NamedTuple):
-    """What a worker is sent in order to build a `PregelPartition`."""
+class Schedule(NamedTuple):
+    """Which edges send in each round of `pregel`, and when it ends."""
 
-    triplets: TripletsInput
-    rule: UpdateRule
+    when: str
+    active: I64Array | None
+    """In the first round, for the whole graph: ascending, or None for all."""
+    last_round: int
+    is_open_ended: bool
+    """Whether the user set no last round. A cycle then ends the job, and the progress bar shows only the time."""
 
-    @property
-    def nbytes(self) -> int:
-        return self.triplets.nbytes
+
+class Outcome(NamedTuple):
+    """How `pregel` ended. The first two are a partition's own, and the rest are the whole graph's."""
+
+    values: NDArray[Any]
+    counters: Counters
+    rounds: int
+    n_changed: int
+    """In the last round."""
+    is_cycle: bool
 
 
-class PregelPartition(Triplets):
-    """A partition's triplets, with what updates its values.
+class _Snapshot(NamedTuple):
+    """All that the next round depends on. To detect a cycle, that of the last power of 2 is kept (Brent, BIT 1980)."""
 
-    To detect a cycle, it keeps a snapshot of its state from the last round that was a power of 2 (Brent, BIT 1980).
-    """
+    active: I64Array
+    values: NDArray[Any]
 
-    def __init__(self, given: PregelInput, hardware: Hardware) -> None:
-        super().__init__(given.triplets, hardware)
-        self.updater = Updater(given.rule)
-        self._snapshot: tuple[I64Array, NDArray[Any]] | None = None
+    def equals(self, active: I64Array, values: NDArray[Any]) -> bool:
+        return np.array_equal(self.active, active) and np.array_equal(self.values, values, equal_nan=True)
 
-    def repeats(self, active: I64Array, round_number: int) -> bool:
-        """Return whether the active vertices and the values are those of the snapshot. Take a new one if it is due."""
-        repeats = False
-        if self._snapshot is not None:
-            old_active, old_values = self._snapshot
-            repeats = np.array_equal(old_active, active) and np.array_equal(old_values, self.values, equal_nan=True)
-        if round_number >= FIRST_SNAPSHOT and round_number.bit_count() == 1:
-            self._snapshot = active, self.values.copy()
-        return repeats
+
+class _Checkpoint(NamedTuple):
+    rounds: int
+    latest: _Snapshot
+    snapshot: _Snapshot | None
+    history: TripletsHistory
+    update_guard: GuardState | None
 
 
 class _News(NamedTuple):
@@ -62,73 +71,109 @@ class _News(NamedTuple):
 
 
 def _intersect(vertices: I64Array, route: I64Array) -> I64Array:
-    """Intersect two ascending arrays, in time that follows the length of the first."""
-    if not len(route):
-        return route
+    """Intersect two ascending arrays, in time that follows the length of the first. The second is not empty."""
     nearest = route.take(route.searchsorted(vertices), mode="clip")
     return np.asarray(vertices[nearest == vertices])
 
 
-def _publish(state: Triplets, active: I64Array, result: Any, all_changed: bool = False) -> RoundResult:
-    """End a round, with news for each partition. Unless `all_changed`, the active vertices are those that changed."""
-    outbox = []
-    for route in state.routes:
-        mirrored_active = _intersect(active, route)
-        changed = route if all_changed else mirrored_active
-        if not state.program.uses_source:
-            changed = NO_VERTICES
-        outbox.append(_News(mirrored_active, changed, state.values[changed - state.first]))
-        state.counters.mirrored += len(changed)
-    return RoundResult(result, active, outbox)
+def _news_for(state: Triplets, route: I64Array, active: I64Array, all_changed: bool) -> _News | None:
+    if not len(route):
+        return None
+    mirrored_active = _intersect(active, route)
+    changed = route if all_changed else mirrored_active
+    if not state.program.uses_source:
+        changed = NO_VERTICES
+    state.counters.mirrored += len(changed)
+    return _News(mirrored_active, changed, state.values[changed - state.first])
 
 
-def _exchange_messages(
-    state: Triplets, executor: SerialExecutor, active: I64Array, inbox: list[_News], when: str
-) -> tuple[I64Array, NDArray[Any]]:
-    """Take in the news, and send along the arcs that `when` chooses. Return the receivers, and their messages."""
-    for news in inbox:
-        state.set_values(news.changed, news.values)
-    senders = None if when == "always" else np.concatenate([active, *(news.active for news in inbox)])
-    return state.aggregate(senders, active if when == "either" else NO_VERTICES, executor)
+def _trade_news(
+    state: Triplets, comm: Communicator, active: I64Array, report: Any = None, all_changed: bool = False
+) -> tuple[I64Array, list[Any]]:
+    """Bring all mirrors up to date. Unless `all_changed`, the active vertices are those that changed.
+
+    Return the active vertices that this partition can see, and the `report` of each partition.
+    """
+    arrived = comm.all_to_all([(report, _news_for(state, route, active, all_changed)) for route in state.routes])
+    senders = [active]
+    for _, news in arrived:
+        if news is not None:
+            state.set_values(news.changed, news.values)
+            senders.append(news.active)
+    return np.concatenate(senders), [report for report, _ in arrived]
 
 
-def find_mirrors(state: Triplets, executor: SerialExecutor, kept: None, inbox: list[Any]) -> RoundResult:
-    """Tell each partition which of its vertices this one uses."""
-    return RoundResult(None, None, state.find_mirror())
-
-
-def start(state: Triplets, executor: SerialExecutor, kept: None, inbox: list[Any], active: I64Array) -> RoundResult:
-    """Keep the routes, and send the first values along them. `active` is for the whole graph."""
-    state.routes = inbox
-    return _publish(state, active[(active >= state.first) & (active < state.last)], None, all_changed=True)
-
-
-def aggregate(state: Triplets, executor: SerialExecutor, active: I64Array, inbox: list[Any]) -> RoundResult:
-    """Send along every arc. The result is the receivers, their combined messages, and the counters."""
-    receivers, messages = _exchange_messages(state, executor, active, inbox, "always")
+def _update(state: Triplets, updater: Updater, receivers: I64Array, messages: NDArray[Any]) -> I64Array:
+    """Update the vertices that got messages, and return those whose values changed."""
     if not len(receivers):
-        messages = state.no_messages()
-    return RoundResult((receivers, messages, state.counters), None, [None] * len(inbox))
+        return receivers
+    indices = receivers - state.first
+    old = state.values[indices]
+    new = updater.new_values(state.values, indices, messages)
+    differs = (new != old) & ((new == new) | (old == old))  # NaN that stays NaN is no change
+    differs = differs.reshape(len(old), -1).any(axis=1)
+    changed, new = receivers[differs], new[differs]
+    state.values[changed - state.first] = new
+    state.set_values(changed, new)
+    return np.asarray(changed)
 
 
-def superstep(
-    state: PregelPartition, executor: SerialExecutor, active: I64Array, inbox: list[Any], when: str, round_number: int
-) -> RoundResult:
-    """Send, and update the receivers. The result is how many changed, and whether the partition `repeats`."""
-    receivers, messages = _exchange_messages(state, executor, active, inbox, when)
-    changed = receivers
-    if len(receivers):
-        indices = receivers - state.first
-        old = state.values[indices]
-        new = state.updater.new_values(state.values, indices, messages)
-        differs = (new != old) & ((new == new) | (old == old))  # NaN that stays NaN is no change
-        differs = differs.reshape(len(old), -1).any(axis=1)
-        changed, new = receivers[differs], new[differs]
-        state.values[changed - state.first] = new
-        state.set_values(changed, new)
-    return _publish(state, changed, (len(changed), state.repeats(changed, round_number)))
+def aggregate(
+    partition: GraphPartition,
+    executor: SerialExecutor,
+    comm: Communicator,
+    program: MessageProgram,
+    values: NDArray[Any],
+) -> tuple[I64Array, NDArray[Any], Counters]:
+    """Send along every arc. Return the receivers, their combined messages, and the counters."""
+    state = Triplets(partition, comm, program, values[partition.vertices])
+    _trade_news(state, comm, NO_VERTICES, all_changed=True)
+    receivers, messages = state.aggregate(None, NO_VERTICES, executor)
+    return receivers, messages if len(receivers) else state.no_messages(), state.counters
 
 
-def finish(state: Triplets, executor: SerialExecutor, active: I64Array, inbox: list[Any]) -> RoundResult:
-    """The result is the partition's values and its counters."""
-    return RoundResult((state.values, state.counters), None, [None] * len(inbox))
+def iterate(
+    partition: GraphPartition,
+    executor: SerialExecutor,
+    comm: Communicator,
+    program: MessageProgram,
+    values: NDArray[Any],
+    rule: UpdateRule,
+    schedule: Schedule,
+) -> Outcome:
+    """Repeat rounds of messages and updates, until no value changes or the schedule ends."""
+    vertices = partition.vertices
+    resumed: _Checkpoint | None = comm.resumed
+    if resumed:
+        rounds, (active, own_values), snapshot, _, _ = resumed
+    else:
+        seeds = NO_VERTICES if schedule.active is None else schedule.active
+        active = seeds[(seeds >= vertices.start) & (seeds < vertices.stop)]
+        rounds, own_values, snapshot = 0, values[vertices], None
+    state = Triplets(partition, comm, program, own_values)
+    updater = Updater(rule.for_interval(vertices))
+    senders, _ = _trade_news(state, comm, active, all_changed=True)
+    if resumed:
+        state.restore(resumed.history)
+        updater.restore(resumed.update_guard)
+
+    def checkpoint() -> _Checkpoint:
+        return _Checkpoint(rounds, _Snapshot(active, state.values.copy()), snapshot, state.history(), updater.history())
+
+    while True:
+        when = "always" if not rounds and schedule.active is None else schedule.when
+        listeners = active if when == "either" else NO_VERTICES
+        receivers, messages = state.aggregate(None if when == "always" else senders, listeners, executor)
+        active = _update(state, updater, receivers, messages)
+        rounds += 1
+
+        repeats = snapshot is not None and snapshot.equals(active, state.values)
+        if schedule.is_open_ended and rounds >= FIRST_SNAPSHOT and rounds.bit_count() == 1:
+            snapshot = _Snapshot(active, state.values.copy())
+        senders, reports = _trade_news(state, comm, active, (len(active), repeats))
+        changes, all_repeats = zip(*reports, strict=True)
+        n_changed, is_cycle = sum(changes), all(all_repeats)
+        executor.tick(0 if schedule.is_open_ended else 1)
+        if not n_changed or is_cycle or rounds == schedule.last_round:
+            return Outcome(state.values, state.counters, rounds, n_changed, is_cycle)
+        comm.checkpoint(checkpoint)

@@ -2,24 +2,27 @@
 
 Each edge is listed once, at its end of lower degree, so that no row is longer than the square root of twice the edges.
 The rows of as many vertices as fit, the *pivots*, are held, and all rows stream past them. A triangle is counted once:
-while its middle vertex, by degree, is a pivot.
+while its middle vertex, by degree, is a pivot. Workers that can hold all rows each make a share of them,
+and trade those.
 """
 
-import itertools
+import operator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from coresift.data.partitions.edges import Edges
+from coresift.data.partitions.parts import GraphCopy, GraphPartition, cut_intervals
 from coresift.data.partitions.streaming import free_bytes_on, run_length
+from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.graph.passes import EdgeSource, cheapest_weight
+from coresift.graph.passes import EdgeSource, cheapest_weight, free_bytes_of_workers
 from coresift.kernels.edges import get_backend
 from coresift.kernels.edges.host import arcs
 from coresift.kernels.sparse import CSRBlock, sorts
-from coresift.kernels.sparse.cuts import cut_blocks, even_cuts
-from coresift.kernels.sparse.rows import stack_blocks
+from coresift.kernels.sparse.cuts import cut_blocks
+from coresift.kernels.sparse.rows import count_products, stack_blocks
 from coresift.kernels.types import I64Array, Vertices
 
 if TYPE_CHECKING:
@@ -29,6 +32,7 @@ VERTEX_BYTES = 64  # of memory for each vertex
 THREAD_BYTES = 9  # and for each vertex and thread: a mark and a count
 PIVOT_BYTES = 12  # for each entry of the pivots' rows
 SORTING_BYTES = 48  # for each arc of a block, while its rows are made
+ROW_COST = 16  # of going to a pivot's row, in entries that are scanned: a cache line holds as many
 EDGE_SECONDS = 1e-7  # of one core
 
 
@@ -37,10 +41,6 @@ class _OrientedGraph(NamedTuple):
 
     edges: Edges
     degrees: Vertices
-
-    @property
-    def nbytes(self) -> int:
-        return self.edges.nbytes + self.degrees.nbytes
 
     def cut(self, first: int, last: int, free_bytes: int) -> list[tuple[int, int]]:
         """Cut an interval into blocks whose rows can be made in the free memory."""
@@ -54,12 +54,18 @@ class _OrientedGraph(NamedTuple):
         return CSRBlock(first, sorts.drop_repeats(by_head.rows))
 
 
-def _count(middles: range, executor: SerialExecutor, graph: _OrientedGraph) -> I64Array:
-    """Return, for each vertex of the graph, its triangles whose middle vertex is one of `middles`."""
+def _narrowed(degrees: I64Array) -> Vertices:
+    return degrees.clip(max=2**32 - 1).astype(np.uint32)
+
+
+def _count(whole: GraphCopy, executor: SerialExecutor) -> I64Array:
+    """Return, for each vertex of the graph, its triangles whose middle vertex is in this copy's interval."""
+    graph = _OrientedGraph(whole.edges, _narrowed(whole.counts))
+    first, last = cut_intervals(whole.counts, whole.n_copies)[whole.number : whole.number + 2].tolist()
     hardware = executor.device.open()
     free_bytes = free_bytes_on(hardware)
     counter = get_backend(hardware).triangle_counter(hardware, graph.edges.n)
-    waiting = graph.cut(middles.start, middles.stop, free_bytes)
+    waiting = graph.cut(first, last, free_bytes)
     while waiting:
         blocks = [graph.read(waiting.pop(0), free_bytes)]
         while waiting and sum(len(block.rows.columns) for block in blocks) * PIVOT_BYTES < free_bytes // 2:
@@ -72,6 +78,25 @@ def _count(middles: range, executor: SerialExecutor, graph: _OrientedGraph) -> I
             counter.count(graph.read(block, free_bytes), executor)
         executor.tick(pivots.rows.n)
     return counter.totals()
+
+
+def _count_together(partition: GraphPartition, executor: SerialExecutor, comm: Communicator) -> I64Array | None:
+    """With all rows as pivots, each rank streams a share of equal work past them. The first returns the totals."""
+    free_bytes = free_bytes_on(comm.hardware)
+    graph = _OrientedGraph(partition.edges, np.concatenate(comm.all_gather(_narrowed(partition.counts))))
+    blocks = graph.cut(partition.vertices.start, partition.vertices.stop, free_bytes // 2)
+    own = stack_blocks([graph.read(block, free_bytes) for block in blocks])
+    pivots = stack_blocks(comm.all_gather(own))
+
+    own_work = count_products(own.rows, pivots.rows.offsets) + ROW_COST * own.rows.counts
+    bounds = cut_intervals(np.concatenate(comm.all_gather(own_work)), comm.size)
+    first, last = bounds[comm.rank : comm.rank + 2].tolist()
+    counter = get_backend(comm.hardware).triangle_counter(comm.hardware, graph.edges.n)
+    counter.hold(pivots)
+    counter.count(CSRBlock(first, pivots.rows.run(first, last)), executor)
+    totals = comm.all_reduce(counter.totals())
+    executor.tick(graph.edges.n)
+    return None if comm.rank else totals
 
 
 def triangles(g: Any, *, device: str | None = None, client: "Client | None" = None) -> I64Array:
@@ -92,16 +117,15 @@ def triangles(g: Any, *, device: str | None = None, client: "Client | None" = No
     array([1, 1, 1, 0])
     """
     settings = current(device=device, client=client)
-    graph = EdgeSource(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, cheapest_weight(g))
-    if not len(graph.edges):
+    graph = EdgeSource(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, cheapest_weight(g, settings))
+    if not graph.n_edges:
         return np.zeros(graph.n, np.int64)
-    degrees = graph.arc_counts("both")
-    oriented = _OrientedGraph(graph.edges, degrees.clip(max=2**32 - 1).astype(np.uint32))
-    seconds = len(graph.edges) * EDGE_SECONDS
+    seconds = graph.n_edges * EDGE_SECONDS
     with graph.executor(seconds) as executor, executor.progress(graph.n):
-        n_workers = executor.count_workers(seconds, 1, traffic=oriented.nbytes)
-        bounds = even_cuts(degrees.astype(np.float64), n_workers).tolist() if n_workers > 1 else [0, graph.n]
-        intervals = [range(first, last) for first, last in itertools.pairwise(bounds)]
-        return np.asarray(
-            sum(executor.map(_count, intervals, all_threads=True, graph=executor.broadcast(oriented)).collect())
-        )
+        n_workers = graph.count_workers(executor, seconds, 1, traffic=graph.nbytes)
+        if n_workers > 1 and PIVOT_BYTES * graph.n_edges < free_bytes_of_workers(executor, n_workers) // 2:
+            totals = executor.group(_count_together, graph.partitions(executor, "both", n_workers)).collect()[0]
+        else:
+            counts = executor.map(_count, graph.copies(executor, "both", n_workers), all_threads=True)
+            totals = executor.reduce(counts, operator.add, 0)
+    return np.asarray(totals)

@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data.partitions.parts import DeviceGraphPartition, GraphPartition
+from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.graph.batches import ArcBatch, Batcher
-from coresift.graph.overflow import OverflowGuard, extremes, is_integer, overflow_error
+from coresift.graph.overflow import GuardState, OverflowGuard, extremes, is_integer, overflow_error
 from coresift.kernels import edges
 from coresift.kernels.edges import Arcs, Reduction
 from coresift.kernels.edges.host import arcs
-from coresift.kernels.hardware import Hardware
 from coresift.kernels.retry import AdaptiveSize
-from coresift.kernels.types import F64Array, I64Array
+from coresift.kernels.types import I64Array
 
 Send = Callable[[Any, Any, Any], Any]
 
@@ -70,23 +70,16 @@ class MessageProgram(NamedTuple):
     reduce: Reduction
     uses_source: bool
     uses_target: bool
-    weight_range: F64Array
-    """The least and the greatest weight, on which `send` is tried for overflow."""
     saturates: bool
     """Whether a message counts only if it beats the value of its vertex, so that one beyond int64 may be clipped."""
 
 
-class TripletsInput(NamedTuple):
-    """What a worker is sent in order to build `Triplets`."""
+class TripletsHistory(NamedTuple):
+    """What a checkpoint must keep of `Triplets`, beside their values."""
 
-    partition: GraphPartition
-    program: MessageProgram
-    values: NDArray[Any]
-    """Of the partition's own vertices."""
-
-    @property
-    def nbytes(self) -> int:
-        return self.partition.nbytes + self.values.nbytes
+    counters: Counters
+    counted_indices: frozenset[str]
+    guard: GuardState
 
 
 class Triplets(DeviceGraphPartition):
@@ -96,11 +89,16 @@ class Triplets(DeviceGraphPartition):
     graph, and is up to date for those that `send` can ask for.
     """
 
-    def __init__(self, given: TripletsInput, hardware: Hardware) -> None:
-        super().__init__(given.partition, hardware)
-        self.program = program = given.program
-        self.values = given.values.copy()
+    def __init__(
+        self, partition: GraphPartition, comm: Communicator, program: MessageProgram, values: NDArray[Any]
+    ) -> None:
+        super().__init__(partition, comm)
+        hardware = self.hardware
+        self.program = program
+        self.values = values.copy()
         self.counters = counters = Counters()
+        counted_indices: set[str] = set()
+        self._counted_indices = counted_indices
         self._backend = edges.get_backend(hardware)
         self._table = hardware.allocate((self.partition.edges.n, *self.values.shape[1:]), self.values.dtype)
         hardware.put(self._table, self.partition.vertices, self.values)
@@ -109,12 +107,25 @@ class Triplets(DeviceGraphPartition):
         self._lowest, self._highest = 2**64, -(2**64)  # of the values that the guard has seen
         self._observe(self.values)
 
-        def count_sort() -> None:
-            counters.indexed += 1  # not through self: a cycle of references would keep the device's memory
+        def count_sort(index: str | None) -> None:
+            """It does not refer to self: a cycle of references would keep the device's memory."""
+            counters.indexed += index not in counted_indices
+            if index:
+                counted_indices.add(index)
 
         self._batcher = Batcher(self.partition, hardware, with_heads=program.uses_target, on_sort=count_sort)
         self._budget = AdaptiveSize(self.free_bytes)
         self._fit_memory()
+
+    def history(self) -> TripletsHistory:
+        counters = dataclasses.replace(self.counters)
+        return TripletsHistory(counters, frozenset(self._counted_indices), self._guard.history())
+
+    def restore(self, history: TripletsHistory) -> None:
+        """Go on from a checkpoint. The work of getting back there is not counted."""
+        vars(self.counters).update(vars(history.counters))
+        self._counted_indices.update(history.counted_indices)
+        self._guard.restore(history.guard)
 
     def _observe(self, values: NDArray[Any]) -> None:
         """Tell the guard against overflow of values that `send` may get."""
@@ -128,7 +139,7 @@ class Triplets(DeviceGraphPartition):
         ends = extremes(values)
         source = ends if self.program.uses_source else None
         target = ends if self.program.uses_target else None
-        self._guard.observe(source, target, self.program.weight_range)
+        self._guard.observe(source, target, np.array(self.partition.weight_range))
 
     def _fit_memory(self) -> None:
         """Size the batches for the budget, which halves whenever memory runs out. Their columns get a quarter of it."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from coresift.data.ids import IdIndex
 from coresift.data.labels import aligned, index_of
-from coresift.graph.overflow import OverflowGuard, checked_sum, extremes, is_integer
+from coresift.graph.overflow import GuardState, OverflowGuard, checked_sum, extremes, is_integer
 from coresift.kernels.edges import Reduction
 from coresift.kernels.types import I64Array
 
@@ -16,7 +16,7 @@ Update = Callable[[NDArray[Any], NDArray[Any]], Any]
 
 
 class UpdateRule(NamedTuple):
-    """How the values of one partition are updated."""
+    """How values are updated."""
 
     update: Update | None
     """The user's function. Without one, `reduce` combines a value with its message."""
@@ -24,7 +24,10 @@ class UpdateRule(NamedTuple):
     dtype: np.dtype[Any]
     """Of the values that the user gave, and gets back. In between, integers are int64."""
     labels: NDArray[Any] | None
-    """Of a partition's vertices, if there is an `update`."""
+    """Of the vertices, if there is an `update`."""
+
+    def for_interval(self, vertices: slice) -> "UpdateRule":
+        return self if self.labels is None else self._replace(labels=self.labels[vertices])
 
 
 def _default_update(reduce: Reduction, values: NDArray[Any], messages: NDArray[Any]) -> Any:
@@ -58,6 +61,14 @@ class Updater:
     def __init__(self, rule: UpdateRule) -> None:
         self._rule = rule
         self._guard = OverflowGuard(rule.update, "update") if rule.update else None
+
+    def history(self) -> GuardState | None:
+        """Return what a checkpoint must keep, beside the values."""
+        return self._guard.history() if self._guard else None
+
+    def restore(self, history: GuardState | None) -> None:
+        if self._guard and history:
+            self._guard.restore(history)
 
     def new_values(self, values: NDArray[Any], indices: I64Array, messages: NDArray[Any]) -> NDArray[Any]:
         """Return the new values of the vertices at some `indices` of a partition, in the type of `values`."""

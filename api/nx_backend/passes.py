@@ -1,6 +1,6 @@
 """NetworkX's PageRank, components and triangles, with its arguments and its errors.
 
-`indexed` component_of a graph's nodes from 0, and has it as a `Graph`. NotImplementedError leaves a call to NetworkX.
+`indexed` numbers a graph's nodes from 0, and has it as a `Graph`. NotImplementedError leaves a call to NetworkX.
 """
 
 from collections.abc import Hashable, Iterator, Mapping
@@ -52,14 +52,13 @@ def pagerank(
         raise NotImplementedError(
             f"alpha must be from 0 to 1, and each weight 0 or from {MIN_WEIGHT:g} to {MAX_WEIGHT:g}"
         )
-    edges = EdgeSource(g, settings, ranks.VERTEX_BYTES)
-    distributions = restart, from_dangling, start
-    with ranks.iteration(edges, distributions, float(alpha), max(max_iter, 1), None) as (iteration, advance_bar):
-        for _ in range(max_iter):
-            change = iteration.step()
-            if change < len(nodes) * tol:
-                return dict(zip(nodes, iteration.ranks().tolist(), strict=True))
-            advance_bar(1)
+    if max_iter > 0:
+        edges = EdgeSource(g, settings, ranks.VERTEX_BYTES)
+        distributions = ranks.Distributions(restart, from_dangling, start)
+        schedule = ranks.PlainSchedule(len(nodes) * tol, max_iter)
+        scores, schedule = ranks.iterate(edges, distributions, float(alpha), schedule, max_iter)
+        if schedule.has_converged:
+            return dict(zip(nodes, scores.tolist(), strict=True))
     raise nx.PowerIterationFailedConvergence(max_iter)
 
 

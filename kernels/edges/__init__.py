@@ -57,7 +57,7 @@ class Arcs(NamedTuple):
 class PageRankInputs(NamedTuple):
     """PageRank's constants for the interval that starts at vertex `first`.
 
-    The last three are distributions: a number for each vertex of the interval, or a single one for all.
+    Those after `strengths` are distributions: a number for each vertex of the interval, or a single one for all.
     """
 
     first: int
@@ -70,6 +70,8 @@ class PageRankInputs(NamedTuple):
     """Where the rank of dangling vertices goes."""
     start: F64Array
     """The ranks before the first step."""
+    previous: F64Array | None = None
+    """The ranks one step before those, if the iteration goes on from where it was saved."""
 
 
 class PageRankState(Protocol):

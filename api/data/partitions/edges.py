@@ -5,13 +5,18 @@ edge makes two arcs, and a directed one can be followed backwards.
 """
 
 import abc
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from coresift.kernels.edges import Arcs
 from coresift.kernels.edges.host import arcs
+from coresift.kernels.edges.host.arcs import Degrees
 from coresift.kernels.sparse import CSRBlock
+from coresift.kernels.types import I64Array
 
 Direction = Literal["in", "out", "both"]
 """Which edges of a vertex are the arcs into it. Those of an undirected graph count both ways, but a loop once."""
@@ -49,9 +54,14 @@ class Edges(abc.ABC):
     def subrange(self, begin: int, end: int) -> "Edges":
         """Return the stored edges from `begin` up to `end`, for use with `runs`."""
 
-    def for_interval(self, first: int, last: int, direction: Direction) -> "Edges":
-        """Return the edges that a worker must be sent in order to read the arcs into an interval."""
-        return self
+    def split(self, bounds: I64Array, direction: Direction) -> "Sequence[Edges]":
+        """Return, for each interval between `bounds`, the edges that a worker needs in order to read its arcs."""
+        return [self] * (len(bounds) - 1)
+
+    def arc_counts(self, degrees: Degrees, direction: Direction) -> I64Array:
+        """Return a bound on the number of arcs into each vertex. It is too high only where a loop counts twice."""
+        sides = [degrees.out if reverse else degrees.into for reverse, _ in self.orientations(direction)]
+        return sides[0] if len(sides) == 1 else np.add(*sides)
 
     def adjacency(self, first: int, last: int, direction: Direction, size: int) -> CSRBlock:
         """Return a row for each vertex of an interval: the tails of its arcs, ascending. It must not be changed."""
@@ -107,15 +117,36 @@ class MemoryEdges(Edges):
             if run.size:
                 yield run
 
-    def subrange(self, begin: int, end: int) -> Edges:
-        return MemoryEdges(self.n, self._edges.run(begin, end), self.directed, self.weighted)
+    def _like(self, edges: Arcs) -> "MemoryEdges":
+        return MemoryEdges(self.n, edges, self.directed, self.weighted)
 
-    def for_interval(self, first: int, last: int, direction: Direction) -> Edges:
-        if last - first == self.n:
-            return self
-        ends = [self._edges.tails if reverse else self._edges.heads for reverse, _ in self.orientations(direction)]
-        inside = [(end >= first) & (end < last) for end in ends]
-        return MemoryEdges(self.n, arcs.take(self._edges, inside[0] | inside[-1]), self.directed, self.weighted)
+    def subrange(self, begin: int, end: int) -> "MemoryEdges":
+        return self._like(self._edges.run(begin, end))
+
+    def split(self, bounds: I64Array, direction: Direction) -> "list[MemoryEdges]":
+        if len(bounds) == 2:
+            return [self]
+        (reverse, _), *others = self.orientations(direction)
+        pieces = arcs.split(self._edges.reversed() if reverse else self._edges, bounds, by_tail=bool(others))
+        return [self._like(piece.reversed() if reverse else piece) for piece in pieces]
+
+    @staticmethod
+    def joined(pieces: "Sequence[MemoryEdges]") -> "MemoryEdges":
+        """Return the edges of one piece after the other. A lone piece is not copied."""
+        if len(pieces) == 1:
+            return pieces[0]
+        columns = zip(*(piece._edges for piece in pieces), strict=True)
+        return pieces[0]._like(Arcs._make(map(np.concatenate, columns)))
+
+    def count_degrees(self) -> Degrees:
+        degrees = arcs.zero_degrees(self.n)
+        arcs.add_degrees(self._edges, self.directed, degrees)
+        return degrees
+
+    @functools.cached_property
+    def weight_range(self) -> tuple[float, float]:
+        """The least and the greatest weight, leaving out 0 and counting 1 in."""
+        return arcs.weight_range(self._edges.weights)
 
     def adjacency(self, first: int, last: int, direction: Direction, size: int) -> CSRBlock:
         if last - first < self.n:

@@ -1,23 +1,23 @@
 """The partitions of a graph, and the routing tables between them."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from coresift.data.partitions.edges import Direction, Edges
 from coresift.data.partitions.streaming import free_bytes_on, prefetched, run_length
+from coresift.dispatch.communicator import Communicator
 from coresift.kernels.edges import Arcs
-from coresift.kernels.hardware import Hardware
 from coresift.kernels.sparse.cuts import even_cuts
-from coresift.kernels.types import I64Array
+from coresift.kernels.types import F64Array, I64Array
 
 VERTEX_COST = 2  # in arcs, so that many isolated vertices are shared out too
+NO_STRENGTHS = np.empty(0)
 
 
 class GraphPartition(NamedTuple):
-    """An interval of vertices with the arcs into them, as it is sent to a worker."""
+    """An interval of vertices with the arcs into them."""
 
     number: int
     bounds: I64Array
@@ -26,6 +26,10 @@ class GraphPartition(NamedTuple):
     direction: Direction
     counts: I64Array
     """At most so many arcs lead into each of its vertices."""
+    strengths: F64Array
+    """Of its vertices, as in `Degrees`. Empty, unless they were asked for."""
+    weight_range: tuple[float, float]
+    """Of the whole graph, as in `MemoryEdges`."""
     n_concurrent: int
     """How many partitions may share its worker's memory."""
 
@@ -35,36 +39,47 @@ class GraphPartition(NamedTuple):
 
     @property
     def nbytes(self) -> int:
+        return self.edges.nbytes + self.counts.nbytes + self.strengths.nbytes
+
+
+class GraphCopy(NamedTuple):
+    """The whole graph on one of `n_copies` workers, for a call that divides its work in another way."""
+
+    number: int
+    n_copies: int
+    edges: Edges
+    counts: I64Array
+    weight_range: tuple[float, float]
+    """Both as in `GraphPartition`."""
+
+    @property
+    def nbytes(self) -> int:
         return self.edges.nbytes + self.counts.nbytes
 
 
-def partition_graph(
-    edges: Edges, direction: Direction, counts: I64Array, wanted: int, n_concurrent: int
-) -> list[GraphPartition]:
-    """Cut a graph of at least one vertex into up to `wanted` partitions of about equal work. None is empty."""
-    bounds = np.unique(even_cuts(counts + float(VERTEX_COST), wanted) if wanted > 1 else [0, edges.n])
-    partitions = []
-    for number, (first, last) in enumerate(itertools.pairwise(bounds.tolist())):
-        own_edges = edges.for_interval(first, last, direction)
-        partitions.append(GraphPartition(number, bounds, own_edges, direction, counts[first:last], n_concurrent))
-    return partitions
+def cut_intervals(counts: I64Array, n_intervals: int) -> I64Array:
+    """Return the bounds of intervals of about equal work, given the arcs into each vertex. None is empty."""
+    if n_intervals == 1:
+        return np.array([0, len(counts)])
+    numbers = np.arange(n_intervals + 1)
+    spare_before = np.maximum.accumulate(even_cuts(counts + float(VERTEX_COST), n_intervals) - numbers)
+    return np.asarray(spare_before.clip(max=len(counts) - n_intervals) + numbers)
 
 
 class DeviceGraphPartition:
-    """A `GraphPartition` on its worker's device. Algorithms subclass it to keep their state there.
+    """A `GraphPartition` on a rank's device, with its routing tables. Algorithms subclass it to keep their state.
 
-    Routing takes two rounds of messages: in the first, each partition sends what `find_mirror` returns; in the second,
-    it keeps what it received as its `routes`.
+    All ranks make theirs together, since each tells the others which of their vertices it uses.
     """
 
-    def __init__(self, partition: GraphPartition, hardware: Hardware) -> None:
+    def __init__(self, partition: GraphPartition, comm: Communicator) -> None:
         self.partition = partition
-        self.hardware = hardware
+        self.hardware = comm.hardware
         self.first, self.last = partition.vertices.start, partition.vertices.stop
-        self.free_bytes = free_bytes_on(hardware) // partition.n_concurrent
-        self.mirror: list[I64Array] = []
+        self.free_bytes = free_bytes_on(self.hardware) // partition.n_concurrent
+        self.mirror = self._find_mirror() if comm.size > 1 else [np.empty(0, np.int64)]
         """For each partition, its vertices that this one uses."""
-        self.routes: Sequence[I64Array] = []
+        self.routes = comm.all_to_all(self.mirror)
         """For each partition, the vertices of this one that it uses."""
 
     def arcs(self) -> Iterator[Arcs]:
@@ -72,14 +87,10 @@ class DeviceGraphPartition:
         size = run_length(self.free_bytes)
         return prefetched(self.partition.edges.arcs_into(self.first, self.last, self.partition.direction, size))
 
-    def find_mirror(self) -> list[I64Array]:
-        """Set `mirror`, and return it. It stays empty if there is no other partition."""
-        inner_bounds = self.partition.bounds[1:-1]
-        if len(inner_bounds):
-            used = np.zeros(self.partition.edges.n, np.bool_)
-            for run in self.arcs():
-                used[run.tails] = True
-            used[self.partition.vertices] = False
-            mirror = np.flatnonzero(used)
-            self.mirror = np.split(mirror, mirror.searchsorted(inner_bounds))
-        return self.mirror
+    def _find_mirror(self) -> list[I64Array]:
+        used = np.zeros(self.partition.edges.n, np.bool_)
+        for run in self.arcs():
+            used[run.tails] = True
+        used[self.partition.vertices] = False
+        mirror = np.flatnonzero(used)
+        return np.split(mirror, mirror.searchsorted(self.partition.bounds[1:-1]))

@@ -146,7 +146,8 @@ class PageRankState:
         restart, dangling = map(np.array, np.broadcast_arrays(inputs.restart, inputs.dangling))
         inverses = inverse_strengths(inputs)
         ranks = np.broadcast_to(inputs.start, self._size).copy()
-        self._vertices = _Vertices(inverses, restart, dangling, np.zeros(self._size, np.int64), ranks, ranks.copy())
+        previous = np.array(ranks if inputs.previous is None else inputs.previous)
+        self._vertices = _Vertices(inverses, restart, dangling, np.zeros(self._size, np.int64), ranks, previous)
 
         self.shares, self._next_shares = np.zeros((2, n), np.float64 if self._weighted else np.int64)
         shares = np.multiply(ranks, inverses, out=self._next_shares[self._own].view(np.float64))  # saves a temporary

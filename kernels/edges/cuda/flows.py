@@ -68,7 +68,8 @@ class PageRankState:
         self.shares = gpu.xp.zeros(n, np.float64)
         gpu.put(self.shares, own, inputs.start * inverses)
         start = np.broadcast_to(inputs.start, self._size)
-        self._ranks, self._previous = gpu.upload(start), gpu.upload(start)
+        self._ranks = gpu.upload(start)
+        self._previous = gpu.upload(start if inputs.previous is None else inputs.previous)
         restart, dangling = map(gpu.upload, np.broadcast_arrays(inputs.restart, inputs.dangling))
         self._sums = gpu.xp.zeros(self._size, np.uint64)
         self._interval = gpu.struct(

@@ -1,5 +1,6 @@
 """Counts, unpacks, filters and sorts runs of arcs, on the host."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
-from coresift.kernels.jit import kernel
+from coresift.kernels.jit import kernel, step
 from coresift.kernels.sparse import COO, CSRBlock, sorts
 from coresift.kernels.types import F64Array, I64Array, Vertices
 
@@ -84,6 +85,46 @@ def filter_by_head(arcs: Arcs, first: int, last: int, keep_loops: bool, out: Arc
             out.weights[size] = arcs.weights[arc]
         size += np.uint64((head >= first) & (head < last) & (keep_loops | (tail != head)))
     return int(size)
+
+
+def split(arcs: Arcs, bounds: I64Array, by_tail: bool) -> list[Arcs]:
+    """Return, for each interval between `bounds`, the arcs whose head it holds or, `by_tail`, either end. In order."""
+    owners = np.repeat(np.arange(len(bounds) - 1, dtype=np.uint16), np.diff(bounds))
+    # Counted two entries on and filled one entry on, the cursors end up as the offsets.
+    offsets = np.zeros(len(bounds) + 1, np.int64)
+    _count_owners(arcs, owners, by_tail, offsets[2:])
+    np.cumsum(offsets, out=offsets)
+    out = empty(int(offsets[-1]), len(arcs.weights) > 0)
+    _deal_to_owners(arcs, owners, by_tail, offsets[1:], out)
+    return [out.run(first, last) for first, last in itertools.pairwise(offsets[:-1].tolist())]
+
+
+@kernel
+def _count_owners(arcs: Arcs, owners: NDArray[np.uint16], by_tail: bool, counts: I64Array) -> None:
+    for arc in range(len(arcs.tails)):
+        owner = owners[arcs.heads[arc]]
+        counts[owner] += 1
+        if by_tail:
+            other = owners[arcs.tails[arc]]
+            counts[other] += other != owner
+
+
+@step
+def _append(arcs: Arcs, arc: int, owner: int, cursors: I64Array, out: Arcs) -> None:
+    index = np.uint64(cursors[owner])
+    cursors[owner] += 1
+    out.tails[index], out.heads[index] = arcs.tails[arc], arcs.heads[arc]
+    if len(out.weights):
+        out.weights[index] = arcs.weights[arc]
+
+
+@kernel
+def _deal_to_owners(arcs: Arcs, owners: NDArray[np.uint16], by_tail: bool, cursors: I64Array, out: Arcs) -> None:
+    for arc in range(len(arcs.tails)):
+        owner = owners[arcs.heads[arc]]
+        _append(arcs, arc, owner, cursors, out)
+        if by_tail and owners[arcs.tails[arc]] != owner:
+            _append(arcs, arc, owners[arcs.tails[arc]], cursors, out)
 
 
 def take(arcs: Arcs, chosen: NDArray[Any]) -> Arcs:

@@ -48,7 +48,7 @@ def test_the_error_is_within_the_tolerance(graph, damping, tol, data):
 def test_momentum_saves_steps_and_is_dropped_where_it_would_overflow(monkeypatch):
     steps, step = [], ranks.PowerIteration.step
     monkeypatch.setattr(
-        ranks.PowerIteration, "step", lambda self, momentum: steps.append(momentum) or step(self, momentum)
+        ranks.PowerIteration, "step", lambda self, d, momentum: steps.append(momentum) or step(self, d, momentum)
     )
     cs.pagerank(cs.Graph.from_edges(*grid_edges(9, 9)), personalization=0)
     assert len(steps) < 35

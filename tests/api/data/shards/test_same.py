@@ -125,18 +125,17 @@ def test_real_gpu_workers_give_one_cards_bits(tmp_path, real_gpu):
             np.testing.assert_equal(graph_results(g, parts=3), expected)
 
 
-def test_a_lost_worker_costs_only_time(client, monkeypatch):
-    g, step, victims = skewed_graph(), ranks.PowerIteration.step, [min(client.run(os.getpid).values())]
-    expected = cs.pagerank(g, tol=0.1)
+def die_in_a_step_with_momentum():
+    """For one worker. The one that takes its place has the plain step."""
+    step = ranks.PowerIteration.step
+    ranks.PowerIteration.step = lambda self, damping, momentum: os._exit(1) if momentum else step(self, damping, 0.0)
 
-    def step_and_kill(self, momentum):
-        if momentum and victims:
-            os.kill(victims.pop(), 9)
-        return step(self, momentum)
 
-    monkeypatch.setattr(ranks.PowerIteration, "step", step_and_kill)
-    np.testing.assert_array_equal(cs.pagerank(g, tol=0.1, client=client, parts=2), expected)
-    assert not victims
+def test_a_lost_worker_costs_only_time(client):
+    g, victim = skewed_graph(), min(client.nthreads())
+    client.run(die_in_a_step_with_momentum, workers=[victim])
+    np.testing.assert_array_equal(cs.pagerank(g, tol=0.1, client=client, parts=2), cs.pagerank(g, tol=0.1))
+    assert victim not in client.nthreads()
     client.wait_for_workers(2, timeout=60)
 
 
