@@ -12,11 +12,11 @@ from coresift.kernels.als import NormalEquations
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.factor_table import FactorTable, Lookup
+from coresift.recommend.fold_in import fold_in
 from coresift.recommend.given import GivenRatings, match_ratings
 from coresift.recommend.history import History
 from coresift.recommend.rating_rows import liked_counts
-from coresift.recommend.sides import ITEMS, NOUNS, USERS
-from coresift.recommend.training import NO_GRAM, fold_in
+from coresift.recommend.sides import ITEMS, NO_GRAM, NOUNS, USERS
 
 RATINGS_ARGUMENTS = ("user_items", "item_users")
 """For each axis, what the public methods call their argument of ratings."""

@@ -10,7 +10,7 @@ import math
 import numbers
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -54,6 +54,13 @@ def as_weight(value: Any, name: str, *, positive: bool = False) -> float:
     if weight > MAX_WEIGHT:
         raise InputError(Option(name), f" must be at most {MAX_WEIGHT:g}, not {value}")
     return weight
+
+
+def _stops(first: int, last: int, every: int) -> Iterator[int]:
+    """Yield the multiples of `every` after `first`, and then `last`, all counted from `first`."""
+    if first < last:
+        yield from range(every - first % every, last - first, every)
+        yield last - first
 
 
 class Model(Recommender):
@@ -177,27 +184,25 @@ class Model(Recommender):
         resumed_at = state.done
         divisor = self._loss_divisor(sides) if self.calculate_training_loss else None
         # A checkpoint may come from a fit that did not compute its losses.
-        losses = state.losses + [math.nan] * (resumed_at - len(state.losses)) if divisor else []
+        earlier_losses = state.losses + [math.nan] * (resumed_at - len(state.losses)) if divisor else []
+        losses = earlier_losses
         traffic = Traffic(0, 0)
 
         def is_kept(done: int) -> bool:
             """Return whether the factors after `done` iterations are the result, or go to the checkpoint."""
             return done == iterations or (file is not None and done % checkpoint_every == 0)
 
-        def wants_factors(number: int) -> bool:
-            """Return whether the workers must send back the factors of this call's iteration `number`, from 0."""
-            return callback is not None or is_kept(resumed_at + number + 1)
-
+        # The workers wait for this process only where it needs their factors.
+        stops = _stops(resumed_at, iterations, 1 if callback else checkpoint_every if file else iterations)
         resumed = sides[USERS]._replace(start=state.factors[USERS]), sides[ITEMS]._replace(start=state.factors[ITEMS])
-        loop = iterate(resumed, iterations - resumed_at, wants_factors, bool(divisor), parts, settings)
+        loop = iterate(resumed, iterations - resumed_at, stops, bool(divisor), parts, settings)
         with contextlib.closing(loop):
             started = time.perf_counter()
-            for done, iteration in enumerate(loop, resumed_at + 1):
-                traffic = iteration.traffic
-                if iteration.loss is not None and divisor is not None:
-                    losses = [*losses, iteration.loss / divisor]  # a new list, since a callback may hold the old one
-                if iteration.factors is not None:
-                    state = FitState(done, iteration.factors, losses)
+            for stop in loop:
+                done, traffic = resumed_at + stop.done, stop.traffic
+                if divisor:
+                    losses = earlier_losses + [loss / divisor for loss in stop.losses]
+                state = FitState(done, stop.factors, losses)
                 if file and is_kept(done):
                     file.write(state)
                 if callback:

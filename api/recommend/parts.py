@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.data.partitions import rows as partitioned
 from coresift.data.partitions.streaming import is_on_disk
+from coresift.dispatch.parts import Recipe
 from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.cuts import even_cuts
-from coresift.kernels.types import F64Array, I64Array, U32Array
+from coresift.kernels.types import F64Array, I64Array
 from coresift.recommend.sides import ITEMS, USERS, Side
 
 # Blocks must be many enough to divide evenly, but each costs as much as a few more rows in the Gram matrix.
@@ -30,21 +30,17 @@ class PartSide(NamedTuple):
     """One part's rows of one side."""
 
     side: Side
-    """Those rows alone. Their columns count among the mirrors."""
-    n_mirrors: int
+    """Those rows alone."""
     first_block: int
     block_bounds: I64Array
     """The bounds of its blocks, counted from its own first row."""
-    routes: list[I64Array] | None
-    """For each part, the rows of this interval that it mirrors. None if this is the only part."""
-    column_map: U32Array | None
-    """For ratings on disk, whose columns cannot be renumbered there: each column's index among the mirrors."""
+    part_bounds: I64Array
+    """The bounds of all parts' intervals of this side."""
 
 
 class Part(NamedTuple):
-    """What one worker is sent."""
+    """What one rank is given."""
 
-    number: int
     intervals: tuple[PartSide, PartSide]
     """Of the users, and of the items."""
     n_concurrent: int
@@ -66,39 +62,37 @@ def cut_into_blocks(seconds: F64Array) -> I64Array:
     return even_cuts(seconds, 1 << (count.bit_length() - 1))
 
 
-def cut_into_parts(sides: Sequence[Side], blocks: Sequence[I64Array], count: int, n_concurrent: int) -> list[Part]:
-    """Deal each side's `blocks` out to `count` parts, and find out which part mirrors which rows."""
+def cut_into_parts(sides: Sequence[Side], blocks: Sequence[I64Array], count: int, n_concurrent: int) -> list[Recipe]:
+    """Deal each side's `blocks` out to `count` parts. Return the recipe of each `Part`."""
     block_cuts = [np.arange(count + 1) * (len(bounds) - 1) // count for bounds in blocks]
     row_cuts = [bounds[cuts] for bounds, cuts in zip(blocks, block_cuts, strict=True)]
-    mirrored = [
-        partitioned.intervals(sides[axis].ratings, row_cuts[axis], sides[1 - axis].ratings.n) for axis in (USERS, ITEMS)
-    ]
 
     def interval(axis: int, number: int) -> PartSide:
-        ratings, mirrors, column_map = mirrored[axis][number]
+        ratings, equations, start = sides[axis]
         first_row, last_row = row_cuts[axis][number : number + 2]
         first_block, last_block = block_cuts[axis][number : number + 2]
         return PartSide(
-            side=Side(ratings, sides[axis].equations, sides[axis].start[first_row:last_row]),
-            n_mirrors=len(mirrors),
+            side=Side(
+                ratings if count == 1 else ratings.run(first_row, last_row), equations, start[first_row:last_row]
+            ),
             first_block=int(first_block),
             block_bounds=blocks[axis][first_block : last_block + 1] - first_row,
-            routes=partitioned.routes(mirrored[1 - axis], first_row, last_row) if count > 1 else None,
-            column_map=column_map,
+            part_bounds=row_cuts[axis],
         )
 
-    return [Part(number, (interval(USERS, number), interval(ITEMS, number)), n_concurrent) for number in range(count)]
+    def part(number: int) -> Part:
+        return Part((interval(USERS, number), interval(ITEMS, number)), n_concurrent)
+
+    return [Recipe(part, number) for number in range(count)]
 
 
-def bytes_for_parts(sides: Sequence[Side], count: int, local: bool) -> int:
-    """Estimate what this process holds for `count` parts: their entries and mirrors, and if `local` their messages."""
+def bytes_for_parts(sides: Sequence[Side], count: int) -> int:
+    """Estimate what one process holds for `count` parts: their entries, their mirrors and their messages."""
     needed = ROUTE_BYTES * count**2
     for side, other in zip(sides, reversed(sides), strict=True):
         entries = len(side.ratings.values)
         mirrors = min(count * other.ratings.n, entries)
-        message_bytes = 4 * side.equations.columns if local else 0
-        needed += (
-            4 * count * other.ratings.n if is_on_disk(side.ratings) else 12 * entries
-        )  # column maps, or new columns
-        needed += mirrors * (16 + message_bytes) + 4 * other.start.nbytes
+        renumbering_bytes = 4 * count * other.ratings.n if is_on_disk(side.ratings) else 12 * entries
+        mirror_bytes = 16 + 4 * side.equations.columns + 4 * side.equations.width
+        needed += renumbering_bytes + mirrors * mirror_bytes + 4 * other.start.nbytes
     return needed

@@ -6,7 +6,7 @@ import numpy as np
 
 from coresift.data.partitions.streaming import MAX_RUN_EDGES, load_rows, prefetched
 from coresift.kernels import als
-from coresift.kernels.als import Factors, NormalEquations, Solver
+from coresift.kernels.als import Factors, Gram, NormalEquations, Solver
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.cuts import cut_blocks
@@ -45,7 +45,7 @@ class StreamedSolver:
         for block, rows in zip(self._blocks, prefetched(self._load(*block) for block in self._blocks), strict=True):
             yield slice(*block), self._new_solver(rows)
 
-    def solve(self, gram: F64Array, other: Factors, start: Factors, thread_pool: ThreadPool) -> Factors:
+    def solve(self, gram: Gram, other: Factors, start: Factors, thread_pool: ThreadPool) -> Factors:
         if self._whole:
             return self._whole.solve(gram, other, start, thread_pool)
         hardware = self._hardware

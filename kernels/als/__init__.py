@@ -25,6 +25,8 @@ from coresift.kernels.types import F64Array, I64Array
 
 Factors = Any
 """Rows of float32 on a backend's device (a NumPy or a CuPy array), padded with zeros to `NormalEquations.width`."""
+Gram = Any
+"""A float64 matrix of shape ``(columns, columns)`` on a backend's device."""
 
 MAX_FACTORS = 1024  # the widest CUDA kernels hold this many, and two bias columns, in shared memory
 LANES = 16  # float32 factors in a cache line
@@ -79,17 +81,29 @@ class NormalEquations(NamedTuple):
         return table
 
 
+class Blocks(NamedTuple):
+    """The bounds of consecutive blocks of rows, whose number is a power of two."""
+
+    bounds: I64Array
+    on_device: Any
+    """The same, uploaded once for all half-steps."""
+
+    @classmethod
+    def upload(cls, bounds: I64Array, hardware: Hardware) -> "Blocks":
+        return cls(bounds, hardware.upload(bounds))
+
+
 class Solver(Protocol):
     """One side's ratings, made ready on one device.
 
     An entry's column is the index of a row of `other`, the fixed side's factors. No row has a column twice.
     """
 
-    def solve(self, gram: F64Array, other: Factors, start: Factors, thread_pool: ThreadPool) -> Factors:
+    def solve(self, gram: Gram, other: Factors, start: Factors, thread_pool: ThreadPool) -> Factors:
         """Take a half-step, and return the new factors. A row without entries gets zeros, but for its pinned column.
 
-        `gram` is G, of shape ``(columns, columns)``, or empty for explicit ratings. Conjugate gradient begins at
-        `start`, which does not change.
+        `gram` is G, or empty for explicit ratings. Conjugate gradient begins at `start`, which does not change.
+        Nothing is copied from the host but a `gram` that is still there.
         """
         ...
 
@@ -146,13 +160,11 @@ class Backend(Protocol):
         """Return the memory that a solver takes on the device, beside the factors."""
         ...
 
-    def gram(
-        self, hardware: Hardware, factors: Factors, columns: int, bounds: I64Array, thread_pool: ThreadPool
-    ) -> F64Array:
-        """Return the Gram matrix Σ y yᵀ of the rows from ``bounds[0]`` up to ``bounds[-1]``, in float64.
+    def gram(self, hardware: Hardware, factors: Factors, columns: int, blocks: Blocks, thread_pool: ThreadPool) -> Gram:
+        """Return the Gram matrix Σ y yᵀ of the rows in `blocks`.
 
-        `bounds` cuts those rows into blocks, whose number is a power of two. Each block is summed by itself, and the
-        blocks are then added in pairs, so that the order of the sum depends on `bounds` alone.
+        Each block is summed by itself, and the blocks are then added in pairs, so that the order of the sum depends on
+        their bounds alone.
         """
         ...
 

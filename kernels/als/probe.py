@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from coresift.kernels.als import Catalogue, NormalEquations, get_backend
+from coresift.kernels.als import Blocks, Catalogue, NormalEquations, get_backend
 from coresift.kernels.distance import Points
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.jobs import ONE_THREAD
@@ -29,8 +29,8 @@ def results(hardware: Hardware) -> dict[str, Any]:
     users = rng.standard_normal((len(counts), FACTORS), np.float32)
     other, start = hardware.upload(items), hardware.upload(users)
 
-    gram = backend.gram(hardware, other, FACTORS, np.array([0, 80, 160]), ONE_THREAD)
-    found = {"the Gram matrix": gram}
+    gram = backend.gram(hardware, other, FACTORS, Blocks.upload(np.array([0, 80, 160]), hardware), ONE_THREAD)
+    found = {"the Gram matrix": hardware.download(gram)}
     for name, cg_steps in [("conjugate gradient", 3), ("Cholesky's method", 0)]:
         equations = NormalEquations(FACTORS, True, cg_steps, shift=0.0, scale=2.0, ridge=0.5)
         solver = backend.solver(hardware, rows, equations)

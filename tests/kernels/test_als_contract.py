@@ -12,7 +12,7 @@ from coresift.kernels.als import Catalogue, NormalEquations
 from coresift.kernels.distance import Points
 from coresift.kernels.rankings import decode_keys
 from coresift.kernels.sparse import CSR
-from coresift.recommend.training import padded
+from coresift.recommend.sides import padded
 from tests import factors as oracle
 
 THREAD_POOL = SerialExecutor(Device(None), lambda _: None)
@@ -37,7 +37,7 @@ def problem(factors, implicit, steps, lengths, side=0):
 
 def solved(hardware, rows, equations, y, start):
     gram = y.astype(float).T @ y if equations.implicit else np.empty((0, 0))
-    other, before = (hardware.upload(padded([array], equations)) for array in (y, start))
+    other, before = (hardware.upload(padded(array, equations)) for array in (y, start))
     found = hardware.download(
         als.get_backend(hardware).solver(hardware, rows, equations).solve(gram, other, before, THREAD_POOL)
     )
@@ -134,10 +134,14 @@ def test_a_singular_system_gets_one_of_its_solutions(hardware):
 def test_gram_by_definition(hardware, columns, bounds):
     _, equations, y, _ = problem(columns, True, 3, [99])
     found = als.get_backend(hardware).gram(
-        hardware, hardware.upload(padded([y], equations)), columns, np.array(bounds), THREAD_POOL
+        hardware,
+        hardware.upload(padded(y, equations)),
+        columns,
+        als.Blocks.upload(np.array(bounds), hardware),
+        THREAD_POOL,
     )
     some = y[bounds[0] : bounds[-1]].astype(float)
-    np.testing.assert_allclose(found, some.T @ some, atol=1e-13)
+    np.testing.assert_allclose(hardware.download(found), some.T @ some, atol=1e-13)
 
 
 @pytest.mark.parametrize("implicit", [True, False])
@@ -145,7 +149,7 @@ def test_gram_by_definition(hardware, columns, bounds):
 def test_losses_by_definition(hardware, factors, implicit):
     rows, equations, y, x = problem(factors, implicit, 3, [0, 1, 200])
     solver, owners = als.get_backend(hardware).solver(hardware, rows, equations), np.repeat(np.arange(3), rows.counts)
-    own, other = (hardware.upload(padded([array], equations)) for array in (x, y))
+    own, other = (hardware.upload(padded(array, equations)) for array in (x, y))
     x, c = x.astype(float), (rows.values - equations.shift) * equations.scale
     scores = (x[owners] * y[rows.columns]).sum(axis=1)
     errors = np.abs(c) * ((c > 0) - scores) ** 2 - scores**2 if implicit else (c - scores) ** 2

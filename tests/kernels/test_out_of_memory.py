@@ -32,6 +32,11 @@ def factors():
     return model.user_factors, model.item_factors
 
 
+def gram():
+    factors, blocks = Gpu().upload(POINTS.reshape(-1, 16)), als.Blocks.upload(np.arange(17), Gpu())
+    return als.get_backend(Gpu()).gram(Gpu(), factors, 16, blocks, CREW).get()
+
+
 def ranking():
     items, queries = (Points(POINTS[:size], np.ones(size)) for size in (9, 260))
     seen = CSR(np.zeros(261, np.int64), np.empty(0, np.uint32), np.empty(0))
@@ -60,10 +65,7 @@ CALLS = {
     "similarity": (lambda: cs.item_similarity(RATINGS, 3).neighbors, 0.55),
     "streamed factors": (factors, 0.65),
     "cholesky's workspace": (lambda: solved(Gpu(), *problem(68, True, 0, [2, 3, 1, 2])), 0.7),
-    "gram": (
-        lambda: als.get_backend(Gpu()).gram(Gpu(), Gpu().upload(POINTS.reshape(-1, 16)), 16, np.arange(17), CREW),
-        0.6,
-    ),
+    "gram": (gram, 0.8),
     "ranking": (ranking, 0.6),
     "nearest of few": (lambda: nearest(260, 9), 0.6),
     "nearest of many": (lambda: nearest(9, 600), 0.5),

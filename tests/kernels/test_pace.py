@@ -10,7 +10,7 @@ from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.probe import sample_points
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.jobs import ONE_THREAD
-from coresift.recommend.training import padded
+from coresift.recommend.sides import padded
 from tests.kernels.test_als_contract import problem
 
 ROWS = np.random.default_rng(0).random((300, 3))
@@ -40,13 +40,15 @@ def squared_projections():
 
 def losses():
     gpu, (rows, system, y, start) = Gpu(), problem(4, True, 3, [0, 9, 30, 0, 30, 2, 0])
-    own, other = (gpu.upload(padded([array], system)) for array in (start, y))
+    own, other = (gpu.upload(padded(array, system)) for array in (start, y))
     return als.get_backend(gpu).solver(gpu, rows, system).losses(own, other, ONE_THREAD)
 
 
 def gram():
     factors = Gpu().upload(ROWS.astype(np.float32).ravel()[:512].reshape(-1, 16))
-    return als.get_backend(Gpu()).gram(Gpu(), factors, 16, np.arange(0, 33, 8), ONE_THREAD)
+    return (
+        als.get_backend(Gpu()).gram(Gpu(), factors, 16, als.Blocks.upload(np.arange(0, 33, 8), Gpu()), ONE_THREAD).get()
+    )
 
 
 def picks_of_lists():

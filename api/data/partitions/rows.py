@@ -3,8 +3,6 @@
 A row is a vertex, and its columns are the sources of its edges.
 """
 
-import itertools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,14 +34,7 @@ def with_mirror(edges: CSR, n_sources: int) -> Interval:
     return Interval(edges._replace(columns=indices[edges.columns]), np.flatnonzero(used))
 
 
-def intervals(edges: CSR, bounds: I64Array, n_sources: int) -> list[Interval]:
-    """Cut rows at `bounds`. A single interval mirrors all sources, and needs no copy."""
-    if len(bounds) == 2:
-        return [Interval(edges, np.arange(n_sources))]
-    return [with_mirror(edges.run(first, last), n_sources) for first, last in itertools.pairwise(bounds)]
-
-
-def routes(receivers: Sequence[Interval], first: int, last: int) -> list[I64Array]:
-    """Return, for each interval, the sources from `first` up to `last` that it uses, counted from `first`."""
-    mirrors = (interval.mirror for interval in receivers)
-    return [mirror[slice(*np.searchsorted(mirror, [first, last]))] - first for mirror in mirrors]
+def by_interval(rows: I64Array, bounds: I64Array) -> list[I64Array]:
+    """Cut ascending rows at `bounds`, and count each piece from the first row of its interval."""
+    cut = np.split(rows, np.searchsorted(rows, bounds[1:-1]))
+    return [piece - first for piece, first in zip(cut, bounds[:-1], strict=True)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from coresift.kernels.als import Catalogue, NormalEquations
+from coresift.kernels.als import Blocks, Catalogue, NormalEquations
 from coresift.kernels.als.cpu import cholesky
 from coresift.kernels.als.cpu import conjugate_gradient as cg
 from coresift.kernels.als.cpu.ranking import Ranker
@@ -16,7 +16,7 @@ from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jobs import JOBS_PER_THREAD, MAX_JOB_SECONDS, MIN_JOB_SECONDS, spread_range
 from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.cuts import even_cuts
-from coresift.kernels.types import F32Array, F64Array, I64Array
+from coresift.kernels.types import F32Array, F64Array
 from coresift.kernels.vectors import aligned, aligned_zeros
 
 CACHED_BYTES = 2**19  # of gathered factors that conjugate gradient keeps between steps: half of a common L2
@@ -152,16 +152,17 @@ class Solver:
 solver = Solver
 
 
-def gram(hardware: Hardware, factors: F32Array, columns: int, bounds: I64Array, thread_pool: ThreadPool) -> F64Array:
+def gram(hardware: Hardware, factors: F32Array, columns: int, blocks: Blocks, thread_pool: ThreadPool) -> F64Array:
     """As `Backend.gram`. The number of jobs is a power of two, so that each adds a whole subtree of the pairs."""
     stride = cholesky.stride_of(columns)
-    blocks = len(bounds) - 1
+    bounds = blocks.bounds
+    n_blocks = len(bounds) - 1
     seconds = (bounds[-1] - bounds[0]) * stride * stride * GRAM_PRODUCT_SECONDS
     jobs_for_threads = min(seconds / MIN_JOB_SECONDS, JOBS_PER_THREAD * thread_pool.threads)
     jobs_for_interrupts = min(seconds / MAX_JOB_SECONDS, MAX_GRAM_JOBS)
     wanted = int(max(jobs_for_threads, jobs_for_interrupts, 1))
-    jobs = min(1 << (wanted.bit_length() - 1), blocks)
-    blocks_per_job = blocks // jobs
+    jobs = min(1 << (wanted.bit_length() - 1), n_blocks)
+    blocks_per_job = n_blocks // jobs
     sums = np.empty((jobs, columns, columns))
 
     def job(number: int) -> None:

@@ -2,11 +2,12 @@
 
 import contextlib
 import itertools
+import operator
 from collections.abc import Iterator
 
 import numpy as np
 
-from coresift.kernels.als import MIN_SQUARED_RESIDUAL, Catalogue, NormalEquations
+from coresift.kernels.als import MIN_SQUARED_RESIDUAL, Blocks, Catalogue, NormalEquations
 from coresift.kernels.als.cuda import shapes
 from coresift.kernels.als.cuda.ranking import Ranker
 from coresift.kernels.als.host import Segments, cache_order, row_seconds, split_long_rows
@@ -17,7 +18,7 @@ from coresift.kernels.program import Program
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.cuts import even_cuts
-from coresift.kernels.types import F64Array, I64Array
+from coresift.kernels.types import F64Array
 
 MAX_WARP_ENTRIES = 128  # conjugate gradient gives a row up to this length to one warp
 MAX_BLOCK_ENTRIES = 4096  # and one up to this length to one block; a longer row is split into segments
@@ -79,7 +80,9 @@ class Solver:
     def __init__(self, gpu: Gpu, rows: CSR, equations: NormalEquations) -> None:
         self._gpu = gpu
         self._equations = equations
-        self._ridges = equations.ridge_table()
+        self._ridges = gpu.upload(equations.ridge_table())
+        if equations.cg_steps:
+            self._cg_ridges = gpu.upload((equations.ridge_table() * [[1], [1], [equations.shrink]]).astype(np.float32))
         self._n = rows.n
         self._host_offsets = rows.offsets
         self._rows = {name: gpu.upload(array) for name, array in rows._asdict().items()}
@@ -115,7 +118,7 @@ class Solver:
             yield self._gpu.take(self._whole_rows, slice(first + begin, first + end))
             self._pace(float(seconds[begin:end].sum()), thread_pool)
 
-    def solve(self, gram: F64Array, other: DeviceArray, start: DeviceArray, thread_pool: ThreadPool) -> DeviceArray:
+    def solve(self, gram: DeviceArray, other: DeviceArray, start: DeviceArray, thread_pool: ThreadPool) -> DeviceArray:
         out = self._gpu.allocate((self._n, self._equations.width), np.float32)
         if self._equations.cg_steps:
             self._solve_by_cg(gram, other, start, thread_pool, out)
@@ -124,20 +127,23 @@ class Solver:
         return out
 
     def _solve_by_cg(
-        self, gram: F64Array, other: DeviceArray, start: DeviceArray, thread_pool: ThreadPool, out: DeviceArray
+        self, gram: DeviceArray, other: DeviceArray, start: DeviceArray, thread_pool: ThreadPool, out: DeviceArray
     ) -> None:
         gpu, equations = self._gpu, self._equations
         shape = shapes.cg_shape(equations.width)
         program = shapes.program(shape)
         threads = 32 * shape.WARPS
-        padded_gram = np.zeros((equations.width if equations.implicit else 0, equations.width), np.float32)
-        padded_gram[: len(gram), : len(gram)] = gram
+        if equations.implicit:
+            padded_gram = gpu.xp.zeros((equations.width, equations.width), np.float32)
+            gpu.put(padded_gram[:, : equations.columns], slice(equations.columns), gram)
+        else:
+            padded_gram = gpu.allocate((0, equations.width), np.float32)
         problem = gpu.struct(
             program,
             "HalfStep",
             **self._rows,
-            ridges=gpu.upload((self._ridges * [[1], [1], [equations.shrink]]).astype(np.float32)),
-            gram=gpu.upload(padded_gram),
+            ridges=self._cg_ridges,
+            gram=padded_gram,
             other=other,
             start=start,
             out=out,
@@ -145,7 +151,7 @@ class Solver:
             scale=equations.scale,
             min_squared_residual=MIN_SQUARED_RESIDUAL * equations.shrink**2,
             width=equations.width,
-            gram_rows=len(padded_gram),
+            gram_rows=padded_gram.shape[0],
             steps=equations.cg_steps,
             pinned=equations.pinned & NO_COLUMN,
         )
@@ -186,7 +192,7 @@ class Solver:
             shapes.program(shapes.cholesky_shape(equations.columns)),
             "Entries",
             **self._rows,
-            ridges=self._gpu.upload(self._ridges),
+            ridges=self._ridges,
             other=other,
             shift=equations.shift,
             scale=equations.scale,
@@ -196,7 +202,9 @@ class Solver:
             pinned=equations.pinned & NO_COLUMN,
         )
 
-    def _solve_by_cholesky(self, gram: F64Array, other: DeviceArray, thread_pool: ThreadPool, out: DeviceArray) -> None:
+    def _solve_by_cholesky(
+        self, gram: DeviceArray, other: DeviceArray, thread_pool: ThreadPool, out: DeviceArray
+    ) -> None:
         gpu, long = self._gpu, self._long
         shape = shapes.cholesky_shape(self._equations.columns)
         size = _matrix_size(self._equations.columns)
@@ -239,31 +247,35 @@ class Solver:
 solver = Solver
 
 
-def gram(gpu: Gpu, factors: DeviceArray, columns: int, bounds: I64Array, thread_pool: ThreadPool) -> F64Array:
+def gram(gpu: Gpu, factors: DeviceArray, columns: int, blocks: Blocks, thread_pool: ThreadPool) -> DeviceArray:
     """As `Backend.gram`. Blocks that need too much time or memory at once are halved, which keeps the same pairs."""
-    blocks = len(bounds) - 1
-    if blocks == 1:
-        return _gram_at_once(gpu, factors, columns, bounds)
+    bounds = blocks.bounds
+    n_blocks = len(bounds) - 1
+    if n_blocks == 1:
+        return _gram_at_once(gpu, factors, columns, blocks.on_device)
     row_cost = _matrix_size(columns) * FLOAT64_COST // 4  # a product costs less than a term of a distance
     is_quick = bounds[-1] - bounds[0] <= items_per_launch(row_cost)
-    needed = blocks * 8 * _matrix_size(columns)
+    needed = n_blocks * 8 * _matrix_size(columns)
     if is_quick and (needed <= UNCHECKED_BYTES or needed <= min(MAX_WORKSPACE_BYTES, gpu.free_memory() // 2)):
         with contextlib.suppress(MemoryError):
-            return _gram_at_once(gpu, factors, columns, bounds)
-    left = gram(gpu, factors, columns, bounds[: blocks // 2 + 1], thread_pool)
-    right = gram(gpu, factors, columns, bounds[blocks // 2 :], thread_pool)
+            return _gram_at_once(gpu, factors, columns, blocks.on_device)
+    left, right = (
+        gram(gpu, factors, columns, Blocks(bounds[half], gpu.take(blocks.on_device, half)), thread_pool)
+        for half in (slice(n_blocks // 2 + 1), slice(n_blocks // 2, None))
+    )
+    if not is_quick:
+        gpu.wait()
     thread_pool.tick(0)
-    return left + right
+    return gpu.call(operator.add, left, right)
 
 
-def _gram_at_once(gpu: Gpu, factors: DeviceArray, columns: int, bounds: I64Array) -> F64Array:
-    """Form every block's matrix in one launch, and add them in pairs on the device."""
+def _gram_at_once(gpu: Gpu, factors: DeviceArray, columns: int, device_bounds: DeviceArray) -> DeviceArray:
+    """Form every block's matrix in one launch, and add them in pairs."""
     shape = shapes.cholesky_shape(columns)
     program = shapes.program(shape)
     size = _matrix_size(columns)
-    blocks = len(bounds) - 1
+    blocks = device_bounds.shape[0] - 1
     matrices = gpu.allocate((blocks, size), np.float64)
-    device_bounds = gpu.upload(bounds)
     # These fields play no part in a Gram matrix, but each needs an array of its type.
     unused = {"offsets": device_bounds, "columns": gpu.allocate(0, np.uint32), "values": factors, "ridges": matrices}
     sizes = {"n": columns, "width": factors.shape[1], "kind": shapes.GRAM, "pinned": NO_COLUMN}
@@ -272,10 +284,11 @@ def _gram_at_once(gpu: Gpu, factors: DeviceArray, columns: int, bounds: I64Array
     for level in range(blocks.bit_length() - 1):
         grid = -(-size // shape.THREADS), blocks >> (level + 1)
         gpu.launch(program, "add_pairs", grid, shape.THREADS, matrices, size, 1 << level)
-    unpacked = np.zeros((columns, columns + 1))
-    unpacked[~np.tri(columns, columns + 1, -1, np.bool_)] = gpu.download(gpu.take(matrices, slice(1)))[0]
-    upper = unpacked[:, :-1]  # without the right-hand side
-    return np.asarray(upper + np.triu(upper, 1).T)
+    square = gpu.allocate((columns, columns), np.float64)
+    gpu.launch(
+        program, "unpack_symmetric", (-(-(columns**2) // shape.THREADS),), shape.THREADS, matrices, columns, square
+    )
+    return square
 
 
 def ranker(catalogue: Catalogue, gpu: Gpu) -> Ranker:

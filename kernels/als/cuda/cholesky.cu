@@ -90,6 +90,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) add_pairs(double* matrices
     if (index < size) own[index] += own[(u64)step * size + index];
 }
 
+// Writes a packed upper triangle as a symmetric n x n matrix, without the right-hand side.
+// Threads: one for each element.
+// Bound by: one load and one store for each element.
+extern "C" __global__ void __launch_bounds__(THREADS) unpack_symmetric(const double* packed, u32 n, double* out) {
+    const u32 index = blockIdx.x * THREADS + threadIdx.x;
+    const u32 row = index / n, column = index % n;
+    if (row < n) out[index] = packed[row <= column ? at(n, row, column) : at(n, column, row)];
+}
+
 // Solves the rows in `order`. If `is_long`, row i's matrix is the sum of the partials from bounds[i] up to bounds[i + 1].
 // Threads: a block, which is one warp for few columns, takes one row at a time. In the elimination a warp takes a row of
 // the matrix, and a lane one of its elements.

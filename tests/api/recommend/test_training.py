@@ -1,11 +1,20 @@
 """A fit is the same however it is shared out."""
 
+import collections
+import copy
+import itertools
 import os
+import threading
 
 import numpy as np
 import pytest
 
 import coresift as cs
+from coresift.dispatch.communicator import MessageCommunicator
+from coresift.dispatch.groups import LocalGroup, ThreadCommunicator
+from coresift.recommend import rank
+from coresift.recommend.mirrors import Routes
+from coresift.recommend.streamed import StreamedSolver
 from tests import factors as oracle
 from tests import shim as fake_cupy
 
@@ -136,3 +145,93 @@ def test_errors_about_the_commands_options_carry_their_names(tmp_path):
         with pytest.raises(cs.InputError) as caught:
             call()
         assert (caught.value.option, caught.value.file) == (option, at)
+
+
+@pytest.fixture
+def short_runs(monkeypatch):
+    monkeypatch.setattr(rank, "MIN_RUN_ROWS", 8)
+
+
+def test_runs_change_no_bit(make, device, short_runs):
+    assert_same_bits(make().fit(PLAYS, device=device, parts=3), make().fit(PLAYS, device=device))
+
+
+def test_a_run_travels_while_the_next_is_solved(short_runs, monkeypatch):
+    events = collections.defaultdict(str)
+    solve, start = StreamedSolver.solve, MessageCommunicator.start_all_to_all
+
+    def note(letter, result):
+        events[threading.get_ident()] += letter
+        return result
+
+    def noted_start(comm, messages):
+        wait = note(">", start(comm, messages))
+        return lambda: note("<", wait())
+
+    monkeypatch.setattr(StreamedSolver, "solve", lambda *arguments: note("s", solve(*arguments)))
+    monkeypatch.setattr(MessageCommunicator, "start_all_to_all", noted_start)
+    cs.ImplicitALS(4, iterations=1).fit(PLAYS, parts=2)
+    assert [each.endswith("s>s>s>s><<<<" * 2) for each in events.values()] == [True, True]
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+@pytest.mark.parametrize("solver", ["cg", "cholesky"])
+def test_an_iteration_moves_no_byte_through_the_host(kind, solver, parts, make_shim, short_runs):
+    def moved(iterations):
+        meter = make_shim().meter
+        kind(4, iterations=iterations, solver=solver).fit(PLAYS[:60, :50], device="cuda", parts=parts)
+        return meter.bytes_up, meter.bytes_down
+
+    assert moved(2) == moved(1)
+
+
+def test_a_rank_that_runs_out_of_memory_repeats_no_collective(make, short_runs, monkeypatch):
+    expected, calls = make().fit(PLAYS), itertools.count()
+
+    def failing_now_and_then(step):
+        def attempt(*arguments):
+            if next(calls) % 29 == 5:
+                raise MemoryError
+            return step(*arguments)
+
+        return attempt
+
+    for owner, name in [
+        (StreamedSolver, "solve"),
+        (Routes, "messages"),
+        (Routes, "mirrors"),
+        (rank.Rank, "_own_grams"),
+    ]:
+        monkeypatch.setattr(owner, name, failing_now_and_then(getattr(owner, name)))
+    assert_same_bits(make().fit(PLAYS, parts=3), expected)
+
+
+def test_ranks_go_on_from_their_checkpoints_to_the_same_bits(make, monkeypatch):
+    expected, saved = make().fit(PLAYS, parts=3), {}
+    keep_first = lambda comm, state: saved.setdefault(comm.rank, copy.deepcopy(state()))  # noqa: E731
+    monkeypatch.setattr(ThreadCommunicator, "checkpoint", keep_first)
+    make().fit(PLAYS, parts=3)
+    monkeypatch.setattr(ThreadCommunicator, "resumed", property(lambda comm: saved[comm.rank]))
+    other_start = make()
+    other_start.random_state = 1
+    assert_same_bits(other_start.fit(PLAYS, parts=3), expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "asked"), [({}, [7]), ({"checkpoint_every": 3}, [3, 6, 7]), ({"callback": max}, [1, 2, 3, 4, 5, 6, 7])]
+)
+def test_the_ranks_stop_only_where_the_client_needs_factors(options, asked, tmp_path, monkeypatch):
+    requests, ask = [], LocalGroup.ask
+    monkeypatch.setattr(LocalGroup, "ask", lambda group, request: requests.append(request) or ask(group, request))
+    file = tmp_path / "fit.npz" if "checkpoint_every" in options else None
+    cs.ImplicitALS(2, iterations=7, calculate_training_loss=True).fit(PLAYS, checkpoint=file, **options)
+    assert requests == asked
+
+
+def test_scheduler_tasks_do_not_grow_with_the_iterations(client):
+    def tasks(iterations):
+        before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+        cs.ImplicitALS(2, iterations=iterations).fit(PLAYS, callback=lambda *_: None, client=client, parts=2)
+        return client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) - before
+
+    assert tasks(12) == tasks(1) > 0

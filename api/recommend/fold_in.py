@@ -1,0 +1,47 @@
+"""Solves some rows of one side exactly, against the other side's factors. New users and partial fits need that."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from coresift import dispatch
+from coresift.data.partitions import rows as partitioned
+from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels import als
+from coresift.kernels.als import NormalEquations
+from coresift.kernels.als.host import row_seconds
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F32Array, F64Array
+from coresift.recommend.sides import padded
+
+
+class _FoldIn(NamedTuple):
+    ratings: CSR
+    equations: NormalEquations
+    gram: F64Array
+    other: F32Array
+
+
+def _solve_fold_in(_: tuple[()], executor: SerialExecutor, problem: _FoldIn) -> F32Array:
+    hardware = executor.device.open()
+    other = hardware.upload(padded(problem.other, problem.equations))
+    solver = als.get_backend(hardware).solver(hardware, problem.ratings, problem.equations)
+    factors = solver.solve(problem.gram, other, other, executor)  # Cholesky's method ignores the start
+    return np.ascontiguousarray(hardware.download(factors)[:, : problem.equations.columns])
+
+
+def fold_in(ratings: CSR, equations: NormalEquations, gram: F64Array, other: F32Array, settings: Settings) -> F32Array:
+    """Return the exact factors for some rows of ratings, given the `other` side's factors and their Gram matrix."""
+    purpose = f"solving {ratings.n:,} rows"
+    settings.require(16 * len(other) + 8 * len(ratings.columns), purpose)
+    equations = equations._replace(cg_steps=0)
+    renumbered, mirrors, _ = partitioned.with_mirror(ratings, len(other))  # only the rows of `other` in use will travel
+    needed = 4 * equations.width * (2 * len(mirrors) + 2 * ratings.n) + 2 * ratings.nbytes + 64 * ratings.n
+    settings.require(needed, purpose)
+    seconds = float(row_seconds(ratings.counts, equations).sum())
+    with dispatch.executor(settings, seconds, needed, ("als",)) as executor:
+        problem = _FoldIn(renumbered, equations, gram, other[mirrors])
+        return np.asarray(
+            executor.map(_solve_fold_in, [()], all_threads=True, problem=executor.broadcast(problem)).collect()[0]
+        )

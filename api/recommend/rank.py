@@ -1,0 +1,210 @@
+"""One rank's share of a fit, on its device: its ratings, its factors, and the half-step that renews them.
+
+Between half-steps a rank also holds the side that was solved last as the next one needs it: its mirrors of that side,
+and the Gram matrix of all its rows. Neither passes through the host.
+
+Invariant: only work on the device is repeated when memory runs out, and never a collective.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from coresift.data.partitions.rows import Interval, with_mirror
+from coresift.data.partitions.streaming import free_bytes_on, is_on_disk
+from coresift.dispatch.communicator import Communicator
+from coresift.dispatch.reduction import Span, reduce, spans
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels import als
+from coresift.kernels.als import Blocks, Factors, Gram, Solver
+from coresift.kernels.memory import require
+from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.types import F32Array, F64Array, I64Array
+from coresift.recommend.mirrors import Routes
+from coresift.recommend.parts import Part, PartSide
+from coresift.recommend.sides import ITEMS, NO_GRAM, USERS, padded
+from coresift.recommend.streamed import ENTRY_BYTES, StreamedSolver
+
+Result = TypeVar("Result")
+Arrival = Callable[[], list[Any]]
+"""Waits for one run's factors from all ranks."""
+
+MAX_RUNS = 4  # only the last run's messages travel while nothing is solved
+MIN_RUN_ROWS = 2**13  # fewer rows do not fill a GPU, and travel in less time than a collective takes to start
+
+
+def _run_bounds(own: PartSide) -> I64Array:
+    """Cut a rank's rows into runs of about equal work. All ranks get the same number of them."""
+    n_parts = len(own.part_bounds) - 1
+    n_runs = 1 if n_parts == 1 else int(np.clip(own.part_bounds[-1] // (n_parts * MIN_RUN_ROWS), 1, MAX_RUNS))
+    return own.block_bounds[np.arange(n_runs + 1) * (len(own.block_bounds) - 1) // n_runs]
+
+
+class Rank:
+    """A `Part` on its device, with the factors `starts`. Making one raises `MemoryLimitError` if it cannot fit there.
+
+    All ranks must call the same methods in the same order.
+    """
+
+    def __init__(self, part: Part, starts: Sequence[F32Array], executor: SerialExecutor, comm: Communicator) -> None:
+        self._part, self._executor, self._comm = part, executor, comm
+        self._hardware = comm.hardware
+        self._backend = als.get_backend(comm.hardware)
+        self._equations = [own.side.equations for own in part.intervals]
+        self._run_bounds = [_run_bounds(own) for own in part.intervals]
+        self._ratings = [self._renumbered(axis) for axis in (USERS, ITEMS)]
+        self._routes = [
+            Routes(comm, self._ratings[1 - axis].mirror, own.part_bounds, self._run_bounds[axis], own.side.equations)
+            for axis, own in enumerate(part.intervals)
+            if comm.size > 1
+        ]
+        self._ratings_budget = AdaptiveSize(self._bytes_for_ratings())
+        self._factors = [comm.hardware.upload(padded(*pair)) for pair in zip(starts, self._equations, strict=True)]
+        self._grams: list[Gram] = [NO_GRAM, NO_GRAM]
+        self._mirrors: Factors = None
+        self._receive(ITEMS, [self._send(ITEMS, run) for run in range(len(self._run_bounds[ITEMS]) - 1)])
+
+    def _renumbered(self, axis: int) -> Interval:
+        """Return one side's ratings with their mirrors. A rank that is alone needs none."""
+        ratings = self._part.intervals[axis].side.ratings
+        if self._comm.size == 1:
+            return Interval(ratings, np.empty(0, np.int64))
+        return with_mirror(ratings, int(self._part.intervals[1 - axis].part_bounds[-1]))
+
+    def _half_step_bytes(self, axis: int) -> int:
+        """Return what a half-step holds beside both sides' factors: a run's new ones, the mirrors and the messages."""
+        equations = self._equations[axis]
+        rows = int(np.diff(self._run_bounds[axis]).max())
+        if not self._routes:
+            return 4 * equations.width * rows
+        rows += max(routes.n_mirrors for routes in self._routes)
+        own = self._routes[axis]
+        return 4 * equations.width * rows + 4 * equations.columns * (own.n_sent + own.n_mirrors)
+
+    def _bytes_for_ratings(self) -> int:
+        """Check that the factors fit, and return the memory that one side's solvers may use for their ratings."""
+        hardware = self._hardware
+        sides = [own.side for own in self._part.intervals]
+        needed = max(map(self._half_step_bytes, (USERS, ITEMS)))
+        needed += sum(4 * side.equations.width * side.ratings.n for side in sides)
+        purpose = f"fitting {len(sides[USERS].ratings.values):,} ratings on one device"
+        if is_on_disk(sides[USERS].ratings):  # on shards, the factors come on top of the memory limit
+            free_bytes = hardware.free_memory(limited=False)
+            require(needed, free_bytes, purpose)
+            return min(free_bytes_on(hardware), free_bytes - needed) // self._part.n_concurrent
+        needed += sum(self._backend.scratch_bytes(hardware, side.ratings, side.equations) for side in sides)
+        require(needed, hardware.free_memory(), purpose)
+        return ENTRY_BYTES * max(len(side.ratings.values) for side in sides)  # enough for all of them at once
+
+    @functools.cached_property
+    def _solvers(self) -> list[list[Solver]]:
+        """For each side, the solver of each run. The runs share the budget as they share the entries."""
+
+        def solver(axis: int, first: int, last: int) -> Solver:
+            ratings, _, column_map = self._ratings[axis]
+            rows = ratings if last - first == ratings.n else ratings.run(first, last)
+            free_bytes = self._ratings_budget.size * len(rows.values) // max(len(ratings.values), 1)
+            return StreamedSolver(self._hardware, rows, self._equations[axis], column_map, free_bytes)
+
+        return [[solver(axis, *run) for run in itertools.pairwise(self._run_bounds[axis])] for axis in (USERS, ITEMS)]
+
+    @functools.cached_property
+    def _spans(self) -> list[dict[Span, Blocks]]:
+        """For each side, this rank's whole subtrees of the fixed order in which Gram matrices are added."""
+
+        def of_side(own: PartSide) -> dict[Span, Blocks]:
+            first, bounds = own.first_block, own.block_bounds
+            return {
+                (begin, end): Blocks.upload(bounds[begin - first : end - first + 1], self._hardware)
+                for begin, end in spans(first, first + len(bounds) - 1)
+            }
+
+        return [of_side(own) for own in self._part.intervals]
+
+    def _retry_on_oom(self, step: Callable[[], Result]) -> Result:
+        """Take a step that is safe to repeat. If memory runs out, stream the ratings in smaller blocks from then on."""
+        return self._ratings_budget.retry_on_oom(lambda _: step(), forget=lambda: vars(self).pop("_solvers", None))
+
+    def _rows_of(self, axis: int, run: int) -> slice:
+        return slice(*self._run_bounds[axis][run : run + 2].tolist())
+
+    def _solve(self, axis: int, run: int) -> None:
+        hardware, rows = self._hardware, self._rows_of(axis, run)
+        start = hardware.take(self._factors[axis], rows)
+        solved = self._retry_on_oom(
+            lambda: self._solvers[axis][run].solve(self._grams[1 - axis], self._mirrors, start, self._executor)
+        )
+        if solved.shape == self._factors[axis].shape:
+            self._factors[axis] = solved
+        else:
+            hardware.put(self._factors[axis], rows, solved)
+
+    def _row_losses(self, axis: int, run: int) -> F64Array:
+        """Both sides have penalties. The errors count once, with the items, when both sides' factors are new."""
+        own = self._hardware.take(self._factors[axis], self._rows_of(axis, run))
+        other = self._mirrors if axis == ITEMS else None
+        return self._retry_on_oom(lambda: self._solvers[axis][run].losses(own, other, self._executor))
+
+    def _send(self, axis: int, run: int) -> Arrival:
+        """Start to send a run's factors to the ranks that mirror them."""
+        if not self._routes:
+            return list
+        factors = self._hardware.take(self._factors[axis], self._rows_of(axis, run))
+        return self._comm.start_all_to_all(self._retry_on_oom(lambda: self._routes[axis].messages(run, factors)))
+
+    def _receive(self, axis: int, arrivals: list[Arrival]) -> None:
+        """Make one side the fixed side: add up its Gram matrix, and take in its mirrors."""
+        self._mirrors = None  # freed before the next are allocated
+        is_implicit = self._equations[axis].implicit
+        own_grams = self._retry_on_oom(lambda: self._own_grams(axis)) if is_implicit else {}
+        arrived = [wait() for wait in arrivals]
+        if is_implicit:
+            grams = {span: gram for of_rank in self._comm.all_gather(own_grams) for span, gram in of_rank.items()}
+            self._grams[axis] = self._retry_on_oom(lambda: self._hardware.call(reduce, grams))
+        if self._routes:
+            self._mirrors = self._retry_on_oom(lambda: self._routes[axis].mirrors(arrived))
+        else:
+            self._mirrors = self._factors[axis]
+
+    def _own_grams(self, axis: int) -> dict[Span, Gram]:
+        columns = self._equations[axis].columns
+        return {
+            span: self._backend.gram(self._hardware, self._factors[axis], columns, blocks, self._executor)
+            for span, blocks in self._spans[axis].items()
+        }
+
+    def half_step(self, axis: int, with_loss: bool) -> list[float]:
+        """Solve this rank's rows of one side, and pass them on. If `with_loss`, return each block's loss."""
+        arrivals, losses = [], []
+        for run in range(len(self._run_bounds[axis]) - 1):
+            self._solve(axis, run)
+            arrivals.append(self._send(axis, run))
+            if with_loss:
+                losses.append(self._row_losses(axis, run))
+        self._receive(axis, arrivals)
+        if not with_loss:
+            return []
+        by_row = np.concatenate(losses)
+        return [float(by_row[a:b].sum()) for a, b in itertools.pairwise(self._part.intervals[axis].block_bounds)]
+
+    def total_loss(self, block_losses: list[float]) -> float:
+        """Return an iteration's loss, penalties included, given what this rank's two half-steps returned."""
+        terms = list(itertools.chain.from_iterable(self._comm.all_gather(block_losses)))
+        if self._equations[USERS].implicit:
+            users, items = map(self._hardware.download, self._grams)
+            terms.append(float((users * items).sum()))  # the sum of every pair's squared score
+        return math.fsum(terms)
+
+    def factors(self) -> list[F32Array]:
+        """Return both sides' factors on the host. They hold until the next half-step."""
+        columns = self._equations[USERS].columns
+        return [self._hardware.download(factors)[:, :columns] for factors in self._factors]
+
+    @property
+    def sent_bytes(self) -> int:
+        """The factors that this rank sends to others in an iteration."""
+        return 4 * self._equations[USERS].columns * sum(routes.n_sent for routes in self._routes)
