@@ -4,7 +4,7 @@ import collections
 import contextlib
 import itertools
 import threading
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -13,9 +13,9 @@ from coresift.dispatch.interrupts import WAKE_SECONDS, Stopped
 from coresift.dispatch.parts import size_of
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Executor, Fold, KeyedTable, Result, SerialExecutor
+from coresift.dispatch.verbs import Executor, Result, SerialExecutor, Total
 
-TABLES_PER_THREAD = 2  # that a shuffle makes ahead of the merge, so that one slow part does not idle the other threads
+RESULTS_PER_THREAD = 2  # that `map_reduce` makes ahead, so that one slow part does not idle the other threads
 
 
 def _stoppable(abandoned: threading.Event, advance: Callable[[int], None]) -> Callable[[int], None]:
@@ -72,28 +72,29 @@ class LocalExecutor(Executor):
                 abandoned.set()
                 pool.shutdown(cancel_futures=True)
 
-    def shuffle_tables(self, task: Callable[..., KeyedTable], parts: Sequence[Sized], fold: Fold, /) -> KeyedTable:
-        """Merge each table as soon as those before it are merged, so that only a few exist at a time."""
+    def map_reduce(
+        self, task: Callable[..., Any], parts: Sequence[Any], combine: Callable[[Total, Any], Total], total: Total
+    ) -> Total:
+        """Each result is combined as soon as those before it are."""
         abandoned = threading.Event()
         serial = SerialExecutor(self.device, _stoppable(abandoned, lambda _: None))
-        merged: KeyedTable = {}
-        with progress_bar(sum(map(len, parts)), self.shows_progress) as advance:
+        with progress_bar(sum(map(size_of, parts)), self.shows_progress) as advance:
             if min(self.slots, len(parts)) <= 1:
                 for part in parts:
-                    fold(merged, serial.run(task, part, {}).items())
-                    advance(len(part))
-                return merged
+                    total = combine(total, serial.run(task, part, {}))
+                    advance(size_of(part))
+                return total
             pool = ThreadPoolExecutor(self.slots, thread_name_prefix="coresift")
             try:
                 submissions = (pool.submit(serial.run, task, part, {}) for part in parts)
-                pending = collections.deque(itertools.islice(submissions, self.slots * TABLES_PER_THREAD))
+                pending = collections.deque(itertools.islice(submissions, self.slots * RESULTS_PER_THREAD))
                 for part in parts:
                     while not wait([pending[0]], WAKE_SECONDS).done:
                         advance(0)
-                    fold(merged, pending.popleft().result().items())
+                    total = combine(total, pending.popleft().result())
                     pending.extend(itertools.islice(submissions, 1))
-                    advance(len(part))
-                return merged
+                    advance(size_of(part))
+                return total
             finally:
                 abandoned.set()
                 pool.shutdown(cancel_futures=True)

@@ -10,25 +10,23 @@ import logging
 import queue
 import time
 import weakref
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
-from distributed import as_completed
 from distributed.comm.core import CommClosedError
 
-from coresift.dispatch import shuffle, watch
+from coresift.dispatch import watch
 from coresift.dispatch.communicator import Communicator, PeerLost
 from coresift.dispatch.devices import Device, GpuInfo, candidate_gpu, reason_against
 from coresift.dispatch.exchange import DaskExchange
-from coresift.dispatch.futures import FutureScope
 from coresift.dispatch.groups import Group, Server
 from coresift.dispatch.parts import Broadcast, Partitions, Recipe, listed, size_of
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.remote_group import GroupJob, RunningGroup
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.submission import Holdings, Mapped, RankResult, Submission
-from coresift.dispatch.verbs import Exchange, Executor, Fold, KeyedTable, Result, SerialExecutor, Total
+from coresift.dispatch.verbs import Exchange, Executor, Result, SerialExecutor, Total
 from coresift.dispatch.watch import live_workers
 from coresift.dispatch.worker import free_memory, probe_worker_gpu
 
@@ -225,27 +223,6 @@ class DaskExecutor(Executor):
 
     def exchange(self, parts: Sequence[Broadcast], mail: bool = True) -> Exchange:
         return DaskExchange(self._client, self.device, parts, mail, self._placement, self._retry)
-
-    def shuffle_tables(self, task: Callable[..., KeyedTable], parts: Sequence[Sized], fold: Fold, /) -> KeyedTable:
-        def attempt() -> KeyedTable:
-            receipts, reduced = shuffle.graph(task, parts, fold, self.device, min(self.slots, len(parts)))
-            pieces: list[shuffle.Piece] = []
-            with (
-                FutureScope(self._client) as scope,
-                progress_bar(sum(map(len, parts)), self.shows_progress) as advance,
-            ):
-                futures = scope.compute([*receipts, *reduced], optimize_graph=False)
-                part_sizes = dict(zip(futures[: len(receipts)], map(len, parts), strict=True))
-                for future in as_completed(futures, loop=self._client.loop):
-                    if future not in part_sizes:
-                        pieces += scope.result(future)
-                    elif future.status == "finished":
-                        advance(part_sizes[future])
-                    else:
-                        scope.result(future)  # raises the task's error
-            return shuffle.join(pieces)
-
-        return self._retry(attempt) if parts else {}
 
     def count_workers(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         workers = len(set(self._threads()))

@@ -19,7 +19,7 @@ import contextlib
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -36,10 +36,6 @@ from coresift.dispatch.progress import progress_bar
 
 Result = TypeVar("Result")
 Total = TypeVar("Total")
-KeyedTable = dict[Any, Any]
-"""A table of a shuffle: one value for each key."""
-Fold = Callable[[KeyedTable, Iterable[tuple[Any, Any]]], None]
-"""``fold(table, pairs)`` merges pairs of a key and a value into a table, and does not modify the pairs."""
 
 PARTS_PER_THREAD = 32  # many parts even out the errors in the estimates of their work
 PARTS_PER_GPU = 4  # fewer, because only a large part fills a GPU
@@ -172,6 +168,12 @@ class Executor:
             total = combine(total, part.compute() if isinstance(part, Recipe) else part)
         return total
 
+    def map_reduce(
+        self, task: Callable[..., Any], parts: Sequence[Any], combine: Callable[[Total, Any], Total], total: Total
+    ) -> Total:
+        """`reduce` the results of `map`, of which only a few are in the caller's memory at a time."""
+        return self.reduce(self.map(task, parts), combine, total)
+
     def _collect(self, parts: Sequence[Any]) -> list[Any]:
         values: list[Any] = []
         return self.reduce(parts, lambda _, value: values.append(value) or values, values)  # type: ignore[func-returns-value]
@@ -221,17 +223,6 @@ class Executor:
         A part is built on its worker if it has a `Broadcast.delayed`, and is sent there otherwise.
         """
         return _SerialExchange(parts, SerialExecutor(self.device, self.tick, self.threads))
-
-    def shuffle_tables(self, task: Callable[..., KeyedTable], parts: Sequence[Sized], fold: Fold, /) -> KeyedTable:
-        """Merge the tables ``task(part, executor)`` by key, in the order of the parts.
-
-        Keys stay in order of first appearance. `fold` may be given any subset of the keys: across workers, each key
-        goes to one reducer by its hash, and only reduced tables come back.
-        """
-        merged: KeyedTable = {}
-        for part in parts:
-            fold(merged, self.map(task, [part]).collect()[0].items())
-        return merged
 
     def count_workers(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         """Return how many workers a job should be split over: all if that is faster or needed to fit, or else one.

@@ -15,7 +15,7 @@ from coresift.kernels.gpu import Gpu
 from tests.shim import Shim
 
 NOT_FOR_A_GPU_HOST = (
-    *("faults", "test_dask.py", "test_on_dask.py", "test_keyed.py", "test_shuffle.py", "test_groups.py"),
+    *("faults", "test_dask.py", "test_on_dask.py", "test_keyed.py", "test_keyed_shuffle.py", "test_groups.py"),
     *("cli", "test_budgets.py", "test_manual.py", "test_report.py"),
 )
 

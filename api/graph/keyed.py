@@ -13,7 +13,7 @@ import operator
 import reprlib
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -21,8 +21,9 @@ import numpy as np
 from coresift import dispatch
 from coresift.dispatch.parts import Recipe, is_dask, listed
 from coresift.dispatch.settings import current
-from coresift.dispatch.verbs import Executor, KeyedTable
-from coresift.graph.keyed_memory import TableBudget
+from coresift.dispatch.verbs import Executor
+from coresift.graph.keyed_memory import KeyedTable, TableBudget
+from coresift.graph.keyed_shuffle import shuffled_table
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -187,7 +188,7 @@ def _check_keys(keys: Iterable[Any]) -> None:
             raise ValueError(f"map gave {key!r} in a key, which is not equal to itself; use None for what is missing")
 
 
-def _cut_into_blocks(parts: Any) -> list[Sized]:
+def _cut_into_blocks(parts: Any) -> list[Recipe]:
     """Return `BLOCKS` lists of parts at most. Each partition of a bag, or each part if any is delayed, is a block."""
     bags = sys.modules.get("dask.bag")  # if it was never imported, `parts` is no bag
     if bags and isinstance(parts, bags.Bag):
@@ -198,9 +199,9 @@ def _cut_into_blocks(parts: Any) -> list[Sized]:
         raise TypeError(f"parts must be an iterable of parts, not {reprlib.repr(parts)}; put a single one in a list")
     parts = list(parts)
     if any(map(is_dask, parts)):  # a block of several would have them all in memory at once
-        return [Recipe(listed, part) if is_dask(part) else [part] for part in parts]
+        return [Recipe(listed, part) if is_dask(part) else Recipe.of([part]) for part in parts]
     cuts = sorted({len(parts) * i // BLOCKS for i in range(BLOCKS + 1)})
-    return [parts[first:last] for first, last in itertools.pairwise(cuts)]
+    return [Recipe.of(parts[first:last], last - first) for first, last in itertools.pairwise(cuts)]
 
 
 def reduce_by_key(
@@ -212,7 +213,7 @@ def reduce_by_key(
 ) -> dict[Any, Any]:
     """Map each part to (key, value) pairs, and combine the values of each key.
 
-    Pairs are combined where they are made. On a cluster, Dask's shuffle then sends each key to one reducer by its hash.
+    Pairs are combined where they are made. On a cluster, a shuffle then sends each key to one reducer by its hash.
     Values are combined in the order of the parts, and grouped in a way that depends on `parts` alone. So the result is
     the same, bit for bit, on any number of threads or workers.
 
@@ -251,7 +252,16 @@ def reduce_by_key(
     budget = TableBudget(settings.free_memory(), settings.thread_count)
     blocks = _cut_into_blocks(parts)
     fold = functools.partial(_fold, reducer, budget)
+    make_table = functools.partial(_map_and_combine, map, reducer, budget)
+
+    def merge(merged: KeyedTable, table: KeyedTable) -> KeyedTable:
+        fold(merged, table.items())
+        return merged
+
     with dispatch.executor(settings, 0, 0) as executor:
-        table = executor.shuffle_tables(functools.partial(_map_and_combine, map, reducer, budget), blocks, fold)
+        if settings.client is None or not blocks:
+            table: KeyedTable = executor.map_reduce(make_table, blocks, merge, {})
+        else:
+            table = shuffled_table(executor, make_table, blocks, fold)
     _check_keys(table)
     return table

@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from coresift.dispatch.verbs import KeyedTable
 from coresift.kernels.memory import require
+
+KeyedTable = dict[Any, Any]
+"""One value for each key."""
 
 STEPS = 16  # all threads together take in at most 1 / STEPS of the limit between measurements
 SAMPLE = 64  # so many first items are measured, since common keys come first, and about as many of the rest

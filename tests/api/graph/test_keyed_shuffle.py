@@ -1,5 +1,4 @@
 import datetime
-import functools
 import operator
 import os
 import pickle
@@ -17,8 +16,8 @@ import numpy as np
 import pytest
 
 import coresift as cs
-from coresift.dispatch import shuffle
 from coresift.graph import keyed
+from coresift.graph import keyed_shuffle as shuffle
 from coresift.graph.keyed import reduce_by_key
 from tests.dispatch.waiting import eventually, leftovers
 
@@ -64,7 +63,7 @@ def test_equal_keys_have_one_hash():
 
 def test_the_hash_is_the_same_in_another_process():
     keys = [keys[0] for keys in EQUAL_KEYS if type(keys[0]) is not Caseless]
-    code = "import pickle, sys; from coresift.dispatch.shuffle import stable_hash as h; "
+    code = "import pickle, sys; from coresift.graph.keyed_shuffle import stable_hash as h; "
     code += "print([h(key) for key in pickle.load(sys.stdin.buffer)])"
     salted = os.environ | {"PYTHONHASHSEED": "123"}  # Dask gives the workers of one machine the same salt
     output = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(keys), env=salted)
@@ -72,22 +71,22 @@ def test_the_hash_is_the_same_in_another_process():
 
 
 @pytest.mark.parametrize("key", [str, lambda i: 64 * i, lambda i: (None, i)])
-def test_keys_spread_over_the_buckets(key):
-    assert max(len(piece.table) for piece in shuffle.split(dict.fromkeys(map(key, range(1600))), 0, 16)) < 220
+def test_keys_spread_over_the_reducers(key):
+    assert max(len(piece.table) for piece in shuffle.split(dict.fromkeys(map(key, range(1600))), 16)) < 220
 
 
 def test_equal_keys_that_missed_each_other_are_refused():
-    pieces = [*shuffle.split({"a": 1}, 0, 16), *shuffle.split({UserString("a"): 1}, 1, 16)]
+    tables = shuffle.split({"a": 1}, 16), shuffle.split({UserString("a"): 1}, 16)
+    pieces = [shuffle.merge(dict.update, own) for own in zip(*tables, strict=True)]
     with pytest.raises(TypeError, match=r"\(str\) and 'a' \(UserString\) are equal"):
         shuffle.join(pieces)
 
 
-def test_pieces_are_reduced_in_the_order_of_their_tables():
-    pieces = [shuffle.split({i: "", "key": str(i)}, i, 1)[0] for i in (2, 0, 1)]
-    merged = shuffle.join(
-        shuffle.reduce(functools.partial(keyed._fold_some, keyed._reducer(operator.add)), [(0, pieces)])
-    )
-    assert list(merged.items()) == [(0, ""), ("key", "012"), (1, ""), (2, "")]
+def test_classes_that_only_the_client_has_may_be_keys(client):
+    Pair = namedtuple("Pair", "left right")
+    counts = reduce_by_key(range(4), lambda part: {Pair(i, part % 2): 1 for i in range(3)}, "sum", client=client)
+    assert list(counts.items()) == [(Pair(i, odd), 2) for odd in range(2) for i in range(3)]
+    assert set(map(type, counts)) == {Pair}
 
 
 def test_workers_give_the_local_bits_in_the_local_order_and_keep_nothing(client, monkeypatch):
