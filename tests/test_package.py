@@ -32,9 +32,6 @@ LAYERS = [
 ALGORITHMS = {"graph", "cluster", "recommend", "select", "neighbors"}
 DASK = {"dask", "distributed", "dask_cuda"}
 
-# Algorithms should reach Dask only through dispatch. These still build Dask graphs themselves; add to them no more.
-DASK_IN_ALGORITHMS = {"coresift.neighbors.partition"}
-
 
 class Import(NamedTuple):
     importer: str
@@ -134,7 +131,7 @@ def test_a_cycle_is_found():
 
 def test_algorithms_and_kernels_leave_dask_to_dispatch():
     found = {module for module in importers_of(DASK) if package_of(module) in {*ALGORITHMS, "kernels"}}
-    assert found == DASK_IN_ALGORITHMS
+    assert not found
 
 
 def test_cupy_and_arrow_stay_where_they_belong():

@@ -1,8 +1,8 @@
-"""`KMeans`: the scikit-learn estimator around `neighbors.lloyd` and `seeding`."""
+"""`KMeans`: the scikit-learn estimator around the ranks in `starts`."""
 
-import contextlib
+import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,19 +13,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from coresift.cluster import seeding
 from coresift.cluster.estimator import Clusterer, Seed, as_weights, n_restarts
+from coresift.cluster.starts import Starts, best_fit, cost_for, labels_for
 from coresift.data import arrays, points
 from coresift.data.points import AnyPoints
 from coresift.dispatch.settings import Settings, current, positive_integer
-from coresift.kernels.distance import TIE, Metric, MetricSpace, Points
+from coresift.dispatch.verbs import Result
+from coresift.kernels.distance import Metric, MetricSpace, Points
+from coresift.kernels.distance.centres import Labels
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.types import F64Array
-from coresift.neighbors.lloyd import Fit, Lloyd, open_lloyd, sums_bytes
-from coresift.select.diverse.rows import MetricRows
+from coresift.neighbors.placement import WeightedRows, run_on_rows, sums_bytes
 
 if TYPE_CHECKING:
     from distributed import Client
 
-INITS = ("auto", "k-means++", "k-means||", "random")
+INITS = ("auto", *seeding.METHODS)
 MAX_PLUS_PLUS_WORK = 2e8  # rows × clusters × (columns + 40): beyond it, k passes cost far more than Lloyd's steps
 TYPICAL_STEPS = 50  # from one start, for the estimate of time by which a device is chosen
 PROBES_PER_CLUSTER = 64  # a look at this many labels mostly shows that no cluster is empty
@@ -55,16 +57,21 @@ def _choose_init(table: Any, k: int) -> str:
     return "k-means++" if is_cheap else "k-means||"
 
 
-def _first_centres(
-    init: str, lloyd: Lloyd, rows: MetricRows, k: int, rng: np.random.Generator, settings: Settings
-) -> F64Array:
-    if init == "random":
-        return seeding.random_rows(lloyd, k, rng)
-    if init == "k-means||":
-        return seeding.kmeans_parallel(lloyd, rows.space, k, rng, settings)
-    in_memory = rows.gather_points(settings)
-    indices = seeding.run_plus_plus(rows.space, in_memory, lloyd.weights, k, int(rng.integers(2**63)), settings)
-    return points.values_at(in_memory, indices)
+def _weights_of(sample_weight: Any, X: Any, table: Any) -> Any:
+    """Return `WeightedRows.weights`. For rows that stay on the workers, the client makes no weight for each."""
+    n = table.shape[0]
+    if sample_weight is None:
+        return 1.0
+    if arrays.is_dask(table) and np.isscalar(sample_weight):
+        return float(as_weights(sample_weight, None, 1)[0])
+    is_dask_array = arrays.is_dask(sample_weight) and hasattr(sample_weight, "chunks")
+    if arrays.is_dask(table) and is_dask_array and sample_weight.shape == (n,):
+        return sample_weight
+    return as_weights(sample_weight, X, n)
+
+
+def _joined(labels: Sequence[Labels]) -> NDArray[np.int32]:
+    return np.concatenate(labels).view(np.int32)
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # type: ignore[misc]
@@ -144,7 +151,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
         n, columns = table.shape
         k = self._check_n_clusters(n)
         given = self._given_centres(k, columns)
-        weights = as_weights(sample_weight, X, n)
+        weights = _weights_of(sample_weight, X, table)
         seed = self._seed()
         max_iter = positive_integer(self.max_iter, "max_iter")
         tol = arrays.number(self.tol, "tol")
@@ -153,45 +160,33 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
             init = _choose_init(table, k)
         restarts = n_restarts(self.n_init, 10 if init == "random" else 1)
 
-        space, rows = _enclose(table, given, settings)
+        if given is not None:
+            restarts = 1
+        starts = Starts(k, str(init) if given is None else given, restarts, seed, max_iter, tol)
+
+        rows = WeightedRows(*_enclose(table, given, settings), weights)
+        needs = seeding.needs_of(init, rows, k, restarts, settings.client is not None)
         fits_bytes = 8 * restarts * k * columns
-        held_bytes = seeding.extra_bytes(init, n, columns, k) + sums_bytes(k, columns, settings) + fits_bytes
+        needs = needs._replace(host_bytes=needs.host_bytes + sums_bytes(k, columns, settings) + fits_bytes)
         steps = restarts * min(max_iter, TYPICAL_STEPS)
-        with open_lloyd(space, rows, weights, k, steps, settings, held_bytes) as lloyd:
-            fits: list[Fit] = []
-            if init is None:
-                assert given is not None
-                fits.append(lloyd.descend(given, max_iter, tol))
-            else:
-                for rng in np.random.default_rng(seed).spawn(restarts):
-                    first = _first_centres(init, lloyd, MetricRows(space, rows), k, rng, settings)
-                    fits.append(lloyd.descend(first, max_iter, tol))
-            least = min(fit.cost for fit in fits)
-            best = next(fit for fit in fits if fit.cost <= least * (1 + TIE))
-            lloyd.check_range(best.cost)
-            if best is not fits[-1]:  # the workers hold the labels of the last
-                lloyd.assign(best.centres)
-            self.labels_ = lloyd.labels().view(np.int32)
-        self.inertia_, self.cluster_centers_, self.n_iter_ = best
+        job = functools.partial(best_fit, starts=starts)
+        fits, labels = zip(*run_on_rows(job, rows, k, steps, settings, needs), strict=True)
+        self.inertia_, self.cluster_centers_, self.n_iter_ = fits[0]
+        self.labels_ = _joined(labels)
         _warn_if_some_are_empty(self.labels_, k)
         return self
 
-    @contextlib.contextmanager
-    def _assign(self, X: Any, sample_weight: Any, settings: Settings) -> Iterator[Lloyd]:
-        """Yield the rows of `X` on their workers, assigned to the fitted centres."""
+    def _with_centres(self, job: Callable[..., Result], X: Any, sample_weight: Any, settings: Settings) -> list[Result]:
+        """Return each rank's result of a job that compares the rows of `X` with the fitted centres."""
         check_is_fitted(self)
         table = self._as_table(X, reset=False)
         centres = self._as_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
-        space, rows = _enclose(table, centres, settings)
-        weights = as_weights(sample_weight, X, len(rows))
-        with open_lloyd(space, rows, weights, len(centres), 2, settings) as lloyd:
-            lloyd.assign(centres)
-            yield lloyd
+        rows = WeightedRows(*_enclose(table, centres, settings), _weights_of(sample_weight, X, table))
+        return run_on_rows(functools.partial(job, centres=centres), rows, len(centres), 2, settings)
 
     def predict(self, X: Any, *, device: str | None = None, client: "Client | None" = None) -> NDArray[np.int32]:
         """Return each row's nearest centre."""
-        with self._assign(X, None, current(device=device, client=client)) as lloyd:
-            return np.asarray(lloyd.labels().view(np.int32))
+        return _joined(self._with_centres(labels_for, X, None, current(device=device, client=client)))
 
     def score(
         self,
@@ -203,8 +198,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
         client: "Client | None" = None,
     ) -> float:
         """Return minus the weighted sum of the squared distances to the nearest centres."""
-        with self._assign(X, sample_weight, current(device=device, client=client)) as lloyd:
-            return -float(lloyd.cost())
+        return -float(self._with_centres(cost_for, X, sample_weight, current(device=device, client=client))[0])
 
     def transform(self, X: Any) -> F64Array:
         """Return each row's distance to each centre, computed on the device that holds `X`."""

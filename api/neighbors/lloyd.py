@@ -1,46 +1,51 @@
-"""Lloyd's k-means as MapReduce: each partition assigns its own rows and sums them by centre, and the sums are added.
+"""Lloyd's k-means as MapReduce: each rank assigns its own rows and sums them by centre, and all add up the sums.
 
-Sums are in fixed point, so the result has the same bits however the rows are partitioned. Between steps, a partition
-keeps its rows' labels and reports only the change in the sums. This file is the caller's side; `partition` has the
-workers'.
+Sums are in fixed point, so the result has the same bits however the rows are partitioned. Between steps, a rank keeps
+its rows' labels and contributes only the change in the sums. Sums and centres stay on the device.
+Invariant: all ranks call the same methods of `Lloyd` with the same arguments, and get the same results.
 """
 
-import contextlib
-import itertools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+import operator
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import scipy.spatial.distance
 from numpy.typing import NDArray
 
-from coresift import dispatch
-from coresift.data.points import AnyPoints, evenly_spaced
-from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import Exchange
-from coresift.kernels.distance import MetricSpace, Points
-from coresift.kernels.distance.centres import LOW_BITS, FixedPoint, Labels, from_fixed_point, scale_for
-from coresift.kernels.hardware import Cpu
+from coresift.data.points import evenly_spaced
+from coresift.dispatch.communicator import Communicator
+from coresift.kernels import distance
+from coresift.kernels.distance import Array, Points
+from coresift.kernels.distance.centres import (
+    LOW_BITS,
+    NEIGHBOURS,
+    Means,
+    from_fixed_point,
+    get_backend,
+    scale_for,
+    unscale,
+)
+from coresift.kernels.distance.host import DevicePoints
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.types import F64Array, I64Array
-from coresift.neighbors import partition
-from coresift.neighbors.partition import ROW_BYTES, DeviceRowPartition, FarRows, RowPartition
+from coresift.neighbors.partition import DeviceRowPartition, FarRows, RowPartition
 
-PASS_BYTES = 16  # on the host, for each row while labels are gathered or first centres are drawn
-CENTRE_BYTES = 1000  # for a centre's list of neighbours
-CENTRE_COLUMN_BYTES = 32  # for the copies of each of a centre's numbers
+Value = TypeVar("Value")
+
 MAX_RESCALINGS = 12  # passes for one cost; each shrinks the bound on it by up to 58 bits
 RANGE_PROBES = 64  # rows from which `check_range` judges the spacing of the data
+MIN_SHARED_CENTRES = 128  # for fewer, each rank finds all their neighbours sooner than it could gather them
 NO_SUMS = np.empty(0)  # as the scales of a step: label the rows, and sum nothing
 
 
-def centres_bytes(k: int, columns: int) -> int:
-    """Return the memory that `k` centres take during a step."""
-    return k * (CENTRE_BYTES + CENTRE_COLUMN_BYTES * columns)
+class Descent(NamedTuple):
+    """Lloyd's steps from one start, so far. The labels and the sums follow from it."""
 
-
-def sums_bytes(k: int, columns: int, settings: Settings) -> int:
-    """Return the memory for the centres' sums, of two words each: a set for each thread, and about four more."""
-    return 16 * k * (columns + 1) * (settings.thread_count + 4)
+    centres: F64Array
+    steps: int = 0
+    min_shift: float | None = None
+    """The sum of squared moves at which the steps stop. It is found before the first."""
 
 
 class Fit(NamedTuple):
@@ -52,30 +57,121 @@ class Fit(NamedTuple):
 
 
 class Lloyd:
-    """Weighted rows that are partitioned among workers, with the passes over them that k-means needs.
+    """One rank's view of `n` weighted rows, with the passes over all of them that k-means needs.
 
-    `open_lloyd` makes one. Labels and costs are those for the centres of the last `assign`.
+    Labels and costs are those for the centres of the last `assign` or step.
     """
 
     def __init__(
-        self, partitions: Exchange, space: MetricSpace, weights: F64Array, advance_progress: Callable[[int], None]
+        self, partition: RowPartition, thread_pool: ThreadPool, comm: Communicator, n: int, total_weight: float
     ) -> None:
-        self.weights = weights
-        self._partitions = partitions
-        self._space = space
-        self._advance_progress = advance_progress
-        self._total_weight = float(weights.sum())
-        self._row_scale = scale_for(self._total_weight * (space.radius or 1.0))
-        self._weight_scale = scale_for(self._total_weight)
+        self.part = DeviceRowPartition(partition, comm.hardware)
+        self.comm = comm
+        self.n = n
+        self._thread_pool = thread_pool
+        self._hardware = comm.hardware
+        self._backend = get_backend(comm.hardware)
+        self._space = partition.space
+        self._total_weight = total_weight
+        self._scales = np.array([scale_for(total_weight * (self._space.radius or 1.0)), scale_for(total_weight)])
 
-    def assign(self, centres: F64Array, afresh: bool = True, summing: bool = False) -> tuple[FixedPoint, int]:
-        """Label each row with its nearest centre. Return the change in the sums, if `summing`, and the rows that moved.
+    def descend(
+        self,
+        start: Descent,
+        max_steps: int,
+        tolerance: float,
+        after_step: Callable[[Callable[[], Descent]], None] = lambda _: None,
+    ) -> Fit:
+        """Run Lloyd's steps. If another follows a step, `after_step` gets a function that says where they stand.
 
-        With `afresh`, the last labels are forgotten first, so that the change in the sums is the whole of them.
+        Stop as scikit-learn does: when no label changes, or the centres' squared moves add up to at most `tolerance`
+        times the columns' mean variance.
         """
-        scales = np.array([self._row_scale, self._weight_scale]) if summing else NO_SUMS
-        found = self._partitions.round(partition.assign, means=centres, scales=scales, afresh=afresh)
-        return np.sum([sums for sums, _ in found], axis=0), sum(changed for _, changed in found)
+        hardware = self._hardware
+        centres, steps, min_shift = hardware.upload(np.array(start.centres)), start.steps, start.min_shift
+        self.part.clear_labels()
+        sums, _ = self._step(centres)
+        if min_shift is None:
+            min_shift = tolerance * self._variance(sums, start.centres) if tolerance else 0.0
+        while True:
+            centres, shift = self._move(sums, centres)
+            change, changed = self._step(centres)
+            sums = hardware.call(operator.add, sums, change)
+            steps += 1
+            if shift <= min_shift or steps == max_steps:
+                break
+            if not changed:
+                steps += 1  # scikit-learn sees this one step later, and counts that step
+                break
+            after_step(lambda: Descent(hardware.download(centres), steps, min_shift))  # noqa: B023
+        return Fit(self.cost(), hardware.download(centres), steps)
+
+    def _step(self, centres: Array) -> tuple[Array, int]:
+        """Assign all rows. Return the change in the sums, and how many labels changed."""
+        return self.comm.all_reduce(self.part.assign(self._with_neighbours(centres), self._scales, self._thread_pool))
+
+    def assign(self, centres: F64Array, afresh: bool = True) -> None:
+        """Label each row with its nearest centre.
+
+        Unless `afresh`, a row first tries the centre of its last label, which must still be one of them.
+        """
+        if afresh:
+            self.part.clear_labels()
+        self.part.assign(self._with_neighbours(self._hardware.upload(np.array(centres))), NO_SUMS, self._thread_pool)
+
+    def _with_neighbours(self, centres: Array) -> Means:
+        """List each centre's nearest centres. That compares all pairs, so each rank makes a share of the lists."""
+        hardware, comm, space = self._hardware, self.comm, self.part.device_space
+        k = centres.shape[0]
+        points = Points(centres, hardware.upload(np.broadcast_to(1.0, k)))
+        if k <= self._backend.MAX_SORTED:
+            matrix = distance.distances(
+                hardware, space.metric, space.columns, points, points, range(k), self._thread_pool
+            )
+            neighbours = np.ascontiguousarray(matrix.argsort(axis=1)[:, :NEIGHBOURS])
+            return Means(points, np.take_along_axis(matrix, neighbours, axis=1), neighbours)
+
+        def lists_of(share: slice) -> tuple[Array, Array]:
+            search = DevicePoints((space, points), hardware)
+            return search.nearest_on_device(search.part(share), range(k), min(k, NEIGHBOURS), np.inf, self._thread_pool)
+
+        if comm.size == 1 or k <= max(MIN_SHARED_CENTRES, comm.size):
+            return Means(points, *lists_of(slice(k)))
+        by_rank = comm.all_gather(lists_of(slice(k * comm.rank // comm.size, k * (comm.rank + 1) // comm.size)))
+        return Means(points, *map(hardware.concatenate, zip(*by_rank, strict=True)))
+
+    def _move(self, sums: Array, centres: Array) -> tuple[Array, float]:
+        """Return the next centres, and the sum of their squared moves."""
+        hardware = self._hardware
+        if moved := self._backend.move_centres(hardware, self.part.device_space, sums, self._scales, centres):
+            return moved
+        previous = hardware.download(centres)
+        means = self._refill(*unscale(hardware.download(sums), self._scales), previous)
+        return hardware.upload(means), float(((means - previous) ** 2).sum())
+
+    def _refill(self, offsets: F64Array, weights: F64Array, previous: F64Array) -> F64Array:
+        """Return the means once each empty cluster has taken the row farthest from its centre, if there is one."""
+        empty = np.flatnonzero(weights <= 0)
+        by_rank = self.comm.all_gather(self.part.far_rows(len(empty)))
+        far = FarRows(*map(np.concatenate, zip(*by_rank, strict=True)))
+        for cluster, i in zip(empty, np.argsort(-far.distances, kind="stable"), strict=False):
+            weight, donor = far.weights[i], far.labels[i]
+            offset = (far.values[i] - self._space.centre) * weight
+            offsets[cluster], weights[cluster] = offset, weight
+            if weights[donor] > weight * (1 + 1e-9):  # a cluster keeps its only row
+                offsets[donor] -= offset
+                weights[donor] -= weight
+        filled = weights[:, None] > 0
+        return np.where(filled, self._space.centre + offsets / np.where(filled, weights[:, None], 1), previous)
+
+    def _variance(self, sums: Array, centres: F64Array) -> float:
+        """Return the mean variance of the columns. It follows from the cost and the `sums` of the last step."""
+        offsets, weights = unscale(self._hardware.download(sums), self._scales)
+        weights = weights[:, None]
+        mean = offsets.sum(axis=0) / self._total_weight
+        gaps = centres - self._space.centre - mean
+        spread = self.cost() + (2 * gaps * (offsets - weights * mean) - weights * gaps**2).sum()
+        return max(float(spread), 0.0) / (self._total_weight * len(mean))
 
     def cost(self) -> float:
         """Return the weighted sum of the squared distances to the centres.
@@ -86,7 +182,7 @@ class Lloyd:
         bound = self._total_weight * self._space.diameter
         for _ in range(MAX_RESCALINGS):
             scale = scale_for(bound)
-            cost = float(from_fixed_point(np.sum(self._partitions.round(partition.cost, scale=scale), axis=0))) / scale
+            cost = float(from_fixed_point(self.comm.all_reduce(self.part.cost(scale)))) / scale
             if cost > bound * 2.0**-12:
                 break
             bound = 2 * cost + bound * 2.0**-58
@@ -94,7 +190,7 @@ class Lloyd:
 
     def check_range(self, cost: float) -> None:
         """Refuse a fit if rounding in the sums rivals both the clusters' spread and the spacing of a few rows."""
-        resolution = 2.0**-LOW_BITS / self._row_scale * len(self.weights) / self._total_weight
+        resolution = 2.0**-LOW_BITS / self._scales[0] * self.n / self._total_weight
 
         def is_blurred(length: float | F64Array, offset: float | F64Array) -> NDArray[np.bool_]:
             """Whether a length is lost to fixed point, or to float64 at that offset from the space's centre."""
@@ -102,7 +198,7 @@ class Lloyd:
 
         if not is_blurred((cost / self._total_weight) ** 0.5, self._space.radius):
             return
-        rows = self.rows_at(evenly_spaced(len(self.weights), RANGE_PROBES))
+        rows = self.rows_at(evenly_spaced(self.n, RANGE_PROBES))
         gaps = scipy.spatial.distance.cdist(rows, rows, "chebyshev")
         spacing = gaps.min(axis=1, where=gaps > 1e-9 * np.abs(rows).max(axis=1), initial=np.inf)
         if is_blurred(spacing, np.abs(rows - self._space.centre).max(axis=1)).mean() > 0.25:
@@ -111,112 +207,18 @@ class Lloyd:
                 "wide a range for exact means; remove any fill values that stand for missing data"
             )
 
-    def labels(self) -> Labels:
-        return np.concatenate(self._partitions.round(partition.labels))
-
     def rows_at(self, indices: I64Array) -> F64Array:
-        """Fetch some rows from the workers. `indices` must ascend."""
-        return np.concatenate(self._partitions.round(partition.rows_at, indices=indices))
+        """Return some rows, from whichever ranks have them. `indices` must ascend."""
+        own = indices - self.part.first
+        return np.concatenate(self.comm.all_gather(self.part.values_at(own[(own >= 0) & (own < len(self.part))])))
 
     def draw(self, seed: int, rate: float) -> F64Array:
         """Return each row with a chance of `rate` times its cost."""
-        return np.concatenate(self._partitions.round(partition.draw, seed=seed, rate=rate))
+        return np.concatenate(self.comm.all_gather(self.part.draw(seed, rate)))
 
-    def _unscale(self, sums: FixedPoint) -> tuple[F64Array, F64Array]:
-        """Return each cluster's weighted sum of offsets from the space's centre, and its weight."""
-        totals = from_fixed_point(sums)
-        return totals[:, :-1] / self._row_scale, totals[:, -1] / self._weight_scale
-
-    def _means(self, sums: FixedPoint, previous: F64Array) -> F64Array:
-        """Return the next centres. An empty cluster takes the row that is farthest from its centre, if there is one."""
-        offsets, weights = self._unscale(sums)
-        empty = np.flatnonzero(weights <= 0)
-        if len(empty):
-            by_partition = self._partitions.round(partition.far_rows, count=len(empty))
-            far = FarRows(*map(np.concatenate, zip(*by_partition, strict=True)))
-            for cluster, i in zip(empty, np.argsort(-far.distances, kind="stable"), strict=False):
-                weight, donor = far.weights[i], far.labels[i]
-                offset = (far.values[i] - self._space.centre) * weight
-                offsets[cluster], weights[cluster] = offset, weight
-                if weights[donor] > weight * (1 + 1e-9):  # a cluster keeps its only row
-                    offsets[donor] -= offset
-                    weights[donor] -= weight
-        filled = weights[:, None] > 0
-        return np.where(filled, self._space.centre + offsets / np.where(filled, weights[:, None], 1), previous)
-
-    def _variance(self, sums: FixedPoint, centres: F64Array) -> float:
-        """Return the mean variance of the columns. It follows from the cost and the `sums` of the last `assign`."""
-        offsets, weights = self._unscale(sums)
-        weights = weights[:, None]
-        mean = offsets.sum(axis=0) / self._total_weight
-        gaps = centres - self._space.centre - mean
-        spread = self.cost() + (2 * gaps * (offsets - weights * mean) - weights * gaps**2).sum()
-        return max(float(spread), 0.0) / (self._total_weight * len(mean))
-
-    def descend(self, centres: F64Array, max_steps: int, tolerance: float) -> Fit:
-        """Run Lloyd's steps from some first centres.
-
-        Stop as scikit-learn does: when no label changes, or the centres' squared moves add up to at most `tolerance`
-        times the columns' mean variance.
-        """
-        sums, _ = self.assign(centres, summing=True)
-        min_shift = tolerance * self._variance(sums, centres) if tolerance else 0.0
-        for step in range(1, max_steps + 1):
-            previous, centres = centres, self._means(sums, centres)
-            change, changed = self.assign(centres, afresh=False, summing=True)
-            sums = sums + change
-            self._advance_progress(1)
-            if ((centres - previous) ** 2).sum() <= min_shift:
-                break
-            if not changed:  # scikit-learn sees this one step later, and counts that step
-                return Fit(self.cost(), centres, min(step + 1, max_steps))
-        return Fit(self.cost(), centres, step)
-
-
-def _cut(space: MetricSpace, points: AnyPoints, weights: F64Array, count: int) -> list[RowPartition]:
-    """Cut the rows into up to `count` partitions of about equal size. A Dask array is cut between its chunks."""
-    n = len(points)
-    if isinstance(points, Points):
-        bounds = sorted({n * i // count for i in range(count + 1)})
-        groups = [[slice(first, last)] for first, last in itertools.pairwise(bounds)]
-    else:
-        groups = [list(cuts) for _, cuts in itertools.groupby(points.cuts(), lambda cut: cut.start * count // n)]
-    return [
-        RowPartition(space, cuts[0].start, list(map(points.take, cuts)), weights[cuts[0].start : cuts[-1].stop])
-        for cuts in groups
-    ]
-
-
-@contextlib.contextmanager
-def open_lloyd(
-    space: MetricSpace,
-    points: AnyPoints,
-    weights: F64Array,
-    k: int,
-    steps: int,
-    settings: Settings,
-    held_bytes: int = 0,
-) -> Iterator[Lloyd]:
-    """Choose devices for about `steps` steps with `k` centres, and place the rows there for the length of the block.
-
-    The caller will hold `held_bytes` of the host's memory meanwhile.
-    """
-    n, columns = len(points), len(space.centre)
-    seconds = n * (k + 20) * (columns + 10) * 1e-11 * steps / 2
-    size = points.nbytes + ROW_BYTES * n
-    device_id = points.device_id if isinstance(points, Points) else None
-    with (
-        dispatch.executor(settings, seconds, 0, ("distance",), device_id, divisible=size) as executor,
-        executor.progress(steps) as advance_progress,
-    ):
-        host_bytes = held_bytes + PASS_BYTES * n + centres_bytes(k, columns)
-        if settings.client is None and executor.device.gpu is None:
-            host_bytes += ROW_BYTES * n
-        if isinstance(points, Points) and device_id is None:
-            host_bytes += points.bytes_to_reach(Cpu())
-        settings.require(host_bytes, f"{k:,} clusters of {n:,} rows")
-        # A Dask array's chunks are read where the work is, so all workers share them, however short the work.
-        count = executor.count_workers(seconds if isinstance(points, Points) else 1e9, steps, size)
-        replicas = [executor.broadcast(part, DeviceRowPartition) for part in _cut(space, points, weights, count)]
-        with contextlib.closing(executor.exchange(replicas, mail=False)) as partitions:
-            yield Lloyd(partitions, space, weights, advance_progress)
+    def in_turn(self, total: Value, add_own: Callable[[Value], Value]) -> Value:
+        """Pass a total through the ranks, one at a time, so that a sum of floats rounds as in a single pass."""
+        for rank in range(self.comm.size):
+            sent: list[Value] = [add_own(total)] if rank == self.comm.rank else []
+            (total,) = self.comm.all_gather(sent)[rank]
+        return total

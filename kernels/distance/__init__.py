@@ -129,6 +129,7 @@ class MetricSpace(NamedTuple):
     columns: int
     """The number of columns in the user's data, before any packing into bits."""
     centre: F64Array
+    """For `update_nearest` and the steps of k-means it may be on the device, which saves an upload in each call."""
     radius: float
     """Euclidean for the first four metrics, and Manhattan for `MANHATTAN`. For `GIVEN`, the largest entry."""
 
@@ -170,7 +171,7 @@ class MetricSpace(NamedTuple):
         never overstates a distance beyond `MARGIN` and `SLACK`. A `side` of 1 raises it likewise, except for
         `MISMATCH`. A `side` of 0 does neither.
         """
-        error = 2 * (len(self.centre) + 8) * ROUNDING * side
+        error: float = 2 * (self.centre.shape[0] + 8) * ROUNDING * side
         if self.metric <= Metric.HAVERSINE:
             return 1 + error
         return error if self.metric == Metric.MANHATTAN else 0.0
@@ -291,8 +292,8 @@ class Backend(Protocol):
         """
         ...
 
-    def sorted_lists(self, hardware: Hardware, found: NearestLists) -> tuple[F64Array, I64Array]:
-        """Finish the lists, and return their distances and indices on the host, nearest first."""
+    def sorted_lists(self, hardware: Hardware, found: NearestLists) -> tuple[Array, Array]:
+        """Finish the lists, and return their distances and indices, nearest first."""
         ...
 
     def rows_above(

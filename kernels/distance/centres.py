@@ -39,6 +39,12 @@ def from_fixed_point(words: FixedPoint) -> F64Array:
     return np.asarray(words[0] + words[1] * 2.0**-LOW_BITS)
 
 
+def unscale(sums: FixedPoint, scales: F64Array) -> tuple[F64Array, F64Array]:
+    """Return, from the sums of `Backend.assign`, each cluster's weighted sum of offsets, and its weight."""
+    totals = from_fixed_point(sums)
+    return totals[:, :-1] / scales[0], totals[:, -1] / scales[1]
+
+
 class Means(NamedTuple):
     """The centres of a k-means step, in float64 on the device, each with a list of the centres nearest to it."""
 
@@ -98,6 +104,9 @@ class AssignmentArcs(NamedTuple):
 class Backend(Protocol):
     """The functions that `cpu` and `cuda` have for clustering."""
 
+    MAX_SORTED: int
+    """Up to this many centres, a sort of all their distances on the host is the quickest way to their neighbours."""
+
     def assign(
         self,
         hardware: Hardware,
@@ -107,12 +116,21 @@ class Backend(Protocol):
         membership: Membership,
         scales: F64Array,
         thread_pool: ThreadPool,
-    ) -> tuple[FixedPoint, int]:
+    ) -> tuple[Array, int]:
         """Take one step of k-means: give each row its nearest centre by exact distance, the lowest of equals.
 
-        Return the change in each centre's sums, as ``(2, centres, columns + 1)``, and how many labels changed. A row
-        adds weight × (row − `MetricSpace.centre`) × ``scales[0]`` to its centre's sums, and weight × ``scales[1]`` to
-        the last column. If `scales` is empty, nothing is summed.
+        Return the change in each centre's `FixedPoint` sums, on the device as ``(2, centres, columns + 1)``, and how
+        many labels changed. A row adds weight × (row − `MetricSpace.centre`) × ``scales[0]`` to its centre's sums, and
+        weight × ``scales[1]`` to the last column. If `scales` is empty, nothing is summed.
+        """
+        ...
+
+    def move_centres(
+        self, hardware: Hardware, space: MetricSpace, sums: Array, scales: F64Array, previous: Array
+    ) -> tuple[Array, float] | None:
+        """Return the clusters' means, and the sum of their squared moves from `previous`; or None if one is empty.
+
+        The arrays are on the device. The means have the same bits on every backend.
         """
         ...
 

@@ -48,4 +48,10 @@ def _kmeans_step(device_points: DevicePoints, centre_rows: I64Array) -> dict[str
     scales = np.array([centres.scale_for(n * space.radius), centres.scale_for(n)])
     backend = centres.get_backend(hardware)
     sums, _ = backend.assign(hardware, space, device_points.uploaded, means, membership, scales, ONE_THREAD)
-    return {"nearest centres": hardware.download(membership.labels), "sums of clusters": centres.from_fixed_point(sums)}
+    moved, shift = backend.move_centres(hardware, space, sums, scales, points.rows) or (points.rows, 0.0)
+    return {
+        "nearest centres": hardware.download(membership.labels),
+        "sums of clusters": centres.from_fixed_point(hardware.download(sums)),
+        "means of clusters": hardware.download(moved),
+        "moves of centres": np.array([shift]),
+    }

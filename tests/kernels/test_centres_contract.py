@@ -29,7 +29,7 @@ def check_steps(hardware, rows, *sets_of_centres):
         means = centres.Means(Points(points, np.ones(len(points))).on(hardware), *near)
         backend = centres.get_backend(hardware)
         sums, changed = backend.assign(hardware, space, encoded.on(hardware), means, membership, scales, EXECUTOR)
-        matrix, total = subsets.distances(rows, points, "sqeuclidean"), total + sums
+        matrix, total = subsets.distances(rows, points, "sqeuclidean"), total + hardware.download(sums)
         labels, member = matrix.argmin(axis=1), np.eye(len(points))[matrix.argmin(axis=1)].T * weights
         np.testing.assert_array_equal(hardware.download(membership.labels), labels)
         np.testing.assert_allclose(hardware.download(membership.distances), matrix.min(axis=1), 1e-12, equal_nan=False)
@@ -38,6 +38,12 @@ def check_steps(hardware, rows, *sets_of_centres):
         np.testing.assert_array_equal(found[:, -1] / scales[1], member.sum(axis=1))
         assert changed == (labels != before).sum()
         before = labels
+        moved = backend.move_centres(hardware, space, hardware.upload(total), scales, means.points.rows)
+        assert (moved is None) == (member.sum(axis=1).min() == 0)
+        if moved is not None:
+            expected = space.centre + found[:, :-1] / scales[0] / member.sum(axis=1)[:, None]
+            np.testing.assert_array_equal(hardware.download(moved[0]), expected)
+            assert moved[1] == pytest.approx(((expected - points) ** 2).sum(), 1e-12)
 
 
 @pytest.mark.parametrize(("n", "columns", "k"), [(1, 1, 1), (129, 2, 33), (70, 17, 130), (9, 530, 3), (260, 5, 65)])
@@ -46,6 +52,11 @@ def test_steps_at_awkward_sizes(hardware, n, columns, k, kind):
     rows, rng = subsets.rows_for("euclidean", n + k, columns).astype(kind), np.random.default_rng(1)
     first = rows[n:].astype(np.float64)
     check_steps(hardware, rows[:n], first, first + rng.normal(size=first.shape) / 5, first[::-1].copy())
+
+
+def test_more_centres_and_columns_than_lanes_move_to_their_means(hardware):
+    rows = subsets.rows_for("euclidean", 140, 37)
+    check_steps(hardware, rows, rows[1::4].astype(np.float64))  # each has a row with weight
 
 
 def test_filtered_ties_go_to_the_lowest_centre(hardware):

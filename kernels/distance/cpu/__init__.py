@@ -17,6 +17,7 @@ from coresift.kernels.distance import (
 from coresift.kernels.distance.cpu import buckets, exact, nearest
 from coresift.kernels.distance.cpu.arcs import find_arcs as find_arcs
 from coresift.kernels.distance.cpu.means import assign as assign
+from coresift.kernels.distance.cpu.means import move_centres as move_centres
 from coresift.kernels.distance.cpu.packing import chunks, exact_seconds, filter_seconds, groups_of, panels_of, rows_of
 from coresift.kernels.distance.cpu.pools import greedy_kernel
 from coresift.kernels.distance.cpu.swaps import swap_bounds as swap_bounds
@@ -28,6 +29,7 @@ from coresift.kernels.vectors import DOUBLES, aligned
 
 POOL = 512
 MAX_SINGLE_POOL = 2**11
+MAX_SORTED = 128  # heaps win by 512
 HEAP_SECONDS = 5e-7  # for each entry of a list, which is filled several times over
 MAX_BUCKET_COLUMNS = 5  # with more, a k-d tree's boxes rule out less than the lazy rounds of `host.farthest` do
 

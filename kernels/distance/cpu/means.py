@@ -10,7 +10,16 @@ import numpy as np
 
 from coresift.kernels import vectors as v
 from coresift.kernels.distance import MARGIN, SLACK, MetricSpace, Points
-from coresift.kernels.distance.centres import LOW_BITS, NO_LABEL, PRUNE_RATIO, FixedPoint, Labels, Means, Membership
+from coresift.kernels.distance.centres import (
+    LOW_BITS,
+    NO_LABEL,
+    PRUNE_RATIO,
+    FixedPoint,
+    Labels,
+    Means,
+    Membership,
+    unscale,
+)
 from coresift.kernels.distance.cpu import tile
 from coresift.kernels.distance.cpu.exact import SQEUCLIDEAN, ScaledRows, distance
 from coresift.kernels.distance.cpu.packing import chunks, filter_seconds, groups_of, panels_of, rows_of
@@ -205,3 +214,13 @@ def assign(
 
     spread_range(thread_pool, len(points), len(points) * (k + 50) * filter_seconds(points.width) / 2, job)
     return sum(sums_by_thread.values(), np.zeros(shape, np.int64)), sum(changed)
+
+
+def move_centres(
+    hardware: Hardware, space: MetricSpace, sums: FixedPoint, scales: F64Array, previous: F64Array
+) -> tuple[F64Array, float] | None:
+    offsets, weights = unscale(sums, scales)
+    if weights.min() <= 0:
+        return None
+    means = space.centre + offsets / weights[:, None]
+    return means, float(((means - previous) ** 2).sum())

@@ -21,6 +21,7 @@ from coresift.kernels.distance import (
 from coresift.kernels.distance.cuda import centres
 from coresift.kernels.distance.cuda.centres import assign as assign
 from coresift.kernels.distance.cuda.centres import find_arcs as find_arcs
+from coresift.kernels.distance.cuda.centres import move_centres as move_centres
 from coresift.kernels.distance.cuda.packing import (
     PANELS_PER_BLOCK,
     STEP_THREADS,
@@ -42,6 +43,7 @@ from coresift.kernels.types import F64Array, I64Array
 
 POOL = 1024
 MAX_SINGLE_POOL = 2**17
+MAX_SORTED = 0  # a sort would take the centres through the host
 BLOCK_PAIRS = 2**26  # filtered distances in memory at once, and exact ones in a launch
 MAX_BLOCK_WIDTH = 2**16  # so that a block of `BLOCK_PAIRS` still has many rows, and so many warps
 SMALL_BLOCK = 2**16  # numbers: they are allocated without asking for the free memory, which takes longer than a launch
@@ -97,7 +99,7 @@ def _blocks(
     def allocate_block(rows: int) -> tuple[int, DeviceArray]:
         values = gpu.allocate(rows * stride if use_filter else 0, np.float32)
         packed_row_bytes = 4 * width if use_filter else 0
-        gpu.check_spare(rows * (packed_row_bytes + ROW_BYTES) + 8 * len(space.centre))
+        gpu.check_spare(rows * (packed_row_bytes + ROW_BYTES) + 8 * space.centre.shape[0])
         return rows, values
 
     height, values = AdaptiveSize(height, TILE).retry_on_oom(allocate_block, max(-(-n_a // TILE), 1) * TILE)
@@ -134,9 +136,9 @@ def update_nearest(
         pace.add(n_pairs * _pair_products(space, a.points, use_filter))
 
 
-def sorted_lists(gpu: Gpu, found: NearestLists) -> tuple[F64Array, I64Array]:
+def sorted_lists(gpu: Gpu, found: NearestLists) -> tuple[DeviceArray, DeviceArray]:
     """This backend keeps its lists sorted all along."""
-    return gpu.download(found.distances), gpu.download(found.indices)
+    return found.distances, found.indices
 
 
 def rows_above(

@@ -35,7 +35,7 @@ struct Step {
     const double* neighbour_distances;  // from each centre to its nearest `n_neighbours`, squared and ascending
     const i64* neighbours;
     const double* origin;
-    u64* sums;  // two words for each centre and column, and one more column for the weights
+    i64* sums;  // two words for each centre and column, and one more column for the weights
     u64* changed;
     double row_scale;  // 0 if nothing is summed
     double weight_scale;
@@ -54,8 +54,8 @@ __device__ __forceinline__ void add_to_sums(const Points& rows, u64 row, const S
         const double value = column == rows.width ? __dmul_rn(s.weights[row], s.weight_scale)
                                                   : __dmul_rn(number_at(rows, row * rows.width + column) - s.origin[column], factor);
         const i64 high = (i64)value;
-        atomicAdd(s.sums + centre * stride + column, (u64)(sign * high));
-        atomicAdd(s.sums + ((u64)s.centres + centre) * stride + column, (u64)(sign * (i64)((value - high) * (1ull << LOW_BITS))));
+        atomicAdd((u64*)s.sums + centre * stride + column, (u64)(sign * high));
+        atomicAdd((u64*)s.sums + ((u64)s.centres + centre) * stride + column, (u64)(sign * (i64)((value - high) * (1ull << LOW_BITS))));
     }
 }
 
@@ -120,6 +120,38 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) assign(Panels a, Panels
         }
     }
     if (lane_id() == 0 && changed) atomicAdd(s.changed, (u64)changed);
+}
+
+// Turns each cluster's sums into its mean, and notes its squared move: infinite if the cluster is empty. The scales are
+// powers of two, so a fused multiply-add changes no bit of a mean.
+// Threads: a warp takes one centre, and a lane every 32nd column.
+// Bound by: one read of the sums.
+extern "C" __global__ void __launch_bounds__(THREADS) move_centres(const i64* sums, double row_scale, double weight_scale, const double* origin,
+                                                                   const double* previous, u64 centres, u64 width, double* means, double* moves) {
+    const u64 centre = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
+    if (centre >= centres) return;
+    const i64* high = sums + centre * (width + 1);
+    const i64* low = high + centres * (width + 1);
+    auto total = [&](u64 column) { return (double)high[column] + (double)low[column] / (1ull << LOW_BITS); };
+    const double weight = total(width) / weight_scale;
+    double move = 0;
+    for (u64 column = lane_id(); column < width && weight > 0; column += WARP) {
+        const double mean = origin[column] + total(column) / row_scale / weight;
+        const double gap = mean - previous[centre * width + column];
+        means[centre * width + column] = mean;
+        move += gap * gap;
+    }
+    move = warp_sum(move);
+    if (lane_id() == 0) moves[centre] = weight > 0 ? move : infinity();
+}
+
+// Adds all moves into the first. The order is fixed, so that every rank stops after the same step.
+// Threads: a single warp.
+extern "C" __global__ void __launch_bounds__(WARP) add_moves(double* moves, u64 centres) {
+    double sum = 0;
+    for (u64 centre = lane_id(); centre < centres; centre += WARP) sum += moves[centre];
+    sum = warp_sum(sum);
+    if (lane_id() == 0) moves[0] = sum;
 }
 
 // See `PricedCentres` in distance/centres.py.

@@ -1,11 +1,12 @@
 """The CUDA backend of the distances for clustering: launches the kernels of ``centres.cu``."""
 
 import functools
+import math
 
 import numpy as np
 
 from coresift.kernels.distance import Metric, MetricSpace, Points
-from coresift.kernels.distance.centres import LOW_BITS, AssignmentArcs, FixedPoint, Means, Membership, PricedCentres
+from coresift.kernels.distance.centres import LOW_BITS, AssignmentArcs, Means, Membership, PricedCentres
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
     TILE,
@@ -15,7 +16,7 @@ from coresift.kernels.distance.cuda.packing import (
     program_with_metric,
     warp_grid,
 )
-from coresift.kernels.gpu import Gpu
+from coresift.kernels.gpu import DeviceArray, Gpu
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.pace import FLOAT64_COST, Pace, items_per_launch
@@ -23,6 +24,7 @@ from coresift.kernels.program import Program, read_sources
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array
 
+WARP = 32
 SLAB_BYTES = 2**28  # of rows that are packed at once
 
 
@@ -40,11 +42,11 @@ def assign(
     membership: Membership,
     scales: F64Array,
     thread_pool: ThreadPool,
-) -> tuple[FixedPoint, int]:
+) -> tuple[DeviceArray, int]:
     metric = space.metric
     k = len(means.points)
     row_scale, weight_scale = scales.tolist() or (0.0, 0.0)
-    sums = gpu.xp.zeros((2, k if len(scales) else 0, points.width + 1), np.uint64)
+    sums = gpu.xp.zeros((2, k if len(scales) else 0, points.width + 1), np.int64)
     changed = gpu.xp.zeros(1, np.uint64)
     rows, centres = (points_struct(gpu, metric, space.columns, each) for each in (points, means.points))
     centre_panels = panels_struct(gpu, metric, pack_subset(gpu, space, means.points, gpu.upload(range(k))))
@@ -76,7 +78,20 @@ def assign(
 
     for count in AdaptiveSize(height, TILE).runs(assign_slab, 0, len(points)):
         pace.add(count * row_products)
-    return gpu.download(sums).view(np.int64), int(gpu.download(changed)[0])
+    return sums, int(gpu.download(changed)[0])
+
+
+def move_centres(
+    gpu: Gpu, space: MetricSpace, sums: DeviceArray, scales: F64Array, previous: DeviceArray
+) -> tuple[DeviceArray, float] | None:
+    kernels = program(space.metric)
+    k, width = previous.shape
+    means, moves = gpu.allocate((k, width), np.float64), gpu.allocate(k, np.float64)
+    inputs = sums, *scales.tolist(), gpu.upload(space.centre), previous, k, width
+    gpu.launch(kernels, "move_centres", warp_grid(k), THREADS, *inputs, means, moves)
+    gpu.launch(kernels, "add_moves", (1,), WARP, moves, k)
+    shift = float(gpu.download(gpu.take(moves, slice(1)))[0])
+    return (means, shift) if shift < math.inf else None
 
 
 def find_arcs(

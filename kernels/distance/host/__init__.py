@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coresift.kernels.distance import TIE, Metric, MetricSpace, NearestLists, Points, Subset, get_backend
+from coresift.kernels.distance import TIE, Array, Metric, MetricSpace, NearestLists, Points, Subset, get_backend
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.retry import AdaptiveSize
@@ -117,13 +117,26 @@ class DevicePoints:
         Return their distances and their positions in `indices`, nearest first. Positions are padded with −1.
         """
         hardware = self.hardware
-        a = Subset(queries.on(hardware), hardware.upload(range(len(queries))))
+        queries = queries.on(hardware)
         kept = None
         if len(queries) <= MIN_FILTERED and len(indices) > MIN_NARROWED:
-            kept = self._narrow_down(a.points, indices, size, thread_pool)
+            kept = self._narrow_down(queries, indices, size, thread_pool)
             indices = indices[kept] if isinstance(indices, np.ndarray) else indices.start + kept
+        distances, positions = map(
+            hardware.download, self.nearest_on_device(queries, indices, size, within, thread_pool)
+        )
+        if kept is not None:
+            positions = np.where(positions < 0, -1, kept[positions])
+        return distances, positions
 
-        def search(slab: int) -> tuple[F64Array, I64Array]:
+    def nearest_on_device(
+        self, queries: Points, indices: I64Array | range, size: int, within: float, thread_pool: ThreadPool
+    ) -> tuple[Array, Array]:
+        """As `nearest`, for queries that are on the device. The lists stay there."""
+        hardware = self.hardware
+        a = Subset(queries, hardware.upload(range(len(queries))))
+
+        def search(slab: int) -> tuple[Array, Array]:
             out = self.empty_lists(len(queries), size, within)
             for first in range(0, len(indices), slab):
                 out = out._replace(seen=hardware.upload(np.broadcast_to(0, len(queries))), offset=first)
@@ -133,10 +146,7 @@ class DevicePoints:
 
         rows_that_fit = min(SLAB_BYTES, self._spare // 2) // (4 * self.host.width + 12)
         slab_size = AdaptiveSize(max(rows_that_fit, MIN_SLAB), MIN_SLAB)
-        distances, positions = slab_size.retry_on_oom(search, max(len(indices), 1))
-        if kept is not None:
-            positions = np.where(positions < 0, -1, kept[positions])
-        return distances, positions
+        return slab_size.retry_on_oom(search, max(len(indices), 1))
 
     def _narrow_down(self, queries: Points, indices: I64Array | range, size: int, thread_pool: ThreadPool) -> I64Array:
         """Return the positions in `indices` of the rows that are among some query's `size` nearest, or tie with one.

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 import coresift as cs
-from coresift.neighbors.partition import MAX_SORTED
+from coresift.kernels.distance.cpu import MAX_SORTED
 from tests import shim as fake_cupy
 from tests import subsets
 from tests.subsets import in_chunks
