@@ -31,6 +31,11 @@ class PeerLost(Exception):
     """Ends a rank that cannot reach another, or whose group is gone. The client then starts the group again."""
 
 
+def _is_array(value: Any) -> bool:
+    """Whether it is NumPy's or CuPy's."""
+    return hasattr(value, "__dlpack_device__") and hasattr(value, "__array_ufunc__")
+
+
 class Communicator:
     """One rank's link to the others. This class serves a rank that is alone, for which every call is trivial."""
 
@@ -137,19 +142,25 @@ class MessageCommunicator(Communicator, abc.ABC):
             return self.hardware.call(functools.reduce, combine, values)
 
         items: Any = value if type(value) is tuple else (value,)
-        is_large = [isinstance(item, np.ndarray) and item.nbytes >= MIN_SCATTERED_BYTES for item in items]
+        is_large = [_is_array(item) and item.nbytes >= MIN_SCATTERED_BYTES for item in items]
         if self.size > 2 and any(is_large):
             slices = [
-                np.array_split(item, self.size) if large else [item] * self.size
-                for item, large in zip(items, is_large, strict=True)
+                self._split(item) if large else [item] * self.size for item, large in zip(items, is_large, strict=True)
             ]
             own = [total(values) for values in zip(*self.all_to_all(list(zip(*slices, strict=True))), strict=True)]
             gathered = zip(zip(*self.all_gather(own), strict=True), is_large, strict=True)
-            totals: Any = tuple(np.concatenate(values) if large else values[0] for values, large in gathered)
+            totals: Any = tuple(self._join(values) if large else values[0] for values, large in gathered)
         else:
             totals = tuple(map(total, zip(*self.all_gather(items), strict=True)))
         result: Value = totals if type(value) is tuple else totals[0]
         return result
+
+    def _split(self, array: Any) -> list[Any]:
+        bounds = itertools.pairwise(array.shape[0] * rank // self.size for rank in range(self.size + 1))
+        return [array[first:last] for first, last in bounds]
+
+    def _join(self, slices: Sequence[Any]) -> Any:
+        return np.concatenate(slices) if isinstance(slices[0], np.ndarray) else self.hardware.concatenate(slices)
 
     def start_all_to_all(self, messages: Sequence[Value]) -> Callable[[], list[Value]]:
         tag, own = next(self._tags), messages[self.rank]

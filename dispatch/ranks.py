@@ -11,7 +11,7 @@ import pickle
 import queue
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,12 +20,12 @@ from distributed import Worker, get_worker, secede
 from distributed.comm.addressing import get_address_host
 from distributed.protocol.serialize import to_serialize
 
-from coresift.dispatch import wire
-from coresift.dispatch.communicator import Mailbox, MessageCommunicator, PeerLost
+from coresift.dispatch import nccl, wire
+from coresift.dispatch.communicator import Mailbox, MessageCommunicator, PeerLost, Value
 from coresift.dispatch.groups import Server
 from coresift.dispatch.interrupts import WAKE_SECONDS
-from coresift.dispatch.parts import release_memory
 from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels.gpu import Gpu
 from coresift.kernels.hardware import Cpu, Hardware
 
 LOST_SHARE = 1 / 12  # of a job's time so far, between checkpoints: with the step under way, a loss costs up to a tenth
@@ -46,6 +46,8 @@ class Report:
     answers: list[Any] = field(default_factory=list)
     has_ended: bool = False
     has_failed: bool = False
+    notes: list[str] = field(default_factory=list)
+    """For the client's log."""
 
 
 class Checkpoint(NamedTuple):
@@ -138,7 +140,8 @@ async def _poll(worker: Worker, token: str, seconds: float, requests: list[Any])
     reports = {}
     for number, rank in host.ranks.items():
         reports[number] = Report(rank.ticks, rank.report.checkpoints, [], rank.report.has_ended, rank.report.has_failed)
-        rank.report.checkpoints = []
+        reports[number].notes = rank.report.notes
+        rank.report.checkpoints, rank.report.notes = [], []
     if is_ready():  # answers go together, or a later poll would wait for one that has gone
         for number, rank in host.ranks.items():
             reports[number].answers, rank.report.answers = rank.report.answers, []
@@ -161,7 +164,7 @@ def _close(worker: Worker, token: str) -> None:
 
 
 class DaskCommunicator(MessageCommunicator):
-    """Over the connections between Dask workers. It hands its checkpoints to the client."""
+    """Over the connections between Dask workers, or for collectives over NCCL. Its checkpoints go to the client."""
 
     def __init__(self, hardware: Hardware, token: str, rank: int, tick: Callable[[int], None]) -> None:
         self._worker, self._token = get_worker(), token
@@ -169,8 +172,28 @@ class DaskCommunicator(MessageCommunicator):
         super().__init__(hardware, rank, len(self._host.addresses), tick)
         self.own = self._host.ranks[rank]
         self._sending: list[concurrent.futures.Future[Any]] = []
+        self._nccl: nccl.NcclTransport | None = None
         self._started = self._saved = self._agreed = time.monotonic()
         self._n_offers = self._offers_to_skip = 0
+
+    def try_nccl(self, gpu: Gpu) -> None:
+        """Let the collectives go from GPU to GPU, if all ranks can. They call it together."""
+        outcome = nccl.open_transport(self, gpu, self._host.addresses, self._check_job)
+        if isinstance(outcome, str):
+            note = f"the GPUs talk over Dask's connections, and not NCCL: {outcome}"
+        else:
+            self._nccl, note = outcome, f"{self.size} GPUs talk over NCCL"
+        if self.rank == 0:
+            self.tell(lambda report: report.notes.append(note))
+
+    def all_gather(self, value: Value) -> list[Value]:
+        return self.all_to_all([value] * self.size) if self._nccl else super().all_gather(value)
+
+    def start_all_to_all(self, messages: Sequence[Value]) -> Callable[[], list[Value]]:
+        start = super().start_all_to_all
+        if self._nccl:
+            return self._nccl.start_all_to_all(messages, lambda headers: start(headers)())
+        return start(messages)
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self.resumed, self.own.ticks = checkpoint.state, checkpoint.ticks
@@ -202,6 +225,14 @@ class DaskCommunicator(MessageCommunicator):
     def _check_sent(self) -> None:
         finished = [future for future in self._sending if future.done()]
         self._sending = [future for future in self._sending if future not in finished]
+        self._raise_if_lost(finished)
+
+    def _check_job(self) -> None:
+        """Raise if the job cannot go on. Any thread may call it."""
+        self._tick(0)
+        self._raise_if_lost([future for future in self._sending if future.done()])
+
+    def _raise_if_lost(self, finished: list[concurrent.futures.Future[Any]]) -> None:
         try:
             for future in finished:
                 future.result()
@@ -216,12 +247,17 @@ class DaskCommunicator(MessageCommunicator):
 
     def flush(self) -> None:
         """Wait until all messages have arrived, so that the failure of one is noticed."""
+        if self._nccl:
+            self._nccl.flush()
         while self._sending:
             concurrent.futures.wait(self._sending, WAKE_SECONDS)
             self._check_sent()
             self._tick(0)
 
     def close(self) -> None:
+        if self._nccl:
+            self._nccl.close()
+            self._nccl = None
         for future in self._sending:
             future.cancel()
         self.own.mailbox = Mailbox()
@@ -272,7 +308,8 @@ def run_rank(part: Any, outer: SerialExecutor, /, launch: Launch, checkpoint: by
     worker = get_worker()
 
     def tick(items: int) -> None:
-        comm.own.ticks += items
+        if items:  # other threads pass 0, and must not write back an old count
+            comm.own.ticks += items
         outer.tick(0)
         _host(launch.token, worker)
 
@@ -283,6 +320,8 @@ def run_rank(part: Any, outer: SerialExecutor, /, launch: Launch, checkpoint: by
     comm = DaskCommunicator(outer.device.open(), launch.token, launch.rank, tick)
     secede()
     try:
+        if isinstance(comm.hardware, Gpu) and comm.size > 1:
+            comm.try_nccl(comm.hardware)
         if checkpoint is not None:
             comm.resume(pickle.loads(checkpoint))
         with contextlib.closing(SerialExecutor(outer.device, tick, outer.threads)) as executor:
@@ -299,4 +338,4 @@ def run_rank(part: Any, outer: SerialExecutor, /, launch: Launch, checkpoint: by
     finally:
         comm.close()
         comm.tell(end)
-        release_memory(outer.device)
+        comm.hardware.release()

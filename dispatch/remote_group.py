@@ -5,6 +5,7 @@ scheduler, since it may not be able to reach the workers.
 """
 
 import itertools
+import logging
 import pickle
 import uuid
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from coresift.dispatch.interrupts import uninterrupted
 from coresift.dispatch.watch import Watch
 
 REPORT_SECONDS = 0.25  # between the ranks' reports while they work
+
+_log = logging.getLogger("coresift")
 
 
 class GroupJob:
@@ -106,12 +109,14 @@ class RunningGroup:
                 self._call(lambda future=future: future)  # type: ignore[misc]
 
     def _take_in(self, reports: dict[int, ranks.Report]) -> None:
-        """Move the progress bar, and keep the last checkpoint that all ranks have reached."""
+        """Move the progress bar, log the notes, and keep the last checkpoint that all ranks have reached."""
         if 0 in reports and reports[0].ticks > self._job.ticks:
             self._advance(reports[0].ticks - self._job.ticks)
             self._job.ticks = reports[0].ticks
         for rank, report in reports.items():
             self._unsaved[rank] += report.checkpoints
+            for note in report.notes:
+                _log.info("%s", note)
         while all(self._unsaved):
             self._job.checkpoint = [saved.pop(0) for saved in self._unsaved]
             self._on_checkpoint()

@@ -38,6 +38,11 @@ def is_device_array(value: Any, hardware: Hardware) -> bool:
     return hardware.kind == "cuda" and isinstance(value, hardware.library.ndarray)  # type: ignore[attr-defined]
 
 
+def is_column(value: Any, hardware: Hardware) -> bool:
+    """Whether a part of a message is an array that travels apart from the pickle."""
+    return (type(value) is np.ndarray and not value.dtype.hasobject) or is_device_array(value, hardware)
+
+
 def take_apart(message: Any, is_wanted: Callable[[Any], bool]) -> tuple[bytes, list[Any]]:
     """Return the pickle of a message without the objects that are wanted, and those."""
     found: list[Any] = []
@@ -94,9 +99,7 @@ def _encode(array: NDArray[Any], is_far: bool) -> tuple[NDArray[Any], Any]:
 
 def _decode(column: Column) -> NDArray[Any]:
     if column.coding == "plain":
-        return np.require(
-            column.data, requirements=["A", "W"]
-        )  # the kernels are compiled for aligned, writeable arrays
+        return np.require(column.data, requirements=["A", "W"])  # as the kernels are compiled for
     if column.coding == "differences":
         array = np.empty(column.shape, column.dtype)
         decode_differences(np.require(column.data, requirements="W"), array)
@@ -109,11 +112,7 @@ def _decode(column: Column) -> NDArray[Any]:
 
 def pack(message: Any, hardware: Hardware, is_far: bool) -> Packed:
     """Prepare a message for another process, which `is_far` if it is on another machine."""
-
-    def is_column(value: Any) -> bool:
-        return (type(value) is np.ndarray and not value.dtype.hasobject) or is_device_array(value, hardware)
-
-    skeleton, arrays = take_apart(message, is_column)
+    skeleton, arrays = take_apart(message, lambda value: is_column(value, hardware))
     columns = []
     for array in arrays:
         is_on_device = not isinstance(array, np.ndarray)

@@ -12,11 +12,11 @@ from hypothesis import HealthCheck, Phase, settings
 from coresift.dispatch import cluster, devices, verdicts
 from coresift.dispatch.settings import Settings
 from coresift.kernels.gpu import Gpu
-from tests.shim import Shim
+from tests.shim import Shim, install_with_nccl, uninstall
 
 NOT_FOR_A_GPU_HOST = (
     *("faults", "test_dask.py", "test_on_dask.py", "test_keyed.py", "test_keyed_shuffle.py", "test_groups.py"),
-    *("cli", "test_budgets.py", "test_manual.py", "test_report.py"),
+    *("cli", "test_budgets.py", "test_manual.py", "test_report.py", "test_nccl.py"),
 )
 
 settings.register_profile(
@@ -40,8 +40,8 @@ def pytest_configure(config):
 @pytest.fixture(scope="session", autouse=True)
 def _trust_the_shim():
     """The check of first use would add to the counts of whichever test came first. A shim of another name gets it."""
-    with mock.patch.dict(sys.modules, cupy=Shim(cards=2)):
-        for index in range(2):
+    with mock.patch.dict(sys.modules, cupy=Shim(cards=3)):
+        for index in range(3):
             for family in verdicts.FAMILIES:
                 verdicts.remember(Gpu(index), family, None)
 
@@ -127,6 +127,20 @@ def client():
         Client(workers, set_as_default=False) as client,
     ):
         yield client
+
+
+@pytest.fixture
+def nccl_client(client, shim, tmp_path_factory):
+    """The `client`, whose workers each have a GPU of the shim, and NCCL between them. Pass ``device="cuda"``.
+
+    ``nccl_client.run(tests.shim.take_meter)`` returns what each worker has moved since the last such call.
+    """
+    from tests.dispatch.waiting import eventually
+
+    install_with_nccl(client, tmp_path_factory.mktemp("nccl"))
+    yield client
+    eventually(lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values()))
+    client.run(uninstall)  # a task that was still ending would now import the real CuPy
 
 
 @pytest.fixture

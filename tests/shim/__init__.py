@@ -5,6 +5,8 @@ Put a `Shim` in ``sys.modules["cupy"]``, and the product's whole CUDA path runs 
 
 import contextlib
 import ctypes
+import functools
+import itertools
 import sys
 import threading
 from types import SimpleNamespace
@@ -14,7 +16,9 @@ import numpy as np
 from tests.shim.arrays import DeviceArray, KernelFault
 from tests.shim.build import build
 from tests.shim.meter import Meter
+from tests.shim.nccl import Nccl
 from tests.shim.pool import Pool
+from tests.shim.streams import Event, SideStream
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
 LEGACY, PER_THREAD = 0, 2  # the handles of the default streams
@@ -28,13 +32,23 @@ class Shim:
     `hidden` bytes of each look free, but another process has taken them.
     Work is done at once, but counts as queued until the host waits for it. Until then no other stream may use the GPU.
     `backwards` reverses the order of threads, and the direction in which float32 roots and quotients are off.
+    Shims with the same `nccl_folder` reach each other by NCCL. `first_card` numbers the first GPU among all of theirs.
     """
 
     ndarray = DeviceArray
     __version__ = "shim"
 
     def __init__(
-        self, backwards=False, memory=2**30, cards=1, hidden=0, default_stream=LEGACY, multiprocessors=1, name="Shim"
+        self,
+        backwards=False,
+        memory=2**30,
+        cards=1,
+        hidden=0,
+        default_stream=LEGACY,
+        multiprocessors=1,
+        name="Shim",
+        nccl_folder=None,
+        first_card=0,
     ):
         self.backwards = backwards
         self.memory = memory
@@ -44,18 +58,24 @@ class Shim:
         self._thread = threading.local()  # holds the thread's current device and stream
         self._default_stream = default_stream
         self._queued = {}  # for each busy device: its stream, and the copies that have yet to read the host
+        self._clock = itertools.count(1)
+        self._unfinished = {}  # by device and thread: when it last queued work that the host has not waited for
+        self._side_streams = {}
         properties = {"name": name.encode(), "multiProcessorCount": multiprocessors}
         runtime = SimpleNamespace(
             deviceSynchronize=lambda: self.finish(every_stream=True),
             driverGetVersion=lambda: 13000,
             getDeviceCount=lambda: cards,
-            getDeviceProperties=lambda i: properties | {"uuid": bytes([i] * 16)},
+            getDeviceProperties=lambda i: properties | {"uuid": bytes([first_card + i] * 16)},
             memGetInfo=lambda: (memory - self.get_default_memory_pool().total_bytes(), memory),
         )
         self.cuda = SimpleNamespace(
             runtime=runtime,
             nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
+            nccl=Nccl(self, nccl_folder),
             Device=self._on,
+            Event=functools.partial(Event, self),
+            Stream=functools.partial(SideStream, self),
             get_current_stream=self._current_stream,
         )
 
@@ -81,11 +101,18 @@ class Shim:
         handle = self._current_stream().ptr
         return handle, handle == PER_THREAD and threading.get_ident()
 
+    @property
+    def _side_stream(self):
+        """The current stream, if it is one for transfers."""
+        return self._side_streams.get(self._current_stream().ptr)
+
     def queue(self):
         """Note work on the current stream, and return the list of its copies that have yet to read the host."""
         stream, copies = self._queued.setdefault(self._device, (self._stream, []))
         if stream != self._stream:
             raise KernelFault("work on two streams is not ordered")
+        self._unfinished[self._device, threading.get_ident()] = next(self._clock)
+        self.meter.overlapped += any(side._is_busy for side in list(self._side_streams.values()))
         while copies:
             np.copyto(*copies.pop(0), "no")
         return copies
@@ -95,8 +122,12 @@ class Shim:
         stream, copies = self._queued.get(self._device, (None, []))
         if every_stream or stream == self._stream:
             self.meter.syncs += self._queued.pop(self._device, None) is not None
+            self._unfinished = {key: when for key, when in self._unfinished.copy().items() if key[0] != self._device}
             for pair in copies:
                 np.copyto(*pair, "no")
+        for side in list(self._side_streams.values()):
+            if every_stream and side.device_id == self._device:
+                side.synchronize()
 
     @contextlib.contextmanager
     def _on(self, index):
@@ -126,7 +157,8 @@ class Shim:
 
     def _holding(self, values):
         array = self.empty(values.shape, values.dtype)
-        self.queue()
+        if not self._side_stream:  # which fills a new array in its own order
+            self.queue()
         array._host[...] = values
         return array
 
@@ -180,7 +212,7 @@ class Shim:
         if [value.nbytes for value in values] != [size for size in sizes if size]:
             raise KernelFault(f"{name}: the arguments do not have the sizes of the parameters")
         self.queue()
-        arrays = self.get_default_memory_pool()._live()
+        arrays = [array for array in self.get_default_memory_pool()._live() if not array._block.n_arriving]
         live = np.array(sorted((array.data.ptr, array.data.ptr + array.nbytes) for array in arrays), np.uint64)
         with _one_launch:
             self.launches[name] += 1
@@ -201,6 +233,19 @@ class Shim:
 def install(**options):
     """Give this process a shim until `uninstall`: for Dask workers."""
     sys.modules["cupy"] = Shim(**options)
+
+
+def install_with_nccl(client, folder, **options):
+    """Give each of a client's workers a shim with a GPU of its own."""
+    for card, worker in enumerate(sorted(client.nthreads())):
+        client.run(install, nccl_folder=folder, first_card=card, workers=[worker], **options)
+
+
+def take_meter():
+    """Return this process's meter, and start a new one."""
+    shim = sys.modules["cupy"]
+    meter, shim.meter = shim.meter, Meter()
+    return meter
 
 
 def uninstall():

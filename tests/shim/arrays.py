@@ -26,15 +26,22 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         block = np.full(size + 2 * GAP + 256, POISON, np.uint8)
         first = GAP + -block.ctypes.data % 256
-        self._host = block[first : first + size].view(dtype).reshape(shape)
+        self._memory = block[first : first + size].view(dtype).reshape(shape)
+        self._block = SimpleNamespace(stream=shim._current_stream().ptr, n_arriving=0)  # its views share it
         self.data = SimpleNamespace(ptr=block.ctypes.data + first)
         self.shape, self.dtype, self.flags, self.nbytes = self._host.shape, self._host.dtype, self._host.flags, size
         self.device = SimpleNamespace(id=device)
         self._shim = shim
 
+    @property
+    def _host(self):
+        if self._block.n_arriving:
+            raise KernelFault("an array is used before its transfer was waited for")
+        return self._memory
+
     def _view(self, host):
         view = copy.copy(self)
-        view._host, view.shape, view.flags, view.nbytes, view.base = host, host.shape, host.flags, host.nbytes, self
+        view._memory, view.shape, view.flags, view.nbytes, view.base = host, host.shape, host.flags, host.nbytes, self
         view.data = SimpleNamespace(ptr=host.ctypes.data)
         return view
 
@@ -84,8 +91,12 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     def get(self):
         if self.device.id != self._shim._device:
             raise KernelFault("a download goes to the stream of another GPU")
-        self._shim.queue()
-        self._shim.finish()
+        if self._shim._side_stream:
+            self._shim._side_stream._require_order(self)
+            self._shim._side_stream.synchronize()
+        else:
+            self._shim.queue()
+            self._shim.finish()
         self._shim.meter.bytes_down += self.nbytes
         return self._host.copy()
 

@@ -12,6 +12,10 @@ class Meter:
     """Waits that found work queued. Every download is one."""
     bytes_up: int = 0
     bytes_down: int = 0
+    bytes_sent: int = 0
+    """By NCCL, from this GPU to others."""
+    overlapped: int = 0
+    """Launches and copies that were queued during a transfer."""
     accesses: int = 0
     """Loads and stores of device memory, by all threads."""
     longest_launch: int = 0
