@@ -109,6 +109,7 @@ def stages(data=None, rehearsal=False):
         "cluster": timings(180, "cluster"),
         "edges": timings(180, "edges"),
         "dask-cuda": [Step(300, {"workers": [*pytest, *collect_only, "tests", "-k", "workers"]})],
+        "nccl": timings(240, "nccl"),
         "doctor": [Step(240, {"doctor": [sys.executable, "-m", "coresift", "doctor", "--require-gpu"]})],
     }
 
@@ -147,7 +148,8 @@ def prepare(work, wheels, rehearsal):
     if rehearsal:
         start_up += f"sys.modules.update(dict.fromkeys({ABSENT_IN_REHEARSAL}))\n"
         stand_ins.mkdir(exist_ok=True)
-        (stand_ins / "cupy.py").write_text("import tests.shim\ntests.shim.install(name='Shim in a rehearsal')\n")
+        options = f"name='Shim in a rehearsal', nccl_folder={str(stand_ins)!r}"
+        (stand_ins / "cupy.py").write_text(f"import tests.shim\ntests.shim.install({options})\n")
         path.append(stand_ins)
     (site / "sitecustomize.py").write_text(start_up, encoding="utf-8")
     own = {

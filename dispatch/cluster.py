@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from coresift.dispatch import numa
 from coresift.dispatch.devices import NoGpuError, gpu_count
 from coresift.dispatch.settings import Settings, config, current, positive_integer
 
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
 
 # The script that each worker runs when it starts.
 _PRELOAD = """
-import logging, signal
+import logging, os, signal
+
+# NCCL would listen on a network interface of its own choice. Within a machine its data needs none.
+os.environ.update(NCCL_SOCKET_IFNAME="=lo", NCCL_IB_DISABLE="1")
 
 # Ctrl-C reaches the whole process group. It should stop the call, not kill the workers.
 signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -24,6 +28,15 @@ def dask_teardown(worker):
     logging.getLogger("distributed.worker").addFilter(lambda record: "during heartbeat" not in str(record.msg))
     # So would a task that was told to stop a moment ago.
     logging.getLogger("distributed.worker.state_machine").addFilter(lambda record: "Async" not in str(record.msg))
+"""
+
+# And on a machine with several NUMA nodes. A `LocalCluster` names its workers by number.
+_PINNING = """
+from coresift.dispatch.numa import pin
+
+def dask_setup(worker):
+    nodes = {nodes}
+    pin(nodes[int(worker.name) % len(nodes)])
 """
 
 _OPTIONS = {
@@ -68,9 +81,17 @@ def _start(settings: Settings, n_workers: int | None) -> Any:
         # coresift keeps no device data in Dask's store, so there is nothing for dask-cuda to spill.
         cuda_cluster = _import("dask_cuda", "cuda13").LocalCUDACluster
         return cuda_cluster(n_workers=n_workers or gpus, device_memory_limit=None, **_OPTIONS)
-    n_workers = n_workers or 1  # kernels release the GIL, so one process can use every core
-    threads = max(1, settings.thread_count // n_workers)
-    return _import("distributed", "dask").LocalCluster(n_workers=n_workers, threads_per_worker=threads, **_OPTIONS)
+    return _start_on_cores(settings.thread_count, n_workers)
+
+
+def _start_on_cores(threads: int, n_workers: int | None) -> Any:
+    """Kernels release the GIL, so one process can use every core of a NUMA node, and all read its copy of the data."""
+    nodes = numa.node_cores()
+    n_workers = n_workers or (len(nodes) if 0 < len(nodes) <= threads else 1)
+    options = _OPTIONS | {"n_workers": n_workers, "threads_per_worker": max(1, threads // n_workers)}
+    if nodes and n_workers % len(nodes) == 0:
+        options["preload"] = [_PRELOAD, _PINNING.format(nodes=nodes)]
+    return _import("distributed", "dask").LocalCluster(**options)
 
 
 @contextlib.contextmanager
@@ -89,13 +110,14 @@ def local_cluster(n_workers: int | None = None) -> Iterator["Client"]:
     """Start Dask workers on this machine, and use them for the calls in a ``with`` block.
 
     With GPUs this is a ``LocalCUDACluster``, one worker on each. Without any, or under ``config(device="cpu")``, it is
-    a ``LocalCluster`` whose workers share the cores. It listens on 127.0.0.1 only. Workers are new processes that
-    import the main module, so a script needs an ``if __name__ == "__main__":`` guard.
+    a ``LocalCluster`` whose workers share the cores. It listens on 127.0.0.1 only, and so does NCCL. Workers are new
+    processes that import the main module, so a script needs an ``if __name__ == "__main__":`` guard.
 
     Parameters
     ----------
     n_workers : int, optional
-        By default, one for each GPU, or one with all the cores.
+        By default, one for each GPU, or else one for each NUMA node: on most machines, one with all the cores. CPU
+        workers that divide evenly among several nodes are pinned to them.
 
     Yields
     ------

@@ -197,7 +197,8 @@ def test_the_shim_offers_nothing_that_cupy_lacks(shim):
     ]
     names += [f"cuda.MemoryPool.{name}" for name in dir(shim.get_default_memory_pool()) if not name.startswith("_")]
     names += [f"ndarray.{name}" for name in vars(shim.empty(1, np.uint8)) if not name.startswith("_")]
-    names += [f"cuda.{name}" for name in vars(shim.cuda)] + [f"cuda.runtime.{name}" for name in vars(shim.cuda.runtime)]
+    names += [f"cuda.{name}" for name in vars(shim.cuda) if name != "nccl"]  # test_shim_nccl.py compares that
+    names += [f"cuda.runtime.{name}" for name in vars(shim.cuda.runtime)]
     assert (
         subprocess.run([sys.executable, "-c", "import cupy; " + "; ".join(f"cupy.{n}" for n in names)]).returncode == 0
     )

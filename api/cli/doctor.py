@@ -17,6 +17,8 @@ PACKAGES = (
     "dask-cuda",
     "cupy-cuda12x",
     "cupy-cuda13x",
+    "nvidia-nccl-cu12",
+    "nvidia-nccl-cu13",
     "matplotlib",
 )
 EXTRAS = {"distributed": ("dask", "clusters"), "matplotlib": ("plot", "--plot")}  # the extra of a package, and its use
@@ -56,13 +58,15 @@ def doctor(
 ) -> None:
     """Show devices and versions, run a self-check on each device, and say what to install."""
     from coresift.dispatch.devices import NoGpuError, gpu_count, working_gpu
+    from coresift.dispatch.nccl_link import load_nccl
     from coresift.dispatch.settings import current
+    from coresift.kernels.gpu import Gpu
     from coresift.kernels.memory import host_memory, size_text
 
     print(f"coresift {cs.__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}\n")
     versions = {package: _version(package) for package in PACKAGES}
     for package, version in versions.items():
-        print(f"  {package:<14}{version or 'not installed'}")
+        print(f"  {package:<18}{version or 'not installed'}")
 
     devices = {"cpu": f"{current().thread_count} thread(s), {size_text(host_memory())} free"}
     advice = [
@@ -81,11 +85,13 @@ def doctor(
     n_gpus = len(devices) - 1
     if n_gpus > 1 and not versions["dask-cuda"]:
         advice.append("For all GPUs at once: pip install dask-cuda (Linux only).")
+    if n_gpus > 1 and not load_nccl(Gpu()):
+        advice.append("For transfers from GPU to GPU: pip install nvidia-nccl-cu13, or -cu12 for CUDA 12 (Linux only).")
 
     print()
     for device, description in devices.items():
         outcome = f"FAILED: {faults[device]}" if faults[device] else "passed"
-        print(f"  {device:<14}{description}; self-check {outcome}")
+        print(f"  {device:<18}{description}; self-check {outcome}")
     print("", *advice, sep="\n")
     if any(faults.values()) or (require_gpu and not n_gpus):
         raise typer.Exit(1)

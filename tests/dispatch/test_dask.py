@@ -214,6 +214,7 @@ def test_a_real_cuda_cluster_runs_the_cuda_path_on_each_worker(make_shim, monkey
         assert isinstance(client.cluster, dask_cuda.LocalCUDACluster)
         assert sorted(client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"]).values()) == ["0,1", "1,0"]
         assert listening() == {"127.0.0.1"}
+        assert set(client.run(os.getenv, "NCCL_SOCKET_IFNAME").values()) == {"=lo"}
         client.run(fake_cupy.install)
         np.testing.assert_array_equal(cs.farness(g), expected)
         assert all(launches.get("seed") for launches in client.run(fake_cupy.uninstall).values())

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from bench.gpu import nccl as timings
 from coresift import dispatch
 from coresift.dispatch import nccl
 from coresift.dispatch.parts import Recipe
@@ -284,6 +285,11 @@ def test_an_error_of_nccl_starts_the_group_again(nccl_client, notes, caplog, tmp
     assert "last checkpoint: remote process exited" in caplog.text
 
 
+def test_the_program_that_times_real_gpus_runs(nccl_client, capsys):
+    timings.report(nccl_client, 100, rounds=1)
+    assert capsys.readouterr().out.count("NCCL, 2 GPUs") == 3
+
+
 def grow(client, count, folder):
     client.cluster.scale(count)
     assert eventually(lambda: len(client.nthreads()) == count)
@@ -293,6 +299,8 @@ def grow(client, count, folder):
 def die_once(part, executor, comm, flag):
     if part == 2 and not flag.exists():
         flag.touch()
+        comm.flush()
+        assert eventually(lambda: list(flag.parent.glob("*/0-1-*")) and list(flag.parent.glob("*/2-1-*")))  # both wait
         os.kill(os.getpid(), signal.SIGKILL)
     return add(part, executor, comm)
 
@@ -314,4 +322,6 @@ def test_three_ranks_add_in_order_and_outlive_a_killed_peer(nccl_client, notes, 
         run(nccl_client, die_once, parts, flag=tmp_path / "flag"), [(sum(map(summands, (1, 2, 3))), 3)] * 3
     )
     survivors = list(first_workers & set(nccl_client.nthreads()))
-    assert [aborted[0] for aborted in nccl_client.run(communicators, workers=survivors).values()] == [True, True]
+    assert eventually(
+        lambda: [each[0] for each in nccl_client.run(communicators, workers=survivors).values()] == [True] * 2
+    )

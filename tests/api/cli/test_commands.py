@@ -195,6 +195,13 @@ def test_doctor_says_what_to_install(run, monkeypatch):
     assert re.search(rf"numpy +{np.__version__}.*cpu .*self-check passed.*pip install '.\[cuda13\]'", out, re.DOTALL)
 
 
+def test_doctor_asks_for_nccl_where_several_gpus_lack_it(run, make_shim, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys.modules["coresift.cli.doctor"], "_check_families", lambda _: "not checked")
+    for cards, folder, is_advised in [(2, None, True), (2, tmp_path, False), (1, None, False)]:
+        make_shim(cards=cards, nccl_folder=folder)
+        assert ("pip install nvidia-nccl" in run("doctor")[1]) == is_advised
+
+
 def test_doctor_checks_each_gpu_and_fails_on_a_wrong_answer(run, make_shim, monkeypatch):
     make_shim(name="Shim at the doctor's")
     assert re.search(r"cuda:0 +Shim.*self-check passed", run("doctor")[1])
