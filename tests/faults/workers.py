@@ -20,6 +20,7 @@ import pytest
 from distributed import Client, LocalCluster, Worker
 
 from coresift.dispatch import cluster, ranks, worker
+from coresift.dispatch.communicator import PeerLost
 from coresift.dispatch.interrupts import Stopped
 from coresift.dispatch.verbs import SerialExecutor
 from tests.faults import calls
@@ -72,7 +73,7 @@ class Trap:
             self._holder.value = os.getpid()
             try:
                 until(lambda: tick(0) or self._number.value != number)
-            except Stopped:
+            except (Stopped, PeerLost):  # a rank may learn first that its group has ended
                 self._stopped.value = True
                 raise
 
