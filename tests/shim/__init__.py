@@ -193,7 +193,7 @@ class Shim:
             if values.device.id in self._queued:
                 raise KernelFault("a copy from another GPU is not ordered with its work")
             return self._holding(values._host)
-        self.meter.bytes_up += values.nbytes
+        self.meter.count_upload(values.nbytes)
         return self._holding(values)
 
     def RawModule(self, *, code, options):

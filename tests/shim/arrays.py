@@ -85,7 +85,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def set(self, arr):
         """The copy reads `arr` as late as a real one may: when its stream gets more work, or is waited for."""
-        self._shim.meter.bytes_up += arr.nbytes
+        self._shim.meter.count_upload(arr.nbytes)
         self._shim.queue().append((self._host, arr))
 
     def get(self):
@@ -97,7 +97,7 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         else:
             self._shim.queue()
             self._shim.finish()
-        self._shim.meter.bytes_down += self.nbytes
+        self._shim.meter.count_download(self.nbytes)
         return self._host.copy()
 
     def __array__(self, *args, **kwargs):

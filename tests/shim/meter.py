@@ -12,6 +12,8 @@ class Meter:
     """Waits that found work queued. Every download is one."""
     bytes_up: int = 0
     bytes_down: int = 0
+    copies: collections.Counter = dataclasses.field(default_factory=collections.Counter)
+    """Uploads and downloads, by their bytes."""
     bytes_sent: int = 0
     """By NCCL, from this GPU to others."""
     overlapped: int = 0
@@ -20,6 +22,14 @@ class Meter:
     """Loads and stores of device memory, by all threads."""
     longest_launch: int = 0
     """In accesses."""
+
+    def count_upload(self, size):
+        self.bytes_up += size
+        self.copies[size] += 1
+
+    def count_download(self, size):
+        self.bytes_down += size
+        self.copies[size] += 1
 
     def count_accesses(self, of_a_launch):
         self.accesses += of_a_launch
