@@ -295,7 +295,10 @@ def _serve(server: Server, comm: DaskCommunicator, executor: SerialExecutor) -> 
         while True:
             request = None
             while request is None:
-                executor.tick(0)
+                try:
+                    executor.tick(0)
+                except PeerLost:  # not an error, which Dask would print
+                    return
                 with contextlib.suppress(queue.Empty):
                     request = comm.own.requests.get(timeout=WAKE_SECONDS)
             answers = [server.send(pickle.loads(request))]
@@ -328,6 +331,7 @@ def run_rank(part: Any, outer: SerialExecutor, /, launch: Launch, checkpoint: by
             result = launch.function(part, executor, comm, **shared)
             if launch.answers_requests:
                 _serve(result, comm, executor)
+                result = None
         comm.flush()
         has_failed = False
         return result

@@ -89,6 +89,13 @@ def test_a_group_keeps_its_state_between_requests(executor):
             group.ask("no number")
 
 
+def test_idle_ranks_end_without_an_error_when_their_group_does(client):
+    with dispatch.executor(Settings("cpu", client), 0, 0) as executor, executor.open_group(count_up, [1, 2]) as group:
+        group.ask(1)
+        group._running.close_mailboxes()  # this may reach the workers before Dask's cancellation does
+        assert client.gather(group._running.futures) == [None, None]
+
+
 def by_last_digit(part, executor):
     return [part[part % 3 == digit] for digit in range(3)]
 

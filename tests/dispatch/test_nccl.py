@@ -111,7 +111,7 @@ def test_only_a_small_header_passes_through_the_host(nccl_client):
 
 def overlap(part, executor, comm):
     gpu, shim = comm.hardware, sys.modules["cupy"]
-    finish = comm.start_all_to_all([gpu.upload(np.ones(5)) * part] * 2)  # only the transfer keeps this array
+    finish = comm.start_all_to_all([gpu.upload(np.ones(5)) * part for _ in range(2)])  # only the transfer keeps one
     kernels_still_queued = bool(shim._queued)
     fake_cupy.take_meter()
     gpu.xp.zeros(5, np.float64)
