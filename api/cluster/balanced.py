@@ -45,7 +45,7 @@ def _to_degrees(directions: F64Array, longitude_first: bool) -> F64Array:
 
 def _rows_at(table: Any, indices: I64Array, settings: Settings) -> NDArray[Any]:
     """Return some rows of a table of any kind, dense and on the host."""
-    if arrays.is_dask(table):
+    if arrays.is_dask_array(table):
         return np.asarray(load(settings, table[indices]))
     if arrays.is_sparse(table):
         return np.asarray(table.tocsr()[indices].toarray())
@@ -149,13 +149,16 @@ class BalancedClustering(Clusterer):
         tags.input_tags.sparse = self.metric != "precomputed"
         return tags
 
-    def _as_metric_table(self, X: Any, reset: bool) -> Any:
+    def _as_metric_table(self, X: Any, reset: bool, settings: Settings) -> Any:
         if self.metric == "precomputed" and arrays.is_sparse(X):
             raise InputError(
                 "X must be dense for ", Option("metric", "precomputed"), ", not sparse: clustering needs every distance"
             )
         return self._as_table(
-            X if self.metric in points.GPU_METRICS else to_host(X), reset, sparse=self.metric == "jaccard"
+            X if self.metric in points.GPU_METRICS else to_host(X),
+            reset,
+            sparse=self.metric == "jaccard",
+            settings=settings,
         )
 
     def _check_options(self, sample_weight: Any) -> str:
@@ -243,11 +246,13 @@ class BalancedClustering(Clusterer):
     ) -> Self:
         """Find the clusters. `sample_weight` weights the rows' costs, and `demand` counts against `capacity`.
 
-        `device` and `client` are as in `coresift.config`.
+        Either may be the name of a column of `X`, which is then no feature. `device` and `client` are as in
+        `coresift.config`.
         """
         settings = current(device=device, client=client)
         metric = self._check_options(sample_weight)
-        table = self._as_metric_table(X, reset=True)
+        X, (sample_weight, demand) = self._split_columns(X, settings, True, sample_weight=sample_weight, demand=demand)
+        table = self._as_metric_table(X, True, settings)
         n = table.shape[0]
         k = self._check_n_clusters(n)
         settings.require(0 if self.capacity is None else DEMAND_BYTES * n, f"the demands of {n:,} rows")
@@ -303,7 +308,8 @@ class BalancedClustering(Clusterer):
         """
         check_is_fitted(self)
         settings = current(device=device, client=client)
-        table = self._as_metric_table(X, reset=False)
+        X, _ = self._split_columns(X, settings, False)
+        table = self._as_metric_table(X, False, settings)
         if arrays.choice(self.metric, "metric", points.METRICS) == "precomputed":
             return self._nearest_medoids(table, settings)
         given = self._as_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])

@@ -9,7 +9,8 @@ from sklearn.utils.validation import validate_data
 
 from coresift.data import arrays, conversion, labels
 from coresift.data.errors import InputError, Option
-from coresift.dispatch.settings import current, positive_integer
+from coresift.data.frame_rows import as_dask_column, is_dask_pandas, split_columns, without_columns
+from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.kernels.types import F64Array
 from coresift.select.diverse.rows import reserve_options
 from coresift.select.result import align_to_index, row_index
@@ -43,17 +44,35 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
     n_clusters: int
     random_state: Seed
+    _named_columns: list[str] = []  # noqa: RUF012
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _as_table(self, X: Any, reset: bool, sparse: bool = False) -> Any:
+    def _split_columns(self, X: Any, settings: Settings, reset: bool, **options: Any) -> tuple[Any, list[Any]]:
+        """Return the features of `X`, and the value of each option, which may name a column of a frame.
+
+        With `reset`, record those names. Later calls leave such columns out too, so they can take the same frame.
+        """
+        if reset:
+            self._named_columns = [value for value in options.values() if isinstance(value, str)]
+        X, values = split_columns(X, **options)
+        columns = [as_dask_column(value, name, settings) for name, value in zip(options, values, strict=True)]
+        return without_columns(X, self._named_columns) if self._named_columns else X, columns
+
+    def _as_table(self, X: Any, reset: bool, sparse: bool = False, settings: Settings | None = None) -> Any:
         """Return `X` as a table. With `reset`, record its columns; without, check them against those of the fit.
 
-        Dask arrays, and rows on a GPU, stay where they are. Sparse rows stay sparse only if `sparse`.
+        Dask data, and rows on a GPU, stay where they are. Sparse rows stay sparse only if `sparse`.
         """
+        if is_dask_pandas(X):
+            table = arrays.as_table(X, "X", lazy=True, settings=settings)
+            has_names = X.ndim == 2 and table.shape[1] == len(X.columns)
+            like = X._meta if has_names else np.broadcast_to(0.0, (1, table.shape[1]))
+            validate_data(self, like, reset=reset, skip_check_array=True)
+            return table
         X = _for_scikit_learn(X)
         if _is_plain_frame(X):
             table = arrays.as_table(X, "X")
@@ -61,7 +80,7 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             return table
         if hasattr(X, "iloc") and X.ndim == 2 and not hasattr(X, "__dask_graph__"):
             current().require(16 * X.shape[0] * X.shape[1], "converting X to an array")
-        if not arrays.is_dask(X) and not (hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray)):
+        if not arrays.is_dask_array(X) and not (hasattr(X, "__dlpack__") and not isinstance(X, np.ndarray)):
             masked = X.astype(np.float64).filled(np.nan) if np.ma.is_masked(X) else X
             options = {"accept_sparse": True, "ensure_all_finite": False, "dtype": "numeric"}
             X = validate_data(self, masked, reset=reset, **options)

@@ -53,7 +53,7 @@ def _warn_if_some_are_empty(labels: NDArray[np.int32], k: int) -> None:
 def _choose_init(table: Any, k: int) -> str:
     """Return the method that ``init="auto"`` stands for."""
     n, columns = table.shape
-    is_cheap = n * k * (columns + 40) <= MAX_PLUS_PLUS_WORK and not arrays.is_dask(table)
+    is_cheap = n * k * (columns + 40) <= MAX_PLUS_PLUS_WORK and not arrays.is_dask_array(table)
     return "k-means++" if is_cheap else "k-means||"
 
 
@@ -147,7 +147,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
     ) -> Self:
         """Find the centres. `device` and `client` are as in `coresift.config`, here and in the other methods."""
         settings = current(device=device, client=client)
-        table = self._as_table(X, reset=True)
+        X, (sample_weight,) = self._split_columns(X, settings, True, sample_weight=sample_weight)
+        table = self._as_table(X, reset=True, settings=settings)
         n, columns = table.shape
         k = self._check_n_clusters(n)
         given = self._given_centres(k, columns)
@@ -179,7 +180,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
     def _with_centres(self, job: Callable[..., Result], X: Any, sample_weight: Any, settings: Settings) -> list[Result]:
         """Return each rank's result of a job that compares the rows of `X` with the fitted centres."""
         check_is_fitted(self)
-        table = self._as_table(X, reset=False)
+        X, (sample_weight,) = self._split_columns(X, settings, False, sample_weight=sample_weight)
+        table = self._as_table(X, reset=False, settings=settings)
         centres = self._as_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
         rows = WeightedRows(*_enclose(table, centres, settings), _weights_of(sample_weight, X, table))
         return run_on_rows(functools.partial(job, centres=centres), rows, len(centres), 2, settings)
@@ -203,6 +205,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
     def transform(self, X: Any) -> F64Array:
         """Return each row's distance to each centre, computed on the device that holds `X`."""
         check_is_fitted(self)
+        X, _ = self._split_columns(X, current(), False)
         table = arrays.as_table(self._as_table(X, reset=False), "X", on_gpu=True)
         centres = self._as_centres(self.cluster_centers_, "cluster_centers_", table.shape[1])
         rows = points.encode(table, Metric.EUCLIDEAN, "X")

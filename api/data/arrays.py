@@ -14,12 +14,17 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from coresift.data import conversion
+from coresift.data.chunks import Column, DaskColumn, gathered
 from coresift.data.conversion import ARROW_TABLES as ARROW_TABLES
 from coresift.data.conversion import EXACT_INTEGERS as EXACT_INTEGERS
 from coresift.data.errors import InputError, Option
+from coresift.data.frame_rows import as_dask_array, as_dask_column, is_dask_pandas
+from coresift.data.frame_rows import column_names as column_names
+from coresift.data.frame_rows import is_dask_array as is_dask_array
 from coresift.data.ids import to_host
 from coresift.dispatch import load
-from coresift.dispatch.settings import current
+from coresift.dispatch.parts import is_dask
+from coresift.dispatch.settings import Settings, current
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.memory import require
 
@@ -30,11 +35,6 @@ DLPACK_CUDA = 2  # the DLPack protocol's code for a CUDA device
 SYMMETRY_TILE = 256  # the side of a square that stays in cache while it is compared with its transpose
 MAX_SLAB_CELLS = 2**22  # see `slabs`
 LIMIT_BYTES_PER_CELL = 256  # a slab has one cell for so many bytes of the memory limit
-
-
-def is_dask(values: Any) -> bool:
-    """Return whether `values` is a Dask array, without importing Dask."""
-    return hasattr(values, "__dask_graph__") and hasattr(values, "chunks")
 
 
 def is_sparse(values: Any) -> bool:
@@ -64,24 +64,35 @@ def on_host(values: Any, name: str) -> NDArray[Any]:
     return conversion.to_numbers(values, name)
 
 
-def as_table(values: Any, name: str, *, lazy: bool = False, on_gpu: bool = False, sparse: bool = False) -> Any:
+def as_table(
+    values: Any,
+    name: str,
+    *,
+    lazy: bool = False,
+    on_gpu: bool = False,
+    sparse: bool = False,
+    settings: Settings | None = None,
+) -> Any:
     """Return a two-dimensional array of numbers. A flat one is one column. The values are not checked yet.
 
     The result is a NumPy array, unless the caller can also take a Dask array (`lazy`), an array on a GPU (`on_gpu`) or
-    a SciPy matrix (`sparse`).
+    a SciPy matrix (`sparse`). A Dask frame counts as a Dask array. `settings` say where Dask data is read.
     """
-    if is_dask(values):
+    if is_dask_pandas(values):
+        values = as_dask_array(values, name, settings or current())
+    if is_dask_array(values):
         if values.dtype.kind not in "biuf":
             raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
         if any(math.isnan(size) for size in values.shape):
             raise ValueError(f"{name} has chunks of unknown size; call compute_chunk_sizes() on it first")
         if not lazy:
-            require(values.nbytes, current().free_memory(), f"gathering {name}")
-            values = load(current(), values)
+            settings = settings or current()
+            require(values.nbytes, settings.free_memory(), f"gathering {name}")
+            values = load(settings, values)
     if hasattr(values, "detach"):  # PyTorch; NumPy and CuPy have no bfloat16
         values = values.detach().float() if "bfloat" in str(values.dtype) else values.detach()
     stays_sparse = sparse and is_sparse(values) and values.ndim == 2
-    if not is_dask(values) and not stays_sparse:
+    if not is_dask_array(values) and not stays_sparse:
         stays_on_gpu = on_gpu and _device_id_of(values) is not None and "complex" not in str(values.dtype)
         values = as_floats(values) if stays_on_gpu and len(values.shape) == 2 else on_host(values, name)
     values = values[:, None] if len(values.shape) == 1 else values
@@ -90,12 +101,6 @@ def as_table(values: Any, name: str, *, lazy: bool = False, on_gpu: bool = False
     if max(values.shape) > MAX_ROWS:
         raise ValueError(f"{name} has shape {values.shape}; at most {MAX_ROWS:,} rows or columns are supported")
     return values
-
-
-def column_names(table: Any) -> list[str] | None:
-    """Return the column names of a pandas, polars or Arrow frame, and None for any other table."""
-    names = table.column_names if isinstance(table, ARROW_TABLES) else getattr(table, "columns", None)
-    return None if names is None else [str(name) for name in names]
 
 
 def refuse_reordered(first: list[str] | None, second: list[str] | None, both: str) -> None:
@@ -174,14 +179,37 @@ def as_distances(values: Any, name: str) -> NDArray[Any]:
     return np.asarray(matrix)
 
 
-def as_column(values: Any, name: str, size: int | None, of: str, *, signed: bool = False) -> NDArray[np.float64]:
-    """Check one number for each of `size` things, and return a copy. `of` names the things, such as "row of X"."""
-    column = on_host(load(current(), values) if is_dask(values) else values, name)
+def _wrong_shape(name: str, size: int | None, of: str, shape: tuple[int, ...]) -> ValueError:
+    count = "one number for each" if size is None else f"{size:,} numbers, one for each"
+    return ValueError(f"{name} must be {count} {of}, but has shape {shape}")
+
+
+def _chunk_of_numbers(chunk: Any, first_row: int, name: str, of: str, signed: bool) -> NDArray[np.float64]:
+    column = conversion.to_numbers(chunk, name, first_row)
+    if column.ndim != 1:
+        raise _wrong_shape(name, None, of, column.shape)
+    check_values(column, name, signed=signed, first_row=first_row)
+    return column.astype(np.float64)
+
+
+def as_lazy_column(values: Any, name: str, size: int | None, of: str, *, signed: bool = False) -> Column:
+    """As `as_column`, but values in Dask stay there. Each of their chunks is checked when it is read."""
+    if is_dask(values):
+        values = as_dask_column(values, name, current())
+    if isinstance(values, DaskColumn):
+        if size not in (None, len(values)) or not len(values):
+            raise _wrong_shape(name, size, of, (len(values),))
+        return values.converted(_chunk_of_numbers, name, of, signed)
+    column = on_host(values, name)
     if column.ndim != 1 or size not in (None, len(column)):
-        count = "one number for each" if size is None else f"{size:,} numbers, one for each"
-        raise ValueError(f"{name} must be {count} {of}, but has shape {column.shape}")
+        raise _wrong_shape(name, size, of, column.shape)
     check_values(column, name, signed=signed)
     return column.astype(np.float64)
+
+
+def as_column(values: Any, name: str, size: int | None, of: str, *, signed: bool = False) -> NDArray[np.float64]:
+    """Check one number for each of `size` things, and return a copy. `of` names the things, such as "row of X"."""
+    return np.asarray(gathered(as_lazy_column(values, name, size, of, signed=signed)))
 
 
 def as_weights(weights: Any, size: int, of: str) -> NDArray[np.float64]:

@@ -68,18 +68,19 @@ def _arrow_lists(column: Any) -> Any:
     return column if isinstance(column.type, _ARROW_LISTS) and not pa.types.is_nested(column.type.value_type) else None
 
 
-def _ragged_error(name: str, row: int) -> InputError:
-    return InputError(f"{name} must have rows of one length, but row {row} differs from row 0", row=row)
+def ragged_error(name: str, row: int, first_row: int = 0) -> InputError:
+    row += first_row
+    return InputError(f"{name} must have rows of one length, but row {row} differs from row {first_row}", row=row)
 
 
-def _from_arrow_lists(lists: Any, name: str) -> NDArray[Any]:
+def _from_arrow_lists(lists: Any, name: str, first_row: int) -> NDArray[Any]:
     """Return a column of embeddings as a table, without making a Python object for each row."""
     if lists.null_count:
-        row = pc.index(lists.is_null(), True).as_py()
+        row = first_row + pc.index(lists.is_null(), True).as_py()
         raise InputError(f"{name} has no embedding in row {row}", row=row)
     lengths = np.asarray(pc.list_value_length(lists))
     if (lengths != lengths[0]).any():
-        raise _ragged_error(name, int(np.argmax(lengths != lengths[0])))
+        raise ragged_error(name, int(np.argmax(lengths != lengths[0])), first_row)
     cells = pc.list_flatten(lists)
     current().require(len(cells) * np.asarray(cells[:1]).itemsize, f"stacking the embeddings of {name}")
     return np.asarray(cells).reshape(len(lists), lengths[0])
@@ -135,7 +136,7 @@ def _describe(cell: Any) -> str:
     return f"text, {cell!r:.60}" if isinstance(cell, str) else f"{cell!r:.60}"
 
 
-def _from_objects(values: NDArray[Any], name: str, names: list[Any] | None) -> NDArray[np.float64]:
+def _from_objects(values: NDArray[Any], name: str, names: list[Any] | None, first_row: int) -> NDArray[np.float64]:
     """Convert an array of any type cell by cell. `names` are those of its columns, for the error message."""
     table = values.reshape(len(values), -1)
     if names is None or len(names) != table.shape[1]:  # one column of embeddings has become several
@@ -148,8 +149,9 @@ def _from_objects(values: NDArray[Any], name: str, names: list[Any] | None) -> N
             elif cell is None or type(cell).__name__ == "NAType":
                 out[i, j] = np.nan
             else:
-                where = f"row {i} of column {names[j]!r}" if values.ndim > 1 else f"row {i}"
-                raise CellTypeError(f"{name} must hold numbers, but {where} is {_describe(cell)}", row=i)
+                row = first_row + i
+                where = f"row {row} of column {names[j]!r}" if values.ndim > 1 else f"row {row}"
+                raise CellTypeError(f"{name} must hold numbers, but {where} is {_describe(cell)}", row=row)
     return out.reshape(values.shape)
 
 
@@ -161,11 +163,11 @@ def _first_ragged_row(rows: Any) -> int | None:
     return next((i for i, length in enumerate(lengths) if length != lengths[0]), None)
 
 
-def _as_array(values: Any, name: str) -> NDArray[Any]:
+def _as_array(values: Any, name: str, first_row: int) -> NDArray[Any]:
     """Return an array of any type, in which a column of embeddings has become a table."""
     lists = _arrow_lists(values)
     if lists is not None:
-        return _from_arrow_lists(lists, name)
+        return _from_arrow_lists(lists, name, first_row)
     try:
         array = np.asarray(to_host(values))
         if array.dtype.kind in "US" and not isinstance(values, np.ndarray):
@@ -180,20 +182,23 @@ def _as_array(values: Any, name: str) -> NDArray[Any]:
         row = _first_ragged_row(values)
         if row is None:
             raise ValueError(f"{name} must have rows of one length") from error
-        raise _ragged_error(name, row) from error
+        raise ragged_error(name, row, first_row) from error
 
 
-def to_numbers(values: Any, name: str) -> NDArray[Any]:
-    """Return dense `values` as a NumPy array of booleans, integers or floats. It may share their memory."""
+def to_numbers(values: Any, name: str, first_row: int = 0) -> NDArray[Any]:
+    """Return dense `values` as a NumPy array of booleans, integers or floats. It may share their memory.
+
+    If `values` is one partition of the user's table, `first_row` is where it starts.
+    """
     names = None
     if isinstance(values, ARROW_TABLES) or all(hasattr(values, field) for field in ("columns", "dtypes", "shape")):
         names = values.column_names if isinstance(values, ARROW_TABLES) else list(values.columns)
         values = _from_frame(values, name)
     elif np.ma.is_masked(values):
         values = values.astype(np.float64).filled(np.nan)
-    array = _as_array(values, name)
+    array = _as_array(values, name, first_row)
     if array.ndim == 0:
         raise TypeError(f"{name} must be an array of numbers, not {type(values).__name__}")
     if array.dtype.kind in "biuf":
         return array
-    return _from_objects(array, name, names) if array.size else array.astype(float)
+    return _from_objects(array, name, names, first_row) if array.size else array.astype(float)

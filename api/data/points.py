@@ -5,7 +5,6 @@ Hamming and Jaccard. `enclose` then finds a ball around them, from which the ker
 """
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -13,14 +12,15 @@ from typing import Any, NoReturn
 import numpy as np
 
 from coresift.data import arrays
+from coresift.data.chunks import Chunks
 from coresift.data.errors import InputError
 from coresift.data.ids import to_host
 from coresift.data.roles import coordinate_columns
 from coresift.dispatch import load
 from coresift.dispatch.devices import Device
-from coresift.dispatch.parts import Recipe, listed
+from coresift.dispatch.parts import Partitions, Recipe, listed
 from coresift.dispatch.settings import Settings, current
-from coresift.dispatch.verbs import SerialExecutor
+from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels import distance
 from coresift.kernels.distance import Metric, MetricSpace, Points
 from coresift.kernels.gpu import as_numpy
@@ -172,65 +172,103 @@ def _encode_floats(table: Any, metric: Metric, name: str, first_row: int) -> Poi
     return replace(points, scale=scale)
 
 
+def _encoded(chunk: Any, first_row: int, metric: Metric, name: str, offset: int) -> Points:
+    return chunk if isinstance(chunk, Points) else encode(chunk, metric, name, offset + first_row)
+
+
+class _KeptPoints(Points):
+    def __sizeof__(self) -> int:
+        """Dask goes by this when it places a task, and when it spills to disk."""
+        return self.nbytes
+
+
+def _keep(points: Points, *_: Any) -> Points:
+    """A task, or a rank, whose result is its rows."""
+    return _KeptPoints(points.rows, points.scale, points.converted)
+
+
 @dataclass(frozen=True, eq=False)
 class DaskPoints:
-    """Points that are still a Dask array. Each chunk is checked and encoded on the worker that loads it."""
+    """Points that are still in Dask. Each chunk is checked and encoded on the worker that loads it.
 
-    array: Any
+    Each use reads the user's chunks again, unless the points come from `kept` or `kept_by_ranks`.
+    """
+
+    chunks: Chunks
     metric: Metric
     name: str
+    dtype: Any
+    columns: int
     first_row: int = 0
-    """Where `array` starts in the user's array, for error messages."""
+    """Where the chunks start in the user's table, for error messages."""
+    executor: Executor | None = None
+    held: Partitions | None = None
+    """The `Points` that the workers of `executor` keep."""
+
+    @classmethod
+    def of(cls, array: Any, metric: Metric, name: str) -> "DaskPoints":
+        array = array.rechunk({1: -1})
+        chunks = Chunks.of(list(array.to_delayed()[:, 0]), array.chunks[0])
+        return cls(chunks, metric, name, array.dtype, int(array.shape[1]))
 
     def __len__(self) -> int:
-        return int(self.array.shape[0])
+        return len(self.chunks)
 
     @property
     def nbytes(self) -> int:
-        return int(self.array.nbytes)
-
-    @property
-    def dtype(self) -> Any:
-        return self.array.dtype
+        return len(self) * self.columns * int(self.dtype.itemsize)
 
     def take(self, rows: slice | I64Array) -> "DaskPoints":
-        return replace(self, array=self.array[rows], first_row=rows.start if isinstance(rows, slice) else 0)
+        first_row = self.first_row + rows.start if isinstance(rows, slice) else 0
+        return replace(self, chunks=self.chunks.take(rows), first_row=first_row)
 
     def cuts(self) -> list[slice]:
         """Return the rows of each chunk that is not empty."""
-        bounds = itertools.pairwise(np.cumsum([0, *self.array.chunks[0]]).tolist())
-        return [slice(first, last) for first, last in bounds if last > first]
+        return self.chunks.cuts()
 
     def recipe(self) -> Recipe:
         """Return the recipe for all rows as `Points`."""
-        return Recipe(encode, self.array, self.metric, self.name, self.first_row, size=len(self))
+        return Recipe(_encoded, self.chunks.recipe(), 0, self.metric, self.name, self.first_row, size=len(self))
 
-    def _chunks(self) -> list[Recipe]:
-        """Return the recipe for the `Points` of each of `cuts`."""
-        sizes = self.array.chunks[0]
-        blocks = [block for block, size in zip(self.array.to_delayed()[:, 0], sizes, strict=True) if size]
-        return [
-            Recipe(encode, block, self.metric, self.name, cut.start)
-            for block, cut in zip(blocks, self.cuts(), strict=True)
-        ]
+    def _encoded_chunks(self) -> Chunks:
+        return replace(self.chunks, parts=self.chunks.map(_encoded, self.metric, self.name, self.first_row))
 
-    def landmarks(self) -> Recipe:
-        """Return the recipe for the values of evenly spaced rows."""
-        rows = evenly_spaced(len(self))
-        rows_by_chunk = [rows[(rows >= cut.start) & (rows < cut.stop)] - cut.start for cut in self.cuts()]
-        values = [Recipe(values_at, chunk, own) for chunk, own in zip(self._chunks(), rows_by_chunk, strict=True)]
-        return Recipe(np.vstack, Recipe(listed, *values))
+    def kept(self, executor: Executor) -> "DaskPoints":
+        """Return the same points, whose chunks the workers of a cluster load once and keep while `executor` is open."""
+        held = executor.map(_keep, self._encoded_chunks().parts)
+        return replace(self, chunks=replace(self.chunks, parts=list(held)), executor=executor, held=held)
 
-    def radius(self, centre: F64Array) -> Recipe:
-        """Return the recipe for the `_radius` of all rows."""
-        return Recipe(max, Recipe(listed, *(Recipe(_radius, chunk, self.metric, centre) for chunk in self._chunks())))
+    def kept_by_ranks(self, executor: Executor, shares: list[slice]) -> "DaskPoints":
+        """As `kept`, for the groups that follow: ``held[i]`` has the rows ``shares[i]``, on the worker of rank i."""
+        held = executor.group(_keep, [self.take(share).recipe() for share in shares])
+        by_rank = Chunks.of(held, [share.stop - share.start for share in shares])
+        parts = [by_rank.take(cut).recipe() for cut in self.cuts()]
+        return replace(self, chunks=replace(self.chunks, parts=parts), executor=executor, held=held)
+
+    def load(self, recipe: Recipe, settings: Settings) -> Any:
+        """Bring the value of a recipe that uses these points to the client."""
+        if self.executor is None:
+            return load(settings, recipe)
+        return self.executor.reduce([recipe], lambda _, value: value, None)
+
+    def landmarks(self, settings: Settings) -> Points:
+        """Return evenly spaced rows. Each chunk that holds one is checked whole, so that an error names its row."""
+        chunks = self._encoded_chunks().take(evenly_spaced(len(self)))
+        return Points.unscaled(self.load(Recipe(_scaled_rows, chunks.recipe()), settings))
+
+    def radius(self, centre: F64Array, settings: Settings) -> float:
+        """Return the `_radius` of all rows."""
+        radii = [Recipe(_radius, chunk, self.metric, centre) for chunk in self._encoded_chunks().parts]
+        return float(self.load(Recipe(max, Recipe(listed, *radii)), settings))
 
 
 AnyPoints = Points | DaskPoints
-"""Points in memory, or in a Dask array."""
+"""Points in memory, or in Dask."""
 
 
-def as_points(metric_name: str, **tables: Any) -> tuple[Metric, int, list[AnyPoints]]:
+def as_points(
+    metric_name: str, settings: Settings | None = None, /, **tables: Any
+) -> tuple[Metric, int, list[AnyPoints]]:
     """Check tables, given by their arguments' names, that are compared under a metric other than precomputed.
 
     Return the kernels' metric, the number of columns, and the points of each table. Hamming distance between rows that
@@ -243,7 +281,7 @@ def as_points(metric_name: str, **tables: Any) -> tuple[Metric, int, list[AnyPoi
     names = [arrays.column_names(table) for table in tables.values()]
     arrays.refuse_reordered(names[0], names[-1], " and ".join(tables))
     tables = {
-        name: arrays.as_table(table, name, lazy=True, on_gpu=on_gpu, sparse=metric == Metric.JACCARD)
+        name: arrays.as_table(table, name, lazy=True, on_gpu=on_gpu, sparse=metric == Metric.JACCARD, settings=settings)
         for name, table in tables.items()
     }
     columns = {name: int(table.shape[1]) for name, table in tables.items()}
@@ -256,7 +294,7 @@ def as_points(metric_name: str, **tables: Any) -> tuple[Metric, int, list[AnyPoi
     if metric == Metric.HAMMING and not all(map(_is_binary, tables.values())):
         metric = Metric.MISMATCH
     encoded: list[AnyPoints] = [
-        DaskPoints(table.rechunk({1: -1}), metric, name) if arrays.is_dask(table) else encode(table, metric, name)
+        DaskPoints.of(table, metric, name) if arrays.is_dask_array(table) else encode(table, metric, name)
         for name, table in tables.items()
     ]
     return metric, width, encoded
@@ -264,7 +302,7 @@ def as_points(metric_name: str, **tables: Any) -> tuple[Metric, int, list[AnyPoi
 
 def _is_binary(table: Any) -> bool:
     """Return whether all cells are 0 or 1. A Dask array is not read to find out: only its type counts."""
-    if table.dtype == np.bool_ or arrays.is_dask(table):
+    if table.dtype == np.bool_ or arrays.is_dask_array(table):
         return bool(table.dtype == np.bool_)
     return all(((table[rows] == 0) | (table[rows] == 1)).all() for rows in arrays.slabs(table))
 
@@ -321,10 +359,10 @@ def enclose(metric: Metric, columns: int, tables: list[AnyPoints], settings: Set
     The centre is the median of a sample of the first table. A Dask array is checked here, and read twice.
     """
     first = tables[0]
-    sample = _landmarks(first) if isinstance(first, Points) else Points.unscaled(load(settings, first.landmarks()))
+    sample = _landmarks(first) if isinstance(first, Points) else first.landmarks(settings)
     centre = _median_row(sample) * (metric <= Metric.MANHATTAN)  # zeros for the metrics that need no ball
     radius = max(
-        _radius(table, metric, centre) if isinstance(table, Points) else load(settings, table.radius(centre))
+        _radius(table, metric, centre) if isinstance(table, Points) else table.radius(centre, settings)
         for table in tables
     )
     has_unit = metric in (Metric.EUCLIDEAN, Metric.SQEUCLIDEAN, Metric.MANHATTAN)

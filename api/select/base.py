@@ -45,10 +45,22 @@ class BaseObjective:
         for fingerprint in self._fingerprints:
             fingerprint.check(seconds)
 
-    def _labels(self, ids: Any) -> RowLabels:
+    def _ready(self, settings: Settings) -> PreparedObjective:
+        """Return the prepared function. If a Dask frame has yet to be read for it, `settings` say where."""
+        return self._prepared
+
+    def _split_columns(self, settings: Settings, **options: Any) -> tuple["BaseObjective", list[Any]]:
+        """Return the objective without the columns that some options name, and the value of each option."""
+        for option, value in options.items():
+            if isinstance(value, str):
+                reason = "only a FacilityLocation of a frame has columns to name; pass the column itself"
+                raise TypeError(f"{option} must be a sequence, not {value!r}: {reason}")
+        return self, list(options.values())
+
+    def _labels(self, ids: Any, settings: Settings) -> RowLabels:
         if ids is None and self._index_is_ids:
             ids = self._index
-        return RowLabels(self._prepared.n, self._index, ids)
+        return RowLabels(self._prepared.n, self._index, ids, settings)
 
     def _replay(self, prepared: PreparedObjective, picks: I64Array, settings: Settings) -> ReplayResult:
         """Score distinct picks under `prepared`, which is this objective's or a variant of it."""

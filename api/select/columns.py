@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from coresift.data import frames
+from coresift.data.chunks import DaskColumn
 from coresift.data.errors import InputError, Option
-from coresift.data.ids import Ids, as_ids, object_array
+from coresift.data.ids import as_array, as_ids, object_array
 
 
 def is_positional_column(value: Any) -> bool:
@@ -36,11 +37,22 @@ def has_default_names(names: Any) -> bool:
     return type(names).__name__ == "RangeIndex"
 
 
-def one_for_each(values: Any, name: str, n: int) -> Ids:
-    """Check that the argument `name` is a column with an id or a label for each of `n` candidates."""
-    column = as_ids(values, name)
+def _check_length(column: Any, name: str, n: int) -> None:
     if len(column) != n:
         raise InputError(
             Option(name), f" must have one entry for each of the {n:,} candidates, but has {len(column):,}"
         )
+
+
+def _chunk_of_ids(chunk: Any, first_row: int, name: str) -> Any:
+    return as_array(chunk, f"{name}, counted from row {first_row}," if first_row else name)
+
+
+def one_for_each(values: Any, name: str, n: int) -> Any:
+    """Check that the argument `name` is a column with an id or a label for each of `n` candidates.
+
+    Return `Ids`, or a `DaskColumn` for one. Its chunks are checked when they are read.
+    """
+    column = values.converted(_chunk_of_ids, name) if isinstance(values, DaskColumn) else as_ids(values, name)
+    _check_length(column, name, n)
     return column

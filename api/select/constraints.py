@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift.data import arrays
+from coresift.data.chunks import Column, DaskColumn, gathered, join
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import IdIndex, as_ids, number_ids
 from coresift.dispatch.settings import positive_integer
@@ -20,6 +21,7 @@ from coresift.select.columns import column_to_list, one_for_each
 ANY_GAIN = (
     sys.float_info.min
 )  # the least positive gain; not subnormal, since some libraries make the CPU read that as 0
+MAX_MARGIN = 1e-6  # more than all that is added to a budget for rounding, as a share of it
 FREE_COST = 1e-60  # times the least positive cost: what the gain of a candidate that costs nothing is divided by
 
 
@@ -28,11 +30,11 @@ class Constraints:
     """At most `k` picks, within a quota for each group and within a budget."""
 
     k: int
-    groups: NDArray[np.uint32]
-    """Each candidate's group, numbered from 0."""
+    groups: Any
+    """Each candidate's group, numbered from 0 as uint32. Like `costs`, it may be a `DaskColumn` until `gather`."""
     quotas: I64Array
     """The most picks for each group. If the user gave no groups, there is one, whose quota is k."""
-    costs: F64Array
+    costs: Any
     budget: float = math.inf
     """It is raised by what rounding can add to a sum of costs."""
     min_gain: float = -math.inf
@@ -43,16 +45,21 @@ class Constraints:
         """Whether any k candidates are allowed."""
         return self.budget == math.inf and self.quotas.min() >= self.k
 
-    def _counts(self, candidates: I64Array) -> I64Array:
+    def gather(self) -> "Constraints":
+        """Return the constraints with the groups and the costs in memory."""
+        return dataclasses.replace(self, groups=gathered(self.groups), costs=gathered(self.costs))
+
+    def counts(self, candidates: I64Array) -> I64Array:
+        """Return how many of the candidates each group has."""
         return np.bincount(self.groups[candidates], minlength=len(self.quotas))
 
     def quotas_left(self, picks: I64Array) -> I64Array:
         """Return how many more picks each group may have after `picks`."""
-        return self.quotas - self._counts(picks)
+        return self.quotas - self.counts(picks)
 
     def max_picks(self, candidates: I64Array) -> int:
         """Return how many of the candidates the quotas allow."""
-        return int(np.minimum(self._counts(candidates), self.quotas).sum())
+        return int(np.minimum(self.counts(candidates), self.quotas).sum())
 
     def subset(self, candidates: I64Array) -> "Constraints":
         """Return the constraints on some candidates, numbered from 0."""
@@ -71,7 +78,8 @@ class Constraints:
 
     def divisors(self) -> F64Array:
         """Return the costs by which to divide gains, with a tiny one in place of 0."""
-        return np.where(self.costs > 0, self.costs, FREE_COST * self.costs.min(where=self.costs > 0, initial=1))
+        costs: F64Array = self.costs
+        return np.where(costs > 0, costs, FREE_COST * costs.min(where=costs > 0, initial=1))
 
     def are_met_by(self, picks: I64Array) -> bool:
         """Return whether `picks` could be the answer: within the limits, and all k unless picking may stop early."""
@@ -82,15 +90,22 @@ class Constraints:
 
     def top_up(self, candidates: I64Array, others: I64Array) -> I64Array:
         """Return `candidates`, and as many of the first `others` as it takes for the quotas to allow k picks."""
-        missing = self.k - self.max_picks(candidates)
-        if missing <= 0 or self.budget < math.inf:
+        counts = self.counts(candidates)
+        if self.shortfall(counts) <= 0:
             return candidates
         others = others[~np.isin(others, candidates)]
-        groups = self.groups[others]
+        return np.union1d(candidates, others[self.fillers(counts, self.groups[others])])
+
+    def shortfall(self, counts: I64Array) -> int:
+        """Return how many picks short of k the quotas leave candidates with these `counts`. A budget needs no k."""
+        return 0 if self.budget < math.inf else self.k - int(np.minimum(counts, self.quotas).sum())
+
+    def fillers(self, counts: I64Array, groups: NDArray[np.uint32]) -> I64Array:
+        """Return the positions of the first of some more candidates, given their `groups`, that end the `shortfall`."""
         order = np.argsort(groups, kind="stable")
         rank_in_group = np.empty_like(order)
         rank_in_group[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-        return np.union1d(candidates, others[rank_in_group < self.quotas_left(candidates)[groups]][:missing])
+        return np.flatnonzero(rank_in_group < (self.quotas - counts)[groups])[: self.shortfall(counts)]
 
 
 def size_constraint(n: int, k: int) -> Constraints:
@@ -142,24 +157,59 @@ def _float32_error(values: Any) -> float:
     return float(np.finfo(np.float32).eps) if is_float32 else 0.0
 
 
-def _as_budget(n: int, available: I64Array, k: int | None, costs: Any, budget: Any) -> tuple[int, F64Array, float]:
+def _cheapest(
+    prices: F64Array, first_row: int, selected: I64Array, k: int | None, limit: float
+) -> tuple[F64Array, bool]:
+    """Return the least prices of a chunk's candidates, as many as could be picked; and whether all prices are whole."""
+    own = selected[(selected >= first_row) & (selected < first_row + len(prices))] - first_row
+    ascending = np.sort(np.delete(prices, own))[:k]
+    return ascending[np.cumsum(ascending) <= limit * (1 + MAX_MARGIN)], arrays.are_whole(prices)
+
+
+def _as_budget(n: int, selected: I64Array, k: int | None, costs: Any, budget: Any) -> tuple[int, Column, float]:
     """Return the most picks that can be afforded, up to `k`; the costs; and the budget, with a margin for rounding."""
-    prices = arrays.as_column(costs, "costs", n, "candidate")
+    prices = arrays.as_lazy_column(costs, "costs", n, "candidate")
     limit = arrays.number(budget, "budget")
-    is_exact = arrays.are_whole(prices) and limit < 2**53
+    if isinstance(prices, DaskColumn):
+        by_chunk = prices.summarize(_cheapest, selected, k, limit)
+    else:
+        by_chunk = [_cheapest(prices, 0, selected, k, limit)]
+    cheapest, are_whole = zip(*by_chunk, strict=True)
+    is_exact = all(are_whole) and limit < 2**53
     if not is_exact:
         limit *= 1 + _float32_error(costs) + _float32_error(budget)
-    affordable = int(np.searchsorted(np.cumsum(np.sort(prices[available])), limit * (1 + 1e-9), "right"))
+    affordable = int(np.searchsorted(np.cumsum(np.sort(join(*cheapest))), limit * (1 + 1e-9), "right"))
     k = max(min(k or affordable, affordable), 1)
     if not is_exact:
         limit *= 1 + (k + 2) * math.ulp(1)  # so that three costs of 0.1 fit 0.3
     return k, prices, limit
 
 
+def _group_sizes(groups: NDArray[Any], _: int) -> tuple[NDArray[Any], I64Array]:
+    labels, (codes,) = number_ids(as_ids(groups, "groups"))
+    return labels, np.bincount(codes)
+
+
+def _group_codes(groups: NDArray[Any], _: int, labels: NDArray[Any]) -> NDArray[np.uint32]:
+    own, (codes,) = number_ids(as_ids(groups, "groups"))
+    return IdIndex(labels).find(own).astype(np.uint32)[codes]
+
+
+def _number_groups(groups: Any, n: int) -> tuple[NDArray[Any], Column, I64Array]:
+    """Return the distinct groups, each candidate's index among them, and their sizes."""
+    column = one_for_each(groups, "groups", n)
+    if not isinstance(column, DaskColumn):
+        labels, (codes,) = number_ids(column)
+        return labels, codes, np.bincount(codes)
+    found, sizes = (join(*pieces) for pieces in zip(*column.summarize(_group_sizes), strict=True))
+    labels, (codes,) = number_ids(as_ids(found, "groups"))
+    return labels, column.converted(_group_codes, labels), np.bincount(codes, sizes).astype(np.int64)
+
+
 def as_constraints(
-    n: int, available: I64Array, k: Any, groups: Any, quotas: Any, costs: Any, budget: Any
+    n: int, selected: I64Array, k: Any, groups: Any, quotas: Any, costs: Any, budget: Any
 ) -> Constraints:
-    """Check the user's constraints on picking from `available`, the candidates of `n` that are not selected yet."""
+    """Check the user's constraints on picking from those of `n` candidates that are not `selected` yet."""
     if (groups is None) != (quotas is None):
         raise InputError(Option("groups"), " and ", Option("quotas"), " must be given together")
     if (costs is None) != (budget is None):
@@ -167,20 +217,20 @@ def as_constraints(
     if k is None and budget is None:
         raise TypeError("k is needed: pass the number of picks")
     if k is not None:
-        k = check_size(k, n, n - len(available))
+        k = check_size(k, n, len(selected))
 
     if budget is None:
-        constraints = Constraints(k, np.zeros(n, np.uint32), np.array([k]), np.broadcast_to(0.0, n))
+        constraints = size_constraint(n, k)
     else:
-        k, prices, limit = _as_budget(n, available, k, costs, budget)
-        constraints = Constraints(k, np.zeros(n, np.uint32), np.array([k]), prices, limit, ANY_GAIN)
+        k, prices, limit = _as_budget(n, selected, k, costs, budget)
+        constraints = dataclasses.replace(size_constraint(n, k), costs=prices, budget=limit, min_gain=ANY_GAIN)
     if groups is None:
         return constraints
 
-    labels, (codes,) = number_ids(one_for_each(groups, "groups", n))
+    labels, codes, sizes = _number_groups(groups, n)
     constraints = dataclasses.replace(constraints, groups=codes, quotas=np.minimum(_as_quotas(quotas, labels), k))
-    possible = constraints.max_picks(available)
-    if possible < k and budget is None:
+    possible = k - constraints.shortfall(sizes - constraints.counts(selected))
+    if possible < k:
         problem = f" cannot be met: with the groups' sizes, they allow {possible:,} picks, and "
         raise InputError(Option("quotas"), problem, Option("k"), f" is {k:,}")
     return constraints

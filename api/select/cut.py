@@ -296,7 +296,9 @@ class GraphCut(Objective):
             fingerprints = [] if is_graph else [Fingerprint(array, "X") for array in stored]
             objective = _MatrixCut(matrix, redundancy)
         else:
-            facility = gather(dense_facility(X, metric, None, None, max_distance).prepare(current()), current())
+            facility = gather(
+                dense_facility(X, metric, None, None, max_distance, current()).prepare(current()), current()
+            )
             assert isinstance(facility, DenseFacility)
             if redundancy is None:
                 median = _median_distance(facility.n, functools.partial(_distances_among, facility))

@@ -201,10 +201,12 @@ def _transposed(matrix: Any) -> Points:
     return Points.unscaled(arrays.as_floats(matrix.T))
 
 
-def dense_facility(X: Any, metric: str, candidates: Any, weights: Any, max_distance: float | None) -> DenseFacility:
+def dense_facility(
+    X: Any, metric: str, candidates: Any, weights: Any, max_distance: float | None, settings: Settings
+) -> DenseFacility:
     """Check the arguments of `FacilityLocation`, and return the objective. A Dask array is not read yet."""
     n_rows = row_count(X) + row_count(candidates)
-    current().require(ROW_BYTES * n_rows, f"an objective on {n_rows:,} rows")
+    settings.require(ROW_BYTES * n_rows, f"an objective on {n_rows:,} rows")
     tables: list[AnyPoints]
     if metric == "precomputed":
         matrix = arrays.as_distances(X, "X")
@@ -213,8 +215,8 @@ def dense_facility(X: Any, metric: str, candidates: Any, weights: Any, max_dista
         n_demand = len(matrix)
     else:
         given = {"X": X} if candidates is None else {"X": X, "candidates": candidates}
-        kind, columns, tables = points.as_points(metric, **given)
+        kind, columns, tables = points.as_points(metric, settings, **given)
         n_demand = len(tables[0])
     weights = arrays.as_weights(weights, n_demand, "row of X")
     objective = DenseFacility(kind, columns, tables[-1], tables[0], weights, max_distance)
-    return objective if objective.on_dask else objective.prepare(current())
+    return objective if objective.on_dask else objective.prepare(settings)

@@ -85,6 +85,8 @@ def maximize(
         on their picks.
     ids : sequence, optional
         One for each candidate. By default a frame's index, a mapping's keys or a graph's labels, if `f` came from one.
+        If `f` is the `FacilityLocation` of a frame, this, `groups` and `costs` may each be the name of a column, which
+        is then no feature.
     selected : sequence, optional
         Candidates that are already chosen: their ids if `ids` is given or `f` came from a graph or a mapping, else
         their positions. Beside a frame, labels of its index also do. They count against no limit.
@@ -129,7 +131,6 @@ def maximize(
     array([3, 1, 2])
     """
     objective = as_objective(f)
-    prepared = objective._prepared
     method = arrays.choice(method, "method", METHOD_OPTIONS)
     settings = current(device=device, client=client)
     options = _method_options(
@@ -141,16 +142,18 @@ def maximize(
         replication=replication,
         last_round=last_round,
     )
+    objective, (ids, groups, costs) = objective._split_columns(settings, ids=ids, groups=groups, costs=costs)
+    prepared = objective._prepared
     matching_bytes = MATCHING_BYTES if any(column is not None for column in (ids, groups, costs)) else 0
     settings.require((CANDIDATE_BYTES + matching_bytes) * prepared.n, f"selecting among {prepared.n:,} candidates")
     objective._check_unchanged()
 
-    labels = objective._labels(ids)
+    labels = objective._labels(ids, settings)
     chosen = labels.selected(selected)
     groups = labels.align(groups, "groups")
     costs = labels.align(costs, "costs")
     available = np.delete(np.arange(prepared.n), chosen)
-    constraints = as_constraints(prepared.n, available, k, groups, quotas, costs, budget)
+    constraints = as_constraints(prepared.n, chosen, k, groups, quotas, costs, budget).gather()
     min_gain = _min_gain(flag(fill, "fill"), prepared.needs_size, budget is not None)
     constraints = dataclasses.replace(constraints, min_gain=min_gain)
 

@@ -66,7 +66,8 @@ class Objective(BaseObjective):
 
     def value(self, indices: ArrayLike, *, device: str | None = None, client: Any = None) -> float:
         """Return the value of a set of candidates."""
-        return self._value(arrays.as_indices(indices, "indices", self.n), current(device=device, client=client))
+        settings = current(device=device, client=client)
+        return self._value(arrays.as_indices(indices, "indices", self._ready(settings).n), settings)
 
     def gains(
         self,
@@ -84,10 +85,11 @@ class Objective(BaseObjective):
         With ``exact=False``, distances between rows are summed in float32, several times faster, and each errs by about
         a millionth. That is the default for large calls on rows of float32 or less. Else all is float64.
         """
-        picks = np.unique(arrays.as_indices(selected, "selected", self.n))
+        settings = current(device=device, client=client)
+        picks = np.unique(arrays.as_indices(selected, "selected", self._ready(settings).n))
         asked = None if candidates is None else arrays.as_indices(candidates, "candidates", self.n)
         held = GAINS_BYTES * (self.n if asked is None else len(asked))
-        settings = reserve_if_large(current(device=device, client=client), held, f"the gains of {self.n:,} candidates")
+        settings = reserve_if_large(settings, held, f"the gains of {self.n:,} candidates")
         if asked is None:
             wanted = np.delete(np.arange(self.n), picks)
         else:

@@ -9,8 +9,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift.data import arrays, frames, labels
+from coresift.data.chunks import DaskColumn, gathered, join
 from coresift.data.errors import InputError, Option
+from coresift.data.frame_rows import as_dask_column, dask_index, is_dask_pandas
 from coresift.data.ids import IdIndex, Ids, as_ids, as_objects, object_array
+from coresift.dispatch.settings import Settings, current
 from coresift.kernels.types import I64Array
 from coresift.select.columns import column_to_list, one_for_each
 
@@ -80,30 +83,74 @@ class Selection:
         return frames.to_frame(columns, library)
 
 
-def _as_array(ids: Ids) -> NDArray[Any]:
-    return np.asarray(ids.to_numpy(zero_copy_only=False) if isinstance(ids, pa.Array) else ids)
+def _as_array(ids: Ids | DaskColumn) -> NDArray[Any]:
+    return np.asarray(ids.to_numpy(zero_copy_only=False) if isinstance(ids, pa.Array) else gathered(ids))
 
 
-def _positions(wanted: Ids, ids: NDArray[Any], where: str) -> I64Array:
+def _matches(ids: NDArray[Any], first_row: int, wanted: NDArray[Any]) -> tuple[I64Array, NDArray[Any]]:
+    """Return the rows of one chunk whose ids are wanted, and those ids."""
+    rows = np.flatnonzero(IdIndex(wanted).find(ids) >= 0)
+    return first_row + rows, ids[rows]
+
+
+def _find(wanted: Ids, ids: NDArray[Any] | DaskColumn) -> tuple[I64Array, I64Array]:
+    """Return a position in `ids` of each wanted id, or −1; and then another position, if it has several."""
+    if not isinstance(ids, DaskColumn):
+        return IdIndex(ids).find(wanted), len(ids) - 1 - IdIndex(ids[::-1]).find(wanted)
+    rows, found = (join(*pieces) for pieces in zip(*ids.summarize(_matches, _as_array(wanted)), strict=True))
+    positions, others = _find(wanted, found)
+    rows = np.append(rows, -1)
+    return rows[positions], rows[others]
+
+
+def _positions(wanted: Ids, ids: NDArray[Any] | DaskColumn, where: str) -> I64Array:
     """Return the distinct positions in `ids` of the ids in ``selected``. Each must be there exactly once."""
-    positions = IdIndex(ids).find(wanted)
+    positions, others = _find(wanted, ids)
     if (positions < 0).any():
         raise InputError(Option("selected"), f" has {wanted.tolist()[positions.argmin()]!r}, which is not {where}")
-    last_positions = len(ids) - 1 - IdIndex(ids[::-1]).find(wanted)
-    if (last_positions != positions).any():
-        repeated = wanted.tolist()[(last_positions != positions).argmax()]
+    if (others != positions).any():
+        repeated = wanted.tolist()[(others != positions).argmax()]
         raise InputError(Option("selected"), f" has {repeated!r}, which is the id of several rows")
     return np.unique(positions)
 
 
-def row_index(table: Any) -> Any:
+def _chunk_of_labels(index: Any, _: int = 0) -> NDArray[Any]:
+    array = labels.index_of(index.to_series())
+    assert array is not None
+    return array
+
+
+def _counts_rows(labels: NDArray[Any], first_row: int) -> bool:
+    return np.array_equal(labels, np.arange(first_row, first_row + len(labels)))
+
+
+def _lazy_labels(index: Any, settings: Settings) -> NDArray[Any] | DaskColumn:
+    """As `index_labels`, but the labels of a Dask index stay on the workers."""
+    if isinstance(index, np.ndarray):
+        return index
+    if is_dask_pandas(index):
+        column: DaskColumn = as_dask_column(index, "the index of X", settings)
+        return column.converted(_chunk_of_labels)
+    return _chunk_of_labels(index)
+
+
+def lazy_row_index(table: Any) -> Any:
+    """As `row_index`, but the index of a Dask frame stays on its workers. `RowLabels` and `index_labels` take that."""
+    return dask_index(table) if is_dask_pandas(table) else row_index(table)
+
+
+def row_index(table: Any, settings: Settings | None = None) -> Any:
     """Return the labels that a table's rows come with: a pandas Index, the keys of a mapping as an array, or None.
 
-    An Index is not converted, because a range of millions takes no memory, and a frame's columns share it.
+    An Index is not converted, because a range of millions takes no memory, and a frame's columns share it. That of a
+    Dask frame is gathered, as an array.
     """
     if labels.is_mapping(table):
         keys = object_array(table)
         return keys.astype(np.int64) if all(type(key) is int and abs(key) < 2**63 for key in table) else keys
+    if is_dask_pandas(table):
+        index = dask_index(table)
+        return None if index is None else _as_array(_lazy_labels(index, settings or current()))
     return table.index if labels.is_labelled(table) else None
 
 
@@ -118,9 +165,7 @@ def row_count(table: Any) -> int:
 
 def index_labels(index: Any) -> NDArray[Any]:
     """Return the labels of a `row_index` as an array of int64 or of objects."""
-    array = index if isinstance(index, np.ndarray) else labels.index_of(index.to_series())
-    assert array is not None
-    return array
+    return _as_array(_lazy_labels(index, current()))
 
 
 def same_index(first: Any, second: Any) -> bool:
@@ -143,20 +188,27 @@ class RowLabels:
     """What the user calls the `n` candidates: the `row_index` that they came with, and the option `ids`.
 
     A public call passes each column of values through `align`, reads ``selected`` with `selected`, and gives its
-    result to `attach`.
+    result to `attach`. Ids in Dask are read as `settings` say, and only those of picks come to the client.
     """
 
-    def __init__(self, n: int, index: Any, ids: Any) -> None:
+    def __init__(self, n: int, index: Any, ids: Any, settings: Settings | None = None) -> None:
         self._n = n
         self._index = index
+        self._settings = settings or current()
+        ids = as_dask_column(ids, "ids", self._settings)
         self._ids = None if ids is None else one_for_each(align_to_index(ids, index, "ids", "candidate"), "ids", n)
+        if isinstance(self._ids, DaskColumn):  # so that a missing id is found before the work, and not after it
+            self._ids.summarize(lambda *_: None)
         # If the candidates have no index, a Series of ids lends its own for aligning other Series.
         self._ids_index = row_index(ids) if index is None and not isinstance(ids, Mapping) else None
 
     def align(self, values: Any, name: str) -> Any:
-        """Put a pandas Series or a mapping in the candidates' order. It may be keyed by their index or by their ids."""
+        """Put a pandas Series or a mapping in the candidates' order. It may be keyed by their index or by their ids.
+
+        Values in Dask go by position, and become a `DaskColumn`.
+        """
         if not labels.is_labelled(values):
-            return values
+            return as_dask_column(values, name, self._settings)
         index = self._ids_index if self._index is None else self._index
         if self._ids is not None and self._is_keyed_by_ids(values, index):
             index = _as_array(self._ids)
@@ -190,13 +242,16 @@ class RowLabels:
         if selected is None:
             return np.empty(0, np.int64)
         if self._ids is not None:
-            return _positions(as_ids(selected, "selected"), _as_array(self._ids), "among ids")
-        index = None if self._index is None else index_labels(self._index)
-        if index is None or np.array_equal(index, np.arange(self._n)):
+            ids = self._ids if isinstance(self._ids, DaskColumn) else _as_array(self._ids)
+            return _positions(as_ids(selected, "selected"), ids, "among ids")
+        index = None if self._index is None else _lazy_labels(self._index, self._settings)
+        if index is None or (
+            all(index.summarize(_counts_rows)) if isinstance(index, DaskColumn) else _counts_rows(index, 0)
+        ):
             return np.unique(arrays.as_indices(selected, "selected", self._n))
         return self._positions_or_labels(selected, index)
 
-    def _positions_or_labels(self, selected: Any, index: NDArray[Any]) -> I64Array:
+    def _positions_or_labels(self, selected: Any, index: NDArray[Any] | DaskColumn) -> I64Array:
         """Read `selected` as positions if it can be, and else as labels. If both fit and disagree, refuse it."""
         if isinstance(selected, str | bytes) or not np.iterable(selected):
             raise TypeError(f"selected must be a sequence of rows, not {selected!r:.60}")
@@ -207,7 +262,7 @@ class RowLabels:
         if is_pandas_index or not all(isinstance(row, int | np.integer) and 0 <= row < self._n for row in wanted):
             return _positions(wanted, index, "in the index")
         positions = np.unique(wanted.astype(np.int64))
-        by_label = IdIndex(index).find(positions)
+        by_label, _ = _find(positions, index)
         if (by_label >= 0).all() and not np.array_equal(np.sort(by_label), positions):
             raise ValueError(
                 "selected could hold positions or labels of the index, and those are different rows; "
@@ -217,6 +272,11 @@ class RowLabels:
 
     def attach(self, selection: Selection) -> Selection:
         """Return the selection with the picks' ids or labels in place of their positions."""
+        source = self._ids
+        if source is None and is_dask_pandas(self._index):
+            source = _lazy_labels(self._index, self._settings)
+        if isinstance(source, DaskColumn):
+            return dataclasses.replace(selection, ids=source[selection.indices])
         if self._ids is not None:
             return dataclasses.replace(selection, ids=_as_array(self._ids.take(selection.indices)))
         if self._index is not None:

@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 
 from coresift.data import arrays
 from coresift.data.errors import InputError, Option
+from coresift.data.frame_rows import split_columns
 from coresift.dispatch.settings import Settings, current, positive_integer
-from coresift.kernels.types import F64Array, I64Array
-from coresift.select.constraints import Constraints, as_constraints, check_size, size_constraint
+from coresift.kernels.types import F64Array
+from coresift.select.constraints import as_constraints
 from coresift.select.diverse import search
 from coresift.select.diverse.parts import Part, fit_threads, partition, union_of_coresets
 from coresift.select.diverse.pool import MAX_SPARE, DiversityProblem
@@ -28,7 +29,7 @@ from coresift.select.diverse.rows import (
 )
 from coresift.select.diverse.scores import gains_in_turn
 from coresift.select.diverse.search import DiversitySolution
-from coresift.select.result import RowLabels, Selection, row_index
+from coresift.select.result import RowLabels, Selection, lazy_row_index
 
 CORESET_PICKS = 4  # times k, for max_min: k alone holds the guarantee, but leaves the last search little choice
 MAX_EFFORT = 10**10  # that is hours of search, and drop-add keeps the number of a step in 40 bits
@@ -62,13 +63,6 @@ def _solve_in_parts(
     rows, settings = rows.subset(union, settings)
     solution = solve(rows, problem.subset(union), settings)
     return solution._replace(picks=union[solution.picks])
-
-
-def _as_constraints(n: int, selected: I64Array, k: Any, groups: Any, quotas: Any) -> Constraints:
-    """As `as_constraints`, but without groups it allocates nothing for each row."""
-    if groups is not None or quotas is not None or k is None:
-        return as_constraints(n, np.delete(np.arange(n), selected), k, groups, quotas, None, None)
-    return size_constraint(n, check_size(k, n, len(selected)))
 
 
 def _refuse_relevance_without_sum(relevance: Any, summing: bool) -> None:
@@ -129,7 +123,8 @@ def diversify(
         The steps of drop-add or tabu search. By default 200 for each row, and at most 50,000. With 0, the result is
         greedy's for ``"max_min"``, and the first that no swap improves for ``"max_sum"``.
     ids, selected, groups, quotas : optional
-        As in `maximize`. A frame's index is the default `ids`, and a Series or mapping is matched by label.
+        As in `maximize`. A frame's index is the default `ids`, and a Series or mapping is matched by label. Beside
+        a frame, `ids`, `groups`, `relevance` and `parts` may each be the name of a column, which is then no feature.
     relevance : array, Series or mapping, optional
         For ``"max_sum"``: a score for each row, which a pick adds to the sum.
     parts : int or sequence, optional
@@ -163,12 +158,13 @@ def diversify(
         raise InputError(Option(name), " is for ", Option("method", "coreset"))
     _refuse_relevance_without_sum(relevance, summing)
 
+    X, (ids, groups, relevance, parts) = split_columns(X, ids=ids, groups=groups, relevance=relevance, parts=parts)
     rows = as_metric_rows(X, metric, settings)
     part_labels = None if isinstance(parts, numbers.Number) else parts
     settings = reserve_options(settings, rows.n, X, ids=ids, groups=groups, relevance=relevance, parts=part_labels)
-    labels = RowLabels(rows.n, row_index(X), ids)
+    labels = RowLabels(rows.n, lazy_row_index(X), ids, settings)
     chosen = labels.selected(selected)
-    constraints = _as_constraints(rows.n, chosen, k, labels.align(groups, "groups"), quotas)
+    constraints = as_constraints(rows.n, chosen, k, labels.align(groups, "groups"), quotas, None, None).gather()
     scores = _as_relevance(relevance, labels, rows.n)
     problem = DiversityProblem(
         constraints, chosen, summing, scores, as_effort(effort), arrays.seed_of(random_state) % 2**63
@@ -212,12 +208,13 @@ def diversity(
     settings = current(device=device, client=client)
     summing = is_max_sum(objective)
     _refuse_relevance_without_sum(relevance, summing)
+    X, (relevance,) = split_columns(X, relevance=relevance)
     rows = as_metric_rows(X, metric, settings)
     settings = reserve_options(settings, rows.n, X, relevance=relevance)
     count = operator.length_hint(indices)
     settings = reserve(settings, INDEX_BYTES * count, f"scoring {count:,} rows")
     picks = arrays.as_indices(indices, "indices", rows.n)
-    scores = _as_relevance(relevance, RowLabels(rows.n, row_index(X), None), rows.n)
+    scores = _as_relevance(relevance, RowLabels(rows.n, lazy_row_index(X), None, settings), rows.n)
     bonus = 0 if scores is None else scores[picks]
     if not len(picks):
         return value_of(np.empty(0), summing)

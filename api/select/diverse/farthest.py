@@ -13,6 +13,7 @@ import numpy as np
 
 from coresift.data import arrays, points
 from coresift.data.errors import InputError
+from coresift.data.frame_rows import split_columns
 from coresift.dispatch.settings import Settings, config, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import Picks, StopCriteria
@@ -29,7 +30,7 @@ from coresift.select.diverse.rows import (
     separation_bound,
 )
 from coresift.select.diverse.scores import separation
-from coresift.select.result import RowLabels, Selection, row_index
+from coresift.select.result import RowLabels, Selection, lazy_row_index, row_index
 
 LAZY_SPEEDUP = 3  # the lazy search compares about one in this many pairs of a row and a pick
 NO_RADIUS = -1.0
@@ -235,8 +236,8 @@ def farthest_points(
         Rows that are already chosen, as in `maximize`.
     radius : float, optional
         Stop once every row is within this distance of a pick.
-    ids : sequence, Series or mapping, optional
-        By default a frame's index.
+    ids : sequence, Series, mapping or str, optional
+        By default a frame's index. Text names a column of X, which is then no feature.
     device, client : optional
         As in `config`.
 
@@ -265,9 +266,10 @@ def farthest_points(
         return _farthest_in_batch(X, k, metric, start, radius, settings)
     if isinstance(start, bool) or not isinstance(start, numbers.Integral):
         raise TypeError(f"start must be one row number, not {start!r}")
+    X, (ids,) = split_columns(X, ids=ids)
     rows = as_metric_rows(X, metric, settings).gather(settings, IN_PARTS)
     settings = reserve_options(settings, rows.n, X, ids=ids)
-    labels = RowLabels(rows.n, row_index(X), ids)
+    labels = RowLabels(rows.n, lazy_row_index(X), ids, settings)
     chosen = labels.selected(selected)
     (first,) = arrays.as_indices([start], "start", rows.n).tolist()
     if first and len(chosen):

@@ -98,10 +98,10 @@ def _check_rows_and_queries(X: Any, queries: Any, metric: str, settings: Setting
     if metric == "haversine":
         X, queries = points.all_latitude_first(X=X, queries=queries).values()
     arrays.refuse_reordered(arrays.column_names(X), arrays.column_names(queries), "X and queries")
-    X = arrays.as_table(X, "X", lazy=True, on_gpu=metric in points.GPU_METRICS, sparse=True)
+    X = arrays.as_table(X, "X", lazy=True, on_gpu=metric in points.GPU_METRICS, sparse=True, settings=settings)
     queries = arrays.as_row_or_table(queries, X.shape[1])
     if metric == "precomputed":
-        rows = as_matrix(X)
+        rows = as_matrix(X, settings)
         given = arrays.as_distances(queries, "queries")
         if given.shape[1] != rows.n:
             raise ValueError(
@@ -109,7 +109,7 @@ def _check_rows_and_queries(X: Any, queries: Any, metric: str, settings: Setting
             )
         floats = arrays.as_floats(given, "queries")
         return rows, MetricRows(rows.space, Points(floats, np.ones(len(floats)), converted=floats is not given))
-    kind, columns, tables = points.as_points(metric, X=X, queries=queries)
+    kind, columns, tables = points.as_points(metric, settings, X=X, queries=queries)
     space = points.enclose(kind, columns, tables, settings)
     rows = MetricRows(space, tables[0]).gather(settings)
     return rows, MetricRows(space, tables[1]).gather(reserve(settings, rows.converted_bytes, "the rows of X"))
@@ -213,7 +213,7 @@ def diverse_neighbors(
     rows, query_rows = _check_rows_and_queries(X, queries, arrays.choice(metric, "metric", points.METRICS), settings)
     check_size(k, rows.n, noun="rows")
 
-    index = row_index(X)
+    index = row_index(X, settings)
     n_queries = query_rows.n
     purpose = f"{k:,} neighbours for each of {n_queries:,} queries"
     settings = reserve(settings, query_rows.converted_bytes + RESULT_BYTES * n_queries * k, purpose)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coresift.data.chunks import gathered
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import number_ids
 from coresift.data.points import AnyPoints, DaskPoints
@@ -46,7 +47,7 @@ def partition(rows: MetricRows, parts: Any, size: int, settings: Settings) -> Se
             raise InputError(Option("parts"), f" is {count:,}, but there are only {rows.n:,} rows")
         longest = -(-rows.n // count)
     else:
-        _, (codes,) = number_ids(one_for_each(parts, "parts", rows.n))
+        _, (codes,) = number_ids(gathered(one_for_each(parts, "parts", rows.n)))
         sizes = np.bincount(codes)
         count = len(sizes)
         longest = int(sizes.max())

@@ -51,7 +51,7 @@ class DiversityProblem(NamedTuple):
     @property
     def is_ungrouped(self) -> bool:
         """Whether the constraints come from `size_constraint`, whose arrays are one broadcast value."""
-        return self.constraints.groups.strides == (0,)
+        return getattr(self.constraints.groups, "strides", None) == (0,)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle would write out a broadcast array in full.

@@ -11,13 +11,14 @@ from coresift import dispatch
 from coresift.data import arrays, labels, points
 from coresift.data.errors import InputError, Option
 from coresift.data.points import AnyPoints, DaskPoints
+from coresift.dispatch.parts import is_dask
 from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import Executor, Result
 from coresift.kernels.distance import Metric, MetricSpace, Points
 from coresift.kernels.distance.host import ROW_BYTES, DevicePoints
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.types import I64Array
-from coresift.select.result import row_index, same_index
+from coresift.select.result import lazy_row_index, same_index
 
 OBJECTIVES = ("max_min", "max_sum")
 
@@ -88,7 +89,7 @@ class MetricRows(NamedTuple):
             return self
         purpose = f"gathering the Dask array ({advice})" if advice else "gathering the Dask array"
         settings.require(self.copy_bytes(self.n), purpose)
-        gathered = dispatch.load(settings, self.points.recipe())
+        gathered = self.points.load(self.points.recipe(), settings)
         return MetricRows(self.space, dataclasses.replace(gathered, converted=True))
 
     def gather_points(self, settings: Settings, advice: str = "") -> Points:
@@ -115,12 +116,12 @@ def reserve(settings: Settings, size: int, purpose: str) -> Settings:
 def reserve_options(settings: Settings, n: int, X: Any, **options: Any) -> Settings:
     """`reserve` memory for those of the `options` that are given, each with a value for each of X's `n` rows.
 
-    Call it before they are read.
+    Call it before they are read. Values in Dask take none.
     """
-    given = {name: values for name, values in options.items() if values is not None}
+    given = {name: values for name, values in options.items() if values is not None and not is_dask(values)}
     if not given:
         return settings
-    index = row_index(X)
+    index = lazy_row_index(X)
     needs_matching = any(
         isinstance(values, Mapping)
         or (labels.is_labelled(values) and index is not None and not same_index(values.index, index))
@@ -133,11 +134,11 @@ def reserve_options(settings: Settings, n: int, X: Any, **options: Any) -> Setti
     return reserve(settings, kept, purpose)
 
 
-def as_matrix(X: Any) -> MetricRows:
+def as_matrix(X: Any, settings: Settings) -> MetricRows:
     """Check a dense, symmetric matrix of distances, and return it with zeros on its diagonal."""
     if arrays.is_sparse(X):
         raise TypeError("X must be dense for metric='precomputed': diversity needs every distance")
-    matrix = table = arrays.as_table(X, "X")
+    matrix = table = arrays.as_table(X, "X", settings=settings)
     if matrix.shape[0] != matrix.shape[1]:
         raise InputError("X must be square for ", Option("metric", "precomputed"), f", but has shape {matrix.shape}")
     matrix = arrays.as_floats(matrix)
@@ -156,8 +157,8 @@ def as_matrix(X: Any) -> MetricRows:
 def as_metric_rows(X: Any, metric: str, settings: Settings) -> MetricRows:
     """Check the arguments `X` and `metric`. A Dask array is read for that, but not gathered."""
     if arrays.choice(metric, "metric", points.METRICS) == "precomputed":
-        return as_matrix(X)
-    kind, columns, tables = points.as_points(metric, X=X)
+        return as_matrix(X, settings)
+    kind, columns, tables = points.as_points(metric, settings, X=X)
     return MetricRows(points.enclose(kind, columns, tables, settings), tables[0])
 
 

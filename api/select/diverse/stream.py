@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from coresift.data import arrays, points
 from coresift.data.archive import ArchiveFormat, expect, pack_ids, unpack_ids
+from coresift.data.chunks import gathered
+from coresift.data.frame_rows import as_dask_column, is_dask_pandas, split_columns
 from coresift.data.ids import object_array
 from coresift.dispatch.settings import Settings, config, current, positive_integer
 from coresift.kernels.distance import Metric, MetricSpace, Points
@@ -135,9 +137,13 @@ class CoresetStream:
     def update(self, X: Any, *, ids: Any = None) -> Self:
         """Take in a batch, with integer or text `ids` for all batches or for none. A failure changes nothing.
 
-        Without `ids`, a frame's rows go by its index, and other rows by their positions in the stream.
+        Without `ids`, a frame's rows go by its index, and other rows by their positions in the stream. `ids` may be
+        the name of a frame's column.
         """
-        if tuple(getattr(X, "shape", ()))[:1] == (0,) or (isinstance(X, list) and not X):
+        X, (ids,) = split_columns(X, ids=ids)
+        ids = gathered(as_dask_column(ids, "ids", current()))
+        shape = () if is_dask_pandas(X) else tuple(getattr(X, "shape", ()))
+        if shape[:1] == (0,) or (isinstance(X, list) and not X):
             return self
         column_orders = self._column_orders
         if self.metric == "haversine":
