@@ -32,6 +32,7 @@ from coresift.dispatch.worker import free_memory, probe_worker_gpu
 
 MAX_ATTEMPTS = 4  # data that keeps vanishing is probably what kills the workers
 WORKER_WAIT_SECONDS = 60  # for a cluster that is starting, or replacing its only worker
+ROUNDS_PER_TASK = 10  # a running group takes so many rounds in the time that it takes to start a task
 BYTES_PER_SECOND = 1e9  # into one worker: an estimate, for TCP
 CORES_IN_A_GPU = 150  # at dense float32 arithmetic: an H100 against one core with AVX-512
 
@@ -231,7 +232,8 @@ class DaskExecutor(Executor):
         cores_each = self.slots / workers if self.device.gpu is None else CORES_IN_A_GPU
         seconds_on_one = seconds / cores_each
         transfer_seconds = traffic * (1 - 1 / workers) / BYTES_PER_SECOND
-        seconds_on_all = seconds_on_one / workers + rounds * self.min_task_seconds + transfer_seconds
+        round_seconds = self.min_task_seconds * (1 + (rounds - 1) / ROUNDS_PER_TASK)
+        seconds_on_all = seconds_on_one / workers + round_seconds + transfer_seconds
         return workers if seconds_on_all < seconds_on_one else 1
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ cut into parts by their estimated work.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -124,13 +125,10 @@ def _run(
         if not arrivals:
             parts = executor.partition(sources.take(ascending), seconds.take(ascending), batch)
         searcher = executor.broadcast(graph, bfs.length_searcher if has_lengths else bfs.searcher)
-        part_sums = executor.map(
-            _search_part, parts, searcher=searcher, arrivals=arrivals, arguments=arguments
-        ).collect()
-
-    if not arrivals:
-        return np.hstack([zeros, *part_sums]).take(rows.inverse(ascending), axis=1)
-    sums = np.asarray(sum(part_sums, zeros))
+        part_sums = executor.map(_search_part, parts, searcher=searcher, arrivals=arrivals, arguments=arguments)
+        if not arrivals:
+            return np.hstack([zeros, *part_sums.collect()]).take(rows.inverse(ascending), axis=1)
+        sums: Sums = executor.reduce(part_sums, operator.iadd, zeros)
     return sums if new_index is None else sums[:, new_index]
 
 

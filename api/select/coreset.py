@@ -19,7 +19,7 @@ from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.types import I64Array
 from coresift.select.evaluate import gather
-from coresift.select.greedy import Greedy, added_values, best_of, restrict_problem, solve
+from coresift.select.greedy import added_values, best_of, restrict_problem, solve
 from coresift.select.lazy import GreedyProblem
 from coresift.select.prepared import DeviceObjective, PreparedObjective
 
@@ -196,7 +196,7 @@ def _best_completion(
             selected=np.append(problem.selected, start),
             constraints=problem.constraints.resized(problem.constraints.k - len(start)),
         )
-        completed.append(np.append(start, Greedy(executor, device_objective, rest, 0, n_concurrent).picks()))
+        completed.append(np.append(start, solve(executor, device_objective, rest, 0, n_concurrent)[0]))
         executor.tick(1)
     values = added_values(completed, executor, device_objective, problem.selected)
     return Coreset(best_of(completed, values, problem.tie), max(values))

@@ -77,7 +77,7 @@ class LazyGreedy:
 
     def __init__(self, oracle: Oracle, problem: GreedyProblem, thread_pool: ThreadPool, remaining_cost: float) -> None:
         self.oracle = oracle
-        self.thread_pool = thread_pool
+        self._thread_pool = thread_pool
         self.picks: list[int] = []
         self._problem = problem
         self._candidates = candidates = problem.candidates
@@ -108,7 +108,7 @@ class LazyGreedy:
 
     def extend(self, picks: I64Array) -> None:
         """Add picks, whether or not they are among this search's candidates."""
-        self.oracle.extend(picks, self.thread_pool)
+        self.oracle.extend(picks, self._thread_pool)
         self._record(picks)
 
     def _record(self, picks: I64Array) -> None:
@@ -142,10 +142,10 @@ class LazyGreedy:
         """Raise some bounds to the level filtered or, if `exactly`, exact."""
         indices = ranking.indices[slots]
         if exactly:
-            gains = self.oracle.gains(self._candidates[indices], self.thread_pool)
+            gains = self.oracle.gains(self._candidates[indices], self._thread_pool)
             self._levels[indices] = self._filtered_level + 1
         else:
-            bounds, is_exact = self.oracle.bounds(self._candidates[indices], self.thread_pool)
+            bounds, is_exact = self.oracle.bounds(self._candidates[indices], self._thread_pool)
             gains = np.where(is_exact, bounds, np.minimum(bounds, self._gains[indices]))
             self._levels[indices] = self._filtered_level + is_exact
         self._gains[indices] = gains
@@ -183,7 +183,7 @@ class LazyGreedy:
                 width = max(width, n_exact)
 
     def offer(self, known_best: float = CLOSED) -> Offer | None:
-        """Return the next pick, if there is one. `known_best` is a score that another shard has."""
+        """Return the next pick, if there is one. `known_best` is a score that another rank has."""
         if self._problem.draws:
             offer = self._offer_from(self._draw(), known_best)
             if offer is not None:
@@ -223,7 +223,7 @@ class LazyGreedy:
             rivals = rivals[self._constraints.costs[rivals] == self._constraints.costs[rivals[0]]]
         if len(rivals) == 1:
             return int(rivals[0])
-        costs = (self.oracle.costs_after(rival, self.thread_pool) for rival in rivals.tolist())
+        costs = (self.oracle.costs_after(rival, self._thread_pool) for rival in rivals.tolist())
         return int(rivals[least_cost_rival(costs)])
 
     def _draw(self) -> Ranking:

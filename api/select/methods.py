@@ -25,7 +25,7 @@ from coresift.select.evaluate import (
     replay_settings,
     reserve_if_large,
 )
-from coresift.select.greedy import PASSES, Greedy, solve
+from coresift.select.greedy import PASSES, max_improvement, solve
 from coresift.select.lazy import GreedyProblem
 from coresift.select.prepared import DeviceObjective, PreparedObjective
 from coresift.select.result import Selection
@@ -201,7 +201,7 @@ def run_method(
     share = min(samples / objective.n, 1) if may_sample else 1
     passes = PASSES * (share**2 if method == "sample" else share)  # "sample" draws the candidates too
     with open_executor(objective, settings, passes + k / objective.n) as executor:
-        greedy = None
+        improvement = None
         if params is not None:
             pick = functools.partial(_by_coresets, executor, objective, samples=sample_size, settings=settings)
             later = params._replace(size=max(params.size, k), last_round="greedy")
@@ -210,17 +210,16 @@ def run_method(
             pick = functools.partial(sample.greedy_on_sample, executor, objective, size=samples, settings=settings)
             picks = _complete(executor, objective, problem, pick(problem), pick)
         else:
-            picks, greedy = solve(executor, executor.broadcast(objective, DeviceObjective), problem, objective.seconds)
+            replica = executor.broadcast(objective, DeviceObjective)
+            picks, improvement = solve(executor, replica, problem, objective.seconds, bound=bound)
+            del replica  # its memory is needed for the replay
         if not len(picks) and _needs_one_pick(objective, problem):
             picks = problem.constraints.top_up(picks, problem.candidates)[:1]
-
-        max_improvement = None
-        if bound:
-            greedy = greedy or Greedy(
-                executor, executor.broadcast(gather(objective, settings), DeviceObjective), problem, objective.seconds
-            )
-            max_improvement = greedy.max_improvement(picks)
-        del greedy  # its oracles' memory is needed for the replay
+            improvement = None
+        if bound and improvement is None:
+            replica = executor.broadcast(gather(objective, settings), DeviceObjective)
+            improvement = max_improvement(executor, replica, problem, objective.seconds, picks)
+            del replica
 
         all_picks = np.append(problem.selected, picks)
         replayed = replay(executor, objective, all_picks)
@@ -229,7 +228,7 @@ def run_method(
     value = math.fsum(replayed.gains)
     selected_gains, gains = np.split(replayed.gains, [len(problem.selected)])
     upper_bound = None
-    if max_improvement is not None:
+    if improvement is not None:
         by_prefix = _prefix_bound(math.fsum(selected_gains), gains, problem) if method == "greedy" else math.inf
-        upper_bound = max(value, min(value + max_improvement, by_prefix, objective.ceiling))
+        upper_bound = max(value, min(value + improvement, by_prefix, objective.ceiling))
     return Selection(picks, picks.copy(), gains, value, upper_bound, cost)

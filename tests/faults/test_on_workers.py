@@ -105,7 +105,7 @@ def test_a_cluster_may_grow_in_mid_run(workers, name):
     workers.resize(1)
     with workers.striking(2, lambda _: (workers.add(), workers.trap.open())):
         assert_right(name, workers)
-    if name in ("greedy", "DynamicCloseness"):  # their later rounds go to whoever is there
+    if name == "DynamicCloseness":  # its later searches go to whoever is there
         assert set(workers.trap.runners()) == set(workers.alive)
 
 

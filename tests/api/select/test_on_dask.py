@@ -62,7 +62,7 @@ def test_workers_change_no_bit(client, monkeypatch, shards, options):
 
 def test_only_long_jobs_are_sharded(client):
     executor = DaskExecutor(Settings(device="cpu", client=client), 0, 0)
-    assert (executor.count_workers(1, 100), executor.count_workers(100, 100)) == (1, 2)
+    assert (executor.count_workers(0.1, 100), executor.count_workers(1, 100)) == (1, 2)
 
 
 def test_workers_run_the_cuda_path(client, sharded, shim):
