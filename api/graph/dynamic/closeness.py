@@ -326,6 +326,19 @@ class DynamicCloseness:
         if self._window:
             self._window.compact()
 
+    def close(self) -> None:
+        """Free the copies of the graph on workers or a GPU, as the end of a ``with`` block does.
+
+        The object stays usable: the next large search makes new copies.
+        """
+        self._graph.state.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def __getstate__(self) -> tuple[NDArray[Any], dict[str, Any], dict[str, NDArray[Any]]]:
         if self._window and not self._graph.client_is_closed:  # compacting may search, and saving must always work
             self.compact()

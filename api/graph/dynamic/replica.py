@@ -1,16 +1,19 @@
 """Runs large searches on a device or on workers, each of which keeps a replica of the graph and gets only its changes.
 
-A replica's *version* is the number of logged changes that it holds. A job carries the changes that its worker should
-still lack. If the worker lacks more, because it is new or was restarted, the job is sent again with the whole log.
+The replicas are the ranks of a group that answers requests. A rank starts from a base graph and the changes that were
+sent so far, so one that replaces a lost rank needs nothing else. A *version* of the graph is a number of changes.
 """
 
-import threading
-from dataclasses import dataclass
+import contextlib
+import weakref
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from coresift.dispatch import open_executor
+from coresift.dispatch.communicator import Communicator
+from coresift.dispatch.groups import Group, Server
+from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.graph.distances import reversed_arcs
@@ -34,24 +37,21 @@ SearcherKind = Literal["forward", "backward", "block"]
 
 COPIED_SHARE = 0.5  # of the graph. A smaller block is searched in a copy of its own; a larger one gains too little
 TYPICAL_SHARE = 0.1  # of a recomputation: the size of job for which the device is chosen
+TYPICAL_SEARCHES = 100  # that a group answers, and that share the cost of starting it
 GPU_BYTES_PER_SOURCE = 100  # its sums, its classes and their changes
 
 
-@dataclass(frozen=True)
-class _Job:
-    """One worker's part of a `LargeSearch`."""
+class _Request(NamedTuple):
+    """A `LargeSearch`, as all ranks get it."""
 
-    sources: EdgeSide
+    sources: list[EdgeSide]
+    """Those of each rank."""
     targets: EdgeSide
     backward: bool
     block: Vertices | None
     unit: int
-    first_change: int
     changes: list[LogEntry]
-    """The log from `first_change` on, up to the graph that is to be searched."""
-
-    def __len__(self) -> int:
-        return len(self.sources.vertices)
+    """From the graph of the last request to the one that is to be searched."""
 
 
 class _CachedSearcher(NamedTuple):
@@ -63,53 +63,48 @@ class _CachedSearcher(NamedTuple):
 
 
 class _Replica:
-    """A worker's copy of the graph, with a searcher for each direction."""
+    """A rank's copy of the graph, with a searcher for each direction."""
 
     def __init__(self, base: Adjacency, hardware: Hardware) -> None:
         self._mutable = MutableGraph(base)
         self._hardware = hardware
-        self._version = 0
-        self._lock = threading.Lock()
         self._searchers: dict[SearcherKind, _CachedSearcher] = {}
         self._gpu_bytes: dict[SearcherKind, int] = {}
 
-    def search(self, job: _Job, executor: SerialExecutor) -> SideChanges | None:
-        """Run a job on the worker's threads. Return None if this replica lacks changes from before the job's first."""
-        with self._lock:
-            if self._version < job.first_change:
-                return None
-            self._catch_up(job)
-            searcher, sources, targets = self._prepare(job)
-            cuts = _cuts(len(job), JOBS_PER_THREAD * executor.threads if executor.concurrent_kernels > 1 else 1)
-            found: dict[int, SideChanges] = {}
-
-            def search_part(i: int) -> None:
-                part = sources.slice(cuts[i], cuts[i + 1])
-                found[i] = searcher.shortcuts(part, targets, job.unit, lambda _: executor.tick(0))
-
-            executor.spread(search_part, len(cuts) - 1)
-        return _combine([found[i] for i in range(len(found))])
-
-    def _catch_up(self, job: _Job) -> None:
-        """Make the job's changes that this replica lacks."""
-        for u, v, present in job.changes[self._version - job.first_change :]:
+    def change(self, changes: list[LogEntry]) -> None:
+        for u, v, present in changes:
             self._mutable.reserve(max(u, v) + 1)
             self._mutable.set(u, v, present)
             for cached in self._searchers.values():
                 cached.changed.update((u, v))
-        self._version = job.first_change + len(job.changes)
-        self._mutable.reserve(int(max(job.sources.vertices.max(), job.targets.vertices.max())) + 1)
 
-    def _prepare(self, job: _Job) -> tuple[bfs.Searcher, EdgeSide, EdgeSide]:
-        """Return a searcher of the graph or of just the job's block, and the job's sides in its numbering."""
+    def search(self, sources: EdgeSide, request: _Request, executor: SerialExecutor) -> SideChanges:
+        """Search from some of a request's sources, on the rank's threads."""
+        count = len(sources.vertices)
+        if not count:
+            return np.zeros((0, 3), np.int64), np.zeros((len(request.targets.counts), 3), np.int64)
+        self._mutable.reserve(int(max(sources.vertices.max(), request.targets.vertices.max())) + 1)
+        searcher, sources, targets = self._prepare(sources, request)
+        cuts = _cuts(count, JOBS_PER_THREAD * executor.threads if executor.concurrent_kernels > 1 else 1)
+        found: dict[int, SideChanges] = {}
+
+        def search_part(i: int) -> None:
+            part = sources.slice(cuts[i], cuts[i + 1])
+            found[i] = searcher.shortcuts(part, targets, request.unit, lambda _: executor.tick(0))
+
+        executor.spread(search_part, len(cuts) - 1)
+        return _combine([found[i] for i in range(len(found))])
+
+    def _prepare(self, sources: EdgeSide, request: _Request) -> tuple[bfs.Searcher, EdgeSide, EdgeSide]:
+        """Return a searcher of the graph or of just the request's block, and both sides in its numbering."""
         graph = self._mutable.graph
-        if job.block is None or len(job.block) > COPIED_SHARE * graph.n:
-            kind: SearcherKind = "backward" if job.backward and graph.directed else "forward"
-            self._evict_if_full(kind, graph, len(job))
-            return self._searcher(kind), job.sources, job.targets
-        block, new_index = rows.induced_subgraph(graph, job.block)
-        sources, targets = (side._replace(vertices=new_index[side.vertices]) for side in (job.sources, job.targets))
-        self._evict_if_full("block", block, len(job))
+        if request.block is None or len(request.block) > COPIED_SHARE * graph.n:
+            kind: SearcherKind = "backward" if request.backward and graph.directed else "forward"
+            self._evict_if_full(kind, graph, len(sources.vertices))
+            return self._searcher(kind), sources, request.targets
+        block, new_index = rows.induced_subgraph(graph, request.block)
+        sources, targets = (side._replace(vertices=new_index[side.vertices]) for side in (sources, request.targets))
+        self._evict_if_full("block", block, len(sources.vertices))
         return bfs.searcher(block, self._hardware), sources, targets
 
     def _evict_if_full(self, kind: SearcherKind, graph: Adjacency, sources: int) -> None:
@@ -121,7 +116,7 @@ class _Replica:
             return
         batch_bytes = GPU_BYTES_PER_VERTEX * graph.n + GPU_BYTES_PER_SOURCE * BATCH
         needed = 2 * graph.nbytes + batch_bytes * (sources // BATCH + 2)
-        self._gpu_bytes.pop("block", None)  # its searcher served one job only
+        self._gpu_bytes.pop("block", None)  # its searcher served one request only
         self._gpu_bytes[kind] = max(self._gpu_bytes.get(kind, 0), needed)
         if len(self._gpu_bytes) > 1 and sum(self._gpu_bytes.values()) > self._hardware.free_memory():
             self._searchers = {other: cached for other, cached in self._searchers.items() if other == kind}
@@ -153,63 +148,93 @@ def _combine(parts: list[SideChanges]) -> SideChanges:
     return np.concatenate(source_changes), sum(target_changes[1:], target_changes[0])
 
 
-def _search(job: _Job, executor: SerialExecutor, replica: _Replica) -> SideChanges | None:
-    return replica.search(job, executor)
+def _answer_searches(
+    earlier_changes: list[LogEntry], executor: SerialExecutor, comm: Communicator, base: Adjacency
+) -> Server:
+    """A rank. It answers with its own sources' changes, and the first also with the targets' changes from all."""
+    replica = _Replica(base, comm.hardware)
+    replica.change(earlier_changes)
+    request: _Request = yield
+    while True:
+        replica.change(request.changes)
+        source_changes, target_changes = replica.search(request.sources[comm.rank], request, executor)
+        target_changes = comm.all_reduce(target_changes)
+        request = yield source_changes, None if comm.rank else target_changes
+
+
+class _Replicas:
+    """The group that holds a graph's replicas. It takes in all workers once a search is worth sharing out."""
+
+    def __init__(self, base: Adjacency, executor: Executor) -> None:
+        self._executor = executor
+        self._base = executor.broadcast(base)
+        self.sent: list[LogEntry] = []
+        """The changes in all requests that were answered."""
+        self._group: Group | None = None
+        self._size = 0
+
+    def search(self, search: LargeSearch, changes: list[LogEntry], unit: int, seconds: float) -> None:
+        """Make the `changes`, and then do as `ChangeLog.search`."""
+        group, pairs = self._group_for(seconds), search.pairs
+        shares, classes = zip(*_deal(pairs.sources, self._size), strict=True)
+        with self._executor.progress(1):
+            answers = group.ask(_Request(list(shares), pairs.targets, search.backward, search.block, unit, changes))
+        self.sent += changes
+        source_changes, target_changes = zip(*answers, strict=True)
+        pairs.source_changes[np.concatenate(classes)] += np.concatenate(source_changes)
+        pairs.target_changes[:] += target_changes[0]
+
+    def _group_for(self, seconds: float) -> Group:
+        size = self._executor.count_workers(TYPICAL_SEARCHES * seconds, TYPICAL_SEARCHES)
+        if self._group is None or size not in (1, self._size):  # ranks that are there already cost little
+            self._close_group()
+            parts = [Recipe(list, self.sent) for _ in range(size)]  # run anew whenever the ranks are started
+            self._group, self._size = self._executor.open_group(_answer_searches, parts, base=self._base), size
+        return self._group
+
+    def _close_group(self) -> None:
+        if self._group is not None:
+            self._group.close()
+        self._group = None
+
+    def close(self) -> None:
+        with contextlib.closing(self._executor):
+            self._close_group()
 
 
 class ChangeLog:
-    """A graph as it once was, and its changes since. From those, a worker can build any later version."""
+    """A graph as it once was, and its changes since. Its replicas last until it is closed or collected."""
 
     def __init__(self, graph: Adjacency, settings: Settings, recompute_seconds: float) -> None:
         self._base = rows.compact(graph)
         self.settings = settings
         self.entries: list[LogEntry] = []
         self._recompute_seconds = recompute_seconds
-        self._executor: Executor | None = None
-        self._sent = 0
-        """The version that the workers should have."""
+        self._replicas: _Replicas | None = None
 
     def search(self, search: LargeSearch, version: int, unit: int, seconds: float) -> None:
         """Run a search on that version of the graph, and add to its pairs. It takes one core about `seconds`."""
-        if self._executor is None:
+        if self._replicas is None:
             gpu_bytes = 2 * self._base.nbytes + GPU_BYTES_PER_VERTEX * self._base.n
             typical_seconds = max(seconds, TYPICAL_SHARE * self._recompute_seconds)
-            self._executor = open_executor(self.settings, typical_seconds, gpu_bytes, ("bfs",))
-            self._replica = self._executor.broadcast(self._base, _Replica)
-        subsets = _deal(search.pairs.sources, self._executor.count_workers(seconds, 1))
-        with self._executor.progress(1):
-            for first in (self._sent, 0):
-                changes = self.entries[first:version]
-                jobs = [
-                    _Job(sources, search.pairs.targets, search.backward, search.block, unit, first, changes)
-                    for sources, _ in subsets
-                ]
-                found = [
-                    result
-                    for result in self._executor.map(_search, jobs, all_threads=True, replica=self._replica).collect()
-                    if result
-                ]
-                if len(found) == len(jobs):
-                    break
-        source_changes, target_changes = _combine(found)
-        self._sent = version
-        search.pairs.source_changes[np.concatenate([classes for _, classes in subsets])] += source_changes
-        search.pairs.target_changes[:] += target_changes
+            self._replicas = _Replicas(self._base, open_executor(self.settings, typical_seconds, gpu_bytes, ("bfs",)))
+            weakref.finalize(self, self._replicas.close).atexit = False
+        self._replicas.search(search, self.entries[len(self._replicas.sent) : version], unit, seconds)
 
     def close(self) -> None:
-        """Free the workers' replicas."""
-        if self._executor is not None:
-            self._executor.close()
+        """Free the replicas."""
+        if self._replicas is not None:
+            self._replicas.close()
 
 
-def _deal(side: EdgeSide, workers: int) -> list[tuple[EdgeSide, I64Array]]:
-    """Divide all but a side's first vertex among workers, and return a `_subset` for each.
+def _deal(side: EdgeSide, ranks: int) -> list[tuple[EdgeSide, I64Array]]:
+    """Divide all but a side's first vertex among ranks, and return a `_subset` for each, which may be empty.
 
-    Near vertices share a batch. Near batches cost alike, so they go to the workers in rotation.
+    Near vertices share a batch. Near batches cost alike, so they go to the ranks in rotation.
     """
     ascending = 1 + np.argsort(side.vertices[1:])
-    owners = np.arange(len(ascending)) // BATCH % workers
-    return [_subset(side, ascending[owners == owner]) for owner in np.unique(owners)]
+    owners = np.arange(len(ascending)) // BATCH % ranks
+    return [_subset(side, ascending[owners == rank]) for rank in range(ranks)]
 
 
 def _subset(side: EdgeSide, indices: I64Array) -> tuple[EdgeSide, I64Array]:

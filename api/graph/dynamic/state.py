@@ -189,11 +189,16 @@ class FarnessState:
         except BaseException:
             with uninterrupted():
                 gate.close()
-                if self._log:
-                    self._log.close()
-                self._planner = self._log = None
+                self.close()
+                self._planner = None
                 self._take_back(changes[done : done + 2])
             raise
+
+    def close(self) -> None:
+        """Free the graph's replicas. The next large search makes new ones."""
+        if self._log:
+            self._log.close()
+        self._log = None
 
     def _reserve(self, n: int) -> None:
         """Make sure that the graph and the sums have space for `n` vertices."""

@@ -25,6 +25,7 @@ import coresift as cs
 from coresift.graph.dynamic import filters, replica, state
 from coresift.kernels.bfs.host import rows
 from tests import shim as fake_cupy
+from tests.dispatch.waiting import eventually, leftovers
 from tests.graphs import grid_edges, knotted_graphs, random_graph
 
 FILTERS = ["levels", "smaller_side", "blocks", "twins"]
@@ -299,11 +300,39 @@ def test_the_next_event_is_filtered_while_the_last_is_searched(all_large, monkey
 def test_workers_get_the_graph_once_and_a_lost_one_costs_only_time(client, all_large, monkeypatch):
     d, sent, scatter = cs.DynamicCloseness(nx.cycle_graph(60), recompute=False, client=client), [], client.scatter
     monkeypatch.setattr(client, "scatter", lambda *given, **options: sent.append(1) or scatter(*given, **options))
-    toggle(d, [(0, 30), (15, 45), (0, 30)])
-    assert len(sent) == 1
+    toggle(d, [(0, 30)])
+    sent.clear()
+    n_tasks = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+    toggle(d, [(15, 45), (0, 30)])
+    assert (sent, client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)) == ([], n_tasks)
     os.kill(max(client.run(os.getpid).values()), 9)
     toggle(d, [(7, 37), (15, 45)])
     client.wait_for_workers(2, timeout=60)
+
+
+@pytest.mark.parametrize("batch", [1, 1000], ids=["all search", "some idle"])
+def test_ranks_that_join_a_stream_start_from_its_changes_so_far(all_large, monkeypatch, batch):
+    d = cs.DynamicCloseness(nx.cycle_graph(60), recompute=False)
+    monkeypatch.setattr(replica, "BATCH", batch)
+    for ranks, edge in (1, (0, 30)), (3, (15, 45)), (1, (0, 30)), (2, (7, 37)):
+        monkeypatch.setattr("coresift.dispatch.verbs.Executor.count_workers", lambda *_, ranks=ranks: ranks)
+        toggle(d, [edge])
+
+
+def test_a_closed_or_forgotten_object_leaves_nothing_on_the_workers(client, all_large):
+    def are_empty():
+        has_tasks = client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+        return not has_tasks and not any(client.run(leftovers).values())
+
+    gc.collect()
+    with cs.DynamicCloseness(nx.cycle_graph(60), recompute=False, client=client) as d:
+        toggle(d, [(0, 30)])
+        assert not are_empty()
+    assert eventually(are_empty)
+    toggle(d, [(15, 45)])
+    assert not are_empty()
+    del d
+    assert eventually(are_empty)
 
 
 def test_workers_run_the_cuda_path(client, all_large):

@@ -12,8 +12,8 @@ from tests.kernels.test_bfs_contract import UNIT, Case
 
 
 def job(backward, block):
-    sides = (bfs.EdgeSide(np.uint32([v]), np.int64([0]), np.int64([0, 1]), np.int64([1])) for v in (0, 1))
-    return replica._Job(*sides, backward, block, UNIT, 0, [])
+    sources, targets = (bfs.EdgeSide(np.uint32([v]), np.int64([0]), np.int64([0, 1]), np.int64([1])) for v in (0, 1))
+    return replica._Request([sources], targets, backward, block, UNIT, [])
 
 
 @pytest.mark.parametrize("directed", [True, False], ids=["both ways", "a block"])
@@ -24,6 +24,6 @@ def test_idle_searchers_stay_only_if_they_fit(shim, monkeypatch, directed, limit
     copy = replica._Replica(Case(400, random_edges(400, 600), directed).graph, Gpu(memory_limit=limit))
     other = job(True, None) if directed else job(False, np.arange(200, dtype=np.uint32))
     for each in (job(False, None), other, job(False, None)):
-        copy.search(each, ONE_THREAD)
+        copy.search(each.sources[0], each, ONE_THREAD)
     assert shim.peak <= (limit or shim.memory)
     assert len(made) == (3 if limit else 2)
