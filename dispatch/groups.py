@@ -27,6 +27,11 @@ class Group(abc.ABC):
         say where to get to, as "the factors after iteration 7" does, and not how far to go.
         """
 
+    @property
+    def is_crowded(self) -> bool:
+        """Whether some ranks share a worker, as they do after a loss. They stay there when a new worker comes."""
+        return False
+
     @abc.abstractmethod
     def close(self) -> None:
         """End the ranks, and free what they hold."""

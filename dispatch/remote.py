@@ -45,6 +45,14 @@ def _trade_pieces(held: list[list[Any]], _: SerialExecutor, comm: Communicator) 
     return list(itertools.chain.from_iterable(arrived))
 
 
+def _without_frames(error: BaseException) -> BaseException:
+    """Drop the tracebacks of an error and its causes. Their frames would keep the caller's objects in a cycle."""
+    cause: BaseException | None = error
+    while cause is not None:
+        cause = cause.with_traceback(None).__context__
+    return error
+
+
 class _DaskGroup(Group):
     """`start` makes new ranks, and `retry` calls a function again if a worker is lost."""
 
@@ -64,6 +72,10 @@ class _DaskGroup(Group):
                 raise
 
         return self._retry(attempt)
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._running is not None and len(set(self._running.addresses)) < len(self._running.addresses)
 
     def close(self) -> None:
         if self._running:
@@ -141,7 +153,7 @@ class DaskExecutor(Executor):
             try:
                 return attempt()
             except (CancelledError, CommClosedError, PeerLost) as error:
-                loss = error.with_traceback(None)  # its frames would keep the caller's objects in a cycle
+                loss = _without_frames(error)
                 self.close()
             self._holdings.n_losses += 1
             _log.info("starting again from the recipes and the last checkpoint: %s", str(loss) or "a worker was lost")

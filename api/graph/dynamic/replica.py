@@ -186,7 +186,8 @@ class _Replicas:
 
     def _group_for(self, seconds: float) -> Group:
         size = self._executor.count_workers(TYPICAL_SEARCHES * seconds, TYPICAL_SEARCHES)
-        if self._group is None or size not in (1, self._size):  # ranks that are there already cost little
+        # A small search goes to all ranks too, since those that are there already cost little.
+        if self._group is None or (size > 1 and (size != self._size or self._group.is_crowded)):
             self._close_group()
             parts = [Recipe(list, self.sent) for _ in range(size)]  # run anew whenever the ranks are started
             self._group, self._size = self._executor.open_group(_answer_searches, parts, base=self._base), size
