@@ -1,6 +1,6 @@
 """What the clustering estimators share: checks of their arguments, by scikit-learn's conventions."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils.validation import validate_data
 
 from coresift.data import arrays, conversion, labels
+from coresift.data.chunks import DaskColumn
 from coresift.data.errors import InputError, Option
 from coresift.data.frame_rows import as_dask_column, is_dask_pandas, split_columns, without_columns
 from coresift.dispatch.settings import Settings, current, positive_integer
@@ -134,8 +135,20 @@ def as_weights(sample_weight: Any, X: Any, n: int) -> F64Array:
         given = align_to_rows(sample_weight, "sample_weight", X, n)
     weights = arrays.as_column(given, "sample_weight", n, "row")
     if not weights.any():
-        raise InputError(Option("sample_weight"), " is all zero; at least one weight must be above zero")
+        raise _no_weight_error()
     return weights
+
+
+def as_lazy_weights(sample_weight: DaskColumn, n: int) -> DaskColumn:
+    """As `as_weights`, for weights that stay in Dask."""
+    weights = cast(DaskColumn, arrays.as_lazy_column(sample_weight, "sample_weight", n, "row"))
+    if not any(weights.summarize(lambda chunk, _: chunk.any())):
+        raise _no_weight_error()
+    return weights
+
+
+def _no_weight_error() -> InputError:
+    return InputError(Option("sample_weight"), " is all zero; at least one weight must be above zero")
 
 
 def n_restarts(n_init: Any, default: int) -> int:

@@ -12,9 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from coresift.cluster import seeding
-from coresift.cluster.estimator import Clusterer, Seed, as_weights, n_restarts
+from coresift.cluster.estimator import Clusterer, Seed, as_lazy_weights, as_weights, n_restarts
 from coresift.cluster.starts import Starts, best_fit, cost_for, labels_for
 from coresift.data import arrays, points
+from coresift.data.chunks import Column, DaskColumn
 from coresift.data.points import AnyPoints
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import Result
@@ -57,16 +58,15 @@ def _choose_init(table: Any, k: int) -> str:
     return "k-means++" if is_cheap else "k-means||"
 
 
-def _weights_of(sample_weight: Any, X: Any, table: Any) -> Any:
+def _weights_of(sample_weight: Any, X: Any, table: Any) -> Column | float:
     """Return `WeightedRows.weights`. For rows that stay on the workers, the client makes no weight for each."""
     n = table.shape[0]
     if sample_weight is None:
         return 1.0
-    if arrays.is_dask(table) and np.isscalar(sample_weight):
+    if arrays.is_dask_array(table) and np.isscalar(sample_weight):
         return float(as_weights(sample_weight, None, 1)[0])
-    is_dask_array = arrays.is_dask(sample_weight) and hasattr(sample_weight, "chunks")
-    if arrays.is_dask(table) and is_dask_array and sample_weight.shape == (n,):
-        return sample_weight
+    if arrays.is_dask_array(table) and isinstance(sample_weight, DaskColumn):
+        return as_lazy_weights(sample_weight, n)
     return as_weights(sample_weight, X, n)
 
 
@@ -78,7 +78,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
     """Lloyd's k-means, with scikit-learn's arguments and rules for stopping.
 
     Each row goes to its nearest centre in float64, and the lowest index wins a tie. An empty cluster takes the row that
-    is farthest from its centre. `X` may also be a Dask array, a memory map, or on a GPU.
+    is farthest from its centre. `X` may also be a Dask array or frame, a memory map, or on a GPU. With a frame,
+    `sample_weight` may name one of its columns.
 
     Parameters
     ----------

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from coresift.data.points import on_host, values_at
+from coresift.data.chunks import join
+from coresift.data.points import values_at
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import TIE, MetricSpace, Points
@@ -94,11 +95,8 @@ def kmeans_plus_plus(lloyd: Lloyd, executor: SerialExecutor, k: int, rng: np.ran
     shares = [share for sent in comm.all_to_all([own] + [[]] * (comm.size - 1)) for share in sent]
 
     def pick() -> F64Array:
-        points, *others = pieces = [piece for pieces, _ in shares for piece in pieces]
-        weights = shares[0][1]
-        if others:
-            points = Points(np.concatenate([on_host(piece).rows for piece in pieces]), np.ones(lloyd.n), converted=True)
-            weights = np.concatenate([weights for _, weights in shares])
+        points = join(*(piece for pieces, _ in shares for piece in pieces))
+        weights = join(*(weights for _, weights in shares))
         device_points = DevicePoints((part.space, points), comm.hardware)
         return values_at(points, plus_plus(device_points, executor, weights, k, False, int(rng.integers(2**63))))
 

@@ -5,19 +5,15 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from coresift import dispatch
-from coresift.data import arrays
-from coresift.data.errors import InputError, Option
+from coresift.data.chunks import Column, DaskColumn, even_cuts, piece_of
 from coresift.data.points import AnyPoints
 from coresift.dispatch.communicator import Communicator
-from coresift.dispatch.parts import Recipe, is_dask, listed
+from coresift.dispatch.parts import Recipe, listed
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Result, SerialExecutor
 from coresift.kernels.distance import MetricSpace, Points
 from coresift.kernels.hardware import Cpu
-from coresift.kernels.types import F64Array
 from coresift.neighbors.lloyd import Lloyd
 from coresift.neighbors.partition import ROW_BYTES, RowPartition
 
@@ -40,8 +36,8 @@ def sums_bytes(k: int, columns: int, settings: Settings) -> int:
 class WeightedRows(NamedTuple):
     space: MetricSpace
     points: AnyPoints
-    weights: Any
-    """A float for all rows, or checked weights in memory, or a Dask array of weights that the workers will check."""
+    weights: Column | float
+    """One for each row, or one for all."""
 
 
 class Needs(NamedTuple):
@@ -51,12 +47,6 @@ class Needs(NamedTuple):
     gpu_bytes: int = 0
     """On one GPU, however many there are."""
     seconds: float = 0.0
-
-
-def _checked_weights(values: Any, first_row: int) -> F64Array:
-    weights = arrays.on_host(values, "sample_weight")
-    arrays.check_values(weights, "sample_weight", signed=False, first_row=first_row)
-    return weights.astype(np.float64)
 
 
 def _partition(rows: WeightedRows, cuts: list[slice], on_cluster: bool) -> Recipe:
@@ -69,36 +59,22 @@ def _partition(rows: WeightedRows, cuts: list[slice], on_cluster: bool) -> Recip
     pieces: Any = list(map(points.take, cuts))
     if on_cluster and not isinstance(points, Points):
         pieces = Recipe(listed, *(piece.recipe() for piece in pieces))
-    if is_dask(weights):
-        weights = Recipe(_checked_weights, weights[first:last], first)
-    elif not isinstance(weights, float):
-        weights = weights[first:last]
-    return Recipe(RowPartition, space, first, pieces, weights)
+    own_weights = weights if isinstance(weights, float) else piece_of(weights, slice(first, last))
+    return Recipe(RowPartition, space, first, pieces, own_weights)
 
 
 def _cut(points: AnyPoints, count: int) -> list[list[slice]]:
     """Cut the rows into up to `count` shares of about equal size. A Dask collection is cut between its chunks."""
     n = len(points)
     if isinstance(points, Points):
-        bounds = sorted({n * i // count for i in range(count + 1)})
-        return [[slice(first, last)] for first, last in itertools.pairwise(bounds)]
+        return [[cut] for cut in even_cuts(n, min(count, n))]
     return [list(cuts) for _, cuts in itertools.groupby(points.cuts(), lambda cut: cut.start * count // n)]
 
 
-def _total_weight(weights: Any, n: int) -> float | None:
-    """Return the sum of `WeightedRows.weights`, or None if only the workers can."""
-    if is_dask(weights):
-        return None
+def _total_weight(weights: Column | float, n: int) -> float:
+    if isinstance(weights, DaskColumn):
+        return math.fsum(weights.summarize(lambda chunk, _: chunk.sum()))
     return n * weights if isinstance(weights, float) else float(weights.sum())
-
-
-def _add_up_weights(partition: RowPartition, comm: Communicator) -> float:
-    """Return the sum of all ranks' weights. It is taken chunk by chunk, so that the ranks change no bit of it."""
-    by_chunk = np.split(np.asarray(partition.weights), np.cumsum(list(map(len, partition.pieces[:-1])), dtype=int))
-    total = math.fsum(itertools.chain(*comm.all_gather([float(weights.sum()) for weights in by_chunk])))
-    if not total:
-        raise InputError(Option("sample_weight"), " is all zero; at least one weight must be above zero")
-    return total
 
 
 def _rank(
@@ -107,9 +83,9 @@ def _rank(
     comm: Communicator,
     job: Callable[[Lloyd, SerialExecutor], Result],
     n: int,
-    total_weight: float | None,
+    total_weight: float,
 ) -> Result:
-    return job(Lloyd(partition, executor, comm, n, total_weight or _add_up_weights(partition, comm)), executor)
+    return job(Lloyd(partition, executor, comm, n, total_weight), executor)
 
 
 def run_on_rows(

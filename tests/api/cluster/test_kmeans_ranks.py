@@ -4,7 +4,9 @@ import pickle
 import tracemalloc
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 
 import coresift as cs
@@ -88,6 +90,18 @@ def test_weights_in_a_dask_array_are_checked_where_they_are_read(request, on_wor
     for bad, message in (0 * WEIGHTS, "all zero"), (np.where(np.arange(400) == 333, -1, WEIGHTS), "333"):
         with pytest.raises(ValueError, match=f"sample_weight.*{message}"):
             model.fit(chunks, sample_weight=da.from_array(bad, 70), client=where)
+
+
+@pytest.mark.parametrize("init", INITS[:2])
+def test_a_dask_frame_and_its_column_of_weights_stay_on_the_workers(client, monkeypatch, init):
+    frame = pd.DataFrame(ROWS, columns=list("abcd")).assign(load=WEIGHTS)
+    parts, model = dd.from_pandas(frame, npartitions=3), cs.KMeans(4, init=init)
+    expected = model.fit(ROWS, sample_weight=WEIGHTS).labels_.tolist()
+    monkeypatch.delattr("coresift.data.chunks.DaskColumn.gather")
+    assert model.fit(parts[list("abcd")], sample_weight=parts["load"], client=client).labels_.tolist() == expected
+    assert model.fit(parts, sample_weight="load", client=client).labels_.tolist() == expected
+    assert model.predict(parts, client=client).tolist() == expected
+    assert model.score(parts, sample_weight="load", client=client) == pytest.approx(-model.inertia_, 1e-12)
 
 
 def test_k_means_plus_plus_gathers_only_rows_that_fit():

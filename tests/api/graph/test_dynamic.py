@@ -25,7 +25,6 @@ import coresift as cs
 from coresift.graph.dynamic import filters, replica, state
 from coresift.kernels.bfs.host import rows
 from tests import shim as fake_cupy
-from tests.dispatch.waiting import eventually, leftovers
 from tests.graphs import grid_edges, knotted_graphs, random_graph
 
 FILTERS = ["levels", "smaller_side", "blocks", "twins"]
@@ -320,6 +319,8 @@ def test_ranks_that_join_a_stream_start_from_its_changes_so_far(all_large, monke
 
 
 def test_a_closed_or_forgotten_object_leaves_nothing_on_the_workers(client, all_large):
+    from tests.dispatch.waiting import eventually, leftovers  # a host with a GPU may lack Dask
+
     def are_empty():
         has_tasks = client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
         return not has_tasks and not any(client.run(leftovers).values())
