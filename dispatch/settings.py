@@ -174,6 +174,13 @@ def config(
     array([0.67, 1.  , 0.67])
     """
     settings = current(device=device, client=client, threads=threads, memory_limit=memory_limit, progress=progress)
+    with using(settings):
+        yield
+
+
+@contextlib.contextmanager
+def using(settings: Settings) -> Iterator[None]:
+    """Put a call's settings in force for a block."""
     token = _current.set(settings)
     try:
         yield
@@ -181,11 +188,6 @@ def config(
         _current.reset(token)
 
 
-@contextlib.contextmanager
-def unlimited() -> Iterator[None]:
+def unlimited() -> contextlib.AbstractContextManager[None]:
     """Lift the memory limit for a block, whose memory does not count against it."""
-    token = _current.set(current().unlimited)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+    return using(current().unlimited)

@@ -129,6 +129,15 @@ def possible_formats(pieces: Iterable[pa.Array]) -> list[str]:
     return formats if differ else formats[:1]
 
 
+def telling_examples(text: pa.Array) -> list[str]:
+    """Return a few cells that tell the formats apart as all do: one for each way in which formats fail or agree."""
+    distinct = text.unique().drop_null()
+    readings = [parse_dates(distinct, time_format) for time_format in FORMATS]
+    agreements = [first == second for i, first in enumerate(readings) for second in readings[i:]]  # NaT equals nothing
+    firsts = np.unique(np.packbits(agreements, axis=0), axis=1, return_index=True)[1]
+    return list(distinct.take(np.sort(firsts)).to_pylist())
+
+
 def find_format(
     top: pa.Array, read_all: Callable[[], Iterable[pa.Array]] | None, error: Callable[..., Exception]
 ) -> str:

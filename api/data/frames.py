@@ -1,7 +1,9 @@
-"""Data frames of pandas, polars and Arrow, in and out, through narwhals."""
+"""Data frames of pandas, polars and Arrow, in and out, through narwhals; and Dask's, as parts for the workers."""
 
+import functools
 import importlib.util
-from collections.abc import Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -10,10 +12,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift.data.errors import InputError
-from coresift.data.table import SAMPLE_ROWS, Source, Table, typed_table
+from coresift.data.table import SAMPLE_ROWS, Location, Source, Table, typed_table
+from coresift.data.worker_parts import RowPart, reading_executor
+from coresift.dispatch.parts import Recipe, is_dask
+from coresift.dispatch.settings import current
+from coresift.dispatch.verbs import SerialExecutor
 
 FrameLibrary = Literal["pandas", "polars", "pyarrow"]
 LIBRARIES = ("pandas", "polars", "pyarrow")
+BLOCK_ROWS = 2**19  # of a Dask partition, that are converted together: their copies stay small beside it
 
 
 def is_frame(value: Any) -> bool:
@@ -23,6 +30,11 @@ def is_frame(value: Any) -> bool:
     import narwhals
 
     return isinstance(value, pa.RecordBatch) or narwhals.dependencies.is_into_dataframe(value)
+
+
+def is_dask_frame(value: Any) -> bool:
+    """Return whether `value` is a Dask DataFrame. Dask is not imported to find out."""
+    return is_dask(value) and hasattr(type(value), "columns") and getattr(value, "ndim", None) == 2
 
 
 def _wrapped(frame: Any) -> Any:
@@ -36,6 +48,10 @@ def _wrapped(frame: Any) -> Any:
 
 def column_names(frame: Any) -> list[str]:
     return list(map(str, _wrapped(frame).columns))
+
+
+def _several_types(name: Any, where: str = "") -> TypeError:
+    return TypeError(f"{where}column {name!r} holds values of several types; convert them to one")
 
 
 def source_of(frame: Any) -> Source:
@@ -60,7 +76,7 @@ def source_of(frame: Any) -> Source:
             return columns[i].head(n_rows).to_arrow()
         except (pa.ArrowException, OverflowError) as error:
             if strict:
-                raise TypeError(f"column {names[i]!r} holds values of several types; convert them to one") from error
+                raise _several_types(names[i]) from error
             return pa.array(map(str, columns[i].head(n_rows).to_list()), pa.string())
 
     def read(used: list[int]) -> Iterator[Table]:
@@ -69,6 +85,93 @@ def source_of(frame: Any) -> Source:
     top = {i: converted(i, SAMPLE_ROWS, False) for i in range(len(columns))}
     sample = typed_table(None, header, top, min(len(whole), SAMPLE_ROWS))
     return Source(replace(sample, index=tuple(range(len(whole.columns), len(columns)))), read, n_rows=len(whole))
+
+
+def dask_partitions(frame: Any) -> list[Any]:
+    """Return a Dask frame's partitions as delayed values, which load no column that the frame lacks.
+
+    Dask's full optimizer would also join small files, and the partitions would no longer be the caller's.
+    """
+    return list(frame.simplify().to_delayed(optimize_graph=False))
+
+
+def _first_rows(partition: Any, _: SerialExecutor) -> Any:
+    """A categorical column would bring all its categories along."""
+    top = partition.head(SAMPLE_ROWS).copy()
+    for name in top.select_dtypes("category"):
+        top[name] = top[name].cat.remove_unused_categories()
+    if hasattr(top.index, "remove_unused_categories"):
+        top.index = top.index.remove_unused_categories()
+    return top
+
+
+def _first_partitions(frame: Any) -> list[Any]:
+    """Return the first rows of as many partitions as fill a sample."""
+    recipes = list(map(Recipe.of, dask_partitions(frame)))
+    tops: list[Any] = []
+    with reading_executor(current()) as executor:
+        while len(tops) < len(recipes) and sum(map(len, tops)) < SAMPLE_ROWS:
+            tops += executor.map(_first_rows, recipes[len(tops) : 2 * len(tops) + 1]).collect()
+    return tops
+
+
+def _read_partition(
+    number: int, header: list[str] | None, getters: dict[int, Callable[[Any], Any]], partition: Any, _: list[str]
+) -> Iterator[Table]:
+    import narwhals
+
+    for first in range(0, len(partition), BLOCK_ROWS):
+        block, columns = partition.iloc[first : first + BLOCK_ROWS], {}
+        for i, get in getters.items():
+            try:
+                columns[i] = narwhals.from_native(get(block), series_only=True).to_arrow()
+            except (pa.ArrowException, OverflowError) as error:
+                raise _several_types(header[i] if header else i, f"partition {number}: ") from error
+        table = typed_table(None, header, columns, len(block))
+        yield replace(table, locate=functools.partial(_in_partition, number, first))
+
+
+def _in_partition(number: int, first: int, row: int) -> Location:
+    return Location(None, row=first + int(row), partition=number)
+
+
+def _index_level(name: Any, partition: Any) -> Any:
+    return (partition.index.get_level_values(name) if partition.index.nlevels > 1 else partition.index).to_series()
+
+
+def source_of_dask(frame: Any) -> Source:
+    """Return a Dask frame as a source that has only `parts`. Its first rows come here, as the sample."""
+    import pandas  # type: ignore[import-untyped]
+
+    _wrapped(frame._meta)  # refuses two columns of one name
+    tops = _first_partitions(frame)
+    top = pandas.concat([top for top in tops if len(top)] or tops[:1])
+    sample = source_of(top).sample
+    starts = np.cumsum([0, *map(len, tops)])
+    names = list(frame.columns)
+    levels = [name for name in top.index.names if name is not None and name not in names] or [None]
+
+    def locate(row: int) -> Location:
+        number = int(np.searchsorted(starts, row, side="right")) - 1
+        return _in_partition(number, 0, row - starts[number])
+
+    def getter(i: int) -> Callable[[Any], Any]:
+        if i < len(names):
+            return operator.itemgetter(names[i])
+        return functools.partial(_index_level, levels[i - len(names)])
+
+    def parts(used: list[int]) -> list[RowPart]:
+        getters = {i: getter(i) for i in used}
+        partitions = dask_partitions(frame[[names[i] for i in getters if i < len(names)] or names[:1]])
+        return [
+            RowPart(functools.partial(_read_partition, number, sample.header, getters), partition)
+            for number, partition in enumerate(partitions)
+        ]
+
+    def read(_: list[int]) -> Iterator[Table]:
+        raise AssertionError("only the workers read a Dask frame")
+
+    return Source(replace(sample, locate=locate), read, parts=parts)
 
 
 def to_frame(columns: Mapping[str, NDArray[Any]], library: FrameLibrary) -> Any:

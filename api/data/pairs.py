@@ -3,7 +3,7 @@
 This is where a source's own word counts: its declared direction, its two sides, and the zeros of a matrix.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from coresift.data.cells import as_mask
 from coresift.data.errors import InputError, Option
 from coresift.data.records import Plan
 from coresift.data.table import Source, Table, no_rows
+from coresift.data.worker_parts import Blocks
 
 EDGE_IDS: list[tuple[str, ...]] = [("source", "target")]
 RATING_IDS: list[tuple[str, ...]] = [("user",), ("item",)]
@@ -26,7 +27,7 @@ _DIRECTIONS = {"directed", "undirected", "mutual"}  # of Gephi's column Type
 
 def _changed(source: Source, change: Callable[[Table], Table], also: tuple[int, ...] = ()) -> Source:
     """Return the source with each block changed. The change needs the columns `also`."""
-    return replace(source, read=lambda used: map(change, source.read(list(dict.fromkeys([*used, *also])))))
+    return source.changed(change, lambda used: list(dict.fromkeys([*used, *also])))
 
 
 def _unrolled(table: Table) -> Table:
@@ -62,17 +63,15 @@ def _with_reverses(plan: Plan, is_undirected: Callable[[Table], NDArray[np.bool_
     source, columns = plan
     first, second = list(columns.values())[:2]
 
-    def read(used: list[int]) -> Iterator[Table]:
-        yield from source.read(used)
-        for table in source.read([first, second, *used]):
-            ends = table.columns[first], table.columns[second]
-            alike = ends if ends[0].type == ends[1].type else [end.cast(pa.large_string()) for end in ends]
-            chosen = as_mask(pc.not_equal(*alike))
-            if is_undirected is not None:
-                chosen = chosen & is_undirected(table)
-            yield replace(table, columns={**table.columns, first: ends[1], second: ends[0]}).take(chosen)
+    def reverses(table: Table) -> Table:
+        ends = table.columns[first], table.columns[second]
+        alike = ends if ends[0].type == ends[1].type else [end.cast(pa.large_string()) for end in ends]
+        chosen = as_mask(pc.not_equal(*alike))
+        if is_undirected is not None:
+            chosen = chosen & is_undirected(table)
+        return replace(table, columns={**table.columns, first: ends[1], second: ends[0]}).take(chosen)
 
-    return Plan(replace(source, read=read), columns)
+    return Plan(source.then(_changed(source, reverses, (first, second))), columns)
 
 
 def rating_roles(user: object, item: object, value: object, time: object) -> roles.Wanted:
@@ -155,9 +154,10 @@ def _by_type_column(plan: Plan, i: int) -> tuple[Plan, bool]:
     def is_undirected(table: Table) -> NDArray[np.bool_]:
         return as_mask(pc.not_equal(pc.ascii_lower(table.columns[i]), "directed"))
 
-    kinds: set[bool] = set()
-    for table in source.read([i]) if source.can_reread else [source.sample]:
-        kinds.update(np.unique(is_undirected(table)).tolist())
+    def find_kinds(read: Callable[[], Blocks]) -> set[bool]:
+        return {kind for table in read() for kind in np.unique(is_undirected(table)).tolist()}
+
+    kinds = set[bool]().union(*source.scan([i], find_kinds))
 
     def checked(table: Table) -> Table:
         """Only the first rows of a pipe were seen."""

@@ -4,8 +4,9 @@ Blocks of rows are converted on several threads and kept in a `Store`, in memory
 """
 
 import contextlib
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from coresift.data.pipeline import in_threads
 from coresift.data.spellings import checked_text_ids
 from coresift.data.stores import Store, ids_as_text
 from coresift.data.table import Location, Source, Table, is_text, shown
+from coresift.data.worker_parts import Blocks
 
 MAX_VALUE = 1e30  # a sum of repeated ratings must still fit float32
 MAX_DESCRIBED = 3  # files whose columns are named in the notes
@@ -66,6 +68,13 @@ class Records:
     """Which columns were taken for what, and what was passed over, for the user to check."""
 
 
+class Kind(NamedTuple):
+    """Which figures a block has. All blocks must have the same."""
+
+    description: str
+    location: Location
+
+
 class _Block(NamedTuple):
     """A block of rows, converted."""
 
@@ -76,38 +85,53 @@ class _Block(NamedTuple):
     lone_ids: Ids | None
     """Sources that the file lists without a target."""
 
+    @property
+    def kind(self) -> Kind:
+        values = "values" if "value" in self.pieces else "no values"
+        if "time" not in self.pieces:
+            return Kind(f"{values} and no times", self.location)
+        times = "dates" if self.pieces["time"].dtype.kind == "M" else "numbers for times"
+        return Kind(f"{values} and {times}", self.location)
+
 
 def read_records(plans: list[Plan], options: IdOptions, store: Store[Any]) -> Records:
     """Read the sources into `store`, and number their ids."""
     records, n_skipped = Records(), 0
-    first: _Block | None = None
-    for plan, time_format in zip(plans, _time_formats(plans, options.time_format), strict=True):
+    first: Kind | None = None
+    for plan, convert in zip(plans, converters(plans, options), strict=True):
         source, columns = plan
         origin = str(source.file)
         store.admit(origin, source.n_rows, sum(source.shape or ()), source.column_bytes * len(columns))
-        for role, count in zip(columns, source.shape or (), strict=False):
-            ids = np.arange(1, count + 1)
-            store.declare(role, ids_as_text(ids) if options.text_ids else ids)
+        declare_shape(plan, options, store)
         if not columns:  # an empty file
             continue
-        convert = _Converter(plan, options._replace(time_format=time_format))
         with contextlib.closing(in_threads(convert, source.read(list(columns.values())))) as blocks:
             for block in blocks:
                 if block.lone_ids is not None:
                     store.declare(next(iter(columns)), block.lone_ids)
                 n_skipped += block.n_skipped
                 if block.n_rows:
-                    first = first or block
-                    _refuse_other_kind(block, first)
+                    first = first or block.kind
+                    refuse_other_kind(block.kind, first)
                     store.append(origin, block.pieces)
                     records.n_rows += block.n_rows
-    records.labels = [_number_ids(group, plans, options, records.n_rows, store) for group in store.id_groups]
-
-    described = [note for plan in plans[:MAX_DESCRIBED] if plan.columns and (note := plan.describe())]
-    records.notes = list(dict.fromkeys([*(note for plan in plans for note in plan.source.notes), *described]))
-    if n_skipped:
-        records.notes.append(f"skipped {n_skipped:,} row(s) without an id")
+    records.labels = [number_ids(group, plans, options, records.n_rows, store) for group in store.id_groups]
+    records.notes = notes_on(plans, n_skipped)
     return records
+
+
+def declare_shape(plan: Plan, options: IdOptions, store: Store[Any]) -> None:
+    """Add the ids of a format that says how many there are."""
+    for role, count in zip(plan.columns, plan.source.shape or (), strict=False):
+        ids = np.arange(1, count + 1)
+        store.declare(role, ids_as_text(ids) if options.text_ids else ids)
+
+
+def notes_on(plans: list[Plan], n_skipped: int, from_workers: Iterable[str] = ()) -> list[str]:
+    """Return the notes on sources that have been read."""
+    described = [note for plan in plans[:MAX_DESCRIBED] if plan.columns and (note := plan.describe())]
+    notes = list(dict.fromkeys([*(note for plan in plans for note in plan.source.notes), *from_workers, *described]))
+    return [*notes, f"skipped {n_skipped:,} row(s) without an id"] if n_skipped else notes
 
 
 def _time_formats(plans: list[Plan], given: str | None) -> list[str | None]:
@@ -125,8 +149,11 @@ def _time_formats(plans: list[Plan], given: str | None) -> list[str | None]:
 
     def read_all() -> Iterator[pa.Array]:
         for source, columns in (plans[number] for number in unsettled):
-            tables = source.read([columns["time"]]) if source.can_reread else [source.sample]
-            yield from (table.columns[columns["time"]] for table in tables)
+            i = columns["time"]
+            if source.parts:
+                yield pa.concat_arrays(source.scan([i], functools.partial(_date_examples, i)))
+            else:
+                yield from (table.columns[i] for table in (source.read([i]) if source.can_reread else [source.sample]))
 
     if unsettled:
         source, columns = plans[unsettled[0]]
@@ -135,11 +162,24 @@ def _time_formats(plans: list[Plan], given: str | None) -> list[str | None]:
     return formats
 
 
-class _Converter:
+def _date_examples(i: int, read: Callable[[], Blocks]) -> pa.Array:
+    examples = [text for table in read() for text in dates.telling_examples(table.columns[i].cast(pa.large_string()))]
+    return pa.array(dates.telling_examples(pa.array(examples, pa.large_string())), pa.large_string())
+
+
+def converters(plans: list[Plan], options: IdOptions) -> list["Converter"]:
+    formats = _time_formats(plans, options.time_format)
+    return [Converter(plan, options._replace(time_format=own)) for plan, own in zip(plans, formats, strict=True)]
+
+
+class Converter:
     """Converts the blocks of one source. What must be the same for all of them is settled from its first rows."""
 
     def __init__(self, plan: Plan, options: IdOptions) -> None:
-        self._plan, self._options = plan, options
+        self.roles = list(plan.columns)
+        self._columns = plan.columns
+        self._options = options
+        self._is_table = plan.source.kind == "table"
         sample = plan.source.sample
         self._id_columns = list(plan.columns.values())[:2]
         # Among text ids, NA may well be Namibia.
@@ -151,14 +191,14 @@ class _Converter:
     def __call__(self, table: Table) -> _Block:
         lone_ids, n_skipped = None, 0
         first, second = self._id_columns
-        if self._plan.source.kind != "table" and (lone := table.lacks_id(second)).any():
+        if not self._is_table and (lone := table.lacks_id(second)).any():
             lone_ids = table.take(lone).ids(first, self._options.text_ids)
             table = table.take(~lone)
         if self._options.skip_missing:
             gaps = [cells.matches(table.columns[i].cast(pa.large_string()), cells.MISSING) for i in self._marks_gaps]
             lacking = np.logical_or.reduce([table.lacks_id(first), table.lacks_id(second), *gaps])
             table, n_skipped = table.take(~lacking), int(lacking.sum())
-        pieces = {role: self._column(table, role, i) for role, i in self._plan.columns.items()}
+        pieces = {role: self._column(table, role, i) for role, i in self._columns.items()}
         location = table.locate(0) if table.n_rows else Location(table.file)
         return _Block(location, pieces, table.n_rows, n_skipped, lone_ids)
 
@@ -184,34 +224,45 @@ def _values(table: Table, i: int) -> NDArray[np.float32]:
     return values.astype(np.float32)
 
 
-def _kind_of(block: _Block) -> str:
-    values = "values" if "value" in block.pieces else "no values"
-    if "time" not in block.pieces:
-        return f"{values} and no times"
-    return f"{values} and {'dates' if block.pieces['time'].dtype.kind == 'M' else 'numbers for times'}"
+def refuse_other_kind(kind: Kind, first: Kind) -> None:
+    if kind.description != first.description:
+        problem = f"has {kind.description}, but {first.location.file or 'the frame'} has {first.description}; pass "
+        raise kind.location.error(problem, Option("value", False), " or ", Option("time", False), " to do without")
 
 
-def _refuse_other_kind(block: _Block, first: _Block) -> None:
-    if _kind_of(block) != _kind_of(first):
-        problem = f"has {_kind_of(block)}, but {first.location.file or 'the frame'} has {_kind_of(first)}; pass "
-        raise block.location.error(problem, Option("value", False), " or ", Option("time", False), " to do without")
+def _is_from_text(plans: list[Plan]) -> bool:
+    return not all(plan.source.sample.typed for plan in plans)
 
 
-def _number_ids(
-    group: tuple[str, ...], plans: list[Plan], options: IdOptions, n_rows: int, store: Store[Any]
+def mixes_as_text(plans: list[Plan]) -> bool:
+    """Say whether integer ids become text if others are."""
+    return _is_from_text(plans) or len(plans) > 1
+
+
+def number_ids(
+    group: tuple[str, ...],
+    plans: list[Plan],
+    options: IdOptions,
+    n_rows: int,
+    store: Store[Any],
+    count_elsewhere: Callable[[tuple[str, ...], pa.Array], int] | None = None,
 ) -> NDArray[Any]:
-    """Number the columns of some roles, and return their ids. Those from text follow the rule of `spellings`."""
-    is_from_text = not all(plan.source.sample.typed for plan in plans)
+    """Number the columns of some roles, and return their ids. Those from text follow the rule of `spellings`.
+
+    If the store does not have every row, `count_elsewhere` counts the group's cells that hold one of some ids.
+    """
     try:
-        labels = store.number(group, as_text=is_from_text or len(plans) > 1)
+        labels = store.number(group, as_text=mixes_as_text(plans))
     except ValueError as error:
         if not hasattr(error, "position"):  # it is not about one id
             raise
         raise InputError(f"{error}, or pass ", Option("text_ids", True), file=plans[0].source.sample.file) from error
-    if not is_from_text or options.text_ids or not (len(labels) and type(labels[0]) is str):
+    if not _is_from_text(plans) or options.text_ids or not (len(labels) and type(labels[0]) is str):
         return labels
 
     def count(ids: pa.Array) -> int:
+        if count_elsewhere:
+            return count_elsewhere(group, ids)
         is_counted = cells.as_mask(pc.is_in(pa.array(labels, ids.type), ids))
         return sum(int(is_counted[run].sum()) for role in group for run in store.indices(role))
 
@@ -229,9 +280,15 @@ def _find_first(ids: pa.Array, group: tuple[str, ...], plans: list[Plan]) -> tup
     """Return the first cell that holds one of the ids, and that id. Of a pipe, only the first rows can be searched."""
     for source, columns in plans:
         used = [columns[role] for role in group]
-        for table in source.read(used) if source.can_reread else [source.sample]:
-            texts = [table.columns[i].cast(ids.type) for i in used]
-            is_found = np.column_stack([cells.as_mask(pc.is_in(text, ids)) for text in texts])
-            for row, j in np.argwhere(is_found)[:1].tolist():
-                return table.locate(row), texts[j][row].as_py()
+        for found in filter(None, source.scan(used, functools.partial(_search, ids, used))):
+            return found
     return Location(plans[0].source.sample.file), ids[0].as_py()
+
+
+def _search(ids: pa.Array, used: list[int], read: Callable[[], Blocks]) -> tuple[Location, str] | None:
+    for table in read():
+        texts = [table.columns[i].cast(ids.type) for i in used]
+        is_found = np.column_stack([cells.as_mask(pc.is_in(text, ids)) for text in texts])
+        for row, j in np.argwhere(is_found)[:1].tolist():
+            return table.locate(row), texts[j][row].as_py()
+    return None

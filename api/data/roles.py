@@ -70,7 +70,7 @@ _ATTRIBUTE = re.compile(
     r"\b(weights?|w|length|distance|cost|time|timestamp|ts|date|years?|month|week|weekday|day|hour|minutes|count|value"
     r"|score|rating|sign|amount|type|kind|label|relation|note|km|edge|index|unnamed)\b"
 )
-_ROW_NUMBER = re.compile(r"|unnamed \d+|(index )?level \d+|index|row( ?(id|no|number))?|id|no|n|key")
+_ROW_NUMBER = re.compile(r"|unnamed \d+|null dask index|(index )?level \d+|index|row( ?(id|no|number))?|id|no|n|key")
 _COORDINATES = (r"(.+ )?lat(itude)?( .+)?", r"(.+ )?(lon|lng|long|longitude)( .+)?")
 
 

@@ -1,11 +1,12 @@
 """Columns of a file or a frame, which turn into ids, numbers or times with errors that say where a bad cell is."""
 
 import bisect
+import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +17,14 @@ from coresift.data import cells, dates
 from coresift.data.cells import DecimalMark, as_mask, matches
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import Ids, as_ids
+from coresift.data.worker_parts import Blocks, RowPart, Step, scan_parts
 from coresift.dispatch.settings import current
 from coresift.kernels.memory import require
 
 SAMPLE_ROWS = 100  # that show what a table's columns hold
 HELD_COPIES = 3  # of a whole table: as read, as numbers, and as a result
+
+Found = TypeVar("Found")
 
 
 class Location(NamedTuple):
@@ -29,8 +33,12 @@ class Location(NamedTuple):
     file: Path | None
     line: int | None = None
     row: int | None = None
+    partition: int | None = None
+    """Of a Dask frame. Its rows are numbered from 0."""
 
     def __str__(self) -> str:
+        if self.partition is not None:
+            return f"partition {self.partition}, row {self.row}"
         return f"row {self.row}" if self.line is None else f"line {self.line}"
 
     def error(self, *parts: str | Option) -> InputError:
@@ -254,10 +262,41 @@ class Source:
     """The whole table, if it is a matrix in memory or mapped."""
     column_bytes: int = 0
     """What its decoder holds for each column that is being read."""
+    parts: Callable[[list[int]], list[RowPart]] | None = None
+    """If the workers are to read the rows: their parts, in order, with at least the columns of these numbers."""
 
     @property
     def file(self) -> Path:
         return self.sample.file or Path("frame")
+
+    def through(self, step: Step, needs: Callable[[list[int]], list[int]] = list) -> "Source":
+        """Return the source with the blocks of each part passed through `step`, which may be sent to a worker.
+
+        ``needs(used)`` are the columns that it reads to give those `used`. The sample stays as it is.
+        """
+        read, parts = self.read, self.parts
+        new_parts = None if parts is None else lambda used: [part.through(step) for part in parts(needs(used))]
+        return replace(self, read=lambda used: step(read(needs(used))), parts=new_parts)
+
+    def changed(self, change: Callable[[Table], Table], needs: Callable[[list[int]], list[int]] = list) -> "Source":
+        """As `through`, for a change to each block."""
+        return self.through(functools.partial(map, change), needs)
+
+    def then(self, other: "Source") -> "Source":
+        """Return the source with the rows of another after its own."""
+
+        def read(used: list[int]) -> Blocks:
+            yield from self.read(used)
+            yield from other.read(used)
+
+        first, second = self.parts, other.parts
+        return replace(self, read=read, parts=(lambda used: first(used) + second(used)) if first and second else None)
+
+    def scan(self, used: list[int], function: Callable[[Callable[[], Blocks]], Found]) -> list[Found]:
+        """Return ``function(read)`` for each part, from where its rows are. Of a pipe, it sees only the first rows."""
+        if self.parts:
+            return scan_parts(current(), [(function, part) for part in self.parts(used)])
+        return [function(lambda: self.read(used) if self.can_reread else iter([self.sample]))]
 
 
 def no_rows(source: Source, what: str = "rows") -> InputError:

@@ -114,7 +114,7 @@ def _discard(draft: Path, folder: Path, token: str, current_token: str | None) -
     shutil.rmtree(draft, ignore_errors=True)
 
 
-def _remove_abandoned(folder: Path, current_token: str | None) -> None:
+def remove_abandoned(folder: Path, current_token: str | None) -> None:
     """Remove what killed processes left behind: in the folder, and beside it from when it did not exist."""
     for path in [*folder.glob(".coresift-*"), *folder.parent.glob(".coresift-*")]:
         if match := DRAFT.fullmatch(path.name):
@@ -185,7 +185,7 @@ def new_draft(folder: Path) -> Iterator[Draft]:
         parent = folder if folder.exists() else folder.parent
         if not parent.is_dir():
             raise FileNotFoundError(f"{folder}: the folder above it does not exist")
-        _remove_abandoned(folder, current_token)
+        remove_abandoned(folder, current_token)
     token = secrets.token_hex(8)
     path = parent / draft_name(token)
     try:
