@@ -2,16 +2,17 @@
 
 import abc
 import copy
+import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
 from typing import Any, Literal, Self, cast
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from coresift.data import arrays, frames, pairs
+from coresift.data import arrays, frames, pairs, rating_parts
 from coresift.data.ids import IdIndex, number_column, read_only
 from coresift.data.labels import matched_by_index
 from coresift.data.rating_columns import VALUE_RULE, are_numbers, as_times, as_values, first_unfit, numbering_bytes
@@ -19,12 +20,19 @@ from coresift.data.records import IdOptions, Plan, read_records
 from coresift.data.roles import Column
 from coresift.data.shards.folder import Shards
 from coresift.data.stores import MemoryStore
-from coresift.dispatch.settings import current, flag
-from coresift.kernels.sparse import CSR, sorts
+from coresift.data.worker_parts import reading_executor
+from coresift.data.worker_records import WorkerRecords, changed_error, rating_records
+from coresift.dispatch.parts import Partitions, Recipe, listed
+from coresift.dispatch.settings import Settings, current, flag
+from coresift.dispatch.verbs import Executor, SerialExecutor
+from coresift.kernels.memory import require
+from coresift.kernels.sparse import CSR, CSRBlock, sorts
+from coresift.kernels.sparse.rows import stack_blocks
 from coresift.kernels.types import F32Array, I64Array, U32Array
 
 BYTES_PER_ID = 40  # its label, its offset and its count, with the copies that a call makes
 RATING_BYTES = 36  # while ratings are read: their numbered columns, and the same grouped by user
+SHUFFLED_COPIES = 5  # of a rating on a worker: as it is read, sent, received, joined and grouped
 RATINGS_AT_ONCE = 2**22  # that are sorted together, at most
 SORTED_BYTES = 256  # of the memory limit for each of those: their copies take a quarter of it
 IDS_LOST = "_coresift_ids_lost"
@@ -208,7 +216,10 @@ class Ratings(RatingsBase):
         skip_missing: bool = False,
         time_format: str | None = None,
     ) -> Self:
-        """Make ratings from a pandas, polars or Arrow table. The arguments are those of `coresift.read_ratings`.
+        """Make ratings from a pandas, polars or Arrow table, or from a Dask DataFrame.
+
+        The arguments are those of `coresift.read_ratings`. With a client, the ratings of a Dask frame stay on the
+        workers, which read the frame again for each call. Without one, they are loaded if they fit the memory limit.
 
         Examples
         --------
@@ -216,9 +227,11 @@ class Ratings(RatingsBase):
         >>> cs.Ratings.from_frame(pandas.DataFrame({"movieId": [7, 8], "userId": [1, 1], "rating": [4.5, 3]}))
         <Ratings: 2 ratings, 1 users, 2 items>
         """
-        plan = pairs.rating_plan(frames.source_of(frame), pairs.rating_roles(user, item, value, time))
+        wanted = pairs.rating_roles(user, item, value, time)
         options = IdOptions(flag(text_ids, "text_ids"), flag(skip_missing, "skip_missing"), time_format)
-        return cls._from_plans([plan], options)[0]
+        if frames.is_dask_frame(frame):
+            return cast(Self, ratings_on_workers(*rating_records(frame, wanted, options, current())))
+        return cls._from_plans([pairs.rating_plan(frames.source_of(frame), wanted)], options)[0]
 
     @classmethod
     def _from_plans(cls, plans: list[Plan], options: IdOptions) -> tuple[Self, list[str]]:
@@ -322,6 +335,135 @@ class Ratings(RatingsBase):
         return distinct
 
 
+Mask = Callable[[Ratings], NDArray[np.bool_]]
+"""Chooses among the ratings of any whole users, whose ids are their indices among all users."""
+
+
+def _shuffled_bytes(records: WorkerRecords) -> int:
+    """Return the memory that bringing users' ratings together takes for each."""
+    return SHUFFLED_COPIES * (20 if "time" in records.roles else 12)
+
+
+def _join_pieces(part: list[Any], executor: SerialExecutor, of_all: tuple[Any, ...], n_items: int) -> Ratings:
+    """Make the ratings of one interval of users from the pieces that a shuffle brought."""
+    pieces, run = part
+    users, counts, masks = of_all
+    with rating_parts.task_settings(executor):
+        _require(0, 0, int(counts[run].sum()), RATING_BYTES)
+        columns = {role: np.concatenate([piece[role] for piece in pieces]) for role in pieces[0]}
+        ids = users[run], np.arange(n_items)
+        ratings = Ratings(*ids, columns["user"], columns["item"], columns.get("value"), columns.get("time"))
+        if not np.array_equal(ratings._rows.counts, counts[run]):
+            raise changed_error()
+        for mask in masks:
+            ratings = ratings._where(mask(ratings))
+    return ratings
+
+
+class WorkerRatings(Ratings):
+    """`Ratings` that stay on the workers, as the recipe that reads them. The client has the ids, and each user's count.
+
+    They have no `_rows`. A call either takes them as `_intervals` on the workers, or loads them.
+    """
+
+    def __init__(
+        self,
+        records: WorkerRecords,
+        value_name: str,
+        client: Any,
+        counts: tuple[I64Array, I64Array],
+        masks: tuple[Mask, ...] = (),
+    ) -> None:
+        """`counts` has each user's number of records, and how many of those the `masks` leave."""
+        self._user_ids, self._item_ids = records.labels
+        self._records, self._value_name, self._client = records, value_name, client
+        self._record_counts, self._counts = counts
+        self._masks = masks
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the ratings themselves."""
+        return copy.copy, (self._load(),)
+
+    def __repr__(self) -> str:
+        return f"<Ratings: {self._size}, on the workers>"
+
+    @property
+    def n_ratings(self) -> int:
+        return int(self._counts.sum())
+
+    @property
+    def has_times(self) -> bool:
+        return "time" in self._records.roles
+
+    @property
+    def values(self) -> F32Array:
+        return self._load().values
+
+    def to_arrays(self) -> tuple[NDArray[Any], NDArray[Any], F32Array, NDArray[Any] | None]:
+        return self._load().to_arrays()
+
+    def to_sparse(self, *, repeats: str = "sum") -> "scipy.sparse.csr_matrix[Any]":
+        return self._load().to_sparse(repeats=repeats)
+
+    @property
+    def _work(self) -> I64Array:
+        """What it takes to bring each user's ratings together."""
+        return self._record_counts + 1
+
+    def _placed(self, settings: Settings) -> Settings:
+        """Give a call that has no client the one that read these ratings, while that is open."""
+        is_open = getattr(self._client, "status", None) == "running"
+        return dataclasses.replace(settings, client=self._client) if settings.client is None and is_open else settings
+
+    @property
+    def _has_workers(self) -> bool:
+        return self._placed(current()).client is not None
+
+    def _masked(self, mask: Mask, counts: I64Array) -> "WorkerRatings":
+        """Return the ratings that `mask` chooses, of which each user has `counts`."""
+        return WorkerRatings(
+            self._records, self._value_name, self._client, (self._record_counts, counts), (*self._masks, mask)
+        )
+
+    def _intervals(self, executor: Executor, users: I64Array, bounds: I64Array) -> Partitions:
+        """Return the `Ratings` of each interval of `users`, on the workers. Their ids are indices."""
+        counts = np.where(users < 0, 0, self._record_counts[users])
+        if limit := executor.device.memory_limit:
+            most = int(np.diff(np.append(0, np.cumsum(counts))[bounds]).max())
+            require(_shuffled_bytes(self._records) * most, limit, f"bringing {most:,} ratings together on one worker")
+        pieces = rating_parts.shuffle_by_user(executor, self._records, users, bounds)
+        runs = itertools.starmap(slice, itertools.pairwise(bounds.tolist()))
+        parts = [Recipe(listed, *pair) for pair in zip(pieces, runs, strict=True)]
+        of_all = executor.broadcast((users, counts, self._masks))
+        return executor.map(_join_pieces, parts, all_threads=True, of_all=of_all, n_items=self.n_items)
+
+    def _all_intervals(self, executor: Executor) -> Partitions:
+        return self._intervals(executor, np.arange(self.n_users), rating_parts.cut_for_workers(executor, self._work))
+
+    def _load(self) -> Ratings:
+        """Bring all the ratings here, if they fit."""
+        needed = RATING_BYTES * self.n_ratings + BYTES_PER_ID * (self.n_users + self.n_items)
+        current().require(needed, f"this call takes all the ratings into one process: loading {self.n_ratings:,}")
+        with reading_executor(self._placed(current())) as executor:
+            parts = self._all_intervals(executor).collect()
+        rows = stack_blocks([CSRBlock(0, part._rows) for part in parts]).rows
+        times = np.concatenate([part._times for part in parts]) if self.has_times else None
+        ratings = Ratings._of_rows(self._user_ids, self._item_ids, rows, times)
+        ratings._value_name = self._value_name
+        return ratings
+
+
+def ratings_on_workers(records: WorkerRecords, value_name: str) -> Ratings:
+    """Return ratings that stay on the workers of the client in force. Without one, they are loaded if they fit."""
+    settings = current()
+    n_users, n_items = map(len, records.labels)
+    _require(n_users, n_items, records.n_rows, 0 if settings.client else _shuffled_bytes(records))
+    with reading_executor(settings) as executor:
+        counts = rating_parts.count_by_user(executor, records)
+    ratings = WorkerRatings(records, value_name, settings.client, (counts, counts))
+    return ratings if settings.client else ratings._load()
+
+
 def _rows_of(matrix: Any, name: str, own: bool) -> CSR:
     """Return a SciPy matrix as rows, repeats included. They may share its memory, unless they must be their `own`."""
     if not arrays.is_sparse(matrix):
@@ -350,14 +492,25 @@ def _rows_of(matrix: Any, name: str, own: bool) -> CSR:
 
 
 def as_ratings(r: Any, name: str, own: bool = False) -> Ratings:
-    """Return a call's argument as Ratings. Those of a SciPy matrix may share its memory, unless they must be `own`."""
+    """Return a call's argument as Ratings in memory.
+
+    Those of a SciPy matrix may share its memory, unless they must be their `own`.
+    """
+    ratings = as_ratings_in_place(r, name, own)
+    return ratings._load() if isinstance(ratings, WorkerRatings) else ratings
+
+
+def as_ratings_in_place(r: Any, name: str, own: bool = False) -> Ratings:
+    """Like `as_ratings`, for a call that can leave them on the workers, if there still are any."""
+    if isinstance(r, WorkerRatings) and not r._has_workers:
+        return r._load()
     if isinstance(r, Ratings):
         return r
     if isinstance(r, Shards) and r.kind == "ratings":
         return cast(Ratings, r.load())
     if arrays.is_sparse(r):
         return Ratings._of_matrix(r, name, own)
-    if frames.is_frame(r):
+    if frames.is_frame(r) or frames.is_dask_frame(r):
         return Ratings.from_frame(r)
     raise TypeError(
         f"{name} must be coresift.Ratings, their shards, a frame or a SciPy sparse matrix, not {type(r).__name__}; "

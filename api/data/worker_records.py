@@ -149,7 +149,7 @@ class Numbering(NamedTuple):
     indices: U32Array
 
 
-def _changed_error() -> InputError:
+def changed_error() -> InputError:
     return InputError("the rows are not those that were first read; if a Dask frame's rows are random, persist it")
 
 
@@ -168,7 +168,7 @@ class IdFinder:
         own, codes = number_pieces([ids_as_text(ids) if is_text and isinstance(ids, np.ndarray) else ids])
         found = index.find(own)
         if (found < 0).any():
-            raise _changed_error()
+            raise changed_error()
         return np.asarray(indices[found][codes])
 
 
@@ -184,7 +184,7 @@ def _numbered_blocks(
             ids = {role: find(role, block.pieces[role]) for role in convert.roles[:2]}
             yield ids | {role: block.pieces[role].astype(types[role], copy=False) for role in convert.roles[2:]}
     if n_rows != size:
-        raise _changed_error()
+        raise changed_error()
 
 
 def _use_blocks(

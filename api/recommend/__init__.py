@@ -10,5 +10,8 @@ The ALS models are built in layers, one class a file:
 The model without factors is `neighbors.ItemSimilarity`, which `similarity` computes. `holdout` and `evaluation` score
 any of them, and `kind` guesses whether the data calls for `ImplicitALS` or `ExplicitALS`.
 
+A fit is cut into `parts`, each of which is a `rank` that trades `mirrors` with the others. Ratings that stay on the
+workers are fitted as a `worker_matrix`, kept as a `worker_history`, and served through `excerpts`.
+
 An *id* is the user's own name for a user or an item. An *index* is its row number in a model, or −1 if it is unknown.
 """

@@ -1,19 +1,22 @@
 """Saves the state of a fit between two iterations, so that a fit that was stopped can resume."""
 
+import functools
 import hashlib
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift.data.archive import ArchiveFormat, expect
 from coresift.data.errors import InputError, Option
-from coresift.data.partitions.streaming import pieces
 from coresift.kernels.types import F32Array
 from coresift.recommend.factor_table import check_factors
 from coresift.recommend.sides import ITEMS, USERS, Side
+from coresift.recommend.worker_matrix import scan
 
 FORMAT = ArchiveFormat("coresift_checkpoint_format", 1, "a checkpoint of a coresift fit")
 
@@ -26,14 +29,18 @@ class FitState(NamedTuple):
     losses: list[float]
 
 
+def _hash(first: Sequence[NDArray[Any]], rest: Iterator[NDArray[Any]]) -> str:
+    digest = hashlib.sha256()
+    for array in itertools.chain(first, rest):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
 def _digest(sides: Sequence[Side]) -> str:
     """Return a hash of a fit's equations, the shapes of its factors, and its ratings."""
-    digest = hashlib.sha256()
-    digest.update(np.array([[*side.equations, *side.start.shape] for side in sides], np.float64).data)
-    for array in sides[USERS].ratings:
-        for piece in pieces(array):
-            digest.update(np.ascontiguousarray(piece).data)
-    return digest.hexdigest()
+    options = np.array([[*side.equations, *side.start.shape] for side in sides], np.float64)
+    ratings = sides[USERS].ratings
+    return scan(ratings, functools.partial(_hash, [options, ratings.offsets]), ("columns", "values"))
 
 
 class Checkpoint:

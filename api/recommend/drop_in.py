@@ -170,7 +170,7 @@ class AlternatingLeastSquares(ImplicitALS):
         return super().fit(user_items, show_progress, callback or self.fit_callback, **options)
 
     def _seen_counts(self, users: I64Array) -> I64Array:
-        if not self._history and self._is_warm(users).any():
+        if not (self._history or self._item_facts) and self._is_warm(users).any():
             raise ValueError(
                 "this model has only factors, and does not know what its users have seen; pass user_items to "
                 "recommend, or filter_already_liked_items=False"
@@ -194,7 +194,7 @@ class AlternatingLeastSquares(ImplicitALS):
         recalculate_user: bool = False,
         items: Any = None,
         **options: Any,
-    ) -> Ranked:
+    ) -> Ranked | None:
         """As `ImplicitALS.recommend`, but `items` follows the conventions of `implicit`.
 
         They must be columns of the fitted matrix, and all of them are listed. Those that were seen or have no ratings
@@ -209,6 +209,8 @@ class AlternatingLeastSquares(ImplicitALS):
             items = asked.ids
         filter_seen, recalculate = bool(filter_already_liked_items), bool(recalculate_user)
         found = super().recommend(userid, user_items, N, filter_seen, filter_items, recalculate, items, **options)
+        if options.get("output") is not None:
+            return None
         if items is not None and table.numbered:
             found = _fill_up(found, np.flatnonzero(candidate_mask(table, items, filter_items)), N)
         return self._with_int32_ids(ITEMS, found)

@@ -1,17 +1,24 @@
 """Scores a model on ratings that it has not seen."""
 
+import itertools
 import math
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays
-from coresift.data.ratings import Ratings, as_ratings
-from coresift.dispatch.settings import Settings, flag, positive_integer
+from coresift.data.rating_parts import cut_for_workers, sent
+from coresift.data.ratings import Ratings, WorkerRatings, as_ratings, as_ratings_in_place
+from coresift.dispatch.parts import Recipe
+from coresift.dispatch.settings import Settings, current, flag, positive_integer, using
+from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.types import F64Array, I64Array
+from coresift.recommend.excerpts import USER_WORK, map_excerpts, serving_executor
 from coresift.recommend.explicit import ExplicitALS
 from coresift.recommend.factor_table import FactorTable
 from coresift.recommend.given import check_not_transposed, check_same_ids
@@ -19,12 +26,14 @@ from coresift.recommend.model import Model
 from coresift.recommend.neighbors import ItemSimilarity
 from coresift.recommend.rating_rows import pair_keys
 from coresift.recommend.sides import ITEMS, USERS
+from coresift.recommend.worker_matrix import distinct_rows
 
 if TYPE_CHECKING:
     from distributed import Client
 
 RANKING_SCORES = ("precision", "recall", "ndcg", "map")
 ENTRY_BYTES = 64  # for a test rating, a seen item or a slot in a list, with the temporary copies
+MAX_TASK_ENTRIES = 2**22  # that a worker scores before it looks whether the job was stopped
 ID_BYTES = 96  # for a user's counts and scores, or an item's index
 
 
@@ -97,6 +106,64 @@ def _ranking_scores(
     return _scores_of_hits(hits, n_relevant, k)
 
 
+class _Question(NamedTuple):
+    """The options of `evaluate`, and the model's index of each of the test's items."""
+
+    k: int
+    threshold: float | None
+    baseline: bool
+    items: I64Array
+
+
+class _Scores(NamedTuple):
+    """Of consecutive users of the test."""
+
+    n_ratings: int
+    error_sums: F64Array | None
+    ranking_scores: F64Array
+
+
+def _score_blocks(
+    m: Model | ItemSimilarity, users: I64Array, rows: CSR, question: _Question, max_entries: int, settings: Settings
+) -> Iterator[_Scores]:
+    """Score `rows` of test ratings, a block at a time. `users` has the model's index for each."""
+    k, threshold, baseline, items = question
+    entries = rows.counts + m._history.counts(users) + min(k, len(m._table(ITEMS)))
+    for first, last in cut_blocks(entries, min(max_entries, settings.free_memory() // (4 * ENTRY_BYTES))):
+        block, some = rows.run(first, last), users[first:last]
+        block_items = items[block.columns]
+        error_sums = _error_sums(m, block, some, block_items, baseline) if isinstance(m, ExplicitALS) else None
+        is_liked = block.values > 0 if threshold is None else block.values >= np.float32(threshold)
+        liked = pair_keys(block._replace(columns=block_items.astype(np.uint32)))[is_liked]
+        yield _Scores(len(block.values), error_sums, _ranking_scores(m, liked, some, k, baseline, settings))
+
+
+def _score_excerpt(
+    m: Model, users: I64Array, rows: CSR, executor: SerialExecutor, question: _Question
+) -> list[_Scores]:
+    scores = []
+    for block in _score_blocks(m, users, rows, question, MAX_TASK_ENTRIES, current()):
+        scores.append(block)
+        executor.tick(0)
+    return scores
+
+
+def _score_on_workers(
+    m: Model, users: I64Array, test: Ratings, question: _Question, settings: Settings
+) -> list[_Scores]:
+    """Bring each user's test ratings and history together on one worker. Only each user's scores come back."""
+    with serving_executor(m, len(users), settings) as executor:
+        bounds = cut_for_workers(executor, m._seen_counts(users) + USER_WORK)
+        if isinstance(test, WorkerRatings):
+            parts = distinct_rows(executor, test, m._implicit, np.arange(len(users)), bounds)
+        else:
+            rows = test._distinct(m._implicit)
+            parts = sent(executor, (Recipe(rows.run, *run) for run in itertools.pairwise(bounds)))
+        shared = executor.broadcast(question)
+        by_part = map_excerpts(executor, _score_excerpt, m, users, bounds, parts, question=shared).collect()
+    return list(itertools.chain.from_iterable(by_part))
+
+
 def evaluate(
     m: Model | ItemSimilarity,
     test: Any,
@@ -115,7 +182,8 @@ def evaluate(
     Parameters
     ----------
     m : ImplicitALS, ExplicitALS or ItemSimilarity
-    test : Ratings or SciPy sparse matrix
+    test : Ratings, a frame or a SciPy sparse matrix
+        If they are on the workers, or those of the fit are, an ALS model is scored there.
     k : int, default 10
     threshold : float, optional
         The lowest relevant value. By default, any positive one; for `ExplicitALS`, the global mean.
@@ -148,7 +216,10 @@ def evaluate(
     k = positive_integer(k, "k")
     baseline = flag(baseline, "baseline")
     settings = m._begin_call(device=device, client=client)
-    ratings = as_ratings(test, "test")
+    with using(settings):
+        ratings = (as_ratings_in_place if isinstance(m, Model) else as_ratings)(test, "test")
+    is_on_workers = isinstance(ratings, WorkerRatings)
+    settings = m._history.placed(ratings._placed(settings) if isinstance(ratings, WorkerRatings) else settings)
     user_table, item_table = m._table(USERS), m._table(ITEMS)
     if not ratings.n_ratings:
         raise ValueError("test has no ratings")
@@ -156,27 +227,21 @@ def evaluate(
         threshold = arrays.as_column([threshold], "threshold", 1, "call", signed=True)[0]
     elif isinstance(m, ExplicitALS):
         threshold = m.global_mean
-    needed = ID_BYTES * (ratings.n_users + ratings.n_items + len(item_table)) + 16 * ratings.n_ratings
-    settings.require(needed, f"scoring {ratings}")
+    needed = ID_BYTES * (ratings.n_users + ratings.n_items + len(item_table))
+    settings.require(needed + (0 if is_on_workers else 16 * ratings.n_ratings), f"scoring {ratings}")
 
     users, items = _model_indices(ratings, user_table, item_table)
-    rows = ratings._distinct(m._implicit)
-    entries = rows.counts + m._history.counts(users) + min(k, len(item_table))
-    error_sums, ranking_scores = [], []
-    for first, last in cut_blocks(entries, settings.free_memory() // (4 * ENTRY_BYTES)):
-        block = rows.run(first, last)
-        block_items = items[block.columns]
-        if isinstance(m, ExplicitALS):
-            error_sums.append(_error_sums(m, block, users[first:last], block_items, baseline))
-        is_liked = block.values > 0 if threshold is None else block.values >= np.float32(threshold)
-        liked = pair_keys(block._replace(columns=block_items.astype(np.uint32)))[is_liked]
-        ranking_scores.append(_ranking_scores(m, liked, users[first:last], k, baseline, settings))
+    question = _Question(k, threshold, baseline, items)
+    if isinstance(m, Model) and (is_on_workers or m._history.is_on_workers):
+        scores = _score_on_workers(m, users, ratings, question, settings)
+    else:
+        scores = list(_score_blocks(m, users, ratings._distinct(m._implicit), question, sys.maxsize, settings))
 
     result = {}
-    if error_sums:
-        mean_squared, mean_absolute = np.hstack(error_sums).sum(axis=1) / len(rows.values)
+    if error_sums := [block.error_sums for block in scores if block.error_sums is not None]:
+        mean_squared, mean_absolute = np.hstack(error_sums).sum(axis=1) / sum(block.n_ratings for block in scores)
         result = {"rmse": math.sqrt(mean_squared), "mae": float(mean_absolute)}
-    by_user = np.hstack(ranking_scores)
+    by_user = np.hstack([block.ranking_scores for block in scores])
     if by_user.size:
         result |= dict(zip(RANKING_SCORES, by_user.mean(axis=1).tolist(), strict=True))
     if not result:

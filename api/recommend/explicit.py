@@ -8,7 +8,9 @@ The model works on standardised ratings. Its rows have two more columns than fac
 So a prediction is one inner product, and a bias is solved together with its factors. The column of 1 is *pinned*.
 """
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,6 @@ from numpy.typing import NDArray
 
 from coresift.data.ids import read_only
 from coresift.data.labels import matched_by_index
-from coresift.data.partitions.streaming import pieces, value_range
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import current
 from coresift.kernels.als import NormalEquations
@@ -26,6 +27,7 @@ from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.recommend.history import History
 from coresift.recommend.model import MAX_WEIGHT, Model, Seed, as_weight
 from coresift.recommend.sides import ITEMS, USERS, Side
+from coresift.recommend.worker_matrix import range_of, scan
 
 START_DEVIATION = 0.1  # of the items' random first factors
 MIN_DEVIATION = 1e-30  # ratings that vary less count as all equal, and are not scaled
@@ -40,13 +42,15 @@ BIAS = (-2, -1)
 """For each axis, the column of its bias."""
 
 
-def _mean_and_deviation(values: F32Array) -> tuple[float, float]:
-    """Return the mean and the standard deviation of values that may be on disk, in one pass."""
-    origin = float(np.asarray(values[:1])[0])  # sums about one of the values lose less to cancellation
-    sums = 0.0, 0.0
-    for piece in pieces(values):
+def _mean_and_deviation(pieces: Iterator[F32Array]) -> tuple[float, float]:
+    """Return the mean and the standard deviation of values, in one pass."""
+    first = next(pieces)
+    origin = float(first[0])  # sums about one of the values lose less to cancellation
+    sums, size = (0.0, 0.0), 0
+    for piece in itertools.chain([first], pieces):
         sums = sorts.moments(piece, origin, *sums)
-    offset, mean_square = (total / len(values) for total in sums)
+        size += len(piece)
+    offset, mean_square = (total / size for total in sums)
     deviation = math.sqrt(max(mean_square - offset**2, 0))
     return origin + offset, deviation if deviation > MIN_DEVIATION else 1.0
 
@@ -149,7 +153,7 @@ class ExplicitALS(Model):
 
     def _make_sides(self, ratings: RatingsBase, rows: tuple[CSR, CSR], rng: np.random.Generator) -> tuple[Side, Side]:
         factors = int(self.factors)
-        mean, deviation = _mean_and_deviation(rows[USERS].values)
+        mean, deviation = scan(rows[USERS], _mean_and_deviation)
 
         def make_side(axis: int) -> Side:
             equations = self._equations(axis, factors, mean, deviation)
@@ -169,7 +173,7 @@ class ExplicitALS(Model):
     ) -> None:
         super()._adopt_fit(ratings, sides, factors, history)
         users = sides[USERS]
-        self._rating_scale = [users.equations.shift, 1 / users.equations.scale, *value_range(users.ratings.values)]
+        self._rating_scale = [users.equations.shift, 1 / users.equations.scale, *range_of(users.ratings)]
 
     def _informative(self, axis: int) -> NDArray[np.bool_]:
         table = self._table(axis)

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from numpy.typing import NDArray
 
@@ -15,8 +15,8 @@ from coresift.recommend.factor_table import FactorTable, Lookup
 from coresift.recommend.fold_in import fold_in
 from coresift.recommend.given import GivenRatings, match_ratings
 from coresift.recommend.history import History
-from coresift.recommend.rating_rows import liked_counts
 from coresift.recommend.sides import ITEMS, NO_GRAM, NOUNS, USERS
+from coresift.recommend.worker_matrix import likes_of
 
 RATINGS_ARGUMENTS = ("user_items", "item_users")
 """For each axis, what the public methods call their argument of ratings."""
@@ -30,6 +30,8 @@ class FittedModel(abc.ABC):
     """The users, and the items. Each is None until it is fitted or its factors are assigned."""
     _counts_complete = True
     """False if the items' counts hold only the ratings of partial fits, and none of those behind the factors."""
+    _rating_scale: list[float]
+    """For explicit ratings, once fitted: their mean, standard deviation, lowest and highest value."""
 
     @functools.cached_property
     def _history(self) -> History:
@@ -47,6 +49,10 @@ class FittedModel(abc.ABC):
     @abc.abstractmethod
     def _equations_for(self, axis: int, ratings: CSR) -> NormalEquations:
         """Return the equations for new ratings of one side, or refuse values that the model cannot take."""
+
+    @abc.abstractmethod
+    def _without_users(self) -> Self:
+        """Return what a worker needs of this model to serve any users. `excerpts` adds those."""
 
     def _settings(self, **changes: Any) -> Settings:
         return current(**changes)
@@ -70,7 +76,7 @@ class FittedModel(abc.ABC):
 
     def _rating_counts(self, ratings: CSR) -> I64Array:
         """Return `FactorTable.counts` for these rows."""
-        return liked_counts(ratings) if self._implicit else ratings.counts
+        return likes_of(ratings) if self._implicit else ratings.counts
 
     def _match_ratings(self, axis: int, lookup: Lookup, ratings: Any, strict: bool = False) -> GivenRatings:
         """Apply `match_ratings` to the `user_items` or `item_users` of a call."""

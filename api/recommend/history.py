@@ -1,12 +1,16 @@
 """What each user has rated. Recommendations leave those items out, and partial fits add to them."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from coresift.data.partitions.streaming import is_on_disk, load_rows
-from coresift.dispatch.settings import current
+from coresift.data.rating_parts import sent
+from coresift.dispatch.parts import Partition, Recipe
+from coresift.dispatch.settings import Settings, current
+from coresift.dispatch.verbs import Executor
 from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.types import F32Array, I64Array, U32Array
@@ -19,6 +23,9 @@ UNKNOWN_VALUE = np.float32(np.inf)
 ENTRY_BYTES = 64  # for a rating that is merged with others, with the temporary copies
 CHANGED_USER_BYTES = 400  # for the Python objects that hold a changed user's row
 
+Reader = Callable[[I64Array, bool], CSR]
+"""``read(rows, values)`` returns rows of the fit, with their values if asked for. The row −1 is empty."""
+
 
 class History:
     """A row for each user, of the items that they rated (ascending) and the values. It is in memory or in shards.
@@ -27,9 +34,11 @@ class History:
     in a dict, so that one change does not move all rows.
     """
 
-    def __init__(self, rows: CSR | None = None) -> None:
+    is_on_workers = False
+
+    def __init__(self, rows: CSR | None = None, changed: dict[int, tuple[U32Array, F32Array]] | None = None) -> None:
         self._rows = empty_rows(0) if rows is None else hold_open(rows)
-        self._changed: dict[int, tuple[U32Array, F32Array]] = {}
+        self._changed = dict(changed or {})
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the ratings themselves, and does not depend on the shard files."""
@@ -41,6 +50,10 @@ class History:
     def detach(self) -> None:
         """Copy the rows, so that they no longer share memory with a matrix that the caller may change."""
         self._rows = self._rows.mapped(np.copy)
+
+    def placed(self, settings: Settings) -> Settings:
+        """Return the settings for a call that reads this history."""
+        return settings
 
     def _changed_positions(self, users: I64Array) -> list[int]:
         """Return the positions in `users` of those who have changed since the fit."""
@@ -61,13 +74,27 @@ class History:
             counts[position] = len(self._changed[users[position]][0])
         return counts
 
+    def _unchanged_rows(self, users: I64Array) -> I64Array:
+        """Like `_fitted_rows`, with −1 for those who have changed, too."""
+        rows = self._fitted_rows(users)
+        rows[self._changed_positions(users)] = -1
+        return rows
+
+    def _read(self, users: I64Array, values: bool) -> CSR:
+        source = self._rows if values else self._rows._replace(values=NO_VALUES)
+        return read_rows(source, users) if is_on_disk(source) else sorts.take_rows(source, users)
+
+    def _reader(self) -> contextlib.AbstractContextManager[Reader]:
+        """Open a `Reader` for a pass over all users, a few consecutive ones at a time."""
+        return contextlib.nullcontext(self._read)
+
     def of_users(self, users: I64Array, *, values: bool = False) -> CSR:
         """Return a row of items for each user, with their values if asked for. The user −1 has an empty row."""
+        return self._of_users(users, values, self._read)
+
+    def _of_users(self, users: I64Array, values: bool, read: Reader) -> CSR:
+        rows = read(self._unchanged_rows(users), values)
         changed = self._changed_positions(users)
-        unchanged = self._fitted_rows(users)
-        unchanged[changed] = -1
-        source = self._rows if values else self._rows._replace(values=NO_VALUES)
-        rows = read_rows(source, unchanged) if is_on_disk(source) else sorts.take_rows(source, unchanged)
         if not changed:
             return rows
         new_columns, new_values = zip(*(self._changed[user] for user in users[changed].tolist()), strict=True)
@@ -87,10 +114,20 @@ class History:
     def batches(self, n_users: int) -> Iterator[CSR]:
         """Yield the rows of all users with their values, in order, as many at a time as fit in memory."""
         size = entries_at_once()
-        for top in range(0, n_users, size):
-            users = np.arange(top, min(top + size, n_users))
-            for first, last in cut_blocks(self.counts(users), size):
-                yield self.of_users(users[first:last], values=True)
+        with self._reader() as read:
+            for top in range(0, n_users, size):
+                users = np.arange(top, min(top + size, n_users))
+                for first, last in cut_blocks(self.counts(users), size):
+                    yield self._of_users(users[first:last], True, read)
+
+    def excerpts(self, executor: Executor, users: I64Array, bounds: I64Array) -> Sequence[Partition]:
+        """Return the history of each interval of `users` on a worker, with their positions in it as its users."""
+        intervals = np.split(users, bounds[1:-1])
+        return sent(executor, (Recipe(lambda some: History(self.of_users(some)), some) for some in intervals))
+
+    def item_counts(self, items: I64Array, n_users: int, n_items: int) -> I64Array:
+        """Return how many users have rated each item."""
+        return self.of_items(items, n_users, n_items).counts
 
     def of_items(self, items: I64Array, n_users: int, n_items: int) -> CSR:
         """Return a row of users and values for each item. Unless all `items` are −1, this reads the whole history."""

@@ -1,6 +1,7 @@
 """`ImplicitALS`: matrix factorisation for clicks, plays and purchases (Hu, Koren and Volinsky, ICDM 2008)."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ from numpy.typing import NDArray
 from coresift.data import arrays
 from coresift.data.errors import InputError, Option
 from coresift.data.labels import aligned, is_labelled
-from coresift.data.partitions.streaming import pieces, value_range
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.kernels.als import MAX_FACTORS, NormalEquations
@@ -21,9 +21,14 @@ from coresift.recommend.history import History
 from coresift.recommend.model import MAX_WEIGHT, Model, Seed, as_weight
 from coresift.recommend.rating_rows import keep_entries, stack_rows
 from coresift.recommend.sides import ITEMS, NOUNS, USERS, Side
+from coresift.recommend.worker_matrix import range_of, scan
 
 MAX_START = 0.01  # factors start uniformly below this. `implicit` draws the same numbers from the same seed.
 MAX_WEIGHT_EXPONENT = 20  # equations with weights above 2 to this power are scaled down, so that they fit float32
+
+
+def _absolute_sum(pieces: Iterator[F32Array]) -> float:
+    return math.fsum(np.abs(piece).sum(dtype=np.float64) for piece in pieces)
 
 
 class ImplicitALS(Model):
@@ -101,7 +106,7 @@ class ImplicitALS(Model):
     def _equations(self, columns: int, ratings: CSR) -> NormalEquations:
         alpha = as_weight(self.alpha, "alpha", positive=True)
         ridge = as_weight(self.regularization, "regularization")
-        lowest, highest = value_range(ratings.values)
+        lowest, highest = range_of(ratings)
         confidence = alpha * max(highest, -lowest, 0)
         if confidence > MAX_WEIGHT * (1 + 1e-6):  # the values were rounded to float32
             problem = f"alpha × value reaches {confidence:g}, and may be at most {MAX_WEIGHT:g}; lower "
@@ -140,8 +145,8 @@ class ImplicitALS(Model):
             informative = np.asarray(table.factors.any(axis=1))
             without_likes = np.flatnonzero(informative & (table.counts == 0))
             if self._history:
-                dislikes = self._history.of_items(without_likes, len(self._table_or_empty(USERS)), len(table))
-                informative[without_likes] = dislikes.counts == 0
+                dislikes = self._history.item_counts(without_likes, len(self._table_or_empty(USERS)), len(table))
+                informative[without_likes] = dislikes == 0
             return informative
 
         return table.cached("informative", compute)
@@ -174,9 +179,8 @@ class ImplicitALS(Model):
     def _loss_divisor(self, sides: tuple[Side, Side]) -> float:
         """Return the sum of the confidences of all pairs, rated or not."""
         users, items = sides
-        values = users.ratings.values
-        rated = math.fsum(np.abs(piece).sum(dtype=np.float64) for piece in pieces(values))
-        return users.equations.scale * rated + (users.ratings.n * items.ratings.n - len(values))
+        rated = scan(users.ratings, _absolute_sum)
+        return users.equations.scale * rated + (users.ratings.n * items.ratings.n - len(users.ratings.values))
 
     def _adopt_fit(
         self, ratings: RatingsBase, sides: tuple[Side, Side], factors: tuple[F32Array, F32Array], history: History

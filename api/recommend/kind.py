@@ -4,10 +4,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from coresift.data.ratings import as_ratings
+from coresift.data.ratings import Ratings, WorkerRatings, as_ratings_in_place
 from coresift.data.roles import names_counts
-from coresift.data.shards.ratings import RatingShards
+from coresift.data.shards.ratings import MAX_SAMPLE, RatingShards
+from coresift.data.worker_parts import reading_executor
+from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.settings import current
+from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.types import F32Array
 
 MAX_STARS = 10  # the top of the usual scales of stars
@@ -44,6 +47,19 @@ def _guess(values: F32Array, name: str) -> KindGuess:
     return KindGuess("explicit", f"{subject} look like ratings")
 
 
+def _spaced_values(ratings: Ratings, _: SerialExecutor, comm: Communicator, stride: int) -> F32Array:
+    """The spacing runs through all ranks, so that the sample does not depend on their number."""
+    n_before = sum(comm.all_gather(ratings.n_ratings)[: comm.rank])
+    return ratings.values[-n_before % stride :: stride].copy()
+
+
+def _sample(ratings: WorkerRatings) -> F32Array:
+    """Return evenly spaced values, or all if they are few."""
+    with reading_executor(ratings._placed(current())) as executor:
+        stride = ratings.n_ratings // MAX_SAMPLE + 1
+        return np.concatenate(executor.group(_spaced_values, ratings._all_intervals(executor), stride=stride).collect())
+
+
 def guess_kind(r: Any, *, name: str | None = None) -> KindGuess:
     """Guess whether values are counts, for `ImplicitALS`, or ratings, for `ExplicitALS`, as ``coresift train`` does.
 
@@ -57,7 +73,7 @@ def guess_kind(r: Any, *, name: str | None = None) -> KindGuess:
     Parameters
     ----------
     r : Ratings, shards or SciPy sparse matrix
-        Large shards are judged by an evenly spaced sample.
+        Large shards, and many ratings on the workers, are judged by an evenly spaced sample.
     name : str, optional
         The name of the column of values. Ratings from a file or a frame, and shards, know their own.
 
@@ -77,10 +93,12 @@ def guess_kind(r: Any, *, name: str | None = None) -> KindGuess:
     """
     if not isinstance(name, str | None):
         raise TypeError(f"name must be the name of the column of values, as text, not {type(name).__name__}")
-    ratings = r if isinstance(r, RatingShards) else as_ratings(r, "r")
+    ratings = r if isinstance(r, RatingShards) else as_ratings_in_place(r, "r")
     if not ratings.n_ratings:
         raise ValueError("r has no ratings")
     if isinstance(ratings, RatingShards):
         return _guess(ratings._sample(), ratings._value_name if name is None else name)
+    if isinstance(ratings, WorkerRatings):
+        return _guess(_sample(ratings), ratings._value_name if name is None else name)
     current().require(VALUE_BYTES * ratings.n_ratings, f"looking at the values of {ratings}")
     return _guess(ratings.values, ratings._value_name if name is None else name)

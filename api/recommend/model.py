@@ -18,10 +18,10 @@ import numpy as np
 from coresift.data import arrays
 from coresift.data.archive import File, expect, name_of
 from coresift.data.errors import InputError, Option
-from coresift.data.ratings import RatingsBase, as_ratings
+from coresift.data.ratings import RatingsBase, WorkerRatings, as_ratings_in_place
 from coresift.data.shards.ratings import RatingShards
-from coresift.dispatch.settings import Settings, flag, positive_integer
-from coresift.kernels.als import MAX_FACTORS
+from coresift.dispatch.settings import Settings, flag, positive_integer, using
+from coresift.kernels.als import MAX_FACTORS, NormalEquations
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
 from coresift.recommend import model_file
@@ -33,13 +33,13 @@ from coresift.recommend.rating_rows import check_not_empty
 from coresift.recommend.refit import refit
 from coresift.recommend.serving import Recommender
 from coresift.recommend.sides import ITEMS, NOUNS, USERS, Side
-from coresift.recommend.training import Traffic, iterate
+from coresift.recommend.training import RATING_BYTES, Traffic, iterate, open_matrix
+from coresift.recommend.worker_history import history_of
 
 if TYPE_CHECKING:
     from distributed import Client
 
 MAX_WEIGHT = 1e12  # of a confidence or a penalty: beyond it, float64 loses the other terms of the equations
-RATING_BYTES = 16  # for a rating's two entries: in the rows by user, and in those by item
 FACTOR_BYTES = 16  # a fit holds up to four float32 copies of each factor
 FACTOR_PADDING = 16  # columns that a row may gain, since the kernels pad it to whole vectors
 SPARE_CG_STEPS = 100  # one step for each factor is exact in theory; twice that and these many allow for rounding
@@ -83,8 +83,7 @@ class Model(Recommender):
     def __init__(self, **options: Any) -> None:
         self.__dict__.update(options)
         self._tables = [None, None]
-        self._rating_scale: list[float] = []
-        """For explicit ratings, once fitted: their mean, standard deviation, lowest and highest value."""
+        self._rating_scale = []
         self.losses: list[float] = []
         self.traffic = Traffic(0, 0)
         self._checked_options(self._min_iterations)
@@ -146,8 +145,9 @@ class Model(Recommender):
 
         Parameters
         ----------
-        r : Ratings, shards or SciPy sparse matrix
-            A matrix has a row for each user, and its ids are its row and column numbers.
+        r : Ratings, shards, a frame or a SciPy sparse matrix
+            A matrix has a row for each user, and its ids are its row and column numbers. A Dask DataFrame stays on
+            the workers.
         show_progress : bool, optional
             By default, as `coresift.config` says.
         callback : callable, optional
@@ -162,8 +162,7 @@ class Model(Recommender):
         device, client : optional
             As in `coresift.config`, for this call.
         """
-        options = self._checked_options(self._min_iterations)
-        iterations = options["iterations"]
+        self._checked_options(self._min_iterations)
         progress = None if show_progress is None else flag(show_progress, "show_progress")
         settings = self._begin_call(device=device, client=client, progress=progress)
         checkpoint_every = positive_integer(checkpoint_every, "checkpoint_every")
@@ -174,10 +173,29 @@ class Model(Recommender):
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, not {callback!r}")
 
-        # With a callback, a matrix is copied first: the callback could change it under the kernels.
-        ratings: RatingsBase = r if isinstance(r, RatingShards) else as_ratings(r, "r", own=callback is not None)
-        sides = self._prepare_sides(ratings, settings)
-        history = History(sides[USERS].ratings)
+        with using(settings):  # with a callback, a matrix is copied: the callback could change it under the kernels
+            ratings = r if isinstance(r, RatingShards) else as_ratings_in_place(r, "r", own=callback is not None)
+        with self._open_sides(ratings, settings) as sides:
+            self._fit_sides(ratings, sides, callback, checkpoint, checkpoint_every, parts, settings)
+        if arrays.is_sparse(r) and callback is None:  # the history may still share memory with the caller's matrix
+            del sides  # free the rows by item before the copy
+            self._history.detach()
+        return self
+
+    def _fit_sides(
+        self,
+        ratings: RatingsBase,
+        sides: tuple[Side, Side],
+        callback: Callback | None,
+        checkpoint: str | os.PathLike[str] | None,
+        checkpoint_every: int,
+        parts: int | None,
+        settings: Settings,
+    ) -> None:
+        """Run the iterations that the checkpoint file lacks, and adopt their result."""
+        options = self._checked_options(self._min_iterations)
+        iterations = options["iterations"]
+        history = history_of(sides[USERS].ratings)
         file = None if checkpoint is None else Checkpoint(checkpoint, sides, options["random_state"])
         saved = None if file is None else file.read(iterations)
         state = saved or FitState(0, (sides[USERS].start, sides[ITEMS].start), [])
@@ -214,24 +232,28 @@ class Model(Recommender):
             self._adopt_fit(ratings, sides, state.factors, history)
         self.losses = losses
         self.traffic = traffic
-        if ratings is not r and callback is None:  # the history may still share memory with the caller's matrix
-            del sides, resumed, loop  # free the rows by item before the copy
-            history.detach()
-        return self
 
-    def _prepare_sides(self, ratings: RatingsBase, settings: Settings) -> tuple[Side, Side]:
-        """Check that a fit has the memory that it needs, and set up both of its sides."""
+    @contextlib.contextmanager
+    def _open_sides(self, ratings: RatingsBase, settings: Settings) -> Iterator[tuple[Side, Side]]:
+        """Check that a fit has the memory that it needs, and set up both of its sides for the block."""
         factor_bytes = FACTOR_BYTES * (ratings.n_users + ratings.n_items) * (int(self.factors) + FACTOR_PADDING)
         purpose = f"fitting {self.factors:,} factors to {ratings}"
         if isinstance(ratings, RatingShards):  # the ratings stay on disk, and the factors come on top of the limit
             settings.unlimited.require(factor_bytes, purpose)
         else:
-            settings.require(RATING_BYTES * ratings.n_ratings + factor_bytes, purpose)
-        by_user, by_item = ratings._sides(self._implicit)
-        check_not_empty(by_user, ratings.n_ratings)
-        seed = self.random_state
-        rng = np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
-        return self._make_sides(ratings, (by_user, by_item), rng)
+            rating_bytes = 0 if isinstance(ratings, WorkerRatings) else RATING_BYTES * ratings.n_ratings
+            settings.require(rating_bytes + factor_bytes, purpose)
+        with contextlib.ExitStack() as stack:
+            if isinstance(ratings, WorkerRatings):
+                like_ours = NormalEquations(int(self.factors), self._implicit, self._effective_cg_steps(), 0, 1, 0)
+                matrix = stack.enter_context(open_matrix(ratings, like_ours, int(self.iterations), settings))
+                rows = matrix.rows(USERS), matrix.rows(ITEMS)
+            else:
+                rows = ratings._sides(self._implicit)
+            check_not_empty(rows[USERS], ratings.n_ratings)
+            seed = self.random_state
+            rng = np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
+            yield self._make_sides(ratings, rows, rng)
 
     def _adopt_fit(
         self, ratings: RatingsBase, sides: tuple[Side, Side], factors: tuple[F32Array, F32Array], history: History
@@ -273,7 +295,8 @@ class Model(Recommender):
     def save(self, path: File) -> None:
         """Write the model, whole or not at all, as a NumPy ``.npz`` archive with no pickle in it.
 
-        The file holds the ids, the factors, and each user's ratings.
+        The file holds the ids, the factors, and each user's ratings. Those that are in shards or on workers pass
+        through this process a batch at a time.
         """
         users, items = self._table(USERS), self._table(ITEMS)
         header = self._header() | {

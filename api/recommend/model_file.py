@@ -19,9 +19,10 @@ from coresift.data.partitions.streaming import value_range
 from coresift.dispatch.settings import current
 from coresift.kernels.als import MAX_FACTORS
 from coresift.kernels.sparse import CSR, sorts
+from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.recommend.factor_table import FactorTable, check_factors
 from coresift.recommend.history import UNKNOWN_VALUE, History
-from coresift.recommend.rating_rows import NO_VALUES, empty_rows, keep_entries, pair_keys, stack_rows
+from coresift.recommend.rating_rows import NO_VALUES, empty_rows, entries_at_once, keep_entries, pair_keys, stack_rows
 from coresift.recommend.sides import NOUNS
 
 FORMAT = ArchiveFormat("coresift_model_format", 1, "a saved coresift model")
@@ -31,25 +32,25 @@ USER_BYTES = 48  # for the offsets of a user's rows in the file, with their copi
 Archive = Mapping[str, NDArray[Any]]
 
 
-def _spool(pieces: Iterable[NDArray[Any]], dtype: type[np.generic]) -> NDArray[Any]:
-    """Concatenate arrays in a temporary file that nobody else can open, and return a memory map of it."""
-    with tempfile.TemporaryFile() as file:
-        for piece in pieces:
-            file.write(piece.data)
-        file.flush()
-        return np.memmap(file, dtype, "r") if file.tell() else np.empty(0, dtype)
+def _spool(batches: Iterable[CSR]) -> list[NDArray[Any]]:
+    """Join the columns, and the values, in temporary files that nobody else can open. Return their memory maps."""
+    with tempfile.TemporaryFile() as columns, tempfile.TemporaryFile() as values:
+        for batch in batches:
+            columns.write(batch.columns.data)
+            values.write(batch.values.data)
+        columns.flush()
+        values.flush()
+        return [np.memmap(columns, np.uint32, "r"), np.memmap(values, np.float32, "r")]
 
 
 def _history_matrix(history: History, n_users: int) -> CSR:
     """Return the whole history as one matrix: in memory if it fits, and otherwise mapped from temporary files."""
     if (rows := history.as_one_matrix(n_users)) is not None:
         return rows
-    offsets = np.append(0, np.cumsum(np.concatenate([batch.counts for batch in history.batches(n_users)])))
+    offsets = np.append(0, np.cumsum(history.counts(np.arange(n_users))))
     if STACKED_ENTRY_BYTES * offsets[-1] <= current().free_memory():
         return stack_rows(list(history.batches(n_users)))
-    columns = _spool((batch.columns for batch in history.batches(n_users)), np.uint32)
-    values = _spool((batch.values for batch in history.batches(n_users)), np.float32)
-    return CSR(offsets, columns, values)
+    return CSR(offsets, *_spool(history.batches(n_users)))
 
 
 def to_arrays(users: FactorTable, items: FactorTable, history: History, implicit: bool) -> dict[str, NDArray[Any]]:
@@ -65,7 +66,7 @@ def to_arrays(users: FactorTable, items: FactorTable, history: History, implicit
     seen = _history_matrix(history, n_users)
     disliked = empty_rows(n_users)
     if implicit and value_range(seen.values)[0] < 0:
-        batches = history.batches(n_users)
+        batches = (seen.run(*block) for block in cut_blocks(seen.counts, entries_at_once()))
         disliked = stack_rows([keep_entries(batch._replace(values=NO_VALUES), batch.values < 0) for batch in batches])
     arrays |= {"seen_offsets": seen.offsets, "seen_items": seen.columns, "seen_values": seen.values}
     return arrays | {"disliked_offsets": disliked.offsets, "disliked_items": disliked.columns}

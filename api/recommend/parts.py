@@ -13,11 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.data.partitions.streaming import is_on_disk
+from coresift.data.rating_parts import sent
 from coresift.dispatch.parts import Recipe
 from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.cuts import even_cuts
 from coresift.kernels.types import F64Array, I64Array
+from coresift.recommend.rating_rows import empty_rows
 from coresift.recommend.sides import ITEMS, USERS, Side
+from coresift.recommend.worker_matrix import matrix_of
 
 # Blocks must be many enough to divide evenly, but each costs as much as a few more rows in the Gram matrix.
 MIN_BLOCKS = 64
@@ -67,14 +70,18 @@ def cut_into_parts(sides: Sequence[Side], blocks: Sequence[I64Array], count: int
     block_cuts = [np.arange(count + 1) * (len(bounds) - 1) // count for bounds in blocks]
     row_cuts = [bounds[cuts] for bounds, cuts in zip(blocks, block_cuts, strict=True)]
 
+    matrix = matrix_of(sides[USERS].ratings)
+
     def interval(axis: int, number: int) -> PartSide:
         ratings, equations, start = sides[axis]
         first_row, last_row = row_cuts[axis][number : number + 2]
         first_block, last_block = block_cuts[axis][number : number + 2]
+        if matrix:
+            ratings = empty_rows(0)  # they join the part on its worker
+        elif count > 1:
+            ratings = ratings.run(first_row, last_row)
         return PartSide(
-            side=Side(
-                ratings if count == 1 else ratings.run(first_row, last_row), equations, start[first_row:last_row]
-            ),
+            side=Side(ratings, equations, start[first_row:last_row]),
             first_block=int(first_block),
             block_bounds=blocks[axis][first_block : last_block + 1] - first_row,
             part_bounds=row_cuts[axis],
@@ -83,7 +90,19 @@ def cut_into_parts(sides: Sequence[Side], blocks: Sequence[I64Array], count: int
     def part(number: int) -> Part:
         return Part((interval(USERS, number), interval(ITEMS, number)), n_concurrent)
 
-    return [Recipe(part, number) for number in range(count)]
+    parts = [Recipe(part, number) for number in range(count)]
+    if matrix is None:
+        return parts
+    return [
+        Recipe(_with_ratings, *pair) for pair in zip(sent(matrix.executor, parts), matrix.cut(row_cuts), strict=True)
+    ]
+
+
+def _with_ratings(part: Part, rows: tuple[CSR, CSR]) -> Part:
+    users, items = (
+        own._replace(side=own.side._replace(ratings=each)) for own, each in zip(part.intervals, rows, strict=True)
+    )
+    return part._replace(intervals=(users, items))
 
 
 def bytes_for_parts(sides: Sequence[Side], count: int) -> int:

@@ -60,6 +60,10 @@ def _slice_count(catalogue: Catalogue, batch_bytes: int, settings: Settings) -> 
     return min(-(-packed_bytes // batch_bytes), len(catalogue.candidates))
 
 
+def seconds_per_query(n_items: int, width: int) -> float:
+    return n_items * (width + 10) * SECONDS_PER_PRODUCT
+
+
 def top_items(
     load: LoadQueries,
     queries: I64Array,
@@ -80,7 +84,7 @@ def top_items(
         return indices, scores
 
     width = catalogue.items.width
-    query_seconds = len(catalogue.candidates) * (width + 10) * SECONDS_PER_PRODUCT
+    query_seconds = seconds_per_query(len(catalogue.candidates), width)
     seconds = query_seconds * len(queries)
     batch_bytes = min((settings.memory_limit or MAX_BATCH_BYTES) // 4, MAX_BATCH_BYTES)
     max_batch_queries = max(MIN_BATCH_QUERIES, int(BATCH_SECONDS / query_seconds))

@@ -4,19 +4,28 @@ A user is *warm* if their factors say what they like, and *cold* otherwise. Cold
 """
 
 import abc
+import itertools
+import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.data import frames
 from coresift.data.ranked import Ranked
-from coresift.dispatch.settings import Settings, flag
+from coresift.data.rating_parts import cut_for_workers, sent
+from coresift.data.worker_parts import reading_executor
+from coresift.dispatch.parts import Recipe
+from coresift.dispatch.settings import Settings, current, flag, using
+from coresift.dispatch.verbs import SerialExecutor
+from coresift.io.worker_output import checked_folder, write_parquet
 from coresift.kernels.als import Catalogue
 from coresift.kernels.distance import Points
 from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import F32Array, F64Array, I64Array
-from coresift.recommend.factor_table import Lookup
+from coresift.recommend.excerpts import USER_WORK, map_excerpts, serving_executor
+from coresift.recommend.factor_table import FactorTable, Lookup
 from coresift.recommend.fitted import FittedModel
 from coresift.recommend.new_user import new_user_row
 from coresift.recommend.ranking import most_similar, top_items, unit_rows
@@ -38,8 +47,52 @@ class _Users(NamedTuple):
     """The lengths of the rows that `load` returns."""
 
 
+class _Request(NamedTuple):
+    """What all workers share in one call of `recommend`."""
+
+    candidates: I64Array
+    size: int
+    item_ids: NDArray[Any] | None
+    """For lists that become tables on the workers."""
+
+
+def _of_one_type(ids: NDArray[Any]) -> NDArray[Any]:
+    """Convert ids as a table of them all would, so that tables of any of them have the same schema."""
+    return np.asarray(frames.to_frame({"id": ids}, "pyarrow")["id"])
+
+
+def _recommend_excerpt(
+    model: "Recommender", users: I64Array, part: tuple[Any, ...], executor: SerialExecutor, request: _Request
+) -> Any:
+    """Return the indices and scores for a worker's users, or their table. `part` has who is warm, and their ids."""
+    warm, user_ids = part
+
+    def load(some: I64Array) -> tuple[F32Array, CSR]:
+        executor.tick(0)
+        return model._table(USERS).float32_rows(users[some]), model._history.of_users(users[some])
+
+    list_size(max(request.size, 1), len(users), len(request.candidates), False, current())  # only to check the memory
+    loaded = _Users(load, warm, model._history.counts(users))
+    indices, scores = model._rank(loaded, request.candidates, request.size, current())
+    scores = model._reported_scores(scores, indices, warm)
+    if request.item_ids is None:
+        return indices, scores
+    return Ranked((request.item_ids[indices], scores), user_ids, RECOMMENDED_COLUMNS).to_frame("pyarrow")
+
+
 class Recommender(FittedModel):
     """The serving methods of `ImplicitALS` and `ExplicitALS`."""
+
+    _item_facts: tuple[NDArray[np.bool_], F64Array] | None = None
+    """In an excerpt: which items are informative, and their popularity. Both depend on users that it lacks."""
+
+    def _without_users(self) -> Self:
+        items = self._table(ITEMS)
+        model = object.__new__(type(self))
+        model._tables = [None, FactorTable(items.noun, np.arange(len(items)), items.float32, items.counts, True)]
+        model._rating_scale = self._rating_scale
+        model._item_facts = self._informative(ITEMS), self._popularity()
+        return model
 
     @abc.abstractmethod
     def _informative(self, axis: int) -> NDArray[np.bool_]:
@@ -64,7 +117,24 @@ class Recommender(FittedModel):
         asked = self._table(USERS).look_up(users, "users")
         return self._is_warm(asked.indices)[0 if asked.single else ...]
 
+    @overload
     def recommend(
+        self,
+        users: Any,
+        user_items: Any = ...,
+        N: int = ...,
+        filter_already_liked_items: bool = ...,
+        filter_items: Any = ...,
+        recalculate_user: bool = ...,
+        items: Any = ...,
+        *,
+        output: None = ...,
+        device: str | None = ...,
+        client: "Client | None" = ...,
+    ) -> Ranked: ...
+    @overload
+    def recommend(self, *arguments: Any, output: str | os.PathLike[str], **options: Any) -> None: ...
+    def recommend(  # type: ignore[misc]
         self,
         users: Any,
         user_items: Any = None,
@@ -74,9 +144,10 @@ class Recommender(FittedModel):
         recalculate_user: bool = False,
         items: Any = None,
         *,
+        output: str | os.PathLike[str] | None = None,
         device: str | None = None,
         client: "Client | None" = None,
-    ) -> Ranked:
+    ) -> Ranked | None:
         """Return the ids and the scores of each user's `N` best items, best first.
 
         A user who is unknown, or has no ratings to go by, gets the items that the most users have rated.
@@ -96,6 +167,9 @@ class Recommender(FittedModel):
             Whether to solve the users' factors afresh from `user_items`. The model does not change.
         items : sequence of ids, optional
             Rank only these. Unknown ones are skipped, and so are all items without ratings.
+        output : path, optional
+            Write the lists to this folder as Parquet files, with the columns of ``to_frame``, and return None. With
+            a client, each worker writes its own users' lists.
         device, client : optional
             As in `coresift.config`, for this call.
 
@@ -112,14 +186,21 @@ class Recommender(FittedModel):
         recalculate = flag(recalculate_user, "recalculate_user")
         if isinstance(user_items, int):
             raise TypeError(f"user_items is {user_items}; give the number of items as N={user_items}")
+        if output is not None:
+            output = checked_folder(output)
 
         given = solved = None
         if recalculate or (filter_seen and user_items is not None):
-            given = self._known_ratings(USERS, asked, user_items)
+            with using(settings):
+                given = self._known_ratings(USERS, asked, user_items)
         if recalculate and given is not None:
             solved, warm = self._solve_users(given, settings)
         else:
             warm = self._is_warm(asked.indices)
+        if given is None and len(warm):
+            reads_workers = filter_seen and self._history.is_on_workers
+            if reads_workers or (output is not None and self._history.placed(settings).client):
+                return self._recommend_on_workers(asked, warm, filter_seen, N, items, filter_items, output, settings)
 
         def load(some: I64Array) -> tuple[F32Array, CSR]:
             factors = self._table(USERS).float32_rows(asked.indices[some]) if solved is None else solved[some]
@@ -135,7 +216,45 @@ class Recommender(FittedModel):
             settings = settings.beside(given.nbytes + (0 if solved is None else solved.nbytes))
         elif filter_seen:
             seen_counts = self._seen_counts(asked.indices)
-        return self._recommend(_Users(load, warm, seen_counts), asked, N, items, filter_items, settings)
+        ranked = self._recommend(_Users(load, warm, seen_counts), asked, N, items, filter_items, settings)
+        if output is None:
+            return ranked
+        with reading_executor(settings) as executor:
+            write_parquet(executor, sent(executor, [Recipe(ranked.to_frame, "pyarrow")]), output)
+        return None
+
+    def _recommend_on_workers(
+        self,
+        asked: Lookup,
+        warm: NDArray[np.bool_],
+        filter_seen: bool,
+        N: int,
+        only: Any,
+        excluded: Any,
+        output: str | os.PathLike[str] | None,
+        settings: Settings,
+    ) -> Ranked | None:
+        """Finish `recommend` where the history is, or where the lists are to be written."""
+        items = self._table(ITEMS)
+        if output is None:
+            request = _Request(*self._candidates(asked, len(warm), N, only, excluded, settings), None)
+        else:  # no list comes here, and none is padded
+            request = _Request(*self._candidates(None, 0, N, only, excluded, settings), _of_one_type(items.ids))
+        user_ids = asked.indices if output is None else _of_one_type(asked.ids)
+        seen_counts = self._seen_counts(asked.indices) if filter_seen else np.zeros(len(warm))
+        with serving_executor(self, len(warm), self._history.placed(settings)) as executor:
+            bounds = cut_for_workers(executor, seen_counts + USER_WORK)
+            runs = itertools.starmap(slice, itertools.pairwise(bounds))
+            parts = sent(executor, (Recipe.of((warm[run], user_ids[run])) for run in runs))
+            shared = executor.broadcast(request)
+            lists = map_excerpts(
+                executor, _recommend_excerpt, self, asked.indices, bounds, parts, filter_seen, request=shared
+            )
+            if output is not None:
+                write_parquet(executor, lists, output)
+                return None
+            indices, scores = map(np.concatenate, zip(*lists.collect(), strict=True))
+        return as_ranked(items, indices, scores, asked, RECOMMENDED_COLUMNS)
 
     def recommend_for(
         self,
@@ -167,13 +286,21 @@ class Recommender(FittedModel):
         self, users: _Users, asked: Lookup | None, N: int, only: Any, excluded: Any, settings: Settings
     ) -> Ranked:
         """Finish `recommend` for the ids that were `asked` for, or `recommend_for` if that is None."""
+        candidates, size = self._candidates(asked, len(users.warm), N, only, excluded, settings)
+        indices, scores = self._rank(users, candidates, size, settings)
+        scores = self._reported_scores(scores, indices, users.warm)
+        return as_ranked(self._table(ITEMS), indices, scores, asked, RECOMMENDED_COLUMNS)
+
+    def _candidates(
+        self, asked: Lookup | None, n_lists: int, N: int, only: Any, excluded: Any, settings: Settings
+    ) -> tuple[I64Array, int]:
+        """Return the items that may be listed, and the length of the lists."""
         items = self._table(ITEMS)
         allowed = candidate_mask(items, only, excluded)
         padded = asked is not None and not asked.single and only is None
         n_candidates = len(items) if padded else int(np.count_nonzero(allowed))
-        size = list_size(N, len(users.warm), n_candidates, padded, settings)
-        indices, scores = self._rank(users, np.flatnonzero(allowed), size, settings)
-        return as_ranked(items, indices, self._reported_scores(scores, indices, users.warm), asked, RECOMMENDED_COLUMNS)
+        size = list_size(N, n_lists, n_candidates, padded, settings)
+        return np.flatnonzero(allowed), size
 
     def _top_unseen(self, users: I64Array, size: int, popular: bool, settings: Settings) -> I64Array:
         """Return the indices of each user's best unseen items, or of the most `popular` ones, for `evaluate`."""
@@ -198,7 +325,7 @@ class Recommender(FittedModel):
             return Points.unscaled(np.ones((len(some), 1), np.float32)), seen
 
         count = len(users.warm)
-        informative = self._informative(ITEMS)
+        informative = self._item_facts[0] if self._item_facts else self._informative(ITEMS)
         usable = candidates if informative.all() else candidates[informative[candidates]]
         catalogue = Catalogue(Points.unscaled(self._table(ITEMS).float32), usable)
         if users.warm.all():
@@ -209,7 +336,7 @@ class Recommender(FittedModel):
         seen_counts = np.broadcast_to(users.seen_counts, count)
         warm, cold = np.flatnonzero(users.warm), np.flatnonzero(~users.warm)
         indices[warm], scores[warm] = top_items(load_warm, warm, seen_counts[warm], catalogue, size, settings)
-        popularity = self._popularity()
+        popularity = self._item_facts[1] if self._item_facts else self._popularity()
         usable = candidates[popularity[candidates] > 0]
         catalogue = Catalogue(Points.unscaled(popularity.astype(np.float32).reshape(-1, 1)), usable)
         indices[cold], scores[cold] = top_items(load_cold, cold, seen_counts[cold], catalogue, size, settings)

@@ -14,7 +14,7 @@ from coresift import dispatch
 from coresift.data import arrays
 from coresift.data.partitions.streaming import MAX_RUN_EDGES, free_bytes_on, is_on_disk, load_rows, prefetched
 from coresift.data.shards.ratings import RatingShards, as_ratings_or_shards
-from coresift.dispatch.settings import current, positive_integer
+from coresift.dispatch.settings import current, positive_integer, using
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
 from coresift.kernels.edges import NO_WEIGHTS, UNIT, Pivots, Queries
@@ -138,7 +138,8 @@ def item_similarity(
     k = positive_integer(k, "k")
     measure = arrays.choice(measure, "measure", MEASURES)
     settings = current(device=device, client=client)
-    ratings = as_ratings_or_shards(r, "r")
+    with using(settings):
+        ratings = as_ratings_or_shards(r, "r")
     n = ratings.n_items
     size = min(k, n)
 

@@ -7,22 +7,29 @@ themselves, and wait for the client only at the *stops*, where it needs the fact
 Invariant: every sum over rows follows the same blocks, so no bit of the result depends on the number of parts.
 """
 
-from collections.abc import Generator, Iterable
+import contextlib
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from coresift import dispatch
 from coresift.data.partitions.streaming import is_on_disk
+from coresift.data.rating_parts import n_workers
+from coresift.data.ratings import WorkerRatings
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.groups import Server
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import SerialExecutor
+from coresift.dispatch.verbs import Executor, SerialExecutor
+from coresift.kernels.als import NormalEquations
 from coresift.kernels.als.host import row_seconds
 from coresift.kernels.types import F32Array
 from coresift.recommend.parts import Part, bytes_for_parts, cut_into_blocks, cut_into_parts, resident_bytes
 from coresift.recommend.rank import Rank
 from coresift.recommend.sides import ITEMS, USERS, Side
+from coresift.recommend.worker_matrix import WorkerMatrix, matrix_of
+
+RATING_BYTES = 16  # for a rating's two entries: in the rows by user, and in those by item
 
 
 class Traffic(NamedTuple):
@@ -86,6 +93,25 @@ def _join(done: int, answers: list[_Answer]) -> Stop:
     )
 
 
+def _open_executor(
+    settings: Settings, seconds: float, factor_bytes: Sequence[int], total_bytes: int
+) -> contextlib.AbstractContextManager[Executor]:
+    mirror_bytes = 0 if settings.client is None else max(factor_bytes)
+    return dispatch.executor(settings, seconds, mirror_bytes, ("als",), divisible=total_bytes)
+
+
+@contextlib.contextmanager
+def open_matrix(
+    ratings: WorkerRatings, equations: NormalEquations, iterations: int, settings: Settings
+) -> Iterator[WorkerMatrix]:
+    """Choose where a fit on ratings on the workers runs, and make its matrix there. `equations` tell its cost."""
+    seconds = 2 * iterations * float(row_seconds(ratings._counts, equations).sum())
+    factor_bytes = [4 * n * equations.width for n in (ratings.n_users, ratings.n_items)]
+    total_bytes = sum(factor_bytes) + max(factor_bytes) + RATING_BYTES * ratings.n_ratings
+    with _open_executor(ratings._placed(settings), seconds, factor_bytes, total_bytes) as executor:
+        yield WorkerMatrix(executor, ratings, adding=equations.implicit)
+
+
 def iterate(
     sides: tuple[Side, Side],
     iterations: int,
@@ -103,20 +129,21 @@ def iterate(
     total_seconds = iterations * sum(map(np.sum, seconds))
     factor_bytes = [4 * side.ratings.n * side.equations.width for side in sides]
     total_bytes = sum(factor_bytes) + max(factor_bytes) + 2 * resident_bytes(sides[USERS].ratings)
-    mirror_bytes = 0 if settings.client is None else max(factor_bytes)
-    with (
-        dispatch.executor(settings, total_seconds, mirror_bytes, ("als",), divisible=total_bytes) as executor,
-        executor.progress(2 * iterations),
-    ):
-        count = parts or executor.count_workers(
-            total_seconds, 2 * iterations, total_bytes, iterations * sum(factor_bytes)
-        )
+    matrix = matrix_of(sides[USERS].ratings)
+    with contextlib.ExitStack() as stack:
+        if matrix:
+            executor = matrix.executor
+            count = parts or n_workers(executor)
+        else:
+            executor = stack.enter_context(_open_executor(settings, total_seconds, factor_bytes, total_bytes))
+            traffic = iterations * sum(factor_bytes)
+            count = parts or executor.count_workers(total_seconds, 2 * iterations, total_bytes, traffic)
         count = min(count, max(len(bounds) - 1 for bounds in blocks))  # more would be empty
-        if count > 1 and settings.client is None:
+        if count > 1 and settings.client is None and not matrix:
             limited = settings.unlimited if is_on_disk(sides[USERS].ratings) else settings
             limited.require(bytes_for_parts(sides, count), f"sharing the ratings among {count:,} parts")
         n_concurrent = count if parts else 1  # a forced number of parts may all land on one worker
         recipes = cut_into_parts(sides, blocks, count, n_concurrent)
-        with executor.open_group(_alternate, recipes, with_loss=with_loss) as group:
+        with executor.progress(2 * iterations), executor.open_group(_alternate, recipes, with_loss=with_loss) as group:
             for done in stops:
                 yield _join(done, group.ask(done))
