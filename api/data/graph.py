@@ -3,7 +3,7 @@
 import copy
 import functools
 import sys
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,13 @@ from coresift.data.records import IdOptions, Plan, read_records
 from coresift.data.roles import Column
 from coresift.data.stores import MemoryStore
 from coresift.data.vertices import GraphBase, require_vertices
+from coresift.data.worker_graph import WorkerGraph
+from coresift.data.worker_records import edge_records
 from coresift.dispatch.settings import current, flag
 from coresift.kernels.types import F64Array, Vertices
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _COMBINE = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
@@ -109,8 +114,12 @@ class Graph(GraphBase):
         *,
         text_ids: bool = False,
         skip_missing: bool = False,
-    ) -> Self:
-        """Make a graph from a pandas, polars or Arrow table of edges, as `coresift.read_graph` would from its file.
+        client: "Client | None" = None,
+    ) -> Self | WorkerGraph[Self]:
+        """Make a graph from a pandas, polars, Arrow or Dask table of edges, as `read_graph` would from its file.
+
+        With a client, a Dask frame's edges stay on the workers, and the result stands for a Graph in any call. Its
+        ``load()`` gives the Graph itself. Without a client, the frame is loaded if it fits the memory limit.
 
         Parameters
         ----------
@@ -123,6 +132,8 @@ class Graph(GraphBase):
             By default False, unless a column ``Type`` says ``Directed``, as Gephi's does.
         text_ids, skip_missing : bool, default False
             Whether to turn every id into text, and whether to skip the rows without one.
+        client : optional
+            As in `config`, for a Dask frame.
 
         Examples
         --------
@@ -133,9 +144,14 @@ class Graph(GraphBase):
         """
         wanted = pairs.edge_roles(source, target, weight)
         directed = None if directed is None else flag(directed, "directed")
-        plans, directed = pairs.edge_plans([frames.source_of(frame)], wanted, directed)
         options = IdOptions(flag(text_ids, "text_ids"), flag(skip_missing, "skip_missing"))
-        return cls._from_plans(plans, directed, wanted["weight"] is not False, options)[0]
+        settings, weighted = current(client=client), wanted["weight"] is not False
+        if frames.is_dask_frame(frame):
+            records, directed = edge_records(frame, wanted, directed, options, settings)
+            on_workers = WorkerGraph(records, directed, weighted, cls)
+            return on_workers.load() if settings.client is None else on_workers
+        plans, directed = pairs.edge_plans([frames.source_of(frame)], wanted, directed)
+        return cls._from_plans(plans, directed, weighted, options)[0]
 
     @classmethod
     def _from_plans(

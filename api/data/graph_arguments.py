@@ -1,14 +1,18 @@
 """What a call takes as its graph: a `Graph`, its shards, a frame of edges, a SciPy matrix or a NetworkX graph."""
 
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from coresift.data.arrays import is_sparse
-from coresift.data.frames import column_names, is_frame
+from coresift.data.frames import column_names, is_dask_frame, is_frame
 from coresift.data.graph import Graph, is_networkx
 from coresift.data.roles import columns_named
 from coresift.data.shards.folder import Shards
+from coresift.data.worker_graph import WorkerGraph
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 Weight = str | bool | None
 """Which weights a call reads; see `as_graph`."""
@@ -36,25 +40,36 @@ def uses_weights(g: Any, weight: Any) -> bool:
     return True
 
 
-def as_graph(g: Any, weight: Weight = "auto", *, weighted_by_default: bool = False) -> Graph:
-    """Return a call's argument as a Graph, with the weights that `weight` asks for.
+def as_graph(
+    g: Any, weight: Weight = "auto", *, weighted_by_default: bool = False, client: "Client | None" = None
+) -> Graph:
+    """Return a call's argument as a Graph in this process, with the weights that `weight` asks for.
 
     Under "auto", a Graph or its shards keep their weights. The others keep those named "weight" only for a call that is
     `weighted_by_default`, as PageRank is in NetworkX and closeness is not.
     """
+    graph = as_graph_anywhere(g, weight, weighted_by_default, client)
+    return graph.load(client=client) if isinstance(graph, WorkerGraph) else graph
+
+
+def as_graph_anywhere(
+    g: Any, weight: Weight, weighted_by_default: bool, client: "Client | None"
+) -> Graph | WorkerGraph[Graph]:
+    """As `as_graph`, but edges that are on workers stay there."""
     weight = _checked_weight(weight)
     if isinstance(g, Shards) and g.kind == "graph":
         g = cast(Graph, g.load())
-    if isinstance(g, Graph):
+    if isinstance(g, Graph | WorkerGraph):
         return g if uses_weights(g, weight) == g.weighted else g._unweighted
     if is_networkx(g):
         if weight == "auto":
             weight = weighted_by_default and any(value != 1 for *_, value in g.edges(data="weight", default=1))
         return Graph.from_networkx(g, weight=weight)
-    if is_frame(g):
+    if is_frame(g) or is_dask_frame(g):
         if weight == "auto":
-            weight = weighted_by_default and bool(columns_named(column_names(g), "weight"))
-        return Graph.from_frame(g, weight=weight)
+            names = list(map(str, g.columns)) if is_dask_frame(g) else column_names(g)
+            weight = weighted_by_default and bool(columns_named(names, "weight"))
+        return Graph.from_frame(g, weight=weight, client=client)
     if is_sparse(g):
         if weight != "auto":
             return as_graph(Graph.from_sparse(g, weighted=weight is not None), weight)
@@ -66,9 +81,9 @@ def as_graph(g: Any, weight: Weight = "auto", *, weighted_by_default: bool = Fal
     )
 
 
-def as_unweighted(g: Any, weight: Weight, call: str) -> Graph:
+def as_unweighted(g: Any, weight: Weight, call: str, client: "Client | None") -> Graph:
     """As `as_graph`, for a call that can only count hops."""
-    graph = as_graph(g, weight)
+    graph = as_graph(g, weight, client=client)
     if graph.weighted:
         raise ValueError(f"g has weights, but {call} counts hops; pass weight=None to ignore them")
     return graph

@@ -112,7 +112,7 @@ def farness(
     >>> cs.farness(cs.Graph.from_edges([0, 1, 3], [1, 2, 4]))
     Farness(total=array([3, 2, 3, 1, 1]), reached=array([2, 2, 2, 1, 1]))
     """
-    graph = as_graph(g, weight)
+    graph = as_graph(g, weight, client=client)
     sums = _sums(graph, vertices, direction, compress, current(device=device, client=client), harmonic=False)
     return Farness(sums[TOTAL].astype(np.float64 if graph.weighted else np.int64), sums[REACHED].astype(np.int64))
 
@@ -160,7 +160,7 @@ def closeness(
     >>> cs.closeness(g, ["b"])
     array([0.75])
     """
-    graph = as_graph(g, weight)
+    graph = as_graph(g, weight, client=client)
     wf_improved = flag(wf_improved, "wf_improved")
     if samples is not None:
         from coresift.data.arrays import seed_of  # it loads SciPy, which an exact call does not need
@@ -213,7 +213,7 @@ def harmonic(
     >>> cs.harmonic(cs.Graph.from_edges([0, 1], [1, 2], directed=True))
     array([0. , 1. , 1.5])
     """
-    graph = as_graph(g, weight)
+    graph = as_graph(g, weight, client=client)
     settings = current(device=device, client=client)
     if sources is None:
         sums = _sums(graph, vertices, direction, compress, settings, harmonic=True)[HARMONIC]

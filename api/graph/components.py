@@ -84,7 +84,7 @@ def connected_components(g: Any, *, device: str | None = None, client: "Client |
     with graph.executor(seconds) as executor:
         paying = min(m // (MIN_EDGES_PER_VERTEX * n), int(seconds / executor.min_task_seconds))
         fitting = graph.vertex_settings.free_memory() // (VERTEX_BYTES * n)
-        n_tasks = max(min(executor.slots, paying, fitting), 1)
+        n_tasks = max(min(executor.slots, paying, fitting), graph.count_workers(executor, seconds, 1, traffic=4 * n))
         if settings.client is None:
             forests = executor.map(_grow_forest, graph.ranges(executor, n_tasks), n_concurrent=n_tasks).collect()
             roots = _join_forests(forests, SerialExecutor(executor.device, executor.tick))

@@ -214,7 +214,7 @@ def group_closeness(
     >>> picks.ids, picks.cost
     (array(['c', 'e'], dtype=object), 5.0)
     """
-    graph = as_unweighted(g, weight, "group_closeness")
+    graph = as_unweighted(g, weight, "group_closeness", client)
     k = checked_count(k, graph)
     distances = Distances(graph, direction, current(device=device, client=client))
     objective = Objective(_GroupCloseness(distances.graph, _values_alone(distances)), index=graph.labels)

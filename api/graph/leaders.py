@@ -248,7 +248,7 @@ def top_closeness(
     >>> cs.top_closeness(cs.Graph.from_edges(["a", "b", "c", "c"], ["b", "c", "d", "e"]), 2)
     (array(['c', 'b'], dtype=object), array([0.8       , 0.66666667]))
     """
-    graph = as_graph(g, weight)
+    graph = as_graph(g, weight, client=client)
     k = checked_count(k, graph)
     n = graph.n_vertices
     scoring = Scoring(

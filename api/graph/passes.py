@@ -1,10 +1,13 @@
-"""What every algorithm that passes over edges starts from: a Graph or its shards, and a division of the memory limit.
+"""What every algorithm that passes over edges starts from: a graph, wherever it is, and a division of the memory limit.
 
 Values for the vertices stay in memory. Edges get what those leave, and are streamed if that is too little.
 """
 
+import collections
 import functools
 import itertools
+import os
+import platform
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -12,17 +15,20 @@ from typing import Any
 
 from coresift import dispatch
 from coresift.data.graph import Graph
-from coresift.data.graph_arguments import Weight, as_graph, uses_weights
+from coresift.data.graph_arguments import Weight, as_graph_anywhere, uses_weights
 from coresift.data.partitions.edges import Direction, Edges, MemoryEdges
 from coresift.data.partitions.parts import NO_STRENGTHS, GraphCopy, GraphPartition, cut_intervals
 from coresift.data.partitions.shuffled import share_edges, shuffle_edges
-from coresift.data.partitions.streaming import free_bytes_on, run_length
+from coresift.data.partitions.streaming import run_length
 from coresift.data.shards.graph import GraphShards
+from coresift.data.worker_graph import WorkerGraph
 from coresift.dispatch.parts import Partition, Recipe
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
 from coresift.kernels.edges.host.arcs import Degrees, add_degrees, zero_degrees
+from coresift.kernels.hardware import Cpu
+from coresift.kernels.memory import require
 
 MIN_WEIGHT, MAX_WEIGHT = 1e-100, 1e100  # of a weight that is not 0, so that no share of a sum overflows
 EDGE_BYTES = 16  # both ends and a weight
@@ -30,6 +36,9 @@ MAX_STREAMING_BYTES = 2**26  # a GPU needs no more for the edges that stream thr
 MIN_EDGE_SHARE = 0.25  # of the memory limit. The estimates for the vertices are generous enough to leave that much
 MAX_PARTITIONS = 64  # unless there are more threads. Each pair of partitions trades messages in every round
 ROUTE_BYTES = 24  # for each vertex and partition, beside its value: the partition may mirror it
+READING_SECONDS = 1e-7  # of one core, to load a row of a Dask frame and look up its ids
+JOINING_COPIES = 2  # of a worker's edges while it joins them: the pieces, and the whole
+SHUFFLE_COPIES = 3  # beside its range, for each end by which an edge is dealt out: as sent, as received and as joined
 
 
 class _InMemory:
@@ -101,41 +110,60 @@ def check_strengths(weight_range: tuple[float, float]) -> None:
         raise ValueError(f"g has the weight {weight:g}; a strength must {rule}")
 
 
-def _free_bytes(_: int, executor: SerialExecutor) -> int:
-    return free_bytes_on(executor.device.open())
+def _free_bytes(_: int, executor: SerialExecutor) -> tuple[tuple[str, int], int]:
+    """Return what tells this process from others, and its free main memory."""
+    return (platform.node(), os.getpid()), Cpu(executor.device.memory_limit).free_memory()
 
 
-def free_bytes_of_workers(executor: Executor, n_workers: int) -> int:
-    """Return the bytes that edges may take on each of the first so many workers."""
-    return int(min(executor.map(_free_bytes, range(n_workers), all_threads=True).collect()))
+def free_bytes_of_ranks(executor: Executor, count: int) -> int:
+    """Return the main memory that edges may take in each rank of a group of so many. Some may share a worker."""
+    found = executor.map(_free_bytes, range(count), all_threads=True).collect()
+    n_ranks = collections.Counter(process for process, _ in found)
+    return int(min(free_bytes // n_ranks[process] for process, free_bytes in found))
+
+
+def _as_source(g: Any, weight: Weight, settings: Settings) -> Graph | GraphShards | WorkerGraph[Graph]:
+    if isinstance(g, GraphShards):
+        g._verify()
+        return g
+    graph = as_graph_anywhere(g, weight, weighted_by_default=True, client=settings.client)
+    return graph.load() if isinstance(graph, WorkerGraph) and settings.client is None else graph
 
 
 class EdgeSource:
-    """The graph of one call, as a source of edges, with the call's memory budget."""
+    """The graph of one call, as a source of edges, with the call's memory budget.
+
+    With a client, the workers count the degrees and deal out the edges. Shards have that behind them.
+    """
 
     def __init__(self, g: Any, settings: Settings, vertex_bytes: int, weight: Weight = "auto") -> None:
         """Refuse the call unless `vertex_bytes` fit for each vertex. For shards, they come on top of the limit."""
-        self.g: Graph | GraphShards = g if isinstance(g, GraphShards) else as_graph(g, weight, weighted_by_default=True)
-        self._source: GraphShards | _UnweightedShards | _InMemory
-        if isinstance(self.g, GraphShards):
-            self.g._verify()
-            as_stored = uses_weights(self.g, weight) == self.g.weighted
-            self._source = self.g if as_stored else _UnweightedShards(self.g, settings)
-        else:
-            self._source = _in_memory.setdefault(self.g, _InMemory(self.g))
-        self._edges = self._source._edges
+        self.g = _as_source(g, weight, settings)
         self.n, self.n_edges, self.directed = self.g.n_vertices, self.g.n_edges, self.g.directed
-        self.nbytes = self._edges.nbytes
+        self._counted: GraphShards | _UnweightedShards | _InMemory | None = None
+        """What has the degrees, unless the workers count them."""
+        self._edges: Edges
+        """Of a graph on workers, none: they only say of what kind it is."""
+        if isinstance(self.g, GraphShards):
+            as_stored = uses_weights(self.g, weight) == self.g.weighted
+            self._counted = self.g if as_stored else _UnweightedShards(self.g, settings)
+            self._edges = self._counted._edges
+        elif isinstance(self.g, WorkerGraph):
+            self._edges = self.g._no_edges
+        else:
+            in_memory = _in_memory.setdefault(self.g, _InMemory(self.g))
+            self._counted = in_memory if settings.client is None else None
+            self._edges = in_memory._edges
+        edge_bytes = EDGE_BYTES if self._edges.weighted else EDGE_BYTES // 2
+        self.nbytes = 0 if isinstance(g, GraphShards) else edge_bytes * self.n_edges
         """Of the edges, if they have to be sent to workers."""
-        self._is_shuffled = settings.client is not None and not isinstance(self.g, GraphShards)
-        """Whether workers count the degrees and deal out the edges. Shards have that behind them."""
 
         self.vertex_settings = settings.unlimited if isinstance(g, GraphShards) else settings
         """Their memory limit holds for what grows with the vertices."""
         self._edge_settings = settings
         """Their memory limit is what the vertices, and a graph that had to be converted, leave."""
         was_converted = not isinstance(g, Graph | GraphShards)
-        self._reserved = self.nbytes + self.g.labels.nbytes if was_converted else 0
+        self._reserved = self._edges.nbytes + self.g.labels.nbytes if was_converted else 0
         self._gpu_bytes = min(MAX_STREAMING_BYTES, EDGE_BYTES * self.n_edges)
         self.reserve(vertex_bytes * self.n, "holding values for the vertices")
 
@@ -152,20 +180,33 @@ class EdgeSource:
         return dispatch.executor(self._edge_settings, seconds, self._gpu_bytes, ("edges",))
 
     def count_workers(self, executor: Executor, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
-        """As `Executor.count_workers`, with at least one vertex for each."""
-        return min(executor.count_workers(seconds, rounds, size, traffic), self.n)
+        """As `Executor.count_workers`, with at least one vertex for each. Reading a Dask frame may pay for more."""
+        count = executor.count_workers(seconds, rounds, size, traffic)
+        if count == 1 and isinstance(self.g, WorkerGraph):
+            count = executor.count_workers(READING_SECONDS * self.n_edges, 1, JOINING_COPIES * self.nbytes)
+        return min(count, self.n)
 
-    def ranges(self, executor: Executor, count: int) -> list[Recipe]:
-        """Return so many parts of consecutive `Edges`."""
-        bounds = itertools.pairwise(self.n_edges * i // count for i in range(count + 1))
-        return [Recipe.of(self._edges.subrange(begin, end), end - begin) for begin, end in bounds]
+    def ranges(self, executor: Executor, count: int, copies: int = JOINING_COPIES, beside: int = 0) -> list[Recipe]:
+        """Return so many parts of consecutive `Edges`.
+
+        A Dask frame is refused unless each rank can hold so many `copies` of its range, `beside` so many bytes.
+        """
+        if not isinstance(self.g, WorkerGraph):
+            bounds = itertools.pairwise(self.n_edges * i // count for i in range(count + 1))
+            return [Recipe.of(self._edges.subrange(begin, end), end - begin) for begin, end in bounds]
+        ranges = self.g._ranges(executor, count)
+        needed = copies * self.nbytes * max(map(len, ranges)) // max(self.n_edges, 1) + beside
+        purpose = f"unless it is sharded first, each of {count:,} part(s) of {self.g}"
+        require(needed, free_bytes_of_ranks(executor, count), purpose)
+        return ranges
 
     def copies(self, executor: Executor, direction: Direction, count: int) -> Sequence[Partition]:
         """Return a `GraphCopy` for each of so many workers."""
-        if self._is_shuffled:
-            return executor.group(share_edges, self.ranges(executor, count), direction=direction)
-        counts = self._edges.arc_counts(self._source._degrees, direction)
-        return [Recipe.of(GraphCopy(i, count, self._edges, counts, self._source._weight_range)) for i in range(count)]
+        if self._counted is None:
+            ranges = self.ranges(executor, count, copies=0, beside=JOINING_COPIES * self.nbytes)
+            return executor.group(share_edges, ranges, direction=direction)
+        counts = self._edges.arc_counts(self._counted._degrees, direction)
+        return [Recipe.of(GraphCopy(i, count, self._edges, counts, self._counted._weight_range)) for i in range(count)]
 
     def count_partitions(
         self, executor: Executor, parts: int | None, seconds: float, rounds: int, value_bytes: int
@@ -190,10 +231,12 @@ class EdgeSource:
         self, executor: Executor, direction: Direction, count: int, n_concurrent: int = 1, with_strengths: bool = False
     ) -> Sequence[Partition]:
         """Return so many `GraphPartition`s of about equal work."""
-        if self._is_shuffled:
+        if self._counted is None:
+            ends = 2 if with_strengths and self._edges.weighted else len(self._edges.orientations(direction))
+            ranges = self.ranges(executor, count, 1 + SHUFFLE_COPIES * ends if count > 1 else JOINING_COPIES)
             options = {"direction": direction, "n_concurrent": n_concurrent, "with_strengths": with_strengths}
-            return executor.group(shuffle_edges, self.ranges(executor, count), **options)
-        degrees, weight_range = self._source._degrees, self._source._weight_range
+            return executor.group(shuffle_edges, ranges, **options)
+        degrees, weight_range = self._counted._degrees, self._counted._weight_range
         counts = self._edges.arc_counts(degrees, direction)
         strengths = degrees.strengths if with_strengths else NO_STRENGTHS
         bounds = cut_intervals(counts, count)

@@ -17,7 +17,7 @@ from coresift.data.partitions.streaming import free_bytes_on, run_length
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.graph.passes import EdgeSource, cheapest_weight, free_bytes_of_workers
+from coresift.graph.passes import EdgeSource, cheapest_weight, free_bytes_of_ranks
 from coresift.kernels.edges import get_backend
 from coresift.kernels.edges.host import arcs
 from coresift.kernels.sparse import CSRBlock, sorts
@@ -123,7 +123,7 @@ def triangles(g: Any, *, device: str | None = None, client: "Client | None" = No
     seconds = graph.n_edges * EDGE_SECONDS
     with graph.executor(seconds) as executor, executor.progress(graph.n):
         n_workers = graph.count_workers(executor, seconds, 1, traffic=graph.nbytes)
-        if n_workers > 1 and PIVOT_BYTES * graph.n_edges < free_bytes_of_workers(executor, n_workers) // 2:
+        if n_workers > 1 and PIVOT_BYTES * graph.n_edges < free_bytes_of_ranks(executor, n_workers) // 2:
             totals = executor.group(_count_together, graph.partitions(executor, "both", n_workers)).collect()[0]
         else:
             counts = executor.map(_count, graph.copies(executor, "both", n_workers), all_threads=True)

@@ -18,7 +18,7 @@ from coresift.data import arrays, points
 from coresift.data.errors import InputError, Option
 from coresift.data.graph import Graph, is_networkx
 from coresift.data.graph_arguments import as_graph
-from coresift.data.shards.graph import GraphShards
+from coresift.data.vertices import GraphBase
 from coresift.dispatch import host_threads
 from coresift.dispatch.settings import current
 from coresift.kernels import distance
@@ -268,7 +268,7 @@ class GraphCut(Objective):
         if max_distance is not None:
             max_distance = arrays.number(max_distance, "max_distance", positive=True)
 
-        is_graph = isinstance(X, Graph | GraphShards) or is_networkx(X)
+        is_graph = isinstance(X, GraphBase) or is_networkx(X)
         if is_graph:
             graph = as_graph(X, weighted_by_default=True)
             index = graph.labels

@@ -117,18 +117,19 @@ class MemoryEdges(Edges):
             if run.size:
                 yield run
 
-    def _like(self, edges: Arcs) -> "MemoryEdges":
+    def with_edges(self, edges: Arcs) -> "MemoryEdges":
+        """Return other edges of the same graph."""
         return MemoryEdges(self.n, edges, self.directed, self.weighted)
 
     def subrange(self, begin: int, end: int) -> "MemoryEdges":
-        return self._like(self._edges.run(begin, end))
+        return self.with_edges(self._edges.run(begin, end))
 
     def split(self, bounds: I64Array, direction: Direction) -> "list[MemoryEdges]":
         if len(bounds) == 2:
             return [self]
         (reverse, _), *others = self.orientations(direction)
         pieces = arcs.split(self._edges.reversed() if reverse else self._edges, bounds, by_tail=bool(others))
-        return [self._like(piece.reversed() if reverse else piece) for piece in pieces]
+        return [self.with_edges(piece.reversed() if reverse else piece) for piece in pieces]
 
     @staticmethod
     def joined(pieces: "Sequence[MemoryEdges]") -> "MemoryEdges":
@@ -136,7 +137,7 @@ class MemoryEdges(Edges):
         if len(pieces) == 1:
             return pieces[0]
         columns = zip(*(piece._edges for piece in pieces), strict=True)
-        return pieces[0]._like(Arcs._make(map(np.concatenate, columns)))
+        return pieces[0].with_edges(Arcs._make(map(np.concatenate, columns)))
 
     def count_degrees(self) -> Degrees:
         degrees = arcs.zero_degrees(self.n)

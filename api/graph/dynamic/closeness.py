@@ -110,7 +110,7 @@ class DynamicCloseness:
         device: str | None = None,
         client: "Client | None" = None,
     ) -> None:
-        graph = as_unweighted(g, weight, "DynamicCloseness")
+        graph = as_unweighted(g, weight, "DynamicCloseness", client)
         span = None if window is None else as_span(window, "window")
         filters = Filters._make(map(flag, (levels, smaller_side, blocks, twins, recompute), Filters._fields))
         self._graph = LabelledGraph(graph.directed, is_inward(direction), filters, {"device": device, "client": client})
