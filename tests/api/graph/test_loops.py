@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import coresift as cs
+from coresift.dispatch import nccl
 from coresift.dispatch.communicator import Communicator, MessageCommunicator
 from coresift.graph import ranks
+from tests import shim as fake_cupy
 from tests.graphs import grid_edges, skewed_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore:max_rounds")
@@ -113,3 +115,14 @@ def test_the_workers_errors_reach_the_caller(client):
             cs.pagerank(g, parts=2)
         with pytest.raises(ValueError, match="does not fit int64"):
             cs.aggregate_messages(g, [0, 0, 0, 2**62], lambda s, t, w: 4 * s, "sum", parts=2)
+
+
+def test_gpu_workers_trade_shares_from_card_to_card(nccl_client, shim):
+    g, totals = skewed_graph(300, 2000), []
+    for tol in (0.5, 0.5, 1e-3):  # the first call also connects the cards
+        found = cs.pagerank(g, tol=tol, parts=2, device="cuda", client=nccl_client)
+        meter = min(nccl_client.run(fake_cupy.take_meter).items())[1]
+        totals.append((meter.launches["update_ranks"], meter.bytes_down, meter.bytes_sent))
+    np.testing.assert_array_equal(found, cs.pagerank(g, tol=tol, device="cuda"))
+    more_steps, more_downloaded, more_sent = np.subtract(totals[2], totals[1])
+    assert more_downloaded <= more_steps * (16 + 2 * nccl.FIRST_BYTES) < more_sent  # and a vote on a checkpoint
