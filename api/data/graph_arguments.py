@@ -1,4 +1,4 @@
-"""What a call takes as its graph: a `Graph`, its shards, a frame of edges, a SciPy matrix or a NetworkX graph."""
+"""What a call takes as its graph: a `Graph`, its shards, any frame of edges, a SciPy matrix or a NetworkX graph."""
 
 from typing import TYPE_CHECKING, Any, cast
 

@@ -196,7 +196,7 @@ class EdgeSource:
             return [Recipe.of(self._edges.subrange(begin, end), end - begin) for begin, end in bounds]
         ranges = self.g._ranges(executor, count)
         needed = copies * self.nbytes * max(map(len, ranges)) // max(self.n_edges, 1) + beside
-        purpose = f"unless it is sharded first, each of {count:,} part(s) of {self.g}"
+        purpose = f"unless its frame is sharded first, each of {count:,} part(s) of {self.g}"
         require(needed, free_bytes_of_ranks(executor, count), purpose)
         return ranges
 

@@ -25,6 +25,7 @@ from coresift.data.shards.graph import GraphShards
 from coresift.data.shards.ratings import RatingShards
 from coresift.data.shards.sorting import Records
 from coresift.data.shards.spool import Spool
+from coresift.data.vertices import GraphBase
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import current, positive_integer, unlimited
 from coresift.io.files import find_files
@@ -162,7 +163,7 @@ def _write(draft: Draft, contents: _Contents, is_graph: bool, shards: int | None
 
 
 def _contents(scratch: Path, path: Any, is_graph: bool, options: dict[str, Any]) -> _Contents:
-    if isinstance(path, Graph | Ratings | Shards) or arrays.is_sparse(path) or is_networkx(path):
+    if isinstance(path, GraphBase | Ratings | Shards) or arrays.is_sparse(path) or is_networkx(path):
         weight = options.pop("weight", "auto") if is_graph else None
         if options:
             raise TypeError(f"{', '.join(options)} applies only to a file or a frame")
@@ -176,7 +177,7 @@ def _contents(scratch: Path, path: Any, is_graph: bool, options: dict[str, Any])
         raise TypeError(f"shard has no option {name!r} for this kind of file; pass kind={other!r} for it")
     if is_frame(path):
         return (
-            _of_graph(Graph.from_frame(path, **options))
+            _of_graph(as_graph(Graph.from_frame(path, **options)))
             if is_graph
             else _of_ratings(Ratings.from_frame(path, **options))
         )

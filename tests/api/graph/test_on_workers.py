@@ -76,7 +76,7 @@ def test_what_does_not_fit_is_refused(client):
     g = cs.Graph.from_frame(random_frame(400_000, 16), client=client)
     with cs.config(client=client, memory_limit="5MB"):
         assert not cs.connected_components(g).any()
-        with pytest.raises(cs.MemoryLimitError, match=r"unless it is sharded first, .* needs 11.2 MB"):
+        with pytest.raises(cs.MemoryLimitError, match=r"unless its frame is sharded first, .* needs 11.2 MB"):
             cs.pagerank(g)
         with pytest.raises(cs.MemoryLimitError, match="takes the whole graph"):
             cs.closeness(g)
