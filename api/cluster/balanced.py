@@ -1,6 +1,6 @@
 """`BalancedClustering`: the scikit-learn estimator around `search` (the direct method) and `coreset`."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,13 +8,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from coresift.cluster import coreset
 from coresift.cluster.bounds import Bounds, as_bounds
-from coresift.cluster.estimator import Clusterer, Seed, align_to_rows, as_weights, n_restarts
+from coresift.cluster.estimator import Clusterer, Seed, align_to_rows, as_lazy_weights, as_weights, n_restarts
 from coresift.cluster.instance import Instance
 from coresift.cluster.search import SearchParams, solve
 from coresift.data import arrays, points
+from coresift.data.chunks import Chunks, Column, DaskColumn, gathered
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import to_host
 from coresift.dispatch import load
+from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import Points
@@ -46,7 +48,7 @@ def _to_degrees(directions: F64Array, longitude_first: bool) -> F64Array:
 def _rows_at(table: Any, indices: I64Array, settings: Settings) -> NDArray[Any]:
     """Return some rows of a table of any kind, dense and on the host."""
     if arrays.is_dask_array(table):
-        return np.asarray(load(settings, table[indices]))
+        return np.asarray(load(settings, Chunks.of_array(table).take(indices).recipe()))
     if arrays.is_sparse(table):
         return np.asarray(table.tocsr()[indices].toarray())
     if isinstance(table, np.ndarray):
@@ -63,6 +65,14 @@ def _nearest_centres(
         rows = slice(first, first + batch_size)
         labels[rows] = centres.nearest(queries.take(rows), range(len(centres)), size, np.inf, executor)[1][:, 0]
     return labels
+
+
+def _nearest_in_chunk(queries: Points, executor: SerialExecutor, centres: DevicePoints, batch_size: int) -> Any:
+    return _nearest_centres(centres, executor, queries, batch_size)
+
+
+def _bounds_without_demands(*arguments: Any) -> Bounds:
+    return as_bounds(*arguments)._replace(demands=None)
 
 
 class BalancedClustering(Clusterer):
@@ -83,7 +93,7 @@ class BalancedClustering(Clusterer):
         ``"coreset"`` clusters a few representatives of each of some `parts`, `coreset_size` from each, and maps the
         answer back. Only ``"direct"``, with counts, assigns the rows to its centres optimally.
     parts, coreset_size : int, optional
-        By default they follow from the size of the data. A Dask array's chunks are its parts.
+        By default they follow from the size of the data. The chunks or partitions of Dask rows are their parts.
     n_init : int or "auto", default "auto"
         The best of this many starts is kept. ``"auto"`` is from 10 for small problems down to 1.
     max_iter : int, default 300
@@ -220,18 +230,30 @@ class BalancedClustering(Clusterer):
             seed=self._seed(),
         )
 
+    def _bounds(self, demand: Any, n: int, k: int, settings: Settings) -> Bounds:
+        """Check the bounds. Demands that stay in Dask are checked against them on a worker."""
+        limits = self.size_min, self.size_max, self.capacity
+        if not isinstance(demand, DaskColumn):
+            settings.require(0 if self.capacity is None else DEMAND_BYTES * n, f"the demands of {n:,} rows")
+            return as_bounds(*limits, demand, n, k)
+        demands: Any = arrays.as_lazy_column(demand, "demand", n, "row")
+        bounds: Bounds = load(settings, Recipe(_bounds_without_demands, *limits, demands.chunks.recipe(), n, k))
+        return bounds if bounds.capacities is None else bounds._replace(demands=demands)
+
     def _cluster(
-        self, table: Any, metric: str, weights: F64Array, bounds: Bounds, settings: Settings
+        self, table: Any, metric: str, weights: Column, bounds: Bounds, settings: Settings
     ) -> coreset.Clustering | None:
         """Run the chosen method. Return None if it finds no packing of the demands."""
         params = self._search_params(len(weights), len(bounds.max_sizes))
         parts = None if self.parts is None else positive_integer(self.parts, "parts")
         size = None if self.coreset_size is None else positive_integer(self.coreset_size, "coreset_size")
-        rows = as_metric_rows(table, metric, settings)
+        rows = as_metric_rows(table, metric, settings, unread=True)
         if self.method == "coreset":
             return coreset.two_rounds(rows, self.objective, weights, bounds, parts, size, params, settings)
-        in_memory = rows.gather_points(settings, "the coreset method works in parts")
-        best = solve(Instance(rows.space, in_memory, self.objective, weights, bounds), params, settings)
+        space, in_memory = rows.gather(settings, "the coreset method works in parts")
+        best = solve(
+            Instance(space, cast(Points, in_memory), self.objective, gathered(weights), bounds), params, settings
+        )
         return None if best is None else coreset.Clustering(best, best.assignment.labels(len(weights)), best.cost)
 
     def fit(
@@ -255,11 +277,12 @@ class BalancedClustering(Clusterer):
         table = self._as_metric_table(X, True, settings)
         n = table.shape[0]
         k = self._check_n_clusters(n)
-        settings.require(0 if self.capacity is None else DEMAND_BYTES * n, f"the demands of {n:,} rows")
         self._refuse_misplaced_demand(y, sample_weight, demand)
-        demand = align_to_rows(demand, "demand", X, n)
-        bounds = as_bounds(self.size_min, self.size_max, self.capacity, demand, n, k)
-        weights = as_weights(sample_weight, X, n)
+        stays_on_workers = self.method == "coreset" and settings.client is not None and arrays.is_dask_array(table)
+        demand = align_to_rows(demand if stays_on_workers else gathered(demand), "demand", X, n)
+        bounds = self._bounds(demand, n, k, settings)
+        is_lazy = stays_on_workers and isinstance(sample_weight, DaskColumn)
+        weights = as_lazy_weights(sample_weight, n) if is_lazy else as_weights(sample_weight, X, n)
         longitude_first = metric == "haversine" and points.latitude_first(X) is not X
 
         found = self._cluster(table[:, ::-1] if longitude_first else table, metric, weights, bounds, settings)
@@ -322,11 +345,10 @@ class BalancedClustering(Clusterer):
         batch_size = int(np.clip((settings.memory_limit or np.inf) / (8 * QUERY_BYTES), 1, MAX_QUERIES))
         space = points.enclose(metric, columns, [queries, centres], settings)
         centre_rows = MetricRows(space, centres)
-        labels = []
-        for cut in [slice(None)] if isinstance(queries, Points) else queries.cuts():
-            chunk = queries if isinstance(queries, Points) else load(settings, queries.take(cut).recipe())
-            with MetricRows(space, chunk).open_executor(settings, len(chunk) * len(centres)) as executor:
-                labels.append(
-                    on_one_device(executor, centre_rows, 1, _nearest_centres, queries=chunk, batch_size=batch_size)
-                )
-        return np.concatenate(labels)
+        with MetricRows(space, queries).open_executor(settings, len(queries) * len(centres)) as executor:
+            if isinstance(queries, Points):
+                return on_one_device(executor, centre_rows, 1, _nearest_centres, queries=queries, batch_size=batch_size)
+            chunks = [queries.take(cut).recipe() for cut in queries.cuts()]
+            replica = executor.broadcast(centre_rows, DevicePoints)
+            found = executor.map(_nearest_in_chunk, chunks, all_threads=True, centres=replica, batch_size=batch_size)
+            return np.concatenate(found.collect())

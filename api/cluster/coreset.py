@@ -8,13 +8,16 @@
 Invariant: a cluster's quotas add up to its size among the representatives, so the bounds hold for the rows too. With
 demands, the second round instead packs all rows in one task, since a part's share of the capacities may hold no
 packing.
+
+On a cluster, the parts and their representatives stay on the workers. The client gets the centres, the quotas and the
+labels.
 """
 
-import itertools
 import math
+import operator
 from collections.abc import Sized
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,15 +26,17 @@ from coresift.cluster.bounds import Bounds
 from coresift.cluster.instance import ARC_BYTES, Assignment, Centres, Instance, Solution, search_bytes
 from coresift.cluster.packer import Packer
 from coresift.cluster.quotas import are_alike, refine
-from coresift.cluster.search import SearchParams, solve
+from coresift.cluster.search import SearchParams, as_replica, best_solution, restarts_on, solve
 from coresift.cluster.tasks import TaskRunner
+from coresift.data.chunks import Column, even_cuts, fetch, free_on_workers, piece_of
 from coresift.data.points import AnyPoints, DaskPoints, on_host
-from coresift.dispatch.parts import Recipe
+from coresift.dispatch.parts import Partition, Recipe, listed
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import SerialExecutor
+from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.distance import Metric, MetricSpace, Points, StopCriteria
 from coresift.kernels.distance.host import DevicePoints, cluster_stats
 from coresift.kernels.hardware import Cpu
+from coresift.kernels.memory import require
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.diverse.farthest import farthest_from
 from coresift.select.diverse.rows import MetricRows
@@ -71,7 +76,7 @@ class Clustering(NamedTuple):
     """Centres, with the label of every row and the cost of those labels."""
 
     solution: Solution
-    """Under the core-set method, its assignment and cost are those of the representatives."""
+    """Under the core-set method, its cost is that of the representatives, and its assignment is empty."""
     labels: I64Array
     cost: float
 
@@ -180,17 +185,22 @@ def _assign_part(
 
 
 def _pack_all(
-    _: tuple[()],
+    whole: _Part,
     executor: SerialExecutor,
-    instance: Instance,
+    space: MetricSpace,
+    objective: str,
+    bounds: Bounds,
     centres: Centres,
     prices: F64Array,
     seed: int,
     memory_limit: int | None,
 ) -> tuple[I64Array, float] | None:
     """The second round with demands: return the labels of all rows and their cost, or None if no packing is found."""
-    device_points = _upload(instance.space, instance.points, executor, memory_limit)
-    packer = Packer(instance._replace(memory_limit=memory_limit), device_points, executor, prices)
+    points = on_host(whole.points)
+    bounds = bounds._replace(demands=whole.demands)
+    instance = Instance(space, points, objective, np.array(whole.weights), bounds, memory_limit=memory_limit)
+    device_points = _upload(space, points, executor, memory_limit)
+    packer = Packer(instance, device_points, executor, prices)
     assignment = packer.pack(centres, np.random.default_rng(seed))
     return None if assignment is None else (assignment.clusters, instance.cost_of(assignment))
 
@@ -201,14 +211,13 @@ def _cuts(rows: MetricRows, parts: int | None, size: int) -> list[slice]:
     if parts is None and isinstance(rows.points, DaskPoints):
         return rows.points.cuts()
     default = max(-(-n // MAX_PART_ROWS), round(math.sqrt(n / size) / 4), 1)
-    count = min(parts or default, n)
-    return [slice(*cut) for cut in itertools.pairwise(n * i // count for i in range(count + 1))]
+    return even_cuts(n, min(parts or default, n))
 
 
-def _partition(points: AnyPoints, cut: slice, weights: F64Array, demands: F64Array | None) -> Sized:
+def _partition(points: AnyPoints, cut: slice, weights: Column, demands: Column | None) -> Sized:
     """Return the recipe by which a worker gets one `_Part`."""
     rows = points.take(cut)
-    fields = cut.start, weights[cut], None if demands is None else demands[cut]
+    fields = cut.start, piece_of(weights, cut), piece_of(demands, cut)
     return Recipe(_Part, rows if isinstance(rows, Points) else rows.recipe(), *fields, size=len(rows))
 
 
@@ -217,7 +226,9 @@ def _check_memory(
 ) -> tuple[int, int]:
     """Refuse a job that cannot fit. Return the bytes that this process holds throughout, and a task's usual bytes."""
     n, columns = rows.n, len(rows.space.centre)
-    held_bytes = LABEL_BYTES * n + min(size * len(cuts), n) * (KEPT_BYTES + KEPT_COLUMN_BYTES * columns)
+    held_bytes = LABEL_BYTES * n
+    if settings.client is None:
+        held_bytes += min(size * len(cuts), n) * (KEPT_BYTES + KEPT_COLUMN_BYTES * columns)
     if isinstance(rows.points, Points):
         held_bytes += rows.points.bytes_to_reach(Cpu())
     longest = max(cut.stop - cut.start for cut in cuts)
@@ -234,16 +245,31 @@ def _check_memory(
     return held_bytes, task_bytes + ARC_BYTES * min(RANKS, k - 1) * longest
 
 
-def _union(
-    coresets: list[_Coreset], space: MetricSpace, objective: str, bounds: Bounds
-) -> tuple[Instance, I64Array, I64Array]:
-    """Return the instance of all representatives, each one's index among the rows, and each one's part."""
+class _Summary(NamedTuple):
+    """The representatives of all parts."""
+
+    instance: Instance
+    indices: I64Array
+    """Each one's index among the rows."""
+    owners: I64Array
+    """Each one's part."""
+
+
+class _Plan(NamedTuple):
+    """What the second round needs from the clustering of the representatives."""
+
+    solution: Solution
+    centres: Centres
+    quotas: F64Array
+
+
+def _union(coresets: list[_Coreset], _: SerialExecutor, space: MetricSpace, objective: str, bounds: Bounds) -> _Summary:
     indices, points, counts, weights, demands = zip(*coresets, strict=True)
     joined = Points(np.vstack([each.rows for each in points]), np.concatenate([each.scale for each in points]))
-    if bounds.demands is not None:
+    if bounds.capacities is not None:
         bounds = bounds._replace(demands=np.concatenate(demands))
     instance = Instance(space, joined, objective, np.concatenate(weights), bounds, np.concatenate(counts))
-    return instance, np.concatenate(indices), np.repeat(np.arange(len(coresets)), list(map(len, indices)))
+    return _Summary(instance, np.concatenate(indices), np.repeat(np.arange(len(coresets)), list(map(len, indices))))
 
 
 def _quotas(summary: Instance, assignment: Assignment, owners: I64Array, n_parts: int) -> F64Array:
@@ -255,10 +281,36 @@ def _quotas(summary: Instance, assignment: Assignment, owners: I64Array, n_parts
     return quotas
 
 
+def _plan(summary: _Summary, solution: Solution | None) -> _Plan:
+    assert solution is not None  # representatives may be split, so they need no packing
+    centres = solution.centres(summary.instance)
+    if solution.medoids is not None:
+        centres = centres.compact()
+        solution = solution._replace(medoids=summary.indices[solution.medoids])
+    quotas = _quotas(summary.instance, solution.assignment, summary.owners, int(summary.owners[-1]) + 1)
+    return _Plan(solution._replace(assignment=Assignment._make(each[:0] for each in solution.assignment)), centres, quotas)
+
+
+def _plan_on_workers(executor: Executor, runner: TaskRunner, summary: Partition, params: SearchParams) -> _Plan:
+    """Cluster the representatives where they are, with the restarts side by side."""
+    replica = executor.map(as_replica, [Recipe(operator.attrgetter("instance"), summary)], all_threads=True)
+    best = Recipe(best_solution, *restarts_on(runner, replica[0], params))
+    plan: _Plan = fetch(executor, Recipe(_plan, summary, best))
+    return plan
+
+
+def _require_room_to_pack(executor: Executor, rows: MetricRows, k: int, settings: Settings) -> None:
+    """Refuse to gather Dask rows in a task that has no room for them."""
+    if isinstance(rows.points, DaskPoints):
+        free = settings.free_memory() if settings.client is None else free_on_workers(executor, 1)
+        needed = rows.copy_bytes(rows.n) + search_bytes(rows.n, k, len(rows.space.centre), rows.nbytes)
+        require(needed, free, f"gathering {rows.n:,} rows to pack their demands")
+
+
 def two_rounds(
     rows: MetricRows,
     objective: str,
-    weights: F64Array,
+    weights: Column,
     bounds: Bounds,
     parts: int | None,
     size: int | None,
@@ -266,36 +318,38 @@ def two_rounds(
     settings: Settings,
 ) -> Clustering | None:
     """Cluster the rows through `size` representatives of each of `parts`. Return None if no packing is found."""
-    space = rows.space
     n, k = rows.n, len(bounds.max_sizes)
     size = max(size or max(KEPT_PER_CLUSTER * k, MIN_KEPT), k)
     cuts = _cuts(rows, parts, size)
-    partitions = [_partition(rows.points, cut, weights, bounds.demands) for cut in cuts]
-    held_bytes, task_bytes = _check_memory(rows, cuts, size, k, bounds.demands is not None, settings)
-    with rows.open_executor(settings, 2 * n * size) as executor:
+    demands, bounds = bounds.demands, bounds._replace(demands=None)
+    held_bytes, task_bytes = _check_memory(rows, cuts, size, k, demands is not None, settings)
+    with rows.open_executor(settings, 2 * n * size, len(cuts) if demands is None else 1) as executor:
+        if demands is not None:
+            _require_room_to_pack(executor, rows, k, settings)
+        rows = rows.kept(executor, settings)
+        partitions = [_partition(rows.points, cut, weights, demands) for cut in cuts]
         runner = TaskRunner(executor, settings, held_bytes, task_bytes)
-        coresets = runner.map(_build_coreset, partitions, space=space, objective=objective, size=size, seed=params.seed)
-        summary, indices, owners = _union(coresets, space, objective, bounds)
+        shared: dict[str, Any] = {"space": rows.space, "objective": objective}
+        coresets = runner.map(_build_coreset, partitions, **shared, size=size, seed=params.seed)
+        union = executor.map(_union, [Recipe(listed, *coresets)], all_threads=True, **shared, bounds=bounds)
         del coresets
-        solution = solve(summary, params, settings, held_bytes - LABEL_BYTES * n)
-        assert solution is not None  # representatives may be split, so they need no packing
-        centres = solution.centres(summary)
-        if solution.medoids is not None:
-            centres = centres.compact()
-            solution = solution._replace(medoids=indices[solution.medoids])
+        if settings.client is None:
+            (summary,) = union.collect()
+            plan = _plan(summary, solve(summary.instance, params, settings, held_bytes - LABEL_BYTES * n))
+        else:
+            plan = _plan_on_workers(executor, runner, union[0], params)
+        solution, centres, quotas = plan
+        shared |= {"centres": centres, "prices": solution.prices}
 
-        if bounds.demands is not None:
-            points = rows.gather_points(settings)
-            instance = executor.broadcast(Instance(space, on_host(points), objective, np.array(weights), bounds))
-            (packed,) = runner.map(
-                _pack_all, [()], instance=instance, centres=centres, prices=solution.prices, seed=params.seed
-            )
+        if demands is not None:
+            whole = _partition(rows.points, slice(0, n), weights, demands)
+            (packed,) = runner.collect(runner.map(_pack_all, [whole], **shared, bounds=bounds, seed=params.seed))
             return None if packed is None else Clustering(solution, *packed)
 
-        quotas = _quotas(summary, solution.assignment, owners, len(cuts))
-        shared = {"space": space, "objective": objective, "centres": centres, "prices": solution.prices}
         if objective != "kcenter" and are_alike(quotas):
-            quotas = refine(quotas, np.array(runner.map(_preferences, partitions, **shared)))
+            quotas = refine(quotas, np.array(runner.collect(runner.map(_preferences, partitions, **shared))))
         by_part = executor.broadcast({cut.start: row for cut, row in zip(cuts, quotas, strict=True)})
-        labels, costs = zip(*runner.map(_assign_part, partitions, **shared, quotas=by_part), strict=True)
+        labels, costs = zip(
+            *runner.collect(runner.map(_assign_part, partitions, **shared, quotas=by_part)), strict=True
+        )
     return Clustering(solution, np.concatenate(labels), max(costs) if objective == "kcenter" else math.fsum(costs))

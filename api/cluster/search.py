@@ -7,7 +7,8 @@ sample. With demands, rows may be split until the centres have settled, and are 
 Invariant: a solution ends on an assignment, so its bounds hold and its cost is that of its own centres.
 """
 
-from typing import NamedTuple, cast
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from coresift.cluster.seeding import plus_plus
 from coresift.cluster.tasks import TaskRunner
 from coresift.cluster.update import next_means, next_medoids
 from coresift.data.points import on_host, values_at
+from coresift.dispatch.parts import Broadcast, Partition
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import TIE, Points
@@ -221,6 +223,23 @@ def _restart(
     return found
 
 
+def restarts_on(runner: TaskRunner, uploaded: Broadcast | Partition, params: SearchParams) -> Sequence[Partition]:
+    """Run the restarts side by side. `uploaded` is the result of `as_replica`, or a partition that is."""
+    return runner.map(_restart, [[i] for i in range(params.restarts)], uploaded=uploaded, params=params)
+
+
+def as_replica(instance: Instance, *_: Any) -> Broadcast:
+    """A task: return the instance in the form that each worker uploads once, for all its restarts."""
+    return Broadcast(instance, _upload)
+
+
+def best_solution(*results: Solution | None) -> Solution | None:
+    """Return the first of the restarts' results that ties with the best."""
+    solutions = [solution for solution in results if solution is not None]
+    least = min((solution.cost for solution in solutions), default=0.0)
+    return next((solution for solution in solutions if solution.cost <= least * (1 + TIE)), None)
+
+
 def solve(instance: Instance, params: SearchParams, settings: Settings, held_bytes: int = 0) -> Solution | None:
     """Return the best of the restarts, which run side by side; or None if none of them could pack the demands.
 
@@ -236,9 +255,6 @@ def solve(instance: Instance, params: SearchParams, settings: Settings, held_byt
         dispatch.executor(settings, seconds, instance.nbytes + ROW_BYTES * n, ("distance",)) as executor,
         executor.progress(params.restarts),
     ):
-        uploaded = executor.broadcast(instance, _upload)
         runner = TaskRunner(executor, settings, held_bytes, task_bytes)
-        results = runner.map(_restart, [[i] for i in range(params.restarts)], uploaded=uploaded, params=params)
-    solutions = [solution for solution in results if solution is not None]
-    least = min((solution.cost for solution in solutions), default=0.0)
-    return next((solution for solution in solutions if solution.cost <= least * (1 + TIE)), None)
+        results = runner.collect(restarts_on(runner, as_replica(instance), params))
+    return best_solution(*results)

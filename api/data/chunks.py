@@ -15,11 +15,13 @@ from coresift.data.ids import to_host
 from coresift.dispatch import load
 from coresift.dispatch.parts import Recipe, listed
 from coresift.dispatch.settings import Settings
+from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.distance import Points
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.types import I64Array
 
 GATHERED_ENTRY_BYTES = 16  # for each entry of a column: in its chunk, and in the whole
+LONG_JOB_SECONDS = 1e9  # a job of this length gets every worker
 
 
 def take(values: Any, rows: slice | I64Array) -> Any:
@@ -46,6 +48,30 @@ def even_cuts(n: int, count: int) -> list[slice]:
     return [slice(*cut) for cut in itertools.pairwise(n * i // count for i in range(count + 1))]
 
 
+def rows_in(run: slice, rows: I64Array) -> I64Array:
+    """Return those of `rows` that lie in a run, numbered from its start."""
+    return np.asarray(rows[(rows >= run.start) & (rows < run.stop)] - run.start)
+
+
+def count_ranks(executor: Executor, n: int) -> int:
+    """Return how many ranks share `n` rows that are in Dask: one on each worker, since the rows are spread already."""
+    return min(executor.count_workers(LONG_JOB_SECONDS, 1), n)
+
+
+def fetch(executor: Executor, part: Any) -> Any:
+    """Bring the value of one partition to the client."""
+    return executor.reduce([part], lambda _, value: value, None)
+
+
+def _free_memory(_: Any, executor: SerialExecutor) -> int:
+    return Cpu(executor.device.memory_limit).free_memory()
+
+
+def free_on_workers(executor: Executor, count: int) -> int:
+    """Return the main memory that each of the first `count` workers may take."""
+    return int(min(executor.map(_free_memory, [()] * count, all_threads=True).collect()))
+
+
 @dataclass(frozen=True, eq=False)
 class Chunks:
     """Consecutive runs of rows, none of them empty. Each is a Dask value or a partition."""
@@ -58,6 +84,12 @@ class Chunks:
     def of(cls, parts: Sequence[Any], sizes: Sequence[int]) -> "Chunks":
         filled = [part for part, size in zip(parts, sizes, strict=True) if size]
         return cls(filled, np.cumsum([0, *filter(None, sizes)]))
+
+    @classmethod
+    def of_array(cls, array: Any) -> "Chunks":
+        """Return the chunks of a Dask array of two dimensions, each with all its columns."""
+        array = array.rechunk({1: -1})
+        return cls.of(list(array.to_delayed()[:, 0]), array.chunks[0])
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
@@ -144,12 +176,13 @@ def gathered(values: Any) -> Any:
 def piece_of(column: Column | None, rows: slice | I64Array) -> Any:
     """Return what stands for some of a column's values among the arguments of a `Recipe`.
 
-    A column that is one value, broadcast, is filled in on the worker: pickle would write it out in full.
+    A column that is one value, broadcast, is made again on the worker: pickle would write it out in full.
     """
     if isinstance(column, DaskColumn):
         return column.chunks.take(rows).recipe()
     piece = take(column, rows)
-    return Recipe(np.full, len(piece), piece[0]) if piece is not None and piece.strides == (0,) else piece
+    is_broadcast = piece is not None and len(piece) and piece.strides == (0,)
+    return Recipe(np.broadcast_to, piece[0], len(piece)) if is_broadcast else piece
 
 
 class Block(NamedTuple):

@@ -5,6 +5,7 @@ Hamming and Jaccard. `enclose` then finds a ball around them, from which the ker
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -12,7 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from coresift.data import arrays
-from coresift.data.chunks import Chunks
+from coresift.data.chunks import Chunks, even_cuts, fetch
 from coresift.data.errors import InputError
 from coresift.data.ids import to_host
 from coresift.data.roles import coordinate_columns
@@ -207,9 +208,7 @@ class DaskPoints:
 
     @classmethod
     def of(cls, array: Any, metric: Metric, name: str) -> "DaskPoints":
-        array = array.rechunk({1: -1})
-        chunks = Chunks.of(list(array.to_delayed()[:, 0]), array.chunks[0])
-        return cls(chunks, metric, name, array.dtype, int(array.shape[1]))
+        return cls(Chunks.of_array(array), metric, name, array.dtype, int(array.shape[1]))
 
     def __len__(self) -> int:
         return len(self.chunks)
@@ -217,6 +216,18 @@ class DaskPoints:
     @property
     def nbytes(self) -> int:
         return len(self) * self.columns * int(self.dtype.itemsize)
+
+    @property
+    def encoded_bytes(self) -> int:
+        """At least the memory of all rows as `Points`."""
+        is_narrow = self.dtype == np.float32 or self.dtype.itemsize < 4
+        width = 3 * 8 if self.metric == Metric.HAVERSINE else self.columns * (4 if is_narrow else 8)
+        return len(self) * (width + 8)
+
+    @property
+    def shares(self) -> list[slice]:
+        """After `kept_by_ranks`, the rows that each rank holds."""
+        return even_cuts(len(self), len(self.held or ()))
 
     def take(self, rows: slice | I64Array) -> "DaskPoints":
         first_row = self.first_row + rows.start if isinstance(rows, slice) else 0
@@ -227,7 +238,11 @@ class DaskPoints:
         return self.chunks.cuts()
 
     def recipe(self) -> Recipe:
-        """Return the recipe for all rows as `Points`."""
+        """Return the recipe for all rows as `Points`. It is always the same one, so that tasks can share its value."""
+        return self._recipe
+
+    @functools.cached_property
+    def _recipe(self) -> Recipe:
         return Recipe(_encoded, self.chunks.recipe(), 0, self.metric, self.name, self.first_row, size=len(self))
 
     def _encoded_chunks(self) -> Chunks:
@@ -238,8 +253,9 @@ class DaskPoints:
         held = executor.map(_keep, self._encoded_chunks().parts)
         return replace(self, chunks=replace(self.chunks, parts=list(held)), executor=executor, held=held)
 
-    def kept_by_ranks(self, executor: Executor, shares: list[slice]) -> "DaskPoints":
+    def kept_by_ranks(self, executor: Executor, n_ranks: int) -> "DaskPoints":
         """As `kept`, for the groups that follow: ``held[i]`` has the rows ``shares[i]``, on the worker of rank i."""
+        shares = even_cuts(len(self), n_ranks)
         held = executor.group(_keep, [self.take(share).recipe() for share in shares])
         by_rank = Chunks.of(held, [share.stop - share.start for share in shares])
         parts = [by_rank.take(cut).recipe() for cut in self.cuts()]
@@ -249,7 +265,7 @@ class DaskPoints:
         """Bring the value of a recipe that uses these points to the client."""
         if self.executor is None:
             return load(settings, recipe)
-        return self.executor.reduce([recipe], lambda _, value: value, None)
+        return fetch(self.executor, recipe)
 
     def landmarks(self, settings: Settings) -> Points:
         """Return evenly spaced rows. Each chunk that holds one is checked whole, so that an error names its row."""

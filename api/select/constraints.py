@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift.data import arrays
-from coresift.data.chunks import Column, DaskColumn, gathered, join
+from coresift.data.chunks import Column, DaskColumn, gathered, join, rows_in
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import IdIndex, as_ids, number_ids
 from coresift.dispatch.settings import positive_integer
@@ -161,7 +161,7 @@ def _cheapest(
     prices: F64Array, first_row: int, selected: I64Array, k: int | None, limit: float
 ) -> tuple[F64Array, bool]:
     """Return the least prices of a chunk's candidates, as many as could be picked; and whether all prices are whole."""
-    own = selected[(selected >= first_row) & (selected < first_row + len(prices))] - first_row
+    own = rows_in(slice(first_row, first_row + len(prices)), selected)
     ascending = np.sort(np.delete(prices, own))[:k]
     return ascending[np.cumsum(ascending) <= limit * (1 + MAX_MARGIN)], arrays.are_whole(prices)
 

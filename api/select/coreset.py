@@ -10,7 +10,7 @@ completes each start greedily.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,10 @@ from coresift.select.lazy import GreedyProblem
 from coresift.select.prepared import DeviceObjective, PreparedObjective
 
 LAST_ROUNDS = ("greedy", "pseudo_greedy", "full_pseudo_greedy")
-MAX_DEFAULT_PARTS = 64
+# By default there are up to `FEW_PARTS`. More are only for many workers, so each must then have enough work for a GPU.
+FEW_PARTS, MAX_DEFAULT_PARTS = 64, 512
+MIN_ROWS_IN_MANY_PARTS = 2**15
+SKIPPED_AT_ONCE = 2**16  # random numbers: they then stay in the cache
 MAX_REPLICATION = 256  # drawing a candidate's parts takes time that grows with its square
 N_BLOCKS = 8  # into which PseudoGreedy cuts the start of the first core-set, as in the paper
 STARTS_PER_TASK = 8
@@ -58,20 +61,48 @@ class Coreset(NamedTuple):
     value: float
 
 
+class Union(NamedTuple):
+    """The core-sets of all parts, whose picks are indices among all rows, and the problem of the last round."""
+
+    rows: I64Array
+    """All picks and the selected rows, in ascending order. `problem` numbers them from 0."""
+    problem: GreedyProblem
+    coresets: list[Coreset]
+    seconds: float
+    """One core's time for the gains of all these rows."""
+
+
 def default_parts(n: int, size: int) -> int:
-    """Return the number of parts at which a part is about as large as the union of all core-sets."""
-    return min(max(math.isqrt(n // size), 1), MAX_DEFAULT_PARTS)
+    """Return the number of parts at which a part is about as large as the union of all core-sets, within limits.
+
+    The union is then never larger than a part, so one round can merge it.
+    """
+    most = min(max(n // MIN_ROWS_IN_MANY_PARTS, FEW_PARTS), MAX_DEFAULT_PARTS)
+    return min(max(math.isqrt(n // size), 1), most)
 
 
-def random_parts(candidates: I64Array, parts: int, replication: int, rng: np.random.Generator) -> list[I64Array]:
-    """Send each candidate to `replication` different parts, independently of the others, and return the parts."""
+def _skip(rng: np.random.Generator, high: int, count: int) -> None:
+    """Pass over `count` integers below `high`. A draw may take several steps, so the generator cannot jump."""
+    for first in range(0, count, SKIPPED_AT_ONCE):
+        rng.integers(high, size=min(SKIPPED_AT_ONCE, count - first), dtype=np.uint32)
+
+
+def random_parts(
+    candidates: I64Array, parts: int, replication: int, rng: np.random.Generator, before: int = 0, after: int = 0
+) -> list[I64Array]:
+    """Send each candidate to `replication` different parts, independently of the others, and return the parts.
+
+    If these are only a run of all candidates, `before` and `after` count the others.
+    """
     drawn = np.empty((0, len(candidates)), np.int64)
     for copy in range(replication):
+        _skip(rng, parts - copy, before)
         part = rng.integers(parts - copy, size=len(candidates))
+        _skip(rng, parts - copy, after if copy + 1 < replication else 0)
         for taken in np.sort(drawn, axis=0):  # skip the parts that the candidate is in already
             part += part >= taken
         drawn = np.vstack([drawn, part])
-    order = np.argsort(drawn.T.ravel(), kind="stable")
+    order = np.argsort(drawn.T.ravel().astype(np.min_scalar_type(parts)), kind="stable")  # short keys sort by radix
     return np.split(candidates[order // replication], np.cumsum(np.bincount(drawn.ravel(), minlength=parts))[:-1])
 
 
@@ -90,13 +121,21 @@ def two_rounds(
         executor, objective, problem._replace(constraints=constraints.resized(params.size)), parts, k
     )
 
-    union = np.unique(np.concatenate([coreset.picks for coreset in coresets]))
-    if not len(union):
-        return union
-    rows, last_problem = restrict_problem(problem, union)
+    rows, last_problem = restrict_problem(problem, np.unique(np.concatenate([each.picks for each in coresets])))
+    if not len(last_problem.candidates):
+        return last_problem.candidates
     merged = gather(objective.subset(rows), settings)
-    replica = executor.broadcast(merged, DeviceObjective)
-    solutions = [solve(executor, replica, last_problem, merged.seconds)[0]]
+    union = Union(rows, last_problem, coresets, merged.seconds)
+    return last_round(executor, union, executor.broadcast(merged, DeviceObjective), params)
+
+
+def last_round(executor: Executor, union: Union, replica: Any, params: CoresetParams) -> I64Array:
+    """Return the best solution. `replica` is a broadcast of the objective on the union, or a partition that is one."""
+    rows, last_problem, coresets, seconds = union
+    k = last_problem.constraints.k
+    if not len(last_problem.candidates):
+        return last_problem.candidates
+    solutions = [solve(executor, replica, last_problem, seconds)[0]]
     (values,) = executor.map(
         added_values, [solutions], all_threads=True, device_objective=replica, selected=last_problem.selected
     ).collect()
@@ -112,10 +151,10 @@ def two_rounds(
 
     solutions = [rows[picks] for picks in solutions]
     for coreset in coresets:
-        if constraints.are_met_by(coreset.picks[:k]):
+        if last_problem.constraints.are_met_by(np.searchsorted(rows, coreset.picks[:k])):
             solutions.append(coreset.picks[:k])
             values.append(coreset.value)
-    return best_of(solutions, values, problem.tie)
+    return best_of(solutions, values, last_problem.tie)
 
 
 def _first_round(
@@ -134,7 +173,7 @@ def _first_round(
     partitions = []
     for rows, subproblem in restricted:
         partitions.append(Recipe(listed, objective.subset(rows).recipe(), subproblem, size=len(subproblem.candidates)))
-    coresets = executor.map(_coreset_of_partition, partitions, k=k, n_concurrent=n_concurrent).collect()
+    coresets = executor.map(coreset_of_partition, partitions, k=k, n_concurrent=n_concurrent).collect()
     return [each._replace(picks=rows[each.picks]) for each, (rows, _) in zip(coresets, restricted, strict=True)]
 
 
@@ -152,9 +191,10 @@ def _coreset(
     return Coreset(picks, added_values([picks[:k]], executor, device_objective, problem.selected)[0])
 
 
-def _coreset_of_partition(
+def coreset_of_partition(
     partition: tuple[PreparedObjective, GreedyProblem], executor: SerialExecutor, k: int, n_concurrent: int
 ) -> Coreset:
+    """A task: return the core-set of a part that comes with its own rows."""
     objective, problem = partition
     device_objective = DeviceObjective(objective, executor.device.open())
     return _coreset(problem.candidates, executor, device_objective, problem, k, n_concurrent)

@@ -1,14 +1,15 @@
 """Facility location on rows under a metric, or on a dense matrix of distances, as a `PreparedObjective`."""
 
 import copy
+import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 
 from coresift.data import arrays, points
+from coresift.data.chunks import DaskColumn, piece_of
 from coresift.data.points import AnyPoints, DaskPoints
-from coresift.dispatch import load
 from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.distance import Metric, MetricSpace, Points
@@ -29,7 +30,8 @@ ROW_BYTES = 16  # a weight and a scale
 class DenseFacility(PreparedObjective):
     """Candidates, weighted demand rows, and the metric between them. Either may be in a Dask array.
 
-    For `Metric.GIVEN`, `candidates` and `demand` are the same matrix, which has a row for each candidate.
+    For `Metric.GIVEN`, `candidates` and `demand` are the same matrix, which has a row for each candidate. If the
+    demand is in Dask, its `weights` may be a `DaskColumn`, or ones that take no memory.
     """
 
     def __init__(
@@ -38,7 +40,7 @@ class DenseFacility(PreparedObjective):
         columns: int,
         candidates: AnyPoints,
         demand: AnyPoints,
-        weights: F64Array,
+        weights: Any,
         max_distance: float | None,
     ) -> None:
         self._metric = metric
@@ -58,7 +60,7 @@ class DenseFacility(PreparedObjective):
         self.demand_rows = len(self.weights)
         self.on_dask = len(in_memory) < len(tables)
         self.device_id = next((rows.device_id for rows in in_memory if rows.device_id is not None), None)
-        self.nbytes = sum(rows.nbytes for rows in tables) + self.weights.nbytes
+        self.nbytes = sum(rows.nbytes for rows in tables) + 8 * len(self.weights)
         self.is_float32 = self.has_rows and self.demand.dtype == np.float32
 
         words = self._columns / 16 if self._metric in (Metric.HAMMING, Metric.JACCARD) else self._columns
@@ -80,6 +82,11 @@ class DenseFacility(PreparedObjective):
             else:
                 tables = list(dict.fromkeys([self.demand, self.candidates]))
                 self._space = points.enclose(self._metric, self._columns, tables, settings)
+        if isinstance(self.demand, DaskPoints) and self.demand.held:  # the weights stay on the workers too
+            return self
+        if isinstance(self.weights, DaskColumn):
+            return self.replace(weights=dataclasses.replace(self.weights, settings=settings).gather()).prepare(settings)
+        if self.ceiling == math.inf:
             self.ceiling = self.max_distance * float(self.weights.sum())
         return self
 
@@ -117,7 +124,12 @@ class DenseFacility(PreparedObjective):
         if self.demand is not self.candidates or not self.has_rows:
             return self.subset(order)
         rows = self.candidates.take(order)
-        return self.replace(candidates=rows, demand=rows, weights=self.weights[order])
+        return self.replace(candidates=rows, demand=rows, weights=self._weights_at(order))
+
+    def _weights_at(self, rows: slice | I64Array) -> Any:
+        if isinstance(self.weights, DaskColumn):
+            return dataclasses.replace(self.weights, chunks=self.weights.chunks.take(rows))
+        return self.weights[rows]
 
     def remaining_cost(self) -> float:
         problem = self.problem()
@@ -138,7 +150,9 @@ class DenseFacility(PreparedObjective):
         """Return the objective on some of the demand rows, with new `weights` if those are given."""
         if not self.has_rows:
             return self
-        return self.replace(demand=self.demand.take(rows), weights=self.weights[rows] if weights is None else weights)
+        return self.replace(
+            demand=self.demand.take(rows), weights=self._weights_at(rows) if weights is None else weights
+        )
 
     @property
     def _replay_row_bytes(self) -> int:
@@ -159,22 +173,25 @@ class DenseFacility(PreparedObjective):
         step = self._slice_rows(slice_bytes)
         return [slice(first, first + step) for first in range(0, len(self.demand), step)]
 
-    def recipe(self) -> Recipe:
-        # Rows that are both the candidates and the demand are loaded once.
-        loads = {rows: rows.recipe() for rows in {self.candidates, self.demand} if isinstance(rows, DaskPoints)}
-        tables = {"candidates": self.candidates, "demand": self.demand}
-        attributes = {name: loads[rows] for name, rows in tables.items() if rows in loads}
-        without_rows = copy.copy(self)
-        vars(without_rows).update(dict.fromkeys(attributes))
-        return Recipe(without_rows._with_tables, list(attributes), *attributes.values())
+    def without_rows(self) -> "DenseFacility":
+        """Return a copy that is small enough to send. It is of no use until `replace` has given it rows and weights."""
+        emptied = copy.copy(self)
+        vars(emptied).update(dict.fromkeys(["candidates", "demand", "weights"]))
+        return emptied
 
-    def _with_tables(self, names: list[str], *tables: Points) -> "DenseFacility":
-        return self.replace(**dict(zip(names, tables, strict=True)))
+    def recipe(self) -> Recipe:
+        if not self.on_dask:
+            return super().recipe()
+        tables = [rows.recipe() if isinstance(rows, DaskPoints) else rows for rows in (self.candidates, self.demand)]
+        return Recipe(self.without_rows()._with_rows, *tables, piece_of(self.weights, slice(None)))
+
+    def _with_rows(self, candidates: Points, demand: Points, weights: F64Array) -> "DenseFacility":
+        return self.replace(candidates=candidates, demand=demand, weights=np.array(weights))
 
     def with_demand_loaded(self, settings: Settings) -> "DenseFacility":
-        return (
-            self.replace(demand=load(settings, self.demand.recipe())) if isinstance(self.demand, DaskPoints) else self
-        )
+        if not isinstance(self.demand, DaskPoints):
+            return self
+        return self.replace(demand=self.demand.load(self.demand.recipe(), settings), weights=np.array(self.weights))
 
     def fingerprints(self) -> list[Fingerprint]:
         """Return a fingerprint of each array that still belongs to the caller."""
@@ -205,7 +222,7 @@ def dense_facility(
     X: Any, metric: str, candidates: Any, weights: Any, max_distance: float | None, settings: Settings
 ) -> DenseFacility:
     """Check the arguments of `FacilityLocation`, and return the objective. A Dask array is not read yet."""
-    n_rows = row_count(X) + row_count(candidates)
+    n_rows = sum(row_count(table) for table in (X, candidates) if not arrays.is_dask_array(table))
     settings.require(ROW_BYTES * n_rows, f"an objective on {n_rows:,} rows")
     tables: list[AnyPoints]
     if metric == "precomputed":
@@ -217,6 +234,11 @@ def dense_facility(
         given = {"X": X} if candidates is None else {"X": X, "candidates": candidates}
         kind, columns, tables = points.as_points(metric, settings, **given)
         n_demand = len(tables[0])
-    weights = arrays.as_weights(weights, n_demand, "row of X")
+    if isinstance(tables[0], Points):
+        weights = arrays.as_weights(weights, n_demand, "row of X")
+    elif weights is None:
+        weights = np.broadcast_to(1.0, n_demand)
+    else:
+        weights = arrays.as_lazy_column(weights, "weights", n_demand, "row of X")
     objective = DenseFacility(kind, columns, tables[-1], tables[0], weights, max_distance)
     return objective if objective.on_dask else objective.prepare(settings)

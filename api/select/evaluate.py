@@ -23,10 +23,13 @@ GPU_SLICE_BYTES = 2**25
 
 
 def open_executor(
-    objective: PreparedObjective, settings: Settings, passes: float
+    objective: PreparedObjective, settings: Settings, passes: float, parts: int = 1
 ) -> contextlib.AbstractContextManager[Executor]:
-    """Open an executor for work that takes about as long as `passes` passes over all candidates."""
-    nbytes = 2 * objective.nbytes + objective.state_bytes(0)
+    """Open an executor for work that takes about as long as `passes` passes over all candidates.
+
+    A device holds one of so many `parts` of the data at a time.
+    """
+    nbytes = (2 * objective.nbytes + objective.state_bytes(0)) // parts
     return dispatch.executor(settings, objective.seconds * passes, nbytes, objective.families, objective.device_id)
 
 
@@ -70,10 +73,11 @@ class ReplayResult(NamedTuple):
     """For each summand of the objective, its `Oracle.costs` after the last pick."""
 
 
-def replay(executor: Executor, objective: PreparedObjective, picks: I64Array) -> ReplayResult:
+def replay(executor: Executor, objective: PreparedObjective, picks: I64Array, each_row: bool = False) -> ReplayResult:
     """Add distinct picks in turn, on each slice of the demand rows, and sum the gains.
 
-    The slices do not depend on the threads or the workers, so neither does the rounding.
+    The slices do not depend on the threads or the workers, so neither does the rounding. Of rows in Dask, only the
+    total cost of each slice comes back, unless the caller needs that of `each_row`.
     """
     if not len(picks):
         return ReplayResult(np.empty(0), [])
@@ -86,7 +90,7 @@ def replay(executor: Executor, objective: PreparedObjective, picks: I64Array) ->
         parts: list[Sized]
         if picked.on_dask:
             parts = [Recipe.of(picked.restrict_demand(part).recipe(), part.stop - part.start) for part in slices]
-            results = executor.map(_replay_partition, parts, picks=order).collect()
+            results = executor.map(_replay_partition if each_row else _replay_in_total, parts, picks=order).collect()
         else:
             parts = [range(part.start, part.stop) for part in slices]
             results = executor.map(_replay_rows, parts, objective=executor.broadcast(picked), picks=order).collect()
@@ -98,6 +102,11 @@ def replay(executor: Executor, objective: PreparedObjective, picks: I64Array) ->
 def _replay_partition(objective: PreparedObjective, executor: SerialExecutor, picks: I64Array) -> ReplayResult:
     oracle = objective.oracles(executor.device.open(), executor)(0, 1)
     return ReplayResult(oracle.extend(picks, executor), [oracle.costs])
+
+
+def _replay_in_total(objective: PreparedObjective, executor: SerialExecutor, picks: I64Array) -> ReplayResult:
+    gains, (costs,) = _replay_partition(objective, executor, picks)
+    return ReplayResult(gains, [costs.sum(keepdims=True)])
 
 
 def _replay_rows(rows: range, executor: SerialExecutor, objective: PreparedObjective, picks: I64Array) -> ReplayResult:

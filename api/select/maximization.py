@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 
 from coresift.data import arrays
 from coresift.data.errors import InputError, Option
+from coresift.dispatch.parts import is_dask
 from coresift.dispatch.settings import current, flag
 from coresift.kernels.distance import TIE
 from coresift.select.base import BaseObjective, as_objective
 from coresift.select.constraints import ANY_GAIN, as_constraints
 from coresift.select.custom import SetFunction
+from coresift.select.evaluate import NO_PICKS
 from coresift.select.lazy import GreedyProblem
 from coresift.select.methods import CANDIDATE_BYTES, run_method
 from coresift.select.result import Selection
@@ -102,9 +104,10 @@ def maximize(
     epsilon : float, default 0.01
         ``"stochastic"`` draws ``n / k * ln(1 / epsilon)`` candidates in each step.
     samples : int, default max(10,000, 50 k)
-        The demand rows of ``"sample"``, and of ``"coreset"`` on a Dask array or if it is given.
+        The demand rows of ``"sample"``, and of ``"coreset"`` on Dask rows or if it is given.
     parts : int, optional
-        For ``"coreset"``. By default ``√(n / coreset_size)``, and at most 64.
+        For ``"coreset"``. By default ``√(n / coreset_size)``, and at most 64; or, if that is more, one for each
+        32,768 rows, up to 512.
     coreset_size : int, optional
         The picks of each part. By default k, or 4 k for PseudoGreedy.
     replication : int, default 1
@@ -144,22 +147,24 @@ def maximize(
     )
     objective, (ids, groups, costs) = objective._split_columns(settings, ids=ids, groups=groups, costs=costs)
     prepared = objective._prepared
-    matching_bytes = MATCHING_BYTES if any(column is not None for column in (ids, groups, costs)) else 0
-    settings.require((CANDIDATE_BYTES + matching_bytes) * prepared.n, f"selecting among {prepared.n:,} candidates")
+    matching_bytes = (
+        MATCHING_BYTES if any(column is not None and not is_dask(column) for column in (ids, groups, costs)) else 0
+    )
+    own_bytes = 0 if prepared.on_dask else CANDIDATE_BYTES
+    settings.require((own_bytes + matching_bytes) * prepared.n, f"selecting among {prepared.n:,} candidates")
     objective._check_unchanged()
 
     labels = objective._labels(ids, settings)
     chosen = labels.selected(selected)
     groups = labels.align(groups, "groups")
     costs = labels.align(costs, "costs")
-    available = np.delete(np.arange(prepared.n), chosen)
-    constraints = as_constraints(prepared.n, chosen, k, groups, quotas, costs, budget).gather()
+    constraints = as_constraints(prepared.n, chosen, k, groups, quotas, costs, budget)
     min_gain = _min_gain(flag(fill, "fill"), prepared.needs_size, budget is not None)
     constraints = dataclasses.replace(constraints, min_gain=min_gain)
 
     sized = prepared.for_size(len(chosen) + constraints.k)
     tie = 0.0 if sized.integral and budget is None else TIE
-    problem = GreedyProblem(available, chosen, constraints, tie, seed=arrays.seed_of(random_state))
+    problem = GreedyProblem(NO_PICKS, chosen, constraints, tie, seed=arrays.seed_of(random_state))
     result = run_method(sized, problem, method, options, None if bound is None else flag(bound, "bound"), settings)
     if prepared.needs_size and len(result) != constraints.k:  # the budget ran out before the size that was assumed
         result = dataclasses.replace(result, value=objective._value(np.append(chosen, result.indices), settings))

@@ -13,7 +13,7 @@ from coresift.data.errors import InputError, Option
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.dispatch.verbs import Executor
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select import coreset, sample
+from coresift.select import coreset, coreset_group, sample
 from coresift.select.coreset import CoresetParams
 from coresift.select.dense_facility import DenseFacility
 from coresift.select.evaluate import (
@@ -39,9 +39,9 @@ SEARCH_BYTES = 150  # its gain and its rank in a search
 DRAW_BYTES = 56  # its chance in a sample, and its cost under the picks
 
 
-def _coreset_params(problem: GreedyProblem, options: dict[str, Any]) -> CoresetParams:
-    """Check the options of ``method="coreset"``, and fill in the defaults."""
-    k, n = problem.constraints.k, len(problem.candidates)
+def _coreset_params(problem: GreedyProblem, n: int, options: dict[str, Any]) -> CoresetParams:
+    """Check the options of ``method="coreset"``, and fill in the defaults for `n` candidates."""
+    k = problem.constraints.k
     last_round = arrays.choice(options.get("last_round", "greedy"), "last_round", coreset.LAST_ROUNDS)
     is_pseudo_greedy = last_round != "greedy"
     min_size = 2 * k + 6 if is_pseudo_greedy else 1
@@ -114,7 +114,7 @@ def _by_coresets(
 ) -> I64Array:
     """Run the two rounds of core-sets, on a sample of the demand rows if `samples` is given."""
     if samples is not None:
-        objective, overrated = sample.sample_demand(objective, samples, np.random.default_rng([problem.seed, 1]), {})
+        objective, overrated = sample.sample_demand(objective, samples, sample.coreset_rng(problem.seed), {})
         candidates = problem.candidates[~overrated[problem.candidates]]
         problem = problem._replace(candidates=problem.constraints.top_up(candidates, problem.candidates))
     return coreset.two_rounds(executor, objective, problem, params, settings)
@@ -143,6 +143,55 @@ def _complete(
         gains = replay(executor, objective, np.append(rest.selected, more)).gains[len(rest.selected) :]
         picks = np.append(picks, more[gains >= constraints.min_gain])
     return picks
+
+
+def _rounds_of_coresets(
+    executor: Executor,
+    objective: PreparedObjective,
+    problem: GreedyProblem,
+    params: CoresetParams,
+    pick: Callable[[GreedyProblem, CoresetParams], I64Array],
+) -> I64Array:
+    """Call `pick`, which runs the two rounds, until the picks are complete."""
+    later = params._replace(size=max(params.size, problem.constraints.k), last_round="greedy")
+    return _complete(executor, objective, problem, pick(problem, params), lambda rest: pick(rest, later))
+
+
+def _with_candidates(problem: GreedyProblem, n: int, settings: Settings) -> GreedyProblem:
+    """Return the problem with its candidates listed, and its groups and costs in memory."""
+    settings.require(CANDIDATE_BYTES * n, f"selecting among {n:,} candidates")
+    return problem._replace(
+        candidates=np.delete(np.arange(n), problem.selected), constraints=problem.constraints.gather()
+    )
+
+
+def _score(
+    executor: Executor, objective: PreparedObjective, selected: I64Array, picks: I64Array
+) -> tuple[Selection, float]:
+    """Return the selection without a bound, and the value of `selected` alone."""
+    all_picks = np.append(selected, picks)
+    replayed = replay(executor, objective, all_picks)
+    cost = _facility_cost(executor, objective, all_picks, replayed)
+    selected_gains, gains = np.split(replayed.gains, [len(selected)])
+    return Selection(picks, picks.copy(), gains, math.fsum(replayed.gains), None, cost), math.fsum(selected_gains)
+
+
+def _coresets_on_workers(
+    objective: PreparedObjective, problem: GreedyProblem, params: CoresetParams, samples: int, settings: Settings
+) -> Selection | None:
+    """Run ``method="coreset"`` on rows that the workers keep. Return None if they cannot hold them all."""
+    passes = PASSES * min(samples / objective.n, 1) + problem.constraints.k / objective.n
+    with open_executor(objective, settings, passes, params.parts) as executor:
+        kept = coreset_group.kept_by_ranks(executor, objective, params.replication)
+        if kept is None:
+            return None
+        kept = kept.prepare(settings)
+        pick = functools.partial(coreset_group.two_rounds, executor, kept, samples=samples)
+        picks = _rounds_of_coresets(executor, kept, problem, params, pick)
+        if not len(picks) and _needs_one_pick(kept, problem):
+            problem = _with_candidates(problem, kept.n, settings)
+            picks = problem.constraints.top_up(picks, problem.candidates)[:1]
+        return _score(executor, kept, problem.selected, picks)[0]
 
 
 def _reserve_memory(
@@ -180,10 +229,19 @@ def run_method(
     bound: bool | None,
     settings: Settings,
 ) -> Selection:
-    """Return the selection, with positions for ids. `options` has those options of `method` that the user gave."""
+    """Return the selection, with positions for ids. `options` has those options of `method` that the user gave.
+
+    All rows but the selected are candidates. `problem` does not list them, since they may be too many for the client.
+    """
     k = problem.constraints.k
-    params = _coreset_params(problem, options) if method == "coreset" else None
+    params = _coreset_params(problem, objective.n - len(problem.selected), options) if method == "coreset" else None
     samples = min(positive_integer(options.get("samples", sample.default_samples(k)), "samples"), arrays.MAX_ROWS)
+    may_stay = params is not None and not bound and settings.client is not None
+    if may_stay and coreset_group.is_all_on_dask(objective):
+        assert params is not None
+        if (found := _coresets_on_workers(objective, problem, params, samples, settings)) is not None:
+            return found
+    problem = _with_candidates(problem, objective.n, settings)
     if method == "stochastic":
         problem = problem._replace(draws=_stochastic_draws(problem, options.get("epsilon", DEFAULT_EPSILON)))
     objective = objective.prepare(settings)
@@ -204,8 +262,7 @@ def run_method(
         improvement = None
         if params is not None:
             pick = functools.partial(_by_coresets, executor, objective, samples=sample_size, settings=settings)
-            later = params._replace(size=max(params.size, k), last_round="greedy")
-            picks = _complete(executor, objective, problem, pick(problem, params), lambda rest: pick(rest, later))
+            picks = _rounds_of_coresets(executor, objective, problem, params, pick)
         elif method == "sample":
             pick = functools.partial(sample.greedy_on_sample, executor, objective, size=samples, settings=settings)
             picks = _complete(executor, objective, problem, pick(problem), pick)
@@ -221,14 +278,10 @@ def run_method(
             improvement = max_improvement(executor, replica, problem, objective.seconds, picks)
             del replica
 
-        all_picks = np.append(problem.selected, picks)
-        replayed = replay(executor, objective, all_picks)
-        cost = _facility_cost(executor, objective, all_picks, replayed)
+        found, selected_value = _score(executor, objective, problem.selected, picks)
 
-    value = math.fsum(replayed.gains)
-    selected_gains, gains = np.split(replayed.gains, [len(problem.selected)])
-    upper_bound = None
-    if improvement is not None:
-        by_prefix = _prefix_bound(math.fsum(selected_gains), gains, problem) if method == "greedy" else math.inf
-        upper_bound = max(value, min(value + improvement, by_prefix, objective.ceiling))
-    return Selection(picks, picks.copy(), gains, value, upper_bound, cost)
+    if improvement is None:
+        return found
+    by_prefix = _prefix_bound(selected_value, found.gains, problem) if method == "greedy" else math.inf
+    upper_bound = max(found.value, min(found.value + improvement, by_prefix, objective.ceiling))
+    return dataclasses.replace(found, upper_bound=upper_bound)

@@ -55,9 +55,22 @@ def sample_bytes(objective: PreparedObjective, samples: int) -> int:
     return converted + sum(each.demand.nbytes * samples // len(each.weights) for each in sampled)
 
 
+def coreset_rng(seed: int) -> np.random.Generator:
+    """Return the generator for the sample of ``method="coreset"``. Its numbers are not those that deal the parts."""
+    return np.random.default_rng([seed, 1])
+
+
+def draw_priorities(chances: F64Array, rng: np.random.Generator) -> F64Array:
+    """Return a priority for each row, from one step of the generator each."""
+    return chances / (1 - rng.random(len(chances)))
+
+
 def _priority_sample(chances: F64Array, size: int, rng: np.random.Generator) -> tuple[I64Array, F64Array]:
-    """Draw `size` rows by their `chances` (Duffield, Lund and Thorup 2007), and return how many each stands for."""
-    priorities = chances / (1 - rng.random(len(chances)))
+    return by_priority(draw_priorities(chances, rng), chances, size)
+
+
+def by_priority(priorities: F64Array, chances: F64Array, size: int) -> tuple[I64Array, F64Array]:
+    """Return `size` rows drawn by their `chances` (Duffield, Lund and Thorup 2007), and how many each stands for."""
     rows = highest(priorities, size + 1)
     first_left_out = rows[priorities[rows].argmin()]
     rows = rows[rows != first_left_out]
@@ -134,6 +147,6 @@ def greedy_on_sample(
         if divisor > 1 and len(all_picks):
             kept = np.union1d(kept, picks)
             for i, facility in facilities.items():
-                (costs,) = replay(executor, facility, all_picks).costs
+                (costs,) = replay(executor, facility, all_picks, each_row=True).costs
                 chances[i] = facility.weights / (facility.weights.sum() or 1) + costs / (costs.sum() or 1)
     return picks

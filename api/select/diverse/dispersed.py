@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from coresift.data import arrays
+from coresift.data.chunks import Column
 from coresift.data.errors import InputError, Option
 from coresift.data.frame_rows import split_columns
+from coresift.data.points import DaskPoints
 from coresift.dispatch.settings import Settings, current, positive_integer
-from coresift.kernels.types import F64Array
 from coresift.select.constraints import as_constraints
-from coresift.select.diverse import search
+from coresift.select.diverse import dask_parts, search
 from coresift.select.diverse.parts import Part, fit_threads, partition, union_of_coresets
 from coresift.select.diverse.pool import MAX_SPARE, DiversityProblem
 from coresift.select.diverse.rows import (
@@ -58,6 +59,10 @@ def _solve_in_parts(
 ) -> DiversitySolution:
     """Shrink each part to a core-set of `size` rows, and solve the problem on their union."""
     part_settings = fit_threads(rows, problem, parts, size, settings)
+    if isinstance(rows.points, DaskPoints):
+        with rows.open_executor(part_settings, _estimated_pairs(rows, problem), len(parts)) as executor:
+            kept = rows.kept(executor, settings)
+            return dask_parts.solve_in_parts(executor, kept, problem, parts, size, part_settings)
     with rows.open_executor(part_settings, _estimated_pairs(rows, problem)) as executor:
         union = union_of_coresets(executor, rows, problem, parts, size, part_settings)
     rows, settings = rows.subset(union, settings)
@@ -70,10 +75,10 @@ def _refuse_relevance_without_sum(relevance: Any, summing: bool) -> None:
         raise InputError(Option("relevance"), " is for ", Option("objective", "max_sum"))
 
 
-def _as_relevance(relevance: Any, labels: RowLabels, n: int) -> F64Array | None:
+def _as_relevance(relevance: Any, labels: RowLabels, n: int) -> Column | None:
     if relevance is None:
         return None
-    return arrays.as_column(labels.align(relevance, "relevance"), "relevance", n, "row", signed=True)
+    return arrays.as_lazy_column(labels.align(relevance, "relevance"), "relevance", n, "row", signed=True)
 
 
 def as_effort(effort: Any) -> int | None:
@@ -128,8 +133,8 @@ def diversify(
     relevance : array, Series or mapping, optional
         For ``"max_sum"``: a score for each row, which a pick adds to the sum.
     parts : int or sequence, optional
-        For ``"coreset"``: a number of equal runs of rows, or each row's part. By default a Dask array's chunks, or else
-        ``√(n / coreset_size)`` runs, and at most 64.
+        For ``"coreset"``: a number of equal runs of rows, or each row's part. By default the chunks or partitions of
+        Dask rows, or else as many runs as in `maximize`.
     coreset_size : int, optional
         The picks of each part. By default 4 k for ``"max_min"``, and k for ``"max_sum"``. It grows if all
         parts together would not allow k picks.
@@ -159,12 +164,12 @@ def diversify(
     _refuse_relevance_without_sum(relevance, summing)
 
     X, (ids, groups, relevance, parts) = split_columns(X, ids=ids, groups=groups, relevance=relevance, parts=parts)
-    rows = as_metric_rows(X, metric, settings)
+    rows = as_metric_rows(X, metric, settings, unread=True)
     part_labels = None if isinstance(parts, numbers.Number) else parts
     settings = reserve_options(settings, rows.n, X, ids=ids, groups=groups, relevance=relevance, parts=part_labels)
     labels = RowLabels(rows.n, lazy_row_index(X), ids, settings)
     chosen = labels.selected(selected)
-    constraints = as_constraints(rows.n, chosen, k, labels.align(groups, "groups"), quotas, None, None).gather()
+    constraints = as_constraints(rows.n, chosen, k, labels.align(groups, "groups"), quotas, None, None)
     scores = _as_relevance(relevance, labels, rows.n)
     problem = DiversityProblem(
         constraints, chosen, summing, scores, as_effort(effort), arrays.seed_of(random_state) % 2**63
@@ -173,9 +178,12 @@ def diversify(
     default_size = constraints.k * (1 if summing else CORESET_PICKS)
     size = min(default_size if coreset_size is None else positive_integer(coreset_size, "coreset_size"), rows.n)
     row_parts = None if is_direct else partition(rows, labels.align(parts, "parts"), size, settings)
+    if row_parts is None or not rows.stay_on_workers(settings):
+        problem = problem.gather()
     if row_parts is None:
         advice = "method='coreset' works in parts" if is_direct else "fewer parts would shrink it first"
-        picks, gains, greedy_gap = solve(rows.gather(settings, advice), problem, settings)
+        rows = rows.gather(settings, advice)
+        picks, gains, greedy_gap = solve(rows, problem, settings)
     else:
         picks, gains, greedy_gap = _solve_in_parts(rows, problem, row_parts, size, settings)
 

@@ -12,15 +12,17 @@ from typing import Any
 import numpy as np
 
 from coresift.data import arrays, points
+from coresift.data.chunks import fetch
 from coresift.data.errors import InputError
 from coresift.data.frame_rows import split_columns
 from coresift.dispatch.settings import Settings, config, current, positive_integer
-from coresift.dispatch.verbs import SerialExecutor
+from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.distance import Picks, StopCriteria
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import farthest, farthest_in_pools
 from coresift.kernels.types import I64Array
 from coresift.select.constraints import check_size
+from coresift.select.diverse.farthest_group import search_shares
 from coresift.select.diverse.rows import (
     MetricRows,
     as_metric_rows,
@@ -91,6 +93,17 @@ def _search_table(
         picks = farthest_from(device_points, executor, start, stops)
         selected_gap = math.inf
     return _with_extra_pick(device_points, executor, picks, selected, stops, None), selected_gap
+
+
+def _on_ranks(executor: Executor, rows: MetricRows, steps: int, /, **search: Any) -> tuple[Picks, float]:
+    """As `_search_table`, on rows that the ranks of a group keep. `steps` is the total of the progress bar."""
+    kept = rows.points
+    assert isinstance(kept, points.DaskPoints)
+    assert kept.held is not None
+    with executor.progress(steps):
+        results = executor.group(search_shares, kept.held, space=rows.space, shares=kept.shares, **search)
+        found: tuple[Picks, float] = fetch(executor, results[0])
+    return found
 
 
 def _search_clouds(
@@ -267,7 +280,9 @@ def farthest_points(
     if isinstance(start, bool) or not isinstance(start, numbers.Integral):
         raise TypeError(f"start must be one row number, not {start!r}")
     X, (ids,) = split_columns(X, ids=ids)
-    rows = as_metric_rows(X, metric, settings).gather(settings, IN_PARTS)
+    rows = as_metric_rows(X, metric, settings, unread=True)
+    if not rows.stay_on_workers(settings):
+        rows = rows.gather(settings, IN_PARTS)
     settings = reserve_options(settings, rows.n, X, ids=ids)
     labels = RowLabels(rows.n, lazy_row_index(X), ids, settings)
     chosen = labels.selected(selected)
@@ -279,9 +294,12 @@ def farthest_points(
 
     settings = reserve(settings, PICK_BYTES * (k or 0), f"{max_picks:,} picks")
     expected_picks = len(chosen) + (k or math.isqrt(rows.n))
-    with rows.open_executor(settings, rows.n * expected_picks / LAZY_SPEEDUP) as executor:
-        stops = _stops(radius, n_left, max_picks)
-        picks, selected_gap = on_one_device(
-            executor, rows, max_picks, _search_table, selected=chosen, start=first, stops=stops
-        )
+    search = {"selected": chosen, "start": first, "stops": _stops(radius, n_left, max_picks)}
+    is_spread = rows.stay_on_workers(settings)
+    with rows.open_executor(settings, rows.n * expected_picks / LAZY_SPEEDUP, divided=is_spread) as executor:
+        if is_spread:
+            rows = rows.kept_by_ranks(executor, settings, f"each worker's share of the rows ({IN_PARTS})")
+            picks, selected_gap = _on_ranks(executor, rows, max_picks, **search)
+        else:
+            picks, selected_gap = on_one_device(executor, rows, max_picks, _search_table, **search)
     return labels.attach(_to_selection(rows, picks, max_picks, radius, selected_gap))

@@ -2,11 +2,12 @@
 
 The rows are cut into parts, and each part is shrunk to a core-set on its own: by farthest points for "max_min", and by
 swaps for "max_sum". The caller then solves the problem on the union of the core-sets.
+`dask_parts` does both for rows in Dask.
 """
 
 import itertools
 import numbers
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from coresift.data.chunks import gathered
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import number_ids
-from coresift.data.points import AnyPoints, DaskPoints
+from coresift.data.points import DaskPoints
 from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.dispatch.verbs import Executor, SerialExecutor
@@ -61,11 +62,11 @@ def partition(rows: MetricRows, parts: Any, size: int, settings: Settings) -> Se
     return [range(first, last) for first, last in itertools.pairwise(bounds)]
 
 
-class _PartData(NamedTuple):
+class PartData(NamedTuple):
     """What a worker needs for one part: its rows with the selected, and the problem on those."""
 
     space: MetricSpace
-    rows: AnyPoints
+    rows: Points
     problem: DiversityProblem
 
     @property
@@ -73,9 +74,8 @@ class _PartData(NamedTuple):
         return self.rows.nbytes
 
 
-def _coreset(part: _PartData, executor: SerialExecutor, memory_share: float) -> I64Array:
+def shrink(part: PartData, executor: SerialExecutor, memory_share: float) -> I64Array:
     """A task: return one part's core-set, as indices in the part."""
-    assert isinstance(part.rows, Points)
     points = DevicePoints((part.space, part.rows), executor.device.open(), memory_share)
     search = max_sum if part.problem.summing else farthest_picks
     picks = search(points, executor.nested(), part.problem)
@@ -93,19 +93,15 @@ def _is_contiguous(part: Part) -> bool:
 
 
 def _as_partition(rows: MetricRows, problem: DiversityProblem, part: Part) -> Sized:
-    """Return a recipe for the part's `_PartData`, so that its rows are copied or loaded only when its turn comes."""
+    """Return a recipe for the part's `PartData`, so that its rows are copied only when its turn comes."""
 
-    def cut() -> _PartData:
+    def cut() -> PartData:
         indices = _with_selected(part, problem.selected)
         taken = rows.take(slice(int(indices[0]), int(indices[-1]) + 1) if _is_contiguous(indices) else indices)
-        return _PartData(taken.space, taken.points, problem.subset(indices))
+        assert isinstance(taken.points, Points)
+        return PartData(taken.space, taken.points, problem.subset(indices))
 
-    size = len(part) + len(problem.selected)
-    if not isinstance(rows.points, DaskPoints):
-        return Recipe(cut, size=size)
-    data = cut()
-    assert isinstance(data.rows, DaskPoints)
-    return Recipe(_PartData, rows.space, data.rows.recipe(), data.problem, size=size)
+    return Recipe(cut, size=len(part) + len(problem.selected))
 
 
 def fit_threads(
@@ -115,9 +111,6 @@ def fit_threads(
     settings = reserve(settings, PART_BYTES * len(parts), f"keeping track of {len(parts):,} parts")
     in_memory = isinstance(rows.points, Points)
     are_slices = not len(problem.selected) and all(map(_is_contiguous, parts))
-    has_row_data = not are_slices or not problem.is_ungrouped or problem.relevance is not None
-    if not in_memory and has_row_data:  # for a Dask array, the problems of all parts are made beforehand
-        settings = reserve(settings, PROBLEM_ROW_BYTES * rows.n, f"the parts of {rows.n:,} rows")
     if settings.client is not None:
         return settings
 
@@ -132,6 +125,23 @@ def fit_threads(
     return limit_threads(settings, needed, rows.converted_bytes)
 
 
+def memory_share(executor: Executor, parts: Sequence[Part], settings: Settings) -> float:
+    """Return the fraction of the free memory that one part's task may use."""
+    return 1 / min(executor.slots, len(parts)) if settings.client is None else 1.0
+
+
+def coreset_sizes(size: int, k: int, parts: Sequence[Part]) -> Iterator[tuple[int, int]]:
+    """Yield growing sizes of core-set, each with the rows of their union. The caller stops once that allows k picks.
+
+    That comes: with a size of all rows, each part offers all that the quotas can use.
+    """
+    n = sum(map(len, parts))
+    size = k if size * len(parts) < k else size
+    while True:
+        yield size, sum(min(size, len(part)) for part in parts)
+        size = min(2 * size, n)
+
+
 def union_of_coresets(
     executor: Executor,
     rows: MetricRows,
@@ -142,18 +152,14 @@ def union_of_coresets(
 ) -> I64Array:
     """Return the rows of all parts' core-sets, with the selected. The core-sets grow until they allow k picks."""
     constraints = problem.constraints
-    if size * len(parts) < constraints.k:
-        size = constraints.k
-    memory_share = 1 / min(executor.slots, len(parts)) if settings.client is None else 1.0
-    while True:
-        count = sum(min(size, len(part)) for part in parts)
+    for each, count in coreset_sizes(size, constraints.k, parts):
         settings.require(UNION_ROW_BYTES * count, f"the {count:,} rows of the core-sets")
-        subproblem = problem._replace(constraints=constraints.resized(size), effort=0)
-        partitions = (_as_partition(rows, subproblem, part) for part in parts)
-        coresets = executor.map(_coreset, list(partitions), memory_share=memory_share).collect()
+        subproblem = problem._replace(constraints=constraints.resized(each), effort=0)
+        partitions = [_as_partition(rows, subproblem, part) for part in parts]
+        coresets = executor.map(shrink, partitions, memory_share=memory_share(executor, parts, settings)).collect()
         union = np.concatenate(
             [_with_selected(part, problem.selected)[picks] for part, picks in zip(parts, coresets, strict=True)]
         )
         if constraints.max_picks(union) >= constraints.k:
-            return np.union1d(union, problem.selected)
-        size = min(2 * size, rows.n)  # this ends: with a size of n, each part offers all that the quotas can use
+            break
+    return np.union1d(union, problem.selected)

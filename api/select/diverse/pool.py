@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.data.chunks import gathered
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import StopCriteria
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.dispersion import NEVER, Matrix, SearchState
 from coresift.kernels.distance.host.farthest import Quotas, farthest
-from coresift.kernels.types import F64Array, I64Array
+from coresift.kernels.types import I64Array
 from coresift.select.constraints import Constraints, size_constraint
 
 # These keep a pool's matrix within 16 MiB.
@@ -40,7 +41,8 @@ class DiversityProblem(NamedTuple):
     selected: I64Array
     summing: bool
     """True for "max_sum", and False for "max_min"."""
-    relevance: F64Array | None
+    relevance: Any
+    """None, or a number for each row. It may be a `DaskColumn` until `gather`."""
     effort: int | None
     seed: int
 
@@ -58,6 +60,10 @@ class DiversityProblem(NamedTuple):
         if self.is_ungrouped:
             return _ungrouped_problem, (len(self.constraints.groups), self.constraints.k, *self[1:])
         return DiversityProblem, tuple(self)
+
+    def gather(self) -> "DiversityProblem":
+        """Return the problem with the groups and the relevance in memory."""
+        return self._replace(constraints=self.constraints.gather(), relevance=gathered(self.relevance))
 
     def subset(self, rows: I64Array) -> "DiversityProblem":
         """Return the problem on some rows, numbered from 0. They are in ascending order, and include the selected."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, cast
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from coresift import dispatch
 from coresift.data import arrays, labels, points
+from coresift.data.chunks import count_ranks, free_on_workers
 from coresift.data.errors import InputError, Option
 from coresift.data.points import AnyPoints, DaskPoints
 from coresift.dispatch.parts import is_dask
@@ -17,6 +19,7 @@ from coresift.dispatch.verbs import Executor, Result
 from coresift.kernels.distance import Metric, MetricSpace, Points
 from coresift.kernels.distance.host import ROW_BYTES, DevicePoints
 from coresift.kernels.hardware import Cpu
+from coresift.kernels.memory import require
 from coresift.kernels.types import I64Array
 from coresift.select.result import lazy_row_index, same_index
 
@@ -34,7 +37,10 @@ def is_max_sum(objective: Any) -> bool:
 
 
 class MetricRows(NamedTuple):
-    """Checked rows, in memory or in a Dask array, together with their metric."""
+    """Checked rows, in memory or in a Dask array, together with their metric.
+
+    Rows from ``as_metric_rows(unread=True)`` have no radius until `kept`, `kept_by_ranks` or `gather` has read them.
+    """
 
     space: MetricSpace
     points: AnyPoints
@@ -90,7 +96,31 @@ class MetricRows(NamedTuple):
         purpose = f"gathering the Dask array ({advice})" if advice else "gathering the Dask array"
         settings.require(self.copy_bytes(self.n), purpose)
         gathered = self.points.load(self.points.recipe(), settings)
-        return MetricRows(self.space, dataclasses.replace(gathered, converted=True))
+        return self._read(dataclasses.replace(gathered, converted=True), settings)
+
+    def _read(self, same: AnyPoints, settings: Settings) -> "MetricRows":
+        """Return these rows in another form, and find their ball if that was put off."""
+        if not math.isnan(self.space.radius):
+            return MetricRows(self.space, same)
+        return MetricRows(points.enclose(self.space.metric, self.space.columns, [same], settings), same)
+
+    def stay_on_workers(self, settings: Settings) -> bool:
+        """Return whether the rows are in Dask, and there is a cluster to keep them."""
+        return isinstance(self.points, DaskPoints) and settings.client is not None
+
+    def kept(self, executor: Executor, settings: Settings) -> "MetricRows":
+        """If the rows `stay_on_workers`, load each chunk there once for all passes of the executor's job."""
+        if not self.stay_on_workers(settings):
+            return self
+        return self._read(cast(DaskPoints, self.points).kept(executor), settings)
+
+    def kept_by_ranks(self, executor: Executor, settings: Settings, purpose: str) -> "MetricRows":
+        """As `kept`, with one share for each rank of a group. Refuse shares that do not fit their workers."""
+        assert isinstance(self.points, DaskPoints)
+        n_ranks = count_ranks(executor, self.n)
+        needed = self.points.encoded_bytes + max(self.points.encoded_bytes, ROW_BYTES * self.n)  # to join, or to search
+        require(needed // n_ranks, free_on_workers(executor, n_ranks), purpose)
+        return self._read(self.points.kept_by_ranks(executor, n_ranks), settings)
 
     def gather_points(self, settings: Settings, advice: str = "") -> Points:
         """As `gather`, but return the bare `Points`."""
@@ -100,11 +130,17 @@ class MetricRows(NamedTuple):
         """Return one core's time to filter that many pairs of rows."""
         return pairs * (len(self.space.centre) + 20) * 1e-11
 
-    def open_executor(self, settings: Settings, pairs: float) -> contextlib.AbstractContextManager[Executor]:
-        """Open an executor for work that filters about that many pairs of rows."""
+    def open_executor(
+        self, settings: Settings, pairs: float, parts: int = 1, divided: bool = False
+    ) -> contextlib.AbstractContextManager[Executor]:
+        """Open an executor for work that filters about that many pairs of rows.
+
+        A device holds one of so many `parts` at a time; or, if the rows are `divided`, its share of them.
+        """
         device_id = self.points.device_id if isinstance(self.points, Points) else None
-        nbytes = self.nbytes + ROW_BYTES * self.n
-        return dispatch.executor(settings, self.seconds(pairs), nbytes, ("distance",), device_id)
+        nbytes = (self.nbytes + ROW_BYTES * self.n) // parts
+        each, divisible = (0, nbytes) if divided else (nbytes, 0)
+        return dispatch.executor(settings, self.seconds(pairs), each, ("distance",), device_id, divisible)
 
 
 def reserve(settings: Settings, size: int, purpose: str) -> Settings:
@@ -154,11 +190,16 @@ def as_matrix(X: Any, settings: Settings) -> MetricRows:
     return MetricRows(MetricSpace(Metric.GIVEN, 0, np.empty(0), float(matrix.max())), rows)
 
 
-def as_metric_rows(X: Any, metric: str, settings: Settings) -> MetricRows:
-    """Check the arguments `X` and `metric`. A Dask array is read for that, but not gathered."""
+def as_metric_rows(X: Any, metric: str, settings: Settings, unread: bool = False) -> MetricRows:
+    """Check the arguments `X` and `metric`. A Dask array is read for that, but not gathered.
+
+    With `unread`, rows that stay on a cluster are checked only once the caller has them loaded.
+    """
     if arrays.choice(metric, "metric", points.METRICS) == "precomputed":
         return as_matrix(X, settings)
     kind, columns, tables = points.as_points(metric, settings, X=X)
+    if unread and isinstance(tables[0], DaskPoints) and settings.client is not None:
+        return MetricRows(MetricSpace(kind, columns, np.zeros(columns), math.nan), tables[0])
     return MetricRows(points.enclose(kind, columns, tables, settings), tables[0])
 
 

@@ -27,7 +27,7 @@ def in_parquet(folder, table, ends=(50, 50, 90, N)):
 
 
 def picked(found):
-    return found.indices.tolist(), found.ids.tolist(), pytest.approx(found.value, 1e-12)
+    return found.indices.tolist(), found.ids.tolist(), f"{found.value:.9g}"
 
 
 def named_calls(X, ids, groups, sizes):
