@@ -288,7 +288,9 @@ def _plan(summary: _Summary, solution: Solution | None) -> _Plan:
         centres = centres.compact()
         solution = solution._replace(medoids=summary.indices[solution.medoids])
     quotas = _quotas(summary.instance, solution.assignment, summary.owners, int(summary.owners[-1]) + 1)
-    return _Plan(solution._replace(assignment=Assignment._make(each[:0] for each in solution.assignment)), centres, quotas)
+    return _Plan(
+        solution._replace(assignment=Assignment._make(each[:0] for each in solution.assignment)), centres, quotas
+    )
 
 
 def _plan_on_workers(executor: Executor, runner: TaskRunner, summary: Partition, params: SearchParams) -> _Plan:

@@ -132,7 +132,7 @@ def test_huge_sizes_are_refused_or_mean_all_rows():
 
 
 def test_a_part_for_each_row_runs_no_task(monkeypatch):
-    monkeypatch.delattr("coresift.select.diverse.parts._coreset")
+    monkeypatch.delattr("coresift.select.diverse.parts.shrink")
     rows = np.arange(100_000.0)
     assert cs.diversify(rows, 2, method="coreset", parts=len(rows), effort=0).indices.tolist() == [0, 99_999]
 
