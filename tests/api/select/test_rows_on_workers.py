@@ -1,7 +1,9 @@
 """Core-sets and farthest points on rows that stay on a real cluster: the local picks, and a client that stays small."""
 
 import os
+import time
 import tracemalloc
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -13,7 +15,10 @@ from tornado.iostream import IOStream
 
 import coresift as cs
 from coresift.data.chunks import DaskColumn
+from coresift.dispatch import ranks
+from coresift.dispatch.communicator import PeerLost
 from coresift.dispatch.remote import DaskExecutor
+from coresift.dispatch.remote_group import REPORT_SECONDS
 from coresift.select.coreset import default_parts, random_parts
 from tests import shim as fake_cupy
 
@@ -132,6 +137,45 @@ def test_ranks_run_the_cuda_path(client, shim):
     assert picked(near) == picked(
         cs.maximize(cs.FacilityLocation(GRID[:300]), 3, method="coreset", parts=2, samples=100)
     )
+
+
+def lose_a_peer_once(dask_worker):
+    """Save every checkpoint, and break the group at the third. Note what each later one was resumed from."""
+    checkpoint, dask_worker.resumed = ranks.DaskCommunicator.checkpoint, []
+    dask_worker.patch = mock.patch.multiple(ranks, MIN_CHECKPOINT_SECONDS=0, LOST_SHARE=0, MAX_SKIPPED_OFFERS=0)
+
+    def breaking(comm, state):
+        dask_worker.resumed.append(comm.resumed is not None)
+        if len(dask_worker.resumed) == 3:
+            time.sleep(3 * REPORT_SECONDS)
+            ranks.DaskCommunicator.checkpoint = noting
+            raise PeerLost
+        checkpoint(comm, state)
+
+    def noting(comm, state):
+        dask_worker.resumed.append(comm.resumed is not None)
+        ranks.DaskCommunicator.checkpoint = checkpoint
+        dask_worker.patch.stop()
+        checkpoint(comm, state)
+
+    dask_worker.patch.start()
+    ranks.DaskCommunicator.checkpoint = breaking
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X: cs.farthest_points(X, 400),
+        lambda X: cs.maximize(cs.FacilityLocation(X), 3, method="coreset", parts=10, samples=100),
+    ],
+)
+def test_a_search_goes_on_from_its_checkpoint(client, call):
+    rows = np.random.default_rng(2).normal(size=(5000, 12))
+    client.run(lose_a_peer_once)
+    with cs.config(client=client):
+        found = call(da.from_array(rows, 2500))
+    assert picked(found) == picked(call(rows))
+    assert all(resumed[-1] for resumed in client.run(lambda dask_worker: dask_worker.resumed).values())
 
 
 def test_rows_that_the_workers_cannot_hold(client):
