@@ -11,6 +11,7 @@ import typer
 import coresift as cs
 from coresift.cli import inputs, options, outputs, placement, plots
 from coresift.cli.terminal import print_table, say
+from coresift.dispatch.settings import unlimited
 
 SCORED_ITEMS = 10  # the k of precision@k and the others
 
@@ -150,8 +151,9 @@ def train(
         start = perf_counter()
         model.fit(ratings, progress, checkpoint=checkpoint)
         seconds = perf_counter() - start
+        with unlimited():  # a finished fit is not to be lost to the limit
+            model.save(output)  # while the workers, which may have the ratings, are still there
 
-    model.save(output)
     if plot:
         with replacing(plot) as picture:
             plots.plot_losses(picture, plot, f"{title}, {kind}", list(model.losses), model.iterations)
