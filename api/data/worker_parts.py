@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from coresift import dispatch
 from coresift.data.errors import InputError
+from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.parts import Partitions, Recipe, listed
-from coresift.dispatch.settings import Settings, config
+from coresift.dispatch.settings import Settings, config, current
 from coresift.dispatch.verbs import Executor, SerialExecutor
 
 if TYPE_CHECKING:
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
 
 Blocks = Iterator["Table"]
 Step = Callable[[Blocks], Blocks]
+
+MERGED_AT_ONCE = 8  # results, all of which one worker then holds
+ENDLESS_SECONDS = 1e9  # a job this long is split over every worker
 
 INPUT_FAULTS = (ValueError, TypeError, OSError)
 """What reading raises for bad input. A task returns these, so that the first in the input is the one reported."""
@@ -110,3 +115,30 @@ def scan_parts(settings: Settings, jobs: Sequence[tuple[Callable[..., Any], RowP
 def unseen_folder(folder: Path) -> InputError:
     """Return the error for a worker that was to write into a folder which is not on its machine."""
     return InputError("a worker cannot see this folder; each must see it at the same path as the client", file=folder)
+
+
+def merge_in_tree(executor: Executor, results: Partitions, merge: Callable[..., Any]) -> Partitions:
+    """Merge results into one, on the workers. The task `merge` gets a list of consecutive ones."""
+    while len(results) > 1:
+        starts = range(0, len(results), MERGED_AT_ONCE)
+        results = executor.map(merge, [Recipe(listed, *results[first : first + MERGED_AT_ONCE]) for first in starts])
+    return results
+
+
+def _sizes(paths: list[Path]) -> list[int | None]:
+    """Return each file's size, 0 for a folder, and None for what is not there."""
+    return [path.stat().st_size if os.path.isfile(path) else 0 if os.path.isdir(path) else None for path in paths]  # noqa: PTH112, PTH113 - Path's tests raise where access is denied
+
+
+def _first_other(_: int, __: SerialExecutor, ___: Communicator, expected: list[tuple[Path, int | None]]) -> Path | None:
+    found = _sizes([path for path, _ in expected])
+    return next((path for (path, size), own in zip(expected, found, strict=True) if own != size), None)
+
+
+def first_unseen(paths: list[Path]) -> Path | None:
+    """Return a file or a folder that some worker does not see as the client does, if there is one."""
+    absolute = [path.absolute() for path in paths]
+    with reading_executor(current()) as executor:
+        ranks = range(executor.count_workers(ENDLESS_SECONDS, 0))
+        expected = executor.broadcast(list(zip(absolute, _sizes(absolute), strict=True)))
+        return next(filter(None, executor.group(_first_other, ranks, expected=expected).collect()), None)

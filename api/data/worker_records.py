@@ -25,6 +25,7 @@ from coresift.data.worker_parts import (
     OpenPart,
     RowPart,
     map_parts,
+    merge_in_tree,
     raise_first_fault,
     reading_executor,
     result_or_fault,
@@ -36,7 +37,6 @@ from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.types import U32Array
 
-MERGED_AT_ONCE = 8  # surveys, all of whose ids one worker then holds
 MIN_IDS_TO_COMPACT = 2**16  # finding the distinct ones among fewer is not worth a call
 
 Columns = dict[str, NDArray[Any]]
@@ -125,21 +125,17 @@ def _merged(surveys: list[Any], id_groups: IdGroups | None) -> _Survey:
     return total.compacted()
 
 
-def _merge_task(surveys: list[Any], _: SerialExecutor, id_groups: IdGroups | None) -> Any:
+def _merge_task(surveys: list[Any], _: SerialExecutor, id_groups: IdGroups | None = None) -> Any:
     return result_or_fault(_merged, surveys, id_groups)
 
 
 def _survey(parts: list[tuple[Converter, RowPart]], id_groups: IdGroups, as_text: bool) -> _Survey:
     jobs = [(functools.partial(result_or_fault, _survey_part, convert), part) for convert, part in parts]
     with reading_executor(current()) as executor:
-        surveys = map_parts(executor, jobs, as_text=as_text)
-        while True:
-            starts = range(0, len(surveys), MERGED_AT_ONCE)
-            batches = [Recipe(listed, *surveys[first : first + MERGED_AT_ONCE]) for first in starts]
-            surveys = executor.map(_merge_task, batches, id_groups=id_groups if len(batches) == 1 else None)
-            if len(surveys) == 1:
-                total: _Survey = raise_first_fault(surveys.collect())[0]
-                return total
+        merged = merge_in_tree(executor, map_parts(executor, jobs, as_text=as_text), _merge_task)
+        grouped = executor.map(_merge_task, [Recipe(listed, *merged)], id_groups=id_groups)
+        total: _Survey = raise_first_fault(grouped.collect())[0]
+        return total
 
 
 class Numbering(NamedTuple):
@@ -247,6 +243,11 @@ def _count_cells(convert: Converter, group: tuple[str, ...], ids: pa.Array, part
     """Count the cells that hold one of some ids, none of which is an integer."""
     pieces = (block.pieces[role] for block in map(convert, part()) for role in group)
     return sum(pc.is_in(piece, ids).true_count for piece in pieces if isinstance(piece, pa.Array))
+
+
+def have_parts(plans: list[Plan]) -> bool:
+    """Say whether the workers are to read these sources. An empty file has no columns for them to read."""
+    return all(source.parts and columns for source, columns in plans)
 
 
 def read_on_workers(plans: list[Plan], id_groups: IdGroups, options: IdOptions) -> WorkerRecords:

@@ -16,9 +16,9 @@ from coresift.data import roles
 from coresift.data.errors import InputError
 from coresift.data.shards.folder import MANIFEST
 from coresift.data.table import Source, Table
-from coresift.io.formats import open_file
 from coresift.io.options import FileOptions
 from coresift.io.text import unpacked_name
+from coresift.io.worker_files import open_in_parts, workers_can_read
 
 # What people, file managers and Spark leave beside data
 _NO_DATA = re.compile(
@@ -161,7 +161,7 @@ def _choose_parts(folder: Path, samples: dict[Path, Table], wanted: roles.Wanted
 def _open_part(file: Path, options: FileOptions, headers: dict[str, list[str]]) -> Source:
     """Open a file, given each family's last header. A file that was cut up has its header only in the first part."""
     known = headers.get(_family(file), [])
-    source = open_file(file, replace(options, known_header=tuple(known)))
+    source = open_in_parts(file, replace(options, known_header=tuple(known)))
     if not source.sample.header and len(known) == len(source.sample.columns) > 0:
         return _with_header(source, known, [])
     if source.sample.header and source.kind == "table":
@@ -204,10 +204,8 @@ def _with_header(source: Source, header: list[str], constants: list[str]) -> Sou
                 more[i] = column.cast(pa.int64())
         return replace(table, header=header, columns={**table.columns, **more})
 
-    def read(used: list[int]) -> Iterator[Table]:
-        return map(changed, source.read([i for i in used if i < width] or [0]))
-
-    return replace(source, sample=changed(source.sample), read=read, array=None)
+    widened = source.changed(changed, lambda used: [i for i in used if i < width] or [0])
+    return replace(widened, sample=changed(source.sample), array=None)
 
 
 def _with_partition_keys(source: Source, folders: list[Path], wanted: roles.Wanted) -> Source:
@@ -237,14 +235,14 @@ def _in_order(source: Source, header: list[str] | None) -> Source:
         columns = {i: table.columns[j] for i, j in enumerate(old) if j in table.columns}
         return replace(table, header=header, columns=columns, index=tuple(map(old.index, table.index)))
 
-    return replace(
-        source, sample=reordered(source.sample), read=lambda used: map(reordered, source.read([old[i] for i in used]))
-    )
+    return replace(source.changed(reordered, lambda used: [old[i] for i in used]), sample=reordered(source.sample))
 
 
 def open_sources(paths: Any, options: FileOptions, wanted: roles.Wanted) -> list[Source]:
     """Open the files of one table. Empty ones are left out, unless all are. `wanted` are the roles of its columns."""
     groups = find_groups(paths)
+    if options.on_workers and not workers_can_read([file for group in groups for file in group.files]):
+        options = replace(options, on_workers=False)
     headers: dict[str, list[str]] = {}
     sources = [source for group in groups for source in _open_group(group, options, wanted, headers)]
     sources = [source for source in sources if source.sample.n_rows or source.shape] or sources[:1]
@@ -253,7 +251,7 @@ def open_sources(paths: Any, options: FileOptions, wanted: roles.Wanted) -> list
     shared = set.intersection(*({root, *root.parents} for root in roots))
     for i, source in enumerate(sources):
         if source.kind == "table" and _family(source.file) in of_lists:  # its lists happen to be of one length
-            source = open_file(source.file, replace(options, format="lists"))
+            source = open_in_parts(source.file, replace(options, format="lists"))
         folders = [folder for folder in reversed(source.file.absolute().parents) if folder not in shared]
         sources[i] = _with_partition_keys(source, folders, wanted)
     return [_in_order(source, sources[0].sample.header) for source in sources]

@@ -1,7 +1,8 @@
 """`read_graph`."""
 
+import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Unpack
 
@@ -15,6 +16,7 @@ from coresift.data.graph import Graph
 from coresift.data.records import Plan
 from coresift.data.roles import Column
 from coresift.data.table import Table
+from coresift.data.worker_parts import Blocks
 from coresift.dispatch.settings import flag
 from coresift.io.delimited import CAUTION
 from coresift.io.files import open_sources
@@ -43,10 +45,6 @@ def _without_counts(plan: Plan) -> Plan:
     if m < sample.n_rows - 1 or (source.n_rows and not source.n_rows / CAUTION <= m <= CAUTION**3 * source.n_rows):
         return plan
 
-    def below_first(used: list[int]) -> Iterator[Table]:
-        for number, table in enumerate(source.read(used)):
-            yield table if number else table.take(np.arange(1, table.n_rows))
-
     def refusing_counts(used: list[int]) -> Iterator[Table]:
         n_rows = 0
         for table in source.read(used):
@@ -58,14 +56,24 @@ def _without_counts(plan: Plan) -> Plan:
 
     if not source.can_reread:
         return plan._replace(source=replace(source, read=refusing_counts))
-    n_rows = 0
-    for table in below_first([0, 1]):
-        if (n_rows := n_rows + table.n_rows) > m:
-            return plan
-    if n_rows < m or (2 * m > n and _has_more_vertices(below_first([0, 1]), n)):
+    if not all(source.scan([0, 1], functools.partial(_has_counts, n, m))):
         return plan
     source.notes.append(f"skipped {sample.locate(0)}, which counts the vertices and the edges")
-    return plan._replace(source=replace(source, read=below_first))
+    return plan._replace(source=source.through(_below_first))
+
+
+def _below_first(tables: Blocks) -> Blocks:
+    for number, table in enumerate(tables):
+        yield table if number else table.take(np.arange(1, table.n_rows))
+
+
+def _has_counts(n: int, m: int, read: Callable[[], Blocks]) -> bool:
+    """Say whether a file has `m` rows below its first, on at most `n` vertices."""
+    n_rows = 0
+    for table in _below_first(read()):
+        if (n_rows := n_rows + table.n_rows) > m:
+            return False
+    return n_rows == m and not (2 * m > n and _has_more_vertices(_below_first(read()), n))
 
 
 def _has_more_vertices(tables: Iterator[Table], n: int) -> bool:
@@ -87,12 +95,14 @@ def open_edges(
     source: Any = None,
     target: Any = None,
     progress: Any = None,
+    on_workers: Any = False,
     **keywords: Unpack[FileKeywords],
 ) -> EdgeFiles:
     """Check the arguments of `read_graph`, and open its files."""
     directed = None if directed is None else flag(directed, "directed")
     wanted = pairs.edge_roles(source, target, weight)
-    options = checked_options(keywords, wanted.values(), progress, min_columns=2, wants_weights=bool(wanted["weight"]))
+    expected = {"wants_weights": bool(wanted["weight"]), "on_workers": flag(on_workers, "on_workers")}
+    options = checked_options(keywords, wanted.values(), progress, min_columns=2, **expected)
     plans, directed = pairs.edge_plans(open_sources(path, options, wanted), wanted, directed)
     if options.header is None and (first := _without_counts(plans[0])) is not plans[0]:
         plans = [first, *map(_without_counts, plans[1:])]

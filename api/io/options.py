@@ -52,6 +52,10 @@ class FileOptions:
     """That of an earlier part of the same table. This part repeats it, shows one of its own, or has none."""
     progress: Callable[[Path, int], None] | None = None
     """Hears up to which byte on disk a file has been read."""
+    on_workers: bool = False
+    """Whether the workers are to read the rows, if they can."""
+    row_groups: range | None = None
+    """Of a Parquet file, the only ones to read."""
 
     def report(self, path: Path, position: int) -> None:
         if self.progress:

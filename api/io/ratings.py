@@ -7,6 +7,7 @@ from coresift.data import pairs
 from coresift.data.ratings import Ratings
 from coresift.data.records import Plan
 from coresift.data.roles import Column
+from coresift.dispatch.settings import flag
 from coresift.io.files import open_sources
 from coresift.io.options import FileKeywords, FileOptions, Paths, checked_options
 
@@ -26,11 +27,14 @@ def open_ratings(
     time: Any = None,
     *,
     progress: Any = None,
+    on_workers: Any = False,
     **keywords: Unpack[FileKeywords],
 ) -> RatingFiles:
     """Check the arguments of `read_ratings`, and open its files."""
     wanted = pairs.rating_roles(user, item, value, time)
-    options = checked_options(keywords, wanted.values(), progress, min_columns=2)
+    options = checked_options(
+        keywords, wanted.values(), progress, min_columns=2, on_workers=flag(on_workers, "on_workers")
+    )
     return RatingFiles([pairs.rating_plan(source, wanted) for source in open_sources(path, options, wanted)], options)
 
 

@@ -1,6 +1,7 @@
 """`shard` and `open_shards`."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import os
@@ -11,14 +12,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data import arrays, pairs
-from coresift.data.frames import is_frame
+from coresift.data import arrays, pairs, worker_records
+from coresift.data.frames import is_dask_frame, is_frame
 from coresift.data.graph import Graph, is_networkx
 from coresift.data.graph_arguments import as_graph
 from coresift.data.pipeline import lean_pool
 from coresift.data.ratings import Ratings, as_ratings
-from coresift.data.records import read_records
-from coresift.data.shards import layout
+from coresift.data.records import IdOptions, read_records
+from coresift.data.shards import layout, on_workers
 from coresift.data.shards.draft import Draft, new_draft, publish
 from coresift.data.shards.folder import MANIFEST, Shards, read_manifest
 from coresift.data.shards.graph import GraphShards
@@ -26,15 +27,16 @@ from coresift.data.shards.ratings import RatingShards
 from coresift.data.shards.sorting import Records
 from coresift.data.shards.spool import Spool
 from coresift.data.vertices import GraphBase
+from coresift.data.worker_parts import first_unseen, reading_executor, unseen_folder
+from coresift.data.worker_records import WorkerRecords
 from coresift.dispatch.progress import progress_bar
-from coresift.dispatch.settings import current, positive_integer, unlimited
+from coresift.dispatch.settings import current, flag, positive_integer, unlimited
 from coresift.io.files import find_files
 from coresift.io.graphs import open_edges
 from coresift.io.options import checked_options
 from coresift.io.ratings import open_ratings
+from coresift.io.worker_files import are_for_workers
 
-RECORD_BYTES = 128  # of memory for each record that is sorted at once, with weights or times and all copies
-MIN_RECORDS, MAX_RECORDS = 2**8, 2**22  # longer runs sort no faster
 MIN_SHARD_EDGES = 2**16  # by default: below it, windows cost more than they hold
 MAX_SHARDS, MAX_DEFAULT_SHARDS = 4096, 256  # a pass visits each pair of shards
 SORTING_VERTEX_BYTES = 80
@@ -79,8 +81,8 @@ class _Contents(NamedTuple):
     ids: list[NDArray[Any]]
     """Of the vertices, or of the users and of the items."""
     total: int
-    runs: Callable[[int], Iterator[tuple[Any, ...]]]
-    """Yields the columns, so many rows at a time, with None for one that is missing."""
+    runs: Callable[[int], Iterator[tuple[Any, ...]]] | WorkerRecords
+    """Yields the columns, so many rows at a time, with None for one that is missing. Or else the workers have them."""
     facts: dict[str, Any]
     notes: list[str]
 
@@ -105,6 +107,29 @@ def _of_ratings(ratings: Ratings) -> _Contents:
     return _Contents([ratings.user_ids, ratings.item_ids], ratings.n_ratings, runs, facts, [])
 
 
+def _of_worker_edges(edges: WorkerRecords, directed: bool) -> _Contents:
+    facts = {"directed": directed, "weighted": "weight" in edges.roles}
+    return _Contents(edges.labels, edges.n_rows, edges, facts, edges.notes)
+
+
+def _of_worker_ratings(ratings: WorkerRecords, value_name: str) -> _Contents:
+    facts = {"numbered": False, "value_name": value_name}
+    return _Contents(ratings.labels, ratings.n_rows, ratings, facts, ratings.notes)
+
+
+def _of_dask_frame(frame: Any, is_graph: bool, options: dict[str, Any]) -> _Contents:
+    """Take the options of ``from_frame``."""
+    for name in options.keys() - _GRAPH_OPTIONS - _RATING_OPTIONS - set(IdOptions._fields):
+        raise TypeError(f"shard has no option {name!r} for a frame")
+    ids = checked_options({name: options.get(name) for name in IdOptions._fields}).ids
+    if not is_graph:
+        wanted = pairs.rating_roles(*map(options.get, ("user", "item", "value", "time")))
+        return _of_worker_ratings(*worker_records.rating_records(frame, wanted, ids, current()))
+    wanted = pairs.edge_roles(*map(options.get, ("source", "target", "weight")))
+    directed = None if options.get("directed") is None else flag(options["directed"], "directed")
+    return _of_worker_edges(*worker_records.edge_records(frame, wanted, directed, ids, current()))
+
+
 @contextlib.contextmanager
 def _reading_bar(files: list[Path]) -> Iterator[Callable[[Path, int], None]]:
     """Yield what the readers tell how far they are in each file. What is read twice counts once."""
@@ -123,6 +148,8 @@ def spool_graph(scratch: Path, path: Any, **options: Any) -> _Contents:
     """Read what `read_graph` would, with its options, into a scratch folder."""
     with _reading_bar(find_files(path)) as progress:
         files = open_edges(path, progress=progress, **options)
+        if worker_records.have_parts(files.plans):
+            return _of_worker_edges(worker_records.edges_on_workers(files.plans, files.options.ids), files.directed)
         records = read_records(files.plans, files.options.ids, spool := Spool(pairs.EDGE_IDS, scratch))
     runs = functools.partial(spool.runs, ("source", "target", "weight"))
     facts = {"directed": files.directed, "weighted": files.weighted}
@@ -133,6 +160,9 @@ def spool_ratings(scratch: Path, path: Any, **options: Any) -> _Contents:
     """Read what `read_ratings` would, with its options, into a scratch folder."""
     with _reading_bar(find_files(path)) as progress:
         files = open_ratings(path, progress=progress, **options)
+        if worker_records.have_parts(files.plans):
+            ratings = worker_records.read_on_workers(files.plans, pairs.RATING_IDS, files.options.ids)
+            return _of_worker_ratings(ratings, pairs.value_name(files.plans))
         records = read_records(files.plans, files.options.ids, spool := Spool(pairs.RATING_IDS, scratch))
 
     def runs(size: int) -> Iterator[tuple[Any, ...]]:
@@ -144,22 +174,32 @@ def spool_ratings(scratch: Path, path: Any, **options: Any) -> _Contents:
 
 
 def _write(draft: Draft, contents: _Contents, is_graph: bool, shards: int | None) -> None:
-    def runs(size: int) -> Iterator[Records]:
-        return ([column for column in run if column is not None] for run in contents.runs(size))
-
     settings, n_ids = current(), sum(map(len, contents.ids))
     settings.unlimited.require(SORTING_VERTEX_BYTES * n_ids, f"sharding {n_ids:,} ids")
-    size = min(max(settings.free_memory() // RECORD_BYTES, MIN_RECORDS), MAX_RECORDS)
+    size = layout.run_size(settings.free_memory())
     shards = shards or min(contents.total // max(size * 3 // 4, MIN_SHARD_EDGES) + 1, MAX_DEFAULT_SHARDS)
-    passes = layout.GRAPH_PASSES if is_graph else layout.RATING_PASSES
-    with unlimited(), progress_bar(passes * contents.total, settings.progress) as advance:
-        plan = layout.Plan(shards, size, advance)
-        if is_graph:
-            layout.write_graph(
-                draft, contents.ids[0], contents.facts["directed"], contents.facts["weighted"], runs, plan
-            )
+    n_passes = layout.GRAPH_PASSES if is_graph else layout.RATING_PASSES
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(unlimited())
+        plan = layout.Plan(
+            shards, size, stack.enter_context(progress_bar(n_passes * contents.total, settings.progress))
+        )
+        passes: Any
+        if isinstance(contents.runs, WorkerRecords):
+            executor = stack.enter_context(reading_executor(dataclasses.replace(settings, progress=False)))
+            kind = on_workers.GraphPasses if is_graph else on_workers.RatingPasses
+            passes = kind(executor, draft, contents.runs, plan)
         else:
-            layout.write_ratings(draft, (contents.ids[0], contents.ids[1]), contents.facts, contents.total, runs, plan)
+            runs = functools.partial(_present_columns, contents.runs)
+            passes = (layout.GraphPasses if is_graph else layout.RatingPasses)(draft, runs, plan)
+        if is_graph:
+            layout.write_graph(passes, contents.ids[0], contents.facts["directed"], contents.facts["weighted"])
+        else:
+            layout.write_ratings(passes, contents.ids, contents.facts, contents.total)
+
+
+def _present_columns(runs: Callable[[int], Iterator[tuple[Any, ...]]], size: int) -> Iterator[Records]:
+    return ([column for column in run if column is not None] for run in runs(size))
 
 
 def _contents(scratch: Path, path: Any, is_graph: bool, options: dict[str, Any]) -> _Contents:
@@ -175,6 +215,8 @@ def _contents(scratch: Path, path: Any, is_graph: bool, options: dict[str, Any])
     for name in options.keys() & (_RATING_OPTIONS if is_graph else _GRAPH_OPTIONS):
         other = "ratings" if is_graph else "graph"
         raise TypeError(f"shard has no option {name!r} for this kind of file; pass kind={other!r} for it")
+    if is_dask_frame(path):
+        return _of_dask_frame(path, is_graph, options)
     if is_frame(path):
         return (
             _of_graph(as_graph(Graph.from_frame(path, **options)))
@@ -183,7 +225,9 @@ def _contents(scratch: Path, path: Any, is_graph: bool, options: dict[str, Any])
         )
     checked_options({name: value for name, value in options.items() if name not in _GRAPH_OPTIONS | _RATING_OPTIONS})
     with lean_pool():
-        return (spool_graph if is_graph else spool_ratings)(scratch, path, **options)
+        return (spool_graph if is_graph else spool_ratings)(
+            scratch, path, on_workers=are_for_workers(find_files(path)), **options
+        )
 
 
 def shard_with_notes(
@@ -196,6 +240,8 @@ def shard_with_notes(
         raise ValueError(f"shards must be at most {MAX_SHARDS:,}, not {shards:,}")
     with new_draft(target := _as_folder(folder)) as draft:
         contents = _contents(draft.scratch, path, is_graph, options)
+        if isinstance(contents.runs, WorkerRecords) and current().client and first_unseen([draft.scratch]):
+            raise unseen_folder(target)
         _write(draft, contents, is_graph, shards)
         notes = contents.notes
         del contents
@@ -216,6 +262,9 @@ def shard(
     The edges or ratings stay within the memory limit; the ids, and some 80 bytes for each, come on top. The folder
     appears whole or not at all. Shards that are there already are replaced, and any other folder that holds files is
     refused. While it works, it takes up to four times the space of the result on that disk.
+
+    With a client in force, the workers read and sort a Dask frame, several files or a Parquet file, and write the
+    shards. Each must see `folder` at the same path.
 
     Parameters
     ----------

@@ -5,5 +5,6 @@ a manifest with their checksums.
 
 - To read: `column` (one file), `folder` (the manifest), `graph` and `ratings`.
 - To number ids that do not fit in memory: `spill`, `integers` and `numbering`.
-- To write: `sorting` (an external sort), `layout` (the files), `draft` and `locks` (all or nothing).
+- To write: `sorting` (an external sort), `layout` (the files), `on_workers` (the same on a cluster), `draft`
+  and `locks` (all or nothing).
 """

@@ -47,6 +47,11 @@ class Draft:
     def _file(self, name: str) -> Path:
         return self.path / f"{self.token}.{name}"
 
+    def create(self, name: str) -> Path:
+        """Make a column's empty file, for workers to fill."""
+        self._file(name).touch()
+        return self._file(name)
+
     def append(self, name: str, values: NDArray[Any]) -> None:
         with self._file(name).open("ab") as file:
             file.write(np.ascontiguousarray(values).view(np.uint8).data)

@@ -1,6 +1,7 @@
 """Parquet, a page at a time."""
 
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from coresift.dispatch.settings import current
 from coresift.io.text import TextFile
 
 MAX_BLOCK_ROWS = 2**19
+MIN_PART_ROWS = 2**20  # that a worker reads in one task: fewer cost more to schedule and merge than to read
 BUFFER_BYTES = 2**14  # without a buffer, Arrow reads a row group's whole column at once
 PAGE_BYTES = 2**21  # of a column while it is decoded: a page, and the dictionary
 CODE_BYTES = 4  # text that takes less for each value is stored as codes into a dictionary
@@ -46,6 +48,23 @@ def _opened(path: Path) -> Iterator[Any]:
             raise InputError(f"not a Parquet file, or a truncated or damaged one ({error})", file=path) from error
 
 
+def _row_counts(opened: Any) -> list[int]:
+    return [opened.metadata.row_group(i).num_rows for i in range(opened.metadata.num_row_groups)]
+
+
+def row_group_runs(path: Path) -> list[range]:
+    """Cut a file's row groups into runs, for a task each."""
+    with _opened(path) as opened:
+        counts = _row_counts(opened)
+    starts, n_rows = [0], 0
+    for group, count in enumerate(counts):
+        if n_rows >= MIN_PART_ROWS:
+            starts.append(group)
+            n_rows = 0
+        n_rows += count
+    return list(itertools.starmap(range, itertools.pairwise([*starts, len(counts)])))
+
+
 def open_source(file: TextFile, _: str) -> Source:
     path = file.path
     with _opened(path) as opened:
@@ -66,7 +85,9 @@ def open_source(file: TextFile, _: str) -> Source:
         row_bytes = WORKING_BYTES + COPIES * sum(sample.columns[i].nbytes for i in used) // max(len(top), 1)
         block_rows, done = min(max(current().free_memory() // row_bytes, 1), MAX_BLOCK_ROWS), 0
         with _opened(path) as opened:
-            for batch in opened.iter_batches(block_rows, columns=list(names.values()), use_threads=False):
+            if groups := file.options.row_groups:
+                done = sum(_row_counts(opened)[: groups.start])
+            for batch in opened.iter_batches(block_rows, groups, columns=list(names.values()), use_threads=False):
                 batch.validate(full=True)
                 yield typed_table(path, schema.names, {i: batch[name] for i, name in names.items()}, len(batch), done)
                 done += len(batch)
