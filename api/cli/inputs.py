@@ -52,6 +52,12 @@ def _shards(folder: Path, kind: str, *groups: Any) -> Any:
     return shards
 
 
+def _reader_arguments(paths: list[Path], *groups: Any) -> dict[str, Any]:
+    from coresift.io.worker_files import are_for_workers
+
+    return options.arguments(*groups) | {"on_workers": are_for_workers(files_in(paths))}
+
+
 def graph_in(paths: list[Path], *groups: Any) -> tuple[Any, list[str]]:
     """Return a Graph or its shards, with at least one vertex, and the notes on how it was read."""
     from coresift.data.pairs import UNREAD_WEIGHTS
@@ -60,7 +66,7 @@ def graph_in(paths: list[Path], *groups: Any) -> tuple[Any, list[str]]:
     if holds_shards(paths):
         graph, notes = _shards(paths[0], "graph", *groups), list[str]()
     else:
-        graph, notes = read_graph_with_notes(paths, **options.arguments(*groups))
+        graph, notes = read_graph_with_notes(paths, **_reader_arguments(paths, *groups))
     if not graph.n_vertices:
         raise ValueError(f"{paths[0]}: has no edges")
     if UNREAD_WEIGHTS in notes:
@@ -77,7 +83,7 @@ def ratings_in(paths: list[Path], *groups: Any) -> tuple[Any, list[str]]:
     if holds_shards(paths):
         ratings, notes = _shards(paths[0], "ratings", *groups), list[str]()
     else:
-        ratings, notes = read_ratings_with_notes(paths, **options.arguments(*groups))
+        ratings, notes = read_ratings_with_notes(paths, **_reader_arguments(paths, *groups))
     if not ratings.n_ratings:
         raise ValueError(f"{paths[0]}: has no ratings")
     return ratings, notes

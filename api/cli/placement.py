@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+Workers = Annotated[int | None, typer.Option(min=1, help="Start this many Dask workers on this machine.")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use the workers of this Dask scheduler.")]
 MemoryLimit = Annotated[str | None, typer.Option(metavar="SIZE", help="Such as 8GB. Default: what is free.")]
 
 
@@ -14,10 +16,8 @@ MemoryLimit = Annotated[str | None, typer.Option(metavar="SIZE", help="Such as 8
 class Place:
     device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")] = "auto"
     threads: Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: all cores.")] = None
-    workers: Annotated[int | None, typer.Option(min=1, help="Start this many Dask workers on this machine.")] = None
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Use the workers of this Dask scheduler.")
-    ] = None
+    workers: Workers = None
+    scheduler: Scheduler = None
     memory_limit: MemoryLimit = None
 
     @contextlib.contextmanager

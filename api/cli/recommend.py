@@ -7,6 +7,18 @@ import typer
 
 import coresift as cs
 from coresift.cli import lists, outputs, placement
+from coresift.cli.terminal import MAX_ROWS, print_table, say
+
+
+def _write_folder(file: Path, n: int, folder: Path, place: placement.Place) -> None:
+    """Have every user's list written where it is made, and print the first few."""
+    with place.taken():
+        model = cs.load_model(file)
+        n = max(1, min(n, len(model.item_ids)))
+        model.recommend(model.user_ids, N=n, output=folder)
+    first = model.recommend(model.user_ids[:MAX_ROWS], N=n, device="cpu")
+    say(f"{folder}: wrote the lists of {len(model.user_ids):,} users")
+    print_table(first.to_frame("pyarrow")[:MAX_ROWS].to_pydict(), ".10g")
 
 
 def recommend(
@@ -15,13 +27,19 @@ def recommend(
     everyone: Annotated[bool, typer.Option("--all", help="Recommend to every user of the model.")] = False,
     item: Annotated[list[str] | None, typer.Option(metavar="ID", help="List items like this one. May repeat.")] = None,
     n: Annotated[int, typer.Option("-n", min=1, help="How many items for each.")] = 10,
-    output: outputs.Output = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Write .csv, .json or .parquet; or with --all, a folder of Parquet files."),
+    ] = None,
     *,
     place: placement.Place,
 ) -> None:
     """List the best items that a user has not seen, or the items most like another."""
     if bool(user) + everyone + bool(item) != 1:
         raise ValueError("give one of --user, --all and --item")
+    if everyone and output and (output.is_dir() or not output.suffix):
+        _write_folder(file, n, output, place)
+        return
     outputs.check([file], output, None)
     with place.taken():
         model = cs.load_model(file)

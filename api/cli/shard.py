@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-import coresift as cs
 from coresift.cli import inputs, options, placement
 from coresift.cli.terminal import say
 
@@ -24,6 +23,8 @@ def shard(
     weights: options.WeightOptions,
     columns: options.RatingOptions,
     reading: options.FileOptions,
+    workers: placement.Workers = None,
+    scheduler: placement.Scheduler = None,
     memory_limit: placement.MemoryLimit = None,
 ) -> None:
     """Sort files into a folder of shards, which other commands take in its place, and stream from disk."""
@@ -37,7 +38,8 @@ def shard(
             f"--{name.replace('_', '-')} applies only to --kind {Kind.ratings if is_graph else Kind.graph}"
         )
     arguments = options.arguments(*([edges, weights] if is_graph else [columns]), reading)
-    with cs.config(memory_limit=memory_limit), terminating_as_ctrl_c():
+    place = placement.Place("cpu", None, workers, scheduler, memory_limit)
+    with terminating_as_ctrl_c(), place.taken():
         found, notes = shard_with_notes(files, folder, kind.value, shards=shards, **arguments)
     size = f"{inputs.size_of(found)}; {found.n_shards:,} shard(s), {size_text(found.nbytes)}"
     say(*notes, f"{folder}: {size}; written in {time.perf_counter() - start:.2f} s")

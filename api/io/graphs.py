@@ -4,7 +4,7 @@ import functools
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Literal, NamedTuple, Unpack, overload
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,9 @@ from coresift.data.graph import Graph
 from coresift.data.records import Plan
 from coresift.data.roles import Column
 from coresift.data.table import Table
+from coresift.data.worker_graph import WorkerGraph
 from coresift.data.worker_parts import Blocks
+from coresift.data.worker_records import edges_on_workers, have_parts
 from coresift.dispatch.settings import flag
 from coresift.io.delimited import CAUTION
 from coresift.io.files import open_sources
@@ -109,21 +111,38 @@ def open_edges(
     return EdgeFiles(plans, directed, wanted["weight"] is not False, options)
 
 
-def read_graph_with_notes(*arguments: Any, **keywords: Any) -> tuple[Graph, list[str]]:
+def read_graph_with_notes(*arguments: Any, **keywords: Any) -> tuple[Graph | WorkerGraph[Graph], list[str]]:
     """As `read_graph`. The notes say which columns were taken for what, and what was passed over."""
     files = open_edges(*arguments, **keywords)
+    if have_parts(files.plans):
+        edges = edges_on_workers(files.plans, files.options.ids)
+        return WorkerGraph(edges, files.directed, files.weighted, Graph), list(edges.notes)
     return Graph._from_plans(files.plans, files.directed, files.weighted, files.options.ids)
 
 
+@overload
 def read_graph(
+    path: Paths,
+    directed: bool | None = ...,
+    weight: Column | bool | None = ...,
+    *,
+    source: Column | None = ...,
+    target: Column | None = ...,
+    on_workers: Literal[False] = ...,
+    **options: Unpack[FileKeywords],
+) -> Graph: ...
+@overload
+def read_graph(path: Paths, *arguments: Any, on_workers: bool, **options: Any) -> Graph | WorkerGraph[Graph]: ...
+def read_graph(  # type: ignore[misc]
     path: Paths,
     directed: bool | None = None,
     weight: Column | bool | None = None,
     *,
     source: Column | None = None,
     target: Column | None = None,
+    on_workers: bool = False,
     **options: Unpack[FileKeywords],
-) -> Graph:
+) -> Graph | WorkerGraph[Graph]:
     """Read a graph: a table of edges, adjacency lists, or METIS, Matrix Market, DIMACS, Pajek, GML, GraphML or GEXF.
 
     The ``coresift`` logger says which columns were taken for what, and what was passed over.
@@ -139,6 +158,9 @@ def read_graph(
     source, target : str or int, optional
         Columns, by name or by number from 0. By default, those with a usual name, such as ``source`` and ``target`` or
         ``from`` and ``to``; without a header, the first two.
+    on_workers : bool, default False
+        With a client in force, the workers read the files, and the edges stay there, as those of a Dask frame do in
+        `Graph.from_frame`. If a worker cannot see the files, the client reads them, and logs a warning.
     **options
         Those of `read_table`, such as ``format``, ``separator`` and ``text_ids``.
 
@@ -154,7 +176,9 @@ def read_graph(
     >>> cs.read_graph("friends.csv")
     <Graph: 3 vertices, 2 edges, undirected>
     """
-    graph, notes = read_graph_with_notes(path, directed, weight, source=source, target=target, **options)
+    graph, notes = read_graph_with_notes(
+        path, directed, weight, source=source, target=target, on_workers=on_workers, **options
+    )
     for note in notes:
         _log.info("%s", note)
     return graph

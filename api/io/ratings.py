@@ -4,9 +4,10 @@ import logging
 from typing import Any, Literal, NamedTuple, Unpack
 
 from coresift.data import pairs
-from coresift.data.ratings import Ratings
+from coresift.data.ratings import Ratings, ratings_on_workers
 from coresift.data.records import Plan
 from coresift.data.roles import Column
+from coresift.data.worker_records import have_parts, read_on_workers
 from coresift.dispatch.settings import flag
 from coresift.io.files import open_sources
 from coresift.io.options import FileKeywords, FileOptions, Paths, checked_options
@@ -41,6 +42,9 @@ def open_ratings(
 def read_ratings_with_notes(*arguments: Any, **keywords: Any) -> tuple[Ratings, list[str]]:
     """As `read_ratings`. The notes say which columns were taken for what, and what was passed over."""
     files = open_ratings(*arguments, **keywords)
+    if have_parts(files.plans):
+        records = read_on_workers(files.plans, pairs.RATING_IDS, files.options.ids)
+        return ratings_on_workers(records, pairs.value_name(files.plans)), list(records.notes)
     return Ratings._from_plans(files.plans, files.options.ids)
 
 
@@ -50,6 +54,8 @@ def read_ratings(
     item: Column | None = None,
     value: Column | Literal[False] | None = None,
     time: Column | Literal[False] | None = None,
+    *,
+    on_workers: bool = False,
     **options: Unpack[FileKeywords],
 ) -> Ratings:
     """Read ratings, counts or a log of events: a table, a user's items on each line, or a matrix.
@@ -71,6 +77,9 @@ def read_ratings(
     time : str, int or False, optional
         Numbers or dates, which are UTC unless they name a zone. By default, the column with a name such as
         ``timestamp`` or ``date``; without a header, the one after the value. False reads no times.
+    on_workers : bool, default False
+        With a client in force, the workers read the files, and the ratings stay there, as those of a Dask frame do in
+        `Ratings.from_frame`. If a worker cannot see the files, the client reads them, and logs a warning.
     **options
         Those of `read_table`, such as ``separator``, ``skip_missing`` and ``time_format``.
 
@@ -87,7 +96,7 @@ def read_ratings(
     >>> ratings.user_ids.tolist(), ratings.item_ids.tolist(), ratings.n_ratings
     ([1, 2], ['007', '300'], 3)
     """
-    ratings, notes = read_ratings_with_notes(path, user, item, value, time, **options)
+    ratings, notes = read_ratings_with_notes(path, user, item, value, time, on_workers=on_workers, **options)
     for note in notes:
         _log.info("%s", note)
     return ratings

@@ -17,7 +17,7 @@ from coresift.data.frames import is_dask_frame, is_frame
 from coresift.data.graph import Graph, is_networkx
 from coresift.data.graph_arguments import as_graph
 from coresift.data.pipeline import lean_pool
-from coresift.data.ratings import Ratings, as_ratings
+from coresift.data.ratings import Ratings, WorkerRatings, as_ratings
 from coresift.data.records import IdOptions, read_records
 from coresift.data.shards import layout, on_workers
 from coresift.data.shards.draft import Draft, new_draft, publish
@@ -27,6 +27,7 @@ from coresift.data.shards.ratings import RatingShards
 from coresift.data.shards.sorting import Records
 from coresift.data.shards.spool import Spool
 from coresift.data.vertices import GraphBase
+from coresift.data.worker_graph import WorkerGraph
 from coresift.data.worker_parts import first_unseen, reading_executor, unseen_folder
 from coresift.data.worker_records import WorkerRecords
 from coresift.dispatch.progress import progress_bar
@@ -207,6 +208,10 @@ def _contents(scratch: Path, path: Any, is_graph: bool, options: dict[str, Any])
         weight = options.pop("weight", "auto") if is_graph else None
         if options:
             raise TypeError(f"{', '.join(options)} applies only to a file or a frame")
+        if is_graph and isinstance(path, WorkerGraph) and weight == "auto":
+            return _of_worker_edges(path._records, path.directed)._replace(notes=[])
+        if not is_graph and isinstance(path, WorkerRatings) and not path._masks:  # those of a split are loaded
+            return _of_worker_ratings(path._records, path._value_name)._replace(notes=[])
         return (
             _of_graph(as_graph(path, weight, weighted_by_default=True))
             if is_graph
