@@ -7,23 +7,21 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from coresift import dispatch
+from coresift.data.chunks import LONG_JOB_SECONDS
 from coresift.data.errors import InputError
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.parts import Partitions, Recipe, listed
 from coresift.dispatch.settings import Settings, config, current
 from coresift.dispatch.verbs import Executor, SerialExecutor
 
-if TYPE_CHECKING:
-    from coresift.data.table import Table
-
-Blocks = Iterator["Table"]
+Blocks = Iterator[Any]
+"""Of `coresift.data.table.Table`."""
 Step = Callable[[Blocks], Blocks]
 
 MERGED_AT_ONCE = 8  # results, all of which one worker then holds
-ENDLESS_SECONDS = 1e9  # a job this long is split over every worker
 
 INPUT_FAULTS = (ValueError, TypeError, OSError)
 """What reading raises for bad input. A task returns these, so that the first in the input is the one reported."""
@@ -139,6 +137,6 @@ def first_unseen(paths: list[Path]) -> Path | None:
     """Return a file or a folder that some worker does not see as the client does, if there is one."""
     absolute = [path.absolute() for path in paths]
     with reading_executor(current()) as executor:
-        ranks = range(executor.count_workers(ENDLESS_SECONDS, 0))
+        ranks = range(executor.count_workers(LONG_JOB_SECONDS, 0))
         expected = executor.broadcast(list(zip(absolute, _sizes(absolute), strict=True)))
         return next(filter(None, executor.group(_first_other, ranks, expected=expected).collect()), None)
