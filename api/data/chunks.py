@@ -126,6 +126,10 @@ class Chunks:
             parts.append(self.parts[i] if sizes[-1] == bottom - top else Recipe(take, self.parts[i], own))
         return Chunks.of(parts, sizes)
 
+    def whole(self) -> Any:
+        """As `recipe`, for an argument of another recipe. A lone chunk then costs no task of its own."""
+        return self.parts[0] if len(self.parts) == 1 else self.recipe()
+
     def recipe(self) -> Recipe:
         """Return the recipe for all rows in one piece. There must be at least one."""
         return Recipe(join, *self.parts, size=len(self))
@@ -179,7 +183,7 @@ def piece_of(column: Column | None, rows: slice | I64Array) -> Any:
     A column that is one value, broadcast, is made again on the worker: pickle would write it out in full.
     """
     if isinstance(column, DaskColumn):
-        return column.chunks.take(rows).recipe()
+        return column.chunks.take(rows).whole()
     piece = take(column, rows)
     is_broadcast = piece is not None and len(piece) and piece.strides == (0,)
     return Recipe(np.broadcast_to, piece[0], len(piece)) if is_broadcast else piece

@@ -32,6 +32,10 @@ class CellTypeError(InputError, TypeError):
     """A cell that should hold a number holds something else."""
 
 
+class RoundingError(ValueError):
+    """A column of integers cannot be held as floats."""
+
+
 def is_wide_integer(dtype: Any) -> bool:
     """Return whether a type has integers that float64 cannot hold."""
     return str(dtype).lower().startswith(("int64", "uint64"))
@@ -45,7 +49,7 @@ def refuse_rounding(column: NDArray[Any], name: str) -> None:
         return
     can_compare = np.finfo(np.longdouble).nmant >= 63  # on some systems, longdouble is only float64
     if not can_compare or (column.astype(np.longdouble) != column.astype(np.float64)).any():
-        raise ValueError(
+        raise RoundingError(
             f"{name} has a column of integers from {lowest} to {highest}, which float64 cannot tell apart;"
             " subtract the column's least value first"
         )

@@ -243,9 +243,11 @@ class DaskPoints:
 
     @functools.cached_property
     def _recipe(self) -> Recipe:
-        return Recipe(_encoded, self.chunks.recipe(), 0, self.metric, self.name, self.first_row, size=len(self))
+        return Recipe(_encoded, self.chunks.whole(), 0, self.metric, self.name, self.first_row, size=len(self))
 
     def _encoded_chunks(self) -> Chunks:
+        if self.held:
+            return self.chunks
         return replace(self.chunks, parts=self.chunks.map(_encoded, self.metric, self.name, self.first_row))
 
     def kept(self, executor: Executor) -> "DaskPoints":
@@ -258,7 +260,7 @@ class DaskPoints:
         shares = even_cuts(len(self), n_ranks)
         held = executor.group(_keep, [self.take(share).recipe() for share in shares])
         by_rank = Chunks.of(held, [share.stop - share.start for share in shares])
-        parts = [by_rank.take(cut).recipe() for cut in self.cuts()]
+        parts = [by_rank.take(cut).whole() for cut in self.cuts()]
         return replace(self, chunks=replace(self.chunks, parts=parts), executor=executor, held=held)
 
     def load(self, recipe: Recipe, settings: Settings) -> Any:

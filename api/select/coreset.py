@@ -82,7 +82,14 @@ def default_parts(n: int, size: int) -> int:
 
 
 def _skip(rng: np.random.Generator, high: int, count: int) -> None:
-    """Pass over `count` integers below `high`. A draw may take several steps, so the generator cannot jump."""
+    """Pass over `count` integers below `high`.
+
+    Below a power of two, each takes half a step of the generator, so it can jump. Otherwise a draw may be rejected and
+    made again, and the only way to know is to make it.
+    """
+    if high > 1 and high.bit_count() == 1 and count:
+        steps, count = divmod(count - rng.bit_generator.state["has_uint32"], 2)
+        rng.bit_generator.advance(steps)  # type: ignore[attr-defined]  # this drops a buffered half
     for first in range(0, count, SKIPPED_AT_ONCE):
         rng.integers(high, size=min(SKIPPED_AT_ONCE, count - first), dtype=np.uint32)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from coresift.data import arrays, points
-from coresift.data.conversion import CellTypeError
+from coresift.data.conversion import CellTypeError, RoundingError
 from coresift.data.errors import InputError, Option
 from coresift.data.frame_rows import as_dask_column, is_dask_pandas, split_columns, without_columns
 from coresift.dispatch.settings import Settings, current
@@ -43,7 +43,7 @@ class FacilityLocation(Objective):
         that a sparse matrix does not store counts as D, and a stored 0 is a distance of 0. A square matrix that stores
         nothing on its diagonal, such as a graph of nearest neighbours, has zeros there.
         `maximize` may name columns of a frame as its ``ids``, ``groups`` or ``costs``. So a Dask frame, or a frame
-        with columns of both text and numbers, is checked only when the objective is first used.
+        with columns that cannot be features, is checked only when the objective is first used.
     metric : str
         ``"euclidean"``, ``"sqeuclidean"``, ``"manhattan"``, ``"cosine"``, ``"haversine"`` (latitude and longitude in
         degrees; kilometres), ``"hamming"``, ``"jaccard"`` or ``"precomputed"``.
@@ -97,15 +97,16 @@ class FacilityLocation(Objective):
         self._index_is_ids = False
         self._fingerprints = []
         arguments = features, metric, candidates, weights, max_distance
-        if not is_matrix and len(arrays.column_names(table) or []) > 1:
-            self._frames = arguments
-        if is_dask_pandas(features) or is_dask_pandas(candidates):
+        names = None if is_matrix else arrays.column_names(table)
+        self._frames = arguments if names else None
+        has_spare_columns = len(names or ()) > (2 if metric == "haversine" else 1)
+        if is_dask_pandas(features) or is_dask_pandas(candidates) or (has_spare_columns and metric == "haversine"):
             self._unread = arguments
             return
         try:
             self._build(arguments, current())
-        except CellTypeError:
-            if self._frames is None:
+        except (CellTypeError, RoundingError):
+            if not has_spare_columns:
                 raise
             self._unread = arguments
 

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.data.chunks import Block, block_at, piece_of
+from coresift.data.chunks import Block, block_at, free_on_workers, piece_of
 from coresift.data.points import DaskPoints
 from coresift.dispatch.parts import Recipe, listed
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.distance import MetricSpace
 from coresift.kernels.distance.host import DevicePoints
+from coresift.kernels.memory import require
 from coresift.kernels.types import I64Array
 from coresift.select.constraints import Constraints, size_constraint
 from coresift.select.diverse import search
@@ -86,9 +87,9 @@ def solve_in_parts(
     constraints = problem.constraints.subset(NO_PICKS)
     bare = problem._replace(constraints=size_constraint(0, constraints.k), relevance=None)
     share = memory_share(executor, parts, settings)
+    free = settings.free_memory() if settings.client is None else free_on_workers(executor, 1)
     for each, count in coreset_sizes(size, constraints.k, parts):
-        if settings.client is None:
-            settings.require(rows.copy_bytes(count), f"the {count:,} rows of the core-sets")
+        require(rows.copy_bytes(count), free, f"the {count:,} rows of the core-sets (fewer parts need less)")
         job = _Job(rows.space, bare._replace(effort=0), constraints.resized(each))
         coresets = executor.map(_coreset, blocks, job=job, selected=selected, share=share)
         sizes = executor.map(_group_sizes, coresets, n_groups=len(constraints.quotas))

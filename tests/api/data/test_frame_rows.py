@@ -66,6 +66,17 @@ def test_the_index_gives_the_ids():
     assert picked(cs.maximize(cs.FeatureBased(abs(lazy)), 3)) == picked(cs.maximize(cs.FeatureBased(abs(frame)), 3))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "haversine"])
+def test_a_column_of_large_ids_is_never_read_as_a_feature(metric):
+    ids = 2**62 + np.arange(N)
+    f = cs.FacilityLocation(FEATURES[["x", "y"]].assign(key=ids), metric)
+    assert picked(cs.maximize(f, 2, ids="key")) == picked(
+        cs.maximize(cs.FacilityLocation(ROWS[:, :2], metric), 2, ids=ids)
+    )
+    with pytest.raises(ValueError, match="float64 cannot tell apart"):
+        cs.maximize(f, 2)
+
+
 def test_column_names_say_which_is_latitude():
     places = pd.DataFrame({"lon": 100 + 20 * ROWS[:, 0], "lat": 20 * ROWS[:, 1]})
     found = cs.farthest_points(dd.from_pandas(places, 2), 4, "haversine")

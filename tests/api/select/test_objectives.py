@@ -211,7 +211,7 @@ class Broken:
     ("call", "problem"),
     [
         (lambda: cs.FacilityLocation([[1, 1], [0, 0]], "cosine"), "only zeros in row 1"),
-        (lambda: cs.FacilityLocation(pd.DataFrame({"x": [1], "name": ["a"]})), "column 'name' is text"),
+        (lambda: cs.maximize(cs.FacilityLocation(pd.DataFrame({"x": [1], "name": ["a"]})), 1), "column 'name' is text"),
         (lambda: cs.FacilityLocation([[1, "2"]]), "row 0 of column 1 is text"),
         (lambda: cs.FacilityLocation([[1, 2], [3]]), "rows of one length"),
         (lambda: cs.FacilityLocation([[1, None]]), "NaN in row 0"),

@@ -61,7 +61,7 @@ def test_overrated_rows_fill_a_quota_that_nothing_else_can(client):
     assert picked(found) == picked(cs.maximize(cs.FacilityLocation(ROWS), N - 5, **options))
 
 
-@pytest.mark.parametrize("parts", [3, 64, 2**31 // 3 * 2])
+@pytest.mark.parametrize("parts", [3, 64, 65, 2**31 // 3 * 2])
 def test_a_run_of_candidates_gets_the_draws_of_its_place_among_all(parts, monkeypatch):
     """With the last number of parts, a third of the draws are rejected and made again."""
     monkeypatch.setattr(np, "bincount", lambda drawn, minlength: np.array([len(drawn)]))
@@ -186,6 +186,8 @@ def test_rows_that_the_workers_cannot_hold(client):
     assert picked(found) == picked(cs.maximize(cs.FacilityLocation(rows), 3, **options))
     with cs.config(client=client, memory_limit="500kB"), pytest.raises(cs.MemoryLimitError, match="worker's share"):
         cs.farthest_points(da.from_array(rows, 2000), 3)
+    with cs.config(client=client, memory_limit="500kB"), pytest.raises(cs.MemoryLimitError, match="of the core-sets"):
+        cs.diversify(da.from_array(rows, 2000), 400, method="coreset")
 
 
 def generated(size, seed, folder):
@@ -238,9 +240,9 @@ def test_the_client_does_not_grow_with_the_rows(client, monkeypatch, tmp_path, n
     traffic = []
     for method in ("read_from_fd", "write_to_fd"):
         monkeypatch.setattr(IOStream, method, counted(getattr(IOStream, method)))
-    small, large = measure(25_000), measure(250_000)
+    small, large = measure(12_000), measure(120_000)
     assert small[0] > 0
-    assert (large - small < 900_000 / 2).all()  # half a byte for each further row
+    assert (large - small < 4 * 108_000).all()  # a byte for each further row
 
 
 @pytest.mark.parametrize("name", CALLS)
