@@ -97,7 +97,9 @@ def cluster(
     k: Annotated[int, typer.Option("-k", min=1, help="How many clusters.")],
     columns: options.Columns = None,
     id: options.Id = None,
-    output: outputs.Output = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write .csv, .json, .parquet, or a folder of Parquet files.")
+    ] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the clusters to .png, .svg or .pdf.")] = None,
     objective: Annotated[
         Objective | None,
@@ -116,6 +118,7 @@ def cluster(
     parts: Annotated[int | None, typer.Option(min=1, help="For --method coreset. Default: by the size.")] = None,
     restarts: Annotated[int | None, typer.Option(min=1, help="Keep the best of so many starts.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the starts.")] = 0,
+    on_workers: placement.OnWorkers = False,
     *,
     reading: options.FileOptions,
     place: placement.Place,
@@ -132,18 +135,20 @@ def cluster(
         raise ValueError("--capacity and --demand need each other")
     if parts and method is not Method.coreset:
         raise ValueError("--parts needs --method coreset")
-    outputs.check(files, output, plot)
+    on_workers = inputs.leaves_rows_to_workers(on_workers, parts is not None, plot)
+    folder = outputs.checked_folder(files, output)
+    outputs.check(files, None if folder else output, plot)
 
     import numpy as np
 
     from coresift.cluster.balanced import WITH_MEANS
     from coresift.io.datasets import read_dataset
+    from coresift.io.worker_datasets import write_all_rows
 
     with place.taken():
         start = time.perf_counter()
-        data = read_dataset(
-            files, columns, {"id": id, "demand": demand, "weight": weight}, metric, **reading.arguments()
-        )
+        roles = {"id": id, "demand": demand, "weight": weight}
+        data = read_dataset(files, columns, roles, metric, on_workers=on_workers, **reading.arguments())
         for role in ("demand", "weight"):
             if (i := data.roles.get(role, -1)) in data.used:
                 raise ValueError(
@@ -162,10 +167,12 @@ def cluster(
                 model = cs.BalancedClustering(k, goal, distance, **limits, method=method.value, parts=parts, **search)
                 model.fit(data.matrix, sample_weight=weights, demand=demands)
         seconds = time.perf_counter() - start
+        if folder:
+            write_all_rows(data, {"cluster": model.labels_}, folder)
 
     names = inputs.feature_names(data)
     outputs.write(
-        output,
+        None if folder else output,
         lambda: data.rows(np.arange(data.table.n_rows), {}, {"cluster": model.labels_}),
         plot,
         lambda picture, path: plots.plot_clusters(

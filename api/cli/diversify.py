@@ -33,6 +33,7 @@ def diversify(
     method: Annotated[Method, typer.Option(case_sensitive=False, help="coreset works in parts.")] = Method.direct,
     parts: Annotated[int | None, typer.Option(min=1, help="For --method coreset. Default: by the size.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the search.")] = 0,
+    on_workers: placement.OnWorkers = False,
     *,
     reading: options.FileOptions,
     place: placement.Place,
@@ -50,13 +51,13 @@ def diversify(
         raise ValueError("--relevance needs --objective max-sum")
     if parts and method is not Method.coreset:
         raise ValueError("--parts needs --method coreset")
+    on_workers = inputs.leaves_rows_to_workers(on_workers, parts is not None, plot)
     outputs.check(files, output, plot)
 
     with place.taken():
         start = time.perf_counter()
-        data = read_dataset(
-            files, columns, {"id": id, "group": group, "relevance": relevance}, metric, **reading.arguments()
-        )
+        roles = {"id": id, "group": group, "relevance": relevance}
+        data = read_dataset(files, columns, roles, metric, on_workers=on_workers, **reading.arguments())
         distance = str(metric or ("jaccard" if data.holds_sets else "euclidean"))
         before = inputs.selected_rows(data, selected)
         groups = data.labels("group")
@@ -77,8 +78,8 @@ def diversify(
                 random_state=seed,
             )
         seconds = time.perf_counter() - start
+        rows = data.rows(chosen.indices, {"row": chosen.indices})
 
-    rows = data.rows(chosen.indices, {"row": chosen.indices})
     unit = " km" if distance == "haversine" else ""
     names = inputs.feature_names(data)
     everyone = chosen.indices if before is None else np.append(before, chosen.indices)

@@ -89,11 +89,20 @@ def ratings_in(paths: list[Path], *groups: Any) -> tuple[Any, list[str]]:
     return ratings, notes
 
 
+def leaves_rows_to_workers(asked: bool, gives_the_same: bool, plot: Path | None) -> bool:
+    """Decide where a table's rows are read. Unless `asked`, they stay on the workers only if no result changes."""
+    if asked and plot:
+        raise ValueError("--plot needs the rows here, so it cannot go with --on-workers")
+    return asked or (gives_the_same and not plot)
+
+
 def selected_rows(data: "Dataset", listed: str | None) -> Any:
     """Return the rows that ``--selected`` lists. The ids are checked even if there is no list."""
     names = [name.strip() for row in csv.reader((listed or "").splitlines(), skipinitialspace=True) for name in row]
-    rows = data.find(names)
-    return None if listed is None else rows
+    if listed is None:
+        data.labels("id")
+        return None
+    return data.find(names)
 
 
 @contextlib.contextmanager

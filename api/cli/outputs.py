@@ -31,6 +31,17 @@ def check(inputs: list[Path], output: Path | None, plot: Path | None) -> None:
         plots.require_matplotlib()
 
 
+def checked_folder(inputs: list[Path], output: Path | None) -> Path | None:
+    """Return the output if it is a folder, as a name without a suffix is. Refuse one that could not be written."""
+    from coresift.io import worker_output
+
+    if output is None or (output.suffix and not output.is_dir()):
+        return None
+    spare(output, [file.parent for file in files_in(inputs)])
+    worker_output.checked_folder(output)
+    return output
+
+
 def write(
     output: Path | None,
     table: Callable[[], Any],

@@ -9,6 +9,9 @@ import typer
 
 Workers = Annotated[int | None, typer.Option(min=1, help="Start this many Dask workers on this machine.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use the workers of this Dask scheduler.")]
+OnWorkers = Annotated[
+    bool, typer.Option("--on-workers", help="Leave Parquet rows to the workers. The result then depends on the files.")
+]
 MemoryLimit = Annotated[str | None, typer.Option(metavar="SIZE", help="Such as 8GB. Default: what is free.")]
 
 

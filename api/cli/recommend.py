@@ -37,8 +37,8 @@ def recommend(
     """List the best items that a user has not seen, or the items most like another."""
     if bool(user) + everyone + bool(item) != 1:
         raise ValueError("give one of --user, --all and --item")
-    if everyone and output and (output.is_dir() or not output.suffix):
-        _write_folder(file, n, output, place)
+    if everyone and (folder := outputs.checked_folder([file], output)):
+        _write_folder(file, n, folder, place)
         return
     outputs.check([file], output, None)
     with place.taken():

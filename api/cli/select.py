@@ -89,6 +89,7 @@ def select(
     method: Annotated[Method, typer.Option(case_sensitive=False, help="All but greedy are random.")] = Method.greedy,
     parts: Annotated[int | None, typer.Option(min=1, help="For --method coreset. Default: by the size.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the random methods.")] = 0,
+    on_workers: placement.OnWorkers = False,
     *,
     reading: options.FileOptions,
     place: placement.Place,
@@ -109,11 +110,13 @@ def select(
     _check(flags, objective)
     if parts and method is not Method.coreset:
         raise ValueError("--parts needs --method coreset")
+    on_workers = inputs.leaves_rows_to_workers(on_workers, False, plot)
     outputs.check(files, output, plot)
 
     with place.taken():
         start = time.perf_counter()
-        data = read_dataset(files, columns, roles, metric, objective is Objective.coverage, **reading.arguments())
+        as_sets = objective is Objective.coverage
+        data = read_dataset(files, columns, roles, metric, as_sets, on_workers, **reading.arguments())
         objective = objective or (Objective.coverage if data.holds_sets else Objective.facility_location)
         _check(flags, objective)
         limits: dict[str, Any] = {
@@ -126,9 +129,9 @@ def select(
             f = _function(objective, data, metric, max_distance)
             chosen = cs.maximize(f, k, method=method.value, parts=parts, random_state=seed, **limits)
         seconds = time.perf_counter() - start
+        ranks = np.arange(1, len(chosen.indices) + 1)
+        rows = data.rows(chosen.indices, {"rank": ranks, "row": chosen.indices, "gain": chosen.gains})
 
-    ranks = np.arange(1, len(chosen.indices) + 1)
-    rows = data.rows(chosen.indices, {"rank": ranks, "row": chosen.indices, "gain": chosen.gains})
     title = f"{inputs.title_of(files)}: {objective}"
     outputs.write(
         output,

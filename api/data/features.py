@@ -62,7 +62,7 @@ def is_numeric(table: Table, i: int) -> bool:
     return not holds_codes(table, i)
 
 
-def _is_id(table: Table, i: int) -> bool:
+def is_id(table: Table, i: int) -> bool:
     if table.header:
         name = roles.words_of(table.header[i])
         if re.fullmatch(_ID_IF_WHOLE, name) and (name or (not any(table.header[:i] or [""]) and i < 2)):
@@ -93,7 +93,7 @@ def default_features(table: Table, taken: Collection[int]) -> list[int]:
 
     A column of embeddings stands alone: the numbers beside it describe the rows, and would swamp its distances.
     """
-    numeric = [i for i in table.columns if i not in taken and is_numeric(table, i) and not _is_id(table, i)]
+    numeric = [i for i in table.columns if i not in taken and is_numeric(table, i) and not is_id(table, i)]
     embeddings = [i for i in table.columns if i not in taken and _holds_embeddings(table, i)]
     numeric = [i for i in numeric if not is_list(table.columns[i].type)]
     if len(embeddings) > 1:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from coresift.data import conversion
 from coresift.data.chunks import Chunks, DaskColumn
 from coresift.data.errors import InputError, Option
+from coresift.data.frames import dask_partitions
 from coresift.dispatch import load
 from coresift.dispatch.parts import Recipe, is_dask, listed
 from coresift.dispatch.settings import Settings
@@ -73,18 +74,13 @@ def dask_index(table: Any) -> Any:
     return None if is_counter else index
 
 
-def _partitions(table: Any) -> list[Any]:
-    """Dask's full optimizer would join the partitions of a few columns, and so change which rows are in a part."""
-    return list(table.simplify().to_delayed(optimize_graph=False))
-
-
 def as_dask_column(values: Any, name: str, settings: Settings) -> Any:
     """Return a Dask Series, Index or flat array as a `DaskColumn`, and anything else as it is."""
     if not is_dask_array(values) and not is_dask_pandas(values):
         return values
     if values.ndim != 1:
         raise ValueError(f"{name} must have one dimension, but has {values.ndim}")
-    parts = list(values.to_delayed()) if is_dask_array(values) else _partitions(values)
+    parts = list(values.to_delayed()) if is_dask_array(values) else dask_partitions(values)
     if is_dask_array(values) and not np.isnan(values.shape[0]):
         sizes = values.chunks[0]
     else:
@@ -120,7 +116,7 @@ def as_dask_array(frame: Any, name: str, settings: Settings) -> Any:
     import dask
     import dask.array
 
-    partitions = _partitions(frame)
+    partitions = dask_partitions(frame)
     layouts = load(settings, Recipe(listed, *(Recipe(_layout, partition, name) for partition in partitions)))
     chunks = Chunks.of(partitions, [layout.rows for layout in layouts])
     layouts = [layout for layout in layouts if layout.rows]

@@ -11,8 +11,11 @@ from coresift.data.dataset import Dataset, MappedColumns, filled_columns
 from coresift.data.errors import InputError, Option
 from coresift.data.table import Source, Table, no_rows, whole_table
 from coresift.data.text_columns import with_embeddings
-from coresift.io.files import open_sources
+from coresift.dispatch.settings import flag
+from coresift.io.files import find_files, open_sources
 from coresift.io.options import FileKeywords, Paths, checked_options
+from coresift.io.worker_datasets import dataset_on_workers, first_rows_settle_columns
+from coresift.io.worker_files import are_for_workers
 
 MAX_LISTED = 12  # names in a note
 
@@ -72,16 +75,21 @@ def read_dataset(
     roles: dict[str, str | None],
     metric: str | None = None,
     as_sets: bool = False,
+    on_workers: bool = False,
     **keywords: Unpack[FileKeywords],
 ) -> Dataset:
     """Read a whole table, and make its matrix. `as_sets` says that only sets will do.
 
-    `roles` maps options, such as ``id``, to the column given for each.
+    `roles` maps options, such as ``id``, to the column given for each. With `on_workers`, the matrix of Parquet files
+    is left to the workers, if there are any.
     """
     chosen = {option: text for option, text in {"columns": columns, **roles}.items() if text is not None}
     names = [name.strip() for text in chosen.values() for name in text.split(",")]
-    sources = open_sources(path, checked_options(keywords, names, prefers_lists=as_sets), {})
-    table = _table_of(sources)
+    wants_sets = as_sets or keywords.get("format") == "sets"
+    on_workers = on_workers and not wants_sets and metric != "precomputed" and are_for_workers(find_files(path))
+    sources = open_sources(path, checked_options(keywords, names, prefers_lists=as_sets, on_workers=on_workers), {})
+    on_workers = on_workers and sources[0].sample.n_rows > 0 and first_rows_settle_columns(sources)
+    table = sources[0].sample if on_workers else _table_of(sources)
     notes = list(dict.fromkeys(note for source in sources for note in source.notes))
     if sources[0].kind == "lists":
         if chosen:
@@ -92,13 +100,14 @@ def read_dataset(
 
     found = {role: features.find_column(table, chosen[role].strip(), role) for role in roles if role in chosen}
     given = None if columns is None else features.find_columns(table, columns)
-    if as_sets or keywords.get("format") == "sets":
+    if wants_sets:
         table = table if given or isinstance(table.columns, MappedColumns) else with_embeddings(table)
         matrix, used = features.sets_of(table, given, found.values())
     else:
         table = table if isinstance(table.columns, MappedColumns) else with_embeddings(table)
         matrix, used = _matrix(table, given, set(found.values()), metric)
-    return Dataset(table, matrix, used, found, [*notes, _describe(table, used, found)])
+    notes.append(_describe(table, used, found))
+    return dataset_on_workers(sources, used, found, notes) if on_workers else Dataset(table, matrix, used, found, notes)
 
 
 def read_rows(
@@ -107,6 +116,7 @@ def read_rows(
     *,
     metric: str | None = None,
     sets: bool = False,
+    on_workers: bool = False,
     **options: Unpack[FileKeywords],
 ) -> Any:
     """Read the matrix that ``coresift select``, ``diversify`` and ``cluster`` work on.
@@ -125,6 +135,8 @@ def read_rows(
         With ``"haversine"``, the columns are those named latitude and longitude.
     sets : bool, default False
         True reads sets: one on each line, from a column of lists or of separated items, or from columns of 0 and 1.
+    on_workers : bool, default False
+        With a client in force, return the rows of Parquet files as a Dask array, which the workers read.
     **options
         Those of `read_table`.
 
@@ -143,7 +155,7 @@ def read_rows(
     """
     if not isinstance(columns, str | None):
         columns = ",".join(map(str, columns))
-    dataset = read_dataset(path, columns, {}, metric, sets, **options)
+    dataset = read_dataset(path, columns, {}, metric, sets, flag(on_workers, "on_workers"), **options)
     for note in dataset.notes:
         _log.info("%s", note)
     return dataset.matrix

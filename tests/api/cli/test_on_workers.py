@@ -50,3 +50,42 @@ def test_all_lists_go_to_a_folder(run, client, folders):
     status, _, notes = run("recommend", "model.npz", "--all", "-o", "lists", "--scheduler", client.scheduler.address)
     assert (status, notes) == (0, "lists: wrote the lists of 30 users\n")
     assert cs.read_table("lists").to_pydict() == cs.read_table("lists.parquet").drop(["known_user"]).to_pydict()
+
+
+@pytest.fixture
+def points(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x, y, w = np.random.default_rng(0).random((3, 90))
+    frame = pd.DataFrame({"name": [f"p{i}" for i in range(90)], "x": x, "y": y, "w": w})
+    dd.from_pandas(frame, npartitions=3).to_parquet("points")
+    return frame
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "diversify points -k 5 --id name --selected p7 --columns x,y --method coreset --parts 2",
+        "cluster points -k 3 --weight w --method coreset --parts 2 --restarts 1 -o out",
+        "select points -k 4 --id name --weight w --on-workers -o out.csv",
+    ],
+)
+def test_a_command_on_rows_prints_and_writes_the_same(run, client, points, monkeypatch, command):
+    def outcome(*more):
+        result = printed(run(*command.split(), *more))
+        return result, "-o" in command.split() and cs.read_table(command.split()[-1]).to_pydict()
+
+    expected = outcome()
+    with monkeypatch.context() as patched:
+        patched.setattr("coresift.io.datasets._table_of", None)  # the client reads no whole table
+        assert outcome("--scheduler", client.scheduler.address) == expected
+    assert expected[0][0] == 0
+
+
+def test_a_bad_cell_is_found_in_its_file(run, client, points):
+    many = pd.concat([points] * 2, ignore_index=True)
+    many.assign(x=many.x.where(many.index != 150)).to_parquet("points/part.3.parquet", index=False)
+    points.to_parquet("points/part.4.parquet", index=False)
+    arguments = "cluster", "points/part.3.parquet", "points/part.4.parquet", "-k", 2, "--on-workers"
+    status, _, error = run(*arguments, "--scheduler", client.scheduler.address)
+    assert status
+    assert "part.3.parquet: row 150: column 'x'" in error
