@@ -7,20 +7,20 @@ import numpy as np
 
 import coresift as cs
 from bench import graphs, rows
+from bench.size import sized
 from coresift.kernels.gain.cpu import LIST_BYTES
 
 
 class Job(NamedTuple):
     n: int
     """At the full size. The first seven then take one thread of the reference machine some 20 s."""
+    n_on_workers: int
+    """It then takes one worker some 5 s, with the reading of its files."""
     make: Callable
     call: Callable
     """It returns an array, which is the same wherever it runs."""
     exponent: float = 1
     """Of n, in the stated time. Memory is linear."""
-    parts: int | None = None
-    """The most workers that it can use, if its data does not decide."""
-    all_to_all: bool = False
     cache: int = 0
     """Bytes that it may spend besides, to save time."""
 
@@ -30,7 +30,9 @@ def _graph(edges, directed=False):
 
 
 def fresh(g):
-    """Return a copy on which no call has prepared anything."""
+    """Return a copy on which no call has prepared anything. No call keeps anything of a Dask frame."""
+    if not isinstance(g, cs.Graph):
+        return g
     return cs.Graph(g.labels, g._source, g._target, g._weights, g.directed)
 
 
@@ -56,46 +58,64 @@ def _ratings(n):
     return cs.Ratings.from_sparse(cs.Ratings.from_arrays(users.astype(int), items.astype(int)).to_sparse())
 
 
+def _walks(given):
+    g = fresh(given) if isinstance(given, cs.Graph) else cs.Graph.from_frame(given, directed=True)
+    return cs.who_to_follow(g, g.labels[::100])[0]
+
+
 JOBS = {
-    "closeness": Job(310_000, lambda n: _graph(graphs.social(n)), lambda g: cs.closeness(fresh(g)), 2),
-    "update stream": Job(45_000, _stream, _apply, 2),
+    "closeness": Job(310_000, 150_000, lambda n: _graph(graphs.social(n)), lambda g: cs.closeness(fresh(g)), 2),
+    "update stream": Job(45_000, 22_000, _stream, _apply, 2),
     "selection core-set": Job(
         80_000,
+        45_000,
         lambda n: rows.clustered(n, 64),
         lambda x: cs.maximize(cs.FacilityLocation(x), 50, method="coreset", parts=8).indices,
         2,
-        8,
         cache=LIST_BYTES,
     ),
     "diversity core-set": Job(
         3_600_000,
+        1_000_000,
         lambda n: rows.gaussian(n, 64),
         lambda x: cs.diversify(x, min(len(x) // 20, 4000), method="coreset", parts=8).indices,
-        parts=8,
     ),
     "cluster core-set": Job(
         20_000_000,
+        5_000_000,
         lambda n: rows.clustered(n, 2, 300),
         lambda x: cs.BalancedClustering(min(len(x) // 20, 300), method="coreset", parts=16).fit_predict(x),
-        parts=16,
     ),
     "k-means": Job(
         1_300_000,
+        400_000,
         lambda n: rows.gaussian(n, 64),
-        lambda x: cs.KMeans(len(x[:1024]), init=x[:1024], max_iter=25, tol=0).fit_predict(x),
+        lambda x: cs.KMeans(len(x[:1024]), init=np.asarray(x[:1024]), max_iter=25, tol=0).fit_predict(x),
     ),
-    "ALS": Job(22_000_000, _ratings, lambda r: cs.ImplicitALS(128).fit(r).item_factors, all_to_all=True),
+    "ALS": Job(22_000_000, 5_000_000, _ratings, lambda r: cs.ImplicitALS(128).fit(r).item_factors),
     "coverage": Job(
-        1_000_000, lambda n: rows.baskets(n, n // 5), lambda sets: cs.maximize(cs.Coverage(sets), 100).indices
+        1_000_000,
+        10_000_000,
+        lambda n: rows.baskets(n, n // 5),
+        lambda sets: cs.maximize(cs.Coverage(sets), 100).indices,
     ),
-    "PageRank": Job(1_000_000, lambda n: _graph(graphs.social(n)), lambda g: cs.pagerank(fresh(g)), all_to_all=True),
-    "components": Job(1_000_000, lambda n: _graph(graphs.social(n)), lambda g: cs.connected_components(fresh(g))),
-    "triangles": Job(500_000, lambda n: _graph(graphs.social(n)), lambda g: cs.triangles(fresh(g)), 1.5),
-    "walks": Job(
-        200_000, lambda n: _graph(graphs.social(n), True), lambda g: cs.who_to_follow(fresh(g), g.labels[::100])[0]
+    "PageRank": Job(1_000_000, 2_000_000, lambda n: _graph(graphs.social(n)), lambda g: cs.pagerank(fresh(g))),
+    "components": Job(
+        1_000_000, 5_000_000, lambda n: _graph(graphs.social(n)), lambda g: cs.connected_components(fresh(g))
     ),
-    "item similarity": Job(4_000_000, _ratings, lambda r: cs.item_similarity(r).scores),
+    "triangles": Job(500_000, 2_000_000, lambda n: _graph(graphs.social(n)), lambda g: cs.triangles(fresh(g)), 1.5),
+    "walks": Job(200_000, 700_000, lambda n: _graph(graphs.social(n), True), _walks),
+    "item similarity": Job(4_000_000, 15_000_000, _ratings, lambda r: cs.item_similarity(r).scores),
 }
-SCALED = list(JOBS)[:7]
+SCALED = [*list(JOBS)[:7], "PageRank"]
 TINY = 3000
 """A size at which a job compiles its kernels, and does little else."""
+
+
+def size_of(job, full):
+    """Return the size for this run: the quick one has a fortieth of the work."""
+    return int(full * sized(1, 1 / 40) ** (1 / job.exponent))
+
+
+def on_workers(title):
+    return f"{title}, loaded by the workers"

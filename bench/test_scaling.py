@@ -1,126 +1,211 @@
-"""Each job on each device and each number of workers, and at a tenth of its size.
+"""Each job on 1, 2, 4, ... workers, which read its data from files. CPU workers have one thread each.
 
-CPU workers have one thread each, and so has the local call beside them.
+All clusters of a device run at once, and take turns, so that a change in the machine's speed meets them alike.
 """
 
+import collections
 import contextlib
 import functools
+import os
+import signal
+import statistics
+import threading
 import time
 
 import numpy as np
-import psutil
 import pytest
-from distributed import get_task_stream
 
 import coresift as cs
-from bench import machine
-from bench.jobs import JOBS, SCALED, TINY
+from bench import machine, meter, stored
+from bench.jobs import JOBS, SCALED, TINY, on_workers, size_of
 from bench.processes import measured
 from bench.size import sized
+from coresift import dispatch
 from coresift.dispatch.cluster import connect
 from coresift.dispatch.settings import current
 
-NO_OPS, PAYLOAD = 1000, 2**27
+TURNS, ROUNDS = sized(3, 1), 200
 MOST = {"cpu": current().thread_count, "cuda": len(machine.cards())}
-
-_results = {}
 
 
 def _counts(most):
-    return sorted({most, *(2**power for power in range(most.bit_length()))}) if most else []
+    return sorted({most, *(2**power for power in range(most.bit_length()))})
 
 
 def pytest_generate_tests(metafunc):
-    """A place is a device and its workers: 0 for a local call, and None for those of a given scheduler."""
-    places = [(device, 0) for device, count in MOST.items() if count]
-    if metafunc.config.option.scheduler:
-        places.append(("auto", None))
-    else:
-        places += [(device, workers) for device, count in MOST.items() for workers in _counts(count)]
-    metafunc.parametrize("place", places, indirect=True, scope="module", ids=[f"{d}-{w}" for d, w in places])
+    if "clusters" in metafunc.fixturenames:
+        kinds = ["auto"] if metafunc.config.option.scheduler else [kind for kind, most in MOST.items() if most]
+        metafunc.parametrize("clusters", kinds, indirect=True, scope="module")
+
+
+@contextlib.contextmanager
+def cluster(kind, workers):
+    with cs.config(device=kind, threads=workers), cs.local_cluster(workers) as client:
+        meter.install()
+        client.run(meter.install)
+        yield client
 
 
 @pytest.fixture(scope="module")
-def place(request):
-    device, workers = request.param
-    if workers == 0:
-        yield device, workers, None
-        return
-    with (
-        cs.config(device=device, threads=workers),
-        cs.local_cluster(workers) if workers else connect(request.config.option.scheduler) as client,
-    ):
-        yield device, len(client.nthreads()), client
+def clusters(request):
+    """The kind of device, and a client for each number of workers."""
+    with contextlib.ExitStack() as stack:
+        if request.param == "auto":
+            clients = [stack.enter_context(connect(request.config.option.scheduler))]
+        else:
+            clients = [stack.enter_context(cluster(request.param, count)) for count in _counts(MOST[request.param])]
+        yield request.param, {len(client.nthreads()): client for client in clients}
 
 
-def size_of(job):
-    return int(job.n * sized(1, 1 / 40) ** (1 / job.exponent))
+@pytest.fixture
+def store(tmp_path):
+    yield functools.partial(stored.store, parent=tmp_path)
+    stored.clear(tmp_path)
 
 
-def _tasks(dask_scheduler):
-    return dask_scheduler.n_tasks
+def _totals(client):
+    """The scheduler of a local cluster is in the client's process, and counts as the client."""
+    workers = sum(client.run(meter.read).values(), collections.Counter())
+    own = meter.read()
+    return {
+        "tasks": client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks),
+        "rounds": workers["rounds"],
+        "time in kernels": workers["in kernels"],
+        "workers' processor time": workers["seconds"],
+        "client's processor time": own["seconds"],
+        "client's traffic": own["sent"] + own["received"],
+        "workers' traffic": workers["received"],
+    }
 
 
-def _computing(stream):
-    return sorted(
-        (span["start"], span["stop"]) for task in stream for span in task["startstops"] if span["action"] == "compute"
-    )
+def costs(call, client, kind):
+    """Return a call's result, and what it cost. The workers of a given scheduler are not metered."""
+    before = {} if kind == "auto" else _totals(client)
+    with cs.config(device=kind, threads=1, client=client):
+        found, seconds, peak = measured(call)
+    after = _totals(client) if before else {}
+    return found, {"time": seconds, "client's peak": peak} | {name: after[name] - before[name] for name in before}
 
 
-def _busy_seconds(spans):
-    """Return how long at least one worker computed."""
-    ends = np.maximum.accumulate([0, *(stop for _, stop in spans)])
-    return sum(max(stop - max(start, before), 0) for (start, stop), before in zip(spans, ends, strict=False))
+def _unit(name):
+    return "s" if "time" in name else "bytes" if name.endswith(("traffic", "peak")) else ""
+
+
+def record(figure, work, where, runs):
+    for name in runs[0]:
+        figure(work, f"{where}: {name}", statistics.median(run[name] for run in runs), _unit(name))
 
 
 @pytest.mark.parametrize("title", JOBS)
-def test_job(benchmark, figure, place, title):
-    (device, workers, client), job = place, JOBS[title]
-    given, where = job.make(size_of(job)), f"{device}, {workers} worker(s)" if workers else f"{device}, local"
-    with cs.config(device=device, threads=1, client=client):
-        job.call(job.make(TINY))
-        tasks, traffic = client and client.run_on_scheduler(_tasks), psutil.net_io_counters().bytes_sent
-        with get_task_stream(client) if client else contextlib.nullcontext() as stream:
-            found, seconds, peak = benchmark.pedantic(measured, (functools.partial(job.call, given),), rounds=1)
-            traffic = psutil.net_io_counters().bytes_sent - traffic
-        np.testing.assert_array_equal(found, _results.setdefault((title, device), found))
-        assert not np.isnan(found).any()
-        figure(title, f"{where}: time", seconds, "s")
-        if client:
-            figure(title, f"{where}: tasks", client.run_on_scheduler(_tasks) - tasks)
-            figure(title, f"{where}: traffic", traffic, "bytes")
-            spans = _computing(stream.data)
-            figure(title, f"{where}: serial share", 1 - _busy_seconds(spans) / seconds, "%")
-            figure(title, f"{where}: time in tasks", sum(stop - start for start, stop in spans), "s")
-        else:
-            figure(title, "size", size_of(job))
-            figure(title, f"{where}: peak", peak, "bytes")
-            _, seconds, peak = measured(functools.partial(job.call, job.make(size_of(job) // 10)))
-            figure(title, f"{where}: time of a tenth", seconds, "s")
-            figure(title, f"{where}: peak of a tenth", peak, "bytes")
-        if title in SCALED and 0 < workers < (most := MOST.get(device, 0)):
-            share = job.make(int(size_of(job) * (workers / most) ** (1 / job.exponent)))
-            figure(title, f"{where}: time of its share", measured(functools.partial(job.call, share))[1], "s")
+def test_job(figure, clusters, store, title):
+    (kind, clients), job, work = clusters, JOBS[title], on_workers(title)
+    size, most = size_of(job, job.n_on_workers), max(clusters[1])
+    call, tiny = (functools.partial(job.call, store(job.make(n))) for n in (size, TINY))
+    runs, results = collections.defaultdict(list), []
+    for client in clients.values():
+        costs(tiny, client, kind)
+    for _ in range(TURNS):
+        for workers, client in clients.items():
+            found, cost = costs(call, client, kind)
+            runs[workers].append(cost)
+            results.append(found)
+    assert not np.isnan(results[0]).any()
+    assert all(np.array_equal(found, results[0]) for found in results)
+    figure(work, "size", size)
+    for workers, own in runs.items():
+        record(figure, work, f"{kind}, {workers} worker(s)", own)
+    if title not in SCALED or kind == "auto" or most == 1:
+        return
+
+    # For weak scaling and for the model: the work of one worker among the most, on one and on all.
+    share = int(size / most ** (1 / job.exponent))
+    call = functools.partial(job.call, store(job.make(share)))
+    figure(work, "size of a share", share)
+    record(
+        figure, work, f"{kind}, {most} worker(s), a share", [costs(call, clients[most], kind)[1] for _ in range(TURNS)]
+    )
+    clients[1].run(meter.sample_kernels, True)
+    record(figure, work, f"{kind}, 1 worker(s), a share", [costs(call, clients[1], kind)[1]])
+    clients[1].run(meter.sample_kernels, False)
 
 
-def test_dask(figure, place):
-    """The time for a task includes the client's, whose loop a local scheduler shares."""
-    device, workers, client = place
-    if not client:
-        pytest.skip("a local call has no scheduler")
-    before = client.run_on_scheduler(time.thread_time)
-    assert sum(client.gather(client.map(abs, range(NO_OPS), pure=False))) == sum(range(NO_OPS))
-    figure(
-        "Dask",
-        f"{device}, {workers} worker(s): scheduler time for a task",
-        (client.run_on_scheduler(time.thread_time) - before) / NO_OPS,
-        "s",
-    )
-    payload, traffic = np.random.default_rng(0).random(PAYLOAD // 8), psutil.net_io_counters().bytes_sent
-    _, seconds, _ = measured(lambda: client.scatter(payload, hash=False))
-    figure(
-        "Dask",
-        f"{device}, {workers} worker(s): traffic a second",
-        (psutil.net_io_counters().bytes_sent - traffic) / seconds,
-        "bytes",
-    )
+def _empty_rounds(part, executor, comm):
+    seconds = []
+    for _ in range(ROUNDS):
+        start = time.perf_counter()
+        assert comm.all_to_all([comm.rank] * comm.size) == list(range(comm.size))
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
+
+
+@pytest.mark.parametrize("workers", [2, 8])
+def test_an_empty_round(figure, workers):
+    """Each rank sends to every other, which is the dearest collective."""
+    with cluster("cpu", workers), dispatch.executor(current(), 0, 0) as executor:
+        figure(
+            "an empty round", f"{workers} workers", max(executor.group(_empty_rounds, range(workers)).collect()), "s"
+        )
+
+
+def _edges(n):
+    return cs.Graph.from_edges(*np.random.default_rng(0).integers(50_000, size=(2, n)))
+
+
+def _ratings(n):
+    return cs.Ratings.from_arrays(*np.random.default_rng(0).integers([[20_000], [5_000]], size=(2, n)))
+
+
+def _rows(n):
+    return np.random.default_rng(0).standard_normal((n, 16), np.float32)
+
+
+SAME_RESULT = {
+    "PageRank": (_edges, 1_000_000, cs.pagerank),
+    "components": (_edges, 1_000_000, cs.connected_components),
+    "ALS": (_ratings, 500_000, lambda r: cs.ImplicitALS(16, iterations=3).fit(r)),
+    "farthest points": (_rows, 300_000, lambda x: cs.farthest_points(x, 100)),
+    "diversity core-set": (_rows, 300_000, lambda x: cs.diversify(x, 100, method="coreset", parts=8)),
+    "selection core-set": (_rows, 8_000, lambda x: cs.maximize(cs.FacilityLocation(x), 20, method="coreset", parts=8)),
+}
+
+
+@pytest.fixture(scope="module")
+def two_workers():
+    with cluster("cpu", 2) as client:
+        yield client
+
+
+@pytest.mark.parametrize("title", SAME_RESULT)
+def test_the_clients_share(figure, two_workers, store, title):
+    make, n, function = SAME_RESULT[title]
+    smaller, larger = (functools.partial(function, store(make(sized(n) * times))) for times in (1, 10))
+    costs(smaller, two_workers, "cpu")
+    for name, call in [("once", smaller), ("ten times", larger)]:
+        cost = costs(call, two_workers, "cpu")[1]
+        for kind in ("client's traffic", "client's peak"):
+            figure(f"the client's share, {title}", f"{name}: {kind}", cost[kind], "bytes")
+
+
+@pytest.mark.full
+def test_a_late_loss(figure, store):
+    """The second rank's worker is killed after nine tenths of a fit of about half a minute."""
+    iterations = 100
+    given = store(JOBS["ALS"].make(JOBS["ALS"].n_on_workers))
+    with cluster("cpu", 2) as client:
+        ended = threading.Event()
+
+        def steps():
+            return {address: counts["steps"] for address, counts in client.run(meter.read).items()}
+
+        def kill_late():
+            while max((found := steps()).values()) < 0.9 * iterations and not ended.wait(0.05):
+                continue
+            os.kill(client.run(os.getpid)[min(found, key=found.get)], signal.SIGKILL)
+
+        (killer := threading.Thread(target=kill_late)).start()
+        cs.ImplicitALS(128, iterations=iterations).fit(given)
+        ended.set()
+        killer.join()
+        taken = max(steps().values())
+    assert taken >= iterations
+    figure("a worker lost late in a fit", "iterations done twice", (taken + 1) / iterations - 1, "%")

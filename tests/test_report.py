@@ -55,7 +55,7 @@ def test_what_got_slower_is_flagged_and_misses_its_target(changed, capsys):
 def test_what_was_not_measured_has_no_number(changed):
     run = Run(changed(lambda facts: facts.update(figures=[], timings=facts["timings"][:20])))
     rows = [line for line in page.page(run, "").splitlines() if "H100" in line or "2 workers against" in line]
-    assert len(rows) == 15
+    assert len(rows) == 21
     assert all("not measured" in row for row in rows)
 
 
@@ -67,15 +67,15 @@ def test_runs_of_different_sizes_are_neither_compared_nor_published(changed):
 
 
 def test_the_model_is_amdahl_s_law_where_nothing_else_costs():
-    figures = {"time": 100, "serial share": 0.1, "scheduler time for a task": 1, "traffic a second": 1}
+    """A tenth of the job is the client's, and the rest is the workers' hosts'."""
 
     def run(work, name):
-        return figures.get(name.split(": ")[1], 0)
+        size = 1 if "a share" in name else 2
+        seconds = 10 * size if "1 worker" in name else 5.5 * size
+        figures = {"time": seconds, "client's processor time": size, "workers' processor time": 9 * size}
+        return size if name.startswith("size") else figures.get(name.partition(": ")[2], 0)
 
-    best, gain, many, cause = scaling.modelled(run, "closeness", 1)
-    assert (best, cause) == (512, "serial work, from 10")
-    assert gain == many == pytest.approx(1 / (0.1 + 0.9 / 512))
-    assert scaling.modelled(run, "selection core-set", 1)[::3] == (8, "its 8 parts, from 9")
+    assert scaling.modelled(run, "k-means", 8) == (pytest.approx(1 / (0.1 + 0.9 / 8)), "the client")
 
 
 @pytest.mark.parametrize(

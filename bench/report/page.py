@@ -29,12 +29,13 @@ HEADLINES = {
     "PageRank, web-NotreDame, directed": "PageRank, web-NotreDame (1.5 million links)",
 }
 SCALING = """\
-CPU workers have one thread each, and so has the local call. Strong is the speed-up of the most workers on one. Weak is
-one worker's time for its share of the work, over their time for all of it."""
+The workers read each job's data from 16 files. CPU workers have one thread each. Strong is the speed-up of the most
+workers on one. Weak is one worker's time for its share of the work, over their time for all of it."""
 SCALING_PLOT = "![Strong and weak scaling](figures/scaling.svg)"
 MODEL = f"""\
-**This is a model, not a measurement.** Cores get the jobs above. GPUs get {scaling.LARGER} times their input, and
-each is assumed to compute as fast as {CORES_IN_A_GPU} cores. Speed-ups are on one worker of the same kind."""
+**This is a model, not a measurement.** It extends the costs above to GPUs on NVLink, and to {scaling.LARGER} times the
+input of the last table. Each GPU is assumed to run kernels as fast as {CORES_IN_A_GPU} cores, and to have one core for all
+else. Speed-ups are on one GPU."""
 
 
 def peer_of(run, work):
@@ -141,8 +142,10 @@ def page(run, method):
         **{title: own for family, title in FAMILIES.items() if (own := _family(run, family))},
         "On a GPU": _on_a_gpu(run.gpu),
         "Kernels against their limits": _limits(run) + "\n\n![Each kernel's share of its limit](figures/limits.svg)",
-        "Scaling": "\n\n".join([SCALING, scaling.times(run), SCALING_PLOT, scaling.overheads(run)]),
-        f"A model of {scaling.MANY} GPUs": f"{MODEL}\n\n{scaling.model(run)}",
+        "Scaling": "\n\n".join(
+            [SCALING, scaling.times(run), SCALING_PLOT, scaling.overheads(run), scaling.clients_share(run)]
+        ),
+        "A model of many GPUs": f"{MODEL}\n\n{scaling.model(run)}",
         "Ten times the input": scaling.growth(run),
     }
     body = "".join(f"\n## {title}\n\n{own}\n" for title, own in sections.items())

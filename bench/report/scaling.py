@@ -1,49 +1,61 @@
 """Measured scaling and growth, and a model of more workers than were measured."""
 
+import math
 import re
 
-from bench.jobs import JOBS, SCALED
+from bench.jobs import JOBS, SCALED, on_workers
 from bench.report.run import NOT_MEASURED, shown, table, text
 from coresift.dispatch.remote import CORES_IN_A_GPU
 
-MANY = 512
-LARGER = 100  # the input for GPUs: at its own size, a job would take one a fraction of a second
+FEW, MANY = 8, 512
+LARGER = 100  # times a job's full size is the input for GPUs: less would take one a fraction of a second
+LINK_BYTES_PER_SECOND = 50e9  # into each GPU: a sixth of NVLink's rate, since the columns of a shuffle cross PCIe too
 SLACK = 2  # on a stated growth, for the caches that a tenth of the input fits
 NOISE_BYTES = 2**24  # a smaller peak counts as this
 
 
 def places(run):
-    """Return each device and number of workers that was timed. 0 workers is a local call."""
-    found = (re.fullmatch(r"(\w+), (?:local|(\d+) worker\(s\)): time", name) for _, name in run.figures)
-    return sorted({(match[1], int(match[2] or 0)) for match in found if match})
+    """Return each device and number of workers that was timed."""
+    found = (re.fullmatch(r"(\w+), (\d+) worker\(s\): time", name) for _, name in run.figures)
+    return sorted({(match[1], int(match[2])) for match in found if match})
 
 
 def where(device, workers):
-    return f"{device}, {workers} worker(s)" if workers else f"{device}, local"
+    return f"{device}, {workers} worker(s)"
 
 
 def speedups(run, job, device):
     """Return strong speed-ups and weak efficiencies against one worker, by the number of workers."""
-    strong, weak = {}, {}
-    counts = [workers for own, workers in places(run) if own == device and workers]
-    for workers in counts if 1 in counts and (job, f"{where(device, 1)}: time") in run.figures else ():
-        if (job, f"{where(device, workers)}: time") in run.figures:
-            strong[workers] = run(job, f"{where(device, 1)}: time") / run(job, f"{where(device, workers)}: time")
-            name = "time" if workers == counts[-1] else "time of its share"
-            if job in SCALED and len(counts) > 1:
-                weak[workers] = run(job, f"{where(device, 1)}: time of its share") / run(
-                    job, f"{where(device, workers)}: {name}"
-                )
-    return strong, weak
+    work, one = on_workers(job), where(device, 1)
+    counts = [
+        workers
+        for own, workers in places(run)
+        if (work, f"{where(own, workers)}: time") in run.figures and own == device
+    ]
+    if 1 not in counts:
+        return {}, {}
+    strong = {workers: run(work, f"{one}: time") / run(work, f"{where(device, workers)}: time") for workers in counts}
+    if (work, f"{one}, a share: time") not in run.figures:
+        return strong, {}
+    return strong, {
+        1: 1,
+        counts[-1]: run(work, f"{one}, a share: time") / run(work, f"{where(device, counts[-1])}: time"),
+    }
+
+
+def _measured_jobs(run, jobs):
+    return [job for job in jobs if on_workers(job) in run.works("scaling")]
 
 
 def times(run):
     every = places(run)
     devices = sorted({device for device, workers in every if workers > 1} - {"auto"})
     rows = []
-    for job in filter(JOBS.__contains__, run.works("scaling")):
-        row = [job, shown(lambda job=job: run(job, "size"))]
-        row += [shown(lambda job=job, place=place: run(job, f"{where(*place)}: time"), "s") for place in every]
+    for job in _measured_jobs(run, JOBS):
+        row = [job, shown(lambda job=job: run(on_workers(job), "size"))]
+        row += [
+            shown(lambda job=job, place=place: run(on_workers(job), f"{where(*place)}: time"), "s") for place in every
+        ]
         for device in devices:
             row += [
                 text(own[max(own)], unit) if own else ""
@@ -58,7 +70,7 @@ def times(run):
 
 def growth(run):
     rows = []
-    for job in filter(JOBS.__contains__, run.works("scaling")):
+    for job in filter(JOBS.__contains__, run.works("growth")):
         seconds = run(job, "cpu, local: time") / run(job, "cpu, local: time of a tenth")
         peak, less = (run(job, f"cpu, local: {name}") for name in ("peak", "peak of a tenth"))
         memory, stated = max(peak, NOISE_BYTES) / max(less, NOISE_BYTES), 10 ** JOBS[job].exponent
@@ -70,42 +82,59 @@ def growth(run):
     return table(["job", "stated time", "time", "peak memory", "its growth", ""], rows, range(1, 5))
 
 
-def terms(run, job, workers, speed, size):
-    """Return the modelled seconds of each cost, for workers of `speed` times a core, on `size` times the input."""
+def terms(run, job, workers):
+    """Return the modelled seconds of each cost, on so many GPUs and `LARGER` times the job's full size."""
+    work = on_workers(job)
+    size, share = run(work, "size"), run(work, "size of a share")
+    wanted = LARGER * JOBS[job].n
 
-    def measured(name, count):
-        return run(job, f"{where('cpu', count)}: {name}")
+    def measured(name, count=2, part=""):
+        return run(work, f"{where('cpu', count)}{part}: {name}")
 
-    def grown(name):
-        """Tasks and traffic go on growing as they did from one worker to two: by workers, or by their pairs."""
-        steps = workers * (workers - 1) / 2 if name == "tasks" and JOBS[job].all_to_all else workers - 1
-        return measured(name, 1) + max(measured(name, 2) - measured(name, 1), 0) * steps
+    def extended(cost):
+        """A cost of two workers goes on growing as it did from the smaller input to the larger."""
+        small, large = cost(", a share"), cost("")
+        return large + max(large - small, 0) * (wanted - size) / (size - share)
 
-    task, rate = (
-        run("Dask", f"{where('cpu', 2)}: {name}") for name in ("scheduler time for a task", "traffic a second")
+    def client(part):
+        return measured("client's processor time", part=part)
+
+    def idle(part):
+        """While one worker computes alone, the other is idle. While the client does, both are."""
+        return max(2 * (measured("time", part=part) - client(part)) - measured("workers' processor time", part=part), 0)
+
+    in_kernels = min(
+        measured("time in kernels", 1, ", a share") / measured("workers' processor time", 1, ", a share"), 1
     )
-    whole, serial = measured("time", 1), max(measured("serial share", 1), 0) * measured("time", 1)
-    parts = JOBS[job].parts or workers
+    busy = measured("workers' processor time", 1)
+    kernels = busy * in_kernels * (wanted / size) ** JOBS[job].exponent / CORES_IN_A_GPU
+    host = busy * (1 - in_kernels) * wanted / size
+    alone = min(extended(idle) * (1 - in_kernels + in_kernels / CORES_IN_A_GPU), kernels + host)
+    traffic = extended(lambda part: measured("workers' traffic", part=part))
     return {
-        "computing": (whole - serial) * size ** JOBS[job].exponent / speed * -(-parts // workers) / parts,
-        "serial work": size * max(serial - task * measured("tasks", 1) - measured("traffic", 1) / rate, 0),
-        "the scheduler": task * grown("tasks"),
-        "the network": size * (measured("traffic", 1) + (grown("traffic") - measured("traffic", 1)) / workers) / rate,
+        "kernels": kernels * (1 - alone / (kernels + host)) / workers,
+        "the workers' hosts": host * (1 - alone / (kernels + host)) / workers,
+        "one worker alone": alone,
+        "the client": extended(client),
+        "rounds": measured("rounds") * run("an empty round", "2 workers") * math.log2(workers),
+        "the links": traffic * (workers - 1) / workers / LINK_BYTES_PER_SECOND,
     }
 
 
-def modelled(run, job, speed, size=1):
-    """Return the best number of workers up to `MANY`, its speed-up on one, that of `MANY`, and the bottleneck."""
-    costs = {workers: terms(run, job, workers, speed, size) for workers in range(1, MANY + 1)}
-    seconds = {workers: sum(own.values()) for workers, own in costs.items()}
-    best, cause = min(seconds, key=seconds.get), "none"
-    for workers, own in costs.items():
-        computing = own.pop("computing")
-        if workers > (JOBS[job].parts or MANY) or max(own.values()) > computing:
-            cause = max(own, key=own.get) if max(own.values()) > computing else f"its {JOBS[job].parts} parts"
-            cause += f", from {workers}"
-            break
-    return best, seconds[1] / seconds[best], seconds[1] / seconds[MANY], cause
+def modelled(run, job, workers):
+    """Return the speed-up of so many GPUs on one, and the largest cost that they do not share."""
+    costs = terms(run, job, workers)
+    return sum(terms(run, job, 1).values()) / sum(costs.values()), max(list(costs)[2:], key=costs.get)
+
+
+COSTS = {
+    "tasks": "",
+    "rounds": "",
+    "workers' processor time": "s",
+    "client's processor time": "s",
+    "workers' traffic": "bytes",
+    "client's traffic": "bytes",
+}
 
 
 def overheads(run):
@@ -113,48 +142,32 @@ def overheads(run):
         [
             job,
             *(
-                shown(lambda job=job, name=name, count=count: run(job, f"{where('cpu', count)}: {name}"), unit)
-                for name, unit, count in [
-                    ("serial share", "%", 1),
-                    ("time in tasks", "s", 1),
-                    ("time in tasks", "s", 2),
-                    ("tasks", "", 1),
-                    ("tasks", "", 2),
-                    ("traffic", "bytes", 1),
-                    ("traffic", "bytes", 2),
-                ]
+                shown(lambda job=job, name=name: run(on_workers(job), f"{where('cpu', 2)}: {name}"), unit)
+                for name, unit in COSTS.items()
             ),
         ]
-        for job in SCALED
-        if job in run.works("scaling")
+        for job in _measured_jobs(run, JOBS)
     ]
-    task, rate = (
-        shown(lambda name=name: run("Dask", f"{where('cpu', 2)}: {name}"), unit)
-        for name, unit in [("scheduler time for a task", "s"), ("traffic a second", "bytes")]
-    )
-    titles = ["job", "serial share"]
-    titles += [title for name in ("time in tasks", "tasks", "traffic") for title in (f"{name}, 1 worker", "2 workers")]
-    return f"Scheduler time for a task: {task}. Traffic a second: {rate}.\n\n" + table(titles, rows, range(1, 8))
+    return "On two CPU workers:\n\n" + table(["job", *COSTS], rows, range(1, len(COSTS) + 1))
+
+
+def clients_share(run):
+    names = [f"{size}: client's {kind}" for kind in ("traffic", "peak") for size in ("once", "ten times")]
+    works = [work for work in run.works("scaling") if work.startswith("the client's share")]
+    rows = [[work.partition(", ")[2], *(text(run(work, name), "bytes") for name in names)] for work in works]
+    titles = ["job", "client's traffic", "at ten times the rows", "client's added memory", "at ten times the rows"]
+    return "With a result of the same size:\n\n" + table(titles, rows, range(1, 5))
 
 
 def model(run):
     rows = []
     for job in SCALED:
         try:
-            found = [modelled(run, job, 1), modelled(run, job, CORES_IN_A_GPU, LARGER)]
+            one, found = terms(run, job, 1), [modelled(run, job, workers) for workers in (FEW, MANY)]
         except KeyError:
             continue
-        rows.append(
-            [
-                job,
-                *(
-                    cell
-                    for best, gain, many, cause in found
-                    for cell in (f"{text(gain, '×')} on {best}", text(many, "×"), cause)
-                ),
-            ]
-        )
-    titles = [
-        title for kind in ("cores", "GPUs") for title in (f"best on {kind}", f"on {MANY} {kind}", "first bottleneck")
-    ]
-    return table(["job", *titles], rows, [1, 2, 4, 5])
+        seconds = sum(one.values())
+        cells = (cell for gain, cause in found for cell in (text(gain, "×"), cause))
+        rows.append([job, text(seconds, "s"), text(one["kernels"] / seconds, "%"), *cells])
+    titles = [title for workers in (FEW, MANY) for title in (f"on {workers} GPUs", "largest serial cost")]
+    return table(["job", "on one GPU", "of it in kernels", *titles], rows, [1, 2, 3, 5])

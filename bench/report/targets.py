@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bench.gpu_check import stages
-from bench.jobs import SCALED
+from bench.jobs import JOBS, SCALED, on_workers
+from bench.report import scaling
 from bench.report.run import NOT_MEASURED, table, text
 
 AT_LEAST, AT_MOST = "at least", "at most"
@@ -162,25 +163,29 @@ TARGETS = [
         )
         for work in STREAMED
     ),
+    figure("an empty round", "2 workers", AT_MOST, 0.002, "s"),
+    figure("an empty round", "8 workers", AT_MOST, 0.03, "s"),
+    figure("a worker lost late in a fit", "iterations done twice", AT_MOST, 0.1, "%"),
     *(
         quotient(
             f"{job}: 2 workers against 1",
-            (job, "cpu, 1 worker(s): time"),
-            (job, "cpu, 2 worker(s): time"),
+            (on_workers(job), "cpu, 1 worker(s): time"),
+            (on_workers(job), "cpu, 2 worker(s): time"),
             AT_LEAST,
-            1.7 if job == "closeness" or "core-set" in job else 1.5,
+            1.75,
         )
-        for job in SCALED
+        for job in JOBS
     ),
     *(
-        quotient(
-            f"{job}: time of 1 worker against a local call",
-            (job, "cpu, 1 worker(s): time"),
-            (job, "cpu, local: time"),
-            AT_MOST,
-            1.1,
+        Target(
+            f"{job}: 8 GPUs against 1, by the model",
+            lambda run, job=job: scaling.modelled(run, job, scaling.FEW)[0],
+            AT_LEAST,
+            5 if job in ("ALS", "PageRank") else 7,
+            "×",
         )
         for job in SCALED
+        if job != "update stream"
     ),
 ]
 
