@@ -34,8 +34,8 @@ workers on one. Weak is one worker's time for its share of the work, over their 
 SCALING_PLOT = "![Strong and weak scaling](figures/scaling.svg)"
 MODEL = f"""\
 **This is a model, not a measurement.** It extends the costs above to GPUs on NVLink, and to {scaling.LARGER} times the
-input of the last table. Each GPU is assumed to run kernels as fast as {CORES_IN_A_GPU} cores, and to have one core for all
-else. Speed-ups are on one GPU."""
+input of the last table. Each GPU is assumed to run kernels as fast as {CORES_IN_A_GPU} cores, and to have one core for
+all else. Speed-ups are on one GPU."""
 
 
 def peer_of(run, work):

@@ -19,7 +19,8 @@ import coresift as cs
 from tests.faults.workers import until
 
 BRIDGE = "192.0.2.1"  # of a range that is reserved for examples
-TIMEOUTS = {"distributed.comm.timeouts.tcp": "3s", "distributed.comm.timeouts.connect": "3s"}
+# Dask takes no shorter time for a silent connection.
+TIMEOUTS = {"distributed.comm.timeouts.tcp": "11s", "distributed.comm.timeouts.connect": "3s"}
 WORKER = """
 import asyncio, sys, dask, distributed
 async def work():
