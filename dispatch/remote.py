@@ -19,14 +19,13 @@ from distributed.comm.core import CommClosedError
 from coresift.dispatch import watch
 from coresift.dispatch.communicator import Communicator, PeerLost
 from coresift.dispatch.devices import Device, GpuInfo, candidate_gpu, reason_against
-from coresift.dispatch.exchange import DaskExchange
 from coresift.dispatch.groups import Group, Server
-from coresift.dispatch.parts import Broadcast, Partitions, Recipe, listed, size_of
+from coresift.dispatch.parts import Partitions, Recipe, listed, size_of
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.remote_group import GroupJob, RunningGroup
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.submission import Holdings, Mapped, RankResult, Submission
-from coresift.dispatch.verbs import Exchange, Executor, Result, SerialExecutor, Total
+from coresift.dispatch.verbs import Executor, Result, SerialExecutor, Total
 from coresift.dispatch.watch import live_workers
 from coresift.dispatch.worker import free_memory, probe_worker_gpu
 
@@ -233,9 +232,6 @@ class DaskExecutor(Executor):
             if parts:
                 self._retry(fetch_the_rest)
         return total
-
-    def exchange(self, parts: Sequence[Broadcast], mail: bool = True) -> Exchange:
-        return DaskExchange(self._client, self.device, parts, mail, self._placement, self._retry)
 
     def count_workers(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         workers = len(set(self._threads()))

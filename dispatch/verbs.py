@@ -14,14 +14,12 @@ value, a `SerialExecutor` on its worker's device, and arguments that all parts s
 then, which moves the progress bar and is the point at which it can be stopped.
 """
 
-import abc
 import contextlib
 import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -49,58 +47,6 @@ class _PoolThread(threading.local):
 
 
 _pool_thread = _PoolThread()
-
-
-@dataclass(frozen=True, eq=False)
-class RoundResult:
-    """What a task returns from a round of an `Exchange`."""
-
-    result: Any
-    """Goes back to the caller."""
-    kept: Any = None
-    """Goes to this part's task in the next round. It stays on the worker, and may be on its device."""
-    outbox: Sequence[Any] = ()
-    """Message i goes to part i's task in the next round, if the exchange has mail."""
-
-
-class Exchange(abc.ABC):
-    """An iterative job whose parts stay on their workers, and send each other messages between rounds."""
-
-    @abc.abstractmethod
-    def round(self, task: Callable[..., RoundResult], /, **shared: Any) -> list[Any]:
-        """Call ``task(part, executor, kept, inbox, **shared)`` on each prepared part, and return each ``result``.
-
-        `inbox` has one message from each part, in their order. In the first round it is empty, and `kept` is None.
-        A task has all of its worker's threads. It may keep state in its part: after the loss of a worker, all rounds
-        are run again on new parts.
-        """
-
-    @abc.abstractmethod
-    def close(self) -> None:
-        """Free the parts and the messages."""
-
-
-class _SerialExchange(Exchange):
-    """An exchange within one process, whose parts take turns."""
-
-    def __init__(self, parts: Sequence[Broadcast], executor: "SerialExecutor") -> None:
-        self._parts = parts
-        self._executor = executor
-        self._last_round: list[RoundResult] = []
-
-    def round(self, task: Callable[..., RoundResult], /, **shared: Any) -> list[Any]:
-        outputs = []
-        for i, part in enumerate(self._parts):
-            kept = self._last_round[i].kept if self._last_round else None
-            inbox = [sender.outbox[i] for sender in self._last_round if sender.outbox]
-            outputs.append(task(part.on(self._executor.device), self._executor, kept, inbox, **shared))
-        self._last_round = outputs
-        return [output.result for output in outputs]
-
-    def close(self) -> None:
-        self._parts = []
-        self._last_round = []
-        self._executor.close()
 
 
 class Executor:
@@ -216,13 +162,6 @@ class Executor:
             return executor.run(lambda part, own, **ready: function(part, own, comm, **ready), parts[rank], shared)
 
         return [functools.partial(start, rank) for rank in range(len(parts))]
-
-    def exchange(self, parts: Sequence[Broadcast], mail: bool = True) -> Exchange:
-        """Pin each part to a worker, for rounds of tasks. With `mail`, they send messages from worker to worker.
-
-        A part is built on its worker if it has a `Broadcast.delayed`, and is sent there otherwise.
-        """
-        return _SerialExchange(parts, SerialExecutor(self.device, self.tick, self.threads))
 
     def count_workers(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         """Return how many workers a job should be split over: all if that is faster or needed to fit, or else one.

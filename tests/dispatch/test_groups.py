@@ -177,5 +177,4 @@ def test_a_retired_workers_rank_moves(client):
         assert len(set(group.ask(1))) == 2
         client.retire_workers(list(client.nthreads())[:1])
         assert eventually(lambda: len(watch.live_workers(client)) == 1)
-        ((total, _),) = set(group.ask(3))
-    assert total == 9
+        assert [total for total, _ in group.ask(3)] == [9, 9]

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import coresift as cs
-from coresift.dispatch import exchange, executor, load, ranks, watch
+from coresift.dispatch import executor, load, ranks, watch
 from coresift.dispatch.settings import Settings
 from tests import shim as fake_cupy
 from tests.faults import workers as real
@@ -29,7 +29,6 @@ EACH_VERB = "closeness", "greedy", "DynamicCloseness", "KMeans of chunks", "Impl
 def running(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         share_out(patch)
-        patch.setattr(exchange, "POLL_SECONDS", 0.05)
         patch.setattr(watch, "POLL_SECONDS", 0.05)
         with real.started(tmp_path_factory.mktemp("workers")) as workers:
             yield workers
