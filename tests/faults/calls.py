@@ -5,8 +5,10 @@ import tempfile
 from types import SimpleNamespace
 
 import dask.array as da
+import dask.dataframe as dd
 import networkx as nx
 import numpy as np
+import pandas as pd
 
 import coresift as cs
 from coresift.dispatch.remote import DaskExecutor
@@ -36,6 +38,10 @@ def data():
         small=random_graph(100, 300),
         graph=graph,
         ratings=ratings,
+        edge_frame=dd.from_pandas(graph.to_edge_frame(), 3),
+        rating_frame=dd.from_pandas(
+            pd.DataFrame(dict(zip(["user", "item", "rating"], ratings.to_arrays(), strict=False))), 3
+        ),
         model=cs.ImplicitALS(3, iterations=1).fit(ratings),
         folder=folder,
         graph_shards=cs.shard(graph, f"{folder.name}/graph", shards=3),
@@ -101,6 +107,18 @@ CALLS = {
     "aggregate_messages": lambda d: cs.aggregate_messages(d.graph, d.graph.labels / 7, send, "sum"),
     "pregel": lambda d: cs.pregel(d.graph, d.graph.labels / 7, send, "sum", max_rounds=2),
     "reduce_by_key": lambda d: list(cs.reduce_by_key(["to be", "or not", "to be or", "not"], words, "sum").items()),
+    "greedy under a budget": lambda d: picks(cs.maximize(d.facilities, 4, costs=1 + np.arange(200) % 3, budget=6)),
+    "pagerank of a frame": lambda d: cs.pagerank(d.edge_frame, tol=0.5, damping=0.5),
+    "components of a frame": lambda d: cs.connected_components(d.edge_frame),
+    "ExplicitALS of a frame": lambda d: factors(cs.ExplicitALS(3, iterations=2).fit(d.rating_frame)),
+    "farthest_points of chunks": lambda d: picks(cs.farthest_points(d.chunks, 5)),
+    "maximize chunks by core-sets": lambda d: picks(
+        cs.maximize(cs.FacilityLocation(d.chunks), 3, method="coreset", parts=3, samples=50)
+    ),
+    "diversify chunks by core-sets": lambda d: picks(cs.diversify(d.chunks, 4, effort=1, method="coreset")),
+    "BalancedClustering of chunks": lambda d: clusters(
+        cs.BalancedClustering(3, method="coreset", coreset_size=20, n_init=1, max_iter=2).fit(d.chunks)
+    ),
 }
 
 
