@@ -23,6 +23,12 @@ class Job(NamedTuple):
     """Of n, in the stated time. Memory is linear."""
     cache: int = 0
     """Bytes that it may spend besides, to save time."""
+    is_sampled: bool = False
+    """Whether it samples rows that are in Dask, which makes its time linear."""
+
+    @property
+    def exponent_on_workers(self):
+        return 1 if self.is_sampled else self.exponent
 
 
 def _graph(edges, directed=False):
@@ -64,48 +70,49 @@ def _walks(given):
 
 
 JOBS = {
-    "closeness": Job(310_000, 150_000, lambda n: _graph(graphs.social(n)), lambda g: cs.closeness(fresh(g)), 2),
-    "update stream": Job(45_000, 22_000, _stream, _apply, 2),
+    "closeness": Job(310_000, 90_000, lambda n: _graph(graphs.social(n)), lambda g: cs.closeness(fresh(g)), 2),
+    "update stream": Job(45_000, 15_500, _stream, _apply, 2),
     "selection core-set": Job(
         80_000,
-        45_000,
+        200_000,
         lambda n: rows.clustered(n, 64),
         lambda x: cs.maximize(cs.FacilityLocation(x), 50, method="coreset", parts=8).indices,
         2,
         cache=LIST_BYTES,
+        is_sampled=True,
     ),
     "diversity core-set": Job(
         3_600_000,
-        1_000_000,
+        280_000,
         lambda n: rows.gaussian(n, 64),
         lambda x: cs.diversify(x, min(len(x) // 20, 4000), method="coreset", parts=8).indices,
     ),
     "cluster core-set": Job(
         20_000_000,
-        5_000_000,
+        2_200_000,
         lambda n: rows.clustered(n, 2, 300),
         lambda x: cs.BalancedClustering(min(len(x) // 20, 300), method="coreset", parts=16).fit_predict(x),
     ),
     "k-means": Job(
         1_300_000,
-        400_000,
+        190_000,
         lambda n: rows.gaussian(n, 64),
         lambda x: cs.KMeans(len(x[:1024]), init=np.asarray(x[:1024]), max_iter=25, tol=0).fit_predict(x),
     ),
-    "ALS": Job(22_000_000, 5_000_000, _ratings, lambda r: cs.ImplicitALS(128).fit(r).item_factors),
+    "ALS": Job(22_000_000, 2_800_000, _ratings, lambda r: cs.ImplicitALS(128).fit(r).item_factors),
     "coverage": Job(
         1_000_000,
-        10_000_000,
+        2_500_000,
         lambda n: rows.baskets(n, n // 5),
         lambda sets: cs.maximize(cs.Coverage(sets), 100).indices,
     ),
-    "PageRank": Job(1_000_000, 2_000_000, lambda n: _graph(graphs.social(n)), lambda g: cs.pagerank(fresh(g))),
+    "PageRank": Job(1_000_000, 1_200_000, lambda n: _graph(graphs.social(n)), lambda g: cs.pagerank(fresh(g))),
     "components": Job(
-        1_000_000, 5_000_000, lambda n: _graph(graphs.social(n)), lambda g: cs.connected_components(fresh(g))
+        1_000_000, 2_200_000, lambda n: _graph(graphs.social(n)), lambda g: cs.connected_components(fresh(g))
     ),
-    "triangles": Job(500_000, 2_000_000, lambda n: _graph(graphs.social(n)), lambda g: cs.triangles(fresh(g)), 1.5),
-    "walks": Job(200_000, 700_000, lambda n: _graph(graphs.social(n), True), _walks),
-    "item similarity": Job(4_000_000, 15_000_000, _ratings, lambda r: cs.item_similarity(r).scores),
+    "triangles": Job(500_000, 1_050_000, lambda n: _graph(graphs.social(n)), lambda g: cs.triangles(fresh(g)), 1.5),
+    "walks": Job(200_000, 210_000, lambda n: _graph(graphs.social(n), True), _walks),
+    "item similarity": Job(4_000_000, 7_000_000, _ratings, lambda r: cs.item_similarity(r).scores),
 }
 SCALED = [*list(JOBS)[:7], "PageRank"]
 TINY = 3000

@@ -31,7 +31,7 @@ def store(given, parent):
     if isinstance(given, cs.Ratings):
         return _parquet(folder, pa.table(dict(zip(["user", "item", "rating"], given.to_arrays()[:3], strict=True))))
     if scipy.sparse.issparse(given):
-        return _parquet(folder, pa.table({"items": pa.ListArray.from_arrays(given.indptr, given.indices)}))
+        return _parquet(folder, pa.table({"items": pa.ListArray.from_arrays(given.indptr, given.indices)}))["items"]
     if isinstance(given, np.ndarray):
         da.to_npy_stack(folder, da.from_array(given, (-(-len(given) // FILES), -1), name=False))
         return da.from_npy_stack(folder)

@@ -64,27 +64,38 @@ def store(tmp_path):
 
 
 def _totals(client):
-    """The scheduler of a local cluster is in the client's process, and counts as the client."""
     workers = sum(client.run(meter.read).values(), collections.Counter())
-    own = meter.read()
     return {
         "tasks": client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks),
         "rounds": workers["rounds"],
         "time in kernels": workers["in kernels"],
         "workers' processor time": workers["seconds"],
-        "client's processor time": own["seconds"],
-        "client's traffic": own["sent"] + own["received"],
         "workers' traffic": workers["received"],
     }
 
 
+def _own_totals():
+    """The scheduler of a local cluster is in the client's process, and counts as the client."""
+    own = meter.read()
+    return {
+        "client's processor time": own["seconds"],
+        "caller's processor time": time.thread_time(),
+        "client's traffic": own["sent"] + own["received"],
+    }
+
+
+def _added(totals, call):
+    before = totals()
+    result = call()
+    return result, {name: total - before[name] for name, total in totals().items()}
+
+
 def costs(call, client, kind):
     """Return a call's result, and what it cost. The workers of a given scheduler are not metered."""
-    before = {} if kind == "auto" else _totals(client)
+    workers = dict if kind == "auto" else functools.partial(_totals, client)
     with cs.config(device=kind, threads=1, client=client):
-        found, seconds, peak = measured(call)
-    after = _totals(client) if before else {}
-    return found, {"time": seconds, "client's peak": peak} | {name: after[name] - before[name] for name in before}
+        ((found, own), seconds, peak), theirs = _added(workers, lambda: measured(lambda: _added(_own_totals, call)))
+    return found, {"time": seconds, "client's peak": peak} | own | theirs
 
 
 def _unit(name):
@@ -118,7 +129,7 @@ def test_job(figure, clusters, store, title):
         return
 
     # For weak scaling and for the model: the work of one worker among the most, on one and on all.
-    share = int(size / most ** (1 / job.exponent))
+    share = int(size / most ** (1 / job.exponent_on_workers))
     call = functools.partial(job.call, store(job.make(share)))
     figure(work, "size of a share", share)
     record(

@@ -52,6 +52,9 @@ _CONFIG = {
     "distributed.admin.low-level-log-length": 0,
     # Dask's value makes glibc return every freed scratch array to the system, and fault its pages in again.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # Nothing shows these measurements without a dashboard, and each process would spend 1 to 2% of a core on them.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
 }
 
 

@@ -19,6 +19,7 @@ import numpy as np
 from distributed import Worker, get_worker, secede
 from distributed.comm.addressing import get_address_host
 from distributed.protocol.serialize import to_serialize
+from numpy.typing import NDArray
 
 from coresift.dispatch import nccl, wire
 from coresift.dispatch.communicator import Mailbox, MessageCommunicator, PeerLost, Value
@@ -30,10 +31,13 @@ from coresift.kernels.hardware import Cpu, Hardware
 
 LOST_SHARE = 1 / 12  # of a job's time so far, between checkpoints: with the step under way, a loss costs up to a tenth
 MIN_CHECKPOINT_SECONDS = 1.0  # starting a group again takes about this long anyway
+CHECKPOINT_BYTES_PER_SECOND = 2e7  # at most, from all ranks: a few percent of what the client can take in
 AGREEMENT_SECONDS = 0.02  # between rounds in which the ranks agree on a checkpoint, if their steps are shorter
 MAX_SKIPPED_OFFERS = 15  # between such rounds, since steps may become longer
 CHECK_SECONDS = 20  # for known values to reach the next worker
 KNOWN_VALUES: tuple[Any, ...] = np.arange(0, 3 * 2**12, 3), np.linspace(0, 1, 2**12, dtype=np.float32).round(1)
+
+Pickled = NDArray[np.uint8]
 
 
 @dataclass
@@ -42,7 +46,7 @@ class Report:
 
     ticks: int = 0
     """Its progress since the start of the job."""
-    checkpoints: list[bytes] = field(default_factory=list)
+    checkpoints: list[Pickled] = field(default_factory=list)
     answers: list[Any] = field(default_factory=list)
     has_ended: bool = False
     has_failed: bool = False
@@ -175,6 +179,7 @@ class DaskCommunicator(MessageCommunicator):
         self._nccl: nccl.NcclTransport | None = None
         self._started = self._saved = self._agreed = time.monotonic()
         self._n_offers = self._offers_to_skip = 0
+        self._checkpoint_bytes = 0
 
     def try_nccl(self, gpu: Gpu) -> None:
         """Let the collectives go from GPU to GPU, if all ranks can. They call it together."""
@@ -268,13 +273,20 @@ class DaskCommunicator(MessageCommunicator):
         if self._n_offers <= self._offers_to_skip:
             return
         now = time.monotonic()
-        is_due = now - self._saved >= max(LOST_SHARE * (now - self._started), MIN_CHECKPOINT_SECONDS)
+        waited = now - self._saved
+        is_due = waited >= max(LOST_SHARE * (now - self._started), MIN_CHECKPOINT_SECONDS)
         step_seconds = max(now - self._agreed, 1e-9) / self._n_offers
-        verdict = is_due, min(int(AGREEMENT_SECONDS / step_seconds), MAX_SKIPPED_OFFERS)
-        is_due, self._offers_to_skip = self.all_gather(verdict)[0]
+        verdict = is_due, waited, min(int(AGREEMENT_SECONDS / step_seconds), MAX_SKIPPED_OFFERS)
+        is_due, waited, self._offers_to_skip = self.all_gather(verdict)[0]
         self._n_offers, self._agreed = 0, now
-        if is_due:
-            saved = pickle.dumps(Checkpoint(state(), self.own.ticks, now - self._started), pickle.HIGHEST_PROTOCOL)
+        if is_due and self._checkpoint_bytes <= waited * CHECKPOINT_BYTES_PER_SECOND:
+            self._save(Checkpoint(state(), self.own.ticks, now - self._started), waited * CHECKPOINT_BYTES_PER_SECOND)
+
+    def _save(self, checkpoint: Checkpoint, max_bytes: float) -> None:
+        """Send a checkpoint to the client, unless those of all ranks turn out to be too large for now."""
+        saved = np.frombuffer(pickle.dumps(checkpoint, pickle.HIGHEST_PROTOCOL), np.uint8)  # Dask would copy bytes
+        self._checkpoint_bytes = self.all_reduce(len(saved))
+        if self._checkpoint_bytes <= max_bytes:
             self.tell(lambda report: report.checkpoints.append(saved))
             self._saved = time.monotonic()
 
@@ -306,7 +318,7 @@ def _serve(server: Server, comm: DaskCommunicator, executor: SerialExecutor) -> 
             comm.tell(lambda report, answers=answers: report.answers.append(answers.pop()))  # type: ignore[misc]
 
 
-def run_rank(part: Any, outer: SerialExecutor, /, launch: Launch, checkpoint: bytes | None, **shared: Any) -> Any:
+def run_rank(part: Any, outer: SerialExecutor, /, launch: Launch, checkpoint: Pickled | None, **shared: Any) -> Any:
     """The task of a rank."""
     worker = get_worker()
 
@@ -326,7 +338,7 @@ def run_rank(part: Any, outer: SerialExecutor, /, launch: Launch, checkpoint: by
         if isinstance(comm.hardware, Gpu) and comm.size > 1:
             comm.try_nccl(comm.hardware)
         if checkpoint is not None:
-            comm.resume(pickle.loads(checkpoint))
+            comm.resume(pickle.loads(checkpoint.data))
         with contextlib.closing(SerialExecutor(outer.device, tick, outer.threads)) as executor:
             result = launch.function(part, executor, comm, **shared)
             if launch.answers_requests:

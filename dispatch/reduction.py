@@ -21,13 +21,13 @@ def spans(first: int, last: int) -> Iterator[Span]:
         first += size
 
 
+def _total(sums: Mapping[Span, Any], first: int, last: int) -> Any:
+    if (first, last) in sums:
+        return sums[first, last]
+    middle = (first + last) // 2
+    return _total(sums, first, middle) + _total(sums, middle, last)
+
+
 def reduce(sums: Mapping[Span, Any]) -> Any:
     """Return the total, given the sums of subtrees that together cover all blocks."""
-
-    def total(first: int, last: int) -> Any:
-        if (first, last) in sums:
-            return sums[first, last]
-        middle = (first + last) // 2
-        return total(first, middle) + total(middle, last)
-
-    return total(0, max(last for _, last in sums))
+    return _total(sums, 0, max(last for _, last in sums))

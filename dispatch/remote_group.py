@@ -1,9 +1,10 @@
 """The client's side of a group on Dask: it starts the ranks, follows their progress, and keeps their last checkpoint.
 
 That takes one scheduler task for each rank, however long the job runs. The client talks to the ranks through the
-scheduler, since it may not be able to reach the workers.
+scheduler, unless it was told that it can reach the workers.
 """
 
+import asyncio
 import itertools
 import logging
 import pickle
@@ -32,7 +33,7 @@ class GroupJob:
     ) -> None:
         self.function, self.parts, self.shared = function, parts, shared
         self.answers_requests = answers_requests
-        self.checkpoint: list[bytes] | None = None
+        self.checkpoint: list[ranks.Pickled] | None = None
         """That of each rank."""
         self.ticks = 0
 
@@ -58,7 +59,7 @@ class RunningGroup:
         self._watch = Watch(client, self.addresses)
         self.scope = FutureScope(client)
         self.futures: list[Future[Any]] = []
-        self._unsaved: list[list[bytes]] = [[] for _ in job.parts]
+        self._unsaved: list[list[ranks.Pickled]] = [[] for _ in job.parts]
 
     def start(self, submit_rank: SubmitRank) -> None:
         """Open the mailboxes, check the transport, and submit the ranks."""
@@ -77,10 +78,15 @@ class RunningGroup:
         except (OSError, KilledWorker) as error:
             raise CancelledError(str(error)) from error
 
-    def _message(self, name: str, workers: list[str], on_error: str = "raise", **arguments: Any) -> Any:
-        scheduler: Any = self._client.scheduler
-        message = {"op": f"coresift_{name}", "token": self._token, **arguments}
-        return scheduler.broadcast(msg=message, workers=sorted(set(workers)), on_error=on_error)
+    async def _message(self, name: str, workers: list[str], on_error: str = "raise", **arguments: Any) -> Any:
+        """Return each worker's reply."""
+        client: Any = self._client
+        handler, workers = f"coresift_{name}", sorted(set(workers))
+        if not client.direct_to_workers:
+            message = {"op": handler, "token": self._token, **arguments}
+            return await client.scheduler.broadcast(msg=message, workers=workers, on_error=on_error)
+        calls = (getattr(client.rpc(worker), handler)(token=self._token, **arguments) for worker in workers)
+        return dict(zip(workers, await asyncio.gather(*calls, return_exceptions=on_error == "ignore"), strict=True))
 
     def _tell_all(self, name: str, **arguments: Any) -> dict[str, Any]:
         return dict(self._call(lambda: self._message(name, self.addresses, **arguments)))

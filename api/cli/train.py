@@ -11,7 +11,6 @@ import typer
 import coresift as cs
 from coresift.cli import inputs, options, outputs, placement, plots
 from coresift.cli.terminal import print_table, say
-from coresift.dispatch.settings import unlimited
 
 SCORED_ITEMS = 10  # the k of precision@k and the others
 
@@ -117,6 +116,7 @@ def train(
 ) -> None:
     """Fit a model for recommendations to ratings or counts, and score it on held-out ones."""
     from coresift.data.drafts import replacing
+    from coresift.dispatch.settings import unlimited
 
     if holdout is None and inputs.holds_shards(files):
         holdout = 0.0  # a split needs all ratings in memory

@@ -7,6 +7,7 @@ partition and checks its cells as those of a pandas frame are checked.
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift.data import conversion
@@ -86,6 +87,30 @@ def as_dask_column(values: Any, name: str, settings: Settings) -> Any:
     else:
         sizes = load(settings, Recipe(listed, *(Recipe(len, part) for part in parts)))
     return DaskColumn(Chunks.of(parts, sizes), name, values.dtype, settings)
+
+
+def _as_arrow(partition: Any) -> Any:
+    """Return a partition of a Series as an Arrow array, or as a list if its cells do not fit one type."""
+    try:
+        return pa.array(partition, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return partition.tolist()
+
+
+def _bytes_of(partition: Any) -> int:
+    return int(partition.memory_usage(index=False, deep=True))
+
+
+def gather_lists(series: Any, name: str, settings: Settings) -> Any:
+    """Bring a Dask Series of lists to the client, if it fits: as an Arrow column where it can be one, or as a list."""
+    partitions = dask_partitions(series)
+    sizes = load(settings, Recipe(listed, *(Recipe(_bytes_of, partition) for partition in partitions)))
+    settings.require(sum(sizes), f"gathering {name}")
+    pieces = load(settings, Recipe(listed, *(Recipe(_as_arrow, partition) for partition in partitions)))
+    pieces = [piece for piece in pieces if len(piece)]
+    if len({getattr(piece, "type", None) for piece in pieces}) == 1 and not isinstance(pieces[0], list):
+        return pa.chunked_array([chunk for piece in pieces for chunk in getattr(piece, "chunks", [piece])])
+    return [cell for piece in pieces for cell in (piece if isinstance(piece, list) else piece.to_pylist())]
 
 
 class _Layout(NamedTuple):

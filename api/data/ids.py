@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from coresift.kernels.sparse.integers import range_of
 from coresift.kernels.types import I64Array, U32Array
 
 Ids = Any
@@ -158,8 +159,7 @@ def _number_integers(pieces: list[NDArray[Any]], indices: U32Array) -> I64Array:
     """Fill `indices`, and return the distinct ids."""
     if not pieces:
         return np.empty(0, np.int64)
-    lowest = min(int(piece.min()) for piece in pieces)
-    span = max(int(piece.max()) for piece in pieces) - lowest + 1
+    lowest, span = range_of(pieces)
     if span > DENSE_SPAN * len(indices):
         kind = np.result_type(*(piece.dtype for piece in pieces))
         arrays = [pa.array(piece.astype(kind.newbyteorder("="), copy=False)) for piece in pieces]

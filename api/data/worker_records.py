@@ -35,6 +35,7 @@ from coresift.dispatch.parts import Partitions, Recipe, listed
 from coresift.dispatch.settings import Settings, current, using
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.hardware import Hardware
+from coresift.kernels.sparse.integers import IntegerMap, distinct_integers
 from coresift.kernels.types import U32Array
 
 MIN_IDS_TO_COMPACT = 2**16  # finding the distinct ones among fewer is not worth a call
@@ -49,6 +50,10 @@ _FIGURE_TYPES: dict[str, np.dtype[Any]] = {
 }
 
 
+def _are_integers(ids: Ids) -> bool:
+    return isinstance(ids, np.ndarray) and ids.dtype != object
+
+
 def _distinct(pieces: list[Ids], as_text: bool) -> Ids:
     """Return each id once, by first appearance. With `as_text`, all are text if any is."""
     pieces = [piece for piece in pieces if len(piece)]
@@ -56,9 +61,8 @@ def _distinct(pieces: list[Ids], as_text: bool) -> Ids:
     if any(are_text) and (as_text or all(are_text)):
         texts = [piece if isinstance(piece, pa.Array) else ids_as_text(piece) for piece in pieces]
         return pc.unique(pa.chunked_array([text.cast(pa.large_string()) for text in texts]))
-    if not any(are_text) and all(piece.dtype != object for piece in pieces):
-        own = [pc.unique(piece).cast(pa.int64()) for piece in pieces]
-        return np.asarray(own[0] if len(own) == 1 else pc.unique(pa.chunked_array(own, pa.int64())))
+    if all(map(_are_integers, pieces)):
+        return distinct_integers(pieces) if pieces else np.empty(0, np.int64)
     return object_array(dict.fromkeys(value for piece in pieces for value in piece.tolist()))
 
 
@@ -149,23 +153,36 @@ def changed_error() -> InputError:
     return InputError("the rows are not those that were first read; if a Dask frame's rows are random, persist it")
 
 
+def _look_up_integers(indices: IntegerMap, ids: Ids) -> U32Array:
+    if not _are_integers(ids) or ((found := indices[ids]) == indices.MISSING).any():
+        raise changed_error()
+    return found
+
+
+def _look_up_others(index: IdIndex, indices: U32Array, is_text: bool, ids: Ids) -> U32Array:
+    own, codes = number_pieces([ids_as_text(ids) if is_text and isinstance(ids, np.ndarray) else ids])
+    found = index.find(own)
+    if (found < 0).any():
+        raise changed_error()
+    return np.asarray(indices[found][codes])
+
+
 class IdFinder:
     """Turns the ids of a block into indices. Each worker makes one for each call."""
 
     def __init__(self, numberings: dict[tuple[str, ...], Numbering], _: Hardware) -> None:
-        self._by_role: dict[str, tuple[IdIndex, U32Array, bool]] = {}
+        self._by_role: dict[str, Callable[[Ids], U32Array]] = {}
         for group, (ids, indices) in numberings.items():
-            is_text = isinstance(ids, pa.Array)
-            index = IdIndex(ids.to_numpy(zero_copy_only=False) if is_text else ids)
-            self._by_role |= dict.fromkeys(group, (index, indices, is_text))
+            if _are_integers(ids) and len(ids):
+                look_up = functools.partial(_look_up_integers, IntegerMap(ids, indices))
+            else:
+                is_text = isinstance(ids, pa.Array)
+                index = IdIndex(ids.to_numpy(zero_copy_only=False) if is_text else ids)
+                look_up = functools.partial(_look_up_others, index, indices, is_text)
+            self._by_role |= dict.fromkeys(group, look_up)
 
     def __call__(self, role: str, ids: Ids) -> U32Array:
-        index, indices, is_text = self._by_role[role]
-        own, codes = number_pieces([ids_as_text(ids) if is_text and isinstance(ids, np.ndarray) else ids])
-        found = index.find(own)
-        if (found < 0).any():
-            raise changed_error()
-        return np.asarray(indices[found][codes])
+        return self._by_role[role](ids)
 
 
 def _numbered_blocks(
@@ -268,8 +285,6 @@ def read_on_workers(plans: list[Plan], id_groups: IdGroups, options: IdOptions) 
     labels, numberings = [], {}
     for group in id_groups:
         (ids,) = survey.ids[group[0]]
-        if isinstance(ids, np.ndarray) and ids.dtype != object:
-            ids = np.sort(ids)  # so that a worker finds them by bisection
         if len(ids):
             store.append(str(plans[0].source.file), {group[0]: ids})
         labels.append(records.number_ids(group, plans, options, sum(survey.sizes), store, count))

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 MEASURES = ("jaccard", "cosine", "count")
 MATCH_SECONDS = 1e-9  # of one core, for one pair of a user's items
+SCORE_COST = 2  # of scoring an item that was matched, in matches
 # Memory, with the temporary copies:
 PIVOT_ENTRY_BYTES = 64  # of free memory for each rating of the pivots
 STREAMED_ENTRY_BYTES = 256  # and for each rating of a block that streams past them
@@ -161,7 +162,9 @@ def item_similarity(
     seconds = float(np.square(by_user.counts, dtype=np.float64).sum()) * MATCH_SECONDS
     with dispatch.executor(settings, seconds, result_bytes, ("edges",)) as executor, executor.progress(n):
         workers = executor.count_workers(seconds, 1, traffic=items.nbytes)
-        bounds = np.unique(even_cuts(by_item.counts + 1.0, workers)).tolist() if workers > 1 else [0, n]
+        matches = by_item.counts * (seconds / MATCH_SECONDS / by_item.offsets[-1])
+        work = matches + SCORE_COST * np.minimum(matches, n) + 1
+        bounds = np.unique(even_cuts(work, workers)).tolist() if workers > 1 else [0, n]
         ranges = list(itertools.starmap(range, itertools.pairwise(bounds)))
         keys = np.concatenate(
             executor.map(

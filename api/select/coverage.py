@@ -9,16 +9,20 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from coresift.data import arrays, labels, points
 from coresift.data.errors import InputError
+from coresift.data.frame_rows import gather_lists, is_dask_pandas
+from coresift.data.table import is_list, is_text
 from coresift.dispatch.settings import current
 from coresift.kernels.gain import Kind
-from coresift.kernels.types import F64Array
+from coresift.kernels.types import F64Array, I64Array
 from coresift.select.columns import column_to_list
 from coresift.select.lists import (
     ListObjective,
@@ -58,8 +62,37 @@ def _number_items(sets: list[Any], gaps_allowed: bool) -> tuple[NDArray[Any], ND
     return number_items(items)
 
 
-def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", F64Array | None]:
-    """Return a sparse matrix with a row for each set and a column for each item, and the columns' weights if any."""
+class _Entries(NamedTuple):
+    """The items of all sets, end to end, as indices among their `labels`."""
+
+    bounds: I64Array
+    labels: NDArray[Any]
+    items: NDArray[Any]
+    may_repeat: bool
+
+
+def _bounds(lengths: NDArray[Any]) -> I64Array:
+    """Return where each set starts, if there is memory for all."""
+    if not len(lengths):
+        raise ValueError("sets is empty")
+    bounds = np.append(0, np.cumsum(lengths, dtype=np.int64))
+    current().require(SET_BYTES * len(lengths) + ITEM_BYTES * int(bounds[-1]), f"a table of {bounds[-1]:,} items")
+    return bounds
+
+
+def _holds_plain_lists(sets: Any) -> bool:
+    """Return whether `sets` is an Arrow column of lists of integers or text, without gaps."""
+    if not isinstance(sets, pa.Array | pa.ChunkedArray) or not is_list(sets.type) or sets.null_count:
+        return False
+    return pa.types.is_integer(sets.type.value_type) or is_text(sets.type.value_type)
+
+
+def _arrow_entries(sets: Any) -> _Entries:
+    bounds = _bounds(np.asarray(pc.list_value_length(sets)))
+    return _Entries(bounds, *number_items(pc.list_flatten(sets)), may_repeat=True)
+
+
+def _python_entries(sets: Iterable[Any], gaps_allowed: bool) -> _Entries:
     sets = list(column_to_list(sets))
     current().require(SET_BYTES * len(sets), f"a table of {len(sets):,} sets")
     kinds = {*map(type, sets)}
@@ -68,15 +101,18 @@ def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", F64Arr
             if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
                 raise TypeError(f"sets has {items!r:.40} in row {row}, where a set or list of items should be")
         sets = [items.tolist() if isinstance(items, np.ndarray) else list(column_to_list(items)) for items in sets]
-    if not sets:
-        raise ValueError("sets is empty")
-    bounds = np.append(0, np.cumsum(np.fromiter(map(len, sets), np.int64, len(sets))))
-    current().require(SET_BYTES * len(sets) + ITEM_BYTES * int(bounds[-1]), f"a table of {bounds[-1]:,} items")
-    labels, items = _number_items(sets, weights is None)
-    rows = Sparse((np.ones(len(items), np.bool_), items, bounds), (len(sets), max(len(labels), 1)))
-    # Lists may repeat an item. Sets do not, but text in them comes in an order that differs between processes, and this
-    # sort keeps that from changing a sum of weights.
-    if weights is not None or not kinds <= {set, frozenset}:
+    bounds = _bounds(np.fromiter(map(len, sets), np.int64, len(sets)))
+    return _Entries(bounds, *_number_items(sets, gaps_allowed), may_repeat=not kinds <= {set, frozenset})
+
+
+def _from_sets(sets: Iterable[Any], weights: Any) -> tuple["Sparse[Any]", F64Array | None]:
+    """Return a sparse matrix with a row for each set and a column for each item, and the columns' weights if any."""
+    entries = _arrow_entries(sets) if _holds_plain_lists(sets) else _python_entries(sets, weights is None)
+    bounds, labels, items, may_repeat = entries
+    rows = Sparse((np.ones(len(items), np.bool_), items, bounds), (len(bounds) - 1, max(len(labels), 1)))
+    # Text in sets comes in an order that differs between processes, and this sort keeps that from changing a sum of
+    # weights.
+    if weights is not None or may_repeat:
         rows.sum_duplicates()
     if weights is None or not len(labels):
         return rows, None
@@ -138,6 +174,8 @@ def _is_indicator(sets: Any) -> bool:
 
 def _coverage(sets: Any, weights: Any) -> ListObjective:
     """Check any form of `sets`, and return the objective on packed bits where that pays, or else on plain lists."""
+    if is_dask_pandas(sets) and sets.ndim == 1:
+        sets = gather_lists(sets, "sets", current())
     if _is_indicator(sets):
         sets = np.array(sets)
     is_matrix = len(getattr(sets, "shape", ())) == 2
@@ -177,7 +215,7 @@ class Coverage(Objective):
     ----------
     sets : sequence or mapping of sets or lists, sparse matrix, or array of 0 and 1
         Items are integers, text or tuples. A matrix has a row for each set and a column for each item.
-        A column of lists from pandas, polars or Arrow is a sequence of sets. A mapping's keys, or the index of a pandas
+        A column of lists from pandas, polars, Arrow or Dask is a sequence of sets. A mapping's keys, or the index of a
         Series, are the picks' ids.
     weights : array or mapping, optional
         One for each item. An array goes by the item's column, or by the item if items are integers.

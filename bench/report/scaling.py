@@ -107,7 +107,7 @@ def terms(run, job, workers):
         measured("time in kernels", 1, ", a share") / measured("workers' processor time", 1, ", a share"), 1
     )
     busy = measured("workers' processor time", 1)
-    kernels = busy * in_kernels * (wanted / size) ** JOBS[job].exponent / CORES_IN_A_GPU
+    kernels = busy * in_kernels * (wanted / size) ** JOBS[job].exponent_on_workers / CORES_IN_A_GPU
     host = busy * (1 - in_kernels) * wanted / size
     alone = min(extended(idle) * (1 - in_kernels + in_kernels / CORES_IN_A_GPU), kernels + host)
     traffic = extended(lambda part: measured("workers' traffic", part=part))

@@ -184,7 +184,7 @@ def long_job(part, run, comm, steps, log):
 
 
 def test_a_late_loss_costs_only_the_work_since_the_last_checkpoint(workers, tmp_path):
-    workers.client.run(lambda: setattr(ranks, "MIN_CHECKPOINT_SECONDS", 0))
+    workers.client.run(lambda: vars(ranks).update(MIN_CHECKPOINT_SECONDS=0, CHECKPOINT_BYTES_PER_SECOND=np.inf))
     steps, log = 300, tmp_path / "steps"
     with executor(Settings("cpu", workers.client), 0, 0) as run:
         assert run.group(long_job, [1, 2], steps=steps, log=log).collect() == [3 * sum(range(steps))] * 2

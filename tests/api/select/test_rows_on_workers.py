@@ -142,7 +142,7 @@ def test_ranks_run_the_cuda_path(client, shim):
 def lose_a_peer_once(dask_worker):
     """Save every checkpoint, and break the group at the third. Note what each later one was resumed from."""
     checkpoint, dask_worker.resumed = ranks.DaskCommunicator.checkpoint, []
-    dask_worker.patch = mock.patch.multiple(ranks, MIN_CHECKPOINT_SECONDS=0, LOST_SHARE=0, MAX_SKIPPED_OFFERS=0)
+    dask_worker.patch = mock.patch.multiple(ranks, MIN_CHECKPOINT_SECONDS=0, LOST_SHARE=0, MAX_SKIPPED_OFFERS=0, CHECKPOINT_BYTES_PER_SECOND=np.inf)
 
     def breaking(comm, state):
         dask_worker.resumed.append(comm.resumed is not None)

@@ -1,0 +1,143 @@
+"""Sets of 64-bit integers: the distinct ones among many, and an index that is kept between batches, unlike Arrow's.
+
+Integers that lie close together use a table with an entry for each in their range. Others use a hash table, which is
+some ten times slower. It probes linearly from a multiplicative hash, and at most half of its slots are taken.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.kernels.jit import kernel, step
+from coresift.kernels.types import I64Array, U32Array
+
+KEY, NUMBER = 0, 1  # the columns of the slots, side by side so that a search reads one cache line
+ABSENT = -1  # the number in a free slot
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which spreads runs of keys evenly
+MIN_BITS = 8
+HASHED_BYTES = 32  # at least, for each key in a hash table. A plain table may take as much
+
+
+@step
+def _slot_of(slots: I64Array, bits: int, key: int) -> np.uint64:
+    """Return the slot that holds `key`, or else the free one where it belongs."""
+    unsigned = np.uint64(key)
+    slot = ((unsigned ^ (unsigned >> np.uint64(32))) * GOLDEN) >> np.uint64(64 - bits)
+    while slots[slot, NUMBER] != ABSENT and slots[slot, KEY] != key:
+        slot = (slot + np.uint64(1)) & np.uint64(len(slots) - 1)
+    return slot
+
+
+@kernel
+def _insert(slots: I64Array, bits: int, known: I64Array, count: int, keys: I64Array) -> tuple[int, int]:
+    """Append new keys to the first `count` of `known`. Return the new count, and how many keys there was room for."""
+    for i in range(len(keys)):
+        slot = _slot_of(slots, bits, keys[i])
+        if slots[slot, NUMBER] == ABSENT:
+            if count == len(known):
+                return count, i
+            slots[slot, KEY], slots[slot, NUMBER] = keys[i], count
+            known[count] = keys[i]
+            count += 1
+    return count, len(keys)
+
+
+@kernel
+def _find(slots: I64Array, bits: int, keys: I64Array, numbers: I64Array) -> None:
+    for i in range(len(keys)):
+        numbers[i] = slots[_slot_of(slots, bits, keys[i]), NUMBER]
+
+
+@kernel
+def _mark(is_known: NDArray[np.bool_], lowest: int, known: I64Array, count: int, keys: I64Array) -> int:
+    """As `_insert`, in a plain table, without a branch. `known` must have an entry to spare."""
+    for key in keys:
+        entry = np.uint64(key - lowest)
+        known[np.uint64(count)] = key
+        count += not is_known[entry]
+        is_known[entry] = True
+    return count
+
+
+def _as_keys(keys: NDArray[np.integer]) -> I64Array:
+    """Return a view of the one type that the kernels are compiled for: Arrow's arrays cannot be written."""
+    view = np.require(keys, np.int64, ["C", "A"]).view()
+    view.flags.writeable = False
+    return view
+
+
+class _HashTable:
+    """Numbers keys by first appearance. Room is made for `expected` many, and grows as needed."""
+
+    def __init__(self, expected: int) -> None:
+        self._allocate(max((2 * expected - 1).bit_length(), MIN_BITS))
+
+    def _allocate(self, bits: int) -> None:
+        self._bits, self._count = bits, 0
+        self._slots = np.full((2**bits, 2), ABSENT)
+        self._known = np.empty(2**bits // 2, np.int64)
+
+    @property
+    def keys(self) -> I64Array:
+        return self._known[: self._count]
+
+    def add(self, keys: I64Array) -> None:
+        waiting = _as_keys(keys)
+        while len(waiting):
+            self._count, n_taken = _insert(self._slots, self._bits, self._known, self._count, waiting)
+            waiting = waiting[n_taken:]
+            if len(waiting):
+                known = self.keys
+                self._allocate(self._bits + 1)
+                self.add(known)
+
+    def find(self, keys: I64Array) -> I64Array:
+        numbers = np.empty(len(keys), np.int64)
+        _find(self._slots, self._bits, _as_keys(keys), numbers)
+        return numbers
+
+
+def range_of(pieces: Sequence[NDArray[np.integer]]) -> tuple[int, int]:
+    """Return the lowest of some integers, and how many there are from it to the highest. No piece may be empty."""
+    lowest = min(int(piece.min()) for piece in pieces)
+    return lowest, max(int(piece.max()) for piece in pieces) - lowest + 1
+
+
+def distinct_integers(pieces: Sequence[I64Array]) -> I64Array:
+    """Return each integer once, by first appearance. There must be a piece, and none may be empty."""
+    lowest, span = range_of(pieces)
+    total = sum(map(len, pieces))
+    if span > HASHED_BYTES * total:
+        table = _HashTable(len(pieces[0]) // 2)
+        for piece in pieces:
+            table.add(piece)
+        return table.keys.copy()
+    is_known, known, count = np.zeros(span, np.bool_), np.empty(min(span, total) + 1, np.int64), 0
+    for piece in pieces:
+        count = _mark(is_known, lowest, known, count, _as_keys(piece))
+    return known[:count].copy()
+
+
+class IntegerMap:
+    """Gives each of some distinct `keys`, at least one, its value."""
+
+    MISSING = np.iinfo(np.uint32).max
+
+    def __init__(self, keys: I64Array, values: U32Array) -> None:
+        self._lowest, span = range_of([keys])
+        self._hashed = None
+        if 4 * span > HASHED_BYTES * len(keys):
+            self._hashed = _HashTable(len(keys))
+            self._hashed.add(keys)
+            self._values = np.append(values, np.uint32(self.MISSING))
+        else:
+            self._values = np.full(span + 1, self.MISSING, np.uint32)
+            self._values[keys - self._lowest] = values
+
+    def __getitem__(self, keys: I64Array) -> U32Array:
+        """Return the value of each key, or `MISSING`."""
+        if self._hashed:
+            return self._values.take(self._hashed.find(keys))
+        entries = np.subtract(keys, self._lowest, dtype=np.int64).view(np.uint64)  # lower keys wrap round
+        return self._values.take(np.minimum(entries, len(self._values) - 1, out=entries).view(np.int64))
