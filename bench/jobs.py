@@ -70,8 +70,8 @@ def _walks(given):
 
 
 JOBS = {
-    "closeness": Job(310_000, 90_000, lambda n: _graph(graphs.social(n)), lambda g: cs.closeness(fresh(g)), 2),
-    "update stream": Job(45_000, 15_500, _stream, _apply, 2),
+    "closeness": Job(310_000, 115_000, lambda n: _graph(graphs.social(n)), lambda g: cs.closeness(fresh(g)), 2),
+    "update stream": Job(45_000, 18_000, _stream, _apply, 2),
     "selection core-set": Job(
         80_000,
         200_000,
@@ -102,17 +102,17 @@ JOBS = {
     "ALS": Job(22_000_000, 2_800_000, _ratings, lambda r: cs.ImplicitALS(128).fit(r).item_factors),
     "coverage": Job(
         1_000_000,
-        2_500_000,
+        3_000_000,
         lambda n: rows.baskets(n, n // 5),
         lambda sets: cs.maximize(cs.Coverage(sets), 100).indices,
     ),
-    "PageRank": Job(1_000_000, 1_200_000, lambda n: _graph(graphs.social(n)), lambda g: cs.pagerank(fresh(g))),
+    "PageRank": Job(1_000_000, 2_400_000, lambda n: _graph(graphs.social(n)), lambda g: cs.pagerank(fresh(g))),
     "components": Job(
-        1_000_000, 2_200_000, lambda n: _graph(graphs.social(n)), lambda g: cs.connected_components(fresh(g))
+        1_000_000, 4_000_000, lambda n: _graph(graphs.social(n)), lambda g: cs.connected_components(fresh(g))
     ),
-    "triangles": Job(500_000, 1_050_000, lambda n: _graph(graphs.social(n)), lambda g: cs.triangles(fresh(g)), 1.5),
-    "walks": Job(200_000, 210_000, lambda n: _graph(graphs.social(n), True), _walks),
-    "item similarity": Job(4_000_000, 7_000_000, _ratings, lambda r: cs.item_similarity(r).scores),
+    "triangles": Job(500_000, 2_000_000, lambda n: _graph(graphs.social(n)), lambda g: cs.triangles(fresh(g)), 1.5),
+    "walks": Job(200_000, 500_000, lambda n: _graph(graphs.social(n), True), _walks),
+    "item similarity": Job(4_000_000, 13_000_000, _ratings, lambda r: cs.item_similarity(r).scores),
 }
 SCALED = [*list(JOBS)[:7], "PageRank"]
 TINY = 3000

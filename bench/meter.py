@@ -9,6 +9,7 @@ import time
 from distributed.comm import tcp
 
 from coresift.dispatch import ranks
+from coresift.dispatch.remote_group import RunningGroup
 
 SAMPLE_SECONDS = 0.005
 _KERNELS = re.compile(r"kernels/\w+/cpu")  # what a GPU takes over
@@ -22,6 +23,10 @@ def _counting(name, function, amount):
         return function(*arguments)
 
     return counted
+
+
+def _checkpoint_bytes(group, reports):
+    return sum(len(saved) for report in reports.values() for saved in report.checkpoints)
 
 
 def install():
@@ -41,6 +46,7 @@ def install():
     comm = ranks.DaskCommunicator
     comm._receive = _counting("rounds", comm._receive, lambda own, *_: own.rank == 0)
     comm.checkpoint = _counting("steps", comm.checkpoint, lambda own, *_: own.rank == 0)
+    RunningGroup._take_in = _counting("checkpoints", RunningGroup._take_in, _checkpoint_bytes)
 
 
 def read():

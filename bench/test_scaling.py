@@ -81,6 +81,7 @@ def _own_totals():
         "client's processor time": own["seconds"],
         "caller's processor time": time.thread_time(),
         "client's traffic": own["sent"] + own["received"],
+        "checkpoints' traffic": own["checkpoints"],
     }
 
 
@@ -103,7 +104,7 @@ def _unit(name):
 
 
 def record(figure, work, where, runs):
-    for name in runs[0]:
+    for name in [name for name in runs[0] if name != "time in kernels"]:
         figure(work, f"{where}: {name}", statistics.median(run[name] for run in runs), _unit(name))
 
 
@@ -130,13 +131,15 @@ def test_job(figure, clusters, store, title):
 
     # For weak scaling and for the model: the work of one worker among the most, on one and on all.
     share = int(size / most ** (1 / job.exponent_on_workers))
-    call = functools.partial(job.call, store(job.make(share)))
+    smaller = functools.partial(job.call, store(job.make(share)))
     figure(work, "size of a share", share)
-    record(
-        figure, work, f"{kind}, {most} worker(s), a share", [costs(call, clients[most], kind)[1] for _ in range(TURNS)]
-    )
+    for workers in (most, 1):
+        runs = [costs(smaller, clients[workers], kind)[1] for _ in range(TURNS)]
+        record(figure, work, f"{kind}, {workers} worker(s), a share", runs)
     clients[1].run(meter.sample_kernels, True)
-    record(figure, work, f"{kind}, 1 worker(s), a share", [costs(call, clients[1], kind)[1]])
+    for name, own in [("share in kernels", call), ("share in kernels, a share", smaller)]:
+        cost = costs(own, clients[1], kind)[1]
+        figure(work, f"{kind}: {name}", min(cost["time in kernels"] / cost["workers' processor time"], 1), "%")
     clients[1].run(meter.sample_kernels, False)
 
 

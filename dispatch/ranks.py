@@ -29,7 +29,7 @@ from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.hardware import Cpu, Hardware
 
-LOST_SHARE = 1 / 12  # of a job's time so far, between checkpoints: with the step under way, a loss costs up to a tenth
+LOST_SHARE = 1 / 16  # of the time so far, between checkpoints: with one still on its way, a loss costs under a tenth
 MIN_CHECKPOINT_SECONDS = 1.0  # starting a group again takes about this long anyway
 CHECKPOINT_BYTES_PER_SECOND = 2e7  # at most, from all ranks: a few percent of what the client can take in
 AGREEMENT_SECONDS = 0.02  # between rounds in which the ranks agree on a checkpoint, if their steps are shorter

@@ -76,7 +76,7 @@ def prompts(rng):
     return pa.table({"embedding": list(rng.random((400, 8))), "score": rng.random(400), "topic": np.arange(400) % 12})
 
 
-# What the commands of the manual read: text, an array or an Arrow table.
+# What the commands of the manual read: text, an array, an Arrow table, or a list of tables for a folder.
 INPUTS = {
     "CollegeMsg.txt.gz": lambda rng: lines(*ends(rng), 1_082_040_961 + 7200 * np.arange(300), separator=" "),
     "LICENSE": lambda _: (ROOT / "LICENSE").read_text(encoding="utf-8"),
@@ -87,6 +87,7 @@ INPUTS = {
     "calls.log": lambda rng: lines(*ends(rng), separator=" "),
     "cities.csv": cities,
     "embeddings.npy": lambda rng: rng.normal(size=(ROWS, 8)).astype(np.float32),
+    "follows": lambda rng: [pa.table(people(rng), ["source", "target"]) for _ in range(2)],
     "follows.csv": lambda rng: "from,to\n" + lines(*people(rng)),
     "prompts.parquet": prompts,
     "ratings.csv": ratings,
@@ -100,6 +101,10 @@ def generate(name):
     content = INPUTS[name](np.random.default_rng(0))
     if isinstance(content, np.ndarray):
         np.save(name, content)
+    elif isinstance(content, list):
+        Path(name).mkdir()
+        for number, part in enumerate(content):
+            pq.write_table(part, f"{name}/{number}.parquet")
     elif isinstance(content, pa.Table):
         pq.write_table(content, name)
     else:

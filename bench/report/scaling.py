@@ -5,7 +5,7 @@ import re
 
 from bench.jobs import JOBS, SCALED, on_workers
 from bench.report.run import NOT_MEASURED, shown, table, text
-from coresift.dispatch.remote import CORES_IN_A_GPU
+from coresift.dispatch.remote import BYTES_PER_SECOND, CORES_IN_A_GPU
 
 FEW, MANY = 8, 512
 LARGER = 100  # times a job's full size is the input for GPUs: less would take one a fraction of a second
@@ -92,23 +92,26 @@ def terms(run, job, workers):
         return run(work, f"{where('cpu', count)}{part}: {name}")
 
     def extended(cost):
-        """A cost of two workers goes on growing as it did from the smaller input to the larger."""
+        """A cost goes on growing as it did from the smaller input to the larger."""
         small, large = cost(", a share"), cost("")
         return large + max(large - small, 0) * (wanted - size) / (size - share)
 
+    def on_one(part, in_kernels):
+        found = run(work, f"cpu: share in kernels{part}")
+        return measured("workers' processor time", 1, part) * (found if in_kernels else 1 - found)
+
     def client(part):
-        return measured("client's processor time", part=part)
+        moved = measured("client's traffic", part=part) - measured("checkpoints' traffic", part=part)
+        return measured("caller's processor time", part=part) + moved / BYTES_PER_SECOND
 
     def idle(part):
-        """While one worker computes alone, the other is idle. While the client does, both are."""
-        return max(2 * (measured("time", part=part) - client(part)) - measured("workers' processor time", part=part), 0)
+        """While one of two workers computes alone, a core is idle. So is one while the caller does."""
+        busy = sum(measured(f"{whose} processor time", part=part) for whose in ("workers'", "client's", "caller's"))
+        return max(2 * measured("time", part=part) - busy, 0)
 
-    in_kernels = min(
-        measured("time in kernels", 1, ", a share") / measured("workers' processor time", 1, ", a share"), 1
-    )
-    busy = measured("workers' processor time", 1)
-    kernels = busy * in_kernels * (wanted / size) ** JOBS[job].exponent_on_workers / CORES_IN_A_GPU
-    host = busy * (1 - in_kernels) * wanted / size
+    kernels = on_one("", True) * (wanted / size) ** JOBS[job].exponent_on_workers / CORES_IN_A_GPU
+    host = extended(lambda part: on_one(part, False))
+    in_kernels = run(work, "cpu: share in kernels")
     alone = min(extended(idle) * (1 - in_kernels + in_kernels / CORES_IN_A_GPU), kernels + host)
     traffic = extended(lambda part: measured("workers' traffic", part=part))
     return {

@@ -4,12 +4,13 @@ import gc
 import itertools
 import os
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from coresift import dispatch
-from coresift.dispatch import watch
+from coresift.dispatch import ranks, watch
 from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings
 from tests.dispatch.waiting import eventually, leftovers
@@ -94,6 +95,21 @@ def test_idle_ranks_end_without_an_error_when_their_group_does(client):
         group.ask(1)
         group._running.close_mailboxes()  # this may reach the workers before Dask's cancellation does
         assert client.gather(group._running.futures) == [None, None]
+
+
+def offer_checkpoints(size, executor, comm):
+    with mock.patch.multiple(ranks, MIN_CHECKPOINT_SECONDS=0, CHECKPOINT_BYTES_PER_SECOND=1e4):
+        for _ in range(10):
+            time.sleep(0.05)
+            comm.checkpoint(lambda: bytes(size))
+
+
+@pytest.mark.parametrize(("size", "is_kept"), [(10, True), (10**7, False)])
+def test_a_checkpoint_waits_until_the_job_has_outlasted_its_transfer(client, size, is_kept):
+    with dispatch.executor(Settings("cpu", client), 0, 0) as executor:
+        results = executor.group(offer_checkpoints, [10, size])
+        results.collect()
+        assert (results[0].job.checkpoint is not None) == is_kept
 
 
 def by_last_digit(part, executor):

@@ -142,7 +142,9 @@ def test_ranks_run_the_cuda_path(client, shim):
 def lose_a_peer_once(dask_worker):
     """Save every checkpoint, and break the group at the third. Note what each later one was resumed from."""
     checkpoint, dask_worker.resumed = ranks.DaskCommunicator.checkpoint, []
-    dask_worker.patch = mock.patch.multiple(ranks, MIN_CHECKPOINT_SECONDS=0, LOST_SHARE=0, MAX_SKIPPED_OFFERS=0, CHECKPOINT_BYTES_PER_SECOND=np.inf)
+    dask_worker.patch = mock.patch.multiple(
+        ranks, MIN_CHECKPOINT_SECONDS=0, LOST_SHARE=0, MAX_SKIPPED_OFFERS=0, CHECKPOINT_BYTES_PER_SECOND=np.inf
+    )
 
     def breaking(comm, state):
         dask_worker.resumed.append(comm.resumed is not None)
@@ -254,3 +256,22 @@ def test_each_chunk_is_loaded_once(client, tmp_path, name):
     call = {"maximize": lambda X, k, **o: cs.maximize(cs.FacilityLocation(X), k, **o)}.get(name) or getattr(cs, name)
     call(rows, 3, client=client, **({} if name == "farthest_points" else {"method": "coreset"}))
     assert len((tmp_path / "reads").read_text().split()) == 4
+
+
+@pytest.mark.parametrize(
+    "sets",
+    [
+        [[1, 2, 2], [], [2, 3, 4], [5], [1, 5], [9]],
+        [["a", "b"], ["b", "c", "d"], [], [], ["a", "e"], ["e"]],
+        [[], [], [1, 2], [2, 3, 4], [(1, 2), "a"], [5]],
+    ],
+    ids=["integers", "text", "several types"],
+)
+def test_coverage_gathers_a_series_of_lists_if_it_fits(client, sets):
+    series = pd.Series(sets, index=list("uvwxyz"))
+    with dask.config.set({"dataframe.convert-string": False}):
+        lazy = dd.from_pandas(series, 3)
+    with cs.config(client=client):
+        assert picked(cs.maximize(cs.Coverage(lazy), 3)) == picked(cs.maximize(cs.Coverage(series), 3))
+        with cs.config(memory_limit=100), pytest.raises(cs.MemoryLimitError, match="gathering sets"):
+            cs.Coverage(lazy)
