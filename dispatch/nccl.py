@@ -189,9 +189,11 @@ def open_transport(
         if obstacle := next(filter(None, (offer.obstacle for offer in offers)), None):
             return obstacle
         is_kept = kept is not None and all(offer.kept == kept for offer in offers)
-        if fault := _agree_on_link(comm, gpu, slot, is_kept, check_job):
-            if isinstance(fault, TimeoutError):
+        if faults := _agree_on_link(comm, gpu, slot, is_kept, check_job):
+            if any(isinstance(fault, TimeoutError) for fault in faults):
                 slot.timed_out.add(tuple(addresses))
+            # One rank's error leaves the others waiting, so it says more than their time limit.
+            fault = min(faults, key=lambda fault: isinstance(fault, TimeoutError))
             return f"NCCL failed its check ({fault})"
         assert slot.link is not None
         transport = NcclTransport(gpu, slot.link, slot.claim, check_job)
@@ -201,14 +203,14 @@ def open_transport(
 
 def _agree_on_link(
     comm: Communicator, gpu: Gpu, slot: _Slot, is_kept: bool, check_job: Callable[[], None]
-) -> Exception | None:
-    """Leave a checked link in the slot of every rank, or return the same fault on all."""
+) -> list[Exception]:
+    """Leave a checked link in the slot of every rank, or return the same faults on all."""
     if not is_kept:
         if slot.link:
             slot.link.abort(Stopped())
         identity = comm.all_gather(_new_identity(gpu) if comm.rank == 0 else None)[0]
         if not isinstance(identity, bytes):
-            return identity
+            return [identity]
         slot.link = Link(gpu, identity, comm.rank, comm.size)
     assert slot.link is not None
     try:
@@ -218,8 +220,7 @@ def _agree_on_link(
         raise
     if faults:
         slot.link.abort(Stopped())
-    # One rank's error leaves the others waiting, so it says more than their time limit.
-    return min(faults, key=lambda fault: isinstance(fault, TimeoutError), default=None)
+    return faults
 
 
 def _new_identity(gpu: Gpu) -> bytes | Exception:

@@ -5,6 +5,7 @@ scheduler, unless it was told that it can reach the workers.
 """
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import pickle
@@ -16,6 +17,7 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 
 from coresift.dispatch import ranks
+from coresift.dispatch.communicator import PeerLost
 from coresift.dispatch.futures import AsyncCall, FutureScope
 from coresift.dispatch.interrupts import uninterrupted
 from coresift.dispatch.watch import Watch
@@ -56,7 +58,7 @@ class RunningGroup:
         self._advance, self._on_checkpoint = advance, on_checkpoint
         self._token = uuid.uuid4().hex
         self.addresses = list(itertools.islice(itertools.cycle(workers), len(job.parts)))
-        self._watch = Watch(client, self.addresses)
+        self.watch = Watch(client, self.addresses)
         self.scope = FutureScope(client)
         self.futures: list[Future[Any]] = []
         self._unsaved: list[list[ranks.Pickled]] = [[] for _ in job.parts]
@@ -74,7 +76,7 @@ class RunningGroup:
 
     def _call(self, start: Callable[[], Any]) -> Any:
         try:
-            return self._watch.wait_for(AsyncCall(self._client, start))
+            return self.watch.wait_for(AsyncCall(self._client, start))
         except (OSError, KilledWorker) as error:
             raise CancelledError(str(error)) from error
 
@@ -105,14 +107,24 @@ class RunningGroup:
             for rank, report in reports.items():
                 if report.answers or report.has_ended:
                     answers[rank] = report.answers[0] if report.answers else None
-            self._watch.look_now_and_then()
+            self.watch.look_now_and_then()
         return [answers[rank] for rank in range(len(answers))]
 
     def _raise_any_error(self, reports: dict[int, ranks.Report]) -> None:
-        """A rank's task may also fail before it starts, with the recipe of its part."""
-        for rank, future in enumerate(self.futures):
-            if future.status in ("error", "cancelled") or (rank in reports and reports[rank].has_failed):
+        """A rank's task may also fail before it starts, with the recipe of its part.
+
+        One rank's error may look like a lost peer to the others, so theirs is raised last.
+        """
+        failed = [
+            future
+            for rank, future in enumerate(self.futures)
+            if future.status in ("error", "cancelled") or (rank in reports and reports[rank].has_failed)
+        ]
+        for future in failed:
+            with contextlib.suppress(PeerLost):
                 self._call(lambda future=future: future)  # type: ignore[misc]
+        if failed:
+            self._call(lambda: failed[0])
 
     def _take_in(self, reports: dict[int, ranks.Report]) -> None:
         """Move the progress bar, log the notes, and keep the last checkpoint that all ranks have reached."""

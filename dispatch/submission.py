@@ -210,6 +210,7 @@ class Submission:
         except BaseException:
             group.close()
             raise
+        group.watch.workers |= holdings.watch.workers  # its parts may be the results of earlier groups
         return group
 
     def _run_group(self, job: GroupJob) -> RunningGroup:

@@ -72,7 +72,8 @@ def test_the_model_is_amdahl_s_law_where_nothing_else_costs():
     def run(work, name):
         size = 1 if "a share" in name else 2
         seconds = 10 * size if "1 worker" in name else 5.5 * size
-        figures = {"time": seconds, "client's processor time": size, "workers' processor time": 9 * size}
+        figures = {"time": seconds, "workers' processor time": 9 * size}
+        figures |= dict.fromkeys(["client's processor time", "caller's processor time"], size)
         return size if name.startswith("size") else figures.get(name.partition(": ")[2], 0)
 
     assert scaling.modelled(run, "k-means", 8) == (pytest.approx(1 / (0.1 + 0.9 / 8)), "the client")

@@ -4,6 +4,7 @@ A Dask frame becomes a Dask array with one chunk for each partition. That takes 
 partition and checks its cells as those of a pandas frame are checked.
 """
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from coresift.data import conversion
 from coresift.data.chunks import Chunks, DaskColumn
 from coresift.data.errors import InputError, Option
 from coresift.data.frames import dask_partitions
+from coresift.data.table import is_list
 from coresift.dispatch import load
 from coresift.dispatch.parts import Recipe, is_dask, listed
 from coresift.dispatch.settings import Settings
@@ -90,11 +92,12 @@ def as_dask_column(values: Any, name: str, settings: Settings) -> Any:
 
 
 def _as_arrow(partition: Any) -> Any:
-    """Return a partition of a Series as an Arrow array, or as a list if its cells do not fit one type."""
-    try:
-        return pa.array(partition, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        return partition.tolist()
+    """Return a partition of a Series as an Arrow array of flat lists, if it can be one, and otherwise as a list."""
+    with contextlib.suppress(pa.ArrowException, OverflowError):
+        column = pa.array(partition, from_pandas=True)
+        if is_list(column.type) and not pa.types.is_nested(column.type.value_type):  # Arrow makes lists of tuples
+            return column
+    return partition.tolist()
 
 
 def _bytes_of(partition: Any) -> int:

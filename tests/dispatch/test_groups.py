@@ -11,7 +11,9 @@ import pytest
 
 from coresift import dispatch
 from coresift.dispatch import ranks, watch
+from coresift.dispatch.communicator import PeerLost
 from coresift.dispatch.parts import Recipe
+from coresift.dispatch.remote_group import RunningGroup
 from coresift.dispatch.settings import Settings
 from tests.dispatch.waiting import eventually, leftovers
 
@@ -65,6 +67,25 @@ def fail_in_one(part, executor, comm):
 def test_one_ranks_error_ends_all(executor):
     with pytest.raises(KeyError, match="the second"):
         executor.group(fail_in_one, [1, 2, 3]).collect()
+
+
+def fail_together(error, executor, comm):
+    comm.all_gather(None)
+    raise error
+
+
+def test_an_error_is_raised_before_the_lost_peer_that_it_causes(client):
+    class Patient(RunningGroup):
+        def follow(self):
+            eventually(lambda: all(future.status == "error" for future in self.futures))
+            return super().follow()
+
+    with (
+        mock.patch("coresift.dispatch.submission.RunningGroup", Patient),
+        dispatch.executor(Settings("cpu", client), 0, 0) as executor,
+        pytest.raises(MemoryError),
+    ):
+        executor.group(fail_together, [PeerLost(), MemoryError()]).collect()
 
 
 def test_a_failed_recipe_ends_the_ranks_that_wait(executor):

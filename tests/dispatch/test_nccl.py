@@ -219,6 +219,15 @@ def test_a_check_that_hangs_is_waited_for_once(nccl_client, short_check, notes):
     assert list(nccl_client.run(communicators).values()) == [[True]] * 2
 
 
+def test_a_hang_beside_a_refusal_is_waited_for_once(nccl_client, short_check, notes):
+    for fault, worker in zip(["mute", "refusing"], nccl_client.nthreads(), strict=True):
+        nccl_client.run(plant, fault, workers=[worker])
+    check_sum(nccl_client)
+    check_sum(nccl_client)
+    assert "unhandled system error" in notes()[0]
+    assert notes()[1].endswith("ran out of time on these workers before")
+
+
 def test_the_time_limit_leaves_out_a_slow_load(nccl_client, short_check, notes):
     with on_gpus(nccl_client) as executor:
         parts = executor.map(lambda part, _: time.sleep(part) or 1, [0, 1.2])

@@ -209,6 +209,16 @@ def test_a_killed_peer_ends_no_group(workers):
     until(workers.are_empty)
 
 
+def test_a_worker_that_is_lost_between_two_groups_hangs_neither(workers):
+    workers.resize(2)
+    with executor(Settings("cpu", workers.client), 0, 0) as run:
+        first = run.group(rounds, [1, 2])
+        assert run.map(lambda part, _: part, first).collect() == [60, 60]
+        workers.resize(1)
+        assert run.group(rounds, first).collect() == [2400, 2400]
+    until(workers.are_empty)
+
+
 def test_ctrl_c_stops_every_rank(workers):
     with workers.striking(15, interrupt), pytest.raises(KeyboardInterrupt):
         play(workers)

@@ -264,8 +264,9 @@ def test_each_chunk_is_loaded_once(client, tmp_path, name):
         [[1, 2, 2], [], [2, 3, 4], [5], [1, 5], [9]],
         [["a", "b"], ["b", "c", "d"], [], [], ["a", "e"], ["e"]],
         [[], [], [1, 2], [2, 3, 4], [(1, 2), "a"], [5]],
+        [{(1, 2)}, {(1, 2), (3, 4)}, {(2, 2)}, {(5, 1)}, {(3, 4)}, {(0, 0), (2, 2)}],
     ],
-    ids=["integers", "text", "several types"],
+    ids=["integers", "text", "several types", "tuples"],
 )
 def test_coverage_gathers_a_series_of_lists_if_it_fits(client, sets):
     series = pd.Series(sets, index=list("uvwxyz"))
