@@ -209,8 +209,9 @@ def _agree_on_link(
         if slot.link:
             slot.link.abort(Stopped())
         identity = comm.all_gather(_new_identity(gpu) if comm.rank == 0 else None)[0]
-        if not isinstance(identity, bytes):
+        if isinstance(identity, Exception):
             return [identity]
+        assert identity is not None
         slot.link = Link(gpu, identity, comm.rank, comm.size)
     assert slot.link is not None
     try:

@@ -9,7 +9,7 @@ import numpy as np
 
 from coresift.data.points import AnyPoints, values_at
 from coresift.kernels.distance import Array, MetricSpace, Points, centres
-from coresift.kernels.distance.centres import NO_LABEL, FixedPoint, Labels, Means, Membership
+from coresift.kernels.distance.centres import NO_LABEL, FixedPoint, Labels, Means, Membership, StepCache
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.retry import AdaptiveSize
@@ -18,6 +18,7 @@ from coresift.kernels.types import F64Array, I64Array
 ROW_BYTES = 28  # a row's weight, label, distance and scale
 BLOCK_ROWS = 2**14  # in a pass with temporary arrays, which then stay in the cache
 RESIDENT_SHARE = 0.6  # of the free memory: rows that need more are loaded again in each step
+CACHE_SHARE = 0.25  # of the free memory, for what a backend keeps of resident rows between steps
 
 
 def blocks(n: int) -> Iterator[slice]:
@@ -85,6 +86,8 @@ class DeviceRowPartition:
         self._pieces = self._fit_pieces(partition, int(RESIDENT_SHARE * (free - ROW_BYTES * n)))
         self._bounds = np.cumsum([0, *map(len, self._pieces)])
         self._batch_size = AdaptiveSize(n)
+        self._caches: dict[tuple[int, int], StepCache] = {}
+        self._cache_bytes = int(CACHE_SHARE * (free - ROW_BYTES * n)) if self._is_resident else 0
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -93,9 +96,12 @@ class DeviceRowPartition:
         """Upload the pieces if they fit in `free_bytes`. Otherwise cut those in memory to a size that does."""
         hardware, pieces = self.hardware, partition.pieces
         needed = sum(piece.bytes_to_reach(hardware) if isinstance(piece, Points) else piece.nbytes for piece in pieces)
+        self._is_resident = False
         if needed <= free_bytes:
             with contextlib.suppress(MemoryError):
-                return [_load(piece).on(hardware) for piece in pieces]
+                uploaded: list[AnyPoints] = [_load(piece).on(hardware) for piece in pieces]
+                self._is_resident = True
+                return uploaded
         elif isinstance(pieces[0], Points):
             height = max(free_bytes * len(self) // (2 * partition.nbytes), 1)
             return [piece.take(slice(top, top + height)) for piece in pieces for top in range(0, len(piece), height)]
@@ -137,7 +143,10 @@ class DeviceRowPartition:
         sums, changed = None, 0
         for rows, points in self.batches():
             membership = Membership(*(hardware.take(array, rows) for array in self.membership))
-            change, moved = backend.assign(hardware, self.device_space, points, means, membership, scales, thread_pool)
+            cache = StepCache(self._cache_bytes * len(points) // len(self))
+            cache = self._caches.setdefault((rows.start, rows.stop), cache)
+            step = means, membership, scales, cache
+            change, moved = backend.assign(hardware, self.device_space, points, *step, thread_pool)
             del points  # before the next batch is uploaded
             sums = change if sums is None else hardware.call(operator.add, sums, change)
             changed += moved

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, cast
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +65,16 @@ class Membership(NamedTuple):
     """The squared distance to the labelled centre."""
 
 
+@dataclass
+class StepCache:
+    """What `Backend.assign` keeps of one set of rows from step to step. It saves time, and changes no result."""
+
+    free_bytes: int = 0
+    """The memory that it may take."""
+    kept: Any = None
+    """The backend's own."""
+
+
 class PricedCentres(NamedTuple):
     """Centres with prices, and the limits on which (row, centre) pairs `Backend.find_arcs` lists.
 
@@ -115,6 +126,7 @@ class Backend(Protocol):
         means: Means,
         membership: Membership,
         scales: F64Array,
+        cache: StepCache,
         thread_pool: ThreadPool,
     ) -> tuple[Array, int]:
         """Take one step of k-means: give each row its nearest centre by exact distance, the lowest of equals.
@@ -122,6 +134,8 @@ class Backend(Protocol):
         Return the change in each centre's `FixedPoint` sums, on the device as ``(2, centres, columns + 1)``, and how
         many labels changed. A row adds weight × (row − `MetricSpace.centre`) × ``scales[0]`` to its centre's sums, and
         weight × ``scales[1]`` to the last column. If `scales` is empty, nothing is summed.
+
+        A `cache` must come with the same `points` every time. The centres may be any.
         """
         ...
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from coresift.kernels.distance import Metric, MetricSpace, Points, StopCriteria, centres
+from coresift.kernels.distance.centres import StepCache
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import farthest
 from coresift.kernels.hardware import Hardware
@@ -47,7 +48,9 @@ def _kmeans_step(device_points: DevicePoints, centre_rows: I64Array) -> dict[str
     membership = centres.Membership(hardware.upload(np.ones(n)), labels, hardware.upload(np.zeros(n)))
     scales = np.array([centres.scale_for(n * space.radius), centres.scale_for(n)])
     backend = centres.get_backend(hardware)
-    sums, _ = backend.assign(hardware, space, device_points.uploaded, means, membership, scales, ONE_THREAD)
+    sums, _ = backend.assign(
+        hardware, space, device_points.uploaded, means, membership, scales, StepCache(), ONE_THREAD
+    )
     moved, shift = backend.move_centres(hardware, space, sums, scales, points.rows) or (points.rows, 0.0)
     return {
         "nearest centres": hardware.download(membership.labels),

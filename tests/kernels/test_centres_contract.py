@@ -12,7 +12,7 @@ from tests import subsets
 EXECUTOR = SerialExecutor(Device(None), lambda _: None)
 
 
-def check_steps(hardware, rows, *sets_of_centres):
+def check_steps(hardware, rows, *sets_of_centres, cache_bytes=2**30):
     """The changes in the sums must add up to the sums of the last labels."""
     space, encoded = as_metric_rows(np.vstack([rows, *sets_of_centres]).astype(rows.dtype), "sqeuclidean", Settings())
     n = len(rows)
@@ -22,13 +22,14 @@ def check_steps(hardware, rows, *sets_of_centres):
         np.array([centres.scale_for(2 * n * space.radius), centres.scale_for(2 * n)]),
         encoded.take(slice(n)),
     )
+    cache, encoded = centres.StepCache(cache_bytes), encoded.on(hardware)
     for points in sets_of_centres:
         between_centres = subsets.distances(points, points, "sqeuclidean")
         positions = np.argsort(between_centres, axis=1, kind="stable")[:, : centres.NEIGHBOURS].copy()
         near = map(hardware.upload, (np.take_along_axis(between_centres, positions, 1), positions))
         means = centres.Means(Points(points, np.ones(len(points))).on(hardware), *near)
         backend = centres.get_backend(hardware)
-        sums, changed = backend.assign(hardware, space, encoded.on(hardware), means, membership, scales, EXECUTOR)
+        sums, changed = backend.assign(hardware, space, encoded, means, membership, scales, cache, EXECUTOR)
         matrix, total = subsets.distances(rows, points, "sqeuclidean"), total + hardware.download(sums)
         labels, member = matrix.argmin(axis=1), np.eye(len(points))[matrix.argmin(axis=1)].T * weights
         np.testing.assert_array_equal(hardware.download(membership.labels), labels)

@@ -18,6 +18,7 @@ from coresift.kernels.distance.centres import (
     Labels,
     Means,
     Membership,
+    StepCache,
     unscale,
 )
 from coresift.kernels.distance.cpu import tile
@@ -184,6 +185,7 @@ def assign(
     means: Means,
     membership: Membership,
     scales: F64Array,
+    cache: StepCache,
     thread_pool: ThreadPool,
 ) -> tuple[FixedPoint, int]:
     k = len(means.points)

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from coresift.kernels.distance import Metric, MetricSpace, Points
-from coresift.kernels.distance.centres import LOW_BITS, AssignmentArcs, Means, Membership, PricedCentres
+from coresift.kernels.distance.centres import LOW_BITS, AssignmentArcs, Means, Membership, PricedCentres, StepCache
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
     TILE,
@@ -41,6 +41,7 @@ def assign(
     means: Means,
     membership: Membership,
     scales: F64Array,
+    cache: StepCache,
     thread_pool: ThreadPool,
 ) -> tuple[DeviceArray, int]:
     metric = space.metric
