@@ -1,7 +1,8 @@
 """A stand-in for CuPy whose kernels and copies take no time, so that a call's seconds are the host's alone.
 
 It has an H100's memory and multiprocessors. Nothing is computed, and every download is zeros. A loop that asks the
-device whether it is done therefore ends at its first question, and the results mean nothing.
+device whether it is done therefore ends at its first question, and the results mean nothing. A large upload
+does cost the host its copy into the pinned buffers.
 """
 
 import contextlib
@@ -58,6 +59,8 @@ class NullDevice:
             getDeviceCount=lambda: 1, getDeviceProperties=lambda _: PROPERTIES, memGetInfo=lambda: (MEMORY, MEMORY)
         )
         self.cuda = SimpleNamespace(runtime=runtime, Device=contextlib.nullcontext, get_current_stream=lambda: stream)
+        self.cuda.alloc_pinned_memory = lambda size: np.empty(size, np.uint8)
+        self.cuda.Event = lambda **_: SimpleNamespace(record=lambda: None, synchronize=lambda: None)
 
     def _wait(self):
         self.meter.syncs += 1

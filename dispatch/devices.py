@@ -29,9 +29,13 @@ class Device(NamedTuple):
     """How many processes use this GPU at once, and divide its memory."""
     families: tuple[str, ...] = ()
     """The kernel families that the job calls. A GPU must have passed the check of each."""
+    threads: int = 1
+    """The host's threads that may feed a GPU's large uploads."""
 
     def open(self) -> Hardware:
-        return Cpu(self.memory_limit) if self.gpu is None else Gpu(self.gpu, self.memory_limit, self.n_concurrent)
+        if self.gpu is None:
+            return Cpu(self.memory_limit)
+        return Gpu(self.gpu, self.memory_limit, self.n_concurrent, self.threads)
 
     def __str__(self) -> str:
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
@@ -140,4 +144,4 @@ def choose_device(
         return cpu, reason
     if against := reason_against(probe_gpu(settings.device, index, families), settings, gpu_bytes):
         return cpu, against
-    return Device(index, settings.memory_limit, families=families), reason
+    return Device(index, settings.memory_limit, families=families, threads=settings.thread_count), reason

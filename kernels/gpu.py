@@ -7,6 +7,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
 
@@ -26,6 +27,8 @@ NVRTC_OPTIONS = ("--std=c++17", "--prec-sqrt=false", "--prec-div=false")
 
 USABLE_SHARE = 0.8  # of free device memory; the rest is for fragmentation and for the caller's other libraries
 MAX_STAGED_BYTES = 2**22  # for cupy.asarray, which copies through page-locked memory that CuPy then keeps
+PIECE_BYTES = 2**23  # of a larger upload: it travels for far longer than it takes to queue, and two take little memory
+MAX_COPY_THREADS = 4  # one core copies at about a quarter of the speed of PCIe 5
 MAX_POOLED_BYTES = 2**28  # may stay in CuPy's pool after a job, so that small jobs allocate quickly
 PER_THREAD_STREAM = 2  # the handle cudaStreamPerThread, which names another stream in each thread
 
@@ -85,11 +88,16 @@ def refuse_forked(cupy: Any) -> None:
 
 
 class Gpu:
-    """One CUDA device, as `Hardware`. `n_concurrent` processes use it at once, and divide its free memory."""
+    """One CUDA device, as `Hardware`. `n_concurrent` processes use it at once, and divide its free memory.
+
+    A large upload may use so many of the host's `threads`.
+    """
 
     kind: ClassVar[str] = "cuda"
 
-    def __init__(self, index: int = 0, memory_limit: int | None = None, n_concurrent: int = 1) -> None:
+    def __init__(
+        self, index: int = 0, memory_limit: int | None = None, n_concurrent: int = 1, threads: int = 1
+    ) -> None:
         import cupy
 
         refuse_forked(cupy)
@@ -97,6 +105,7 @@ class Gpu:
         self._cupy = cupy
         self._memory_limit = memory_limit
         self._n_concurrent = n_concurrent
+        self._copy_threads = min(threads, MAX_COPY_THREADS)
         self._last_stream = _last_streams.setdefault((cupy, index), _LastStream())
         self._kernels: dict[tuple[Program, str], Any] = {}
         self.xp = SimpleNamespace(**{name: functools.partial(self.call, getattr(cupy, name)) for name in XP_FUNCTIONS})
@@ -179,9 +188,39 @@ class Gpu:
         if array.nbytes <= MAX_STAGED_BYTES:
             return self.call(self._cupy.asarray, array)
         copy = self.allocate(array.shape, array.dtype)
-        self.call(copy.set, array)
-        self.wait()  # CuPy does not keep `array` alive, and the copy may still be reading it
+        buffers = self._pinned_buffers(array.dtype)
+        try:
+            if buffers:
+                self._upload_in_pieces(array.reshape(-1), copy.reshape(-1), buffers)
+            else:
+                self.call(copy.set, array)
+        finally:
+            self.wait()  # CuPy does not keep the source of a copy alive, and the device may still be reading it
         return copy
+
+    def _pinned_buffers(self, dtype: np.dtype[Any]) -> list[NDArray[Any]]:
+        """Return two page-locked arrays from CuPy's pool, or none if the system will not lock that much."""
+        try:
+            blocks = [self.call(self._cupy.cuda.alloc_pinned_memory, PIECE_BYTES) for _ in range(2)]
+        except RuntimeError as error:
+            if "cudaErrorMemoryAllocation" not in str(error):
+                raise
+            return []
+        return [np.frombuffer(block, dtype, PIECE_BYTES // dtype.itemsize) for block in blocks]
+
+    def _upload_in_pieces(self, source: NDArray[Any], target: DeviceArray, buffers: list[NDArray[Any]]) -> None:
+        """Queue the copy of a flat array. The host's threads fill one buffer while the device reads the other."""
+        n_threads, length = self._copy_threads, len(buffers[0])
+        emptied = [self.call(lambda: self._cupy.cuda.Event(disable_timing=True)) for _ in buffers]
+        with ThreadPoolExecutor(n_threads, "coresift") as pool:
+            on_threads = pool.map if n_threads > 1 else map
+            for number, first in enumerate(range(0, len(source), length)):
+                piece, turn = source[first : first + length], number % len(buffers)
+                staged = buffers[turn][: len(piece)]
+                emptied[turn].synchronize()  # returns at once for an event that was never recorded
+                list(on_threads(np.copyto, np.array_split(staged, n_threads), np.array_split(piece, n_threads)))
+                self.call(self.take(target, slice(first, first + length)).set, staged)
+                self.call(emptied[turn].record)
 
     def _copy_from_peer(self, array: DeviceArray) -> DeviceArray:
         """Copy from another GPU. Both are waited for, since that one's work may write `array` or reuse its memory."""

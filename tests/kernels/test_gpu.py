@@ -7,6 +7,7 @@ import pytest
 
 from coresift.kernels.gpu import MAX_STAGED_BYTES, PER_THREAD_STREAM, Gpu, as_numpy
 from coresift.kernels.program import Program
+from tests.shim.arrays import KernelFault
 
 PROGRAM = Program(
     """
@@ -82,6 +83,45 @@ def test_a_host_array_may_change_once_it_is_uploaded(gpu):
     copy = gpu.upload(array)
     array[:] = 0
     assert gpu.download(copy).all()
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr("coresift.kernels.gpu.MAX_STAGED_BYTES", 100)
+    monkeypatch.setattr("coresift.kernels.gpu.PIECE_BYTES", 256)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("shape", [(30,), (64,), (129,), (41, 13)])
+def test_a_large_array_arrives_whole(gpu, small_pieces, shape, threads):
+    array = np.random.default_rng(0).random(shape, np.float32).T
+    np.testing.assert_array_equal(gpu.download(Gpu(threads=threads).upload(array)), array)
+
+
+@pytest.mark.parametrize(("pinnable", "pieces"), [(512, {256: 31, 64: 1}), (511, {8000: 1})])
+def test_a_large_array_goes_through_two_pinned_buffers_if_there_are_any(make_shim, small_pieces, pinnable, pieces):
+    shim = make_shim(pinnable=pinnable)
+    copy = Gpu().upload(np.arange(1000))
+    assert (shim.meter.copies, shim.meter.bytes_pinned) == (pieces, 8000 * (len(pieces) > 1))
+    assert Gpu().download(copy).tolist() == list(range(1000))
+
+
+@pytest.mark.parametrize("skipped", ["tests.shim.streams.Event.synchronize", "coresift.kernels.gpu.Gpu.wait"])
+def test_the_shim_catches_a_pinned_buffer_that_is_reused_or_freed_too_early(shim, small_pieces, monkeypatch, skipped):
+    monkeypatch.setattr(skipped, lambda _: None)
+    with pytest.raises(KernelFault, match="pinned buffer"):
+        Gpu().download(Gpu().upload(np.arange(1000)))
+
+
+def test_an_event_of_the_shim_covers_no_later_copy(shim):
+    buffer, target = np.frombuffer(shim.cuda.alloc_pinned_memory(8)), shim.zeros(1, np.float64)
+    event = shim.cuda.Event()
+    event.record()
+    target.set(buffer)
+    event.synchronize()
+    buffer[0] = 1
+    with pytest.raises(KernelFault, match="pinned buffer"):
+        target.get()
 
 
 @pytest.mark.gpu

@@ -17,6 +17,7 @@ from tests.shim.arrays import DeviceArray, KernelFault
 from tests.shim.build import build
 from tests.shim.meter import Meter
 from tests.shim.nccl import Nccl
+from tests.shim.pinned import PinnedMemory
 from tests.shim.pool import Pool
 from tests.shim.streams import Event, SideStream
 
@@ -29,7 +30,7 @@ _one_launch = threading.Lock()
 class Shim:
     """A fake ``cupy`` module with `cards` GPUs of `memory` bytes.
 
-    `hidden` bytes of each look free, but another process has taken them.
+    `hidden` bytes of each look free, but another process has taken them. The host can lock `pinnable` bytes.
     Work is done at once, but counts as queued until the host waits for it. Until then no other stream may use the GPU.
     `backwards` reverses the order of threads, and the direction in which float32 roots and quotients are off.
     Shims with the same `nccl_folder` reach each other by NCCL. `first_card` numbers the first GPU among all of theirs.
@@ -49,12 +50,14 @@ class Shim:
         name="Shim",
         nccl_folder=None,
         first_card=0,
+        pinnable=2**30,
     ):
         self.backwards = backwards
         self.memory = memory
         self.meter = Meter()
         self.peak = 0  # the most bytes in use on one GPU
         self._pools = [Pool(memory - hidden) for _ in range(cards)]
+        self._pinned = PinnedMemory(pinnable)
         self._thread = threading.local()  # holds the thread's current device and stream
         self._default_stream = default_stream
         self._queued = {}  # for each busy device: its stream, and the copies that have yet to read the host
@@ -73,6 +76,7 @@ class Shim:
             runtime=runtime,
             nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
             nccl=Nccl(self, nccl_folder),
+            alloc_pinned_memory=self._pinned.allocate,
             Device=self._on,
             Event=functools.partial(Event, self),
             Stream=functools.partial(SideStream, self),
@@ -119,6 +123,11 @@ class Shim:
 
     def finish(self, every_stream=False):
         """Wait for the current stream, or for all streams of the current device."""
+        own = self._device, self._stream
+        self._pinned.finish_copies(lambda copy: copy.stream[0] == own[0] if every_stream else copy.stream == own)
+        self._finish_work(every_stream)
+
+    def _finish_work(self, every_stream=False):
         stream, copies = self._queued.get(self._device, (None, []))
         if every_stream or stream == self._stream:
             self.meter.syncs += self._queued.pop(self._device, None) is not None

@@ -84,9 +84,20 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return 2, self.device.id
 
     def set(self, arr):
-        """The copy reads `arr` as late as a real one may: when its stream gets more work, or is waited for."""
-        self._shim.meter.count_upload(arr.nbytes)
-        self._shim.queue().append((self._host, arr))
+        """The copy reads `arr` as late as a real one may: when its stream gets more work, or is waited for.
+
+        From page-locked memory it may read even later, so `PinnedMemory` watches the source.
+        """
+        if (arr.shape, arr.dtype) != (self.shape, self.dtype):
+            raise ValueError("Shape or type mismatch")
+        shim = self._shim
+        shim.meter.count_upload(arr.nbytes)
+        late_copies = shim.queue()
+        if shim._pinned.start_copy(arr, (shim._device, shim._stream), next(shim._clock)):
+            shim.meter.bytes_pinned += arr.nbytes
+            self._host[...] = arr
+        else:
+            late_copies.append((self._host, arr))
 
     def get(self):
         if self.device.id != self._shim._device:

@@ -11,6 +11,8 @@ class Meter:
     syncs: int = 0
     """Waits that found work queued. Every download is one."""
     bytes_up: int = 0
+    bytes_pinned: int = 0
+    """Those of `bytes_up` that came from the product's own page-locked buffers."""
     bytes_down: int = 0
     copies: collections.Counter = dataclasses.field(default_factory=collections.Counter)
     """Uploads and downloads, by their bytes."""

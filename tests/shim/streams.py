@@ -76,11 +76,13 @@ class Event:
         self._shim = shim
         self._main_work = {}
         self._side_work = None
+        self._stream, self._recorded_at = None, 0
 
     def record(self, stream=None):
         if stream := stream or self._shim._side_stream:
             self._side_work = stream, len(stream._work)
         else:
+            self._stream, self._recorded_at = (self._shim._device, self._shim._stream), next(self._shim._clock)
             unfinished = self._shim._unfinished.copy().items()
             self._main_work = {thread: count for (device, thread), count in unfinished if device == self._shim._device}
 
@@ -88,5 +90,8 @@ class Event:
         if self._side_work:
             stream, count = self._side_work
             stream._wait_for(count)
-        elif self._main_work:
-            self._shim.finish()
+        else:
+            pinned = self._shim._pinned
+            pinned.finish_copies(lambda copy: copy.stream == self._stream and copy.queued_at < self._recorded_at)
+            if self._main_work:
+                self._shim._finish_work()
