@@ -234,7 +234,7 @@ class Shim:
                 self.backwards,
                 self.launches.total(),
             )
-            self.meter.count_accesses(library.shim_accesses())
+            self.meter.count_accesses(name, library.shim_accesses())
         if fault:
             raise KernelFault(f"{name}: {fault.decode()}")
 

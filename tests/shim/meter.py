@@ -22,6 +22,7 @@ class Meter:
     """Launches and copies that were queued during a transfer."""
     accesses: int = 0
     """Loads and stores of device memory, by all threads."""
+    accesses_by_kernel: collections.Counter = dataclasses.field(default_factory=collections.Counter)
     longest_launch: int = 0
     """In accesses."""
 
@@ -33,7 +34,8 @@ class Meter:
         self.bytes_down += size
         self.copies[size] += 1
 
-    def count_accesses(self, of_a_launch):
+    def count_accesses(self, kernel, of_a_launch):
+        self.accesses_by_kernel[kernel] += of_a_launch
         self.accesses += of_a_launch
         self.longest_launch = max(self.longest_launch, of_a_launch)
 

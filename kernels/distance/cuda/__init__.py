@@ -18,9 +18,9 @@ from coresift.kernels.distance import (
     Subset,
     Swaps,
 )
-from coresift.kernels.distance.cuda import centres
+from coresift.kernels.distance.cuda import arcs, centres
+from coresift.kernels.distance.cuda.arcs import find_arcs as find_arcs
 from coresift.kernels.distance.cuda.centres import assign as assign
-from coresift.kernels.distance.cuda.centres import find_arcs as find_arcs
 from coresift.kernels.distance.cuda.centres import move_centres as move_centres
 from coresift.kernels.distance.cuda.packing import (
     PANELS_PER_BLOCK,
@@ -52,7 +52,7 @@ ROW_BYTES = 52  # beside a packed row of a block: its norm, and the group and su
 
 
 def programs() -> list[Program]:
-    return [program_for(metric) for metric in Metric] + [centres.program(metric) for metric in Metric]
+    return [*map(program_for, Metric), *map(arcs.program, Metric), centres.PROGRAM]
 
 
 def _exact_products(metric: Metric, points: Points) -> int:

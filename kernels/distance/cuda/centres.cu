@@ -1,30 +1,56 @@
-// Rows against a few centres: one step of k-means, and each row's centres under prices.
-// The constants below are those of distance/__init__.py and distance/centres.py. In capitals, from the host: LOW_BITS.
+// One step of k-means: the filter leaves a few candidates for each row, exact distances decide, and the centres move.
+// NO_LABEL is that of distance/centres.py. In capitals, from the host: LOW_BITS, SHARES and KEPT.
 
-constexpr double MARGIN = 1.0 / (1 << 20), SLACK = MARGIN * MARGIN;
-constexpr double PRUNE_RATIO = 4 * (1 + 1e-9);
 constexpr u32 NO_LABEL = 0xffffffffu;
 
-__device__ __forceinline__ double infinity() { return __longlong_as_double(0x7ff0000000000000); }
-
-// Leaves the least value of the warp, with the lowest index of equals, in every lane.
-__device__ __forceinline__ void warp_argmin(double& value, u32& index) {
-    for (u32 step = WARP / 2; step; step /= 2) {
-        const double other = __shfl_xor_sync(ALL_LANES, value, step);
-        const u32 other_index = __shfl_xor_sync(ALL_LANES, index, step);
-        if (other < value || (other == value && other_index < index)) value = other, index = other_index;
-    }
-}
-
-// The two lowest filtered distances of a row, and the centre of the first.
-struct Lowest {
-    float first;
-    float second;
-    u32 centre;
+// What the filter leaves of a slab of rows. The centres fall into SHARES *shares*, one for each thread that owns the
+// row in the tile, and the row keeps the KEPT lowest keys of each. A *key* is a filtered distance whose last bits give
+// way to the centre's index within its share. Keys compare as signed integers, which order floats from 0 up.
+struct Shortlists {
+    u32* keys;   // by rank, share and row
+    u64 stride;  // the number of rows, in whole panels
+    u32 index_mask;
+    u32 centres;
 };
 
-__device__ __forceinline__ Lowest merge(Lowest a, Lowest b) {
-    return {fminf(a.first, b.first), fminf(fmaxf(a.first, b.first), fminf(a.second, b.second)), b.first < a.first ? b.centre : a.centre};
+constexpr int NO_KEY = 0x7fffffff;
+static_assert(SHARES == TILE / OWNED && KEPT * SHARES <= 64, "a row's keys are the bits of one word");
+
+// An index past the last centre stands for that centre.
+__device__ __forceinline__ u32 centre_at(const Shortlists& lists, u32 share, u32 index) {
+    return min(index / OWNED * TILE + share * OWNED + index % OWNED, lists.centres - 1);
+}
+
+// Fills the shortlists.
+// Threads: a block takes TILE rows against all centres. No thread needs another's keys.
+// Bound by: the tile's multiply-adds; the epilogue adds six operations for each pair.
+extern "C" __global__ void __launch_bounds__(THREADS, 1) shortlist(Panels a, Panels b, float error_bias, Shortlists out) {
+    int lowest[KEPT][OWNED];
+#pragma unroll
+    for (u32 i = 0; i < KEPT * OWNED; ++i) lowest[i / OWNED][i % OWNED] = NO_KEY;
+    tile_product(a, blockIdx.x, b, 0, (out.centres + TILE - 1) / TILE, error_bias, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
+#pragma unroll
+        for (u32 j = 0; j < OWNED; ++j) {
+            const u32 index = (u32)panel * TILE + b_owner() * OWNED + j < out.centres ? (u32)panel * OWNED + j : NO_KEY;
+#pragma unroll
+            for (u32 i = 0; i < OWNED; ++i) {
+                int key = (__float_as_uint(sums[i][j]) & ~out.index_mask) | index;
+#pragma unroll
+                for (u32 rank = 0; rank < KEPT; ++rank) {
+                    const int higher = max(lowest[rank][i], key);
+                    lowest[rank][i] = min(lowest[rank][i], key);
+                    key = higher;
+                }
+            }
+        }
+    });
+#pragma unroll
+    for (u32 rank = 0; rank < KEPT; ++rank) {
+        const int* keys = lowest[rank];
+        uint4* to = (uint4*)(out.keys + (rank * SHARES + b_owner()) * out.stride + (u64)blockIdx.x * TILE + a_owner() * OWNED);
+        to[0] = uint4{(u32)keys[0], (u32)keys[1], (u32)keys[2], (u32)keys[3]};
+        to[1] = uint4{(u32)keys[4], (u32)keys[5], (u32)keys[6], (u32)keys[7]};
+    }
 }
 
 // The state of one k-means step on a slab of rows. See `Means` and `Membership` in distance/centres.py.
@@ -32,8 +58,6 @@ struct Step {
     const double* weights;
     u32* labels;
     double* distances;
-    const double* neighbour_distances;  // from each centre to its nearest `n_neighbours`, squared and ascending
-    const i64* neighbours;
     const double* origin;
     i64* sums;  // two words for each centre and column, and one more column for the weights
     u64* changed;
@@ -43,7 +67,6 @@ struct Step {
     u64 first;  // the slab's first row
     u64 rows;
     u32 centres;
-    u32 n_neighbours;
 };
 
 // Adds a row to a centre's sums, or takes it off. The sums are integers, so the order of the atomics changes no bit.
@@ -59,67 +82,64 @@ __device__ __forceinline__ void add_to_sums(const Points& rows, u64 row, const S
     }
 }
 
-// One step of k-means, with distance, argmin and sum fused. The tile finds each row's two lowest bounds. Unless the
-// second rules the other centres out, exact distances decide: among the neighbours of the first centre if the triangle
-// inequality shows those to be enough, and else among all.
-// Threads: a block takes TILE rows against all centres. Then a warp takes one row at a time, and a team one distance.
-// Bound by: the tile's multiply-adds.
-extern "C" __global__ void __launch_bounds__(THREADS, 1) assign(Panels a, Panels b, float error_bias, Points rows, Points centres, Step s) {
-    if (METRIC != SQEUCLIDEAN) return;  // k-means has no other, so other programs need not compile the tile
-    __shared__ Lowest lowest[2][TILE];
-    const float far = __uint_as_float(0x7f800000u);
-    Lowest own = {far, far, 0};
-    tile_product(a, blockIdx.x, b, 0, (s.centres + TILE - 1) / TILE, error_bias, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
-        const u32 left = (u32)panel * TILE + b_owner() * OWNED;
-#pragma unroll
-        for (u32 i = 0; i < OWNED; ++i) {
-            Lowest row = {far, far, 0};
-#pragma unroll
-            for (u32 j = 0; j < OWNED; ++j) row = merge(row, {left + j < s.centres ? sums[i][j] : far, far, left + j});
-#pragma unroll
-            for (u32 step = 4; step; step /= 2)
-                row = merge(row, {__shfl_xor_sync(ALL_LANES, row.first, step), __shfl_xor_sync(ALL_LANES, row.second, step), __shfl_xor_sync(ALL_LANES, row.centre, step)});
-            if (lane_id() % OWNED == i) own = merge(own, row);
-        }
-    });
-    lowest[threadIdx.x / WARP % 2][a_owner() * OWNED + lane_id() % OWNED] = own;
-    __syncthreads();
+// Returns the nearest centre of row `i` of the slab, the lowest of equals, and its distance, in every lane of a team.
+//
+// The exact distance to the centre with the lowest key rules out all keys above it, and mostly no other is left. Those
+// that are left get exact distances too. A share's last key also speaks for the centres that were not kept, so if that
+// one is left, the whole share is searched.
+__device__ __forceinline__ u32 nearest_centre(const Points& rows, u64 i, const Points& centres, const Shortlists& lists, const Step& s, double& least) {
+    const u32 member = lane_id() & (rows.team - 1);
+    auto key_at = [&](u32 slot) { return (int)lists.keys[slot * lists.stride + i]; };
+    i64 lowest = (i64)NO_KEY * SHARES;  // a key, and then its share
+    for (u32 share = member; share < SHARES; share += rows.team) lowest = min(lowest, (i64)key_at(share) * SHARES + share);
+    for (u32 step = rows.team / 2; step; step /= 2) lowest = min(lowest, __shfl_xor_sync(ALL_LANES, lowest, step));
+    const u32 first_share = (u64)lowest % SHARES;
+    u32 best = centre_at(lists, first_share, (u64)lowest / SHARES & lists.index_mask);
+    least = exact_distance(rows, s.first + i, centres, best);
 
-    const u32 teams = WARP / rows.team, team = lane_id() / rows.team;
-    u32 changed = 0;
-    for (u32 top = threadIdx.x / WARP * (TILE * WARP / THREADS), end = top + TILE * WARP / THREADS; top < end; top += teams) {
-        const u64 base = (u64)blockIdx.x * TILE;
-        const u32 slot = min(top + team, end - 1);
-        const Lowest guess = merge(lowest[0][slot], lowest[1][slot]);
-        const u32 label = top + team < end && base + slot < s.rows ? s.labels[s.first + base + slot] : NO_LABEL;  // one wait for all teams
-        const double guessed = exact_distance(rows, s.first + min(base + slot, s.rows - 1), centres, guess.centre);
-        for (u32 t = 0; t < teams && top + t < end && base + top + t < s.rows; ++t) {
-            const u64 row = s.first + base + top + t;
-            double least = __shfl_sync(ALL_LANES, guessed, t * rows.team);
-            u32 best = __shfl_sync(ALL_LANES, guess.centre, t * rows.team);
-            if (__shfl_sync(ALL_LANES, guess.second, t * rows.team) < least * s.filter_scale * (1 + MARGIN) + SLACK) {
-                const u64 list = (u64)best * s.n_neighbours;
-                const bool listed = s.neighbour_distances[list + s.n_neighbours - 1] > least * PRUNE_RATIO;
-                const u32 count = listed ? s.n_neighbours : s.centres;
-                for (u32 done = 0; done < count; done += teams) {
-                    const u32 index = min(done + team, count - 1);
-                    const u32 other = listed ? (u32)s.neighbours[list + index] : index;
-                    const double to_other = exact_distance(rows, row, centres, other);
-                    if (to_other < least || (to_other == least && other < best)) least = to_other, best = other;
-                }
-                warp_argmin(least, best);
-            }
-            const u32 before = __shfl_sync(ALL_LANES, label, t * rows.team);
-            __syncwarp();
-            if (lane_id() == 0) s.labels[row] = best, s.distances[row] = least;
-            if (before == best) continue;
-            ++changed;
-            if (s.row_scale == 0) continue;
-            if (before != NO_LABEL) add_to_sums(rows, row, s, before, -1);
-            add_to_sums(rows, row, s, best, 1);
+    const int cutoff = __float_as_uint((float)(least * s.filter_scale * (1 + MARGIN) + SLACK)) | lists.index_mask;
+    u64 left = 0;  // a bit for each slot
+    for (u32 slot = member; slot < KEPT * SHARES; slot += rows.team) left |= (u64)(slot != first_share && key_at(slot) <= cutoff) << slot;
+    for (u32 step = rows.team / 2; step; step /= 2) left |= __shfl_xor_sync(ALL_LANES, left, step);
+
+    u32 searched = 0;  // of a whole share
+    while (__any_sync(ALL_LANES, left != 0)) {  // a team that is done repeats its best centre
+        u32 centre = best;
+        if (left) {
+            const u32 slot = __popcll(~left & (left - 1));
+            const bool is_whole = slot >= (KEPT - 1) * SHARES;
+            centre = centre_at(lists, slot % SHARES, is_whole ? searched : key_at(slot) & lists.index_mask);
+            searched = is_whole && centre_at(lists, slot % SHARES, searched + 1) > centre ? searched + 1 : 0;
+            if (!searched) left &= left - 1;
         }
+        const double distance = exact_distance(rows, s.first + i, centres, centre);
+        if (distance < least || (distance == least && centre < best)) least = distance, best = centre;
     }
-    if (lane_id() == 0 && changed) atomicAdd(s.changed, (u64)changed);
+    return best;
+}
+
+// Labels the rows of a slab from their shortlists, and moves those that change centre between the sums.
+// Threads: a team takes one row. Then the warp adds up its rows that changed, one at a time.
+// Bound by: reading each row, and its centre from cache.
+extern "C" __global__ void __launch_bounds__(THREADS, 4) assign(Points rows, Points centres, Shortlists lists, Step s) {
+    const u64 i = ((u64)blockIdx.x * THREADS + threadIdx.x) / rows.team, row = s.first + i;
+    if (!__any_sync(ALL_LANES, i < s.rows)) return;
+    double least;
+    const u32 best = nearest_centre(rows, min(i, s.rows - 1), centres, lists, s, least);
+    u32 before = best;
+    if (i < s.rows && lane_id() % rows.team == 0) {
+        before = s.labels[row];
+        s.labels[row] = best, s.distances[row] = least;
+    }
+    u32 changed = __ballot_sync(ALL_LANES, before != best);
+    if (lane_id() == 0 && changed) atomicAdd(s.changed, (u64)__popc(changed));
+    for (; changed && s.row_scale != 0; changed &= changed - 1) {
+        const u32 lane = __ffs(changed) - 1;
+        const u64 moved = __shfl_sync(ALL_LANES, row, lane);
+        const u32 from = __shfl_sync(ALL_LANES, before, lane), to = __shfl_sync(ALL_LANES, best, lane);
+        if (from != NO_LABEL) add_to_sums(rows, moved, s, from, -1);
+        add_to_sums(rows, moved, s, to, 1);
+    }
 }
 
 // Turns each cluster's sums into its mean, and notes its squared move: infinite if the cluster is empty. The scales are
@@ -152,63 +172,4 @@ extern "C" __global__ void __launch_bounds__(WARP) add_moves(double* moves, u64 
     for (u64 centre = lane_id(); centre < centres; centre += WARP) sum += moves[centre];
     sum = warp_sum(sum);
     if (lane_id() == 0) moves[0] = sum;
-}
-
-// See `PricedCentres` in distance/centres.py.
-struct Pricing {
-    const i64* indices;
-    const double* factors;
-    const double* prices;
-    double slack;
-    double limit;
-    u32 centres;
-    u32 squared;
-    u64 ranks;
-};
-
-// See `AssignmentArcs` in distance/centres.py. The other arcs come in any order.
-struct AssignmentArcs {
-    u32* labels;
-    double* costs;
-    u32* other_rows;
-    u32* other_centres;
-    double* other_costs;
-    u64* size;  // the number of other arcs, including those that did not fit
-    u64 capacity;
-};
-
-// Finds each row's best centre, and then lists the others within the slack and the ranks, in any order.
-// Threads: a warp takes one row, and a team one centre at a time.
-// Bound by: two exact distances for each pair, or one more than the ranks.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) find_arcs(Points rows, u64 first, u64 last, Points centres, Pricing pricing, AssignmentArcs out) {
-    const u64 row = first + ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
-    if (row >= last) return;
-    const u32 teams = WARP / rows.team, team = lane_id() / rows.team;
-    const u32 listing = pricing.ranks ? (u32)pricing.ranks : 1;  // the last pass; each before it finds the next higher payment
-    double least = infinity(), highest = -infinity();
-    u32 best = 0;
-    for (u32 pass = 0; pass <= listing; ++pass) {
-        double next = infinity();
-        u32 next_centre = 0;
-        for (u32 done = 0; done < pricing.centres; done += teams) {
-            const u32 centre = min(done + team, pricing.centres - 1);
-            const double distance = exact_distance(rows, row, centres, pricing.indices[centre]);
-            const double cost = pricing.squared ? distance * distance : distance;
-            const double pays = cost > pricing.limit ? infinity() : __dmul_rn(cost, pricing.factors[row]) + pricing.prices[centre];
-            if (pass < listing) {
-                if (highest < pays && pays < next) next = pays, next_centre = centre;
-                continue;
-            }
-            const bool writes = done + team < pricing.centres && lane_id() % rows.team == 0;
-            const bool close = writes && centre != best && pays <= least + pricing.slack && pays < infinity() && (!pricing.ranks || pays <= highest);
-            if (writes && centre == best) out.labels[row] = best, out.costs[row] = cost;
-            if (!__any_sync(ALL_LANES, close)) continue;
-            const u64 index = warp_reserve(out.size, close);
-            if (close && index < out.capacity) out.other_rows[index] = (u32)row, out.other_centres[index] = centre, out.other_costs[index] = cost;
-        }
-        if (pass == listing) break;
-        warp_argmin(next, next_centre);
-        highest = next;
-        if (!pass) least = next, best = next_centre;
-    }
 }

@@ -6,8 +6,11 @@
 
 constexpr double EARTH_RADIUS = 6371.0088;
 constexpr double SAME_DIRECTION = 1e-28;
+[[maybe_unused]] constexpr double MARGIN = 1.0 / (1 << 20), SLACK = MARGIN * MARGIN;  // see distance/__init__.py
 constexpr bool ON_SQUARES = METRIC <= HAVERSINE;
 constexpr bool ON_BITS = METRIC == HAMMING || METRIC == JACCARD;
+
+__device__ __forceinline__ double infinity() { return __longlong_as_double(0x7ff0000000000000); }
 
 struct Points {
     const void* rows;

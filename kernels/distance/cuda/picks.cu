@@ -6,7 +6,6 @@
 constexpr double CLOSED = -1;
 constexpr double TIE = 1e-9;
 constexpr double NEARER = 1 - 1e-13;
-constexpr double MARGIN = 1.0 / (1 << 20), SLACK = MARGIN * MARGIN;
 
 // A list for each query: the nearest `size` of the first `seen` rows searched, nearest first.
 struct NearestLists {
@@ -128,8 +127,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) swaps(Block block, const d
     const u64 i = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
     if (i >= block.rows) return;
     const double row_group = row_groups[i];
-    const double infinity = __longlong_as_double(0x7ff0000000000000);
-    double sum = 0, cheapest = infinity;
+    double sum = 0, cheapest = infinity();
     for (u64 pick = block.left + lane_id(); pick < block.right; pick += WARP) {
         const double upper = block.values[i * block.stride + pick - block.left] * (1 + MARGIN) + SLACK;
         sum += upper;
