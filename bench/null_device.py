@@ -34,7 +34,7 @@ class NullArray:
         return NullArray(self._outline.reshape(*shape).shape, self.dtype, self._meter)
 
     def __getitem__(self, rows):
-        shape = self._outline[rows].shape if isinstance(rows, slice) else (*rows.shape, *self.shape[1:])
+        shape = (*rows.shape, *self.shape[1:]) if isinstance(rows, NullArray) else self._outline[rows].shape
         return NullArray(shape, self.dtype, self._meter)
 
     def __setitem__(self, rows, values):
