@@ -30,11 +30,12 @@ FAMILY_TESTS = {
     "distance": ["test_distance_contract.py", "test_centres_contract.py", "test_gpu.py"],
     "gain": ["test_gain_contract.py"],
     "als": ["test_als_contract.py"],
-    "edges": ["test_edges_contract.py"],
+    "edges": ["test_edges_contract.py", "test_sparse_contract.py"],
 }
 # racecheck is some hundred times slower than the other tools, and sees only shared memory.
 SHARED_MEMORY_TESTS = (
     "weights or dense or greedy_steps or filter or rounds or company or lower_row or deep_paths or best_matches"
+    " or stable"
 )
 SANITIZER_OPTIONS = {"initcheck": ["--check-api-memory-access", "no"]}  # a download may include unwritten padding
 ABSENT_IN_REHEARSAL = ("dask", "distributed", "dask_cuda", "implicit")

@@ -313,15 +313,18 @@ class Ratings(RatingsBase):
         rows = self._distinct(adding)
         return rows, sorts.transposed(rows, self.n_items)
 
-    def _distinct(self, adding: bool) -> CSR:
-        """Return one entry for each pair, in ascending order. It may share memory with these ratings."""
+    def _distinct(self, adding: bool, sort: Callable[[CSR, int, bool], CSR] = sorts.distinct) -> CSR:
+        """Return one entry for each pair, in ascending order. It may share memory with these ratings.
+
+        `sort` is called only if they are not so already.
+        """
         rows = self._rows
         if sorts.ascends(rows.offsets, rows.columns) and (
             not adding or np.count_nonzero(rows.values) == self.n_ratings
         ):
             return rows
         _require(self.n_users, self.n_items, self.n_ratings, 16)
-        distinct = sorts.transposed(sorts.merge_repeats(sorts.transposed(rows, self.n_items), adding), self.n_users)
+        distinct = sort(rows, self.n_items, adding)
         if adding or self._times is None or len(distinct.columns) == self.n_ratings:
             return distinct
         done = 0

@@ -4,7 +4,6 @@ Values for the vertices stay in memory. Edges get what those leave, and are stre
 """
 
 import collections
-import functools
 import itertools
 import os
 import platform
@@ -13,11 +12,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
 from coresift import dispatch
 from coresift.data.graph import Graph
 from coresift.data.graph_arguments import Weight, as_graph_anywhere, uses_weights
 from coresift.data.partitions.edges import Direction, Edges, MemoryEdges
-from coresift.data.partitions.parts import NO_STRENGTHS, GraphCopy, GraphPartition, cut_intervals
+from coresift.data.partitions.parts import NO_COUNTS, NO_STRENGTHS, GraphCopy, GraphPartition, cut_intervals
 from coresift.data.partitions.shuffled import share_edges, shuffle_edges
 from coresift.data.partitions.streaming import run_length
 from coresift.data.shards.graph import GraphShards
@@ -48,9 +49,9 @@ class _InMemory:
         arcs = Arcs(g._source, g._target, NO_WEIGHTS if g._weights is None else g._weights)
         self._edges = MemoryEdges(g.n_vertices, arcs, g.directed, g.weighted)
 
-    @functools.cached_property
+    @property
     def _degrees(self) -> Degrees:
-        return self._edges.count_degrees()
+        return self._edges.degrees
 
     @property
     def _weight_range(self) -> tuple[float, float]:
@@ -248,3 +249,10 @@ class EdgeSource:
             )
             partitions.append(Recipe.of(partition))
         return partitions
+
+    def partitions_with_strengths(self, executor: Executor, count: int, n_concurrent: int) -> Sequence[Partition]:
+        """Return `partitions` by the arcs in. A lone one, of edges in this process, is left for its rank to count."""
+        if count > 1 or not isinstance(self._counted, _InMemory):
+            return self.partitions(executor, "in", count, n_concurrent, with_strengths=True)
+        bounds, weight_range = np.array([0, self.n]), self._counted._weight_range
+        return [Recipe.of(GraphPartition(0, bounds, self._edges, "in", NO_COUNTS, NO_STRENGTHS, weight_range, 1))]

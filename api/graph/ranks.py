@@ -11,7 +11,7 @@ import copy
 import math
 import numbers
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from coresift.data.errors import InputError, Option
 from coresift.data.graph_arguments import Weight
 from coresift.data.ids import to_host
 from coresift.data.labels import is_labelled
+from coresift.data.partitions.edges import MemoryEdges
 from coresift.data.partitions.parts import DeviceGraphPartition, GraphPartition
 from coresift.data.vertices import is_one_label
 from coresift.dispatch.communicator import Communicator
@@ -134,16 +135,28 @@ class PowerIteration(DeviceGraphPartition):
     def __init__(
         self, partition: GraphPartition, executor: SerialExecutor, comm: Communicator, inputs: PageRankInputs
     ) -> None:
+        """`inputs` has no strengths yet if the partition is not counted."""
         super().__init__(partition, comm)
         self._executor, self._comm = executor, comm
-        self.state = get_backend(self.hardware).pagerank_state(self.hardware, partition.edges.n, inputs)
+        edges, is_counted = partition.edges, len(partition.counts) > 0
+        n_arcs = int(partition.counts.sum()) if is_counted else len(edges) * len(edges.orientations("in"))
+        arc_bytes = 2 * HELD_BYTES if edges.weighted else HELD_BYTES
+        self._holds_arcs = n_arcs * arc_bytes <= self.free_bytes
+        if not is_counted:
+            inputs = self._with_strengths(inputs, cast(MemoryEdges, edges))
+        self.state = get_backend(self.hardware).pagerank_state(self.hardware, edges.n, inputs)
         self._routes = [self.hardware.upload(route) if len(route) else None for route in self.routes]
         self._mirror = [self.hardware.upload(used) if len(used) else None for used in self.mirror]
-        arc_bytes = 2 * HELD_BYTES if partition.edges.weighted else HELD_BYTES
-        self._holds_arcs = int(partition.counts.sum()) * arc_bytes <= self.free_bytes
-        if self._holds_arcs:
+        if self._holds_arcs and inputs.sorted_arcs is None:
             self.state.hold(self.arcs())
         self._trade_shares(0)
+
+    def _with_strengths(self, inputs: PageRankInputs, edges: MemoryEdges) -> PageRankInputs:
+        """Count a whole graph: on the device if that can hold its arcs, and otherwise on the host."""
+        backend = get_backend(self.hardware)
+        if self._holds_arcs and (graph := backend.sorted_graph(self.hardware, edges.n, edges.stored, edges.directed)):
+            return inputs._replace(strengths=graph.strengths, sorted_arcs=graph.arcs)
+        return inputs._replace(strengths=edges.degrees.strengths)
 
     def _trade_shares(self, change: int) -> int:
         """Bring all mirrors up to date. The same collective adds up the dangling rank, and `change`."""
@@ -206,7 +219,7 @@ def iterate(
         count, n_concurrent = graph.count_partitions(executor, parts, seconds, likely_steps, value_bytes=8)
         results = executor.group(
             _iterate_partition,
-            graph.partitions(executor, "in", count, n_concurrent, with_strengths=True),
+            graph.partitions_with_strengths(executor, count, n_concurrent),
             distributions=executor.broadcast(distributions),
             damping=damping,
             schedule=schedule,

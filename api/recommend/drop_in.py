@@ -16,6 +16,7 @@ from coresift.data.archive import File, arrays_of
 from coresift.data.ranked import Ranked
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current
+from coresift.kernels.als.starts import Start
 from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.history import History
 from coresift.recommend.implicit import MAX_START, ImplicitALS
@@ -143,7 +144,7 @@ class AlternatingLeastSquares(ImplicitALS):
             device = "cuda" if self.use_gpu else "cpu"
         return current(**changes | {"device": device, "threads": self.num_threads or None})
 
-    def _random_start(self, rng: np.random.Generator, shape: tuple[int, int]) -> F32Array:
+    def _random_start(self, rng: np.random.Generator, shape: tuple[int, int]) -> Start:
         """`implicit` draws in the model's dtype, and a seed gives other numbers in float64 than in float32."""
         if self.dtype == np.float64:
             return (rng.random(shape) * MAX_START).astype(np.float32)

@@ -13,6 +13,7 @@ from coresift.data.labels import aligned, is_labelled
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.kernels.als import MAX_FACTORS, NormalEquations
+from coresift.kernels.als.starts import Start, uniform_start
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.explanation import split_score
@@ -151,9 +152,8 @@ class ImplicitALS(Model):
 
         return table.cached("informative", compute)
 
-    def _random_start(self, rng: np.random.Generator, shape: tuple[int, int]) -> F32Array:
-        start = rng.random(shape, np.float32)
-        return np.multiply(start, np.float32(MAX_START), out=start)
+    def _random_start(self, rng: np.random.Generator, shape: tuple[int, int]) -> Start:
+        return uniform_start(rng, shape, MAX_START)
 
     def _starts_from_own_factors(self, axis: int, ids: NDArray[Any]) -> bool:
         """Return whether a fit of these `ids` starts from the model's factors, and not from random ones."""

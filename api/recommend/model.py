@@ -18,7 +18,7 @@ import numpy as np
 from coresift.data import arrays
 from coresift.data.archive import File, expect, name_of
 from coresift.data.errors import InputError, Option
-from coresift.data.ratings import RatingsBase, WorkerRatings, as_ratings_in_place
+from coresift.data.ratings import Ratings, RatingsBase, WorkerRatings, as_ratings_in_place
 from coresift.data.shards.ratings import RatingShards
 from coresift.dispatch.settings import Settings, flag, positive_integer, using
 from coresift.kernels.als import MAX_FACTORS, NormalEquations
@@ -33,7 +33,7 @@ from coresift.recommend.rating_rows import check_not_empty
 from coresift.recommend.refit import refit
 from coresift.recommend.serving import Recommender
 from coresift.recommend.sides import ITEMS, NOUNS, USERS, Side
-from coresift.recommend.training import RATING_BYTES, Traffic, iterate, open_matrix
+from coresift.recommend.training import RATING_BYTES, Traffic, iterate, open_matrix, rows_in_memory
 from coresift.recommend.worker_history import history_of
 
 if TYPE_CHECKING:
@@ -178,7 +178,6 @@ class Model(Recommender):
         with self._open_sides(ratings, settings) as sides:
             self._fit_sides(ratings, sides, callback, checkpoint, checkpoint_every, parts, settings)
         if arrays.is_sparse(r) and callback is None:  # the history may still share memory with the caller's matrix
-            del sides  # free the rows by item before the copy
             self._history.detach()
         return self
 
@@ -198,11 +197,10 @@ class Model(Recommender):
         history = history_of(sides[USERS].ratings)
         file = None if checkpoint is None else Checkpoint(checkpoint, sides, options["random_state"])
         saved = None if file is None else file.read(iterations)
-        state = saved or FitState(0, (sides[USERS].start, sides[ITEMS].start), [])
-        resumed_at = state.done
+        resumed_at, factors, saved_losses = saved or (0, (sides[USERS].start, sides[ITEMS].start), [])
         divisor = self._loss_divisor(sides) if self.calculate_training_loss else None
         # A checkpoint may come from a fit that did not compute its losses.
-        earlier_losses = state.losses + [math.nan] * (resumed_at - len(state.losses)) if divisor else []
+        earlier_losses = saved_losses + [math.nan] * (resumed_at - len(saved_losses)) if divisor else []
         losses = earlier_losses
         traffic = Traffic(0, 0)
 
@@ -212,24 +210,23 @@ class Model(Recommender):
 
         # The workers wait for this process only where it needs their factors.
         stops = _stops(resumed_at, iterations, 1 if callback else checkpoint_every if file else iterations)
-        resumed = sides[USERS]._replace(start=state.factors[USERS]), sides[ITEMS]._replace(start=state.factors[ITEMS])
+        resumed = sides[USERS]._replace(start=factors[USERS]), sides[ITEMS]._replace(start=factors[ITEMS])
         loop = iterate(resumed, iterations - resumed_at, stops, bool(divisor), parts, settings)
         with contextlib.closing(loop):
             started = time.perf_counter()
             for stop in loop:
-                done, traffic = resumed_at + stop.done, stop.traffic
+                done, factors, traffic = resumed_at + stop.done, stop.factors, stop.traffic
                 if divisor:
                     losses = earlier_losses + [loss / divisor for loss in stop.losses]
-                state = FitState(done, stop.factors, losses)
                 if file and is_kept(done):
-                    file.write(state)
+                    file.write(FitState(done, stop.factors, losses))
                 if callback:
-                    self._adopt_fit(ratings, sides, state.factors, history)
+                    self._adopt_fit(ratings, sides, stop.factors, history)
                     self.losses = losses
                     callback(done - 1, time.perf_counter() - started, losses[-1] if divisor else None)
                     started = time.perf_counter()
         if callback is None or resumed_at == iterations:
-            self._adopt_fit(ratings, sides, state.factors, history)
+            self._adopt_fit(ratings, sides, (np.asarray(factors[USERS]), np.asarray(factors[ITEMS])), history)
         self.losses = losses
         self.traffic = traffic
 
@@ -243,11 +240,13 @@ class Model(Recommender):
         else:
             rating_bytes = 0 if isinstance(ratings, WorkerRatings) else RATING_BYTES * ratings.n_ratings
             settings.require(rating_bytes + factor_bytes, purpose)
+        like_ours = NormalEquations(int(self.factors), self._implicit, self._effective_cg_steps(), 0, 1, 0)
         with contextlib.ExitStack() as stack:
             if isinstance(ratings, WorkerRatings):
-                like_ours = NormalEquations(int(self.factors), self._implicit, self._effective_cg_steps(), 0, 1, 0)
                 matrix = stack.enter_context(open_matrix(ratings, like_ours, int(self.iterations), settings))
                 rows = matrix.rows(USERS), matrix.rows(ITEMS)
+            elif isinstance(ratings, Ratings):
+                rows = rows_in_memory(ratings, like_ours, int(self.iterations), settings)
             else:
                 rows = ratings._sides(self._implicit)
             check_not_empty(rows[USERS], ratings.n_ratings)

@@ -6,6 +6,7 @@ and the Gram matrix of all its rows. Neither passes through the host.
 Invariant: only work on the device is repeated when memory runs out, and never a collective.
 """
 
+import contextlib
 import functools
 import itertools
 import math
@@ -19,8 +20,9 @@ from coresift.data.partitions.streaming import free_bytes_on, is_on_disk
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.reduction import Span, reduce, spans
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels import als
-from coresift.kernels.als import Blocks, Factors, Gram, Solver
+from coresift.kernels import als, sparse
+from coresift.kernels.als import Blocks, Factors, Gram, NormalEquations, Solver
+from coresift.kernels.als.starts import RandomStart, Start
 from coresift.kernels.memory import require
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F32Array, F64Array, I64Array
@@ -28,6 +30,7 @@ from coresift.recommend.mirrors import Routes
 from coresift.recommend.parts import Part, PartSide
 from coresift.recommend.sides import ITEMS, NO_GRAM, USERS, padded
 from coresift.recommend.streamed import ENTRY_BYTES, StreamedSolver
+from coresift.recommend.transposed import is_unsorted, sorted_on_host
 
 Result = TypeVar("Result")
 Arrival = Callable[[], list[Any]]
@@ -50,7 +53,7 @@ class Rank:
     All ranks must call the same methods in the same order.
     """
 
-    def __init__(self, part: Part, starts: Sequence[F32Array], executor: SerialExecutor, comm: Communicator) -> None:
+    def __init__(self, part: Part, starts: Sequence[Start], executor: SerialExecutor, comm: Communicator) -> None:
         self._part, self._executor, self._comm = part, executor, comm
         self._hardware = comm.hardware
         self._backend = als.get_backend(comm.hardware)
@@ -62,11 +65,17 @@ class Rank:
             for axis, own in enumerate(part.intervals)
             if comm.size > 1
         ]
+        self._sorts_on_device = False
         self._ratings_budget = AdaptiveSize(self._bytes_for_ratings())
-        self._factors = [comm.hardware.upload(padded(*pair)) for pair in zip(starts, self._equations, strict=True)]
+        self._factors = list(map(self._first_factors, starts, self._equations))
         self._grams: list[Gram] = [NO_GRAM, NO_GRAM]
         self._mirrors: Factors = None
         self._receive(ITEMS, [self._send(ITEMS, run) for run in range(len(self._run_bounds[ITEMS]) - 1)])
+
+    def _first_factors(self, start: Start, equations: NormalEquations) -> Factors:
+        if isinstance(start, RandomStart):
+            return self._backend.random_factors(self._hardware, start, equations.width)
+        return self._hardware.upload(padded(start, equations))
 
     def _renumbered(self, axis: int) -> Interval:
         """Return one side's ratings with their mirrors. A rank that is alone needs none."""
@@ -86,7 +95,10 @@ class Rank:
         return 4 * equations.width * rows + 4 * equations.columns * (own.n_sent + own.n_mirrors)
 
     def _bytes_for_ratings(self) -> int:
-        """Check that the factors fit, and return the memory that one side's solvers may use for their ratings."""
+        """Check that the factors fit, and return the memory that one side's solvers may use for their ratings.
+
+        Also decide whether the device has the memory to sort the ratings by item.
+        """
         hardware = self._hardware
         sides = [own.side for own in self._part.intervals]
         needed = max(map(self._half_step_bytes, (USERS, ITEMS)))
@@ -97,12 +109,28 @@ class Rank:
             require(needed, free_bytes, purpose)
             return min(free_bytes_on(hardware), free_bytes - needed) // self._part.n_concurrent
         needed += sum(self._backend.scratch_bytes(hardware, side.ratings, side.equations) for side in sides)
-        require(needed, hardware.free_memory(), purpose)
+        free_bytes = hardware.free_memory()
+        require(needed, free_bytes, purpose)
+        sorting_bytes = sparse.get_backend(hardware).TRANSPOSING_BYTES * len(sides[USERS].ratings.values)
+        self._sorts_on_device = is_unsorted(sides[ITEMS].ratings) and needed + sorting_bytes <= free_bytes
         return ENTRY_BYTES * max(len(side.ratings.values) for side in sides)  # enough for all of them at once
+
+    def _solvers_from_one_upload(self) -> list[list[Solver]]:
+        """Return `_solvers` for a lone rank, whose device makes the rows by item from those by user."""
+        hardware = self._hardware
+        by_user, by_item = (own.edges for own in self._ratings)
+        both = sparse.get_backend(hardware).with_transpose(hardware, by_user, by_item.offsets)
+        return [[self._backend.solver(hardware, *side)] for side in zip(both, self._equations, strict=True)]
 
     @functools.cached_property
     def _solvers(self) -> list[list[Solver]]:
         """For each side, the solver of each run. The runs share the budget as they share the entries."""
+        if self._sorts_on_device:
+            self._sorts_on_device = False  # this is reached again only after memory has run out
+            with contextlib.suppress(MemoryError):
+                return self._solvers_from_one_upload()
+        users, items = self._ratings
+        self._ratings[ITEMS] = items._replace(edges=sorted_on_host(items.edges, users.edges))
 
         def solver(axis: int, first: int, last: int) -> Solver:
             ratings, _, column_map = self._ratings[axis]

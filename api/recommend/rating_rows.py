@@ -55,7 +55,7 @@ def renumber_columns(rows: CSR, new_columns: I64Array, n_columns: int, adding: b
     rows = CSR(np.searchsorted(kept, rows.offsets), new_columns[kept].astype(np.uint32), rows.values[kept])
     if sorts.ascends(rows.offsets, rows.columns):
         return rows
-    return sorts.transposed(sorts.merge_repeats(sorts.transposed(rows, n_columns), adding), rows.n)
+    return sorts.distinct(rows, n_columns, adding)
 
 
 def entries_at_once() -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.kernels.als import NormalEquations
+from coresift.kernels.als.starts import Start
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
 from coresift.kernels.vectors import aligned
@@ -23,9 +24,10 @@ class Side(NamedTuple):
     """What a fit needs to solve for the users' factors, or for the items'."""
 
     ratings: CSR
-    """A row for each of them, whose columns are indices on the other side. The entries may be on disk."""
+    """A row for each of them, whose columns are indices on the other side. The entries may be on disk or on
+    workers, and those of the items may be `UnsortedEntries`."""
     equations: NormalEquations
-    start: F32Array
+    start: Start
     """Their factors before the first iteration."""
 
 

@@ -16,20 +16,25 @@ import numpy as np
 from coresift import dispatch
 from coresift.data.partitions.streaming import is_on_disk
 from coresift.data.rating_parts import n_workers
-from coresift.data.ratings import WorkerRatings
+from coresift.data.ratings import Ratings, WorkerRatings
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.groups import Server
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
+from coresift.kernels import sparse
 from coresift.kernels.als import NormalEquations
 from coresift.kernels.als.host import row_seconds
-from coresift.kernels.types import F32Array
+from coresift.kernels.als.starts import Start
+from coresift.kernels.sparse import CSR, sorts
+from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.parts import Part, bytes_for_parts, cut_into_blocks, cut_into_parts, resident_bytes
 from coresift.recommend.rank import Rank
 from coresift.recommend.sides import ITEMS, USERS, Side
+from coresift.recommend.transposed import sorted_on_host, unsorted_by_item
 from coresift.recommend.worker_matrix import WorkerMatrix, matrix_of
 
 RATING_BYTES = 16  # for a rating's two entries: in the rows by user, and in those by item
+MIN_DEVICE_SORT = 2**18  # ratings. The host sorts fewer in its cache, in about the time of the copies and the waits
 
 
 class Traffic(NamedTuple):
@@ -58,7 +63,7 @@ class _Answer(NamedTuple):
     sent_bytes: int
 
 
-_State = tuple[int, list[F32Array], list[float]]
+_State = tuple[int, Sequence[Start], list[float]]
 """A rank's checkpoint: the iterations done, its factors of both sides, and the losses."""
 
 
@@ -85,8 +90,12 @@ def _alternate(part: Part, executor: SerialExecutor, comm: Communicator, with_lo
         stop = yield _Answer(rank.factors(), losses, rank.sent_bytes)
 
 
-def _join(done: int, answers: list[_Answer]) -> Stop:
-    users, items = (np.concatenate([answer.factors[axis] for answer in answers]) for axis in (USERS, ITEMS))
+def _join(done: int, answers: list[_Answer], is_last: bool) -> Stop:
+    """Copy the ranks' factors, since they go on from them. Those of a lone rank that has finished need no copy."""
+    if is_last and len(answers) == 1:
+        users, items = (np.require(factors, requirements=["C", "W"]) for factors in answers[0].factors)
+    else:
+        users, items = (np.concatenate([answer.factors[axis] for answer in answers]) for axis in (USERS, ITEMS))
     sent = sum(answer.sent_bytes for answer in answers)
     return Stop(
         done, (users, items), answers[0].losses, Traffic(sent, (len(answers) - 1) * (users.nbytes + items.nbytes))
@@ -100,16 +109,42 @@ def _open_executor(
     return dispatch.executor(settings, seconds, mirror_bytes, ("als",), divisible=total_bytes)
 
 
+def _open_early(
+    ratings: Ratings, counts: I64Array, equations: NormalEquations, iterations: int, settings: Settings
+) -> contextlib.AbstractContextManager[Executor]:
+    """Choose where a fit runs before it has its rows. Each user's count of ratings and `equations` tell its cost."""
+    seconds = 2 * iterations * float(row_seconds(counts, equations).sum())
+    factor_bytes = [4 * n * equations.width for n in (ratings.n_users, ratings.n_items)]
+    total_bytes = sum(factor_bytes) + max(factor_bytes) + RATING_BYTES * ratings.n_ratings
+    return _open_executor(settings, seconds, factor_bytes, total_bytes)
+
+
 @contextlib.contextmanager
 def open_matrix(
     ratings: WorkerRatings, equations: NormalEquations, iterations: int, settings: Settings
 ) -> Iterator[WorkerMatrix]:
     """Choose where a fit on ratings on the workers runs, and make its matrix there. `equations` tell its cost."""
-    seconds = 2 * iterations * float(row_seconds(ratings._counts, equations).sum())
-    factor_bytes = [4 * n * equations.width for n in (ratings.n_users, ratings.n_items)]
-    total_bytes = sum(factor_bytes) + max(factor_bytes) + RATING_BYTES * ratings.n_ratings
-    with _open_executor(ratings._placed(settings), seconds, factor_bytes, total_bytes) as executor:
+    with _open_early(ratings, ratings._counts, equations, iterations, ratings._placed(settings)) as executor:
         yield WorkerMatrix(executor, ratings, adding=equations.implicit)
+
+
+def rows_in_memory(
+    ratings: Ratings, equations: NormalEquations, iterations: int, settings: Settings
+) -> tuple[CSR, CSR]:
+    """Return the rows by user, and those by item with `UnsortedEntries`. `equations` tell the cost of the fit.
+
+    If many ratings are out of order or repeat, the device that suits the fit sorts them.
+    """
+
+    def sort(rows: CSR, n_items: int, adding: bool) -> CSR:
+        if settings.client is not None or ratings.n_ratings < MIN_DEVICE_SORT:
+            return sorts.distinct(rows, n_items, adding)
+        with _open_early(ratings, rows.counts, equations, iterations, settings) as executor:
+            hardware = executor.device.open()
+            return sparse.get_backend(hardware).distinct(hardware, rows, n_items, adding)
+
+    by_user = ratings._distinct(equations.implicit, sort)
+    return by_user, unsorted_by_item(by_user, ratings.n_items)
 
 
 def iterate(
@@ -139,6 +174,9 @@ def iterate(
             traffic = iterations * sum(factor_bytes)
             count = parts or executor.count_workers(total_seconds, 2 * iterations, total_bytes, traffic)
         count = min(count, max(len(bounds) - 1 for bounds in blocks))  # more would be empty
+        if count > 1:  # each part needs only some of the rows by item
+            by_item = sorted_on_host(sides[ITEMS].ratings, sides[USERS].ratings)
+            sides = sides[USERS], sides[ITEMS]._replace(ratings=by_item)
         if count > 1 and settings.client is None and not matrix:
             limited = settings.unlimited if is_on_disk(sides[USERS].ratings) else settings
             limited.require(bytes_for_parts(sides, count), f"sharing the ratings among {count:,} parts")
@@ -146,4 +184,4 @@ def iterate(
         recipes = cut_into_parts(sides, blocks, count, n_concurrent)
         with executor.progress(2 * iterations), executor.open_group(_alternate, recipes, with_loss=with_loss) as group:
             for done in stops:
-                yield _join(done, group.ask(done))
+                yield _join(done, group.ask(done), is_last=done == iterations)

@@ -21,6 +21,7 @@ from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import I64Array
 from coresift.recommend.rating_rows import liked_counts, stack_rows
 from coresift.recommend.sides import ITEMS, USERS
+from coresift.recommend.transposed import UnsortedEntries
 
 Result = TypeVar("Result")
 Scanner = Callable[[Iterator[NDArray[Any]]], Result]
@@ -138,6 +139,8 @@ def range_of(rows: CSR) -> tuple[float, float]:
 def likes_of(rows: CSR) -> I64Array:
     """Return `liked_counts`, wherever the entries are."""
     entries: Any = rows.values
+    if isinstance(entries, UnsortedEntries):
+        return entries.liked.copy()
     return matrix.counts[entries.axis].liked.copy() if (matrix := matrix_of(rows)) else liked_counts(rows)
 
 

@@ -5,8 +5,9 @@ import functools
 import numpy as np
 
 import coresift as cs
+from bench import graphs
 from bench.gpu import figure
-from bench.jobs import JOBS
+from bench.jobs import JOBS, fresh
 from bench.machine import median_seconds
 
 
@@ -24,3 +25,6 @@ def report(scale, rounds):
 
 def main(data, tiny):
     report(scale=0 if tiny else 0.5, rounds=0 if tiny else 1)
+    g = graphs.as_graph(*graphs.load("large social", None, 1e-5 if tiny else 1))
+    seconds, _ = median_seconds(lambda: cs.pagerank(fresh(g), device="cuda"), 0 if tiny else 3)
+    figure(f"PageRank, {g.n_edges:,} edges", "whole call", seconds, "s")

@@ -107,12 +107,17 @@ def als_calls(size):
     stars.resize(stars.shape[0], items)
     stars = scipy.sparse.vstack([stars, heavy], "csr")
 
+    shuffled = cs.Ratings.from_arrays(
+        *np.random.default_rng(0).integers(size(50_000, 9), size=(2, size(10_000_000, 40)))
+    )
+
     def implicit():
         model = cs.ImplicitALS(size(128, 4), iterations=size(3, 1), calculate_training_loss=True).fit(stars)
         return model.item_factors, model.losses, tuple(model.recommend(model.user_ids[: size(None, 2)]))
 
     return {
         "conjugate gradient": implicit,
+        "ratings in no order": lambda: cs.ImplicitALS(4, iterations=1).fit(shuffled).item_factors,
         "Cholesky": lambda: (
             cs.ExplicitALS(size(20, 2), iterations=1).fit(stars[: size(None, 12), : size(None, 30)]).item_factors
         ),
@@ -122,8 +127,10 @@ def als_calls(size):
 def edges_calls(size):
     g = graphs.as_graph(*graphs.load("social", None, size(25, 0.002)))
     stars = ratings.generated(*size((50_000, 20_000, 4_000_000), (12, 30, 60)))
+    weighted = cs.Graph.from_edges(*g.edges()[:2], np.random.default_rng(0).random(g.n_edges), directed=True)
     return {
         "PageRank": lambda: cs.pagerank(g),
+        "PageRank with weights": lambda: cs.pagerank(weighted, tol=size(1e-6, 0.5)),
         "components": lambda: cs.connected_components(g),
         "triangles": lambda: cs.triangles(g),
         "messages": lambda: [cs.aggregate_messages(g, v, lambda s, t, w: s, "sum") for v in (g.labels, g.labels / 7)],

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
+from coresift.kernels.als.starts import RandomStart
 from coresift.kernels.distance import ROUNDING, Metric, MetricSpace, Points
 from coresift.kernels.hardware import Hardware, ThreadPool, load_backend
 from coresift.kernels.sparse import CSR
@@ -153,7 +154,11 @@ class Backend(Protocol):
     """The functions of the modules `cpu` and `cuda`."""
 
     def solver(self, hardware: Hardware, rows: CSR, equations: NormalEquations) -> Solver:
-        """Prepare one side's ratings, which are on the host."""
+        """Prepare one side's ratings, whose offsets are on the host. The entries may be on the device already."""
+        ...
+
+    def random_factors(self, hardware: Hardware, start: RandomStart, width: int) -> Factors:
+        """Draw factors on the device, padded to `width`."""
         ...
 
     def scratch_bytes(self, hardware: Hardware, rows: CSR, equations: NormalEquations) -> int:

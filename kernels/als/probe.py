@@ -1,18 +1,21 @@
 """A tiny ALS job, whose results on a GPU are compared with the CPU's before that GPU is first used.
 
-It computes a Gram matrix, a half-step by each solver on short rows and a longer one, and a top-k.
+It computes a Gram matrix, a half-step by each solver on short rows and a longer one, and a top-k. It also draws
+factors and sorts ratings, as the beginning of a fit does.
 """
 
 from typing import Any
 
 import numpy as np
 
+from coresift.kernels import sparse
 from coresift.kernels.als import Blocks, Catalogue, NormalEquations, get_backend
+from coresift.kernels.als.starts import RandomStart
 from coresift.kernels.distance import Points
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.jobs import ONE_THREAD
 from coresift.kernels.rankings import decode_keys
-from coresift.kernels.sparse import CSR
+from coresift.kernels.sparse import CSR, sorts
 
 TOLERANCE = 1e-3  # conjugate gradient works in float32
 FACTORS = 16  # one cache line, so that the rows need no padding
@@ -37,4 +40,18 @@ def results(hardware: Hardware) -> dict[str, Any]:
         found[name] = hardware.download(solver.solve(gram, other, start, ONE_THREAD))
     ranker = backend.ranker(Catalogue(Points.unscaled(items), np.arange(len(items))), hardware)
     best, _ = decode_keys(ranker.best(Points.unscaled(users), rows, 3, ONE_THREAD))
-    return found | {"the best items": best}
+    return found | {"the best items": best} | _beginning(hardware, rows, len(items))
+
+
+def _beginning(hardware: Hardware, rows: CSR, n_items: int) -> dict[str, Any]:
+    """The factors are compared as integers, since they must have the same bits."""
+    start = RandomStart(state=3**80, increment=5**55, skipped=7, shape=(5, FACTORS - 1), scale=0.01)
+    drawn = hardware.download(get_backend(hardware).random_factors(hardware, start, FACTORS))
+    backend = sparse.get_backend(hardware)
+    _, by_item = backend.with_transpose(hardware, rows, sorts.offsets_of(rows.columns, n_items))
+    merged = backend.distinct(hardware, rows._replace(columns=rows.columns % np.uint32(100)), n_items, adding=True)
+    return {
+        "random factors": drawn.view(np.uint32),
+        "the ratings by item": hardware.download(by_item.columns),
+        "merged ratings": merged.values,
+    }

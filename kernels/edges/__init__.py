@@ -54,6 +54,15 @@ class Arcs(NamedTuple):
         return Arcs(self.heads, self.tails, self.weights)
 
 
+class SortedGraph(NamedTuple):
+    """A whole graph that a device has prepared for PageRank."""
+
+    arcs: Arcs
+    """On the device, sorted by head."""
+    strengths: F64Array
+    """On the host, with the bits that `host.arcs.add_degrees` gives."""
+
+
 class PageRankInputs(NamedTuple):
     """PageRank's constants for the interval that starts at vertex `first`.
 
@@ -72,6 +81,8 @@ class PageRankInputs(NamedTuple):
     """The ranks before the first step."""
     previous: F64Array | None = None
     """The ranks one step before those, if the iteration goes on from where it was saved."""
+    sorted_arcs: Arcs | None = None
+    """Those of this backend's `SortedGraph`, if it has made one. The state then holds them."""
 
 
 class PageRankState(Protocol):
@@ -175,6 +186,13 @@ class Backend(Protocol):
 
     COLUMN_BYTES: int
     """The size of a column of messages at which the device is fastest."""
+
+    def sorted_graph(self, hardware: Hardware, n: int, edges: Arcs, directed: bool) -> SortedGraph | None:
+        """Make arcs of all of a graph's edges, sort them and add up the strengths, with no pass on the host.
+
+        Return None if that is left to the host: where memory runs out, or the device is the host.
+        """
+        ...
 
     def pagerank_state(self, hardware: Hardware, n: int, inputs: PageRankInputs) -> PageRankState: ...
 

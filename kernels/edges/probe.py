@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels.edges import NO_WEIGHTS, Arcs, PageRankInputs, Pivots, Queries, Walks, get_backend
+from coresift.kernels.edges.host.arcs import add_degrees, zero_degrees
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.jobs import ONE_THREAD
 from coresift.kernels.rankings import NO_ITEM, decode_keys
 from coresift.kernels.sparse import CSR, CSRBlock
+from coresift.kernels.types import F64Array
 
 TOLERANCE = 1e-12
 
@@ -27,7 +29,8 @@ def results(hardware: Hardware) -> dict[str, NDArray[Any]]:
     uniform = np.array([1 / n])
     inputs = PageRankInputs(0, False, degrees.astype(np.float64), uniform, uniform, uniform)
     pagerank = backend.pagerank_state(hardware, n, inputs)
-    pagerank.step([arcs], 0.85, pagerank.dangling_rank, 0.0, ONE_THREAD)
+    pagerank.hold([arcs.run(0, 200)])
+    pagerank.step([arcs.run(200, arcs.size)], 0.85, pagerank.dangling_rank, 0.0, ONE_THREAD)
 
     triangles = backend.triangle_counter(hardware, n)
     triangles.hold(block)
@@ -40,12 +43,26 @@ def results(hardware: Hardware) -> dict[str, NDArray[Any]]:
     messages = hardware.upload(rng.random((600, 1)))
     return {
         "PageRank": pagerank.ranks(newest=True),
+        "sums of weights": _strengths(hardware, rng),
         "components": backend.component_roots(hardware, n, [arcs.run(0, 50)], ONE_THREAD),
         "triangles": triangles.totals(),
         "the best matches": decode_keys(best)[0],
         "sums of messages": backend.reduce_segments(hardware, messages, np.array([0, 1, 10, 600]), "sum", ONE_THREAD),
         "random walks": _visits(hardware, block),
     }
+
+
+def _strengths(hardware: Hardware, rng: np.random.Generator) -> F64Array:
+    """Add up the weights at each vertex of an undirected graph. A GPU sorts its arcs in several passes and tiles."""
+    n, size = 300, 1100
+    edges = Arcs(
+        rng.integers(n, size=size, dtype=np.uint32), rng.integers(n, size=size, dtype=np.uint32), rng.random(size)
+    )
+    if graph := get_backend(hardware).sorted_graph(hardware, n, edges, directed=False):
+        return graph.strengths
+    degrees = zero_degrees(n)
+    add_degrees(edges, False, degrees)
+    return degrees.strengths
 
 
 def _visits(hardware: Hardware, block: CSRBlock) -> NDArray[Any]:

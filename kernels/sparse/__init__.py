@@ -1,14 +1,16 @@
 """Compressed sparse rows (CSR), which hold graphs, ratings and sets alike.
 
 This file has the types. `sorts` builds and reorders them, `rows` computes on each row, and `cuts` divides rows by work.
+All those run on the host. `Backend` is the contract of `cpu` and `cuda`, for the sorts that a device does itself.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.kernels.hardware import Hardware, load_backend
 from coresift.kernels.types import I64Array, U32Array, Vertices
 
 MAX_VERTICES = 2**31 - 1
@@ -77,3 +79,25 @@ class MutableCSR(NamedTuple):
     @property
     def degrees(self) -> I64Array:
         return (self.end - self.begin).view(np.int64)
+
+
+class Backend(Protocol):
+    """What `cpu` and `cuda` each provide."""
+
+    TRANSPOSING_BYTES: int
+    """The memory that `with_transpose` takes for each entry, beside its results."""
+
+    def with_transpose(self, hardware: Hardware, rows: CSR, offsets: I64Array) -> tuple[CSR, CSR]:
+        """Return float32 rows and their `sorts.transposed`, both with entries on the device and offsets on the host.
+
+        `rows` are on the host, and `offsets` are the `sorts.offsets_of` their columns.
+        """
+        ...
+
+    def distinct(self, hardware: Hardware, rows: CSR, n_columns: int, adding: bool) -> CSR:
+        """Return `sorts.distinct` of float32 rows. Both they and the result are on the host."""
+        ...
+
+
+def get_backend(hardware: Hardware) -> Backend:
+    return cast(Backend, load_backend(__name__, hardware))

@@ -82,6 +82,13 @@ def transposed(rows: CSR, n_columns: int) -> CSR:
     return transpose_block(CSRBlock(0, rows), 0, n_columns).rows
 
 
+def transposed_at(rows: CSR, offsets: I64Array) -> CSR:
+    """Like `transposed`, given the `offsets_of` the columns."""
+    out = CSR(offsets, np.empty_like(rows.columns), np.empty_like(rows.values))
+    _transpose(rows, 0, 0, offsets[:-1].copy(), out.columns, out.values if len(out.values) else None)
+    return out
+
+
 def transpose_block(block: CSRBlock, first: int, last: int) -> CSRBlock:
     """Like `transposed`, for a block whose columns all lie from `first` up to `last`. Those are the result's rows."""
     rows = block.rows
@@ -194,6 +201,11 @@ def merge_repeats(rows: CSR, adding: bool) -> CSR:
     """
     size = _merge(rows, adding)
     return CSR(rows.offsets, rows.columns[:size], rows.values[:size])
+
+
+def distinct(rows: CSR, n_columns: int, adding: bool) -> CSR:
+    """Return a copy of rows whose columns ascend, with their repeats merged as by `merge_repeats`."""
+    return transposed(merge_repeats(transposed(rows, n_columns), adding), rows.n)
 
 
 @kernel

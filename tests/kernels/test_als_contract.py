@@ -9,6 +9,7 @@ from coresift.dispatch.devices import Device
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import als
 from coresift.kernels.als import Catalogue, NormalEquations
+from coresift.kernels.als.starts import uniform_start
 from coresift.kernels.distance import Points
 from coresift.kernels.rankings import decode_keys
 from coresift.kernels.sparse import CSR
@@ -212,3 +213,24 @@ def test_any_ranking_on_the_cpu(queries, items, columns, size):
     rng = np.random.default_rng(size)
     y = rng.normal(size=(items, columns)) * rng.lognormal(0, 2, (items, 1))
     check_ranking(Device(None).open(), rng.normal(size=(queries, columns)), y, size, rng)
+
+
+@pytest.mark.parametrize(("shape", "rows"), [((130, 7), slice(None)), ((9, 3), slice(3, 8)), ((4, 16), slice(2, 2))])
+def test_random_factors_are_those_that_numpy_draws(hardware, shape, rows):
+    ours, theirs = np.random.default_rng(5), np.random.default_rng(5)
+    start, expected = uniform_start(ours, shape, 0.01), theirs.random(shape, np.float32) * np.float32(0.01)
+    found = hardware.download(als.get_backend(hardware).random_factors(hardware, start[rows], 16))
+    np.testing.assert_array_equal(found, np.pad(expected[rows], [(0, 0), (0, 16 - shape[1])]))
+    np.testing.assert_array_equal(uniform_start(ours, (3, 3), 1.0), theirs.random((3, 3), np.float32))
+
+
+def test_random_factors_far_into_the_stream(hardware):
+    start = uniform_start(np.random.default_rng(1), (2**31, 1023), 1.0)[2**31 - 2 :]
+    skipped = np.random.PCG64(1).advance((2**31 - 2) * 1023 // 2)
+    found = hardware.download(als.get_backend(hardware).random_factors(hardware, start, 1023))
+    np.testing.assert_array_equal(found, np.random.Generator(skipped).random((2, 1023), np.float32))
+
+
+def test_a_generator_that_cannot_jump_draws_at_once():
+    ours, theirs = (np.random.Generator(np.random.MT19937(0)) for _ in range(2))
+    np.testing.assert_array_equal(uniform_start(ours, (3, 3), 1.0), theirs.random((3, 3), np.float32))

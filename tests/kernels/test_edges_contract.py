@@ -200,3 +200,37 @@ def test_walks_at_awkward_sizes(hardware, thread_pool, weighted, count):
     assert (hardware.download(walks.at) == ENDED).all()
     np.testing.assert_array_equal(hardware.download(walks.visits), expected)
     assert hardware.download(walks.steps).sum() == (expected != 99).sum() > 0
+
+
+@pytest.mark.parametrize("device", ["shim", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize(("m", "weighted"), [(0, False), (700, False), (700, True)])
+def test_a_sorted_graph_has_every_arc_and_adds_weights_in_the_order_of_the_edges(hardware, directed, m, weighted):
+    n = 256  # the head that a loop's second arc gets then has one more bit
+    tails, heads = (np.random.default_rng(0).random((2, m)) ** 0.05 * n).astype(np.uint32)
+    weights = np.random.default_rng(1).lognormal(0, 9, m) if weighted else NO_WEIGHTS
+    arcs, strengths = [], [0.0] * n
+    for u, v, weight in zip(tails.tolist(), heads.tolist(), weights if weighted else np.ones(m), strict=True):
+        for tail, head in {(u, v)} if directed else {(u, v), (v, u)}:
+            arcs.append((tail, head, weight)[: 2 + weighted])
+            strengths[tail] += weight
+    graph = edges.get_backend(hardware).sorted_graph(hardware, n, Arcs(tails, heads, weights), directed)
+    found = graph.arcs.mapped(hardware.download)
+    assert graph.strengths.tolist() == strengths
+    assert sorted(zip(*found[: 2 + weighted], strict=True)) == sorted(arcs)
+    assert found.heads.tolist() == sorted(found.heads)
+
+
+def test_held_arcs_add_to_a_sum_once_for_each_segment(shim, thread_pool):
+    """Streamed arcs, in no order, nearly all do. An atomic counts as two accesses."""
+    gpu, arcs, even = Device(0).open(), random_arcs(200, 3200), np.array([0.005])
+    inputs = PageRankInputs(0, False, np.full(200, 16.0), even, even, even)
+    held, streamed = (edges.get_backend(gpu).pagerank_state(gpu, 200, inputs) for _ in range(2))
+    held.hold([arcs.run(0, 1000), arcs.run(1000, 3200)])
+    accesses = []
+    for state, runs in [(held, []), (streamed, [arcs])]:
+        before = shim.meter.accesses
+        state.step(runs, 0.85, 0, 0.0, thread_pool)
+        accesses.append(shim.meter.accesses - before)
+    assert (accesses[1] - accesses[0]) / 2 > 0.85 * arcs.size
+    np.testing.assert_array_equal(held.ranks(True), streamed.ranks(True))

@@ -104,6 +104,11 @@ class MemoryEdges(Edges):
     def nbytes(self) -> int:
         return self._edges.nbytes
 
+    @property
+    def stored(self) -> Arcs:
+        """All the edges, as one run."""
+        return self._edges
+
     def runs(self, size: int) -> Iterator[Arcs]:
         return (self._edges.run(first, first + size) for first in range(0, len(self), size))
 
@@ -143,6 +148,11 @@ class MemoryEdges(Edges):
         degrees = arcs.zero_degrees(self.n)
         arcs.add_degrees(self._edges, self.directed, degrees)
         return degrees
+
+    @functools.cached_property
+    def degrees(self) -> Degrees:
+        """`count_degrees`, kept for later calls."""
+        return self.count_degrees()
 
     @functools.cached_property
     def weight_range(self) -> tuple[float, float]:

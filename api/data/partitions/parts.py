@@ -14,6 +14,7 @@ from coresift.kernels.types import F64Array, I64Array
 
 VERTEX_COST = 2  # in arcs, so that many isolated vertices are shared out too
 NO_STRENGTHS = np.empty(0)
+NO_COUNTS = np.empty(0, np.int64)
 
 
 class GraphPartition(NamedTuple):
@@ -25,7 +26,7 @@ class GraphPartition(NamedTuple):
     edges: Edges
     direction: Direction
     counts: I64Array
-    """At most so many arcs lead into each of its vertices."""
+    """At most so many arcs lead into each of its vertices. Empty, if it is a whole graph that is not counted yet."""
     strengths: F64Array
     """Of its vertices, as in `Degrees`. Empty, unless they were asked for."""
     weight_range: tuple[float, float]

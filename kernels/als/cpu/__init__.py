@@ -12,6 +12,7 @@ from coresift.kernels.als.cpu import conjugate_gradient as cg
 from coresift.kernels.als.cpu.ranking import Ranker
 from coresift.kernels.als.cpu.tile import HEIGHT
 from coresift.kernels.als.host import RowRange, Segments, cache_order, row_seconds, split_long_rows
+from coresift.kernels.als.starts import RandomStart
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jobs import JOBS_PER_THREAD, MAX_JOB_SECONDS, MIN_JOB_SECONDS, spread_range
 from coresift.kernels.sparse import CSR
@@ -55,7 +56,7 @@ class Solver:
         self._equations = equations
         self._ridges = equations.ridge_table()
         self._long = _segments(rows, equations)
-        self._segment_order = cache_order(rows, self._long)
+        self._segment_order = cache_order(hardware, rows, self._long)
         self._per_thread = threading.local()
 
         seconds = row_seconds(rows.counts, equations)
@@ -150,6 +151,12 @@ class Solver:
 
 
 solver = Solver
+
+
+def random_factors(hardware: Hardware, start: RandomStart, width: int) -> F32Array:
+    out = aligned_zeros((start.shape[0], width), np.float32)
+    out[:, : start.shape[1]] = np.asarray(start)
+    return out
 
 
 def gram(hardware: Hardware, factors: F32Array, columns: int, blocks: Blocks, thread_pool: ThreadPool) -> F64Array:

@@ -11,6 +11,7 @@ from coresift.kernels.als import MIN_SQUARED_RESIDUAL, Blocks, Catalogue, Normal
 from coresift.kernels.als.cuda import shapes
 from coresift.kernels.als.cuda.ranking import Ranker
 from coresift.kernels.als.host import Segments, cache_order, row_seconds, split_long_rows
+from coresift.kernels.als.starts import RandomStart
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.pace import FLOAT64_COST, Pace, items_per_launch
@@ -18,7 +19,7 @@ from coresift.kernels.program import Program
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.cuts import even_cuts
-from coresift.kernels.types import F64Array
+from coresift.kernels.types import F64Array, I64Array
 
 MAX_WARP_ENTRIES = 128  # conjugate gradient gives a row up to this length to one warp
 MAX_BLOCK_ENTRIES = 4096  # and one up to this length to one block; a longer row is split into segments
@@ -32,7 +33,11 @@ NO_COLUMN = 2**32 - 1  # −1, as a u32
 
 def programs() -> list[Program]:
     """Return every program that this backend may compile."""
-    return [*map(shapes.program, [*shapes.CG_SHAPES, *shapes.CHOLESKY_SHAPES]), shapes.ranking_program()]
+    return [
+        *map(shapes.program, [*shapes.CG_SHAPES, *shapes.CHOLESKY_SHAPES]),
+        shapes.starts_program(),
+        shapes.ranking_program(),
+    ]
 
 
 def _matrix_size(columns: int) -> int:
@@ -45,6 +50,13 @@ def _segments(rows: CSR, equations: NormalEquations) -> Segments:
         return split_long_rows(rows, MAX_BLOCK_ENTRIES, max(SEGMENT, equations.width))
     length = max(MAX_BLOCK_ENTRIES, _matrix_size(equations.columns))  # its matrix is then no larger than its entries
     return split_long_rows(rows, length, length)
+
+
+def _longest_first(counts: I64Array, long: Segments) -> I64Array:
+    """Return the rows that are not split, from the longest down. NumPy sorts keys of 16 bits in linear time."""
+    whole = np.delete(np.arange(len(counts)), long.rows)
+    longest = counts[whole].max(initial=0)
+    return whole[np.argsort((longest - counts[whole]).astype(np.min_scalar_type(longest)), kind="stable")]
 
 
 def _workspace_count(gpu: Gpu, rows: CSR, equations: NormalEquations) -> int:
@@ -90,10 +102,10 @@ class Solver:
         counts = rows.counts
         long = _segments(rows, equations)
         self._long = Segments(*map(gpu.upload, long))
-        self._segment_order = gpu.upload(cache_order(rows, long))
+        self._segment_order = gpu.upload(cache_order(gpu, rows, long))
         self._long_seconds = float(row_seconds(counts[long.rows], equations).sum())
 
-        whole_rows = np.argsort(-counts, kind="stable")[len(long.rows) :]  # those that are not split, longest first
+        whole_rows = _longest_first(counts, long)
         self._whole_rows = gpu.upload(whole_rows)
         self._whole_seconds = row_seconds(counts[whole_rows], equations)
         self._n_block_rows = int(np.count_nonzero(counts[whole_rows] > MAX_WARP_ENTRIES))
@@ -245,6 +257,18 @@ class Solver:
 
 
 solver = Solver
+
+
+def random_factors(gpu: Gpu, start: RandomStart, width: int) -> DeviceArray:
+    program, threads = shapes.starts_program(), shapes.START_THREADS
+    n, columns = start.shape
+    state, increment = (
+        gpu.struct(program, "Wide", high=number >> 64, low=number % 2**64) for number in (start.state, start.increment)
+    )
+    out = gpu.allocate((n, width), np.float32)
+    arguments = state, increment, start.skipped, start.scale, n, columns, width, out
+    gpu.launch(program, "draw_factors", (-(-n // threads),), threads, *arguments)
+    return out
 
 
 def gram(gpu: Gpu, factors: DeviceArray, columns: int, blocks: Blocks, thread_pool: ThreadPool) -> DeviceArray:

@@ -13,6 +13,8 @@ from coresift.kernels.program import Program, read_sources
 EXPLICIT, IMPLICIT, GRAM = range(3)
 """The kinds of matrix that ``cholesky.cu`` forms."""
 
+START_THREADS = 128
+
 PANELS_PER_BLOCK = 8  # panels of items that one block of the kernel `mark` scores against its panel of queries
 
 
@@ -72,6 +74,11 @@ def program(shape: CgShape | CholeskyShape) -> Program:
     return Program(
         read_sources("als/cuda/cholesky.cu"), **shape._asdict(), EXPLICIT=EXPLICIT, IMPLICIT=IMPLICIT, GRAM=GRAM
     )
+
+
+@functools.cache
+def starts_program() -> Program:
+    return Program(read_sources("als/cuda/starts.cu"), THREADS=START_THREADS)
 
 
 @functools.cache

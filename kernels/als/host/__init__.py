@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.kernels.als import NormalEquations
+from coresift.kernels.hardware import Hardware
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F64Array, I64Array
 
@@ -37,9 +38,14 @@ def split_long_rows(rows: CSR, longest_whole: int, length: int) -> Segments:
     return Segments(long, bounds, owners, begins, np.minimum(begins + length, row_ends[owners]))
 
 
-def cache_order(rows: CSR, segments: Segments) -> I64Array:
+def cache_order(hardware: Hardware, rows: CSR, segments: Segments) -> I64Array:
     """Order segments by their middle column. Neighbours then gather the same factors, and find them in cache."""
-    return np.argsort(rows.columns[(segments.begins + segments.ends) // 2], kind="stable")
+    middles = (segments.begins + segments.ends) // 2
+    if isinstance(rows.columns, np.ndarray):
+        return np.argsort(rows.columns[middles], kind="stable")
+    if not len(middles):  # a download would wait for the device
+        return middles
+    return np.argsort(hardware.download(hardware.take(rows.columns, middles)), kind="stable")
 
 
 def row_seconds(counts: I64Array, equations: NormalEquations) -> F64Array:

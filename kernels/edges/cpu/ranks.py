@@ -133,6 +133,10 @@ def _add_rows(table: I64Array, first: int, last: int, sums: I64Array) -> None:
             sums[v] += table[row, v]
 
 
+def sorted_graph(hardware: Hardware, n: int, edges: Arcs, directed: bool) -> None:
+    """Buckets cost less than a sort, and a graph keeps its degrees between calls."""
+
+
 class PageRankState:
     """Implements `edges.PageRankState`. A step reads one array of shares and writes another, and then they swap."""
 

@@ -16,9 +16,28 @@ struct Interval {
 
 __device__ __forceinline__ u64 thread_id() { return (u64)blockIdx.x * THREADS + threadIdx.x; }
 
+// Writes the arcs of undirected edge e at 2e and 2e + 1, so that a stable sort keeps each vertex's edges in order.
+// A loop is one arc. Its second gets the head `n`, which sorts last, and is counted in `loops`.
+// Threads: one for each edge.
+// Bound by: 24 bytes for each edge, and twice that with weights.
+extern "C" __global__ void __launch_bounds__(THREADS)
+list_both_ways(const u32* sources, const u32* targets, const double* edge_weights, u32 weighted, u64 size, u32 n,
+               u32* tails, u32* heads, double* weights, u64* loops) {
+    const u64 edge = thread_id();
+    if (edge >= size) return;
+    const u32 u = sources[edge], v = targets[edge];
+    tails[2 * edge] = u;
+    heads[2 * edge] = v;
+    tails[2 * edge + 1] = v;
+    heads[2 * edge + 1] = u == v ? n : u;
+    if (weighted) weights[2 * edge] = weights[2 * edge + 1] = edge_weights[edge];
+    if (u == v) atomicAdd(loops, 1ull);
+}
+
 // Adds each tail's share to its head's sum. Sums are integers, so the order of the atomics does not matter.
-// Threads: one for each arc. Neighbouring lanes with the same head add up first, which spares hubs most atomics.
-// Bound by: one gather and up to one atomic for each arc.
+// Threads: one for each arc. Each segment of lanes with the same head adds up first, and has one atomic. Held arcs are
+// sorted by head, so they take at most one for each vertex and one for each warp. Streamed arcs come in any order.
+// Bound by: one gather for each arc.
 extern "C" __global__ void __launch_bounds__(THREADS)
 flow(const u32* tails, const u32* heads, const double* weights, u32 weighted, u64 size, const double* shares, u32 first, u64* sums) {
     const u64 arc = thread_id();

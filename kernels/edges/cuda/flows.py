@@ -1,19 +1,22 @@
 """Launches the kernels of ``flows.cu``: PageRank, components and segment reductions."""
 
 import contextlib
+import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.edges import NO_WEIGHTS, REDUCTIONS, UNIT, Arcs, PageRankInputs, Reduction
+from coresift.kernels.edges import NO_WEIGHTS, REDUCTIONS, UNIT, Arcs, PageRankInputs, Reduction, SortedGraph
 from coresift.kernels.edges.host import initial_dangling_rank, inverse_strengths
 from coresift.kernels.gpu import DeviceArray, Gpu
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.program import Program, read_sources
 from coresift.kernels.retry import AdaptiveSize
+from coresift.kernels.sparse import COO
+from coresift.kernels.sparse.cuda import row_sums, sort
 from coresift.kernels.types import F64Array, I64Array, Vertices
 
 THREADS = 256
@@ -22,6 +25,7 @@ MAX_SEGMENT = 512  # rows for one team, so that a hub does not hold a launch up
 BLOCKS_PER_MULTIPROCESSOR = 8  # for a grid-stride loop: enough to fill the GPU
 MAX_LAUNCH_ARCS = 2**30
 SPARE_BYTES = 16  # for each vertex, beside held arcs: its number and its share, on their way between partitions
+STATE_BYTES = 64  # for each vertex, in the arrays of a `PageRankState`
 
 PROGRAM = Program(
     read_sources("edges/cuda/flows.cu"),
@@ -51,6 +55,52 @@ def _stream(
             thread_pool.tick(0)
 
 
+def _upload_joined(gpu: Gpu, pieces: Sequence[NDArray[Any]]) -> DeviceArray:
+    """Upload arrays into one, with no second copy of them all on either side."""
+    if len(pieces) == 1:
+        return gpu.upload(pieces[0])
+    bounds = [0, *itertools.accumulate(map(len, pieces))]
+    joined = gpu.allocate(bounds[-1], pieces[0].dtype)
+    for piece, (first, last) in zip(pieces, itertools.pairwise(bounds), strict=True):
+        if first < last:
+            gpu.put(joined, slice(first, last), piece)
+    return joined
+
+
+def _by_head(gpu: Gpu, arcs: Arcs, n: int) -> Arcs:
+    """Sort arcs on the device whose heads are below `n`, as `sort` does."""
+    heads, tails, weights = sort(gpu, COO(arcs.heads, arcs.tails, arcs.weights), n)
+    return Arcs(tails, heads, weights)
+
+
+def _both_ways(gpu: Gpu, edges: Arcs, n: int) -> tuple[Arcs, int]:
+    """Upload undirected edges as the arcs of ``list_both_ways``. Return those, and how many are not to be dropped."""
+    arcs = edges.mapped(lambda column: gpu.allocate(2 * len(column), column.dtype))
+    loops = gpu.xp.zeros(1, np.uint64)
+    weighted = len(edges.weights) > 0
+    _launch(gpu, "list_both_ways", edges.size, *edges.mapped(gpu.upload), weighted, edges.size, n, *arcs, loops)
+    return arcs, 2 * edges.size - int(gpu.download(loops)[0])
+
+
+def _strengths(gpu: Gpu, by_tail: Arcs, n: int) -> F64Array:
+    return gpu.download(row_sums(gpu, COO(*by_tail), n))
+
+
+def sorted_graph(gpu: Gpu, n: int, edges: Arcs, directed: bool) -> SortedGraph | None:
+    with contextlib.suppress(MemoryError):
+        if directed:
+            arcs = _by_head(gpu, edges.mapped(gpu.upload).reversed(), n).reversed()
+            strengths = _strengths(gpu, arcs, n)
+            arcs = _by_head(gpu, arcs, n)
+        else:
+            arcs, size = _both_ways(gpu, edges, n)
+            arcs = _by_head(gpu, arcs, n + 1).mapped(lambda column: gpu.take(column, slice(size)))
+            strengths = _strengths(gpu, arcs.reversed(), n)
+        gpu.check_spare(STATE_BYTES * n)
+        return SortedGraph(arcs, strengths)
+    return None
+
+
 class PageRankState:
     """Implements `edges.PageRankState`. If the arcs do not fit the GPU, each step streams them from the host."""
 
@@ -59,7 +109,7 @@ class PageRankState:
         self._first = inputs.first
         self._size = len(inputs.strengths)
         self._batch = AdaptiveSize(MAX_LAUNCH_ARCS)
-        self._on_device: list[Arcs] = []
+        self._on_device = inputs.sorted_arcs
         self._on_host: list[Arcs] = []
         self.dangling_rank = initial_dangling_rank(inputs)
 
@@ -85,11 +135,15 @@ class PageRankState:
         )
 
     def hold(self, runs: Iterable[Arcs]) -> None:
-        self._on_device, self._on_host = [], list(runs)
+        gpu = self._gpu
+        self._on_device, self._on_host = None, list(runs)
+        if not self._on_host:
+            return
         with contextlib.suppress(MemoryError):
-            uploaded = [run.mapped(self._gpu.upload) for run in self._on_host]
-            self._gpu.check_spare(SPARE_BYTES * self.shares.shape[0])
-            self._on_device, self._on_host = uploaded, []
+            joined = Arcs._make(_upload_joined(gpu, pieces) for pieces in zip(*self._on_host, strict=True))
+            gpu.check_spare(SPARE_BYTES * self.shares.shape[0])
+            self._on_device, self._on_host = joined, []
+            self._on_device = _by_head(gpu, joined, self._first + self._size)  # without the memory, they stay unsorted
 
     def _flow(self, run: Arcs) -> None:
         size = run.tails.shape[0]
@@ -100,8 +154,8 @@ class PageRankState:
         self, runs: Iterable[Arcs], damping: float, dangling_rank: int, momentum: float, thread_pool: ThreadPool
     ) -> int:
         gpu = self._gpu
-        for run in self._on_device:
-            self._flow(run)
+        if self._on_device is not None:
+            self._flow(self._on_device)
         _stream(gpu, self._on_host, self._batch, self._flow, thread_pool)
         _stream(gpu, runs, self._batch, self._flow, thread_pool)
 

@@ -47,7 +47,8 @@ def zero_degrees(n: int) -> Degrees:
 
 def weight_range(weights: F64Array) -> tuple[float, float]:
     """Return the least and the greatest weight, leaving out 0 and counting 1 in."""
-    return float(weights.min(initial=1, where=weights != 0)), float(weights.max(initial=1))
+    lowest = weights.min(initial=1) or weights.min(initial=1, where=weights != 0)  # a mask is far slower
+    return float(lowest), float(weights.max(initial=1))
 
 
 @kernel

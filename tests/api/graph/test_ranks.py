@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import coresift as cs
+from coresift.data.partitions.edges import MemoryEdges
 from coresift.graph import ranks
 from tests.graphs import any_graphs, grid_edges, skewed_graph, to_networkx, with_lengths
 
@@ -29,6 +30,21 @@ def test_networkx_s_values(device, directed, weighted):
     g = skewed_graph(60, 300, directed, weighted)
     expected = nx.pagerank(to_networkx(g), tol=1e-14, max_iter=999)
     assert np.abs(cs.pagerank(g, device=device) - list(expected.values())).sum() < 1e-6
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_gpu_counts_and_sorts_a_graph_to_the_bits_of_the_host(shim, monkeypatch, directed, weighted):
+    g = skewed_graph(60, 900, directed, weighted)
+    with cs.config(device="cuda"):
+        with monkeypatch.context() as patch:
+            patch.delattr(MemoryEdges, "count_degrees")
+            whole = cs.pagerank(g, tol=0.1)
+        shim.launches.clear()
+        with cs.config(memory_limit=20_000):
+            np.testing.assert_array_equal(cs.pagerank(g, tol=0.1), whole)
+        assert not shim.launches["scatter_digits"]  # the arcs were streamed
+        np.testing.assert_array_equal(cs.pagerank(g, tol=0.1, parts=2), whole)
 
 
 @given(

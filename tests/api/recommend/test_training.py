@@ -12,7 +12,8 @@ import pytest
 import coresift as cs
 from coresift.dispatch.communicator import MessageCommunicator
 from coresift.dispatch.groups import LocalGroup, ThreadCommunicator
-from coresift.recommend import rank
+from coresift.kernels.sparse import sorts
+from coresift.recommend import rank, training
 from coresift.recommend.mirrors import Routes
 from coresift.recommend.streamed import StreamedSolver
 from tests import factors as oracle
@@ -235,3 +236,28 @@ def test_scheduler_tasks_do_not_grow_with_the_iterations(client):
         return client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) - before
 
     assert tasks(12) == tasks(1) > 0
+
+
+def test_a_gpu_sorts_and_merges_ratings_to_the_bits_of_the_host(make, shim, monkeypatch):
+    rng = np.random.default_rng(0)
+    given = cs.Ratings.from_arrays(*rng.integers(20, size=(2, 300)), rng.integers(-1, 4, 300), rng.permutation(300))
+    on_host = make().fit(given, device="cuda", parts=2)
+    assert not shim.launches["scatter_digits"]
+    monkeypatch.setattr(training, "MIN_DEVICE_SORT", 0)
+    monkeypatch.delattr(sorts, "_transpose")
+    assert_same_bits(make().fit(given, device="cuda"), on_host)
+
+
+def test_a_fit_uploads_its_ratings_once_and_no_random_factors(shim):
+    plays = oracle.random_ratings(60, 50, 0.9)
+    cs.ImplicitALS(32, iterations=1).fit(plays, device="cuda")
+    assert shim.meter.bytes_up < 8 * plays.nnz + 4 * 32 * 50
+
+
+def test_the_host_sorts_by_item_where_a_gpu_s_limit_is_too_small_for_that(shim):
+    plays = oracle.random_ratings(60, 50, 0.9)
+    expected = cs.ImplicitALS(2, iterations=1).fit(plays, device="cuda")
+    shim.launches.clear()
+    with cs.config(memory_limit=32 * plays.nnz):
+        assert_same_bits(cs.ImplicitALS(2, iterations=1).fit(plays, device="cuda"), expected)
+    assert not shim.launches["scatter_digits"]
