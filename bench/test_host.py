@@ -65,7 +65,10 @@ def test_pagerank(figure, large_graph):
 
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_als(figure, shuffled):
-    """A whole fit of 15 iterations. A fit keeps nothing in its `Ratings`, so each finds them new."""
+    """A whole fit of 15 iterations. A fit keeps nothing in its `Ratings`, so each finds them new.
+
+    Shuffled ratings come back from their sort as zeros, so the host then plans for one item that has them all.
+    """
     users, items, count = map(sized, ratings.SHAPES["generated-17m"])
     given = cs.Ratings.from_sparse(ratings.generated(users, items, count))
     if shuffled:

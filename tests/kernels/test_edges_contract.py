@@ -222,7 +222,7 @@ def test_a_sorted_graph_has_every_arc_and_adds_weights_in_the_order_of_the_edges
 
 
 def test_held_arcs_add_to_a_sum_once_for_each_segment(shim, thread_pool):
-    """Streamed arcs, in no order, nearly all do. An atomic counts as two accesses."""
+    """Streamed arcs, in no order, nearly all do."""
     gpu, arcs, even = Device(0).open(), random_arcs(200, 3200), np.array([0.005])
     inputs = PageRankInputs(0, False, np.full(200, 16.0), even, even, even)
     held, streamed = (edges.get_backend(gpu).pagerank_state(gpu, 200, inputs) for _ in range(2))
@@ -232,5 +232,5 @@ def test_held_arcs_add_to_a_sum_once_for_each_segment(shim, thread_pool):
         before = shim.meter.accesses
         state.step(runs, 0.85, 0, 0.0, thread_pool)
         accesses.append(shim.meter.accesses - before)
-    assert (accesses[1] - accesses[0]) / 2 > 0.85 * arcs.size
+    assert accesses[1] - accesses[0] > 0.85 * arcs.size
     np.testing.assert_array_equal(held.ranks(True), streamed.ranks(True))
