@@ -18,7 +18,7 @@ MEMORY = 80 * 2**30
 PROPERTIES = {"name": b"null device", "uuid": bytes(16), "multiProcessorCount": 132}
 
 
-class NullArray:
+class NullArray(np.lib.mixins.NDArrayOperatorsMixin):
     """A shape and a type, with no memory behind them."""
 
     data = SimpleNamespace(ptr=0)
@@ -39,6 +39,12 @@ class NullArray:
 
     def __setitem__(self, rows, values):
         self._meter.launches["cupy"] += 1
+
+    def __array_ufunc__(self, ufunc, method, *arguments, **options):
+        self._meter.launches["cupy"] += 1
+        shape = np.broadcast_shapes(*(getattr(each, "shape", ()) for each in arguments))
+        samples = [np.empty(0, each.dtype) if isinstance(each, NullArray) else each for each in arguments]
+        return NullArray(shape, ufunc(*samples).dtype, self._meter)
 
     def set(self, array):
         self._meter.bytes_up += array.nbytes
