@@ -138,14 +138,15 @@ class LazyGreedy:
                 slots = ranking.top(count)
         return slots
 
-    def _refresh(self, ranking: Ranking, slots: I64Array, exactly: bool) -> None:
-        """Raise some bounds to the level filtered or, if `exactly`, exact."""
+    def _refresh(self, ranking: Ranking, slots: I64Array, exactly: bool, to_beat: float = CLOSED) -> None:
+        """Raise some bounds to the level filtered or, if `exactly`, exact. Scores below `to_beat` may stay loose."""
         indices = ranking.indices[slots]
         if exactly:
             gains = self.oracle.gains(self._candidates[indices], self._thread_pool)
             self._levels[indices] = self._filtered_level + 1
         else:
-            bounds, is_exact = self.oracle.bounds(self._candidates[indices], self._thread_pool)
+            floors = to_beat * self._divisors[indices]
+            bounds, is_exact = self.oracle.bounds_above(self._candidates[indices], floors, self._thread_pool)
             gains = np.where(is_exact, bounds, np.minimum(bounds, self._gains[indices]))
             self._levels[indices] = self._filtered_level + is_exact
         self._gains[indices] = gains
@@ -173,7 +174,7 @@ class LazyGreedy:
                 fresh_scores = scores[levels >= filtered]
                 to_beat = fresh_scores[highest(fresh_scores, count)].min() if len(fresh_scores) >= count else CLOSED
                 wanted = max(int(np.count_nonzero(scores[stale] >= to_beat)), batch)
-                self._refresh(ranking, top[stale[highest(scores[stale], wanted)]], exactly=False)
+                self._refresh(ranking, top[stale[highest(scores[stale], wanted)]], exactly=False, to_beat=to_beat)
                 if wanted >= len(stale):
                     width *= GROWTH
             else:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.distance import Array, MetricSpace, Panels, Points
+from coresift.kernels.distance import Array, Metric, MetricSpace, Panels, Points
 from coresift.kernels.hardware import Hardware, ThreadPool, load_backend
 from coresift.kernels.types import F64Array, I64Array
 
@@ -34,6 +34,9 @@ NEAR = 1 / 32
 
 MAX_READS = 50_000_000
 """`Backend.greedy_steps` returns after reading about this many list entries, for progress and Ctrl-C."""
+
+SLAB = 64
+"""`KeptRows` has room for so many more picks at a time."""
 
 
 class Kind(enum.IntEnum):
@@ -128,6 +131,20 @@ class DeviceProblem(NamedTuple):
     """The weights in float32, scaled to at most 1, and padded with zeros to whole blocks."""
     state: Array
     """Each demand row's cost: its weight times its distance to the nearest pick."""
+    stored: Any = None
+    """From `Backend.distance_store`."""
+
+
+class QuickBounds(Protocol):
+    """Upper bounds on the gains of a `DeviceProblem`, which take far less time than a scan."""
+
+    def update(self) -> bool:
+        """Take note of the problem's state. Return whether the bounds would be tight; if not, they may not be used."""
+        ...
+
+    def bounds(self, candidates: I64Array, floors: F64Array, thread_pool: ThreadPool) -> F64Array:
+        """Return a bound for each candidate. One that reaches its floor is tight to about the precision of float32."""
+        ...
 
 
 class Marks(NamedTuple):
@@ -139,6 +156,26 @@ class Marks(NamedTuple):
     """On the host: each candidate's sum, in the filter's scale. For `Metric.GIVEN`, its exact gain."""
     counts: I64Array
     """On the host: the number of rows marked for each candidate."""
+
+
+class PickedFactor(NamedTuple):
+    """A kernel matrix K, and the Cholesky factor of its picked rows and columns, with noise on the diagonal."""
+
+    metric: Metric
+    points: Points
+    decay: float
+    """K is `metric` between the points or, if this is not 0, ``exp(-decay * metric)``."""
+    picks: Array
+    factor: Array
+    """Lower triangular, with the reciprocals of its diagonal, and padded with zeros to a square of whole `SLAB`s."""
+
+
+class KeptRows(NamedTuple):
+    """The first entries of each candidate's row of the Cholesky factor. With no slabs, nothing is kept."""
+
+    entries: Array
+    """``(slabs, candidates, SLAB)``, so that more slabs can be appended."""
+    lengths: Array
 
 
 class Backend(Protocol):
@@ -182,6 +219,14 @@ class Backend(Protocol):
         """Return a lower bound on each candidate's weighted sum of distances: 0, unless a better one saves time."""
         ...
 
+    def distance_store(self, problem: DeviceProblem, n_candidates: int, free_bytes: int) -> Any:
+        """Return room in which `filter_gains` keeps the distances of so many candidates, if that pays."""
+        ...
+
+    def quick_bounds(self, problem: DeviceProblem, n_candidates: int, free_bytes: int) -> QuickBounds | None:
+        """Return bounds for so many candidates; or None, if there are none that pay."""
+        ...
+
     def filter_gains(
         self,
         hardware: Hardware,
@@ -213,12 +258,12 @@ class Backend(Protocol):
         """
         ...
 
-    def squared_projections(
-        self, hardware: Hardware, products: Array, decay: float, inverse: Array, thread_pool: ThreadPool
+    def explained_variances(
+        self, hardware: Hardware, picked: PickedFactor, kept: KeptRows, candidates: I64Array, thread_pool: ThreadPool
     ) -> F64Array:
-        """Return the squared length of each column of ``inverse @ k``, where `inverse` is lower triangular.
+        """Return the squared length of each candidate's row of the Cholesky factor, and extend the `kept` rows.
 
-        k is `products` or, if `decay` is not 0, ``exp(-decay * products)``. `products` may be overwritten.
+        The candidates are distinct. What was kept changes no bit of the result.
         """
         ...
 

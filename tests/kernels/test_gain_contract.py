@@ -1,5 +1,7 @@
 """Oracles on each backend, against the definitions."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -135,3 +137,20 @@ def test_greedy_steps_stop_where_an_outsider_could_win(hardware):
     assert greedy_steps(hardware, member, 4, floor=2.5) == [1]
     assert greedy_steps(hardware, member, 4, floor=2.0, first_outside=1) == [1, 0]
     assert greedy_steps(hardware, member, 4, floor=2.0, first_outside=9) == [1, 0, 2]
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "precomputed"])
+@pytest.mark.parametrize("max_slabs", [0, 1, 9])
+def test_kept_rows_of_the_factor_change_no_bit(hardware, kernel, max_slabs):
+    rows = subsets.rows_for("", 80, 20)
+    gram = np.exp(-subsets.distances(rows, rows, "sqeuclidean") / 50) if kernel == "rbf" else rows @ rows.T
+    f = cs.LogDet(gram if kernel == "precomputed" else rows, kernel, **{"bandwidth": 5} if kernel == "rbf" else {})
+    oracle, afresh, rest = oracle_of(f, hardware, 80), oracle_of(f, hardware), np.arange(75, 80)
+    oracle._max_slabs = max_slabs
+    for first, last in itertools.pairwise([0, 1, 6, 63, 66, 75]):
+        oracle.extend(np.arange(first, last), THREAD_POOL)
+        found = oracle.gains(rest[: last // 15], THREAD_POOL)
+    afresh.extend(np.arange(75), THREAD_POOL)
+    np.testing.assert_array_equal(found, afresh.gains(rest, THREAD_POOL))
+    assert_close(found, subsets.gains(subsets.log_det(gram, 1.0), list(range(75)), rest), 1e-9)
+    assert oracle._kept.entries.shape[0] == min(max_slabs, 2)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import coresift as cs
-from coresift.kernels import als, distance, gain, pace
+from coresift.kernels import als, distance, pace
 from coresift.kernels.distance import Metric, Points
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.probe import sample_points
@@ -31,11 +31,8 @@ def steps():
     return [found.indices for found in (cs.farthest_points(ROWS[:60], 9), cs.diverse_neighbors(ROWS, ROWS[:2], 4))]
 
 
-def squared_projections():
-    gpu, products = Gpu(), np.random.default_rng(0).random((40, 40))
-    return gain.get_backend(gpu).squared_projections(
-        gpu, gpu.upload(products), 0.5, gpu.upload(np.tril(products)), ONE_THREAD
-    )
+def determinant():
+    return cs.LogDet(ROWS[:40]).gains(range(9), range(9, 40))
 
 
 def losses():
@@ -61,7 +58,7 @@ def picks_of_lists():
         (pairs, "pairs"),
         (nearest, "nearest"),
         (steps, "steps"),
-        (squared_projections, "squared_projections"),
+        (determinant, "explained_variances"),
         (losses, "losses"),
         (gram, "form_segments"),
         (picks_of_lists, "add_picks"),

@@ -82,8 +82,8 @@ def _split(tree: Tree, begin: Integer, end: Integer) -> int:
 
 
 @kernel
-def build(points: ScaledRows, tree: Tree) -> None:
-    """Fill an `empty_tree`: split the nodes from the root down, then find their boxes from the leaves up."""
+def build(points: ScaledRows, tree: Tree) -> int:
+    """Fill an `empty_tree`, and return its number of nodes. They are split from the root down, and then get boxes."""
     columns, nodes, boxes = tree.columns, tree.nodes, tree.boxes
     n = len(tree.rows)
     for row in range(n):
@@ -120,6 +120,7 @@ def build(points: ScaledRows, tree: Tree) -> None:
             for position in range(begin, begin if child else end):
                 low, high = min(low, columns[column, position]), max(high, columns[column, position])
             boxes[node, column, 0], boxes[node, column, 1] = low, high
+    return size
 
 
 @step

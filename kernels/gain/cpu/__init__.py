@@ -4,10 +4,21 @@ import numpy as np
 
 from coresift.kernels import vectors
 from coresift.kernels.distance import Array, Metric
-from coresift.kernels.distance.cpu.packing import exact_seconds, filter_seconds, groups_of
+from coresift.kernels.distance.cpu.packing import exact_seconds, filter_seconds, groups_of, rows_of
 from coresift.kernels.distance.cpu.tile import GROUP
-from coresift.kernels.gain import BLOCK, SKIP, CandidatePool, DeviceProblem, FilterMode, GainLists, Marks, StepLimits
-from coresift.kernels.gain.cpu import cholesky, facility, moments
+from coresift.kernels.gain import (
+    BLOCK,
+    SKIP,
+    CandidatePool,
+    DeviceProblem,
+    FilterMode,
+    GainLists,
+    KeptRows,
+    Marks,
+    PickedFactor,
+    StepLimits,
+)
+from coresift.kernels.gain.cpu import cholesky, clumps, facility, moments, stored
 from coresift.kernels.gain.cpu import lists as list_kernels
 from coresift.kernels.gain.host.margins import filter_margins
 from coresift.kernels.hardware import Hardware, ThreadPool
@@ -25,8 +36,12 @@ MAX_POOL = 2**31
 ENTRY_SECONDS = 1.5e-9  # an entry of a list, or of a precomputed matrix
 LIST_OVERHEAD = 4  # starting on a list takes as long as this many entries
 CELL_SECONDS = 1e-8  # reading one candidate's marks for one block
-MULTIPLY_ADD_SECONDS = 2e-11
+MULTIPLY_ADD_SECONDS = 1e-10
 KERNEL_VALUE_SECONDS = 5e-9  # copying a kernel value, and taking its exponential
+
+
+distance_store = stored.distance_store
+quick_bounds = clumps.clump_bounds
 
 
 def list_gains(
@@ -104,6 +119,10 @@ def _filter_rows(
     if mode is not FilterMode.COST:
         facility.set_thresholds(problem.state, problem.weights, space.diameter, scale, slack, thresholds)
     min_drop = -np.inf if mode is FilterMode.COST else 0.0
+    store = None if mode is FilterMode.ESTIMATE else problem.stored
+    if store and store.admit(problem, candidates, error_bias, thread_pool):
+        store.scan(candidates, min_drop, thresholds, problem.filter_weights, out, thread_pool)
+        return
     packed = groups_of(space, problem.candidates, candidates)
     panels = tuple(problem.panels)
     kernel = facility.filter_kernel(int(space.metric), mode is FilterMode.ESTIMATE)
@@ -165,16 +184,18 @@ def exact_gains(
     return np.asarray(sums.sum(axis=0))
 
 
-def squared_projections(
-    hardware: Hardware, products: Array, decay: float, inverse: Array, thread_pool: ThreadPool
+def explained_variances(
+    hardware: Hardware, picked: PickedFactor, kept: KeptRows, candidates: I64Array, thread_pool: ThreadPool
 ) -> F64Array:
-    n_strips = -(-products.shape[1] // cholesky.STRIP)
-    out = np.empty(n_strips * cholesky.STRIP)
+    metric, points, decay, picks, factor = picked
+    out = np.empty(len(candidates))
 
     def job(first: int, last: int) -> None:
-        scratch = vectors.aligned((len(inverse), cholesky.STRIP), np.float64)
-        cholesky.squared_projections(products, decay, inverse, first, last, scratch, out)
+        row = vectors.aligned_zeros((len(factor),), np.float64)
+        own = candidates[first:last], row, out[first:last]
+        cholesky.explained_variances(int(metric), rows_of(points), decay, picks, factor, kept, *own)
 
-    seconds = products.size * (len(inverse) * MULTIPLY_ADD_SECONDS + KERNEL_VALUE_SECONDS)
-    spread_range(thread_pool, n_strips, seconds, job)
-    return out[: products.shape[1]]
+    n_new = len(picks) * len(candidates) - (int(kept.lengths[candidates].sum()) if len(kept.entries) else 0)
+    entry_seconds = len(picks) * MULTIPLY_ADD_SECONDS + KERNEL_VALUE_SECONDS + exact_seconds(metric, points.width)
+    spread_range(thread_pool, len(out), (n_new + len(out)) * entry_seconds, job)
+    return out

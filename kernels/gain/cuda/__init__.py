@@ -1,4 +1,4 @@
-"""The CUDA backend of `kernels.gain`: it launches the kernels of ``lists.cu`` and ``facility.cu``.
+"""The CUDA backend of `kernels.gain`: it launches ``lists.cu``, ``facility.cu`` and ``determinant.cu``.
 
 `gain.Backend` says what each public function returns. Facility location works on *cells*: a cell is one candidate and
 one block of `BLOCK` demand rows. Its kernels write sums for each cell, and `_sum_cells` adds up each candidate's.
@@ -8,7 +8,7 @@ import functools
 
 import numpy as np
 
-from coresift.kernels.distance import Array, Metric
+from coresift.kernels.distance import Metric
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
     TILE,
@@ -22,18 +22,21 @@ from coresift.kernels.gain import (
     BLOCK,
     MAX_READS,
     NEAR,
+    SLAB,
     CandidatePool,
     DeviceProblem,
     FilterMode,
     GainLists,
+    KeptRows,
     Kind,
     Marks,
+    PickedFactor,
     StepLimits,
 )
 from coresift.kernels.gain.host.margins import filter_margins
 from coresift.kernels.gpu import Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
-from coresift.kernels.pace import FLOAT64_COST, ONE_BLOCK_COST, Pace
+from coresift.kernels.pace import FLOAT64_COST, Pace
 from coresift.kernels.program import Program, read_sources
 from coresift.kernels.types import F64Array, I64Array
 
@@ -45,7 +48,6 @@ LIST_BYTES = 2**35
 MAX_POOL = 2048
 
 BLOCK_THREADS = 512  # for the kernels that run as a single block, because each step depends on the last
-FACTOR_ROWS = 8  # of the inverse Cholesky factor, whose sums a thread holds at once
 
 
 _LISTS = Program(
@@ -53,7 +55,6 @@ _LISTS = Program(
     THREADS=THREADS,
     BLOCK_THREADS=BLOCK_THREADS,
     MAX_READS=MAX_READS,
-    FACTOR_ROWS=FACTOR_ROWS,
     **{kind.name: kind.value for kind in Kind},
 )
 
@@ -65,12 +66,18 @@ def _facility_program(metric: Metric, estimate: bool) -> Program:
     return program_with_metric(read_sources("gain/cuda/lists.cuh", "gain/cuda/facility.cu"), metric, **constants)
 
 
+@functools.cache
+def _determinant_program(metric: Metric) -> Program:
+    return program_with_metric(read_sources("gain/cuda/determinant.cu"), metric, SLAB=SLAB)
+
+
 def programs() -> list[Program]:
     """Return every program that this backend can launch. The metrics before `Metric.DOT` have a filter."""
     filters = [
         _facility_program(metric, estimate) for metric in Metric if metric < Metric.DOT for estimate in (False, True)
     ]
-    return [_LISTS, *filters, _facility_program(Metric.GIVEN, False)]
+    determinants = map(_determinant_program, (Metric.SQEUCLIDEAN, Metric.DOT, Metric.GIVEN))
+    return [_LISTS, *filters, *determinants, _facility_program(Metric.GIVEN, False)]
 
 
 def _lists_struct(gpu: Gpu, lists: GainLists) -> Struct:
@@ -124,6 +131,14 @@ def move(gpu: Gpu, lists: GainLists, candidates: I64Array, starts: I64Array, to:
 def cost_lower_bounds(gpu: Gpu, problem: DeviceProblem, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
     """Return zeros: the contract leaves it to a backend whether a better bound pays."""
     return np.zeros(len(candidates))
+
+
+def distance_store(problem: DeviceProblem, n_candidates: int, free_bytes: int) -> None:
+    """Decline: a GPU computes a distance about as fast as it reads one."""
+
+
+def quick_bounds(problem: DeviceProblem, n_candidates: int, free_bytes: int) -> None:
+    """Decline: a walk down a tree would leave most lanes idle."""
 
 
 def _allocate_cells(gpu: Gpu, problem: DeviceProblem, candidates: I64Array, with_marks: bool) -> Struct:
@@ -204,12 +219,26 @@ def exact_gains(
     return sums
 
 
-def squared_projections(gpu: Gpu, products: Array, decay: float, inverse: Array, thread_pool: ThreadPool) -> F64Array:
-    size, count = products.shape  # picks, and candidates
-    out = gpu.allocate(count, np.float64)
-    grid = (-(-count // THREADS),)
-    row_cost = max(count, ONE_BLOCK_COST * THREADS) * size * FLOAT64_COST
-    for rows in Pace(gpu, thread_pool).runs(size, row_cost, FACTOR_ROWS):
-        gpu.launch(_LISTS, "squared_projections", grid, THREADS, products, count, decay, inverse, size, *rows, out)
+def explained_variances(
+    gpu: Gpu, picked: PickedFactor, kept: KeptRows, candidates: I64Array, thread_pool: ThreadPool
+) -> F64Array:
+    program = _determinant_program(picked.metric)
+    size, count = picked.picks.shape[0], len(candidates)
+    arrays = {"picks": picked.picks, "factor": picked.factor}
+    structs = (
+        points_struct(gpu, picked.metric, 0, picked.points),
+        gpu.struct(program, "PickedFactor", **arrays, decay=picked.decay, size=size, stride=picked.factor.shape[0]),
+        gpu.struct(program, "KeptRows", **kept._asdict(), n=len(picked.points), slabs=kept.entries.shape[0]),
+    )
+    columns = 1 if picked.metric == Metric.GIVEN else picked.points.width
+    uploaded, rows, out = (
+        gpu.upload(candidates),
+        gpu.allocate((count, size), np.float64),
+        gpu.allocate(count, np.float64),
+    )
+    for first, last in Pace(gpu, thread_pool).runs(count, size * (size + columns) * FLOAT64_COST):
+        own, own_out = (gpu.take(array, slice(first, last)) for array in (uploaded, out))
+        grid = warp_grid(last - first)
+        gpu.launch(program, "explained_variances", grid, THREADS, *structs, own, last - first, rows, own_out)
     thread_pool.tick(0)
     return gpu.download(out)

@@ -1,7 +1,7 @@
 // Gains from sparse lists, and lazy greedy steps on them (Minoux 1978).
 // A candidate's list has entries (item, value), and each adds to its gain something that depends on the item's state.
-// `Kind`, in ../__init__.py, says what. The last kernel is for LogDet.
-// The host defines the kinds, THREADS, BLOCK_THREADS, MAX_READS and FACTOR_ROWS.
+// `Kind`, in ../__init__.py, says what.
+// The host defines the kinds, THREADS, BLOCK_THREADS and MAX_READS.
 
 // The leading candidates, in ascending order. A slot is an index into these arrays, and a score is gain / divisor.
 struct CandidatePool {
@@ -198,27 +198,4 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) greedy_steps(GainLis
         }
     }
     if (threadIdx.x == 0) picks[pool.size] = taken;
-}
-
-// The squared length of each column of inverse * k, where k is `products` or exp(-decay * products).
-// Threads: one for each column, so a warp reads whole lines of k and one entry of the lower triangular `inverse`.
-// Bound by: one load of k, mostly from cache, for ROWS multiply-adds.
-extern "C" __global__ void __launch_bounds__(THREADS) squared_projections(double* products, u64 count, double decay, const double* inverse, u32 size, u32 first_row, u32 last_row, double* out) {
-    constexpr u32 ROWS = FACTOR_ROWS;
-    const u64 column = (u64)blockIdx.x * THREADS + threadIdx.x;
-    if (column >= count) return;
-    double* k = products + column;
-    for (u32 i = 0; decay != 0 && first_row == 0 && i < size; ++i) k[i * count] = exp(-decay * k[i * count]);
-    double squares = first_row ? out[column] : 0;  // earlier launches summed the rows before first_row
-    for (u32 first = first_row; first < last_row; first += ROWS) {
-        double sums[ROWS] = {};
-        for (u32 i = 0; i < min(first + ROWS, size); ++i) {
-            const double value = k[i * count];
-#pragma unroll
-            for (u32 j = 0; j < ROWS; ++j) sums[j] += inverse[(u64)min(first + j, size - 1) * size + i] * value;
-        }
-#pragma unroll
-        for (u32 j = 0; j < ROWS; ++j) squares += first + j < size ? sums[j] * sums[j] : 0;
-    }
-    out[column] = squares;
 }

@@ -52,6 +52,12 @@ class Oracle(abc.ABC):
         """Return tight upper bounds on the gains, and which of them are exact."""
         return self.gains(candidates, thread_pool), np.ones(len(candidates), np.bool_)
 
+    def bounds_above(
+        self, candidates: I64Array, floors: F64Array, thread_pool: ThreadPool
+    ) -> tuple[F64Array, NDArray[np.bool_]]:
+        """As `bounds`, except that one which is below its floor need not be tight."""
+        return self.bounds(candidates, thread_pool)
+
     def estimates(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         """Return the gains to about the precision of float32, if that is faster."""
         return self.gains(candidates, thread_pool)

@@ -1,8 +1,8 @@
 """The oracle of log det(I + K / noise), by an incremental Cholesky factor (Chen, Zhang and Zhou, NeurIPS 2018).
 
 A candidate's gain is ln(1 + r / noise). Its *residual* r is its diagonal entry of K less the part that the picks
-explain. The oracle keeps the inverse of the picks' Cholesky factor, which grows by a row for each pick. A candidate's
-own row of the factor is computed when it is needed and not kept, so memory is k² and not n × k.
+explain, which is the squared length of its row of the factor. Where memory allows, the rows are kept, and a candidate
+pays only for the picks since it was last asked about. Otherwise its row is made anew, and memory is k² and not n × k.
 """
 
 from typing import NamedTuple
@@ -10,17 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.kernels import distance
-from coresift.kernels.distance import Array, Metric, Points
-from coresift.kernels.gain import get_backend
+from coresift.kernels.distance import Metric, Points
+from coresift.kernels.gain import SLAB, KeptRows, PickedFactor, get_backend
 from coresift.kernels.gain.host import Oracle, OracleFactory
+from coresift.kernels.gain.host.substitution import append_pick
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array, I64Array
+from coresift.kernels.vectors import aligned_zeros
 
-BATCH_PRODUCTS = 2**21  # the most kernel values, picks times candidates, that are held at once
-PRODUCT_BYTES = 16  # so that a batch takes at most half of the memory
+BATCH_ENTRIES = 2**21  # the most entries of rows, picks times candidates, that a batch holds
+ENTRY_BYTES = 32  # so that a batch takes at most a quarter of the memory
 FACTOR_BYTES = 32  # for each entry of the factor, counting the copies that exist while it grows
+KEPT_SHARE = 0.25  # of the memory, for the kept rows; and half as much again while they grow
+MAX_KEPT_BYTES = 2**31
 INDEFINITE = 1e-4  # of the largest diagonal entry: a residual further below 0 is not the rounding of float32 input
 
 
@@ -40,69 +44,93 @@ def determinant_oracles(gram: Gram, hardware: Hardware) -> OracleFactory:
     free_bytes = hardware.free_memory()
     require(needed, free_bytes, f"a kernel on {len(gram.points):,} rows")
     points = gram.points.on(hardware)
-    return lambda _, n_concurrent: DeterminantOracle(gram, points, hardware, (free_bytes - needed) // n_concurrent)
+
+    def start(n_candidates: int, n_concurrent: int) -> Oracle:
+        return DeterminantOracle(gram, points, hardware, n_candidates, (free_bytes - needed) // n_concurrent)
+
+    return start
 
 
 class DeterminantOracle(Oracle):
-    """The picks so far, and the inverse of their Cholesky factor. `points` are the rows of `gram` on the device."""
+    """The picks so far, and their Cholesky factor. `points` are the rows of `gram` on the device."""
 
-    def __init__(self, gram: Gram, points: Points, hardware: Hardware, memory: int) -> None:
+    def __init__(self, gram: Gram, points: Points, hardware: Hardware, n_candidates: int, memory: int) -> None:
         self._gram = gram
         self._points = points
         self._hardware = hardware
         self._memory = memory
-        self._picks = np.empty(0, np.int64)
-        self._inverse = np.zeros((0, 0))  # on the host, with spare rows and columns
-        self._uploaded: tuple[Points, Array] | None = None  # the picks' rows and the inverse, until the next pick
         self._min_residual = -INDEFINITE * gram.diagonal.max()
 
-    def _products(self, rows: Points, columns: I64Array, thread_pool: ThreadPool) -> Array:
-        """Return `Gram.metric` between `rows` and the candidates `columns`, on the device."""
-        pairs = distance.get_backend(self._hardware).pairs
-        return pairs(self._hardware, self._gram.metric, 0, rows, self._points, columns, thread_pool)
+        self._picks = np.empty(0, np.int64)
+        self._factor = np.zeros((0, 0))  # on the host
+        self._uploaded = PickedFactor(gram.metric, points, gram.decay, self._picks, self._factor)  # it may lag behind
+
+        slab_bytes = (8 * SLAB + 4) * len(points)
+        self._max_slabs = int(min(KEPT_SHARE * memory, MAX_KEPT_BYTES) // slab_bytes) if n_candidates else 0
+        lengths = hardware.upload(np.broadcast_to(np.uint32(0), len(points) if self._max_slabs else 1))
+        self._kept = KeptRows(hardware.allocate((0, len(points), SLAB), np.float64), lengths)
 
     def _gains_of(self, residuals: F64Array) -> F64Array:
         if self._gram.metric == Metric.GIVEN and residuals.min(initial=0) < self._min_residual:
             raise ValueError("X is not positive semidefinite, so it is no kernel matrix")
         return np.log1p(np.maximum(residuals, 0) / self._gram.noise)
 
+    def _upload_new_picks(self) -> None:
+        hardware, factor = self._hardware, self._uploaded.factor
+        new = slice(self._uploaded.picks.shape[0], len(self._picks))
+        if new.start == new.stop:
+            return
+        if factor.shape != self._factor.shape:
+            factor = hardware.upload(self._factor)
+        else:
+            hardware.put(factor, new, self._factor[new])
+        self._uploaded = self._uploaded._replace(picks=hardware.upload(self._picks), factor=factor)
+
+    def _make_room(self) -> None:
+        """Let the kept rows hold an entry for each pick, if memory allows."""
+        old = self._kept.entries
+        n_slabs = min(max(2 * old.shape[0], -(-len(self._picks) // SLAB)), self._max_slabs)
+        if len(self._picks) <= SLAB * old.shape[0] or n_slabs == old.shape[0]:
+            return
+        try:
+            entries = self._hardware.allocate((n_slabs, *old.shape[1:]), np.float64)
+        except MemoryError:  # another process took what was free; kept rows only save time
+            self._max_slabs = old.shape[0]
+            return
+        self._hardware.put(entries, slice(old.shape[0]), old)
+        self._kept = self._kept._replace(entries=entries)
+
     def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
-        gram, hardware = self._gram, self._hardware
-        residuals = gram.diagonal[candidates]
-        size = len(self._picks)
-        if size:
-            if self._uploaded is None:
-                rows = gram.points.take(self._picks).on(hardware)
-                self._uploaded = rows, hardware.upload(self._inverse[:size, :size])
-            rows, inverse = self._uploaded
+        residuals = self._gram.diagonal[candidates]
+        if len(self._picks):
+            self._upload_new_picks()
+            self._make_room()
+            explained_variances = get_backend(self._hardware).explained_variances
 
             def explained(first: int, last: int) -> F64Array:
-                products = self._products(rows, candidates[first:last], thread_pool)
-                return get_backend(hardware).squared_projections(hardware, products, gram.decay, inverse, thread_pool)
+                batch = candidates[first:last]
+                return explained_variances(self._hardware, self._uploaded, self._kept, batch, thread_pool)
 
-            batch_size = AdaptiveSize(max(min(BATCH_PRODUCTS, self._memory // PRODUCT_BYTES) // size, 1))
+            batch_size = AdaptiveSize(max(min(BATCH_ENTRIES, self._memory // ENTRY_BYTES) // len(self._picks), 1))
             residuals -= np.concatenate([np.empty(0), *batch_size.runs(explained, 0, len(candidates))])
         return self._gains_of(residuals)
 
     def extend(self, picks: I64Array, thread_pool: ThreadPool) -> F64Array:
-        gram = self._gram
+        gram, hardware = self._gram, self._hardware
         before = len(self._picks)
         self._picks = np.append(self._picks, picks)
-        self._uploaded = None
         size = len(self._picks)
-        if size > len(self._inverse):
+        if size > len(self._factor):
             require(FACTOR_BYTES * size**2, self._memory, f"the Cholesky factor of {size:,} picks")
-            self._inverse = np.pad(self._inverse, (0, size + size // 4 - len(self._inverse)))
+            old, side = self._factor, -(-(size + size // 4) // SLAB) * SLAB
+            self._factor = aligned_zeros((side, side), np.float64)
+            self._factor[: len(old), : len(old)] = old
 
-        products = self._products(gram.points.take(picks).on(self._hardware), self._picks, thread_pool)
+        new_rows, pairs = gram.points.take(picks).on(hardware), distance.get_backend(hardware).pairs
+        products = pairs(hardware, gram.metric, 0, new_rows, self._points, self._picks, thread_pool)
         residuals = np.empty(len(picks))
-        for i, row in enumerate(self._hardware.download(products), before):
-            # einsum, because the order of BLAS's sums depends on its threads
-            inverse = self._inverse[:i, :i]
-            factor_row = np.einsum("ij,j", inverse, np.exp(-gram.decay * row[:i]) if gram.decay else row[:i])
-            residual = gram.diagonal[self._picks[i]] - np.einsum("i,i", factor_row, factor_row)
-            residuals[i - before] = residual
-            self._inverse[i, : i + 1] = np.append(-np.einsum("i,ij", factor_row, inverse), 1)
-            self._inverse[i, : i + 1] /= np.sqrt(max(residual, 0) + gram.noise)
+        for i, row in enumerate(hardware.download(products), before):
+            self._factor[i, :i] = np.exp(-gram.decay * row[:i]) if gram.decay else row[:i]
+            residuals[i - before] = append_pick(self._factor, i, gram.diagonal[self._picks[i]], gram.noise)
             thread_pool.tick(0)
         return self._gains_of(residuals)

@@ -1,7 +1,10 @@
-"""The oracle of facility location on dense rows. It stores no matrix of distances.
+"""The oracle of facility location on dense rows.
 
 A candidate's gain comes from its list, if it has one, and otherwise from a scan of all demand rows by the filter. If a
 scan marks few rows, they become the candidate's list: costs only fall, so no other row can ever gain from it.
+
+A backend may have two shortcuts: for wide rows, it stores the filter's distances; and for rows of few columns, it has
+bounds that take no scan.
 """
 
 from collections.abc import Iterator
@@ -38,6 +41,8 @@ PICKS_AT_ONCE = 128  # fixed, because the order of a GPU's sums follows from it
 N_BATCHES = 64
 MAX_BATCH = 384
 LIST_SHARES = 4  # a list may take this many times an even share of the arena, since most candidates never get one
+# Quick bounds cost a pass over the rows for each pick, and lists a scan for each candidate.
+CANDIDATES_PER_QUICK_PICK = 100
 
 CELL_BYTES = BLOCK // 8 + 40  # the marks, sums and counts of one candidate in one block
 ROW_BYTES = 32  # of an oracle's state, for each demand row and each candidate
@@ -127,6 +132,13 @@ class FacilityOracle(Oracle):
         even_share = self._arena.max_entries / max(n_candidates, 1)
         self._max_length = int(min(backend.LIST_DENSITY * len(problem.weights) + 16, LIST_SHARES * even_share))
 
+        # The last quarter goes to a shortcut. At most one applies.
+        stored = backend.distance_store(self._on_device, n_candidates, spare_bytes // 4)
+        self._on_device = self._on_device._replace(stored=stored)
+        self._quick = backend.quick_bounds(self._on_device, n_candidates, spare_bytes // 4)
+        self._quick_until = n_candidates // CANDIDATES_PER_QUICK_PICK
+        self._quick_for, self._is_quick = -1, False  # the number of picks at its last update, and the outcome
+
         self.batch = max(backend.MIN_FILTER_BATCH, min(n_candidates // N_BATCHES, MAX_BATCH))
         self.poolable = np.zeros(len(problem.candidates), np.bool_)
 
@@ -208,6 +220,16 @@ class FacilityOracle(Oracle):
                 self.poolable[candidates[batch]] = gets_list & (marks.counts <= MAX_POOLED_LENGTH)
             del marks
         return gains, exact
+
+    def bounds_above(
+        self, candidates: I64Array, floors: F64Array, thread_pool: ThreadPool
+    ) -> tuple[F64Array, NDArray[np.bool_]]:
+        if self._quick and self._quick_for != self._n_picks:
+            self._quick_for = self._n_picks
+            self._is_quick = self._n_picks < self._quick_until and self._quick.update()
+        if self._quick and self._is_quick:
+            return self._quick.bounds(candidates, floors, thread_pool), np.zeros(len(candidates), np.bool_)
+        return self.bounds(candidates, thread_pool)
 
     def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         gains, has_list = self._list_gains(candidates, thread_pool)
