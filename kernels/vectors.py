@@ -34,6 +34,12 @@ SINGLES = 64 if "+avx512f" in _CPU_FEATURES else 16
 DOUBLES = 8  # the lanes of a float64 vector: one cache line
 FOLDED = 16  # the running sums of `fold_into`: the least value of SINGLES
 
+# Products of bytes. Without VNNI, pairs of them are added in 16 bits, so the unsigned bytes must stay below 128.
+_HAS_VNNI = "+avx512vnni" in _CPU_FEATURES or "+avxvnni," in f"{_CPU_FEATURES},"
+_BYTE_LANES = 16 if "+avx512vnni" in _CPU_FEATURES or ("+avx512bw" in _CPU_FEATURES and not _HAS_VNNI) else 8
+HAS_BYTE_PRODUCTS = "+avx2" in _CPU_FEATURES
+MAX_UNSIGNED_BYTE = 255 if _HAS_VNNI else 127
+
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     array = aligned(shape, dtype)
@@ -136,6 +142,42 @@ def _add_common_bits(builder: Any, count: Any, a: Any, b: Any) -> Any:
     return builder.fadd(count, builder.sitofp(common, count.type))
 
 
+def _x86(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    signature = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}"), values)
+
+
+def _byte_products_in_register(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
+    """Each of the values is one register of words."""
+    if _HAS_VNNI:
+        return _x86(builder, f"avx512.vpdpbusd.{32 * _BYTE_LANES}", total.type, total, unsigned, signed)
+    pairs, quads = ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+    if _BYTE_LANES == 16:
+        pairs, quads = "avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"
+    octets, halves = ir.VectorType(ir.IntType(8), 4 * _BYTE_LANES), ir.VectorType(ir.IntType(16), 2 * _BYTE_LANES)
+    sums = _x86(builder, pairs, halves, builder.bitcast(unsigned, octets), builder.bitcast(signed, octets))
+    return builder.add(total, _x86(builder, quads, total.type, sums, ir.Constant(halves, [1] * halves.count)))
+
+
+def _add_byte_products(builder: Any, *values: Any) -> Any:
+    lanes = values[0].type.count
+    words = [builder.bitcast(value, ir.VectorType(_INT, lanes)) for value in values]
+    if not HAS_BYTE_PRODUCTS:  # it is never run, but the tile that names it must compile
+        return values[0]
+    parts = [
+        _byte_products_in_register(builder, *(_lanes(builder, own, [*range(i, i + _BYTE_LANES)]) for own in words))
+        for i in range(0, lanes, _BYTE_LANES)
+    ]
+    while len(parts) > 1:
+        both = ir.Constant(ir.VectorType(_INT, 2 * parts[0].type.count), list(range(2 * parts[0].type.count)))
+        parts = [builder.shuffle_vector(*pair, both) for pair in zip(parts[::2], parts[1::2], strict=True)]
+    return builder.bitcast(parts[0], values[0].type)
+
+
+def _from_integers(builder: Any, vector: Any) -> Any:
+    return builder.sitofp(builder.bitcast(vector, ir.VectorType(_INT, vector.type.count)), vector.type)
+
+
 def _address(context: Any, builder: Any, array: Any, value: Any, index: Any, kind: Any) -> Any:
     """Emit a pointer of the type `kind` to an element of `value`, an array of the Numba type `array`."""
     data = context.make_array(array)(context, builder, value).data
@@ -193,6 +235,35 @@ def _store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
         builder.store(values, _address(context, builder, array, args[0], args[1], stored), align=4)
 
     return types.void(array, types.int64, vector), emit
+
+
+def _store_bytes(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        octets = ir.VectorType(ir.IntType(8), vector.lanes)
+        values = builder.trunc(builder.fptosi(args[2], ir.VectorType(_INT, vector.lanes)), octets)
+        builder.store(values, _address(context, builder, array, args[0], args[1], octets), align=1)
+
+    return types.void(array, types.int64, vector), emit
+
+
+def _store_halves(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words, halves = (ir.VectorType(ir.IntType(bits), vector.lanes) for bits in (32, 16))
+        high = builder.lshr(builder.bitcast(args[2], words), ir.Constant(words, [16] * vector.lanes))
+        builder.store(builder.trunc(high, halves), _address(context, builder, array, args[0], args[1], halves), align=2)
+
+    return types.void(array, types.int64, vector), emit
+
+
+def _halves(typing: Any, array: Any, index: Any) -> Any:
+    vector = _VectorType(types.float32, SINGLES)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words, halves = (ir.VectorType(ir.IntType(bits), SINGLES) for bits in (32, 16))
+        high = builder.load(_address(context, builder, array, args[0], args[1], halves), align=2)
+        return builder.bitcast(builder.shl(builder.zext(high, words), ir.Constant(words, [16] * SINGLES)), vector.llvm)
+
+    return vector(array, types.int64), emit
 
 
 def _store_bits(typing: Any, array: Any, index: Any, flags: Any) -> Any:
@@ -298,6 +369,11 @@ add_product = _lanewise(3, lambda builder, total, a, b: _call(builder, "fmuladd"
 subtract_product = _lanewise(3, lambda builder, total, a, b: _call(builder, "fmuladd", builder.fneg(a), b, total))
 add_common_bits = _lanewise(3, _add_common_bits)
 """``add_common_bits(count, a, b)`` adds the popcount of ``a & b``, whose lanes hold bits rather than numbers."""
+add_byte_products = _lanewise(3, _add_byte_products)
+"""``add_byte_products(total, unsigned, signed)`` adds the four products of each lane's bytes to its 32-bit integer."""
+from_integers = _lanewise(1, _from_integers)
+"""The numbers of lanes that hold the bits of 32-bit integers."""
+rounded = _lanewise(1, lambda builder, a: _call(builder, "rint", a))
 
 # Loads and stores
 singles = _loader(types.float32, SINGLES)
@@ -318,6 +394,12 @@ prefetch = cast(Callable[[NDArray[Any], Any], None], intrinsic(_prefetch))
 """``prefetch(array, index)`` asks the CPU to bring an element into its caches."""
 store = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store))
 """``store(array, index, vector)`` stores all lanes, rounded to the array's type."""
+store_bytes = cast(Callable[[NDArray[np.uint8], Any, Vector], None], intrinsic(_store_bytes))
+"""``store_bytes(array, index, vector)`` stores whole numbers from −128 to 255 as their lowest bytes."""
+store_halves = cast(Callable[[NDArray[np.uint16], Any, Vector], None], intrinsic(_store_halves))
+"""``store_halves(array, index, vector)`` stores the upper 16 bits of each float32, which rounds it towards 0."""
+halves = cast(Callable[[NDArray[np.uint16], Any], Vector], intrinsic(_halves))
+"""``halves(array, index)`` loads `SINGLES` lanes that `store_halves` wrote."""
 fold_into = cast(Callable[[NDArray[np.float32], Any, Vector], None], intrinsic(_fold_into))
 """``fold_into(array, index, vector)`` adds the lanes to the `FOLDED` sums that start at `index`."""
 store_bits = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store_bits))

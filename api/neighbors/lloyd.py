@@ -124,6 +124,8 @@ class Lloyd:
         hardware, comm, space = self._hardware, self.comm, self.part.device_space
         k = centres.shape[0]
         points = Points(centres, hardware.upload(np.broadcast_to(1.0, k)))
+        if not self._backend.wants_neighbours(space, k):
+            return Means(points, hardware.allocate((k, 0), np.float64), hardware.allocate((k, 0), np.int64))
         if k <= self._backend.MAX_SORTED:
             matrix = distance.distances(
                 hardware, space.metric, space.columns, points, points, range(k), self._thread_pool

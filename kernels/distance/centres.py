@@ -118,6 +118,10 @@ class Backend(Protocol):
     MAX_SORTED: int
     """Up to this many centres, a sort of all their distances on the host is the quickest way to their neighbours."""
 
+    def wants_neighbours(self, space: MetricSpace, k: int) -> bool:
+        """Return whether `assign` gains from the lists of `Means`. If not, they may be empty."""
+        ...
+
     def assign(
         self,
         hardware: Hardware,

@@ -1,11 +1,16 @@
+import collections
+
 import numpy as np
 import pytest
 
 from coresift.dispatch.devices import Device
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels import vectors
 from coresift.kernels.distance import Points, centres
+from coresift.kernels.distance.cpu import byte_filter
 from coresift.kernels.distance.host import DevicePoints
+from coresift.kernels.hardware import Cpu
 from coresift.select.diverse.rows import as_metric_rows
 from tests import subsets
 
@@ -53,6 +58,55 @@ def test_steps_at_awkward_sizes(hardware, n, columns, k, kind):
     rows, rng = subsets.rows_for("euclidean", n + k, columns).astype(kind), np.random.default_rng(1)
     first = rows[n:].astype(np.float64)
     check_steps(hardware, rows[:n], first, first + rng.normal(size=first.shape) / 5, first[::-1].copy())
+
+
+def wandering(rows, k, seed=0):
+    """Centres that jump, creep, stand still and change places."""
+    rng = np.random.default_rng(seed)
+    sets = [rows[rng.choice(len(rows), k)].astype(np.float64)]
+    for share in (0.5, 0.1, 0.02, 0, 0.02):
+        moves = rows[rng.choice(len(rows), k)] - sets[-1]
+        sets.append(sets[-1] + share * moves * rng.integers(2, size=(k, 1)))
+    return [*sets, sets[-1][::-1].copy(), sets[-1]]
+
+
+def wide_rows(kind, columns):
+    rng = np.random.default_rng(columns)
+    noise = rng.normal(size=(150, columns))
+    return {
+        "Gaussian": noise.astype(np.float32),
+        "of low rank": noise[:, :3] @ noise[:3] + noise / 20,
+        "in tight, far groups": noise + 1e4 * rng.integers(3, size=(150, 1)),
+        "with ties": np.repeat(rng.integers(2, size=(150, 4)), columns // 4, axis=1).astype(float),
+        "of all sizes": noise * 10.0 ** rng.integers(-30, 1, (150, 1)),
+        "with extreme bytes": np.sign(noise[:, :1]) * (1 + noise / 1000),
+    }[kind]
+
+
+@pytest.mark.parametrize(
+    "kind", ["Gaussian", "of low rank", "in tight, far groups", "with ties", "of all sizes", "with extreme bytes"]
+)
+@pytest.mark.parametrize(("columns", "cache_bytes"), [(100, 2**30), (260, 2**30), (260, 70_000), (260, 0)])
+def test_steps_on_bytes(kind, columns, cache_bytes):
+    rows = wide_rows(kind, columns)
+    check_steps(Cpu(), rows, *wandering(rows, 70), cache_bytes=cache_bytes)
+
+
+@pytest.mark.skipif(not vectors.HAS_BYTE_PRODUCTS, reason="this CPU has no products of bytes")
+def test_bytes_and_carried_bounds_each_settle_most_rows(monkeypatch):
+    left = collections.defaultdict(list)
+    for name in ("_assign_by_bounds", "_assign_by_tile"):
+
+        def counted(*arguments, name=name, kernel=getattr(byte_filter, name)):  # noqa: B008
+            n_left = kernel(*arguments)
+            left[name].append(n_left / len(arguments[2]))
+            return n_left
+
+        monkeypatch.setattr(byte_filter, name, counted)
+    rows = wide_rows("of low rank", 260)
+    check_steps(Cpu(), rows, *wandering(rows, 130)[:6])
+    assert max(left["_assign_by_tile"]) < 0.1
+    assert left["_assign_by_bounds"][0] == 1 > 0.1 > left["_assign_by_bounds"][-1]
 
 
 def test_more_centres_and_columns_than_lanes_move_to_their_means(hardware):

@@ -1,15 +1,19 @@
 """One step of k-means: finds each row's nearest centre, and updates the centres' sums while the rows are in cache.
 
 A row first tries its last centre and that centre's neighbours, which the triangle inequality often proves to be enough
-(Phillips, ALENEX 2002). The other rows go through the filter's tile. Only rows that change centre touch the sums.
+(Phillips, ALENEX 2002). The other rows go through the filter's tile: on bytes if they are wide, and in float32 if they
+are not or if bytes leave too many centres. Only rows that change centre touch the sums.
 """
 
+import functools
+import math
+import operator
 import threading
 
 import numpy as np
 
 from coresift.kernels import vectors as v
-from coresift.kernels.distance import MARGIN, SLACK, MetricSpace, Points
+from coresift.kernels.distance import MetricSpace, Points
 from coresift.kernels.distance.centres import (
     LOW_BITS,
     NO_LABEL,
@@ -19,26 +23,21 @@ from coresift.kernels.distance.centres import (
     Means,
     Membership,
     StepCache,
-    unscale,
 )
-from coresift.kernels.distance.cpu import tile
-from coresift.kernels.distance.cpu.exact import SQEUCLIDEAN, ScaledRows, distance
+from coresift.kernels.distance.cpu import byte_filter, tile
+from coresift.kernels.distance.cpu.choice import choose_centre, squared_distance
+from coresift.kernels.distance.cpu.exact import SQEUCLIDEAN, ScaledRows
 from coresift.kernels.distance.cpu.packing import chunks, filter_seconds, groups_of, panels_of, rows_of
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import Integer, kernel, step
-from coresift.kernels.jobs import spread_range
-from coresift.kernels.masks import lowest_bit
+from coresift.kernels.jobs import ONE_THREAD, spread_range
 from coresift.kernels.types import F32Array, F64Array, I64Array
 
 CACHE_LINE = 64  # bytes
 MAX_PREFETCH_LINES = 16  # that are asked for at once
 CHUNK_FACTOR = 4  # chunks are this much longer than elsewhere: each takes four calls from Python, and is prefetched
-
-
-@step
-def _squared_distance(rows: ScaledRows, row: Integer, centres: ScaledRows, centre: Integer) -> float:
-    return distance(SQEUCLIDEAN, 0, rows, np.uint64(row), centres, np.uint64(centre))
+MAX_SUMS_BYTES = 2**23  # of all threads' copies of the sums: making and adding more takes longer than sharing them
 
 
 @kernel
@@ -57,19 +56,19 @@ def _assign_by_neighbours(
     List the other rows in `undecided`, and return their number.
     """
     size = 0
-    last = np.uint64(neighbour_distances.shape[1] - 1)
+    n_listed = neighbour_distances.shape[1]
     for i in range(len(labels)):
         row = np.uint64(first + i)
         best = own = membership.labels[row]
         if own != NO_LABEL:
-            least = membership.distances[row] = _squared_distance(rows, row, centres, own)
+            least = membership.distances[row] = squared_distance(rows, row, centres, own)
             reach = least * PRUNE_RATIO
-            if neighbour_distances[own, last] > reach or neighbour_distances.shape[1] == len(neighbour_distances):
-                for slot in range(last + np.uint64(1)):
+            if n_listed and (neighbour_distances[own, n_listed - 1] > reach or n_listed == len(neighbour_distances)):
+                for slot in range(np.uint64(n_listed)):
                     if neighbour_distances[own, slot] > reach:
                         break
                     other = np.uint32(neighbours[own, slot])
-                    to_other = least if other == best else _squared_distance(rows, row, centres, other)
+                    to_other = least if other == best else squared_distance(rows, row, centres, other)
                     nearer = (to_other < least) | ((to_other == least) & (other < best))
                     best = other if nearer else best
                     least = min(to_other, least)
@@ -117,29 +116,7 @@ def _assign_by_tile(
             v.store(bounds, panel * PANEL + 4 * padded_k, s4)
             v.store(bounds, panel * PANEL + 5 * padded_k, s5)
         for i, row in enumerate(undecided[group * GROUP : (group + 1) * GROUP]):
-            best, least = np.int64(membership.labels[row]), membership.distances[row]
-            lows = v.singles(bounds, i * padded_k)
-            for at in range(PANEL, padded_k, PANEL):
-                lows = v.minimum(lows, v.singles(bounds, i * padded_k + at))
-            lowest = v.lowest(lows)
-            done = -1  # the centre that the first turn tried
-            for turn in range(2):  # first the centre with the lowest bound, which mostly rules out the rest
-                for at in range(0, padded_k, PANEL):
-                    panel_bounds = v.singles(bounds, i * padded_k + at)
-                    if turn:
-                        lanes = v.as_bits(panel_bounds < least * filter_scale * (1 + MARGIN) + SLACK)
-                    else:
-                        lanes = ~v.as_bits(lowest < panel_bounds)
-                    lanes &= ~(-2 << PANEL - 1)
-                    while lanes and (turn or done < 0):
-                        other = at + lowest_bit(lanes)
-                        lanes &= lanes - 1
-                        if other != best and other != done:
-                            to_other = _squared_distance(rows, row, centres, other)
-                            if best == NO_LABEL or to_other < least or (to_other == least and other < best):
-                                best, least = np.int64(other), to_other
-                        done = done if turn else other
-            labels[row - first], membership.distances[row] = best, least
+            labels[row - first] = choose_centre(rows, row, centres, filter_scale, membership, bounds[i], padded_k)
 
 
 @step
@@ -178,6 +155,10 @@ def _apply_labels(
     return changed
 
 
+def wants_neighbours(space: MetricSpace, k: int) -> bool:
+    return not byte_filter.carries_bounds(len(space.centre), k)
+
+
 def assign(
     hardware: Hardware,
     space: MetricSpace,
@@ -191,38 +172,62 @@ def assign(
     k = len(means.points)
     rows, centres = rows_of(points), rows_of(means.points)
     neighbours = means.neighbour_distances, means.neighbours
-    panels = panels_of(space, means.points, np.arange(k), thread_pool)
-    panel_norms = panels[1].reshape(-1)
-    panel_norms[k:] = np.inf  # so that the filter rules the padding out
-    error_bias, filter_scale = space.error_bias(-1), space.filter_scale
+    by_bytes = None
+    if byte_filter.applies(points.width, k):
+        by_bytes = byte_filter.ByteFilter(space, points, means.points, cache, bool(len(scales)), thread_pool)
+
+    @functools.cache
+    def panels() -> Packed:
+        packed = panels_of(space, means.points, np.arange(k), ONE_THREAD if by_bytes else thread_pool)
+        packed[1].reshape(-1)[k:] = np.inf  # so that the filter rules the padding out
+        return packed
+
+    if not by_bytes:
+        panels()
     shape = 2, k if len(scales) else 0, points.width + 1
-    sums_by_thread: dict[int, FixedPoint] = {}
+    n_copies = np.clip(MAX_SUMS_BYTES // max(8 * math.prod(shape), 1), 1, thread_pool.threads)
+    copies = [(threading.Lock(), np.zeros(shape, np.int64)) for _ in range(n_copies)]
+    copy_of_thread: dict[int, int] = {}
     changed: list[int] = []
 
     def job(first: int, last: int) -> None:
-        thread = threading.get_ident()
-        if thread not in sums_by_thread:
-            sums_by_thread[thread] = np.zeros(shape, np.int64)
-        sums = sums_by_thread[thread]
-        bounds = v.aligned((GROUP, len(panel_norms)), np.float32)
+        lock, sums = copies[copy_of_thread.setdefault(threading.get_ident(), len(copy_of_thread)) % n_copies]
+        bounds = v.aligned((byte_filter.ROWS_AT_ONCE if by_bytes else GROUP, -(-k // PANEL) * PANEL), np.float32)
         for chunk in chunks(first, last, -(-points.width // CHUNK_FACTOR), GROUP):
             labels = np.empty(chunk.stop - chunk.start, np.uint32)
             undecided = np.empty(len(labels), np.int64)
             count = _assign_by_neighbours(rows, chunk.start, centres, *neighbours, membership, labels, undecided)
+            if count and by_bytes:
+                count = by_bytes.assign(chunk.start, undecided[:count], membership, bounds, labels)
             if count:
-                tile_inputs = groups_of(space, points, undecided[:count]), centres, panels, error_bias, filter_scale
-                _assign_by_tile(rows, chunk.start, undecided[:count], *tile_inputs, membership, bounds, labels)
-            changed.append(_apply_labels(rows, chunk.start, space.centre, scales, membership, labels, sums))
+                packed = groups_of(space, points, undecided[:count]), centres, panels()
+                margins = space.error_bias(-1), space.filter_scale
+                _assign_by_tile(rows, chunk.start, undecided[:count], *packed, *margins, membership, bounds, labels)
+            with lock:
+                changed.append(_apply_labels(rows, chunk.start, space.centre, scales, membership, labels, sums))
 
     spread_range(thread_pool, len(points), len(points) * (k + 50) * filter_seconds(points.width) / 2, job)
-    return sum(sums_by_thread.values(), np.zeros(shape, np.int64)), sum(changed)
+    return functools.reduce(operator.iadd, [sums for _, sums in copies]), sum(changed)
+
+
+@kernel
+def _move_to_means(origin: F64Array, sums: FixedPoint, scales: F64Array, previous: F64Array, out: F64Array) -> float:
+    """Write the means, with the bits that `unscale` gives. Return their squared moves, or inf if a cluster is empty."""
+    shift, width = 0.0, np.uint64(len(origin))
+    for centre in range(np.uint64(len(out))):
+        weight = (sums[0, centre, width] + sums[1, centre, width] * 2.0**-LOW_BITS) / scales[1]
+        if weight <= 0:
+            return np.inf
+        for column in range(width):
+            offset = (sums[0, centre, column] + sums[1, centre, column] * 2.0**-LOW_BITS) / scales[0]
+            out[centre, column] = origin[column] + offset / weight
+        shift += squared_distance((out, scales), centre, (previous, scales), centre)
+    return shift
 
 
 def move_centres(
     hardware: Hardware, space: MetricSpace, sums: FixedPoint, scales: F64Array, previous: F64Array
 ) -> tuple[F64Array, float] | None:
-    offsets, weights = unscale(sums, scales)
-    if weights.min() <= 0:
-        return None
-    means = space.centre + offsets / weights[:, None]
-    return means, float(((means - previous) ** 2).sum())
+    means = np.empty(previous.shape)
+    shift = _move_to_means(space.centre, sums, scales, previous, means)
+    return (means, shift) if shift < math.inf else None

@@ -14,6 +14,7 @@ from coresift.kernels.vectors import Vector
 
 GROUP = 6  # `sums` spells out one accumulator for each row of a group
 PANEL = v.SINGLES
+BYTES = -1  # in place of a metric: each number holds four bytes, and a sum the bits of their integer inner product
 
 Packed = tuple[F32Array, F32Array]
 """The fields of `Panels`: values as ``(panels, columns, PANEL)`` or ``(groups, GROUP, columns)``, and norms."""
@@ -74,6 +75,8 @@ def transpose(groups: Packed, count: int, out: Packed) -> None:
 @step
 def _add(metric: int, total: Vector, a: float, b: Vector) -> Vector:
     """Add one column to the sums of a row with a panel."""
+    if metric == BYTES:
+        return v.add_byte_products(total, b, a)
     if metric <= HAVERSINE:
         return v.subtract_product(total, b, a)
     if metric == MANHATTAN:

@@ -51,6 +51,10 @@ MAX_GRID_ROWS = 65535  # CUDA's limit on gridDim.y
 ROW_BYTES = 52  # beside a packed row of a block: its norm, and the group and sums of swaps for two batches of rows
 
 
+def wants_neighbours(space: MetricSpace, k: int) -> bool:
+    return True
+
+
 def programs() -> list[Program]:
     return [*map(program_for, Metric), *map(arcs.program, Metric), centres.PROGRAM]
 
