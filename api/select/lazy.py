@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels.gain import CandidatePool, StepLimits
-from coresift.kernels.gain.host import Oracle
+from coresift.kernels.gain.host import Contest, Oracle
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.constraints import Constraints
@@ -138,15 +138,20 @@ class LazyGreedy:
                 slots = ranking.top(count)
         return slots
 
-    def _refresh(self, ranking: Ranking, slots: I64Array, exactly: bool, to_beat: float = CLOSED) -> None:
-        """Raise some bounds to the level filtered or, if `exactly`, exact. Scores below `to_beat` may stay loose."""
+    def _refresh(
+        self, ranking: Ranking, slots: I64Array, exactly: bool, to_beat: float = CLOSED, count: int = 1
+    ) -> None:
+        """Raise some bounds to the level filtered or, if `exactly`, exact.
+
+        Filtered ones need be tight only for the `count` highest scores that reach `to_beat`.
+        """
         indices = ranking.indices[slots]
         if exactly:
             gains = self.oracle.gains(self._candidates[indices], self._thread_pool)
             self._levels[indices] = self._filtered_level + 1
         else:
-            floors = to_beat * self._divisors[indices]
-            bounds, is_exact = self.oracle.bounds_above(self._candidates[indices], floors, self._thread_pool)
+            contest = Contest(self._divisors[indices], to_beat, count)
+            bounds, is_exact = self.oracle.leading_bounds(self._candidates[indices], contest, self._thread_pool)
             gains = np.where(is_exact, bounds, np.minimum(bounds, self._gains[indices]))
             self._levels[indices] = self._filtered_level + is_exact
         self._gains[indices] = gains
@@ -174,7 +179,8 @@ class LazyGreedy:
                 fresh_scores = scores[levels >= filtered]
                 to_beat = fresh_scores[highest(fresh_scores, count)].min() if len(fresh_scores) >= count else CLOSED
                 wanted = max(int(np.count_nonzero(scores[stale] >= to_beat)), batch)
-                self._refresh(ranking, top[stale[highest(scores[stale], wanted)]], exactly=False, to_beat=to_beat)
+                slots = top[stale[highest(scores[stale], wanted)]]
+                self._refresh(ranking, slots, exactly=False, to_beat=to_beat, count=count)
                 if wanted >= len(stale):
                     width *= GROWTH
             else:

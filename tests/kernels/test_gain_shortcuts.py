@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import coresift as cs
 from coresift.kernels.gain.cpu import clumps, stored
+from coresift.kernels.gain.host import Contest
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.jobs import ONE_THREAD
 from tests import subsets
@@ -52,7 +53,7 @@ def test_clumps_bound_gains_from_above_and_tightly_above_the_floor(name, n, unit
     expected = true_gains(f, subsets.distances(demand, candidates, name), weights, everyone[:n_picks])
     whole = f.max_distance * weights.sum()
     for floor in (np.inf, 1.1 * np.median(expected), -np.inf):
-        found, _ = oracle.bounds_above(everyone, np.full(60, floor), ONE_THREAD)
+        found, _ = oracle.leading_bounds(everyone, Contest(np.ones(60), floor, n_winners=60), ONE_THREAD)
         assert (found >= expected - 1e-13 * whole).all()
         assert (found <= np.maximum(floor, expected + 1e-4 * whole)).all()
     assert oracle.scans == 0 or n == 5
@@ -62,10 +63,10 @@ def test_clumps_alone_rule_out_most_candidates():
     rows = np.random.default_rng(0).random((8000, 2))
     oracle, some = oracle_of(cs.FacilityLocation(rows), 8000), np.arange(300)
     oracle.extend(np.arange(300, 303), ONE_THREAD)
-    best = oracle.gains(some, ONE_THREAD).max()
-    tight, _ = oracle.bounds_above(some, np.full(300, -np.inf), ONE_THREAD)
-    found, _ = oracle.bounds_above(some, np.full(300, best), ONE_THREAD)
-    assert (found > tight * 1.0001).mean() > 0.7
+    gains = oracle.gains(some, ONE_THREAD)
+    found, _ = oracle.leading_bounds(some, Contest(np.ones(300)), ONE_THREAD)
+    assert found.max() == pytest.approx(gains.max(), 1e-4)
+    assert (found > gains * 1.001).mean() > 0.7
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,7 @@ def test_clumps_alone_rule_out_most_candidates():
 )
 def test_scans_take_over_where_clumps_would_be_loose(rows, options):
     oracle = oracle_of(cs.FacilityLocation(rows, **options), 300)
-    oracle.bounds_above(np.arange(300), np.zeros(300), ONE_THREAD)
+    oracle.leading_bounds(np.arange(300), Contest(np.ones(300)), ONE_THREAD)
     assert oracle.scans == 300
 
 
@@ -96,6 +97,16 @@ def test_stored_distances_give_the_bounds_of_a_scan(name):
         np.testing.assert_allclose(found[~is_exact], expected[~is_exact], 1e-5)
         np.testing.assert_allclose(*(each.gains(np.array(asked), ONE_THREAD) for each in (oracle, plain)), 1e-12)
     assert oracle._on_device.stored._size == 220
+
+
+def test_a_symmetric_matrix_is_mirrored():
+    f, everyone = cs.FacilityLocation(subsets.rows_for("", 2 * stored.BAND + 41, stored.MIN_WIDTH)), np.arange(809)
+    oracle, plain = oracle_of(f, 800), oracle_of(f, 0)
+    for picks, asked in [([], everyone[::20]), ([], everyone[::-1]), ([3], everyone)]:
+        for each in (oracle, plain):
+            each.extend(np.array(picks, np.int64), ONE_THREAD)
+        np.testing.assert_allclose(*(each.bounds(asked, ONE_THREAD)[0] for each in (oracle, plain)), 1e-4, 0.1)
+    assert np.array_equal(oracle._on_device.stored._slots, everyone)
 
 
 @pytest.mark.parametrize("columns", [2, stored.MIN_WIDTH])

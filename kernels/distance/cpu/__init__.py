@@ -18,6 +18,7 @@ from coresift.kernels.distance.cpu import buckets, exact, nearest
 from coresift.kernels.distance.cpu.arcs import find_arcs as find_arcs
 from coresift.kernels.distance.cpu.means import assign as assign
 from coresift.kernels.distance.cpu.means import move_centres as move_centres
+from coresift.kernels.distance.cpu.means import wants_neighbours as wants_neighbours
 from coresift.kernels.distance.cpu.packing import chunks, exact_seconds, filter_seconds, groups_of, panels_of, rows_of
 from coresift.kernels.distance.cpu.pools import greedy_kernel
 from coresift.kernels.distance.cpu.swaps import swap_bounds as swap_bounds

@@ -40,6 +40,7 @@ ERROR = 2.0**-20  # covers the roundings of a distance in units of the radius, a
 SUM_ERROR = 2.0**-16  # of a run's sum, which has up to 128 terms in a lane
 MIN_DISTANCE = 2.0**-10  # in units of the radius. If rows are typically nearer, `ERROR` makes the bounds loose
 N_PROBES = 255  # rows whose medians say what is typical
+SPAN = 3  # times the median distance from the middle: few pairs are farther apart
 MAX_ARC = 0.9  # in radians: beyond it, three terms of the arcsine's series fall short by over 0.03%
 MAX_THRESHOLD = 16  # in the units of φ, where no distance passes 4. Larger ones would swamp the distances
 MIN_WEIGHT = 2.0**-60  # of the greatest, so that no product underflows
@@ -183,7 +184,8 @@ def _curve(space: MetricSpace) -> tuple[Curve, float]:
 
 
 def _coordinates(space: MetricSpace, points: Points, rows: I64Array) -> F32Array:
-    return np.asarray((points.rows[rows] * points.scale[rows, None] - space.centre) / space.radius, np.float32)
+    columns = points.rows.take(rows, axis=0).T * points.scale.take(rows)  # NumPy is slow along a short last axis
+    return np.ascontiguousarray(((columns - space.centre[:, None]) / space.radius).T, np.float32)
 
 
 def _in_lines(fields: F64Array, n_lines: int, padding: list[float]) -> F32Array:
@@ -250,7 +252,8 @@ class ClumpBounds:
     def update(self) -> bool:
         thresholds = self._problem.state * self._per_cost
         most, typical = thresholds.max(), float(np.median(thresholds[self._probes]))
-        is_far = self._problem.space.metric == Metric.HAVERSINE and most * self._problem.space.radius > MAX_ARC
+        arc = min(most, SPAN * self._extent) * self._problem.space.radius
+        is_far = self._problem.space.metric == Metric.HAVERSINE and arc > MAX_ARC
         is_fine = min(typical**0.5 if self._curve[1] else typical, self._extent) < MIN_DISTANCE
         if is_far or is_fine or not most <= MAX_THRESHOLD:
             return False

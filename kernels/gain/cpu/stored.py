@@ -19,6 +19,9 @@ MIN_WIDTH = 96  # for fewer columns, the tile is nearly as fast as main memory
 MAX_BYTES = 2**31
 READ_SECONDS = 3e-10  # of one core, for a stored distance
 NO_SLOT = -1
+WHOLE_SHARE = 1 / 8  # of a symmetric matrix's rows. If more are asked for, all will be, and half of the work does
+BAND = 2 * CHUNK  # rows of a symmetric matrix that are computed together, up to the diagonal
+MIRRORED = 32  # rows and columns that are transposed together. It divides `BAND`
 
 
 @functools.cache
@@ -73,6 +76,31 @@ def _scan(
             out[1][block, i], out[2][block, i] = v.total(total), count
 
 
+def _store(
+    problem: DeviceProblem, candidates: I64Array, n_rows: int, error_bias: float, out: F32Array, thread_pool: ThreadPool
+) -> None:
+    """Write the candidates' filtered distances to at least the first `n_rows` demand rows."""
+    packed, panels = groups_of(problem.space, problem.candidates, candidates), tuple(problem.panels)
+    store_tiles = _store_kernel(int(problem.space.metric))
+    n_tiles = -(-n_rows // PANEL) * -(-len(candidates) // CHUNK)
+    seconds = len(candidates) * n_rows * filter_seconds(problem.demand.width)
+    spread_range(thread_pool, n_tiles, seconds, lambda *tiles: store_tiles(error_bias, packed, panels, *tiles, out))
+
+
+@kernel
+def _mirror(matrix: F32Array, n: int, first: int, last: int) -> None:
+    """Fill the strips of rows from `first` up to `last` to the right of their band, and zero their padding."""
+    for top in range(first * MIRRORED, last * MIRRORED, MIRRORED):
+        bottom = min(top + MIRRORED, n)
+        for left in range((top // BAND + 1) * BAND, n, MIRRORED):
+            for row in range(np.uint64(top), np.uint64(bottom)):
+                for column in range(np.uint64(left), np.uint64(min(left + MIRRORED, n))):
+                    matrix[row, column] = matrix[column, row]
+        for row in range(top, bottom):
+            for column in range(n, matrix.shape[1]):
+                matrix[row, column] = 0
+
+
 class StoredDistances:
     """A row of filtered distances for each candidate that was scanned, up to `capacity` of them."""
 
@@ -80,23 +108,35 @@ class StoredDistances:
         self._matrix = v.aligned((capacity + GROUP, problem.panels.norms.size), np.float32)  # the tile writes groups
         self._slots = np.full(len(problem.candidates), NO_SLOT)
         self._size = 0
+        self._is_square = problem.candidates is problem.demand and capacity == len(problem.demand)
 
     def admit(self, problem: DeviceProblem, candidates: I64Array, error_bias: float, thread_pool: ThreadPool) -> bool:
         """Compute the rows that are missing. Return False if there is no room for them."""
         new = candidates[self._slots[candidates] == NO_SLOT]
-        if self._size + len(new) + GROUP > len(self._matrix):
+        n = len(self._slots)
+        if len(new) and self._is_square and self._size + len(new) > n * WHOLE_SHARE:
+            self._fill_square(problem, error_bias, thread_pool)
+        elif self._size + len(new) + GROUP > len(self._matrix):
             return False
-        if len(new):
-            packed, panels = groups_of(problem.space, problem.candidates, new), tuple(problem.panels)
-            store_tiles, out = _store_kernel(int(problem.space.metric)), self._matrix[self._size :]
-            n_tiles = len(panels[0]) * -(-len(new) // CHUNK)
-            seconds = len(new) * len(problem.demand) * filter_seconds(problem.demand.width)
-            spread_range(
-                thread_pool, n_tiles, seconds, lambda *tiles: store_tiles(error_bias, packed, panels, *tiles, out)
-            )
+        elif len(new):
+            _store(problem, new, len(problem.demand), error_bias, self._matrix[self._size :], thread_pool)
             self._slots[new] = self._size + np.arange(len(new))
             self._size += len(new)
         return True
+
+    def _fill_square(self, problem: DeviceProblem, error_bias: float, thread_pool: ThreadPool) -> None:
+        """Compute the lower triangle, and mirror it."""
+        n, matrix = len(self._slots), self._matrix
+        self._slots[:], self._size = NO_SLOT, 0  # in case this is interrupted
+        for first in range(0, n, BAND):
+            last = min(first + BAND, n)
+            _store(problem, np.arange(first, last), last, error_bias, matrix[first:], thread_pool)
+
+        def mirror(first: int, last: int) -> None:
+            _mirror(matrix, n, first, last)
+
+        spread_range(thread_pool, -(-n // MIRRORED), n * n * READ_SECONDS, mirror)
+        self._slots, self._size = np.arange(n), n
 
     def scan(
         self,
@@ -117,5 +157,7 @@ def distance_store(problem: DeviceProblem, n_candidates: int, free_bytes: int) -
     """Return a store for so many candidates, if it pays and fits."""
     if problem.panels.norms is None or problem.demand.width < MIN_WIDTH or not n_candidates:
         return None
+    if problem.candidates is problem.demand and 4 * n_candidates > 3 * len(problem.demand):
+        n_candidates = len(problem.demand)  # a few more rows make the matrix symmetric
     needed = 4 * (n_candidates + GROUP) * problem.panels.norms.size + 8 * len(problem.candidates)
     return StoredDistances(problem, n_candidates) if needed <= min(free_bytes, MAX_BYTES) else None

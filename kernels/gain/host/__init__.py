@@ -5,6 +5,7 @@ They are written once, over `kernels.gain.Backend`. This file has their base cla
 
 import abc
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,15 @@ from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.types import F64Array, I64Array
 
 MAX_POOLED_LENGTH = 4096  # entries: a longer list is read faster in a batch on all threads than by `greedy_steps`
+
+
+class Contest(NamedTuple):
+    """Of some candidates, the `n_winners` with the highest scores win, if those reach `to_beat`."""
+
+    divisors: F64Array
+    """A candidate's score is its gain divided by this."""
+    to_beat: float = -np.inf
+    n_winners: int = 1
 
 
 class Oracle(abc.ABC):
@@ -52,10 +62,10 @@ class Oracle(abc.ABC):
         """Return tight upper bounds on the gains, and which of them are exact."""
         return self.gains(candidates, thread_pool), np.ones(len(candidates), np.bool_)
 
-    def bounds_above(
-        self, candidates: I64Array, floors: F64Array, thread_pool: ThreadPool
+    def leading_bounds(
+        self, candidates: I64Array, contest: Contest, thread_pool: ThreadPool
     ) -> tuple[F64Array, NDArray[np.bool_]]:
-        """As `bounds`, except that one which is below its floor need not be tight."""
+        """As `bounds`, except that only those which may win the `contest` need be tight."""
         return self.bounds(candidates, thread_pool)
 
     def estimates(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:

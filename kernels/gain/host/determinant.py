@@ -23,7 +23,8 @@ from coresift.kernels.vectors import aligned_zeros
 BATCH_ENTRIES = 2**21  # the most entries of rows, picks times candidates, that a batch holds
 ENTRY_BYTES = 32  # so that a batch takes at most a quarter of the memory
 FACTOR_BYTES = 32  # for each entry of the factor, counting the copies that exist while it grows
-KEPT_SHARE = 0.25  # of the memory, for the kept rows; and half as much again while they grow
+KEPT_SHARE = 0.25  # of the memory, for the kept rows; and as much again while they grow
+KEPT_GROWTH = 4  # so that copying them costs little
 MAX_KEPT_BYTES = 2**31
 INDEFINITE = 1e-4  # of the largest diagonal entry: a residual further below 0 is not the rounding of float32 input
 
@@ -89,7 +90,7 @@ class DeterminantOracle(Oracle):
     def _make_room(self) -> None:
         """Let the kept rows hold an entry for each pick, if memory allows."""
         old = self._kept.entries
-        n_slabs = min(max(2 * old.shape[0], -(-len(self._picks) // SLAB)), self._max_slabs)
+        n_slabs = min(max(KEPT_GROWTH * old.shape[0], -(-len(self._picks) // SLAB)), self._max_slabs)
         if len(self._picks) <= SLAB * old.shape[0] or n_slabs == old.shape[0]:
             return
         try:

@@ -25,7 +25,7 @@ from coresift.kernels.gain import (
     StepLimits,
     get_backend,
 )
-from coresift.kernels.gain.host import MAX_POOLED_LENGTH, Oracle, OracleFactory
+from coresift.kernels.gain.host import MAX_POOLED_LENGTH, Contest, Oracle, OracleFactory
 from coresift.kernels.gain.host.arena import Arena
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
@@ -43,6 +43,7 @@ MAX_BATCH = 384
 LIST_SHARES = 4  # a list may take this many times an even share of the arena, since most candidates never get one
 # Quick bounds cost a pass over the rows for each pick, and lists a scan for each candidate.
 CANDIDATES_PER_QUICK_PICK = 100
+SAMPLE_STRIDES = 256, 16  # samples of a batch raise the score to beat, so that few bounds need be tight
 
 CELL_BYTES = BLOCK // 8 + 40  # the marks, sums and counts of one candidate in one block
 ROW_BYTES = 32  # of an oracle's state, for each demand row and each candidate
@@ -221,15 +222,21 @@ class FacilityOracle(Oracle):
             del marks
         return gains, exact
 
-    def bounds_above(
-        self, candidates: I64Array, floors: F64Array, thread_pool: ThreadPool
+    def leading_bounds(
+        self, candidates: I64Array, contest: Contest, thread_pool: ThreadPool
     ) -> tuple[F64Array, NDArray[np.bool_]]:
         if self._quick and self._quick_for != self._n_picks:
             self._quick_for = self._n_picks
             self._is_quick = self._n_picks < self._quick_until and self._quick.update()
-        if self._quick and self._is_quick:
-            return self._quick.bounds(candidates, floors, thread_pool), np.zeros(len(candidates), np.bool_)
-        return self.bounds(candidates, thread_pool)
+        if not self._quick or not self._is_quick:
+            return self.bounds(candidates, thread_pool)
+        divisors, to_beat, count = contest
+        for stride in SAMPLE_STRIDES:
+            if len(sample := candidates[::stride]) > 2 * count:
+                own = divisors[::stride]
+                scores = self._quick.bounds(sample, to_beat * own, thread_pool) / own
+                to_beat = max(to_beat, np.partition(scores, -count)[-count])
+        return self._quick.bounds(candidates, to_beat * divisors, thread_pool), np.zeros(len(candidates), np.bool_)
 
     def gains(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         gains, has_list = self._list_gains(candidates, thread_pool)
