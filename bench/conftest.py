@@ -20,6 +20,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--data", type=Path, help="a folder with graphs/, points/, ratings/ and sets/; else all is generated"
     )
+    parser.addoption("--embeddings", type=Path, help="a .npy file of real embeddings, in float32")
     parser.addoption("--threads", type=int, default=2, help="for coresift and for each peer")
     parser.addoption("--whole", action="store_true", help="let the slowest peers run too")
     parser.addoption("--scheduler", help="time the workers of this Dask scheduler, rather than local ones")

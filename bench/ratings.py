@@ -53,6 +53,17 @@ def generated(users, items, count, seed=0):
 
 
 @functools.lru_cache(1)
+def gowalla(folder):
+    """Return the training and the test matrix, of ones."""
+    if folder is None:
+        return [half.to_sparse().sign() for half in cs.split(load("generated-100k", None))]
+    halves = (cs.read_ratings(folder / "ratings" / "gowalla" / f"{half}.txt.gz") for half in ("train", "test"))
+    pairs = [half.to_arrays()[:2] for half in halves]
+    shape = tuple(1 + ids.max() for ids in pairs[0])
+    return [scipy.sparse.csr_matrix((np.ones(len(ids[0]), np.float32), ids), shape) for ids in pairs]
+
+
+@functools.lru_cache(1)
 def load(name, folder):
     if name in SHAPES:
         return cs.Ratings.from_sparse(generated(*SHAPES[name]))

@@ -1,5 +1,7 @@
 """Benchmark rows and sets: public files from a folder, or generated ones of the same shape."""
 
+import gzip
+
 import numpy as np
 import scipy.sparse
 
@@ -16,6 +18,22 @@ def clustered(n, columns, clusters=100, seed=0):
 
 def gaussian(n, columns, seed=0):
     return np.random.default_rng(seed).standard_normal((n, columns), np.float32)
+
+
+def like_embeddings(n, columns, seed=0):
+    """Unit rows in topics of 200, which vary as much as the rows within them. The i-th component's variance is 1 / i."""
+    rng, spectrum = np.random.default_rng(seed), np.arange(1, columns + 1, dtype=np.float32) ** -0.5
+    rows = rng.standard_normal((n, columns), np.float32)
+    rows += rng.standard_normal((n // 200, columns), np.float32)[rng.integers(n // 200, size=n)]
+    rows = rows * spectrum @ np.linalg.qr(rng.standard_normal((columns, columns)))[0].astype(np.float32)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def mnist(folder):
+    if folder is None:
+        return None
+    pixels = gzip.decompress((folder / "images" / "t10k-images-idx3-ubyte.gz").read_bytes())
+    return np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 784).astype(np.float32)
 
 
 def letter(folder):

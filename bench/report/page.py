@@ -12,6 +12,7 @@ FAMILIES = {
     "diverse": "Diversity",
     "cluster": "Clusters",
     "recommend": "Recommendations",
+    "wide": "Wide rows, large k and many factors",
     "edges": "Passes over edges",
     "shards": "From shards",
     "host": "The host's share of a call on a GPU",

@@ -10,7 +10,7 @@ from coresift.kernels.als import Blocks, Catalogue, NormalEquations
 from coresift.kernels.als.cpu import cholesky
 from coresift.kernels.als.cpu import conjugate_gradient as cg
 from coresift.kernels.als.cpu.ranking import Ranker
-from coresift.kernels.als.cpu.tile import HEIGHT
+from coresift.kernels.als.cpu.tile import HEIGHT, in_panels
 from coresift.kernels.als.host import RowRange, Segments, cache_order, row_seconds, split_long_rows
 from coresift.kernels.als.starts import RandomStart
 from coresift.kernels.hardware import Hardware, ThreadPool
@@ -81,12 +81,12 @@ class Solver:
 
     def solve(self, gram: F64Array, other: F32Array, start: F32Array, thread_pool: ThreadPool) -> F32Array:
         equations = self._equations
-        padded_gram = aligned_zeros((len(gram), equations.width), np.float32 if equations.cg_steps else np.float64)
-        padded_gram[:, : len(gram)] = gram
         out = aligned((self._rows.n, equations.width), np.float32)
         if equations.cg_steps:
-            self._solve_by_cg(padded_gram, other, start, thread_pool, out)
+            self._solve_by_cg(in_panels(gram, equations.width), other, start, thread_pool, out)
         else:
+            padded_gram = aligned_zeros((len(gram), equations.width), np.float64)
+            padded_gram[:, : len(gram)] = gram
             self._solve_by_cholesky(padded_gram, other, thread_pool, out)
         return out
 
@@ -171,11 +171,12 @@ def gram(hardware: Hardware, factors: F32Array, columns: int, blocks: Blocks, th
     jobs = min(1 << (wanted.bit_length() - 1), n_blocks)
     blocks_per_job = n_blocks // jobs
     sums = np.empty((jobs, columns, columns))
+    pitch = stride | HEIGHT  # an odd number of cache lines, or a column's lines would all fall into a few sets
 
     def job(number: int) -> None:
         stack = aligned_zeros((blocks_per_job.bit_length(), stride, stride), np.float64)
         own_bounds = bounds[number * blocks_per_job : (number + 1) * blocks_per_job + 1]
-        cholesky.gram(factors, own_bounds, aligned((cholesky.GATHERED, stride), np.float64), stack)
+        cholesky.gram(factors, own_bounds, aligned((cholesky.GATHERED, pitch), np.float64), stack)
         sums[number] = stack[0, :columns, :columns]
 
     thread_pool.spread(job, jobs)

@@ -129,7 +129,9 @@ def _form(problem: HalfStep, begin: int, end: int, stride: int, scratch: Scratch
                     y = v.where(is_unknown < 0.5, target, y)
                 v.store(gathered, i * stride + k, y)
         for top in range(0, stride, HEIGHT):
-            add_tiles((weighted, top, 1, stride), (gathered, stride), depth, top, stride, (out, top * stride))
+            add_tiles(
+                (weighted, top, 1, stride), (gathered, stride, 1), depth, top, stride, (out, top * stride, stride)
+            )
     for i in range(0 if equations.implicit else stride):
         pinned = np.uint64(equations.pinned)
         out[np.uint64(stride), np.uint64(i)] = out[min(np.uint64(i), pinned), max(np.uint64(i), pinned)]
@@ -185,7 +187,9 @@ def _eliminate(n: int, stride: int, scratch: Scratch) -> None:
     # Factorise, a band of HEIGHT rows at a time, and substitute forward on the way.
     for top in range(0, n, HEIGHT):
         if top:
-            add_tiles((multipliers, top, 1, stride), (matrix, stride), top, top, used, (matrix, top * stride))
+            add_tiles(
+                (multipliers, top, 1, stride), (matrix, stride, 1), top, top, used, (matrix, top * stride, stride)
+            )
         for i in range(top, min(top + HEIGHT, n)):
             for j in range(top, used, HEIGHT):
                 row = v.line(matrix, i * stride + j)
@@ -276,7 +280,7 @@ def gram(factors: F32Array, bounds: I64Array, gathered: F64Array, stack: F64Arra
 
     The stack works as a binary counter does: each trailing 1 of a block's number is a pair to add.
     """
-    stride = gathered.shape[1]
+    stride, pitch = stack.shape[2], gathered.shape[1]
     level = 0
     for block in range(len(bounds) - 1):
         _clear(stack[level], stride, stride)
@@ -284,10 +288,10 @@ def gram(factors: F32Array, bounds: I64Array, gathered: F64Array, stack: F64Arra
             depth = min(GATHERED, bounds[block + 1] - first)
             for i in range(depth):
                 for k in range(0, stride, HEIGHT):
-                    v.store(gathered, i * stride + k, v.doubles(factors, (first + i) * factors.shape[1] + k))
+                    v.store(gathered, i * pitch + k, v.doubles(factors, (first + i) * factors.shape[1] + k))
             for top in range(0, stride, HEIGHT):
-                band = stack[level], top * stride
-                add_tiles((gathered, top, 1, stride), (gathered, stride), depth, top, stride, band)
+                band = stack[level], top * stride, stride
+                add_tiles((gathered, top, 1, pitch), (gathered, pitch, 1), depth, top, stride, band)
         carries = block
         while carries & 1:
             for i in range(stride):

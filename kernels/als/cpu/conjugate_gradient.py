@@ -37,6 +37,7 @@ class HalfStep(NamedTuple):
     ridges: F32Array
     """`NormalEquations.ridge_table`, with its last row times `shrink`."""
     gram: F32Array
+    """From `tile.in_panels`."""
     other: F32Array
     """The fixed side's factors, y."""
 
@@ -150,7 +151,8 @@ def _multiply_by_gram(shape: Shape, problem: HalfStep, p: F32Array, q: F32Array)
     width = _widths(shape)[1]
     for k in range(0, HEIGHT * width, LANES):
         v.store(q, k, v.zeros(q))
-    add_tiles((p, 0, width, 1), (problem.gram, width), len(problem.gram), 0, len(problem.gram), (q, 0))
+    _, size, lanes = problem.gram.shape
+    add_tiles((p, 0, width, 1), (problem.gram, lanes, size), size, 0, size, (q, 0, width))
 
 
 @step
