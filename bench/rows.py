@@ -21,7 +21,7 @@ def gaussian(n, columns, seed=0):
 
 
 def like_embeddings(n, columns, seed=0):
-    """Unit rows in topics of 200, which vary as much as the rows within them. The i-th component's variance is 1 / i."""
+    """Unit rows in topics of 200, which vary as much as the rows in them. Component i has the variance 1 / i."""
     rng, spectrum = np.random.default_rng(seed), np.arange(1, columns + 1, dtype=np.float32) ** -0.5
     rows = rng.standard_normal((n, columns), np.float32)
     rows += rng.standard_normal((n // 200, columns), np.float32)[rng.integers(n // 200, size=n)]

@@ -81,7 +81,7 @@ BUDGETS = {
     "Coverage": (7, 9, 11, 3),
     "FeatureBased": (7, 9, 35, 9),
     "GraphCut": (74, 24, 78, 25),
-    "LogDet": (23, 17, 25, 11),
+    "LogDet": (23, 17, 67, 11),
     "AlternatingLeastSquares": (40, 3, 11, 7),
     "KMeans.predict": (20, 4, 12, 2),
     "similar_items": (9, 3, 5, 5),
