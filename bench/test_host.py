@@ -78,6 +78,7 @@ def test_als(figure, shuffled):
     measure(figure, work, lambda: cs.ImplicitALS(128).fit(given), 5)
 
 
+@pytest.mark.filterwarnings("ignore:Number of distinct clusters")  # labels that are all 0
 @pytest.mark.parametrize("title", ["components", "triangles", *ONE_STEP])
 def test_job(figure, title):
     job = JOBS[title]

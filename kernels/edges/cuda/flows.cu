@@ -58,6 +58,7 @@ flow(const u32* tails, const u32* heads, const double* weights, u32 weighted, u6
 }
 
 // Turns sums into ranks, which go over the previous ones. `totals` gain the change, and the dangling rank.
+// Inexact products are kept from fusing with sums, so that the ranks have the CPU's bits.
 // Threads: a grid-stride loop over the vertices, so that few warps add to the totals.
 // Bound by: 56 bytes for each vertex.
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -65,10 +66,10 @@ update_ranks(Interval s, const double* ranks, double* previous, double damping, 
     u64 change = 0, new_dangling_rank = 0;
     for (u64 v = thread_id(); v < s.size; v += (u64)gridDim.x * THREADS) {
         const u64 own = s.uniform ? 0 : v;
-        const double arrived = (double)(i64)s.sums[v] * (1 / UNIT) + dangling_rank * s.dangling[own];
-        double rank = damping * arrived + (1 - damping) * s.restart[own];
+        const double arrived = (double)(i64)s.sums[v] * (1 / UNIT) + __dmul_rn(dangling_rank, s.dangling[own]);
+        double rank = __dmul_rn(damping, arrived) + __dmul_rn(1 - damping, s.restart[own]);
         change += (u64)__double2ll_rn(fabs(rank - ranks[v]) * UNIT);
-        rank += momentum * (rank - previous[v]);
+        rank += __dmul_rn(momentum, rank - previous[v]);
         if (s.inverse_strengths[v] == 0) new_dangling_rank += (u64)__double2ll_rn(rank * UNIT);
         previous[v] = rank;
         s.shares[v] = rank * s.inverse_strengths[v];

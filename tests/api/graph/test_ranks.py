@@ -29,7 +29,9 @@ def test_a_dead_ends_rank_goes_to_the_restart_vertex(device):
 def test_networkx_s_values(device, directed, weighted):
     g = skewed_graph(60, 300, directed, weighted)
     expected = nx.pagerank(to_networkx(g), tol=1e-14, max_iter=999)
-    assert np.abs(cs.pagerank(g, device=device) - list(expected.values())).sum() < 1e-6
+    found = cs.pagerank(g, device=device)
+    assert np.abs(found - list(expected.values())).sum() < 1e-6
+    np.testing.assert_array_equal(found, cs.pagerank(g, device="cpu"))
 
 
 @pytest.mark.parametrize("directed", [False, True])
