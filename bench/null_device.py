@@ -46,6 +46,9 @@ class NullArray(np.lib.mixins.NDArrayOperatorsMixin):
         samples = [np.empty(0, each.dtype) if isinstance(each, NullArray) else each for each in arguments]
         return NullArray(shape, ufunc(*samples).dtype, self._meter)
 
+    def __array_function__(self, function, types, arguments, options):
+        return self.__array_ufunc__(np.positive, "__call__", self) if function is np.copy else NotImplemented
+
     def set(self, array):
         self._meter.bytes_up += array.nbytes
 
@@ -64,6 +67,7 @@ class NullDevice:
         runtime = SimpleNamespace(
             getDeviceCount=lambda: 1, getDeviceProperties=lambda _: PROPERTIES, memGetInfo=lambda: (MEMORY, MEMORY)
         )
+        runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, runtime.deviceGetAttribute = 87, lambda *_: 2
         self.cuda = SimpleNamespace(runtime=runtime, Device=contextlib.nullcontext, get_current_stream=lambda: stream)
         self.cuda.alloc_pinned_memory = lambda size: np.empty(size, np.uint8)
         self.cuda.Event = lambda **_: SimpleNamespace(record=lambda: None, synchronize=lambda: None)

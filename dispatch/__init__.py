@@ -8,7 +8,9 @@ import contextlib
 import logging
 from typing import Any
 
-from coresift.dispatch.devices import Device, choose_device
+from coresift.dispatch.costs import Profile
+from coresift.dispatch.devices import Device, Job, choose_device
+from coresift.dispatch.kept import Kept
 from coresift.dispatch.local import LocalExecutor
 from coresift.dispatch.parts import Recipe, to_dask
 from coresift.dispatch.settings import Settings
@@ -24,6 +26,9 @@ def open_executor(
     families: tuple[str, ...] = (),
     device_id: int | None = None,
     divisible: int = 0,
+    *,
+    profile: Profile = Profile(),  # noqa: B008
+    kept: Kept | None = None,
 ) -> Executor:
     """Choose where a job runs, log the choice, and return an executor that the caller must close.
 
@@ -39,16 +44,20 @@ def open_executor(
         The GPU that already holds its data, if any. Under ``device="auto"``, a local job stays there.
     divisible
         The bytes that it needs beside `gpu_bytes`, which several GPUs can divide among them.
+    profile
+        How its time would divide under a GPU, for the cost model of ``device="auto"``.
+    kept
+        Where its owner keeps the uploaded data between calls, if anywhere.
     """
+    job = Job(seconds, gpu_bytes, families, device_id, divisible, profile, kept)
     chosen: Executor
     if settings.client is None:
-        cpu_seconds = seconds / settings.thread_count
-        device, reason = choose_device(settings, cpu_seconds, gpu_bytes + divisible, families, device_id)
-        chosen = LocalExecutor(device, settings)
+        device, reason, has_room = choose_device(settings, job)
+        chosen = LocalExecutor(device, settings, has_room)
     else:
         from coresift.dispatch.remote import DaskExecutor
 
-        chosen = DaskExecutor(settings, seconds, gpu_bytes, divisible, families)
+        chosen = DaskExecutor(settings, job)
         reason = chosen.reason
     message = "running on %s (device=%r, about %.2g s of one core's work): %s"
     _log.info(message, chosen, settings.device, seconds, reason)
@@ -62,9 +71,13 @@ def executor(
     families: tuple[str, ...] = (),
     device_id: int | None = None,
     divisible: int = 0,
+    *,
+    profile: Profile = Profile(),  # noqa: B008
+    kept: Kept | None = None,
 ) -> contextlib.AbstractContextManager[Executor]:
     """Call `open_executor` for a ``with`` block, after which nothing is left on the workers."""
-    return contextlib.closing(open_executor(settings, seconds, gpu_bytes, families, device_id, divisible))
+    opened = open_executor(settings, seconds, gpu_bytes, families, device_id, divisible, profile=profile, kept=kept)
+    return contextlib.closing(opened)
 
 
 def host_threads(settings: Settings) -> contextlib.AbstractContextManager[SerialExecutor]:

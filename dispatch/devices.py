@@ -2,16 +2,20 @@
 
 import functools
 import multiprocessing
+import os
+import sys
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from coresift.dispatch import costs
+from coresift.dispatch.costs import Profile
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verdicts import fault_of
-from coresift.kernels.gpu import ForkError, Gpu, refuse_forked
+from coresift.dispatch.verdicts import fault_of, is_known
+from coresift.kernels.gpu import ForkError, Gpu, Keeper, drop_kept, refuse_forked
 from coresift.kernels.hardware import Cpu, Hardware
 from coresift.kernels.memory import size_text
 
-MIN_GPU_SECONDS = 0.5  # an estimate: a shorter job ends on the CPU before CuPy has loaded and made a context
+HEADROOM = 3  # a job has *room* if this many times its bytes are free: it may then keep its data, and others theirs
 
 INSTALL_ADVICE = (
     "coresift needs an NVIDIA driver and its 'cuda13' extra, or 'cuda12' where nvidia-smi shows CUDA 12: "
@@ -41,12 +45,34 @@ class Device(NamedTuple):
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
 
 
+class Job(NamedTuple):
+    """What the choice of a device depends on. `dispatch.open_executor` explains the fields."""
+
+    seconds: float
+    gpu_bytes: int
+    families: tuple[str, ...] = ()
+    device_id: int | None = None
+    divisible: int = 0
+    profile: Profile = Profile()
+    kept: Keeper | None = None
+
+
+class Choice(NamedTuple):
+    """Where a local job runs, and why."""
+
+    device: Device
+    reason: str
+    has_room: bool = False
+    """Whether that is a GPU on which the job may keep its data."""
+
+
 class GpuInfo(NamedTuple):
     """What a worker reports about its GPU."""
 
     name: str
     uuid: bytes
     free_memory: int
+    float64_ratio: int
 
 
 class NoGpuError(ValueError):
@@ -55,6 +81,16 @@ class NoGpuError(ValueError):
 
 class FaultyGpuError(NoGpuError):
     """A GPU is there, but cannot compile the kernels or gets them wrong."""
+
+
+@functools.cache
+def _ready_families(cupy: Any, process: int, index: int) -> set[str | None]:
+    """Return the set of the families that a process has run on a GPU. None stands for its context."""
+    return set()
+
+
+def _ready_on(index: int) -> set[str | None]:
+    return _ready_families(sys.modules.get("cupy"), os.getpid(), index)
 
 
 def gpu_count() -> int:
@@ -84,24 +120,19 @@ def require_gpu(index: int, families: tuple[str, ...] = ()) -> Gpu:
     for family in families:
         if fault := fault_of(gpu, family):
             raise FaultyGpuError(f"GPU {index} ({gpu.name}) is not usable: {fault}. 'coresift doctor' checks it again")
+    _ready_on(index).update((None, *families))
     return gpu
 
 
 def working_gpu(index: int, families: tuple[str, ...] = ()) -> GpuInfo:
     """Describe the GPU that `require_gpu` opens."""
     gpu = require_gpu(index, families)
-    return GpuInfo(gpu.name, gpu.uuid, gpu.free_memory())
+    return GpuInfo(gpu.name, gpu.uuid, gpu.free_memory(), gpu.float64_ratio)
 
 
-def candidate_gpu(device: str, cpu_seconds: float) -> tuple[int | None, str]:
-    """Return the index of the GPU to try for the setting `device`, or None for the CPU, and the reason."""
-    if device == "cpu":
-        return None, "as asked"
-    if device != "auto":
-        return int(device.partition(":")[2] or 0), "as asked"
-    if cpu_seconds < MIN_GPU_SECONDS:
-        return None, "the job is too short to gain from a GPU"
-    return 0, "the job is long enough, and fits"
+def named_gpu(device: str) -> int | None:
+    """Return the index of the GPU to try for the setting `device`, or None for the CPU."""
+    return None if device == "cpu" else int(device.partition(":")[2] or 0)
 
 
 def probe_gpu(device: str, index: int, families: tuple[str, ...]) -> GpuInfo | NoGpuError:
@@ -131,17 +162,59 @@ def reason_against(gpu: GpuInfo | NoGpuError, settings: Settings, gpu_bytes: int
     return None
 
 
-def choose_device(
-    settings: Settings, cpu_seconds: float, gpu_bytes: int, families: tuple[str, ...] = (), device_id: int | None = None
-) -> tuple[Device, str]:
-    """Return the device for a local job, and the reason. `device_id` is the GPU that already holds the job's data."""
-    index, reason = candidate_gpu(settings.device, cpu_seconds)
-    if settings.device == "auto" and device_id is not None:
-        index, reason = device_id, "the data is there"
-        gpu_bytes = 0
+def _gains_from_gpu(job: Job, index: int, threads: int) -> tuple[bool, str]:
+    """Apply the cost model to a local job. CuPy is not even imported for one that the best GPU would not speed up."""
+    ready = _ready_on(index)
+    is_uploaded = job.kept is not None and job.kept.holds(index)
+    data_bytes = 0 if is_uploaded else job.gpu_bytes + job.divisible
+    new = [family for family in job.families if family not in ready]
+    setup = costs.CONTEXT_SECONDS * (None not in ready) + costs.LOAD_SECONDS * len(new)
+    at_best = costs.gpu_seconds(job.seconds, job.profile, data_bytes, threads, setup)
+    gains, reason = costs.compare(job.seconds / threads, at_best, setup)
+    if not gains:
+        return False, reason
+    try:
+        if index >= gpu_count():
+            return False, "there is no GPU"
+    except NoGpuError as error:
+        return False, str(error)
+    gpu = Gpu(index)
+    setup += costs.COMPILE_SECONDS * sum(not is_known(gpu, family) for family in new)
+    on_gpu = costs.gpu_seconds(job.seconds, job.profile, data_bytes, threads, setup, gpu.float64_ratio)
+    return costs.compare(job.seconds / threads, on_gpu, setup)
+
+
+def _make_room(settings: Settings, job: Job, index: int) -> GpuInfo | NoGpuError:
+    """As `probe_gpu`, after dropping what others keep there, unless there is room beside it and no memory limit.
+
+    The job's own kept copy counts as free.
+    """
+    needed = job.gpu_bytes + job.divisible
+    own = needed if job.kept is not None and job.kept.holds(index) else 0
+    gpu = probe_gpu(settings.device, index, job.families)
+    is_tight = isinstance(gpu, GpuInfo) and (settings.memory_limit or HEADROOM * needed > gpu.free_memory + own)
+    if is_tight and drop_kept(index, job.kept):
+        gpu = probe_gpu(settings.device, index, job.families)
+    return gpu._replace(free_memory=gpu.free_memory + own) if isinstance(gpu, GpuInfo) else gpu
+
+
+def choose_device(settings: Settings, job: Job) -> Choice:
+    """Choose the device for a local job."""
     cpu = Device(None, settings.memory_limit)
+    index, reason = named_gpu(settings.device), "as asked"
     if index is None:
-        return cpu, reason
-    if against := reason_against(probe_gpu(settings.device, index, families), settings, gpu_bytes):
-        return cpu, against
-    return Device(index, settings.memory_limit, families=families, threads=settings.thread_count), reason
+        return Choice(cpu, reason)
+    needed = must_fit = job.gpu_bytes + job.divisible
+    if settings.device == "auto" and job.device_id is not None:
+        index, reason, must_fit = job.device_id, "the data is there", 0
+    elif settings.device == "auto":
+        gains, reason = _gains_from_gpu(job, index, settings.thread_count)
+        if not gains:
+            return Choice(cpu, reason)
+    gpu = _make_room(settings, job, index)
+    if against := reason_against(gpu, settings, must_fit):
+        return Choice(cpu, against)
+    assert isinstance(gpu, GpuInfo)
+    has_room = HEADROOM * needed <= min(gpu.free_memory, settings.memory_limit or gpu.free_memory)
+    device = Device(index, settings.memory_limit, families=job.families, threads=settings.thread_count)
+    return Choice(device, reason, has_room)

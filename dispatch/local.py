@@ -10,7 +10,7 @@ from typing import Any
 
 from coresift.dispatch.devices import Device
 from coresift.dispatch.interrupts import WAKE_SECONDS, Stopped
-from coresift.dispatch.parts import size_of
+from coresift.dispatch.parts import release_memory, size_of
 from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, Result, SerialExecutor, Total
@@ -37,14 +37,19 @@ class LocalExecutor(Executor):
 
     min_task_seconds = 3e-4
 
-    def __init__(self, device: Device, settings: Settings) -> None:
+    def __init__(self, device: Device, settings: Settings, has_room: bool = False) -> None:
         self.device = device
+        self.has_room = has_room
         self.shows_progress = settings.progress
         self.threads = settings.thread_count
         self.slots = self.threads if device.gpu is None else 1
 
     def __str__(self) -> str:
         return f"cpu with {self.slots} thread(s)" if self.device.gpu is None else str(self.device)
+
+    def close(self) -> None:
+        if self.device.gpu is not None:
+            release_memory(self.device)
 
     def _map_here(
         self, task: Callable[..., Result], parts: Sequence[Any], all_threads: bool, shared: dict[str, Any]

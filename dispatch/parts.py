@@ -8,7 +8,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence, Sized
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 from coresift.dispatch.devices import Device
 from coresift.kernels.gpu import ForkError
@@ -132,16 +132,25 @@ class Partitions(Sequence[Partition]):
         return self._fetch(self)
 
 
-def _release(prepared: dict[Device, Any]) -> None:
+class _Prepared(NamedTuple):
+    """A broadcast value, as it was prepared for a device."""
+
+    device: Device
+    hardware: Hardware
+    value: Any
+
+
+def _release(prepared: dict[Any, _Prepared]) -> None:
     """Drop what a broadcast value was prepared as, and give the freed memory back to each device."""
-    devices = list(prepared)
+    used = [form.hardware for form in prepared.values()]
     prepared.clear()
-    for device in devices:
-        release_memory(device)
+    for hardware in used:
+        with contextlib.suppress(ForkError):  # in a forked child, the memory is the parent's
+            hardware.release()
 
 
 def release_memory(device: Device) -> None:
-    with contextlib.suppress(ForkError):  # in a forked child, the memory is the parent's
+    with contextlib.suppress(ForkError):
         device.open().release()
 
 
@@ -154,7 +163,8 @@ class Broadcast:
     def __init__(self, value: Any, prepare: Prepare = _unchanged) -> None:
         self._value = value
         self._prepare = prepare
-        self._prepared: dict[Device, Any] = {}
+        self._prepared: dict[tuple[Any, int | None], _Prepared] = {}
+        """By CuPy module and GPU, like the caches of `kernels.gpu`."""
         self._lock = threading.Lock()
         weakref.finalize(self, _release, self._prepared).atexit = False
 
@@ -166,8 +176,11 @@ class Broadcast:
         return int(getattr(self._value, "nbytes", 0))
 
     def on(self, device: Device) -> Any:
-        """Return the value as prepared for `device`."""
+        """Return the value as prepared for `device`. That replaces the form for other settings of the same device."""
+        hardware = device.open()
+        key = getattr(hardware, "library", None), device.gpu
         with self._lock:
-            if device not in self._prepared:
-                self._prepared[device] = self._prepare(self._value, device.open())
-            return self._prepared[device]
+            if key not in self._prepared or self._prepared[key].device != device:
+                self._prepared.pop(key, None)  # before the next takes its memory
+                self._prepared[key] = _Prepared(device, hardware, self._prepare(self._value, hardware))
+            return self._prepared[key].value

@@ -16,9 +16,9 @@ from typing import Any
 
 from distributed.comm.core import CommClosedError
 
-from coresift.dispatch import watch
+from coresift.dispatch import costs, watch
 from coresift.dispatch.communicator import Communicator, PeerLost
-from coresift.dispatch.devices import Device, GpuInfo, candidate_gpu, reason_against
+from coresift.dispatch.devices import Device, GpuInfo, Job, named_gpu, reason_against
 from coresift.dispatch.groups import Group, Server
 from coresift.dispatch.parts import Partitions, Recipe, listed, size_of
 from coresift.dispatch.progress import progress_bar
@@ -33,7 +33,6 @@ MAX_ATTEMPTS = 4  # data that keeps vanishing is probably what kills the workers
 WORKER_WAIT_SECONDS = 60  # for a cluster that is starting, or replacing its only worker
 ROUNDS_PER_TASK = 10  # a running group takes so many rounds in the time that it takes to start a task
 BYTES_PER_SECOND = 1e9  # into one worker: an estimate, for TCP
-CORES_IN_A_GPU = 150  # at dense float32 arithmetic: an H100 against one core with AVX-512
 
 _log = logging.getLogger("coresift")
 
@@ -85,35 +84,44 @@ class _DaskGroup(Group):
 class DaskExecutor(Executor):
     """Runs tasks on Dask workers, which all use one kind of device: ``"auto"`` takes GPUs only if each has one.
 
-    The arguments are those of `open_executor`. `reason` says why the device was chosen.
+    `reason` says why the device was chosen.
     """
 
     min_task_seconds = 0.02
 
-    def __init__(
-        self, settings: Settings, seconds: float, gpu_bytes: int, divisible: int = 0, families: tuple[str, ...] = ()
-    ) -> None:
+    def __init__(self, settings: Settings, job: Job) -> None:
         assert settings.client is not None
         self._client = settings.client
         self._holdings = Holdings(settings.client)
         self._worker_order: list[str] = []
         self.shows_progress = settings.progress
         self.device = Device(None, settings.memory_limit)
-        self.slots = len(self._threads())
-        index, self.reason = candidate_gpu(settings.device, seconds / self.slots)
-        if index is None:
+        threads = self._threads()
+        self.slots = len(threads)
+        self.reason = "as asked"
+        index, is_auto = named_gpu(settings.device), settings.device == "auto"
+        if index is None or (is_auto and not self._gains_from_gpus(job, len(set(threads)), costs.CORE_FLOAT64_RATIO)):
             return
 
-        gpus = self._run_everywhere(probe_worker_gpu, settings.device, index, families)
-        workers_by_gpu = collections.Counter(gpu.uuid for gpu in gpus if isinstance(gpu, GpuInfo))
+        gpus = self._run_everywhere(probe_worker_gpu, settings.device, index, job.families)
+        working = [gpu for gpu in gpus if isinstance(gpu, GpuInfo)]
+        workers_by_gpu = collections.Counter(gpu.uuid for gpu in working)
         n_concurrent = max(workers_by_gpu.values(), default=1)
-        needed = gpu_bytes + divisible // len(gpus)
+        needed = job.gpu_bytes + job.divisible // len(gpus)
         reasons = [reason_against(gpu, settings, needed, n_concurrent) for gpu in gpus]
         if against := next(filter(None, reasons), None):
             self.reason = against
-        else:
-            self.device = Device(index, settings.memory_limit, n_concurrent, families)
+        elif not is_auto or self._gains_from_gpus(job, len(workers_by_gpu), max(gpu.float64_ratio for gpu in working)):
+            self.device = Device(index, settings.memory_limit, n_concurrent, job.families)
             self.slots = len(gpus)
+
+    def _gains_from_gpus(self, job: Job, n_gpus: int, float64_ratio: float) -> bool:
+        """Apply the cost model, and note its reason. The workers count as cold, since asking them takes time too."""
+        setup = costs.CONTEXT_SECONDS + costs.LOAD_SECONDS * len(job.families)
+        data_bytes = n_gpus * job.gpu_bytes + job.divisible
+        on_gpus = costs.gpu_seconds(job.seconds, job.profile, data_bytes, self.slots, setup, float64_ratio, n_gpus)
+        gains, self.reason = costs.compare(job.seconds / self.slots, on_gpus, setup)
+        return gains
 
     def __str__(self) -> str:
         return f"Dask with {self.slots} {'thread(s)' if self.device.gpu is None else 'GPU worker(s)'}"
@@ -237,7 +245,7 @@ class DaskExecutor(Executor):
         workers = len(set(self._threads()))
         if size and workers > 1 and size > min(self._run_everywhere(free_memory, self.device)):
             return workers
-        cores_each = self.slots / workers if self.device.gpu is None else CORES_IN_A_GPU
+        cores_each = self.slots / workers if self.device.gpu is None else costs.CORES_IN_A_GPU
         seconds_on_one = seconds / cores_each
         transfer_seconds = traffic * (1 - 1 / workers) / BYTES_PER_SECOND
         round_seconds = self.min_task_seconds * (1 + (rounds - 1) / ROUNDS_PER_TASK)

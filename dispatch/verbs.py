@@ -59,6 +59,8 @@ class Executor:
     """The CPU threads of a task that has this process to itself."""
     min_task_seconds: float
     """Seconds of one core's work below which a task costs more to schedule than to run."""
+    has_room = False
+    """Whether the job runs on a local GPU with so much memory to spare that its data may stay there, in a `Kept`."""
     shows_progress: bool | None = False
     """As ``progress`` in `config`."""
     _on_tick: Callable[[int], None] = staticmethod(lambda _: None)

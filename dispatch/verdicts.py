@@ -46,6 +46,13 @@ def _cached_fault(library: Any, index: int, family: str | None) -> str | None:
     return check(gpu, family)
 
 
+def is_known(gpu: Gpu, family: str) -> bool:
+    """Return whether a verdict is saved, and so whether the family's kernels have been compiled before."""
+    with contextlib.suppress(OSError, RuntimeError):  # no home folder
+        return _path(gpu, family).exists()
+    return False
+
+
 def check(gpu: Gpu, family: str) -> str | None:
     """Compare a family with the CPU now, and return what is wrong, if anything.
 

@@ -6,10 +6,11 @@ The tests replace CuPy by a shim that runs kernels on the CPU, so use here only 
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -40,6 +41,28 @@ class Struct(NamedTuple):
     packed: NDArray[np.void]
     fields: dict[str, Any]
     """Keeps the arrays alive while their addresses are in use."""
+
+
+class Keeper(Protocol):
+    """Keeps a copy of some data on GPUs between calls, which it can make again."""
+
+    def holds(self, index: int) -> bool:
+        """Return whether it has a copy on that GPU."""
+        ...
+
+    def give_way(self, index: int) -> bool:
+        """Drop the copy on that GPU, and return whether there was one."""
+        ...
+
+
+keepers: weakref.WeakValueDictionary[int, Keeper] = weakref.WeakValueDictionary()
+"""Those of this process, by their ids."""
+
+
+def drop_kept(index: int, spared: Keeper | None = None) -> bool:
+    """Drop the copies that are kept on a GPU, except that of `spared`. Return whether there were any."""
+    alive = [reference() for reference in keepers.valuerefs()]  # a list, since other threads may add to them
+    return sum(keeper.give_way(index) for keeper in alive if keeper is not None and keeper is not spared) > 0
 
 
 class _LastStream:
@@ -115,6 +138,12 @@ class Gpu:
         self.multiprocessors: int = properties["multiProcessorCount"]
 
     @property
+    def float64_ratio(self) -> int:
+        """How many times slower the device is in float64 than in float32."""
+        runtime = self._cupy.cuda.runtime
+        return int(runtime.deviceGetAttribute(runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, self.index))
+
+    @property
     def library(self) -> Any:
         """The CuPy module."""
         return self._cupy
@@ -132,7 +161,7 @@ class Gpu:
         """Call `function` on this device, and leave the caller's current device as it was.
 
         Work goes to the caller's current stream. Arrays outlive calls and pass between threads, so a change of stream
-        waits for what is queued.
+        waits for what is queued. If memory runs out, the `keepers` give way, and the function is called once more.
         """
         refuse_forked(self._cupy)
         cuda = self._cupy.cuda
@@ -143,6 +172,11 @@ class Gpu:
             if last.stream not in (stream, None):
                 cuda.runtime.deviceSynchronize()
             last.stream = stream
+            try:
+                return function(*args)
+            except MemoryError:
+                if not drop_kept(self.index):
+                    raise
             return function(*args)
 
     def wait(self) -> None:
@@ -171,6 +205,9 @@ class Gpu:
     def allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
         """Return uninitialised device memory, or raise `MemoryError`."""
         return self.call(self._cupy.empty, shape, dtype)
+
+    def zeros(self, length: int, dtype: DTypeLike) -> DeviceArray:
+        return self.xp.zeros(length, dtype)
 
     def check_spare(self, size: int) -> None:
         """Raise `MemoryError` unless `size` more bytes can really be allocated, as later steps will need them."""
@@ -293,3 +330,8 @@ class Gpu:
 def as_numpy(array: NDArray[Any] | DeviceArray) -> NDArray[Any]:
     """Return an array as NumPy, from whichever GPU holds it. Its own ``get`` would use the current GPU's stream."""
     return array if isinstance(array, np.ndarray) else Gpu(int(array.device.id)).download(array)
+
+
+def take(array: NDArray[Any] | DeviceArray, rows: slice | NDArray[Any]) -> Any:
+    """Return ``array[rows]`` on the host or the GPU that holds the array."""
+    return array[rows] if isinstance(array, np.ndarray) else Gpu(int(array.device.id)).take(array, rows)

@@ -31,6 +31,10 @@ class Hardware(Protocol):
         """Return an uninitialised array on the device."""
         ...
 
+    def zeros(self, length: int, dtype: DTypeLike) -> Any:
+        """Return a flat array of zeros, made on the device."""
+        ...
+
     def upload(self, array: NDArray[Any] | range) -> Any:
         """Return `array` where kernels can reach it. That may be `array` itself."""
         ...
@@ -88,6 +92,9 @@ class Cpu:
 
     def allocate(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         return aligned(shape if isinstance(shape, tuple) else (shape,), dtype)
+
+    def zeros(self, length: int, dtype: DTypeLike) -> NDArray[Any]:
+        return np.zeros(length, dtype)
 
     def upload(self, array: NDArray[Any] | range) -> NDArray[Any]:
         if isinstance(array, range):

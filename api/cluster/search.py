@@ -22,6 +22,7 @@ from coresift.cluster.seeding import plus_plus
 from coresift.cluster.tasks import TaskRunner
 from coresift.cluster.update import next_means, next_medoids
 from coresift.data.points import on_host, values_at
+from coresift.dispatch.costs import Profile
 from coresift.dispatch.parts import Broadcast, Partition
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
@@ -31,6 +32,7 @@ from coresift.kernels.hardware import Cpu, Hardware
 from coresift.kernels.types import I64Array
 from coresift.select.diverse.rows import MetricRows
 
+PROFILE = Profile(host_share=0.5, float64_share=0.1)  # estimates: the transport problems are solved on the host
 KICKS = 24  # tries to leave a local optimum, each of which moves one medoid to a random row
 MAX_KICKED_PAIRS = 3000  # rows × clusters: each kick is a whole descent, so only small problems get them
 MAX_KICKED_ATTEMPTS = 48  # kicks end once the packer has made this many attempts in a restart
@@ -252,7 +254,9 @@ def solve(instance: Instance, params: SearchParams, settings: Settings, held_byt
     task_bytes = instance.search_bytes(min(RANKS, k - 1) * n) + matrix_bytes(instance)
     seconds = params.restarts * TYPICAL_STEPS * n * k * (len(instance.space.centre) + 20) * 5e-11
     with (
-        dispatch.executor(settings, seconds, instance.nbytes + ROW_BYTES * n, ("distance",)) as executor,
+        dispatch.executor(
+            settings, seconds, instance.nbytes + ROW_BYTES * n, ("distance",), profile=PROFILE
+        ) as executor,
         executor.progress(params.restarts),
     ):
         runner = TaskRunner(executor, settings, held_bytes, task_bytes)

@@ -23,6 +23,7 @@ from coresift.data.partitions.shuffled import share_edges, shuffle_edges
 from coresift.data.partitions.streaming import run_length
 from coresift.data.shards.graph import GraphShards
 from coresift.data.worker_graph import WorkerGraph
+from coresift.dispatch.costs import Profile
 from coresift.dispatch.parts import Partition, Recipe
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.dispatch.verbs import Executor, SerialExecutor
@@ -32,6 +33,7 @@ from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
 
 MIN_WEIGHT, MAX_WEIGHT = 1e-100, 1e100  # of a weight that is not 0, so that no share of a sum overflows
+PROFILE = Profile(host_share=0.1)  # an estimate: the host cuts the blocks of edges, and holds the vertices' values
 EDGE_BYTES = 16  # both ends and a weight
 MAX_STREAMING_BYTES = 2**26  # a GPU needs no more for the edges that stream through it
 MIN_EDGE_SHARE = 0.25  # of the memory limit. The estimates for the vertices are generous enough to leave that much
@@ -178,7 +180,7 @@ class EdgeSource:
 
     def executor(self, seconds: float) -> AbstractContextManager[Executor]:
         """Choose where to run so many `seconds` of one core's work, within the memory that is left for edges."""
-        return dispatch.executor(self._edge_settings, seconds, self._gpu_bytes, ("edges",))
+        return dispatch.executor(self._edge_settings, seconds, self._gpu_bytes, ("edges",), profile=PROFILE)
 
     def count_workers(self, executor: Executor, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         """As `Executor.count_workers`, with at least one vertex for each. Reading a Dask frame may pay for more."""

@@ -9,6 +9,7 @@ from coresift import dispatch
 from coresift.data.chunks import Column, DaskColumn, even_cuts, piece_of
 from coresift.data.points import AnyPoints
 from coresift.dispatch.communicator import Communicator
+from coresift.dispatch.costs import FILTERED
 from coresift.dispatch.parts import Recipe, listed
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Result, SerialExecutor
@@ -105,7 +106,7 @@ def run_on_rows(
     device_id = points.device_id if isinstance(points, Points) else None
     with (
         dispatch.executor(
-            settings, seconds + needs.seconds, needs.gpu_bytes, ("distance",), device_id, size
+            settings, seconds + needs.seconds, needs.gpu_bytes, ("distance",), device_id, size, profile=FILTERED
         ) as executor,
         executor.progress(steps),
     ):

@@ -6,6 +6,7 @@ import numpy as np
 
 from coresift import dispatch
 from coresift.data.partitions import rows as partitioned
+from coresift.dispatch.costs import Profile
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import als
@@ -40,7 +41,7 @@ def fold_in(ratings: CSR, equations: NormalEquations, gram: F64Array, other: F32
     needed = 4 * equations.width * (2 * len(mirrors) + 2 * ratings.n) + 2 * ratings.nbytes + 64 * ratings.n
     settings.require(needed, purpose)
     seconds = float(row_seconds(ratings.counts, equations).sum())
-    with dispatch.executor(settings, seconds, needed, ("als",)) as executor:
+    with dispatch.executor(settings, seconds, needed, ("als",), profile=Profile(float64_share=1.0)) as executor:
         problem = _FoldIn(renumbered, equations, gram, other[mirrors])
         return np.asarray(
             executor.map(_solve_fold_in, [()], all_threads=True, problem=executor.broadcast(problem)).collect()[0]

@@ -16,6 +16,7 @@ from coresift.data.ids import labels_at, read_only
 from coresift.data.partitions.streaming import is_on_disk, run_length
 from coresift.data.ranked import Ranked
 from coresift.data.ratings import RatingsBase
+from coresift.dispatch.kept import Kept
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
@@ -185,6 +186,11 @@ class ItemSimilarity:
         return self._rank(self._history, users, size, popular, settings)[0]
 
     @functools.cached_property
+    def _kept(self) -> Kept:
+        """The matcher of `_pivots`, on the GPUs that had room for it."""
+        return Kept()
+
+    @functools.cached_property
     def _pivots(self) -> Pivots:
         """The matrix that ratings are multiplied by: a row of neighbours for each item, and then one more row.
 
@@ -221,10 +227,10 @@ class ItemSimilarity:
         seconds = int(entries.sum()) * self._k * MATCH_SECONDS
         matrix_bytes = self._pivots.lists.nbytes
         with (
-            dispatch.executor(settings, seconds, matrix_bytes + keys.nbytes, ("edges",)) as executor,
+            dispatch.executor(settings, seconds, matrix_bytes + keys.nbytes, ("edges",), kept=self._kept) as executor,
             executor.progress(len(users)) as advance,
         ):
-            matcher = executor.broadcast(self._pivots, _new_matcher)
+            matcher = self._kept.broadcast_if_room(executor, self._pivots, _new_matcher)
             workers = executor.count_workers(seconds, 1, traffic=matrix_bytes)
             for first, last in cut_blocks(entries + size // 8, run_length(settings.free_memory())):
                 batches = [

@@ -1,13 +1,17 @@
 """Finds each query's top k items by inner product or cosine, in batches that fit the memory limit, on any executor."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from coresift import dispatch
+from coresift.dispatch.costs import FILTERED
+from coresift.dispatch.kept import Kept
+from coresift.dispatch.parts import Broadcast
 from coresift.dispatch.settings import Settings
-from coresift.dispatch.verbs import SerialExecutor
+from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels import als
 from coresift.kernels.als import Catalogue, Ranker
 from coresift.kernels.als.host.scores import row_norms
@@ -48,6 +52,33 @@ def _new_ranker(catalogue: Catalogue, hardware: Hardware) -> Ranker:
     return als.get_backend(hardware).ranker(catalogue, hardware)
 
 
+class _KeptItems:
+    """Items that stay on a GPU between calls, with the ranker of the last call's candidates."""
+
+    def __init__(self, items: Points, hardware: Hardware) -> None:
+        self._items = items
+        self._hardware = hardware
+        self._uploaded = items.on(hardware)
+        self._lock = threading.Lock()
+        self._last: tuple[I64Array, Ranker] | None = None
+
+    def ranker(self, candidates: I64Array) -> Ranker:
+        with self._lock:
+            if self._last is None or not np.array_equal(self._last[0], candidates):
+                self._last = None  # before the next is packed
+                self._last = candidates, _new_ranker(Catalogue(self._items, candidates, self._uploaded), self._hardware)
+            return self._last[1]
+
+
+def _ranker_on(executor: Executor, catalogue: Catalogue, kept: Kept, key: bytes) -> Ranker | Broadcast:
+    """Return what the tasks share as their ranker: a kept one, if the job has the room."""
+    if executor.has_room:
+        items: _KeptItems = kept.broadcast(executor, lambda: catalogue.items, _KeptItems, key).on(executor.device)
+        return items.ranker(catalogue.candidates)
+    kept.yield_to(executor)
+    return executor.broadcast(catalogue, _new_ranker)
+
+
 def _rank_batch(batch: _Batch, executor: SerialExecutor, ranker: Ranker, size: int) -> I64Array:
     return ranker.best(batch.queries, batch.seen, size, executor)
 
@@ -71,11 +102,15 @@ def top_items(
     catalogue: Catalogue,
     size: int,
     settings: Settings,
+    kept: Kept,
+    key: bytes = b"",
 ) -> tuple[I64Array, F32Array]:
     """Return the indices and the scores of each query's `size` best items, best first, padded with −1 and −inf.
 
     `queries` are the numbers to pass to `load`, and `seen_counts` the lengths of the rows that it will return for
     them. Of items with equal scores, the lower index wins.
+
+    The items stay on a GPU in `kept`, for later calls. Those must have the same items, or else another `key`.
     """
     indices = np.full((len(queries), size), -1)
     scores = np.full((len(queries), size), -np.inf, np.float32)
@@ -93,8 +128,9 @@ def top_items(
     query_bytes = np.full(len(queries), fixed_bytes) + SEEN_BYTES * seen_counts
     total_bytes = int(query_bytes.sum())
     slices = _slice_count(catalogue, batch_bytes, settings)
+    profile = FILTERED._replace(traffic=len(queries) * (4 * width + 8 * size))
     with (
-        dispatch.executor(settings, seconds, 2 * catalogue.nbytes, ("als",)) as executor,
+        dispatch.executor(settings, seconds, 2 * catalogue.nbytes, ("als",), profile=profile, kept=kept) as executor,
         executor.progress(len(queries) * slices) as advance,
     ):
         workers = executor.count_workers(seconds, 1 + total_bytes // batch_bytes)
@@ -103,7 +139,7 @@ def top_items(
             rounds = [slice(*block) for block in cut_blocks(query_bytes, batch_bytes * workers)]
         for number in range(slices):
             candidates = np.ascontiguousarray(catalogue.candidates[number::slices])
-            ranker = executor.broadcast(catalogue._replace(candidates=candidates), _new_ranker)
+            ranker = _ranker_on(executor, catalogue._replace(candidates=candidates), kept, key)
             for rows in rounds:
                 batches = [_Batch(*load(some)) for some in np.array_split(queries[rows], workers) if len(some)]
                 keys = np.concatenate(
@@ -117,6 +153,7 @@ def top_items(
                 else:
                     indices[rows, :size], scores[rows, :size] = decode_keys(keys)
                 advance(len(keys))
+            del ranker  # before the next slice is packed
     return indices, scores
 
 
@@ -127,7 +164,13 @@ def unit_rows(rows: F32Array) -> Points:
 
 
 def most_similar(
-    points: Points, rows: I64Array, excluded: I64Array | None, catalogue: Catalogue, size: int, settings: Settings
+    points: Points,
+    rows: I64Array,
+    excluded: I64Array | None,
+    catalogue: Catalogue,
+    size: int,
+    settings: Settings,
+    kept: Kept,
 ) -> tuple[I64Array, F32Array]:
     """Return `top_items` for some `rows` of `points`. Query i does not get the item ``excluded[i]``, if any."""
 
@@ -138,4 +181,4 @@ def most_similar(
         items = excluded[some]
         return queries, CSR(np.append(0, np.cumsum(items >= 0)), items[items >= 0].astype(np.uint32), NO_VALUES)
 
-    return top_items(load, np.arange(len(rows)), int(excluded is not None), catalogue, size, settings)
+    return top_items(load, np.arange(len(rows)), int(excluded is not None), catalogue, size, settings, kept)

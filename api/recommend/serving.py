@@ -16,6 +16,7 @@ from coresift.data import frames
 from coresift.data.ranked import Ranked
 from coresift.data.rating_parts import cut_for_workers, sent
 from coresift.data.worker_parts import reading_executor
+from coresift.dispatch.kept import Kept
 from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings, current, flag, using
 from coresift.dispatch.verbs import SerialExecutor
@@ -327,19 +328,24 @@ class Recommender(FittedModel):
         count = len(users.warm)
         informative = self._item_facts[0] if self._item_facts else self._informative(ITEMS)
         usable = candidates if informative.all() else candidates[informative[candidates]]
-        catalogue = Catalogue(Points.unscaled(self._table(ITEMS).float32), usable)
+        items = self._table(ITEMS)
+        kept = items.cached("rows on GPUs", Kept)
+        catalogue = Catalogue(Points.unscaled(items.float32), usable)
         if users.warm.all():
-            return top_items(load_warm, np.arange(count), users.seen_counts, catalogue, size, settings)
+            return top_items(load_warm, np.arange(count), users.seen_counts, catalogue, size, settings, kept)
 
         indices = np.empty((count, size), np.int64)
         scores = np.empty((count, size), np.float32)
         seen_counts = np.broadcast_to(users.seen_counts, count)
         warm, cold = np.flatnonzero(users.warm), np.flatnonzero(~users.warm)
-        indices[warm], scores[warm] = top_items(load_warm, warm, seen_counts[warm], catalogue, size, settings)
+        indices[warm], scores[warm] = top_items(load_warm, warm, seen_counts[warm], catalogue, size, settings, kept)
         popularity = self._item_facts[1] if self._item_facts else self._popularity()
         usable = candidates[popularity[candidates] > 0]
         catalogue = Catalogue(Points.unscaled(popularity.astype(np.float32).reshape(-1, 1)), usable)
-        indices[cold], scores[cold] = top_items(load_cold, cold, seen_counts[cold], catalogue, size, settings)
+        kept, key = items.cached("popularity on GPUs", Kept), popularity.tobytes()  # it changes with the users too
+        indices[cold], scores[cold] = top_items(
+            load_cold, cold, seen_counts[cold], catalogue, size, settings, kept, key
+        )
         return indices, scores
 
     def _popularity(self) -> F64Array:
@@ -426,6 +432,7 @@ class Recommender(FittedModel):
         table = self._table(axis)
         size = list_size(N, len(asked.ids), len(table), not asked.single, settings)
         excluded = None if flag(include_self, "include_self") else asked.indices
+        kept = table.cached("unit rows on GPUs", Kept)
         directions = table.cached("unit rows", lambda: unit_rows(self._latent_columns(table.float32)))
         usable = self._informative(axis) & (directions.scale > 0)
         if solved is None:
@@ -435,6 +442,6 @@ class Recommender(FittedModel):
             queries, rows = unit_rows(self._latent_columns(solved)), np.arange(len(solved))
             blank = queries.scale == 0
         catalogue = Catalogue(directions, np.flatnonzero(allowed & usable))
-        indices, scores = most_similar(queries, rows, excluded, catalogue, size, settings)
+        indices, scores = most_similar(queries, rows, excluded, catalogue, size, settings, kept)
         indices[blank], scores[blank] = -1, -np.inf
         return as_ranked(table, indices, scores, asked, similar_columns(table))

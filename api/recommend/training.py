@@ -18,6 +18,7 @@ from coresift.data.partitions.streaming import is_on_disk
 from coresift.data.rating_parts import n_workers
 from coresift.data.ratings import Ratings, WorkerRatings
 from coresift.dispatch.communicator import Communicator
+from coresift.dispatch.costs import Profile
 from coresift.dispatch.groups import Server
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
@@ -33,6 +34,7 @@ from coresift.recommend.sides import ITEMS, USERS, Side
 from coresift.recommend.transposed import sorted_on_host, unsorted_by_item
 from coresift.recommend.worker_matrix import WorkerMatrix, matrix_of
 
+PROFILE = Profile(host_share=0.05, float64_share=0.05)  # estimates: checks of the ratings, and the Gram matrices
 RATING_BYTES = 16  # for a rating's two entries: in the rows by user, and in those by item
 MIN_DEVICE_SORT = 2**18  # ratings. The host sorts fewer in its cache, in about the time of the copies and the waits
 
@@ -106,7 +108,7 @@ def _open_executor(
     settings: Settings, seconds: float, factor_bytes: Sequence[int], total_bytes: int
 ) -> contextlib.AbstractContextManager[Executor]:
     mirror_bytes = 0 if settings.client is None else max(factor_bytes)
-    return dispatch.executor(settings, seconds, mirror_bytes, ("als",), divisible=total_bytes)
+    return dispatch.executor(settings, seconds, mirror_bytes, ("als",), divisible=total_bytes, profile=PROFILE)
 
 
 def _open_early(

@@ -3,16 +3,26 @@
 `Objective` adds the public methods. It is built on this class because one of those methods calls `maximize`.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from coresift.dispatch.kept import Kept
 from coresift.dispatch.settings import Settings
 from coresift.kernels.types import I64Array
 from coresift.select.custom import CustomObjective, SetFunction
-from coresift.select.evaluate import ReplayResult, open_executor, replay, replay_settings, reserve_if_large
+from coresift.select.evaluate import (
+    ReplayResult,
+    kept_replica,
+    open_executor,
+    replay,
+    replay_settings,
+    reserve_if_large,
+    resident,
+)
 from coresift.select.fingerprint import Fingerprint
 from coresift.select.prepared import PreparedObjective
 from coresift.select.result import RowLabels
@@ -40,6 +50,11 @@ class BaseObjective:
         self._index_is_ids = index_is_ids
         self._fingerprints = list(fingerprints)
 
+    @functools.cached_property
+    def _kept(self) -> Kept:
+        """The `DeviceObjective` that stays between calls. A call that uses it on a GPU first checks all the data."""
+        return Kept()
+
     def _check_unchanged(self, seconds: float = math.inf) -> None:
         """Refuse to go on if the user's arrays have changed. `seconds` is how long the call itself will take."""
         for fingerprint in self._fingerprints:
@@ -62,13 +77,20 @@ class BaseObjective:
             ids = self._index
         return RowLabels(self._prepared.n, self._index, ids, settings)
 
-    def _replay(self, prepared: PreparedObjective, picks: I64Array, settings: Settings) -> ReplayResult:
-        """Score distinct picks under `prepared`, which is this objective's or a variant of it."""
-        self._check_unchanged(prepared.seconds * len(picks) / prepared.n)
+    def _replay(
+        self,
+        prepared: PreparedObjective,
+        picks: I64Array,
+        settings: Settings,
+        variant: Callable[[Any], PreparedObjective] = lambda same: same,
+    ) -> ReplayResult:
+        """Score distinct picks under ``variant(prepared)``. `prepared` is this objective's, for some size."""
         held = REPLAY_BYTES * prepared.demand_rows + prepared.subset_bytes(len(picks))
         settings = replay_settings(prepared, reserve_if_large(settings, held, f"scoring {len(picks):,} picks"))
-        with open_executor(prepared, settings, len(picks) / prepared.n) as executor:
-            return replay(executor, prepared, picks)
+        with open_executor(prepared, settings, len(picks) / prepared.n, kept=self._kept) as executor:
+            self._check_unchanged(math.inf if executor.has_room else prepared.seconds * len(picks) / prepared.n)
+            replica = kept_replica(executor, prepared, self._kept) if len(picks) else None
+            return replay(executor, variant(resident(executor, prepared, replica)), picks)
 
     def _value(self, indices: I64Array, settings: Settings) -> float:
         picks = np.unique(indices)

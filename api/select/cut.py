@@ -86,6 +86,7 @@ class _Cut(PreparedObjective):
         sized = copy.copy(self)
         sized.redundancy = self.n / (2 * max(size, 1))
         sized.needs_size = False
+        sized.size = size
         return sized
 
 

@@ -15,7 +15,7 @@ from coresift.dispatch.settings import Settings, current
 from coresift.kernels.distance import Metric, MetricSpace, Points
 from coresift.kernels.gain import BLOCK
 from coresift.kernels.gain.host import OracleFactory
-from coresift.kernels.gain.host.facility import FacilityProblem, facility_oracles
+from coresift.kernels.gain.host.facility import FacilityProblem, Uploaded, facility_oracles
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.types import F64Array, I64Array
@@ -33,6 +33,9 @@ class DenseFacility(PreparedObjective):
     For `Metric.GIVEN`, `candidates` and `demand` are the same matrix, which has a row for each candidate. If the
     demand is in Dask, its `weights` may be a `DaskColumn`, or ones that take no memory.
     """
+
+    _uploaded: Uploaded | None = None
+    """In the result of `resident`, and in its parts: the rows on the GPU, and the weights there or on the host."""
 
     def __init__(
         self,
@@ -70,7 +73,7 @@ class DenseFacility(PreparedObjective):
     def replace(self, **attributes: Any) -> "DenseFacility":
         """Return a copy with other values for some attributes. It keeps the space, and so the default D."""
         changed = copy.copy(self)
-        vars(changed).update(attributes)
+        vars(changed).update({"_uploaded": None} | attributes)
         changed._derive_attributes()
         return changed
 
@@ -89,6 +92,12 @@ class DenseFacility(PreparedObjective):
         if self.ceiling == math.inf:
             self.ceiling = self.max_distance * float(self.weights.sum())
         return self
+
+    def resident(self, hardware: Hardware) -> "DenseFacility":
+        try:
+            return self.replace(_uploaded=self.problem().upload(hardware))
+        except MemoryError:  # another process took what was free, but slices of the rows may still fit
+            return self
 
     @property
     def space(self) -> MetricSpace:
@@ -111,11 +120,15 @@ class DenseFacility(PreparedObjective):
 
     def unclamped(self) -> "DenseFacility":
         """Return the objective with a `max_distance` that bounds all distances, so that its costs are the true ones."""
-        return self.replace(given_max_distance=None) if self.is_clamped else self
+        return self.replace(given_max_distance=None, _uploaded=self._uploaded) if self.is_clamped else self
 
     def subset(self, candidates: I64Array) -> "DenseFacility":
         taken = self.candidates.take(candidates)
-        return self.replace(candidates=taken, demand=self.demand if self.has_rows else taken)
+        uploaded = self._uploaded
+        if uploaded is not None:
+            there = uploaded.candidates.take(candidates)
+            uploaded = uploaded._replace(candidates=there, demand=uploaded.demand if self.has_rows else there)
+        return self.replace(candidates=taken, demand=self.demand if self.has_rows else taken, _uploaded=uploaded)
 
     def subset_bytes(self, count: int) -> int:
         return self.candidates.nbytes * min(count, self.n) // self.n
@@ -150,9 +163,9 @@ class DenseFacility(PreparedObjective):
         """Return the objective on some of the demand rows, with new `weights` if those are given."""
         if not self.has_rows:
             return self
-        return self.replace(
-            demand=self.demand.take(rows), weights=self._weights_at(rows) if weights is None else weights
-        )
+        uploaded = self._uploaded and self._uploaded.restrict_demand(rows, weights)
+        weights = self._weights_at(rows) if weights is None else weights
+        return self.replace(demand=self.demand.take(rows), weights=weights, _uploaded=uploaded)
 
     @property
     def _replay_row_bytes(self) -> int:
@@ -203,7 +216,9 @@ class DenseFacility(PreparedObjective):
         """Return the data as the kernels take it. No rows may be in a Dask array."""
         assert isinstance(self.candidates, Points)
         assert isinstance(self.demand, Points)
-        return FacilityProblem(self.space, self.candidates, self.demand, self.weights, self.max_distance)
+        return FacilityProblem(
+            self.space, self.candidates, self.demand, self.weights, self.max_distance, self._uploaded
+        )
 
     def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         return facility_oracles(self.problem(), hardware, thread_pool)

@@ -44,6 +44,10 @@ class _Determinant(PreparedObjective):
             return super().subset(candidates)
         return _Determinant(gram._replace(points=gram.points.take(candidates), diagonal=gram.diagonal[candidates]))
 
+    def resident(self, hardware: Hardware) -> PreparedObjective:
+        """A subset of rows uploads only those."""
+        return super().resident(hardware) if self._gram.metric == Metric.GIVEN else self
+
     def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         return determinant_oracles(self._gram, hardware)
 

@@ -3,14 +3,17 @@
 import contextlib
 import dataclasses
 from collections.abc import Sized
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from coresift import dispatch
+from coresift.dispatch.costs import FILTERED
+from coresift.dispatch.kept import Kept
 from coresift.dispatch.parts import Broadcast, Recipe
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
+from coresift.kernels.hardware import Hardware
 from coresift.kernels.memory import require
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.prepared import DeviceObjective, PreparedObjective
@@ -23,14 +26,38 @@ GPU_SLICE_BYTES = 2**25
 
 
 def open_executor(
-    objective: PreparedObjective, settings: Settings, passes: float, parts: int = 1
+    objective: PreparedObjective, settings: Settings, passes: float, parts: int = 1, kept: Kept | None = None
 ) -> contextlib.AbstractContextManager[Executor]:
     """Open an executor for work that takes about as long as `passes` passes over all candidates.
 
     A device holds one of so many `parts` of the data at a time.
     """
     nbytes = (2 * objective.nbytes + objective.state_bytes(0)) // parts
-    return dispatch.executor(settings, objective.seconds * passes, nbytes, objective.families, objective.device_id)
+    profile = FILTERED._replace(traffic=objective.nbytes)  # a kept copy's checksum takes about as long as an upload
+    seconds, families = objective.seconds * passes, objective.families
+    return dispatch.executor(settings, seconds, nbytes, families, objective.device_id, profile=profile, kept=kept)
+
+
+def _kept_on_gpu(objective: PreparedObjective, hardware: Hardware) -> DeviceObjective:
+    return DeviceObjective(objective, hardware, is_kept=True)
+
+
+def may_stay(executor: Executor, objective: PreparedObjective) -> bool:
+    """Return whether the data may stay on the job's GPU. Rows on a GPU or in Dask have no full checksum."""
+    return executor.has_room and objective.device_id is None and not objective.on_dask
+
+
+def kept_replica(executor: Executor, objective: PreparedObjective, kept: Kept) -> Broadcast | None:
+    """Return the `DeviceObjective` that stays on a GPU between calls, or None if this job cannot have one."""
+    if may_stay(executor, objective):
+        return kept.broadcast(executor, lambda: objective, _kept_on_gpu, objective.size)
+    kept.yield_to(executor)
+    return None
+
+
+def resident(executor: Executor, objective: PreparedObjective, replica: Broadcast | None) -> PreparedObjective:
+    """Return the objective to `replay`: the one that shares the data of `kept_replica`'s result, if there is any."""
+    return objective if replica is None else cast(DeviceObjective, replica.on(executor.device)).resident
 
 
 def reserve_if_large(settings: Settings, size: int, purpose: str) -> Settings:

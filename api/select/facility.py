@@ -10,6 +10,7 @@ from coresift.data import arrays, points
 from coresift.data.conversion import CellTypeError, RoundingError
 from coresift.data.errors import InputError, Option
 from coresift.data.frame_rows import as_dask_column, is_dask_pandas, split_columns, without_columns
+from coresift.dispatch.kept import Kept
 from coresift.dispatch.settings import Settings, current
 from coresift.select.base import BaseObjective
 from coresift.select.columns import column_index, has_default_names
@@ -116,6 +117,7 @@ class FacilityLocation(Objective):
         objective = dense_facility(X, metric, candidates, weights, max_distance, settings)
         self._fingerprints = objective.fingerprints()
         self._prepared = objective
+        self._kept = Kept()
         return objective
 
     @functools.cached_property
@@ -153,4 +155,4 @@ class FacilityLocation(Objective):
         if isinstance(objective, SparseFacility):
             return objective.cost(picks)
         assert isinstance(objective, DenseFacility)
-        return float(self._replay(objective.unclamped(), picks, settings).costs[0].sum())
+        return float(self._replay(objective, picks, settings, DenseFacility.unclamped).costs[0].sum())

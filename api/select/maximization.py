@@ -165,7 +165,8 @@ def maximize(
     sized = prepared.for_size(len(chosen) + constraints.k)
     tie = 0.0 if sized.integral and budget is None else TIE
     problem = GreedyProblem(NO_PICKS, chosen, constraints, tie, seed=arrays.seed_of(random_state))
-    result = run_method(sized, problem, method, options, None if bound is None else flag(bound, "bound"), settings)
+    bound = None if bound is None else flag(bound, "bound")
+    result = run_method(sized, problem, method, options, bound, settings, objective._kept)
     if prepared.needs_size and len(result) != constraints.k:  # the budget ran out before the size that was assumed
         result = dataclasses.replace(result, value=objective._value(np.append(chosen, result.indices), settings))
     return labels.attach(result)

@@ -10,6 +10,8 @@ import numpy as np
 
 from coresift.data import arrays
 from coresift.data.errors import InputError, Option
+from coresift.dispatch.kept import Kept
+from coresift.dispatch.parts import Broadcast
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.dispatch.verbs import Executor
 from coresift.kernels.types import F64Array, I64Array
@@ -19,11 +21,13 @@ from coresift.select.dense_facility import DenseFacility
 from coresift.select.evaluate import (
     ReplayResult,
     gather,
+    kept_replica,
     limit_threads,
     open_executor,
     replay,
     replay_settings,
     reserve_if_large,
+    resident,
 )
 from coresift.select.greedy import PASSES, max_improvement, solve
 from coresift.select.lazy import GreedyProblem
@@ -166,12 +170,19 @@ def _with_candidates(problem: GreedyProblem, n: int, settings: Settings) -> Gree
 
 
 def _score(
-    executor: Executor, objective: PreparedObjective, selected: I64Array, picks: I64Array
+    executor: Executor,
+    objective: PreparedObjective,
+    selected: I64Array,
+    picks: I64Array,
+    replica: Broadcast | None = None,
 ) -> tuple[Selection, float]:
     """Return the selection without a bound, and the value of `selected` alone."""
     all_picks = np.append(selected, picks)
-    replayed = replay(executor, objective, all_picks)
-    cost = _facility_cost(executor, objective, all_picks, replayed)
+    on_device = resident(executor, objective, replica)
+    replayed = replay(executor, on_device, all_picks)
+    cost = _facility_cost(
+        executor, on_device if isinstance(on_device, DenseFacility) else objective, all_picks, replayed
+    )
     selected_gains, gains = np.split(replayed.gains, [len(selected)])
     return Selection(picks, picks.copy(), gains, math.fsum(replayed.gains), None, cost), math.fsum(selected_gains)
 
@@ -228,10 +239,12 @@ def run_method(
     options: dict[str, Any],
     bound: bool | None,
     settings: Settings,
+    kept: Kept,
 ) -> Selection:
     """Return the selection, with positions for ids. `options` has those options of `method` that the user gave.
 
     All rows but the selected are candidates. `problem` does not list them, since they may be too many for the client.
+    The objective's data stays on a GPU in `kept`, if there is room.
     """
     k = problem.constraints.k
     params = _coreset_params(problem, objective.n - len(problem.selected), options) if method == "coreset" else None
@@ -245,6 +258,8 @@ def run_method(
     if method == "stochastic":
         problem = problem._replace(draws=_stochastic_draws(problem, options.get("epsilon", DEFAULT_EPSILON)))
     objective = objective.prepare(settings)
+    if objective.on_dask:  # what is gathered is for this call alone
+        kept = Kept()
     if method in ("greedy", "stochastic"):
         objective = gather(objective, settings)
 
@@ -258,7 +273,10 @@ def run_method(
 
     share = min(samples / objective.n, 1) if may_sample else 1
     passes = PASSES * (share**2 if method == "sample" else share)  # "sample" draws the candidates too
-    with open_executor(objective, settings, passes + k / objective.n) as executor:
+    with open_executor(objective, settings, passes + k / objective.n, kept=kept) as executor:
+        staying = kept_replica(executor, objective, kept)
+        if only_facilities:  # their samples and subsets are then taken on the GPU
+            objective = resident(executor, objective, staying)
         improvement = None
         if params is not None:
             pick = functools.partial(_by_coresets, executor, objective, samples=sample_size, settings=settings)
@@ -267,18 +285,18 @@ def run_method(
             pick = functools.partial(sample.greedy_on_sample, executor, objective, size=samples, settings=settings)
             picks = _complete(executor, objective, problem, pick(problem), pick)
         else:
-            replica = executor.broadcast(objective, DeviceObjective)
+            replica = staying or executor.broadcast(objective, DeviceObjective)
             picks, improvement = solve(executor, replica, problem, objective.seconds, bound=bound)
-            del replica  # its memory is needed for the replay
+            del replica  # unless it stays, its memory is needed for the replay
         if not len(picks) and _needs_one_pick(objective, problem):
             picks = problem.constraints.top_up(picks, problem.candidates)[:1]
             improvement = None
         if bound and improvement is None:
-            replica = executor.broadcast(gather(objective, settings), DeviceObjective)
+            replica = staying or executor.broadcast(gather(objective, settings), DeviceObjective)
             improvement = max_improvement(executor, replica, problem, objective.seconds, picks)
             del replica
 
-        found, selected_value = _score(executor, objective, problem.selected, picks)
+        found, selected_value = _score(executor, objective, problem.selected, picks, staying)
 
     if improvement is None:
         return found

@@ -10,14 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from coresift.data import arrays
 from coresift.data.ids import IdIndex
-from coresift.dispatch.parts import Broadcast
 from coresift.dispatch.settings import current, flag
 from coresift.kernels.gain.host import Oracle, OracleFactory
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.base import BaseObjective, as_objective
 from coresift.select.custom import SetFunction
-from coresift.select.evaluate import gains_after, gather, open_executor, reserve_if_large
+from coresift.select.evaluate import gains_after, gather, kept_replica, may_stay, open_executor, reserve_if_large
 from coresift.select.maximization import maximize
 from coresift.select.prepared import DeviceObjective, PreparedObjective, weighted_sum
 from coresift.select.result import index_labels, row_count, row_index, same_index
@@ -41,11 +40,6 @@ class Objective(BaseObjective):
     """
 
     __array_ufunc__ = None  # so that a NumPy number times an objective is an objective
-
-    _replica: Broadcast | None = None  # the uploaded data, which `gains` keeps between calls
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_replica": None}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} on {self.n:,} candidates>"
@@ -98,13 +92,16 @@ class Objective(BaseObjective):
 
         prepared = self._prepared.prepare(settings).for_size(len(picks) + 1)
         seconds = prepared.seconds * len(wanted) / self.n
-        self._check_unchanged(seconds)
         exact = flag(exact, "exact") if exact is not None else (not prepared.is_float32 or seconds < EXACT_SECONDS)
-        if self._prepared.needs_size:  # the last call's function was one for another size
-            self._replica = None
-        replica = self._replica = self._replica or Broadcast(gather(prepared, settings), DeviceObjective)
-        with open_executor(prepared, settings, len(wanted) / self.n) as executor:
+        kept = self._kept
+        with open_executor(prepared, settings, len(wanted) / self.n, kept=kept) as executor:
+            self._check_unchanged(seconds if executor.device.gpu is None else math.inf)
+            replica = kept_replica(executor, prepared, kept) if may_stay(executor, prepared) else None
+            replica = replica or kept.broadcast(
+                executor, lambda: gather(prepared, settings), DeviceObjective, prepared.size
+            )
             gains = gains_after(executor, replica, seconds, picks, wanted, exact)
+            del replica  # the replay below may need its memory
         if self._prepared.needs_size:  # one more pick also changes what those before it are worth
             revalued = math.fsum(self._replay(prepared, picks, settings).gains)
             gains += revalued - self.value(picks, device=device, client=client)

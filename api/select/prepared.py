@@ -47,6 +47,8 @@ class PreparedObjective(abc.ABC):
     """Whether some of its rows are in a Dask array. It then has no oracles until its `recipe` has loaded them."""
     needs_size = False
     """Whether it is defined only once `for_size` has been told the number of picks."""
+    size: int | None = None
+    """That number, if it was needed."""
 
     def __len__(self) -> int:
         return self.n
@@ -54,6 +56,13 @@ class PreparedObjective(abc.ABC):
     @abc.abstractmethod
     def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         """Put the data on a device, and return a factory of oracles that share it."""
+
+    def resident(self, hardware: Hardware) -> "PreparedObjective":
+        """Return the function with data that goes to a GPU only once, for its own oracles and those of its parts.
+
+        Only `oracles` and what `evaluate.replay` calls need work on the result.
+        """
+        return _Resident(self)
 
     def subset(self, candidates: I64Array) -> "PreparedObjective":
         """Return the function on some distinct candidates, numbered from 0."""
@@ -108,6 +117,21 @@ class PreparedObjective(abc.ABC):
         return Recipe.of(self)
 
 
+class _Resident(PreparedObjective):
+    """A function whose oracles, and those of its subsets, all come from one factory."""
+
+    def __init__(self, objective: PreparedObjective) -> None:
+        self.n = objective.n
+        self._objective = objective
+        self._lock = threading.Lock()
+        self._factory: OracleFactory | None = None
+
+    def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
+        with self._lock:
+            self._factory = self._factory or self._objective.oracles(hardware, thread_pool)
+        return self._factory
+
+
 class SubsetObjective(PreparedObjective):
     """A function on some of another's candidates, which only renumbers them. It still holds all the data."""
 
@@ -121,6 +145,7 @@ class SubsetObjective(PreparedObjective):
         self.device_id = whole.device_id
         self.seconds = whole.seconds * self.n / whole.n
         self.needs_size = whole.needs_size
+        self.size = whole.size
 
     def for_size(self, size: int) -> PreparedObjective:
         return SubsetObjective(self._whole.for_size(size), self._candidates)
@@ -153,6 +178,10 @@ class Sum(PreparedObjective):
         self.is_float32 = any(part.is_float32 for part in parts)
         self.on_dask = any(part.on_dask for part in parts)
         self.needs_size = any(part.needs_size for part in parts)
+        self.size = next((part.size for part in parts if part.size is not None), None)
+
+    def resident(self, hardware: Hardware) -> PreparedObjective:
+        return Sum([(factor, part.resident(hardware)) for factor, part in self._summands])
 
     def summands(self) -> list[tuple[float, PreparedObjective]]:
         return self._summands
@@ -242,11 +271,12 @@ class _SumOracle(Oracle):
 class DeviceObjective:
     """An objective on one device, as tasks see it. Its data is uploaded when the first oracle is asked for."""
 
-    def __init__(self, objective: PreparedObjective, hardware: Hardware) -> None:
+    def __init__(self, objective: PreparedObjective, hardware: Hardware, is_kept: bool = False) -> None:
         self._objective = objective
         self._hardware = hardware
-        self._lock = threading.Lock()
-        self._factory: OracleFactory | None = None
+        self.resident = objective.resident(hardware) if is_kept else objective
+        """If it `is_kept` between calls, a form of the objective that shares the uploaded data."""
+        self._shared = _Resident(self.resident)
         self.cache: dict[Any, Any] = {}
         """State between tasks. A task takes an entry out while it works, so that a failed one leaves nothing."""
 
@@ -256,6 +286,4 @@ class DeviceObjective:
 
     def oracle(self, thread_pool: ThreadPool, n_candidates: int = 0, n_concurrent: int = 1) -> Oracle:
         """Start an oracle with no picks. `OracleFactory` explains the arguments."""
-        with self._lock:
-            self._factory = self._factory or self._objective.oracles(self._hardware, thread_pool)
-        return self._factory(n_candidates, n_concurrent)
+        return self._shared.oracles(self._hardware, thread_pool)(n_candidates, n_concurrent)

@@ -2,7 +2,7 @@
 
 from bench.report import scaling, targets
 from bench.report.run import shown, table, text
-from coresift.dispatch.remote import CORES_IN_A_GPU
+from coresift.dispatch.costs import CORES_IN_A_GPU
 
 FAMILIES = {
     "closeness": "Exact closeness of all vertices",

@@ -5,7 +5,8 @@ import re
 
 from bench.jobs import JOBS, SCALED, on_workers
 from bench.report.run import NOT_MEASURED, shown, table, text
-from coresift.dispatch.remote import BYTES_PER_SECOND, CORES_IN_A_GPU
+from coresift.dispatch.costs import CORES_IN_A_GPU
+from coresift.dispatch.remote import BYTES_PER_SECOND
 
 FEW, MANY = 8, 512
 LARGER = 100  # times a job's full size is the input for GPUs: less would take one a fraction of a second

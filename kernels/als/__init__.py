@@ -119,6 +119,8 @@ class Catalogue(NamedTuple):
     items: Points
     candidates: I64Array
     """The indices of the rows that may be ranked. They are distinct, and there is at least one."""
+    uploaded: Points | None = None
+    """The items on the ranker's device, if they are there already."""
 
     @property
     def nbytes(self) -> int:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.gpu import Gpu, as_numpy
+from coresift.kernels.gpu import Gpu, as_numpy, take
 from coresift.kernels.hardware import Hardware, ThreadPool, load_backend
 from coresift.kernels.types import F64Array, I64Array
 
@@ -106,11 +106,7 @@ class Points:
 
     def take(self, rows: slice | I64Array) -> "Points":
         """Return some of the rows, on the device that holds them."""
-
-        def of(array: Array) -> Array:
-            return array[rows] if isinstance(array, np.ndarray) else Gpu(int(array.device.id)).take(array, rows)
-
-        return Points(of(self.rows), of(self.scale), self.converted)
+        return Points(take(self.rows, rows), take(self.scale, rows), self.converted)
 
     def on(self, hardware: Hardware) -> "Points":
         """Return the rows on a device. They are copied only if they are elsewhere."""

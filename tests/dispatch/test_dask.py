@@ -209,7 +209,7 @@ def test_a_real_cuda_cluster_runs_the_cuda_path_on_each_worker(make_shim, monkey
     monkeypatch.setenv("DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC", "1")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
     monkeypatch.setattr(cluster, "gpu_count", lambda: 2)
-    monkeypatch.setattr("coresift.dispatch.devices.MIN_GPU_SECONDS", 0)
+    monkeypatch.setattr("coresift.dispatch.costs.gpu_seconds", lambda *_: -1)
     with cs.local_cluster() as client:
         assert isinstance(client.cluster, dask_cuda.LocalCUDACluster)
         assert sorted(client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"]).values()) == ["0,1", "1,0"]

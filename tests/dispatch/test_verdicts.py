@@ -28,7 +28,7 @@ FAULTS = {
 def new_gpu(make_shim, tmp_path, monkeypatch, request):
     """Returns a function that stands for starting a process, on a GPU that may get a line of its kernels wrong."""
     monkeypatch.setenv("CORESIFT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr("coresift.dispatch.devices.MIN_GPU_SECONDS", 0)
+    monkeypatch.setattr("coresift.dispatch.costs.gpu_seconds", lambda *_: -1)
 
     def new_gpu(fault=("", ""), **options):
         shim = make_shim(name=request.node.name, **options)
@@ -111,7 +111,7 @@ def test_an_unwritable_cache_costs_only_time(new_gpu, tmp_path):
 
 
 def test_the_client_hears_of_a_worker_s_faulty_gpu(client, make_shim, monkeypatch):
-    monkeypatch.setattr("coresift.dispatch.devices.MIN_GPU_SECONDS", 0)
+    monkeypatch.setattr("coresift.dispatch.costs.gpu_seconds", lambda *_: -1)
     make_shim(name="Shim of a worker")
     verdicts.remember(Gpu(), "bfs", "it is planted")
     client.run(fake_cupy.install, name="Shim of a worker")

@@ -240,7 +240,7 @@ def give_gpus(workers, shim, monkeypatch):
         workers.client.run(lambda: sys.modules.update(cupy=None))
         workers.client.run(fake_cupy.install, workers=[workers.address(pid) for pid in workers.alive[:count]])
 
-    monkeypatch.setattr("coresift.dispatch.devices.MIN_GPU_SECONDS", 0)
+    monkeypatch.setattr("coresift.dispatch.costs.gpu_seconds", lambda *_: -1)
     yield give
     workers.resize(0)
 

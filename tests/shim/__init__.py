@@ -51,6 +51,7 @@ class Shim:
         nccl_folder=None,
         first_card=0,
         pinnable=2**30,
+        float64_ratio=2,
     ):
         self.backwards = backwards
         self.memory = memory
@@ -67,6 +68,8 @@ class Shim:
         properties = {"name": name.encode(), "multiProcessorCount": multiprocessors}
         runtime = SimpleNamespace(
             deviceSynchronize=lambda: self.finish(every_stream=True),
+            cudaDevAttrSingleToDoublePrecisionPerfRatio=87,
+            deviceGetAttribute=lambda attribute, _: {87: float64_ratio}[attribute],
             driverGetVersion=lambda: 13000,
             getDeviceCount=lambda: cards,
             getDeviceProperties=lambda i: properties | {"uuid": bytes([first_card + i] * 16)},

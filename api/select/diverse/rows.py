@@ -13,6 +13,7 @@ from coresift.data import arrays, labels, points
 from coresift.data.chunks import count_ranks, free_on_workers
 from coresift.data.errors import InputError, Option
 from coresift.data.points import AnyPoints, DaskPoints
+from coresift.dispatch.costs import FILTERED
 from coresift.dispatch.parts import is_dask
 from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import Executor, Result
@@ -140,7 +141,8 @@ class MetricRows(NamedTuple):
         device_id = self.points.device_id if isinstance(self.points, Points) else None
         nbytes = (self.nbytes + ROW_BYTES * self.n) // parts
         each, divisible = (0, nbytes) if divided else (nbytes, 0)
-        return dispatch.executor(settings, self.seconds(pairs), each, ("distance",), device_id, divisible)
+        seconds = self.seconds(pairs)
+        return dispatch.executor(settings, seconds, each, ("distance",), device_id, divisible, profile=FILTERED)
 
 
 def reserve(settings: Settings, size: int, purpose: str) -> Settings:

@@ -145,7 +145,7 @@ class Ranker:
         return heaps
 
     def _fill_by_scan(self, queries: Points, seen: CSR, heaps: I64Array, thread_pool: ThreadPool) -> None:
-        items, candidates = self._catalogue
+        items, candidates, _ = self._catalogue
 
         def job(first: int, last: int) -> None:
             for query in range(first, last):
@@ -155,7 +155,7 @@ class Ranker:
         spread_range(thread_pool, len(queries), seconds, job)
 
     def _fill_by_filter(self, queries: Points, seen: CSR, heaps: I64Array, thread_pool: ThreadPool) -> None:
-        items, candidates = self._catalogue
+        items, candidates, _ = self._catalogue
         space, error = self._catalogue.space, self._catalogue.error
         panels, order = self._pack(thread_pool)
         rows = queries.rows, queries.scale

@@ -30,13 +30,13 @@ class Ranker:
     """Implements `als.Ranker`. The items stay on the device, and the queries go there in batches."""
 
     def __init__(self, catalogue: Catalogue, gpu: Gpu) -> None:
-        items, candidates = catalogue
+        items, candidates, uploaded = catalogue
         space = catalogue.space
         needed = items.nbytes + (len(candidates) + TILE) * (4 * items.width + 20)
         require(needed, gpu.free_memory(), f"ranking {len(candidates):,} rows")
         self._gpu = gpu
         self._catalogue = catalogue
-        on_device = items.on(gpu)
+        on_device = (uploaded or items).on(gpu)
         order, norms = map(gpu.upload, by_falling_norm(catalogue))
         self._panels = panels_struct(gpu, space.metric, pack_subset(gpu, space, on_device, order))
         self._item_fields = {

@@ -25,7 +25,7 @@ class Arena:
         self._full_until = 0.0  # with fewer picks than this, compacting would free too little
         self.max_entries = memory // (2 * ENTRY_BYTES)
         self.has_list = np.zeros(n_candidates, np.bool_)
-        begin, end = (hardware.upload(np.zeros(n_candidates, np.uint64)) for _ in range(2))
+        begin, end = (hardware.zeros(n_candidates, np.uint64) for _ in range(2))
         items, values = self._allocate(0)
         self.lists = GainLists(int(Kind.SHRINKING), begin, end, items, values, weights, state)
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels import distance
-from coresift.kernels.distance import EXACT_COST, Metric, MetricSpace, Panels, Points
+from coresift.kernels.distance import EXACT_COST, Array, Metric, MetricSpace, Panels, Points
 from coresift.kernels.gain import (
     BLOCK,
     SUM_ONLY,
@@ -27,6 +27,7 @@ from coresift.kernels.gain import (
 )
 from coresift.kernels.gain.host import MAX_POOLED_LENGTH, Contest, Oracle, OracleFactory
 from coresift.kernels.gain.host.arena import Arena
+from coresift.kernels.gpu import take
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.pace import PRODUCTS_PER_WAIT
@@ -50,6 +51,20 @@ ROW_BYTES = 32  # of an oracle's state, for each demand row and each candidate
 CPU_PADDING = 16  # rows: the widest panel
 
 
+class Uploaded(NamedTuple):
+    """The rows and weights of a `FacilityProblem`, on a device."""
+
+    candidates: Points
+    demand: Points
+    weights: Array
+
+    def restrict_demand(self, rows: slice | I64Array, weights: F64Array | None) -> "Uploaded":
+        """Return the same for some of the demand rows. New `weights` stay on the host until they are needed."""
+        if weights is None:
+            weights = take(self.weights, rows)
+        return Uploaded(self.candidates, self.demand.take(rows), weights)
+
+
 class FacilityProblem(NamedTuple):
     """The data of a facility location problem, where the caller keeps it."""
 
@@ -59,6 +74,14 @@ class FacilityProblem(NamedTuple):
     """It may be the same object as `candidates`. For `Metric.GIVEN`, it always is."""
     weights: F64Array
     max_distance: float
+    uploaded: Uploaded | None = None
+    """A copy of them that the caller keeps on the device."""
+
+    def upload(self, hardware: Hardware) -> Uploaded:
+        """Return the rows and weights on the device. Only what is not there yet is copied, and only once."""
+        candidates, demand, weights = self.uploaded or (self.candidates, self.demand, self.weights)
+        there = {points: points.on(hardware) for points in dict.fromkeys([candidates, demand])}
+        return Uploaded(there[candidates], there[demand], hardware.upload(weights))
 
     def panel_bytes(self, hardware: Hardware) -> int:
         """Return the size of the filter's copy of the demand rows."""
@@ -84,14 +107,14 @@ def facility_oracles(problem: FacilityProblem, hardware: Hardware, thread_pool: 
     free_bytes = hardware.free_memory()
     require(shared_bytes + problem.oracle_bytes, free_bytes, f"facility location on {len(weights):,} rows")
 
-    uploaded = {points: points.on(hardware) for points in sizes}  # once only, if the candidates are the demand
-    candidates, demand = uploaded[problem.candidates], uploaded[problem.demand]
+    candidates, demand, device_weights = problem.upload(hardware)
     panels = Panels(None, None)
     if space.metric != Metric.GIVEN:
         panels = distance.get_backend(hardware).pack(hardware, space, demand, thread_pool)
-    scaled = np.zeros(-(-len(weights) // BLOCK) * BLOCK, np.float32)
-    scaled[: len(weights)] = np.maximum(weights / (weights.max() or 1), MIN_FILTER_WEIGHT)
-    shared = DeviceProblem(space, candidates, demand, hardware.upload(weights), panels, hardware.upload(scaled), None)
+    scaled = hardware.zeros(-(-len(weights) // BLOCK) * BLOCK, np.float32)
+    relative = hardware.call(lambda: np.maximum(device_weights / (weights.max() or 1), MIN_FILTER_WEIGHT))
+    hardware.put(scaled, slice(len(weights)), relative)
+    shared = DeviceProblem(space, candidates, demand, device_weights, panels, scaled, None)
 
     def start(n_candidates: int, n_concurrent: int) -> Oracle:
         return FacilityOracle(problem, shared, hardware, n_candidates, (free_bytes - shared_bytes) // n_concurrent)
@@ -115,7 +138,7 @@ class FacilityOracle(Oracle):
         self._hardware = hardware
         self._backend = backend
         self._n_picks = 0
-        self._on_device = shared._replace(state=hardware.upload(problem.weights * problem.max_distance))
+        self._on_device = shared._replace(state=hardware.call(np.multiply, shared.weights, problem.max_distance))
         self._gain_per_unit = (problem.weights.max() or 1) / problem.space.filter_scale  # of the filter's sums
         self._initial_cost = problem.max_distance * float(problem.weights.sum()) * (1 + 1e-14)  # rounded up
 

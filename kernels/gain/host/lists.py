@@ -22,7 +22,7 @@ def list_oracles(lists: GainLists, hardware: Hardware) -> OracleFactory:
     require(needed, hardware.free_memory(), f"a table of {len(lists.items):,} entries")
     shared = GainLists(lists.kind, *map(hardware.upload, lists[1:]))
     poolable = lists.end - lists.begin <= MAX_POOLED_LENGTH
-    return lambda *_: ListOracle(lists, shared._replace(state=hardware.upload(lists.state.copy())), poolable, hardware)
+    return lambda *_: ListOracle(lists, shared._replace(state=hardware.call(np.copy, shared.state)), poolable, hardware)
 
 
 class ListOracle(Oracle):

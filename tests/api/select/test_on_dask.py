@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import coresift as cs
+from coresift.dispatch.devices import Job
 from coresift.dispatch.remote import DaskExecutor
 from coresift.dispatch.settings import Settings
 from coresift.kernels.gpu import Gpu
@@ -61,7 +62,7 @@ def test_workers_change_no_bit(client, monkeypatch, shards, options):
 
 
 def test_only_long_jobs_are_sharded(client):
-    executor = DaskExecutor(Settings(device="cpu", client=client), 0, 0)
+    executor = DaskExecutor(Settings(device="cpu", client=client), Job(0, 0))
     assert (executor.count_workers(0.1, 100), executor.count_workers(1, 100)) == (1, 2)
 
 
