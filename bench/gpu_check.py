@@ -27,7 +27,7 @@ KIT = ROOT / ".gpu-kit"
 FOLDERS = {"api": "", "dispatch": "dispatch", "kernels": "kernels"}
 FAMILY_TESTS = {
     "bfs": ["test_bfs_contract.py", "test_bfs_epilogues.py"],
-    "distance": ["test_distance_contract.py", "test_centres_contract.py", "test_gpu.py"],
+    "distance": ["test_distance_contract.py", "test_centres_contract.py", "test_gpu.py", "test_fp16.py"],
     "gain": ["test_gain_contract.py"],
     "als": ["test_als_contract.py"],
     "edges": ["test_edges_contract.py", "test_sparse_contract.py"],
@@ -35,7 +35,7 @@ FAMILY_TESTS = {
 # racecheck is some hundred times slower than the other tools, and sees only shared memory.
 SHARED_MEMORY_TESTS = (
     "weights or dense or greedy_steps or filter or rounds or company or lower_row or deep_paths or best_matches"
-    " or stable"
+    " or stable or steps_of_k_means"
 )
 SANITIZER_OPTIONS = {"initcheck": ["--check-api-memory-access", "no"]}  # a download may include unwritten padding
 ABSENT_IN_REHEARSAL = ("dask", "distributed", "dask_cuda", "implicit")

@@ -1,5 +1,8 @@
 """Checks a GPU on first use: a kernel family gets work there only if its small probe gives the CPU's results.
 
+A probe that has `worst_rounding` runs again with the FP16 tile, and adds those cases. A GPU that fails only there keeps
+the float32 tile.
+
 The outcome, or *verdict*, is cached on disk. It holds for one GPU, driver, compiler and version of the kernels.
 """
 
@@ -7,19 +10,26 @@ import contextlib
 import functools
 import hashlib
 import importlib
+import logging
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from coresift.kernels import program
+from coresift.kernels import program, tensor_cores
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.hardware import Cpu
 
 FAMILIES = ("bfs", "distance", "gain", "als", "edges")
 PASSED = "passed"
+WITHOUT_FP16 = "passed without FP16, because "
+MISSED = "the near rows missed under the worst rounding"
+
+Results = dict[str, Any]
 
 _TRIAL = program.Program('extern "C" __global__ void __launch_bounds__(1) trial(u32* out) { *out = 1; }')
 
@@ -42,7 +52,9 @@ def _cached_fault(library: Any, index: int, family: str | None) -> str | None:
         return fault
     with contextlib.suppress(OSError, RuntimeError):  # no verdict yet, or no home folder
         if verdict := _path(gpu, family).read_text(encoding="utf-8"):
-            return None if verdict == PASSED else verdict
+            if verdict.startswith(WITHOUT_FP16):
+                _forbid_fp16(gpu, verdict.removeprefix(WITHOUT_FP16))
+            return None if verdict.startswith(PASSED) else verdict
     return check(gpu, family)
 
 
@@ -60,25 +72,52 @@ def check(gpu: Gpu, family: str) -> str | None:
     """
     probe = importlib.import_module(f"coresift.kernels.{family}.probe")
     expected = probe.results(Cpu())
-    try:
-        found = probe.results(gpu)
-    except Exception as error:  # CuPy's compile, driver and library errors share no narrower class
-        _raise_if_full(error)
-        return f"its {family} kernels fail with {type(error).__name__}: {error}"
-    differences = {name: _difference(found[name], expected[name], probe.TOLERANCE) for name in expected}
-    wrong = [f"{name} ({difference})" for name, difference in differences.items() if difference]
-    fault = f"its {family} kernels differ from the CPU's in {', '.join(wrong)}" if wrong else None
-    remember(gpu, family, fault)
+    fault, is_final = _compare(f"{family} kernels", lambda: probe.results(gpu), expected, probe.TOLERANCE)
+    verdict = fault
+    if not fault and hasattr(probe, "worst_rounding"):
+        fp16_fault, is_final = _compare_fp16(gpu, family, probe, expected)
+        if fp16_fault:
+            _forbid_fp16(gpu, fp16_fault)
+            verdict = WITHOUT_FP16 + fp16_fault
+    if is_final:
+        remember(gpu, family, verdict)
     return fault
 
 
-def remember(gpu: Gpu, family: str, fault: str | None) -> None:
-    """Save a verdict. Where nothing can be written, each process checks for itself."""
+def _compare(kernels: str, run: Callable[[], Results], expected: Results, tolerance: float) -> tuple[str | None, bool]:
+    """Return what is wrong with the results of `run`, if anything, and whether it ended without an error."""
+    try:
+        found = run()
+    except Exception as error:  # CuPy's compile, driver and library errors share no narrower class
+        _raise_if_full(error)
+        return f"its {kernels} fail with {type(error).__name__}: {error}", False
+    differences = {name: _difference(found[name], expected[name], tolerance) for name in expected}
+    wrong = [f"{name} ({difference})" for name, difference in differences.items() if difference]
+    return f"its {kernels} differ from the CPU's in {', '.join(wrong)}" if wrong else None, True
+
+
+def _compare_fp16(gpu: Gpu, family: str, probe: ModuleType, expected: Results) -> tuple[str | None, bool]:
+    """As `_compare`, for a family's probe with the FP16 tile, and for the worst cases of that tile."""
+    forced = tensor_cores.Fp16Gpu(gpu.index)
+
+    def run() -> Results:
+        return {**probe.results(forced), MISSED: probe.worst_rounding(forced)}
+
+    return _compare(f"{family} kernels on tensor cores", run, expected | {MISSED: 0}, probe.TOLERANCE)
+
+
+def _forbid_fp16(gpu: Gpu, fault: str) -> None:
+    logging.getLogger("coresift").info("GPU %d filters in float32 only, because %s", gpu.index, fault)
+    tensor_cores.forbid(gpu, fault)
+
+
+def remember(gpu: Gpu, family: str, verdict: str | None) -> None:
+    """Save a verdict; None stands for `PASSED`. Where nothing can be written, each process checks for itself."""
     with contextlib.suppress(OSError, RuntimeError):
         path = _path(gpu, family)
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
-        draft.write_text(fault or PASSED, encoding="utf-8")
+        draft.write_text(verdict or PASSED, encoding="utf-8")
         draft.replace(path)
 
 

@@ -37,8 +37,19 @@ BODIES = {
     "divergent_shuffle": "if (t % 2) a[t] = __shfl_sync(ALL_LANES, t, 0);",
     "partial_mask": "a[t] = __ballot_sync(0xffffu, true);",
 }
+MMA = """
+extern "C" __global__ void __launch_bounds__(32) deep(const u32* w, float* d) {
+    w += 6 * t, d += 4 * t;
+    mma_m16n8k16(d[0], d[1], d[2], d[3], w[0], w[1], w[2], w[3], w[4], w[5]);
+}
+extern "C" __global__ void __launch_bounds__(32) shallow(const u32* w, float* d) {
+    w += 6 * t, d += 4 * t;
+    mma_m16n8k8(d[0], d[1], d[2], d[3], w[0], w[1], w[4]);
+}
+"""
 PROGRAM = Program(
     "#define t threadIdx.x\n"
+    + MMA
     + "\n".join(
         f'extern "C" __global__ void __launch_bounds__(64) {name}(u32* a) {{ {body} }}' for name, body in BODIES.items()
     )
@@ -123,6 +134,38 @@ def test_float32_is_as_rough_as_on_a_card(make_shim, backwards):
         error = run(name)[0] - int(np.float32(3).view(np.uint32))
         assert error in ((-1, -2) if backwards else (1, 2))
     assert np.float32(1e-39) * np.float32(2) > 0  # the host's own arithmetic is as it was
+
+
+def multiplied(a, b, c):
+    """Return ``a @ b + c`` by one instruction. Each lane's numbers are chosen as the PTX manual's formulas say."""
+    group, member = np.divmod(np.arange(32)[:, None], 4)
+    i = np.arange(8)
+    rows = np.where((i < 2) | ((i >= 4) & (i < 6)), group, group + 8)
+    of_a = a[rows, member * 2 + (i & 1) + np.where(i < 4, 0, 8)]
+    i = np.arange(4)
+    of_b = b[member * 2 + (i & 1) + np.where(i < 2, 0, 8), group]
+    where = np.where(i < 2, group, group + 8), member * 2 + (i & 1)
+    gpu, products = Gpu(), []
+    for name in ("deep", "shallow"):
+        words = gpu.upload(np.hstack([of_a, of_b]).astype(np.float16).view(np.uint32))
+        sums = gpu.upload(c[where].astype(np.float32))
+        gpu.launch(PROGRAM, name, (1,), 32, words, sums)
+        products.append(np.empty((16, 8)))
+        products[-1][where] = gpu.download(sums)
+    return products
+
+
+def test_tensor_cores_take_the_fragments_of_the_manual(shim):
+    a, b, c = (np.random.default_rng(0).integers(-99, 100, shape) / 4 for shape in [(16, 16), (16, 8), (16, 8)])
+    np.testing.assert_array_equal(multiplied(a, b, c), [a @ b + c, a[:, :8] @ b[:8] + c])
+
+
+def test_tensor_cores_truncate(shim):
+    """Rounding would make each product, three quarters of the sum's last bit, count as one."""
+    a, b = np.full((16, 16), 3 * 2.0**-13), np.full((16, 8), 2.0**-12)
+    for sign in (1, -1):
+        assert (np.array(multiplied(a, sign * b, np.full((16, 8), sign))) == sign).all()
+        assert multiplied(a, sign * b, np.zeros((16, 8)))[0][0, 0] == sign * 48 * 2.0**-25
 
 
 def test_freed_memory_stays_in_the_pool_until_it_is_given_back(make_shim):

@@ -18,6 +18,7 @@ from coresift.dispatch.settings import Settings
 from coresift.kernels import bfs, gain
 from coresift.kernels.bfs.host.rows import from_edges
 from coresift.kernels.distance import Swaps
+from coresift.kernels.distance.cuda import fp16
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.jobs import ONE_THREAD
@@ -58,6 +59,12 @@ def _swap_bounds(x, k):
     return points.backend.swap_bounds(points.hardware, points.space, points.uploaded, np.arange(k), swaps, ONE_THREAD)
 
 
+def _in_fp16(call):
+    """Small calls would keep the float32 tile."""
+    with mock.patch.object(fp16, "MIN_PRODUCTS", 0):
+        return call()
+
+
 def _picks(selection):
     return selection.indices, selection.gains, selection.value
 
@@ -77,12 +84,13 @@ def bfs_calls(size):
 
 
 def distance_calls(size):
-    x, k = rows.clustered(size(1_000_000, 200), size(64, 9)), size(500, 5)
+    x, k = rows.clustered(size(1_000_000, 200), size(64, 32)), size(500, 5)
     few = x[: size(20_000, 60)]
     return {
         "farthest points": lambda: _picks(cs.farthest_points(x, k)),
         "swaps": lambda: _swap_bounds(x, k),
         "neighbours": lambda: tuple(cs.diverse_neighbors(x, few[: size(2000, 6)], 3)),
+        "neighbours in FP16": lambda: _in_fp16(lambda: tuple(cs.diverse_neighbors(x, few[: size(2000, 6)], 3))),
         "k-means": lambda: cs.KMeans(k, init=x[:k], max_iter=3).fit(x).cluster_centers_,
         "equal sizes": lambda: cs.BalancedClustering(size(50, 3), n_init=1, max_iter=2).fit_predict(few),
     }

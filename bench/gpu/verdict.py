@@ -5,6 +5,7 @@ import sys
 
 from coresift.dispatch.devices import require_gpu
 from coresift.dispatch.verdicts import FAMILIES, check, remember
+from coresift.kernels import tensor_cores
 
 
 def trust(data, tiny):
@@ -17,7 +18,7 @@ def trust(data, tiny):
 
 def main(data, tiny, family):
     gpu = require_gpu(0)
-    fault = check(gpu, family)
+    fault = check(gpu, family) or tensor_cores.fault_of(gpu)
     remember(gpu, family, None)
     if fault:
         sys.exit(f"{gpu.name}: {fault}")

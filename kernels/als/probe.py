@@ -12,6 +12,7 @@ from coresift.kernels import sparse
 from coresift.kernels.als import Blocks, Catalogue, NormalEquations, get_backend
 from coresift.kernels.als.starts import RandomStart
 from coresift.kernels.distance import Points
+from coresift.kernels.distance.probe import worst_rounding as worst_rounding
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.jobs import ONE_THREAD
 from coresift.kernels.rankings import decode_keys

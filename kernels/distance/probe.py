@@ -1,4 +1,4 @@
-"""A tiny job that checks a GPU at its first use: exact distances, and each search that uses the float32 filter."""
+"""A tiny job that checks a GPU at its first use: exact distances, and each search that uses the filter."""
 
 from typing import Any
 
@@ -36,6 +36,21 @@ def results(hardware: Hardware) -> dict[str, Any]:
         "farthest points": farthest(normal, some[:1], StopCriteria(4), None, ONE_THREAD).rows,
         **_kmeans_step(normal, some),
     }
+
+
+def worst_rounding(hardware: Hardware) -> int:
+    """Search among the rows that are worst for the FP16 tile, and count the near rows that the filter ruled out."""
+    width, within = 80, 1e-11
+    # After a product of 1 come small ones, each just below a power of two, which a short sum would drop.
+    small = np.outer(2.0 ** -np.arange(6, 14), [2047 / 2048, 1448 / 1024]).ravel()
+    cut = np.column_stack([np.ones(len(small)), np.tile(small[:, None], width - 1)])
+    # Two rows that nearly agree, and whose numbers all round apart.
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (8, width))
+    down, up = (signs * (1 + 2.0**-11 + nudge) for nudge in (-(2.0**-23), 2.0**-23))
+    queries, rows = (Points.unscaled(np.vstack([cut, side]).astype(np.float32)) for side in (down, up))
+    space = MetricSpace(Metric.SQEUCLIDEAN, width, np.zeros(width), 9.0)
+    distances, _ = DevicePoints((space, rows), hardware).nearest(queries, range(len(rows)), 1, within, ONE_THREAD)
+    return int((distances >= within).sum())
 
 
 def _kmeans_step(device_points: DevicePoints, centre_rows: I64Array) -> dict[str, Any]:

@@ -219,8 +219,8 @@ class Backend(Protocol):
         """Return a lower bound on each candidate's weighted sum of distances: 0, unless a better one saves time."""
         ...
 
-    def distance_store(self, problem: DeviceProblem, n_candidates: int, free_bytes: int) -> Any:
-        """Return room in which `filter_gains` keeps the distances of so many candidates, if that pays."""
+    def distance_store(self, hardware: Hardware, problem: DeviceProblem, n_candidates: int, free_bytes: int) -> Any:
+        """Return what speeds up `filter_gains` for so many candidates, if it pays: their distances, or FP16 rows."""
         ...
 
     def quick_bounds(self, problem: DeviceProblem, n_candidates: int, free_bytes: int) -> QuickBounds | None:

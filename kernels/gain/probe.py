@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from coresift.kernels.distance.probe import sample_points
+from coresift.kernels.distance.probe import worst_rounding as worst_rounding
 from coresift.kernels.gain import CandidatePool, GainLists, Kind, StepLimits
 from coresift.kernels.gain.host.facility import FacilityProblem, facility_oracles
 from coresift.kernels.gain.host.lists import list_oracles

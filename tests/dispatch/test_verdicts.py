@@ -9,6 +9,8 @@ import pytest
 
 import coresift as cs
 from coresift.dispatch import verdicts
+from coresift.kernels import tensor_cores
+from coresift.kernels.distance.cuda import fp16
 from coresift.kernels.gpu import Gpu
 from tests import shim as fake_cupy
 from tests.kernels.test_cuda_compiles import FAMILIES
@@ -18,7 +20,7 @@ RING = nx.cycle_graph(9)
 FAULTS = {
     "bfs": ("sums[source] += count;", "sums[source] += count + (level == 3);"),
     "distance": ("return fmaf(-a, b, sum);", "return fmaf(a, b, sum);"),
-    "gain": ("gain += fmax(drop, 0.0);", "gain += drop > 1 ? drop : 0.0;"),
+    "gain": ("__ballot_sync(ALL_LANES, drop > 0); lanes;", "__ballot_sync(ALL_LANES, drop > 1); lanes;"),
     "als": ("fabs(c) - 1 : 1.0;", "fabs(c) : 1.0;"),
     "edges": ("bits ^ (bits >> 31) * 0x7fffffffu", "~bits"),
 }
@@ -46,10 +48,29 @@ def test_every_family_has_a_check():
 
 @pytest.mark.parametrize("family", verdicts.FAMILIES)
 def test_a_sound_gpu_passes_and_a_faulty_one_does_not(new_gpu, family):
-    new_gpu()
+    shim = new_gpu()
     assert verdicts.check(Gpu(), family) is None
+    assert tensor_cores.fault_of(Gpu()) is None
+    assert (shim.launches["pack_fp16"] > 2) == (family in ("distance", "gain", "als"))  # the worst cases take two
     new_gpu(FAULTS[family])
     assert f"its {family} kernels differ from the CPU's" in verdicts.check(Gpu(), family)
+
+
+def test_a_gpu_whose_tensor_cores_sum_too_coarsely_keeps_the_float32_tile(new_gpu, monkeypatch, caplog):
+    """Its sums keep 16 bits. Only the worst cases show that, and the verdict holds for the next process."""
+    caplog.set_level(logging.INFO, "coresift")
+    monkeypatch.setattr(fp16, "MIN_PRODUCTS", 0)
+    line = "mma_m16n8k16(d0, d1, d2, d3, a.x, a.y, a.z, a.w, b0, b1);"
+    cut = "for (float* d : {&d0, &d1, &d2, &d3}) *d = __uint_as_float(__float_as_uint(*d) & ~0xffu);"
+    rows = np.random.default_rng(0).normal(size=(40, 32))
+    expected = cs.diverse_neighbors(rows, rows, 2, device="cpu").indices.tolist()
+    for is_new in (True, False):
+        shim = new_gpu((line, line + cut))
+        assert cs.diverse_neighbors(rows, rows, 2, device="cuda").indices.tolist() == expected
+        assert f"differ from the CPU's in {verdicts.MISSED}" in tensor_cores.fault_of(Gpu())
+        assert (shim.launches["pack_fp16"] > 0) == is_new
+        assert shim.launches["filter_block"]
+    assert sum("filters in float32 only" in message for message in caplog.messages) == 2
 
 
 def test_a_verdict_holds_for_later_processes_until_the_driver_or_the_kernels_change(new_gpu, monkeypatch):

@@ -47,9 +47,10 @@ def test_every_family_is_found():
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90", "sm_100"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_kernels_compile_without_spills_or_warnings(family, arch):
-    """Every instantiation for sm_90, and one of each set of kernels for the others."""
+    """Every instantiation for sm_90, and one of each set of kernels and each tile for the others."""
     programs = importlib.import_module(f"coresift.kernels.{family}.cuda").programs()
-    for program in programs if arch == "sm_90" else {tuple(p.kernels): p for p in reversed(programs)}.values():
+    distinct = {(*p.kernels, "FP16 = 1;" in p.source): p for p in reversed(programs)}
+    for program in programs if arch == "sm_90" else distinct.values():
         assert program.source.isascii()  # CuPy writes it to a file in the locale's encoding
         log = compile_log(program.source, arch)
         assert set(re.findall(r"entry function '(\w+)'", log)) == set(program.kernels)

@@ -19,6 +19,11 @@ extern Dim3 threadIdx, blockIdx, blockDim, gridDim;
 double widened(float value);
 float narrowed(double value);
 
+// metrics.cuh has these in PTX.
+void shim_mma(unsigned depth, float& d0, float& d1, float& d2, float& d3, uint4 a, unsigned b0, unsigned b1, int line);
+#define mma_m16n8k16(d0, d1, d2, d3, a0, a1, a2, a3, b0, b1) shim_mma(16, d0, d1, d2, d3, uint4{a0, a1, a2, a3}, b0, b1, __LINE__)
+#define mma_m16n8k8(d0, d1, d2, d3, a0, a1, b0) shim_mma(8, d0, d1, d2, d3, uint4{a0, a1, 0, 0}, b0, 0, __LINE__)
+
 void shim_barrier(int line);
 const unsigned long long* shim_exchange(unsigned mask, unsigned long long value, int line);
 void* shim_shared(int declaration, unsigned long bytes);

@@ -147,6 +147,26 @@ struct FlushDenormals {
 #endif
 };
 
+// One of the two FP16 numbers in a register.
+double fp16_at(unsigned word, unsigned index) {
+    const unsigned bits = word >> 16 * index & 0xffff, exponent = bits >> 10 & 31, fraction = bits & 1023;
+    const double size = exponent == 31 ? (fraction ? NAN : INFINITY) : (fraction + 1024 * (exponent > 0)) * 0x1p-25 * (1u << max(exponent, 1u));
+    return bits >> 15 ? -size : size;
+}
+
+// Adds four exact products to a sum, as coarsely as the filter's bound allows: all five terms are cut to the 24 bits of
+// the largest, and the result is cut to float32.
+double truncated_sum(double sum, const double* a, const double* b) {
+    const double terms[] = {sum, a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]};
+    double largest = 0, total = 0;
+    for (double term : terms) largest = max(largest, fabs(term)), total += term;
+    if (largest == 0 || !isfinite(total)) return total;
+    const double unit = __longlong_as_double(__double_as_longlong(largest) >> 52 << 52) * 0x1p-23, inverse = 1 / unit;
+    long long units = 0;
+    for (double term : terms) units += (long long)(term * inverse);
+    return __longlong_as_double(__double_as_longlong(units * unit) >> 29 << 29);
+}
+
 }  // namespace
 
 double widened(float value) {
@@ -166,6 +186,19 @@ const Word* shim_exchange(unsigned mask, Word value, int line) {
     fibers[running].value = value;
     wait(EXCHANGING, line);
     return exchanged[running / 32];
+}
+
+// mma.sync.aligned.m16n8k16 or m16n8k8, .row.col.f32.f16.f16.f32, with the fragments of the PTX manual.
+void shim_mma(unsigned depth, float& d0, float& d1, float& d2, float& d3, uint4 a, unsigned b0, unsigned b1, int line) {
+    static double rows_of_a[16][16], columns_of_b[8][16];  // no other warp runs between two exchanges
+    const unsigned group = running % 32 / 4, member = running % 4, a_words[] = {a.x, a.y, a.z, a.w}, b_words[] = {b0, b1};
+    for (unsigned i = 0; i < depth / 2; ++i) rows_of_a[group + i / 2 % 2 * 8][member * 2 + i % 2 + i / 4 * 8] = fp16_at(a_words[i / 2], i % 2);
+    for (unsigned i = 0; i < depth / 4; ++i) columns_of_b[group][member * 2 + i % 2 + i / 2 * 8] = fp16_at(b_words[i / 2], i % 2);
+    wait(EXCHANGING, line);
+    float* d[] = {&d0, &d1, &d2, &d3};
+    for (unsigned i = 0; i < 4; ++i)
+        for (unsigned k = 0; k < depth; k += 4) *d[i] = truncated_sum(*d[i], rows_of_a[group + i / 2 * 8] + k, columns_of_b[member * 2 + i % 2] + k);
+    wait(EXCHANGING, line);
 }
 
 void* shim_shared(int declaration, unsigned long bytes) {

@@ -33,11 +33,8 @@ NO_COLUMN = 2**32 - 1  # −1, as a u32
 
 def programs() -> list[Program]:
     """Return every program that this backend may compile."""
-    return [
-        *map(shapes.program, [*shapes.CG_SHAPES, *shapes.CHOLESKY_SHAPES]),
-        shapes.starts_program(),
-        shapes.ranking_program(),
-    ]
+    solvers = map(shapes.program, [*shapes.CG_SHAPES, *shapes.CHOLESKY_SHAPES])
+    return [*solvers, shapes.starts_program(), *map(shapes.ranking_program, (False, True))]
 
 
 def _matrix_size(columns: int) -> int:

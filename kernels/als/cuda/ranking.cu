@@ -1,11 +1,11 @@
 // Finds each query's top k items by inner product: an epilogue on the distance tile, from which no score leaves the registers.
 //
-// Items come by falling norm, in rounds of growing width. In a round, `mark` scores them in float32, and sets one bit for each
+// Items come by falling norm, in rounds of growing width. In a round, `mark` scores them by the tile, and sets one bit for each
 // item that may enter a query's top k. Then `choose` scores the marked items in float64, and updates the query's heap.
 // A query stops once no later item's norm can reach its top k.
 // In capitals, from the host: PANELS_PER_BLOCK, the panels of items that one block of `mark` takes.
 
-constexpr double UNDERFLOW = 1e-34;  // the most that a float32 inner product can lose to underflow
+constexpr double UNDERFLOW = FP16 ? 1e-24 : 1e-34;  // the most that the tile's inner product can lose to underflow
 
 // The items from position `begin` up to `end` of the order by norm.
 struct Round {
@@ -29,7 +29,7 @@ struct Ranking {
     const i64* order;          // the candidates by falling norm
     const double* item_norms;  // in that order
     i64* heaps;                // `size` keys for each query, the worst first
-    double error;              // of a float32 score, for two rows of norm 1
+    double error;              // of the tile's score, for two rows of norm 1
     u64 count;                 // of candidates
     u32 width;
     u32 size;
@@ -38,7 +38,7 @@ struct Ranking {
 // Minus infinity: the threshold that marks nothing.
 __device__ __forceinline__ float stopped() { return __uint_as_float(0xff800000u); }
 
-// Sets the bit of each pair of a query (in `a`) and an item (in `b`) whose float32 score beats the query's threshold.
+// Sets the bit of each pair of a query (in `a`) and an item (in `b`) whose filtered score beats the query's threshold.
 // Threads: a block takes one panel of queries against up to PANELS_PER_BLOCK panels of items.
 // Bound by: the tile's multiply-adds.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) mark(Panels a, Panels b, Round round) {

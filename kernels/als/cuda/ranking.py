@@ -6,7 +6,8 @@ from coresift.kernels.als import Catalogue
 from coresift.kernels.als.cuda.shapes import PANELS_PER_BLOCK, ranking_program
 from coresift.kernels.als.host.scores import by_falling_norm, scaled_norms
 from coresift.kernels.distance import Points
-from coresift.kernels.distance.cuda.packing import THREADS, TILE, pack, pack_subset, panels_struct, warp_grid
+from coresift.kernels.distance.cuda import fp16
+from coresift.kernels.distance.cuda.packing import THREADS, TILE, pack_subset, panels_struct, warp_grid
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.memory import require
@@ -38,13 +39,14 @@ class Ranker:
         self._catalogue = catalogue
         on_device = (uploaded or items).on(gpu)
         order, norms = map(gpu.upload, by_falling_norm(catalogue))
-        self._panels = panels_struct(gpu, space.metric, pack_subset(gpu, space, on_device, order))
+        self._in_fp16 = fp16.pays(gpu, space, on_device, len(candidates) * MAX_BATCH_QUERIES)
+        self._panels = panels_struct(gpu, space.metric, pack_subset(gpu, space, on_device, order, self._in_fp16))
         self._item_fields = {
             "items": on_device.rows,
             "item_scales": on_device.scale,
             "order": order,
             "item_norms": norms,
-            "error": catalogue.error,
+            "error": fp16.DOT_ERROR + 2 * catalogue.error if self._in_fp16 else catalogue.error,
             "count": len(candidates),
             "width": items.width,
         }
@@ -69,13 +71,14 @@ class Ranker:
     def _run_rounds(self, queries: Points, seen: CSR, size: int, widest: int, thread_pool: ThreadPool) -> I64Array:
         """Return the heaps of one batch of queries. A round takes at most `widest` items."""
         gpu = self._gpu
-        program = ranking_program()
+        program = ranking_program(self._in_fp16)
         space = self._catalogue.space
         count = len(self._catalogue.candidates)
         padded_queries = _whole_tiles(len(queries))
 
         on_device = queries.on(gpu)
-        panels = panels_struct(gpu, space.metric, pack(gpu, space, on_device, thread_pool))
+        packed = pack_subset(gpu, space, on_device, gpu.upload(range(len(queries))), self._in_fp16)
+        panels = panels_struct(gpu, space.metric, packed)
         heaps = gpu.upload(np.broadcast_to(NO_ITEM, len(queries) * size))
         ranking = gpu.struct(
             program,

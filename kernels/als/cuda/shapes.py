@@ -82,6 +82,6 @@ def starts_program() -> Program:
 
 
 @functools.cache
-def ranking_program() -> Program:
+def ranking_program(fp16: bool) -> Program:
     text = read_sources("rankings.cuh", "als/cuda/ranking.cu")
-    return program_with_metric(text, Metric.COSINE, PANELS_PER_BLOCK=PANELS_PER_BLOCK)
+    return program_with_metric(text, Metric.COSINE, fp16, PANELS_PER_BLOCK=PANELS_PER_BLOCK)

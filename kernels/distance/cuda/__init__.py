@@ -18,16 +18,18 @@ from coresift.kernels.distance import (
     Subset,
     Swaps,
 )
-from coresift.kernels.distance.cuda import arcs, centres
+from coresift.kernels.distance.cuda import arcs, centres, fp16
 from coresift.kernels.distance.cuda.arcs import find_arcs as find_arcs
 from coresift.kernels.distance.cuda.centres import assign as assign
 from coresift.kernels.distance.cuda.centres import move_centres as move_centres
 from coresift.kernels.distance.cuda.packing import (
-    PANELS_PER_BLOCK,
     STEP_THREADS,
     THREADS,
     TILE,
+    filter_block,
+    fp16_program,
     pack_subset,
+    packed_row_bytes,
     panels_struct,
     points_struct,
     program_for,
@@ -48,15 +50,17 @@ BLOCK_PAIRS = 2**26  # filtered distances in memory at once, and exact ones in a
 MAX_BLOCK_WIDTH = 2**16  # so that a block of `BLOCK_PAIRS` still has many rows, and so many warps
 SMALL_BLOCK = 2**16  # numbers: they are allocated without asking for the free memory, which takes longer than a launch
 MAX_GRID_ROWS = 65535  # CUDA's limit on gridDim.y
-ROW_BYTES = 52  # beside a packed row of a block: its norm, and the group and sums of swaps for two batches of rows
+ROW_BYTES = 48  # beside a packed row of a block: the group and sums of swaps for two batches of rows
 
 
 def wants_neighbours(space: MetricSpace, k: int) -> bool:
-    return True
+    """The filter's shortlists leave fewer centres than their neighbours would."""
+    return False
 
 
 def programs() -> list[Program]:
-    return [*map(program_for, Metric), *map(arcs.program, Metric), centres.PROGRAM]
+    filters = [*map(program_for, Metric), *map(fp16_program, fp16.METRICS)]
+    return [*filters, *map(arcs.program, Metric), *map(centres.program, (False, True))]
 
 
 def _exact_products(metric: Metric, points: Points) -> int:
@@ -81,7 +85,7 @@ def pairs(
 
 
 def _blocks(
-    gpu: Gpu, space: MetricSpace, a: Subset, b: Subset, error_bias: float | None
+    gpu: Gpu, space: MetricSpace, a: Subset, b: Subset, error_bias: float | None, in_fp16: bool = False
 ) -> Iterator[tuple[slice, Struct]]:
     """Cut the pairs of `a` and `b` into blocks that fit, and yield each one's slice of `a` and its ``Block``.
 
@@ -96,14 +100,14 @@ def _blocks(
     stride = min(-(-n_b // TILE) * TILE, MAX_BLOCK_WIDTH, items_per_launch(TILE * products, TILE))
     height = min(max(BLOCK_PAIRS // (stride + width) // TILE, 1) * TILE, items_per_launch(stride * products, TILE))
     if use_filter:
-        b_panels = panels_struct(gpu, space.metric, pack_subset(gpu, space, b.points, b.rows))
+        b_panels = panels_struct(gpu, space.metric, pack_subset(gpu, space, b.points, b.rows, in_fp16))
         if min(height, n_a) * (stride + width) > SMALL_BLOCK:
             height = max(min(height, gpu.free_memory() // 8 // (stride + width)) // TILE, 1) * TILE
 
     def allocate_block(rows: int) -> tuple[int, DeviceArray]:
         values = gpu.allocate(rows * stride if use_filter else 0, np.float32)
-        packed_row_bytes = 4 * width if use_filter else 0
-        gpu.check_spare(rows * (packed_row_bytes + ROW_BYTES) + 8 * space.centre.shape[0])
+        packed_bytes = packed_row_bytes(width, in_fp16) if use_filter else 0
+        gpu.check_spare(rows * (packed_bytes + ROW_BYTES) + 8 * space.centre.shape[0])
         return rows, values
 
     height, values = AdaptiveSize(height, TILE).retry_on_oom(allocate_block, max(-(-n_a // TILE), 1) * TILE)
@@ -112,14 +116,14 @@ def _blocks(
         rows = min(height, n_a - top)
         a_panels = None  # frees the last batch's before the next is packed
         if use_filter:
-            a_panels = panels_struct(gpu, space.metric, pack_subset(gpu, space, a.points, gpu.take(a.rows, batch)))
+            indices = gpu.take(a.rows, batch)
+            a_panels = panels_struct(gpu, space.metric, pack_subset(gpu, space, a.points, indices, in_fp16))
         for left in range(0, n_b, stride):
             right = min(left + stride, n_b)
             padded = -(-(right - left) // TILE) * TILE if use_filter else 0
             block = gpu.struct(program, "Block", values=values, rows=rows, left=left, right=right, stride=padded)
-            if use_filter:
-                grid = (-(-rows // TILE) * -(-padded // (PANELS_PER_BLOCK * TILE)),)
-                gpu.launch(program, "filter_block", grid, THREADS, a_panels, b_panels, error_bias, block)
+            if a_panels is not None and error_bias is not None:
+                filter_block(gpu, space.metric, a_panels, b_panels, error_bias, block)
             yield batch, block
 
 
@@ -133,7 +137,8 @@ def update_nearest(
     a_struct, b_struct = (points_struct(gpu, space.metric, space.columns, side.points) for side in (a, b))
     lists = _lists_struct(gpu, space.metric, out)
     pace = Pace(gpu, thread_pool)
-    for batch, block in _blocks(gpu, space, a, b, space.error_bias(-1) if use_filter else None):
+    in_fp16 = use_filter and fp16.pays(gpu, space, b.points, a.rows.shape[0] * b.rows.shape[0])
+    for batch, block in _blocks(gpu, space, a, b, space.error_bias(-1) if use_filter else None, in_fp16):
         arguments = a_struct, gpu.take(a.rows, batch), b_struct, b.rows, block, space.filter_scale, lists
         gpu.launch(program_for(space.metric), "nearest", warp_grid(block.fields["rows"]), THREADS, *arguments)
         n_pairs = block.fields["rows"] * (block.fields["right"] - block.fields["left"])

@@ -24,11 +24,11 @@ __device__ __forceinline__ u32 centre_at(const Shortlists& lists, u32 share, u32
 // Fills the shortlists.
 // Threads: a block takes TILE rows against all centres. No thread needs another's keys.
 // Bound by: the tile's multiply-adds; the epilogue adds six operations for each pair.
-extern "C" __global__ void __launch_bounds__(THREADS, 1) shortlist(Panels a, Panels b, float error_bias, Shortlists out) {
+extern "C" __global__ void __launch_bounds__(THREADS, FP16 ? 2 : 1) shortlist(Panels a, Panels b, float error_bias, Shortlists out) {
     int lowest[KEPT][OWNED];
 #pragma unroll
     for (u32 i = 0; i < KEPT * OWNED; ++i) lowest[i / OWNED][i % OWNED] = NO_KEY;
-    tile_product(a, blockIdx.x, b, 0, (out.centres + TILE - 1) / TILE, error_bias, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
+    tile_product(a, blockIdx.x, b, 0, (out.centres + TILE - 1) / TILE, FP16 ? 1.0f : error_bias, [&](u64 panel, float (&sums)[OWNED][OWNED]) {
 #pragma unroll
         for (u32 j = 0; j < OWNED; ++j) {
             const u32 index = (u32)panel * TILE + b_owner() * OWNED + j < out.centres ? (u32)panel * OWNED + j : NO_KEY;

@@ -1,15 +1,20 @@
 """The steps of k-means on a GPU: launches the kernels of ``centres.cu``."""
 
+import functools
 import math
 
 import numpy as np
 
 from coresift.kernels.distance import Metric, MetricSpace, Points
 from coresift.kernels.distance.centres import LOW_BITS, Means, Membership, StepCache
+from coresift.kernels.distance.cuda import fp16
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
     TILE,
+    count_panels,
+    is_fp16,
     pack_subset,
+    packed_row_bytes,
     panels_struct,
     points_struct,
     program_with_metric,
@@ -18,7 +23,7 @@ from coresift.kernels.distance.cuda.packing import (
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.pace import Pace, items_per_launch
-from coresift.kernels.program import read_sources
+from coresift.kernels.program import Program, read_sources
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array
 
@@ -28,19 +33,22 @@ SLAB_SHARE = 8  # a slab takes at most the free memory divided by this: the rows
 SHARES = 16  # of the centres: the threads of a tile that own the same row
 KEPT = 3  # keys for each row and share: three candidates in one share are rare, even among many centres
 
-PROGRAM = program_with_metric(
-    read_sources("distance/cuda/centres.cu"), Metric.SQEUCLIDEAN, LOW_BITS=LOW_BITS, SHARES=SHARES, KEPT=KEPT
-)
+
+@functools.cache
+def program(in_fp16: bool) -> Program:
+    text = read_sources("distance/cuda/centres.cu")
+    return program_with_metric(text, Metric.SQEUCLIDEAN, in_fp16, LOW_BITS=LOW_BITS, SHARES=SHARES, KEPT=KEPT)
 
 
 def _shortlists(gpu: Gpu, space: MetricSpace, rows: Struct, centres: Struct, k: int) -> Struct:
     """Filter packed rows against `k` packed centres, and return each row's candidates."""
-    stride = rows.fields["norms"].shape[0]
-    share_size = centres.fields["norms"].shape[0] // SHARES
+    kernels = program(is_fp16(rows))
+    stride = count_panels(rows) * TILE
+    share_size = count_panels(centres) * TILE // SHARES
     keys = gpu.allocate((KEPT, SHARES, stride), np.uint32)
     index_mask = 2 ** (share_size - 1).bit_length() - 1
-    lists = gpu.struct(PROGRAM, "Shortlists", keys=keys, stride=stride, index_mask=index_mask, centres=k)
-    gpu.launch(PROGRAM, "shortlist", (stride // TILE,), THREADS, rows, centres, space.error_bias(-1), lists)
+    lists = gpu.struct(kernels, "Shortlists", keys=keys, stride=stride, index_mask=index_mask, centres=k)
+    gpu.launch(kernels, "shortlist", (stride // TILE,), THREADS, rows, centres, space.error_bias(-1), lists)
     return lists
 
 
@@ -56,11 +64,12 @@ def assign(
 ) -> tuple[DeviceArray, int]:
     metric = space.metric
     k = len(means.points)
+    in_fp16 = fp16.pays(gpu, space, points, len(points) * k)
     row_scale, weight_scale = scales.tolist() or (0.0, 0.0)
     sums = gpu.xp.zeros((2, k if len(scales) else 0, points.width + 1), np.int64)
     changed = gpu.xp.zeros(1, np.uint64)
     rows, centres = (points_struct(gpu, metric, space.columns, each) for each in (points, means.points))
-    centre_panels = panels_struct(gpu, metric, pack_subset(gpu, space, means.points, gpu.upload(range(k))))
+    centre_panels = panels_struct(gpu, metric, pack_subset(gpu, space, means.points, gpu.upload(range(k)), in_fp16))
     fields = membership._asdict() | {
         "origin": gpu.upload(space.centre),
         "sums": sums,
@@ -70,17 +79,18 @@ def assign(
         "filter_scale": space.filter_scale,
         "centres": k,
     }
-    rows_that_fit = min(SLAB_BYTES, gpu.free_memory() // SLAB_SHARE) // (4 * (points.width + KEPT * SHARES) + 16)
+    row_bytes = packed_row_bytes(points.width, in_fp16) + 4 * KEPT * SHARES + 8  # with its keys and its index
+    rows_that_fit = min(SLAB_BYTES, gpu.free_memory() // SLAB_SHARE) // row_bytes
     row_products = k * (points.width + 10)
     pace = Pace(gpu, thread_pool)
     height = min(max(rows_that_fit // TILE, 1) * TILE, items_per_launch(row_products, TILE))
 
     def assign_slab(first: int, last: int) -> int:
-        panels = panels_struct(gpu, metric, pack_subset(gpu, space, points, gpu.upload(range(first, last))))
+        panels = panels_struct(gpu, metric, pack_subset(gpu, space, points, gpu.upload(range(first, last)), in_fp16))
         lists = _shortlists(gpu, space, panels, centre_panels, k)
-        step = gpu.struct(PROGRAM, "Step", **fields, first=first, rows=last - first)
+        step = gpu.struct(program(in_fp16), "Step", **fields, first=first, rows=last - first)
         grid = (-(-(last - first) * rows.fields["team"] // THREADS),)
-        gpu.launch(PROGRAM, "assign", grid, THREADS, rows, centres, lists, step)
+        gpu.launch(program(in_fp16), "assign", grid, THREADS, rows, centres, lists, step)
         return last - first
 
     for count in AdaptiveSize(height, TILE).runs(assign_slab, 0, len(points)):
@@ -94,7 +104,7 @@ def move_centres(
     k, width = previous.shape
     means, moves = gpu.allocate((k, width), np.float64), gpu.allocate(k, np.float64)
     inputs = sums, *scales.tolist(), gpu.upload(space.centre), previous, k, width
-    gpu.launch(PROGRAM, "move_centres", warp_grid(k), THREADS, *inputs, means, moves)
-    gpu.launch(PROGRAM, "add_moves", (1,), WARP, moves, k)
+    gpu.launch(program(False), "move_centres", warp_grid(k), THREADS, *inputs, means, moves)
+    gpu.launch(program(False), "add_moves", (1,), WARP, moves, k)
     shift = float(gpu.download(gpu.take(moves, slice(1)))[0])
     return (means, shift) if shift < math.inf else None

@@ -10,7 +10,7 @@ from coresift.kernels.distance.cpu.packing import filter_seconds, groups_of
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, filtered, sums
 from coresift.kernels.gain import BLOCK, DeviceProblem
 from coresift.kernels.gain.cpu.facility import CHUNK, WORDS, Cells
-from coresift.kernels.hardware import ThreadPool
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import kernel, variant
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.types import F32Array, I64Array
@@ -153,7 +153,9 @@ class StoredDistances:
         spread_range(thread_pool, len(candidates), seconds, lambda first, last: _scan(*arguments, first, last, out))
 
 
-def distance_store(problem: DeviceProblem, n_candidates: int, free_bytes: int) -> StoredDistances | None:
+def distance_store(
+    hardware: Hardware, problem: DeviceProblem, n_candidates: int, free_bytes: int
+) -> StoredDistances | None:
     """Return a store for so many candidates, if it pays and fits."""
     if problem.panels.norms is None or problem.demand.width < MIN_WIDTH or not n_candidates:
         return None

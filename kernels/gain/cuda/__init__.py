@@ -4,15 +4,18 @@
 one block of `BLOCK` demand rows. Its kernels write sums for each cell, and `_sum_cells` adds up each candidate's.
 """
 
+import contextlib
 import functools
 
 import numpy as np
 
-from coresift.kernels.distance import Metric
+from coresift.kernels.distance import Metric, Panels
+from coresift.kernels.distance.cuda import fp16
 from coresift.kernels.distance.cuda.packing import (
     THREADS,
     TILE,
     pack_subset,
+    packed_row_bytes,
     panels_struct,
     points_struct,
     program_with_metric,
@@ -60,10 +63,11 @@ _LISTS = Program(
 
 
 @functools.cache
-def _facility_program(metric: Metric, estimate: bool) -> Program:
-    """Return ``facility.cu`` for one metric. `estimate` is for `FilterMode.ESTIMATE`, and changes only the filter."""
+def _facility_program(metric: Metric, estimate: bool, in_fp16: bool = False) -> Program:
+    """Return ``facility.cu`` for one metric. The flags change only the filter; `estimate` is for that `FilterMode`."""
     constants = {"BLOCK": BLOCK, "ESTIMATE": int(estimate), "NEAR_DIVISOR": round(1 / NEAR)}
-    return program_with_metric(read_sources("gain/cuda/lists.cuh", "gain/cuda/facility.cu"), metric, **constants)
+    text = read_sources("gain/cuda/lists.cuh", "gain/cuda/facility.cu")
+    return program_with_metric(text, metric, in_fp16, **constants)
 
 
 @functools.cache
@@ -77,6 +81,7 @@ def programs() -> list[Program]:
         _facility_program(metric, estimate) for metric in Metric if metric < Metric.DOT for estimate in (False, True)
     ]
     determinants = map(_determinant_program, (Metric.SQEUCLIDEAN, Metric.DOT, Metric.GIVEN))
+    filters += [_facility_program(metric, False, True) for metric in fp16.METRICS]
     return [_LISTS, *filters, *determinants, _facility_program(Metric.GIVEN, False)]
 
 
@@ -133,8 +138,15 @@ def cost_lower_bounds(gpu: Gpu, problem: DeviceProblem, candidates: I64Array, th
     return np.zeros(len(candidates))
 
 
-def distance_store(problem: DeviceProblem, n_candidates: int, free_bytes: int) -> None:
-    """Decline: a GPU computes a distance about as fast as it reads one."""
+def distance_store(gpu: Gpu, problem: DeviceProblem, n_candidates: int, free_bytes: int) -> Panels | None:
+    """Return the demand rows in FP16, if that pays and fits. Stored distances would be no faster to read."""
+    space, demand = problem.space, problem.demand
+    n = len(demand)
+    fits = (n + TILE) * (packed_row_bytes(demand.width, fp16=True) + 8) <= free_bytes
+    if fits and fp16.pays(gpu, space, demand, n * n_candidates):
+        with contextlib.suppress(MemoryError):
+            return pack_subset(gpu, space, demand, gpu.upload(range(n)), fp16=True)
+    return None
 
 
 def quick_bounds(problem: DeviceProblem, n_candidates: int, free_bytes: int) -> None:
@@ -185,12 +197,15 @@ def filter_gains(
         arguments: tuple[object, ...] = problem.state, problem.weights, rows, space.diameter, scale, slack, thresholds
         gpu.launch(program, "set_thresholds", (blocks * BLOCK // THREADS,), THREADS, *arguments)
 
-        packed = pack_subset(gpu, space, problem.candidates, cells.fields["candidates"])
+        # An estimate must be unbiased. First gains differ by too small a share of the total cost for FP16 to rank them.
+        in_fp16 = mode is FilterMode.BOUND and problem.stored is not None
+        packed = pack_subset(gpu, space, problem.candidates, cells.fields["candidates"], in_fp16)
         candidate_panels = panels_struct(gpu, space.metric, packed)
-        demand_panels = panels_struct(gpu, space.metric, problem.panels)
+        demand_panels = panels_struct(gpu, space.metric, problem.stored if in_fp16 else problem.panels)
         max_excess = np.inf if mode is FilterMode.COST else 0.0
         arguments = candidate_panels, demand_panels, error_bias, max_excess, thresholds, problem.filter_weights, cells
-        gpu.launch(program, "filter_gains", (packed.values.shape[0] * blocks,), THREADS, *arguments)
+        tile = _facility_program(space.metric, False, True) if in_fp16 else program
+        gpu.launch(tile, "filter_gains", (packed.values.shape[0] * blocks,), THREADS, *arguments)
     sums, counts = _sum_cells(gpu, program, cells, counting=True)
     thread_pool.tick(0)
     return Marks(cells, sums, counts.astype(np.int64))

@@ -1,4 +1,4 @@
-// Facility location's gains: a float32 filter, and exact sums over the rows that it marks.
+// Facility location's gains: a filter, and exact sums over the rows that it marks.
 // The filter is an epilogue on the distance loop of kernels/distance, whose text the host puts in front of this file.
 //
 // A cell is one candidate and one block of demand rows. Its marks are one 128-byte line: lane i owns word i.
@@ -60,8 +60,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, METRIC == HAVERSINE ? 1 : 
     });
 #pragma unroll
     for (u32 i = 0; i < OWNED; ++i) {
-        for (u32 step = 4; step; step /= 2) gains[i] += __shfl_xor_sync(ALL_LANES, gains[i], step);
-        if (lane_id() % 8 == 0) cells.sums[((own + i) * cells.blocks + block) * HALVES + threadIdx.x / WARP % HALVES] = gains[i];
+        for (u32 step = WARP / 2; step >= 4; step /= 2) gains[i] += __shfl_xor_sync(ALL_LANES, gains[i], step);
+        if (lane_id() < 4) cells.sums[((own + i) * cells.blocks + block) * HALVES + threadIdx.x / WARP % HALVES] = gains[i];
     }
 }
 
@@ -127,8 +127,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_cells(Cells cells, u32
 // Sums gains in float64 over the marked rows, or over `all`. Where `starts` has an offset, it also writes the list.
 // Threads: a warp takes one cell, queues its rows in shared memory, and gives each to a team of lanes.
 // Invariant: with `add`, one warp takes all candidates of its block in turn, so each pick sees those before it.
+// Teams of several lanes add the positive drops in the order of the rows, so that needless marks change no bit: rows
+// that wide may be marked by either tile.
 // Bound by: reading one row for each mark.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) exact_gains(Points a, Points b, Cells cells, const i64* starts, GainLists to, u32 all, u32 add) {
+extern "C" __global__ void __launch_bounds__(THREADS, METRIC == COSINE ? 3 : 4) exact_gains(Points a, Points b, Cells cells, const i64* starts, GainLists to, u32 all, u32 add) {
     __shared__ u16 queues[THREADS / WARP][BLOCK];
     u16* queue = queues[threadIdx.x / WARP];
     const u64 warp = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
@@ -147,14 +149,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) exact_gains(Points a, P
             const u32 index = done + lane_id() / a.team;
             const u64 row = block * BLOCK + queue[min(index, size - 1)];
             const double value = __dmul_rn(to.weights[row], exact_distance(a, candidate, b, row));
-            if (index >= size || lane_id() % a.team) continue;
-            const double drop = to.state[row] - value;
-            gain += fmax(drop, 0.0);
+            const bool writes = index < size && lane_id() % a.team == 0;
+            const double drop = writes ? fmax(to.state[row] - value, 0.0) : 0.0;
+            if (a.team == 1) gain += drop;
+            else
+                for (u32 lanes = __ballot_sync(ALL_LANES, drop > 0); lanes; lanes &= lanes - 1) gain += __shfl_sync(ALL_LANES, drop, __ffs(lanes) - 1);
+            if (!writes) continue;
             if (add && drop > 0) to.state[row] = value;
             if (start >= 0) to.items[list + index] = (u32)row, to.values[list + index] = value;
         }
         __syncwarp();
-        gain = warp_sum(gain);
+        if (a.team == 1) gain = warp_sum(gain);
         if (lane_id() < HALVES) cells.sums[cell * HALVES + lane_id()] = lane_id() ? 0 : gain;
         if (lane_id() == 0 && start >= 0 && block == cells.blocks - 1) {
             to.begin[candidate] = start;

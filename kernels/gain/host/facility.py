@@ -157,7 +157,7 @@ class FacilityOracle(Oracle):
         self._max_length = int(min(backend.LIST_DENSITY * len(problem.weights) + 16, LIST_SHARES * even_share))
 
         # The last quarter goes to a shortcut. At most one applies.
-        stored = backend.distance_store(self._on_device, n_candidates, spare_bytes // 4)
+        stored = backend.distance_store(hardware, self._on_device, n_candidates, spare_bytes // 4)
         self._on_device = self._on_device._replace(stored=stored)
         self._quick = backend.quick_bounds(self._on_device, n_candidates, spare_bytes // 4)
         self._quick_until = n_candidates // CANDIDATES_PER_QUICK_PICK
