@@ -1,8 +1,12 @@
 """How much work the CUDA kernels for clustering do. `test_centres_contract` holds their results."""
 
 import numpy as np
+import pytest
 
+import coresift as cs
+from coresift.kernels.distance.cuda import centres as cuda_centres
 from coresift.kernels.gpu import Gpu
+from coresift.kernels.tensor_cores import Fp16Gpu
 from tests import subsets
 from tests.kernels.test_centres_contract import check_steps
 
@@ -27,3 +31,21 @@ def test_a_share_with_more_candidates_than_it_keeps_is_searched_whole(make_shim)
     own = np.flatnonzero(np.arange(261) % 128 < 8)
     centres[own] = 1e-9 * np.random.default_rng(0).normal(size=(len(own), 4))
     check_steps(Gpu(), rows, centres)
+
+
+@pytest.mark.parametrize("gpu_type", [Gpu, Fp16Gpu])
+@pytest.mark.parametrize(("cache_bytes", "packs"), [(2**30, 1), (10_000, 1 + 3 * 2), (0, 3 * 3)])
+def test_steps_pack_only_the_rows_that_the_cache_cannot_hold(shim, monkeypatch, gpu_type, cache_bytes, packs):
+    """Three steps on three slabs, of which the cache holds all, one or none. Each step also packs its centres."""
+    monkeypatch.setattr(cuda_centres, "SLAB_BYTES", 1)
+    rows = subsets.rows_for("euclidean", 300, 12)
+    check_steps(gpu_type(), rows, rows[1:5], rows[2:6], rows[3:7], cache_bytes=cache_bytes)
+    assert shim.launches["pack" if gpu_type is Gpu else "pack_fp16"] == packs + 3
+
+
+def test_a_further_step_uploads_nothing(make_shim):
+    rows, meters = subsets.rows_for("euclidean", 200), []
+    for steps in (1, 2):
+        meters.append(make_shim().meter)
+        assert cs.KMeans(9, init=rows[:9], max_iter=steps, tol=0).fit(rows, device="cuda").n_iter_ == steps
+    assert meters[1].bytes_up == meters[0].bytes_up

@@ -1,11 +1,14 @@
 """The steps of k-means on a GPU: launches the kernels of ``centres.cu``."""
 
+import contextlib
 import functools
+import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from coresift.kernels.distance import Metric, MetricSpace, Points
+from coresift.kernels.distance import Metric, MetricSpace, Panels, Points
 from coresift.kernels.distance.centres import LOW_BITS, Means, Membership, StepCache
 from coresift.kernels.distance.cuda import fp16
 from coresift.kernels.distance.cuda.packing import (
@@ -32,12 +35,40 @@ SLAB_BYTES = 2**28  # for the rows that are filtered at once
 SLAB_SHARE = 8  # a slab takes at most the free memory divided by this: the rows and a step's cache have most of it
 SHARES = 16  # of the centres: the threads of a tile that own the same row
 KEPT = 3  # keys for each row and share: three candidates in one share are rare, even among many centres
+CENTRE_BYTES = 64  # for each column of a centre during a step: its values, its sums, their change and its packed copy
+CENTRES_PER_CACHE = 2**12  # that a row meets over all steps, as a guess: the first step may have only one
 
 
 @functools.cache
 def program(in_fp16: bool) -> Program:
     text = read_sources("distance/cuda/centres.cu")
     return program_with_metric(text, Metric.SQEUCLIDEAN, in_fp16, LOW_BITS=LOW_BITS, SHARES=SHARES, KEPT=KEPT)
+
+
+class _PackedRows(NamedTuple):
+    """What a `StepCache` keeps: the choice of tile, and the first `size` rows, packed for it."""
+
+    in_fp16: bool
+    size: int = 0
+    panels: Panels = Panels(None, None)
+
+
+def _slab_row_bytes(width: int, in_fp16: bool) -> int:
+    """Return the size of a packed row with its keys and its index."""
+    return packed_row_bytes(width, in_fp16) + 4 * KEPT * SHARES + 8
+
+
+def _pack_for_cache(gpu: Gpu, space: MetricSpace, points: Points, k: int, free_bytes: int) -> _PackedRows:
+    """Pack as many rows as fit in `free_bytes`; or none, if the device would then have no room for a step."""
+    n = len(points)
+    in_fp16 = fp16.pays(gpu, space, points, n * max(k, CENTRES_PER_CACHE))
+    size = min(free_bytes // (packed_row_bytes(points.width, in_fp16) + 8) // TILE * TILE, n)
+    if size:
+        with contextlib.suppress(MemoryError):
+            panels = pack_subset(gpu, space, points, gpu.upload(range(size)), in_fp16)
+            gpu.check_spare(TILE * _slab_row_bytes(points.width, in_fp16) + k * CENTRE_BYTES * points.width)
+            return _PackedRows(in_fp16, size, panels)
+    return _PackedRows(in_fp16)
 
 
 def _shortlists(gpu: Gpu, space: MetricSpace, rows: Struct, centres: Struct, k: int) -> Struct:
@@ -64,7 +95,9 @@ def assign(
 ) -> tuple[DeviceArray, int]:
     metric = space.metric
     k = len(means.points)
-    in_fp16 = fp16.pays(gpu, space, points, len(points) * k)
+    if cache.kept is None:
+        cache.kept = _pack_for_cache(gpu, space, points, k, cache.free_bytes)
+    in_fp16, n_kept, kept = cache.kept
     row_scale, weight_scale = scales.tolist() or (0.0, 0.0)
     sums = gpu.xp.zeros((2, k if len(scales) else 0, points.width + 1), np.int64)
     changed = gpu.xp.zeros(1, np.uint64)
@@ -79,21 +112,24 @@ def assign(
         "filter_scale": space.filter_scale,
         "centres": k,
     }
-    row_bytes = packed_row_bytes(points.width, in_fp16) + 4 * KEPT * SHARES + 8  # with its keys and its index
-    rows_that_fit = min(SLAB_BYTES, gpu.free_memory() // SLAB_SHARE) // row_bytes
+    rows_that_fit = min(SLAB_BYTES, gpu.free_memory() // SLAB_SHARE) // _slab_row_bytes(points.width, in_fp16)
     row_products = k * (points.width + 10)
     pace = Pace(gpu, thread_pool)
     height = min(max(rows_that_fit // TILE, 1) * TILE, items_per_launch(row_products, TILE))
 
     def assign_slab(first: int, last: int) -> int:
-        panels = panels_struct(gpu, metric, pack_subset(gpu, space, points, gpu.upload(range(first, last)), in_fp16))
-        lists = _shortlists(gpu, space, panels, centre_panels, k)
+        if last <= n_kept:
+            packed = Panels(*(gpu.take(array, slice(first // TILE, -(-last // TILE))) for array in kept))
+        else:
+            packed = pack_subset(gpu, space, points, gpu.upload(range(first, last)), in_fp16)
+        lists = _shortlists(gpu, space, panels_struct(gpu, metric, packed), centre_panels, k)
         step = gpu.struct(program(in_fp16), "Step", **fields, first=first, rows=last - first)
         grid = (-(-(last - first) * rows.fields["team"] // THREADS),)
         gpu.launch(program(in_fp16), "assign", grid, THREADS, rows, centres, lists, step)
         return last - first
 
-    for count in AdaptiveSize(height, TILE).runs(assign_slab, 0, len(points)):
+    slabs = AdaptiveSize(height, TILE)
+    for count in itertools.chain(slabs.runs(assign_slab, 0, n_kept), slabs.runs(assign_slab, n_kept, len(points))):
         pace.add(count * row_products)
     return sums, int(gpu.download(changed)[0])
 
