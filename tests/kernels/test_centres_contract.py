@@ -131,12 +131,17 @@ def test_centres_too_close_for_float32_are_told_apart(hardware):
     [(1, 0.0, False, 0), (5, -1.0, False, 0), (35, 0.3, False, 0), (9, np.inf, True, 0), (35, np.inf, True, 3)],
 )
 def test_arcs_meet_their_definition(hardware, name, k, slack, limited, ranks):
-    (rows, metric, matrix), rng = subsets.points_case(name, 45, 3), np.random.default_rng(0)
+    check_arcs(hardware, name, 45, 3, k, slack, limited, ranks)
+
+
+def check_arcs(hardware, name, n, columns, k, slack, limited=False, ranks=0):
+    """Return the number of arcs."""
+    (rows, metric, matrix), rng = subsets.points_case(name, n, columns), np.random.default_rng(0)
     device_points = DevicePoints(as_metric_rows(rows, metric, Settings()), hardware)
-    indices = rng.permutation(45)[:k]
+    indices = rng.permutation(n)[:k]
     squared = name == "haversine"
     costs = matrix[:, indices] ** (1 + squared)
-    factors, prices, slack = rng.random(45) + 0.5, rng.normal(size=k) * costs.mean() / 4, slack * costs.mean()
+    factors, prices, slack = rng.random(n) + 0.5, rng.normal(size=k) * costs.mean() / 4, slack * costs.mean()
     limit = costs.min(axis=1).max() * 1.0001 if limited else np.inf
     priced = centres.PricedCentres(
         device_points.uploaded, indices, squared, hardware.upload(factors), prices, slack, limit, ranks
@@ -148,6 +153,33 @@ def test_arcs_meet_their_definition(hardware, name, k, slack, limited, ranks):
     others = (paid <= paid.min(axis=1, keepdims=True) + slack) & (paid < np.inf)
     if ranks:
         others &= paid <= np.array([np.unique(row)[:ranks][-1:] for row in paid])
-    others[best := (np.arange(45), paid.argmin(axis=1))] = False
+    others[best := (np.arange(n), paid.argmin(axis=1))] = False
     for own, expected in zip(found, [best[1], costs[best], *others.nonzero(), costs[others]], strict=True):
         np.testing.assert_allclose(own, expected, 1e-10, 1e-13, equal_nan=False)
+    return n + others.sum()
+
+
+def find_arcs(hardware, space, points, centre_points, slack, ranks):
+    k, factors = len(centre_points), hardware.upload(np.ones(len(points)))
+    priced = centres.PricedCentres(
+        centre_points.on(hardware), np.arange(k), False, factors, np.zeros(k), slack, np.inf, ranks
+    )
+    return centres.get_backend(hardware).find_arcs(hardware, space, points.on(hardware), priced, EXECUTOR)
+
+
+@pytest.mark.parametrize(("slack", "ranks"), [(0.0, 0), (np.inf, 2), (1.0, 3), (np.inf, 99)])
+def test_arcs_that_tie_share_a_rank(hardware, slack, ranks):
+    rows = np.random.default_rng(0).integers(3, size=(70, 3)).astype(float)
+    space, points = as_metric_rows(rows, "sqeuclidean", Settings())
+    found, paid = find_arcs(hardware, space, points, points, slack, ranks), subsets.distances(rows, rows, "sqeuclidean")
+    others = (paid <= slack) & (paid <= np.array([np.unique(row)[: ranks or None][-1:] for row in paid]))
+    others[np.arange(70), paid.argmin(axis=1)] = False
+    np.testing.assert_array_equal(found.labels, paid.argmin(axis=1))
+    np.testing.assert_array_equal([found.other_rows, found.other_centres], others.nonzero())
+
+
+def test_arcs_reach_centres_far_outside_the_ball(hardware):
+    rows = np.random.default_rng(0).normal(size=(29, 3))
+    space, points = as_metric_rows(rows[:9] * 1e-9, "sqeuclidean", Settings())
+    found = find_arcs(hardware, space, points, Points.unscaled(rows[9:]), -1.0, 0)
+    assert set(found.labels) == {np.linalg.norm(rows[9:], axis=1).argmin()}

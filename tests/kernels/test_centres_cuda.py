@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import coresift as cs
+from coresift.kernels.distance.cuda import arcs
 from coresift.kernels.distance.cuda import centres as cuda_centres
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.tensor_cores import Fp16Gpu
 from tests import subsets
-from tests.kernels.test_centres_contract import check_steps
+from tests.kernels.test_centres_contract import check_arcs, check_steps
 
 
 def test_a_doubt_between_two_centres_costs_one_more_exact_distance(shim):
@@ -49,3 +50,22 @@ def test_a_further_step_uploads_nothing(make_shim):
         meters.append(make_shim().meter)
         assert cs.KMeans(9, init=rows[:9], max_iter=steps, tol=0).fit(rows, device="cuda").n_iter_ == steps
     assert meters[1].bytes_up == meters[0].bytes_up
+
+
+@pytest.mark.parametrize("gpu_type", [Gpu, Fp16Gpu])
+@pytest.mark.parametrize(("slack", "ranks"), [(-1.0, 0), (0.1, 0), (np.inf, 3), (np.inf, 0)])
+def test_each_arc_costs_about_one_exact_distance(shim, gpu_type, slack, ranks):
+    n, columns, k = 36, 600, 33
+    n_arcs = check_arcs(gpu_type(), "sqeuclidean", n, columns, k, slack, ranks=ranks)
+    passes = 10 * k * (2 + ranks) * n  # over the costs
+    assert shim.meter.accesses_by_kernel["find_arcs"] / (2 * columns * n_arcs) >= 1
+    assert shim.meter.accesses_by_kernel["find_arcs"] - passes < 1.4 * 2 * columns * n_arcs
+    assert (shim.launches["pack_fp16"] > 0) == (gpu_type is Fp16Gpu)
+
+
+@pytest.mark.parametrize(("batch_bytes", "is_filtered"), [(200_000, True), (50_000, False)])
+def test_arcs_come_in_batches_that_fit(shim, monkeypatch, batch_bytes, is_filtered):
+    monkeypatch.setattr(arcs, "BATCH_BYTES", batch_bytes)
+    check_arcs(Gpu(), "euclidean", 140, 3, 20, 0.3)
+    assert shim.launches["list_arcs"] == 2
+    assert shim.launches["filter_block"] == 2 * is_filtered
