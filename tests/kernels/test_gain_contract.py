@@ -11,7 +11,7 @@ from coresift.dispatch.devices import Device
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import gain
 from coresift.kernels.gain import CandidatePool, StepLimits
-from coresift.kernels.gain.host import arena
+from coresift.kernels.gain.host import arena, determinant
 from tests import subsets
 
 THREAD_POOL = SerialExecutor(Device(None), lambda _: None)
@@ -153,4 +153,4 @@ def test_kept_rows_of_the_factor_change_no_bit(hardware, kernel, max_slabs):
     afresh.extend(np.arange(75), THREAD_POOL)
     np.testing.assert_array_equal(found, afresh.gains(rest, THREAD_POOL))
     assert_close(found, subsets.gains(subsets.log_det(gram, 1.0), list(range(75)), rest), 1e-9)
-    assert oracle._kept.entries.shape[0] == min(max_slabs, 2)
+    assert oracle._kept.entries.shape[0] == min(max_slabs, determinant.KEPT_GROWTH)

@@ -21,7 +21,7 @@ struct KeptRows {
 // entries in turn, and its lanes share each one's sum.
 // Invariant: the order of an entry's sum follows from its position alone.
 // Bound by: one load of the factor, mostly from cache, for each multiply-add.
-extern "C" __global__ void __launch_bounds__(THREADS) explained_variances(Points points, PickedFactor picked, KeptRows kept, const i64* candidates, u64 count, double* rows, double* out) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) explained_variances(Points points, PickedFactor picked, KeptRows kept, const i64* candidates, u64 count, double* rows, double* out) {
     const u64 i = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
     if (i >= count) return;
     const u64 candidate = candidates[i];
