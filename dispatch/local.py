@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import itertools
 import threading
 from collections.abc import Callable, Sequence
@@ -46,6 +47,15 @@ class LocalExecutor(Executor):
 
     def __str__(self) -> str:
         return f"cpu with {self.slots} thread(s)" if self.device.gpu is None else str(self.device)
+
+    def sharing_gpu(self, count: int) -> Executor:
+        if self.device.gpu is None:
+            return self
+        limit = self.device.memory_limit
+        shared = copy.copy(self)
+        shared.slots = count
+        shared.device = self.device._replace(memory_limit=limit and max(limit // count, 1), n_concurrent=count)
+        return shared
 
     def close(self) -> None:
         if self.device.gpu is not None:

@@ -165,6 +165,13 @@ class Executor:
 
         return [functools.partial(start, rank) for rank in range(len(parts))]
 
+    def sharing_gpu(self, count: int) -> "Executor":
+        """Return an executor whose `map` runs `count` tasks at once on a local GPU, each with a share of its memory.
+
+        That is for tasks that spend much of their time on one of the host's threads. Anywhere else it is this executor.
+        """
+        return self
+
     def count_workers(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         """Return how many workers a job should be split over: all if that is faster or needed to fit, or else one.
 

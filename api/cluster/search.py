@@ -227,7 +227,9 @@ def _restart(
 
 def restarts_on(runner: TaskRunner, uploaded: Broadcast | Partition, params: SearchParams) -> Sequence[Partition]:
     """Run the restarts side by side. `uploaded` is the result of `as_replica`, or a partition that is."""
-    return runner.map(_restart, [[i] for i in range(params.restarts)], uploaded=uploaded, params=params)
+    return runner.map(
+        _restart, [[i] for i in range(params.restarts)], needs_host=True, uploaded=uploaded, params=params
+    )
 
 
 def as_replica(instance: Instance, *_: Any) -> Broadcast:

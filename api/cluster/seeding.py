@@ -12,8 +12,8 @@ from coresift.data.chunks import join
 from coresift.data.points import values_at
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels.distance import TIE, MetricSpace, Points
-from coresift.kernels.distance.host import DevicePoints, cluster_stats
+from coresift.kernels.distance import TIE, MetricSpace, Points, centres
+from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.hardware import Cpu, ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.types import F64Array, I64Array
@@ -40,13 +40,6 @@ def needs_of(init: str | None, rows: WeightedRows, k: int, starts: int, on_clust
     return Needs(centres_bytes(min(ROUNDS * OVERSAMPLING * k, n), columns) if init == "k-means||" else 0)
 
 
-def _draw(weights: F64Array, count: int, rng: np.random.Generator) -> I64Array:
-    """Draw indices in proportion to their weights, with replacement."""
-    totals = np.cumsum(weights)
-    indices: I64Array = np.searchsorted(totals, rng.random(count) * totals[-1], "right")
-    return indices.clip(max=np.searchsorted(totals, totals[-1]))
-
-
 def plus_plus(
     device_points: DevicePoints, thread_pool: ThreadPool, weights: F64Array, k: int, squared: bool, seed: int
 ) -> I64Array:
@@ -58,22 +51,23 @@ def plus_plus(
     hardware = device_points.hardware
     n = len(device_points)
     rng = np.random.default_rng(seed)
-    weights = np.array(weights)
-    nearest = np.full(n, np.inf)
+    space, rows = device_points.space, device_points.uploaded
+    costs = centres.get_backend(hardware).SeedCosts(hardware, weights, squared)
     uploaded = hardware.upload(range(n))
     all_rows = uploaded if isinstance(uploaded, np.ndarray) else range(n)  # on the CPU, one array serves every pass
     picks: list[int] = []
     while len(picks) < k:
-        chances = weights * nearest if picks else weights
-        if not chances.any():  # there are no more distinct rows
+        trials = costs.draw(rng.random(_n_trials(k))) if picks else centres.draw_by_weight(weights, rng.random(1))[0]
+        if not len(trials):  # there are no more distinct rows
             return np.append(picks, np.delete(np.arange(n), picks)[: k - len(picks)])
-        trials = _draw(chances, _n_trials(k) if picks else 1, rng)
-        costs = device_points.distances_from(device_points.host.take(trials).on(hardware), all_rows, thread_pool)
-        totals = np.empty(len(trials))
-        cluster_stats.trial_costs(costs, squared, nearest, weights, totals)
+        tried = device_points.host.take(trials).on(hardware)
+        distances = device_points.backend.pairs(
+            hardware, space.metric, space.columns, tried, rows, all_rows, thread_pool
+        )
+        totals = costs.totals_with(distances)
         best = int(np.argmax(totals <= totals.min() * (1 + TIE)))
-        nearest[:] = costs[best]
-        del costs, chances  # before the next pass allocates its own
+        costs.add(distances, best)
+        del distances  # before the next pass allocates its own
         picks.append(int(trials[best]))
         thread_pool.tick(0)
     return np.array(picks)
@@ -124,7 +118,7 @@ def _is_unweighted(lloyd: Lloyd) -> bool:
 
 
 def _draw_row(lloyd: Lloyd, rng: np.random.Generator) -> I64Array:
-    """Return what `_draw` of one index would, from the weights of all ranks."""
+    """Return what `draw_by_weight` of one index would, from the weights of all ranks."""
     part, share = lloyd.part, rng.random()
     if _is_unweighted(lloyd):
         return np.array([min(int(share * lloyd.n), lloyd.n - 1)])

@@ -7,7 +7,6 @@ from typing import Any
 from coresift.dispatch.parts import Partition
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor
-from coresift.kernels.memory import MemoryLimitError
 
 
 class TaskRunner:
@@ -20,23 +19,30 @@ class TaskRunner:
     def __init__(self, executor: Executor, settings: Settings, held_bytes: int, task_bytes: int) -> None:
         self._executor = executor
         self._limit = settings.memory_limit
-        self._n_concurrent = 0  # on a Dask cluster, each worker has memory of its own, so none is shared
+        self._n_fitting = 0  # on a Dask cluster, each worker has memory of its own, so none is shared
         if settings.client is None:
             self._limit = max(settings.free_memory() - held_bytes, 1)
-            self._n_concurrent = max(min(self._limit // task_bytes, executor.slots), 1)
+            self._n_fitting = max(self._limit // task_bytes, 1)
 
-    def map(self, task: Callable[..., Any], parts: Sequence[Sized], /, **shared: Any) -> Sequence[Partition]:
-        """As `Executor.map`. If a share proves too small, start again, one part at a time."""
+    def map(
+        self, task: Callable[..., Any], parts: Sequence[Sized], /, *, needs_host: bool = False, **shared: Any
+    ) -> Sequence[Partition]:
+        """As `Executor.map`. If a share proves too small, start again, one part at a time.
+
+        Tasks that spend much of their time on the host, as `needs_host` says, keep all its threads under a GPU.
+        """
         executor, limit = self._executor, self._limit
-        n_concurrent = min(self._n_concurrent, len(parts))
+        n_concurrent = min(self._n_fitting, executor.threads if needs_host else executor.slots, len(parts))
         if limit is None or not n_concurrent:
-            return executor.map(task, parts, all_threads=len(parts) == 1, memory_limit=limit, **shared)
+            all_threads = len(parts) == 1 or (needs_host and executor.device.gpu is not None)
+            return executor.map(task, parts, all_threads=all_threads, memory_limit=limit, **shared)
         if n_concurrent > 1:
-            batch_size = len(parts) if n_concurrent == executor.slots else n_concurrent
+            wide = executor.sharing_gpu(n_concurrent)
+            batch_size = len(parts) if n_concurrent == wide.slots else n_concurrent
             batches = (parts[first : first + batch_size] for first in range(0, len(parts), batch_size))
             share = limit // n_concurrent
-            with contextlib.suppress(MemoryLimitError):
-                return [found for batch in batches for found in executor.map(task, batch, memory_limit=share, **shared)]
+            with contextlib.suppress(MemoryError):
+                return [found for batch in batches for found in wide.map(task, batch, memory_limit=share, **shared)]
         return executor.map(task, parts, all_threads=True, memory_limit=limit, **shared)
 
     def collect(self, results: Sequence[Partition]) -> list[Any]:

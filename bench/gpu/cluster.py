@@ -18,6 +18,7 @@ def report(n, columns, k, steps, rounds):
     x = rows.gaussian(n, columns)
     cases = {
         "k-means": (cs.KMeans(k, init=x[:k], max_iter=steps, tol=0), x),
+        "k-means++": (cs.KMeans(k, init="k-means++", max_iter=1), x),
         "equal sizes": (cs.BalancedClustering(k, n_init=1, max_iter=steps), x[: max(n // 10, 2 * k), :8]),
     }
     for name, (model, table) in cases.items():

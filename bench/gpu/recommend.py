@@ -47,6 +47,8 @@ def report(shape, factors, iterations):
             start, found = time.perf_counter(), gpu.recommend(gpu.user_ids, device="cuda")
             figure(work, "top 10 of all users, compiling included", time.perf_counter() - start, "s")
             np.testing.assert_array_equal(found[0][:500], gpu.recommend(gpu.user_ids[:500], device="cpu")[0])
+            seconds, _ = median_seconds(functools.partial(gpu.recommend, gpu.user_ids[0], device="cuda"), iterations)
+            figure(work, "top 10 of one user, items on the card", seconds, "s")
     peer(matrix, factors, iterations)
 
 

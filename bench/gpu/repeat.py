@@ -65,6 +65,13 @@ def _in_fp16(call):
         return call()
 
 
+def _cost_bounds(x):
+    """Facility location bounds its first gains only if the rows are many."""
+    oracle = cs.FacilityLocation(x)._prepared.oracles(Gpu(), ONE_THREAD)(0, 1)
+    with mock.patch("coresift.kernels.gain.host.moments.MIN_ROWS", -np.inf):
+        return oracle.loose_bounds(np.arange(len(x)), ONE_THREAD)
+
+
 def _picks(selection):
     return selection.indices, selection.gains, selection.value
 
@@ -92,6 +99,7 @@ def distance_calls(size):
         "neighbours": lambda: tuple(cs.diverse_neighbors(x, few[: size(2000, 6)], 3)),
         "neighbours in FP16": lambda: _in_fp16(lambda: tuple(cs.diverse_neighbors(x, few[: size(2000, 6)], 3))),
         "k-means": lambda: cs.KMeans(k, init=x[:k], max_iter=3).fit(x).cluster_centers_,
+        "k-means++": lambda: cs.KMeans(k, init="k-means++", max_iter=1).fit(x).cluster_centers_,
         "equal sizes": lambda: cs.BalancedClustering(size(50, 3), n_init=1, max_iter=2).fit_predict(few),
     }
 
@@ -104,6 +112,7 @@ def gain_calls(size):
         "precomputed": lambda: _picks(cs.maximize(cs.FacilityLocation(given, "precomputed"), k)),
         "coverage": lambda: _picks(cs.maximize(cs.Coverage(sets), k)),
         "determinant": lambda: _picks(cs.maximize(cs.LogDet(x), size(100, 3))),
+        "moments": lambda: _cost_bounds(x),
         "moving lists": lambda: _moved(sets),
     }
 

@@ -40,6 +40,16 @@ def diversity(scale, rounds):
         figure(f"farthest points, {n:,} × {x.shape[1]} {name}, k = {k:,}", "data on the card", seconds, "s")
 
 
+def uploads(size, rounds):
+    """The cost model assumes `costs.BYTES_PER_SECOND`."""
+    array = np.random.default_rng(0).random(size // 8)
+    for threads in (1, 4):
+        gpu = Gpu(threads=threads)
+        seconds, copy = median_seconds(functools.partial(gpu.upload, array), rounds)
+        np.testing.assert_array_equal(gpu.download(copy), array)
+        figure(f"upload of {size:,} bytes, {threads} thread(s)", "bytes a second", size / seconds)
+
+
 def report(data, limit, scale, rounds):
     x = rows.gaussian(int(300_000 * scale), 128)
     f = cs.FacilityLocation(x)
@@ -77,5 +87,6 @@ def report(data, limit, scale, rounds):
 
 def main(data, tiny):
     scale, rounds = (0.0002, 0) if tiny else (1, 3)
+    uploads(int(2**30 * scale), rounds)
     diversity(scale, rounds)
     report(data, cublas_rate(size=8 if tiny else 8192), scale, rounds)

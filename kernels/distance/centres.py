@@ -112,11 +112,40 @@ class AssignmentArcs(NamedTuple):
     other_costs: F64Array
 
 
+def draw_by_weight(weights: F64Array, shares: F64Array) -> tuple[I64Array, F64Array]:
+    """Return the indices at which the running sum of `weights` passes these `shares` of its total, and how far in.
+
+    An index without weight is never drawn, so there are no draws if none has any.
+    """
+    totals = np.cumsum(weights)
+    targets = shares * totals[-1] if totals[-1] else shares[:0]
+    indices = np.minimum(np.searchsorted(totals, targets, "right"), np.searchsorted(totals, totals[-1]))
+    return indices, targets - totals[indices - 1] * (indices > 0)
+
+
+class SeedCosts(Protocol):
+    """Each row's cost during k-means++: its weight times its distance to the nearest centre, or times its square."""
+
+    def totals_with(self, distances: Array) -> F64Array:
+        """Return the total cost with each trial centre added, from its row of `distances`, which is overwritten."""
+        ...
+
+    def add(self, distances: Array, trial: int) -> None:
+        """Add one of the trial centres, given what the last `totals_with` left of its `distances`."""
+        ...
+
+    def draw(self, shares: F64Array) -> I64Array:
+        """Return the rows that `draw_by_weight` gives for the costs. There must be a centre."""
+        ...
+
+
 class Backend(Protocol):
     """The functions that `cpu` and `cuda` have for clustering."""
 
     MAX_SORTED: int
     """Up to this many centres, a sort of all their distances on the host is the quickest way to their neighbours."""
+    SeedCosts: Callable[[Hardware, F64Array, bool], SeedCosts]
+    """Takes the weights, on the host, and whether distances are squared."""
 
     def wants_neighbours(self, space: MetricSpace, k: int) -> bool:
         """Return whether `assign` gains from the lists of `Means`. If not, they may be empty."""

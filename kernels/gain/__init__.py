@@ -191,6 +191,8 @@ class Backend(Protocol):
     """More memory than this for lists gains little."""
     MAX_POOL: int
     """With a larger pool, `greedy_steps` slows down."""
+    MOMENT_ROWS_PER_COLUMN: int
+    """With fewer rows than this for each column, a pass of the filter is as cheap as the bounds of `host.moments`."""
 
     def list_gains(
         self, hardware: Hardware, lists: GainLists, candidates: I64Array, mean_length: float, thread_pool: ThreadPool
@@ -213,10 +215,22 @@ class Backend(Protocol):
         """Copy the candidates' lists to `starts` in `to`, which shares `begin` and `end` with `lists`."""
         ...
 
-    def cost_lower_bounds(
-        self, hardware: Hardware, problem: DeviceProblem, candidates: I64Array, thread_pool: ThreadPool
+    def lifted_gram(
+        self, hardware: Hardware, problem: DeviceProblem, total_weight: float, thread_pool: ThreadPool
     ) -> F64Array:
-        """Return a lower bound on each candidate's weighted sum of distances: 0, unless a better one saves time."""
+        """Return the weighted mean of u uᵀ over the demand rows, where u is a row as `host.moments` lifts it."""
+        ...
+
+    def lifted_forms(
+        self,
+        hardware: Hardware,
+        problem: DeviceProblem,
+        candidates: I64Array,
+        vector: F64Array,
+        matrix: F64Array,
+        thread_pool: ThreadPool,
+    ) -> F64Array:
+        """Return three rows, for each candidate's lifted row u: ``u[-2]``, ``u @ vector`` and ``u @ matrix @ u``."""
         ...
 
     def distance_store(self, hardware: Hardware, problem: DeviceProblem, n_candidates: int, free_bytes: int) -> Any:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from coresift.kernels.distance import Panels
 from coresift.kernels.distance.probe import sample_points
 from coresift.kernels.distance.probe import worst_rounding as worst_rounding
-from coresift.kernels.gain import CandidatePool, GainLists, Kind, StepLimits
+from coresift.kernels.gain import CandidatePool, DeviceProblem, GainLists, Kind, StepLimits, get_backend
 from coresift.kernels.gain.host.facility import FacilityProblem, facility_oracles
 from coresift.kernels.gain.host.lists import list_oracles
 from coresift.kernels.hardware import Hardware
@@ -17,7 +18,7 @@ TOLERANCE = 1e-11
 
 def results(hardware: Hardware) -> dict[str, Any]:
     """Return the job's results by name. They must be the same on every device, to within `TOLERANCE`."""
-    return _facility_location(hardware) | _lists(hardware)
+    return _facility_location(hardware) | _moments(hardware) | _lists(hardware)
 
 
 def _facility_location(hardware: Hardware) -> dict[str, Any]:
@@ -29,6 +30,18 @@ def _facility_location(hardware: Hardware) -> dict[str, Any]:
     gains = oracle.gains(candidates, ONE_THREAD)
     bounds, _ = oracle.bounds(candidates, ONE_THREAD)
     return {"gains of picks": picked, "gains": gains, "bounds on gains": bounds >= gains * (1 - TOLERANCE)}
+
+
+def _moments(hardware: Hardware) -> dict[str, Any]:
+    space, points = sample_points()
+    rows, weights = points.on(hardware), hardware.upload(np.arange(len(points), dtype=np.float64))
+    problem = DeviceProblem(space, rows, rows, weights, Panels(None, None), None, None)
+    backend = get_backend(hardware)
+    gram = backend.lifted_gram(hardware, problem, 1.0, ONE_THREAD)
+    scales = 1 / np.sqrt(gram.diagonal())  # so that all columns count, and one tolerance suits all entries
+    both = np.outer(scales, scales)
+    _, linear, quadratic = backend.lifted_forms(hardware, problem, np.arange(8, 40), scales, both, ONE_THREAD)
+    return {"moments": gram * both, "linear forms": linear, "quadratic forms": quadratic}
 
 
 def _lists(hardware: Hardware) -> dict[str, Any]:

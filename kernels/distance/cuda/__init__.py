@@ -18,7 +18,7 @@ from coresift.kernels.distance import (
     Subset,
     Swaps,
 )
-from coresift.kernels.distance.cuda import arcs, centres, fp16
+from coresift.kernels.distance.cuda import arcs, centres, fp16, seeding
 from coresift.kernels.distance.cuda.arcs import find_arcs as find_arcs
 from coresift.kernels.distance.cuda.centres import assign as assign
 from coresift.kernels.distance.cuda.centres import move_centres as move_centres
@@ -36,6 +36,7 @@ from coresift.kernels.distance.cuda.packing import (
     warp_grid,
 )
 from coresift.kernels.distance.cuda.packing import pack as pack
+from coresift.kernels.distance.cuda.seeding import SeedCosts as SeedCosts
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.pace import FLOAT64_COST, ONE_BLOCK_COST, Pace, items_per_launch
@@ -60,7 +61,7 @@ def wants_neighbours(space: MetricSpace, k: int) -> bool:
 
 def programs() -> list[Program]:
     filters = [*map(program_for, Metric), *map(fp16_program, fp16.METRICS)]
-    return [*filters, *map(arcs.program, Metric), *map(centres.program, (False, True))]
+    return [*filters, *map(arcs.program, Metric), *map(centres.program, (False, True)), seeding.PROGRAM]
 
 
 def _exact_products(metric: Metric, points: Points) -> int:

@@ -119,19 +119,3 @@ def improve_medoids(
 
     seconds = len(members) * min(max_tried, 64) * exact_seconds(space.metric, points.width)
     spread_range(thread_pool, len(medoids), seconds, job)
-
-
-@kernel
-def trial_costs(distances: F64Array, squared: bool, nearest: F64Array, weights: F64Array, out: F64Array) -> None:
-    """Find the total cost with each trial centre of k-means++, from its row of `distances`, and write it to `out`.
-
-    Each row of `distances` becomes, in place, the costs with that centre added to those that gave the costs `nearest`.
-    """
-    for trial in range(len(distances)):
-        costs = distances[trial]
-        even = odd = 0.0  # two sums, so that the additions overlap
-        for i in range(len(costs)):
-            costs[i] = min(costs[i] * costs[i] if squared else costs[i], nearest[i])
-        for i in range(1, len(costs), 2):
-            even, odd = even + costs[i - 1] * weights[i - 1], odd + costs[i] * weights[i]
-        out[trial] = even + odd + (costs[-1] * weights[-1] if len(costs) % 2 else 0.0)

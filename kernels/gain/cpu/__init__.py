@@ -18,8 +18,10 @@ from coresift.kernels.gain import (
     PickedFactor,
     StepLimits,
 )
-from coresift.kernels.gain.cpu import cholesky, clumps, facility, moments, stored
+from coresift.kernels.gain.cpu import cholesky, clumps, facility, stored
 from coresift.kernels.gain.cpu import lists as list_kernels
+from coresift.kernels.gain.cpu.moments import lifted_forms as lifted_forms
+from coresift.kernels.gain.cpu.moments import lifted_gram as lifted_gram
 from coresift.kernels.gain.host.margins import filter_margins
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jobs import spread_range
@@ -31,6 +33,7 @@ MARK_BYTES = 2**23
 LIST_DENSITY = 0.02
 LIST_BYTES = 2**30
 MAX_POOL = 2**31
+MOMENT_ROWS_PER_COLUMN = 20
 
 # One core's time for each unit of work, from which `spread_range` decides on the number of threads.
 ENTRY_SECONDS = 1.5e-9  # an entry of a list, or of a precomputed matrix
@@ -74,14 +77,6 @@ def greedy_steps(hardware: Hardware, lists: GainLists, pool: CandidatePool, limi
 
 def move(hardware: Hardware, lists: GainLists, candidates: I64Array, starts: I64Array, to: GainLists) -> None:
     list_kernels.move(lists, candidates, starts, to)
-
-
-def cost_lower_bounds(
-    hardware: Hardware, problem: DeviceProblem, candidates: I64Array, thread_pool: ThreadPool
-) -> F64Array:
-    if moments.saves_time(problem, len(candidates)):
-        return moments.cost_lower_bounds(problem, candidates, thread_pool)
-    return np.zeros(len(candidates))
 
 
 def filter_gains(

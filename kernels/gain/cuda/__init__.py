@@ -36,6 +36,9 @@ from coresift.kernels.gain import (
     PickedFactor,
     StepLimits,
 )
+from coresift.kernels.gain.cuda import moments
+from coresift.kernels.gain.cuda.moments import lifted_forms as lifted_forms
+from coresift.kernels.gain.cuda.moments import lifted_gram as lifted_gram
 from coresift.kernels.gain.host.margins import filter_margins
 from coresift.kernels.gpu import Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
@@ -49,6 +52,7 @@ MARK_BYTES = 2**29
 LIST_DENSITY = 0.01
 LIST_BYTES = 2**35
 MAX_POOL = 2048
+MOMENT_ROWS_PER_COLUMN = 2 * FLOAT64_COST  # two passes, each with a float64 product for each pair of columns
 
 BLOCK_THREADS = 512  # for the kernels that run as a single block, because each step depends on the last
 
@@ -82,7 +86,7 @@ def programs() -> list[Program]:
     ]
     determinants = map(_determinant_program, (Metric.SQEUCLIDEAN, Metric.DOT, Metric.GIVEN))
     filters += [_facility_program(metric, False, True) for metric in fp16.METRICS]
-    return [_LISTS, *filters, *determinants, _facility_program(Metric.GIVEN, False)]
+    return [_LISTS, *filters, *determinants, _facility_program(Metric.GIVEN, False), moments.program()]
 
 
 def _lists_struct(gpu: Gpu, lists: GainLists) -> Struct:
@@ -131,11 +135,6 @@ def move(gpu: Gpu, lists: GainLists, candidates: I64Array, starts: I64Array, to:
     gpu.launch(
         _LISTS, "move", warp_grid(count), THREADS, source, gpu.upload(candidates), gpu.upload(starts), count, target
     )
-
-
-def cost_lower_bounds(gpu: Gpu, problem: DeviceProblem, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
-    """Return zeros: the contract leaves it to a backend whether a better bound pays."""
-    return np.zeros(len(candidates))
 
 
 def distance_store(gpu: Gpu, problem: DeviceProblem, n_candidates: int, free_bytes: int) -> Panels | None:

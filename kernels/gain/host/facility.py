@@ -27,6 +27,7 @@ from coresift.kernels.gain import (
 )
 from coresift.kernels.gain.host import MAX_POOLED_LENGTH, Contest, Oracle, OracleFactory
 from coresift.kernels.gain.host.arena import Arena
+from coresift.kernels.gain.host.moments import cost_lower_bounds
 from coresift.kernels.gpu import take
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
@@ -219,7 +220,8 @@ class FacilityOracle(Oracle):
     def loose_bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> F64Array:
         if not self._is_unclamped:
             return super().loose_bounds(candidates, thread_pool)
-        costs = self._backend.cost_lower_bounds(self._hardware, self._on_device, candidates, thread_pool)
+        total_weight = float(self._problem.weights.sum())
+        costs = cost_lower_bounds(self._hardware, self._on_device, total_weight, candidates, thread_pool)
         return np.maximum(self._initial_cost - costs, 0)
 
     def bounds(self, candidates: I64Array, thread_pool: ThreadPool) -> tuple[F64Array, NDArray[np.bool_]]:
