@@ -73,6 +73,7 @@ class Lloyd:
         self._backend = get_backend(comm.hardware)
         self._space = partition.space
         self._total_weight = total_weight
+        self._wants_neighbours: dict[int, bool] = {}  # by the number of centres, if any rank does
         self._scales = np.array([scale_for(total_weight * (self._space.radius or 1.0)), scale_for(total_weight)])
 
     def descend(
@@ -124,7 +125,10 @@ class Lloyd:
         hardware, comm, space = self._hardware, self.comm, self.part.device_space
         k = centres.shape[0]
         points = Points(centres, hardware.upload(np.broadcast_to(1.0, k)))
-        if not self._backend.wants_neighbours(space, k):
+        if k not in self._wants_neighbours:
+            own = self._backend.wants_neighbours(space, len(self.part), k, self.part.cache_bytes)
+            self._wants_neighbours[k] = any(comm.all_gather(own))
+        if not self._wants_neighbours[k]:
             return Means(points, hardware.allocate((k, 0), np.float64), hardware.allocate((k, 0), np.int64))
         if k <= self._backend.MAX_SORTED:
             matrix = distance.distances(

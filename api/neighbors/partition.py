@@ -87,7 +87,7 @@ class DeviceRowPartition:
         self._bounds = np.cumsum([0, *map(len, self._pieces)])
         self._batch_size = AdaptiveSize(n)
         self._caches: dict[tuple[int, int], StepCache] = {}
-        self._cache_bytes = int(CACHE_SHARE * (free - ROW_BYTES * n)) if self._is_resident else 0
+        self.cache_bytes = int(CACHE_SHARE * (free - ROW_BYTES * n)) if self._is_resident else 0
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -143,7 +143,7 @@ class DeviceRowPartition:
         sums, changed = None, 0
         for rows, points in self.batches():
             membership = Membership(*(hardware.take(array, rows) for array in self.membership))
-            cache = StepCache(self._cache_bytes * len(points) // len(self))
+            cache = StepCache(self.cache_bytes * len(points) // len(self))
             cache = self._caches.setdefault((rows.start, rows.stop), cache)
             step = means, membership, scales, cache
             change, moved = backend.assign(hardware, self.device_space, points, *step, thread_pool)

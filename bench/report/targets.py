@@ -189,6 +189,7 @@ TARGETS = [
     ),
 ]
 
+STEP_ON_A_GPU = "a k-means step, 10,000,000 × 128, k = 1,024"
 ALS_ON_A_GPU = "implicit ALS, 17,000,000 ratings, 128 factors", "an iteration"
 
 ON_AN_H100 = [
@@ -196,8 +197,16 @@ ON_AN_H100 = [
     figure("closeness, web-NotreDame", "whole call", AT_MOST, 0.05, "s"),
     figure("closeness, large social", "vertices × edges a second", AT_LEAST, 3e12, ""),
     figure("all gains, 300,000 × 128", "share of cuBLAS's float32 rate", AT_LEAST, 0.7, "%"),
-    figure("greedy, 1,000,000 × 128 clustered, k = 1,000", "whole call", AT_MOST, 60, "s"),
+    figure("greedy, 1,000,000 × 128 clustered, k = 1,000", "whole call", AT_MOST, 5, "s"),
     figure("farthest points, 1,000,000 × 128 clustered, k = 1,000", "data on the card", AT_MOST, 0.1, "s"),
+    quotient(
+        f"{STEP_ON_A_GPU}: against flash-kmeans",
+        (STEP_ON_A_GPU, "flash-kmeans"),
+        (STEP_ON_A_GPU, "coresift"),
+        AT_LEAST,
+        1,
+    ),
+    figure(ALS_ON_A_GPU[0], "whole fit", AT_MOST, 0.7, "s"),
     figure(*ALS_ON_A_GPU, AT_MOST, 0.06, "s"),
     quotient(
         "the same: against implicit", ("the library implicit on this card", "an iteration"), ALS_ON_A_GPU, AT_LEAST, 3

@@ -147,8 +147,8 @@ class Backend(Protocol):
     SeedCosts: Callable[[Hardware, F64Array, bool], SeedCosts]
     """Takes the weights, on the host, and whether distances are squared."""
 
-    def wants_neighbours(self, space: MetricSpace, k: int) -> bool:
-        """Return whether `assign` gains from the lists of `Means`. If not, they may be empty."""
+    def wants_neighbours(self, space: MetricSpace, n: int, k: int, cache_bytes: int) -> bool:
+        """Return whether `assign` gains from the lists of `Means`, on `n` rows. If not, they may be empty."""
         ...
 
     def assign(

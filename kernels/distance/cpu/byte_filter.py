@@ -53,8 +53,15 @@ def applies(width: int, k: int) -> bool:
     return v.HAS_BYTE_PRODUCTS and MIN_COLUMNS <= width <= MAX_COLUMNS and k >= MIN_CENTRES
 
 
-def carries_bounds(width: int, k: int) -> bool:
-    return applies(width, k) and width >= MIN_CARRYING_COLUMNS
+def _row_bytes(n: int, width: int) -> int:
+    return n * (width + 2 * v.LINE)
+
+
+def carries_bounds(n: int, width: int, k: int, free_bytes: int) -> bool:
+    """Return whether bounds pay for so many rows, and fit beside their bytes."""
+    needed = 2 * n * (k + PANEL) + 8 * k * (width + 1)
+    fits = needed <= min(free_bytes - _row_bytes(n, width), MAX_CARRIED_BYTES)
+    return fits and applies(width, k) and width >= MIN_CARRYING_COLUMNS
 
 
 class ByteRows(NamedTuple):
@@ -271,7 +278,7 @@ class KeptRows:
         self.travel: F32Array = np.empty(0, np.float32)
 
     def keep_rows(self, space: MetricSpace, points: Points, free_bytes: int, thread_pool: ThreadPool) -> None:
-        if self.rows is not None or len(points) * (points.width + 2 * v.LINE) > free_bytes:
+        if self.rows is not None or _row_bytes(len(points), points.width) > free_bytes:
             return
         rows = _empty(len(points), points.width)
 
@@ -286,11 +293,10 @@ class KeptRows:
     def follow(self, space: MetricSpace, centres: Points, padded_k: int, free_bytes: int) -> None:
         """Take note of new centres. Bounds start when as many come twice, since first moves are too long for them."""
         k, width = centres.rows.shape
-        if self.rows is None or not carries_bounds(width, k):
+        if self.rows is None:
             return
         n = len(self.rows.words)
-        needed = 2 * n * padded_k + centres.nbytes
-        if needed > min(free_bytes - sum(array.nbytes for array in self.rows), MAX_CARRIED_BYTES):
+        if not carries_bounds(n, width, k, free_bytes):
             return
         if len(self.centres) != k:
             self.carried, self.centres = np.empty((0, 0), np.uint16), np.empty((k, 0))

@@ -155,8 +155,8 @@ def _apply_labels(
     return changed
 
 
-def wants_neighbours(space: MetricSpace, k: int) -> bool:
-    return not byte_filter.carries_bounds(len(space.centre), k)
+def wants_neighbours(space: MetricSpace, n: int, k: int, cache_bytes: int) -> bool:
+    return not byte_filter.carries_bounds(n, len(space.centre), k, cache_bytes)
 
 
 def assign(

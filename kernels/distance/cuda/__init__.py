@@ -54,7 +54,7 @@ MAX_GRID_ROWS = 65535  # CUDA's limit on gridDim.y
 ROW_BYTES = 48  # beside a packed row of a block: the group and sums of swaps for two batches of rows
 
 
-def wants_neighbours(space: MetricSpace, k: int) -> bool:
+def wants_neighbours(space: MetricSpace, n: int, k: int, cache_bytes: int) -> bool:
     """The filter's shortlists leave fewer centres than their neighbours would."""
     return False
 

@@ -33,7 +33,7 @@ WEIGHT, THRESHOLD, EXCESS, DEVIATION, RADIUS, SPREAD = range(6)
 """The lines that follow the coordinates. Rows have only the first two. `EXCESS` and `DEVIATION` are the greatest and
 the standard deviation of t − mean(t); `RADIUS` and `SPREAD` those of g·(x − m), for the worst g."""
 
-MAX_COLUMNS = 4  # with more, clumps are too wide to rule much out
+MAX_COLUMNS = 3  # with more, clumps are too wide to rule much out
 MIN_ROWS = 4096  # for fewer, scans cost less than the tree
 ROW_BYTES = 320  # while the clumps are made or updated, with their padding
 ERROR = 2.0**-20  # covers the roundings of a distance in units of the radius, and those of any one term

@@ -15,7 +15,7 @@ from coresift.kernels.jit import kernel, variant
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.types import F32Array, I64Array
 
-MIN_WIDTH = 96  # for fewer columns, the tile is nearly as fast as main memory
+MIN_WIDTH = 256  # for fewer columns, a scan takes less time than the first touch of the memory for its distances
 MAX_BYTES = 2**31
 READ_SECONDS = 3e-10  # of one core, for a stored distance
 NO_SLOT = -1

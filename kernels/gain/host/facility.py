@@ -44,7 +44,7 @@ N_BATCHES = 64
 MAX_BATCH = 384
 LIST_SHARES = 4  # a list may take this many times an even share of the arena, since most candidates never get one
 # Quick bounds cost a pass over the rows for each pick, and lists a scan for each candidate.
-CANDIDATES_PER_QUICK_PICK = 100
+CANDIDATES_PER_QUICK_PICK = 200
 SAMPLE_STRIDES = 256, 16  # samples of a batch raise the score to beat, so that few bounds need be tight
 
 CELL_BYTES = BLOCK // 8 + 40  # the marks, sums and counts of one candidate in one block
