@@ -3,7 +3,6 @@
 import gc
 import time
 
-from coresift.dispatch import ranks
 from coresift.dispatch.parts import Broadcast
 
 
@@ -17,6 +16,8 @@ def eventually(condition):
 
 
 def leftovers(dask_worker):
+    from coresift.dispatch import ranks  # it needs Dask, which a GPU host may lack
+
     gc.collect()
     return (
         len(dask_worker.state.tasks) + len(ranks._hosts) + sum(type(thing) is Broadcast for thing in gc.get_objects())
