@@ -194,3 +194,14 @@ def test_threads_may_share_the_copy(shim, model):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(answers, range(8), ["cuda"] * 8)) == [answers(i, "cpu") for i in range(8)]
+
+
+@pytest.mark.parametrize("row", [1, 1499])
+def test_one_changed_number_among_rows_on_a_gpu_is_noticed(shim, row):
+    rows = shim.asarray(np.random.default_rng(0).random((1500, 3), np.float32))
+    f = cs.FacilityLocation(rows)
+    expected = f.gains([0], [2, 3])
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(f)).gains([0], [2, 3], device="cpu"), expected, 1e-5)
+    rows[row : row + 1] = shim.asarray(np.zeros((1, 3), np.float32))
+    with pytest.raises(ValueError, match="X has changed"):
+        f.gains([0], [2, 3])

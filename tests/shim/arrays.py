@@ -8,7 +8,18 @@ import numpy as np
 POISON = 0xA5  # fills new memory, so that a kernel cannot rely on zeros
 GAP = 4096  # bytes around each array that belong to no array
 
-FUNCTIONS = ("clip", "column_stack", "concatenate", "copy", "hstack", "ones_like", "stack", "where", "zeros_like")
+FUNCTIONS = (
+    "clip",
+    "column_stack",
+    "concatenate",
+    "copy",
+    "hstack",
+    "ones_like",
+    "stack",
+    "sum",
+    "where",
+    "zeros_like",
+)
 """The NumPy functions, beside ufuncs, that take device arrays. CuPy has these, and lacks many others."""
 
 
@@ -47,6 +58,11 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def reshape(self, *shape):
         return self._view(self._host.reshape(*shape))
+
+    def view(self, dtype):
+        view = self._view(self._host.view(dtype))
+        view.dtype = np.dtype(dtype)
+        return view
 
     def __getitem__(self, rows):
         if isinstance(rows, slice) or (isinstance(rows, tuple) and all(isinstance(i, slice | None) for i in rows)):
