@@ -55,6 +55,8 @@ def determinant_oracles(gram: Gram, hardware: Hardware) -> OracleFactory:
 class DeterminantOracle(Oracle):
     """The picks so far, and their Cholesky factor. `points` are the rows of `gram` on the device."""
 
+    batch = 128
+
     def __init__(self, gram: Gram, points: Points, hardware: Hardware, n_candidates: int, memory: int) -> None:
         self._gram = gram
         self._points = points
