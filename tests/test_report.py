@@ -55,7 +55,7 @@ def test_what_got_slower_is_flagged_and_misses_its_target(changed, capsys):
 def test_what_was_not_measured_has_no_number(changed):
     run = Run(changed(lambda facts: facts.update(figures=[], timings=facts["timings"][:20])))
     rows = [line for line in page.page(run, "").splitlines() if "H100" in line or "2 workers against" in line]
-    assert len(rows) == 21
+    assert len(rows) == len(targets.ON_AN_H100) + 13
     assert all("not measured" in row for row in rows)
 
 

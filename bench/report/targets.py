@@ -52,6 +52,7 @@ def worst_of(title, prefix, name, bound):
 CLOSENESS = {"email-Enron": 60, "astro-ph": 40, "facebook_combined": 15, "web-NotreDame": 300, "NY roads": 30}
 SAMPLE, SEEDS, EDGES = "sample, 1,000,000 × 128", "k = 100, worst of 5 seeds", "100,000,000 edges"
 STREAMED = [f"{name}, {EDGES}" for name in ("PageRank", "implicit ALS", "explicit ALS")]
+WIDE = [f"generated, 100,000 × {columns:,}" for columns in (384, 768, 1536)]
 RATINGS = ("lastfm", "ml-latest-small", "generated-20m")
 
 TARGETS = [
@@ -59,6 +60,8 @@ TARGETS = [
     figure("coresift closeness, all of web-NotreDame to CSV", "peak", AT_MOST, 1e9, "bytes"),
     figure("closeness on the null device, web-NotreDame", "host's time", AT_MOST, 0.04, "s"),
     figure("closeness on the null device, 1,600,000 vertices", "host's time", AT_MOST, 2, "s"),
+    figure("ALS on the null device, 17 million ratings, 128 factors", "host's time", AT_MOST, 0.25, "s"),
+    figure("PageRank on the null device, 30 million edges", "host's time", AT_MOST, 0.15, "s"),
     worst_of("10 million rows of CSV, worst of 8", "CSV of", "of the time of pyarrow.csv and the constructor", 1.5),
     worst_of("10 million rows of CSV, worst of 8", "CSV of", "peak over the text", 3),
     figure("import coresift", "later run", AT_MOST, 0.5, "s"),
@@ -113,6 +116,16 @@ TARGETS = [
     ),
     faster("k-means, birch1", 2.5, among="scikit-learn"),
     *(faster(f"k-means, {kind}, 1,000,000 × 128", 1.5) for kind in ("clustered", "Gaussian")),
+    *(faster(f"k-means, {kind}, k = 1,024", 2) for kind in (*WIDE, "Gaussian, 100,000 × 768", "MNIST", "embeddings")),
+    *(faster(f"k-means, {kind}, k = 4,096", 2) for kind in (WIDE[1], "embeddings")),
+    *(
+        faster(f"facility location, {kind}, 8,000 × {columns}", 0.5, among="one matrix product")
+        for kind, columns in [("generated", 768), ("MNIST", 784), ("embeddings", 384)]
+    ),
+    figure("facility location, birch1, k = 100", "against scans alone", AT_LEAST, 20, "×"),
+    *(faster(f"LogDet, {kind}", 2) for kind in ("letter, 10,000 × 16", "embeddings, 10,000 × 384")),
+    faster("fit, gowalla, 64 factors", 5, among="implicit"),
+    *(faster(f"fit, gowalla, {size} factors", 3) for size in (256, 512)),
     faster("equal sizes, letter", 30),
     figure("equal sizes, letter", "squared error, coresift", AT_MOST, 1.005 * 652_750, ""),
     figure("equal sizes, iris", "squared error", AT_MOST, 81.37, ""),
