@@ -232,13 +232,7 @@ def _assign_by_tile(
         size = min(len(undecided) - top, ROWS_AT_ONCE)
         for at in range(0, padded_k, PANEL):
             for i in range(0, size, GROUP):
-                sums = tile.sums(BYTES, np.float32(0), groups, (top + i) // GROUP, centres.panels, at // PANEL)
-                v.store(bounds, i * padded_k + at, sums[0])
-                v.store(bounds, (i + 1) * padded_k + at, sums[1])
-                v.store(bounds, (i + 2) * padded_k + at, sums[2])
-                v.store(bounds, (i + 3) * padded_k + at, sums[3])
-                v.store(bounds, (i + 4) * padded_k + at, sums[4])
-                v.store(bounds, (i + 5) * padded_k + at, sums[5])
+                tile.store_sums(BYTES, 0.0, groups, (top + i) // GROUP, centres.panels, at // PANEL, bounds, i)
         for i in range(size):
             row, own = undecided[top + i], bounds[i]
             for at in range(0, padded_k, PANEL):

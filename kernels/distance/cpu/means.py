@@ -108,13 +108,7 @@ def _assign_by_tile(
             for _ in range(lines if ahead < end else 0):
                 v.prefetch(rows[0], ahead)
                 ahead += CACHE_LINE // rows[0].itemsize
-            s0, s1, s2, s3, s4, s5 = tile.sums(SQEUCLIDEAN, np.float32(error_bias), groups, group, panels, panel)
-            v.store(bounds, panel * PANEL, s0)
-            v.store(bounds, panel * PANEL + padded_k, s1)
-            v.store(bounds, panel * PANEL + 2 * padded_k, s2)
-            v.store(bounds, panel * PANEL + 3 * padded_k, s3)
-            v.store(bounds, panel * PANEL + 4 * padded_k, s4)
-            v.store(bounds, panel * PANEL + 5 * padded_k, s5)
+            tile.store_sums(SQEUCLIDEAN, error_bias, groups, group, panels, panel, bounds, 0)
         for i, row in enumerate(undecided[group * GROUP : (group + 1) * GROUP]):
             labels[row - first] = choose_centre(rows, row, centres, filter_scale, membership, bounds[i], padded_k)
 

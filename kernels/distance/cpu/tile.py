@@ -108,6 +108,22 @@ def sums(
 
 
 @step
+def store_sums(
+    metric: int, error_bias: float, a: Packed, group: Integer, b: Packed, panel: Integer, out: F32Array, top: Integer
+) -> None:
+    """Write `sums` to the rows of `out` from `top` on, in the panel's columns."""
+    s0, s1, s2, s3, s4, s5 = sums(metric, np.float32(error_bias), a, group, b, panel)
+    stride = out.shape[1]
+    at = top * stride + panel * PANEL
+    v.store(out, at, s0)
+    v.store(out, at + stride, s1)
+    v.store(out, at + 2 * stride, s2)
+    v.store(out, at + 3 * stride, s3)
+    v.store(out, at + 4 * stride, s4)
+    v.store(out, at + 5 * stride, s5)
+
+
+@step
 def _arcsine(square: Vector) -> Vector:
     """Return the arcsine of the square root of `square`.
 

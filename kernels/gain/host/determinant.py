@@ -23,7 +23,6 @@ from coresift.kernels.vectors import aligned_zeros
 BATCH_ENTRIES = 2**21  # the most entries of rows, picks times candidates, that a batch holds
 ENTRY_BYTES = 32  # so that a batch takes at most a quarter of the memory
 FACTOR_BYTES = 32  # for each entry of the factor, counting the copies that exist while it grows
-N_BATCHES, MIN_BATCH, MAX_BATCH = 128, 128, 1024  # a step refreshes about this share of the candidates
 KEPT_SHARE = 0.25  # of the memory, for the kept rows; and as much again while they grow
 KEPT_GROWTH = 4  # so that copying them costs little
 MAX_KEPT_BYTES = 2**31
@@ -56,6 +55,8 @@ def determinant_oracles(gram: Gram, hardware: Hardware) -> OracleFactory:
 class DeterminantOracle(Oracle):
     """The picks so far, and their Cholesky factor. `points` are the rows of `gram` on the device."""
 
+    batch = 128
+
     def __init__(self, gram: Gram, points: Points, hardware: Hardware, n_candidates: int, memory: int) -> None:
         self._gram = gram
         self._points = points
@@ -63,7 +64,6 @@ class DeterminantOracle(Oracle):
         self._memory = memory
         self._min_residual = -INDEFINITE * gram.diagonal.max()
 
-        self.batch = int(np.clip(n_candidates // N_BATCHES, MIN_BATCH, MAX_BATCH))
         self._picks = np.empty(0, np.int64)
         self._factor = np.zeros((0, 0))  # on the host
         self._uploaded = PickedFactor(gram.metric, points, gram.decay, self._picks, self._factor)  # it may lag behind
