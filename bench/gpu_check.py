@@ -28,7 +28,7 @@ FOLDERS = {"api": "", "dispatch": "dispatch", "kernels": "kernels"}
 FAMILY_TESTS = {
     "bfs": ["test_bfs_contract.py", "test_bfs_epilogues.py"],
     "distance": ["test_distance_contract.py", "test_centres_contract.py", "test_gpu.py", "test_fp16.py"],
-    "gain": ["test_gain_contract.py"],
+    "gain": ["test_gain_contract.py", "test_moments.py"],
     "als": ["test_als_contract.py"],
     "edges": ["test_edges_contract.py", "test_sparse_contract.py"],
 }
