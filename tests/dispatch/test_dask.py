@@ -96,7 +96,9 @@ def test_workers_give_the_local_bits_and_keep_nothing(client, directed):
     assert eventually(lambda: not any(client.run(leftovers).values()))
 
 
-def test_a_replica_is_prepared_once_on_each_worker(client):
+def test_a_replica_is_prepared_once_on_each_worker(client, request):
+    client.amm.stop()  # Dask drops a copy that is idle for a moment, which costs a second preparation
+    request.addfinalizer(client.amm.start)
     with on_workers(client) as executor:
         results = executor.map(echo, [[i] for i in range(20)], shared=executor.broadcast("graph", stamp)).collect()
     assert [i for i, _ in results] == list(range(20))
