@@ -53,9 +53,14 @@ def rows_in(run: slice, rows: I64Array) -> I64Array:
     return np.asarray(rows[(rows >= run.start) & (rows < run.stop)] - run.start)
 
 
+def n_workers(executor: Executor) -> int:
+    """Return the number of all workers. Data that is on them already is divided among all, however little it is."""
+    return executor.count_workers(LONG_JOB_SECONDS, 1)
+
+
 def count_ranks(executor: Executor, n: int) -> int:
     """Return how many ranks share `n` rows that are in Dask: one on each worker, since the rows are spread already."""
-    return min(executor.count_workers(LONG_JOB_SECONDS, 1), n)
+    return min(n_workers(executor), n)
 
 
 def fetch(executor: Executor, part: Any) -> Any:

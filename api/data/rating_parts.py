@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.data.chunks import n_workers
 from coresift.data.worker_records import Columns, WorkerRecords
 from coresift.dispatch.parts import Partitions, Recipe
 from coresift.dispatch.settings import Settings, using
@@ -26,11 +27,6 @@ def task_settings(executor: SerialExecutor) -> Iterator[Settings]:
     )
     with using(settings):
         yield settings
-
-
-def n_workers(executor: Executor) -> int:
-    """Return the number of all workers. Data that is on them already is divided among all, however little it is."""
-    return executor.count_workers(seconds=1.0, rounds=0)
 
 
 def cut_for_workers(executor: Executor, work: NDArray[Any]) -> I64Array:

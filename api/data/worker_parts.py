@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from coresift import dispatch
-from coresift.data.chunks import LONG_JOB_SECONDS
+from coresift.data.chunks import n_workers
 from coresift.data.errors import InputError
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.parts import Partitions, Recipe, listed
@@ -137,6 +137,6 @@ def first_unseen(paths: list[Path]) -> Path | None:
     """Return a file or a folder that some worker does not see as the client does, if there is one."""
     absolute = [path.absolute() for path in paths]
     with reading_executor(current()) as executor:
-        ranks = range(executor.count_workers(LONG_JOB_SECONDS, 0))
+        ranks = range(n_workers(executor))
         expected = executor.broadcast(list(zip(absolute, _sizes(absolute), strict=True)))
         return next(filter(None, executor.group(_first_other, ranks, expected=expected).collect()), None)

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift import dispatch
+from coresift.data.chunks import n_workers
 from coresift.data.partitions.streaming import is_on_disk
-from coresift.data.rating_parts import n_workers
 from coresift.data.ratings import Ratings, WorkerRatings
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.costs import Profile

@@ -11,7 +11,10 @@ import pytest
 from tornado.iostream import IOStream
 
 import coresift as cs
+from coresift import dispatch
 from coresift.data import ratings as ratings_module
+from coresift.data.rating_parts import cut_for_workers
+from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor
 from coresift.recommend import history, worker_matrix
 from tests.api.recommend.test_training import assert_same_bits
@@ -137,6 +140,11 @@ def test_a_model_serves_changes_and_saves_as_one_in_memory(kind, in_threads, tmp
 def test_a_model_in_memory_is_scored_on_ratings_on_the_workers(kind, in_threads):
     model = new(kind).fit(TEST)
     assert cs.evaluate(model, in_threads) == cs.evaluate(model, IN_MEMORY)
+
+
+def test_ratings_are_divided_among_all_gpus(nccl_client):
+    with dispatch.executor(Settings("cuda", nccl_client), 0, 0) as executor:
+        assert cut_for_workers(executor, np.ones(10)).tolist() == [0, 5, 10]
 
 
 def test_the_cuda_path_gives_one_gpus_results(on_workers, nccl_client):
