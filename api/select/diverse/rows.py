@@ -123,10 +123,6 @@ class MetricRows(NamedTuple):
         require(needed // n_ranks, free_on_workers(executor, n_ranks), purpose)
         return self._read(self.points.kept_by_ranks(executor, n_ranks), settings)
 
-    def gather_points(self, settings: Settings, advice: str = "") -> Points:
-        """As `gather`, but return the bare `Points`."""
-        return cast(Points, self.gather(settings, advice).points)
-
     def seconds(self, pairs: float) -> float:
         """Return one core's time to filter that many pairs of rows."""
         return pairs * (len(self.space.centre) + 20) * 1e-11

@@ -42,7 +42,7 @@ TILED_PER_SINGLE = 4  # a pair by itself takes as long as so many in the tile
 MIN_LARGEST = 2.0**-60  # a row of smaller numbers is all residual, so that its scale does not underflow
 RESIDUAL_MARGIN = 1.01  # for the rounding of its sum of squares
 
-LINE = 16  # float32 numbers in a cache line, and words of four bytes
+LANES = 16  # float32 numbers in a cache line, and words of four bytes
 ROW_LEVELS = 127
 CENTRE_LEVELS = v.MAX_UNSIGNED_BYTE // 2  # a centre's bytes are unsigned, and have this much added
 NORM, SCALE, RESIDUAL, LENGTH, TOTAL = range(5)
@@ -82,7 +82,7 @@ class _Centres(NamedTuple):
 
 
 def _empty(n: int, width: int) -> ByteRows:
-    return ByteRows(v.aligned((n, -(-width // v.LINE) * LINE), np.float32), np.empty((n, TOTAL + 1), np.float32))
+    return ByteRows(v.aligned((n, -(-width // v.LINE) * LANES), np.float32), np.empty((n, TOTAL + 1), np.float32))
 
 
 @kernel
@@ -101,10 +101,10 @@ def _quantize(
         for column in range(np.uint64(len(values))):
             padded[column] = values[column]
         sizes = squares = totals = v.zeros(padded)
-        for column in range(0, len(padded), LINE):
+        for column in range(0, len(padded), LANES):
             sizes = v.maximum(sizes, v.absolute(v.line(padded, column)))
         scale = np.float32(max(v.highest(sizes), MIN_LARGEST) / levels)
-        for column in range(0, len(padded), LINE):
+        for column in range(0, len(padded), LANES):
             whole = v.rounded(v.line(padded, column) * (1 / scale))
             residuals = v.subtract_product(v.line(padded, column), whole, scale)
             squares, totals = v.add_product(squares, residuals, residuals), totals + whole
@@ -151,7 +151,7 @@ def _compare_with_few(
     width, facts = own.words.shape[1], centres.facts
     for j, centre in enumerate(few):
         sums = v.zeros(found)
-        for column in range(0, width, LINE):
+        for column in range(0, width, LANES):
             sums = v.add_byte_products(
                 sums, v.line(centres.words, centre * width + column), v.line(own.words, row * width + column)
             )
@@ -204,7 +204,7 @@ def _assign_by_bounds(
         labels[row - first] = _compare_with_few(rows, row, own, centres, few[:count], filter_scale, membership, found)
         for j in range(count):
             found[padded_k + j] = centres.travel[few[j]]
-        for j in range(0, count, LINE):
+        for j in range(0, count, LANES):
             v.store_halves(halves, j, _carried(v.line(found, j), v.line(found, padded_k + j)))
         for j in range(count):
             carried[row, few[j]] = halves[j]
