@@ -187,23 +187,33 @@ class Rank:
     def _receive(self, axis: int, arrivals: list[Arrival]) -> None:
         """Make one side the fixed side: add up its Gram matrix, and take in its mirrors."""
         self._mirrors = None  # freed before the next are allocated
-        is_implicit = self._equations[axis].implicit
-        own_grams = self._retry_on_oom(lambda: self._own_grams(axis)) if is_implicit else {}
+        equations = self._equations[axis]
+        own_grams = self._own_grams(axis, equations) if equations.implicit else {}
         arrived = [wait() for wait in arrivals]
-        if is_implicit:
-            grams = {span: gram for of_rank in self._comm.all_gather(own_grams) for span, gram in of_rank.items()}
-            self._grams[axis] = self._retry_on_oom(lambda: self._hardware.call(reduce, grams))
+        if equations.implicit:
+            self._grams[axis] = self._add_up(own_grams)
         if self._routes:
             self._mirrors = self._retry_on_oom(lambda: self._routes[axis].mirrors(arrived))
         else:
             self._mirrors = self._factors[axis]
 
-    def _own_grams(self, axis: int) -> dict[Span, Gram]:
-        columns = self._equations[axis].columns
-        return {
-            span: self._backend.gram(self._hardware, self._factors[axis], columns, blocks, self._executor)
-            for span, blocks in self._spans[axis].items()
-        }
+    def _own_grams(self, axis: int, equations: NormalEquations) -> dict[Span, Gram]:
+        def of_span(blocks: Blocks) -> Gram:
+            return self._backend.gram(self._hardware, self._factors[axis], equations, blocks, self._executor)
+
+        return self._retry_on_oom(lambda: {span: of_span(blocks) for span, blocks in self._spans[axis].items()})
+
+    def _add_up(self, own_grams: dict[Span, Gram]) -> Gram:
+        """Return the sum of all ranks' Gram matrices."""
+        grams = {span: gram for of_rank in self._comm.all_gather(own_grams) for span, gram in of_rank.items()}
+        return self._retry_on_oom(lambda: self._hardware.call(reduce, grams))
+
+    def _exact_gram(self, axis: int) -> Gram:
+        """Return one side's Gram matrix in float64. The loss needs that, since its terms cancel."""
+        equations = self._equations[axis]
+        if not equations.cg_steps:
+            return self._grams[axis]
+        return self._add_up(self._own_grams(axis, equations._replace(cg_steps=0)))
 
     def half_step(self, axis: int, with_loss: bool) -> list[float]:
         """Solve this rank's rows of one side, and pass them on. If `with_loss`, return each block's loss."""
@@ -223,7 +233,7 @@ class Rank:
         """Return an iteration's loss, penalties included, given what this rank's two half-steps returned."""
         terms = list(itertools.chain.from_iterable(self._comm.all_gather(block_losses)))
         if self._equations[USERS].implicit:
-            users, items = map(self._hardware.download, self._grams)
+            users, items = (self._hardware.download(self._exact_gram(axis)) for axis in (USERS, ITEMS))
             terms.append(float((users * items).sum()))  # the sum of every pair's squared score
         return math.fsum(terms)
 

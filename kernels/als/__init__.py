@@ -167,11 +167,13 @@ class Backend(Protocol):
         """Return the memory that a solver takes on the device, beside the factors."""
         ...
 
-    def gram(self, hardware: Hardware, factors: Factors, columns: int, blocks: Blocks, thread_pool: ThreadPool) -> Gram:
+    def gram(
+        self, hardware: Hardware, factors: Factors, equations: NormalEquations, blocks: Blocks, thread_pool: ThreadPool
+    ) -> Gram:
         """Return the Gram matrix Σ y yᵀ of the rows in `blocks`.
 
         Each block is summed by itself, and the blocks are then added in pairs, so that the order of the sum depends on
-        their bounds alone.
+        their bounds alone. Conjugate gradient rounds the matrix to float32, so for it the products may be rounded too.
         """
         ...
 

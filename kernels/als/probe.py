@@ -33,11 +33,11 @@ def results(hardware: Hardware) -> dict[str, Any]:
     users = rng.standard_normal((len(counts), FACTORS), np.float32)
     other, start = hardware.upload(items), hardware.upload(users)
 
-    gram = backend.gram(hardware, other, FACTORS, Blocks.upload(np.array([0, 80, 160]), hardware), ONE_THREAD)
+    exact = NormalEquations(FACTORS, True, 0, shift=0.0, scale=2.0, ridge=0.5)
+    gram = backend.gram(hardware, other, exact, Blocks.upload(np.array([0, 80, 160]), hardware), ONE_THREAD)
     found = {"the Gram matrix": hardware.download(gram)}
     for name, cg_steps in [("conjugate gradient", 3), ("Cholesky's method", 0)]:
-        equations = NormalEquations(FACTORS, True, cg_steps, shift=0.0, scale=2.0, ridge=0.5)
-        solver = backend.solver(hardware, rows, equations)
+        solver = backend.solver(hardware, rows, exact._replace(cg_steps=cg_steps))
         found[name] = hardware.download(solver.solve(gram, other, start, ONE_THREAD))
     ranker = backend.ranker(Catalogue(Points.unscaled(items), np.arange(len(items))), hardware)
     best, _ = decode_keys(ranker.best(Points.unscaled(users), rows, 3, ONE_THREAD))

@@ -130,19 +130,20 @@ def test_a_singular_system_gets_one_of_its_solutions(hardware):
 
 
 @pytest.mark.parametrize(
-    ("columns", "bounds"), [(1, [0, 0]), (16, [3, 4, 4, 60, 99]), (27, [0, 50, 99]), (90, [0, 9, 99])]
+    ("columns", "bounds"), [(1, [0, 0]), (16, [3, 4, 4, 60, 99]), (27, [0, 50, 99]), (90, [0, 9, 299])]
 )
-def test_gram_by_definition(hardware, columns, bounds):
-    _, equations, y, _ = problem(columns, True, 3, [99])
+@pytest.mark.parametrize(("cg_steps", "error"), [(0, 1e-14), (3, 1e-6)])
+def test_gram_by_definition(hardware, columns, bounds, cg_steps, error):
+    _, equations, y, _ = problem(columns, True, cg_steps, [299])
     found = als.get_backend(hardware).gram(
         hardware,
         hardware.upload(padded(y, equations)),
-        columns,
+        equations,
         als.Blocks.upload(np.array(bounds), hardware),
         THREAD_POOL,
     )
     some = y[bounds[0] : bounds[-1]].astype(float)
-    np.testing.assert_allclose(hardware.download(found), some.T @ some, atol=1e-13)
+    np.testing.assert_allclose(hardware.download(found), some.T @ some, 0, error * (some**2).sum(axis=0).max())
 
 
 @pytest.mark.parametrize("implicit", [True, False])

@@ -34,7 +34,9 @@ def factors():
 
 def gram():
     factors, blocks = Gpu().upload(POINTS.reshape(-1, 16)), als.Blocks.upload(np.arange(17), Gpu())
-    return als.get_backend(Gpu()).gram(Gpu(), factors, 16, blocks, CREW).get()
+    return (
+        als.get_backend(Gpu()).gram(Gpu(), factors, als.NormalEquations(16, True, 0, 0.0, 1.0, 0.0), blocks, CREW).get()
+    )
 
 
 def ranking():

@@ -43,9 +43,8 @@ def losses():
 
 def gram():
     factors = Gpu().upload(ROWS.astype(np.float32).ravel()[:512].reshape(-1, 16))
-    return (
-        als.get_backend(Gpu()).gram(Gpu(), factors, 16, als.Blocks.upload(np.arange(0, 33, 8), Gpu()), ONE_THREAD).get()
-    )
+    equations, blocks = als.NormalEquations(16, True, 0, 0.0, 1.0, 0.0), als.Blocks.upload(np.arange(0, 33, 8), Gpu())
+    return als.get_backend(Gpu()).gram(Gpu(), factors, equations, blocks, ONE_THREAD).get()
 
 
 def picks_of_lists():

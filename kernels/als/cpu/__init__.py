@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from coresift.kernels.als import Blocks, Catalogue, NormalEquations
-from coresift.kernels.als.cpu import cholesky
+from coresift.kernels.als.cpu import cholesky, grams
 from coresift.kernels.als.cpu import conjugate_gradient as cg
 from coresift.kernels.als.cpu.ranking import Ranker
 from coresift.kernels.als.cpu.tile import HEIGHT, in_panels
@@ -159,8 +159,11 @@ def random_factors(hardware: Hardware, start: RandomStart, width: int) -> F32Arr
     return out
 
 
-def gram(hardware: Hardware, factors: F32Array, columns: int, blocks: Blocks, thread_pool: ThreadPool) -> F64Array:
+def gram(
+    hardware: Hardware, factors: F32Array, equations: NormalEquations, blocks: Blocks, thread_pool: ThreadPool
+) -> F64Array:
     """As `Backend.gram`. The number of jobs is a power of two, so that each adds a whole subtree of the pairs."""
+    columns = equations.columns
     stride = cholesky.stride_of(columns)
     bounds = blocks.bounds
     n_blocks = len(bounds) - 1
@@ -171,12 +174,12 @@ def gram(hardware: Hardware, factors: F32Array, columns: int, blocks: Blocks, th
     jobs = min(1 << (wanted.bit_length() - 1), n_blocks)
     blocks_per_job = n_blocks // jobs
     sums = np.empty((jobs, columns, columns))
-    pitch = stride | HEIGHT  # an odd number of cache lines, or a column's lines would all fall into a few sets
+    dtype = np.float32 if equations.cg_steps else np.float64
 
     def job(number: int) -> None:
         stack = aligned_zeros((blocks_per_job.bit_length(), stride, stride), np.float64)
         own_bounds = bounds[number * blocks_per_job : (number + 1) * blocks_per_job + 1]
-        cholesky.gram(factors, own_bounds, aligned((cholesky.GATHERED, pitch), np.float64), stack)
+        grams.sum_blocks(factors, own_bounds, grams.new_scratch(stride, dtype), stack)
         sums[number] = stack[0, :columns, :columns]
 
     thread_pool.spread(job, jobs)

@@ -1,4 +1,4 @@
-"""Solves each row's normal equations exactly, in float64. The Gram matrix and the loss are computed here too.
+"""Solves each row's normal equations exactly, in float64. The loss is computed here too.
 
 A row's matrix is formed in register tiles, and factorised as L D Lᵀ: Cholesky's method without square roots. An
 explicit row with few entries solves the dual system instead, which has one unknown for each entry.
@@ -19,7 +19,7 @@ from coresift.kernels.als.host import RowRange, Segments
 from coresift.kernels.als.host.scores import dot
 from coresift.kernels.jit import Count, Integer, kernel, sized, step
 from coresift.kernels.sparse import CSR
-from coresift.kernels.types import F32Array, F64Array, I64Array
+from coresift.kernels.types import F32Array, F64Array
 
 GATHERED = 48  # entries at once: they stay in L1 up to about 64 factors, and a tile's sums are seldom stored
 PREFETCH_DISTANCE = 8  # entries between a prefetch and its use
@@ -272,34 +272,6 @@ def solve(
             v.store(out, row * out.shape[1] + k, x)
         if equations.pinned >= 0:
             out[np.uint64(row), np.uint64(equations.pinned)] = 1
-
-
-@kernel
-def gram(factors: F32Array, bounds: I64Array, gathered: F64Array, stack: F64Array) -> None:
-    """Sum y yᵀ over each block of rows, and then the blocks in pairs, into ``stack[0]``.
-
-    The stack works as a binary counter does: each trailing 1 of a block's number is a pair to add.
-    """
-    stride, pitch = stack.shape[2], gathered.shape[1]
-    level = 0
-    for block in range(len(bounds) - 1):
-        _clear(stack[level], stride, stride)
-        for first in range(bounds[block], bounds[block + 1], GATHERED):
-            depth = min(GATHERED, bounds[block + 1] - first)
-            for i in range(depth):
-                for k in range(0, stride, HEIGHT):
-                    v.store(gathered, i * pitch + k, v.doubles(factors, (first + i) * factors.shape[1] + k))
-            for top in range(0, stride, HEIGHT):
-                band = stack[level], top * stride, stride
-                add_tiles((gathered, top, 1, pitch), (gathered, pitch, 1), depth, top, stride, band)
-        carries = block
-        while carries & 1:
-            for i in range(stride):
-                for j in range(i * stride + (i & -HEIGHT), (i + 1) * stride, HEIGHT):
-                    v.store(stack[level - 1], j, v.line(stack[level - 1], j) + v.line(stack[level], j))
-            level -= 1
-            carries >>= 1
-        level += 1
 
 
 @kernel

@@ -146,13 +146,25 @@ def _add_entries(
 
 
 @step
-def _multiply_by_gram(shape: Shape, problem: HalfStep, p: F32Array, q: F32Array) -> None:
-    """Set `HEIGHT` rows of `q` to those of `p` times G."""
+def _multiply_by_gram(shape: Shape, problem: HalfStep, is_last: bool, p: F32Array, q: F32Array) -> None:
+    """Set `HEIGHT` rows of `q` to those of `p` times G.
+
+    The last step needs only p·q. G is symmetric, so its blocks above the diagonal then count for those below too.
+    """
     width = _widths(shape)[1]
     for k in range(0, HEIGHT * width, LANES):
         v.store(q, k, v.zeros(q))
     _, size, lanes = problem.gram.shape
-    add_tiles((p, 0, width, 1), (problem.gram, lanes, size), size, 0, size, (q, 0, width))
+    if not is_last:
+        add_tiles((p, 0, width, 1), (problem.gram, lanes, size), size, 0, size, (q, 0, width))
+        return
+    for left in range(0, size, lanes):
+        panel, right = problem.gram[left // lanes], min(left + lanes, size)
+        add_tiles((p, 0, width, 1), (panel, lanes, 0), left, left, right, (q, 0, width))
+        for row in range(0, HEIGHT * width, width):
+            for k in range(row + left, row + right, LANES):
+                v.store(q, k, v.line(q, k) * 2.0)
+        add_tiles((p, left, width, 1), (panel[left:], lanes, 0), right - left, left, right, (q, 0, width))
 
 
 @step
@@ -226,7 +238,7 @@ def solve_whole(
             row += 1
         # Take all of its steps.
         for number in range(problem.equations.cg_steps + 1 if size else 0):
-            _multiply_by_gram(shape, problem, p, q)
+            _multiply_by_gram(shape, problem, number == problem.equations.cg_steps, p, q)
             for slot in range(size):
                 if v.one(squared_residuals, slot):
                     begin, end = v.one(offsets, v.one(batch, slot)), v.one(offsets, v.one(batch, slot) + 1)
@@ -275,7 +287,7 @@ def advance_long(
     p, q, _, squared_residuals = state
     width = _widths(shape)[1]
     for top in range(batches[0] * HEIGHT, batches[1] * HEIGHT, HEIGHT):
-        _multiply_by_gram(shape, problem, p[top:], q[top:])
+        _multiply_by_gram(shape, problem, False, p[top:], q[top:])
         for slot in range(top, min(top + HEIGHT, len(long.rows))):
             if squared_residuals[slot]:
                 for segment in range(long.bounds[slot], long.bounds[slot + 1]):

@@ -268,8 +268,11 @@ def random_factors(gpu: Gpu, start: RandomStart, width: int) -> DeviceArray:
     return out
 
 
-def gram(gpu: Gpu, factors: DeviceArray, columns: int, blocks: Blocks, thread_pool: ThreadPool) -> DeviceArray:
+def gram(
+    gpu: Gpu, factors: DeviceArray, equations: NormalEquations, blocks: Blocks, thread_pool: ThreadPool
+) -> DeviceArray:
     """As `Backend.gram`. Blocks that need too much time or memory at once are halved, which keeps the same pairs."""
+    columns = equations.columns
     bounds = blocks.bounds
     n_blocks = len(bounds) - 1
     if n_blocks == 1:
@@ -281,7 +284,7 @@ def gram(gpu: Gpu, factors: DeviceArray, columns: int, blocks: Blocks, thread_po
         with contextlib.suppress(MemoryError):
             return _gram_at_once(gpu, factors, columns, blocks.on_device)
     left, right = (
-        gram(gpu, factors, columns, Blocks(bounds[half], gpu.take(blocks.on_device, half)), thread_pool)
+        gram(gpu, factors, equations, Blocks(bounds[half], gpu.take(blocks.on_device, half)), thread_pool)
         for half in (slice(n_blocks // 2 + 1), slice(n_blocks // 2, None))
     )
     if not is_quick:

@@ -12,6 +12,7 @@ import pytest
 import coresift as cs
 from coresift.dispatch.communicator import MessageCommunicator
 from coresift.dispatch.groups import LocalGroup, ThreadCommunicator
+from coresift.kernels.als import cpu as als_cpu
 from coresift.kernels.sparse import sorts
 from coresift.recommend import rank, training
 from coresift.recommend.mirrors import Routes
@@ -201,7 +202,7 @@ def test_a_rank_that_runs_out_of_memory_repeats_no_collective(make, short_runs, 
         (StreamedSolver, "solve"),
         (Routes, "messages"),
         (Routes, "mirrors"),
-        (rank.Rank, "_own_grams"),
+        (als_cpu, "gram"),
     ]:
         monkeypatch.setattr(owner, name, failing_now_and_then(getattr(owner, name)))
     assert_same_bits(make().fit(PLAYS, parts=3), expected)
