@@ -168,7 +168,7 @@ class Backend(Protocol):
         many labels changed. A row adds weight × (row − `MetricSpace.centre`) × ``scales[0]`` to its centre's sums, and
         weight × ``scales[1]`` to the last column. If `scales` is empty, nothing is summed.
 
-        A `cache` must come with the same `points` every time. The centres may be any.
+        A `cache` must come with the same `points` every time. The centres may be any, but must not change in place.
         """
         ...
 

@@ -70,6 +70,13 @@ def wandering(rows, k, seed=0):
     return [*sets, sets[-1][::-1].copy(), sets[-1]]
 
 
+def creeping(rows, k):
+    """Centres that all move a little in each step, so that a few rows change sides."""
+    rng = np.random.default_rng(0)
+    first, goal = rows[rng.choice(len(rows), (2, k))].astype(np.float64)
+    return [first + step / 256 * (goal - first) for step in (50, 51, 52, 54, 57, 60, 60)]
+
+
 def wide_rows(kind, columns):
     rng = np.random.default_rng(columns)
     noise = rng.normal(size=(150, columns))
@@ -107,6 +114,12 @@ def test_bytes_and_carried_bounds_each_settle_most_rows(monkeypatch):
     check_steps(Cpu(), rows, *wandering(rows, 130)[:6])
     assert max(left["_assign_by_tile"]) < 0.1
     assert left["_assign_by_bounds"][0] == 1 > 0.1 > left["_assign_by_bounds"][-1]
+
+
+@pytest.mark.parametrize("kind", ["Gaussian", "in tight, far groups", "with ties", "of all sizes"])
+def test_bounds_carried_between_steps_change_no_label(hardware, kind):
+    rows = wide_rows(kind, 20)
+    check_steps(hardware, rows, *creeping(rows, 9))
 
 
 def test_more_centres_and_columns_than_lanes_move_to_their_means(hardware):

@@ -9,7 +9,7 @@ from coresift.kernels.distance.cuda import centres as cuda_centres
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.tensor_cores import Fp16Gpu
 from tests import subsets
-from tests.kernels.test_centres_contract import check_arcs, check_steps
+from tests.kernels.test_centres_contract import check_arcs, check_steps, creeping, wide_rows
 
 
 def test_a_doubt_between_two_centres_costs_one_more_exact_distance(shim):
@@ -35,13 +35,28 @@ def test_a_share_with_more_candidates_than_it_keeps_is_searched_whole(make_shim)
 
 
 @pytest.mark.parametrize("gpu_type", [Gpu, Fp16Gpu])
-@pytest.mark.parametrize(("cache_bytes", "packs"), [(2**30, 1), (10_000, 1 + 3 * 2), (0, 3 * 3)])
+@pytest.mark.parametrize(("cache_bytes", "packs"), [(2**30, 1), (16_000, 1 + 3 * 2), (0, 3 * 3)])
 def test_steps_pack_only_the_rows_that_the_cache_cannot_hold(shim, monkeypatch, gpu_type, cache_bytes, packs):
     """Three steps on three slabs, of which the cache holds all, one or none. Each step also packs its centres."""
     monkeypatch.setattr(cuda_centres, "SLAB_BYTES", 1)
     rows = subsets.rows_for("euclidean", 300, 12)
     check_steps(gpu_type(), rows, rows[1:5], rows[2:6], rows[3:7], cache_bytes=cache_bytes)
     assert shim.launches["pack" if gpu_type is Gpu else "pack_fp16"] == packs + 3
+
+
+@pytest.mark.parametrize("gpu_type", [Gpu, Fp16Gpu])
+def test_rows_skip_the_filter_while_the_centres_creep(shim, monkeypatch, gpu_type):
+    sizes, rows_in_doubt = [], cuda_centres._rows_in_doubt
+
+    def counted(*arguments):
+        doubts = rows_in_doubt(*arguments)
+        sizes.append(len(rows) if doubts is None else doubts.shape[0])
+        return doubts
+
+    monkeypatch.setattr(cuda_centres, "_rows_in_doubt", counted)
+    rows = wide_rows("Gaussian", 20)
+    check_steps(gpu_type(), rows, *creeping(rows, 9))
+    assert sizes[0] == len(rows) > 2 * max(sizes[1:]) > 0
 
 
 def test_a_further_step_uploads_nothing(make_shim):

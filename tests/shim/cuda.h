@@ -78,6 +78,7 @@ template <class T> T max(T a, T b) { return a < b ? b : a; }
 template <class T> T atomicAdd(T* address, T value) { T old = *address; *address = old + value; return old; }
 template <class T> T atomicOr(T* address, T value) { T old = *address; *address = old | value; return old; }
 template <class T> T atomicMin(T* address, T value) { T old = *address; *address = min(old, value); return old; }
+template <class T> T atomicMax(T* address, T value) { T old = *address; *address = max(old, value); return old; }
 template <class T> T atomicCAS(T* address, T expected, T value) { T old = *address; if (old == expected) *address = value; return old; }
 template <class T> T atomicExch(T* address, T value) { T old = *address; *address = value; return old; }
 

@@ -1,4 +1,5 @@
 // One step of k-means: the filter leaves a few candidates for each row, exact distances decide, and the centres move.
+// A row skips the filter while a bound shows that no other centre can have come nearer than its own (Hamerly, SDM 2010).
 // NO_LABEL is that of distance/centres.py. In capitals, from the host: LOW_BITS, SHARES and KEPT.
 
 constexpr u32 NO_LABEL = 0xffffffffu;
@@ -53,6 +54,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, FP16 ? 2 : 1) shortlist(Pa
     }
 }
 
+// What rows carry from step to step: every centre but `label` is at least `distance` away. That is not squared.
+struct Bounds {
+    double* distance;
+    u32* label;
+    u64 rows;  // 0 if there is no memory for them
+};
+
 // The state of one k-means step on a slab of rows. See `Means` and `Membership` in distance/centres.py.
 struct Step {
     const double* weights;
@@ -64,7 +72,7 @@ struct Step {
     double row_scale;  // 0 if nothing is summed
     double weight_scale;
     double filter_scale;
-    u64 first;  // the slab's first row
+    const i64* indices;  // of the slab's rows
     u64 rows;
     u32 centres;
 };
@@ -82,12 +90,19 @@ __device__ __forceinline__ void add_to_sums(const Points& rows, u64 row, const S
     }
 }
 
-// Returns the nearest centre of row `i` of the slab, the lowest of equals, and its distance, in every lane of a team.
+struct Nearest {
+    u32 centre;  // the lowest of equals
+    double distance;
+    double second;  // at most the distance to any other centre
+};
+
+// Returns the nearest centre of row `i` of the slab, in every lane of a team.
 //
 // The exact distance to the centre with the lowest key rules out all keys above it, and mostly no other is left. Those
 // that are left get exact distances too. A share's last key also speaks for the centres that were not kept, so if that
 // one is left, the whole share is searched.
-__device__ __forceinline__ u32 nearest_centre(const Points& rows, u64 i, const Points& centres, const Shortlists& lists, const Step& s, double& least) {
+__device__ __forceinline__ Nearest nearest_centre(const Points& rows, u64 i, const Points& centres, const Shortlists& lists, const Step& s) {
+    const u64 row = s.indices[i];
     const u32 member = lane_id() & (rows.team - 1);
     auto key_at = [&](u32 slot) { return (int)lists.keys[slot * lists.stride + i]; };
     i64 lowest = (i64)NO_KEY * SHARES;  // a key, and then its share
@@ -95,12 +110,21 @@ __device__ __forceinline__ u32 nearest_centre(const Points& rows, u64 i, const P
     for (u32 step = rows.team / 2; step; step /= 2) lowest = min(lowest, __shfl_xor_sync(ALL_LANES, lowest, step));
     const u32 first_share = (u64)lowest % SHARES;
     u32 best = centre_at(lists, first_share, (u64)lowest / SHARES & lists.index_mask);
-    least = exact_distance(rows, s.first + i, centres, best);
+    double least = exact_distance(rows, row, centres, best);
 
     const int cutoff = __float_as_uint((float)(least * s.filter_scale * (1 + MARGIN) + SLACK)) | lists.index_mask;
     u64 left = 0;  // a bit for each slot
-    for (u32 slot = member; slot < KEPT * SHARES; slot += rows.team) left |= (u64)(slot != first_share && key_at(slot) <= cutoff) << slot;
-    for (u32 step = rows.team / 2; step; step /= 2) left |= __shfl_xor_sync(ALL_LANES, left, step);
+    int ruled_out = __float_as_uint(3e38f);  // the lowest such key
+    for (u32 slot = member; slot < KEPT * SHARES; slot += rows.team) {
+        const int key = key_at(slot);
+        left |= (u64)(slot != first_share && key <= cutoff) << slot;
+        if (key > cutoff) ruled_out = min(ruled_out, key);
+    }
+    for (u32 step = rows.team / 2; step; step /= 2) {
+        left |= __shfl_xor_sync(ALL_LANES, left, step);
+        ruled_out = min(ruled_out, __shfl_xor_sync(ALL_LANES, ruled_out, step));
+    }
+    double second = fmax(__uint_as_float(ruled_out & ~lists.index_mask) * (1 - MARGIN) - SLACK, 0.0) / s.filter_scale;
 
     u32 searched = 0;  // of a whole share
     while (__any_sync(ALL_LANES, left != 0)) {  // a team that is done repeats its best centre
@@ -112,24 +136,26 @@ __device__ __forceinline__ u32 nearest_centre(const Points& rows, u64 i, const P
             searched = is_whole && centre_at(lists, slot % SHARES, searched + 1) > centre ? searched + 1 : 0;
             if (!searched) left &= left - 1;
         }
-        const double distance = exact_distance(rows, s.first + i, centres, centre);
+        const double distance = exact_distance(rows, row, centres, centre);
+        if (centre != best) second = fmin(second, fmax(distance, least));
         if (distance < least || (distance == least && centre < best)) least = distance, best = centre;
     }
-    return best;
+    return {best, least, second};
 }
 
 // Labels the rows of a slab from their shortlists, and moves those that change centre between the sums.
 // Threads: a team takes one row. Then the warp adds up its rows that changed, one at a time.
 // Bound by: reading each row, and its centre from cache.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) assign(Points rows, Points centres, Shortlists lists, Step s) {
-    const u64 i = ((u64)blockIdx.x * THREADS + threadIdx.x) / rows.team, row = s.first + i;
+extern "C" __global__ void __launch_bounds__(THREADS, 4) assign(Points rows, Points centres, Shortlists lists, Bounds bounds, Step s) {
+    const u64 i = ((u64)blockIdx.x * THREADS + threadIdx.x) / rows.team;
     if (!__any_sync(ALL_LANES, i < s.rows)) return;
-    double least;
-    const u32 best = nearest_centre(rows, min(i, s.rows - 1), centres, lists, s, least);
+    const auto [best, least, second] = nearest_centre(rows, min(i, s.rows - 1), centres, lists, s);
+    const u64 row = s.indices[min(i, s.rows - 1)];
     u32 before = best;
     if (i < s.rows && lane_id() % rows.team == 0) {
         before = s.labels[row];
         s.labels[row] = best, s.distances[row] = least;
+        if (bounds.rows) bounds.label[row] = best, bounds.distance[row] = sqrt(second);
     }
     u32 changed = __ballot_sync(ALL_LANES, before != best);
     if (lane_id() == 0 && changed) atomicAdd(s.changed, (u64)__popc(changed));
@@ -140,6 +166,42 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) assign(Points rows, Poi
         if (from != NO_LABEL) add_to_sums(rows, moved, s, from, -1);
         add_to_sums(rows, moved, s, to, 1);
     }
+}
+
+// Raises `largest` to the square of each centre's move. As bits, doubles from 0 up compare as integers do.
+// Threads: a team takes one centre.
+extern "C" __global__ void __launch_bounds__(THREADS) largest_move(Points centres, Points previous, u64 count, u64* largest) {
+    const u64 centre = min(((u64)blockIdx.x * THREADS + threadIdx.x) / centres.team, count - 1);
+    const double move = warp_max(exact_distance(centres, centre, previous, centre));
+    if (lane_id() == 0) atomicMax(largest, (u64)__double_as_longlong(move));
+}
+
+// Lowers each row's bound by the largest move, finds its distance to its own centre, and queues it unless that is less.
+// `totals` has the result of `largest_move`, and then the size of the queue. The queue's order changes no result.
+// Threads: a team takes one row.
+// Bound by: reading each row, and its centre from cache.
+extern "C" __global__ void __launch_bounds__(THREADS, 4) queue_doubts(Points rows, Points centres, Bounds bounds, const u32* labels, double* distances, u64* totals, i64* queue) {
+    constexpr double UNDERFLOW = 1e-150;  // the squares of shorter lengths lose bits
+    __shared__ u64 first_slots[THREADS / WARP];
+    const u64 wanted = ((u64)blockIdx.x * THREADS + threadIdx.x) / rows.team, row = min(wanted, bounds.rows - 1);
+    const u32 label = bounds.label[row];
+    const double own = exact_distance(rows, row, centres, label);
+    bool is_in_doubt = false;
+    if (wanted < bounds.rows && lane_id() % rows.team == 0) {
+        const double others = bounds.distance[row] * (1 - MARGIN) - sqrt(__longlong_as_double(totals[0])) * (1 + MARGIN) - UNDERFLOW;
+        is_in_doubt = labels[row] != label || !(sqrt(own) * (1 + MARGIN) < others);
+        bounds.distance[row] = others, distances[row] = own;
+    }
+    // One atomic for the block: those of all warps on one address would take longer than the reading.
+    const u32 lanes = __ballot_sync(ALL_LANES, is_in_doubt);
+    if (lane_id() == 0) first_slots[threadIdx.x / WARP] = __popc(lanes);
+    __syncthreads();
+    if (threadIdx.x < WARP) {
+        const u64 first = warp_reserve(totals + 1, lane_id() < THREADS / WARP ? (u32)first_slots[lane_id()] : 0);
+        if (lane_id() < THREADS / WARP) first_slots[lane_id()] = first;
+    }
+    __syncthreads();
+    if (is_in_doubt) queue[first_slots[threadIdx.x / WARP] + __popc(lanes & ((1u << lane_id()) - 1))] = row;
 }
 
 // Turns each cluster's sums into its mean, and notes its squared move: infinite if the cluster is empty. The scales are

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,9 @@ SLAB_SHARE = 8  # a slab takes at most the free memory divided by this: the rows
 SHARES = 16  # of the centres: the threads of a tile that own the same row
 KEPT = 3  # keys for each row and share: three candidates in one share are rare, even among many centres
 CENTRE_BYTES = 64  # for each column of a centre during a step: its values, its sums, their change and its packed copy
+BOUND_BYTES = 20  # for each row: its bound, its label, and its slot in the queue
+MAX_DOUBTS = 0.7  # the share of the rows beyond which packing them anew costs more than filtering all
+STEPS_BETWEEN_TRIES = 3  # after the bounds have left more than that
 CENTRES_PER_CACHE = 2**12  # that a row meets over all steps, as a guess: the first step may have only one
 
 
@@ -46,16 +50,31 @@ def program(in_fp16: bool) -> Program:
 
 
 class _PackedRows(NamedTuple):
-    """What a `StepCache` keeps: the choice of tile, and the first `size` rows, packed for it."""
+    """The choice of tile, and the first `size` rows, packed for it."""
 
     in_fp16: bool
     size: int = 0
     panels: Panels = Panels(None, None)
 
 
+@dataclass
+class _Carried:
+    """What a `StepCache` keeps."""
+
+    packed: _PackedRows
+    bounds: Struct
+    centres: Points | None = None
+    """Those that the bounds hold for."""
+    steps_to_skip: int = 0
+
+
 def _slab_row_bytes(width: int, in_fp16: bool) -> int:
     """Return the size of a packed row with its keys and its index."""
     return packed_row_bytes(width, in_fp16) + 4 * KEPT * SHARES + 8
+
+
+def _least_step_bytes(width: int, k: int) -> int:
+    return TILE * _slab_row_bytes(width, in_fp16=False) + k * CENTRE_BYTES * width
 
 
 def _pack_for_cache(gpu: Gpu, space: MetricSpace, points: Points, k: int, free_bytes: int) -> _PackedRows:
@@ -66,9 +85,56 @@ def _pack_for_cache(gpu: Gpu, space: MetricSpace, points: Points, k: int, free_b
     if size:
         with contextlib.suppress(MemoryError):
             panels = pack_subset(gpu, space, points, gpu.upload(range(size)), in_fp16)
-            gpu.check_spare(TILE * _slab_row_bytes(points.width, in_fp16) + k * CENTRE_BYTES * points.width)
+            gpu.check_spare(_least_step_bytes(points.width, k))
             return _PackedRows(in_fp16, size, panels)
     return _PackedRows(in_fp16)
+
+
+def _fill_cache(gpu: Gpu, space: MetricSpace, points: Points, k: int, free_bytes: int) -> _Carried:
+    """Give the memory first to the bounds, which save more for each byte."""
+
+    def allocate_bounds(n: int) -> Struct:
+        arrays = {"distance": gpu.allocate(n, np.float64), "label": gpu.allocate(n, np.uint32)}
+        return gpu.struct(program(False), "Bounds", **arrays, rows=n)
+
+    bounds = allocate_bounds(0)
+    if BOUND_BYTES * len(points) <= free_bytes:
+        with contextlib.suppress(MemoryError):
+            gpu.check_spare(BOUND_BYTES * len(points) + _least_step_bytes(points.width, k))
+            bounds = allocate_bounds(len(points))
+    return _Carried(_pack_for_cache(gpu, space, points, k, free_bytes - BOUND_BYTES * bounds.fields["rows"]), bounds)
+
+
+def _rows_in_doubt(
+    gpu: Gpu, space: MetricSpace, rows: Struct, centres: Points, membership: Membership, carried: _Carried
+) -> DeviceArray | None:
+    """Return the rows whose bounds do not confirm their labels, or None if all rows should be filtered.
+
+    The other rows get their new distances.
+    """
+    previous, carried.centres = carried.centres, None
+    n, k = carried.bounds.fields["rows"], len(centres)
+    if previous is None or len(previous) != k or carried.steps_to_skip:
+        carried.steps_to_skip = max(carried.steps_to_skip - 1, 0)
+        return None
+    try:
+        totals, queue = gpu.zeros(2, np.uint64), gpu.allocate(n, np.int64)
+    except MemoryError:
+        return None
+    kernels = program(carried.packed.in_fp16)
+    now, before = (points_struct(gpu, space.metric, space.columns, each) for each in (centres, previous))
+    gpu.launch(kernels, "largest_move", _team_grid(now, k), THREADS, now, before, k, totals)
+    arguments = rows, now, carried.bounds, membership.labels, membership.distances, totals, queue
+    gpu.launch(kernels, "queue_doubts", _team_grid(rows, n), THREADS, *arguments)
+    count = int(gpu.download(totals)[1])
+    if count > MAX_DOUBTS * n:
+        carried.steps_to_skip = STEPS_BETWEEN_TRIES
+        return None
+    return gpu.take(queue, slice(count))
+
+
+def _team_grid(points: Struct, count: int) -> tuple[int]:
+    return (-(-count * points.fields["team"] // THREADS),)
 
 
 def _shortlists(gpu: Gpu, space: MetricSpace, rows: Struct, centres: Struct, k: int) -> Struct:
@@ -96,8 +162,9 @@ def assign(
     metric = space.metric
     k = len(means.points)
     if cache.kept is None:
-        cache.kept = _pack_for_cache(gpu, space, points, k, cache.free_bytes)
-    in_fp16, n_kept, kept = cache.kept
+        cache.kept = _fill_cache(gpu, space, points, k, cache.free_bytes)
+    carried: _Carried = cache.kept
+    in_fp16, n_kept, kept = carried.packed
     row_scale, weight_scale = scales.tolist() or (0.0, 0.0)
     sums = gpu.xp.zeros((2, k if len(scales) else 0, points.width + 1), np.int64)
     changed = gpu.xp.zeros(1, np.uint64)
@@ -112,25 +179,30 @@ def assign(
         "filter_scale": space.filter_scale,
         "centres": k,
     }
+    doubts = _rows_in_doubt(gpu, space, rows, means.points, membership, carried)
+    n_filtered, n_kept = (len(points), n_kept) if doubts is None else (doubts.shape[0], 0)
     rows_that_fit = min(SLAB_BYTES, gpu.free_memory() // SLAB_SHARE) // _slab_row_bytes(points.width, in_fp16)
     row_products = k * (points.width + 10)
     pace = Pace(gpu, thread_pool)
     height = min(max(rows_that_fit // TILE, 1) * TILE, items_per_launch(row_products, TILE))
 
     def assign_slab(first: int, last: int) -> int:
+        indices = gpu.upload(range(first, last)) if doubts is None else gpu.take(doubts, slice(first, last))
         if last <= n_kept:
             packed = Panels(*(gpu.take(array, slice(first // TILE, -(-last // TILE))) for array in kept))
         else:
-            packed = pack_subset(gpu, space, points, gpu.upload(range(first, last)), in_fp16)
+            packed = pack_subset(gpu, space, points, indices, in_fp16)
         lists = _shortlists(gpu, space, panels_struct(gpu, metric, packed), centre_panels, k)
-        step = gpu.struct(program(in_fp16), "Step", **fields, first=first, rows=last - first)
-        grid = (-(-(last - first) * rows.fields["team"] // THREADS),)
-        gpu.launch(program(in_fp16), "assign", grid, THREADS, rows, centres, lists, step)
+        step = gpu.struct(program(in_fp16), "Step", **fields, indices=indices, rows=last - first)
+        grid = _team_grid(rows, last - first)
+        gpu.launch(program(in_fp16), "assign", grid, THREADS, rows, centres, lists, carried.bounds, step)
         return last - first
 
     slabs = AdaptiveSize(height, TILE)
-    for count in itertools.chain(slabs.runs(assign_slab, 0, n_kept), slabs.runs(assign_slab, n_kept, len(points))):
+    for count in itertools.chain(slabs.runs(assign_slab, 0, n_kept), slabs.runs(assign_slab, n_kept, n_filtered)):
         pace.add(count * row_products)
+    if carried.bounds.fields["rows"]:
+        carried.centres = means.points
     return sums, int(gpu.download(changed)[0])
 
 
