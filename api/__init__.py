@@ -44,7 +44,7 @@ _MODULES = {
     "group_closeness": "graph.group",
     "guess_kind": "recommend.kind",
     "harmonic": "graph.centrality",
-    "item_similarity": "recommend.similarity",
+    "item_similarity": "recommend.neighbors",
     "load_model": "recommend.loading",
     "local_cluster": "dispatch.cluster",
     "maximize": "select.maximization",
@@ -104,7 +104,7 @@ if TYPE_CHECKING:
     from coresift.recommend.kind import guess_kind as guess_kind
     from coresift.recommend.loading import load_model as load_model
     from coresift.recommend.neighbors import ItemSimilarity as ItemSimilarity
-    from coresift.recommend.similarity import item_similarity as item_similarity
+    from coresift.recommend.neighbors import item_similarity as item_similarity
     from coresift.select.coverage import Coverage as Coverage
     from coresift.select.custom import SetFunction as SetFunction
     from coresift.select.cut import GraphCut as GraphCut

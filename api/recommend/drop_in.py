@@ -18,9 +18,10 @@ from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.als.starts import Start
 from coresift.kernels.types import F32Array, I64Array
+from coresift.recommend.als_model import Callback
+from coresift.recommend.factor_model import Seed
 from coresift.recommend.history import History
 from coresift.recommend.implicit import MAX_START, ImplicitALS
-from coresift.recommend.model import Callback, Seed
 from coresift.recommend.model_file import FORMAT, Archive
 from coresift.recommend.results import candidate_mask
 from coresift.recommend.sides import ITEMS, USERS, Side
@@ -170,13 +171,12 @@ class AlternatingLeastSquares(ImplicitALS):
         show_progress = None if show_progress is None else bool(show_progress)
         return super().fit(user_items, show_progress, callback or self.fit_callback, **options)
 
-    def _seen_counts(self, users: I64Array) -> I64Array:
-        if not (self._history or self._item_facts) and self._is_warm(users).any():
+    def _check_history(self, users: I64Array) -> None:
+        if not self._history and self._scorer().is_warm(users).any():
             raise ValueError(
                 "this model has only factors, and does not know what its users have seen; pass user_items to "
                 "recommend, or filter_already_liked_items=False"
             )
-        return super()._seen_counts(users)
 
     def _with_int32_ids(self, axis: int, found: Ranked) -> Ranked:
         """Convert row or column numbers to int32, the only type that `implicit`'s compiled evaluation takes."""
@@ -265,12 +265,15 @@ class AlternatingLeastSquares(ImplicitALS):
 
     @classmethod
     def _restore(cls, header: dict[str, Any], archive: Archive) -> Self:
-        model = super()._restore(header, archive)
-        if arguments := header.get("unfitted"):
-            model.dtype = np.dtype(arguments["dtype"])
-            model.use_native = arguments["use_native"]
-            model.use_gpu = arguments["use_gpu"]
-            model.num_threads = arguments["threads"]
+        if not (arguments := header.get("unfitted")):
+            return super()._restore(header, archive)
+        model = cls(
+            dtype=arguments["dtype"],
+            use_native=arguments["use_native"],
+            use_gpu=arguments["use_gpu"],
+            num_threads=arguments["threads"],
+        )
+        model._restore_options(header)
         return model
 
     @classmethod

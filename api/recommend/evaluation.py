@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from coresift.data import arrays
 from coresift.data.rating_parts import cut_for_workers, sent
-from coresift.data.ratings import Ratings, WorkerRatings, as_ratings, as_ratings_in_place
+from coresift.data.ratings import Ratings, WorkerRatings, as_ratings_in_place
 from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings, current, flag, positive_integer, using
 from coresift.dispatch.verbs import SerialExecutor
@@ -19,12 +19,12 @@ from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.types import F64Array, I64Array
 from coresift.recommend.excerpts import USER_WORK, map_excerpts, serving_executor
-from coresift.recommend.explicit import ExplicitALS
-from coresift.recommend.factor_table import FactorTable
 from coresift.recommend.given import check_not_transposed, check_same_ids
+from coresift.recommend.id_table import IdTable
 from coresift.recommend.model import Model
-from coresift.recommend.neighbors import ItemSimilarity
+from coresift.recommend.rating_model import RatingModel
 from coresift.recommend.rating_rows import pair_keys
+from coresift.recommend.scorer import Scorer
 from coresift.recommend.sides import ITEMS, USERS
 from coresift.recommend.worker_matrix import distinct_rows
 
@@ -60,7 +60,7 @@ def _scores_of_hits(hits: NDArray[np.bool_], n_relevant: I64Array, k: int) -> F6
     return np.array([n_hits / float(k), n_hits / n_relevant, dcg / ideal_dcg, precisions_at_hits / max_hits])
 
 
-def _model_indices(test: Ratings, users: FactorTable, items: FactorTable) -> tuple[I64Array, I64Array]:
+def _model_indices(test: Ratings, users: IdTable, items: IdTable) -> tuple[I64Array, I64Array]:
     """Return the model's index of each of the test's users, and of each of its items; or −1."""
     if test._numbered and not items.numbered:
         if (test.n_users, test.n_items) != (len(users), len(items)):
@@ -80,28 +80,34 @@ def _model_indices(test: Ratings, users: FactorTable, items: FactorTable) -> tup
     return user_indices, item_indices
 
 
-def _error_sums(m: ExplicitALS, rows: CSR, users: I64Array, items: I64Array, baseline: bool) -> F64Array:
+def _error_sums(scorer: Scorer[Any], rows: CSR, users: I64Array, items: I64Array, constant: float | None) -> F64Array:
     """Return each row's sum of squared errors, and below that its sum of absolute errors.
 
-    `users` has the model's index for each row of test ratings, and `items` has it for each entry.
+    `users` has the model's index for each row of test ratings, and `items` has it for each entry. A `constant` is
+    predicted in place of the scorer's ratings.
     """
     owners = np.repeat(np.arange(rows.n), rows.counts)
-    errors = rows.values.astype(np.float64) - (m.global_mean if baseline else m._predict_pairs(users[owners], items))
+    errors = rows.values.astype(np.float64) - (
+        scorer.pair_scores(users[owners], items) if constant is None else constant
+    )
     return np.array([np.bincount(owners, errors**2, rows.n), np.bincount(owners, np.abs(errors), rows.n)])
 
 
 def _ranking_scores(
-    m: Model | ItemSimilarity, liked: I64Array, users: I64Array, k: int, baseline: bool, settings: Settings
+    scorer: Scorer[Any], liked: I64Array, users: I64Array, k: int, baseline: bool, settings: Settings
 ) -> F64Array:
     """Return `_scores_of_hits` for those `users` who have a relevant item.
 
     `liked` has the `pair_keys` of their good test ratings: the row is a position in `users`, and the column an item.
     """
-    relevant = np.sort(liked[~_is_in_sorted(liked, pair_keys(m._history.of_users(users)))])
+    relevant = np.sort(liked[~_is_in_sorted(liked, pair_keys(scorer.history.of_users(users)))])
     rows, n_relevant = np.unique(relevant >> 32, return_counts=True)
     if not len(rows):
         return np.empty((len(RANKING_SCORES), 0))
-    top = m._top_unseen(users[rows], min(k, len(m._table(ITEMS))), baseline, settings)
+    known, n_items = scorer.known(users[rows]), len(scorer.table(ITEMS))
+    top, _ = scorer.rank(
+        known._replace(warm=known.warm & (not baseline)), np.arange(n_items), min(k, n_items), settings
+    )
     hits = _is_in_sorted(rows[:, None] << 32 | top, relevant) & (top >= 0)
     return _scores_of_hits(hits, n_relevant, k)
 
@@ -113,6 +119,8 @@ class _Question(NamedTuple):
     threshold: float | None
     baseline: bool
     items: I64Array
+    mean: float | None
+    """That of a model of ratings, whose predictions are scored too."""
 
 
 class _Scores(NamedTuple):
@@ -124,48 +132,49 @@ class _Scores(NamedTuple):
 
 
 def _score_blocks(
-    m: Model | ItemSimilarity, users: I64Array, rows: CSR, question: _Question, max_entries: int, settings: Settings
+    scorer: Scorer[Any], users: I64Array, rows: CSR, question: _Question, max_entries: int, settings: Settings
 ) -> Iterator[_Scores]:
     """Score `rows` of test ratings, a block at a time. `users` has the model's index for each."""
-    k, threshold, baseline, items = question
-    entries = rows.counts + m._history.counts(users) + min(k, len(m._table(ITEMS)))
+    k, threshold, baseline, items, mean = question
+    entries = rows.counts + scorer.history.counts(users) + min(k, len(scorer.table(ITEMS)))
     for first, last in cut_blocks(entries, min(max_entries, settings.free_memory() // (4 * ENTRY_BYTES))):
         block, some = rows.run(first, last), users[first:last]
         block_items = items[block.columns]
-        error_sums = _error_sums(m, block, some, block_items, baseline) if isinstance(m, ExplicitALS) else None
+        error_sums = None if mean is None else _error_sums(scorer, block, some, block_items, mean if baseline else None)
         is_liked = block.values > 0 if threshold is None else block.values >= np.float32(threshold)
         liked = pair_keys(block._replace(columns=block_items.astype(np.uint32)))[is_liked]
-        yield _Scores(len(block.values), error_sums, _ranking_scores(m, liked, some, k, baseline, settings))
+        yield _Scores(len(block.values), error_sums, _ranking_scores(scorer, liked, some, k, baseline, settings))
 
 
 def _score_excerpt(
-    m: Model, users: I64Array, rows: CSR, executor: SerialExecutor, question: _Question
+    scorer: Scorer[Any], users: I64Array, rows: CSR, executor: SerialExecutor, question: _Question
 ) -> list[_Scores]:
     scores = []
-    for block in _score_blocks(m, users, rows, question, MAX_TASK_ENTRIES, current()):
+    for block in _score_blocks(scorer, users, rows, question, MAX_TASK_ENTRIES, current()):
         scores.append(block)
         executor.tick(0)
     return scores
 
 
 def _score_on_workers(
-    m: Model, users: I64Array, test: Ratings, question: _Question, settings: Settings
+    m: Model[Any], users: I64Array, test: Ratings, question: _Question, settings: Settings
 ) -> list[_Scores]:
     """Bring each user's test ratings and history together on one worker. Only each user's scores come back."""
-    with serving_executor(m, len(users), settings) as executor:
-        bounds = cut_for_workers(executor, m._seen_counts(users) + USER_WORK)
+    scorer = m._scorer()
+    with serving_executor(scorer, len(users), settings) as executor:
+        bounds = cut_for_workers(executor, m._history.counts(users) + USER_WORK)
         if isinstance(test, WorkerRatings):
             parts = distinct_rows(executor, test, m._implicit, np.arange(len(users)), bounds)
         else:
             rows = test._distinct(m._implicit)
             parts = sent(executor, (Recipe(rows.run, *run) for run in itertools.pairwise(bounds)))
         shared = executor.broadcast(question)
-        by_part = map_excerpts(executor, _score_excerpt, m, users, bounds, parts, question=shared).collect()
+        by_part = map_excerpts(executor, _score_excerpt, scorer, users, bounds, parts, question=shared).collect()
     return list(itertools.chain.from_iterable(by_part))
 
 
 def evaluate(
-    m: Model | ItemSimilarity,
+    m: Model[Any],
     test: Any,
     k: int = 10,
     *,
@@ -174,19 +183,19 @@ def evaluate(
     device: str | None = None,
     client: "Client | None" = None,
 ) -> dict[str, float]:
-    """Score a model's top `k` for each user and, for `ExplicitALS`, its predictions.
+    """Score a model's top `k` for each user and, for a model of ratings, its predictions.
 
     An item is relevant to a user if `test` rates it well and the user had not rated it in the fit. Ranking scores are
     means over the users with a relevant item. Unknown users and items count too.
 
     Parameters
     ----------
-    m : ImplicitALS, ExplicitALS or ItemSimilarity
+    m : a fitted model
     test : Ratings, a frame or a SciPy sparse matrix
-        If they are on the workers, or those of the fit are, an ALS model is scored there.
+        If they are on the workers, or those of the fit are, the model is scored there.
     k : int, default 10
     threshold : float, optional
-        The lowest relevant value. By default, any positive one; for `ExplicitALS`, the global mean.
+        The lowest relevant value. By default, any positive one; for a model of ratings, the global mean.
     baseline : bool, default False
         Score the popular items and the global mean instead: what the model has to beat.
     device, client : optional
@@ -196,7 +205,7 @@ def evaluate(
     -------
     dict
         ``"precision"`` (hits / k), ``"recall"``, ``"ndcg"`` and ``"map"``.
-        For `ExplicitALS`, also ``"rmse"`` and ``"mae"``, which come alone if no item is relevant.
+        For a model of ratings, also ``"rmse"`` and ``"mae"``, which come alone if no item is relevant.
 
     Raises
     ------
@@ -211,31 +220,32 @@ def evaluate(
     >>> cs.evaluate(model, cs.Ratings.from_arrays([2], ["jam"]), k=2)
     {'precision': 0.5, 'recall': 1.0, 'ndcg': 1.0, 'map': 1.0}
     """
-    if not isinstance(m, Model | ItemSimilarity):
-        raise TypeError(f"m must be an ImplicitALS, an ExplicitALS or an ItemSimilarity, not {type(m).__name__}")
+    if not isinstance(m, Model):
+        raise TypeError(f"m must be a model such as ImplicitALS, not {type(m).__name__}")
     k = positive_integer(k, "k")
     baseline = flag(baseline, "baseline")
     settings = m._begin_call(device=device, client=client)
     with using(settings):
-        ratings = (as_ratings_in_place if isinstance(m, Model) else as_ratings)(test, "test")
+        ratings = as_ratings_in_place(test, "test")
     is_on_workers = isinstance(ratings, WorkerRatings)
     settings = m._history.placed(ratings._placed(settings) if isinstance(ratings, WorkerRatings) else settings)
     user_table, item_table = m._table(USERS), m._table(ITEMS)
     if not ratings.n_ratings:
         raise ValueError("test has no ratings")
-    if threshold is not None:
-        threshold = arrays.as_column([threshold], "threshold", 1, "call", signed=True)[0]
-    elif isinstance(m, ExplicitALS):
-        threshold = m.global_mean
+    mean = m.global_mean if isinstance(m, RatingModel) else None
+    threshold = mean if threshold is None else arrays.as_column([threshold], "threshold", 1, "call", signed=True)[0]
     needed = ID_BYTES * (ratings.n_users + ratings.n_items + len(item_table))
     settings.require(needed + (0 if is_on_workers else 16 * ratings.n_ratings), f"scoring {ratings}")
 
     users, items = _model_indices(ratings, user_table, item_table)
-    question = _Question(k, threshold, baseline, items)
-    if isinstance(m, Model) and (is_on_workers or m._history.is_on_workers):
+    question = _Question(k, threshold, baseline, items, mean)
+    m._check_history(users)
+    if is_on_workers or m._history.is_on_workers:
         scores = _score_on_workers(m, users, ratings, question, settings)
     else:
-        scores = list(_score_blocks(m, users, ratings._distinct(m._implicit), question, sys.maxsize, settings))
+        scores = list(
+            _score_blocks(m._scorer(), users, ratings._distinct(m._implicit), question, sys.maxsize, settings)
+        )
 
     result = {}
     if error_sums := [block.error_sums for block in scores if block.error_sums is not None]:

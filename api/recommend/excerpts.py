@@ -1,11 +1,10 @@
-"""Serves many users on the workers. Each worker gets an *excerpt* of the model: all items, and some of the users.
+"""Serves many users on the workers. Each worker gets an *excerpt* of the scorer: all items, and some of the users.
 
-An excerpt is a model of the same class, so a task calls on it what the client would call on the whole. What its users
-have rated joins it on the worker, and does not pass through the client if the workers have it.
+A task calls on its excerpt what the client would call on the whole. What its users have rated joins it on the worker,
+and does not pass through the client if the workers have it.
 """
 
 import contextlib
-import copy
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,37 +17,31 @@ from coresift.dispatch.parts import Partitions, Recipe, listed
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.types import I64Array
-from coresift.recommend.factor_table import FactorTable
-from coresift.recommend.fitted import FittedModel
 from coresift.recommend.history import History
-from coresift.recommend.ranking import seconds_per_query
-from coresift.recommend.sides import ITEMS, USERS
+from coresift.recommend.scorer import Scorer
 
 USER_WORK = 100  # ranking the items for a user costs about as much as so many of their ratings, or more
 
 
 def serving_executor(
-    model: FittedModel, n_users: int, settings: Settings
+    scorer: Scorer[Any], n_users: int, settings: Settings
 ) -> contextlib.AbstractContextManager[Executor]:
-    items = model._table(ITEMS).float32
-    return dispatch.executor(settings, n_users * seconds_per_query(*items.shape), 2 * items.nbytes, ("als",))
+    seconds, nbytes = scorer.cost()
+    return dispatch.executor(settings, n_users * seconds, nbytes, (scorer.family,))
 
 
 def _run_task(
-    part: list[Any], executor: SerialExecutor, task: Callable[..., Any], items: FittedModel, **shared: Any
+    part: list[Any], executor: SerialExecutor, task: Callable[..., Any], items: Scorer[Any], **shared: Any
 ) -> Any:
-    (table, users), history, own = part
-    model = copy.copy(items)
-    model._tables = [table, items._table(ITEMS)]
-    model._history = history or History()
+    (taken, users), history, own = part
     with task_settings(executor):
-        return task(model, users, own, executor, **shared)
+        return task(items.with_users(taken, history or History()), users, own, executor, **shared)
 
 
 def map_excerpts(
     executor: Executor,
     task: Callable[..., Any],
-    model: FittedModel,
+    scorer: Scorer[Any],
     users: I64Array,
     bounds: I64Array,
     parts: Sequence[Any],
@@ -59,15 +52,15 @@ def map_excerpts(
 
     `users` are indices in the model, and `its_users` in the excerpt. In both, an unknown user is −1.
     """
-    table = model._table(USERS)
 
-    def of_users(first: int, last: int) -> tuple[FactorTable, I64Array]:
-        some, positions = users[first:last], np.arange(last - first)
-        excerpt = FactorTable(table.noun, positions, table.float32_rows(some), table.counts[some], numbered=True)
-        return excerpt, np.where(some < 0, -1, positions)
+    def of_users(first: int, last: int) -> tuple[Any, I64Array]:
+        some = users[first:last]
+        return scorer.take_users(some), np.where(some < 0, -1, np.arange(len(some)))
 
-    tables = sent(executor, (Recipe(of_users, *run) for run in itertools.pairwise(bounds)))
-    histories = model._history.excerpts(executor, users, bounds) if with_history else [None] * len(tables)
-    joined = [Recipe(listed, *each) for each in zip(tables, histories, parts, strict=True)]
-    items = executor.broadcast(model._without_users())
+    taken = sent(executor, (Recipe(of_users, *run) for run in itertools.pairwise(bounds)))
+    histories: Sequence[Any] = [None] * len(taken)
+    if with_history or scorer.reads_ratings:
+        histories = scorer.history.excerpts(executor, users, bounds, values=scorer.reads_ratings)
+    joined = [Recipe(listed, *each) for each in zip(taken, histories, parts, strict=True)]
+    items = executor.broadcast(scorer.without_users())
     return executor.map(_run_task, joined, all_threads=True, task=task, items=items, **shared)

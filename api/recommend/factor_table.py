@@ -1,37 +1,21 @@
 """`FactorTable`: a model's users, or its items, with their ids and their factors."""
 
 import weakref
-from collections.abc import Callable, Iterable, Set, Sized
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays
-from coresift.data.ids import IdIndex, as_array, to_host
+from coresift.data.archive import expect
 from coresift.dispatch.settings import current
 from coresift.kernels.als.host.scores import fingerprint
 from coresift.kernels.types import F32Array, F64Array, I64Array
+from coresift.recommend.id_table import IdTable, Lookup, Value
 
 MAX_FACTOR_MAGNITUDE = 1e15  # so that a score fits float32
 GRAM_BLOCK_BYTES = 2**20  # of rows that are converted to float64 at once
-ID_BYTES = 64  # for an id that is looked up, with what a call then keeps of it
-
-Value = TypeVar("Value")
-
-
-class Lookup(NamedTuple):
-    """The ids that a call was given, and where they are in a `FactorTable`."""
-
-    ids: NDArray[Any]
-    indices: I64Array
-    """−1 for an unknown id."""
-    single: bool
-    """Whether the call was given one id, and not a sequence."""
-
-    def first_unknown(self) -> Any:
-        """Return the first id that the table lacks. There must be one."""
-        return self.ids.tolist()[np.argmax(self.indices < 0)]
 
 
 def are_valid_factors(factors: NDArray[Any]) -> bool:
@@ -45,62 +29,41 @@ def check_factors(factors: NDArray[Any], name: str) -> None:
         raise ValueError(f"{name} must be finite, and at most {MAX_FACTOR_MAGNITUDE:g} in size")
 
 
-class FactorTable:
-    """One row for each user, or for each item: its id, its factors, and its count of ratings.
+class FactorTable(IdTable):
+    """An `IdTable` with a row of factors for each id. Its arrays have spare rows, so that adding one id copies nothing.
 
-    The arrays have spare rows at the end, so that adding one id copies nothing.
-
-    The table caches values that are derived from the factors, such as their Gram matrix. A caller may hold the factors
+    The cache holds values that are derived from the factors, such as their Gram matrix. A caller may hold the factors
     and write into them. While one does, each public call takes a checksum of them, and a change empties the cache.
-
-    Attributes
-    ----------
-    noun : {"user", "item"}
-    numbered : bool
-        Whether the ids are a matrix's row or column numbers, which count from 0 without gaps.
-    ids_lost : bool
-        Whether that matrix came from `Ratings.to_sparse`, so that its numbers stand for other ids.
-    fitted_size : int
-        The number of rows before any partial fit added more.
     """
 
     def __init__(self, noun: str, ids: NDArray[Any], factors: NDArray[Any], counts: I64Array, numbered: bool) -> None:
-        self.noun = noun
-        self.index = IdIndex(ids)
-        self.numbered = numbered
-        self.ids_lost = False
-        self.fitted_size = len(ids)
+        super().__init__(noun, ids, counts, numbered)
         self._factors = factors
-        self._counts = counts
-        self._cache: dict[str, Any] = {}
         self._loans: list[weakref.ref[NDArray[Any]]] = []
         self._fingerprint: int | None = None
         self._may_have_changed = False
 
     @classmethod
-    def empty(cls, noun: str) -> "FactorTable":
-        nothing = np.empty(0, np.int64)
-        return cls(noun, nothing, nothing, nothing, numbered=False)
+    def restore(cls, ids: IdTable, factors: NDArray[Any]) -> "FactorTable":
+        """Join ids and the factors that a file has for them."""
+        expect(factors.ndim == 2 and factors.dtype.kind == "f" and len(factors) == len(ids))
+        check_factors(factors, ids.noun)
+        native = np.ascontiguousarray(factors, factors.dtype.newbyteorder("="))
+        table = cls(ids.noun, ids.ids, native, ids.counts, ids.numbered)
+        table.fitted_size, table.ids_lost = ids.fitted_size, ids.ids_lost
+        return table
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cache": {}, "_loans": []}
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    @property
-    def ids(self) -> NDArray[Any]:
-        return self.index.labels
+        return super().__getstate__() | {"_loans": []}
 
     @property
     def factors(self) -> NDArray[Any]:
         """The factors, in the type in which the model holds them."""
         return self._factors[: len(self)]
 
-    @property
-    def counts(self) -> I64Array:
-        """The number of ratings in each row. Dislikes of implicit feedback do not count."""
-        return self._counts[: len(self)]
+    def excerpt(self, rows: I64Array | slice) -> "FactorTable":
+        counts = self.counts[rows]
+        return FactorTable(self.noun, np.arange(len(counts)), self.float32_rows(rows), counts, numbered=True)
 
     def lend_factors(self) -> NDArray[Any]:
         """Return the factors to a caller, who may write into them for as long as they, or a view of them, are kept."""
@@ -128,10 +91,7 @@ class FactorTable:
         """Return ``compute()``, which is kept under `name` until the factors change."""
         if self._may_have_changed:
             self._empty_cache_if_changed()
-        cache = self._cache  # another thread may replace the dict meanwhile
-        if name not in cache:
-            cache[name] = compute()
-        return cast(Value, cache[name])
+        return super().cached(name, compute)
 
     def float32_rows(self, indices: I64Array | slice) -> F32Array:
         """Return some rows of factors, checked, and as the kernels take them."""
@@ -157,30 +117,6 @@ class FactorTable:
             return cast(F64Array, sum(block.T @ block for block in blocks))
 
         return self.cached("gram", compute)
-
-    def indices_of(self, ids: NDArray[Any], name: str) -> I64Array:
-        """Return each id's index, or −1. `name` is the argument that an error blames."""
-        return self.index.find_as_spelled(ids, name, self.noun)
-
-    def look_up(self, ids: Any, name: str) -> Lookup:
-        """Look up the argument `name` of a public call: one id, or a sequence of them."""
-        ids = to_host(ids)
-        single = isinstance(ids, str | bytes) or not isinstance(ids, Iterable) or getattr(ids, "ndim", 1) == 0
-        if single:
-            ids = [ids.item() if isinstance(ids, np.ndarray | np.generic) else ids]
-        if isinstance(ids, Sized):
-            current().require(ID_BYTES * len(ids), f"looking up {len(ids):,} {self.noun}s")
-        ids = as_array(list(ids) if isinstance(ids, Set) else ids, name)
-        if len(ids) and isinstance(ids[0], bool | np.bool_):
-            raise TypeError(f"{name} must hold ids, not a mask")
-        return Lookup(ids, self.indices_of(ids, name), single)
-
-    def look_up_known(self, ids: Any, name: str) -> Lookup:
-        """Like `look_up`, but an unknown id is an error."""
-        found = self.look_up(ids, name)
-        if (found.indices < 0).any():
-            raise ValueError(f"{name} holds {found.first_unknown()!r}, which is not one of the model's {self.noun}s")
-        return found
 
     def store(self, lookup: Lookup, factors: F32Array, pinned: int) -> I64Array:
         """Set the factors of distinct ids, adding those that are new, and return their indices.

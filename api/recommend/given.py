@@ -16,7 +16,7 @@ from coresift.data.shards.folder import Shards
 from coresift.dispatch.settings import current
 from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import I64Array
-from coresift.recommend.factor_table import FactorTable, Lookup
+from coresift.recommend.id_table import IdTable, Lookup
 from coresift.recommend.rating_rows import renumber_columns
 from coresift.recommend.sides import NOUNS, USERS
 
@@ -54,7 +54,7 @@ def require_memory_to_match(entries: int, ids: int, name: str) -> None:
     current().require(ENTRY_BYTES * entries + ID_BYTES * ids, f"matching {entries:,} ratings of {name} to the model")
 
 
-def check_same_ids(given: Ratings, name: str, users: FactorTable, items: FactorTable) -> None:
+def check_same_ids(given: Ratings, name: str, users: IdTable, items: IdTable) -> None:
     """Refuse ratings with ids of their own, if the model was fitted on a matrix that was made by numbering such ids.
 
     The signs of such a matrix are its mark from `Ratings.to_sparse`, or the same shape as `given`.
@@ -71,7 +71,7 @@ def check_same_ids(given: Ratings, name: str, users: FactorTable, items: FactorT
         )
 
 
-def check_not_transposed(columns: int, name: str, own: FactorTable, other: FactorTable) -> None:
+def check_not_transposed(columns: int, name: str, own: IdTable, other: IdTable) -> None:
     """Refuse a matrix whose number of `columns` suggests that it, or the matrix of the fit, is transposed.
 
     A model of a matrix takes narrower and wider ones, but not one that has a column for each row of `own`.
@@ -102,7 +102,7 @@ def _item_rows(given: Ratings, name: str, items: I64Array, adding: bool) -> CSR:
 
 
 def _match_by_id(
-    given: Ratings, name: str, lookup: Lookup, own: FactorTable, other: FactorTable, adding: bool, strict: bool
+    given: Ratings, name: str, lookup: Lookup, own: IdTable, other: IdTable, adding: bool, strict: bool
 ) -> GivenRatings:
     axis = NOUNS.index(own.noun)
     users, items = (own, other) if axis == USERS else (other, own)
@@ -119,9 +119,7 @@ def _match_by_id(
     return GivenRatings(rows, column_ids, other.indices_of(column_ids, name)[rows.columns])
 
 
-def _match_by_position(
-    matrix: Any, name: str, n_rows: int, own: FactorTable, other: FactorTable, adding: bool
-) -> GivenRatings:
+def _match_by_position(matrix: Any, name: str, n_rows: int, own: IdTable, other: IdTable, adding: bool) -> GivenRatings:
     given = as_ratings(matrix.reshape(1, -1) if arrays.is_sparse(matrix) and matrix.ndim == 1 else matrix, name)
     if given.n_users != n_rows:
         raise ValueError(f"{name} must have one row for each of the {n_rows:,} id(s), not {given.n_users:,}")
@@ -137,7 +135,7 @@ def _match_by_position(
 
 
 def match_ratings(
-    given: Any, name: str, lookup: Lookup, own: FactorTable, other: FactorTable, adding: bool, strict: bool = False
+    given: Any, name: str, lookup: Lookup, own: IdTable, other: IdTable, adding: bool, strict: bool = False
 ) -> GivenRatings:
     """Return a row of the argument `name` for each id of `lookup`. Repeated pairs are summed if `adding`.
 

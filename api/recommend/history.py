@@ -120,10 +120,12 @@ class History:
                 for first, last in cut_blocks(self.counts(users), size):
                     yield self._of_users(users[first:last], True, read)
 
-    def excerpts(self, executor: Executor, users: I64Array, bounds: I64Array) -> Sequence[Partition]:
+    def excerpts(self, executor: Executor, users: I64Array, bounds: I64Array, values: bool) -> Sequence[Partition]:
         """Return the history of each interval of `users` on a worker, with their positions in it as its users."""
         intervals = np.split(users, bounds[1:-1])
-        return sent(executor, (Recipe(lambda some: History(self.of_users(some)), some) for some in intervals))
+        return sent(
+            executor, (Recipe(lambda some: History(self.of_users(some, values=values)), some) for some in intervals)
+        )
 
     def item_counts(self, items: I64Array, n_users: int, n_items: int) -> I64Array:
         """Return how many users have rated each item."""

@@ -15,11 +15,14 @@ from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.kernels.als import MAX_FACTORS, NormalEquations
 from coresift.kernels.als.starts import Start, uniform_start
 from coresift.kernels.sparse import CSR
-from coresift.kernels.types import F32Array, I64Array
+from coresift.kernels.types import F32Array
+from coresift.recommend.als_model import AlsModel
 from coresift.recommend.explanation import split_score
-from coresift.recommend.factor_table import FactorTable, Lookup, check_factors
+from coresift.recommend.factor_model import Seed
+from coresift.recommend.factor_table import FactorTable, check_factors
 from coresift.recommend.history import History
-from coresift.recommend.model import MAX_WEIGHT, Model, Seed, as_weight
+from coresift.recommend.id_table import Lookup
+from coresift.recommend.model import MAX_WEIGHT, as_weight
 from coresift.recommend.rating_rows import keep_entries, stack_rows
 from coresift.recommend.sides import ITEMS, NOUNS, USERS, Side
 from coresift.recommend.worker_matrix import range_of, scan
@@ -32,7 +35,7 @@ def _absolute_sum(pieces: Iterator[F32Array]) -> float:
     return math.fsum(np.abs(piece).sum(dtype=np.float64) for piece in pieces)
 
 
-class ImplicitALS(Model):
+class ImplicitALS(AlsModel):
     """Recommends from counts of what users did, with the loss of the `implicit` package.
 
     A rating's confidence is ``|alpha × value|``, and it says "likes" if the value is positive and "does not" if it is
@@ -101,8 +104,8 @@ class ImplicitALS(Model):
             calculate_training_loss=calculate_training_loss,
         )
 
-    def _own_options(self) -> dict[str, Any]:
-        return {"alpha": as_weight(self.alpha, "alpha", positive=True)}
+    def _checked_options(self) -> dict[str, Any]:
+        return super()._checked_options() | {"alpha": as_weight(self.alpha, "alpha", positive=True)}
 
     def _equations(self, columns: int, ratings: CSR) -> NormalEquations:
         alpha = as_weight(self.alpha, "alpha", positive=True)
@@ -120,37 +123,6 @@ class ImplicitALS(Model):
 
     def _equations_for(self, axis: int, ratings: CSR) -> NormalEquations:
         return self._equations(self._table(1 - axis).factors.shape[1], ratings)
-
-    def _is_warm(self, users: I64Array) -> NDArray[np.bool_]:
-        """Go by the factors, since they may have been assigned without any ratings.
-
-        A user who has only dislikes is cold too: such factors tend to 0, without reaching it.
-        """
-        table = self._table(USERS)
-        if len(users) > len(table) // 8:  # so many rows are not worth copying
-            nonzero = np.asarray(table.factors.any(axis=1))[users]
-        else:
-            nonzero = np.asarray(table.factors[users].any(axis=1))
-        warm = (users >= 0) & nonzero
-        without_likes = np.flatnonzero(warm & (table.counts[users] == 0))
-        warm[without_likes] = self._history.counts(users[without_likes]) == 0
-        return np.asarray(warm)
-
-    def _informative(self, axis: int) -> NDArray[np.bool_]:
-        """Apply the rule of `_is_warm` to all users, or to all items."""
-        table = self._table(axis)
-
-        def compute() -> NDArray[np.bool_]:
-            if axis == USERS:
-                return self._is_warm(np.arange(len(table)))
-            informative = np.asarray(table.factors.any(axis=1))
-            without_likes = np.flatnonzero(informative & (table.counts == 0))
-            if self._history:
-                dislikes = self._history.item_counts(without_likes, len(self._table_or_empty(USERS)), len(table))
-                informative[without_likes] = dislikes == 0
-            return informative
-
-        return table.cached("informative", compute)
 
     def _random_start(self, rng: np.random.Generator, shape: tuple[int, int]) -> Start:
         return uniform_start(rng, shape, MAX_START)

@@ -1,13 +1,15 @@
-"""`load_model`: reads a saved ALS model without knowing beforehand whether it is implicit or explicit."""
+"""`load_model`: reads a saved model of whichever kind its file names."""
+
+import importlib
+from typing import Any
 
 from coresift.data.archive import File
-from coresift.recommend.explicit import ExplicitALS
-from coresift.recommend.implicit import ImplicitALS
-from coresift.recommend.model_file import FORMAT
+from coresift.recommend.model import Model
+from coresift.recommend.model_file import FORMAT, MODULES, model_name
 
 
-def load_model(path: File) -> ImplicitALS | ExplicitALS:
-    """Read a model that `ImplicitALS.save`, `ExplicitALS.save` or ``coresift train`` wrote.
+def load_model(path: File) -> Model[Any]:
+    """Read a file that a model's ``save``, or ``coresift train``, wrote.
 
     Examples
     --------
@@ -17,4 +19,6 @@ def load_model(path: File) -> ImplicitALS | ExplicitALS:
     <ExplicitALS: 20 factors, 2 users, 1 items>
     """
     with FORMAT.reading(path) as (header, archive):
-        return (ImplicitALS if header["implicit"] else ExplicitALS)._restore(header, archive)
+        name = model_name(header)
+        kind: type[Model[Any]] = getattr(importlib.import_module(f"coresift.recommend.{MODULES[name]}"), name)
+        return kind._restore(header, archive)

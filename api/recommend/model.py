@@ -1,51 +1,29 @@
-"""`Model`, the base of the ALS models: their options, fits, partial fits and files. `Recommender` serves them.
-
-ALS solves the users' factors against the items', and then the reverse. Each half is a `Side`, and pairs of things are
-indexed by `USERS` and `ITEMS`. A fitted model has a `FactorTable` for each, and a `History` of the users' ratings.
-"""
+"""`Model`, the base of every model: its options, its fit and its file. `Recommender` serves it."""
 
 import abc
 import contextlib
-import math
-import numbers
-import os
-import time
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
+from numpy.typing import NDArray
 
 from coresift.data import arrays
-from coresift.data.archive import File, expect, name_of
+from coresift.data.archive import File, name_of
 from coresift.data.errors import InputError, Option
-from coresift.data.ratings import Ratings, RatingsBase, WorkerRatings, as_ratings_in_place
+from coresift.data.ratings import RatingsBase, as_ratings_in_place
 from coresift.data.shards.ratings import RatingShards
-from coresift.dispatch.settings import Settings, flag, positive_integer, using
-from coresift.kernels.als import MAX_FACTORS, NormalEquations
-from coresift.kernels.sparse import CSR
-from coresift.kernels.types import F32Array
+from coresift.dispatch.settings import Settings, flag, using
 from coresift.recommend import model_file
-from coresift.recommend.checkpoint import Checkpoint, FitState
-from coresift.recommend.factor_table import MAX_FACTOR_MAGNITUDE, FactorTable, are_valid_factors
-from coresift.recommend.history import History
-from coresift.recommend.parts import MAX_BLOCKS
-from coresift.recommend.rating_rows import check_not_empty
-from coresift.recommend.refit import refit
+from coresift.recommend.id_table import IdTable
+from coresift.recommend.scorer import Table
 from coresift.recommend.serving import Recommender
-from coresift.recommend.sides import ITEMS, NOUNS, USERS, Side
-from coresift.recommend.training import RATING_BYTES, Traffic, iterate, open_matrix, rows_in_memory
-from coresift.recommend.worker_history import history_of
+from coresift.recommend.sides import ITEMS, USERS
 
 if TYPE_CHECKING:
     from distributed import Client
 
 MAX_WEIGHT = 1e12  # of a confidence or a penalty: beyond it, float64 loses the other terms of the equations
-FACTOR_BYTES = 16  # a fit holds up to four float32 copies of each factor
-FACTOR_PADDING = 16  # columns that a row may gain, since the kernels pad it to whole vectors
-SPARE_CG_STEPS = 100  # one step for each factor is exact in theory; twice that and these many allow for rounding
-
-Seed = int | np.random.Generator | np.random.RandomState | None
-Callback = Callable[[int, float, float | None], object]
 
 
 def as_weight(value: Any, name: str, *, positive: bool = False) -> float:
@@ -56,283 +34,136 @@ def as_weight(value: Any, name: str, *, positive: bool = False) -> float:
     return weight
 
 
-def _stops(first: int, last: int, every: int) -> Iterator[int]:
-    """Yield the multiples of `every` after `first`, and then `last`, all counted from `first`."""
-    if first < last:
-        yield from range(every - first % every, last - first, every)
-        yield last - first
+class Model(Recommender[Table]):
+    """The base class of all models. Options are attributes, which the next `fit` reads.
 
-
-class Model(Recommender):
-    """The base class of `ImplicitALS` and `ExplicitALS`. Options are attributes, which the next `fit` reads."""
-
-    factors: int
-    regularization: float
-    iterations: int
-    random_state: Seed
-    solver: str
-    cg_steps: int
-    calculate_training_loss: bool
-
-    _extra_columns: ClassVar[int] = 0
-    """How many columns a row has beside its factors."""
-    _min_iterations: ClassVar[int] = 1
-    _refits_from_history: ClassVar[bool] = True
-    """Whether a partial fit solves a row from its earlier ratings too."""
+    A subclass checks its options, fits, gives a `Scorer`, and says which arrays its file holds.
+    """
 
     def __init__(self, **options: Any) -> None:
         self.__dict__.update(options)
         self._tables = [None, None]
-        self._rating_scale = []
-        self.losses: list[float] = []
-        self.traffic = Traffic(0, 0)
-        self._checked_options(self._min_iterations)
-
-    def _checked_options(self, min_iterations: int = 0) -> dict[str, Any]:
-        """Check the options, and return them as values that JSON can hold. A random generator becomes None."""
-        factors = positive_integer(self.factors, "factors")
-        if factors > MAX_FACTORS:
-            raise InputError(Option("factors"), f" must be at most {MAX_FACTORS:,}, not {factors:,}")
-        allowed_zero = min_iterations == 0 and isinstance(self.iterations, numbers.Integral) and self.iterations == 0
-        no_seed = isinstance(self.random_state, np.random.Generator | np.random.RandomState | None)
-        return {
-            "factors": factors,
-            "regularization": as_weight(self.regularization, "regularization"),
-            "iterations": 0 if allowed_zero else positive_integer(self.iterations, "iterations"),
-            "random_state": None if no_seed else arrays.seed_of(self.random_state),
-            "solver": arrays.choice(self.solver, "solver", ("cg", "cholesky")),
-            "cg_steps": positive_integer(self.cg_steps, "cg_steps"),
-            "calculate_training_loss": flag(self.calculate_training_loss, "calculate_training_loss"),
-        } | self._own_options()
+        self._checked_options()
 
     @abc.abstractmethod
-    def _own_options(self) -> dict[str, Any]:
-        """Check and return the options that only this kind of model has."""
+    def _checked_options(self) -> dict[str, Any]:
+        """Check the options, and return them as values that JSON can hold."""
 
     @abc.abstractmethod
-    def _make_sides(self, ratings: RatingsBase, rows: tuple[CSR, CSR], rng: np.random.Generator) -> tuple[Side, Side]:
-        """Add equations and starting factors to the `rows` by user and by item. The model does not change."""
+    def _fit(self, ratings: RatingsBase, settings: Settings) -> None:
+        """Learn from ratings in memory, in shards or on the workers. Replace the model's state only at the end."""
+
+    def _update(self, ratings: RatingsBase, settings: Settings) -> None:
+        """As `_fit`, going on from what was learned. The ids of `ratings` begin with the model's, in their order."""
+        self._fit(ratings, settings)
 
     @abc.abstractmethod
-    def _loss_divisor(self, sides: tuple[Side, Side]) -> float:
-        """Return what the summed loss is divided by for `losses`."""
+    def _learned(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        """Return what a file holds beside the options, the ids and the history: fields of its header, and arrays."""
+
+    @abc.abstractmethod
+    def _restore_learned(self, header: Mapping[str, Any], archive: model_file.Archive, tables: list[IdTable]) -> None:
+        """Set `_tables`, and take back what `_learned` gave. Check with `expect` all that a kernel will trust."""
+
+    def _summary(self) -> str:
+        """Return the main options, for ``repr``."""
+        return ", ".join(f"{name}={value!r}" for name, value in list(self.get_params().items())[:2])
 
     def __repr__(self) -> str:
         users, items = self._tables
         fitted = "not fitted" if users is None or items is None else f"{len(users):,} users, {len(items):,} items"
-        return f"<{type(self).__name__}: {self.factors} factors, {fitted}>"
+        return f"<{type(self).__name__}: {', '.join(filter(None, [self._summary(), fitted]))}>"
 
-    def _effective_cg_steps(self) -> int:
-        """Return `NormalEquations.cg_steps`: 0 for Cholesky's method, and never more steps than can help."""
-        options = self._checked_options()
-        if self.solver != "cg":
-            return 0
-        return min(int(options["cg_steps"]), 2 * int(options["factors"]) + SPARE_CG_STEPS)
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the constructor's arguments, as scikit-learn's estimators do."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **options: Any) -> Self:
+        """Change options for the next `fit`, and return the model. If one is refused, none changes."""
+        if unknown := sorted(set(options) - set(self.get_params())):
+            known = ", ".join(self.get_params())
+            raise ValueError(f"{type(self).__name__} has no option {unknown[0]!r}; its options are {known}")
+        checked = self.clone(**options)
+        for name in options:
+            setattr(self, name, getattr(checked, name))
+        return self
+
+    def clone(self, **changes: Any) -> Self:
+        """Return a model that is not fitted, with the same options but for `changes`."""
+        return type(self)(**self.get_params() | changes)
+
+    def _begin_fit(self, show_progress: bool | None, device: str | None, client: "Client | None") -> Settings:
+        self._checked_options()
+        progress = None if show_progress is None else flag(show_progress, "show_progress")
+        return self._begin_call(device=device, client=client, progress=progress)
+
+    @contextlib.contextmanager
+    def _ratings_for_fit(self, r: Any, settings: Settings, own: bool = False) -> Iterator[RatingsBase]:
+        """Yield the argument `r` as ratings. Unless they must be our `own`, a matrix is copied only after the fit."""
+        with using(settings):
+            ratings = r if isinstance(r, RatingShards) else as_ratings_in_place(r, "r", own=own)
+        yield ratings
+        if arrays.is_sparse(r) and not own:
+            self._history.detach()
 
     def fit(
-        self,
-        r: Any,
-        show_progress: bool | None = None,
-        callback: Callback | None = None,
-        *,
-        checkpoint: str | os.PathLike[str] | None = None,
-        checkpoint_every: int = 1,
-        parts: int | None = None,
-        device: str | None = None,
-        client: "Client | None" = None,
+        self, r: Any, show_progress: bool | None = None, *, device: str | None = None, client: "Client | None" = None
     ) -> Self:
-        """Fit the factors, and return the model. Without a callback, a fit that does not finish changes nothing.
+        """Learn from ratings, and return the model. A fit that does not finish changes nothing.
 
         Parameters
         ----------
         r : Ratings, shards, a frame or a SciPy sparse matrix
-            A matrix has a row for each user, and its ids are its row and column numbers. A Dask DataFrame stays on
-            the workers.
+            A matrix has a row for each user, and its ids are its row and column numbers.
         show_progress : bool, optional
             By default, as `coresift.config` says.
-        callback : callable, optional
-            Called as ``callback(iteration, seconds, loss)`` after each iteration, whose factors the model then holds.
-            The loss is None without `calculate_training_loss`.
-        checkpoint : path, optional
-            A file that gets the state after every `checkpoint_every` iterations, and after the last. If it exists, the
-            fit goes on from it, to the same result.
-        parts : int, optional
-            The number of partitions of the ratings, up to 1,024. By default, one for each worker if that is faster. It
-            does not change the result.
         device, client : optional
             As in `coresift.config`, for this call.
         """
-        self._checked_options(self._min_iterations)
-        progress = None if show_progress is None else flag(show_progress, "show_progress")
-        settings = self._begin_call(device=device, client=client, progress=progress)
-        checkpoint_every = positive_integer(checkpoint_every, "checkpoint_every")
-        if parts is not None:
-            parts = positive_integer(parts, "parts")
-            if parts > MAX_BLOCKS:
-                raise ValueError(f"parts must be at most {MAX_BLOCKS:,}, not {parts:,}")
-        if callback is not None and not callable(callback):
-            raise TypeError(f"callback must be callable, not {callback!r}")
-
-        with using(settings):  # with a callback, a matrix is copied: the callback could change it under the kernels
-            ratings = r if isinstance(r, RatingShards) else as_ratings_in_place(r, "r", own=callback is not None)
-        with self._open_sides(ratings, settings) as sides:
-            self._fit_sides(ratings, sides, callback, checkpoint, checkpoint_every, parts, settings)
-        if arrays.is_sparse(r) and callback is None:  # the history may still share memory with the caller's matrix
-            self._history.detach()
+        settings = self._begin_fit(show_progress, device, client)
+        with self._ratings_for_fit(r, settings) as ratings, using(settings):
+            self._fit(ratings, settings)
         return self
 
-    def _fit_sides(
-        self,
-        ratings: RatingsBase,
-        sides: tuple[Side, Side],
-        callback: Callback | None,
-        checkpoint: str | os.PathLike[str] | None,
-        checkpoint_every: int,
-        parts: int | None,
-        settings: Settings,
-    ) -> None:
-        """Run the iterations that the checkpoint file lacks, and adopt their result."""
-        options = self._checked_options(self._min_iterations)
-        iterations = options["iterations"]
-        history = history_of(sides[USERS].ratings)
-        file = None if checkpoint is None else Checkpoint(checkpoint, sides, options["random_state"])
-        saved = None if file is None else file.read(iterations)
-        resumed_at, factors, saved_losses = saved or (0, (sides[USERS].start, sides[ITEMS].start), [])
-        divisor = self._loss_divisor(sides) if self.calculate_training_loss else None
-        # A checkpoint may come from a fit that did not compute its losses.
-        earlier_losses = saved_losses + [math.nan] * (resumed_at - len(saved_losses)) if divisor else []
-        losses = earlier_losses
-        traffic = Traffic(0, 0)
+    @classmethod
+    def _name_in_file(cls) -> str:
+        """Return the name of the public class that reads this model's file."""
+        return next(own.__name__ for own in cls.__mro__ if own.__name__ in model_file.MODULES)
 
-        def is_kept(done: int) -> bool:
-            """Return whether the factors after `done` iterations are the result, or go to the checkpoint."""
-            return done == iterations or (file is not None and done % checkpoint_every == 0)
-
-        # The workers wait for this process only where it needs their factors.
-        stops = _stops(resumed_at, iterations, 1 if callback else checkpoint_every if file else iterations)
-        resumed = sides[USERS]._replace(start=factors[USERS]), sides[ITEMS]._replace(start=factors[ITEMS])
-        loop = iterate(resumed, iterations - resumed_at, stops, bool(divisor), parts, settings)
-        with contextlib.closing(loop):
-            started = time.perf_counter()
-            for stop in loop:
-                done, factors, traffic = resumed_at + stop.done, stop.factors, stop.traffic
-                if divisor:
-                    losses = earlier_losses + [loss / divisor for loss in stop.losses]
-                if file and is_kept(done):
-                    file.write(FitState(done, stop.factors, losses))
-                if callback:
-                    self._adopt_fit(ratings, sides, stop.factors, history)
-                    self.losses = losses
-                    callback(done - 1, time.perf_counter() - started, losses[-1] if divisor else None)
-                    started = time.perf_counter()
-        if callback is None or resumed_at == iterations:
-            self._adopt_fit(ratings, sides, (np.asarray(factors[USERS]), np.asarray(factors[ITEMS])), history)
-        self.losses = losses
-        self.traffic = traffic
-
-    @contextlib.contextmanager
-    def _open_sides(self, ratings: RatingsBase, settings: Settings) -> Iterator[tuple[Side, Side]]:
-        """Check that a fit has the memory that it needs, and set up both of its sides for the block."""
-        factor_bytes = FACTOR_BYTES * (ratings.n_users + ratings.n_items) * (int(self.factors) + FACTOR_PADDING)
-        purpose = f"fitting {self.factors:,} factors to {ratings}"
-        if isinstance(ratings, RatingShards):  # the ratings stay on disk, and the factors come on top of the limit
-            settings.unlimited.require(factor_bytes, purpose)
-        else:
-            rating_bytes = 0 if isinstance(ratings, WorkerRatings) else RATING_BYTES * ratings.n_ratings
-            settings.require(rating_bytes + factor_bytes, purpose)
-        like_ours = NormalEquations(int(self.factors), self._implicit, self._effective_cg_steps(), 0, 1, 0)
-        with contextlib.ExitStack() as stack:
-            if isinstance(ratings, WorkerRatings):
-                matrix = stack.enter_context(open_matrix(ratings, like_ours, int(self.iterations), settings))
-                rows = matrix.rows(USERS), matrix.rows(ITEMS)
-            elif isinstance(ratings, Ratings):
-                rows = rows_in_memory(ratings, like_ours, int(self.iterations), settings)
-            else:
-                rows = ratings._sides(self._implicit)
-            check_not_empty(rows[USERS], ratings.n_ratings)
-            seed = self.random_state
-            rng = np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
-            yield self._make_sides(ratings, rows, rng)
-
-    def _adopt_fit(
-        self, ratings: RatingsBase, sides: tuple[Side, Side], factors: tuple[F32Array, F32Array], history: History
-    ) -> None:
-        """Replace the model's state with that of a fit."""
-        for noun, matrix in zip(NOUNS, factors, strict=True):
-            if not are_valid_factors(matrix):
-                problem = (
-                    f"the fit diverged: {noun}_factors must be finite, and at most {MAX_FACTOR_MAGNITUDE:g} in size"
-                )
-                raise InputError(problem, "; raise ", Option("regularization"))
-        users, items = (
-            FactorTable(NOUNS[axis], ids, factors[axis], self._rating_counts(sides[axis].ratings), ratings._numbered)
-            for axis, ids in [(USERS, ratings.user_ids), (ITEMS, ratings.item_ids)]
-        )
-        users.ids_lost = ratings._ids_lost
-        self._tables = [users, items]
-        self._history = history
-        self._counts_complete = True
-
-    def partial_fit_users(self, userids: Any, user_items: Any, *, replace: bool = False) -> None:
-        """Add ratings of some users, new users too, and solve their factors afresh. Known items keep their factors.
-
-        Parameters
-        ----------
-        userids : id, or sequence of ids
-        user_items : Ratings or SciPy sparse matrix
-            Their new ratings, or all of them. A matrix has one row for each of `userids`. A value replaces
-            the one that the model has for its pair. New items join the model, with factors solved from these ratings.
-        replace : bool, default False
-            Whether to forget these users' earlier ratings.
-        """
-        refit(self, USERS, userids, user_items, flag(replace, "replace"), self._refits_from_history)
-
-    def partial_fit_items(self, itemids: Any, item_users: Any, *, replace: bool = False) -> None:
-        """Like `partial_fit_users`, for items. A matrix has a row for each item, and its columns follow `user_ids`."""
-        refit(self, ITEMS, itemids, item_users, flag(replace, "replace"), self._refits_from_history)
+    def _header(self) -> dict[str, Any]:
+        """Return the part of a file's header that does not depend on a fit."""
+        return {"model": self._name_in_file(), "options": self._checked_options()}
 
     def save(self, path: File) -> None:
         """Write the model, whole or not at all, as a NumPy ``.npz`` archive with no pickle in it.
 
-        The file holds the ids, the factors, and each user's ratings. Those that are in shards or on workers pass
-        through this process a batch at a time.
+        The file holds the ids, what the model has learned, and each user's ratings. Those that are in shards or on
+        workers pass through this process a batch at a time.
         """
-        users, items = self._table(USERS), self._table(ITEMS)
-        header = self._header() | {
-            "numbered": [bool(users.numbered), bool(items.numbered)],
-            "first_sizes": [users.fitted_size, items.fitted_size],
-            "ids_lost": bool(users.ids_lost),
-            "counts_complete": self._counts_complete,
-        }
-        model_file.FORMAT.write(path, header, **model_file.to_arrays(users, items, self._history, self._implicit))
-
-    def _header(self) -> dict[str, Any]:
-        """Return the part of a file's header that does not depend on the users and items."""
-        options = self._checked_options()
-        return {"implicit": self._implicit, "options": options, "scale": self._rating_scale, "losses": self.losses}
+        tables = self._table(USERS), self._table(ITEMS)
+        fields, learned = self._learned()
+        model_file.write(path, self._header() | fields, tables, self._history, learned)
 
     @classmethod
     def load(cls, path: File) -> Self:
         """Read a model that `save` wrote."""
         with model_file.FORMAT.reading(path) as (header, archive):
-            if header["implicit"] == cls._implicit:
+            if (held := model_file.model_name(header)) == cls._name_in_file():
                 return cls._restore(header, archive)
-        other_kind = "ExplicitALS" if cls._implicit else "ImplicitALS"
-        raise ValueError(f"{name_of(path)}: holds an {other_kind}, not an {cls.__name__}; load_model reads either kind")
+        raise ValueError(f"{name_of(path)}: holds the model {held}, not {cls.__name__}; load_model reads any")
 
     @classmethod
     def _restore(cls, header: dict[str, Any], archive: model_file.Archive) -> Self:
         """Make a model from an open file."""
         model = cls()
-        for name in model._checked_options():
-            setattr(model, name, header["options"][name])
-        model._checked_options()
-        model._rating_scale = list(map(float, header["scale"]))
-        model.losses = list(map(float, header["losses"]))
-        expect(len(model._rating_scale) == (0 if cls._implicit else 4))
+        model._restore_options(header)
         if "unfitted" in header:  # only `AlternatingLeastSquares` saves such a file
             return model
-        users, items, model._history = model_file.from_arrays(archive, header, cls._extra_columns)
-        model._tables = [users, items]
-        model._counts_complete = bool(header.get("counts_complete", True))
+        tables, model._history = model_file.read(header, archive)
+        model._restore_learned(header, archive, tables)
         return model
+
+    def _restore_options(self, header: Mapping[str, Any]) -> None:
+        for name in self._checked_options():
+            setattr(self, name, header["options"][name])
+        self._checked_options()

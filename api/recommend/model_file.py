@@ -1,31 +1,35 @@
-"""The arrays in a saved model's ``.npz`` file.
+"""What all models' ``.npz`` files have in common. The header names the model, which adds its own fields and arrays.
 
-    user_ids, user_factors, user_counts       a `FactorTable`; and the same three for the items
-    seen_offsets, seen_items, seen_values     the `History`, as a CSR matrix. Files of 0.4.0 lack the values.
-    disliked_offsets, disliked_items          its negative entries, for readers that know nothing of the values
+    user_ids, user_counts                     an `IdTable`; and the same two for the items
+    seen_offsets, seen_items, seen_values     the `History`, as a CSR matrix
 
-`Model` writes the file's header, which has the options.
+Version 1 holds an ALS model, and its header says only whether that is implicit. In place of `seen_values` it has
+`disliked_offsets` and `disliked_items`, the negative entries.
 """
 
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.archive import ArchiveFormat, expect, pack_ids, unpack_ids
-from coresift.data.partitions.streaming import value_range
+from coresift.data.archive import ArchiveFormat, File, expect, pack_ids, unpack_ids
 from coresift.dispatch.settings import current
-from coresift.kernels.als import MAX_FACTORS
 from coresift.kernels.sparse import CSR, sorts
-from coresift.kernels.sparse.cuts import cut_blocks
-from coresift.recommend.factor_table import FactorTable, check_factors
 from coresift.recommend.history import UNKNOWN_VALUE, History
-from coresift.recommend.rating_rows import NO_VALUES, empty_rows, entries_at_once, keep_entries, pair_keys, stack_rows
-from coresift.recommend.sides import NOUNS
+from coresift.recommend.id_table import IdTable
+from coresift.recommend.rating_rows import NO_VALUES, pair_keys, stack_rows
+from coresift.recommend.sides import NOUNS, USERS
 
-FORMAT = ArchiveFormat("coresift_model_format", 1, "a saved coresift model")
+FORMAT = ArchiveFormat("coresift_model_format", 2, "a saved coresift model")
+MODULES = {
+    "ExplicitALS": "explicit",
+    "ImplicitALS": "implicit",
+    "ItemSimilarity": "neighbors",
+}
+"""The models that a file can name, and their modules in this package."""
+
 STACKED_ENTRY_BYTES = 48  # must be free for each rating, to put a history together in memory. It takes a third of that.
 USER_BYTES = 48  # for the offsets of a user's rows in the file, with their copies
 
@@ -53,33 +57,34 @@ def _history_matrix(history: History, n_users: int) -> CSR:
     return CSR(offsets, *_spool(history.batches(n_users)))
 
 
-def to_arrays(users: FactorTable, items: FactorTable, history: History, implicit: bool) -> dict[str, NDArray[Any]]:
-    """Return the arrays to save, by name."""
-    n_users = len(users)
+def write(path: File, header: Mapping[str, Any], tables: Sequence[IdTable], history: History, learned: Archive) -> None:
+    """Save a model, whose own arrays are `learned`."""
+    n_users = len(tables[USERS])
     current().require(USER_BYTES * n_users, f"saving {n_users:,} users")
-    arrays: dict[str, NDArray[Any]] = {}
-    for table in (users, items):
-        check_factors(table.factors, f"{table.noun}_factors")
-        arrays[f"{table.noun}_ids"] = pack_ids(table.ids)
-        arrays[f"{table.noun}_factors"] = table.factors
-        arrays[f"{table.noun}_counts"] = table.counts
+    fields = {
+        "numbered": [bool(table.numbered) for table in tables],
+        "first_sizes": [table.fitted_size for table in tables],
+        "ids_lost": bool(tables[USERS].ids_lost),
+    }
+    arrays = dict(learned)
+    for table in tables:
+        arrays |= {f"{table.noun}_ids": pack_ids(table.ids), f"{table.noun}_counts": table.counts}
     seen = _history_matrix(history, n_users)
-    disliked = empty_rows(n_users)
-    if implicit and value_range(seen.values)[0] < 0:
-        batches = (seen.run(*block) for block in cut_blocks(seen.counts, entries_at_once()))
-        disliked = stack_rows([keep_entries(batch._replace(values=NO_VALUES), batch.values < 0) for batch in batches])
     arrays |= {"seen_offsets": seen.offsets, "seen_items": seen.columns, "seen_values": seen.values}
-    return arrays | {"disliked_offsets": disliked.offsets, "disliked_items": disliked.columns}
+    FORMAT.write(path, {**header, **fields}, **arrays)
 
 
-def _read_table(archive: Archive, noun: str, numbered: bool) -> FactorTable:
+def model_name(header: Mapping[str, Any]) -> str:
+    if "model" in header:
+        return str(header["model"])
+    return "ImplicitALS" if header["implicit"] else "ExplicitALS"
+
+
+def _read_table(archive: Archive, noun: str, numbered: bool) -> IdTable:
     ids = unpack_ids(archive[f"{noun}_ids"])
-    factors = archive[f"{noun}_factors"]
     counts = archive[f"{noun}_counts"]
-    expect(factors.ndim == 2 and factors.dtype.kind == "f" and counts.dtype == np.int64)
-    expect(ids.shape == counts.shape == factors.shape[:1] and len(ids))
-    check_factors(factors, noun)
-    return FactorTable(noun, ids, np.ascontiguousarray(factors, factors.dtype.newbyteorder("=")), counts, numbered)
+    expect(counts.dtype == np.int64 and counts.ndim == 1 and ids.shape == counts.shape and len(ids))
+    return IdTable(noun, ids, counts, numbered)
 
 
 def _read_pairs(archive: Archive, name: str, n_users: int, n_items: int) -> CSR:
@@ -109,17 +114,11 @@ def _read_history(archive: Archive, n_users: int, n_items: int) -> History:
     return History(seen._replace(values=values))
 
 
-def from_arrays(
-    archive: Archive, header: Mapping[str, Any], extra_columns: int
-) -> tuple[FactorTable, FactorTable, History]:
-    """Read the users, the items and the history. Everything that a kernel will trust is checked.
-
-    `extra_columns` is the number of columns that this kind of model has beside its factors.
-    """
+def read(header: Mapping[str, Any], archive: Archive) -> tuple[list[IdTable], History]:
+    """Read the users and the items, and the history. Everything that a kernel will trust is checked."""
     users, items = (
         _read_table(archive, noun, bool(numbered)) for noun, numbered in zip(NOUNS, header["numbered"], strict=True)
     )
-    expect(extra_columns < users.factors.shape[1] == items.factors.shape[1] <= MAX_FACTORS + extra_columns)
     users.fitted_size, items.fitted_size = map(int, header.get("first_sizes", (len(users), len(items))))
     users.ids_lost = bool(header.get("ids_lost"))
-    return users, items, _read_history(archive, len(users), len(items))
+    return [users, items], _read_history(archive, len(users), len(items))

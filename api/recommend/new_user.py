@@ -14,12 +14,12 @@ from coresift.data.ids import as_array
 from coresift.data.labels import aligned, index_of, is_labelled, matched_by_index
 from coresift.data.rating_columns import as_values
 from coresift.kernels.sparse import CSR, sorts
-from coresift.recommend.factor_table import FactorTable
 from coresift.recommend.given import require_memory_to_match
+from coresift.recommend.id_table import IdTable
 from coresift.recommend.rating_rows import renumber_columns
 
 
-def _has_known_item(labels: Any, table: FactorTable) -> bool:
+def _has_known_item(labels: Any, table: IdTable) -> bool:
     try:
         return bool((table.index.find(as_array(labels, "items")) >= 0).any())
     except (TypeError, ValueError):  # such as 4.5, which is no id
@@ -32,7 +32,7 @@ def _index_only_numbers_rows(series: Any) -> bool:
     return from_a_frame or type(series.index).__name__ == "RangeIndex"
 
 
-def _holds_values_by_item(series: Any, table: FactorTable, values_needed: bool) -> bool:
+def _holds_values_by_item(series: Any, table: IdTable, values_needed: bool) -> bool:
     """Return True if a Series maps items to values, and False if it is a column of items. Refuse to guess."""
     if series.ndim != 1 or series.dtype.kind not in "biuf":
         return False
@@ -80,7 +80,7 @@ def _align_values(items: Any, ids: NDArray[Any], values: Any) -> Any:
     return values if are_row_numbers and not labels_every_item else aligned(values, ids, "values", "item")
 
 
-def new_user_row(items: Any, values: Any, table: FactorTable, implicit: bool) -> CSR:
+def new_user_row(items: Any, values: Any, table: IdTable, implicit: bool) -> CSR:
     """Return the ratings of a user who gave `items` these `values`, as one row. Items not in `table` are left out.
 
     For `implicit` feedback, values are 1 by default and repeats add. Otherwise values are required.

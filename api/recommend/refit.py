@@ -6,21 +6,46 @@ factors, so that they do not affect the refitted rows, and are then solved again
 Invariant: the arguments are checked before the model changes.
 """
 
+import abc
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.dispatch.settings import Settings
+from coresift.kernels.als import NormalEquations
 from coresift.kernels.sparse import CSR, sorts
-from coresift.kernels.types import I64Array
-from coresift.recommend.factor_table import Lookup
+from coresift.kernels.types import F32Array, I64Array
+from coresift.recommend.factor_table import FactorTable
 from coresift.recommend.fitted import FittedModel
+from coresift.recommend.fold_in import fold_in
 from coresift.recommend.history import CHANGED_USER_BYTES, ENTRY_BYTES
+from coresift.recommend.id_table import Lookup
 from coresift.recommend.rating_rows import empty_rows, overlay, renumber_columns
-from coresift.recommend.sides import ITEMS, USERS
+from coresift.recommend.sides import ITEMS, NO_GRAM, USERS
 
 
-def _earlier_ratings(model: FittedModel, axis: int, indices: I64Array) -> CSR:
+class Refittable(FittedModel[FactorTable]):
+    """A model that can solve more rows against the other side's factors."""
+
+    _counts_complete = True
+    """False if the items' counts hold only the ratings of partial fits, and none of those behind the factors."""
+
+    @abc.abstractmethod
+    def _equations_for(self, axis: int, ratings: CSR) -> NormalEquations:
+        """Return the equations for new ratings of one side, or refuse values that the model cannot take."""
+
+    def _solve_rows(self, axis: int, ratings: CSR, settings: Settings) -> F32Array:
+        """Return the rows of one side's table that these ratings call for. The model does not change."""
+        other = self._table(1 - axis)
+        gram = other.gram if self._implicit else NO_GRAM
+        return fold_in(ratings, self._equations_for(axis, ratings), gram, other.float32, settings)
+
+    def _fold_in(self, axis: int, ratings: CSR, settings: Settings) -> F32Array:
+        return self._solve_rows(axis, ratings, settings)
+
+
+def _earlier_ratings(model: Refittable, axis: int, indices: I64Array) -> CSR:
     """Return the history's row for each of some users, or of some items."""
     if axis == USERS:
         model._history.require_memory_to_change(indices)
@@ -39,7 +64,7 @@ def _check_values_known(rows: CSR, lookup: Lookup, noun: str) -> None:
         )
 
 
-def _add_ids(model: FittedModel, axis: int, ids: NDArray[Any]) -> I64Array:
+def _add_ids(model: Refittable, axis: int, ids: NDArray[Any]) -> I64Array:
     """Add new ids with the factors of a row without ratings, and return their indices."""
     table = model._table(axis)
     pinned = model._equations_for(axis, empty_rows(0)).pinned
@@ -47,13 +72,13 @@ def _add_ids(model: FittedModel, axis: int, ids: NDArray[Any]) -> I64Array:
     return table.store(Lookup(ids, np.full(len(ids), -1), single=False), blank, pinned)
 
 
-def _solve_and_store(model: FittedModel, axis: int, lookup: Lookup, rows: CSR) -> I64Array:
+def _solve_and_store(model: Refittable, axis: int, lookup: Lookup, rows: CSR) -> I64Array:
     """Give the ids of `lookup` the factors that their `rows` of ratings call for, and return their indices."""
-    factors = model._fold_in(axis, rows, model._settings())
+    factors = model._solve_rows(axis, rows, model._settings())
     return model._table(axis).store(lookup, factors, model._equations_for(axis, rows).pinned)
 
 
-def _update_counts(model: FittedModel, axis: int, indices: I64Array, before: CSR, after: CSR) -> None:
+def _update_counts(model: Refittable, axis: int, indices: I64Array, before: CSR, after: CSR) -> None:
     """Correct both sides' counts for rows whose ratings changed from `before` to `after`."""
     if model._implicit and not model._table(ITEMS).counts.any():  # the factors did not come from a fit
         model._counts_complete = False
@@ -63,7 +88,7 @@ def _update_counts(model: FittedModel, axis: int, indices: I64Array, before: CSR
         np.add.at(model._table(1 - axis).counts, counted, change)
 
 
-def refit(model: FittedModel, axis: int, ids: Any, ratings: Any, replace: bool, from_history: bool) -> None:
+def refit(model: Refittable, axis: int, ids: Any, ratings: Any, replace: bool, from_history: bool) -> None:
     """Add `ratings` to those of some users or items, or `replace` theirs, and solve their factors.
 
     They are solved from all their ratings if `from_history`, and otherwise from the given ones alone.

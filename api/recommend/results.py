@@ -9,7 +9,7 @@ from coresift.data.ids import labels_at
 from coresift.data.ranked import Ranked
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.kernels.types import F32Array, I64Array
-from coresift.recommend.factor_table import FactorTable, Lookup
+from coresift.recommend.id_table import IdTable, Lookup
 
 # Memory, with the temporary copies:
 SLOT_BYTES = 32  # for a slot in a list
@@ -21,7 +21,7 @@ RECOMMENDED_COLUMNS = ("user", "item")
 """`Ranked.names` for recommendations."""
 
 
-def candidate_mask(table: FactorTable, only: Any, excluded: Any) -> NDArray[np.bool_]:
+def candidate_mask(table: IdTable, only: Any, excluded: Any) -> NDArray[np.bool_]:
     """Return whether each row of `table` may be listed, given the arguments `items` and `filter_items`, or the users'.
 
     Either may be None. Unknown ids are skipped.
@@ -53,13 +53,13 @@ def list_size(N: Any, n_lists: int, n_candidates: int, padded: bool, settings: S
     return size
 
 
-def similar_columns(table: FactorTable) -> tuple[str, str]:
+def similar_columns(table: IdTable) -> tuple[str, str]:
     """Return `Ranked.names` for similar users or items."""
     return table.noun, "similar"
 
 
 def as_ranked(
-    table: FactorTable, indices: I64Array, scores: F32Array, asked: Lookup | None, names: tuple[str, str]
+    table: IdTable, indices: I64Array, scores: F32Array, asked: Lookup | None, names: tuple[str, str]
 ) -> Ranked:
     """Turn padded rows of indices in `table` into the result of a public call.
 

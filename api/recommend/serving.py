@@ -1,51 +1,39 @@
-"""What a fitted ALS model answers: recommendations, and similar users and items.
+"""What every fitted model answers: recommendations, scores of pairs, and similar users and items.
 
-A user is *warm* if their factors say what they like, and *cold* otherwise. Cold users get the popular items.
+This layer turns ids into indices and back, and checks the arguments. The model's `Scorer` does the rest.
 """
 
-import abc
 import itertools
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import frames
+from coresift.data.labels import matched_by_index
 from coresift.data.ranked import Ranked
 from coresift.data.rating_parts import cut_for_workers, sent
 from coresift.data.worker_parts import reading_executor
-from coresift.dispatch.kept import Kept
 from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings, current, flag, using
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.io.worker_output import checked_folder, write_parquet
-from coresift.kernels.als import Catalogue
-from coresift.kernels.distance import Points
-from coresift.kernels.sparse import CSR, sorts
-from coresift.kernels.types import F32Array, F64Array, I64Array
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.excerpts import USER_WORK, map_excerpts, serving_executor
-from coresift.recommend.factor_table import FactorTable, Lookup
 from coresift.recommend.fitted import FittedModel
+from coresift.recommend.history import History
+from coresift.recommend.id_table import Lookup
 from coresift.recommend.new_user import new_user_row
-from coresift.recommend.ranking import most_similar, top_items, unit_rows
-from coresift.recommend.rating_rows import empty_rows
 from coresift.recommend.results import RECOMMENDED_COLUMNS, as_ranked, candidate_mask, list_size, similar_columns
+from coresift.recommend.scorer import Lists, Mask, Scorer, Table, Users
 from coresift.recommend.sides import ITEMS, USERS
 
 if TYPE_CHECKING:
     from distributed import Client
 
-
-class _Users(NamedTuple):
-    """The users of one call. Their factors and their seen items are loaded a batch at a time."""
-
-    load: Callable[[I64Array], tuple[F32Array, CSR]]
-    """Takes positions among these users. Returns their factors, and the items that each must not get."""
-    warm: NDArray[np.bool_]
-    seen_counts: I64Array | int
-    """The lengths of the rows that `load` returns."""
+PAIR_BYTES = 96  # for a prediction, with the look-up of its ids
 
 
 class _Request(NamedTuple):
@@ -53,6 +41,7 @@ class _Request(NamedTuple):
 
     candidates: I64Array
     size: int
+    hides_seen: bool
     item_ids: NDArray[Any] | None
     """For lists that become tables on the workers."""
 
@@ -62,61 +51,52 @@ def _of_one_type(ids: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(frames.to_frame({"id": ids}, "pyarrow")["id"])
 
 
+def _reported_lists(scorer: Scorer[Any], users: Users, candidates: I64Array, size: int, settings: Settings) -> Lists:
+    lists = scorer.rank(users, candidates, size, settings)
+    return lists[0], scorer.reported(users, lists)
+
+
 def _recommend_excerpt(
-    model: "Recommender", users: I64Array, part: tuple[Any, ...], executor: SerialExecutor, request: _Request
+    scorer: Scorer[Any], users: I64Array, part: tuple[Any, ...], executor: SerialExecutor, request: _Request
 ) -> Any:
     """Return the indices and scores for a worker's users, or their table. `part` has who is warm, and their ids."""
     warm, user_ids = part
-
-    def load(some: I64Array) -> tuple[F32Array, CSR]:
-        executor.tick(0)
-        return model._table(USERS).float32_rows(users[some]), model._history.of_users(users[some])
-
     list_size(max(request.size, 1), len(users), len(request.candidates), False, current())  # only to check the memory
-    loaded = _Users(load, warm, model._history.counts(users))
-    indices, scores = model._rank(loaded, request.candidates, request.size, current())
-    scores = model._reported_scores(scores, indices, warm)
+    own = Users(users, warm, scorer.history, users, request.hides_seen, on_batch=lambda: executor.tick(0))
+    indices, scores = _reported_lists(scorer, own, request.candidates, request.size, current())
     if request.item_ids is None:
         return indices, scores
     return Ranked((request.item_ids[indices], scores), user_ids, RECOMMENDED_COLUMNS).to_frame("pyarrow")
 
 
-class Recommender(FittedModel):
-    """The serving methods of `ImplicitALS` and `ExplicitALS`."""
+class Recommender(FittedModel[Table]):
+    """The serving methods of every model."""
 
-    _item_facts: tuple[NDArray[np.bool_], F64Array] | None = None
-    """In an excerpt: which items are informative, and their popularity. Both depend on users that it lacks."""
-
-    def _without_users(self) -> Self:
-        items = self._table(ITEMS)
-        model = object.__new__(type(self))
-        model._tables = [None, FactorTable(items.noun, np.arange(len(items)), items.float32, items.counts, True)]
-        model._rating_scale = self._rating_scale
-        model._item_facts = self._informative(ITEMS), self._popularity()
-        return model
-
-    @abc.abstractmethod
-    def _informative(self, axis: int) -> NDArray[np.bool_]:
-        """Return whether each row's factors say anything. The other rows are on no list."""
-
-    def _is_warm(self, users: I64Array) -> NDArray[np.bool_]:
-        return np.asarray((users >= 0) & (self._table(USERS).counts[users] > 0))
-
-    def _latent_columns(self, factors: F32Array) -> F32Array:
-        """Return the columns that similarity goes by: all but those of biases."""
-        return factors
-
-    def _reported_scores(self, scores: F32Array, indices: I64Array, warm: NDArray[np.bool_]) -> F32Array:
-        """Turn the scores that items were ranked by into those that the caller gets. `scores` may be overwritten."""
-        return scores
-
-    def _seen_counts(self, users: I64Array) -> I64Array:
-        return self._history.counts(users)
+    def _check_history(self, users: I64Array) -> None:
+        """Raise if the model cannot say what these users have seen."""
 
     def knows(self, users: Any) -> NDArray[np.bool_]:
         """Return whether each user gets recommendations of their own, rather than the popular items."""
         asked = self._table(USERS).look_up(users, "users")
-        return self._is_warm(asked.indices)[0 if asked.single else ...]
+        return self._scorer().is_warm(asked.indices)[0 if asked.single else ...]
+
+    def predict(self, users: Any, items: Any) -> Any:
+        """Return the score of each pair. A single user or item is paired with all the others.
+
+        For a model of ratings, that is a rating within the range of the fit. An unknown user or item then has no bias
+        and no factors, so a pair of them gets the global mean. For other models, it scores 0. Two pandas Series are
+        paired by their index, in the order of `users`.
+        """
+        settings = self._begin_call()
+        users, items = matched_by_index("rating", users=users, items=items)
+        user_table, item_table = self._table(USERS), self._table(ITEMS)
+        users, items = user_table.look_up(users, "users"), item_table.look_up(items, "items")
+        if not (users.single or items.single or len(users.ids) == len(items.ids)):
+            raise ValueError(f"users has {len(users.ids):,} ids, but items has {len(items.ids):,}")
+        pairs = max(len(users.ids), len(items.ids))
+        settings.require(PAIR_BYTES * pairs, f"predicting {pairs:,} ratings")
+        predicted = self._scorer().pair_scores(*np.broadcast_arrays(users.indices, items.indices))
+        return float(predicted[0]) if users.single and items.single else predicted
 
     @overload
     def recommend(
@@ -165,7 +145,8 @@ class Recommender(FittedModel):
         filter_items : sequence of ids, optional
             Items to leave out for everyone.
         recalculate_user : bool, default False
-            Whether to solve the users' factors afresh from `user_items`. The model does not change.
+            Whether to solve the users' factors afresh from `user_items`. The model does not change. One without
+            factors always goes by `user_items`, if they are given.
         items : sequence of ids, optional
             Rank only these. Unknown ones are skipped, and so are all items without ratings.
         output : path, optional
@@ -190,34 +171,26 @@ class Recommender(FittedModel):
         if output is not None:
             output = checked_folder(output)
 
-        given = solved = None
+        self._table(ITEMS)  # raises before a fit
+        scorer = self._scorer()
+        recalculate = recalculate or (scorer.reads_ratings and user_items is not None)
         if recalculate or (filter_seen and user_items is not None):
             with using(settings):
                 given = self._known_ratings(USERS, asked, user_items)
-        if recalculate and given is not None:
-            solved, warm = self._solve_users(given, settings)
+            if recalculate:
+                own = self._new_users(given, settings)._replace(hides_seen=filter_seen)
+            else:
+                own = scorer.known(asked.indices)._replace(history=History(given), rows=np.arange(given.n))
+            settings = settings.beside(given.nbytes + (0 if own.factors is None else own.factors.nbytes))
         else:
-            warm = self._is_warm(asked.indices)
-        if given is None and len(warm):
-            reads_workers = filter_seen and self._history.is_on_workers
-            if reads_workers or (output is not None and self._history.placed(settings).client):
-                return self._recommend_on_workers(asked, warm, filter_seen, N, items, filter_items, output, settings)
+            own = scorer.known(asked.indices, filter_seen)
+            if filter_seen:
+                self._check_history(asked.indices)
+            reads_workers = self._history.is_on_workers and (filter_seen or scorer.reads_ratings)
+            if len(own.warm) and (reads_workers or (output is not None and self._history.placed(settings).client)):
+                return self._recommend_on_workers(own, asked, N, items, filter_items, output, settings)
 
-        def load(some: I64Array) -> tuple[F32Array, CSR]:
-            factors = self._table(USERS).float32_rows(asked.indices[some]) if solved is None else solved[some]
-            if not filter_seen:
-                return factors, empty_rows(len(some))
-            return factors, self._history.of_users(asked.indices[some]) if given is None else sorts.take_rows(
-                given, some
-            )
-
-        seen_counts: I64Array | int = 0
-        if given is not None:
-            seen_counts = given.counts
-            settings = settings.beside(given.nbytes + (0 if solved is None else solved.nbytes))
-        elif filter_seen:
-            seen_counts = self._seen_counts(asked.indices)
-        ranked = self._recommend(_Users(load, warm, seen_counts), asked, N, items, filter_items, settings)
+        ranked = self._recommend(own, asked, N, items, filter_items, settings)
         if output is None:
             return ranked
         with reading_executor(settings) as executor:
@@ -226,9 +199,8 @@ class Recommender(FittedModel):
 
     def _recommend_on_workers(
         self,
+        users: Users,
         asked: Lookup,
-        warm: NDArray[np.bool_],
-        filter_seen: bool,
         N: int,
         only: Any,
         excluded: Any,
@@ -236,20 +208,22 @@ class Recommender(FittedModel):
         settings: Settings,
     ) -> Ranked | None:
         """Finish `recommend` where the history is, or where the lists are to be written."""
-        items = self._table(ITEMS)
+        items, scorer = self._table(ITEMS), self._scorer()
+        warm, filter_seen = users.warm, users.hides_seen
         if output is None:
-            request = _Request(*self._candidates(asked, len(warm), N, only, excluded, settings), None)
+            request = _Request(*self._candidates(asked, len(warm), N, only, excluded, settings), filter_seen, None)
         else:  # no list comes here, and none is padded
-            request = _Request(*self._candidates(None, 0, N, only, excluded, settings), _of_one_type(items.ids))
+            request = _Request(
+                *self._candidates(None, 0, N, only, excluded, settings), filter_seen, _of_one_type(items.ids)
+            )
         user_ids = asked.indices if output is None else _of_one_type(asked.ids)
-        seen_counts = self._seen_counts(asked.indices) if filter_seen else np.zeros(len(warm))
-        with serving_executor(self, len(warm), self._history.placed(settings)) as executor:
-            bounds = cut_for_workers(executor, seen_counts + USER_WORK)
+        with serving_executor(scorer, len(warm), self._history.placed(settings)) as executor:
+            bounds = cut_for_workers(executor, np.full(len(warm), USER_WORK) + users.seen_counts())
             runs = itertools.starmap(slice, itertools.pairwise(bounds))
             parts = sent(executor, (Recipe.of((warm[run], user_ids[run])) for run in runs))
             shared = executor.broadcast(request)
             lists = map_excerpts(
-                executor, _recommend_excerpt, self, asked.indices, bounds, parts, filter_seen, request=shared
+                executor, _recommend_excerpt, scorer, asked.indices, bounds, parts, filter_seen, request=shared
             )
             if output is not None:
                 write_parquet(executor, lists, output)
@@ -273,24 +247,24 @@ class Recommender(FittedModel):
         Implicit values are 1 by default. The model does not change. The result's ``to_frame`` has no column ``user``.
         """
         settings = self._begin_call(device=device, client=client)
-        seen = new_user_row(items, values, self._table(ITEMS), self._implicit)
-        factors, warm = self._solve_users(seen, settings)
-        user = _Users(lambda _: (factors, seen), warm, seen.counts)
+        user = self._new_users(new_user_row(items, values, self._table(ITEMS), self._implicit), settings)
         return self._recommend(user, asked=None, N=N, only=None, excluded=filter_items, settings=settings)
 
-    def _solve_users(self, ratings: CSR, settings: Settings) -> tuple[F32Array, NDArray[np.bool_]]:
-        """Return the factors of users with these ratings, and whether each is warm."""
+    def _new_users(self, ratings: CSR, settings: Settings) -> Users:
+        """Return users of whom only these ratings are known."""
         factors = self._fold_in(USERS, ratings, settings)
-        return factors, (self._rating_counts(ratings) > 0) & factors.any(axis=1)
+        warm = self._rating_counts(ratings) > 0
+        if factors is not None:
+            warm &= factors.any(axis=1)
+        return Users(np.full(ratings.n, -1), warm, History(ratings), np.arange(ratings.n), factors=factors)
 
     def _recommend(
-        self, users: _Users, asked: Lookup | None, N: int, only: Any, excluded: Any, settings: Settings
+        self, users: Users, asked: Lookup | None, N: int, only: Any, excluded: Any, settings: Settings
     ) -> Ranked:
         """Finish `recommend` for the ids that were `asked` for, or `recommend_for` if that is None."""
         candidates, size = self._candidates(asked, len(users.warm), N, only, excluded, settings)
-        indices, scores = self._rank(users, candidates, size, settings)
-        scores = self._reported_scores(scores, indices, users.warm)
-        return as_ranked(self._table(ITEMS), indices, scores, asked, RECOMMENDED_COLUMNS)
+        lists = _reported_lists(self._scorer(), users, candidates, size, settings)
+        return as_ranked(self._table(ITEMS), *lists, asked, RECOMMENDED_COLUMNS)
 
     def _candidates(
         self, asked: Lookup | None, n_lists: int, N: int, only: Any, excluded: Any, settings: Settings
@@ -302,60 +276,6 @@ class Recommender(FittedModel):
         n_candidates = len(items) if padded else int(np.count_nonzero(allowed))
         size = list_size(N, n_lists, n_candidates, padded, settings)
         return np.flatnonzero(allowed), size
-
-    def _top_unseen(self, users: I64Array, size: int, popular: bool, settings: Settings) -> I64Array:
-        """Return the indices of each user's best unseen items, or of the most `popular` ones, for `evaluate`."""
-
-        def load(some: I64Array) -> tuple[F32Array, CSR]:
-            return self._table(USERS).float32_rows(users[some]), self._history.of_users(users[some])
-
-        warm = self._is_warm(users) & (not popular)
-        every_item = np.arange(len(self._table(ITEMS)))
-        return self._rank(_Users(load, warm, self._seen_counts(users)), every_item, size, settings)[0]
-
-    def _rank(self, users: _Users, candidates: I64Array, size: int, settings: Settings) -> tuple[I64Array, F32Array]:
-        """Return padded indices and scores: by inner product for warm users, and by popularity for cold ones."""
-
-        def load_warm(some: I64Array) -> tuple[Points, CSR]:
-            factors, seen = users.load(some)
-            return Points.unscaled(factors), seen
-
-        def load_cold(some: I64Array) -> tuple[Points, CSR]:
-            """Popularity is ranked as an item's only factor, against a user's factor of 1."""
-            _, seen = users.load(some)
-            return Points.unscaled(np.ones((len(some), 1), np.float32)), seen
-
-        count = len(users.warm)
-        informative = self._item_facts[0] if self._item_facts else self._informative(ITEMS)
-        usable = candidates if informative.all() else candidates[informative[candidates]]
-        items = self._table(ITEMS)
-        kept = items.cached("rows on GPUs", Kept)
-        catalogue = Catalogue(Points.unscaled(items.float32), usable)
-        if users.warm.all():
-            return top_items(load_warm, np.arange(count), users.seen_counts, catalogue, size, settings, kept)
-
-        indices = np.empty((count, size), np.int64)
-        scores = np.empty((count, size), np.float32)
-        seen_counts = np.broadcast_to(users.seen_counts, count)
-        warm, cold = np.flatnonzero(users.warm), np.flatnonzero(~users.warm)
-        indices[warm], scores[warm] = top_items(load_warm, warm, seen_counts[warm], catalogue, size, settings, kept)
-        popularity = self._item_facts[1] if self._item_facts else self._popularity()
-        usable = candidates[popularity[candidates] > 0]
-        catalogue = Catalogue(Points.unscaled(popularity.astype(np.float32).reshape(-1, 1)), usable)
-        kept, key = items.cached("popularity on GPUs", Kept), popularity.tobytes()  # it changes with the users too
-        indices[cold], scores[cold] = top_items(
-            load_cold, cold, seen_counts[cold], catalogue, size, settings, kept, key
-        )
-        return indices, scores
-
-    def _popularity(self) -> F64Array:
-        """Return the share of the users who like each item; or, if only factors are known, its mean score."""
-        users, items = self._tables[USERS], self._table(ITEMS)
-        if users is not None and not (self._counts_complete and items.counts.any()):
-            # By einsum and not by BLAS, whose threads would go on spinning beside ours.
-            return np.asarray(np.einsum("ij,j->i", items.float32, users.float32.mean(axis=0, dtype=np.float64)))
-        n_raters = 0 if users is None else np.count_nonzero(users.counts)
-        return items.counts / max(n_raters, items.counts.max(), 1)
 
     def similar_items(
         self,
@@ -370,7 +290,7 @@ class Recommender(FittedModel):
         device: str | None = None,
         client: "Client | None" = None,
     ) -> Ranked:
-        """Return the `N` items whose factors have the highest cosine with each given item's.
+        """Return the `N` items most like each given one: by the cosine of their factors, or by the model's weights.
 
         Parameters
         ----------
@@ -396,6 +316,8 @@ class Recommender(FittedModel):
         if flag(recalculate_item, "recalculate_item"):
             asked = table.look_up(itemid, "itemid")
             solved = self._fold_in(ITEMS, self._known_ratings(ITEMS, asked, item_users), settings)
+            if solved is None:
+                raise ValueError(f"recalculate_item needs factors, and {type(self).__name__} has none; call update")
         else:
             asked = table.look_up_known(itemid, "itemid")
             solved = None
@@ -423,25 +345,14 @@ class Recommender(FittedModel):
         axis: int,
         asked: Lookup,
         solved: F32Array | None,
-        allowed: NDArray[np.bool_],
+        allowed: Mask,
         N: int,
         include_self: bool,
         settings: Settings,
     ) -> Ranked:
-        """Rank one side by cosine, with the factors that were `solved` for the `asked` ids, or else with their own."""
+        """Rank one side by similarity to the `asked` ids, or to the factors that were `solved` for them."""
         table = self._table(axis)
         size = list_size(N, len(asked.ids), len(table), not asked.single, settings)
-        excluded = None if flag(include_self, "include_self") else asked.indices
-        kept = table.cached("unit rows on GPUs", Kept)
-        directions = table.cached("unit rows", lambda: unit_rows(self._latent_columns(table.float32)))
-        usable = self._informative(axis) & (directions.scale > 0)
-        if solved is None:
-            queries, rows = directions, asked.indices
-            blank = ~usable[rows]
-        else:
-            queries, rows = unit_rows(self._latent_columns(solved)), np.arange(len(solved))
-            blank = queries.scale == 0
-        catalogue = Catalogue(directions, np.flatnonzero(allowed & usable))
-        indices, scores = most_similar(queries, rows, excluded, catalogue, size, settings, kept)
-        indices[blank], scores[blank] = -1, -np.inf
-        return as_ranked(table, indices, scores, asked, similar_columns(table))
+        include_self = flag(include_self, "include_self")
+        lists = self._scorer().similar(axis, asked.indices, solved, allowed, size, include_self, settings)
+        return as_ranked(table, *lists, asked, similar_columns(table))

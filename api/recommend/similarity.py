@@ -1,4 +1,4 @@
-"""`item_similarity`: finds each item's most similar items, by pivots (Kyrola, Blelloch and Guestrin, OSDI 2012).
+"""Finds each item's most similar items, by pivots (Kyrola, Blelloch and Guestrin, OSDI 2012).
 
 Two items are similar if the same users rated them. As many items as fit in memory are held as *pivots*, in a list for
 each user. Then every item's row of users streams past them, is scored against the pivots on those users' lists, and
@@ -6,15 +6,15 @@ keeps its top k so far. This repeats until every item has been a pivot.
 """
 
 import itertools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from coresift import dispatch
-from coresift.data import arrays
 from coresift.data.partitions.streaming import MAX_RUN_EDGES, free_bytes_on, is_on_disk, load_rows, prefetched
-from coresift.data.shards.ratings import RatingShards, as_ratings_or_shards
-from coresift.dispatch.settings import current, positive_integer, using
+from coresift.data.ratings import RatingsBase
+from coresift.data.shards.ratings import RatingShards
+from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
 from coresift.kernels.edges import NO_WEIGHTS, UNIT, Pivots, Queries
@@ -25,11 +25,8 @@ from coresift.kernels.sparse.cuts import cut_blocks, even_cuts
 from coresift.kernels.sparse.rows import normalize_rows
 from coresift.kernels.sparse.sorts import transpose_block
 from coresift.kernels.types import I64Array
-from coresift.recommend.neighbors import ItemSimilarity
-from coresift.recommend.rating_rows import check_not_empty, keep_entries, liked_counts
-
-if TYPE_CHECKING:
-    from distributed import Client
+from coresift.recommend.neighbor_scorer import Neighbors
+from coresift.recommend.rating_rows import check_not_empty, keep_entries
 
 MEASURES = ("jaccard", "cosine", "count")
 MATCH_SECONDS = 1e-9  # of one core, for one pair of a user's items
@@ -82,7 +79,7 @@ class _Items(NamedTuple):
         return Queries(self._load(first, last), scales, itself)
 
 
-def _find_neighbors(own: range, executor: SerialExecutor, items: _Items, size: int) -> I64Array:
+def _best_keys(own: range, executor: SerialExecutor, items: _Items, size: int) -> I64Array:
     """Return the `size` best neighbours of one worker's `own` items, as keys of `kernels.rankings`."""
     hardware = executor.device.open()
     counts = items.rows.counts
@@ -109,38 +106,8 @@ def _find_neighbors(own: range, executor: SerialExecutor, items: _Items, size: i
     return heaps
 
 
-def item_similarity(
-    r: Any, k: int = 20, measure: str = "jaccard", *, device: str | None = None, client: "Client | None" = None
-) -> ItemSimilarity:
-    """Find each item's `k` most similar other items. Repeated ratings add, and 0 is no signal.
-
-    Parameters
-    ----------
-    r : Ratings, shards or SciPy sparse matrix
-    k : int, default 20
-    measure : {"jaccard", "cosine", "count"}, default "jaccard"
-        ``"count"`` is the number of users with a positive value for both items, and ``"jaccard"`` divides it by the
-        number with one for either. ``"cosine"`` is that of the items' columns of values.
-    device, client : optional
-        As in `config`, for this call.
-
-    Returns
-    -------
-    ItemSimilarity
-        Only positive similarities are kept. Of equal ones, the item that comes first in ``item_ids`` wins.
-
-    Examples
-    --------
-    >>> import coresift as cs
-    >>> r = cs.Ratings.from_arrays([1, 1, 2, 2, 2, 3], ["tea", "jam", "tea", "jam", "pie", "pie"])
-    >>> cs.item_similarity(r, 2).similar_items("tea")
-    (array(['jam', 'pie'], dtype=object), array([1.        , 0.33333334], dtype=float32))
-    """
-    k = positive_integer(k, "k")
-    measure = arrays.choice(measure, "measure", MEASURES)
-    settings = current(device=device, client=client)
-    with using(settings):
-        ratings = as_ratings_or_shards(r, "r")
+def find_neighbors(ratings: RatingsBase, k: int, measure: str, settings: Settings) -> tuple[Neighbors, tuple[CSR, CSR]]:
+    """Return each item's `k` most similar others, and the rows by user and by item that those were found from."""
     n = ratings.n_items
     size = min(k, n)
 
@@ -150,8 +117,7 @@ def item_similarity(
     if isinstance(ratings, RatingShards):  # the ratings stay on disk, and the result comes on top of the limit
         settings.unlimited.require(result_bytes, purpose)
     else:
-        copy_bytes = 0 if ratings is r else 8
-        needed = result_bytes + (RATING_BYTES + copy_bytes) * ratings.n_ratings
+        needed = result_bytes + RATING_BYTES * ratings.n_ratings
         settings.require(needed, purpose)
         if settings.memory_limit is not None and settings.client is None:  # the task runs within this same limit
             used_bytes = needed
@@ -167,11 +133,6 @@ def item_similarity(
         bounds = np.unique(even_cuts(work, workers)).tolist() if workers > 1 else [0, n]
         ranges = list(itertools.starmap(range, itertools.pairwise(bounds)))
         keys = np.concatenate(
-            executor.map(
-                _find_neighbors, ranges, all_threads=True, items=executor.broadcast(items), size=size
-            ).collect()
+            executor.map(_best_keys, ranges, all_threads=True, items=executor.broadcast(items), size=size).collect()
         )
-    if ratings is not r:  # the rows may share memory with a matrix that the caller changes later
-        by_user = by_user.mapped(np.copy)
-    likes = liked_counts(by_item)
-    return ItemSimilarity(ratings, measure, *decode_keys(keys), by_user, likes)
+    return Neighbors(*decode_keys(keys), is_within_limit=not is_on_disk(by_user)), (by_user, by_item)

@@ -95,7 +95,7 @@ class WorkerHistory(History):
     def item_counts(self, items: I64Array, n_users: int, n_items: int) -> I64Array:
         return super().item_counts(items, n_users, n_items) if self._changed else self._item_counts[items]
 
-    def excerpts(self, executor: Executor, users: I64Array, bounds: I64Array) -> Sequence[Partition]:
+    def excerpts(self, executor: Executor, users: I64Array, bounds: I64Array, values: bool) -> Sequence[Partition]:
         parts = distinct_rows(executor, self._ratings, self._adding, self._unchanged_rows(users), bounds)
         changes = [
             {position: self._changed[some[position]] for position in self._changed_positions(some)}

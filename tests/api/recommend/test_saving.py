@@ -78,10 +78,10 @@ def test_the_first_format_opens(tmp_path, implicit, score):
 
 def test_other_files_are_refused_by_name(tmp_path):
     whole = write_format(path := tmp_path / "m.npz").read_bytes()
-    with pytest.raises(ValueError, match=r"m\.npz: holds an ExplicitALS, not an ImplicitALS"):
+    with pytest.raises(ValueError, match=r"m\.npz: holds the model ExplicitALS, not ImplicitALS"):
         cs.ImplicitALS.load(path)
-    with pytest.raises(ValueError, match=r"m\.npz: has format version 2"):
-        cs.load_model(write_format(path, 2))
+    with pytest.raises(ValueError, match=r"m\.npz: has format version 3"):
+        cs.load_model(write_format(path, 3))
     spoilers = [lambda size=size: path.write_bytes(whole[:size]) for size in (0, 3, 500, len(whole) - 1)]
     spoilers += [lambda: np.savez(path, user_factors=np.eye(2)), lambda: cs.CoresetStream(2).save(path)]
     spoilers += [lambda: path.write_bytes(whole.replace(b'"b"', b'"c"')), lambda: path.write_bytes(pickle.dumps({}))]

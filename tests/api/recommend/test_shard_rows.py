@@ -35,8 +35,9 @@ def test_changed_files_fail_their_checksum(fit, spoil, tmp_path):
     for path in whole:
         spoil(path)
     calls = [lambda: m.recommend(3), lambda: cs.evaluate(m, PLAYS), lambda: pickle.dumps(m)]
-    if hasattr(m, "save"):
-        calls += [lambda: m.save(tmp_path / "m"), lambda: m.partial_fit_users([3], PLAYS)]
+    calls.append(lambda: m.save(tmp_path / "m"))
+    if hasattr(m, "partial_fit_users"):
+        calls.append(lambda: m.partial_fit_users([3], PLAYS))
     for call in calls:
         with pytest.raises(ValueError, match="fails its checksum"):
             call()

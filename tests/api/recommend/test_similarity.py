@@ -41,7 +41,7 @@ def assert_best(ids, scores, exact):
 def test_neighbours_and_recommendations_are_the_best(dense, measure, k):
     model = cs.item_similarity(scipy.sparse.csr_array(dense), k, measure)
     assert_best(model.neighbors, model.scores, similarities(dense, measure))
-    popular = (dense > 0).sum(axis=0) / dense.any(axis=1).sum()
+    popular = (dense > 0).sum(axis=0) / max((dense > 0).any(axis=1).sum(), 1)
     exact = np.where((dense > 0).any(axis=1)[:, None], dense @ model.to_sparse().toarray(), popular)
     assert_best(*model.recommend(range(len(dense)), 3), exact * (dense == 0))
 
@@ -102,3 +102,13 @@ def test_a_matrix_may_change_afterwards():
 def test_bad_input(arguments, message):
     with pytest.raises(ValueError, match=message):
         cs.item_similarity(*arguments)
+
+
+def test_users_are_similar_by_the_cosine_of_their_ratings(device):
+    dense = np.random.default_rng(0).random((9, 7)) * (np.random.default_rng(1).random((9, 7)) < 0.7)
+    unit = dense / np.linalg.norm(dense, axis=1, keepdims=True)
+    cosines = unit @ unit.T - 2 * np.eye(9)
+    model = cs.item_similarity(scipy.sparse.csr_matrix(dense))
+    ids, scores = model.similar_users(range(9), N=3, include_self=False, device=device)
+    np.testing.assert_array_equal(ids, np.argsort(-cosines)[:, :3])
+    np.testing.assert_allclose(scores, -np.sort(-cosines)[:, :3], 1e-6)
