@@ -8,7 +8,7 @@ import contextlib
 import logging
 from typing import Any
 
-from coresift.dispatch.costs import Profile
+from coresift.dispatch.costs import JOB_SECONDS, Profile
 from coresift.dispatch.devices import Device, Job, choose_device
 from coresift.dispatch.kept import Kept
 from coresift.dispatch.local import LocalExecutor
@@ -17,6 +17,7 @@ from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
 
 _log = logging.getLogger("coresift")
+_CHOICE = "running on %s (device=%r, about %.2g s of one core's work): %s"
 
 
 def open_executor(
@@ -59,8 +60,7 @@ def open_executor(
 
         chosen = DaskExecutor(settings, job)
         reason = chosen.reason
-    message = "running on %s (device=%r, about %.2g s of one core's work): %s"
-    _log.info(message, chosen, settings.device, seconds, reason)
+    _log.info(_CHOICE, chosen, settings.device, seconds, reason)
     return chosen
 
 
@@ -78,6 +78,14 @@ def executor(
     """Call `open_executor` for a ``with`` block, after which nothing is left on the workers."""
     opened = open_executor(settings, seconds, gpu_bytes, families, device_id, divisible, profile=profile, kept=kept)
     return contextlib.closing(opened)
+
+
+def runs_inline(settings: Settings, seconds: float) -> bool:
+    """Return whether a job of one thread may skip the executor: it may run on the CPU, and no GPU would gain."""
+    if seconds > JOB_SECONDS or settings.client is not None or settings.device not in ("auto", "cpu"):
+        return False
+    _log.info(_CHOICE, "the CPU", settings.device, seconds, "it is too short to send anywhere")
+    return True
 
 
 def host_threads(settings: Settings) -> contextlib.AbstractContextManager[SerialExecutor]:

@@ -64,6 +64,7 @@ class Settings:
             require(needed, self.free_memory(), purpose)
 
 
+_DEFAULTS = Settings()
 _current: ContextVar[Settings] = ContextVar("coresift.settings")
 _inherited: list["Client"] = []  # the Dask clients that this process got from its parent by a fork
 
@@ -132,8 +133,9 @@ _CHECKS = {"device": _device, "client": _client, "threads": positive_integer, "m
 
 def current(**changes: Any) -> Settings:
     """Return the settings in force, with each change that is not None checked and applied."""
+    settings = _current.get(_DEFAULTS)
     checked = {name: _CHECKS[name](value, name) for name, value in changes.items() if value is not None}
-    return dataclasses.replace(_current.get(Settings()), **checked)
+    return dataclasses.replace(settings, **checked) if checked else settings
 
 
 @contextlib.contextmanager

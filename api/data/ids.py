@@ -256,6 +256,9 @@ class IdIndex:
     def labels(self) -> NDArray[Any]:
         return self._buffer[: self._size]
 
+    def __len__(self) -> int:
+        return self._size
+
     def _others(self) -> dict[Any, int]:
         if self._indices is None:
             self._indices = {
@@ -275,6 +278,19 @@ class IdIndex:
         if self._size > self._sorted and (unknown := indices < 0).any():
             indices[unknown] = [self._others().get(v, -1) for v in ids[unknown].tolist()]
         return indices
+
+    def find_one(self, value: Any) -> int:
+        """Like `find` for one integer or text, and far sooner. Anything else gives −1."""
+        if type(value) not in (int, str, np.int64, np.int32, np.str_):
+            return -1
+        if self._sorted and not isinstance(value, str):
+            if 0 <= value < self._sorted and self._buffer[value] == value:  # as in a matrix
+                return int(value)
+            if abs(int(value)) < 2**63:
+                index = int(self._buffer[: self._sorted].searchsorted(value))
+                if index < self._sorted and self._buffer[index] == value:
+                    return index
+        return self._others().get(value, -1)
 
     def find_as_spelled(self, ids: NDArray[Any], name: str, noun: str) -> NDArray[np.int64]:
         """Like `find`. An id that is known in the other spelling, 7 or "7", was read as another type: an error."""

@@ -8,19 +8,21 @@ A model of ratings works on standardised ones. Its rows have two more columns th
 So a prediction is one inner product too, and a bias is solved together with its factors. The column of 1 is *pinned*.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift import dispatch
 from coresift.dispatch.kept import Kept
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.als import Catalogue
+from coresift.kernels.als.host.one_query import BYTE_SECONDS, OneQueryRanker
 from coresift.kernels.als.host.scores import dots
 from coresift.kernels.distance import Points
 from coresift.kernels.sparse import CSR
-from coresift.kernels.types import F32Array, F64Array, I64Array
+from coresift.kernels.types import F32Array, F64Array, I64Array, U32Array
 from coresift.recommend.factor_table import FactorTable
 from coresift.recommend.history import History
 from coresift.recommend.ranking import most_similar, seconds_per_query, top_items, unit_rows
@@ -31,6 +33,20 @@ LATENT = slice(-2)
 """The columns of a row for ratings that hold its factors."""
 BIAS = (-2, -1)
 """For each axis, the column of its bias."""
+
+
+def _one_query_ranker(
+    table: FactorTable, name: str, catalogue: Callable[[], Catalogue], settings: Settings
+) -> OneQueryRanker | None:
+    """Return the ranker that is cached as `name`. The second call makes it: for one list, that would not pay."""
+    slot: list[OneQueryRanker | None] = table.cached(name, list)
+    if settings.memory_limit or not dispatch.runs_inline(settings, len(table) * table.width * BYTE_SECONDS):
+        return None
+    if len(slot) == 1 and len((items := catalogue()).candidates):
+        slot.append(OneQueryRanker(items))
+    elif not slot:
+        slot.append(None)
+    return slot[-1]
 
 
 class FactorScorer(Scorer[FactorTable]):
@@ -61,6 +77,34 @@ class FactorScorer(Scorer[FactorTable]):
         """Return the columns that similarity goes by."""
         return factors
 
+    def _directions(self, axis: int) -> Points:
+        table = self.table(axis)
+        return table.cached("unit rows", lambda: unit_rows(self._latent_columns(table.float32)))
+
+    def top_for_one(self, user: int, seen: U32Array, size: int, settings: Settings) -> Lists | None:
+        items, factors = self.table(ITEMS), self.table(USERS).factors
+
+        def catalogue() -> Catalogue:
+            return Catalogue(Points.unscaled(items.float32), np.flatnonzero(self.informative(ITEMS)))
+
+        if factors.shape[1] != items.width:
+            return None
+        ranker = _one_query_ranker(items, "bytes of rows", catalogue, settings)
+        return ranker and ranker.best(np.array(factors[user : user + 1], np.float32), 0, 1.0, seen, size)
+
+    def similar_to_one(self, axis: int, row: int, size: int, include_self: bool, settings: Settings) -> Lists | None:
+        table = self.table(axis)
+
+        def catalogue() -> Catalogue:
+            directions = self._directions(axis)
+            return Catalogue(directions, np.flatnonzero(self.informative(axis) & (directions.scale > 0)))
+
+        ranker = _one_query_ranker(table, "bytes of unit rows", catalogue, settings)
+        if not ranker or not (table.counts[row] or self.informative(axis)[row]):
+            return None
+        directions, excluded = self._directions(axis), np.array([] if include_self else [row], np.uint32)
+        return ranker.best(directions.rows, row, directions.scale[row], excluded, size)
+
     def similar(
         self,
         axis: int,
@@ -74,7 +118,7 @@ class FactorScorer(Scorer[FactorTable]):
         table = self.table(axis)
         excluded = None if include_self else rows
         kept = table.cached("unit rows on GPUs", Kept)
-        directions = table.cached("unit rows", lambda: unit_rows(self._latent_columns(table.float32)))
+        directions = self._directions(axis)
         usable = self.informative(axis) & (directions.scale > 0)
         if factors is None:
             queries, blank = directions, ~usable[rows]
@@ -168,6 +212,10 @@ class RatingScorer(FactorScorer):
     def _latent_columns(self, factors: F32Array) -> F32Array:
         current().require(2 * factors.nbytes, f"comparing {len(factors):,} rows of factors")
         return factors[:, LATENT].copy()
+
+    def top_for_one(self, user: int, seen: U32Array, size: int, settings: Settings) -> Lists | None:
+        found = super().top_for_one(user, seen, size, settings)
+        return found and (found[0], self._scale.to_ratings(found[1]).astype(np.float32))
 
     def reported(self, users: Users, lists: Lists) -> F32Array:
         """For a cold user, the predictions come from the items' biases alone."""

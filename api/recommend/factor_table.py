@@ -59,7 +59,11 @@ class FactorTable(IdTable):
     @property
     def factors(self) -> NDArray[Any]:
         """The factors, in the type in which the model holds them."""
-        return self._factors[: len(self)]
+        return self._factors[: len(self.index)]
+
+    @property
+    def width(self) -> int:
+        return int(self._factors.shape[1])
 
     def excerpt(self, rows: I64Array | slice) -> "FactorTable":
         counts = self.counts[rows]

@@ -74,6 +74,15 @@ class History:
             counts[position] = len(self._changed[users[position]][0])
         return counts
 
+    def columns_in_memory(self, user: int) -> U32Array | None:
+        """Return one user's items without a copy, or None if they would have to be read."""
+        if user in self._changed:
+            return self._changed[user][0]
+        offsets, columns, _ = self._rows
+        if type(columns) is not np.ndarray or user + 1 >= len(offsets):
+            return None
+        return columns[offsets[user] : offsets[user + 1]]
+
     def _unchanged_rows(self, users: I64Array) -> I64Array:
         """Like `_fitted_rows`, with −1 for those who have changed, too."""
         rows = self._fitted_rows(users)

@@ -1,7 +1,7 @@
 """`IdTable`: a model's users, or its items, with their ids and their counts of ratings."""
 
 from collections.abc import Callable, Iterable, Set, Sized
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,7 +56,7 @@ class IdTable:
         return vars(self) | {"_cache": {}}
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.index)
 
     @property
     def ids(self) -> NDArray[Any]:
@@ -65,7 +65,7 @@ class IdTable:
     @property
     def counts(self) -> I64Array:
         """The number of ratings in each row. Dislikes of implicit feedback do not count."""
-        return self._counts[: len(self)]
+        return self._counts[: len(self.index)]
 
     def excerpt(self, rows: I64Array | slice) -> "IdTable":
         """Return some rows, with their positions as their ids."""
@@ -78,9 +78,12 @@ class IdTable:
     def cached(self, name: str, compute: Callable[[], Value]) -> Value:
         """Return ``compute()``, which is kept under `name` until the rows change."""
         cache = self._cache  # another thread may replace the dict meanwhile
-        if name not in cache:
-            cache[name] = compute()
-        return cast(Value, cache[name])
+        value: Value = cache[name] if name in cache else cache.setdefault(name, compute())
+        return value
+
+    def forget(self) -> None:
+        """Empty the cache."""
+        self._cache = {}
 
     def indices_of(self, ids: NDArray[Any], name: str) -> I64Array:
         """Return each id's index, or −1. `name` is the argument that an error blames."""

@@ -163,7 +163,7 @@ class ImplicitALS(AlsModel):
     def _table(self, axis: int) -> FactorTable:
         """The two sides are assigned one at a time, so only their use can check that they match."""
         users, items = self._tables
-        if users is not None and items is not None and users.factors.shape[1] != items.factors.shape[1]:
+        if users is not None and items is not None and users.width != items.width:
             raise ValueError("user_factors and item_factors must have as many columns as each other")
         return super()._table(axis)
 

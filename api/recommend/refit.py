@@ -83,9 +83,13 @@ def _update_counts(model: Refittable, axis: int, indices: I64Array, before: CSR,
     if model._implicit and not model._table(ITEMS).counts.any():  # the factors did not come from a fit
         model._counts_complete = False
     model._table(axis).counts[indices] = model._rating_counts(after)
+    other, touched = model._table(1 - axis), np.append(before.columns, after.columns)
+    was_rated = other.counts[touched] > 0
     for rows, change in [(after, 1), (before, -1)]:
         counted = rows.columns[rows.values > 0] if model._implicit else rows.columns
-        np.add.at(model._table(1 - axis).counts, counted, change)
+        np.add.at(other.counts, counted, change)
+    if (was_rated != (other.counts[touched] > 0)).any():  # other rows may now be listed
+        other.forget()
 
 
 def refit(model: Refittable, axis: int, ids: Any, ratings: Any, replace: bool, from_history: bool) -> None:

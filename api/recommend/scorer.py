@@ -16,7 +16,7 @@ from coresift.dispatch.settings import Settings
 from coresift.kernels.als import Catalogue
 from coresift.kernels.distance import Points
 from coresift.kernels.sparse import CSR
-from coresift.kernels.types import F32Array, F64Array, I64Array
+from coresift.kernels.types import F32Array, F64Array, I64Array, U32Array
 from coresift.recommend.history import History
 from coresift.recommend.id_table import IdTable
 from coresift.recommend.ranking import top_items
@@ -107,6 +107,14 @@ class Scorer(abc.ABC, Generic[Table]):
     @abc.abstractmethod
     def cost(self) -> tuple[float, int]:
         """Return one core's seconds for a user's list, and the bytes that a worker needs of the model for any lists."""
+
+    def top_for_one(self, user: int, seen: U32Array, size: int, settings: Settings) -> Lists | None:
+        """Return a warm user's list with its `reported` scores and no padding, if there is a quick way to it."""
+        return None
+
+    def similar_to_one(self, axis: int, row: int, size: int, include_self: bool, settings: Settings) -> Lists | None:
+        """Return one row of `similar` without its padding, if there is a quick way to it."""
+        return None
 
     def is_warm(self, users: I64Array) -> Mask:
         return np.asarray((users >= 0) & (self.table(USERS).counts[users] > 0))

@@ -26,6 +26,7 @@ from coresift.recommend.fitted import FittedModel
 from coresift.recommend.history import History
 from coresift.recommend.id_table import Lookup
 from coresift.recommend.new_user import new_user_row
+from coresift.recommend.one_list import recommend_to_one, similar_to_one
 from coresift.recommend.results import RECOMMENDED_COLUMNS, as_ranked, candidate_mask, list_size, similar_columns
 from coresift.recommend.scorer import Lists, Mask, Scorer, Table, Users
 from coresift.recommend.sides import ITEMS, USERS
@@ -163,6 +164,10 @@ class Recommender(FittedModel[Table]):
             which gives the columns ``user``, ``rank``, ``item`` and ``score``, without the padding.
         """
         settings = self._begin_call(device=device, client=client)
+        is_plain = filter_items is items is output is None and filter_already_liked_items is True
+        is_plain = is_plain and recalculate_user is False and None not in self._tables
+        if is_plain and (quick := recommend_to_one(self._scorer(), users, user_items, N, settings)):
+            return quick
         asked = self._table_or_empty(USERS).look_up(users, "users")
         filter_seen = flag(filter_already_liked_items, "filter_already_liked_items")
         recalculate = flag(recalculate_user, "recalculate_user")
@@ -312,6 +317,9 @@ class Recommender(FittedModel[Table]):
         table = self._table(ITEMS)
         if itemid is None:
             itemid, items = items, None
+        is_plain = filter_items is items is None and recalculate_item is False
+        if is_plain and (quick := similar_to_one(self._scorer(), ITEMS, itemid, N, include_self, settings)):
+            return quick
         allowed = candidate_mask(table, items, filter_items)
         if flag(recalculate_item, "recalculate_item"):
             asked = table.look_up(itemid, "itemid")
@@ -337,6 +345,9 @@ class Recommender(FittedModel[Table]):
         """Like `similar_items`, for users."""
         settings = self._begin_call(device=device, client=client)
         table = self._table(USERS)
+        is_plain = filter_users is users is None
+        if is_plain and (quick := similar_to_one(self._scorer(), USERS, userid, N, include_self, settings)):
+            return quick
         asked = table.look_up_known(userid, "userid")
         return self._similar(USERS, asked, None, candidate_mask(table, users, filter_users), N, include_self, settings)
 
