@@ -90,7 +90,8 @@ class FactorScorer(Scorer[FactorTable]):
         if factors.shape[1] != items.width:
             return None
         ranker = _one_query_ranker(items, "bytes of rows", catalogue, settings)
-        return ranker and ranker.best(np.array(factors[user : user + 1], np.float32), 0, 1.0, seen, size)
+        query = np.array(factors[user : user + 1], np.float32)
+        return ranker.best(query, 0, 1.0, seen, size) if ranker else None
 
     def similar_to_one(self, axis: int, row: int, size: int, include_self: bool, settings: Settings) -> Lists | None:
         table = self.table(axis)
