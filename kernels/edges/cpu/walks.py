@@ -2,24 +2,16 @@
 
 import numpy as np
 
+from coresift.kernels import draws
 from coresift.kernels.edges import ENDED, Walks
 from coresift.kernels.hardware import Hardware, ThreadPool
-from coresift.kernels.jit import Integer, kernel, step
+from coresift.kernels.jit import kernel, step
 from coresift.kernels.jobs import spread_range
 from coresift.kernels.sparse import CSRBlock
 from coresift.kernels.types import Vertices
 
 STEP_SECONDS = 5e-9  # of one core
 BATCH = 1024  # walks, whose state stays in L1
-GAMMA = 0x9E3779B97F4A7C15  # what SplitMix64 adds to its state for each number
-
-
-@step
-def _mix(word: Integer) -> Integer:
-    """Return SplitMix64's output for a state."""
-    word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ word >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return word ^ word >> np.uint64(31)
 
 
 @step
@@ -50,7 +42,7 @@ def _advance(walks: Walks, begin: int, end: int, block: CSRBlock, moving: Vertic
         user = batch // batches_per_user
         first_walk = batch % batches_per_user * BATCH
         at, steps, visits = walks.at[user], walks.steps[user], walks.visits[user]
-        stream = _mix(walks.seed + np.uint64(walks.users[user]))
+        stream = draws.mix(walks.seed + np.uint64(walks.users[user]))
         n_moving = np.uint64(0)
         for i in range(np.uint64(first_walk), np.uint64(min(first_walk + BATCH, len(at)))):
             moving[n_moving] = i
@@ -62,7 +54,7 @@ def _advance(walks: Walks, begin: int, end: int, block: CSRBlock, moving: Vertic
                 row = np.uint64(at[walk] - block.first)
                 taken = np.uint64(steps[walk])
                 visit = np.uint64(bounds[taken] + walk)
-                uniform = np.int64(_mix(stream + visit * np.uint64(GAMMA)) >> np.uint64(11)) * 2.0**-53
+                uniform = draws.uniform(stream, visit)
                 entry = _choose_entry(block, offsets[row], offsets[row + one], uniform)
                 if entry < 0:
                     at[walk] = ENDED

@@ -162,13 +162,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) match_rows(CSRBlock rows, 
     }
 }
 
-// Returns SplitMix64's output for a state.
-__device__ __forceinline__ u64 mix(u64 word) {
-    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9ull;
-    word = (word ^ word >> 27) * 0x94D049BB133111EBull;
-    return word ^ word >> 31;
-}
-
 // Moves each walk for as long as its vertex has one of `rows`.
 // Threads: one for each walk. Neighbouring walks are about as long, and write neighbouring visits.
 // Bound by: the latency of two gathers for each step.
@@ -186,7 +179,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) advance_walks(Walks walks,
         at = ENDED;
         if (total == 0) break;
         const u64 visit = walks.bounds[taken] + walk;
-        const double drawn = (double)(mix(stream + visit * 0x9E3779B97F4A7C15ull) >> 11) * 0x1p-53 * total;
+        const double drawn = uniform(stream, visit) * total;
         const i64 choice = rows.weighted ? upper_bound(rows.values + first, length - 1, drawn) : (i64)drawn;
         const u32 vertex = rows.columns[first + choice];
         walks.visits[user * walks.n_visits + visit] = vertex;

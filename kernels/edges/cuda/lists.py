@@ -21,7 +21,9 @@ MAX_WORKSPACE_BYTES = 2**30  # of all blocks together
 SMALL_ARRAYS_BYTES = 12 * 512  # those of a single query, each of which CuPy rounds up
 ENTRIES_PER_WAIT, MATCHES_PER_WAIT = 2**23, 2**29  # estimates of what a small GPU does in 0.2 s
 
-PROGRAM = Program(read_sources("rankings.cuh", "edges/cuda/lists.cu"), THREADS=THREADS, TEAM=TEAM, ENDED=ENDED)
+PROGRAM = Program(
+    read_sources("rankings.cuh", "draws.cuh", "edges/cuda/lists.cu"), THREADS=THREADS, TEAM=TEAM, ENDED=ENDED
+)
 
 
 def _upload(gpu: Gpu, block: CSRBlock) -> Struct:
