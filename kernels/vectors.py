@@ -237,6 +237,45 @@ def _store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, types.int64, vector), emit
 
 
+def _add_integers(builder: Any, address: Any, integers: Any) -> None:
+    builder.store(builder.add(builder.load(address, align=4), integers), address, align=4)
+
+
+def _add_rounded(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = ir.VectorType(_INT, vector.lanes)
+        integers = builder.fptosi(_call(builder, "rint", args[2]), words)
+        _add_integers(builder, _address(context, builder, array, args[0], args[1], words), integers)
+
+    return types.void(array, types.int64, vector), emit
+
+
+def _taken(context: Any, builder: Any, array: Any, value: Any, index: Any) -> Any:
+    """Emit code that loads a line of 32-bit integers, and leaves zeros."""
+    words = ir.VectorType(_INT, LINE // 4)
+    address = _address(context, builder, array, value, index, words)
+    integers = builder.load(address, align=4)
+    builder.store(words(None), address, align=4)
+    return integers
+
+
+def _move_integers(typing: Any, array: Any, source: Any, target: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        integers = _taken(context, builder, array, args[0], args[1])
+        _add_integers(builder, _address(context, builder, array, args[0], args[2], integers.type), integers)
+
+    return types.void(array, types.int64, types.int64), emit
+
+
+def _take_integers(typing: Any, array: Any, index: Any) -> Any:
+    vector = _VectorType(types.float32, LINE // 4)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sitofp(_taken(context, builder, array, *args), vector.llvm)
+
+    return vector(array, types.int64), emit
+
+
 def _store_bytes(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         octets = ir.VectorType(ir.IntType(8), vector.lanes)
@@ -394,6 +433,12 @@ prefetch = cast(Callable[[NDArray[Any], Any], None], intrinsic(_prefetch))
 """``prefetch(array, index)`` asks the CPU to bring an element into its caches."""
 store = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store))
 """``store(array, index, vector)`` stores all lanes, rounded to the array's type."""
+add_rounded = cast(Callable[[NDArray[np.uint32], Any, Vector], None], intrinsic(_add_rounded))
+"""``add_rounded(array, index, vector)`` adds the nearest integer of each float32 lane. Sums wrap."""
+move_integers = cast(Callable[[NDArray[np.uint32], Any, Any], None], intrinsic(_move_integers))
+"""``move_integers(array, source, target)`` adds one line of integers to another, and leaves zeros in the first."""
+take_integers = cast(Callable[[NDArray[np.uint32], Any], Vector], intrinsic(_take_integers))
+"""``take_integers(array, index)`` loads a line of integers as float32, and leaves zeros."""
 store_bytes = cast(Callable[[NDArray[np.uint8], Any, Vector], None], intrinsic(_store_bytes))
 """``store_bytes(array, index, vector)`` stores whole numbers from −128 to 255 as their lowest bytes."""
 store_halves = cast(Callable[[NDArray[np.uint16], Any, Vector], None], intrinsic(_store_halves))

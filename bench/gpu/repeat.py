@@ -22,6 +22,7 @@ from coresift.kernels.distance.cuda import fp16
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.jobs import ONE_THREAD
+from coresift.kernels.sgd import probe as sgd_probe
 from coresift.select.diverse.rows import as_metric_rows
 
 REPEATS = 5
@@ -156,7 +157,18 @@ def edges_calls(size):
     }
 
 
-CALLS = {"bfs": bfs_calls, "distance": distance_calls, "gain": gain_calls, "als": als_calls, "edges": edges_calls}
+def sgd_calls(size):
+    return {"a step": lambda: sgd_probe.results(Gpu())}
+
+
+CALLS = {
+    "bfs": bfs_calls,
+    "distance": distance_calls,
+    "gain": gain_calls,
+    "als": als_calls,
+    "edges": edges_calls,
+    "sgd": sgd_calls,
+}
 
 
 def problems(family, calls, repeats):

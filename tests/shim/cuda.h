@@ -65,6 +65,7 @@ inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return high << by | low >> (32 - by); }
 inline double __dmul_rn(double a, double b) { return __builtin_bit_cast(double, shim_opaque(__builtin_bit_cast(long long, a * b))); }
 inline long long __double2ll_rn(double value) { return llrint(value); }
+inline int __float2int_rn(float value) { return (int)llrintf(value); }
 #define __ldg(address) (*(address))
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, (float)(value))
 #define __uint_as_float(value) __builtin_bit_cast(float, (unsigned)(value))

@@ -1,0 +1,82 @@
+"""The weights that all rows of SGD share, such as the items' factors, on one rank.
+
+Every rank holds all their values, and owns one block of their rows. At the end of a round it gets the others' sums for
+that block, steps it, and passes it on to them all.
+"""
+
+import itertools
+import math
+
+import numpy as np
+
+from coresift.dispatch.communicator import Communicator
+from coresift.kernels import sgd
+from coresift.kernels.hardware import ThreadPool
+from coresift.kernels.sgd import Array, Shared, Sums
+from coresift.kernels.types import F32Array, F64Array, I64Array
+
+MIN_SUM_RANGE = 2**15  # gradients of about 1 then keep 16 bits, and an outlier has room
+
+SharedState = tuple[F32Array, F32Array | None]
+"""All values, and the `Shared.squares` of one rank's block, or None before the first step."""
+
+
+def _scale_for(largest: float) -> float:
+    """Return the power of two by which sums up to `largest` fit 32 bits."""
+    return 2.0 ** (31 - math.ceil(math.log2(max(largest, MIN_SUM_RANGE))))
+
+
+class SharedWeights:
+    """`Shared` weights and their `Sums`, on the device of `comm`. All ranks must call `step` together.
+
+    `largest` bounds a weight's summed gradient in a round. The sums have `n_copies`: one for each thread that adds.
+    """
+
+    def __init__(
+        self, comm: Communicator, state: SharedState, counts: I64Array, ridge: F64Array, largest: float, n_copies: int
+    ) -> None:
+        self._comm, hardware = comm, comm.hardware
+        values, squares = state
+        self._bounds = (np.arange(comm.size + 1) * len(values) // comm.size).tolist()
+        self._own = slice(*self._bounds[comm.rank : comm.rank + 2])
+        self.values = self._copy(values)
+        self._squares = self._copy(np.zeros_like(values[self._own]) if squares is None else squares)
+        self._counts = hardware.upload(counts[self._own].astype(np.float32))
+        self._ridge = hardware.upload(ridge.astype(np.float32))
+        self._size, self._width = values.size, values.shape[1]
+        self.sums = Sums(self._zeros(n_copies * values.size), _scale_for(largest))
+
+    def _zeros(self, length: int) -> Array:
+        """Unlike `Hardware.zeros`, these begin on a cache line."""
+        hardware = self._comm.hardware
+        zeros = hardware.allocate(length, np.uint32)
+        hardware.put(zeros, slice(None), np.broadcast_to(np.uint32(0), length))
+        return zeros
+
+    def _copy(self, array: F32Array) -> Array:
+        copy = self._comm.hardware.allocate(array.shape, np.float32)
+        self._comm.hardware.put(copy, slice(None), array)
+        return copy
+
+    def _sums_of_own_block(self) -> Sums:
+        """Trade sums with the other ranks. Each rank's becomes one copy."""
+        hardware, copies = self._comm.hardware, self.sums.copies
+        size, width = self._size, self._width
+        total = copies if copies.shape[0] == size else copies.reshape(-1, size).sum(axis=0, dtype=np.uint32)
+        blocks = [hardware.take(total, slice(a * width, b * width)) for a, b in itertools.pairwise(self._bounds)]
+        arrived = hardware.concatenate(self._comm.all_to_all(blocks))
+        self.sums = self.sums._replace(copies=self._zeros(copies.shape[0]))  # what was sent must not change
+        return self.sums._replace(copies=arrived)
+
+    def step(self, rate: float, share: float, thread_pool: ThreadPool) -> None:
+        """End a round, as `sgd.Backend.step` does. Afterwards `values` and `sums` may be other arrays."""
+        hardware, is_alone = self._comm.hardware, self._comm.size == 1
+        own = Shared(hardware.take(self.values, self._own), self._squares, self._counts, self._ridge)
+        sums = self.sums if is_alone else self._sums_of_own_block()
+        sgd.get_backend(hardware).step(hardware, own, sums, rate, share, thread_pool)
+        if not is_alone:
+            self.values = hardware.concatenate(self._comm.all_gather(own.values))
+
+    def state(self) -> SharedState:
+        """Return the state on the host. It holds until the next step."""
+        return self._comm.hardware.download(self.values), self._comm.hardware.download(self._squares)

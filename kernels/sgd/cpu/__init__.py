@@ -1,0 +1,3 @@
+"""The CPU backend of SGD."""
+
+from coresift.kernels.sgd.cpu.shared import step as step

@@ -1,0 +1,1 @@
+"""The steps of SGD that both backends share."""
