@@ -27,6 +27,7 @@ _MODULES = {
     "MemoryLimitError": "kernels.memory",
     "Modular": "select.objective",
     "Objective": "select.objective",
+    "PopularItems": "recommend.popular",
     "Ratings": "data.ratings",
     "Selection": "select.result",
     "SetFunction": "select.custom",
@@ -105,6 +106,7 @@ if TYPE_CHECKING:
     from coresift.recommend.loading import load_model as load_model
     from coresift.recommend.neighbors import ItemSimilarity as ItemSimilarity
     from coresift.recommend.neighbors import item_similarity as item_similarity
+    from coresift.recommend.popular import PopularItems as PopularItems
     from coresift.select.coverage import Coverage as Coverage
     from coresift.select.custom import SetFunction as SetFunction
     from coresift.select.cut import GraphCut as GraphCut

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from coresift.data.ranked import Ranked
+    from coresift.io.titles import Titles
 
 MAX_IDS_IN_NOTE = 10  # so that a note stays one short line
 
@@ -55,7 +56,14 @@ def note_on(ranked: "Ranked", mask: "NDArray[Any]", fact: str) -> list[str]:
     return [f"{subject} {named}: {fact}"]
 
 
-def show(ranked: "Ranked", notes: list[str], output: Path | None, many: bool, **more_columns: Any) -> None:
+def show(
+    ranked: "Ranked",
+    notes: list[str],
+    output: Path | None,
+    many: bool,
+    titles: "Titles | None" = None,
+    **more_columns: Any,
+) -> None:
     """Write the lists to `output`, and print the `notes` and the lists: only their first rows, if they are `many`.
 
     `more_columns` have a value for each list. They go to the file, and to the terminal only if the lists are `many`.
@@ -63,7 +71,10 @@ def show(ranked: "Ranked", notes: list[str], output: Path | None, many: bool, **
     import numpy as np
     import pyarrow as pa
 
-    lists = table = ranked.to_frame("pyarrow")
+    lists = ranked.to_frame("pyarrow")
+    if titles:
+        lists = titles.joined(lists, ranked.names[1])
+    table = lists
     for name, values in more_columns.items():
         table = table.append_column(name, pa.array(np.repeat(values, ranked.lengths)))
     outputs.write(output, lambda: table)
@@ -71,4 +82,6 @@ def show(ranked: "Ranked", notes: list[str], output: Path | None, many: bool, **
     if many:
         print_rows(table)
     else:
-        print_table(lists.to_pydict(), ".6g")
+        print_table(
+            {name: ["" if cell is None else cell for cell in cells] for name, cells in lists.to_pydict().items()}, ".6g"
+        )

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import coresift as cs
-from coresift.cli import lists, outputs, placement
+from coresift.cli import lists, options, outputs, placement
 from coresift.cli.terminal import MAX_ROWS, print_table, say
 
 
@@ -31,18 +31,27 @@ def recommend(
         Path | None,
         typer.Option("--output", "-o", help="Write .csv, .json or .parquet; or with --all, a folder of Parquet files."),
     ] = None,
+    titles: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Add its columns to the lists, by the items' ids.")
+    ] = None,
     *,
+    reading: options.FileOptions,
     place: placement.Place,
 ) -> None:
     """List the best items that a user has not seen, or the items most like another."""
+    from coresift.io.titles import Titles
+
     if bool(user) + everyone + bool(item) != 1:
         raise ValueError("give one of --user, --all and --item")
     if everyone and (folder := outputs.checked_folder([file], output)):
+        if titles:
+            raise ValueError("--titles needs a file as --output, such as lists.parquet, and not a folder")
         _write_folder(file, n, folder, place)
         return
-    outputs.check([file], output, None)
+    outputs.check([file, titles] if titles else [file], output, None)
     with place.taken():
         model = cs.load_model(file)
+        named = Titles(titles, model.item_ids, **reading.arguments()) if titles else None
         n = max(1, min(n, len(model.item_ids)))  # a longer list would only be padding
         if item:
             items = model.item_ids[lists.indices_of(item, model.item_ids, "--item")]
@@ -53,8 +62,8 @@ def recommend(
             ranked = model.recommend(users, N=n)
 
     if item:
-        lists.show(ranked, [], output, many=False)
+        lists.show(ranked, [], output, many=False, titles=named)
     else:
         notes = lists.note_on(ranked, ~known, "unknown to the model; these are the popular items")
         notes += lists.note_on(ranked, ranked.lengths == 0, "no unseen item is left")
-        lists.show(ranked, notes, output, many=everyone, known_user=known)
+        lists.show(ranked, notes, output, many=everyone, titles=named, known_user=known)

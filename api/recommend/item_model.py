@@ -16,7 +16,7 @@ from coresift.recommend.model import Model
 from coresift.recommend.model_file import Archive
 from coresift.recommend.neighbor_scorer import Neighbors, NeighborScorer
 from coresift.recommend.scorer import Scorer
-from coresift.recommend.sides import ITEMS, NOUNS, USERS
+from coresift.recommend.sides import ITEMS, USERS
 
 
 class ItemModel(Model[IdTable]):
@@ -31,12 +31,8 @@ class ItemModel(Model[IdTable]):
 
     def _adopt_neighbors(self, ratings: RatingsBase, rows: tuple[CSR, CSR], neighbors: Neighbors) -> None:
         """Replace the model's state with that of a fit on `rows`, which are by user and by item."""
-        users, items = (
-            IdTable(NOUNS[axis], ids, self._rating_counts(rows[axis]), ratings._numbered)
-            for axis, ids in [(USERS, ratings.user_ids), (ITEMS, ratings.item_ids)]
-        )
-        users.ids_lost = ratings._ids_lost
-        self._tables, self._history, self._neighbors = [users, items], History(rows[USERS]), neighbors
+        self._tables = [*self._id_tables(ratings, rows)]
+        self._history, self._neighbors = History(rows[USERS]), neighbors
 
     def to_sparse(self) -> "scipy.sparse.csr_matrix[Any]":
         """Return a matrix whose row i has the weights of item i's neighbours. Both axes follow `item_ids`."""

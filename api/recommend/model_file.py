@@ -27,6 +27,7 @@ MODULES = {
     "ExplicitALS": "explicit",
     "ImplicitALS": "implicit",
     "ItemSimilarity": "neighbors",
+    "PopularItems": "popular",
 }
 """The models that a file can name, and their modules in this package."""
 

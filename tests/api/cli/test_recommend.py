@@ -219,3 +219,30 @@ def test_text_stays_text(run, write, model, tmp_path):
     status, out, err = run("recommend", model, "--user", 7, "-o", tmp_path / "o.csv")
     assert (status, err, "\x1b" in out, "tea" in out) == (0, "", False, False)
     assert '"\'=1+1"' in (tmp_path / "o.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'movieId,title,score\n1,"Tea, hot",9\n2,=Jam,8\n77,Pie,7\n',
+        "Our films\n\ntitle;ITEM;score\nTea, hot;1;9\n\n=Jam;2;8\n=Jam;2;8\n",
+    ],
+)
+def test_titles_join_the_lists(run, write, model, tmp_path, text):
+    cs.ImplicitALS(2).fit(cs.Ratings.from_arrays([5, 6, 7], [1, 2, 3])).save(model)
+    assert run("recommend", model, "--all", "--titles", write(text, "t.csv"), "-o", tmp_path / "l.parquet")[0] == 0
+    lists = pd.read_parquet(tmp_path / "l.parquet").fillna("")
+    assert len(lists) == 6
+    assert lists["title"].tolist() == [{1: "Tea, hot", 2: "=Jam", 3: ""}[item] for item in lists["item"]]
+    assert "item_score" in lists
+    assert "Tea, hot" in run("recommend", model, "--item", 2, "--titles", tmp_path / "t.csv")[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"), [("id,title\n8,Tea\n", "names none"), ("id,title\n1,Tea\n1,Jam\n", "different rows")]
+)
+def test_titles_that_do_not_fit_are_refused(run, write, model, text, problem):
+    cs.ImplicitALS(2).fit(cs.Ratings.from_arrays([5, 6], [1, 2])).save(model)
+    status, _, err = run("recommend", model, "--all", "--titles", write(text, "t.csv"))
+    assert status
+    assert problem in err

@@ -14,6 +14,7 @@ MODELS = {
     "ExplicitALS": lambda: cs.ExplicitALS(3, iterations=2),
     "ImplicitALS": lambda: cs.ImplicitALS(3, iterations=2),
     "ItemSimilarity": lambda: cs.ItemSimilarity(8),
+    "PopularItems": cs.PopularItems,
 }
 MATRIX = oracle.random_ratings(30, 25, 0.3).tocoo()
 RATINGS = cs.Ratings.from_arrays([f"u{user:02}" for user in MATRIX.row], MATRIX.col * 10, MATRIX.data)
@@ -54,8 +55,9 @@ def test_a_refused_option_changes_none(model):
     options = model.get_params()
     with pytest.raises(ValueError, match="has no option 'colour'"):
         model.set_params(colour=1)
-    with pytest.raises((ValueError, TypeError), match=next(iter(options))):
-        model.set_params(**{next(iter(options)): -1})
+    for name in list(options)[:1]:
+        with pytest.raises((ValueError, TypeError), match=name):
+            model.set_params(**{name: -1})
     assert model.get_params() == options
 
 
