@@ -24,6 +24,7 @@ CALLS = calls.CALLS | {
     "AlternatingLeastSquares": lambda d: cs.AlternatingLeastSquares(3, iterations=1).fit(d.ratings.to_sparse(), False),
     "similar_items": lambda d: d.model.similar_items(d.model.item_ids),
     "ItemSimilarity.recommend": lambda d: cs.item_similarity(d.ratings, 4, device="cpu").recommend(d.model.user_ids),
+    "PopularItems": lambda d: cs.PopularItems().fit(d.ratings).recommend(d.model.user_ids),
     "evaluate": lambda d: cs.evaluate(d.model, cs.Ratings.from_arrays(d.model.user_ids[-9:], d.model.item_ids[-9:])),
 }
 WITHOUT_KERNELS = {
@@ -86,6 +87,7 @@ BUDGETS = {
     "KMeans.predict": (20, 4, 12, 2),
     "similar_items": (9, 3, 5, 5),
     "ItemSimilarity.recommend": (3, 4, 24, 7),
+    "PopularItems": (9, 3, 7, 6),
     "evaluate": (9, 3, 4, 1),
 }
 

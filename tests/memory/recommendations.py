@@ -155,6 +155,7 @@ CALLS = {
         only("uint8"), lambda f: cs.evaluate(f.model, f.ratings), half_fitted(similarity), largest=SIMILAR
     ),
     "item_similarity": Call(RATINGS, similarity, outside=factors_of_shards, largest=SIMILAR),
+    "PopularItems.fit": Call(only("tall", "wide"), cs.PopularItems().fit),
     "ItemSimilarity.recommend": serving(lambda f: f.model.recommend(f.model.user_ids), similarity, ["tall", "mapped"]),
     "ItemSimilarity.recommend_for": serving(lambda f: f.model.recommend_for(f.model.item_ids), similarity, ["uint8"]),
     "ItemSimilarity.similar_items": serving(lambda f: f.model.similar_items(f.model.item_ids), similarity, ["uint8"]),
