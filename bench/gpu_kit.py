@@ -15,6 +15,8 @@ WHEELS = (
     *("dask==2026.7.1", "distributed==2026.7.1"),  # the versions that this dask-cuda requires
     *("dask-cuda==26.10.*", "rapids-dask-dependency==26.10.*"),
     *("locket", "partd", "tblib", "tornado", "zict"),
+    *("flash-kmeans", "implicit==0.7.3"),  # the peers
+    *("rmm-cu13==26.2.*", "librmm-cu13==26.2.*", "rapids-logger==0.2.3"),  # implicit needs these for a GPU
 )
 PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_17_x86_64", "manylinux2014_x86_64")
 DATA = (

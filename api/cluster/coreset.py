@@ -28,7 +28,7 @@ from coresift.cluster.packer import Packer
 from coresift.cluster.quotas import are_alike, refine
 from coresift.cluster.search import SearchParams, as_replica, best_solution, restarts_on, solve
 from coresift.cluster.tasks import TaskRunner
-from coresift.data.chunks import Column, even_cuts, fetch, free_on_workers, piece_of
+from coresift.data.chunks import Column, equal_slices, fetch, free_on_workers, piece_of
 from coresift.data.points import AnyPoints, DaskPoints, on_host
 from coresift.dispatch.parts import Partition, Recipe, listed
 from coresift.dispatch.settings import Settings
@@ -211,7 +211,7 @@ def _cuts(rows: MetricRows, parts: int | None, size: int) -> list[slice]:
     if parts is None and isinstance(rows.points, DaskPoints):
         return rows.points.cuts()
     default = max(-(-n // MAX_PART_ROWS), round(math.sqrt(n / size) / 4), 1)
-    return even_cuts(n, min(parts or default, n))
+    return equal_slices(n, min(parts or default, n))
 
 
 def _partition(points: AnyPoints, cut: slice, weights: Column, demands: Column | None) -> Sized:

@@ -43,7 +43,7 @@ def join(*pieces: Any) -> Any:
     return np.concatenate([to_host(piece) for piece in pieces])
 
 
-def even_cuts(n: int, count: int) -> list[slice]:
+def equal_slices(n: int, count: int) -> list[slice]:
     """Cut `n` rows into `count` runs, whose lengths differ by at most one."""
     return [slice(*cut) for cut in itertools.pairwise(n * i // count for i in range(count + 1))]
 

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from coresift.data import arrays
-from coresift.data.chunks import Chunks, even_cuts, fetch
+from coresift.data.chunks import Chunks, equal_slices, fetch
 from coresift.data.errors import InputError
 from coresift.data.ids import to_host
 from coresift.data.roles import coordinate_columns
@@ -227,7 +227,7 @@ class DaskPoints:
     @property
     def shares(self) -> list[slice]:
         """After `kept_by_ranks`, the rows that each rank holds."""
-        return even_cuts(len(self), len(self.held or ()))
+        return equal_slices(len(self), len(self.held or ()))
 
     def take(self, rows: slice | I64Array) -> "DaskPoints":
         first_row = self.first_row + rows.start if isinstance(rows, slice) else 0
@@ -257,7 +257,7 @@ class DaskPoints:
 
     def kept_by_ranks(self, executor: Executor, n_ranks: int) -> "DaskPoints":
         """As `kept`, for the groups that follow: ``held[i]`` has the rows ``shares[i]``, on the worker of rank i."""
-        shares = even_cuts(len(self), n_ranks)
+        shares = equal_slices(len(self), n_ranks)
         held = executor.group(_keep, [self.take(share).recipe() for share in shares])
         by_rank = Chunks.of(held, [share.stop - share.start for share in shares])
         parts = [by_rank.take(cut).whole() for cut in self.cuts()]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from coresift import dispatch
-from coresift.data.chunks import Column, DaskColumn, even_cuts, piece_of
+from coresift.data.chunks import Column, DaskColumn, equal_slices, piece_of
 from coresift.data.points import AnyPoints
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.costs import FILTERED
@@ -68,7 +68,7 @@ def _cut(points: AnyPoints, count: int) -> list[list[slice]]:
     """Cut the rows into up to `count` shares of about equal size. A Dask collection is cut between its chunks."""
     n = len(points)
     if isinstance(points, Points):
-        return [[cut] for cut in even_cuts(n, min(count, n))]
+        return [[cut] for cut in equal_slices(n, min(count, n))]
     return [list(cuts) for _, cuts in itertools.groupby(points.cuts(), lambda cut: cut.start * count // n)]
 
 
