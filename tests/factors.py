@@ -27,6 +27,20 @@ def explicit_equations(factors, biases, ratings, ridge, bias_ridge):
     return y.T @ y + np.diag([ridge] * factors.shape[1] + [bias_ridge]), y.T @ (ratings - biases)
 
 
+def posterior_draw(a, b, noise):
+    """For standard normal noise, it has the mean a⁻¹ b and the covariance a⁻¹."""
+    return np.linalg.solve(a, b) + np.linalg.solve(np.linalg.cholesky(a).T, noise)
+
+
+def hard_thresholded(a, b, zeros):
+    """The last unknown is the bias, which stays."""
+    sizes = np.abs(np.linalg.solve(a, b)) * np.sqrt(np.diag(a))
+    kept = np.append(np.argsort(sizes[:-1], kind="stable")[zeros:], len(b) - 1)
+    x = np.zeros(len(b))
+    x[kept] = np.linalg.solve(a[np.ix_(kept, kept)], b[kept])
+    return x
+
+
 def conjugate_gradient(a, b, x, steps):
     p = r = b - a @ x
     for _ in range(steps):

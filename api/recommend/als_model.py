@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from coresift.data import arrays
-from coresift.data.ratings import Ratings, RatingsBase, WorkerRatings
-from coresift.data.shards.ratings import RatingShards
+from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, flag, positive_integer
 from coresift.kernels.als import NormalEquations
 from coresift.kernels.sparse import CSR
@@ -25,17 +24,14 @@ from coresift.recommend.checkpoint import Checkpoint, FitState
 from coresift.recommend.factor_model import FactorModel
 from coresift.recommend.history import History
 from coresift.recommend.model import as_weight
-from coresift.recommend.parts import MAX_BLOCKS
-from coresift.recommend.rating_rows import check_not_empty
+from coresift.recommend.parts import checked_parts
 from coresift.recommend.sides import ITEMS, USERS, Side
-from coresift.recommend.training import RATING_BYTES, Traffic, iterate, open_matrix, rows_in_memory
+from coresift.recommend.training import Traffic, iterate, open_rows
 from coresift.recommend.worker_history import history_of
 
 if TYPE_CHECKING:
     from distributed import Client
 
-FACTOR_BYTES = 16  # a fit holds up to four float32 copies of each factor
-FACTOR_PADDING = 16  # columns that a row may gain, since the kernels pad it to whole vectors
 SPARE_CG_STEPS = 100  # one step for each factor is exact in theory; twice that and these many allow for rounding
 
 Callback = Callable[[int, float, float | None], object]
@@ -116,10 +112,7 @@ class AlsModel(FactorModel):
         """
         settings = self._begin_fit(show_progress, device, client)
         checkpoint_every = positive_integer(checkpoint_every, "checkpoint_every")
-        if parts is not None:
-            parts = positive_integer(parts, "parts")
-            if parts > MAX_BLOCKS:
-                raise ValueError(f"parts must be at most {MAX_BLOCKS:,}, not {parts:,}")
+        parts = checked_parts(parts)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, not {callback!r}")
 
@@ -189,23 +182,8 @@ class AlsModel(FactorModel):
     @contextlib.contextmanager
     def _open_sides(self, ratings: RatingsBase, settings: Settings) -> Iterator[tuple[Side, Side]]:
         """Check that a fit has the memory that it needs, and set up both of its sides for the block."""
-        factor_bytes = FACTOR_BYTES * (ratings.n_users + ratings.n_items) * (int(self.factors) + FACTOR_PADDING)
-        purpose = f"fitting {self.factors:,} factors to {ratings}"
-        if isinstance(ratings, RatingShards):  # the ratings stay on disk, and the factors come on top of the limit
-            settings.unlimited.require(factor_bytes, purpose)
-        else:
-            rating_bytes = 0 if isinstance(ratings, WorkerRatings) else RATING_BYTES * ratings.n_ratings
-            settings.require(rating_bytes + factor_bytes, purpose)
         like_ours = NormalEquations(int(self.factors), self._implicit, self._effective_cg_steps(), 0, 1, 0)
-        with contextlib.ExitStack() as stack:
-            if isinstance(ratings, WorkerRatings):
-                matrix = stack.enter_context(open_matrix(ratings, like_ours, int(self.iterations), settings))
-                rows = matrix.rows(USERS), matrix.rows(ITEMS)
-            elif isinstance(ratings, Ratings):
-                rows = rows_in_memory(ratings, like_ours, int(self.iterations), settings)
-            else:
-                rows = ratings._sides(self._implicit)
-            check_not_empty(rows[USERS], ratings.n_ratings)
+        with open_rows(ratings, like_ours, int(self.iterations), settings) as rows:
             yield self._make_sides(ratings, rows, self._generator())
 
     def _adopt_fit(

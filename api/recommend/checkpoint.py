@@ -38,7 +38,7 @@ def _hash(first: Sequence[NDArray[Any]], rest: Iterator[NDArray[Any]]) -> str:
 
 def _digest(sides: Sequence[Side]) -> str:
     """Return a hash of a fit's equations, the shapes of its factors, and its ratings."""
-    options = np.array([[*side.equations, *side.start.shape] for side in sides], np.float64)
+    options = np.array([[*side.equations.identity, *side.start.shape] for side in sides], np.float64)
     ratings = sides[USERS].ratings
     return scan(ratings, functools.partial(_hash, [options, ratings.offsets]), ("columns", "values"))
 

@@ -1,10 +1,14 @@
 """`ExplicitALS`: matrix factorisation for star ratings (Zhou, Wilkinson, Schreiber and Pan, AAIM 2008)."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from coresift.data import arrays
+from coresift.data.errors import InputError, Option
 from coresift.data.ratings import RatingsBase
+from coresift.kernels import disk
 from coresift.kernels.als import NormalEquations
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
@@ -15,9 +19,17 @@ from coresift.recommend.history import History
 from coresift.recommend.model import as_weight
 from coresift.recommend.rating_model import RatingModel, mean_and_deviation
 from coresift.recommend.sides import ITEMS, USERS, Side
+from coresift.recommend.spilled import new_factors
 from coresift.recommend.worker_matrix import range_of, scan
 
 START_DEVIATION = 0.1  # of the items' random first factors
+
+
+def draw_latent(rows: F32Array, rng: np.random.Generator) -> None:
+    """Give rows their random first factors, a few rows at a time, since they may be on disk."""
+    for piece in disk.row_pieces(rows):
+        latent = rows[piece, LATENT]
+        latent[:] = rng.standard_normal(latent.shape, np.float32) * np.float32(START_DEVIATION)
 
 
 class ExplicitALS(RatingModel, AlsModel):
@@ -39,6 +51,10 @@ class ExplicitALS(RatingModel, AlsModel):
     bias_regularization : float, default 2
     solver : {"cholesky", "cg"}, default "cholesky"
         As in `ImplicitALS`, and so are `cg_steps` and `calculate_training_loss`.
+    sparsity : float, optional
+        The share of each user's and each item's factors that are 0: from 0 up to, but not including, 1. A row keeps
+        at least one. Each solve holds the least factors at 0 and solves again for the rest, so the loss may not fall
+        in every iteration. It needs ``solver="cholesky"``.
 
     Attributes
     ----------
@@ -62,6 +78,7 @@ class ExplicitALS(RatingModel, AlsModel):
 
     prior_count: float
     bias_regularization: float
+    sparsity: float | None
 
     def __init__(
         self,
@@ -75,6 +92,7 @@ class ExplicitALS(RatingModel, AlsModel):
         solver: str = "cholesky",
         cg_steps: int = 3,
         calculate_training_loss: bool = False,
+        sparsity: float | None = None,
     ) -> None:
         super().__init__(
             factors=factors,
@@ -86,11 +104,25 @@ class ExplicitALS(RatingModel, AlsModel):
             solver=solver,
             cg_steps=cg_steps,
             calculate_training_loss=calculate_training_loss,
+            sparsity=sparsity,
         )
 
     def _checked_options(self) -> dict[str, Any]:
         own = {name: as_weight(getattr(self, name), name) for name in ("prior_count", "bias_regularization")}
-        return super()._checked_options() | own
+        return super()._checked_options() | own | {"sparsity": self._checked_sparsity()}
+
+    def _checked_sparsity(self) -> float | None:
+        if self.sparsity is None:
+            return None
+        share = arrays.number(self.sparsity, "sparsity")
+        if share >= 1:
+            raise InputError(Option("sparsity"), f" is a share of the factors, and must be below 1, not {share:g}")
+        if share and self.solver == "cg":
+            raise InputError(Option("sparsity"), " needs exact solves; set ", Option("solver"), " to 'cholesky'")
+        return share
+
+    def _restore_options(self, header: Mapping[str, Any]) -> None:
+        super()._restore_options({**header, "options": {"sparsity": None} | header["options"]})  # version 1 lacks it
 
     def _equations(self, axis: int, factors: int, mean: float, deviation: float) -> NormalEquations:
         options = self._checked_options()
@@ -106,6 +138,7 @@ class ExplicitALS(RatingModel, AlsModel):
             pinned=columns + BIAS[1 - axis],
             bias=columns + BIAS[axis],
             bias_ridge=options["bias_regularization"],
+            zeros=min(round((options["sparsity"] or 0) * factors), factors - 1),
         )
 
     def _equations_for(self, axis: int, ratings: CSR) -> NormalEquations:
@@ -119,10 +152,10 @@ class ExplicitALS(RatingModel, AlsModel):
 
         def make_side(axis: int) -> Side:
             equations = self._equations(axis, factors, mean, deviation)
-            start = np.zeros((rows[axis].n, equations.columns), np.float32)
+            start = new_factors(rows[axis], equations.columns)
             start[:, equations.pinned] = 1
             if axis == ITEMS:  # the users are solved first, and need no random start
-                start[:, LATENT] = rng.standard_normal((len(start), factors), np.float32) * np.float32(START_DEVIATION)
+                draw_latent(start, rng)
             return Side(rows[axis], equations, start)
 
         return make_side(USERS), make_side(ITEMS)

@@ -37,6 +37,8 @@ class FactorModel(Model[FactorTable], Refittable):
 
     _extra_columns: ClassVar[int] = 0
     """How many columns a row has beside its factors."""
+    _max_factors: ClassVar[int] = MAX_FACTORS
+    """The most that a row in a file may have."""
     _min_iterations: ClassVar[int] = 1
     _refits_from_history: ClassVar[bool] = True
     """Whether a partial fit solves a row from its earlier ratings too."""
@@ -124,7 +126,7 @@ class FactorModel(Model[FactorTable], Refittable):
     def _restore_learned(self, header: Mapping[str, Any], archive: Archive, tables: list[IdTable]) -> None:
         users, items = (FactorTable.restore(table, archive[f"{table.noun}_factors"]) for table in tables)
         extra = self._extra_columns
-        expect(extra < users.factors.shape[1] == items.factors.shape[1] <= MAX_FACTORS + extra)
+        expect(extra < users.factors.shape[1] == items.factors.shape[1] <= self._max_factors + extra)
         self._tables = [users, items]
         self.losses = list(map(float, header["losses"]))
         self._counts_complete = bool(header.get("counts_complete", True))

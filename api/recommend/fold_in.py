@@ -22,18 +22,30 @@ class _FoldIn(NamedTuple):
     equations: NormalEquations
     gram: F64Array
     other: F32Array
+    noise: F32Array | None
 
 
 def _solve_fold_in(_: tuple[()], executor: SerialExecutor, problem: _FoldIn) -> F32Array:
     hardware = executor.device.open()
     other = hardware.upload(padded(problem.other, problem.equations))
     solver = als.get_backend(hardware).solver(hardware, problem.ratings, problem.equations)
-    factors = solver.solve(problem.gram, other, other, executor)  # Cholesky's method ignores the start
+    noise = other if problem.noise is None else hardware.upload(padded(problem.noise, problem.equations))
+    factors = solver.solve(problem.gram, other, noise, executor)  # only sampled equations read the noise
     return np.ascontiguousarray(hardware.download(factors)[:, : problem.equations.columns])
 
 
-def fold_in(ratings: CSR, equations: NormalEquations, gram: F64Array, other: F32Array, settings: Settings) -> F32Array:
-    """Return the exact factors for some rows of ratings, given the `other` side's factors and their Gram matrix."""
+def fold_in(
+    ratings: CSR,
+    equations: NormalEquations,
+    gram: F64Array,
+    other: F32Array,
+    settings: Settings,
+    noise: F32Array | None = None,
+) -> F32Array:
+    """Return the exact factors for some rows of ratings, given the `other` side's factors and their Gram matrix.
+
+    Sampled equations take their prior as `gram`, and a row of `noise` for each row.
+    """
     purpose = f"solving {ratings.n:,} rows"
     settings.require(16 * len(other) + 8 * len(ratings.columns), purpose)
     equations = equations._replace(cg_steps=0)
@@ -42,7 +54,7 @@ def fold_in(ratings: CSR, equations: NormalEquations, gram: F64Array, other: F32
     settings.require(needed, purpose)
     seconds = float(row_seconds(ratings.counts, equations).sum())
     with dispatch.executor(settings, seconds, needed, ("als",), profile=Profile(float64_share=1.0)) as executor:
-        problem = _FoldIn(renumbered, equations, gram, other[mirrors])
+        problem = _FoldIn(renumbered, equations, gram, other[mirrors], noise)
         return np.asarray(
             executor.map(_solve_fold_in, [()], all_threads=True, problem=executor.broadcast(problem)).collect()[0]
         )

@@ -15,6 +15,7 @@ import numpy as np
 from coresift.data.partitions.streaming import is_on_disk
 from coresift.data.rating_parts import sent
 from coresift.dispatch.parts import Recipe
+from coresift.dispatch.settings import positive_integer
 from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.cuts import even_cuts
 from coresift.kernels.types import F64Array, I64Array
@@ -52,6 +53,13 @@ class Part(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(resident_bytes(interval.side.ratings) + interval.side.start.nbytes for interval in self.intervals)
+
+
+def checked_parts(parts: int | None) -> int | None:
+    """Check the argument `parts` of a fit."""
+    if parts is not None and (parts := positive_integer(parts, "parts")) > MAX_BLOCKS:
+        raise ValueError(f"parts must be at most {MAX_BLOCKS:,}, not {parts:,}")
+    return parts
 
 
 def resident_bytes(ratings: CSR) -> int:

@@ -1,7 +1,8 @@
 """One rank's share of a fit, on its device: its ratings, its factors, and the half-step that renews them.
 
 Between half-steps a rank also holds the side that was solved last as the next one needs it: its mirrors of that side,
-and the Gram matrix of all its rows. Neither passes through the host.
+and the Gram matrix of all its rows. Neither passes through the host. The exception is a lone rank whose factors are
+`spilled`: it holds them on the host's disk, and its device sees a block at a time.
 
 Invariant: only work on the device is repeated when memory runs out, and never a collective.
 """
@@ -11,7 +12,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,14 +22,16 @@ from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.reduction import Span, reduce, spans
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import als, sparse
-from coresift.kernels.als import Blocks, Factors, Gram, NormalEquations, Solver
+from coresift.kernels.als import Blocks, Factors, Gram, Noise, NormalEquations, Solver
 from coresift.kernels.als.starts import RandomStart, Start
+from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.recommend.mirrors import Routes
 from coresift.recommend.parts import Part, PartSide
 from coresift.recommend.sides import ITEMS, NO_GRAM, USERS, padded
+from coresift.recommend.spilled import MAX_RESIDENT_SHARE, SpilledBackend, SpilledSolver, spilled_start
 from coresift.recommend.streamed import ENTRY_BYTES, StreamedSolver
 from coresift.recommend.transposed import is_unsorted, sorted_on_host
 
@@ -38,6 +41,16 @@ Arrival = Callable[[], list[Any]]
 
 MAX_RUNS = 4  # only the last run's messages travel while nothing is solved
 MIN_RUN_ROWS = 2**13  # fewer rows do not fill a GPU, and travel in less time than a collective takes to start
+
+
+class Conditional(NamedTuple):
+    """What a sampled half-step draws from."""
+
+    penalty: F64Array
+    """The prior of its rows, as the G of their equations."""
+    stream: int
+    deviation: float
+    """Of its `Noise`."""
 
 
 def _run_bounds(own: PartSide) -> I64Array:
@@ -65,14 +78,18 @@ class Rank:
             for axis, own in enumerate(part.intervals)
             if comm.size > 1
         ]
-        self._sorts_on_device = False
+        self._sorts_on_device = self._spills = False
         self._ratings_budget = AdaptiveSize(self._bytes_for_ratings())
+        if self._spills:
+            self._hardware = Cpu()  # where the factors are held
         self._factors = list(map(self._first_factors, starts, self._equations))
         self._grams: list[Gram] = [NO_GRAM, NO_GRAM]
         self._mirrors: Factors = None
         self._receive(ITEMS, [self._send(ITEMS, run) for run in range(len(self._run_bounds[ITEMS]) - 1)])
 
     def _first_factors(self, start: Start, equations: NormalEquations) -> Factors:
+        if self._spills:
+            return spilled_start(start, equations)
         if isinstance(start, RandomStart):
             return self._backend.random_factors(self._hardware, start, equations.width)
         return self._hardware.upload(padded(start, equations))
@@ -97,14 +114,18 @@ class Rank:
     def _bytes_for_ratings(self) -> int:
         """Check that the factors fit, and return the memory that one side's solvers may use for their ratings.
 
-        Also decide whether the device has the memory to sort the ratings by item.
+        Also decide whether to spill the factors, and whether the device has the memory to sort the ratings by item.
         """
         hardware = self._hardware
         sides = [own.side for own in self._part.intervals]
         needed = max(map(self._half_step_bytes, (USERS, ITEMS)))
         needed += sum(4 * side.equations.width * side.ratings.n for side in sides)
         purpose = f"fitting {len(sides[USERS].ratings.values):,} ratings on one device"
-        if is_on_disk(sides[USERS].ratings):  # on shards, the factors come on top of the memory limit
+        if is_on_disk(sides[USERS].ratings) and self._comm.size == 1:
+            free_bytes = free_bytes_on(hardware)
+            self._spills = needed > MAX_RESIDENT_SHARE * free_bytes
+            return free_bytes // 2 if self._spills else free_bytes - needed
+        if is_on_disk(sides[USERS].ratings):  # the factors of several ranks come on top of the memory limit
             free_bytes = hardware.free_memory(limited=False)
             require(needed, free_bytes, purpose)
             return min(free_bytes_on(hardware), free_bytes - needed) // self._part.n_concurrent
@@ -125,6 +146,11 @@ class Rank:
     @functools.cached_property
     def _solvers(self) -> list[list[Solver]]:
         """For each side, the solver of each run. The runs share the budget as they share the entries."""
+        if self._spills:
+            sides = zip(self._ratings, self._equations, strict=True)
+            return [
+                [SpilledSolver(self._comm.hardware, own.edges, each, self._ratings_budget.size)] for own, each in sides
+            ]
         if self._sorts_on_device:
             self._sorts_on_device = False  # this is reached again only after memory has run out
             with contextlib.suppress(MemoryError):
@@ -153,6 +179,9 @@ class Rank:
 
         return [of_side(own) for own in self._part.intervals]
 
+    def _factor_passes(self) -> als.Backend | SpilledBackend:
+        return SpilledBackend(self._comm.hardware, self._ratings_budget.size) if self._spills else self._backend
+
     def _retry_on_oom(self, step: Callable[[], Result]) -> Result:
         """Take a step that is safe to repeat. If memory runs out, stream the ratings in smaller blocks from then on."""
         return self._ratings_budget.retry_on_oom(lambda _: step(), forget=lambda: vars(self).pop("_solvers", None))
@@ -160,22 +189,30 @@ class Rank:
     def _rows_of(self, axis: int, run: int) -> slice:
         return slice(*self._run_bounds[axis][run : run + 2].tolist())
 
-    def _solve(self, axis: int, run: int) -> None:
+    def _replace_by_noise(self, axis: int, conditional: Conditional) -> None:
+        """A sampled half-step does not read the factors that it renews, and takes its noise in their place."""
+        first_row = int(self._part.intervals[axis].part_bounds[self._comm.rank])
+        noise = Noise(conditional.stream, first_row, self._equations[axis].columns, conditional.deviation)
+        factors = self._factors[axis]
+        self._retry_on_oom(lambda: self._factor_passes().fill_noise(self._hardware, noise, factors, self._executor))
+
+    def _solve(self, axis: int, run: int, gram: Gram) -> None:
         hardware, rows = self._hardware, self._rows_of(axis, run)
         start = hardware.take(self._factors[axis], rows)
-        solved = self._retry_on_oom(
-            lambda: self._solvers[axis][run].solve(self._grams[1 - axis], self._mirrors, start, self._executor)
-        )
+        solved = self._retry_on_oom(lambda: self._solvers[axis][run].solve(gram, self._mirrors, start, self._executor))
         if solved.shape == self._factors[axis].shape:
             self._factors[axis] = solved
         else:
             hardware.put(self._factors[axis], rows, solved)
 
-    def _row_losses(self, axis: int, run: int) -> F64Array:
-        """Both sides have penalties. The errors count once, with the items, when both sides' factors are new."""
+    def _row_losses(self, axis: int, run: int, with_errors: bool) -> F64Array:
         own = self._hardware.take(self._factors[axis], self._rows_of(axis, run))
-        other = self._mirrors if axis == ITEMS else None
+        other = self._mirrors if with_errors else None
         return self._retry_on_oom(lambda: self._solvers[axis][run].losses(own, other, self._executor))
+
+    def _block_losses(self, axis: int, by_run: list[F64Array]) -> list[float]:
+        by_row = np.concatenate(by_run)
+        return [float(by_row[a:b].sum()) for a, b in itertools.pairwise(self._part.intervals[axis].block_bounds)]
 
     def _send(self, axis: int, run: int) -> Arrival:
         """Start to send a run's factors to the ranks that mirror them."""
@@ -199,7 +236,7 @@ class Rank:
 
     def _own_grams(self, axis: int, equations: NormalEquations) -> dict[Span, Gram]:
         def of_span(blocks: Blocks) -> Gram:
-            return self._backend.gram(self._hardware, self._factors[axis], equations, blocks, self._executor)
+            return self._factor_passes().gram(self._hardware, self._factors[axis], equations, blocks, self._executor)
 
         return self._retry_on_oom(lambda: {span: of_span(blocks) for span, blocks in self._spans[axis].items()})
 
@@ -208,33 +245,39 @@ class Rank:
         grams = {span: gram for of_rank in self._comm.all_gather(own_grams) for span, gram in of_rank.items()}
         return self._retry_on_oom(lambda: self._hardware.call(reduce, grams))
 
-    def _exact_gram(self, axis: int) -> Gram:
-        """Return one side's Gram matrix in float64. The loss needs that, since its terms cancel."""
+    def gram(self, axis: int) -> F64Array:
+        """Return one side's Gram matrix on the host, in float64. The loss needs that, since its terms cancel."""
         equations = self._equations[axis]
-        if not equations.cg_steps:
-            return self._grams[axis]
-        return self._add_up(self._own_grams(axis, equations._replace(cg_steps=0)))
+        if equations.implicit and not equations.cg_steps:
+            return self._hardware.download(self._grams[axis])
+        return self._hardware.download(self._add_up(self._own_grams(axis, equations._replace(cg_steps=0))))
 
-    def half_step(self, axis: int, with_loss: bool) -> list[float]:
-        """Solve this rank's rows of one side, and pass them on. If `with_loss`, return each block's loss."""
+    def half_step(self, axis: int, with_loss: bool, conditional: Conditional | None = None) -> list[float]:
+        """Solve or sample this rank's rows of one side, and pass them on. If `with_loss`, return each block's loss.
+
+        Both sides have penalties. The errors count once, with the items, when both sides' factors are new.
+        """
+        if conditional:
+            self._replace_by_noise(axis, conditional)
         arrivals, losses = [], []
         for run in range(len(self._run_bounds[axis]) - 1):
-            self._solve(axis, run)
+            self._solve(axis, run, conditional.penalty if conditional else self._grams[1 - axis])
             arrivals.append(self._send(axis, run))
             if with_loss:
-                losses.append(self._row_losses(axis, run))
+                losses.append(self._row_losses(axis, run, with_errors=axis == ITEMS))
         self._receive(axis, arrivals)
-        if not with_loss:
-            return []
-        by_row = np.concatenate(losses)
-        return [float(by_row[a:b].sum()) for a, b in itertools.pairwise(self._part.intervals[axis].block_bounds)]
+        return self._block_losses(axis, losses) if with_loss else []
+
+    def squared_error(self) -> float:
+        """Return that of all ranks' ratings, between two iterations. The equations must have no ridge."""
+        by_run = [self._row_losses(USERS, run, with_errors=True) for run in range(len(self._run_bounds[USERS]) - 1)]
+        return self.total_loss(self._block_losses(USERS, by_run))
 
     def total_loss(self, block_losses: list[float]) -> float:
         """Return an iteration's loss, penalties included, given what this rank's two half-steps returned."""
         terms = list(itertools.chain.from_iterable(self._comm.all_gather(block_losses)))
         if self._equations[USERS].implicit:
-            users, items = (self._hardware.download(self._exact_gram(axis)) for axis in (USERS, ITEMS))
-            terms.append(float((users * items).sum()))  # the sum of every pair's squared score
+            terms.append(float((self.gram(USERS) * self.gram(ITEMS)).sum()))  # the sum of every pair's squared score
         return math.fsum(terms)
 
     def factors(self) -> list[F32Array]:

@@ -2,7 +2,8 @@
 
 An iteration is two half-steps: solve all users against the items' factors, and then all items against the users'. The
 work is cut into `parts`, and each is a `Rank` of one group. The ranks exchange factors and Gram matrices among
-themselves, and wait for the client only at the *stops*, where it needs the factors.
+themselves, and wait for the client only at the *stops*, where it needs the factors. With a `gibbs.Chain`, the same loop
+samples each side instead of solving it.
 
 Invariant: every sum over rows follows the same blocks, so no bit of the result depends on the number of parts.
 """
@@ -16,26 +17,30 @@ import numpy as np
 from coresift import dispatch
 from coresift.data.chunks import n_workers
 from coresift.data.partitions.streaming import is_on_disk
-from coresift.data.ratings import Ratings, WorkerRatings
+from coresift.data.ratings import Ratings, RatingsBase, WorkerRatings
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.costs import Profile
 from coresift.dispatch.groups import Server
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
-from coresift.kernels import sparse
+from coresift.kernels import disk, sparse
 from coresift.kernels.als import NormalEquations
 from coresift.kernels.als.host import row_seconds
 from coresift.kernels.als.starts import Start
 from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import F32Array, I64Array
+from coresift.recommend.gibbs import Chain, Hyperparameters
 from coresift.recommend.parts import Part, bytes_for_parts, cut_into_blocks, cut_into_parts, resident_bytes
 from coresift.recommend.rank import Rank
+from coresift.recommend.rating_rows import check_not_empty
 from coresift.recommend.sides import ITEMS, USERS, Side
 from coresift.recommend.transposed import sorted_on_host, unsorted_by_item
 from coresift.recommend.worker_matrix import WorkerMatrix, matrix_of
 
 PROFILE = Profile(host_share=0.05, float64_share=0.05)  # estimates: checks of the ratings, and the Gram matrices
 RATING_BYTES = 16  # for a rating's two entries: in the rows by user, and in those by item
+FACTOR_BYTES = 16  # a fit holds up to four float32 copies of each factor
+FACTOR_PADDING = 16  # columns that a row may gain, since the kernels pad it to whole vectors
 MIN_DEVICE_SORT = 2**18  # ratings. The host sorts fewer in its cache, in about the time of the copies and the waits
 
 
@@ -55,6 +60,8 @@ class Stop(NamedTuple):
     losses: list[float]
     """That of each iteration, if they were asked for: the whole sum, penalties included."""
     traffic: Traffic
+    hyperparameters: Hyperparameters | None
+    """Of a chain, drawn given these factors."""
 
 
 class _Answer(NamedTuple):
@@ -63,13 +70,16 @@ class _Answer(NamedTuple):
     factors: list[F32Array]
     losses: list[float]
     sent_bytes: int
+    hyperparameters: Hyperparameters | None
 
 
 _State = tuple[int, Sequence[Start], list[float]]
 """A rank's checkpoint: the iterations done, its factors of both sides, and the losses."""
 
 
-def _alternate(part: Part, executor: SerialExecutor, comm: Communicator, with_loss: bool) -> Server:
+def _alternate(
+    part: Part, executor: SerialExecutor, comm: Communicator, with_loss: bool, chain: Chain | None
+) -> Server:
     """A rank of ALS. A request is the number of iterations after which it is to answer."""
     first_state: _State = 0, [own.side.start for own in part.intervals], []
     done, starts, losses = comm.resumed or first_state
@@ -78,30 +88,32 @@ def _alternate(part: Part, executor: SerialExecutor, comm: Communicator, with_lo
     def state() -> _State:
         return done, rank.factors(), losses
 
+    drawn = chain.hyperparameters(rank, done) if chain else None
     stop = yield None
     while True:
         while done < stop:
             block_losses = []
             for axis in (USERS, ITEMS):
-                block_losses += rank.half_step(axis, with_loss)
+                conditional = chain.conditional(drawn, axis, done) if chain and drawn else None
+                block_losses += rank.half_step(axis, with_loss, conditional)
                 executor.tick(1)
             if with_loss:
                 losses.append(rank.total_loss(block_losses))
             done += 1
             comm.checkpoint(state)
-        stop = yield _Answer(rank.factors(), losses, rank.sent_bytes)
+            drawn = chain.hyperparameters(rank, done) if chain else None
+        stop = yield _Answer(rank.factors(), losses, rank.sent_bytes, drawn)
 
 
 def _join(done: int, answers: list[_Answer], is_last: bool) -> Stop:
     """Copy the ranks' factors, since they go on from them. Those of a lone rank that has finished need no copy."""
-    if is_last and len(answers) == 1:
-        users, items = (np.require(factors, requirements=["C", "W"]) for factors in answers[0].factors)
+    if len(answers) == 1:
+        users, items = (own if is_last and own.flags.carray else disk.copy_of(own) for own in answers[0].factors)
     else:
         users, items = (np.concatenate([answer.factors[axis] for answer in answers]) for axis in (USERS, ITEMS))
     sent = sum(answer.sent_bytes for answer in answers)
-    return Stop(
-        done, (users, items), answers[0].losses, Traffic(sent, (len(answers) - 1) * (users.nbytes + items.nbytes))
-    )
+    traffic = Traffic(sent, (len(answers) - 1) * (users.nbytes + items.nbytes))
+    return Stop(done, (users, items), answers[0].losses, traffic, answers[0].hyperparameters)
 
 
 def _open_executor(
@@ -122,7 +134,7 @@ def _open_early(
 
 
 @contextlib.contextmanager
-def open_matrix(
+def _open_matrix(
     ratings: WorkerRatings, equations: NormalEquations, iterations: int, settings: Settings
 ) -> Iterator[WorkerMatrix]:
     """Choose where a fit on ratings on the workers runs, and make its matrix there. `equations` tell its cost."""
@@ -130,7 +142,7 @@ def open_matrix(
         yield WorkerMatrix(executor, ratings, adding=equations.implicit)
 
 
-def rows_in_memory(
+def _rows_in_memory(
     ratings: Ratings, equations: NormalEquations, iterations: int, settings: Settings
 ) -> tuple[CSR, CSR]:
     """Return the rows by user, and those by item with `UnsortedEntries`. `equations` tell the cost of the fit.
@@ -149,6 +161,34 @@ def rows_in_memory(
     return by_user, unsorted_by_item(by_user, ratings.n_items)
 
 
+def _factor_bytes(n_rows: int, equations: NormalEquations) -> int:
+    return FACTOR_BYTES * n_rows * (equations.columns + FACTOR_PADDING)
+
+
+@contextlib.contextmanager
+def open_rows(
+    ratings: RatingsBase, equations: NormalEquations, iterations: int, settings: Settings
+) -> Iterator[tuple[CSR, CSR]]:
+    """Check that a fit has the memory that it needs, and yield its rows by user and by item for the block.
+
+    `equations` tell its cost, and their columns are its factors. Those of a fit from shards can go to disk.
+    """
+    factor_bytes = _factor_bytes(ratings.n_users + ratings.n_items, equations)
+    purpose = f"fitting {equations.columns:,} factors to {ratings}"
+    with contextlib.ExitStack() as stack:
+        if isinstance(ratings, WorkerRatings):
+            settings.require(factor_bytes, purpose)
+            matrix = stack.enter_context(_open_matrix(ratings, equations, iterations, settings))
+            rows = matrix.rows(USERS), matrix.rows(ITEMS)
+        elif isinstance(ratings, Ratings):
+            settings.require(RATING_BYTES * ratings.n_ratings + factor_bytes, purpose)
+            rows = _rows_in_memory(ratings, equations, iterations, settings)
+        else:
+            rows = ratings._sides(equations.implicit)
+        check_not_empty(rows[USERS], ratings.n_ratings)
+        yield rows
+
+
 def iterate(
     sides: tuple[Side, Side],
     iterations: int,
@@ -156,6 +196,7 @@ def iterate(
     with_loss: bool,
     parts: int | None,
     settings: Settings,
+    chain: Chain | None = None,
 ) -> Generator[Stop, None, None]:
     """Run ALS, and yield it at each of `stops`, which ascend to `iterations`. Closing this frees the workers.
 
@@ -179,11 +220,17 @@ def iterate(
         if count > 1:  # each part needs only some of the rows by item
             by_item = sorted_on_host(sides[ITEMS].ratings, sides[USERS].ratings)
             sides = sides[USERS], sides[ITEMS]._replace(ratings=by_item)
+        if count > 1 and is_on_disk(sides[USERS].ratings):  # only a lone rank spills
+            needed = sum(_factor_bytes(side.ratings.n, side.equations) for side in sides)
+            settings.unlimited.require(needed, f"holding the factors of {count:,} parts")
         if count > 1 and settings.client is None and not matrix:
             limited = settings.unlimited if is_on_disk(sides[USERS].ratings) else settings
             limited.require(bytes_for_parts(sides, count), f"sharing the ratings among {count:,} parts")
         n_concurrent = count if parts else 1  # a forced number of parts may all land on one worker
         recipes = cut_into_parts(sides, blocks, count, n_concurrent)
-        with executor.progress(2 * iterations), executor.open_group(_alternate, recipes, with_loss=with_loss) as group:
+        with (
+            executor.progress(2 * iterations),
+            executor.open_group(_alternate, recipes, with_loss=with_loss, chain=chain) as group,
+        ):
             for done in stops:
                 yield _join(done, group.ask(done), is_last=done == iterations)

@@ -136,6 +136,11 @@ def als_calls(size):
     return {
         "conjugate gradient": implicit,
         "ratings in no order": lambda: cs.ImplicitALS(4, iterations=1).fit(shuffled).item_factors,
+        "hard thresholding": lambda: (
+            cs.ExplicitALS(size(20, 2), iterations=1, sparsity=0.5)
+            .fit(stars[: size(None, 12), : size(None, 30)])
+            .item_factors
+        ),
         "Cholesky": lambda: (
             cs.ExplicitALS(size(20, 2), iterations=1).fit(stars[: size(None, 12), : size(None, 30)]).item_factors
         ),

@@ -10,6 +10,14 @@ for that row's factors x. The sums run over the row's entries, each of which sta
 - Implicit feedback: the weight w is |c| − 1, the target t is max(c, 0), and G is the Gram matrix of all y.
 - Explicit ratings: w is 1, t is c, and there is no G.
 
+Cholesky's method can do two more things for explicit ratings:
+
+- *Sample.* G is then a prior: x G x is the penalty of a row x, whose pinned 1 brings in the prior's mean. With the
+  matrix on the left factorised as L D Lᵀ, the solution gains L⁻ᵀ D^(−1/2) z. If the *noise* z is normal, with the
+  deviation of the ratings' errors, that makes x a draw from its posterior.
+- *Threshold.* Of the solution's factors, those with the least x² × (their diagonal entry) are held at 0, the earlier
+  of equals first, and the equations are solved again for the rest.
+
 Invariant: a row's result depends on that row alone, bit for bit, however the rows are divided among threads or workers.
 """
 
@@ -34,12 +42,13 @@ LANES = 16  # float32 factors in a cache line
 MAX_STRIP_LINES = 8  # cache lines of a row that a CPU can hold in registers
 MIN_SQUARED_RESIDUAL = 1e-20  # conjugate gradient stops on a row that gets below this, as `implicit` does
 MIN_PIVOT_SHARE = 1e-13  # a pivot below this share of its diagonal entry is rounding, and its unknown is set to 0
+FIRST_FIELDS = 11  # of `NormalEquations`: those that version 1 of the checkpoints knows
 
 
 class NormalEquations(NamedTuple):
     """The equations of one side's rows, and how to solve them. The module's docstring has the formula.
 
-    A checkpoint's digest covers these fields in this order.
+    A checkpoint's digest covers their `identity`. A new field goes last, and its default must change no result.
     """
 
     columns: int
@@ -59,6 +68,18 @@ class NormalEquations(NamedTuple):
     bias_ridge: float = 0.0
     shrink: float = 1.0
     """A power of two by which conjugate gradient scales the equations, so that huge confidences fit float32."""
+    zeros: int = 0
+    """How many of a row's factors hard thresholding holds at 0. It spares the bias."""
+    sampled: bool = False
+    """Whether G is a prior, and a half-step's start is its noise."""
+
+    @property
+    def identity(self) -> list[float]:
+        """The fields in order, without the last ones that hold their defaults. So older checkpoints stay valid."""
+        size = len(self)
+        while size > FIRST_FIELDS and self[size - 1] == self._field_defaults[self._fields[size - 1]]:
+            size -= 1
+        return list(self[:size])
 
     @property
     def strips(self) -> tuple[int, int]:
@@ -82,6 +103,15 @@ class NormalEquations(NamedTuple):
         return table
 
 
+class Noise(NamedTuple):
+    """Normal numbers with a mean of 0. Column j of row i is the draw i × `columns` + j of a stream of `draws`."""
+
+    stream: int
+    first_row: int
+    columns: int
+    deviation: float
+
+
 class Blocks(NamedTuple):
     """The bounds of consecutive blocks of rows, whose number is a power of two."""
 
@@ -103,7 +133,8 @@ class Solver(Protocol):
     def solve(self, gram: Gram, other: Factors, start: Factors, thread_pool: ThreadPool) -> Factors:
         """Take a half-step, and return the new factors. A row without entries gets zeros, but for its pinned column.
 
-        `gram` is G, or empty for explicit ratings. Conjugate gradient begins at `start`, which does not change.
+        `gram` is G, or empty if there is none. `start` does not change: conjugate gradient begins there, and for
+        `sampled` equations it is the noise.
         Nothing is copied from the host but a `gram` that is still there.
         """
         ...
@@ -161,6 +192,10 @@ class Backend(Protocol):
 
     def random_factors(self, hardware: Hardware, start: RandomStart, width: int) -> Factors:
         """Draw factors on the device, padded to `width`."""
+        ...
+
+    def fill_noise(self, hardware: Hardware, noise: Noise, out: Factors, thread_pool: ThreadPool) -> None:
+        """Overwrite the first `noise.columns` of each row of `out`."""
         ...
 
     def scratch_bytes(self, hardware: Hardware, rows: CSR, equations: NormalEquations) -> int:

@@ -1,7 +1,7 @@
 """A tiny ALS job, whose results on a GPU are compared with the CPU's before that GPU is first used.
 
-It computes a Gram matrix, a half-step by each solver on short rows and a longer one, and a top-k. It also draws
-factors and sorts ratings, as the beginning of a fit does.
+It computes a Gram matrix, a half-step by each solver on short rows and a longer one, a sampled and a sparse one, and a
+top-k. It also draws factors and sorts ratings, as the beginning of a fit does.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from coresift.kernels import sparse
-from coresift.kernels.als import Blocks, Catalogue, NormalEquations, get_backend
+from coresift.kernels.als import Blocks, Catalogue, Factors, Noise, NormalEquations, get_backend
 from coresift.kernels.als.starts import RandomStart
 from coresift.kernels.distance import Points
 from coresift.kernels.distance.probe import worst_rounding as worst_rounding
@@ -39,9 +39,25 @@ def results(hardware: Hardware) -> dict[str, Any]:
     for name, cg_steps in [("conjugate gradient", 3), ("Cholesky's method", 0)]:
         solver = backend.solver(hardware, rows, exact._replace(cg_steps=cg_steps))
         found[name] = hardware.download(solver.solve(gram, other, start, ONE_THREAD))
+    found |= _variants(hardware, rows, other)
     ranker = backend.ranker(Catalogue(Points.unscaled(items), np.arange(len(items))), hardware)
     best, _ = decode_keys(ranker.best(Points.unscaled(users), rows, 3, ONE_THREAD))
     return found | {"the best items": best} | _beginning(hardware, rows, len(items))
+
+
+def _variants(hardware: Hardware, rows: CSR, other: Factors) -> dict[str, Any]:
+    backend = get_backend(hardware)
+    plain = NormalEquations(FACTORS, False, 0, 3.0, 1.0, 0.5, pinned=FACTORS - 1, bias=FACTORS - 2, bias_ridge=0.5)
+    noise = hardware.allocate((rows.n, FACTORS), np.float32)
+    backend.fill_noise(hardware, Noise(stream=3**40, first_row=7, columns=FACTORS, deviation=0.5), noise, ONE_THREAD)
+    variants = {
+        "a sample of factors": (plain._replace(sampled=True), np.eye(FACTORS) + 0.1),
+        "sparse factors": (plain._replace(zeros=5), np.empty((0, 0))),
+    }
+    return {
+        name: hardware.download(backend.solver(hardware, rows, equations).solve(gram, other, noise, ONE_THREAD))
+        for name, (equations, gram) in variants.items()
+    }
 
 
 def _beginning(hardware: Hardware, rows: CSR, n_items: int) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from coresift.kernels.rankings import decode_keys
 from coresift.kernels.sparse import CSR
 from coresift.recommend.sides import padded
 from tests import factors as oracle
+from tests.draws import normals
 
 THREAD_POOL = SerialExecutor(Device(None), lambda _: None)
 
@@ -36,8 +37,9 @@ def problem(factors, implicit, steps, lengths, side=0):
     return rows_of(lengths, n, rng), equations, y, start
 
 
-def solved(hardware, rows, equations, y, start):
-    gram = y.astype(float).T @ y if equations.implicit else np.empty((0, 0))
+def solved(hardware, rows, equations, y, start, gram=None):
+    if gram is None:
+        gram = y.astype(float).T @ y if equations.implicit else np.empty((0, 0))
     other, before = (hardware.upload(padded(array, equations)) for array in (y, start))
     found = hardware.download(
         als.get_backend(hardware).solver(hardware, rows, equations).solve(gram, other, before, THREAD_POOL)
@@ -55,13 +57,7 @@ def expected(rows, equations, y, start):
         if equations.implicit:
             a, b = oracle.implicit_equations(y, columns, values, equations.scale, equations.ridge)
         else:
-            ratings, ridge = (
-                (values - equations.shift) * equations.scale,
-                equations.ridge + equations.ridge_per_entry * len(values),
-            )
-            a, b = oracle.explicit_equations(
-                y[columns, :-2], y[columns, equations.pinned], ratings, ridge, equations.bias_ridge
-            )
+            a, b = dense_equations(rows, equations, y, i)
         out[i, free] = (
             oracle.conjugate_gradient(a, b, start[i, free], equations.cg_steps)
             if equations.cg_steps
@@ -120,6 +116,65 @@ def test_play_counts_stay_well_conditioned(hardware):
     _, equations, y, start = problem(24, True, 0, [1, 5, 50])
     rows = rows_of([1, 5, 50], len(y), np.random.default_rng(0), values=(1, 40, 352_698))
     check(hardware, rows, equations._replace(ridge=0.01, scale=40.0), y, start)
+
+
+def dense_equations(rows, equations, y, row):
+    _, columns, values = rows.run(row, row + 1)
+    y, ratings = y[columns].astype(float), (values - equations.shift) * equations.scale
+    ridge = equations.ridge + equations.ridge_per_entry * len(values)
+    return oracle.explicit_equations(y[:, :-2], y[:, equations.pinned], ratings, ridge, equations.bias_ridge)
+
+
+VARIANTS = [(1, [1, 0, 4]), (7, [0, 1, 2, 9, 60, 8300]), (20, [1, 13, 70]), (33, [2, 50]), (70, [90])]
+
+
+@pytest.mark.parametrize(("factors", "lengths"), VARIANTS)
+def test_a_sample_is_the_posterior_mean_plus_shaped_noise(hardware, factors, lengths):
+    rows, equations, y, noise = problem(factors, False, 0, lengths, side=factors % 2)
+    equations, free = equations._replace(sampled=True), np.arange(factors + 2) != equations.pinned
+    prior = np.cov(np.random.default_rng(0).normal(size=(factors + 2, factors + 9)))
+    found = solved(hardware, rows, equations, y, noise, prior)
+    assert (found[:, ~free] == 1).all()
+    assert not found[rows.counts == 0][:, free].any()
+    for row in np.flatnonzero(rows.counts):
+        a, b = dense_equations(rows, equations, y, row)
+        want = oracle.posterior_draw(a + prior[free][:, free], b - prior[equations.pinned, free], noise[row, free])
+        np.testing.assert_allclose(found[row, free], want, atol=3e-7 * np.abs(want).max())
+
+
+@pytest.mark.parametrize(("factors", "lengths"), VARIANTS[1:])
+def test_hard_thresholding_solves_again_for_the_largest_factors(hardware, factors, lengths):
+    rows, equations, y, start = problem(factors, False, 0, lengths, side=factors % 2)
+    equations, free = equations._replace(zeros=2 * factors // 3), np.arange(factors + 2) != equations.pinned
+    found = solved(hardware, rows, equations, y, start)
+    for row in np.flatnonzero(rows.counts):
+        want = oracle.hard_thresholded(*dense_equations(rows, equations, y, row), equations.zeros)
+        np.testing.assert_array_equal(found[row, free] == 0, want == 0)
+        np.testing.assert_allclose(found[row, free], want, atol=3e-7 * np.abs(want).max())
+
+
+def noise_of(hardware, noise, n):
+    out = hardware.upload(np.full((n, 16), 9, np.float32))
+    als.get_backend(hardware).fill_noise(hardware, noise, out, THREAD_POOL)
+    found = hardware.download(out)
+    assert (found[:, noise.columns :] == 9).all()
+    return found[:, : noise.columns]
+
+
+@pytest.mark.parametrize("columns", [3, 16])
+def test_noise_is_keyed_by_row_and_column(hardware, columns):
+    noise = als.Noise(2**64 - 5, 2**31, columns, 0.5)
+    found = noise_of(hardware, noise, 70)
+    np.testing.assert_allclose(
+        found.ravel(), 0.5 * normals(noise.stream, 2**31 * columns + np.arange(found.size)), 1e-5
+    )
+    np.testing.assert_array_equal(noise_of(hardware, noise._replace(first_row=2**31 + 61), 9), found[61:])
+
+
+def test_the_identity_of_equations_gains_a_new_field_only_where_it_is_used():
+    equations = NormalEquations(4, False, 0, 0.0, 1.0, 0.5)
+    assert equations.identity == [4, False, 0, 0.0, 1.0, 0.5, 0.0, -1, -1, 0.0, 1.0]
+    assert equations._replace(zeros=2).identity == [*equations.identity, 2]
 
 
 def test_a_singular_system_gets_one_of_its_solutions(hardware):

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from coresift.kernels.als import Blocks, Catalogue, NormalEquations
+from coresift.kernels.als import Blocks, Catalogue, Noise, NormalEquations
 from coresift.kernels.als.cpu import cholesky, grams
 from coresift.kernels.als.cpu import conjugate_gradient as cg
+from coresift.kernels.als.cpu.noise import NORMAL_SECONDS, fill_rows
 from coresift.kernels.als.cpu.ranking import Ranker
 from coresift.kernels.als.cpu.tile import HEIGHT, in_panels
 from coresift.kernels.als.host import RowRange, Segments, cache_order, row_seconds, split_long_rows
@@ -70,7 +71,7 @@ class Solver:
         if not hasattr(self._per_thread, "scratch"):
             equations = self._equations
             self._per_thread.scratch = (
-                cg.new_scratch(equations.width) if equations.cg_steps else cholesky.new_scratch(equations.columns)
+                cg.new_scratch(equations.width) if equations.cg_steps else cholesky.new_scratch(equations)
             )
         return self._per_thread.scratch
 
@@ -87,7 +88,7 @@ class Solver:
         else:
             padded_gram = aligned_zeros((len(gram), equations.width), np.float64)
             padded_gram[:, : len(gram)] = gram
-            self._solve_by_cholesky(padded_gram, other, thread_pool, out)
+            self._solve_by_cholesky(padded_gram, other, start, thread_pool, out)
         return out
 
     def _solve_by_cg(
@@ -126,8 +127,10 @@ class Solver:
             spread_range(thread_pool, len(partials), multiply_seconds, multiply)
             spread_range(thread_pool, len(state.directions) // HEIGHT, advance_seconds, advance)
 
-    def _solve_by_cholesky(self, gram: F64Array, other: F32Array, thread_pool: ThreadPool, out: F32Array) -> None:
-        problem = cholesky.HalfStep(self._rows, self._equations, self._ridges, gram, other)
+    def _solve_by_cholesky(
+        self, gram: F64Array, other: F32Array, noise: F32Array, thread_pool: ThreadPool, out: F32Array
+    ) -> None:
+        problem = cholesky.HalfStep(self._rows, self._equations, self._ridges, gram, other, noise)
         shape = cholesky.shape_of(self._equations.columns)
         stride = cholesky.stride_of(self._equations.columns)
         partials = np.zeros((len(self._long.owners), stride + 1, stride))
@@ -144,7 +147,7 @@ class Solver:
     def losses(self, own: F32Array, other: F32Array | None, thread_pool: ThreadPool) -> F64Array:
         unused_gram = self._ridges  # any float64 matrix: the kernel needs only its type
         other = own[:0] if other is None else other
-        problem = cholesky.HalfStep(self._rows, self._equations, self._ridges, unused_gram, other)
+        problem = cholesky.HalfStep(self._rows, self._equations, self._ridges, unused_gram, other, own)
         out = np.empty(self._rows.n)
         self._spread_rows(thread_pool, lambda rows: cholesky.losses(problem, rows, own, out))
         return out
@@ -157,6 +160,13 @@ def random_factors(hardware: Hardware, start: RandomStart, width: int) -> F32Arr
     out = aligned_zeros((start.shape[0], width), np.float32)
     out[:, : start.shape[1]] = np.asarray(start)
     return out
+
+
+def fill_noise(hardware: Hardware, noise: Noise, out: F32Array, thread_pool: ThreadPool) -> None:
+    def fill(first: int, last: int) -> None:
+        fill_rows(np.uint64(noise.stream), noise.first_row + first, noise.columns, noise.deviation, out[first:last])
+
+    spread_range(thread_pool, len(out), len(out) * noise.columns * NORMAL_SECONDS, fill)
 
 
 def gram(

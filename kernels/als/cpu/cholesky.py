@@ -17,7 +17,7 @@ from coresift.kernels.als import LANES, MIN_PIVOT_SHARE, NormalEquations
 from coresift.kernels.als.cpu.tile import HEIGHT, add_tiles
 from coresift.kernels.als.host import RowRange, Segments
 from coresift.kernels.als.host.scores import dot
-from coresift.kernels.jit import Count, Integer, kernel, sized, step
+from coresift.kernels.jit import Count, Integer, inner, kernel, sized, step
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, F64Array
 
@@ -41,6 +41,8 @@ class HalfStep(NamedTuple):
     gram: F64Array
     other: F32Array
     """The fixed side's factors, y."""
+    noise: F32Array
+    """For sampled equations."""
 
 
 class Scratch(NamedTuple):
@@ -55,6 +57,8 @@ class Scratch(NamedTuple):
     """−Lᵀ, above the diagonal."""
     vectors: F64Array
     """Row 0 is the solution, row 1 the value that each pivot must exceed, and row 2 the inverse ridges."""
+    copy: F64Array
+    """Of the matrix, where hard thresholding solves it twice."""
 
 
 def stride_of(columns: int) -> int:
@@ -67,10 +71,10 @@ def shape_of(columns: int) -> tuple[int]:
     return (tiles if tiles <= MAX_UNROLLED_TILES else 0,)
 
 
-def new_scratch(columns: int) -> Scratch:
-    stride = stride_of(columns)
+def new_scratch(equations: NormalEquations) -> Scratch:
+    stride = stride_of(equations.columns)
     entries = max(GATHERED, int(MAX_DUAL_SHARE * stride))
-    ends = np.cumsum([entries, entries, stride + 1, stride, 3])
+    ends = np.cumsum([entries, entries, stride + 1, stride, 3, stride + 1 if equations.zeros else 0])
     return Scratch(*np.split(v.aligned((ends[-1], stride), np.float64), ends[:-1]))
 
 
@@ -145,6 +149,8 @@ def _add_gram_and_ridge(problem: HalfStep, count: int, stride: int, scratch: Scr
         for j in range(i & -HEIGHT, stride, HEIGHT):
             v.store(matrix, i * stride + j, v.line(matrix, i * stride + j) + v.line(gram, i * gram.shape[1] + j))
     for i in range(np.uint64(problem.equations.columns)):
+        if problem.equations.sampled:
+            matrix[np.uint64(stride), i] -= gram[np.uint64(problem.equations.pinned), i]
         matrix[i, i] += ridges[0, i] + count * ridges[1, i]
         scratch.vectors[1, i] = matrix[i, i] * MIN_PIVOT_SHARE if ridges[2, i] else np.inf
 
@@ -152,7 +158,7 @@ def _add_gram_and_ridge(problem: HalfStep, count: int, stride: int, scratch: Scr
 @step
 def _form_dual(problem: HalfStep, begin: int, count: int, stride: int, scratch: Scratch) -> None:
     """Write the dual system (Z Yᵀ + I) a = t, where Y has the entries' y and Z is Y / ridge. The factors are Zᵀa."""
-    gathered, weighted, matrix, _, vectors = scratch
+    gathered, weighted, matrix, _, vectors, _ = scratch
     ridges = problem.ridges
     width = ridges.shape[1]
     for k in range(0, stride, HEIGHT):
@@ -177,9 +183,12 @@ def _form_dual(problem: HalfStep, begin: int, count: int, stride: int, scratch: 
 
 
 @step
-def _eliminate(n: int, stride: int, scratch: Scratch) -> None:
-    """Solve the first `n` equations, into row 0 of `scratch.vectors`. An unknown whose pivot is too small is 0."""
-    _, _, matrix, multipliers, x = scratch
+def _eliminate(n: int, stride: int, scratch: Scratch, noise: F32Array, noise_at: int) -> None:
+    """Solve the first `n` equations, into row 0 of `scratch.vectors`. An unknown whose pivot is too small is 0.
+
+    The row's noise begins at `noise_at`, which is −1 if it has none.
+    """
+    _, _, matrix, multipliers, x, _ = scratch
     used = (n + HEIGHT - 1) & -HEIGHT
     rhs = stride * stride
     for j in range(0, used, HEIGHT):
@@ -200,6 +209,8 @@ def _eliminate(n: int, stride: int, scratch: Scratch) -> None:
             target = v.one(matrix, rhs + i)
             minus_inverse = -1 / pivot if pivot > v.one(x, stride + i) else 0.0
             x[0, np.uint64(i)] = -target * minus_inverse
+            if noise_at >= 0:
+                x[0, np.uint64(i)] += v.one(noise, noise_at + i) * np.sqrt(-minus_inverse)
             for j in range(top, used, HEIGHT):
                 row = v.line(matrix, i * stride + j) * minus_inverse
                 v.store(multipliers, i * stride + j, row)
@@ -216,6 +227,31 @@ def _eliminate(n: int, stride: int, scratch: Scratch) -> None:
         for j in range(min(next_tile, n) - 1, i, -1):
             total += v.one(multipliers, i * stride + j) * v.one(x, j)
         x[0, np.uint64(i)] = total
+
+
+@step
+def _copy(source: F64Array, target: F64Array) -> None:
+    for k in range(0, source.size, HEIGHT):
+        v.store(target, k, v.line(source, k))
+
+
+@inner
+def _threshold(equations: NormalEquations, vectors: F64Array) -> None:
+    """Make the pivots of the solution's least factors impossible to exceed, so that those unknowns are 0 from now on.
+
+    The least pivots are a fixed share of the diagonal entries, and so rank the factors as those would.
+    """
+    x, min_pivots, sizes = vectors[0], vectors[1], vectors[2]
+    n = np.uint64(equations.columns)
+    for i in range(n):
+        is_factor = np.int64(i) != equations.pinned and np.int64(i) != equations.bias
+        sizes[i] = x[i] * x[i] * min_pivots[i] if is_factor else np.inf
+    for i in range(n):
+        smaller = 0
+        for j in range(n):
+            smaller += (sizes[j] < sizes[i]) | ((sizes[j] == sizes[i]) & (j < i))
+        if smaller < equations.zeros:
+            min_pivots[i] = np.inf
 
 
 @sized
@@ -237,7 +273,7 @@ def solve(
     matrix = scratch.matrix
     stride = _stride(shape, scratch)
     least_ridge = min(equations.ridge + equations.ridge_per_entry, equations.bias_ridge)
-    has_dual = not equations.implicit and least_ridge > MIN_DUAL_RIDGE
+    has_dual = not (equations.implicit or equations.sampled or equations.zeros) and least_ridge > MIN_DUAL_RIDGE
     longest_whole = long.ends[0] - long.begins[0] if len(long.rows) else len(problem.rows.columns)
     slot = 0  # of the next long row
     for row in range(rows[0], rows[1]):
@@ -263,7 +299,14 @@ def solve(
         if dual and count == 1:
             scratch.vectors[0, 0] = matrix[np.uint64(stride), 0] / matrix[0, 0]
         elif count:
-            _eliminate(count if dual else equations.columns, stride, scratch)
+            noise_at = row * problem.noise.shape[1] if equations.sampled else -1
+            for thresholded in range(2 if equations.zeros else 1):
+                if thresholded:
+                    _threshold(equations, scratch.vectors)
+                    _copy(scratch.copy, matrix)
+                elif equations.zeros:
+                    _copy(matrix, scratch.copy)
+                _eliminate(count if dual else equations.columns, stride, scratch, problem.noise, noise_at)
         # Write the factors: the solution itself, or Zᵀ times that of the dual system.
         for k in range(0, out.shape[1], HEIGHT):
             x = v.line(scratch.vectors, k) if k < stride and count and not dual else v.zeros(matrix)
@@ -277,7 +320,7 @@ def solve(
 @kernel
 def losses(problem: HalfStep, rows: RowRange, own: F32Array, out: F64Array) -> None:
     """Write `Solver.losses` for a range of rows. If `problem.other` is empty, only the penalties count."""
-    ratings, equations, ridges, _, other = problem
+    ratings, equations, ridges, _, other, _ = problem
     for row in range(rows[0], rows[1]):
         begin, end = ratings.offsets[row], ratings.offsets[row + 1]
         total = 0.0

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coresift.kernels.als import MIN_SQUARED_RESIDUAL, Blocks, Catalogue, NormalEquations
+from coresift.kernels.als import MIN_SQUARED_RESIDUAL, Blocks, Catalogue, Noise, NormalEquations
 from coresift.kernels.als.cuda import shapes
 from coresift.kernels.als.cuda.ranking import Ranker
 from coresift.kernels.als.host import Segments, cache_order, row_seconds, split_long_rows
@@ -34,7 +34,7 @@ NO_COLUMN = 2**32 - 1  # −1, as a u32
 def programs() -> list[Program]:
     """Return every program that this backend may compile."""
     solvers = map(shapes.program, [*shapes.CG_SHAPES, *shapes.CHOLESKY_SHAPES])
-    return [*solvers, shapes.starts_program(), *map(shapes.ranking_program, (False, True))]
+    return [*solvers, shapes.starts_program(), shapes.noise_program(), *map(shapes.ranking_program, (False, True))]
 
 
 def _matrix_size(columns: int) -> int:
@@ -132,7 +132,7 @@ class Solver:
         if self._equations.cg_steps:
             self._solve_by_cg(gram, other, start, thread_pool, out)
         else:
-            self._solve_by_cholesky(gram, other, thread_pool, out)
+            self._solve_by_cholesky(gram, other, start, thread_pool, out)
         return out
 
     def _solve_by_cg(
@@ -212,15 +212,23 @@ class Solver:
         )
 
     def _solve_by_cholesky(
-        self, gram: DeviceArray, other: DeviceArray, thread_pool: ThreadPool, out: DeviceArray
+        self, gram: DeviceArray, other: DeviceArray, noise: DeviceArray, thread_pool: ThreadPool, out: DeviceArray
     ) -> None:
-        gpu, long = self._gpu, self._long
-        shape = shapes.cholesky_shape(self._equations.columns)
-        size = _matrix_size(self._equations.columns)
+        gpu, long, equations = self._gpu, self._long, self._equations
+        shape = shapes.cholesky_shape(equations.columns)
+        size = _matrix_size(equations.columns)
         n_segments = long.begins.shape[0]
         entries = self._entries_struct(other)
         partials = gpu.allocate((n_segments, size), np.float64)
-        device_gram = gpu.upload(gram)
+        variant = gpu.struct(
+            shapes.program(shape),
+            "Variant",
+            gram=gpu.upload(gram),
+            noise=noise,
+            sampled=int(equations.sampled),
+            zeros=equations.zeros,
+            bias=equations.bias & NO_COLUMN,
+        )
         workspace = self._workspace_count.retry_on_oom(lambda count: gpu.allocate((count, size), np.float64))
 
         launches = int(self._long_seconds / SECONDS_PER_WAIT) + 1
@@ -232,7 +240,7 @@ class Solver:
         def solve_rows(rows: DeviceArray, is_long: bool) -> None:
             count = rows.shape[0]
             grid = (min(count, workspace.shape[0] or self._n),)  # a block for each workspace, if they need one
-            arguments = entries, rows, count, int(is_long), long.bounds, partials, device_gram, workspace, out
+            arguments = entries, rows, count, int(is_long), long.bounds, partials, variant, workspace, out
             gpu.launch(shapes.program(shape), "cholesky", grid, shape.THREADS, *arguments)
 
         solve_rows(long.rows, is_long=True)
@@ -266,6 +274,13 @@ def random_factors(gpu: Gpu, start: RandomStart, width: int) -> DeviceArray:
     arguments = state, increment, start.skipped, start.scale, n, columns, width, out
     gpu.launch(program, "draw_factors", (-(-n // threads),), threads, *arguments)
     return out
+
+
+def fill_noise(gpu: Gpu, noise: Noise, out: DeviceArray, thread_pool: ThreadPool) -> None:
+    n, width = out.shape
+    threads = shapes.NOISE_THREADS
+    grid = (-(-n * noise.columns // threads),)
+    gpu.launch(shapes.noise_program(), "fill_noise", grid, threads, *noise, n, width, out)
 
 
 def gram(

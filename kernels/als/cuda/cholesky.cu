@@ -7,6 +7,7 @@
 // shared memory at once; IN_SHARED, whether the matrix is there too; and the kinds EXPLICIT, IMPLICIT and GRAM.
 
 constexpr double MIN_PIVOT_SHARE = 1e-13;  // a pivot below this share of its diagonal entry is rounding, and its unknown is 0
+constexpr double UNREACHABLE = 1e308;       // a pivot or a size that no other exceeds
 
 // One side's ratings, and what turns them into equations.
 struct Entries {
@@ -99,12 +100,39 @@ extern "C" __global__ void __launch_bounds__(THREADS) unpack_symmetric(const dou
     if (row < n) out[index] = packed[row <= column ? at(n, row, column) : at(n, column, row)];
 }
 
+// What a solve does beside the plain equations.
+struct Variant {
+    const double* gram;  // G, which implicit and sampled equations have
+    const float* noise;  // for sampled equations, a row for each row
+    u32 sampled;
+    u32 zeros;  // the factors that hard thresholding holds at 0
+    u32 bias;   // the column that it spares, beside the pinned one
+};
+
+// Makes the pivots of the least factors of the solution `x` impossible to exceed, so that those unknowns are 0 from now
+// on. The least pivots are a fixed share of the diagonal entries, and so rank the factors as those would. The sizes
+// overwrite the right-hand side.
+// Threads: each counts the factors that are smaller than its own.
+__device__ __forceinline__ void threshold(const Entries& e, const Variant& variant, const float* x, double* m, double* min_pivots) {
+    const u32 n = e.n;
+    __syncthreads();
+    for (u32 i = threadIdx.x; i < n; i += THREADS)
+        m[at(n, i, n)] = i == e.pinned || i == variant.bias ? UNREACHABLE : widened(x[i]) * widened(x[i]) * min_pivots[i];
+    __syncthreads();
+    for (u32 i = threadIdx.x; i < n; i += THREADS) {
+        const double own = m[at(n, i, n)];
+        u32 smaller = 0;
+        for (u32 j = 0; j < n; ++j) smaller += m[at(n, j, n)] < own || (m[at(n, j, n)] == own && j < i);
+        if (smaller < variant.zeros) min_pivots[i] = UNREACHABLE;
+    }
+}
+
 // Solves the rows in `order`. If `is_long`, row i's matrix is the sum of the partials from bounds[i] up to bounds[i + 1].
 // Threads: a block, which is one warp for few columns, takes one row at a time. In the elimination a warp takes a row of
 // the matrix, and a lane one of its elements.
 // Invariant: unless IN_SHARED, `workspace` has a matrix for each block.
-// Bound by: `form`, and then a barrier for each unknown in each of the two passes.
-extern "C" __global__ void __launch_bounds__(THREADS) cholesky(Entries e, const i64* order, u64 count, u32 is_long, const i64* bounds, const double* partials, const double* gram, double* workspace, float* out) {
+// Bound by: `form`, and then a barrier for each unknown in each of the two passes. Thresholding does all that twice.
+extern "C" __global__ void __launch_bounds__(THREADS) cholesky(Entries e, const i64* order, u64 count, u32 is_long, const i64* bounds, const double* partials, Variant variant, double* workspace, float* out) {
     __shared__ double shared_matrix[IN_SHARED ? MAX_WIDTH * (MAX_WIDTH + 1) / 2 : 1];
     __shared__ double min_pivots[MAX_WIDTH];
     const u32 n = e.n;
@@ -118,40 +146,47 @@ extern "C" __global__ void __launch_bounds__(THREADS) cholesky(Entries e, const 
         for (u32 k = threadIdx.x; k < e.width; k += THREADS)
             if (begin == end || k >= n) x[k] = k == e.pinned;
         if (begin == end) continue;
-        __syncthreads();
-        // Form the matrix, and add G and the ridge.
-        if (is_long) {
-            for (u32 k = threadIdx.x; k < size; k += THREADS) {
-                double sum = 0;
-                for (i64 segment = bounds[index]; segment < bounds[index + 1]; ++segment) sum += partials[segment * size + k];
-                m[k] = sum;
-            }
-        } else {
-            form(e, begin, end, 0, 1, m);
-        }
-        __syncthreads();
-        for (u32 i = threadIdx.x / WARP; e.kind == IMPLICIT && i < n; i += THREADS / WARP)
-            for (u32 j = i + lane_id(); j < n; j += WARP) m[at(n, i, j)] += gram[i * n + j];
-        __syncthreads();
-        for (u32 i = threadIdx.x; i < n; i += THREADS) {
-            m[at(n, i, i)] += e.ridges[i] + (double)(end - begin) * e.ridges[e.width + i];
-            min_pivots[i] = m[at(n, i, i)] * MIN_PIVOT_SHARE;
-        }
-        // Eliminate.
-        for (u32 k = 0; k < n; ++k) {
+        for (u32 thresholded = 0; thresholded <= (variant.zeros > 0); ++thresholded) {
+            if (thresholded) threshold(e, variant, x, m, min_pivots);
             __syncthreads();
-            const double inverse = inverse_pivot(k);
-            for (u32 i = k + 1 + threadIdx.x / WARP; i < n; i += THREADS / WARP) {
-                const double multiplier = m[at(n, k, i)] * inverse;
-                for (u32 j = i + lane_id(); j <= n; j += WARP) m[at(n, i, j)] -= multiplier * m[at(n, k, j)];
+            // Form the matrix, and add G and the ridge.
+            if (is_long) {
+                for (u32 k = threadIdx.x; k < size; k += THREADS) {
+                    double sum = 0;
+                    for (i64 segment = bounds[index]; segment < bounds[index + 1]; ++segment) sum += partials[segment * size + k];
+                    m[k] = sum;
+                }
+            } else {
+                form(e, begin, end, 0, 1, m);
             }
-        }
-        // Substitute back.
-        for (u32 k = n; k--;) {
             __syncthreads();
-            const double unknown = m[at(n, k, n)] * inverse_pivot(k);
-            for (u32 i = threadIdx.x; i < k; i += THREADS) m[at(n, i, n)] -= m[at(n, i, k)] * unknown;
-            if (threadIdx.x == 0) x[k] = k == e.pinned ? 1.0f : (float)unknown;
+            for (u32 i = threadIdx.x / WARP; (e.kind == IMPLICIT || variant.sampled) && i < n; i += THREADS / WARP)
+                for (u32 j = i + lane_id(); j < n; j += WARP) m[at(n, i, j)] += i == e.pinned || j == e.pinned ? 0.0 : variant.gram[i * n + j];
+            __syncthreads();
+            for (u32 i = threadIdx.x; i < n; i += THREADS) {
+                m[at(n, i, i)] += e.ridges[i] + (double)(end - begin) * e.ridges[e.width + i];
+                if (variant.sampled && i != e.pinned) m[at(n, i, n)] -= variant.gram[e.pinned * n + i];
+                if (!thresholded) min_pivots[i] = m[at(n, i, i)] * MIN_PIVOT_SHARE;
+            }
+            // Eliminate.
+            for (u32 k = 0; k < n; ++k) {
+                __syncthreads();
+                const double inverse = inverse_pivot(k);
+                for (u32 i = k + 1 + threadIdx.x / WARP; i < n; i += THREADS / WARP) {
+                    const double multiplier = m[at(n, k, i)] * inverse;
+                    for (u32 j = i + lane_id(); j <= n; j += WARP) m[at(n, i, j)] -= multiplier * m[at(n, k, j)];
+                }
+            }
+            // Add the noise. The last step of the elimination wrote nothing, so no barrier is needed.
+            for (u32 k = threadIdx.x; variant.sampled && k < n; k += THREADS)
+                m[at(n, k, n)] += variant.noise[row * e.width + k] * sqrt(fmax(m[at(n, k, k)], 0.0));
+            // Substitute back.
+            for (u32 k = n; k--;) {
+                __syncthreads();
+                const double unknown = m[at(n, k, n)] * inverse_pivot(k);
+                for (u32 i = threadIdx.x; i < k; i += THREADS) m[at(n, i, n)] -= m[at(n, i, k)] * unknown;
+                if (threadIdx.x == 0) x[k] = k == e.pinned ? 1.0f : (float)unknown;
+            }
         }
     }
 }

@@ -14,6 +14,7 @@ EXPLICIT, IMPLICIT, GRAM = range(3)
 """The kinds of matrix that ``cholesky.cu`` forms."""
 
 START_THREADS = 128
+NOISE_THREADS = 256
 
 PANELS_PER_BLOCK = 8  # panels of items that one block of the kernel `mark` scores against its panel of queries
 
@@ -79,6 +80,11 @@ def program(shape: CgShape | CholeskyShape) -> Program:
 @functools.cache
 def starts_program() -> Program:
     return Program(read_sources("als/cuda/starts.cu"), THREADS=START_THREADS)
+
+
+@functools.cache
+def noise_program() -> Program:
+    return Program(read_sources("draws.cuh", "als/cuda/noise.cu"), THREADS=NOISE_THREADS)
 
 
 @functools.cache

@@ -96,3 +96,27 @@ def test_a_new_user_is_solved_like_a_known_one(device):
     assert m.predict(52, 3) == pytest.approx(m.global_mean + m.item_biases[3])
     with pytest.raises(TypeError, match="values must hold a rating"):
         m.recommend_for([1])
+
+
+def test_sparsity_holds_a_share_of_every_rows_factors_at_zero(device):
+    with cs.config(device=device):
+        m = cs.ExplicitALS(8, iterations=2, prior_count=1, sparsity=0.75).fit(STARS)
+        np.testing.assert_array_equal(m.clone().fit(STARS, parts=2).item_factors, m.item_factors)
+        m.partial_fit_users([50], STARS[4])
+    assert set(np.count_nonzero(np.vstack([m.user_factors, m.item_factors]), axis=1)) == {2}
+    spread, row = STARS.data.std(dtype=float), STARS[4]
+    y, biases = m.item_factors[row.indices] / spread**0.5, m.item_biases[row.indices] / spread
+    a, b = oracle.explicit_equations(y, biases, (row.data - m.global_mean) / spread, 0.05 * (row.nnz + 1), 2)
+    np.testing.assert_allclose(m.user_factors[50] / spread**0.5, oracle.hard_thresholded(a, b, 6)[:-1], atol=1e-5)
+
+
+def test_sparse_factors_recover_planted_tastes():
+    train, test = cs.split(cs.Ratings.from_arrays(*planted()))
+    assert cs.evaluate(cs.ExplicitALS(sparsity=0.8).fit(train), test)["rmse"] < 0.45
+
+
+def test_sparsity_is_a_share_that_leaves_a_factor():
+    assert np.count_nonzero(cs.ExplicitALS(3, iterations=1, sparsity=0.99).fit(STARS).user_factors[4]) == 1
+    for refused in [{"sparsity": 1}, {"sparsity": -0.1}, {"sparsity": 0.5, "solver": "cg"}]:
+        with pytest.raises(ValueError, match="sparsity"):
+            cs.ExplicitALS(**refused)
