@@ -99,7 +99,7 @@ JOBS = {
         lambda n: rows.gaussian(n, 64),
         lambda x: cs.KMeans(len(x[:1024]), init=np.asarray(x[:1024]), max_iter=25, tol=0).fit_predict(x),
     ),
-    "ALS": Job(22_000_000, 2_800_000, _ratings, lambda r: cs.ImplicitALS(128).fit(r).item_factors),
+    "ALS": Job(22_000_000, 2_800_000, _ratings, lambda r: cs.ImplicitALS(128, alpha=1).fit(r).item_factors),
     "coverage": Job(
         1_000_000,
         3_000_000,

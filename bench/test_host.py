@@ -75,7 +75,7 @@ def test_als(figure, shuffled):
         order = np.random.default_rng(0).permutation(count)
         given = cs.Ratings.from_arrays(*(column[order] for column in given.to_arrays()[:3]))
     work = f"ALS on the null device, {count / 1e6:.2g} million ratings{' in no order' * shuffled}, 128 factors"
-    measure(figure, work, lambda: cs.ImplicitALS(128).fit(given), 5)
+    measure(figure, work, lambda: cs.ImplicitALS(128, alpha=1).fit(given), 5)
 
 
 @pytest.mark.filterwarnings("ignore:Number of distinct clusters")  # labels that are all 0

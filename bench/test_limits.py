@@ -63,13 +63,14 @@ def _matrix():
 def conjugate_gradient():
     m = _matrix()
     work = 4 * (2 * 4 * m.nnz * 64 + 2 * sum(m.shape) * 64**2)
-    return lambda steps: cs.ImplicitALS(64, iterations=steps).fit(m).item_factors, work, "float32", 6
+    return lambda steps: cs.ImplicitALS(64, alpha=1, iterations=steps).fit(m).item_factors, work, "float32", 6
 
 
 def cholesky():
     m = _matrix()
     work = 2 * m.nnz * 64**2 + sum(m.shape) * 64**3 / 3
-    return lambda steps: cs.ImplicitALS(64, iterations=steps, solver="cholesky").fit(m).item_factors, work, "float64", 2
+    model = cs.ImplicitALS(64, alpha=1, solver="cholesky")
+    return lambda steps: model.clone(iterations=steps).fit(m).item_factors, work, "float64", 2
 
 
 def top_k():

@@ -58,8 +58,9 @@ class TestImplicit:
         record("implicit", work=f"fit, {data}, {factors} factors")
 
     def test_coresift_fit(self, figure, benchmark, record, matrices, data, factors):
-        cs.ImplicitALS(factors, iterations=1).fit(matrices[0])
-        model = benchmark.pedantic(cs.ImplicitALS(factors).fit, matrices[:1], rounds=1 if matrices[0].nnz > 1e6 else 9)
+        cs.ImplicitALS(factors, alpha=1, iterations=1).fit(matrices[0])
+        fit = cs.ImplicitALS(factors, alpha=1).fit  # the loss that implicit has by default
+        model = benchmark.pedantic(fit, matrices[:1], rounds=1 if matrices[0].nnz > 1e6 else 9)
         ours, theirs = (quality(m.user_factors, m.item_factors, *matrices) for m in (model, FITTED["implicit"]))
         figure(f"fit, {data}, {factors} factors", "loss against implicit's", ours[0] / theirs[0], "%")
         figure(f"fit, {data}, {factors} factors", "recall against implicit's", ours[1] / theirs[1], "%")

@@ -159,7 +159,7 @@ ALS_FITS = {"coresift": _als_coresift, "implicit": _als_implicit, "irspack": _al
 @pytest.mark.parametrize("factors", sized([64, 256, 512], [256]))
 def test_als(request, benchmark, record, figure, threads, factors, contender):
     (train, test), work = ratings.gowalla(request.config.option.data), f"fit, gowalla, {factors} factors"
-    cs.ImplicitALS(factors, iterations=1).fit(train)  # compiles
+    cs.ImplicitALS(factors, alpha=ALPHA, iterations=1).fit(train)  # compiles
     found = benchmark.pedantic(ALS_FITS[contender], (train, factors, threads), rounds=3 if factors < 100 else 1)
     recall = quality(*found, train, test)[1]
     assert OURS.setdefault(work, recall) >= RECALL_MARGIN * recall

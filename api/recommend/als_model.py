@@ -9,8 +9,8 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,14 +20,11 @@ from coresift.dispatch.settings import Settings, flag, positive_integer
 from coresift.kernels.als import NormalEquations
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
-from coresift.recommend.checkpoint import Checkpoint, FitState
+from coresift.recommend.checkpoint import Checkpoint, FitState, stored_options
 from coresift.recommend.factor_model import FactorModel
-from coresift.recommend.history import History
-from coresift.recommend.model import as_weight
 from coresift.recommend.parts import checked_parts
 from coresift.recommend.sides import ITEMS, USERS, Side
-from coresift.recommend.training import Traffic, iterate, open_rows
-from coresift.recommend.worker_history import history_of
+from coresift.recommend.training import RATING_BYTES, Traffic, iterate, open_rows
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -35,6 +32,16 @@ if TYPE_CHECKING:
 SPARE_CG_STEPS = 100  # one step for each factor is exact in theory; twice that and these many allow for rounding
 
 Callback = Callable[[int, float, float | None], object]
+
+
+class Problem(NamedTuple):
+    """A fit that is ready to run."""
+
+    sides: tuple[Side, Side]
+    adopt: Callable[[tuple[F32Array, F32Array]], None]
+    """Replaces the model's state with that of this fit, given its factors."""
+    chosen: Mapping[str, Any] = {}
+    """The options that may depend on the data, as this fit has them. A checkpoint stores them."""
 
 
 def _stops(first: int, last: int, every: int) -> Iterator[int]:
@@ -47,7 +54,6 @@ def _stops(first: int, last: int, every: int) -> Iterator[int]:
 class AlsModel(FactorModel):
     """The base class of `ImplicitALS` and `ExplicitALS`."""
 
-    regularization: float
     solver: str
     cg_steps: int
     calculate_training_loss: bool
@@ -56,26 +62,32 @@ class AlsModel(FactorModel):
 
     def _checked_options(self) -> dict[str, Any]:
         return super()._checked_options() | {
-            "regularization": as_weight(self.regularization, "regularization"),
             "solver": arrays.choice(self.solver, "solver", ("cg", "cholesky")),
             "cg_steps": positive_integer(self.cg_steps, "cg_steps"),
             "calculate_training_loss": flag(self.calculate_training_loss, "calculate_training_loss"),
         }
 
     @abc.abstractmethod
-    def _make_sides(self, ratings: RatingsBase, rows: tuple[CSR, CSR], rng: np.random.Generator) -> tuple[Side, Side]:
-        """Add equations and starting factors to the `rows` by user and by item. The model does not change."""
+    def _pose(self, ratings: RatingsBase, rows: tuple[CSR, CSR], stored: Mapping[str, Any] | None) -> Problem:
+        """Add equations and starting factors to the `rows` by user and by item. The model does not change.
+
+        `stored` are the `stored_options` of the checkpoint from which the fit goes on, if there is one.
+        """
+
+    def _planned_fit(self, ratings: RatingsBase, stored: Mapping[str, Any] | None) -> tuple[int, int]:
+        """Return the most factors that `_pose` may choose, and the bytes that a rating in memory takes in the fit."""
+        return int(self.factors), RATING_BYTES
 
     @abc.abstractmethod
     def _loss_divisor(self, sides: tuple[Side, Side]) -> float:
         """Return what the summed loss is divided by for `losses`."""
 
-    def _effective_cg_steps(self) -> int:
+    def _effective_cg_steps(self, factors: int) -> int:
         """Return `NormalEquations.cg_steps`: 0 for Cholesky's method, and never more steps than can help."""
         options = self._checked_options()
         if self.solver != "cg":
             return 0
-        return min(int(options["cg_steps"]), 2 * int(options["factors"]) + SPARE_CG_STEPS)
+        return min(int(options["cg_steps"]), 2 * factors + SPARE_CG_STEPS)
 
     def fit(
         self,
@@ -103,7 +115,7 @@ class AlsModel(FactorModel):
             The loss is None without `calculate_training_loss`.
         checkpoint : path, optional
             A file that gets the state after every `checkpoint_every` iterations, and after the last. If it exists, the
-            fit goes on from it, to the same result.
+            fit goes on from it, to the same result. Options that are None take the file's.
         parts : int, optional
             The number of partitions of the ratings, up to 1,024. By default, one for each worker if that is faster. It
             does not change the result.
@@ -116,35 +128,33 @@ class AlsModel(FactorModel):
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, not {callback!r}")
 
+        stored = None if checkpoint is None else stored_options(checkpoint)
+
         # With a callback, a matrix is copied: the callback could change it under the kernels.
         with (
             self._ratings_for_fit(r, settings, own=callback is not None) as ratings,
-            self._open_sides(ratings, settings) as sides,
+            self._open_problem(ratings, settings, stored) as problem,
         ):
-            self._fit_sides(ratings, sides, callback, checkpoint, checkpoint_every, parts, settings)
+            self._solve(problem, int(self.iterations), settings, callback, checkpoint, checkpoint_every, parts)
         return self
 
     def _fit(self, ratings: RatingsBase, settings: Settings) -> None:
-        with self._open_sides(ratings, settings) as sides:
-            self._fit_sides(
-                ratings, sides, callback=None, checkpoint=None, checkpoint_every=1, parts=None, settings=settings
-            )
+        with self._open_problem(ratings, settings) as problem:
+            self._solve(problem, int(self.iterations), settings)
 
-    def _fit_sides(
+    def _solve(
         self,
-        ratings: RatingsBase,
-        sides: tuple[Side, Side],
-        callback: Callback | None,
-        checkpoint: str | os.PathLike[str] | None,
-        checkpoint_every: int,
-        parts: int | None,
+        problem: Problem,
+        iterations: int,
         settings: Settings,
+        callback: Callback | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint_every: int = 1,
+        parts: int | None = None,
     ) -> None:
         """Run the iterations that the checkpoint file lacks, and adopt their result."""
-        options = self._checked_options()
-        iterations = options["iterations"]
-        history = history_of(sides[USERS].ratings)
-        file = None if checkpoint is None else Checkpoint(checkpoint, sides, options["random_state"])
+        sides, seed = problem.sides, self._checked_options()["random_state"]
+        file = None if checkpoint is None else Checkpoint(checkpoint, sides, seed, problem.chosen)
         saved = None if file is None else file.read(iterations)
         resumed_at, factors, saved_losses = saved or (0, (sides[USERS].start, sides[ITEMS].start), [])
         divisor = self._loss_divisor(sides) if self.calculate_training_loss else None
@@ -170,23 +180,21 @@ class AlsModel(FactorModel):
                 if file and is_kept(done):
                     file.write(FitState(done, stop.factors, losses))
                 if callback:
-                    self._adopt_fit(ratings, sides, stop.factors, history)
+                    problem.adopt(stop.factors)
                     self.losses = losses
                     callback(done - 1, time.perf_counter() - started, losses[-1] if divisor else None)
                     started = time.perf_counter()
         if callback is None or resumed_at == iterations:
-            self._adopt_fit(ratings, sides, (np.asarray(factors[USERS]), np.asarray(factors[ITEMS])), history)
+            problem.adopt((np.asarray(factors[USERS]), np.asarray(factors[ITEMS])))
         self.losses = losses
         self.traffic = traffic
 
     @contextlib.contextmanager
-    def _open_sides(self, ratings: RatingsBase, settings: Settings) -> Iterator[tuple[Side, Side]]:
-        """Check that a fit has the memory that it needs, and set up both of its sides for the block."""
-        like_ours = NormalEquations(int(self.factors), self._implicit, self._effective_cg_steps(), 0, 1, 0)
-        with open_rows(ratings, like_ours, int(self.iterations), settings) as rows:
-            yield self._make_sides(ratings, rows, self._generator())
-
-    def _adopt_fit(
-        self, ratings: RatingsBase, sides: tuple[Side, Side], factors: tuple[F32Array, F32Array], history: History
-    ) -> None:
-        self._adopt_factors(ratings, (sides[USERS].ratings, sides[ITEMS].ratings), factors, history)
+    def _open_problem(
+        self, ratings: RatingsBase, settings: Settings, stored: Mapping[str, Any] | None = None
+    ) -> Iterator[Problem]:
+        """Check that a fit has the memory that it needs, and set it up for the block."""
+        factors, bytes_each = self._planned_fit(ratings, stored)
+        like_ours = NormalEquations(factors, self._implicit, self._effective_cg_steps(factors), 0, 1, 0)
+        with open_rows(ratings, like_ours, int(self.iterations), settings, bytes_each) as rows:
+            yield self._pose(ratings, rows, stored)

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from coresift.recommend.factor_table import check_factors
 from coresift.recommend.sides import ITEMS, USERS, Side
 from coresift.recommend.worker_matrix import scan
 
-FORMAT = ArchiveFormat("coresift_checkpoint_format", 1, "a checkpoint of a coresift fit")
+FORMAT = ArchiveFormat("coresift_checkpoint_format", 2, "a checkpoint of a coresift fit")
 
 
 class FitState(NamedTuple):
@@ -43,16 +43,27 @@ def _digest(sides: Sequence[Side]) -> str:
     return scan(ratings, functools.partial(_hash, [options, ratings.offsets]), ("columns", "values"))
 
 
+def stored_options(path: str | os.PathLike[str]) -> dict[str, Any] | None:
+    """Return the options that a checkpoint's fit chose, or None if there is no file yet. Version 1 stores none."""
+    if not Path(path).exists():
+        return None
+    with FORMAT.reading(Path(path)) as (header, _):
+        return dict(header.get("chosen", {}))
+
+
 class Checkpoint:
     """The checkpoint file of one fit. A fit resumes only from a file of the same ratings, equations and seed."""
 
-    def __init__(self, path: str | os.PathLike[str], sides: Sequence[Side], seed: int | None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], sides: Sequence[Side], seed: int | None, chosen: Mapping[str, Any]
+    ) -> None:
         self._path = Path(path)
         if not os.access(self._path.resolve().parent, os.W_OK):
             raise InputError("its folder does not exist or is not writable", file=self._path)
         self._shapes = [side.start.shape for side in sides]
         self._digest = _digest(sides)
         self._seed = seed
+        self._chosen = dict(chosen)
 
     def read(self, iterations: int) -> FitState | None:
         """Return the state to resume a fit of so many `iterations` from, or None if there is no file yet."""
@@ -76,4 +87,6 @@ class Checkpoint:
 
     def write(self, state: FitState) -> None:
         header = {"fit": self._digest, "seed": self._seed, "done": state.done, "losses": state.losses}
-        FORMAT.write(self._path, header, users=state.factors[USERS], items=state.factors[ITEMS])
+        FORMAT.write(
+            self._path, header | {"chosen": self._chosen}, users=state.factors[USERS], items=state.factors[ITEMS]
+        )

@@ -17,6 +17,7 @@ from coresift.data.ranked import Ranked
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.als.starts import Start
+from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.als_model import Callback
 from coresift.recommend.factor_model import Seed
@@ -24,7 +25,7 @@ from coresift.recommend.history import History
 from coresift.recommend.implicit import MAX_START, ImplicitALS
 from coresift.recommend.model_file import FORMAT, Archive
 from coresift.recommend.results import candidate_mask
-from coresift.recommend.sides import ITEMS, USERS, Side
+from coresift.recommend.sides import ITEMS, USERS
 
 MIN_NORM = 1e-10  # programs divide by `user_norms` and `item_norms`
 
@@ -71,7 +72,7 @@ class AlternatingLeastSquares(ImplicitALS):
     Parameters
     ----------
     factors, regularization, alpha, iterations, calculate_training_loss, random_state
-        As in `ImplicitALS`.
+        As in `ImplicitALS`, with the defaults of `implicit`.
     dtype : {float32, float64, float16}, default float32
         The type in which the model holds its factors. They are computed in float32.
     use_native : bool, default True
@@ -157,11 +158,11 @@ class AlternatingLeastSquares(ImplicitALS):
         same = table is not None and table.factors.shape[1] == self.factors and np.array_equal(table.ids, ids)
         return same or super()._starts_from_own_factors(axis, ids)
 
-    def _adopt_fit(
-        self, ratings: RatingsBase, sides: tuple[Side, Side], factors: tuple[F32Array, F32Array], history: History
+    def _adopt_factors(
+        self, ratings: RatingsBase, rows: tuple[CSR, CSR], factors: tuple[F32Array, F32Array], history: History
     ) -> None:
         users, items = (own.astype(self.dtype, copy=False) for own in factors)
-        super()._adopt_fit(ratings, sides, (users, items), history)
+        super()._adopt_factors(ratings, rows, (users, items), history)
 
     def fit(  # type: ignore[override]
         self, user_items: Any, show_progress: bool | None = None, callback: Callback | None = None, **options: Any

@@ -32,7 +32,7 @@ class Explanation(NamedTuple):
 def split_score(
     ratings: CSR, equations: NormalEquations, items: FactorTable, item: int, weights: Any, settings: Settings
 ) -> Explanation:
-    """Explain the score of `item` for the user whose one row of `ratings` this is.
+    """Explain the score of `item` for the user whose one row of weighted `ratings` this is.
 
     `weights` are those of an earlier call, or None. They are used only if they solve this user's equations.
     """
@@ -42,16 +42,17 @@ def split_score(
     target = items.float32[item]
     confidence = equations.scale * ratings.values.astype(np.float64)
     extra_confidence = np.abs(confidence) - 1  # beyond the 1 that the Gram matrix gives every item
+    ridge = equations.ridge + equations.ridge_per_entry * len(ratings.columns)
     if weights is not None:
         if np.shape(weights) != (columns, columns):
             raise ValueError("user_weights must be what an earlier call of explain returned")
         weights = arrays.as_table(weights, "user_weights")
         solved = weights @ target
-        product = items.gram @ solved + equations.ridge * solved + rated.T @ (extra_confidence * (rated @ solved))
+        product = items.gram @ solved + ridge * solved + rated.T @ (extra_confidence * (rated @ solved))
         if not np.linalg.norm(product - target) <= WEIGHTS_TOLERANCE * np.linalg.norm(target):
             weights = None  # they are another user's, or an older model's
     if weights is None:
-        matrix = items.gram + equations.ridge * np.eye(columns) + (rated.T * extra_confidence) @ rated
+        matrix = items.gram + ridge * np.eye(columns) + (rated.T * extra_confidence) @ rated
         weights = scipy.linalg.pinvh(matrix)
     liked = confidence > 0
     return Explanation(ratings.columns[liked], rated[liked] @ (weights @ target) * confidence[liked], weights)

@@ -12,14 +12,14 @@ from coresift.kernels import disk
 from coresift.kernels.als import NormalEquations
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
-from coresift.recommend.als_model import AlsModel
+from coresift.recommend.als_model import AlsModel, Problem
 from coresift.recommend.factor_model import Seed
 from coresift.recommend.factor_scorer import BIAS, LATENT, RatingScale
-from coresift.recommend.history import History
 from coresift.recommend.model import as_weight
 from coresift.recommend.rating_model import RatingModel, mean_and_deviation
 from coresift.recommend.sides import ITEMS, USERS, Side
 from coresift.recommend.spilled import new_factors
+from coresift.recommend.worker_history import history_of
 from coresift.recommend.worker_matrix import range_of, scan
 
 START_DEVIATION = 0.1  # of the items' random first factors
@@ -76,6 +76,7 @@ class ExplicitALS(RatingModel, AlsModel):
     array([2.3, 3.5])
     """
 
+    regularization: float
     prior_count: float
     bias_regularization: float
     sparsity: float | None
@@ -108,7 +109,8 @@ class ExplicitALS(RatingModel, AlsModel):
         )
 
     def _checked_options(self) -> dict[str, Any]:
-        own = {name: as_weight(getattr(self, name), name) for name in ("prior_count", "bias_regularization")}
+        weights = "regularization", "prior_count", "bias_regularization"
+        own = {name: as_weight(getattr(self, name), name) for name in weights}
         return super()._checked_options() | own | {"sparsity": self._checked_sparsity()}
 
     def _checked_sparsity(self) -> float | None:
@@ -121,16 +123,13 @@ class ExplicitALS(RatingModel, AlsModel):
             raise InputError(Option("sparsity"), " needs exact solves; set ", Option("solver"), " to 'cholesky'")
         return share
 
-    def _restore_options(self, header: Mapping[str, Any]) -> None:
-        super()._restore_options({**header, "options": {"sparsity": None} | header["options"]})  # version 1 lacks it
-
     def _equations(self, axis: int, factors: int, mean: float, deviation: float) -> NormalEquations:
         options = self._checked_options()
         columns = factors + self._extra_columns
         return NormalEquations(
             columns,
             implicit=False,
-            cg_steps=self._effective_cg_steps(),
+            cg_steps=self._effective_cg_steps(factors),
             shift=mean,
             scale=1 / deviation,
             ridge=options["regularization"] * options["prior_count"],
@@ -163,9 +162,12 @@ class ExplicitALS(RatingModel, AlsModel):
     def _loss_divisor(self, sides: tuple[Side, Side]) -> float:
         return len(sides[USERS].ratings.values)
 
-    def _adopt_fit(
-        self, ratings: RatingsBase, sides: tuple[Side, Side], factors: tuple[F32Array, F32Array], history: History
-    ) -> None:
-        super()._adopt_fit(ratings, sides, factors, history)
-        users = sides[USERS]
-        self._scale = RatingScale(users.equations.shift, 1 / users.equations.scale, *range_of(users.ratings))
+    def _pose(self, ratings: RatingsBase, rows: tuple[CSR, CSR], stored: Mapping[str, Any] | None) -> Problem:
+        sides = self._make_sides(ratings, rows, self._generator())
+        history, equations = history_of(rows[USERS]), sides[USERS].equations
+
+        def adopt(factors: tuple[F32Array, F32Array]) -> None:
+            self._adopt_factors(ratings, rows, factors, history)
+            self._scale = RatingScale(equations.shift, 1 / equations.scale, *range_of(rows[USERS]))
+
+        return Problem(sides, adopt)

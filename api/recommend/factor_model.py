@@ -52,16 +52,19 @@ class FactorModel(Model[FactorTable], Refittable):
 
     def _checked_options(self) -> dict[str, Any]:
         """A random generator becomes None. A fitted model still serves with its `iterations` set to 0."""
-        factors = positive_integer(self.factors, "factors")
-        if factors > MAX_FACTORS:
-            raise InputError(Option("factors"), f" must be at most {MAX_FACTORS:,}, not {factors:,}")
         is_zero = isinstance(self.iterations, numbers.Integral) and self.iterations == 0
         no_seed = isinstance(self.random_state, np.random.Generator | np.random.RandomState | None)
         return {
-            "factors": factors,
+            "factors": self._checked_factors(),
             "iterations": 0 if is_zero else positive_integer(self.iterations, "iterations"),
             "random_state": None if no_seed else arrays.seed_of(self.random_state),
         }
+
+    def _checked_factors(self) -> int | None:
+        factors = positive_integer(self.factors, "factors")
+        if factors > MAX_FACTORS:
+            raise InputError(Option("factors"), f" must be at most {MAX_FACTORS:,}, not {factors:,}")
+        return factors
 
     def _check_iterations(self) -> None:
         if self._min_iterations:

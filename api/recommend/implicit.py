@@ -1,14 +1,14 @@
 """`ImplicitALS`: matrix factorisation for clicks, plays and purchases (Hu, Koren and Volinsky, ICDM 2008)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays
-from coresift.data.errors import InputError, Option
+from coresift.data.archive import expect
 from coresift.data.labels import aligned, is_labelled
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current, positive_integer
@@ -16,19 +16,32 @@ from coresift.kernels.als import MAX_FACTORS, NormalEquations
 from coresift.kernels.als.starts import Start, uniform_start
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
-from coresift.recommend.als_model import AlsModel
+from coresift.recommend.als_model import AlsModel, Problem
 from coresift.recommend.explanation import split_score
 from coresift.recommend.factor_model import Seed
 from coresift.recommend.factor_table import FactorTable, check_factors
 from coresift.recommend.history import History
-from coresift.recommend.id_table import Lookup
-from coresift.recommend.model import MAX_WEIGHT, as_weight
+from coresift.recommend.id_table import IdTable, Lookup
+from coresift.recommend.implicit_defaults import default_factors
+from coresift.recommend.implicit_loss import (
+    PLAIN_DEFAULTS,
+    ImplicitLoss,
+    Options,
+    checked_loss_options,
+    is_plain,
+    is_scaled,
+    settle,
+)
+from coresift.recommend.model_file import Archive
 from coresift.recommend.rating_rows import keep_entries, stack_rows
 from coresift.recommend.sides import ITEMS, NOUNS, USERS, Side
-from coresift.recommend.worker_matrix import range_of, scan
+from coresift.recommend.training import RATING_BYTES
+from coresift.recommend.weighting import Summary
+from coresift.recommend.worker_history import history_of
+from coresift.recommend.worker_matrix import scan
 
 MAX_START = 0.01  # factors start uniformly below this. `implicit` draws the same numbers from the same seed.
-MAX_WEIGHT_EXPONENT = 20  # equations with weights above 2 to this power are scaled down, so that they fit float32
+WEIGHT_BYTES = 4  # for a rating's weight, beside its value
 
 
 def _absolute_sum(pieces: Iterator[F32Array]) -> float:
@@ -36,20 +49,27 @@ def _absolute_sum(pieces: Iterator[F32Array]) -> float:
 
 
 class ImplicitALS(AlsModel):
-    """Recommends from counts of what users did, with the loss of the `implicit` package.
+    """Recommends from counts of what users did. Options that are None are set from the data.
 
-    A rating's confidence is ``|alpha × value|``, and it says "likes" if the value is positive and "does not" if it is
-    negative. Each pair without a rating says "does not" with confidence 1. The loss adds each confidence times the
-    squared error of the pair's score against 1 or 0, and `regularization` times the squares of all factors.
+    A rating says "likes" if its value is positive and "does not" if it is negative, with a confidence that follows its
+    weight. Each pair without a rating says "does not" with confidence 1. The loss adds each confidence times the
+    squared error of the pair's score against 1 or 0, and a penalty on each user's and each item's squared factors.
 
     Parameters
     ----------
-    factors : int, default 100
+    factors : int, optional
         From 1 to 1,024.
-    regularization : float, default 0.01
-    alpha : float, default 1.0
+    regularization, alpha : float, optional
+        Either one selects the loss of the `implicit` package: the confidence is ``|alpha × weight|``, and the penalty
+        is `regularization` for all. The defaults are then 100 factors, 0.01, 1.0 and linear weighting.
     iterations : int, default 15
     random_state : int, numpy.random.Generator or None, default 0
+    penalty : float, optional
+        A row's penalty is ``penalty × (confidence × its number of ratings + the size of the other side)``.
+    confidence : float, optional
+        The mean confidence of a rating.
+    weighting : {"linear", "log", "binary", "bm25"}, optional
+        A rating's weight: its value, log(1 + value), 1, or a value that saturates and is less for popular items.
     solver : {"cg", "cholesky"}, default "cg"
         `cg_steps` steps of conjugate gradient from each row's last factors, in float32; or an exact solve in float64.
     cg_steps : int, default 3
@@ -59,6 +79,8 @@ class ImplicitALS(AlsModel):
     Attributes
     ----------
     user_ids, item_ids : numpy.ndarray
+    chosen : dict
+        `factors`, `weighting` and the two options of the loss, as the fit had them.
     user_factors, item_factors : numpy.ndarray or None
         One row for each id. A score is the inner product of two. They may be written into, or assigned: a DataFrame or
         a mapping by its ids. The next fit starts from factors that were assigned.
@@ -76,19 +98,30 @@ class ImplicitALS(AlsModel):
     array(['soul'], dtype=object)
     """
 
-    alpha: float
+    factors: int | None  # type: ignore[assignment]
+    regularization: float | None
+    alpha: float | None
+    penalty: float | None
+    confidence: float | None
+    weighting: str | None
+
     _implicit = True
     _assigned: frozenset[int] = frozenset()
     """The axes whose factors were assigned since the last fit."""
+    _fitted_loss: ImplicitLoss | None = None
+    """None for factors that were only assigned, or come from a file of version 1."""
 
     def __init__(
         self,
-        factors: int = 100,
-        regularization: float = 0.01,
-        alpha: float = 1.0,
+        factors: int | None = None,
+        regularization: float | None = None,
+        alpha: float | None = None,
         iterations: int = 15,
         random_state: Seed = 0,
         *,
+        penalty: float | None = None,
+        confidence: float | None = None,
+        weighting: str | None = None,
         solver: str = "cg",
         cg_steps: int = 3,
         calculate_training_loss: bool = False,
@@ -99,30 +132,67 @@ class ImplicitALS(AlsModel):
             alpha=alpha,
             iterations=iterations,
             random_state=random_state,
+            penalty=penalty,
+            confidence=confidence,
+            weighting=weighting,
             solver=solver,
             cg_steps=cg_steps,
             calculate_training_loss=calculate_training_loss,
         )
+        if is_plain(self._given()):  # then nothing depends on the data, and programs read these three at once
+            for name in ("factors", "regularization", "alpha"):
+                if getattr(self, name) is None:
+                    setattr(self, name, PLAIN_DEFAULTS[name])
+
+    def _checked_factors(self) -> int | None:
+        return None if self.factors is None else super()._checked_factors()
 
     def _checked_options(self) -> dict[str, Any]:
-        return super()._checked_options() | {"alpha": as_weight(self.alpha, "alpha", positive=True)}
+        return super()._checked_options() | checked_loss_options(vars(self))
 
-    def _equations(self, columns: int, ratings: CSR) -> NormalEquations:
-        alpha = as_weight(self.alpha, "alpha", positive=True)
-        ridge = as_weight(self.regularization, "regularization")
-        lowest, highest = range_of(ratings)
-        confidence = alpha * max(highest, -lowest, 0)
-        if confidence > MAX_WEIGHT * (1 + 1e-6):  # the values were rounded to float32
-            problem = f"alpha × value reaches {confidence:g}, and may be at most {MAX_WEIGHT:g}; lower "
-            raise InputError(problem, Option("alpha"))
-        _, exponent = math.frexp(max(confidence, ridge))
-        shrink = 2.0 ** -max(exponent - MAX_WEIGHT_EXPONENT, 0)
-        return NormalEquations(
-            columns, True, self._effective_cg_steps(), shift=0.0, scale=alpha, ridge=ridge, shrink=shrink
-        )
+    def _given(self) -> dict[str, Any]:
+        """Return those options of the loss that are not None."""
+        options = {"factors": self._checked_factors(), **checked_loss_options(vars(self))}
+        return {name: value for name, value in options.items() if value is not None}
+
+    def _options_for_fit(self, stored: Options | None) -> Options:
+        """Add to the given options what follows from assigned factors, and from the `stored` ones of a checkpoint."""
+        given = self._given()
+        if is_plain(given):
+            return PLAIN_DEFAULTS | given
+        for axis in self._assigned:
+            given.setdefault("factors", self._table(axis).width)
+        if stored is None:
+            return given
+        earlier = ImplicitALS(**stored or PLAIN_DEFAULTS)._given()
+        return given if is_scaled(given) and is_plain(earlier) else earlier | given
+
+    @property
+    def _loss(self) -> ImplicitLoss:
+        """The loss by which more rows are solved. The plain one follows the attributes, as that of `implicit` does."""
+        loss, given = self._fitted_loss, self._given()
+        if loss is None:
+            return ImplicitLoss.without_fit(given, len(self._table_or_empty(USERS)), len(self._table_or_empty(ITEMS)))
+        if is_plain(loss.options):
+            changes: Options = {name: given[name] for name in ("regularization", "alpha") if name in given}
+            return loss._replace(options={**loss.options, **changes})
+        return loss
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        return {**self._loss.options, "factors": self._table(ITEMS).width}
+
+    def _summary(self) -> str:
+        items = self._tables[ITEMS]
+        factors = self.factors or (items and items.width)
+        return f"{factors} factors" if factors else ""
+
+    def _weighted(self, axis: int, ratings: CSR) -> CSR:
+        return self._loss.weighted(axis, ratings, self._table(1 - axis).counts)
 
     def _equations_for(self, axis: int, ratings: CSR) -> NormalEquations:
-        return self._equations(self._table(1 - axis).factors.shape[1], ratings)
+        columns = self._table(1 - axis).width
+        return self._loss.equations(columns, self._effective_cg_steps(columns), ratings)[axis]
 
     def _random_start(self, rng: np.random.Generator, shape: tuple[int, int]) -> Start:
         return uniform_start(rng, shape, MAX_START)
@@ -131,22 +201,38 @@ class ImplicitALS(AlsModel):
         """Return whether a fit of these `ids` starts from the model's factors, and not from random ones."""
         return axis in self._assigned
 
-    def _make_sides(self, ratings: RatingsBase, rows: tuple[CSR, CSR], rng: np.random.Generator) -> tuple[Side, Side]:
-        equations = self._equations(int(self.factors), rows[USERS])
+    def _start(self, axis: int, ids: NDArray[Any], columns: int, rng: np.random.Generator) -> Start:
+        shape = len(ids), columns
+        if not self._starts_from_own_factors(axis, ids):
+            return self._random_start(rng, shape)
+        start = self._table(axis).float32.copy()
+        if start.shape != shape:
+            raise ValueError(
+                f"{NOUNS[axis]}_factors has shape {start.shape}, but this fit needs {shape}; "
+                "set it to None to start afresh"
+            )
+        return start
 
-        def make_side(axis: int, ids: NDArray[Any]) -> Side:
-            shape = len(ids), equations.columns
-            if not self._starts_from_own_factors(axis, ids):
-                return Side(rows[axis], equations, self._random_start(rng, shape))
-            start = self._table(axis).float32.copy()
-            if start.shape != shape:
-                raise ValueError(
-                    f"{NOUNS[axis]}_factors has shape {start.shape}, but this fit needs {shape}; "
-                    "set it to None to start afresh"
-                )
-            return Side(rows[axis], equations, start)
+    def _planned_fit(self, ratings: RatingsBase, stored: Options | None) -> tuple[int, int]:
+        options = self._options_for_fit(stored)
+        factors = options.get("factors") or default_factors(ratings.n_ratings, ratings.n_users + ratings.n_items)
+        return factors, RATING_BYTES + WEIGHT_BYTES * (options.get("weighting") != "linear")
 
-        return make_side(USERS, ratings.user_ids), make_side(ITEMS, ratings.item_ids)
+    def _pose(self, ratings: RatingsBase, rows: tuple[CSR, CSR], stored: Options | None) -> Problem:
+        loss, weights = settle(self._options_for_fit(stored), rows)
+        columns, rng = loss.options["factors"], self._generator()
+        equations = loss.equations(columns, self._effective_cg_steps(columns), weights[USERS])
+        users, items = (
+            Side(weights[axis], equations[axis], self._start(axis, ids, columns, rng))
+            for axis, ids in [(USERS, ratings.user_ids), (ITEMS, ratings.item_ids)]
+        )
+        history = history_of(rows[USERS])
+
+        def adopt(factors: tuple[F32Array, F32Array]) -> None:
+            self._adopt_factors(ratings, rows, factors, history)
+            self._fitted_loss, self._assigned = loss, frozenset()
+
+        return Problem((users, items), adopt, loss.options)
 
     def _loss_divisor(self, sides: tuple[Side, Side]) -> float:
         """Return the sum of the confidences of all pairs, rated or not."""
@@ -154,11 +240,18 @@ class ImplicitALS(AlsModel):
         rated = scan(users.ratings, _absolute_sum)
         return users.equations.scale * rated + (users.ratings.n * items.ratings.n - len(users.ratings.values))
 
-    def _adopt_fit(
-        self, ratings: RatingsBase, sides: tuple[Side, Side], factors: tuple[F32Array, F32Array], history: History
-    ) -> None:
-        super()._adopt_fit(ratings, sides, factors, history)
-        self._assigned = frozenset()
+    def _learned(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        fields, learned = super()._learned()
+        if loss := self._fitted_loss:
+            fields |= {"chosen": dict(loss.options), "summary": list(loss.summary)}
+        return fields, learned
+
+    def _restore_learned(self, header: Mapping[str, Any], archive: Archive, tables: list[IdTable]) -> None:
+        super()._restore_learned(header, archive, tables)
+        if "chosen" in header:
+            options, summary = ImplicitALS(**header["chosen"])._given(), Summary(*header["summary"])
+            expect(len(options) == len(PLAIN_DEFAULTS) and all(0 < figure < math.inf for figure in summary))
+            self._fitted_loss = ImplicitLoss(options, summary)
 
     def _table(self, axis: int) -> FactorTable:
         """The two sides are assigned one at a time, so only their use can check that they match."""
@@ -269,9 +362,9 @@ class ImplicitALS(AlsModel):
             raise TypeError("userid and itemid must be one id each")
         if arrays.is_sparse(user_items) and user_items.ndim == 2 and user_items.shape[0] != 1:
             user_items = self._row_of_matrix(user, user_items, settings)
-        ratings = self._known_ratings(USERS, user, user_items)
-        equations = self._equations_for(USERS, ratings)
-        liked, shares, user_weights = split_score(ratings, equations, items, item.indices[0], user_weights, settings)
+        weights = self._weighted(USERS, self._known_ratings(USERS, user, user_items))
+        equations = self._equations_for(USERS, weights)
+        liked, shares, user_weights = split_score(weights, equations, items, item.indices[0], user_weights, settings)
         top = np.argsort(-shares, kind="stable")[:size]
         contributions = zip(items.ids[liked[top]].tolist(), shares[top].tolist(), strict=True)
         return float(shares.sum()), list(contributions), user_weights

@@ -164,6 +164,7 @@ class Model(Recommender[Table]):
         return model
 
     def _restore_options(self, header: Mapping[str, Any]) -> None:
-        for name in self._checked_options():
+        """An option that an older file lacks keeps its default."""
+        for name in self._checked_options().keys() & header["options"].keys():
             setattr(self, name, header["options"][name])
         self._checked_options()

@@ -33,13 +33,18 @@ class Refittable(FittedModel[FactorTable]):
 
     @abc.abstractmethod
     def _equations_for(self, axis: int, ratings: CSR) -> NormalEquations:
-        """Return the equations for new ratings of one side, or refuse values that the model cannot take."""
+        """Return the equations for `_weighted` new ratings of one side, or refuse values that the model cannot take."""
+
+    def _weighted(self, axis: int, ratings: CSR) -> CSR:
+        """Return new ratings of one side with the values that their equations take."""
+        return ratings
 
     def _solve_rows(self, axis: int, ratings: CSR, settings: Settings) -> F32Array:
         """Return the rows of one side's table that these ratings call for. The model does not change."""
         other = self._table(1 - axis)
         gram = other.gram if self._implicit else NO_GRAM
-        return fold_in(ratings, self._equations_for(axis, ratings), gram, other.float32, settings)
+        weights = self._weighted(axis, ratings)
+        return fold_in(weights, self._equations_for(axis, weights), gram, other.float32, settings)
 
     def _fold_in(self, axis: int, ratings: CSR, settings: Settings) -> F32Array:
         return self._solve_rows(axis, ratings, settings)
@@ -75,7 +80,7 @@ def _add_ids(model: Refittable, axis: int, ids: NDArray[Any]) -> I64Array:
 def _solve_and_store(model: Refittable, axis: int, lookup: Lookup, rows: CSR) -> I64Array:
     """Give the ids of `lookup` the factors that their `rows` of ratings call for, and return their indices."""
     factors = model._solve_rows(axis, rows, model._settings())
-    return model._table(axis).store(lookup, factors, model._equations_for(axis, rows).pinned)
+    return model._table(axis).store(lookup, factors, model._equations_for(axis, empty_rows(0)).pinned)
 
 
 def _update_counts(model: Refittable, axis: int, indices: I64Array, before: CSR, after: CSR) -> None:
@@ -106,7 +111,7 @@ def refit(model: Refittable, axis: int, ids: Any, ratings: Any, replace: bool, f
         raise ValueError(f"{own.noun}ids holds an id twice")
     n_known = len(other)
     given, new_ids = model._match_ratings(axis, lookup, ratings, strict=True).with_new_ids(n_known, model._implicit)
-    model._equations_for(axis, given)  # only to check the values
+    model._equations_for(axis, model._weighted(axis, given))  # only to check the values
     before = _earlier_ratings(model, axis, lookup.indices)
     entries = len(given.columns) + len(before.columns)
     settings.require(ENTRY_BYTES * entries + CHANGED_USER_BYTES * count, f"merging {entries:,} ratings")

@@ -167,11 +167,16 @@ def _factor_bytes(n_rows: int, equations: NormalEquations) -> int:
 
 @contextlib.contextmanager
 def open_rows(
-    ratings: RatingsBase, equations: NormalEquations, iterations: int, settings: Settings
+    ratings: RatingsBase,
+    equations: NormalEquations,
+    iterations: int,
+    settings: Settings,
+    bytes_each: int = RATING_BYTES,
 ) -> Iterator[tuple[CSR, CSR]]:
     """Check that a fit has the memory that it needs, and yield its rows by user and by item for the block.
 
     `equations` tell its cost, and their columns are its factors. Those of a fit from shards can go to disk.
+    A rating in memory takes `bytes_each`.
     """
     factor_bytes = _factor_bytes(ratings.n_users + ratings.n_items, equations)
     purpose = f"fitting {equations.columns:,} factors to {ratings}"
@@ -181,7 +186,7 @@ def open_rows(
             matrix = stack.enter_context(_open_matrix(ratings, equations, iterations, settings))
             rows = matrix.rows(USERS), matrix.rows(ITEMS)
         elif isinstance(ratings, Ratings):
-            settings.require(RATING_BYTES * ratings.n_ratings + factor_bytes, purpose)
+            settings.require(bytes_each * ratings.n_ratings + factor_bytes, purpose)
             rows = _rows_in_memory(ratings, equations, iterations, settings)
         else:
             rows = ratings._sides(equations.implicit)

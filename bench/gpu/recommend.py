@@ -33,7 +33,8 @@ def peer(matrix, factors, iterations):
 
 def report(shape, factors, iterations):
     matrix = ratings.generated(*shape)
-    for name, kind, size in [("implicit", cs.ImplicitALS, factors), ("explicit", cs.ExplicitALS, 20)]:
+    like_implicit = functools.partial(cs.ImplicitALS, alpha=1)  # the loss that the library has by default
+    for name, kind, size in [("implicit", like_implicit, factors), ("explicit", cs.ExplicitALS, 20)]:
         gpu, cpu = (
             kind(size, iterations=1, calculate_training_loss=True).fit(matrix, device=d) for d in ("cuda", "cpu")
         )
@@ -43,7 +44,7 @@ def report(shape, factors, iterations):
         )
         figure(work := f"{name} ALS, {shape[2]:,} ratings, {size} factors", "an iteration", each, "s")
         figure(work, "whole fit", whole, "s")
-        if kind is cs.ImplicitALS:
+        if kind is like_implicit:
             start, found = time.perf_counter(), gpu.recommend(gpu.user_ids, device="cuda")
             figure(work, "top 10 of all users, compiling included", time.perf_counter() - start, "s")
             np.testing.assert_array_equal(found[0][:500], gpu.recommend(gpu.user_ids[:500], device="cpu")[0])

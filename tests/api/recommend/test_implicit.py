@@ -119,7 +119,7 @@ def test_repeats_add_and_zero_is_no_signal():
 
 
 def test_a_fit_starts_afresh_unless_factors_were_assigned_or_it_is_the_drop_in():
-    whole, m = cs.ImplicitALS(5, iterations=4).fit(PLAYS), cs.ImplicitALS(5, iterations=2).fit(PLAYS)
+    whole, m = (cs.ImplicitALS(5, alpha=1, iterations=n).fit(PLAYS) for n in (4, 2))
     half = m.user_factors.copy()
     np.testing.assert_array_equal(m.fit(PLAYS).user_factors, half)
     m.user_factors, m.item_factors = m.user_factors, m.item_factors
@@ -282,7 +282,7 @@ def test_implicits_evaluation_and_files_work_with_the_drop_in(peer, tmp_path):
 
 
 def test_a_model_of_assigned_factors_serves():
-    fitted, m = cs.ImplicitALS(3).fit(M), cs.ImplicitALS()
+    fitted, m = cs.ImplicitALS(3, alpha=1).fit(M), cs.ImplicitALS()
     m.item_factors = fitted.item_factors
     np.testing.assert_equal(m.recommend(0, M[0], recalculate_user=True), fitted.recommend_for([0, 1]))
     m.user_factors = fitted.user_factors

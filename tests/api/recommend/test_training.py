@@ -259,6 +259,6 @@ def test_the_host_sorts_by_item_where_a_gpu_s_limit_is_too_small_for_that(shim):
     plays = oracle.random_ratings(60, 50, 0.9)
     expected = cs.ImplicitALS(2, iterations=1).fit(plays, device="cuda")
     shim.launches.clear()
-    with cs.config(memory_limit=36 * plays.nnz):
+    with cs.config(memory_limit=38 * plays.nnz):
         assert_same_bits(cs.ImplicitALS(2, iterations=1).fit(plays, device="cuda"), expected)
     assert not shim.launches["scatter_digits"]
