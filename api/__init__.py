@@ -13,6 +13,7 @@ _MODULES = {
     "Counters": "graph.triplets",
     "Coverage": "select.coverage",
     "DynamicCloseness": "graph.dynamic.closeness",
+    "EASE": "recommend.ease",
     "ExplicitALS": "recommend.explicit",
     "FacilityLocation": "select.facility",
     "Farness": "graph.centrality",
@@ -98,6 +99,7 @@ if TYPE_CHECKING:
     from coresift.io.tables import read_table as read_table
     from coresift.kernels.memory import MemoryLimitError as MemoryLimitError
     from coresift.recommend.drop_in import AlternatingLeastSquares as AlternatingLeastSquares
+    from coresift.recommend.ease import EASE as EASE
     from coresift.recommend.evaluation import evaluate as evaluate
     from coresift.recommend.explicit import ExplicitALS as ExplicitALS
     from coresift.recommend.holdout import split as split

@@ -30,6 +30,7 @@ FAMILY_TESTS = {
     "distance": ["test_distance_contract.py", "test_centres_contract.py", "test_gpu.py", "test_fp16.py"],
     "gain": ["test_gain_contract.py", "test_moments.py"],
     "als": ["test_als_contract.py"],
+    "dense": ["test_dense_contract.py"],
     "sgd": ["test_sgd_contract.py"],
     "edges": ["test_edges_contract.py", "test_sparse_contract.py"],
 }

@@ -284,6 +284,10 @@ class Gpu:
         """Return the arrays joined end to end. A single one is returned as it is."""
         return arrays[0] if len(arrays) == 1 else self.call(np.concatenate, list(arrays))  # NumPy hands it to CuPy
 
+    def inverse(self, matrix: DeviceArray) -> DeviceArray:
+        """Return the inverse of a square matrix, by cuSOLVER."""
+        return self.call(self._cupy.ascontiguousarray, self.call(self._cupy.linalg.inv, matrix), matrix.dtype)
+
     def download(self, array: DeviceArray) -> NDArray[Any]:
         """Wait for the launches so far, and copy `array` to the host."""
         return np.asarray(self.call(array.get))

@@ -23,3 +23,13 @@ __device__ __forceinline__ i64 sink(i64* heap, u32 size, i64 key) {
     return heap[0];
 }
 
+// Offers each lane's key to a heap whose root is `worst`, and returns the new root. All lanes of a warp must call it.
+__device__ __forceinline__ i64 warp_offer(i64* heap, u32 size, i64 own, i64 worst) {
+    u32 lanes = __ballot_sync(ALL_LANES, own > worst);
+    if (!lanes) return worst;
+    for (; lanes; lanes &= lanes - 1) {
+        const i64 key = __shfl_sync(ALL_LANES, own, __ffs(lanes) - 1);
+        if (lane_id() == 0 && key > worst) worst = sink(heap, size, key);
+    }
+    return __shfl_sync(ALL_LANES, worst, 0);
+}

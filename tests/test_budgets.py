@@ -62,6 +62,7 @@ BUDGETS = {
     "ExplicitALS": (9, 4, 18, 9),
     "ImplicitALS of shards": (28, 3, 22, 7),
     "recommend": (9, 3, 9, 7),
+    "EASE": (9, 4, 30, 13),
     "item_similarity": (3, 4, 11, 2),
     "pagerank": (19, 6, 33, 2),
     "pagerank of shards": (14, 5, 33, 2),

@@ -357,6 +357,8 @@ CALLS = {
     "ItemSimilarity recommend": lambda: cs.item_similarity(ratings(), 5, "count").recommend([100, 107], N=3),
     "ItemSimilarity recommend_for": lambda: cs.item_similarity(ratings(), 5).recommend_for(["item1", "item7"], N=3),
     "ItemSimilarity to_sparse": lambda: cs.item_similarity(ratings(), 5).to_sparse().toarray(),
+    "EASE": lambda: cs.EASE().fit(ratings()).recommend([100, 107], N=3),
+    "EASE sparse": lambda: cs.EASE(neighbors=4).fit(ratings()).recommend([100, 107], N=3),
     "PopularItems": lambda: cs.PopularItems().fit(ratings()).recommend([100, 107], N=3),
     "evaluate implicit": lambda: score(cs.ImplicitALS(4, 0.5, iterations=3).fit),
     "evaluate explicit": lambda: score(cs.ExplicitALS(4, iterations=3).fit, threshold=3),

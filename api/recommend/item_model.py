@@ -1,5 +1,6 @@
 """`ItemModel`: the base of the models that learn a weight for each pair of items, and no factors."""
 
+import abc
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,44 +8,76 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from coresift.data import arrays
 from coresift.data.archive import expect
-from coresift.data.ratings import RatingsBase
+from coresift.data.errors import InputError, Option
+from coresift.data.ratings import RatingsBase, WorkerRatings
+from coresift.dispatch.settings import Settings
 from coresift.kernels.sparse import CSR
+from coresift.recommend.dense_scorer import DenseScorer, DenseWeights
 from coresift.recommend.history import History
 from coresift.recommend.id_table import IdTable
+from coresift.recommend.item_scorer import Weigher
 from coresift.recommend.model import Model
 from coresift.recommend.model_file import Archive
 from coresift.recommend.neighbor_scorer import Neighbors, NeighborScorer
+from coresift.recommend.rating_rows import check_not_empty
 from coresift.recommend.scorer import Scorer
-from coresift.recommend.sides import ITEMS, USERS
+from coresift.recommend.sides import ITEMS, NOUNS, USERS
+from coresift.recommend.weighting import WEIGHTINGS, Summary
+
+
+def as_exponent(value: Any, name: str) -> float:
+    """Check the option `name`, which is a power from 0 to 1, and return it as a float."""
+    exponent = arrays.number(value, name)
+    if exponent > 1:
+        raise InputError(Option(name), f" must be at most 1, not {value}")
+    return exponent
 
 
 class ItemModel(Model[IdTable]):
-    """Scores an item by the sum, over a user's items, of the rating times the weight between the two."""
+    """Scores an item by the sum, over a user's items, of the weighed rating times the weight between the two."""
 
     _implicit = True
-    _neighbors: Neighbors
-    """A fit sets it."""
+    weighting: str
+    _weigher: Weigher
+    _weights: Neighbors | DenseWeights
+
+    @abc.abstractmethod
+    def _learn(self, rows: tuple[CSR, CSR], weigher: Weigher, settings: Settings) -> Neighbors | DenseWeights:
+        """Return the weights for ratings by user and by item, whose entries may be on disk."""
+
+    def _fit(self, ratings: RatingsBase, settings: Settings) -> None:
+        if isinstance(ratings, WorkerRatings):
+            ratings = ratings._load()
+        rows = ratings._sides(adding=True)
+        check_not_empty(rows[USERS], ratings.n_ratings)
+        weigher = Weigher.of(self.weighting, rows)
+        weights = self._learn(rows, weigher, settings)
+        users = IdTable(NOUNS[USERS], ratings.user_ids, self._rating_counts(rows[USERS]), ratings._numbered)
+        items = IdTable(NOUNS[ITEMS], ratings.item_ids, weigher.item_likes, ratings._numbered)
+        users.ids_lost = ratings._ids_lost
+        self._tables, self._history = [users, items], History(rows[USERS])
+        self._weigher, self._weights = weigher, weights
 
     def _scorer(self) -> Scorer[Any]:
-        return NeighborScorer(self._tables, self._history, self._neighbors)
-
-    def _adopt_neighbors(self, ratings: RatingsBase, rows: tuple[CSR, CSR], neighbors: Neighbors) -> None:
-        """Replace the model's state with that of a fit on `rows`, which are by user and by item."""
-        self._tables = [*self._id_tables(ratings, rows)]
-        self._history, self._neighbors = History(rows[USERS]), neighbors
+        if isinstance(self._weights, Neighbors):
+            return NeighborScorer(self._tables, self._history, self._weigher, self._weights)
+        return DenseScorer(self._tables, self._history, self._weigher, self._weights)
 
     def to_sparse(self) -> "scipy.sparse.csr_matrix[Any]":
-        """Return a matrix whose row i has the weights of item i's neighbours. Both axes follow `item_ids`."""
-        self._table(ITEMS)  # raises before a fit
-        return self._neighbors.to_sparse()
+        """Return a matrix whose row i has the weights from item i to the others. Both axes follow `item_ids`."""
+        n_items = len(self._table(ITEMS))  # raises before a fit
+        return self._weights.to_sparse(n_items)
 
     def _learned(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-        return {}, {"neighbors": self._neighbors.indices, "weights": self._neighbors.weights}
+        fields = {"weighting": self._weigher.weighting, "summary": self._weigher.summary._asdict()}
+        return fields, self._weights.arrays()
 
     def _restore_learned(self, header: Mapping[str, Any], archive: Archive, tables: list[IdTable]) -> None:
-        indices, weights, n = archive["neighbors"], archive["weights"], len(tables[ITEMS])
-        expect(indices.dtype == np.int64 and weights.dtype == np.float32)
-        expect(indices.ndim == 2 and indices.shape == weights.shape and len(indices) == n)
-        expect(indices.min() >= -1 and indices.max() < n and (np.isfinite(weights) | (indices < 0)).all())
-        self._tables, self._neighbors = [*tables], Neighbors(indices, weights)
+        summary = Summary(**header["summary"])
+        expect(header["weighting"] in WEIGHTINGS and all(0 < number < np.inf for number in summary))
+        kind = Neighbors if "neighbors" in list(archive) else DenseWeights
+        self._weights = kind.read(archive, len(tables[ITEMS]))
+        self._weigher = Weigher(header["weighting"], summary, tables[ITEMS].counts)
+        self._tables = [*tables]

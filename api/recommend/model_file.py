@@ -24,6 +24,7 @@ from coresift.recommend.sides import NOUNS, USERS
 
 FORMAT = ArchiveFormat("coresift_model_format", 2, "a saved coresift model")
 MODULES = {
+    "EASE": "ease",
     "ExplicitALS": "explicit",
     "ImplicitALS": "implicit",
     "ItemSimilarity": "neighbors",
@@ -88,13 +89,18 @@ def _read_table(archive: Archive, noun: str, numbered: bool) -> IdTable:
     return IdTable(noun, ids, counts, numbered)
 
 
+def check_rows(offsets: NDArray[Any], columns: NDArray[Any], n_rows: int, n_columns: int) -> None:
+    """Check that two arrays from a file are those of a CSR matrix of this shape, with sorted rows."""
+    expect(offsets.dtype == np.int64 and offsets.shape == (n_rows + 1,))
+    expect(columns.dtype == np.uint32 and columns.ndim == 1)
+    expect(offsets[0] == 0 and offsets[-1] == len(columns) and np.diff(offsets).min() >= 0)
+    expect(columns.max(initial=0) < n_columns and sorts.ascends(offsets, columns))
+
+
 def _read_pairs(archive: Archive, name: str, n_users: int, n_items: int) -> CSR:
     """Read the matrix ``"seen"`` or ``"disliked"``, without values."""
     offsets, items = archive[f"{name}_offsets"], archive[f"{name}_items"]
-    expect(offsets.dtype == np.int64 and offsets.shape == (n_users + 1,))
-    expect(items.dtype == np.uint32 and items.ndim == 1)
-    expect(offsets[0] == 0 and offsets[-1] == len(items) and np.diff(offsets).min() >= 0)
-    expect(items.max(initial=0) < n_items and sorts.ascends(offsets, items))
+    check_rows(offsets, items, n_users, n_items)
     return CSR(offsets, items, NO_VALUES)
 
 

@@ -7,10 +7,12 @@ from numpy.typing import NDArray
 from coresift.data import arrays
 from coresift.data.ids import labels_at, read_only
 from coresift.data.ranked import Ranked
-from coresift.data.ratings import RatingsBase, WorkerRatings
 from coresift.dispatch.settings import Settings, positive_integer
+from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
 from coresift.recommend.item_model import ItemModel
+from coresift.recommend.item_scorer import Weigher
+from coresift.recommend.neighbor_scorer import Neighbors
 from coresift.recommend.sides import ITEMS
 from coresift.recommend.similarity import MEASURES, find_neighbors
 
@@ -51,6 +53,8 @@ class ItemSimilarity(ItemModel):
 
     k: int
     measure: str
+    weighting = "linear"
+    _weights: Neighbors
 
     def __init__(self, k: int = 20, measure: str = "jaccard") -> None:
         super().__init__(k=k, measure=measure)
@@ -63,26 +67,23 @@ class ItemSimilarity(ItemModel):
             return super().__repr__()
         return f"<ItemSimilarity: {self.measure}, up to {self.scores.shape[1]:,} for each of {len(items):,} items>"
 
-    def _fit(self, ratings: RatingsBase, settings: Settings) -> None:
-        if isinstance(ratings, WorkerRatings):
-            ratings = ratings._load()
-        neighbors, rows = find_neighbors(ratings, **self._checked_options(), settings=settings)
-        self._adopt_neighbors(ratings, rows, neighbors)
+    def _learn(self, rows: tuple[CSR, CSR], weigher: Weigher, settings: Settings) -> Neighbors:
+        return find_neighbors(rows, **self._checked_options(), settings=settings)
 
     @property
     def neighbors(self) -> NDArray[Any]:
         items = self._table(ITEMS)
 
         def name() -> NDArray[Any]:
-            self._neighbors.require_copy(NEIGHBOR_ID_BYTES, "naming")
-            return labels_at(items.ids, self._neighbors.indices)
+            self._weights.require_copy(NEIGHBOR_ID_BYTES, "naming")
+            return labels_at(items.ids, self._weights.indices)
 
         return read_only(items.cached("neighbours' ids", name))
 
     @property
     def scores(self) -> F32Array:
         self._table(ITEMS)  # raises before a fit
-        return read_only(self._neighbors.weights)
+        return read_only(self._weights.weights)
 
     def similar_items(self, itemid: Any = None, N: int | None = None, *arguments: Any, **options: Any) -> Ranked:
         """As `ImplicitALS.similar_items`, from an item's `k` neighbours. By default, all of those."""

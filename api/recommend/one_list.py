@@ -44,6 +44,8 @@ def recommend_to_one(scorer: Scorer[Any], user: Any, user_items: Any, N: Any, se
         return None
     if not (users.counts[index] or scorer.is_warm(np.array([index]))[0]):
         return None
+    if user_items is not None and scorer.reads_ratings:
+        return None
     seen = scorer.history.columns_in_memory(index) if user_items is None else _columns_of(user_items, n_items)
     if seen is None:
         return None

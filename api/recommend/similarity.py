@@ -12,8 +12,6 @@ import numpy as np
 
 from coresift import dispatch
 from coresift.data.partitions.streaming import MAX_RUN_EDGES, free_bytes_on, is_on_disk, load_rows, prefetched
-from coresift.data.ratings import RatingsBase
-from coresift.data.shards.ratings import RatingShards
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
@@ -26,7 +24,7 @@ from coresift.kernels.sparse.rows import normalize_rows
 from coresift.kernels.sparse.sorts import transpose_block
 from coresift.kernels.types import I64Array
 from coresift.recommend.neighbor_scorer import Neighbors
-from coresift.recommend.rating_rows import check_not_empty, keep_entries
+from coresift.recommend.rating_rows import keep_entries
 
 MEASURES = ("jaccard", "cosine", "count")
 MATCH_SECONDS = 1e-9  # of one core, for one pair of a user's items
@@ -106,25 +104,24 @@ def _best_keys(own: range, executor: SerialExecutor, items: _Items, size: int) -
     return heaps
 
 
-def find_neighbors(ratings: RatingsBase, k: int, measure: str, settings: Settings) -> tuple[Neighbors, tuple[CSR, CSR]]:
-    """Return each item's `k` most similar others, and the rows by user and by item that those were found from."""
-    n = ratings.n_items
+def find_neighbors(rows: tuple[CSR, CSR], k: int, measure: str, settings: Settings) -> Neighbors:
+    """Return each item's `k` most similar others, from the ratings by user and by item."""
+    by_user, by_item = rows
+    n = by_item.n
     size = min(k, n)
 
-    result_bytes = SLOT_BYTES * n * size + ID_BYTES * (n + ratings.n_users)
+    result_bytes = SLOT_BYTES * n * size + ID_BYTES * (n + by_user.n)
     purpose = f"finding {k:,} neighbours for {n:,} items"
     used_bytes = 0
-    if isinstance(ratings, RatingShards):  # the ratings stay on disk, and the result comes on top of the limit
+    if is_on_disk(by_user):  # the ratings stay on disk, and the result comes on top of the limit
         settings.unlimited.require(result_bytes, purpose)
     else:
-        needed = result_bytes + RATING_BYTES * ratings.n_ratings
+        needed = result_bytes + RATING_BYTES * len(by_user.columns)
         settings.require(needed, purpose)
         if settings.memory_limit is not None and settings.client is None:  # the task runs within this same limit
             used_bytes = needed
 
-    by_user, by_item = ratings._sides(adding=True)
-    check_not_empty(by_user, ratings.n_ratings)
-    items = _Items(by_item, ratings.n_users, measure, used_bytes)
+    items = _Items(by_item, by_user.n, measure, used_bytes)
     seconds = float(np.square(by_user.counts, dtype=np.float64).sum()) * MATCH_SECONDS
     with dispatch.executor(settings, seconds, result_bytes, ("edges",)) as executor, executor.progress(n):
         workers = executor.count_workers(seconds, 1, traffic=items.nbytes)
@@ -135,4 +132,4 @@ def find_neighbors(ratings: RatingsBase, k: int, measure: str, settings: Setting
         keys = np.concatenate(
             executor.map(_best_keys, ranges, all_threads=True, items=executor.broadcast(items), size=size).collect()
         )
-    return Neighbors(*decode_keys(keys), is_within_limit=not is_on_disk(by_user)), (by_user, by_item)
+    return Neighbors(*decode_keys(keys), is_within_limit=not is_on_disk(by_user))

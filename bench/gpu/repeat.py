@@ -147,6 +147,19 @@ def als_calls(size):
     }
 
 
+def dense_calls(size):
+    plays = ratings.generated(*size((6_000, 4_000, 400_000), (12, 30, 60)))
+
+    def lists(matrix, **options):
+        return tuple(cs.EASE(**options).fit(matrix).recommend(np.arange(matrix.shape[0])))
+
+    return {
+        "EASE": lambda: lists(plays),
+        "EASE, transposed": lambda: lists(plays.T.tocsr()),
+        "EASE with sparse weights": lambda: lists(plays, neighbors=20),
+    }
+
+
 def edges_calls(size):
     g = graphs.as_graph(*graphs.load("social", None, size(25, 0.002)))
     stars = ratings.generated(*size((50_000, 20_000, 4_000_000), (12, 30, 60)))
@@ -171,6 +184,7 @@ CALLS = {
     "distance": distance_calls,
     "gain": gain_calls,
     "als": als_calls,
+    "dense": dense_calls,
     "edges": edges_calls,
     "sgd": sgd_calls,
 }

@@ -22,6 +22,7 @@ FAULTS = {
     "distance": ("return fmaf(-a, b, sum);", "return fmaf(a, b, sum);"),
     "gain": ("__ballot_sync(ALL_LANES, drop > 0); lanes;", "__ballot_sync(ALL_LANES, drop > 1); lanes;"),
     "als": ("fabs(c) - 1 : 1.0;", "fabs(c) : 1.0;"),
+    "dense": ("score > floor ?", "score < floor ?"),
     "sgd": ("sqrtf(squared + 1)", "sqrtf(squared + 2)"),
     "edges": ("bits ^ (bits >> 31) * 0x7fffffffu", "~bits"),
 }

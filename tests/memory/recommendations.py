@@ -52,6 +52,10 @@ def similarity(r):
     return cs.item_similarity(r, 5)
 
 
+def ease(r):
+    return cs.EASE().fit(r)
+
+
 def fitted(fit):
     return lambda r, folder: Fitted(fit(r), r, in_memory(r), folder / "model.npz")
 
@@ -78,7 +82,7 @@ def factors_of_shards(r):
 
 
 def serving(run, fit=implicit, forms=("tall", "wide")):
-    return Call(only(*forms), run, fitted(fit), largest=SIMILAR if fit is similarity else float("inf"))
+    return Call(only(*forms), run, fitted(fit), largest=SIMILAR if fit in (similarity, ease) else float("inf"))
 
 
 CALLS = {
@@ -155,6 +159,9 @@ CALLS = {
         only("uint8"), lambda f: cs.evaluate(f.model, f.ratings), half_fitted(similarity), largest=SIMILAR
     ),
     "item_similarity": Call(RATINGS, similarity, outside=factors_of_shards, largest=SIMILAR),
+    "EASE.fit": Call(only("tall", "wide"), ease, largest=SIMILAR),
+    "EASE.fit with sparse weights": Call(only("uint8"), cs.EASE(neighbors=5).fit, largest=SIMILAR),
+    "EASE.recommend": serving(lambda f: f.model.recommend(f.model.user_ids), ease),
     "PopularItems.fit": Call(only("tall", "wide"), cs.PopularItems().fit),
     "ItemSimilarity.recommend": serving(lambda f: f.model.recommend(f.model.user_ids), similarity, ["tall", "mapped"]),
     "ItemSimilarity.recommend_for": serving(lambda f: f.model.recommend_for(f.model.item_ids), similarity, ["uint8"]),

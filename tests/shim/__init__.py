@@ -75,6 +75,7 @@ class Shim:
             getDeviceProperties=lambda i: properties | {"uuid": bytes([first_card + i] * 16)},
             memGetInfo=lambda: (memory - self.get_default_memory_pool().total_bytes(), memory),
         )
+        self.linalg = SimpleNamespace(inv=self._inverse)
         self.cuda = SimpleNamespace(
             runtime=runtime,
             nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
@@ -190,6 +191,14 @@ class Shim:
 
     def full(self, shape, fill_value, dtype):
         return self.computed(np.full(shape, fill_value, dtype))
+
+    def _inverse(self, matrix):
+        """As in CuPy: the factors are a copy, and a singular matrix raises nothing."""
+        factors = self.computed(matrix._host)
+        try:
+            return self.computed(np.linalg.inv(factors._host))
+        except np.linalg.LinAlgError:
+            return self.full(matrix.shape, np.nan, matrix.dtype)
 
     def from_dlpack(self, tensor):
         return tensor

@@ -150,12 +150,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) match_rows(CSRBlock rows, 
         for (u32 slot = threadIdx.x; slot < table_size; slot += THREADS) tags[slot] = 0;
         if (threadIdx.x < WARP) {
             for (u32 start = 0; start < count; start += WARP) {
-                const i64 own = start + lane_id() < count ? keys[start + lane_id()] : worst;
-                for (u32 lanes = __ballot_sync(ALL_LANES, own > worst); lanes; lanes &= lanes - 1) {
-                    const i64 key = __shfl_sync(ALL_LANES, own, __ffs(lanes) - 1);
-                    if (lane_id() == 0 && key > worst) worst = sink(heap, m.k, key);
-                }
-                worst = __shfl_sync(ALL_LANES, worst, 0);
+                worst = warp_offer(heap, m.k, start + lane_id() < count ? keys[start + lane_id()] : worst, worst);
             }
         }
         __syncthreads();

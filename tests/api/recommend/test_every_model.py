@@ -11,6 +11,7 @@ from coresift.recommend.model_file import MODULES
 from tests import factors as oracle
 
 MODELS = {
+    "EASE": lambda: cs.EASE(2),
     "ExplicitALS": lambda: cs.ExplicitALS(3, iterations=2),
     "ImplicitALS": lambda: cs.ImplicitALS(3, iterations=2),
     "ItemSimilarity": lambda: cs.ItemSimilarity(8),

@@ -1,0 +1,1 @@
+"""Steps that run on the host, whichever device made the matrix."""
