@@ -334,6 +334,8 @@ CALLS = {
     ),
     **variants("ImplicitALS", lambda **o: describe_model(implicit(**o)), "solver", ["cg", "cholesky"]),
     "ImplicitALS of shards": lambda: describe_model(cs.ImplicitALS(4, 0.5, iterations=3).fit(shards(ratings()))),
+    "ImplicitALS by default": lambda: describe_model(cs.ImplicitALS(4, iterations=3).fit(ratings())),
+    "ImplicitALS update": lambda: describe_model(implicit().update(new_ratings())),
     "ImplicitALS filtered": lambda: implicit().recommend(107, None, 3, False, filter_items=["item0"]),
     "ImplicitALS recommend_for": lambda: implicit().recommend_for(["item1", "item7"], N=3),
     "ImplicitALS similar_items": lambda: implicit().similar_items("item7", N=3),

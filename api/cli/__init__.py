@@ -21,6 +21,7 @@ from coresift.cli.similar import similar
 from coresift.cli.stream import stream
 from coresift.cli.terminal import printable
 from coresift.cli.train import train
+from coresift.cli.update import update
 from coresift.data.errors import InputError
 
 # Its public name differs between versions of Typer, which once used Click and now has a copy of it.
@@ -30,7 +31,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 for _command in (
     *(closeness, stream, pagerank, components, triangles, follow),
     *(select, diversify, cluster),
-    *(train, recommend, similar),
+    *(train, update, recommend, similar),
     *(shard, doctor),
 ):
     app.command()(with_groups(_command))

@@ -341,6 +341,9 @@ class Ratings(RatingsBase):
 Mask = Callable[[Ratings], NDArray[np.bool_]]
 """Chooses among the ratings of any whole users, whose ids are their indices among all users."""
 
+Step = Callable[[Ratings], Ratings]
+"""Changes such ratings."""
+
 
 def _shuffled_bytes(records: WorkerRecords) -> int:
     """Return the memory that bringing users' ratings together takes for each."""
@@ -350,7 +353,7 @@ def _shuffled_bytes(records: WorkerRecords) -> int:
 def _join_pieces(part: list[Any], executor: SerialExecutor, of_all: tuple[Any, ...], n_items: int) -> Ratings:
     """Make the ratings of one interval of users from the pieces that a shuffle brought."""
     pieces, run = part
-    users, counts, masks = of_all
+    users, counts, steps = of_all
     with rating_parts.task_settings(executor):
         _require(0, 0, int(counts[run].sum()), RATING_BYTES)
         columns = {role: np.concatenate([piece[role] for piece in pieces]) for role in pieces[0]}
@@ -358,9 +361,13 @@ def _join_pieces(part: list[Any], executor: SerialExecutor, of_all: tuple[Any, .
         ratings = Ratings(*ids, columns["user"], columns["item"], columns.get("value"), columns.get("time"))
         if not np.array_equal(ratings._rows.counts, counts[run]):
             raise changed_error()
-        for mask in masks:
-            ratings = ratings._where(mask(ratings))
+        for step in steps:
+            ratings = step(ratings)
     return ratings
+
+
+def _chosen(mask: Mask, ratings: Ratings) -> Ratings:
+    return ratings._where(mask(ratings))
 
 
 class WorkerRatings(Ratings):
@@ -375,13 +382,13 @@ class WorkerRatings(Ratings):
         value_name: str,
         client: Any,
         counts: tuple[I64Array, I64Array],
-        masks: tuple[Mask, ...] = (),
+        steps: tuple[Step, ...] = (),
     ) -> None:
-        """`counts` has each user's number of records, and how many of those the `masks` leave."""
+        """`counts` has each user's number of records, and how many of those the `steps` leave."""
         self._user_ids, self._item_ids = records.labels
         self._records, self._value_name, self._client = records, value_name, client
         self._record_counts, self._counts = counts
-        self._masks = masks
+        self._steps = steps
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the ratings themselves."""
@@ -424,8 +431,12 @@ class WorkerRatings(Ratings):
 
     def _masked(self, mask: Mask, counts: I64Array) -> "WorkerRatings":
         """Return the ratings that `mask` chooses, of which each user has `counts`."""
+        return self._changed(functools.partial(_chosen, mask), counts)
+
+    def _changed(self, step: Step, counts: I64Array) -> "WorkerRatings":
+        """Return the ratings that `step` makes of these, of which each user has `counts`."""
         return WorkerRatings(
-            self._records, self._value_name, self._client, (self._record_counts, counts), (*self._masks, mask)
+            self._records, self._value_name, self._client, (self._record_counts, counts), (*self._steps, step)
         )
 
     def _intervals(self, executor: Executor, users: I64Array, bounds: I64Array) -> Partitions:
@@ -437,7 +448,7 @@ class WorkerRatings(Ratings):
         pieces = rating_parts.shuffle_by_user(executor, self._records, users, bounds)
         runs = itertools.starmap(slice, itertools.pairwise(bounds.tolist()))
         parts = [Recipe(listed, *pair) for pair in zip(pieces, runs, strict=True)]
-        of_all = executor.broadcast((users, counts, self._masks))
+        of_all = executor.broadcast((users, counts, self._steps))
         return executor.map(_join_pieces, parts, all_threads=True, of_all=of_all, n_items=self.n_items)
 
     def _all_intervals(self, executor: Executor) -> Partitions:

@@ -210,7 +210,7 @@ def _contents(scratch: Path, path: Any, is_graph: bool, options: dict[str, Any])
             raise TypeError(f"{', '.join(options)} applies only to a file or a frame")
         if is_graph and isinstance(path, WorkerGraph) and weight == "auto":
             return _of_worker_edges(path._records, path.directed)._replace(notes=[])
-        if not is_graph and isinstance(path, WorkerRatings) and not path._masks:  # those of a split are loaded
+        if not is_graph and isinstance(path, WorkerRatings) and not path._steps:  # those of a split are loaded
             return _of_worker_ratings(path._records, path._value_name)._replace(notes=[])
         return (
             _of_graph(as_graph(path, weight, weighted_by_default=True))

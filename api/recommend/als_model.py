@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 SPARE_CG_STEPS = 100  # one step for each factor is exact in theory; twice that and these many allow for rounding
+MIN_WARM_SHARE = 0.2  # of a fit's iterations. After so many, an update by a few percent is as good as a fit
 
 Callback = Callable[[int, float, float | None], object]
 
@@ -49,6 +50,18 @@ def _stops(first: int, last: int, every: int) -> Iterator[int]:
     if first < last:
         yield from range(every - first % every, last - first, every)
         yield last - first
+
+
+def _warmed(side: Side, factors: F32Array) -> Side:
+    """Return a side whose first rows start from `factors`."""
+    start = np.asarray(side.start)
+    start[: len(factors)] = factors
+    return side._replace(start=start)
+
+
+def _warm_iterations(iterations: int, new_share: float) -> int:
+    """Return how many of a fit's `iterations` an update needs, if that share of the pairs is new."""
+    return math.ceil(iterations * max(new_share, MIN_WARM_SHARE))
 
 
 class AlsModel(FactorModel):
@@ -141,6 +154,17 @@ class AlsModel(FactorModel):
     def _fit(self, ratings: RatingsBase, settings: Settings) -> None:
         with self._open_problem(ratings, settings) as problem:
             self._solve(problem, int(self.iterations), settings)
+
+    def _update(self, ratings: RatingsBase, settings: Settings) -> None:
+        """New rows start as in a fit. If the number of factors has changed, all do."""
+        iterations = int(self.iterations)
+        with self._open_problem(ratings, settings) as problem:
+            if problem.sides[ITEMS].equations.columns == self._table(ITEMS).width:
+                users, items = (_warmed(problem.sides[axis], self._table(axis).float32) for axis in (USERS, ITEMS))
+                problem = problem._replace(sides=(users, items))
+                n_earlier = self._history.counts(np.arange(ratings.n_users)).sum()
+                iterations = _warm_iterations(iterations, 1 - n_earlier / ratings.n_ratings)
+            self._solve(problem, iterations, settings)
 
     def _solve(
         self,

@@ -85,19 +85,20 @@ def with_values(rows: tuple[CSR, CSR], formula: Formula) -> tuple[CSR, CSR]:
     return changed.rows(USERS), changed.rows(ITEMS)
 
 
-def _row_sums(rows: CSR, _: SerialExecutor | None = None) -> F64Array:
-    """Return the sum of the absolute values of each row that has any."""
+def _row_sums(rows: CSR, _: SerialExecutor | None, power: int) -> F64Array:
+    """Return the sum of the absolute values to a `power`, for each row that has any."""
     sums = [np.empty(0)]
     for first, last in cut_blocks(rows.counts, ENTRIES_AT_ONCE):
         block = rows.run(first, last)
-        sums.append(
-            np.add.reduceat(np.abs(np.asarray(block.values), dtype=np.float64), block.offsets[:-1][block.counts > 0])
-        )
+        terms = np.abs(np.asarray(block.values), dtype=np.float64) ** power
+        sums.append(np.add.reduceat(terms, block.offsets[:-1][block.counts > 0]))
     return np.concatenate(sums)
 
 
-def mean_magnitude(by_user: CSR) -> float:
-    """Return the mean of the absolute values. It is summed by rows, so no bit depends on where the entries are."""
-    matrix = matrix_of(by_user)
-    sums = np.concatenate(matrix.executor.map(_row_sums, matrix.parts).collect()) if matrix else _row_sums(by_user)
+def mean_magnitude(by_user: CSR, power: int = 1) -> float:
+    """Return the mean of the absolute values to a `power`. No bit depends on where the entries are."""
+    if matrix := matrix_of(by_user):
+        sums = np.concatenate(matrix.executor.map(_row_sums, matrix.parts, power=power).collect())
+    else:
+        sums = _row_sums(by_user, None, power)
     return float(sums.sum()) / len(by_user.values)

@@ -9,6 +9,7 @@ from coresift.data.errors import InputError, Option
 from coresift.data.partitions.streaming import load_rows
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.kernels.sparse import CSR, CSRBlock
+from coresift.recommend.decay import HalfLife, checked_half_life
 from coresift.recommend.dense_scorer import DenseWeights
 from coresift.recommend.ease_blocks import sparse_weights
 from coresift.recommend.ease_weights import Regression, dense_weights
@@ -51,6 +52,8 @@ class EASE(ItemModel):
         None gives the exact weights. They take 4 n² bytes, where n is the smaller of the numbers of users and of
         items. A number gives sparse ones: each item keeps so many of its largest, found among similar items. "auto" is
         None if n is up to 4,096, or up to 32,768 with at least n² / 100 ratings, and otherwise 100.
+    half_life : float or timedelta, optional
+        As in `ImplicitALS`.
 
     Attributes
     ----------
@@ -75,9 +78,14 @@ class EASE(ItemModel):
         weighting: str = "log",
         normalization: float = 0.2,
         neighbors: int | str | None = "auto",
+        half_life: HalfLife = None,
     ) -> None:
         super().__init__(
-            regularization=regularization, weighting=weighting, normalization=normalization, neighbors=neighbors
+            regularization=regularization,
+            weighting=weighting,
+            normalization=normalization,
+            neighbors=neighbors,
+            half_life=half_life,
         )
 
     def _checked_options(self) -> dict[str, Any]:
@@ -93,6 +101,7 @@ class EASE(ItemModel):
             "weighting": arrays.choice(self.weighting, "weighting", WEIGHTINGS),
             "normalization": as_exponent(self.normalization, "normalization"),
             "neighbors": neighbors,
+            "half_life": checked_half_life(self.half_life),
         }
 
     def _regression(self, rows: tuple[CSR, CSR], weigher: Weigher) -> Regression:

@@ -12,6 +12,7 @@ from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, I64Array
+from coresift.recommend.decay import Decay
 from coresift.recommend.given import GivenRatings, match_ratings
 from coresift.recommend.history import History
 from coresift.recommend.id_table import IdTable, Lookup
@@ -30,6 +31,10 @@ class FittedModel(abc.ABC, Generic[Table]):
     """Whether values are counts, whose repeats add; or else ratings, which the model predicts."""
     _tables: list[Table | None]
     """The users, and the items. Each is None until it is fitted or its factors are assigned."""
+    _counts_complete = True
+    """False if the items' counts hold only the ratings of partial fits, and none of those behind the factors."""
+    _decay: Decay | None = None
+    """Of the values in the history."""
 
     @functools.cached_property
     def _history(self) -> History:
@@ -88,7 +93,7 @@ class FittedModel(abc.ABC, Generic[Table]):
     def _match_ratings(self, axis: int, lookup: Lookup, ratings: Any, strict: bool = False) -> GivenRatings:
         """Apply `match_ratings` to the `user_items` or `item_users` of a call."""
         own, other = self._table_or_empty(axis), self._table(1 - axis)
-        return match_ratings(ratings, RATINGS_ARGUMENTS[axis], lookup, own, other, self._implicit, strict)
+        return match_ratings(ratings, RATINGS_ARGUMENTS[axis], lookup, own, other, self._implicit, strict, self._decay)
 
     def _known_ratings(self, axis: int, lookup: Lookup, ratings: Any) -> CSR:
         """Return a row of `ratings` for each id of `lookup`, without the columns that the model lacks."""

@@ -16,6 +16,7 @@ from coresift.data.shards.folder import Shards
 from coresift.dispatch.settings import current
 from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import I64Array
+from coresift.recommend.decay import Decay
 from coresift.recommend.id_table import IdTable, Lookup
 from coresift.recommend.rating_rows import renumber_columns
 from coresift.recommend.sides import NOUNS, USERS
@@ -83,26 +84,37 @@ def check_not_transposed(columns: int, name: str, own: IdTable, other: IdTable) 
         )
 
 
-def _user_rows(given: Ratings, name: str, users: I64Array, adding: bool) -> CSR:
+def _distinct(given: Ratings, adding: bool, decay: Decay | None) -> CSR:
+    return (decay(given) if decay else given)._distinct(adding)
+
+
+def _user_rows(given: Ratings, name: str, users: I64Array, adding: bool, decay: Decay | None) -> CSR:
     """Return a row of items for each of `users`, which are indices in `given`, or −1."""
     offsets = given._rows.offsets
     known = users[users >= 0]
     require_memory_to_match(int((offsets[known + 1] - offsets[known]).sum()), len(users), name)
-    return given._of_users(users)._distinct(adding)
+    return _distinct(given._of_users(users), adding, decay)
 
 
-def _item_rows(given: Ratings, name: str, items: I64Array, adding: bool) -> CSR:
+def _item_rows(given: Ratings, name: str, items: I64Array, adding: bool, decay: Decay | None) -> CSR:
     """Return a row of users for each of `items`, which are indices in `given`, or −1."""
     current().require(2 * given.n_ratings, f"searching {name}")
     wanted = np.zeros(given.n_items, np.bool_)
     wanted[items[items >= 0]] = True
     chosen = wanted[given._rows.columns]
     require_memory_to_match(int(np.count_nonzero(chosen)), given.n_users + given.n_items, name)
-    return sorts.take_rows(sorts.transposed(given._where(chosen)._distinct(adding), given.n_items), items)
+    return sorts.take_rows(sorts.transposed(_distinct(given._where(chosen), adding, decay), given.n_items), items)
 
 
 def _match_by_id(
-    given: Ratings, name: str, lookup: Lookup, own: IdTable, other: IdTable, adding: bool, strict: bool
+    given: Ratings,
+    name: str,
+    lookup: Lookup,
+    own: IdTable,
+    other: IdTable,
+    adding: bool,
+    strict: bool,
+    decay: Decay | None,
 ) -> GivenRatings:
     axis = NOUNS.index(own.noun)
     users, items = (own, other) if axis == USERS else (other, own)
@@ -112,14 +124,16 @@ def _match_by_id(
     in_given = lookup._replace(indices=given._indexes[axis].find_as_spelled(lookup.ids, "the call", own.noun))
     if strict and (in_given.indices < 0).any():
         raise ValueError(f"{name} has no ratings of {in_given.first_unknown()!r}")
-    rows = (_user_rows if axis == USERS else _item_rows)(given, name, in_given.indices, adding)
+    rows = (_user_rows if axis == USERS else _item_rows)(given, name, in_given.indices, adding, decay)
     column_ids = given._indexes[1 - axis].labels
     if len(rows.columns) < len(column_ids):  # look up whichever are fewer: the entries, or all ids
         return GivenRatings(rows, column_ids, other.indices_of(column_ids[rows.columns], name))
     return GivenRatings(rows, column_ids, other.indices_of(column_ids, name)[rows.columns])
 
 
-def _match_by_position(matrix: Any, name: str, n_rows: int, own: IdTable, other: IdTable, adding: bool) -> GivenRatings:
+def _match_by_position(
+    matrix: Any, name: str, n_rows: int, own: IdTable, other: IdTable, adding: bool, decay: Decay | None
+) -> GivenRatings:
     given = as_ratings(matrix.reshape(1, -1) if arrays.is_sparse(matrix) and matrix.ndim == 1 else matrix, name)
     if given.n_users != n_rows:
         raise ValueError(f"{name} must have one row for each of the {n_rows:,} id(s), not {given.n_users:,}")
@@ -127,7 +141,7 @@ def _match_by_position(matrix: Any, name: str, n_rows: int, own: IdTable, other:
         raise ValueError(f"{name} must have one column for each of the model's {len(other):,} {other.noun}_ids")
     if len(own):
         check_not_transposed(given.n_items, name, own, other)
-    rows = given._distinct(adding)
+    rows = _distinct(given, adding, decay)
     if given.n_items <= len(other):
         return GivenRatings(rows, given.item_ids, None)
     require_memory_to_match(len(rows.columns), rows.n, name)
@@ -135,12 +149,19 @@ def _match_by_position(matrix: Any, name: str, n_rows: int, own: IdTable, other:
 
 
 def match_ratings(
-    given: Any, name: str, lookup: Lookup, own: IdTable, other: IdTable, adding: bool, strict: bool = False
+    given: Any,
+    name: str,
+    lookup: Lookup,
+    own: IdTable,
+    other: IdTable,
+    adding: bool,
+    strict: bool = False,
+    decay: Decay | None = None,
 ) -> GivenRatings:
     """Return a row of the argument `name` for each id of `lookup`. Repeated pairs are summed if `adding`.
 
     A matrix must have one row for each id. `Ratings` that lack an id give it an empty row, or if `strict` an error.
     """
     if isinstance(given, Ratings | Shards):
-        return _match_by_id(as_ratings(given, name), name, lookup, own, other, adding, strict)
-    return _match_by_position(given, name, len(lookup.ids), own, other, adding)
+        return _match_by_id(as_ratings(given, name), name, lookup, own, other, adding, strict, decay)
+    return _match_by_position(given, name, len(lookup.ids), own, other, adding, decay)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from coresift.data.ids import IdIndex, as_array, to_host
 from coresift.dispatch.settings import current
-from coresift.kernels.types import I64Array
+from coresift.kernels.types import F64Array, I64Array
 
 ID_BYTES = 64  # for an id that is looked up, with what a call then keeps of it
 
@@ -41,7 +41,11 @@ class IdTable:
         Whether that matrix came from `Ratings.to_sparse`, so that its numbers stand for other ids.
     fitted_size : int
         The number of rows before any partial fit added more.
+    faded_likes : numpy.ndarray or None
+        For the items of a fit with a half-life: what tells their popularity, in place of `counts`.
     """
+
+    faded_likes: F64Array | None = None
 
     def __init__(self, noun: str, ids: NDArray[Any], counts: I64Array, numbered: bool) -> None:
         self.noun = noun

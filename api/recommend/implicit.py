@@ -17,6 +17,7 @@ from coresift.kernels.als.starts import Start, uniform_start
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
 from coresift.recommend.als_model import AlsModel, Problem
+from coresift.recommend.decay import HalfLife, checked_half_life
 from coresift.recommend.explanation import split_score
 from coresift.recommend.factor_model import Seed
 from coresift.recommend.factor_table import FactorTable, check_factors
@@ -70,6 +71,9 @@ class ImplicitALS(AlsModel):
         The mean confidence of a rating.
     weighting : {"linear", "log", "binary", "bm25"}, optional
         A rating's weight: its value, log(1 + value), 1, or a value that saturates and is less for popular items.
+    half_life : float or timedelta, optional
+        An event's value is halved for each such span by which it is older than the latest one. A number is in the unit
+        of the ratings' times, which is seconds for dates. A duration stands for its seconds.
     solver : {"cg", "cholesky"}, default "cg"
         `cg_steps` steps of conjugate gradient from each row's last factors, in float32; or an exact solve in float64.
     cg_steps : int, default 3
@@ -103,7 +107,6 @@ class ImplicitALS(AlsModel):
     alpha: float | None
     penalty: float | None
     confidence: float | None
-    weighting: str | None
 
     _implicit = True
     _assigned: frozenset[int] = frozenset()
@@ -122,6 +125,7 @@ class ImplicitALS(AlsModel):
         penalty: float | None = None,
         confidence: float | None = None,
         weighting: str | None = None,
+        half_life: HalfLife = None,
         solver: str = "cg",
         cg_steps: int = 3,
         calculate_training_loss: bool = False,
@@ -135,6 +139,7 @@ class ImplicitALS(AlsModel):
             penalty=penalty,
             confidence=confidence,
             weighting=weighting,
+            half_life=half_life,
             solver=solver,
             cg_steps=cg_steps,
             calculate_training_loss=calculate_training_loss,
@@ -148,7 +153,8 @@ class ImplicitALS(AlsModel):
         return None if self.factors is None else super()._checked_factors()
 
     def _checked_options(self) -> dict[str, Any]:
-        return super()._checked_options() | checked_loss_options(vars(self))
+        own = checked_loss_options(vars(self)) | {"half_life": checked_half_life(self.half_life)}
+        return super()._checked_options() | own
 
     def _given(self) -> dict[str, Any]:
         """Return those options of the loss that are not None."""
@@ -219,7 +225,7 @@ class ImplicitALS(AlsModel):
         return factors, RATING_BYTES + WEIGHT_BYTES * (options.get("weighting") != "linear")
 
     def _pose(self, ratings: RatingsBase, rows: tuple[CSR, CSR], stored: Options | None) -> Problem:
-        loss, weights = settle(self._options_for_fit(stored), rows)
+        loss, weights = settle(self._options_for_fit(stored), rows, self.half_life is not None)
         columns, rng = loss.options["factors"], self._generator()
         equations = loss.equations(columns, self._effective_cg_steps(columns), weights[USERS])
         users, items = (
@@ -233,6 +239,10 @@ class ImplicitALS(AlsModel):
             self._fitted_loss, self._assigned = loss, frozenset()
 
         return Problem((users, items), adopt, loss.options)
+
+    def _update(self, ratings: RatingsBase, settings: Settings) -> None:
+        self._assigned = frozenset()  # they are the start in any case, and need no row for the new ids
+        super()._update(ratings, settings)
 
     def _loss_divisor(self, sides: tuple[Side, Side]) -> float:
         """Return the sum of the confidences of all pairs, rated or not."""
@@ -250,7 +260,7 @@ class ImplicitALS(AlsModel):
         super()._restore_learned(header, archive, tables)
         if "chosen" in header:
             options, summary = ImplicitALS(**header["chosen"])._given(), Summary(*header["summary"])
-            expect(len(options) == len(PLAIN_DEFAULTS) and all(0 < figure < math.inf for figure in summary))
+            expect(len(options) == len(PLAIN_DEFAULTS) and summary.is_valid)
             self._fitted_loss = ImplicitLoss(options, summary)
 
     def _table(self, axis: int) -> FactorTable:
@@ -296,6 +306,7 @@ class ImplicitALS(AlsModel):
             new = FactorTable(NOUNS[axis], old.ids.copy(), factors, old.counts, old.numbered)
             new.fitted_size = old.fitted_size
             new.ids_lost = old.ids_lost
+            new.faded_likes = old.faded_likes
             self._tables[axis] = new
         elif old is None or old.numbered:
             self._resize(axis, factors)

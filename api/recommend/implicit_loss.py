@@ -89,7 +89,7 @@ class ImplicitLoss(NamedTuple):
         if is_plain(options):
             scale, ridges, ridge_per_entry = options["alpha"], [options["regularization"]] * 2, 0.0
         else:
-            scale = options["confidence"] / summary.mean_weight
+            scale = options["confidence"] * summary.mean_decay / summary.mean_weight
             ridges = [options["penalty"] * summary.n_items, options["penalty"] * summary.n_users]
             ridge_per_entry = options["penalty"] * options["confidence"] * summary.mean_decay
         lowest, highest = range_of(weights)
@@ -106,11 +106,12 @@ class ImplicitLoss(NamedTuple):
         return users, items
 
 
-def settle(given: Options, rows: tuple[CSR, CSR]) -> tuple[ImplicitLoss, tuple[CSR, CSR]]:
+def settle(given: Options, rows: tuple[CSR, CSR], has_faded: bool) -> tuple[ImplicitLoss, tuple[CSR, CSR]]:
     """Choose the options that are not `given`. Return the loss, and the `rows` of a fit with their weights."""
     options = {**PLAIN_DEFAULTS, **given} if is_plain(given) else dict(given)
     user_counts, item_counts = rows[USERS].counts, rows[ITEMS].counts
-    summary = Summary(int(np.count_nonzero(user_counts)), int(np.count_nonzero(item_counts)), len(rows[USERS].values))
+    n_users, n_items = int(np.count_nonzero(user_counts)), int(np.count_nonzero(item_counts))
+    summary = Summary(n_users, n_items, len(rows[USERS].values), has_faded=has_faded)
     if "weighting" not in options:
         options["weighting"] = defaults.default_weighting(*range_of(rows[USERS]))
     if options["weighting"] in ("log", "bm25"):
@@ -122,6 +123,8 @@ def settle(given: Options, rows: tuple[CSR, CSR]) -> tuple[ImplicitLoss, tuple[C
         return ImplicitLoss(options, summary), rows
 
     summary = summary._replace(mean_weight=mean_magnitude(rows[USERS]))
+    if has_faded:  # Kish's effective sample size
+        summary = summary._replace(mean_decay=summary.mean_weight**2 / mean_magnitude(rows[USERS], power=2))
     options.setdefault("factors", defaults.default_factors(summary.n_pairs, len(user_counts) + len(item_counts)))
     options.setdefault("confidence", defaults.default_confidence(summary.n_users, summary.n_items, summary.n_pairs))
     penalty = defaults.default_penalty(user_counts, item_counts, options["confidence"], summary.mean_decay)

@@ -4,7 +4,6 @@ import abc
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
@@ -52,7 +51,7 @@ class ItemModel(Model[IdTable]):
             ratings = ratings._load()
         rows = ratings._sides(adding=True)
         check_not_empty(rows[USERS], ratings.n_ratings)
-        weigher = Weigher.of(self.weighting, rows)
+        weigher = Weigher.of(self.weighting, rows, self.half_life is not None)
         weights = self._learn(rows, weigher, settings)
         users = IdTable(NOUNS[USERS], ratings.user_ids, self._rating_counts(rows[USERS]), ratings._numbered)
         items = IdTable(NOUNS[ITEMS], ratings.item_ids, weigher.item_likes, ratings._numbered)
@@ -76,7 +75,7 @@ class ItemModel(Model[IdTable]):
 
     def _restore_learned(self, header: Mapping[str, Any], archive: Archive, tables: list[IdTable]) -> None:
         summary = Summary(**header["summary"])
-        expect(header["weighting"] in WEIGHTINGS and all(0 < number < np.inf for number in summary))
+        expect(header["weighting"] in WEIGHTINGS and summary.is_valid)
         kind = Neighbors if "neighbors" in list(archive) else DenseWeights
         self._weights = kind.read(archive, len(tables[ITEMS]))
         self._weigher = Weigher(header["weighting"], summary, tables[ITEMS].counts)

@@ -39,12 +39,13 @@ class Weigher(NamedTuple):
     item_likes: I64Array
 
     @classmethod
-    def of(cls, weighting: str, rows: tuple[CSR, CSR]) -> Self:
+    def of(cls, weighting: str, rows: tuple[CSR, CSR], has_faded: bool) -> Self:
         """Return that of a fit on `rows`, which are by user and by item."""
         n_pairs = len(rows[USERS].values)
         total = sum(float(np.abs(piece).sum(dtype=np.float64)) for piece in pieces(rows[USERS].values))
         n_users, n_items = (int(np.count_nonzero(side.counts)) for side in rows)
-        return cls(weighting, Summary(n_users, n_items, n_pairs, total / n_pairs), liked_counts(rows[ITEMS]))
+        summary = Summary(n_users, n_items, n_pairs, total / n_pairs, has_faded=has_faded)
+        return cls(weighting, summary, liked_counts(rows[ITEMS]))
 
     def for_users(self, by_user: CSR) -> Weights:
         """Return the formula for blocks of either side of these users' ratings."""

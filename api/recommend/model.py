@@ -2,20 +2,26 @@
 
 import abc
 import contextlib
+import copy
+import dataclasses
 import inspect
+import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays
-from coresift.data.archive import File, name_of
+from coresift.data.archive import File, expect, name_of
 from coresift.data.errors import InputError, Option
-from coresift.data.ratings import RatingsBase, as_ratings_in_place
+from coresift.data.ratings import Ratings, RatingsBase, as_ratings_in_place
 from coresift.data.shards.ratings import RatingShards
 from coresift.dispatch.settings import Settings, flag, using
 from coresift.recommend import model_file
+from coresift.recommend.decay import Decay, HalfLife, checked_half_life, faded_likes, latest_time
 from coresift.recommend.id_table import IdTable
+from coresift.recommend.merging import new_ratings_of, with_history
 from coresift.recommend.scorer import Table
 from coresift.recommend.serving import Recommender
 from coresift.recommend.sides import ITEMS, USERS
@@ -40,6 +46,10 @@ class Model(Recommender[Table]):
     A subclass checks its options, fits, gives a `Scorer`, and says which arrays its file holds.
     """
 
+    weighting: str | None = None
+    half_life: HalfLife = None
+    """Options of some models of counts. `_fit` and `_update` get values that have faded, and weigh them."""
+
     def __init__(self, **options: Any) -> None:
         self.__dict__.update(options)
         self._tables = [None, None]
@@ -54,7 +64,10 @@ class Model(Recommender[Table]):
         """Learn from ratings in memory, in shards or on the workers. Replace the model's state only at the end."""
 
     def _update(self, ratings: RatingsBase, settings: Settings) -> None:
-        """As `_fit`, going on from what was learned. The ids of `ratings` begin with the model's, in their order."""
+        """As `_fit`, going on from what was learned. The ids of `ratings` begin with the model's, in their order.
+
+        It is called on a shallow copy of the model, so it may set attributes at any time, but must change no array.
+        """
         self._fit(ratings, settings)
 
     @abc.abstractmethod
@@ -97,12 +110,36 @@ class Model(Recommender[Table]):
         progress = None if show_progress is None else flag(show_progress, "show_progress")
         return self._begin_call(device=device, client=client, progress=progress)
 
+    def _decay_until(self, ratings: Ratings, name: str, earliest: float = -math.inf) -> Decay | None:
+        """Return the decay up to the last event of the argument `name`, or None if there is no `half_life`."""
+        if (half_life := checked_half_life(self.half_life)) is None:
+            return None
+        return Decay(half_life, max(latest_time(ratings, name), earliest), self.weighting == "binary")
+
+    def _adopt_decay(self, decay: Decay | None) -> None:
+        """Take note of how the ratings of the fit that has just ended had faded."""
+        self._decay = decay
+        if decay:
+            items = self._table(ITEMS)
+            items.faded_likes = faded_likes(self._history, len(self._table(USERS)), len(items))
+
     @contextlib.contextmanager
     def _ratings_for_fit(self, r: Any, settings: Settings, own: bool = False) -> Iterator[RatingsBase]:
         """Yield the argument `r` as ratings. Unless they must be our `own`, a matrix is copied only after the fit."""
+        decay, earlier = None, self._history
         with using(settings):
-            ratings = r if isinstance(r, RatingShards) else as_ratings_in_place(r, "r", own=own)
-        yield ratings
+            if isinstance(r, RatingShards) and self.half_life is None:
+                ratings: RatingsBase = r
+            else:
+                ratings = as_ratings_in_place(r, "r", own=own)
+                if decay := self._decay_until(ratings, "r"):
+                    ratings = decay(ratings)
+        try:
+            yield ratings
+        finally:
+            if self._history is not earlier:  # a fit with a callback may have changed the model, and then failed
+                with using(settings):
+                    self._adopt_decay(decay)
         if arrays.is_sparse(r) and not own:
             self._history.detach()
 
@@ -125,6 +162,49 @@ class Model(Recommender[Table]):
             self._fit(ratings, settings)
         return self
 
+    def update(
+        self,
+        new_ratings: Any,
+        show_progress: bool | None = None,
+        *,
+        device: str | None = None,
+        client: "Client | None" = None,
+    ) -> Self:
+        """Learn from new ratings and all earlier ones, and return the model. An update that fails changes nothing.
+
+        New users and items join the model, after the others. Models with factors go on from those that they have.
+
+        Parameters
+        ----------
+        new_ratings : Ratings, shards, a frame or a SciPy sparse matrix
+            Only those that the model has not seen. A count adds to the earlier one of its pair, and stars replace
+            the earlier ones. A matrix follows `user_ids` and `item_ids`. All ratings must fit in memory together.
+        show_progress, device, client : optional
+            As in `fit`.
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> model = cs.PopularItems().fit(cs.Ratings.from_arrays(["ann", "bo"], ["tea", "jam"]))
+        >>> model.update(cs.Ratings.from_arrays(["bo", "cy"], ["pie", "pie"])).recommend("ann")[0]
+        array(['pie', 'jam'], dtype=object)
+        """
+        settings = self._begin_fit(show_progress, device, client)
+        self._table(USERS)  # raises before a fit
+        if not (self._history and self._counts_complete):
+            raise ValueError("this model has only factors, and not the ratings behind them; fit it on all ratings")
+        if (self.half_life is None) != (self._decay is None):
+            raise InputError(Option("half_life"), " was set or unset after the fit; fit the model on all ratings")
+        with using(settings):
+            new = new_ratings_of(self, new_ratings)
+            if new.n_ratings:
+                draft = copy.copy(self)
+                decay = self._decay_until(new, "new_ratings", self._decay.now if self._decay else -math.inf)
+                draft._update(with_history(self, new, decay), settings)
+                draft._adopt_decay(decay)
+                self.__dict__ = vars(draft)
+        return self
+
     @classmethod
     def _name_in_file(cls) -> str:
         """Return the name of the public class that reads this model's file."""
@@ -142,6 +222,10 @@ class Model(Recommender[Table]):
         """
         tables = self._table(USERS), self._table(ITEMS)
         fields, learned = self._learned()
+        if self._decay:
+            fields = fields | {"decay": dataclasses.astuple(self._decay)}
+        if (likes := tables[ITEMS].faded_likes) is not None:
+            learned = learned | {"faded_likes": likes}
         model_file.write(path, self._header() | fields, tables, self._history, learned)
 
     @classmethod
@@ -161,7 +245,19 @@ class Model(Recommender[Table]):
             return model
         tables, model._history = model_file.read(header, archive)
         model._restore_learned(header, archive, tables)
+        model._restore_decay(header, archive)
         return model
+
+    def _restore_decay(self, header: Mapping[str, Any], archive: model_file.Archive) -> None:
+        if "decay" in header:
+            half_life, now, is_binary = map(float, header["decay"])
+            expect(0 < half_life < math.inf and math.isfinite(now))
+            self._decay = Decay(half_life, now, bool(is_binary))
+        if "faded_likes" in list(archive):
+            items, likes = self._table(ITEMS), archive["faded_likes"]
+            expect(likes.dtype == np.float64 and likes.ndim == 1 and len(likes) <= len(items))
+            expect(((likes >= 0) & (likes <= len(self._table(USERS)))).all())
+            items.faded_likes = likes
 
     def _restore_options(self, header: Mapping[str, Any]) -> None:
         """An option that an older file lacks keeps its default."""

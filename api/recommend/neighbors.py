@@ -10,6 +10,7 @@ from coresift.data.ranked import Ranked
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
+from coresift.recommend.decay import HalfLife, checked_half_life
 from coresift.recommend.item_model import ItemModel
 from coresift.recommend.item_scorer import Weigher
 from coresift.recommend.neighbor_scorer import Neighbors
@@ -35,6 +36,8 @@ class ItemSimilarity(ItemModel):
     measure : {"jaccard", "cosine", "count"}, default "jaccard"
         ``"count"`` is the number of users with a positive value for both items, and ``"jaccard"`` divides it by the
         number with one for either. ``"cosine"`` is that of the items' columns of values.
+    half_life : float or timedelta, optional
+        As in `ImplicitALS`. The measures that count users do not see it, but every score does.
 
     Attributes
     ----------
@@ -56,11 +59,15 @@ class ItemSimilarity(ItemModel):
     weighting = "linear"
     _weights: Neighbors
 
-    def __init__(self, k: int = 20, measure: str = "jaccard") -> None:
-        super().__init__(k=k, measure=measure)
+    def __init__(self, k: int = 20, measure: str = "jaccard", *, half_life: HalfLife = None) -> None:
+        super().__init__(k=k, measure=measure, half_life=half_life)
 
     def _checked_options(self) -> dict[str, Any]:
-        return {"k": positive_integer(self.k, "k"), "measure": arrays.choice(self.measure, "measure", MEASURES)}
+        return {
+            "k": positive_integer(self.k, "k"),
+            "measure": arrays.choice(self.measure, "measure", MEASURES),
+            "half_life": checked_half_life(self.half_life),
+        }
 
     def __repr__(self) -> str:
         if (items := self._tables[ITEMS]) is None:
@@ -68,7 +75,7 @@ class ItemSimilarity(ItemModel):
         return f"<ItemSimilarity: {self.measure}, up to {self.scores.shape[1]:,} for each of {len(items):,} items>"
 
     def _learn(self, rows: tuple[CSR, CSR], weigher: Weigher, settings: Settings) -> Neighbors:
-        return find_neighbors(rows, **self._checked_options(), settings=settings)
+        return find_neighbors(rows, int(self.k), self.measure, settings=settings)
 
     @property
     def neighbors(self) -> NDArray[Any]:

@@ -10,6 +10,7 @@ from coresift.data.ratings import RatingsBase, WorkerRatings
 from coresift.dispatch.settings import Settings
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, F64Array, I64Array
+from coresift.recommend.decay import HalfLife, checked_half_life
 from coresift.recommend.history import History
 from coresift.recommend.id_table import IdTable
 from coresift.recommend.model import Model
@@ -60,6 +61,11 @@ class PopularItems(Model[IdTable]):
 
     An item's score is the share of users who like it. `tune` chooses this model where no other does better.
 
+    Parameters
+    ----------
+    half_life : float or timedelta, optional
+        As in `ImplicitALS`. A user then counts as the sum of their faded events with the item, up to 1.
+
     Examples
     --------
     >>> import coresift as cs
@@ -68,13 +74,17 @@ class PopularItems(Model[IdTable]):
     array(['tea', 'jam'], dtype=object)
     """
 
+    weighting = "binary"
     _implicit = True
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *, half_life: HalfLife = None) -> None:
+        super().__init__(half_life=half_life)
 
     def _checked_options(self) -> dict[str, Any]:
-        return {}
+        return {"half_life": checked_half_life(self.half_life)}
+
+    def _summary(self) -> str:
+        return "" if self.half_life is None else super()._summary()
 
     def _scorer(self) -> Scorer[Any]:
         return _PopularScorer(self._tables, self._history)

@@ -36,14 +36,14 @@ def pair_keys(rows: CSR) -> I64Array:
     return np.asarray(np.bitwise_or(keys, rows.columns, out=keys), np.int64)
 
 
-def overlay(old: CSR, new: CSR) -> CSR:
-    """Return the entries of both, with the new value where both have one. Columns ascend in all three."""
+def overlay(old: CSR, new: CSR, adding: bool = False) -> CSR:
+    """Return the entries of both. Where both have one, the new value holds, unless `adding`. All columns ascend."""
     if not len(old.columns):
         return new
     order = np.argsort(np.concatenate([pair_keys(old), pair_keys(new)]), kind="stable")
     columns = np.append(old.columns, new.columns)[order]
     values = np.append(old.values, new.values)[order]
-    return sorts.merge_repeats(CSR(old.offsets + new.offsets, columns, values), adding=False)
+    return sorts.merge_repeats(CSR(old.offsets + new.offsets, columns, values), adding)
 
 
 def renumber_columns(rows: CSR, new_columns: I64Array, n_columns: int, adding: bool) -> CSR:

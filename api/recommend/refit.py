@@ -28,9 +28,6 @@ from coresift.recommend.sides import ITEMS, NO_GRAM, USERS
 class Refittable(FittedModel[FactorTable]):
     """A model that can solve more rows against the other side's factors."""
 
-    _counts_complete = True
-    """False if the items' counts hold only the ratings of partial fits, and none of those behind the factors."""
-
     @abc.abstractmethod
     def _equations_for(self, axis: int, ratings: CSR) -> NormalEquations:
         """Return the equations for `_weighted` new ratings of one side, or refuse values that the model cannot take."""

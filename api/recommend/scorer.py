@@ -127,7 +127,8 @@ class Scorer(abc.ABC, Generic[Table]):
         """Return the share of the users who like each item."""
         users, items = self._tables[USERS], self.table(ITEMS)
         n_raters = 0 if users is None else np.count_nonzero(users.counts)
-        return items.counts / max(n_raters, items.counts.max(), 1)
+        likes = items.counts if (faded := items.faded_likes) is None else np.pad(faded, (0, len(items) - len(faded)))
+        return likes / max(n_raters, items.counts.max(), 1)
 
     def reported(self, users: Users, lists: Lists) -> F32Array:
         """Return the scores that the caller gets, given those that the items were ranked by. It may overwrite them."""

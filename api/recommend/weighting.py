@@ -7,9 +7,13 @@
 
 For BM25 a user is a document, whose length is the number of items that they like, and x is v in units of the mean
 value. An item's idf is log(1 + users / the users who like it).
+
+Values that have faded with age (see `decay`) keep their unit under log, and binary only caps them at 1. Otherwise
+these two would undo the decay.
 """
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,9 +36,15 @@ class Summary(NamedTuple):
     mean_value: float = 1.0
     """Of the magnitudes."""
     mean_weight: float = 1.0
-    """Likewise, before any decay."""
+    """Likewise."""
     mean_decay: float = 1.0
-    """The share of all weight that is left after the decay."""
+    """The share of the pairs that still count, after the decay."""
+    has_faded: bool = False
+
+    @property
+    def is_valid(self) -> bool:
+        """For one that comes from a file."""
+        return all(0 < figure < math.inf for figure in self[:-1])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,9 +60,10 @@ class Weights:
         values = np.asarray(block.rows.values).astype(np.float64)
         match self.weighting:
             case "binary":
-                return np.sign(values)
+                return np.clip(values, -1, 1) if self.summary.has_faded else np.sign(values)
             case "log":
-                return np.copysign(np.log1p(np.abs(values) / min(self.summary.mean_value, 1)), values)
+                unit = 1 if self.summary.has_faded else min(self.summary.mean_value, 1)
+                return np.copysign(np.log1p(np.abs(values) / unit), values)
             case "bm25":
                 return self._bm25(axis, block, values / self.summary.mean_value)
         return values

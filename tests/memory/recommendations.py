@@ -134,6 +134,10 @@ CALLS = {
     "ImplicitALS.partial_fit_items": serving(
         lambda f: f.model.partial_fit_items(f.model.item_ids[5::40], f.ratings), forms=["tall"]
     ),
+    "ImplicitALS.update": Call(only("tall", "wide"), lambda f: f.model.update(f.ratings), half_fitted(implicit)),
+    "ImplicitALS.fit with a half-life": Call(
+        only("tall"), cs.ImplicitALS(FACTORS, iterations=1, half_life=1e4).fit, timed
+    ),
     "ImplicitALS.recalculate_user": serving(
         lambda f: f.model.recalculate_user(f.model.user_ids, f.given), forms=["uint8"]
     ),

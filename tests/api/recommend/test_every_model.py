@@ -1,5 +1,6 @@
 """What every model can do. A new model adds a line to `MODELS`."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -39,17 +40,17 @@ def test_every_model_that_a_file_can_name_is_here():
 
 def test_a_file_and_a_pickle_give_the_same_answers(model, tmp_path):
     model.save(tmp_path / "m.npz")
-    for copy in (cs.load_model(tmp_path / "m.npz"), pickle.loads(pickle.dumps(model))):
-        assert type(copy) is type(model)
-        assert copy.get_params() == model.get_params()
-        assert answers(copy) == answers(model)
+    for other in (cs.load_model(tmp_path / "m.npz"), pickle.loads(pickle.dumps(model))):
+        assert type(other) is type(model)
+        assert other.get_params() == model.get_params()
+        assert answers(other) == answers(model)
 
 
 def test_a_clone_is_not_fitted_and_fits_to_the_same(model):
-    for copy in (model.clone(), sklearn.base.clone(model)):
+    for other in (model.clone(), sklearn.base.clone(model)):
         with pytest.raises(ValueError, match="not fitted"):
-            copy.recommend("u01")
-    assert answers(copy.fit(TRAIN)) == answers(model)
+            other.recommend("u01")
+    assert answers(other.fit(TRAIN)) == answers(model)
 
 
 def test_a_refused_option_changes_none(model):
@@ -91,3 +92,38 @@ def test_evaluate_scores_the_lists(model):
     ids, _ = model.recommend(model.user_ids[judged], N=4)
     hits = np.take_along_axis(held[judged], np.maximum(ids, 0) // 10, axis=1) & (ids >= 0)
     assert cs.evaluate(model, TEST, 4, threshold=0.1)["precision"] == pytest.approx(hits.mean())
+
+
+NEW = cs.Ratings.from_arrays(["u03", "u03", "new", "new", "u07"], [5, 240, 5, 0, 5], [5, 4, 5, 3, 4])
+
+
+def seen(m):
+    """The pairs that are kept off the lists."""
+    rows = m._history.of_users(np.arange(len(m.user_ids)))
+    return set(zip(m.user_ids.repeat(rows.counts), m.item_ids[rows.columns], strict=True))
+
+
+def test_an_update_adds_ratings_users_and_items_and_forgets_nothing(model, tmp_path):
+    before = answers(model)
+    model.save(tmp_path / "m.npz")
+    updated, loaded = copy.copy(model).update(NEW), cs.load_model(tmp_path / "m.npz").update(NEW)
+    assert (updated.user_ids.tolist(), updated.item_ids.tolist()) == ([*model.user_ids, "new"], [*model.item_ids, 5])
+    assert seen(updated) == seen(model) | set(zip(*NEW.to_arrays()[:2], strict=True))
+    assert updated.knows("new") == model.knows("u03")
+    assert 5 in updated.recommend("nobody", N=99)[0]
+    assert len(updated.similar_items(5, include_self=False)[0])
+    assert updated.get_params() == model.get_params()
+    assert answers(loaded) == answers(updated)
+    assert answers(model) == before
+
+
+def test_an_update_that_fails_changes_nothing(model, monkeypatch):
+    def interrupted(self, *arguments):
+        update(self, *arguments)
+        raise KeyboardInterrupt
+
+    before, update = (answers(model), seen(model)), type(model)._update
+    monkeypatch.setattr(type(model), "_update", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.update(NEW)
+    assert (answers(model), seen(model)) == before

@@ -218,3 +218,12 @@ def test_a_lost_worker_costs_only_time(on_workers, client):
 
     assert_same_bits(new(cs.ImplicitALS).fit(on_workers, callback=kill), new(cs.ImplicitALS).fit(IN_MEMORY))
     client.wait_for_workers(2, timeout=60)
+
+
+@pytest.mark.parametrize("options", [{"weighting": "bm25"}, {"half_life": 9}], ids=str)
+def test_weights_decay_and_updates_are_those_in_memory(options, on_workers):
+    theirs, ours = (new(cs.ImplicitALS, **options).fit(r) for r in (on_workers, IN_MEMORY))
+    assert theirs._history.is_on_workers
+    assert_same_bits(theirs, ours)
+    np.testing.assert_equal(theirs.recommend([3, 4]), ours.recommend([3, 4]))
+    assert_same_bits(theirs.update(TEST), ours.update(TEST))
