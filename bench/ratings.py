@@ -52,6 +52,21 @@ def generated(users, items, count, seed=0):
     return scipy.sparse.csr_matrix((values, columns, offsets), (users, items))
 
 
+def stars(users, items, count, seed=0):
+    """Half stars for the pairs of `generated`, with about the spread of MovieLens: two biases, `TASTES` factors of
+    which the k-th explains 1/k as much as the first, and noise."""
+    matrix, rng = generated(users, items, count, seed).tocoo(), np.random.default_rng([seed, 1])
+    shares = 1 / np.arange(1, TASTES + 1)
+    x, y = (rng.standard_normal((n, TASTES), np.float32) for n in (users, items))
+    y *= np.sqrt(0.25 * shares / shares.sum())
+    user_biases, item_biases = rng.normal(0, 0.4, users), rng.normal(3.5, 0.45, items)
+    for first in range(0, count, 2**16):
+        rows, columns = matrix.row[first : first + 2**16], matrix.col[first : first + 2**16]
+        liking = user_biases[rows] + item_biases[columns] + np.einsum("ij,ij->i", x[rows], y[columns])
+        matrix.data[first : first + 2**16] = np.clip(np.round(2 * rng.normal(liking, 0.75)) / 2, 0.5, 5)
+    return matrix
+
+
 @functools.lru_cache(1)
 def gowalla(folder):
     """Return the training and the test matrix, of ones."""

@@ -1,0 +1,113 @@
+"""Models of stars against libmf and cmfrec, on generated ratings of the shape of MovieLens 10M, at equal RMSE.
+
+All have the same number of factors and start from the same triples. Each one's settings are the best of a small grid
+on the validation ratings. The goal is an RMSE there within 0.5% of what both peers reach in their default iterations,
+and each contender is timed with the fewest iterations that reach it. The test ratings only verify that.
+
+pip builds libmf without vector instructions, and it then takes half as long again. For its best time, compile its two
+source files with ``-O3 -march=native -DUSEAVX -DUSEOMP -fopenmp -shared -fPIC``, and set LIBMF_OBJ to the result.
+"""
+
+import functools
+import os
+import time
+
+import cmfrec
+import numpy as np
+import scipy.sparse
+import threadpoolctl
+from libmf import mf
+
+import coresift as cs
+from bench import ratings
+from bench.size import sized
+
+SHAPE, N_TRAIN, N_HELD = sized([(70_000, 10_700), 10_000_000, 500_000], [(5_000, 1_500), 500_000, 50_000])
+FACTORS = 20
+DEFAULT_ITERATIONS = {"libmf": 20, "cmfrec": 10}
+GOAL_MARGIN = 1.005
+TEST_MARGIN = 1.002  # by which a contender's RMSE on the test ratings may exceed the worse peer's
+MAX_ITERATIONS = 30
+
+
+def _libmf(train, threads):
+    """It has no global mean, and learns faster from centred ratings."""
+    mean = train.data.mean()
+    triples = np.column_stack([train.row, train.col, train.data - mean]).astype(np.float32)
+    options = {"lambda_p1": 0, "lambda_q1": 0, "lambda_p2": 0.035, "lambda_q2": 0.035, "eta": 0.15, "nr_bins": 20}
+
+    def fit(iterations):
+        model = mf.MF(k=FACTORS, nr_threads=threads, nr_iters=iterations, quiet=True, **options)
+        model.fit(triples)
+        return lambda users, items: mean + (model.p_factors()[users] * model.q_factors()[items]).sum(axis=1)
+
+    return fit
+
+
+def _cmfrec(train, threads):
+    options = {"lambda_": 0.05, "scale_lam": True, "finalize_chol": False, "precompute_for_predictions": False}
+
+    def fit(iterations):
+        with threadpoolctl.threadpool_limits(1, "blas"):
+            return cmfrec.CMF(FACTORS, niter=iterations, nthreads=threads, **options).fit(train).predict
+
+    return fit
+
+
+def _ours(model):
+    return lambda train, _: lambda iterations: model.clone(iterations=iterations).fit(train).predict
+
+
+# For each contender, what prepares its fit, and the iterations at which the search for the fewest begins.
+PEERS = {"libmf": (_libmf, 7), "cmfrec": (_cmfrec, 6)}
+OURS = {
+    "ExplicitALS": (_ours(cs.ExplicitALS(FACTORS, 0.02, prior_count=300)), 4),
+    "ExplicitALS, cg": (_ours(cs.ExplicitALS(FACTORS, 0.02, prior_count=300, solver="cg")), 4),
+}
+
+
+def thirds():
+    """Return the ratings for training, for validation and for the test."""
+    matrix = ratings.stars(*SHAPE, N_TRAIN + 2 * N_HELD)
+    third = np.digitize(np.random.default_rng(0).permutation(matrix.nnz), [N_TRAIN, N_TRAIN + N_HELD])
+    masks = (third == number for number in range(3))
+    return [scipy.sparse.coo_matrix((matrix.data[own], (matrix.row[own], matrix.col[own])), SHAPE) for own in masks]
+
+
+def rmse(predict, held):
+    return float(np.sqrt(np.mean((np.clip(predict(held.row, held.col), 0.5, 5) - held.data) ** 2, dtype=float)))
+
+
+def fewest_iterations(fit, iterations, validation, goal):
+    reaches = functools.cache(lambda count: rmse(fit(count), validation) <= goal)
+    while not reaches(iterations):
+        iterations += 1
+        assert iterations <= MAX_ITERATIONS
+    while iterations > 1 and reaches(iterations - 1):
+        iterations -= 1
+    return iterations
+
+
+def test_fits_to_equal_rmse(figure, threads):
+    train, validation, test = thirds()
+    fits = {name: prepare(train, threads) for name, (prepare, _) in (PEERS | OURS).items()}
+    goal = GOAL_MARGIN * max(rmse(fits[peer](count), validation) for peer, count in DEFAULT_ITERATIONS.items())
+    counts = {name: fewest_iterations(fits[name], own[1], validation, goal) for name, own in (PEERS | OURS).items()}
+    times, errors = {name: [] for name in fits}, {}
+    for _ in range(sized(3, 1)):
+        for name, fit in fits.items():
+            start = time.perf_counter()
+            predict = fit(counts[name])
+            times[name].append(time.perf_counter() - start)
+            errors[name] = rmse(predict, test)
+    seconds = {name: np.median(own) for name, own in times.items()}
+    fastest = min(PEERS, key=seconds.get)
+    work = f"explicit fit, {N_TRAIN:,} generated ratings"
+    figure(work, "libmf has vector instructions", "LIBMF_OBJ" in os.environ)
+    for name in fits:
+        figure(work, f"{name}, iterations", counts[name])
+        figure(work, f"{name}, RMSE", errors[name])
+        figure(work, f"{name}, time", seconds[name], "s")
+    for name in OURS:
+        assert errors[name] <= TEST_MARGIN * max(errors[peer] for peer in PEERS)
+        figure(work, f"{name}, against the faster peer", seconds[fastest] / seconds[name], "×")
