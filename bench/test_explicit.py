@@ -1,8 +1,8 @@
 """Models of stars against libmf and cmfrec, on generated ratings of the shape of MovieLens 10M, at equal RMSE.
 
 All have the same number of factors and start from the same triples. Each one's settings are the best of a small grid
-on the validation ratings. The goal is an RMSE there within 0.5% of what both peers reach in their default iterations,
-and each contender is timed with the fewest iterations that reach it. The test ratings only verify that.
+on the validation ratings. A peer gets the fewest iterations that bring it within 0.5% of the RMSE that both reach in
+their default number. Ours get the fewest that match the faster peer's RMSE. The test ratings only verify that.
 
 pip builds libmf without vector instructions, and it then takes half as long again. For its best time, compile its two
 source files with ``-O3 -march=native -DUSEAVX -DUSEOMP -fopenmp -shared -fPIC``, and set LIBMF_OBJ to the result.
@@ -26,7 +26,7 @@ SHAPE, N_TRAIN, N_HELD = sized([(70_000, 10_700), 10_000_000, 500_000], [(5_000,
 FACTORS = 20
 DEFAULT_ITERATIONS = {"libmf": 20, "cmfrec": 10}
 GOAL_MARGIN = 1.005
-TEST_MARGIN = 1.002  # by which a contender's RMSE on the test ratings may exceed the worse peer's
+TEST_MARGIN = 1.002  # by which our RMSE on the test ratings may exceed the faster peer's
 MAX_ITERATIONS = 30
 
 
@@ -78,30 +78,34 @@ def rmse(predict, held):
     return float(np.sqrt(np.mean((np.clip(predict(held.row, held.col), 0.5, 5) - held.data) ** 2, dtype=float)))
 
 
-def fewest_iterations(fit, iterations, validation, goal):
-    reaches = functools.cache(lambda count: rmse(fit(count), validation) <= goal)
-    while not reaches(iterations):
-        iterations += 1
-        assert iterations <= MAX_ITERATIONS
-    while iterations > 1 and reaches(iterations - 1):
-        iterations -= 1
-    return iterations
+def timed(fit, iterations, held):
+    """Return the RMSE and the seconds."""
+    start = time.perf_counter()
+    predict = fit(iterations)
+    seconds = time.perf_counter() - start
+    return rmse(predict, held), seconds
 
 
 def test_fits_to_equal_rmse(figure, threads):
     train, validation, test = thirds()
     fits = {name: prepare(train, threads) for name, (prepare, _) in (PEERS | OURS).items()}
-    goal = GOAL_MARGIN * max(rmse(fits[peer](count), validation) for peer, count in DEFAULT_ITERATIONS.items())
-    counts = {name: fewest_iterations(fits[name], own[1], validation, goal) for name, own in (PEERS | OURS).items()}
-    times, errors = {name: [] for name in fits}, {}
-    for _ in range(sized(3, 1)):
-        for name, fit in fits.items():
-            start = time.perf_counter()
-            predict = fit(counts[name])
-            times[name].append(time.perf_counter() - start)
-            errors[name] = rmse(predict, test)
-    seconds = {name: np.median(own) for name, own in times.items()}
-    fastest = min(PEERS, key=seconds.get)
+    trial = functools.cache(lambda name, iterations: timed(fits[name], iterations, validation))
+
+    def fewest_iterations(name, iterations, goal):
+        while trial(name, iterations)[0] > goal:
+            iterations += 1
+            assert iterations <= MAX_ITERATIONS
+        while iterations > 1 and trial(name, iterations - 1)[0] <= goal:
+            iterations -= 1
+        return iterations
+
+    goal = GOAL_MARGIN * max(trial(*default)[0] for default in DEFAULT_ITERATIONS.items())
+    counts = {name: fewest_iterations(name, guess, goal) for name, (_, guess) in PEERS.items()}
+    rival = min(PEERS, key=lambda peer: trial(peer, counts[peer])[1])
+    goal = trial(rival, counts[rival])[0]
+    counts |= {name: fewest_iterations(name, guess, goal) for name, (_, guess) in OURS.items()}
+    rounds = [[timed(fit, counts[name], test) for name, fit in fits.items()] for _ in range(sized(3, 1))]
+    errors, seconds = (dict(zip(fits, medians, strict=True)) for medians in np.median(rounds, axis=0).T)
     work = f"explicit fit, {N_TRAIN:,} generated ratings"
     figure(work, "libmf has vector instructions", "LIBMF_OBJ" in os.environ)
     for name in fits:
@@ -109,5 +113,5 @@ def test_fits_to_equal_rmse(figure, threads):
         figure(work, f"{name}, RMSE", errors[name])
         figure(work, f"{name}, time", seconds[name], "s")
     for name in OURS:
-        assert errors[name] <= TEST_MARGIN * max(errors[peer] for peer in PEERS)
-        figure(work, f"{name}, against the faster peer", seconds[fastest] / seconds[name], "×")
+        assert errors[name] <= TEST_MARGIN * errors[rival]
+        figure(work, f"{name}, against the faster peer", min(seconds[peer] for peer in PEERS) / seconds[name], "×")
