@@ -9,6 +9,7 @@ __version__ = "0.5.0"
 _MODULES = {
     "AlternatingLeastSquares": "recommend.drop_in",
     "BalancedClustering": "cluster.balanced",
+    "CLiMF": "recommend.climf",
     "CoresetStream": "select.diverse.stream",
     "Counters": "graph.triplets",
     "Coverage": "select.coverage",
@@ -30,6 +31,7 @@ _MODULES = {
     "Objective": "select.objective",
     "PopularItems": "recommend.popular",
     "Ratings": "data.ratings",
+    "SVDpp": "recommend.svdpp",
     "Selection": "select.result",
     "SetFunction": "select.custom",
     "Shards": "data.shards.folder",
@@ -98,6 +100,7 @@ if TYPE_CHECKING:
     from coresift.io.shards import shard as shard
     from coresift.io.tables import read_table as read_table
     from coresift.kernels.memory import MemoryLimitError as MemoryLimitError
+    from coresift.recommend.climf import CLiMF as CLiMF
     from coresift.recommend.drop_in import AlternatingLeastSquares as AlternatingLeastSquares
     from coresift.recommend.ease import EASE as EASE
     from coresift.recommend.evaluation import evaluate as evaluate
@@ -109,6 +112,7 @@ if TYPE_CHECKING:
     from coresift.recommend.neighbors import ItemSimilarity as ItemSimilarity
     from coresift.recommend.neighbors import item_similarity as item_similarity
     from coresift.recommend.popular import PopularItems as PopularItems
+    from coresift.recommend.svdpp import SVDpp as SVDpp
     from coresift.select.coverage import Coverage as Coverage
     from coresift.select.custom import SetFunction as SetFunction
     from coresift.select.cut import GraphCut as GraphCut

@@ -362,6 +362,8 @@ CALLS = {
     "EASE": lambda: cs.EASE().fit(ratings()).recommend([100, 107], N=3),
     "EASE sparse": lambda: cs.EASE(neighbors=4).fit(ratings()).recommend([100, 107], N=3),
     "PopularItems": lambda: cs.PopularItems().fit(ratings()).recommend([100, 107], N=3),
+    "SVDpp": lambda: cs.SVDpp(4, iterations=3).fit(ratings()).recommend([100, 107], N=3),
+    "CLiMF": lambda: cs.CLiMF(4, 0.1, iterations=3).fit(ratings()).recommend([100, 107], N=3),
     "evaluate implicit": lambda: score(cs.ImplicitALS(4, 0.5, iterations=3).fit),
     "evaluate explicit": lambda: score(cs.ExplicitALS(4, iterations=3).fit, threshold=3),
     "evaluate baseline": lambda: score(cs.ExplicitALS(4, iterations=1).fit, baseline=True),

@@ -24,11 +24,13 @@ from coresift.recommend.sides import NOUNS, USERS
 
 FORMAT = ArchiveFormat("coresift_model_format", 2, "a saved coresift model")
 MODULES = {
+    "CLiMF": "climf",
     "EASE": "ease",
     "ExplicitALS": "explicit",
     "ImplicitALS": "implicit",
     "ItemSimilarity": "neighbors",
     "PopularItems": "popular",
+    "SVDpp": "svdpp",
 }
 """The models that a file can name, and their modules in this package."""
 

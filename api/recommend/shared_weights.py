@@ -11,7 +11,7 @@ import numpy as np
 
 from coresift.dispatch.communicator import Communicator
 from coresift.kernels import sgd
-from coresift.kernels.hardware import ThreadPool
+from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.sgd import Array, Shared, Sums
 from coresift.kernels.types import F32Array, F64Array, I64Array
 
@@ -24,6 +24,13 @@ SharedState = tuple[F32Array, F32Array | None]
 def _scale_for(largest: float) -> float:
     """Return the power of two by which sums up to `largest` fit 32 bits."""
     return 2.0 ** (31 - math.ceil(math.log2(max(largest, MIN_SUM_RANGE))))
+
+
+def device_copy(hardware: Hardware, array: F32Array) -> Array:
+    """Return a copy that kernels may change. On the CPU, an upload would be the array itself."""
+    copy = hardware.allocate(array.shape, np.float32)
+    hardware.put(copy, slice(None), array)
+    return copy
 
 
 class SharedWeights:
@@ -39,8 +46,8 @@ class SharedWeights:
         values, squares = state
         self._bounds = (np.arange(comm.size + 1) * len(values) // comm.size).tolist()
         self._own = slice(*self._bounds[comm.rank : comm.rank + 2])
-        self.values = self._copy(values)
-        self._squares = self._copy(np.zeros_like(values[self._own]) if squares is None else squares)
+        self.values = device_copy(hardware, values)
+        self._squares = device_copy(hardware, np.zeros_like(values[self._own]) if squares is None else squares)
         self._counts = hardware.upload(counts[self._own].astype(np.float32))
         self._ridge = hardware.upload(ridge.astype(np.float32))
         self._size, self._width = values.size, values.shape[1]
@@ -52,11 +59,6 @@ class SharedWeights:
         zeros = hardware.allocate(length, np.uint32)
         hardware.put(zeros, slice(None), np.broadcast_to(np.uint32(0), length))
         return zeros
-
-    def _copy(self, array: F32Array) -> Array:
-        copy = self._comm.hardware.allocate(array.shape, np.float32)
-        self._comm.hardware.put(copy, slice(None), array)
-        return copy
 
     def _sums_of_own_block(self) -> Sums:
         """Trade sums with the other ranks. Each rank's becomes one copy."""

@@ -53,8 +53,23 @@ def report(shape, factors, iterations):
     peer(matrix, factors, iterations)
 
 
+def report_sgd(shape, iterations):
+    matrix = ratings.generated(*shape)
+    kinds = {"SGD": functools.partial(cs.SVDpp, implicit_factors=False), "SVD++": cs.SVDpp, "CLiMF": cs.CLiMF}
+    for name, kind in kinds.items():
+        gpu, cpu = (kind(iterations=1).fit(matrix, device=device) for device in ("cuda", "cpu"))
+        np.testing.assert_allclose(gpu.losses, cpu.losses, 1e-2, equal_nan=False)
+        each, whole = seconds_an_iteration(
+            lambda n, kind=kind: kind(iterations=n).fit(matrix, device="cuda"), iterations
+        )
+        figure(work := f"{name}, {shape[2]:,} ratings, {gpu.factors} factors", "an iteration", each, "s")
+        figure(work, "whole fit", whole, "s")
+
+
 def main(data, tiny):
     if tiny:
         report((12, 30, 60), factors=8, iterations=2)
+        report_sgd((12, 30, 60), iterations=1)
     else:
         report(ratings.SHAPES["generated-17m"], factors=128, iterations=14)
+        report_sgd(ratings.SHAPES["generated-20m"], iterations=19)

@@ -22,7 +22,6 @@ from coresift.kernels.distance.cuda import fp16
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.jobs import ONE_THREAD
-from coresift.kernels.sgd import probe as sgd_probe
 from coresift.select.diverse.rows import as_metric_rows
 
 REPEATS = 5
@@ -176,7 +175,11 @@ def edges_calls(size):
 
 
 def sgd_calls(size):
-    return {"a step": lambda: sgd_probe.results(Gpu())}
+    stars = ratings.generated(*size((50_000, 20_000, 4_000_000), (12, 30, 60)))
+    return {
+        "SVD++": lambda: cs.SVDpp(size(30, 2), iterations=size(3, 1)).fit(stars).item_factors,
+        "CLiMF": lambda: cs.CLiMF(size(64, 2), iterations=size(3, 1)).fit(stars).item_factors,
+    }
 
 
 CALLS = {

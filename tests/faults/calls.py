@@ -95,6 +95,8 @@ CALLS = {
     "ImplicitALS": lambda d: factors(cs.ImplicitALS(3, iterations=2).fit(d.ratings)),
     "ExplicitALS": lambda d: factors(cs.ExplicitALS(3, iterations=1).fit(d.ratings)),
     "ImplicitALS of shards": lambda d: factors(cs.ImplicitALS(3, iterations=1).fit(d.rating_shards)),
+    "SVDpp": lambda d: factors(cs.SVDpp(3, iterations=2).fit(d.ratings)),
+    "CLiMF of shards": lambda d: factors(cs.CLiMF(3, iterations=1).fit(d.rating_shards)),
     "recommend": lambda d: tuple(d.model.recommend(d.model.user_ids)),
     "EASE": lambda d: tuple(cs.EASE().fit(d.ratings).recommend(d.model.user_ids)),
     "item_similarity": lambda d: cs.item_similarity(d.ratings, 4).scores,

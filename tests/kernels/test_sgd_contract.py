@@ -5,8 +5,70 @@ import pytest
 
 from coresift.kernels import sgd
 from coresift.kernels.jobs import ONE_THREAD
-from coresift.kernels.sgd import Shared, Sums
+from coresift.kernels.sgd import Batch, ReciprocalRank, Shared, SquaredError, Steps, Sums, Users
 from coresift.kernels.sgd.host.schedule import Schedule
+from coresift.kernels.sparse import CSR
+from tests import descents as oracle
+
+N_ITEMS = 90
+COUNTS = 5, 0, 1, 8, 9, 16, 17, 32, 33, 70, 3  # on both sides of a run, a group and a warp
+ROWS, USERS = np.arange(10), np.arange(10)[::-1] + 1  # the last row and the first user take no part
+STEPS = Steps(0.05, 30.0, False, np.uint64(2**63 + 11), first_key=7, key_stride=3)
+SUM_SCALE = 2.0**20
+
+
+def check_a_pass(hardware, objective, width, steps=STEPS, n_copies=1, ridge=1.0):
+    rng = np.random.default_rng(0)
+    stride = width * (2 if getattr(objective, "histories", False) else 1)
+    columns = np.concatenate([np.sort(rng.choice(N_ITEMS, count, replace=False)) for count in COUNTS])
+    values = rng.choice(np.float32([-1, 1, 2, 5]), len(columns))
+    ratings = CSR(np.cumsum([0, *COUNTS]), columns.astype(np.uint32), values)
+    own, items = (rng.normal(0, width**-0.5, (n, stride)).astype(np.float32) for n in (len(COUNTS), N_ITEMS))
+    table = rng.random((3, width), np.float32)
+    table[:2] *= ridge
+    table[:, 3] = 0
+
+    users = Users(*map(hardware.upload, (own.copy(), np.full(len(own), 9, np.float32), table)))
+    batch = Batch(ratings.mapped(hardware.upload), hardware.upload(ROWS), hardware.upload(USERS), sum(COUNTS[:-1]))
+    sums = Sums(hardware.zeros(n_copies * items.size, np.uint32), SUM_SCALE)
+    backend = sgd.get_backend(hardware)
+    backend.descend(hardware, objective, batch, users, hardware.upload(items), sums, steps, ONE_THREAD)
+
+    expected, gradients, losses = own.astype(float), np.zeros(items.shape), np.zeros(len(own))
+    losses[0] = 9
+    for row, user in zip(ROWS, USERS, strict=True):
+        entries = slice(*ratings.offsets[row : row + 2])
+        arguments = objective, expected[user], columns[entries], values[entries], items, gradients, table, steps
+        if COUNTS[row] and isinstance(objective, SquaredError):
+            losses[user] = oracle.pass_over_errors(*arguments)
+        elif COUNTS[row]:
+            losses[user] = oracle.pass_over_ranks(*arguments, user)
+    np.testing.assert_allclose(hardware.download(users.values), expected, atol=1e-5)
+    np.testing.assert_allclose(hardware.download(users.losses), losses, rtol=1e-4)
+    if n_copies:
+        found = hardware.download(sums.copies).view(np.int32).reshape(items.shape) / SUM_SCALE
+        np.testing.assert_allclose(found, gradients, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [16, 48])
+@pytest.mark.parametrize(("histories", "is_first"), [(False, False), (True, False), (True, True)])
+def test_a_pass_follows_the_numerical_gradient_of_squared_errors(hardware, width, histories, is_first):
+    check_a_pass(hardware, SquaredError(2.0, 0.5, histories), width, STEPS._replace(is_first=is_first))
+
+
+def test_a_step_that_would_overshoot_is_shortened(hardware):
+    check_a_pass(hardware, SquaredError(2.0, 0.5, True), 48, STEPS._replace(rate=50.0), ridge=0.01)
+
+
+@pytest.mark.parametrize("width", [16, 48])
+@pytest.mark.parametrize("negatives", [0, 5, sgd.GROUP])
+def test_a_pass_follows_the_numerical_gradient_of_reciprocal_ranks(hardware, width, negatives):
+    check_a_pass(hardware, ReciprocalRank(negatives), width)
+
+
+@pytest.mark.parametrize("objective", [SquaredError(2.0, 0.5, True), ReciprocalRank(4)])
+def test_without_sums_only_the_users_move(hardware, objective):
+    check_a_pass(hardware, objective, 16, n_copies=0)
 
 
 @pytest.mark.parametrize("n_copies", [1, 3])

@@ -118,6 +118,8 @@ CALLS = {
     "ExplicitALS.fit of many factors": Call(
         only("wide"), lambda r: cs.ExplicitALS(128, iterations=1, calculate_training_loss=True).fit(r), largest=3e5
     ),
+    "SVDpp.fit": Call(only("tall", "wide"), cs.SVDpp(FACTORS, iterations=1).fit),
+    "CLiMF.fit": Call(only("mapped", "uint8"), cs.CLiMF(FACTORS, iterations=1).fit, outside=factors_of_shards),
     "AlternatingLeastSquares.fit": Call(only("uint8"), drop_in),
     "AlternatingLeastSquares.recommend": serving(
         lambda f: f.model.recommend(f.model.user_ids, f.given), drop_in, ["uint8"]

@@ -12,11 +12,13 @@ from coresift.recommend.model_file import MODULES
 from tests import factors as oracle
 
 MODELS = {
+    "CLiMF": lambda: cs.CLiMF(3, iterations=2),
     "EASE": lambda: cs.EASE(2),
     "ExplicitALS": lambda: cs.ExplicitALS(3, iterations=2),
     "ImplicitALS": lambda: cs.ImplicitALS(3, iterations=2),
     "ItemSimilarity": lambda: cs.ItemSimilarity(8),
     "PopularItems": cs.PopularItems,
+    "SVDpp": lambda: cs.SVDpp(3, iterations=2),
 }
 MATRIX = oracle.random_ratings(30, 25, 0.3).tocoo()
 RATINGS = cs.Ratings.from_arrays([f"u{user:02}" for user in MATRIX.row], MATRIX.col * 10, MATRIX.data)

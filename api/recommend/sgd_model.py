@@ -1,0 +1,126 @@
+"""`SgdModel`: the options and the fit of the models that learn by stochastic gradient descent."""
+
+import abc
+from typing import Any
+
+import numpy as np
+
+from coresift.data.errors import InputError, Option
+from coresift.data.ratings import Ratings, RatingsBase, WorkerRatings
+from coresift.data.shards.ratings import RatingShards
+from coresift.dispatch.settings import Settings
+from coresift.kernels.sgd import LANES, Objective
+from coresift.kernels.sgd.host import entry_seconds
+from coresift.kernels.sparse import CSR
+from coresift.kernels.types import F32Array
+from coresift.recommend.factor_model import FactorModel
+from coresift.recommend.model import as_weight
+from coresift.recommend.rating_rows import check_not_empty
+from coresift.recommend.sgd_training import USER_BYTES, Descent, Fit, open_executor, train
+from coresift.recommend.sides import ITEMS, USERS
+from coresift.recommend.transposed import unsorted_by_item
+from coresift.recommend.worker_history import history_of
+from coresift.recommend.worker_matrix import WorkerMatrix
+
+COPIES = 3, 5  # of the users' weights that a fit holds at once, and of the items', with their squares and sums
+START_LENGTH = 0.5  # of an item's random first factors
+
+
+def whole_lines(columns: int) -> int:
+    """Return the width of a row once it is padded for the kernels."""
+    return -(-columns // LANES) * LANES
+
+
+class SgdModel(FactorModel):
+    """The base class of `SVDpp` and `CLiMF`."""
+
+    regularization: float
+    learning_rate: float
+    prior_count: float
+
+    _against_divergence = "lower", "learning_rate"
+
+    def _checked_options(self) -> dict[str, Any]:
+        return super()._checked_options() | {
+            "regularization": as_weight(self.regularization, "regularization"),
+            "learning_rate": as_weight(self.learning_rate, "learning_rate", positive=True),
+            "prior_count": as_weight(self.prior_count, "prior_count"),
+        }
+
+    @property
+    def _columns(self) -> int:
+        """The length of a row of the next fit's tables."""
+        return int(self.factors) + self._extra_columns
+
+    @abc.abstractmethod
+    def _layout(self) -> tuple[Objective, int]:
+        """Return an objective that costs as much as this model's, and the `Descent.width`."""
+
+    @abc.abstractmethod
+    def _descent(self, rows: tuple[CSR, CSR]) -> Descent:
+        """Return what to minimise on the `rows` by user and by item. The model does not change."""
+
+    def _blank_weights(self, axis: int, count: int) -> F32Array:
+        """Return the weights of users or items without ratings."""
+        return np.zeros((count, self._layout()[1]), np.float32)
+
+    def _copy_learned(self, users: F32Array, items: F32Array) -> None:
+        """Write what the model has learned over the first rows of a fit's weights."""
+        for axis, weights in [(USERS, users), (ITEMS, items)]:
+            learned = self._table(axis).float32
+            weights[: len(learned), : learned.shape[1]] = learned
+
+    def _adopt_fit(self, ratings: RatingsBase, rows: tuple[CSR, CSR], descent: Descent, fit: Fit) -> None:
+        factors = fit.users[:, : self._columns].copy(), fit.items[:, : self._columns].copy()
+        self._adopt_factors(ratings, rows, factors, history_of(rows[USERS]))
+        self.losses = fit.losses
+
+    def _start(self, rows: tuple[CSR, CSR], rng: np.random.Generator, is_warm: bool) -> Fit:
+        """The users step first, so only the items need random factors."""
+        users, items = (self._blank_weights(axis, rows[axis].n) for axis in (USERS, ITEMS))
+        factors = int(self.factors)
+        items[:, :factors] = rng.standard_normal((len(items), factors), np.float32) * (START_LENGTH / factors**0.5)
+        items[rows[ITEMS].counts == 0, :factors] = 0
+        if is_warm:
+            self._copy_learned(users, items)
+        return Fit(users, items, [])
+
+    def _require_memory(self, ratings: RatingsBase, user_bytes: int, item_bytes: int, settings: Settings) -> None:
+        needed = COPIES[USERS] * user_bytes + COPIES[ITEMS] * item_bytes + USER_BYTES * ratings.n_users
+        is_sharded = isinstance(ratings, RatingShards)  # then the factors come on top of the memory limit
+        limited = settings.unlimited if is_sharded else settings
+        limited.require(needed, f"fitting {self.factors:,} factors to {ratings}")
+
+    def _train(self, ratings: RatingsBase, settings: Settings, is_warm: bool) -> None:
+        objective, width = self._layout()
+        user_bytes, item_bytes = 4 * width * ratings.n_users, 4 * width * ratings.n_items
+        self._require_memory(ratings, user_bytes, item_bytes, settings)
+        epochs, rng = int(self.iterations), self._generator()
+        seconds = epochs * ratings.n_ratings * entry_seconds(objective, width)
+        placed = ratings._placed(settings) if isinstance(ratings, WorkerRatings) else settings
+        with open_executor(placed, seconds, user_bytes, item_bytes, ratings.n_ratings) as executor:
+            if isinstance(ratings, WorkerRatings):
+                matrix = WorkerMatrix(executor, ratings, self._implicit)
+                rows = matrix.rows(USERS), matrix.rows(ITEMS)
+            elif isinstance(ratings, Ratings):
+                by_user = ratings._distinct(self._implicit)
+                rows = by_user, unsorted_by_item(by_user, ratings.n_items)
+            else:
+                rows = ratings._sides(self._implicit)
+            check_not_empty(rows[USERS], ratings.n_ratings)
+            descent = self._descent(rows)
+            fit = train(executor, rows, descent, self._start(rows, rng, is_warm), epochs, int(rng.integers(2**63)))
+            if fit.losses[-1] == np.inf:
+                raise InputError(
+                    f"the fit diverged in iteration {len(fit.losses)}; lower ",
+                    Option("learning_rate"),
+                    f", which is {self.learning_rate:g}",
+                )
+            self._adopt_fit(ratings, rows, descent, fit)
+
+    def _fit(self, ratings: RatingsBase, settings: Settings) -> None:
+        self._train(ratings, settings, is_warm=False)
+
+    def _update(self, ratings: RatingsBase, settings: Settings) -> None:
+        """If `factors` has changed since the fit, there is nothing to go on from."""
+        self._train(ratings, settings, is_warm=self._table(ITEMS).width == self._columns)
