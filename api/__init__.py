@@ -17,6 +17,7 @@ _MODULES = {
     "EASE": "recommend.ease",
     "ExplicitALS": "recommend.explicit",
     "FacilityLocation": "select.facility",
+    "FactorizationMachine": "recommend.machine.model",
     "Farness": "graph.centrality",
     "FeatureBased": "select.features",
     "Graph": "data.graph",
@@ -109,6 +110,7 @@ if TYPE_CHECKING:
     from coresift.recommend.implicit import ImplicitALS as ImplicitALS
     from coresift.recommend.kind import guess_kind as guess_kind
     from coresift.recommend.loading import load_model as load_model
+    from coresift.recommend.machine.model import FactorizationMachine as FactorizationMachine
     from coresift.recommend.neighbors import ItemSimilarity as ItemSimilarity
     from coresift.recommend.neighbors import item_similarity as item_similarity
     from coresift.recommend.popular import PopularItems as PopularItems

@@ -358,6 +358,18 @@ def _products(typing: Any, a: Any, b: Any) -> Any:
     return _VectorType(a.element, lanes)(a, b), emit
 
 
+def _squarer(lane_at: Callable[[int, int], int]) -> Callable[[Vector], Vector]:
+    """Define an intrinsic that makes a square matrix, with a vector's lane ``lane_at(row, column)`` in each cell."""
+
+    def typer(typing: Any, vector: Any) -> Any:
+        lanes = [lane_at(*divmod(cell, vector.lanes)) for cell in range(vector.lanes**2)]
+        return _VectorType(vector.element, len(lanes))(vector), lambda _, builder, __, args: _lanes(
+            builder, args[0], lanes
+        )
+
+    return cast(Callable[[Vector], Vector], intrinsic(typer))
+
+
 def _zeros(typing: Any, array: Any) -> Any:
     return _line_of(array)(array), lambda *_: _line_of(array).llvm(None)
 
@@ -458,6 +470,10 @@ totals = cast(Callable[[Vector, Vector, Vector, Vector], Vector], intrinsic(_tot
 """The `total` of each of four vectors, as four lanes."""
 products = cast(Callable[[Vector, Vector], Vector], intrinsic(_products))
 """The products of the lanes of two vectors of `lines`, added up into one line."""
+as_rows = _squarer(lambda _, column: column)
+"""A square matrix, row after row, each of whose rows is the vector."""
+as_columns = _squarer(lambda row, _: row)
+"""The transpose of `as_rows`. So ``as_columns(a) * as_rows(b)`` is the outer product of a and b."""
 as_bits = cast(Callable[[Vector], int], intrinsic(_as_bits))
 """A comparison's lanes as the bits of an integer."""
 popcount = cast(Callable[[Any], int], intrinsic(_popcount))

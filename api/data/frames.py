@@ -50,6 +50,13 @@ def column_names(frame: Any) -> list[str]:
     return list(map(str, _wrapped(frame).columns))
 
 
+def categorical_names(frame: Any) -> list[str]:
+    """Return the columns that a frame declares as categories. Its `source_of` has only their values."""
+    import narwhals
+
+    return [str(name) for name, kind in _wrapped(frame).schema.items() if kind in (narwhals.Categorical, narwhals.Enum)]
+
+
 def _several_types(name: Any, where: str = "") -> TypeError:
     return TypeError(f"{where}column {name!r} holds values of several types; convert them to one")
 

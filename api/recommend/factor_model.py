@@ -51,12 +51,11 @@ class FactorModel(Model[FactorTable], Refittable):
         self._check_iterations()
 
     def _checked_options(self) -> dict[str, Any]:
-        """A random generator becomes None. A fitted model still serves with its `iterations` set to 0."""
-        is_zero = isinstance(self.iterations, numbers.Integral) and self.iterations == 0
+        """A random generator becomes None."""
         no_seed = isinstance(self.random_state, np.random.Generator | np.random.RandomState | None)
         return {
             "factors": self._checked_factors(),
-            "iterations": 0 if is_zero else positive_integer(self.iterations, "iterations"),
+            "iterations": self._checked_iterations(),
             "random_state": None if no_seed else arrays.seed_of(self.random_state),
         }
 
@@ -65,6 +64,11 @@ class FactorModel(Model[FactorTable], Refittable):
         if factors > MAX_FACTORS:
             raise InputError(Option("factors"), f" must be at most {MAX_FACTORS:,}, not {factors:,}")
         return factors
+
+    def _checked_iterations(self) -> int | None:
+        """A fitted model still serves with its `iterations` set to 0."""
+        is_zero = isinstance(self.iterations, numbers.Integral) and self.iterations == 0
+        return 0 if is_zero else positive_integer(self.iterations, "iterations")
 
     def _check_iterations(self) -> None:
         if self._min_iterations:

@@ -204,6 +204,13 @@ class RatingScorer(FactorScorer):
         super().__init__(tables, history)
         self._scale = scale
 
+    def is_warm(self, users: I64Array) -> Mask:
+        """Features can make a user warm who has no ratings."""
+        warm = super().is_warm(users)
+        if len(unrated := np.flatnonzero(~warm & (users >= 0))):
+            warm[unrated] = self.table(USERS).factors[users[unrated], LATENT].any(axis=1)
+        return warm
+
     def informative(self, axis: int) -> Mask:
         table = self.table(axis)
         rows = table.float32

@@ -27,6 +27,7 @@ MODULES = {
     "CLiMF": "climf",
     "EASE": "ease",
     "ExplicitALS": "explicit",
+    "FactorizationMachine": "machine.model",
     "ImplicitALS": "implicit",
     "ItemSimilarity": "neighbors",
     "PopularItems": "popular",

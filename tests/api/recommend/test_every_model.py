@@ -15,6 +15,7 @@ MODELS = {
     "CLiMF": lambda: cs.CLiMF(3, iterations=2),
     "EASE": lambda: cs.EASE(2),
     "ExplicitALS": lambda: cs.ExplicitALS(3, iterations=2),
+    "FactorizationMachine": lambda: cs.FactorizationMachine(3, iterations=4),
     "ImplicitALS": lambda: cs.ImplicitALS(3, iterations=2),
     "ItemSimilarity": lambda: cs.ItemSimilarity(8),
     "PopularItems": cs.PopularItems,

@@ -1,0 +1,11 @@
+"""`FactorizationMachine`, from its inputs to its scores. `kernels.fm` has the equation and its words.
+
+    columns     turns the cells of a frame's column into features
+    inputs      reads a call's frames: the features of users and items, and the events with their contexts
+    problem     lays those out as fields in blocks, for either solver
+    gibbs, sgd  the solvers
+    centred     turns their result into the rows that all models of ratings serve
+    model       the public class
+
+Here, parameters and embeddings are matrices whose last column has the weights, or the biases.
+"""
