@@ -500,6 +500,8 @@ def _rows_of(matrix: Any, name: str, own: bool) -> CSR:
     if matrix.format == "coo":  # SciPy's conversion would add repeats
         users, items = (indices.astype(np.uint32) for indices in matrix.coords)
         offsets = sorts.offsets_of(users, matrix.shape[0])
+        if (users[:-1] <= users[1:]).all():  # as `tocoo` leaves them
+            return CSR(offsets, items, values)
         return CSR(offsets, sorts.group_by_key(users, offsets, items), sorts.group_by_key(users, offsets, values))
     columns = np.require(matrix.indices[: matrix.nnz].astype(np.int32, copy=own), requirements=["C", "W"])
     return CSR(matrix.indptr.astype(np.int64), columns.view(np.uint32), values)
