@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from distributed import Client
 
 SPARE_CG_STEPS = 100  # one step for each factor is exact in theory; twice that and these many allow for rounding
-MIN_WARM_SHARE = 0.2  # of a fit's iterations. After so many, an update by a few percent is as good as a fit
 
 Callback = Callable[[int, float, float | None], object]
 
@@ -57,11 +56,6 @@ def _warmed(side: Side, factors: F32Array) -> Side:
     start = np.asarray(side.start)
     start[: len(factors)] = factors
     return side._replace(start=start)
-
-
-def _warm_iterations(iterations: int, new_share: float) -> int:
-    """Return how many of a fit's `iterations` an update needs, if that share of the pairs is new."""
-    return math.ceil(iterations * max(new_share, MIN_WARM_SHARE))
 
 
 class AlsModel(FactorModel):
@@ -162,8 +156,7 @@ class AlsModel(FactorModel):
             if problem.sides[ITEMS].equations.columns == self._table(ITEMS).width:
                 users, items = (_warmed(problem.sides[axis], self._table(axis).float32) for axis in (USERS, ITEMS))
                 problem = problem._replace(sides=(users, items))
-                n_earlier = self._history.counts(np.arange(ratings.n_users)).sum()
-                iterations = _warm_iterations(iterations, 1 - n_earlier / ratings.n_ratings)
+                iterations = self._warm_iterations(ratings)
             self._solve(problem, iterations, settings)
 
     def _solve(

@@ -1,5 +1,6 @@
 """`FactorModel`: the base of the models that learn a row of factors for each user and each item."""
 
+import math
 import numbers
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -26,6 +27,7 @@ from coresift.recommend.scorer import Scorer
 from coresift.recommend.sides import ITEMS, NOUNS, USERS
 
 Seed = int | np.random.Generator | np.random.RandomState | None
+MIN_WARM_SHARE = 0.2  # of a fit's iterations. After so many, an update by a few percent is as good as a fit
 
 
 class FactorModel(Model[FactorTable], Refittable):
@@ -77,6 +79,11 @@ class FactorModel(Model[FactorTable], Refittable):
     def _begin_fit(self, *arguments: Any) -> Settings:
         self._check_iterations()
         return super()._begin_fit(*arguments)
+
+    def _warm_iterations(self, ratings: RatingsBase) -> int:
+        """Return how many iterations an update to `ratings` needs: the share of a fit's that its new pairs make up."""
+        n_earlier = int(self._history.counts(np.arange(ratings.n_users)).sum())
+        return math.ceil(int(self.iterations) * max(1 - n_earlier / ratings.n_ratings, MIN_WARM_SHARE))
 
     def _summary(self) -> str:
         return f"{self.factors} factors"

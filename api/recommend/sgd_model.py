@@ -95,7 +95,8 @@ class SgdModel(FactorModel):
         objective, width = self._layout()
         user_bytes, item_bytes = 4 * width * ratings.n_users, 4 * width * ratings.n_items
         self._require_memory(ratings, user_bytes, item_bytes, settings)
-        epochs, rng = int(self.iterations), self._generator()
+        epochs = self._warm_iterations(ratings) if is_warm else int(self.iterations)
+        rng = self._generator()
         seconds = epochs * ratings.n_ratings * entry_seconds(objective, width)
         placed = ratings._placed(settings) if isinstance(ratings, WorkerRatings) else settings
         with open_executor(placed, seconds, user_bytes, item_bytes, ratings.n_ratings) as executor:

@@ -87,6 +87,21 @@ def test_a_refitted_row_depends_on_its_own_ratings_alone(kind):
     assert np.isfinite(together.recommend_for([50, 1], [5, 3])[1]).all()
 
 
+def test_an_update_goes_on_from_the_fit(kind):
+    ratings = abs(two_camps()[0])
+    updated = kind(4).fit(ratings[:390, :58])
+    new = ratings.tocoo(copy=True)
+    new.data[(new.row < 390) & (new.col < 58)] = 0
+    new.eliminate_zeros()
+    n_iterations = len(updated.update(new).losses)
+    whole, as_short = kind(4).fit(ratings), kind(4, iterations=n_iterations).fit(ratings)
+    assert n_iterations == whole.iterations // 5
+    assert updated.losses[0] < (as_short.losses[0] + whole.losses[-1]) / 2
+    assert updated.losses[-1] < 1.05 * whole.losses[-1]
+    assert np.abs(updated.user_factors[390:]).mean() > np.abs(updated.user_factors).mean() / 2
+    assert updated.set_params(factors=5).update(new).item_factors.shape == (60, 5)
+
+
 def test_ranks_shards_and_streaming_change_no_bit_and_devices_agree(kind, device, tmp_path, monkeypatch):
     model = kind(5, 0.05, iterations=2)
     on_cpu, whole = (model.clone().fit(STARS, device=own) for own in ("cpu", device))
