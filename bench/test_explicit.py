@@ -63,6 +63,7 @@ PEERS = {"libmf": (_libmf, 7), "cmfrec": (_cmfrec, 6)}
 OURS = {
     "ExplicitALS": (_ours(cs.ExplicitALS(FACTORS, 0.02, prior_count=300)), 4),
     "ExplicitALS, cg": (_ours(cs.ExplicitALS(FACTORS, 0.02, prior_count=300, solver="cg")), 4),
+    "SGD": (_ours(cs.SVDpp(FACTORS, 0.02, prior_count=300, implicit_factors=False)), 5),
 }
 
 
