@@ -118,7 +118,7 @@ def test_item_similarity(request, benchmark, record, threads, who, measure, tabl
     matrix = matrix if measure == "cosine" else matrix.sign()
     if who == "coresift":
         found = benchmark.pedantic(
-            cs.item_similarity, (matrix, TOP, measure), rounds=sized(15, 3), warmup_rounds=1
+            cs.item_similarity, (matrix, TOP, measure), {"weighting": "linear"}, rounds=sized(15, 3), warmup_rounds=1
         ).scores
     else:
         kind = getattr(

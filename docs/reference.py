@@ -13,7 +13,7 @@ import coresift as cs
 
 SUBJECTS = ["graph", "io", "shards", "keyed", "select", "cluster", "recommend"]
 HIDDEN = re.compile(r"_|set_\w+_request$|get_metadata_routing$")  # with scikit-learn's routing of metadata
-MADE_BY_CALLS = {"Farness", "Graph", "ItemSimilarity", "Objective", "Ratings", "Selection", "SetFunction"}
+MADE_BY_CALLS = {"Farness", "Graph", "Objective", "Ratings", "Selection", "SetFunction"}
 
 
 def place(value):

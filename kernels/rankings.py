@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jit import Integer, inner, kernel, step
+from coresift.kernels.jobs import spread_range
 
 Keys = NDArray[np.int64]
 
+DECODE_SECONDS = 3e-9  # of one core, for a key
 NO_ITEM = -0x7F800001 << 32
 """The key of an empty slot: the score −inf and the index −1."""
 
@@ -50,6 +53,18 @@ def decode_keys(keys: Keys) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     scores = np.empty(keys.shape, np.float32)
     _decode(indices, scores)
     return indices, scores
+
+
+def decode_in_place(keys: Keys, thread_pool: ThreadPool) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """As `decode_keys`, for many. The indices take the place of the keys."""
+    scores = np.empty(keys.shape, np.float32)
+
+    def job(first: int, last: int) -> None:
+        keys[first:last].sort()
+        _decode(keys[first:last], scores[first:last])
+
+    spread_range(thread_pool, len(keys), keys.size * DECODE_SECONDS, job)
+    return keys, scores
 
 
 @kernel

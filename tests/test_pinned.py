@@ -354,8 +354,12 @@ CALLS = {
         "item_similarity",
         lambda **o: cs.item_similarity(ratings(), 5, **o).similar_items(["item1", "item7"]),
         "measure",
-        ["jaccard", "cosine", "count"],
+        ["jaccard", "cosine", "count", "asymmetric_cosine", "adamic_adar", "resource_allocation", "pearson", "rp3beta"],
     ),
+    "item_similarity of plain values": lambda: cs.item_similarity(
+        ratings(), 5, "cosine", weighting="linear"
+    ).similar_items(["item1", "item7"]),
+    "ItemSimilarity defaults": lambda: cs.ItemSimilarity().fit(ratings()).recommend([100, 107], N=3),
     "ItemSimilarity recommend": lambda: cs.item_similarity(ratings(), 5, "count").recommend([100, 107], N=3),
     "ItemSimilarity recommend_for": lambda: cs.item_similarity(ratings(), 5).recommend_for(["item1", "item7"], N=3),
     "ItemSimilarity to_sparse": lambda: cs.item_similarity(ratings(), 5).to_sparse().toarray(),

@@ -68,6 +68,7 @@ class EASE(ItemModel):
     """
 
     regularization: float | None
+    weighting: str
     normalization: float
     neighbors: int | str | None
 

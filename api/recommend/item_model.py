@@ -38,7 +38,6 @@ class ItemModel(Model[IdTable]):
     """Scores an item by the sum, over a user's items, of the weighed rating times the weight between the two."""
 
     _implicit = True
-    weighting: str
     _weigher: Weigher
     _weights: Neighbors | DenseWeights
 
@@ -46,12 +45,16 @@ class ItemModel(Model[IdTable]):
     def _learn(self, rows: tuple[CSR, CSR], weigher: Weigher, settings: Settings) -> Neighbors | DenseWeights:
         """Return the weights for ratings by user and by item, whose entries may be on disk."""
 
+    def _weighting(self) -> str:
+        """Return the one of `WEIGHTINGS` that the next fit uses."""
+        return str(self._checked_options()["weighting"])
+
     def _fit(self, ratings: RatingsBase, settings: Settings) -> None:
         if isinstance(ratings, WorkerRatings):
             ratings = ratings._load()
         rows = ratings._sides(adding=True)
         check_not_empty(rows[USERS], ratings.n_ratings)
-        weigher = Weigher.of(self.weighting, rows, self.half_life is not None)
+        weigher = Weigher.of(self._weighting(), rows, self.half_life is not None)
         weights = self._learn(rows, weigher, settings)
         users = IdTable(NOUNS[USERS], ratings.user_ids, self._rating_counts(rows[USERS]), ratings._numbered)
         items = IdTable(NOUNS[ITEMS], ratings.item_ids, weigher.item_likes, ratings._numbered)

@@ -116,12 +116,6 @@ def only(pivots: Pivots, candidates: I64Array) -> Pivots:
     return pivots if is_kept.all() else pivots._replace(lists=keep_entries(pivots.lists, is_kept))
 
 
-def _unit_rows(rows: CSR) -> CSR:
-    normalized = np.empty(len(rows.values))
-    normalize_rows(rows, normalized)
-    return rows._replace(values=normalized)
-
-
 class ItemScorer(Scorer[IdTable]):
     """Scores an item by the sum, over a user's items, of the weighed rating times the weight between the two."""
 
@@ -168,14 +162,17 @@ class ItemScorer(Scorer[IdTable]):
         def users_by_item() -> Pivots:
             everyone = np.arange(len(users))
             settings.require(RATING_BYTES * int(self.history.counts(everyone).sum()), f"comparing {len(users):,} users")
-            by_user = _unit_rows(self._weigher(stack_rows(list(self.history.batches(len(users))))))
+            by_user = self._weigher(stack_rows(list(self.history.batches(len(users)))))
+            normalize_rows(by_user, UNIT)
             by_item = sorts.transpose_block(CSRBlock(0, by_user), 0, len(self.table(ITEMS))).rows
-            return Pivots(by_item._replace(values=by_item.values * UNIT), 0, len(users), NO_WEIGHTS)
+            return Pivots(by_item, 0, len(users), NO_WEIGHTS)
 
         def load(some: I64Array) -> Queries:
             itself = CSR(np.arange(len(some) + 1), rows[some].astype(np.uint32), NO_WEIGHTS)
             excluded = empty_rows(len(some))._replace(values=NO_WEIGHTS) if include_self else itself
-            return Queries(_unit_rows(self._ratings(self.history, rows[some])), np.full(len(some), 1 / UNIT), excluded)
+            ratings = self._ratings(self.history, rows[some])
+            normalize_rows(ratings)
+            return Queries(ratings, np.full(len(some), 1 / UNIT), excluded)
 
         pivots = only(users.cached("pivots", users_by_item), np.flatnonzero(allowed))
         return best_matches(load, self.history.counts(rows), pivots, Kept(), size, settings)

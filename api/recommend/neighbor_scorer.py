@@ -33,7 +33,7 @@ from coresift.recommend.item_scorer import (
     only,
 )
 from coresift.recommend.model_file import Archive
-from coresift.recommend.rating_rows import empty_rows, entries_at_once
+from coresift.recommend.rating_rows import empty_rows, entries_at_once, row_sums
 from coresift.recommend.scorer import Lists, Mask, Users
 from coresift.recommend.sides import ITEMS
 
@@ -81,11 +81,6 @@ class Neighbors(NamedTuple):
         return cls(indices, weights)
 
 
-def _row_sums(rows: CSR, values: NDArray[Any]) -> F64Array:
-    """Sum one of `values` for each entry, by row."""
-    return np.bincount(np.repeat(np.arange(rows.n), rows.counts), values, rows.n).astype(np.float64)
-
-
 class NeighborScorer(ItemScorer):
     """Scores by `Neighbors`."""
 
@@ -114,7 +109,7 @@ class NeighborScorer(ItemScorer):
         largest = self.table(ITEMS).cached(
             "largest weights", lambda: np.abs(weights).max(axis=1, initial=1, where=indices >= 0)
         )
-        scales = (_row_sums(ratings, np.abs(ratings.values) * largest[ratings.columns]) / UNIT).clip(min=1e-300)
+        scales = (row_sums(ratings, np.abs(ratings.values) * largest[ratings.columns]) / UNIT).clip(min=1e-300)
         values = ratings.values / np.repeat(scales, ratings.counts)
         seen = ratings if hides_seen else empty_rows(ratings.n)
         return Queries(ratings._replace(values=values), scales, seen._replace(values=NO_WEIGHTS))

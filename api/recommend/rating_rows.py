@@ -1,5 +1,7 @@
 """Small operations on ratings that are held as the rows of a `CSR` matrix."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,7 +10,7 @@ from coresift.dispatch.settings import current
 from coresift.kernels.sparse import CSR, CSRBlock, sorts
 from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.sparse.rows import stack_blocks
-from coresift.kernels.types import I64Array
+from coresift.kernels.types import F64Array, I64Array
 
 NO_VALUES = np.empty(0, np.float32)
 """The values of a matrix of which only the columns matter."""
@@ -23,6 +25,13 @@ def keep_entries(rows: CSR, mask: NDArray[np.bool_]) -> CSR:
     kept = np.flatnonzero(mask)
     values = rows.values[kept] if len(rows.values) else NO_VALUES
     return CSR(np.searchsorted(kept, rows.offsets), rows.columns[kept], values)
+
+
+def row_sums(rows: CSR, values: NDArray[Any]) -> F64Array:
+    """Sum one of `values` for each entry, by row."""
+    sums, is_filled = np.zeros(rows.n), rows.counts > 0
+    sums[is_filled] = np.add.reduceat(values, rows.offsets[:-1][is_filled], dtype=np.float64)
+    return sums
 
 
 def stack_rows(matrices: list[CSR]) -> CSR:

@@ -15,18 +15,16 @@ from coresift.data.partitions.streaming import MAX_RUN_EDGES, free_bytes_on, is_
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import edges
-from coresift.kernels.edges import NO_WEIGHTS, UNIT, Pivots, Queries
-from coresift.kernels.rankings import NO_ITEM, decode_keys
+from coresift.kernels.edges import NO_WEIGHTS, Pivots, Queries
+from coresift.kernels.rankings import NO_ITEM, decode_in_place
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import CSR, CSRBlock
 from coresift.kernels.sparse.cuts import cut_blocks, even_cuts
-from coresift.kernels.sparse.rows import normalize_rows
 from coresift.kernels.sparse.sorts import transpose_block
-from coresift.kernels.types import I64Array
+from coresift.recommend.measures import Measure
 from coresift.recommend.neighbor_scorer import Neighbors
-from coresift.recommend.rating_rows import keep_entries
+from coresift.recommend.scorer import Lists
 
-MEASURES = ("jaccard", "cosine", "count")
 MATCH_SECONDS = 1e-9  # of one core, for one pair of a user's items
 SCORE_COST = 2  # of scoring an item that was matched, in matches
 # Memory, with the temporary copies:
@@ -43,7 +41,7 @@ class _Items(NamedTuple):
     rows: CSR
     """A row of users for each item. The entries may be on disk."""
     n_users: int
-    measure: str
+    measure: Measure
     used_bytes: int
     """How much of the memory limit the call has taken already."""
 
@@ -51,34 +49,23 @@ class _Items(NamedTuple):
     def nbytes(self) -> int:
         return self.rows.offsets.nbytes if is_on_disk(self.rows) else self.rows.nbytes
 
-    def _load(self, first: int, last: int) -> CSR:
-        """Load a range of items: as rows of norm 1 for the cosine, and otherwise as the users who like each."""
-        rows = load_rows(self.rows.run(first, last))
-        if self.measure == "cosine":
-            normalized = np.empty(len(rows.values))
-            normalize_rows(rows, normalized)
-            return rows._replace(values=normalized)
-        if rows.values.min(initial=0) < 0:
-            rows = keep_entries(rows, rows.values > 0)
-        return rows._replace(values=NO_WEIGHTS)
+    def _load(self, first: int, last: int) -> CSRBlock:
+        return CSRBlock(first, load_rows(self.rows.run(first, last)))
 
     def pivots(self, first: int, last: int) -> Pivots:
-        """Return a range of items as a list for each user. Values are in the matcher's fixed point."""
-        rows = self._load(first, last)
+        """Return a range of items as a list for each user."""
+        rows, sizes, scales = self.measure.as_candidates(self._load(first, last))
         by_user = transpose_block(CSRBlock(first, rows), 0, self.n_users).rows
-        by_user.values[:] *= UNIT
-        sizes = rows.counts.astype(np.float64) if self.measure == "jaccard" else NO_WEIGHTS
-        return Pivots(by_user, first, last, sizes)
+        return Pivots(by_user, first, last, sizes, scales, self.measure.overlap)
 
     def queries(self, first: int, last: int) -> Queries:
         """Return a range of items to stream past the pivots. None of them may get itself."""
         itself = CSR(np.arange(last - first + 1), np.arange(first, last, dtype=np.uint32), NO_WEIGHTS)
-        scales = np.full(last - first, 1 / UNIT if self.measure == "cosine" else 1.0)
-        return Queries(self._load(first, last), scales, itself)
+        return Queries(*self.measure.as_queries(self._load(first, last)), itself)
 
 
-def _best_keys(own: range, executor: SerialExecutor, items: _Items, size: int) -> I64Array:
-    """Return the `size` best neighbours of one worker's `own` items, as keys of `kernels.rankings`."""
+def _best_lists(own: range, executor: SerialExecutor, items: _Items, size: int) -> Lists:
+    """Return the `size` best neighbours of one worker's `own` items."""
     hardware = executor.device.open()
     counts = items.rows.counts
     n = len(counts)
@@ -101,10 +88,10 @@ def _best_keys(own: range, executor: SerialExecutor, items: _Items, size: int) -
                 # These items are done by the pivots' share of all items.
                 executor.tick((last - first) * last_pivot // n - (last - first) * first_pivot // n)
             del matcher  # free these pivots before the next are made
-    return heaps
+    return decode_in_place(heaps, executor)
 
 
-def find_neighbors(rows: tuple[CSR, CSR], k: int, measure: str, settings: Settings) -> Neighbors:
+def find_neighbors(rows: tuple[CSR, CSR], k: int, measure: Measure, settings: Settings) -> Neighbors:
     """Return each item's `k` most similar others, from the ratings by user and by item."""
     by_user, by_item = rows
     n = by_item.n
@@ -129,7 +116,8 @@ def find_neighbors(rows: tuple[CSR, CSR], k: int, measure: str, settings: Settin
         work = matches + SCORE_COST * np.minimum(matches, n) + 1
         bounds = np.unique(even_cuts(work, workers)).tolist() if workers > 1 else [0, n]
         ranges = list(itertools.starmap(range, itertools.pairwise(bounds)))
-        keys = np.concatenate(
-            executor.map(_best_keys, ranges, all_threads=True, items=executor.broadcast(items), size=size).collect()
-        )
-    return Neighbors(*decode_keys(keys), is_within_limit=not is_on_disk(by_user))
+        parts = executor.map(
+            _best_lists, ranges, all_threads=True, items=executor.broadcast(items), size=size
+        ).collect()
+    indices, scores = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    return Neighbors(indices, scores, is_within_limit=not is_on_disk(by_user))

@@ -171,6 +171,7 @@ def edges_calls(size):
         "messages": lambda: [cs.aggregate_messages(g, v, lambda s, t, w: s, "sum") for v in (g.labels, g.labels / 7)],
         "walks": lambda: tuple(cs.who_to_follow(g, g.labels[: size(2000, 2)], walks=size(10_000, 20))),
         "similarity": lambda: cs.item_similarity(stars).scores,
+        "similarity with shrinkage": lambda: cs.ItemSimilarity(measure="asymmetric_cosine").fit(stars).scores,
     }
 
 

@@ -117,15 +117,27 @@ class PageRankState(Protocol):
 class Queries(NamedTuple):
     """The left side of a sparse product with `Pivots`. Each row is a query, and each column names a pivot list.
 
-    A *match* is one term of the product: a query's entry, with a candidate in the list that it names. It counts 1 or,
-    where both sides have float64 values, their product, rounded to a whole number. Only candidates whose sum is
-    positive get a score: that sum times the query's scale or, if the pivots have `sizes`, Jaccard's measure.
+    A *match* is one term of the product: a query's entry, with a candidate in the list that it names. It counts the
+    product of their float64 values, rounded to a whole number. The pivots, or both sides, may have no values, which
+    stands for 1. Only candidates whose sum is positive get a score: that sum times the query's scale and the
+    candidate's or, if the pivots have `sizes`, Jaccard's measure. The pivots' `overlap` may then lower it.
     """
 
     rows: CSR
     scales: F64Array
     excluded: CSR
     """The candidates that each query must not get."""
+
+
+class Overlap(NamedTuple):
+    """How a score depends on n, the number of a candidate's matches."""
+
+    bits: int = 0
+    """Those of each 64-bit sum that count n. With 0, nothing depends on it."""
+    minimum: int = 0
+    """With fewer matches, a candidate gets no score."""
+    shrinkage: float = 0.0
+    """A score is multiplied by n / (n + shrinkage)."""
 
 
 class Pivots(NamedTuple):
@@ -137,6 +149,9 @@ class Pivots(NamedTuple):
     last: int
     sizes: F64Array
     """The size of each candidate's set, for Jaccard's measure; or empty."""
+    scales: F64Array = NO_WEIGHTS
+    """Of the candidates, which are not negative; or empty."""
+    overlap: Overlap = Overlap()
 
 
 class Matcher(Protocol):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.edges import NO_WEIGHTS, Arcs, PageRankInputs, Pivots, Queries, Walks, get_backend
+from coresift.kernels.edges import NO_WEIGHTS, Arcs, Overlap, PageRankInputs, Pivots, Queries, Walks, get_backend
 from coresift.kernels.edges.host.arcs import add_degrees, zero_degrees
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.jobs import ONE_THREAD
@@ -37,7 +37,9 @@ def results(hardware: Hardware) -> dict[str, NDArray[Any]]:
     triangles.count(block, ONE_THREAD)
 
     best = np.full((n, 3), NO_ITEM)
-    matcher = backend.matcher(hardware, Pivots(block.rows, 0, n, NO_WEIGHTS))
+    matcher = backend.matcher(
+        hardware, Pivots(block.rows, 0, n, NO_WEIGHTS, 1 / np.arange(9, 9 + n), Overlap(6, 2, 3.0))
+    )
     matcher.offer(Queries(block.rows, np.ones(n), block.rows), best, ONE_THREAD)
 
     messages = hardware.upload(rng.random((600, 1)))

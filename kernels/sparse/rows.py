@@ -33,18 +33,23 @@ def _count_products(left: CSR, right_offsets: I64Array, out: I64Array) -> None:
         out[row] = total
 
 
+def normalize_rows(rows: CSR, length: float = 1.0) -> F64Array:
+    """Scale each row's float64 values in place to a Euclidean `length`, unless all are 0. Return the old lengths."""
+    norms = np.empty(rows.n)
+    _normalize_rows(rows, length, norms)
+    return norms
+
+
 @kernel
-def normalize_rows(rows: CSR, out: F64Array) -> None:
-    """Write the values of each row, divided by its Euclidean length, to `out`."""
-    for row in range(len(rows.offsets) - 1):
-        entries = slice(rows.offsets[row], rows.offsets[row + 1])
-        values = rows.values[entries]
+def _normalize_rows(rows: CSR, length: float, norms: F64Array) -> None:
+    for row in range(len(norms)):
+        values = rows.values[rows.offsets[row] : rows.offsets[row + 1]]
         square = 0.0
         for value in values:
-            square += np.float64(value) * value
-        normalized = out[entries]
-        for entry in range(len(values)):
-            normalized[entry] = values[entry] / np.sqrt(square)
+            square += value * value
+        norm = norms[row] = np.sqrt(square)
+        for entry in range(len(values) if norm else 0):
+            values[entry] = values[entry] / norm * length
 
 
 @kernel

@@ -120,21 +120,23 @@ def test_triangles_at_awkward_sizes(hardware, thread_pool, n, density):
     np.testing.assert_array_equal(counter.totals(), np.linalg.matrix_power(upward + upward.T, 3).diagonal() // 2)
 
 
-@pytest.mark.parametrize("kind", ["count", "jaccard", "products"])
+@pytest.mark.parametrize("kind", ["count", "jaccard", "products", "overlaps"])
 @pytest.mark.parametrize(
     ("width", "density", "size"), [(2, 1, 3), (63, 0.5, 1), (67, 0.5, 33), (1200, 0.02, 5), (9000, 0.01, 70)]
 )
 def test_best_matches_at_awkward_sizes(hardware, thread_pool, kind, width, density, size):
-    rng, weighted = np.random.default_rng(width), kind == "products"
+    rng, weighted = np.random.default_rng(width), kind in ("products", "overlaps")
     a, b = (
         (rng.random(shape) < share) * rng.integers(-2 * weighted, 2 + weighted, shape)
         for shape, share in [((7, 12), 0.8), ((12, width), density)]
     )
     excluded, scales, keys = rng.random((7, width)) < 0.2, rng.random(7), np.full((7, size), NO_ITEM)
+    own_scales = rng.random(width)
     for first, last in [(0, width // 2), (width // 2, width)]:
+        more = (own_scales[first:last], edges.Overlap(4, 2, 1.5)) if kind == "overlaps" else ()
         own = rows_of(b * (np.arange(width) >= first) * (np.arange(width) < last), weighted)
         sizes = b.sum(axis=0)[first:last] * 1.0 if kind == "jaccard" else NO_WEIGHTS
-        matcher = edges.get_backend(hardware).matcher(hardware, Pivots(own, first, last, sizes))
+        matcher = edges.get_backend(hardware).matcher(hardware, Pivots(own, first, last, sizes, *more))
         matcher.offer(Queries(rows_of(a, weighted), scales, rows_of(excluded, False)), keys, thread_pool)
     sums = a @ b
     scores = (
@@ -142,6 +144,9 @@ def test_best_matches_at_awkward_sizes(hardware, thread_pool, kind, width, densi
         if kind == "jaccard"
         else sums * scales[:, None]
     )
+    if kind == "overlaps":
+        counts = (a != 0) * 1 @ (b != 0)
+        scores, excluded = scores * own_scales * counts / (counts + 1.5), excluded | (counts < 2)
     scores = np.pad(
         np.where((sums > 0) & ~excluded, scores, -np.inf), [(0, 0), (0, size)], constant_values=-np.inf
     ).astype(np.float32)

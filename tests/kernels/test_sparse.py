@@ -167,9 +167,9 @@ def test_products_are_counted_as_scipy_makes_them(left, right):
 def test_each_row_is_normalized_and_summed_by_itself(coo):
     rows = stably_sorted(coo._replace(values=coo.values + 3))
     each = np.split(rows.values.copy(), rows.offsets[1:-1])
-    normalized = np.empty(len(rows.values))
-    normalize_rows(rows, normalized)
-    np.testing.assert_allclose(normalized, np.concatenate([values / np.linalg.norm(values) for values in each]))
+    normalized = rows._replace(values=rows.values.copy())
+    np.testing.assert_allclose(normalize_rows(normalized, 2.0), [np.linalg.norm(values) for values in each])
+    np.testing.assert_allclose(normalized.values, np.concatenate([2 * own / np.linalg.norm(own) for own in each]))
     cumsum_rows(rows)
     np.testing.assert_array_equal(rows.values, np.concatenate([values.cumsum() for values in each]))
 

@@ -4,8 +4,9 @@ The product is ``queries.rows @ pivots.lists``, whose columns are the *candidate
 *key* packs a score and a candidate into one integer, so that the better of two has the higher key.
 
 A query's matches are added into a dense array of sums. Its candidates are then read back in one of two ways: from a
-list of those that it touched, if they are few, or by a scan of all sums. The keys that beat its worst so far gather in
-a buffer, which a selection cuts back whenever it is full. Between queries, all sums are 0.
+list of its matches, if they are few, or by a scan of all sums. Either way they become keys a stride at a time, in
+vectors. Those that beat its worst so far gather in a buffer, which a selection cuts back whenever it is full. Between
+queries, all sums are 0.
 """
 
 import threading
@@ -21,12 +22,12 @@ from coresift.kernels.masks import lowest_bit
 from coresift.kernels.rankings import NO_ITEM, key_of, score_of
 from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.rows import count_products
-from coresift.kernels.types import I64Array, Vertices
+from coresift.kernels.types import F64Array, I64Array, Vertices
 
 MATCH_SECONDS = 1e-9  # of one core, for each match
 RESULT_SECONDS = 5e-8  # and for each key that a query keeps
-SCAN_RATIO = 8  # with a match for every so many candidates, scanning all is faster than listing those that have one
-STRIDE = 32  # sums that a scan compares with the threshold at once, in one vectorised loop
+SCAN_RATIO = 4  # with a match for every so many candidates, scanning all is faster than listing the matches
+STRIDE = 32  # candidates that are scored at once, in one vectorised loop
 SLACK = 1 - 2.0**-22  # a score this far below a float32 cannot round up to it
 
 
@@ -36,22 +37,75 @@ class _Scratch(NamedTuple):
     sums: I64Array
     touched: Vertices
     keys: I64Array
+    totals: I64Array
+    """The sums of one stride of `touched`."""
+    factors: F64Array
+    """And their candidates' sizes or scales, which stay 1 if there are none."""
 
 
 @step
-def _add_matches(rows: CSR, row: int, pivots: Pivots, listing: bool, sums: I64Array, touched: Vertices) -> Integer:
-    """Add up a query's matches. If `listing`, put each candidate in `touched` at least once, and return its length."""
+def _term(product: float, bits: int) -> int:
+    """Return what a match adds to a sum, whose lowest `bits` count the matches."""
+    return int((np.int64(np.rint(product)) << bits) + (bits > 0))
+
+
+@step
+def _four(indices: Vertices, at: Integer, first: int) -> tuple[Integer, Integer, Integer, Integer]:
+    """Load four indices before any is used. On some CPUs, a load waits for the addresses of all earlier stores."""
+    a, b = indices[np.uint64(at)], indices[np.uint64(at + 1)]
+    c, d = indices[np.uint64(at + 2)], indices[np.uint64(at + 3)]
+    return np.uint64(a - first), np.uint64(b - first), np.uint64(c - first), np.uint64(d - first)
+
+
+@step
+def _add_matches(rows: CSR, row: int, pivots: Pivots, sums: I64Array) -> None:
     offsets, columns, values = pivots.lists
-    n_touched = np.uint64(0)
+    bits = pivots.overlap.bits
     for entry in range(np.uint64(rows.offsets[row]), np.uint64(rows.offsets[row + 1])):
         pivot = np.uint64(rows.columns[entry])
-        for match in range(np.uint64(offsets[pivot]), np.uint64(offsets[pivot + np.uint64(1)])):
-            index = np.uint64(columns[match] - pivots.first)
-            if listing:
-                touched[n_touched] = index
-                n_touched += np.uint64(sums[index] == 0)
-            sums[index] += np.int64(np.rint(rows.values[entry] * values[match])) if len(values) else 1
-    return n_touched
+        begin, end = offsets[pivot], offsets[pivot + np.uint64(1)]
+        rest = end - ((end - begin) & 3)
+        value = rows.values[entry] if len(rows.values) else 1.0
+        plain = _term(value, bits)
+        for at in range(begin, rest, 4):
+            a, b, c, d = _four(columns, at, pivots.first)
+            sums[a] += _term(value * values[np.uint64(at)], bits) if len(values) else plain
+            sums[b] += _term(value * values[np.uint64(at + 1)], bits) if len(values) else plain
+            sums[c] += _term(value * values[np.uint64(at + 2)], bits) if len(values) else plain
+            sums[d] += _term(value * values[np.uint64(at + 3)], bits) if len(values) else plain
+        for at in range(rest, end):
+            a = np.uint64(columns[np.uint64(at)] - pivots.first)
+            sums[a] += _term(value * values[np.uint64(at)], bits) if len(values) else plain
+
+
+@step
+def _list_matches(rows: CSR, row: int, pivots: Pivots, touched: Vertices) -> int:
+    """Write the candidate of each match to `touched`, and return their number. Some candidate pads the last stride."""
+    offsets, columns, _ = pivots.lists
+    count = 0
+    for pivot in rows.columns[rows.offsets[row] : rows.offsets[row + 1]]:
+        begin = offsets[pivot]
+        length = offsets[np.uint64(pivot) + np.uint64(1)] - begin
+        for i in range(length):
+            touched[np.uint64(count + i)] = columns[np.uint64(begin + i)]
+        count += length
+    for i in range(STRIDE):
+        touched[np.uint64(count + i)] = pivots.first
+    return count
+
+
+@step
+def _take_stride(scratch: _Scratch, start: int, first: int, factors: F64Array) -> None:
+    """Move the sums of a stride of `touched` to `totals`. A candidate that comes again finds 0."""
+    sums, touched, _, totals, taken = scratch
+    for at in range(0, STRIDE, 4):
+        a, b, c, d = _four(touched, start + at, first)
+        totals[at], sums[a] = sums[a], 0
+        totals[at + 1], sums[b] = sums[b], 0
+        totals[at + 2], sums[c] = sums[c], 0
+        totals[at + 3], sums[d] = sums[d], 0
+        if len(factors):
+            taken[at], taken[at + 1], taken[at + 2], taken[at + 3] = factors[a], factors[b], factors[c], factors[d]
 
 
 @step
@@ -61,18 +115,57 @@ def _threshold(key: int) -> float:
 
 
 @step
-def _excess(total: int, index: Integer, pivots: Pivots, size: int, scale: float, threshold: float) -> float:
-    """Return a number that is positive if a candidate's score is above the threshold, without a division."""
+def _fraction(total: int, factor: float, pivots: Pivots, size: int, scale: float) -> tuple[float, float]:
+    """Return a candidate's score as a numerator and a denominator, for a query of `size` entries.
+
+    `factor` is the candidate's size or scale.
+    """
+    bits, minimum, shrinkage = pivots.overlap
+    above, below = float(total >> bits), 1.0
     if len(pivots.sizes):  # Jaccard's measure
-        return float(total - threshold * (size + pivots.sizes[index] - total))
-    return total * scale - threshold
+        below = size + factor - above
+    else:
+        above *= scale * factor
+    if bits:
+        count = total & ((1 << bits) - 1)
+        above *= count if count >= minimum else 0
+        below *= count + shrinkage
+    return above, below
 
 
 @step
-def _key(total: int, index: Integer, pivots: Pivots, size: int, scale: float) -> int:
-    """Return the `rankings` key of a candidate whose matches sum to `total`, for a query of `size` entries."""
-    score = float(total / (size + pivots.sizes[index] - total)) if len(pivots.sizes) else total * scale
-    return key_of(score, np.int64(index) + pivots.first)
+def _scan_stride(
+    scratch: _Scratch, start: int, pivots: Pivots, factors: F64Array, size: int, scale: float, threshold: float
+) -> bool:
+    """Clear a stride of `sums`. If one scores above the threshold, return True, and take them for `_make_keys`."""
+    sums, touched, _, totals, taken = scratch
+    n_above = 0
+    for i in range(STRIDE):
+        index = np.uint64(start + i)
+        above, below = _fraction(sums[index], factors[index] if len(factors) else 1.0, pivots, size, scale)
+        n_above += above > threshold * below
+    if n_above:
+        for i in range(STRIDE):
+            touched[i] = pivots.first + start + i
+        for i in range(STRIDE):
+            totals[i] = sums[np.uint64(start + i)]
+        for i in range(STRIDE if len(factors) else 0):
+            taken[i] = factors[np.uint64(start + i)]
+    for i in range(STRIDE):
+        sums[np.uint64(start + i)] = 0
+    return n_above > 0
+
+
+@step
+def _make_keys(scratch: _Scratch, start: int, pivots: Pivots, size: int, scale: float, worst: int) -> int:
+    """Replace `totals` by their `rankings` keys, and return a bit for each that beats the `worst`."""
+    _, touched, _, totals, factors = scratch
+    passed = 0
+    for i in range(STRIDE):
+        above, below = _fraction(totals[i], factors[i], pivots, size, scale)
+        key = totals[i] = key_of(above / below, np.int64(touched[np.uint64(start + i)]))
+        passed |= int(np.int64((key > worst) & (above > 0)) << i)
+    return passed
 
 
 @inner
@@ -110,45 +203,35 @@ def _match(
     queries: Queries, begin: int, end: int, n_matches: I64Array, pivots: Pivots, scratch: _Scratch, best: I64Array
 ) -> None:
     """Update `best` for the queries from `begin` up to `end`. A row's first key is its worst."""
-    sums, touched, keys = scratch
+    sums, touched, keys = scratch[:3]
+    factors = pivots.sizes if len(pivots.sizes) else pivots.scales
     rows, excluded = queries.rows, queries.excluded
     k = np.uint64(best.shape[1])
     max_count = np.uint64(len(keys) - STRIDE)  # the buffer must have space for one more stride
     for row in range(begin, end):
         size = rows.offsets[row + 1] - rows.offsets[row]
         scale = queries.scales[row]
-        listing = n_matches[row] < len(touched)
-        n_touched = np.int64(_add_matches(rows, row, pivots, listing, sums, touched))
+        listing = n_matches[row] + STRIDE < len(touched)
+        _add_matches(rows, row, pivots, sums)
         for column in excluded.columns[excluded.offsets[row] : excluded.offsets[row + 1]]:
             if pivots.first <= column < pivots.last:
                 sums[np.uint64(column - pivots.first)] = 0
 
-        # Each key is written at `count`, and kept only by advancing that, which needs no branch.
         count = np.uint64(0)
         worst = best[row, 0]
         for key in best[row]:
             keys[count] = key
             count += np.uint64(key > NO_ITEM)
-        for start in range(0, n_touched if listing else len(sums), STRIDE):
+        for start in range(0, _list_matches(rows, row, pivots, touched) if listing else len(sums), STRIDE):
             if listing:
-                for index in touched[start : min(start + STRIDE, n_touched)]:
-                    total = sums[index]
-                    sums[index] = 0
-                    key = keys[count] = _key(total, index, pivots, size, scale)
-                    count += np.uint64((key > worst) & (total > 0))
-            else:
-                threshold = _threshold(worst)
-                passed = np.int64(0)  # a bit for each sum that is above the threshold
-                for i in range(STRIDE):
-                    index = np.uint64(start + i)
-                    passed |= np.int64(_excess(sums[index], index, pivots, size, scale, threshold) > 0) << i
-                while passed:
-                    index = np.uint64(start + lowest_bit(passed))
-                    passed &= passed - 1
-                    key = keys[count] = _key(sums[index], index, pivots, size, scale)
-                    count += np.uint64(key > worst)
-                for i in range(STRIDE):
-                    sums[np.uint64(start + i)] = 0
+                _take_stride(scratch, start, pivots.first, factors)
+            elif not _scan_stride(scratch, start, pivots, factors, size, scale, _threshold(worst)):
+                continue
+            passed = _make_keys(scratch, start if listing else 0, pivots, size, scale, worst)
+            while passed:
+                keys[count] = scratch.totals[np.uint64(lowest_bit(passed))]
+                count += np.uint64(1)
+                passed &= passed - 1
             if count > max_count:
                 worst = _select(keys, count, k)
                 count = k
@@ -165,15 +248,21 @@ class Matcher:
     def __init__(self, hardware: Hardware, pivots: Pivots) -> None:
         self._width = -(-(pivots.last - pivots.first) // STRIDE) * STRIDE
         self._local = threading.local()
-        padding = self._width - len(pivots.sizes) if len(pivots.sizes) else 0
-        self._pivots = pivots._replace(sizes=np.pad(pivots.sizes, (0, padding)))
+        sizes, scales = (np.pad(own, (0, -len(own) % STRIDE)) for own in (pivots.sizes, pivots.scales))
+        self._pivots = pivots._replace(sizes=sizes, scales=scales)
 
     def _scratch(self, k: int) -> _Scratch:
         local = self._local
         if not hasattr(local, "sums"):
             local.sums = np.zeros(self._width, np.int64)
-            local.touched = np.empty(self._width // SCAN_RATIO + 1, np.uint32)
-        return _Scratch(local.sums, local.touched, np.empty(3 * k + 2 * STRIDE, np.int64))
+            local.touched = np.empty(self._width // SCAN_RATIO + STRIDE, np.uint32)
+        return _Scratch(
+            local.sums,
+            local.touched,
+            np.empty(3 * k + 2 * STRIDE, np.int64),
+            np.empty(STRIDE, np.int64),
+            np.ones(STRIDE),
+        )
 
     def offer(self, queries: Queries, best: I64Array, thread_pool: ThreadPool) -> None:
         n_queries, k = queries.rows.n, best.shape[1]

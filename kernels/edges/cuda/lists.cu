@@ -14,17 +14,22 @@ struct CSRBlock {
 struct Matching {
     const double* scales;    // of the queries
     const double* sizes;     // of the candidates, for Jaccard's measure
+    const double* candidate_scales;
     const u32* table_sizes;  // the slots of each query's hash table, or 0 if each candidate has its own slot
     u64* sums;               // `slots` for each block, 0 between queries
     u32* tags;               // likewise, for hash tables: 1 more than the index of the slot's candidate
     i64* keys;               // `slots` for each block, to be written over
     i64* heaps;              // `k` keys for each query, the worst first
     u64* next_row;           // the next query that no block has taken
+    double shrinkage;        // this and the next two are the contract's `Overlap`
+    u32 min_overlap;
+    u32 overlap_bits;
     u32 first;
     u32 n_candidates;
     u32 slots;
     u32 k;
     u32 jaccard;
+    u32 has_candidate_scales;
 };
 
 // As in the contract.
@@ -105,6 +110,20 @@ __device__ __forceinline__ u32 slot_of(u32* tags, u32 table_size, u32 index, boo
     }
 }
 
+// Returns the score of a candidate whose matches sum to `total`, for a query of `size` entries; or 0 if it has none.
+// No product is added to anything, so nothing can be fused, and the bits are the CPU's.
+__device__ __forceinline__ double match_score(const Matching& m, i64 total, u32 index, double size, double scale) {
+    double above = (double)(total >> m.overlap_bits), below = 1;
+    if (m.jaccard) below = size + m.sizes[index] - above;
+    else above *= m.has_candidate_scales ? scale * m.candidate_scales[index] : scale;
+    if (m.overlap_bits) {
+        const i64 count = total & ((1ll << m.overlap_bits) - 1);
+        above *= count >= m.min_overlap ? (double)count : 0.0;
+        below *= (double)count + m.shrinkage;
+    }
+    return above > 0 ? above / below : 0.0;
+}
+
 // Offers each query's candidates to its heap. Sums are integers, and a heap's content does not depend on the order of offers.
 // Threads: a block takes the next query. All add its matches, zero the excluded, and turn the sums into keys;
 // one warp fills the heap.
@@ -127,7 +146,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) match_rows(CSRBlock rows, 
         i64 worst = heap[0];
         const u32 table_size = m.table_sizes[row];
         for_matches(rows, row, pivots, [&](i64 entry, i64 match) {
-            const u64 term = pivots.weighted ? (u64)__double2ll_rn(rows.values[entry] * pivots.values[match]) : 1;
+            const double product = (rows.weighted ? rows.values[entry] : 1.0) * (pivots.weighted ? pivots.values[match] : 1.0);
+            const u64 term = ((u64)__double2ll_rn(product) << m.overlap_bits) + (m.overlap_bits > 0);
             atomicAdd(sums + slot_of(tags, table_size, pivots.columns[match] - m.first, true), term);
         });
         __syncthreads();
@@ -140,9 +160,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) match_rows(CSRBlock rows, 
         const double scale = m.scales[row];
         for_matches(rows, row, pivots, [&](i64, i64 match) {
             const u32 index = pivots.columns[match] - m.first;
-            const double total = (double)(i64)atomicExch(sums + slot_of(tags, table_size, index, false), 0ull);
-            if (total <= 0) return;
-            const double score = m.jaccard ? total / (size + m.sizes[index] - total) : total * scale;
+            const i64 total = (i64)atomicExch(sums + slot_of(tags, table_size, index, false), 0ull);
+            const double score = total > 0 ? match_score(m, total, index, size, scale) : 0.0;
+            if (score <= 0) return;
             const i64 key = key_of((float)score, m.first + index);
             if (key > worst) keys[atomicAdd(&count, 1u)] = key;
         });

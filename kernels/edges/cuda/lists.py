@@ -111,6 +111,8 @@ class Matcher:
         self._offsets = pivots.lists.offsets
         self._pivots = _upload(gpu, CSRBlock(0, pivots.lists))
         self._sizes = gpu.upload(pivots.sizes)
+        self._scales = gpu.upload(pivots.scales)
+        self._overlap = pivots.overlap
         self._first = pivots.first
         self._n_candidates = pivots.last - pivots.first
         if isinstance(pivots.lists.columns, np.ndarray):  # fail now, while the caller can still hold fewer pivots
@@ -147,6 +149,11 @@ class Matcher:
             "slots": slots,
             "k": best.shape[1],
             "jaccard": self._sizes.shape[0] > 0,
+            "candidate_scales": self._scales,
+            "has_candidate_scales": self._scales.shape[0] > 0,
+            "overlap_bits": self._overlap.bits,
+            "min_overlap": self._overlap.minimum,
+            "shrinkage": self._overlap.shrinkage,
         }
         # A launch takes the queries between two bounds. Its blocks draw them from a counter that starts at the first.
         launch_of_query = np.cumsum(n_matches) // MATCHES_PER_WAIT

@@ -186,7 +186,12 @@ def test_the_commands_write_the_frames_of_the_python_calls(run, fitted, model, s
         return pd.read_parquet(tmp_path / "o.parquet")
 
     neighbors = cs.item_similarity(cs.read_ratings(stars))
+    tuned = cs.item_similarity(
+        cs.read_ratings(stars), 20, "rp3beta", weighting="log", shrinkage=3, min_overlap=2, beta=1
+    )
+    flags = ["--measure", "rp3beta", "--weighting", "log", "--shrinkage", "3", "--min-overlap", "2", "--beta", "1"]
     for frame, ranked in [
+        (written("similar", stars, "--for", 7, *flags), tuned.recommend(7)),
         (written("recommend", model, "--all").drop(columns="known_user"), fitted.recommend(fitted.user_ids)),
         (written("recommend", model, "--item", 4, "--item", 2), fitted.similar_items([4, 2], include_self=False)),
         (written("similar", stars), neighbors.similar_items(neighbors.item_ids)),

@@ -1,25 +1,42 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import coresift as cs
+from coresift.recommend.measures import MEASURES
 
-MEASURES = ["jaccard", "cosine", "count"]
 PLAYS = scipy.sparse.csr_matrix(np.random.default_rng(0).poisson(0.25, (40, 50)) * 1.0)
 
 
-def similarities(dense, measure):
-    liked, lengths = (dense > 0) * 1.0, np.linalg.norm(dense, axis=0)
-    both = liked.T @ liked
+def similarity(x, y, degrees, measure, shrinkage, min_overlap, beta):
+    """That of the item with the column `x` to the one with `y`."""
+    both = (x != 0) & (y != 0) if "cosine" in measure or measure == "pearson" else (x > 0) & (y > 0)
+    if (n := both.sum()) < min_overlap:
+        return 0
+    if measure == "pearson":
+        x, y = (np.where(own, own - own[own != 0].mean(), 0) for own in (x, y))
     found = {
-        "count": both,
-        "jaccard": both / np.maximum(both.diagonal() + both.diagonal()[:, None] - both, 1),
-        "cosine": dense.T @ dense / np.maximum(lengths * lengths[:, None], 1e-99),
-    }[measure]
-    return np.where(np.eye(len(both)), 0, found)
+        "count": lambda: n,
+        "jaccard": lambda: n / ((x > 0) | (y > 0)).sum(),
+        "adamic_adar": lambda: sum(1 / np.log(degrees[both])),
+        "resource_allocation": lambda: sum(1 / degrees[both]),
+        "rp3beta": lambda: sum(1 / degrees[both]) / (x > 0).sum() / (y > 0).sum() ** beta,
+        "asymmetric_cosine": lambda: x @ y / (x @ x) ** (1 - beta) / (y @ y) ** beta,
+    }.get(measure, lambda: x @ y / max(np.sqrt((x @ x) * (y @ y)), 1e-99))()
+    return found * n / (n + shrinkage)
+
+
+def similarities(dense, measure, shrinkage=0, min_overlap=1, beta=0.25):
+    options = (dense > 0).sum(axis=1), measure, shrinkage, min_overlap, beta
+    columns = list(dense.T)
+    return np.array([[0.0 if x is y else similarity(x, y, *options) for y in columns] for x in columns])
+
+
+def logs(dense):
+    return np.sign(dense) * np.log1p(np.abs(dense))
 
 
 def assert_best(ids, scores, exact):
@@ -37,19 +54,34 @@ def assert_best(ids, scores, exact):
     ).filter(np.any),
     st.sampled_from(MEASURES),
     st.integers(1, 10),
+    st.tuples(st.sampled_from([0, 2.5]), st.sampled_from([1, 1, 2, 10**30]), st.sampled_from([0, 0.3, 1])),
 )
-def test_neighbours_and_recommendations_are_the_best(dense, measure, k):
-    model = cs.item_similarity(scipy.sparse.csr_array(dense), k, measure)
-    assert_best(model.neighbors, model.scores, similarities(dense, measure))
+def test_neighbours_and_recommendations_are_the_best(dense, measure, k, numbers):
+    assume(measure != "pearson" or len(set(dense[dense != 0])) > 1)
+    options = dict(zip(["shrinkage", "min_overlap", "beta"], numbers, strict=True))
+    model = cs.item_similarity(scipy.sparse.csr_array(dense), k, measure, weighting="linear", **options)
+    assert_best(model.neighbors, model.scores, similarities(dense, measure, **options))
     popular = (dense > 0).sum(axis=0) / max((dense > 0).any(axis=1).sum(), 1)
     exact = np.where((dense > 0).any(axis=1)[:, None], dense @ model.to_sparse().toarray(), popular)
     assert_best(*model.recommend(range(len(dense)), 3), exact * (dense == 0))
 
 
+@pytest.mark.parametrize("measure", ["cosine", "asymmetric_cosine"])
+@pytest.mark.parametrize(("weighting", "weigh"), [(None, logs), ("binary", np.sign)])
+def test_cosines_and_their_lists_go_by_weighed_values(measure, weighting, weigh):
+    model, weighed = cs.ItemSimilarity(5, measure, weighting=weighting).fit(PLAYS), weigh(PLAYS.toarray())
+    assert_best(model.neighbors, model.scores, similarities(weighed, measure, shrinkage=10))
+    ids, scores = model.recommend(range(40), 3)
+    assert_best(ids, scores, weighed @ model.to_sparse().toarray() * (weighed == 0))
+    np.testing.assert_equal(model.recommend(7, 3), (ids[7], scores[7]))
+
+
 @pytest.mark.parametrize("measure", MEASURES)
 def test_every_device_gives_the_same_bits(device, measure):
-    found, expected = cs.item_similarity(PLAYS, 5, measure, device=device), cs.item_similarity(PLAYS, 5, measure)
-    assert_best(found.neighbors, found.scores, similarities(PLAYS.toarray(), measure))
+    model = cs.ItemSimilarity(5, measure, weighting="linear")
+    found, expected = model.clone().fit(PLAYS, device=device), model.fit(PLAYS)
+    shrinkage = 0 if measure in ("count", "adamic_adar", "resource_allocation") else 10
+    assert_best(found.neighbors, found.scores, similarities(PLAYS.toarray(), measure, shrinkage))
     np.testing.assert_equal((found.neighbors, found.scores), (expected.neighbors, expected.scores))
     np.testing.assert_equal(found.recommend([3, 99, 4], device=device), expected.recommend([3, 99, 4]))
 
@@ -60,7 +92,7 @@ def test_implicit_finds_the_same_cosines():
 
     (peer := implicit.nearest_neighbours.CosineRecommender(K=6, num_threads=1)).fit(PLAYS, False)
     theirs = -np.sort(-peer.similarity.toarray())[:, 1:6]  # it lists an item itself
-    np.testing.assert_allclose(cs.item_similarity(PLAYS, 5, "cosine").scores, theirs, 1e-6)
+    np.testing.assert_allclose(cs.item_similarity(PLAYS, 5, "cosine", weighting="linear").scores, theirs, 1e-6)
 
 
 def test_ids_ties_and_new_users():
@@ -96,12 +128,24 @@ def test_a_matrix_may_change_afterwards():
     [
         ((PLAYS, 0), "k must be"),
         ((PLAYS, 5, "dice"), "measure must be one of"),
+        ((PLAYS.sign(), 5, "pearson"), "ratings that differ"),
         ((PLAYS * 0,), "no ratings other than 0"),
     ],
 )
 def test_bad_input(arguments, message):
     with pytest.raises(ValueError, match=message):
         cs.item_similarity(*arguments)
+
+
+@pytest.mark.parametrize("option", [{"weighting": "x"}, {"shrinkage": -1}, {"min_overlap": 0}, {"beta": 1.5}])
+def test_bad_options(option):
+    with pytest.raises(ValueError, match=next(iter(option))):
+        cs.ItemSimilarity(**option)
+
+
+def test_a_similarity_that_overflows_is_refused():
+    with pytest.raises(ValueError, match="does not fit float32"):
+        cs.item_similarity(scipy.sparse.csr_array([[1e-30, 1e30]]), 1, "asymmetric_cosine", weighting="linear", beta=0)
 
 
 def test_users_are_similar_by_the_cosine_of_their_ratings(device):

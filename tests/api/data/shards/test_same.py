@@ -47,8 +47,8 @@ def rating_results(r, **options):
         m = kind(3, iterations=1, calculate_training_loss=True).fit(r, **options)
         with cs.config(memory_limit="1GB"):
             found[kind] = m.user_factors, m.item_factors, m.losses, m.recommend(m.user_ids[:9])
-    for measure in ("jaccard", "cosine"):
-        m = cs.item_similarity(r, 4, measure)
+    for measure, shrinkage in [("jaccard", 0), ("cosine", 0), ("rp3beta", 5)]:
+        m = cs.item_similarity(r, 4, measure, shrinkage=shrinkage)
         with cs.config(memory_limit="100kB"):
             found[measure] = m.neighbors, m.scores, m.recommend(m.user_ids[:9])
     return found
