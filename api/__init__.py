@@ -9,6 +9,7 @@ __version__ = "0.5.0"
 _MODULES = {
     "AlternatingLeastSquares": "recommend.drop_in",
     "BalancedClustering": "cluster.balanced",
+    "BayesianMF": "recommend.bayesian",
     "CLiMF": "recommend.climf",
     "CoresetStream": "select.diverse.stream",
     "Counters": "graph.triplets",
@@ -101,6 +102,7 @@ if TYPE_CHECKING:
     from coresift.io.shards import shard as shard
     from coresift.io.tables import read_table as read_table
     from coresift.kernels.memory import MemoryLimitError as MemoryLimitError
+    from coresift.recommend.bayesian import BayesianMF as BayesianMF
     from coresift.recommend.climf import CLiMF as CLiMF
     from coresift.recommend.drop_in import AlternatingLeastSquares as AlternatingLeastSquares
     from coresift.recommend.ease import EASE as EASE

@@ -60,6 +60,13 @@ def copy_of(array: NDArray[Any]) -> NDArray[Any]:
     return out
 
 
+def extended(array: NDArray[Any], n_rows: int) -> NDArray[Any]:
+    """Return a copy with zeros up to `n_rows`: mapped if `array` is, and otherwise in memory."""
+    out = zeros_beside(array, (n_rows, *array.shape[1:]))
+    out[: len(array)] = array
+    return out
+
+
 def row_pieces(array: NDArray[Any], piece_bytes: int = PIECE_BYTES) -> Iterator[slice]:
     """Cut the rows of a matrix into pieces of at most `piece_bytes`, or of one row."""
     height = max(piece_bytes // max(array[:1].nbytes, 1), 1)

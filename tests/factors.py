@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.sparse
+import scipy.stats
 
 
 def random_ratings(users, items, density=0.15, seed=0, values=(1, 2, 3, 4, 5)):
@@ -66,3 +67,29 @@ def top(scores, allowed, size):
     order = np.argsort(-scores, axis=1, kind="stable")[:, :size]
     best = np.take_along_axis(scores, order, axis=1)
     return np.where(best > -np.inf, order, -1), best
+
+
+def bayesian_mf(ratings, rated, factors, sweeps, rng):
+    """Yield each sweep's scores for all pairs, and its noise's deviation: algorithm 3.3 of Salakhutdinov and Mnih.
+
+    `ratings` are dense and standardised. A row has its factors and then its bias.
+    """
+    size = factors + 1
+    rows = [rng.normal(0, 0.1, (n, size)) for n in ratings.shape]
+    precision = 1.0
+    for _ in range(sweeps):
+        for axis, (values, mask) in enumerate([(ratings, rated), (ratings.T, rated.T)]):
+            own, other, n = rows[axis], rows[1 - axis], len(values)
+            mean = own.mean(axis=0)
+            inverse_scale = np.eye(size) + n * np.cov(own.T, bias=True) + 2 * n / (2 + n) * np.outer(mean, mean)
+            prior = scipy.stats.wishart.rvs(size + n, np.linalg.inv(inverse_scale), random_state=rng)
+            centre = rng.multivariate_normal(n * mean / (2 + n), np.linalg.inv((2 + n) * prior))
+            y = np.column_stack([other[:, :-1], np.ones(len(other))])
+            covariances = np.linalg.inv(prior + precision * np.einsum("ij,jk,jl->ikl", mask, y, y))
+            means = np.einsum(
+                "ikl,il->ik", covariances, precision * (mask * (values - other[:, -1])) @ y + prior @ centre
+            )
+            rows[axis] = means + np.einsum("ikl,il->ik", np.linalg.cholesky(covariances), rng.normal(size=own.shape))
+        scores = rows[0][:, :-1] @ rows[1][:, :-1].T + rows[0][:, -1:] + rows[1][:, -1]
+        precision = rng.gamma(1 + rated.sum() / 2, 1 / (1 + ((ratings - scores)[rated] ** 2).sum() / 2))
+        yield scores, precision**-0.5

@@ -89,6 +89,7 @@ BUDGETS = {
     "similar_items": (9, 3, 5, 5),
     "ItemSimilarity.recommend": (3, 4, 24, 7),
     "PopularItems": (9, 3, 7, 6),
+    "BayesianMF": (72, 18, 20, 20),
     "SVDpp": (26, 6, 30, 16),
     "CLiMF of shards": (17, 5, 19, 8),
     "evaluate": (9, 3, 4, 1),

@@ -366,6 +366,7 @@ CALLS = {
     "EASE": lambda: cs.EASE().fit(ratings()).recommend([100, 107], N=3),
     "EASE sparse": lambda: cs.EASE(neighbors=4).fit(ratings()).recommend([100, 107], N=3),
     "PopularItems": lambda: cs.PopularItems().fit(ratings()).recommend([100, 107], N=3),
+    "BayesianMF": lambda: cs.BayesianMF(2, 4).fit(ratings()).spread([100, 107, 999], ["item1", "unknown", "item7"]),
     "SVDpp": lambda: cs.SVDpp(4, iterations=3).fit(ratings()).recommend([100, 107], N=3),
     "CLiMF": lambda: cs.CLiMF(4, 0.1, iterations=3).fit(ratings()).recommend([100, 107], N=3),
     "evaluate implicit": lambda: score(cs.ImplicitALS(4, 0.5, iterations=3).fit),

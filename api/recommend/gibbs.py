@@ -17,6 +17,7 @@ from coresift.kernels import draws
 from coresift.kernels.als import NormalEquations
 from coresift.kernels.jobs import serial_blas
 from coresift.kernels.types import F64Array
+from coresift.recommend.factor_scorer import BIAS
 from coresift.recommend.rank import Conditional, Rank
 from coresift.recommend.sides import ITEMS, USERS
 
@@ -24,6 +25,13 @@ from coresift.recommend.sides import ITEMS, USERS
 # freedom as there are unknowns.
 PRIOR_ROWS = 2.0  # the mean's prior is that of so many rows of zeros
 PRIOR_ERRORS = 2.0  # the noise's prior is that of so many errors of one standard deviation of the ratings
+
+
+def sampled_equations(axis: int, factors: int, mean: float, deviation: float) -> NormalEquations:
+    """Return the equations of one side, for ratings of this `mean` and `deviation`. A prior takes the ridge's place."""
+    columns = factors + 2
+    pinned, bias = columns + BIAS[1 - axis], columns + BIAS[axis]
+    return NormalEquations(columns, False, 0, mean, 1 / deviation, ridge=0.0, pinned=pinned, bias=bias, sampled=True)
 
 
 def unknown_columns(equations: NormalEquations) -> list[int]:

@@ -24,6 +24,7 @@ from coresift.recommend.sides import NOUNS, USERS
 
 FORMAT = ArchiveFormat("coresift_model_format", 2, "a saved coresift model")
 MODULES = {
+    "BayesianMF": "bayesian",
     "CLiMF": "climf",
     "EASE": "ease",
     "ExplicitALS": "explicit",

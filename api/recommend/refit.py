@@ -43,6 +43,11 @@ class Refittable(FittedModel[FactorTable]):
         weights = self._weighted(axis, ratings)
         return fold_in(weights, self._equations_for(axis, weights), gram, other.float32, settings)
 
+    def _solve_and_store(self, axis: int, lookup: Lookup, ratings: CSR) -> I64Array:
+        """Give the ids of `lookup` the factors that their rows of `ratings` call for, and return their indices."""
+        factors = self._solve_rows(axis, ratings, self._settings())
+        return self._table(axis).store(lookup, factors, self._equations_for(axis, empty_rows(0)).pinned)
+
     def _fold_in(self, axis: int, ratings: CSR, settings: Settings) -> F32Array:
         return self._solve_rows(axis, ratings, settings)
 
@@ -72,12 +77,6 @@ def _add_ids(model: Refittable, axis: int, ids: NDArray[Any]) -> I64Array:
     pinned = model._equations_for(axis, empty_rows(0)).pinned
     blank = (np.arange(table.factors.shape[1]) == pinned).astype(np.float32)[None]
     return table.store(Lookup(ids, np.full(len(ids), -1), single=False), blank, pinned)
-
-
-def _solve_and_store(model: Refittable, axis: int, lookup: Lookup, rows: CSR) -> I64Array:
-    """Give the ids of `lookup` the factors that their `rows` of ratings call for, and return their indices."""
-    factors = model._solve_rows(axis, rows, model._settings())
-    return model._table(axis).store(lookup, factors, model._equations_for(axis, empty_rows(0)).pinned)
 
 
 def _update_counts(model: Refittable, axis: int, indices: I64Array, before: CSR, after: CSR) -> None:
@@ -126,7 +125,7 @@ def refit(model: Refittable, axis: int, ids: Any, ratings: Any, replace: bool, f
         given = renumber_columns(given, moved[given.columns], len(other), model._implicit)
         after = renumber_columns(after, moved[after.columns], len(other), model._implicit)
         raters = np.sort(moved[raters])
-    indices = _solve_and_store(model, axis, lookup, after if from_history else given)
+    indices = model._solve_and_store(axis, lookup, after if from_history else given)
     _update_counts(model, axis, indices, before, after)
     if axis == USERS:
         model._history.set_users(indices, after)
@@ -135,4 +134,4 @@ def refit(model: Refittable, axis: int, ids: Any, ratings: Any, replace: bool, f
     if len(new_ids):
         rows = sorts.take_rows(sorts.transposed(given, len(other)), new_indices)
         rows = renumber_columns(rows, indices[rows.columns], len(own), model._implicit)
-        _solve_and_store(model, 1 - axis, Lookup(new_ids, new_indices, single=False), rows)
+        model._solve_and_store(1 - axis, Lookup(new_ids, new_indices, single=False), rows)

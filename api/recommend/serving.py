@@ -5,6 +5,7 @@ This layer turns ids into indices and back, and checks the arguments. The model'
 
 import itertools
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
@@ -20,7 +21,7 @@ from coresift.dispatch.settings import Settings, current, flag, using
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.io.worker_output import checked_folder, write_parquet
 from coresift.kernels.sparse import CSR
-from coresift.kernels.types import F32Array, I64Array
+from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.recommend.excerpts import USER_WORK, map_excerpts, serving_executor
 from coresift.recommend.fitted import FittedModel
 from coresift.recommend.history import History
@@ -88,6 +89,10 @@ class Recommender(FittedModel[Table]):
         and no factors, so a pair of them gets the global mean. For other models, it scores 0. Two pandas Series are
         paired by their index, in the order of `users`.
         """
+        return self._for_pairs(users, items, lambda *pairs: self._scorer().pair_scores(*pairs))
+
+    def _for_pairs(self, users: Any, items: Any, compute: Callable[[I64Array, I64Array], F64Array]) -> Any:
+        """Pair the arguments of `predict`, and return the number that `compute` gives each pair of indices."""
         settings = self._begin_call()
         users, items = matched_by_index("rating", users=users, items=items)
         user_table, item_table = self._table(USERS), self._table(ITEMS)
@@ -96,7 +101,7 @@ class Recommender(FittedModel[Table]):
             raise ValueError(f"users has {len(users.ids):,} ids, but items has {len(items.ids):,}")
         pairs = max(len(users.ids), len(items.ids))
         settings.require(PAIR_BYTES * pairs, f"predicting {pairs:,} ratings")
-        predicted = self._scorer().pair_scores(*np.broadcast_arrays(users.indices, items.indices))
+        predicted = compute(*np.broadcast_arrays(users.indices, items.indices))
         return float(predicted[0]) if users.single and items.single else predicted
 
     @overload

@@ -140,6 +140,9 @@ def als_calls(size):
             .fit(stars[: size(None, 12), : size(None, 30)])
             .item_factors
         ),
+        "Gibbs sampling": lambda: (
+            cs.BayesianMF(size(20, 2), size(3, 1)).fit(stars[: size(None, 12), : size(None, 30)]).item_factors
+        ),
         "Cholesky": lambda: (
             cs.ExplicitALS(size(20, 2), iterations=1).fit(stars[: size(None, 12), : size(None, 30)]).item_factors
         ),

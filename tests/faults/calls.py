@@ -95,6 +95,7 @@ CALLS = {
     "ImplicitALS": lambda d: factors(cs.ImplicitALS(3, iterations=2).fit(d.ratings)),
     "ExplicitALS": lambda d: factors(cs.ExplicitALS(3, iterations=1).fit(d.ratings)),
     "ImplicitALS of shards": lambda d: factors(cs.ImplicitALS(3, iterations=1).fit(d.rating_shards)),
+    "BayesianMF": lambda d: factors(cs.BayesianMF(3, 2).fit(d.ratings)),
     "SVDpp": lambda d: factors(cs.SVDpp(3, iterations=2).fit(d.ratings)),
     "CLiMF of shards": lambda d: factors(cs.CLiMF(3, iterations=1).fit(d.rating_shards)),
     "recommend": lambda d: tuple(d.model.recommend(d.model.user_ids)),

@@ -44,6 +44,10 @@ def explicit(r):
     return cs.ExplicitALS(FACTORS, iterations=1).fit(r)
 
 
+def bayesian(r):
+    return cs.BayesianMF(FACTORS, 3).fit(r)
+
+
 def drop_in(r):
     return cs.AlternatingLeastSquares(FACTORS, iterations=1, dtype=np.float64).fit(r)
 
@@ -117,6 +121,11 @@ CALLS = {
     "ExplicitALS.fit": Call(only("tall"), explicit),
     "ExplicitALS.fit of many factors": Call(
         only("wide"), lambda r: cs.ExplicitALS(128, iterations=1, calculate_training_loss=True).fit(r), largest=3e5
+    ),
+    "BayesianMF.fit": Call(only("tall", "wide"), bayesian),
+    "BayesianMF.spread": serving(lambda f: f.model.spread(f.model.user_ids, -1), bayesian, ["tall"]),
+    "BayesianMF.partial_fit_users": serving(
+        lambda f: f.model.partial_fit_users(f.model.user_ids[::4], f.ratings), bayesian, ["tall"]
     ),
     "SVDpp.fit": Call(only("tall", "wide"), cs.SVDpp(FACTORS, iterations=1).fit),
     "CLiMF.fit": Call(only("mapped", "uint8"), cs.CLiMF(FACTORS, iterations=1).fit, outside=factors_of_shards),

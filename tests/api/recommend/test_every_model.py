@@ -12,6 +12,7 @@ from coresift.recommend.model_file import MODULES
 from tests import factors as oracle
 
 MODELS = {
+    "BayesianMF": lambda: cs.BayesianMF(2, 8, samples=3),
     "CLiMF": lambda: cs.CLiMF(3, iterations=2),
     "EASE": lambda: cs.EASE(2),
     "ExplicitALS": lambda: cs.ExplicitALS(3, iterations=2),

@@ -1,4 +1,4 @@
-"""SGD on a cluster gives the bits of one process."""
+"""SGD and Gibbs sampling on a cluster give the bits of one process."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from tests.api.recommend.test_training import assert_same_bits
 from tests.api.recommend.test_worker_ratings import IN_MEMORY, LOG, as_dask
 
 
-@pytest.mark.parametrize("kind", [cs.SVDpp, cs.CLiMF])
+@pytest.mark.parametrize("kind", [cs.SVDpp, cs.CLiMF, cs.BayesianMF])
 def test_ratings_in_memory_and_on_the_workers(kind, client, monkeypatch):
     model = kind(4, iterations=2)
     local = model.clone().fit(IN_MEMORY)
