@@ -7,12 +7,14 @@ A file is written whole or not at all, and carries a format version. Whatever is
 import contextlib
 import datetime
 import decimal
+import errno
 import json
+import math
 import os
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, NamedTuple
@@ -23,6 +25,7 @@ from numpy.typing import NDArray
 from coresift.data.drafts import replacing
 from coresift.data.ids import object_array
 from coresift.dispatch.settings import current
+from coresift.kernels import disk
 from coresift.kernels.memory import MemoryLimitError
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -114,16 +117,43 @@ def expect(holds: object) -> None:
         raise ValueError("its parts disagree")
 
 
+def _write_array(member: IO[bytes], array: NDArray[Any]) -> None:
+    """Write a ``.npy`` file. NumPy would copy 16 MB at a time of an array that was put on disk to save memory."""
+    if not (disk.is_mapped(array) and array.flags.c_contiguous):
+        np.lib.format.write_array(member, array, allow_pickle=False)
+        return
+    np.lib.format.write_array_header_1_0(member, np.lib.format.header_data_from_array_1_0(array))
+    for rows in disk.row_pieces(array):
+        member.write(array[rows].tobytes())
+
+
+def _read_to_disk(member: IO[bytes], size: int) -> NDArray[Any]:
+    """Read a matrix of floats from a ``.npy`` file of `size` bytes into a mapped array."""
+    expect(np.lib.format.read_magic(member) == (1, 0))
+    shape, is_by_column, dtype = np.lib.format.read_array_header_1_0(member)
+    expect(len(shape) == 2 and not is_by_column and dtype.kind == "f" and math.prod(shape) * dtype.itemsize < size)
+    array = disk.mapped(shape, dtype)
+    for rows in disk.row_pieces(array):
+        piece = array[rows]
+        piece[:] = np.frombuffer(member.read(piece.nbytes), dtype).reshape(piece.shape)
+    return array
+
+
 class _Archive(Mapping[str, NDArray[Any]]):
     """The arrays of an ``.npz`` file. Unlike NumPy, it reads each to its end, where zipfile checks the checksum."""
 
-    def __init__(self, members: zipfile.ZipFile) -> None:
+    def __init__(self, members: zipfile.ZipFile, to_disk: Collection[str]) -> None:
         self._members = members
-        self.nbytes = sum(member.file_size for member in members.infolist())
+        self._to_disk = {f"{name}.npy" for name in to_disk}
+        self.nbytes = sum(info.file_size for info in members.infolist() if info.filename not in self._to_disk)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        with self._members.open(f"{name}.npy") as member:
-            array = np.lib.format.read_array(member, allow_pickle=False)
+        info = self._members.getinfo(f"{name}.npy")
+        with self._members.open(info) as member:
+            if info.filename in self._to_disk:
+                array = _read_to_disk(member, info.file_size)
+            else:
+                array = np.lib.format.read_array(member, allow_pickle=False)
             expect(not member.read(1))
         return array
 
@@ -135,16 +165,21 @@ class _Archive(Mapping[str, NDArray[Any]]):
 
 
 @contextlib.contextmanager
-def arrays_of(file: File, what: str) -> Iterator[Mapping[str, NDArray[Any]]]:
-    """Yield the arrays of an archive. An error in the block becomes "<file>: is not <what>, or is damaged"."""
+def arrays_of(file: File, what: str, to_disk: Collection[str] = ()) -> Iterator[Mapping[str, NDArray[Any]]]:
+    """Yield the arrays of an archive. An error in the block becomes "<file>: is not <what>, or is damaged".
+
+    The matrices that `to_disk` names are read into temporary files, and take no memory.
+    """
     with _open(file, writing=False) as stream:
         try:
-            archive = _Archive(zipfile.ZipFile(stream))
+            archive = _Archive(zipfile.ZipFile(stream), to_disk)
             current().require(archive.nbytes, f"reading {name_of(file)}")
             yield archive
         except MemoryLimitError:
             raise
         except (*_BAD_ZIP, *_BAD_CONTENT) as error:
+            if isinstance(error, OSError) and error.errno == errno.ENOSPC:  # of the temporary folder
+                raise
             raise ValueError(f"{name_of(file)}: is not {what}, or is damaged") from error
 
 
@@ -160,13 +195,17 @@ class ArchiveFormat(NamedTuple):
     def write(self, file: File, header: Mapping[str, Any], /, **arrays: Any) -> None:
         """Save the arrays, with a header that JSON can hold."""
         text = _json_bytes({self.key: self.version, **header})
-        with _open(file, writing=True) as stream:
-            np.savez(stream, header=text, **arrays)
+        with _open(file, writing=True) as stream, zipfile.ZipFile(stream, "w") as members:
+            for name, array in {"header": text, **arrays}.items():
+                with members.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    _write_array(member, np.asanyarray(array))
 
     @contextlib.contextmanager
-    def reading(self, file: File) -> Iterator[tuple[dict[str, Any], Mapping[str, NDArray[Any]]]]:
-        """Yield the header and the arrays, with errors as in `arrays_of`. A file of a newer version is refused."""
-        with arrays_of(file, self.what) as archive:
+    def reading(
+        self, file: File, to_disk: Collection[str] = ()
+    ) -> Iterator[tuple[dict[str, Any], Mapping[str, NDArray[Any]]]]:
+        """Yield the header and the arrays, as in `arrays_of`. A file of a newer version is refused."""
+        with arrays_of(file, self.what, to_disk) as archive:
             header = json.loads(archive["header"].tobytes())
             version = header[self.key]
             if version <= self.version:

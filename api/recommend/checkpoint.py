@@ -16,9 +16,12 @@ from coresift.data.errors import InputError, Option
 from coresift.kernels.types import F32Array
 from coresift.recommend.factor_table import check_factors
 from coresift.recommend.sides import ITEMS, USERS, Side
+from coresift.recommend.spilled import belong_on_disk
 from coresift.recommend.worker_matrix import scan
 
 FORMAT = ArchiveFormat("coresift_checkpoint_format", 2, "a checkpoint of a coresift fit")
+MATRICES = "users", "items"
+"""The names of both sides' factors in the file."""
 
 
 class FitState(NamedTuple):
@@ -47,7 +50,7 @@ def stored_options(path: str | os.PathLike[str]) -> dict[str, Any] | None:
     """Return the options that a checkpoint's fit chose, or None if there is no file yet. Version 1 stores none."""
     if not Path(path).exists():
         return None
-    with FORMAT.reading(Path(path)) as (header, _):
+    with FORMAT.reading(Path(path), to_disk=MATRICES) as (header, _):  # so they need not fit
         return dict(header.get("chosen", {}))
 
 
@@ -61,6 +64,11 @@ class Checkpoint:
         if not os.access(self._path.resolve().parent, os.W_OK):
             raise InputError("its folder does not exist or is not writable", file=self._path)
         self._shapes = [side.start.shape for side in sides]
+        self._to_disk = [
+            name
+            for name, side in zip(MATRICES, sides, strict=True)
+            if belong_on_disk(side.ratings, side.start.shape[1])
+        ]
         self._digest = _digest(sides)
         self._seed = seed
         self._chosen = dict(chosen)
@@ -69,7 +77,7 @@ class Checkpoint:
         """Return the state to resume a fit of so many `iterations` from, or None if there is no file yet."""
         if not self._path.exists():
             return None
-        with FORMAT.reading(self._path) as (header, archive):
+        with FORMAT.reading(self._path, self._to_disk) as (header, archive):
             same_fit = (header["fit"], header["seed"]) == (self._digest, self._seed)
             factors = archive["users"], archive["items"]
             state = FitState(int(header["done"]), factors, list(map(float, header["losses"])))

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from coresift import dispatch
 from coresift.dispatch.kept import Kept
 from coresift.dispatch.settings import Settings, current
+from coresift.kernels import disk
 from coresift.kernels.als import Catalogue
 from coresift.kernels.als.host.one_query import BYTE_SECONDS, OneQueryRanker
 from coresift.kernels.als.host.scores import dots
@@ -218,8 +219,9 @@ class RatingScorer(FactorScorer):
         return np.asarray(nonzero | (table.counts > 0))
 
     def _latent_columns(self, factors: F32Array) -> F32Array:
-        current().require(2 * factors.nbytes, f"comparing {len(factors):,} rows of factors")
-        return factors[:, LATENT].copy()
+        if not disk.is_mapped(factors):
+            current().require(2 * factors.nbytes, f"comparing {len(factors):,} rows of factors")
+        return disk.copy_of(factors[:, LATENT])
 
     def top_for_one(self, user: int, seen: U32Array, size: int, settings: Settings) -> Lists | None:
         found = super().top_for_one(user, seen, size, settings)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from coresift.data import arrays
 from coresift.data.archive import expect
 from coresift.dispatch.settings import current
+from coresift.kernels import disk
 from coresift.kernels.als.host.scores import fingerprint
 from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.recommend.id_table import IdTable, Lookup, Value
@@ -146,7 +147,8 @@ class FactorTable(IdTable):
     def _reallocate(self, size: int) -> None:
         """Move to arrays of `size` rows, and an eighth more to spare."""
         added = size + size // 8 - len(self)
-        current().require(added * (self._factors[:1].nbytes + 16) * 2, f"holding {size:,} {self.noun}s")
+        row_bytes = 16 + (0 if disk.is_mapped(self._factors) else self._factors[:1].nbytes)
+        current().require(2 * added * row_bytes, f"holding {size:,} {self.noun}s")
         if size > arrays.MAX_ROWS:
             raise ValueError(f"at most {arrays.MAX_ROWS:,} {self.noun}s are supported")
-        self._factors, self._counts = np.pad(self.factors, ((0, added), (0, 0))), np.pad(self.counts, (0, added))
+        self._factors, self._counts = disk.extended(self.factors, len(self) + added), np.pad(self.counts, (0, added))

@@ -9,6 +9,7 @@ from coresift.data.errors import InputError, Option
 from coresift.data.ratings import Ratings, RatingsBase, WorkerRatings
 from coresift.data.shards.ratings import RatingShards
 from coresift.dispatch.settings import Settings
+from coresift.kernels import disk
 from coresift.kernels.sgd import LANES, Objective
 from coresift.kernels.sgd.host import entry_seconds
 from coresift.kernels.sparse import CSR
@@ -18,6 +19,7 @@ from coresift.recommend.model import as_weight
 from coresift.recommend.rating_rows import check_not_empty
 from coresift.recommend.sgd_training import USER_BYTES, Descent, Fit, open_executor, train
 from coresift.recommend.sides import ITEMS, USERS
+from coresift.recommend.spilled import new_factors
 from coresift.recommend.transposed import unsorted_by_item
 from coresift.recommend.worker_history import history_of
 from coresift.recommend.worker_matrix import WorkerMatrix
@@ -60,9 +62,9 @@ class SgdModel(FactorModel):
     def _descent(self, rows: tuple[CSR, CSR]) -> Descent:
         """Return what to minimise on the `rows` by user and by item. The model does not change."""
 
-    def _blank_weights(self, axis: int, count: int) -> F32Array:
-        """Return the weights of users or items without ratings."""
-        return np.zeros((count, self._layout()[1]), np.float32)
+    def _blank_weights(self, axis: int, ratings: CSR) -> F32Array:
+        """Return, for each row of `ratings`, the weights of a user or an item without any."""
+        return new_factors(ratings, self._layout()[1])
 
     def _copy_learned(self, users: F32Array, items: F32Array) -> None:
         """Write what the model has learned over the first rows of a fit's weights."""
@@ -71,15 +73,17 @@ class SgdModel(FactorModel):
             weights[: len(learned), : learned.shape[1]] = learned
 
     def _adopt_fit(self, ratings: RatingsBase, rows: tuple[CSR, CSR], descent: Descent, fit: Fit) -> None:
-        factors = fit.users[:, : self._columns].copy(), fit.items[:, : self._columns].copy()
+        factors = disk.copy_of(fit.users[:, : self._columns]), disk.copy_of(fit.items[:, : self._columns])
         self._adopt_factors(ratings, rows, factors, history_of(rows[USERS]))
         self.losses = fit.losses
 
     def _start(self, rows: tuple[CSR, CSR], rng: np.random.Generator, is_warm: bool) -> Fit:
         """The users step first, so only the items need random factors."""
-        users, items = (self._blank_weights(axis, rows[axis].n) for axis in (USERS, ITEMS))
+        users, items = (self._blank_weights(axis, rows[axis]) for axis in (USERS, ITEMS))
         factors = int(self.factors)
-        items[:, :factors] = rng.standard_normal((len(items), factors), np.float32) * (START_LENGTH / factors**0.5)
+        for piece in disk.row_pieces(items):
+            latent = items[piece, :factors]
+            latent[:] = rng.standard_normal(latent.shape, np.float32) * (START_LENGTH / factors**0.5)
         items[rows[ITEMS].counts == 0, :factors] = 0
         if is_warm:
             self._copy_learned(users, items)
@@ -87,9 +91,11 @@ class SgdModel(FactorModel):
 
     def _require_memory(self, ratings: RatingsBase, user_bytes: int, item_bytes: int, settings: Settings) -> None:
         needed = COPIES[USERS] * user_bytes + COPIES[ITEMS] * item_bytes + USER_BYTES * ratings.n_users
-        is_sharded = isinstance(ratings, RatingShards)  # then the factors come on top of the memory limit
-        limited = settings.unlimited if is_sharded else settings
-        limited.require(needed, f"fitting {self.factors:,} factors to {ratings}")
+        purpose = f"fitting {self.factors:,} factors to {ratings}"
+        if not isinstance(ratings, RatingShards):
+            settings.require(needed, purpose)
+        elif settings.client is not None:  # only a lone rank keeps its weights on disk
+            settings.unlimited.require(needed, purpose)
 
     def _train(self, ratings: RatingsBase, settings: Settings, is_warm: bool) -> None:
         objective, width = self._layout()

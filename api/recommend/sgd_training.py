@@ -34,7 +34,8 @@ from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.recommend.parts import resident_bytes
 from coresift.recommend.rating_rows import empty_rows
 from coresift.recommend.sgd_rounds import HELD_BYTES, Rounds
-from coresift.recommend.shared_weights import SharedWeights, device_copy
+from coresift.recommend.shared_weights import SharedWeights, device_copy, stays_on_disk
+from coresift.recommend.spilled import MAX_RESIDENT_SHARE
 from coresift.recommend.worker_matrix import matrix_of
 
 PROFILE = Profile(host_share=0.2)  # an estimate, for the launches and the wait for a round's longest user
@@ -99,11 +100,16 @@ def _divide_memory(part: _Part, problem: _Problem, executor: SerialExecutor, com
     """Check that the weights fit. Return the number of copies of the sums, and the bytes that ratings may take."""
     hardware, table_bytes = comm.hardware, problem.items.nbytes
     n_tables = 3 if comm.size == 1 else 6  # the values, the squares and the sums; and what is sent and what arrives
-    needed = part.users.nbytes + USER_BYTES * part.ratings.n + n_tables * table_bytes
+    copies = [(part.users, 1), (problem.items, n_tables)]
+    weight_bytes = sum(count * own.nbytes for own, count in copies if not stays_on_disk(hardware, own))
+    needed = weight_bytes + USER_BYTES * part.ratings.n
     on_disk = is_on_disk(part.ratings)
-    free_bytes = hardware.free_memory(limited=not on_disk)  # on shards, the factors come on top of the memory limit
+    free_bytes = hardware.free_memory(limited=not on_disk)  # on shards, what could not go to disk is outside the limit
     require(needed, free_bytes, f"fitting {len(part.ratings.values):,} ratings on one device")
-    spare = min(free_bytes - needed, free_bytes_on(hardware))
+    within_limit = free_bytes_on(hardware)
+    if on_disk:  # the weights count twice, since their start is held too
+        within_limit -= min(2 * weight_bytes, int(MAX_RESIDENT_SHARE * within_limit))
+    spare = min(free_bytes - needed, within_limit)
     more_copies = min(executor.concurrent_kernels - 1, spare // (2 * table_bytes))
     return 1 + more_copies, spare - more_copies * table_bytes
 

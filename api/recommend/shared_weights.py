@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from coresift.dispatch.communicator import Communicator
-from coresift.kernels import sgd
-from coresift.kernels.hardware import Hardware, ThreadPool
+from coresift.kernels import disk, sgd
+from coresift.kernels.hardware import Cpu, Hardware, ThreadPool
 from coresift.kernels.sgd import Array, Shared, Sums
 from coresift.kernels.types import F32Array, F64Array, I64Array
 
@@ -26,8 +26,15 @@ def _scale_for(largest: float) -> float:
     return 2.0 ** (31 - math.ceil(math.log2(max(largest, MIN_SUM_RANGE))))
 
 
+def stays_on_disk(hardware: Hardware, weights: F32Array) -> bool:
+    """Return whether the copies of some weights are mapped files. Those of mapped weights are, on the CPU."""
+    return isinstance(hardware, Cpu) and disk.is_mapped(weights)
+
+
 def device_copy(hardware: Hardware, array: F32Array) -> Array:
     """Return a copy that kernels may change. On the CPU, an upload would be the array itself."""
+    if stays_on_disk(hardware, array):
+        return disk.copy_of(array)
     copy = hardware.allocate(array.shape, np.float32)
     hardware.put(copy, slice(None), array)
     return copy
@@ -47,7 +54,10 @@ class SharedWeights:
         self._bounds = (np.arange(comm.size + 1) * len(values) // comm.size).tolist()
         self._own = slice(*self._bounds[comm.rank : comm.rank + 2])
         self.values = device_copy(hardware, values)
-        self._squares = device_copy(hardware, np.zeros_like(values[self._own]) if squares is None else squares)
+        self._on_disk = stays_on_disk(hardware, values)
+        if squares is None:
+            squares = disk.zeros_beside(values, values[self._own].shape)
+        self._squares = device_copy(hardware, squares)
         self._counts = hardware.upload(counts[self._own].astype(np.float32))
         self._ridge = hardware.upload(ridge.astype(np.float32))
         self._size, self._width = values.size, values.shape[1]
@@ -55,6 +65,8 @@ class SharedWeights:
 
     def _zeros(self, length: int) -> Array:
         """Unlike `Hardware.zeros`, these begin on a cache line."""
+        if self._on_disk:
+            return disk.mapped((length,), np.uint32)
         hardware = self._comm.hardware
         zeros = hardware.allocate(length, np.uint32)
         hardware.put(zeros, slice(None), np.broadcast_to(np.uint32(0), length))

@@ -28,12 +28,15 @@ ROW_BYTES = 96  # for a row of a block in its solver, beside its factors
 RENUMBERING_BYTES = 32  # for an entry, while a block's mirrors are found
 
 
+def belong_on_disk(ratings: CSR, columns: int) -> bool:
+    """Return whether the factors of `ratings` go to disk. They do if those are there, unless they are few."""
+    return is_on_disk(ratings) and 4 * ratings.n * columns > MAX_START_SHARE * current().free_memory()
+
+
 def new_factors(ratings: CSR, columns: int) -> F32Array:
-    """Return a row of zeros for each row of `ratings`. They are on disk if those are, unless they are few."""
+    """Return a row of zeros for each row of `ratings`."""
     shape = ratings.n, columns
-    if is_on_disk(ratings) and 4 * ratings.n * columns > MAX_START_SHARE * current().free_memory():
-        return disk.mapped(shape, np.float32)
-    return np.zeros(shape, np.float32)
+    return disk.mapped(shape, np.float32) if belong_on_disk(ratings, columns) else np.zeros(shape, np.float32)
 
 
 def spilled_start(start: Start, equations: NormalEquations) -> F32Array:

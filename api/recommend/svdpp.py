@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from coresift.data.archive import expect
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, flag
+from coresift.kernels import disk
 from coresift.kernels.als import NormalEquations
 from coresift.kernels.als.host.scores import dots
 from coresift.kernels.sgd import SquaredError
@@ -160,8 +161,8 @@ class SVDpp(RatingModel, SgdModel):
         objective = SquaredError(mean, 1 / deviation, bool(self.implicit_factors))
         return Descent(objective, *self._ridges(), float(self.learning_rate), MAX_GRADIENT, MAX_LOSS)
 
-    def _blank_weights(self, axis: int, count: int) -> F32Array:
-        weights = super()._blank_weights(axis, count)
+    def _blank_weights(self, axis: int, ratings: CSR) -> F32Array:
+        weights = super()._blank_weights(axis, ratings)
         weights[:, self._columns + BIAS[1 - axis]] = 1
         return weights
 
@@ -177,7 +178,7 @@ class SVDpp(RatingModel, SgdModel):
         super()._adopt_fit(ratings, rows, descent, fit._replace(losses=[2 * loss for loss in fit.losses]))
         self._scale = scale_of_fit
         implicit = fit.items[:, self._half_width :][:, : self._columns]
-        self._implicit_table = implicit.copy() if histories else np.empty((0, self._columns), np.float32)
+        self._implicit_table = disk.copy_of(implicit) if histories else np.empty((0, self._columns), np.float32)
 
     def _implicit_sums(self, ratings: CSR) -> F32Array:
         """Return z for each user's row of ratings."""
