@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, Protocol, cast
 import numpy as np
 
 from coresift.kernels.hardware import Hardware, ThreadPool, load_backend
+from coresift.kernels.sgd import Array, Batch, Steps, Sums, Users
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, F64Array, I64Array, U32Array
 
@@ -114,11 +115,60 @@ class Chain(Protocol):
     def parameters(self) -> Embeddings: ...
 
 
+class Objective(NamedTuple):
+    """What SGD minimises: half the squared error of (value − shift) × scale, or if `binary` the logistic loss.
+
+    It follows the schedule of `kernels.sgd`. A row of weights has a feature's factors, and then its weight. A user's id
+    is its own, and all other features are shared. Its arrays are on the device.
+    """
+
+    features: CSR
+    """The shared features of each user, and after those of each item and of each context."""
+    pairs: Array
+    """uint32. For each column of the ratings, the row of `features` of its item, and that of its context."""
+    damping: Array
+    """A factor for each feature's gradients, so that their sum fits even if all ratings have the feature."""
+    masks: Array
+    """Two rows of weights: one that is 1 for the factors, and one that is 1 for the weight."""
+    factors: int
+    histories: bool
+    """Whether each of a user's n entries gives the user a feature, with the value 1 / √n."""
+    history_offset: int
+    """That feature, less the row of the entry's item."""
+    shift: float
+    scale: float
+    intercept: float
+    binary: bool
+    features_per_entry: float
+    """Only for estimates of time."""
+
+    def mapped(self, function: Callable[[Any], Any]) -> "Objective":
+        arrays = {name: function(getattr(self, name)) for name in ("pairs", "damping", "masks")}
+        return self._replace(features=self.features.mapped(function), **arrays)
+
+
 class Backend(Protocol):
     """The functions of the modules `cpu` and `cuda`."""
 
     def chain(self, hardware: Hardware, design: Design, start: Embeddings, thread_pool: ThreadPool) -> Chain:
         """Begin a chain at these parameters. Neither they nor the design will change."""
+        ...
+
+    def descend(
+        self,
+        hardware: Hardware,
+        objective: Objective,
+        batch: Batch,
+        users: Users,
+        shared: Array,
+        sums: Sums,
+        steps: Steps,
+        thread_pool: ThreadPool,
+    ) -> None:
+        """As `sgd.Backend.descend`. A step takes a `sgd.RUN` of entries, and user u has the row ``first_key + u``.
+
+        The users are twice as wide as `shared`. Their second half gets the embedding of their shared features.
+        """
         ...
 
 

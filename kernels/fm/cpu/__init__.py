@@ -1,5 +1,6 @@
 """The CPU backend of factorization machines."""
 
-from coresift.kernels.fm.cpu.chain import Chain as chain
+from coresift.kernels.fm.cpu.descent import descend
+from coresift.kernels.fm.cpu.sampling import Chain as chain
 
-__all__ = ["chain"]
+__all__ = ["chain", "descend"]

@@ -1,4 +1,4 @@
-"""What both backends work out from a `Design` before their first sweep."""
+"""What both backends share: the layout of a `Design`, and estimates of time."""
 
 import itertools
 from typing import NamedTuple
@@ -16,6 +16,11 @@ SLOT = (STRIP + 1) * STRIP  # numbers for a row with several ratings: a matrix a
 SUM_SECONDS = 8e-9  # for a rating in a block
 DRAW_SECONDS = 1.5e-8  # for a feature of a row
 FEATURE_SECONDS = 1.5e-7  # for a feature's own draws
+
+
+def descent_seconds(features_per_entry: float, width: int) -> float:
+    """Estimate what one entry of an epoch of SGD costs one core, with rows of `width` weights."""
+    return 5e-9 + features_per_entry * (2e-9 + 6e-11 * width)
 
 
 class Field(NamedTuple):
