@@ -122,6 +122,28 @@ def _first_partitions(frame: Any) -> list[Any]:
     return tops
 
 
+def _bytes_of(partition: Any, _: SerialExecutor) -> int:
+    return int(partition.memory_usage(deep=True).sum())
+
+
+def _itself(partition: Any, _: SerialExecutor) -> Any:
+    return partition
+
+
+def gathered(frame: Any, what: str) -> Any:
+    """Bring a Dask frame into this process if it fits, as one of pandas. Anything else is returned as it is."""
+    if not is_dask_frame(frame):
+        return frame
+    import pandas  # type: ignore[import-untyped]
+
+    with reading_executor(current()) as executor:
+        recipes = list(map(Recipe.of, dask_partitions(frame)))
+        size = sum(executor.map(_bytes_of, recipes).collect())
+        current().require(2 * size, f"taking all {what} into one process")  # the partitions, and their union
+        whole = pandas.concat(executor.map(_itself, recipes).collect())
+    return whole.astype(dict.fromkeys(frame._meta.select_dtypes("category"), "category"))
+
+
 def _read_partition(
     number: int, header: list[str] | None, getters: dict[int, Callable[[Any], Any]], partition: Any, _: list[str]
 ) -> Iterator[Table]:
@@ -148,7 +170,7 @@ def _index_level(name: Any, partition: Any) -> Any:
 
 def source_of_dask(frame: Any) -> Source:
     """Return a Dask frame as a source that has only `parts`. Its first rows come here, as the sample."""
-    import pandas  # type: ignore[import-untyped]
+    import pandas
 
     _wrapped(frame._meta)  # refuses two columns of one name
     tops = _first_partitions(frame)

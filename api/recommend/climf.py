@@ -14,8 +14,8 @@ from coresift.kernels.sgd import GROUP, ReciprocalRank
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
 from coresift.recommend.factor_model import Seed
-from coresift.recommend.sgd_model import SgdModel, whole_lines
-from coresift.recommend.sgd_training import Descent, descend_alone
+from coresift.recommend.sgd_model import SgdModel
+from coresift.recommend.sgd_training import Descent, descend_alone, whole_lines
 from coresift.recommend.sides import ITEMS, USERS
 
 USER_RATE = 0.3  # times `learning_rate`: a step sums the gradients of up to 512 pairs

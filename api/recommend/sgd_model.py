@@ -5,32 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from coresift.data.errors import InputError, Option
-from coresift.data.ratings import Ratings, RatingsBase, WorkerRatings
-from coresift.data.shards.ratings import RatingShards
+from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings
 from coresift.kernels import disk
-from coresift.kernels.sgd import LANES, Objective
+from coresift.kernels.sgd import Objective
 from coresift.kernels.sgd.host import entry_seconds
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
 from coresift.recommend.factor_model import FactorModel
 from coresift.recommend.model import as_weight
-from coresift.recommend.rating_rows import check_not_empty
-from coresift.recommend.sgd_training import USER_BYTES, Descent, Fit, open_executor, train
+from coresift.recommend.sgd_training import Descent, Fit, Size, opened, require_memory, train
 from coresift.recommend.sides import ITEMS, USERS
 from coresift.recommend.spilled import new_factors
-from coresift.recommend.transposed import unsorted_by_item
 from coresift.recommend.worker_history import history_of
-from coresift.recommend.worker_matrix import WorkerMatrix
 
-COPIES = 3, 5  # of the users' weights that a fit holds at once, and of the items', with their squares and sums
 START_LENGTH = 0.5  # of an item's random first factors
-
-
-def whole_lines(columns: int) -> int:
-    """Return the width of a row once it is padded for the kernels."""
-    return -(-columns // LANES) * LANES
 
 
 class SgdModel(FactorModel):
@@ -89,40 +78,17 @@ class SgdModel(FactorModel):
             self._copy_learned(users, items)
         return Fit(users, items, [])
 
-    def _require_memory(self, ratings: RatingsBase, user_bytes: int, item_bytes: int, settings: Settings) -> None:
-        needed = COPIES[USERS] * user_bytes + COPIES[ITEMS] * item_bytes + USER_BYTES * ratings.n_users
-        purpose = f"fitting {self.factors:,} factors to {ratings}"
-        if not isinstance(ratings, RatingShards):
-            settings.require(needed, purpose)
-        elif settings.client is not None:  # only a lone rank keeps its weights on disk
-            settings.unlimited.require(needed, purpose)
-
     def _train(self, ratings: RatingsBase, settings: Settings, is_warm: bool) -> None:
         objective, width = self._layout()
-        user_bytes, item_bytes = 4 * width * ratings.n_users, 4 * width * ratings.n_items
-        self._require_memory(ratings, user_bytes, item_bytes, settings)
         epochs = self._warm_iterations(ratings) if is_warm else int(self.iterations)
-        rng = self._generator()
         seconds = epochs * ratings.n_ratings * entry_seconds(objective, width)
-        placed = ratings._placed(settings) if isinstance(ratings, WorkerRatings) else settings
-        with open_executor(placed, seconds, user_bytes, item_bytes, ratings.n_ratings) as executor:
-            if isinstance(ratings, WorkerRatings):
-                matrix = WorkerMatrix(executor, ratings, self._implicit)
-                rows = matrix.rows(USERS), matrix.rows(ITEMS)
-            elif isinstance(ratings, Ratings):
-                by_user = ratings._distinct(self._implicit)
-                rows = by_user, unsorted_by_item(by_user, ratings.n_items)
-            else:
-                rows = ratings._sides(self._implicit)
-            check_not_empty(rows[USERS], ratings.n_ratings)
-            descent = self._descent(rows)
-            fit = train(executor, rows, descent, self._start(rows, rng, is_warm), epochs, int(rng.integers(2**63)))
-            if fit.losses[-1] == np.inf:
-                raise InputError(
-                    f"the fit diverged in iteration {len(fit.losses)}; lower ",
-                    Option("learning_rate"),
-                    f", which is {self.learning_rate:g}",
-                )
+        size = Size(seconds, 4 * width * ratings.n_users, 4 * width * ratings.n_items)
+        require_memory(ratings, size, self.factors, settings)
+        rng = self._generator()
+        with opened(ratings, self._implicit, size, ("sgd",), settings) as (executor, rows):
+            descent, start = self._descent(rows), self._start(rows, rng, is_warm)
+            fit = train(executor, rows[USERS], rows[ITEMS].counts, descent, start, epochs, int(rng.integers(2**63)))
+            fit.refuse_if_diverged(self.learning_rate)
             self._adopt_fit(ratings, rows, descent, fit)
 
     def _fit(self, ratings: RatingsBase, settings: Settings) -> None:

@@ -6,14 +6,16 @@ that block, steps it, and passes it on to them all.
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift.dispatch.communicator import Communicator
 from coresift.kernels import disk, sgd
 from coresift.kernels.hardware import Cpu, Hardware, ThreadPool
 from coresift.kernels.sgd import Array, Shared, Sums
-from coresift.kernels.types import F32Array, F64Array, I64Array
+from coresift.kernels.types import F32Array, F64Array
 
 MIN_SUM_RANGE = 2**15  # gradients of about 1 then keep 16 bits, and an outlier has room
 
@@ -47,7 +49,13 @@ class SharedWeights:
     """
 
     def __init__(
-        self, comm: Communicator, state: SharedState, counts: I64Array, ridge: F64Array, largest: float, n_copies: int
+        self,
+        comm: Communicator,
+        state: SharedState,
+        counts: NDArray[Any],
+        ridge: F64Array,
+        largest: float,
+        n_copies: int,
     ) -> None:
         self._comm, hardware = comm, comm.hardware
         values, squares = state

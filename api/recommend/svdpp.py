@@ -27,8 +27,8 @@ from coresift.recommend.id_table import IdTable
 from coresift.recommend.model import as_weight
 from coresift.recommend.model_file import Archive
 from coresift.recommend.rating_model import RatingModel, mean_and_deviation
-from coresift.recommend.sgd_model import SgdModel, whole_lines
-from coresift.recommend.sgd_training import Descent, Fit
+from coresift.recommend.sgd_model import SgdModel
+from coresift.recommend.sgd_training import Descent, Fit, whole_lines
 from coresift.recommend.sides import ITEMS, USERS
 from coresift.recommend.worker_matrix import range_of, scan
 

@@ -131,8 +131,8 @@ class Objective(NamedTuple):
     masks: Array
     """Two rows of weights: one that is 1 for the factors, and one that is 1 for the weight."""
     factors: int
-    histories: bool
-    """Whether each of a user's n entries gives the user a feature, with the value 1 / √n."""
+    history_value: float
+    """Unless it is 0, each of a user's n entries gives the user a feature, whose value is this over √n."""
     history_offset: int
     """That feature, less the row of the entry's item."""
     shift: float
@@ -141,6 +141,10 @@ class Objective(NamedTuple):
     binary: bool
     features_per_entry: float
     """Only for estimates of time."""
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.features.nbytes + self.pairs.nbytes + self.damping.nbytes)
 
     def mapped(self, function: Callable[[Any], Any]) -> "Objective":
         arrays = {name: function(getattr(self, name)) for name in ("pairs", "damping", "masks")}

@@ -36,12 +36,17 @@ def _descent(hardware: Hardware, design: Design, start: Embeddings) -> dict[str,
     upload, n_users = hardware.upload, int(BLOCK_ROWS[1])
     masks = np.array([np.arange(STRIP) < FACTORS, np.arange(STRIP) == FACTORS], np.float32)
     pairs, damping = design.rating_rows[:, 1:].copy(), np.ones(len(start.biases), np.float32)
-    objective = Objective(design.features, pairs, damping, masks, FACTORS, True, -n_users, 0.0, 1.0, 0.1, True, 4.0)
-    ratings = CSR(np.arange(n_users + 1) * (N_RATINGS // n_users), np.arange(N_RATINGS, dtype=np.uint32), design.targets)
+    objective = Objective(design.features, pairs, damping, masks, FACTORS, 0.5, -n_users, 0.0, 1.0, 0.1, True, 4.0)
+    ratings = CSR(
+        np.arange(n_users + 1) * (N_RATINGS // n_users), np.arange(N_RATINGS, dtype=np.uint32), design.targets
+    )
     batch = Batch(ratings.mapped(upload), upload(range(n_users)), upload(range(n_users)), N_RATINGS)
     own, ridge = np.zeros((n_users, 2 * STRIP), np.float32), np.tile(masks.sum(axis=0), (3, 1))
     users = Users(upload(own), hardware.allocate(n_users, np.float32), upload(ridge))
-    sums, steps = Sums(hardware.zeros(start.factors.size, np.uint32), 2.0**20), Steps(0.1, 50.0, True, np.uint64(0), 0, 1)
+    sums, steps = (
+        Sums(hardware.zeros(start.factors.size, np.uint32), 2.0**20),
+        Steps(0.1, 50.0, True, np.uint64(0), 0, 1),
+    )
     arguments = objective.mapped(upload), batch, users, upload(start.factors), sums, steps
     get_backend(hardware).descend(hardware, *arguments, ONE_THREAD)
     gradients = hardware.download(sums.copies).view(np.int32) / sums.scale

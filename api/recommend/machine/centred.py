@@ -5,59 +5,14 @@ the context. A prediction has the same form in these differences, once each bias
 other centres. So an unknown id and a context that is not given are zeros, as in the other models.
 """
 
-from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.special
 from numpy.typing import NDArray
 
-from coresift.kernels.sparse import CSR
-from coresift.kernels.types import F32Array, F64Array, I64Array
-from coresift.recommend.factor_scorer import BIAS, LATENT, RatingScale
-from coresift.recommend.machine.columns import unit_length
+from coresift.kernels.types import F32Array
 from coresift.recommend.machine.problem import HISTORY_FIELDS, Parameters, Problem, Solution, embed
-from coresift.recommend.rating_rows import keep_entries
 from coresift.recommend.sides import ITEMS, USERS
-
-
-class Probit(RatingScale):
-    """Turns scores into the probability of a yes."""
-
-    curvature = 1.0
-    """The most that the second derivative of the loss can be."""
-
-    def to_ratings(self, standardized: NDArray[Any]) -> F64Array:
-        return np.asarray(scipy.special.ndtr(np.add(standardized, self.mean, dtype=np.float64)))
-
-    @staticmethod
-    def score_of(probability: float) -> float:
-        return float(scipy.special.ndtri(probability))
-
-    @staticmethod
-    def slope(margins: F64Array) -> F64Array:
-        """Return the derivative of the logarithm of a yes's probability."""
-        return np.asarray(np.sqrt(2 / np.pi) / scipy.special.erfcx(-margins / np.sqrt(2)))
-
-
-class Logit(RatingScale):
-    """Like `Probit`, by the logistic function."""
-
-    curvature = 0.25
-
-    def to_ratings(self, standardized: NDArray[Any]) -> F64Array:
-        return np.asarray(scipy.special.expit(np.add(standardized, self.mean, dtype=np.float64)))
-
-    @staticmethod
-    def score_of(probability: float) -> float:
-        return float(scipy.special.logit(probability))
-
-    @staticmethod
-    def slope(margins: F64Array) -> F64Array:
-        return np.asarray(scipy.special.expit(-margins))
-
-
-SCALES = {scale.__name__: scale for scale in (RatingScale, Probit, Logit)}
 
 
 class Centred(NamedTuple):
@@ -102,27 +57,3 @@ def centre(problem: Problem, solution: Solution) -> Centred:
         with_centre = np.vstack([solution.parameters[field.name], own], dtype=np.float32)
         parameters[field.name] = _leaning(with_centre, total - own)
     return Centred((rows(USERS), rows(ITEMS)), problem.intercept + float(offset), parameters)
-
-
-def expected_rows(ratings: CSR, parameters: Parameters, axis: int, width: int) -> F32Array:
-    """Return the rows of new users, or items, that follow from what they rated, whatever they said of it."""
-    history = parameters.get(HISTORY_FIELDS[axis])
-    if history is None:
-        return as_rows(np.zeros((ratings.n, width - 1), np.float32), axis)
-    return as_rows(embed(unit_length(keep_entries(ratings, ratings.columns < len(history))), history), axis)
-
-
-def scores_in_context(
-    tables: Sequence[F32Array], pairs: Sequence[I64Array], contexts: Mapping[str, CSR], parameters: Parameters
-) -> F64Array:
-    """Return the standardised score of each pair of indices, given its row of features in some fields."""
-    embeddings = [embed(rows, parameters[name]) - parameters[name][-1] for name, rows in contexts.items()]
-    blocks = [(own[:, :-1], own[:, -1]) for own in embeddings]
-    for axis, indices in enumerate(pairs):
-        rows = tables[axis][indices] * (indices >= 0)[:, None]
-        blocks.append((rows[:, LATENT], rows[:, BIAS[axis]]))
-    total, scores = np.zeros(blocks[-1][0].shape), np.zeros(len(pairs[USERS]))
-    for factors, biases in blocks:
-        scores += biases + np.einsum("ij,ij->i", total, factors)
-        total += factors
-    return scores

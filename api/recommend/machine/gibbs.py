@@ -13,6 +13,7 @@ import numpy as np
 
 from coresift import dispatch
 from coresift.data.rating_parts import row_of_each_entry
+from coresift.data.ratings import RatingsBase, as_ratings
 from coresift.dispatch.costs import Profile
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
@@ -30,13 +31,15 @@ from coresift.recommend.machine.problem import (
     Field,
     Problem,
     Solution,
+    Task,
     bounds_of,
     by_field,
     embed,
+    pose,
     side_by_side,
     write_start,
 )
-from coresift.recommend.rating_rows import stack_rows
+from coresift.recommend.rating_rows import check_not_empty, stack_rows
 from coresift.recommend.sides import ITEMS, USERS
 
 MAX_RUNS = 8
@@ -130,7 +133,7 @@ def _run_chain(_: tuple[()], executor: SerialExecutor, job: _Job) -> _Samples:
 
 def _side_fields(problem: Problem, axis: int) -> list[Field]:
     fields, rows = problem.own_fields(axis), problem.rows[axis]
-    if problem.histories:
+    if problem.options.histories:
         offsets = np.pad(rows.offsets, (1, problem.sizes[axis] - rows.n), "edge")
         fields.append(Field(HISTORY_FIELDS[axis], problem.sizes[1 - axis], unit_length(rows._replace(offsets=offsets))))
     return fields
@@ -148,24 +151,24 @@ def _design(problem: Problem) -> tuple[Design, list[Field]]:
     features = stack_rows([side_by_side(blocks[b], sizes[b], field_features[block_fields[b]]) for b in range(BLOCKS)])
     rating_rows = np.column_stack([users + 1, items + 1, contexts]) + block_rows[:-1]
     mean, deviation = np.float64(problem.scale.mean), problem.scale.deviation
-    targets = np.where(values > 0, 1, -1) if problem.binary else (values - mean) / deviation
-    cases = rating_rows.astype(np.uint32), targets.astype(np.float32), problem.binary, problem.intercept
-    return Design(features, block_rows, block_fields, field_features, *cases, problem.factors), fields
+    targets = np.where(values > 0, 1, -1) if problem.options.binary else (values - mean) / deviation
+    cases = rating_rows.astype(np.uint32), targets.astype(np.float32), problem.options.binary, problem.intercept
+    return Design(features, block_rows, block_fields, field_features, *cases, problem.options.factors), fields
 
 
 def _job(problem: Problem, design: Design, fields: list[Field], runs: list[int]) -> _Job:
-    features, factors = design.features, problem.factors
+    features, factors = design.features, problem.options.factors
     is_rated = np.bincount(design.rating_rows.ravel(), minlength=features.n) > 0
     is_used = np.zeros(design.field_features[-1], np.bool_)
     is_used[features.columns[np.repeat(is_rated, features.counts) & (features.values != 0)]] = True
     start = np.zeros((len(is_used), factors + 1), np.float32)
-    rng = np.random.default_rng([problem.seed, 1])
+    rng = np.random.default_rng([problem.options.seed, 1])
     start[:, :-1] = rng.standard_normal((len(start), factors), np.float32) * np.float32(START_DEVIATION)
     write_start(start, fields, problem.start)
     start[~is_used] = 0  # the first means, so that they add nothing to the moments
     padded = np.pad(start[:, :-1], [(0, 0), (0, padded_width(factors) - factors)])
     n_used = np.diff(np.searchsorted(np.flatnonzero(is_used), design.field_features))
-    return _Job(design, Embeddings(padded, start[:, -1].copy()), n_used, runs, problem.seed)
+    return _Job(design, Embeddings(padded, start[:, -1].copy()), n_used, runs, problem.options.seed)
 
 
 def _runs(iterations: int, factors: int) -> list[int]:
@@ -174,29 +177,31 @@ def _runs(iterations: int, factors: int) -> list[int]:
     return [dropped + (iterations - dropped) * run // n_runs for run in range(n_runs + 1)]
 
 
-def _cost(problem: Problem, n_runs: int) -> tuple[float, int, Profile]:
+def _cost(problem: Problem, task: Task, n_runs: int) -> tuple[float, int, Profile]:
     """Estimate one core's seconds, and the bytes of a fit."""
-    tables = [*problem.features, *([problem.events.contexts] if problem.events else [])]
-    n_ids, n_cases, width = sum(problem.sizes), problem.n_cases, padded_width(problem.factors)
-    in_histories = 2 * len(problem.rows[USERS].values) * problem.histories
-    n_entries = n_ids + in_histories + sum(table.n_entries for table in tables)
-    n_features = n_ids * (1 + problem.histories) + sum(column.size for table in tables for column in table.columns)
+    n_ids, n_cases, width = sum(problem.sizes), problem.n_cases, padded_width(problem.options.factors)
+    in_histories = 2 * len(problem.rows[USERS].values) * problem.options.histories
+    n_entries = n_ids + in_histories + task.n_entries
+    n_features = n_ids * (1 + problem.options.histories) + task.n_features
     n_rows = n_ids + int(problem.contexts[1].max(initial=0)) + 1
     n_slots = min(max(*problem.sizes, n_rows - n_ids), n_cases // 2)
     factor_bytes = 4 * (5 * width * n_features + (width + STRIP) * n_rows + SLOT * n_slots)
-    factor_bytes += 4 * n_runs * problem.factors * 2 * (n_features + n_rows)
+    factor_bytes += 4 * n_runs * problem.options.factors * 2 * (n_features + n_rows)
     needed = factor_bytes + ENTRY_BYTES * n_entries + CASE_BYTES * n_cases + ID_BYTES * (n_rows + n_features)
     strip_seconds = BLOCKS * SUM_SECONDS * n_cases + DRAW_SECONDS * n_entries + FEATURE_SECONDS * n_features
     # A history's features are drawn one after another, which a GPU does no faster than the host.
     profile = Profile(host_share=max(DRAW_SECONDS * in_histories / strip_seconds, 0.1))
-    return problem.iterations * width // STRIP * strip_seconds, needed, profile
+    return problem.options.iterations * width // STRIP * strip_seconds, needed, profile
 
 
-def solve(problem: Problem, settings: Settings) -> Solution:
-    """Sample on one device. The ratings are in memory."""
-    runs = _runs(problem.iterations, problem.factors)
-    seconds, needed, profile = _cost(problem, len(runs) - 1)
-    settings.require(needed, f"sampling {problem.factors:,} factors from {problem.n_cases:,} ratings")
+def solve(ratings: RatingsBase, task: Task, settings: Settings) -> tuple[Problem, Solution]:
+    """Sample on one device. Ratings in shards or on workers are loaded, if they fit."""
+    rated = as_ratings(ratings, "r")._sides(adding=False)
+    check_not_empty(rated[USERS], 0)
+    problem = pose(rated, task)
+    runs = _runs(problem.options.iterations, problem.options.factors)
+    seconds, needed, profile = _cost(problem, task, len(runs) - 1)
+    settings.require(needed, f"sampling {problem.options.factors:,} factors from {problem.n_cases:,} ratings")
     design, fields = _design(problem)
     job = _job(problem, design, fields, runs)
     with (
@@ -214,8 +219,8 @@ def solve(problem: Problem, settings: Settings) -> Solution:
 
     def ridges(axis: int) -> list[float]:
         variances = samples.variances[[field.name for field in fields].index(ID_FIELDS[axis])]
-        return [1 / float(variances[: problem.factors].mean()), 1 / float(variances[-1]), 0.0]
+        return [1 / float(variances[: problem.options.factors].mean()), 1 / float(variances[-1]), 0.0]
 
-    state = np.column_stack([samples.last.factors[:, : problem.factors], samples.last.biases])
+    state = np.column_stack([samples.last.factors[:, : problem.options.factors], samples.last.biases])
     served, rows = by_field(samples.parameters, fields), (embeddings(USERS), embeddings(ITEMS))
-    return Solution(rows, served, [ridges(USERS), ridges(ITEMS)], by_field(state, fields), samples.losses)
+    return problem, Solution(rows, served, [ridges(USERS), ridges(ITEMS)], by_field(state, fields), samples.losses)

@@ -14,21 +14,21 @@ from coresift.data import arrays, frames, pairs, roles
 from coresift.data.archive import expect
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import IdIndex, as_array, to_host
-from coresift.data.labels import index_of
 from coresift.data.rating_columns import as_times, as_values
 from coresift.data.rating_parts import row_of_each_entry
-from coresift.data.ratings import RATING_BYTES, Ratings
+from coresift.data.ratings import RATING_BYTES, Ratings, RatingsBase, as_ratings
 from coresift.data.records import IdOptions, Plan, read_records
 from coresift.data.stores import MemoryStore
 from coresift.data.table import Source, decoded, no_rows, whole_table
 from coresift.dispatch.settings import current
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, I64Array, U32Array
-from coresift.recommend.machine.columns import Features, Periods, column_for
+from coresift.recommend.machine.columns import Column, Features, Periods, column_for
 from coresift.recommend.model_file import Archive
 from coresift.recommend.rating_rows import pair_keys
 from coresift.recommend.sides import ITEMS, NOUNS, USERS
 
+ROLES = ("user", "item", "value", "time")
 TIME = "(time)"
 """The name of the context's column of times."""
 CELL_BYTES = 96  # for a cell that is encoded and stored, with the temporary copies
@@ -86,6 +86,7 @@ def read_described(frame: Any, axis: int, allows_new: bool) -> Described | None:
     if frame is None:
         return None
     noun, argument = NOUNS[axis], f"{NOUNS[axis]}_features"
+    frame = frames.gathered(frame, argument)
     if not frames.is_frame(frame):
         raise TypeError(f"{argument} must be a pandas, polars or Arrow table, not {type(frame).__name__}")
     source = frames.source_of(frame)
@@ -216,6 +217,7 @@ def time_cells(times: NDArray[Any]) -> pa.Array:
 
 def read_events(frame: Any, wanted: roles.Wanted, context: Iterable[str], with_times: bool) -> NewEvents:
     """Read ratings from a frame, with the columns `context`. Those play no other role."""
+    frame = frames.gathered(frame, "ratings with their contexts")
     if not frames.is_frame(frame):
         problem = f" names columns, so the ratings must be a pandas, polars or Arrow table, not {type(frame).__name__}"
         raise InputError(Option("context"), problem)
@@ -233,21 +235,26 @@ def read_events(frame: Any, wanted: roles.Wanted, context: Iterable[str], with_t
     return events.timed(None if times is None else as_times(times, len(users))) if with_times else events
 
 
-def context_columns(context: Any, names: Sequence[str]) -> dict[str, Any]:
-    """Return those of the columns `names` that the argument `context` of a prediction has. It must have one."""
-    if not (isinstance(context, Mapping) or frames.is_frame(context)):
-        raise TypeError(f"context must be a frame, or a mapping from columns to values, not {type(context).__name__}")
-    given = list(context) if isinstance(context, Mapping) else frames.column_names(context)
-    found = {name: given[i] for name in names for i in roles.columns_named(list(map(str, given)), name)[:1]}
-    if not found or (isinstance(context, Mapping) and len(found) < len(given)):
-        raise ValueError(f"context has the columns {given}, but those of the fit were {list(names)}")
-    return {name: context[own] for name, own in found.items()}
+class Arrivals(NamedTuple):
+    """What a call of `fit` or `update` brings beside its ratings."""
+
+    described: tuple[Described | None, Described | None] = None, None
+    events: NewEvents | None = None
+    roles: Mapping[str, Any] = {}
 
 
-def is_single(value: Any) -> bool:
-    """Return whether a value of a context is meant for all pairs."""
-    is_scalar = isinstance(value, str) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0
-    return is_scalar and index_of(value) is None
+def read_ratings(
+    r: Any, chosen: Mapping[str, Any], context: Sequence[str], timed: bool
+) -> tuple[Any, NewEvents | None]:
+    """Return a call's ratings, and its events if a model needs those. `chosen` has the columns of some roles."""
+    events = None
+    if context:
+        events = read_events(r, pairs.rating_roles(*map(chosen.get, ROLES)), context, timed)
+    elif frames.is_frame(r) or frames.is_dask_frame(r):
+        r = Ratings.from_frame(r, **chosen)
+    if timed and not events:
+        events = NewEvents.of_ratings(as_ratings(r, "r"))
+    return events.ratings if events else r, events
 
 
 class Inputs(NamedTuple):
@@ -259,8 +266,28 @@ class Inputs(NamedTuple):
     """The caller's choice of a frame's columns."""
 
     @property
+    def tables(self) -> list[Features]:
+        return [*self.features, *([self.events.contexts] if self.events else [])]
+
+    @property
+    def context_columns(self) -> tuple[Column, ...]:
+        return self.events.contexts.columns if self.events else ()
+
+    @property
     def context_names(self) -> list[str]:
-        return [column.name for column in self.events.contexts.columns] if self.events else []
+        return [column.name for column in self.context_columns]
+
+    def joined_by(
+        self, arrivals: Arrivals, ratings: RatingsBase, time_bins: int
+    ) -> tuple["Inputs", list[NDArray[Any]]]:
+        """Return these and the `arrivals`, for a fit on `ratings`; and its ids, with those that have only features."""
+        (user_ids, users), (item_ids, items) = (
+            describe(ids, ratings._numbered, self.features[axis], arrivals.described[axis], axis)
+            for axis, ids in [(USERS, ratings.user_ids), (ITEMS, ratings.item_ids)]
+        )
+        ids = [user_ids, item_ids]
+        events = arrivals.events.after(self.events, ids, time_bins) if arrivals.events else self.events
+        return Inputs((users, items), events, arrivals.roles), ids
 
     def packed(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """Return fields for a file's header, and arrays."""

@@ -14,8 +14,11 @@ from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.factor_scorer import RatingScale
 from coresift.recommend.machine.columns import Features, one_each
-from coresift.recommend.machine.inputs import Events
-from coresift.recommend.sides import NOUNS
+from coresift.recommend.machine.inputs import Events, Inputs
+from coresift.recommend.machine.links import LINKS, are_binary, refuse_unless_binary, share_of_yes
+from coresift.recommend.rating_model import mean_and_deviation
+from coresift.recommend.sides import NOUNS, USERS
+from coresift.recommend.worker_matrix import range_of, scan
 
 ID_FIELDS = ("user id", "item id")
 HISTORY_FIELDS = ("user history", "item history")
@@ -32,6 +35,38 @@ class Field(NamedTuple):
     """The features of each row of its block, numbered from 0."""
 
 
+class Options(NamedTuple):
+    """Those of the model, once they are checked."""
+
+    solver: str
+    factors: int
+    iterations: int
+    histories: bool
+    binary: bool
+    regularization: float
+    learning_rate: float
+    seed: int
+
+
+class Task(NamedTuple):
+    """All that is known of a fit before its ratings are read. The fields are as in `Problem`."""
+
+    inputs: Inputs
+    sizes: tuple[int, int]
+    options: Options
+    start: Parameters
+
+    @property
+    def n_features(self) -> int:
+        """Those of all columns."""
+        return sum(column.size for table in self.inputs.tables for column in table.columns)
+
+    @property
+    def n_entries(self) -> int:
+        """How many features all columns' cells have."""
+        return sum(table.n_entries for table in self.inputs.tables)
+
+
 class Problem(NamedTuple):
     """A fit's data and options."""
 
@@ -45,13 +80,9 @@ class Problem(NamedTuple):
     contexts: tuple[list[Field], I64Array]
     """The `distinct_contexts` of those."""
     scale: RatingScale
-    """Of the values. Unless they are `binary`, it standardises them."""
+    """Of the values. Unless they are binary, it standardises them."""
     intercept: float
-    binary: bool
-    histories: bool
-    factors: int
-    iterations: int
-    seed: int
+    options: Options
     start: Parameters
     """The `Solution.state` of an earlier fit, or nothing. Fields may have grown since."""
 
@@ -135,3 +166,17 @@ def distinct_contexts(events: Events | None) -> tuple[list[Field], I64Array]:
         codes = np.unique(cells, return_inverse=True)[1]
         _, firsts, rows = np.unique(rows << 32 | codes, return_index=True, return_inverse=True)
     return fields_of(events.contexts.take(firsts), "context"), rows
+
+
+def pose(rows: tuple[CSR, CSR], task: Task) -> Problem:
+    """Return the problem on `rows`, which are not empty. Unless there are events, their entries may be anywhere."""
+    inputs, sizes, options, start = task
+    events = inputs.events and inputs.events.agreeing_with(rows[USERS])
+    cases = rows[USERS]._replace(values=events.values) if events else rows[USERS]
+    if options.binary:
+        refuse_unless_binary(scan(cases, are_binary))
+        scale = RatingScale(scan(cases, share_of_yes), 1.0, 0.0, 1.0)
+        intercept = LINKS[options.solver].score_of(scale.mean)
+    else:
+        scale, intercept = RatingScale(*scan(cases, mean_and_deviation), *range_of(cases)), 0.0
+    return Problem(rows, sizes, inputs.features, events, distinct_contexts(events), scale, intercept, options, start)

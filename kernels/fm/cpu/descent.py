@@ -85,7 +85,8 @@ def _descend(
     for number in range(len(batch.rows)):
         row, user = batch.rows[number], batch.users[number]
         begin, end = offsets[row], offsets[row + 1]
-        history_end, norm = end if objective.histories else begin, np.float32(1 / math.sqrt(max(end - begin, 1)))
+        history_end = end if objective.history_value else begin
+        norm = np.float32(objective.history_value / math.sqrt(max(end - begin, 1)))
         found = _add_row(n_lines, shared, features, steps.first_key + user, (zero, zero))
         for entry in range(begin, history_end):
             feature = v.one(pairs, 2 * v.one(columns, entry)) + objective.history_offset

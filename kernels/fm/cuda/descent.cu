@@ -64,7 +64,7 @@ __device__ __forceinline__ float bias_of(const Machine& machine, const Row& sum,
     return warp_sum(bias);
 }
 
-// Adds a feature's gradient to the sums. `pull` is the sum of error times t for the factors, and `error` that of the errors.
+// Adds a feature's gradient to the sums. `pull` is the sum of error times t, and `error` that of the errors.
 __device__ __forceinline__ void push_feature(const Machine& machine, u64 feature, float x, const Row& pull, float error) {
     const float scale = x * machine.damping[feature] * machine.sum_scale;
     EACH_COLUMN(k) {
@@ -93,14 +93,14 @@ __device__ __forceinline__ float error_of(u32 binary, float target, float score,
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    descend(Machine machine, Pass pass, u32 histories, i64 history_offset, float shift, float scale, float intercept,
-            u32 binary) {
+    descend(Machine machine, Pass pass, float history_value, i64 history_offset, float shift, float scale,
+            float intercept, u32 binary) {
     const u64 number = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
     if (number >= pass.n_rows) return;
     const i64 row = pass.rows[number], user = pass.users[number], begin = pass.offsets[row];
-    const u32 count = pass.offsets[row + 1] - begin, in_history = histories ? count : 0;
+    const u32 count = pass.offsets[row + 1] - begin, in_history = history_value != 0 ? count : 0;
     const u32* columns = pass.columns + begin;
-    const float norm = 1 / sqrtf(max(count, 1u));
+    const float norm = history_value / sqrtf(max(count, 1u));
     float* stored = pass.own + 2 * user * machine.width;
     Row own, z = {}, whole_pull = {};
     float squares = 0, loss = 0, whole_error = 0;
@@ -111,7 +111,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const float bias = bias_of(machine, z, squares);
     EACH_COLUMN(k) {
         own[k] = load(machine, stored, k);
-        if (column_of(k) <= machine.factors) stored[machine.width + column_of(k)] = column_of(k) < machine.factors ? z[k] : bias;
+        if (column_of(k) > machine.factors) continue;
+        stored[machine.width + column_of(k)] = column_of(k) < machine.factors ? z[k] : bias;
     }
 
     for (u32 first = 0; first < count; first += RUN) {

@@ -46,7 +46,7 @@ def descend(
         factors=objective.factors,
         width=width,
     )
-    history = int(objective.histories), objective.history_offset
+    history = objective.history_value, objective.history_offset
     targets = objective.shift, objective.scale, objective.intercept, int(objective.binary)
     seconds = descent_seconds(objective.features_per_entry, width) * batch.n_entries
     for first, last in Pace(gpu, thread_pool).runs(n_rows, int(PRODUCTS_PER_SECOND * seconds / max(n_rows, 1))):

@@ -108,13 +108,22 @@ class Chain:
 
     def _draw(self, field: Field, prior_and_stream: list[Any], strip: int, pace: Pace) -> None:
         rows, count = self._layout.rows, field.last - field.first
-        threads, mean_entries = _threads_for(rows, field.first, field.last), _n_entries(rows, field.first, field.last) // count
+        threads, mean_entries = (
+            _threads_for(rows, field.first, field.last),
+            _n_entries(rows, field.first, field.last) // count,
+        )
         live = min(self._design.factors - strip, STRIP)
         arguments = *self._rows, self._sums, *prior_and_stream, strip, live, self._parameters
-        each = ENTRY_PRODUCTS * (mean_entries + 1) if field.is_disjoint else WAITING_PRODUCTS * (mean_entries * WARP // threads + 4)
+        each = (
+            ENTRY_PRODUCTS * (mean_entries + 1)
+            if field.is_disjoint
+            else WAITING_PRODUCTS * (mean_entries * WARP // threads + 4)
+        )
         for begin, end in pace.runs(count, each):
             grid = (end - begin if field.is_disjoint else 1,)
-            self._gpu.launch(_program(threads), "draw_features", grid, threads, *arguments, field.first + begin, field.first + end)
+            self._gpu.launch(
+                _program(threads), "draw_features", grid, threads, *arguments, field.first + begin, field.first + end
+            )
 
     def _zero_sums(self) -> list[DeviceArray]:
         return [self._gpu.zeros(array.shape[0], np.float32) for array in self._to_keep]

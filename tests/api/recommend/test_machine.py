@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 
 import coresift as cs
 from coresift.recommend.machine import gibbs
-from coresift.recommend.machine.centred import centre, scores_in_context
+from coresift.recommend.machine.centred import centre
 from coresift.recommend.machine.columns import Categories, Features, Numbers, column_for
+from coresift.recommend.machine.context import scores_in_context
 from coresift.recommend.machine.problem import Field, Solution, embed, side_by_side
 from tests import machines as oracle
 
-SOLVERS = ["gibbs"]
+SOLVERS = ["gibbs", "sgd"]
 N_USERS, N_ITEMS, N_COLD = 60, 50, 10
 NOISE = 0.3
 
