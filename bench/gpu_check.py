@@ -32,12 +32,13 @@ FAMILY_TESTS = {
     "als": ["test_als_contract.py"],
     "dense": ["test_dense_contract.py"],
     "sgd": ["test_sgd_contract.py"],
+    "fm": ["test_fm_contract.py"],
     "edges": ["test_edges_contract.py", "test_sparse_contract.py"],
 }
 # racecheck is some hundred times slower than the other tools, and sees only shared memory.
 SHARED_MEMORY_TESTS = (
     "weights or dense or greedy_steps or filter or rounds or company or lower_row or deep_paths or best_matches"
-    " or stable or steps_of_k_means"
+    " or stable or steps_of_k_means or each_parameter"
 )
 SANITIZER_OPTIONS = {"initcheck": ["--check-api-memory-access", "no"]}  # a download may include unwritten padding
 ABSENT_IN_REHEARSAL = ("dask", "distributed", "dask_cuda", "implicit")

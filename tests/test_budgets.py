@@ -91,6 +91,8 @@ BUDGETS = {
     "PopularItems": (9, 3, 7, 6),
     "BayesianMF": (72, 18, 20, 20),
     "SVDpp": (26, 6, 30, 16),
+    "FactorizationMachine": (19, 10, 72, 36),
+    "FactorizationMachine by SGD of a frame": (18, 5, 33, 16),
     "CLiMF of shards": (17, 5, 19, 8),
     "evaluate": (9, 3, 4, 1),
 }

@@ -367,6 +367,10 @@ CALLS = {
     "EASE sparse": lambda: cs.EASE(neighbors=4).fit(ratings()).recommend([100, 107], N=3),
     "PopularItems": lambda: cs.PopularItems().fit(ratings()).recommend([100, 107], N=3),
     "BayesianMF": lambda: cs.BayesianMF(2, 4).fit(ratings()).spread([100, 107, 999], ["item1", "unknown", "item7"]),
+    "FactorizationMachine": lambda: [
+        cs.FactorizationMachine(4, 3, solver).fit(ratings()).predict(100, ["item17", "item25"])
+        for solver in ("gibbs", "sgd")
+    ],
     "SVDpp": lambda: cs.SVDpp(4, iterations=3).fit(ratings()).recommend([100, 107], N=3),
     "CLiMF": lambda: cs.CLiMF(4, 0.1, iterations=3).fit(ratings()).recommend([100, 107], N=3),
     "evaluate implicit": lambda: score(cs.ImplicitALS(4, 0.5, iterations=3).fit),

@@ -394,6 +394,12 @@ class WorkerRatings(Ratings):
         """A pickle holds the ratings themselves."""
         return copy.copy, (self._load(),)
 
+    def __copy__(self) -> "WorkerRatings":
+        """A copy does not."""
+        other = object.__new__(WorkerRatings)
+        vars(other).update(vars(self))
+        return other
+
     def __repr__(self) -> str:
         return f"<Ratings: {self._size}, on the workers>"
 

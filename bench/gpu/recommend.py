@@ -56,6 +56,8 @@ def report(shape, factors, iterations):
 def report_sgd(shape, iterations):
     matrix = ratings.generated(*shape)
     kinds = {"SGD": functools.partial(cs.SVDpp, implicit_factors=False), "SVD++": cs.SVDpp, "CLiMF": cs.CLiMF}
+    kinds["a machine by SGD"] = functools.partial(cs.FactorizationMachine, solver="sgd")
+    kinds["a machine without histories"] = functools.partial(cs.FactorizationMachine, histories=False)
     for name, kind in kinds.items():
         gpu, cpu = (kind(iterations=1).fit(matrix, device=device) for device in ("cuda", "cpu"))
         np.testing.assert_allclose(gpu.losses, cpu.losses, 1e-2, equal_nan=False)

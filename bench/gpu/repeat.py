@@ -4,6 +4,7 @@ Blocks that race give results that change from run to run. Neither the shim nor 
 and small inputs have too few blocks to show them.
 """
 
+import functools
 import importlib
 import pickle
 import sys
@@ -186,6 +187,18 @@ def sgd_calls(size):
     }
 
 
+def fm_calls(size):
+    stars = ratings.generated(*size((20_000, 5_000, 1_000_000), (12, 30, 60)))
+    # Its one user makes rows and features long enough for a whole block, also at the tiny size.
+    fan = cs.Ratings.from_arrays(np.zeros(200, int), np.arange(200), np.arange(200) % 2)
+    machine = functools.partial(cs.FactorizationMachine, size(20, 2), size(3, 1))
+    return {
+        "Gibbs sampling": lambda: machine().fit(stars).item_factors,
+        "Gibbs sampling of yes and no": lambda: machine(binary=True, histories=False).fit(fan).item_factors,
+        "a machine by SGD": lambda: machine("sgd").fit(stars).item_factors,
+    }
+
+
 CALLS = {
     "bfs": bfs_calls,
     "distance": distance_calls,
@@ -194,6 +207,7 @@ CALLS = {
     "dense": dense_calls,
     "edges": edges_calls,
     "sgd": sgd_calls,
+    "fm": fm_calls,
 }
 
 

@@ -171,6 +171,8 @@ class Backend(Protocol):
     ) -> None:
         """As `sgd.Backend.descend`. A step takes a `sgd.RUN` of entries, and user u has the row ``first_key + u``.
 
+        It is shortened as for `sgd.SquaredError`, with twice the run's loss in place of its squared errors.
+
         The users are twice as wide as `shared`. Their second half gets the embedding of their shared features.
         """
         ...

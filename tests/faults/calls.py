@@ -97,6 +97,10 @@ CALLS = {
     "ImplicitALS of shards": lambda d: factors(cs.ImplicitALS(3, iterations=1).fit(d.rating_shards)),
     "BayesianMF": lambda d: factors(cs.BayesianMF(3, 2).fit(d.ratings)),
     "SVDpp": lambda d: factors(cs.SVDpp(3, iterations=2).fit(d.ratings)),
+    "FactorizationMachine": lambda d: factors(cs.FactorizationMachine(3, 1).fit(d.ratings)),
+    "FactorizationMachine by SGD of a frame": lambda d: factors(
+        cs.FactorizationMachine(3, 1, "sgd").fit(d.rating_frame)
+    ),
     "CLiMF of shards": lambda d: factors(cs.CLiMF(3, iterations=1).fit(d.rating_shards)),
     "recommend": lambda d: tuple(d.model.recommend(d.model.user_ids)),
     "EASE": lambda d: tuple(cs.EASE().fit(d.ratings).recommend(d.model.user_ids)),

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 import coresift as cs
 from tests.memory.inputs import RATINGS
@@ -58,6 +59,18 @@ def similarity(r):
 
 def ease(r):
     return cs.EASE().fit(r)
+
+
+def with_features(r, folder):
+    """Events with a context and times, and features of the items."""
+    users, items, values, times = columns(r, folder)
+    events = pa.table({"user": users, "item": items, "rating": values, "time": times, "slot": (times % 9).astype(str)})
+    ids = np.unique(items)
+    return events, None, pa.table({"item": ids, "kind": (ids % 50).astype(str), "price": ids / 7})
+
+
+def machine(solver):
+    return lambda given: cs.FactorizationMachine(FACTORS, 2, solver, context=["slot"], time_bins=9).fit(*given)
 
 
 def fitted(fit):
@@ -128,6 +141,10 @@ CALLS = {
         lambda f: f.model.partial_fit_users(f.model.user_ids[::4], f.ratings), bayesian, ["tall"]
     ),
     "SVDpp.fit": Call(only("tall", "wide"), cs.SVDpp(FACTORS, iterations=1).fit),
+    "FactorizationMachine.fit": Call(only("tall", "wide"), cs.FactorizationMachine(FACTORS, 2).fit),
+    "FactorizationMachine.fit by SGD": Call(only("tall", "wide"), cs.FactorizationMachine(FACTORS, 1, "sgd").fit),
+    "FactorizationMachine.fit with features": Call(only("tall", "wide"), machine("gibbs"), with_features),
+    "FactorizationMachine.fit with features by SGD": Call(only("tall", "wide"), machine("sgd"), with_features),
     "CLiMF.fit": Call(only("mapped", "uint8"), cs.CLiMF(FACTORS, iterations=1).fit, outside=factors_of_shards),
     "AlternatingLeastSquares.fit": Call(only("uint8"), drop_in),
     "AlternatingLeastSquares.recommend": serving(

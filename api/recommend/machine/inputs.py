@@ -225,6 +225,8 @@ def read_events(frame: Any, wanted: roles.Wanted, context: Iterable[str], with_t
     if not source.sample.n_rows:
         raise no_rows(source, "ratings")
     used = {name: roles.find_column(source.sample, name, "context") for name in context}
+    row_bytes = RATING_BYTES + CELL_BYTES * (len(used) + with_times)
+    current().require(row_bytes * source.n_rows, f"reading {source.n_rows:,} ratings with their contexts")
     plan = Plan(source, roles.match_roles(source.sample, wanted, used.values()))
     store = MemoryStore(pairs.RATING_IDS, RATING_BYTES)
     user_ids, item_ids = read_records([plan], IdOptions(), store).labels

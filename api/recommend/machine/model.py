@@ -66,7 +66,7 @@ class FactorizationMachine(RatingModel):
         Cut the ratings' times into so many periods with equally many ratings, and make those a column of the context.
     binary : bool, default False
         Whether values are 1 for yes, and 0 or −1 for no. Scores are then the probability of a yes.
-    regularization, learning_rate : float, default 0.05 and 0.05
+    regularization, learning_rate : float, default 0.05 and 0.15
         Only ``"sgd"`` has them.
 
     Attributes
@@ -122,7 +122,7 @@ class FactorizationMachine(RatingModel):
         time_bins: int | None = None,
         binary: bool = False,
         regularization: float = 0.05,
-        learning_rate: float = 0.05,
+        learning_rate: float = 0.15,
     ) -> None:
         super().__init__(
             factors=factors,

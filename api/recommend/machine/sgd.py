@@ -38,12 +38,12 @@ from coresift.recommend.sides import ITEMS, USERS
 
 # These were chosen on validation splits of real ratings.
 PRIOR_COUNT = 100.0  # a feature's factors bear the penalty of so many ratings more than it has
-HISTORY_PRIOR_COUNT = 800.0  # otherwise a rare item's feature would only learn its few users by heart
+HISTORY_PRIOR_COUNT = 1000.0  # otherwise a rare item's feature would only learn its few users by heart
 WEIGHT_RIDGE = 2.0
 USER_WEIGHT_RATE, SHARED_WEIGHT_RATE = 0.25, 2.0  # times the learning rate
-HISTORY_PACE = 0.2  # the steps of all a user's items add up
-COLUMN_PACE = 0.2
-START_LENGTH = 0.5  # of the random first factors of an item's features
+HISTORY_PACE = 0.15  # the steps of all a user's items add up
+COLUMN_PACE = 0.6  # where a rating has one feature from columns. The steps of several add up too
+START_LENGTH = 0.3  # of the random first factors of an item's features
 MAX_GRADIENT = 1.0  # errors are standardised, and mostly cancel
 MAX_LOSS = 50.0  # a hundred times that of predicting the mean
 
@@ -102,6 +102,11 @@ def _uses(problem: Problem, design: _Design) -> F64Array:
     if problem.options.histories:
         uses[:n_items] = design.row_counts[n_users + 2 :][:n_items]
     return np.asarray(uses, np.float64)
+
+
+def _paces(problem: Problem, design: _Design, uses: F64Array) -> F32Array:
+    per_rating = np.sum(uses * _by_feature(design, 0, 0, 1)) / problem.n_cases
+    return _by_feature(design, HISTORY_PACE, 1, COLUMN_PACE / max(per_rating, 1) ** 0.5)
 
 
 def _descent(problem: Problem, design: _Design, paces: F32Array, damping: F64Array) -> Descent:
@@ -178,7 +183,8 @@ def solve(ratings: RatingsBase, task: Task, settings: Settings) -> tuple[Problem
     with opened(ratings, False, size, ("sgd", "fm"), settings) as (executor, rows):
         problem = pose(rows, task)
         design = _design(problem)
-        uses, paces = _uses(problem, design), _by_feature(design, HISTORY_PACE, 1.0, COLUMN_PACE)
+        uses = _uses(problem, design)
+        paces = _paces(problem, design, uses)
         damping = MIN_SUM_RANGE / np.maximum(uses, MIN_SUM_RANGE)
         counts = (uses + _by_feature(design, HISTORY_PRIOR_COUNT, PRIOR_COUNT, PRIOR_COUNT)) * damping * paces**2
         descent = _descent(problem, design, paces, damping)

@@ -100,7 +100,8 @@ def _descend(
         loss, whole_error, whole_pull = np.float32(0), np.float32(0), zero
         for first in range(begin, end, RUN):
             last = min(first + RUN, end)
-            start, run_error, run_pull = (z + own, v.add_product(squares, own, own)), np.float32(0), zero
+            start = z + own, v.add_product(squares, own, own)
+            run_loss, run_error, run_pull = np.float32(0), np.float32(0), zero
             for entry in range(first, last):
                 item, context = v.one(pairs, 2 * v.one(columns, entry)), v.one(pairs, 2 * v.one(columns, entry) + 1)
                 found = _add_row(n_lines, shared, features, item, start)
@@ -109,13 +110,17 @@ def _descend(
                 score = v.total(v.products(terms, is_factor + is_weight)) + np.float32(objective.intercept)
                 error, own_loss = _error_and_loss(objective.binary, (v.one(values, entry) - shift) * scale, score)
                 slope = v.add_product(is_weight, is_factor, t)
-                loss, run_error, run_pull = loss + own_loss, run_error + error, v.add_product(run_pull, slope, error)
+                run_loss, run_error = run_loss + own_loss, run_error + error
+                run_pull = v.add_product(run_pull, slope, error)
                 pull = slope * (error * sum_scale), is_factor * (error * sum_scale)
                 _push_row(n_lines, shared, sums, damping, features, item, pull)
                 _push_row(n_lines, shared, sums, damping, features, context, pull)
-            whole_error, whole_pull = whole_error + run_error, whole_pull + run_pull
-            gradient = v.subtract_product(run_pull, v.add_product(ridge * (last - first), is_factor, run_error), own)
-            own = v.add_product(own, lengths, gradient)
+            loss, whole_error, whole_pull = loss + run_loss, whole_error + run_error, whole_pull + run_pull
+            gradient = v.subtract_product(run_pull, is_factor * run_error, own)
+            gain = v.total(v.products(lengths, gradient * gradient))
+            if gain > run_loss + run_loss:
+                gradient = gradient * ((run_loss + run_loss) / gain)
+            own = v.add_product(own, lengths, v.subtract_product(gradient, ridge * (last - first), own))
         v.store(users.values, 2 * user * width, own)
         users.losses[user] = loss
 

@@ -102,7 +102,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const u32* columns = pass.columns + begin;
     const float norm = history_value / sqrtf(max(count, 1u));
     float* stored = pass.own + 2 * user * machine.width;
-    Row own, z = {}, whole_pull = {};
+    Row own, ridge, lengths, z = {}, whole_pull = {};
     float squares = 0, loss = 0, whole_error = 0;
     add_row(machine, pass.first_key + user, z, squares);
     for (u32 entry = 0; entry < in_history; ++entry) {
@@ -111,6 +111,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const float bias = bias_of(machine, z, squares);
     EACH_COLUMN(k) {
         own[k] = load(machine, stored, k);
+        ridge[k] = load(machine, pass.ridge, k) / max(count, 1u) + load(machine, pass.ridge + machine.width, k);
+        lengths[k] = load(machine, pass.ridge + 2 * machine.width, k) * pass.rate / (1 + count / pass.half_count);
+        lengths[k] /= lengths[k] * ridge[k] * min(count, RUN) + 1;
         if (column_of(k) > machine.factors) continue;
         stored[machine.width + column_of(k)] = column_of(k) < machine.factors ? z[k] : bias;
     }
@@ -118,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     for (u32 first = 0; first < count; first += RUN) {
         const u32 size = min(count - first, RUN);
         Row run_pull = {};
-        float run_error = 0, start_squares = squares;
+        float run_loss = 0, run_error = 0, start_squares = squares;
         EACH_COLUMN(k) if (column_of(k) < machine.factors) start_squares += own[k] * own[k];
         for (u32 entry = first; entry < first + size; ++entry) {
             const u32* pair = machine.pairs + 2 * (u64)columns[entry];
@@ -128,20 +131,24 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             add_row(machine, pair[0], t, all_squares);
             add_row(machine, pair[1], t, all_squares);
             const float score = intercept + bias_of(machine, t, all_squares);
-            const float error = error_of(binary, (pass.values[begin + entry] - shift) * scale, score, loss);
+            const float error = error_of(binary, (pass.values[begin + entry] - shift) * scale, score, run_loss);
             run_error += error;
             EACH_COLUMN(k) run_pull[k] += t[k] *= error;
             push_row(machine, pair[0], t, error);
             push_row(machine, pair[1], t, error);
         }
+        loss += run_loss;
         whole_error += run_error;
+        Row gradient;
+        float gain = 0;
         EACH_COLUMN(k) {
             whole_pull[k] += run_pull[k];
-            const float gradient = column_of(k) < machine.factors ? run_pull[k] - run_error * own[k] : run_error;
-            const float ridge = load(machine, pass.ridge, k) / count + load(machine, pass.ridge + machine.width, k);
-            const float length = load(machine, pass.ridge + 2 * machine.width, k) * pass.rate / (1 + count / pass.half_count);
-            own[k] += length / (length * ridge * min(count, RUN) + 1) * (gradient - ridge * size * own[k]);
+            gradient[k] = column_of(k) < machine.factors ? run_pull[k] - run_error * own[k] : run_error;
+            gain += lengths[k] * gradient[k] * gradient[k];
         }
+        gain = warp_sum(gain);
+        const float share = gain > 2 * run_loss ? 2 * run_loss / gain : 1.0f;
+        EACH_COLUMN(k) own[k] += lengths[k] * (gradient[k] * share - ridge[k] * size * own[k]);
     }
     EACH_COLUMN(k) if (column_of(k) <= machine.factors) stored[column_of(k)] = own[k];
     if (!lane_id()) pass.losses[user] = loss;

@@ -17,6 +17,7 @@ MODELS = {
     "EASE": lambda: cs.EASE(2),
     "ExplicitALS": lambda: cs.ExplicitALS(3, iterations=2),
     "FactorizationMachine": lambda: cs.FactorizationMachine(3, iterations=4),
+    "FactorizationMachine by SGD": lambda: cs.FactorizationMachine(3, 2, "sgd"),
     "ImplicitALS": lambda: cs.ImplicitALS(3, iterations=2),
     "ItemSimilarity": lambda: cs.ItemSimilarity(8),
     "PopularItems": cs.PopularItems,
