@@ -55,6 +55,9 @@ class ExplicitALS(RatingModel, AlsModel):
         The share of each user's and each item's factors that are 0: from 0 up to, but not including, 1. A row keeps
         at least one. Each solve holds the least factors at 0 and solves again for the rest, so the loss may not fall
         in every iteration. It needs ``solver="cholesky"``.
+    ranking : {"choice", "rating"}, default "choice"
+        Lists go by what a user is likely to choose and to rate well, or by the predicted rating alone. The first takes
+        a short second fit. Under both, a list's scores are the predicted ratings.
 
     Attributes
     ----------
@@ -94,6 +97,7 @@ class ExplicitALS(RatingModel, AlsModel):
         cg_steps: int = 3,
         calculate_training_loss: bool = False,
         sparsity: float | None = None,
+        ranking: str = "choice",
     ) -> None:
         super().__init__(
             factors=factors,
@@ -106,6 +110,7 @@ class ExplicitALS(RatingModel, AlsModel):
             cg_steps=cg_steps,
             calculate_training_loss=calculate_training_loss,
             sparsity=sparsity,
+            ranking=ranking,
         )
 
     def _checked_options(self) -> dict[str, Any]:

@@ -59,15 +59,23 @@ class FactorScorer(Scorer[FactorTable]):
         items = self.table(ITEMS).float32
         return seconds_per_query(*items.shape), 2 * items.nbytes
 
+    def _item_rows(self) -> F32Array:
+        """Return the rows whose inner products with the `_query_rows` order the lists."""
+        return self.table(ITEMS).float32
+
+    def _query_rows(self, users: I64Array | slice, solved: F32Array | None = None) -> F32Array:
+        """Return a row for each of some users, whose factors may have been `solved` afresh."""
+        if isinstance(users, slice):  # of one user, whose row the ranker checks
+            return np.array(self.table(USERS).factors[users], np.float32)
+        return self.table(USERS).float32_rows(users) if solved is None else solved
+
     def top(self, users: Users, candidates: I64Array, size: int, settings: Settings) -> Lists:
         def load(some: I64Array) -> tuple[Points, CSR]:
-            solved = users.factors
-            factors = self.table(USERS).float32_rows(users.indices[some]) if solved is None else solved[some]
-            return Points.unscaled(factors), users.seen(some)
+            solved = None if users.factors is None else users.factors[some]
+            return Points.unscaled(self._query_rows(users.indices[some], solved)), users.seen(some)
 
-        items = self.table(ITEMS)
-        kept = items.cached("rows on GPUs", Kept)
-        catalogue = Catalogue(Points.unscaled(items.float32), candidates)
+        kept = self.table(ITEMS).cached("rows on GPUs", Kept)
+        catalogue = Catalogue(Points.unscaled(self._item_rows()), candidates)
         return top_items(load, np.arange(len(users.rows)), users.seen_counts(), catalogue, size, settings, kept)
 
     def pair_scores(self, users: I64Array, items: I64Array) -> F64Array:
@@ -83,16 +91,15 @@ class FactorScorer(Scorer[FactorTable]):
         return table.cached("unit rows", lambda: unit_rows(self._latent_columns(table.float32)))
 
     def top_for_one(self, user: int, seen: U32Array, size: int, settings: Settings) -> Lists | None:
-        items, factors = self.table(ITEMS), self.table(USERS).factors
+        items = self.table(ITEMS)
 
         def catalogue() -> Catalogue:
-            return Catalogue(Points.unscaled(items.float32), np.flatnonzero(self.informative(ITEMS)))
+            return Catalogue(Points.unscaled(self._item_rows()), np.flatnonzero(self.informative(ITEMS)))
 
-        if factors.shape[1] != items.width:
+        if self.table(USERS).width != items.width:
             return None
         ranker = _one_query_ranker(items, "bytes of rows", catalogue, settings)
-        query = np.array(factors[user : user + 1], np.float32)
-        return ranker.best(query, 0, 1.0, seen, size) if ranker else None
+        return ranker.best(self._query_rows(slice(user, user + 1)), 0, 1.0, seen, size) if ranker else None
 
     def similar_to_one(self, axis: int, row: int, size: int, include_self: bool, settings: Settings) -> Lists | None:
         table = self.table(axis)
@@ -225,7 +232,10 @@ class RatingScorer(FactorScorer):
 
     def top_for_one(self, user: int, seen: U32Array, size: int, settings: Settings) -> Lists | None:
         found = super().top_for_one(user, seen, size, settings)
-        return found and (found[0], self._scale.to_ratings(found[1]).astype(np.float32))
+        return found and (found[0], self._reported_for_one(user, found))
+
+    def _reported_for_one(self, user: int, found: Lists) -> F32Array:
+        return self._scale.to_ratings(found[1]).astype(np.float32)
 
     def reported(self, users: Users, lists: Lists) -> F32Array:
         """For a cold user, the predictions come from the items' biases alone."""

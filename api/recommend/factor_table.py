@@ -37,6 +37,9 @@ class FactorTable(IdTable):
     and write into them. While one does, each public call takes a checksum of them, and a change empties the cache.
     """
 
+    choices: "FactorTable | None" = None
+    """For a model of stars: the same rows' factors in the model of what people choose to rate. See `choices`."""
+
     def __init__(self, noun: str, ids: NDArray[Any], factors: NDArray[Any], counts: I64Array, numbered: bool) -> None:
         super().__init__(noun, ids, counts, numbered)
         self._factors = factors
@@ -68,7 +71,22 @@ class FactorTable(IdTable):
 
     def excerpt(self, rows: I64Array | slice) -> "FactorTable":
         counts = self.counts[rows]
-        return FactorTable(self.noun, np.arange(len(counts)), self.float32_rows(rows), counts, numbered=True)
+        excerpt = FactorTable(self.noun, np.arange(len(counts)), self.float32_rows(rows), counts, numbered=True)
+        excerpt.choices = None if self.choices is None else self.choices.excerpt(rows)
+        return excerpt
+
+    def adopt_choices(self, factors: F32Array) -> None:
+        """Take the factors of choice of the first rows. Any others get zeros."""
+        missing = len(self) - len(factors)
+        factors = np.pad(factors, ((0, missing), (0, 0))) if missing else factors
+        self.choices = FactorTable(self.noun, np.arange(len(self)), factors, self.counts, numbered=True)
+
+    def store_choices(self, indices: I64Array, factors: F32Array) -> None:
+        """Set the factors of choice of some rows, of which the last may be new."""
+        assert self.choices is not None
+        known = np.where(indices < len(self.choices), indices, -1)
+        self.choices.store(Lookup(indices, known, single=False), factors, pinned=-1)
+        self._cache = {}
 
     def lend_factors(self) -> NDArray[Any]:
         """Return the factors to a caller, who may write into them for as long as they, or a view of them, are kept."""
@@ -142,6 +160,8 @@ class FactorTable(IdTable):
         self._factors[indices] = factors
         self._cache = {}
         self._fingerprint = None
+        if self.choices is not None and size > old_size:
+            self.store_choices(np.array([size - 1]), np.zeros((1, self.choices.width), np.float32))
         return indices
 
     def _reallocate(self, size: int) -> None:

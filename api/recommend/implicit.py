@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays
-from coresift.data.archive import expect
 from coresift.data.labels import aligned, is_labelled
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current, positive_integer
@@ -26,6 +25,7 @@ from coresift.recommend.id_table import IdTable, Lookup
 from coresift.recommend.implicit_defaults import default_factors
 from coresift.recommend.implicit_loss import (
     PLAIN_DEFAULTS,
+    WEIGHT_BYTES,
     ImplicitLoss,
     Options,
     checked_loss_options,
@@ -37,12 +37,10 @@ from coresift.recommend.model_file import Archive
 from coresift.recommend.rating_rows import keep_entries, stack_rows
 from coresift.recommend.sides import ITEMS, NOUNS, USERS, Side
 from coresift.recommend.training import RATING_BYTES
-from coresift.recommend.weighting import Summary
 from coresift.recommend.worker_history import history_of
 from coresift.recommend.worker_matrix import scan
 
 MAX_START = 0.01  # factors start uniformly below this. `implicit` draws the same numbers from the same seed.
-WEIGHT_BYTES = 4  # for a rating's weight, beside its value
 
 
 def _absolute_sum(pieces: Iterator[F32Array]) -> float:
@@ -253,15 +251,13 @@ class ImplicitALS(AlsModel):
     def _learned(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         fields, learned = super()._learned()
         if loss := self._fitted_loss:
-            fields |= {"chosen": dict(loss.options), "summary": list(loss.summary)}
+            fields |= loss.packed()
         return fields, learned
 
     def _restore_learned(self, header: Mapping[str, Any], archive: Archive, tables: list[IdTable]) -> None:
         super()._restore_learned(header, archive, tables)
         if "chosen" in header:
-            options, summary = ImplicitALS(**header["chosen"])._given(), Summary(*header["summary"])
-            expect(len(options) == len(PLAIN_DEFAULTS) and summary.is_valid)
-            self._fitted_loss = ImplicitLoss(options, summary)
+            self._fitted_loss = ImplicitLoss.unpacked(header)
 
     def _table(self, axis: int) -> FactorTable:
         """The two sides are assigned one at a time, so only their use can check that they match."""

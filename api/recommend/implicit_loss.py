@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coresift.data import arrays
+from coresift.data.archive import expect
 from coresift.data.errors import InputError, Option
-from coresift.dispatch.settings import current
+from coresift.dispatch.settings import current, positive_integer
 from coresift.kernels.als import NormalEquations
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import I64Array
@@ -26,6 +27,7 @@ from coresift.recommend.sides import ITEMS, USERS
 from coresift.recommend.weighting import WEIGHTINGS, Summary, Weights
 from coresift.recommend.worker_matrix import likes_of, range_of
 
+WEIGHT_BYTES = 4  # for a rating's weight, beside its value
 MAX_WEIGHT_EXPONENT = 20  # equations with weights above 2 to this power are scaled down, so that they fit float32
 
 PLAIN_DEFAULTS: dict[str, Any] = {"factors": 100, "weighting": "linear", "regularization": 0.01, "alpha": 1.0}
@@ -47,7 +49,7 @@ def is_scaled(options: Options) -> bool:
 def checked_loss_options(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Check the options of both forms among a model's `attributes`, and return them. Any may be None."""
     options: dict[str, Any] = dict.fromkeys(["regularization", "alpha", "penalty", "confidence", "weighting"])
-    given = {name: attributes[name] for name in options if attributes[name] is not None}
+    given = {name: attributes[name] for name in options if attributes.get(name) is not None}
     for name, value in given.items():
         if name == "weighting":
             options[name] = arrays.choice(value, name, WEIGHTINGS)
@@ -73,6 +75,19 @@ class ImplicitLoss(NamedTuple):
         n_users, n_items = max(n_users, 1), max(n_items, 1)
         others = {"weighting": "linear", "penalty": 0.0, "confidence": 1.0} if is_scaled(given) else PLAIN_DEFAULTS
         return cls({**others, **given}, Summary(n_users, n_items, n_pairs=n_users))
+
+    def packed(self) -> dict[str, Any]:
+        """Return the fields that a file's header has for it."""
+        return {"chosen": dict(self.options), "summary": list(self.summary)}
+
+    @classmethod
+    def unpacked(cls, fields: Mapping[str, Any]) -> "ImplicitLoss":
+        chosen, summary = fields["chosen"], Summary(*fields["summary"])
+        checked = checked_loss_options(chosen)
+        options = {name: value for name, value in checked.items() if value is not None}
+        options["factors"] = positive_integer(chosen["factors"], "factors")
+        expect(len(options) == len(PLAIN_DEFAULTS) and summary.is_valid)
+        return cls(options, summary)
 
     def weighted(self, axis: int, rows: CSR, other_likes: I64Array) -> CSR:
         """Return some whole rows of one side with weights for values. `other_likes` are the other side's counts."""

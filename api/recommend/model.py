@@ -70,6 +70,10 @@ class Model(Recommender[Table]):
         """
         self._fit(ratings, settings)
 
+    def _around_fit(self, ratings: RatingsBase, settings: Settings) -> contextlib.AbstractContextManager[None]:
+        """Return the context in which the model learns from `ratings`, in a fit or in an update."""
+        return contextlib.nullcontext()
+
     @abc.abstractmethod
     def _learned(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """Return what a file holds beside the options, the ids and the history: fields of its header, and arrays."""
@@ -135,7 +139,8 @@ class Model(Recommender[Table]):
                 if decay := self._decay_until(ratings, "r"):
                     ratings = decay(ratings)
         try:
-            yield ratings
+            with self._around_fit(ratings, settings):
+                yield ratings
         finally:
             if self._history is not earlier:  # a fit with a callback may have changed the model, and then failed
                 with using(settings):
@@ -200,7 +205,9 @@ class Model(Recommender[Table]):
             if new.n_ratings:
                 draft = copy.copy(self)
                 decay = self._decay_until(new, "new_ratings", self._decay.now if self._decay else -math.inf)
-                draft._update(with_history(self, new, decay), settings)
+                ratings = with_history(self, new, decay)
+                with draft._around_fit(ratings, settings):
+                    draft._update(ratings, settings)
                 draft._adopt_decay(decay)
                 self.__dict__ = vars(draft)
         return self

@@ -48,6 +48,9 @@ class Refittable(FittedModel[FactorTable]):
         factors = self._solve_rows(axis, ratings, self._settings())
         return self._table(axis).store(lookup, factors, self._equations_for(axis, empty_rows(0)).pinned)
 
+    def _after_refit(self, axis: int, indices: I64Array, ratings: CSR) -> None:
+        """Take note that some rows of one side have been solved from these ratings."""
+
     def _fold_in(self, axis: int, ratings: CSR, settings: Settings) -> F32Array:
         return self._solve_rows(axis, ratings, settings)
 
@@ -127,6 +130,7 @@ def refit(model: Refittable, axis: int, ids: Any, ratings: Any, replace: bool, f
         raters = np.sort(moved[raters])
     indices = model._solve_and_store(axis, lookup, after if from_history else given)
     _update_counts(model, axis, indices, before, after)
+    model._after_refit(axis, indices, after)
     if axis == USERS:
         model._history.set_users(indices, after)
     else:
@@ -135,3 +139,4 @@ def refit(model: Refittable, axis: int, ids: Any, ratings: Any, replace: bool, f
         rows = sorts.take_rows(sorts.transposed(given, len(other)), new_indices)
         rows = renumber_columns(rows, indices[rows.columns], len(own), model._implicit)
         model._solve_and_store(1 - axis, Lookup(new_ids, new_indices, single=False), rows)
+        model._after_refit(1 - axis, new_indices, rows)

@@ -60,6 +60,8 @@ class SVDpp(RatingModel, SgdModel):
         It falls to 0 in the course of a fit.
     implicit_factors : bool, default True
         Without them, this is plain matrix factorisation with biases, on the loss of `ExplicitALS`.
+    ranking : {"choice", "rating"}, default "choice"
+        As in `ExplicitALS`.
 
     Attributes
     ----------
@@ -94,6 +96,7 @@ class SVDpp(RatingModel, SgdModel):
         implicit_factors: bool = True,
         prior_count: float = 100.0,
         bias_regularization: float = 2.0,
+        ranking: str = "choice",
     ) -> None:
         super().__init__(
             factors=factors,
@@ -104,6 +107,7 @@ class SVDpp(RatingModel, SgdModel):
             implicit_factors=implicit_factors,
             prior_count=prior_count,
             bias_regularization=bias_regularization,
+            ranking=ranking,
         )
 
     def _checked_options(self) -> dict[str, Any]:

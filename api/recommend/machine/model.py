@@ -68,6 +68,9 @@ class FactorizationMachine(RatingModel):
         Whether values are 1 for yes, and 0 or −1 for no. Scores are then the probability of a yes.
     regularization, learning_rate : float, default 0.05 and 0.15
         Only ``"sgd"`` has them.
+    ranking : {"choice", "rating"}, optional
+        As in `ExplicitALS`. By default, ``"rating"`` if `binary`. Nobody has chosen an item that has only features, so
+        under ``"choice"`` it is far down the lists.
 
     Attributes
     ----------
@@ -88,7 +91,7 @@ class FactorizationMachine(RatingModel):
     >>> import coresift as cs, pandas
     >>> stars = cs.Ratings.from_arrays([*range(9)] * 2, ["tea"] * 9 + ["jam"] * 9, [2] * 9 + [5] * 9)
     >>> kinds = pandas.DataFrame({"item": ["tea", "jam", "ale", "pie"], "kind": ["drink", "food", "drink", "food"]})
-    >>> model = cs.FactorizationMachine(factors=2).fit(stars, item_features=kinds)
+    >>> model = cs.FactorizationMachine(factors=2, ranking="rating").fit(stars, item_features=kinds)
     >>> model.recommend(0)[0]
     array(['pie', 'ale'], dtype=object)
     """
@@ -123,6 +126,7 @@ class FactorizationMachine(RatingModel):
         binary: bool = False,
         regularization: float = 0.05,
         learning_rate: float = 0.15,
+        ranking: str | None = None,
     ) -> None:
         super().__init__(
             factors=factors,
@@ -135,7 +139,15 @@ class FactorizationMachine(RatingModel):
             binary=binary,
             regularization=regularization,
             learning_rate=learning_rate,
+            ranking=ranking,
         )
+
+    def _checked_ranking(self) -> str | None:
+        return None if self.ranking is None else super()._checked_ranking()
+
+    def _ranks_by_choice(self) -> bool:
+        """What was answered with yes or no was shown to a user, and not chosen."""
+        return not self.binary if self.ranking is None else super()._ranks_by_choice()
 
     def _n_iterations(self) -> int:
         if self.iterations is None:
