@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from coresift.data import arrays
 from coresift.data.rating_parts import cut_for_workers, sent
-from coresift.data.ratings import Ratings, WorkerRatings, as_ratings_in_place
+from coresift.data.ratings import Ratings, WorkerRatings, as_ratings, as_ratings_in_place
+from coresift.data.shards.ratings import RatingShards
 from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings, current, flag, positive_integer, using
 from coresift.dispatch.verbs import SerialExecutor
@@ -19,6 +20,7 @@ from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.types import F64Array, I64Array
 from coresift.recommend.excerpts import USER_WORK, map_excerpts, serving_executor
+from coresift.recommend.function_model import FunctionModel, ScoreFunction
 from coresift.recommend.given import check_not_transposed, check_same_ids
 from coresift.recommend.id_table import IdTable
 from coresift.recommend.model import Model
@@ -173,11 +175,25 @@ def _score_on_workers(
     return list(itertools.chain.from_iterable(by_part))
 
 
+def _as_model(m: Any, train: Any, settings: Settings) -> Model[Any]:
+    if isinstance(m, Model):
+        if train is not None:
+            raise TypeError("train goes with a scoring function; a model knows the ratings of its fit")
+        return m
+    if not callable(m) or isinstance(m, type):
+        raise TypeError(f"m must be a model such as ImplicitALS, or a scoring function, not {type(m).__name__}")
+    if train is None:
+        raise TypeError("a scoring function needs train=, the ratings that tell its items and what each user has seen")
+    with using(settings):
+        return FunctionModel(m).fit(train if isinstance(train, RatingShards) else as_ratings(train, "train"))
+
+
 def evaluate(
-    m: Model[Any],
+    m: Model[Any] | ScoreFunction,
     test: Any,
     k: int = 10,
     *,
+    train: Any = None,
     threshold: float | None = None,
     baseline: bool = False,
     device: str | None = None,
@@ -190,10 +206,15 @@ def evaluate(
 
     Parameters
     ----------
-    m : a fitted model
+    m : a fitted model, or a function
+        ``m(users)`` gets the ids of a batch of users. It returns a row for each, with a score for each of
+        ``train.item_ids``; a pandas frame goes by its labels. Scores are compared as float32, and −inf leaves an item
+        out. The function runs in this process, and is scored as a model of counts is.
     test : Ratings, a frame or a SciPy sparse matrix
         If they are on the workers, or those of the fit are, the model is scored there.
     k : int, default 10
+    train : Ratings, shards, a frame or a SciPy sparse matrix
+        Only for a function: the ratings that it has learned from.
     threshold : float, optional
         The lowest relevant value. By default, any positive one; for a model of ratings, the global mean.
     baseline : bool, default False
@@ -219,14 +240,16 @@ def evaluate(
     >>> model = cs.ImplicitALS(factors=2).fit(cs.Ratings.from_arrays([1, 1, 2], ["tea", "jam", "tea"]))
     >>> cs.evaluate(model, cs.Ratings.from_arrays([2], ["jam"]), k=2)
     {'precision': 0.5, 'recall': 1.0, 'ndcg': 1.0, 'map': 1.0}
+    >>> train = cs.Ratings.from_arrays([1, 1, 1, 2], ["jam", "pie", "tea", "tea"])
+    >>> cs.evaluate(lambda users: [[2, 1, 3]] * len(users), cs.Ratings.from_arrays([2], ["pie"]), train=train)["map"]
+    0.5
     """
-    if not isinstance(m, Model):
-        raise TypeError(f"m must be a model such as ImplicitALS, not {type(m).__name__}")
     k = positive_integer(k, "k")
     baseline = flag(baseline, "baseline")
+    m = _as_model(m, train, current(device=device, client=client))
     settings = m._begin_call(device=device, client=client)
     with using(settings):
-        ratings = as_ratings_in_place(test, "test")
+        ratings = (as_ratings if isinstance(m, FunctionModel) else as_ratings_in_place)(test, "test")
     is_on_workers = isinstance(ratings, WorkerRatings)
     settings = m._history.placed(ratings._placed(settings) if isinstance(ratings, WorkerRatings) else settings)
     user_table, item_table = m._table(USERS), m._table(ITEMS)

@@ -21,7 +21,7 @@ from coresift.recommend.scorer import Lists, Mask, Scorer, Users
 from coresift.recommend.sides import ITEMS, USERS
 
 
-class _PopularScorer(Scorer[IdTable]):
+class PopularScorer(Scorer[IdTable]):
     """Treats every user as cold."""
 
     family = "als"
@@ -52,7 +52,7 @@ class _PopularScorer(Scorer[IdTable]):
         """Whichever is asked for, the users or the items with the most ratings are the likeliest to overlap with it."""
         itself = History(CSR(np.arange(len(rows) + 1), rows.astype(np.uint32), NO_VALUES))
         queries = Users(rows, self.is_warm(rows), itself, np.arange(len(rows)), hides_seen=not include_self)
-        as_items = _PopularScorer([self.table(1 - axis), self.table(axis)], itself)
+        as_items = PopularScorer([self.table(1 - axis), self.table(axis)], itself)
         return as_items.top(queries, np.flatnonzero(allowed), size, settings)
 
 
@@ -87,7 +87,7 @@ class PopularItems(Model[IdTable]):
         return "" if self.half_life is None else super()._summary()
 
     def _scorer(self) -> Scorer[Any]:
-        return _PopularScorer(self._tables, self._history)
+        return PopularScorer(self._tables, self._history)
 
     def _fit(self, ratings: RatingsBase, settings: Settings) -> None:
         if isinstance(ratings, WorkerRatings):
