@@ -115,7 +115,7 @@ def implicit(**options):
 
 
 def explicit(**options):
-    return cs.ExplicitALS(4, iterations=3, **options).fit(ratings())
+    return cs.ExplicitALS(4, iterations=3, ranking="rating", **options).fit(ratings())
 
 
 def drop_in():
@@ -371,10 +371,10 @@ CALLS = {
         cs.FactorizationMachine(4, 3, solver).fit(ratings()).predict(100, ["item17", "item25"])
         for solver in ("gibbs", "sgd")
     ],
-    "SVDpp": lambda: cs.SVDpp(4, iterations=3).fit(ratings()).recommend([100, 107], N=3),
+    "SVDpp": lambda: cs.SVDpp(4, iterations=3, ranking="rating").fit(ratings()).recommend([100, 107], N=3),
     "CLiMF": lambda: cs.CLiMF(4, 0.1, iterations=3).fit(ratings()).recommend([100, 107], N=3),
     "evaluate implicit": lambda: score(cs.ImplicitALS(4, 0.5, iterations=3).fit),
-    "evaluate explicit": lambda: score(cs.ExplicitALS(4, iterations=3).fit, threshold=3),
+    "evaluate explicit": lambda: score(cs.ExplicitALS(4, iterations=3, ranking="rating").fit, threshold=3),
     "evaluate baseline": lambda: score(cs.ExplicitALS(4, iterations=1).fit, baseline=True),
     "evaluate similarity": lambda: score(lambda train: cs.item_similarity(train, 5, "count")),
 }

@@ -72,6 +72,8 @@ class BayesianMF(RatingModel):
         The most draws to keep, evenly spaced after the burn-in. ``samples × factors`` may be up to 16,384.
     burn_in : int, optional
         The first iterations, of which no draw is kept. By default, a quarter of them.
+    ranking : {"choice", "rating"}, default "choice"
+        As in `ExplicitALS`.
 
     Attributes
     ----------
@@ -110,9 +112,15 @@ class BayesianMF(RatingModel):
         *,
         samples: int = 50,
         burn_in: int | None = None,
+        ranking: str = "choice",
     ) -> None:
         super().__init__(
-            factors=factors, iterations=iterations, random_state=random_state, samples=samples, burn_in=burn_in
+            factors=factors,
+            iterations=iterations,
+            random_state=random_state,
+            samples=samples,
+            burn_in=burn_in,
+            ranking=ranking,
         )
 
     def _checked_options(self) -> dict[str, Any]:

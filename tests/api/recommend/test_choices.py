@@ -24,7 +24,7 @@ def model():
     return cs.ExplicitALS(3, iterations=3).fit(STARS)
 
 
-@pytest.mark.parametrize("kind", [cs.ExplicitALS, cs.SVDpp, cs.FactorizationMachine])
+@pytest.mark.parametrize("kind", [cs.ExplicitALS, cs.SVDpp, cs.BayesianMF, cs.FactorizationMachine])
 def test_a_user_gets_what_their_crowd_chooses_unless_ranked_by_rating(kind):
     first_crowd = np.arange(0, 120, 2)
     by_choice, by_rating = kind(3, iterations=4).fit(STARS), kind(3, iterations=4, ranking="rating").fit(STARS)

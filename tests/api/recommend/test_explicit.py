@@ -56,7 +56,8 @@ def test_any_scale_gives_the_same_model(unit, origin):
 
 def test_predictions_are_clipped_and_unknown_ids_add_nothing():
     users, items, values = planted()
-    m = cs.ExplicitALS(regularization=0.001).fit(cs.Ratings.from_arrays(users, items, np.clip(values, 2.5, 3.5)))
+    m = cs.ExplicitALS(regularization=0.001, ranking="rating")
+    m.fit(cs.Ratings.from_arrays(users, items, np.clip(values, 2.5, 3.5)))
     raw = m.global_mean + m.user_biases[7] + m.item_biases + m.item_factors @ m.user_factors[7]
     assert m.rating_range == (2.5, 3.5)
     assert raw.max() > 3.5
