@@ -3,6 +3,7 @@
 All have the same number of factors and start from the same triples. Each one's settings are the best of a small grid
 on the validation ratings. A peer gets the fewest iterations that bring it within 0.5% of the RMSE that both reach in
 their default number. Ours get the fewest that match the faster peer's RMSE. The test ratings only verify that.
+Like the peers, ours fit the ratings alone, and not what people choose to rate.
 
 pip builds libmf without vector instructions, and it then takes half as long again. For its best time, compile its two
 source files with ``-O3 -march=native -DUSEAVX -DUSEOMP -fopenmp -shared -fPIC``, and set LIBMF_OBJ to the result.
@@ -39,7 +40,8 @@ def _libmf(train, threads):
     def fit(iterations):
         model = mf.MF(k=FACTORS, nr_threads=threads, nr_iters=iterations, quiet=True, **options)
         model.fit(triples)
-        return lambda users, items: mean + (model.p_factors()[users] * model.q_factors()[items]).sum(axis=1)
+        p, q = model.p_factors, model.q_factors
+        return lambda users, items: mean + np.nansum(p()[users] * q()[items], axis=1)  # a row without ratings is NaN
 
     return fit
 
@@ -55,7 +57,7 @@ def _cmfrec(train, threads):
 
 
 def _ours(model):
-    return lambda train, _: lambda iterations: model.clone(iterations=iterations).fit(train).predict
+    return lambda train, _: lambda iterations: model.clone(iterations=iterations, ranking="rating").fit(train).predict
 
 
 # For each contender, what prepares its fit, and the iterations at which the search for the fewest begins.

@@ -104,9 +104,8 @@ class TestExplicit:
 
     def test_coresift(self, figure, request, benchmark, record, data):
         train, test = halves(data, request.config.option.data)
-        error = self.rmse(
-            benchmark.pedantic(cs.ExplicitALS().fit, (train,), rounds=sized(15, 3), warmup_rounds=1).predict, test
-        )
+        fit = cs.ExplicitALS(ranking="rating").fit  # like Surprise, without a fit of what people choose to rate
+        error = self.rmse(benchmark.pedantic(fit, (train,), rounds=sized(15, 3), warmup_rounds=1).predict, test)
         figure(f"explicit fit, {data}", "RMSE", error)
         figure(f"explicit fit, {data}", "RMSE below Surprise's", 1 - error / FITTED[data], "%")
         assert error < FITTED[data]
@@ -114,7 +113,9 @@ class TestExplicit:
 
 
 def netflix_shape(threads):
-    matrix, times, model = ratings.generated(*ratings.SHAPES["generated-99m"]), [], cs.ExplicitALS(20, iterations=4)
+    matrix = ratings.generated(*ratings.SHAPES["generated-99m"])
+    model = cs.ExplicitALS(20, iterations=4, ranking="rating")
+    times = []
     with cs.config(device="cpu", threads=threads):
         *_, peak = whole(lambda: model.fit(matrix, callback=lambda _, seconds, __: times.append(seconds)))
         own, baseline = (cs.evaluate(model, matrix[:2000], baseline=plain)["rmse"] for plain in (False, True))

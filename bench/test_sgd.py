@@ -1,4 +1,7 @@
-"""SVD++ against Surprise's, and CLiMF against the popular items, all with their defaults."""
+"""SVD++ against Surprise's, and CLiMF against the popular items, with their defaults.
+
+Like Surprise's, our SVD++ fits the ratings alone here.
+"""
 
 import time
 
@@ -36,12 +39,11 @@ def surprise_svdpp(train, test):
 def test_svdpp(figure, folder, data):
     train, test = halves(data, folder)
     their_error, their_seconds = surprise_svdpp(train, test)
-    seconds, model = median_seconds(lambda: cs.SVDpp().fit(train), 9)
+    seconds, model = median_seconds(lambda: cs.SVDpp(ranking="rating").fit(train), 9)
     error = cs.evaluate(model, test)["rmse"]
     assert error < their_error
     figure(work := f"SVD++, {data}", "RMSE", error)
     figure(work, "Surprise's RMSE", their_error)
-    figure(work, "RMSE of ExplicitALS", cs.evaluate(cs.ExplicitALS().fit(train), test)["rmse"])
     figure(work, "time", seconds, "s")
     figure(work, "against Surprise", their_seconds / seconds, "×")
 

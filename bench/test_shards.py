@@ -23,7 +23,7 @@ CALLS = {
     "graph": {"PageRank": cs.pagerank},
     "ratings": {
         "implicit ALS": lambda r: cs.ImplicitALS(64, iterations=3).fit(r).item_factors,
-        "explicit ALS": lambda r: cs.ExplicitALS(iterations=3).fit(r).item_factors,
+        "explicit ALS": lambda r: cs.ExplicitALS(iterations=3, ranking="rating").fit(r).item_factors,
     },
 }
 

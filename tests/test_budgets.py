@@ -59,7 +59,7 @@ BUDGETS = {
     "BalancedClustering": (52, 44, 29, 45),
     "BalancedClustering by core-sets": (68, 65, 81, 30),
     "ImplicitALS": (62, 3, 11, 7),
-    "ExplicitALS": (9, 4, 18, 9),
+    "ExplicitALS": (100, 6, 28, 22),
     "ImplicitALS of shards": (28, 3, 22, 7),
     "recommend": (9, 3, 9, 7),
     "EASE": (9, 4, 30, 13),

@@ -34,7 +34,8 @@ def peer(matrix, factors, iterations):
 def report(shape, factors, iterations):
     matrix = ratings.generated(*shape)
     like_implicit = functools.partial(cs.ImplicitALS, alpha=1)  # the loss that the library has by default
-    for name, kind, size in [("implicit", like_implicit, factors), ("explicit", cs.ExplicitALS, 20)]:
+    ratings_alone = functools.partial(cs.ExplicitALS, ranking="rating")
+    for name, kind, size in [("implicit", like_implicit, factors), ("explicit", ratings_alone, 20)]:
         gpu, cpu = (
             kind(size, iterations=1, calculate_training_loss=True).fit(matrix, device=d) for d in ("cuda", "cpu")
         )

@@ -95,12 +95,12 @@ CALLS = {
     "ImplicitALS": lambda d: factors(cs.ImplicitALS(3, iterations=2).fit(d.ratings)),
     "ExplicitALS": lambda d: factors(cs.ExplicitALS(3, iterations=1).fit(d.ratings)),
     "ImplicitALS of shards": lambda d: factors(cs.ImplicitALS(3, iterations=1).fit(d.rating_shards)),
-    "BayesianMF": lambda d: factors(cs.BayesianMF(3, 2).fit(d.ratings)),
-    "SVDpp": lambda d: factors(cs.SVDpp(3, iterations=2).fit(d.ratings)),
-    "FactorizationMachine": lambda d: factors(cs.FactorizationMachine(3, 1).fit(d.ratings)),
+    "FactorizationMachine": lambda d: factors(cs.FactorizationMachine(3, 1, ranking="rating").fit(d.ratings)),
     "FactorizationMachine by SGD of a frame": lambda d: factors(
-        cs.FactorizationMachine(3, 1, "sgd").fit(d.rating_frame)
+        cs.FactorizationMachine(3, 1, "sgd", ranking="rating").fit(d.rating_frame)
     ),
+    "BayesianMF": lambda d: factors(cs.BayesianMF(3, 2, ranking="rating").fit(d.ratings)),
+    "SVDpp": lambda d: factors(cs.SVDpp(3, iterations=2, ranking="rating").fit(d.ratings)),
     "CLiMF of shards": lambda d: factors(cs.CLiMF(3, iterations=1).fit(d.rating_shards)),
     "recommend": lambda d: tuple(d.model.recommend(d.model.user_ids)),
     "EASE": lambda d: tuple(cs.EASE().fit(d.ratings).recommend(d.model.user_ids)),
@@ -118,7 +118,7 @@ CALLS = {
     "greedy under a budget": lambda d: picks(cs.maximize(d.facilities, 4, costs=1 + np.arange(200) % 3, budget=6)),
     "pagerank of a frame": lambda d: cs.pagerank(d.edge_frame, tol=0.5, damping=0.5),
     "components of a frame": lambda d: cs.connected_components(d.edge_frame),
-    "ExplicitALS of a frame": lambda d: factors(cs.ExplicitALS(3, iterations=2).fit(d.rating_frame)),
+    "ExplicitALS of a frame": lambda d: factors(cs.ExplicitALS(3, iterations=2, ranking="rating").fit(d.rating_frame)),
     "farthest_points of chunks": lambda d: picks(cs.farthest_points(d.chunks, 5)),
     "maximize chunks by core-sets": lambda d: picks(
         cs.maximize(cs.FacilityLocation(d.chunks), 3, method="coreset", parts=3, samples=50)

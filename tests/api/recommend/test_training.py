@@ -23,7 +23,7 @@ from tests import shim as fake_cupy
 PLAYS = oracle.random_ratings(200, 150, 0.03)
 MODELS = {
     "implicit": lambda: cs.ImplicitALS(6, iterations=2, calculate_training_loss=True),
-    "explicit": lambda: cs.ExplicitALS(6, iterations=2, calculate_training_loss=True),
+    "explicit": lambda: cs.ExplicitALS(6, iterations=2, calculate_training_loss=True, ranking="rating"),
 }
 
 
@@ -110,12 +110,13 @@ def test_lost_workers_cost_only_time(client):
 
 def test_workers_share_what_one_device_cannot_hold(client, make_shim):
     r = cs.Ratings.from_arrays(np.arange(400), np.arange(400))
+    model = cs.ExplicitALS(20, iterations=1, ranking="rating")
     make_shim(memory=200_000)
     with pytest.raises(cs.MemoryLimitError, match="on one device needs"):
-        cs.ExplicitALS(20, iterations=1).fit(r, device="cuda")
+        model.fit(r, device="cuda")
     client.run(fake_cupy.install, memory=400_000)  # both use one GPU, and so have half of it
     try:
-        assert cs.ExplicitALS(20, iterations=1).fit(r, device="cuda", client=client).traffic.broadcast
+        assert model.fit(r, device="cuda", client=client).traffic.broadcast
     finally:
         client.run(fake_cupy.uninstall)
 
