@@ -63,7 +63,9 @@ def by_myfm(train, test, seed):
 
 def by_coresift(train, test, seed, **options):
     start = time.perf_counter()
-    model = cs.FactorizationMachine(FACTORS, random_state=seed, ranking="rating", **{"iterations": SWEEPS} | options).fit(train)
+    model = cs.FactorizationMachine(
+        FACTORS, random_state=seed, ranking="rating", **{"iterations": SWEEPS} | options
+    ).fit(train)
     seconds = time.perf_counter() - start
     return model.predict(*test.to_arrays()[:2]), seconds
 
