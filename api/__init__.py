@@ -67,6 +67,7 @@ _MODULES = {
     "split": "recommend.holdout",
     "top_closeness": "graph.leaders",
     "triangles": "graph.triangles",
+    "tune": "recommend.tuning",
     "who_to_follow": "graph.follow",
 }
 
@@ -117,6 +118,7 @@ if TYPE_CHECKING:
     from coresift.recommend.neighbors import item_similarity as item_similarity
     from coresift.recommend.popular import PopularItems as PopularItems
     from coresift.recommend.svdpp import SVDpp as SVDpp
+    from coresift.recommend.tuning import tune as tune
     from coresift.select.coverage import Coverage as Coverage
     from coresift.select.custom import SetFunction as SetFunction
     from coresift.select.cut import GraphCut as GraphCut

@@ -90,7 +90,7 @@ def runs_inline(settings: Settings, seconds: float) -> bool:
 
 def host_threads(settings: Settings) -> contextlib.AbstractContextManager[SerialExecutor]:
     """Open a pool of this process's CPU threads, for the steps that prepare a job wherever it will run."""
-    return contextlib.closing(SerialExecutor(Device(None), lambda _: None, settings.thread_count))
+    return contextlib.closing(SerialExecutor(Device(None), settings.check_stopped, settings.thread_count))
 
 
 def load(settings: Settings, source: Any) -> Any:

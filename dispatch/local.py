@@ -19,17 +19,6 @@ from coresift.dispatch.verbs import Executor, Result, SerialExecutor, Total
 RESULTS_PER_THREAD = 2  # that `map_reduce` makes ahead, so that one slow part does not idle the other threads
 
 
-def _stoppable(abandoned: threading.Event, advance: Callable[[int], None]) -> Callable[[int], None]:
-    """Return a tick that calls `advance`, or ends its task once `abandoned` is set."""
-
-    def tick(items: int) -> None:
-        if abandoned.is_set():
-            raise Stopped
-        advance(items)
-
-    return tick
-
-
 class LocalExecutor(Executor):
     """Runs tasks in this process.
 
@@ -44,6 +33,18 @@ class LocalExecutor(Executor):
         self.shows_progress = settings.progress
         self.threads = settings.thread_count
         self.slots = self.threads if device.gpu is None else 1
+        self._on_tick = self._check_stopped = settings.check_stopped
+
+    def _stoppable(self, abandoned: threading.Event, advance: Callable[[int], None]) -> Callable[[int], None]:
+        """Return a tick that calls `advance`, or ends its task once `abandoned` is set."""
+
+        def tick(items: int) -> None:
+            if abandoned.is_set():
+                raise Stopped
+            self._check_stopped()
+            advance(items)
+
+        return tick
 
     def __str__(self) -> str:
         return f"cpu with {self.slots} thread(s)" if self.device.gpu is None else str(self.device)
@@ -69,7 +70,7 @@ class LocalExecutor(Executor):
                 return [serial.run(task, part, shared) for part in parts]
         abandoned = threading.Event()
         with progress_bar(sum(map(size_of, parts)), self.shows_progress) as advance:
-            tick = _stoppable(abandoned, advance)
+            tick = self._stoppable(abandoned, advance)
             if min(self.slots, len(parts)) <= 1:
                 with contextlib.closing(SerialExecutor(self.device, tick, self.threads // self.slots)) as serial:
                     return [serial.run(task, part, shared) for part in parts]
@@ -92,7 +93,7 @@ class LocalExecutor(Executor):
     ) -> Total:
         """Each result is combined as soon as those before it are."""
         abandoned = threading.Event()
-        serial = SerialExecutor(self.device, _stoppable(abandoned, lambda _: None))
+        serial = SerialExecutor(self.device, self._stoppable(abandoned, lambda _: None))
         with progress_bar(sum(map(size_of, parts)), self.shows_progress) as advance:
             if min(self.slots, len(parts)) <= 1:
                 for part in parts:

@@ -6,7 +6,7 @@ import numbers
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,13 @@ class Settings:
     threads: int | None = None
     memory_limit: int | None = None
     progress: bool | None = None
+    outer_tick: Callable[[int], None] | None = None
+    """That of the task within which the call runs, if any. The call stops with that task."""
+
+    def check_stopped(self, _: int = 0) -> None:
+        """Raise `Stopped` if the call runs within a task whose job was abandoned."""
+        if self.outer_tick:
+            self.outer_tick(0)
 
     @property
     def thread_count(self) -> int:

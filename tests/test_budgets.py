@@ -94,6 +94,7 @@ BUDGETS = {
     "FactorizationMachine": (19, 10, 72, 36),
     "FactorizationMachine by SGD of a frame": (18, 5, 33, 16),
     "CLiMF of shards": (17, 5, 19, 8),
+    "tune": (25, 6, 42, 24),
     "evaluate": (9, 3, 4, 1),
 }
 

@@ -365,6 +365,7 @@ CALLS = {
     "ItemSimilarity to_sparse": lambda: cs.item_similarity(ratings(), 5).to_sparse().toarray(),
     "EASE": lambda: cs.EASE().fit(ratings()).recommend([100, 107], N=3),
     "EASE sparse": lambda: cs.EASE(neighbors=4).fit(ratings()).recommend([100, 107], N=3),
+    "tune": lambda: [(trial.model, trial.arguments, trial.score) for trial in cs.tune(ratings(), trials=6).trials],
     "PopularItems": lambda: cs.PopularItems().fit(ratings()).recommend([100, 107], N=3),
     "BayesianMF": lambda: cs.BayesianMF(2, 4).fit(ratings()).spread([100, 107, 999], ["item1", "unknown", "item7"]),
     "FactorizationMachine": lambda: [

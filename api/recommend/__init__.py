@@ -10,7 +10,8 @@ A model is one file: its options, its trainer, and a `Scorer`. The rest is writt
     rating_model.RatingModel     has biases too, and predicts ratings
     als_model.AlsModel           fits its factors by `training`
 
-`holdout` and `evaluation` score any model, and `kind` guesses whether values are counts or ratings.
+`holdout` and `evaluation` score any model, and `kind` guesses whether values are counts or ratings. `tuning`
+chooses among the models, by a `search` of each one's `search_space`.
 
 An ALS fit is cut into `parts`, each of which is a `rank` that trades `mirrors` with the others. Ratings that stay on
 the workers are fitted as a `worker_matrix`, kept as a `worker_history`, and served through `excerpts`.

@@ -63,6 +63,13 @@ def latest_time(ratings: Ratings, name: str) -> float:
     return latest
 
 
+def time_span(ratings: Ratings) -> float:
+    """Return the time from the first to the last of some ratings in memory, or 0 if that is not finite."""
+    assert ratings._times is not None
+    first, last = _as_numbers(np.array([ratings._times.min(), ratings._times.max()])).tolist()
+    return float(last - first) if math.isfinite(last - first) else 0.0
+
+
 @dataclasses.dataclass(frozen=True)
 class Decay:
     """How the events of one fit have faded."""

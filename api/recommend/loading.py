@@ -8,6 +8,12 @@ from coresift.recommend.model import Model
 from coresift.recommend.model_file import FORMAT, MODULES, model_name
 
 
+def model_class(name: str) -> type[Model[Any]]:
+    """Import the model that is so named in `MODULES`."""
+    kind: type[Model[Any]] = getattr(importlib.import_module(f"coresift.recommend.{MODULES[name]}"), name)
+    return kind
+
+
 def load_model(path: File) -> Model[Any]:
     """Read a file that a model's ``save``, or ``coresift train``, wrote.
 
@@ -19,6 +25,4 @@ def load_model(path: File) -> Model[Any]:
     <ExplicitALS: 20 factors, 2 users, 1 items>
     """
     with FORMAT.reading(path) as (header, archive):
-        name = model_name(header)
-        kind: type[Model[Any]] = getattr(importlib.import_module(f"coresift.recommend.{MODULES[name]}"), name)
-        return kind._restore(header, archive)
+        return model_class(model_name(header))._restore(header, archive)

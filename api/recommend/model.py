@@ -25,6 +25,7 @@ from coresift.recommend.merging import new_ratings_of, with_history
 from coresift.recommend.scorer import Table
 from coresift.recommend.serving import Recommender
 from coresift.recommend.sides import ITEMS, USERS
+from coresift.recommend.trials import Trials
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -49,6 +50,8 @@ class Model(Recommender[Table]):
     weighting: str | None = None
     half_life: HalfLife = None
     """Options of some models of counts. `_fit` and `_update` get values that have faded, and weigh them."""
+    trials: Trials | None = None
+    """What `tune` tried, if it chose this model. A file does not hold them."""
 
     def __init__(self, **options: Any) -> None:
         self.__dict__.update(options)

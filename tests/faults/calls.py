@@ -104,6 +104,9 @@ CALLS = {
     "CLiMF of shards": lambda d: factors(cs.CLiMF(3, iterations=1).fit(d.rating_shards)),
     "recommend": lambda d: tuple(d.model.recommend(d.model.user_ids)),
     "EASE": lambda d: tuple(cs.EASE().fit(d.ratings).recommend(d.model.user_ids)),
+    "tune": lambda d: tuple(
+        cs.tune(d.ratings, trials=2, models=[cs.PopularItems, cs.EASE]).recommend(d.model.user_ids)
+    ),
     "item_similarity": lambda d: cs.item_similarity(d.ratings, 4).scores,
     "pagerank": lambda d: cs.pagerank(d.graph, tol=0.5, damping=0.5),
     "pagerank of shards": lambda d: cs.pagerank(d.graph_shards, tol=0.5, damping=0.5),

@@ -194,6 +194,11 @@ CALLS = {
     "EASE.fit": Call(only("tall", "wide"), ease, largest=SIMILAR),
     "EASE.fit with sparse weights": Call(only("uint8"), cs.EASE(neighbors=5).fit, largest=SIMILAR),
     "EASE.recommend": serving(lambda f: f.model.recommend(f.model.user_ids), ease),
+    "tune": Call(
+        only("tall"),
+        lambda r: cs.tune(r, trials=3, models=[cs.PopularItems, cs.ImplicitALS(FACTORS, iterations=1)]),
+        largest=SIMILAR,
+    ),
     "PopularItems.fit": Call(only("tall", "wide"), cs.PopularItems().fit),
     "ItemSimilarity.recommend": serving(lambda f: f.model.recommend(f.model.user_ids), similarity, ["tall", "mapped"]),
     "ItemSimilarity.recommend_for": serving(lambda f: f.model.recommend_for(f.model.item_ids), similarity, ["uint8"]),
