@@ -87,6 +87,7 @@ INPUTS = {
     "calls.log": lambda rng: lines(*ends(rng), separator=" "),
     "cities.csv": cities,
     "embeddings.npy": lambda rng: rng.normal(size=(ROWS, 8)).astype(np.float32),
+    "films.csv": lambda _: table(movieId=range(40), title=[f"Film {number}" for number in range(40)]),
     "follows": lambda rng: [pa.table(people(rng), ["source", "target"]) for _ in range(2)],
     "follows.csv": lambda rng: "from,to\n" + lines(*people(rng)),
     "prompts.parquet": prompts,
