@@ -15,6 +15,7 @@ from coresift.data import arrays, points
 from coresift.data.chunks import Chunks, Column, DaskColumn, gathered
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import to_host
+from coresift.data.metric_rows import MetricRows, as_metric_rows, on_one_device
 from coresift.dispatch import load
 from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings, current, positive_integer
@@ -23,7 +24,6 @@ from coresift.kernels.distance import Points
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.diverse.rows import MetricRows, as_metric_rows, on_one_device
 
 if TYPE_CHECKING:
     from distributed import Client

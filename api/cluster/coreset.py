@@ -29,6 +29,7 @@ from coresift.cluster.quotas import are_alike, refine
 from coresift.cluster.search import SearchParams, as_replica, best_solution, restarts_on, solve
 from coresift.cluster.tasks import TaskRunner
 from coresift.data.chunks import Column, equal_slices, fetch, free_on_workers, piece_of
+from coresift.data.metric_rows import MetricRows
 from coresift.data.points import AnyPoints, DaskPoints, on_host
 from coresift.dispatch.parts import Partition, Recipe, listed
 from coresift.dispatch.settings import Settings
@@ -39,7 +40,6 @@ from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.diverse.farthest import farthest_from
-from coresift.select.diverse.rows import MetricRows
 
 KEPT_PER_CLUSTER, MIN_KEPT = 4, 256  # the representatives of a part, unless `coreset_size` is given
 MAX_PART_ROWS = 2**19  # unless `parts` is given: it bounds the memory of a task

@@ -11,10 +11,10 @@ from coresift.data import arrays, conversion, labels
 from coresift.data.chunks import DaskColumn
 from coresift.data.errors import InputError, Option
 from coresift.data.frame_rows import as_dask_column, is_dask_pandas, split_columns, without_columns
+from coresift.data.metric_rows import reserve_options
+from coresift.data.row_index import align_to_index, row_index
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.kernels.types import F64Array
-from coresift.select.diverse.rows import reserve_options
-from coresift.select.result import align_to_index, row_index
 
 Seed = int | np.random.Generator | np.random.RandomState | None
 

@@ -21,6 +21,7 @@ from coresift.cluster.sample import cell_sample, include_centres, sample_size
 from coresift.cluster.seeding import plus_plus
 from coresift.cluster.tasks import TaskRunner
 from coresift.cluster.update import next_means, next_medoids
+from coresift.data.metric_rows import MetricRows
 from coresift.data.points import on_host, values_at
 from coresift.dispatch.costs import Profile
 from coresift.dispatch.parts import Broadcast, Partition
@@ -30,7 +31,6 @@ from coresift.kernels.distance import TIE, Points
 from coresift.kernels.distance.host import ROW_BYTES, DevicePoints
 from coresift.kernels.hardware import Cpu, Hardware
 from coresift.kernels.types import I64Array
-from coresift.select.diverse.rows import MetricRows
 
 PROFILE = Profile(host_share=0.5, float64_share=0.1)  # estimates: the transport problems are solved on the host
 KICKS = 24  # tries to leave a local optimum, each of which moves one medoid to a random row

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from coresift.data import arrays
 from coresift.data.chunks import Column, DaskColumn, gathered, join, rows_in
+from coresift.data.columns import column_to_list, one_for_each
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import IdIndex, as_ids, number_ids
 from coresift.dispatch.settings import positive_integer
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.columns import column_to_list, one_for_each
 
 ANY_GAIN = (
     sys.float_info.min

@@ -17,13 +17,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from coresift.data import arrays, labels, points
+from coresift.data.columns import column_to_list
 from coresift.data.errors import InputError
 from coresift.data.frame_rows import gather_lists, is_dask_pandas
+from coresift.data.row_index import row_index
 from coresift.data.table import is_list, is_text
 from coresift.dispatch.settings import current
 from coresift.kernels.gain import Kind
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.columns import column_to_list
 from coresift.select.lists import (
     ListObjective,
     Sparse,
@@ -35,7 +36,6 @@ from coresift.select.lists import (
     weights_in_order,
 )
 from coresift.select.objective import Objective
-from coresift.select.result import row_index
 
 SETS_AT_ONCE = 256  # so that their items are still in cache when they are converted
 SET_BYTES, ITEM_BYTES, WORD_BYTES = 40, 80, 48  # the peak memory for each, while the lists are built

@@ -18,6 +18,7 @@ from coresift.data import arrays, points
 from coresift.data.errors import InputError, Option
 from coresift.data.graph import Graph, is_networkx
 from coresift.data.graph_arguments import as_graph
+from coresift.data.row_index import row_index
 from coresift.data.vertices import GraphBase
 from coresift.dispatch import host_threads
 from coresift.dispatch.settings import current
@@ -33,7 +34,6 @@ from coresift.select.evaluate import gather
 from coresift.select.fingerprint import Fingerprint
 from coresift.select.objective import Objective
 from coresift.select.prepared import PreparedObjective
-from coresift.select.result import row_index
 from coresift.select.sparse_facility import sparse_distances, with_zero_diagonal
 
 SAMPLED_ROWS = 128  # among which the median distance is taken

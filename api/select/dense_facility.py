@@ -10,6 +10,7 @@ import numpy as np
 from coresift.data import arrays, points
 from coresift.data.chunks import DaskColumn, piece_of
 from coresift.data.points import AnyPoints, DaskPoints
+from coresift.data.row_index import row_count
 from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.distance import Metric, MetricSpace, Points
@@ -22,7 +23,6 @@ from coresift.kernels.types import F64Array, I64Array
 from coresift.select import ties
 from coresift.select.fingerprint import Fingerprint
 from coresift.select.prepared import PreparedObjective
-from coresift.select.result import row_count
 
 ROW_BYTES = 16  # a weight and a scale
 

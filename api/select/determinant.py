@@ -6,6 +6,7 @@ import numpy as np
 import scipy.spatial.distance
 
 from coresift.data import arrays, points
+from coresift.data.row_index import row_index
 from coresift.dispatch.settings import current
 from coresift.kernels.distance import Metric, Points
 from coresift.kernels.gain.host import OracleFactory
@@ -15,7 +16,6 @@ from coresift.kernels.types import I64Array
 from coresift.select.fingerprint import Fingerprint
 from coresift.select.objective import Objective
 from coresift.select.prepared import PreparedObjective
-from coresift.select.result import row_index
 
 KERNELS = ("rbf", "linear", "cosine", "precomputed")
 MIN_NOISE = 1e-10  # times the largest diagonal entry: with less, rounding swamps the residuals

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from coresift.data import arrays, points
+from coresift.data.columns import column_index, has_default_names
 from coresift.data.conversion import CellTypeError, RoundingError
 from coresift.data.errors import InputError, Option
 from coresift.data.frame_rows import as_dask_column, is_dask_pandas, split_columns, without_columns
+from coresift.data.row_index import align_to_index, lazy_row_index, row_index
 from coresift.dispatch.kept import Kept
 from coresift.dispatch.settings import Settings, current
 from coresift.select.base import BaseObjective
-from coresift.select.columns import column_index, has_default_names
 from coresift.select.dense_facility import DenseFacility, dense_facility
 from coresift.select.objective import Objective
 from coresift.select.prepared import PreparedObjective
-from coresift.select.result import align_to_index, lazy_row_index, row_index
 from coresift.select.sparse_facility import SparseFacility
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from coresift.data import arrays
+from coresift.data.row_index import row_index
 from coresift.kernels.gain import Kind
 from coresift.select.lists import ListObjective, as_lists, by_column, positive_entries, used_columns
 from coresift.select.objective import Objective
-from coresift.select.result import row_index
 
 CONCAVE = {"sqrt": Kind.SQRT, "log": Kind.LOG, "sigmoid": Kind.SIGMOID}
 

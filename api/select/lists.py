@@ -8,6 +8,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from coresift.data import arrays
+from coresift.data.columns import column_index
 from coresift.data.ids import as_ids, number_ids
 from coresift.dispatch.settings import current
 from coresift.kernels.gain import GainLists, Kind
@@ -15,7 +16,6 @@ from coresift.kernels.gain.host import OracleFactory
 from coresift.kernels.gain.host.lists import list_oracles, lists_bytes
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.columns import column_index
 from coresift.select.prepared import PreparedObjective
 
 Sparse = scipy.sparse.csr_array

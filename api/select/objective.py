@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from coresift.data import arrays
 from coresift.data.ids import IdIndex
+from coresift.data.row_index import index_labels, row_count, row_index, same_index
 from coresift.dispatch.settings import current, flag
 from coresift.kernels.gain.host import Oracle, OracleFactory
 from coresift.kernels.hardware import Hardware, ThreadPool
@@ -19,7 +20,6 @@ from coresift.select.custom import SetFunction
 from coresift.select.evaluate import gains_after, gather, kept_replica, may_stay, open_executor, reserve_if_large
 from coresift.select.maximization import maximize
 from coresift.select.prepared import DeviceObjective, PreparedObjective, weighted_sum
-from coresift.select.result import index_labels, row_count, row_index, same_index
 
 EXACT_SECONDS = 0.005  # in a shorter call, float32 would save no time that anyone notices
 SCORE_BYTES = 17  # for each score: a copy, and the test for whole numbers

@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from coresift.data import arrays, frames, labels
-from coresift.data.chunks import DaskColumn, gathered, join
+from coresift.data.chunks import DaskColumn, join
+from coresift.data.columns import column_to_list, one_for_each
 from coresift.data.errors import InputError, Option
-from coresift.data.frame_rows import as_dask_column, dask_index, is_dask_pandas
-from coresift.data.ids import IdIndex, Ids, as_ids, as_objects, object_array
+from coresift.data.frame_rows import as_dask_column, is_dask_pandas
+from coresift.data.ids import IdIndex, Ids, as_ids, as_objects
+from coresift.data.row_index import align_to_index, as_label_array, index_labels, lazy_labels, row_index, same_index
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.types import I64Array
-from coresift.select.columns import column_to_list, one_for_each
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -83,10 +83,6 @@ class Selection:
         return frames.to_frame(columns, library)
 
 
-def _as_array(ids: Ids | DaskColumn) -> NDArray[Any]:
-    return np.asarray(ids.to_numpy(zero_copy_only=False) if isinstance(ids, pa.Array) else gathered(ids))
-
-
 def _matches(ids: NDArray[Any], first_row: int, wanted: NDArray[Any]) -> tuple[I64Array, NDArray[Any]]:
     """Return the rows of one chunk whose ids are wanted, and those ids."""
     rows = np.flatnonzero(IdIndex(wanted).find(ids) >= 0)
@@ -97,7 +93,7 @@ def _find(wanted: Ids, ids: NDArray[Any] | DaskColumn) -> tuple[I64Array, I64Arr
     """Return a position in `ids` of each wanted id, or −1; and then another position, if it has several."""
     if not isinstance(ids, DaskColumn):
         return IdIndex(ids).find(wanted), len(ids) - 1 - IdIndex(ids[::-1]).find(wanted)
-    rows, found = (join(*pieces) for pieces in zip(*ids.summarize(_matches, _as_array(wanted)), strict=True))
+    rows, found = (join(*pieces) for pieces in zip(*ids.summarize(_matches, as_label_array(wanted)), strict=True))
     positions, others = _find(wanted, found)
     rows = np.append(rows, -1)
     return rows[positions], rows[others]
@@ -114,74 +110,8 @@ def _positions(wanted: Ids, ids: NDArray[Any] | DaskColumn, where: str) -> I64Ar
     return np.unique(positions)
 
 
-def _chunk_of_labels(index: Any, _: int = 0) -> NDArray[Any]:
-    array = labels.index_of(index.to_series())
-    assert array is not None
-    return array
-
-
 def _counts_rows(labels: NDArray[Any], first_row: int) -> bool:
     return np.array_equal(labels, np.arange(first_row, first_row + len(labels)))
-
-
-def _lazy_labels(index: Any, settings: Settings) -> NDArray[Any] | DaskColumn:
-    """As `index_labels`, but the labels of a Dask index stay on the workers."""
-    if isinstance(index, np.ndarray):
-        return index
-    if is_dask_pandas(index):
-        column: DaskColumn = as_dask_column(index, "the index of X", settings)
-        return column.converted(_chunk_of_labels)
-    return _chunk_of_labels(index)
-
-
-def lazy_row_index(table: Any) -> Any:
-    """As `row_index`, but the index of a Dask frame stays on its workers. `RowLabels` and `index_labels` take that."""
-    return dask_index(table) if is_dask_pandas(table) else row_index(table)
-
-
-def row_index(table: Any, settings: Settings | None = None) -> Any:
-    """Return the labels that a table's rows come with: a pandas Index, the keys of a mapping as an array, or None.
-
-    An Index is not converted, because a range of millions takes no memory, and a frame's columns share it. That of a
-    Dask frame is gathered, as an array.
-    """
-    if labels.is_mapping(table):
-        keys = object_array(table)
-        return keys.astype(np.int64) if all(type(key) is int and abs(key) < 2**63 for key in table) else keys
-    if is_dask_pandas(table):
-        index = dask_index(table)
-        return None if index is None else _as_array(_lazy_labels(index, settings or current()))
-    return table.index if labels.is_labelled(table) else None
-
-
-def row_count(table: Any) -> int:
-    """Return the number of rows of a table that has not been checked yet, or 0 if it does not say."""
-    if isinstance(table, list | tuple | Mapping | pa.Array | pa.ChunkedArray):
-        shape: Any = getattr(table, "shape", (len(table),))  # SciPy's DOK matrices are mappings with a shape
-    else:
-        shape = getattr(table, "shape", ())
-    return shape[0] if len(shape) and isinstance(shape[0], int) else 0
-
-
-def index_labels(index: Any) -> NDArray[Any]:
-    """Return the labels of a `row_index` as an array of int64 or of objects."""
-    return _as_array(_lazy_labels(index, current()))
-
-
-def same_index(first: Any, second: Any) -> bool:
-    """Return whether two results of `row_index` have the same labels in the same order."""
-    if hasattr(first, "equals") and hasattr(second, "equals"):
-        return bool(first.equals(second))
-    return np.array_equal(index_labels(first), index_labels(second))
-
-
-def align_to_index(values: Any, index: Any, name: str, of: str) -> Any:
-    """Put a pandas Series or a mapping in the order of a `row_index`. `labels.aligned` explains the arguments."""
-    if not labels.is_labelled(values) or index is None:
-        return labels.aligned(values, None, name, of)
-    if not isinstance(values, Mapping) and same_index(values.index, index):
-        return values
-    return labels.aligned(values, index_labels(index), name, of)
 
 
 class RowLabels:
@@ -211,7 +141,7 @@ class RowLabels:
             return as_dask_column(values, name, self._settings)
         index = self._ids_index if self._index is None else self._index
         if self._ids is not None and self._is_keyed_by_ids(values, index):
-            index = _as_array(self._ids)
+            index = as_label_array(self._ids)
         return align_to_index(values, index, name, "candidate")
 
     def _is_keyed_by_ids(self, values: Any, index: Any) -> bool:
@@ -222,11 +152,13 @@ class RowLabels:
             return bool((IdIndex(index_labels(keys)).find(wanted) >= 0).all())
 
         if isinstance(values, Mapping):
-            return index is None or has_all(_as_array(self._ids)) or not has_all(index_labels(index))
+            return index is None or has_all(as_label_array(self._ids)) or not has_all(index_labels(index))
         if index is not None:
-            return not same_index(keys, index) and not has_all(index_labels(index)) and has_all(_as_array(self._ids))
+            return (
+                not same_index(keys, index) and not has_all(index_labels(index)) and has_all(as_label_array(self._ids))
+            )
 
-        ids = _as_array(self._ids)
+        ids = as_label_array(self._ids)
         positions = np.arange(self._n)  # pandas' default index, which says nothing about the ids
         if same_index(keys, positions) or same_index(keys, ids) or not has_all(ids):
             return False
@@ -242,9 +174,9 @@ class RowLabels:
         if selected is None:
             return np.empty(0, np.int64)
         if self._ids is not None:
-            ids = self._ids if isinstance(self._ids, DaskColumn) else _as_array(self._ids)
+            ids = self._ids if isinstance(self._ids, DaskColumn) else as_label_array(self._ids)
             return _positions(as_ids(selected, "selected"), ids, "among ids")
-        index = None if self._index is None else _lazy_labels(self._index, self._settings)
+        index = None if self._index is None else lazy_labels(self._index, self._settings)
         if index is None or (
             all(index.summarize(_counts_rows)) if isinstance(index, DaskColumn) else _counts_rows(index, 0)
         ):
@@ -274,11 +206,11 @@ class RowLabels:
         """Return the selection with the picks' ids or labels in place of their positions."""
         source = self._ids
         if source is None and is_dask_pandas(self._index):
-            source = _lazy_labels(self._index, self._settings)
+            source = lazy_labels(self._index, self._settings)
         if isinstance(source, DaskColumn):
             return dataclasses.replace(selection, ids=source[selection.indices])
         if self._ids is not None:
-            return dataclasses.replace(selection, ids=_as_array(self._ids.take(selection.indices)))
+            return dataclasses.replace(selection, ids=as_label_array(self._ids.take(selection.indices)))
         if self._index is not None:
             return dataclasses.replace(selection, ids=index_labels(self._index.take(selection.indices)))
         return selection

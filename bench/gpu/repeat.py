@@ -15,6 +15,7 @@ import scipy.sparse
 
 import coresift as cs
 from bench import graphs, ratings, rows
+from coresift.data.metric_rows import as_metric_rows
 from coresift.dispatch.settings import Settings
 from coresift.kernels import bfs, gain
 from coresift.kernels.bfs.host.rows import from_edges
@@ -23,7 +24,6 @@ from coresift.kernels.distance.cuda import fp16
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.jobs import ONE_THREAD
-from coresift.select.diverse.rows import as_metric_rows
 
 REPEATS = 5
 

@@ -3,6 +3,7 @@ import collections
 import numpy as np
 import pytest
 
+from coresift.data.metric_rows import as_metric_rows
 from coresift.dispatch.devices import Device
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
@@ -11,7 +12,6 @@ from coresift.kernels.distance import Points, centres
 from coresift.kernels.distance.cpu import byte_filter
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.hardware import Cpu
-from coresift.select.diverse.rows import as_metric_rows
 from tests import subsets
 
 EXECUTOR = SerialExecutor(Device(None), lambda _: None)

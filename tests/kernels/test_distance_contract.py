@@ -3,6 +3,7 @@ import pytest
 
 import coresift as cs
 from coresift.data import points
+from coresift.data.metric_rows import as_metric_rows
 from coresift.dispatch.devices import Device
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
@@ -10,7 +11,6 @@ from coresift.kernels import distance
 from coresift.kernels.distance import cuda, host
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import Quotas, farthest
-from coresift.select.diverse.rows import as_metric_rows
 from tests import subsets
 
 EXECUTOR = SerialExecutor(Device(None), lambda _: None)

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import coresift as cs
+from coresift.data.metric_rows import as_metric_rows
 from coresift.dispatch.settings import Settings
 from coresift.kernels.distance import MARGIN, SLACK, Subset, cuda
 from coresift.kernels.distance.cuda import fp16
 from coresift.kernels.distance.probe import worst_rounding
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.tensor_cores import Fp16Gpu
-from coresift.select.diverse.rows import as_metric_rows
 from tests import subsets
 from tests.kernels.test_als_contract import check_ranking
 from tests.kernels.test_centres_contract import check_steps

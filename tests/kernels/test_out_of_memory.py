@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import coresift as cs
+from coresift.data.metric_rows import as_metric_rows
 from coresift.dispatch.devices import Device
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
@@ -16,7 +17,6 @@ from coresift.kernels.memory import MemoryLimitError, require
 from coresift.kernels.rankings import decode_keys
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import CSR
-from coresift.select.diverse.rows import as_metric_rows
 from tests.factors import random_ratings
 from tests.graphs import skewed_graph
 from tests.kernels.test_als_contract import problem, solved

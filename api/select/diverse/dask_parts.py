@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.data.chunks import Block, block_at, free_on_workers, piece_of
+from coresift.data.metric_rows import MetricRows
 from coresift.data.points import DaskPoints
 from coresift.dispatch.parts import Recipe, listed
 from coresift.dispatch.settings import Settings
@@ -23,7 +24,6 @@ from coresift.select.constraints import Constraints, size_constraint
 from coresift.select.diverse import search
 from coresift.select.diverse.parts import Part, PartData, coreset_sizes, memory_share, shrink
 from coresift.select.diverse.pool import DiversityProblem
-from coresift.select.diverse.rows import MetricRows
 from coresift.select.diverse.search import DiversitySolution
 from coresift.select.evaluate import NO_PICKS
 

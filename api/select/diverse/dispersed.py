@@ -13,24 +13,18 @@ from coresift.data import arrays
 from coresift.data.chunks import Column
 from coresift.data.errors import InputError, Option
 from coresift.data.frame_rows import split_columns
+from coresift.data.metric_rows import MetricRows, as_metric_rows, on_one_device, reserve, reserve_options
 from coresift.data.points import DaskPoints
+from coresift.data.row_index import lazy_row_index
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.select.constraints import as_constraints
 from coresift.select.diverse import dask_parts, search
+from coresift.select.diverse.objectives import is_max_sum, separation_bound
 from coresift.select.diverse.parts import Part, fit_threads, partition, union_of_coresets
 from coresift.select.diverse.pool import MAX_SPARE, DiversityProblem
-from coresift.select.diverse.rows import (
-    MetricRows,
-    as_metric_rows,
-    is_max_sum,
-    on_one_device,
-    reserve,
-    reserve_options,
-    separation_bound,
-)
 from coresift.select.diverse.scores import gains_in_turn
 from coresift.select.diverse.search import DiversitySolution
-from coresift.select.result import RowLabels, Selection, lazy_row_index
+from coresift.select.result import RowLabels, Selection
 
 CORESET_PICKS = 4  # times k, for max_min: k alone holds the guarantee, but leaves the last search little choice
 MAX_EFFORT = 10**10  # that is hours of search, and drop-add keeps the number of a step in 40 bits

@@ -15,6 +15,8 @@ from coresift.data import arrays, points
 from coresift.data.chunks import fetch
 from coresift.data.errors import InputError
 from coresift.data.frame_rows import split_columns
+from coresift.data.metric_rows import MetricRows, as_metric_rows, on_one_device, reserve, reserve_options
+from coresift.data.row_index import lazy_row_index, row_index
 from coresift.dispatch.settings import Settings, config, current, positive_integer
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.distance import Picks, StopCriteria
@@ -23,16 +25,9 @@ from coresift.kernels.distance.host.farthest import farthest, farthest_in_pools
 from coresift.kernels.types import I64Array
 from coresift.select.constraints import check_size
 from coresift.select.diverse.farthest_group import search_shares
-from coresift.select.diverse.rows import (
-    MetricRows,
-    as_metric_rows,
-    on_one_device,
-    reserve,
-    reserve_options,
-    separation_bound,
-)
+from coresift.select.diverse.objectives import separation_bound
 from coresift.select.diverse.scores import separation
-from coresift.select.result import RowLabels, Selection, lazy_row_index, row_index
+from coresift.select.result import RowLabels, Selection
 
 LAZY_SPEEDUP = 3  # the lazy search compares about one in this many pairs of a row and a pick
 NO_RADIUS = -1.0

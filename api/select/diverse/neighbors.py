@@ -8,17 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays, frames, labels, points
+from coresift.data.columns import column_index, is_positional_column
 from coresift.data.ids import labels_at
+from coresift.data.metric_rows import MetricRows, as_matrix, reserve
+from coresift.data.row_index import align_to_index, index_labels, row_index
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import TIE, Points, StopCriteria
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import farthest_in_pools
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select.columns import column_index, is_positional_column
 from coresift.select.constraints import check_size
-from coresift.select.diverse.rows import MetricRows, as_matrix, is_max_sum, reserve
-from coresift.select.result import align_to_index, index_labels, row_index
+from coresift.select.diverse.objectives import is_max_sum
 
 NEAREST_PER_PICK = 4  # the default of `among`, divided by k
 MAX_LIST_ENTRIES = 2**20  # in the lists of nearest rows of all queries that are searched at once

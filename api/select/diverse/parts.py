@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coresift.data.chunks import gathered
+from coresift.data.columns import one_for_each
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import number_ids
+from coresift.data.metric_rows import MetricRows, reserve
 from coresift.data.points import DaskPoints
 from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings, positive_integer
@@ -22,11 +24,9 @@ from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.distance import MetricSpace, Points
 from coresift.kernels.distance.host import ROW_BYTES, DevicePoints
 from coresift.kernels.types import I64Array
-from coresift.select.columns import one_for_each
 from coresift.select.coreset import default_parts
 from coresift.select.diverse.max_sum import max_sum
 from coresift.select.diverse.pool import MAX_MOVABLE, MAX_SPARE, DiversityProblem, farthest_picks, pool_bytes
-from coresift.select.diverse.rows import MetricRows, reserve
 from coresift.select.evaluate import limit_threads
 
 PART_BYTES = 3000  # for a part's task and result, whatever its size

@@ -15,13 +15,15 @@ from numpy.typing import NDArray
 from coresift.data import arrays, points
 from coresift.data.archive import ArchiveFormat, expect, pack_ids, unpack_ids
 from coresift.data.chunks import gathered
+from coresift.data.columns import one_for_each
 from coresift.data.frame_rows import as_dask_column, is_dask_pandas, split_columns
 from coresift.data.ids import object_array
+from coresift.data.metric_rows import MetricRows, as_metric_rows, on_one_device, reserve, reserve_options
+from coresift.data.row_index import align_to_index, index_labels, row_index
 from coresift.dispatch.settings import Settings, config, current, positive_integer
 from coresift.kernels.distance import Metric, MetricSpace, Points
-from coresift.select.columns import one_for_each
 from coresift.select.diverse.dispersed import as_effort, solve, value_of
-from coresift.select.diverse.rows import OBJECTIVES, MetricRows, as_metric_rows, on_one_device, reserve, reserve_options
+from coresift.select.diverse.objectives import OBJECTIVES
 from coresift.select.diverse.stream_state import (
     POSITION_AND_ID_BYTES,
     StreamRows,
@@ -33,7 +35,7 @@ from coresift.select.diverse.stream_state import (
     shrink_max_min,
     shrink_max_sum,
 )
-from coresift.select.result import Selection, align_to_index, index_labels, row_index
+from coresift.select.result import Selection
 
 FORMAT = ArchiveFormat("coreset_stream_format", 1, "a saved CoresetStream")
 KEPT_PER_PICK, MIN_KEPT = 8, 256  # the default size of the core-set

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays
+from coresift.data.metric_rows import reserve
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import StopCriteria
@@ -22,8 +23,8 @@ from coresift.kernels.types import I64Array
 from coresift.select.constraints import size_constraint
 from coresift.select.diverse.farthest import farthest_from
 from coresift.select.diverse.max_sum import best_swaps, max_sum
+from coresift.select.diverse.objectives import doubling_factor
 from coresift.select.diverse.pool import DiversityProblem
-from coresift.select.diverse.rows import doubling_factor, reserve
 
 POSITION_AND_ID_BYTES = 64  # for each row, beside its values
 

@@ -1,4 +1,4 @@
-"""The rows of a diversity or clustering call: checking them, counting their memory, and running work on them."""
+"""Rows with their metric: checking them, counting their memory, and running work on them."""
 
 import contextlib
 import dataclasses
@@ -13,6 +13,7 @@ from coresift.data import arrays, labels, points
 from coresift.data.chunks import count_ranks, free_on_workers
 from coresift.data.errors import InputError, Option
 from coresift.data.points import AnyPoints, DaskPoints
+from coresift.data.row_index import lazy_row_index, same_index
 from coresift.dispatch.costs import FILTERED
 from coresift.dispatch.parts import is_dask
 from coresift.dispatch.settings import Settings, current
@@ -22,19 +23,11 @@ from coresift.kernels.distance.host import ROW_BYTES, DevicePoints
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
 from coresift.kernels.types import I64Array
-from coresift.select.result import lazy_row_index, same_index
-
-OBJECTIVES = ("max_min", "max_sum")
 
 # The memory for each row of an option such as `groups`:
 KEPT_OPTION_BYTES = 8  # for the whole call
 READ_OPTION_BYTES = 48  # while it is read
 MATCHED_OPTION_BYTES = 200  # while it is matched to the rows by label
-
-
-def is_max_sum(objective: Any) -> bool:
-    """Check the option `objective`, and return whether it is "max_sum"."""
-    return arrays.choice(objective, "objective", OBJECTIVES) == "max_sum"
 
 
 class MetricRows(NamedTuple):
@@ -220,20 +213,3 @@ def _apply(
     part: Any, executor: Executor, device_points: DevicePoints, action: Callable[..., Result], **shared: Any
 ) -> Result:
     return action(device_points, executor, **shared)
-
-
-def doubling_factor(metric: Metric) -> int:
-    """Return how far apart two rows can be if both are within a distance of 1 from a third.
-
-    That is 2 by the triangle inequality, and 4 where the distance is the square of a true metric.
-    """
-    return 4 if metric in (Metric.SQEUCLIDEAN, Metric.COSINE) else 2
-
-
-def separation_bound(space: MetricSpace, last_gap: float) -> float | None:
-    """Bound the least distance among any k rows, given that of the k-th farthest point to the earlier ones.
-
-    Every row is within `last_gap` of one of those k − 1 picks, so two of any k rows are that near to the same pick.
-    A precomputed matrix need not be a metric, and gets no bound.
-    """
-    return None if space.metric == Metric.GIVEN else doubling_factor(space.metric) * last_gap * (1 + 1e-8)

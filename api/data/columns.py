@@ -1,4 +1,4 @@
-"""Columns of pandas, polars and Arrow, where selection needs something other than an array of numbers from them."""
+"""Columns of pandas, polars and Arrow, where a call needs something other than an array of numbers from them."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ def column_to_list(value: Any) -> Any:
 
 
 def column_index(table: Any) -> Any:
-    """Return the names of a frame's columns in the form of `result.row_index`, or None if `table` is no frame."""
+    """Return the names of a frame's columns in the form of `row_index`, or None if `table` is no frame."""
     names = table.column_names if isinstance(table, pa.Table | pa.RecordBatch) else getattr(table, "columns", None)
     return object_array(names) if isinstance(names, list) else names
 
