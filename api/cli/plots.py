@@ -65,21 +65,34 @@ def plot_gains(file: IO[bytes], path: Path, title: str, gains: Any, value: float
     figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
 
 
-def plot_losses(file: IO[bytes], path: Path, title: str, losses: list[float], iterations: int) -> None:
-    """Draw the training loss after each iteration. A fit that resumed may lack the first ones."""
-    from matplotlib.figure import Figure
+def _draw_losses(axes: Any, losses: list[float]) -> None:
     from matplotlib.ticker import MaxNLocator
 
-    figure = Figure(figsize=(7, 4.5), layout="constrained")
-    figure.suptitle(printable(title), parse_math=False)
-    axes = figure.subplots()
-    steps = range(iterations - len(losses) + 1, iterations + 1)
-    axes.plot(steps, losses, marker="o" if len(losses) <= MOST_MARKERS else None, markersize=4)
+    axes.plot(range(1, len(losses) + 1), losses, marker="o" if len(losses) <= MOST_MARKERS else None, markersize=4)
     axes.set(xlabel="iteration", ylabel="training loss")
-    if losses and max(losses) > LOG_SPAN * min(losses) > 0:
+    if max(losses) > LOG_SPAN * min(losses) > 0:
         axes.set(yscale="log", ylabel="training loss (log scale)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.grid(alpha=0.3)
+
+
+def _draw_trials(axes: Any, trials: Any) -> None:
+    scored = [trial for trial in trials if trial.score is not None]
+    axes.plot([trial.score for trial in scored], [trial.model for trial in scored], "o", alpha=0.6)
+    axes.invert_yaxis()
+    axes.margins(y=0.2)
+    axes.set_xlabel(f"held-out {trials.metric} of each trial")
+
+
+def plot_training(file: IO[bytes], path: Path, title: str, losses: list[float], trials: Any) -> None:
+    """Draw the training loss after each iteration, and the scores of the trials: whichever there are."""
+    from matplotlib.figure import Figure
+
+    panels = [(draw, values) for draw, values in [(_draw_losses, losses), (_draw_trials, trials)] if values]
+    figure = Figure(figsize=(2 + 5 * len(panels), 4.5), layout="constrained")
+    figure.suptitle(printable(title), parse_math=False)
+    for axes, (draw, values) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        draw(axes, values)
+        axes.grid(alpha=0.3)
     figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
 
 

@@ -1,20 +1,30 @@
-"""``coresift train``: `split`, `fit` and `evaluate`, and then a fit on all ratings, which is saved."""
+"""``coresift train``: `split`, the trials of `tune` and `evaluate`, and then a fit on all ratings, which is saved."""
 
 import enum
+import functools
 import sys
 from pathlib import Path
 from time import perf_counter
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import coresift as cs
 from coresift.cli import inputs, options, outputs, placement, plots
+from coresift.cli.models import Kind, ModelOptions
 from coresift.cli.terminal import print_table, say
 
-SCORED_ITEMS = 10  # the k of precision@k and the others
+if TYPE_CHECKING:
+    from coresift.recommend.model import Model
+    from coresift.recommend.trials import Trials
+    from coresift.recommend.tuning import Goal
 
-Kind = enum.StrEnum("Kind", "implicit explicit")
+    Parts = tuple[cs.Ratings, cs.Ratings]
+    """The ratings to fit, and those that are held out."""
+
+SCORED_ITEMS = 10  # the k of precision@k and the others
+MIN_HELD_OUT = 100  # ratings. On fewer, chance would pick the model
+
 Split = enum.StrEnum("Split", "random time last")
 
 
@@ -32,16 +42,59 @@ def _check_outputs(read: list[Path], model: Path, checkpoint: Path | None, plot:
         plots.require_matplotlib()
 
 
-def _new_model(kind: Kind, settings: dict[str, Any], with_losses: bool = False) -> "cs.ImplicitALS | cs.ExplicitALS":
-    """Options that are None keep the model's defaults."""
-    given = {name: value for name, value in settings.items() if value is not None}
-    if kind is Kind.explicit and "alpha" in given:
-        raise ValueError("--alpha applies only to --kind implicit")
-    model_class = cs.ImplicitALS if kind is Kind.implicit else cs.ExplicitALS
-    return model_class(**given, calculate_training_loss=with_losses)
+def _why_not_tune(wanted: ModelOptions, parts: "Parts | None", has_checkpoint: bool) -> str | None:
+    """Return the reason for a single fit, if there is one."""
+    if wanted.must_tune:
+        return None
+    if wanted.tune is False:
+        return "--no-tune is given" + ("" if wanted.model else "; without --model, that fits the ALS of 0.4.0")
+    if parts is None:
+        return "no ratings are held out"
+    if has_checkpoint:
+        return "--checkpoint resumes one fit (--tune overrides this)"
+    if not wanted.model and wanted.settings.keys() & {"regularization", "alpha"}:
+        return "--regularization or --alpha sets the loss (--tune overrides this)"
+    if parts[1].n_ratings < MIN_HELD_OUT:
+        return f"fewer than {MIN_HELD_OUT} ratings are held out (--tune overrides this)"
+    return None
 
 
-def _print_scores(model: "cs.ImplicitALS | cs.ExplicitALS", test: "cs.Ratings") -> None:
+def _print_trials(trials: "Trials") -> None:
+    from coresift.recommend.trials import ERRORS
+
+    scored = [trial for trial in trials if trial.score is not None]
+    title = trials.metric if trials.metric in ERRORS else f"{trials.metric}@{SCORED_ITEMS}"
+    print_table(
+        {
+            "round": [trial.round for trial in scored],
+            title: [trial.score for trial in scored],
+            "model": [trial.call for trial in scored],
+        },
+        ".4f",
+    )
+    print(flush=True)
+    say(*(f"skipped {trial.call}: {trial.skipped}" for trial in trials if trial.skipped))
+
+
+def _search(goal: "Goal", rest: "cs.Ratings", test: "cs.Ratings", split: Split, must: bool) -> "Trials | None":
+    """Run the trials, and print them. Unless it `must` be done, a search that cannot be is left out."""
+    from coresift.data.ratings import as_ratings
+    from coresift.recommend.evaluation import NothingToScoreError
+    from coresift.recommend.tuning import run_trials
+
+    say(f"tuning for {goal.metric} on {rest.n_ratings:,} ratings, to score on {test.n_ratings:,} (--split {split})")
+    try:
+        trials = run_trials(as_ratings(rest, "r"), as_ratings(test, "r"), goal, split.value)
+    except (NothingToScoreError, cs.MemoryLimitError) as error:
+        if must:
+            raise
+        say(f"not tuned: {error}")
+        return None
+    _print_trials(trials)
+    return trials
+
+
+def _print_scores(model: "Model[Any]", test: "cs.Ratings") -> None:
     """Print the model's scores on `test` beside the baseline's."""
     from coresift.recommend.evaluation import NothingToScoreError
 
@@ -67,20 +120,32 @@ def _print_scores(model: "cs.ImplicitALS | cs.ExplicitALS", test: "cs.Ratings") 
         say("this model predicts ratings, and its lists lose to the popular items; for lists, try --kind implicit")
 
 
-def _score(
-    model: "cs.ImplicitALS | cs.ExplicitALS",
-    rest: "cs.Ratings",
-    test: "cs.Ratings",
-    split: Split,
-    progress: bool | None,
-) -> bool:
+def _score(model: "Model[Any]", rest: "cs.Ratings", test: "cs.Ratings", split: Split) -> bool:
     """Fit on the `rest` of the ratings, and print the scores on `test`. Return False if either is empty."""
     if not (rest.n_ratings and test.n_ratings):
         say("no scores: there are too few ratings to hold any out")
         return False
-    say(f"fitting on {rest.n_ratings:,} ratings, to score on {test.n_ratings:,} (--split {split})")
-    _print_scores(model.fit(rest, progress), test)
+    name = type(model).__name__
+    say(f"fitting {name} on {rest.n_ratings:,} ratings, to score on {test.n_ratings:,} (--split {split})")
+    _print_scores(model.fit(rest), test)
     return True
+
+
+def _fit(model: Any, ratings: Any, checkpoint: Path | None, with_losses: bool) -> Any:
+    if with_losses and "calculate_training_loss" in model.get_params():
+        model.set_params(calculate_training_loss=True)
+    return model.fit(ratings, checkpoint=checkpoint) if checkpoint else model.fit(ratings)
+
+
+def _plot(model: "Model[Any]", path: Path, title: str) -> None:
+    from coresift.data.drafts import replacing
+
+    losses = list(getattr(model, "losses", []))
+    if not (losses or model.trials):
+        say(f"no plot: {type(model).__name__} has no training loss, and there were no trials")
+        return
+    with replacing(path) as picture:
+        plots.plot_training(picture, path, f"{title}, {type(model).__name__}", losses, model.trials)
 
 
 def train(
@@ -88,16 +153,7 @@ def train(
     *,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="Where to save the model.")],
     columns: options.RatingOptions,
-    kind: Annotated[
-        Kind | None,
-        typer.Option(case_sensitive=False, help="Counts, or ratings. Default: by the values and their name."),
-    ] = None,
-    factors: Annotated[int | None, typer.Option(min=1, help="Default: 100 if implicit, 20 if explicit.")] = None,
-    regularization: Annotated[
-        float | None, typer.Option(min=0, help="Default: 0.01 if implicit, 0.05 if explicit.")
-    ] = None,
-    alpha: Annotated[float | None, typer.Option(min=0, help="The weight of an implicit count. Default: 1.")] = None,
-    iterations: Annotated[int | None, typer.Option(min=1, help="Default: 15.")] = None,
+    wanted: ModelOptions,
     seed: Annotated[int, typer.Option(min=0, help="For the first factors and the split.")] = 0,
     holdout: Annotated[
         float | None,
@@ -108,54 +164,60 @@ def train(
     split: Annotated[
         Split, typer.Option(case_sensitive=False, help="Hold out any, the newest, or each user's last.")
     ] = Split.random,
-    checkpoint: Annotated[Path | None, typer.Option(help="Lets the fit on all ratings resume after a stop.")] = None,
-    plot: Annotated[Path | None, typer.Option(help="Draw the training loss to .png, .svg or .pdf.")] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="Lets the fit of ALS on all ratings resume after a stop.")
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the loss and the trials to .png, .svg or .pdf.")] = None,
     progress: Annotated[bool | None, typer.Option(help="Show a bar. Default: on a terminal.")] = None,
     reading: options.FileOptions,
     place: placement.Place,
 ) -> None:
-    """Fit a model for recommendations to ratings or counts, and score it on held-out ones."""
-    from coresift.data.drafts import replacing
+    """Find the best model for recommendations on held-out ratings or counts, and fit it to all of them."""
     from coresift.dispatch.settings import unlimited
+    from coresift.recommend.tuning import fit_best, model_of
 
-    if holdout is None and inputs.holds_shards(files):
-        holdout = 0.0  # a split needs all ratings in memory
     if holdout is not None and not 0 <= holdout < 1:
         raise ValueError(f"--holdout must be a share from 0 to below 1, such as 0.2, not {holdout:g}")
-    settings = {
-        "factors": factors,
-        "regularization": regularization,
-        "alpha": alpha,
-        "iterations": iterations,
-        "random_state": seed,
-    }
+    wanted.check(holdout, checkpoint is not None)
+    if holdout is None and inputs.holds_shards(files) and not wanted.must_tune:
+        holdout = 0.0  # a split needs all ratings in memory
     _check_outputs(inputs.files_in(files), output, checkpoint, plot)
     title = inputs.title_of(files)
 
-    with place.taken():
+    with place.taken(), cs.config(progress=progress):
         start = perf_counter()
         ratings, notes = inputs.ratings_in(files, columns, reading)
         if holdout != 0 and split is Split.time and not ratings.has_times:
             raise ValueError(f"{files[0]}: --split time needs a column of times; give --time, or another --split")
         notes.append(f"{title}: {inputs.size_of(ratings)}; read in {perf_counter() - start:.2f} s")
-        if kind is None:
+        if (kind := wanted.kind) is None:
             guess = cs.guess_kind(ratings)
             kind = Kind(guess.kind)
             notes.append(f"kind: {kind}, because {guess.reason} (--kind overrides this)")
-        model = _new_model(kind, settings, with_losses=plot is not None)
-        train_and_test = cs.split(ratings, holdout, method=split.value, random_state=seed) if holdout != 0 else None
-        say(*notes)
+        parts = cs.split(ratings, holdout, method=split.value, random_state=seed) if holdout != 0 else None
+        goal = model = None
+        if reason := _why_not_tune(wanted, parts, checkpoint is not None):
+            notes.append(f"not tuned, because {reason}")
+            model = wanted.single_model(kind, seed)
+        else:
+            goal = wanted.goal(kind, SCORED_ITEMS, seed, checkpoint is not None)
+        say(*notes)  # after the last check of the options, so that an error is one line
 
-        scored = train_and_test is not None and _score(_new_model(kind, settings), *train_and_test, split, progress)
-        del train_and_test  # free them for the fit on all ratings
+        trials = _search(goal, *parts, split, wanted.must_tune) if goal and parts else None
+        model = model_of(trials[0], goal) if goal and trials else model or wanted.single_model(kind, seed)
+        scored = parts is not None and _score(model.clone(), *parts, split)
+        del parts  # free them for the fit on all ratings
         start = perf_counter()
-        model.fit(ratings, progress, checkpoint=checkpoint)
+        fit = functools.partial(_fit, ratings=ratings, checkpoint=checkpoint, with_losses=plot is not None)
+        model = fit_best(trials, goal, fit) if goal and trials else fit(model)
         seconds = perf_counter() - start
         with unlimited():  # a finished fit is not to be lost to the limit
             model.save(output)  # while the workers, which may have the ratings, are still there
 
     if plot:
-        with replacing(plot) as picture:
-            plots.plot_losses(picture, plot, f"{title}, {kind}", list(model.losses), model.iterations)
+        _plot(model, plot, title)
+    name = model.trials[0].call if model.trials else type(model).__name__
     fitted = "fitted again" if scored else "fitted"
-    say(f"{output}: saved the {kind} model, {fitted} on all {ratings.n_ratings:,} ratings in {seconds:.2f} s")
+    say(f"{output}: saved {name}, {fitted} on all {ratings.n_ratings:,} ratings in {seconds:.2f} s")
+    if model.trials and wanted.kind is None and kind is Kind.explicit and not hasattr(model, "rating_range"):
+        say("this model makes lists; for one that predicts the ratings, give --kind explicit")

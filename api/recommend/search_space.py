@@ -174,11 +174,11 @@ def _knobs(default: Model[Any], task: Task, fixed: Options) -> list[Knob]:
     return [_factors(options["factors"])]  # Gibbs sampling learns its own penalties
 
 
-def space_of(model: Model[Any], task: Task, seed: int) -> Space:
-    """Return the settings to try for `model`. They keep those of its options that are not the defaults."""
+def space_of(model: Model[Any], task: Task, seed: int, kept: Mapping[str, Any]) -> Space:
+    """Return the settings to try for `model`. They hold `kept`, and its options that are not the defaults."""
     default = type(model)()
     defaults = default.get_params()
-    fixed = {name: value for name, value in model.get_params().items() if value != defaults[name]}
+    fixed = {name: value for name, value in model.get_params().items() if value != defaults[name]} | dict(kept)
     knobs = [knob for knob in _knobs(default, task, fixed) if knob.name not in fixed]
     if "random_state" in fixed:  # trials must not share a generator
         fixed["random_state"] = arrays.seed_of(fixed["random_state"])

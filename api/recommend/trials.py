@@ -33,6 +33,11 @@ class Trial:
         """`options`, as they are written in a call."""
         return ", ".join(f"{name}={value!r}" for name, value in self.options.items())
 
+    @property
+    def call(self) -> str:
+        """The call that makes the model."""
+        return f"{self.model}({self.arguments})"
+
     def loss(self, metric: str) -> float:
         """Return a number that is lowest for the best trial."""
         if self.score is None:
@@ -64,7 +69,7 @@ class Trials(Sequence[Trial]):
         for trial in self:
             score = "skipped" if trial.score is None else f"{trial.score:.4f}"
             reason = f": {trial.skipped}" if trial.skipped else ""
-            lines.append(f"{trial.round:5}  {score:>9}  {trial.model}({trial.arguments}){reason}")
+            lines.append(f"{trial.round:5}  {score:>9}  {trial.call}{reason}")
         return "\n".join(lines)
 
     def to_frame(self, library: frames.FrameLibrary = "pandas") -> Any:

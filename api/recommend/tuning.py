@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,8 @@ class Goal(NamedTuple):
     kind: str | None
     trials: int | None
     seed: int
+    fixed: Mapping[str, Any] = {}
+    """Options that every model keeps, even if they are its defaults."""
 
 
 def _checked_models(models: Any, metric: str) -> list[Model[Any]]:
@@ -112,16 +114,17 @@ def _weightings(train: Ratings, goal: Goal) -> tuple[str, ...]:
 
 def run_trials(train: Ratings, test: Ratings, goal: Goal, method: str) -> Trials:
     """Search for the model that does best on `test`, which the `method` of `split` held out of `train`."""
-    problem = "r has too few ratings to tune on: none of those that were held out can be scored"
     if not (train.n_ratings and test.n_ratings):
-        raise NothingToScoreError(problem)
+        raise NothingToScoreError("there are too few ratings to tune on: some must be held out, and some left")
     validation = Validation(train, _of_some_users(test, goal.seed), goal.metric, goal.k, goal.threshold)
     task = Task(train, _weightings(train, goal), looks_ahead=method != "random" and train.has_times)
-    spaces = [space_of(model, task, goal.seed) for model in goal.models]
+    spaces = [space_of(model, task, goal.seed, goal.fixed) for model in goal.models]
     try:
         return search(spaces, validation, goal.trials or _default_trials(train.n_ratings, len(spaces)), current())
     except NothingToScoreError:
-        raise NothingToScoreError(problem + ", since none is of a relevant item") from None
+        raise NothingToScoreError(
+            "none of the held-out ratings is of a relevant item, so no trial has a score"
+        ) from None
 
 
 def model_of(trial: Trial, goal: Goal) -> Model[Any]:

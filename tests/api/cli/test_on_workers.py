@@ -35,6 +35,7 @@ def printed(result):
         "shard edges edges.shards",
         "similar plays --to 3",
         "train plays -o model.npz --factors 2 --iterations 1",
+        "train plays -o model.npz --factors 2 --iterations 1 --trials 2",
     ],
 )
 def test_a_command_prints_the_same(run, client, folders, monkeypatch, command):
