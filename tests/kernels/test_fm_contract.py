@@ -52,7 +52,8 @@ def chain_of(hardware, design, start):
 @pytest.mark.parametrize(
     ("factors", "n_ratings", "sizes"), [(3, 40, (6, 5, 3)), (18, 7, (6, 5, 3)), (2, 1300, (1100, 2, 3))]
 )
-def test_a_sweep_draws_each_parameter_given_all_the_others(hardware, factors, n_ratings, sizes):
+def test_a_sweep_draws_each_parameter_given_all_the_others(hardware, factors, n_ratings, sizes, monkeypatch):
+    monkeypatch.setattr("coresift.kernels.fm.cuda.sampling.PRODUCTS_PER_WAIT", 2**15 if factors == 3 else 2**39)
     design, start, features, x = random_design(factors, n_ratings, sizes)
     chain, priors = chain_of(hardware, design, start), random_priors(factors)
     v, w = start.factors[:, :factors].astype(float), start.biases.astype(float)

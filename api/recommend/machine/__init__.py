@@ -8,6 +8,7 @@
     centred     turns their result into the rows that all models of ratings serve
     new_rows    solves the rows of users and items that come later
     context     scores pairs in a given context
+    learned     what a fit keeps beside those rows, in memory and in a file
     model       the public class
 
 Here, parameters and embeddings are matrices whose last column has the weights, or the biases.

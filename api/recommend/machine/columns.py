@@ -32,8 +32,14 @@ def unit_length(rows: CSR) -> CSR:
     return rows._replace(values=np.repeat(np.maximum(counts, 1).astype(np.float32) ** -0.5, counts))
 
 
-def _is_date(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+def _is_time(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind))
+
+
+def seconds(times: NDArray[Any]) -> F64Array:
+    """Return durations in seconds, and dates in seconds since 1970."""
+    durations = times - np.datetime64(0, "s") if times.dtype.kind == "M" else times
+    return np.asarray(durations / np.timedelta64(1, "s"))
 
 
 def _wrong_type(cells: pa.Array, name: str, expected: str) -> TypeError:
@@ -41,9 +47,9 @@ def _wrong_type(cells: pa.Array, name: str, expected: str) -> TypeError:
 
 
 def _numbers(cells: pa.Array, name: str) -> F64Array:
-    """Return cells as numbers, with NaN for an empty one. A date is its seconds since 1970."""
-    if _is_date(cells.type):
-        return np.asarray((np.asarray(cells) - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+    """Return cells as numbers, with NaN for an empty one."""
+    if _is_time(cells.type):
+        return seconds(np.asarray(cells))
     if not (is_number(cells.type) or pa.types.is_null(cells.type)):
         raise _wrong_type(cells, name, "numbers or dates")
     numbers = np.asarray(cells.cast(pa.float64(), safe=False))
@@ -59,8 +65,9 @@ def _labels(cells: pa.Array, name: str) -> tuple[pa.Array, I64Array]:
     labels = cells
     if is_list(cells.type):
         labels, counts = decoded(pc.list_flatten(cells)), np.asarray(pc.list_value_length(cells).fill_null(0), np.int64)
-    is_vector = is_list(cells.type) and pa.types.is_floating(labels.type)
-    if is_vector or pa.types.is_nested(labels.type) or pa.types.is_binary(labels.type):
+    if is_list(cells.type) and pa.types.is_floating(labels.type):
+        raise TypeError(f"column {name!r} holds vectors; give each of their numbers a column of its own")
+    if pa.types.is_nested(labels.type) or pa.types.is_binary(labels.type):
         raise _wrong_type(cells, name, "numbers, dates, categories or lists of categories")
     return labels.cast(pa.large_string()), counts
 
@@ -149,8 +156,8 @@ KINDS = {column.kind: column for column in (Categories, Numbers, Periods)}
 
 
 def column_for(name: str, cells: pa.Array, is_categorical: bool) -> Column:
-    """Numbers and dates are amounts, unless the frame says that they are categories."""
-    if (is_number(cells.type) or _is_date(cells.type)) and not is_categorical:
+    """Numbers, dates and durations are amounts, unless the frame says that they are categories."""
+    if (is_number(cells.type) or _is_time(cells.type)) and not is_categorical:
         return Numbers.of(name, cells)
     return Categories(name, object_array([])).extended(cells)
 

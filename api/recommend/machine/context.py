@@ -23,6 +23,14 @@ from coresift.recommend.sides import ITEMS, USERS
 NUMBERS_AT_ONCE = 2**16  # of the embeddings of contexts that are predicted together
 
 
+def context_names(option: Any) -> list[str]:
+    """Return the columns that a model's option `context` names."""
+    names = [option] if isinstance(option, str) else () if option is None else option
+    if not isinstance(names, Sequence | np.ndarray) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"context must be a list of the names of columns, not {type(option).__name__}")
+    return list(dict.fromkeys(map(str, names)))
+
+
 def _context_columns(context: Any, names: Sequence[str]) -> dict[str, Any]:
     """Return those of the columns `names` that the argument `context` of a prediction has. It must have one."""
     if not (isinstance(context, Mapping) or frames.is_frame(context)):

@@ -1,12 +1,14 @@
 """Gibbs sampling of a factorization machine (Freudenthaler, Schmidt-Thieme and Rendle, NIPS workshop 2011).
 
 In each field, the weights are normal, and so is each factor, with a mean and a precision that have a Normal-Gamma
-prior. The errors' precision has a Gamma prior. So all penalties are drawn, and none is tuned.
+prior. The errors' precision has a Gamma prior. So all penalties are drawn, and none is tuned. One feature
+cannot tell its own prior, so all columns of numbers in a block are one field to the kernels.
 
 A prediction should be the mean over all samples, but those would be a hundred times the size of one. The factors turn
 only slowly, so the samples of a *run* of sweeps are averaged, and the runs' factors stand side by side.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -22,17 +24,16 @@ from coresift.kernels.als import MAX_FACTORS
 from coresift.kernels.draws import stream_of
 from coresift.kernels.fm import BLOCKS, STRIP, Design, Embeddings, Priors, padded_width
 from coresift.kernels.fm.host import DRAW_SECONDS, FEATURE_SECONDS, SLOT, SUM_SECONDS
-from coresift.kernels.sparse import CSR
+from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.recommend.machine.columns import unit_length
 from coresift.recommend.machine.problem import (
     HISTORY_FIELDS,
-    ID_FIELDS,
     Field,
     Problem,
     Solution,
     Task,
-    bounds_of,
+    are_numbers,
     by_field,
     embed,
     pose,
@@ -46,6 +47,8 @@ MAX_RUNS = 8
 BURN_IN = 0.05  # the share of the sweeps whose samples are dropped
 START_DEVIATION = 0.1  # of the random first factors
 PRIOR_SQUARES = 1.0
+MAX_CONTEXT_RATINGS = 2**12  # in one row, which one thread or one block of a GPU adds up in float32
+ONE_BLOCK_COST = 10  # an estimate of how much slower than a core a GPU draws features that wait for each other
 
 ENTRY_BYTES = 56  # for a feature of a row: in its field, in the design, by feature, and in temporary copies
 CASE_BYTES = 96  # for a rating, likewise
@@ -139,15 +142,36 @@ def _side_fields(problem: Problem, axis: int) -> list[Field]:
     return fields
 
 
+def _context_rows(fields: list[Field], contexts: I64Array) -> tuple[list[Field], I64Array]:
+    """Return the `distinct_contexts`, with several equal rows for one that has many ratings."""
+    counts = np.bincount(contexts)
+    if not fields or counts.max() <= MAX_CONTEXT_RATINGS:
+        return fields, contexts
+    copies = -(-counts // MAX_CONTEXT_RATINGS)
+    originals = np.repeat(np.arange(len(counts)), copies)
+    rows = np.empty_like(contexts)
+    ranks = np.arange(len(contexts)) - np.repeat(np.cumsum(counts) - counts, counts)
+    rows[np.argsort(contexts, kind="stable")] = ranks // MAX_CONTEXT_RATINGS
+    rows += (np.cumsum(copies) - copies)[contexts]
+    return [field._replace(rows=sorts.take_rows(field.rows, originals)) for field in fields], rows
+
+
+def _sizes_by_prior(block: list[Field]) -> list[int]:
+    """Return how many features share each prior of a block whose columns of numbers come last."""
+    n_numbers = sum(field.is_number for field in block)
+    return [field.size for field in block if not field.is_number] + [n_numbers] * bool(n_numbers)
+
+
 def _design(problem: Problem) -> tuple[Design, list[Field]]:
     by_user, events = problem.rows[USERS], problem.events
     users, items, values = events[:3] if events else (row_of_each_entry(by_user.offsets), *by_user[1:])
-    context_fields, contexts = problem.contexts if events else ([], np.zeros(len(values), np.int64))
+    context_fields, contexts = _context_rows(*problem.contexts) if events else ([], np.zeros(len(values), np.int64))
     blocks = [_side_fields(problem, USERS), _side_fields(problem, ITEMS), context_fields]
+    blocks = [sorted(block, key=lambda field: field.is_number) for block in blocks]
     sizes = [problem.sizes[USERS] + 1, problem.sizes[ITEMS] + 1, int(contexts.max()) + 1]
-    fields = [field for block in blocks for field in block]
-    block_rows, block_fields = np.cumsum([0, *sizes]), np.cumsum([0, *map(len, blocks)])
-    field_features = bounds_of(fields)
+    fields, priors = [field for block in blocks for field in block], list(map(_sizes_by_prior, blocks))
+    block_rows, block_fields = np.cumsum([0, *sizes]), np.cumsum([0, *map(len, priors)])
+    field_features = np.cumsum([0, *itertools.chain(*priors)])
     features = stack_rows([side_by_side(blocks[b], sizes[b], field_features[block_fields[b]]) for b in range(BLOCKS)])
     rating_rows = np.column_stack([users + 1, items + 1, contexts]) + block_rows[:-1]
     mean, deviation = np.float64(problem.scale.mean), problem.scale.deviation
@@ -164,6 +188,8 @@ def _job(problem: Problem, design: Design, fields: list[Field], runs: list[int])
     start = np.zeros((len(is_used), factors + 1), np.float32)
     rng = np.random.default_rng([problem.options.seed, 1])
     start[:, :-1] = rng.standard_normal((len(start), factors), np.float32) * np.float32(START_DEVIATION)
+    is_number = are_numbers(fields)
+    start[is_number] /= np.float32(max(is_number.sum(), 1) ** 0.5)  # a rating has them all
     write_start(start, fields, problem.start)
     start[~is_used] = 0  # the first means, so that they add nothing to the moments
     padded = np.pad(start[:, :-1], [(0, 0), (0, padded_width(factors) - factors)])
@@ -189,9 +215,21 @@ def _cost(problem: Problem, task: Task, n_runs: int) -> tuple[float, int, Profil
     factor_bytes += 4 * n_runs * problem.options.factors * 2 * (n_features + n_rows)
     needed = factor_bytes + ENTRY_BYTES * n_entries + CASE_BYTES * n_cases + ID_BYTES * (n_rows + n_features)
     strip_seconds = BLOCKS * SUM_SECONDS * n_cases + DRAW_SECONDS * n_entries + FEATURE_SECONDS * n_features
-    # A history's features are drawn one after another, which a GPU does no faster than the host.
-    profile = Profile(host_share=max(DRAW_SECONDS * in_histories / strip_seconds, 0.1))
+    # One block of a GPU draws a history's features in turn, and a column has too few features for many blocks.
+    in_contexts = sum(len(field.rows.columns) for field in problem.contexts[0])
+    n_waiting = in_histories + in_contexts + sum(table.n_entries for table in problem.features)
+    waiting_seconds = DRAW_SECONDS * n_waiting + FEATURE_SECONDS * n_ids * problem.options.histories
+    profile = Profile(host_share=float(np.clip(ONE_BLOCK_COST * waiting_seconds / strip_seconds, 0.1, 1)))
     return problem.options.iterations * width // STRIP * strip_seconds, needed, profile
+
+
+def _lend_mean_history(embedded: F32Array, history: CSR, parameters: F32Array) -> None:
+    """Give the rows that have only features the history of the mean rating. An empty one would say "unpopular"."""
+    counts = history.counts
+    mean = np.einsum("i,ij->j", counts / counts.sum(), embed(history, parameters)).astype(np.float32)
+    unrated = (counts == 0) & (embedded != embedded[0]).any(axis=1)  # one with empty cells stays like the unknown id
+    embedded[unrated, -1] += np.einsum("ij,j->i", embedded[unrated, :-1], mean[:-1])
+    embedded[unrated] += mean
 
 
 def solve(ratings: RatingsBase, task: Task, settings: Settings) -> tuple[Problem, Solution]:
@@ -209,18 +247,22 @@ def solve(ratings: RatingsBase, task: Task, settings: Settings) -> tuple[Problem
         executor.progress(runs[-1]),
     ):
         (samples,) = executor.map(_run_chain, [()], all_threads=True, job=executor.broadcast(job)).collect()
+    served = by_field(samples.parameters, fields)
 
     def embeddings(axis: int) -> F32Array:
         first, last = design.block_rows[axis : axis + 2]
         rows: CSR = design.features.run(first, last)
         embedded = embed(rows, samples.parameters)
         embedded[:, -1] = samples.biases[first:last]  # the mean of a product is not that of the means
+        if problem.options.histories and problem.features[axis].columns:
+            history = next(field for field in fields if field.name == HISTORY_FIELDS[axis])
+            _lend_mean_history(embedded, history.rows, served[history.name])
         return embedded
 
     def ridges(axis: int) -> list[float]:
-        variances = samples.variances[[field.name for field in fields].index(ID_FIELDS[axis])]
+        variances = samples.variances[design.block_fields[axis]]  # the ids come first
         return [1 / float(variances[: problem.options.factors].mean()), 1 / float(variances[-1]), 0.0]
 
     state = np.column_stack([samples.last.factors[:, : problem.options.factors], samples.last.biases])
-    served, rows = by_field(samples.parameters, fields), (embeddings(USERS), embeddings(ITEMS))
+    rows = embeddings(USERS), embeddings(ITEMS)
     return problem, Solution(rows, served, [ridges(USERS), ridges(ITEMS)], by_field(state, fields), samples.losses)

@@ -23,7 +23,7 @@ from coresift.data.table import Source, decoded, no_rows, whole_table
 from coresift.dispatch.settings import current
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, I64Array, U32Array
-from coresift.recommend.machine.columns import Column, Features, Periods, column_for
+from coresift.recommend.machine.columns import Column, Features, Periods, column_for, seconds
 from coresift.recommend.model_file import Archive
 from coresift.recommend.rating_rows import pair_keys
 from coresift.recommend.sides import ITEMS, NOUNS, USERS
@@ -95,7 +95,9 @@ def read_described(frame: Any, axis: int, allows_new: bool) -> Described | None:
     found = roles.usual_columns(names, noun) or roles.columns_named(names, "id") or list(sample.index)
     has_labels = type(getattr(frame, "index", None)).__name__ == "Index"  # and not a mere RangeIndex
     if len(found) == 1 and not (has_labels and roles.words_of(names[found[0]]) == "title"):
-        ids = as_array(whole_table([source], found).ids(found[0]), argument)
+        table = whole_table([source], found)
+        table.refuse(table.lacks_id(found[0]), found[0], f"an id in {argument}")
+        ids = as_array(table.ids(found[0]), argument)
     elif has_labels:
         ids, found = as_array(frame.index, argument), []
     else:
@@ -210,9 +212,7 @@ class NewEvents(NamedTuple):
 
 def time_cells(times: NDArray[Any]) -> pa.Array:
     """Dates and durations become seconds."""
-    if times.dtype.kind == "M":
-        times = times - np.datetime64(0, "s")
-    return pa.array(times / np.timedelta64(1, "s") if times.dtype.kind == "m" else times.astype(np.float64))
+    return pa.array(seconds(times) if times.dtype.kind in "Mm" else times.astype(np.float64))
 
 
 def read_events(frame: Any, wanted: roles.Wanted, context: Iterable[str], with_times: bool) -> NewEvents:
@@ -228,6 +228,8 @@ def read_events(frame: Any, wanted: roles.Wanted, context: Iterable[str], with_t
     row_bytes = RATING_BYTES + CELL_BYTES * (len(used) + with_times)
     current().require(row_bytes * source.n_rows, f"reading {source.n_rows:,} ratings with their contexts")
     plan = Plan(source, roles.match_roles(source.sample, wanted, used.values()))
+    if leaked := [name for name, i in used.items() if i == plan.columns.get("value")]:
+        raise InputError(Option("context"), f" names {leaked[0]!r}, which holds the values that are to be predicted")
     store = MemoryStore(pairs.RATING_IDS, RATING_BYTES)
     user_ids, item_ids = read_records([plan], IdOptions(), store).labels
     users, items, times = store.columns["user"], store.columns["item"], store.figures("time")

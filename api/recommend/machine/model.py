@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays, frames, pairs
-from coresift.data.archive import expect
 from coresift.data.errors import InputError, Option
 from coresift.data.ratings import RatingsBase
 from coresift.data.roles import Column
@@ -17,14 +16,14 @@ from coresift.kernels.als import NormalEquations
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array
 from coresift.recommend.factor_model import Seed
-from coresift.recommend.factor_table import are_valid_factors
 from coresift.recommend.id_table import IdTable
 from coresift.recommend.machine import gibbs, inputs, new_rows, sgd
 from coresift.recommend.machine.centred import centre
-from coresift.recommend.machine.context import given_columns, score_pairs
+from coresift.recommend.machine.context import context_names, given_columns, score_pairs
 from coresift.recommend.machine.inputs import TIME, Arrivals, Inputs
+from coresift.recommend.machine.learned import Learned
 from coresift.recommend.machine.links import LINKS, SCALES
-from coresift.recommend.machine.problem import Options, Parameters, Problem, Solution, Task, field_name
+from coresift.recommend.machine.problem import Options, Parameters, Problem, Solution, Task
 from coresift.recommend.model import as_weight
 from coresift.recommend.model_file import Archive
 from coresift.recommend.rating_model import RatingModel
@@ -44,7 +43,7 @@ class FactorizationMachine(RatingModel):
     features are the id, the rated items and any `user_features`; an item's are alike. They are stored once, and not
     for each rating.
 
-    A column of numbers or dates is one standardised feature. One of text, truth values or a categorical type has a
+    A column of numbers or times is one standardised feature. One of text, truth values or a categorical type has a
     feature for each category, and so has one of lists, such as tags. Cells may be empty.
 
     Parameters
@@ -106,12 +105,8 @@ class FactorizationMachine(RatingModel):
 
     _against_divergence = "lower", "learning_rate"
     _arrivals = Arrivals()
-    # A fit sets these, and `_scale`, whose mean is the intercept.
-    _inputs: Inputs
-    _parameters: Parameters
-    _state: Parameters
-    _ridges: list[list[float]]
-    _mean: float
+    _machine: Learned
+    """A fit sets it, and `_scale`."""
 
     def __init__(
         self,
@@ -160,14 +155,8 @@ class FactorizationMachine(RatingModel):
     def _checked_iterations(self) -> int | None:
         return None if self.iterations is None else self._n_iterations()
 
-    def _context_names(self) -> list[str]:
-        names = [self.context] if isinstance(self.context, str) else () if self.context is None else self.context
-        if not isinstance(names, Sequence | np.ndarray) or not all(isinstance(name, str) for name in names):
-            raise TypeError(f"context must be a list of the names of columns, not {type(self.context).__name__}")
-        return list(dict.fromkeys(map(str, names)))
-
     def _checked_options(self) -> dict[str, Any]:
-        names = self._context_names()
+        names = context_names(self.context)
         return super()._checked_options() | {
             "solver": arrays.choice(self.solver, "solver", tuple(SOLVERS)),
             "histories": flag(self.histories, "histories"),
@@ -185,7 +174,7 @@ class FactorizationMachine(RatingModel):
     @property
     def global_mean(self) -> float:
         self._table(USERS)  # raises before a fit
-        return self._mean
+        return self._machine.mean
 
     def _receive(self, r: Any, features: Sequence[Any], allows_new: Sequence[Any], roles: Mapping[str, Any]) -> Any:
         """Read a call's arguments into `_arrivals`, and return its ratings."""
@@ -193,7 +182,7 @@ class FactorizationMachine(RatingModel):
             inputs.read_described(features[axis], axis, flag(allows_new[axis], name))
             for axis, name in [(USERS, "new_users"), (ITEMS, "new_items")]
         )
-        ratings, events = inputs.read_ratings(r, roles, self._context_names(), bool(self.time_bins))
+        ratings, events = inputs.read_ratings(r, roles, context_names(self.context), bool(self.time_bins))
         self._arrivals = Arrivals((users, items), events, roles)
         return ratings
 
@@ -258,12 +247,12 @@ class FactorizationMachine(RatingModel):
         """
         settings = self._begin_fit(show_progress, device, client)
         self._table(USERS)  # raises before a fit
-        if {*self._context_names(), *[TIME] * bool(self.time_bins)} != set(self._inputs.context_names):
+        if {*context_names(self.context), *[TIME] * bool(self.time_bins)} != set(self._machine.inputs.context_names):
             raise InputError(Option("context"), " or ", Option("time_bins"), " has changed; fit the model again")
         draft = copy.copy(self)
         with using(settings):
             features, allows_new = (user_features, item_features), (new_users, new_items)
-            ratings = draft._receive(new_ratings, features, allows_new, self._inputs.roles)
+            ratings = draft._receive(new_ratings, features, allows_new, self._machine.inputs.roles)
             super(FactorizationMachine, draft).update(ratings)
         if any(vars(draft).pop("_arrivals", Arrivals()).described):
             raise ValueError("new_ratings has no ratings, and an update takes features only together with some")
@@ -275,8 +264,8 @@ class FactorizationMachine(RatingModel):
 
     def _update(self, ratings: RatingsBase, settings: Settings) -> None:
         """If `factors` has changed since the fit, there is nothing to go on from."""
-        start = {name: own for name, own in self._state.items() if own.shape[1] == self.factors + 1}
-        self._learn(ratings, self._inputs, start, settings)
+        start = {name: own for name, own in self._machine.state.items() if own.shape[1] == self.factors + 1}
+        self._learn(ratings, self._machine.inputs, start, settings)
 
     def _options(self) -> Options:
         drawn = {"iterations": self._n_iterations(), "seed": int(self._generator().integers(2**63))}
@@ -290,10 +279,9 @@ class FactorizationMachine(RatingModel):
         problem, solution = SOLVERS[self.solver](ratings, task, settings)
         with_described = copy.copy(ratings)
         with_described._user_ids, with_described._item_ids = user_ids, item_ids
-        self._adopt_solution(with_described, problem, solution)
-        self._inputs = known._replace(events=problem.events)
+        self._adopt_solution(with_described, known, problem, solution)
 
-    def _adopt_solution(self, ratings: RatingsBase, problem: Problem, solution: Solution) -> None:
+    def _adopt_solution(self, ratings: RatingsBase, known: Inputs, problem: Problem, solution: Solution) -> None:
         centred, scale = centre(problem, solution), problem.scale
         users, items = (
             rows._replace(offsets=np.pad(rows.offsets, (0, size - rows.n), "edge"))
@@ -304,17 +292,18 @@ class FactorizationMachine(RatingModel):
             self._scale = LINKS[self.solver](centred.offset, *scale[1:])
         else:
             self._scale = scale._replace(mean=scale.mean + centred.offset * scale.deviation)
-        self._mean, self._parameters = scale.mean, centred.parameters
-        self._ridges, self._state, self.losses = solution.ridges, solution.state, solution.losses
+        kept = known._replace(events=problem.events)
+        self._machine = Learned(kept, centred.parameters, solution.state, solution.ridges, scale.mean)
+        self.losses = solution.losses
 
     def _equations_for(self, axis: int, ratings: CSR) -> NormalEquations:
-        equations = new_rows.equations(ratings, self._scale, self._ridges[axis], axis, self._table(axis).width)
+        equations = new_rows.equations(ratings, self._scale, self._machine.ridges[axis], axis, self._table(axis).width)
         self._check_in_range(ratings)
         return equations
 
     def _solve_rows(self, axis: int, ratings: CSR, settings: Settings) -> F32Array:
         equations, other = self._equations_for(axis, ratings), self._table(1 - axis).float32
-        return new_rows.solve(ratings, self._scale, equations, self._parameters, axis, other, settings)
+        return new_rows.solve(ratings, self._scale, equations, self._machine.parameters, axis, other, settings)
 
     def predict(self, users: Any, items: Any, context: Any = None, times: Any = None) -> Any:
         """Return each pair's rating, or its probability of a yes. A single value is paired with all the others.
@@ -332,31 +321,18 @@ class FactorizationMachine(RatingModel):
             return super().predict(users, items)
         settings = self._begin_call()
         tables = self._table(USERS), self._table(ITEMS)
-        given = given_columns(context, times, self._inputs.context_names)
-        scores, is_single = score_pairs((users, items), given, tables, self._inputs, self._parameters, settings)
+        known, parameters = self._machine.inputs, self._machine.parameters
+        given = given_columns(context, times, known.context_names)
+        scores, is_single = score_pairs((users, items), given, tables, known, parameters, settings)
         predicted = self._scale.to_ratings(scores)
         return float(predicted[0]) if is_single else predicted
 
     def _learned(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         fields, learned = super()._learned()
-        input_fields, input_arrays = self._inputs.packed()
-        fields |= input_fields | {"link": type(self._scale).__name__, "mean": self._mean, "ridges": self._ridges}
-        for group, parameters in [("parameters", self._parameters), ("state", self._state)]:
-            fields[group] = list(parameters)
-            learned |= {f"{group}_{number}": own for number, own in enumerate(parameters.values())}
-        return fields, learned | input_arrays
+        own_fields, own_arrays = self._machine.packed()
+        return fields | own_fields | {"link": type(self._scale).__name__}, learned | own_arrays
 
     def _restore_learned(self, header: Mapping[str, Any], archive: Archive, tables: list[IdTable]) -> None:
         super()._restore_learned(header, archive, tables)
-        self._scale, self._mean = SCALES[header["link"]](*self._scale), float(header["mean"])
-        self._ridges = np.array(header["ridges"], np.float64).reshape(2, 3).tolist()
-        self._inputs = Inputs.unpacked(header, archive, list(map(len, tables)))
-        self._parameters, self._state = (
-            {str(name): archive[f"{group}_{number}"] for number, name in enumerate(header[group])}
-            for group in ("parameters", "state")
-        )
-        for own in [*self._parameters.values(), *self._state.values()]:
-            expect(own.dtype == np.float32 and own.ndim == 2 and are_valid_factors(own))
-        expect(all(own.shape[1] == self._table(USERS).width - 1 for own in self._parameters.values()))
-        for column in self._inputs.context_columns:
-            expect(len(self._parameters[field_name("context", column.name)]) == column.size + 1)
+        self._scale = SCALES[header["link"]](*self._scale)
+        self._machine = Learned.unpacked(header, archive, [self._table(USERS), self._table(ITEMS)])

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
 
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, I64Array
 from coresift.recommend.factor_scorer import RatingScale
-from coresift.recommend.machine.columns import Features, one_each
+from coresift.recommend.machine.columns import Features, Numbers, one_each
 from coresift.recommend.machine.inputs import Events, Inputs
 from coresift.recommend.machine.links import LINKS, are_binary, refuse_unless_binary, share_of_yes
 from coresift.recommend.rating_model import mean_and_deviation
@@ -33,6 +34,8 @@ class Field(NamedTuple):
     size: int
     rows: CSR
     """The features of each row of its block, numbered from 0."""
+    is_number: bool = False
+    """Whether it is the one feature of a column of numbers."""
 
 
 class Options(NamedTuple):
@@ -114,10 +117,10 @@ def field_name(owner: str, column: str) -> str:
 
 def fields_of(features: Features, owner: str) -> list[Field]:
     pairs = zip(features.columns, features.matrices, strict=True)
-    return [Field(field_name(owner, column.name), column.size, matrix) for column, matrix in pairs]
+    return [Field(field_name(owner, own.name), own.size, matrix, isinstance(own, Numbers)) for own, matrix in pairs]
 
 
-def _as_scipy(rows: CSR, n_columns: int) -> Any:
+def as_scipy(rows: CSR, n_columns: int) -> Any:
     return scipy.sparse.csr_array((rows.values, rows.columns.view(np.int32), rows.offsets), (rows.n, n_columns))
 
 
@@ -125,13 +128,18 @@ def side_by_side(fields: Sequence[Field], n_rows: int, first: int = 0) -> CSR:
     """Return each row's features of all fields, which are numbered together from `first`."""
     if not fields:
         return CSR(np.zeros(n_rows + 1, np.int64), np.empty(0, np.uint32), np.empty(0, np.float32))
-    joined = scipy.sparse.hstack([_as_scipy(field.rows, field.size) for field in fields], "csr")
+    joined = scipy.sparse.hstack([as_scipy(field.rows, field.size) for field in fields], "csr")
     return CSR(joined.indptr.astype(np.int64), joined.indices.astype(np.uint32) + np.uint32(first), joined.data)
 
 
 def bounds_of(fields: Sequence[Field]) -> I64Array:
     """Return where each field's features begin once they are numbered together, and where the last one's end."""
     return np.cumsum([0, *(field.size for field in fields)], dtype=np.int64)
+
+
+def are_numbers(fields: Sequence[Field]) -> NDArray[np.bool_]:
+    """Return whether each feature of the fields is a column of numbers."""
+    return np.repeat([field.is_number for field in fields], [field.size for field in fields])
 
 
 def by_field(parameters: F32Array, fields: Sequence[Field]) -> Parameters:
@@ -147,9 +155,9 @@ def write_start(parameters: F32Array, fields: Sequence[Field], start: Mapping[st
 
 def embed(rows: CSR, parameters: F32Array) -> F32Array:
     """Return the embeddings of some rows of features."""
-    embedded = _as_scipy(rows, len(parameters)) @ parameters
+    embedded = as_scipy(rows, len(parameters)) @ parameters
     own_squares = np.einsum("ij,ij->i", parameters[:, :-1], parameters[:, :-1])
-    diagonal = _as_scipy(rows._replace(values=rows.values**2), len(parameters)) @ own_squares
+    diagonal = as_scipy(rows._replace(values=rows.values**2), len(parameters)) @ own_squares
     embedded[:, -1] += (np.einsum("ij,ij->i", embedded[:, :-1], embedded[:, :-1]) - diagonal) / 2
     return np.asarray(embedded)
 

@@ -10,6 +10,7 @@ fit, and its parameters afterwards.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings
@@ -24,6 +25,8 @@ from coresift.recommend.machine.problem import (
     Problem,
     Solution,
     Task,
+    are_numbers,
+    as_scipy,
     bounds_of,
     by_field,
     embed,
@@ -46,6 +49,7 @@ COLUMN_PACE = 0.6  # where a rating has one feature from columns. The steps of s
 START_LENGTH = 0.3  # of the random first factors of an item's features
 MAX_GRADIENT = 1.0  # errors are standardised, and mostly cancel
 MAX_LOSS = 50.0  # a hundred times that of predicting the mean
+POWER_STEPS = 4  # an eigenvalue matters only if it stands out
 
 ENTRY_BYTES = 48  # for a feature of a row: in its field, among all rows, and in temporary copies
 EVENT_BYTES = 96  # for a rating with a context, likewise
@@ -104,9 +108,26 @@ def _uses(problem: Problem, design: _Design) -> F64Array:
     return np.asarray(uses, np.float64)
 
 
+def _alike_columns(problem: Problem, design: _Design, chosen: NDArray[np.bool_]) -> float:
+    """Return how many of the `chosen` features move as one: the top eigenvalue of their mean x xᵀ, within a block."""
+    matrix, shares = as_scipy(design.features, len(chosen)), (design.row_counts / problem.n_cases).astype(np.float32)
+    vector, length = chosen * np.random.default_rng(0).random(len(chosen), np.float32), 0.0
+    for _ in range(POWER_STEPS * bool(chosen.any())):
+        vector = chosen * (matrix.T @ (shares * (matrix @ vector)))
+        length = float(np.sum(vector**2)) ** 0.5
+        vector /= length or 1
+    return length
+
+
 def _paces(problem: Problem, design: _Design, uses: F64Array) -> F32Array:
-    per_rating = np.sum(uses * _by_feature(design, 0, 0, 1)) / problem.n_cases
-    return _by_feature(design, HISTORY_PACE, 1, COLUMN_PACE / max(per_rating, 1) ** 0.5)
+    """The steps of n columns add up to √n if they are unrelated. Those of numbers add up to n if they are alike."""
+    is_number = are_numbers(design.fields)
+    is_category = (_by_feature(design, 0, 0, 1) > 0) & ~is_number
+    category_steps, number_steps = ((uses[own].sum() / problem.n_cases) ** 0.5 for own in (is_category, is_number))
+    number_steps = max(number_steps, _alike_columns(problem, design, is_number))
+    paces = _by_feature(design, HISTORY_PACE, 1, COLUMN_PACE / max(category_steps, 1))
+    paces[is_number] = COLUMN_PACE / max(category_steps, number_steps, 1)
+    return paces
 
 
 def _descent(problem: Problem, design: _Design, paces: F32Array, damping: F64Array) -> Descent:

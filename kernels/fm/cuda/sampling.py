@@ -1,7 +1,7 @@
 """`Chain` on a GPU. A sweep is a launch for each field and two for each block. Only sums come back to the host."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,15 +9,17 @@ from coresift.kernels.fm import STRIP, Design, Embeddings, Priors
 from coresift.kernels.fm.host import SEGMENT, SLOT, Field, layout_of
 from coresift.kernels.gpu import DeviceArray, Gpu
 from coresift.kernels.hardware import ThreadPool
-from coresift.kernels.pace import Pace
+from coresift.kernels.pace import PRODUCTS_PER_WAIT, Pace
 from coresift.kernels.program import Program, read_sources
-from coresift.kernels.sparse import CSR
-from coresift.kernels.types import F32Array, F64Array
+from coresift.kernels.sparse.cuts import cut_blocks
+from coresift.kernels.types import F32Array, F64Array, I64Array
 
 WARP, THREADS = 32, 256
 MIN_SHARED_ENTRIES = 32  # in the mean row or feature, for which a whole block is better than one warp
-# In the products of a `Pace`: a feature of a row, where many blocks run; and that, or a feature, where one waits.
-ENTRY_PRODUCTS, WAITING_PRODUCTS = 2**12, 2**20
+MAX_WARP_ENTRIES = 2**13  # in the longest one. If one warp took more, all others would wait for it
+# In the products of a `Pace`: a feature of a row, where many blocks run; and where one warp waits for its gathers.
+ENTRY_PRODUCTS, WAITING_PRODUCTS = 2**12, 2**22
+FEATURE_ENTRIES = 4  # a feature's own draws take as long as so many entries
 
 
 @functools.cache
@@ -30,12 +32,31 @@ def programs() -> list[Program]:
     return [_program(WARP), _program(THREADS)]
 
 
-def _n_entries(matrix: CSR, first: int, last: int) -> int:
-    return int(matrix.offsets[last] - matrix.offsets[first])
+def _threads_for(counts: I64Array) -> int:
+    return THREADS if counts.mean() >= MIN_SHARED_ENTRIES or counts.max() > MAX_WARP_ENTRIES else WARP
 
 
-def _threads_for(matrix: CSR, first: int, last: int) -> int:
-    return THREADS if _n_entries(matrix, first, last) >= MIN_SHARED_ENTRIES * (last - first) else WARP
+class _Launch(NamedTuple):
+    """It draws the features from `first` up to `last`."""
+
+    first: int
+    last: int
+    n_blocks: int
+    threads: int
+    products: int
+
+
+def _launches(field: Field, counts: I64Array) -> list[_Launch]:
+    """Cut a field by its features' `counts` of rows. Popular ones tend to be neighbours, so a mean would not do."""
+    threads = _threads_for(counts)
+    if field.is_disjoint:
+        products = ENTRY_PRODUCTS * (counts + FEATURE_ENTRIES)
+    else:
+        products = WAITING_PRODUCTS * (counts * WARP // threads + FEATURE_ENTRIES)
+    return [
+        _Launch(field.first + a, field.first + b, b - a if field.is_disjoint else 1, threads, int(products[a:b].sum()))
+        for a, b in cut_blocks(products, PRODUCTS_PER_WAIT)
+    ]
 
 
 class Chain:
@@ -47,6 +68,10 @@ class Chain:
         n_rows, self._width = design.features.n, start.factors.shape[1]
         self._features, self._ratings = design.features.mapped(gpu.upload), layout.ratings.mapped(gpu.upload)
         self._rows = layout.rows.mapped(gpu.upload)
+        n_ratings, n_uses = layout.ratings.counts, layout.rows.counts
+        self._row_threads = [_threads_for(n_ratings[first:last]) for first, last, _ in layout.blocks]
+        fields = [field for block in layout.blocks for field in block.fields]
+        self._launches = {field: _launches(field, n_uses[field.first : field.last]) for field in fields}
         self._segments = gpu.upload(layout.segments), gpu.upload(layout.segment_fields)
         self._parameter_arrays = [gpu.upload(array.ravel()) for array in start]
         embedded = [gpu.allocate(size, np.float32) for size in (n_rows * self._width, n_rows)]
@@ -62,7 +87,7 @@ class Chain:
         self._cases = struct("Cases", rows=rows, targets=targets, count=len(design.targets), intercept=design.intercept)
         self._sums = struct(
             "Sums",
-            counts=gpu.upload(layout.ratings.counts.astype(np.float32)),
+            counts=gpu.upload(n_ratings.astype(np.float32)),
             errors=gpu.allocate(n_rows, np.float32),
             slopes=gpu.allocate(n_rows * STRIP, np.float32),
             slots=gpu.upload(layout.slots),
@@ -95,8 +120,7 @@ class Chain:
     def sweep(self, priors: Priors, stream: np.uint64, thread_pool: ThreadPool) -> None:
         gpu, pace = self._gpu, Pace(self._gpu, thread_pool)
         tables = gpu.upload(priors.means), gpu.upload(priors.precisions)
-        for first, last, fields in self._layout.blocks:
-            threads = _threads_for(self._layout.ratings, first, last)
+        for (first, last, fields), threads in zip(self._layout.blocks, self._row_threads, strict=True):
             for strip in range(0, self._design.factors, STRIP):
                 arguments = self._cases, *self._ratings[:2], self._embedded, strip, self._sums, first
                 gpu.launch(_program(threads), "sum_rows", (last - first,), threads, *arguments)
@@ -107,23 +131,11 @@ class Chain:
                 self._embed(first, last)
 
     def _draw(self, field: Field, prior_and_stream: list[Any], strip: int, pace: Pace) -> None:
-        rows, count = self._layout.rows, field.last - field.first
-        threads, mean_entries = (
-            _threads_for(rows, field.first, field.last),
-            _n_entries(rows, field.first, field.last) // count,
-        )
         live = min(self._design.factors - strip, STRIP)
         arguments = *self._rows, self._sums, *prior_and_stream, strip, live, self._parameters
-        each = (
-            ENTRY_PRODUCTS * (mean_entries + 1)
-            if field.is_disjoint
-            else WAITING_PRODUCTS * (mean_entries * WARP // threads + 4)
-        )
-        for begin, end in pace.runs(count, each):
-            grid = (end - begin if field.is_disjoint else 1,)
-            self._gpu.launch(
-                _program(threads), "draw_features", grid, threads, *arguments, field.first + begin, field.first + end
-            )
+        for first, last, n_blocks, threads, products in self._launches[field]:
+            self._gpu.launch(_program(threads), "draw_features", (n_blocks,), threads, *arguments, first, last)
+            pace.add(products)
 
     def _zero_sums(self) -> list[DeviceArray]:
         return [self._gpu.zeros(array.shape[0], np.float32) for array in self._to_keep]

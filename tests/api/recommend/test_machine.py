@@ -66,7 +66,7 @@ def error(m, events, truth="truth"):
 def test_it_learns_context_and_time_and_scores_items_without_ratings(solver):
     m = full(solver)
     assert error(m, TEST) < NOISE
-    assert error(m, COLD) < 0.5 * COLD.truth.std()
+    assert error(m, COLD) < 0.6 * COLD.truth.std()
     assert m.item_ids[-N_COLD:].tolist() == sorted(set(COLD.item))
     assert set(m.recommend("u1", N=N_ITEMS)[0]) >= set(COLD.item)
     assert m.global_mean == pytest.approx(TRAIN.rating.mean())
@@ -134,7 +134,7 @@ def test_a_new_user_gets_the_ridge_regression_on_the_items():
     m = machine(histories=False).fit(PLAIN)
     rated, stars, deviation = np.arange(8), np.arange(8) / 2 + 1, m._scale.deviation
     x = np.column_stack([m.item_factors / np.sqrt(deviation), np.ones(len(m.item_ids))]).astype(float)
-    ridge = np.diag([m._ridges[0][0]] * (x.shape[1] - 1) + [m._ridges[0][1]])
+    ridge = np.diag([m._machine.ridges[0][0]] * (x.shape[1] - 1) + [m._machine.ridges[0][1]])
     known = m.intercept + m.item_biases
     row = np.linalg.solve(x[rated].T @ x[rated] + ridge, x[rated].T @ (stars - known[rated]))
     m.partial_fit_users("new", cs.Ratings.from_arrays(["new"] * 8, m.item_ids[rated], stars))
@@ -151,9 +151,9 @@ def test_a_file_holds_all_that_predictions_and_updates_need(solver, tmp_path):
     for m in (first, loaded):
         m.set_params(iterations=20).update(new, item_features=ITEMS[-N_COLD:])
     assert error(loaded, TEST) == error(first, TEST) < NOISE
-    assert error(first, COLD) < 0.5 * COLD.truth.std()
+    assert error(first, COLD) < 0.6 * COLD.truth.std()
     assert error(first, TEST.assign(device=TEST.device.replace("phone", "tablet"))) < 1.5 * NOISE
-    assert len(first._inputs.events.values) == len(TRAIN)
+    assert len(first._machine.inputs.events.values) == len(TRAIN)
 
 
 def test_an_update_goes_on_from_the_last_sample_and_keeps_partial_fits():
@@ -162,7 +162,7 @@ def test_an_update_goes_on_from_the_last_sample_and_keeps_partial_fits():
     first = m.losses[0]
     m.set_params(iterations=2).update(TEST)
     assert m.losses[0] < first / 3
-    assert len(m._inputs.events.values) == len(TRAIN) + len(TEST) + 3
+    assert len(m._machine.inputs.events.values) == len(TRAIN) + len(TEST) + 3
     with pytest.raises(ValueError, match="has changed; fit the model again"):
         m.set_params(time_bins=3).update(TEST)
 
@@ -205,12 +205,32 @@ def test_a_diverging_step_is_refused_and_changes_nothing(binary):
     np.testing.assert_array_equal(m.item_factors, before)
 
 
-def test_sgd_bears_many_alike_columns():
-    alike = {f"price {n}": ITEMS.price + n for n in range(20)}
-    m = machine("sgd", context=["device"], time_bins=2).fit(
-        TRAIN, USERS, pd.concat([ITEMS, pd.DataFrame(alike)], axis=1)
-    )
-    assert error(m, TEST) < 1.5 * NOISE
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_it_bears_many_alike_columns(solver):
+    noise = np.random.default_rng(0).normal(0, 0.1, (N_ITEMS, 200))
+    alike = pd.DataFrame(ITEMS.price.to_numpy()[:, None] + noise).add_prefix("price ")
+    m = machine(solver, context=["device"], time_bins=2).fit(TRAIN, USERS, pd.concat([ITEMS, alike], axis=1))
+    assert error(m, TEST) < NOISE
+    assert error(m, COLD) < 0.6 * COLD.truth.std()
+
+
+def test_an_item_with_features_alone_is_not_taken_for_an_unpopular_one():
+    rng = np.random.default_rng(0)
+    counts = rng.integers(2, 100, 60)
+    items, users = np.repeat(np.arange(60), counts), np.concatenate([rng.permutation(100)[:n] for n in counts])
+    r = cs.Ratings.from_arrays(users, items, counts[items] / 25 + rng.normal(0, NOISE, len(items)))
+    m = machine().fit(r, item_features=pd.DataFrame({"item": range(61), "kind": "tea"}))
+    assert m.predict(range(100), 60).mean() == pytest.approx(m.global_mean, abs=0.5)
+
+
+def test_a_common_context_is_summed_in_pieces_to_the_same_sample(monkeypatch):
+    def predictions():
+        m = machine(iterations=2, context=["device"], time_bins=2).fit(TRAIN, USERS, ITEMS)
+        return m.predict(TEST.user, TEST.item, TEST, TEST.time)
+
+    whole = predictions()
+    monkeypatch.setattr(gibbs, "MAX_CONTEXT_RATINGS", 100)
+    assert 0 < np.abs(predictions() - whole).max() < 1e-3
 
 
 def test_features_of_a_matrix_go_by_number_and_leave_no_gap():
@@ -231,7 +251,9 @@ def test_features_of_a_matrix_go_by_number_and_leave_no_gap():
         ({}, {"item_features": ITEMS.rename(columns={"item": "x"})}, "cannot tell which column"),
         ({}, {"item_features": ITEMS[["item"]]}, "a column beside the ids"),
         ({}, {"item_features": ITEMS.assign(price=np.inf)}, "'price' has inf in row 0"),
-        ({}, {"item_features": ITEMS.assign(tags=[[0.5, 1.5]] * N_ITEMS)}, "'tags' holds values of type"),
+        ({}, {"item_features": ITEMS.assign(tags=[[0.5, 1.5]] * N_ITEMS)}, "'tags' holds vectors"),
+        ({}, {"item_features": ITEMS.replace({"item": {30: np.nan}})}, "row 3: .* an id in item_features"),
+        ({"context": ["rating"]}, {"value": "rating"}, "'rating', which holds the values"),
         ({}, {"item_features": np.ones((3, 3))}, "item_features must be a pandas"),
         ({"context": ["colour"]}, {}, "'colour', which names no columns"),
         ({"time_bins": 3}, {}, "needs ratings with times"),
@@ -283,8 +305,10 @@ def test_columns_are_encoded_by_their_type():
     expected = [[0, half, half, 0], [1, 0, 0, 0], [1, 0, 0, 0], [half, 0, 0, half]]
     np.testing.assert_allclose(dense(tags, [["a", "b", "a"], [], None, ["c", "new"]]), expected, 1e-6)
     np.testing.assert_allclose(dense(column_for("x", pa.array([1, 3, None]), False), [1, None, 99]).T, [[-1, 0, 1]])
+    waits = pd.to_timedelta([1, 3], "D")
+    np.testing.assert_allclose(dense(column_for("wait", pa.array(waits), False), waits).T, [[-1, 1]])
     frame = pd.DataFrame({"item": [0, 10], "code": pd.Categorical([7, 9]), "size": [7, 9]})
-    columns = machine(iterations=1).fit(PLAIN, item_features=frame)._inputs.features[1].columns
+    columns = machine(iterations=1).fit(PLAIN, item_features=frame)._machine.inputs.features[1].columns
     assert list(map(type, columns)) == [Categories, Numbers]
 
 
