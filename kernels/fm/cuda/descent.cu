@@ -1,5 +1,5 @@
 // A pass of SGD on a factorization machine. ../cpu/descent.py has the prediction and its slopes.
-// Threads: a warp takes one user. Lane i owns the columns i, i + 32 and so on, and keeps them in registers.
+// Threads: a warp takes one user. Lane i owns the columns i, i + 32 and so on.
 // Invariant: the shared weights do not change, a user has one warp, and all sums are integers. So nothing races.
 // Bound by: a gather of one row, and as many atomic additions, for each feature of each entry.
 
@@ -92,7 +92,7 @@ __device__ __forceinline__ float error_of(u32 binary, float target, float score,
     return sign * (margin > 0 ? odds : 1.0f) / (1 + odds);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     descend(Machine machine, Pass pass, float history_value, i64 history_offset, float shift, float scale,
             float intercept, u32 binary) {
     const u64 number = ((u64)blockIdx.x * THREADS + threadIdx.x) / WARP;
@@ -102,7 +102,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const u32* columns = pass.columns + begin;
     const float norm = history_value / sqrtf(max(count, 1u));
     float* stored = pass.own + 2 * user * machine.width;
-    Row own, ridge, lengths, z = {}, whole_pull = {};
+    __shared__ Row kept[4][THREADS];  // wide rows have no registers left for these. A thread reads only its own
+    Row &own = kept[0][threadIdx.x], &ridge = kept[1][threadIdx.x], &lengths = kept[2][threadIdx.x];
+    Row &whole_pull = kept[3][threadIdx.x], z = {};
     float squares = 0, loss = 0, whole_error = 0;
     add_row(machine, pass.first_key + user, z, squares);
     for (u32 entry = 0; entry < in_history; ++entry) {
@@ -111,6 +113,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const float bias = bias_of(machine, z, squares);
     EACH_COLUMN(k) {
         own[k] = load(machine, stored, k);
+        whole_pull[k] = 0;
         ridge[k] = load(machine, pass.ridge, k) / max(count, 1u) + load(machine, pass.ridge + machine.width, k);
         lengths[k] = load(machine, pass.ridge + 2 * machine.width, k) * pass.rate / (1 + count / pass.half_count);
         lengths[k] /= lengths[k] * ridge[k] * min(count, RUN) + 1;
