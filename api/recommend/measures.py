@@ -93,22 +93,26 @@ class _Cosine(NamedTuple):
     is_centered: bool
 
     def _weighed(self, block: CSRBlock) -> CSR:
-        rows, values = block.rows, self.weights(ITEMS, block)
-        if self.is_centered:
-            means = (row_sums(rows, values) / rows.counts.clip(min=1)).repeat(rows.counts)
-            values -= means
-            values[np.abs(values) < MIN_SPREAD * np.abs(means)] = 0
+        """Return the weights in float32, as ratings are, or their differences from the mean in float64."""
+        rows = block.rows._replace(values=self.weights(ITEMS, block).astype(np.float32))
+        if not self.is_centered:
+            return rows
+        means = (row_sums(rows, rows.values) / rows.counts.clip(min=1)).repeat(rows.counts)
+        values = rows.values - means
+        values[np.abs(values) < MIN_SPREAD * np.abs(means)] = 0
         return rows._replace(values=values)
 
     def as_queries(self, block: CSRBlock) -> tuple[CSR, F64Array]:
         rows = self._weighed(block)
+        rows = rows._replace(values=rows.values.astype(np.float64, copy=False))
         norms = normalize_rows(rows)
         return rows, _power(norms, self.tilt) / _unit(self.overlap)
 
     def as_candidates(self, block: CSRBlock) -> tuple[CSR, F64Array, F64Array]:
+        """The values stay exact in float32, and the scales hold the rest of the norms."""
         rows = self._weighed(block)
-        norms = normalize_rows(rows, _unit(self.overlap))
-        return rows, NO_WEIGHTS, _power(norms, -self.tilt) if self.tilt else NO_WEIGHTS
+        norms = normalize_rows(rows, _unit(self.overlap), roughly=True)
+        return rows, NO_WEIGHTS, _power(norms, -self.tilt) * _power(np.frexp(norms)[0], -1)
 
 
 def overlap_rule(by_item: CSR, minimum: int, shrinkage: float) -> Overlap:

@@ -144,7 +144,7 @@ class Pivots(NamedTuple):
     """The right side of a sparse product: lists of the candidates from `first` up to `last`, held on the device."""
 
     lists: CSR
-    """Their columns may be on the device already."""
+    """Their columns may be on the device already. Their values may be float32, which is faster to read."""
     first: int
     last: int
     sizes: F64Array

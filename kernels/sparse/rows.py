@@ -1,5 +1,7 @@
 """Operations on the rows of a CSR matrix that leave its entries in their order."""
 
+import math
+
 import numpy as np
 
 from coresift.kernels.jit import kernel
@@ -33,23 +35,27 @@ def _count_products(left: CSR, right_offsets: I64Array, out: I64Array) -> None:
         out[row] = total
 
 
-def normalize_rows(rows: CSR, length: float = 1.0) -> F64Array:
-    """Scale each row's float64 values in place to a Euclidean `length`, unless all are 0. Return the old lengths."""
+def normalize_rows(rows: CSR, length: float = 1.0, *, roughly: bool = False) -> F64Array:
+    """Scale each row's values in place to a Euclidean `length`, unless all are 0. Return the old lengths.
+
+    `roughly` divides by the power of 2 above the old length instead, which rounds no value.
+    """
     norms = np.empty(rows.n)
-    _normalize_rows(rows, length, norms)
+    _normalize_rows(rows, length, roughly, norms)
     return norms
 
 
 @kernel
-def _normalize_rows(rows: CSR, length: float, norms: F64Array) -> None:
+def _normalize_rows(rows: CSR, length: float, roughly: bool, norms: F64Array) -> None:
     for row in range(len(norms)):
         values = rows.values[rows.offsets[row] : rows.offsets[row + 1]]
         square = 0.0
         for value in values:
-            square += value * value
+            square += np.float64(value) * value
         norm = norms[row] = np.sqrt(square)
+        divisor = math.ldexp(1.0, math.frexp(norm)[1]) if roughly else norm
         for entry in range(len(values) if norm else 0):
-            values[entry] = values[entry] / norm * length
+            values[entry] = values[entry] / divisor * length
 
 
 @kernel

@@ -135,6 +135,7 @@ def test_best_matches_at_awkward_sizes(hardware, thread_pool, kind, width, densi
     for first, last in [(0, width // 2), (width // 2, width)]:
         more = (own_scales[first:last], edges.Overlap(4, 2, 1.5)) if kind == "overlaps" else ()
         own = rows_of(b * (np.arange(width) >= first) * (np.arange(width) < last), weighted)
+        own = own._replace(values=own.values.astype(np.float32 if first else np.float64))
         sizes = b.sum(axis=0)[first:last] * 1.0 if kind == "jaccard" else NO_WEIGHTS
         matcher = edges.get_backend(hardware).matcher(hardware, Pivots(own, first, last, sizes, *more))
         matcher.offer(Queries(rows_of(a, weighted), scales, rows_of(excluded, False)), keys, thread_pool)

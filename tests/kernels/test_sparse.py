@@ -163,6 +163,12 @@ def test_products_are_counted_as_scipy_makes_them(left, right):
     np.testing.assert_array_equal(count_products(left, right.offsets), (as_scipy(left) @ as_scipy(right)).sum(axis=1))
 
 
+def test_rough_normalization_rounds_no_value():
+    rows = CSR(np.array([0, 2, 3, 4]), np.zeros(4, np.uint32), np.float32([3, -4, 0, 2.0**127]))
+    assert normalize_rows(rows, 2.0, roughly=True).tolist() == [5, 0, 2.0**127]
+    assert rows.values.tolist() == [0.75, -1, 0, 1]
+
+
 @given(entries())
 def test_each_row_is_normalized_and_summed_by_itself(coo):
     rows = stably_sorted(coo._replace(values=coo.values + 3))

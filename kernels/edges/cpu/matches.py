@@ -10,11 +10,12 @@ queries, all sums are 0.
 """
 
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from coresift.kernels.edges import Pivots, Queries
+from coresift.kernels.edges import NO_WEIGHTS, Pivots, Queries
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import Integer, inner, kernel, step
 from coresift.kernels.jobs import spread_range
@@ -22,12 +23,14 @@ from coresift.kernels.masks import lowest_bit
 from coresift.kernels.rankings import NO_ITEM, key_of, score_of
 from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.rows import count_products
-from coresift.kernels.types import F64Array, I64Array, Vertices
+from coresift.kernels.types import F32Array, F64Array, I64Array, Vertices
+from coresift.kernels.vectors import prefetch
 
 MATCH_SECONDS = 1e-9  # of one core, for each match
 RESULT_SECONDS = 5e-8  # and for each key that a query keeps
 SCAN_RATIO = 4  # with a match for every so many candidates, scanning all is faster than listing the matches
 STRIDE = 32  # candidates that are scored at once, in one vectorised loop
+AHEAD = 2  # lists. Those of a query lie anywhere, and waiting for memory would take most of the time
 SLACK = 1 - 2.0**-22  # a score this far below a float32 cannot round up to it
 
 
@@ -58,16 +61,22 @@ def _four(indices: Vertices, at: Integer, first: int) -> tuple[Integer, Integer,
 
 
 @step
-def _add_matches(rows: CSR, row: int, pivots: Pivots, sums: I64Array) -> None:
-    offsets, columns, values = pivots.lists
-    bits = pivots.overlap.bits
-    for entry in range(np.uint64(rows.offsets[row]), np.uint64(rows.offsets[row + 1])):
-        pivot = np.uint64(rows.columns[entry])
+def _add_lists(rows: CSR, row: int, pivots: Pivots, values: NDArray[Any], bits: int, sums: I64Array) -> None:
+    """Add the lists that a query names, which have these `values`. Each fetches as much of a later one."""
+    offsets, columns, _ = pivots.lists
+    last = rows.offsets[row + 1] - 1
+    for entry in range(rows.offsets[row], last + 1):
+        pivot = np.uint64(rows.columns[np.uint64(entry)])
         begin, end = offsets[pivot], offsets[pivot + np.uint64(1)]
+        prefetch(offsets, rows.columns[np.uint64(min(entry + 4 * AHEAD, last))])
+        to_later = offsets[rows.columns[np.uint64(min(entry + AHEAD, last))]] - begin
         rest = end - ((end - begin) & 3)
-        value = rows.values[entry] if len(rows.values) else 1.0
+        value = rows.values[np.uint64(entry)] if len(rows.values) else 1.0
         plain = _term(value, bits)
         for at in range(begin, rest, 4):
+            prefetch(columns, at + to_later)
+            if len(values):
+                prefetch(values, at + to_later)
             a, b, c, d = _four(columns, at, pivots.first)
             sums[a] += _term(value * values[np.uint64(at)], bits) if len(values) else plain
             sums[b] += _term(value * values[np.uint64(at + 1)], bits) if len(values) else plain
@@ -76,6 +85,20 @@ def _add_matches(rows: CSR, row: int, pivots: Pivots, sums: I64Array) -> None:
         for at in range(rest, end):
             a = np.uint64(columns[np.uint64(at)] - pivots.first)
             sums[a] += _term(value * values[np.uint64(at)], bits) if len(values) else plain
+
+
+@inner
+def _add_matches(rows: CSR, row: int, pivots: Pivots, singles: F32Array, sums: I64Array) -> None:
+    """Each branch is compiled to a loop of its own."""
+    values, bits = pivots.lists.values, pivots.overlap.bits
+    if len(singles) and not bits:
+        _add_lists(rows, row, pivots, singles, 0, sums)
+    elif len(singles):
+        _add_lists(rows, row, pivots, singles, bits, sums)
+    elif len(values):
+        _add_lists(rows, row, pivots, values, bits, sums)
+    else:
+        _add_lists(rows, row, pivots, values[:0], bits, sums)
 
 
 @step
@@ -200,9 +223,19 @@ def _select(keys: I64Array, count: Integer, k: Integer) -> int:
 
 @kernel
 def _match(
-    queries: Queries, begin: int, end: int, n_matches: I64Array, pivots: Pivots, scratch: _Scratch, best: I64Array
+    queries: Queries,
+    begin: int,
+    end: int,
+    n_matches: I64Array,
+    pivots: Pivots,
+    singles: F32Array,
+    scratch: _Scratch,
+    best: I64Array,
 ) -> None:
-    """Update `best` for the queries from `begin` up to `end`. A row's first key is its worst."""
+    """Update `best` for the queries from `begin` up to `end`. A row's first key is its worst.
+
+    The pivots' values are in `singles` if they are float32, so that one compiled kernel serves both types.
+    """
     sums, touched, keys = scratch[:3]
     factors = pivots.sizes if len(pivots.sizes) else pivots.scales
     rows, excluded = queries.rows, queries.excluded
@@ -212,7 +245,7 @@ def _match(
         size = rows.offsets[row + 1] - rows.offsets[row]
         scale = queries.scales[row]
         listing = n_matches[row] + STRIDE < len(touched)
-        _add_matches(rows, row, pivots, sums)
+        _add_matches(rows, row, pivots, singles, sums)
         for column in excluded.columns[excluded.offsets[row] : excluded.offsets[row + 1]]:
             if pivots.first <= column < pivots.last:
                 sums[np.uint64(column - pivots.first)] = 0
@@ -249,7 +282,10 @@ class Matcher:
         self._width = -(-(pivots.last - pivots.first) // STRIDE) * STRIDE
         self._local = threading.local()
         sizes, scales = (np.pad(own, (0, -len(own) % STRIDE)) for own in (pivots.sizes, pivots.scales))
-        self._pivots = pivots._replace(sizes=sizes, scales=scales)
+        lists, self._singles = pivots.lists, np.empty(0, np.float32)
+        if lists.values.dtype == np.float32:
+            lists, self._singles = lists._replace(values=NO_WEIGHTS), lists.values
+        self._pivots = pivots._replace(lists=lists, sizes=sizes, scales=scales)
 
     def _scratch(self, k: int) -> _Scratch:
         local = self._local
@@ -273,6 +309,6 @@ class Matcher:
         def job(first: int, last: int) -> None:
             # `first` and `last` cut the time into even parts. Find the queries that fall into this one.
             begin, end = elapsed[:-1].searchsorted((seconds * (first / n_queries), seconds * (last / n_queries)))
-            _match(queries, begin, end, n_matches, self._pivots, self._scratch(k), best)
+            _match(queries, begin, end, n_matches, self._pivots, self._singles, self._scratch(k), best)
 
         spread_range(thread_pool, n_queries, seconds, job)

@@ -109,7 +109,8 @@ class Matcher:
     def __init__(self, gpu: Gpu, pivots: Pivots) -> None:
         self._gpu = gpu
         self._offsets = pivots.lists.offsets
-        self._pivots = _upload(gpu, CSRBlock(0, pivots.lists))
+        lists = pivots.lists._replace(values=pivots.lists.values.astype(np.float64, copy=False))
+        self._pivots = _upload(gpu, CSRBlock(0, lists))
         self._sizes = gpu.upload(pivots.sizes)
         self._scales = gpu.upload(pivots.scales)
         self._overlap = pivots.overlap

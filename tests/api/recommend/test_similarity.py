@@ -116,6 +116,17 @@ def test_evaluate_scores_the_lists():
     assert cs.evaluate(model, test, baseline=True) == cs.evaluate(cs.ImplicitALS(2).fit(train), test, baseline=True)
 
 
+def test_the_default_cosine_of_play_counts_beats_the_popular_items():
+    rng = np.random.default_rng(0)
+    chances = 0.6 / np.arange(1, 601) ** 0.6 * np.where(np.arange(1000)[:, None] % 8 == np.arange(600) % 8, 4, 0.1)
+    users, items = np.nonzero(rng.random(chances.shape) < chances)
+    train, test = cs.split(cs.Ratings.from_arrays(users, items, rng.lognormal(5, 2, len(users)).round() + 1))
+    earlier = cs.item_similarity(train, measure="cosine", weighting="linear")
+    defaults = cs.item_similarity(train, measure="cosine"), cs.ItemSimilarity(measure="cosine").fit(train)
+    popular = cs.evaluate(earlier, test, baseline=True)["ndcg"]
+    assert cs.evaluate(earlier, test)["ndcg"] < popular < min(cs.evaluate(model, test)["ndcg"] for model in defaults)
+
+
 def test_a_matrix_may_change_afterwards():
     model = cs.item_similarity(matrix := PLAYS.astype(np.float32))
     before = model.recommend(range(40))
