@@ -17,7 +17,7 @@ from coresift.recommend.measures import MEASURES
 
 PENALTY = 200
 TOP = 10
-USERS_AT_ONCE = 1024  # that irspack scores
+CHECKED_USERS = 64
 NEIGHBORS = 100  # similaripy's default
 BETA = 0.25
 GENERATED = "generated-10m"
@@ -61,9 +61,10 @@ def compare(figure, work, peer, ours, theirs):
 @pytest.mark.parametrize("data", sized([*ratings.FILES, GENERATED], ["ml-latest-small"]))
 def test_ease(figure, folder, threads, data):
     """The paper's model on both sides. With fewer users than items, ours keeps the weights as a product, which moves
-    work from the fit to the lists. So the lists of all users are timed too."""
+    work from the fit to the lists. So the lists of all users are then timed too, and one round does."""
     matrix = matrix_of(data, folder).sign()
-    users = np.flatnonzero(np.diff(matrix.indptr))
+    is_product = matrix.shape[0] < matrix.shape[1]
+    users = np.flatnonzero(np.diff(matrix.indptr))[: None if is_product else CHECKED_USERS]
 
     def ours():
         model = cs.EASE(PENALTY, weighting="binary", normalization=0, neighbors=None).fit(matrix)
@@ -73,15 +74,15 @@ def test_ease(figure, folder, threads, data):
     def theirs():
         model = irspack.DenseSLIMRecommender(matrix, reg=PENALTY).learn()
         yield
-        batches = np.array_split(users, -(-len(users) // USERS_AT_ONCE))
-        scores = (np.ascontiguousarray(model.get_score_remove_seen(some)) for some in batches)
-        yield [row for some in scores for row in retrieve_recommend_from_score(some, [], TOP, threads)]
+        scores = np.ascontiguousarray(model.get_score_remove_seen(users))
+        yield retrieve_recommend_from_score(scores, [], TOP, threads)
 
     list(ours())  # compiles
-    (our_times, their_times), (scores, lists) = in_turn([ours, theirs], sized(3, 1))
+    (our_times, their_times), (scores, lists) = in_turn([ours, theirs], 1 if is_product else 3)
     np.testing.assert_allclose(scores, [[score for _, score in row] for row in lists], 1e-3, 1e-4)
-    for work, *seconds in zip(["EASE", "EASE and all lists"], our_times, their_times, strict=True):
-        compare(figure, f"{work}, {data}", "irspack", *seconds)
+    compare(figure, f"EASE, {data}", "irspack", our_times[0], their_times[0])
+    if is_product:
+        compare(figure, f"EASE and all lists, {data}", "irspack", our_times[1], their_times[1])
 
 
 @pytest.mark.parametrize("measure", PEER_MEASURES)
@@ -99,7 +100,7 @@ def test_similarity(figure, folder, threads, data, measure):
         yield peer(by_item, k=NEIGHBORS + 1, verbose=False, num_threads=threads, **options)
 
     list(ours())  # compiles
-    ((our_time,), (their_time,)), (scores, found) = in_turn([ours, theirs], 3 if data == GENERATED else sized(15, 3))
+    ((our_time,), (their_time,)), (scores, found) = in_turn([ours, theirs], 3 if matrix.nnz > 500_000 else sized(15, 3))
     some = np.arange(0, len(scores), 97)
     found = found.tocsr()[some].toarray()
     found[np.arange(len(some)), some] = 0

@@ -62,15 +62,11 @@ def _too_small() -> InputError:
     )
 
 
-def _inverse_gram(rows: CSR, columns: CSR, penalty: float, hardware: Hardware, thread_pool: ThreadPool) -> F32Array:
-    """Return ``inv(rows @ columns + penalty * I)`` on the host. `columns` is the transpose of `rows`."""
+def _inverse_gram(rows: CSR, n_columns: int, penalty: float, hardware: Hardware, thread_pool: ThreadPool) -> F32Array:
+    """Return ``inv(rows @ rows.T + penalty * I)`` on the host."""
     backend = dense.get_backend(hardware)
-    gram = dense.zero_matrix(hardware, rows.n, rows.n)
-    backend.add_sparse_product(hardware, rows, columns, gram, thread_pool)
-    root = dense.diagonal_matrix(np.full(rows.n, np.sqrt(penalty)))
-    backend.add_sparse_product(hardware, root, root, gram, thread_pool)
     try:
-        inverse: F32Array = hardware.download(backend.invert(hardware, gram, thread_pool))
+        inverse: F32Array = hardware.download(backend.gram_inverse(hardware, rows, n_columns, penalty, thread_pool))
     except np.linalg.LinAlgError:
         raise _too_small() from None
     if not (inverse.diagonal().min() > 0 and np.isfinite([inverse.min(), inverse.max()]).all()):
@@ -80,8 +76,7 @@ def _inverse_gram(rows: CSR, columns: CSR, penalty: float, hardware: Hardware, t
 
 def weights_from(problem: Regression, n_rows: int, hardware: Hardware, thread_pool: ThreadPool) -> F32Array:
     """Return the weights from each of the first `n_rows` items to all items."""
-    by_user = sorts.transposed(problem.by_item, problem.n_users)
-    inverse = _inverse_gram(problem.by_item, by_user, problem.penalty, hardware, thread_pool)
+    inverse = _inverse_gram(problem.by_item, problem.n_users, problem.penalty, hardware, thread_pool)
     weights = inverse[:n_rows]
     weights /= (-inverse.diagonal() * problem.scales).astype(np.float32)
     weights *= problem.scales[:n_rows, None].astype(np.float32)
@@ -94,7 +89,7 @@ def _solve(problem: Regression, executor: SerialExecutor) -> DenseWeights:
     if by_item.n <= problem.n_users:
         return DenseWeights(problem.items, weights_from(problem, by_item.n, hardware, executor))
     by_user = sorts.transposed(by_item, problem.n_users)
-    inverse = _inverse_gram(by_user, by_item, problem.penalty, hardware, executor)
+    inverse = _inverse_gram(by_user, by_item.n, problem.penalty, hardware, executor)
     explained = quadratic_forms(by_item, inverse, executor)
     residuals = 1 - explained
     if residuals.min() < MIN_RESIDUAL:

@@ -21,7 +21,7 @@ class Backend(Protocol):
     """What `cpu` and `cuda` each provide."""
 
     INVERSE_COPIES: int
-    """How many matrices of its size `invert` holds at once."""
+    """How many matrices of its size `gram_inverse` holds at once."""
     BATCH_SCORES: int
     """How many numbers a batch of rows should have, for the device to be fastest."""
 
@@ -35,8 +35,10 @@ class Backend(Protocol):
         """Return ``left @ right``."""
         ...
 
-    def invert(self, hardware: Hardware, matrix: Matrix, thread_pool: ThreadPool) -> Matrix:
-        """Return the inverse of a symmetric positive definite matrix, which it may overwrite.
+    def gram_inverse(
+        self, hardware: Hardware, rows: CSR, n_columns: int, penalty: float, thread_pool: ThreadPool
+    ) -> Matrix:
+        """Return the inverse of ``rows @ rows.T + penalty * I``. The rows are on the host, and the penalty is positive.
 
         If rounding has made the matrix singular, it raises `numpy.linalg.LinAlgError`, or returns any numbers.
         """

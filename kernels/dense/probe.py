@@ -27,7 +27,7 @@ def results(hardware: Hardware) -> dict[str, NDArray[Any]]:
     sums = hardware.upload(matrix.copy())
     backend.add_sparse_product(hardware, rows, rows, sums, ONE_THREAD)
     product = backend.dense_product(hardware, sums, hardware.upload(matrix), ONE_THREAD)
-    inverse = backend.invert(hardware, hardware.upload(matrix + matrix.T + n * np.eye(n, dtype=np.float32)), ONE_THREAD)
+    inverse = backend.gram_inverse(hardware, rows, n, float(n), ONE_THREAD)
     best = backend.best_in_rows(hardware, hardware.upload(matrix - 0.5), np.arange(n) > 2, rows, 3, ONE_THREAD)
     return {
         "a sparse product": hardware.download(sums),

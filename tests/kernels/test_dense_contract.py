@@ -38,17 +38,31 @@ def test_products(hardware, is_dense, inner, width):
     np.testing.assert_allclose(hardware.download(product), exact, atol=1e-4, equal_nan=False)
 
 
-@pytest.mark.parametrize("n", [1, 96, 300])
-def test_inverse(hardware, n):
-    root = random_matrix(n, n)
-    matrix = root @ root.T / np.float32(n) + np.eye(n, dtype=np.float32)
-    inverse = dense.get_backend(hardware).invert(hardware, hardware.upload(matrix.copy()), ONE_THREAD)
-    np.testing.assert_allclose(hardware.download(inverse), np.linalg.inv(matrix.astype(float)), atol=1e-5)
+def with_leaves(n, n_leaves):
+    """Sparse rows, of which some, in no order, have a single entry."""
+    matrix, rng = random_matrix(n, 150, 0.1), np.random.default_rng(n)
+    matrix[leaves := rng.permutation(n)[:n_leaves]] = 0
+    matrix[leaves, rng.integers(100, size=n_leaves)] = rng.standard_normal(n_leaves)
+    return matrix
+
+
+@pytest.mark.parametrize(("n", "n_leaves"), [(1, 0), (96, 0), (300, 9), (400, 260), (260, 260)])
+def test_gram_inverse(hardware, n, n_leaves):
+    matrix = with_leaves(n, n_leaves)
+    inverse = dense.get_backend(hardware).gram_inverse(hardware, rows_of(matrix), 150, 2.0, ONE_THREAD)
+    exact = np.linalg.inv(matrix.astype(float) @ matrix.T + 2 * np.eye(n))
+    np.testing.assert_allclose(hardware.download(inverse), exact, atol=1e-5, equal_nan=False)
+
+
+def test_a_small_penalty_costs_the_leaves_no_digits():
+    values = np.linspace(1, 2, 300, dtype=np.float32)
+    inverse = dense.get_backend(Cpu()).gram_inverse(Cpu(), dense.diagonal_matrix(values), 300, 1e-6, ONE_THREAD)
+    np.testing.assert_allclose(inverse, np.diag(1 / (values**2 + 1e-6)), 1e-6)
 
 
 def test_the_cpu_refuses_a_singular_matrix():
     with pytest.raises(np.linalg.LinAlgError):
-        dense.get_backend(Cpu()).invert(Cpu(), np.ones((3, 3), np.float32), ONE_THREAD)
+        dense.get_backend(Cpu()).gram_inverse(Cpu(), rows_of(np.ones((3, 4))), 4, 1e-9, ONE_THREAD)
 
 
 @pytest.mark.parametrize(("width", "size"), [(1, 1), (9, 12), (300, 7), (300, 100)])

@@ -8,7 +8,7 @@ products are cut into fixed tiles for our threads, so the result does not depend
 import numpy as np
 from scipy.linalg import lapack
 
-from coresift.kernels.hardware import Hardware, ThreadPool
+from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jobs import serial_blas
 from coresift.kernels.types import F32Array
 
@@ -45,7 +45,8 @@ def _sweep(matrix: F32Array, pivots: slice, strips: list[slice], panel: F32Array
     thread_pool.spread(update, len(strips))
 
 
-def invert(hardware: Hardware, matrix: F32Array, thread_pool: ThreadPool) -> F32Array:
+def invert(matrix: F32Array, thread_pool: ThreadPool) -> None:
+    """Only the lower triangle is read."""
     n = len(matrix)
     width = int(np.clip(n // PANELS // MIN_PANEL * MIN_PANEL, MIN_PANEL, MAX_PANEL))
     strips = [slice(first, min(first + width, n)) for first in range(0, n, width)]
@@ -63,4 +64,3 @@ def invert(hardware: Hardware, matrix: F32Array, thread_pool: ThreadPool) -> F32
         for pivots in strips:
             _sweep(matrix, pivots, strips, np.empty((n, pivots.stop - pivots.start), np.float32), thread_pool)
     thread_pool.spread(negate_and_mirror, len(strips))
-    return matrix

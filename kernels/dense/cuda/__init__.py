@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.dense import Matrix
+from coresift.kernels.dense import Matrix, diagonal_matrix, zero_matrix
 from coresift.kernels.gpu import Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.pace import Pace
 from coresift.kernels.program import Program, read_sources
 from coresift.kernels.rankings import NO_ITEM, Keys
-from coresift.kernels.sparse import CSR
+from coresift.kernels.sparse import CSR, sorts
 
 THREADS = 128
 WARP = 32
@@ -56,8 +56,12 @@ def dense_product(gpu: Gpu, left: CSR | Matrix, right: Matrix, thread_pool: Thre
     return out
 
 
-def invert(gpu: Gpu, matrix: Matrix, thread_pool: ThreadPool) -> Matrix:
-    return gpu.inverse(matrix)
+def gram_inverse(gpu: Gpu, rows: CSR, n_columns: int, penalty: float, thread_pool: ThreadPool) -> Matrix:
+    gram = zero_matrix(gpu, rows.n, rows.n)
+    add_sparse_product(gpu, rows, sorts.transposed(rows, n_columns), gram, thread_pool)
+    root = diagonal_matrix(np.full(rows.n, np.sqrt(penalty)))
+    add_sparse_product(gpu, root, root, gram, thread_pool)
+    return gpu.inverse(gram)
 
 
 def best_in_rows(
