@@ -41,6 +41,7 @@ _MODULES = {
     "closeness": "graph.centrality",
     "config": "dispatch.settings",
     "connected_components": "graph.components",
+    "deduplicate": "neighbors.duplicates",
     "diverse_neighbors": "select.diverse.neighbors",
     "diversify": "select.diverse.dispersed",
     "diversity": "select.diverse.dispersed",
@@ -54,6 +55,7 @@ _MODULES = {
     "load_model": "recommend.loading",
     "local_cluster": "dispatch.cluster",
     "maximize": "select.maximization",
+    "nearest_neighbors": "neighbors.nearest",
     "open_shards": "io.shards",
     "pagerank": "graph.ranks",
     "pregel": "graph.messages",
@@ -103,6 +105,8 @@ if TYPE_CHECKING:
     from coresift.io.shards import shard as shard
     from coresift.io.tables import read_table as read_table
     from coresift.kernels.memory import MemoryLimitError as MemoryLimitError
+    from coresift.neighbors.duplicates import deduplicate as deduplicate
+    from coresift.neighbors.nearest import nearest_neighbors as nearest_neighbors
     from coresift.recommend.bayesian import BayesianMF as BayesianMF
     from coresift.recommend.climf import CLiMF as CLiMF
     from coresift.recommend.drop_in import AlternatingLeastSquares as AlternatingLeastSquares

@@ -301,6 +301,9 @@ CALLS = {
         "objective",
         ["max_min", "max_sum"],
     ),
+    "nearest_neighbors": lambda: cs.nearest_neighbors(ROWS, 3, ROWS[:3] + 0.1),
+    "deduplicate": lambda: cs.deduplicate(ROWS, 1.0).duplicate_of,
+    "maximize by neighbours": lambda: cs.maximize(cs.FacilityLocation(ROWS), 0.1, method="neighbors"),
     "diverse_neighbors in a radius": lambda: cs.diverse_neighbors(ROWS, ROWS[:3] + 0.1, 3, radius=2.0),
     **variants("CoresetStream", stream, "objective", ["max_min", "max_sum"]),
     # Clusters

@@ -9,6 +9,7 @@ import typer
 from coresift import __version__
 from coresift.cli.closeness import closeness
 from coresift.cli.cluster import cluster
+from coresift.cli.dedup import dedup
 from coresift.cli.diversify import diversify
 from coresift.cli.doctor import doctor
 from coresift.cli.groups import with_groups
@@ -30,7 +31,7 @@ _UsageError: Any = typer.BadParameter.__base__
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     *(closeness, stream, pagerank, components, triangles, follow),
-    *(select, diversify, cluster),
+    *(select, diversify, dedup, cluster),
     *(train, update, recommend, similar),
     *(shard, doctor),
 ):

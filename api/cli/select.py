@@ -23,7 +23,7 @@ class Objective(enum.StrEnum):
     log_det = "log-det"
 
 
-Method = enum.StrEnum("Method", "greedy stochastic sample coreset")
+Method = enum.StrEnum("Method", "auto greedy stochastic sample neighbors coreset")
 
 _APPLIES_TO = {
     "--metric": (Objective.facility_location, Objective.graph_cut),
@@ -60,7 +60,7 @@ def _function(objective: Objective, data: "Dataset", metric: str | None, max_dis
             return cs.LogDet(data.matrix)
 
 
-def _summary(data: "Dataset", objective: Objective, chosen: Any, k: int | None, seconds: float) -> str:
+def _summary(data: "Dataset", objective: Objective, chosen: Any, k: float | None, seconds: float) -> str:
     count = f"{len(chosen.indices):,}" + (f" of the {k:,} asked for" if k and len(chosen.indices) < k else "")
     figures = {"value": chosen.value, "remaining cost": chosen.cost, "upper bound": chosen.upper_bound}
     known = ", ".join(f"{name} {value:.10g}" for name, value in figures.items() if value is not None)
@@ -69,7 +69,9 @@ def _summary(data: "Dataset", objective: Objective, chosen: Any, k: int | None, 
 
 def select(
     files: options.TablePaths,
-    k: Annotated[int | None, typer.Option("-k", min=1, help="How many rows to choose.")] = None,
+    k: Annotated[
+        float | None, typer.Option("-k", min=0, metavar="K", help="How many rows to choose, or a share such as 0.05.")
+    ] = None,
     columns: options.Columns = None,
     id: options.Id = None,
     output: outputs.Output = None,
@@ -86,7 +88,9 @@ def select(
     budget: Annotated[float | None, typer.Option(min=0, help="The most that the picks may cost in all.")] = None,
     selected: options.Selected = None,
     fill: Annotated[bool, typer.Option("--fill", help="Go on to -k rows even where they add nothing.")] = False,
-    method: Annotated[Method, typer.Option(case_sensitive=False, help="All but greedy are random.")] = Method.greedy,
+    method: Annotated[
+        Method, typer.Option(case_sensitive=False, help="auto is greedy if that takes up to about a minute.")
+    ] = Method.auto,
     parts: Annotated[int | None, typer.Option(min=1, help="For --method coreset. Default: by the size.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the random methods.")] = 0,
     on_workers: placement.OnWorkers = False,
@@ -108,6 +112,10 @@ def select(
         "--budget": budget,
     }
     _check(flags, objective)
+    if k is not None and not 0 < k < 1:
+        if k < 1 or not k.is_integer():
+            raise ValueError(f"-k must be a number of rows, or a share between 0 and 1, but is {k:g}")
+        k = int(k)
     if parts and method is not Method.coreset:
         raise ValueError("--parts needs --method coreset")
     on_workers = inputs.leaves_rows_to_workers(on_workers, False, plot)
@@ -139,5 +147,8 @@ def select(
         plot,
         lambda picture, path: plots.plot_gains(picture, path, title, chosen.gains, chosen.value),
     )
-    say(*data.notes, f"{inputs.title_of(files)}: {_summary(data, objective, chosen, k, seconds)}")
+    notes = data.notes
+    if method is Method.auto and chosen.method != Method.greedy:
+        notes = [*notes, f"took --method {chosen.method}, since --method greedy would take over a minute"]
+    say(*notes, f"{inputs.title_of(files)}: {_summary(data, objective, chosen, k, seconds)}")
     print_rows(rows)

@@ -1,1 +1,1 @@
-"""Nearest centres, and the Lloyd loop that finds them."""
+"""Nearest neighbours and duplicates, and the Lloyd loop that their cells and `KMeans` share."""

@@ -216,6 +216,8 @@ def as_constraints(
         raise InputError(Option("costs"), " and ", Option("budget"), " must be given together")
     if k is None and budget is None:
         raise TypeError("k is needed: pass the number of picks")
+    if isinstance(k, float | np.floating) and 0 < k < 1:
+        k = max(round(float(k) * n), 1)
     if k is not None:
         k = check_size(k, n, len(selected))
 

@@ -18,13 +18,15 @@ from coresift.select.constraints import ANY_GAIN, as_constraints
 from coresift.select.custom import SetFunction
 from coresift.select.evaluate import NO_PICKS
 from coresift.select.lazy import GreedyProblem
-from coresift.select.methods import CANDIDATE_BYTES, run_method
+from coresift.select.methods import CANDIDATE_BYTES, automatic_method, run_method
 from coresift.select.result import Selection
 
 METHOD_OPTIONS = {
     "greedy": (),
+    "auto": (),
     "stochastic": ("epsilon",),
     "sample": ("samples",),
+    "neighbors": (),
     "coreset": ("parts", "coreset_size", "replication", "last_round", "samples"),
 }
 MATCHING_BYTES = 64  # for each candidate, while ids, groups or costs are matched by label and numbered
@@ -49,7 +51,7 @@ def _min_gain(fill: bool, needs_size: bool, has_budget: bool) -> float:
 
 def maximize(
     f: BaseObjective | SetFunction,
-    k: int | None = None,
+    k: int | float | None = None,
     *,
     method: str = "greedy",
     ids: Any = None,
@@ -78,13 +80,14 @@ def maximize(
     Parameters
     ----------
     f : Objective or SetFunction
-    k : int
-        The number of new picks. With a budget it is optional. There are fewer if the budget runs out, or if no
-        candidate would add anything.
-    method : {"greedy", "stochastic", "sample", "coreset"}
+    k : int or float
+        The number of new picks, or below 1 their share of the candidates. With a budget it is optional. There are fewer
+        if the budget runs out, or if no candidate would add anything.
+    method : {"greedy", "stochastic", "sample", "neighbors", "coreset", "auto"}
         ``"greedy"`` gives plain greedy's picks. ``"stochastic"`` takes the best of a random draw in each step.
-        ``"sample"`` runs facility location on a sample of its rows. ``"coreset"`` runs greedy on random parts, and then
-        on their picks.
+        ``"sample"`` runs facility location on a sample of its rows, and ``"neighbors"`` on each row's nearest
+        candidates, which suits a large k. ``"coreset"`` runs greedy on random parts, and then on their picks.
+        ``"auto"`` is ``"greedy"``, unless facility location would take two cores over about a minute.
     ids : sequence, optional
         One for each candidate. By default a frame's index, a mapping's keys or a graph's labels, if `f` came from one.
         If `f` is the `FacilityLocation` of a frame, this, `groups` and `costs` may each be the name of a column, which
@@ -166,7 +169,9 @@ def maximize(
     tie = 0.0 if sized.integral and budget is None else TIE
     problem = GreedyProblem(NO_PICKS, chosen, constraints, tie, seed=arrays.seed_of(random_state))
     bound = None if bound is None else flag(bound, "bound")
+    if method == "auto":
+        method = "greedy" if bound else automatic_method(sized, constraints.k)
     result = run_method(sized, problem, method, options, bound, settings, objective._kept)
     if prepared.needs_size and len(result) != constraints.k:  # the budget ran out before the size that was assumed
         result = dataclasses.replace(result, value=objective._value(np.append(chosen, result.indices), settings))
-    return labels.attach(result)
+    return labels.attach(dataclasses.replace(result, method=method))

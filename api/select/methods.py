@@ -10,12 +10,13 @@ import numpy as np
 
 from coresift.data import arrays
 from coresift.data.errors import InputError, Option
+from coresift.data.metric_rows import reserve
 from coresift.dispatch.kept import Kept
 from coresift.dispatch.parts import Broadcast
 from coresift.dispatch.settings import Settings, positive_integer
 from coresift.dispatch.verbs import Executor
 from coresift.kernels.types import F64Array, I64Array
-from coresift.select import coreset, coreset_group, sample
+from coresift.select import coreset, coreset_group, neighbor_graph, sample
 from coresift.select.coreset import CoresetParams
 from coresift.select.dense_facility import DenseFacility
 from coresift.select.evaluate import (
@@ -36,6 +37,13 @@ from coresift.select.result import Selection
 from coresift.select.sparse_facility import SparseFacility
 
 DEFAULT_EPSILON = 0.01
+
+MAX_EXACT_SECONDS = 120  # of one core, so a minute on two
+MIN_PASSES, PICKS_PER_PASS = (
+    3,
+    250,
+)  # exact facility location takes so many passes over all pairs, and more for its picks
+MAX_SAMPLED_PICKS = 1000  # the sample grows with k, and its time with the square of that
 
 # The memory for each candidate, beside the objective's data and its oracles:
 CANDIDATE_BYTES = 24  # its index, its group, and the objective's own weight and scale
@@ -205,6 +213,32 @@ def _coresets_on_workers(
         return _score(executor, kept, problem.selected, picks)[0]
 
 
+def automatic_method(objective: PreparedObjective, k: int) -> str:
+    """Return "greedy", unless facility location would take over about a minute. The machine has no say in it."""
+    if not (isinstance(objective, DenseFacility) and objective.has_rows):
+        return "greedy"
+    seconds = objective.seconds * (MIN_PASSES + k / PICKS_PER_PASS)
+    if seconds <= MAX_EXACT_SECONDS:
+        return "greedy"
+    return "sample" if k <= MAX_SAMPLED_PICKS or objective.on_dask else "neighbors"
+
+
+def _by_neighbors(
+    objective: PreparedObjective, problem: GreedyProblem, bound: bool | None, settings: Settings
+) -> Selection:
+    method = Option("method", "neighbors")
+    if not (isinstance(objective, DenseFacility) and objective.has_rows):
+        raise InputError(method, " is for facility location on rows, and not on distances or in a sum")
+    if bound:
+        raise InputError(Option("bound"), " cannot go with ", method, ", which never compares all pairs")
+    gathered = gather(objective, settings)
+    assert isinstance(gathered, DenseFacility)
+    held = (CANDIDATE_BYTES + SEARCH_BYTES) * objective.n
+    return neighbor_graph.select(
+        gathered, problem, reserve(settings, held, f"selecting among {objective.n:,} candidates")
+    )
+
+
 def _reserve_memory(
     objective: PreparedObjective,
     k: int,
@@ -262,6 +296,8 @@ def run_method(
         kept = Kept()
     if method in ("greedy", "stochastic"):
         objective = gather(objective, settings)
+    if method == "neighbors":
+        return _by_neighbors(objective, problem, bound, settings)
 
     may_sample = method == "sample" or (params is not None and (objective.on_dask or "samples" in options))
     does_sample = may_sample and (params is not None or sample.differs_from_greedy(objective, k, samples))

@@ -40,6 +40,8 @@ class Selection:
         From `farthest_points`: after each pick, the largest distance from a row to its nearest pick.
     rows : ndarray or None
         From `CoresetStream`: the picked rows.
+    method : str or None
+        From `maximize`: the method that ran.
 
     Examples
     --------
@@ -56,6 +58,7 @@ class Selection:
     cost: float | None = None
     radii: NDArray[np.float64] | None = None
     rows: NDArray[Any] | None = None
+    method: str | None = None
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -201,6 +201,27 @@ class NearestLists(NamedTuple):
     """Added to each new entry's index, for a search that takes the rows a slab at a time."""
 
 
+class Cells(NamedTuple):
+    """Which rows each query meets, on the host. Cell j has those from ``bounds[j]`` up to ``bounds[j + 1]``."""
+
+    bounds: I64Array
+    probes: I64Array
+    """A row of distinct cells for each query."""
+
+    def pairs(self) -> I64Array:
+        """Return how many rows each query meets."""
+        counts: I64Array = np.diff(self.bounds)[self.probes].sum(axis=1)
+        return counts
+
+    def visitors(self, queries: I64Array | slice) -> tuple[I64Array, I64Array]:
+        """Return, as the offsets and entries of a CSR matrix, the positions among `queries` that meet each cell."""
+        probes, n_cells = self.probes[queries], len(self.bounds) - 1
+        entries = np.flatnonzero((np.diff(self.bounds) > 0)[probes])
+        cells = probes.ravel()[entries].astype(np.min_scalar_type(n_cells))  # NumPy sorts narrow ones by radix
+        offsets = np.append(0, np.bincount(cells, minlength=n_cells).cumsum())
+        return offsets, entries[cells.argsort(kind="stable")] // probes.shape[1]
+
+
 class Pools(NamedTuple):
     """Sets of candidates for the farthest-point greedy, each of which is picked from independently.
 
@@ -285,6 +306,22 @@ class Backend(Protocol):
 
         Of rows that are equally near, the earlier one stays. The exception is a list of one: it holds the least
         distance to the last bit, and any index that has it.
+        """
+        ...
+
+    def nearest_in_cells(
+        self,
+        hardware: Hardware,
+        space: MetricSpace,
+        queries: Points,
+        b: Subset,
+        cells: Cells,
+        out: NearestLists,
+        thread_pool: ThreadPool,
+    ) -> None:
+        """As `update_nearest` with the filter, but a query meets only its `cells` of `b`, in ascending order.
+
+        `out.seen` is scratch.
         """
         ...
 

@@ -77,6 +77,9 @@ def creeping(rows, k):
     return [first + step / 256 * (goal - first) for step in (50, 51, 52, 54, 57, 60, 60)]
 
 
+WIDE_KINDS = ["Gaussian", "of low rank", "in tight, far groups", "with ties", "of all sizes", "with extreme bytes"]
+
+
 def wide_rows(kind, columns):
     rng = np.random.default_rng(columns)
     noise = rng.normal(size=(150, columns))
@@ -90,9 +93,7 @@ def wide_rows(kind, columns):
     }[kind]
 
 
-@pytest.mark.parametrize(
-    "kind", ["Gaussian", "of low rank", "in tight, far groups", "with ties", "of all sizes", "with extreme bytes"]
-)
+@pytest.mark.parametrize("kind", WIDE_KINDS)
 @pytest.mark.parametrize(("columns", "cache_bytes"), [(100, 2**30), (260, 2**30), (260, 70_000), (260, 0)])
 def test_steps_on_bytes(kind, columns, cache_bytes):
     rows = wide_rows(kind, columns)

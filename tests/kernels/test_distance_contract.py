@@ -9,9 +9,13 @@ from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels import distance
 from coresift.kernels.distance import cuda, host
+from coresift.kernels.distance.cpu import scan
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import Quotas, farthest
+from coresift.kernels.hardware import Cpu
+from coresift.kernels.retry import AdaptiveSize
 from tests import subsets
+from tests.kernels.test_centres_contract import WIDE_KINDS, wide_rows
 
 EXECUTOR = SerialExecutor(Device(None), lambda _: None)
 
@@ -141,3 +145,43 @@ def test_denormal_rows_have_their_exact_distances_and_picks(hardware, name):
     )
     _, nearest = device_points.nearest(device_points.host.take(slice(9)), range(140), 3, np.inf, EXECUTOR)
     np.testing.assert_array_equal(nearest, np.argsort(matrix[:9])[:, :3])
+
+
+@pytest.mark.parametrize("size", [8, 9, 17, 512, 513])
+def test_short_and_long_lists_keep_the_first_of_equal_rows(size):
+    rows = np.random.default_rng(size).integers(4, size=(700, 3))
+    device_points = upload(Cpu(), rows, "euclidean")
+    _, positions = device_points.nearest(device_points.host.take(slice(9)), range(700), size, np.inf, EXECUTOR)
+    expected = np.argsort(subsets.distances(rows[:9], rows, "sqeuclidean"), axis=1, kind="stable")
+    np.testing.assert_array_equal(positions, expected[:, :size])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("kind", WIDE_KINDS)
+def test_bytes_rule_out_no_near_row(kind, metric, monkeypatch):
+    monkeypatch.setattr(scan, "MIN_SIDE", 1)
+    monkeypatch.setattr(scan, "CELL_NUMBERS", 1)
+    device_points = upload(Cpu(), wide_rows(kind, 100) + (kind == "with ties"), metric)
+    distances, _ = device_points.nearest(device_points.host, range(150), 3, np.inf, EXECUTOR)
+    matrix = device_points.distance_matrix(np.arange(150), np.arange(150), EXECUTOR)
+    np.testing.assert_allclose(distances, np.sort(matrix)[:, :3], 1e-12, equal_nan=False)
+
+
+@pytest.mark.parametrize(("name", "columns"), [("euclidean", 3), ("cosine", 50), ("jaccard", 5)])
+@pytest.mark.parametrize("slab", [128, 10**6])
+def test_a_query_meets_only_its_cells(hardware, name, columns, slab, monkeypatch):
+    monkeypatch.setattr(DevicePoints, "_slab_size", lambda _: AdaptiveSize(slab))
+    rng = np.random.default_rng(0)
+    rows, metric, matrix = subsets.points_case(name, 200, columns)
+    order, bounds = rng.permutation(200), np.array([0, 1, 1, 65, 140, 200])
+    probes = np.array([rng.permutation(5)[:3] for _ in range(15)])
+    device_points = upload(hardware, rows, metric)
+    queries = device_points.host.take(slice(15))
+    distances, indices = device_points.nearest_in_cells(
+        queries, order, distance.Cells(bounds, probes), 9, np.inf, EXECUTOR
+    )
+    for query, (first, *others) in enumerate(probes):
+        met = np.concatenate([order[bounds[cell] : bounds[cell + 1]] for cell in [first, *sorted(others)]])
+        expected = met[np.argsort(matrix[query, met].round(10), kind="stable")[:9]]
+        np.testing.assert_array_equal(indices[query], expected)
+        np.testing.assert_allclose(distances[query], matrix[query, expected], 1e-12, 1e-14, equal_nan=False)

@@ -74,6 +74,15 @@ CALLS = {
     "diverse_neighbors": Call(_some("tall", "float16"), lambda x: cs.diverse_neighbors(x, x[:4], 5)),
     "diverse_neighbors of many queries": Call(_some("mapped", "frame"), lambda x: cs.diverse_neighbors(x[:30], x, 3)),
     "diverse_neighbors among all rows": Call(_some("tall"), lambda x: cs.diverse_neighbors(x, x[:6], 3, among=10**12)),
+    "nearest_neighbors": Call(_some("tall", "wide", "frame"), lambda x: cs.nearest_neighbors(x, 3), largest=MOST),
+    "nearest_neighbors of many queries": Call(_some("mapped"), lambda x: cs.nearest_neighbors(x[:300], 3, x)),
+    "nearest_neighbors, approximate": Call(_some("tall"), lambda x: cs.nearest_neighbors(x, 2, method="approximate")),
+    "deduplicate": Call(_some("tall", "wide"), lambda x: cs.deduplicate(x, 0.01), largest=MOST),
+    "deduplicate, approximate": Call(_some("tall"), lambda x: cs.deduplicate(x, 0.01, method="approximate")),
+    "deduplicate against": Call(_some("tall"), lambda x: cs.deduplicate(x, 0.01, against=x[:99])),
+    "maximize by neighbours": Call(
+        _some("tall", "wide"), lambda x: cs.maximize(cs.FacilityLocation(x), 0.2, method="neighbors"), largest=MOST
+    ),
     "CoresetStream.update": Call(ROWS, lambda x: cs.CoresetStream(5, size=16).update(x)),
     "CoresetStream.update for the sum": Call(
         _some("mapped"), lambda x: cs.CoresetStream(5, "max_sum").update(x), largest=MOST

@@ -4,6 +4,7 @@ import numpy as np
 
 from coresift.kernels.distance import (
     CLOSED,
+    Cells,
     Metric,
     MetricSpace,
     NearestLists,
@@ -14,7 +15,7 @@ from coresift.kernels.distance import (
     StopCriteria,
     Subset,
 )
-from coresift.kernels.distance.cpu import buckets, exact, nearest
+from coresift.kernels.distance.cpu import buckets, exact, nearest, scan
 from coresift.kernels.distance.cpu.arcs import find_arcs as find_arcs
 from coresift.kernels.distance.cpu.means import assign as assign
 from coresift.kernels.distance.cpu.means import move_centres as move_centres
@@ -32,7 +33,6 @@ from coresift.kernels.vectors import DOUBLES, aligned
 POOL = 512
 MAX_SINGLE_POOL = 2**11
 MAX_SORTED = 128  # heaps win by 512
-HEAP_SECONDS = 5e-7  # for each entry of a list, which is filled several times over
 MAX_BUCKET_COLUMNS = 5  # with more, a k-d tree's boxes rule out less than the lazy rounds of `host.farthest` do
 
 
@@ -72,7 +72,11 @@ def update_nearest(
     a_rows = rows_of(a.points)
     b_subset = rows_of(b.points), b.rows
     unseen_pairs = len(a.rows) * len(b.rows) - int(out.seen[a.rows].sum())
-    list_seconds = len(a.rows) * (2 * exact_seconds(space.metric, width) + (out.distances.shape[1] - 1) * HEAP_SECONDS)
+    if use_filter and unseen_pairs == len(a.rows) * len(b.rows) and scan.pays(space, a, b):
+        scan.search(space, a, b, None, out, thread_pool)
+        out.seen[a.rows] = len(b.rows)
+        return
+    list_seconds = len(a.rows) * scan.list_seconds(space, width, out)
     if use_filter:
         kernel = nearest.filtered_kernel(int(space.metric))
         seconds = 3 * list_seconds + unseen_pairs * filter_seconds(width)
@@ -95,6 +99,20 @@ def update_nearest(
             kernel(space.columns, (a_rows, a.rows[first:last]), b_subset, tuple(out))
 
     spread_range(thread_pool, len(a.rows), seconds, job)
+
+
+def nearest_in_cells(
+    hardware: Hardware,
+    space: MetricSpace,
+    queries: Points,
+    b: Subset,
+    cells: Cells,
+    out: NearestLists,
+    thread_pool: ThreadPool,
+) -> None:
+    visiting = np.flatnonzero(cells.pairs())
+    alike = visiting[cells.probes[visiting, 0].argsort(kind="stable")]  # so that a job's queries share their cells
+    scan.search(space, Subset(queries, alike), b, cells, out, thread_pool)
 
 
 def sorted_lists(hardware: Hardware, found: NearestLists) -> tuple[F64Array, I64Array]:

@@ -1,11 +1,4 @@
-"""For wide rows, a k-means step filters on bytes, which a CPU multiplies two to four times as fast as float32.
-
-A packed row x is s q + e, for bytes q, a scale s and a residual e. For a centre c = s′ q′ + e′,
-
-    x·c ≤ s s′ q·q′ + |e| |c| + (|x| + |e|) |e′|,
-
-and q·q′ is exact in integers. So the filter never overstates a distance. The float32 filter's error bias covers the
-few roundings.
+"""For wide rows, a k-means step filters on `byte_rows`.
 
 The widest rows also carry a lower bound on their distance to every centre from step to step (Elkan, ICML 2003). It
 falls by as much as the centre moves, so it is stored with the centre's *travel* so far added, in 16 bits. A row whose
@@ -21,9 +14,22 @@ from coresift.kernels import vectors as v
 from coresift.kernels.distance import MARGIN, SLACK, MetricSpace, Points
 from coresift.kernels.distance.centres import NO_LABEL, Labels, Membership, StepCache
 from coresift.kernels.distance.cpu import tile
+from coresift.kernels.distance.cpu.byte_rows import (
+    LANES,
+    LENGTH,
+    MAX_COLUMNS,
+    NORM,
+    RESIDUAL,
+    SCALE,
+    ByteRows,
+    byte_panels,
+    empty_rows,
+    fill_rows,
+    lower_bounds,
+)
 from coresift.kernels.distance.cpu.choice import ceiling, choose_centre, squared_distance
 from coresift.kernels.distance.cpu.exact import ScaledRows
-from coresift.kernels.distance.cpu.packing import chunks, groups_of, rows_of
+from coresift.kernels.distance.cpu.packing import chunks, rows_of
 from coresift.kernels.distance.cpu.tile import BYTES, GROUP, PANEL, Packed
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jit import Integer, kernel, step
@@ -33,20 +39,11 @@ from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.kernels.vectors import Vector
 
 MIN_COLUMNS, MIN_CENTRES = 96, 64  # with fewer, making bytes costs what they save
-MAX_COLUMNS = 2**15  # so that a sum of products fits 32 bits
 MIN_CARRYING_COLUMNS = 256  # for fewer, the tile is nearly as fast as reading the bounds
 MAX_CARRIED_BYTES = 2**31
 ROWS_AT_ONCE = 8 * GROUP  # that meet a panel of centres while it is in the cache
 FLOATS_PER_EXACT = 16  # a row goes to the float32 tile if bytes leave more than 1 in so many centres
 TILED_PER_SINGLE = 4  # a pair by itself takes as long as so many in the tile
-MIN_LARGEST = 2.0**-60  # a row of smaller numbers is all residual, so that its scale does not underflow
-RESIDUAL_MARGIN = 1.01  # for the rounding of its sum of squares
-
-LANES = 16  # float32 numbers in a cache line, and words of four bytes
-ROW_LEVELS = 127
-CENTRE_LEVELS = v.MAX_UNSIGNED_BYTE // 2  # a centre's bytes are unsigned, and have this much added
-NORM, SCALE, RESIDUAL, LENGTH, TOTAL = range(5)
-"""The facts of a row: half its squared length times the error bias, s, |e|, |x| + |e|, and the sum of q."""
 
 
 def applies(width: int, k: int) -> bool:
@@ -64,13 +61,6 @@ def carries_bounds(n: int, width: int, k: int, free_bytes: int) -> bool:
     return fits and applies(width, k) and width >= MIN_CARRYING_COLUMNS
 
 
-class ByteRows(NamedTuple):
-    """Rows as bytes, four to each float32 of `words`, and padded to whole cache lines."""
-
-    words: F32Array
-    facts: F32Array
-
-
 class _Centres(NamedTuple):
     exact: ScaledRows
     words: F32Array
@@ -79,55 +69,6 @@ class _Centres(NamedTuple):
     """A row for each fact, in whole panels. The padding has an infinite norm."""
     travel: F32Array
     """How far each has moved in all, in the root of the filter's scale. It is −inf for the padding."""
-
-
-def _empty(n: int, width: int) -> ByteRows:
-    return ByteRows(v.aligned((n, -(-width // v.LINE) * LANES), np.float32), np.empty((n, TOTAL + 1), np.float32))
-
-
-@kernel
-def _quantize(
-    packed: Packed,
-    error_bias: float,
-    levels: int,
-    offset: int,
-    padded: F32Array,
-    out: NDArray[np.uint8],
-    facts: F32Array,
-) -> None:
-    """Write packed rows as whole numbers up to ±`levels`, plus `offset`. `padded` is a row of zeros, for scratch."""
-    for row in range(len(out)):
-        values, norm = packed[0][row // GROUP, row % GROUP], packed[1][row // GROUP, row % GROUP]
-        for column in range(np.uint64(len(values))):
-            padded[column] = values[column]
-        sizes = squares = totals = v.zeros(padded)
-        for column in range(0, len(padded), LANES):
-            sizes = v.maximum(sizes, v.absolute(v.line(padded, column)))
-        scale = np.float32(max(v.highest(sizes), MIN_LARGEST) / levels)
-        for column in range(0, len(padded), LANES):
-            whole = v.rounded(v.line(padded, column) * (1 / scale))
-            residuals = v.subtract_product(v.line(padded, column), whole, scale)
-            squares, totals = v.add_product(squares, residuals, residuals), totals + whole
-            v.store_bytes(out, row * len(padded) + column, whole + offset)
-        residual = RESIDUAL_MARGIN * np.sqrt(v.total(squares))
-        facts[row, NORM], facts[row, SCALE], facts[row, RESIDUAL] = norm * error_bias, scale, residual
-        facts[row, LENGTH], facts[row, TOTAL] = np.sqrt(2.0 * norm) + residual, v.total(totals)
-
-
-def _fill(space: MetricSpace, points: Points, indices: I64Array, is_unsigned: bool, out: ByteRows) -> None:
-    levels = CENTRE_LEVELS if is_unsigned else ROW_LEVELS
-    padded = v.aligned_zeros((4 * out.words.shape[1],), np.float32)
-    packed, octets = groups_of(space, points, indices), out.words.view(np.uint8)
-    _quantize(packed, space.error_bias(-1), levels, levels * is_unsigned, padded, octets, out.facts)
-
-
-@step
-def _lower_bounds(
-    products: Vector, own: F32Array, norms: Vector, scales: Vector, residuals: Vector, lengths: Vector
-) -> Vector:
-    """Turn sums of products of bytes into filtered distances, given a row's `own` facts and the centres'."""
-    inner = (products - own[TOTAL] * np.float32(CENTRE_LEVELS)) * (scales * own[SCALE])
-    return norms + own[NORM] - inner - lengths * own[RESIDUAL] - residuals * own[LENGTH]
 
 
 @step
@@ -157,7 +98,7 @@ def _compare_with_few(
             )
         c = np.uint64(centre)
         products = v.total(v.from_integers(sums))
-        found[j] = _lower_bounds(
+        found[j] = lower_bounds(
             products, own.facts[row], facts[NORM, c], facts[SCALE, c], facts[RESIDUAL, c], facts[LENGTH, c]
         )
     best, least = np.int64(membership.labels[row]), membership.distances[row]
@@ -239,7 +180,7 @@ def _assign_by_tile(
                 norms, scales = v.singles(centres.facts[NORM], at), v.singles(centres.facts[SCALE], at)
                 residuals, lengths = v.singles(centres.facts[RESIDUAL], at), v.singles(centres.facts[LENGTH], at)
                 products = v.from_integers(v.singles(own, at))
-                v.store(own, at, _lower_bounds(products, facts[top + i], norms, scales, residuals, lengths))
+                v.store(own, at, lower_bounds(products, facts[top + i], norms, scales, residuals, lengths))
             labels[row - first] = choose_centre(rows, row, centres.exact, filter_scale, membership, own, max_exact)
             for at in range(0, padded_k if len(carried) else 0, PANEL):
                 v.store_halves(
@@ -274,12 +215,12 @@ class KeptRows:
     def keep_rows(self, space: MetricSpace, points: Points, free_bytes: int, thread_pool: ThreadPool) -> None:
         if self.rows is not None or _row_bytes(len(points), points.width) > free_bytes:
             return
-        rows = _empty(len(points), points.width)
+        rows = empty_rows(len(points), points.width)
 
         def job(first: int, last: int) -> None:
             for chunk in chunks(first, last, points.width, GROUP):
                 own = ByteRows(rows.words[chunk], rows.facts[chunk])
-                _fill(space, points, np.arange(chunk.start, chunk.stop), False, own)
+                fill_rows(space, points, np.arange(chunk.start, chunk.stop), False, own)
 
         spread_range(thread_pool, len(points), points.rows.size * 5e-10, job)
         self.rows = rows
@@ -323,22 +264,8 @@ class ByteFilter:
         self._rows: ByteRows | None = kept.rows
         self._carried = kept.carried if len(kept.centres) == k else kept.carried[:0]
 
-        own = _empty(padded_k, points.width)
-        own.words[k:] = own.facts[k:] = 0
-        own.facts[k:, NORM] = np.inf
-        panels = v.aligned((padded_k // PANEL, own.words.shape[1], PANEL), np.float32)
-
-        def job(first: int, last: int) -> None:
-            for panel in range(first, last):
-                rows = slice(panel * PANEL, min((panel + 1) * PANEL, k))
-                _fill(
-                    space, centres, np.arange(rows.start, rows.stop), True, ByteRows(own.words[rows], own.facts[rows])
-                )
-            panels[first:last] = own.words.reshape(-1, PANEL, panels.shape[1])[first:last].transpose(0, 2, 1)
-
-        spread_range(thread_pool, len(panels), centres.rows.size * 1e-9, job)
-        no_norms = np.zeros((len(panels), PANEL), np.float32)
-        self._centres = _Centres(rows_of(centres), own.words[:k], (panels, no_norms), own.facts.T.copy(), kept.travel)
+        own, panels, facts = byte_panels(space, centres, np.arange(k), thread_pool)
+        self._centres = _Centres(rows_of(centres), own.words[:k], panels, facts, kept.travel)
 
     def assign(self, first: int, undecided: I64Array, membership: Membership, bounds: F32Array, labels: Labels) -> int:
         """Label what it can of the `undecided` rows, into the `labels` of the rows from `first` on.
@@ -355,8 +282,8 @@ class ByteFilter:
 
         in_groups = undecided.take(np.arange(-(-len(undecided) // GROUP) * GROUP), mode="clip")
         if self._rows is None:
-            own = _empty(len(in_groups), self._points.width)
-            _fill(self._space, self._points, in_groups, False, own)
+            own = empty_rows(len(in_groups), self._points.width)
+            fill_rows(self._space, self._points, in_groups, False, own)
         else:
             own = ByteRows(*(array.take(in_groups, axis=0) for array in self._rows))
         words = own.words.reshape(-1, GROUP, own.words.shape[1])

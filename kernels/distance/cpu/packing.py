@@ -27,14 +27,14 @@ def rows_of(points: Points) -> exact.ScaledRows:
     return points.rows, points.scale
 
 
-def chunks(first: int, last: int, width: int, granule: int) -> list[slice]:
-    """Cut a range of rows into slices of about `CHUNK_NUMBERS` numbers, in multiples of `granule` rows."""
-    step = (CHUNK_NUMBERS // width // granule + 1) * granule
+def chunks(first: int, last: int, width: int, granule: int, numbers: int = CHUNK_NUMBERS) -> list[slice]:
+    """Cut a range of rows into slices of about so many `numbers`, in multiples of `granule` rows."""
+    step = (numbers // width // granule + 1) * granule
     return [slice(left, min(left + step, last)) for left in range(first, last, step)]
 
 
 def groups_of(space: MetricSpace, points: Points, indices: I64Array) -> Packed:
-    """Return the filter's copy of chunk rows, laid out for the short side of the tile."""
+    """Return the filter's copy of some rows, laid out for the short side of the tile."""
     count = -(-len(indices) // GROUP)
     out = np.empty((count, GROUP, points.width), np.float32), np.empty((count, GROUP), np.float32)
     tile.pack_groups(int(space.metric), rows_of(points), indices, (space.centre, space.unit), out)
@@ -42,7 +42,7 @@ def groups_of(space: MetricSpace, points: Points, indices: I64Array) -> Packed:
 
 
 def panels_of(space: MetricSpace, points: Points, indices: I64Array, thread_pool: ThreadPool) -> Packed:
-    """Return the filter's copy of chunk rows, laid out for the long side of the tile."""
+    """Return the filter's copy of some rows, laid out for the long side of the tile."""
     count = -(-len(indices) // PANEL)
     values, norms = aligned((count, points.width, PANEL), np.float32), aligned((count, PANEL), np.float32)
 

@@ -111,10 +111,10 @@ def sums(
 def store_sums(
     metric: int, error_bias: float, a: Packed, group: Integer, b: Packed, panel: Integer, out: F32Array, top: Integer
 ) -> None:
-    """Write `sums` to the rows of `out` from `top` on, in the panel's columns."""
+    """Write `sums` to the rows of `out` from `top` on: in the panel's columns, unless `out` has only one panel."""
     s0, s1, s2, s3, s4, s5 = sums(metric, np.float32(error_bias), a, group, b, panel)
     stride = out.shape[1]
-    at = top * stride + panel * PANEL
+    at = top * stride + (panel * PANEL if stride > PANEL else 0)
     v.store(out, at, s0)
     v.store(out, at + stride, s1)
     v.store(out, at + 2 * stride, s2)

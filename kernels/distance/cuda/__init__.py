@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from coresift.kernels.distance import (
+    Cells,
     Metric,
     MetricSpace,
     NearestLists,
@@ -144,6 +145,21 @@ def update_nearest(
         gpu.launch(program_for(space.metric), "nearest", warp_grid(block.fields["rows"]), THREADS, *arguments)
         n_pairs = block.fields["rows"] * (block.fields["right"] - block.fields["left"])
         pace.add(n_pairs * _pair_products(space, a.points, use_filter))
+
+
+def nearest_in_cells(
+    gpu: Gpu, space: MetricSpace, queries: Points, b: Subset, cells: Cells, out: NearestLists, thread_pool: ThreadPool
+) -> None:
+    offsets, visitors = cells.visitors(slice(None))
+    visitors = gpu.upload(visitors)
+    space = space._replace(centre=gpu.upload(space.centre))
+    for cell in np.flatnonzero(np.diff(offsets)).tolist():
+        first, last = cells.bounds[cell : cell + 2].tolist()
+        a = Subset(queries, gpu.take(visitors, slice(*offsets[cell : cell + 2].tolist())))
+        own = Subset(b.points, gpu.take(b.rows, slice(first, last)))
+        lists = out._replace(seen=gpu.zeros(len(queries), np.int64), offset=out.offset + first)
+        update_nearest(gpu, space, a, own, True, lists, thread_pool)
+        thread_pool.tick(0)
 
 
 def sorted_lists(gpu: Gpu, found: NearestLists) -> tuple[DeviceArray, DeviceArray]:

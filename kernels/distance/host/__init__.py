@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from coresift.kernels.distance import TIE, Array, Metric, MetricSpace, NearestLists, Points, Subset, get_backend
+from coresift.kernels.distance import TIE, Array, Cells, Metric, MetricSpace, NearestLists, Points, Subset, get_backend
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.retry import AdaptiveSize
@@ -13,6 +13,7 @@ from coresift.kernels.types import F64Array, I64Array
 
 BLOCK = 1024  # rows on a side of a block of exact distances; the width is fixed, since it sets the order of a sum
 SLAB_BYTES = 2**27  # of rows that are packed at once for a search of the nearest
+SLAB_ROW_BYTES = 200  # for such a row's index, its norms, and the padding of its bytes
 MIN_SLAB = 128  # rows: one panel of the filter
 MIN_NARROWED = 4096  # rows: a search of more for only a few queries starts with `_narrow_down`
 ROW_BYTES = 96  # for the state of a search, beside the row itself
@@ -52,6 +53,18 @@ class DevicePoints:
         view = copy.copy(self)
         view._spare = max(self._spare - size, 0)
         view._free_bytes = self._free_bytes - size
+        return view
+
+    def shared_by(self, count: int) -> "DevicePoints":
+        """Return a view for one of `count` searches that run at once."""
+        view = copy.copy(self)
+        view._spare = self._spare // count
+        return view
+
+    def of(self, others: Points) -> "DevicePoints":
+        """Return some other points of the same space, such as centres, within the memory that these leave."""
+        view = self.beside(others.nbytes, f"searching {len(others):,} rows")
+        view.host, view.uploaded = others, others.on(self.hardware)
         return view
 
     def packed_bytes(self, rows: int) -> int:
@@ -144,9 +157,35 @@ class DevicePoints:
                 self.update_nearest(a, b, len(queries) * b.rows.shape[0], out, thread_pool)
             return self.backend.sorted_lists(hardware, out)
 
-        rows_that_fit = min(SLAB_BYTES, self._spare // 2) // (4 * self.host.width + 12)
-        slab_size = AdaptiveSize(max(rows_that_fit, MIN_SLAB), MIN_SLAB)
-        return slab_size.retry_on_oom(search, max(len(indices), 1))
+        return self._slab_size().retry_on_oom(search, max(len(indices), 1))
+
+    def _slab_size(self) -> AdaptiveSize:
+        """Return how many rows to pack at once, in float32 and twice as bytes."""
+        rows_that_fit = min(SLAB_BYTES, self._spare // 2) // (6 * self.host.width + SLAB_ROW_BYTES)
+        return AdaptiveSize(max(rows_that_fit, MIN_SLAB), MIN_SLAB)
+
+    def nearest_in_cells(
+        self, queries: Points, order: I64Array, cells: Cells, size: int, within: float, thread_pool: ThreadPool
+    ) -> tuple[F64Array, I64Array]:
+        """As `nearest`, among each query's `cells` of the rows `order`. Return rows, and not positions.
+
+        A query's first cell goes first, since it rules out most of the others' rows.
+        """
+        hardware = self.hardware
+        queries = queries.on(hardware)
+
+        def search(slab: int) -> tuple[Array, Array]:
+            out = self.empty_lists(len(queries), size, within)
+            for turn, probes in enumerate([cells.probes[:, :1], cells.probes[:, 1:]]):
+                for first in range(0, len(order) if probes.size else 0, slab):
+                    b = Subset(self.uploaded, hardware.upload(order[first : first + slab]))
+                    own = Cells((cells.bounds - first).clip(0, b.rows.shape[0]), probes)
+                    lists = out._replace(offset=turn * len(order) + first)  # an index says what was met first
+                    self.backend.nearest_in_cells(hardware, self.space, queries, b, own, lists, thread_pool)
+            return self.backend.sorted_lists(hardware, out)
+
+        distances, positions = map(hardware.download, self._slab_size().retry_on_oom(search, len(order)))
+        return distances, np.where(positions < 0, -1, order.take(positions, mode="wrap"))
 
     def _narrow_down(self, queries: Points, indices: I64Array | range, size: int, thread_pool: ThreadPool) -> I64Array:
         """Return the positions in `indices` of the rows that are among some query's `size` nearest, or tie with one.

@@ -142,3 +142,12 @@ def test_help_loads_nothing_heavy():
     words = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "--columns" in words
     assert not words & {"numpy", "numba", "scipy", "pyarrow", "matplotlib"}
+
+
+def test_a_share_of_the_rows_and_a_faster_method_that_is_named(run, shops, monkeypatch):
+    _, _, notes = run("select", shops, "-k", 0.1)
+    assert "chose 3 by" in notes
+    assert "--method" not in notes
+    monkeypatch.setattr("coresift.select.methods.MAX_EXACT_SECONDS", 0)
+    assert "took --method sample" in run("select", shops, "-k", 3)[2]
+    assert "-k must be a number of rows, or a share" in run("select", shops, "-k", 1.5)[2]

@@ -4,7 +4,6 @@ import pyarrow as pa
 import pytest
 
 import coresift as cs
-from coresift.select.diverse import neighbors
 from tests import subsets
 
 
@@ -31,7 +30,7 @@ def test_greedy_among_the_nearest(device, name, objective):
 
 
 def test_a_radius_pads_with_no_real_row(device, monkeypatch):
-    monkeypatch.setattr(neighbors, "MAX_LIST_ENTRIES", 8)
+    monkeypatch.setattr("coresift.neighbors.searcher.MAX_LIST_ENTRIES", 8)
     found = cs.diverse_neighbors([0, 1, 2, 9], [0, 50, 9], 3, radius=2, device=device)
     assert found.indices.tolist() == [[0, 2, 1], [-1, -1, -1], [3, -1, -1]]
     assert found.distances.tolist() == [[0, 2, 1], [np.inf] * 3, [0, np.inf, np.inf]]

@@ -1,0 +1,23 @@
+import dask.array as da
+import numpy as np
+import pytest
+
+import coresift as cs
+from coresift.dispatch.remote import DaskExecutor
+from tests.api.neighbors.test_duplicates import with_copies
+
+ROWS = with_copies(500)[:, :2]
+CALLS = {
+    "exact": lambda x: tuple(cs.nearest_neighbors(x, 4)),
+    "approximate": lambda x: tuple(cs.nearest_neighbors(x, 4, ROWS[:99], method="approximate")),
+    "duplicates": lambda x: cs.deduplicate(x, 0.05).duplicate_of,
+    "picks": lambda x: cs.maximize(cs.FacilityLocation(x), 0.1, method="neighbors").indices,
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_workers_change_no_result(name, client, small_cells, monkeypatch):
+    expected = CALLS[name](ROWS)
+    monkeypatch.setattr(DaskExecutor, "count_workers", lambda *_: 2)
+    with cs.config(client=client):
+        np.testing.assert_equal(CALLS[name](da.from_array(ROWS, (200, 2))), expected)
