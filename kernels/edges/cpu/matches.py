@@ -27,8 +27,9 @@ from coresift.kernels.types import F32Array, F64Array, I64Array, Vertices
 from coresift.kernels.vectors import prefetch
 
 MATCH_SECONDS = 1e-9  # of one core, for each match
-RESULT_SECONDS = 5e-8  # and for each key that a query keeps
-SCAN_RATIO = 4  # with a match for every so many candidates, scanning all is faster than listing the matches
+SCORE_SECONDS = 2e-9  # for each candidate that a query may have matched
+RESULT_SECONDS = 2e-9  # and for each slot of its list
+SCAN_RATIO = 2  # with a match for every so many candidates, scanning all is faster than listing the matches
 STRIDE = 32  # candidates that are scored at once, in one vectorised loop
 AHEAD = 2  # lists. Those of a query lie anywhere, and waiting for memory would take most of the time
 SLACK = 1 - 2.0**-22  # a score this far below a float32 cannot round up to it
@@ -303,7 +304,8 @@ class Matcher:
     def offer(self, queries: Queries, best: I64Array, thread_pool: ThreadPool) -> None:
         n_queries, k = queries.rows.n, best.shape[1]
         n_matches = count_products(queries.rows, self._pivots.lists.offsets)
-        elapsed = np.cumsum(np.append(0, n_matches * MATCH_SECONDS + k * RESULT_SECONDS))
+        each = n_matches * MATCH_SECONDS + np.minimum(n_matches, self._width) * SCORE_SECONDS + k * RESULT_SECONDS
+        elapsed = np.cumsum(np.append(0, each))
         seconds = float(elapsed[-1])
 
         def job(first: int, last: int) -> None:
