@@ -53,13 +53,38 @@ def spread_range(thread_pool: ThreadPool, count: int, seconds: float, job: Calla
 
 @functools.cache
 def _blas_controller() -> Any:
+    import scipy.linalg  # noqa: F401  # a controller knows only the libraries that were loaded before it
     import threadpoolctl
 
     return threadpoolctl.ThreadpoolController()
 
 
+class _BlasLoan(threading.local):
+    is_active = False
+
+
+_blas_loan = _BlasLoan()
+
+
 @contextlib.contextmanager
 def serial_blas() -> Iterator[None]:
     """Hold BLAS to the calling thread. The setting is the process's, so callers take turns."""
+    if _blas_loan.is_active:
+        yield
+        return
     with _blas_lock, _blas_controller().limit(limits=1, user_api="blas"):
         yield
+
+
+@contextlib.contextmanager
+def within_serial_blas() -> Iterator[None]:
+    """Declare that this thread works for another, which is in `serial_blas` and waits for it.
+
+    Such threads need not take turns. Nor could they set the limit: since version 3.8, threadpoolctl ignores all other
+    threads while one has set it.
+    """
+    earlier, _blas_loan.is_active = _blas_loan.is_active, True
+    try:
+        yield
+    finally:
+        _blas_loan.is_active = earlier

@@ -1,9 +1,13 @@
 """`tune`."""
 
+import threading
+
 import numpy as np
 import pytest
+import threadpoolctl
 
 import coresift as cs
+from coresift.kernels.jobs import serial_blas
 from coresift.recommend import search, tuning
 from coresift.recommend.evaluation import NothingToScoreError
 
@@ -49,6 +53,20 @@ def test_threads_change_nothing():
     with cs.config(threads=3):
         model = cs.tune(PLAYS, trials=10)
     assert (list(model.trials), lists(model)) == (list(expected.trials), lists(expected))
+
+
+def test_trials_side_by_side_have_serial_blas_at_once_whatever_limit_the_caller_has_set(monkeypatch):
+    both = threading.Barrier(2, timeout=60)
+
+    def blas_threads(*_):
+        with serial_blas():
+            both.wait()
+            pools = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+            return min((pool["num_threads"] for pool in pools), default=1)
+
+    monkeypatch.setattr(search.Validation, "score", blas_threads)
+    with cs.config(threads=2), threadpoolctl.threadpool_limits(2):
+        assert [trial.score for trial in cs.tune(STARS, trials=2).trials] == [1, 1]
 
 
 def test_the_search_climbs_to_a_distant_optimum(monkeypatch):
