@@ -83,6 +83,10 @@ class Grouping(NamedTuple):
     def members(self, cell: int) -> I64Array:
         return self.order[self.bounds[cell] : self.bounds[cell + 1]]
 
+    def joined(self, cells: I64Array) -> I64Array:
+        """Return the members of some cells, one cell after another."""
+        return np.concatenate([self.order[:0], *map(self.members, cells.tolist())])
+
     def cell_of_each(self) -> I64Array:
         cells = np.empty_like(self.order)
         cells[self.order] = np.repeat(np.arange(len(self.radii)), self.sizes)

@@ -13,6 +13,8 @@ from coresift.data.row_index import align_to_index
 from coresift.dispatch.settings import Settings
 from coresift.kernels.distance import TIE, Points
 
+TINY = 1e-300  # added to a radius, so that one of 0 still takes in equal rows
+
 
 def _as_queries(queries: Any, X: Any) -> Any:
     """Turn one query that is keyed by the names of X's columns, such as ``X.loc[label]``, into a frame of one row.
@@ -62,4 +64,4 @@ def rows_and_queries(
 
 def within_of(radius: Any) -> float:
     """Check the option `radius`. A search keeps rows strictly below its result, so a row at the user's has a margin."""
-    return math.inf if radius is None else arrays.number(radius, "radius") * (1 + TIE / 1000) + 1e-300
+    return math.inf if radius is None else arrays.number(radius, "radius") * (1 + TIE / 1000) + TINY

@@ -32,12 +32,12 @@ def exact_lists(
     queries: Points,
     thread_pool: ThreadPool,
     k: int,
-    within: float,
+    within: float | F64Array,
     among: I64Array | None = None,
 ) -> Lists:
     """An `Answer`: each query's `k` nearest rows below the distance `within`, of all rows or `among` some.
 
-    Of equally near rows, the first comes first.
+    `within` may be one for each query. Of equally near rows, the first comes first.
     """
     size = max(k, 2)  # a list of one would not keep the first
     searched = range(len(device_points)) if among is None else among

@@ -107,9 +107,12 @@ class DevicePoints:
             sums[row_slice] += block.sum(axis=1)
         return sums
 
-    def empty_lists(self, n_queries: int, size: int, within: float = np.inf) -> NearestLists:
-        """Return an empty list for each query, to hold its `size` nearest rows below the distance `within`."""
-        distances = self.hardware.upload(np.broadcast_to(within, n_queries * size))
+    def empty_lists(self, n_queries: int, size: int, within: float | F64Array = np.inf) -> NearestLists:
+        """Return an empty list for each query, to hold its `size` nearest rows below its distance `within`."""
+        is_one = np.isscalar(within)
+        distances = self.hardware.upload(
+            np.broadcast_to(within, n_queries * size) if is_one else np.repeat(within, size)
+        )
         indices = self.hardware.upload(np.broadcast_to(-1, n_queries * size))
         seen = self.hardware.upload(np.broadcast_to(0, n_queries))
         return NearestLists(distances.reshape(n_queries, size), indices.reshape(n_queries, size), seen)
@@ -123,7 +126,7 @@ class DevicePoints:
         self.backend.update_nearest(self.hardware, self.space, a, b, use_filter, out, thread_pool)
 
     def nearest(
-        self, queries: Points, indices: I64Array | range, size: int, within: float, thread_pool: ThreadPool
+        self, queries: Points, indices: I64Array | range, size: int, within: float | F64Array, thread_pool: ThreadPool
     ) -> tuple[F64Array, I64Array]:
         """Find each query's `size` nearest among the rows `indices`, below the distance `within`.
 
@@ -143,7 +146,7 @@ class DevicePoints:
         return distances, positions
 
     def nearest_on_device(
-        self, queries: Points, indices: I64Array | range, size: int, within: float, thread_pool: ThreadPool
+        self, queries: Points, indices: I64Array | range, size: int, within: float | F64Array, thread_pool: ThreadPool
     ) -> tuple[Array, Array]:
         """As `nearest`, for queries that are on the device. The lists stay there."""
         hardware = self.hardware

@@ -48,7 +48,9 @@ def test_pruned_cells_lose_no_neighbour(metric, small_cells, monkeypatch):
 def test_few_columns_leave_few_cells_to_search(monkeypatch):
     shares = []
     search = pruned.search
-    monkeypatch.setattr(pruned, "search", lambda own, plan: shares.append(plan.rows_each / 40_000) or search(own, plan))
+    monkeypatch.setattr(
+        pruned, "search", lambda own, plan: shares.append(plan.rows_each() / 40_000) or search(own, plan)
+    )
     rows = RNG.random((40_000, 2))
     distances, indices = NearestNeighbors(n_neighbors=5).fit(rows).kneighbors()
     assert_lists(cs.nearest_neighbors(rows, 5), (indices, distances))
