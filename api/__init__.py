@@ -65,6 +65,7 @@ _MODULES = {
     "read_rows": "io.datasets",
     "read_table": "io.tables",
     "reduce_by_key": "graph.keyed",
+    "rerank": "select.diverse.reranking",
     "shard": "io.shards",
     "split": "recommend.holdout",
     "top_closeness": "graph.leaders",
@@ -131,6 +132,7 @@ if TYPE_CHECKING:
     from coresift.select.diverse.dispersed import diversity as diversity
     from coresift.select.diverse.farthest import farthest_points as farthest_points
     from coresift.select.diverse.neighbors import diverse_neighbors as diverse_neighbors
+    from coresift.select.diverse.reranking import rerank as rerank
     from coresift.select.diverse.stream import CoresetStream as CoresetStream
     from coresift.select.facility import FacilityLocation as FacilityLocation
     from coresift.select.features import FeatureBased as FeatureBased

@@ -30,7 +30,7 @@ CALLS = calls.CALLS | {
 WITHOUT_KERNELS = {
     *("Counters", "Farness", "Graph", "InputError", "MemoryLimitError", "Modular", "Objective", "Ratings", "Selection"),
     *("SetFunction", "Shards", "config", "load_model", "local_cluster", "open_shards", "read_graph", "read_ratings"),
-    *("guess_kind", "read_events", "read_rows", "read_table", "shard", "split"),
+    *("guess_kind", "read_events", "read_rows", "read_table", "rerank", "shard", "split"),
 }
 
 # Launches, syncs, kB up and kB down.

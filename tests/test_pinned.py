@@ -302,6 +302,7 @@ CALLS = {
         ["max_min", "max_sum"],
     ),
     "nearest_neighbors": lambda: cs.nearest_neighbors(ROWS, 3, ROWS[:3] + 0.1),
+    "rerank": lambda: [cs.rerank(ROWS, ROWS[:, 0] / 9, 4, method) for method in ("mmr", "dpp", "gist")],
     "deduplicate": lambda: cs.deduplicate(ROWS, 1.0).duplicate_of,
     "maximize by neighbours": lambda: cs.maximize(cs.FacilityLocation(ROWS), 0.1, method="neighbors"),
     "diverse_neighbors in a radius": lambda: cs.diverse_neighbors(ROWS, ROWS[:3] + 0.1, 3, radius=2.0),

@@ -77,6 +77,9 @@ CALLS = {
     "nearest_neighbors": Call(_some("tall", "wide", "frame"), lambda x: cs.nearest_neighbors(x, 3), largest=MOST),
     "nearest_neighbors of many queries": Call(_some("mapped"), lambda x: cs.nearest_neighbors(x[:300], 3, x)),
     "nearest_neighbors, approximate": Call(_some("tall"), lambda x: cs.nearest_neighbors(x, 2, method="approximate")),
+    "rerank": Call(
+        _some("tall", "wide", "uint8"), lambda x: cs.rerank(x, np.broadcast_to(1.0, len(x)), 5, "dpp", 1, "euclidean")
+    ),
     "deduplicate": Call(_some("tall", "wide"), lambda x: cs.deduplicate(x, 0.01), largest=MOST),
     "deduplicate, approximate": Call(_some("tall"), lambda x: cs.deduplicate(x, 0.01, method="approximate")),
     "deduplicate against": Call(_some("tall"), lambda x: cs.deduplicate(x, 0.01, against=x[:99])),
