@@ -86,7 +86,7 @@ def test_defaults(figure, folder, data):
             if str(options) not in scores:
                 scores[str(options)] = ndcg(cs.ImplicitALS(**options))
         found = max([best, *tried], key=lambda options: scores[str(options)])
-    if data != "gowalla":  # its fits are long, and it has 256 factors already
+    if data != "gowalla":  # its fits are long, and it has 512 factors already
         wider = best | {"factors": 2 * best["factors"]}
         scores[str(wider)] = ndcg(cs.ImplicitALS(**wider))
         best = max(best, wider, key=lambda options: scores[str(options)])
