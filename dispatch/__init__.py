@@ -5,7 +5,9 @@ executor does; `local` and `remote` implement it for one process and for a Dask 
 """
 
 import contextlib
+import functools
 import logging
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from coresift.dispatch.costs import JOB_SECONDS, Profile
@@ -15,6 +17,7 @@ from coresift.dispatch.local import LocalExecutor
 from coresift.dispatch.parts import Recipe, to_dask
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
+from coresift.kernels.jobs import serial_blas, within_serial_blas
 
 _log = logging.getLogger("coresift")
 _CHOICE = "running on %s (device=%r, about %.2g s of one core's work): %s"
@@ -91,6 +94,19 @@ def runs_inline(settings: Settings, seconds: float) -> bool:
 def host_threads(settings: Settings) -> contextlib.AbstractContextManager[SerialExecutor]:
     """Open a pool of this process's CPU threads, for the steps that prepare a job wherever it will run."""
     return contextlib.closing(SerialExecutor(Device(None), settings.check_stopped, settings.thread_count))
+
+
+def _within_serial_blas(task: Callable[..., Any], *arguments: Any, **shared: Any) -> Any:
+    with within_serial_blas():
+        return task(*arguments, **shared)
+
+
+def map_with_blas(executor: Executor, task: Callable[..., Any], parts: Sequence[Any], /, **shared: Any) -> list[Any]:
+    """Collect the `Executor.map` of a task that uses `serial_blas`. Local threads then need not take turns at it."""
+    if not isinstance(executor, LocalExecutor):
+        return executor.map(task, parts, **shared).collect()
+    with serial_blas():
+        return executor.map(functools.partial(_within_serial_blas, task), parts, **shared).collect()
 
 
 def load(settings: Settings, source: Any) -> Any:

@@ -118,7 +118,8 @@ def sparse_weights(problem: Regression, n_items: int, k: int, settings: Settings
             "blocks": executor.broadcast(blocks),
             "size": size,
         }
-        found = executor.map(_solve_blocks, executor.partition(np.arange(len(blocks)), seconds), **shared).collect()
+        parts = executor.partition(np.arange(len(blocks)), seconds)
+        found = dispatch.map_with_blas(executor, _solve_blocks, parts, **shared)
     neighbors = Neighbors(np.full((n_items, size), -1), np.full((n_items, size), -np.inf, np.float32))
     for block, lists in zip(blocks, itertools.chain.from_iterable(found), strict=True):
         group = problem.items[block.rows[: block.group_size]]

@@ -21,10 +21,8 @@ from coresift.data.chunks import n_workers
 from coresift.data.errors import InputError
 from coresift.data.rating_parts import task_settings
 from coresift.data.ratings import Ratings
-from coresift.dispatch.local import LocalExecutor
 from coresift.dispatch.settings import Settings, using
 from coresift.dispatch.verbs import Executor, SerialExecutor
-from coresift.kernels.jobs import serial_blas, within_serial_blas
 from coresift.kernels.memory import MemoryLimitError
 from coresift.recommend.evaluation import evaluate
 from coresift.recommend.model import Model
@@ -87,26 +85,13 @@ def _try(model: Model[Any], executor: SerialExecutor, validation: Validation, th
     return outcome
 
 
-def _try_in_pool(model: Model[Any], executor: SerialExecutor, **arguments: Any) -> _Outcome:
-    with within_serial_blas():
-        return _try(model, executor, **arguments)
-
-
-def _side_by_side(executor: Executor, models: list[Model[Any]], **arguments: Any) -> list[_Outcome]:
-    if not isinstance(executor, LocalExecutor):
-        return executor.map(_try, models, **arguments).collect()
-    with serial_blas():
-        return executor.map(_try_in_pool, models, **arguments).collect()
-
-
 def _run_round(executor: Executor, models: list[Model[Any]], validation: Any, may_share: bool) -> list[_Outcome]:
     """Try the models side by side, if they `may_share` a process. One that lacks memory so is tried again by itself."""
     outcomes: dict[int, _Outcome] = {}
     sharers = min(math.ceil(executor.slots / n_workers(executor)), len(models))
     if may_share and sharers > 1:
-        shared = _side_by_side(
-            executor, models, validation=validation, threads=executor.threads // sharers, sharers=sharers
-        )
+        threads = executor.threads // sharers
+        shared = dispatch.map_with_blas(executor, _try, models, validation=validation, threads=threads, sharers=sharers)
         outcomes = {i: one for i, one in enumerate(shared) if not isinstance(one.error, MemoryLimitError)}
         executor.tick(len(outcomes))
     if left := [i for i in range(len(models)) if i not in outcomes]:
