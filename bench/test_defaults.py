@@ -162,10 +162,10 @@ class TestUpdate:
     @staticmethod
     @functools.lru_cache(1)
     def parts(data, folder):
-        """Return all training ratings, the old and the new of those, each with only its own ids, and the test set."""
+        """Return all training ratings, the old and the new of those, and the test set: each with only its own ids."""
         train, test = cs.split(load(data, folder))
         old, new = cs.split(train, NEW_SHARE, method="time" if train.has_times else "random")
-        return *(cs.Ratings.from_arrays(*part.to_arrays()) for part in (train, old, new)), test
+        return [cs.Ratings.from_arrays(*part.to_arrays()) for part in (train, old, new, test)]
 
     def test_a_fit_on_all(self, benchmark, record, folder, data, kind, metric):
         benchmark.pedantic(kind().fit, self.parts(data, folder)[:1], rounds=5, warmup_rounds=1)
