@@ -45,6 +45,10 @@ def mean_of(title, prefix, name, bound):
     return Target(f"{title}: {name}", lambda run: statistics.fmean(_values(run, prefix, name)), AT_MOST, bound, "%")
 
 
+def least_of(title, prefix, name, bound, unit="×"):
+    return Target(f"{title}: {name}", lambda run: min(_values(run, prefix, name)), AT_LEAST, bound, unit)
+
+
 def worst_of(title, prefix, name, bound):
     return Target(f"{title}: {name}", lambda run: max(_values(run, prefix, name)), AT_MOST, bound, "×")
 
@@ -54,6 +58,9 @@ SAMPLE, SEEDS, EDGES = "sample, 1,000,000 × 128", "k = 100, worst of 5 seeds", 
 STREAMED = [f"{name}, {EDGES}" for name in ("PageRank", "implicit ALS", "explicit ALS")]
 WIDE = [f"generated, 100,000 × {columns:,}" for columns in (384, 768, 1536)]
 RATINGS = ("lastfm", "ml-latest-small", "generated-20m")
+STARS = ("ml-latest-small", "movietweetings")
+TUNED = [(f"tuning, {data}", call) for data in ("lastfm", *STARS) for call in ("tune", "coresift train")]
+NEIGHBOURS, TENTH = "32 neighbours", "10% by neighbours"
 
 TARGETS = [
     *(faster(name, bound, f"closeness, {name}") for name, bound in CLOSENESS.items()),
@@ -114,6 +121,18 @@ TARGETS = [
         for method, bound in [("coreset", 0.98), ("stream", 0.95)]
         for order in ("file", "random")
     ),
+    *(
+        target
+        for kind in ("like embeddings", "clustered", "Gaussian")
+        for target in (
+            figure(f"{TENTH}, {kind}, 200,000 × 128", "time", AT_MOST, 7, "s"),
+            figure(f"{TENTH}, {kind}, 200,000 × 128", "extra cost on 20,000 rows", AT_MOST, 0.01, "%"),
+        )
+    ),
+    least_of(f"{NEIGHBOURS}, worst of 4 tables", NEIGHBOURS, "exact, against faiss's flat index", 1.5),
+    least_of(f"{NEIGHBOURS}, worst of 3 tables", NEIGHBOURS, "approximate, against the faster of IVF and HNSW", 1),
+    figure("duplicates, 120,000 × 384", "exact, against semhash", AT_LEAST, 2, "×"),
+    figure("rerank, 100 × 384, k = 10", "against NumPy's MMR", AT_LEAST, 2, "×"),
     faster("k-means, birch1", 2.5, among="scikit-learn"),
     *(faster(f"k-means, {kind}, 1,000,000 × 128", 1.5) for kind in ("clustered", "Gaussian")),
     *(faster(f"k-means, {kind}, k = 1,024", 2) for kind in (*WIDE, "Gaussian, 100,000 × 768", "MNIST", "embeddings")),
@@ -140,12 +159,34 @@ TARGETS = [
     figure("coreset, 10,000,000 × 2, k = 1,000", "peak", AT_MOST, 4e9, "bytes"),
     *(faster(f"fit, {data}, {size} factors", bound) for size, bound in [(64, 4), (128, 2.5)] for data in RATINGS),
     *(faster(f"top 10, {data}, {size} factors", 2) for size in (64, 128) for data in RATINGS),
-    *(faster(f"explicit fit, {data}", 5) for data in ("ml-latest-small", "movietweetings")),
-    *(
-        figure(f"explicit fit, {data}", "RMSE below Surprise's", AT_LEAST, 0.03, "%")
-        for data in ("ml-latest-small", "movietweetings")
-    ),
+    *(faster(f"explicit fit, {data}", 5) for data in STARS),
+    *(figure(f"explicit fit, {data}", "RMSE below Surprise's", AT_LEAST, 0.03, "%") for data in STARS),
     figure("explicit fit, 480,000 × 17,770, 99 million ratings", "peak", AT_MOST, 4e9, "bytes"),
+    *(
+        least_of("ImplicitALS(), worst of 5 sets", "NDCG@10, ", name, bound, "%")
+        for name, bound in [("against the popular items", 1), ("against the best tuned ALS", 0.93)]
+    ),
+    *(figure(work, f"{call}, against the best reference", AT_LEAST, 0.97, "%") for work, call in TUNED),
+    *(figure(work, f"{call}, longest time", AT_MOST, 10, "s") for work, call in TUNED),
+    figure("tuned EASE, gowalla", "Recall@20", AT_LEAST, 0.18, ""),
+    figure("tuned EASE, gowalla", "time", AT_MOST, 120, "s"),
+    figure("tuned EASE, gowalla", "peak", AT_MOST, 8e9, "bytes"),
+    *(figure(f"factorization machine, {data}", "against myfm", AT_LEAST, 5, "×") for data in STARS),
+    *(figure(f"factorization machine, {data}", "RMSE above myfm's", AT_MOST, 0.002, "") for data in STARS),
+    *(
+        figure("explicit fit, 10,000,000 generated ratings", f"{name}, against the faster peer", AT_LEAST, 2, "×")
+        for name in ("ExplicitALS", "SGD")
+    ),
+    *(figure(f"EASE, {data}", "against irspack", AT_LEAST, 2, "×") for data in ("lastfm", *STARS, "generated-10m")),
+    *(
+        least_of(f"{measure}, worst of 5 sets", f"{measure}, 100 neighbours", "against similaripy", 2)
+        for measure in ("cosine", "asymmetric_cosine", "jaccard", "rp3beta")
+    ),
+    *(
+        figure(f"{call} for one id, {data}", "against implicit", AT_LEAST, 2, "×")
+        for call in ("recommend", "similar_items")
+        for data in (*RATINGS[:2], "gowalla")
+    ),
     *(
         faster(f"{call}, web-NotreDame, {way}", 1.5)
         for call in ("PageRank", "components")
