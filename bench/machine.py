@@ -21,7 +21,7 @@ from coresift.dispatch.settings import current
 PACKAGES = (
     "coresift numpy numba distributed networkx networkit igraph rustworkx apricot-select submodlib-py scikit-learn "
     "fpsample rdkit faiss-cpu k-means-constrained implicit scikit-surprise superkmeans scikit-learn-intelex irspack "
-    "myfm"
+    "myfm cmfrec libmf similaripy semhash"
 )
 GATHERS = 2**24
 SECTOR = 32  # bytes: the least that a GPU reads
