@@ -142,7 +142,7 @@ def test_cupy_and_arrow_stay_where_they_belong():
 
 def test_dispatch_knows_no_kernel_family():
     used = {imported for importer, imported in internal_imports() if package_of(importer) == "dispatch"}
-    names = "cgroups", "gpu", "hardware", "memory", "program", "sparse.varint", "tensor_cores"
+    names = "cgroups", "gpu", "hardware", "jobs", "memory", "program", "sparse.varint", "tensor_cores"
     shared = {f"coresift.kernels.{name}" for name in names}
     assert {module for module in used if package_of(module) == "kernels"} <= shared
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from coresift.data.archive import expect
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current
+from coresift.kernels import disk
 from coresift.kernels.als import MAX_FACTORS, NormalEquations
 from coresift.kernels.als.host.scores import dots, row_norms
 from coresift.kernels.als.starts import uniform_start
@@ -115,8 +116,14 @@ class ChoiceScorer(RatingScorer):
         items, choices = self.table(ITEMS), self._choices(ITEMS).float32
 
         def join() -> F32Array:
-            current().require(items.float32.nbytes + 2 * choices.nbytes, f"ranking {len(items):,} items")
-            return np.hstack([items.float32, _scaled(choices, row_norms(choices).max())])
+            shape, longest = (len(items), items.width + choices.shape[1]), row_norms(choices).max()
+            if not disk.is_mapped(items.float32):
+                current().require(4 * shape[0] * shape[1], f"ranking {len(items):,} items")
+            joined = disk.zeros_beside(items.float32, shape)
+            for rows in disk.row_pieces(joined):
+                joined[rows, : items.width] = items.float32[rows]
+                joined[rows, items.width :] = _scaled(choices[rows], longest)
+            return joined
 
         return items.cached("rows with choices", join)
 

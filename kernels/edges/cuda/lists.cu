@@ -128,7 +128,7 @@ __device__ __forceinline__ double match_score(const Matching& m, i64 total, u32 
 // Threads: a block takes the next query. All add its matches, zero the excluded, and turn the sums into keys;
 // one warp fills the heap.
 // Bound by: two atomics in L2 for each match, and with hash tables a third.
-extern "C" __global__ void __launch_bounds__(THREADS) match_rows(CSRBlock rows, u64 end, CSRBlock excluded, CSRBlock pivots, Matching m) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) match_rows(CSRBlock rows, u64 end, CSRBlock excluded, CSRBlock pivots, Matching m) {
     __shared__ u64 taken;
     __shared__ u32 count;
     u64* sums = m.sums + (u64)blockIdx.x * m.slots;

@@ -40,7 +40,7 @@ def answers(m):
 
 
 def test_every_model_that_a_file_can_name_is_here():
-    assert set(MODELS) == set(MODULES)
+    assert {type(make()).__name__ for make in MODELS.values()} == set(MODULES)
 
 
 def test_a_file_and_a_pickle_give_the_same_answers(model, tmp_path):
