@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 SIZE ?= quick
 BIN := $(VENV)/bin
+LONG_TESTS := tests/memory tests/faults tests/kernels/test_cuda_compiles.py tests/kernels/test_vectors.py
 
-.PHONY: demo test lint reference bench gpu-kit
+.PHONY: demo test test-long lint reference bench gpu-kit
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --ignore=tests/memory
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(addprefix --ignore=,$(LONG_TESTS))
+
+test-long: $(VENV)/.has-test
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(filter-out tests/memory,$(LONG_TESTS))
 	$(BIN)/python -m pytest --numprocesses=2 tests/memory
 
 # mypy cannot follow the mapping of three folders to one package, so it reads the built tree.
