@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data.archive import expect
+from coresift.data.metric_rows import reserve
 from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels import disk
@@ -126,6 +127,11 @@ class ChoiceScorer(RatingScorer):
             return joined
 
         return items.cached("rows with choices", join)
+
+    def top(self, users: Users, candidates: I64Array, size: int, settings: Settings) -> Lists:
+        rows = self._item_rows()
+        settings = reserve(settings, 0 if disk.is_mapped(rows) else rows.nbytes, f"ranking {len(rows):,} items")
+        return super().top(users, candidates, size, settings)
 
     def _query_rows(self, users: I64Array | slice, solved: F32Array | None = None) -> F32Array:
         if solved is None:
