@@ -11,6 +11,7 @@ _MODULES = {
     "BalancedClustering": "cluster.balanced",
     "BayesianMF": "recommend.bayesian",
     "CLiMF": "recommend.climf",
+    "ClusterStream": "cluster.stream",
     "CoresetStream": "select.diverse.stream",
     "Counters": "graph.triplets",
     "Coverage": "select.coverage",
@@ -35,8 +36,10 @@ _MODULES = {
     "Ratings": "data.ratings",
     "SVDpp": "recommend.svdpp",
     "Selection": "select.result",
+    "SelectionStream": "select.streams.selection",
     "SetFunction": "select.custom",
     "Shards": "data.shards.folder",
+    "Targeted": "select.targeted",
     "aggregate_messages": "graph.messages",
     "closeness": "graph.centrality",
     "config": "dispatch.settings",
@@ -77,6 +80,7 @@ _MODULES = {
 if TYPE_CHECKING:
     from coresift.cluster.balanced import BalancedClustering as BalancedClustering
     from coresift.cluster.kmeans import KMeans as KMeans
+    from coresift.cluster.stream import ClusterStream as ClusterStream
     from coresift.data.errors import InputError as InputError
     from coresift.data.graph import Graph as Graph
     from coresift.data.ratings import Ratings as Ratings
@@ -140,6 +144,8 @@ if TYPE_CHECKING:
     from coresift.select.objective import Modular as Modular
     from coresift.select.objective import Objective as Objective
     from coresift.select.result import Selection as Selection
+    from coresift.select.streams.selection import SelectionStream as SelectionStream
+    from coresift.select.targeted import Targeted as Targeted
 else:
     __all__ = list(_MODULES)
 

@@ -62,9 +62,7 @@ def closeness(
         output,
         lambda: pa.table(columns)[:top],
         plot,
-        lambda picture, path: plots.plot_ranking(
-            picture, path, inputs.title_of(files), measure.value, shown["vertex"], columns[measure.value]
-        ),
+        plots.of(plots.plot_ranking, inputs.title_of(files), measure.value, shown["vertex"], columns[measure.value]),
     )
     size = inputs.size_of(g) + (f"; estimated from {samples:,} samples" if samples else "")
     say(*notes, f"{inputs.title_of(files)}: {size}; read and ranked in {seconds:.2f} s")

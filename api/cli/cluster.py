@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import coresift as cs
-from coresift.cli import inputs, options, outputs, placement, plots
-from coresift.cli.terminal import print_table, say, shortened
+from coresift.cli import cluster_report as report
+from coresift.cli import inputs, options, outputs, placement, plots, streaming
+from coresift.cli.terminal import print_table, say
 
 if TYPE_CHECKING:
     from coresift.data.dataset import Dataset
+    from coresift.io.streamed_dataset import StreamedDataset
 
 Objective = enum.StrEnum("Objective", "kmeans kmedian kcenter")
-Method = enum.StrEnum("Method", "direct coreset")
-
-MAX_COORDINATES = 6  # of a centre, so that its line fits a terminal
+Method = enum.StrEnum("Method", "direct coreset stream")
 
 
 def _bound(text: str | None, option: str, k: int, whole: bool) -> float | list[float] | None:
@@ -45,51 +45,37 @@ def _bound(text: str | None, option: str, k: int, whole: bool) -> float | list[f
     return values[0] if len(values) == 1 else values
 
 
-def _renamed(data: "Dataset") -> list[str]:
-    """Say what the output calls a column of the file that has the name of the new one."""
-    import numpy as np
-
-    names = data.table.header or []
-    if "cluster" not in names:
-        return []
-    written = data.rows(np.arange(1), {}, {"cluster": [0]}).column_names
-    renamed = next(name for name in written if name.startswith("cluster_") and name not in names)
-    return [f"the file's own column cluster is written as {renamed}"]
-
-
-def _empty(labels: Any, k: int) -> list[str]:
-    import numpy as np
-
-    used = np.count_nonzero(np.bincount(labels))
-    return [f"only {used:,} of the {k:,} clusters have rows"] if used < k else []
+def _from_stream(data: "StreamedDataset", stream: Any, bounds: dict[str, Any], needs_labels: bool) -> tuple[Any, Any]:
+    """Return the model of one pass, or with labels of two, and the names of its medoids."""
+    has_ids = stream.objective != "kmeans" and "id" in data.top.roles
+    data.feed(stream, remembers=has_ids)
+    model = stream.result(**bounds, batches=map(data.batch_of, data.tables()) if needs_labels else None)
+    medoids = getattr(model, "medoid_indices_", None)
+    if has_ids:
+        ids: Any = data.picked(model.medoid_indices_).labels("id", are_distinct=False)
+        medoids = ids.to_numpy(zero_copy_only=False)
+    return model, medoids
 
 
-def _clusters(model: Any, demands: Any, ids: Any) -> dict[str, list[Any]]:
-    import numpy as np
+def _from_all(data: "Dataset", model: Any, unbalanced: bool) -> tuple[Any, Any]:
+    """Fit a model, or a `KMeans` if that does as well. Return it and the names of its medoids."""
+    from coresift.cluster.balanced import WITH_MEANS
 
-    k = model.n_clusters
-    columns = {"cluster": list(range(k)), "size": np.bincount(model.labels_, minlength=k).tolist()}
-    if demands is not None:
-        columns["load"] = np.bincount(model.labels_, demands, k).tolist()
-    if hasattr(model, "medoid_indices_"):
-        columns["medoid row"] = model.medoid_indices_.tolist()
-        if ids is not None:
-            columns["medoid id"] = list(map(shortened, ids.take(model.medoid_indices_).to_pylist()))
-    else:
-        shown, more = model.cluster_centers_[:, :MAX_COORDINATES], model.cluster_centers_.shape[1] > MAX_COORDINATES
-        columns["centre"] = [", ".join(f"{x:.7g}" for x in centre) + ", …" * more for centre in shown]
-    return columns
-
-
-def _cost(value: float, objective: str, metric: str, weighted: bool) -> str:
-    squared = objective == "kmeans" and metric != "cosine"
-    measure = "sum of squared distances" if squared else "sum of distances"
-    if weighted:
-        measure = f"weighted {measure}"
-    unit = ""
-    if metric == "haversine":
-        unit = " km²" if squared else " km"
-    return f"cost {value:.10g}{unit} ({'largest distance' if objective == 'kcenter' else measure})"
+    for role in ("demand", "weight"):
+        if (i := data.roles.get(role, -1)) in data.used:
+            name = data.table.name(i)
+            raise ValueError(f"{data.table.file}: column {name!r} is the --{role}, so --columns must leave it out")
+    ids, demands, weights = data.labels("id"), data.amounts("demand"), data.amounts("weight")
+    metric = model.metric
+    is_plain = (model.objective, WITH_MEANS.get(metric), model.method) == ("kmeans", "sqeuclidean", Method.direct)
+    with inputs.naming_lines(data):
+        if unbalanced and is_plain and model.init is None and model.fixed is None:
+            model = cs.KMeans(model.n_clusters, n_init=model.n_init, random_state=model.random_state)
+            model.fit(data.matrix, sample_weight=weights)
+        else:
+            model.size_max = data.table.n_rows if unbalanced else model.size_max
+            model.fit(data.matrix, sample_weight=weights, demand=demands)
+    return model, report.medoid_names(model, data, ids, metric)
 
 
 def cluster(
@@ -111,10 +97,14 @@ def cluster(
     ] = None,
     size_max: Annotated[str | None, typer.Option(metavar="LIST", help="The most rows, likewise.")] = None,
     capacity: Annotated[str | None, typer.Option(metavar="LIST", help="The most --demand, likewise.")] = None,
-    demand: Annotated[str | None, typer.Option(metavar="COLUMN", help="Each row's load, for --capacity.")] = None,
+    demand: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Each row's load. Without --capacity, loads are equal.")
+    ] = None,
     weight: options.Weight = None,
+    init: Annotated[Path | None, typer.Option(metavar="FILE", help="Centres to start the first clusters from.")] = None,
+    fixed: Annotated[Path | None, typer.Option(metavar="FILE", help="Centres that stay. They come first.")] = None,
     unbalanced: Annotated[bool, typer.Option("--unbalanced", help="Let clusters have any size.")] = False,
-    method: Annotated[Method, typer.Option(case_sensitive=False, help="coreset works in parts.")] = Method.direct,
+    method: Annotated[Method | None, typer.Option(case_sensitive=False, help=streaming.METHOD_HELP)] = None,
     parts: Annotated[int | None, typer.Option(min=1, help="For --method coreset. Default: by the size.")] = None,
     restarts: Annotated[int | None, typer.Option(min=1, help="Keep the best of so many starts.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the starts.")] = 0,
@@ -124,62 +114,80 @@ def cluster(
     place: placement.Place,
 ) -> None:
     """Cut the rows of a table into clusters of equal or bounded size."""
-    bounds = {
+    bounds: dict[str, Any] = {
         "size_min": _bound(size_min, "--size-min", k, whole=True),
         "size_max": _bound(size_max, "--size-max", k, whole=True),
         "capacity": _bound(capacity, "--capacity", k, whole=False),
     }
     if unbalanced and any(bound is not None for bound in bounds.values()):
         raise ValueError("--unbalanced takes no --size-min, --size-max or --capacity")
-    if (capacity is None) != (demand is None):
-        raise ValueError("--capacity and --demand need each other")
+    if capacity is not None and demand is None:
+        raise ValueError("--capacity needs --demand")
+    if unbalanced and demand is not None:
+        raise ValueError("--unbalanced takes no --demand")
+    given = {name: path for name, path in {"init": init, "fixed": fixed}.items() if path}
+    if given and metric == "precomputed":
+        raise ValueError(f"--{next(iter(given))} needs rows, and not --metric precomputed")
     if parts and method is not Method.coreset:
         raise ValueError("--parts needs --method coreset")
     on_workers = inputs.leaves_rows_to_workers(on_workers, parts is not None, plot)
     folder = outputs.checked_folder(files, output)
-    outputs.check(files, None if folder else output, plot)
-
-    import numpy as np
+    outputs.check([*files, *given.values()], None if folder else output, plot)
 
     from coresift.cluster.balanced import WITH_MEANS
-    from coresift.io.datasets import read_dataset
+    from coresift.io.datasets import open_dataset
+    from coresift.io.streamed_dataset import StreamedDataset
     from coresift.io.worker_datasets import write_all_rows
 
-    with place.taken():
+    with place.taken(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Number of distinct clusters")  # the report says so
         start = time.perf_counter()
         roles = {"id": id, "demand": demand, "weight": weight}
-        data = read_dataset(files, columns, roles, metric, on_workers=on_workers, **reading.arguments())
-        for role in ("demand", "weight"):
-            if (i := data.roles.get(role, -1)) in data.used:
-                raise ValueError(
-                    f"{files[0]}: column {data.table.name(i)!r} is the --{role}, so --columns must leave it out"
-                )
-        ids, demands, weights = data.labels("id"), data.amounts("demand"), data.amounts("weight")
+        opened = open_dataset(files, columns, roles, metric, on_workers=on_workers, **reading.arguments())
+        need_all: dict[str, Any] = {
+            "--demand": demand,
+            "--weight": weight,
+            "--init": init,
+            "--fixed": fixed,
+            "--restarts": restarts,
+        }
+        need_all |= {"--plot": plot, "a folder as --output": folder}
+        need_all["--output from a pipe"] = None if opened.can_reread else output
+        data, notes = streaming.read(files, opened, method, need_all)
         distance = str(metric or ("jaccard" if data.holds_sets else "euclidean"))
         goal = str(objective or ("kmeans" if distance in WITH_MEANS else "kmedian"))
-        search: dict[str, Any] = {"n_init": restarts or "auto", "random_state": seed}
-        with inputs.naming_lines(data), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Number of distinct clusters")  # `_empty` says so
-            if unbalanced and (goal, WITH_MEANS.get(distance), method) == ("kmeans", "sqeuclidean", Method.direct):
-                model: Any = cs.KMeans(k, **search).fit(data.matrix, sample_weight=weights)
-            else:
-                limits = {"size_max": data.table.n_rows} if unbalanced else bounds
-                model = cs.BalancedClustering(k, goal, distance, **limits, method=method.value, parts=parts, **search)
-                model.fit(data.matrix, sample_weight=weights, demand=demands)
+        draw = None
+        if isinstance(data, StreamedDataset):
+            sizes: dict[str, Any] = {
+                name: bounds[name] for name in ("size_min", "size_max") if bounds[name] is not None
+            }
+            stream = cs.ClusterStream(k, goal, distance, random_state=seed)
+            model, medoids = _from_stream(data, stream, sizes or {"equal_sizes": not unbalanced}, output is not None)
+        else:
+            search: dict[str, Any] = {
+                "method": str(method or Method.direct),
+                "parts": parts,
+                "n_init": restarts or "auto",
+            }
+            for name, path in given.items():
+                search[name] = data.matrix_like(
+                    open_dataset([path], columns, {}, metric, **reading.arguments()).whole()
+                )
+            unfitted = cs.BalancedClustering(k, goal, distance, **bounds, **search, random_state=seed)
+            model, medoids = _from_all(data, unfitted, unbalanced)
+            drawn = inputs.title_of(files), data.matrix, model.labels_, distance, inputs.feature_names(data)
+            draw = plots.of(plots.plot_clusters, *drawn)
         seconds = time.perf_counter() - start
-        if folder:
-            write_all_rows(data, {"cluster": model.labels_}, folder)
+        if folder and not isinstance(data, StreamedDataset):
+            write_all_rows(data, report.new_columns(model, medoids), folder)
+        outputs.write(
+            None if folder else output, lambda: data.with_columns(report.new_columns(model, medoids)), plot, draw
+        )
 
-    names = inputs.feature_names(data)
-    outputs.write(
-        None if folder else output,
-        lambda: data.rows(np.arange(data.table.n_rows), {}, {"cluster": model.labels_}),
-        plot,
-        lambda picture, path: plots.plot_clusters(
-            picture, path, inputs.title_of(files), data.matrix, model.labels_, distance, names
-        ),
-    )
-    cost = _cost(model.inertia_, goal, distance, weights is not None)
-    summary = f"{inputs.title_of(files)}: {inputs.table_size(data)}; {k:,} clusters by {goal}: {cost}; {seconds:.2f} s"
-    say(*data.notes, *(_renamed(data) if output else []), *_empty(model.labels_, k), summary)
-    print_table(_clusters(model, demands, ids), ".10g")
+    is_streamed = isinstance(data, StreamedDataset)
+    clusters = report.clusters(model, medoids)
+    cost = "estimated " * is_streamed + report.cost(model.inertia_, goal, distance, weight is not None)
+    summary = f"{inputs.title_of(files)}: {data.size}; {k:,} clusters by {goal}: {cost}; {seconds:.2f} s"
+    renamed = report.renamed(data.top if isinstance(data, StreamedDataset) else data) if output else []
+    say(*data.notes, *notes, *renamed, *report.empty(clusters["size"]), summary)
+    print_table(clusters, ".10g")

@@ -38,16 +38,18 @@ def dedup(
     """Keep the first of each set of near or equal rows."""
     import numpy as np
 
-    from coresift.io.datasets import read_dataset
+    from coresift.io.datasets import open_dataset
 
     outputs.check([*files, against] if against else files, output, None)
     with place.taken():
         start = time.perf_counter()
-        data = read_dataset(files, columns, {"id": id}, metric, **reading.arguments())
+        data = open_dataset(files, columns, {"id": id}, metric, **reading.arguments()).whole()
         ids = data.labels("id")
         reference = None
         if against:
-            reference = data.matrix_like(read_dataset([against], columns, {"id": id}, metric, **reading.arguments()))
+            reference = data.matrix_like(
+                open_dataset([against], columns, {"id": id}, metric, **reading.arguments()).whole()
+            )
         distance = str(metric or ("jaccard" if data.holds_sets else "euclidean"))
         with inputs.naming_lines(data):
             found = cs.deduplicate(data.matrix, radius, distance, reference, method.value, random_state=seed)
@@ -65,5 +67,5 @@ def dedup(
     outputs.write(output, lambda: rows)
     how = "exact" if found.method == "exact" else f"approximate, with a recall of {found.recall:.1%} on a sample"
     summary = f"kept {len(found.kept):,}, and found {len(dropped):,} within {radius:g} ({how}); {seconds:.2f} s"
-    say(*data.notes, f"{inputs.title_of(files)}: {inputs.table_size(data)}; {summary}")
+    say(*data.notes, f"{inputs.title_of(files)}: {data.size}; {summary}")
     print_rows(rows)

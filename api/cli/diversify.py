@@ -3,15 +3,15 @@
 import enum
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import coresift as cs
-from coresift.cli import inputs, options, outputs, placement, plots
+from coresift.cli import inputs, options, outputs, placement, plots, streaming
 from coresift.cli.terminal import print_rows, say
 
-Method = enum.StrEnum("Method", "direct coreset")
+Method = enum.StrEnum("Method", "direct coreset stream")
 
 
 def diversify(
@@ -30,7 +30,7 @@ def diversify(
     quota: options.Quota = None,
     selected: options.Selected = None,
     effort: Annotated[int | None, typer.Option(min=0, help="Steps of search. Default: by the size.")] = None,
-    method: Annotated[Method, typer.Option(case_sensitive=False, help="coreset works in parts.")] = Method.direct,
+    method: Annotated[Method | None, typer.Option(case_sensitive=False, help=streaming.METHOD_HELP)] = None,
     parts: Annotated[int | None, typer.Option(min=1, help="For --method coreset. Default: by the size.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the search.")] = 0,
     on_workers: placement.OnWorkers = False,
@@ -41,7 +41,8 @@ def diversify(
     """Choose rows of a table that are far apart."""
     import numpy as np
 
-    from coresift.io.datasets import read_dataset
+    from coresift.io.datasets import open_dataset
+    from coresift.io.streamed_dataset import StreamedDataset
 
     if (goal := objective.lower().replace("-", "_")) not in ("max_min", "max_sum"):
         raise ValueError(f"--objective must be max-min or max-sum, not {objective!r}")
@@ -57,43 +58,37 @@ def diversify(
     with place.taken():
         start = time.perf_counter()
         roles = {"id": id, "group": group, "relevance": relevance}
-        data = read_dataset(files, columns, roles, metric, on_workers=on_workers, **reading.arguments())
+        opened = open_dataset(files, columns, roles, metric, on_workers=on_workers, **reading.arguments())
+        need_all = {"--relevance": relevance, "--group": group, "--selected": selected, "--plot": plot}
+        data, notes = streaming.read(files, opened, method, need_all)
         distance = str(metric or ("jaccard" if data.holds_sets else "euclidean"))
-        before = inputs.selected_rows(data, selected)
-        groups = data.labels("group")
-        scores = data.amounts("relevance", signed=True)
-        with inputs.naming_lines(data):
-            chosen = cs.diversify(
-                data.matrix,
-                k,
-                goal,
-                distance,
-                method=method.value,
-                effort=effort,
-                selected=before,
-                groups=groups,
-                quotas=quota,
-                relevance=scores,
-                parts=parts,
-                random_state=seed,
-            )
+        search: dict[str, Any] = {"effort": effort, "random_state": seed}
+        draw = None
+        if isinstance(data, StreamedDataset):
+            stream = cs.CoresetStream(k, goal, distance)
+            data.feed(stream)
+            if k > data.n_rows:
+                raise ValueError(f"-k is {k:,}, but there are only {data.n_rows:,} rows")
+            chosen = stream.result(**search)
+            rows = data.picked_rows(chosen.indices, {"row": chosen.indices})
+        else:
+            before = inputs.selected_rows(data, selected)
+            limits = {"selected": before, "groups": data.labels("group"), "quotas": options.quota_of(quota)}
+            search |= {"method": str(method or Method.direct), "parts": parts}
+            scores = data.amounts("relevance", signed=True)
+            with inputs.naming_lines(data):
+                chosen = cs.diversify(data.matrix, k, goal, distance, relevance=scores, **limits, **search)
+            rows = data.rows(chosen.indices, {"row": chosen.indices})
+            everyone = chosen.indices if before is None else np.append(before, chosen.indices)
+            drawn = inputs.title_of(files), data.matrix, everyone, distance, inputs.feature_names(data)
+            draw = plots.of(plots.plot_picks, *drawn)
         seconds = time.perf_counter() - start
-        rows = data.rows(chosen.indices, {"row": chosen.indices})
 
+    outputs.write(output, lambda: rows, plot, draw)
     unit = " km" if distance == "haversine" else ""
-    names = inputs.feature_names(data)
-    everyone = chosen.indices if before is None else np.append(before, chosen.indices)
-    outputs.write(
-        output,
-        lambda: rows,
-        plot,
-        lambda picture, path: plots.plot_picks(
-            picture, path, inputs.title_of(files), data.matrix, everyone, distance, names
-        ),
-    )
     measure = "least distance" if goal == "max_min" else "sum of distances"
-    if scores is not None:
+    if relevance is not None:
         measure += " and relevance"
     summary = f"chose {k:,}: {measure} {chosen.value:.10g}{unit}; {seconds:.2f} s"
-    say(*data.notes, f"{inputs.title_of(files)}: {inputs.table_size(data)}; {summary}")
+    say(*data.notes, *notes, f"{inputs.title_of(files)}: {data.size}; {summary}")
     print_rows(rows)

@@ -114,10 +114,5 @@ def naming_lines(data: "Dataset") -> Iterator[None]:
         raise data.located(error) from error
 
 
-def table_size(data: "Dataset") -> str:
-    rows, columns = data.matrix.shape
-    return f"{rows:,} sets of {columns:,} items" if data.holds_sets else f"{rows:,} rows, {columns:,} columns"
-
-
 def feature_names(data: "Dataset") -> list[str]:
     return [] if data.holds_sets else [str(data.table.name(i)) for i in data.used]

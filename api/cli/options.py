@@ -32,7 +32,9 @@ Columns = Annotated[
 Id = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that names each row.")]
 Weight = Annotated[str | None, typer.Option(metavar="COLUMN", help="How much each row counts.")]
 Group = Annotated[str | None, typer.Option(metavar="COLUMN", help="Each row's group, for --quota.")]
-Quota = Annotated[int | None, typer.Option(min=1, help="The most picks from each group.")]
+Quota = Annotated[
+    str | None, typer.Option(metavar="N|proportional|equal", help="The most picks from each group, or their shares.")
+]
 Selected = Annotated[
     str | None,
     typer.Option(metavar="LIST", help="Rows that are already chosen: ids with --id, or else numbers from 0."),
@@ -44,7 +46,7 @@ Directed = Annotated[
 
 # Arguments of the library whose flags have other names, and flags that stand for a value
 _FLAGS = {"n_clusters": "-k", "k": "-k", "sample_weight": "--weight", "weights": "--weight", "costs": "--cost"}
-_FLAGS |= {"groups": "--group", "quotas": "--quota", "random_state": "--seed"}
+_FLAGS |= {"groups": "--group", "quotas": "--quota", "min_quotas": "--min-quota", "random_state": "--seed"}
 _FLAGS_WITH_VALUES = {
     ("directed", False): "--undirected",
     ("weight", True): "--weighted",
@@ -64,6 +66,14 @@ def as_flag(option: Option) -> str:
     if value is ... or value is True:
         return flag
     return f"--no-{flag[2:]}" if value is False else f"{flag} {shlex.quote(str(value))}"
+
+
+def quota_of(text: str | None) -> str | int | None:
+    if text is None or text.lower() in ("proportional", "equal"):
+        return text and text.lower()
+    if not text.isdecimal() or not int(text):
+        raise ValueError(f"--quota must be a positive number, proportional or equal, not {text!r}")
+    return int(text)
 
 
 def column(text: str | None) -> str | int | None:

@@ -1,7 +1,7 @@
 """The files that a command writes."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Annotated, Any
 
@@ -48,12 +48,14 @@ def write(
     plot: Path | None = None,
     draw: Callable[[IO[bytes], Path], None] | None = None,
 ) -> None:
-    """Replace neither file unless both are complete."""
+    """Replace neither file unless both are complete. `table` returns an Arrow table, or an iterator of its blocks."""
     from coresift.data.drafts import replacing
     from coresift.io.output import TABLE_WRITERS
 
     with contextlib.ExitStack() as files:
         if output:
-            TABLE_WRITERS[output.suffix.lower()](table(), files.enter_context(replacing(output)))
+            rows = table()
+            blocks = rows if isinstance(rows, Iterator) else [rows]
+            TABLE_WRITERS[output.suffix.lower()](blocks, files.enter_context(replacing(output)))
         if plot and draw:
             draw(files.enter_context(replacing(plot)), plot)

@@ -38,9 +38,7 @@ def _rank(
         output,
         lambda: pa.table(columns)[:top],
         plot,
-        lambda picture, path: plots.plot_ranking(
-            picture, path, inputs.title_of(files), name, shown["vertex"], columns[name]
-        ),
+        plots.of(plots.plot_ranking, inputs.title_of(files), name, shown["vertex"], columns[name]),
     )
     print_table(shown, ".6g")
 

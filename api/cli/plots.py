@@ -1,6 +1,7 @@
 """Pictures of results."""
 
 import importlib.util
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
@@ -179,3 +180,8 @@ def plot_clusters(
     axes.set_ylabel(shortened(axis_names[1]), parse_math=False)
     axes.set_aspect("equal", "datalim")
     figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+
+
+def of(plot: Callable[..., None], *arguments: Any) -> Callable[[IO[bytes], Path], None]:
+    """Return one of the functions above with all but its file given."""
+    return lambda picture, path: plot(picture, path, *arguments)

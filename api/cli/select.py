@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 import coresift as cs
-from coresift.cli import inputs, options, outputs, placement, plots
+from coresift.cli import inputs, options, outputs, placement, plots, streaming
 from coresift.cli.terminal import print_rows, say
 
 if TYPE_CHECKING:
     from coresift.data.dataset import Dataset
+    from coresift.io.streamed_dataset import StreamedDataset
 
 
 class Objective(enum.StrEnum):
@@ -23,30 +24,40 @@ class Objective(enum.StrEnum):
     log_det = "log-det"
 
 
-Method = enum.StrEnum("Method", "auto greedy stochastic sample neighbors coreset")
+Method = enum.StrEnum("Method", "auto greedy stochastic sample neighbors coreset stream")
 
 _APPLIES_TO = {
     "--metric": (Objective.facility_location, Objective.graph_cut),
     "--max-distance": (Objective.facility_location, Objective.graph_cut),
     "--weight": (Objective.facility_location,),
+    "--like": (Objective.facility_location,),
+    "--counts": (Objective.facility_location,),
 }
-_NEEDS = {"--group": "--quota", "--quota": "--group", "--cost": "--budget", "--budget": "--cost"}
+_NEEDS = {"--quota": "--group", "--min-quota": "--group", "--cost": "--budget", "--budget": "--cost"}
 
 
 def _check(flags: dict[str, Any], objective: Objective | None) -> None:
     given = [option for option, value in flags.items() if value is not None]
     if "-k" not in given and "--budget" not in given:
         raise ValueError("give -k, the number of rows to choose, or --cost with --budget")
+    if "--group" in given and not {"--quota", "--min-quota"} & {*given}:
+        raise ValueError("--group needs --quota or --min-quota")
     for option in given:
+        if "--like" in given and option in ("--weight", "--max-distance", "--counts"):
+            raise ValueError(f"{option} cannot go with --like")
         if option in _NEEDS and _NEEDS[option] not in given:
             raise ValueError(f"{option} needs {_NEEDS[option]}")
         if objective and objective not in _APPLIES_TO.get(option, Objective):
             raise ValueError(f"{option} applies to --objective {' or '.join(_APPLIES_TO[option])}, not to {objective}")
 
 
-def _function(objective: Objective, data: "Dataset", metric: str | None, max_distance: float | None) -> Any:
+def _function(objective: Objective, data: "Dataset", metric: str | None, max_distance: float | None, like: Any) -> Any:
     distance = cast(Any, str(metric or ("jaccard" if data.holds_sets else "euclidean")))
+    if distance == "precomputed" and (shape := data.matrix.shape)[0] != shape[1]:  # a pick must be a row of the file
+        raise ValueError(f"{data.table.file}: precomputed needs a square matrix, not {shape[0]:,} by {shape[1]:,}")
     match objective:
+        case Objective.facility_location if like is not None:
+            return cs.Targeted(data.matrix, like, distance)
         case Objective.facility_location:
             weights = data.amounts("weight")
             return cs.FacilityLocation(data.matrix, distance, weights=weights, max_distance=max_distance)
@@ -60,11 +71,27 @@ def _function(objective: Objective, data: "Dataset", metric: str | None, max_dis
             return cs.LogDet(data.matrix)
 
 
-def _summary(data: "Dataset", objective: Objective, chosen: Any, k: float | None, seconds: float) -> str:
+def _from_stream(data: "StreamedDataset", objective: Objective, k: Any, metric: Any, seed: int) -> tuple[Any, Any]:
+    """Return the picks of one pass, and their rows."""
+    stream = cs.SelectionStream(k, objective.name, str(metric or "euclidean"), random_state=seed)
+    data.feed(stream)
+    chosen = stream.result()
+    return chosen, data.picked_rows(chosen.indices, _facts(chosen))
+
+
+def _facts(chosen: Any) -> dict[str, Any]:
+    import numpy as np
+
+    return {"rank": np.arange(1, len(chosen.indices) + 1), "row": chosen.indices, "gain": chosen.gains}
+
+
+def _summary(
+    data: "Dataset | StreamedDataset", objective: Objective, chosen: Any, k: float | None, seconds: float
+) -> str:
     count = f"{len(chosen.indices):,}" + (f" of the {k:,} asked for" if k and len(chosen.indices) < k else "")
     figures = {"value": chosen.value, "remaining cost": chosen.cost, "upper bound": chosen.upper_bound}
     known = ", ".join(f"{name} {value:.10g}" for name, value in figures.items() if value is not None)
-    return f"{inputs.table_size(data)}; chose {count} by {objective}: {known}; {seconds:.2f} s"
+    return f"{data.size}; chose {count} by {objective}: {known}; {seconds:.2f} s"
 
 
 def select(
@@ -84,12 +111,15 @@ def select(
     weight: options.Weight = None,
     group: options.Group = None,
     quota: options.Quota = None,
+    min_quota: Annotated[int | None, typer.Option(min=0, help="The fewest picks from each group.")] = None,
+    like: Annotated[Path | None, typer.Option(metavar="FILE", help="Pick rows like those of this file.")] = None,
+    counts: Annotated[bool, typer.Option("--counts", help="Add how many rows each pick stands for.")] = False,
     cost: Annotated[str | None, typer.Option(metavar="COLUMN", help="Each row's cost, for --budget.")] = None,
     budget: Annotated[float | None, typer.Option(min=0, help="The most that the picks may cost in all.")] = None,
     selected: options.Selected = None,
     fill: Annotated[bool, typer.Option("--fill", help="Go on to -k rows even where they add nothing.")] = False,
     method: Annotated[
-        Method, typer.Option(case_sensitive=False, help="auto is greedy if that takes up to about a minute.")
+        Method, typer.Option(case_sensitive=False, help="auto is greedy up to about a minute; for -, stream.")
     ] = Method.auto,
     parts: Annotated[int | None, typer.Option(min=1, help="For --method coreset. Default: by the size.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the random methods.")] = 0,
@@ -99,9 +129,8 @@ def select(
     place: placement.Place,
 ) -> None:
     """Choose the rows that best represent a table, or the sets that cover most items."""
-    import numpy as np
-
-    from coresift.io.datasets import read_dataset
+    from coresift.io.datasets import open_dataset
+    from coresift.io.streamed_dataset import StreamedDataset
 
     roles = {"id": id, "weight": weight, "group": group, "cost": cost}
     flags = {f"--{role}": column for role, column in roles.items()} | {
@@ -109,6 +138,9 @@ def select(
         "--metric": metric,
         "--max-distance": max_distance,
         "--quota": quota,
+        "--min-quota": min_quota,
+        "--like": like,
+        "--counts": counts or None,
         "--budget": budget,
     }
     _check(flags, objective)
@@ -119,36 +151,49 @@ def select(
     if parts and method is not Method.coreset:
         raise ValueError("--parts needs --method coreset")
     on_workers = inputs.leaves_rows_to_workers(on_workers, False, plot)
-    outputs.check(files, output, plot)
+    outputs.check([*files, like] if like else files, output, plot)
 
     with place.taken():
         start = time.perf_counter()
         as_sets = objective is Objective.coverage
-        data = read_dataset(files, columns, roles, metric, as_sets, on_workers, **reading.arguments())
-        objective = objective or (Objective.coverage if data.holds_sets else Objective.facility_location)
+        opened = open_dataset(files, columns, roles, metric, as_sets, on_workers, **reading.arguments())
+        objective = objective or (Objective.coverage if opened.holds_sets else Objective.facility_location)
         _check(flags, objective)
-        limits: dict[str, Any] = {
-            "selected": inputs.selected_rows(data, selected),
-            "groups": data.labels("group"),
-            "quotas": quota,
+        need_all = {option: value for option, value in flags.items() if option not in ("-k", "--id", "--metric")} | {
+            "a share as -k": isinstance(k, float),
+            "--objective graph-cut": objective is Objective.graph_cut,
+            "--selected": selected,
+            "--fill": fill,
         }
-        limits |= {"costs": data.amounts("cost"), "budget": budget, "fill": fill}
-        with inputs.naming_lines(data):
-            f = _function(objective, data, metric, max_distance)
-            chosen = cs.maximize(f, k, method=method.value, parts=parts, random_state=seed, **limits)
+        asked = None if method is Method.auto else method
+        data, notes = streaming.read(files, opened, asked, need_all, streams_sets=objective is Objective.coverage)
+        if isinstance(data, StreamedDataset):
+            chosen, rows = _from_stream(data, objective, k, metric, seed)
+        else:
+            limits: dict[str, Any] = {
+                "selected": inputs.selected_rows(data, selected),
+                "groups": data.labels("group"),
+                "quotas": options.quota_of(quota),
+                "min_quotas": min_quota,
+            }
+            limits |= {"costs": data.amounts("cost"), "budget": budget, "fill": fill}
+            queries = None
+            if like:
+                queries = data.matrix_like(open_dataset([like], columns, {}, metric, **reading.arguments()).whole())
+            with inputs.naming_lines(data):
+                f = _function(objective, data, metric, max_distance, queries)
+                chosen = cs.maximize(f, k, method=method.value, parts=parts, random_state=seed, **limits)
+            rows = data.rows(chosen.indices, _facts(chosen) | ({"count": chosen.counts} if counts else {}))
+            if method is Method.auto and chosen.method != Method.greedy:
+                notes = [f"took --method {chosen.method}, since --method greedy would take over a minute"]
         seconds = time.perf_counter() - start
-        ranks = np.arange(1, len(chosen.indices) + 1)
-        rows = data.rows(chosen.indices, {"rank": ranks, "row": chosen.indices, "gain": chosen.gains})
 
     title = f"{inputs.title_of(files)}: {objective}"
     outputs.write(
         output,
         lambda: rows,
         plot,
-        lambda picture, path: plots.plot_gains(picture, path, title, chosen.gains, chosen.value),
+        plots.of(plots.plot_gains, title, chosen.gains, chosen.value),
     )
-    notes = data.notes
-    if method is Method.auto and chosen.method != Method.greedy:
-        notes = [*notes, f"took --method {chosen.method}, since --method greedy would take over a minute"]
-    say(*notes, f"{inputs.title_of(files)}: {_summary(data, objective, chosen, k, seconds)}")
+    say(*data.notes, *notes, f"{inputs.title_of(files)}: {_summary(data, objective, chosen, k, seconds)}")
     print_rows(rows)

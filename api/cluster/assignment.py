@@ -83,7 +83,8 @@ class Assigner:
         if bounds.demands is not None and bounds.capacities is not None:
             self.supplies = np.maximum(bounds.demands, MIN_WEIGHT * bounds.demands.mean())
             self.lowest = np.zeros(instance.k)
-            self.highest = bounds.capacities * max(self.supplies.sum() / bounds.capacities.sum() * (1 + ROUNDING), 1)
+            fill = self.supplies.sum() / bounds.capacities.sum() * (1 + ROUNDING)
+            self.highest = bounds.capacities * (fill if bounds.has_equal_loads else max(fill, 1))
 
         # A row's factor turns its cost at a centre into a cost for each unit of its supply.
         weights = np.ones(self._n) if instance.objective == "kcenter" else instance.weights / self.supplies

@@ -1,5 +1,6 @@
 """Checks the user's bounds on clusters. Bounds that cannot be met are refused, with the arithmetic that shows it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from coresift.data import arrays, labels
 from coresift.data.errors import InputError, Option
+from coresift.kernels.distance.host import bin_packing
 from coresift.kernels.types import F64Array
 
 ROUNDING = 1e-12  # the fraction by which a load may pass its capacity, so that three demands of 0.1 fit 0.3
@@ -20,9 +22,15 @@ class Bounds(NamedTuple):
     capacities: F64Array | None = None
     demands: F64Array | None = None
     """One for each row. It is None exactly where `capacities` is."""
+    min_load: float = -math.inf
+
+    @property
+    def has_equal_loads(self) -> bool:
+        """Whether the bounds on the loads are only a margin about their mean, which split rows do not need."""
+        return self.min_load > -math.inf
 
 
-def _for_each_cluster(value: Any, name: str, k: int, *, whole: bool) -> F64Array:
+def for_each_cluster(value: Any, name: str, k: int, *, whole: bool) -> F64Array:
     """Return one number for each cluster. A mapping, or a Series indexed by the clusters' numbers, goes by its keys."""
     if isinstance(value, bool | str):
         raise InputError(Option(name), f" must be a number, or one for each cluster, not {value!r}")
@@ -83,28 +91,39 @@ def _check_sizes(min_sizes: F64Array | None, max_sizes: F64Array, n: int) -> Non
         raise InputError(Option("size_min"), " is above ", Option("size_max"), comparison)
 
 
+def _load_margin(demands: F64Array, k: int) -> float:
+    """Return how near to their mean the loads are to be: within a mean demand, or as near as is sure to be possible.
+
+    Giving each row, heaviest first, to the lightest cluster (Graham 1969) comes within the largest demand.
+    """
+    limits = bin_packing.Limits(np.full(k, demands.sum()), np.zeros(k), np.full(k, np.inf), 1.0)
+    loads, order = np.zeros(k), np.argsort(-demands, kind="stable")
+    bin_packing.fill(demands, order, limits, bin_packing.WORST_FIT, loads, np.zeros(k), np.empty_like(order))
+    return float(max(np.abs(loads - loads.mean()).max() * (1 + 1e-9), demands.mean()))
+
+
 def as_bounds(size_min: Any, size_max: Any, capacity: Any, demand: Any, n: int, k: int) -> Bounds:
     """Turn the user's arguments into bounds on `k` clusters of `n` rows. With none, sizes differ by at most one.
 
+    Demands without a capacity ask for equal loads.
     If all demands are equal, the capacities become bounds on the sizes, under which rows are assigned optimally.
     """
     if capacity is None and demand is not None:
-        raise InputError(
-            Option("demand"),
-            " needs a ",
-            Option("capacity"),
-            "; to weight the rows' costs, give ",
-            Option("sample_weight"),
-        )
+        demands = arrays.as_column(demand, "demand", n, "row")
+        mean = demands.sum() / k
+        if demands.min() == demands.max():
+            return as_bounds(size_min, size_max, None, None, n, k)
+        margin = _load_margin(demands, k)
+        return as_bounds(size_min, size_max, mean + margin, demands, n, k)._replace(min_load=float(mean - margin))
     if size_min is None and size_max is None and capacity is None:
         return Bounds(np.full(k, float(n // k)), np.full(k, float(-(-n // k))))
-    max_sizes = np.full(k, float(n)) if size_max is None else _for_each_cluster(size_max, "size_max", k, whole=True)
-    min_sizes = None if size_min is None else _for_each_cluster(size_min, "size_min", k, whole=True)
+    max_sizes = np.full(k, float(n)) if size_max is None else for_each_cluster(size_max, "size_max", k, whole=True)
+    min_sizes = None if size_min is None else for_each_cluster(size_min, "size_min", k, whole=True)
     _check_sizes(min_sizes, max_sizes, n)
     max_sizes = np.minimum(max_sizes, n)
 
     if capacity is not None:
-        capacities = _for_each_cluster(capacity, "capacity", k, whole=False)
+        capacities = for_each_cluster(capacity, "capacity", k, whole=False)
         demands = np.ones(n) if demand is None else arrays.as_column(demand, "demand", n, "row")
         _check_demands(demands, capacities)
         max_sizes = np.minimum(max_sizes, _rows_that_fit(demands, capacities))

@@ -113,6 +113,21 @@ def _choose_representatives(
     return np.sort(np.argpartition(keys, size - 1)[:size])
 
 
+def map_to_representatives(
+    device_points: DevicePoints,
+    executor: SerialExecutor,
+    weights: F64Array,
+    size: int,
+    objective: str,
+    rng: np.random.Generator,
+) -> tuple[I64Array, I64Array, F64Array]:
+    """Return up to `size` representatives, and for each row the position of its own and the distance to it."""
+    kept = _choose_representatives(device_points, executor, weights, size, objective, rng)
+    distances, owners = device_points.nearest(device_points.host, kept, 1, np.inf, executor)
+    owners[kept, 0] = np.arange(len(kept))
+    return kept, owners[:, 0], distances[:, 0]
+
+
 def _build_coreset(
     part: _Part,
     executor: SerialExecutor,
@@ -127,9 +142,7 @@ def _build_coreset(
     nested = executor.nested()
     device_points = _upload(space, points, executor, memory_limit)
     rng = np.random.default_rng([seed, part.first])
-    kept = _choose_representatives(device_points, nested, part.weights, size, objective, rng)
-    owners = device_points.nearest(points, kept, 1, np.inf, nested)[1][:, 0]
-    owners[kept] = np.arange(len(kept))
+    kept, owners, _ = map_to_representatives(device_points, nested, part.weights, size, objective, rng)
     counts, weights, demands = (
         np.bincount(owners, amounts, len(kept)).astype(np.float64) for amounts in (None, part.weights, part.demands)
     )

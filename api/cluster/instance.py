@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift.cluster.bounds import Bounds
 from coresift.cluster.sample import sample_size
@@ -41,6 +42,19 @@ class Assignment(NamedTuple):
         return labels
 
 
+class Start(NamedTuple):
+    """The user's first centres: `points` or, for a matrix of distances, the `indices` of its columns."""
+
+    points: Points | None
+    indices: I64Array | None
+    is_fixed: NDArray[np.bool_]
+    """For each of all clusters."""
+
+    @property
+    def n_given(self) -> int:
+        return len(np.asarray(self.indices) if self.points is None else self.points)
+
+
 class Instance(NamedTuple):
     """Weighted rows on the host, with the objective and the bounds under which to cluster them."""
 
@@ -53,6 +67,24 @@ class Instance(NamedTuple):
     """In a sample or a core-set: how many rows each stands for. Such a row may be split among clusters."""
     memory_limit: int | None = None
     """For one search, on the host."""
+    start: Start | None = None
+    has_sites: bool = False
+    """Whether `points` is a matrix of distances whose columns are *sites* for centres, and not the rows again."""
+
+    @property
+    def is_fixed(self) -> NDArray[np.bool_]:
+        return np.zeros(self.k, np.bool_) if self.start is None else self.start.is_fixed
+
+    def centres_at(self, medoids: I64Array) -> "Centres":
+        """Return the centres at some rows or sites. A fixed centre that is neither has the medoid −1."""
+        if medoids.min() >= 0:
+            return Centres(self.points, medoids, medoids)
+        assert self.start is not None
+        given, own = self.start.points, self.points.take(medoids[medoids >= 0])
+        assert given is not None
+        both = Points(np.concatenate([given.rows, own.rows]), np.concatenate([given.scale, own.scale]))
+        indices = np.where(medoids < 0, np.arange(self.k), len(given) - 1 + (medoids >= 0).cumsum())
+        return Centres(both, indices, medoids)
 
     @property
     def nbytes(self) -> int:
@@ -83,10 +115,12 @@ class Instance(NamedTuple):
 
 
 class Centres(NamedTuple):
-    """The rows `indices` of some points on the host. For medoids, those are the instance's own points."""
+    """The rows `indices` of some points on the host. For medoids, those are mostly the instance's own points."""
 
     points: Points
     indices: I64Array
+    medoids: I64Array | None = None
+    """As `Instance.centres_at` takes them."""
 
     @classmethod
     def from_means(cls, means: F64Array) -> "Centres":
@@ -112,4 +146,4 @@ class Solution(NamedTuple):
     def centres(self, instance: Instance) -> Centres:
         if self.means is not None:
             return Centres.from_means(self.means)
-        return Centres(instance.points, np.asarray(self.medoids))
+        return instance.centres_at(np.asarray(self.medoids))

@@ -28,7 +28,7 @@ MAX_ATTEMPTS = 8  # from one start, each going on from the last
 def _within_limits(labels: I64Array, limits: Limits, demands: F64Array) -> bool:
     k = len(limits.capacities)
     loads, sizes = np.bincount(labels, demands, k), np.bincount(labels, minlength=k)
-    fits = loads <= limits.capacities * (1 + ROUNDING / 2)
+    fits = (limits.min_load * (1 - ROUNDING / 2) <= loads) & (loads <= limits.capacities * (1 + ROUNDING / 2))
     return bool((fits & (limits.min_sizes <= sizes) & (sizes <= limits.max_sizes)).all())
 
 
@@ -43,11 +43,11 @@ class Packer(Assigner):
 
     def pack(self, centres: Centres, rng: np.random.Generator) -> Assignment | None:
         """Return an assignment of whole rows within all bounds, or None if none is found."""
-        min_sizes, max_sizes, capacities, demands = self.instance.bounds
+        min_sizes, max_sizes, capacities, demands, min_load = self.instance.bounds
         assert capacities is not None
         assert demands is not None
         k = self.instance.k
-        limits = Limits(capacities * (1 + ROUNDING / 2), min_sizes, max_sizes, float(demands.mean()))
+        limits = Limits(capacities * (1 + ROUNDING / 2), min_sizes, max_sizes, float(demands.mean()), min_load)
         relaxed = self.assign(centres)
         self.binds = True
         few = min(self._n, max(MOVABLE_PER_CLUSTER * k, MIN_MOVABLE), max(MAX_COSTS // k, 2 * k))

@@ -20,7 +20,7 @@ from coresift.cluster.packer import Packer
 from coresift.cluster.sample import cell_sample, include_centres, sample_size
 from coresift.cluster.seeding import plus_plus
 from coresift.cluster.tasks import TaskRunner
-from coresift.cluster.update import next_means, next_medoids
+from coresift.cluster.update import next_means, next_medoids, next_sites
 from coresift.data.metric_rows import MetricRows
 from coresift.data.points import on_host, values_at
 from coresift.dispatch.costs import Profile
@@ -71,21 +71,37 @@ class _Search:
 
     def run(self) -> Solution | None:
         """Return a local optimum, or None if the demands could not be packed."""
-        best = self._descend(self._warm_up(self._seed_rows()), pack=False)
+        best = self._descend(self._first_centres(), pack=False)
         if best is not None and self._instance.needs_packing:
             best = self._descend(best.centres(self._instance), pack=True)
-        if best is None or best.medoids is None:
+        if best is None or best.medoids is None or self._instance.start is not None:
             return best
         best = self._kick(best)
         self._move_medoids_into_own_clusters(best)
         return best
 
+    def _first_centres(self) -> Centres:
+        """The user's centres keep their clusters' numbers, and any others are seeded beside them."""
+        instance, start = self._instance, self._instance.start
+        if start is None:
+            rows = self._seed_rows()
+            return self._centres_at(rows) if instance.has_sites else self._warm_up(rows)
+        if instance.objective != "kmeans":
+            return self._centres_at(first_medoids(instance, self._device_points, self._executor, self._rng))
+        assert start.points is not None
+        rows = self._plus_plus(instance.k - start.n_given, start.points)
+        given = values_at(start.points, np.arange(start.n_given))
+        return Centres.from_means(np.concatenate([given, values_at(instance.points, rows)]))
+
+    def _plus_plus(self, count: int, given: Points | None = None) -> I64Array:
+        instance, seed = self._instance, int(self._rng.integers(2**63))
+        return plus_plus(self._device_points, self._executor, instance.weights, count, instance.squared, seed, given)
+
     def _seed_rows(self) -> I64Array:
         """Return the row at which each cluster's centre starts."""
         instance, bounds = self._instance, self._instance.bounds
         if instance.objective == "kmeans":
-            seed = int(self._rng.integers(2**63))
-            rows = plus_plus(self._device_points, self._executor, instance.weights, instance.k, instance.squared, seed)
+            rows = self._plus_plus(instance.k)
         else:
             rows = first_medoids(instance, self._device_points, self._executor, self._rng)
         allowed = bounds.min_sizes + bounds.max_sizes if bounds.capacities is None else bounds.capacities
@@ -99,7 +115,7 @@ class _Search:
         points = self._instance.points
         if self._instance.objective == "kmeans":
             return Centres.from_means(values_at(points, rows))
-        return Centres(points, rows)
+        return self._instance.centres_at(rows)
 
     def _descend(self, centres: Centres, *, pack: bool) -> Solution | None:
         """Alternate assignments and updates, and return the best solution met. With `pack`, rows stay whole."""
@@ -113,7 +129,7 @@ class _Search:
                 break
             cost = instance.cost_of(assignment)
             if best is None or cost <= best.cost:
-                means, medoids = (centres.points.rows, None) if by_means else (None, centres.indices)
+                means, medoids = (centres.points.rows, None) if by_means else (None, centres.medoids)
                 best = Solution(cost, means, medoids, assignment, assigner.prices.copy(), step)
 
             score = cost
@@ -121,14 +137,19 @@ class _Search:
                 score += assignment.costs.mean() / 16
             if not 0 < score < last_score * (1 - max(self._params.tolerance, TIE)) or assigner.failures >= MAX_FAILURES:
                 break
+            if instance.is_fixed.all():
+                break
             last_score = score
 
             if by_means:
                 centres = next_means(instance, centres, assignment)
             else:
-                previous = centres.indices
-                centres = next_medoids(instance, centres, assignment, self._rng, self._executor)
-                if np.array_equal(centres.indices, previous):
+                previous = np.asarray(centres.medoids)
+                if instance.has_sites:
+                    centres = next_sites(instance, centres, assignment)
+                else:
+                    centres = next_medoids(instance, centres, assignment, self._rng, self._executor)
+                if np.array_equal(np.asarray(centres.medoids), previous):
                     break
             self._executor.tick(0)
         return best
@@ -170,13 +191,14 @@ class _Search:
         """In a small problem whose bounds bind, move one medoid at a time to a random row, and descend again."""
         instance = self._instance
         n, k = len(instance.points), instance.k
-        if n * k > MAX_KICKED_PAIRS or k >= n or not self._assigner.binds:
+        n_sites = instance.points.width if instance.has_sites else n
+        if n * k > MAX_KICKED_PAIRS or k >= n_sites or not self._assigner.binds:
             return best
         for _ in range(KICKS):
             if best.cost == 0 or self._assigner.attempts >= MAX_KICKED_ATTEMPTS:
                 break
             medoids = np.array(best.medoids)
-            new_medoid = self._rng.choice(np.delete(np.arange(n), medoids))
+            new_medoid = self._rng.choice(np.delete(np.arange(n_sites), medoids))
             medoids[self._rng.integers(k)] = new_medoid
             found = self._descend(self._centres_at(medoids), pack=instance.needs_packing)
             if found is not None and found.cost < best.cost * (1 - TIE):
@@ -186,7 +208,7 @@ class _Search:
     def _move_medoids_into_own_clusters(self, best: Solution) -> None:
         """Let each medoid that is assigned to another cluster swap with a member of its own, if that costs nothing."""
         instance = self._instance
-        if instance.counts is not None or instance.bounds.demands is not None:
+        if instance.counts is not None or instance.bounds.demands is not None or instance.has_sites:
             return
         rows, clusters, _, costs = best.assignment
         centres = best.centres(instance)

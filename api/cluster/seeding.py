@@ -35,18 +35,26 @@ def needs_of(init: str | None, rows: WeightedRows, k: int, starts: int, on_clust
     """Return what seeding by `init` takes. On a cluster, k-means++ copies all rows to one worker."""
     n, columns = len(rows.points), len(rows.space.centre)
     if init == "k-means++":
-        seconds = starts * n * k * (2 + math.log(k)) * (columns + 40) * 1e-10
+        width = rows.points.width if isinstance(rows.points, Points) else columns
+        seconds = starts * n * k * (2 + math.log(k)) * (width + 40) * 1e-10
         return Needs(8 * n * (4 + _n_trials(k)), PLUS_PLUS_GPU_BYTES * n + rows.points.nbytes * on_cluster, seconds)
     return Needs(centres_bytes(min(ROUNDS * OVERSAMPLING * k, n), columns) if init == "k-means||" else 0)
 
 
 def plus_plus(
-    device_points: DevicePoints, thread_pool: ThreadPool, weights: F64Array, k: int, squared: bool, seed: int
+    device_points: DevicePoints,
+    thread_pool: ThreadPool,
+    weights: F64Array,
+    k: int,
+    squared: bool,
+    seed: int,
+    given: Points | None = None,
 ) -> I64Array:
     """Return `k` distinct rows by k-means++ (Arthur and Vassilvitskii, SODA 2007).
 
     Each centre is the best of a few trials, drawn in proportion to the rows' costs. A row's cost is its weight times
-    its distance to the nearest centre so far or, with `squared`, that distance's square.
+    its distance to the nearest centre so far or, with `squared`, that distance's square. The centres so far
+    begin with those that are `given`.
     """
     hardware = device_points.hardware
     n = len(device_points)
@@ -56,21 +64,29 @@ def plus_plus(
     uploaded = hardware.upload(range(n))
     all_rows = uploaded if isinstance(uploaded, np.ndarray) else range(n)  # on the CPU, one array serves every pass
     picks: list[int] = []
-    while len(picks) < k:
-        trials = costs.draw(rng.random(_n_trials(k))) if picks else centres.draw_by_weight(weights, rng.random(1))[0]
-        if not len(trials):  # there are no more distinct rows
-            return np.append(picks, np.delete(np.arange(n), picks)[: k - len(picks)])
-        tried = device_points.host.take(trials).on(hardware)
+
+    def add_best(tried: Points) -> int:
         distances = device_points.backend.pairs(
-            hardware, space.metric, space.columns, tried, rows, all_rows, thread_pool
+            hardware, space.metric, space.columns, tried.on(hardware), rows, all_rows, thread_pool
         )
         totals = costs.totals_with(distances)
         best = int(np.argmax(totals <= totals.min() * (1 + TIE)))
         costs.add(distances, best)
-        del distances  # before the next pass allocates its own
-        picks.append(int(trials[best]))
+        return best
+
+    if given is not None and k:
+        for i in range(len(given)):
+            add_best(given.take(slice(i, i + 1)))
+    while len(picks) < k:
+        if picks or given is not None:
+            trials = costs.draw(rng.random(_n_trials(k)))
+        else:
+            trials = centres.draw_by_weight(weights, rng.random(1))[0]
+        if not len(trials):  # there are no more distinct rows
+            return np.append(np.array(picks, np.int64), np.delete(np.arange(n), picks)[: k - len(picks)])
+        picks.append(int(trials[add_best(device_points.host.take(trials))]))
         thread_pool.tick(0)
-    return np.array(picks)
+    return np.array(picks, np.int64)
 
 
 def _from_first_rank(comm: Communicator, work: Callable[[], F64Array]) -> F64Array:

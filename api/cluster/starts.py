@@ -23,6 +23,7 @@ class Starts(NamedTuple):
     seed: int
     max_steps: int
     tolerance: float
+    on_sphere: bool = False
 
 
 def _contenders(fits: list[Fit]) -> list[Fit]:
@@ -49,7 +50,7 @@ def best_fit(lloyd: Lloyd, executor: SerialExecutor, starts: Starts) -> tuple[Fi
         if descent is None:
             init = starts.init
             descent = Descent(seeding.METHODS[init](lloyd, executor, starts.k, rng) if isinstance(init, str) else init)
-        last = lloyd.descend(descent, starts.max_steps, starts.tolerance, after_step)
+        last = lloyd.descend(descent, starts.max_steps, starts.tolerance, after_step, starts.on_sphere)
         n_done, fits, descent = n_done + 1, _contenders([*fits, last]), None
         after_step(lambda: None)
 

@@ -1,20 +1,26 @@
 """The update step of the search under bounds: better centres for a given assignment."""
 
 import numpy as np
+import scipy.optimize
 
 from coresift.cluster.instance import Assignment, Centres, Instance
+from coresift.cluster.packer import RADIUS_POWER
 from coresift.data.points import values_at
-from coresift.kernels.distance import Metric
+from coresift.kernels.distance import TIE, Metric
 from coresift.kernels.distance.host import cluster_stats
 from coresift.kernels.hardware import ThreadPool
 
 # Trying a member as the medoid takes a pass over its cluster, so trying all is quadratic.
 MAX_EXHAUSTIVE = 200  # if no cluster is larger, all members are tried
 MEDOIDS_TRIED = 24  # otherwise this many in each cluster, in each step
+SITE_ROWS = 64  # of a matrix of distances, which are copied at once
 
 
 def next_means(instance: Instance, centres: Centres, assignment: Assignment) -> Centres:
-    """Return the clusters' means. One without weight keeps its centre, and an empty one takes a costly row."""
+    """Return the clusters' means. One that is fixed or has no weight keeps its centre.
+
+    An empty one takes a costly row.
+    """
     space, points = instance.space, instance.points
     rows, clusters = assignment.rows, assignment.clusters
     weights = instance.weights[rows] * assignment.shares
@@ -23,10 +29,10 @@ def next_means(instance: Instance, centres: Centres, assignment: Assignment) -> 
         lengths = np.linalg.norm(means, axis=1)
         means = means / np.maximum(lengths, 1e-12)[:, None]
         totals = totals * (lengths > 1e-12)
-    weightless = totals <= 0
-    if weightless.any():
-        means[weightless] = centres.points.rows[weightless]
-        empty = np.flatnonzero(np.bincount(clusters, minlength=len(means)) == 0)
+    staying = (totals <= 0) | instance.is_fixed
+    if staying.any():
+        means[staying] = centres.points.rows[staying]
+        empty = np.flatnonzero((np.bincount(clusters, minlength=len(means)) == 0) & ~instance.is_fixed)
         costliest = np.argsort(-assignment.costs * weights, kind="stable")[: len(empty)]
         means[empty] = values_at(points, rows[costliest])
     return Centres.from_means(means)
@@ -59,13 +65,36 @@ def next_medoids(
 
     order = np.lexsort((priority, clusters))
     bounds = np.append(0, np.cumsum(sizes))
-    medoids = centres.indices.copy()
+    medoids = np.array(centres.medoids)
     is_medoid = np.zeros(len(points), np.bool_)
-    is_medoid[medoids] = True
+    is_medoid[medoids[medoids >= 0]] = True
     # A split row is a candidate only where most of it is, so that no two clusters take the same medoid.
-    candidates = np.where(is_medoid[rows] | (assignment.shares <= 0.5), -1, rows)[order]
+    candidates = np.where(is_medoid[rows] | (assignment.shares <= 0.5) | instance.is_fixed[clusters], -1, rows)[order]
     weights = np.empty(0) if by_radius else weights[order]
     cluster_stats.improve_medoids(
         space, points, bounds, rows[order], weights, n_tried, candidates, medoids, thread_pool
     )
-    return Centres(points, medoids)
+    return instance.centres_at(medoids)
+
+
+def next_sites(instance: Instance, centres: Centres, assignment: Assignment) -> Centres:
+    """Give the clusters that may move the distinct sites that serve them best together."""
+    sites, moving = np.array(centres.medoids), np.flatnonzero(~instance.is_fixed)
+    matrix, by_radius = instance.points.rows, instance.objective == "kcenter"
+    weights = instance.weights[assignment.rows] * assignment.shares
+    costs = np.zeros((len(moving), matrix.shape[1]))
+    for own, cluster in zip(costs, moving, strict=True):
+        entries = np.flatnonzero(assignment.clusters == cluster)
+        for first in range(0, len(entries), SITE_ROWS):
+            some = entries[first : first + SITE_ROWS]
+            block = matrix[assignment.rows[some]]
+            own[:] = (
+                np.maximum(own, block.max(axis=0)) if by_radius else own + (weights[some, None] * block).sum(axis=0)
+            )
+    if by_radius:
+        costs = (costs / (assignment.costs.max() or 1.0)).clip(max=1e9) ** RADIUS_POWER
+    present = np.arange(len(moving)), sites[moving]
+    costs[present] -= TIE * (costs[present].sum() or 1.0)  # so that a tie moves nothing
+    costs[:, sites[instance.is_fixed]] = np.inf
+    sites[moving] = scipy.optimize.linear_sum_assignment(costs)[1]
+    return instance.centres_at(sites)

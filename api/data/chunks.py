@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
 from coresift.data.ids import to_host
@@ -17,6 +18,7 @@ from coresift.dispatch.parts import Recipe, listed
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.distance import Points
+from coresift.kernels.distance.sparse_rows import SparsePoints
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.types import I64Array
 
@@ -37,6 +39,9 @@ def join(*pieces: Any) -> Any:
     """Return arrays, or `Points`, end to end. One piece is not copied, and pieces that are None give None."""
     if len(pieces) == 1 or pieces[0] is None:
         return pieces[0]
+    if isinstance(pieces[0], SparsePoints):
+        rows = scipy.sparse.vstack([piece.rows for piece in pieces], "csr")
+        return SparsePoints(rows, np.concatenate([piece.scale for piece in pieces]), True)
     if isinstance(pieces[0], Points):
         on_host = [piece.on(Cpu()) for piece in pieces]
         return Points(join(*(piece.rows for piece in on_host)), join(*(piece.scale for piece in on_host)), True)

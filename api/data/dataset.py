@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from coresift.data.text_columns import numerals_field, unread_cells
 from coresift.kernels.types import F64Array, I64Array
 
 _NO_QUANTITY = r"-?0[0-9].*|\+[0-9]+|-?[0-9]{16,}"  # a float would not give these back
+INTEGERS, NUMERALS, TEXT = range(3)
+"""How a column of delimited text is handed back. Each of these spellings can hold the cells of those before it."""
 
 
 class MappedColumns(Mapping[int, pa.Array]):
@@ -62,10 +64,17 @@ class Dataset:
     """The column that each option, such as ``id`` or ``weight``, names."""
     notes: list[str]
     """What was read and what was not, so that a wrong default shows."""
+    spellings: Mapping[int, int] = field(default_factory=dict, kw_only=True)
+    """If the table is one block of a file, what the others' columns need."""
 
     @property
     def holds_sets(self) -> bool:
         return isinstance(self.matrix, features.Sets)
+
+    @property
+    def size(self) -> str:
+        rows, columns = self.matrix.shape
+        return f"{rows:,} sets of {columns:,} items" if self.holds_sets else f"{rows:,} rows, {columns:,} columns"
 
     def amounts(self, role: str, signed: bool = False) -> F64Array | None:
         """Return the weights or costs of a role, if it has a column."""
@@ -76,8 +85,8 @@ class Dataset:
             self.table.refuse(values < 0, self.roles[role], "a number from 0 up", "; it is the ", Option(role))
         return values
 
-    def labels(self, role: str) -> pa.Array | None:
-        """Return the ids or groups of a role as text, if it has a column. Ids must be distinct."""
+    def labels(self, role: str, are_distinct: bool = True) -> pa.Array | None:
+        """Return the ids or groups of a role as text, if it has a column. By default, ids must be distinct."""
         if role not in self.roles:
             return None
         table, i = self.table, self.roles[role]
@@ -85,7 +94,7 @@ class Dataset:
             raise InputError(Option(role), " needs a column of labels, not of lists", file=table.file)
         table.refuse(table.lacks_id(i), i, "a label", "; it is the ", Option(role))
         text = pa.chunked_array(table.columns[i].cast(pa.large_string())).combine_chunks()
-        if role == "id":
+        if role == "id" and are_distinct:
             first_rows = np.asarray(pc.index_in(text, text))
             for row in np.flatnonzero(first_rows != np.arange(len(text)))[:1]:
                 raise table.error(row, i, f"{text[row].as_py()!r} is also the id of {table.locate(first_rows[row])}")
@@ -128,27 +137,43 @@ class Dataset:
             arrays = list(map(arrow_column, self.table.columns.array[rows].T))
             fields = [pa.field(str(i), array.type) for i, array in enumerate(arrays)]
         else:
-            columns = filled_columns(self.table)
+            columns = sorted({*filled_columns(self.table), *self.spellings})
             if before:
                 columns.sort(key=lambda i: i != self.roles.get("id"))
             fields, arrays = map(list, zip(*(self._cells(i, rows) for i in columns), strict=True))
         front, back = pa.table(before), pa.table(after or {})
-        names = _distinct([*front.column_names, *back.column_names, *(field.name for field in fields)])
-        fields = [field.with_name(name) for field, name in zip(fields, names[-len(fields) :], strict=True)]
+        names = _distinct([*front.column_names, *back.column_names, *(own.name for own in fields)])
+        fields = [own.with_name(name) for own, name in zip(fields, names[-len(fields) :], strict=True)]
         schema = pa.schema([*front.schema, *fields, *back.schema])
         return pa.table([*front.columns, *arrays, *back.columns], schema=schema)
 
+    def with_columns(self, added: dict[str, Any]) -> Iterator[pa.Table]:
+        """Yield all rows, with new columns after them."""
+        yield self.rows(np.arange(self.table.n_rows), {}, added)
+
+    def _spelling(self, i: int, taken: pa.Array) -> int:
+        table, least = self.table, self.spellings.get(i, INTEGERS)
+        if table.typed or not is_text(table.columns[i].type) or least == TEXT:
+            return TEXT
+        if least == INTEGERS and cells.plain_integers(table.columns[i]) is not None:
+            return INTEGERS
+        if i in (self.roles.get("id"), self.roles.get("group")) or cells.matches(taken, _NO_QUANTITY).any():
+            return TEXT
+        is_numeric = least == NUMERALS or features.is_numeric(table, i)
+        return NUMERALS if is_numeric and not len(unread_cells(table, i)) else TEXT
+
+    def all_spellings(self) -> dict[int, int]:
+        """Return `spellings` with this block's rows taken in."""
+        return {**self.spellings, **{i: self._spelling(i, self.table.columns[i]) for i in filled_columns(self.table)}}
+
     def _cells(self, i: int, rows: I64Array) -> tuple[pa.Field, pa.Array]:
         """Return cells as the file has them. Text that spells numbers is marked, so that each writer can type it."""
-        table, name = self.table, str(self.table.name(i))
-        column = table.columns[i]
+        column, name = self.table.columns[i], str(self.table.name(i))
         taken = column.take(rows)
-        if table.typed or not is_text(column.type):
+        spelling = self._spelling(i, taken)
+        if spelling == TEXT:
             return pa.field(name, column.type), taken
-        if (integers := cells.plain_integers(column)) is not None:
+        if spelling == INTEGERS and (integers := cells.plain_integers(column)) is not None:
             return pa.field(name, pa.int64()), pa.array(integers[rows])
-        is_label = i in (self.roles.get("id"), self.roles.get("group")) or cells.matches(taken, _NO_QUANTITY).any()
-        if is_label or not features.is_numeric(table, i) or len(unread_cells(table, i)):
-            return pa.field(name, column.type), taken
-        plain = cells.parse_numbers(column, table.decimal)[0].take(rows)
+        plain = cells.parse_numbers(column, self.table.decimal)[0].take(rows)
         return numerals_field(name), pc.coalesce(plain, taken).cast(pa.large_string())

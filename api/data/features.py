@@ -141,23 +141,34 @@ def mapped_matrix(table: Table, array: NDArray[Any], used: list[int]) -> NDArray
     return array
 
 
-def sets_of(table: Table, given: list[int] | None, taken: Collection[int]) -> tuple[Sets, list[int]]:
-    """Return the sets in a column of lists or of separated items, or in columns of 0 and 1; and those columns."""
-    used = given or [i for i, column in table.columns.items() if is_list(column.type)] or default_features(table, taken)
+def item_lists(table: Table, used: list[int], are_given: bool) -> pa.Array | None:
+    """Return each row's items, if the columns `used` are one that lists them. Text counts only if it is given."""
     column = table.columns[used[0]]
-    if len(used) == 1 and (is_list(column.type) or (given and is_text(column.type))):
-        lists = pa.chunked_array([split_cells(column)] if is_text(column.type) else column).combine_chunks()
-        items, lengths = lists.flatten(), np.asarray(pc.list_value_length(lists).fill_null(0))
-        if pa.types.is_nested(items.type):
-            raise InputError(f"column {table.name(used[0])!r} holds {lists.type}, not sets", file=table.file)
-        are_flags = not is_text(items.type) and lengths.min() > 2 and set(items.unique()[:3].to_pylist()) <= {0, 1}
-        if not (are_flags or pa.types.is_floating(items.type)):
-            encoded = items.dictionary_encode()
-            rows = np.repeat(np.arange(table.n_rows), lengths)[cells.as_mask(encoded.is_valid())]
-            entries = np.ones(len(rows), np.bool_), (rows, np.asarray(encoded.indices.drop_null()))
-            return Sets(entries, shape=(table.n_rows, len(encoded.dictionary))), used
+    if len(used) > 1 or not (is_list(column.type) or (are_given and is_text(column.type))):
+        return None
+    lists = pa.chunked_array([split_cells(column)] if is_text(column.type) else column).combine_chunks()
+    items, lengths = lists.flatten(), np.asarray(pc.list_value_length(lists).fill_null(0))
+    if pa.types.is_nested(items.type):
+        raise InputError(f"column {table.name(used[0])!r} holds {lists.type}, not sets", file=table.file)
+    are_flags = not is_text(items.type) and lengths.min() > 2 and set(items.unique()[:3].to_pylist()) <= {0, 1}
+    return None if are_flags or pa.types.is_floating(items.type) else lists
+
+
+def indicators(table: Table, used: list[int]) -> Sets:
+    """Return the sets in columns of 0 and 1."""
     matrix = matrix_of(table, used)
     if (bad := ((matrix != 0) & (matrix != 1)).any(axis=1)).any():
         advice = Option("columns"), ": those of 0 and 1, or one that lists each row's items"
         raise table.locate(int(bad.argmax())).error("sets are read only from 0 and 1; pass ", *advice)
-    return Sets(matrix != 0), used
+    return Sets(matrix != 0)
+
+
+def sets_of(table: Table, given: list[int] | None, taken: Collection[int]) -> tuple[Sets, list[int]]:
+    """Return the sets in a column of lists or of separated items, or in columns of 0 and 1; and those columns."""
+    used = given or [i for i, column in table.columns.items() if is_list(column.type)] or default_features(table, taken)
+    if (lists := item_lists(table, used, bool(given))) is None:
+        return indicators(table, used), used
+    encoded, lengths = lists.flatten().dictionary_encode(), np.asarray(pc.list_value_length(lists).fill_null(0))
+    rows = np.repeat(np.arange(table.n_rows), lengths)[cells.as_mask(encoded.is_valid())]
+    entries = np.ones(len(rows), np.bool_), (rows, np.asarray(encoded.indices.drop_null()))
+    return Sets(entries, shape=(table.n_rows, len(encoded.dictionary))), used

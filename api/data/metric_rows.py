@@ -181,14 +181,15 @@ def as_matrix(X: Any, settings: Settings) -> MetricRows:
     return MetricRows(MetricSpace(Metric.GIVEN, 0, np.empty(0), float(matrix.max())), rows)
 
 
-def as_metric_rows(X: Any, metric: str, settings: Settings, unread: bool = False) -> MetricRows:
+def as_metric_rows(X: Any, metric: str, settings: Settings, unread: bool = False, sparse: bool = False) -> MetricRows:
     """Check the arguments `X` and `metric`. A Dask array is read for that, but not gathered.
 
-    With `unread`, rows that stay on a cluster are checked only once the caller has them loaded.
+    With `unread`, rows that stay on a cluster are checked only once the caller has them loaded. With `sparse`,
+    the caller can take `SparsePoints`.
     """
     if arrays.choice(metric, "metric", points.METRICS) == "precomputed":
         return as_matrix(X, settings)
-    kind, columns, tables = points.as_points(metric, settings, X=X)
+    kind, columns, tables = points.as_points(metric, settings, sparse, X=X)
     if unread and isinstance(tables[0], DaskPoints) and settings.client is not None:
         return MetricRows(MetricSpace(kind, columns, np.zeros(columns), math.nan), tables[0])
     return MetricRows(points.enclose(kind, columns, tables, settings), tables[0])

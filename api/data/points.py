@@ -17,6 +17,7 @@ from coresift.data.chunks import Chunks, equal_slices, fetch
 from coresift.data.errors import InputError
 from coresift.data.ids import to_host
 from coresift.data.roles import coordinate_columns
+from coresift.data.sparse_points import encode_sparse, stay_sparse, zero_row_error
 from coresift.dispatch import load
 from coresift.dispatch.devices import Device
 from coresift.dispatch.parts import Partitions, Recipe, listed
@@ -24,6 +25,7 @@ from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels import distance
 from coresift.kernels.distance import Metric, MetricSpace, Points
+from coresift.kernels.distance.sparse_rows import SparsePoints
 from coresift.kernels.gpu import as_numpy
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.memory import require
@@ -168,7 +170,7 @@ def _encode_floats(table: Any, metric: Metric, name: str, first_row: int) -> Poi
         if metric == Metric.COSINE:
             if not lengths.all():
                 row = first_row + first + int(lengths.argmin())
-                raise InputError(f"{name} has only zeros in row {row}, which has no cosine distance", row=row)
+                raise zero_row_error(name, row)
             scale[first : first + len(lengths)] = 1 / lengths
     return replace(points, scale=scale)
 
@@ -285,12 +287,13 @@ AnyPoints = Points | DaskPoints
 
 
 def as_points(
-    metric_name: str, settings: Settings | None = None, /, **tables: Any
+    metric_name: str, settings: Settings | None = None, sparse: bool = False, /, **tables: Any
 ) -> tuple[Metric, int, list[AnyPoints]]:
     """Check tables, given by their arguments' names, that are compared under a metric other than precomputed.
 
     Return the kernels' metric, the number of columns, and the points of each table. Hamming distance between rows that
-    are not all 0 and 1 becomes `Metric.MISMATCH`, since those cannot be packed into bits.
+    are not all 0 and 1 becomes `Metric.MISMATCH`, since those cannot be packed into bits. If the caller can take
+    `sparse` points, SciPy matrices may stay so, and then the other tables become sparse too.
     """
     metric = Metric[metric_name.upper()]
     on_gpu = metric_name in GPU_METRICS
@@ -298,10 +301,11 @@ def as_points(
         tables = all_latitude_first(**tables)
     names = [arrays.column_names(table) for table in tables.values()]
     arrays.refuse_reordered(names[0], names[-1], " and ".join(tables))
-    tables = {
-        name: arrays.as_table(table, name, lazy=True, on_gpu=on_gpu, sparse=metric == Metric.JACCARD, settings=settings)
-        for name, table in tables.items()
-    }
+    sparse = sparse and stay_sparse(
+        [table for table in tables.values() if len(getattr(table, "shape", ())) == 2], metric
+    )
+    options = {"lazy": not sparse, "on_gpu": on_gpu and not sparse, "sparse": sparse or metric == Metric.JACCARD}
+    tables = {name: arrays.as_table(table, name, settings=settings, **options) for name, table in tables.items()}
     columns = {name: int(table.shape[1]) for name, table in tables.items()}
     if len(set(columns.values())) > 1:
         counts = " and ".join(f"{name} has {count}" for name, count in columns.items())
@@ -309,6 +313,8 @@ def as_points(
     width = max(columns.values())
     if metric == Metric.HAVERSINE and width != 2:
         raise ValueError(f"haversine takes two columns, latitude and longitude in degrees, but X has {width}")
+    if sparse:
+        return metric, width, [encode_sparse(table, metric, name) for name, table in tables.items()]
     if metric == Metric.HAMMING and not all(map(_is_binary, tables.values())):
         metric = Metric.MISMATCH
     encoded: list[AnyPoints] = [
@@ -326,6 +332,8 @@ def _is_binary(table: Any) -> bool:
 
 
 def _scaled_rows(points: Points) -> F64Array:
+    if isinstance(points, SparsePoints):
+        return np.asarray(points.rows.toarray())
     rows, scale = as_numpy(points.rows), as_numpy(points.scale)
     return np.asarray(rows * scale[:, None], np.float64)
 
@@ -377,6 +385,9 @@ def enclose(metric: Metric, columns: int, tables: list[AnyPoints], settings: Set
     The centre is the median of a sample of the first table. A Dask array is checked here, and read twice.
     """
     first = tables[0]
+    if isinstance(first, SparsePoints):  # about the origin. The centre's length only tells the work for a row.
+        squares = max(float(table.scale.max()) for table in tables if isinstance(table, SparsePoints))
+        return MetricSpace(metric, columns, np.zeros(first.width), squares**0.5 * (metric != Metric.JACCARD))
     sample = _landmarks(first) if isinstance(first, Points) else first.landmarks(settings)
     centre = _median_row(sample) * (metric <= Metric.MANHATTAN)  # zeros for the metrics that need no ball
     radius = max(

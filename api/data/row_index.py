@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from coresift.data import labels
 from coresift.data.chunks import DaskColumn, gathered
+from coresift.data.columns import column_index, has_default_names
 from coresift.data.frame_rows import as_dask_column, dask_index, is_dask_pandas
 from coresift.data.ids import Ids, object_array
 from coresift.dispatch.settings import Settings, current
@@ -52,6 +53,16 @@ def row_index(table: Any, settings: Settings | None = None) -> Any:
         index = dask_index(table)
         return None if index is None else as_label_array(lazy_labels(index, settings or current()))
     return table.index if labels.is_labelled(table) else None
+
+
+def site_index(X: Any) -> Any:
+    """Return the labels of a distance matrix's columns, which are the candidates. A square one may lend its index."""
+    columns = column_index(X)
+    if columns is None:
+        return None
+    if has_default_names(columns) and (row_index(X) is None or X.shape[0] == X.shape[1]):
+        return row_index(X)
+    return columns
 
 
 def row_count(table: Any) -> int:

@@ -303,7 +303,7 @@ def no_rows(source: Source, what: str = "rows") -> InputError:
     return InputError(f"has no {what}" if source.sample.file else f"the frame has no {what}", file=source.sample.file)
 
 
-def _refuse_other_columns(first: Table, other: Table) -> None:
+def refuse_other_columns(first: Table, other: Table) -> None:
     names, own = ([name.casefold() for name in table.header or [""] * len(table.columns)] for table in (first, other))
     if names != own:
         columns = [table.header or f"{len(table.columns)} columns without names" for table in (other, first)]
@@ -330,7 +330,7 @@ def whole_table(sources: list[Source], used: list[int] | None = None) -> Table:
     starts = [0]  # the first row of each block, and the end
     locators, size = [], 0
     for source in sources:
-        _refuse_other_columns(first, source.sample)
+        refuse_other_columns(first, source.sample)
         for table in source.read(used):
             for i in used:
                 pieces[i].append(table.columns[i])

@@ -1,7 +1,7 @@
 """`read_rows`: a file as the matrix or the sets that selection and clustering take."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import pyarrow.compute as pc
@@ -22,22 +22,11 @@ MAX_LISTED = 12  # names in a note
 _log = logging.getLogger("coresift")
 
 
-def _table_of(sources: list[Source]) -> Table:
-    first = sources[0]
-    if len(sources) == 1 and first.array is not None:
-        return replace(first.sample, columns=MappedColumns(first.array), n_rows=len(first.array))
-    table = whole_table(sources)
-    if not table.n_rows:
-        raise no_rows(first)
-    return table
-
-
-def _dataset_of_lists(table: Table, notes: list[str]) -> Dataset:
-    """Return the sets of a file that has one on each line. The rows to hand back have each set as text."""
+def _sets_as_text(table: Table) -> Table:
+    """Return the rows to hand back, for a file that has a set on each line."""
     lists = table.columns[0]
     has_blanks = pc.any(pc.match_substring(pc.list_flatten(lists), " ")).as_py()
-    lines = replace(table, columns={0: pc.binary_join(lists, ", " if has_blanks else " ")}, typed=True)
-    return Dataset(lines, features.sets_of(table, None, ())[0], [], {}, notes)
+    return replace(table, columns={0: pc.binary_join(lists, ", " if has_blanks else " ")}, typed=True)
 
 
 def _matrix(table: Table, given: list[int] | None, taken: set[int], metric: str | None) -> tuple[Any, list[int]]:
@@ -50,9 +39,6 @@ def _matrix(table: Table, given: list[int] | None, taken: set[int], metric: str 
     else:
         used = given or features.default_features(table, taken)
     matrix = features.matrix_of(table, used) if array is None else features.mapped_matrix(table, array, used)
-    if metric == "precomputed" and matrix.shape[1] != table.n_rows:
-        problem = f"precomputed needs a square matrix, not {table.n_rows:,} by {matrix.shape[1]:,}"
-        raise InputError(problem, file=table.file)
     return matrix, used
 
 
@@ -69,7 +55,68 @@ def _describe(table: Table, used: list[int], roles: dict[str, int]) -> str:
     return "; ".join(parts)
 
 
-def read_dataset(
+@dataclass(frozen=True)
+class OpenedDataset:
+    """The files of a table, and what the caller says of its columns."""
+
+    sources: list[Source]
+    columns: str | None
+    roles: dict[str, str]
+    metric: str | None
+    wants_sets: bool
+    on_workers: bool
+
+    @property
+    def holds_sets(self) -> bool:
+        return self.wants_sets or self.sources[0].kind == "lists"
+
+    @property
+    def is_mapped(self) -> bool:
+        return len(self.sources) == 1 and self.sources[0].array is not None
+
+    @property
+    def can_reread(self) -> bool:
+        return all(source.can_reread for source in self.sources)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for source in self.sources for note in source.notes))
+
+    def laid_out(self, like: Dataset, table: Table) -> Dataset:
+        """Return other rows of the files, to hand back. They have no matrix."""
+        if self.sources[0].kind == "lists":
+            table = _sets_as_text(table)
+        elif not isinstance(table.columns, MappedColumns) and not (self.wants_sets and self.columns):
+            table = with_embeddings(table)
+        return replace(like, table=table, matrix=None)
+
+    def dataset_of(self, table: Table) -> Dataset:
+        """Choose the columns of some rows of the files, and make their matrix."""
+        if self.sources[0].kind == "lists":
+            return Dataset(_sets_as_text(table), features.sets_of(table, None, ())[0], [], {}, self.notes)
+        found = {role: features.find_column(table, text.strip(), role) for role, text in self.roles.items()}
+        given = None if self.columns is None else features.find_columns(table, self.columns)
+        empty = self.laid_out(Dataset(table, None, [], found, []), table)
+        if self.wants_sets:
+            matrix, used = features.sets_of(empty.table, given, found.values())
+        else:
+            matrix, used = _matrix(empty.table, given, set(found.values()), self.metric)
+        return replace(empty, matrix=matrix, used=used, notes=[*self.notes, _describe(empty.table, used, found)])
+
+    def whole(self) -> Dataset:
+        first = self.sources[0]
+        if self.on_workers and first.sample.n_rows > 0 and first_rows_settle_columns(self.sources):
+            top = self.dataset_of(first.sample)
+            return dataset_on_workers(self.sources, top.used, top.roles, top.notes)
+        if first.array is not None and self.is_mapped:
+            return self.dataset_of(replace(first.sample, columns=MappedColumns(first.array), n_rows=len(first.array)))
+        table = whole_table(self.sources)
+        if not table.n_rows:
+            raise no_rows(first)
+        return self.dataset_of(table)
+
+
+def open_dataset(
     path: Paths,
     columns: str | None,
     roles: dict[str, str | None],
@@ -77,8 +124,8 @@ def read_dataset(
     as_sets: bool = False,
     on_workers: bool = False,
     **keywords: Unpack[FileKeywords],
-) -> Dataset:
-    """Read a whole table, and make its matrix. `as_sets` says that only sets will do.
+) -> OpenedDataset:
+    """Open a table. `as_sets` says that only sets will do.
 
     `roles` maps options, such as ``id``, to the column given for each. With `on_workers`, the matrix of Parquet files
     is left to the workers, if there are any.
@@ -88,26 +135,12 @@ def read_dataset(
     wants_sets = as_sets or keywords.get("format") == "sets"
     on_workers = on_workers and not wants_sets and metric != "precomputed" and are_for_workers(find_files(path))
     sources = open_sources(path, checked_options(keywords, names, prefers_lists=as_sets, on_workers=on_workers), {})
-    on_workers = on_workers and sources[0].sample.n_rows > 0 and first_rows_settle_columns(sources)
-    table = sources[0].sample if on_workers else _table_of(sources)
-    notes = list(dict.fromkeys(note for source in sources for note in source.notes))
-    if sources[0].kind == "lists":
-        if chosen:
-            problem = " does not apply to a file of sets; for a table with a column of items, pass "
-            advice = Option("format", "table"), ", and name that column in ", Option("columns")
-            raise InputError(Option(next(iter(chosen))), problem, *advice, file=table.file)
-        return _dataset_of_lists(table, notes)
-
-    found = {role: features.find_column(table, chosen[role].strip(), role) for role in roles if role in chosen}
-    given = None if columns is None else features.find_columns(table, columns)
-    if wants_sets:
-        table = table if given or isinstance(table.columns, MappedColumns) else with_embeddings(table)
-        matrix, used = features.sets_of(table, given, found.values())
-    else:
-        table = table if isinstance(table.columns, MappedColumns) else with_embeddings(table)
-        matrix, used = _matrix(table, given, set(found.values()), metric)
-    notes.append(_describe(table, used, found))
-    return dataset_on_workers(sources, used, found, notes) if on_workers else Dataset(table, matrix, used, found, notes)
+    if sources[0].kind == "lists" and chosen:
+        problem = " does not apply to a file of sets; for a table with a column of items, pass "
+        advice = Option("format", "table"), ", and name that column in ", Option("columns")
+        raise InputError(Option(next(iter(chosen))), problem, *advice, file=sources[0].sample.file)
+    filled = {role: chosen[role] for role in roles if role in chosen}
+    return OpenedDataset(sources, columns, filled, metric, wants_sets, on_workers)
 
 
 def read_rows(
@@ -155,7 +188,7 @@ def read_rows(
     """
     if not isinstance(columns, str | None):
         columns = ",".join(map(str, columns))
-    dataset = read_dataset(path, columns, {}, metric, sets, flag(on_workers, "on_workers"), **options)
+    dataset = open_dataset(path, columns, {}, metric, sets, flag(on_workers, "on_workers"), **options).whole()
     for note in dataset.notes:
         _log.info("%s", note)
     return dataset.matrix

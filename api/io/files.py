@@ -88,6 +88,8 @@ def _expand(name: str) -> list[Group]:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises for a name like "~draft.csv"
     if path.exists():
         return [_group(path, None)]
+    if name == "-":
+        return [_group(Path("/dev/stdin"), None)]
     if not _WILDCARD.search(name):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     found = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 - Path.glob takes no absolute pattern

@@ -1,9 +1,10 @@
 """Writes result tables as CSV, JSON or Parquet."""
 
+import itertools
 import json
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import IO, Any
 
@@ -80,29 +81,34 @@ def _csv_cells(field: pa.Field, column: pa.Array) -> pa.Array:
     return _quoted(column)
 
 
-def _write_csv(table: pa.Table, file: IO[bytes]) -> None:
-    file.write((",".join(_quoted(pa.array(table.column_names)).to_pylist()) + "\n").encode())
-    for batch in table.to_batches(ROWS_AT_ONCE):
-        cells = [
-            _csv_cells(field, column).fill_null("") for field, column in zip(batch.schema, batch.columns, strict=True)
-        ]
-        file.write("".join(f"{line}\n" for line in pc.binary_join_element_wise(*cells, ",").to_pylist()).encode())
+def _write_csv(tables: Iterable[pa.Table], file: IO[bytes]) -> None:
+    for number, table in enumerate(tables):
+        if not number:
+            file.write((",".join(_quoted(pa.array(table.column_names)).to_pylist()) + "\n").encode())
+        for batch in table.to_batches(ROWS_AT_ONCE):
+            cells = [_csv_cells(*column).fill_null("") for column in zip(batch.schema, batch.columns, strict=True)]
+            file.write("".join(f"{line}\n" for line in pc.binary_join_element_wise(*cells, ",").to_pylist()).encode())
 
 
-def _write_json(table: pa.Table, file: IO[bytes]) -> None:
-    table, names = typed(table), table.column_names
+def _write_json(tables: Iterable[pa.Table], file: IO[bytes]) -> None:
     file.write(b"[")
-    for first in range(0, len(table), ROWS_AT_ONCE):
-        columns = map(plain_values, table.slice(first, ROWS_AT_ONCE).columns)
-        rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-        file.write((", " * (first > 0) + json.dumps(rows, ensure_ascii=False, allow_nan=False)[1:-1]).encode())
+    pieces = (table.slice(i, ROWS_AT_ONCE) for table in map(typed, tables) for i in range(0, len(table), ROWS_AT_ONCE))
+    for number, piece in enumerate(pieces):
+        names = piece.column_names
+        rows = [dict(zip(names, row, strict=True)) for row in zip(*map(plain_values, piece.columns), strict=True)]
+        file.write((", " * (number > 0) + json.dumps(rows, ensure_ascii=False, allow_nan=False)[1:-1]).encode())
     file.write(b"]\n")
 
 
-def _write_parquet(table: pa.Table, file: IO[bytes]) -> None:
+def _write_parquet(tables: Iterable[pa.Table], file: IO[bytes]) -> None:
     import pyarrow.parquet
 
-    pyarrow.parquet.write_table(typed(table), file)
+    blocks = map(typed, tables)
+    first = next(blocks)
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        for table in itertools.chain([first], blocks):
+            writer.write_table(table.cast(first.schema))
 
 
 TABLE_WRITERS = {".csv": _write_csv, ".json": _write_json, ".parquet": _write_parquet}
+"""Each takes the blocks of one table: at least one."""

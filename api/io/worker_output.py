@@ -43,7 +43,7 @@ def _write_part(path: Path, table: Any, folder: Path) -> int:
     if not path.parent.is_dir():
         raise unseen_folder(folder)
     with replacing(path) as file:
-        TABLE_WRITERS[".parquet"](table, file)
+        TABLE_WRITERS[".parquet"]([table], file)
     return len(table)
 
 

@@ -27,6 +27,7 @@ from coresift.kernels.distance.centres import (
     unscale,
 )
 from coresift.kernels.distance.host import DevicePoints
+from coresift.kernels.distance.sparse_rows import SparsePoints
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.types import F64Array, I64Array
 from coresift.neighbors.partition import DeviceRowPartition, FarRows, RowPartition
@@ -36,6 +37,7 @@ Value = TypeVar("Value")
 MAX_RESCALINGS = 12  # passes for one cost; each shrinks the bound on it by up to 58 bits
 RANGE_PROBES = 64  # rows from which `check_range` judges the spacing of the data
 MIN_SHARED_CENTRES = 128  # for fewer, each rank finds all their neighbours sooner than it could gather them
+MIN_LENGTH = 1e-9  # of a mean of unit vectors: a shorter one is rounding
 NO_SUMS = np.empty(0)  # as the scales of a step: label the rows, and sum nothing
 
 
@@ -82,11 +84,12 @@ class Lloyd:
         max_steps: int,
         tolerance: float,
         after_step: Callable[[Callable[[], Descent]], None] = lambda _: None,
+        on_sphere: bool = False,
     ) -> Fit:
         """Run Lloyd's steps. If another follows a step, `after_step` gets a function that says where they stand.
 
         Stop as scikit-learn does: when no label changes, or the centres' squared moves add up to at most `tolerance`
-        times the columns' mean variance.
+        times the columns' mean variance. With `on_sphere`, each mean is scaled to length 1 (Dhillon and Modha 2001).
         """
         hardware = self._hardware
         centres, steps, min_shift = hardware.upload(np.array(start.centres)), start.steps, start.min_shift
@@ -95,7 +98,7 @@ class Lloyd:
         if min_shift is None:
             min_shift = tolerance * self._variance(sums, start.centres) if tolerance else 0.0
         while True:
-            centres, shift = self._move(sums, centres)
+            centres, shift = (self._move_on_sphere if on_sphere else self._move)(sums, centres)
             change, changed = self._step(centres)
             sums = hardware.call(operator.add, sums, change)
             steps += 1
@@ -126,7 +129,8 @@ class Lloyd:
         k = centres.shape[0]
         points = Points(centres, hardware.upload(np.broadcast_to(1.0, k)))
         if k not in self._wants_neighbours:
-            own = self._backend.wants_neighbours(space, len(self.part), k, self.part.cache_bytes)
+            is_dense = not isinstance(self.part.given.pieces[0], SparsePoints)
+            own = is_dense and self._backend.wants_neighbours(space, len(self.part), k, self.part.cache_bytes)
             self._wants_neighbours[k] = any(comm.all_gather(own))
         if not self._wants_neighbours[k]:
             return Means(points, hardware.allocate((k, 0), np.float64), hardware.allocate((k, 0), np.int64))
@@ -154,6 +158,15 @@ class Lloyd:
         previous = hardware.download(centres)
         means = self._refill(*unscale(hardware.download(sums), self._scales), previous)
         return hardware.upload(means), float(((means - previous) ** 2).sum())
+
+    def _move_on_sphere(self, sums: Array, centres: Array) -> tuple[Array, float]:
+        """As `_move`. A cluster whose directions cancel out keeps its centre."""
+        previous, means = map(self._hardware.download, (centres, self._move(sums, centres)[0]))
+        lengths = np.sqrt(np.einsum("ij,ij->i", means, means))
+        means /= np.maximum(lengths, MIN_LENGTH)[:, None]
+        means[lengths < MIN_LENGTH] = previous[lengths < MIN_LENGTH]
+        moves = means - previous
+        return self._hardware.upload(means), float(np.einsum("ij,ij->", moves, moves))
 
     def _refill(self, offsets: F64Array, weights: F64Array, previous: F64Array) -> F64Array:
         """Return the means once each empty cluster has taken the row farthest from its centre, if there is one."""

@@ -10,6 +10,7 @@ from coresift.data.errors import InputError, Option
 from coresift.data.metric_rows import MetricRows, reserve
 from coresift.data.row_index import row_index
 from coresift.dispatch.settings import Settings, current, flag, positive_integer
+from coresift.kernels.distance.sparse_rows import SparsePoints
 from coresift.neighbors import cells, probing, pruned
 from coresift.neighbors.queries import rows_and_queries, within_of
 from coresift.neighbors.result import Lists, Neighbors, as_neighbors
@@ -47,7 +48,7 @@ def effort_of(method: Any, recall: Any, default_recall: float, random_state: Any
 
 def cells_pay(rows: MetricRows, queries: MetricRows) -> bool:
     has_queries = queries.n >= MIN_QUERIES_PER_CELL * cells.count_cells(rows.n)
-    return has_queries and rows.n >= MIN_GROUPED_ROWS and not rows.is_matrix
+    return has_queries and rows.n >= MIN_GROUPED_ROWS and not (rows.is_matrix or isinstance(rows.points, SparsePoints))
 
 
 def find(

@@ -10,6 +10,7 @@ import numpy as np
 from coresift.data.points import AnyPoints, values_at
 from coresift.kernels.distance import Array, MetricSpace, Points, centres
 from coresift.kernels.distance.centres import NO_LABEL, FixedPoint, Labels, Means, Membership, StepCache
+from coresift.kernels.distance.sparse_rows import SparsePoints
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.retry import AdaptiveSize
@@ -146,7 +147,12 @@ class DeviceRowPartition:
             cache = StepCache(self.cache_bytes * len(points) // len(self))
             cache = self._caches.setdefault((rows.start, rows.stop), cache)
             step = means, membership, scales, cache
-            change, moved = backend.assign(hardware, self.device_space, points, *step, thread_pool)
+            if isinstance(points, SparsePoints):
+                change, moved = backend.assign_sparse(
+                    hardware, points, means.points.rows, membership, scales, thread_pool
+                )
+            else:
+                change, moved = backend.assign(hardware, self.device_space, points, *step, thread_pool)
             del points  # before the next batch is uploaded
             sums = change if sums is None else hardware.call(operator.add, sums, change)
             changed += moved

@@ -100,7 +100,8 @@ def run_on_rows(
     """Return each rank's result of a `job` of about `steps` steps with `k` centres, in the order of the rows."""
     points = rows.points
     n, columns = len(points), len(rows.space.centre)
-    seconds = n * (k + 20) * (columns + 10) * 1e-11 * steps / 2
+    width = points.width if isinstance(points, Points) else columns
+    seconds = n * (k + 20) * (width + 10) * 1e-11 * steps / 2
     size = points.nbytes + ROW_BYTES * n
     in_memory, on_cluster = isinstance(points, Points), settings.client is not None
     device_id = points.device_id if isinstance(points, Points) else None

@@ -35,12 +35,20 @@ def _as_queries(queries: Any, X: Any) -> Any:
 
 
 def rows_and_queries(
-    X: Any, queries: Any, metric: str, settings: Settings, names: tuple[str, str] = ("X", "queries")
+    X: Any,
+    queries: Any,
+    metric: str,
+    settings: Settings,
+    names: tuple[str, str] = ("X", "queries"),
+    sparse: bool = True,
 ) -> tuple[MetricRows, MetricRows]:
-    """Return the rows of X and the queries, in memory and in the same space. `names` are their arguments'."""
+    """Return the rows of X and the queries, in memory and in the same space. `names` are their arguments'.
+
+    With `sparse`, the caller can take `SparsePoints`.
+    """
     metric = arrays.choice(metric, "metric", points.METRICS)
     if queries is None:
-        rows = as_metric_rows(X, metric, settings).gather(settings)
+        rows = as_metric_rows(X, metric, settings, sparse=sparse).gather(settings)
         return rows, rows
     own_name, name = names
     queries = _as_queries(queries, X)
@@ -56,7 +64,7 @@ def rows_and_queries(
             raise ValueError(f"{name} must have a distance to each of X's {rows.n:,} rows, but has shape {given.shape}")
         floats = arrays.as_floats(given, name)
         return rows, MetricRows(rows.space, Points(floats, np.ones(len(floats)), converted=floats is not given))
-    kind, columns, tables = points.as_points(metric, settings, **{own_name: X, name: queries})
+    kind, columns, tables = points.as_points(metric, settings, sparse, **{own_name: X, name: queries})
     space = points.enclose(kind, columns, tables, settings)
     rows = MetricRows(space, tables[0]).gather(settings)
     return rows, MetricRows(space, tables[1]).gather(reserve(settings, rows.converted_bytes, "the rows of X"))

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from coresift.dispatch.kept import Kept
-from coresift.dispatch.settings import Settings
+from coresift.dispatch.settings import Settings, current
 from coresift.kernels.types import I64Array
+from coresift.select.assignment import facility_of, nearest_picks
 from coresift.select.custom import CustomObjective, SetFunction
 from coresift.select.evaluate import (
     ReplayResult,
@@ -91,6 +92,14 @@ class BaseObjective:
             self._check_unchanged(math.inf if executor.has_room else prepared.seconds * len(picks) / prepared.n)
             replica = kept_replica(executor, prepared, self._kept) if len(picks) else None
             return replay(executor, variant(resident(executor, prepared, replica)), picks)
+
+    def _nearest_picks(self, picks: I64Array, selected: I64Array) -> I64Array:
+        """Return `Selection.labels`. The objective must have a summand that is facility location."""
+        self._check_unchanged()
+        facility = facility_of(self._prepared)
+        assert facility is not None
+        positions = nearest_picks(facility, np.append(selected, picks), current())
+        return np.maximum(positions - len(selected), -1)
 
     def _value(self, indices: I64Array, settings: Settings) -> float:
         picks = np.unique(indices)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import numbers
 import sys
 from typing import Any
 
@@ -12,11 +11,12 @@ from numpy.typing import NDArray
 
 from coresift.data import arrays
 from coresift.data.chunks import Column, DaskColumn, gathered, join, rows_in
-from coresift.data.columns import column_to_list, one_for_each
+from coresift.data.columns import one_for_each
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import IdIndex, as_ids, number_ids
 from coresift.dispatch.settings import positive_integer
 from coresift.kernels.types import F64Array, I64Array
+from coresift.select.quotas import as_minimums, as_quotas
 
 ANY_GAIN = (
     sys.float_info.min
@@ -39,6 +39,8 @@ class Constraints:
     """It is raised by what rounding can add to a sum of costs."""
     min_gain: float = -math.inf
     """Picking stops when no gain reaches this."""
+    minimums: I64Array | None = None
+    """The fewest picks for each group. No search heeds them: see `within_minimums` and `for_minimums`."""
 
     @property
     def only_size(self) -> bool:
@@ -76,6 +78,19 @@ class Constraints:
         budget = self.budget - float(self.costs[picks].sum())
         return dataclasses.replace(self, k=self.k - len(picks), quotas=self.quotas_left(picks), budget=budget)
 
+    def within_minimums(self, picks: I64Array) -> I64Array:
+        """Return the longest start of `picks` after which the minimums can still be met."""
+        assert self.minimums is not None
+        groups = self.groups[picks]
+        is_spare = _ranks_in_group(groups) >= self.minimums[groups]
+        return picks[: np.count_nonzero(is_spare.cumsum() <= self.k - self.minimums.sum())]
+
+    def for_minimums(self, picks: I64Array) -> "Constraints":
+        """Return the constraints on the picks that the minimums still need after `picks`, whatever they gain."""
+        assert self.minimums is not None
+        lacking = np.maximum(self.minimums - self.counts(picks), 0)
+        return Constraints(int(lacking.sum()), self.groups, lacking, self.costs)
+
     def divisors(self) -> F64Array:
         """Return the costs by which to divide gains, with a tiny one in place of 0."""
         costs: F64Array = self.costs
@@ -102,10 +117,15 @@ class Constraints:
 
     def fillers(self, counts: I64Array, groups: NDArray[np.uint32]) -> I64Array:
         """Return the positions of the first of some more candidates, given their `groups`, that end the `shortfall`."""
-        order = np.argsort(groups, kind="stable")
-        rank_in_group = np.empty_like(order)
-        rank_in_group[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-        return np.flatnonzero(rank_in_group < (self.quotas - counts)[groups])[: self.shortfall(counts)]
+        return np.flatnonzero(_ranks_in_group(groups) < (self.quotas - counts)[groups])[: self.shortfall(counts)]
+
+
+def _ranks_in_group(groups: NDArray[np.uint32]) -> I64Array:
+    """Return how many of its own group come before each entry."""
+    order = np.argsort(groups, kind="stable")
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return ranks
 
 
 def size_constraint(n: int, k: int) -> Constraints:
@@ -120,32 +140,6 @@ def check_size(k: Any, n: int, n_selected: int = 0, noun: str = "candidates") ->
         left = " left" if n_selected else ""
         raise InputError(Option("k"), f" is {size:,}, but there are only {n - n_selected:,} {noun}{left}")
     return size
-
-
-def _as_quota(value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"quotas must be integers, not {value!r}")
-    if value < 0:
-        raise InputError(Option("quotas"), f" must not be negative, but one is {value}")
-    return min(int(value), arrays.MAX_ROWS)
-
-
-def _as_quotas(quotas: Any, labels: NDArray[Any]) -> I64Array:
-    """Return the quota of each group in `labels`, from a mapping, one number for all, or a sequence."""
-    if hasattr(quotas, "keys"):
-        names = list(quotas.keys())
-        indices = IdIndex(labels).find(as_ids(names, "the keys of quotas"))
-        if (indices < 0).any():
-            raise InputError(Option("quotas"), f" names the group {names[indices.argmin()]!r}, which no row is in")
-        limits = np.full(len(labels), arrays.MAX_ROWS)
-        limits[indices] = [_as_quota(quotas[name]) for name in names]
-        return limits
-    quotas = column_to_list(quotas)
-    if np.ndim(quotas) == 0:
-        return np.full(len(labels), _as_quota(quotas))
-    if labels.tolist() != list(range(len(quotas))):
-        raise InputError(Option("quotas"), f" must map groups to counts, unless the groups are 0 to {len(quotas) - 1}")
-    return np.array([_as_quota(quota) for quota in quotas])
 
 
 def _float32_error(values: Any) -> float:
@@ -207,11 +201,15 @@ def _number_groups(groups: Any, n: int) -> tuple[NDArray[Any], Column, I64Array]
 
 
 def as_constraints(
-    n: int, selected: I64Array, k: Any, groups: Any, quotas: Any, costs: Any, budget: Any
+    n: int, selected: I64Array, k: Any, groups: Any, quotas: Any, costs: Any, budget: Any, min_quotas: Any = None
 ) -> Constraints:
     """Check the user's constraints on picking from those of `n` candidates that are not `selected` yet."""
-    if (groups is None) != (quotas is None):
-        raise InputError(Option("groups"), " and ", Option("quotas"), " must be given together")
+    if (groups is None) != (quotas is None and min_quotas is None):
+        name = "quotas" if min_quotas is None else "min_quotas"
+        raise InputError(Option("groups"), " and ", Option(name), " must be given together")
+    if budget is not None and (min_quotas is not None or isinstance(quotas, str)):
+        shares = Option("quotas", quotas) if min_quotas is None else Option("min_quotas")
+        raise InputError(shares, " cannot go with ", Option("budget"), ", which leaves the number of picks open")
     if (costs is None) != (budget is None):
         raise InputError(Option("costs"), " and ", Option("budget"), " must be given together")
     if k is None and budget is None:
@@ -230,8 +228,12 @@ def as_constraints(
         return constraints
 
     labels, codes, sizes = _number_groups(groups, n)
-    constraints = dataclasses.replace(constraints, groups=codes, quotas=np.minimum(_as_quotas(quotas, labels), k))
-    possible = k - constraints.shortfall(sizes - constraints.counts(selected))
+    sizes = sizes - np.bincount(codes[selected], minlength=len(sizes))
+    constraints = dataclasses.replace(constraints, groups=codes, quotas=as_quotas(quotas, labels, sizes, k))
+    if min_quotas is not None:
+        minimums = as_minimums(min_quotas, labels, sizes, constraints.quotas, k)
+        constraints = dataclasses.replace(constraints, minimums=minimums)
+    possible = k - constraints.shortfall(sizes)
     if possible < k:
         problem = f" cannot be met: with the groups' sizes, they allow {possible:,} picks, and "
         raise InputError(Option("quotas"), problem, Option("k"), f" is {k:,}")

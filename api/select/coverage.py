@@ -158,7 +158,7 @@ def _pack_bits(matrix: NDArray[Any]) -> "Sparse[Any]":
     return Sparse(words)
 
 
-def _is_indicator(sets: Any) -> bool:
+def is_indicator(sets: Any) -> bool:
     """Return whether a list of lists is a matrix of flags, and not a list of items for each set.
 
     It is, if the lists have one length and hold only booleans, or only 0 and 1 and are too long not to repeat one.
@@ -176,7 +176,7 @@ def _coverage(sets: Any, weights: Any) -> ListObjective:
     """Check any form of `sets`, and return the objective on packed bits where that pays, or else on plain lists."""
     if is_dask_pandas(sets) and sets.ndim == 1:
         sets = gather_lists(sets, "sets", current())
-    if _is_indicator(sets):
+    if is_indicator(sets):
         sets = np.array(sets)
     is_matrix = len(getattr(sets, "shape", ())) == 2
     if is_matrix:

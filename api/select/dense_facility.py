@@ -14,10 +14,13 @@ from coresift.data.row_index import row_count
 from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.distance import Metric, MetricSpace, Points
+from coresift.kernels.distance.sparse_rows import SparsePoints, sparse_pairs
 from coresift.kernels.gain import BLOCK
 from coresift.kernels.gain.host import OracleFactory
 from coresift.kernels.gain.host.facility import FacilityProblem, Uploaded, facility_oracles
-from coresift.kernels.hardware import Hardware, ThreadPool
+from coresift.kernels.gain.host.sparse_facility import sparse_facility_oracles
+from coresift.kernels.hardware import Cpu, Hardware, ThreadPool
+from coresift.kernels.jobs import ONE_THREAD
 from coresift.kernels.memory import require
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select import ties
@@ -67,6 +70,7 @@ class DenseFacility(PreparedObjective):
         self.is_float32 = self.has_rows and self.demand.dtype == np.float32
 
         words = self._columns / 16 if self._metric in (Metric.HAMMING, Metric.JACCARD) else self._columns
+        words = 2 * self.demand.width if isinstance(self.demand, SparsePoints) else words
         pair_seconds = (words + 10) * 1e-11 if self.has_rows else 1e-9
         self.seconds = self.n * len(self.weights) * pair_seconds
 
@@ -151,6 +155,10 @@ class DenseFacility(PreparedObjective):
         candidates = rng.choice(self.n, min(self.n, ties.SAMPLED_CANDIDATES), replace=False)
         if self._metric == Metric.GIVEN:
             distances = problem.candidates.rows[np.ix_(candidates, rows)].T
+        elif isinstance(problem.demand, SparsePoints):
+            distances = sparse_pairs(
+                Cpu(), self._metric, problem.demand, rows, problem.candidates.take(candidates), ONE_THREAD
+            )
         elif self._metric <= Metric.MANHATTAN:
             values = points.values_at(problem.demand, rows)
             distances = points.distances_from(values, self._metric, problem.candidates.take(candidates))
@@ -206,9 +214,9 @@ class DenseFacility(PreparedObjective):
             return self
         return self.replace(demand=self.demand.load(self.demand.recipe(), settings), weights=np.array(self.weights))
 
-    def fingerprints(self) -> list[Fingerprint]:
-        """Return a fingerprint of each array that still belongs to the caller."""
-        names = {self.candidates: "candidates"} | {self.demand: "X"}
+    def fingerprints(self, arguments: tuple[str, str] = ("candidates", "X")) -> list[Fingerprint]:
+        """Return a fingerprint of each array that still belongs to the caller, and is one of the `arguments`."""
+        names = dict(zip((self.candidates, self.demand), arguments, strict=True))
         shared = {rows: name for rows, name in names.items() if isinstance(rows, Points) and not rows.converted}
         return [Fingerprint(rows, name) for rows, name in shared.items()]
 
@@ -221,6 +229,8 @@ class DenseFacility(PreparedObjective):
         )
 
     def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
+        if isinstance(self.demand, SparsePoints):
+            return sparse_facility_oracles(self.problem(), hardware)
         return facility_oracles(self.problem(), hardware, thread_pool)
 
 
@@ -234,9 +244,18 @@ def _transposed(matrix: Any) -> Points:
 
 
 def dense_facility(
-    X: Any, metric: str, candidates: Any, weights: Any, max_distance: float | None, settings: Settings
+    X: Any,
+    metric: str,
+    candidates: Any,
+    weights: Any,
+    max_distance: float | None,
+    settings: Settings,
+    sparse: bool = False,
 ) -> DenseFacility:
-    """Check the arguments of `FacilityLocation`, and return the objective. A Dask array is not read yet."""
+    """Check the arguments of `FacilityLocation`, and return the objective. A Dask array is not read yet.
+
+    With `sparse`, the rows may be `SparsePoints`.
+    """
     n_rows = sum(row_count(table) for table in (X, candidates) if not arrays.is_dask_array(table))
     settings.require(ROW_BYTES * n_rows, f"an objective on {n_rows:,} rows")
     tables: list[AnyPoints]
@@ -247,7 +266,7 @@ def dense_facility(
         n_demand = len(matrix)
     else:
         given = {"X": X} if candidates is None else {"X": X, "candidates": candidates}
-        kind, columns, tables = points.as_points(metric, settings, **given)
+        kind, columns, tables = points.as_points(metric, settings, sparse, **given)
         n_demand = len(tables[0])
     if isinstance(tables[0], Points):
         weights = arrays.as_weights(weights, n_demand, "row of X")

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from coresift.data import arrays, points
-from coresift.data.columns import column_index, has_default_names
 from coresift.data.conversion import CellTypeError, RoundingError
 from coresift.data.errors import InputError, Option
 from coresift.data.frame_rows import as_dask_column, is_dask_pandas, split_columns, without_columns
-from coresift.data.row_index import align_to_index, lazy_row_index, row_index
+from coresift.data.row_index import align_to_index, lazy_row_index, site_index
 from coresift.dispatch.kept import Kept
 from coresift.dispatch.settings import Settings, current
 from coresift.select.base import BaseObjective
@@ -19,16 +18,6 @@ from coresift.select.dense_facility import DenseFacility, dense_facility
 from coresift.select.objective import Objective
 from coresift.select.prepared import PreparedObjective
 from coresift.select.sparse_facility import SparseFacility
-
-
-def _candidates_of_matrix(X: Any) -> Any:
-    """Return the labels of a distance matrix's columns, which are the candidates. A square one may lend its index."""
-    columns = column_index(X)
-    if columns is None:
-        return None
-    if has_default_names(columns) and (row_index(X) is None or X.shape[0] == X.shape[1]):
-        return row_index(X)
-    return columns
 
 
 class FacilityLocation(Objective):
@@ -94,7 +83,7 @@ class FacilityLocation(Objective):
             return
 
         table = features if candidates is None else candidates
-        self._index = _candidates_of_matrix(features) if is_matrix else lazy_row_index(table)
+        self._index = site_index(features) if is_matrix else lazy_row_index(table)
         self._index_is_ids = False
         self._fingerprints = []
         arguments = features, metric, candidates, weights, max_distance
@@ -114,7 +103,7 @@ class FacilityLocation(Objective):
     def _build(self, arguments: tuple[Any, ...], settings: Settings) -> DenseFacility:
         X, metric, candidates, weights, max_distance = arguments
         weights = as_dask_column(weights, "weights", settings)
-        objective = dense_facility(X, metric, candidates, weights, max_distance, settings)
+        objective = dense_facility(X, metric, candidates, weights, max_distance, settings, sparse=True)
         self._fingerprints = objective.fingerprints()
         self._prepared = objective
         self._kept = Kept()

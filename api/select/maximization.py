@@ -1,8 +1,9 @@
 """`maximize`: checks the arguments, and turns the user's ids into positions and back. `methods` does the picking."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from coresift.data.errors import InputError, Option
 from coresift.dispatch.parts import is_dask
 from coresift.dispatch.settings import current, flag
 from coresift.kernels.distance import TIE
+from coresift.select.assignment import facility_of
 from coresift.select.base import BaseObjective, as_objective
 from coresift.select.constraints import ANY_GAIN, as_constraints
 from coresift.select.custom import SetFunction
@@ -49,6 +51,21 @@ def _min_gain(fill: bool, needs_size: bool, has_budget: bool) -> float:
     return -math.inf if fill or needs_size else ANY_GAIN
 
 
+def _meeting_minimums(free: Selection, problem: GreedyProblem, run: Callable[[GreedyProblem], Selection]) -> Selection:
+    """Keep the `free` picks for as long as the minimums allow, and then pick only from groups that lack some.
+
+    The allowed sets form a matroid, and that is greedy on it (El Halabi et al., NeurIPS 2020).
+    """
+    constraints = problem.constraints
+    first = constraints.within_minimums(free.indices)
+    lacking = constraints.for_minimums(first)
+    if not lacking.k:
+        return free
+    rest = run(problem._replace(selected=np.append(problem.selected, first), constraints=lacking))
+    picks, gains = np.append(first, rest.indices), np.append(free.gains[: len(first)], rest.gains)
+    return Selection(picks, picks.copy(), gains, rest.value, free.upper_bound, rest.cost)
+
+
 def maximize(
     f: BaseObjective | SetFunction,
     k: int | float | None = None,
@@ -58,6 +75,7 @@ def maximize(
     selected: Any = None,
     groups: Any = None,
     quotas: Any = None,
+    min_quotas: Any = None,
     costs: ArrayLike | Mapping[Any, float] | None = None,
     budget: float | None = None,
     fill: bool = False,
@@ -97,6 +115,9 @@ def maximize(
         their positions. Beside a frame, labels of its index also do. They count against no limit.
     groups, quotas : optional
         Each candidate's group, and the most picks from a group: one number, or a mapping from groups to numbers.
+        ``"proportional"`` shares k by the groups' sizes, and ``"equal"`` as evenly as those allow.
+    min_quotas : int or mapping, optional
+        The fewest picks from a group. One with fewer candidates gives them all.
     costs, budget : optional
         Each candidate's cost, and the most that the picks may cost together. Like `ids` and `groups`, costs in a Series
         or a mapping are matched by label.
@@ -161,7 +182,7 @@ def maximize(
     chosen = labels.selected(selected)
     groups = labels.align(groups, "groups")
     costs = labels.align(costs, "costs")
-    constraints = as_constraints(prepared.n, chosen, k, groups, quotas, costs, budget)
+    constraints = as_constraints(prepared.n, chosen, k, groups, quotas, costs, budget, min_quotas)
     min_gain = _min_gain(flag(fill, "fill"), prepared.needs_size, budget is not None)
     constraints = dataclasses.replace(constraints, min_gain=min_gain)
 
@@ -171,7 +192,14 @@ def maximize(
     bound = None if bound is None else flag(bound, "bound")
     if method == "auto":
         method = "greedy" if bound else automatic_method(sized, constraints.k)
-    result = run_method(sized, problem, method, options, bound, settings, objective._kept)
+    run = functools.partial(run_method, sized, method=method, options=options, settings=settings, kept=objective._kept)
+    result = run(problem, bound=bound)
+    if constraints.minimums is not None:
+        result = _meeting_minimums(result, problem, functools.partial(run, bound=False))
+    if not result._labelling and facility_of(sized):
+        result = dataclasses.replace(
+            result, _labelling=functools.partial(objective._nearest_picks, result.indices.copy(), chosen)
+        )
     if prepared.needs_size and len(result) != constraints.k:  # the budget ran out before the size that was assumed
         result = dataclasses.replace(result, value=objective._value(np.append(chosen, result.indices), settings))
     return labels.attach(dataclasses.replace(result, method=method))

@@ -178,4 +178,8 @@ def select(objective: DenseFacility, problem: GreedyProblem, settings: Settings)
     with open_executor(scored, settings, 1) as executor:
         gains = replay(executor, scored, graph.picks).gains
     cost = float((objective.weights * graph.nearest.distances).sum())
-    return Selection(picks, picks.copy(), gains[len(problem.selected) :], math.fsum(gains), None, cost)
+    positions = np.full(objective.n, -1)
+    positions[picks] = np.arange(len(picks))
+    labelling = positions[graph.nearest.indices].copy
+    own_gains = gains[len(problem.selected) :]
+    return Selection(picks, picks.copy(), own_gains, math.fsum(gains), None, cost, _labelling=labelling)

@@ -171,7 +171,7 @@ def _index_of_sum(first: BaseObjective, second: BaseObjective) -> Any:
     """
     labelled = [part for part in (first, second) if part._index is not None]
     if len(labelled) == 1 and not labelled[0]._index_is_ids:
-        only_scores = all(isinstance(summand, _Scores) for _, summand in labelled[0]._prepared.summands())
+        only_scores = all(isinstance(summand, Scores) for _, summand in labelled[0]._prepared.summands())
         return None if only_scores else labelled[0]._index
     return labelled[0]._index if labelled else None
 
@@ -193,10 +193,10 @@ class Modular(Objective):
         values = arrays.as_column(given, "scores", None, "candidate", signed=True)
         if not len(values):
             raise ValueError("scores is empty")
-        super().__init__(_Scores(values), index=row_index(scores), index_is_ids=isinstance(scores, Mapping))
+        super().__init__(Scores(values), index=row_index(scores), index_is_ids=isinstance(scores, Mapping))
 
 
-class _Scores(PreparedObjective, Oracle):
+class Scores(PreparedObjective, Oracle):
     """The function of `Modular`. No pick changes a gain, so it has no state and is its own oracle."""
 
     def __init__(self, scores: F64Array) -> None:
@@ -206,7 +206,7 @@ class _Scores(PreparedObjective, Oracle):
         self.integral = arrays.are_whole(scores)
 
     def subset(self, candidates: I64Array) -> PreparedObjective:
-        return _Scores(self._scores[candidates])
+        return Scores(self._scores[candidates])
 
     def oracles(self, hardware: Hardware, thread_pool: ThreadPool) -> OracleFactory:
         return lambda *_: self

@@ -1,7 +1,8 @@
 """What a selection returns, and the user's ids on their way in and out."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,9 @@ class Selection:
         From `CoresetStream`: the picked rows.
     method : str or None
         From `maximize`: the method that ran.
+    labels, counts : ndarray or None
+        For facility location: each row's nearest pick, as a position in `indices`, and each pick's number of rows.
+        A row that is nearest to a ``selected`` one has the label −1. They are computed when first read.
 
     Examples
     --------
@@ -59,6 +63,19 @@ class Selection:
     radii: NDArray[np.float64] | None = None
     rows: NDArray[Any] | None = None
     method: str | None = None
+    _labelling: Callable[[], I64Array] | None = dataclasses.field(default=None, repr=False)
+
+    @functools.cached_property
+    def labels(self) -> NDArray[np.int64] | None:
+        return self._labelling() if self._labelling else None
+
+    @property
+    def counts(self) -> NDArray[np.int64] | None:
+        return None if self.labels is None else np.bincount(self.labels + 1, minlength=len(self) + 1)[1:]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the labels that were read, and not the data to compute them from."""
+        return vars(self) | {"_labelling": None}
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift.data import arrays
 from coresift.dispatch.settings import current
@@ -51,6 +52,15 @@ class SparseFacility(ListObjective):
         values = self._weights[columns.indices] * columns.data
         lists = as_lists(Kind.NEAREST, columns.indptr, columns.indices, values, np.empty(0), state)
         super().__init__(lists, arrays.are_whole(values) and arrays.are_whole(state), float(state.sum()))
+
+    @property
+    def n_demand(self) -> int:
+        return len(self._weights)
+
+    def stored(self, candidate: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the rows that have a distance to a candidate, and those distances."""
+        entries = slice(*self._columns.indptr[candidate : candidate + 2])
+        return self._columns.indices[entries], self._columns.data[entries]
 
     def remaining_cost(self) -> float:
         values = self._lists.values

@@ -99,6 +99,7 @@ def distance_calls(size):
         "swaps": lambda: _swap_bounds(x, k),
         "neighbours": lambda: tuple(cs.diverse_neighbors(x, few[: size(2000, 6)], 3)),
         "approximate neighbours": lambda: tuple(cs.nearest_neighbors(x[: size(50_000, 40)], 5, method="approximate")),
+        "sparse rows": lambda: cs.KMeans(3, max_iter=2).fit(scipy.sparse.csr_array(few > 1.5, dtype=float)).labels_,
         "neighbours in FP16": lambda: _in_fp16(lambda: tuple(cs.diverse_neighbors(x, few[: size(2000, 6)], 3))),
         "k-means": lambda: cs.KMeans(k, init=x[:k], max_iter=3).fit(x).cluster_centers_,
         "k-means++": lambda: cs.KMeans(k, init="k-means++", max_iter=1).fit(x).cluster_centers_,

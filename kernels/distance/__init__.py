@@ -112,6 +112,10 @@ class Points:
         """Return the rows on a device. They are copied only if they are elsewhere."""
         return Points(hardware.upload(self.rows), hardware.upload(self.scale))
 
+    def part(self, hardware: Hardware, rows: slice) -> "Points":
+        """Return a slice of rows that are on `hardware`."""
+        return Points(hardware.take(self.rows, rows), hardware.take(self.scale, rows))
+
     def bytes_to_reach(self, hardware: Hardware) -> int:
         """Return the memory that the rows cost on a device. The caller's own array, already there, costs none."""
         is_there = self.device_id == (hardware.index if isinstance(hardware, Gpu) else None)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from coresift.kernels import distance
 from coresift.kernels.distance import Array, MetricSpace, Points
+from coresift.kernels.distance.sparse_rows import SparsePoints
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.types import F64Array, I64Array
 
@@ -170,6 +171,18 @@ class Backend(Protocol):
 
         A `cache` must come with the same `points` every time. The centres may be any, but must not change in place.
         """
+        ...
+
+    def assign_sparse(
+        self,
+        hardware: Hardware,
+        points: SparsePoints,
+        centres: Array,
+        membership: Membership,
+        scales: F64Array,
+        thread_pool: ThreadPool,
+    ) -> tuple[Array, int]:
+        """As `assign`, in a space whose centre is 0. Distances come from inner products, and so round as those do."""
         ...
 
     def move_centres(

@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from coresift.kernels.distance import Metric, MetricSpace, Points, StopCriteria, centres
 from coresift.kernels.distance.centres import StepCache
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.host.farthest import farthest
+from coresift.kernels.distance.sparse_rows import SparsePoints
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.jobs import ONE_THREAD
 from coresift.kernels.types import I64Array
@@ -35,6 +37,21 @@ def results(hardware: Hardware) -> dict[str, Any]:
         "distances to the nearest rows": distances,
         "farthest points": farthest(normal, some[:1], StopCriteria(4), None, ONE_THREAD).rows,
         **_kmeans_step(normal, some),
+        **_on_sparse_rows(normal, some),
+    }
+
+
+def _on_sparse_rows(dense: DevicePoints, some: I64Array) -> dict[str, Any]:
+    hardware, values = dense.hardware, np.maximum(dense.host.rows[:40], 0).astype(np.float64)
+    rows = SparsePoints(scipy.sparse.csr_array(values), (values**2).sum(axis=1))
+    sparse, n = DevicePoints((dense.space, rows), hardware), len(rows)
+    labels = hardware.upload(np.full(n, centres.NO_LABEL, np.uint32))
+    membership = centres.Membership(hardware.upload(np.ones(n)), labels, hardware.upload(np.zeros(n)))
+    step = hardware.upload(values[some]), membership, np.array([2.0**40, 2.0**40]), ONE_THREAD
+    sums, _ = centres.get_backend(hardware).assign_sparse(hardware, rows.on(hardware), *step)
+    return {
+        "distances between sparse rows": sparse.distance_matrix(some, np.arange(n), ONE_THREAD),
+        "sums of clusters of sparse rows": centres.from_fixed_point(hardware.download(sums)),
     }
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 import coresift as cs
 from tests.memory.inputs import ROWS
@@ -20,6 +21,11 @@ def _frame(size, folder):
 
 def _some(*names):
     return {name: FORMS[name] for name in names}
+
+
+def _as_documents(x, _):
+    columns = np.random.default_rng(0).integers(2**14, size=x.shape)
+    return scipy.sparse.csr_array((x.ravel(), (np.arange(x.size) // x.shape[1], columns.ravel())), (len(x), 2**14))
 
 
 def _fed(rows, folder):
@@ -80,6 +86,24 @@ CALLS = {
     "rerank": Call(
         _some("tall", "wide", "uint8"), lambda x: cs.rerank(x, np.broadcast_to(1.0, len(x)), 5, "dpp", 1, "euclidean")
     ),
+    "Targeted": Call(_some("tall", "wide"), lambda x: cs.maximize(cs.Targeted(x, x[:5]), 3)),
+    "Selection.labels": Call(
+        _some("tall"), lambda picks: picks.counts, lambda x, _: cs.maximize(cs.FacilityLocation(x, candidates=x[:9]), 3)
+    ),
+    "SelectionStream": Call(
+        _some("mapped"), lambda x: cs.SelectionStream(5, size=8, samples=99).update(x).result(), largest=MOST
+    ),
+    "ClusterStream.update": Call(_some("mapped", "wide"), lambda x: cs.ClusterStream(2, size=16).update(x)),
+    "ClusterStream.result": Call(_some("wide"), cs.ClusterStream.result, lambda x, _: cs.ClusterStream(2).update(x)),
+    **{
+        f"{name} of sparse rows": Call(_some("tall"), call, _as_documents, largest=MOST)
+        for name, call in {
+            "nearest_neighbors": lambda x: cs.nearest_neighbors(x, 3, metric="cosine"),
+            "farthest_points": lambda x: cs.farthest_points(x, 9),
+            "FacilityLocation": lambda x: cs.maximize(cs.FacilityLocation(x, "jaccard"), 3),
+            "KMeans": lambda x: cs.KMeans(3, max_iter=2).fit(x),
+        }.items()
+    },
     "deduplicate": Call(_some("tall", "wide"), lambda x: cs.deduplicate(x, 0.01), largest=MOST),
     "deduplicate, approximate": Call(_some("tall"), lambda x: cs.deduplicate(x, 0.01, method="approximate")),
     "deduplicate against": Call(_some("tall"), lambda x: cs.deduplicate(x, 0.01, against=x[:99])),

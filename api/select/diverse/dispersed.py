@@ -158,7 +158,7 @@ def diversify(
     _refuse_relevance_without_sum(relevance, summing)
 
     X, (ids, groups, relevance, parts) = split_columns(X, ids=ids, groups=groups, relevance=relevance, parts=parts)
-    rows = as_metric_rows(X, metric, settings, unread=True)
+    rows = as_metric_rows(X, metric, settings, unread=True, sparse=True)
     part_labels = None if isinstance(parts, numbers.Number) else parts
     settings = reserve_options(settings, rows.n, X, ids=ids, groups=groups, relevance=relevance, parts=part_labels)
     labels = RowLabels(rows.n, lazy_row_index(X), ids, settings)
@@ -211,7 +211,7 @@ def diversity(
     summing = is_max_sum(objective)
     _refuse_relevance_without_sum(relevance, summing)
     X, (relevance,) = split_columns(X, relevance=relevance)
-    rows = as_metric_rows(X, metric, settings)
+    rows = as_metric_rows(X, metric, settings, sparse=True)
     settings = reserve_options(settings, rows.n, X, relevance=relevance)
     count = operator.length_hint(indices)
     settings = reserve(settings, INDEX_BYTES * count, f"scoring {count:,} rows")

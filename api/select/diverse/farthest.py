@@ -275,7 +275,7 @@ def farthest_points(
     if isinstance(start, bool) or not isinstance(start, numbers.Integral):
         raise TypeError(f"start must be one row number, not {start!r}")
     X, (ids,) = split_columns(X, ids=ids)
-    rows = as_metric_rows(X, metric, settings, unread=True)
+    rows = as_metric_rows(X, metric, settings, unread=True, sparse=True)
     if not rows.stay_on_workers(settings):
         rows = rows.gather(settings, IN_PARTS)
     settings = reserve_options(settings, rows.n, X, ids=ids)

@@ -23,6 +23,8 @@ from coresift.kernels.distance.cpu.means import wants_neighbours as wants_neighb
 from coresift.kernels.distance.cpu.packing import chunks, exact_seconds, filter_seconds, groups_of, panels_of, rows_of
 from coresift.kernels.distance.cpu.pools import greedy_kernel
 from coresift.kernels.distance.cpu.seeding import SeedCosts as SeedCosts
+from coresift.kernels.distance.cpu.sparse import assign_sparse as assign_sparse
+from coresift.kernels.distance.cpu.sparse import sparse_pairs as sparse_pairs
 from coresift.kernels.distance.cpu.swaps import swap_bounds as swap_bounds
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL
 from coresift.kernels.hardware import Hardware, ThreadPool

@@ -18,8 +18,9 @@ from coresift.kernels.distance import (
     StopCriteria,
     Subset,
     Swaps,
+    sparse_rows,
 )
-from coresift.kernels.distance.cuda import arcs, centres, fp16, seeding
+from coresift.kernels.distance.cuda import arcs, centres, fp16, seeding, sparse
 from coresift.kernels.distance.cuda.arcs import find_arcs as find_arcs
 from coresift.kernels.distance.cuda.centres import assign as assign
 from coresift.kernels.distance.cuda.centres import move_centres as move_centres
@@ -38,6 +39,8 @@ from coresift.kernels.distance.cuda.packing import (
 )
 from coresift.kernels.distance.cuda.packing import pack as pack
 from coresift.kernels.distance.cuda.seeding import SeedCosts as SeedCosts
+from coresift.kernels.distance.cuda.sparse import assign_sparse as assign_sparse
+from coresift.kernels.distance.cuda.sparse import sparse_pairs as sparse_pairs
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.pace import FLOAT64_COST, ONE_BLOCK_COST, Pace, items_per_launch
@@ -62,6 +65,7 @@ def wants_neighbours(space: MetricSpace, n: int, k: int, cache_bytes: int) -> bo
 
 def programs() -> list[Program]:
     filters = [*map(program_for, Metric), *map(fp16_program, fp16.METRICS)]
+    filters += map(sparse.program, sparse_rows.METRICS)
     return [*filters, *map(arcs.program, Metric), *map(centres.program, (False, True)), seeding.PROGRAM]
 
 

@@ -2,10 +2,24 @@
 
 import copy
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
-from coresift.kernels.distance import TIE, Array, Cells, Metric, MetricSpace, NearestLists, Points, Subset, get_backend
+from coresift.kernels.distance import (
+    TIE,
+    Array,
+    Backend,
+    Cells,
+    Metric,
+    MetricSpace,
+    NearestLists,
+    Points,
+    Subset,
+    get_backend,
+)
+from coresift.kernels.distance.host.sparse import SparseBackend
+from coresift.kernels.distance.sparse_rows import SparsePoints
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.memory import require
 from coresift.kernels.retry import AdaptiveSize
@@ -31,7 +45,8 @@ class DevicePoints:
         """`memory_share` is the fraction of the free memory to use, where several work at once."""
         self.space, self.host = points
         self.hardware = hardware
-        self.backend = get_backend(hardware)
+        dense = get_backend(hardware)
+        self.backend = cast(Backend, SparseBackend(dense)) if isinstance(self.host, SparsePoints) else dense
         needed = self.host.bytes_to_reach(hardware) + ROW_BYTES * len(self.host)
         free = hardware.free_memory()
         require(needed, free, f"searching {len(self.host):,} rows")
@@ -73,7 +88,7 @@ class DevicePoints:
 
     def part(self, rows: slice) -> Points:
         """Return a slice of the rows, on the device."""
-        return Points(self.hardware.take(self.uploaded.rows, rows), self.hardware.take(self.uploaded.scale, rows))
+        return self.uploaded.part(self.hardware, rows)
 
     def distances_from(self, queries: Points, indices: I64Array | range, thread_pool: ThreadPool) -> F64Array:
         """Return, on the host, the exact distances from `queries`, which are on the device, to the rows `indices`."""

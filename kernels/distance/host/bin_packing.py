@@ -6,6 +6,7 @@ something cheaper. `fill` gives a start by the classic rules of bin packing.
 """
 
 import enum
+import math
 from typing import NamedTuple
 
 from coresift.kernels.jit import Integer, kernel, step
@@ -35,6 +36,7 @@ class Limits(NamedTuple):
     max_sizes: F64Array
     unit: float
     """The demand that one row too many or too few counts as."""
+    min_load: float = -math.inf
 
 
 class PackingState(NamedTuple):
@@ -56,7 +58,8 @@ class PackingState(NamedTuple):
 def _excess(limits: Limits, j: Integer, load: float, size: float) -> float:
     """Return by how much demand cluster `j` would break its bounds with this load and size."""
     rows = max(size - float(limits.max_sizes[j]), float(limits.min_sizes[j]) - size, 0.0)
-    return float(max(load - float(limits.capacities[j]) - RESIDUE * limits.unit, 0.0) + rows * limits.unit)
+    beyond = max(load - float(limits.capacities[j]), limits.min_load - load)
+    return float(max(beyond - RESIDUE * limits.unit, 0.0) + rows * limits.unit)
 
 
 @step
@@ -106,7 +109,8 @@ def _sweep(state: PackingState, limits: Limits, heads: I64Array, links: I64Array
             other = heads[b] if move_cost < 0 or over else -1
             while other >= 0:
                 change = move_cost + costs[other, a] - costs[other, b]
-                if labels[other] == b and (over or change < best or state.loads[b] > limits.capacities[b]):
+                is_outside = not limits.min_load <= state.loads[b] <= limits.capacities[b]
+                if labels[other] == b and (over or change < best or is_outside):
                     change += _penalty_change(state, limits, a, b, state.demands[i] - state.demands[other], 0.0)
                     if change < best:
                         best, to, partner = change, b, other

@@ -1,7 +1,8 @@
-"""Local searches for k medoids, without bounds on the clusters, on a small symmetric matrix of distances.
+"""Local searches for k medoids, without bounds on the clusters, on a small matrix of distances.
 
-`swap_pass` lowers the sum of distances (k-median), and `shrink_radius` the largest (k-center). A *slot* is a position
-in the array of medoids.
+The matrix has a row for each candidate, and a column for each *row* of the data. `swap_pass` lowers the sum of
+distances (k-median), and `shrink_radius` the largest (k-center). A *slot* is a position in the array of medoids, and
+the first `n_fixed` slots do not change.
 """
 
 import numpy as np
@@ -15,7 +16,7 @@ def _two_nearest(matrix: F64Array, medoids: I64Array, i: Integer, slots: I64Arra
     """Find row i's two nearest medoids afresh: their slots in ``slots[:, i]``, and distances in ``near[:, i]``."""
     near[0, i] = near[1, i] = np.inf
     for slot in range(len(medoids)):
-        _consider(matrix[i, medoids[slot]], slot, i, slots, near)
+        _consider(matrix[medoids[slot], i], slot, i, slots, near)
 
 
 @step
@@ -30,16 +31,22 @@ def _consider(distance: float, slot: int, i: Integer, slots: I64Array, near: F64
 
 @kernel
 def swap_pass(
-    matrix: F64Array, weights: F64Array, medoids: I64Array, slots: I64Array, near: F64Array, changes: F64Array
+    matrix: F64Array,
+    weights: F64Array,
+    medoids: I64Array,
+    n_fixed: int,
+    slots: I64Array,
+    near: F64Array,
+    changes: F64Array,
 ) -> int:
-    """Try each row in place of a medoid, swap at once if that lowers the weighted sum, and return how many swaps.
+    """Try each candidate in place of a medoid, swap at once if that lowers the weighted sum, and return how many swaps.
 
     One pass over the rows prices the swap with every medoid (Schubert and Rousseeuw, Information Systems 2021). `slots`
     and `near` are ``(2, n)`` scratch, and `changes` is scratch for each medoid.
     """
     swaps = 0
     total = 0.0
-    for i in range(len(matrix)):
+    for i in range(matrix.shape[1]):
         _two_nearest(matrix, medoids, i, slots, near)
         total += weights[i] * near[0, i]
     for row in range(len(matrix)):
@@ -50,8 +57,8 @@ def swap_pass(
         for i in range(len(to_row)):
             shared += weights[i] * min(to_row[i] - near[0, i], 0.0)
             changes[np.uint64(slots[0, i])] += weights[i] * max(min(to_row[i], near[1, i]) - near[0, i], 0.0)
-        best = 0
-        for slot in range(len(medoids)):
+        best = n_fixed
+        for slot in range(n_fixed, len(medoids)):
             best = slot if changes[slot] < changes[best] else best
         if shared + changes[best] < -1e-9 * total:
             medoids[best] = row
@@ -71,7 +78,7 @@ def _count_cover(matrix: F64Array, medoid: Integer, slot: int, radius: float, si
     `covers` has, for each row, the number of medoids nearer than `radius`, and the sum of their slots. For a row that
     is covered once, that sum names its medoid.
     """
-    for i in range(len(matrix)):
+    for i in range(matrix.shape[1]):
         inside = sign * (matrix[medoid, i] < radius)
         covers[0, i] += inside
         covers[1, i] += inside * slot
@@ -81,10 +88,10 @@ def _count_cover(matrix: F64Array, medoid: Integer, slot: int, radius: float, si
 def _radius(matrix: F64Array, medoids: I64Array, covers: I64Array) -> float:
     """Return a radius just under that of the medoids, and count the `covers` for it."""
     radius = 0.0
-    for i in range(len(matrix)):
+    for i in range(matrix.shape[1]):
         nearest = np.inf
         for medoid in medoids:
-            nearest = min(nearest, matrix[i, medoid])
+            nearest = min(nearest, matrix[medoid, i])
         radius = max(radius, nearest * (1 - 1e-9))
         covers[0, i] = covers[1, i] = 0
     for slot in range(len(medoids)):
@@ -96,6 +103,7 @@ def _radius(matrix: F64Array, medoids: I64Array, covers: I64Array) -> float:
 def shrink_radius(
     matrix: F64Array,
     medoids: I64Array,
+    n_fixed: int,
     draws: I64Array,
     budget: int,
     covers: I64Array,
@@ -112,7 +120,7 @@ def shrink_radius(
     `weights` starts as ones. `covers` is ``(2, n)`` scratch. `losses` is ``(2, k)`` scratch: the weight that only each
     medoid covers, before and after a candidate is added.
     """
-    n = len(matrix)
+    n_candidates, n = matrix.shape
     radius = _radius(matrix, medoids, covers)
     last_in = last_out = -1  # the slot last filled and the row last dropped, which are tabu for one step
     for draw in draws:
@@ -138,9 +146,9 @@ def shrink_radius(
             target += 1
             skip -= covers[0, target] == 0
         least, row, drop = 2**62, -1, -1
-        for turn in range(n):
-            candidate = (turn + draw) % n
-            if matrix[target, candidate] >= radius or candidate == last_out:
+        for turn in range(n_candidates):
+            candidate = (turn + draw) % n_candidates
+            if matrix[candidate, target] >= radius or candidate == last_out:
                 continue
             budget -= n
             gain = 0
@@ -152,8 +160,8 @@ def shrink_radius(
                         losses[1, covers[1, i]] -= weights[i]
                     else:
                         gain += weights[i]
-            for slot in range(len(medoids)):
-                if losses[1, slot] - gain < least and (slot != last_in or len(medoids) == 1):
+            for slot in range(n_fixed, len(medoids)):
+                if losses[1, slot] - gain < least and (slot != last_in or len(medoids) == n_fixed + 1):
                     least, row, drop = losses[1, slot] - gain, candidate, slot
         last_in = drop
         last_out = medoids[drop] if row >= 0 else -1

@@ -130,6 +130,7 @@ class FacilityOracle(Oracle):
     """
 
     poolable: NDArray[np.bool_]
+    _picks_at_once = PICKS_AT_ONCE
 
     def __init__(
         self, problem: FacilityProblem, shared: DeviceProblem, hardware: Hardware, n_candidates: int, memory: int
@@ -295,7 +296,7 @@ class FacilityOracle(Oracle):
             first = 0
             while first < len(picks):
                 # Batches double, because as many picks as came before improve each row about once.
-                batch = picks[first : first + min(max(self._n_picks + first, 1), PICKS_AT_ONCE)]
+                batch = picks[first : first + min(max(self._n_picks + first, 1), self._picks_at_once)]
                 marks = batch if len(batch) < MIN_FILTERED else self._filter(batch, FilterMode.BOUND, thread_pool)
                 gains[first : first + len(batch)] = self._exact_gains(marks, thread_pool, add=True)
                 first += len(batch)

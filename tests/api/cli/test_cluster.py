@@ -120,7 +120,7 @@ def test_the_plot_gives_each_cluster_a_colour_and_a_number(run, write, tmp_path,
         ("-k 2 --weight w --columns 0-2", "--columns must leave it out"),
         ("-k 2 --weight w --objective kcenter", "--weight has no meaning for --objective kcenter"),
         ("-k 2 --objective kmeans --metric manhattan", "which --metric manhattan lacks"),
-        ("-k 2 --demand w", "need each other"),
+        ("-k 2 --capacity 9", "needs --demand"),
         ("-k 2 --unbalanced --size-min 0", "--unbalanced takes no"),
         ("-k 2 --parts 2", "--parts needs --method coreset"),
     ],
@@ -151,3 +151,18 @@ def test_the_example_cuts_equal_territories(capsys, monkeypatch, tmp_path):
     monkeypatch.setattr("sys.argv", ["territories.py", str(tmp_path / "cities.csv"), "3"])
     runpy.run_path(str(Path(__file__).parents[3] / "examples" / "territories.py"), run_name="__main__")
     assert capsys.readouterr().out.count(": 10 cities around") == 3
+
+
+def test_depots_equal_loads_and_named_medoids(run, tmp_path):
+    (tmp_path / "shops.csv").write_text("name,x,boxes\na,0,3\nb,1,1\nc,8,1\nd,9,1\ne,10,2\n")
+    (tmp_path / "depots.csv").write_text("x\n-1\n")
+    options = "-k", 2, "--id", "name", "--demand", "boxes", "--objective", "kmedian", "-o", tmp_path / "zones.csv"
+    assert run("cluster", tmp_path / "shops.csv", "--fixed", tmp_path / "depots.csv", *options)[0] == 0
+    zones = pd.read_csv(tmp_path / "zones.csv")
+    assert zones[["medoid", "cluster"]].to_numpy().tolist() == [["(fixed)", 0]] * 2 + [["d", 1]] * 3
+
+
+def test_a_matrix_of_distances_to_sites(run, tmp_path):
+    (tmp_path / "minutes.csv").write_text("shop,north,middle,south\na,2,5,9\nb,3,5,8\nc,9,5,1\nd,9,5,2\n")
+    run("cluster", tmp_path / "minutes.csv", "-k", 2, "--metric", "precomputed", "-o", tmp_path / "zones.csv")
+    assert pd.read_csv(tmp_path / "zones.csv")["medoid"].tolist() == ["north", "north", "south", "south"]

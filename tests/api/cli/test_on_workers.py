@@ -77,7 +77,7 @@ def test_a_command_on_rows_prints_and_writes_the_same(run, client, points, monke
 
     expected = outcome()
     with monkeypatch.context() as patched:
-        patched.setattr("coresift.io.datasets._table_of", None)  # the client reads no whole table
+        patched.setattr("coresift.io.datasets.whole_table", None)  # the client reads no whole table
         assert outcome("--scheduler", client.scheduler.address) == expected
     assert expected[0][0] == 0
 

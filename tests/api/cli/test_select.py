@@ -151,3 +151,16 @@ def test_a_share_of_the_rows_and_a_faster_method_that_is_named(run, shops, monke
     monkeypatch.setattr("coresift.select.methods.MAX_EXACT_SECONDS", 0)
     assert "took --method sample" in run("select", shops, "-k", 3)[2]
     assert "-k must be a number of rows, or a share" in run("select", shops, "-k", 1.5)[2]
+
+
+def test_shares_minimums_counts_and_rows_like_others(run, shops, tmp_path):
+    def picks(*options):
+        assert run("select", shops, "--columns", "lat,lon", "-o", tmp_path / "picks.csv", *options)[0] == 0
+        return pd.read_csv(tmp_path / "picks.csv")
+
+    for limit in (["--quota", "Equal"], ["--min-quota", 2]):
+        assert picks("-k", 6, "--group", "kind", *limit)["kind"].value_counts().tolist() == [2, 2, 2]
+    assert picks("-k", 4, "--counts")["count"].sum() == 30
+    FRAME[7:8].to_csv(tmp_path / "wanted.csv", index=False)
+    nearest = np.linalg.norm(X - X[7], axis=1).argsort()[:3]
+    assert picks("-k", 3, "--like", tmp_path / "wanted.csv")["row"].tolist() == nearest.tolist()

@@ -142,7 +142,6 @@ def test_decimal_demands_fill_a_capacity():
         ({"capacity": 50}, {"demand": [1] * 7 + [51] + [1] * 52}, "51 in row 7"),
         ({"capacity": 20}, {"demand": [2] * 60}, "5 clusters × 20 < 120"),
         ({"capacity": 20}, {"demand": [-1] * 60}, "demand"),
-        ({}, {"demand": [1] * 60}, "needs a capacity"),
         ({"metric": "manhattan"}, {}, "'kmedian' takes any metric"),
         ({"objective": "kcenter"}, {"sample_weight": [1] * 60}, "no meaning"),
         ({"parts": 2}, {}, "method='coreset'"),

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from coresift.io.datasets import read_dataset
+from coresift.io.datasets import open_dataset
 from coresift.io.output import TABLE_WRITERS
 
 
 def written(path, suffix, rows=(1, 0), id=None):
-    table = read_dataset(path, "x", {"id": id}).rows(np.array(rows), {"rank": [1, 2]})
-    TABLE_WRITERS[suffix](table, file := io.BytesIO())
+    table = open_dataset(path, "x", {"id": id}).whole().rows(np.array(rows), {"rank": [1, 2]})
+    TABLE_WRITERS[suffix]([table], file := io.BytesIO())
     return pq.read_table(file) if suffix == ".parquet" else file.getvalue().decode()
 
 

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from coresift.io.datasets import read_dataset
+from coresift.io.datasets import open_dataset
 
 SETS = [[1, 1, 1, 0], [0, 1, 0, 0], [1, 0, 0, 1]]
 
@@ -22,7 +22,7 @@ SAME_SETS = {
 
 
 def read(path, format=None, columns=None, as_sets=True, id=None, **layout):
-    return read_dataset(path, columns, {"id": id}, as_sets=as_sets, format=format, **layout)
+    return open_dataset(path, columns, {"id": id}, as_sets=as_sets, format=format, **layout).whole()
 
 
 def dense(data):

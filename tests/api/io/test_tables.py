@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from coresift.io.datasets import read_dataset
+from coresift.io.datasets import open_dataset
 
 POINTS = [[1.5, 2], [-3, 4.25], [5, 6]]
 
@@ -49,7 +49,7 @@ SAME_POINTS = {
 
 
 def read(path, columns=None, metric=None, format=None, id=None, **layout):
-    return read_dataset(path, columns, {"id": id}, metric, format=format, **layout)
+    return open_dataset(path, columns, {"id": id}, metric, format=format, **layout).whole()
 
 
 @pytest.mark.parametrize("name", SAME_POINTS)

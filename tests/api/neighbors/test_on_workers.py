@@ -5,6 +5,7 @@ import pytest
 import coresift as cs
 from coresift.dispatch.remote import DaskExecutor
 from tests.api.neighbors.test_duplicates import with_copies
+from tests.api.select.test_sparse_rows import documents, widened
 
 ROWS = with_copies(500)[:, :2]
 CALLS = {
@@ -21,3 +22,16 @@ def test_workers_change_no_result(name, client, small_cells, monkeypatch):
     monkeypatch.setattr(DaskExecutor, "count_workers", lambda *_: 2)
     with cs.config(client=client):
         np.testing.assert_equal(CALLS[name](da.from_array(ROWS, (200, 2))), expected)
+
+
+def test_sparse_rows_and_cosine_k_means(client, monkeypatch):
+    sparse, dense = widened(documents(70), 4000), documents(70)
+
+    def results(rows):
+        labels = [cs.KMeans(3, metric="cosine", init="k-means++").fit(x).labels_ for x in (sparse, rows)]
+        return *labels, cs.maximize(cs.FacilityLocation(sparse), 5).indices, cs.nearest_neighbors(sparse, 2).indices
+
+    expected = results(dense)
+    monkeypatch.setattr(DaskExecutor, "count_workers", lambda *_: 2)
+    with cs.config(client=client):
+        np.testing.assert_equal(results(da.from_array(dense, (30, 20))), expected)

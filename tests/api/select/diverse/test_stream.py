@@ -52,8 +52,11 @@ def test_the_error_stays_within_twice_the_threshold(seed, drift, columns):
         patch.setattr(module, "MIN_SLICE", 1)
         patch.setattr(module, "SLICE_PER_KEPT", 1)
         stream = fed(rows, [], k=3)
-    (kept,), threshold = stream._state.kept, stream._state.threshold
-    assert subsets.distances(rows, kept.rows[: stream._state.anchors], "euclidean").min(axis=1).max() <= 2 * threshold
+    (kept,), threshold = stream._state.kept, stream._state.summary["threshold"]
+    assert (
+        subsets.distances(rows, kept.rows[: stream._state.summary["anchors"]], "euclidean").min(axis=1).max()
+        <= 2 * threshold
+    )
     assert (
         subsets.dispersion(subsets.distances(kept.rows, kept.rows, "euclidean"), [0, 1, 2], "max_min") >= threshold / 4
     )
@@ -138,11 +141,11 @@ def test_other_files_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("call", "problem"),
     [
-        (lambda s: s.update(np.ones((40, 3))), "X has 3 columns, but the stream has 2"),
+        (lambda s: s.update(np.ones((40, 3))), "takes two columns, latitude and longitude in degrees, but X has 3"),
         (lambda s: s.update([*[[1, 1]] * 40, [np.nan, 0]]), "NaN in row 40"),
         (lambda s: s.update([[95, 0]]), "may be swapped"),
         (lambda s: s.update([[1, 1]], ids=["a"]), "has ids, but the stream's rows have none"),
-        (lambda s: s.merge(cs.CoresetStream(5)), "same k, objective and metric"),
+        (lambda s: s.merge(cs.CoresetStream(5)), "same k, but have 4 and 5"),
         (lambda s: cs.CoresetStream(5, size=9), "at least 2 k"),
         (lambda s: cs.CoresetStream(5, metric="precomputed"), "metric must be one of"),
         (lambda s: cs.CoresetStream(5).result(), "no rows yet"),

@@ -1,0 +1,1 @@
+"""One pass over rows in bounded memory: what all streams share, and `SelectionStream`."""

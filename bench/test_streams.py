@@ -1,0 +1,71 @@
+"""Streams against the same call on all rows at once, and against apricot's sieve. Batches have 1,000 rows."""
+
+import functools
+import time
+import tracemalloc
+
+import apricot
+import numpy as np
+import pytest
+
+import coresift as cs
+from bench import rows
+from bench.machine import median_seconds
+from bench.size import sized
+
+K, BATCH = 100, 1000
+
+
+def fed(stream, data):
+    for first in range(0, data.shape[0], BATCH):
+        stream.update(data[first : first + BATCH])
+    return stream.result()
+
+
+def apricots_seconds(make, data):
+    """It compiles on each call, so the least time for a call on a few rows is taken off."""
+
+    def seconds(some):
+        start = time.perf_counter()
+        make().partial_fit(some)
+        return time.perf_counter() - start
+
+    compiling = min(seconds(data[: 2 * K]) for _ in range(2))
+    return seconds(data) - compiling
+
+
+@pytest.mark.parametrize("order", ["file", "sorted"])
+@pytest.mark.parametrize("name", ["letter", "retail"])
+def test_selection(figure, folder, name, order):
+    if name == "letter":
+        data = rows.letter(folder)[: sized(20_000, 3000)]
+        data = data[np.lexsort(data.T[::-1])] if order == "sorted" else data
+        f, objective, peer = cs.FacilityLocation(data), "facility_location", apricot.FacilityLocationSelection
+    else:
+        data = rows.retail(folder)[: sized(88_162, 9000)]
+        data = data[data.getnnz(axis=1).argsort(kind="stable")] if order == "sorted" else data
+        f, objective, peer = cs.Coverage(data), "coverage", apricot.MaxCoverageSelection
+    seconds, picks = median_seconds(lambda: fed(cs.SelectionStream(K, objective), data), 3)
+    greedy = cs.maximize(f, K)
+    figure(work := f"SelectionStream, {name} in {order} order", "time", seconds, "s")
+    figure(work, "value against greedy's", f.value(picks.indices) / greedy.value, "%")
+    if greedy.cost:
+        figure(work, "extra cost", f.cost(picks.indices) / greedy.cost - 1, "%")
+    if order == "file":
+        figure(work, "against apricot's sieve", apricots_seconds(functools.partial(peer, K), data) / seconds, "×")
+
+
+def test_clusters(figure, folder):
+    x = rows.plane(folder, "birch1")[: sized(100_000, 30_000)]
+    seconds, model = median_seconds(lambda: fed(cs.ClusterStream(K), x), 3)
+    figure(work := "ClusterStream, birch1 in file order", "time", seconds, "s")
+    figure(work, "extra cost against KMeans", -model.score(x) / cs.KMeans(K).fit(x).inertia_ - 1, "%")
+    figure(work, "against the best of 10 starts", -model.score(x) / cs.KMeans(K, n_init=10).fit(x).inertia_ - 1, "%")
+    peaks = []
+    for longer in (x, np.tile(x, (10, 1))):
+        tracemalloc.start()
+        fed(cs.ClusterStream(K), longer)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    figure(work, "peak", peaks[0], "bytes")
+    figure(work, "peak at ten times the length, against that", peaks[1] / peaks[0], "×")
