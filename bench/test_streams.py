@@ -5,6 +5,7 @@ import time
 import tracemalloc
 
 import apricot
+import numba.core.event
 import numpy as np
 import pytest
 
@@ -23,21 +24,21 @@ def fed(stream, data):
 
 
 def apricots_seconds(make, data):
-    """It compiles on each call, so the least time for a call on a few rows is taken off."""
+    """The best of four calls, since its large allocations make the times vary. Each compiles, which is taken off."""
 
-    def seconds(some):
-        start = time.perf_counter()
-        make().partial_fit(some)
-        return time.perf_counter() - start
+    def seconds():
+        compiling, start = [], time.perf_counter()
+        with numba.core.event.install_timer("numba:compile", compiling.append):
+            make().partial_fit(data)
+        return time.perf_counter() - start - sum(compiling)
 
-    compiling = min(seconds(data[: 2 * K]) for _ in range(2))
-    return seconds(data) - compiling
+    return min(seconds() for _ in range(4))
 
 
 @pytest.mark.parametrize("order", ["file", "sorted"])
-@pytest.mark.parametrize("name", ["letter", "retail"])
-def test_selection(figure, folder, name, order):
-    if name == "letter":
+@pytest.mark.parametrize("source", ["letter", "retail"])
+def test_selection(figure, folder, source, order):
+    if source == "letter":
         data = rows.letter(folder)[: sized(20_000, 3000)]
         data = data[np.lexsort(data.T[::-1])] if order == "sorted" else data
         f, objective, peer = cs.FacilityLocation(data), "facility_location", apricot.FacilityLocationSelection
@@ -47,7 +48,7 @@ def test_selection(figure, folder, name, order):
         f, objective, peer = cs.Coverage(data), "coverage", apricot.MaxCoverageSelection
     seconds, picks = median_seconds(lambda: fed(cs.SelectionStream(K, objective), data), 3)
     greedy = cs.maximize(f, K)
-    figure(work := f"SelectionStream, {name} in {order} order", "time", seconds, "s")
+    figure(work := f"SelectionStream, {source} in {order} order", "time", seconds, "s")
     figure(work, "value against greedy's", f.value(picks.indices) / greedy.value, "%")
     if greedy.cost:
         figure(work, "extra cost", f.cost(picks.indices) / greedy.cost - 1, "%")

@@ -1,7 +1,8 @@
 """`ClusterStream`: clustering in one pass, by a tree of mapping core-sets (Guha et al., TKDE 2003).
 
-New rows have level 0. Once a level has `FAN_IN` core-sets' worth of rows, they are mapped to representatives of the
-next level, each of which counts the rows that it stands for. So a row is moved only once for each level.
+Each slice is mapped to a core-set of representatives, each of which counts the rows that it stands for. Once there are
+`MAX_CORESETS`, those of the lowest levels are mapped to one of the next level. That is the policy of Manku, Rajagopalan
+and Lindsay (SIGMOD 1998): the memory is fixed, and a row is moved only once for each level.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -30,7 +31,7 @@ from coresift.select.streams.base import METRICS, RowStream
 from coresift.select.streams.state import StreamRows, StreamState, joined_bytes
 
 KEPT_PER_CLUSTER, MIN_KEPT = 20, 512  # the default size of a core-set
-FAN_IN = 4
+MAX_CORESETS = 4
 SLICE_PER_KEPT, MIN_SLICE = 8, 8192
 RESTARTS = 10
 LABEL_BYTES = 24  # for each row of a second pass: its representative, its rank among all, and its label
@@ -48,7 +49,7 @@ def _labels_of(owners: NDArray[np.int32], assignment: Assignment, counts: F64Arr
 
 
 class ClusterStream(RowStream):
-    """Clusters a stream of rows in one pass, in memory that grows with the logarithm of its length.
+    """Clusters a stream of rows in one pass and bounded memory.
 
     Parameters
     ----------
@@ -115,7 +116,7 @@ class ClusterStream(RowStream):
         return {}
 
     def _reduced(self, own: StreamRows, columns: int, settings: Settings) -> StreamRows:
-        """Return the representatives of one level's rows."""
+        """Return the representatives of some rows, which are of the next level."""
         rows, counts = self._as_rows(own, columns, settings, self._computed), own.facts[:, COUNT].copy()
         options = {"weights": counts, "size": self.size, "objective": self.objective}
         rng = np.random.default_rng([self._seed, int(own.positions.max())])
@@ -131,7 +132,7 @@ class ClusterStream(RowStream):
         elif self.objective == "kmeans" and rows.space.metric == Metric.HAVERSINE:
             distances = distances**2
         reduced.facts[:, COUNT] = np.bincount(owners, counts)
-        reduced.facts[:, LEVEL] += 1
+        reduced.facts[:, LEVEL] = own.facts[:, LEVEL].max() + 1
         if self.objective == "kcenter":
             np.maximum.at(reduced.facts[:, MOVED], owners, own.facts[:, MOVED] + distances)
         else:
@@ -140,13 +141,15 @@ class ClusterStream(RowStream):
 
     def _shrink(self, held: StreamRows, state: StreamState, settings: Settings) -> tuple[StreamRows, Mapping[str, Any]]:
         settings = reserve(settings, 2 * joined_bytes([held]), "the rows that the stream keeps")
-        level = 0
-        while level <= held.facts[:, LEVEL].max():
-            is_here = held.facts[:, LEVEL] == level
-            if is_here.sum() >= FAN_IN * self.size:
-                reduced = self._reduced(held.take(np.flatnonzero(is_here)), state.columns, settings)
-                held = StreamRows(*map(np.concatenate, zip(held.take(np.flatnonzero(~is_here)), reduced, strict=True)))
-            level += 1
+
+        def reduced_up_to(rows: StreamRows, level: float) -> StreamRows:
+            is_low = rows.facts[:, LEVEL] <= level
+            reduced = self._reduced(rows.take(np.flatnonzero(is_low)), state.columns, settings)
+            return StreamRows(*map(np.concatenate, zip(rows.take(np.flatnonzero(~is_low)), reduced, strict=True)))
+
+        held = reduced_up_to(held, 0)
+        while held.n >= MAX_CORESETS * self.size:
+            held = reduced_up_to(held, np.sort(held.facts[:, LEVEL])[self.size])  # so more than one core-set
         return held, {}
 
     def result(

@@ -133,6 +133,23 @@ TARGETS = [
     least_of(f"{NEIGHBOURS}, worst of 3 tables", NEIGHBOURS, "approximate, against the faster of IVF and HNSW", 1),
     figure("duplicates, 120,000 × 384", "exact, against semhash", AT_LEAST, 2, "×"),
     figure("rerank, 100 × 384, k = 10", "against NumPy's MMR", AT_LEAST, 2, "×"),
+    *(
+        figure(f"facility location, Banking77 TF-IDF, k = {k}", "against a SciPy lazy greedy", AT_LEAST, 3, "×")
+        for k in ("100", "1,000")
+    ),
+    figure("k-means, Banking77 TF-IDF, k = 77", "against scikit-learn", AT_LEAST, 2, "×"),
+    *(
+        figure(f"SelectionStream, {data} in {order} order", name, side, bound, unit)
+        for datas, orders, name, side, bound, unit in [
+            (("letter", "retail"), ("file", "sorted"), "value against greedy's", AT_LEAST, 0.97, "%"),
+            (("letter",), ("file", "sorted"), "extra cost", AT_MOST, 0.1, "%"),
+            (("letter", "retail"), ("file",), "against apricot's sieve", AT_LEAST, 10, "×"),
+        ]
+        for data in datas
+        for order in orders
+    ),
+    figure("ClusterStream, birch1 in file order", "extra cost against KMeans", AT_MOST, 0.05, "%"),
+    figure("ClusterStream, birch1 in file order", "peak at ten times the length, against that", AT_MOST, 1.1, "×"),
     faster("k-means, birch1", 2.5, among="scikit-learn"),
     *(faster(f"k-means, {kind}, 1,000,000 × 128", 1.5) for kind in ("clustered", "Gaussian")),
     *(faster(f"k-means, {kind}, k = 1,024", 2) for kind in (*WIDE, "Gaussian, 100,000 × 768", "MNIST", "embeddings")),
