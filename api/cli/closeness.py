@@ -52,7 +52,7 @@ def closeness(
     with place.taken():
         start = time.perf_counter()
         g, notes = inputs.graph_in(files, edges, weights, reading)
-        g = g if isinstance(g, cs.Graph) else g.load()
+        g = g.compact()
         best = None if plot or (output and not top) else top or SHOWN
         columns = _ranking(g, measure, direction.lower(), best, samples, seed)
         seconds = time.perf_counter() - start

@@ -45,6 +45,8 @@ def _shards(folder: Path, kind: str, *groups: Any) -> Any:
     if shards.kind != kind:
         raise ValueError(f"{folder}: holds shards of the kind {shards.kind}, but this command takes {kind}")
     for name, value in options.changed(*groups).items():
+        if name == "largest_component":
+            continue
         if name not in ("directed", "weighted") or value != getattr(shards, name):
             raise ValueError(
                 f"{folder}: shards stay as they were read; give --{name.replace('_', '-')} to coresift shard"
@@ -73,6 +75,9 @@ def graph_in(paths: list[Path], *groups: Any) -> tuple[Any, list[str]]:
         notes.remove(UNREAD_WEIGHTS)
         if any(isinstance(group, options.WeightOptions) for group in groups):
             notes.append(f"{UNREAD_WEIGHTS}; --weighted reads them")
+    if options.changed(*groups).get("largest_component"):
+        notes.append(f"took the largest component of {graph.n_vertices:,} vertices and {graph.n_edges:,} edges")
+        graph = graph.largest_component()
     return graph, notes
 
 

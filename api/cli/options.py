@@ -115,6 +115,9 @@ class EdgeOptions:
     directed: Directed = None
     source: Column = None
     target: Column = None
+    largest_component: Annotated[
+        bool, typer.Option("--largest-component", help="Use only the component with most vertices.")
+    ] = False
 
     def arguments(self) -> dict[str, Any]:
         return {"directed": self.directed, "source": column(self.source), "target": column(self.target)}

@@ -1,9 +1,10 @@
 """``coresift shard``."""
 
 import enum
+import tempfile
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -40,6 +41,12 @@ def shard(
     arguments = options.arguments(*([edges, weights] if is_graph else [columns]), reading)
     place = placement.Place("cpu", None, workers, scheduler, memory_limit)
     with terminating_as_ctrl_c(), place.taken():
-        found, notes = shard_with_notes(files, folder, kind.value, shards=shards, **arguments)
+        if edges.largest_component:
+            with tempfile.TemporaryDirectory(prefix=".coresift-", dir=folder.absolute().parent) as scratch:
+                whole: Any
+                whole, notes = shard_with_notes(files, Path(scratch, "whole"), kind.value, **arguments)
+                found, _ = shard_with_notes(whole.largest_component(), folder, kind.value, shards=shards)
+        else:
+            found, notes = shard_with_notes(files, folder, kind.value, shards=shards, **arguments)
     size = f"{inputs.size_of(found)}; {found.n_shards:,} shard(s), {size_text(found.nbytes)}"
     say(*notes, f"{folder}: {size}; written in {time.perf_counter() - start:.2f} s")

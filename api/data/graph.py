@@ -3,7 +3,8 @@
 import copy
 import functools
 import sys
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,18 +12,25 @@ from numpy.typing import NDArray
 from coresift.data import arrays, frames, graph_memory, pairs
 from coresift.data.ids import as_ids, number_ids, object_array, to_host
 from coresift.data.labels import matched_by_index
+from coresift.data.partitions.edges import Edges, MemoryEdges
+from coresift.data.partitions.masks import MaskedEdges, Masks
 from coresift.data.records import IdOptions, Plan, read_records
 from coresift.data.roles import Column
 from coresift.data.stores import MemoryStore
+from coresift.data.subgraphs import pair_keys
 from coresift.data.vertices import GraphBase, require_vertices
 from coresift.data.worker_graph import WorkerGraph
 from coresift.data.worker_records import edge_records
+from coresift.dispatch import host_threads
 from coresift.dispatch.settings import current, flag
+from coresift.kernels.edges import NO_WEIGHTS, Arcs
+from coresift.kernels.edges.host.arcs import renumbered
 from coresift.kernels.types import F64Array, Vertices
 
 if TYPE_CHECKING:
     from distributed import Client
 
+VIEW_VERTEX_BYTES = 40  # while a view is made: its labels, its numbers both ways, and the components
 _COMBINE = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
@@ -261,6 +269,35 @@ class Graph(GraphBase):
         bare._weights = None
         return bare
 
+    def _arcs(self) -> Arcs:
+        return Arcs(self._source, self._target, NO_WEIGHTS if self._weights is None else self._weights)
+
+    def _as_edges(self) -> Edges:
+        return MemoryEdges(self.n_vertices, self._arcs(), self._directed, self.weighted)
+
+    def _map_edges(self, task: Callable[..., Any]) -> list[Any]:
+        with host_threads(current()) as thread_pool:
+            return [task(self._as_edges(), thread_pool)]
+
+    def _require_view(self, has_edge_mask: bool) -> None:
+        current().require(3 * self.n_edges + VIEW_VERTEX_BYTES * self.n_vertices, f"the masks of a subgraph of {self}")
+
+    def _masked(self, masks: Masks) -> "Graph":
+        return GraphView(self, masks)
+
+    def compact(self) -> "Graph":
+        """Return a view as a graph of its own, with its edges copied and renumbered. Any other graph is returned as is.
+
+        It lets the parent be freed. It also keeps what calls derive from it, such as sorted edges, as a view does not.
+
+        Examples
+        --------
+        >>> import coresift as cs
+        >>> cs.Graph.from_edges([1, 3, 4], [2, 4, 5]).subgraph([4, 5]).compact()
+        <Graph: 2 vertices, 1 edges, undirected>
+        """
+        return self
+
     def edges(self) -> tuple[NDArray[Any], NDArray[Any], F64Array | None]:
         """Return the source ids, the target ids, and the weights or None: what `from_edges` takes.
 
@@ -271,27 +308,8 @@ class Graph(GraphBase):
         (array([7, 8]), array([8, 9]), None)
         """
         current().require((16 + 8 * self.weighted) * self.n_edges, f"listing the edges of {self}")
-        weights = None if self._weights is None else self._weights.copy()
-        return self._labels[self._source], self._labels[self._target], weights
-
-    def degree(self, direction: Literal["both", "in", "out"] = "both", *, weighted: bool = False) -> NDArray[Any]:
-        """Return the number of edges at each vertex, or the sum of their weights.
-
-        Repeats count, and a loop counts twice. In a directed graph, `direction` may keep only the edges into each
-        vertex, or out of it.
-
-        Examples
-        --------
-        >>> import coresift as cs
-        >>> g = cs.Graph.from_edges([7, 7], [8, 9], directed=True)
-        >>> g.degree(), g.degree("in")
-        (array([2, 1, 1]), array([0, 1, 1]))
-        """
-        weights = self._weights if flag(weighted, "weighted") else None
-        total = np.zeros(self.n_vertices, np.int64 if weights is None else np.float64)
-        for ends, _ in self._ends(direction):
-            np.add.at(total, ends, 1 if weights is None else weights)
-        return total
+        tails, heads, weights = self._arcs()
+        return self._labels[tails], self._labels[heads], weights.copy() if self.weighted else None
 
     def neighbors(self, vertex: Any, direction: Literal["out", "in", "both"] = "out") -> NDArray[Any]:
         """Return the labels of the vertices that one has an edge to, each once, in the order of `labels`.
@@ -307,22 +325,18 @@ class Graph(GraphBase):
         from coresift.kernels.sparse import COO, sorts
 
         (index,) = self._indices([vertex], "vertex")
-        runs = [COO(ends, others, np.empty(0)) for ends, others in self._ends(direction)]
+        ends = self._ends(direction)
         kept = vars(self).setdefault("_neighbors", {})
         key = direction if self._directed else "both"
         if key not in kept:
-            current().require(4 * len(runs) * self.n_edges + 8 * self.n_vertices, f"sorting the edges of {self}")
+            current().require(4 * len(ends) * self.n_edges + 8 * self.n_vertices, f"sorting the edges of {self}")
+            edges = self._arcs()[:2]
+            runs = [COO(edges[end], edges[1 - end], NO_WEIGHTS) for end in ends]
             kept[key] = sorts.from_coo([runs], 0, self.n_vertices)
         offsets, columns, _ = kept[key]
         return np.asarray(self._labels[np.unique(columns[offsets[index] : offsets[index + 1]])])
 
-    def _ends(self, direction: str) -> list[tuple[Vertices, Vertices]]:
-        """Return the edges as seen from the ends that `direction` counts: those ends, and the others."""
-        arrays.choice(direction, "direction", ("both", "in", "out"))
-        views = {"out": (self._source, self._target), "in": (self._target, self._source)}
-        return [views[direction]] if self._directed and direction in views else list(views.values())
-
-    def simple(self, *, directed: bool | None = None, repeats: Literal["sum", "min", "max"] = "sum") -> Self:
+    def simple(self, *, directed: bool | None = None, repeats: Literal["sum", "min", "max"] = "sum") -> "Graph":
         """Return the graph on the same vertices without loops, and with one edge for each repeated one.
 
         Parameters
@@ -343,26 +357,20 @@ class Graph(GraphBase):
         if directed and not self._directed:
             raise ValueError("directed can only drop a direction; this graph has none")
         current().require(graph_memory.CONVERSION_BYTES * self.n_edges, f"simplifying {self}")
-        kept = self._source != self._target
-        keys = self._pair_keys(directed)[kept]
+        tails, heads, all_weights = self._arcs()
+        kept = tails != heads
+        keys = pair_keys(tails, heads, directed)[kept]
         weights = None
-        if self._weights is None:
+        if not self.weighted:
             keys.sort()
         else:
             order = np.argsort(keys, kind="stable")
-            keys, weights = keys[order], self._weights[kept][order]
+            keys, weights = keys[order], all_weights[kept][order]
         firsts = np.flatnonzero(np.diff(keys, prepend=-1))
         if weights is not None and len(firsts):
             weights = combine.reduceat(weights, firsts)
         keys = keys[firsts]
-        return type(self)(self._labels, (keys >> 32).astype(np.uint32), keys.astype(np.uint32), weights, directed)
-
-    def _pair_keys(self, directed: bool) -> NDArray[np.int64]:
-        """Return one integer for each edge, which is the same for its repeats."""
-        first, second = self._source, self._target
-        if not directed:
-            first, second = np.minimum(first, second), np.maximum(first, second)
-        return first.astype(np.int64) << 32 | second
+        return Graph(self._labels, (keys >> 32).astype(np.uint32), keys.astype(np.uint32), weights, directed)
 
     def to_sparse(self) -> Any:
         """Return the adjacency matrix as a ``scipy.sparse.csr_array``, whose rows and columns follow `labels`.
@@ -379,8 +387,9 @@ class Graph(GraphBase):
         import scipy.sparse
 
         current().require(2 * graph_memory.CONVERSION_BYTES * self.n_edges, f"making a matrix of {self}")
-        rows, columns = self._source.view(np.int32), self._target.view(np.int32)
-        values = np.ones(self.n_edges, np.int64) if self._weights is None else self._weights
+        tails, heads, weights = self._arcs()
+        rows, columns = tails.view(np.int32), heads.view(np.int32)
+        values = weights if self.weighted else np.ones(self.n_edges, np.int64)
         if not self._directed:
             back = rows != columns
             rows, columns = np.append(rows, columns[back]), np.append(columns, rows[back])
@@ -401,7 +410,7 @@ class Graph(GraphBase):
         import networkx
 
         current().require(graph_memory.AS_NETWORKX_BYTES * (self.n_edges + self.n_vertices), f"converting {self}")
-        has_repeats = not np.diff(np.sort(self._pair_keys(self._directed))).all()
+        has_repeats = not np.diff(np.sort(pair_keys(*self._arcs()[:2], self._directed))).all()
         kinds = (networkx.DiGraph, networkx.MultiDiGraph) if self._directed else (networkx.Graph, networkx.MultiGraph)
         graph = kinds[has_repeats]()
         graph.add_nodes_from(self._labels.tolist())
@@ -431,8 +440,40 @@ class Graph(GraphBase):
         return True
 
     def __repr__(self) -> str:
-        kind = ("directed" if self.directed else "undirected") + (", weighted" if self.weighted else "")
-        return f"<Graph: {self.n_vertices:,} vertices, {self.n_edges:,} edges, {kind}>"
+        return f"<Graph: {self._summary}>"
+
+
+class GraphView(Graph):
+    """What `subgraph` makes of a `Graph`: the whole graph's arrays, and masks. `as_graph` compacts it for a call."""
+
+    def __init__(self, parent: Graph, masks: Masks) -> None:
+        self._view_vertices(parent, masks)
+        self._whole: Graph = parent
+        if isinstance(parent, GraphView):
+            self._whole, masks = parent._whole, parent._masks.then(masks)
+        self._masks: Masks = masks._replace(edges=masks.keeps(self._whole._arcs()))
+        self._n_edges, self._directed = int(np.count_nonzero(cast(Any, self._masks.edges))), parent.directed
+
+    @property
+    def n_edges(self) -> int:
+        return self._n_edges
+
+    @property
+    def weighted(self) -> bool:
+        return self._whole.weighted
+
+    def _arcs(self) -> Arcs:
+        current().require((9 + 8 * self.weighted) * self.n_edges, f"gathering the edges of {self}")
+        return renumbered(self._whole._arcs(), cast(Any, self._masks.edges), self._masks.new_index)
+
+    def _as_edges(self) -> Edges:
+        return MaskedEdges(self._whole._as_edges(), self._masks)
+
+    def compact(self) -> Graph:
+        tails, heads, weights = self._arcs()
+        compact = Graph(self._labels, tails, heads, None, self._directed)
+        compact._weights = weights if self.weighted else None
+        return compact
 
 
 def is_networkx(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """What a call takes as its graph: a `Graph`, its shards, any frame of edges, a SciPy matrix or a NetworkX graph."""
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from coresift.data.arrays import is_sparse
 from coresift.data.frames import column_names, is_dask_frame, is_frame
 from coresift.data.graph import Graph, is_networkx
 from coresift.data.roles import columns_named
-from coresift.data.shards.folder import Shards
+from coresift.data.stored_graph import StoredGraph
 from coresift.data.worker_graph import WorkerGraph
 
 if TYPE_CHECKING:
@@ -57,8 +57,8 @@ def as_graph_anywhere(
 ) -> Graph | WorkerGraph[Graph]:
     """As `as_graph`, but edges that are on workers stay there."""
     weight = _checked_weight(weight)
-    if isinstance(g, Shards) and g.kind == "graph":
-        g = cast(Graph, g.load())
+    if isinstance(g, Graph | StoredGraph):
+        g = g.compact()
     if isinstance(g, Graph | WorkerGraph):
         return g if uses_weights(g, weight) == g.weighted else g._unweighted
     if is_networkx(g):

@@ -1,5 +1,6 @@
 """A graph whose edges are a Dask frame's rows, and stay on the workers."""
 
+import copy
 import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -7,12 +8,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from coresift.data.partitions.edges import MemoryEdges
+from coresift.data.partitions.masks import Masks
 from coresift.data.vertices import BYTES_PER_VERTEX, GraphBase
 from coresift.data.worker_parts import reading_executor
 from coresift.data.worker_records import Columns, WorkerRecords
 from coresift.dispatch.parts import Recipe
 from coresift.dispatch.settings import current
-from coresift.dispatch.verbs import Executor
+from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
 from coresift.kernels.edges.host import arcs
 from coresift.kernels.sparse.cuts import even_cuts
@@ -25,13 +27,21 @@ Loaded = TypeVar("Loaded")
 LOADED_EDGE_BYTES, LOADED_WEIGHT_BYTES = 16, 25  # at the peak of building a Graph, with the partitions that have come
 
 
-def _joined(no_edges: MemoryEdges, *partitions: Columns) -> MemoryEdges:
-    """Return some partitions as edges of the same graph as `no_edges`."""
-    pieces = []
-    for columns in partitions:
-        weights = columns["weight"].astype(np.float64, copy=False) if no_edges.weighted else NO_WEIGHTS
-        pieces.append(no_edges.with_edges(Arcs(columns["source"], columns["target"], weights)))
-    return MemoryEdges.joined(pieces or [no_edges])
+def _edges_of(no_edges: MemoryEdges, steps: list[Masks], columns: Columns) -> MemoryEdges:
+    """Return what the masks of successive views keep of a partition, as edges of the same graph as `no_edges`."""
+    weights = columns["weight"].astype(np.float64, copy=False) if no_edges.weighted else NO_WEIGHTS
+    edges = Arcs(columns["source"], columns["target"], weights)
+    for masks in steps:
+        edges = masks.apply(edges)
+    return no_edges.with_edges(edges)
+
+
+def _joined(no_edges: MemoryEdges, *partitions: MemoryEdges) -> MemoryEdges:
+    return MemoryEdges.joined(partitions or [no_edges])
+
+
+def _count(edges: MemoryEdges, _: SerialExecutor) -> int:
+    return len(edges)
 
 
 class WorkerGraph(GraphBase, Generic[Loaded]):
@@ -49,11 +59,14 @@ class WorkerGraph(GraphBase, Generic[Loaded]):
         """`make` is the constructor of `Graph`."""
         (self._labels,) = records.labels
         self._records, self._make = records, make
+        self._sizes = records.sizes
+        self._steps: list[list[Masks]] = [[] for _ in records.sizes]
+        """For each partition, the masks of the views that led to this graph."""
         self._no_edges = MemoryEdges(self.n_vertices, arcs.empty(0, weighted), directed, weighted)
 
     @property
     def n_edges(self) -> int:
-        return sum(self._records.sizes)
+        return sum(self._sizes)
 
     @property
     def directed(self) -> bool:
@@ -65,11 +78,39 @@ class WorkerGraph(GraphBase, Generic[Loaded]):
 
     @property
     def _unweighted(self) -> "WorkerGraph[Loaded]":
-        return WorkerGraph(self._records, self.directed, False, self._make)
+        bare = copy.copy(self)
+        bare._no_edges = MemoryEdges(self.n_vertices, arcs.empty(0, False), self.directed, False)
+        return bare
+
+    @property
+    def _is_view(self) -> bool:
+        return any(self._steps)
+
+    def _partitions(self, executor: Executor) -> list[Recipe]:
+        pieces = zip(self._steps, self._records.numbered(executor), self._sizes, strict=True)
+        return [Recipe(_edges_of, self._no_edges, steps, columns, size=size) for steps, columns, size in pieces]
+
+    def _map_edges(self, task: Callable[..., Any]) -> list[Any]:
+        with reading_executor(current()) as executor:
+            return executor.map(task, self._ranges(executor, executor.slots)).collect()
+
+    def _masked(self, masks: Masks) -> "WorkerGraph[Loaded]":
+        view = copy.copy(self)
+        view._view_vertices(self, masks)
+        view._no_edges = MemoryEdges(view.n_vertices, self._no_edges.stored, self.directed, self.weighted)
+        bounds = itertools.pairwise(itertools.accumulate(self._sizes, initial=0))
+        view._steps = [[*steps, masks.within(*own)] for steps, own in zip(self._steps, bounds, strict=True)]
+        with reading_executor(current()) as executor:
+            view._sizes = executor.map(_count, view._partitions(executor)).collect()
+        return view
+
+    def compact(self) -> Loaded:
+        """As `load`."""
+        return self.load()
 
     def _ranges(self, executor: Executor, count: int) -> list[Recipe]:
         """Return so many parts of consecutive `MemoryEdges`. Each is whole partitions of the frame, or none."""
-        partitions, sizes = self._records.numbered(executor), self._records.sizes
+        partitions, sizes = self._partitions(executor), self._sizes
         return [
             Recipe(_joined, self._no_edges, *partitions[first:last], size=sum(sizes[first:last]))
             for first, last in itertools.pairwise(even_cuts(np.array(sizes) + 1.0, count).tolist())
@@ -83,18 +124,15 @@ class WorkerGraph(GraphBase, Generic[Loaded]):
         settings.require(needed, f"this call takes the whole graph: loading the {self.n_edges:,} rows of a Dask frame")
         whole = arcs.empty(self.n_edges, self.weighted)
 
-        def fill(begin: int, columns: dict[str, Any]) -> int:
-            end = begin + len(columns["source"])
-            whole.tails[begin:end], whole.heads[begin:end] = columns["source"], columns["target"]
-            if self.weighted:
-                whole.weights[begin:end] = columns["weight"]
-            return end
+        def fill(begin: int, edges: MemoryEdges) -> int:
+            into = whole.run(begin, begin + len(edges))
+            into.tails[:], into.heads[:], into.weights[:] = edges.stored
+            return begin + len(edges)
 
         with reading_executor(settings) as executor:
-            executor.reduce(self._records.numbered(executor), fill, 0)
+            executor.reduce(self._partitions(executor), fill, 0)
         weights = whole.weights if self.weighted else None
         return self._make(self._labels, whole.tails, whole.heads, weights, self.directed)
 
     def __repr__(self) -> str:
-        kind = ("directed" if self.directed else "undirected") + (", weighted" if self.weighted else "")
-        return f"<Graph on workers: {self.n_vertices:,} vertices, {self.n_edges:,} edges, {kind}>"
+        return f"<Graph on workers: {self._summary}>"

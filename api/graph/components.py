@@ -10,13 +10,13 @@ import numpy as np
 
 from coresift.data.partitions.edges import Edges
 from coresift.data.partitions.streaming import free_bytes_on, run_length
+from coresift.data.subgraphs import join_forests
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.interrupts import WAKE_SECONDS
 from coresift.dispatch.settings import current
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.graph.passes import EdgeSource, cheapest_weight
-from coresift.kernels.edges import NO_WEIGHTS, Arcs, get_backend
-from coresift.kernels.hardware import Cpu
+from coresift.kernels.edges import get_backend
 from coresift.kernels.types import I64Array, Vertices
 
 if TYPE_CHECKING:
@@ -36,22 +36,13 @@ def _grow_forest(edges: Edges, executor: SerialExecutor, n_concurrent: int) -> V
     return roots
 
 
-def _join_forests(forests: list[Vertices], executor: SerialExecutor) -> Vertices:
-    if len(forests) == 1:
-        return forests[0]
-    cpu, n = Cpu(), len(forests[0])
-    vertices = np.arange(n, dtype=np.uint32)
-    links = (Arcs(vertices, forest, NO_WEIGHTS) for forest in forests)
-    return get_backend(cpu).component_roots(cpu, n, links, executor)
-
-
 def _grow_and_join(edges: Edges, executor: SerialExecutor, comm: Communicator) -> Vertices | None:
     """Join the ranks' forests up a binary tree. The first rank returns the result."""
     forests = [_grow_forest(edges, executor, comm.size)]
     n_children = sum(child < comm.size for child in (2 * comm.rank + 1, 2 * comm.rank + 2))
     while len(forests) <= n_children:
         forests += [forest for _, forest in comm.poll(WAKE_SECONDS)]
-    roots = _join_forests(forests, executor)
+    roots = join_forests(forests, executor)
     if not comm.rank:
         return roots
     comm.send((comm.rank - 1) // 2, roots)
@@ -87,7 +78,7 @@ def connected_components(g: Any, *, device: str | None = None, client: "Client |
         n_tasks = max(min(executor.slots, paying, fitting), graph.count_workers(executor, seconds, 1, traffic=4 * n))
         if settings.client is None:
             forests = executor.map(_grow_forest, graph.ranges(executor, n_tasks), n_concurrent=n_tasks).collect()
-            roots = _join_forests(forests, SerialExecutor(executor.device, executor.tick))
+            roots = join_forests(forests, SerialExecutor(executor.device, executor.tick))
         else:
             roots = executor.group(_grow_and_join, graph.ranges(executor, n_tasks)).collect()[0]
 

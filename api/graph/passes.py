@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from coresift import dispatch
-from coresift.data.graph import Graph
+from coresift.data.graph import Graph, GraphView
 from coresift.data.graph_arguments import Weight, as_graph_anywhere, uses_weights
 from coresift.data.partitions.edges import Direction, Edges, MemoryEdges
 from coresift.data.partitions.parts import NO_COUNTS, NO_STRENGTHS, GraphCopy, GraphPartition, cut_intervals
 from coresift.data.partitions.shuffled import share_edges, shuffle_edges
 from coresift.data.partitions.streaming import run_length
-from coresift.data.shards.graph import GraphShards
+from coresift.data.stored_graph import StoredGraph
 from coresift.data.worker_graph import WorkerGraph
 from coresift.dispatch.costs import Profile
 from coresift.dispatch.parts import Partition, Recipe
@@ -45,11 +45,10 @@ SHUFFLE_COPIES = 3  # beside its range, for each end by which an edge is dealt o
 
 
 class _InMemory:
-    """A Graph's edges, degrees and range of weights, under the names that `GraphShards` has for them."""
+    """A Graph's edges, degrees and range of weights, under the names that `StoredGraph` has for them."""
 
     def __init__(self, g: Graph) -> None:
-        arcs = Arcs(g._source, g._target, NO_WEIGHTS if g._weights is None else g._weights)
-        self._edges = MemoryEdges(g.n_vertices, arcs, g.directed, g.weighted)
+        self._edges = MemoryEdges(g.n_vertices, g._arcs(), g.directed, g.weighted)
 
     @property
     def _degrees(self) -> Degrees:
@@ -92,7 +91,7 @@ class _UnweightedShards:
 
     _weight_range = (1.0, 1.0)
 
-    def __init__(self, g: GraphShards, settings: Settings) -> None:
+    def __init__(self, g: StoredGraph, settings: Settings) -> None:
         self._edges: Edges = _UnweightedEdges(g._edges)
         self._degrees = zero_degrees(g.n_vertices)
         for run in self._edges.runs(run_length(settings.free_memory())):
@@ -101,7 +100,7 @@ class _UnweightedShards:
 
 def cheapest_weight(g: Any, settings: Settings) -> Weight:
     """Return the `weight` for a call that never reads weights. They stay only where that saves counting degrees."""
-    return "auto" if isinstance(g, GraphShards) or (isinstance(g, Graph) and settings.client is None) else None
+    return "auto" if isinstance(g, StoredGraph) or (isinstance(g, Graph) and settings.client is None) else None
 
 
 def check_strengths(weight_range: tuple[float, float]) -> None:
@@ -125,8 +124,8 @@ def free_bytes_of_ranks(executor: Executor, count: int) -> int:
     return int(min(free_bytes // n_ranks[process] for process, free_bytes in found))
 
 
-def _as_source(g: Any, weight: Weight, settings: Settings) -> Graph | GraphShards | WorkerGraph[Graph]:
-    if isinstance(g, GraphShards):
+def _as_source(g: Any, weight: Weight, settings: Settings) -> Graph | StoredGraph | WorkerGraph[Graph]:
+    if isinstance(g, StoredGraph):
         g._verify()
         return g
     graph = as_graph_anywhere(g, weight, weighted_by_default=True, client=settings.client)
@@ -143,11 +142,11 @@ class EdgeSource:
         """Refuse the call unless `vertex_bytes` fit for each vertex. For shards, they come on top of the limit."""
         self.g = _as_source(g, weight, settings)
         self.n, self.n_edges, self.directed = self.g.n_vertices, self.g.n_edges, self.g.directed
-        self._counted: GraphShards | _UnweightedShards | _InMemory | None = None
+        self._counted: StoredGraph | _UnweightedShards | _InMemory | None = None
         """What has the degrees, unless the workers count them."""
         self._edges: Edges
         """Of a graph on workers, none: they only say of what kind it is."""
-        if isinstance(self.g, GraphShards):
+        if isinstance(self.g, StoredGraph):
             as_stored = uses_weights(self.g, weight) == self.g.weighted
             self._counted = self.g if as_stored else _UnweightedShards(self.g, settings)
             self._edges = self._counted._edges
@@ -158,14 +157,14 @@ class EdgeSource:
             self._counted = in_memory if settings.client is None else None
             self._edges = in_memory._edges
         edge_bytes = EDGE_BYTES if self._edges.weighted else EDGE_BYTES // 2
-        self.nbytes = 0 if isinstance(g, GraphShards) else edge_bytes * self.n_edges
+        self.nbytes = 0 if isinstance(g, StoredGraph) else edge_bytes * self.n_edges
         """Of the edges, if they have to be sent to workers."""
 
-        self.vertex_settings = settings.unlimited if isinstance(g, GraphShards) else settings
+        self.vertex_settings = settings.unlimited if isinstance(g, StoredGraph) else settings
         """Their memory limit holds for what grows with the vertices."""
         self._edge_settings = settings
         """Their memory limit is what the vertices, and a graph that had to be converted, leave."""
-        was_converted = not isinstance(g, Graph | GraphShards)
+        was_converted = isinstance(g, GraphView) or not isinstance(g, Graph | StoredGraph)
         self._reserved = self._edges.nbytes + self.g.labels.nbytes if was_converted else 0
         self._gpu_bytes = min(MAX_STREAMING_BYTES, EDGE_BYTES * self.n_edges)
         self.reserve(vertex_bytes * self.n, "holding values for the vertices")

@@ -26,6 +26,7 @@ from coresift.data.shards.graph import GraphShards
 from coresift.data.shards.ratings import RatingShards
 from coresift.data.shards.sorting import Records
 from coresift.data.shards.spool import Spool
+from coresift.data.stored_graph import StoredGraph
 from coresift.data.vertices import GraphBase
 from coresift.data.worker_graph import WorkerGraph
 from coresift.data.worker_parts import first_unseen, reading_executor, unseen_folder
@@ -88,11 +89,11 @@ class _Contents(NamedTuple):
     notes: list[str]
 
 
-def _of_graph(graph: Graph) -> _Contents:
+def _of_graph(graph: Graph | StoredGraph) -> _Contents:
+    edges = graph._edges if isinstance(graph, StoredGraph) else graph._as_edges()
+
     def runs(size: int) -> Iterator[tuple[Any, ...]]:
-        for first in range(0, graph.n_edges, size):
-            some = slice(first, first + size)
-            yield graph._source[some], graph._target[some], None if graph._weights is None else graph._weights[some]
+        return ((tails, heads, weights if edges.weighted else None) for tails, heads, weights in edges.runs(size))
 
     return _Contents([graph.labels], graph.n_edges, runs, {"directed": graph.directed, "weighted": graph.weighted}, [])
 
@@ -208,7 +209,10 @@ def _contents(scratch: Path, path: Any, is_graph: bool, options: dict[str, Any])
         weight = options.pop("weight", "auto") if is_graph else None
         if options:
             raise TypeError(f"{', '.join(options)} applies only to a file or a frame")
-        if is_graph and isinstance(path, WorkerGraph) and weight == "auto":
+        if is_graph and isinstance(path, StoredGraph) and weight == "auto":
+            path._verify()
+            return _of_graph(path)
+        if is_graph and isinstance(path, WorkerGraph) and weight == "auto" and not path._is_view:
             return _of_worker_edges(path._records, path.directed)._replace(notes=[])
         if not is_graph and isinstance(path, WorkerRatings) and not path._steps:  # those of a split are loaded
             return _of_worker_ratings(path._records, path._value_name)._replace(notes=[])

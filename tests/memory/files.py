@@ -54,5 +54,12 @@ CALLS["Ratings.from_frame"] = Call(
 )
 CALLS |= {
     f"Graph.{method.__name__}": Call({"tall": GRAPHS["tall"]}, method)
-    for method in (cs.Graph.degree, cs.Graph.simple, cs.Graph.to_sparse, cs.Graph.to_networkx, cs.Graph.to_edge_frame)
+    for method in (
+        cs.Graph.largest_component,
+        cs.Graph.degree,
+        cs.Graph.simple,
+        cs.Graph.to_sparse,
+        cs.Graph.to_networkx,
+        cs.Graph.to_edge_frame,
+    )
 }

@@ -5,6 +5,6 @@ sources through its *mirror*: the ascending list of those that its edges use. Si
 mirror is the messages from those intervals, one after the other. A partition that does not fit in memory is streamed
 through it in blocks.
 
-`edges` reads a graph's edges, `parts` partitions a graph, and `shuffled` does so on the workers. `rows` partitions
-ratings, and `streaming` sizes and prefetches what is streamed.
+`edges` reads a graph's edges, `masks` some of them, `parts` partitions a graph, and `shuffled` does so on the workers.
+`rows` partitions ratings, and `streaming` sizes and prefetches what is streamed.
 """

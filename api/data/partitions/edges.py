@@ -6,11 +6,11 @@ edge makes two arcs, and a directed one can be followed backwards.
 
 import abc
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift.kernels.edges import Arcs
 from coresift.kernels.edges.host import arcs
@@ -53,6 +53,22 @@ class Edges(abc.ABC):
     @abc.abstractmethod
     def subrange(self, begin: int, end: int) -> "Edges":
         """Return the stored edges from `begin` up to `end`, for use with `runs`."""
+
+    def chosen_arcs_into(
+        self, chosen: NDArray[np.bool_] | None, first: int, last: int, direction: Direction, size: int
+    ) -> Iterator[Arcs]:
+        """As `arcs_into`, of the edges that a mask has `chosen`, or of all. This way reads every edge."""
+        for reverse, keep_loops in self.orientations(direction):
+            end = 0
+            for run in self.runs(size):
+                begin, end = end, end + run.size
+                run = run if chosen is None else arcs.take(run, chosen[begin:end])
+                run = run.reversed() if reverse else run
+                if last - first < self.n or (not keep_loops and (run.tails == run.heads).any()):
+                    out = arcs.empty(run.size, self.weighted)
+                    run = arcs.trim(out, arcs.filter_by_head(run, first, last, keep_loops, out))
+                if run.size:
+                    yield run
 
     def split(self, bounds: I64Array, direction: Direction) -> "Sequence[Edges]":
         """Return, for each interval between `bounds`, the edges that a worker needs in order to read its arcs."""
@@ -113,14 +129,7 @@ class MemoryEdges(Edges):
         return (self._edges.run(first, first + size) for first in range(0, len(self), size))
 
     def arcs_into(self, first: int, last: int, direction: Direction, size: int) -> Iterator[Arcs]:
-        for (reverse, keep_loops), run in itertools.product(self.orientations(direction), self.runs(size)):
-            if reverse:
-                run = run.reversed()
-            if last - first < self.n or (not keep_loops and (run.tails == run.heads).any()):
-                out = arcs.empty(run.size, self.weighted)
-                run = arcs.trim(out, arcs.filter_by_head(run, first, last, keep_loops, out))
-            if run.size:
-                yield run
+        return self.chosen_arcs_into(None, first, last, direction, size)
 
     def with_edges(self, edges: Arcs) -> "MemoryEdges":
         """Return other edges of the same graph."""

@@ -19,8 +19,7 @@ from coresift.data.partitions.edges import Direction, Edges
 from coresift.data.partitions.streaming import VALUES_AT_ONCE
 from coresift.data.shards.column import Column
 from coresift.data.shards.folder import Shards, decode_ids
-from coresift.data.vertices import BYTES_PER_VERTEX, GraphBase
-from coresift.dispatch.settings import current
+from coresift.data.stored_graph import StoredGraph
 from coresift.kernels.edges import Arcs
 from coresift.kernels.edges.host import arcs
 from coresift.kernels.edges.host.arcs import LOW_BITS, MIN_FILL, Degrees
@@ -31,7 +30,6 @@ COLUMN_DTYPES = {"sources": "<u2", "targets": "<u4", "weights": "<f8"}
 """The files of a graph. Sources are stored as their `LOW_BITS`, and the weights may be absent."""
 
 MIN_WINDOW = 2**16  # edges, on average. Shorter windows are read together with those of the next intervals
-LOADED_EDGE_BYTES, LOADED_WEIGHT_BYTES = 9, 16  # at the peak of building a Graph
 
 
 class _Read(NamedTuple):
@@ -63,6 +61,8 @@ class ShardedEdges(Edges):
     """In shard s, the edges out of interval i start at the edge ``windows[s, i]``. The last column is its end."""
     span: range
     """The edges that `runs` yields."""
+    chosen: NDArray[np.bool_] | None = None
+    """If given, reads skip the other edges."""
 
     def __len__(self) -> int:
         return len(self.span)
@@ -76,8 +76,12 @@ class ShardedEdges(Edges):
             weights[0].read_into(stored.weights)
         starts = self.starts[read.shard].clip(read.begin, read.end) - read.begin
         arcs.unpack(starts, np.asarray(lows), stored.tails)
+        if self.chosen is not None:
+            kept = arcs.take(out, self.chosen[read.begin : read.end])
+            out = out.run(0, kept.size)
+            out.tails[:], out.heads[:], out.weights[:] = kept
         if read.keep_loops and not read.heads:
-            return read.end - read.begin
+            return out.size
         first, last = read.heads or (0, self.n)
         return arcs.filter_by_head(out, first, last, read.keep_loops, out)
 
@@ -120,6 +124,11 @@ class ShardedEdges(Edges):
                     reads.append(_Read(shard, begin, end, reverse, keep_loops or not may_have_loops, heads))
                 yield from self._read_runs(reads, size)
 
+    def chosen_arcs_into(
+        self, chosen: NDArray[np.bool_] | None, first: int, last: int, direction: Direction, size: int
+    ) -> Iterator[Arcs]:
+        return dataclasses.replace(self, chosen=chosen).arcs_into(first, last, direction, size)
+
     def subrange(self, begin: int, end: int) -> Edges:
         return dataclasses.replace(self, span=self.span[begin:end])
 
@@ -149,10 +158,11 @@ def _check_tables(n: int, m: int, intervals: NDArray[Any], starts: NDArray[Any])
     expect([0, *starts[:, -1]] == [*starts[:, 0], m])
 
 
-class GraphShards(Shards, GraphBase):
+class GraphShards(Shards, StoredGraph):
     """The `Shards` of a graph. Labels and degrees are in memory, and the edges on disk."""
 
     kind = "graph"
+    _edges: ShardedEdges
 
     def _open(self, vertices: Mapping[str, NDArray[Any]]) -> None:
         self._labels = decode_ids(vertices["labels"])
@@ -176,33 +186,8 @@ class GraphShards(Shards, GraphBase):
         self._edges = ShardedEdges(n, directed, weighted, columns, intervals, starts, windows, range(m))
         self._weight_range = self._edges.scan()
 
-    @property
-    def directed(self) -> bool:
-        return self._edges.directed
-
-    @property
-    def weighted(self) -> bool:
-        return self._edges.weighted
-
-    @property
-    def n_edges(self) -> int:
-        return len(self._edges)
-
     def __repr__(self) -> str:
-        kind = "directed" if self.directed else "undirected"
-        if self.weighted:
-            kind += ", weighted"
-        return f"<Shards: {self.n_vertices:,} vertices, {self.n_edges:,} edges, {kind}, in {self.n_shards:,}>"
+        return f"<Shards: {self._summary}, in {self.n_shards:,}>"
 
     def load(self) -> Graph:
-        edge_bytes = LOADED_EDGE_BYTES + LOADED_WEIGHT_BYTES * self.weighted
-        needed = edge_bytes * self.n_edges + BYTES_PER_VERTEX * self.n_vertices
-        current().require(needed, f"this call takes the whole graph: loading {self.folder}")
-        self._verify()
-        whole = arcs.empty(self.n_edges, self.weighted)
-        done = 0
-        for run in self._edges.runs(VALUES_AT_ONCE):
-            into = whole.run(done, done + run.size)
-            into.tails[:], into.heads[:], into.weights[:] = run
-            done += run.size
-        return Graph(self._labels, whole.tails, whole.heads, whole.weights if self.weighted else None, self.directed)
+        return StoredGraph.load(self)

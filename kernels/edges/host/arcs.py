@@ -15,6 +15,8 @@ from coresift.kernels.types import F64Array, I64Array, Vertices
 LOW_BITS = 16
 """A shard's sources are sorted, so it stores only this many low bits of each, and where the high bits change."""
 
+HIDDEN = 2**32 - 1
+"""The new number of a vertex that a subgraph leaves out."""
 MIN_FILL = 7 / 8
 """Arcs that fill more than this share of their buffer are not worth a copy that would free the rest."""
 
@@ -132,6 +134,31 @@ def take(arcs: Arcs, chosen: NDArray[Any]) -> Arcs:
     """Return the arcs that a mask or an array of indices chooses."""
     kept = np.flatnonzero(chosen) if chosen.dtype == np.bool_ else chosen
     return Arcs(arcs.tails[kept], arcs.heads[kept], arcs.weights[kept] if len(arcs.weights) else NO_WEIGHTS)
+
+
+@kernel
+def mark_visible(arcs: Arcs, new_index: Vertices, kept: NDArray[np.bool_]) -> None:
+    """Clear `kept` for the arcs with a `HIDDEN` end."""
+    for arc in range(len(kept)):
+        kept[arc] &= max(new_index[arcs.tails[arc]], new_index[arcs.heads[arc]]) != HIDDEN
+
+
+def renumbered(arcs: Arcs, kept: NDArray[np.bool_], new_index: Vertices) -> Arcs:
+    """Return the arcs that are `kept`, with vertex v as ``new_index[v]``."""
+    count = int(np.count_nonzero(kept))
+    out = empty(count + 1, len(arcs.weights) > 0)  # the others are written too, and then overwritten
+    _renumber(arcs, kept, new_index, out)
+    return out.run(0, count)
+
+
+@kernel
+def _renumber(arcs: Arcs, kept: NDArray[np.bool_], new_index: Vertices, out: Arcs) -> None:
+    size = np.uint64(0)
+    for arc in range(len(kept)):
+        out.tails[size], out.heads[size] = new_index[arcs.tails[arc]], new_index[arcs.heads[arc]]
+        if len(arcs.weights):
+            out.weights[size] = arcs.weights[arc]
+        size += np.uint64(kept[arc])
 
 
 def keep_downward(arcs: Arcs, degrees: Vertices) -> Arcs:

@@ -114,3 +114,17 @@ def test_a_terminated_shard_leaves_no_draft(run, tmp_path, monkeypatch):
     monkeypatch.setattr("coresift.data.shards.draft.Draft.seal", lambda *_: signal.raise_signal(signal.SIGTERM))
     assert run("shard", path, tmp_path / "shards")[0] == 130
     assert (list(tmp_path.iterdir()), signal.getsignal(signal.SIGTERM)) == ([path], usual)
+
+
+@pytest.mark.parametrize("command", ["pagerank", "closeness", "triangles"])
+def test_the_largest_component_alone_is_ranked(run, write, tmp_path, command):
+    links = write(LINKS, "in.csv")
+    assert (
+        run("shard", links, tmp_path / "all")[0]
+        == run("shard", links, tmp_path / "part", "--largest-component")[0]
+        == 0
+    )
+    expected = run(command, write(LINKS.removesuffix("ed,fy,5\n"), "part.csv"))[1]
+    assert run(command, links, "--largest-component")[1] == expected
+    assert run(command, tmp_path / "all", "--largest-component")[1] == expected
+    assert run(command, tmp_path / "part")[1] == expected

@@ -107,3 +107,21 @@ def test_the_clients_traffic_and_memory_do_not_grow_with_the_edges(client, monke
     few, many = cost(60_000), cost(600_000)
     assert few[0] > 8 * 500
     assert (many - few < 540_000).all()  # a byte for each further edge
+
+
+def test_views_stay_on_the_workers(client, tmp_path):
+    edges, options = frame(True), {"weight": True, "directed": True}
+    in_memory = cs.Graph.from_frame(edges, **options)
+    pairs = tuple(ends[::2] for ends in in_memory.edges()[:2])
+
+    def cut(g):
+        return g.subgraph(edges=np.arange(g.n_edges) % 7 > 0).subgraph(g.degree() < 50).largest_component()
+
+    expected = graph_results(cut(in_memory))
+    with cs.config(client=client):
+        g = cs.Graph.from_frame(dd.from_pandas(edges, npartitions=3), **options)
+        np.testing.assert_equal(graph_results(cut(g)), expected)
+        np.testing.assert_equal(graph_results(cut(in_memory)), expected)
+        np.testing.assert_equal(g.subgraph(edges=pairs).compact().edges(), in_memory.subgraph(edges=pairs).edges())
+        stored = cs.shard(cut(g), tmp_path / "part").largest_component()
+        np.testing.assert_allclose(cs.pagerank(stored), cs.pagerank(cut(in_memory)))
