@@ -162,7 +162,7 @@ def shortest_paths(**options):
 
 def count_work():
     counters = cs.Counters()
-    shortest_paths(counters=counters, parts=2)
+    shortest_paths(counters=counters, parts=2, uses="both")
     return counters.rounds, counters.mirrored, counters.scanned, counters.joined, counters.indexed
 
 

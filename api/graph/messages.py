@@ -17,16 +17,18 @@ from coresift.data.labels import aligned, is_labelled
 from coresift.data.partitions.edges import Direction
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.graph import supersteps
+from coresift.graph.joins import sides_read
 from coresift.graph.overflow import widen
 from coresift.graph.passes import EdgeSource
 from coresift.graph.supersteps import Outcome, Schedule
 from coresift.graph.triplets import Counters, MessageProgram, Send
-from coresift.graph.updates import Update, UpdateRule
-from coresift.kernels.edges import REDUCTIONS, Reduction
+from coresift.graph.updates import Reduce, Update, UpdateRule
+from coresift.kernels.edges import REDUCTIONS
 
 if TYPE_CHECKING:
     from distributed import Client
 
+SIDES = {"both": (True, True), "source": (True, False), "target": (False, True), "none": (False, False)}
 VERTEX_BYTES = 48  # of memory for each vertex, beside its values
 VALUE_COPIES = 6  # that may be alive at once, messages and results included
 ALIGNING_BYTES = 48  # for each vertex, while a Series is put in their order
@@ -35,16 +37,16 @@ LIKELY_ROUNDS = 10  # a guess, for the choice of device and workers
 SPARE_ROUNDS = 10_000  # without max_rounds, beside the 2 n in which a change can cross any graph and come back
 
 
-def _as_values(values: Any, graph: EdgeSource, uses: str) -> NDArray[Any]:
+def _as_values(values: Any, graph: EdgeSource, are_read: bool) -> NDArray[Any]:
     """Return `values` as an array with a number or a row for each vertex."""
     if is_labelled(values):
         graph.reserve(ALIGNING_BYTES * graph.n, "matching labels")
         values = aligned(values, graph.g.labels, "values", "vertex of g")
-    if values is None and uses == "none":
+    if values is None and not are_read:
         return np.zeros(graph.n, np.bool_)
     array = np.asarray(to_host(values))
     if array.dtype.kind not in "biuf":
-        found = "None, unless uses is 'none'" if values is None else array.dtype
+        found = "None, unless send reads neither end" if values is None else array.dtype
         raise TypeError(f"values must be numbers, not {found}")
     if array.shape[:1] != (graph.n,) or array.ndim > 2 or 0 in array.shape[1:]:
         wanted = f"a number or a row for each of the {graph.n:,} vertices"
@@ -60,23 +62,17 @@ class _Job:
     ) -> None:
         if not callable(send):
             raise TypeError(f"send must be a function of source values, target values and weights, not {send!r}")
-        uses = arrays.choice(uses, "uses", ("both", "source", "target", "none"))
-        arrays.choice(reduce, "reduce", REDUCTIONS)
+        sides = SIDES.get(arrays.choice(uses, "uses", ("auto", *SIDES))) or sides_read(send)
+        arrays.choice(reduce, "reduce", (*REDUCTIONS, "mode"))
         arrays.choice(direction, "direction", ("in", "out", "both"))
         if np.ma.is_masked(values):
             raise ValueError("values has masked entries; fill them in")
         self._direction: Direction = direction
         self.graph = EdgeSource(g, settings, VERTEX_BYTES, weight)
-        self.values = _as_values(values, self.graph, uses)
+        self.values = _as_values(values, self.graph, any(sides))
         self._value_bytes = 8 * self.values[:1].size  # messages, and integer values, have 64 bits
         self.graph.reserve(VALUE_COPIES * self._value_bytes * self.graph.n, "holding values")
-        self.program = MessageProgram(
-            send,
-            reduce,
-            uses_source=uses in ("both", "source"),
-            uses_target=uses in ("both", "target"),
-            saturates=False,
-        )
+        self.program = MessageProgram(send, reduce, *sides, saturates=False)
 
     def run(self, loop: Callable[..., Any], rounds: int, total: int, parts: int | None, **arguments: Any) -> list[Any]:
         """Return the results of one of `supersteps`' loops, of about so many `rounds`. Its bar counts up to `total`."""
@@ -100,18 +96,18 @@ def _add_counts(counters: Counters | None, rounds: int, of_partitions: Iterable[
             counters._add(counted)
 
 
-def _identity(reduce: Reduction, dtype: np.dtype[Any]) -> Any:
+def _identity(reduce: Reduce, dtype: np.dtype[Any]) -> Any:
     """Return what no messages combine to."""
     lowest, highest = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return {"sum": 0, "min": highest, "max": lowest}[reduce]
+    return {"sum": 0, "min": highest, "max": lowest, "mode": np.nan if dtype.kind == "f" else lowest}[reduce]
 
 
 def aggregate_messages(
     g: Any,
     values: Any,
     send: Send,
-    reduce: Reduction,
-    uses: str = "both",
+    reduce: Reduce,
+    uses: str = "auto",
     *,
     direction: str = "in",
     weight: Weight = "auto",
@@ -129,15 +125,17 @@ def aggregate_messages(
     g : Graph, shards, SciPy sparse matrix or NetworkX graph
     values : array, mapping, Series or DataFrame
         A number or a row for each of ``g.labels``: by label if they have labels, and otherwise in that order. It may be
-        None if `uses` is ``"none"``.
+        None if `send` reads neither end.
     send : callable
         ``send(source_values, target_values, weights)`` gets columns for many edges, as NumPy arrays or, on a GPU, as
         CuPy arrays, which take the same operators and NumPy functions. Without weights, each edge weighs 1.0. It
         returns a number or a row for each edge, which must depend on that edge alone. Several threads may
         call it at once. It gets integers as int64, and is also tried on their extremes, so that none wraps around.
-    reduce : {"sum", "min", "max"}
-    uses : {"both", "source", "target", "none"}, default "both"
-        The values that `send` reads. It gets None for the others, which saves gathering and sending them.
+    reduce : {"sum", "min", "max", "mode"}
+        The mode is the most frequent message, or the least of those that tie.
+    uses : {"auto", "both", "source", "target", "none"}, default "auto"
+        The values that `send` reads. It gets None for the others, which saves gathering and sending them. By default,
+        they are found from the code of a plain function or method.
     direction : {"in", "out", "both"}, default "in"
         Whether a vertex hears along its edges in, out or both. The "source" is always the end that sends.
     weight : "auto", None, True or str, default "auto"
@@ -151,8 +149,8 @@ def aggregate_messages(
     Returns
     -------
     numpy.ndarray
-        float64 or int64. A vertex without messages has 0 for a sum; for a minimum, inf or the largest integer; and for
-        a maximum, −inf or the smallest. An integer that does not fit int64 is a ValueError.
+        float64 or int64. A vertex without messages has 0 for a sum; for a minimum, inf or the largest integer; for a
+        maximum, −inf or the smallest; and for a mode, NaN or the smallest. An integer beyond int64 is a ValueError.
 
     Examples
     --------
@@ -178,13 +176,13 @@ def pregel(
     g: Any,
     values: Any,
     send: Send,
-    reduce: Reduction,
+    reduce: Reduce,
     update: Update | None = None,
     *,
     active: Any = None,
-    when: str = "source",
+    when: str | None = None,
     max_rounds: int | None = None,
-    uses: str = "both",
+    uses: str = "auto",
     direction: str = "in",
     weight: Weight = "auto",
     counters: Counters | None = None,
@@ -203,10 +201,10 @@ def pregel(
         As in `aggregate_messages`. The values keep their type.
     update : callable, optional
         ``update(values, messages)`` gets NumPy arrays for some vertices, and returns their new values. By default it
-        is `reduce`, of the value and the message. Like `send`, it must depend on each row alone.
+        is `reduce` of the value and the message, and a mode replaces the value. It must depend on each row alone.
     active : label, sequence of labels, or mapping or Series of booleans, optional
         The vertices that are active in the first round. By default, all.
-    when : {"source", "either", "always"}, default "source"
+    when : {"source", "either", "always"}, default "source", or for a mode "always"
         An edge sends when its source is active, when either end is, or in every round. A sum over all of a vertex's
         edges, as in PageRank, needs ``"always"``.
     max_rounds : int, optional
@@ -223,6 +221,8 @@ def pregel(
     array([0. , 1.5, 2.5])
     """
     job = _Job(g, values, send, reduce, uses, direction, weight, current(device=device, client=client))
+    if when is None:
+        when = "always" if reduce == "mode" else "source"
     when = arrays.choice(when, "when", ("source", "either", "always"))
     if max_rounds is not None:
         max_rounds = positive_integer(max_rounds, "max_rounds")
@@ -236,7 +236,7 @@ def pregel(
     likely_rounds = min(max_rounds or LIKELY_ROUNDS, LIKELY_ROUNDS)
     schedule = Schedule(when, seeds, max_rounds or 2 * job.graph.n + SPARE_ROUNDS, is_open_ended=max_rounds is None)
     # With the default update, a message counts only if it beats its vertex's value.
-    program = job.program._replace(saturates=update is None)
+    program = job.program._replace(saturates=update is None and reduce != "mode")
     rule = UpdateRule(update, reduce, job.values.dtype, None if update is None else job.graph.g.labels)
     outcomes: list[Outcome] = job.run(
         supersteps.iterate, likely_rounds, max_rounds or 1, parts, program=program, rule=rule, schedule=schedule

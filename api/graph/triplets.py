@@ -16,9 +16,11 @@ from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.graph.batches import ArcBatch, Batcher
 from coresift.graph.overflow import GuardState, OverflowGuard, extremes, is_integer, overflow_error
+from coresift.graph.updates import Reduce
 from coresift.kernels import edges
-from coresift.kernels.edges import Arcs, Reduction
+from coresift.kernels.edges import Arcs
 from coresift.kernels.edges.host import arcs
+from coresift.kernels.edges.host.modes import segment_modes
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import I64Array
 
@@ -67,7 +69,7 @@ class MessageProgram(NamedTuple):
     """How messages are made and combined."""
 
     send: Send
-    reduce: Reduction
+    reduce: Reduce
     uses_source: bool
     uses_target: bool
     saturates: bool
@@ -192,7 +194,10 @@ class Triplets(DeviceGraphPartition):
             for i in range(number, len(batches), n_jobs):
                 messages = hardware.call(self._send, batches[i].arcs)
                 table = messages.reshape(messages.shape[0], -1)
-                combined = self._backend.reduce_segments(hardware, table, batches[i].offsets, reduce, serial)
+                if reduce == "mode":
+                    combined = segment_modes(hardware.download(table), batches[i].offsets, serial)
+                else:
+                    combined = self._backend.reduce_segments(hardware, table, batches[i].offsets, reduce, serial)
                 if reduce == "sum" and is_integer(combined):
                     self._check_sums(table, batches[i].offsets, combined, serial)
                 results[i] = combined.reshape(-1, *messages.shape[1:])

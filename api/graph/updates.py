@@ -1,7 +1,7 @@
 """The step of `pregel` that turns a vertex's value and its messages into its new value."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from coresift.kernels.edges import Reduction
 from coresift.kernels.types import I64Array
 
 Update = Callable[[NDArray[Any], NDArray[Any]], Any]
+Reduce = Reduction | Literal["mode"]
 
 
 class UpdateRule(NamedTuple):
@@ -20,7 +21,7 @@ class UpdateRule(NamedTuple):
 
     update: Update | None
     """The user's function. Without one, `reduce` combines a value with its message."""
-    reduce: Reduction
+    reduce: Reduce
     dtype: np.dtype[Any]
     """Of the values that the user gave, and gets back. In between, integers are int64."""
     labels: NDArray[Any] | None
@@ -30,11 +31,13 @@ class UpdateRule(NamedTuple):
         return self if self.labels is None else self._replace(labels=self.labels[vertices])
 
 
-def _default_update(reduce: Reduction, values: NDArray[Any], messages: NDArray[Any]) -> Any:
+def _default_update(reduce: Reduce, values: NDArray[Any], messages: NDArray[Any]) -> Any:
     """Reduce each value with its message."""
     if messages.shape != values.shape:  # broadcasting could mix up vertices and columns
         shapes = f"{messages.shape[1:]} for an edge, but a vertex has {values.shape[1:]}"
         raise ValueError(f"send returns the shape {shapes}; return the same, or give update")
+    if reduce == "mode":
+        return messages
     if reduce == "sum":
         return checked_sum(values, messages, "the sum of a value and its messages")
     return np.minimum(values, messages) if reduce == "min" else np.maximum(values, messages)

@@ -1,4 +1,6 @@
+import functools
 import math
+import statistics
 
 import networkx as nx
 import numpy as np
@@ -342,3 +344,51 @@ def test_a_run_that_cannot_end_is_refused(monkeypatch, parts):
 def test_a_huge_number_of_parts_is_cut_down():
     g = cs.Graph.from_edges(np.arange(50_000), np.arange(1, 50_001))
     assert counted(cs.aggregate_messages, g, g.labels, source_s, "max", parts=10**9).indexed <= 1024
+
+
+class Sender:
+    def send(self, source, target, weight):
+        """It does not read the target."""
+        return source
+
+
+@pytest.mark.parametrize(
+    ("send", "n_sides"),
+    [
+        (lambda s, t, w: w, 0),
+        (lambda s, t, w: s + w, 1),
+        (lambda _, t, w: t, 1),
+        (lambda s, t, w: s - t, 2),
+        (lambda s, t, w: (lambda: t)(), 1),
+        (lambda *sides: sides[0], 2),
+        (lambda s, t, w: next(iter(locals().values())), 2),
+        (lambda s, t, w: pd.eval("t + 1", engine="python"), 2),
+        (functools.partial(lambda more, s, t, w: t + more, 1), 2),
+        (Sender().send, 1),
+    ],
+)
+def test_the_sides_that_send_reads_are_found(send, n_sides):
+    counters, values = cs.Counters(), np.arange(100.0)
+    found = cs.aggregate_messages(PATH, values, send, "sum", counters=counters, parts=3)
+    np.testing.assert_array_equal(found, cs.aggregate_messages(PATH, values, send, "sum", "both"))
+    assert counters.joined == 2 * 99 * n_sides
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+def test_the_mode_is_the_least_of_the_most_frequent(device, dtype):
+    g = skewed_graph(60, 900, directed=True)
+    values = np.random.default_rng(0).integers(-3, 9, (g.n_vertices, 2)).astype(dtype) * 2**40
+    found = cs.aggregate_messages(g, values, lambda s, t, w: s, "mode", device=device, parts=2)
+    tails, heads = (g.labels.searchsorted(ends) for ends in g.edges()[:2])
+    for vertex, column in np.ndindex(found.shape):
+        heard = values[tails[heads == vertex], column].tolist()
+        nothing = np.nan if dtype is np.float64 else np.iinfo(dtype).min
+        np.testing.assert_equal(found[vertex, column], min(statistics.multimode(heard), default=nothing))
+
+
+def test_labels_spread_by_the_mode():
+    cliques = nx.barbell_graph(5, 0)
+    assert cs.pregel(cliques, np.arange(10), lambda s, t, w: s, "mode").tolist() == [0] * 5 + [5] * 5
+    star = cs.Graph.from_edges([1, 2, 3, 4], [0] * 4, directed=True)
+    assert cs.aggregate_messages(star, [9, 0.0, -0.0, -1, 5], lambda s, t, w: s, "mode")[0] == 0
+    assert np.isnan(cs.aggregate_messages(star, [9, 1, 1, np.nan, 1], lambda s, t, w: s, "mode")[0])
