@@ -153,28 +153,23 @@ def cluster(
         }
         need_all |= {"--plot": plot, "a folder as --output": folder}
         need_all["--output from a pipe"] = None if opened.can_reread else output
-        data, notes = streaming.read(files, opened, method, need_all)
-        distance = str(metric or ("jaccard" if data.holds_sets else "euclidean"))
+        distance = str(metric or ("jaccard" if opened.holds_sets else "euclidean"))
         goal = str(objective or ("kmeans" if distance in WITH_MEANS else "kmedian"))
-        draw = None
-        if isinstance(data, StreamedDataset):
-            sizes: dict[str, Any] = {
-                name: bounds[name] for name in ("size_min", "size_max") if bounds[name] is not None
-            }
-            stream = cs.ClusterStream(k, goal, distance, random_state=seed)
-            model, medoids = _from_stream(data, stream, sizes or {"equal_sizes": not unbalanced}, output is not None)
-        else:
-            search: dict[str, Any] = {
-                "method": str(method or Method.direct),
-                "parts": parts,
-                "n_init": restarts or "auto",
-            }
+
+        def fit(data: "Dataset | StreamedDataset") -> tuple[Any, Any]:
+            if isinstance(data, StreamedDataset):
+                sizes = {name: bounds[name] for name in ("size_min", "size_max") if bounds[name] is not None}
+                stream = cs.ClusterStream(k, goal, distance, random_state=seed)
+                return _from_stream(data, stream, sizes or {"equal_sizes": not unbalanced}, output is not None)
+            search: dict[str, Any] = {"method": str(method or Method.direct), "parts": parts}
             for name, path in given.items():
-                search[name] = data.matrix_like(
-                    open_dataset([path], columns, {}, metric, **reading.arguments()).whole()
-                )
-            unfitted = cs.BalancedClustering(k, goal, distance, **bounds, **search, random_state=seed)
-            model, medoids = _from_all(data, unfitted, unbalanced)
+                search[name] = open_dataset([path], columns, {}, metric, **reading.arguments()).matrix_like(data)
+            search |= {"n_init": restarts or "auto", "random_state": seed}
+            return _from_all(data, cs.BalancedClustering(k, goal, distance, **bounds, **search), unbalanced)
+
+        data, (model, medoids), notes = streaming.run(fit, files, opened, method, need_all)
+        draw = None
+        if not isinstance(data, StreamedDataset):
             drawn = inputs.title_of(files), data.matrix, model.labels_, distance, inputs.feature_names(data)
             draw = plots.of(plots.plot_clusters, *drawn)
         seconds = time.perf_counter() - start

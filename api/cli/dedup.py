@@ -47,9 +47,7 @@ def dedup(
         ids = data.labels("id")
         reference = None
         if against:
-            reference = data.matrix_like(
-                open_dataset([against], columns, {"id": id}, metric, **reading.arguments()).whole()
-            )
+            reference = open_dataset([against], columns, {}, metric, **reading.arguments()).matrix_like(data)
         distance = str(metric or ("jaccard" if data.holds_sets else "euclidean"))
         with inputs.naming_lines(data):
             found = cs.deduplicate(data.matrix, radius, distance, reference, method.value, random_state=seed)

@@ -3,13 +3,16 @@
 import enum
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import coresift as cs
 from coresift.cli import inputs, options, outputs, placement, plots, streaming
 from coresift.cli.terminal import print_rows, say
+
+if TYPE_CHECKING:
+    from coresift.data.dataset import Dataset
 
 Method = enum.StrEnum("Method", "direct coreset stream")
 
@@ -60,28 +63,29 @@ def diversify(
         roles = {"id": id, "group": group, "relevance": relevance}
         opened = open_dataset(files, columns, roles, metric, on_workers=on_workers, **reading.arguments())
         need_all = {"--relevance": relevance, "--group": group, "--selected": selected, "--plot": plot}
-        data, notes = streaming.read(files, opened, method, need_all)
-        distance = str(metric or ("jaccard" if data.holds_sets else "euclidean"))
-        search: dict[str, Any] = {"effort": effort, "random_state": seed}
-        draw = None
-        if isinstance(data, StreamedDataset):
-            stream = cs.CoresetStream(k, goal, distance)
-            data.feed(stream)
-            if k > data.n_rows:
-                raise ValueError(f"-k is {k:,}, but there are only {data.n_rows:,} rows")
-            chosen = stream.result(**search)
-            rows = data.picked_rows(chosen.indices, {"row": chosen.indices})
-        else:
+        distance = str(metric or ("jaccard" if opened.holds_sets else "euclidean"))
+
+        def choose(data: "Dataset | StreamedDataset") -> tuple[Any, Any, Any]:
+            """Return the picks, their rows, and what draws them."""
+            search: dict[str, Any] = {"effort": effort, "random_state": seed}
+            if isinstance(data, StreamedDataset):
+                stream = cs.CoresetStream(k, goal, distance)
+                data.feed(stream)
+                if k > data.n_rows:
+                    raise ValueError(f"-k is {k:,}, but there are only {data.n_rows:,} rows")
+                chosen = stream.result(**search)
+                return chosen, data.picked_rows(chosen.indices, {"row": chosen.indices}), None
             before = inputs.selected_rows(data, selected)
             limits = {"selected": before, "groups": data.labels("group"), "quotas": options.quota_of(quota)}
             search |= {"method": str(method or Method.direct), "parts": parts}
             scores = data.amounts("relevance", signed=True)
             with inputs.naming_lines(data):
                 chosen = cs.diversify(data.matrix, k, goal, distance, relevance=scores, **limits, **search)
-            rows = data.rows(chosen.indices, {"row": chosen.indices})
             everyone = chosen.indices if before is None else np.append(before, chosen.indices)
             drawn = inputs.title_of(files), data.matrix, everyone, distance, inputs.feature_names(data)
-            draw = plots.of(plots.plot_picks, *drawn)
+            return chosen, data.rows(chosen.indices, {"row": chosen.indices}), plots.of(plots.plot_picks, *drawn)
+
+        data, (chosen, rows, draw), notes = streaming.run(choose, files, opened, method, need_all)
         seconds = time.perf_counter() - start
 
     outputs.write(output, lambda: rows, plot, draw)

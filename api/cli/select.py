@@ -166,10 +166,10 @@ def select(
             "--fill": fill,
         }
         asked = None if method is Method.auto else method
-        data, notes = streaming.read(files, opened, asked, need_all, streams_sets=objective is Objective.coverage)
-        if isinstance(data, StreamedDataset):
-            chosen, rows = _from_stream(data, objective, k, metric, seed)
-        else:
+
+        def choose(data: "Dataset | StreamedDataset") -> tuple[Any, Any]:
+            if isinstance(data, StreamedDataset):
+                return _from_stream(data, objective, k, metric, seed)
             limits: dict[str, Any] = {
                 "selected": inputs.selected_rows(data, selected),
                 "groups": data.labels("group"),
@@ -179,13 +179,16 @@ def select(
             limits |= {"costs": data.amounts("cost"), "budget": budget, "fill": fill}
             queries = None
             if like:
-                queries = data.matrix_like(open_dataset([like], columns, {}, metric, **reading.arguments()).whole())
+                queries = open_dataset([like], columns, {}, metric, **reading.arguments()).matrix_like(data)
             with inputs.naming_lines(data):
                 f = _function(objective, data, metric, max_distance, queries)
                 chosen = cs.maximize(f, k, method=method.value, parts=parts, random_state=seed, **limits)
-            rows = data.rows(chosen.indices, _facts(chosen) | ({"count": chosen.counts} if counts else {}))
-            if method is Method.auto and chosen.method != Method.greedy:
-                notes = [f"took --method {chosen.method}, since --method greedy would take over a minute"]
+            return chosen, data.rows(chosen.indices, _facts(chosen) | ({"count": chosen.counts} if counts else {}))
+
+        streams_sets = objective is Objective.coverage
+        data, (chosen, rows), notes = streaming.run(choose, files, opened, asked, need_all, streams_sets)
+        if asked is None and not isinstance(data, StreamedDataset) and chosen.method != Method.greedy:
+            notes = [f"took --method {chosen.method}, since --method greedy would take over a minute"]
         seconds = time.perf_counter() - start
 
     title = f"{inputs.title_of(files)}: {objective}"

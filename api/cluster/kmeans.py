@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from coresift.cluster import seeding
 from coresift.cluster.estimator import Clusterer, Seed, as_lazy_weights, as_weights, n_restarts
-from coresift.cluster.kmeans_rows import as_dense_or_sparse, enclosed, unit_rows, used_columns
+from coresift.cluster.kmeans_rows import as_dense_or_sparse, enclosed, unit_rows
 from coresift.cluster.starts import Starts, best_fit, cost_for, labels_for
 from coresift.data import arrays, points
 from coresift.data.chunks import Column, DaskColumn
-from coresift.data.sparse_points import encode_sparse
+from coresift.data.sparse_points import encode_sparse, without_empty_columns
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.dispatch.verbs import Result
 from coresift.kernels.distance import Metric
@@ -183,7 +183,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
 
         if given is not None:
             restarts = 1
-        table, used = used_columns(table) if given is None else (table, None)
+        table, used = without_empty_columns(table) if given is None else (table, None)
         all_columns, columns = columns, table.shape[1]
         settings.require(0 if used is None else 8 * k * all_columns, f"{k:,} centres of {all_columns:,} columns")
         tol *= columns / all_columns  # the mean variance counts the empty columns too

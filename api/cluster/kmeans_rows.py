@@ -3,15 +3,13 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from coresift.data import arrays, points
 from coresift.data.points import AnyPoints
 from coresift.data.sparse_points import encode_sparse, stay_sparse
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.distance import Metric, MetricSpace, Points
-from coresift.kernels.distance.sparse_rows import ENTRY_BYTES
-from coresift.kernels.types import F64Array, I64Array
+from coresift.kernels.types import F64Array
 
 
 def _unit_chunk(chunk: Any, block_info: Any) -> Any:
@@ -33,18 +31,6 @@ def as_dense_or_sparse(table: Any) -> Any:
     return (
         table if not arrays.is_sparse(table) or stay_sparse([table], Metric.EUCLIDEAN) else arrays.as_table(table, "X")
     )
-
-
-def used_columns(table: Any) -> tuple[Any, I64Array | None]:
-    """Drop the empty columns of a sparse table, in which no mean differs from 0. Return which are left, if not all."""
-    if not arrays.is_sparse(table):
-        return table, None
-    current().require(ENTRY_BYTES * table.nnz, f"preparing the {table.nnz:,} entries of X")
-    rows = arrays.as_sparse(table, "X")
-    used, columns = np.unique(rows.indices, return_inverse=True)
-    if not 0 < len(used) < rows.shape[1] // 2:
-        return rows, None
-    return scipy.sparse.csr_array((rows.data, columns, rows.indptr), (rows.shape[0], len(used))), used.astype(np.int64)
 
 
 def enclosed(

@@ -21,13 +21,14 @@ from coresift.cluster.search import solve
 from coresift.data import arrays
 from coresift.data.archive import ArchiveFormat
 from coresift.data.errors import InputError, Option
+from coresift.data.frame_rows import without_columns
 from coresift.data.metric_rows import on_one_device, reserve
 from coresift.dispatch.settings import Settings, config, flag, positive_integer
 from coresift.kernels.distance import Metric, Points
 from coresift.kernels.distance.host import cluster_stats
 from coresift.kernels.types import F64Array
 from coresift.neighbors.nearest import nearest_neighbors
-from coresift.select.streams.base import METRICS, RowStream
+from coresift.select.streams.base import METRICS, RowStream, has_no_rows
 from coresift.select.streams.state import StreamRows, StreamState, joined_bytes
 
 KEPT_PER_CLUSTER, MIN_KEPT = 20, 512  # the default size of a core-set
@@ -172,7 +173,8 @@ class ClusterStream(RowStream):
         equal_sizes : bool, default False
             Whether those numbers differ by at most one.
         batches : iterable, optional
-            The same rows again, in the same order. The estimator then has ``labels_``, which keep the bounds.
+            The same rows again, in the same order, or one table of them. The estimator then has ``labels_``, which
+            keep the bounds.
         """
         held, settings = self._held()
         k, n = self.n_clusters, self.n_seen
@@ -209,13 +211,19 @@ class ClusterStream(RowStream):
             model._contents = Contents(sizes, None)
         model.inertia_ += float(moved.max() if self.objective == "kcenter" else moved.sum())
         if self._state.names and len(self._state.names) == self._state.columns:
-            model.feature_names_in_ = np.array(self._state.names, object)
+            step = -1 if self._column_orders == {"swapped"} else 1  # so that it takes frames like the batches
+            model.feature_names_in_ = np.array(self._state.names[::step], object)
         return model
 
     def _again(self, batches: Iterable[Any]) -> Iterator[Any]:
         """Yield the batches of a second pass, which must have as many rows and columns as the first."""
         n = 0
-        for X in batches:
+        for X in [batches] if len(getattr(batches, "shape", ())) in (1, 2) else batches:
+            if has_no_rows(X):
+                continue
+            others = [name for name in arrays.column_names(X) or () if name not in (self._state.names or [name])]
+            if self._state.has_ids and len(others) == 1:  # the column that `update` took as ids
+                X = without_columns(X, others)
             X = self._latitude_first(X)[0] if self.metric == "haversine" else X
             count, columns, _ = self._read(X)
             self._admit(StreamState([], [], count, {}, self._state.has_ids, columns, arrays.column_names(X)), "batches")

@@ -113,18 +113,6 @@ class Dataset:
         problem = f"{unknown!r} is not a row number from 0 to {len(known) - 1}; for ids, pass "
         raise InputError(problem, Option("id"), file=self.table.file)
 
-    def matrix_like(self, other: "Dataset") -> Any:
-        """Return another file's matrix, with its columns in the order of this one's if both have names."""
-        if self.holds_sets or other.holds_sets:
-            raise InputError("sets from two files cannot be compared; join the files first", file=other.table.file)
-        own, theirs = ([data.table.name(i) for i in data.used] for data in (self, other))
-        if own == theirs or not all(isinstance(name, str) for name in own + theirs):
-            return other.matrix
-        if sorted(own) != sorted(theirs):
-            problem = f"has the columns {', '.join(map(str, theirs))}, and {self.table.file} has others; name them in "
-            raise InputError(problem, Option("columns"), file=other.table.file)
-        return other.matrix[:, [theirs.index(name) for name in own]]
-
     def located(self, error: InputError) -> InputError:
         """Return an error about a row of the matrix as one about its place in the file."""
         if error.file is not None or error.row is None or error.row >= self.table.n_rows:

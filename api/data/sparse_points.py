@@ -10,6 +10,7 @@ from coresift.data.errors import InputError
 from coresift.dispatch.settings import current
 from coresift.kernels.distance import Metric
 from coresift.kernels.distance.sparse_rows import ENTRY_BYTES, METRICS, SparsePoints
+from coresift.kernels.types import I64Array
 
 STORED_BYTES = 12  # a column and a value
 
@@ -21,6 +22,18 @@ def stay_sparse(tables: list[Any], metric: Metric) -> bool:
         return False
     cell_bytes = 1 / 8 if metric == Metric.JACCARD else 4
     return sum(STORED_BYTES * own.nnz - cell_bytes * own.shape[0] * own.shape[1] for own in sparse) < 0
+
+
+def without_empty_columns(table: Any) -> tuple[Any, I64Array | None]:
+    """Drop the empty columns of a sparse table, if they are many. Return which are left, if not all."""
+    if not arrays.is_sparse(table):
+        return table, None
+    current().require(ENTRY_BYTES * table.nnz, f"preparing the {table.nnz:,} entries of X")
+    rows = arrays.as_sparse(table, "X")
+    used, columns = np.unique(rows.indices, return_inverse=True)
+    if not 0 < len(used) < rows.shape[1] // 2:
+        return rows, None
+    return scipy.sparse.csr_array((rows.data, columns, rows.indptr), (rows.shape[0], len(used))), used.astype(np.int64)
 
 
 def zero_row_error(name: str, row: int) -> InputError:

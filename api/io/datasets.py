@@ -1,6 +1,7 @@
 """`read_rows`: a file as the matrix or the sets that selection and clustering take."""
 
 import logging
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -108,12 +109,39 @@ class OpenedDataset:
         if self.on_workers and first.sample.n_rows > 0 and first_rows_settle_columns(self.sources):
             top = self.dataset_of(first.sample)
             return dataset_on_workers(self.sources, top.used, top.roles, top.notes)
+        return self.dataset_of(self._all_rows())
+
+    def _all_rows(self) -> Table:
+        first = self.sources[0]
         if first.array is not None and self.is_mapped:
-            return self.dataset_of(replace(first.sample, columns=MappedColumns(first.array), n_rows=len(first.array)))
+            return replace(first.sample, columns=MappedColumns(first.array), n_rows=len(first.array))
         table = whole_table(self.sources)
         if not table.n_rows:
             raise no_rows(first)
-        return self.dataset_of(table)
+        return table
+
+    def matrix_like(self, like: Dataset) -> Any:
+        """Return rows to compare with those of `like`: from the columns of the same names, if both have names."""
+        if self.holds_sets or like.holds_sets:
+            raise InputError("sets from two files cannot be compared; join the files first", file=self.sources[0].file)
+        table, names = self._all_rows(), [like.table.name(i) for i in like.used]
+        if table.header and all(name in table.header for name in names):
+            matrix = features.matrix_of(with_embeddings(table), [table.header.index(str(name)) for name in names])
+        elif not (table.header or like.table.header) and len(table.columns) == len(like.table.columns):
+            matrix = _matrix(self.laid_out(like, table).table, like.used, set(), self.metric)[0]
+        else:
+            lacks_the_names = not table.header and re.search(r"[^-,\s0-9]", self.columns or "")
+            own = replace(self, columns=None if lacks_the_names else self.columns).dataset_of(table)
+            if table.header and like.table.header and self.metric != "haversine" and not self.columns:
+                listed = ", ".join(str(table.name(i)) for i in own.used)
+                problem = f"has the columns {listed}, and {like.table.file} has others; name them in "
+                raise InputError(problem, Option("columns"), file=table.file)
+            matrix = own.matrix
+        width = like.matrix.shape[1]
+        matrix = matrix.T if matrix.shape == (width, 1) else matrix  # one row, saved as a flat array
+        if matrix.shape[1] != width:
+            raise InputError(f"has {matrix.shape[1]:,} columns, but {like.table.file} has {width:,}", file=table.file)
+        return matrix
 
 
 def open_dataset(
@@ -139,6 +167,9 @@ def open_dataset(
         problem = " does not apply to a file of sets; for a table with a column of items, pass "
         advice = Option("format", "table"), ", and name that column in ", Option("columns")
         raise InputError(Option(next(iter(chosen))), problem, *advice, file=sources[0].sample.file)
+    if sources[0].kind == "mtx" and columns is None:
+        problem = "holds a matrix's entries, which are no rows; in Python, pass what scipy.io.mmread returns"
+        raise InputError(problem, file=sources[0].sample.file)
     filled = {role: chosen[role] for role in roles if role in chosen}
     return OpenedDataset(sources, columns, filled, metric, wants_sets, on_workers)
 

@@ -46,6 +46,9 @@ def _unpacked(path: Path, member: str | None) -> NDArray[Any]:
     """Return an archive's only array, or its only matrix."""
     with zipfile.ZipFile(path) as archive:
         sizes = {info.filename.removesuffix(".npy"): info.file_size for info in archive.infolist()}
+    if not member and {"format", "shape", "data"} < set(sizes):
+        problem = "holds a SciPy sparse matrix; in Python, pass what scipy.sparse.load_npz returns"
+        raise InputError(problem, file=path)
     wanted = [member] if member in sizes else list(sizes)
     current().require(sum(sizes[name] for name in wanted), f"{path}: unpacking it")
     with np.load(path, allow_pickle=False) as archive:

@@ -10,6 +10,7 @@ from coresift.data import arrays, points
 from coresift.data.errors import InputError, Option
 from coresift.data.metric_rows import as_matrix
 from coresift.data.row_index import align_to_index, row_index
+from coresift.data.sparse_points import without_empty_columns
 from coresift.dispatch.settings import Settings, current, positive_integer
 from coresift.kernels.distance import Metric, Points
 from coresift.kernels.distance.host.reranking import DPP, GIST, MMR, Candidates, lengths_of, order, order_all
@@ -40,7 +41,11 @@ def _plain(X: Any, scores: Any, metric: str) -> Candidates | None:
 def _is_batch(X: Any, scores: Any) -> bool:
     if isinstance(scores, list | tuple):
         return len(scores) > 0 and np.ndim(scores[0]) > 0
-    return len(getattr(X, "shape", ())) == 3
+    return len(getattr(X, "shape", ())) == 3 or (isinstance(X, list | tuple) and np.ndim(X[:1] and X[0]) == 2)
+
+
+def _count(table: Any) -> int:
+    return int(table.shape[0]) if arrays.is_sparse(table) else len(table)
 
 
 def _joined(X: Any, scores: Any) -> tuple[Any, Any, I64Array]:
@@ -54,7 +59,7 @@ def _joined(X: Any, scores: Any) -> tuple[Any, Any, I64Array]:
         return X.reshape(-1, X.shape[2]), scores.ravel(), np.arange(len(X) + 1) * X.shape[1]
     tables, columns = [], []
     for query, (table, own) in enumerate(zip(X, scores, strict=True)):
-        if len(table) or len(own):
+        if len(own) or _count(table):
             tables.append(arrays.as_table(table, f"X[{query}]"))
             own = align_to_index(own, row_index(table), f"scores[{query}]", "candidate")
             columns.append(arrays.as_column(own, f"scores[{query}]", len(tables[-1]), "candidate", signed=True))
@@ -63,7 +68,7 @@ def _joined(X: Any, scores: Any) -> tuple[Any, Any, I64Array]:
                     f"X[{query}] has {tables[-1].shape[1]} columns, and those before it {tables[0].shape[1]}"
                 )
     current().require(sum(table.nbytes for table in tables), "joining the candidates of all queries")
-    bounds = np.cumsum([0, *map(len, X)])
+    bounds = np.cumsum([0, *map(_count, X)])
     return (np.vstack(tables), np.concatenate(columns), bounds) if tables else ([], [], bounds)
 
 
@@ -71,7 +76,7 @@ def _checked(X: Any, scores: Any, metric: str, is_batch: bool, settings: Setting
     if is_batch and metric == "precomputed":
         raise InputError(Option("metric", metric), " takes one query at a time")
     X, scores, bounds = _joined(X, scores) if is_batch else (X, scores, None)
-    if hasattr(scores, "__len__") and not len(scores) and not len(X):
+    if hasattr(scores, "__len__") and not len(scores) and not _count(X):
         empty = np.empty(0)
         return Candidates(
             Metric.EUCLIDEAN, 1, (empty[:, None], empty), empty, np.zeros(2, int) if bounds is None else bounds
@@ -80,6 +85,7 @@ def _checked(X: Any, scores: Any, metric: str, is_batch: bool, settings: Setting
         kind, columns, rows = Metric.GIVEN, 0, as_matrix(X, settings).points
     else:
         table = arrays.as_table(X, "X", sparse=True, settings=settings) if metric != "haversine" else X
+        table = without_empty_columns(table)[0] if metric not in ("hamming", "haversine") else table
         kind, columns, (rows,) = points.as_points(metric, settings, X=table)
     assert isinstance(rows, Points)
     settings.require(CANDIDATE_BYTES * len(rows) + rows.converted * rows.nbytes, f"reranking {len(rows):,} candidates")

@@ -7,7 +7,7 @@ length, so the result does not depend on how the rows were cut into batches.
 import abc
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -37,6 +37,11 @@ class Batch(NamedTuple):
     columns: int
     rows: Callable[[int, int], NDArray[Any]]
     """Checks the values of the rows from one position up to another, and returns them as the stream holds them."""
+
+
+def has_no_rows(X: Any) -> bool:
+    shape = () if is_dask_pandas(X) else tuple(getattr(X, "shape", ()))
+    return shape[:1] == (0,) or (isinstance(X, list | dict) and not shape and not X)
 
 
 def _check_values(rows: Any, metric: Metric, first: int) -> Any:
@@ -138,8 +143,7 @@ class RowStream(abc.ABC):
         """
         X, (ids,) = split_columns(X, ids=ids)
         ids = gathered(as_dask_column(ids, "ids", current()))
-        shape = () if is_dask_pandas(X) else tuple(getattr(X, "shape", ()))
-        if shape[:1] == (0,) or (isinstance(X, list | dict) and not shape and not X):
+        if has_no_rows(X):
             return self
         column_orders = self._column_orders
         if self.metric == "haversine":
@@ -175,10 +179,13 @@ class RowStream(abc.ABC):
         kind = "unnamed" if arrays.column_names(X) is None else "named"
         if ordered is not X:
             kind = "swapped"
-        column_orders = self._column_orders | {kind}
+        return ordered, self._orders_with({kind})
+
+    def _orders_with(self, others: Set[str]) -> frozenset[str]:
+        column_orders = self._column_orders | others
         if column_orders >= {"swapped", "unnamed"}:
             points.refuse_unnamed_beside_swapped("one batch", "another")
-        return ordered, column_orders
+        return column_orders
 
     def _absorb(
         self, state: StreamState, n: int, piece: Callable[[int, int], StreamRows], settings: Settings
@@ -240,11 +247,12 @@ class RowStream(abc.ABC):
         for name in (name for name in ours if ours[name] != theirs[name]):
             raise ValueError(f"the streams must have the same {name}, but have {ours[name]!r} and {theirs[name]!r}")
         if other.n_seen:
-            state = self._admit(other._state, "other")
+            state, column_orders = self._admit(other._state, "other"), self._orders_with(other._column_orders)
             held, settings = join(other._state.pieces, current())
             positions = held.positions + self.n_seen
             held = held._replace(positions=positions, ids=np.where(held.labelled, held.ids, positions))
             self._state = self._absorb(state, held.n, held.view, settings)
+            self._column_orders = column_orders
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -265,6 +273,8 @@ class RowStream(abc.ABC):
             "names": state.names,
             "ids": held.ids.tolist() if state.has_ids else None,
         }
+        if self._column_orders:
+            header["column_orders"] = sorted(self._column_orders)
         index = {}
         if held.labelled.any() and not state.has_ids:
             index = {"labelled": held.labelled, "labels": pack_ids(held.ids[held.labelled])}
@@ -300,6 +310,7 @@ class RowStream(abc.ABC):
         coreset = [held.view(0, kept)] if kept else []
         waiting = [held.view(kept, held.n)] if held.n > kept else []
         summary = self._check_summary(header, kept)
+        self._column_orders = frozenset(header.get("column_orders", ()))
         self._state = StreamState(coreset, waiting, seen, summary, header["ids"] is not None, columns, names)
 
 

@@ -127,3 +127,13 @@ def test_a_fault_far_down_names_its_line(run, tmp_path, form, cell, options, mes
     status, _, notes = run("select", path, "-k", 3, "--method", "stream", *options)
     assert status == 1
     assert message in notes
+
+
+@pytest.mark.parametrize("command", ["select", "cluster"])
+def test_a_mapped_file_is_streamed_if_the_work_on_it_does_not_fit(run, monkeypatch, command):
+    monkeypatch.setattr("coresift.io.streamed_dataset.MAPPED_BYTES", 2**18)
+    monkeypatch.setattr("coresift.select.streams.selection.MIN_SLICE", 4000)
+    monkeypatch.setattr("coresift.cluster.stream.MIN_SLICE", 4000)
+    np.save("many.npy", np.tile(ROWS, (20, 1)))
+    status, _, notes = run(command, "many.npy", "-k", 3, "--memory-limit", "8MB")
+    assert (status, "took --method stream" in notes, "60,000 rows" in notes) == (0, True, True)

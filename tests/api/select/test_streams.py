@@ -172,3 +172,24 @@ def test_a_second_pass_labels_the_rows(objective):
     assert np.bincount(bounded.labels_).tolist() == [100, 200, 300, 300]
     with pytest.raises(ValueError, match="batches has 129 rows, but the stream has seen 900"):
         stream.result(equal_sizes=True, batches=batches[:1])
+
+
+@pytest.mark.parametrize("bounds", [{}, {"equal_sizes": True}])
+def test_a_second_pass_takes_the_batches_of_the_first(bounds):
+    frame = pd.DataFrame(ROWS, columns=list("xyz")).assign(name=[f"n{i}" for i in range(len(ROWS))])
+    stream, batches = cs.ClusterStream(3), [frame[:400], frame[:0], frame[400:]]
+    for batch in batches:
+        stream.update(batch, ids="name")
+    expected = cs.ClusterStream(3).update(ROWS).result(batches=[ROWS], **bounds).labels_.tolist()
+    assert stream.result(batches=batches, **bounds).labels_.tolist() == expected
+    assert stream.result(batches=frame, **bounds).labels_.tolist() == expected
+
+
+def test_longitude_may_come_first_also_after_a_merge_or_a_save(tmp_path):
+    towns = pd.DataFrame({"lon": [100.0, 101, 150, 151], "lat": [1.0, 2, 3, 4]})
+    cs.ClusterStream(2, metric="haversine").update(towns).save(tmp_path / "zones.npz")
+    stream = cs.ClusterStream(2, metric="haversine").merge(cs.ClusterStream.load(tmp_path / "zones.npz"))
+    model = stream.result(batches=[towns])
+    assert model.predict(towns).tolist() == model.labels_.tolist() in ([0, 0, 1, 1], [1, 1, 0, 0])
+    with pytest.raises(ValueError, match="longitude first"):
+        stream.update(towns.to_numpy())

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -100,3 +101,16 @@ def test_a_series_of_scores_goes_by_label():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         cs.rerank(**{"X": np.eye(2), "scores": np.ones(2), "k": 2} | options)
+
+
+def test_a_list_of_tables_may_be_sparse_and_have_an_array_of_scores():
+    expected = cs.rerank(BATCH, SCORES, 6).tolist()
+    assert cs.rerank(list(BATCH), SCORES, 6).tolist() == expected
+    assert cs.rerank(list(map(scipy.sparse.csr_array, BATCH)), list(SCORES), 6).tolist() == expected
+
+
+def test_the_empty_columns_of_sparse_rows_take_no_memory():
+    wide = scipy.sparse.csr_array(BATCH[0])
+    wide.resize((len(BATCH[0]), 2**24))
+    with cs.config(memory_limit="8MB"):
+        assert cs.rerank(wide, SCORES[0], 6).tolist() == cs.rerank(BATCH[0], SCORES[0], 6).tolist()
