@@ -66,7 +66,7 @@ def _ratings(n):
 
 def _walks(given):
     g = fresh(given) if isinstance(given, cs.Graph) else cs.Graph.from_frame(given, directed=True)
-    return cs.who_to_follow(g, g.labels[::100])[0]
+    return cs.who_to_follow(g, g.labels[::100], method="pagerank")[0]
 
 
 JOBS = {

@@ -144,7 +144,10 @@ def test_coresift_walks(figure, request, benchmark, record):
     g = contenders("wiki-Vote", request.config.option.data, True)
     users = np.random.default_rng(0).choice(np.unique(g.edges[0]), sized(200), replace=False)
     found = benchmark.pedantic(
-        lambda graph: cs.who_to_follow(graph, users)[0], setup=g.fresh, rounds=sized(5, 3), warmup_rounds=1
+        lambda graph: cs.who_to_follow(graph, users, method="pagerank")[0],
+        setup=g.fresh,
+        rounds=sized(5, 3),
+        warmup_rounds=1,
     )
     shares, steps = [], 0.0
     for user, top in zip(users.tolist(), found, strict=True):

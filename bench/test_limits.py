@@ -125,7 +125,11 @@ def similarity():
 def walks():
     """A step reads a row's bounds and an entry, and its visit is counted and read."""
     g = _social()
-    return lambda: cs.who_to_follow(g, g.labels[:200], 1)[1].clip(min=0), 4 * 200 * 10_000 / 0.15, 8 * g.n_edges
+    return (
+        lambda: cs.who_to_follow(g, g.labels[:200], 1, method="pagerank")[1].clip(min=0),
+        4 * 200 * 10_000 / 0.15,
+        8 * g.n_edges,
+    )
 
 
 KERNELS = [

@@ -80,6 +80,7 @@ BUDGETS = {
     "triangles": (3, 4, 6, 2),
     "triangles of shards": (3, 4, 6, 2),
     "who_to_follow": (8, 5, 28, 2),
+    "who_to_follow by SALSA": (4, 6, 70, 7),
     "aggregate_messages": (10, 3, 33, 2),
     "pregel": (20, 4, 68, 3),
     "reduce_by_key": (2, 2, 0, 1),

@@ -236,6 +236,12 @@ CALLS = {
     "triangles of shards": lambda: cs.triangles(shards(graph())),
     "who_to_follow": lambda: cs.who_to_follow(graph(directed=True), 0, 4, walks=300),
     "who_to_follow weighted": lambda: cs.who_to_follow(graph(weighted=True), [0, 5, 60], 4, walks=300, random_state=1),
+    **variants(
+        "who_to_follow",
+        lambda method: cs.who_to_follow(graph(directed=True), [0, 5, -1], 4, method=method),
+        "method",
+        ["auto", "salsa", "resource_allocation", "common_neighbors"],
+    ),
     **variants("aggregate_messages", aggregate, "reduce", ["sum", "min", "max"]),
     "aggregate_messages both ways": lambda: aggregate("sum", direction="both", parts=3),
     **variants("pregel", shortest_paths, "when", ["source", "either"]),

@@ -1,5 +1,6 @@
 """``coresift pagerank``, ``components``, ``triangles`` and ``follow``: commands that pass over a graph's edges."""
 
+import enum
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,7 @@ from coresift.cli.ranking import SHOWN, Top, best_first, ranked
 from coresift.cli.terminal import print_table, say
 
 Damping = Annotated[float, typer.Option(help="The chance of following an edge, rather than restarting.")]
+FollowMethod = enum.StrEnum("FollowMethod", "auto pagerank salsa resource_allocation common_neighbors")
 Plot = Annotated[Path | None, typer.Option(help="Draw the scores to .png, .svg or .pdf.")]
 
 
@@ -119,24 +121,26 @@ def follow(
     everyone: Annotated[bool, typer.Option("--all", help="Recommend to every vertex.")] = False,
     k: Annotated[int, typer.Option("-k", "-n", min=1, help="How many for each.")] = 10,
     output: outputs.Output = None,
-    walks: Annotated[int, typer.Option(min=1, help="From each user.")] = 10_000,
-    damping: Damping = 0.85,
+    method: Annotated[FollowMethod, typer.Option(help="auto takes the one that suits the graph.")] = FollowMethod.auto,
+    walks: Annotated[int | None, typer.Option(min=1, help="For pagerank: from each user. Default: 10,000.")] = None,
+    damping: Annotated[
+        float | None, typer.Option(help="For pagerank: the chance of following an edge. Default: 0.85.")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the walks.")] = 0,
     edges: options.EdgeOptions,
     weights: options.WeightOptions,
     reading: options.FileOptions,
     place: Place,
 ) -> None:
-    """List whom a user should follow: the vertices that its random walks visit most. Give --directed for followers."""
+    """List whom a user should follow. Give --directed for followers. A new user gets the popular vertices."""
 
     def compute(g: Any) -> Any:
-        users = g.labels[lists.indices_of(user, g.labels, "--user")] if user else g.labels
-        return cs.who_to_follow(g, users, min(k, g.n_vertices), walks=walks, damping=damping, random_state=seed)
+        users, size = lists.as_ids(user, g.labels) if user else g.labels, min(k, max(g.n_vertices, 1))
+        return cs.who_to_follow(g, users, size, method=method.value, walks=walks, damping=damping, random_state=seed)
 
     if bool(user) == everyone:
         raise ValueError("give one of --user and --all")
     outputs.check(files, output, None)
-    _, ranked_lists = _run(files, place, [edges, weights, reading], compute)
-    lists.show(
-        ranked_lists, lists.note_on(ranked_lists, ranked_lists.lengths == 0, "reaches no one new"), output, everyone
-    )
+    g, found = _run(files, place, [edges, weights, reading], compute)
+    notes = lists.note_on(found, g._index.find(found.queries) < 0, "not in the graph, so these are popular vertices")
+    lists.show(found, notes + lists.note_on(found, found.lengths == 0, "reaches no one new"), output, everyone)

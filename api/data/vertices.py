@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays, frames, subgraphs
-from coresift.data.ids import IdIndex, Ids, as_ids, object_array, read_only, to_host
+from coresift.data.ids import IdIndex, Ids, as_array, object_array, read_only, to_host
 from coresift.data.labels import aligned, is_labelled
 from coresift.data.partitions.masks import Masks
 from coresift.dispatch import host_threads
@@ -242,13 +242,19 @@ def _marked_labels(vertices: Any) -> Any:
     return vertices
 
 
-def indices_of(index: IdIndex, vertices: Any, name: str) -> Vertices:
-    """Return the indices of the given labels, or of a single one, among those of a graph."""
+def given_labels(index: IdIndex, vertices: Any, name: str) -> NDArray[Any]:
+    """Check an argument that is some labels or a single one, which may not be among those of a graph."""
     given = [vertices] if is_one_label(index, vertices) else _marked_labels(vertices)
     may_be_any_type = index.labels.dtype == object and isinstance(given, list | tuple | Set)
-    ids = object_array(given) if may_be_any_type else as_ids(given, name)
+    ids = object_array(given) if may_be_any_type else as_array(given, name)
     if len(ids) and isinstance(ids[0], bool | np.bool_):
         raise TypeError(f"{name} must hold labels, not a mask; g.labels[mask] gives them")
+    return ids
+
+
+def indices_of(index: IdIndex, vertices: Any, name: str) -> Vertices:
+    """Return the indices of the given labels, or of a single one, among those of a graph."""
+    ids = given_labels(index, vertices, name)
     indices = index.find(ids)
     if (indices < 0).any():
         unknown = ids.tolist()[np.argmax(indices < 0)]

@@ -156,6 +156,7 @@ class EdgeSource:
             in_memory = _in_memory.setdefault(self.g, _InMemory(self.g))
             self._counted = in_memory if settings.client is None else None
             self._edges = in_memory._edges
+        self.weighted = self._edges.weighted
         edge_bytes = EDGE_BYTES if self._edges.weighted else EDGE_BYTES // 2
         self.nbytes = 0 if isinstance(g, StoredGraph) else edge_bytes * self.n_edges
         """Of the edges, if they have to be sent to workers."""

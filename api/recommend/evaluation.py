@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from coresift.data import arrays
+from coresift.data.ranked import Ranked
 from coresift.data.rating_parts import cut_for_workers, sent
 from coresift.data.ratings import Ratings, WorkerRatings, as_ratings, as_ratings_in_place
 from coresift.data.shards.ratings import RatingShards
@@ -22,8 +22,19 @@ from coresift.kernels.types import F64Array, I64Array
 from coresift.recommend.excerpts import USER_WORK, map_excerpts, serving_executor
 from coresift.recommend.function_model import FunctionModel, ScoreFunction
 from coresift.recommend.given import check_not_transposed, check_same_ids
+from coresift.recommend.hits import (
+    ENTRY_BYTES,
+    RANKING_SCORES,
+    is_in_sorted,
+    is_liked,
+    of_listed_users,
+    scores_of_hits,
+    scores_of_lists,
+)
 from coresift.recommend.id_table import IdTable
+from coresift.recommend.links import as_links, is_graph
 from coresift.recommend.model import Model
+from coresift.recommend.popular import PopularItems
 from coresift.recommend.rating_model import RatingModel
 from coresift.recommend.rating_rows import pair_keys
 from coresift.recommend.scorer import Scorer
@@ -33,33 +44,12 @@ from coresift.recommend.worker_matrix import distinct_rows
 if TYPE_CHECKING:
     from distributed import Client
 
-RANKING_SCORES = ("precision", "recall", "ndcg", "map")
-ENTRY_BYTES = 64  # for a test rating, a seen item or a slot in a list, with the temporary copies
 MAX_TASK_ENTRIES = 2**22  # that a worker scores before it looks whether the job was stopped
 ID_BYTES = 96  # for a user's counts and scores, or an item's index
 
 
 class NothingToScoreError(ValueError):
     """No user of a test set has a relevant item."""
-
-
-def _is_in_sorted(values: I64Array, ascending: I64Array) -> NDArray[np.bool_]:
-    """Like `numpy.isin`, for a second array that is sorted already."""
-    return np.asarray(np.searchsorted(ascending, values, "right") > np.searchsorted(ascending, values))
-
-
-def _scores_of_hits(hits: NDArray[np.bool_], n_relevant: I64Array, k: int) -> F64Array:
-    """Return a row for each of `RANKING_SCORES`, with a column for each user.
-
-    ``hits[u, i]`` says whether the i-th item on user u's list is relevant, and `n_relevant` counts each user's.
-    """
-    ranks = np.arange(1, hits.shape[1] + 1)
-    n_hits = hits.sum(axis=1)
-    max_hits = np.minimum(n_relevant, min(k, int(n_relevant.max())))  # k may be too large for int64
-    dcg = (hits / np.log2(ranks + 1)).sum(axis=1)
-    ideal_dcg = np.cumsum(1 / np.log2(np.arange(max_hits.max()) + 2))[max_hits - 1]
-    precisions_at_hits = (hits * np.cumsum(hits, axis=1) / ranks).sum(axis=1)
-    return np.array([n_hits / float(k), n_hits / n_relevant, dcg / ideal_dcg, precisions_at_hits / max_hits])
 
 
 def _model_indices(test: Ratings, users: IdTable, items: IdTable) -> tuple[I64Array, I64Array]:
@@ -98,11 +88,11 @@ def _error_sums(scorer: Scorer[Any], rows: CSR, users: I64Array, items: I64Array
 def _ranking_scores(
     scorer: Scorer[Any], liked: I64Array, users: I64Array, k: int, baseline: bool, settings: Settings
 ) -> F64Array:
-    """Return `_scores_of_hits` for those `users` who have a relevant item.
+    """Return `scores_of_hits` for those `users` who have a relevant item.
 
     `liked` has the `pair_keys` of their good test ratings: the row is a position in `users`, and the column an item.
     """
-    relevant = np.sort(liked[~_is_in_sorted(liked, pair_keys(scorer.history.of_users(users)))])
+    relevant = np.sort(liked[~is_in_sorted(liked, pair_keys(scorer.history.of_users(users)))])
     rows, n_relevant = np.unique(relevant >> 32, return_counts=True)
     if not len(rows):
         return np.empty((len(RANKING_SCORES), 0))
@@ -110,8 +100,8 @@ def _ranking_scores(
     top, _ = scorer.rank(
         known._replace(warm=known.warm & (not baseline)), np.arange(n_items), min(k, n_items), settings
     )
-    hits = _is_in_sorted(rows[:, None] << 32 | top, relevant) & (top >= 0)
-    return _scores_of_hits(hits, n_relevant, k)
+    hits = is_in_sorted(rows[:, None] << 32 | top, relevant) & (top >= 0)
+    return scores_of_hits(hits, n_relevant, k)
 
 
 class _Question(NamedTuple):
@@ -143,8 +133,7 @@ def _score_blocks(
         block, some = rows.run(first, last), users[first:last]
         block_items = items[block.columns]
         error_sums = None if mean is None else _error_sums(scorer, block, some, block_items, mean if baseline else None)
-        is_liked = block.values > 0 if threshold is None else block.values >= np.float32(threshold)
-        liked = pair_keys(block._replace(columns=block_items.astype(np.uint32)))[is_liked]
+        liked = pair_keys(block._replace(columns=block_items.astype(np.uint32)))[is_liked(block, threshold)]
         yield _Scores(len(block.values), error_sums, _ranking_scores(scorer, liked, some, k, baseline, settings))
 
 
@@ -180,16 +169,33 @@ def _as_model(m: Any, train: Any, settings: Settings) -> Model[Any]:
         if train is not None:
             raise TypeError("train goes with a scoring function; a model knows the ratings of its fit")
         return m
-    if not callable(m) or isinstance(m, type):
-        raise TypeError(f"m must be a model such as ImplicitALS, or a scoring function, not {type(m).__name__}")
+    is_lists = isinstance(m, Ranked)
+    if not is_lists and (not callable(m) or isinstance(m, type)):
+        raise TypeError(f"m must be a model such as ImplicitALS, lists or a scoring function, not {type(m).__name__}")
     if train is None:
-        raise TypeError("a scoring function needs train=, the ratings that tell its items and what each user has seen")
+        what = "the baseline of lists" if is_lists else "a scoring function"
+        raise TypeError(f"{what} needs train=, the ratings that tell its items and what each user has seen")
     with using(settings):
-        return FunctionModel(m).fit(train if isinstance(train, RatingShards) else as_ratings(train, "train"))
+        model = PopularItems() if is_lists else FunctionModel(m)
+        return model.fit(train if isinstance(train, RatingShards) else as_ratings(train, "train"))
+
+
+def _as_threshold(threshold: Any) -> float | None:
+    return None if threshold is None else arrays.as_column([threshold], "threshold", 1, "call", signed=True)[0]
+
+
+def _mean_scores(by_user: F64Array, threshold: float | None) -> dict[str, float]:
+    if not by_user.size:
+        good = "positive" if threshold is None else f"at least {threshold:g}"
+        raise NothingToScoreError(
+            f"test has no relevant item: one whose value is {good}, and that its user had not rated in the fit; "
+            "score on ratings that were held out, as by coresift.split"
+        )
+    return dict(zip(RANKING_SCORES, by_user.mean(axis=1).tolist(), strict=True))
 
 
 def evaluate(
-    m: Model[Any] | ScoreFunction,
+    m: Model[Any] | ScoreFunction | Ranked,
     test: Any,
     k: int = 10,
     *,
@@ -206,15 +212,17 @@ def evaluate(
 
     Parameters
     ----------
-    m : a fitted model, or a function
+    m : a fitted model, lists or a function
+        Lists are what `who_to_follow` or ``recommend`` returned. Only the users that they are for are scored.
         ``m(users)`` gets the ids of a batch of users. It returns a row for each, with a score for each of
         ``train.item_ids``; a pandas frame goes by its labels. Scores are compared as float32, and −inf leaves an item
         out. The function runs in this process, and is scored as a model of counts is.
-    test : Ratings, a frame or a SciPy sparse matrix
-        If they are on the workers, or those of the fit are, the model is scored there.
+    test : Ratings, a frame, a SciPy sparse matrix or a graph
+        If they are on the workers, or those of the fit are, the model is scored there. In a graph, each vertex is a
+        user who likes the other vertices that it has an edge to, whatever the weights.
     k : int, default 10
-    train : Ratings, shards, a frame or a SciPy sparse matrix
-        Only for a function: the ratings that it has learned from.
+    train : Ratings, shards, a frame, a SciPy sparse matrix or a graph
+        What a function has learned from. Lists need it only for `baseline`, or if `test` repeats some of it.
     threshold : float, optional
         The lowest relevant value. By default, any positive one; for a model of ratings, the global mean.
     baseline : bool, default False
@@ -246,7 +254,17 @@ def evaluate(
     """
     k = positive_integer(k, "k")
     baseline = flag(baseline, "baseline")
-    m = _as_model(m, train, current(device=device, client=client))
+    threshold = _as_threshold(threshold)
+    settings = current(device=device, client=client)
+    with using(settings):
+        test = as_links(test) if is_graph(test) else test
+        train = as_links(train, with_selves=True) if is_graph(train) else train
+        if isinstance(m, Ranked):
+            test = of_listed_users(as_ratings(test, "test"), m)
+            if not baseline:
+                seen = None if train is None else as_ratings(train, "train")
+                return _mean_scores(scores_of_lists(m, test, seen, k, threshold), threshold)
+    m = _as_model(m, train, settings)
     settings = m._begin_call(device=device, client=client)
     with using(settings):
         ratings = (as_ratings if isinstance(m, FunctionModel) else as_ratings_in_place)(test, "test")
@@ -256,7 +274,7 @@ def evaluate(
     if not ratings.n_ratings:
         raise ValueError("test has no ratings")
     mean = m.global_mean if isinstance(m, RatingModel) else None
-    threshold = mean if threshold is None else arrays.as_column([threshold], "threshold", 1, "call", signed=True)[0]
+    threshold = mean if threshold is None else threshold
     needed = ID_BYTES * (ratings.n_users + ratings.n_items + len(item_table))
     settings.require(needed + (0 if is_on_workers else 16 * ratings.n_ratings), f"scoring {ratings}")
 
@@ -275,12 +293,4 @@ def evaluate(
         mean_squared, mean_absolute = np.hstack(error_sums).sum(axis=1) / sum(block.n_ratings for block in scores)
         result = {"rmse": math.sqrt(mean_squared), "mae": float(mean_absolute)}
     by_user = np.hstack([block.ranking_scores for block in scores])
-    if by_user.size:
-        result |= dict(zip(RANKING_SCORES, by_user.mean(axis=1).tolist(), strict=True))
-    if not result:
-        good = "positive" if threshold is None else f"at least {threshold:g}"
-        raise NothingToScoreError(
-            f"test has no relevant item: one whose value is {good}, and that its user had not rated in the fit; "
-            "score on ratings that were held out, as by coresift.split"
-        )
-    return result
+    return result | _mean_scores(by_user, threshold) if by_user.size or not result else result

@@ -1,4 +1,4 @@
-"""`split`: holds some ratings out of a fit, to score the model on.
+"""`split`: holds some ratings, or edges of a graph, out of a fit, to score the model on.
 
 Each method returns a mask of the held-out ratings, in the order in which `Ratings` keeps them: user by user.
 On workers, each holds some whole users. What a method needs to know of all ratings, they first agree on. The result is
@@ -12,8 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data import arrays
+from coresift.data.graph import Graph
+from coresift.data.graph_arguments import as_graph
 from coresift.data.rating_parts import task_settings
 from coresift.data.ratings import BYTES_PER_ID, Mask, Ratings, WorkerRatings, as_ratings_in_place
+from coresift.data.subgraphs import pair_keys
 from coresift.data.worker_parts import reading_executor
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.settings import current
@@ -21,10 +24,12 @@ from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.sparse import sorts
 from coresift.kernels.types import I64Array, U32Array
+from coresift.recommend.links import is_graph
 from coresift.recommend.rating_rows import empty_rows
 
 DEFAULT_TEST_SIZE = 0.2
 BYTES_PER_RATING = 24  # for both results, and the indices of the larger
+BYTES_PER_EDGE = 64  # while a graph's edges are sorted as keys
 
 
 def _pair_keys(users: U32Array, items: U32Array) -> I64Array:
@@ -163,19 +168,35 @@ def _split_on_workers(
     )
 
 
+def _split_edges(g: Any, method: str, share: float, seed: int) -> tuple[Graph, Graph]:
+    """Hold out random pairs of vertices, each with all its edges. A loop links nobody, so it is never held out."""
+    if method != "random":
+        raise ValueError(f"method={method!r} needs ratings; a graph's edges have no times, and are split at random")
+    graph = as_graph(g, weighted_by_default=True)
+    current().require(BYTES_PER_EDGE * graph.n_edges + BYTES_PER_ID * graph.n_vertices, f"splitting {graph}")
+    is_link = graph._source != graph._target
+    pairs, pair_of_edge = np.unique(
+        pair_keys(graph._source, graph._target, graph.directed)[is_link], return_inverse=True
+    )
+    held_out = np.zeros(graph.n_edges, np.bool_)
+    held_out[is_link] = _draw(len(pairs), share, seed)[pair_of_edge]
+    return graph.subgraph(edges=~held_out).compact(), graph.subgraph(edges=held_out).compact()
+
+
 def split(
     r: Any,
     test_size: float | None = None,
     *,
     method: str = "random",
     random_state: int | np.random.Generator | None = 0,
-) -> tuple[Ratings, Ratings]:
-    """Return the ratings to fit, and those to score on. Both keep all the ids.
+) -> tuple[Any, Any]:
+    """Return the ratings or edges to fit, and those to score on. Both keep all the ids.
 
     Parameters
     ----------
-    r : Ratings, a frame or a SciPy sparse matrix
-        Ratings on the workers, or a Dask DataFrame, give ratings on the workers.
+    r : Ratings, a frame, a SciPy sparse matrix or a graph
+        Ratings on the workers, or a Dask DataFrame, give ratings on the workers. A Graph, its shards or a NetworkX
+        graph give two Graphs in memory: random pairs of vertices are held out, each with all its edges, and no loop.
     test_size : float, optional
         The share to hold out. By default 0.2, or for ``"last"`` one item of each user.
     method : {"random", "time", "last"}, default "random"
@@ -190,14 +211,16 @@ def split(
     >>> test.to_arrays()[:2]
     (array([1]), array(['jam'], dtype=object))
     """
-    ratings = as_ratings_in_place(r, "r")
     method = arrays.choice(method, "method", ("random", "time", "last"))
     share = arrays.number(DEFAULT_TEST_SIZE if test_size is None else test_size, "test_size")
     if not 0 < share < 1:
         raise ValueError(f"test_size must be a share between 0 and 1, not {test_size}")
+    seed = arrays.seed_of(random_state) if method == "random" else 0
+    if is_graph(r):
+        return _split_edges(r, method, share, seed)
+    ratings = as_ratings_in_place(r, "r")
     if method == "time" and not ratings.has_times:
         raise ValueError("method='time' needs ratings with times; give them times, or use another method")
-    seed = arrays.seed_of(random_state) if method == "random" else 0
     last = _last_item if test_size is None else functools.partial(_last_share, share)
     if isinstance(ratings, WorkerRatings):
         return _split_on_workers(ratings, method, share, seed, last)

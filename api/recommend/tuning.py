@@ -12,7 +12,8 @@ from coresift.data.errors import InputError, Option
 from coresift.data.ratings import Ratings, as_ratings
 from coresift.dispatch.settings import current, positive_integer, using
 from coresift.kernels.memory import MemoryLimitError
-from coresift.recommend.evaluation import RANKING_SCORES, NothingToScoreError
+from coresift.recommend.evaluation import NothingToScoreError
+from coresift.recommend.hits import RANKING_SCORES
 from coresift.recommend.holdout import split
 from coresift.recommend.kind import guess_kind
 from coresift.recommend.loading import model_class

@@ -118,6 +118,7 @@ CALLS = {
     "triangles": lambda d: cs.triangles(d.graph),
     "triangles of shards": lambda d: cs.triangles(d.graph_shards),
     "who_to_follow": lambda d: cs.who_to_follow(d.graph, d.graph.labels[:6], walks=30),
+    "who_to_follow by SALSA": lambda d: cs.who_to_follow(d.graph, [*d.graph.labels[:6], -1], method="salsa"),
     "aggregate_messages": lambda d: cs.aggregate_messages(d.graph, d.graph.labels / 7, send, "sum"),
     "pregel": lambda d: cs.pregel(d.graph, d.graph.labels / 7, send, "sum", max_rounds=2),
     "reduce_by_key": lambda d: list(cs.reduce_by_key(["to be", "or not", "to be or", "not"], words, "sum").items()),

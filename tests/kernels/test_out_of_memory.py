@@ -63,6 +63,7 @@ CALLS = {
     "components": (lambda: cs.connected_components(GRAPH), 0.3),
     "triangles": (lambda: cs.triangles(GRAPH), 0.6),
     "messages": (lambda: cs.aggregate_messages(GRAPH, GRAPH.labels / 7, lambda s, t, w: s - t, "sum"), 0.35),
+    "salsa": (lambda: cs.who_to_follow(GRAPH, GRAPH.labels[:6], method="salsa"), 0.6),
     "walks": (lambda: cs.who_to_follow(GRAPH, GRAPH.labels[:6], walks=40, damping=0.5), 0.4),
     "similarity": (lambda: cs.item_similarity(RATINGS, 3).neighbors, 0.55),
     "streamed factors": (factors, 0.65),

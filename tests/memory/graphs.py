@@ -125,6 +125,16 @@ CALLS = {
     "who_to_follow": passing(
         lambda g: cs.who_to_follow(g, first(g, 20), damping=0.2), TALL | {"weighted": _weighted}, largest=2**22
     ),
+    "who_to_follow by auto": passing(
+        lambda g: cs.who_to_follow(g, [*first(g, 20), -1]), STORED | {"weighted": _weighted}, largest=2**22
+    ),
+    "split of a graph": Call(HELD | {"weighted": _weighted}, cs.split),
+    "evaluate of lists": Call(
+        HELD,
+        lambda given: cs.evaluate(*given[:2], train=given[2]),
+        lambda g, folder: (cs.who_to_follow((parts := cs.split(g))[0], first(g, 999)), *parts[::-1]),
+        largest=2**22,
+    ),
     "aggregate_messages": passing(
         lambda given: cs.aggregate_messages(*given, lambda s, t, w: s - t, "sum"),
         STORED,

@@ -60,10 +60,14 @@ def test_triangles(run, given, tmp_path):
 
 
 def test_follow(run, given, tmp_path):
-    found, _, error = rows(run, tmp_path, "follow", *given(LINKS, "--directed"), "--user", "ana", "--user", "ed")
+    users = "--user", "ana", "--user", "ed"
+    found, _, error = rows(run, tmp_path, "follow", *given(LINKS, "--directed"), *users, "--method", "pagerank")
     assert [row[:3] for row in found] == [("ana", 1, "cy"), ("ana", 2, "=di")]
     assert "user 'ed': reaches no one new" in error
     assert len(rows(run, tmp_path, "follow", *given(LINKS), "--all", "-k", 1)[0]) == 3
+    found, _, error = rows(run, tmp_path, "follow", *given(LINKS), "--user", "zed", "-k", 1)
+    assert found == [("zed", 1, "cy", 0.5)]
+    assert "user 'zed': not in the graph" in error
 
 
 def test_similar(run, given, tmp_path):

@@ -95,7 +95,7 @@ def test_frames_come_out(library, kind):
     assert isinstance(vertices, kind)
     assert pa.table(vertices).to_pydict() == {"vertex": ["ana", "bo", "cy"], "degree": [2, 1, 0], "age": [1, 2, 3]}
     assert listed(cs.Graph.from_frame(g.to_edge_frame(library), weight=True).edges()) == listed(g.edges())
-    follows = pa.table(cs.who_to_follow(cs.Graph.from_edges([1, 2], [2, 3], directed=True), [1, 3]).to_frame(library))
+    follows = pa.table(cs.who_to_follow(cs.Graph.from_edges([1, 2], [2, 3], directed=True), [1, 2]).to_frame(library))
     assert follows.select(["user", "follow"]).to_pylist() == [{"user": 1, "follow": 3}]
     with pytest.raises(ValueError, match="score must be one value for each of the 3 vertices"):
         g.to_frame(library, score=[1, 2])

@@ -1,4 +1,4 @@
-"""Whom to follow: personalized PageRank, estimated by the visits of random walks (DrunkardMob: Kyrola, RecSys 2013).
+"""Personalized PageRank, estimated by the visits of random walks (DrunkardMob: Kyrola, RecSys 2013).
 
 The walks of many users advance together. If the graph does not fit in memory, it is read block by block, and a walk
 that leaves a block waits until the block of its vertex comes round.
@@ -7,49 +7,35 @@ A walk ends where it would restart. That needs no random number: of every W walk
 """
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from coresift.data import arrays
 from coresift.data.errors import InputError, Option
-from coresift.data.graph_arguments import Weight
-from coresift.data.ids import labels_at
 from coresift.data.partitions.parts import GraphCopy
 from coresift.data.partitions.streaming import free_bytes_on, run_length
-from coresift.data.ranked import Ranked
-from coresift.data.vertices import is_one_label
-from coresift.dispatch.settings import current, positive_integer
+from coresift.dispatch.settings import positive_integer
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.graph.passes import EdgeSource, check_strengths
 from coresift.graph.ranks import as_damping
 from coresift.kernels.edges import ENDED, NO_WEIGHTS, Pivots, Queries, Walks, get_backend
 from coresift.kernels.hardware import Hardware
-from coresift.kernels.rankings import NO_ITEM, decode_keys
+from coresift.kernels.rankings import NO_ITEM
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import COO, CSR, CSRBlock, sorts
 from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.sparse.rows import cumsum_rows
 from coresift.kernels.types import I64Array, Vertices
 
-if TYPE_CHECKING:
-    from distributed import Client
-
-VERTEX_BYTES = 48  # of memory for each vertex
-THREAD_BYTES = 9  # and for each vertex and thread, which counts visits
-RESULT_BYTES = 48  # for each recommendation
 WALK_BYTES = 10  # its state is 6, and the rest is for the search for waiting walks
 VISIT_BYTES = 4
 FOLLOWED_BYTES = 24  # for each vertex that a user follows already
-MAX_UNCHECKED_BYTES = 2**20  # one user's walks may take so much without a check against the limit
 MAX_BATCH_BYTES = 2**26  # where the graph is held, larger batches of users gain nothing
 MAX_WALKS, MAX_STEPS = 2**31, 2**16 - 1  # walks are numbered in 32 bits, and their steps in 16
-MAX_PADDED_K = 2**12  # a larger k, on a graph with fewer vertices, would only fill memory with padding
 STEP_SECONDS = 5e-9  # of one core
 VISITS_PER_LIST = 256  # so that many warps count one user's visits
 
 
-class _Plan(NamedTuple):
+class WalkPlan(NamedTuple):
     """What is the same for every user."""
 
     bounds: I64Array
@@ -112,7 +98,7 @@ class _DeviceGraph:
         return self._read(first, last) if ((at >= first) & (at < last)).any() else None
 
 
-def _start_walks(hardware: Hardware, users: Vertices, plan: _Plan) -> Walks:
+def _start_walks(hardware: Hardware, users: Vertices, plan: WalkPlan) -> Walks:
     # A visit that a dangling vertex cuts off stays with the user, who is no candidate.
     at, visits = (hardware.allocate((len(users), size), np.uint32) for size in (plan.n_walks, plan.n_visits))
     for table in (at, visits):
@@ -148,7 +134,7 @@ def _finish_walks(graph: _DeviceGraph, walks: Walks, users: Vertices, executor: 
     return sorts.from_coo([[entries]], 0, len(users))
 
 
-def _most_visited(graph: _DeviceGraph, users: Vertices, plan: _Plan, executor: SerialExecutor) -> I64Array:
+def _walk_batch(graph: _DeviceGraph, users: Vertices, plan: WalkPlan, executor: SerialExecutor) -> I64Array:
     """Walk from a batch of users, and return a row of `rankings` keys for each."""
     hardware = graph.hardware
     walks = _start_walks(hardware, users, plan)
@@ -169,21 +155,19 @@ def _most_visited(graph: _DeviceGraph, users: Vertices, plan: _Plan, executor: S
     return best
 
 
-def _recommend(whole: GraphCopy, executor: SerialExecutor, all_users: Vertices, plan: _Plan) -> I64Array:
-    """Like `_most_visited`, for this copy's share of the users, in batches that fit.
+def most_visited(whole: GraphCopy, users: Vertices, plan: WalkPlan, executor: SerialExecutor) -> I64Array:
+    """Return a row of `rankings` keys for each user. They walk in batches that fit.
 
     If memory runs out, only the users that are left are tried again.
     """
-    check_strengths(whole.weight_range)
     graph = _DeviceGraph(whole, executor.device.open())
-    users = np.array_split(all_users, whole.n_copies)[whole.number]
-    done: list[I64Array] = []
+    done = [np.empty((0, plan.k), np.int64)]
 
     def attempt(free_bytes: int) -> None:
         left = users[sum(map(len, done)) :]
         batch_bytes = free_bytes // 3 if graph.is_streamed else min(free_bytes // 3, MAX_BATCH_BYTES)
         for first, last in cut_blocks(plan.user_bytes + FOLLOWED_BYTES * graph.out_degrees[left], batch_bytes):
-            done.append(_most_visited(graph, left[first:last], plan, executor))
+            done.append(_walk_batch(graph, left[first:last], plan, executor))
             executor.tick(last - first)
 
     graph.budget.retry_on_oom(attempt, forget=graph.fit_memory)
@@ -203,79 +187,8 @@ def _step_bounds(walks: int, damping: float) -> I64Array:
     return np.cumsum(np.concatenate([[0], taking, [0]]))
 
 
-def who_to_follow(
-    g: Any,
-    users: Any,
-    k: int = 10,
-    *,
-    walks: int = 10_000,
-    damping: float = 0.85,
-    weight: Weight = "auto",
-    random_state: int | np.random.Generator | None = 0,
-    device: str | None = None,
-    client: "Client | None" = None,
-) -> Ranked:
-    """Return the `k` vertices that random walks from each user visit most, among those that it does not follow yet.
-
-    A user follows the targets of its edges. Walks follow edges in proportion to the weights; repeats add. A user's
-    result does not depend on the other users of the call.
-
-    Parameters
-    ----------
-    g : Graph, shards, SciPy sparse matrix or NetworkX graph
-    users : label, or sequence of labels
-    k : int, default 10
-        For a sequence of users, at most 4,096 or the number of vertices.
-    walks : int, default 10,000
-        From each user. They take 1 / (1 − `damping`) steps on average.
-    damping, weight
-        As in `pagerank`.
-    random_state : int, numpy.random.Generator or None, default 0
-    device, client : optional
-        As in `config`, for this call.
-
-    Returns
-    -------
-    labels, scores : numpy.ndarray
-        Best first. A score is the share of visits, which estimates ``pagerank(g, personalization=user)``. For one
-        user, up to `k` of each. For a sequence, one row for each user, padded with the score −inf and the label −1, or
-        None where labels are text or can be negative. The pair's ``to_frame()`` gives a table without the padding.
-
-    Examples
-    --------
-    >>> import coresift as cs
-    >>> g = cs.Graph.from_edges(["ana", "ana", "bo", "cy", "cy"], ["bo", "cy", "di", "di", "ed"], directed=True)
-    >>> cs.who_to_follow(g, "ana")[0]
-    array(['di', 'ed'], dtype=object)
-    """
-    k = positive_integer(k, "k")
+def plan_walks(walks: int, damping: float, seed: int, k: int) -> WalkPlan:
+    """Check the options of the walks."""
     damping = as_damping(damping)
-    settings = current(device=device, client=client)
     bounds = _step_bounds(positive_integer(walks, "walks"), damping)
-    seed = np.random.SeedSequence(arrays.seed_of(random_state)).generate_state(1, np.uint64)[0]
-    graph = EdgeSource(g, settings, VERTEX_BYTES + THREAD_BYTES * settings.thread_count, weight)
-    indices = graph.g._indices(users, "users")
-    is_single = is_one_label(graph.g._index, users)
-
-    plan = _Plan(bounds, damping, seed, min(k, graph.n))
-    width = plan.k if is_single else k
-    if width > max(graph.n, MAX_PADDED_K):
-        raise InputError(Option("k"), f" is {k:,}, but g has only {graph.n:,} vertices")
-    if plan.user_bytes > MAX_UNCHECKED_BYTES:  # walks do not grow with the vertices, so the limit holds for shards too
-        settings.require(plan.user_bytes, f"walks={walks:,}")
-    graph.reserve(plan.user_bytes + RESULT_BYTES * width * len(indices), f"walking from {len(indices):,} user(s)")
-
-    keys = np.full((len(indices), width), NO_ITEM)
-    if len(indices):
-        seconds = len(indices) * plan.n_visits * STEP_SECONDS
-        with graph.executor(seconds) as executor, executor.progress(len(indices)):
-            n_workers = min(graph.count_workers(executor, seconds, 1, traffic=graph.nbytes), len(indices))
-            copies = graph.copies(executor, "out", n_workers)
-            shares = executor.map(
-                _recommend, copies, all_threads=True, all_users=executor.broadcast(indices), plan=plan
-            )
-            keys[:, : plan.k] = np.concatenate(shares.collect())
-    found, scores = decode_keys(keys)
-    if is_single:
-        found, scores = found[found >= 0], scores[found >= 0]
-    return Ranked((labels_at(graph.g.labels, found), scores), graph.g.labels[indices], ("user", "follow"))
+    return WalkPlan(bounds, damping, np.random.SeedSequence(seed).generate_state(1, np.uint64)[0], k)
