@@ -54,6 +54,8 @@ _MODULES = {
     "group_closeness": "graph.group",
     "guess_kind": "recommend.kind",
     "harmonic": "graph.centrality",
+    "betweenness": "graph.brokerage",
+    "eccentricity": "graph.farthest",
     "item_similarity": "recommend.neighbors",
     "load_model": "recommend.loading",
     "local_cluster": "dispatch.cluster",
@@ -87,12 +89,14 @@ if TYPE_CHECKING:
     from coresift.data.shards.folder import Shards as Shards
     from coresift.dispatch.cluster import local_cluster as local_cluster
     from coresift.dispatch.settings import config as config
+    from coresift.graph.brokerage import betweenness as betweenness
     from coresift.graph.centrality import Farness as Farness
     from coresift.graph.centrality import closeness as closeness
     from coresift.graph.centrality import farness as farness
     from coresift.graph.centrality import harmonic as harmonic
     from coresift.graph.components import connected_components as connected_components
     from coresift.graph.dynamic.closeness import DynamicCloseness as DynamicCloseness
+    from coresift.graph.farthest import eccentricity as eccentricity
     from coresift.graph.follow import who_to_follow as who_to_follow
     from coresift.graph.group import group_closeness as group_closeness
     from coresift.graph.keyed import reduce_by_key as reduce_by_key

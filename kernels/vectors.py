@@ -321,6 +321,15 @@ def _as_bits(typing: Any, flags: Any) -> Any:
     return types.int64(flags), emit
 
 
+def _as_flags(typing: Any, bits: Any, like: Any) -> Any:
+    flags = _VectorType(types.boolean, like.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(builder.trunc(args[0], ir.IntType(flags.lanes)), flags.llvm)
+
+    return flags(types.int64, like), emit
+
+
 def _popcount(typing: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
 
@@ -476,5 +485,7 @@ as_columns = _squarer(lambda row, _: row)
 """The transpose of `as_rows`. So ``as_columns(a) * as_rows(b)`` is the outer product of a and b."""
 as_bits = cast(Callable[[Vector], int], intrinsic(_as_bits))
 """A comparison's lanes as the bits of an integer."""
+as_flags = cast(Callable[[Any, Vector], Vector], intrinsic(_as_flags))
+"""``as_flags(bits, like)`` undoes `as_bits`, for as many lanes as the vector `like` has."""
 popcount = cast(Callable[[Any], int], intrinsic(_popcount))
 """The number of set bits in a 64-bit word."""

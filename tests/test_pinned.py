@@ -218,6 +218,8 @@ CALLS = {
     "harmonic": lambda: cs.harmonic(graph(directed=True)),
     "harmonic weighted": lambda: cs.harmonic(graph(weighted=True)),
     "harmonic from sources": lambda: cs.harmonic(graph(), sources=[0, 5, 60]),
+    "betweenness": lambda: cs.betweenness(graph()),
+    "eccentricity": lambda: cs.eccentricity(graph(directed=True, weighted=True)),
     "top_closeness": lambda: cs.top_closeness(graph(), 5),
     "top_closeness outward": lambda: cs.top_closeness(graph(directed=True), 5, direction="out"),
     "top_closeness weighted": lambda: cs.top_closeness(graph(weighted=True), 5),

@@ -15,6 +15,7 @@ from coresift.cli.doctor import doctor
 from coresift.cli.groups import with_groups
 from coresift.cli.options import as_flag
 from coresift.cli.passes import components, follow, pagerank, triangles
+from coresift.cli.paths import betweenness, eccentricity
 from coresift.cli.recommend import recommend
 from coresift.cli.select import select
 from coresift.cli.shard import shard
@@ -30,7 +31,8 @@ _UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
-    *(closeness, stream, pagerank, components, triangles, follow),
+    *(closeness, betweenness, eccentricity),
+    *(stream, pagerank, components, triangles, follow),
     *(select, diversify, dedup, cluster),
     *(train, update, recommend, similar),
     *(shard, doctor),

@@ -11,8 +11,11 @@ def get_info() -> dict[str, object]:
         "package": "coresift",
         "short_summary": "Runs on CPU cores, a GPU or a Dask cluster, as ``coresift.config`` says.",
         "functions": {
+            "betweenness_centrality": {"additional_docs": "Lengths of 0 are left to NetworkX."},
             "closeness_centrality": {"additional_docs": _LENGTHS},
             "connected_components": {},
+            "eccentricity": {"additional_docs": _LENGTHS},
+            "edge_betweenness_centrality": {"additional_docs": "Lengths of 0 are left to NetworkX."},
             "harmonic_centrality": {"additional_docs": _LENGTHS},
             "number_connected_components": {},
             "number_weakly_connected_components": {},

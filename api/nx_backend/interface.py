@@ -3,15 +3,19 @@
 from coresift.nx_backend.centrality import closeness_centrality, harmonic_centrality
 from coresift.nx_backend.conversion import convert_from_nx, convert_to_nx
 from coresift.nx_backend.passes import connected_components, number_connected_components, pagerank, triangles
+from coresift.nx_backend.paths import betweenness_centrality, eccentricity, edge_betweenness_centrality
 
 weakly_connected_components = connected_components
 number_weakly_connected_components = number_connected_components
 
 __all__ = [
+    "betweenness_centrality",
     "closeness_centrality",
     "connected_components",
     "convert_from_nx",
     "convert_to_nx",
+    "eccentricity",
+    "edge_betweenness_centrality",
     "harmonic_centrality",
     "number_connected_components",
     "number_weakly_connected_components",

@@ -87,6 +87,8 @@ def bfs_calls(size):
         "samples": lambda: cs.closeness(hops, samples=size(20_000, 5)),
         "lengths": lambda: cs.farness(lengths),
         "samples with lengths": lambda: cs.closeness(lengths, samples=size(5000, 5)),
+        "betweenness": lambda: cs.betweenness(hops, size(2000, 5)),
+        "betweenness with lengths": lambda: cs.betweenness(lengths, size(500, 5), edges=True),
         "shortcuts": lambda: _shortcuts(*social),
     }
 

@@ -8,6 +8,7 @@ FAMILIES = {
     "closeness": "Exact closeness of all vertices",
     "dynamic": "Changing graphs, leaders, lengths and the backend",
     "top": "The best vertices against all scores",
+    "paths": "Betweenness and eccentricity",
     "select": "Selection",
     "neighbors": "Neighbours, duplicates and selection on neighbours",
     "curation": "Accuracy from a subset",

@@ -31,6 +31,11 @@ UNREACHABLE = 2**40
 LENGTHS_BATCH = 64
 """Sources come best in multiples of this, where arcs have lengths."""
 
+PATHS_BATCH = 32
+"""The sources whose dependencies are added up as floats, before they go into fixed point."""
+FIRST_COUNT = 2.0**-960
+"""Stands for a source's one path to itself, so that float64 can count up to 10⁵⁹⁷ shortest paths."""
+
 
 class Adjacency(NamedTuple):
     """A graph as the search sees it. In an undirected one, `backward` is the same object as `forward`."""
@@ -90,6 +95,45 @@ class LengthGraph(NamedTuple):
         return sum(array.nbytes for array in self.rows) + self.lengths.nbytes
 
 
+class PathGraph(NamedTuple):
+    """A graph without loops or repeats, as betweenness sees it. Its lengths are positive or, for hops, empty."""
+
+    forward: LengthGraph
+    backward: LengthGraph
+    """If the graph is undirected, the same object."""
+    weight: NDArray[np.uint32]
+    """How many targets each vertex stands for."""
+    multiplicity: F64Array
+    """And how many sources."""
+    scores_arcs: bool
+    """Whether the forward arcs are scored, and not the vertices."""
+
+    @property
+    def n(self) -> int:
+        return len(self.weight)
+
+    @property
+    def n_scores(self) -> int:
+        return len(self.forward.rows.targets) if self.scores_arcs else self.n
+
+    @property
+    def nbytes(self) -> int:
+        return self.forward.nbytes * (1 + (self.backward is not self.forward)) + 12 * self.n
+
+
+class PathCounter(Protocol):
+    """Counts the shortest paths in a `PathGraph` that has been loaded on one device. Several threads may share it."""
+
+    def dependencies(self, sources: Vertices, unit: int, tick: Tick) -> I64Array:
+        """Return, for each vertex or arc, its shares of the shortest paths from distinct `sources`.
+
+        A row has a whole number, and a fraction in which `unit` stands for 1. Each source adds less than 1 to the
+        fraction. Paths tie if their lengths, added from the source on, are equal floats. Raise `OverflowError` if there
+        are too many to count.
+        """
+        ...
+
+
 class Searcher(Protocol):
     """Breadth-first search on a graph that has been loaded on one device. Several threads may share it."""
 
@@ -103,7 +147,8 @@ class Searcher(Protocol):
         lie in the graph. `tick` is called about every 0.2 s, or sooner, with the number of sources newly finished.
         It may raise to stop the search.
 
-        Each search also starts from all of `common`, at distance 0.
+        Each search also starts from all of `common`, at distance 0. If `unit` is 0, row `HARMONIC` instead holds the
+        longest ``d``.
         """
         ...
 
@@ -139,6 +184,10 @@ class LengthSearcher(Protocol):
         """As `Searcher.arrival_sums`."""
         ...
 
+    def farthest(self, sources: Vertices, tick: Tick) -> F64Array:
+        """Return the longest finite distance from each source."""
+        ...
+
 
 def searcher(graph: Adjacency, hardware: Hardware) -> Searcher:
     """Prepare a graph of at least one vertex within the memory of `hardware`, or raise `MemoryLimitError`."""
@@ -148,3 +197,8 @@ def searcher(graph: Adjacency, hardware: Hardware) -> Searcher:
 def length_searcher(graph: LengthGraph, hardware: Hardware) -> LengthSearcher:
     """Like `searcher`, for a graph whose arcs have lengths."""
     return cast(LengthSearcher, load_backend(__name__, hardware).LengthSearcher(graph, hardware))
+
+
+def path_counter(graph: PathGraph, hardware: Hardware) -> PathCounter:
+    """Like `searcher`, for betweenness."""
+    return cast(PathCounter, load_backend(__name__, hardware).PathCounter(graph, hardware))

@@ -26,7 +26,10 @@ def results(hardware: Hardware) -> dict[str, Any]:
     lengths = rng.random(len(graph.forward.targets))
     length_searcher = bfs.length_searcher(bfs.LengthGraph(graph.forward, lengths), hardware)
     tick = ONE_THREAD.tick
+    hops = bfs.LengthGraph(graph.forward, lengths[:0]), bfs.LengthGraph(graph.backward, lengths[:0])
+    paths = bfs.path_counter(bfs.PathGraph(*hops, graph.weight, np.ones(n), scores_arcs=False), hardware)
     return {
+        "dependencies": paths.dependencies(sources[:40], 2**50, tick) @ [1, 2.0**-50],
         "sums of hops": searcher.level_sums(sources, 2**30, tick),
         "sums of arrivals": searcher.arrival_sums(sources[:40], 2**30, tick),
         "sums of lengths": length_searcher.level_sums(sources[:20], tick),

@@ -184,8 +184,10 @@ def dispatched(self, *args, **kwargs):
     return dispatch(self, *args, **kwargs)
 
 dispatchable._convert_and_call_for_tests = dispatched
-suites = [f"networkx.algorithms.centrality.tests.test_{name}_centrality" for name in ("closeness", "harmonic")]
-others = ["link_analysis.tests.test_pagerank", "tests.test_cluster"]
+measures = "closeness", "harmonic", "betweenness"
+suites = [f"networkx.algorithms.centrality.tests.test_{name}_centrality" for name in measures]
+others = ["tests.test_distance_measures::TestWeightedDistance::test_eccentricity_weight_None"]
+others += ["link_analysis.tests.test_pagerank", "tests.test_cluster"]
 others += ["components.tests.test_connected", "components.tests.test_weakly_connected"]
 suites += [f"networkx.algorithms.{name}" for name in others]
 status = pytest.main(["-q", "-p", "no:cacheprovider", "--pyargs", *suites])

@@ -78,6 +78,8 @@ CALLS = {
     "closeness": lambda d: cs.closeness(d.hops),
     "sampled closeness": lambda d: cs.closeness(d.hops, samples=1100),
     "harmonic with lengths": lambda d: cs.harmonic(d.graph),
+    "betweenness": lambda d: cs.betweenness(d.hops, 200),
+    "eccentricity": lambda d: cs.eccentricity(d.hops),
     "top_closeness": lambda d: cs.top_closeness(d.hops, 3),
     "group_closeness": lambda d: picks(cs.group_closeness(d.small, 2)),
     "DynamicCloseness": dynamic,

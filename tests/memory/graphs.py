@@ -113,6 +113,8 @@ CALLS = {
     ),
     "Graph.edges": Call({"weighted": _weighted}, lambda g: g.edges()),
     "farness": Call(TALL, cs.farness, largest=SEARCHABLE),
+    "betweenness": Call(ALL, lambda g: cs.betweenness(g, 3, edges=True)),
+    "eccentricity": Call(ALL, lambda g: cs.eccentricity(g, first(g))),
     "closeness": Call(ALL, lambda g: cs.closeness(g, first(g))),
     "closeness by samples": Call(TALL | {"weighted": _weighted}, lambda g: cs.closeness(g, samples=8)),
     "harmonic": Call(TALL, lambda g: cs.harmonic(g, sources=first(g, 600))),

@@ -10,6 +10,7 @@ from coresift.kernels.bfs.cpu.counters import LaneCounters, new_counters
 from coresift.kernels.bfs.cpu.epilogues import ARRIVAL_SUMS, LEVEL_SUMS, SHORTCUTS
 from coresift.kernels.bfs.cpu.lengths import LengthSearcher as LengthSearcher
 from coresift.kernels.bfs.cpu.levels import FIRST, OPEN_COST, Batch, batch_bytes, level_kernel, new_batch
+from coresift.kernels.bfs.cpu.paths import PathCounter as PathCounter
 from coresift.kernels.bfs.cpu.tiles import tiles_bytes, tiles_of
 from coresift.kernels.bfs.host.pairs import harmonic_terms_for, new_pairs, slots_of
 from coresift.kernels.hardware import Hardware

@@ -25,7 +25,7 @@ def add_level(output: tuple[I64Array, int], first: int, counts: I64Array, level:
         source = np.uint64(first + lane)
         sums[REACHED, source] += counts[lane]
         sums[TOTAL, source] += counts[lane] * level
-        sums[HARMONIC, source] += counts[lane] * harmonic_term
+        sums[HARMONIC, source] += counts[lane] * harmonic_term + ((unit == 0) & (counts[lane] > 0))
 
 
 @step

@@ -5,6 +5,7 @@ it is popped, it relaxes its arcs for all lanes at once. The key is then a final
 vertex is scanned at most once for each lane. Sources that lie near each other share most scans.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +26,12 @@ ALL_LANES = (True,) * (LANES // v.DOUBLES)  # the vectors that hold the distance
 BYTES_PER_VERTEX = 8 * LANES + 48  # of a batch: the distances, the heap and the list of touched vertices
 ARCS_PER_RETURN = 2_000_000  # about 0.05 s between chances to show progress and to stop
 
-# Indices into Batch.state: the batch's first source, the size of the heap, and the number of touched vertices.
-FIRST, WAITING, TOUCHED = range(3)
+# Indices into Batch.state: the size of the heap, and the number of touched vertices.
+WAITING, TOUCHED = range(2)
 
 
 class LengthBatch(NamedTuple):
-    """One thread's searches in progress. Between batches, all distances are infinite."""
+    """One thread's searches in progress."""
 
     distances: F64Array
     heap: Heap
@@ -65,10 +66,9 @@ def _terms(distances: Vector) -> tuple[Vector, Vector, Vector]:
     return v.differ(distances, np.inf), finite, v.where(0.0 < finite, 1.0 / finite, 0.0)  # noqa: SIM300
 
 
-@step
-def _sum_levels(batch: LengthBatch, sums: F64Array) -> None:
+@kernel
+def _sum_levels(batch: LengthBatch, first: int, sums: F64Array) -> None:
     """Write the sums of the batch's sources. The width of `sums` is a multiple of `LANES`."""
-    first = batch.state[FIRST]
     width = sums.shape[1]
     reached = total = total_lost = harmonic = harmonic_lost = v.lines(sums, first, ALL_LANES)
     for u in batch.touched[: batch.state[TOUCHED]]:
@@ -81,8 +81,8 @@ def _sum_levels(batch: LengthBatch, sums: F64Array) -> None:
     v.store(sums, HARMONIC * width + first, harmonic + harmonic_lost)
 
 
-@step
-def _sum_arrivals(batch: LengthBatch, sums: F64Array) -> None:
+@kernel
+def _sum_arrivals(batch: LengthBatch, first: int, sums: F64Array) -> None:
     """Add to each vertex's sums its distances from the batch's sources."""
     for u in batch.touched[: batch.state[TOUCHED]]:
         ones, distances, inverses = _terms(v.lines(batch.distances, np.int64(u) * LANES, ALL_LANES))
@@ -92,41 +92,57 @@ def _sum_arrivals(batch: LengthBatch, sums: F64Array) -> None:
 
 
 @kernel
-def _advance(
-    batch: LengthBatch, graph: LengthGraph, sources: Vertices, arrivals: bool, sums: F64Array, budget: int
-) -> None:
-    """Run batch after batch, until the sources run out or `budget` arcs are scanned."""
+def _start(batch: LengthBatch, sources: Vertices) -> None:
+    """Wipe the last batch's distances, and queue each source in its lane."""
+    for u in batch.touched[: batch.state[TOUCHED]]:
+        for lane in range(LANES):
+            batch.distances[u, lane] = np.inf
+        batch.is_touched[u] = False
+    batch.state[TOUCHED] = 0
+    for lane, source in enumerate(sources):
+        batch.distances[source, lane] = 0
+        _enqueue(batch, source, 0.0)
+
+
+@kernel
+def _relax(batch: LengthBatch, graph: LengthGraph, budget: int) -> bool:
+    """Scan vertices until none waits, or `budget` arcs are scanned. Return whether some still wait."""
     rows, lengths = graph
     distances, state = batch.distances, batch.state
-    while state[FIRST] < len(sources) and budget > 0:
-        # Start a batch, unless the last call stopped in the middle of one.
-        for lane in range(0 if state[TOUCHED] else min(LANES, len(sources) - state[FIRST])):
-            distances[sources[state[FIRST] + lane], lane] = 0
-            _enqueue(batch, sources[state[FIRST] + lane], 0.0)
-        while state[WAITING] and budget > 0:
-            u = pop(batch.heap, state[WAITING])
-            state[WAITING] -= 1
-            own = v.lines(distances, u * LANES, ALL_LANES)
-            budget -= 1 + v.one(rows.end, u) - v.one(rows.begin, u)
-            for arc in range(rows.begin[np.uint64(u)], rows.end[np.uint64(u)]):
-                at = v.one(rows.targets, arc) * LANES
-                before = v.lines(distances, at, ALL_LANES)
-                after = own + lengths[arc]
-                if v.as_bits(after < before):
-                    v.store(distances, at, v.minimum(after, before))
-                    _enqueue(batch, rows.targets[arc], v.lowest(v.where(after < before, after, np.inf)))
-        if state[WAITING]:
-            return
-        if arrivals:
-            _sum_arrivals(batch, sums)
-        else:
-            _sum_levels(batch, sums)
-        for w in batch.touched[: state[TOUCHED]]:
-            for lane in range(LANES):
-                distances[w, lane] = np.inf
-            batch.is_touched[w] = False
-        state[FIRST] = min(state[FIRST] + LANES, len(sources))
-        state[TOUCHED] = 0
+    while state[WAITING] and budget > 0:
+        u = pop(batch.heap, state[WAITING])
+        state[WAITING] -= 1
+        own = v.lines(distances, u * LANES, ALL_LANES)
+        budget -= 1 + v.one(rows.end, u) - v.one(rows.begin, u)
+        for arc in range(rows.begin[np.uint64(u)], rows.end[np.uint64(u)]):
+            at = v.one(rows.targets, arc) * LANES
+            before = v.lines(distances, at, ALL_LANES)
+            after = own + lengths[arc]
+            if v.as_bits(after < before):
+                v.store(distances, at, v.minimum(after, before))
+                _enqueue(batch, rows.targets[arc], v.lowest(v.where(after < before, after, np.inf)))
+    return bool(state[WAITING])
+
+
+@kernel
+def _find_farthest(batch: LengthBatch, first: int, farthest: F64Array) -> None:
+    longest = v.lines(farthest, first, ALL_LANES)
+    for u in batch.touched[: batch.state[TOUCHED]]:
+        longest = v.maximum(longest, _terms(v.lines(batch.distances, np.int64(u) * LANES, ALL_LANES))[1])
+    v.store(farthest, first, longest)
+
+
+def new_batch(n: int) -> LengthBatch:
+    distances = v.aligned((n, LANES), np.float64)
+    distances.fill(np.inf)
+    return LengthBatch(distances, new_heap(n), np.zeros(n, np.bool_), np.empty(n + 1, np.uint32), np.zeros(2, np.int64))
+
+
+def find_distances(batch: LengthBatch, graph: LengthGraph, sources: Vertices, tick: Tick) -> None:
+    """Fill a batch from up to `LANES` sources."""
+    _start(batch, sources)
+    while _relax(batch, graph, ARCS_PER_RETURN):
+        tick(0)
 
 
 class LengthSearcher:
@@ -139,31 +155,28 @@ class LengthSearcher:
         self._graph = graph
         self._pool: BatchPool[LengthBatch] = BatchPool((free_bytes - graph.nbytes) // thread_bytes)
 
-    def _allocate(self) -> LengthBatch:
-        n = self._graph.n
-        distances = v.aligned((n, LANES), np.float64)
-        distances.fill(np.inf)
-        return LengthBatch(
-            distances, new_heap(n), np.zeros(n, np.bool_), np.empty(n + 1, np.uint32), np.zeros(3, np.int64)
-        )
+    def _search(self, sources: Vertices, epilogue: Callable[..., None], output: F64Array, tick: Tick) -> None:
+        """``epilogue(batch, first, output)`` gets each batch, and the index of its first source."""
+        with self._pool.borrow(lambda: new_batch(self._graph.n)) as batch:
+            for first in range(0, len(sources), LANES):
+                find_distances(batch, self._graph, sources[first : first + LANES], tick)
+                epilogue(batch, first, output)
+                tick(min(LANES, len(sources) - first))
 
-    def _search(self, sources: Vertices, arrivals: bool, sums: F64Array, tick: Tick) -> None:
-        with self._pool.borrow(self._allocate) as batch:
-            batch.state[FIRST] = 0
-            while batch.state[FIRST] < len(sources):
-                finished = batch.state[FIRST]
-                _advance(batch, self._graph, sources, arrivals, sums, ARCS_PER_RETURN)
-                tick(int(batch.state[FIRST] - finished))
+    def farthest(self, sources: Vertices, tick: Tick) -> F64Array:
+        found = np.zeros(len(sources) + LANES)
+        self._search(sources, _find_farthest, found, tick)
+        return found[: len(sources)]
 
     def level_sums(self, sources: Vertices, tick: Tick) -> F64Array:
         batches = -(-len(sources) // LANES)
         sums = np.zeros((3, batches * LANES))
-        self._search(sources, False, sums, tick)
+        self._search(sources, _sum_levels, sums, tick)
         sums[REACHED] -= 1  # each source reached itself
         return sums[:, : len(sources)]
 
     def arrival_sums(self, sources: Vertices, tick: Tick) -> F64Array:
         sums = np.zeros((3, self._graph.n))
-        self._search(sources, True, sums, tick)
+        self._search(sources, _sum_arrivals, sums, tick)
         sums[REACHED] -= np.bincount(sources, minlength=self._graph.n)  # each source reached itself
         return sums

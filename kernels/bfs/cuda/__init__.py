@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.kernels.bfs import NO_VERTICES, UNREACHABLE, Adjacency, EdgeSide, Tick
-from coresift.kernels.bfs.cuda import lengths
+from coresift.kernels.bfs.cuda import lengths, paths
 from coresift.kernels.bfs.cuda.lengths import LengthSearcher as LengthSearcher
+from coresift.kernels.bfs.cuda.paths import PathCounter as PathCounter
 from coresift.kernels.bfs.host.pairs import harmonic_terms_for, slots_of
 from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.memory import require
@@ -61,7 +62,7 @@ Epilogue = Callable[[Level], None]
 
 
 def programs() -> list[Program]:
-    return [PROGRAM, lengths.PROGRAM]
+    return [PROGRAM, lengths.PROGRAM, paths.PROGRAM]
 
 
 def _segment_counts(rows: MutableCSR) -> I64Array:

@@ -174,3 +174,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) sum_arrivals(Batch batches
     }
     if (lane_id() < 3) sums[(u64)lane_id() * batches.n + v] = sum;
 }
+
+// Raises each source's entry of `farthest` to its longest finite distance, and wipes the distances.
+// Threads: the warps of a group stride over the vertices; lane i owns source i.
+extern "C" __global__ void __launch_bounds__(THREADS) find_farthest(Batch batches, u64* farthest) {
+    const Batch batch = own_group(batches, blockIdx.y);
+    u64 longest = 0;
+    for (u64 i = (u64)blockIdx.x * THREADS + threadIdx.x; i < (u64)batch.n * WARP; i += (u64)gridDim.x * THREADS) {
+        if (batch.distances[i] == UNREACHED) continue;
+        longest = max(longest, batch.distances[i]);
+        batch.distances[i] = UNREACHED;
+    }
+    if (longest) atomicMax(farthest + blockIdx.y * WARP + lane_id(), longest);
+}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from coresift.kernels.bfs import REACHED, LengthGraph, Tick
-from coresift.kernels.gpu import Gpu, Struct
+from coresift.kernels.gpu import DeviceArray, Gpu, Struct
 from coresift.kernels.memory import require
 from coresift.kernels.program import Program, read_sources
 from coresift.kernels.retry import AdaptiveSize
@@ -16,6 +16,7 @@ GROUP = 32  # sources: one for each lane of a warp
 THREADS = 256
 WARPS = THREADS // 32
 SUM_THREADS = 512
+BYTES_PER_VERTEX = 8 * GROUP + 24  # of a group: distances, two keys and two queue entries
 SOURCE_BYTES = 28  # that each batch allocates anew: a source and its sums
 BLOCKS_PER_MULTIPROCESSOR = 12
 ROUNDS_PER_POLL = 12  # a multiple of 2 and of 3, so that the two queues and three states have come full circle
@@ -50,7 +51,7 @@ class LengthSearcher:
         self._lock = threading.Lock()
 
         shared_bytes = graph.nbytes + 24 * graph.n  # with the three sums of each vertex
-        group_bytes = (8 * GROUP + 24) * graph.n + 40 * GROUP  # a vertex has distances, two keys and two queue entries
+        group_bytes = BYTES_PER_VERTEX * graph.n + 40 * GROUP
         free_bytes = gpu.free_memory()
         require(shared_bytes + group_bytes, free_bytes, f"searching {graph.n:,} vertices on the GPU")
         fit_in_memory = (free_bytes - shared_bytes) // group_bytes
@@ -61,7 +62,7 @@ class LengthSearcher:
         self._arcs = gpu.struct(PROGRAM, "Arcs", **arrays, lengths=gpu.upload(graph.lengths))
         self._window = _window(graph.lengths)
 
-    def _allocate(self, groups: int) -> Struct:
+    def allocate(self, groups: int) -> Struct:
         gpu, n = self._gpu, self._n
         distances = gpu.upload(np.broadcast_to(UNREACHED, groups * n * GROUP))
         keys = gpu.upload(np.broadcast_to(UNREACHED, groups * n * 2))
@@ -75,20 +76,19 @@ class LengthSearcher:
 
         `epilogue` sums and wipes them. It gets the batch, its slice of the sources, and its number of groups.
         """
-        gpu = self._gpu
         with self._lock:
-            batch = self._groups.retry_on_oom(self._allocate, max(-(-len(sources) // GROUP), 1))
+            batch = self._groups.retry_on_oom(self.allocate, max(-(-len(sources) // GROUP), 1))
             width = GROUP * batch.fields["state"].shape[0]
             for first in range(0, len(sources), width):
                 starts = sources[first : first + width]
-                groups = -(-len(starts) // GROUP)
-                gpu.launch(PROGRAM, "seed", (1, groups), GROUP, batch, gpu.upload(starts), len(starts))
-                self._relax_until_done(batch, groups, tick)
-                epilogue(batch, slice(first, first + len(starts)), groups)
+                self.find_distances(batch, starts, tick)
+                epilogue(batch, slice(first, first + len(starts)), -(-len(starts) // GROUP))
                 tick(len(starts))
 
-    def _relax_until_done(self, batch: Struct, groups: int, tick: Tick) -> None:
-        gpu = self._gpu
+    def find_distances(self, batch: Struct, sources: Vertices, tick: Tick) -> None:
+        """Fill a batch whose distances are wiped."""
+        gpu, groups = self._gpu, -(-len(sources) // GROUP)
+        gpu.launch(PROGRAM, "seed", (1, groups), GROUP, batch, gpu.upload(sources), len(sources))
         full_gpu = gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR
         longest_queue = GROUP
         while longest_queue:
@@ -123,3 +123,20 @@ class LengthSearcher:
         sums = gpu.download(on_device)
         sums[REACHED] -= np.bincount(sources, minlength=self._n)  # each source reached itself
         return sums
+
+    def take_farthest(self, batch: Struct, count: int) -> DeviceArray:
+        """Return the longest distance from each of a batch's `count` sources, and wipe them all."""
+        gpu, groups = self._gpu, -(-count // GROUP)
+        farthest = gpu.zeros(groups * GROUP, np.uint64)
+        blocks = min(gpu.multiprocessors * BLOCKS_PER_MULTIPROCESSOR // groups, self._n // WARPS) + 1
+        gpu.launch(PROGRAM, "find_farthest", (blocks, groups), THREADS, batch, farthest)
+        return farthest[:count]
+
+    def farthest(self, sources: Vertices, tick: Tick) -> F64Array:
+        found = np.empty(len(sources))
+
+        def take(batch: Struct, columns: slice, _: int) -> None:
+            found[columns] = self._gpu.download(self.take_farthest(batch, len(found[columns]))).view(np.float64)
+
+        self._search(sources, take, tick)
+        return found

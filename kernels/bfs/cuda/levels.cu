@@ -257,7 +257,7 @@ extern "C" __global__ void __launch_bounds__(GROUP) tally(Batch batches, u64* su
         const u64 sources = (u64)gridDim.y * GROUP, source = (u64)blockIdx.y * GROUP + threadIdx.x;
         sums[source] += count;
         sums[sources + source] += count * level;
-        sums[2 * sources + source] += count * harmonic_term;
+        sums[2 * sources + source] += harmonic_term ? count * harmonic_term : 1;  // or else it counts the levels
     }
     const u32 finished = __ballot_sync(ALL_LANES, count == 0);
     if (lane_id() == 0) batch.finished[threadIdx.x / WARP] = finished;

@@ -9,6 +9,8 @@ from coresift.kernels.jit import kernel
 from coresift.kernels.sparse import MutableCSR
 from coresift.kernels.types import F64Array, I64Array, Vertices
 
+MAX_EXACT = 2.0**51
+"""Whole lengths that add up to less are exact in `distances_from`, and in the sum of two distances."""
 UNBOUNDED = 2**32 - 1
 """In place of a bound that does not fit 32 bits."""
 
@@ -28,10 +30,20 @@ def within_radii(graph: LengthGraph, regions: I64Array, centres: I64Array, radii
 
     Only paths whose vertices all have the same number in `regions` count. If `graph` has no lengths, each arc counts 1.
     """
+    return _beyond(graph, regions, centres, radii) < 0
+
+
+def distances_from(graph: LengthGraph, source: int) -> F64Array:
+    """Return the distances from one vertex, by whole lengths. Those out of reach are infinite."""
+    beyond = _beyond(graph, np.zeros(graph.n, np.int64), np.array([source]), np.array([MAX_EXACT]))
+    return np.where(beyond < 0, beyond + MAX_EXACT, np.inf)
+
+
+def _beyond(graph: LengthGraph, regions: I64Array, centres: I64Array, radii: F64Array) -> F64Array:
     beyond = np.zeros(graph.n)
     beyond[centres] = -radii
     _dijkstra(graph, regions, centres, new_heap(graph.n), beyond)
-    return beyond < 0
+    return beyond
 
 
 @kernel

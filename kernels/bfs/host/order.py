@@ -16,7 +16,7 @@ from coresift.kernels.bfs import BATCH, Adjacency
 from coresift.kernels.bfs.host.rows import inverse, prefetch_row
 from coresift.kernels.jit import kernel
 from coresift.kernels.sparse import MutableCSR
-from coresift.kernels.types import I64Array, Vertices
+from coresift.kernels.types import F64Array, I64Array, Vertices
 from coresift.kernels.vectors import one
 
 DEEP = 8  # the mean depth at which balls began to win, over web, random, geometric and road graphs
@@ -46,6 +46,14 @@ def forest(graph: Adjacency) -> Order:
     found = Order(vertices, tree, depth, np.empty((graph.n, 3), np.int64))
     trees = _breadth_first(graph.backward, np.argsort(~degrees, kind="stable"), np.zeros(graph.n, np.bool_), found)
     return found._replace(totals=found.totals[:trees])
+
+
+def depths_from(rows: MutableCSR, root: int) -> F64Array:
+    """Return the hops from one vertex. Those out of reach are infinite."""
+    met = np.zeros(len(rows.begin), np.bool_)
+    vertices, tree, depth = np.zeros((3, len(met)), np.uint32)
+    _breadth_first(rows, np.array([root]), met, Order(vertices, tree, depth, np.empty((1, 3), np.int64)))
+    return np.where(met, depth, np.inf)
 
 
 def locality_order(graph: Adjacency) -> Order:

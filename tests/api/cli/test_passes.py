@@ -132,3 +132,10 @@ def test_the_largest_component_alone_is_ranked(run, write, tmp_path, command):
     assert run(command, links, "--largest-component")[1] == expected
     assert run(command, tmp_path / "all", "--largest-component")[1] == expected
     assert run(command, tmp_path / "part")[1] == expected
+
+
+def test_betweenness_and_eccentricity(run, given):
+    source = given(LINKS)
+    assert run("betweenness", *source, "--top", 1)[1].split()[-2:] == ["cy", "0.2"]
+    assert run("betweenness", *source, "--edges", "--top", 1)[1].split()[-3:] == ["cy", "=di", "0.2"]
+    assert "from 1 up to the diameter, 2" in run("eccentricity", *source)[2]
