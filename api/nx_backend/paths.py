@@ -29,7 +29,7 @@ def _ends(g: Graph, sources: Vertices | None) -> F64Array:
     sources = np.arange(g.n_vertices, dtype=np.uint32) if sources is None else sources
     counts = Distances(g, "in", current()).sums_over(sources)[REACHED].astype(np.float64)
     counts[sources] += centrality.farness(g, sources, direction="out").reached
-    return counts
+    return np.asarray(counts)
 
 
 def _scores(graph: IndexedGraph, g: Graph, k: int | None, normalized: bool, seed: Any, of: str) -> F64Array:
