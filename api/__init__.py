@@ -33,6 +33,7 @@ _MODULES = {
     "Modular": "select.objective",
     "Objective": "select.objective",
     "PopularItems": "recommend.popular",
+    "PublicPrivate": "graph.private",
     "Ratings": "data.ratings",
     "SVDpp": "recommend.svdpp",
     "Selection": "select.result",
@@ -103,6 +104,7 @@ if TYPE_CHECKING:
     from coresift.graph.leaders import top_closeness as top_closeness
     from coresift.graph.messages import aggregate_messages as aggregate_messages
     from coresift.graph.messages import pregel as pregel
+    from coresift.graph.private import PublicPrivate as PublicPrivate
     from coresift.graph.ranks import pagerank as pagerank
     from coresift.graph.triangles import triangles as triangles
     from coresift.graph.triplets import Counters as Counters

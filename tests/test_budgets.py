@@ -28,6 +28,7 @@ CALLS = calls.CALLS | {
     "similar_items": lambda d: d.model.similar_items(d.model.item_ids),
     "ItemSimilarity.recommend": lambda d: cs.item_similarity(d.ratings, 4, device="cpu").recommend(d.model.user_ids),
     "PopularItems": lambda d: cs.PopularItems().fit(d.ratings).recommend(d.model.user_ids),
+    "PublicPrivate": lambda d: cs.PublicPrivate(d.small, vector_size=4, damping=0.3),
     "evaluate": lambda d: cs.evaluate(d.model, cs.Ratings.from_arrays(d.model.user_ids[-9:], d.model.item_ids[-9:])),
 }
 WITHOUT_KERNELS = {
@@ -107,6 +108,7 @@ BUDGETS = {
     "FactorizationMachine by SGD of a frame": (18, 5, 33, 16),
     "CLiMF of shards": (17, 5, 19, 8),
     "tune": (25, 6, 42, 24),
+    "PublicPrivate": (3, 5, 50, 8),
     "evaluate": (9, 3, 4, 1),
 }
 

@@ -194,6 +194,11 @@ class Colours:
         return (1 + self.colour[candidates]) * ~np.isin(self.colour[candidates], self.colour[selected])
 
 
+def ask_privately(directed):
+    p, query = cs.PublicPrivate(graph(directed=directed), sketch_size=4), (0, ([0, 0, 5], [5, 60, 9]))
+    return p.reach(*query), p.distance(*query, p.labels[:9]), p.similar(*query, 4), p.cluster(*query)
+
+
 def variants(name, call, keyword, values):
     """Return an entry of `CALLS` for each value of one keyword."""
     return {f"{name} {keyword}={value}": functools.partial(call, **{keyword: value}) for value in values}
@@ -244,6 +249,7 @@ CALLS = {
         "method",
         ["auto", "salsa", "resource_allocation", "common_neighbors"],
     ),
+    **variants("PublicPrivate", ask_privately, "directed", [False, True]),
     **variants("aggregate_messages", aggregate, "reduce", ["sum", "min", "max"]),
     "aggregate_messages both ways": lambda: aggregate("sum", direction="both", parts=3),
     **variants("pregel", shortest_paths, "when", ["source", "either"]),

@@ -24,6 +24,10 @@ def _weighted(size, folder):
     return cs.Graph.from_edges(source, target, (source + target) % 7 + 1)
 
 
+def _directed(size, folder):
+    return cs.Graph.from_edges(*np.sort(GRAPHS["tall"](size, folder).edges()[:2], axis=0), directed=True)
+
+
 def _networkx(size, folder):
     """A tenth of the edges, each of which takes NetworkX some 200 bytes."""
     source, target, _ = GRAPHS["tall"](size // 10, folder).edges()
@@ -79,6 +83,11 @@ def two_rounds(given):
         cs.pregel(*given, lambda source, *_: source, "max", max_rounds=2)
 
 
+def private_batch(g, folder):
+    users = np.resize(g.labels, g.n_edges // 20)
+    return cs.PublicPrivate(g, damping=0.2), users, [(np.full(9, user), first(g, 9)) for user in users]
+
+
 def dynamic(g, folder):
     return cs.DynamicCloseness(g)
 
@@ -129,6 +138,11 @@ CALLS = {
     ),
     "who_to_follow by auto": passing(
         lambda g: cs.who_to_follow(g, [*first(g, 20), -1]), STORED | {"weighted": _weighted}, largest=2**22
+    ),
+    "PublicPrivate": Call(HELD | {"directed": _directed}, cs.PublicPrivate, largest=2**21),
+    "PublicPrivate of a low stretch": Call(TALL, lambda g: cs.PublicPrivate(g, stretch=3), largest=2**20),
+    "PublicPrivate.similar": Call(
+        forms("wide"), lambda given: given[0].similar(*given[1:], exclude_neighbors=True), private_batch, largest=2**22
     ),
     "split of a graph": Call(HELD | {"weighted": _weighted}, cs.split),
     "evaluate of lists": Call(

@@ -103,6 +103,13 @@ def _checked_method(method: Any, walks: Any, damping: Any, weight: Weight) -> st
     return method if walks is None and damping is None else "pagerank"
 
 
+def list_width(k: int, n: int, is_single: bool) -> int:
+    """Return the slots in a list of `k` of `n` vertices. Only those of several users are padded."""
+    if not is_single and k > max(n, MAX_PADDED_K):
+        raise InputError(Option("k"), f" is {k:,}, but g has only {n:,} vertices")
+    return min(k, n) if is_single else k
+
+
 def _lists_of(graph: EdgeSource, users: I64Array, request: _Request) -> _Lists:
     chosen = _suited.setdefault(graph.g, {})
     is_auto = request.method == "auto"
@@ -192,10 +199,7 @@ def who_to_follow(
     if len(ids) and not graph.n:
         raise ValueError("g has no vertices, so there is nobody to follow")
 
-    size = min(k, graph.n)
-    width = size if is_single else k
-    if width > max(graph.n, MAX_PADDED_K):
-        raise InputError(Option("k"), f" is {k:,}, but g has only {graph.n:,} vertices")
+    size, width = min(k, graph.n), list_width(k, graph.n, is_single)
     plan, walk_bytes = None, 0
     if method == "pagerank":
         walks = DEFAULT_WALKS if walks is None else walks
