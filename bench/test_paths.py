@@ -72,3 +72,18 @@ def test_eccentricity(figure, folder, data):
     np.testing.assert_array_equal(ours[some], theirs)
     figure(work := f"eccentricity, {data}", "time", seconds, "s")
     figure(work, "against igraph, extrapolated", their_seconds * n / len(some) / seconds, "×")
+
+
+@pytest.mark.parametrize("direction", ["in", "out"])
+def test_directed_compression(figure, folder, direction):
+    """Without compression, the search is that of 0.4.0."""
+    if not folder:
+        pytest.skip("needs --data")
+    g = cs.read_graph(folder / "graphs" / graphs.FILES["web-NotreDame"], directed=True)
+    (seconds, found), (plain_seconds, expected) = (
+        median_seconds(lambda way=way: cs.farness(g, direction=direction, compress=way), sized(3, 0))
+        for way in (None, False)
+    )
+    np.testing.assert_array_equal(found, expected)
+    figure(work := f"farness, web-NotreDame, directed, {direction}", "time", seconds, "s")
+    figure(work, "against no compression", plain_seconds / seconds, "×")

@@ -38,7 +38,7 @@ def _sums(
     else:
         sources, columns = np.unique(g._indices(vertices, "vertices"), return_inverse=True)
     compress = None if compress is None else flag(compress, "compress")
-    copies = PLAIN_COPIES if g.directed or compress is False else COMPRESSED_COPIES
+    copies = PLAIN_COPIES if compress is False else COMPRESSED_COPIES
     sums = Distances(g, direction, settings, copies).sums(sources, harmonic, compress)
     return sums if columns is None else sums[:, columns]
 
@@ -96,7 +96,7 @@ def farness(
         The lengths of the edges. None counts hops, True takes the weights of `g`, and a name takes that attribute of a
         NetworkX graph. By default a Graph's weights are lengths, and a matrix or a NetworkX graph counts hops.
     compress : bool, optional
-        Whether to shrink an undirected graph before searching it; by default, when that pays. Results are the same.
+        Whether to shrink the graph before searching it; by default, when that pays. Results are the same.
     device, client : optional
         As in `config`, for this call.
 

@@ -1,4 +1,4 @@
-"""Exact ways to search a smaller undirected graph (after Sarıyüce, Kaya, Saule and Çatalyürek, TKDD 2017).
+"""Exact ways to search a smaller graph (after Sarıyüce, Kaya, Saule and Çatalyürek, TKDD 2017).
 
 Each takes a graph with vertex weights, distinct sources, and the function that finds the sums of a smaller problem of
 the same form; so they stack.
@@ -12,6 +12,7 @@ import numpy as np
 from coresift.kernels.bfs import TOTAL, Adjacency
 from coresift.kernels.bfs.host import blocks, rows, split, twins
 from coresift.kernels.hardware import ThreadPool
+from coresift.kernels.sparse import MutableCSR
 from coresift.kernels.types import I64Array, Vertices
 
 Solve = Callable[[Adjacency, Vertices], I64Array]
@@ -44,6 +45,60 @@ def merge_twins(graph: Adjacency, sources: Vertices, solve: Solve, unit: int, th
     sums = np.empty((3, len(sources)), np.int64)
     twins.unmerge_sums(found, plan, graph.weight, merged_sums, column, sources, unit, sums)
     return sums
+
+
+def _twins_among(arcs: MutableCSR, vertices: Vertices, thread_pool: ThreadPool) -> twins.Twins:
+    """Return every vertex's twins, where only some `vertices` may have any."""
+    n = len(arcs.begin)
+    found = twins.find_twins(arcs, vertices, np.zeros(n, np.uint32), thread_pool)
+    every = twins.Twins(np.arange(n, dtype=np.uint32), np.zeros(n, np.uint8))
+    every.representative[vertices], every.gap[vertices] = vertices[found.representative], found.gap
+    return every
+
+
+def merge_directed_twins(
+    graph: Adjacency, sources: Vertices, solve: Solve, unit: int, thread_pool: ThreadPool
+) -> I64Array:
+    """In a directed graph of weights 1, merge twins by their arcs in, and search once for twins by their arcs out.
+
+    The first are equally far from any other vertex, and the second equally far to it. What is left is each one's
+    distance to itself through the others. So only vertices count whose shortest cycle is plain: of two arcs, or none.
+    """
+    out_degrees, cycle = graph.forward.degrees, 2 * twins.on_two_cycles(graph)
+    plain = np.flatnonzero((cycle > 0) | (out_degrees == 0) | (graph.backward.degrees == 0)).astype(np.uint32)
+    as_source, as_target = (_twins_among(arcs, plain, thread_pool) for arcs in (graph.forward, graph.backward))
+    plan = twins.plan_merge(as_target, graph.weight)
+    is_searched = np.zeros(graph.n, np.bool_)
+    is_searched[as_source.representative[sources]] = True
+    is_searched &= out_degrees > 0
+    searched = np.flatnonzero(is_searched)
+    # A source starts from a copy of its own if it was merged. Of the vertices that no arc leads to, only sources stay.
+    copied = searched[as_target.gap[searched] > 0]
+    stays = ((graph.backward.degrees > 0) | is_searched)[plan.representatives]
+    n_staying = int(np.count_nonzero(stays))
+    if len(searched) * (n_staying + len(copied)) >= WORTH_A_COPY * len(sources) * graph.n:
+        return solve(graph, sources)
+    merged = np.where(stays, stays.cumsum() - 1, rows.DROPPED).astype(np.uint32)[plan.merged]
+    start = merged.copy()
+    start[copied] = n_staying + np.arange(len(copied), dtype=np.uint32)
+
+    def arcs_from(vertices: Vertices, tails: Vertices) -> tuple[Vertices, Vertices]:
+        own = rows.renumber_rows(graph.forward, vertices, merged, thread_pool)
+        return tails[vertices].repeat(own.degrees), own.targets
+
+    kept = np.flatnonzero(merged != rows.DROPPED).astype(np.uint32)
+    tails, heads = map(np.append, arcs_from(kept, merged), arcs_from(copied.astype(np.uint32), start))
+    smaller = rows.from_edges(n_staying + len(copied), tails, heads, True, thread_pool)
+    smaller.weight[:n_staying] = plan.weight[stays]
+
+    of_distance = np.array([[0, 1, 1], [0, 1, 2], [0, unit, unit // 2]])  # what a vertex adds to the sums; 0 is none
+    sums = np.zeros((3, graph.n), np.int64)
+    if len(searched):
+        sums[:, searched] = solve(smaller, start[searched])
+    sums[:, copied] -= of_distance[:, np.where(as_target.gap[copied] == 1, 1, cycle[copied])]
+    searcher = as_source.representative[sources]
+    swapped = of_distance[:, cycle[searcher]] - of_distance[:, cycle[sources]]
+    return np.asarray(sums[:, searcher] + swapped)
 
 
 def may_split(graph: Adjacency) -> bool:

@@ -11,7 +11,7 @@ from coresift.data.graph import Graph
 from coresift.data.vertices import BYTES_PER_VERTEX
 from coresift.dispatch import host_threads
 from coresift.dispatch.settings import Settings
-from coresift.graph.compress import Solve, may_split, merge_twins, split_blocks
+from coresift.graph.compress import Solve, may_split, merge_directed_twins, merge_twins, split_blocks
 from coresift.graph.search import Sums, TooLongError, pass_seconds, search, search_lengths
 from coresift.kernels.bfs import BATCH, Adjacency, LengthGraph
 from coresift.kernels.bfs.host import order, rows
@@ -65,7 +65,7 @@ def hop_sums(
 ) -> I64Array:
     """Return the sums of distinct `sources`, in hops. Without `harmonic`, the last row may be missing.
 
-    An undirected graph is compressed first if `compress` says so, or by default if that pays. If what is left would
+    The graph is compressed first if `compress` says so, or by default if that pays. If what is left would
     take one core over `max_seconds`, raise `TooLongError`.
     """
     unit = unit_for(graph.n)
@@ -74,7 +74,10 @@ def hop_sums(
         solve: Solve = functools.partial(
             search, unit=unit, settings=settings, thread_pool=thread_pool, max_seconds=max_seconds
         )
-        if not graph.directed and (pays if compress is None else compress):
+        compresses = pays if compress is None else compress
+        if compresses and graph.directed:
+            solve = functools.partial(merge_directed_twins, solve=solve, unit=unit, thread_pool=thread_pool)
+        elif compresses:
             solve = functools.partial(merge_twins, solve=solve, unit=unit, thread_pool=thread_pool)
             if not harmonic and (compress or may_split(graph)):
                 solve = functools.partial(split_blocks, solve=solve, thread_pool=thread_pool)

@@ -50,7 +50,7 @@ def _simple_rows(n: int, tails: Vertices, heads: Vertices, symmetric: bool, thre
     if np.array_equal(rows.end, gapless.end):
         return gapless
     same = np.arange(n, dtype=np.uint32)
-    return _renumber_rows(rows, same, same, thread_pool)
+    return renumber_rows(rows, same, same, thread_pool)
 
 
 def renumber(
@@ -60,8 +60,8 @@ def renumber(
 
     Its rows have gaps only where arcs were `DROPPED`.
     """
-    forward = _renumber_rows(graph.forward, old, new, thread_pool)
-    backward = _renumber_rows(graph.backward, old, new, thread_pool) if graph.directed else forward
+    forward = renumber_rows(graph.forward, old, new, thread_pool)
+    backward = renumber_rows(graph.backward, old, new, thread_pool) if graph.directed else forward
     return Adjacency(forward, backward, weight)
 
 
@@ -131,7 +131,7 @@ def empty_rows(rows: MutableCSR, vertices: Vertices, more_rows: int = 0, more_ar
     return MutableCSR(begin, np.empty_like(begin), np.empty(size + more_arcs, np.uint32))
 
 
-def _renumber_rows(rows: MutableCSR, old: Vertices, new: Vertices, thread_pool: ThreadPool) -> MutableCSR:
+def renumber_rows(rows: MutableCSR, old: Vertices, new: Vertices, thread_pool: ThreadPool) -> MutableCSR:
     out = empty_rows(rows, old)
     seconds = len(out.targets) * ARC_SECONDS
     spread_range(thread_pool, len(old), seconds, lambda first, last: _copy_renumbered(rows, old, new, first, last, out))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL
+from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL, Adjacency
 from coresift.kernels.bfs.host.rows import AHEAD, ARC_SECONDS, DROPPED
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jit import Integer, kernel, step
@@ -58,6 +58,26 @@ def find_twins(rows: MutableCSR, vertices: Vertices, marks: Vertices, thread_poo
     table = np.zeros(1 << (3 * count).bit_length(), np.uint32)  # a vertex takes up to two entries
     _match(rows, vertices, hashes, table, marks, twins)
     return twins
+
+
+def on_two_cycles(graph: Adjacency) -> NDArray[np.bool_]:
+    """Return whether each vertex of a directed graph has an arc to a vertex that has one back."""
+    found = np.zeros(graph.n, np.bool_)
+    _find_two_cycles(graph.forward, graph.backward, np.zeros(graph.n, np.uint32), found)
+    return found
+
+
+@kernel
+def _find_two_cycles(forward: MutableCSR, backward: MutableCSR, marks: Vertices, found: NDArray[np.bool_]) -> None:
+    for v in range(len(found)):
+        if forward.begin[v] == forward.end[v]:
+            continue
+        for arc in range(backward.begin[v], backward.end[v]):
+            marks[backward.targets[arc]] = v + 1
+        for arc in range(forward.begin[v], forward.end[v]):
+            if marks[forward.targets[arc]] == v + 1:
+                found[v] = True
+                break
 
 
 def plan_merge(twins: Twins, weight: NDArray[np.uint32]) -> MergePlan:
@@ -173,7 +193,12 @@ def _match(
             slot = key & mask
             while table[slot]:
                 j = np.uint64(table[slot] - 1)
-                if _key(hashes, vertices, j, gap) == key and _are_twins(rows, marks, vertices[i], vertices[j], gap):
+                is_free = gaps[j] != 3 - gap  # only in a directed graph can a vertex have twins of both kinds
+                if (
+                    is_free
+                    and _key(hashes, vertices, j, gap) == key
+                    and _are_twins(rows, marks, vertices[i], vertices[j], gap)
+                ):
                     representative[i] = j
                     gaps[i] = gaps[j] = gap
                     break

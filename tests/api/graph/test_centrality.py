@@ -1,3 +1,5 @@
+import itertools
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -198,3 +200,23 @@ def test_a_vertex_that_meets_no_sample_is_not_scored_0():
     expected = list(nx.closeness_centrality(graph, wf_improved=False).values())
     assert cs.closeness(graph, samples=3, wf_improved=False).tolist() == expected
     assert cs.closeness(graph, samples=10**30, wf_improved=False).tolist() == expected
+
+
+@given(
+    st.lists(st.sets(st.integers(0, 5), max_size=3), min_size=6, max_size=6),
+    st.lists(st.integers(0, 5), max_size=9),
+    st.data(),
+)
+def test_directed_twins_change_no_sum(heads, copied, data):
+    """Each copy of a vertex takes its arcs in, its arcs out, or both, and may be joined with it both ways."""
+    graph = nx.DiGraph(dict(enumerate(heads)))
+    for vertex in copied:
+        copy, (takes_in, takes_out, joins) = len(graph), data.draw(st.tuples(*[st.booleans()] * 3))
+        arcs = [(u, copy) for u in graph.predecessors(vertex) if takes_in]
+        arcs += [(copy, u) for u in graph.successors(vertex) if takes_out] + [(copy, vertex), (vertex, copy)] * joins
+        graph.add_node(copy)
+        graph.add_edges_from(arcs)
+    some = data.draw(st.none() | st.lists(st.sampled_from(list(graph)), min_size=1))
+    for call, direction in itertools.product([cs.farness, cs.harmonic], ["in", "out"]):
+        found, expected = (call(graph, some, direction=direction, compress=way) for way in (True, False))
+        np.testing.assert_array_equal(found, expected)
