@@ -45,6 +45,7 @@ _MODULES = {
     "closeness": "graph.centrality",
     "config": "dispatch.settings",
     "connected_components": "graph.components",
+    "core_numbers": "graph.cores",
     "deduplicate": "neighbors.duplicates",
     "diverse_neighbors": "select.diverse.neighbors",
     "diversify": "select.diverse.dispersed",
@@ -58,6 +59,7 @@ _MODULES = {
     "betweenness": "graph.brokerage",
     "eccentricity": "graph.farthest",
     "item_similarity": "recommend.neighbors",
+    "label_propagation": "graph.communities",
     "load_model": "recommend.loading",
     "local_cluster": "dispatch.cluster",
     "maximize": "select.maximization",
@@ -73,7 +75,10 @@ _MODULES = {
     "reduce_by_key": "graph.keyed",
     "rerank": "select.diverse.reranking",
     "shard": "io.shards",
+    "spanning_forest": "graph.forest",
     "split": "recommend.holdout",
+    "strong_components": "graph.strong",
+    "sweep": "graph.sweep.call",
     "top_closeness": "graph.leaders",
     "triangles": "graph.triangles",
     "tune": "recommend.tuning",
@@ -95,10 +100,13 @@ if TYPE_CHECKING:
     from coresift.graph.centrality import closeness as closeness
     from coresift.graph.centrality import farness as farness
     from coresift.graph.centrality import harmonic as harmonic
+    from coresift.graph.communities import label_propagation as label_propagation
     from coresift.graph.components import connected_components as connected_components
+    from coresift.graph.cores import core_numbers as core_numbers
     from coresift.graph.dynamic.closeness import DynamicCloseness as DynamicCloseness
     from coresift.graph.farthest import eccentricity as eccentricity
     from coresift.graph.follow import who_to_follow as who_to_follow
+    from coresift.graph.forest import spanning_forest as spanning_forest
     from coresift.graph.group import group_closeness as group_closeness
     from coresift.graph.keyed import reduce_by_key as reduce_by_key
     from coresift.graph.leaders import top_closeness as top_closeness
@@ -106,6 +114,8 @@ if TYPE_CHECKING:
     from coresift.graph.messages import pregel as pregel
     from coresift.graph.private import PublicPrivate as PublicPrivate
     from coresift.graph.ranks import pagerank as pagerank
+    from coresift.graph.strong import strong_components as strong_components
+    from coresift.graph.sweep.call import sweep as sweep
     from coresift.graph.triangles import triangles as triangles
     from coresift.graph.triplets import Counters as Counters
     from coresift.io.datasets import read_rows as read_rows

@@ -32,6 +32,7 @@ CALLS = calls.CALLS | {
     "evaluate": lambda d: cs.evaluate(d.model, cs.Ratings.from_arrays(d.model.user_ids[-9:], d.model.item_ids[-9:])),
 }
 WITHOUT_KERNELS = {
+    *("core_numbers", "label_propagation", "spanning_forest", "strong_components", "sweep"),
     *("Counters", "Farness", "Graph", "InputError", "MemoryLimitError", "Modular", "Objective", "Ratings", "Selection"),
     *("SetFunction", "Shards", "config", "load_model", "local_cluster", "open_shards", "read_graph", "read_ratings"),
     *("guess_kind", "read_events", "read_rows", "read_table", "rerank", "shard", "split"),

@@ -160,6 +160,12 @@ def shortest_paths(**options):
     return cs.pregel(g, start, lambda near, _, length: near + length, "min", active=0, **options)
 
 
+def pass_on(v):
+    for edge in v.edges:
+        v.value = edge.value = (3 * v.value + edge.value) % 1009
+    v.schedule()
+
+
 def count_work():
     counters = cs.Counters()
     shortest_paths(counters=counters, parts=2, uses="both")
@@ -239,6 +245,12 @@ CALLS = {
     "pagerank of shards": lambda: cs.pagerank(shards(graph(directed=True)), tol=1e-10),
     "connected_components": lambda: cs.connected_components(graph()),
     "connected_components of shards": lambda: cs.connected_components(shards(graph(directed=True))),
+    "sweep": lambda: cs.sweep(graph(directed=True), pass_on, 1, 2, 3).vertex_values,
+    "label_propagation": lambda: cs.label_propagation(graph()),
+    "label_propagation weighted": lambda: cs.label_propagation(graph(weighted=True), random_state=1),
+    "core_numbers": lambda: cs.core_numbers(graph()),
+    "strong_components": lambda: cs.strong_components(graph(directed=True)),
+    "spanning_forest": lambda: describe_graph(cs.spanning_forest(graph(weighted=True))),
     "triangles": lambda: cs.triangles(graph()),
     "triangles of shards": lambda: cs.triangles(shards(graph())),
     "who_to_follow": lambda: cs.who_to_follow(graph(directed=True), 0, 4, walks=300),

@@ -21,6 +21,7 @@ from coresift.cli.select import select
 from coresift.cli.shard import shard
 from coresift.cli.similar import similar
 from coresift.cli.stream import stream
+from coresift.cli.structure import communities, cores, forest, strong_components
 from coresift.cli.terminal import printable
 from coresift.cli.train import train
 from coresift.cli.update import update
@@ -33,6 +34,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 for _command in (
     *(closeness, betweenness, eccentricity),
     *(stream, pagerank, components, triangles, follow),
+    *(communities, cores, strong_components, forest),
     *(select, diversify, dedup, cluster),
     *(train, update, recommend, similar),
     *(shard, doctor),

@@ -10,16 +10,22 @@ import typer
 
 import coresift as cs
 from coresift.cli import inputs, lists, options, outputs, plots
-from coresift.cli.placement import Place
+from coresift.cli.placement import HostPlace, Place
 from coresift.cli.ranking import SHOWN, Top, best_first, ranked
 from coresift.cli.terminal import print_table, say
 
 Damping = Annotated[float, typer.Option(help="The chance of following an edge, rather than restarting.")]
 FollowMethod = enum.StrEnum("FollowMethod", "auto pagerank salsa resource_allocation common_neighbors")
+GroupsOutput = Annotated[
+    Path | None, typer.Option("--output", "-o", help="Write each vertex's to .csv, .json or .parquet.")
+]
+Largest = Annotated[int, typer.Option(min=1, help="Show the N largest.")]
 Plot = Annotated[Path | None, typer.Option(help="Draw the scores to .png, .svg or .pdf.")]
 
 
-def _run(files: list[Path], place: Place, groups: list[Any], compute: Callable[[Any], Any]) -> tuple[Any, Any]:
+def run_on_graph(
+    files: list[Path], place: Place | HostPlace, groups: list[Any], compute: Callable[[Any], Any]
+) -> tuple[Any, Any]:
     """Read the graph with these groups of options. Return it and its result, and say how it was read."""
     with place.taken():
         start = time.perf_counter()
@@ -29,7 +35,7 @@ def _run(files: list[Path], place: Place, groups: list[Any], compute: Callable[[
     return g, found
 
 
-def _rank(
+def rank_vertices(
     files: list[Path], labels: Any, name: str, scores: Any, top: int | None, output: Path | None, plot: Path | None
 ) -> None:
     import pyarrow as pa
@@ -43,6 +49,18 @@ def _rank(
         plots.of(plots.plot_ranking, inputs.title_of(files), name, shown["vertex"], columns[name]),
     )
     print_table(shown, ".6g")
+
+
+def list_groups(labels: Any, name: str, numbers: Any, top: int, output: Path | None) -> None:
+    """Write each vertex's group, and show the largest. They are numbered in the order of their first vertices."""
+    import numpy as np
+    import pyarrow as pa
+
+    sizes = np.bincount(numbers)
+    largest = best_first(sizes, top)
+    outputs.write(output, lambda: pa.table({"vertex": labels, name: numbers, "size": sizes[numbers]}))
+    firsts = labels[np.maximum.accumulate(numbers).searchsorted(largest)]
+    print_table({name: largest.tolist(), "size": sizes[largest].tolist(), "first vertex": firsts.tolist()})
 
 
 def pagerank(
@@ -68,8 +86,8 @@ def pagerank(
         return cs.pagerank(g, damping=damping, personalization=start, tol=tol)
 
     outputs.check(files, output, plot)
-    g, scores = _run(files, place, [edges, weights, reading], compute)
-    _rank(files, g.labels, "pagerank", scores, top, output, plot)
+    g, scores = run_on_graph(files, place, [edges, weights, reading], compute)
+    rank_vertices(files, g.labels, "pagerank", scores, top, output, plot)
 
 
 def triangles(
@@ -84,34 +102,25 @@ def triangles(
 ) -> None:
     """Count the triangles of a graph, and those at each vertex."""
     outputs.check(files, output, plot)
-    g, counts = _run(files, place, [edges, reading], cs.triangles)
+    g, counts = run_on_graph(files, place, [edges, reading], cs.triangles)
     say(f"{counts.sum() // 3:,} triangle(s)")
-    _rank(files, g.labels, "triangles", counts, top, output, plot)
+    rank_vertices(files, g.labels, "triangles", counts, top, output, plot)
 
 
 def components(
     files: options.GraphPaths,
     *,
-    top: Annotated[int, typer.Option(min=1, help="Show the N largest.")] = SHOWN,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write each vertex's to .csv, .json or .parquet.")
-    ] = None,
+    top: Largest = SHOWN,
+    output: GroupsOutput = None,
     edges: options.EdgeOptions,
     reading: options.FileOptions,
     place: Place,
 ) -> None:
     """Find a graph's connected components. Edges count in both directions."""
-    import numpy as np
-    import pyarrow as pa
-
     outputs.check(files, output, None)
-    g, numbers = _run(files, place, [edges, reading], cs.connected_components)
-    sizes = np.bincount(numbers)
-    largest = best_first(sizes, top)
-    outputs.write(output, lambda: pa.table({"vertex": g.labels, "component": numbers, "size": sizes[numbers]}))
-    say(f"{len(sizes):,} component(s)")
-    firsts = g.labels[np.maximum.accumulate(numbers).searchsorted(largest)]
-    print_table({"component": largest.tolist(), "size": sizes[largest].tolist(), "first vertex": firsts.tolist()})
+    g, numbers = run_on_graph(files, place, [edges, reading], cs.connected_components)
+    list_groups(g.labels, "component", numbers, top, output)
+    say(f"{numbers.max() + 1:,} component(s)")
 
 
 def follow(
@@ -141,6 +150,6 @@ def follow(
     if bool(user) == everyone:
         raise ValueError("give one of --user and --all")
     outputs.check(files, output, None)
-    g, found = _run(files, place, [edges, weights, reading], compute)
+    g, found = run_on_graph(files, place, [edges, weights, reading], compute)
     notes = lists.note_on(found, g._index.find(found.queries) < 0, "not in the graph, so these are popular vertices")
     lists.show(found, notes + lists.note_on(found, found.lengths == 0, "reaches no one new"), output, everyone)

@@ -6,7 +6,7 @@ import typer
 
 import coresift as cs
 from coresift.cli import options, outputs
-from coresift.cli.passes import Plot, _rank, _run
+from coresift.cli.passes import Plot, rank_vertices, run_on_graph
 from coresift.cli.placement import Place
 from coresift.cli.ranking import SHOWN, Top, best_first
 from coresift.cli.terminal import print_table, say
@@ -32,11 +32,11 @@ def betweenness(
     if of_edges and plot:
         raise ValueError("--plot draws vertices, so it cannot go with --edges")
     outputs.check(files, output, plot)
-    g, scores = _run(
+    g, scores = run_on_graph(
         files, place, [edges, weights, reading], lambda g: cs.betweenness(g, samples, edges=of_edges, random_state=seed)
     )
     if not of_edges:
-        _rank(files, g.labels, "betweenness", scores, top, output, plot)
+        rank_vertices(files, g.labels, "betweenness", scores, top, output, plot)
         return
     best = best_first(scores, top or (len(scores) if output else SHOWN))
     source, target, _ = g.compact().edges()
@@ -60,6 +60,6 @@ def eccentricity(
     """Rank vertices by their distance to the farthest one that they reach. Weights are lengths."""
     way: Any = direction.lower()
     outputs.check(files, output, plot)
-    g, found = _run(files, place, [edges, weights, reading], lambda g: cs.eccentricity(g, direction=way))
+    g, found = run_on_graph(files, place, [edges, weights, reading], lambda g: cs.eccentricity(g, direction=way))
     say(f"from {found.min():.10g} up to the diameter, {found.max():.10g}")
-    _rank(files, g.labels, "eccentricity", found, top, output, plot)
+    rank_vertices(files, g.labels, "eccentricity", found, top, output, plot)

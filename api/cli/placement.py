@@ -12,13 +12,14 @@ Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use the 
 OnWorkers = Annotated[
     bool, typer.Option("--on-workers", help="Leave Parquet rows to the workers. The result then depends on the files.")
 ]
+Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: all cores.")]
 MemoryLimit = Annotated[str | None, typer.Option(metavar="SIZE", help="Such as 8GB. Default: what is free.")]
 
 
 @dataclasses.dataclass(frozen=True)
 class Place:
     device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")] = "auto"
-    threads: Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: all cores.")] = None
+    threads: Threads = None
     workers: Workers = None
     scheduler: Scheduler = None
     memory_limit: MemoryLimit = None
@@ -36,3 +37,14 @@ class Place:
             local_cluster(workers) if workers else connect(scheduler) if scheduler else contextlib.nullcontext(),
         ):
             yield
+
+
+@dataclasses.dataclass(frozen=True)
+class HostPlace:
+    """For a command that runs only on this process's CPU threads."""
+
+    threads: Threads = None
+    memory_limit: MemoryLimit = None
+
+    def taken(self) -> contextlib.AbstractContextManager[None]:
+        return Place(threads=self.threads, memory_limit=self.memory_limit).taken()

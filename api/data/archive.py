@@ -128,10 +128,10 @@ def _write_array(member: IO[bytes], array: NDArray[Any]) -> None:
 
 
 def _read_to_disk(member: IO[bytes], size: int) -> NDArray[Any]:
-    """Read a matrix of floats from a ``.npy`` file of `size` bytes into a mapped array."""
+    """Read a column or a matrix from a ``.npy`` file of `size` bytes into a mapped array."""
     expect(np.lib.format.read_magic(member) == (1, 0))
     shape, is_by_column, dtype = np.lib.format.read_array_header_1_0(member)
-    expect(len(shape) == 2 and not is_by_column and dtype.kind == "f" and math.prod(shape) * dtype.itemsize < size)
+    expect(len(shape) in (1, 2) and not (is_by_column or dtype.hasobject) and math.prod(shape) * dtype.itemsize < size)
     array = disk.mapped(shape, dtype)
     for rows in disk.row_pieces(array):
         piece = array[rows]
@@ -168,7 +168,7 @@ class _Archive(Mapping[str, NDArray[Any]]):
 def arrays_of(file: File, what: str, to_disk: Collection[str] = ()) -> Iterator[Mapping[str, NDArray[Any]]]:
     """Yield the arrays of an archive. An error in the block becomes "<file>: is not <what>, or is damaged".
 
-    The matrices that `to_disk` names are read into temporary files, and take no memory.
+    The arrays that `to_disk` names are read into temporary files, and take no memory.
     """
     with _open(file, writing=False) as stream:
         try:

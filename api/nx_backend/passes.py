@@ -13,7 +13,7 @@ from coresift.dispatch.settings import current
 from coresift.graph import components, ranks
 from coresift.graph.passes import MAX_WEIGHT, MIN_WEIGHT, EdgeSource
 from coresift.graph.triangles import triangles as count_triangles
-from coresift.kernels.types import F64Array
+from coresift.kernels.types import F64Array, I64Array
 from coresift.nx_backend.native import BackendGraph, indexed
 
 
@@ -62,15 +62,19 @@ def pagerank(
     raise nx.PowerIterationFailedConvergence(max_iter)
 
 
+def as_sets(nodes: list[Any], group_of: I64Array) -> Iterator[set[Any]]:
+    """Yield the nodes of each group, in the order of the groups' numbers."""
+    by_group = np.argsort(group_of, kind="stable").tolist()
+    first = 0
+    for size in np.bincount(group_of).tolist():
+        end = first + size
+        yield set(map(nodes.__getitem__, by_group[first:end]))
+        first = end
+
+
 def connected_components(G: BackendGraph) -> Iterator[set[Any]]:
     graph = indexed(G)
-    component_of = components.connected_components(graph.unweighted)
-    by_component = np.argsort(component_of, kind="stable").tolist()
-    first = 0
-    for size in np.bincount(component_of).tolist():
-        end = first + size
-        yield set(map(graph.nodes.__getitem__, by_component[first:end]))
-        first = end
+    yield from as_sets(graph.nodes, components.connected_components(graph.unweighted))
 
 
 def number_connected_components(G: BackendGraph) -> int:

@@ -174,7 +174,8 @@ def counted(kind, name, function):
 
 for name in get_info()["functions"]:
     setattr(interface, name, counted("ours", name, getattr(interface, name)))
-    getattr(nx, name).orig_func = counted("fallen back", name, getattr(nx, name).orig_func)
+    function = nx.utils.backends._registered_algorithms[name]
+    function.orig_func = counted("fallen back", name, function.orig_func)
 
 dispatchable = nx.utils.backends._dispatchable
 dispatch = dispatchable._convert_and_call_for_tests
@@ -189,6 +190,8 @@ suites = [f"networkx.algorithms.centrality.tests.test_{name}_centrality" for nam
 others = ["tests.test_distance_measures::TestWeightedDistance::test_eccentricity_weight_None"]
 others += ["link_analysis.tests.test_pagerank", "tests.test_cluster"]
 others += ["components.tests.test_connected", "components.tests.test_weakly_connected"]
+others += ["components.tests.test_strongly_connected", "tests.test_core", "tree.tests.test_mst::TestKruskal"]
+others += ["community.tests.test_label_propagation::TestAsynLpaCommunities"]
 suites += [f"networkx.algorithms.{name}" for name in others]
 status = pytest.main(["-q", "-p", "no:cacheprovider", "--pyargs", *suites])
 print(json.dumps(counts))

@@ -139,3 +139,26 @@ def test_betweenness_and_eccentricity(run, given):
     assert run("betweenness", *source, "--top", 1)[1].split()[-2:] == ["cy", "0.2"]
     assert run("betweenness", *source, "--edges", "--top", 1)[1].split()[-3:] == ["cy", "=di", "0.2"]
     assert "from 1 up to the diameter, 2" in run("eccentricity", *source)[2]
+
+
+def test_the_commands_of_the_vertex_programs(run, given, tmp_path):
+    arguments = given(LINKS, "--directed", "--weight", "w")
+    found, out, error = rows(run, tmp_path, "forest", *arguments)
+    assert found == [("=di", "cy", 4), ("ana", "bo", 1), ("bo", "cy", 2), ("ed", "fy", 5)]
+    assert "2 tree(s) with 4 edge(s), of total weight 12" in error
+    assert out.split()[:3] == ["source", "target", "weight"]
+    assert "total weight 14" in run("forest", *arguments, "--maximum")[2]
+    found, _, error = rows(run, tmp_path, "communities", *arguments)
+    assert [size for *_, size in found] == [4, 4, 4, 4, 2, 2]
+    assert "2 communities" in error
+
+    found, _, error = rows(run, tmp_path, "strong-components", *arguments[:2])
+    assert [vertex for vertex, _, size in found if size == 3] == ["ana", "bo", "cy"]
+    assert "4 strong component(s)\n" in error
+    found, _, error = rows(run, tmp_path, "cores", *arguments[:2], "--largest-component", "--memory-limit", "1MB")
+    assert {vertex: core for _, vertex, core in found} == {"ana": 2, "bo": 2, "cy": 2, "=di": 1}
+    assert "2-core, of 3 vertices" in error
+
+
+def test_strong_components_say_when_edges_have_no_direction(run, write):
+    assert "without --directed" in run("strong-components", write(LINKS, "in.csv"))[2]

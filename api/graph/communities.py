@@ -1,0 +1,108 @@
+"""Communities by label propagation (Raghavan, Albert and Kumara, Physical Review E 2007), as vertex programs.
+
+A vertex takes the label that weighs most among its neighbours, and keeps its own unless another weighs more. So each
+change raises the total weight of the edges within communities, and the run ends.
+
+The paper starts from distinct labels, and goes in random order. In vertex order, one label would then flood a graph
+that was numbered by a crawl. So each vertex starts from its best-connected neighbour, which no order changes.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from coresift.data.arrays import seed_of
+from coresift.data.graph_arguments import Weight
+from coresift.dispatch.settings import positive_integer
+from coresift.graph.messages import SPARE_ROUNDS
+from coresift.graph.sweep.passes import HostGraph, sweeper_of
+from coresift.kernels.draws import random_bits, stream_of
+from coresift.kernels.edges.host.groups import numbered_in_order
+from coresift.kernels.types import I64Array
+
+VERTEX_BYTES = 32  # of memory for each vertex, beside a sweep's own
+
+VOTES = np.dtype([("label", np.int64), ("weight", np.float64)])
+"""An entry of a hash table. It holds the label plus 1, so that zeros are empty."""
+SCATTER = 0x9E3779B1  # an odd number near 2³² over the golden ratio: it spreads near labels over a table
+
+
+def start_from_hub(v: Any, degrees: Any, stream: np.uint64) -> None:
+    """Take the number of the neighbour with the heaviest edge. The higher degree breaks ties, and then a draw."""
+    best = (0.0, np.iinfo(np.int64).max, np.uint64(0))  # it beats any edge of weight 0
+    for edge in v.edges:
+        if edge.neighbor != v.index and (edge.weight, degrees[edge.neighbor]) >= best[:2]:
+            rank = (edge.weight, degrees[edge.neighbor], random_bits(stream, edge.neighbor))
+            if rank > best:
+                v.value, best = edge.neighbor, rank
+
+
+def adopt_heaviest_label(v: Any, stream: np.uint64) -> None:
+    """Draws that depend on the vertex and the label break ties."""
+    own_weight = other_weight = 0.0
+    for edge in v.edges:
+        if edge.neighbor_value != v.value:
+            other_weight += edge.weight
+        elif edge.neighbor != v.index:
+            own_weight += edge.weight
+    if other_weight <= own_weight:  # as it is for most vertices, after the first pass
+        return
+
+    size = 2 * len(v.edges)
+    table = np.zeros(size, VOTES)
+    draws = random_bits(stream, v.index)
+    best, best_weight, best_draw = v.value, own_weight, ~np.uint64(0)
+    for edge in v.edges:
+        label = edge.neighbor_value
+        if label == v.value:
+            continue
+        slot = (label * SCATTER & 0xFFFFFFFF) * size >> 32
+        while table[slot].label not in (0, label + 1):
+            slot = slot + 1 if slot + 1 < size else 0
+        votes = table[slot]
+        votes.label = label + 1
+        votes.weight += edge.weight
+        draw = random_bits(draws, label)
+        if votes.weight > best_weight or (votes.weight == best_weight and draw > best_draw):
+            best, best_weight, best_draw = label, votes.weight, draw
+
+    if best != v.value:
+        v.value = best
+        for edge in v.edges:
+            if edge.neighbor_value != best:
+                edge.schedule()
+
+
+def label_propagation(
+    g: Any, *, weight: Weight = "auto", max_passes: int | None = None, random_state: int | None = 0
+) -> I64Array:
+    """Return the number of each vertex's community. No other community has more weight among a vertex's edges.
+
+    Communities are numbered from 0, in the order of their first vertices in ``g.labels``. Directions are ignored, a
+    loop casts no vote, and repeated edges add up.
+
+    Parameters
+    ----------
+    g : Graph, shards, SciPy sparse matrix or NetworkX graph
+    weight : "auto", None, True or str, default "auto"
+        As in `pagerank`. Weights must not be negative.
+    max_passes : int, optional
+        Stop after so many passes, even if labels still change.
+    random_state : int, Generator or None, default 0
+        Breaks ties between labels.
+
+    Examples
+    --------
+    >>> import coresift as cs
+    >>> cs.label_propagation(cs.Graph.from_edges([0, 1, 2, 3, 4, 5, 2], [1, 2, 0, 4, 5, 3, 3], [2, 2, 2, 2, 2, 2, 1]))
+    array([0, 0, 0, 1, 1, 1])
+    """
+    stream = stream_of(seed_of(random_state))
+    graph = HostGraph(g, VERTEX_BYTES, weight)
+    graph.check_strengths()
+    limit = 2 * graph.n + SPARE_ROUNDS if max_passes is None else positive_integer(max_passes, "max_passes")
+    labels = np.arange(graph.n, dtype=np.uint32)
+    with sweeper_of(graph, directed=False) as sweeper:
+        sweeper.run(start_from_hub, labels, args=(graph.degrees(), stream))
+        sweeper.run(adopt_heaviest_label, labels, args=(stream,), max_passes=limit)
+    return numbered_in_order(labels)
