@@ -28,7 +28,7 @@ from coresift.kernels.edges.host import egos
 from coresift.kernels.edges.host.egos import Egos
 from coresift.kernels.hardware import Cpu, ThreadPool
 from coresift.kernels.jobs import ONE_THREAD, spread_range
-from coresift.kernels.rankings import NO_ITEM, decode_keys
+from coresift.kernels.rankings import NO_ITEM, Keys, decode_keys
 from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.cuts import cut_blocks
 
@@ -198,23 +198,23 @@ class PublicPrivate:
         settings.require(RESULT_BYTES * width * len(users.users), f"lists of {width:,} for each user")
         keys = np.full((len(users.users), width), NO_ITEM)
 
-        def answer(first: int, last: int, thread_pool: ThreadPool = ONE_THREAD) -> None:
-            arcs = similarity.private_arcs(users.run(first, last), public, self.directed)
+        def answer(some: Egos, best: Keys, thread_pool: ThreadPool) -> None:
+            arcs = similarity.private_arcs(some, public, self.directed, self._reader.scratch.marks)
             left_out = similarity.excluded(arcs, public, looks_further)
             if measure == "pagerank":
                 queries = similarity.pagerank(arcs, public, self._prepared.vectors, left_out, looks_further)
             else:
                 queries = similarity.common_neighbors(arcs, public, left_out)
-            self._matchers[measure].offer(queries, keys[first:last], thread_pool)
+            self._matchers[measure].offer(queries, best, thread_pool)
 
         if is_single:
-            answer(0, 1)
+            answer(users, keys, ONE_THREAD)
         else:
             entries = 1 + np.diff(users.offsets) + public.offsets[users.users + 1] - public.offsets[users.users]
             max_entries = min(settings.free_memory() // (4 * ENTRY_BYTES), MAX_BATCH_ENTRIES)
             with dispatch.host_threads(settings) as thread_pool:
                 for first, last in cut_blocks(entries, max_entries):
-                    answer(first, last, thread_pool)
+                    answer(users.run(first, last), keys[first:last], thread_pool)
         found, scores = decode_keys(keys)
         if is_single:
             found, scores = found[found >= 0], scores[found >= 0]

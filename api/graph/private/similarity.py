@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from coresift.graph.private.vectors import Vectors, count_steps
 from coresift.kernels.edges import NO_WEIGHTS, UNIT, Queries
-from coresift.kernels.edges.host.egos import Egos, are_public, count_arrivals
+from coresift.kernels.edges.host.egos import Egos, are_public, count_arrivals, list_members
 from coresift.kernels.sparse import COO, CSR, sorts
-from coresift.kernels.types import F64Array, I64Array
+from coresift.kernels.types import F64Array, I64Array, Vertices
 
 ARRIVALS_LEFT = 0.02  # the share of walks that stay on private edges for longer than they are followed
 
@@ -25,29 +25,29 @@ class PrivateArcs(NamedTuple):
     """For each member, the position of its user in the batch."""
     vertices: I64Array
     """For each member."""
-    users: I64Array
+    bounds: I64Array
+    """Of each user's members. The user is the first of them."""
     tails: I64Array
     heads: I64Array
-    """These three are indices of members."""
+    """Both are indices of members."""
+
+    @property
+    def users(self) -> I64Array:
+        return self.bounds[:-1]
 
     def leave_user(self) -> NDArray[np.bool_]:
         return np.asarray(self.tails == self.users[self.owners[self.tails]])
 
 
-def private_arcs(egos: Egos, public: CSR, directed: bool) -> PrivateArcs:
+def private_arcs(egos: Egos, public: CSR, directed: bool, marks: Vertices) -> PrivateArcs:
     """Drop the loops, the repeats and what is public anyway, and make two arcs of an undirected edge."""
-    n_users = len(egos.users)
-    is_public = np.empty(len(egos.tails), np.bool_)
-    are_public(public, egos.tails, egos.heads, is_public)
-    is_new = ~is_public & (egos.tails != egos.heads)
-    positions = np.arange(n_users) << 32
-    owners = positions.repeat(np.diff(egos.offsets))[is_new]
-    keys = np.concatenate([positions | egos.users, owners | egos.tails[is_new], owners | egos.heads[is_new]])
-    members, indices = np.unique(keys, return_inverse=True)
-    tails, heads = indices[n_users:].reshape(2, -1)
-    pairs = np.sort(tails << 32 | heads if directed else np.append(tails << 32 | heads, heads << 32 | tails))
-    pairs = np.append(pairs[:1], pairs[1:][pairs[1:] != pairs[:-1]])
-    return PrivateArcs(members >> 32, members & 0xFFFFFFFF, indices[:n_users], pairs >> 32, pairs & 0xFFFFFFFF)
+    n_users, n_edges = len(egos.users), len(egos.heads)
+    bounds, members, keys = (np.empty(size, np.int64) for size in (n_users + 1, n_users + n_edges, 2 * n_edges))
+    keys = keys[: list_members(egos[:], public, directed, marks, bounds, members, keys)]
+    keys.sort()
+    keys = np.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
+    owners = np.arange(n_users).repeat(bounds[1:] - bounds[:-1])
+    return PrivateArcs(owners, members[: bounds[-1]], bounds, keys >> 32, keys & 0xFFFFFFFF)
 
 
 Entries = tuple[I64Array, NDArray[np.integer], F64Array]
@@ -116,12 +116,15 @@ def pagerank(arcs: PrivateArcs, public: CSR, vectors: Vectors, left_out: CSR, lo
     arrivals, departures = _mix(arcs, degrees, vectors)
     stays = (arrivals - departures) * (1 - damping)
     masses = np.bincount(arcs.owners, departures * vectors.masses[arcs.vertices] + stays, n_users)
-    entries: list[Entries] = [(arcs.owners, public.n + arcs.vertices, stays)]
+    units = (UNIT / masses)[arcs.owners]
+    lists, weights = np.empty((len(units), 2), np.uint32), np.empty((len(units), 2))
+    lists[:, 0], weights[:, 0] = arcs.vertices, departures * units
+    lists[:, 1], weights[:, 1] = public.n + arcs.vertices, stays * units
+    rows = CSR(2 * arcs.bounds, lists.ravel(), weights.ravel())
     if looks_further:
         owners, neighbors, _ = _public_neighbors(arcs, public)
         users = arcs.users[owners]
-        entries.append((owners, neighbors, damping * departures[users] / degrees[users]))
-        departures[arcs.users] = 0
-    rows = _rows_of(n_users, *entries, (arcs.owners, arcs.vertices, departures))
-    values = rows.values * (UNIT / masses).repeat(rows.counts)
-    return Queries(rows._replace(values=values), np.full(n_users, 1 / UNIT), left_out)
+        shares = damping * weights[users, 0] / degrees[users]
+        weights[arcs.users, 0] = 0
+        rows = _rows_of(n_users, (owners, neighbors, shares), (arcs.owners.repeat(2), lists.ravel(), weights.ravel()))
+    return Queries(rows, np.full(n_users, 1 / UNIT), left_out)

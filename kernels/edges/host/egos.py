@@ -91,11 +91,43 @@ def _member(egos: Egos, i: int, edge: int) -> int:
     return int(egos.heads[edge] if edge >= egos.offsets[i] else egos.users[i])
 
 
+@step
+def _has_arc(rows: CSR, tail: int, head: int) -> bool:
+    return _position(rows.columns[rows.offsets[tail] : rows.offsets[tail + 1]], head) >= 0
+
+
 @kernel
 def are_public(rows: CSR, tails: I64Array, heads: I64Array, out: NDArray[np.bool_]) -> None:
     """Write whether each arc is in the rows, whose columns ascend."""
     for i in range(len(out)):
-        out[i] = _position(rows.columns[rows.offsets[tails[i]] : rows.offsets[tails[i] + 1]], heads[i]) >= 0
+        out[i] = _has_arc(rows, tails[i], heads[i])
+
+
+@kernel
+def list_members(
+    columns: Columns, public: CSR, directed: bool, marks: Vertices, bounds: I64Array, members: I64Array, arcs: I64Array
+) -> int:
+    """List each user and then the other ends of its edges, as `members` between two `bounds`.
+
+    Write the arcs between those that are no loops and not `public`, as ``tail << 32 | head``, and return their number.
+    """
+    egos = Egos(*columns)
+    size = n_arcs = bounds[0] = 0
+    for i in range(len(egos.users)):
+        for edge in range(egos.offsets[i] - 1, egos.offsets[i + 1]):
+            v = _member(egos, i, edge)
+            if marks[v] == UNMARKED:
+                marks[v], members[size] = size, v
+                size += 1
+        for edge in range(egos.offsets[i], egos.offsets[i + 1]):
+            if egos.tails[edge] != egos.heads[edge] and not _has_arc(public, egos.tails[edge], egos.heads[edge]):
+                tail, head = np.int64(marks[egos.tails[edge]]), np.int64(marks[egos.heads[edge]])
+                arcs[n_arcs], arcs[n_arcs + 1] = tail << 32 | head, head << 32 | tail
+                n_arcs += 1 if directed else 2
+        for member in members[bounds[i] : size]:
+            marks[member] = UNMARKED
+        bounds[i + 1] = size
+    return n_arcs
 
 
 @kernel
