@@ -67,6 +67,11 @@ class EventDecoder:
                 raise location.error(f"expected {self._time_kind}, as in the first event")
             yield Event(location.line or (location.row or 0) + 1, source, target, fields.inserts, time)
 
+    def expects_integers(self, has_times: bool) -> bool:
+        """Say whether the events so far show that integers are read as they stand."""
+        kind = _TIME_KINDS[False if has_times else None]
+        return self.has_text_ids is False and self._time_kind == kind and not self._time_format
+
     def _is_missing(self, cell: str) -> bool:
         return not cell or (not self.has_text_ids and bool(re.fullmatch(cells.MISSING, cell)))
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coresift.data.errors import InputError, Option
+from coresift.kernels.types import I64Array
 
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 _UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hours?": 3600, "d|days?": 86400, "w|weeks?": 604800}
@@ -47,6 +48,23 @@ class Event(NamedTuple):
     target: int | str
     inserts: bool
     time: Time | None
+
+
+class Insertions(NamedTuple):
+    """Consecutive events whose ids and times are all integers, as columns."""
+
+    lines: I64Array
+    source: I64Array
+    target: I64Array
+    time: I64Array | None
+
+    def run(self, first: int, last: int) -> "Insertions":
+        return Insertions._make(None if column is None else column[first:last] for column in self)
+
+    def events(self) -> list[Event]:
+        moments = [None] * len(self.lines) if self.time is None else map(as_time, self.time.tolist())
+        rows = zip(self.lines.tolist(), self.source.tolist(), self.target.tolist(), moments, strict=True)
+        return [Event(line, source, target, True, time) for line, source, target, time in rows]
 
 
 def _is_number(value: Any) -> bool:

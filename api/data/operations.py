@@ -170,6 +170,17 @@ class EventColumns:
         """Refuse rows whose deletions would be read as insertions."""
         self._suspects = [suspect for suspect in self._suspects if suspect.holds(rows, locate)]
 
+    def plain_columns(self, width: int) -> list[int] | None:
+        """Return the columns of the source, the target and any time, if rows of so many integers can only insert."""
+        if self._suspects or self._is_bipartite:
+            return None
+        if self.columns is None:
+            return list(range(width)) if width in (2, 3) else None
+        is_plain = "op" not in self.columns and width == len(self._sample.columns)
+        return (
+            [self.columns[role] for role in ("source", "target", "time") if role in self.columns] if is_plain else None
+        )
+
     def finish(self) -> None:
         for suspect in self._suspects:
             suspect.refuse_deletion()

@@ -91,7 +91,7 @@ def _needs_splitting(data: bytes, dialect: Dialect) -> bool:
     return _UNIT_SEPARATOR.encode() in data or (len(separator) > 1 and b'"' in data)
 
 
-def _parse_regular(block: Block, dialect: Dialect) -> Table | None:
+def parse_regular(block: Block, dialect: Dialect) -> Table | None:
     """Return a block's rows, if Arrow's parser reads them right."""
     data, separator = block.data, dialect.syntax.separator
     if dialect.width is None or not data or _needs_splitting(data, dialect):
@@ -176,7 +176,7 @@ def _without_fillers(table: Table, dialect: Dialect) -> Table:
 
 def parse(block: Block, dialect: Dialect, free_bytes: int) -> Table:
     """Return the rows of a block, with all columns as text."""
-    table = _parse_regular(block, dialect) or _parse_any(block, dialect, free_bytes)
+    table = parse_regular(block, dialect) or _parse_any(block, dialect, free_bytes)
     return table if dialect.width is None else _without_fillers(table, dialect)
 
 

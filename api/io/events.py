@@ -3,23 +3,26 @@
 The layout is found from the lines that have arrived with the first event.
 """
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Unpack
 
+import numpy as np
 import pyarrow as pa
 
 from coresift.data import roles
+from coresift.data.cells import plain_integers
 from coresift.data.dates import looks_like_date
 from coresift.data.errors import InputError
 from coresift.data.event_cells import EventDecoder, Located, integer_id
-from coresift.data.events import NUMBER, Event
+from coresift.data.events import NUMBER, Event, Insertions
 from coresift.data.operations import EventColumns, Fields, by_position
 from coresift.data.table import SAMPLE_ROWS, Location, Source, is_text
 from coresift.io import sniffer
-from coresift.io.delimited import table_of
+from coresift.io.delimited import parse_regular, table_of
 from coresift.io.files import find_files, open_sources
 from coresift.io.formats import FORMATS, find_format, format_by_name, open_file
 from coresift.io.live import CHUNK_BYTES, STANDARD_INPUT, live_blocks
@@ -29,6 +32,7 @@ from coresift.io.sniffer import Dialect
 from coresift.io.text import MAX_TOP_BYTES, Block, TextFile
 from coresift.io.top import MAX_TITLE_ROWS
 
+MIN_RUN = 64  # events. Fewer are no faster as columns
 WIDEST_EVENT = 4  # cells: two ids, an operation and a time
 
 
@@ -113,6 +117,25 @@ class EventStream:
         self.notes += [note for source in sources for note in source.notes if "left out" in note]
 
     def __iter__(self) -> Iterator[Event | None]:
+        for found in self._read():
+            yield from found.events() if isinstance(found, Insertions) else [found]
+
+    def in_runs(self, every: int) -> Iterator[Event | Insertions | None]:
+        """Yield blocks of plain insertions as columns, which is far faster. They end after each `every` events."""
+        if every < MIN_RUN:
+            yield from self
+            return
+        count = 0
+        for found in self._read():
+            if isinstance(found, Insertions):
+                cuts = [0, *range(every - count % every, len(found.lines), every), len(found.lines)]
+                yield from itertools.starmap(found.run, itertools.pairwise(cuts))
+                count += len(found.lines)
+            else:
+                yield found
+                count += found is not None
+
+    def _read(self) -> Iterator[Event | Insertions | None]:
         for number, file in enumerate(self._files):
             if number:
                 yield None
@@ -129,18 +152,18 @@ class EventStream:
     def _is_live(self) -> bool:
         return self.file is STANDARD_INPUT or not self.file.is_file() or (self._follow and self.file is self._files[-1])
 
-    def _events(self) -> Iterator[Event | None]:
+    def _events(self) -> Iterator[Event | Insertions | None]:
         def all_times() -> Iterator[pa.Array]:
             return (
                 pa.array([fields.time for _, fields in batch.fields()[0]], pa.string())
                 for batch in self._batches()
-                if batch
+                if isinstance(batch, _Batch)
             )
 
         columns = None
         for batch in self._batches():
-            if batch is None:
-                yield None
+            if not isinstance(batch, _Batch):
+                yield batch
                 continue
             if columns is None:
                 self._note(f"columns: {batch.columns.describe(batch.rows[0])}")
@@ -153,7 +176,7 @@ class EventStream:
         if columns:
             columns.finish()
 
-    def _batches(self) -> Iterator[_Batch | None]:
+    def _batches(self) -> Iterator[_Batch | Insertions | None]:
         if self._is_live:
             return self._text_batches()
         name = find_format(TextFile(self.file, self._options)) or "table"
@@ -175,9 +198,9 @@ class EventStream:
             if rows := _trimmed(zip(*(table.texts(i, None) for i in table.columns), strict=True)):
                 yield _Batch(columns, rows, list(map(table.locate, range(len(rows)))))
 
-    def _text_batches(self) -> Iterator[_Batch | None]:
+    def _text_batches(self) -> Iterator[_Batch | Insertions | None]:
         file = TextFile(self.file, self._options)
-        top = Block(self.file, b"", 1, 0)
+        top, has_rows = Block(self.file, b"", 1, 0), False
         layout = None if self._is_live else self._find_layout(file.top)
         start, separator = (layout[0].first_line, layout[0].syntax.separator) if layout else (1, None)
         blocks = file.blocks(start, separator, size=CHUNK_BYTES)  # the first tells the type of ids, whatever the limit
@@ -188,8 +211,22 @@ class EventStream:
             if layout is None:
                 block = top = Block(self.file, top.data + block.data, 1, top.n_lines + block.n_lines, block.is_last)
                 layout = self._find_layout(top)
-            if layout and (batch := _batch_of(block, *layout)).rows:
+            if layout and has_rows and (insertions := self._insertions(block, *layout)):
+                yield insertions
+            elif layout and (batch := _batch_of(block, *layout)).rows:
+                has_rows = True
                 yield batch
+
+    def _insertions(self, block: Block, dialect: Dialect, columns: EventColumns) -> Insertions | None:
+        """Return a long block as columns, if it holds nothing but insertions in plain integers."""
+        used = columns.plain_columns(dialect.width or 0) if block.n_lines >= MIN_RUN else None
+        table = parse_regular(block, dialect) if used and self._decoder.expects_integers(len(used) == 3) else None
+        if not used or not table or table.n_rows != block.n_lines:
+            return None
+        source, target, *time = (plain_integers(table.columns[i]) for i in used)
+        if source is None or target is None or any(column is None for column in time):
+            return None
+        return Insertions(block.first_line + np.arange(table.n_rows), source, target, time[0] if time else None)
 
     def _find_layout(self, top: Block) -> tuple[Dialect, EventColumns] | None:
         """Return None if `top` holds no event, and may be no more than the stream's titles and header."""

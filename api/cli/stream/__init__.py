@@ -134,9 +134,9 @@ def stream(
         incoming = cs.read_events(events, *ends, _extra(op), times, follow=follow, labels=state.labels, **arguments)
         leaders = Leaders(state, measure, top)
         guard = BatchGuard(holds_signals=bool(save or output))
-        changes = 0
+        watched, changes = leaders.watch(incoming.in_runs(every)), 0
         try:
-            for update in state.replay(leaders.watch(incoming), every=every, missing=missing.value, around_batch=guard):
+            for update in state.replay(watched, every=every, missing=missing.value, around_batch=guard):
                 changes += update.changes
                 leaders.look(changed=bool(update.changes))
             leaders.look(last=True)

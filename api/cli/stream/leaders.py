@@ -1,7 +1,7 @@
 """Ranks the vertices of a changing graph, and prints the best whenever they change, as tab-separated lines."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 import coresift as cs
 from coresift.cli.ranking import Measure, best_first, measured, ranked
 from coresift.cli.terminal import printable
-
-if TYPE_CHECKING:
-    from coresift.data.events import Event
+from coresift.data.events import Event, Insertions
 
 
 def _ranking(state: "cs.DynamicCloseness", labels: NDArray[Any], scores: NDArray[Any], top: int | None) -> Any:
@@ -52,7 +50,7 @@ class Leaders:
         """The events of this run that the state holds."""
         return self._state.n_events - self._first_event
 
-    def watch(self, events: "Iterable[Event | None]") -> "Iterator[Event | None]":
+    def watch(self, events: Iterable[Event | Insertions | None]) -> Iterator[Event | Insertions | None]:
         """Pass events on, and note their times. Print the starting leaders once the first event has been read.
 
         That is no sooner, so that a file which cannot be read prints only its error.
@@ -60,7 +58,9 @@ class Leaders:
         for event in events:
             if self._n_vertices is None:
                 self.look()
-            if event is not None:
+            if isinstance(event, Insertions):
+                self._time = "" if event.time is None else str(event.time[-1])
+            elif event is not None:
                 self._time = event.time.text if event.time else ""
             yield event
 

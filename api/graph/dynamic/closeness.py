@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from coresift.data.archive import ArchiveFormat, File, name_of, pack_ids, unpack_ids
 from coresift.data.errors import InputError, Option
-from coresift.data.events import Event, Span, as_span
+from coresift.data.events import Event, Insertions, Span, as_span
 from coresift.data.graph import Graph
 from coresift.data.graph_arguments import Weight, as_unweighted
 from coresift.data.ids import read_only
@@ -245,10 +245,9 @@ class DynamicCloseness:
         source, target, op, time = matched_by_index("edge", source=source, target=target, op=op, time=time)
         events = self._graph.check_events(source, target, op)
         count = len(events.inserts)
-        times = as_times(time, count) if self._window else []
         with self._noting_progress(count):
-            if self._window:
-                return self._window.apply(events, times, ignore_missing)
+            if window := self._window:
+                return window.leap_over(events, time) or window.apply(events, as_times(time, count), ignore_missing)
             return self._graph.apply(events, ignore_missing)
 
     @contextlib.contextmanager
@@ -266,7 +265,7 @@ class DynamicCloseness:
 
     def replay(
         self,
-        events: Iterable[Event | None],
+        events: Iterable[Event | Insertions | None],
         *,
         every: int = 1,
         missing: str = "raise",
@@ -296,14 +295,13 @@ class DynamicCloseness:
         """
         ignores_missing(missing)
 
-        def apply_batch(batch: list[Event]) -> Update:
-            source = [event.source for event in batch]
-            target = [event.target for event in batch]
-            inserts = [event.inserts for event in batch]
+        def apply_batch(source: Any, target: Any, inserts: Any, time: Any) -> Update:
             with around_batch():
-                return self.apply(source, target, inserts, missing, time=[event.time for event in batch])
+                return self.apply(source, target, inserts, missing, time=time)
 
-        return Replay(apply_batch).run(events, positive_integer(every, "every"))
+        every = positive_integer(every, "every")
+        events = events.in_runs(every) if hasattr(events, "in_runs") else events
+        return Replay(apply_batch).run(events, every)
 
     def remove_vertices(self, labels: Any) -> Update:
         """Remove vertices with their edges, all or none. The other labels keep their order."""

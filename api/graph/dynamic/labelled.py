@@ -71,10 +71,16 @@ class LabelledGraph:
 
     def compute(self, labels: NDArray[Any], tails: Vertices, heads: Vertices, n_events: int) -> None:
         """Replace the graph, and search from all its vertices."""
+        self.replace_contents(self.computed(labels, tails, heads, n_events))
+
+    def replace_contents(self, contents: _Contents) -> None:
+        self._contents = contents
+
+    def computed(self, labels: NDArray[Any], tails: Vertices, heads: Vertices, n_events: int) -> _Contents:
         settings = self._settings()
         _require_memory(len(labels), len(tails), settings)
         graph = rows.from_edges(len(labels), tails, heads, self.directed)
-        self._contents = _Contents(ids.IdIndex(labels), FarnessState.compute(graph, n_events, self._filters, settings))
+        return _Contents(ids.IdIndex(labels), FarnessState.compute(graph, n_events, self._filters, settings))
 
     def _adopt(self, labels: NDArray[Any], tails: Vertices, heads: Vertices, sums: I64Array, n_events: int) -> None:
         """Replace the graph with one whose sums are known."""

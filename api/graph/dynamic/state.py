@@ -254,6 +254,11 @@ class FarnessState:
             if change.events > self.events and change.u != change.v:
                 self._set_edge(self._inner_one(change.u), self._inner_one(change.v), not change.present)
 
+    def prefers_recomputing(self, n_changes: int, n: int, n_edges: int) -> bool:
+        """Say whether so many changes would cost more than starting afresh, on the graph that they lead to."""
+        more_arcs = n_edges * (2 - self.mutable.graph.directed) - self.mutable.arcs
+        return self.filters.recompute and n_changes * self._change_seconds > self._recompute_seconds(n, more_arcs)
+
     def _recompute_seconds(self, n: int, more_arcs: int = 0) -> float:
         """Estimate the time to start afresh with `n` vertices, by scaling the estimate for the first graph."""
         size = self.mutable.arcs + more_arcs + n

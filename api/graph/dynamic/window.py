@@ -9,6 +9,8 @@ A vertex counts while it has an edge or a loop in the window. Removing vertices 
 left stay in it for a while, without edges, and are masked.
 """
 
+import itertools
+import math
 import re
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
@@ -21,16 +23,21 @@ from numpy.typing import NDArray
 from coresift.data.archive import expect
 from coresift.data.errors import Option
 from coresift.data.events import Span, Time
-from coresift.data.ids import object_array
+from coresift.data.ids import number_ids, object_array, to_host
 from coresift.data.vertices import indices_of
+from coresift.dispatch.interrupts import uninterrupted
 from coresift.graph.dynamic.events import CheckedEvents, EventError, naming_events
 from coresift.graph.dynamic.filters import Update
 from coresift.graph.dynamic.labelled import LabelledGraph, listed_ends
+from coresift.graph.dynamic.leap import leap
+from coresift.kernels.types import I64Array
 
 Edge = tuple[Hashable, Hashable]
 
 WINDOW_EVENT_BYTES = 1000  # while a call runs: an event's time and steps, as Python objects
 MIN_TO_COMPACT = 1024  # new vertices. Compacting rebuilds the graph, so it also waits until their number has doubled
+MIN_LEAP, HELD_PER_EVENT = 256, 8  # a shorter batch is not worth a look at all the edges that are held
+MAX_TIME = 2**61  # so that differences fit int64
 MAX_SECONDS = 10**11  # the year 5138: a larger time counts in a finer unit
 # 20241231, or a spreadsheet's count of days from 1900.
 _DATE_AS_NUMBER = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]|[34][0-9]{4}([.,][0-9]+)?")
@@ -68,7 +75,7 @@ class EdgeTimes:
 
     def advance(self, row: int, edge: Edge, inserts: bool, time: Time) -> None:
         """Make the steps of one event."""
-        self._check(row, time)
+        self.check(row, time)
         self._step(row, edge, time.value if inserts else None)
         self.now = time
         self.n_events += 1
@@ -99,6 +106,22 @@ class EdgeTimes:
         elif u == v:
             self.looped.add(u)
 
+    def as_table(self) -> I64Array | None:
+        """Return a row of two ends and a time for each edge, or None if some time is no plain integer."""
+        moments = list(map(int, self.latest.values()))
+        if moments != list(self.latest.values()) or max(map(abs, moments), default=0) > MAX_TIME:
+            return None
+        ends = np.fromiter(itertools.chain.from_iterable(self.latest), np.int64).reshape(-1, 2)
+        return np.column_stack([ends, np.array(moments, np.int64)])
+
+    def jump(self, table: I64Array, now: Time, n_events: int) -> None:
+        """Hold the edges of such a table, after so many more events."""
+        source, target, moments = table.T.tolist()
+        self.latest = OrderedDict(zip(zip(source, target, strict=True), map(Decimal, moments), strict=True))
+        self.looped = set(table[table[:, 0] == table[:, 1], 0].tolist())
+        self.now = now
+        self.n_events += n_events
+
     def roll_back(self, kept: int) -> None:
         """Undo all steps but the first `kept`. If this is interrupted, it can be run again."""
         for step in reversed(self.steps[kept:]):
@@ -108,7 +131,7 @@ class EdgeTimes:
         self.latest = OrderedDict(sorted(self.latest.items(), key=lambda entry: entry[1]))
         self.steps = []
 
-    def _check(self, row: int, time: Time) -> None:
+    def check(self, row: int, time: Time) -> None:
         """Refuse a time that cannot follow the last, or that does not suit the span."""
         window, now = Option("window"), self.now
         if now is not None and time.is_date != now.is_date:
@@ -167,6 +190,33 @@ class Window:
         if self._graph.state.n > 2 * self._compact_size + MIN_TO_COMPACT:
             self.compact()
         return update._replace(events=len(times))
+
+    def leap_over(self, events: CheckedEvents, time: Any) -> Update | None:
+        """Apply many insertions at once and start afresh, if ids and times are integers and that is cheaper."""
+        times, graph, count = self.times, self._graph, len(events.inserts)
+        if count < max(MIN_LEAP, len(times.latest) // HELD_PER_EVENT) or not hasattr(time, "__array__"):
+            return None
+        self.settle()
+        columns = events.source, events.target, np.asarray(to_host(time))
+        if not (events.inserts.all() and all(own.dtype.kind == "i" and own.shape == (count,) for own in columns)):
+            return None
+        if graph.index.labels.dtype != np.int64 or graph.n_edges != len(times.latest) - len(times.looped):
+            return None
+        table, held = np.column_stack(columns).astype(np.int64), times.as_table()
+        first, last = (Time(Decimal(moment), str(moment), is_date=False) for moment in table[[0, -1], 2].tolist())
+        if held is None or max(abs(first.value), abs(last.value)) > MAX_TIME or (table[1:, 2] < table[:-1, 2]).any():
+            return None
+        times.check(0, first)
+        staying, changes = leap(held, table, min(math.ceil(times.span.length), 2 * MAX_TIME + 1), graph.directed)
+        labels, (source, target) = number_ids(staying[:, 0].copy(), staying[:, 1].copy())
+        if not graph.state.prefers_recomputing(changes, len(labels), len(staying)):
+            return None
+        contents = graph.computed(labels, *graph.oriented(source, target), graph.state.events + count)
+        with uninterrupted():
+            graph.replace_contents(contents)
+            times.jump(staying, last, count)
+            self._present, self._compact_size = None, len(labels)
+        return Update(count, changes, len(labels), recomputed=True)
 
     def _apply_steps(self, ignore_missing: bool) -> Update:
         steps = self._times.steps

@@ -272,3 +272,19 @@ def test_the_example(write, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [example])
     runpy.run_path(example, run_name="__main__")
     assert capsys.readouterr().out.count("led by") > 3
+
+
+@pytest.mark.parametrize("header", ["", "when,to,from\n"])
+@pytest.mark.parametrize("fault", [None, "time goes back", "not"])
+def test_plain_blocks_read_as_columns_give_the_same(run, write, monkeypatch, header, fault):
+    monkeypatch.setattr("coresift.io.events.CHUNK_BYTES", 3000)
+    rows = np.c_[np.random.default_rng(0).integers(60, size=(3000, 2)), 1000 + np.arange(3000) // 2].astype(str)
+    if fault:
+        rows[2500, 2 if fault == "time goes back" else 0] = "7" if fault == "time goes back" else "x"
+    events = write(header + "".join(",".join(row[::-1] if header else row) + "\n" for row in rows), "events.csv")
+    arguments = "stream", "none", events, "--window", 70, "--every", 400
+    status, printed, notes = run(*arguments)
+    monkeypatch.setattr("coresift.io.events.MIN_RUN", 10**6)
+    expected = run(*arguments)
+    assert (status, printed, notes.split(" changes in")[0]) == (*expected[:2], expected[2].split(" changes in")[0])
+    assert not fault or (fault in notes and f"line {2501 + bool(header)}" in notes)

@@ -256,3 +256,26 @@ def test_a_replay_applies_all_before_the_first_bad_event(every):
     with pytest.raises(cs.InputError, match=r"position 3 \(line 13\): there is no edge.*3 events of") as caught:
         list(d.replay(events(), every=every))
     assert (caught.value.row, caught.value.line, d.n_events, d.labels.tolist()) == (3, 13, 3, [1, 2, 3])
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6), st.integers(0, 3)), min_size=1, max_size=40),
+    st.booleans(),
+    st.integers(1, 15),
+    st.sampled_from([1, 4, 6.5]),
+)
+def test_a_leap_ends_where_single_steps_do(rows, directed, batch, span):
+    source, target, gaps = np.array(rows).T
+    time, (leaping, stepping) = gaps.cumsum(), (empty(directed, window=span) for _ in range(2))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(window, "MIN_LEAP", 2)
+        patch.setattr(state, "START_SECONDS", -1)
+        for first in range(0, len(rows), batch):
+            own = slice(first, first + batch)
+            changes = sum(
+                stepping.insert(u, v, time=t).changes for u, v, t in np.c_[source, target, time][own].tolist()
+            )
+            assert leaping.apply(source[own], target[own], time=time[own]).changes == changes
+    assert_holds(
+        leaping, list(zip(source.tolist(), target.tolist(), [True] * len(rows), time.tolist(), strict=True)), span
+    )

@@ -231,8 +231,8 @@ def test_long_files_read_alike_by_either_parser(read, monkeypatch, separator):
     lines[140] = lines[140].replace(f"{separator}é0", f'{separator} "é0"')
     for place, extra in [(260, header), (230, "# note"), (200, ""), (170, separator.join(["---"] * 5))]:
         lines.insert(place, extra)
-    plain, used = delimited._parse_regular, []
-    monkeypatch.setattr(delimited, "_parse_regular", lambda *a: used.append(plain(*a)) or used[-1])
+    plain, used = delimited.parse_regular, []
+    monkeypatch.setattr(delimited, "parse_regular", lambda *a: used.append(plain(*a)) or used[-1])
     assert read("\r\n".join([header, *lines])) == expected
     assert 5 < sum(map(bool, used)) < len(used) - 2
 
