@@ -13,14 +13,23 @@ def _resident(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def measured(call):
-    """Return a call's result, its seconds, and the most memory that it added to the process."""
+def forget_peak():
+    """Return the process's memory, from which `added` then counts."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse what earlier ones freed
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
-    idle, start = _resident("VmRSS"), time.perf_counter()
+    return _resident("VmRSS")
+
+
+def added(idle):
+    return _resident("VmHWM") - idle
+
+
+def measured(call):
+    """Return a call's result, its seconds, and the most memory that it added to the process."""
+    idle, start = forget_peak(), time.perf_counter()
     result = call()
-    return result, time.perf_counter() - start, _resident("VmHWM") - idle
+    return result, time.perf_counter() - start, added(idle)
 
 
 def whole(call):

@@ -81,6 +81,9 @@ class Communicator:
         """Offer a point from which the job could go on. All ranks call it together, say at the end of each iteration.
 
         On a cluster, ``state()`` is now and then saved, and is `resumed` after a loss. It must be on the host.
+
+        In a group that ``resumes_alone``, a rank calls it whenever it likes. The latest `state` is then also called
+        when another rank is lost, from another thread and while this rank runs.
         """
 
 

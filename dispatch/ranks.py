@@ -68,6 +68,8 @@ class _Rank:
         self.requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.report = Report()
         self.ticks = 0
+        self.present: Callable[[], Checkpoint] | None = None
+        """Gives its state at any moment, if it resumes alone."""
 
 
 class _Host:
@@ -94,7 +96,7 @@ def _host(token: str, worker: Worker) -> _Host:
 
 def install(dask_worker: Worker) -> None:
     """For `Client.run`, which passes the worker under this name."""
-    handlers: list[Callable[..., Any]] = [_open, _check, _post, _poll, _close]
+    handlers: list[Callable[..., Any]] = [_open, _check, _post, _poll, _rescue, _close]
     for handler in handlers:
         dask_worker.handlers[f"coresift{handler.__name__}"] = types.MethodType(handler, dask_worker)
 
@@ -158,10 +160,22 @@ class Reports(NamedTuple):
     by_rank: dict[int, Report]
 
 
+def _pickled(checkpoint: Checkpoint) -> Pickled:
+    return np.frombuffer(pickle.dumps(checkpoint, pickle.HIGHEST_PROTOCOL), np.uint8)  # Dask would copy bytes
+
+
+def _rescue(worker: Worker, token: str) -> Any:
+    """Return the present state of each rank that has offered one."""
+    ranks = _host(token, worker).ranks.items()
+    reports = {number: Report(checkpoints=[_pickled(rank.present())]) for number, rank in ranks if rank.present}
+    return to_serialize(Reports(reports))
+
+
 def _close(worker: Worker, token: str) -> None:
     if host := _hosts.pop((token, worker.address), None):
         for rank in host.ranks.values():
             rank.requests.put(None)  # wakes one that waits for a request
+            rank.present = None  # it is in a cycle with the rank's state
 
 
 # A rank's thread
@@ -180,6 +194,7 @@ class DaskCommunicator(MessageCommunicator):
         self._started = self._saved = self._agreed = time.monotonic()
         self._n_offers = self._offers_to_skip = 0
         self._checkpoint_bytes = 0
+        self.resumes_alone = False
 
     def try_nccl(self, gpu: Gpu) -> None:
         """Let the collectives go from GPU to GPU, if all ranks can. They call it together."""
@@ -268,23 +283,40 @@ class DaskCommunicator(MessageCommunicator):
         self.own.mailbox = Mailbox()
 
     def checkpoint(self, state: Callable[[], Any]) -> None:
-        """The first rank's clock decides for all."""
+        """The first rank's clock decides for all, unless they resume alone."""
+        if self.resumes_alone:
+            self._checkpoint_alone(state)
+            return
         self._n_offers += 1
         if self._n_offers <= self._offers_to_skip:
             return
         now = time.monotonic()
         waited = now - self._saved
-        is_due = waited >= max(LOST_SHARE * (now - self._started), MIN_CHECKPOINT_SECONDS)
         step_seconds = max(now - self._agreed, 1e-9) / self._n_offers
-        verdict = is_due, waited, min(int(AGREEMENT_SECONDS / step_seconds), MAX_SKIPPED_OFFERS)
+        verdict = self._is_due(now), waited, min(int(AGREEMENT_SECONDS / step_seconds), MAX_SKIPPED_OFFERS)
         is_due, waited, self._offers_to_skip = self.all_gather(verdict)[0]
         self._n_offers, self._agreed = 0, now
         if is_due and self._checkpoint_bytes <= waited * CHECKPOINT_BYTES_PER_SECOND:
             self._save(Checkpoint(state(), self.own.ticks, now - self._started), waited * CHECKPOINT_BYTES_PER_SECOND)
 
+    def _is_due(self, now: float) -> bool:
+        return now - self._saved >= max(LOST_SHARE * (now - self._started), MIN_CHECKPOINT_SECONDS)
+
+    def _checkpoint_alone(self, state: Callable[[], Any]) -> None:
+        now = time.monotonic()
+        ticks, seconds = self.own.ticks, now - self._started
+        self.own.present = lambda: Checkpoint(state(), ticks, seconds)
+        if (
+            self._is_due(now)
+            and self.size * self._checkpoint_bytes <= (now - self._saved) * CHECKPOINT_BYTES_PER_SECOND
+        ):
+            saved = _pickled(self.own.present())
+            self.tell(lambda report: report.checkpoints.append(saved))
+            self._checkpoint_bytes, self._saved = len(saved), time.monotonic()
+
     def _save(self, checkpoint: Checkpoint, max_bytes: float) -> None:
         """Send a checkpoint to the client, unless those of all ranks turn out to be too large for now."""
-        saved = np.frombuffer(pickle.dumps(checkpoint, pickle.HIGHEST_PROTOCOL), np.uint8)  # Dask would copy bytes
+        saved = _pickled(checkpoint)
         self._checkpoint_bytes = self.all_reduce(len(saved))
         if self._checkpoint_bytes <= max_bytes:
             self.tell(lambda report: report.checkpoints.append(saved))
@@ -298,6 +330,7 @@ class Launch(NamedTuple):
     rank: int
     function: Callable[..., Any]
     answers_requests: bool
+    resumes_alone: bool
 
 
 def _serve(server: Server, comm: DaskCommunicator, executor: SerialExecutor) -> None:
@@ -333,6 +366,7 @@ def run_rank(part: Any, outer: SerialExecutor, /, launch: Launch, checkpoint: Pi
 
     has_failed = True
     comm = DaskCommunicator(outer.device.open(), launch.token, launch.rank, tick)
+    comm.resumes_alone = launch.resumes_alone
     secede()
     try:
         if isinstance(comm.hardware, Gpu) and comm.size > 1:
@@ -352,6 +386,8 @@ def run_rank(part: Any, outer: SerialExecutor, /, launch: Launch, checkpoint: Pi
             _close(worker, launch.token)
         raise
     finally:
+        if (launch.token, worker.address) not in _hosts:  # nobody can ask for it any more
+            comm.own.present = None
         comm.close()
         comm.tell(end)
         comm.hardware.release()

@@ -191,8 +191,10 @@ class DaskExecutor(Executor):
     ) -> Partitions:
         return self._keeping([Mapped(task, part, i, all_threads, shared) for i, part in enumerate(parts)])
 
-    def group(self, function: Callable[..., Any], parts: Sequence[Any], /, **shared: Any) -> Partitions:
-        job = GroupJob(function, list(parts), shared, answers_requests=False)
+    def group(
+        self, function: Callable[..., Any], parts: Sequence[Any], /, *, resumes_alone: bool = False, **shared: Any
+    ) -> Partitions:
+        job = GroupJob(function, list(parts), shared, answers_requests=False, resumes_alone=resumes_alone)
         return self._keeping([RankResult(job, rank) for rank in range(len(parts))])
 
     def _keeping(self, results: Sequence[Mapped | RankResult]) -> Partitions:
@@ -240,6 +242,13 @@ class DaskExecutor(Executor):
             if parts:
                 self._retry(fetch_the_rest)
         return total
+
+    def persist(self, parts: Sequence[Any]) -> list[Any]:
+        def attempt() -> list[Any]:
+            with self._submission() as submission:
+                return submission.persist(parts)
+
+        return self._retry(attempt)
 
     def count_workers(self, seconds: float, rounds: int, size: int = 0, traffic: int = 0) -> int:
         workers = len(set(self._threads()))

@@ -6,9 +6,11 @@ scheduler, unless it was told that it can reach the workers.
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import logging
 import pickle
+import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -19,10 +21,11 @@ from distributed import Client, Future, KilledWorker
 from coresift.dispatch import ranks
 from coresift.dispatch.communicator import PeerLost
 from coresift.dispatch.futures import AsyncCall, FutureScope
-from coresift.dispatch.interrupts import uninterrupted
-from coresift.dispatch.watch import Watch
+from coresift.dispatch.interrupts import WAKE_SECONDS, uninterrupted
+from coresift.dispatch.watch import Watch, live_workers
 
 REPORT_SECONDS = 0.25  # between the ranks' reports while they work
+RESCUE_SECONDS = 10  # for a rank's state after a loss. One that takes longer goes back to its checkpoint
 
 _log = logging.getLogger("coresift")
 
@@ -31,11 +34,17 @@ class GroupJob:
     """What a group runs, and how far it has got. It outlasts the ranks of one attempt."""
 
     def __init__(
-        self, function: Callable[..., Any], parts: list[Any], shared: dict[str, Any], answers_requests: bool
+        self,
+        function: Callable[..., Any],
+        parts: list[Any],
+        shared: dict[str, Any],
+        answers_requests: bool,
+        resumes_alone: bool = False,
     ) -> None:
         self.function, self.parts, self.shared = function, parts, shared
         self.answers_requests = answers_requests
-        self.checkpoint: list[ranks.Pickled] | None = None
+        self.resumes_alone = resumes_alone
+        self.checkpoint: list[ranks.Pickled | None] = [None] * len(parts)
         """That of each rank."""
         self.ticks = 0
 
@@ -65,14 +74,14 @@ class RunningGroup:
 
     def start(self, submit_rank: SubmitRank) -> None:
         """Open the mailboxes, check the transport, and submit the ranks."""
-        workers = sorted(set(self.addresses))
+        job, workers = self._job, sorted(set(self.addresses))
         self._call(lambda: self._client.run(ranks.install, workers=workers, asynchronous=True))
         self._tell_all("open", addresses=self.addresses)
         if len(workers) > 1:
             self._tell_all("check")
         for rank in range(len(self.addresses)):
-            launch = ranks.Launch(self._token, rank, self._job.function, self._job.answers_requests)
-            self.futures.append(submit_rank(self.scope, self._job, launch, self.addresses))
+            launch = ranks.Launch(self._token, rank, job.function, job.answers_requests, job.resumes_alone)
+            self.futures.append(submit_rank(self.scope, job, launch, self.addresses))
 
     def _call(self, start: Callable[[], Any]) -> Any:
         try:
@@ -135,9 +144,35 @@ class RunningGroup:
             self._unsaved[rank] += report.checkpoints
             for note in report.notes:
                 _log.info("%s", note)
+            if self._job.resumes_alone and self._unsaved[rank]:
+                self._job.checkpoint[rank] = self._unsaved[rank][-1]
+                self._unsaved[rank].clear()
+                self._on_checkpoint()
         while all(self._unsaved):
             self._job.checkpoint = [saved.pop(0) for saved in self._unsaved]
             self._on_checkpoint()
+
+    def rescue_survivors(self) -> None:
+        """After a loss, take the present state of the other ranks as their checkpoints, if they resume alone.
+
+        The scheduler may not know yet which worker is lost. So each is asked by itself, and given up once it is gone.
+        """
+        if not self._job.resumes_alone:
+            return
+        deadline = time.monotonic() + RESCUE_SECONDS
+        asked = set(self.addresses) & set(live_workers(self._client))
+        calls = {
+            worker: AsyncCall(self._client, functools.partial(self._message, "rescue", [worker])) for worker in asked
+        }
+        for worker, call in calls.items():
+            while not call.ends_within(WAKE_SECONDS):
+                if time.monotonic() > deadline or worker not in live_workers(self._client):
+                    break
+            else:
+                with contextlib.suppress(OSError, KeyError, PeerLost):  # its ranks then go back too
+                    for rank, report in call.result()[worker].by_rank.items():
+                        (self._job.checkpoint[rank],) = report.checkpoints
+                        _log.info("rank %d goes on from where it was", rank)
 
     def close_mailboxes(self) -> None:
         """It waits for no reply, since a worker may be gone."""

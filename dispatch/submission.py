@@ -7,12 +7,15 @@ and submit the same partitions again.
 import functools
 import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from typing import Any, Self
 
 import dask
 from distributed import Client, Future
+from distributed.comm.core import CommClosedError
 
 from coresift.dispatch import ranks
+from coresift.dispatch.communicator import PeerLost
 from coresift.dispatch.devices import Device
 from coresift.dispatch.futures import AsyncCall, FutureScope
 from coresift.dispatch.parts import Broadcast, Partition, Partitions, Recipe, is_dask, size_of
@@ -122,6 +125,14 @@ class Submission:
         made = [self._make(part, None) if isinstance(part, _Result) else self._convert(part, None) for part in parts]
         return [AsyncCall(self._holdings.client, functools.partial(value, each)) for each in self._compute(made)]
 
+    def persist(self, parts: Sequence[Any]) -> list[Future[Any]]:
+        """Make the results of a verb, and return futures for them that the job does not release."""
+        client = self._holdings.client
+        futures = self._compute([self._make(part, None) for part in parts])
+        for small in [self._scope.submit(id, future) for future in futures]:  # to wait without fetching a value
+            self._holdings.watch.wait_for(AsyncCall(client, lambda small=small: small))  # type: ignore[misc]
+        return [Future(future.key, client) for future in futures]
+
     def _compute(self, values: list[Any], **options: Any) -> list[Any]:
         """Submit the Dask values among these as one graph, so that each chunk is loaded once, and freed after use."""
         lazy = [i for i, value in enumerate(values) if is_dask(value) and not isinstance(value, Future)]
@@ -216,7 +227,11 @@ class Submission:
     def _run_group(self, job: GroupJob) -> RunningGroup:
         group = self.start_group(job)
         try:
-            group.follow()
+            try:
+                group.follow()
+            except (CancelledError, CommClosedError, PeerLost):
+                group.rescue_survivors()
+                raise
         except BaseException:
             group.close()
             raise
@@ -228,7 +243,8 @@ class Submission:
         self, scope: FutureScope, job: GroupJob, launch: ranks.Launch, addresses: list[str]
     ) -> Future[Any]:
         worker = addresses[launch.rank]
-        checkpoint = job.checkpoint and Recipe.of(job.checkpoint[launch.rank])
+        saved = job.checkpoint[launch.rank]
+        checkpoint = None if saved is None else Recipe.of(saved)
         shared = self._shared(job.shared, worker) | {"launch": launch, "checkpoint": self._convert(checkpoint, worker)}
         part, *values = self._compute(
             [self._convert(job.parts[launch.rank], worker), *shared.values()], **_preferring(worker)

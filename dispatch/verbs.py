@@ -122,15 +122,24 @@ class Executor:
         """`reduce` the results of `map`, of which only a few are in the caller's memory at a time."""
         return self.reduce(self.map(task, parts), combine, total)
 
+    def persist(self, parts: Sequence[Any]) -> list[Any]:
+        """Make the parts, for the user to keep after the job: as Dask futures on a cluster, and otherwise as values."""
+        return self._collect(parts)
+
     def _collect(self, parts: Sequence[Any]) -> list[Any]:
         values: list[Any] = []
         return self.reduce(parts, lambda _, value: values.append(value) or values, values)  # type: ignore[func-returns-value]
 
-    def group(self, function: Callable[..., Any], parts: Sequence[Any], /, **shared: Any) -> Partitions:
+    def group(
+        self, function: Callable[..., Any], parts: Sequence[Any], /, *, resumes_alone: bool = False, **shared: Any
+    ) -> Partitions:
         """Return ``function(part, executor, comm, **shared)`` for each part. They run together, and talk by `comm`.
 
         Each is a *rank*. It has all of its worker's threads, and keeps its state in its own variables. The first rank's
         ticks move the progress bar. If a worker is lost, all ranks start again, from their last checkpoint.
+
+        With `resumes_alone`, each rank takes its checkpoints by itself. After a loss, only the lost ranks go back to
+        theirs, and the others start again from the state that they had reached.
         """
         turns = Turns(len(parts))
         with contextlib.ExitStack() as stack:

@@ -251,6 +251,12 @@ CALLS = {
     "core_numbers": lambda: cs.core_numbers(graph()),
     "strong_components": lambda: cs.strong_components(graph(directed=True)),
     "spanning_forest": lambda: describe_graph(cs.spanning_forest(graph(weighted=True))),
+    **variants(
+        "connected_components",
+        lambda **options: cs.connected_components(graph(), parts=3, **options),
+        "method",
+        ["stars", "stars_table", "async"],
+    ),
     "triangles": lambda: cs.triangles(graph()),
     "triangles of shards": lambda: cs.triangles(shards(graph())),
     "who_to_follow": lambda: cs.who_to_follow(graph(directed=True), 0, 4, walks=300),

@@ -4,7 +4,7 @@ import enum
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -112,13 +112,17 @@ def components(
     *,
     top: Largest = SHOWN,
     output: GroupsOutput = None,
+    method: Annotated[
+        Literal["auto", "union_find", "stars", "stars_table", "async"],
+        typer.Option(help="All give the same components. auto takes union_find if all vertices fit in memory."),
+    ] = "auto",
     edges: options.EdgeOptions,
     reading: options.FileOptions,
     place: Place,
 ) -> None:
     """Find a graph's connected components. Edges count in both directions."""
     outputs.check(files, output, None)
-    g, numbers = run_on_graph(files, place, [edges, reading], cs.connected_components)
+    g, numbers = run_on_graph(files, place, [edges, reading], lambda g: cs.connected_components(g, method))
     list_groups(g.labels, "component", numbers, top, output)
     say(f"{numbers.max() + 1:,} component(s)")
 

@@ -203,6 +203,16 @@ def source_of_dask(frame: Any) -> Source:
     return Source(replace(sample, locate=locate), read, parts=parts)
 
 
+def to_dask_frame(partitions: list[Any], empty: Any) -> Any:
+    """Return pandas frames, or Dask futures of them, as one Dask frame with the columns of `empty`."""
+    import dask.dataframe
+
+    delayed = [
+        dask.delayed(partition, traverse=False) if is_frame(partition) else partition for partition in partitions
+    ]
+    return dask.dataframe.from_delayed(delayed, meta=empty, verify_meta=False)
+
+
 def to_frame(columns: Mapping[str, NDArray[Any]], library: FrameLibrary) -> Any:
     """Return equally long columns as a frame of `library`. It shares no memory with them."""
     import narwhals

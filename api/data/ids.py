@@ -178,6 +178,11 @@ def _number_by_hashing(pieces: Sequence[pa.Array], indices: U32Array) -> NDArray
     """Fill `indices`, and return the distinct ids."""
     if not len(indices):
         return np.empty(0, object)
+    return np.asarray(rank_by_hashing(pieces, indices).to_numpy(zero_copy_only=False))
+
+
+def rank_by_hashing(pieces: Sequence[pa.Array], indices: U32Array) -> pa.Array:
+    """Return the distinct ids, of which there is at least one, ascending. Fill in the index of each entry."""
     if len({piece.type for piece in pieces}) > 1 or sum(piece.nbytes for piece in pieces) >= 2**31:
         pieces = [piece.cast(pa.large_string()) if piece.type == pa.string() else piece for piece in pieces]
     chunks = pa.chunked_array(pieces).dictionary_encode().chunks
@@ -188,7 +193,7 @@ def _number_by_hashing(pieces: Sequence[pa.Array], indices: U32Array) -> NDArray
     codes = [np.asarray(chunk.indices) for chunk in chunks]
     _look_up(ranks, (own[i : i + IDS_AT_ONCE] for own in codes for i in range(0, len(own), IDS_AT_ONCE)), indices)
     del chunks, codes
-    return np.asarray(distinct.take(order).to_numpy(zero_copy_only=False))
+    return distinct.take(order)
 
 
 def _look_up(ranks: U32Array, runs: Iterable[NDArray[Any]], out: U32Array) -> None:

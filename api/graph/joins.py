@@ -28,10 +28,13 @@ def sides_read(send: Any) -> tuple[bool, bool]:
     if not inspect.isfunction(function):
         return True, True
     code = function.__code__
-    if code.co_argcount < first + 2 or _READS_FRAMES.intersection(code.co_names):
+    names = code.co_varnames[: code.co_argcount]
+    if rest := inspect.getargs(code).varargs:
+        names += (rest,) * 3
+    if len(names) < first + 2 or _READS_FRAMES.intersection(code.co_names):
         return True, True
     # NumExpr and pandas look up the names in a formula among their caller's variables.
     texts = " ".join(text for text in code.co_consts if isinstance(text, str) and text != function.__doc__)
     used = _loaded_names(code) | set(re.findall(r"\w+", texts))
-    source, target = code.co_varnames[first : first + 2]
+    source, target = names[first : first + 2]
     return source in used, target in used

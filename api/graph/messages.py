@@ -1,8 +1,9 @@
 """`aggregate_messages` and `pregel` (Malewicz et al., SIGMOD 2010): the user's own algorithms, as messages on edges.
 
-This file checks the arguments and joins the results. `supersteps` has the loops that run on each partition.
+This file checks the arguments and joins the results. `supersteps` and `best_first` have the loops of a partition.
 """
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -16,12 +17,12 @@ from coresift.data.ids import to_host
 from coresift.data.labels import aligned, is_labelled
 from coresift.data.partitions.edges import Direction
 from coresift.dispatch.settings import Settings, current, positive_integer
-from coresift.graph import supersteps
+from coresift.graph import best_first, orders, supersteps
 from coresift.graph.joins import sides_read
 from coresift.graph.overflow import widen
 from coresift.graph.passes import EdgeSource
 from coresift.graph.supersteps import Outcome, Schedule
-from coresift.graph.triplets import Counters, MessageProgram, Send
+from coresift.graph.triplets import Counters, MessageProgram, Send, check_counters
 from coresift.graph.updates import Reduce, Update, UpdateRule
 from coresift.kernels.edges import REDUCTIONS
 
@@ -75,19 +76,15 @@ class _Job:
         self.program = MessageProgram(send, reduce, *sides, saturates=False)
 
     def run(self, loop: Callable[..., Any], rounds: int, total: int, parts: int | None, **arguments: Any) -> list[Any]:
-        """Return the results of one of `supersteps`' loops, of about so many `rounds`. Its bar counts up to `total`."""
+        """Return each partition's result of a loop of about so many `rounds`. Its bar counts up to `total`."""
         graph = self.graph
         seconds = rounds * graph.n_edges * ARC_SECONDS * max(self._value_bytes / 8, 1)
         with graph.executor(seconds) as executor, executor.progress(total):
             count, n_concurrent = graph.count_partitions(executor, parts, seconds, rounds + 2, self._value_bytes)
             partitions = graph.partitions(executor, self._direction, count, n_concurrent)
             shared = {name: executor.broadcast(value) for name, value in arguments.items()}
-            return executor.group(loop, partitions, values=executor.broadcast(widen(self.values)), **shared).collect()
-
-
-def _check_counters(counters: Any) -> None:
-    if not isinstance(counters, Counters | None):
-        raise TypeError(f"counters must be a coresift.Counters, not {counters!r}")
+            shared["values"] = executor.broadcast(widen(self.values))
+            return executor.group(loop, partitions, resumes_alone=loop is best_first.iterate, **shared).collect()
 
 
 def _add_counts(counters: Counters | None, rounds: int, of_partitions: Iterable[Counters]) -> None:
@@ -160,7 +157,7 @@ def aggregate_messages(
     array([0, 0, 1])
     """
     job = _Job(g, values, send, reduce, uses, direction, weight, current(device=device, client=client))
-    _check_counters(counters)
+    check_counters(counters)
     if not job.graph.n:
         return np.empty(job.values.shape)
     results = job.run(supersteps.aggregate, rounds=1, total=1, parts=parts, program=job.program)
@@ -179,6 +176,7 @@ def pregel(
     reduce: Reduce,
     update: Update | None = None,
     *,
+    mode: str = "rounds",
     active: Any = None,
     when: str | None = None,
     max_rounds: int | None = None,
@@ -202,6 +200,11 @@ def pregel(
     update : callable, optional
         ``update(values, messages)`` gets NumPy arrays for some vertices, and returns their new values. By default it
         is `reduce` of the value and the message, and a mode replaces the value. It must depend on each row alone.
+    mode : {"rounds", "async"}, default "rounds"
+        ``"async"`` gives the same values without rounds: each part sends from its best vertices first, and waits for
+        no other. That is faster on a deep graph, such as roads. It refuses a program whose result could depend on the
+        order: it takes only "min" or "max", no `update`, `when` or `max_rounds`, and a `send` that ignores the target
+        and does not fall as the source's value rises. Each part's arcs must fit in memory.
     active : label, sequence of labels, or mapping or Series of booleans, optional
         The vertices that are active in the first round. By default, all.
     when : {"source", "either", "always"}, default "source", or for a mode "always"
@@ -220,7 +223,11 @@ def pregel(
     >>> cs.pregel(roads, [0, math.inf, math.inf], lambda near, _, km: near + km, "min", active=0)  # shortest paths
     array([0. , 1.5, 2.5])
     """
-    job = _Job(g, values, send, reduce, uses, direction, weight, current(device=device, client=client))
+    settings = current(device=device, client=client)
+    is_async = arrays.choice(mode, "mode", ("rounds", "async")) == "async"
+    if is_async and settings.device == "auto":  # its steps are too small for a GPU to gain
+        settings = dataclasses.replace(settings, device="cpu")
+    job = _Job(g, values, send, reduce, uses, direction, weight, settings)
     if when is None:
         when = "always" if reduce == "mode" else "source"
     when = arrays.choice(when, "when", ("source", "either", "always"))
@@ -228,7 +235,9 @@ def pregel(
         max_rounds = positive_integer(max_rounds, "max_rounds")
     if update is not None and not callable(update):
         raise TypeError(f"update must be a function of values and messages, not {update!r}")
-    _check_counters(counters)
+    check_counters(counters)
+    if is_async:
+        orders.check_options(job.program, job.values, update, when, max_rounds)
     seeds = None if active is None else np.unique(job.graph.g._indices(active, "active")).astype(np.int64)
     if not job.graph.n:
         return job.values.copy()
@@ -238,8 +247,9 @@ def pregel(
     # With the default update, a message counts only if it beats its vertex's value.
     program = job.program._replace(saturates=update is None and reduce != "mode")
     rule = UpdateRule(update, reduce, job.values.dtype, None if update is None else job.graph.g.labels)
+    loop = best_first.iterate if is_async else supersteps.iterate
     outcomes: list[Outcome] = job.run(
-        supersteps.iterate, likely_rounds, max_rounds or 1, parts, program=program, rule=rule, schedule=schedule
+        loop, likely_rounds, max_rounds or 1, parts, program=program, rule=rule, schedule=schedule
     )
 
     _, _, rounds, n_changed, is_cycle = outcomes[0]

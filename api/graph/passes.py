@@ -178,6 +178,11 @@ class EdgeSource:
         if self.vertex_settings.memory_limit:
             self._edge_settings = self.vertex_settings.beside(self._reserved, MIN_EDGE_SHARE)
 
+    @property
+    def free_vertex_bytes(self) -> int:
+        """How many more `reserve` would grant."""
+        return self.vertex_settings.free_memory() - self._reserved
+
     def executor(self, seconds: float) -> AbstractContextManager[Executor]:
         """Choose where to run so many `seconds` of one core's work, within the memory that is left for edges."""
         return dispatch.executor(self._edge_settings, seconds, self._gpu_bytes, ("edges",), profile=PROFILE)
@@ -237,8 +242,9 @@ class EdgeSource:
         if self._counted is None:
             ends = 2 if with_strengths and self._edges.weighted else len(self._edges.orientations(direction))
             ranges = self.ranges(executor, count, 1 + SHUFFLE_COPIES * ends if count > 1 else JOINING_COPIES)
-            options = {"direction": direction, "n_concurrent": n_concurrent, "with_strengths": with_strengths}
-            return executor.group(shuffle_edges, ranges, **options)
+            return executor.group(
+                shuffle_edges, ranges, direction=direction, n_concurrent=n_concurrent, with_strengths=with_strengths
+            )
         degrees, weight_range = self._counted._degrees, self._counted._weight_range
         counts = self._edges.arc_counts(degrees, direction)
         strengths = degrees.strengths if with_strengths else NO_STRENGTHS

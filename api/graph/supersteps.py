@@ -70,7 +70,7 @@ class _News(NamedTuple):
     """Of the changed vertices."""
 
 
-def _intersect(vertices: I64Array, route: I64Array) -> I64Array:
+def intersect(vertices: NDArray[Any], route: I64Array) -> NDArray[Any]:
     """Intersect two ascending arrays, in time that follows the length of the first. The second is not empty."""
     nearest = route.take(route.searchsorted(vertices), mode="clip")
     return np.asarray(vertices[nearest == vertices])
@@ -79,7 +79,7 @@ def _intersect(vertices: I64Array, route: I64Array) -> I64Array:
 def _news_for(state: Triplets, route: I64Array, active: I64Array, all_changed: bool) -> _News | None:
     if not len(route):
         return None
-    mirrored_active = _intersect(active, route)
+    mirrored_active = intersect(active, route)
     changed = route if all_changed else mirrored_active
     if not state.program.uses_source:
         changed = NO_VERTICES

@@ -31,7 +31,7 @@ LIVE_COLUMNS = 6  # that are alive during a call of `send`, its own temporaries 
 
 @dataclasses.dataclass
 class Counters:
-    """What `aggregate_messages` or `pregel` did. A call adds to the one that it is given.
+    """What `aggregate_messages`, `pregel` or `connected_components` did. A call adds to the one it is given.
 
     Attributes
     ----------
@@ -63,6 +63,11 @@ class Counters:
     def _add(self, other: "Counters") -> None:
         for name, count in vars(other).items():
             setattr(self, name, getattr(self, name) + count)
+
+
+def check_counters(counters: Any) -> None:
+    if not isinstance(counters, Counters | None):
+        raise TypeError(f"counters must be a coresift.Counters, not {counters!r}")
 
 
 class MessageProgram(NamedTuple):
@@ -151,7 +156,7 @@ class Triplets(DeviceGraphPartition):
         self._max_concurrent = column_bytes // self._backend.COLUMN_BYTES + 1
         self._batcher.fit(self.free_bytes, min(column_bytes, self._backend.COLUMN_BYTES) // row_bytes)
 
-    def set_values(self, vertices: I64Array, values: NDArray[Any]) -> None:
+    def set_values(self, vertices: NDArray[Any], values: NDArray[Any]) -> None:
         """Set the values that `send` gets for some vertices, of this partition or of others."""
         self._observe(values)
         self._budget.retry_on_oom(lambda _: self.hardware.put(self._table, vertices, values), forget=self._fit_memory)
@@ -173,6 +178,12 @@ class Triplets(DeviceGraphPartition):
             return np.concatenate(reached), np.concatenate(combined) if combined else np.empty(0)
 
         return self._budget.retry_on_oom(attempt, forget=self._fit_memory)
+
+    def messages_along(self, batch: Arcs) -> NDArray[Any]:
+        """Return the message of each of some arcs. Both are on the host."""
+        self.counters.scanned += batch.size
+        self.counters.joined += batch.size * (self.program.uses_source + self.program.uses_target)
+        return self.hardware.download(self.hardware.call(self._send, batch.mapped(self.hardware.upload)))
 
     def no_messages(self) -> NDArray[Any]:
         """Return an empty array of the type and the shape of rows that `send` gives."""

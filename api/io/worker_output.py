@@ -1,13 +1,14 @@
 """Writes a result that is on the workers as a folder of Parquet files, without bringing it to the client."""
 
+import contextlib
 import functools
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from coresift.data.drafts import replacing
 from coresift.data.errors import InputError
@@ -39,41 +40,47 @@ def checked_folder(folder: Any) -> Path:
     return path
 
 
-def _write_part(path: Path, table: Any, folder: Path) -> int:
-    if not path.parent.is_dir():
-        raise unseen_folder(folder)
-    with replacing(path) as file:
-        TABLE_WRITERS[".parquet"]([table], file)
-    return len(table)
+class PartWriter(NamedTuple):
+    """Writes the files of a folder that is not published yet. Any worker may use it."""
+
+    draft: Path
+    target: Path
+
+    def write(self, table: Any, number: int, count: int) -> int:
+        """Write a ``pyarrow.Table`` as one of `count` files, whose names sort by their numbers. Return its length."""
+        if not self.draft.is_dir():
+            raise unseen_folder(self.target)
+        with replacing(self.draft / f"part-{number:0{max(len(str(count)), 5)}}.parquet") as file:
+            TABLE_WRITERS[".parquet"]([table], file)
+        return len(table)
 
 
-def _write_task(held: list[Any], _: SerialExecutor, folder: Path) -> Any:
-    return result_or_fault(_write_part, *held, folder)
-
-
-def write_parquet(executor: Executor, tables: Sequence[Any], folder: str | os.PathLike[str]) -> int:
-    """Write each partition, a ``pyarrow.Table``, to a file from its worker. Return the number of rows.
-
-    The files' names sort in the order of the partitions. The folder appears whole or not at all, and replaces one that
-    this function wrote.
-    """
+@contextlib.contextmanager
+def parquet_folder(folder: str | os.PathLike[str]) -> Iterator[PartWriter]:
+    """Make a folder of the files that the block writes. It appears whole or not at all, and replaces an earlier one."""
     target = checked_folder(folder)
     remove_abandoned(target, None)
     draft = target.parent / draft_name(secrets.token_hex(8))
-    new, digits = draft / "new", max(len(str(len(tables))), 5)
+    new = draft / "new"
     with create_draft(draft, private=False):
         try:
             new.mkdir()
-            paths = [new / f"part-{number:0{digits}}.parquet" for number in range(len(tables))]
-            parts = [
-                Recipe(listed, path, table, size=size_of(table)) for path, table in zip(paths, tables, strict=True)
-            ]
-            sizes = raise_first_fault(executor.map(functools.partial(_write_task, folder=target), parts).collect())
+            yield PartWriter(new, target)
             (new / MARKER).touch()
             _publish(new, target, draft / "old")
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-    return sum(sizes)
+
+
+def _write_task(held: list[Any], _: SerialExecutor, writer: PartWriter) -> Any:
+    return result_or_fault(writer.write, *held)
+
+
+def write_parquet(executor: Executor, tables: Sequence[Any], folder: str | os.PathLike[str]) -> int:
+    """Write each partition, a ``pyarrow.Table``, from its worker into a `parquet_folder`. Return the number of rows."""
+    with parquet_folder(folder) as writer:
+        parts = [Recipe(listed, table, i, len(tables), size=size_of(table)) for i, table in enumerate(tables)]
+        return sum(raise_first_fault(executor.map(functools.partial(_write_task, writer=writer), parts).collect()))
 
 
 def _publish(new: Path, target: Path, aside: Path) -> None:

@@ -5,18 +5,21 @@ some ten times slower. It probes linearly from a multiplicative hash, and at mos
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coresift.kernels.jit import kernel, step
 from coresift.kernels.types import I64Array, U32Array
+from coresift.kernels.vectors import popcount
 
 KEY, NUMBER = 0, 1  # the columns of the slots, side by side so that a search reads one cache line
 ABSENT = -1  # the number in a free slot
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which spreads runs of keys evenly
 MIN_BITS = 8
 HASHED_BYTES = 32  # at least, for each key in a hash table. A plain table may take as much
+BITS_PER_KEY = 128  # at most, in a bitmap of the keys' range. Beyond that it is larger than a sort's arrays
 
 
 @step
@@ -117,6 +120,45 @@ def distinct_integers(pieces: Sequence[I64Array]) -> I64Array:
     for piece in pieces:
         count = _mark(is_known, lowest, known, count, _as_keys(piece))
     return known[:count].copy()
+
+
+@kernel
+def _set_bits(keys: NDArray[Any], lowest: int, words: NDArray[np.uint64], before: U32Array) -> int:
+    """Set a bit for each key, and count the bits before each word. Return the number of all."""
+    for key in keys:
+        bit = np.uint64(key - lowest)
+        words[bit >> np.uint64(6)] |= np.uint64(1) << (bit & np.uint64(63))
+    count = 0
+    for i in range(len(words)):
+        before[i] = count
+        count += popcount(words[i])
+    return count
+
+
+@kernel
+def _rank_bits(
+    keys: NDArray[Any], lowest: int, words: NDArray[np.uint64], before: U32Array, known: NDArray[Any], ranks: U32Array
+) -> None:
+    for i in range(len(keys)):
+        bit = np.uint64(keys[i] - lowest)
+        word, lower_bits = bit >> np.uint64(6), (np.uint64(1) << (bit & np.uint64(63))) - np.uint64(1)
+        rank = np.uint64(before[word]) + np.uint64(popcount(words[word] & lower_bits))
+        ranks[i], known[rank] = rank, keys[i]
+
+
+def ranked_integers(keys: NDArray[Any]) -> tuple[NDArray[Any], U32Array]:
+    """Return the distinct ones among uint32 or int64 keys, ascending, and the index of each key among those.
+
+    Keys that are not too far apart are ranked in a bitmap, which is several times faster than a sort.
+    """
+    lowest, span = range_of([keys]) if len(keys) else (0, 0)
+    if span > BITS_PER_KEY * len(keys):
+        known, inverse = np.unique(keys, return_inverse=True)
+        return known, inverse.astype(np.uint32)
+    words, before = np.zeros(span // 64 + 1, np.uint64), np.empty(span // 64 + 1, np.uint32)
+    known, ranks = np.empty(_set_bits(keys, lowest, words, before), keys.dtype), np.empty(len(keys), np.uint32)
+    _rank_bits(keys, lowest, words, before, known, ranks)
+    return known, ranks
 
 
 class IntegerMap:

@@ -130,7 +130,7 @@ def test_a_checkpoint_waits_until_the_job_has_outlasted_its_transfer(client, siz
     with dispatch.executor(Settings("cpu", client), 0, 0) as executor:
         results = executor.group(offer_checkpoints, [10, size])
         results.collect()
-        assert (results[0].job.checkpoint is not None) == is_kept
+        assert (results[0].job.checkpoint[0] is not None) == is_kept
 
 
 def by_last_digit(part, executor):

@@ -70,6 +70,16 @@ def send(source, target, weight):
     return source * weight - target
 
 
+def farther(source, _, weight):
+    return source + weight
+
+
+def written_components(d):
+    with tempfile.TemporaryDirectory() as folder:
+        cs.connected_components(d.edge_frame, "stars_table", output=folder)
+        return pd.read_parquet(folder).to_numpy()
+
+
 def words(text):
     return [(word, len(text) / 7) for word in text.split()]
 
@@ -116,6 +126,9 @@ CALLS = {
     "pagerank": lambda d: cs.pagerank(d.graph, tol=0.5, damping=0.5),
     "pagerank of shards": lambda d: cs.pagerank(d.graph_shards, tol=0.5, damping=0.5),
     "connected_components": lambda d: cs.connected_components(d.graph),
+    "components by stars": lambda d: cs.connected_components(d.hops, "stars"),
+    "components without barriers": lambda d: cs.connected_components(d.hops, "async"),
+    "pregel without barriers": lambda d: cs.pregel(d.graph, d.graph.labels * 7.0, farther, "min", mode="async"),
     "components of shards": lambda d: cs.connected_components(d.graph_shards),
     "triangles": lambda d: cs.triangles(d.graph),
     "triangles of shards": lambda d: cs.triangles(d.graph_shards),
@@ -126,7 +139,7 @@ CALLS = {
     "reduce_by_key": lambda d: list(cs.reduce_by_key(["to be", "or not", "to be or", "not"], words, "sum").items()),
     "greedy under a budget": lambda d: picks(cs.maximize(d.facilities, 4, costs=1 + np.arange(200) % 3, budget=6)),
     "pagerank of a frame": lambda d: cs.pagerank(d.edge_frame, tol=0.5, damping=0.5),
-    "components of a frame": lambda d: cs.connected_components(d.edge_frame),
+    "components of a frame": written_components,
     "ExplicitALS of a frame": lambda d: factors(cs.ExplicitALS(3, iterations=2, ranking="rating").fit(d.rating_frame)),
     "farthest_points of chunks": lambda d: picks(cs.farthest_points(d.chunks, 5)),
     "maximize chunks by core-sets": lambda d: picks(

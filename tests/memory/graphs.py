@@ -132,6 +132,15 @@ CALLS = {
     "pagerank": passing(lambda g: cs.pagerank(g, tol=0.5)),
     "pagerank in parts": passing(lambda g: cs.pagerank(g, tol=0.5, parts=10), HELD),
     "connected_components": passing(cs.connected_components, STORED),
+    "connected_components by stars": passing(lambda g: cs.connected_components(g, "stars"), STORED),
+    "connected_components with a table": passing(lambda g: cs.connected_components(g, "stars_table", parts=3), HELD),
+    "connected_components without barriers": passing(lambda g: cs.connected_components(g, "async", parts=2), HELD),
+    "pregel without barriers": passing(
+        lambda given: cs.pregel(*given, lambda source, *_: source, "max", mode="async"),
+        HELD,
+        prepare=with_values(1, np.float32),
+        largest=2**22,
+    ),
     "triangles": passing(cs.triangles, STORED, largest=2**22),
     "who_to_follow": passing(
         lambda g: cs.who_to_follow(g, first(g, 20), damping=0.2), TALL | {"weighted": _weighted}, largest=2**22

@@ -46,8 +46,9 @@ def test_pagerank(run, given, tmp_path):
     assert (tmp_path / "p.png").stat().st_size
 
 
-def test_components(run, given, tmp_path):
-    found, out, error = rows(run, tmp_path, "components", *given(LINKS))
+@pytest.mark.parametrize("method", [[], ["--method", "stars_table"]])
+def test_components(run, given, tmp_path, method):
+    found, out, error = rows(run, tmp_path, "components", *given(LINKS), *method)
     assert found[3:] == [("cy", 0, 4), ("ed", 1, 2), ("fy", 1, 2)]
     assert out.split()[4:] == ["0", "4", "=di", "1", "2", "ed"]
     assert "2 component(s)" in error
