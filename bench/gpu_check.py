@@ -32,6 +32,7 @@ FAMILY_TESTS = {
     "als": ["test_als_contract.py"],
     "dense": ["test_dense_contract.py"],
     "sgd": ["test_sgd_contract.py"],
+    "hierarchy": ["test_hierarchy_contract.py"],
     "fm": ["test_fm_contract.py"],
     "edges": ["test_edges_contract.py", "test_sparse_contract.py"],
 }

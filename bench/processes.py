@@ -37,6 +37,6 @@ def whole(call):
     return *measured(call)[:2], _resident("VmHWM")
 
 
-def apart(function, *arguments):
+def apart(function, *arguments, **options):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+        return pool.submit(function, *arguments, **options).result()

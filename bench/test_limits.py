@@ -19,14 +19,18 @@ from coresift.graph.ranks import PowerIteration
 def searches():
     """A batch of 512 sources reads a line for each arc at least once."""
     g = cs.Graph.from_edges(*graphs.simple(n := sized(60_000, 15_000), graphs.social(n))[1])
-    return lambda: cs.farness(g, compress=False).total, 2 * g.n_edges * g.n_vertices / 512, 64 * g.n_vertices
+    return (
+        lambda: cs.farness(g, method="search", compress=False).total,
+        2 * g.n_edges * g.n_vertices / 512,
+        64 * g.n_vertices,
+    )
 
 
 def weighted_searches():
     """A batch of 64 sources reads 8 lines for each arc at least once."""
     edges = graphs.simple(n := sized(8000, 3000), graphs.social(n))[1]
     g = cs.Graph.from_edges(*edges, np.random.default_rng(0).uniform(1, 9, edges.shape[1]))
-    return lambda: cs.farness(g).total, 2 * g.n_edges * g.n_vertices / 8, 512 * g.n_vertices
+    return lambda: cs.farness(g, method="search").total, 2 * g.n_edges * g.n_vertices / 8, 512 * g.n_vertices
 
 
 def facility_gains():

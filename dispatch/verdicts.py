@@ -24,7 +24,7 @@ from coresift.kernels import program, tensor_cores
 from coresift.kernels.gpu import Gpu
 from coresift.kernels.hardware import Cpu
 
-FAMILIES = ("bfs", "distance", "gain", "als", "dense", "edges", "sgd", "fm")
+FAMILIES = ("bfs", "distance", "gain", "als", "dense", "edges", "sgd", "fm", "hierarchy")
 PASSED = "passed"
 WITHOUT_FP16 = "passed without FP16, because "
 MISSED = "the near rows missed under the worst rounding"

@@ -434,12 +434,15 @@ add_byte_products = _lanewise(3, _add_byte_products)
 from_integers = _lanewise(1, _from_integers)
 """The numbers of lanes that hold the bits of 32-bit integers."""
 rounded = _lanewise(1, lambda builder, a: _call(builder, "rint", a))
+floor = _lanewise(1, lambda builder, a: _call(builder, "floor", a))
 
 # Loads and stores
 singles = _loader(types.float32, SINGLES)
 """``singles(array, index)`` loads `SINGLES` lanes as float32."""
 doubles = _loader(types.float64, DOUBLES)
 """``doubles(array, index)`` loads `DOUBLES` lanes, and widens them to float64."""
+sixteen_doubles = _loader(types.float64, 16)
+"""As `doubles`, for loops whose running sums need more registers to hide their latency."""
 four = _loader(types.float32, 4)
 """``four(array, index)`` loads four lanes as float32."""
 line = cast(Callable[[NDArray[Any], Any], Vector], intrinsic(_line))

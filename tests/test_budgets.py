@@ -45,6 +45,7 @@ BUDGETS = {
     "harmonic with lengths": (22, 4, 26, 5),
     "betweenness": (146, 14, 118, 34),
     "eccentricity": (108, 7, 140, 55),
+    "closeness by a hierarchy": (4, 3, 50, 10),
     "top_closeness": (123, 8, 160, 63),
     "group_closeness": (33, 4, 7, 31),
     "DynamicCloseness": (93, 7, 3, 31),

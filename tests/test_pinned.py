@@ -225,6 +225,8 @@ CALLS = {
     "closeness": lambda: cs.closeness(graph()),
     "closeness directed": lambda: cs.closeness(graph(directed=True), wf_improved=False),
     "closeness weighted": lambda: cs.closeness(graph(directed=True, weighted=True)),
+    "closeness within a cutoff": lambda: cs.closeness(graph(), cutoff=2),
+    "closeness by a hierarchy": lambda: cs.closeness(graph(weighted=True), method="hierarchy"),
     "closeness sampled": lambda: cs.closeness(graph(), samples=12, random_state=3),
     "harmonic": lambda: cs.harmonic(graph(directed=True)),
     "harmonic weighted": lambda: cs.harmonic(graph(weighted=True)),

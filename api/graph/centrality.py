@@ -1,6 +1,8 @@
 """Farness, closeness and harmonic centrality of all vertices: exact, or estimated from a sample of pivots."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+import math
+import numbers
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +11,7 @@ from coresift.data.graph import Graph
 from coresift.data.graph_arguments import Weight, as_graph
 from coresift.dispatch.settings import Settings, current, flag, positive_integer
 from coresift.graph.distances import COMPRESSED_COPIES, PLAIN_COPIES, Direction, Distances, unit_for
+from coresift.graph.hierarchy import Method
 from coresift.graph.search import Sums
 from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL
 
@@ -28,8 +31,30 @@ class Farness(NamedTuple):
         return np.asarray(scores * (self.reached / max(n_vertices - 1, 1)) if wf_improved else scores)
 
 
+def _checked_cutoff(cutoff: Any) -> float:
+    if cutoff is None:
+        return math.inf
+    if isinstance(cutoff, bool) or not isinstance(cutoff, numbers.Real):
+        raise TypeError(f"cutoff must be a number or None, not {cutoff!r}")
+    if not float(cutoff) >= 0:
+        raise ValueError(f"cutoff must be 0 or more, not {cutoff!r}")
+    return float(cutoff)
+
+
+def _check_method(method: Any) -> None:
+    if not isinstance(method, str) or method not in get_args(Method):
+        raise ValueError(f"method must be 'auto', 'search' or 'hierarchy', not {method!r}")
+
+
 def _sums(
-    g: Graph, vertices: Any, direction: Direction, compress: bool | None, settings: Settings, harmonic: bool
+    g: Graph,
+    vertices: Any,
+    direction: Direction,
+    cutoff: float,
+    method: Method,
+    compress: bool | None,
+    settings: Settings,
+    harmonic: bool,
 ) -> Sums:
     """Return the sums of the labels in `vertices`, or of all. A label that repeats is searched from once."""
     if vertices is None:
@@ -39,7 +64,7 @@ def _sums(
         sources, columns = np.unique(g._indices(vertices, "vertices"), return_inverse=True)
     compress = None if compress is None else flag(compress, "compress")
     copies = PLAIN_COPIES if compress is False else COMPRESSED_COPIES
-    sums = Distances(g, direction, settings, copies).sums(sources, harmonic, compress)
+    sums = Distances(g, direction, settings, copies, cutoff).sums(sources, harmonic, compress, method)
     return sums if columns is None else sums[:, columns]
 
 
@@ -64,8 +89,8 @@ def _estimate(distances: Distances, samples: int, rng: np.random.Generator) -> F
 def _search_unsampled(distances: Distances, estimate: Farness) -> None:
     """Fill in the exact sums of vertices that are connected with others, but with no pivot.
 
-    Only a directed graph has them. They reach few others, so Wasserman and Faust's factor brings their scores near the
-    estimate of 0. Without it they can score highest of all.
+    Only a directed graph or a cutoff makes them. They reach few others, so Wasserman and Faust's factor brings their
+    scores near the estimate of 0. Without it they can score highest of all.
     """
     unsampled = np.flatnonzero((estimate.reached == 0) & (distances.graph.forward.degrees > 0))
     if len(unsampled):
@@ -79,6 +104,8 @@ def farness(
     *,
     direction: Direction = "in",
     weight: Weight = "auto",
+    cutoff: float | None = None,
+    method: Method = "auto",
     compress: bool | None = None,
     device: str | None = None,
     client: "Client | None" = None,
@@ -95,6 +122,12 @@ def farness(
     weight : "auto", None, True or str, default "auto"
         The lengths of the edges. None counts hops, True takes the weights of `g`, and a name takes that attribute of a
         NetworkX graph. By default a Graph's weights are lengths, and a matrix or a NetworkX graph counts hops.
+    cutoff : number, optional
+        A radius, in hops or in the unit of the lengths. Vertices that are further apart count as not connected.
+    method : {"auto", "search", "hierarchy"}, default "auto"
+        Whether to search from each vertex, or to sweep a contraction hierarchy, which is far faster on roads and other
+        graphs with small separators. By default, an estimate decides. Results are the same, except for rounding where
+        lengths are fractional.
     compress : bool, optional
         Whether to shrink the graph before searching it; by default, when that pays. Results are the same.
     device, client : optional
@@ -111,9 +144,14 @@ def farness(
     >>> import coresift as cs
     >>> cs.farness(cs.Graph.from_edges([0, 1, 3], [1, 2, 4]))
     Farness(total=array([3, 2, 3, 1, 1]), reached=array([2, 2, 2, 1, 1]))
+    >>> cs.farness(cs.Graph.from_edges([0, 1], [1, 2], [300, 400]), cutoff=500)
+    Farness(total=array([300., 700., 400.]), reached=array([1, 2, 1]))
     """
+    _check_method(method)
+    radius = _checked_cutoff(cutoff)
     graph = as_graph(g, weight, client=client)
-    sums = _sums(graph, vertices, direction, compress, current(device=device, client=client), harmonic=False)
+    settings = current(device=device, client=client)
+    sums = _sums(graph, vertices, direction, radius, method, compress, settings, harmonic=False)
     return Farness(sums[TOTAL].astype(np.float64 if graph.weighted else np.int64), sums[REACHED].astype(np.int64))
 
 
@@ -126,6 +164,8 @@ def closeness(
     wf_improved: bool = True,
     samples: int | None = None,
     random_state: int | np.random.Generator | None = 0,
+    cutoff: float | None = None,
+    method: Method = "auto",
     compress: bool | None = None,
     device: str | None = None,
     client: "Client | None" = None,
@@ -137,7 +177,7 @@ def closeness(
 
     Parameters
     ----------
-    g, vertices, direction, weight, compress, device, client
+    g, vertices, direction, weight, cutoff, method, compress, device, client
         As in `farness`.
     wf_improved : bool, default True
         Whether to apply Wasserman and Faust's factor ``r / (n - 1)``. Without it, tiny components rank highest.
@@ -160,6 +200,8 @@ def closeness(
     >>> cs.closeness(g, ["b"])
     array([0.75])
     """
+    _check_method(method)
+    radius = _checked_cutoff(cutoff)
     graph = as_graph(g, weight, client=client)
     wf_improved = flag(wf_improved, "wf_improved")
     if samples is not None:
@@ -169,14 +211,23 @@ def closeness(
         rng = np.random.default_rng(seed_of(random_state))
         indices = slice(None) if vertices is None else graph._indices(vertices, "vertices")
         if samples + 1 < graph.n_vertices:
-            distances = Distances(graph, direction, current(device=device, client=client))
+            distances = Distances(graph, direction, current(device=device, client=client), cutoff=radius)
             estimate = _estimate(distances, samples, rng)
             if not wf_improved:
                 _search_unsampled(distances, estimate)
             return estimate.closeness(graph.n_vertices, wf_improved=wf_improved)[indices]
         # Every vertex would be a pivot, so the result is exact. `vertices` may be an iterator, which is now used up.
         vertices = None if vertices is None else graph.labels[indices].tolist()
-    sums = farness(graph, vertices, direction=direction, compress=compress, device=device, client=client)
+    sums = farness(
+        graph,
+        vertices,
+        direction=direction,
+        cutoff=radius,
+        method=method,
+        compress=compress,
+        device=device,
+        client=client,
+    )
     return sums.closeness(graph.n_vertices, wf_improved=wf_improved)
 
 
@@ -187,6 +238,8 @@ def harmonic(
     direction: Direction = "in",
     weight: Weight = "auto",
     sources: Any = None,
+    cutoff: float | None = None,
+    method: Method = "auto",
     compress: bool | None = None,
     device: str | None = None,
     client: "Client | None" = None,
@@ -198,7 +251,7 @@ def harmonic(
 
     Parameters
     ----------
-    g, vertices, direction, weight, compress, device, client
+    g, vertices, direction, weight, cutoff, method, compress, device, client
         As in `farness`.
     sources : sequence of labels, optional
         Sum over only these others. Each of them costs one search.
@@ -213,12 +266,14 @@ def harmonic(
     >>> cs.harmonic(cs.Graph.from_edges([0, 1], [1, 2], directed=True))
     array([0. , 1. , 1.5])
     """
+    _check_method(method)
+    radius = _checked_cutoff(cutoff)
     graph = as_graph(g, weight, client=client)
     settings = current(device=device, client=client)
     if sources is None:
-        sums = _sums(graph, vertices, direction, compress, settings, harmonic=True)[HARMONIC]
+        sums = _sums(graph, vertices, direction, radius, method, compress, settings, harmonic=True)[HARMONIC]
     else:
         indices = slice(None) if vertices is None else graph._indices(vertices, "vertices")
-        distances = Distances(graph, direction, settings)
+        distances = Distances(graph, direction, settings, cutoff=radius)
         sums = distances.sums_over(np.unique(graph._indices(sources, "sources")))[HARMONIC, indices]
     return np.asarray(sums / unit_for(graph.n_vertices) if sums.dtype == np.int64 else sums)

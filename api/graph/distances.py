@@ -12,10 +12,12 @@ from coresift.data.vertices import BYTES_PER_VERTEX
 from coresift.dispatch import host_threads
 from coresift.dispatch.settings import Settings
 from coresift.graph.compress import Solve, may_split, merge_directed_twins, merge_twins, split_blocks
+from coresift.graph.hierarchy import Method, Query, search_or_sweep, sweep_lengths
 from coresift.graph.search import Sums, TooLongError, pass_seconds, search, search_lengths
 from coresift.kernels.bfs import BATCH, Adjacency, LengthGraph
 from coresift.kernels.bfs.host import order, rows
-from coresift.kernels.sparse import MutableCSR
+from coresift.kernels.hierarchy import is_whole
+from coresift.kernels.sparse import COO, MutableCSR
 from coresift.kernels.types import I64Array, Vertices
 
 Direction = Literal["in", "out"]
@@ -29,6 +31,7 @@ PLAIN_COPIES = 2  # the neighbour lists, and the renumbered ones
 COMPRESSED_COPIES = 4  # and one for each of the two steps of compression
 LENGTH_COPIES = 8  # as many as sorting the arcs with their lengths takes
 MIN_LENGTH, MAX_LENGTH = 1e-100, 1e100  # apart from 0, so that no sum of distances or of their inverses overflows
+CUTOFF_MARGIN = 1e-12  # relative: a path as long as the cutoff counts, however the sum of its lengths is rounded
 
 # Each Graph's neighbour lists, kept for as long as it lives.
 _adjacencies: "weakref.WeakKeyDictionary[Graph, Adjacency]" = weakref.WeakKeyDictionary()
@@ -62,19 +65,23 @@ def hop_sums(
     harmonic: bool,
     compress: bool | None = None,
     max_seconds: float = math.inf,
+    method: Method = "auto",
+    cutoff: float = math.inf,
 ) -> I64Array:
     """Return the sums of distinct `sources`, in hops. Without `harmonic`, the last row may be missing.
 
     The graph is compressed first if `compress` says so, or by default if that pays. If what is left would
-    take one core over `max_seconds`, raise `TooLongError`.
+    take one core over `max_seconds`, raise `TooLongError`. A `cutoff` rules compression out.
     """
     unit = unit_for(graph.n)
     pays = len(sources) > (THIN_PAYS_SOURCES if is_thin(graph) else COMPRESSION_PAYS_SOURCES)
     with host_threads(settings) as thread_pool:
         solve: Solve = functools.partial(
-            search, unit=unit, settings=settings, thread_pool=thread_pool, max_seconds=max_seconds
+            search, unit=unit, settings=settings, thread_pool=thread_pool, max_seconds=max_seconds, cutoff=cutoff
         )
-        compresses = pays if compress is None else compress
+        query = Query(harmonic, unit, cutoff, method, settings, thread_pool)
+        solve = functools.partial(search_or_sweep, search=solve, query=query, max_seconds=max_seconds)
+        compresses = cutoff == math.inf and (pays if compress is None else compress)
         if compresses and graph.directed:
             solve = functools.partial(merge_directed_twins, solve=solve, unit=unit, thread_pool=thread_pool)
         elif compresses:
@@ -99,10 +106,18 @@ class Distances:
     """The distances of a Graph in one direction, and the searches that sum them.
 
     `graph` is turned so that a vertex's sums are over what it reaches by forward arcs. Lengths that are all 1 count as
-    hops. The memory for so many `copies` of the graph is required at the start.
+    hops. The memory for so many `copies` of the graph is required at the start. Vertices that are further apart
+    than `cutoff` count as not connected.
     """
 
-    def __init__(self, g: Graph, direction: Direction, settings: Settings, copies: int = COMPRESSED_COPIES) -> None:
+    def __init__(
+        self,
+        g: Graph,
+        direction: Direction,
+        settings: Settings,
+        copies: int = COMPRESSED_COPIES,
+        cutoff: float = math.inf,
+    ) -> None:
         self._g = g
         self._inward = is_inward(direction)
         self._settings = settings
@@ -114,6 +129,8 @@ class Distances:
         settings.require(copies * copy_bytes + BYTES_PER_VERTEX * g.n_vertices, f"preparing {g}")
         if self.has_lengths:
             _check_lengths(g)
+        has_fractions = cutoff < math.inf and weights is not None and not is_whole(weights)
+        self._cutoff = cutoff * (1 + CUTOFF_MARGIN) if has_fractions else cutoff
         if g not in _adjacencies:
             with host_threads(settings) as thread_pool:
                 _adjacencies[g] = rows.from_edges(g.n_vertices, g._source, g._target, g.directed, thread_pool)
@@ -143,11 +160,24 @@ class Distances:
     def _length_graph(self) -> LengthGraph:
         return self.with_lengths(self._new_index)
 
-    def sums(self, sources: Vertices, harmonic: bool = False, compress: bool | None = None) -> Sums:
-        """Return the sums of distinct sources. The options are as in `hop_sums`."""
-        if self.has_lengths:
-            return search_lengths(self._length_graph, self._new_index, sources, self._settings)
-        return hop_sums(self.graph, sources, self._settings, harmonic, compress)
+    def sums(
+        self, sources: Vertices, harmonic: bool = False, compress: bool | None = None, method: Method = "auto"
+    ) -> Sums:
+        """Return the sums of distinct sources. The options are as in `hop_sums`.
+
+        With lengths, only the last row is sure to be right if `harmonic`, and only the others if not.
+        """
+        g, settings, cutoff = self._g, self._settings, self._cutoff
+        if not self.has_lengths:
+            return hop_sums(self.graph, sources, settings, harmonic, compress, method=method, cutoff=cutoff)
+        assert g._weights is not None
+        edges = COO(g._target, g._source, g._weights) if self._inward else COO(g._source, g._target, g._weights)
+        with host_threads(settings) as thread_pool:
+            query = Query(harmonic, 0, cutoff, method, settings, thread_pool)
+            sums = sweep_lengths(self.graph, edges, sources, query, compress is not False)
+        if sums is None:
+            return search_lengths(self._length_graph, self._new_index, sources, settings, cutoff=cutoff)
+        return sums
 
     def all_sums(self, max_passes: float) -> Sums | float:
         """Return the sums of all vertices in hops, if each thread needs at most so many passes over the graph for them.
@@ -165,10 +195,11 @@ class Distances:
         """Return each vertex's sums over some distinct others alone, by searching back from those."""
         if self.has_lengths:
             backward = self.with_lengths(self._new_index, backward=True)
-            return search_lengths(backward, self._new_index, others, self._settings, arrivals=True)
+            return search_lengths(backward, self._new_index, others, self._settings, arrivals=True, cutoff=self._cutoff)
         unit = unit_for(self.graph.n)
         with host_threads(self._settings) as thread_pool:
-            return search(reversed_arcs(self.graph), others, unit, self._settings, thread_pool, arrivals=True)
+            backward_arcs = reversed_arcs(self.graph)
+            return search(backward_arcs, others, unit, self._settings, thread_pool, arrivals=True, cutoff=self._cutoff)
 
     def components(self, connection: Literal["weak", "strong"]) -> I64Array:
         """Return the number of each vertex's component."""

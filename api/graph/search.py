@@ -4,6 +4,7 @@ The vertices are renumbered so that near sources share a batch, the graph is sen
 cut into parts by their estimated work.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -67,6 +68,7 @@ def search(
     thread_pool: ThreadPool,
     arrivals: bool = False,
     max_seconds: float = math.inf,
+    cutoff: float = math.inf,
 ) -> I64Array:
     """Return `bfs.Searcher.level_sums` of distinct `sources` or, with `arrivals`, their `arrival_sums`.
 
@@ -74,7 +76,7 @@ def search(
     """
     if len(sources) <= ORDER_PAYS_SOURCES:
         seconds = np.full(len(sources), pass_seconds(graph) * MIN_VISITS / BATCH)
-        return _run(graph, None, sources, seconds, arrivals, settings, (unit,))
+        return _run(graph, None, sources, seconds, arrivals, settings, cutoff, (unit,))
 
     locality = order.locality_order(graph)
     new_index = rows.inverse(locality.vertices)
@@ -82,15 +84,20 @@ def search(
     if seconds.sum() > max_seconds:
         raise TooLongError(float(seconds.sum()))
     graph = rows.renumber(graph, locality.vertices, new_index, graph.weight.take(locality.vertices), thread_pool)
-    return _run(graph, new_index, sources, seconds, arrivals, settings, (unit,))
+    return _run(graph, new_index, sources, seconds, arrivals, settings, cutoff, (unit,))
 
 
 def search_lengths(
-    graph: LengthGraph, new_index: Vertices, sources: Vertices, settings: Settings, arrivals: bool = False
+    graph: LengthGraph,
+    new_index: Vertices,
+    sources: Vertices,
+    settings: Settings,
+    arrivals: bool = False,
+    cutoff: float = math.inf,
 ) -> F64Array:
     """As `search`, in a graph with lengths that is already renumbered: the caller's vertex v is ``new_index[v]``."""
     seconds = np.full(len(sources), (len(graph.lengths) + graph.n) * SECONDS_PER_LENGTH)
-    return _run(graph, new_index, sources, seconds, arrivals, settings, ())
+    return _run(graph, new_index, sources, seconds, arrivals, settings, cutoff, ())
 
 
 def _run(
@@ -100,6 +107,7 @@ def _run(
     seconds: F64Array,
     arrivals: bool,
     settings: Settings,
+    cutoff: float,
     arguments: tuple[int, ...],
 ) -> Sums:
     """Search in parts, and put their sums together in the caller's order.
@@ -124,7 +132,8 @@ def _run(
     with dispatch.executor(settings, seconds.sum(), gpu_bytes, ("bfs",)) as executor:
         if not arrivals:
             parts = executor.partition(sources.take(ascending), seconds.take(ascending), batch)
-        searcher = executor.broadcast(graph, bfs.length_searcher if has_lengths else bfs.searcher)
+        prepare: Callable[..., Any] = bfs.length_searcher if has_lengths else bfs.searcher
+        searcher = executor.broadcast(graph, functools.partial(prepare, cutoff=cutoff))
         part_sums = executor.map(_search_part, parts, searcher=searcher, arrivals=arrivals, arguments=arguments)
         if not arrivals:
             return np.hstack([zeros, *part_sums.collect()]).take(rows.inverse(ascending), axis=1)

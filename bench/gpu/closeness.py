@@ -54,7 +54,7 @@ def time_farness(n, edges, compress, rounds):
             g = fresh(given)
             runs.append([0.0, 0.0, 0.0])
             start = time.perf_counter()
-            found = cs.farness(g, compress=compress, device="cuda")
+            found = cs.farness(g, method="search", compress=compress, device="cuda")
             runs[-1][0] = time.perf_counter() - start
     sample = np.random.default_rng(0).integers(0, n, CPU_SAMPLE)
     np.testing.assert_array_equal(np.array(found)[:, sample], cs.farness(g, sample, device="cpu"))
@@ -86,7 +86,7 @@ def main_job(data, tiny):
 def lengths_and_updates(scale, rounds):
     n, edges = graphs.load("roads", None, scale)
     g = cs.Graph.from_edges(*edges, np.random.default_rng(0).uniform(1, 9, edges.shape[1]))
-    seconds, found = median_seconds(lambda: cs.closeness(g, device="cuda"), rounds)
+    seconds, found = median_seconds(lambda: cs.closeness(g, method="search", device="cuda"), rounds)
     np.testing.assert_allclose(
         found[:CPU_SAMPLE], cs.closeness(g, g.labels[:CPU_SAMPLE], device="cpu"), 1e-14, equal_nan=False
     )

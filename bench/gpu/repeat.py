@@ -77,15 +77,24 @@ def _picks(selection):
     return selection.indices, selection.gains, selection.value
 
 
+def hierarchy_calls(size):
+    edges = graphs.load("roads", None, size(1, 0.001))[1]
+    lengths = cs.Graph.from_edges(*edges, np.random.default_rng(0).uniform(1, 9, edges.shape[1]))
+    return {
+        "hops": lambda: cs.harmonic(lengths, weight=None, method="hierarchy"),
+        "lengths within a cutoff": lambda: cs.farness(lengths, cutoff=200, method="hierarchy"),
+    }
+
+
 def bfs_calls(size):
     social, roads = graphs.load("social", None, size(10, 0.002)), graphs.load("roads", None, size(1, 0.001))
     hops = graphs.as_graph(*social)
     lengths = cs.Graph.from_edges(*roads[1], np.random.default_rng(0).uniform(1, 9, roads[1].shape[1]))
     return {
         "small world": lambda: cs.farness(hops),
-        "roads": lambda: cs.harmonic(graphs.as_graph(*roads)),
+        "roads": lambda: cs.harmonic(graphs.as_graph(*roads), method="search"),
         "samples": lambda: cs.closeness(hops, samples=size(20_000, 5)),
-        "lengths": lambda: cs.farness(lengths),
+        "lengths": lambda: cs.farness(lengths, method="search"),
         "samples with lengths": lambda: cs.closeness(lengths, samples=size(5000, 5)),
         "betweenness": lambda: cs.betweenness(hops, size(2000, 5)),
         "betweenness with lengths": lambda: cs.betweenness(lengths, size(500, 5), edges=True),
@@ -212,6 +221,7 @@ CALLS = {
     "edges": edges_calls,
     "sgd": sgd_calls,
     "fm": fm_calls,
+    "hierarchy": hierarchy_calls,
 }
 
 

@@ -5,6 +5,7 @@ A search returns no distances, only three sums over them: how many vertices were
 1, and a distance ``d`` adds ``unit // d``. All three are then integers, and no order of addition can change them.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, cast
 
@@ -189,14 +190,17 @@ class LengthSearcher(Protocol):
         ...
 
 
-def searcher(graph: Adjacency, hardware: Hardware) -> Searcher:
-    """Prepare a graph of at least one vertex within the memory of `hardware`, or raise `MemoryLimitError`."""
-    return cast(Searcher, load_backend(__name__, hardware).Searcher(graph, hardware))
+def searcher(graph: Adjacency, hardware: Hardware, cutoff: float = math.inf) -> Searcher:
+    """Prepare a graph of at least one vertex within the memory of `hardware`, or raise `MemoryLimitError`.
+
+    Its searches treat a vertex that is further than `cutoff` as out of reach.
+    """
+    return cast(Searcher, load_backend(__name__, hardware).Searcher(graph, hardware, cutoff))
 
 
-def length_searcher(graph: LengthGraph, hardware: Hardware) -> LengthSearcher:
+def length_searcher(graph: LengthGraph, hardware: Hardware, cutoff: float = math.inf) -> LengthSearcher:
     """Like `searcher`, for a graph whose arcs have lengths."""
-    return cast(LengthSearcher, load_backend(__name__, hardware).LengthSearcher(graph, hardware))
+    return cast(LengthSearcher, load_backend(__name__, hardware).LengthSearcher(graph, hardware, cutoff))
 
 
 def path_counter(graph: PathGraph, hardware: Hardware) -> PathCounter:

@@ -24,6 +24,7 @@ FAULTS = {
     "als": ("fabs(c) - 1 : 1.0;", "fabs(c) : 1.0;"),
     "dense": ("score > floor ?", "score < floor ?"),
     "sgd": ("sqrtf(squared + 1)", "sqrtf(squared + 2)"),
+    "hierarchy": ("through < least ? through : least", "through"),
     "fm": ("equations[CROSS] * shift;", "equations[CROSS];"),
     "edges": ("bits ^ (bits >> 31) * 0x7fffffffu", "~bits"),
 }

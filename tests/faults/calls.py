@@ -13,7 +13,7 @@ import pandas as pd
 import coresift as cs
 from coresift.dispatch.remote import DaskExecutor
 from coresift.graph.dynamic import filters, replica
-from tests.graphs import random_graph, skewed_graph
+from tests.graphs import grid_edges, random_graph, skewed_graph
 
 
 def share_out(patch):
@@ -36,6 +36,7 @@ def data():
         facilities=cs.FacilityLocation(rows),
         hops=random_graph(1800, 3600, directed=True),
         small=random_graph(100, 300),
+        streets=cs.Graph.from_edges(*grid_edges(18, 18), 1 + np.arange(612) % 7 / 3),
         graph=graph,
         ratings=ratings,
         edge_frame=dd.from_pandas(graph.to_edge_frame(), 3),
@@ -90,6 +91,7 @@ CALLS = {
     "harmonic with lengths": lambda d: cs.harmonic(d.graph),
     "betweenness": lambda d: cs.betweenness(d.hops, 200),
     "eccentricity": lambda d: cs.eccentricity(d.hops),
+    "closeness by a hierarchy": lambda d: cs.closeness(d.streets, method="hierarchy"),
     "top_closeness": lambda d: cs.top_closeness(d.hops, 3),
     "group_closeness": lambda d: picks(cs.group_closeness(d.small, 2)),
     "DynamicCloseness": dynamic,

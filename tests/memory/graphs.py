@@ -8,6 +8,7 @@ import pandas as pd
 import scipy.sparse
 
 import coresift as cs
+from tests.graphs import grid_edges
 from tests.memory.inputs import GRAPHS
 from tests.memory.measure import Call
 
@@ -26,6 +27,11 @@ def _weighted(size, folder):
 
 def _directed(size, folder):
     return cs.Graph.from_edges(*np.sort(GRAPHS["tall"](size, folder).edges()[:2], axis=0), directed=True)
+
+
+def _streets(size, folder):
+    edges = grid_edges(20, max(size // 640, 2))
+    return cs.Graph.from_edges(*edges, edges.sum(axis=0) % 7 + 0.5)
 
 
 def _networkx(size, folder):
@@ -124,6 +130,9 @@ CALLS = {
     "farness": Call(TALL, cs.farness, largest=SEARCHABLE),
     "betweenness": Call(ALL, lambda g: cs.betweenness(g, 3, edges=True)),
     "eccentricity": Call(ALL, lambda g: cs.eccentricity(g, first(g))),
+    "closeness by a hierarchy": Call(
+        {"streets": _streets, **TALL}, lambda g: cs.closeness(g, method="hierarchy"), largest=SEARCHABLE
+    ),
     "closeness": Call(ALL, lambda g: cs.closeness(g, first(g))),
     "closeness by samples": Call(TALL | {"weighted": _weighted}, lambda g: cs.closeness(g, samples=8)),
     "harmonic": Call(TALL, lambda g: cs.harmonic(g, sources=first(g, 600))),

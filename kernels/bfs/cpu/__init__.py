@@ -9,7 +9,7 @@ from coresift.kernels.bfs.cpu.batches import BatchPool
 from coresift.kernels.bfs.cpu.counters import LaneCounters, new_counters
 from coresift.kernels.bfs.cpu.epilogues import ARRIVAL_SUMS, LEVEL_SUMS, SHORTCUTS
 from coresift.kernels.bfs.cpu.lengths import LengthSearcher as LengthSearcher
-from coresift.kernels.bfs.cpu.levels import FIRST, OPEN_COST, Batch, batch_bytes, level_kernel, new_batch
+from coresift.kernels.bfs.cpu.levels import FIRST, LAST_LEVEL, OPEN_COST, Batch, batch_bytes, level_kernel, new_batch
 from coresift.kernels.bfs.cpu.paths import PathCounter as PathCounter
 from coresift.kernels.bfs.cpu.tiles import tiles_bytes, tiles_of
 from coresift.kernels.bfs.host.pairs import harmonic_terms_for, new_pairs, slots_of
@@ -24,12 +24,13 @@ ARCS_PER_RETURN = 20_000_000  # about 0.05 s between chances to show progress an
 class Searcher:
     """Implements `bfs.Searcher`. Each thread searches in a batch of its own, and waits if no more batches fit."""
 
-    def __init__(self, graph: Adjacency, hardware: Hardware) -> None:
+    def __init__(self, graph: Adjacency, hardware: Hardware, cutoff: float) -> None:
         free_bytes = hardware.free_memory()
         shared_bytes = graph.nbytes + tiles_bytes(graph)
         thread_bytes = batch_bytes(graph.n)
         require(shared_bytes + thread_bytes, free_bytes, f"searching {graph.n:,} vertices")
         self._graph = graph
+        self._last_level = int(min(cutoff, graph.n))
         self._tiles = tiles_of(graph)
         self._pool: BatchPool[tuple[Batch, LaneCounters]] = BatchPool((free_bytes - shared_bytes) // thread_bytes)
 
@@ -44,6 +45,7 @@ class Searcher:
         advance = level_kernel(epilogue)
         with self._pool.borrow(self._allocate) as (batch, counters):
             batch.state[FIRST] = 0
+            batch.state[LAST_LEVEL] = self._last_level
             batch.state[OPEN_COST] = self._tiles.cost.sum()
             while batch.state[FIRST] < len(sources):
                 finished = batch.state[FIRST]

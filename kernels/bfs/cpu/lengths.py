@@ -105,7 +105,7 @@ def _start(batch: LengthBatch, sources: Vertices) -> None:
 
 
 @kernel
-def _relax(batch: LengthBatch, graph: LengthGraph, budget: int) -> bool:
+def _relax(batch: LengthBatch, graph: LengthGraph, cutoff: float, budget: int) -> bool:
     """Scan vertices until none waits, or `budget` arcs are scanned. Return whether some still wait."""
     rows, lengths = graph
     distances, state = batch.distances, batch.state
@@ -118,7 +118,9 @@ def _relax(batch: LengthBatch, graph: LengthGraph, budget: int) -> bool:
             at = v.one(rows.targets, arc) * LANES
             before = v.lines(distances, at, ALL_LANES)
             after = own + lengths[arc]
-            if v.as_bits(after < before):
+            fell = v.as_bits(after < before)
+            if fell and fell & ~v.as_bits(cutoff < after):
+                after = v.where(cutoff < after, np.inf, after)
                 v.store(distances, at, v.minimum(after, before))
                 _enqueue(batch, rows.targets[arc], v.lowest(v.where(after < before, after, np.inf)))
     return bool(state[WAITING])
@@ -138,28 +140,31 @@ def new_batch(n: int) -> LengthBatch:
     return LengthBatch(distances, new_heap(n), np.zeros(n, np.bool_), np.empty(n + 1, np.uint32), np.zeros(2, np.int64))
 
 
-def find_distances(batch: LengthBatch, graph: LengthGraph, sources: Vertices, tick: Tick) -> None:
-    """Fill a batch from up to `LANES` sources."""
+def find_distances(
+    batch: LengthBatch, graph: LengthGraph, sources: Vertices, tick: Tick, cutoff: float = np.inf
+) -> None:
+    """Fill a batch from up to `LANES` sources. Distances beyond `cutoff` stay infinite."""
     _start(batch, sources)
-    while _relax(batch, graph, ARCS_PER_RETURN):
+    while _relax(batch, graph, cutoff, ARCS_PER_RETURN):
         tick(0)
 
 
 class LengthSearcher:
     """Implements `bfs.LengthSearcher`. Each thread searches in a batch of its own, and waits if no more batches fit."""
 
-    def __init__(self, graph: LengthGraph, hardware: Hardware) -> None:
+    def __init__(self, graph: LengthGraph, hardware: Hardware, cutoff: float) -> None:
         free_bytes = hardware.free_memory()
         thread_bytes = BYTES_PER_VERTEX * graph.n
         require(graph.nbytes + thread_bytes, free_bytes, f"searching {graph.n:,} vertices")
         self._graph = graph
+        self._cutoff = float(cutoff)
         self._pool: BatchPool[LengthBatch] = BatchPool((free_bytes - graph.nbytes) // thread_bytes)
 
     def _search(self, sources: Vertices, epilogue: Callable[..., None], output: F64Array, tick: Tick) -> None:
         """``epilogue(batch, first, output)`` gets each batch, and the index of its first source."""
         with self._pool.borrow(lambda: new_batch(self._graph.n)) as batch:
             for first in range(0, len(sources), LANES):
-                find_distances(batch, self._graph, sources[first : first + LANES], tick)
+                find_distances(batch, self._graph, sources[first : first + LANES], tick, self._cutoff)
                 epilogue(batch, first, output)
                 tick(min(LANES, len(sources) - first))
 

@@ -34,6 +34,7 @@ FRONTIER = 2  # the number of frontier tiles
 FRONTIER_COST = 3  # of pushing from them
 OPEN_COST = 4  # of pulling into every open vertex
 DIRTY = 5  # the number of dirty tiles
+LAST_LEVEL = 6  # after which a search is cut off
 
 
 class Batch(NamedTuple):
@@ -68,7 +69,7 @@ def batch_bytes(n: int) -> int:
 def new_batch(n: int, tiles: Tiles) -> Batch:
     per_tile = np.zeros((5, len(tiles.cost)), np.int64)
     tile_lists = np.zeros((3, len(tiles.cost) + 1), np.uint32)
-    state = np.zeros(DIRTY + 1, np.int64)
+    state = np.zeros(LAST_LEVEL + 1, np.int64)
     return Batch._make([zero_masks(2, n), zero_masks(1), *per_tile, *tile_lists, np.zeros(LANES, np.int64), state])
 
 
@@ -301,7 +302,7 @@ def level_kernel(epilogue: int) -> Callable[..., None]:
                 budget -= add_shortcuts(output, state[FIRST], frontier, level)
             budget -= state[FRONTIER_COST] + LANES
             state[LEVEL] += 1
-            if not state[FRONTIER]:
+            if not state[FRONTIER] or level == state[LAST_LEVEL]:
                 _wipe(batch)
                 state[FIRST] = min(state[FIRST] + LANES, len(sources))
                 state[LEVEL] = 0

@@ -79,8 +79,9 @@ def _slices(side: EdgeSide, classes: int) -> Iterator[tuple[int, int]]:
 class Searcher:
     """Implements `bfs.Searcher`. It runs as many groups at once as memory holds, so threads take turns."""
 
-    def __init__(self, graph: Adjacency, gpu: Gpu) -> None:
+    def __init__(self, graph: Adjacency, gpu: Gpu, cutoff: float = np.inf) -> None:
         self._gpu = gpu
+        self._cutoff = cutoff
         self._graph = graph
         self._n = graph.n
         self._lock = threading.Lock()
@@ -235,8 +236,8 @@ class Searcher:
         self._seed(batch, groups, sources, common)
         level = 0
         work = self._n + segments
-        while work:
-            for _ in range(LEVELS_PER_POLL):
+        while work and level <= self._cutoff:
+            for _ in range(int(min(LEVELS_PER_POLL, self._cutoff - level + 1))):
                 if level:
                     gpu.launch(PROGRAM, "expand", grid(work, SEGMENTS_PER_BLOCK), THREADS, batch, forward, backward)
                 if level and epilogue:

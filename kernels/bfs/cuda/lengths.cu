@@ -16,6 +16,7 @@ struct Arcs {
     const u64* end;
     const u32* targets;
     const double* lengths;
+    double cutoff;  // longer paths do not count
 };
 
 // Every array has one part for each group. Between batches, all distances and keys are UNREACHED.
@@ -92,7 +93,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) relax(Batch batches, Arcs 
                 }
 #pragma unroll
                 for (u32 j = 0; j < IN_FLIGHT; ++j) {
-                    const u64 after = __double_as_longlong(distance + __shfl_sync(ALL_LANES, own_length, arc + j));
+                    const double through = distance + __shfl_sync(ALL_LANES, own_length, arc + j);
+                    const u64 after = through > arcs.cutoff ? UNREACHED : __double_as_longlong(through);
                     if (!__any_sync(ALL_LANES, after < before[j])) continue;
                     if (after < before[j]) atomicMin(addresses[j], after);
                     const u64 lowest = warp_min(after < before[j] ? after : UNREACHED);

@@ -45,7 +45,7 @@ def _window(lengths: F64Array) -> float:
 class LengthSearcher:
     """Implements `bfs.LengthSearcher`. It runs as many groups at once as memory holds, so threads take turns."""
 
-    def __init__(self, graph: LengthGraph, gpu: Gpu) -> None:
+    def __init__(self, graph: LengthGraph, gpu: Gpu, cutoff: float = np.inf) -> None:
         self._gpu = gpu
         self._n = graph.n
         self._lock = threading.Lock()
@@ -59,7 +59,7 @@ class LengthSearcher:
         self._groups = AdaptiveSize(min(fit_in_memory, fit_in_time, MAX_GROUPS))
 
         arrays = {name: gpu.upload(array) for name, array in graph.rows._asdict().items()}
-        self._arcs = gpu.struct(PROGRAM, "Arcs", **arrays, lengths=gpu.upload(graph.lengths))
+        self._arcs = gpu.struct(PROGRAM, "Arcs", **arrays, lengths=gpu.upload(graph.lengths), cutoff=cutoff)
         self._window = _window(graph.lengths)
 
     def allocate(self, groups: int) -> Struct:

@@ -5,7 +5,7 @@ hangs off a vertex is further from every other member by the same amount, so two
 in ``inner``; and a root's farness is the sum of ``inner`` over the tops of its component's blocks.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +16,8 @@ from coresift.kernels.bfs.host.rows import ARC_SECONDS, empty_rows
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jit import kernel
 from coresift.kernels.jobs import spread_range
-from coresift.kernels.sparse import MutableCSR
-from coresift.kernels.types import I64Array, Vertices
+from coresift.kernels.sparse import COO, MutableCSR
+from coresift.kernels.types import F64Array, I64Array, Vertices
 
 
 class Copies(NamedTuple):
@@ -103,6 +103,20 @@ def _copy_tops(blocks: Blocks, copies: Copies, at_top: I64Array, out: MutableCSR
         end[top_copy] += np.uint64(1)
 
 
+def lengths_apart(edges: COO, blocks: Blocks, copies: Copies) -> tuple[COO, F64Array]:
+    """Return the edges of the `block_graph` with their lengths, and the length of the bridge above each vertex."""
+    tails, heads, lengths = (column[edges.rows != edges.columns] for column in edges)
+    tail_is_top = blocks.parent[blocks.head[heads]] == tails
+    member, other = np.where(tail_is_top, heads, tails), np.where(tail_is_top, tails, heads)
+    in_cycle = blocks.in_cycle[member]
+    bridges = np.full(len(blocks.head), np.inf)
+    np.minimum.at(bridges, member[~in_cycle], lengths[~in_cycle])
+    member, other = member[in_cycle], other[in_cycle]
+    head = blocks.head[member]
+    other_copy = np.where(other == blocks.parent[head], copies.of_top[head], copies.of_member[other])
+    return COO(copies.of_member[member], other_copy, lengths[in_cycle]), bridges
+
+
 def needed_copies(blocks: Blocks, copies: Copies, sources: Vertices) -> Vertices:
     """Return, ascending, the copies whose ``inner`` the farness of distinct `sources` depends on."""
     needed = np.ones(len(copies.members) + len(copies.heads), np.bool_)
@@ -121,11 +135,22 @@ def _mark_up(blocks: Blocks, marked: NDArray[np.bool_]) -> None:
         marked[blocks.parent[blocks.head[v]]] |= marked[v]
 
 
-def join_sums(graph: Adjacency, blocks: Blocks, copies: Copies, inner: I64Array, sources: Vertices) -> I64Array:
-    """Return the rows `REACHED` and `TOTAL` of `sources`, given ``inner`` of each needed copy."""
-    sums = np.empty((2, len(sources)), np.int64)
-    of_root, beyond_root = np.zeros((2, graph.n), np.int64)
-    _join(graph.weight, blocks, copies, inner, of_root, beyond_root, sources, sums)
+def join_sums(
+    graph: Adjacency,
+    blocks: Blocks,
+    copies: Copies,
+    inner: NDArray[Any],
+    sources: Vertices,
+    bridges: F64Array | None = None,
+) -> NDArray[Any]:
+    """Return the rows `REACHED` and `TOTAL` of `sources`, given ``inner`` of each needed copy.
+
+    Where edges have lengths, `bridges` has those from `lengths_apart`.
+    """
+    sums = np.empty((2, len(sources)), inner.dtype)
+    of_root, beyond_root = np.zeros((2, graph.n), inner.dtype)
+    lengths = np.empty(0, np.int64) if bridges is None else bridges
+    _join(graph.weight, blocks, copies, lengths, inner, of_root, beyond_root, sources, sums)
     return sums
 
 
@@ -134,11 +159,12 @@ def _join(
     weight: NDArray[np.uint32],
     blocks: Blocks,
     copies: Copies,
-    inner: I64Array,
-    of_root: I64Array,
-    beyond_root: I64Array,
+    bridges: NDArray[Any],
+    inner: NDArray[Any],
+    of_root: NDArray[Any],
+    beyond_root: NDArray[Any],
     sources: Vertices,
-    sums: I64Array,
+    sums: NDArray[Any],
 ) -> None:
     """Write the sums of `sources`. Farness is the root's, `of_root`, plus the difference from it, `beyond_root`.
 
@@ -148,11 +174,12 @@ def _join(
     for v in preorder:
         if in_cycle[v]:
             top_inner = inner[copies.of_top[head[v]]]
-            beyond_root[v] = beyond_root[parent[head[v]]] + inner[copies.of_member[v]] - top_inner
+            beyond_root[v] = beyond_root[parent[head[v]]] + (inner[copies.of_member[v]] - top_inner)
             of_root[root[v]] += top_inner * (head[v] == v)
         elif v != root[v]:  # in a bridge, each end's inner is the weight of the other
-            beyond_root[v] = beyond_root[parent[v]] + np.int64(below[root[v]]) - 2 * np.int64(below[v])
-            of_root[root[v]] += below[v]
+            length = bridges[v] if len(bridges) else 1
+            beyond_root[v] = beyond_root[parent[v]] + length * (np.int64(below[root[v]]) - 2 * np.int64(below[v]))
+            of_root[root[v]] += length * below[v]
     for i in range(len(sources)):
         v = sources[i]
         sums[REACHED, i] = below[root[v]] - weight[v]

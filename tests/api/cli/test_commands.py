@@ -84,6 +84,17 @@ def test_samples_follow_the_seed(run, karate):
     assert "estimated from 5 samples" in err
 
 
+def test_a_cutoff_reaches_every_measure(run, karate):
+    g = cs.read_graph(karate)
+    _, out, err = run("closeness", karate, "--cutoff", 2)
+    assert rows(out)[1][2] == f"{cs.closeness(g, cutoff=2).max():.6f}" != f"{cs.closeness(g).max():.6f}"
+    assert "within a distance of 2" in err
+    assert rows(run("closeness", karate, "--cutoff", 1, "--measure", "harmonic")[1])[1][2] == "17.000000"
+    sampled = cs.closeness(g, samples=9, cutoff=1)
+    assert rows(run("closeness", karate, "--cutoff", 1, "--samples", 9)[1])[1][2] == f"{sampled.max():.6f}"
+    assert run("closeness", karate, "--cutoff", "nan")[0] != 0
+
+
 def test_the_best_few_come_from_the_pruned_search(run, karate, tmp_path, monkeypatch):
     whole = run("closeness", karate, "-o", tmp_path / "o.csv")[1]
     monkeypatch.setattr(cs, "farness", None, raising=False)

@@ -1,0 +1,209 @@
+"""Decides whether to sweep a contraction hierarchy rather than search, and builds it. See `kernels.hierarchy`.
+
+The estimate has three stages, each of which may give up: before any work, the graph is taken to be like a road network;
+the dissection then shows whether its separators are small; and the contraction shows what its lengths would cost.
+"""
+
+import logging
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from coresift.dispatch.settings import Settings
+from coresift.graph.compress import Solve
+from coresift.graph.phast import inverse_sums, length_sums, pair_seconds, quotient_sums, uses_symmetry
+from coresift.graph.search import MAX_VISITS, SECONDS_PER_LENGTH, TooLongError, pass_seconds, source_seconds
+from coresift.kernels.bfs import BATCH, HARMONIC, TOTAL, Adjacency, LengthGraph
+from coresift.kernels.bfs.host import blocks, bounds, order, rows, split
+from coresift.kernels.hardware import ThreadPool
+from coresift.kernels.hierarchy import Hierarchy
+from coresift.kernels.hierarchy.host import contraction, customization, dissection
+from coresift.kernels.memory import MemoryLimitError
+from coresift.kernels.sparse import COO, MutableCSR
+from coresift.kernels.types import F64Array, I64Array, Vertices
+
+Method = Literal["auto", "search", "hierarchy"]
+
+MIN_SEARCH_SECONDS = 0.05  # a shorter search is not worth loading more kernels
+MIN_GAIN = 1.5  # the estimates are rough, and a hierarchy may be given up half built
+BUILD_SECONDS = 6e-7  # for each vertex and arc of a road network
+TRIANGLE_SECONDS = 1e-8  # to customize one triangle
+SHORTCUTS = 1.3  # a road network's arcs in the hierarchy, for each of its own
+TOP_VERTICES = 4  # times √n: what a sweep visits on its way to a small radius
+MAX_HOP_DEGREE = 10  # on average. A denser graph is rarely deep, and is spared the BFS that would tell
+SAMPLED_SOURCES = 16
+# The peak of building and sweeping, with the copies of the graph that the caller holds:
+BYTES_PER_VERTEX, BYTES_PER_EDGE, BYTES_PER_SHORTCUT = 600, 100, 56
+
+_log = logging.getLogger("coresift")
+
+
+class Query(NamedTuple):
+    """What to sum, and with what."""
+
+    harmonic: bool
+    unit: int
+    """As in `kernels.bfs`, or 0 where edges have lengths."""
+    cutoff: float
+    method: Method
+    settings: Settings
+    thread_pool: ThreadPool
+
+
+class Estimate(NamedTuple):
+    """One core's seconds for each method."""
+
+    search: float
+    sweep: float
+
+
+def search_or_sweep(graph: Adjacency, sources: Vertices, search: Solve, query: Query, max_seconds: float) -> I64Array:
+    """Return what `search` would, in hops. Raise `TooLongError` if a hierarchy would take over `max_seconds`."""
+    estimate = _estimate(graph, None, sources, query)
+    if estimate is None:
+        return search(graph, sources)
+    if estimate.sweep > max_seconds:
+        raise TooLongError(estimate.sweep)
+    built = _build(graph, _edges_of(graph.forward), query, estimate)
+    if built is None:
+        return search(graph, sources)
+    hierarchy, new_index = built
+    sources = new_index.take(sources)
+    sums = np.zeros((3, len(sources)), np.int64)
+    sums[:HARMONIC] = length_sums(hierarchy, sources, query.cutoff, query.settings)
+    if query.harmonic:
+        sums[HARMONIC] = quotient_sums(hierarchy, sources, query.cutoff, query.unit, query.settings)
+    return sums
+
+
+def sweep_lengths(graph: Adjacency, edges: COO, sources: Vertices, query: Query, compress: bool) -> F64Array | None:
+    """Return the rows of sums that `query` asks for, or None if a search would be better.
+
+    `edges` are the forward arcs of `graph` with their lengths, in one direction only if it is undirected.
+    """
+    estimate = _estimate(graph, edges, sources, query)
+    if estimate is None:
+        return None
+    if not compress or graph.directed or query.harmonic or query.cutoff < math.inf:
+        return _sweep_whole(graph, edges, sources, query, estimate)
+
+    # As `compress.split_blocks`, so that trees need no sweep.
+    tree = blocks.find_blocks(graph)
+    copies = split.copies_of(tree)
+    apart = split.block_graph(graph.forward, tree, copies, query.thread_pool)
+    edges, bridges = split.lengths_apart(edges, tree, copies)
+    needed = split.needed_copies(tree, copies, sources)
+    inner = np.zeros(apart.n)
+    if len(needed):
+        sums = _sweep_whole(apart, edges, needed, query, estimate)
+        if sums is None:
+            return None
+        inner[needed] = sums[TOTAL]
+    return split.join_sums(graph, tree, copies, inner, sources, bridges)
+
+
+def _sweep_whole(graph: Adjacency, edges: COO, sources: Vertices, query: Query, estimate: Estimate) -> F64Array | None:
+    built = _build(graph, edges, query, estimate)
+    if built is None:
+        return None
+    hierarchy, new_index = built
+    sums = np.zeros((3, len(sources)))
+    if query.harmonic:
+        sums[HARMONIC] = inverse_sums(hierarchy, new_index.take(sources), query.cutoff, query.settings)
+    else:
+        sums[:HARMONIC] = length_sums(hierarchy, new_index.take(sources), query.cutoff, query.settings)
+    return sums
+
+
+def _edges_of(arcs: MutableCSR) -> COO:
+    """Return the arcs of some rows, which may have gaps, with lengths of 1."""
+    degrees = arcs.degrees
+    gaps = arcs.begin.view(np.int64) - (np.cumsum(degrees) - degrees)
+    tails = np.arange(len(degrees), dtype=np.uint32).repeat(degrees)
+    return COO(tails, arcs.targets.take(gaps.repeat(degrees) + np.arange(len(tails))), np.ones(len(tails)))
+
+
+def _estimate(graph: Adjacency, edges: COO | None, sources: Vertices, query: Query) -> Estimate | None:
+    """Return the times of both methods if a hierarchy is to be tried, or else None. Hops have no `edges`."""
+    if query.method == "search" or not len(sources):
+        return None
+    if query.method == "hierarchy":
+        return Estimate(math.inf, 0)
+    if edges is None and len(graph.forward.targets) > MAX_HOP_DEGREE * graph.n:
+        return None
+    size = graph.n + len(graph.forward.targets)
+    build = BUILD_SECONDS * size
+    each = pass_seconds(graph) * MAX_VISITS / BATCH if edges is None else SECONDS_PER_LENGTH * size
+    if each * len(sources) < max(MIN_GAIN * build, MIN_SEARCH_SECONDS):
+        return None
+
+    forest = order.forest(graph)
+    reach = graph.n if graph.directed else float(forest.totals[forest.tree.take(sources), 0].mean())
+    if edges is None:
+        search = float(source_seconds(graph, forest).take(sources).sum())
+    else:
+        search = each * len(sources) * reach / graph.n
+    arcs = SHORTCUTS * len(graph.forward.targets) / graph.n
+    per_pair = pair_seconds(arcs, query.harmonic)
+    swept = graph.n / 2 if uses_symmetry(graph.directed, graph.n, len(sources)) else len(sources)
+    if MIN_GAIN * (build + per_pair * swept * reach) > search:
+        return None
+    if graph.directed or query.cutoff < math.inf:
+        within = _sampled_reach(graph, edges, sources, query.cutoff)
+        search *= min(within / reach, 1)
+        reach = min(within + TOP_VERTICES * math.sqrt(reach), reach)
+    sweep = build + per_pair * swept * reach
+    return Estimate(search, sweep) if search > max(MIN_GAIN * sweep, MIN_SEARCH_SECONDS) else None
+
+
+def _sampled_reach(graph: Adjacency, edges: COO | None, sources: Vertices, cutoff: float) -> float:
+    """Estimate how many vertices a source reaches, from the share that any of a few sources does.
+
+    Lengths all count as their mean here, so that the arcs need not be sorted with them.
+    """
+    centres = np.unique(np.random.default_rng(0).choice(sources, SAMPLED_SOURCES)).astype(np.int64)
+    mean_length = 1.0 if edges is None else float(edges.values.mean())
+    radii = np.full(len(centres), cutoff / mean_length + 1 if mean_length else math.inf)
+    in_hops = LengthGraph(graph.forward, np.empty(0))
+    covered = float(bounds.within_radii(in_hops, np.zeros(graph.n, np.int64), centres, radii).mean())
+    if cutoff == math.inf:  # the sources that reach much mostly reach the same
+        return graph.n * covered
+    return float(graph.n * (1 - (1 - covered) ** (1 / len(centres))))
+
+
+def _build(graph: Adjacency, edges: COO, query: Query, estimate: Estimate) -> tuple[Hierarchy, Vertices] | None:
+    """Return the hierarchy and each vertex's index in it. Under "auto", return None if it is too slow or too large."""
+    settings, thread_pool, is_optional = query.settings, query.thread_pool, query.method == "auto"
+    purpose = f"a hierarchy of {graph.n:,} vertices"
+    held = BYTES_PER_VERTEX * graph.n + BYTES_PER_EDGE * len(edges.rows)
+    max_arcs = (settings.free_memory() - held) // BYTES_PER_SHORTCUT
+    if is_optional and max_arcs < graph.n:
+        _log.info("searching, since %s would not fit in memory", purpose)
+        return None
+    settings.require(held, purpose)
+
+    both_ways = rows.from_edges(graph.n, edges.rows, edges.columns, False, thread_pool).forward
+    elimination_order = dissection.elimination_order(both_ways, is_optional, thread_pool)
+    if elimination_order is None:
+        _log.info("searching, since the graph has no small separators")
+        return None
+    elimination = contraction.eliminate(both_ways, elimination_order)
+    counts = contraction.count_arcs(both_ways, elimination, max_arcs)
+    if counts is None and not is_optional:
+        raise MemoryLimitError(
+            f"{purpose} needs more memory than is free or allowed by memory_limit; pass method='search'"
+        )
+    if (
+        counts is None
+        or MIN_GAIN * TRIANGLE_SECONDS * float(np.square(counts, dtype=float).sum()) / 2 > estimate.search
+    ):
+        _log.info("searching, since %s would have too many shortcuts", purpose)
+        return None
+
+    _log.info("sweeping %s and %s arcs", purpose, f"{counts.sum():,}")
+    tree, vertices, new_index = elimination
+    arcs = contraction.contract(both_ways, elimination, counts)
+    edges = COO(new_index.take(edges.rows), new_index.take(edges.columns), edges.values)
+    weight = graph.weight.take(vertices).astype(np.float64)
+    return customization.customize(tree, arcs, edges, graph.directed, weight, thread_pool), new_index

@@ -1,0 +1,1 @@
+"""Builds a `Hierarchy`: `dissection` orders the vertices, `contraction` adds shortcuts, and `customization` lengths."""
