@@ -12,13 +12,30 @@ MOST_LEADERS = 25  # more labels would overlap
 MOST_MARKERS = 60  # more would run together
 MOST_DOTS = 20_000
 MOST_NUMBERED = 50  # more numbers would hide their clusters
+MOST_TICKS = 5  # more labels of many digits would overlap
 POWER_ITERATIONS = 20
-LOG_SPAN = 20  # on a linear axis, a first gain this many times the last would flatten the rest
+LOG_SPAN = 20  # on a linear axis, one value this many times the usual ones would flatten them
 
 
 def require_matplotlib() -> None:
     if importlib.util.find_spec("matplotlib") is None:
         raise ImportError("--plot needs matplotlib: pip install '.[plot]' in coresift's checkout")
+
+
+def _draw_distribution(axes: Any, scores: Any, measure: str) -> None:
+    """Draw a histogram. A heavy tail, such as PageRank's, gets a log scale on both axes."""
+    import numpy as np
+
+    bins, positive = min(60, max(10, len(scores) // 5)), scores[scores > 0]
+    axes.set(title=f"All {len(scores):,} vertices", xlabel=measure, ylabel="vertices")
+    if not len(positive) or positive.max() <= LOG_SPAN * np.median(positive):
+        axes.hist(scores, bins=bins)
+        axes.locator_params(axis="x", nbins=MOST_TICKS)
+        return
+    axes.hist(positive, bins=np.geomspace(positive.min(), positive.max(), bins + 1), log=True)
+    axes.set(xscale="log", xlabel=f"{measure} (log scale)", ylabel="vertices (log scale)")
+    if zeros := len(scores) - len(positive):
+        axes.set_title(f"{len(positive):,} vertices; {zeros:,} more score 0")
 
 
 def plot_ranking(file: IO[bytes], path: Path, title: str, measure: str, leaders: list[Any], scores: Any) -> None:
@@ -33,21 +50,14 @@ def plot_ranking(file: IO[bytes], path: Path, title: str, measure: str, leaders:
     best.set_yticks(range(len(names)), names, parse_math=False)
     best.invert_yaxis()
     best.set(title=f"Top {len(names)}", xlabel=measure, ylabel="vertex")
-    spread.hist(scores, bins=min(60, max(10, len(scores) // 5)))
-    spread.set(title=f"All {len(scores):,} vertices", xlabel=measure, ylabel="vertices")
-    for axes in (best, spread):
-        axes.locator_params(axis="x", nbins=5)  # more labels of many digits would overlap
+    best.locator_params(axis="x", nbins=MOST_TICKS)
+    _draw_distribution(spread, scores, measure)
     figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
 
 
-def plot_gains(file: IO[bytes], path: Path, title: str, gains: Any, value: float) -> None:
-    """Draw the gain of each pick, and the value so far, which ends at `value`."""
-    from matplotlib.figure import Figure
+def _draw_gains(each: Any, total: Any, gains: Any, value: float) -> None:
     from matplotlib.ticker import MaxNLocator
 
-    figure = Figure(figsize=(10, 4.5), layout="constrained")
-    figure.suptitle(printable(title), parse_math=False)
-    each, total = figure.subplots(1, 2)
     picks, marker = range(1, len(gains) + 1), "o" if len(gains) <= MOST_MARKERS else None
     each.plot(picks, gains, marker=marker, markersize=4)
     each.set(title="Gain of each pick", ylabel="gain")
@@ -63,6 +73,16 @@ def plot_gains(file: IO[bytes], path: Path, title: str, gains: Any, value: float
         axes.set_xlabel("picks")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
+
+
+def plot_gains(file: IO[bytes], path: Path, title: str, gains: Any, value: float) -> None:
+    """Draw the gain of each pick, and the value so far, which ends at `value`."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 4.5), layout="constrained")
+    figure.suptitle(printable(title), parse_math=False)
+    each, total = figure.subplots(1, 2)
+    _draw_gains(each, total, gains, value)
     figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
 
 
@@ -115,17 +135,13 @@ def _flattened(rows: Any, picks: Any, metric: str, names: list[str]) -> tuple[An
     return np.column_stack([rows @ axes, np.zeros(rows.shape[0])])[:, :2], ["principal axis 1", "principal axis 2"]
 
 
-def plot_picks(file: IO[bytes], path: Path, title: str, table: Any, picks: Any, metric: str, names: list[str]) -> None:
-    """Draw the picks over a sample of the rows."""
+def _draw_picks(axes: Any, table: Any, picks: Any, metric: str, names: list[str]) -> None:
     import numpy as np
-    from matplotlib.figure import Figure
 
     n = table.shape[0]
     sample = np.sort(np.random.default_rng(0).choice(n, min(n, MOST_DOTS), replace=False))
     places, labels = _flattened(table[np.append(picks, sample)], picks, metric, names)
-    figure = Figure(figsize=(8, 6), layout="constrained")
-    figure.suptitle(printable(title), parse_math=False)
-    axes, size = figure.subplots(), min(20, max(2, 10_000 // len(sample)))
+    size = min(20, max(2, 10_000 // len(sample)))
     shown = f"{n:,} rows" if n == len(sample) else f"{len(sample):,} of {n:,} rows"
     (x, y), first = places.T, len(picks)
     axes.scatter(x[first:], y[first:], s=size, color="0.7", linewidths=0, rasterized=True, label=shown)
@@ -133,7 +149,38 @@ def plot_picks(file: IO[bytes], path: Path, title: str, table: Any, picks: Any, 
     axes.set_xlabel(shortened(labels[0]), parse_math=False)
     axes.set_ylabel(shortened(labels[1]), parse_math=False)
     axes.set_aspect("equal", "datalim")
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    axes.figure.legend(loc="outside lower center", ncols=2, frameon=False)
+
+
+def plot_picks(file: IO[bytes], path: Path, title: str, table: Any, picks: Any, metric: str, names: list[str]) -> None:
+    """Draw the picks over a sample of the rows."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 6), layout="constrained")
+    figure.suptitle(printable(title), parse_math=False)
+    _draw_picks(figure.subplots(), table, picks, metric, names)
+    figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+
+
+def plot_map_and_gains(
+    file: IO[bytes],
+    path: Path,
+    title: str,
+    gains: Any,
+    value: float,
+    table: Any,
+    picks: Any,
+    metric: str,
+    names: list[str],
+) -> None:
+    """Draw what `plot_picks` draws, beside what `plot_gains` does."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 6), layout="constrained")
+    figure.suptitle(printable(title), parse_math=False)
+    axes = figure.subplot_mosaic([["map", "each"], ["map", "total"]], width_ratios=[2, 1])
+    _draw_picks(axes["map"], table, picks, metric, names)
+    _draw_gains(axes["each"], axes["total"], gains, value)
     figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
 
 

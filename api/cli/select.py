@@ -94,6 +94,19 @@ def _summary(
     return f"{data.size}; chose {count} by {objective}: {known}; {seconds:.2f} s"
 
 
+def _picture(data: "Dataset | StreamedDataset", title: str, chosen: Any, metric: str, selected: str | None) -> Any:
+    """Return what draws the gains, with a map if the rows are coordinates. A stream has kept too few rows for one."""
+    import numpy as np
+
+    from coresift.data.dataset import Dataset
+
+    if not isinstance(data, Dataset) or data.holds_sets or data.matrix.shape[1] != 2 or metric == "precomputed":
+        return plots.of(plots.plot_gains, title, chosen.gains, chosen.value)
+    everyone = chosen.indices if selected is None else np.append(inputs.selected_rows(data, selected), chosen.indices)
+    on_map = data.matrix, everyone, metric, inputs.feature_names(data)
+    return plots.of(plots.plot_map_and_gains, title, chosen.gains, chosen.value, *on_map)
+
+
 def select(
     files: options.TablePaths,
     k: Annotated[
@@ -102,7 +115,9 @@ def select(
     columns: options.Columns = None,
     id: options.Id = None,
     output: outputs.Output = None,
-    plot: Annotated[Path | None, typer.Option(help="Draw the gain curve to .png, .svg or .pdf.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw the gains, and a map of coordinates, to .png, .svg or .pdf.")
+    ] = None,
     objective: Annotated[
         Objective | None, typer.Option(case_sensitive=False, help="Default: facility-location; coverage for sets.")
     ] = None,
@@ -192,11 +207,6 @@ def select(
         seconds = time.perf_counter() - start
 
     title = f"{inputs.title_of(files)}: {objective}"
-    outputs.write(
-        output,
-        lambda: rows,
-        plot,
-        plots.of(plots.plot_gains, title, chosen.gains, chosen.value),
-    )
+    outputs.write(output, lambda: rows, plot, _picture(data, title, chosen, str(metric or "euclidean"), selected))
     say(*data.notes, *notes, f"{inputs.title_of(files)}: {_summary(data, objective, chosen, k, seconds)}")
     print_rows(rows)

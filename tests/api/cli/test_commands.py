@@ -122,6 +122,24 @@ def test_the_labels_of_a_plot_do_not_overlap(monkeypatch, tmp_path):
         assert all(left.x1 + 10 < right.x0 for left, right in itertools.pairwise(boxes))
 
 
+@pytest.mark.parametrize(
+    ("scores", "scale", "counted", "title"),
+    [
+        (1 / np.arange(1, 1001), "log", 1000, "All 1,000 vertices"),
+        (1000 // np.arange(1, 1201), "log", 1000, "1,000 vertices; 200 more score 0"),
+        (np.linspace(0.5, 0, 1000), "linear", 1000, "All 1,000 vertices"),
+        (np.zeros(5), "linear", 5, "All 5 vertices"),
+    ],
+)
+def test_only_a_heavy_tail_gets_a_log_scale(monkeypatch, tmp_path, scores, scale, counted, title):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    plots.plot_ranking(None, tmp_path / "p.png", "web", "pagerank", [1, 2], scores)
+    spread = figures[0].axes[1]
+    assert (spread.get_xscale(), spread.get_yscale(), spread.get_title()) == (scale, scale, title)
+    assert sum(bar.get_height() for bar in spread.patches) == counted
+
+
 @pytest.mark.parametrize(("name", "start"), [("p.png", b"\x89PNG"), ("p.pdf", b"%PDF"), ("p.svg", b"<?xml")])
 def test_plot(run, karate, tmp_path, name, start):
     run("closeness", karate, "--plot", tmp_path / name)

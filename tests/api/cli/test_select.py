@@ -93,9 +93,42 @@ def test_sets(picks, write, options):
     ]
 
 
-def test_the_plot_shows_gains_and_their_sum(run, write, tmp_path, monkeypatch):
-    figures, save = [], Figure.savefig
-    monkeypatch.setattr(Figure, "savefig", lambda self, *a, **k: (figures.append(self), save(self, *a, **k)))
+@pytest.fixture
+def figures(monkeypatch):
+    """The figures that have been saved."""
+    saved, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda self, *a, **k: (saved.append(self), save(self, *a, **k)))
+    return saved
+
+
+@pytest.mark.parametrize(
+    ("metric", "axes", "order"), [("euclidean", ("lat", "lon"), 1), ("haversine", ("longitude", "latitude"), -1)]
+)
+def test_coordinates_get_a_map(picks, figures, tmp_path, metric, axes, order):
+    FRAME[["lat", "lon"]].to_csv(path := tmp_path / "t.csv", index=False)
+    rows = picks(path, "-k", 3, "--selected", 7, "--metric", metric, "--plot", tmp_path / "p.png")
+    on_map, each, _ = figures[0].axes
+    everything, picked = (dots.get_offsets().tolist() for dots in on_map.collections)
+    assert (on_map.get_xlabel(), on_map.get_ylabel()) == axes
+    assert everything == X[:, ::order].tolist()
+    assert picked == X[[7, *(row["row"] for row in rows)], ::order].tolist()
+    assert each.lines[0].get_ydata().tolist() == pytest.approx([row["gain"] for row in rows])
+
+
+def test_a_map_may_have_no_pick(run, figures, tmp_path):
+    FRAME[["lat", "lon", "price"]].to_csv(path := tmp_path / "t.csv", index=False)
+    assert run("select", path, "--cost", "price", "--budget", 0.5, "--plot", tmp_path / "p.png")[0] == 0
+    assert [len(dots.get_offsets()) for dots in figures[0].axes[0].collections] == [30, 0]
+
+
+@pytest.mark.parametrize("options", [["--columns", "lat,lon,price"], ["--columns", "lat,lon", "--method", "stream"]])
+def test_wider_rows_and_streams_get_no_map(run, figures, tmp_path, options):
+    FRAME.to_csv(path := tmp_path / "t.csv", index=False)
+    assert run("select", path, "-k", 3, *options, "--plot", tmp_path / "p.png")[0] == 0
+    assert [axes.get_title() for axes in figures[0].axes] == ["Gain of each pick", "Value so far"]
+
+
+def test_the_plot_shows_gains_and_their_sum(run, write, tmp_path, figures):
     path = write(" ".join(map(str, range(50))) + "\n50 51\n52\n", "$\\nope{$.txt")
     assert run("select", path, "-k", 3, "--plot", tmp_path / "p.png")[0] == 0
     each, total = figures[0].axes
