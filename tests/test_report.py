@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from bench.report import comparison, page, scaling, targets
+from bench.report import comparison, headlines, page, scaling, targets
 from bench.report.__main__ import added, joined, main
 from bench.report.run import Run
 
@@ -27,7 +27,7 @@ def changed(tmp_path):
 
 def test_the_manual_s_figures_are_those_of_the_published_run():
     assert (ROOT / "docs" / "figures.md").read_text(encoding="utf-8") == page.page(Run(PUBLISHED), "benchmarks.md")
-    assert page.headlines(Run(PUBLISHED)) in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert headlines.front_table(Run(PUBLISHED)) in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_published_run_has_a_figure_for_every_target():
@@ -38,6 +38,28 @@ def slow_down(facts):
     for entry in facts["timings"]:
         if (entry["work"], entry["contender"]) == ("email-Enron", "coresift"):
             entry.update({name: 100 * entry[name] for name in ("min", "median", "max")})
+
+
+def test_the_targets_are_in_the_report_and_not_in_the_manual():
+    assert "## Targets" in page.report(Run(PUBLISHED), "")
+    assert "## Targets" not in page.page(Run(PUBLISHED), "")
+
+
+@pytest.mark.parametrize(
+    ("figure", "last_row"),
+    [
+        (
+            "exact, against fpsample",
+            "| **our worst:** uniform rows, generated data | 2 s | 2 ms, fpsample (one thread) | 0.001× |",
+        ),
+        ("against faiss", "| **our worst:** uniform rows, generated data |  | faiss | 0.001× |"),
+    ],
+)
+def test_the_readme_s_table_ends_with_the_worst_ratio_of_the_run(changed, figure, last_row):
+    figures = [(figure, 0.001, "×"), ("exact, time", 2, "s"), ("peak, against that", 0.0001, "×")]
+    entries = [{"family": "diverse", "work": "uniform rows", "name": n, "value": v, "unit": u} for n, v, u in figures]
+    run = Run(changed(lambda facts: facts["figures"].extend(entries)))
+    assert headlines.front_table(run).splitlines()[-1] == last_row
 
 
 def test_what_got_slower_is_flagged_and_misses_its_target(changed, capsys):
@@ -54,7 +76,7 @@ def test_what_got_slower_is_flagged_and_misses_its_target(changed, capsys):
 
 def test_what_was_not_measured_has_no_number(changed):
     run = Run(changed(lambda facts: facts.update(figures=[], timings=facts["timings"][:20])))
-    rows = [line for line in page.page(run, "").splitlines() if "H100" in line or "2 workers against" in line]
+    rows = [line for line in page.report(run, "").splitlines() if "H100" in line or "2 workers against" in line]
     assert len(rows) == len(targets.ON_AN_H100) + 13
     assert all("not measured" in row for row in rows)
 
@@ -93,7 +115,7 @@ def test_only_an_h100_s_figures_meet_its_targets(changed, card, rehearsal, shown
     stages = {"first": {"passed": True, "figures": figures}, "repeat": {"passed": False, "figures": []}}
     results = {"card": {"name": card}, "rehearsal": rehearsal, "date": "2027-01-01", "stages": stages}
     path.with_name("gpu.json").write_text(json.dumps(results))
-    written = page.page(Run(path), "")
+    written = page.report(Run(path), "")
     assert f"| on an H100: closeness, web-NotreDame: whole call | at most 50 ms | {shown} |" in written
     assert ("| repeat | **failed** |" in written) == (not rehearsal)
 

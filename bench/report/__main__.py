@@ -7,7 +7,7 @@ import re
 import sys
 from pathlib import Path
 
-from bench.report import comparison, page, plots
+from bench.report import comparison, headlines, page, plots
 from bench.report.run import GpuRun, Run, json_text
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -45,7 +45,7 @@ def publish(path, partial=False):
     run = Run(folder / "run.json")
     plots.draw(run, folder)
     (ROOT / "docs" / "figures.md").write_text(page.page(run, "benchmarks.md"), encoding="utf-8")
-    front = HEADLINES.sub(lambda _: page.headlines(run) + "\n", readme.read_text(encoding="utf-8"))
+    front = HEADLINES.sub(lambda _: headlines.front_table(run) + "\n", readme.read_text(encoding="utf-8"))
     readme.write_text(front, encoding="utf-8")
 
 
@@ -71,7 +71,7 @@ def main(arguments=None):
         parser.error(str(error))
     plots.draw(run, report.parent / "figures")
     method = os.path.relpath(ROOT / "docs" / "benchmarks.md", report.parent)
-    report.write_text(page.page(run, method) + changes, encoding="utf-8")
+    report.write_text(page.report(run, method) + changes, encoding="utf-8")
     if options.publish or options.add:
         publish(options.run, options.add)
     print(f"{changes}report: {report}")

@@ -1,9 +1,10 @@
 """The page of figures."""
 
-from bench.report import scaling, targets
+from bench.report import headlines, scaling, targets
 from bench.report.run import shown, table, text
 from coresift.dispatch.costs import CORES_IN_A_GPU
 
+MOST_COLUMNS, FEWEST_CELLS = 6, 9  # of figures that get a table of their own
 FAMILIES = {
     "closeness": "Exact closeness of all vertices",
     "dynamic": "Changing graphs, leaders, lengths and the backend",
@@ -32,16 +33,6 @@ FAMILIES = {
     "startup": "Whole processes",
     "files": "Reading files",
 }
-HEADLINES = {
-    "email-Enron": "exact closeness, email-Enron (36,692 vertices)",
-    "NY roads": "exact closeness, NY roads (264,346 vertices)",
-    "equal sizes, letter": "25 clusters of equal size, 20,000 × 16",
-    "farthest points, clustered, 100,000 × 128": "farthest points, 100,000 × 128, k = 500",
-    "facility location, sqeuclidean": "facility location, 20,000 × 16, k = 500",
-    "coverage, k = 1000": "coverage, 88,162 sets, k = 1,000",
-    "fit, generated-20m, 64 factors": "implicit ALS, 20 million ratings, 64 factors",
-    "PageRank, web-NotreDame, directed": "PageRank, web-NotreDame (1.5 million links)",
-}
 SCALING = """\
 The workers read each job's data from 16 files. CPU workers have one thread each. Strong is the speed-up of the most
 workers on one. Weak is one worker's time for its share of the work, over their time for all of it."""
@@ -52,42 +43,36 @@ input of the last table. Each GPU is assumed to run kernels as fast as {CORES_IN
 all else. Speed-ups are on one GPU."""
 
 
-def peer_of(run, work):
-    peer = run.fastest_peer(work)
-    return f"{text(peer['median'], 's')}, {peer['contender']}" + " (extrapolated)" * peer["extrapolated"]
-
-
-def ratios(run):
-    """Return the headline ratios or, if the run has none, all."""
-    found = {}
-    for work, contenders in run.timings.items():
-        if "coresift" in contenders and not all(name.startswith("coresift") for name in contenders):
-            found[work] = run.ratio(work)
-    return {HEADLINES[work]: found[work] for work in HEADLINES} if HEADLINES.keys() <= found.keys() else found
-
-
-def headlines(run):
-    rows = [
-        [title, text(run.timings[work]["coresift"]["median"], "s"), peer_of(run, work), text(run.ratio(work), "×")]
-        for work, title in HEADLINES.items()
-    ]
-    return table(["work", "coresift", "fastest peer", "ratio"], rows, [1, 3])
+def _grid(run, works, names):
+    """Return a table of works that have the same figures. The longer of the two lists goes down the page."""
+    cells = [[text(run(work, name), run.figures[work, name]["unit"]) for name in names] for work in works]
+    if len(works) >= len(names):
+        titles, rows = ["work", *names], [[work, *own] for work, own in zip(works, cells, strict=True)]
+    else:
+        titles, rows = ["figure", *works], [list(row) for row in zip(names, *cells, strict=True)]
+    return table(titles, rows, range(1, len(titles)))
 
 
 def _family(run, family):
-    timed, other = [], []
+    timed, works_by_names = [], {}
     for work in run.works(family):
-        contenders = run.timings.get(work, {})
-        for name in filter(lambda name: name.startswith("coresift"), contenders):
-            raced = not all(name.startswith("coresift") for name in contenders)
-            against = [peer_of(run, work), text(run.ratio(work, name), "×")] if raced else ["", ""]
-            timed.append([work + name.removeprefix("coresift"), text(contenders[name]["median"], "s"), *against])
-        if facts := [
-            f"{name}: {text(own['value'], own['unit'])}" for (of, name), own in run.figures.items() if of == work
-        ]:
-            other.append([work, "; ".join(facts)])
-    tables = [table(["work", "coresift", "fastest peer", "ratio"], timed, [1, 3]), table(["work", "figures"], other)]
-    return "\n\n".join(own for own, rows in zip(tables, (timed, other), strict=True) if rows)
+        for name, own in run.timings.get(work, {}).items():
+            if name.startswith("coresift"):
+                race = headlines.timed_race(run, work, name) if run.has_peer(work) else None
+                against = [race.peer_text(), text(race.ratio, "×")] if race else ["", ""]
+                timed.append([work + name.removeprefix("coresift"), text(own["median"], "s"), *against])
+        if names := tuple(name for of, name in run.figures if of == work):
+            works_by_names.setdefault(names, []).append(work)
+    grids, others = [], []
+    for names, works in works_by_names.items():
+        if 2 <= min(len(names), len(works)) <= MOST_COLUMNS and len(names) * len(works) >= FEWEST_CELLS:
+            grids.append(_grid(run, works, names))
+            continue
+        for work in works:
+            facts = (f"{name}: {text(run(work, name), run.figures[work, name]['unit'])}" for name in names)
+            others.append([work, "; ".join(facts)])
+    tables = [table(headlines.TITLES, timed, [1, 3])] if timed else []
+    return "\n\n".join(tables + grids + ([table(["work", "figures"], others)] if others else []))
 
 
 def shares(run):
@@ -149,10 +134,14 @@ def _opening(run, method):
     )
 
 
+def report(run, method):
+    """Return the page with the project's targets, which the manual leaves out."""
+    return f"{page(run, method)}\n## Targets\n\n{targets.section(run)}\n"
+
+
 def page(run, method):
-    """`method` is the link to the page on the method."""
+    """Return the manual's page. `method` is the link to the page on the method."""
     sections = {
-        "Targets": targets.section(run),
         **{title: own for family, title in FAMILIES.items() if (own := _family(run, family))},
         "On a GPU": _on_a_gpu(run.gpu),
         "Kernels against their limits": _limits(run) + "\n\n![Each kernel's share of its limit](figures/limits.svg)",

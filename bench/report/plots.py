@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from bench.jobs import SCALED
-from bench.report import page, scaling
+from bench.report import headlines, page, scaling
 from bench.report.run import text
 
 SVG = {"svg.fonttype": "none", "svg.hashsalt": "coresift", "text.parse_math": False}  # small, and the same each time
@@ -23,7 +23,7 @@ def _bars(values, label, unit):
 
 
 def speed(run):
-    ratios = page.ratios(run)
+    ratios = headlines.ratios(run)
     axes = _bars(ratios, f"times as fast as the fastest peer, on {run.facts['threads']} CPU threads", "×")
     axes.set_xscale("log")
     axes.set_xlim(min([1, *ratios.values()]) * 0.8, max([1, *ratios.values()]) * 2)

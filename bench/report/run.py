@@ -45,6 +45,9 @@ class Run:
         entries = self.facts["timings"] + self.facts["figures"]
         return list(dict.fromkeys(entry["work"] for entry in entries if entry["family"] == family))
 
+    def has_peer(self, work):
+        return not all(name.startswith("coresift") for name in self.timings[work])
+
     def fastest_peer(self, work, among=""):
         peers = [own for name, own in self.timings[work].items() if not name.startswith("coresift") and among in name]
         if not peers:
