@@ -11,16 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from coresift.data.arrays import seed_of
+from coresift import dispatch
+from coresift.data.arrays import choice, seed_of
 from coresift.data.graph_arguments import Weight
 from coresift.dispatch.settings import positive_integer
 from coresift.graph.messages import SPARE_ROUNDS
-from coresift.graph.sweep.passes import HostGraph, sweeper_of
+from coresift.graph.sweep.passes import METHODS, HostGraph, sweeper_of
 from coresift.kernels.draws import random_bits, stream_of
+from coresift.kernels.edges.host.communities import propagate
 from coresift.kernels.edges.host.groups import numbered_in_order
+from coresift.kernels.sparse import COO, sorts
 from coresift.kernels.types import I64Array
 
 VERTEX_BYTES = 32  # of memory for each vertex, beside a sweep's own
+ROW_BYTES = 8  # for each edge in the kernel's rows
 
 VOTES = np.dtype([("label", np.int64), ("weight", np.float64)])
 """An entry of a hash table. It holds the label plus 1, so that zeros are empty."""
@@ -39,22 +43,22 @@ def start_from_hub(v: Any, degrees: Any, stream: np.uint64) -> None:
 
 def adopt_heaviest_label(v: Any, stream: np.uint64) -> None:
     """Draws that depend on the vertex and the label break ties."""
-    own_weight = other_weight = 0.0
-    for edge in v.edges:
-        if edge.neighbor_value != v.value:
-            other_weight += edge.weight
-        elif edge.neighbor != v.index:
-            own_weight += edge.weight
+    own, own_weight, other_weight, n_others = v.value, 0.0, 0.0, 0
+    for edge in v.edges:  # without a branch, which no processor could predict
+        is_other = edge.neighbor_value != own
+        own_weight += edge.weight * ((edge.neighbor != v.index) & ~is_other)
+        other_weight += edge.weight * is_other
+        n_others += is_other
     if other_weight <= own_weight:  # as it is for most vertices, after the first pass
         return
 
-    size = 2 * len(v.edges)
+    size = 2 * n_others
     table = np.zeros(size, VOTES)
     draws = random_bits(stream, v.index)
-    best, best_weight, best_draw = v.value, own_weight, ~np.uint64(0)
+    best, best_weight, best_draw = own, own_weight, ~np.uint64(0)
     for edge in v.edges:
         label = edge.neighbor_value
-        if label == v.value:
+        if label == own:
             continue
         slot = (label * SCATTER & 0xFFFFFFFF) * size >> 32
         while table[slot].label not in (0, label + 1):
@@ -62,11 +66,12 @@ def adopt_heaviest_label(v: Any, stream: np.uint64) -> None:
         votes = table[slot]
         votes.label = label + 1
         votes.weight += edge.weight
-        draw = random_bits(draws, label)
-        if votes.weight > best_weight or (votes.weight == best_weight and draw > best_draw):
-            best, best_weight, best_draw = label, votes.weight, draw
+        if votes.weight >= best_weight:
+            draw = random_bits(draws, label)
+            if votes.weight > best_weight or draw > best_draw:
+                best, best_weight, best_draw = label, votes.weight, draw
 
-    if best != v.value:
+    if best != own:
         v.value = best
         for edge in v.edges:
             if edge.neighbor_value != best:
@@ -74,7 +79,7 @@ def adopt_heaviest_label(v: Any, stream: np.uint64) -> None:
 
 
 def label_propagation(
-    g: Any, *, weight: Weight = "auto", max_passes: int | None = None, random_state: int | None = 0
+    g: Any, *, weight: Weight = "auto", max_passes: int | None = None, random_state: Any = 0, method: str = "auto"
 ) -> I64Array:
     """Return the number of each vertex's community. No other community has more weight among a vertex's edges.
 
@@ -90,6 +95,8 @@ def label_propagation(
         Stop after so many passes, even if labels still change.
     random_state : int, Generator or None, default 0
         Breaks ties between labels.
+    method : {"auto", "sweep"}, default "auto"
+        ``"auto"`` has a faster kernel for graphs without weights that fit in memory. It gives the programs' result.
 
     Examples
     --------
@@ -97,10 +104,15 @@ def label_propagation(
     >>> cs.label_propagation(cs.Graph.from_edges([0, 1, 2, 3, 4, 5, 2], [1, 2, 0, 4, 5, 3, 3], [2, 2, 2, 2, 2, 2, 1]))
     array([0, 0, 0, 1, 1, 1])
     """
+    choice(method, "method", METHODS)
     stream = stream_of(seed_of(random_state))
     graph = HostGraph(g, VERTEX_BYTES, weight)
     graph.check_strengths()
     limit = 2 * graph.n + SPARE_ROUNDS if max_passes is None else positive_integer(max_passes, "max_passes")
+    if method == "auto" and not graph.table.edges.weighted and (edges := graph.held(ROW_BYTES)) is not None:
+        with dispatch.host_threads(graph.settings) as thread_pool:
+            rows = sorts.from_coo([[COO(*edges)]], 0, graph.n, symmetric=True)
+            return numbered_in_order(propagate(rows, stream, limit, thread_pool))
     labels = np.arange(graph.n, dtype=np.uint32)
     with sweeper_of(graph, directed=False) as sweeper:
         sweeper.run(start_from_hub, labels, args=(graph.degrees(), stream))

@@ -88,7 +88,7 @@ def _as_arguments(args: Any) -> tuple[Any, ...]:
 
 def _as_function(update: Any, n_args: int) -> Callable[..., None]:
     function = getattr(update, "py_func", update)  # Numba's own options would check no index
-    if not inspect.isfunction(function):
+    if not inspect.isfunction(function) or inspect.isgeneratorfunction(function):
         raise TypeError(f"update must be a plain function of a vertex, not {update!r:.60}")
     try:
         inspect.signature(function).bind(*range(1 + n_args))

@@ -31,7 +31,8 @@ from coresift.kernels.sweep import Subgraph
 from coresift.kernels.types import I64Array
 
 END_BYTES = 32  # for each end of an edge in an interval, at the peak of sorting them into rows
-MAX_INTERVAL_ENDS = 2**23  # larger intervals save no time: their rows and values leave the cache
+CACHED_ENDS = 2**23  # larger intervals save no time, since their values leave the cache,
+MANY_INTERVALS = 64  # unless there would be more than this many, with ever shorter windows
 MAX_UNCOUNTED_BYTES = 2**20  # of the table of windows: too few to count against a memory limit
 
 
@@ -77,7 +78,8 @@ class WindowedCopy(WorkingCopy):
             sorts.count(run.tails, ends)
             self._thread_pool.tick(0)
         ends += into
-        blocks = cut_blocks(ends, min(free_bytes // (END_BYTES + table.value_bytes), MAX_INTERVAL_ENDS))
+        wanted = min(max(CACHED_ENDS, 2 * self._n_edges // MANY_INTERVALS), MAX_SLOTS)
+        blocks = cut_blocks(ends, min(wanted, free_bytes // (END_BYTES + table.value_bytes)))
         needed = 8 * len(blocks) ** 2
         require(needed, max(free_bytes // 4, MAX_UNCOUNTED_BYTES), f"keeping the windows of {len(blocks):,} intervals")
         self.bounds = [0, *(last for _, last in blocks)]

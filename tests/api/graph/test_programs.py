@@ -68,6 +68,14 @@ def test_no_vertex_would_change_its_label(graph, weight, seed):
     assert all(len(set(components[list(group)])) == 1 for group in as_sets(graph, labels))
 
 
+@settings(max_examples=60)
+@given(st.integers(1, 200), st.integers(1, 600), st.integers(0, 99), st.sampled_from([1, 2, None]))
+def test_the_kernel_and_the_programs_give_the_same_labels(n, m, seed, max_passes):
+    g = skewed_graph(n, m, seed=seed)
+    found = [cs.label_propagation(g, max_passes=max_passes, random_state=seed, method=each) for each in METHODS]
+    assert np.array_equal(*found)
+
+
 def test_planted_communities_are_found():
     graph = nx.planted_partition_graph(8, 40, 0.5, 0.005, seed=0)
     assert as_sets(graph, cs.label_propagation(graph)) == set(map(frozenset, graph.graph["partition"]))
