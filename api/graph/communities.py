@@ -109,7 +109,7 @@ def label_propagation(
     graph = HostGraph(g, VERTEX_BYTES, weight)
     graph.check_strengths()
     limit = 2 * graph.n + SPARE_ROUNDS if max_passes is None else positive_integer(max_passes, "max_passes")
-    if method == "auto" and not graph.table.edges.weighted and (edges := graph.held(ROW_BYTES)) is not None:
+    if method == "auto" and not graph.weighted and (edges := graph.held(ROW_BYTES)) is not None:
         with dispatch.host_threads(graph.settings) as thread_pool:
             rows = sorts.from_coo([[COO(*edges)]], 0, graph.n, symmetric=True)
             return numbered_in_order(propagate(rows, stream, limit, thread_pool))

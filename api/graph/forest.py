@@ -52,7 +52,7 @@ def _grow_by_scans(graph: HostGraph, forest: Forest, sign: float) -> None:
         while n_crossing:
             runs = graph.runs() if held is None else graph.runs_of(held)
             if held is None and n_crossing * CROSSING_BYTES <= graph.free_bytes:
-                held = arcs.empty(n_crossing, graph.table.edges.weighted)
+                held = arcs.empty(n_crossing, graph.weighted)
             n_crossing = 0
             for run in runs:
                 n_crossing += forest.offer(run, sign, None if held is None else held.run(n_crossing, held.size))
@@ -86,7 +86,7 @@ def spanning_forest(g: Any, *, maximum: bool = False, weight: Weight = "auto", m
     sign = -1.0 if flag(maximum, "maximum") else 1.0
     grow = _grow_by_scans if choice(method, "method", METHODS) == "auto" else _grow_by_program
     graph = HostGraph(g, VERTEX_BYTES, weight)
-    forest, weighted = Forest(graph.n), graph.table.edges.weighted
+    forest, weighted = Forest(graph.n), graph.weighted
     grow(graph, forest, sign)
     edges = forest.edges(sign, weighted)
     return Graph(graph.g._labels, edges.tails, edges.heads, edges.weights if weighted else None)

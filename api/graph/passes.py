@@ -63,7 +63,7 @@ _in_memory: "weakref.WeakKeyDictionary[Graph, _InMemory]" = weakref.WeakKeyDicti
 """So that later calls on a Graph reuse what earlier ones derived from it."""
 
 
-class _UnweightedEdges(Edges):
+class UnweightedEdges(Edges):
     """Edges whose weights are dropped as they are read."""
 
     weighted = False
@@ -83,7 +83,7 @@ class _UnweightedEdges(Edges):
         return (run._replace(weights=NO_WEIGHTS) for run in self._edges.arcs_into(first, last, direction, size))
 
     def subrange(self, begin: int, end: int) -> Edges:
-        return _UnweightedEdges(self._edges.subrange(begin, end))
+        return UnweightedEdges(self._edges.subrange(begin, end))
 
 
 class _UnweightedShards:
@@ -92,7 +92,7 @@ class _UnweightedShards:
     _weight_range = (1.0, 1.0)
 
     def __init__(self, g: StoredGraph, settings: Settings) -> None:
-        self._edges: Edges = _UnweightedEdges(g._edges)
+        self._edges: Edges = UnweightedEdges(g._edges)
         self._degrees = zero_degrees(g.n_vertices)
         for run in self._edges.runs(run_length(settings.free_memory())):
             add_degrees(run, g.directed, self._degrees)

@@ -33,6 +33,8 @@ class Subgraph(NamedTuple):
     """Of each slot."""
     removed: Flags
     """Of each slot."""
+    gaps: U32Array
+    """Of each vertex: how far its nearest earlier neighbour is, or 0 until a pass on several threads has found out."""
 
     @property
     def last(self) -> int:

@@ -17,10 +17,10 @@ import numba
 import numpy as np
 
 from coresift.kernels import jit
-from coresift.kernels.sweep import AT_VERTEX, N_ADDED, Flags, Frame
+from coresift.kernels.sparse import MAX_VERTICES
+from coresift.kernels.sweep import AT_VERTEX, N_ADDED, Flags, Frame, Subgraph
 from coresift.kernels.sweep.handles import pinned
 from coresift.kernels.sweep.vertex import vertex_at
-from coresift.kernels.types import Vertices
 
 VERTEX_WORK = 8  # what an update costs beside its edges, in edges
 ALL, DEFERRED = -1, -2
@@ -33,12 +33,16 @@ _update: Any = None
 
 
 @jit.step
-def _must_wait(neighbors: Vertices, v: int, batch: int, part: int, deferred: Flags) -> bool:
+def _must_wait(edges: Subgraph, vertex: Any, batch: int, part: int, deferred: Flags) -> bool:
     """Return whether a vertex is deferred, given where its batch and its part of that begin."""
-    has_earlier: Any = False
-    for i in range(len(neighbors)):  # without a branch, since most vertices have none in the batch
-        has_earlier |= np.uint32(neighbors[i] - np.uint32(batch)) < np.uint32(v - batch)
-    if has_earlier:
+    v, neighbors = vertex._vertex, edges.neighbors[vertex._begin : vertex._end]
+    row = np.uint64(v - edges.first)
+    if not edges.gaps[row]:
+        between = np.uint32(MAX_VERTICES)
+        for i in range(len(neighbors)):  # for a later neighbour, the difference wraps around to more than that
+            between = min(between, np.uint32(v - 1 - neighbors[i]))
+        edges.gaps[row] = between + 1
+    if v - edges.gaps[row] >= batch:
         for u in neighbors:
             if batch <= u < v and (u < part or deferred[u]):
                 return True
@@ -56,9 +60,7 @@ def _loop(
     for v in range(first, last):
         index = np.uint64(v)
         if batch >= 0:
-            vertex = vertex_at(handle, v)
-            neighbors = frame.edges.neighbors[vertex._begin : vertex._end]
-            deferred[index] = part > batch and _must_wait(neighbors, v, batch, part, deferred)
+            deferred[index] = part > batch and _must_wait(frame.edges, vertex_at(handle, v), batch, part, deferred)
         if not now[index] or (batch != ALL and deferred[index] != (batch == DEFERRED)):
             continue
         now[index] = False

@@ -23,7 +23,7 @@ PART_SECONDS = 1e-3  # for a thread's part of a batch. Longer parts have more co
 FIRST_WORK = 2**10  # in edges, until the program has been timed
 MAX_GROWTH = 4  # of the work of a part, from one to the next
 MIN_SCHEDULED_SHARE = 1 / 4  # of an interval's vertices. With fewer, finding the conflicts costs more than threads gain
-MIN_GAIN = 1.25  # of a batch: its CPU time over its duration. Finding the conflicts costs about as much as that saves
+MIN_GAIN = 1.15  # of a batch: its CPU time over its duration. Any less goes into finding the conflicts
 MAX_PAUSE = 64  # in batches that one thread runs alone, after threads have gained too little time and again
 
 

@@ -17,7 +17,7 @@ from coresift.data.partitions.edges import Edges, MemoryEdges
 from coresift.data.partitions.streaming import VALUES_AT_ONCE, run_length
 from coresift.data.stored_graph import LOADED_EDGE_BYTES
 from coresift.dispatch.settings import current
-from coresift.graph.passes import EdgeSource, _UnweightedEdges, cheapest_weight, check_strengths
+from coresift.graph.passes import EdgeSource, UnweightedEdges, cheapest_weight, check_strengths
 from coresift.graph.sweep import changes
 from coresift.graph.sweep.scratch import naming_the_folder
 from coresift.graph.sweep.windows import WindowedCopy
@@ -52,7 +52,8 @@ class HostGraph(EdgeSource):
     def ignoring_weights(cls, g: Any, vertex_bytes: int) -> "HostGraph":
         """For a call that never reads them."""
         graph = cls(g, vertex_bytes, cheapest_weight(g, dataclasses.replace(current(), client=None)))
-        graph._edges = _UnweightedEdges(graph._edges) if graph._edges.weighted else graph._edges
+        if graph.weighted:
+            graph._edges, graph.weighted = UnweightedEdges(graph._edges), False
         return graph
 
     @property

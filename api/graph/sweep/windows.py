@@ -53,6 +53,7 @@ class WindowedCopy(WorkingCopy):
     def __init__(self, table: EdgeTable, directed: bool, free_bytes: int, thread_pool: ThreadPool) -> None:
         self._n_edges, self._thread_pool = len(table.edges), thread_pool
         self._buffers: dict[str, NDArray[Any]] = {}
+        self._gaps = np.zeros(table.edges.n, np.uint32)
         with contextlib.ExitStack() as self._files:
             self._ids = self._column(np.uint32 if self._n_edges <= MAX_SLOTS else np.int64)
             self._weights = self._column(np.float64) if table.edges.weighted else None
@@ -177,7 +178,8 @@ class WindowedCopy(WorkingCopy):
         self._thread_pool.spread(load, len(wanted))
         removed = np.zeros(n_slots, np.bool_)
         columns = loaded["neighbors"], loaded["slots"], loaded.get("weights", NO_WEIGHTS), loaded.get("values")
-        if run(Subgraph(self.bounds[interval], self._offsets[interval], *columns, removed)):
+        own = slice(*self.bounds[interval : interval + 2])
+        if run(Subgraph(own.start, self._offsets[interval], *columns, removed, self._gaps[own])):
             self._mark_removed(self._load(self._ids, transfers)[removed])
         if self._values:
             for first, slots in transfers:

@@ -106,7 +106,9 @@ class HeldCopy(WorkingCopy):
         rows = index_rows(runs, runs.copy(), 0, edges.n, directed)
         values = None if table.values is None else np.array(table.values, order="C")
         self.bounds = [0, edges.n]
-        self._subgraph = Subgraph(0, *rows, weights, values, np.zeros(len(edges), np.bool_))
+        self._subgraph = Subgraph(
+            0, *rows, weights, values, np.zeros(len(edges), np.bool_), np.zeros(edges.n, np.uint32)
+        )
 
     def update(self, interval: int, run: Callable[[Subgraph], bool]) -> None:
         if run(self._subgraph):
