@@ -24,6 +24,7 @@ _MODULES = {
     "FeatureBased": "select.features",
     "Graph": "data.graph",
     "GraphCut": "select.cut",
+    "GraphStore": "data.store.database",
     "ImplicitALS": "recommend.implicit",
     "InputError": "data.errors",
     "ItemSimilarity": "recommend.neighbors",
@@ -40,6 +41,7 @@ _MODULES = {
     "SelectionStream": "select.streams.selection",
     "SetFunction": "select.custom",
     "Shards": "data.shards.folder",
+    "Snapshot": "data.store.snapshots",
     "Targeted": "select.targeted",
     "aggregate_messages": "graph.messages",
     "closeness": "graph.centrality",
@@ -93,6 +95,8 @@ if TYPE_CHECKING:
     from coresift.data.graph import Graph as Graph
     from coresift.data.ratings import Ratings as Ratings
     from coresift.data.shards.folder import Shards as Shards
+    from coresift.data.store.database import GraphStore as GraphStore
+    from coresift.data.store.snapshots import Snapshot as Snapshot
     from coresift.dispatch.cluster import local_cluster as local_cluster
     from coresift.dispatch.settings import config as config
     from coresift.graph.brokerage import betweenness as betweenness

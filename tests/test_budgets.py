@@ -33,6 +33,7 @@ CALLS = calls.CALLS | {
 }
 WITHOUT_KERNELS = {
     *("core_numbers", "label_propagation", "spanning_forest", "strong_components", "sweep"),
+    *("GraphStore", "Snapshot"),
     *("Counters", "Farness", "Graph", "InputError", "MemoryLimitError", "Modular", "Objective", "Ratings", "Selection"),
     *("SetFunction", "Shards", "config", "load_model", "local_cluster", "open_shards", "read_graph", "read_ratings"),
     *("guess_kind", "read_events", "read_rows", "read_table", "rerank", "shard", "split"),

@@ -191,6 +191,12 @@ def reopened(value):
     return cs.open_shards("shards")
 
 
+def stored(value):
+    with cs.GraphStore("store") as store:
+        store.insert(*value.edges()[:2])
+        return store.snapshot(), store.two_hop(value.labels[0], "both"), store.sample(5)
+
+
 class Colours:
     """A `SetFunction`: the weight of the colours that are picked."""
 
@@ -279,6 +285,8 @@ CALLS = {
     "shard": lambda: describe_graph(shards(graph(weighted=True)).load()),
     "Shards of ratings": lambda: describe_ratings(shards(ratings()).load()),
     "open_shards": lambda: describe_graph(reopened(graph(directed=True)).load()),
+    "GraphStore": lambda: [np.asarray(column) for part in stored(graph(directed=True))[1:] for column in part],
+    "Snapshot": lambda: describe_graph(stored(graph(directed=True))[0].load()),
     # Selection
     **variants(
         "FacilityLocation",

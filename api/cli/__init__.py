@@ -20,6 +20,7 @@ from coresift.cli.recommend import recommend
 from coresift.cli.select import select
 from coresift.cli.shard import shard
 from coresift.cli.similar import similar
+from coresift.cli.store import app as store
 from coresift.cli.stream import stream
 from coresift.cli.structure import communities, cores, forest, strong_components
 from coresift.cli.terminal import printable
@@ -40,6 +41,7 @@ for _command in (
     *(shard, doctor),
 ):
     app.command()(with_groups(_command))
+app.add_typer(store, name="store")
 
 
 @app.callback(invoke_without_command=True)

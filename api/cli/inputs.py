@@ -33,11 +33,17 @@ def holds_shards(paths: list[Path]) -> bool:
     return len(paths) == 1 and (paths[0] / MANIFEST).exists()
 
 
+def holds_store(paths: list[Path]) -> bool:
+    from coresift.data.store.catalog import CATALOG
+
+    return len(paths) == 1 and (paths[0] / CATALOG).exists()
+
+
 def files_in(paths: list[Path]) -> list[Path]:
     """Return the files that a command will read, so that it overwrites none of them."""
     from coresift.io.files import find_files
 
-    return list(paths[0].iterdir()) if holds_shards(paths) else find_files(paths)
+    return list(paths[0].iterdir()) if holds_shards(paths) or holds_store(paths) else find_files(paths)
 
 
 def _shards(folder: Path, kind: str, *groups: Any) -> Any:
@@ -54,6 +60,22 @@ def _shards(folder: Path, kind: str, *groups: Any) -> Any:
     return shards
 
 
+def _snapshot(folder: Path, takes: tuple[str, ...], *groups: Any) -> Any:
+    """Return a store as it is now. Of the options for files, only those that the command `takes` apply to it."""
+    given = options.changed(*groups)
+    for name in given.keys() - {*takes, "largest_component"}:
+        raise ValueError(f"{folder}: is a store, to which --{name.replace('_', '-')} does not apply")
+    with cs.GraphStore(folder, read_only=True) as store:
+        weight = given.get("weight") or ("weight" if given.get("weighted") else "auto")
+        return store.snapshot(weight=weight, directed=given.get("directed", True))
+
+
+def _stored_ratings(folder: Path, *groups: Any) -> Any:
+    arguments = options.arguments(*groups)
+    snapshot = _snapshot(folder, ("value", "time", "no_value", "no_time"), *groups)
+    return snapshot.to_ratings(arguments.get("value"), arguments.get("time"))
+
+
 def _reader_arguments(paths: list[Path], *groups: Any) -> dict[str, Any]:
     from coresift.io.worker_files import are_for_workers
 
@@ -67,6 +89,8 @@ def graph_in(paths: list[Path], *groups: Any) -> tuple[Any, list[str]]:
 
     if holds_shards(paths):
         graph, notes = _shards(paths[0], "graph", *groups), list[str]()
+    elif holds_store(paths):
+        graph, notes = _snapshot(paths[0], ("directed", "weight", "weighted"), *groups), []
     else:
         graph, notes = read_graph_with_notes(paths, **_reader_arguments(paths, *groups))
     if not graph.n_vertices:
@@ -87,6 +111,8 @@ def ratings_in(paths: list[Path], *groups: Any) -> tuple[Any, list[str]]:
 
     if holds_shards(paths):
         ratings, notes = _shards(paths[0], "ratings", *groups), list[str]()
+    elif holds_store(paths):
+        ratings, notes = _stored_ratings(paths[0], *groups), []
     else:
         ratings, notes = read_ratings_with_notes(paths, **_reader_arguments(paths, *groups))
     if not ratings.n_ratings:

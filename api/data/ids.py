@@ -98,14 +98,14 @@ def _from_numbers(values: NDArray[Any], name: str) -> Ids:
     return values.astype(np.int64, copy=False)
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     is_nan = isinstance(value, numbers.Real) and value != value
     return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
 
 
 def _from_objects(values: NDArray[Any], name: str) -> Ids:
     for index, value in enumerate(values):
-        if _is_missing(value):
+        if is_missing(value):
             raise _with_position(index, ValueError(f"{name} has no id at position {index}"))
         try:
             hash(value)
@@ -241,7 +241,7 @@ def distinct(ids: NDArray[Any]) -> NDArray[Any]:
     return np.fromiter(seen, np.int64) if whole else object_array(seen)
 
 
-def _respelled(value: Any) -> Any:
+def respelled(value: Any) -> Any:
     if isinstance(value, str):
         return int(value) if re.fullmatch("0|-?[1-9][0-9]{0,18}", value) else None
     return str(value)
@@ -301,9 +301,9 @@ class IdIndex:
         """Like `find`. An id that is known in the other spelling, 7 or "7", was read as another type: an error."""
         indices = self.find(ids)
         if object in (ids.dtype, self._buffer.dtype) and len(unknown := ids[indices < 0].tolist()):
-            respelled = object_array(map(_respelled, unknown))
-            if (known := self.find(respelled) >= 0).any():
-                given, own = unknown[np.argmax(known)], respelled[np.argmax(known)]
+            others = object_array(map(respelled, unknown))
+            if (known := self.find(others) >= 0).any():
+                given, own = unknown[np.argmax(known)], others[np.argmax(known)]
                 index = int(np.flatnonzero(indices < 0)[np.argmax(known)])
                 raise _with_position(index, TypeError(f"{name} holds {given!r}, but that {noun} is known as {own!r}"))
         return indices

@@ -20,6 +20,7 @@ from coresift.data.records import IdOptions, Plan, read_records
 from coresift.data.roles import Column
 from coresift.data.shards.folder import Shards
 from coresift.data.stores import MemoryStore
+from coresift.data.vertices import GraphBase
 from coresift.data.worker_parts import reading_executor
 from coresift.data.worker_records import WorkerRecords, changed_error, rating_records
 from coresift.dispatch.parts import Partitions, Recipe, listed
@@ -513,6 +514,11 @@ def _rows_of(matrix: Any, name: str, own: bool) -> CSR:
     return CSR(matrix.indptr.astype(np.int64), columns.view(np.uint32), values)
 
 
+def is_snapshot(r: Any) -> bool:
+    """Say whether this is a snapshot of a store, whose edges can stand for ratings."""
+    return isinstance(r, GraphBase) and hasattr(r, "to_ratings")
+
+
 def as_ratings(r: Any, name: str, own: bool = False) -> Ratings:
     """Return a call's argument as Ratings in memory.
 
@@ -530,6 +536,8 @@ def as_ratings_in_place(r: Any, name: str, own: bool = False) -> Ratings:
         return r
     if isinstance(r, Shards) and r.kind == "ratings":
         return cast(Ratings, r.load())
+    if is_snapshot(r):
+        return cast(Ratings, r.to_ratings())
     if arrays.is_sparse(r):
         return Ratings._of_matrix(r, name, own)
     if frames.is_frame(r) or frames.is_dask_frame(r):

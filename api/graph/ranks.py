@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from coresift.data import arrays
 from coresift.data.errors import InputError, Option
 from coresift.data.graph_arguments import Weight
-from coresift.data.ids import to_host
+from coresift.data.ids import as_ids, to_host
 from coresift.data.labels import is_labelled
 from coresift.data.partitions.edges import MemoryEdges
 from coresift.data.partitions.parts import DeviceGraphPartition, GraphPartition
@@ -281,6 +281,21 @@ def _restart(graph: EdgeSource, given: Any) -> F64Array:
     return np.asarray(restart / restart.sum(), np.float64)
 
 
+def _start(graph: EdgeSource, given: Any) -> F64Array:
+    """Return the distribution that `start` stands for."""
+    if is_labelled(given):
+        labels, values = zip(*given.items(), strict=True) if len(given) else ((), ())
+        indices = graph.g._index.find(as_ids(labels, "start"))
+        shares = arrays.as_column(list(values), "start", None, "vertex")
+        start: NDArray[Any] = np.bincount(indices[indices >= 0], shares[indices >= 0], graph.n)
+    else:
+        start = arrays.as_column(given, "start", graph.n, "vertex")
+    if not start.any():
+        raise ValueError("start must give some vertex a positive rank")
+    start = start / start.max()  # so that the sum cannot overflow
+    return np.asarray(start / start.sum(), np.float64)
+
+
 def as_damping(damping: Any) -> float:
     """Return `damping` as a float from 0 to below 1."""
     checked = arrays.number(damping, "damping")
@@ -296,6 +311,7 @@ def pagerank(
     personalization: Any = None,
     weight: Weight = "auto",
     tol: float = 1e-6,
+    start: Any = None,
     parts: int | None = None,
     device: str | None = None,
     client: "Client | None" = None,
@@ -319,6 +335,9 @@ def pagerank(
         graph. By default they are a Graph's weights, a matrix's entries or the attribute ``"weight"``, if it has any.
     tol : float, default 1e-6
         A bound on the sum of all errors. Rounding adds at most 2e-18 × (edges + vertices) / (1 − damping) to it.
+    start : array, mapping or Series, optional
+        Ranks to start from, such as those from before a few edges changed. That saves steps, and the result is within
+        `tol` all the same. An array follows ``g.labels``. Of a mapping or a Series, other labels are ignored.
     parts : int, optional
         The number of partitions of the edges: by default, one for each worker if that is faster. Results are the same.
     device, client : optional
@@ -341,12 +360,13 @@ def pagerank(
     if not graph.n:
         return np.empty(0)
     restart = _restart(graph, personalization)
+    distributions = Distributions(restart, restart, restart if start is None else _start(graph, start))
     symmetric = not graph.directed
     goal = max(tol, MIN_TOLERANCE) * (1 - damping)
     likely_share = math.sqrt(1 - damping) if symmetric else DIRECTED_STEPS
     likely_steps = math.ceil(_guaranteed_steps(damping, goal) * likely_share)
     schedule = _AcceleratedSchedule(damping, goal, symmetric)
-    ranks, _ = iterate(graph, Distributions(restart, restart, restart), damping, schedule, likely_steps, parts)
+    ranks, _ = iterate(graph, distributions, damping, schedule, likely_steps, parts)
     # Momentum can leave negative ranks. Clipping them gains as much accuracy as scaling back to 1 can then lose.
     np.maximum(ranks, 0, out=ranks)
     ranks /= ranks.sum()

@@ -21,7 +21,7 @@ from coresift.data.ratings import Ratings, WorkerRatings, as_ratings
 from coresift.data.records import IdOptions, read_records
 from coresift.data.shards import layout, on_workers
 from coresift.data.shards.draft import Draft, new_draft, publish
-from coresift.data.shards.folder import MANIFEST, Shards, read_manifest
+from coresift.data.shards.folder import MANIFEST, Shards, as_folder, read_manifest
 from coresift.data.shards.graph import GraphShards
 from coresift.data.shards.ratings import RatingShards
 from coresift.data.shards.sorting import Records
@@ -47,14 +47,6 @@ _GRAPH_OPTIONS, _RATING_OPTIONS = {"directed", "weight", "source", "target"}, {"
 _log = logging.getLogger("coresift")
 
 
-def _as_folder(folder: Any) -> Path:
-    if not isinstance(folder, str | os.PathLike):
-        raise TypeError(f"folder must be a path, not {type(folder).__name__}")
-    if not os.fspath(folder):
-        raise ValueError("folder is empty; '.' is the current one")
-    return Path(os.path.expanduser(folder)).resolve()  # noqa: PTH111 - Path.expanduser raises for a name like "~draft"
-
-
 def open_shards(folder: str | os.PathLike[str]) -> Any:
     """Open a folder that `shard` wrote, as `Shards`. All files are read once, to check them.
 
@@ -70,7 +62,7 @@ def open_shards(folder: str | os.PathLike[str]) -> Any:
     >>> cs.connected_components(cs.open_shards("pairs.shards"))
     array([0, 0, 1, 1])
     """
-    manifest = read_manifest(path := _as_folder(folder))
+    manifest = read_manifest(path := as_folder(folder))
     for kind in (GraphShards, RatingShards):
         if manifest.get("kind") == kind.kind:
             return kind(path, manifest)
@@ -247,7 +239,7 @@ def shard_with_notes(
     is_graph = arrays.choice(kind, "kind", ("graph", "ratings")) == "graph"
     if shards is not None and positive_integer(shards, "shards") > MAX_SHARDS:
         raise ValueError(f"shards must be at most {MAX_SHARDS:,}, not {shards:,}")
-    with new_draft(target := _as_folder(folder)) as draft:
+    with new_draft(target := as_folder(folder)) as draft:
         contents = _contents(draft.scratch, path, is_graph, options)
         if isinstance(contents.runs, WorkerRecords) and current().client and first_unseen([draft.scratch]):
             raise unseen_folder(target)

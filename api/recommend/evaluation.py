@@ -257,8 +257,8 @@ def evaluate(
     threshold = _as_threshold(threshold)
     settings = current(device=device, client=client)
     with using(settings):
-        test = as_links(test) if is_graph(test) else test
-        train = as_links(train, with_selves=True) if is_graph(train) else train
+        test = as_links(test) if is_graph(test, isinstance(m, Model)) else test
+        train = as_links(train, with_selves=True) if is_graph(train, isinstance(m, Model)) else train
         if isinstance(m, Ranked):
             test = of_listed_users(as_ratings(test, "test"), m)
             if not baseline:

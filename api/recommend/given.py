@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from coresift.data import arrays
 from coresift.data.rating_columns import are_numbers
-from coresift.data.ratings import Ratings, as_ratings
+from coresift.data.ratings import Ratings, as_ratings, is_snapshot
 from coresift.data.shards.folder import Shards
 from coresift.dispatch.settings import current
 from coresift.kernels.sparse import CSR, sorts
@@ -162,6 +162,6 @@ def match_ratings(
 
     A matrix must have one row for each id. `Ratings` that lack an id give it an empty row, or if `strict` an error.
     """
-    if isinstance(given, Ratings | Shards):
+    if isinstance(given, Ratings | Shards) or is_snapshot(given):
         return _match_by_id(as_ratings(given, name), name, lookup, own, other, adding, strict, decay)
     return _match_by_position(given, name, len(lookup.ids), own, other, adding, decay)

@@ -6,15 +6,20 @@ import numpy as np
 
 from coresift.data.graph import is_networkx
 from coresift.data.graph_arguments import as_graph
-from coresift.data.ratings import Ratings
+from coresift.data.ratings import Ratings, is_snapshot
 from coresift.data.vertices import GraphBase
 from coresift.dispatch.settings import current
 
 ENTRY_BYTES = 40  # for an arc or a vertex: its ends as columns, and as rows with a value
 
 
-def is_graph(given: Any) -> bool:
-    """Say whether an argument can only be a graph. A frame or a matrix is taken for ratings."""
+def is_graph(given: Any, for_model: bool = False) -> bool:
+    """Say whether an argument can only be a graph. A frame or a matrix is taken for ratings.
+
+    So is a store's snapshot, if it has a property of ratings, or is `for_model` that was fitted on ratings.
+    """
+    if is_snapshot(given):
+        return not (for_model or given._has_ratings)
     return isinstance(given, GraphBase) or is_networkx(given)
 
 

@@ -53,6 +53,11 @@ def _find(slots: I64Array, bits: int, keys: I64Array, numbers: I64Array) -> None
 
 
 @kernel
+def _find_one(slots: I64Array, bits: int, key: int) -> int:
+    return int(slots[_slot_of(slots, bits, key), NUMBER])
+
+
+@kernel
 def _mark(is_known: NDArray[np.bool_], lowest: int, known: I64Array, count: int, keys: I64Array) -> int:
     """As `_insert`, in a plain table, without a branch. `known` must have an entry to spare."""
     for key in keys:
@@ -70,7 +75,7 @@ def _as_keys(keys: NDArray[np.integer]) -> I64Array:
     return view
 
 
-class _HashTable:
+class HashTable:
     """Numbers keys by first appearance. Room is made for `expected` many, and grows as needed."""
 
     def __init__(self, expected: int) -> None:
@@ -100,6 +105,9 @@ class _HashTable:
         _find(self._slots, self._bits, _as_keys(keys), numbers)
         return numbers
 
+    def find_one(self, key: int) -> int:
+        return _find_one(self._slots, self._bits, key)
+
 
 def range_of(pieces: Sequence[NDArray[np.integer]]) -> tuple[int, int]:
     """Return the lowest of some integers, and how many there are from it to the highest. No piece may be empty."""
@@ -112,7 +120,7 @@ def distinct_integers(pieces: Sequence[I64Array]) -> I64Array:
     lowest, span = range_of(pieces)
     total = sum(map(len, pieces))
     if span > HASHED_BYTES * total:
-        table = _HashTable(len(pieces[0]) // 2)
+        table = HashTable(len(pieces[0]) // 2)
         for piece in pieces:
             table.add(piece)
         return table.keys.copy()
@@ -170,7 +178,7 @@ class IntegerMap:
         self._lowest, span = range_of([keys])
         self._hashed = None
         if 4 * span > HASHED_BYTES * len(keys):
-            self._hashed = _HashTable(len(keys))
+            self._hashed = HashTable(len(keys))
             self._hashed.add(keys)
             self._values = np.append(values, np.uint32(self.MISSING))
         else:

@@ -8,12 +8,12 @@ import re
 import pytest
 
 import coresift as cs
-from tests.memory import clusters, diversity, files, graphs, programs, recommendations, selection, shards
+from tests.memory import clusters, diversity, files, graphs, programs, recommendations, selection, shards, store
 from tests.memory.measure import MARGIN, peaks
 
 CALLS = {
     name: call
-    for part in (graphs, programs, selection, diversity, clusters, recommendations, shards, files)
+    for part in (graphs, programs, selection, diversity, clusters, recommendations, shards, store, files)
     for name, call in part.CALLS.items()
 }
 WITHOUT_WORK = {

@@ -21,7 +21,7 @@ Direction = enum.StrEnum("Direction", "in out")
 Extra = Annotated[str | None, typer.Option(metavar="COLUMN", help="A name, a number from 0, or none.")]
 
 
-def _extra(text: str | None) -> str | int | Literal[False] | None:
+def extra_column(text: str | None) -> str | int | Literal[False] | None:
     return False if text == "none" else options.column(text)
 
 
@@ -130,8 +130,10 @@ def stream(
         state = _start(first, directed, direction and direction.value, window, **for_graph)
         untimed = state.n_untimed_edges if state.window else 0
         ends = options.column(source), options.column(target)
-        times = False if no_time else _extra(time_)
-        incoming = cs.read_events(events, *ends, _extra(op), times, follow=follow, labels=state.labels, **arguments)
+        times = False if no_time else extra_column(time_)
+        incoming = cs.read_events(
+            events, *ends, extra_column(op), times, follow=follow, labels=state.labels, **arguments
+        )
         leaders = Leaders(state, measure, top)
         guard = BatchGuard(holds_signals=bool(save or output))
         watched, changes = leaders.watch(incoming.in_runs(every)), 0

@@ -33,16 +33,14 @@ _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BACKDATING_NS = 2 * 10**9
 
 
-class Draft:
-    """A folder of shards while it is written: `append` to each column, `finish` it, and then `seal` the whole."""
+class ColumnWriter:
+    """Writes the files of one token into a folder: `append` to each column, and then `finish` it."""
 
     def __init__(self, path: Path, token: str) -> None:
         self.path = path
         self.token = token
-        self.scratch = path / "scratch"
-        """A folder for temporary files, which `seal` deletes."""
-        self.scratch.mkdir()
-        self._files: dict[str, Any] = {}
+        self.files: dict[str, Any] = {}
+        """The manifest's entry for each finished column."""
 
     def _file(self, name: str) -> Path:
         return self.path / f"{self.token}.{name}"
@@ -66,10 +64,20 @@ class Draft:
             os.utime(path, ns=(path.stat().st_atime_ns, path.stat().st_mtime_ns - _BACKDATING_NS))
         offsets = tuple(bound * dtype.itemsize for bound in bounds)
         crcs = list(checksums(path, offsets))
-        self._files[name] = {"dtype": dtype.str, "bounds": list(bounds), "crc32": crcs}
+        self.files[name] = {"dtype": dtype.str, "bounds": list(bounds), "crc32": crcs}
         stored = ShardFile(path, offsets, tuple(crcs))
         stored.passed = stored.stamp()
         return Column(stored, dtype, 0, bounds[-1])
+
+
+class Draft(ColumnWriter):
+    """A folder of shards while it is written: first the columns, and then `seal` for the whole."""
+
+    def __init__(self, path: Path, token: str) -> None:
+        super().__init__(path, token)
+        self.scratch = path / "scratch"
+        """A folder for temporary files, which `seal` deletes."""
+        self.scratch.mkdir()
 
     def seal(self, fields: Mapping[str, Any], vertices: Mapping[str, Any]) -> None:
         """Write the arrays of the vertices, and last the manifest, with `fields` in it."""
@@ -77,7 +85,7 @@ class Draft:
         self.finish(VERTICES, np.uint8, [0, self._file(VERTICES).stat().st_size])
         shutil.rmtree(self.scratch)
         with replacing(self.path / MANIFEST) as file:
-            manifest = with_checksum({VERSION_KEY: VERSION, **fields, "token": self.token, "files": self._files})
+            manifest = with_checksum({VERSION_KEY: VERSION, **fields, "token": self.token, "files": self.files})
             file.write(json.dumps(manifest).encode())
 
 
@@ -102,7 +110,7 @@ def _current_token(folder: Path) -> str | None:
     return None
 
 
-def _remove_files(folder: Path, token: str) -> None:
+def remove_files(folder: Path, token: str) -> None:
     """Delete the data files that have a token."""
     if not folder.is_dir():
         return
@@ -115,7 +123,7 @@ def _discard(draft: Path, folder: Path, token: str, current_token: str | None) -
     """Remove a draft, the files that it has moved to the folder and those that it replaces, except the current ones."""
     replaced = [path.stem for path in draft.glob(f"*{_REPLACED}")]
     for obsolete in {token, *replaced} - {current_token}:
-        _remove_files(folder, obsolete)
+        remove_files(folder, obsolete)
     shutil.rmtree(draft, ignore_errors=True)
 
 

@@ -2,6 +2,7 @@
 
 import abc
 import json
+import os
 import re
 import zlib
 from collections.abc import Mapping
@@ -24,6 +25,14 @@ VERTICES = "vertices.npz"
 """The file of all that is held in memory: ids, degrees and the bounds of intervals."""
 DATA_FILE = re.compile(r"[0-9a-f]{16}\.[a-z.-]+")
 """The manifest's token, and a column's name. So a manifest cannot name a file outside its folder."""
+
+
+def as_folder(folder: Any) -> Path:
+    if not isinstance(folder, str | os.PathLike):
+        raise TypeError(f"folder must be a path, not {type(folder).__name__}")
+    if not os.fspath(folder):
+        raise ValueError("folder is empty; '.' is the current one")
+    return Path(os.path.expanduser(folder)).resolve()  # noqa: PTH111 - Path.expanduser raises for a name like "~draft"
 
 
 def with_checksum(manifest: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,6 +73,18 @@ def decode_ids(array: NDArray[Any]) -> NDArray[Any]:
     return np.cumsum(array) if array.dtype == np.int64 else unpack_ids(array)
 
 
+def _column(folder: Path, file: str, dtype: str, bounds: list[int], crc32: list[int]) -> Column:
+    expect(DATA_FILE.fullmatch(file) and np.dtype(dtype).kind in "iufMm" and len(bounds) == len(crc32) + 1)
+    expect(bounds[0] == 0 and bounds == sorted(map(int, bounds)))
+    offsets = tuple(int(bound) * np.dtype(dtype).itemsize for bound in bounds)
+    return Column(ShardFile(folder / file, offsets, tuple(map(int, crc32))), np.dtype(dtype), 0, int(bounds[-1]))
+
+
+def columns_of(folder: Path, token: str, files: Mapping[str, Any]) -> dict[str, Column]:
+    """Check a manifest's list of files, and return the columns that it describes."""
+    return {name: _column(folder, f"{token}.{name}", **entry) for name, entry in files.items()}
+
+
 class Shards(abc.ABC):
     """A graph or ratings on disk, as `open_shards` gives them. They stand for a `Graph` or for `Ratings` in any call.
 
@@ -94,7 +115,7 @@ class Shards(abc.ABC):
         self.folder = folder
         self._manifest = manifest
         try:
-            self._columns = {name: self._column(name, **entry) for name, entry in manifest["files"].items()}
+            self._columns = columns_of(folder, manifest["token"], manifest["files"])
             expect(VERTICES in self._columns)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise InputError("is damaged", file=folder / MANIFEST) from error
@@ -105,15 +126,6 @@ class Shards(abc.ABC):
                 self._open(vertices)
         finally:
             self._verify()  # a file that changed meanwhile is the one to name
-
-    def _column(self, name: str, dtype: str, bounds: list[int], crc32: list[int]) -> Column:
-        """Check an entry of the manifest's list of files, and return the column that it describes."""
-        file = f"{self._manifest['token']}.{name}"
-        expect(DATA_FILE.fullmatch(file) and np.dtype(dtype).kind in "iufMm" and len(bounds) == len(crc32) + 1)
-        expect(bounds[0] == 0 and bounds == sorted(map(int, bounds)))
-        offsets = tuple(int(bound) * np.dtype(dtype).itemsize for bound in bounds)
-        stored = ShardFile(self.folder / file, offsets, tuple(map(int, crc32)))
-        return Column(stored, np.dtype(dtype), 0, int(bounds[-1]))
 
     @property
     def nbytes(self) -> int:

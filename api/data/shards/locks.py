@@ -4,6 +4,7 @@ A process id cannot tell that: ids are used again, and each container counts its
 """
 
 import contextlib
+import functools
 import os
 import re
 import socket
@@ -43,7 +44,7 @@ def draft_name(token: str) -> str:
 
 
 @contextlib.contextmanager
-def _open_folder(folder: Path) -> Iterator[int | None]:
+def open_folder(folder: Path) -> Iterator[int | None]:
     """Yield a folder's file descriptor; or None if there is no such folder, or the system cannot open one."""
     with contextlib.ExitStack() as stack:
         handle = None
@@ -54,31 +55,41 @@ def _open_folder(folder: Path) -> Iterator[int | None]:
         yield handle
 
 
-def _lock(handle: int | None, wait: bool) -> bool | None:
-    """Try to lock a folder. Return whether that succeeded, or None where there are no locks."""
+def try_lock(handle: int | None, wait: bool, shared: bool = False) -> bool | None:
+    """Try to lock a folder or a file. Return whether that succeeded, or None where there are no locks."""
     if sys.platform == "win32" or handle is None:
         return None
     import fcntl
 
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(handle, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
     except OSError as error:
         return False if isinstance(error, BlockingIOError) else None
     return True
 
 
+def unlock(handle: int | None) -> None:
+    """Give a lock up. Closing its file is not enough while a forked child has that open too."""
+    if sys.platform != "win32" and handle is not None:
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.flock(handle, fcntl.LOCK_UN)
+
+
+def flush_folder(handle: int | None) -> None:
+    """Flush a folder's list of files, where the system can."""
+    if handle is not None:
+        with contextlib.suppress(OSError):
+            os.fsync(handle)
+
+
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[Callable[[], None]]:
     """Keep other writers waiting, where the system can. Yield a function that flushes the folder's list of files."""
-    with _open_folder(folder) as handle:
-        _lock(handle, wait=True)
-
-        def flush() -> None:
-            if handle is not None:
-                with contextlib.suppress(OSError):
-                    os.fsync(handle)
-
-        yield flush
+    with open_folder(folder) as handle:
+        try_lock(handle, wait=True)
+        yield functools.partial(flush_folder, handle)
 
 
 @contextlib.contextmanager
@@ -97,10 +108,10 @@ def if_abandoned(draft: Path) -> Iterator[bool]:
     """Yield whether the writer of a draft is known to be dead. One on another machine never is."""
     name = DRAFT.fullmatch(draft.name)
     assert name
-    with _open_folder(draft) as handle:
+    with open_folder(draft) as handle:
         free = None
         if name["boot"] and (name["boot"] == _boot() or name["host"] == _host()):
-            free = _lock(handle, wait=False)
+            free = try_lock(handle, wait=False)
         if free is None:  # no lock can tell, so the process id must
             yield name["host"] == _host() and not psutil.pid_exists(int(name["pid"]))
         else:

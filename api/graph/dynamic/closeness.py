@@ -13,7 +13,7 @@ from coresift.data.errors import InputError, Option
 from coresift.data.events import Event, Insertions, Span, as_span
 from coresift.data.graph import Graph
 from coresift.data.graph_arguments import Weight, as_unweighted
-from coresift.data.ids import read_only
+from coresift.data.ids import joined, read_only
 from coresift.data.labels import matched_by_index
 from coresift.data.vertices import indices_of
 from coresift.dispatch.interrupts import uninterrupted
@@ -31,6 +31,8 @@ from coresift.kernels.types import I64Array
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from coresift.data.store.changes import Changes
 
 FORMAT = ArchiveFormat("dynamic_closeness_format", 1, "a saved DynamicCloseness")
 
@@ -302,6 +304,21 @@ class DynamicCloseness:
         every = positive_integer(every, "every")
         events = events.in_runs(every) if hasattr(events, "in_runs") else events
         return Replay(apply_batch).run(events, every)
+
+    def follow(self, changes: "Changes") -> Update:
+        """Catch up with a `GraphStore`, given the `Snapshot.changes_since` the snapshot that this object is at.
+
+        It is two steps: the edges and the new vertices, and then the removed vertices.
+        """
+        if not hasattr(changes, "added_vertices"):
+            raise TypeError(f"changes must be what changes_since gives, not {type(changes).__name__}")
+        if self._window or changes.directed != self.directed:
+            raise ValueError("following a store needs snapshots that are as directed as this graph, and no window")
+        added = changes.added_vertices  # a loop adds its vertex, and is not kept
+        source, target = joined(added, changes.source), joined(added, changes.target)
+        update = self.apply(source, target, np.append(np.ones(len(added), np.bool_), changes.inserts))
+        removed = changes.removed_vertices
+        return update.plus(self.remove_vertices(removed)) if len(removed) else update
 
     def remove_vertices(self, labels: Any) -> Update:
         """Remove vertices with their edges, all or none. The other labels keep their order."""
