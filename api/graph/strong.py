@@ -114,7 +114,7 @@ def strong_components(g: Any, *, method: str = "auto") -> I64Array:
     choice(method, "method", METHODS)
     graph = HostGraph.ignoring_weights(g, VERTEX_BYTES)
     if method == "auto" and not graph.directed:
-        return connected_components(graph.g)
+        return np.asarray(connected_components(graph.g))
     if method == "auto" and (edges := graph.held(SEARCH_BYTES)) is not None:
         return numbered_in_order(_by_search(graph, edges))
     return numbered_in_order(_by_coloring(graph))
