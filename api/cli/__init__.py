@@ -26,6 +26,7 @@ from coresift.cli.structure import communities, cores, forest, strong_components
 from coresift.cli.terminal import printable
 from coresift.cli.train import train
 from coresift.cli.update import update
+from coresift.cli.warmup import warmup
 from coresift.data.errors import InputError
 
 # Its public name differs between versions of Typer, which once used Click and now has a copy of it.
@@ -38,7 +39,7 @@ for _command in (
     *(communities, cores, strong_components, forest),
     *(select, diversify, dedup, cluster),
     *(train, update, recommend, similar),
-    *(shard, doctor),
+    *(shard, doctor, warmup),
 ):
     app.command()(with_groups(_command))
 app.add_typer(store, name="store")
