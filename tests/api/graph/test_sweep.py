@@ -1,5 +1,6 @@
 """`sweep` gives the result of serial passes: in memory, on threads, from shards, and after it was stopped."""
 
+import dataclasses
 import errno
 import math
 import os
@@ -113,6 +114,26 @@ def test_views_and_graphs_that_do_not_fit_get_serial_passes(tmp_path, intervals)
         assert_serial(result, SerialSweep(loaded, churn, *start(loaded), 2, [True]))
         assert max(intervals) > 0
         intervals.clear()
+
+
+def test_a_snapshot_gets_serial_passes(tmp_path, intervals):
+    sources, targets = random_edges(200, 2000)
+    with cs.GraphStore(tmp_path / "store") as store:
+        store.insert(sources, targets)
+        store.delete(sources[:100], targets[:100])
+        store.insert(targets[:50], sources[:50])
+        snapshot = store.snapshot()
+        g = snapshot.load()
+        with cs.config(memory_limit=TIGHT):
+            result = cs.sweep(snapshot, churn, *start(g), 2, args=[False])
+            for call in (cs.core_numbers, cs.label_propagation, cs.strong_components):
+                with cs.config(memory_limit="1GB"):
+                    expected = call(g)
+                assert np.array_equal(call(snapshot), expected)
+        numbered = cs.Graph(np.arange(g.n_vertices), g._source, g._target, None, True)
+        serial = SerialSweep(numbered, churn, *start(g), 2, [False])
+        assert_serial(dataclasses.replace(result, graph=numbered), serial)
+    assert max(intervals) > 0
 
 
 def share_rank(v):
