@@ -19,7 +19,7 @@ from bench.size import sized
 
 PARTS, WORKERS, TURNS = 8, 2, sized(5, 1)
 METHODS = "stars", "stars_table", "async"
-GROUPS, SCRAMBLE, PARTITIONS = 1000, 1_000_003, 200  # the multiplier is a prime, and so permutes the vertices
+GROUPS, SCRAMBLE, PARTITIONS = 1000, 1_000_003, 400  # the multiplier is a prime, and so permutes the vertices
 
 
 def alternating(calls, check):
@@ -46,7 +46,8 @@ def shuffled(n, edges):
 
 GRAPHS = {
     "web-NotreDame": lambda folder: real_or_generated("web-NotreDame", "web", folder),
-    "NY roads": lambda folder: shuffled(*real_or_generated("NY roads", "roads", folder)),
+    "NY roads": lambda folder: real_or_generated("NY roads", "roads", folder),
+    "shuffled NY roads": lambda folder: shuffled(*real_or_generated("NY roads", "roads", folder)),
     "shuffled path": lambda _: shuffled(n := sized(1_000_000), np.arange(n - 1) + np.array([[0], [1]])),
 }
 
@@ -114,7 +115,7 @@ def test_more_vertices_than_a_worker_can_hold(client, tmp_path, figure):
     n = sized(50_000_000)
     work, limit = f"{2 * n:,} edges", 3 * n  # an array of 32-bit vertices takes 4 n
     with cs.config(memory_limit="4MB"):
-        write(200 * GROUPS)
+        write(PARTITIONS * GROUPS)
     idle, start = client.run(processes.forget_peak), time.perf_counter()
     with cs.config(memory_limit=limit):
         rounds = write(n)

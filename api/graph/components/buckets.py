@@ -22,7 +22,7 @@ from coresift.kernels.types import I64Array, U32Array, Vertices
 
 Item = TypeVar("Item")
 
-PARKED_SHARE = 0.25  # of a rank's memory
+PARKED_SHARE, BATCH_SHARE = 1 / 8, 1 / 2  # of a rank's memory. The rest is for the holes that freed arrays leave
 ENTRY_BYTES = 128  # of memory for each edge or vertex of a batch, at the peak of contracting it
 ARRIVAL_BYTES = 16  # more for each rank, since all may send their whole batch to one
 MIN_BATCH, MAX_BATCH = 2**10, 2**22  # shorter ones would cost a call for every few edges; longer ones are no faster
@@ -37,7 +37,7 @@ class Budget(NamedTuple):
 
     @classmethod
     def of(cls, free_bytes: int, n_ranks: int) -> "Budget":
-        batch = int((1 - PARKED_SHARE) * free_bytes) // (ENTRY_BYTES + ARRIVAL_BYTES * n_ranks)
+        batch = int(BATCH_SHARE * free_bytes) // (ENTRY_BYTES + ARRIVAL_BYTES * n_ranks)
         return cls(free_bytes, min(max(batch, MIN_BATCH), MAX_BATCH))
 
     def park(self, value: Any) -> Parked[Any]:

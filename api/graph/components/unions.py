@@ -57,8 +57,8 @@ class _Forest:
         self._unsent = contracted
         self._links: list[Parked[Links]] = []
         self._moved: list[_Moved] = []
-        self._watched = NO_VERTICES
-        """Elsewhere, by this rank."""
+        self._watched = np.zeros(self._first // 64 + 1, np.uint64)
+        """A bit for each vertex of the lower ranks: whether this one watches it."""
         self._watches: dict[int, Vertices] = {}
         """Here, by each other rank."""
         self._has_new_parents = True
@@ -108,18 +108,17 @@ class _Forest:
     def _follow_parents(self) -> Batches:
         """Replace the parents that have moved, and watch those elsewhere that are new."""
         links.flatten(self.parents, self._first)
-        distinct, indices = ranked_integers(self.parents)
-        if self._moved:
-            moved, new_parents = map(np.concatenate, zip(*drained(self._moved), strict=True))
-            self._watched = self._watched[~np.isin(self._watched, moved)]
-            found = distinct.searchsorted(moved).clip(max=len(distinct) - 1)
-            is_used = distinct[found] == moved
-            distinct[found[is_used]] = new_parents[is_used]
-            self.parents = distinct.take(indices)
-            distinct, _ = ranked_integers(distinct)
-        elsewhere = distinct[distinct < self._first]
-        new = elsewhere[~np.isin(elsewhere, self._watched)]
-        self._watched, self._has_new_parents = np.append(self._watched, new), False
+        moved, new_parents = map(
+            np.concatenate, zip(_Moved(NO_VERTICES, NO_VERTICES), *drained(self._moved), strict=True)
+        )
+        links.set_marks(self._watched, moved.copy(), False)
+        rows = np.empty(len(self.parents), np.uint32)
+        rows = rows[: links.unmarked_parents(self.parents, self._first, self._watched, rows)]
+        distinct, indices = ranked_integers(np.concatenate([moved, self.parents.take(rows)]))
+        distinct[indices[: len(moved)]] = new_parents
+        parents = self.parents[rows] = distinct.take(indices[len(moved) :])
+        new = np.sort(parents[: links.set_marks(self._watched, parents, True)])
+        self._has_new_parents = False
         return ((rank, _Watch(piece)) for rank, piece in enumerate(cut_at(new, self._bounds)) if len(piece))
 
     def _answer_watches(self) -> Batches:
@@ -134,7 +133,7 @@ class _Forest:
 def find_roots(shuffler: Shuffler, n: int, contracted: list[Parked[Links]]) -> Table:
     """Return each vertex's root. `contracted` has this rank's edges, and is emptied."""
     comm = shuffler.comm
-    needed = VERTEX_BYTES * n // comm.size + LINK_BYTES * sum(batch.length for batch in contracted)
+    needed = VERTEX_BYTES * n // comm.size + n // 8 + LINK_BYTES * sum(batch.length for batch in contracted)
     purpose = f"unless method is 'stars' or 'stars_table', each of {comm.size:,} part(s) of {n:,} vertices"
     require(needed, shuffler.budget.free_bytes, purpose)
     roots = Table(shuffler, even_bounds(n, comm.size))

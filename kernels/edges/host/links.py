@@ -12,6 +12,8 @@ from coresift.kernels.jit import Integer, kernel, step
 from coresift.kernels.types import Vertices
 
 Links = NDArray[np.uint64]
+Marks = NDArray[np.uint64]
+"""A bit for each vertex up to `first`."""
 
 NO_LINKS = np.empty(0, np.uint64)
 HALF = np.uint64(32)
@@ -114,6 +116,34 @@ def flatten(parents: Vertices, first: int) -> None:
     for row in range(len(parents)):
         parent = parents[row]
         parents[row] = parents[np.uint64(parent - first if parent >= first else row)]
+
+
+@step
+def _word_and_bit(vertex: Integer) -> tuple[Integer, Integer]:
+    return np.uint64(vertex) >> np.uint64(6), np.uint64(1) << (np.uint64(vertex) & np.uint64(63))
+
+
+@kernel
+def unmarked_parents(parents: Vertices, first: int, marks: Marks, out: Vertices) -> int:
+    """List the rows whose parents are below the interval, and have no mark. Return their number."""
+    size = np.uint64(0)
+    for row in range(len(parents)):
+        word, bit = _word_and_bit(min(parents[row], first))
+        out[size] = row
+        size += np.uint64((parents[row] < first) & (marks[word] & bit == 0))
+    return int(size)
+
+
+@kernel
+def set_marks(marks: Marks, vertices: Vertices, marked: bool) -> int:
+    """Mark or unmark vertices. Move those for which that is a change to the front, and return their number."""
+    size = np.uint64(0)
+    for vertex in vertices:
+        word, bit = _word_and_bit(vertex)
+        vertices[size] = vertex
+        size += np.uint64((marks[word] & bit != 0) != marked)
+        marks[word] = marks[word] | bit if marked else marks[word] & ~bit
+    return int(size)
 
 
 @kernel
