@@ -156,7 +156,7 @@ def test_a_small_block_is_searched_alone(device, all_large, monkeypatch):
     sizes, searcher = [], replica.bfs.searcher
     d = cs.DynamicCloseness(nx.compose(nx.cycle_graph(12), nx.path_graph([2, *range(12, 90)])), device=device)
     monkeypatch.setattr(
-        replica.bfs, "searcher", lambda graph, hardware: sizes.append(graph.n) or searcher(graph, hardware)
+        replica.bfs, "searcher", lambda graph, *rest, **named: sizes.append(graph.n) or searcher(graph, *rest, **named)
     )
     d.insert(0, 6)
     assert sizes == [12 + 1]
