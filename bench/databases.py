@@ -99,6 +99,7 @@ class Ladybug:
     def __init__(self, folder, edges, threads):
         self.database = ladybug.Database(str(folder / "edges.lbug"), buffer_pool_size=2**30, max_num_threads=threads)
         self.db = ladybug.Connection(self.database)
+        self.db.execute("CALL var_length_extend_max_depth = 100")
         distinct = pa.table(list(edges), ["source", "target"]).group_by(["source", "target"]).aggregate([])
         self.db.execute("CREATE NODE TABLE V(id INT64 PRIMARY KEY); CREATE REL TABLE E(FROM V TO V)")
         for name, table in [("V", pa.table({"id": pa.array(edges.ravel()).unique()})), ("E", distinct)]:
@@ -120,7 +121,7 @@ class Ladybug:
         return self._rows(f"{pattern} RETURN c.id, count(*) AS paths ORDER BY paths DESC", v=v)
 
     def shortest_path(self, u, v):
-        pattern = "MATCH p = (a:V {id: $u})-[:E* SHORTEST 1..30]->(b:V {id: $v})"
+        pattern = "MATCH p = (a:V {id: $u})-[:E* SHORTEST 1..100]->(b:V {id: $v})"
         rows = self._rows(f"{pattern} RETURN properties(nodes(p), 'id')", u=u, v=v)
         return rows[0][0] if rows else None
 

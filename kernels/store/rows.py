@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from coresift.kernels.jit import inner, kernel, step
-from coresift.kernels.store import ANY_TYPE, DELETED, INDEX, LAST_WORD, NEIGHBORS, OFFSETS, TAGS, WORD_ROWS, Entries
+from coresift.kernels.store import ANY_TYPE, DELETED, INDEX, LAST_WORD, NEIGHBORS, OFFSETS, OUT, TAGS, WORD_ROWS, Entries
 from coresift.kernels.types import I64Array, U32Array, Vertices
 from coresift.kernels.vectors import popcount
 
@@ -228,6 +228,12 @@ def locate(sides: I64Array, wanted: Entries, starts: I64Array, places: I64Array)
         key = signed(wanted.neighbors[i]) << NEIGHBOR_SHIFT | signed(wanted.tags[i]) & ~DELETED
         run, entry = _locate(sides, signed(wanted.rows[i]), key)
         places[i] = ABSENT if run == ABSENT else starts[run] + entry
+
+
+@kernel
+def locate_one(table: I64Array, source: int, target: int, edge_type: int) -> tuple[int, int]:
+    """Return an edge's run, counted from the newest, and its entry there; or `ABSENT` twice."""
+    return _locate(table[OUT], source, target << NEIGHBOR_SHIFT | edge_type << 1)
 
 
 @kernel

@@ -79,7 +79,7 @@ def apply(writer: Writer, source: Any, target: Any, inserts: Any, edge_type: Any
                 pass
 
 
-def locate(
+def _locate(
     tree: Tree, stack: Stack, source: Any, target: Any, edge_type: Any
 ) -> tuple[Entries, NDArray[np.int64], Any]:
     """Return some edges, their places in the stack or −1, and the labels of their ends in two rows."""
@@ -97,7 +97,7 @@ def _tombstones(edges: Entries) -> Batch:
 def delete(writer: Writer, source: Any, target: Any, edge_type: Any) -> int:
     (source, target, edge_type), _ = _matched("edge", {"source": source, "target": target, "type": edge_type}, {})
     with writer.ready():
-        edges, places, _ = locate(writer, writer.current(), source, target, edge_type)
+        edges, places, _ = _locate(writer, writer.current(), source, target, edge_type)
         distinct, firsts = np.unique(places, return_index=True)
         if len(found := firsts[distinct >= 0]):
             with writer.commit(_tombstones(edges.take(found)), NOTHING_NEW):
@@ -112,7 +112,7 @@ def update(writer: Writer, source: Any, target: Any, edge_type: Any, given: dict
     )
     with writer.ready():
         stack, known = writer.current(), writer.manifest["edge_properties"]
-        edges, places, labels = locate(writer, stack, source, target, edge_type)
+        edges, places, labels = _locate(writer, stack, source, target, edge_type)
         for row in np.flatnonzero(places < 0)[:1]:
             u, v = labels[:, row].tolist()
             kind = "without a type" if edge_type is None else "of that type"

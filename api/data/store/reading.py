@@ -12,7 +12,7 @@ from coresift.data.store import edits
 from coresift.data.store.changes import Moment
 from coresift.data.store.edge_types import type_filter
 from coresift.data.store.listing import CELL_BYTES, EdgeListing, table_of
-from coresift.data.store.properties import Columns
+from coresift.data.store.properties import Columns, row_of
 from coresift.data.store.search import DIRECTIONS, Searcher, TwoHop
 from coresift.data.store.snapshots import NUMBERS, Snapshot, checked_property
 from coresift.data.store.tree import Tree
@@ -21,10 +21,6 @@ from coresift.kernels.store import ANY_TYPE, OUT, queries
 from coresift.kernels.types import I64Array
 
 Direction = Literal["out", "in", "both"]
-
-
-def _present(columns: Columns) -> dict[str, Any]:
-    return {name: column[0].as_py() for name, column in columns.items() if not column.null_count}
 
 
 class StoreQueries:
@@ -105,12 +101,13 @@ class StoreQueries:
 
     def edge(self, u: Any, v: Any, type: Any = None) -> dict[str, Any] | None:
         """Return the properties of the edge with this source, target and type, or None if there is no such edge."""
-        with self._tree.lock:
-            stack = self._tree.current()
-            _, places, _ = edits.locate(self._tree, stack, [u], [v], [type])
-            return (
-                None if places[0] < 0 else _present(stack.properties_at(places, self._tree.manifest["edge_properties"]))
-            )
+        tree = self._tree
+        with tree.lock:
+            stack, source, target = tree.current(), tree.vertices.find_one(u), tree.vertices.find_one(v)
+            edge_type = self._type("" if type is None else type)
+            if source < 0 or target < 0:
+                return None
+            return stack.edge(source, target, edge_type, tree.manifest["edge_properties"])
 
     def _vertex_columns(self, numbers: I64Array) -> Columns:
         schema = self._tree.manifest["vertex_properties"]
@@ -120,7 +117,8 @@ class StoreQueries:
         """Return the properties of a vertex, or None if there is no such vertex."""
         with self._tree.at_one_moment():
             number = self._tree.vertices.find_one(v)
-            return None if number < 0 else _present(self._vertex_columns(np.array([number])))
+            schema = self._tree.manifest["vertex_properties"]
+            return None if number < 0 else row_of(self._vertex_columns(np.array([number])), 0, schema)
 
     def vertices(self, labels: Any = None) -> pa.Table:
         """Return a ``pyarrow.Table`` of some vertices, or of all: ``vertex``, and a column for each property."""

@@ -116,6 +116,18 @@ class Stack:
         inverse[order] = np.arange(len(order))
         return properties.taken(properties.joined(found, schema), inverse)
 
+    def edge(self, source: int, target: int, edge_type: int, schema: Schema) -> dict[str, Any] | None:
+        """Return the properties that one edge has, far sooner than `properties_of`; or None if it is not there."""
+        run, entry = rows.locate_one(self.table, source, target, edge_type)
+        if run == rows.ABSENT:
+            return None
+        if not self.runs[-1 - run].pieces:
+            return {}
+        starts, pieces = self._pieces
+        place = self._starts[-2 - run] + entry
+        owner = starts.searchsorted(place, "right") - 1
+        return properties.row_of(pieces[owner], int(place - starts[owner]), schema)
+
     def properties_of(self, edges: Entries, schema: Schema) -> Columns:
         return self.properties_at(self.locate(edges), schema) if schema else {}
 
