@@ -109,6 +109,55 @@ class HashTable:
         return _find_one(self._slots, self._bits, key)
 
 
+class IntegerIndex:
+    """Numbers keys as they are added: by a plain table while they lie close to 0, and otherwise by hashing.
+
+    A table is made when it takes no more than `HASHED_BYTES` for each key, and kept up to twice that. So the number of
+    keys doubles between two changes of mind.
+    """
+
+    def __init__(self) -> None:
+        self.keys = self._buffer = np.empty(0, np.int64)
+        self._highest = 0
+        """Of the keys as unsigned numbers, so that a negative one rules a table out."""
+        self._hashed: HashTable | None = None
+        self._table = np.full(1, ABSENT, np.int32)
+        """Its last entry is for all keys beyond it."""
+
+    def add(self, new: I64Array) -> None:
+        """Append keys that are distinct, and not there yet: at least one, and below 2³¹ in all."""
+        first, count = len(self.keys), len(self.keys) + len(new)
+        self._highest = max(self._highest, int(new.view(np.uint64).max()))
+        if 4 * self._highest > HASHED_BYTES * count * (1 if self._hashed else 2):
+            if not self._hashed:
+                self._hashed, self._table, self._buffer = HashTable(count), self._table[-1:].copy(), new[:0].copy()
+                self._hashed.add(self.keys)
+            self._hashed.add(new)
+            self.keys = self._hashed.keys
+            return
+        if count > len(self._buffer):
+            self._buffer = np.empty(count + count // 2, np.int64)
+            self._buffer[:first] = self.keys
+        self._buffer[first:count] = new
+        self.keys, self._hashed = self._buffer[:count], None
+        if self._highest >= len(self._table) - 1:
+            self._table, first = np.full(self._highest + self._highest // 4 + 2, ABSENT, np.int32), 0
+        self._table[self.keys[first:]] = np.arange(first, count, dtype=np.int32)
+
+    def find(self, keys: I64Array) -> I64Array:
+        """Return the number of each key, or `ABSENT`."""
+        if self._hashed:
+            return self._hashed.find(keys)
+        entries = np.minimum(keys.view(np.uint64), len(self._table) - 1)
+        return self._table.take(entries.view(np.int64)).astype(np.int64)
+
+    def find_one(self, key: int) -> int:
+        """As `find`, for an integer of any size."""
+        if self._hashed:
+            return self._hashed.find_one(key) if -(2**63) <= key < 2**63 else ABSENT
+        return self._table.item(key) if 0 <= key <= self._highest else ABSENT
+
+
 def range_of(pieces: Sequence[NDArray[np.integer]]) -> tuple[int, int]:
     """Return the lowest of some integers, and how many there are from it to the highest. No piece may be empty."""
     lowest = min(int(piece.min()) for piece in pieces)

@@ -13,7 +13,18 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from coresift.kernels.jit import inner, kernel, step
-from coresift.kernels.store import ANY_TYPE, DELETED, INDEX, LAST_WORD, NEIGHBORS, OFFSETS, OUT, TAGS, WORD_ROWS, Entries
+from coresift.kernels.store import (
+    ANY_TYPE,
+    DELETED,
+    INDEX,
+    LAST_WORD,
+    NEIGHBORS,
+    OFFSETS,
+    OUT,
+    TAGS,
+    WORD_ROWS,
+    Entries,
+)
 from coresift.kernels.types import I64Array, U32Array, Vertices
 from coresift.kernels.vectors import popcount
 

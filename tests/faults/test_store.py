@@ -1,8 +1,12 @@
-"""A store whose writer is killed, or whose disk is full, keeps every write that returned, and no half of any."""
+"""A store whose writer is killed or interrupted, or whose disk is full, keeps each write whole or not at all."""
 
+import itertools
 import sys
 
 import pytest
+
+import coresift as cs
+from coresift.data.store import writer
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it forks, and limits the disk")
 
@@ -16,3 +20,38 @@ def test_returned_writes_survive(tmp_path, fault, count):
     found = store_faults.run(fault, tmp_path, count)
     assert (found["faults"], found["wrong"], found["runs left"]) == (count, 0, 1)
     assert found["writes"] > count
+
+
+def interrupt_at(count):
+    """Return a trace function that presses Ctrl-C at so many lines into the writer's code."""
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        if event == "line" and frame.f_code.co_name != "ready" and next(lines) == count:
+            raise KeyboardInterrupt
+        return trace if frame.f_code.co_filename == writer.__file__ else None
+
+    return trace
+
+
+def test_a_writer_goes_on_after_ctrl_c_at_any_line(tmp_path):
+    """The write flushes the buffer, adds a vertex and brings one back."""
+    outer = sys.gettrace()
+    for count in itertools.count():
+        with cs.GraphStore(tmp_path / str(count), buffer_size=64) as store:
+            store.insert([1, 2], [2, 3])
+            store.remove_vertices(3)
+            sys.settrace(interrupt_at(count))
+            try:
+                store.insert([3, 4], [4, 1])
+                break
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.settrace(outer)
+            store.insert(1, 5)
+            with cs.GraphStore(store.folder, read_only=True) as reader:
+                for each in (store, reader):
+                    found = each.edges()["source"].to_pylist(), each.labels.tolist()
+                    assert found in [([1, 1], [1, 2, 5]), ([1, 1, 3, 4], [1, 2, 3, 4, 5])], count
+    assert count > 30

@@ -111,7 +111,9 @@ def taken(columns: Columns, rows: Any) -> Columns:
 def row_of(columns: Columns, row: int, schema: Schema) -> dict[str, Any]:
     """Return the values that one row has."""
     values = {name: columns[name][row].as_py() for name in schema if name in columns}
-    return {name: float(value) if schema[name] == "float" else value for name, value in values.items() if value is not None}
+    return {
+        name: float(value) if schema[name] == "float" else value for name, value in values.items() if value is not None
+    }
 
 
 def encode(columns: Columns, with_schema: bool = True) -> bytes:

@@ -10,7 +10,7 @@ from coresift.data.archive import expect, pack_ids, unpack_ids
 from coresift.data.store.properties import is_one_value
 from coresift.dispatch.interrupts import uninterrupted
 from coresift.kernels.sparse import MAX_VERTICES
-from coresift.kernels.sparse.integers import HashTable
+from coresift.kernels.sparse.integers import IntegerIndex
 from coresift.kernels.types import I64Array
 
 NO_VERTICES: I64Array = np.empty(0, np.int64)
@@ -32,6 +32,14 @@ def decode_labels(dtype: str, record: bytes) -> NDArray[Any]:
     return unpack_ids(packed if packed.dtype == np.uint8 else packed.astype(np.int64))
 
 
+def _number_new(labels: NDArray[Any], name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the distinct labels as they will be once the store is opened again, and the position of each label."""
+    if labels.dtype == np.int64:  # for a batch, sorting is several times faster than Arrow's hashing
+        return np.unique(labels, return_inverse=True)
+    new, positions = ids.number_column(labels, name)
+    return decode_labels(*encode_labels(new)), positions
+
+
 class Numbered(NamedTuple):
     """The numbers that some ids have, or will have once a write is committed."""
 
@@ -46,10 +54,10 @@ NOTHING_NEW = Numbered(NO_VERTICES, NO_LABELS, NO_VERTICES)
 
 
 class VertexIndex:
-    """Finds the numbers of labels: by a hash table while all are integers, and by an `IdIndex` after that."""
+    """Finds the numbers of labels: by an `IntegerIndex` while all are integers, and by an `IdIndex` after that."""
 
     def __init__(self) -> None:
-        self._index: HashTable | ids.IdIndex = HashTable(0)
+        self._index: IntegerIndex | ids.IdIndex = IntegerIndex()
         self.labels = NO_LABELS
         """Later ones are appended beyond its end, so an array that was handed out stays as it is."""
         self.removed = NO_VERTICES
@@ -59,9 +67,9 @@ class VertexIndex:
         if not len(new):
             return
         with uninterrupted():
-            if isinstance(self._index, HashTable) and new.dtype != np.int64:
+            if isinstance(self._index, IntegerIndex) and new.dtype != np.int64:
                 self._index = ids.IdIndex(self.labels.astype(object))
-            if isinstance(self._index, HashTable):
+            if isinstance(self._index, IntegerIndex):
                 self._index.add(new)
                 self.labels = self._index.keys
             else:
@@ -81,7 +89,7 @@ class VertexIndex:
         return ids.as_array([values] if self.is_one(values) else values, name)
 
     def _lookup(self, labels: NDArray[Any]) -> I64Array:
-        if isinstance(self._index, HashTable) and labels.dtype != np.int64:
+        if isinstance(self._index, IntegerIndex) and labels.dtype != np.int64:
             return np.array([self._lookup_one(label) for label in labels.tolist()], np.int64)
         return self._index.find(labels)
 
@@ -92,7 +100,7 @@ class VertexIndex:
         is_whole = isinstance(label, int | np.integer) or (
             isinstance(label, float | np.floating) and label.is_integer()
         )
-        return self._index.find_one(int(label)) if is_whole and -(2**63) <= label < 2**63 else -1
+        return self._index.find_one(int(label)) if is_whole else -1
 
     def _are_removed(self, numbers: Any) -> Any:
         return self.removed.take(self.removed.searchsorted(numbers), mode="clip") == numbers
@@ -100,7 +108,7 @@ class VertexIndex:
     def find_one(self, label: Any) -> int:
         """Return the number of a vertex, or −1."""
         index = self._index
-        if type(label) is int and type(index) is HashTable and label.bit_length() < 64:
+        if type(label) is int and type(index) is IntegerIndex:
             number = index.find_one(label)
         else:
             number = self._lookup_one(label)
@@ -132,8 +140,7 @@ class VertexIndex:
             revived = np.unique(added[self._are_removed(added)])
         unknown = np.flatnonzero(numbers < 0)
         if len(added := unknown if adding is None else unknown[adding[unknown]]):
-            new, ranks = ids.number_column(labels[added], name)
-            new = decode_labels(*encode_labels(new))  # as they will be after the store is opened again
+            new, ranks = _number_new(labels[added], name)
             if len(self.labels) + len(new) > MAX_VERTICES:
                 raise ValueError(f"a store takes at most {MAX_VERTICES:,} vertices")
             if len(added) < len(unknown):

@@ -117,6 +117,7 @@ class Writer(Tree):
     def catch_up(self, trusting_clock: bool = True) -> None:
         self.check_open()
         if self._is_stale:
+            self.manifest = {}  # it may be ahead of the buffer and the vertices, so all is read again
             self.refresh()
             self._is_stale = False
             self._remove_retired()

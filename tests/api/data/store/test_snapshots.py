@@ -15,6 +15,8 @@ CALLS = {
     "pagerank in parts": lambda g: cs.pagerank(g, parts=3),
     "without weights": lambda g: cs.pagerank(g, weight=None),
     "components": cs.connected_components,
+    "core numbers": cs.core_numbers,
+    "strong components": cs.strong_components,
     "triangles": cs.triangles,
     "closeness": lambda g: cs.closeness(g, weight=None),
     "degree": lambda g: g.degree("in", weighted=True),
