@@ -37,4 +37,4 @@ def new_batch(hierarchy: Hierarchy) -> Batch:
     lanes = ROW_BYTES // dtype.itemsize
     climbed, distances = aligned_zeros((2, height, lanes), dtype)
     weights, sums = aligned((lanes,), np.float64), aligned((2, lanes), np.float64)
-    return Batch(np.empty(lanes, np.uint32), weights, climbed, distances, np.empty(height, np.bool_), sums)
+    return Batch(np.empty(lanes, np.uint32), weights, climbed, distances, np.ones(height, np.bool_), sums)

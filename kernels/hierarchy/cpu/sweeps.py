@@ -101,12 +101,21 @@ def _descend(arcs: CSR, batch: Batch, u: Integer, depth: Integer) -> None:
 
 
 @step
-def _is_out_of_reach(gates: CSR, batch: Batch, u: Integer) -> bool:
-    """Whether the subtree of `u`, which holds no source, has gates that are all beyond the cutoff."""
-    for gate in range(v.one(gates.offsets, u), v.one(gates.offsets, u + 1)):
-        if batch.is_near[v.one(gates.columns, gate)]:
-            return False
-    return bool(v.one(gates.offsets, u) < v.one(gates.offsets, u + 1))
+def _any_near(arcs: CSR, batch: Batch, u: Integer) -> bool:
+    for arc in range(v.one(arcs.offsets, u + 1) - 1, v.one(arcs.offsets, u) - 1, -1):
+        if batch.is_near[np.uint64(v.one(arcs.columns, arc))]:
+            return True
+    return False
+
+
+@step
+def _far_vertices(hierarchy: Hierarchy, batch: Batch, u: Integer, depth: Integer) -> int:
+    """Return how many vertices from `u` on are beyond the cutoff, and can be skipped. No source is below `u`."""
+    gates = hierarchy.gates
+    if v.one(gates.offsets, u) < v.one(gates.offsets, u + 1) and not _any_near(gates, batch, u):
+        return int(v.one(hierarchy.tree.end, u) - u)
+    # The row of an earlier vertex that was out of reach serves for this one too.
+    return 0 if batch.is_near[np.uint64(depth)] or _any_near(hierarchy.downward, batch, u) else 1
 
 
 @functools.cache
@@ -137,8 +146,10 @@ def sweep_kernel(epilogue: int) -> Callable[..., int]:
                 while lane < len(batch.sources) and v.one(batch.sources, lane) < u:
                     lane += 1
                 depth, last_lane = v.one(tree.depth, u), _lanes_below(hierarchy, batch, u, lane)
-                if epilogue != DISTANCES and last_lane == lane and _is_out_of_reach(hierarchy.gates, batch, u):
-                    u = v.one(tree.end, u)
+                skipped = 0 if epilogue == DISTANCES or last_lane > lane else _far_vertices(hierarchy, batch, u, depth)
+                if skipped:
+                    u += skipped
+                    budget -= 1
                     continue
                 _descend(arcs, batch, u, depth)
                 for below in range(lane, last_lane):
