@@ -1,8 +1,10 @@
 """Prepares a `Graph` for searching, and chooses how to find its sums of distances: in hops or by lengths."""
 
+import contextlib
 import functools
 import math
 import weakref
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +14,7 @@ from coresift.data.vertices import BYTES_PER_VERTEX
 from coresift.dispatch import host_threads
 from coresift.dispatch.settings import Settings
 from coresift.graph.compress import Solve, may_split, merge_directed_twins, merge_twins, split_blocks
-from coresift.graph.hierarchy import Method, Query, search_or_sweep, sweep_lengths
+from coresift.graph.hierarchy import Contracted, Method, Query, contract_for, search_or_sweep, sweep_lengths
 from coresift.graph.search import Sums, TooLongError, pass_seconds, search, search_lengths
 from coresift.kernels.bfs import BATCH, Adjacency, LengthGraph
 from coresift.kernels.bfs.host import order, rows
@@ -79,8 +81,8 @@ def hop_sums(
         solve: Solve = functools.partial(
             search, unit=unit, settings=settings, thread_pool=thread_pool, max_seconds=max_seconds, cutoff=cutoff
         )
-        query = Query(harmonic, unit, cutoff, method, settings, thread_pool)
-        solve = functools.partial(search_or_sweep, search=solve, query=query, max_seconds=max_seconds)
+        query = Query(harmonic, unit, cutoff, method, settings, thread_pool, max_seconds)
+        solve = functools.partial(search_or_sweep, search=solve, query=query)
         compresses = cutoff == math.inf and (pays if compress is None else compress)
         if compresses and graph.directed:
             solve = functools.partial(merge_directed_twins, solve=solve, unit=unit, thread_pool=thread_pool)
@@ -121,6 +123,7 @@ class Distances:
         self._g = g
         self._inward = is_inward(direction)
         self._settings = settings
+        self._contracted: Contracted | None = None
         weights = g._weights
         self.has_lengths = weights is not None and not weights.min(initial=1) == weights.max(initial=1) == 1
 
@@ -167,27 +170,49 @@ class Distances:
 
         With lengths, only the last row is sure to be right if `harmonic`, and only the others if not.
         """
-        g, settings, cutoff = self._g, self._settings, self._cutoff
-        if not self.has_lengths:
+        settings, cutoff = self._settings, self._cutoff
+        if self._contracted is None and not self.has_lengths:
             return hop_sums(self.graph, sources, settings, harmonic, compress, method=method, cutoff=cutoff)
-        assert g._weights is not None
-        edges = COO(g._target, g._source, g._weights) if self._inward else COO(g._source, g._target, g._weights)
-        with host_threads(settings) as thread_pool:
-            query = Query(harmonic, 0, cutoff, method, settings, thread_pool)
-            sums = sweep_lengths(self.graph, edges, sources, query, compress is not False)
+        with self._query(harmonic, method) as query:
+            if self._contracted is not None:
+                return self._contracted.sums(sources, query)
+            sums = sweep_lengths(self.graph, self._edges(), sources, query, compress is not False)
         if sums is None:
             return search_lengths(self._length_graph, self._new_index, sources, settings, cutoff=cutoff)
         return sums
 
-    def all_sums(self, max_passes: float) -> Sums | float:
-        """Return the sums of all vertices in hops, if each thread needs at most so many passes over the graph for them.
+    def _edges(self) -> COO:
+        g = self._g
+        assert g._weights is not None
+        return COO(g._target, g._source, g._weights) if self._inward else COO(g._source, g._target, g._weights)
 
-        Otherwise, return the passes that it would need.
+    @contextlib.contextmanager
+    def _query(self, harmonic: bool = False, method: Method = "auto") -> Iterator[Query]:
+        unit = 0 if self.has_lengths else unit_for(self.graph.n)
+        with host_threads(self._settings) as thread_pool:
+            yield Query(harmonic, unit, self._cutoff, method, self._settings, thread_pool)
+
+    def keep_hierarchy(self) -> bool:
+        """Build a hierarchy for all later `sums`, if it would pay for all vertices. Return whether it does."""
+        vertices = np.arange(self.graph.n, dtype=np.uint32)
+        with self._query() as query:
+            self._contracted = contract_for(self.graph, self._edges() if self.has_lengths else None, vertices, query)
+        return self._contracted is not None
+
+    def all_sums(self, max_passes: float) -> Sums | float:
+        """Return the sums of all vertices, if each thread needs at most so many passes over the graph for them.
+
+        Otherwise, return the passes that it would need: infinitely many for a search with lengths.
         """
         seconds_per_pass = pass_seconds(self.graph) * self._settings.thread_count
+        max_seconds = max_passes * seconds_per_pass
         vertices = np.arange(self.graph.n, dtype=np.uint32)
         try:
-            return hop_sums(self.graph, vertices, self._settings, False, max_seconds=max_passes * seconds_per_pass)
+            if not self.has_lengths:
+                return hop_sums(self.graph, vertices, self._settings, False, max_seconds=max_seconds)
+            with self._query() as query:
+                sums = sweep_lengths(self.graph, self._edges(), vertices, query._replace(max_seconds=max_seconds), True)
+            return math.inf if sums is None else sums
         except TooLongError as error:
             return error.seconds / seconds_per_pass
 

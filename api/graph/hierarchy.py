@@ -13,7 +13,7 @@ import numpy as np
 from coresift.dispatch.settings import Settings
 from coresift.graph.compress import Solve
 from coresift.graph.phast import inverse_sums, length_sums, pair_seconds, quotient_sums, uses_symmetry
-from coresift.graph.search import MAX_VISITS, SECONDS_PER_LENGTH, TooLongError, pass_seconds, source_seconds
+from coresift.graph.search import MAX_VISITS, SECONDS_PER_LENGTH, Sums, TooLongError, pass_seconds, source_seconds
 from coresift.kernels.bfs import BATCH, HARMONIC, TOTAL, Adjacency, LengthGraph
 from coresift.kernels.bfs.host import blocks, bounds, order, rows, split
 from coresift.kernels.hardware import ThreadPool
@@ -21,7 +21,7 @@ from coresift.kernels.hierarchy import Hierarchy
 from coresift.kernels.hierarchy.host import contraction, customization, dissection
 from coresift.kernels.memory import MemoryLimitError
 from coresift.kernels.sparse import COO, MutableCSR
-from coresift.kernels.types import F64Array, I64Array, Vertices
+from coresift.kernels.types import I64Array, Vertices
 
 Method = Literal["auto", "search", "hierarchy"]
 
@@ -49,6 +49,8 @@ class Query(NamedTuple):
     method: Method
     settings: Settings
     thread_pool: ThreadPool
+    max_seconds: float = math.inf
+    """If a hierarchy is chosen, and would take one core longer, `TooLongError` is raised."""
 
 
 class Estimate(NamedTuple):
@@ -58,62 +60,67 @@ class Estimate(NamedTuple):
     sweep: float
 
 
-def search_or_sweep(graph: Adjacency, sources: Vertices, search: Solve, query: Query, max_seconds: float) -> I64Array:
-    """Return what `search` would, in hops. Raise `TooLongError` if a hierarchy would take over `max_seconds`."""
-    estimate = _estimate(graph, None, sources, query)
-    if estimate is None:
-        return search(graph, sources)
-    if estimate.sweep > max_seconds:
-        raise TooLongError(estimate.sweep)
-    built = _build(graph, _edges_of(graph.forward), query, estimate)
-    if built is None:
-        return search(graph, sources)
-    hierarchy, new_index = built
-    sources = new_index.take(sources)
-    sums = np.zeros((3, len(sources)), np.int64)
-    sums[:HARMONIC] = length_sums(hierarchy, sources, query.cutoff, query.settings)
-    if query.harmonic:
-        sums[HARMONIC] = quotient_sums(hierarchy, sources, query.cutoff, query.unit, query.settings)
-    return sums
+class Contracted(NamedTuple):
+    """A graph's hierarchy, and each vertex's index in it."""
+
+    hierarchy: Hierarchy
+    new_index: Vertices
+
+    def sums(self, sources: Vertices, query: Query) -> Sums:
+        """Return the sums of distinct sources. With lengths, only the rows that `query` asks for are filled."""
+        job = self.hierarchy, self.new_index.take(sources), query.cutoff, query.settings
+        sums = np.zeros((3, len(sources)), np.int64 if query.unit else np.float64)
+        if query.unit or not query.harmonic:
+            sums[:HARMONIC] = length_sums(*job)
+        if query.harmonic:
+            sums[HARMONIC] = quotient_sums(*job, query.unit) if query.unit else inverse_sums(*job)
+        return sums
 
 
-def sweep_lengths(graph: Adjacency, edges: COO, sources: Vertices, query: Query, compress: bool) -> F64Array | None:
-    """Return the rows of sums that `query` asks for, or None if a search would be better.
+def contract_for(graph: Adjacency, edges: COO | None, sources: Vertices, query: Query) -> Contracted | None:
+    """Return a hierarchy if it would serve so many sources better than a search.
 
-    `edges` are the forward arcs of `graph` with their lengths, in one direction only if it is undirected.
+    `edges` are the forward arcs of `graph` with their lengths, in one direction only if it is undirected. In hops
+    there are none.
     """
     estimate = _estimate(graph, edges, sources, query)
     if estimate is None:
         return None
+    if estimate.sweep > query.max_seconds:
+        raise TooLongError(estimate.sweep)
+    return _build(graph, _edges_of(graph.forward) if edges is None else edges, query, estimate.search)
+
+
+def search_or_sweep(graph: Adjacency, sources: Vertices, search: Solve, query: Query) -> I64Array:
+    """Return what `search` would, in hops."""
+    contracted = contract_for(graph, None, sources, query)
+    return search(graph, sources) if contracted is None else contracted.sums(sources, query)
+
+
+def sweep_lengths(graph: Adjacency, edges: COO, sources: Vertices, query: Query, compress: bool) -> Sums | None:
+    """Return `Contracted.sums`, or None if a search would be better."""
     if not compress or graph.directed or query.harmonic or query.cutoff < math.inf:
-        return _sweep_whole(graph, edges, sources, query, estimate)
+        contracted = contract_for(graph, edges, sources, query)
+        return None if contracted is None else contracted.sums(sources, query)
+    estimate = _estimate(graph, edges, sources, query)
+    if estimate is None:
+        return None
 
     # As `compress.split_blocks`, so that trees need no sweep.
     tree = blocks.find_blocks(graph)
     copies = split.copies_of(tree)
+    needed = split.needed_copies(tree, copies, sources)
+    if (seconds := estimate.sweep * (len(needed) / graph.n) ** 2) > query.max_seconds:
+        raise TooLongError(seconds)
     apart = split.block_graph(graph.forward, tree, copies, query.thread_pool)
     edges, bridges = split.lengths_apart(edges, tree, copies)
-    needed = split.needed_copies(tree, copies, sources)
     inner = np.zeros(apart.n)
     if len(needed):
-        sums = _sweep_whole(apart, edges, needed, query, estimate)
-        if sums is None:
+        contracted = _build(apart, edges, query, estimate.search)
+        if contracted is None:
             return None
-        inner[needed] = sums[TOTAL]
+        inner[needed] = contracted.sums(needed, query)[TOTAL]
     return split.join_sums(graph, tree, copies, inner, sources, bridges)
-
-
-def _sweep_whole(graph: Adjacency, edges: COO, sources: Vertices, query: Query, estimate: Estimate) -> F64Array | None:
-    built = _build(graph, edges, query, estimate)
-    if built is None:
-        return None
-    hierarchy, new_index = built
-    sums = np.zeros((3, len(sources)))
-    if query.harmonic:
-        sums[HARMONIC] = inverse_sums(hierarchy, new_index.take(sources), query.cutoff, query.settings)
-    else:
-        sums[:HARMONIC] = length_sums(hierarchy, new_index.take(sources), query.cutoff, query.settings)
-    return sums
 
 
 def _edges_of(arcs: MutableCSR) -> COO:
@@ -172,8 +179,8 @@ def _sampled_reach(graph: Adjacency, edges: COO | None, sources: Vertices, cutof
     return float(graph.n * (1 - (1 - covered) ** (1 / len(centres))))
 
 
-def _build(graph: Adjacency, edges: COO, query: Query, estimate: Estimate) -> tuple[Hierarchy, Vertices] | None:
-    """Return the hierarchy and each vertex's index in it. Under "auto", return None if it is too slow or too large."""
+def _build(graph: Adjacency, edges: COO, query: Query, search_seconds: float) -> Contracted | None:
+    """Build a hierarchy. Under "auto", return None if it turns out too slow or too large."""
     settings, thread_pool, is_optional = query.settings, query.thread_pool, query.method == "auto"
     purpose = f"a hierarchy of {graph.n:,} vertices"
     held = BYTES_PER_VERTEX * graph.n + BYTES_PER_EDGE * len(edges.rows)
@@ -194,10 +201,7 @@ def _build(graph: Adjacency, edges: COO, query: Query, estimate: Estimate) -> tu
         raise MemoryLimitError(
             f"{purpose} needs more memory than is free or allowed by memory_limit; pass method='search'"
         )
-    if (
-        counts is None
-        or MIN_GAIN * TRIANGLE_SECONDS * float(np.square(counts, dtype=float).sum()) / 2 > estimate.search
-    ):
+    if counts is None or MIN_GAIN * TRIANGLE_SECONDS * float(np.square(counts, dtype=float).sum()) / 2 > search_seconds:
         _log.info("searching, since %s would have too many shortcuts", purpose)
         return None
 
@@ -206,4 +210,4 @@ def _build(graph: Adjacency, edges: COO, query: Query, estimate: Estimate) -> tu
     arcs = contraction.contract(both_ways, elimination, counts)
     edges = COO(new_index.take(edges.rows), new_index.take(edges.columns), edges.values)
     weight = graph.weight.take(vertices).astype(np.float64)
-    return customization.customize(tree, arcs, edges, graph.directed, weight, thread_pool), new_index
+    return Contracted(customization.customize(tree, arcs, edges, graph.directed, weight, thread_pool), new_index)

@@ -10,6 +10,7 @@ two bounds:
 
 Pruning may not pay: a batch of neighbouring sources costs little more than one, and compression may leave nothing to
 search. So it is tried only where computing all scores would take long, and its budget is a share of that time.
+On roads, the rounds sweep one contraction hierarchy.
 """
 
 import math
@@ -25,6 +26,7 @@ from coresift.dispatch.settings import current, positive_integer
 from coresift.graph.centrality import Farness
 from coresift.graph.distances import Direction, Distances, is_thin
 from coresift.graph.search import Sums
+from coresift.kernels import hierarchy
 from coresift.kernels.bfs import BATCH, REACHED, TOTAL, Adjacency, LengthGraph
 from coresift.kernels.bfs.host import bounds, order
 from coresift.kernels.types import F64Array, I64Array
@@ -41,6 +43,7 @@ MARGIN = 1e-9  # relative: it keeps rounding from making a bound too tight
 # deep graph, scattered sources share no work, so rounds are small and must yield more.
 SHALLOW_ROUND, SHALLOW_YIELD = BATCH, 12
 DEEP_ROUND, DEEP_YIELD = 16, 50
+SWEEP_YIELD = 4  # in a hierarchy, a source in a round costs only about twice as much as one among all
 BUDGET_SHARE = 0.25  # of the time for all scores, which the rounds in a deep graph may take
 MIN_BUDGET_PASSES = 100  # over the graph: the bounds and the first rounds take as many
 
@@ -116,7 +119,10 @@ def _all_sums_or_budget(distances: Distances, k: int) -> Sums | float:
     n = distances.graph.n
     if distances.has_lengths:
         is_small = n <= (1 + DEEP_YIELD) * DEEP_ROUND
-        return distances.sums(np.arange(n, dtype=np.uint32)) if is_small else math.inf
+        if is_small:
+            return distances.sums(np.arange(n, dtype=np.uint32))
+        sums_or_passes = distances.all_sums(MIN_BUDGET_PASSES / BUDGET_SHARE)
+        return math.inf if isinstance(sums_or_passes, float) else sums_or_passes
     if is_thin(distances.graph) or _is_deep(distances):
         sums_or_passes = distances.all_sums(MIN_BUDGET_PASSES / BUDGET_SHARE)
         return BUDGET_SHARE * sums_or_passes if isinstance(sums_or_passes, float) else sums_or_passes
@@ -186,6 +192,8 @@ def _prune(distances: Distances, k: int, scoring: Scoring, budget_passes: float)
     deep = _is_deep(distances)
     size = DEEP_ROUND if deep else max(SHALLOW_ROUND, k)
     min_yield = DEEP_YIELD if deep else SHALLOW_YIELD
+    if deep and distances.keep_hierarchy():  # scattered sources then cost no more than near ones
+        size, min_yield, budget_passes = hierarchy.BATCH, SWEEP_YIELD, math.inf
     rng = np.random.default_rng(0)
     candidates = np.arange(distances.graph.n)
     paying = True

@@ -49,7 +49,7 @@ def inverse_sums(hierarchy: Hierarchy, sources: Vertices, cutoff: float, setting
     return (sums[:, WHOLE] + sums[:, COARSE]) + sums[:, FINE]
 
 
-def quotient_sums(hierarchy: Hierarchy, sources: Vertices, cutoff: float, unit: int, settings: Settings) -> I64Array:
+def quotient_sums(hierarchy: Hierarchy, sources: Vertices, cutoff: float, settings: Settings, unit: int) -> I64Array:
     """Return the harmonic sums of distinct sources in hops, in the fixed point of `kernels.bfs`."""
     sums: I64Array = _sums(hierarchy, sources, True, unit, cutoff, unit, settings).astype(np.int64).sum(axis=1)
     return sums

@@ -48,6 +48,8 @@ def test_the_top_is_that_of_all_scores(small_rounds, graph, weight, k, direction
 )
 def test_most_searches_are_spared(g, monkeypatch):
     assert_top(g, 10)
+    if g.weighted:  # or a hierarchy would give all scores sooner
+        monkeypatch.setattr("coresift.graph.leaders.MIN_BUDGET_PASSES", 0)
     asked, sums = [], distances.Distances.sums
     monkeypatch.setattr(distances.Distances, "sums", lambda own, sources: asked.extend(sources) or sums(own, sources))
     with cs.config(threads=1):

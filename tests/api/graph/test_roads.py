@@ -130,6 +130,18 @@ def test_the_estimate_picks_a_hierarchy_only_where_it_gains(caplog):
     assert "no small separators" in caplog.text
 
 
+@pytest.mark.parametrize(("lengths", "directed"), [("hops", False), ("metres", False), ("metres", True)])
+def test_the_best_vertices_come_from_one_hierarchy(caplog, monkeypatch, lengths, directed):
+    monkeypatch.setattr("coresift.graph.leaders.MIN_BUDGET_PASSES", 1)
+    g = streets(160, lengths, directed)
+    scores = cs.closeness(g)
+    with caplog.at_level(logging.INFO, "coresift"):
+        labels, best = cs.top_closeness(g, 5)
+    assert caplog.text.count("sweeping a hierarchy") == 1
+    np.testing.assert_array_equal(labels, g.labels[np.argsort(-scores, kind="stable")[:5]])
+    np.testing.assert_array_equal(best, np.sort(scores)[:-6:-1])
+
+
 def test_a_hierarchy_that_does_not_fit_is_refused_or_passed_over(caplog):
     g = cs.Graph.from_edges(*random_edges(2000, 10_000))
     with cs.config(memory_limit="10MB"), pytest.raises(MemoryError, match="method='search'"):
