@@ -1,4 +1,4 @@
-"""Every code block of the manual runs, and every link leads somewhere."""
+"""Every code block of the manual runs, every picture can be drawn, and every link leads somewhere."""
 
 import doctest
 import gzip
@@ -19,6 +19,8 @@ from coresift.cli import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+PICTURES = runpy.run_path(str(ROOT / "docs" / "pictures.py"))
+LARGEST_PICTURE = 60_000  # bytes
 ROWS = 1200  # more than the largest k in the manual
 
 
@@ -187,6 +189,19 @@ def test_python_blocks(page):
             test = doctest.DocTestParser().get_doctest(text, names, name_of(page), str(page), line - 1)
             assert doctest.DocTestRunner(verbose=False).run(test, clear_globs=False).failed == 0
             names = test.globs
+    for picture in PICTURES["wanted_by"](page):
+        PICTURES["draw"](picture, names, Path.cwd())
+        assert Path(f"{picture}.png").stat().st_size < LARGEST_PICTURE
+
+
+def test_every_picture_is_shown_once():
+    shown = [f"{name}.png" for page in PAGES for name in PICTURES["wanted_by"](page)]
+    assert sorted(shown) == sorted(path.name for path in ROOT.glob("docs/pictures/*"))
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {link.partition("#")[0] for link in links_of(ROOT / "README.md")}
+    assert not {name_of(page) for page in PAGES} - linked - {"README.md"}
 
 
 @pytest.mark.parametrize(
@@ -230,10 +245,15 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
+def links_of(page):
+    """Return the targets of a page's links and pictures."""
+    children = [child for token in parsed(page) for child in token.children or ()]
+    return [child.attrs[name] for child in children for name in ("href", "src") if name in child.attrs]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links(page):
-    links = [child.attrs["href"] for token in parsed(page) for child in token.children or () if "href" in child.attrs]
-    for link in links:
+    for link in links_of(page):
         if not re.match(r"\w+:", link):
             file, _, anchor = link.partition("#")
             target = page.parent / file if file else page
