@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import IO, Any
 
@@ -100,15 +100,20 @@ def _write_json(tables: Iterable[pa.Table], file: IO[bytes]) -> None:
     file.write(b"]\n")
 
 
-def _write_parquet(tables: Iterable[pa.Table], file: IO[bytes]) -> None:
+def write_parquet_file(tables: Iterable[pa.Table], file: IO[bytes], use_dictionary: bool = True) -> None:
+    """A dictionary takes over 100 bytes of memory for each distinct value, and gains nothing unless they repeat."""
     import pyarrow.parquet
 
     blocks = map(typed, tables)
     first = next(blocks)
-    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+    with pyarrow.parquet.ParquetWriter(file, first.schema, use_dictionary=use_dictionary) as writer:
         for table in itertools.chain([first], blocks):
             writer.write_table(table.cast(first.schema))
 
 
-TABLE_WRITERS = {".csv": _write_csv, ".json": _write_json, ".parquet": _write_parquet}
+TABLE_WRITERS: dict[str, Callable[[Iterable[pa.Table], IO[bytes]], None]] = {
+    ".csv": _write_csv,
+    ".json": _write_json,
+    ".parquet": write_parquet_file,
+}
 """Each takes the blocks of one table: at least one."""

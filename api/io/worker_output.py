@@ -17,7 +17,7 @@ from coresift.data.shards.locks import create_draft, draft_name, locked
 from coresift.data.worker_parts import raise_first_fault, result_or_fault, unseen_folder
 from coresift.dispatch.parts import Recipe, listed, size_of
 from coresift.dispatch.verbs import Executor, SerialExecutor
-from coresift.io.output import TABLE_WRITERS
+from coresift.io.output import write_parquet_file
 
 MARKER = ".coresift-output"
 """An empty file, by which a later run knows that it may replace the folder."""
@@ -46,12 +46,12 @@ class PartWriter(NamedTuple):
     draft: Path
     target: Path
 
-    def write(self, table: Any, number: int, count: int) -> int:
+    def write(self, table: Any, number: int, count: int, use_dictionary: bool = True) -> int:
         """Write a ``pyarrow.Table`` as one of `count` files, whose names sort by their numbers. Return its length."""
         if not self.draft.is_dir():
             raise unseen_folder(self.target)
         with replacing(self.draft / f"part-{number:0{max(len(str(count)), 5)}}.parquet") as file:
-            TABLE_WRITERS[".parquet"]([table], file)
+            write_parquet_file([table], file, use_dictionary)
         return len(table)
 
 

@@ -12,11 +12,12 @@ import pyarrow as pa
 from coresift import dispatch
 from coresift.data import frames, pairs, records, roles
 from coresift.data.chunks import n_workers
+from coresift.data.pipeline import lean_pool
 from coresift.data.records import IdOptions
 from coresift.data.worker_parts import map_parts, raise_first_fault, result_or_fault
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.parts import Partitions, Recipe, listed
-from coresift.dispatch.settings import Settings, using
+from coresift.dispatch.settings import Settings, config, using
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.graph.components import methods, raw_ids
 from coresift.graph.components.buckets import Budget, Shuffler, Table, drained
@@ -74,16 +75,13 @@ def _to_pandas(table: pa.Table, first: int) -> Any:
     return frame
 
 
-def _rank(
+def _share(
     partitions: list[Any],
-    executor: SerialExecutor,
-    comm: Communicator,
+    shuffler: Shuffler,
     method: str,
-    budget: Budget,
     writer: PartWriter | None,
 ) -> _Share:
-    """The rank for some consecutive partitions, each of which is a list of blocks or a fault of the input."""
-    shuffler = Shuffler(executor, comm, budget)
+    comm, budget = shuffler.comm, shuffler.budget
     own_fault = next((partition for partition in partitions if isinstance(partition, Exception)), None)
     if fault := next(filter(None, comm.all_gather(own_fault)), None):
         return _Share({}, Counters(), fault)
@@ -98,10 +96,16 @@ def _rank(
     kept = {}
     for bucket, table in _tables(roots, numbered):
         if writer:
-            writer.write(table, bucket, len(sizes))
+            writer.write(table, bucket, len(sizes), use_dictionary=False)
         else:
             kept[bucket] = _to_pandas(table, int(numbered.bounds[bucket]))
     return _Share(kept, methods.counted(shuffler, rounds))
+
+
+def _rank(partitions: list[Any], executor: SerialExecutor, comm: Communicator, budget: Budget, **job: Any) -> _Share:
+    """The rank for some consecutive partitions, each of which is a list of blocks or a fault of the input."""
+    with config(memory_limit=executor.device.memory_limit), lean_pool():
+        return _share(partitions, Shuffler(executor, comm, budget), **job)
 
 
 def _outline(share: _Share, _: SerialExecutor) -> _Share:

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from coresift.data.ids import Ids, rank_by_hashing
 from coresift.data.parked import Parked
+from coresift.data.pipeline import lean_pool
 from coresift.data.records import Converter
 from coresift.data.worker_parts import OpenPart
 from coresift.dispatch.devices import Device
@@ -89,6 +90,7 @@ def _block(ends: list[Ids], budget: Budget, number: int) -> Block:
     return Block(budget.park(_flat(ids)), budget.park(roots), sample, float(costs[-1]))
 
 
+@lean_pool()
 def read_blocks(convert: Converter, number: int, part: OpenPart, budget: Budget) -> list[Block]:
     """The task for a partition of the frame."""
     blocks: list[Block] = []
