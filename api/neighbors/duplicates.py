@@ -1,7 +1,8 @@
 """`deduplicate`: go through the rows in order, and keep each unless a kept row lies within the radius.
 
 The exact method halves the rows: it settles the first half, compares the second with what was kept, and settles that.
-The approximate one first links rows by approximate neighbours, and settles only groups that are linked.
+The approximate one first links rows by approximate neighbours, and settles only groups that are linked. In few
+columns the exact one does so too, with exact neighbours.
 
 Invariant: under both, a duplicate lies within the radius of the row that it is mapped to, which is earlier and kept.
 """
@@ -25,7 +26,7 @@ from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import NEARER
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.types import F64Array, I64Array
-from coresift.neighbors.nearest import METHODS, Effort, cells_pay, effort_of, find
+from coresift.neighbors.nearest import METHODS, Effort, cells_pay, effort_of, find, suits_tree
 from coresift.neighbors.queries import rows_and_queries, within_of
 from coresift.neighbors.result import Lists
 from coresift.neighbors.searcher import Searcher, exact_lists, in_batches, open_searcher, reserve_result
@@ -185,7 +186,7 @@ def _linked_groups(links: I64Array) -> list[I64Array]:
 def _among_themselves(rows: MetricRows, within: float, effort: Effort, settings: Settings) -> tuple[Lists, float]:
     """Return every row's match, and the recall."""
     groups, recall = [np.arange(rows.n)], 1.0
-    if effort.recall < 1:
+    if effort.recall < 1 or suits_tree(rows, rows, LINKS, settings):
         for_links = reserve_result(rows, rows, 4 * LINKS, False, settings)  # with their graph
         links, recall = find(rows, rows, LINKS, within, effort, for_links)
         groups = _linked_groups(links.indices)

@@ -10,6 +10,7 @@ from coresift.data.errors import InputError, Option
 from coresift.data.metric_rows import MetricRows, reserve
 from coresift.data.row_index import row_index
 from coresift.dispatch.settings import Settings, current, flag, positive_integer
+from coresift.kernels.distance import tree_pays
 from coresift.kernels.distance.sparse_rows import SparsePoints
 from coresift.neighbors import cells, probing, pruned
 from coresift.neighbors.queries import rows_and_queries, within_of
@@ -21,6 +22,9 @@ DEFAULT_RECALL = 0.95
 MIN_GROUPED_ROWS = 2**14  # fewer are searched in less time than their cells take to make
 MIN_QUERIES_PER_CELL = 40  # making the cells costs as much as a few queries for each
 TYPICAL_PROBES = 32
+MAX_TREE_ROWS = 2**21  # more are searched in so many slabs, each with its own tree, that cells are faster
+TREE_ROW_BYTES = 2**9  # and so are fewer under a memory limit that leaves less for each
+TREE_PAIRS = 4096  # a descent takes about as long as filtering so many rows
 
 
 class Effort(NamedTuple):
@@ -51,6 +55,14 @@ def cells_pay(rows: MetricRows, queries: MetricRows) -> bool:
     return has_queries and rows.n >= MIN_GROUPED_ROWS and not (rows.is_matrix or isinstance(rows.points, SparsePoints))
 
 
+def suits_tree(rows: MetricRows, queries: MetricRows, k: int, settings: Settings) -> bool:
+    """Return whether a CPU would do an exact search best on a k-d tree."""
+    if isinstance(rows.points, SparsePoints):
+        return False
+    has_room = rows.n <= min(MAX_TREE_ROWS, (settings.memory_limit or math.inf) / TREE_ROW_BYTES)
+    return has_room and tree_pays(rows.space, queries.n, rows.n, max(k, 2))
+
+
 def find(
     rows: MetricRows, queries: MetricRows, k: int, within: float, effort: Effort, settings: Settings
 ) -> tuple[Lists, float]:
@@ -58,6 +70,12 @@ def find(
     if not cells_pay(rows, queries):
         with open_searcher(rows, queries, settings) as searcher, searcher.executor.progress(queries.n):
             return searcher.exact(k, within), 1.0
+
+    if effort.recall == 1 and suits_tree(rows, queries, k, settings):
+        with open_searcher(rows, queries, settings, TREE_PAIRS / rows.n) as searcher:
+            if searcher.executor.device.gpu is None:
+                with searcher.executor.progress(queries.n):
+                    return searcher.exact(k, within), 1.0
 
     rng = np.random.default_rng(effort.seed)
     centres = cells.choose_centres(rows, rng, settings)

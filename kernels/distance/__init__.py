@@ -35,6 +35,11 @@ SLACK = 2.0**-40  # the absolute error allowed in it, for underflow
 
 EXACT_COST = 32  # an exact distance takes about as long as this many filtered ones
 
+MAX_BUCKET_COLUMNS = 5  # with more, a k-d tree's boxes rule out too little
+MAX_TREE_LIST = 128  # entries of a list: a search on a tree moves them one at a time
+MIN_TREE_QUERIES = 256  # fewer do not pay for building it
+MIN_TREE_ROWS = 256  # × 2 for each column: the filter passes over fewer in less time than a descent takes
+
 TIE = 1e-9  # scores that differ by less than this fraction count as equal
 NEARER = 1 - 1e-13
 """In a list of nearest rows, one passes another only below this fraction of its distance, so rounding breaks no tie."""
@@ -395,6 +400,14 @@ def distances(
     """Compute `Backend.pairs` for points on any device, and return the distances on the host."""
     found = get_backend(hardware).pairs(hardware, metric, columns, a.on(hardware), b.on(hardware), indices, thread_pool)
     return hardware.download(found)
+
+
+def tree_pays(space: MetricSpace, n_queries: int, n_rows: int, size: int) -> bool:
+    """Return whether the CPU's `Backend.update_nearest` fills new lists of `size` from a k-d tree, for dense rows."""
+    width = space.centre.shape[0]
+    if space.metric > Metric.MANHATTAN or width > MAX_BUCKET_COLUMNS or not 1 < size <= MAX_TREE_LIST:
+        return False
+    return bool(n_queries >= MIN_TREE_QUERIES and n_rows >= MIN_TREE_ROWS << width)
 
 
 def get_backend(hardware: Hardware) -> Backend:

@@ -4,6 +4,7 @@ import numpy as np
 
 from coresift.kernels.distance import (
     CLOSED,
+    MAX_BUCKET_COLUMNS,
     Cells,
     Metric,
     MetricSpace,
@@ -14,8 +15,9 @@ from coresift.kernels.distance import (
     Pools,
     StopCriteria,
     Subset,
+    tree_pays,
 )
-from coresift.kernels.distance.cpu import buckets, exact, nearest, scan
+from coresift.kernels.distance.cpu import buckets, descent, exact, nearest, scan
 from coresift.kernels.distance.cpu.arcs import find_arcs as find_arcs
 from coresift.kernels.distance.cpu.means import assign as assign
 from coresift.kernels.distance.cpu.means import move_centres as move_centres
@@ -35,7 +37,6 @@ from coresift.kernels.vectors import DOUBLES, aligned
 POOL = 512
 MAX_SINGLE_POOL = 2**11
 MAX_SORTED = 128  # heaps win by 512
-MAX_BUCKET_COLUMNS = 5  # with more, a k-d tree's boxes rule out less than the lazy rounds of `host.farthest` do
 
 
 def pairs(
@@ -74,7 +75,12 @@ def update_nearest(
     a_rows = rows_of(a.points)
     b_subset = rows_of(b.points), b.rows
     unseen_pairs = len(a.rows) * len(b.rows) - int(out.seen[a.rows].sum())
-    if use_filter and unseen_pairs == len(a.rows) * len(b.rows) and scan.pays(space, a, b):
+    is_fresh = unseen_pairs == len(a.rows) * len(b.rows)
+    if is_fresh and tree_pays(space, len(a.rows), len(b.rows), out.distances.shape[1]):
+        descent.search(space, a, b, out, thread_pool)
+        out.seen[a.rows] = len(b.rows)
+        return
+    if use_filter and is_fresh and scan.pays(space, a, b):
         scan.search(space, a, b, None, out, thread_pool)
         out.seen[a.rows] = len(b.rows)
         return
@@ -159,7 +165,7 @@ def farthest_in_buckets(
     if space.metric > Metric.MANHATTAN or points.width > MAX_BUCKET_COLUMNS:
         return None
     tree = buckets.empty_tree(len(points), points.width)
-    buckets.build(rows_of(points), tree)
+    buckets.build(rows_of(points), tree, buckets.BUCKET)
     is_given = np.zeros(len(points), np.bool_)
     is_given[given] = True
     given_positions = np.flatnonzero(is_given[tree.rows])

@@ -42,8 +42,8 @@ class Tree(NamedTuple):
     """Scratch for the nodes that a traversal has yet to visit."""
 
 
-def empty_tree(n: int, width: int) -> Tree:
-    max_nodes = 2 * (16 * n // BUCKET) + 3  # no split leaves fewer than a sixteenth of a bucket
+def empty_tree(n: int, width: int, bucket: int = BUCKET) -> Tree:
+    max_nodes = 2 * (16 * n // bucket) + 3  # no split leaves fewer than a sixteenth of a bucket
     padded = n + v.DOUBLES
     return Tree(
         columns=np.zeros((width, padded)),
@@ -82,7 +82,7 @@ def _split(tree: Tree, begin: Integer, end: Integer) -> int:
 
 
 @kernel
-def build(points: ScaledRows, tree: Tree) -> int:
+def build(points: ScaledRows, tree: Tree, bucket: int) -> int:
     """Fill an `empty_tree`, and return its number of nodes. They are split from the root down, and then get boxes."""
     columns, nodes, boxes = tree.columns, tree.nodes, tree.boxes
     n = len(tree.rows)
@@ -98,7 +98,7 @@ def build(points: ScaledRows, tree: Tree) -> int:
         node = tree.queue[waiting]
         begin, end = nodes[node, BEGIN], nodes[node, END]
         nodes[node, CHILD] = 0
-        if end - begin > BUCKET:
+        if end - begin > bucket:
             middle = _split(tree, begin, end)
             nodes[size, BEGIN], nodes[size, END] = begin, middle
             nodes[size + 1, BEGIN], nodes[size + 1, END] = middle, end
@@ -124,7 +124,7 @@ def build(points: ScaledRows, tree: Tree) -> int:
 
 
 @step
-def _from_raw(metric: int, raw: float) -> float:
+def from_raw(metric: int, raw: float) -> float:
     if metric == HAVERSINE:
         return 2 * EARTH_RADIUS * math.asin(min(math.sqrt(raw) / 2, 1.0))
     if metric == EUCLIDEAN:
@@ -136,7 +136,7 @@ def _from_raw(metric: int, raw: float) -> float:
 def _tie_threshold(metric: int, raw: float) -> float:
     """Return the least raw distance that ties with `raw`."""
     if metric == HAVERSINE:
-        return min(raw, (2 * math.sin(_from_raw(metric, raw) * (1 - TIE) / (2 * EARTH_RADIUS))) ** 2)
+        return min(raw, (2 * math.sin(from_raw(metric, raw) * (1 - TIE) / (2 * EARTH_RADIUS))) ** 2)
     return raw * (1 - TIE) ** (2 if metric == EUCLIDEAN else 1)
 
 
@@ -229,12 +229,12 @@ def advance(
     while work < WORK_PER_CALL:
         taken = done - len(given)
         if taken == stops.steps or (
-            taken >= 0 and (tree.farthest[0] < 0 or _from_raw(metric, tree.farthest[0]) < stops.floor)
+            taken >= 0 and (tree.farthest[0] < 0 or from_raw(metric, tree.farthest[0]) < stops.floor)
         ):
             return done, False
         pick = given[done] if taken < 0 else _lowest_at_least(tree, _tie_threshold(metric, tree.farthest[0]))
         if taken >= 0:
-            out.rows[taken], out.scores[taken] = tree.rows[pick], _from_raw(metric, tree.distances[pick])
+            out.rows[taken], out.scores[taken] = tree.rows[pick], from_raw(metric, tree.distances[pick])
         work += _update(metric, tree, np.uint64(pick), lanes)
         done += 1
     return done, True

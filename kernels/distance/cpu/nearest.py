@@ -26,7 +26,7 @@ ListFields = tuple[F64Array, I64Array, I64Array, int]
 
 
 @step
-def _comes_after(value: float, index: int, other_value: float, other_index: int) -> bool:
+def comes_after(value: float, index: int, other_value: float, other_index: int) -> bool:
     """Order entries by distance, and by index where distances differ only by rounding."""
     return other_value < value * NEARER or (index > other_index and not value < other_value * NEARER)
 
@@ -37,11 +37,9 @@ def _replace_top(distances: F64Array, indices: I64Array, size: int, value: float
     slot = 0
     while 2 * slot + 1 < size:
         child = 2 * slot + 1
-        if child + 1 < size and _comes_after(
-            distances[child + 1], indices[child + 1], distances[child], indices[child]
-        ):
+        if child + 1 < size and comes_after(distances[child + 1], indices[child + 1], distances[child], indices[child]):
             child += 1
-        if not _comes_after(distances[child], indices[child], value, index):
+        if not comes_after(distances[child], indices[child], value, index):
             break
         distances[slot], indices[slot] = distances[child], indices[child]
         slot = child

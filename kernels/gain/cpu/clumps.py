@@ -222,7 +222,7 @@ class ClumpBounds:
         self._curve, self._unit = _curve(problem.space)
         demand = problem.demand
         tree = buckets.empty_tree(len(demand), demand.width)
-        nodes = tree.nodes[: buckets.build(rows_of(demand), tree)]
+        nodes = tree.nodes[: buckets.build(rows_of(demand), tree, buckets.BUCKET)]
         starts = np.sort(nodes[nodes[:, buckets.CHILD] == 0, buckets.BEGIN])
         sizes = np.diff(starts, append=len(demand))
 

@@ -43,6 +43,12 @@ def test_the_result_is_that_of_a_pass_in_order(name, device, short_halves):
     np.testing.assert_allclose(found.distances, expected, 1e-9, 1e-12, equal_nan=False)
 
 
+@pytest.mark.parametrize("radius", [0, 1, 9])  # from few links to full lists
+def test_linked_groups_in_few_columns_give_the_pass_in_order(radius):
+    rows = np.random.default_rng(0).integers(900, size=(700, 1)).astype(float)
+    assert cs.deduplicate(rows, radius).duplicate_of.tolist() == one_by_one(abs(rows - rows.T), radius)
+
+
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=300), st.integers(0, 4))
 def test_chains_ties_and_rows_on_the_radius(values, radius):
     rows = np.array(values)[:, None]

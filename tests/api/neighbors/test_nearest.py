@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
 import coresift as cs
-from coresift.neighbors import pruned
+from coresift.kernels import distance
+from coresift.neighbors import nearest, pruned
 from tests import subsets
 
 RNG = np.random.default_rng(0)
@@ -46,6 +47,7 @@ def test_pruned_cells_lose_no_neighbour(metric, small_cells, monkeypatch):
 
 
 def test_few_columns_leave_few_cells_to_search(monkeypatch):
+    monkeypatch.setattr(nearest, "MAX_TREE_ROWS", 0)
     shares = []
     search = pruned.search
     monkeypatch.setattr(
@@ -55,6 +57,19 @@ def test_few_columns_leave_few_cells_to_search(monkeypatch):
     distances, indices = NearestNeighbors(n_neighbors=5).fit(rows).kneighbors()
     assert_lists(cs.nearest_neighbors(rows, 5), (indices, distances))
     assert 0 < shares[0] < 0.25
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan", "cosine", "haversine"])
+@pytest.mark.parametrize("grid", [3, 1000])  # on the coarse one, most rows tie
+def test_a_tree_gives_the_lists_of_all_pairs(metric, grid, monkeypatch):
+    rows, queries = np.split(1 + np.random.default_rng(grid).integers(grid, size=(2400, 2)) * 80 / grid, [2100])
+    expected = by_sorting(subsets.distances(queries, rows, metric), 7)
+    by_tree = cs.nearest_neighbors(rows, 7, queries, metric)
+    monkeypatch.setattr(distance, "MIN_TREE_QUERIES", 10**9)
+    by_filter = cs.nearest_neighbors(rows, 7, queries, metric)
+    np.testing.assert_allclose(by_tree.distances, expected[1], 1e-7, 1e-9, equal_nan=False)
+    np.testing.assert_array_equal(by_tree.indices, by_filter.indices)
+    np.testing.assert_array_equal(by_tree.distances, by_filter.distances)
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=2, max_size=40), st.data())
