@@ -83,7 +83,7 @@ def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
 
 
 def is_integer(cell: str) -> bool:
-    return bool(re.fullmatch("-?[0-9]+", cell))
+    return cell.isascii() and cell.removeprefix("-").isdigit()
 
 
 def is_numeral(cell: str) -> bool:
@@ -147,7 +147,7 @@ def _proves_thousands(text: pa.Array, mark: str) -> NDArray[np.bool_]:
     return matches(text, _grouped(mark)) & matches(text, r".*[0-9][^0-9].*[0-9][^0-9].*")
 
 
-def _parse_plain(text: pa.Array, decimal: DecimalMark) -> F64Array | None:
+def parse_plain(text: pa.Array, decimal: DecimalMark) -> F64Array | None:
     """Return a column as Arrow's own parser reads it, if that is surely right."""
     expected = decimal.given or decimal.usual
     if expected == "," or (decimal.doubts_points and not expected):
@@ -166,7 +166,7 @@ def parse_numbers(text: pa.Array, decimal: DecimalMark) -> tuple[pa.Array, F64Ar
 
     The decimal mark is the given one, or that of the column's own cells, or the one that is usual in the file.
     """
-    if (values := _parse_plain(text, decimal)) is not None:
+    if (values := parse_plain(text, decimal)) is not None:
         return text, values
     if decimal.found is None:
         known = mark = decimal.given or decimal_mark(text) or decimal.usual

@@ -73,11 +73,28 @@ def holds_codes(table: Table, i: int) -> bool:
     return bool(is_regular and not (np.trunc(values) < values).any())
 
 
+def _has_long_integers(text: pa.Array) -> bool:
+    """Say whether a cell is a whole number that a float may not give back."""
+    return bool(matches(text, "-?[0-9]{16,}").any())
+
+
+def _plain_floats(table: Table, i: int) -> pa.Array | None:
+    """Return a text column as floats in one pass, if it starts with decimals and holds only finite numbers."""
+    column = table.columns[i]
+    values = cells.parse_plain(column, table.decimal) if any("." in cell for cell in table.texts(i)) else None
+    if values is None or not np.isfinite(values).all():
+        return None
+    is_whole = np.trunc(values) == values
+    return None if is_whole.any() and _has_long_integers(column.filter(is_whole)) else pa.array(values)
+
+
 def typed_column(table: Table, i: int, time_format: str | None) -> pa.Array:
     """Return a text column as integers, floats, truth values or dates if all its cells are such, with gaps as null."""
     column = table.columns[i]
     if (integers := cells.plain_integers(column)) is not None:
         return pa.array(integers)
+    if (floats := _plain_floats(table, i)) is not None:
+        return floats
     top = [cell for cell in table.texts(i) if not re.fullmatch(cells.NO_VALUE, cell)]
     text = pc.if_else(pc.equal(column, ""), None, column)
     if top and not (re.fullmatch(f"{cells.NUMBER}|(?i:true|false)", top[0]) or dates.looks_like_date(top[0])):
@@ -96,5 +113,5 @@ def typed_column(table: Table, i: int, time_format: str | None) -> pa.Array:
         times = dates.parse_dates(column, formats[0])
         return pa.array(times) if len(formats) == 1 and not np.isnat(times[~is_gap]).any() else text
     # A float would not give a code or a long id back.
-    is_exact = not holds_codes(table, i) and not matches(filled, "-?[0-9]{16,}").any()
+    is_exact = not holds_codes(table, i) and not _has_long_integers(filled)
     return pa.array(table.values(i), mask=is_gap) if is_exact and not len(unread_cells(table, i)) else text

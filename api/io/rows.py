@@ -1,5 +1,6 @@
 """Cuts text into rows of any lengths. `pyarrow.csv` takes only rows of one length, and no comments between them."""
 
+import itertools
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -84,12 +85,15 @@ class Rows:
     def row(self, i: int, most: int = 2**31) -> list[str]:
         return list(self.cells.slice(self.starts[i], min(self.widths[i], most)).to_pylist())
 
-    def as_lists(self) -> list[list[str]]:
-        cells = self.cells.to_pylist()
-        return [
-            cells[start : start + width]
-            for start, width in zip(self.starts.tolist(), self.widths.tolist(), strict=True)
-        ]
+    def _first_cells(self, widths: I64Array) -> tuple[pa.Array, I64Array]:
+        """Return so many cells of each row, end to end, and the rows' bounds among them."""
+        bounds = np.append(0, np.cumsum(widths))
+        return self.cells.take(np.repeat(self.starts - bounds[:-1], widths) + np.arange(bounds[-1])), bounds
+
+    def as_lists(self, most: int = 2**31) -> list[list[str]]:
+        cells, bounds = self._first_cells(np.minimum(self.widths, most))
+        flat = cells.to_numpy(zero_copy_only=False).tolist()
+        return [flat[start:end] for start, end in itertools.pairwise(bounds.tolist())]
 
     def text(self, i: int) -> str:
         """Return a row's line. A quoted cell starts with a quote, but does not end with one."""
@@ -101,10 +105,9 @@ class Rows:
 
     def lists(self) -> pa.Array:
         """Return each row as a list, without its empty cells."""
-        ends = np.cumsum(self.widths)
-        cells = self.cells.take(np.repeat(self.starts - ends + self.widths, self.widths) + np.arange(self.widths.sum()))
+        cells, bounds = self._first_cells(self.widths)
         filled = np.asarray(pc.binary_length(cells)) > 0
-        offsets = np.append(0, np.cumsum(filled))[np.append(0, ends)]
+        offsets = np.append(0, np.cumsum(filled))[bounds]
         return pa.ListArray.from_arrays(offsets.astype(np.int32), cells.filter(filled))
 
     def filled_beyond(self, width: int) -> NDArray[np.bool_]:

@@ -323,6 +323,8 @@ def _holds_lists(top: Top, options: FileOptions) -> bool:
     """Say whether each line is a list: by the caller's word, or as rows of many lengths, of only integers or words."""
     if options.format in ("lists", "sets"):
         return True
+    if len(set(top.widths)) < MIN_LIST_LENGTHS and not options.prefers_lists:
+        return False
     n_titles, are_integers = _titles_over_integers(top, options)
     rows, lengths = top.rows[n_titles:], Counter(top.widths[n_titles:])
     is_ragged = len(lengths) >= MIN_LIST_LENGTHS and 2 * max(lengths.values()) <= len(rows)

@@ -3,6 +3,7 @@
 A cell is a *figure* (a number or a date), a gap (empty, or a mark such as ``NA``), or else a *word*.
 """
 
+import itertools
 import re
 from collections import Counter
 
@@ -17,14 +18,21 @@ MAX_COLUMNS = 100  # that are looked at
 SMALL_FILE_ROWS = 20  # in so few rows, a first one that shares no word with the rest is nothing unusual
 
 _QUANTITY, _NO_VALUE = re.compile(cells.QUANTITY), re.compile(cells.NO_VALUE)
+_PLAIN_NUMBER = re.compile(r"-?[0-9]++(?:\.[0-9]++)?")  # most cells are, and this pattern is five times as fast
 
 
 def is_figure(cell: str) -> bool:
+    if _PLAIN_NUMBER.fullmatch(cell):
+        return True
     return (bool(_QUANTITY.fullmatch(cell)) and not _NO_VALUE.fullmatch(cell)) or looks_like_date(cell)
 
 
 def is_word(cell: str) -> bool:
-    return not (_NO_VALUE.fullmatch(cell) or is_figure(cell))
+    return not (is_figure(cell) or _NO_VALUE.fullmatch(cell))
+
+
+def has_word(column: list[str]) -> bool:
+    return any(map(is_word, itertools.filterfalse(_PLAIN_NUMBER.fullmatch, column)))
 
 
 def has_digit(cell: str) -> bool:
@@ -57,6 +65,11 @@ def _start_of_data(rows: list[list[str]]) -> int:
     return min(MAX_TITLE_ROWS, max(len(rows) // 2, 0 if are_ids else with_figure))
 
 
+def _has_more_figures_than_words(column: list[str]) -> bool:
+    others = list(itertools.filterfalse(is_figure, column))
+    return len(column) - len(others) > sum(not _NO_VALUE.fullmatch(cell) for cell in others)
+
+
 class Top:
     """The first rows of a file under one syntax. `names` are those by which the caller chose columns.
 
@@ -76,7 +89,7 @@ class Top:
         rows = split(block, syntax, is_cut_off=not block.is_last)
         self.comments = rows[rows.is_comment]
         self.source = rows[~rows.is_comment][: MAX_TITLE_ROWS + 2 + SAMPLE_ROWS]
-        self.rows = [self.source.row(i, MAX_COLUMNS) for i in range(len(self.source))] or [[""]]
+        self.rows = self.source.as_lists(MAX_COLUMNS) or [[""]]
         self.widths: list[int] = self.source.widths.tolist() or [1]
 
         start = _start_of_data(self.rows)
@@ -86,7 +99,7 @@ class Top:
         self.columns = [[row[j] for row in self.data if j < len(row)] for j in range(min(self.width, MAX_COLUMNS))]
         self.used = [j for j, column in enumerate(self.columns) if any(column)]
         some = [column[:MAX_TITLE_ROWS] for column in self.columns]
-        self.figures = [j for j in self.used if sum(map(is_figure, some[j])) > sum(map(is_word, some[j]))]
+        self.figures = [j for j in self.used if _has_more_figures_than_words(some[j])]
 
     @property
     def n_even_rows(self) -> int:
@@ -113,13 +126,15 @@ class Top:
         """Return the words among those. Above codes such as 71053 and 85123A, a word with a digit is one more code."""
         row = self.rows[i]
         words = [j for j in self.figures if j < len(row) and is_word(row[j])]
-        return [row[j] for j in words if not has_digit(row[j]) or not any(map(is_word, self.columns[j]))]
+        return [row[j] for j in words if not has_digit(row[j]) or not has_word(self.columns[j])]
 
     def count_names(self, row: list[str]) -> int:
         """Count the usual names of columns in a row. One that the caller gave counts twice, and so does a pair.
 
         ``node1, node2`` is a pair of names above ``ann, bo``, but not above ``node7, node9``.
         """
+        if not self.names and not any(map(str.isalpha, "".join(row))):
+            return 0
         count = roles.count_usual_names(row) + sum(2 for name in self.names if roles.columns_named(row, name))
         if pair := roles.numbered_pair(row):
             name, last = row[pair[0]], self.data[-1]
