@@ -167,7 +167,7 @@ def test_importing_loads_nothing_heavy():
 def test_a_small_call_loads_no_gpu_or_cluster_library():
     loaded = loaded_after("import coresift as cs; cs.closeness(cs.Graph.from_edges([1], [2]))")
     assert "numba" in loaded
-    assert not loaded & {"cupy", "dask", "distributed", "sklearn", "matplotlib"}
+    assert not loaded & {"cupy", "dask", "distributed", "sklearn", "matplotlib", "scipy.sparse"}
 
 
 def test_no_submodule_hides_a_public_name():

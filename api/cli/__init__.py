@@ -1,5 +1,7 @@
 """The ``coresift`` command."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated, Any
@@ -28,6 +30,8 @@ from coresift.cli.train import train
 from coresift.cli.update import update
 from coresift.cli.warmup import warmup
 from coresift.data.errors import InputError
+
+FULL_COLLECTION_PERIOD = 200  # in collections of the middle generation, of which imports cause about 50
 
 # Its public name differs between versions of Typer, which once used Click and now has a copy of it.
 _UsageError: Any = typer.BadParameter.__base__
@@ -62,8 +66,16 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
+def _spare_collections() -> None:
+    """Keep the garbage collector from walking all imported modules, several times at the start and at the exit."""
+    gc.set_threshold(*gc.get_threshold()[:2], FULL_COLLECTION_PERIOD)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> int:
     """Run a command and return its exit status. An error is one line."""
+    if arguments is None:  # the process is ours
+        _spare_collections()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack some letters of the user's text
     try:

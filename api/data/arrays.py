@@ -5,12 +5,13 @@ Throughout, `name` is the argument that an error message names.
 
 import math
 import numbers
+import sys
 from collections.abc import Collection
 from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
+import scipy  # which loads scipy.sparse on first use
 from numpy.typing import NDArray
 
 from coresift.data import conversion
@@ -38,7 +39,7 @@ LIMIT_BYTES_PER_CELL = 256  # a slab has one cell for so many bytes of the memor
 
 
 def is_sparse(values: Any) -> bool:
-    return scipy.sparse.issparse(values)
+    return "scipy.sparse" in sys.modules and scipy.sparse.issparse(values)  # importing it would take 0.1 s
 
 
 def _device_id_of(values: Any) -> int | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
+import scipy  # which loads scipy.sparse on first use
 from numpy.typing import NDArray
 
 from coresift.data.ids import to_host

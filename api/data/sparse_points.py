@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy  # which loads scipy.sparse on first use
 
 from coresift.data import arrays
 from coresift.data.errors import InputError
