@@ -261,6 +261,10 @@ class SerialExecutor(Executor):
 
         The calling thread takes jobs too, which saves waking one thread and lets it see Ctrl-C between jobs.
         """
+        if count == 1:  # as in most steps of a small call
+            job(0)
+            self.tick(0)
+            return
         # Only `waiting` may refer to `job`. A cancelled future stays in the pool's queue until a thread wakes, and
         # would otherwise keep the job's arrays alive while the caller allocates the next ones.
         waiting = [functools.partial(job, number) for number in reversed(range(count))]

@@ -1,6 +1,8 @@
 """How much memory there is, and refusing work that cannot fit."""
 
+import functools
 import math
+import time
 from typing import Any
 
 import numpy as np
@@ -10,15 +12,21 @@ from numpy.typing import DTypeLike, NDArray
 from coresift.kernels import cgroups
 
 LINE = 64  # bytes in a cache line
+FRESH_SECONDS = 0.005  # for which a reading of the free memory stands: it takes longer than a small call's work
 
 
 class MemoryLimitError(MemoryError, ValueError):
     """The smallest piece of a job needs more memory than there is, or than ``memory_limit`` allows."""
 
 
+@functools.lru_cache(1)
+def _read_host_memory(period: float) -> int:
+    return min(int(psutil.virtual_memory().available), cgroups.free_memory())
+
+
 def host_memory() -> int:
     """Return the bytes of main memory that this process can still take."""
-    return min(int(psutil.virtual_memory().available), cgroups.free_memory())
+    return _read_host_memory(time.monotonic() // FRESH_SECONDS)
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

@@ -278,7 +278,9 @@ class IdIndex:
         if not self._sorted:
             others = self._others()
             return np.array([others.get(v, -1) if isinstance(v, Hashable) else -1 for v in ids.tolist()], np.int64)
-        indices = np.minimum(np.searchsorted(self._buffer[: self._sorted], ids), self._sorted - 1)
+        are_positions = self._buffer[0] == 0 and self._buffer[self._sorted - 1] == self._sorted - 1  # as in a matrix
+        indices = np.maximum(ids, 0) if are_positions else np.searchsorted(self._buffer[: self._sorted], ids)
+        indices = np.minimum(indices, self._sorted - 1)
         indices = np.where(self._buffer[indices] == ids, indices, -1)
         if self._size > self._sorted and (unknown := indices < 0).any():
             indices[unknown] = [self._others().get(v, -1) for v in ids[unknown].tolist()]

@@ -34,6 +34,7 @@ BLOCKS = 128  # more would keep more threads busy, but each one sends its own co
 PAIRS_PER_TICK = 2**14  # a few milliseconds, after which Ctrl-C is seen
 
 _PLAIN = frozenset([int, float, str])  # they neither wrap around nor change
+_PLAIN_PAIRS = frozenset([types.GeneratorType, list, zip])  # what `map` mostly gives, and needs no slow test
 _MUTABLE = (list, set, dict, bytearray, np.ndarray)  # a reduce may update these in place
 _SAME_IN_EVERY_PROCESS = (type(None), type, enum.Enum, types.FunctionType)  # even after pickling
 _ABSENT = object()
@@ -153,7 +154,9 @@ def _map_parts(map: Callable[[Any], Any], block: Iterable[Any], executor: Execut
     for part in block:
         executor.tick(0)
         pairs = map(part)
-        if hasattr(pairs, "items"):
+        if type(pairs) in _PLAIN_PAIRS:
+            pass
+        elif hasattr(pairs, "items"):
             pairs = pairs.items()
         elif isinstance(pairs, str | bytes) or not isinstance(pairs, Iterable):
             raise TypeError(f"map must give (key, value) pairs or a mapping, not {reprlib.repr(pairs)}")
@@ -198,7 +201,8 @@ def _cut_into_blocks(parts: Any) -> list[Recipe]:
     if isinstance(parts, str | bytes | bytearray) or not np.iterable(parts):
         raise TypeError(f"parts must be an iterable of parts, not {reprlib.repr(parts)}; put a single one in a list")
     parts = list(parts)
-    if any(map(is_dask, parts)):  # a block of several would have them all in memory at once
+    one_of_each_type = dict(zip(map(type, parts), parts, strict=True)).values()
+    if any(map(is_dask, one_of_each_type)):  # a block of several would have them all in memory at once
         return [Recipe(listed, part) if is_dask(part) else Recipe.of([part]) for part in parts]
     cuts = sorted({len(parts) * i // BLOCKS for i in range(BLOCKS + 1)})
     return [Recipe.of(parts[first:last], last - first) for first, last in itertools.pairwise(cuts)]

@@ -68,6 +68,18 @@ def as_lists(
     return GainLists(int(kind), offsets[:-1], offsets[1:], items.astype(np.uint32), values, weights, state)
 
 
+def _nonzero_entries(matrix: NDArray[Any]) -> "Sparse[Any]":
+    """Return a dense matrix as CSR. SciPy goes by way of coordinates, which takes several times as long."""
+    every_column = np.arange(matrix.shape[1], dtype=np.min_scalar_type(-matrix.shape[1]))
+    values, columns, lengths = [], [], [np.zeros(1, np.int64)]
+    for slab in arrays.slabs(matrix):
+        kept = matrix[slab] != 0
+        values.append(matrix[slab][kept])
+        columns.append(np.broadcast_to(every_column, kept.shape)[kept])
+        lengths.append(np.count_nonzero(kept, axis=1))
+    return Sparse((np.concatenate(values), np.concatenate(columns), np.concatenate(lengths).cumsum()), matrix.shape)
+
+
 def positive_entries(matrix: Any, name: str) -> "Sparse[Any]":
     """Return the positive entries of a dense or sparse matrix as CSR, and refuse negative ones."""
     if arrays.is_sparse(matrix):
@@ -79,7 +91,9 @@ def positive_entries(matrix: Any, name: str) -> "Sparse[Any]":
     arrays.check_values(matrix, name, signed=False)
     size = matrix.nnz if arrays.is_sparse(matrix) else int(np.count_nonzero(matrix))
     current().require(ENTRY_BYTES * size + ROW_BYTES * matrix.shape[0], f"a table of {name}'s {size:,} entries")
-    rows = Sparse(matrix if arrays.is_sparse(matrix) or matrix.dtype == np.bool_ else arrays.as_floats(matrix))
+    if not arrays.is_sparse(matrix):
+        return _nonzero_entries(matrix if matrix.dtype == np.bool_ else arrays.as_floats(matrix))
+    rows = Sparse(matrix)
     if not rows.data.all():
         rows = rows.copy()
         rows.eliminate_zeros()

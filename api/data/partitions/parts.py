@@ -86,7 +86,8 @@ class DeviceGraphPartition:
     def arcs(self) -> Iterator[Arcs]:
         """Yield the arcs into the partition's vertices, in runs that fit its memory."""
         size = run_length(self.free_bytes)
-        return prefetched(self.partition.edges.arcs_into(self.first, self.last, self.partition.direction, size))
+        runs = self.partition.edges.arcs_into(self.first, self.last, self.partition.direction, size)
+        return prefetched(runs) if len(self.partition.edges) > size else iter(runs)
 
     def _find_mirror(self) -> list[I64Array]:
         used = np.zeros(self.partition.edges.n, np.bool_)

@@ -8,13 +8,13 @@ import math
 
 import numpy as np
 
+from coresift.kernels import vectors as v
 from coresift.kernels.gain import MAX_READS, CandidatePool, GainLists, Kind, StepLimits
 from coresift.kernels.jit import Integer, inner, kernel, step
-from coresift.kernels.types import F64Array, I64Array
-from coresift.kernels.vectors import popcount
+from coresift.kernels.types import F64Array, I64Array, Vertices
 
 COVER, BITS, NEAREST, SHRINKING, SQRT, LOG, SIGMOID = map(int, Kind)
-ONE = np.uint64(1)
+ONE, LANES = np.uint64(1), np.uint64(v.DOUBLES)
 TREE_READS = 50  # list entries that take as long as a walk through the tree
 
 
@@ -40,6 +40,26 @@ def _cover_gain(lists: GainLists, candidate: Integer) -> float:
     return gain
 
 
+@step
+def _are_consecutive(items: Vertices, first: Integer) -> bool:
+    differences = 0
+    for lane in range(v.DOUBLES):
+        differences |= (v.one(items, np.int64(first) + lane) - lane) ^ v.one(items, first)
+    return differences == 0
+
+
+@step
+def _root_gain(lists: GainLists, first: Integer, last: Integer) -> tuple[float, Integer]:
+    """Add up a `SQRT` list by vectors while its items are consecutive, as in a dense row. Also return their end."""
+    sums = v.zeros(lists.values)
+    while first + LANES <= last and _are_consecutive(lists.items, first):
+        item, value = lists.items[first], v.doubles(lists.values, first)
+        total = v.doubles(lists.state, item)
+        sums = sums + v.doubles(lists.weights, item) * (value / (v.sqrt(total + value) + v.sqrt(total)))
+        first += LANES
+    return v.total(sums), first
+
+
 @inner
 def _gain(lists: GainLists, candidate: Integer) -> float:
     """Return a candidate's gain. A `SHRINKING` list is compacted on the way."""
@@ -60,12 +80,14 @@ def _gain(lists: GainLists, candidate: Integer) -> float:
     elif kind == BITS:
         count = 0
         for entry in range(first, last):
-            count += popcount(_bits(values[entry]) & _bits(state[items[entry]]))
+            count += v.popcount(_bits(values[entry]) & _bits(state[items[entry]]))
         gain += count
     elif kind == NEAREST:
         for entry in range(first, last):
             gain += max(state[items[entry]] - values[entry], 0.0)
     else:
+        if kind == SQRT:
+            gain, first = _root_gain(lists, first, last)
         for entry in range(first, last):
             gain += weights[items[entry]] * _concave_gain(kind, state[items[entry]], values[entry])
     return gain

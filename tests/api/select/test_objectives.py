@@ -44,6 +44,17 @@ def test_returns_diminish(name, seed, order, size):
     assert after.min() >= 0 or not f.monotone
 
 
+def test_long_rows_of_features_with_and_without_gaps_have_their_gains():
+    rng = np.random.default_rng(0)
+    rows, weights = rng.random((40, 27)) * (rng.random((40, 27)) < 0.93), rng.random(27)
+    picks = cs.maximize(cs.FeatureBased(rows, weights=weights), 6)
+    values = np.sqrt(rows[picks.indices].cumsum(axis=0)) @ weights
+    np.testing.assert_allclose(picks.gains.cumsum(), values, 1e-12)
+    with_each = np.sqrt(rows[picks.indices[:-1]].sum(axis=0) + rows) @ weights
+    with_each[picks.indices[:-1]] = 0
+    assert picks.indices[-1] == with_each.argmax()
+
+
 def test_large_float32_calls_are_estimates_unless_exact_ones_are_asked_for():
     rows = subsets.rows_for("", 4000, 40).astype(np.float32)
     matrix, f = subsets.distances(rows, rows, "euclidean"), cs.FacilityLocation(rows)
