@@ -16,13 +16,17 @@ from types import SimpleNamespace
 
 import networkx as nx
 import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from PIL import Image
 
 from coresift.cli import plots
 
 DOCS = Path(__file__).resolve().parent
 WIDTH, COLOURS = 900, 96  # pixels and palette entries, which keep a file to some tens of kilobytes
+HEAT = LinearSegmentedColormap.from_list("heat", ["lightyellow", "orange", "tomato"])  # light enough for black text
+CLASSES = ["skyblue", "orange", "0.88", "yellowgreen", "plum"]
 EVENTS = [f"E{number}" for number in range(1, 15)]
 
 
@@ -47,25 +51,108 @@ def show_digit(axes, row, title):
     axes.set_title(title, fontsize="small")
 
 
-def network(g, sizes, shades, meaning, named):
-    """Draw a graph with its vertices' `sizes` and `shades`, and the labels of those that are `named`."""
-    axes, graph = new_axes(9, 5.5), g.to_networkx()
-    places = nx.kamada_kawai_layout(graph)
-    nx.draw_networkx_edges(graph, places, ax=axes, edge_color="0.8")
-    style = {"node_size": sizes, "node_color": shades, "cmap": "YlOrRd", "edgecolors": "0.4", "linewidths": 0.5}
-    dots = nx.draw_networkx_nodes(graph, places, list(g.labels), ax=axes, **style)
-    box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.8}
-    for name in named:
-        axes.annotate(name, places[name], (0, 12), textcoords="offset points", ha="center", bbox=box)
-    axes.figure.colorbar(dots, label=meaning, shrink=0.6)
+def network(g, shades, meaning=None, sizes=900, names=None, places=None, dashed=()):
+    """Draw a graph. A colour bar explains `shades` if they have a `meaning`, and otherwise they number some classes.
+
+    `names` maps vertices to their captions, and is by default their labels. `dashed` has further edges.
+    """
+    graph = g.to_networkx()
+    axes = new_axes(9, 5.5) if len(graph) > 30 else new_axes(7, 3.5)
+    places = places or nx.kamada_kawai_layout(graph.to_undirected(), weight=None)
+    nx.draw_networkx_edges(graph, places, ax=axes, edge_color="0.65", node_size=sizes)
+    nx.draw_networkx_edges(nx.Graph(dashed), places, ax=axes, edge_color="C3", style="--")
+    colours = {"node_color": shades, "cmap": HEAT} if meaning else {"node_color": [CLASSES[own] for own in shades]}
+    dots = nx.draw_networkx_nodes(graph, places, ax=axes, node_size=sizes, edgecolors="0.4", linewidths=0.5, **colours)
+    for vertex, name in (names or {vertex: vertex for vertex in graph}).items():
+        axes.text(
+            *places[vertex], name, ha="center", va="center", path_effects=[withStroke(linewidth=2, foreground="w")]
+        )
+    if meaning:
+        axes.figure.colorbar(dots, label=meaning, shrink=0.6)
+    axes.margins(0.05)
     axes.set_axis_off()
     return image_of(axes.figure)
 
 
 def novel(page):
     cast = page.cast
-    named = cast.nlargest(4, "betweenness").vertex
-    return network(page.novel, 25 + 1200 * cast.betweenness, cast.closeness, "closeness (size is betweenness)", named)
+    names = {name: name for name in cast.nlargest(4, "betweenness").vertex}
+    return network(page.novel, cast.closeness, "closeness (size is betweenness)", 25 + 2500 * cast.betweenness, names)
+
+
+def graphs(page):
+    places = {"ana": (0, 1), "bo": (0, 0), "cy": (1, 0.5), "di": (2, 0.5), "ed": (3, 1), "flo": (3, 0)}
+    return network(page.calls, [0, 0, 0, 0, 1, 1], places=places)
+
+
+def closeness(page):
+    return network(page.florence, page.scores, "closeness", 500)
+
+
+def streets(page):
+    both = new_axes(8, 3.6, 1, 2)
+    fields = {"mean trip (m)": page.trips.total / page.trips.reached, "junctions within 400 m": page.walk.reached}
+    for axes, (title, field) in zip(both, fields.items(), strict=True):
+        axes.figure.colorbar(axes.imshow(field[page.at], cmap=HEAT, aspect=120 / 80))
+        axes.set(title=title, xticks=[], yticks=[])
+    return image_of(both[0].figure)
+
+
+def paths(page):
+    return network(page.g, page.brokers, "betweenness")
+
+
+def pagerank(page):
+    return network(page.site, page.ranks, "PageRank", 400 + 5000 * page.ranks)
+
+
+def communities(page):
+    return network(page.club, page.groups, sizes=150 * page.cores)
+
+
+def dynamic(page):
+    axes = new_axes(7, 3.2)
+    axes.plot(["at first", "+ ana–di", "+ ana–ed", "− bo–cy"], page.history, "o-", label=page.d.labels, alpha=0.7)
+    axes.set_ylabel("closeness")
+    axes.figure.legend(loc="outside right center", frameon=False)
+    return image_of(axes.figure)
+
+
+def follow(page):
+    contacts, named = page.g.neighbors("Cosette").tolist(), ["Cosette", *page.suggested]
+    near = page.g.subgraph(named + contacts)
+    shades = [1 if name in page.suggested else 2 * (name != "Cosette") for name in near.labels]
+    new_edges = [("Cosette", name) for name in page.suggested]
+    return network(near, shades, sizes=400, names={name: name for name in named}, dashed=new_edges)
+
+
+def public_private(page):
+    places = {
+        "ana": (0, 1),
+        "bo": (0, 0),
+        "cy": (1, 0),
+        "di": (1.5, 1),
+        "ed": (2.5, 0.5),
+        "fay": (3.5, 1),
+        "gus": (3.5, 0),
+    }
+    return network(page.g, [0, 2, 2, 2, 2, 2, 2], places=places, dashed=list(zip(*page.private, strict=True)))
+
+
+def messages(page):
+    names = {name: f"{name}\n{hops:g}" for name, hops in zip(page.g.labels, page.hops, strict=True)}
+    return network(page.g, [0, 2, 2, 2, 2], sizes=1400, names=names)
+
+
+def sweep(page):
+    return network(
+        page.g, page.colors, sizes=500, places=nx.shell_layout(range(10), [range(5, 10), range(5)], rotate=0)
+    )
+
+
+def large(page):
+    order = np.argsort(-page.ranks)
+    return own_plot(plots.plot_ranking, "follows.shards", "pagerank", page.g.labels[order].tolist(), page.ranks[order])
 
 
 def digits(page):

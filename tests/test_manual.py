@@ -1,4 +1,4 @@
-"""Every code block of the manual runs, every picture can be drawn, and every link leads somewhere."""
+"""Every code block of the manual runs, every picture's code too, and every link leads somewhere."""
 
 import doctest
 import gzip
@@ -14,6 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from markdown_it import MarkdownIt
+from matplotlib.figure import Figure
+from PIL import Image
 
 from coresift.cli import main
 
@@ -182,21 +184,23 @@ def test_every_block_is_of_a_kind_that_runs():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(b[0] == "pycon" for b in blocks(page))], ids=name_of)
-def test_python_blocks(page):
+def test_python_blocks(page, monkeypatch):
     names = {"__name__": "__main__"}  # the blocks of a page are one session
     for language, line, text in blocks(page):
         if language == "pycon":
             test = doctest.DocTestParser().get_doctest(text, names, name_of(page), str(page), line - 1)
             assert doctest.DocTestRunner(verbose=False).run(test, clear_globs=False).failed == 0
             names = test.globs
+    # A picture's code must suit its page's variables. Rendering it would take most of the time.
+    monkeypatch.setattr(Figure, "savefig", lambda _, file, **__: Image.new("RGB", (2, 2)).save(file, "png"))
     for picture in PICTURES["wanted_by"](page):
         PICTURES["draw"](picture, names, Path.cwd())
-        assert Path(f"{picture}.png").stat().st_size < LARGEST_PICTURE
 
 
-def test_every_picture_is_shown_once():
+def test_every_picture_is_small_and_shown_once():
     shown = [f"{name}.png" for page in PAGES for name in PICTURES["wanted_by"](page)]
     assert sorted(shown) == sorted(path.name for path in ROOT.glob("docs/pictures/*"))
+    assert not [name for name in shown if (ROOT / "docs" / "pictures" / name).stat().st_size > LARGEST_PICTURE]
 
 
 def test_the_readme_leads_to_every_page():
