@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,6 +17,7 @@ import pytest
 from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 from PIL import Image
+from sklearn.datasets import load_digits
 
 from coresift.cli import main
 
@@ -90,14 +92,17 @@ INPUTS = {
     "calls.csv": lambda rng: "from,to\n" + lines(*ends(rng, edges=100)),
     "calls.log": lambda rng: lines(*ends(rng), separator=" "),
     "cities.csv": cities,
+    "digits.npy": lambda _: load_digits().data,
     "embeddings.npy": lambda rng: rng.normal(size=(ROWS, 8)).astype(np.float32),
     "films.csv": lambda _: table(movieId=range(40), title=[f"Film {number}" for number in range(40)]),
     "follows": lambda rng: [pa.table(people(rng), ["source", "target"]) for _ in range(2)],
     "follows.csv": lambda rng: "from,to\n" + lines(*people(rng)),
+    "novel.csv": lambda _: "source,target\n" + lines(*zip(*nx.les_miserables_graph().edges, strict=True)),
     "prompts.parquet": prompts,
     "ratings.csv": ratings,
     "roads.gr": roads,
     "shops.csv": shops,
+    "visits.csv": lambda _: "user,item\n" + lines(*zip(*nx.davis_southern_women_graph().edges, strict=True)),
     "web-NotreDame.txt.gz": lambda rng: "# FromNodeId\tToNodeId\n" + lines(*ends(rng), separator="\t"),
 }
 
