@@ -1,7 +1,9 @@
 """Communities by label propagation (Raghavan, Albert and Kumara, Physical Review E 2007), as vertex programs.
 
 A vertex takes the label that weighs most among its neighbours, and keeps its own unless another weighs more. So each
-change raises the total weight of the edges within communities, and the run ends.
+change raises the total weight of the edges within communities, and the run ends. Where degrees are low, as on roads,
+it would end among tiny communities, whose borders are all ties. So in the first few passes, a vertex also gives up its
+label for one that weighs the same and comes earlier in a random order of all labels.
 
 The paper starts from distinct labels, and goes in random order. In vertex order, one label would then flood a graph
 that was numbered by a crawl. So each vertex starts from its best-connected neighbour, which no order changes.
@@ -18,7 +20,7 @@ from coresift.dispatch.settings import positive_integer
 from coresift.graph.messages import SPARE_ROUNDS
 from coresift.graph.sweep.passes import METHODS, HostGraph, sweeper_of
 from coresift.kernels.draws import random_bits, stream_of
-from coresift.kernels.edges.host.communities import propagate
+from coresift.kernels.edges.host.communities import TIE_PASSES, propagate
 from coresift.kernels.edges.host.groups import numbered_in_order
 from coresift.kernels.sparse import COO, sorts
 from coresift.kernels.types import I64Array
@@ -42,20 +44,21 @@ def start_from_hub(v: Any, degrees: Any, stream: np.uint64) -> None:
 
 
 def adopt_heaviest_label(v: Any, stream: np.uint64) -> None:
-    """Draws that depend on the vertex and the label break ties."""
+    """Ties with its own label go by a draw for each label. The other draws also depend on the vertex."""
     own, own_weight, other_weight, n_others = v.value, 0.0, 0.0, 0
     for edge in v.edges:  # without a branch, which no processor could predict
         is_other = edge.neighbor_value != own
         own_weight += edge.weight * ((edge.neighbor != v.index) & ~is_other)
         other_weight += edge.weight * is_other
         n_others += is_other
-    if other_weight <= own_weight:  # as it is for most vertices, after the first pass
+    if other_weight < own_weight or not other_weight:  # as it is for most vertices, after the first pass
         return
 
     size = 2 * n_others
     table = np.zeros(size, VOTES)
     draws = random_bits(stream, v.index)
-    best, best_weight, best_draw = own, own_weight, ~np.uint64(0)
+    best, best_weight = own, own_weight
+    best_draw = random_bits(stream, own) if v.pass_number < TIE_PASSES else ~np.uint64(0)
     for edge in v.edges:
         label = edge.neighbor_value
         if label == own:
@@ -67,12 +70,14 @@ def adopt_heaviest_label(v: Any, stream: np.uint64) -> None:
         votes.label = label + 1
         votes.weight += edge.weight
         if votes.weight >= best_weight:
-            draw = random_bits(draws, label)
+            draw = random_bits(draws if votes.weight > own_weight else stream, label)
             if votes.weight > best_weight or draw > best_draw:
                 best, best_weight, best_draw = label, votes.weight, draw
 
     if best != own:
         v.value = best
+        if v.pass_number + 1 < TIE_PASSES and best_weight > own_weight:  # its new label may be in a tie
+            v.schedule()
         for edge in v.edges:
             if edge.neighbor_value != best:
                 edge.schedule()

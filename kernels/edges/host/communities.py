@@ -15,6 +15,7 @@ from coresift.kernels.types import I64Array, Vertices
 
 ARCS_PER_TICK = 2**22
 UNKNOWN_LEAD = -(2**62)
+TIE_PASSES = 4  # more gain little on roads, and let one label flood a long chain
 
 
 def propagate(rows: CSR, stream: np.uint64, max_passes: int, thread_pool: ThreadPool) -> Vertices:
@@ -24,10 +25,10 @@ def propagate(rows: CSR, stream: np.uint64, max_passes: int, thread_pool: Thread
     labels, seen = np.empty(rows.n, np.uint32), np.empty(rows.n + 1, np.uint32)
     thread_pool.spread(lambda i: _start(rows, degrees, stream, *blocks[i], labels), len(blocks))
     leads, votes = np.full(rows.n, UNKNOWN_LEAD), np.zeros(rows.n, np.int64)
-    for _ in range(max_passes):
+    for number in range(max_passes):
         n_changed = 0
         for first, last in blocks:
-            n_changed += _vote(rows, stream, first, last, labels, leads, votes, seen)
+            n_changed += _vote(rows, stream, number < TIE_PASSES, first, last, labels, leads, votes, seen)
             thread_pool.tick(0)
         if not n_changed:
             break
@@ -51,6 +52,7 @@ def _start(rows: CSR, degrees: I64Array, stream: np.uint64, first: int, last: in
 def _vote(
     rows: CSR,
     stream: np.uint64,
+    yields_ties: bool,
     first: int,
     last: int,
     labels: Vertices,
@@ -61,7 +63,7 @@ def _vote(
     """Update the vertices from `first` up to `last`, and return how many changed. `votes` is 0 before and after."""
     n_changed = 0
     for v in range(np.uint64(first), np.uint64(last)):
-        if leads[v] >= 0:
+        if leads[v] >= yields_ties:
             continue
         own, neighbors = labels[v], rows.columns[rows.offsets[v] : rows.offsets[v + np.uint64(1)]]
         own_votes, n_seen, most = 0, np.uint64(0), 0
@@ -73,12 +75,13 @@ def _vote(
             n_seen += np.uint64(count == 1)
             most = max(most, count)
 
-        best, best_draw, second = own, np.uint64(0), own_votes
-        draws, n_heaviest = random_bits(stream, v), 0
+        best, second, n_heaviest = own, own_votes, 0
+        draws = random_bits(stream, v) if most > own_votes else stream
+        best_draw = np.uint64(0) if most > own_votes else random_bits(stream, own)
         for label in seen[:n_seen]:
             if votes[label] < most:
                 second = max(second, votes[label])
-            elif most > own_votes:
+            elif most + yields_ties > own_votes:
                 n_heaviest += 1
                 if random_bits(draws, label) >= best_draw:
                     best, best_draw = label, random_bits(draws, label)

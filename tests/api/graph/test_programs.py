@@ -81,6 +81,11 @@ def test_planted_communities_are_found():
     assert as_sets(graph, cs.label_propagation(graph)) == set(map(frozenset, graph.graph["partition"]))
 
 
+@pytest.mark.parametrize("graph", [nx.grid_2d_graph(50, 50), nx.path_graph(2500)])
+def test_ties_neither_keep_communities_tiny_nor_let_one_flood(graph):
+    assert nx.community.modularity(graph, as_sets(graph, cs.label_propagation(graph))) > 0.78
+
+
 def test_seeds_and_passes_count():
     g = random_graph(500, 900)
     first, again, other = (cs.label_propagation(g, random_state=seed).tolist() for seed in (1, 1, 2))
