@@ -74,11 +74,12 @@ def _loop(
 
 
 @functools.lru_cache(64)
-def compile_program(update: Callable[..., None], is_own: bool) -> Loop:
+def compile_program(update: Callable[..., None], is_own: bool, constants: str = "") -> Loop:
     """Return `_loop` for a function, which is compiled at the first call for each set of types.
 
     The user's function has its indices checked, and raises as Python does. One of this package's own is trusted, and is
-    cached on disk, since nothing but its file can change it.
+    cached on disk, since nothing but its file can change it. Numba compiles the values of global names into the code,
+    so `constants` must change with them.
     """
     options = {"boundscheck": not is_own, "error_model": "numpy" if is_own else "python"}
     inlined = numba.njit(_nrt=True, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(update)

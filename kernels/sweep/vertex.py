@@ -11,6 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numba.core import ir, rewrites
 from numba.core.errors import TypingError
 from numba.extending import lower_setattr, overload, overload_attribute, overload_method
 
@@ -26,6 +27,7 @@ from coresift.kernels.sweep.handles import (
     make_edge_list,
     make_vertex,
 )
+from coresift.kernels.sweep.read_only import read_only
 
 _OPTIONS = {"_nrt": False, "forceinline": True, "boundscheck": False}
 _WITH_HEAP = _OPTIONS | {"_nrt": True}
@@ -112,7 +114,7 @@ _attribute(VertexType, "out_edges", lambda v: _one_side(v, True))
 _attribute(VertexType, "n_vertices", lambda v: len(frame_of(v).vertices.now))
 _attribute(VertexType, "pass_number", lambda v: frame_of(v).pass_number)
 _attribute(EdgeType, "neighbor", lambda edge: np.int64(_neighbor(edge)))
-_attribute(EdgeType, "neighbor_value", lambda edge: _vertex_value(edge, _neighbor(edge))[0], _WITH_HEAP)
+_attribute(EdgeType, "neighbor_value", lambda edge: read_only(_vertex_value(edge, _neighbor(edge))[0]), _WITH_HEAP)
 _attribute(EdgeType, "value", lambda edge: _edge_value(edge)[0], _WITH_HEAP)
 _attribute(EdgeType, "weight", _weight)
 
@@ -136,10 +138,12 @@ def _setter(kind: type[HandleType], function: Any) -> None:
     """Let a program assign to ``value``. Numba has no overload for that, so the call of `function` is emitted."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        typed = context.typing_context.resolve_value_type(
-            _set_row if isinstance(signature.args[1], types.Array) else function
-        )
-        call = context.typing_context.resolve_function_type(typed, signature.args, {})
+        typing = context.typing_context
+        is_row = isinstance(typing.resolve_getattr(signature.args[0], "value"), types.Array)
+        if isinstance(signature.args[1], types.Array) and not is_row:
+            raise TypingError("an array cannot be assigned to a value that is not a row")
+        typed = typing.resolve_value_type(_set_row if is_row else function)
+        call = typing.resolve_function_type(typed, signature.args, {})
         return context.get_function(typed, call)(builder, args)
 
     lower_setattr(kind, "value")(emit)
@@ -147,6 +151,31 @@ def _setter(kind: type[HandleType], function: Any) -> None:
 
 _setter(VertexType, _set_vertex_value)
 _setter(EdgeType, _set_edge_value)
+
+
+@rewrites.register_rewrite("after-inference")
+class _AssignWithoutCast(rewrites.Rewrite):  # type: ignore[misc]
+    """Gives a setter the array that is assigned, or whatever is assigned to a row, in its own type.
+
+    Numba would cast it to the type of ``value`` unchecked, and so read a column as if it were contiguous.
+    """
+
+    def match(self, function: Any, block: Any, typemap: Any, calltypes: Any) -> bool:
+        self._block, self._calltypes, self._signatures = block, calltypes, {}
+        for statement in block.find_insts(ir.SetAttr):
+            if not isinstance(typemap[statement.target.name], HandleType):
+                continue
+            (target, wanted), given = calltypes[statement].args, typemap[statement.value.name]
+            has_array = isinstance(wanted, types.Array) or (isinstance(given, types.Array) and given.ndim)
+            if has_array and given != wanted:
+                self._signatures[statement] = types.void(target, given)
+        return bool(self._signatures)
+
+    def apply(self) -> Any:
+        for statement, signature in self._signatures.items():
+            del self._calltypes[statement]  # it takes no second value for a key
+            self._calltypes[statement] = signature
+        return self._block
 
 
 @overload(len, jit_options=_OPTIONS, strict=False)  # type: ignore[untyped-decorator]

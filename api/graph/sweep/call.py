@@ -22,6 +22,7 @@ from coresift.dispatch.progress import progress_bar
 from coresift.dispatch.settings import positive_integer
 from coresift.graph.messages import ALIGNING_BYTES, SPARE_ROUNDS
 from coresift.graph.sweep.checkpoint import Checkpoint, State
+from coresift.graph.sweep.digests import digest_of
 from coresift.graph.sweep.passes import HostGraph, Sweeper, sweeper_of
 from coresift.graph.sweep.working_copy import EdgeTable, row_bytes
 from coresift.kernels import disk
@@ -112,11 +113,11 @@ def _start(graph: HostGraph, vertex_values: Any, edge_values: Any, active: Any) 
 
 
 def _essence(report: str) -> str:
-    """Cut Numba's report down to the cause, and the first line of source that it shows."""
+    """Cut Numba's report down to the cause, and the first line of the user's source that it shows."""
     report = re.sub(r"\x1b\[[0-9;]*m|Failed in nopython mode.*", "", report)
     own = re.search(r"TypingError: (.*)\n *raised from .*sweep.vertex\.py", report)
     cause = own[1] if own else re.split(r"\n(?:File \"|During: |There are \d+ candidate)", report)[0].strip()
-    place = re.search(r'^File ".*?\^', report, re.MULTILINE | re.DOTALL)
+    place = re.search(r'^File "(?![^"]*sweep.program\.py).*?\^', report, re.MULTILINE | re.DOTALL)
     return f"{cause}\n{place[0]}" if place else cause
 
 
@@ -236,7 +237,8 @@ def sweep(
         progress_bar(limit - done, max_passes is not None and graph.settings.progress) as advance,
     ):
         del table
-        passes = sweeper.passes(compile_program(update, False), vertices, args, done, max_new_edges)
+        loop = compile_program(update, False, digest_of(update))
+        passes = sweeper.passes(loop, vertices, args, done, max_new_edges)
         while done < limit and next(passes, None):
             done += 1
             if file:

@@ -6,9 +6,8 @@ The edges themselves are in it only once the program has changed them.
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +17,9 @@ from coresift.data.archive import ArchiveFormat, expect
 from coresift.data.partitions.edges import MemoryEdges
 from coresift.data.partitions.streaming import pieces
 from coresift.dispatch.settings import unlimited
+from coresift.graph.sweep.digests import digest_of
 from coresift.graph.sweep.passes import HostGraph
 from coresift.graph.sweep.working_copy import EdgeTable
-from coresift.kernels import disk
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
 from coresift.kernels.sweep import Flags
 
@@ -37,34 +36,14 @@ class State(NamedTuple):
     table: EdgeTable
 
 
-def _code_text(code: CodeType) -> str:
-    """Return what a function does, apart from where it is written."""
-    constants = [_code_text(each) if isinstance(each, CodeType) else repr(each) for each in code.co_consts]
-    return repr((code.co_code, code.co_names, constants))
-
-
-def _bytes_of(array: NDArray[Any]) -> Iterator[bytes]:
-    """Yield an array's type and contents. Records go by field, since the padding between those is arbitrary."""
-    yield repr((array.dtype.descr, array.shape)).encode()
-    for column in [array[name] for name in array.dtype.names] if array.dtype.names else [array]:
-        column = np.atleast_1d(column)
-        yield from (column[rows].tobytes() for rows in disk.row_pieces(column))
-
-
 def _fingerprint(graph: HostGraph, update: Callable[..., None], args: tuple[Any, ...], start: State) -> str:
-    """Return a digest of all that a run depends on, apart from the global names that `update` reads."""
-    digest = hashlib.sha256(repr((graph.directed, _code_text(update.__code__))).encode())
+    """Return a digest of all that a run depends on."""
     of_columns = [hashlib.sha256() for _ in Arcs._fields]  # one each, so that the size of a run does not matter
     for run in graph.runs():
         for of_column, column in zip(of_columns, run, strict=True):
             of_column.update(np.ascontiguousarray(column).data)
-    digest.update(b"".join(of_column.digest() for of_column in of_columns))
-    captured = [cell.cell_contents for cell in update.__closure__ or ()]
-    for value in (start.vertex_values, start.scheduled, start.table.values, *args, *captured):
-        if isinstance(value, int | float | complex | np.generic | np.ndarray):
-            for piece in _bytes_of(np.asarray(value)):
-                digest.update(piece)
-    return digest.hexdigest()
+    edges = tuple(of_column.hexdigest() for of_column in of_columns)
+    return digest_of(update, graph.directed, edges, start.vertex_values, start.scheduled, start.table.values, args)
 
 
 def _like(saved: NDArray[Any], given: NDArray[Any], size: int) -> NDArray[Any]:

@@ -331,3 +331,41 @@ def test_a_full_disk_is_named_and_nothing_is_left(tmp_path, monkeypatch):
     with cs.config(memory_limit=TIGHT), pytest.raises(OSError, match=r"working copy .*scratch .*set TMPDIR"):
         cs.sweep(shards, relax, 0.0)
     assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_a_row_takes_an_array_of_any_layout_and_type():
+    def take_column(v, table):
+        v.value = table[:, v.index]
+
+    table = np.arange(6).reshape(2, 3)
+    found = cs.sweep(cs.Graph.from_edges([0, 1], [1, 2]), take_column, np.zeros((3, 2)), args=(table,))
+    assert np.array_equal(found.vertex_values, table.T)
+
+
+def write_field(v):
+    v.edges[0].neighbor_value.count = 1
+
+
+def write_entry(v):
+    v.edges[0].neighbor_value[0] = 1
+
+
+@pytest.mark.parametrize(("update", "dtype"), [(write_field, [("count", np.int64)]), (write_entry, (np.int64, 2))])
+def test_a_neighbors_value_cannot_be_written(update, dtype):
+    with pytest.raises(TypeError, match=r"read-?only"):
+        cs.sweep(cs.Graph.from_edges([0], [1]), update, np.zeros(2, dtype))
+
+
+STEP = 1
+
+
+def test_a_global_name_counts_with_its_present_value(tmp_path, monkeypatch):
+    def add_step(v):
+        v.value += STEP
+
+    g, path = cs.Graph.from_edges([0], [1]), tmp_path / "state.npz"
+    assert cs.sweep(g, add_step, 0, checkpoint=path).vertex_values.tolist() == [1, 1]
+    monkeypatch.setitem(globals(), "STEP", 2)
+    assert cs.sweep(g, add_step, 0).vertex_values.tolist() == [2, 2]
+    with pytest.raises(ValueError, match="another graph, program or start"):
+        cs.sweep(g, add_step, 0, checkpoint=path)
