@@ -38,10 +38,14 @@ def shard(
         raise ValueError(
             f"--{name.replace('_', '-')} applies only to --kind {Kind.ratings if is_graph else Kind.graph}"
         )
-    arguments = options.arguments(*([edges, weights] if is_graph else [columns]), reading)
+    groups = [edges, weights, reading] if is_graph else [columns, reading]
+    arguments = options.arguments(*groups)
     place = placement.Place("cpu", None, workers, scheduler, memory_limit)
     with terminating_as_ctrl_c(), place.taken():
-        if edges.largest_component:
+        if inputs.holds_store(files):
+            stored, notes = (inputs.graph_in if is_graph else inputs.ratings_in)(files, *groups)
+            found, _ = shard_with_notes(stored, folder, kind.value, shards=shards)
+        elif edges.largest_component:
             with tempfile.TemporaryDirectory(prefix=".coresift-", dir=folder.absolute().parent) as scratch:
                 whole: Any
                 whole, notes = shard_with_notes(files, Path(scratch, "whole"), kind.value, **arguments)

@@ -87,7 +87,7 @@ def load(
 ) -> None:
     """Insert the edges of some files. The store is made if it is missing."""
     from coresift.data.pairs import UNREAD_WEIGHTS
-    from coresift.io.store import load_edges
+    from coresift.io.store_loading import load_edges
 
     if edge_type is not None and type_column is not None:
         raise ValueError("give --type or --type-column, not both")
@@ -113,12 +113,12 @@ def load_vertices(
     timeout: Timeout = 0,
 ) -> None:
     """Set the vertices of a table, with its other columns as their properties."""
-    from coresift.io import store as files_to_store
+    from coresift.io import store_loading
 
     inputs.files_in(files)
     with _writing(folder, timeout) as store:
-        count = files_to_store.load_vertices(store, files, options.column(id), **reading.arguments())
-    say(f"{folder}: {count:,} vertices written")
+        count, notes = store_loading.load_vertices(store, files, options.column(id), **reading.arguments())
+    say(*notes, f"{folder}: {count:,} vertices written")
 
 
 def follow(
@@ -138,7 +138,7 @@ def follow(
     timeout: Timeout = 0,
 ) -> None:
     """Insert and delete edges as they arrive on standard input. Each line of output counts the events that are safe."""
-    from coresift.io.store import follow_events
+    from coresift.io.store_events import follow_events
 
     path = "-" if not events or events == [Path("-")] else events
     arguments = reading.arguments() | {"source": options.column(source), "target": options.column(target)}

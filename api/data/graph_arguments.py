@@ -75,6 +75,8 @@ def as_graph_anywhere(
             return as_graph(Graph.from_sparse(g, weighted=weight is not None), weight)
         graph = Graph.from_sparse(g, weighted=weighted_by_default)
         return graph._unweighted if graph._weights is not None and (graph._weights == 1).all() else graph
+    if hasattr(g, "snapshot"):
+        raise TypeError("g is a store, which can change during the call; pass its snapshot()")
     raise TypeError(
         "g must be a coresift.Graph, its shards, a frame of edges, a SciPy sparse matrix or a NetworkX graph, "
         f"not {type(g).__name__}; Graph.from_edges and read_graph make one"

@@ -542,6 +542,8 @@ def as_ratings_in_place(r: Any, name: str, own: bool = False) -> Ratings:
         return Ratings._of_matrix(r, name, own)
     if frames.is_frame(r) or frames.is_dask_frame(r):
         return Ratings.from_frame(r)
+    if hasattr(r, "snapshot"):
+        raise TypeError(f"{name} is a store, which can change during the call; pass its snapshot()")
     raise TypeError(
         f"{name} must be coresift.Ratings, their shards, a frame or a SciPy sparse matrix, not {type(r).__name__}; "
         "Ratings.from_arrays and read_ratings make one"

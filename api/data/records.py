@@ -195,12 +195,16 @@ class Converter:
             lone_ids = table.take(lone).ids(first, self._options.text_ids)
             table = table.take(~lone)
         if self._options.skip_missing:
-            gaps = [cells.matches(table.columns[i].cast(pa.large_string()), cells.MISSING) for i in self._marks_gaps]
-            lacking = np.logical_or.reduce([table.lacks_id(first), table.lacks_id(second), *gaps])
+            lacking = self.lacks_an_id(table)
             table, n_skipped = table.take(~lacking), int(lacking.sum())
         pieces = {role: self._column(table, role, i) for role, i in self._columns.items()}
         location = table.locate(0) if table.n_rows else Location(table.file)
         return _Block(location, pieces, table.n_rows, n_skipped, lone_ids)
+
+    def lacks_an_id(self, table: Table) -> NDArray[np.bool_]:
+        """Return the rows that `skip_missing` skips."""
+        gaps = [cells.matches(table.columns[i].cast(pa.large_string()), cells.MISSING) for i in self._marks_gaps]
+        return np.asarray(np.logical_or.reduce([*map(table.lacks_id, self._id_columns), *gaps]))
 
     def _column(self, table: Table, role: str, i: int) -> Any:
         if i in self._id_columns:

@@ -2,10 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
+from coresift.data.frames import FrameLibrary
 from coresift.data.graph import Graph
-from coresift.data.partitions.edges import Edges
+from coresift.data.partitions.edges import Direction, Edges
 from coresift.data.partitions.masks import MaskedEdges, Masks
 from coresift.data.partitions.streaming import VALUES_AT_ONCE
 from coresift.data.vertices import BYTES_PER_VERTEX, GraphBase
@@ -13,6 +17,7 @@ from coresift.dispatch import host_threads
 from coresift.dispatch.settings import current
 from coresift.kernels.edges.host import arcs
 from coresift.kernels.edges.host.arcs import Degrees
+from coresift.kernels.types import F64Array
 
 LOADED_EDGE_BYTES, LOADED_WEIGHT_BYTES = 9, 16  # at the peak of building a Graph
 
@@ -80,6 +85,34 @@ class StoredGraph(GraphBase):
     def compact(self) -> Graph:
         """As `load`. For new shards of a view, pass it to `coresift.shard`."""
         return self.load()
+
+    def neighbors(self, vertex: Any, direction: Direction = "out") -> NDArray[Any]:
+        """As `Graph.neighbors`. Each call reads the files that can hold the vertex's edges."""
+        (index,) = self._indices([vertex], "vertex").tolist()
+        self._ends(direction)  # which checks it
+        self._verify()
+        found = [run.tails.copy() for run in self._edges.arcs_into(index, index + 1, direction, VALUES_AT_ONCE)]
+        return self._labels.take(np.unique(np.concatenate([np.empty(0, np.uint32), *found])))
+
+    def edges(self) -> tuple[NDArray[Any], NDArray[Any], F64Array | None]:
+        """As `Graph.edges`, after `load`."""
+        return self.load().edges()
+
+    def simple(self, *, directed: bool | None = None, repeats: Literal["sum", "min", "max"] = "sum") -> Graph:
+        """As `Graph.simple`, after `load`."""
+        return self.load().simple(directed=directed, repeats=repeats)
+
+    def to_sparse(self) -> Any:
+        """As `Graph.to_sparse`, after `load`."""
+        return self.load().to_sparse()
+
+    def to_networkx(self) -> Any:
+        """As `Graph.to_networkx`, after `load`."""
+        return self.load().to_networkx()
+
+    def to_edge_frame(self, library: FrameLibrary = "pandas") -> Any:
+        """As `Graph.to_edge_frame`, after `load`."""
+        return self.load().to_edge_frame(library)
 
 
 class StoredView(StoredGraph):

@@ -125,7 +125,7 @@ def _of_dask_frame(frame: Any, is_graph: bool, options: dict[str, Any]) -> _Cont
 
 
 @contextlib.contextmanager
-def _reading_bar(files: list[Path]) -> Iterator[Callable[[Path, int], None]]:
+def reading_bar(files: list[Path]) -> Iterator[Callable[[Path, int], None]]:
     """Yield what the readers tell how far they are in each file. What is read twice counts once."""
     done = dict.fromkeys(filter(Path.is_file, files), 0)
     with progress_bar(sum(path.stat().st_size for path in done), current().progress if done else False) as advance:
@@ -140,7 +140,7 @@ def _reading_bar(files: list[Path]) -> Iterator[Callable[[Path, int], None]]:
 
 def spool_graph(scratch: Path, path: Any, **options: Any) -> _Contents:
     """Read what `read_graph` would, with its options, into a scratch folder."""
-    with _reading_bar(find_files(path)) as progress:
+    with reading_bar(find_files(path)) as progress:
         files = open_edges(path, progress=progress, **options)
         if worker_records.have_parts(files.plans):
             return _of_worker_edges(worker_records.edges_on_workers(files.plans, files.options.ids), files.directed)
@@ -152,7 +152,7 @@ def spool_graph(scratch: Path, path: Any, **options: Any) -> _Contents:
 
 def spool_ratings(scratch: Path, path: Any, **options: Any) -> _Contents:
     """Read what `read_ratings` would, with its options, into a scratch folder."""
-    with _reading_bar(find_files(path)) as progress:
+    with reading_bar(find_files(path)) as progress:
         files = open_ratings(path, progress=progress, **options)
         if worker_records.have_parts(files.plans):
             ratings = worker_records.read_on_workers(files.plans, pairs.RATING_IDS, files.options.ids)

@@ -1,6 +1,7 @@
 """A store whose writer is killed or interrupted, or whose disk is full, keeps each write whole or not at all."""
 
 import itertools
+import subprocess
 import sys
 
 import pytest
@@ -20,6 +21,22 @@ def test_returned_writes_survive(tmp_path, fault, count):
     found = store_faults.run(fault, tmp_path, count)
     assert (found["faults"], found["wrong"], found["runs left"]) == (count, 0, 1)
     assert found["writes"] > count
+
+
+NEVER_CLOSED = """
+import atexit, sys
+atexit.register(lambda: store.insert(-1, -2))
+import coresift as cs
+store = cs.GraphStore(sys.argv[1], buffer_size=64)
+store.insert(range(20_000), 0, note="which takes a merge through Arrow")
+"""
+
+
+def test_a_program_can_write_at_exit_and_end_in_a_merge(tmp_path):
+    ended = subprocess.run([sys.executable, "-c", NEVER_CLOSED, tmp_path], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")
+    with cs.GraphStore(tmp_path, read_only=True) as store:
+        assert store.n_edges == 20_001
 
 
 def interrupt_at(count):

@@ -9,11 +9,15 @@ import os
 import re
 import socket
 import sys
+import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
+
+if sys.platform != "win32":
+    import fcntl
 
 DRAFT = re.compile(
     r"\.coresift-(?P<host>[0-9a-f]{8})-(?P<pid>[0-9]{1,9})-(?P<token>[0-9a-f]{16})(-(?P<boot>[0-9a-f]{8}))?\.partial"
@@ -55,12 +59,17 @@ def open_folder(folder: Path) -> Iterator[int | None]:
         yield handle
 
 
+def closing_with(owner: object, handle: int) -> Callable[[], object]:
+    """Close a file descriptor when its owner is collected, or when the returned function is called."""
+    close = weakref.finalize(owner, os.close, handle)
+    close.atexit = False  # the user's own exit handlers may still need it
+    return close
+
+
 def try_lock(handle: int | None, wait: bool, shared: bool = False) -> bool | None:
     """Try to lock a folder or a file. Return whether that succeeded, or None where there are no locks."""
     if sys.platform == "win32" or handle is None:
         return None
-    import fcntl
-
     try:
         fcntl.flock(handle, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
     except OSError as error:
@@ -71,8 +80,6 @@ def try_lock(handle: int | None, wait: bool, shared: bool = False) -> bool | Non
 def unlock(handle: int | None) -> None:
     """Give a lock up. Closing its file is not enough while a forked child has that open too."""
     if sys.platform != "win32" and handle is not None:
-        import fcntl
-
         with contextlib.suppress(OSError):
             fcntl.flock(handle, fcntl.LOCK_UN)
 

@@ -56,9 +56,25 @@ class Batch(NamedTuple):
         return cls(Entries(sources, targets, tags), columns)
 
 
+def _sorted_pairs(entries: Entries) -> Entries:
+    """Sort edges without a tag, and drop repeats. They carry nothing, so it takes one sort and no permutation."""
+    halves = np.empty((len(entries.rows), 2), "<u4")
+    halves[:, 1], halves[:, 0] = entries.rows, entries.neighbors
+    keys = halves.view("<i8").ravel()
+    keys.sort()
+    if not (differs := keys[1:] != keys[:-1]).all():
+        halves = keys[np.append(differs, True)].view("<u4").reshape(-1, 2)
+    return Entries(halves[:, 1].copy(), halves[:, 0].copy(), entries.tags[: len(halves)])
+
+
 def sorted_run(batches: Sequence[Batch], schema: Schema) -> Run:
     """Sort batches into a run in memory. Of the entries for one edge, the last holds."""
     entries = Entries.joined([batch.entries for batch in batches])
+    used = {name: kind for name, kind in schema.items() if any(name in batch.columns for batch in batches)}
+    if not (used or entries.tags.any()):
+        entries = _sorted_pairs(entries)
+        return Run((side_of(entries), side_of(_sorted_pairs(entries.reversed()))), [])
+
     types = entries.tags >> 1
     order = np.arange(len(types))
     for keys in (types, entries.neighbors, entries.rows)[0 if types.any() else 1 :]:
@@ -70,7 +86,6 @@ def sorted_run(batches: Sequence[Batch], schema: Schema) -> Run:
         by_source, order = by_source.take(is_last), order[is_last]
     by_target = by_source.take(stable_order(by_source.neighbors)).reversed()
 
-    used = {name: kind for name, kind in schema.items() if any(name in batch.columns for batch in batches)}
     columns = properties.joined([properties.conformed(batch.columns, batch.size, used) for batch in batches], used)
     return Run((side_of(by_source), side_of(by_target)), [properties.taken(columns, order)] if used else [])
 

@@ -7,9 +7,10 @@ bytes as when it last read the catalog is up to date. Anything else, a missing f
 import contextlib
 import os
 import secrets
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
+
+from coresift.data.shards.locks import closing_with
 
 CLOCK = "store.clock"
 UNSETTLED = bytes(8)
@@ -20,7 +21,7 @@ class Clock:
         self._path, self._handle = folder / CLOCK, -1
         if hasattr(os, "pread") and (not read_only or self._path.exists()):
             self._handle = os.open(self._path, os.O_RDONLY if read_only else os.O_RDWR | os.O_CREAT, 0o666)
-        self.close = weakref.finalize(self, os.close, self._handle) if self._handle >= 0 else lambda: None
+        self.close = closing_with(self, self._handle) if self._handle >= 0 else lambda: None
 
     def read(self) -> bytes | None:
         """Return the bytes that the last transaction left, or None if they cannot tell."""

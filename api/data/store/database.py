@@ -178,7 +178,10 @@ class GraphStore(StoreQueries):
         edits.update(self._writer, source, target, type, properties)
 
     def set_vertices(self, /, labels: Any, **properties: Any) -> None:
-        """Add vertices if they are new, and change some of their properties, which are as in `insert`."""
+        """Add vertices if they are new, and change some of their properties, which are as in `insert`.
+
+        A mapping or a pandas Series is matched to the vertices by label; beside a Series of `labels`, by their index.
+        """
         edits.set_vertices(self._writer, labels, properties)
 
     def remove_vertices(self, labels: Any) -> int:

@@ -1,5 +1,6 @@
 """Turns the arguments of a write into one batch, and commits it. Nothing changes until all of them are checked."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 
 from coresift.data import ids
 from coresift.data.errors import InputError
-from coresift.data.labels import is_pandas, matched_by_index
+from coresift.data.labels import aligned, is_labelled, is_mapping, is_pandas, matched_by_index
 from coresift.data.store import properties
 from coresift.data.store.batches import Batch
 from coresift.data.store.edge_types import as_tags
@@ -23,12 +24,17 @@ EDGE_BYTES = 96  # while a batch is numbered
 EDGE_COLUMNS, VERTEX_COLUMN = ("source", "target", "type"), "vertex"
 
 
+def check_names(of: str, names: Iterable[str]) -> None:
+    """Refuse properties of an ``"edge"`` or a ``"vertex"`` that would hide a column of their table."""
+    for name in {"", *(EDGE_COLUMNS if of == "edge" else [VERTEX_COLUMN])}.intersection(names):
+        raise ValueError(f"{of} properties cannot have the name {name!r}")
+
+
 def _matched(of: str, named: dict[str, Any], given: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """Match pandas Series by their indexes. Return the `named` arguments, and the `given` properties."""
-    for name in given.keys() & (EDGE_COLUMNS if of == "edge" else [VERTEX_COLUMN]) | {""} & given.keys():
-        raise ValueError(f"a property of a {of} cannot have the name {name!r}")
+    check_names(of, given)
     columns = named | {f"the property {name!r}": values for name, values in given.items()}
-    matched = matched_by_index(of, **columns) if any(map(is_pandas, columns.values())) else list(columns.values())
+    matched = matched_by_index(of, **columns) if any(map(is_labelled, columns.values())) else list(columns.values())
     return matched[: len(named)], dict(zip(given, matched[len(named) :], strict=True))
 
 
@@ -126,9 +132,15 @@ def update(writer: Writer, source: Any, target: Any, edge_type: Any, given: dict
 
 
 def set_vertices(writer: Writer, labels: Any, given: dict[str, Any]) -> None:
-    (labels,), given = _matched("vertex", {"labels": labels}, given)
+    """A mapping goes by the vertices' labels. So does a Series, unless the labels are one too: then by their index."""
+    check_names("vertex", given)
+    if has_index := is_pandas(labels):
+        series = {name: values for name, values in given.items() if is_pandas(values)}
+        given = given | _matched("vertex", {"labels": labels}, series)[1]
     with writer.ready():
         labels = writer.vertices.as_labels(labels, "labels")
+        by_label = [name for name, values in given.items() if is_mapping(values) or not has_index]
+        given = given | {name: aligned(given[name], labels, name, "vertex") for name in by_label}
         columns = _columns(given, len(labels))
         schema = properties.widened(writer.manifest["vertex_properties"], columns)
         added = writer.vertices.number(labels, "labels")

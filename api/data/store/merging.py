@@ -1,5 +1,6 @@
 """Merges runs of about the same size, so that there are few of them, and an edge is rewritten only a few times."""
 
+import atexit
 import contextvars
 import functools
 import logging
@@ -13,7 +14,7 @@ from coresift.data.errors import InputError
 from coresift.data.store.properties import Schema
 from coresift.data.store.runs import MAX_RUN_ENTRIES, SIDES, RowIndex, Run, RunWriter, StoredRun
 from coresift.data.store.stack import Stack
-from coresift.dispatch.interrupts import WAKE_SECONDS, Stopped
+from coresift.dispatch.interrupts import WAKE_SECONDS, Stopped, uninterrupted
 from coresift.kernels.store import OUT
 
 # A run is merged with the newer ones once those are so many times as large. A higher ratio means less writing, but more
@@ -84,23 +85,26 @@ def _drop_frames(error: BaseException | None) -> None:
 
 
 class Merger:
-    """A thread that lives for as long as merges are due. It is a daemon, since a merge can be dropped at any point."""
+    """A thread that lives for as long as merges are due. A merge can be dropped at any point, as it is at exit."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._is_running = self._is_wanted = self._is_stopped = False
         self._ratio = WHILE_WRITING
         self._failure: Exception | None = None
+        self._thread: threading.Thread | None = None
 
     def start(self, merge_next: Callable[[Tick, int], bool], ratio: int = WHILE_WRITING) -> None:
         """Have ``merge_next(tick, ratio)`` called until it returns False."""
-        with self._changed:
+        with uninterrupted(), self._changed:  # a second thread would merge the same runs
             self._is_wanted = True
             self._ratio = min(self._ratio, ratio)
             if not self._is_running:
                 with_settings = functools.partial(contextvars.copy_context().run, self._run, merge_next)
-                threading.Thread(target=with_settings, name="coresift-merge", daemon=True).start()
+                self._thread = threading.Thread(target=with_settings, name="coresift-merge", daemon=True)
+                self._thread.start()
                 self._is_running, self._failure = True, None
+                atexit.register(self.stop)  # Arrow aborts the process if Python ends a thread inside it
 
     def _tick(self) -> None:
         if self._is_stopped:
@@ -112,6 +116,7 @@ class Merger:
                 self._changed.notify_all()
                 if self._failure or self._is_stopped or not self._is_wanted:
                     self._is_running, self._ratio = False, WHILE_WRITING
+                    atexit.unregister(self.stop)
                     return
                 self._is_wanted = False
             try:
@@ -139,6 +144,5 @@ class Merger:
 
     def stop(self) -> None:
         self._is_stopped = True
-        with self._changed:
-            while self._is_running:
-                self._changed.wait(WAKE_SECONDS)
+        while self._thread and self._thread.is_alive():  # in a forked child it is not
+            self._thread.join(WAKE_SECONDS)

@@ -1,10 +1,11 @@
 """Properties of edges and vertices: the kinds of value that they take, and columns of them as Arrow holds those."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from coresift.data.ids import to_host
 from coresift.data.table import is_text
@@ -12,6 +13,7 @@ from coresift.data.table import is_text
 KINDS = {
     "boolean": pa.bool_(),
     "integer": pa.int64(),
+    "large integer": pa.int64(),
     "float": pa.float64(),
     "text": pa.large_string(),
     "bytes": pa.large_binary(),
@@ -19,6 +21,8 @@ KINDS = {
     "time": pa.timestamp("us"),
     "time in UTC": pa.timestamp("us", "UTC"),
 }
+NUMBERS = ("boolean", "integer", "large integer", "float")
+MAX_EXACT = 2**53  # a property with an integer beyond it is large, and never becomes a float, which would round that
 
 Schema = dict[str, str]
 """The kind of each property, in the order in which they first came."""
@@ -46,6 +50,8 @@ def _kind_of(found: pa.DataType) -> str | None:
 
 def _as_arrow(values: Any, count: int) -> pa.Array:
     values = to_host(values)
+    if isinstance(values, Set):
+        raise TypeError("a set has no order")
     if is_one_value(values):
         one = values.reshape(1) if isinstance(values, np.ndarray | np.generic) else [values]
         return pa.array(one, from_pandas=True).take(np.zeros(count, np.int32))
@@ -55,6 +61,14 @@ def _as_arrow(values: Any, count: int) -> pa.Array:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
+def _cast(column: pa.Array, name: str, kind: str) -> pa.Array:
+    try:
+        return column.cast(KINDS[kind])
+    except pa.ArrowInvalid as error:
+        advice = "; round times to the microsecond" if pa.types.is_timestamp(column.type) else ""
+        raise ValueError(f"the property {name!r} cannot be stored exactly{advice}: {error}") from None
+
+
 def as_column(values: Any, name: str, count: int) -> pa.Array:
     """Check one value, or `count` of them, and return a column that shares no memory. None and NaN are missing."""
     try:
@@ -62,7 +76,7 @@ def as_column(values: Any, name: str, count: int) -> pa.Array:
         if len(column) == count == column.null_count:
             return pa.nulls(count)
         if kind := _kind_of(column.type):
-            column = column.cast(KINDS[kind])
+            column = _cast(column, name, kind)
             column = pa.array(np.array(column), from_pandas=True) if kind == "float" else pa.concat_arrays([column])
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
         raise TypeError(
@@ -76,13 +90,15 @@ def as_column(values: Any, name: str, count: int) -> pa.Array:
 
 
 def widened(schema: Schema, columns: Columns) -> Schema:
-    """Return a schema that takes these columns too. Integers and floats together are floats."""
+    """Return a schema that takes these columns too. Integers beside large ones or floats are of that kind."""
     schema = dict(schema)
     for name, column in columns.items():
         if kind := _kind_of(column.type):
+            if kind == "integer" and any(abs(end.as_py() or 0) > MAX_EXACT for end in pc.min_max(column).values()):
+                kind = "large integer"
             known = schema.setdefault(name, kind)
-            if {known, kind} == {"integer", "float"}:
-                schema[name] = "float"
+            if {known, kind} in ({"integer", "float"}, {"integer", "large integer"}):
+                schema[name] = kind if known == "integer" else known
             elif known != kind:
                 raise TypeError(f"the property {name!r} is of the kind {known!r}, and takes no {kind!r}")
     return schema

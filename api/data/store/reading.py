@@ -12,9 +12,9 @@ from coresift.data.store import edits
 from coresift.data.store.changes import Moment
 from coresift.data.store.edge_types import type_filter
 from coresift.data.store.listing import CELL_BYTES, EdgeListing, table_of
-from coresift.data.store.properties import Columns, row_of
+from coresift.data.store.properties import NUMBERS, Columns, row_of
 from coresift.data.store.search import DIRECTIONS, Searcher, TwoHop
-from coresift.data.store.snapshots import NUMBERS, Snapshot, checked_property
+from coresift.data.store.snapshots import Snapshot, checked_property
 from coresift.data.store.tree import Tree
 from coresift.dispatch.settings import current, flag, positive_integer
 from coresift.kernels.store import ANY_TYPE, OUT, queries

@@ -11,7 +11,6 @@ import mmap
 import os
 import secrets
 import sys
-import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ from coresift.data.partitions import streaming
 from coresift.data.shards.column import Column
 from coresift.data.shards.draft import ColumnWriter, remove_files
 from coresift.data.shards.folder import columns_of
-from coresift.data.shards.locks import flush_folder, open_folder, try_lock
+from coresift.data.shards.locks import closing_with, flush_folder, open_folder, try_lock
 from coresift.data.store import properties
 from coresift.data.store.properties import Columns
 from coresift.dispatch.settings import current
@@ -151,7 +150,7 @@ class StoredRun(Run):
     def _contents(self) -> tuple[tuple[Side, Side], list[Columns]]:  # type: ignore[override]
         with contextlib.suppress(FileNotFoundError):  # reading it then names the file
             pin = os.open(self.folder / f"{self.token}.{PIN}", os.O_RDONLY)
-            weakref.finalize(self, os.close, pin)
+            closing_with(self, pin)
             try_lock(pin, wait=True, shared=True)
         sides = self._side("out"), self._side("in")
         with self._naming(PROPERTIES):

@@ -15,7 +15,7 @@ from coresift.data.partitions.edges import Direction, Edges
 from coresift.data.partitions.masks import MaskedEdges, Masks
 from coresift.data.ratings import RATING_BYTES, Ratings
 from coresift.data.store.changes import Changes, Moment, changes_between
-from coresift.data.store.properties import Schema
+from coresift.data.store.properties import NUMBERS, Schema
 from coresift.data.store.runs import StoredRun
 from coresift.data.store.stack import Stack
 from coresift.data.stored_graph import StoredGraph
@@ -25,8 +25,7 @@ from coresift.kernels.edges.host import arcs
 from coresift.kernels.store import IN, OUT, Entries
 from coresift.kernels.types import F64Array
 
-NUMBERS = ("boolean", "integer", "float")  # the kinds of property that can be weights or ratings
-TIMES = ("integer", "float", "date", "time", "time in UTC")
+TIMES = ("integer", "large integer", "float", "date", "time", "time in UTC")
 
 
 class RunEdges(Edges):

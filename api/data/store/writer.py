@@ -47,7 +47,9 @@ def _holder(folder: Path) -> str:
         contextlib.closing(Catalog(folder, read_only=True)) as catalog,
         catalog.reading(),
     ):
-        return "process {pid} on {host}".format(**catalog.manifest()["writer"])
+        pid, host = (catalog.manifest()["writer"][field] for field in ("pid", "host"))
+        is_own = (pid, host) == (os.getpid(), socket.gethostname())
+        return f"process {pid} on {host}" + (" (this one, which has not closed it)" if is_own else "")
     return "another process"
 
 
@@ -190,7 +192,7 @@ class Writer(Tree):
             changes["removals"] = self.manifest["removals"] + 1
         if batch and batch.weight > self._buffer_size:  # it becomes runs at once, and is not written twice
             self._flush()
-            pieces = batch.split(-(-batch.weight // self._buffer_size))
+            pieces = batch.split(min(-(-batch.weight // self._buffer_size), MAX_RUNS))  # each keeps files open
             spilled = [self._save([piece], self.manifest | changes, n_known + len(added.new)) for piece in pieces]
         logged = batch if batch and batch.size and not spilled else None
         with self._committing([*self.runs, *spilled], changes):

@@ -20,6 +20,9 @@ CALLS = {
     "triangles": cs.triangles,
     "closeness": lambda g: cs.closeness(g, weight=None),
     "degree": lambda g: g.degree("in", weighted=True),
+    "neighbours": lambda g: np.concatenate([g.neighbors(7, side) for side in ("out", "in", "both")]),
+    "matrix": lambda g: g.to_sparse().toarray(),
+    "simple": lambda g: g.simple(repeats="max").edges(),
     "view": lambda g: cs.pagerank(g.subgraph(g.labels[::2], np.arange(g.n_edges) % 3 > 0), parts=2),
 }
 
@@ -60,6 +63,15 @@ def test_calls_give_what_they_give_in_memory_while_writes_go_on(store, edge_type
     with cs.config(memory_limit="30kB"):
         assert np.array_equal(cs.pagerank(pickle.loads(pickle.dumps(snapshot))), cs.pagerank(snapshot))
     assert cs.shard(snapshot, store.folder.with_name("shards")).n_edges == graph.n_edges
+
+
+def test_a_snapshot_converts_as_a_graph_does(tmp_path):
+    with cs.GraphStore(tmp_path) as store:
+        store.insert(["a", "b"], ["b", "c"], weight=[2, 3])
+        snapshot = store.snapshot()
+    assert list(snapshot.to_networkx().edges(data="weight")) == [("a", "b", 2), ("b", "c", 3)]
+    assert snapshot.to_edge_frame().to_numpy().tolist() == [["a", "b", 2], ["b", "c", 3]]
+    assert snapshot.edges()[1].tolist() == ["b", "c"]
 
 
 def test_an_empty_store_is_an_empty_graph(tmp_path):

@@ -80,6 +80,11 @@ def test_the_callers_arrays_can_be_used_again(store):
         (lambda s: s.insert([7, 8], 9, x=[1, "a"]), "values of one kind"),
         (lambda s: s.insert([7, 8], 9, x=[1, 2, 3]), "one value, or 2"),
         (lambda s: s.insert([7], [9], x=[[1, 2]]), "holds list"),
+        (lambda s: s.insert([7, 8], 9, x={"a": 1, "b": 2}), "needs a value for each edge"),
+        (lambda s: s.insert([7, 8], 9, x={1, 2}), "no order"),
+        (lambda s: s.insert(7, 8, at=np.datetime64(1, "ns")), "round times to the microsecond"),
+        (lambda s: cs.pagerank(s), r"pass its snapshot\(\)"),
+        (lambda s: cs.PopularItems().fit(s), r"pass its snapshot\(\)"),
         (lambda s: s.apply([7], [9], ["+"]), "True or False"),
         (lambda s: s.update([1, 2], [2, 1], size=5), "no edge from 2 to 1 without a type"),
         (lambda s: s.set_vertices(7, vertex=1), "cannot have the name 'vertex'"),
@@ -97,6 +102,23 @@ def test_bad_input_is_refused_and_changes_nothing(store, write, message):
         write(store)
     assert store.edges().to_pylist() == [{"source": 1, "target": 2, "size": 3}]
     assert (store.labels.tolist(), store.types, store.edge_properties) == ([1, 2], [], {"size": "integer"})
+
+
+def test_no_later_float_rounds_a_large_integer(store):
+    store.insert([1, 2], 3, code=[5, 6], share=0.5)
+    store.update(1, 3, code=2**60 + 1)
+    for values in ({"code": 0.5}, {"share": 2**60 + 1}):
+        with pytest.raises(TypeError, match="large integer"):
+            store.update(2, 3, **values)
+    store.insert(3, 4, code=7)
+    assert store.edges()["code"].to_pylist() == [2**60 + 1, 6, 7]
+
+
+def test_values_with_labels_go_to_those_vertices(store):
+    ages = {6: 60, 5: 50}
+    store.set_vertices([5, 6], a=ages, b=pd.Series(ages))
+    store.set_vertices(pd.Series([5, 6], ["x", "y"]), c=ages, d=pd.Series([60, 50], ["y", "x"]))
+    assert store.vertex(5) == dict.fromkeys("abcd", 50)
 
 
 def test_a_new_property_rewrites_no_file(store):
