@@ -30,7 +30,7 @@ GPU_BYTES_PER_VERTEX = 900  # for the narrowest batch
 COMPRESSION_PAYS_VERTICES = 128  # a smaller graph is searched sooner than it is taken apart
 
 
-def _check_lengths(g: Graph) -> None:
+def check_lengths(g: Graph) -> None:
     """Refuse a length that adds nothing to a path: any number of shortest paths could then go back and forth on it."""
     tails, heads, lengths = g._arcs()
     lengths = np.where(tails == heads, np.nan, lengths)
@@ -70,7 +70,7 @@ def path_shares(g: Graph, sources: Vertices | None, edges: bool, compress: bool 
     if not len(graph.forward.targets):
         return np.zeros(g.n_edges if edges else g.n_vertices)
     if has_lengths:
-        _check_lengths(g)
+        check_lengths(g)
     pairs = Pairs(g, has_lengths) if edges or has_lengths else None
     scored = pairs if edges else None
     # Fractions are added from the source on, so which paths tie depends on where they start.

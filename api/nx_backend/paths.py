@@ -34,9 +34,11 @@ def _ends(g: Graph, sources: Vertices | None) -> F64Array:
 
 def _scores(graph: IndexedGraph, g: Graph, k: int | None, normalized: bool, seed: Any, of: str) -> F64Array:
     """Score "vertices", "edges" or vertices "with ends". A callable length makes `g` directed, but not the pairs."""
-    tails, heads, lengths = g._arcs()
-    if g.weighted and not lengths[tails != heads].all():
-        raise NotImplementedError("some lengths are 0")
+    try:
+        if g.weighted:
+            brokerage.check_lengths(g)
+    except ValueError as error:
+        raise NotImplementedError(str(error)) from None
     sources = None if k is None or k == len(graph.nodes) else graph.indices(seed.sample(graph.nodes, k))
     if sources is not None and not len(sources):
         raise ZeroDivisionError("k is 0, so there is nothing to estimate from")

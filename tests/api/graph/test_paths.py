@@ -146,3 +146,11 @@ def test_the_backend_gives_networkxs_results(kind, weight, k):
     graph.add_edges_from([(0, "end")] if graph.is_directed() else [("far", "away")])
     with pytest.raises(nx.NetworkXError, match="infinite path length"):
         nx.eccentricity(graph, backend="coresift")
+
+
+@pytest.mark.filterwarnings("ignore:Note. conversions to backend graphs")
+@pytest.mark.parametrize("length", [0, 1e-20])
+def test_lengths_that_add_nothing_are_left_to_networkx(length):
+    graph = nx.Graph([(0, 1, {"weight": length}), (1, 2, {"weight": 1})])
+    with pytest.raises(NotImplementedError):
+        nx.betweenness_centrality(graph, weight="weight", backend="coresift")
