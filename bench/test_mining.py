@@ -19,7 +19,8 @@ from bench.size import sized
 
 PARTS, WORKERS, TURNS = 8, 2, sized(5, 1)
 METHODS = "stars", "stars_table", "async"
-GROUPS, SCRAMBLE, PARTITIONS = 1000, 1_000_003, 400  # the multiplier is a prime, and so permutes the vertices
+GROUPS, SCRAMBLE = 1000, 1_000_003  # the multiplier is a prime, and so permutes the vertices
+PARTITION_VERTICES = 125_000
 
 
 def alternating(calls, check):
@@ -88,7 +89,7 @@ def client():
 def planted_edges(number, n):
     """Two edges for each vertex, to a lower one and to any one of its group. So the groups are the components."""
     rng = np.random.default_rng(number)
-    rows, groups = np.divmod(np.arange(number * n // PARTITIONS, (number + 1) * n // PARTITIONS), GROUPS)
+    rows, groups = np.divmod(np.arange(number * PARTITION_VERTICES, (number + 1) * PARTITION_VERTICES), GROUPS)
     others = np.append(rng.integers(np.maximum(rows, 1)), rng.integers(n // GROUPS, size=len(rows)))
     ends = {"source": np.tile(rows, 2), "target": others}
     return pd.DataFrame({name: (end * GROUPS + np.tile(groups, 2)) * SCRAMBLE % n for name, end in ends.items()})
@@ -108,14 +109,14 @@ def check_planted(folder, n):
 
 def test_more_vertices_than_a_worker_can_hold(client, tmp_path, figure):
     def write(n):
-        frame = dd.from_map(planted_edges, range(PARTITIONS), n=n, meta=planted_edges(0, GROUPS)[:0])
+        frame = dd.from_map(planted_edges, range(n // PARTITION_VERTICES), n=n, meta=planted_edges(0, n)[:0])
         cs.connected_components(frame, output=tmp_path / "components", counters=(counters := cs.Counters()))
         return counters.rounds
 
     n = sized(50_000_000)
     work, limit = f"{2 * n:,} edges", 3 * n  # an array of 32-bit vertices takes 4 n
     with cs.config(memory_limit="4MB"):
-        write(PARTITIONS * GROUPS)
+        write(WORKERS * PARTITION_VERTICES)
     idle, start = client.run(processes.forget_peak), time.perf_counter()
     with cs.config(memory_limit=limit):
         rounds = write(n)
@@ -132,20 +133,31 @@ def farther(source, _, length):
     return source + length
 
 
-def test_shortest_paths_without_barriers(client, folder, figure):
-    _, edges = real_or_generated("NY roads", "roads", folder)
+def shortest_paths(name, folder):
+    """Return a call of `pregel` that still needs its mode, and a check of its result."""
+    if folder and sized(True, False):
+        edges = np.array(cs.read_graph(folder / "graphs" / f"{name}.gr.xz", directed=False).edges()[:2])
+    else:
+        _, edges = real_or_generated(name, "roads", None)
     g = cs.Graph.from_edges(*edges, np.random.default_rng(0).uniform(1, 100, edges.shape[1]))
-    start, expected = (
-        np.r_[0, np.full(g.n_vertices - 1, np.inf)],
-        scipy.sparse.csgraph.dijkstra(g.to_sparse(), indices=0),
-    )
+    start = np.r_[0, np.full(g.n_vertices - 1, np.inf)]
+    expected = scipy.sparse.csgraph.dijkstra(g.to_sparse(), indices=0)
     paths = functools.partial(cs.pregel, g, start, farther, "min", active=g.labels[0], parts=WORKERS)
-    check = functools.partial(np.testing.assert_array_equal, expected)
+    return paths, functools.partial(np.testing.assert_array_equal, expected)
+
+
+def test_shortest_paths_without_barriers(client, folder, figure):
+    paths, check = shortest_paths("NY", folder)
     seconds = alternating({mode: functools.partial(paths, mode=mode) for mode in ("rounds", "async")}, check)
     work = "shortest paths on NY roads"
     for mode, median in seconds.items():
         figure(work, f"time in mode {mode}", median, "s")
     figure(work, "async against rounds", seconds["rounds"] / seconds["async"], "×")
+
+
+@pytest.mark.parametrize("name", sized(["NY", "FLA"], ["NY"]))
+def test_a_killed_worker(client, name, folder, figure):
+    paths, check = shortest_paths(name, folder)
 
     def timed():
         began = time.perf_counter()
@@ -154,15 +166,18 @@ def test_shortest_paths_without_barriers(client, folder, figure):
         check(found)
         return elapsed
 
-    added = []
+    added, wholes = [], []
     for turn in range(TURNS):  # each worker in turn is killed halfway through, and its successor warmed up
         client.wait_for_workers(WORKERS)
         whole = statistics.median([timed() for _ in range(4)][1:])
         victim = sorted(client.run(os.getpid).items())[turn % WORKERS]
         killer = threading.Timer(whole / 2, os.kill, (victim[1], signal.SIGKILL))
         killer.start()
-        added.append(timed() / whole - 1)
+        added.append(timed() - whole)
+        wholes.append(whole)
         killer.join()
         while victim[0] in client.nthreads():
             time.sleep(0.05)
-    figure(work, "time added by a killed worker", 100 * statistics.median(added), "%")
+    work = f"shortest paths on {name} roads"
+    figure(work, "time added by a killed worker", 100 * np.median(np.divide(added, wholes)), "%")
+    figure(work, "seconds added by a killed worker", statistics.median(added), "s")

@@ -93,16 +93,21 @@ class Mailbox:
     def __init__(self) -> None:
         self._arrival = threading.Condition()
         self._messages: dict[int, list[tuple[int, Any]]] = collections.defaultdict(list)
+        self._awaited: dict[int, int] = {}
+        """The count for each tag that is being taken. Waking its thread for fewer would only cost a switch."""
 
     def put(self, tag: int, sender: int, message: Any) -> None:
         with self._arrival:
             self._messages[tag].append((sender, message))
-            self._arrival.notify()
+            if len(self._messages[tag]) == self._awaited.get(tag):
+                self._arrival.notify_all()
 
     def take(self, tag: int, count: int, seconds: float) -> list[tuple[int, Any]] | None:
         """Return a tag's messages with their senders once there are `count`, or None after `seconds`."""
         with self._arrival:
+            self._awaited[tag] = count
             has_all = self._arrival.wait_for(lambda: len(self._messages[tag]) >= count, seconds)
+            del self._awaited[tag]
             return self._messages.pop(tag) if has_all else None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any, Self
 
-from coresift.dispatch.communicator import Mailbox, MessageCommunicator
+from coresift.dispatch.communicator import Mailbox, MessageCommunicator, Value
 from coresift.dispatch.interrupts import WAKE_SECONDS, Stopped
 from coresift.kernels.hardware import Hardware
 
@@ -85,6 +85,10 @@ class ThreadCommunicator(MessageCommunicator):
     def __init__(self, hardware: Hardware, rank: int, turns: Turns, tick: Callable[[int], None]) -> None:
         super().__init__(hardware, rank, len(turns.mailboxes), tick)
         self._turns = turns
+
+    def all_gather(self, value: Value) -> list[Value]:
+        """In one step: here a message costs far less than a turn."""
+        return self.all_to_all([value] * self.size)
 
     def _post(self, rank: int, tag: int, message: Any) -> None:
         self._turns.mailboxes[rank].put(tag, self.rank, message)

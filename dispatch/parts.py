@@ -66,6 +66,23 @@ class Recipe(Partition):
         return self.function(*map(_computed, self.arguments))
 
 
+class FusedRecipe(Recipe):
+    """A recipe of many inputs that are made for it alone. Each chain of Dask tasks among them runs as one task.
+
+    Otherwise a worker would go on to load more partitions while it waits for the scheduler to send each next step.
+    """
+
+    def delayed(self, convert: Callable[[Any], Any]) -> Any:
+        import dask
+
+        unfused = super().delayed(convert)
+        # Dask cannot fuse futures or tasks in its older form, and a shuffle is shared with other recipes.
+        if any(getattr(task, "block_fusion", True) for task in dict(unfused.__dask_graph__()).values()):
+            return unfused
+        with dask.config.set({"optimization.fuse.delayed": True}):
+            return dask.optimize(unfused, traverse=False)[0]
+
+
 def _is_on_workers(value: Any) -> bool:
     return value.runs_on_workers if isinstance(value, Recipe) else isinstance(value, Partition) or is_dask(value)
 

@@ -31,6 +31,7 @@ from coresift.kernels.hardware import Cpu, Hardware
 
 LOST_SHARE = 1 / 16  # of the time so far, between checkpoints: with one still on its way, a loss costs under a tenth
 MIN_CHECKPOINT_SECONDS = 1.0  # starting a group again takes about this long anyway
+MIN_ALONE_SECONDS = 0.05  # between a rank's own checkpoints, which hold up no other rank
 CHECKPOINT_BYTES_PER_SECOND = 2e7  # at most, from all ranks: a few percent of what the client can take in
 AGREEMENT_SECONDS = 0.02  # between rounds in which the ranks agree on a checkpoint, if their steps are shorter
 MAX_SKIPPED_OFFERS = 15  # between such rounds, since steps may become longer
@@ -300,7 +301,8 @@ class DaskCommunicator(MessageCommunicator):
             self._save(Checkpoint(state(), self.own.ticks, now - self._started), waited * CHECKPOINT_BYTES_PER_SECOND)
 
     def _is_due(self, now: float) -> bool:
-        return now - self._saved >= max(LOST_SHARE * (now - self._started), MIN_CHECKPOINT_SECONDS)
+        shortest = MIN_ALONE_SECONDS if self.resumes_alone else MIN_CHECKPOINT_SECONDS
+        return now - self._saved >= max(LOST_SHARE * (now - self._started), shortest)
 
     def _checkpoint_alone(self, state: Callable[[], Any]) -> None:
         now = time.monotonic()

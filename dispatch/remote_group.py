@@ -21,11 +21,13 @@ from distributed import Client, Future, KilledWorker
 from coresift.dispatch import ranks
 from coresift.dispatch.communicator import PeerLost
 from coresift.dispatch.futures import AsyncCall, FutureScope
-from coresift.dispatch.interrupts import WAKE_SECONDS, uninterrupted
+from coresift.dispatch.interrupts import uninterrupted
 from coresift.dispatch.watch import Watch, live_workers
 
 REPORT_SECONDS = 0.25  # between the ranks' reports while they work
 RESCUE_SECONDS = 10  # for a rank's state after a loss. One that takes longer goes back to its checkpoint
+RESCUE_POLL_SECONDS = 0.01  # between looks for which worker is gone, while all the others stand still
+PROGRESS_SECONDS = 30  # before a rank's own checkpoint counts as progress. It may be only what the rank resumed from
 
 _log = logging.getLogger("coresift")
 
@@ -66,6 +68,7 @@ class RunningGroup:
         self._client, self._job = client, job
         self._advance, self._on_checkpoint = advance, on_checkpoint
         self._token = uuid.uuid4().hex
+        self._started = time.monotonic()
         self.addresses = list(itertools.islice(itertools.cycle(workers), len(job.parts)))
         self.watch = Watch(client, self.addresses)
         self.scope = FutureScope(client)
@@ -106,10 +109,11 @@ class RunningGroup:
         """Wait until all ranks have ended or, given a request, until all have answered. Return the answers."""
         unsent = [pickle.dumps(request, pickle.HIGHEST_PROTOCOL) for request in requests]
         answers: dict[int, Any] = {}
+        seconds = ranks.MIN_ALONE_SECONDS if self._job.resumes_alone else REPORT_SECONDS  # as often as they checkpoint
         while len(answers) < len(self.addresses):
             busy = [address for rank, address in enumerate(self.addresses) if rank not in answers]
-            replies = self._call(lambda: self._message("poll", busy, seconds=REPORT_SECONDS, requests=unsent))  # noqa: B023
-            unsent = []
+            replies = self._call(lambda: self._message("poll", busy, seconds=seconds, requests=unsent))  # noqa: B023
+            unsent, seconds = [], min(seconds * (1 + ranks.LOST_SHARE), REPORT_SECONDS)
             reports = {rank: report for reply in replies.values() for rank, report in reply.by_rank.items()}
             self._raise_any_error(reports)
             self._take_in(reports)
@@ -147,7 +151,8 @@ class RunningGroup:
             if self._job.resumes_alone and self._unsaved[rank]:
                 self._job.checkpoint[rank] = self._unsaved[rank][-1]
                 self._unsaved[rank].clear()
-                self._on_checkpoint()
+                if time.monotonic() - self._started > PROGRESS_SECONDS:
+                    self._on_checkpoint()
         while all(self._unsaved):
             self._job.checkpoint = [saved.pop(0) for saved in self._unsaved]
             self._on_checkpoint()
@@ -165,7 +170,7 @@ class RunningGroup:
             worker: AsyncCall(self._client, functools.partial(self._message, "rescue", [worker])) for worker in asked
         }
         for worker, call in calls.items():
-            while not call.ends_within(WAKE_SECONDS):
+            while not call.ends_within(RESCUE_POLL_SECONDS):
                 if time.monotonic() > deadline or worker not in live_workers(self._client):
                     break
             else:

@@ -6,7 +6,7 @@ This file checks the arguments and joins the results. `supersteps` and `best_fir
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,10 @@ from coresift.data.graph_arguments import Weight
 from coresift.data.ids import to_host
 from coresift.data.labels import aligned, is_labelled
 from coresift.data.partitions.edges import Direction
+from coresift.data.partitions.parts import GraphPartition
+from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.settings import Settings, current, positive_integer
+from coresift.dispatch.verbs import SerialExecutor
 from coresift.graph import best_first, orders, supersteps
 from coresift.graph.joins import sides_read
 from coresift.graph.overflow import widen
@@ -55,6 +58,22 @@ def _as_values(values: Any, graph: EdgeSource, are_read: bool) -> NDArray[Any]:
     return array
 
 
+class _Loop(NamedTuple):
+    """A partition's loop with its arguments: one broadcast, since each takes a few trips to the workers."""
+
+    function: Callable[..., Any]
+    values: NDArray[Any]
+    arguments: dict[str, Any]
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+
+def _rank(partition: GraphPartition, executor: SerialExecutor, comm: Communicator, loop: _Loop) -> Any:
+    return loop.function(partition, executor, comm, values=loop.values, **loop.arguments)
+
+
 class _Job:
     """The arguments that both calls take, checked."""
 
@@ -77,14 +96,15 @@ class _Job:
 
     def run(self, loop: Callable[..., Any], rounds: int, total: int, parts: int | None, **arguments: Any) -> list[Any]:
         """Return each partition's result of a loop of about so many `rounds`. Its bar counts up to `total`."""
-        graph = self.graph
+        graph, is_async = self.graph, loop is best_first.iterate
+        if is_async:  # a shuffle would have to be repeated by all after the loss of one
+            graph.cut_here_if_small()
         seconds = rounds * graph.n_edges * ARC_SECONDS * max(self._value_bytes / 8, 1)
         with graph.executor(seconds) as executor, executor.progress(total):
             count, n_concurrent = graph.count_partitions(executor, parts, seconds, rounds + 2, self._value_bytes)
             partitions = graph.partitions(executor, self._direction, count, n_concurrent)
-            shared = {name: executor.broadcast(value) for name, value in arguments.items()}
-            shared["values"] = executor.broadcast(widen(self.values))
-            return executor.group(loop, partitions, resumes_alone=loop is best_first.iterate, **shared).collect()
+            shared = executor.broadcast(_Loop(loop, widen(self.values), arguments))
+            return executor.group(_rank, partitions, resumes_alone=is_async, loop=shared).collect()
 
 
 def _add_counts(counters: Counters | None, rounds: int, of_partitions: Iterable[Counters]) -> None:

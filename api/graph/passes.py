@@ -37,6 +37,7 @@ PROFILE = Profile(host_share=0.1)  # an estimate: the host cuts the blocks of ed
 EDGE_BYTES = 16  # both ends and a weight
 MAX_STREAMING_BYTES = 2**26  # a GPU needs no more for the edges that stream through it
 MIN_EDGE_SHARE = 0.25  # of the memory limit. The estimates for the vertices are generous enough to leave that much
+MAX_EDGES_CUT_HERE = 2**21  # cutting so many takes about as long as starting a group
 MAX_PARTITIONS = 64  # unless there are more threads. Each pair of partitions trades messages in every round
 ROUTE_BYTES = 24  # for each vertex and partition, beside its value: the partition may mirror it
 READING_SECONDS = 1e-7  # of one core, to load a row of a Dask frame and look up its ids
@@ -234,6 +235,12 @@ class EdgeSource:
             fitting = self.n
         count = min(positive_integer(parts, "parts"), self.n, max(MAX_PARTITIONS, executor.slots), fitting)
         return count, count
+
+    def cut_here_if_small(self) -> None:
+        """Let the client make the `partitions` of a Graph, if that is sooner done than a shuffle among the workers."""
+        fits = SHUFFLE_COPIES * self.nbytes <= self._edge_settings.free_memory()
+        if isinstance(self.g, Graph) and self.n_edges <= MAX_EDGES_CUT_HERE and fits:
+            self._counted = _in_memory[self.g]
 
     def partitions(
         self, executor: Executor, direction: Direction, count: int, n_concurrent: int = 1, with_strengths: bool = False

@@ -142,7 +142,7 @@ def connected_components(
     -------
     numpy.ndarray, Dask DataFrame or None
         For a Dask DataFrame, another with the columns ``vertex`` and ``component``, sorted by vertex; or None if it
-        went to `output`.
+        went to `output`. Unless the client is Dask's default, compute it with ``scheduler=client``.
 
     Examples
     --------

@@ -47,45 +47,55 @@ class Budget(NamedTuple):
 Sending = Iterable[tuple[int, int, NDArray[Any]]]
 """*Pieces*: flat arrays of one type, each after the bucket that it goes to and its *origin*, to which answers go."""
 
-_PIECE = np.dtype([(name, np.int32) for name in ("bucket", "origin", "parcel", "begin", "end")])
+Pieces = NDArray[np.int32]
+"""A row for each piece."""
+
+BUCKET, ORIGIN, PARCEL, BEGIN, END = range(5)  # its columns
 
 
 class _Parcel(NamedTuple):
     """The pieces that one rank sends another in one step, end to end. So a small piece costs no object of its own."""
 
-    pieces: NDArray[np.void]
+    pieces: Pieces
     values: NDArray[Any]
 
     @classmethod
     def of(cls, sending: list[tuple[int, int, NDArray[Any]]]) -> "_Parcel":
         ends = itertools.accumulate(len(array) for _, _, array in sending)
         rows = [(to, origin, 0, end - len(array), end) for (to, origin, array), end in zip(sending, ends, strict=True)]
-        return cls(np.array(rows, _PIECE), np.concatenate([array for _, _, array in sending]))
+        values = np.concatenate([array for _, _, array in sending]) if len(sending) > 1 else sending[0][2]
+        return cls(np.array(rows, np.int32), values)
 
 
 class Inbox:
     """The pieces that have arrived at a rank. Each can be taken once."""
 
-    def __init__(self, pieces: list[NDArray[np.void]], parcels: list[Parked[Any]]) -> None:
+    def __init__(self, pieces: list[Pieces], parcels: list[Parked[Any]]) -> None:
         self._parcels = dict(enumerate(parcels))
         self._untaken = list(map(len, pieces))
-        rows = np.frombuffer(b"".join(own.tobytes() for own in pieces), _PIECE)
-        rows = rows[np.lexsort((rows["origin"], rows["bucket"]))]
-        cuts = [0, *(np.flatnonzero(np.diff(rows["bucket"])) + 1).tolist(), len(rows)] if len(rows) else []
-        self.by_bucket = {int(rows["bucket"][first]): rows[first:last] for first, last in itertools.pairwise(cuts)}
+        self.by_bucket: dict[int, Pieces] = {}
         """In ascending order, the pieces of each bucket that has any, by their origins."""
+        if not pieces:
+            return
+        rows = np.concatenate(pieces)
+        rows[:, PARCEL] = np.arange(len(pieces)).repeat(self._untaken)
+        rows = rows.take(np.lexsort((rows[:, ORIGIN], rows[:, BUCKET])), axis=0)
+        first = 0
+        for bucket, count in collections.Counter(rows[:, BUCKET].tolist()).items():
+            self.by_bucket[bucket] = rows[first : first + count]
+            first += count
 
     @staticmethod
-    def length(pieces: NDArray[np.void]) -> int:
-        return int((pieces["end"] - pieces["begin"]).sum())
+    def length(pieces: Pieces) -> int:
+        return int((pieces[:, END] - pieces[:, BEGIN]).sum())
 
-    def batches(self, bucket: int, size: int) -> list[NDArray[np.void]]:
+    def batches(self, bucket: int, size: int) -> list[Pieces]:
         pieces = self.by_bucket[bucket]
         if self.length(pieces) <= size:
             return [pieces]
-        return [pieces[first:last] for first, last in cut_blocks(pieces["end"] - pieces["begin"], size)]
+        return [pieces[first:last] for first, last in cut_blocks(pieces[:, END] - pieces[:, BEGIN], size)]
 
-    def take(self, pieces: NDArray[np.void]) -> Iterator[tuple[int, NDArray[Any]]]:
+    def take(self, pieces: Pieces) -> Iterator[tuple[int, NDArray[Any]]]:
         """Yield the origins and the arrays of some pieces."""
         for _, origin, parcel, begin, end in pieces.tolist():
             array = self._parcels[parcel].load(begin, end)
@@ -94,7 +104,7 @@ class Inbox:
                 del self._parcels[parcel]
             yield origin, array
 
-    def joined(self, pieces: NDArray[np.void]) -> NDArray[Any]:
+    def joined(self, pieces: Pieces) -> NDArray[Any]:
         return np.concatenate([array for _, array in self.take(pieces)])
 
 
@@ -151,15 +161,14 @@ class Shuffler:
 
     def shuffle(self, items: list[Item], length: Callable[[Item], int], send: Callable[[Item], Sending]) -> Inbox:
         """Send what each item gives, a batch of them at a time, and empty their list. Return what arrives here."""
-        pieces: list[NDArray[np.void]] = []
+        pieces: list[Pieces] = []
         parcels: list[Parked[Any]] = []
         waiting = collections.deque(self.batches(items, length))
         while True:
             outgoing = self._parcels(itertools.chain.from_iterable(map(send, waiting.popleft() if waiting else ())))
             have_more, arrived = zip(*self.comm.all_to_all([(bool(waiting), own) for own in outgoing]), strict=True)
             for parcel in filter(None, arrived):
-                pieces.append(parcel.pieces.copy())
-                pieces[-1]["parcel"] = len(parcels)
+                pieces.append(parcel.pieces)
                 parcels.append(self.budget.park(parcel.values))
             del outgoing, arrived
             self.executor.tick(0)
@@ -233,8 +242,8 @@ class Table:
         inbox = shuffler.deal(questions, lambda vertices: cut_at(vertices, self.bounds))
         batches = [batch for bucket in inbox.by_bucket for batch in inbox.batches(bucket, shuffler.budget.batch)]
 
-        def answer(pieces: NDArray[np.void]) -> Sending:
-            bucket = int(pieces["bucket"][0])
+        def answer(pieces: Pieces) -> Sending:
+            bucket = int(pieces[0, BUCKET])
             values, first = self[bucket], np.uint32(self.bounds[bucket])
             return ((origin, bucket, values.take(asked - first)) for origin, asked in inbox.take(pieces))
 

@@ -16,7 +16,7 @@ from coresift.data.pipeline import lean_pool
 from coresift.data.records import IdOptions
 from coresift.data.worker_parts import map_parts, raise_first_fault, result_or_fault
 from coresift.dispatch.communicator import Communicator
-from coresift.dispatch.parts import Partitions, Recipe, listed
+from coresift.dispatch.parts import FusedRecipe, Partitions, Recipe, listed
 from coresift.dispatch.settings import Settings, config, using
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.graph.components import methods, raw_ids
@@ -150,7 +150,7 @@ def frame_components(
         cuts = itertools.pairwise(len(blocks) * rank // count for rank in range(count + 1))
         shares = executor.group(
             _rank,
-            [Recipe(listed, *blocks[first:last]) for first, last in cuts],
+            [FusedRecipe(listed, *blocks[first:last]) for first, last in cuts],
             resumes_alone=method == "async",
             method=method,
             budget=Budget.of(free_bytes, count),

@@ -77,7 +77,9 @@ def check_one_kind(columns: list[Ids]) -> None:
     """Refuse ids that have no common order."""
     are_integers = all(isinstance(ids, np.ndarray) and ids.dtype == np.int64 for ids in columns)
     if not (are_integers or all(isinstance(ids, pa.Array) for ids in columns)):
-        raise TypeError("the ids in a Dask frame must all be text, or all be integers of 64 bits; pass text_ids=True")
+        raise TypeError(
+            "the ids in a Dask frame must all be text, or all be integers that fit int64; pass text_ids=True"
+        )
 
 
 def _block(ends: list[Ids], budget: Budget, number: int) -> Block:

@@ -76,21 +76,30 @@ def _star_round(parents: Table, spare: list[_Spare], moving: list[int]) -> tuple
 
 
 def _follow_pointers(parents: Table) -> None:
-    """Make each vertex's root its parent, by pointer jumping: every look-up halves the longest chain."""
+    """Make each vertex's root its parent, by pointer jumping: every look-up halves the longest chain.
+
+    Once the buckets are flattened, a chain is no longer than their number.
+    """
     moving = list(parents.own)
     for bucket in moving:
         own = parents[bucket]
         links.flatten(own, parents.first(bucket))
         parents[bucket] = own
-    while parents.shuffler.comm.all_reduce(len(moving)):
+    longest = len(parents.bounds) - 1
+    is_moving = longest > 1
+    while is_moving:
         moving, _ = _star_round(parents, [], moving)  # a bucket without a change has only roots as parents
+        longest = -(-longest // 2)
+        is_moving = longest > 1 and parents.shuffler.comm.all_reduce(len(moving)) > 0
 
 
-def _contracted_together(made: list[Parked[Links]], shuffler: Shuffler) -> list[Parked[Links]]:
-    """Contract the links of all ranks on the first. None of the result will be spare, if all their ends are roots."""
+def _finish(parents: Table, made: list[Parked[Links]]) -> None:
+    """Contract the last links on the first rank. They join the roots of stars, so one large-star does the rest."""
+    shuffler = parents.shuffler
     inbox = shuffler.deal(made, lambda batch: [batch])
     batches = map(inbox.joined, inbox.by_bucket.values())
-    return [shuffler.budget.park(contract(*links.ends_of(batch), shuffler.executor)) for batch in batches]
+    _hook(parents, [shuffler.budget.park(contract(*links.ends_of(batch), shuffler.executor)) for batch in batches])
+    _star_round(parents, [], list(parents.own))
 
 
 def find_roots(shuffler: Shuffler, n: int, contracted: list[Parked[Links]], with_table: bool) -> tuple[Table, int]:
@@ -118,10 +127,11 @@ def find_roots(shuffler: Shuffler, n: int, contracted: list[Parked[Links]], with
         n_spare = len(spare)
         changed, made = _star_round(parents, spare, [] if follows_pointers else list(parents.own))
         n_changes, n_made = comm.all_reduce((len(changed) + n_spare, sum(batch.length for batch in made)))
-        if not n_changes:
+        if not (n_made if follows_pointers else n_changes):
             return parents, rounds
         if follows_pointers and n_made <= min(n_links // comm.size, budget.batch):
-            made = _contracted_together(made, shuffler)
+            _finish(parents, made)
+            return parents, rounds + 1
         spare = _hook(parents, made) if n_made else []
         if 4 * n + 8 * n_links <= CHECKPOINT_SHARE * budget.free_bytes:
             comm.checkpoint(lambda: _Checkpoint(rounds, shuffler.n_sent, parents.parked, spare))  # noqa: B023

@@ -43,11 +43,19 @@ class _Moved(NamedTuple):
     parents: Vertices
 
 
-Batches = Iterator[tuple[int, _Join | _Watch | _Moved]]
+class _Drained(NamedTuple):
+    """The sender has no links left, and nor had any rank above it. Some may still be on their way."""
+
+
+Batch = _Join | _Watch | _Moved | _Drained
+Batches = Iterator[tuple[int, Batch]]
 
 
 class _Forest:
-    """A `barrier_free.Program`. Links go first, since each may overturn what a watch would have learnt."""
+    """A `barrier_free.Program`. Links go first, since each may overturn what a watch would have learnt.
+
+    So word that they are drained follows them down the ranks, and watching starts when it has reached the first.
+    """
 
     def __init__(self, shuffler: Shuffler, table: Table, contracted: list[Parked[Links]]) -> None:
         comm = shuffler.comm
@@ -63,19 +71,25 @@ class _Forest:
         """Here, by each other rank."""
         self._has_new_parents = True
         self._has_new_watches = False
+        self._owes_drained = comm.rank == comm.size - 1
+        self._is_watching = False
 
     @property
     def is_idle(self) -> bool:
-        return not (self._unsent or self._links or self._moved or self._has_new_parents or self._has_new_watches)
+        has_news = self._moved or self._has_new_parents or self._has_new_watches
+        return not (self._unsent or self._links or self._owes_drained or (self._is_watching and has_news))
 
     def state(self) -> Vertices:
         return self.parents.copy()
 
-    def receive(self, sender: int, batch: _Join | _Watch | _Moved) -> None:
+    def receive(self, sender: int, batch: Batch) -> None:
         if isinstance(batch, _Join):
             self._links.append(self._shuffler.budget.park(batch.links))
         elif isinstance(batch, _Moved):
             self._moved.append(batch)
+        elif isinstance(batch, _Drained):
+            self._owes_drained |= sender > 0
+            self._is_watching |= sender == 0
         else:
             self._watches[sender] = np.append(self._watches.get(sender, NO_VERTICES), batch.vertices)
             self._has_new_watches = True
@@ -85,7 +99,7 @@ class _Forest:
             if rank == self._rank:
                 self.receive(rank, batch)
             else:
-                self._shuffler.n_sent += len(batch[0])
+                self._shuffler.n_sent += 0 if isinstance(batch, _Drained) else len(batch[0])
                 yield rank, batch
 
     def _next_step(self) -> Batches:
@@ -96,6 +110,10 @@ class _Forest:
             for batch in self._shuffler.joined(self._links):
                 left = links.unite(self.parents, self._first, batch)
                 yield from self._dealt(contract(*links.ends_of(left), self._shuffler.executor))
+        elif self._owes_drained:
+            self._owes_drained = False
+            receivers = [self._rank - 1] if self._rank else range(self._shuffler.comm.size)
+            yield from ((rank, _Drained()) for rank in receivers)
         else:
             if self._has_new_parents or self._moved:
                 yield from self._follow_parents()

@@ -70,6 +70,20 @@ def test_the_workers_write_what_they_cannot_hold(client, tmp_path):
     assert counters.rounds
 
 
+def test_a_frame_whose_tasks_dask_cannot_fuse(client):
+    frame = edges("close")
+    lazy = dd.concat([client.persist(dd.from_pandas(frame[:500], npartitions=2)), dd.from_pandas(frame[500:])])
+    assert rows(client.compute(cs.connected_components(lazy, client=client)).result()) == networkx_s(frame)
+
+
+def test_hashes_beyond_int64_are_taken_as_text():
+    lazy = dd.from_pandas(pd.DataFrame({"source": [1, 2**63], "target": [2, 1]}, dtype=np.uint64))
+    with pytest.raises(TypeError, match="fit int64; pass text_ids=True"):
+        cs.connected_components(lazy)
+    found = cs.connected_components(lazy, text_ids=True).compute(scheduler="synchronous")
+    assert rows(found) == [["1", 0], ["2", 0], [str(2**63), 0]]
+
+
 def test_columns_gaps_and_kinds_of_ids(tmp_path):
     frame = pd.DataFrame({"score": [1, 2, 3], "left": [7, 8, 9], "right": ["8", None, "x"]})
     lazy, columns = dd.from_pandas(frame, npartitions=2), {"source": "left", "target": "right"}
@@ -112,6 +126,18 @@ def _count_up(part, _, comm):
 def test_only_the_lost_rank_goes_back(client):
     with executor(Settings(device="cpu", client=client), 0, 0) as chosen:
         assert chosen.group(_count_up, range(2), resumes_alone=True).collect() == [5, 1]
+
+
+def _save_and_be_lost(part, _, comm):
+    comm._saved -= 2 * ranks.MIN_CHECKPOINT_SECONDS
+    comm.checkpoint(lambda: 1)
+    assert eventually(lambda: comm.poll(0.02) or not comm.own.report.checkpoints)
+    raise PeerLost("as if its worker were gone")
+
+
+def test_checkpoints_do_not_keep_a_job_alive_that_always_fails(client):
+    with executor(Settings(device="cpu", client=client), 0, 0) as chosen, pytest.raises(RuntimeError, match="4 times"):
+        chosen.group(_save_and_be_lost, range(1), resumes_alone=True).collect()
 
 
 def _lose_a_rank_once(at_step):
