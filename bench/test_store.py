@@ -140,6 +140,7 @@ def test_ingest(figure, tmp_path, threads):
             stop.set()
             ranker.join()
     expected = cs.pagerank(first.load())[:1000]
+    assert ranks
     assert all(np.array_equal(found, expected) for found in ranks)
     with cs.GraphStore(folder, read_only=True) as store:
         assert store.n_edges == count_distinct(EDGES)
@@ -200,6 +201,7 @@ def test_faults(figure, tmp_path, fault, count):
     work = "kills" if fault == "kill" else "full disk"
     if fault == "disk" and not store_faults.can_make_a_disk(tmp_path):
         fault = "file-size"
+        figure(work, "simulated by a limit on file sizes", 1)
     found = store_faults.run(fault, tmp_path, count)
     figure(work, "faults", found["faults"])
     figure(work, "writes that returned", found["writes"])
