@@ -2,6 +2,7 @@
 
 Lazy greedy keeps an upper bound on each candidate's score, and recomputes only the highest bound, until the highest is
 exact. The bounds are the leaves of a tournament tree, which also finds the *first* slot that ties with the best.
+Once a step has recomputed many, as where each pick lowers every gain, it recomputes the rest in order of memory.
 """
 
 import math
@@ -16,6 +17,7 @@ from coresift.kernels.types import F64Array, I64Array, Vertices
 COVER, BITS, NEAREST, SHRINKING, SQRT, LOG, SIGMOID = map(int, Kind)
 ONE, LANES = np.uint64(1), np.uint64(v.DOUBLES)
 TREE_READS = 50  # list entries that take as long as a walk through the tree
+IN_ORDER_GAIN = 4  # how many times as fast lists are read one after another as in the order of their scores
 
 
 @step
@@ -156,6 +158,28 @@ def _first_at_least(tree: F64Array, least: float, start: int) -> int:
     return int(np.int64(node - leaves))
 
 
+@step
+def _fill_maxima(tree: F64Array) -> None:
+    for node in range(len(tree) // 2 - 1, 0, -1):
+        tree[node] = max(tree[2 * node], tree[2 * node + 1])
+
+
+@step
+def _length(lists: GainLists, candidate: Integer) -> int:
+    return int(np.int64(lists.end[candidate] - lists.begin[candidate]))
+
+
+@step
+def _exact_score(lists: GainLists, pool: CandidatePool, slot: Integer, spent: float, budget: float) -> float:
+    """Recompute a slot's gain and return its score, or return −inf if the constraints rule it out."""
+    if not (pool.quotas_left[pool.groups[slot]] and spent + pool.costs[slot] <= budget):
+        return -np.inf
+    candidate = pool.candidates[slot]
+    gain = _cover_gain(lists, candidate) if lists.kind == COVER else _gain(lists, candidate)
+    pool.gains[slot] = gain
+    return float(gain / pool.divisors[slot])
+
+
 @kernel
 def greedy_steps(
     lists: GainLists, pool: CandidatePool, limits: StepLimits, tree: F64Array, exact_in_step: I64Array, picks: I64Array
@@ -165,17 +189,30 @@ def greedy_steps(
     The second half of `tree` holds the scores, or −inf for a slot that may not be picked. Node i of the first half is
     the larger of nodes 2i and 2i + 1. `exact_in_step` says when each score was last computed; it starts at −1.
     """
-    for node in range(len(tree) // 2 - 1, 0, -1):
-        tree[node] = max(tree[2 * node], tree[2 * node + 1])
+    _fill_maxima(tree)
+    leaves = tree[len(tree) // 2 :]
+    pool_reads = 0
+    for candidate in pool.candidates:
+        pool_reads += _length(lists, candidate) + IN_ORDER_GAIN
     spent = limits.spent
     reads = 0
     slot = 0
     sought = np.inf  # no slot before `slot` reaches this score
     for taken in range(limits.steps):
         tying = np.inf  # the least score that ties with the best, once that is exact
+        walks = 0
         while True:
             if tree[1] < limits.floor or reads > MAX_READS:
                 return taken
+            if IN_ORDER_GAIN * TREE_READS * walks > pool_reads and tying == np.inf:
+                for other in range(len(pool.candidates)):
+                    if leaves[other] > -np.inf and exact_in_step[other] != taken:
+                        leaves[other] = _exact_score(lists, pool, np.uint64(other), spent, limits.budget)
+                        exact_in_step[other] = taken
+                _fill_maxima(tree)
+                reads += pool_reads
+                walks, sought = 0, np.inf
+                continue
             least = min(tying, tree[1])
             slot = _first_at_least(tree, least, slot if least >= sought else 0)
             sought = least
@@ -184,14 +221,11 @@ def greedy_steps(
                 if tying < np.inf:
                     break
                 tying = tree[1] - limits.tie * tree[1]
-            elif pool.quotas_left[pool.groups[slot]] and spent + pool.costs[slot] <= limits.budget:
-                reads += int(np.int64(lists.end[candidate] - lists.begin[candidate])) + TREE_READS
-                gain = _cover_gain(lists, candidate) if lists.kind == COVER else _gain(lists, candidate)
-                pool.gains[slot] = gain
-                exact_in_step[slot] = taken
-                _set_score(tree, slot, gain / pool.divisors[slot])
             else:
-                _set_score(tree, slot, -np.inf)
+                reads += _length(lists, candidate) + TREE_READS
+                walks += 1
+                exact_in_step[slot] = taken
+                _set_score(tree, slot, _exact_score(lists, pool, slot, spent, limits.budget))
         if tying <= limits.floor and candidate > limits.first_outside:  # a candidate outside might win the tie
             return taken
         _add_pick(lists, candidate)
