@@ -391,7 +391,7 @@ class Graph(GraphBase):
         rows, columns = tails.view(np.int32), heads.view(np.int32)
         values = weights if self.weighted else np.ones(self.n_edges, np.int64)
         if not self._directed:
-            back = rows != columns if (rows == columns).any() else slice(None)
+            back: Any = rows != columns if (rows == columns).any() else slice(None)
             rows, columns = np.append(rows, columns[back]), np.append(columns, rows[back])
             values = np.append(values, values[back])
         return scipy.sparse.csr_array((values, (rows, columns)), shape=(self.n_vertices, self.n_vertices))

@@ -160,9 +160,9 @@ class Ratings(RatingsBase):
     def _where(self, chosen: NDArray[np.bool_]) -> Self:
         """Return some of the ratings, with all the ids."""
         some, rows = copy.copy(self), self._rows
-        offsets = np.searchsorted(np.flatnonzero(chosen), rows.offsets)
-        some._rows = CSR(offsets, rows.columns[chosen], rows.values[chosen])
-        some._times = None if self._times is None else self._times[chosen]
+        entries = np.flatnonzero(chosen)
+        some._rows = CSR(np.searchsorted(entries, rows.offsets), rows.columns[entries], rows.values[entries])
+        some._times = None if self._times is None else self._times[entries]
         return some
 
     def _of_users(self, indices: I64Array) -> Self:

@@ -53,8 +53,11 @@ def _drawn_pairs(ratings: Ratings, drawn: NDArray[np.bool_]) -> NDArray[np.bool_
     held_out = np.empty(ratings.n_ratings, np.bool_)
     pairs_done = 0
     for batch, users in ratings._runs():
-        pairs, pair_of_rating = np.unique(_pair_keys(users, ratings._rows.columns[batch]), return_inverse=True)
-        held_out[batch] = drawn[pairs_done + pair_of_rating]
+        pairs = _pair_keys(users, ratings._rows.columns[batch])
+        pair_of_rating: slice | I64Array = slice(len(pairs))
+        if not (pairs[:-1] < pairs[1:]).all():
+            pairs, pair_of_rating = np.unique(pairs, return_inverse=True)
+        held_out[batch] = drawn[pairs_done:][pair_of_rating]
         pairs_done += len(pairs)
     return held_out
 
