@@ -1,6 +1,9 @@
 """Ratings for the benchmarks: real files from the data folder, and generated ones with heavy tails."""
 
 import functools
+import importlib.metadata
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import scipy.sparse
@@ -21,6 +24,16 @@ SHAPES = {
 }
 TASTES = 40
 USERS_AT_ONCE = 4096
+
+
+def import_myfm():
+    """myfm asks pkg_resources for its own version, and setuptools no longer has that module."""
+    stand_in = SimpleNamespace(get_distribution=importlib.metadata.distribution, DistributionNotFound=ImportError)
+    sys.modules["pkg_resources"] = stand_in
+    try:
+        return importlib.import_module("myfm")
+    finally:
+        del sys.modules["pkg_resources"]
 
 
 def generated(users, items, count, seed=0):

@@ -4,10 +4,7 @@ myfm has one thread. It gets its own form of input, with each user's and item's 
 out is not timed. It samples the values as they are, with one prior for each of the four fields, as we do.
 """
 
-import importlib.metadata
-import sys
 import time
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,13 +19,6 @@ SEEDS = range(sized(3, 1))
 RMSE_MARGIN = sized(0.002, 1)
 
 
-@pytest.fixture(autouse=True)
-def _pkg_resources(monkeypatch):
-    """myfm asks that module for its own version, and setuptools no longer has it."""
-    stand_in = SimpleNamespace(get_distribution=importlib.metadata.distribution, DistributionNotFound=ImportError)
-    monkeypatch.setitem(sys.modules, "pkg_resources", stand_in)
-
-
 def with_histories(matrix):
     """Return the features of each row of `matrix`, and then of an unknown one: its id, and what it has rated."""
     pattern = scipy.sparse.csr_array((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
@@ -39,8 +29,7 @@ def with_histories(matrix):
 
 def by_myfm(train, test, seed):
     """Return the predictions, and the seconds of the fit."""
-    import myfm
-
+    myfm = ratings.import_myfm()
     matrix = train.to_sparse(repeats="latest")
     features = with_histories(matrix), with_histories(matrix.T.tocsr())
     numbers = [{own: number for number, own in enumerate(ids.tolist())} for ids in (train.user_ids, train.item_ids)]
