@@ -1,5 +1,7 @@
 """Exact betweenness and eccentricity. Building a library's graph object is outside the timer. igraph has one thread."""
 
+import math
+
 import igraph
 import networkit
 import numpy as np
@@ -10,6 +12,7 @@ import coresift as cs
 from bench import graphs
 from bench.machine import median_seconds
 from bench.size import sized
+from coresift.graph.distances import FURTHER_PAYS_SOURCES
 
 SOURCES = 2000  # from which igraph's time on the large graph is extrapolated
 
@@ -87,3 +90,18 @@ def test_directed_compression(figure, folder, direction):
     np.testing.assert_array_equal(found, expected)
     figure(work := f"farness, web-NotreDame, directed, {direction}", "time", seconds, "s")
     figure(work, "against no compression", plain_seconds / seconds, "×")
+
+
+@pytest.mark.parametrize("measure", [cs.harmonic, cs.farness])
+def test_further_compression(figure, folder, monkeypatch, measure):
+    """With blocks and twins alone, the call is that of 0.4.0."""
+    n, edges = loaded(data := sized("web-NotreDame", "web"), folder, 0.3)
+
+    def timed(pays_from):
+        monkeypatch.setattr("coresift.graph.distances.FURTHER_PAYS_SOURCES", pays_from)
+        return median_seconds(lambda: measure(graphs.as_graph(n, edges), device="cpu"), sized(3, 1))
+
+    (seconds, found), (plain_seconds, expected) = timed(FURTHER_PAYS_SOURCES), timed(math.inf)
+    np.testing.assert_array_equal(found, expected)
+    figure(work := f"{measure.__name__}, {data}, undirected", "time", seconds, "s")
+    figure(work, "against blocks and twins alone", plain_seconds / seconds, "×")

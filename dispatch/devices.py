@@ -135,6 +135,12 @@ def named_gpu(device: str) -> int | None:
     return None if device == "cpu" else int(device.partition(":")[2] or 0)
 
 
+def cores_at_hand(settings: Settings) -> int:
+    """Guess how many cores a long job's device is worth, before the job is known. This opens no GPU."""
+    uses_gpu = None in _ready_on(0) if settings.device == "auto" else settings.device != "cpu"
+    return costs.CORES_IN_A_GPU if uses_gpu else settings.thread_count
+
+
 def probe_gpu(device: str, index: int, families: tuple[str, ...]) -> GpuInfo | NoGpuError:
     """Describe a GPU. If it is not usable, return the error under ``device="auto"``, and raise it otherwise."""
     try:

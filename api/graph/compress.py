@@ -9,17 +9,29 @@ from collections.abc import Callable
 
 import numpy as np
 
-from coresift.kernels.bfs import TOTAL, Adjacency
-from coresift.kernels.bfs.host import blocks, rows, split, twins
+from coresift.kernels.bfs import HARMONIC, TOTAL, Adjacency, LeafyGraph
+from coresift.kernels.bfs.host import blocks, domination, rows, split, twins
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.sparse import MutableCSR
 from coresift.kernels.types import I64Array, Vertices
 
 Solve = Callable[[Adjacency, Vertices], I64Array]
 """Takes a graph and sources, and returns their sums, as `bfs.Searcher.level_sums` does."""
+Search = Callable[[Adjacency | LeafyGraph, Vertices], I64Array]
+"""The same for the search itself, which can also count leaves."""
 
 MERGE_AGAIN = 0.6  # merged vertices can be twins in turn; a round that shrinks the graph this far earns another
 WORTH_A_COPY = 0.995  # a step that would leave more of the vertices in one piece is skipped
+
+
+def drop_dominated_edges(graph: Adjacency, sources: Vertices, solve: Solve, unit: int) -> I64Array:
+    """Remove the edges between dominated vertices. That changes only the distance between their ends, from 1 to 2."""
+    thinner, lost = domination.without_dominated_edges(graph)
+    sums = solve(thinner, sources)
+    lost = lost.take(sources)
+    sums[TOTAL] -= lost
+    sums[HARMONIC:] += lost * (unit - unit // 2)
+    return sums
 
 
 def merge_twins(graph: Adjacency, sources: Vertices, solve: Solve, unit: int, thread_pool: ThreadPool) -> I64Array:
@@ -78,7 +90,7 @@ def merge_directed_twins(
     n_staying = int(np.count_nonzero(stays))
     if len(searched) * (n_staying + len(copied)) >= WORTH_A_COPY * len(sources) * graph.n:
         return solve(graph, sources)
-    merged = np.where(stays, stays.cumsum() - 1, rows.DROPPED).astype(np.uint32)[plan.merged]
+    merged = rows.indices_of(stays)[plan.merged]
     start = merged.copy()
     start[copied] = n_staying + np.arange(len(copied), dtype=np.uint32)
 

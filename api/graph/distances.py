@@ -12,9 +12,19 @@ import numpy as np
 from coresift.data.graph import Graph
 from coresift.data.vertices import BYTES_PER_VERTEX
 from coresift.dispatch import host_threads
+from coresift.dispatch.devices import cores_at_hand
 from coresift.dispatch.settings import Settings
-from coresift.graph.compress import Solve, may_split, merge_directed_twins, merge_twins, split_blocks
+from coresift.graph.compress import (
+    Solve,
+    drop_dominated_edges,
+    may_split,
+    merge_directed_twins,
+    merge_twins,
+    split_blocks,
+)
+from coresift.graph.hanging import fold_hanging_parts
 from coresift.graph.hierarchy import Contracted, Method, Query, contract_for, search_or_sweep, sweep_lengths
+from coresift.graph.leaves import fold_directed_leaves
 from coresift.graph.search import Sums, TooLongError, pass_seconds, search, search_lengths
 from coresift.kernels.bfs import BATCH, Adjacency, LengthGraph
 from coresift.kernels.bfs.host import order, rows
@@ -25,12 +35,14 @@ from coresift.kernels.types import I64Array, Vertices
 Direction = Literal["in", "out"]
 
 COMPRESSION_PAYS_SOURCES = 8 * BATCH  # compressing costs about as much as four batches, and often halves the rest
+FURTHER_PAYS_SOURCES = 40 * BATCH  # for each core: the further steps cost up to ten batches, and may save a quarter
 THIN_DEGREE = 3  # a tree's mean degree is just under 2, and that of roads about 2.5
 THIN_PAYS_SOURCES = 64  # in a thin graph, scattered sources share no work, and each costs a tenth of compressing
 # What one compressed or renumbered copy of the graph takes, with the arrays that lead back from it.
 COPY_BYTES_PER_EDGE, COPY_BYTES_PER_VERTEX = 8, 70
 PLAIN_COPIES = 2  # the neighbour lists, and the renumbered ones
 COMPRESSED_COPIES = 4  # and one for each of the two steps of compression
+FURTHER_COPIES = 10  # with the further steps, which are left out where they do not fit
 LENGTH_COPIES = 8  # as many as sorting the arcs with their lengths takes
 MIN_LENGTH, MAX_LENGTH = 1e-100, 1e100  # apart from 0, so that no sum of distances or of their inverses overflows
 CUTOFF_MARGIN = 1e-12  # relative: a path as long as the cutoff counts, however the sum of its lengths is rounded
@@ -78,19 +90,41 @@ def hop_sums(
     unit = unit_for(graph.n)
     pays = len(sources) > (THIN_PAYS_SOURCES if is_thin(graph) else COMPRESSION_PAYS_SOURCES)
     with host_threads(settings) as thread_pool:
-        solve: Solve = functools.partial(
+        searching = functools.partial(
             search, unit=unit, settings=settings, thread_pool=thread_pool, max_seconds=max_seconds, cutoff=cutoff
         )
         query = Query(harmonic, unit, cutoff, method, settings, thread_pool, max_seconds)
-        solve = functools.partial(search_or_sweep, search=solve, query=query)
         compresses = cutoff == math.inf and (pays if compress is None else compress)
-        if compresses and graph.directed:
-            solve = functools.partial(merge_directed_twins, solve=solve, unit=unit, thread_pool=thread_pool)
-        elif compresses:
-            solve = functools.partial(merge_twins, solve=solve, unit=unit, thread_pool=thread_pool)
-            if not harmonic and (compress or may_split(graph)):
+        thorough = compresses and _compresses_further(graph, len(sources), settings, compress)
+
+        # Each step goes around those before it, and so runs before them.
+        solve: Solve = searching
+        if thorough and graph.directed:
+            solve = functools.partial(fold_directed_leaves, search=searching, unit=unit, thread_pool=thread_pool)
+        solve = functools.partial(search_or_sweep, search=solve, query=query)
+        if compresses:
+            merge = merge_directed_twins if graph.directed else merge_twins
+            solve = functools.partial(merge, solve=solve, unit=unit, thread_pool=thread_pool)
+        if compresses and not graph.directed and (compress or may_split(graph)):
+            if not harmonic:
                 solve = functools.partial(split_blocks, solve=solve, thread_pool=thread_pool)
+            elif thorough and method != "hierarchy":
+                solve = functools.partial(
+                    fold_hanging_parts, solve=solve, search=searching, unit=unit, thread_pool=thread_pool
+                )
+        if thorough and not graph.directed:
+            solve = functools.partial(drop_dominated_edges, solve=solve, unit=unit)
         return solve(graph, sources)
+
+
+def _compresses_further(graph: Adjacency, n_sources: int, settings: Settings, compress: bool | None) -> bool:
+    """Whether to go beyond blocks and twins. The further steps take one core, whatever device will search."""
+    if not compress and n_sources < FURTHER_PAYS_SOURCES * cores_at_hand(settings):
+        return False
+    copy_bytes = (
+        COPY_BYTES_PER_EDGE * len(graph.forward.targets) // (2 - graph.directed) + COPY_BYTES_PER_VERTEX * graph.n
+    )
+    return FURTHER_COPIES * copy_bytes <= settings.free_memory()
 
 
 def _check_lengths(g: Graph) -> None:

@@ -20,7 +20,7 @@ from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.hierarchy import Hierarchy
 from coresift.kernels.hierarchy.host import contraction, customization, dissection
 from coresift.kernels.memory import MemoryLimitError
-from coresift.kernels.sparse import COO, MutableCSR
+from coresift.kernels.sparse import COO
 from coresift.kernels.types import I64Array, Vertices
 
 Method = Literal["auto", "search", "hierarchy"]
@@ -88,7 +88,10 @@ def contract_for(graph: Adjacency, edges: COO | None, sources: Vertices, query: 
         return None
     if estimate.sweep > query.max_seconds:
         raise TooLongError(estimate.sweep)
-    return _build(graph, _edges_of(graph.forward) if edges is None else edges, query, estimate.search)
+    if edges is None:
+        tails, heads = rows.arcs_of(graph.forward, np.arange(graph.n, dtype=np.uint32))
+        edges = COO(tails, heads, np.ones(len(tails)))
+    return _build(graph, edges, query, estimate.search)
 
 
 def search_or_sweep(graph: Adjacency, sources: Vertices, search: Solve, query: Query) -> I64Array:
@@ -121,14 +124,6 @@ def sweep_lengths(graph: Adjacency, edges: COO, sources: Vertices, query: Query,
             return None
         inner[needed] = contracted.sums(needed, query)[TOTAL]
     return split.join_sums(graph, tree, copies, inner, sources, bridges)
-
-
-def _edges_of(arcs: MutableCSR) -> COO:
-    """Return the arcs of some rows, which may have gaps, with lengths of 1."""
-    degrees = arcs.degrees
-    gaps = arcs.begin.view(np.int64) - (np.cumsum(degrees) - degrees)
-    tails = np.arange(len(degrees), dtype=np.uint32).repeat(degrees)
-    return COO(tails, arcs.targets.take(gaps.repeat(degrees) + np.arange(len(tails))), np.ones(len(tails)))
 
 
 def _estimate(graph: Adjacency, edges: COO | None, sources: Vertices, query: Query) -> Estimate | None:

@@ -17,7 +17,7 @@ from coresift import dispatch
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor
 from coresift.kernels import bfs
-from coresift.kernels.bfs import BATCH, LENGTHS_BATCH, Adjacency, LengthGraph
+from coresift.kernels.bfs import BATCH, LENGTHS_BATCH, Adjacency, LeafyGraph, LengthGraph
 from coresift.kernels.bfs.host import order, rows
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.types import F64Array, I64Array, Vertices
@@ -26,6 +26,7 @@ Sums = NDArray[Any]
 """The three rows of sums of `kernels.bfs`: integers for hops, and floats where arcs have lengths."""
 
 ORDER_PAYS_SOURCES = 2 * BATCH  # renumbering costs about as much as two batches
+SECOND_ORDER_PAYS_SOURCES = 32 * BATCH  # a directed graph's order for its targets costs a batch, and saves up to 25%
 GPU_BYTES_PER_VERTEX = 300  # for the narrowest batch
 HELD_BYTES_PER_VERTEX = 120  # beside the batches: the sums, the order, and what leads back from a compressed graph
 MIN_BATCH_SHARE = 0.7  # of the memory limit, left for the batches, since a GPU or a worker holds nothing else
@@ -61,7 +62,7 @@ def source_seconds(graph: Adjacency, forest: order.Order) -> F64Array:
 
 
 def search(
-    graph: Adjacency,
+    graph: Adjacency | LeafyGraph,
     sources: Vertices,
     unit: int,
     settings: Settings,
@@ -74,17 +75,22 @@ def search(
 
     Raise `TooLongError` if there are many sources, and they would take one core over `max_seconds`.
     """
+    plain = graph.graph if isinstance(graph, LeafyGraph) else graph
     if len(sources) <= ORDER_PAYS_SOURCES:
-        seconds = np.full(len(sources), pass_seconds(graph) * MIN_VISITS / BATCH)
+        seconds = np.full(len(sources), pass_seconds(plain) * MIN_VISITS / BATCH)
         return _run(graph, None, sources, seconds, arrivals, settings, cutoff, (unit,))
 
-    locality = order.locality_order(graph)
-    new_index = rows.inverse(locality.vertices)
-    seconds = source_seconds(graph, locality).take(sources)
+    locality = order.locality_order(plain)
+    seconds = source_seconds(plain, locality).take(sources)
     if seconds.sum() > max_seconds:
         raise TooLongError(float(seconds.sum()))
-    graph = rows.renumber(graph, locality.vertices, new_index, graph.weight.take(locality.vertices), thread_pool)
-    return _run(graph, new_index, sources, seconds, arrivals, settings, cutoff, (unit,))
+    vertices, ranks = locality.vertices, None
+    if plain.directed and len(sources) > SECOND_ORDER_PAYS_SOURCES and locality.depth.mean() < order.DEEP:
+        vertices, ranks = order.arrival_order(plain), rows.inverse(vertices).take(sources)
+    new_index = rows.inverse(vertices)
+    plain = rows.renumber(plain, vertices, new_index, plain.weight.take(vertices), thread_pool)
+    graph = LeafyGraph(plain, graph.leaves.take(vertices)) if isinstance(graph, LeafyGraph) else plain
+    return _run(graph, new_index, sources, seconds, arrivals, settings, cutoff, (unit,), ranks)
 
 
 def search_lengths(
@@ -101,7 +107,7 @@ def search_lengths(
 
 
 def _run(
-    graph: Adjacency | LengthGraph,
+    graph: Adjacency | LeafyGraph | LengthGraph,
     new_index: Vertices | None,
     sources: Vertices,
     seconds: F64Array,
@@ -109,18 +115,23 @@ def _run(
     settings: Settings,
     cutoff: float,
     arguments: tuple[int, ...],
+    ranks: Vertices | None = None,
 ) -> Sums:
     """Search in parts, and put their sums together in the caller's order.
 
-    `seconds` is each source's work. The searcher gets `arguments` after the sources: the unit, in hops.
+    `seconds` is each source's work. The searcher gets `arguments` after the sources: the unit, in hops. Sources
+    share batches in the order of their distinct `ranks`, which by default are their new indices.
     """
     has_lengths = isinstance(graph, LengthGraph)
     batch = LENGTHS_BATCH if has_lengths else BATCH
     if new_index is not None:
         sources = new_index.take(sources)
-    # All vertices as sources are a permutation, whose inverse sorts it.
-    ascending = rows.inverse(sources) if len(sources) == graph.n else np.argsort(sources).astype(np.uint32)
-    zeros = np.zeros((3, graph.n if arrivals else 0), float if has_lengths else int)
+    ranks = sources if ranks is None else ranks
+    # The ranks of all vertices are a permutation, whose inverse sorts it.
+    ascending = rows.inverse(ranks) if len(sources) == graph.n else np.argsort(ranks).astype(np.uint32)
+    zeros = np.zeros(
+        (4 if isinstance(graph, LeafyGraph) else 3, graph.n if arrivals else 0), float if has_lengths else int
+    )
     if arrivals:
         width = batch * (len(sources) // (batch * ARRIVAL_PARTS) + 1)
         parts = [sources[ascending[first : first + width]] for first in range(0, len(sources), width)]

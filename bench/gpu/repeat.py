@@ -92,6 +92,7 @@ def bfs_calls(size):
     lengths = cs.Graph.from_edges(*roads[1], np.random.default_rng(0).uniform(1, 9, roads[1].shape[1]))
     return {
         "small world": lambda: cs.farness(hops),
+        "leaves": lambda: cs.harmonic(graphs.as_graph(*graphs.load("web", None, size(1, 0.002))), compress=True),
         "roads": lambda: cs.harmonic(graphs.as_graph(*roads), method="search"),
         "samples": lambda: cs.closeness(hops, samples=size(20_000, 5)),
         "lengths": lambda: cs.farness(lengths, method="search"),

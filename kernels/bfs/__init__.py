@@ -24,6 +24,8 @@ BATCH = 512
 
 REACHED, TOTAL, HARMONIC = range(3)
 """The rows of an array of sums."""
+LEAF_HARMONIC = 3
+"""One more row, for a `LeafyGraph`."""
 
 NO_VERTICES = np.empty(0, np.uint32)
 UNREACHABLE = 2**40
@@ -57,6 +59,22 @@ class Adjacency(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.forward) * (1 + self.directed) + self.weight.nbytes
+
+
+class LeafyGraph(NamedTuple):
+    """A graph whose leaves are only counted, which costs far less than visiting them."""
+
+    graph: Adjacency
+    leaves: NDArray[np.uint32]
+    """For each vertex, the weight that lies one arc beyond it, and that no other arc leads to."""
+
+    @property
+    def n(self) -> int:
+        return self.graph.n
+
+    @property
+    def nbytes(self) -> int:
+        return self.graph.nbytes + self.leaves.nbytes
 
 
 class EdgeSide(NamedTuple):
@@ -150,6 +168,9 @@ class Searcher(Protocol):
 
         Each search also starts from all of `common`, at distance 0. If `unit` is 0, row `HARMONIC` instead holds the
         longest ``d``.
+
+        In a `LeafyGraph`, leaves count as vertices, `unit` is not 0, and there is a fourth row: `LEAF_HARMONIC` sums
+        ``weight[v] * (unit // (d + 1))``, as a leaf of the source would.
         """
         ...
 
@@ -190,12 +211,13 @@ class LengthSearcher(Protocol):
         ...
 
 
-def searcher(graph: Adjacency, hardware: Hardware, cutoff: float = math.inf) -> Searcher:
+def searcher(graph: Adjacency | LeafyGraph, hardware: Hardware, cutoff: float = math.inf) -> Searcher:
     """Prepare a graph of at least one vertex within the memory of `hardware`, or raise `MemoryLimitError`.
 
-    Its searches treat a vertex that is further than `cutoff` as out of reach.
+    Its searches treat a vertex that is further than `cutoff` as out of reach. A `LeafyGraph` has only `level_sums`.
     """
-    return cast(Searcher, load_backend(__name__, hardware).Searcher(graph, hardware, cutoff))
+    adjacency, leaves = graph if isinstance(graph, LeafyGraph) else (graph, NO_VERTICES)
+    return cast(Searcher, load_backend(__name__, hardware).Searcher(adjacency, leaves, hardware, cutoff))
 
 
 def length_searcher(graph: LengthGraph, hardware: Hardware, cutoff: float = math.inf) -> LengthSearcher:

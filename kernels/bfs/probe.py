@@ -23,6 +23,7 @@ def results(hardware: Hardware) -> dict[str, Any]:
     graph = rows.from_edges(n, tails, heads, directed=True)._replace(weight=rng.integers(1, 400, n, np.uint32))
     sources = np.arange(1100, dtype=np.uint32) % np.uint32(n)
     searcher = bfs.searcher(graph, hardware)
+    leafy_searcher = bfs.searcher(bfs.LeafyGraph(graph, graph.weight % np.uint32(3)), hardware)
     lengths = rng.random(len(graph.forward.targets))
     length_searcher = bfs.length_searcher(bfs.LengthGraph(graph.forward, lengths), hardware)
     tick = ONE_THREAD.tick
@@ -31,6 +32,7 @@ def results(hardware: Hardware) -> dict[str, Any]:
     return {
         "dependencies": paths.dependencies(sources[:40], 2**50, tick) @ [1, 2.0**-50],
         "sums of hops": searcher.level_sums(sources, 2**30, tick),
+        "sums with leaves": leafy_searcher.level_sums(sources[:40], 2**30, tick),
         "sums of arrivals": searcher.arrival_sums(sources[:40], 2**30, tick),
         "sums of lengths": length_searcher.level_sums(sources[:20], tick),
     }

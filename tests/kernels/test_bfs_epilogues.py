@@ -36,6 +36,19 @@ def test_arrivals_by_definition(hardware, count):
     np.testing.assert_array_equal(found, terms(apart(case)[sources]).sum(axis=1))
 
 
+@pytest.mark.parametrize(("count", "cutoff"), [(1, np.inf), (1025, np.inf), (70, 0), (70, 3)])
+def test_leaves_count_as_vertices(hardware, count, cutoff):
+    rng, edges = np.random.default_rng(0), random_edges(70, 130)
+    weight, leaves = rng.choice([1, 3], 70).astype("u4"), rng.choice([0, 0, 1, 200, 70_000], 70).astype("u4")
+    sources = rng.integers(70, size=count, dtype="u4")
+    distances = apart(Case(140, np.hstack([edges, [range(70), range(70, 140)]]), True))[sources]
+    distances[distances > cutoff] = -1
+    from_leaf = terms(np.where(distances > 0, distances + 1, 0))[bfs.HARMONIC :]
+    searcher = bfs.searcher(bfs.LeafyGraph(Case(70, edges, True, weight).graph, leaves), hardware, cutoff)
+    expected = np.vstack([terms(distances), from_leaf]) @ np.append(weight, leaves)
+    np.testing.assert_array_equal(searcher.level_sums(sources, UNIT, quiet), expected)
+
+
 @pytest.mark.parametrize("common", [[5], range(0, 70, 2)])
 def test_common_sources_by_definition(hardware, common):
     case, sources = Case(70, random_edges(70, 100), True), np.arange(70, dtype=np.uint32)

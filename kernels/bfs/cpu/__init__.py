@@ -7,16 +7,16 @@ import numpy as np
 from coresift.kernels.bfs import NO_VERTICES, Adjacency, EdgeSide, Tick
 from coresift.kernels.bfs.cpu.batches import BatchPool
 from coresift.kernels.bfs.cpu.counters import LaneCounters, new_counters
-from coresift.kernels.bfs.cpu.epilogues import ARRIVAL_SUMS, LEVEL_SUMS, SHORTCUTS
+from coresift.kernels.bfs.cpu.epilogues import ARRIVAL_SUMS, LEVEL_SUMS, SHORTCUTS, Leaves
 from coresift.kernels.bfs.cpu.lengths import LengthSearcher as LengthSearcher
 from coresift.kernels.bfs.cpu.levels import FIRST, LAST_LEVEL, OPEN_COST, Batch, batch_bytes, level_kernel, new_batch
 from coresift.kernels.bfs.cpu.paths import PathCounter as PathCounter
-from coresift.kernels.bfs.cpu.tiles import tiles_bytes, tiles_of
+from coresift.kernels.bfs.cpu.tiles import tile_bits, tiles_bytes, tiles_of
 from coresift.kernels.bfs.host.pairs import harmonic_terms_for, new_pairs, slots_of
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.masks import LANES
 from coresift.kernels.memory import require
-from coresift.kernels.types import I64Array, Vertices
+from coresift.kernels.types import I64Array, U32Array, Vertices
 
 ARCS_PER_RETURN = 20_000_000  # about 0.05 s between chances to show progress and to stop
 
@@ -24,14 +24,15 @@ ARCS_PER_RETURN = 20_000_000  # about 0.05 s between chances to show progress an
 class Searcher:
     """Implements `bfs.Searcher`. Each thread searches in a batch of its own, and waits if no more batches fit."""
 
-    def __init__(self, graph: Adjacency, hardware: Hardware, cutoff: float) -> None:
+    def __init__(self, graph: Adjacency, leaves: U32Array, hardware: Hardware, cutoff: float) -> None:
         free_bytes = hardware.free_memory()
-        shared_bytes = graph.nbytes + tiles_bytes(graph)
+        shared_bytes = graph.nbytes + leaves.nbytes + tiles_bytes(graph)
         thread_bytes = batch_bytes(graph.n)
         require(shared_bytes + thread_bytes, free_bytes, f"searching {graph.n:,} vertices")
         self._graph = graph
         self._last_level = int(min(cutoff, graph.n))
         self._tiles = tiles_of(graph)
+        self._leaves = Leaves(leaves, tile_bits(leaves > 0, graph.n))
         self._pool: BatchPool[tuple[Batch, LaneCounters]] = BatchPool((free_bytes - shared_bytes) // thread_bytes)
 
     def refresh(self, changed: Vertices) -> None:
@@ -53,8 +54,8 @@ class Searcher:
                 tick(int(batch.state[FIRST] - finished))
 
     def level_sums(self, sources: Vertices, unit: int, tick: Tick, common: Vertices = NO_VERTICES) -> I64Array:
-        sums = np.zeros((3, len(sources)), np.int64)
-        self._search(LEVEL_SUMS, sources, common, (sums, unit), tick)
+        sums = np.zeros((4 if len(self._leaves.weight) else 3, len(sources)), np.int64)
+        self._search(LEVEL_SUMS, sources, common, (sums, unit, self._leaves), tick)
         return sums
 
     def arrival_sums(self, sources: Vertices, unit: int, tick: Tick) -> I64Array:

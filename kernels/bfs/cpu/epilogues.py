@@ -1,14 +1,17 @@
 """Epilogues: what the BFS adds to its output after each level. There is one for each method of `bfs.Searcher`."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from coresift.kernels.bfs import HARMONIC, REACHED, TOTAL, UNREACHABLE
+from coresift.kernels.bfs import HARMONIC, LEAF_HARMONIC, REACHED, TOTAL, UNREACHABLE
+from coresift.kernels.bfs.cpu.counters import LaneCounters, count
 from coresift.kernels.bfs.cpu.tiles import TILE
 from coresift.kernels.bfs.host.pairs import Pairs, credit_lanes
 from coresift.kernels.jit import step
-from coresift.kernels.masks import LANES, WORDS, Masks, lowest_bit
-from coresift.kernels.types import I64Array, Vertices
-from coresift.kernels.vectors import popcount
+from coresift.kernels.masks import LANES, WORDS, Masks, load, lowest_bit
+from coresift.kernels.types import I64Array, U32Array, Vertices
+from coresift.kernels.vectors import one, popcount
 
 LEVEL_SUMS, ARRIVAL_SUMS, SHORTCUTS = range(3)
 
@@ -16,21 +19,43 @@ Frontier = tuple[Vertices, I64Array, Masks, Masks]
 """The vertices that a level changed: their tiles, a bitset of them for each tile, and all masks before and after."""
 
 
+class Leaves(NamedTuple):
+    weight: U32Array
+    """As `LeafyGraph.leaves`, or empty."""
+    parents: I64Array
+    """For each tile, its vertices that have leaves, as bits."""
+
+
 @step
-def add_level(output: tuple[I64Array, int], first: int, counts: I64Array, level: int) -> None:
-    """Add one level's counts to the sums of the sources from `first` on. `output` is the sums and the unit."""
-    sums, unit = output
+def add_level(output: tuple[I64Array, int, Leaves], first: int, counts: I64Array, level: int) -> None:
+    """Add one level's counts to the sums of the sources from `first` on. `output` starts with the sums and the unit."""
+    sums, unit, _ = output
     harmonic_term = unit // max(level, 1)
     for lane in range(min(LANES, sums.shape[1] - first) if level else 0):
         source = np.uint64(first + lane)
         sums[REACHED, source] += counts[lane]
         sums[TOTAL, source] += counts[lane] * level
         sums[HARMONIC, source] += counts[lane] * harmonic_term + ((unit == 0) & (counts[lane] > 0))
+    leaf_term = unit // (level + 1)
+    for lane in range(min(LANES, sums.shape[1] - first) if level and len(sums) > LEAF_HARMONIC else 0):
+        sums[LEAF_HARMONIC, np.uint64(first + lane)] += counts[lane] * leaf_term
+
+
+@step
+def count_leaves(leaves: Leaves, counters: LaneCounters, frontier: Frontier) -> None:
+    """Count the frontier's leaves. The counters have just been emptied, so they go towards the next level."""
+    tiles, changed, before, after = frontier
+    for tile in tiles[: len(tiles) if len(leaves.weight) else 0]:
+        vertices = changed[tile] & leaves.parents[tile]
+        while vertices:
+            v = np.uint64(tile * TILE + lowest_bit(vertices))
+            vertices &= vertices - 1
+            count(counters, load(after, v) ^ load(before, v), one(leaves.weight, v))
 
 
 @step
 def add_arrivals(output: tuple[I64Array, int], frontier: Frontier, level: int) -> None:
-    """Add to the sums of each frontier vertex the sources that have just reached it. `output` is as in `add_level`."""
+    """Add to the sums of each frontier vertex the sources that have just reached it. `output`: the sums and unit."""
     tiles, changed, before, after = frontier
     sums, unit = output
     harmonic_term = unit // max(level, 1)
@@ -39,12 +64,12 @@ def add_arrivals(output: tuple[I64Array, int], frontier: Frontier, level: int) -
         while vertices:
             v = np.uint64(tile * TILE + lowest_bit(vertices))
             vertices &= vertices - 1
-            count = 0
+            arrived = 0
             for word in range(WORDS):
-                count += popcount(np.uint64(after[v, word] ^ before[v, word]))
-            sums[REACHED, v] += count
-            sums[TOTAL, v] += count * level
-            sums[HARMONIC, v] += count * harmonic_term
+                arrived += popcount(np.uint64(after[v, word] ^ before[v, word]))
+            sums[REACHED, v] += arrived
+            sums[TOTAL, v] += arrived * level
+            sums[HARMONIC, v] += arrived * harmonic_term
 
 
 @step

@@ -18,7 +18,14 @@ import numpy as np
 
 from coresift.kernels.bfs import Adjacency
 from coresift.kernels.bfs.cpu.counters import PLANES, QUEUE, LaneCounters, count, drain_if_long, take_counts
-from coresift.kernels.bfs.cpu.epilogues import ARRIVAL_SUMS, LEVEL_SUMS, add_arrivals, add_level, add_shortcuts
+from coresift.kernels.bfs.cpu.epilogues import (
+    ARRIVAL_SUMS,
+    LEVEL_SUMS,
+    add_arrivals,
+    add_level,
+    add_shortcuts,
+    count_leaves,
+)
 from coresift.kernels.bfs.cpu.tiles import TILE, TILE_BITS, Tiles
 from coresift.kernels.jit import Integer, step, variant
 from coresift.kernels.masks import BYTES, LANES, Mask, Masks, any_lane, empty, load, lowest_bit, store, zero_masks
@@ -296,6 +303,8 @@ def level_kernel(epilogue: int) -> Callable[..., None]:
             frontier = batch.frontier_tiles[: state[FRONTIER]], batch.changed, before, after
             if epilogue == LEVEL_SUMS:
                 add_level(output, state[FIRST], batch.counts, level)
+                if level != state[LAST_LEVEL]:
+                    count_leaves(output[2], counters, frontier)
             elif epilogue == ARRIVAL_SUMS:
                 add_arrivals(output, frontier, level)
             else:

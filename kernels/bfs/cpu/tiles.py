@@ -6,6 +6,7 @@ A set of vertices is then a list of tiles with one 64-bit word for each, and a l
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift.kernels.bfs import Adjacency
 from coresift.kernels.jit import kernel
@@ -41,18 +42,24 @@ def tiles_bytes(graph: Adjacency) -> int:
     return 32 * graph.n + graph.forward.targets.nbytes
 
 
+def tile_bits(is_member: NDArray[np.bool_], n: int) -> I64Array:
+    """Return a set of some of n vertices as one word for each tile. The mask may end early."""
+    padded = np.zeros(-(-n // TILE) * TILE, np.bool_)
+    padded[: len(is_member)] = is_member
+    return np.packbits(padded, bitorder="little").view(np.int64)
+
+
 def tiles_of(graph: Adjacency) -> Tiles:
     firsts = np.arange(0, graph.n, TILE)
     count = len(firsts)
     max_links = np.minimum(np.add.reduceat(graph.forward.degrees, firsts) + 1, count).sum()
     start, successors = np.zeros(count + 1, np.int64), np.empty(max_links + 1, np.uint32)
     _link(graph.forward, np.full(count, -1), start, successors)
-    pull_cost, push_cost, heavy = np.zeros((3, count * TILE), np.uint32)
+    pull_cost, push_cost = np.zeros((2, count * TILE), np.uint32)
     pull_cost[: graph.n] = graph.backward.degrees + PULL_OVERHEAD
     push_cost[: graph.n] = graph.forward.degrees + PUSH_OVERHEAD
-    heavy[: graph.n] = graph.weight > 1
     cost = pull_cost.reshape(count, TILE).sum(axis=1, dtype=np.int64)
-    return Tiles(start, successors, cost, np.packbits(heavy, bitorder="little").view(np.int64), pull_cost, push_cost)
+    return Tiles(start, successors, cost, tile_bits(graph.weight > 1, graph.n), pull_cost, push_cost)
 
 
 @kernel

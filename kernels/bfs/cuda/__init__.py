@@ -20,7 +20,7 @@ from coresift.kernels.memory import require
 from coresift.kernels.program import Program, read_sources
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import MutableCSR
-from coresift.kernels.types import I64Array, Vertices
+from coresift.kernels.types import I64Array, U32Array, Vertices
 
 GROUP = 1024  # sources whose bits make one 128-byte mask
 SEGMENT = 64  # arcs: the longest part of a row that one warp handles alone
@@ -28,7 +28,7 @@ CHUNK = 8  # segments a warp takes at once; few, so that the running warps share
 THREADS = 256
 WARPS = THREADS // 32
 SEGMENTS_PER_BLOCK = WARPS * CHUNK
-SOURCE_BYTES = 36  # that each batch allocates anew: a source, its sums, and its share of the state
+SOURCE_BYTES = 36  # that each batch allocates anew: a source, its three sums, and its share of the state
 BLOCKS_PER_MULTIPROCESSOR = 10  # two rounds of the five blocks that its registers hold
 LEVELS_PER_POLL = 8  # a poll drains the stream; levels launched after the last one find nothing to do
 MAX_GROUPS = 128  # enough for the thin frontiers of a road network to fill a GPU
@@ -79,10 +79,13 @@ def _slices(side: EdgeSide, classes: int) -> Iterator[tuple[int, int]]:
 class Searcher:
     """Implements `bfs.Searcher`. It runs as many groups at once as memory holds, so threads take turns."""
 
-    def __init__(self, graph: Adjacency, gpu: Gpu, cutoff: float = np.inf) -> None:
+    def __init__(self, graph: Adjacency, leaves: U32Array, gpu: Gpu, cutoff: float) -> None:
         self._gpu = gpu
         self._cutoff = cutoff
         self._graph = graph
+        self._host_leaves = leaves
+        self._sum_rows = 4 if len(leaves) else 3
+        self._source_bytes = SOURCE_BYTES + 8 * (self._sum_rows - 3)
         self._n = graph.n
         self._lock = threading.Lock()
         # This and the other lists have the forward rows first and the backward rows last: one entry if undirected.
@@ -98,9 +101,9 @@ class Searcher:
         self._frontier_capacity = int(self._segment_counts[0].sum())
 
         segment_bytes = 4 * (2 * self._n + self._arcs // SEGMENT + 1)
-        shared_bytes = self._graph.nbytes + len(self._host_rows) * segment_bytes
+        shared_bytes = self._graph.nbytes + self._host_leaves.nbytes + len(self._host_rows) * segment_bytes
         vertex_bytes = 2 * GROUP // 8 + 3 * 4  # two masks, a flag and two queues
-        group_bytes = vertex_bytes * self._n + 4 * self._frontier_capacity + (4 + SOURCE_BYTES) * GROUP
+        group_bytes = vertex_bytes * self._n + 4 * self._frontier_capacity + (4 + self._source_bytes) * GROUP
         free_bytes = self._gpu.free_memory()
         require(shared_bytes + group_bytes, free_bytes, f"searching {self._n:,} vertices on the GPU")
         fit_in_memory = (free_bytes - shared_bytes) // group_bytes
@@ -109,6 +112,7 @@ class Searcher:
 
         self._rows = list(map(self._upload_rows, self._host_rows, self._segment_counts))
         self._weight = self._gpu.upload(self._graph.weight)
+        self._leaves = self._gpu.upload(self._host_leaves) if len(self._host_leaves) else None
 
     def _upload_rows(self, rows: MutableCSR, segment_counts: I64Array) -> Struct:
         owner = np.repeat(np.arange(self._n, dtype=np.uint32), segment_counts)
@@ -148,14 +152,14 @@ class Searcher:
             queues = {"due": n, "reached": n, "frontier": self._frontier_capacity}
             arrays = {name: gpu.xp.zeros((groups, size), np.uint32) for name, size in cleared.items()}
             arrays |= {name: gpu.allocate((groups, size), np.uint32) for name, size in queues.items()}
-            gpu.check_spare(SOURCE_BYTES * GROUP * groups)
+            gpu.check_spare(self._source_bytes * GROUP * groups)
             self._arrays = arrays
         return groups
 
     def level_sums(
         self, sources: Vertices, unit: int, tick: Tick, common: Vertices = NO_VERTICES, epilogue: Epilogue | None = None
     ) -> I64Array:
-        sums = np.zeros((3, len(sources)), np.int64)
+        sums = np.zeros((self._sum_rows, len(sources)), np.int64)
         if not len(sources):
             return sums
         with self._lock:
@@ -225,7 +229,7 @@ class Searcher:
         forward, backward = self._rows[0], self._rows[-1]
         segments = backward.fields["segments"]
         state = gpu.xp.zeros((groups, len(STATE)), np.uint64)
-        sums = gpu.xp.zeros((3, groups * GROUP), np.uint64)
+        sums = gpu.xp.zeros((self._sum_rows, groups * GROUP), np.uint64)
         fields = {**arrays, "state": state, "finished": gpu.xp.zeros((groups, GROUP // 32), np.uint32)}
         batch = gpu.struct(PROGRAM, "Batch", **fields, n=self._n, frontier_capacity=self._frontier_capacity)
 
@@ -242,11 +246,15 @@ class Searcher:
                     gpu.launch(PROGRAM, "expand", grid(work, SEGMENTS_PER_BLOCK), THREADS, batch, forward, backward)
                 if level and epilogue:
                     epilogue(Level(level, batch, first_source, grid(work, SEGMENTS_PER_BLOCK)))
+                leaf_term = 0
+                if self._leaves is not None:
+                    leaf_term = unit // (level + 1)
+                    if level + 1 <= self._cutoff:
+                        arguments = batch, self._leaves, level + 1, leaf_term, unit // (level + 2), sums
+                        gpu.launch(PROGRAM, "add_leaves", grid(work, 2 * THREADS), THREADS, *arguments)
                 gpu.launch(PROGRAM, "settle", grid(work, 2 * THREADS), THREADS, batch, forward, backward, self._weight)
-                harmonic_term = unit // max(level, 1)
-                gpu.launch(
-                    PROGRAM, "tally", (1, groups), GROUP, batch, sums, level, harmonic_term, self._arcs, segments
-                )
+                terms = unit // max(level, 1), leaf_term
+                gpu.launch(PROGRAM, "tally", (1, groups), GROUP, batch, sums, level, *terms, self._arcs, segments)
                 level += 1
             work = self._expected_segments(gpu.download(state))
             tick(0)

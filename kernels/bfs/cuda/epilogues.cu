@@ -16,6 +16,41 @@ extern "C" __global__ void __launch_bounds__(THREADS) add_arrivals(Batch batches
     }
 }
 
+// Adds the leaves of the due vertices to the four sums of each source that reaches them, at `distance`.
+// Threads: a warp looks up 32 due vertices, and all lanes work on the mask of each that has leaves, as in settle.
+// Bound by: two 128-byte loads for each vertex with leaves.
+extern "C" __global__ void __launch_bounds__(THREADS) add_leaves(Batch batches, const u32* leaves, u64 distance, u64 harmonic_term, u64 leaf_term, u64* sums) {
+    __shared__ u32 counts[GROUP];
+    const Batch batch = own_group(batches);
+    const u64 size = batch.state[DUE];
+    if ((u64)blockIdx.x * THREADS >= size) return;
+    for (u32 i = threadIdx.x; i < GROUP; i += THREADS) counts[i] = 0;
+    __syncthreads();
+
+    u32 bytes[8] = {}, load = 0;
+    for (u64 first = warp_in_row() * WARP; first < size; first += warps_in_row() * WARP) {
+        const u32 own_vertex = batch.due[min(first + lane_id(), size - 1)];
+        const u32 own_weight = first + lane_id() < size ? leaves[own_vertex] : 0;
+        for (u32 parents = __ballot_sync(ALL_LANES, own_weight != 0); parents; parents &= parents - 1) {
+            const u32 i = __ffs(parents) - 1;
+            const u64 word = word_of(__shfl_sync(ALL_LANES, own_vertex, i));
+            count_in(bytes, load, batch.arriving[word] & ~batch.seen[word], __shfl_sync(ALL_LANES, own_weight, i), counts);
+        }
+    }
+    flush(bytes, 1, counts);
+    __syncthreads();
+    const u64 sources = (u64)gridDim.y * GROUP;
+    for (u32 i = threadIdx.x; i < GROUP; i += THREADS) {
+        const u64 count = counts[i % WARP * WARP + i / WARP];
+        if (!count) continue;
+        u64* own = sums + (u64)blockIdx.y * GROUP + i;
+        atomicAdd(own, count);
+        atomicAdd(own + sources, count * distance);
+        atomicAdd(own + 2 * sources, count * harmonic_term);
+        atomicAdd(own + 3 * sources, count * leaf_term);
+    }
+}
+
 // As `bfs.EdgeSide`, with the output.
 struct EdgeSide {
     const u32* vertices;

@@ -248,7 +248,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) settle(Batch batches, Segm
 // The epilogue: adds one level's counts to each source's sums, then chooses the next level's direction.
 // A level pulls only if the frontier holds a fixed share of what pulling reads, so none costs more than its frontier.
 // Threads: one for each source; a block is a group.
-extern "C" __global__ void __launch_bounds__(GROUP) tally(Batch batches, u64* sums, u32 level, u64 harmonic_term, u64 arcs, u32 segments) {
+extern "C" __global__ void __launch_bounds__(GROUP) tally(Batch batches, u64* sums, u32 level, u64 harmonic_term, u64 leaf_term, u64 arcs, u32 segments) {
     const Batch batch = own_group(batches);
     u32* own_count = batch.counts + lane_id() * WARP + threadIdx.x / WARP;
     const u64 count = *own_count;
@@ -258,6 +258,7 @@ extern "C" __global__ void __launch_bounds__(GROUP) tally(Batch batches, u64* su
         sums[source] += count;
         sums[sources + source] += count * level;
         sums[2 * sources + source] += harmonic_term ? count * harmonic_term : 1;  // or else it counts the levels
+        if (leaf_term) sums[3 * sources + source] += count * leaf_term;
     }
     const u32 finished = __ballot_sync(ALL_LANES, count == 0);
     if (lane_id() == 0) batch.finished[threadIdx.x / WARP] = finished;

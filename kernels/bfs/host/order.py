@@ -64,9 +64,22 @@ def locality_order(graph: Adjacency) -> Order:
     if trees.depth.mean() >= DEEP:
         vertices = _balls(rows, vertices, BATCH, trees.tree)
         vertices = _balls(rows, vertices, TILE, inverse(vertices) // np.uint32(BATCH))
-    # Within a tile, equal degrees go together, which makes the loops over arcs predictable.
-    keys = np.arange(graph.n) // TILE << 38 | np.minimum(rows.degrees.take(vertices), 63) << 32 | vertices
-    return trees._replace(vertices=np.sort(keys).astype(np.uint32))
+    return trees._replace(vertices=_by_degree_in_tiles(rows, vertices))
+
+
+def arrival_order(graph: Adjacency) -> Vertices:
+    """Return a BFS order along the arcs of a directed graph.
+
+    Siblings then have an arc from the same vertex, so a search reaches them together. As sources they are not alike.
+    """
+    turned = graph._replace(forward=graph.backward, backward=graph.forward)
+    return _by_degree_in_tiles(graph.backward, forest(turned).vertices)
+
+
+def _by_degree_in_tiles(rows: MutableCSR, vertices: Vertices) -> Vertices:
+    """Put equal degrees together within each tile, which makes the loops over arcs predictable."""
+    keys = np.arange(len(vertices)) // TILE << 38 | np.minimum(rows.degrees.take(vertices), 63) << 32 | vertices
+    return np.sort(keys).astype(np.uint32)
 
 
 @kernel

@@ -71,6 +71,24 @@ def compact(graph: Adjacency) -> Adjacency:
     return renumber(graph, same, same, graph.weight)
 
 
+def arcs_of(rows: MutableCSR, vertices: Vertices) -> tuple[Vertices, Vertices]:
+    """Return the tails and heads of some vertices' arcs."""
+    own = renumber_rows(rows, vertices, np.arange(len(rows.begin), dtype=np.uint32), ONE_THREAD)
+    return vertices.repeat(own.degrees), own.targets
+
+
+def joined(rows: MutableCSR, more: MutableCSR) -> MutableCSR:
+    """Return each row followed by its row in `more`, which has few arcs, and may have further rows."""
+    grown = np.flatnonzero(more.degrees).astype(np.uint32)
+    begin, end = np.zeros((2, len(more.begin)), np.uint64)
+    begin[: len(rows.begin)], end[: len(rows.begin)] = rows.begin, rows.end
+    tails, heads = map(np.append, arcs_of(MutableCSR(begin, end, rows.targets), grown), arcs_of(more, grown))
+    moved = _simple_rows(len(begin), tails, heads, False, ONE_THREAD)
+    size = np.uint64(len(rows.targets))
+    begin[grown], end[grown] = moved.begin[grown] + size, moved.end[grown] + size
+    return MutableCSR(begin, end, np.append(rows.targets, moved.targets))
+
+
 def induced_subgraph(graph: Adjacency, vertices: Vertices) -> tuple[Adjacency, Vertices]:
     """Return the subgraph of an undirected graph on some vertices, and the index in it of every vertex.
 
@@ -112,6 +130,11 @@ def _copy_within(
         size = offsets[i + 2] = size + np.uint64(exits & has_exit)
     for v in vertices:
         marks[v] = 0
+
+
+def indices_of(is_kept: NDArray[np.bool_]) -> Vertices:
+    """Number the vertices that are kept. The others are `DROPPED`."""
+    return np.where(is_kept, np.cumsum(is_kept, dtype=np.uint32) - np.uint32(1), np.uint32(DROPPED))
 
 
 def inverse(order: Vertices) -> Vertices:

@@ -93,7 +93,7 @@ def test_compression_is_exact_for_any_subset(graph, data):
 
 @pytest.mark.parametrize(
     ("graph", "searched"),
-    [(nx.balanced_tree(3, 4), 0), (nx.complete_graph(30), 1), (nx.complete_bipartite_graph(9, 20), 1)],
+    [(nx.balanced_tree(3, 4), 0), (nx.complete_graph(30), 0), (nx.complete_bipartite_graph(9, 20), 1)],
     ids=["tree", "clique", "biclique"],
 )
 def test_compression_leaves_little_to_search(monkeypatch, graph, searched):
