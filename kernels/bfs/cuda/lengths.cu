@@ -16,7 +16,7 @@ struct Arcs {
     const u64* end;
     const u32* targets;
     const double* lengths;
-    double cutoff;  // longer paths do not count
+    u64 too_far;  // the bits of the least distance beyond the cutoff
 };
 
 // Every array has one part for each group. Between batches, all distances and keys are UNREACHED.
@@ -89,12 +89,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) relax(Batch batches, Arcs 
 #pragma unroll
                 for (u32 j = 0; j < IN_FLIGHT; ++j) {
                     addresses[j] = batch.distances + (u64)__shfl_sync(ALL_LANES, own_target, arc + j) * WARP + lane_id();
-                    before[j] = arc + j < count ? *addresses[j] : 0;
+                    before[j] = arc + j < count ? min(*addresses[j], arcs.too_far) : 0;
                 }
 #pragma unroll
                 for (u32 j = 0; j < IN_FLIGHT; ++j) {
-                    const double through = distance + __shfl_sync(ALL_LANES, own_length, arc + j);
-                    const u64 after = through > arcs.cutoff ? UNREACHED : __double_as_longlong(through);
+                    const u64 after = __double_as_longlong(distance + __shfl_sync(ALL_LANES, own_length, arc + j));
                     if (!__any_sync(ALL_LANES, after < before[j])) continue;
                     if (after < before[j]) atomicMin(addresses[j], after);
                     const u64 lowest = warp_min(after < before[j] ? after : UNREACHED);

@@ -1,5 +1,6 @@
 """Shortest paths on the GPU where arcs have lengths: sizes the batches, and launches the kernels of ``lengths.cu``."""
 
+import math
 import threading
 from collections.abc import Callable
 
@@ -59,7 +60,8 @@ class LengthSearcher:
         self._groups = AdaptiveSize(min(fit_in_memory, fit_in_time, MAX_GROUPS))
 
         arrays = {name: gpu.upload(array) for name, array in graph.rows._asdict().items()}
-        self._arcs = gpu.struct(PROGRAM, "Arcs", **arrays, lengths=gpu.upload(graph.lengths), cutoff=cutoff)
+        too_far = int(np.float64(math.nextafter(cutoff, math.inf)).view(np.uint64))
+        self._arcs = gpu.struct(PROGRAM, "Arcs", **arrays, lengths=gpu.upload(graph.lengths), too_far=too_far)
         self._window = _window(graph.lengths)
 
     def allocate(self, groups: int) -> Struct:
