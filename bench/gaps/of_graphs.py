@@ -250,29 +250,20 @@ def paths(size):
 
 
 def private_queries(size):
-    """Both sides hold the public graph beforehand."""
+    """Both sides hold the public graph beforehand, and the peer the private edge too."""
     s = Sides(of_size(size, 40, 30_000))
     user, other = s.n - 1, s.n // 2
     public, theirs, private = cs.PublicPrivate(s.ours()), s.igraph(), ([user], [other])
-
-    def with_private(query):
-        def call():
-            theirs.add_edge(user, other)
-            answer = query()
-            theirs.delete_edges(theirs.ecount() - 1)
-            return answer
-
-        return {"igraph": call}
-
+    theirs.add_edge(user, other)
     yield Case(
         "PublicPrivate.reach",
         lambda: public.reach(user, private),
-        with_private(lambda: len(theirs.subcomponent(user)) - 1),
+        {"igraph": lambda: len(theirs.subcomponent(user)) - 1},
     )
     yield Case(
         "PublicPrivate.distance",
         lambda: public.distance(user, private, 5),
-        with_private(lambda: theirs.distances(user, 5)[0][0]),
+        {"igraph": lambda: theirs.distances(user, 5)[0][0]},
         as_good(float, public.stretch - 1),
     )
 

@@ -116,7 +116,7 @@ def fits_of_counts(matrix, threads):
         lambda: cs.CLiMF(FACTORS).fit(matrix),
         {
             "implicit's BPR": lambda: their_fit(
-                implicit.cpu.bpr.BayesianPersonalizedRanking(FACTORS, num_threads=threads)
+                lambda: implicit.cpu.bpr.BayesianPersonalizedRanking(FACTORS, num_threads=threads)
             )
         },
         beats_popularity,
