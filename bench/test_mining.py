@@ -155,9 +155,9 @@ def test_shortest_paths_without_barriers(client, folder, figure):
     figure(work, "async against rounds", seconds["rounds"] / seconds["async"], "×")
 
 
-@pytest.mark.parametrize("name", sized(["NY", "FLA"], ["NY"]))
-def test_a_killed_worker(client, name, folder, figure):
-    paths, check = shortest_paths(name, folder)
+@pytest.mark.parametrize("roads", sized(["NY", "FLA"], ["NY"]))
+def test_a_killed_worker(client, roads, folder, figure):
+    paths, check = shortest_paths(roads, folder)
 
     def timed():
         began = time.perf_counter()
@@ -178,6 +178,6 @@ def test_a_killed_worker(client, name, folder, figure):
         killer.join()
         while victim[0] in client.nthreads():
             time.sleep(0.05)
-    work = f"shortest paths on {name} roads"
+    work = f"shortest paths on {roads} roads"
     figure(work, "time added by a killed worker", 100 * np.median(np.divide(added, wholes)), "%")
     figure(work, "seconds added by a killed worker", statistics.median(added), "s")

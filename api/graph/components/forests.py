@@ -21,6 +21,7 @@ from coresift.kernels.sparse.integers import ranked_integers
 from coresift.kernels.types import Vertices
 
 VERTEX_BYTES = 32  # of memory for each vertex and task
+DENSE_VERTICES = 4  # for each edge. Up to that, a forest of all vertices costs less than finding those in use
 
 
 def roots_of(n: int, runs: Iterable[Arcs], executor: SerialExecutor) -> Vertices:
@@ -42,6 +43,8 @@ def contract(tails: Vertices, heads: Vertices, executor: SerialExecutor) -> Link
     """
     if not len(tails):
         return links.NO_LINKS
+    if (n := int(max(tails.max(), heads.max())) + 1) <= DENSE_VERTICES * len(tails):
+        return links.to_roots(np.arange(n, dtype=np.uint32), roots_of(n, [Arcs(tails, heads, NO_WEIGHTS)], executor))
     vertices, ends = ranked_integers(np.concatenate([tails, heads]))
     return links.to_roots(vertices, roots_of_ends(len(vertices), ends, executor))
 
