@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift.data.partitions.parts import GraphPartition
 from coresift.data.partitions.streaming import run_length
@@ -20,6 +21,8 @@ from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.types import I64Array, Vertices
 
 INDEX_BYTES = 24  # for each arc, beside its row: its head, its entry in the index by tail, and a round's choice of arcs
+MIN_SCAN_SHARE = 1 / 8  # of the vertices: the arcs of more senders take longer to look up and sort than all to scan
+MIN_SCAN_SENDERS = 1024  # for fewer, neither way takes long
 
 
 class ArcBatch(NamedTuple):
@@ -87,27 +90,37 @@ class Batcher:
         offsets = sorts.offsets_of(tails, self._edges.n)
         return CSR(offsets, tails, NO_WEIGHTS), sorts.group_by_key(tails, offsets, np.arange(len(tails)))
 
-    def _look_up(self, senders: I64Array, receivers: I64Array) -> list[ArcBatch]:
-        """Find the chosen arcs by the indices, in time that follows their number."""
+    def _chooser(self, senders: I64Array, receivers: I64Array) -> Callable[[Arcs], NDArray[np.bool_]]:
+        """Return a function that says which of some arcs are chosen."""
+        sending, receiving = np.zeros((2, self._edges.n), np.bool_)
+        sending[senders] = True
+        receiving[receivers] = True
+        return lambda run: sending[run.tails] | receiving[run.heads] if len(receivers) else sending[run.tails]
+
+    def _chosen_arcs(self, senders: I64Array, receivers: I64Array) -> I64Array:
+        """Return their ascending indices in `_arcs`: by a scan if there are many, and otherwise by the indices."""
+        if len(senders) > max(MIN_SCAN_SHARE * self._edges.n, MIN_SCAN_SENDERS):
+            return np.flatnonzero(self._chooser(senders, receivers)(self._arcs))
         by_tail, arc_indices = self._by_tail
         chosen = arc_indices[sorts.entries_of(by_tail, senders)[1]]
         if len(receivers):
             first, by_head = self._by_head
             chosen = np.union1d(chosen, sorts.entries_of(by_head, receivers - first)[1])
-        tails, heads, weights = arcs.take(self._arcs, np.sort(chosen))
+        return np.sort(chosen)
+
+    def _look_up(self, senders: I64Array, receivers: I64Array) -> list[ArcBatch]:
+        """Find the chosen arcs among those that are kept sorted."""
+        tails, heads, weights = arcs.take(self._arcs, self._chosen_arcs(senders, receivers))
         starts = np.flatnonzero(np.append(True, heads[1:] != heads[:-1])[: len(heads)])
         return self._cut(heads[starts], CSR(np.append(starts, len(heads)), tails, weights))
 
     def _stream(self, senders: I64Array | None, receivers: I64Array) -> Iterator[list[ArcBatch]]:
         """Find the chosen arcs by reading all of them."""
-        sending, receiving = np.zeros((2, self._edges.n), np.bool_)
-        if senders is not None:
-            sending[senders] = True
-            receiving[receivers] = True
+        is_chosen = None if senders is None else self._chooser(senders, receivers)
         for first, last in self._blocks:
             runs = self._edges.arcs_into(first, last, self._partition.direction, self._run_size)
-            if senders is not None:
-                runs = (arcs.take(run, sending[run.tails] | receiving[run.heads]) for run in runs)
+            if is_chosen:
+                runs = (arcs.take(run, is_chosen(run)) for run in runs)
             self._on_sort(None)
             yield self._cut_block(arcs.sort_by_head(runs, first, last))
 

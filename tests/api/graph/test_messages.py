@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import coresift as cs
-from coresift.graph import messages
+from coresift.graph import batches, messages
 from coresift.kernels.edges import cpu
 from tests.graphs import any_graphs, skewed_graph, to_networkx, with_lengths
 
@@ -123,6 +123,16 @@ def test_pregel_s_rounds_are_those_of_a_plain_loop(graph, when, parts, data):
         new = np.array([(value + inbox[v]) % 5 if v in inbox else value for v, value in enumerate(values)])
         active, values = set(np.flatnonzero(new != values)), new
     np.testing.assert_array_equal(found, values)
+
+
+@pytest.mark.parametrize("when", ["source", "either"])
+@pytest.mark.parametrize("parts", [1, 3])
+def test_a_scan_chooses_the_arcs_that_the_indices_do(when, parts, monkeypatch):
+    g = cs.Graph.from_edges(*np.random.default_rng(0).integers(200, size=(2, 500)), directed=True)
+    program = g, np.arange(g.n_vertices), lambda u, v, _: u * v + 1, "sum", lambda v, m: (v + m) % 3
+    looked_up = cs.pregel(*program, when=when, max_rounds=4, parts=parts)
+    monkeypatch.setattr(batches, "MIN_SCAN_SENDERS", 0)
+    np.testing.assert_array_equal(cs.pregel(*program, when=when, max_rounds=4, parts=parts), looked_up)
 
 
 def test_a_value_that_stays_nan_has_not_changed():
