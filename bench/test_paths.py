@@ -78,15 +78,14 @@ def test_eccentricity(figure, folder, data):
 
 
 @pytest.mark.parametrize("direction", ["in", "out"])
-def test_directed_compression(figure, folder, direction):
-    """Without compression, the search is that of 0.4.0."""
+def test_directed_compression(figure, folder, monkeypatch, direction):
+    """Without compression, and with one order for sources and targets, the search is that of 0.4.0."""
     if not folder:
         pytest.skip("needs --data")
     g = cs.read_graph(folder / "graphs" / graphs.FILES["web-NotreDame"], directed=True)
-    (seconds, found), (plain_seconds, expected) = (
-        median_seconds(lambda way=way: cs.farness(g, direction=direction, compress=way), sized(3, 0))
-        for way in (None, False)
-    )
+    seconds, found = median_seconds(lambda: cs.farness(g, direction=direction), sized(3, 0))
+    monkeypatch.setattr("coresift.graph.search.SECOND_ORDER_PAYS_SOURCES", math.inf)
+    plain_seconds, expected = median_seconds(lambda: cs.farness(g, direction=direction, compress=False), sized(3, 0))
     np.testing.assert_array_equal(found, expected)
     figure(work := f"farness, web-NotreDame, directed, {direction}", "time", seconds, "s")
     figure(work, "against no compression", plain_seconds / seconds, "×")
@@ -101,7 +100,7 @@ def test_further_compression(figure, folder, monkeypatch, measure):
         monkeypatch.setattr("coresift.graph.distances.FURTHER_PAYS_SOURCES", pays_from)
         return median_seconds(lambda: measure(graphs.as_graph(n, edges), device="cpu"), sized(3, 1))
 
-    (seconds, found), (plain_seconds, expected) = timed(FURTHER_PAYS_SOURCES), timed(math.inf)
+    (seconds, found), (plain_seconds, expected) = timed(sized(FURTHER_PAYS_SOURCES, 0)), timed(math.inf)
     np.testing.assert_array_equal(found, expected)
     figure(work := f"{measure.__name__}, {data}, undirected", "time", seconds, "s")
     figure(work, "against blocks and twins alone", plain_seconds / seconds, "×")

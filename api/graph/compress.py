@@ -24,6 +24,12 @@ MERGE_AGAIN = 0.6  # merged vertices can be twins in turn; a round that shrinks 
 WORTH_A_COPY = 0.995  # a step that would leave more of the vertices in one piece is skipped
 
 
+def distance_terms(longest: int, unit: int) -> I64Array:
+    """Return what a vertex adds to each of the three sums, for each distance from 0 to `longest`."""
+    distances = np.arange(longest + 1)
+    return np.array([distances > 0, distances, unit // distances.clip(1) * (distances > 0)])
+
+
 def drop_dominated_edges(graph: Adjacency, sources: Vertices, solve: Solve, unit: int) -> I64Array:
     """Remove the edges between dominated vertices. That changes only the distance between their ends, from 1 to 2."""
     thinner, lost = domination.without_dominated_edges(graph)
@@ -74,9 +80,9 @@ def merge_directed_twins(
     """In a directed graph of weights 1, merge twins by their arcs in, and search once for twins by their arcs out.
 
     The first are equally far from any other vertex, and the second equally far to it. What is left is each one's
-    distance to itself through the others. So only vertices count whose shortest cycle is plain: of two arcs, or none.
+    distance to itself through the others. So only vertices count whose shortest cycle is plain: short, or none at all.
     """
-    out_degrees, cycle = graph.forward.degrees, 2 * twins.on_two_cycles(graph)
+    out_degrees, cycle = graph.forward.degrees, twins.short_cycles(graph)
     plain = np.flatnonzero((cycle > 0) | (out_degrees == 0) | (graph.backward.degrees == 0)).astype(np.uint32)
     as_source, as_target = (_twins_among(arcs, plain, thread_pool) for arcs in (graph.forward, graph.backward))
     plan = twins.plan_merge(as_target, graph.weight)
@@ -103,7 +109,7 @@ def merge_directed_twins(
     smaller = rows.from_edges(n_staying + len(copied), tails, heads, True, thread_pool)
     smaller.weight[:n_staying] = plan.weight[stays]
 
-    of_distance = np.array([[0, 1, 1], [0, 1, 2], [0, unit, unit // 2]])  # what a vertex adds to the sums; 0 is none
+    of_distance = distance_terms(3, unit)
     sums = np.zeros((3, graph.n), np.int64)
     if len(searched):
         sums[:, searched] = solve(smaller, start[searched])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.graph.compress import Search, Solve
+from coresift.graph.compress import Search, Solve, distance_terms
 from coresift.graph.leaves import sums_beyond
 from coresift.kernels.bfs import Adjacency, LeafyGraph
 from coresift.kernels.bfs.host import blocks, order, rows, twins
@@ -159,8 +159,7 @@ def _outer_sums(
     sums = sums_beyond(leafy, starts, is_leaf, search)
 
     # The search has counted the shared path. In its place go the parts of the gate's twins.
-    distances = np.arange(2 * paths.height.max() + 3)
-    terms = np.array([distances > 0, distances, unit // distances.clip(1) * (distances > 0)])
+    terms = distance_terms(2 * paths.height.max() + 2, unit)
     gap, height = found.gap.take(gate), paths.height.take(owner)
     left = np.flatnonzero((height > 0) | (gap > 0))
     for level in range(height.max() + 1):

@@ -26,7 +26,7 @@ from coresift.kernels.types import I64Array, Vertices
 Method = Literal["auto", "search", "hierarchy"]
 
 MIN_SEARCH_SECONDS = 0.05  # a shorter search is not worth loading more kernels
-MIN_GAIN = 1.5  # the estimates are rough, and a hierarchy may be given up half built
+BUILD_RISK = 1.5  # the time to build counts so many times, since a hierarchy may be given up half built
 BUILD_SECONDS = 6e-7  # for each vertex and arc of a road network
 TRIANGLE_SECONDS = 1e-8  # to customize one triangle
 SHORTCUTS = 1.3  # a road network's arcs in the hierarchy, for each of its own
@@ -135,9 +135,9 @@ def _estimate(graph: Adjacency, edges: COO | None, sources: Vertices, query: Que
     if edges is None and len(graph.forward.targets) > MAX_HOP_DEGREE * graph.n:
         return None
     size = graph.n + len(graph.forward.targets)
-    build = BUILD_SECONDS * size
+    build = BUILD_RISK * BUILD_SECONDS * size
     each = pass_seconds(graph) * MAX_VISITS / BATCH if edges is None else SECONDS_PER_LENGTH * size
-    if each * len(sources) < max(MIN_GAIN * build, MIN_SEARCH_SECONDS):
+    if each * len(sources) < max(build, MIN_SEARCH_SECONDS):
         return None
 
     forest = order.forest(graph)
@@ -149,14 +149,14 @@ def _estimate(graph: Adjacency, edges: COO | None, sources: Vertices, query: Que
     arcs = SHORTCUTS * len(graph.forward.targets) / graph.n
     per_pair = pair_seconds(arcs, query.harmonic)
     swept = graph.n / 2 if uses_symmetry(graph.directed, graph.n, len(sources)) else len(sources)
-    if MIN_GAIN * (build + per_pair * swept * reach) > search:
+    if build + per_pair * swept * reach > search:
         return None
     if graph.directed or query.cutoff < math.inf:
         within = _sampled_reach(graph, edges, sources, query.cutoff)
         search *= min(within / reach, 1)
         reach = min(within + TOP_VERTICES * math.sqrt(reach), reach)
     sweep = build + per_pair * swept * reach
-    return Estimate(search, sweep) if search > max(MIN_GAIN * sweep, MIN_SEARCH_SECONDS) else None
+    return Estimate(search, sweep) if search > max(sweep, MIN_SEARCH_SECONDS) else None
 
 
 def _sampled_reach(graph: Adjacency, edges: COO | None, sources: Vertices, cutoff: float) -> float:
@@ -196,7 +196,10 @@ def _build(graph: Adjacency, edges: COO, query: Query, search_seconds: float) ->
         raise MemoryLimitError(
             f"{purpose} needs more memory than is free or allowed by memory_limit; pass method='search'"
         )
-    if counts is None or MIN_GAIN * TRIANGLE_SECONDS * float(np.square(counts, dtype=float).sum()) / 2 > search_seconds:
+    if (
+        counts is None
+        or BUILD_RISK * TRIANGLE_SECONDS * float(np.square(counts, dtype=float).sum()) / 2 > search_seconds
+    ):
         _log.info("searching, since %s would have too many shortcuts", purpose)
         return None
 

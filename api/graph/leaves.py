@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.graph.compress import WORTH_A_COPY, Search
+from coresift.graph.compress import WORTH_A_COPY, Search, distance_terms
 from coresift.kernels.bfs import HARMONIC, LEAF_HARMONIC, REACHED, TOTAL, Adjacency, LeafyGraph
 from coresift.kernels.bfs.host import rows, twins
 from coresift.kernels.hardware import ThreadPool
@@ -42,7 +42,7 @@ def fold_directed_leaves(
     if not out_degrees.any():
         return search(graph, sources)
     successor, predecessor = _first_heads(graph.forward), _first_heads(graph.backward)
-    leads_back = (out_degrees == 1) & twins.on_two_cycles(graph)
+    leads_back = (out_degrees == 1) & (twins.short_cycles(graph) == 2)
     follows = (leads_back | ((out_degrees == 1) & (in_degrees == 0))).take(sources)
     starts = np.where(follows, successor.take(sources), sources)
 
@@ -58,6 +58,7 @@ def fold_directed_leaves(
     smaller = rows.renumber(graph, kept, new_index, graph.weight.take(kept), thread_pool)
 
     sums = sums_beyond(LeafyGraph(smaller, leaves), new_index.take(starts), follows, search)
-    sums += np.outer([1, 1, unit], follows * graph.weight.take(starts))
-    sums -= np.outer([1, 2, unit // 2], (leads_back * graph.weight).take(sources))
+    terms = distance_terms(2, unit)
+    sums += np.outer(terms[:, 1], follows * graph.weight.take(starts))
+    sums -= np.outer(terms[:, 2], (leads_back * graph.weight).take(sources))
     return sums

@@ -21,6 +21,8 @@ from coresift.kernels.vectors import one, prefetch
 
 Hashes = NDArray[np.uint64]
 
+MAX_CYCLE_CHECKS = 128  # arcs for each vertex, in search of a cycle of 3: more found next to no more in a web graph
+
 
 class Twins(NamedTuple):
     """The twins among some vertices. Each array has an entry for each of those."""
@@ -60,24 +62,41 @@ def find_twins(rows: MutableCSR, vertices: Vertices, marks: Vertices, thread_poo
     return twins
 
 
-def on_two_cycles(graph: Adjacency) -> NDArray[np.bool_]:
-    """Return whether each vertex of a directed graph has an arc to a vertex that has one back."""
-    found = np.zeros(graph.n, np.bool_)
-    _find_two_cycles(graph.forward, graph.backward, np.zeros(graph.n, np.uint32), found)
-    return found
+def short_cycles(graph: Adjacency) -> NDArray[np.uint8]:
+    """Return the length of each vertex's shortest directed cycle, or 0 if none of 2 or 3 arcs was found.
+
+    Every cycle of 2 arcs is found.
+    """
+    lengths = np.zeros(graph.n, np.uint8)
+    _find_short_cycles(graph.forward, graph.backward, np.zeros(graph.n, np.uint32), lengths)
+    return lengths
+
+
+@step
+def _has_marked_head(rows: MutableCSR, v: Integer, marks: Vertices, mark: Integer, max_arcs: int) -> bool:
+    first = one(rows.begin, v)
+    for arc in range(first, min(one(rows.end, v), first + max_arcs)):
+        if marks[rows.targets[np.uint64(arc)]] == mark:
+            return True
+    return False
 
 
 @kernel
-def _find_two_cycles(forward: MutableCSR, backward: MutableCSR, marks: Vertices, found: NDArray[np.bool_]) -> None:
-    for v in range(len(found)):
-        if forward.begin[v] == forward.end[v]:
+def _find_short_cycles(forward: MutableCSR, backward: MutableCSR, marks: Vertices, lengths: NDArray[np.uint8]) -> None:
+    for v in range(len(lengths)):
+        if forward.begin[v] == forward.end[v] or backward.begin[v] == backward.end[v]:
             continue
         for arc in range(backward.begin[v], backward.end[v]):
             marks[backward.targets[arc]] = v + 1
-        for arc in range(forward.begin[v], forward.end[v]):
-            if marks[forward.targets[arc]] == v + 1:
-                found[v] = True
-                break
+        if _has_marked_head(forward, v, marks, v + 1, len(marks)):
+            lengths[v] = 2
+            continue
+        arc, checks = one(forward.begin, v), MAX_CYCLE_CHECKS
+        while arc < one(forward.end, v) and checks > 0 and not lengths[v]:
+            u = forward.targets[np.uint64(arc)]
+            lengths[v] = 3 * _has_marked_head(forward, u, marks, v + 1, checks)
+            checks -= one(forward.end, u) - one(forward.begin, u)
+            arc += 1
 
 
 def plan_merge(twins: Twins, weight: NDArray[np.uint32]) -> MergePlan:

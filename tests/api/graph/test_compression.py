@@ -54,6 +54,12 @@ def test_every_sum_is_exact(graph, directed, data):
     assert_exact(graph, data.draw(st.none() | st.sets(st.sampled_from(sorted(graph)))))
 
 
+def test_twins_on_cycles_of_three_are_merged(searched):
+    layers = [range(5), range(5, 8), range(8, 12)]
+    assert_exact(nx.DiGraph((u, v) for i in range(3) for u in layers[i - 1] for v in layers[i]))
+    assert searched[0].n == 3
+
+
 @pytest.mark.parametrize("directed", [False, True])
 def test_every_device_counts_leaves(device, searched, directed):
     assert_exact(website(directed), device=device)
