@@ -41,8 +41,9 @@ class _PackageCache(FunctionCache):  # type: ignore[misc]
         return (*super()._index_key(sig, codegen), _sources_digest())
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Unlike Numba's, this does not set up the compiler: that takes 0.3 s, and no kernel calls into its runtime."""
         try:
-            return super().load_overload(sig, target_context)
+            return self._load_overload(sig, target_context)
         except OSError:  # the files may be another user's
             return None
         except Exception:  # a crash left one empty or cut short, and unpickling such bytes may raise anything
