@@ -4,15 +4,19 @@ SIZE ?= quick
 BIN := $(VENV)/bin
 LONG_TESTS := tests/memory tests/faults tests/kernels/test_cuda_compiles.py tests/kernels/test_vectors.py
 
-.PHONY: demo test test-long lint reference bench gpu-kit
+.PHONY: demo bytecode test test-long lint reference bench gpu-kit
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/.has-test
+# The tests start hundreds of processes, which would each compile the sources under PYTHONDONTWRITEBYTECODE.
+bytecode: $(VENV)/.has-test
+	$(BIN)/python -m compileall -q api dispatch kernels tests
+
+test: bytecode
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(addprefix --ignore=,$(LONG_TESTS))
 
-test-long: $(VENV)/.has-test
+test-long: bytecode
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(filter-out tests/memory,$(LONG_TESTS))
 	$(BIN)/python -m pytest --numprocesses=2 tests/memory
 

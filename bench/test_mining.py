@@ -53,9 +53,9 @@ GRAPHS = {
 }
 
 
-@pytest.mark.parametrize("work", GRAPHS)
-def test_rounds_and_hash_to_min(work, folder, figure):
-    g = graphs.as_graph(*GRAPHS[work](folder))
+@pytest.mark.parametrize("graph", GRAPHS)
+def test_rounds_and_hash_to_min(graph, folder, figure):
+    work, g = f"components in rounds, {graph}", graphs.as_graph(*GRAPHS[graph](folder))
     expected, rounds = scipy.sparse.csgraph.connected_components(g.to_sparse())[1], {}
 
     def ours(method):
@@ -114,7 +114,7 @@ def test_more_vertices_than_a_worker_can_hold(client, tmp_path, figure):
         return counters.rounds
 
     n = sized(50_000_000)
-    work, limit = f"{2 * n:,} edges", 3 * n  # an array of 32-bit vertices takes 4 n
+    work, limit = f"components under a limit, {2 * n:,} edges", 3 * n  # an array of 32-bit vertices takes 4 n
     with cs.config(memory_limit="4MB"):
         write(WORKERS * PARTITION_VERTICES)
     idle, start = client.run(processes.forget_peak), time.perf_counter()
@@ -125,7 +125,7 @@ def test_more_vertices_than_a_worker_can_hold(client, tmp_path, figure):
     check_planted(tmp_path / "components", n)
     figure(work, "time", seconds, "s")
     figure(work, "rounds", rounds)
-    figure(work, "limit", limit / 1e6, "MB")
+    figure(work, "limit", limit, "bytes")
     figure(work, "a worker's peak over the limit", peak / limit, "×")
 
 
@@ -179,5 +179,5 @@ def test_a_killed_worker(client, roads, folder, figure):
         while victim[0] in client.nthreads():
             time.sleep(0.05)
     work = f"shortest paths on {roads} roads"
-    figure(work, "time added by a killed worker", 100 * np.median(np.divide(added, wholes)), "%")
+    figure(work, "time added by a killed worker", np.median(np.divide(added, wholes)), "%")
     figure(work, "seconds added by a killed worker", statistics.median(added), "s")

@@ -145,7 +145,7 @@ def test_ingest(figure, tmp_path, threads):
     with cs.GraphStore(folder, read_only=True) as store:
         assert store.n_edges == count_distinct(EDGES)
     figure(work, "ingest beside PageRank", beside, "edges/s")
-    figure(work, "share of the rate beside PageRank", beside / alone)
+    figure(work, "share of the rate beside PageRank", beside / alone, "%")
     figure(work, "PageRank calls meanwhile", len(ranks))
     shutil.rmtree(folder)
 
@@ -170,7 +170,7 @@ def test_queries(figure, tmp_path, folder, threads, graph):
     start = time.perf_counter()
     with cs.GraphStore(tmp_path / "store") as store:
         insert(store, edges)
-    figure(graph, "ingest", edges.shape[1] / (time.perf_counter() - start), "edges/s")
+    figure(f"a store of {graph}", "ingest", edges.shape[1] / (time.perf_counter() - start), "edges/s")
     size = size_of(tmp_path / "store")
     peers = {"SQLite": databases.SQLite(tmp_path, edges)}
     peers |= {
@@ -178,8 +178,10 @@ def test_queries(figure, tmp_path, folder, threads, graph):
         "ladybug": databases.Ladybug(tmp_path, edges, threads),
     }
     with cs.GraphStore(tmp_path / "store") as store:
-        figure(graph, "bytes an edge", size / store.n_edges)
-        figure(graph, "SQLite bytes an edge", (tmp_path / "edges.sqlite").stat().st_size / store.n_edges)
+        figure(f"a store of {graph}", "bytes an edge", size / store.n_edges)
+        figure(
+            f"a store of {graph}", "SQLite bytes an edge", (tmp_path / "edges.sqlite").stat().st_size / store.n_edges
+        )
         sides = {"coresift": our_queries(store)} | {name: peer_queries(peer) for name, peer in peers.items()}
         for query in N_QUERIES:
             arguments, calls = draw_arguments(edges, query), {side: own[query] for side, own in sides.items()}
@@ -191,7 +193,7 @@ def test_queries(figure, tmp_path, folder, threads, graph):
                 for side, seconds in times.items():
                     figure(f"{query}, {graph}", f"{side}, {name}", seconds[i], "s")
                 ratio = min(times[peer][i] for peer in peers) / times["coresift"][i]
-                figure(f"{query}, {graph}", f"times the best peer, {name}", ratio)
+                figure(f"{query}, {graph}", f"times the best peer, {name}", ratio, "×")
     for peer in peers.values():
         peer.close()
 

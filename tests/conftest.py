@@ -13,6 +13,7 @@ from coresift.dispatch import cluster, devices, verdicts
 from coresift.dispatch.settings import Settings
 from coresift.kernels.gpu import Gpu
 from tests.shim import Shim, install_with_nccl, uninstall
+from tests.shim.build import shared_folder
 
 NOT_FOR_A_GPU_HOST = (
     *("faults", "test_dask.py", "test_on_dask.py", "test_keyed.py", "test_keyed_shuffle.py", "test_groups.py"),
@@ -34,6 +35,7 @@ def pytest_configure(config):
     if config.option.require_gpu:  # time on a card is scarce, and a fault there fails every later example too
         settings.register_profile("unshrunk", settings(), phases=[Phase.explicit, Phase.generate])
         settings.load_profile("unshrunk")
+    shared_folder()
     if "CORESIFT_CACHE_DIR" not in os.environ:  # so that the user's own verdicts stay as they are
         folder = tempfile.TemporaryDirectory(prefix="coresift-tests-")
         config.add_cleanup(folder.cleanup)

@@ -250,7 +250,7 @@ def test_no_call_needs_to_write_a_file():
         exec(READ_ONLY, {"FOLDERS": "/"})
         with pytest.raises(OSError, match="Read-only"):
             Path(data().folder.name, "trial").write_text("")
-        for name in CALLS:
+        for name in sorted(CALLS.keys() - {"components of a frame"}):  # which is given a folder to write
             assert_right(name)
 
     in_a_fork(child)

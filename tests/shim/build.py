@@ -3,6 +3,8 @@
 import atexit
 import ctypes
 import functools
+import hashlib
+import os
 import platform
 import re
 import shutil
@@ -36,13 +38,35 @@ def fusing():
     return [*FUSED, "-mfma"] if "fma" in Path("/proc/cpuinfo").read_text(encoding="utf-8").split() else []
 
 
-@functools.cache
-def _runtime():
-    """Compile the fiber scheduler once, and return its object file."""
-    folder = Path(tempfile.mkdtemp(prefix="coresift-shim-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    subprocess.run([*COMPILE, "-O2", "-c", HERE / "runtime.cpp", "-o", folder / "runtime.o"], check=True)
-    return folder / "runtime.o"
+def shared_folder():
+    """Return a temporary folder that this process's children inherit, so that they need not compile a text again."""
+    if "SHIM_FOLDER" not in os.environ:
+        os.environ["SHIM_FOLDER"] = tempfile.mkdtemp(prefix="coresift-shim-")
+        atexit.register(shutil.rmtree, os.environ["SHIM_FOLDER"], ignore_errors=True)
+    return Path(os.environ["SHIM_FOLDER"])
+
+
+def _made(name, make):
+    """Return the path of a shared file. If it is missing, `make` writes it out of other processes' sight."""
+    if not (path := shared_folder() / name).exists():
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            make(Path(folder, name))
+            Path(folder, name).replace(path)
+    return path
+
+
+def _compile_runtime(path):
+    subprocess.run([*COMPILE, "-O2", "-c", HERE / "runtime.cpp", "-o", path], check=True)
+
+
+def _compile_kernels(text, path):
+    folder, runtime = path.parent, _made("runtime.o", _compile_runtime)
+    (folder / "kernels.cpp").write_text(text, encoding="utf-8")
+    flags = ["-O1", "-Wall", "-Werror", "-Wno-unknown-pragmas", *CHECK_ACCESSES, "-include", HERE / "cuda.h"]
+    subprocess.run([*COMPILE, *flags, *fusing(), "-S", "kernels.cpp"], cwd=folder, check=True)
+    assembly = folder / "kernels.s"
+    assembly.write_text(INEXACT.sub(_inexact, assembly.read_text(encoding="utf-8")), encoding="utf-8")
+    subprocess.run(["g++", "-shared", "-Wl,-Bsymbolic", assembly, runtime, "-o", path], check=True)
 
 
 @functools.cache
@@ -57,16 +81,8 @@ def build(source):
             extern "C" SHIM_TRUSTED unsigned describe_{name}(unsigned long* sizes) {{
                 return shim_sizes({name}, sizes), {bound};
             }}"""
-    folder = Path(tempfile.mkdtemp(dir=_runtime().parent))
-    (folder / "kernels.cpp").write_text(text, encoding="utf-8")
-    flags = ["-O1", "-Wall", "-Werror", "-Wno-unknown-pragmas", *CHECK_ACCESSES, "-include", HERE / "cuda.h"]
-    subprocess.run([*COMPILE, *flags, *fusing(), "-S", "kernels.cpp"], cwd=folder, check=True)
-    assembly = folder / "kernels.s"
-    assembly.write_text(INEXACT.sub(_inexact, assembly.read_text(encoding="utf-8")), encoding="utf-8")
-    subprocess.run(
-        ["g++", "-shared", "-Wl,-Bsymbolic", "kernels.s", _runtime(), "-o", "kernels.so"], cwd=folder, check=True
-    )
-    library = ctypes.CDLL(str(folder / "kernels.so"))
+    name = f"{hashlib.sha256(text.encode()).hexdigest()}.so"
+    library = ctypes.CDLL(str(_made(name, functools.partial(_compile_kernels, text))))
     library.shim_launch.restype = ctypes.c_char_p
     library.shim_accesses.restype = ctypes.c_ulonglong
     return library

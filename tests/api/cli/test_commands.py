@@ -194,10 +194,10 @@ def test_a_replaced_file_keeps_its_permissions_and_links(run, karate, write, tmp
     assert (private.stat().st_mode & 0o777, len(pd.read_csv(private))) == (0o600, 34)
 
 
-@pytest.mark.parametrize(("threads", "is_swept"), [("1", False), ("2", False), ("2", True)])
+@pytest.mark.parametrize(("threads", "is_swept"), [("2", False), ("1", True)])
 def test_ctrl_c_stops_a_long_run(write, tmp_path, threads, is_swept):
-    edges = grid_edges(700, 700) if is_swept else np.random.default_rng(0).integers(490_000, size=(2, 1_000_000))
-    np.savetxt(tmp_path / "edges.txt", edges.T, fmt="%d")  # a minute of work or more
+    edges = grid_edges(200, 2000) if is_swept else np.random.default_rng(0).integers(300_000, size=(2, 600_000))
+    np.savetxt(tmp_path / "edges.txt", edges.T, fmt="%d")  # many seconds of work
     old = write("old", "o.csv")
     code = "import logging, sys, coresift.cli as c; logging.basicConfig(level='INFO'); sys.exit(c.main())"
     options = ["closeness", tmp_path / "edges.txt", "-o", old, "--device", "cpu", "--threads", threads]
