@@ -99,7 +99,7 @@ def test_hops(figure, ny, threads, request):
 
 def test_harmonic_and_a_radius(figure, ny, threads):
     name, edges = ny
-    run = functools.partial(timed, edges, "integer lengths", threads, 1)
+    run = functools.partial(timed, edges, "integer lengths", threads, 3)
     figure(f"harmonic, all of {name} with integer lengths", "time", run(cs.harmonic), "s")
     figure(work := f"closeness within 2 km, all of {name}", "time", seconds := run(cutoff=RADIUS), "s")
     figure(work, "against the search", run(cutoff=RADIUS, method="search") / seconds, "×")

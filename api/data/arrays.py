@@ -173,7 +173,7 @@ def check_values(values: Any, name: str, *, signed: bool, first_row: int = 0) ->
 def as_distances(values: Any, name: str) -> NDArray[Any]:
     """Return a dense matrix of distances. A number just below 0, as rounding leaves in ``1 - Y @ Y.T``, is 0."""
     matrix = as_table(values, name)
-    if matrix.dtype.kind == "f" and -MAX_ASYMMETRY * matrix.max() <= matrix.min() < 0 and matrix.max() < np.inf:
+    if matrix.dtype.kind == "f" and 0 < -matrix.min() <= MAX_ASYMMETRY * matrix.max() < np.inf:
         current().require(matrix.nbytes, f"a copy of {name} without negative numbers")
         matrix = np.maximum(matrix, 0)
     check_values(matrix, name, signed=False)

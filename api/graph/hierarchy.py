@@ -162,11 +162,11 @@ def _estimate(graph: Adjacency, edges: COO | None, sources: Vertices, query: Que
 def _sampled_reach(graph: Adjacency, edges: COO | None, sources: Vertices, cutoff: float) -> float:
     """Estimate how many vertices a source reaches, from the share that any of a few sources does.
 
-    Lengths all count as their mean here, so that the arcs need not be sorted with them.
+    Lengths all count as their median here, so that the arcs need not be sorted with them.
     """
     centres = np.unique(np.random.default_rng(0).choice(sources, SAMPLED_SOURCES)).astype(np.int64)
-    mean_length = 1.0 if edges is None else float(edges.values.mean())
-    radii = np.full(len(centres), cutoff / mean_length + 1 if mean_length else math.inf)
+    usual_length = 1.0 if edges is None else float(np.median(edges.values))
+    radii = np.full(len(centres), cutoff / usual_length + 1 if usual_length else math.inf)
     in_hops = LengthGraph(graph.forward, np.empty(0))
     covered = float(bounds.within_radii(in_hops, np.zeros(graph.n, np.int64), centres, radii).mean())
     if cutoff == math.inf:  # the sources that reach much mostly reach the same

@@ -11,6 +11,8 @@ from coresift.data.partitions.streaming import is_on_disk, pieces
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import I64Array, U32Array
 
+SORT_COST = 16  # sorting an entry takes about as long as scanning so many sources
+
 
 class Interval(NamedTuple):
     """Consecutive rows, with the sources that they use."""
@@ -25,6 +27,9 @@ class Interval(NamedTuple):
 
 def with_mirror(edges: CSR, n_sources: int) -> Interval:
     """Find the sources that some rows use, and return the rows as an `Interval`."""
+    if SORT_COST * len(edges.columns) < n_sources and not is_on_disk(edges):
+        mirrors, places = np.unique(edges.columns, return_inverse=True)
+        return Interval(edges._replace(columns=places.astype(np.uint32)), mirrors.astype(np.int64))
     used = np.zeros(n_sources, np.bool_)
     for columns in pieces(edges.columns):
         used[columns] = True
