@@ -26,9 +26,12 @@ DESCRIPTIONS = {
     "coverage, k = 1000": "1,000 picks by coverage, retail (88,162 Python sets)",
     "fit, generated-20m, 64 factors": "implicit ALS, 20 million ratings, 64 factors",
     "PageRank, web-NotreDame, directed": "PageRank, web-NotreDame (1.5 million links)",
-    "32 neighbours, birch1": "32 nearest neighbours, birch1 (100,000 × 2)",
+    "nearest_neighbors, one query, usual": "the nearest of 5,000 × 48 rows to a single query",
 }
-GENERATED = re.compile(r"generated|clustered|Gaussian|uniform|like embeddings|birch1|^duplicates|^rerank")
+GENERATED = re.compile(
+    r"generated|clustered|Gaussian|uniform|like embeddings|birch1|^duplicates|^rerank|, (usual|large)$"
+)
+LEFT_OUT = re.compile(r", tiny$|^PublicPrivate")  # fixed costs, and queries on an index that is built beforehand
 ONE_THREAD = re.compile(r"fpsample|submodlib|RDKit|Surprise|myfm|networkx", re.IGNORECASE)
 AGAINST = re.compile(r"(?P<variant>(?!peak)[^:]*, |)against (?P<peer>.+)")  # the name of a figure that is a speed-up
 
@@ -67,7 +70,7 @@ def _default_races(run):
 def _figure_races(run):
     """Yield the comparisons that a benchmark timed by itself, and recorded as ratios."""
     for (work, name), figure in run.figures.items():
-        if figure["unit"] == "×" and (match := AGAINST.fullmatch(name)):
+        if figure["unit"] == "×" and not LEFT_OUT.search(work) and (match := AGAINST.fullmatch(name)):
             seconds = run.figures.get((work, f"{match['variant']}time"), {}).get("value")
             yield Race(work, seconds, match["peer"], figure["value"])
 

@@ -1,7 +1,7 @@
 """The page of figures."""
 
 from bench.report import headlines, scaling, targets
-from bench.report.run import shown, table, text
+from bench.report.run import NOT_MEASURED, shown, table, text
 from coresift.dispatch.costs import CORES_IN_A_GPU
 
 MOST_COLUMNS, FEWEST_CELLS = 6, 9  # of figures that get a table of their own
@@ -59,7 +59,28 @@ def _grid(run, works, names):
     return table(titles, rows, range(1, len(titles)))
 
 
+def _gaps(run):
+    """Return the survey's counts, and its calls that lead by less than 2× at some size, worst first."""
+    ratios = {}
+    for (work, name), figure in run.figures.items():
+        if figure["family"] == "gaps" and name.startswith("against "):
+            call, size = work.rsplit(", ", 1)
+            ratios.setdefault(call, {})[size] = figure["value"], name.removeprefix("against ")
+    if not ratios:
+        return ""
+    sizes = list(dict.fromkeys(size for own in ratios.values() for size in own))
+    rows = [
+        [call, *(f"{text(own[size][0], '×')} {own[size][1]}" if size in own else NOT_MEASURED for size in sizes)]
+        for call, own in sorted(ratios.items(), key=lambda entry: min(entry[1].values()))
+        if min(own.values())[0] < 2
+    ]
+    counts = _grid(run, [f"every call, {size}" for size in sizes], ["cases", "slower than the peer"])
+    return f"{counts}\n\n{table(['call under 2×', *sizes], rows)}"
+
+
 def _family(run, family):
+    if family == "gaps":
+        return _gaps(run)
     timed, works_by_names = [], {}
     for work in run.works(family):
         for name, own in run.timings.get(work, {}).items():

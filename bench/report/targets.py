@@ -60,6 +60,9 @@ WIDE = [f"generated, 100,000 × {columns:,}" for columns in (384, 768, 1536)]
 RATINGS = ("lastfm", "ml-latest-small", "generated-20m")
 STARS = ("ml-latest-small", "movietweetings")
 TUNED = [(f"tuning, {data}", call) for data in ("lastfm", *STARS) for call in ("tune", "coresift train")]
+GRAPHS = ("email-Enron", "web-NotreDame")
+STORED = ("100,000,000 generated edges", *(f"a store of {name}" for name in (*GRAPHS, "email-Eu-core-temporal")))
+PRIVATE_QUERIES = ("reach", "distance to 100 targets", "similar by PageRank")
 NEIGHBOURS, TENTH = "32 neighbours", "10% by neighbours"
 
 TARGETS = [
@@ -234,6 +237,58 @@ TARGETS = [
         )
         for work in STREAMED
     ),
+    *(
+        figure(f"{call}, {name}", "speed over the faster peer", AT_LEAST, 1, "×")
+        for call in ("label propagation", "core numbers", "strong components", "spanning forest")
+        for name in GRAPHS
+    ),
+    *(figure(f"label propagation, {name}", "modularity over NetworKit's", AT_LEAST, 1, "×") for name in GRAPHS),
+    figure(f"sweep, {EDGES}", "time from shards over time in memory", AT_MOST, 3, "×"),
+    figure(STORED[0], "ingest", AT_LEAST, 2e6, ""),
+    figure(STORED[0], "share of the rate beside PageRank", AT_LEAST, 0.5, "%"),
+    *(figure(name, "bytes an edge", AT_MOST, 12, "") for name in STORED),
+    *(
+        least_of(f"a store's {query}, worst of 3 graphs", f"{query}, ", f"times the best peer, {rank}", 2)
+        for query in ("neighbours", "in-neighbours", "friends of friends", "shortest path")
+        for rank in ("median", "99th percentile")
+    ),
+    *(figure(fault, "stores with a lost or partial write", AT_MOST, 0, "") for fault in ("kills", "full disk")),
+    figure("components in rounds, shuffled path", "rounds of stars", AT_MOST, 16, ""),
+    figure("components in rounds, shuffled path", "rounds of stars_table", AT_MOST, 5, ""),
+    *(
+        figure(f"components in rounds, {name}", f"{method} against Hash-to-Min", AT_LEAST, bound, "×")
+        for method, bound in [("stars", 10), ("stars_table", 20), ("async", 25)]
+        for name in ("web-NotreDame", "NY roads", "shuffled path")
+    ),
+    figure(f"components under a limit, {EDGES}", "a worker's peak over the limit", AT_MOST, 1, "×"),
+    figure("shortest paths on NY roads", "async against rounds", AT_LEAST, 5, "×"),
+    figure("shortest paths on NY roads", "time added by a killed worker", AT_MOST, 0.4, "%"),
+    *(
+        figure(f"PublicPrivate, {graph}, 20 private edges", name, sense, bound, unit)
+        for graph in GRAPHS
+        for name, sense, bound, unit in [
+            *((f"{query}: against the fastest peer", AT_LEAST, 100, "×") for query in PRIVATE_QUERIES),
+            ("mean error of reach", AT_MOST, 0.05, "%"),
+            ("mean share of the true top 10's mass", AT_LEAST, 0.9, "%"),
+        ]
+    ),
+    *(
+        figure(f"who_to_follow, a tenth held out, {name}", "recall@10", AT_LEAST, bound, "")
+        for name, bound in [("wiki-Vote", 0.175), ("facebook_combined", 0.58), ("astro-ph", 0.88)]
+    ),
+    figure("closeness, all of NY with integer lengths", "time on AVX2", AT_MOST, 10, "s"),
+    figure("closeness, all of NY with fractional lengths", "time on AVX2", AT_MOST, 20, "s"),
+    figure("closeness, all of NY in hops", "against the search", AT_LEAST, 4, "×"),
+    *(
+        figure(f"farness, web-NotreDame, directed, {way}", "against no compression", AT_LEAST, 2, "×")
+        for way in ("in", "out")
+    ),
+    figure("harmonic, web-NotreDame, undirected", "against blocks and twins alone", AT_LEAST, 2, "×"),
+    *(
+        figure(f"betweenness, {name}", "against the fastest peer", AT_LEAST, 10, "×")
+        for name in ("email-Enron", "astro-ph")
+    ),
+    *(figure(f"every call, {size}", "slower than the peer", AT_MOST, 0, "") for size in ("tiny", "usual", "large")),
     figure("an empty round", "2 workers", AT_MOST, 0.002, "s"),
     figure("an empty round", "8 workers", AT_MOST, 0.03, "s"),
     figure("a worker lost late in a fit", "iterations done twice", AT_MOST, 0.1, "%"),
