@@ -2,9 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 SIZE ?= quick
 BIN := $(VENV)/bin
-LONG_TESTS := tests/memory tests/faults tests/kernels/test_cuda_compiles.py tests/kernels/test_vectors.py
+ON_WORKERS := $(wildcard tests/api/*/test_*on_workers.py) tests/api/select/test_on_dask.py tests/test_traffic_on_gpus.py \
+	tests/api/recommend/test_worker_ratings.py tests/dispatch/test_dask.py tests/dispatch/test_nccl.py
+LONG_TESTS := tests/memory tests/faults tests/kernels/test_cuda_compiles.py tests/kernels/test_vectors.py $(ON_WORKERS)
 
-.PHONY: demo bytecode test test-long lint reference bench gpu-kit
+.PHONY: demo bytecode test test-long rehearse lint reference bench gpu-kit
 
 demo: $(VENV)/.has-demo
 	$(BIN)/python examples/demo.py
@@ -19,6 +21,9 @@ test: bytecode
 test-long: bytecode
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(filter-out tests/memory,$(LONG_TESTS))
 	$(BIN)/python -m pytest --numprocesses=2 tests/memory
+
+rehearse: bytecode
+	$(BIN)/python -m pytest -m rehearsal
 
 # mypy cannot follow the mapping of three folders to one package, so it reads the built tree.
 lint: $(VENV)/.has-lint

@@ -39,7 +39,7 @@ FAMILY_TESTS = {
 # racecheck is some hundred times slower than the other tools, and sees only shared memory.
 SHARED_MEMORY_TESTS = (
     "weights or dense or greedy_steps or filter or rounds or company or lower_row or deep_paths or best_matches"
-    " or stable or steps_of_k_means or each_parameter"
+    " or stable or steps_of_k_means or each_parameter or numerical_gradient or sums_are_exact"
 )
 SANITIZER_OPTIONS = {"initcheck": ["--check-api-memory-access", "no"]}  # a download may include unwritten padding
 ABSENT_IN_REHEARSAL = ("dask", "distributed", "dask_cuda", "implicit")

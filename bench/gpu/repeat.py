@@ -106,12 +106,14 @@ def bfs_calls(size):
 def distance_calls(size):
     x, k = rows.clustered(size(1_000_000, 200), size(64, 32)), size(500, 5)
     few = x[: size(20_000, 60)]
+    words = scipy.sparse.random_array((len(few), size(5000, 200)), density=0.05, format="csr", rng=0)
     return {
         "farthest points": lambda: _picks(cs.farthest_points(x, k)),
         "swaps": lambda: _swap_bounds(x, k),
         "neighbours": lambda: tuple(cs.diverse_neighbors(x, few[: size(2000, 6)], 3)),
         "approximate neighbours": lambda: tuple(cs.nearest_neighbors(x[: size(50_000, 40)], 5, method="approximate")),
-        "sparse rows": lambda: cs.KMeans(3, max_iter=2).fit(scipy.sparse.csr_array(few > 1.5, dtype=float)).labels_,
+        "sparse rows": lambda: cs.KMeans(3, max_iter=2).fit(words).labels_,
+        "sparse neighbours": lambda: tuple(cs.nearest_neighbors(words, 3)),
         "neighbours in FP16": lambda: _in_fp16(lambda: tuple(cs.diverse_neighbors(x, few[: size(2000, 6)], 3))),
         "k-means": lambda: cs.KMeans(k, init=x[:k], max_iter=3).fit(x).cluster_centers_,
         "k-means++": lambda: cs.KMeans(k, init="k-means++", max_iter=1).fit(x).cluster_centers_,

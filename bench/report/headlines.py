@@ -20,6 +20,7 @@ DESCRIPTIONS = {
     "web-NotreDame": "exact closeness, web-NotreDame (325,729 vertices)",
     "email-Enron": "exact closeness, email-Enron (36,692 vertices)",
     "NY roads": "exact closeness, NY roads (264,346 vertices)",
+    "closeness, all of NY with integer lengths": "exact closeness, NY roads with generated lengths",
     "equal sizes, letter": "25 clusters of equal size, letter (20,000 × 16)",
     "farthest points, clustered, 100,000 × 128": "500 farthest points, 100,000 × 128",
     "facility location, sqeuclidean": "500 picks by facility location, letter",

@@ -270,7 +270,7 @@ def seven():
     return 7
 
 
-@pytest.mark.parametrize(("step", "code"), [("load_overload", errno.EACCES), ("save_overload", errno.ENOSPC)])
+@pytest.mark.parametrize(("step", "code"), [("_load_overload", errno.EACCES), ("save_overload", errno.ENOSPC)])
 def test_a_cache_that_fails_costs_only_time(monkeypatch, step, code):
     failures = []
 
@@ -278,7 +278,7 @@ def test_a_cache_that_fails_costs_only_time(monkeypatch, step, code):
         failures.append(code)
         raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(FunctionCache, "load_overload", lambda *_: None)
+    monkeypatch.setattr(FunctionCache, "_load_overload", lambda *_: None)
     monkeypatch.setattr(FunctionCache, "save_overload", lambda *_: None)
     monkeypatch.setattr(FunctionCache, step, fail)
     assert (jit.kernel(seven)(), failures) == (7, [code])

@@ -174,7 +174,7 @@ def test_a_run_travels_while_the_next_is_solved(short_runs, monkeypatch):
     monkeypatch.setattr(StreamedSolver, "solve", lambda *arguments: note("s", solve(*arguments)))
     monkeypatch.setattr(MessageCommunicator, "start_all_to_all", noted_start)
     cs.ImplicitALS(4, iterations=1).fit(PLAYS, parts=2)
-    assert ["s>s>s>s><<<<" * 2 in each for each in events.values()] == [True, True]
+    assert [each.count("s>s>s>s><<<<") for each in events.values()] == [2, 2]
 
 
 @pytest.mark.parametrize("parts", [1, 3])
