@@ -15,6 +15,7 @@ from coresift.data import arrays, pairs
 from coresift.data.frames import is_dask_frame
 from coresift.data.records import IdOptions
 from coresift.data.roles import Column
+from coresift.data.subgraphs import join_forests
 from coresift.dispatch.settings import MAX_UNCHECKED_BYTES, Settings, current, flag, positive_integer
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.graph.components import forests, methods
@@ -60,7 +61,7 @@ def _by_forests(graph: EdgeSource, executor: Executor, parts: int | None, is_loc
     ranges = graph.ranges(executor, n_tasks)
     if is_local:
         grown = executor.map(forests.grow_forest, ranges, n_concurrent=n_tasks).collect()
-        return forests.join_forests(grown, SerialExecutor(executor.device, executor.tick))
+        return join_forests(grown, SerialExecutor(executor.device, executor.tick))
     return np.asarray(executor.group(forests.grow_and_join, ranges).collect()[0])
 
 

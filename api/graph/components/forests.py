@@ -10,13 +10,13 @@ import numpy as np
 
 from coresift.data.partitions.edges import Edges
 from coresift.data.partitions.streaming import free_bytes_on, run_length
+from coresift.data.subgraphs import join_forests
 from coresift.dispatch.communicator import Communicator
 from coresift.dispatch.interrupts import WAKE_SECONDS
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.edges import NO_WEIGHTS, Arcs, get_backend
 from coresift.kernels.edges.host import links
 from coresift.kernels.edges.host.links import Links
-from coresift.kernels.hardware import Cpu
 from coresift.kernels.sparse.integers import ranked_integers
 from coresift.kernels.types import Vertices
 
@@ -55,15 +55,6 @@ def grow_forest(edges: Edges, executor: SerialExecutor, n_concurrent: int) -> Ve
     roots = roots_of(edges.n, runs, executor)
     executor.tick(len(edges))
     return roots
-
-
-def join_forests(forests: list[Vertices], executor: SerialExecutor) -> Vertices:
-    if len(forests) == 1:
-        return forests[0]
-    cpu, n = Cpu(), len(forests[0])
-    vertices = np.arange(n, dtype=np.uint32)
-    runs = (Arcs(vertices, forest, NO_WEIGHTS) for forest in forests)
-    return get_backend(cpu).component_roots(cpu, n, runs, executor)
 
 
 def join_ranks(forest: Vertices, executor: SerialExecutor, comm: Communicator) -> Vertices | None:
