@@ -47,12 +47,12 @@ class Turns:
     """Lets the threads of several ranks run one at a time, so that each may use all of the process's cores."""
 
     def __init__(self, size: int) -> None:
-        self.mailboxes = [Mailbox() for _ in range(size)]
+        self.mailboxes = [Mailbox() for _ in range(size if size > 1 else 0)]
         self.lock = threading.Lock()
-        self._abandoned = threading.Event()
+        self._abandoned = False
 
     def check(self) -> None:
-        if self._abandoned.is_set():
+        if self._abandoned:
             raise Stopped
 
     def run(self, calls: Sequence[Callable[[], Any]]) -> list[Any]:
@@ -74,7 +74,7 @@ class Turns:
                     for future in finished:
                         future.result()
             except BaseException:
-                self._abandoned.set()
+                self._abandoned = True
                 raise
         return [future.result() for future in futures]
 

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import copy
 import itertools
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
@@ -35,11 +34,11 @@ class LocalExecutor(Executor):
         self.slots = self.threads if device.gpu is None else 1
         self._on_tick = self._check_stopped = settings.check_stopped
 
-    def _stoppable(self, abandoned: threading.Event, advance: Callable[[int], None]) -> Callable[[int], None]:
-        """Return a tick that calls `advance`, or ends its task once `abandoned` is set."""
+    def _stoppable(self, abandoned: list[bool], advance: Callable[[int], None]) -> Callable[[int], None]:
+        """Return a tick that calls `advance`, or ends its task once `abandoned` is not empty."""
 
         def tick(items: int) -> None:
-            if abandoned.is_set():
+            if abandoned:
                 raise Stopped
             self._check_stopped()
             advance(items)
@@ -59,8 +58,7 @@ class LocalExecutor(Executor):
         return shared
 
     def close(self) -> None:
-        if self.device.gpu is not None:
-            release_memory(self.device)
+        release_memory(self.device)
 
     def _map_here(
         self, task: Callable[..., Result], parts: Sequence[Any], all_threads: bool, shared: dict[str, Any]
@@ -68,7 +66,7 @@ class LocalExecutor(Executor):
         if all_threads:
             with contextlib.closing(SerialExecutor(self.device, self.tick, self.threads)) as serial:
                 return [serial.run(task, part, shared) for part in parts]
-        abandoned = threading.Event()
+        abandoned: list[bool] = []
         with progress_bar(sum(map(size_of, parts)), self.shows_progress) as advance:
             tick = self._stoppable(abandoned, advance)
             if min(self.slots, len(parts)) <= 1:
@@ -85,14 +83,14 @@ class LocalExecutor(Executor):
                         future.result()  # raises a task's error without waiting for the others
                 return [future.result() for future in futures]
             finally:
-                abandoned.set()
+                abandoned.append(True)
                 pool.shutdown(cancel_futures=True)
 
     def map_reduce(
         self, task: Callable[..., Any], parts: Sequence[Any], combine: Callable[[Total, Any], Total], total: Total
     ) -> Total:
         """Each result is combined as soon as those before it are."""
-        abandoned = threading.Event()
+        abandoned: list[bool] = []
         serial = SerialExecutor(self.device, self._stoppable(abandoned, lambda _: None))
         with progress_bar(sum(map(size_of, parts)), self.shows_progress) as advance:
             if min(self.slots, len(parts)) <= 1:
@@ -112,5 +110,5 @@ class LocalExecutor(Executor):
                     advance(size_of(part))
                 return total
             finally:
-                abandoned.set()
+                abandoned.append(True)
                 pool.shutdown(cancel_futures=True)

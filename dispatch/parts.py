@@ -167,8 +167,9 @@ def _release(prepared: dict[Any, _Prepared]) -> None:
 
 
 def release_memory(device: Device) -> None:
-    with contextlib.suppress(ForkError):
-        device.open().release()
+    if device.gpu is not None:
+        with contextlib.suppress(ForkError):
+            device.open().release()
 
 
 class Broadcast:
@@ -177,13 +178,14 @@ class Broadcast:
     The prepared form is a cache. It is never pickled, and is freed together with this object.
     """
 
+    _holds_gpu_memory = False
+
     def __init__(self, value: Any, prepare: Prepare = _unchanged) -> None:
         self._value = value
         self._prepare = prepare
         self._prepared: dict[tuple[Any, int | None], _Prepared] = {}
         """By CuPy module and GPU, like the caches of `kernels.gpu`."""
         self._lock = threading.Lock()
-        weakref.finalize(self, _release, self._prepared).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Broadcast, (self._value, self._prepare)
@@ -197,6 +199,9 @@ class Broadcast:
         hardware = device.open()
         key = getattr(hardware, "library", None), device.gpu
         with self._lock:
+            if device.gpu is not None and not self._holds_gpu_memory:
+                weakref.finalize(self, _release, self._prepared).atexit = False
+                self._holds_gpu_memory = True
             if key not in self._prepared or self._prepared[key].device != device:
                 self._prepared.pop(key, None)  # before the next takes its memory
                 self._prepared[key] = _Prepared(device, hardware, self._prepare(self._value, hardware))

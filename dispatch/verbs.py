@@ -36,6 +36,7 @@ Result = TypeVar("Result")
 Total = TypeVar("Total")
 
 PARTS_PER_THREAD = 32  # many parts even out the errors in the estimates of their work
+STARTING_JOBS = 8  # starting a thread and ending it take as long as waking it for so many jobs
 PARTS_PER_GPU = 4  # fewer, because only a large part fills a GPU
 
 
@@ -73,6 +74,8 @@ class Executor:
         """Cut `items`, which take `seconds` each, into parts of about equal work. Cuts fall on a `multiple`."""
         if not len(items):
             return []
+        if seconds.sum() < 2 * self.min_task_seconds:
+            return [items]
         elapsed = np.cumsum(np.add.reduceat(seconds, np.arange(0, len(items), multiple)))
         total = elapsed[-1]
         count = int(np.clip(total / self.min_task_seconds, 1, self._max_parts()))
@@ -221,13 +224,18 @@ class SerialExecutor(Executor):
 
     slots = 1
     min_task_seconds = float("inf")
+    _offered_jobs = 0.0
 
     def __init__(self, device: Device, on_tick: Callable[[int], None], threads: int = 1) -> None:
         self.device = device
         self.threads = threads
         self.concurrent_kernels = threads if device.gpu is None else 1
         self._on_tick = on_tick
-        self._pool = ThreadPoolExecutor(threads - 1, "coresift") if threads > 1 else None
+
+    @functools.cached_property
+    def _pool(self) -> ThreadPoolExecutor:
+        """The other threads. Most small calls never need them."""
+        return ThreadPoolExecutor(self.threads - 1, "coresift")
 
     def run(self, task: Callable[..., Result], part: Any, shared: dict[str, Any]) -> Result:
         """Call one task, with the wrappers of `dispatch.parts` replaced by their values."""
@@ -255,6 +263,11 @@ class SerialExecutor(Executor):
     ) -> list[Result]:
         inner = self if all_threads else self.nested()
         return [inner.run(task, part, shared) for part in parts]
+
+    def gains_from_threads(self, jobs: float) -> bool:
+        """Threads start once the work that they could have shared is longer than their start and end."""
+        self._offered_jobs += jobs
+        return self.threads > 1 and (self._offered_jobs > STARTING_JOBS or "_pool" in vars(self))
 
     def spread(self, job: Callable[[int], None], count: int) -> None:
         """Call ``job(0)`` to ``job(count - 1)`` on all threads, in any order.
@@ -288,7 +301,7 @@ class SerialExecutor(Executor):
 
         futures: list[Future[None]] = []
         try:
-            if self._pool:
+            if self.threads > 1:
                 futures.extend(self._pool.submit(take_jobs_in_pool) for _ in range(min(self.threads, count) - 1))
             take_jobs()
             for future in futures:
@@ -301,5 +314,5 @@ class SerialExecutor(Executor):
             raise
 
     def close(self) -> None:
-        if self._pool:
+        if "_pool" in vars(self):
             self._pool.shutdown()

@@ -1,5 +1,6 @@
 """What a kernel runs on: the interfaces of a device and of a pool of threads, and the CPU as a device."""
 
+import functools
 import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -67,6 +68,10 @@ class ThreadPool(Protocol):
     concurrent_kernels: int
     """How many of them gain by calling the device's kernels at once: all on the CPU, and one on a GPU."""
 
+    def gains_from_threads(self, jobs: float) -> bool:
+        """Return whether to share out work that is as long as so many of the shortest `jobs`."""
+        ...
+
     def spread(self, job: Callable[[int], None], count: int) -> None:
         """Call ``job(0)`` to ``job(count - 1)``, in any order, with a `tick` between them."""
         ...
@@ -99,8 +104,8 @@ class Cpu:
     def upload(self, array: NDArray[Any] | range) -> NDArray[Any]:
         if isinstance(array, range):
             return np.arange(array.start, array.stop, array.step, dtype=np.int64)
-        if isinstance(array, np.ndarray) and array.strides == (0,):  # a broadcast number
-            return array.copy()
+        if isinstance(array, np.ndarray):
+            return array.copy() if array.strides == (0,) else np.ascontiguousarray(array)  # as from `repeated`
         return np.ascontiguousarray(as_numpy(array))
 
     def download(self, array: NDArray[Any]) -> NDArray[Any]:
@@ -122,6 +127,9 @@ class Cpu:
         return function(*args)
 
 
+_import_once = functools.cache(importlib.import_module)
+
+
 def load_backend(family: str, hardware: Hardware) -> ModuleType:
     """Import the backend of the package `family` for `hardware`. The other backend is never loaded."""
-    return importlib.import_module(f"{family}.{hardware.kind}")
+    return _import_once(f"{family}.{hardware.kind}")

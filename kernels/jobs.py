@@ -29,6 +29,9 @@ if hasattr(os, "register_at_fork"):
 class _OneThread:
     threads = concurrent_kernels = 1
 
+    def gains_from_threads(self, jobs: float) -> bool:
+        return False
+
     def spread(self, job: Callable[[int], None], count: int) -> None:
         for number in range(count):
             job(number)
@@ -41,13 +44,17 @@ ONE_THREAD: ThreadPool = _OneThread()
 """The calling thread alone."""
 
 
+def count_jobs(thread_pool: ThreadPool, seconds: float) -> int:
+    """Return into how many jobs to cut work that takes one core about `seconds`."""
+    for_balance = min(int(seconds / MIN_JOB_SECONDS), JOBS_PER_THREAD * thread_pool.threads)
+    if for_balance < 2 or not thread_pool.gains_from_threads(seconds / MIN_JOB_SECONDS):
+        for_balance = 1
+    return max(for_balance, int(seconds / MAX_JOB_SECONDS))
+
+
 def spread_range(thread_pool: ThreadPool, count: int, seconds: float, job: Callable[[int, int], None]) -> None:
     """Call ``job(first, last)`` on slices that cover ``range(count)``. In all they take one core about `seconds`."""
-    for_balance = (
-        min(seconds / MIN_JOB_SECONDS, JOBS_PER_THREAD * thread_pool.threads) if thread_pool.threads > 1 else 1
-    )
-    for_interrupts = seconds / MAX_JOB_SECONDS
-    jobs = min(count, max(1, int(for_balance), int(for_interrupts)))
+    jobs = min(count, count_jobs(thread_pool, seconds))
     thread_pool.spread(lambda i: job(count * i // jobs, count * (i + 1) // jobs), jobs)
 
 

@@ -32,6 +32,7 @@ _CPU_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else conf
 # lanes with AVX-512, and otherwise 16 of 8 lanes or 32 of 4.
 SINGLES = 64 if "+avx512f" in _CPU_FEATURES else 16
 DOUBLES = 8  # the lanes of a float64 vector: one cache line
+SQUARE = 8  # the side of the matrix that `transpose` moves
 FOLDED = 16  # the running sums of `fold_into`: the least value of SINGLES
 
 # Products of bytes. Without VNNI, pairs of them are added in 16 bits, so the unsigned bytes must stay below 128.
@@ -416,6 +417,25 @@ def _totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     return _VectorType(a.element, 4)(a, b, c, d), emit
 
 
+def _transpose(typing: Any, source: Any, first: Any, stride: Any, target: Any, at: Any, target_stride: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        line = ir.VectorType(context.get_data_type(source.dtype), SQUARE)
+
+        def address(array: Any, value: Any, start: Any, step: Any, i: int) -> Any:
+            return _address(context, builder, array, value, builder.add(start, builder.mul(step, step.type(i))), line)
+
+        rows = [builder.load(address(source, *args[:3], i), align=4) for i in range(SQUARE)]
+        half = SQUARE // 2
+        zips = [[top + i // 2 + i % 2 * SQUARE for i in range(SQUARE)] for top in (0, half)]
+        masks = [ir.Constant(ir.VectorType(_INT, SQUARE), lanes) for lanes in zips]
+        for _ in range(half.bit_length()):  # perfect shuffles
+            rows = [builder.shuffle_vector(rows[i], rows[i + half], mask) for i in range(half) for mask in masks]
+        for i, row in enumerate(rows):
+            builder.store(row, address(target, *args[3:], i), align=4)
+
+    return types.void(source, types.int64, types.int64, target, types.int64, types.int64), emit
+
+
 # Lane by lane
 sqrt = _lanewise(1, lambda builder, a: _call(builder, "sqrt", a))
 absolute = _lanewise(1, lambda builder, a: _call(builder, "fabs", a))
@@ -473,6 +493,8 @@ fold_into = cast(Callable[[NDArray[np.float32], Any, Vector], None], intrinsic(_
 """``fold_into(array, index, vector)`` adds the lanes to the `FOLDED` sums that start at `index`."""
 store_bits = cast(Callable[[NDArray[Any], Any, Vector], None], intrinsic(_store_bits))
 """``store_bits(array, index, flags)`` stores a comparison's lanes as bits. The index counts such groups of bits."""
+transpose = cast(Callable[[NDArray[Any], Any, Any, NDArray[Any], Any, Any], None], intrinsic(_transpose))
+"""``transpose(source, index, stride, target, index, stride)`` copies a `SQUARE` matrix, with rows as columns."""
 
 # Across lanes
 total = _reducer(ir.IRBuilder.fadd)

@@ -63,11 +63,21 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         columns = [as_dask_column(value, name, settings) for name, value in zip(options, values, strict=True)]
         return without_columns(X, self._named_columns) if self._named_columns else X, columns
 
+    def _has_fitted_columns(self, X: Any) -> bool:
+        """Whether `X` is an array about which scikit-learn's check would say nothing. That takes 0.1 ms."""
+        has_shape = arrays.is_plain(X) and X.shape[1:] == (getattr(self, "n_features_in_", None),) and X.size > 0
+        return has_shape and not hasattr(self, "feature_names_in_")
+
     def _as_table(self, X: Any, reset: bool, sparse: bool = False, settings: Settings | None = None) -> Any:
         """Return `X` as a table. With `reset`, record its columns; without, check them against those of the fit.
 
         Dask data, and rows on a GPU, stay where they are. Sparse rows stay sparse only if `sparse`.
         """
+        if reset and arrays.is_plain(X) and X.ndim == 2:
+            self.n_features_in_ = X.shape[1]
+            vars(self).pop("feature_names_in_", None)
+        if self._has_fitted_columns(X):
+            return arrays.as_table(X, "X")
         if is_dask_pandas(X):
             table = arrays.as_table(X, "X", lazy=True, settings=settings)
             has_names = X.ndim == 2 and table.shape[1] == len(X.columns)

@@ -26,6 +26,7 @@ from coresift.kernels.distance.sparse_rows import sparse_pairs
 from coresift.kernels.hardware import Cpu
 from coresift.kernels.jobs import ONE_THREAD
 from coresift.kernels.types import F64Array
+from coresift.neighbors.direct import direct_distances
 from coresift.neighbors.placement import WeightedRows, run_on_rows, sums_bytes
 
 if TYPE_CHECKING:
@@ -217,7 +218,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # t
 
     def predict(self, X: Any, *, device: str | None = None, client: "Client | None" = None) -> NDArray[np.int32]:
         """Return each row's nearest centre."""
-        return _joined(self._with_centres(labels_for, X, None, current(device=device, client=client)))
+        settings = current(device=device, client=client)
+        if self._has_fitted_columns(X) and not self._is_cosine and hasattr(self, "cluster_centers_"):
+            matrix = direct_distances(self.cluster_centers_, X, "sqeuclidean", settings)
+            if matrix is not None:
+                return np.asarray(matrix.argmin(axis=1), np.int32)
+        return _joined(self._with_centres(labels_for, X, None, settings))
 
     def score(
         self,

@@ -42,9 +42,8 @@ def enclosed(
         squares = max(sparse.scale.max(), 0.0 if centres is None else np.einsum("ij,ij->i", centres, centres).max())
         columns = table.shape[1]
         return MetricSpace(Metric.SQEUCLIDEAN, columns, np.zeros(columns), float(np.sqrt(squares))), sparse
-    _, columns, (rows,) = points.as_points("sqeuclidean", X=unit_rows(table, "X") if is_cosine else table)
+    tables = {"X": unit_rows(table, "X") if is_cosine else table} | ({} if centres is None else {"centres": centres})
+    space, (rows, *_) = points.as_enclosed("sqeuclidean", settings, **tables)
     if is_cosine and isinstance(rows, Points):
         rows = Points(rows.rows, rows.scale, converted=True)
-    given = [] if centres is None else [Points.unscaled(centres)]
-    space = points.enclose(Metric.SQEUCLIDEAN, columns, [rows, *given], settings)
     return space._replace(radius=max(space.radius, 2.0)) if is_cosine else space, rows  # means go back to the sphere

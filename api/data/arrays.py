@@ -3,6 +3,7 @@
 Throughout, `name` is the argument that an error message names.
 """
 
+import functools
 import math
 import numbers
 import sys
@@ -50,14 +51,22 @@ def _device_id_of(values: Any) -> int | None:
     return int(index) if kind == DLPACK_CUDA else None
 
 
+@functools.cache
 def _stored_type(dtype: Any) -> type[np.floating]:
     """Return float32 if that holds every value of `dtype`, or else float64. It goes by name, to serve PyTorch too."""
     is_narrow = str(dtype).endswith(("8", "16", "float32", "bool")) and "128" not in str(dtype)
     return np.float32 if is_narrow else np.float64
 
 
+def is_plain(values: Any) -> bool:
+    """Return whether `values` is a NumPy array of real numbers, of no subclass, and so needs no conversion."""
+    return type(values) is np.ndarray and values.ndim > 0 and values.dtype.kind in "biuf"
+
+
 def on_host(values: Any, name: str) -> NDArray[Any]:
     """Return `values` as a dense NumPy array of booleans, integers or floats. It may share their memory."""
+    if is_plain(values):
+        return np.asarray(values)
     if is_sparse(values):
         size = math.prod(values.shape) * _stored_type(values.dtype)().itemsize
         require(size, current().free_memory(), f"making {name} dense")
@@ -65,20 +74,8 @@ def on_host(values: Any, name: str) -> NDArray[Any]:
     return conversion.to_numbers(values, name)
 
 
-def as_table(
-    values: Any,
-    name: str,
-    *,
-    lazy: bool = False,
-    on_gpu: bool = False,
-    sparse: bool = False,
-    settings: Settings | None = None,
-) -> Any:
-    """Return a two-dimensional array of numbers. A flat one is one column. The values are not checked yet.
-
-    The result is a NumPy array, unless the caller can also take a Dask array (`lazy`), an array on a GPU (`on_gpu`) or
-    a SciPy matrix (`sparse`). A Dask frame counts as a Dask array. `settings` say where Dask data is read.
-    """
+def _as_allowed_array(values: Any, name: str, lazy: bool, on_gpu: bool, sparse: bool, settings: Settings | None) -> Any:
+    """Convert the `values` of `as_table` to one of the kinds of array that its caller can take."""
     if is_dask_pandas(values):
         values = as_dask_array(values, name, settings or current())
     if is_dask_array(values):
@@ -96,6 +93,25 @@ def as_table(
     if not is_dask_array(values) and not stays_sparse:
         stays_on_gpu = on_gpu and _device_id_of(values) is not None and "complex" not in str(values.dtype)
         values = as_floats(values) if stays_on_gpu and len(values.shape) == 2 else on_host(values, name)
+    return values
+
+
+def as_table(
+    values: Any,
+    name: str,
+    *,
+    lazy: bool = False,
+    on_gpu: bool = False,
+    sparse: bool = False,
+    settings: Settings | None = None,
+) -> Any:
+    """Return a two-dimensional array of numbers. A flat one is one column. The values are not checked yet.
+
+    The result is a NumPy array, unless the caller can also take a Dask array (`lazy`), an array on a GPU (`on_gpu`) or
+    a SciPy matrix (`sparse`). A Dask frame counts as a Dask array. `settings` say where Dask data is read.
+    """
+    if not is_plain(values):
+        values = _as_allowed_array(values, name, lazy, on_gpu, sparse, settings)
     values = values[:, None] if len(values.shape) == 1 else values
     if len(values.shape) != 2 or not all(values.shape):
         raise ValueError(f"{name} must have rows and columns, at least one of each, but has shape {values.shape}")

@@ -38,6 +38,8 @@ class RoundingError(ValueError):
 
 def is_wide_integer(dtype: Any) -> bool:
     """Return whether a type has integers that float64 cannot hold."""
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "iu" and dtype.itemsize == 8
     return str(dtype).lower().startswith(("int64", "uint64"))
 
 

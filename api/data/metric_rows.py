@@ -189,10 +189,11 @@ def as_metric_rows(X: Any, metric: str, settings: Settings, unread: bool = False
     """
     if arrays.choice(metric, "metric", points.METRICS) == "precomputed":
         return as_matrix(X, settings)
-    kind, columns, tables = points.as_points(metric, settings, sparse, X=X)
-    if unread and isinstance(tables[0], DaskPoints) and settings.client is not None:
-        return MetricRows(MetricSpace(kind, columns, np.zeros(columns), math.nan), tables[0])
-    return MetricRows(points.enclose(kind, columns, tables, settings), tables[0])
+    if unread and is_dask(X) and settings.client is not None:
+        kind, columns, (rows,) = points.as_points(metric, settings, sparse, X=X)
+        return MetricRows(MetricSpace(kind, columns, np.zeros(columns), math.nan), rows)
+    space, (rows,) = points.as_enclosed(metric, settings, sparse, X=X)
+    return MetricRows(space, rows)
 
 
 def on_one_device(

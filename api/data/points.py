@@ -6,7 +6,8 @@ Hamming and Jaccard. `enclose` then finds a ball around them, from which the ker
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -28,11 +29,12 @@ from coresift.kernels.distance import Metric, MetricSpace, Points
 from coresift.kernels.distance.sparse_rows import SparsePoints
 from coresift.kernels.gpu import as_numpy
 from coresift.kernels.hardware import Cpu
-from coresift.kernels.memory import require
+from coresift.kernels.memory import repeated, require
 from coresift.kernels.types import F64Array, I64Array
 
 METRICS = ("euclidean", "sqeuclidean", "manhattan", "cosine", "haversine", "hamming", "jaccard", "precomputed")
 GPU_METRICS = METRICS[:4]  # their rows need no encoding on the host, so they may stay on a GPU
+MEASURED = (Metric.EUCLIDEAN, Metric.SQEUCLIDEAN, Metric.MANHATTAN)  # their distances have the unit of the rows
 LANDMARKS = 256  # evenly spaced rows, whose median is the centre
 MEDIAN_COLUMNS = 128  # at a time, since a median takes a copy in float64
 MAX_BATCH_ROWS = 2**20  # in a pass that checks or measures them
@@ -129,18 +131,22 @@ def _sparse_bits(rows: Any, name: str, first_row: int) -> Any:
     return words
 
 
-def encode(table: Any, metric: Metric, name: str, first_row: int = 0) -> Points:
+def encode(table: Any, metric: Metric, name: str, first_row: int = 0, check: bool = True) -> Points:
     """Check the values of a table, and return its rows as the kernels of `metric` take them.
 
-    `table` comes from `arrays.as_table`, or is the chunk at `first_row` of a Dask array that did.
+    `table` comes from `arrays.as_table`, or is the chunk at `first_row` of a Dask array that did. Without
+    `check`, floats under a metric of `MEASURED` are not read.
     """
-    ones = np.broadcast_to(1.0, table.shape[0])
+    ones = repeated(1.0, table.shape[0])
     if arrays.is_sparse(table):
         if metric == Metric.JACCARD:
             return Points(_sparse_bits(arrays.as_sparse(table, name), name, first_row), ones, converted=True)
         table = table.toarray()
     if metric not in (Metric.HAVERSINE, Metric.HAMMING, Metric.JACCARD):
-        return _encode_floats(table, metric, name, first_row)
+        rows = arrays.as_floats(table, name)
+        is_copy = rows is not table and isinstance(rows, np.ndarray) and not np.may_share_memory(rows, table)
+        points = Points(rows, ones, is_copy)
+        return _checked_floats(points, metric, name, first_row) if check or metric not in MEASURED else points
 
     def convert(rows: Any, first: int) -> Any:
         arrays.check_values(rows, name, signed=True, first_row=first_row + first)
@@ -152,15 +158,12 @@ def encode(table: Any, metric: Metric, name: str, first_row: int = 0) -> Points:
     return Points(_convert_in_slabs(to_host(table), convert, purpose), ones, converted=True)
 
 
-def _encode_floats(table: Any, metric: Metric, name: str, first_row: int) -> Points:
-    """Return rows of floats, on the device that holds them. For cosine, a row's scale is 1 over its length."""
-    rows = arrays.as_floats(table, name)
-    ones = np.broadcast_to(1.0, table.shape[0])
-    points = Points(rows, ones, converted=isinstance(rows, np.ndarray) and not np.may_share_memory(rows, table))
-    scale = ones
+def _checked_floats(points: Points, metric: Metric, name: str, first_row: int) -> Points:
+    """Check rows of floats, on the device that holds them. For cosine, a row's scale becomes 1 over its length."""
+    scale = points.scale
     if metric == Metric.COSINE:
-        copied_bytes = rows.nbytes if points.converted else 0
-        current().require(copied_bytes + ones.nbytes, f"the lengths of the rows of {name}")
+        copied_bytes = points.rows.nbytes if points.converted else 0
+        current().require(copied_bytes + scale.nbytes, f"the lengths of the rows of {name}")
         scale = np.empty(len(points))
     for first, lengths in _distances_in_batches(np.zeros(points.width), Metric.EUCLIDEAN, points):
         # Only a row of huge or NaN length can hold a bad value, so no other has to come to the host.
@@ -172,7 +175,7 @@ def _encode_floats(table: Any, metric: Metric, name: str, first_row: int) -> Poi
                 row = first_row + first + int(lengths.argmin())
                 raise zero_row_error(name, row)
             scale[first : first + len(lengths)] = 1 / lengths
-    return replace(points, scale=scale)
+    return Points(points.rows, scale, points.converted)
 
 
 def _encoded(chunk: Any, first_row: int, metric: Metric, name: str, offset: int) -> Points:
@@ -287,13 +290,13 @@ AnyPoints = Points | DaskPoints
 
 
 def as_points(
-    metric_name: str, settings: Settings | None = None, sparse: bool = False, /, **tables: Any
+    metric_name: str, settings: Settings | None = None, sparse: bool = False, check: bool = True, /, **tables: Any
 ) -> tuple[Metric, int, list[AnyPoints]]:
     """Check tables, given by their arguments' names, that are compared under a metric other than precomputed.
 
     Return the kernels' metric, the number of columns, and the points of each table. Hamming distance between rows that
     are not all 0 and 1 becomes `Metric.MISMATCH`, since those cannot be packed into bits. If the caller can take
-    `sparse` points, SciPy matrices may stay so, and then the other tables become sparse too.
+    `sparse` points, SciPy matrices may stay so, and then the other tables become sparse too. `check` is as in `encode`.
     """
     metric = Metric[metric_name.upper()]
     on_gpu = metric_name in GPU_METRICS
@@ -318,7 +321,7 @@ def as_points(
     if metric == Metric.HAMMING and not all(map(_is_binary, tables.values())):
         metric = Metric.MISMATCH
     encoded: list[AnyPoints] = [
-        DaskPoints.of(table, metric, name) if arrays.is_dask_array(table) else encode(table, metric, name)
+        DaskPoints.of(table, metric, name) if arrays.is_dask_array(table) else encode(table, metric, name, check=check)
         for name, table in tables.items()
     ]
     return metric, width, encoded
@@ -356,6 +359,7 @@ def _landmarks(points: Points) -> Points:
     return on_host(points.take(rows))
 
 
+@np.errstate(over="ignore", invalid="ignore")  # the rows may not have been checked
 def _median_row(points: Points) -> F64Array:
     """Return the median of each column."""
     n, medians = len(points), np.empty(points.width)
@@ -372,6 +376,11 @@ def values_at(points: Points, rows: I64Array) -> F64Array:
     return _scaled_rows(points.take(rows))
 
 
+def _largest(values: Iterable[float]) -> float:
+    """Unlike `max`, this never drops a NaN."""
+    return max(values, key=lambda value: (math.isnan(value), value))
+
+
 def _radius(points: Points, metric: Metric, centre: F64Array) -> float:
     """Return how far the farthest point lies from `centre`: in L1 for Manhattan, and otherwise in L2.
 
@@ -380,7 +389,7 @@ def _radius(points: Points, metric: Metric, centre: F64Array) -> float:
     if metric > Metric.MANHATTAN:
         return 0.0
     measure = metric if metric in (Metric.COSINE, Metric.MANHATTAN) else Metric.EUCLIDEAN  # only cosine uses the scale
-    farthest = max(float(distances.max()) for _, distances in _distances_in_batches(centre, measure, points))
+    farthest = _largest(float(distances.max()) for _, distances in _distances_in_batches(centre, measure, points))
     return float(np.sqrt(2 * farthest)) if metric == Metric.COSINE else farthest
 
 
@@ -394,12 +403,23 @@ def enclose(metric: Metric, columns: int, tables: list[AnyPoints], settings: Set
         squares = max(float(table.scale.max()) for table in tables if isinstance(table, SparsePoints))
         return MetricSpace(metric, columns, np.zeros(first.width), squares**0.5 * (metric != Metric.JACCARD))
     sample = _landmarks(first) if isinstance(first, Points) else first.landmarks(settings)
-    centre = _median_row(sample) * (metric <= Metric.MANHATTAN)  # zeros for the metrics that need no ball
-    radius = max(
+    centre = _median_row(sample) if metric <= Metric.MANHATTAN else np.zeros(sample.width)  # the others need no ball
+    radius = _largest(
         _radius(table, metric, centre) if isinstance(table, Points) else table.radius(centre, settings)
         for table in tables
     )
-    has_unit = metric in (Metric.EUCLIDEAN, Metric.SQEUCLIDEAN, Metric.MANHATTAN)
-    if has_unit and radius < 1 / arrays.MAX_MAGNITUDE and np.ptp(sample.rows, axis=0).any():
+    if metric in MEASURED and radius < 1 / arrays.MAX_MAGNITUDE and np.ptp(sample.rows, axis=0).any():
         raise ValueError(f"X's rows lie within {1 / arrays.MAX_MAGNITUDE:g} of each other; scale them up")
     return MetricSpace(metric, columns, centre, radius)
+
+
+def as_enclosed(
+    metric_name: str, settings: Settings, sparse: bool = False, /, **tables: Any
+) -> tuple[MetricSpace, list[AnyPoints]]:
+    """`as_points`, and then `enclose`. One pass mostly serves both, since no small ball holds a bad value."""
+    metric, columns, encoded = as_points(metric_name, settings, sparse, False, **tables)
+    space = enclose(metric, columns, encoded, settings)
+    if not space.radius + float(np.abs(space.centre).max(initial=0)) <= arrays.MAX_MAGNITUDE:
+        del encoded
+        _, _, encoded = as_points(metric_name, settings, sparse, **tables)
+    return space, encoded

@@ -21,6 +21,7 @@ from coresift.kernels import edges
 from coresift.kernels.edges import Arcs
 from coresift.kernels.edges.host import arcs
 from coresift.kernels.edges.host.modes import segment_modes
+from coresift.kernels.memory import repeated
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import I64Array
 
@@ -226,7 +227,7 @@ class Triplets(DeviceGraphPartition):
         target = hardware.take(self._table, batch.heads) if self.program.uses_target else None
         if batch.weights.shape[0]:
             return source, target, np.copy(batch.weights)
-        return source, target, hardware.upload(np.broadcast_to(1.0, batch.tails.shape[0]))
+        return source, target, hardware.upload(repeated(1.0, batch.tails.shape[0]))
 
     def _send(self, batch: Arcs) -> Any:
         """Call `send`, check its result, and return that on the device, as int64 or float64."""

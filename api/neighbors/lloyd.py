@@ -29,6 +29,7 @@ from coresift.kernels.distance.centres import (
 from coresift.kernels.distance.host import DevicePoints
 from coresift.kernels.distance.sparse_rows import SparsePoints
 from coresift.kernels.hardware import ThreadPool
+from coresift.kernels.memory import repeated
 from coresift.kernels.types import F64Array, I64Array
 from coresift.neighbors.partition import DeviceRowPartition, FarRows, RowPartition
 
@@ -127,7 +128,7 @@ class Lloyd:
         """List each centre's nearest centres. That compares all pairs, so each rank makes a share of the lists."""
         hardware, comm, space = self._hardware, self.comm, self.part.device_space
         k = centres.shape[0]
-        points = Points(centres, hardware.upload(np.broadcast_to(1.0, k)))
+        points = Points(centres, hardware.upload(repeated(1.0, k)))
         if k not in self._wants_neighbours:
             is_dense = not isinstance(self.part.given.pieces[0], SparsePoints)
             own = is_dense and self._backend.wants_neighbours(space, len(self.part), k, self.part.cache_bytes)

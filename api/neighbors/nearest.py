@@ -13,6 +13,7 @@ from coresift.dispatch.settings import Settings, current, flag, positive_integer
 from coresift.kernels.distance import tree_pays
 from coresift.kernels.distance.sparse_rows import SparsePoints
 from coresift.neighbors import cells, probing, pruned
+from coresift.neighbors.direct import direct_distances, nearest_of
 from coresift.neighbors.queries import rows_and_queries, within_of
 from coresift.neighbors.result import Lists, Neighbors, as_neighbors
 from coresift.neighbors.searcher import open_searcher, reserve_result
@@ -161,8 +162,12 @@ def nearest_neighbors(
     effort = effort_of(method, recall, DEFAULT_RECALL, random_state)
     within = within_of(radius)
     drops_self = not flag(include_self, "include_self") and queries is None
-    rows, query_rows = rows_and_queries(X, queries, metric, settings)
     size = k + drops_self
+    matrix = direct_distances(X, X if queries is None else queries, metric, settings) if effort.recall == 1 else None
+    if matrix is not None and size <= len(X):
+        lists = nearest_of(matrix, size, within)
+        return as_neighbors(_without_self(lists) if drops_self else lists, len(X), None)
+    rows, query_rows = rows_and_queries(X, queries, metric, settings)
     if size > rows.n:
         others = " other" if drops_self else ""
         raise InputError(Option("k"), f" is {k:,}, but there are only {rows.n - drops_self:,}{others} rows")

@@ -12,7 +12,7 @@ from coresift.kernels.distance import Array, MetricSpace, Points, centres
 from coresift.kernels.distance.centres import NO_LABEL, FixedPoint, Labels, Means, Membership, StepCache
 from coresift.kernels.distance.sparse_rows import SparsePoints
 from coresift.kernels.hardware import Hardware, ThreadPool
-from coresift.kernels.memory import require
+from coresift.kernels.memory import repeated, require
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array, I64Array
 
@@ -78,7 +78,7 @@ class DeviceRowPartition:
         self.hardware = hardware
         n = sum(map(len, partition.pieces))
         self.weights = (
-            np.broadcast_to(partition.weights, n) if np.isscalar(partition.weights) else np.asarray(partition.weights)
+            repeated(partition.weights, n) if np.isscalar(partition.weights) else np.asarray(partition.weights)
         )
         free = hardware.free_memory()
         require(ROW_BYTES * n, free, f"clustering {n:,} rows")
@@ -119,7 +119,7 @@ class DeviceRowPartition:
             yield from self._batch_size.runs(upload, 0, len(points))
 
     def _no_labels(self) -> Array:
-        return self.hardware.upload(np.broadcast_to(np.uint32(NO_LABEL), len(self.weights)))
+        return self.hardware.upload(repeated(np.uint32(NO_LABEL), len(self.weights)))
 
     def whole_pieces(self) -> list[Points]:
         """Return the partition's pieces as they were given, but loaded. Those that are on the device stay there."""

@@ -64,8 +64,7 @@ def rows_and_queries(
             raise ValueError(f"{name} must have a distance to each of X's {rows.n:,} rows, but has shape {given.shape}")
         floats = arrays.as_floats(given, name)
         return rows, MetricRows(rows.space, Points(floats, np.ones(len(floats)), converted=floats is not given))
-    kind, columns, tables = points.as_points(metric, settings, sparse, **{own_name: X, name: queries})
-    space = points.enclose(kind, columns, tables, settings)
+    space, tables = points.as_enclosed(metric, settings, sparse, **{own_name: X, name: queries})
     rows = MetricRows(space, tables[0]).gather(settings)
     return rows, MetricRows(space, tables[1]).gather(reserve(settings, rows.converted_bytes, "the rows of X"))
 

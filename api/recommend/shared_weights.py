@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from coresift.dispatch.communicator import Communicator
 from coresift.kernels import disk, sgd
 from coresift.kernels.hardware import Cpu, Hardware, ThreadPool
+from coresift.kernels.memory import repeated
 from coresift.kernels.sgd import Array, Shared, Sums
 from coresift.kernels.types import F32Array, F64Array
 
@@ -77,7 +78,7 @@ class SharedWeights:
             return disk.mapped((length,), np.uint32)
         hardware = self._comm.hardware
         zeros = hardware.allocate(length, np.uint32)
-        hardware.put(zeros, slice(None), np.broadcast_to(np.uint32(0), length))
+        hardware.put(zeros, slice(None), repeated(np.uint32(0), length))
         return zeros
 
     def _sums_of_own_block(self) -> Sums:

@@ -15,6 +15,7 @@ from coresift.data.columns import one_for_each
 from coresift.data.errors import InputError, Option
 from coresift.data.ids import IdIndex, as_ids, number_ids
 from coresift.dispatch.settings import positive_integer
+from coresift.kernels.memory import repeated
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.quotas import as_minimums, as_quotas
 
@@ -130,7 +131,7 @@ def _ranks_in_group(groups: NDArray[np.uint32]) -> I64Array:
 
 def size_constraint(n: int, k: int) -> Constraints:
     """Return the constraints that allow any `k` of `n` candidates. Their arrays take no memory."""
-    return Constraints(k, np.broadcast_to(np.uint32(0), n), np.array([k]), np.broadcast_to(0.0, n))
+    return Constraints(k, repeated(np.uint32(0), n), np.array([k]), repeated(0.0, n))
 
 
 def check_size(k: Any, n: int, n_selected: int = 0, noun: str = "candidates") -> int:

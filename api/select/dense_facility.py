@@ -21,7 +21,7 @@ from coresift.kernels.gain.host.facility import FacilityProblem, Uploaded, facil
 from coresift.kernels.gain.host.sparse_facility import sparse_facility_oracles
 from coresift.kernels.hardware import Cpu, Hardware, ThreadPool
 from coresift.kernels.jobs import ONE_THREAD
-from coresift.kernels.memory import require
+from coresift.kernels.memory import repeated, require
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select import ties
 from coresift.select.fingerprint import Fingerprint
@@ -271,7 +271,7 @@ def dense_facility(
     if isinstance(tables[0], Points):
         weights = arrays.as_weights(weights, n_demand, "row of X")
     elif weights is None:
-        weights = np.broadcast_to(1.0, n_demand)
+        weights = repeated(1.0, n_demand)
     else:
         weights = arrays.as_lazy_column(weights, "weights", n_demand, "row of X")
     objective = DenseFacility(kind, columns, tables[-1], tables[0], weights, max_distance)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from coresift.kernels.gain import CandidatePool, StepLimits
 from coresift.kernels.gain.host import Contest, Oracle
 from coresift.kernels.hardware import ThreadPool
+from coresift.kernels.memory import repeated
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.constraints import Constraints
 from coresift.select.ranking import CLOSED, Ranking, highest
@@ -66,7 +67,7 @@ class Offer(NamedTuple):
 
 def _ones(size: int) -> F64Array:
     """Return ones that take no memory."""
-    return np.broadcast_to(1.0, size)
+    return repeated(1.0, size)
 
 
 class LazyGreedy:

@@ -402,6 +402,11 @@ def distances(
     return hardware.download(found)
 
 
+def exact_seconds(metric: int, width: int) -> float:
+    """Return a core's time for one exact distance."""
+    return 3e-9 + (0 if metric == Metric.GIVEN else 1e-10 * width)
+
+
 def tree_pays(space: MetricSpace, n_queries: int, n_rows: int, size: int) -> bool:
     """Return whether the CPU's `Backend.update_nearest` fills new lists of `size` from a k-d tree, for dense rows."""
     width = space.centre.shape[0]

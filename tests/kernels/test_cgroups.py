@@ -3,8 +3,7 @@
 import pytest
 
 from coresift.dispatch.settings import Settings
-from coresift.kernels import cgroups
-from coresift.kernels.memory import _read_host_memory
+from coresift.kernels import cgroups, memory
 
 V2_GROUP = {"memory.max": "max", "memory.current": 700, "memory.stat": "anon 500\ninactive_file 150\nactive_file 50"}
 V1_STAT = "inactive_file 0\ntotal_inactive_file 150\ntotal_active_file 50"
@@ -15,7 +14,7 @@ def lay_out(tmp_path, monkeypatch):
     def forget():
         cgroups._limited_groups.cache_clear()
         cgroups.cpu_quota.cache_clear()
-        _read_host_memory.cache_clear()
+        monkeypatch.setattr(memory, "_last_reading", memory._Reading(0, 0))
 
     def lay_out(membership, groups):
         for folder, files in groups.items():

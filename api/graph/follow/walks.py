@@ -19,6 +19,7 @@ from coresift.dispatch.verbs import SerialExecutor
 from coresift.graph.ranks import as_damping
 from coresift.kernels.edges import ENDED, NO_WEIGHTS, Pivots, Queries, Walks, get_backend
 from coresift.kernels.hardware import Hardware
+from coresift.kernels.memory import repeated
 from coresift.kernels.rankings import NO_ITEM
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.sparse import COO, CSR, CSRBlock, sorts
@@ -103,7 +104,7 @@ def _start_walks(hardware: Hardware, users: Vertices, plan: WalkPlan) -> Walks:
     at, visits = (hardware.allocate((len(users), size), np.uint32) for size in (plan.n_walks, plan.n_visits))
     for table in (at, visits):
         hardware.put(table, slice(None), users[:, None])
-    steps = hardware.upload(np.broadcast_to(np.uint16(0), len(users) * plan.n_walks)).reshape(-1, plan.n_walks)
+    steps = hardware.upload(repeated(np.uint16(0), len(users) * plan.n_walks)).reshape(-1, plan.n_walks)
     return Walks(hardware.upload(users), hardware.upload(plan.bounds), at, steps, visits, plan.seed)
 
 

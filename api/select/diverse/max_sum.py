@@ -13,6 +13,7 @@ from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import TIE, Metric, Swaps
 from coresift.kernels.distance.host import DevicePoints, dispersion
 from coresift.kernels.distance.host.dispersion import Matrix, SearchState
+from coresift.kernels.memory import repeated
 from coresift.kernels.types import F64Array, I64Array
 from coresift.select.diverse.pool import (
     MAX_MOVABLE,
@@ -90,7 +91,7 @@ def best_swaps(
     """Return the `count` other rows that gain most by a swap, and the picks, with the cheapest to drop first."""
     groups = problem.constraints.groups
     all_picks = np.append(problem.selected, picks)
-    relevance = np.broadcast_to(0.0, len(points)) if problem.relevance is None else problem.relevance
+    relevance = repeated(0.0, len(points)) if problem.relevance is None else problem.relevance
     prices = points.sums(picks, all_picks, executor) + relevance[picks]  # what dropping each pick loses
     is_full = problem.constraints.quotas_left(picks) <= 0
     required_group = np.where(is_full[groups], groups, -1.0)  # a row of a full group must replace one of that group

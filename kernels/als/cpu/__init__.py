@@ -15,7 +15,7 @@ from coresift.kernels.als.cpu.tile import HEIGHT, in_panels
 from coresift.kernels.als.host import RowRange, Segments, cache_order, row_seconds, split_long_rows
 from coresift.kernels.als.starts import RandomStart
 from coresift.kernels.hardware import Hardware, ThreadPool
-from coresift.kernels.jobs import JOBS_PER_THREAD, MAX_JOB_SECONDS, MIN_JOB_SECONDS, spread_range
+from coresift.kernels.jobs import JOBS_PER_THREAD, MAX_JOB_SECONDS, count_jobs, spread_range
 from coresift.kernels.sparse import CSR
 from coresift.kernels.sparse.cuts import even_cuts
 from coresift.kernels.types import F32Array, F64Array
@@ -178,9 +178,7 @@ def gram(
     bounds = blocks.bounds
     n_blocks = len(bounds) - 1
     seconds = (bounds[-1] - bounds[0]) * stride * stride * GRAM_PRODUCT_SECONDS
-    jobs_for_threads = min(seconds / MIN_JOB_SECONDS, JOBS_PER_THREAD * thread_pool.threads)
-    jobs_for_interrupts = min(seconds / MAX_JOB_SECONDS, MAX_GRAM_JOBS)
-    wanted = int(max(jobs_for_threads, jobs_for_interrupts, 1))
+    wanted = min(count_jobs(thread_pool, seconds), max(MAX_GRAM_JOBS, JOBS_PER_THREAD * thread_pool.threads))
     jobs = min(1 << (wanted.bit_length() - 1), n_blocks)
     blocks_per_job = n_blocks // jobs
     sums = np.empty((jobs, columns, columns))

@@ -13,9 +13,9 @@ import numpy as np
 from coresift.kernels import vectors as v
 from coresift.kernels.als import Catalogue
 from coresift.kernels.als.host.scores import UNDERFLOW, by_falling_norm, dot, scaled_norms
-from coresift.kernels.distance import Metric, Points
+from coresift.kernels.distance import Metric, Points, exact_seconds
 from coresift.kernels.distance.cpu.exact import ScaledRows
-from coresift.kernels.distance.cpu.packing import exact_seconds, filter_seconds, groups_of, panels_of
+from coresift.kernels.distance.cpu.packing import filter_seconds, groups_of, panels_of
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed, sums
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jit import Integer, kernel, step

@@ -15,6 +15,7 @@ from coresift.kernels.distance import (
     Pools,
     StopCriteria,
     Subset,
+    exact_seconds,
     tree_pays,
 )
 from coresift.kernels.distance.cpu import buckets, descent, exact, nearest, scan
@@ -22,7 +23,7 @@ from coresift.kernels.distance.cpu.arcs import find_arcs as find_arcs
 from coresift.kernels.distance.cpu.means import assign as assign
 from coresift.kernels.distance.cpu.means import move_centres as move_centres
 from coresift.kernels.distance.cpu.means import wants_neighbours as wants_neighbours
-from coresift.kernels.distance.cpu.packing import chunks, exact_seconds, filter_seconds, groups_of, panels_of, rows_of
+from coresift.kernels.distance.cpu.packing import chunks, filter_seconds, groups_of, panels_of, rows_of
 from coresift.kernels.distance.cpu.pools import greedy_kernel
 from coresift.kernels.distance.cpu.seeding import SeedCosts as SeedCosts
 from coresift.kernels.distance.cpu.sparse import assign_sparse as assign_sparse

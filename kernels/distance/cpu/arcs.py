@@ -10,10 +10,10 @@ from collections.abc import Callable
 import numpy as np
 
 from coresift.kernels import vectors as v
-from coresift.kernels.distance import EARTH_RADIUS, Metric, MetricSpace, Points
+from coresift.kernels.distance import EARTH_RADIUS, Metric, MetricSpace, Points, exact_seconds
 from coresift.kernels.distance.centres import AssignmentArcs, Labels, PricedCentres
 from coresift.kernels.distance.cpu.exact import COSINE, EUCLIDEAN, HAVERSINE, ScaledRows, distance
-from coresift.kernels.distance.cpu.packing import exact_seconds, rows_of
+from coresift.kernels.distance.cpu.packing import rows_of
 from coresift.kernels.hardware import Hardware, ThreadPool
 from coresift.kernels.jit import Integer, step, variant
 from coresift.kernels.jobs import spread_range

@@ -1,8 +1,9 @@
 """One step of k-means: finds each row's nearest centre, and updates the centres' sums while the rows are in cache.
 
 A row first tries its last centre and that centre's neighbours, which the triangle inequality often proves to be enough
-(Phillips, ALENEX 2002). The other rows go through the filter's tile: on bytes if they are wide, and in float32 if they
-are not or if bytes leave too many centres. Only rows that change centre touch the sums.
+(Phillips, ALENEX 2002). The other rows go through a first filter: `byte_filter` if they are wide, and otherwise
+`leaders`. Those that it leaves open get all their bounds from the float32 tile. Only rows that change centre touch
+the sums.
 """
 
 import functools
@@ -24,7 +25,7 @@ from coresift.kernels.distance.centres import (
     Membership,
     StepCache,
 )
-from coresift.kernels.distance.cpu import byte_filter, tile
+from coresift.kernels.distance.cpu import byte_filter, leaders, tile
 from coresift.kernels.distance.cpu.choice import choose_centre, squared_distance
 from coresift.kernels.distance.cpu.exact import SQEUCLIDEAN, ScaledRows
 from coresift.kernels.distance.cpu.packing import chunks, filter_seconds, groups_of, panels_of, rows_of
@@ -47,16 +48,16 @@ def _assign_by_neighbours(
     centres: ScaledRows,
     neighbour_distances: F64Array,
     neighbours: I64Array,
+    n_listed: int,
     membership: Membership,
     labels: Labels,
     undecided: I64Array,
 ) -> int:
     """Label those rows, from `first` on, whose nearest centre is provably their last one or a neighbour of it.
 
-    List the other rows in `undecided`, and return their number.
+    Only the first `n_listed` neighbours are tried. List the other rows in `undecided`, and return their number.
     """
     size = 0
-    n_listed = neighbour_distances.shape[1]
     for i in range(len(labels)):
         row = np.uint64(first + i)
         best = own = membership.labels[row]
@@ -150,7 +151,10 @@ def _apply_labels(
 
 
 def wants_neighbours(space: MetricSpace, n: int, k: int, cache_bytes: int) -> bool:
-    return not byte_filter.carries_bounds(n, len(space.centre), k, cache_bytes)
+    width = len(space.centre)
+    if byte_filter.applies(width, k):
+        return not byte_filter.carries_bounds(n, width, k, cache_bytes)
+    return not leaders.applies(width, k) or leaders.useful_neighbours(width, k) > 1  # the first is the centre itself
 
 
 def assign(
@@ -165,21 +169,26 @@ def assign(
 ) -> tuple[FixedPoint, int]:
     k = len(means.points)
     rows, centres = rows_of(points), rows_of(means.points)
-    neighbours = means.neighbour_distances, means.neighbours
-    by_bytes = None
-    if byte_filter.applies(points.width, k):
-        by_bytes = byte_filter.ByteFilter(space, points, means.points, cache, bool(len(scales)), thread_pool)
+    neighbours, n_listed = (means.neighbour_distances, means.neighbours), means.neighbours.shape[1]
+    first_filter: byte_filter.ByteFilter | leaders.LeaderFilter | None = None
+    if by_bytes := byte_filter.applies(points.width, k):
+        first_filter = byte_filter.ByteFilter(space, points, means.points, cache, bool(len(scales)), thread_pool)
+    elif leaders.applies(points.width, k):
+        first_filter = leaders.LeaderFilter(space, points, means.points)
+        n_listed = min(n_listed, leaders.useful_neighbours(points.width, k))
+    made: list[Packed] = []
 
-    @functools.cache
     def panels() -> Packed:
-        packed = panels_of(space, means.points, np.arange(k), ONE_THREAD if by_bytes else thread_pool)
-        packed[1].reshape(-1)[k:] = np.inf  # so that the filter rules the padding out
-        return packed
+        if not made:
+            packed = panels_of(space, means.points, np.arange(k), ONE_THREAD if first_filter else thread_pool)
+            packed[1].reshape(-1)[k:] = np.inf  # so that the filter rules the padding out
+            made.append(packed)
+        return made[0]
 
-    if not by_bytes:
+    if not first_filter:
         panels()
     shape = 2, k if len(scales) else 0, points.width + 1
-    n_copies = np.clip(MAX_SUMS_BYTES // max(8 * math.prod(shape), 1), 1, thread_pool.threads)
+    n_copies = min(max(MAX_SUMS_BYTES // max(8 * math.prod(shape), 1), 1), thread_pool.threads)
     copies = [(threading.Lock(), np.zeros(shape, np.int64)) for _ in range(n_copies)]
     copy_of_thread: dict[int, int] = {}
     changed: list[int] = []
@@ -190,9 +199,11 @@ def assign(
         for chunk in chunks(first, last, -(-points.width // CHUNK_FACTOR), GROUP):
             labels = np.empty(chunk.stop - chunk.start, np.uint32)
             undecided = np.empty(len(labels), np.int64)
-            count = _assign_by_neighbours(rows, chunk.start, centres, *neighbours, membership, labels, undecided)
-            if count and by_bytes:
-                count = by_bytes.assign(chunk.start, undecided[:count], membership, bounds, labels)
+            count = _assign_by_neighbours(
+                rows, chunk.start, centres, *neighbours, n_listed, membership, labels, undecided
+            )
+            if count and first_filter:
+                count = first_filter.assign(chunk.start, undecided[:count], membership, bounds, labels)
             if count:
                 packed = groups_of(space, points, undecided[:count]), centres, panels()
                 margins = space.error_bias(-1), space.filter_scale
@@ -200,7 +211,7 @@ def assign(
             with lock:
                 changed.append(_apply_labels(rows, chunk.start, space.centre, scales, membership, labels, sums))
 
-    spread_range(thread_pool, len(points), len(points) * (k + 50) * filter_seconds(points.width) / 2, job)
+    spread_range(thread_pool, len(points), len(points) * (k + 100) * filter_seconds(points.width) / 2, job)
     return functools.reduce(operator.iadd, [sums for _, sums in copies]), sum(changed)
 
 

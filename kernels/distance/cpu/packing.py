@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from coresift.kernels.distance import Metric, MetricSpace, Points
+from coresift.kernels.distance import MetricSpace, Points
 from coresift.kernels.distance.cpu import exact, tile
 from coresift.kernels.distance.cpu.tile import GROUP, PANEL, Packed
 from coresift.kernels.hardware import ThreadPool
@@ -11,11 +11,6 @@ from coresift.kernels.types import I64Array
 from coresift.kernels.vectors import aligned
 
 CHUNK_NUMBERS = 2**16  # packed at once, so that they are still in L2 when they are used
-
-
-def exact_seconds(metric: Metric, width: int) -> float:
-    """Return the time of one exact distance."""
-    return 3e-9 + (0 if metric == Metric.GIVEN else 1e-10 * width)
 
 
 def filter_seconds(width: int) -> float:
@@ -47,9 +42,9 @@ def panels_of(space: MetricSpace, points: Points, indices: I64Array, thread_pool
     values, norms = aligned((count, points.width, PANEL), np.float32), aligned((count, PANEL), np.float32)
 
     def job(first: int, last: int) -> None:
-        for chunk in chunks(first, last, points.width * PANEL, 1):
-            rows = indices[chunk.start * PANEL : chunk.stop * PANEL]
-            tile.transpose(groups_of(space, points, rows), len(rows), (values[chunk], norms[chunk]))
+        rows, out = indices[first * PANEL : last * PANEL], (values[first:last], norms[first:last])
+        scratch = np.empty((min(len(rows), PANEL), points.width), np.float32)
+        tile.pack_panels(int(space.metric), rows_of(points), rows, (space.centre, space.unit), scratch, out)
 
-    spread_range(thread_pool, count, values.size * 1e-9, job)
+    spread_range(thread_pool, count, values.size * 4e-10, job)
     return values, norms

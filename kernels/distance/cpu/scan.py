@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.kernels import vectors as v
-from coresift.kernels.distance import Cells, Metric, MetricSpace, NearestLists, Subset
+from coresift.kernels.distance import Cells, Metric, MetricSpace, NearestLists, Subset, exact_seconds
 from coresift.kernels.distance.cpu import byte_rows, tile
 from coresift.kernels.distance.cpu.byte_rows import LENGTH, NORM, RESIDUAL, SCALE, ByteRows, lower_bounds
 from coresift.kernels.distance.cpu.nearest import ListFields, SubsetFields, ceiling, lanes_between, offer, without_root
-from coresift.kernels.distance.cpu.packing import chunks, exact_seconds, filter_seconds, groups_of, panels_of, rows_of
+from coresift.kernels.distance.cpu.packing import chunks, filter_seconds, groups_of, panels_of, rows_of
 from coresift.kernels.distance.cpu.tile import BYTES, GROUP, PANEL, Packed
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jit import step, variant

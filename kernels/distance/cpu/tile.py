@@ -61,15 +61,41 @@ def pack_groups(metric: int, points: ScaledRows, indices: I64Array, frame: Frame
         out[1][group, lane] = _pack_row(metric, points, row, frame, out[0][group, lane])
 
 
+@step
+def _fill_panel(rows: F32Array, count: int, panel: F32Array) -> None:
+    """Write the first `count` packed `rows` as the columns of a panel. Zeros fill it up."""
+    width = len(panel)
+    whole = count - count % v.SQUARE if width >= v.SQUARE else 0
+    for lane in range(0, whole, v.SQUARE):
+        for left in range(0, width, v.SQUARE):
+            column = min(left, width - v.SQUARE)  # the last square may overlap
+            v.transpose(rows, lane * width + column, width, panel, column * PANEL + lane, PANEL)
+    for column in range(width):
+        for lane in range(whole, count):
+            panel[column, np.uint64(lane)] = v.one(rows, lane * width + column)
+        for lane in range(count, PANEL):
+            panel[column, np.uint64(lane)] = 0
+
+
+@step
+def pack_panel(
+    metric: int, points: ScaledRows, indices: I64Array, frame: Frame, scratch: F32Array, out: Packed, panel: Integer
+) -> None:
+    """Pack up to `PANEL` rows into one panel. `scratch` has room for as many."""
+    for lane in range(len(indices)):
+        out[1][panel, lane] = _pack_row(metric, points, np.uint64(indices[lane]), frame, scratch[lane])
+    for lane in range(len(indices), PANEL):
+        out[1][panel, lane] = 0
+    _fill_panel(scratch, len(indices), out[0][panel])
+
+
 @kernel
-def transpose(groups: Packed, count: int, out: Packed) -> None:
-    """Turn the first `count` rows of some groups into panels."""
-    for index in range(len(out[0]) * PANEL):
-        panel, lane = np.uint64(index // PANEL), np.uint64(index % PANEL)
-        group, row = np.uint64(min(index, count - 1) // GROUP), np.uint64(index % GROUP if index < count else 0)
-        for column in range(out[0].shape[1]):
-            out[0][panel, column, lane] = groups[0][group, row, column] if index < count else np.float32(0)
-        out[1][panel, lane] = groups[1][group, row] if index < count else np.float32(0)
+def pack_panels(
+    metric: int, points: ScaledRows, indices: I64Array, frame: Frame, scratch: F32Array, out: Packed
+) -> None:
+    """Pack the rows `indices` into panels."""
+    for panel in range(len(out[0])):
+        pack_panel(metric, points, indices[panel * PANEL : (panel + 1) * PANEL], frame, scratch, out, panel)
 
 
 @step

@@ -20,8 +20,9 @@ from coresift.kernels.distance import (
 )
 from coresift.kernels.distance.host.sparse import SparseBackend
 from coresift.kernels.distance.sparse_rows import SparsePoints
-from coresift.kernels.hardware import Hardware, ThreadPool
-from coresift.kernels.memory import require
+from coresift.kernels.hardware import Cpu, Hardware, ThreadPool
+from coresift.kernels.jobs import ONE_THREAD
+from coresift.kernels.memory import repeated, require
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array, I64Array
 
@@ -32,6 +33,18 @@ MIN_SLAB = 128  # rows: one panel of the filter
 MIN_NARROWED = 4096  # rows: a search of more for only a few queries starts with `_narrow_down`
 ROW_BYTES = 96  # for the state of a search, beside the row itself
 MIN_FILTERED = 4  # pairs for each row of either side: with fewer, packing a row costs more than its exact distances
+
+
+def nearest_in_matrix(matrix: F64Array, size: int, within: float) -> tuple[F64Array, I64Array]:
+    """As `DevicePoints.nearest`, on the host, given each query's distances to all rows."""
+    hardware, given, (n_queries, n_rows) = Cpu(), Points.unscaled(matrix), matrix.shape
+    backend, space = get_backend(hardware), MetricSpace(Metric.GIVEN, 0, np.empty(0), 0.0)
+    out = NearestLists(
+        np.full((n_queries, size), within), np.full((n_queries, size), -1), np.zeros(n_queries, np.int64)
+    )
+    sides = Subset(given, np.arange(n_queries)), Subset(given, np.arange(n_rows))
+    backend.update_nearest(hardware, space, *sides, False, out, ONE_THREAD)
+    return backend.sorted_lists(hardware, out)
 
 
 class DevicePoints:
@@ -125,11 +138,9 @@ class DevicePoints:
     def empty_lists(self, n_queries: int, size: int, within: float | F64Array = np.inf) -> NearestLists:
         """Return an empty list for each query, to hold its `size` nearest rows below its distance `within`."""
         is_one = np.isscalar(within)
-        distances = self.hardware.upload(
-            np.broadcast_to(within, n_queries * size) if is_one else np.repeat(within, size)
-        )
-        indices = self.hardware.upload(np.broadcast_to(-1, n_queries * size))
-        seen = self.hardware.upload(np.broadcast_to(0, n_queries))
+        distances = self.hardware.upload(repeated(within, n_queries * size) if is_one else np.repeat(within, size))
+        indices = self.hardware.upload(repeated(-1, n_queries * size))
+        seen = self.hardware.upload(repeated(0, n_queries))
         return NearestLists(distances.reshape(n_queries, size), indices.reshape(n_queries, size), seen)
 
     def update_nearest(
@@ -170,7 +181,7 @@ class DevicePoints:
         def search(slab: int) -> tuple[Array, Array]:
             out = self.empty_lists(len(queries), size, within)
             for first in range(0, len(indices), slab):
-                out = out._replace(seen=hardware.upload(np.broadcast_to(0, len(queries))), offset=first)
+                out = out._replace(seen=hardware.upload(repeated(0, len(queries))), offset=first)
                 b = Subset(self.uploaded, hardware.upload(indices[first : first + slab]))
                 self.update_nearest(a, b, len(queries) * b.rows.shape[0], out, thread_pool)
             return self.backend.sorted_lists(hardware, out)

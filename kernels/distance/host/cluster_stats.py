@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from coresift.kernels.distance import MetricSpace, Points
+from coresift.kernels.distance import MetricSpace, Points, exact_seconds
 from coresift.kernels.distance.cpu.exact import ScaledRows, distance
-from coresift.kernels.distance.cpu.packing import exact_seconds, rows_of
+from coresift.kernels.distance.cpu.packing import rows_of
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jit import kernel, variant
 from coresift.kernels.jobs import spread_range

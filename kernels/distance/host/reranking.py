@@ -15,9 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coresift.kernels.distance import TIE, Array, Metric
+from coresift.kernels.distance import TIE, Array, Metric, exact_seconds
 from coresift.kernels.distance.cpu.exact import COSINE, EUCLIDEAN, JACCARD, MISMATCH, ScaledRows, distance, pairs
-from coresift.kernels.distance.cpu.packing import exact_seconds
 from coresift.kernels.hardware import ThreadPool
 from coresift.kernels.jit import inner, step, variant
 from coresift.kernels.jobs import spread_range

@@ -22,7 +22,7 @@ from coresift.kernels.distance import (
 )
 from coresift.kernels.distance.sparse_rows import sparse_pairs
 from coresift.kernels.hardware import Hardware, ThreadPool
-from coresift.kernels.memory import require
+from coresift.kernels.memory import repeated, require
 from coresift.kernels.types import F64Array, I64Array
 
 BLOCK_PAIRS = {"cpu": 2**20, "cuda": 2**26}
@@ -39,7 +39,7 @@ def as_given(space: MetricSpace) -> MetricSpace:
 
 
 def as_matrix(hardware: Hardware, block: Array) -> Points:
-    return Points(block, hardware.upload(np.broadcast_to(1.0, block.shape[0])))
+    return Points(block, hardware.upload(repeated(1.0, block.shape[0])))
 
 
 def _taken(points: Points, indices: I64Array | range) -> Points:

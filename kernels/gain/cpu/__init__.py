@@ -3,8 +3,8 @@
 import numpy as np
 
 from coresift.kernels import vectors
-from coresift.kernels.distance import Array, Metric
-from coresift.kernels.distance.cpu.packing import exact_seconds, filter_seconds, groups_of, rows_of
+from coresift.kernels.distance import Array, Metric, exact_seconds
+from coresift.kernels.distance.cpu.packing import filter_seconds, groups_of, rows_of
 from coresift.kernels.distance.cpu.tile import GROUP
 from coresift.kernels.gain import (
     BLOCK,

@@ -15,7 +15,7 @@ from coresift.kernels.gain import SLAB, KeptRows, PickedFactor, get_backend
 from coresift.kernels.gain.host import Oracle, OracleFactory
 from coresift.kernels.gain.host.substitution import append_pick
 from coresift.kernels.hardware import Hardware, ThreadPool
-from coresift.kernels.memory import require
+from coresift.kernels.memory import repeated, require
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array, I64Array
 from coresift.kernels.vectors import aligned_zeros
@@ -70,7 +70,7 @@ class DeterminantOracle(Oracle):
 
         slab_bytes = (8 * SLAB + 4) * len(points)
         self._max_slabs = int(min(KEPT_SHARE * memory, MAX_KEPT_BYTES) // slab_bytes) if n_candidates else 0
-        lengths = hardware.upload(np.broadcast_to(np.uint32(0), len(points) if self._max_slabs else 1))
+        lengths = hardware.upload(repeated(np.uint32(0), len(points) if self._max_slabs else 1))
         self._kept = KeptRows(hardware.allocate((0, len(points), SLAB), np.float64), lengths)
 
     def _gains_of(self, residuals: F64Array) -> F64Array:
