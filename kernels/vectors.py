@@ -179,6 +179,14 @@ def _from_integers(builder: Any, vector: Any) -> Any:
     return builder.sitofp(builder.bitcast(vector, ir.VectorType(_INT, vector.type.count)), vector.type)
 
 
+def _power_of_two(builder: Any, exponents: Any) -> Any:
+    count = exponents.type.count
+    words = ir.VectorType(ir.IntType(64), count)
+    whole = builder.sext(builder.fptosi(exponents, ir.VectorType(_INT, count)), words)
+    biased = builder.add(whole, ir.Constant(words, [1023] * count))
+    return builder.bitcast(builder.shl(biased, ir.Constant(words, [52] * count)), exponents.type)
+
+
 def _address(context: Any, builder: Any, array: Any, value: Any, index: Any, kind: Any) -> Any:
     """Emit a pointer of the type `kind` to an element of `value`, an array of the Numba type `array`."""
     data = context.make_array(array)(context, builder, value).data
@@ -454,6 +462,8 @@ add_byte_products = _lanewise(3, _add_byte_products)
 from_integers = _lanewise(1, _from_integers)
 """The numbers of lanes that hold the bits of 32-bit integers."""
 rounded = _lanewise(1, lambda builder, a: _call(builder, "rint", a))
+power_of_two = _lanewise(1, _power_of_two)
+"""2 to the power of whole float64 numbers from −1,022 to 1,023."""
 floor = _lanewise(1, lambda builder, a: _call(builder, "floor", a))
 
 # Loads and stores

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from coresift.kernels.gain.host.front import keep_leading, take_highest
 from coresift.kernels.types import F64Array, I64Array
 
 FRONT_SHARE = 32  # the front holds 1 in this many scores: finding it reads them all, and using it reads only those
@@ -15,12 +16,9 @@ def highest(scores: F64Array, count: int) -> I64Array:
         return np.arange(len(scores))
     if count == 1:
         return np.array([scores.argmax()])
-    cut = np.partition(scores, -count)[-count]
-    kept = scores >= cut
-    extra = np.count_nonzero(kept) - count
-    if extra > 0:
-        kept[(scores == cut).nonzero()[0][-extra:]] = False
-    return np.flatnonzero(kept)
+    ordered, indices = scores.astype(np.float64), np.empty(count, np.int64)
+    ordered.partition(-count)
+    return indices[: take_highest(np.ascontiguousarray(scores, np.float64), ordered[-count:], indices)]
 
 
 class Ranking:
@@ -34,7 +32,7 @@ class Ranking:
         self.indices = indices
         self._divisors = divisors[indices]
         self.scores = gains[indices] / self._divisors
-        self._front = indices[:0]
+        self._front = np.empty(0, np.int64)
         self._cutoff = np.inf, -1  # the score and the slot that came last when the front was chosen
 
     def update(self, slots: I64Array, gains: F64Array) -> None:
@@ -43,9 +41,9 @@ class Ranking:
     def top(self, count: int) -> I64Array:
         """Return the slots of the `count` highest scores that are not `CLOSED`, in ascending order."""
         cutoff_score, cutoff_slot = self._cutoff
-        scores = self.scores[self._front]
-        leading = (scores > cutoff_score) | ((scores == cutoff_score) & (self._front <= cutoff_slot))
-        self._front, scores = self._front[leading], scores[leading]
+        scores = np.empty(len(self._front))
+        n_leading = keep_leading(self.scores, self._front, cutoff_score, cutoff_slot, scores)
+        self._front, scores = self._front[:n_leading], scores[:n_leading]
 
         size = max(4 * count, len(self.scores) // FRONT_SHARE, MIN_FRONT)
         is_too_small = len(scores) < count and cutoff_score > CLOSED

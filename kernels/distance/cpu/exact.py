@@ -13,8 +13,23 @@ from coresift.kernels.types import F64Array, I64Array
 
 EUCLIDEAN, SQEUCLIDEAN, COSINE, HAVERSINE, MANHATTAN, MISMATCH, HAMMING, JACCARD, DOT, GIVEN = map(int, Metric)
 
+WIDE = 32  # columns in a turn of the loop for wide rows, which keeps four running sums
+MIN_WIDE = 128  # columns: with fewer, the next pair hides the latency of a single sum
+
 ScaledRows = tuple[NDArray[Any], F64Array]
 """The `rows` and `scale` of some `Points`, as a tuple that Numba takes."""
+
+
+@step
+def _wide_squares(a: NDArray[Any], i: int, a_scale: float, b: NDArray[Any], j: int, b_scale: float) -> float:
+    """As `_squares`, for rows of a multiple of `WIDE` columns that start at the flat indices `i` and `j`."""
+    even = odd = v.minimum(v.absolute(v.sixteen_doubles(a, i)), 0.0)  # zeros
+    for column in range(0, a.shape[1], WIDE):
+        gap = v.sixteen_doubles(a, i + column) * a_scale - v.sixteen_doubles(b, j + column) * b_scale
+        even = v.add_product(even, gap, gap)
+        gap = v.sixteen_doubles(a, i + column + 16) * a_scale - v.sixteen_doubles(b, j + column + 16) * b_scale
+        odd = v.add_product(odd, gap, gap)
+    return v.total(even + odd)
 
 
 @step
@@ -27,6 +42,8 @@ def _squares(scaled: bool, a: ScaledRows, i: Integer, b: ScaledRows, j: Integer)
     total = 0.0
     if whole:
         a_first, b_first = np.int64(i) * width, np.int64(j) * width
+        if width >= MIN_WIDE and not width % WIDE:
+            return _wide_squares(a[0], a_first, a_scale, b[0], b_first, b_scale)
         gap = v.doubles(a[0], a_first) * a_scale - v.doubles(b[0], b_first) * b_scale
         sums = gap * gap
         for column in range(v.DOUBLES, whole, v.DOUBLES):

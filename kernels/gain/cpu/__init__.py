@@ -39,8 +39,8 @@ MOMENT_ROWS_PER_COLUMN = 20
 ENTRY_SECONDS = 1.5e-9  # an entry of a list, or of a precomputed matrix
 LIST_OVERHEAD = 4  # starting on a list takes as long as this many entries
 CELL_SECONDS = 1e-8  # reading one candidate's marks for one block
-MULTIPLY_ADD_SECONDS = 1e-10
-KERNEL_VALUE_SECONDS = 5e-9  # copying a kernel value, and taking its exponential
+MULTIPLY_ADD_SECONDS = 3e-11
+KERNEL_VALUE_SECONDS = 2e-9  # copying a kernel value, and taking its exponential
 
 
 distance_store = stored.distance_store
@@ -183,14 +183,18 @@ def explained_variances(
     hardware: Hardware, picked: PickedFactor, kept: KeptRows, candidates: I64Array, thread_pool: ThreadPool
 ) -> F64Array:
     metric, points, decay, picks, factor = picked
-    out = np.empty(len(candidates))
+    known = kept.lengths[candidates] if len(kept.entries) else np.zeros(len(candidates), np.uint32)
+    order = known.argsort(kind="stable")
+    alike, found = candidates[order], np.empty(len(candidates))
 
     def job(first: int, last: int) -> None:
-        row = vectors.aligned_zeros((len(factor),), np.float64)
-        own = candidates[first:last], row, out[first:last]
+        rows = slice(first * cholesky.TEAM, last * cholesky.TEAM)
+        own = alike[rows], cholesky.new_team(len(factor)), found[rows]
         cholesky.explained_variances(int(metric), rows_of(points), decay, picks, factor, kept, *own)
 
-    n_new = len(picks) * len(candidates) - (int(kept.lengths[candidates].sum()) if len(kept.entries) else 0)
+    n_new = len(picks) * len(candidates) - int(known.sum())
     entry_seconds = len(picks) * MULTIPLY_ADD_SECONDS + KERNEL_VALUE_SECONDS + exact_seconds(metric, points.width)
-    spread_range(thread_pool, len(out), (n_new + len(out)) * entry_seconds, job)
+    spread_range(thread_pool, -(-len(found) // cholesky.TEAM), (n_new + 8 * len(found)) * entry_seconds, job)
+    out = np.empty(len(candidates))
+    out[order] = found
     return out

@@ -145,6 +145,24 @@ def _bound_gains(
         out[i] = bound
 
 
+@step
+def _threshold_sums(
+    columns: Count, rows: F32Array, first: int, last: int, mean: F32Array, square_term: np.float32
+) -> tuple[float, float, float]:
+    """Return the weighted sums of some lines' thresholds and of their squares, and the greatest."""
+    width = len(columns)
+    totals = squares = v.sixteen_doubles(rows, 0) * 0.0
+    most = totals - np.inf
+    for at in range(first * (width + 2) * LANES, last * (width + 2) * LANES, (width + 2) * LANES):
+        thresholds = v.sixteen_doubles(rows, at + (width + THRESHOLD) * LANES)
+        for column in range(width if square_term else 0):
+            gaps = v.sixteen_doubles(rows, at + column * LANES) - mean[column]
+            thresholds = thresholds - gaps * gaps * square_term
+        weighted = v.sixteen_doubles(rows, at + (width + WEIGHT) * LANES) * thresholds
+        totals, squares, most = totals + weighted, squares + weighted * thresholds, v.maximum(most, thresholds)
+    return v.total(totals), v.total(squares), v.highest(most)
+
+
 @sized
 def _set_thresholds(shape: tuple[Count], levels: Levels, square_term: np.float32) -> None:
     """Derive the clumps' thresholds from the rows'. φ's `square_term` is exact about a mean, so it comes off."""
@@ -153,16 +171,8 @@ def _set_thresholds(shape: tuple[Count], levels: Levels, square_term: np.float32
         for clump in range((len(levels.row_bounds) - 1) // leaves_each):
             own = level[clump // LANES, :, clump % LANES]
             first, last = levels.row_bounds[clump * leaves_each], levels.row_bounds[(clump + 1) * leaves_each]
-            total, squares, most = 0.0, 0.0, -np.inf
-            for line in range(first, last):
-                for lane in range(LANES):
-                    threshold = np.float64(rows[line, width + THRESHOLD, lane])
-                    for column in range(width if square_term else 0):
-                        threshold -= square_term * (np.float64(rows[line, column, lane]) - own[column]) ** 2
-                    weight = np.float64(rows[line, width + WEIGHT, lane])
-                    total, squares = total + weight * threshold, squares + weight * threshold**2
-                    most = max(most, threshold)
             if first < last:
+                total, squares, most = _threshold_sums(shape[0], rows, first, last, own, square_term)
                 weight = np.float64(own[width + WEIGHT])
                 mean = total / weight
                 margin = ERROR * (abs(mean) + 8 * square_term * own[width + RADIUS])

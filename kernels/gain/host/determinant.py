@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from coresift.kernels import distance
+from coresift.kernels import vectors as v
 from coresift.kernels.distance import Metric, Points
 from coresift.kernels.gain import SLAB, KeptRows, PickedFactor, get_backend
 from coresift.kernels.gain.host import Oracle, OracleFactory
-from coresift.kernels.gain.host.substitution import append_pick
 from coresift.kernels.hardware import Hardware, ThreadPool
+from coresift.kernels.jit import kernel, step
 from coresift.kernels.memory import repeated, require
 from coresift.kernels.retry import AdaptiveSize
 from coresift.kernels.types import F64Array, I64Array
-from coresift.kernels.vectors import aligned_zeros
 
 BATCH_ENTRIES = 2**21  # the most entries of rows, picks times candidates, that a batch holds
 ENTRY_BYTES = 32  # so that a batch takes at most a quarter of the memory
@@ -50,6 +50,29 @@ def determinant_oracles(gram: Gram, hardware: Hardware) -> OracleFactory:
         return DeterminantOracle(gram, points, hardware, n_candidates, (free_bytes - needed) // n_concurrent)
 
     return start
+
+
+@step
+def _dot(a: F64Array, b: F64Array, size: int) -> float:
+    whole = size - size % 16
+    sums = v.sixteen_doubles(a, 0) * 0.0
+    for column in range(0, whole, 16):
+        sums = v.add_product(sums, v.sixteen_doubles(a, column), v.sixteen_doubles(b, column))
+    total = v.total(sums)
+    for column in range(np.uint64(whole), np.uint64(size)):
+        total += a[column] * b[column]
+    return total
+
+
+@kernel
+def _append_pick(factor: F64Array, size: int, diagonal: float, noise: float) -> float:
+    """Finish row `size` of the factor, which holds the pick's kernel values with those before. Return its residual."""
+    row = factor[size]
+    for column in range(size):
+        row[column] = (row[column] - _dot(factor[column], row, column)) * factor[column, column]
+    residual = diagonal - _dot(row, row, size)
+    row[size] = 1 / np.sqrt(max(residual, 0.0) + noise)
+    return residual
 
 
 class DeterminantOracle(Oracle):
@@ -126,7 +149,7 @@ class DeterminantOracle(Oracle):
         if size > len(self._factor):
             require(FACTOR_BYTES * size**2, self._memory, f"the Cholesky factor of {size:,} picks")
             old, side = self._factor, -(-(size + size // 4) // SLAB) * SLAB
-            self._factor = aligned_zeros((side, side), np.float64)
+            self._factor = v.aligned_zeros((side, side), np.float64)
             self._factor[: len(old), : len(old)] = old
 
         new_rows, pairs = gram.points.take(picks).on(hardware), distance.get_backend(hardware).pairs
@@ -134,6 +157,6 @@ class DeterminantOracle(Oracle):
         residuals = np.empty(len(picks))
         for i, row in enumerate(hardware.download(products), before):
             self._factor[i, :i] = np.exp(-gram.decay * row[:i]) if gram.decay else row[:i]
-            residuals[i - before] = append_pick(self._factor, i, gram.diagonal[self._picks[i]], gram.noise)
+            residuals[i - before] = _append_pick(self._factor, i, gram.diagonal[self._picks[i]], gram.noise)
             thread_pool.tick(0)
         return self._gains_of(residuals)
