@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from coresift.kernels.types import F64Array
 
 TRIAL_CELLS = 100  # A cast that fails is slow, since Arrow writes a message for each bad cell. So it starts small.
+FEW_CELLS = 2000  # Python searches so many in less time than Arrow takes to compile three patterns
 MIN_FLAG_SHARE = 0.9  # a bare majority would take a column of M and F for truth values
 
 DELIMITERS = ("\t", ",", ";", "|", "::")
@@ -46,6 +47,9 @@ TOTAL = r"(?i:(grand )?totals?|sum):?"
 YES, NO = "(?i:true|yes|t|y)", "(?i:false|no|f|n)"
 
 _NUMBER = re.compile(NUMBER)
+# For cells that are joined by NUL: all have at most one point, and one's cannot be a mark of thousands.
+_POINTS_ALONE = re.compile(r"(?:-?[0-9]++(?:\.[0-9]++)?(?:\0|\Z))++")
+_SURE_POINT = re.compile(r"\.(?![0-9]{3}(?:\0|\Z))")
 
 
 class DecimalMark(NamedTuple):
@@ -135,6 +139,10 @@ def plain_integers(text: pa.Array, narrow: bool = False) -> NDArray[Any] | None:
 
 def decimal_mark(text: pa.Array) -> str | None:
     """Return the mark that more cells need to be numbers. ``1,234`` needs neither."""
+    if 0 < len(text) <= FEW_CELLS and not text.null_count:
+        joined = "\0".join(text.to_numpy(zero_copy_only=False))
+        if _POINTS_ALONE.fullmatch(joined) and _SURE_POINT.search(joined):
+            return "."
     text = text.filter(~matches(text, DECIMALS_OR_THOUSANDS))
     point, comma = (matches(text, f"{_plain(mark)}|{_grouped(mark)}").sum() for mark in ".,")
     if point == comma:

@@ -21,11 +21,14 @@ from coresift.data.table import Location
 Located = list[tuple[Location, Fields]]
 
 _DECIMAL_COMMA = re.compile(r"(?![1-9][0-9]{0,2},[0-9]{3}$)-?[0-9]+,[0-9]+([eE][-+]?[0-9]{1,3})?")  # 1,234 is in doubt
+_SHORT_INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")  # as most ids are
 _TIME_KINDS = {None: "no time", True: "a date", False: "a number as the time"}
 
 
 def integer_id(cell: str) -> int | None:
     """Return an id as an integer, by the rule of `spellings.whole_numbers`."""
+    if _SHORT_INTEGER.fullmatch(cell):
+        return int(cell)
     if re.fullmatch(cells.WHOLE_FLOAT, cell):
         cell = spellings.standard_spelling(cell)
     return int(cell) if re.fullmatch(cells.INTEGER, cell) and -(2**63) <= int(cell) < 2**63 else None
@@ -95,7 +98,7 @@ class EventDecoder:
         """Return each event's time, or None if it has none that can be read."""
         texts = [fields.time for _, fields in batch]
         times: list[Time | None] = [None] * len(texts)
-        for i, text in enumerate([] if self._options.time_format else texts):
+        for i, text in enumerate([] if self._options.time_format or not any(texts) else texts):
             if NUMBER.fullmatch(text) or _DECIMAL_COMMA.fullmatch(text):
                 times[i] = Time(Decimal(text.replace(",", ".")), text, is_date=False)
         others = [i for i, text in enumerate(texts) if text and times[i] is None]

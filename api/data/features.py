@@ -1,5 +1,6 @@
 """Which columns of a table are features, and the matrix or the sets that they hold."""
 
+import itertools
 import re
 from collections.abc import Collection
 from typing import Any
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 
 from coresift.data import cells, roles
 from coresift.data.errors import InputError, Option
+from coresift.data.pipeline import by_column
 from coresift.data.table import SAMPLE_ROWS, Table, is_list, is_number, is_text
-from coresift.data.text_columns import EMBEDDING, holds_codes, split_cells, unread_cells
+from coresift.data.text_columns import EMBEDDING, has_brackets, holds_codes, split_cells, unread_cells
 from coresift.dispatch.settings import current
 
 Sets = scipy.sparse.csr_array
@@ -55,7 +57,7 @@ def is_numeric(table: Table, i: int) -> bool:
     column = table.columns[i]
     if table.typed or not is_text(column.type):
         return is_number(column.type.value_type if is_list(column.type) else column.type)
-    if cells.try_cast(column, pa.float64()) is None:
+    if table.plain_values(i) is None and cells.try_cast(column, pa.float64()) is None:
         n_words = int((~cells.matches(unread_cells(table, i), cells.QUANTITY)).sum())
         if table.n_rows - int(cells.matches(column, cells.NO_VALUE).sum()) - n_words < max(n_words, 1):
             return False
@@ -77,6 +79,8 @@ def _holds_embeddings(table: Table, i: int) -> bool:
     """Say whether a column is meant as embeddings. Lists of integers that differ in length are sets, such as genres."""
     column = table.columns[i]
     if is_text(column.type):  # so it has a damaged cell, which is named once the column is read
+        if not has_brackets(table, i):
+            return False
         top = column[:SAMPLE_ROWS].fill_null("")
         is_embedding = cells.matches(top, EMBEDDING) & cells.matches(top, r"(?s:.*[0-9][\s,;]+[-+.0-9].*)")
         if 2 * is_embedding.sum() >= len(top):
@@ -93,8 +97,10 @@ def default_features(table: Table, taken: Collection[int]) -> list[int]:
 
     A column of embeddings stands alone: the numbers beside it describe the rows, and would swamp its distances.
     """
-    numeric = [i for i in table.columns if i not in taken and is_numeric(table, i) and not is_id(table, i)]
-    embeddings = [i for i in table.columns if i not in taken and _holds_embeddings(table, i)]
+    free = [i for i in table.columns if i not in taken]
+    are_numeric = list(by_column(lambda i: is_numeric(table, i), free, table.n_rows))
+    numeric = [i for i in itertools.compress(free, are_numeric) if not is_id(table, i)]
+    embeddings = [i for i in free if _holds_embeddings(table, i)]
     numeric = [i for i in numeric if not is_list(table.columns[i].type)]
     if len(embeddings) > 1:
         problem = f"several columns hold lists of numbers, {[table.name(i) for i in embeddings]}; choose with "

@@ -50,6 +50,10 @@ def by_position(row: list[str]) -> Fields:
     return Fields(rest[0], rest[1], not marks or OPERATIONS[row[marks[0]].lower()], "".join(rest[2:]))
 
 
+def _is_no_code(cell: str | None) -> bool:
+    return cell is None or (cell != "" and cell.lower() not in _CODES)
+
+
 @dataclass
 class _Suspect:
     """A place in the rows that is not read as the operation, and has so far held nothing but codes for one."""
@@ -170,6 +174,10 @@ class EventColumns:
         """Refuse rows whose deletions would be read as insertions."""
         self._suspects = [suspect for suspect in self._suspects if suspect.holds(rows, locate)]
 
+    def are_cleared_by(self, rows: list[list[str]]) -> bool:
+        """Say whether some rows show that no place but the column of operations holds any."""
+        return all(any(_is_no_code(suspect.code(row)) for row in rows) for suspect in self._suspects)
+
     def plain_columns(self, width: int) -> list[int] | None:
         """Return the columns of the source, the target and any time, if rows of so many integers can only insert."""
         if self._suspects or self._is_bipartite:
@@ -196,7 +204,7 @@ class EventColumns:
         width = len(self._sample.columns)
         if len(row) > width or (len(row) < width and not self._is_padded):
             raise InputError(f"expected {width} fields")
-        cells = {role: "".join(row[i : i + 1]) for role, i in columns.items()}
+        cells = {role: row[i] if i < len(row) else "" for role, i in columns.items()}
         code = cells.get("op", "+").lower().removeprefix("'")
         inserts = not _FLAGS[code] if self._marks_deletion and code in _FLAGS else _CODES.get(code)
         if inserts is None:

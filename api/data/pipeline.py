@@ -11,6 +11,7 @@ import pyarrow as pa
 from coresift.dispatch.settings import current
 
 MAX_READING_THREADS = 8  # more only wait for the one that reads the file
+MIN_SHARED_ROWS = 2**15  # shorter columns are converted in about the time that threads take to start
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -68,3 +69,9 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Gen
             yield pending.popleft().result()
         if error:
             raise error
+
+
+def by_column(function: Callable[[int], Result], columns: Iterable[int], n_rows: int) -> Iterator[Result]:
+    """Map a function over a table's columns: `in_threads`, if they are long and memory is not limited."""
+    is_shared = n_rows >= MIN_SHARED_ROWS and current().memory_limit is None
+    return in_threads(function, columns) if is_shared else map(function, columns)

@@ -123,6 +123,8 @@ class Table:
     def texts(self, i: int, count: int | None = SAMPLE_ROWS) -> list[str]:
         """Return a column's first cells, or all, as text, whatever its type."""
         column = self.columns[i][:count]
+        if is_text(column.type) and not column.null_count:
+            return list(column.to_numpy(zero_copy_only=False))
         if pa.types.is_temporal(column.type) and not pa.types.is_interval(column.type):
             column = column.cast(pa.string())  # Python has no nanoseconds
         if pa.types.is_nested(column.type):
@@ -169,11 +171,22 @@ class Table:
             raise
         return pa.array(map(str, ids.tolist()), pa.string()) if text_ids else ids
 
+    @functools.cached_property
+    def _plain(self) -> dict[int, NDArray[Any] | None]:
+        return {}
+
+    def plain_values(self, i: int) -> NDArray[Any] | None:
+        """Return `cells.parse_plain` of a text column. The next `values` of that column takes the result over."""
+        if i not in self._plain:
+            self._plain[i] = cells.parse_plain(self.columns[i], self.decimal)
+        return self._plain[i]
+
     def values(self, i: int) -> NDArray[Any]:
         """Return a column as numbers, with NaN where a cell is none. A column of lists gives a matrix."""
         column = self.columns[i]
         if is_text(column.type):
-            return cells.parse_numbers(column, self.decimal)[1]
+            plain = self._plain.pop(i, None)
+            return plain if plain is not None else cells.parse_numbers(column, self.decimal)[1]
         flat = pc.list_flatten(column) if is_list(column.type) else column
         if not (is_number(flat.type) or flat.type in (pa.bool_(), pa.null())):
             raise self._wrong_type(i, "numbers")

@@ -40,11 +40,17 @@ def split_cells(column: pa.Array) -> pa.Array:
     )
 
 
+def has_brackets(table: Table, i: int) -> bool:
+    """Say whether the first cells of a column hold a bracket. That is far quicker to tell than an `EMBEDDING`."""
+    top = "".join(table.texts(i))
+    return any(bracket in top for bracket in "[({")
+
+
 def with_embeddings(table: Table) -> Table:
     """Return the table with each column of text such as ``[0.1, 0.2]`` as lists of numbers, if all its cells are."""
     columns = dict(table.columns)
     for i, column in table.columns.items():
-        if not is_text(column.type) or not matches(column[:SAMPLE_ROWS], EMBEDDING).any():
+        if not is_text(column.type) or not has_brackets(table, i) or not matches(column[:SAMPLE_ROWS], EMBEDDING).any():
             continue
         is_gap = matches(column.fill_null(""), cells.NO_VALUE)
         if not (is_gap | matches(column, r"(?s:[\[({].*[\])}])")).all():
@@ -66,7 +72,7 @@ def unread_cells(table: Table, i: int) -> pa.Array:
 def holds_codes(table: Table, i: int) -> bool:
     """Say whether a text column's whole numbers are padded with zeros, as postal codes are: to one length, or often."""
     column = table.columns[i]
-    if any("." in cell or "," in cell for cell in table.texts(i)) or not (padded := matches(column, "0[0-9]+")).any():
+    if re.search("[.,]", "".join(table.texts(i))) or not (padded := matches(column, "0[0-9]+")).any():
         return False
     values = table.values(i)
     is_regular = padded.mean() > MAX_PADDED_SHARE or len(pc.binary_length(column).unique()) == 1
@@ -81,7 +87,7 @@ def _has_long_integers(text: pa.Array) -> bool:
 def _plain_floats(table: Table, i: int) -> pa.Array | None:
     """Return a text column as floats in one pass, if it starts with decimals and holds only finite numbers."""
     column = table.columns[i]
-    values = cells.parse_plain(column, table.decimal) if any("." in cell for cell in table.texts(i)) else None
+    values = cells.parse_plain(column, table.decimal) if "." in "".join(table.texts(i)) else None
     if values is None or not np.isfinite(values).all():
         return None
     is_whole = np.trunc(values) == values

@@ -4,7 +4,6 @@ The layout is found from the lines that have arrived with the first event.
 """
 
 import itertools
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -211,11 +210,23 @@ class EventStream:
             if layout is None:
                 block = top = Block(self.file, top.data + block.data, 1, top.n_lines + block.n_lines, block.is_last)
                 layout = self._find_layout(top)
+            if layout and not has_rows and (head := self._plain_head(block, *layout)):
+                has_rows, block = True, block.from_line(max(block.first_line, layout[0].first_line) + MIN_RUN)
+                yield head
             if layout and has_rows and (insertions := self._insertions(block, *layout)):
                 yield insertions
             elif layout and (batch := _batch_of(block, *layout)).rows:
                 has_rows = True
                 yield batch
+
+    def _plain_head(self, block: Block, dialect: Dialect, columns: EventColumns) -> _Batch | None:
+        """Return the first rows of a long first block, if they settle all that the whole block would."""
+        block = block.from_line(dialect.first_line)
+        table = parse_regular(block, dialect) if block.n_lines >= 2 * MIN_RUN else None
+        if not table or any(plain_integers(column) is None for column in table.columns.values()):
+            return None
+        head = _batch_of(block.head(MIN_RUN), dialect, columns)
+        return head if head.rows and columns.are_cleared_by(head.rows) else None
 
     def _insertions(self, block: Block, dialect: Dialect, columns: EventColumns) -> Insertions | None:
         """Return a long block as columns, if it holds nothing but insertions in plain integers."""
@@ -230,7 +241,7 @@ class EventStream:
 
     def _find_layout(self, top: Block) -> tuple[Dialect, EventColumns] | None:
         """Return None if `top` holds no event, and may be no more than the stream's titles and header."""
-        if re.search(FORMATS["jsonl"].mark or b"", top.data):
+        if FORMATS["jsonl"].is_marked(top.data):
             raise top.error(0, "this looks like JSON, which is read only from a file whose name ends in .jsonl")
         options = replace(self._options, format="table", min_columns=2)
         dialect, rows = sniffer.sniff(

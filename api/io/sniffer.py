@@ -147,8 +147,11 @@ def _find_syntax(block: Block, options: FileOptions) -> Top:
 
 def _find_separator(block: Block, syntax: Syntax, names: list[str]) -> Top:
     """Take the delimiter with the best evidence, of those that cut most rows. Blanks need better evidence still."""
-    tops, errors = {}, []
+    tops, errors = dict[str, Top](), []
+    has_blanks = any(blank in block.data for blank in b" \t\v\f")
     for separator in [*(mark for mark in DELIMITERS if mark.encode() in block.data), BLANKS]:
+        if separator == BLANKS and not has_blanks and any(map(_share_cut, tops.values())):
+            break
         try:
             tops[separator] = Top(block, replace(syntax, separator=separator), names)
         except InputError as error:  # quotes may make sense under another separator
@@ -162,7 +165,7 @@ def _find_separator(block: Block, syntax: Syntax, names: list[str]) -> Top:
         # Single words are one column, in which later cells may hold blanks.
         return blanks if most_cut or blanks.figures else Top(block, replace(syntax, separator=","), names)
 
-    evidence = [_evidence(top, delimited) for top in delimited]
+    evidence = [_evidence(top, delimited) if len(delimited) > 1 else () for top in delimited]
     best, *tied = [top for top, own in zip(delimited, evidence, strict=True) if own == max(evidence)]
     if blanks and (wins := _blanks_win(blanks, best)) is not False:
         if wins:

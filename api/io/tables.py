@@ -6,6 +6,7 @@ from typing import Any, Unpack
 import pyarrow as pa
 
 from coresift.data import roles
+from coresift.data.pipeline import by_column
 from coresift.data.roles import Column
 from coresift.data.table import is_text, whole_table
 from coresift.data.text_columns import typed_column, with_embeddings
@@ -72,15 +73,12 @@ def read_table(path: Paths, columns: list[Column] | None = None, **options: Unpa
     needs_types = not checked.text_ids and (not table.typed or sources[0].kind != "table")
     if needs_types:
         table = with_embeddings(table)
-    names, arrays = [], []
-    for i in table.columns if used is None else used:
-        column = table.columns[i]
-        if needs_types and is_text(column.type):
-            column = typed_column(table, i, checked.time_format)
-            if used is None and table.name(i) == i and column.null_count == table.n_rows:
-                continue  # as after a separator that ends each line
-        names.append(str(table.name(i)))
-        arrays.append(column)
+    wanted = list(table.columns) if used is None else used
+    texts = [i for i in dict.fromkeys(wanted) if needs_types and is_text(table.columns[i].type)]
+    found = by_column(lambda i: typed_column(table, i, checked.time_format), texts, table.n_rows)
+    typed = dict(zip(texts, found, strict=True))
+    if used is None:  # a separator may end each line
+        wanted = [i for i in wanted if not (i in typed and table.name(i) == i and typed[i].null_count == table.n_rows)]
     for note in dict.fromkeys(note for source in sources for note in source.notes):
         _log.info("%s", note)
-    return pa.table(arrays, names=names)
+    return pa.table([typed.get(i, table.columns[i]) for i in wanted], names=[str(table.name(i)) for i in wanted])

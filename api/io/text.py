@@ -86,6 +86,11 @@ class Block(NamedTuple):
         except UnicodeDecodeError as error:
             raise self.error(error.start, "not utf-8 text", *_NOT_TEXT) from error
 
+    def head(self, n_lines: int) -> "Block":
+        """Return the first lines of a block that has more."""
+        rest = self.from_line(self.first_line + n_lines)
+        return Block(self.file, self.data[: len(self.data) - len(rest.data)], self.first_line, n_lines)
+
     def from_line(self, line: int) -> "Block":
         if (skipped := min(line - self.first_line, self.n_lines)) <= 0:
             return self
@@ -157,7 +162,7 @@ def end_of_rows(data: bytes, end: int, separator: str | None) -> int:
 
 def _has_enough_lines(data: bytes) -> bool:
     """Say whether some bytes make a file's top. Lines within quotes do not count, unless the bytes are many."""
-    if len(data) < FREE_TOP_BYTES:
+    if len(data) < FREE_TOP_BYTES and b'"' in data:
         data = re.sub(rb'(?<![^,;|\t\r\n])"(?:[^"]++|"")*+"?', b"_", data)
     lines = _FILLED_LINE.finditer(data.replace(b"\r", b"\n"))
     return len(data) >= MAX_TOP_BYTES or len(list(itertools.islice(lines, TOP_LINES + 1))) > TOP_LINES

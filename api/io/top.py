@@ -10,10 +10,11 @@ from collections import Counter
 from coresift.data import cells, roles
 from coresift.data.dates import looks_like_date
 from coresift.data.table import SAMPLE_ROWS
-from coresift.io.rows import BLANKS, Syntax, split
+from coresift.io.rows import BLANKS, Rows, Syntax, split
 from coresift.io.text import Block
 
 MAX_TITLE_ROWS = 20
+TOP_ROWS = MAX_TITLE_ROWS + 2 + SAMPLE_ROWS
 MAX_COLUMNS = 100  # that are looked at
 SMALL_FILE_ROWS = 20  # in so few rows, a first one that shares no word with the rest is nothing unusual
 
@@ -70,6 +71,16 @@ def _has_more_figures_than_words(column: list[str]) -> bool:
     return len(column) - len(others) > sum(not _NO_VALUE.fullmatch(cell) for cell in others)
 
 
+def _first_rows(block: Block, syntax: Syntax) -> Rows:
+    """Cut at least `TOP_ROWS` rows that are no comments, or all. With quotes, all: any may rule a syntax out."""
+    if block.n_lines > 4 * TOP_ROWS and b'"' not in block.data:
+        block.text()  # refuses what is not text
+        rows = split(block.head(2 * TOP_ROWS), syntax)
+        if len(rows) - rows.is_comment.sum() >= TOP_ROWS:
+            return rows
+    return split(block, syntax, is_cut_off=not block.is_last)
+
+
 class Top:
     """The first rows of a file under one syntax. `names` are those by which the caller chose columns.
 
@@ -86,9 +97,9 @@ class Top:
     def __init__(self, block: Block, syntax: Syntax, names: list[str]) -> None:
         self.syntax, self.names = syntax, names
         self.is_blank_separated = syntax.separator == BLANKS
-        rows = split(block, syntax, is_cut_off=not block.is_last)
+        rows = _first_rows(block, syntax)
         self.comments = rows[rows.is_comment]
-        self.source = rows[~rows.is_comment][: MAX_TITLE_ROWS + 2 + SAMPLE_ROWS]
+        self.source = rows[~rows.is_comment][:TOP_ROWS]
         self.rows = self.source.as_lists(MAX_COLUMNS) or [[""]]
         self.widths: list[int] = self.source.widths.tolist() or [1]
 

@@ -23,6 +23,12 @@ class Format(NamedTuple):
     mark: bytes | None = None
     """A pattern that shows the format, near the top of the text."""
     is_text: bool = True
+    signs: bytes = b""
+    """Any text with the mark holds one of these bytes, which are far quicker to search for."""
+
+    def is_marked(self, top: bytes) -> bool:
+        may_be = not self.signs or any(sign in top for sign in self.signs)
+        return bool(self.mark and may_be and re.search(self.mark, top))
 
 
 FORMATS = {
@@ -36,15 +42,17 @@ FORMATS = {
     "npz": Format("arrays", (".npz",), is_text=False),
     "fvecs": Format("vecs", (".fvecs", ".ivecs", ".bvecs"), is_text=False),
     "xlsx": Format("excel", (".xlsx", ".xlsm"), is_text=False),
-    "jsonl": Format("json_lines", (".jsonl", ".ndjson"), rb'\A\s*+(\{\s*+("|\})|\[\s*+(\[|\{))'),
-    "mtx": Format("matrix_market", (".mtx",), rb"(?im)^[ \t]*+%++[ \t]*+matrixmarket"),
-    "dimacs": Format("dimacs", (".gr",), rb"(?im)^[ \t]*+p[ \t]++[a-z]{2}\S*+[ \t]++[0-9]++[ \t]++[0-9]++[ \t\r]*+$"),
+    "jsonl": Format("json_lines", (".jsonl", ".ndjson"), rb'\A\s*+(\{\s*+("|\})|\[\s*+(\[|\{))', signs=b"{["),
+    "mtx": Format("matrix_market", (".mtx",), rb"(?im)^[ \t]*+%++[ \t]*+matrixmarket", signs=b"%"),
+    "dimacs": Format(
+        "dimacs", (".gr",), rb"(?im)^[ \t]*+p[ \t]++[a-z]{2}\S*+[ \t]++[0-9]++[ \t]++[0-9]++[ \t\r]*+$", signs=b"pP"
+    ),
     "metis": Format("metis", (".graph", ".metis")),
-    "pajek": Format("pajek", (".paj",), rb"(?im)^\*vertices[ \t]++[0-9]"),
-    "gml": Format("networkx", (".gml",), rb"(?m)^graph\s*+\["),
-    "graphml": Format("networkx", (".graphml",), rb"\A\s*+<(?s:.*)<graphml\b|\A\s*+<graphml\b"),
-    "gexf": Format("networkx", (".gexf",), rb"\A\s*+<(?s:.*)<gexf\b|\A\s*+<gexf\b"),
-    "netflix": Format("netflix", (), rb"\A\s*+[0-9]++:\r?\n[0-9]++[,\r\n]|\n[0-9]++:\r?\n[0-9]++,"),
+    "pajek": Format("pajek", (".paj",), rb"(?im)^\*vertices[ \t]++[0-9]", signs=b"*"),
+    "gml": Format("networkx", (".gml",), rb"(?m)^graph\s*+\[", signs=b"["),
+    "graphml": Format("networkx", (".graphml",), rb"\A\s*+<(?s:.*)<graphml\b|\A\s*+<graphml\b", signs=b"<"),
+    "gexf": Format("networkx", (".gexf",), rb"\A\s*+<(?s:.*)<gexf\b|\A\s*+<gexf\b", signs=b"<"),
+    "netflix": Format("netflix", (), rb"\A\s*+[0-9]++:\r?\n[0-9]++[,\r\n]|\n[0-9]++:\r?\n[0-9]++,", signs=b":"),
     "word2vec": Format("word2vec", (), rb"\A[0-9]++ [0-9]++ ?\r?\n\S++( -?[0-9]++\.[0-9e+-]++){2}"),
 }
 
@@ -77,7 +85,7 @@ def find_format(file: TextFile) -> str | None:
     name = format_by_name(file.path, options)
     is_text = name is None or (FORMATS[name].is_text and name != "matrix")
     if is_text and options.format is None:
-        marked = (name for name, format in FORMATS.items() if format.mark and re.search(format.mark, file.top.data))
+        marked = (name for name, format in FORMATS.items() if format.is_marked(file.top.data))
         name = next(marked, name)
     if name and not FORMATS[name].is_text and file.path.is_fifo():
         raise InputError(f"the format {name!r} cannot be read from a pipe; save it as a file", file=file.path)
