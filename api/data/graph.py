@@ -24,7 +24,8 @@ from coresift.data.worker_records import edge_records
 from coresift.dispatch import host_threads
 from coresift.dispatch.settings import current, flag
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
-from coresift.kernels.edges.host.arcs import renumbered
+from coresift.kernels.edges.host.arcs import renumbered, sort_by_head, take
+from coresift.kernels.sparse import sorts
 from coresift.kernels.types import F64Array, Vertices
 
 if TYPE_CHECKING:
@@ -388,13 +389,18 @@ class Graph(GraphBase):
 
         current().require(2 * graph_memory.CONVERSION_BYTES * self.n_edges, f"making a matrix of {self}")
         tails, heads, weights = self._arcs()
-        rows, columns = tails.view(np.int32), heads.view(np.int32)
-        values = weights if self.weighted else np.ones(self.n_edges, np.int64)
+        runs = [Arcs(heads, tails, weights)]  # a row for each tail
         if not self._directed:
-            back: Any = rows != columns if (rows == columns).any() else slice(None)
-            rows, columns = np.append(rows, columns[back]), np.append(columns, rows[back])
-            values = np.append(values, values[back])
-        return scipy.sparse.csr_array((values, (rows, columns)), shape=(self.n_vertices, self.n_vertices))
+            forward = Arcs(tails, heads, weights)
+            runs.insert(0, take(forward, tails != heads) if (tails == heads).any() else forward)
+        offsets, columns, values = sort_by_head(runs, 0, self.n_vertices).rows
+        values = values if self.weighted else np.ones(len(columns), np.int64)
+        bounds = offsets.astype(np.int32) if len(columns) < 2**31 else offsets
+        matrix = scipy.sparse.csr_array((values, columns.view(np.int32), bounds), (self.n_vertices, self.n_vertices))
+        if sorts.ascends(offsets, columns):
+            matrix.has_canonical_format = True
+        matrix.sum_duplicates()
+        return matrix
 
     def to_networkx(self) -> Any:
         """Return a NetworkX graph with the same vertices, in order. It is a multigraph only if an edge repeats.

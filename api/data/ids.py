@@ -1,5 +1,6 @@
 """The user's own ids: numbering them on the way in, and finding them again."""
 
+import itertools
 import numbers
 import re
 from collections.abc import Hashable, Iterable, Sequence
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from coresift.kernels.sparse.integers import range_of
+from coresift.kernels.sparse.integers import range_of, rank_in_table
 from coresift.kernels.types import I64Array, U32Array
 
 Ids = Any
@@ -146,7 +147,8 @@ def number_pieces(pieces: Sequence[Ids]) -> tuple[NDArray[Any], U32Array]:
 def number_ids(*columns: Ids) -> tuple[NDArray[Any], list[U32Array]]:
     """As `number_pieces`, with the indices of each column apart."""
     labels, indices = number_pieces(columns)
-    return labels, np.split(indices, np.cumsum([len(column) for column in columns[:-1]], dtype=np.int64))
+    bounds = itertools.accumulate(map(len, columns), initial=0)
+    return labels, [indices[first:last] for first, last in itertools.pairwise(bounds)]
 
 
 def number_column(values: Any, name: str) -> tuple[NDArray[Any], U32Array]:
@@ -164,14 +166,7 @@ def _number_integers(pieces: list[NDArray[Any]], indices: U32Array) -> I64Array:
         kind = np.result_type(*(piece.dtype for piece in pieces))
         arrays = [pa.array(piece.astype(kind.newbyteorder("="), copy=False)) for piece in pieces]
         return _number_by_hashing(arrays, indices).astype(np.int64)
-    runs = [piece[first : first + IDS_AT_ONCE] for piece in pieces for first in range(0, len(piece), IDS_AT_ONCE)]
-    used = np.zeros(span, np.bool_)
-    for run in runs:
-        used[np.subtract(run, lowest, dtype=np.int64)] = True
-    ranks = np.cumsum(used, dtype=np.uint32)
-    ranks -= np.uint32(1)
-    _look_up(ranks, (np.subtract(run, lowest, dtype=np.int64) for run in runs), indices)
-    return np.flatnonzero(used) + lowest
+    return rank_in_table(pieces, lowest, span, indices)
 
 
 def _number_by_hashing(pieces: Sequence[pa.Array], indices: U32Array) -> NDArray[Any]:

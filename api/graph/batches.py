@@ -21,7 +21,7 @@ from coresift.kernels.sparse.cuts import cut_blocks
 from coresift.kernels.types import I64Array, Vertices
 
 INDEX_BYTES = 24  # for each arc, beside its row: its head, its entry in the index by tail, and a round's choice of arcs
-MIN_SCAN_SHARE = 1 / 8  # of the vertices: the arcs of more senders take longer to look up and sort than all to scan
+MIN_SCAN_SHARE = 1 / 32  # of the vertices: the arcs of more senders take longer to look up and sort than all to scan
 MIN_SCAN_SENDERS = 1024  # for fewer, neither way takes long
 
 
@@ -90,17 +90,19 @@ class Batcher:
         offsets = sorts.offsets_of(tails, self._edges.n)
         return CSR(offsets, tails, NO_WEIGHTS), sorts.group_by_key(tails, offsets, np.arange(len(tails)))
 
-    def _chooser(self, senders: I64Array, receivers: I64Array) -> Callable[[Arcs], NDArray[np.bool_]]:
-        """Return a function that says which of some arcs are chosen."""
+    def _masks(self, senders: I64Array, receivers: I64Array) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         sending, receiving = np.zeros((2, self._edges.n), np.bool_)
         sending[senders] = True
         receiving[receivers] = True
+        return sending, receiving
+
+    def _chooser(self, senders: I64Array, receivers: I64Array) -> Callable[[Arcs], NDArray[np.bool_]]:
+        """Return a function that says which of some arcs are chosen."""
+        sending, receiving = self._masks(senders, receivers)
         return lambda run: sending[run.tails] | receiving[run.heads] if len(receivers) else sending[run.tails]
 
     def _chosen_arcs(self, senders: I64Array, receivers: I64Array) -> I64Array:
-        """Return their ascending indices in `_arcs`: by a scan if there are many, and otherwise by the indices."""
-        if len(senders) > max(MIN_SCAN_SHARE * self._edges.n, MIN_SCAN_SENDERS):
-            return np.flatnonzero(self._chooser(senders, receivers)(self._arcs))
+        """Return their ascending indices in `_arcs`."""
         by_tail, arc_indices = self._by_tail
         chosen = arc_indices[sorts.entries_of(by_tail, senders)[1]]
         if len(receivers):
@@ -109,7 +111,9 @@ class Batcher:
         return np.sort(chosen)
 
     def _look_up(self, senders: I64Array, receivers: I64Array) -> list[ArcBatch]:
-        """Find the chosen arcs among those that are kept sorted."""
+        """Find the chosen arcs among those that are kept sorted: by a scan if there are many, else by the indices."""
+        if len(senders) > max(MIN_SCAN_SHARE * self._edges.n, MIN_SCAN_SENDERS):
+            return self._cut_block(arcs.chosen_rows(self._by_head, *self._masks(senders, receivers)))
         tails, heads, weights = arcs.take(self._arcs, self._chosen_arcs(senders, receivers))
         starts = np.flatnonzero(np.append(True, heads[1:] != heads[:-1])[: len(heads)])
         return self._cut(heads[starts], CSR(np.append(starts, len(heads)), tails, weights))

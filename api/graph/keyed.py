@@ -12,6 +12,7 @@ import itertools
 import operator
 import reprlib
 import sys
+import time
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 Reduce = Callable[[Any, Any], Any]
 
 BLOCKS = 128  # more would keep more threads busy, but each one sends its own copy of the common keys
+MIN_BLOCKS_PER_THREAD = 4  # so that taking the first block alone costs at most a quarter of the time
+LIGHT_SECONDS = 1e-4  # for a part: handing the GIL to another thread and back takes about as long
 PAIRS_PER_TICK = 2**14  # a few milliseconds, after which Ctrl-C is seen
 
 _PLAIN = frozenset([int, float, str])  # they neither wrap around nor change
@@ -208,6 +211,26 @@ def _cut_into_blocks(parts: Any) -> list[Recipe]:
     return [Recipe.of(parts[first:last], last - first) for first, last in itertools.pairwise(cuts)]
 
 
+def _fold_light_blocks(
+    executor: Executor, make_table: Callable[..., KeyedTable], blocks: list[Recipe], merge: Reduce
+) -> tuple[KeyedTable, list[Recipe]]:
+    """Fold the first of many blocks in this thread, while their parts are quick. Return the table and the rest.
+
+    A quick `map` holds the GIL for nearly all of its time, so threads would only hinder each other.
+    """
+    table: KeyedTable = {}
+    if len(blocks) < MIN_BLOCKS_PER_THREAD * executor.slots or any(block.runs_on_workers for block in blocks):
+        return table, blocks
+    with executor.progress(sum(map(len, blocks))) as advance:
+        for done, block in enumerate(blocks, 1):
+            start = time.perf_counter()
+            table = merge(table, make_table(block.compute(), executor))
+            advance(len(block))
+            if time.perf_counter() - start > LIGHT_SECONDS * len(block):
+                return table, blocks[done:]
+    return table, []
+
+
 def reduce_by_key(
     parts: Iterable[Any],
     map: Callable[[Any], Any],
@@ -264,7 +287,8 @@ def reduce_by_key(
 
     with dispatch.executor(settings, 0, 0) as executor:
         if settings.client is None or not blocks:
-            table: KeyedTable = executor.map_reduce(make_table, blocks, merge, {})
+            table, rest = _fold_light_blocks(executor, make_table, blocks, merge)
+            table = executor.map_reduce(make_table, rest, merge, table)
         else:
             table = shuffled_table(executor, make_table, blocks, fold)
     _check_keys(table)

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from coresift.data.graph import Graph
 from coresift.data.graph_memory import require_networkx
+from coresift.data.ids import DENSE_SPAN
 from coresift.kernels.types import Vertices
 
 Distance = Hashable | Callable[[Any, Any, Any], Any]
@@ -119,7 +120,18 @@ class IndexedGraph:
         """Return the tails and heads of all arcs. Parallel edges make one arc, and an undirected edge makes two."""
         degrees = np.fromiter(map(len, neighbours), np.int64, len(neighbours))
         tails = np.repeat(np.arange(len(neighbours), dtype=np.uint32), degrees)
+        if (table := self._index_of_small_integers()) is not None:
+            return tails, table.take(np.fromiter(chain.from_iterable(neighbours), np.int64, len(tails)))
         return tails, self.indices(chain.from_iterable(neighbours), len(tails))
+
+    def _index_of_small_integers(self) -> Vertices | None:
+        """Return each node's index at the node itself, if all are small integers. That is faster than a dict."""
+        nodes = self.nodes
+        if set(map(type, nodes)) != {int} or min(nodes) < 0 or max(nodes) >= DENSE_SPAN * len(nodes):
+            return None
+        table = np.empty(DENSE_SPAN * len(nodes), np.uint32)
+        table[np.fromiter(nodes, np.int64, len(nodes))] = np.arange(len(nodes))
+        return table
 
     def _lengths(self, neighbours: Neighbours, distance: Distance) -> list[Any]:
         """Return what `distance` gives for each of `_arcs`. A missing attribute is 1."""

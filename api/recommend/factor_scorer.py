@@ -74,6 +74,13 @@ class FactorScorer(Scorer[FactorTable]):
             solved = None if users.factors is None else users.factors[some]
             return Points.unscaled(self._query_rows(users.indices[some], solved)), users.seen(some)
 
+        is_one_new_user = len(users.rows) == 1 and users.factors is not None and self._item_facts is None
+        ranker = self._ranker(settings) if is_one_new_user else None
+        if ranker and ranker.n_candidates == len(candidates):  # they are among the informative items, so they are all
+            query, seen = load(np.zeros(1, np.int64))
+            found = ranker.best(np.array(query.rows, np.float32), 0, 1.0, np.array(seen.columns), size)
+            if found and len(found[0]) == size:
+                return found[0][None], found[1][None]
         kept = self.table(ITEMS).cached("rows on GPUs", Kept)
         catalogue = Catalogue(Points.unscaled(self._item_rows()), candidates)
         return top_items(load, np.arange(len(users.rows)), users.seen_counts(), catalogue, size, settings, kept)
@@ -90,15 +97,14 @@ class FactorScorer(Scorer[FactorTable]):
         table = self.table(axis)
         return table.cached("unit rows", lambda: unit_rows(self._latent_columns(table.float32)))
 
-    def top_for_one(self, user: int, seen: U32Array, size: int, settings: Settings) -> Lists | None:
-        items = self.table(ITEMS)
-
+    def _ranker(self, settings: Settings) -> OneQueryRanker | None:
         def catalogue() -> Catalogue:
             return Catalogue(Points.unscaled(self._item_rows()), np.flatnonzero(self.informative(ITEMS)))
 
-        if self.table(USERS).width != items.width:
-            return None
-        ranker = _one_query_ranker(items, "bytes of rows", catalogue, settings)
+        return _one_query_ranker(self.table(ITEMS), "bytes of rows", catalogue, settings)
+
+    def top_for_one(self, user: int, seen: U32Array, size: int, settings: Settings) -> Lists | None:
+        ranker = self._ranker(settings) if self.table(USERS).width == self.table(ITEMS).width else None
         return ranker.best(self._query_rows(slice(user, user + 1)), 0, 1.0, seen, size) if ranker else None
 
     def similar_to_one(self, axis: int, row: int, size: int, include_self: bool, settings: Settings) -> Lists | None:

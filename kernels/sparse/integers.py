@@ -18,6 +18,7 @@ KEY, NUMBER = 0, 1  # the columns of the slots, side by side so that a search re
 ABSENT = -1  # the number in a free slot
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which spreads runs of keys evenly
 MIN_BITS = 8
+KEYS_AT_ONCE = 2**16  # their 64-bit copies stay in cache
 HASHED_BYTES = 32  # at least, for each key in a hash table. A plain table may take as much
 BITS_PER_KEY = 128  # at most, in a bitmap of the keys' range. Beyond that it is larger than a sort's arrays
 
@@ -70,7 +71,7 @@ def _mark(is_known: NDArray[np.bool_], lowest: int, known: I64Array, count: int,
 
 def _as_keys(keys: NDArray[np.integer]) -> I64Array:
     """Return a view of the one type that the kernels are compiled for: Arrow's arrays cannot be written."""
-    view = np.require(keys, np.int64, ["C", "A"]).view()
+    view = (np.ascontiguousarray(keys, np.int64) if keys.flags.aligned else keys.astype(np.int64)).view()
     view.flags.writeable = False
     return view
 
@@ -162,6 +163,42 @@ def range_of(pieces: Sequence[NDArray[np.integer]]) -> tuple[int, int]:
     """Return the lowest of some integers, and how many there are from it to the highest. No piece may be empty."""
     lowest = min(int(piece.min()) for piece in pieces)
     return lowest, max(int(piece.max()) for piece in pieces) - lowest + 1
+
+
+@kernel
+def _flag(keys: I64Array, lowest: int, table: U32Array) -> None:
+    for i in range(np.uint64(len(keys))):
+        table[np.uint64(keys[i] - lowest)] = 1
+
+
+@kernel
+def _flags_to_ranks(table: U32Array, lowest: int, distinct: I64Array) -> None:
+    """Replace each flag by the number of flags before it, and list the keys that have one. The last has."""
+    count = np.uint64(0)
+    for i in range(len(table)):
+        distinct[count], flag = lowest + i, table[i]
+        table[i] = count
+        count += np.uint64(flag)
+
+
+@kernel
+def _look_up_ranks(keys: I64Array, lowest: int, table: U32Array, out: U32Array) -> None:
+    for i in range(np.uint64(len(keys))):
+        out[i] = table[np.uint64(keys[i] - lowest)]
+
+
+def rank_in_table(pieces: Sequence[NDArray[np.integer]], lowest: int, span: int, out: U32Array) -> I64Array:
+    """Return the distinct keys, ascending, given their `range_of`. Write the rank of each key, piece after piece."""
+    runs = [piece[first : first + KEYS_AT_ONCE] for piece in pieces for first in range(0, len(piece), KEYS_AT_ONCE)]
+    table = np.zeros(span, np.uint32)
+    for run in runs:
+        _flag(_as_keys(run), lowest, table)
+    distinct, start = np.empty(np.count_nonzero(table), np.int64), 0
+    _flags_to_ranks(table, lowest, distinct)
+    for run in runs:
+        _look_up_ranks(_as_keys(run), lowest, table, out[start:])
+        start += len(run)
+    return distinct
 
 
 def distinct_integers(pieces: Sequence[I64Array]) -> I64Array:

@@ -61,10 +61,13 @@ class Solver:
         self._per_thread = threading.local()
 
         seconds = row_seconds(rows.counts, equations)
-        self._long_seconds = seconds[self._long.rows].sum()
-        seconds[self._long.rows] = row_seconds(np.ones(1, np.int64), equations)  # their entries have separate jobs
-        self._seconds = seconds.sum()
-        self._cuts = even_cuts(seconds, max(MIN_ROW_RANGES, int(self._seconds / MAX_JOB_SECONDS))).tolist()
+        self._long_seconds = 0.0
+        if len(self._long.rows):  # their entries have separate jobs
+            self._long_seconds = seconds[self._long.rows].sum()
+            seconds[self._long.rows] = row_seconds(np.ones(1, np.int64), equations)
+        self._seconds = float(seconds.sum())
+        n_ranges = max(MIN_ROW_RANGES, int(self._seconds / MAX_JOB_SECONDS))
+        self._cuts = even_cuts(seconds, n_ranges).tolist() if rows.n > 1 else [0, rows.n]
 
     def _scratch(self) -> Any:
         """Return the calling thread's `Scratch`, of `cg` or of `cholesky`. Each thread makes one, once."""

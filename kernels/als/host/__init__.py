@@ -30,6 +30,8 @@ class Segments(NamedTuple):
 def split_long_rows(rows: CSR, longest_whole: int, length: int) -> Segments:
     """Cut the rows of more than `longest_whole` entries into segments of `length`."""
     long = np.flatnonzero(rows.counts > longest_whole)
+    if not len(long):  # as in most small calls
+        return Segments(long, np.zeros(1, np.int64), long, long, long)
     row_begins, row_ends = rows.offsets[long], rows.offsets[long + 1]
     segment_counts = -(-(row_ends - row_begins) // length)
     bounds = np.concatenate([[0], np.cumsum(segment_counts)])
@@ -40,11 +42,9 @@ def split_long_rows(rows: CSR, longest_whole: int, length: int) -> Segments:
 
 def cache_order(hardware: Hardware, rows: CSR, segments: Segments) -> I64Array:
     """Order segments by their middle column. Neighbours then gather the same factors, and find them in cache."""
+    if not len(segments.begins):  # a download would wait for the device
+        return segments.begins
     middles = (segments.begins + segments.ends) // 2
-    if isinstance(rows.columns, np.ndarray):
-        return np.argsort(rows.columns[middles], kind="stable")
-    if not len(middles):  # a download would wait for the device
-        return middles
     return np.argsort(hardware.download(hardware.take(rows.columns, middles)), kind="stable")
 
 

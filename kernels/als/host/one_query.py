@@ -192,6 +192,7 @@ class OneQueryRanker:
 
     def __init__(self, catalogue: Catalogue) -> None:
         items: Points = catalogue.items
+        self.n_candidates = len(catalogue.candidates)
         panels = _quantize(catalogue)
         self._catalogue = items.rows, items.scale, *panels
         has_equal_norms = panels.facts[-1, NORM, -1] > 1 - MARGIN  # as for cosines: no search can stop early

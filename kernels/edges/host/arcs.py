@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from coresift.kernels.edges import NO_WEIGHTS, Arcs
 from coresift.kernels.jit import kernel, step
-from coresift.kernels.sparse import COO, CSRBlock, sorts
+from coresift.kernels.sparse import COO, CSR, CSRBlock, sorts
 from coresift.kernels.types import F64Array, I64Array, Vertices
 
 LOW_BITS = 16
@@ -178,12 +178,55 @@ def _keep_downward(arcs: Arcs, degrees: Vertices, out: Arcs) -> int:
     return int(size)
 
 
+@kernel
+def _follows(tails: Vertices, heads: Vertices, first: int, latest: Vertices) -> bool:
+    for arc in range(np.uint64(len(tails))):
+        head = np.uint64(heads[arc] - first)
+        if tails[arc] < latest[head]:
+            return False
+        latest[head] = tails[arc]
+    return True
+
+
+def _keeps_order(runs: list[COO], first: int, last: int) -> bool:
+    """Return whether the tails of each head already ascend. If they do not, that mostly shows at once."""
+    latest = np.zeros(last - first, np.uint32)
+    return all(_follows(run.rows, run.columns, first, latest) for run in runs)
+
+
+def chosen_rows(block: CSRBlock, sending: NDArray[np.bool_], receiving: NDArray[np.bool_]) -> CSRBlock:
+    """Return those entries of rows from `sort_by_head` whose tail is `sending`, or whose head is `receiving`."""
+    out = CSR(*map(np.empty_like, block.rows))
+    size = _choose_entries(block.rows, sending, receiving[block.first :], out)
+    return CSRBlock(block.first, CSR(out.offsets, out.columns[:size], out.values[:size]))
+
+
+@kernel
+def _choose_entries(rows: CSR, sending: NDArray[np.bool_], receiving: NDArray[np.bool_], out: CSR) -> int:
+    size = np.uint64(0)
+    out.offsets[0] = 0
+    for row in range(len(rows.offsets) - 1):
+        takes_all = receiving[row]
+        for entry in range(np.uint64(rows.offsets[row]), np.uint64(rows.offsets[row + 1])):
+            tail = out.columns[size] = rows.columns[entry]
+            if len(rows.values):
+                out.values[size] = rows.values[entry]
+            size += np.uint64(sending[tail] | takes_all)
+        out.offsets[row + 1] = size
+    return int(size)
+
+
 def sort_by_head(runs: Iterable[Arcs], first: int, last: int) -> CSRBlock:
     """Return a row for each head from `first` up to `last`: the tails of its arcs, ascending, with their weights.
 
-    This is a counting sort by tail, and then a transposition. Repeats keep their order.
+    This is a counting sort by tail, and then a transposition. Repeats keep their order. Edges that were listed in
+    order mostly need only a counting sort by head.
     """
     entries = [COO(*run) for run in runs if run.size]
+    if _keeps_order(entries, first, last):
+        by_head = [COO(run.columns, run.rows, run.values) for run in entries]
+        entries.clear()
+        return CSRBlock(first, sorts.from_coo([by_head], first, last))
     lowest = min((int(run.rows.min()) for run in entries), default=0)
     highest = max((int(run.rows.max()) for run in entries), default=0)
     by_tail = sorts.from_coo([entries], lowest, highest + 1)
