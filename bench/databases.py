@@ -9,8 +9,11 @@ import sqlite3
 
 import duckdb
 import ladybug
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
+
+MAX_UNSORTED = 2**21  # edges
 
 TWO_HOP = """
 SELECT b.target, count(*) AS paths FROM edges a JOIN edges b ON b.source = a.target
@@ -56,20 +59,26 @@ class _Sql:
 
 
 class SQLite(_Sql):
-    """As durable as a store, and as open to readers. All its pages are cached."""
+    """As durable as a store, and as open to readers. All its pages are cached. Many edges are loaded in order."""
 
     two_hop_query = TWO_HOP.replace("$1", "?1")
 
     def __init__(self, folder, edges, batch_size=None):
         self.db = sqlite3.connect(folder / "edges.sqlite")
-        for setting in ("journal_mode = WAL", "synchronous = FULL", "cache_size = -1000000", "mmap_size = 1000000000"):
+        for setting in ("journal_mode = WAL", "synchronous = FULL", "cache_size = -1000000", "mmap_size = 4000000000"):
             self.db.execute(f"PRAGMA {setting}")
         self.db.execute("CREATE TABLE edges (source INT, target INT, PRIMARY KEY (source, target)) WITHOUT ROWID")
-        self.db.execute("CREATE INDEX by_target ON edges (target, source)")
+        index = "CREATE INDEX IF NOT EXISTS by_target ON edges (target, source)"
+        if batch_size is None and edges.shape[1] > MAX_UNSORTED:
+            keys = np.sort(edges[0].astype(np.int64) << 32 | edges[1])
+            edges, batch_size = keys.view(np.int32).reshape(-1, 2).T[::-1], MAX_UNSORTED
+        else:
+            self.db.execute(index)
         for first in range(0, edges.shape[1], batch_size := batch_size or edges.shape[1]):
             with self.db:
-                rows = edges[:, first : first + batch_size].T.tolist()
+                rows = zip(*edges[:, first : first + batch_size].tolist(), strict=True)
                 self.db.executemany("INSERT OR REPLACE INTO edges VALUES (?, ?)", rows)
+        self.db.execute(index)
         self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def arcs_from(self, frontier, near, far):
@@ -97,12 +106,14 @@ class Ladybug:
     """The successor of Kùzu."""
 
     def __init__(self, folder, edges, threads):
-        self.database = ladybug.Database(str(folder / "edges.lbug"), buffer_pool_size=2**30, max_num_threads=threads)
+        self.database = ladybug.Database(str(folder / "edges.lbug"), buffer_pool_size=2**33, max_num_threads=threads)
         self.db = ladybug.Connection(self.database)
         self.db.execute("CALL var_length_extend_max_depth = 100")
-        distinct = pa.table(list(edges), ["source", "target"]).group_by(["source", "target"]).aggregate([])
+        keys = np.sort(edges[0].astype(np.int64) << 32 | edges[1])
+        keys = keys[np.append(True, keys[1:] != keys[:-1])]
+        distinct = pa.table([keys >> 32, keys & 0xFFFFFFFF], ["source", "target"])
         self.db.execute("CREATE NODE TABLE V(id INT64 PRIMARY KEY); CREATE REL TABLE E(FROM V TO V)")
-        for name, table in [("V", pa.table({"id": pa.array(edges.ravel()).unique()})), ("E", distinct)]:
+        for name, table in [("V", pa.table({"id": np.flatnonzero(np.bincount(edges.ravel()))})), ("E", distinct)]:
             pyarrow.parquet.write_table(table, path := folder / f"{name}.parquet")
             self.db.execute(f"COPY {name} FROM '{path}'")
             path.unlink()

@@ -3,6 +3,7 @@
 Every store is written in batches of 10,000 and is not compacted, so a query meets the runs that merges have left.
 """
 
+import contextlib
 import functools
 import itertools
 import shutil
@@ -20,6 +21,7 @@ EDGES, BATCH, SQLITE_EDGES = sized(100_000_000, 3_000_000), 10_000, sized(2_000_
 REAL = {"email-Enron": "email-Enron.txt.gz", "web-NotreDame": "web-NotreDame.txt.gz"}
 REAL["email-Eu-core-temporal"] = "email-Eu-core-temporal.txt.gz"
 N_QUERIES = {"neighbours": 1000, "in-neighbours": 1000, "friends of friends": 500, "shortest path": 200}
+FIRST_QUERIES = 5
 ROUNDS = 5  # a query's time is its median over so many, in which the sides alternate
 MAX_SECONDS = sized(3.0, 0.5)  # a side whose rounds have taken so long does no more of them
 
@@ -102,6 +104,14 @@ def comparable(query, found):
     if isinstance(found, list):
         return sorted(map(tuple, found))
     return sorted(zip(*(column.tolist() for column in (found if isinstance(found, tuple) else [found])), strict=True))
+
+
+def report_queries(figure, work, times):
+    for i, name in enumerate(("median", "99th percentile")):
+        for side, seconds in times.items():
+            figure(work, f"{side}, {name}", seconds[i], "s")
+        best = min(seconds[i] for side, seconds in times.items() if side != "coresift")
+        figure(work, f"times the best peer, {name}", best / times["coresift"][i], "×")
 
 
 def test_ingest(figure, tmp_path, threads):
@@ -188,14 +198,39 @@ def test_queries(figure, tmp_path, folder, threads, graph):
             for side, call in calls.items():
                 for each in arguments if side == "SQLite" else arguments[:20]:
                     assert comparable(query, call(*each)) == comparable(query, calls["coresift"](*each)), (side, each)
-            times = percentiles(calls, arguments)
-            for i, name in enumerate(("median", "99th percentile")):
-                for side, seconds in times.items():
-                    figure(f"{query}, {graph}", f"{side}, {name}", seconds[i], "s")
-                ratio = min(times[peer][i] for peer in peers) / times["coresift"][i]
-                figure(f"{query}, {graph}", f"times the best peer, {name}", ratio, "×")
+            report_queries(figure, f"{query}, {graph}", percentiles(calls, arguments))
     for peer in peers.values():
         peer.close()
+
+
+@pytest.mark.full
+def test_queries_among_many_edges(figure, tmp_path, threads):
+    """The peers take turns, since together they would not fit in memory. A peer's query may take seconds, so there are
+    fewer. A peer is left out where the median of its first queries is above another's 99th percentile.
+    """
+    edges, graph = generated(EDGES), f"{EDGES:,} generated edges, beside the peers"
+    with cs.GraphStore(tmp_path / "store") as store:
+        insert(store, edges)
+    arguments = {query: draw_arguments(edges, query)[: count // 5] for query, count in N_QUERIES.items()}
+    times = {query: {} for query in N_QUERIES}
+    makers = {
+        "SQLite": databases.SQLite,
+        "DuckDB": functools.partial(databases.DuckDB, threads=threads),
+        "ladybug": functools.partial(databases.Ladybug, threads=threads),
+    }
+    with cs.GraphStore(tmp_path / "store") as store:
+        for name, make in makers.items():
+            (folder := tmp_path / name).mkdir()
+            with contextlib.closing(make(folder, edges)) as peer:
+                for query, call in peer_queries(peer).items():
+                    ours, first = our_queries(store)[query], arguments[query][:FIRST_QUERIES]
+                    assert all(comparable(query, call(*each)) == comparable(query, ours(*each)) for each in first)
+                    best = min((own[1] for side, own in times[query].items() if side != "coresift"), default=np.inf)
+                    if np.median(timed_round(call, first)) <= best:
+                        times[query] = percentiles({"coresift": ours, name: call}, arguments[query]) | times[query]
+            shutil.rmtree(folder)
+    for query, own in times.items():
+        report_queries(figure, f"{query}, {graph}", own)
 
 
 @pytest.mark.parametrize(("fault", "count"), [("kill", sized(500)), ("disk", sized(20, 4))])

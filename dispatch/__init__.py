@@ -14,7 +14,7 @@ from coresift.dispatch.costs import JOB_SECONDS, Profile
 from coresift.dispatch.devices import Device, Job, choose_device
 from coresift.dispatch.kept import Kept
 from coresift.dispatch.local import LocalExecutor
-from coresift.dispatch.parts import Recipe, to_dask
+from coresift.dispatch.parts import Recipe, listed, to_dask
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import Executor, SerialExecutor
 from coresift.kernels.jobs import serial_blas, within_serial_blas
@@ -118,3 +118,13 @@ def load(settings: Settings, source: Any) -> Any:
     with FutureScope(settings.client) as scope:
         (future,) = scope.compute([to_dask(source) if isinstance(source, Recipe) else source])
         return scope.result(future)
+
+
+def load_each(settings: Settings, recipes: Sequence[Recipe]) -> list[Any]:
+    """As `load`, for large values. Each comes straight from the worker that made it."""
+    if settings.client is None or not recipes:
+        return list(load(settings, Recipe(listed, *recipes)))
+    from coresift.dispatch.futures import FutureScope
+
+    with FutureScope(settings.client) as scope:
+        return list(map(scope.result, scope.compute(list(map(to_dask, recipes)))))

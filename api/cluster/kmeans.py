@@ -68,7 +68,7 @@ def _weights_of(sample_weight: Any, X: Any, table: Any) -> Column | float:
 
 
 def _joined(labels: Sequence[Labels]) -> NDArray[np.int32]:
-    return np.concatenate(labels).view(np.int32)
+    return np.concatenate(labels, dtype=np.uint32).view(np.int32)
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):  # type: ignore[misc]

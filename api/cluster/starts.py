@@ -32,6 +32,12 @@ def _contenders(fits: list[Fit]) -> list[Fit]:
     return [fit for fit in fits if fit.cost <= least * (1 + TIE)]
 
 
+def _labels_to_send(lloyd: Lloyd, k: int) -> Labels:
+    """Those of several ranks go in the narrowest type, since they are all that the client has to take in."""
+    labels = lloyd.part.labels()
+    return labels if lloyd.comm.size == 1 else labels.astype(np.min_scalar_type(k - 1))
+
+
 def best_fit(lloyd: Lloyd, executor: SerialExecutor, starts: Starts) -> tuple[Fit | None, Labels]:
     """Return the best fit, from the first rank only, and this rank's labels under it.
 
@@ -58,12 +64,12 @@ def best_fit(lloyd: Lloyd, executor: SerialExecutor, starts: Starts) -> tuple[Fi
     lloyd.check_range(best.cost)
     if best is not last:  # the rows have the labels of the last
         lloyd.assign(best.centres)
-    return None if comm.rank else best, lloyd.part.labels()
+    return None if comm.rank else best, _labels_to_send(lloyd, starts.k)
 
 
 def labels_for(lloyd: Lloyd, _: SerialExecutor, centres: F64Array) -> Labels:
     lloyd.assign(centres)
-    return lloyd.part.labels()
+    return _labels_to_send(lloyd, len(centres))
 
 
 def cost_for(lloyd: Lloyd, _: SerialExecutor, centres: F64Array) -> float:

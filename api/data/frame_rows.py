@@ -16,7 +16,7 @@ from coresift.data.chunks import Chunks, DaskColumn
 from coresift.data.errors import InputError, Option
 from coresift.data.frames import dask_partitions
 from coresift.data.table import is_list
-from coresift.dispatch import load
+from coresift.dispatch import load, load_each
 from coresift.dispatch.parts import Recipe, is_dask, listed
 from coresift.dispatch.settings import Settings
 
@@ -100,16 +100,25 @@ def _as_arrow(partition: Any) -> Any:
     return partition.tolist()
 
 
-def _bytes_of(partition: Any) -> int:
-    return int(partition.memory_usage(index=False, deep=True))
+def _lists_within(partition: Any, max_bytes: int) -> tuple[int, Any]:
+    """Return the bytes of a partition's lists, and those lists unless they take more than `max_bytes`."""
+    lists = _as_arrow(partition)
+    size = int(partition.memory_usage(index=False, deep=True) if isinstance(lists, list) else lists.nbytes)
+    return size, lists if size <= max_bytes else None
 
 
 def gather_lists(series: Any, name: str, settings: Settings) -> Any:
-    """Bring a Dask Series of lists to the client, if it fits: as an Arrow column where it can be one, or as a list."""
+    """Bring a Dask Series of lists to the client, if it fits: as an Arrow column where it can be one, or as a list.
+
+    A partition within its share of the memory comes at once. Any other is read again, once all sizes are known.
+    """
     partitions = dask_partitions(series)
-    sizes = load(settings, Recipe(listed, *(Recipe(_bytes_of, partition) for partition in partitions)))
-    settings.require(sum(sizes), f"gathering {name}")
-    pieces = load(settings, Recipe(listed, *(Recipe(_as_arrow, partition) for partition in partitions)))
+    share = settings.free_memory() // (2 * len(partitions))
+    found = load_each(settings, [Recipe(_lists_within, partition, share) for partition in partitions])
+    settings.require(sum(size for size, _ in found), f"gathering {name}")
+    large = [Recipe(_as_arrow, partition) for partition, (_, own) in zip(partitions, found, strict=True) if own is None]
+    later = iter(load_each(settings, large))
+    pieces = [next(later) if own is None else own for _, own in found]
     pieces = [piece for piece in pieces if len(piece)]
     if len({getattr(piece, "type", None) for piece in pieces}) == 1 and not isinstance(pieces[0], list):
         return pa.chunked_array([chunk for piece in pieces for chunk in getattr(piece, "chunks", [piece])])

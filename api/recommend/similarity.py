@@ -6,6 +6,7 @@ keeps its top k so far. This repeats until every item has been a pivot.
 """
 
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -82,7 +83,8 @@ def _best_lists(own: range, executor: SerialExecutor, items: _Items, size: int) 
     max_pivots = AdaptiveSize(n)  # it shrinks if the device runs out of memory
     for block in cut_blocks(counts, free_bytes // PIVOT_ENTRY_BYTES):
         for first_pivot, last_pivot, matcher in max_pivots.runs(hold_pivots, *block):
-            loading = prefetched(itertools.starmap(items.queries, streamed))
+            loading: Iterator[Queries] = itertools.starmap(items.queries, streamed)
+            loading = prefetched(loading) if len(streamed) > 1 else loading
             for (first, last), queries in zip(streamed, loading, strict=True):
                 matcher.offer(queries, heaps[first - own.start : last - own.start], executor)
                 # These items are done by the pivots' share of all items.
