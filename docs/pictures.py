@@ -20,7 +20,9 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from PIL import Image
+from sklearn.decomposition import PCA
 
+import coresift as cs
 from coresift.cli import plots
 
 DOCS = Path(__file__).resolve().parent
@@ -245,6 +247,41 @@ def features(page):
     axes.set_xticks(range(len(items)), [*items[:-1], f"{items[-1]} (never rated)"])
     axes.set_ylabel("predicted stars")
     axes.legend(frameon=False)
+    return image_of(axes.figure)
+
+
+def components(page):
+    g = cs.Graph.from_frame(page.pairs.compute(), "left", "right")
+    places = {"crm/7": (0, 1), "web/2": (1, 1), "app/5": (2, 1), "crm/9": (0, 0), "web/4": (1, 0)}
+    return network(g, cs.connected_components(g), sizes=1800, places=places)
+
+
+def store(page):
+    places = {"ana": (0, 1), "bo": (1, 1), "cy": (1, 0), "di": (2, 0.5), "eve": (3, 0.5)}
+    g = cs.Graph.from_edges(*page.after.edges()[:2], directed=True)
+    return network(g, page.ranks, "PageRank", places=places, dashed=[("ana", "cy")])
+
+
+def curating(page):
+    axes, flat = new_axes(8, 4), PCA(2).fit_transform(page.X)
+    for colour, name in zip(["C0", "C1", "C2"], np.unique(page.classes), strict=True):
+        axes.plot(*flat[page.classes == name].T, ".", color=colour, alpha=0.5, label=name)
+    axes.plot(*flat[page.subset].T, "k*", markersize=10, label="picked")
+    axes.set(xlabel="first principal component", ylabel="second", xticks=[], yticks=[])
+    axes.figure.legend(loc="outside right center", frameon=False)
+    return image_of(axes.figure)
+
+
+def item_models(page):
+    axes, items = new_axes(5, 3), page.model.item_ids.tolist()
+    weights = np.zeros((len(items), len(items)))
+    for row, item in enumerate(items):
+        others, scores = page.model.recommend_for([item], N=len(items))
+        weights[row, [items.index(other) for other in others]] = scores
+    axes.figure.colorbar(axes.imshow(weights, cmap="Blues", aspect="auto"), label="score")
+    axes.set_xticks(range(len(items)), items)
+    axes.set_yticks(range(len(items)), items)
+    axes.set(xlabel="recommended item", ylabel="a new user's only item")
     return image_of(axes.figure)
 
 
