@@ -23,6 +23,7 @@ PACKAGES = (
     "fpsample rdkit faiss-cpu k-means-constrained implicit scikit-surprise superkmeans scikit-learn-intelex irspack "
     "myfm cmfrec libmf similaripy semhash"
 )
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
 GATHERS = 2**24
 SECTOR = 32  # bytes: the least that a GPU reads
 

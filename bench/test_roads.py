@@ -10,10 +10,9 @@ import scipy.sparse.csgraph
 
 import coresift as cs
 from bench import graphs, processes
-from bench.machine import median_seconds
+from bench.machine import AVX2, median_seconds
 from bench.size import sized
 
-AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
 LENGTHS = {
     "hops": lambda rng, m: None,
     "integer lengths": lambda rng, m: np.ceil(rng.lognormal(7, 0.8, m)),  # in decimetres: a median street of 110 m

@@ -5,6 +5,7 @@ import csv
 import functools
 import itertools
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -12,12 +13,13 @@ import tempfile
 from pathlib import Path
 
 import igraph
+import numpy as np
 import pandas as pd
 import pyarrow.csv
 
 import coresift as cs
 from bench import rows
-from bench.gaps import Case, close, of_size
+from bench.gaps import Case, close, of_size, same
 from bench.gaps.of_graphs import edges_of, numbered
 from bench.gaps.of_ratings import stars_of
 
@@ -31,6 +33,27 @@ RATINGS = """import pandas as pd, scipy.sparse
 r = pd.read_csv("ratings.csv")
 matrix = scipy.sparse.csr_matrix((r.rating, (pd.factorize(r.user)[0], pd.factorize(r.item)[0])))
 {}.to_csv("theirs.csv")"""
+
+
+def _n_items(path):
+    with np.load(path) as archive:
+        return len(archive["item_factors"])
+
+
+def _n_stored(path):
+    with cs.GraphStore(path, read_only=True) as store:
+        return store.n_edges
+
+
+def _n_in_database(path):
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        return database.execute("SELECT count(*) FROM e").fetchone()[0]
+
+
+ALS = """import implicit.cpu.als, threadpoolctl
+threadpoolctl.threadpool_limits(1, "blas")
+model = implicit.cpu.als.AlternatingLeastSquares(24, iterations=8)
+"""
 COMMANDS = {
     "closeness few.csv": IGRAPH.format("few", "closeness()"),
     "betweenness few.csv": IGRAPH.format("few", "betweenness()"),
@@ -41,6 +64,23 @@ COMMANDS = {
     "cores edges.csv": IGRAPH.format("edges", "coreness()"),
     "communities edges.csv": IGRAPH.format("edges", "community_label_propagation().membership"),
     "forest few.csv": IGRAPH.format("few", "spanning_tree().get_edgelist()"),
+    "strong-components edges.csv --directed": IGRAPH.format("edges", "components().membership").replace(
+        "False", "True"
+    ),
+    "follow edges.csv --user 3 --method common_neighbors": IGRAPH.format("edges", "cocitation(3)[0]").replace(
+        ".to_csv", ".drop([3, *g.neighbors(3)]).nlargest(10).to_csv"
+    ),
+    "stream few.csv events.csv --every 1": """import igraph, pandas as pd
+g, leaders = igraph.Graph.DataFrame(pd.read_csv("few.csv"), directed=False), []
+for source, target in pd.read_csv("events.csv").values.tolist():
+    g.add_edge(source, target)
+    leaders.append((scores := pd.Series(g.closeness())).nlargest(3))
+scores.to_csv("theirs.csv")""",
+    "recommend model.npz --all": ALS
+    + RATINGS.format(
+        "items, scores = model.load('peer.npz').recommend(list(range(matrix.shape[0])), matrix)\n"
+        "pd.DataFrame(dict(item=items.ravel(), score=scores.ravel()))"
+    ),
     "select rows.csv -k 20 --method sample": ROWS.format(
         "from sklearn import cluster, metrics; centres = cluster.KMeans(20).fit(x.values).cluster_centers_\n"
         "pd.Series(metrics.pairwise_distances_argmin(centres, x.values))"
@@ -57,6 +97,32 @@ COMMANDS = {
         "pd.DataFrame(dict(item=s.row, other=s.col, score=s.data)).groupby('item').head(2)"
     ),
 }
+FITTED = RATINGS.rpartition("\n")[0] + "\n" + ALS + "model.fit(matrix, show_progress=False); model.save('theirs.npz')"
+SQLITE = """import pandas as pd, sqlite3
+with sqlite3.connect("theirs.db") as database:
+    database.execute("CREATE TABLE e (u, v, PRIMARY KEY (u, v)) WITHOUT ROWID")
+    database.executemany("INSERT INTO e VALUES (?, ?)", pd.read_csv("edges.csv").values.tolist())
+    database.execute("CREATE INDEX backward ON e (v, u)")"""
+SORTED = """import pandas as pd
+pd.read_csv("edges.csv").sort_values(["target", "source"]).to_parquet("theirs.parquet")"""
+TRAIN = "train ratings.csv --kind implicit --no-tune --holdout 0 --factors 24 --iterations 8 -o"
+MAKERS = {
+    f"{TRAIN} ours.npz": (FITTED, "theirs.npz", lambda path: len(cs.load_model(path).item_ids), _n_items),
+    "update model.npz later.csv -o ours.npz": (
+        FITTED,
+        "theirs.npz",
+        lambda path: len(cs.load_model(path).item_ids),
+        _n_items,
+    ),
+    "shard edges.csv ours.shards": (
+        SORTED,
+        "theirs.parquet",
+        lambda path: cs.open_shards(path).n_edges,
+        lambda path: len(pd.read_parquet(path)),
+    ),
+    "store load ours.store edges.csv": (SQLITE, "theirs.db", _n_stored, _n_in_database),
+}
+"""Commands that write no table: the script, its output, and how to count what is in ours and in theirs."""
 
 
 def write_inputs(folder, size):
@@ -69,6 +135,9 @@ def write_inputs(folder, size):
     pd.DataFrame({"user": stars.row, "item": stars.col, "rating": stars.data}).to_csv(
         folder / "ratings.csv", index=False
     )
+    pd.read_csv(folder / "ratings.csv")[-20:].to_csv(folder / "later.csv", index=False)
+    events = np.random.default_rng(0).choice(40, (20, 2), replace=False)
+    pd.DataFrame(events, columns=["source", "target"]).to_csv(folder / "events.csv", index=False)
 
 
 def readers(folder):
@@ -153,10 +222,32 @@ def same_members(ours, theirs):
     assert sorted(ours) == sorted(theirs)
 
 
-def lines_written(folder, output, *arguments):
+def run(folder, *arguments):
     installed = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # pip leaves bytecode, as it has for the peers
     subprocess.run([sys.executable, *arguments], cwd=folder, env=installed, check=True, capture_output=True)
+
+
+def lines_written(folder, output, *arguments):
+    run(folder, *arguments)
     return (folder / output).read_bytes().count(b"\n")
+
+
+def made_anew(folder, output, *arguments):
+    path = folder / output
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    run(folder, *arguments)
+    return path
+
+
+def makers(folder):
+    for command, (script, their_output, our_count, their_count) in MAKERS.items():
+        words = command.split()
+        yield Case(
+            f"coresift {words[0]}",
+            functools.partial(made_anew, folder, next(w for w in words if "ours." in w), "-m", "coresift", *words),
+            {"a script": functools.partial(made_anew, folder, their_output, "-c", script)},
+            lambda ours, theirs, counts=(our_count, their_count): same(counts[0](ours), counts[1](theirs)),
+        )
 
 
 def cases(size):
@@ -165,6 +256,9 @@ def cases(size):
         write_inputs(folder, size)
         yield from readers(folder)
         yield from stores(folder)
+        run(folder, "-m", "coresift", *TRAIN.split(), "model.npz")
+        run(folder, "-c", FITTED.replace("theirs", "peer"))
+        yield from makers(folder)
         for command, script in COMMANDS.items():
             arguments = "-m", "coresift", *command.split(), "-o", "ours.csv"
             yield Case(

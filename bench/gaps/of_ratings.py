@@ -3,6 +3,7 @@
 import collections
 import copy
 import functools
+import tempfile
 
 import cmfrec
 import implicit.cpu.als
@@ -20,7 +21,7 @@ from bench import ratings
 from bench.gaps import Case, as_good, close, of_size, same
 from coresift.dispatch.settings import current
 
-FACTORS, ITERATIONS, K = 24, 8, 5
+FACTORS, ITERATIONS, K, TRIALS = 24, 8, 5, 4
 BLAS = threadpoolctl.ThreadpoolController()
 
 
@@ -172,6 +173,48 @@ def fits_of_stars(stars, threads):
     yield Case("FactorizationMachine.fit", ours(machine), {"myFM": by_myfm}, error)
 
 
+def choices_and_files(matrix, threads):
+    train, test = implicit.evaluation.train_test_split(matrix, 0.8, 0)
+
+    def their_model(regularization=1.0):
+        with BLAS.limit(limits=1, user_api="blas"):
+            return implicit.cpu.als.AlternatingLeastSquares(FACTORS, regularization, num_threads=threads)
+
+    def grid_search():
+        def fitted(regularization, ratings):
+            model = their_model(regularization)
+            with BLAS.limit(limits=1, user_api="blas"):
+                model.fit(ratings, show_progress=False)
+            return model
+
+        def score(regularization):
+            return implicit.evaluation.ndcg_at_k(fitted(regularization, train), train, test, 10, False, threads)
+
+        return fitted(max(np.geomspace(0.1, 100, TRIALS).tolist(), key=score), matrix)
+
+    def knows_all_users(ours, theirs):
+        same(len(ours.user_ids), len(theirs.user_factors))
+
+    tuned = functools.partial(cs.tune, matrix, trials=TRIALS, models=[cs.ImplicitALS(FACTORS)])
+    yield Case("tune", tuned, {"a grid over implicit": grid_search}, knows_all_users)
+    values = matrix.data
+    yield Case(
+        "guess_kind",
+        lambda: cs.guess_kind(matrix)[0],
+        {"NumPy": lambda: "implicit" if len(np.unique(values)) < 3 or values.max() > 10 else "explicit"},
+        same,
+    )
+    model, peer = cs.ImplicitALS(FACTORS, iterations=1).fit(matrix), their_model()
+    peer.user_factors, peer.item_factors = model.user_factors, model.item_factors
+    with tempfile.TemporaryDirectory() as folder:
+        ours, theirs = f"{folder}/ours.npz", f"{folder}/theirs.npz"
+        yield Case(
+            "save, load_model",
+            lambda: (model.save(ours), cs.load_model(ours))[1].item_factors,
+            {"implicit": lambda: (peer.save(theirs), peer.load(theirs))[1].item_factors},
+        )
+
+
 def serving(matrix, threads):
     train, test = implicit.evaluation.train_test_split(matrix, 0.8, 0)
     model = cs.AlternatingLeastSquares(FACTORS, 1.0, iterations=3, random_state=0)
@@ -212,6 +255,7 @@ def cases(size):
     yield from containers(stars)
     yield from fits_of_counts(stars.tocsr().sign(), threads)
     yield from fits_of_stars(stars, threads)
+    yield from choices_and_files(stars.tocsr(), threads)
     yield from serving(stars.tocsr(), threads)
     texts = [f"to be or not {i % 50}" for i in range(of_size(size, 10, 10_000))]
     yield Case(

@@ -103,6 +103,17 @@ def determinant_greedy(x):
     return picks
 
 
+class Roots:
+    """A `SetFunction`: the sum of the square roots of the columns' totals."""
+
+    def __init__(self, x):
+        self.x, self.n = x.astype(float), len(x)
+
+    def gains(self, selected, candidates):
+        total = self.x[selected].sum(axis=0)
+        return np.sqrt(self.x[candidates] + total).sum(axis=1) - np.sqrt(total).sum()
+
+
 def selection(size):
     x, scores = rows.clustered(of_size(size, 100, 1000), 24, 30, seed=6), rows.gaussian(of_size(size, 100, 10**5), 1)
     tall = np.abs(rows.clustered(of_size(size, 100, 20_000), 24, 30, seed=6))
@@ -140,6 +151,13 @@ def selection(size):
         lambda: in_batches(cs.SelectionStream(K, "coverage"), sets).indices,
         {"submodlib": lazy_cover},
         as_good(lambda picks: -len(set().union(*(sets[pick] for pick in picks))), 0.1),
+    )
+    roots, everyone = Roots(tall), np.arange(len(tall))
+    yield Case(
+        "maximize, SetFunction",
+        lambda: cs.maximize(roots, K).indices,
+        {"NumPy": lambda: greedy(lambda picks: roots.gains(picks, everyone), [], lambda picks, pick: [*picks, pick])},
+        same,
     )
     for name, (objective, peers) in table.items():
         check = as_good(lambda picks, objective=objective: -objective().value(picks), 0.02)

@@ -248,7 +248,7 @@ TARGETS = [
     figure(STORED[0], "share of the rate beside PageRank", AT_LEAST, 0.5, "%"),
     *(figure(name, "bytes an edge", AT_MOST, 12, "") for name in STORED),
     *(
-        least_of(f"a store's {query}, worst of 3 graphs", f"{query}, ", f"times the best peer, {rank}", 2)
+        least_of(f"a store's {query}, worst of 4 graphs", f"{query}, ", f"times the best peer, {rank}", 2)
         for query in ("neighbours", "in-neighbours", "friends of friends", "shortest path")
         for rank in ("median", "99th percentile")
     ),
