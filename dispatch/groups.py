@@ -49,7 +49,7 @@ class _Wait(NamedTuple):
     """What a rank that is not running waits for."""
 
     tag: int = UNORDERED
-    count: int = 0
+    messages: int = 0
     deadline: float = 0.0
 
 
@@ -86,7 +86,7 @@ class Turns:
         return self._messages.pop((rank, tag)) if self._is_met(rank, wanted) else None
 
     def _is_met(self, rank: int, wanted: _Wait) -> bool:
-        return len(self._messages.get((rank, wanted.tag), ())) >= wanted.count
+        return len(self._messages.get((rank, wanted.tag), ())) >= wanted.messages
 
     def _pass_turn(self) -> None:
         if self._waits and not self._errors:

@@ -44,7 +44,7 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Return an uninitialised array that starts on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     block = np.empty(size + LINE, np.uint8)
-    return np.ndarray(shape, dtype, block, -ctypes.addressof(ctypes.c_char.from_buffer(block)) % LINE)
+    return np.ndarray(shape, dtype, block, -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % LINE)
 
 
 def repeated(value: Any, count: int) -> NDArray[Any]:

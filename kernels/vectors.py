@@ -432,14 +432,14 @@ def _transpose(typing: Any, source: Any, first: Any, stride: Any, target: Any, a
         def address(array: Any, value: Any, start: Any, step: Any, i: int) -> Any:
             return _address(context, builder, array, value, builder.add(start, builder.mul(step, step.type(i))), line)
 
-        rows = [builder.load(address(source, *args[:3], i), align=4) for i in range(SQUARE)]
+        rows = [builder.load(address(source, args[0], args[1], args[2], i), align=4) for i in range(SQUARE)]
         half = SQUARE // 2
         zips = [[top + i // 2 + i % 2 * SQUARE for i in range(SQUARE)] for top in (0, half)]
         masks = [ir.Constant(ir.VectorType(_INT, SQUARE), lanes) for lanes in zips]
         for _ in range(half.bit_length()):  # perfect shuffles
             rows = [builder.shuffle_vector(rows[i], rows[i + half], mask) for i in range(half) for mask in masks]
         for i, row in enumerate(rows):
-            builder.store(row, address(target, *args[3:], i), align=4)
+            builder.store(row, address(target, args[3], args[4], args[5], i), align=4)
 
     return types.void(source, types.int64, types.int64, target, types.int64, types.int64), emit
 

@@ -75,7 +75,7 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         """
         if reset and arrays.is_plain(X) and X.ndim == 2:
             self.n_features_in_ = X.shape[1]
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         if self._has_fitted_columns(X):
             return arrays.as_table(X, "X")
         if is_dask_pandas(X):

@@ -267,11 +267,12 @@ def is_symmetric(matrix: Any, tolerance: float = 0.0) -> bool:
     """Return whether a matrix equals its transpose, within a `tolerance` that is a share of its largest entry."""
     if matrix.shape[0] != matrix.shape[1]:
         return False
-    allowed = tolerance * max(float(matrix.max()), -float(matrix.min())) if tolerance else 0.0
+    allowed = functools.cache(lambda: tolerance and tolerance * max(float(matrix.max()), -float(matrix.min())))
     if is_sparse(matrix):
-        return bool(abs(matrix - matrix.T).max() <= allowed)
+        return bool(abs(matrix - matrix.T).max() <= allowed())
     cuts = [slice(first, first + SYMMETRY_TILE) for first in range(0, len(matrix), SYMMETRY_TILE)]
-    return all(np.abs(matrix[a, b] - matrix[b, a].T).max() <= allowed for i, a in enumerate(cuts) for b in cuts[i:])
+    tiles = ((matrix[a, b], matrix[b, a].T) for i, a in enumerate(cuts) for b in cuts[i:])
+    return all((tile == mirror).all() or np.abs(tile - mirror).max() <= allowed() for tile, mirror in tiles)
 
 
 def number(value: Any, name: str, *, positive: bool = False) -> float:

@@ -101,7 +101,7 @@ class Lloyd:
         while True:
             centres, shift = (self._move_on_sphere if on_sphere else self._move)(sums, centres)
             change, changed = self._step(centres)
-            sums = hardware.call(operator.iadd, sums, change)
+            sums = hardware.call(operator.add, sums, change)
             steps += 1
             if shift <= min_shift or steps == max_steps:
                 break

@@ -16,7 +16,7 @@ from coresift.dispatch import progress
 from coresift.dispatch.devices import Device
 from coresift.dispatch.settings import Settings
 from coresift.dispatch.verbs import SerialExecutor
-from coresift.kernels import bfs
+from coresift.kernels import bfs, jobs
 from coresift.kernels.bfs import cpu
 from coresift.kernels.bfs.host import rows
 from coresift.kernels.hardware import Cpu
@@ -133,3 +133,9 @@ def test_a_thread_that_wakes_late_keeps_no_array_of_a_finished_job():
             assert reference() is None
         finally:
             awake.set()
+
+
+def test_threads_start_once_short_jobs_have_added_up():
+    with contextlib.closing(SerialExecutor(Device(None), lambda _: None, threads=2)) as executor:
+        counts = [jobs.count_jobs(executor, 3.5 * jobs.MIN_JOB_SECONDS) for _ in range(4)]
+    assert counts == [1, 1, 3, 3]

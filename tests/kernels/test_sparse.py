@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from coresift.dispatch.devices import Device
 from coresift.dispatch.verbs import SerialExecutor
+from coresift.kernels.edges import Arcs
+from coresift.kernels.edges.host import arcs
 from coresift.kernels.sparse import COO, CSR, CSRBlock, sorts
 from coresift.kernels.sparse.cuts import MIN_BLOCK_ENTRIES, cut_blocks, even_cuts
 from coresift.kernels.sparse.rows import count_products, cumsum_rows, normalize_rows, stack_blocks
@@ -197,3 +199,14 @@ def test_even_cuts_miss_their_marks_by_at_most_half_a_row(work, n_blocks):
     assert (np.diff(bounds) >= 0).all()
     for i, bound in enumerate(bounds):
         assert abs(sum(work[:bound]) - sum(work) * i / n_blocks) <= max(work) / 2 + 1e-9
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(2, 5)), min_size=1, max_size=30), st.booleans())
+def test_arcs_are_sorted_by_head_alike_whether_or_not_they_come_in_order(pairs, in_order):
+    pairs = sorted(pairs) if in_order else pairs
+    given_arcs = Arcs(*np.array(pairs, np.uint32).T.copy(), np.arange(len(pairs), dtype=float))
+    _, found = arcs.sort_by_head([given_arcs.run(0, 3), given_arcs.run(3, 30)], 2, 6)
+    order = sorted(range(len(pairs)), key=lambda i: pairs[i][::-1])
+    assert found.values.tolist() == order
+    assert found.columns.tolist() == [pairs[i][0] for i in order]
+    assert found.counts.tolist() == [sum(head == own for _, head in pairs) for own in range(2, 6)]

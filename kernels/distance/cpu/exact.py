@@ -21,7 +21,7 @@ ScaledRows = tuple[NDArray[Any], F64Array]
 
 
 @step
-def _wide_squares(a: NDArray[Any], i: int, a_scale: float, b: NDArray[Any], j: int, b_scale: float) -> float:
+def _wide_squares(a: NDArray[Any], i: int, a_scale: Any, b: NDArray[Any], j: int, b_scale: Any) -> float:
     """As `_squares`, for rows of a multiple of `WIDE` columns that start at the flat indices `i` and `j`."""
     even = odd = v.minimum(v.absolute(v.sixteen_doubles(a, i)), 0.0)  # zeros
     for column in range(0, a.shape[1], WIDE):

@@ -170,3 +170,14 @@ def test_the_blocks_of_a_pass_change_no_bit(monkeypatch, init):
     expected = everything(cs.KMeans(6, init=init).fit(x))
     monkeypatch.setattr("coresift.neighbors.partition.BLOCK_ROWS", 7)
     assert everything(cs.KMeans(6, init=init).fit(x)) == expected
+
+
+def test_predict_gives_a_few_rows_the_labels_that_they_get_among_many():
+    rows = np.random.default_rng(0).integers(4, size=(30_000, 3)).astype(np.float32)  # many tie
+    model = cs.KMeans(7).fit(rows)
+    model.cluster_centers_ = model.cluster_centers_.round()
+    expected = cdist(rows, model.cluster_centers_, "sqeuclidean").argmin(axis=1)
+    np.testing.assert_array_equal(model.predict(rows), expected)
+    np.testing.assert_array_equal(model.predict(rows[:50]), expected[:50].astype(np.int32), strict=True)
+    with pytest.raises(ValueError, match="X has NaN in row 1"):
+        model.predict(np.array([[0, 0, 0], [0, np.nan, 0]]))

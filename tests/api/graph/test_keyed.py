@@ -181,3 +181,14 @@ def test_the_limit_bounds_the_tables_and_not_the_pairs():
         for endless in (lambda _: ((i, 1) for i in itertools.count()), lambda _: itertools.repeat((0, "text" * 99))):
             with pytest.raises(cs.MemoryLimitError):
                 cs.reduce_by_key([0], endless, "sum")
+
+
+def test_slow_parts_go_to_threads_also_after_quick_ones():
+    def thread_of(part):
+        time.sleep(0.002 * (part >= 20))
+        return [(threading.get_ident(), 1)]
+
+    with cs.config(threads=2):
+        counts = reduce_by_key(range(40), thread_of, "sum")
+    assert sum(counts.values()) == 40
+    assert counts[threading.get_ident()] <= 21

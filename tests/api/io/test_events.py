@@ -8,6 +8,7 @@ import pytest
 import coresift as cs
 from coresift.data.events import parse_span
 from coresift.io import live
+from coresift.io.events import MIN_RUN
 
 
 def read(path, text_ids=None, **options):
@@ -217,3 +218,15 @@ def test_following_reads_a_replaced_file_to_its_end_and_says_so(write):
     assert (next(events)[:3], next(events)) == ((2, 2, 3), None)
     with pytest.raises(ValueError, match="was replaced"):
         next(events)
+
+
+def test_a_long_first_block_is_judged_whole(tmp_path):
+    """Its first rows alone would pass for integers, or for operations."""
+    path, pairs = tmp_path / "events.txt", [(i, i + 1) for i in range(2, 2 * MIN_RUN + 300)]
+    path.write_text("".join(f"{u} {v}\n" for u, v in pairs))
+    assert [event[:3] for event in cs.read_events(path)] == [(line, *pair) for line, pair in enumerate(pairs, 1)]
+    path.write_text("".join(f"{u} {v}\nann{u} bo{u}\n" if u > 150 else f"{u} {v}\n" for u, v in pairs))
+    assert next(iter(cs.read_events(path))).source == "2"
+    times = [u % 2 if u < 200 else u for u, _ in pairs]
+    path.write_text("".join(f"{u} {v} {time}\n" for (u, v), time in zip(pairs, times, strict=True)))
+    assert [event.time.value for event in cs.read_events(path)] == times

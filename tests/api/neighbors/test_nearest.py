@@ -1,3 +1,4 @@
+import functools
 import pickle
 
 import numpy as np
@@ -8,8 +9,9 @@ from hypothesis import strategies as st
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
 import coresift as cs
+from coresift.dispatch.settings import Settings
 from coresift.kernels import distance
-from coresift.neighbors import nearest, pruned
+from coresift.neighbors import direct, nearest, pruned
 from tests import subsets
 
 RNG = np.random.default_rng(0)
@@ -134,3 +136,36 @@ def test_the_forms_of_the_result():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         cs.nearest_neighbors(BLOBS[:5, :2], **{"k": 2} | options)
+
+
+@given(
+    st.integers(1, 40),
+    st.sampled_from([1, 3, 8, 128]),
+    st.sampled_from(["euclidean", "sqeuclidean", "manhattan"]),
+    st.sampled_from([None, 3.0]),
+    st.data(),
+)
+def test_a_direct_search_gives_the_bits_of_the_general_one(n, width, metric, radius, data):
+    rng = np.random.default_rng(n)
+    rows, queries = rng.integers(3, size=(n, width)).astype(np.float32), rng.random((3, width)).round(1) + 0.05
+    search = functools.partial(cs.nearest_neighbors, rows, data.draw(st.integers(1, n)), queries, metric, radius=radius)
+    assert direct.direct_distances(rows, queries, metric, Settings()) is not None
+    with cs.config(memory_limit="1GB"):
+        expected = search()
+    np.testing.assert_array_equal(search(), expected)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan"])
+@pytest.mark.parametrize(("value", "problem"), [(np.nan, "NaN"), (-np.inf, "infinity"), (1e80, r"1e\+80")])
+def test_a_search_that_does_not_read_its_rows_first_still_names_a_bad_one(metric, value, problem):
+    good = np.random.default_rng(0).random((30, 4))
+    bad = good.copy()
+    bad[17, 2] = value
+    with pytest.raises(ValueError, match=f"X has {problem} in row 17"):
+        cs.nearest_neighbors(bad, 2, good[0], metric)
+    with pytest.raises(ValueError, match=f"queries has {problem} in row 17"):
+        cs.nearest_neighbors(good, 2, bad, metric)
+    with pytest.raises(ValueError, match=f"X has {problem} in row 0"):
+        cs.nearest_neighbors(np.column_stack([good, np.full(30, value)]), 2, metric=metric)
+    with pytest.raises(ValueError, match="scale them up"):
+        cs.nearest_neighbors(good * 1e-90, 2, metric=metric)

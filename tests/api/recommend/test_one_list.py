@@ -53,6 +53,15 @@ def test_the_filter_loses_no_item_of_any_size_or_tie(seed, width, orders, has_ti
         assert_same_list(m.similar_items(index), m.similar_items([index]))
 
 
+@pytest.mark.parametrize("N", [1, 7, 150])
+def test_a_new_user_gets_the_list_of_the_general_path(kind, N):
+    m = kind(6, iterations=3).fit(PLAYS)
+    for row in PLAYS[:4]:
+        with cs.config(memory_limit="1GB"):
+            expected = m.recommend_for(row.indices, row.data, N=N)
+        np.testing.assert_array_equal(m.recommend_for(row.indices, row.data, N=N), expected)
+
+
 def test_a_list_follows_changes_to_the_model(answered):
     m = cs.ImplicitALS(6, iterations=3).fit(PLAYS)
     best = [m.recommend(0)[0][0] for _ in range(2)][1]

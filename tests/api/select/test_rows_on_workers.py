@@ -15,10 +15,12 @@ from tornado.iostream import IOStream
 
 import coresift as cs
 from coresift.data.chunks import DaskColumn
+from coresift.data.frame_rows import gather_lists
 from coresift.dispatch import ranks
 from coresift.dispatch.communicator import PeerLost
 from coresift.dispatch.remote import DaskExecutor
 from coresift.dispatch.remote_group import REPORT_SECONDS
+from coresift.dispatch.settings import Settings
 from coresift.select.coreset import default_parts, random_parts
 from tests import shim as fake_cupy
 
@@ -276,3 +278,10 @@ def test_coverage_gathers_a_series_of_lists_if_it_fits(client, sets):
         assert picked(cs.maximize(cs.Coverage(lazy), 3)) == picked(cs.maximize(cs.Coverage(series), 3))
         with cs.config(memory_limit=100), pytest.raises(cs.MemoryLimitError, match="gathering sets"):
             cs.Coverage(lazy)
+
+
+def test_a_partition_of_lists_beyond_its_share_of_the_memory_comes_in_its_place(client):
+    lists = [[0], list(range(1000)), [1], [2, 3]]
+    with dask.config.set({"dataframe.convert-string": False}):
+        lazy = dd.from_pandas(pd.Series(lists), 4)
+    assert gather_lists(lazy, "sets", Settings(client=client, memory_limit=20_000)).to_pylist() == lists
