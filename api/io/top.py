@@ -149,7 +149,8 @@ class Top:
         count = roles.count_usual_names(row) + sum(2 for name in self.names if roles.columns_named(row, name))
         if pair := roles.numbered_pair(row):
             name, last = row[pair[0]], self.data[-1]
-            count += 2 * (len(name) > 1 and pair[0] < len(last) and form_of(name) != form_of(last[pair[0]]))
+            is_letter = len(roles.words_of(name)) == 1
+            count += 2 * (not is_letter and pair[0] < len(last) and form_of(name) != form_of(last[pair[0]]))
         return count
 
     def has_names(self, i: int) -> bool:

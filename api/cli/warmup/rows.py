@@ -42,9 +42,11 @@ def _with_metric(metric: Any) -> None:
             continue
         for method in ("exact", "approximate"):
             cs.nearest_neighbors(X, 3, metric=metric, method=method)
+        cs.nearest_neighbors(X, 3, queries=X[:1], metric=metric)
         cs.deduplicate(X, 0.01, metric)
         if metric in ("euclidean", "cosine"):
-            cs.KMeans(70, metric=metric, n_init=1, max_iter=3).fit(X).predict(few)
+            for k in (8, 70):
+                cs.KMeans(k, metric=metric, n_init=1, max_iter=3).fit(X).predict(few)
             for method in ("mmr", "dpp", "gist"):
                 cs.rerank(few, np.linspace(0, 1, few.shape[0]), 3, method, metric=metric)
 

@@ -130,6 +130,13 @@ def test_an_inch_mark_opens_no_cell(write):
     assert table.to_pydict() == {"name": ['pipe 5 "', "Bo"] * 100, "note": ["x", "one\ntwo"] * 100}
 
 
+@pytest.mark.parametrize("separator", [", ", "; ", ",\t"])
+@pytest.mark.parametrize("names", [("a", "b"), ("x1", "x2"), ("source", "target")])
+def test_a_blank_after_each_separator(write, separator, names):
+    table = cs.read_table(write("\n".join(map(separator.join, [names, ("1.5", "20.25"), ("3.5", "40.75")]))))
+    assert table.to_pydict() == {names[0]: [1.5, 3.5], names[1]: [20.25, 40.75]}
+
+
 def test_signs_among_the_words_of_vectors(write):
     path = write('the 0.1 0.2\n, 0.3 0.4\n" 0.5 0.6\n# 0.7 0.8\n')
     with pytest.raises(cs.InputError, match="could be a comment"):
