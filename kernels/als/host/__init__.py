@@ -45,6 +45,8 @@ def cache_order(hardware: Hardware, rows: CSR, segments: Segments) -> I64Array:
     if not len(segments.begins):  # a download would wait for the device
         return segments.begins
     middles = (segments.begins + segments.ends) // 2
+    if isinstance(rows.columns, np.ndarray):
+        return np.argsort(rows.columns[middles], kind="stable")
     return np.argsort(hardware.download(hardware.take(rows.columns, middles)), kind="stable")
 
 
