@@ -114,11 +114,26 @@ def record(request, benchmark, device):
     return record
 
 
-def pytest_terminal_summary(terminalreporter, config):
+def write_results(config):
+    """Return whether there were any."""
     run, path = config.stash[RUN], config.option.results
-    run["failed"] = [report.nodeid for kind in ("failed", "error") for report in terminalreporter.stats.get(kind, [])]
-    run["seconds"] = round(run["seconds"] + time.monotonic())
-    if run["timings"] or run["figures"]:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json_text(run), encoding="utf-8")
-        terminalreporter.line(f"results: {path}")
+    stats = config.pluginmanager.get_plugin("terminalreporter").stats
+    failed = [report.nodeid for kind in ("failed", "error") for report in stats.get(kind, [])]
+    if not (run["timings"] or run["figures"]):
+        return False
+    path.parent.mkdir(parents=True, exist_ok=True)
+    seconds = round(run["seconds"] + time.monotonic())
+    path.write_text(json_text(run | {"failed": failed, "seconds": seconds}), encoding="utf-8")
+    return True
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _results_so_far(request):
+    """A run of hours that is killed keeps its finished families."""
+    yield
+    write_results(request.config)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if write_results(config):
+        terminalreporter.line(f"results: {config.option.results}")

@@ -276,7 +276,7 @@ def test_coverage_gathers_a_series_of_lists_if_it_fits(client, sets):
         lazy = dd.from_pandas(series, 3)
     with cs.config(client=client):
         assert picked(cs.maximize(cs.Coverage(lazy), 3)) == picked(cs.maximize(cs.Coverage(series), 3))
-        with cs.config(memory_limit=100), pytest.raises(cs.MemoryLimitError, match="gathering sets"):
+        with cs.config(memory_limit=40), pytest.raises(cs.MemoryLimitError, match="gathering sets"):
             cs.Coverage(lazy)
 
 
