@@ -42,7 +42,7 @@ SHARED_MEMORY_TESTS = (
     " or stable or steps_of_k_means or each_parameter or numerical_gradient or sums_are_exact"
 )
 SANITIZER_OPTIONS = {"initcheck": ["--check-api-memory-access", "no"]}  # a download may include unwritten padding
-ABSENT_IN_REHEARSAL = ("dask", "distributed", "dask_cuda", "implicit")
+ABSENT_IN_REHEARSAL = ("dask", "distributed", "dask_cuda", "implicit", "polars", "openpyxl")
 GRACE_SECONDS = 4  # between Ctrl-C and the kill, for pytest to report the failures so far
 SHOWN_LINES = 40  # of a failed command's output; the log has all
 PASSED = "passed"

@@ -20,7 +20,8 @@ NOT_FOR_A_GPU_HOST = (
     *("cli", "test_budgets.py", "test_manual.py", "test_report.py", "test_nccl.py", "test_numa.py"),
     *("test_traffic_on_gpus.py", "test_kmeans_ranks.py", "test_on_workers.py", "test_rows_on_workers.py"),
     *("test_frame_rows.py", "test_worker_ratings.py", "test_sgd_on_workers.py", "test_tuning_on_workers.py"),
-    "test_components_on_workers.py",
+    *("test_components_on_workers.py", "test_frames.py", "test_writes.py", "test_conversion.py", "test_points.py"),
+    *("test_window.py", "test_formats.py"),
 )
 
 settings.register_profile(

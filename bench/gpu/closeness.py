@@ -86,12 +86,11 @@ def main_job(data, tiny):
 def lengths_and_updates(scale, rounds):
     n, edges = graphs.load("roads", None, scale)
     g = cs.Graph.from_edges(*edges, np.random.default_rng(0).uniform(1, 9, edges.shape[1]))
-    seconds, found = median_seconds(lambda: cs.closeness(g, method="search", device="cuda"), rounds)
-    np.testing.assert_allclose(
-        found[:CPU_SAMPLE], cs.closeness(g, g.labels[:CPU_SAMPLE], device="cpu"), 1e-14, equal_nan=False
-    )
-    work = f"roads, {g.n_vertices:,} vertices"
-    figure(work, "closeness with lengths", seconds, "s")
+    work, expected = f"roads, {g.n_vertices:,} vertices", cs.closeness(g, g.labels[:CPU_SAMPLE], device="cpu")
+    for method in ("search", "hierarchy"):
+        seconds, found = median_seconds(lambda m=method: cs.closeness(fresh(g), method=m, device="cuda"), rounds)
+        np.testing.assert_allclose(found[:CPU_SAMPLE], expected, 1e-12, equal_nan=False)  # lengths add in other orders
+        figure(work, f"closeness with lengths, {method}", seconds, "s")
     d = cs.DynamicCloseness(graphs.as_graph(n, edges), recompute=False, device="cuda")
     pairs = iter(np.random.default_rng(0).integers(n, size=(2 + rounds, 2)).tolist())
     seconds, _ = median_seconds(lambda: d.insert(*next(pairs)), 1 + rounds)
