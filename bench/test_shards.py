@@ -22,8 +22,8 @@ VERTEX_BYTES = {"PageRank": 100, "implicit ALS": 3 * 4 * 64 + 100, "explicit ALS
 CALLS = {
     "graph": {"PageRank": cs.pagerank},
     "ratings": {
-        "implicit ALS": lambda r: cs.ImplicitALS(64, iterations=3).fit(r).item_factors,
-        "explicit ALS": lambda r: cs.ExplicitALS(iterations=3, ranking="rating").fit(r).item_factors,
+        "implicit ALS": lambda r: cs.ImplicitALS(64, iterations=3).fit(r),
+        "explicit ALS": lambda r: cs.ExplicitALS(iterations=3, ranking="rating").fit(r),
     },
 }
 
@@ -65,6 +65,7 @@ def timed(folder, kind, name, limit, threads, cold=False):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     with cs.config(device="cpu", threads=threads, memory_limit=limit):
         found, seconds, peak = measured(lambda: call(data or cs.open_shards(folder)))
+    found = found.item_factors if kind == "ratings" else found
     return hashlib.sha256(np.ascontiguousarray(found)).hexdigest(), seconds, peak, len(found)
 
 
