@@ -9,7 +9,7 @@ import pytest
 import threadpoolctl
 
 import coresift as cs
-from bench import graphs, machine, size
+from bench import graphs, machine, processes, size
 from bench.report.run import json_text
 
 RUN = pytest.StashKey[dict]()
@@ -129,9 +129,10 @@ def write_results(config):
 
 @pytest.fixture(scope="module", autouse=True)
 def _results_so_far(request):
-    """A run of hours that is killed keeps its finished families."""
+    """A run of hours that is killed keeps its finished families. The next one gets this one's memory."""
     yield
     write_results(request.config)
+    processes.forget_peak()
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -8,6 +8,7 @@ import numpy as np
 import coresift as cs
 from bench import graphs, rows
 from bench.size import sized
+from coresift.dispatch.settings import current
 from coresift.kernels.gain.cpu import LIST_BYTES
 
 
@@ -40,6 +41,12 @@ def fresh(g):
     if not isinstance(g, cs.Graph):
         return g
     return cs.Graph(g.labels, g._source, g._target, g._weights, g.directed)
+
+
+def _components(g):
+    """For a Dask frame the result is one too. It is brought to the client, like the results of the other jobs."""
+    found = cs.connected_components(fresh(g))
+    return found if isinstance(found, np.ndarray) else found["component"].compute(scheduler=current().client).to_numpy()
 
 
 def _stream(n):
@@ -107,9 +114,7 @@ JOBS = {
         lambda sets: cs.maximize(cs.Coverage(sets), 100).indices,
     ),
     "PageRank": Job(1_000_000, 2_400_000, lambda n: _graph(graphs.social(n)), lambda g: cs.pagerank(fresh(g))),
-    "components": Job(
-        1_000_000, 4_000_000, lambda n: _graph(graphs.social(n)), lambda g: cs.connected_components(fresh(g))
-    ),
+    "components": Job(1_000_000, 4_000_000, lambda n: _graph(graphs.social(n)), _components),
     "triangles": Job(500_000, 2_000_000, lambda n: _graph(graphs.social(n)), lambda g: cs.triangles(fresh(g)), 1.5),
     "walks": Job(200_000, 500_000, lambda n: _graph(graphs.social(n), True), _walks),
     "item similarity": Job(4_000_000, 13_000_000, _ratings, lambda r: cs.item_similarity(r).scores),

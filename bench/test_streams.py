@@ -12,6 +12,7 @@ import pytest
 import coresift as cs
 from bench import rows
 from bench.machine import median_seconds
+from bench.processes import apart
 from bench.size import sized
 
 K, BATCH = 100, 1000
@@ -53,7 +54,8 @@ def test_selection(figure, folder, source, order):
     if greedy.cost:
         figure(work, "extra cost", f.cost(picks.indices) / greedy.cost - 1, "%")
     if order == "file":
-        figure(work, "against apricot's sieve", apricots_seconds(functools.partial(peer, K), data) / seconds, "×")
+        theirs = apart(apricots_seconds, functools.partial(peer, K), data)  # it may take all memory, and be killed
+        figure(work, "against apricot's sieve", theirs / seconds, "×")
 
 
 def test_clusters(figure, folder):

@@ -45,6 +45,7 @@ SHALLOW_ROUND, SHALLOW_YIELD = BATCH, 12
 DEEP_ROUND, DEEP_YIELD = 16, 50
 SWEEP_YIELD = 4  # in a hierarchy, a source in a round costs only about twice as much as one among all
 BUDGET_SHARE = 0.25  # of the time for all scores, which the rounds in a deep graph may take
+MANY_LEAVES = 0.4  # of the vertices, as in a web graph: compression may then leave less to search than pruning
 MIN_BUDGET_PASSES = 100  # over the graph: the bounds and the first rounds take as many
 
 
@@ -114,6 +115,10 @@ def _is_deep(distances: Distances) -> bool:
     return distances.has_lengths or bool(distances.forest.depth.mean() >= order.DEEP)
 
 
+def _has_many_leaves(graph: Adjacency) -> bool:
+    return not graph.directed and np.count_nonzero(graph.forward.degrees == 1) > MANY_LEAVES * graph.n
+
+
 def _all_sums_or_budget(distances: Distances, k: int) -> Sums | float:
     """Return the sums of all vertices if pruning is unlikely to beat that, or else the passes that pruning may take."""
     n = distances.graph.n
@@ -123,7 +128,7 @@ def _all_sums_or_budget(distances: Distances, k: int) -> Sums | float:
             return distances.sums(np.arange(n, dtype=np.uint32))
         sums_or_passes = distances.all_sums(MIN_BUDGET_PASSES / BUDGET_SHARE)
         return math.inf if isinstance(sums_or_passes, float) else sums_or_passes
-    if is_thin(distances.graph) or _is_deep(distances):
+    if is_thin(distances.graph) or _has_many_leaves(distances.graph) or _is_deep(distances):
         sums_or_passes = distances.all_sums(MIN_BUDGET_PASSES / BUDGET_SHARE)
         return BUDGET_SHARE * sums_or_passes if isinstance(sums_or_passes, float) else sums_or_passes
     is_small = n <= (1 + SHALLOW_YIELD) * max(SHALLOW_ROUND, k)
