@@ -1,6 +1,6 @@
 """The cost model of ``device="auto"``: how long a whole job would take on the CPU, and on a GPU.
 
-Every constant is an estimate for an H100 behind PCIe 5. None was measured on a card.
+Every constant is an estimate for an H100 behind PCIe 5.
 """
 
 from typing import NamedTuple

@@ -27,7 +27,7 @@ DESCRIPTIONS = {
     "coverage, k = 1000": "1,000 picks by coverage, retail (88,162 Python sets)",
     "fit, generated-20m, 64 factors": "implicit ALS, 20 million ratings, 64 factors",
     "PageRank, web-NotreDame, directed": "PageRank, web-NotreDame (1.5 million links)",
-    "nearest_neighbors, one query, usual": "the nearest of 5,000 × 48 rows to a single query",
+    "recalculate_user, usual": "the factors of a single user, solved again",
 }
 GENERATED = re.compile(
     r"generated|clustered|Gaussian|uniform|like embeddings|birch1|^duplicates|^rerank|, (usual|large)$"

@@ -129,7 +129,7 @@ def _on_a_gpu(run):
         return "Not measured: `bench/gpu_check.py` has not run on a card."
     stages = [[name, "passed" if own["passed"] else "**failed**"] for name, own in run.stages.items()]
     figures = [[*key, text(own["value"], own["unit"])] for key, own in run.figures.items()]
-    opening = f"`bench/gpu_check.py` on one {run.card}, {run.facts['date']}."
+    opening = f"`bench/gpu_check.py` on one {run.card}, {run.facts['date']}. The page on devices has the conditions."
     return "\n\n".join([opening, table(["stage", "result"], stages), table(["work", "what", "figure"], figures, [2])])
 
 
@@ -154,7 +154,7 @@ def _opening(run, method):
     failed = f"\n\nThese benchmarks failed, and have no figures: {', '.join(facts['failed'])}." * bool(facts["failed"])
     later = _later(run)
     return (
-        f"One {facts['size']} run on {data}, of {facts['seconds'] / 60:.0f} minutes, with {facts['threads']} threads. "
+        f"A run at the {facts['size']} size on {data}, of {facts['seconds'] / 60:.0f} minutes, with {facts['threads']} threads. "
         f"The machine has {machine['cores']} cores ({machine['cpu']}), {text(machine['memory'], 'bytes')} and {gpus}.\n"
         f"`bench.report` writes this page from the run's JSON. [Benchmarks]({method}) has the method.\n\n"
         f"Versions: {', '.join(' '.join(pair) for pair in machine['versions'].items())}.{failed}{later}"
