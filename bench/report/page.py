@@ -154,7 +154,8 @@ def _opening(run, method):
     failed = f"\n\nThese benchmarks failed, and have no figures: {', '.join(facts['failed'])}." * bool(facts["failed"])
     later = _later(run)
     return (
-        f"A run at the {facts['size']} size on {data}, of {facts['seconds'] / 60:.0f} minutes, with {facts['threads']} threads. "
+        f"A run at the {facts['size']} size on {data}, of {facts['seconds'] / 60:.0f} minutes, "
+        f"with {facts['threads']} threads. "
         f"The machine has {machine['cores']} cores ({machine['cpu']}), {text(machine['memory'], 'bytes')} and {gpus}.\n"
         f"`bench.report` writes this page from the run's JSON. [Benchmarks]({method}) has the method.\n\n"
         f"Versions: {', '.join(' '.join(pair) for pair in machine['versions'].items())}.{failed}{later}"
