@@ -116,7 +116,7 @@ def _is_deep(distances: Distances) -> bool:
 
 
 def _has_many_leaves(graph: Adjacency) -> bool:
-    return not graph.directed and np.count_nonzero(graph.forward.degrees == 1) > MANY_LEAVES * graph.n
+    return not graph.directed and int(np.count_nonzero(graph.forward.degrees == 1)) > MANY_LEAVES * graph.n
 
 
 def _all_sums_or_budget(distances: Distances, k: int) -> Sums | float:
