@@ -67,7 +67,8 @@ def kernel(function: Function) -> Function:
 def variant(function: Function, *constants: object) -> Function:
     """Compile a closure over `constants` as a kernel.
 
-    The constants go into its name. So it gets cache files of its own, which no other variant overwrites.
+    The constants go into its name. So it gets cache files of its own, which no other variant overwrites. It may not
+    close over a compiled function: that is another in each process, and so the cache would never be hit.
     """
     function.__qualname__ = "_".join(map(str, (function.__name__, *constants)))
     return kernel(function)

@@ -72,10 +72,30 @@ def _spare_collections() -> None:
     atexit.register(gc.freeze)
 
 
+class _WithoutPandas:
+    """A finder of modules under which pandas seems not to be installed."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def _spare_pandas() -> None:
+    """Keep Arrow from importing pandas, as it does for its first array. No command needs that, and it takes 0.1 s."""
+    import pyarrow
+
+    finder: Any = _WithoutPandas()
+    sys.meta_path.insert(0, finder)
+    pyarrow.array([])  # Arrow remembers that the import failed
+    sys.meta_path.remove(finder)
+
+
 def main(arguments: list[str] | None = None) -> int:
     """Run a command and return its exit status. An error is one line."""
     if arguments is None:  # the process is ours
         _spare_collections()
+        if len(sys.argv) > 2 and "--help" not in sys.argv:  # there is a file to read
+            _spare_pandas()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack some letters of the user's text
     try:

@@ -6,8 +6,7 @@ sizes. The quotas are brought near the preferences, with the total of every part
 """
 
 import numpy as np
-import scipy.optimize
-import scipy.sparse
+import scipy
 
 from coresift.kernels.types import F64Array
 

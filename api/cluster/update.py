@@ -1,7 +1,7 @@
 """The update step of the search under bounds: better centres for a given assignment."""
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from coresift.cluster.instance import Assignment, Centres, Instance
 from coresift.cluster.packer import RADIUS_POWER

@@ -189,7 +189,10 @@ def check_values(values: Any, name: str, *, signed: bool, first_row: int = 0) ->
 def as_distances(values: Any, name: str) -> NDArray[Any]:
     """Return a dense matrix of distances. A number just below 0, as rounding leaves in ``1 - Y @ Y.T``, is 0."""
     matrix = as_table(values, name)
-    if matrix.dtype.kind == "f" and 0 < -matrix.min() <= MAX_ASYMMETRY * matrix.max() < np.inf:
+    lowest, highest = float(matrix.min()), float(matrix.max())
+    if 0 <= lowest <= highest <= MAX_MAGNITUDE:
+        return np.asarray(matrix)
+    if matrix.dtype.kind == "f" and 0 < -lowest <= MAX_ASYMMETRY * highest < np.inf:
         current().require(matrix.nbytes, f"a copy of {name} without negative numbers")
         matrix = np.maximum(matrix, 0)
     check_values(matrix, name, signed=False)
@@ -238,12 +241,29 @@ def are_whole(values: NDArray[Any]) -> bool:
     return bool((values == np.trunc(values)).all())
 
 
+def _is_sound_csr(matrix: Any) -> bool:
+    """Return True for most valid CSR matrices, in a fifth of the time of SciPy's own check."""
+    if matrix.format != "csr":
+        return False
+    offsets, columns, (n_rows, n_columns) = matrix.indptr, matrix.indices, matrix.shape
+    if not all(type(part) is np.ndarray and part.ndim == 1 for part in (offsets, columns, matrix.data)):
+        return False
+    if offsets.dtype != columns.dtype or columns.dtype not in (np.int32, np.int64) or len(offsets) != n_rows + 1:
+        return False
+    if offsets[0] or not 0 < offsets[-1] == len(columns) == len(matrix.data):
+        return False
+    ascends = n_rows == 1 or (offsets[:-1] <= offsets[1:]).all()
+    return bool(ascends and int(columns.view(f"u{columns.itemsize}").max()) < n_columns <= 2**31 - 1)
+
+
 def checked_sparse(matrix: Any, name: str) -> Any:
     """Check the shape, type and indices of a SciPy matrix, and return it in its own format."""
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a two-dimensional matrix of real numbers")
     if matrix.shape[0] > MAX_ROWS:
         raise ValueError(f"{name} has shape {matrix.shape}; at most {MAX_ROWS:,} rows are supported")
+    if _is_sound_csr(matrix):
+        return matrix
     try:  # SciPy's own conversions trust the indices
         if matrix.format in ("csr", "csc", "bsr", "coo"):
             matrix = type(matrix)(matrix)  # the constructor checks too, and `check_format` may modify a matrix

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from coresift.data import cells, features
+from coresift.data import arrays, cells, features
 from coresift.data.errors import InputError, Option
 from coresift.data.table import Table, arrow_column, is_text
 from coresift.data.text_columns import numerals_field, unread_cells
@@ -69,7 +69,7 @@ class Dataset:
 
     @property
     def holds_sets(self) -> bool:
-        return isinstance(self.matrix, features.Sets)
+        return arrays.is_sparse(self.matrix)
 
     @property
     def size(self) -> str:

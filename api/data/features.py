@@ -3,12 +3,12 @@
 import itertools
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
+import scipy
 from numpy.typing import NDArray
 
 from coresift.data import cells, roles
@@ -18,7 +18,7 @@ from coresift.data.table import SAMPLE_ROWS, Table, is_list, is_number, is_text
 from coresift.data.text_columns import EMBEDDING, has_brackets, holds_codes, split_cells, unread_cells
 from coresift.dispatch.settings import current
 
-Sets = scipy.sparse.csr_array
+Sets: TypeAlias = "scipy.sparse.csr_array[Any]"
 """A row for each set and a column for each distinct item, True where the set holds the item."""
 
 CELLS_AT_ONCE = 2**22  # of a mapped file, which may be larger than memory
@@ -166,7 +166,7 @@ def indicators(table: Table, used: list[int]) -> Sets:
     if (bad := ((matrix != 0) & (matrix != 1)).any(axis=1)).any():
         advice = Option("columns"), ": those of 0 and 1, or one that lists each row's items"
         raise table.locate(int(bad.argmax())).error("sets are read only from 0 and 1; pass ", *advice)
-    return Sets(matrix != 0)
+    return scipy.sparse.csr_array(matrix != 0)
 
 
 def sets_of(table: Table, given: list[int] | None, taken: Collection[int]) -> tuple[Sets, list[int]]:
@@ -177,4 +177,4 @@ def sets_of(table: Table, given: list[int] | None, taken: Collection[int]) -> tu
     encoded, lengths = lists.flatten().dictionary_encode(), np.asarray(pc.list_value_length(lists).fill_null(0))
     rows = np.repeat(np.arange(table.n_rows), lengths)[cells.as_mask(encoded.is_valid())]
     entries = np.ones(len(rows), np.bool_), (rows, np.asarray(encoded.indices.drop_null()))
-    return Sets(entries, shape=(table.n_rows, len(encoded.dictionary))), used
+    return scipy.sparse.csr_array(entries, shape=(table.n_rows, len(encoded.dictionary))), used

@@ -215,15 +215,16 @@ def to_dask_frame(partitions: list[Any], empty: Any) -> Any:
 
 def to_frame(columns: Mapping[str, NDArray[Any]], library: FrameLibrary) -> Any:
     """Return equally long columns as a frame of `library`. It shares no memory with them."""
-    import narwhals
-
     if library not in LIBRARIES:
         raise ValueError(f"library must be 'pandas', 'polars' or 'pyarrow', not {library!r}")
     if importlib.util.find_spec(library) is None:
         raise ImportError(f"to_frame needs {library}; install it, or pass library='pyarrow'")
-    return narwhals.from_dict(
-        {name: _for_frame(column, library) for name, column in columns.items()}, backend=library
-    ).to_native()
+    plain = {name: _for_frame(column, library) for name, column in columns.items()}
+    if library == "pyarrow":  # as commands ask for; importing narwhals would take longer than many of them
+        return pa.table(plain)
+    import narwhals
+
+    return narwhals.from_dict(plain, backend=library).to_native()
 
 
 def _for_frame(column: NDArray[Any], library: FrameLibrary) -> Any:

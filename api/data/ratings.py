@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sized
 from typing import Any, Literal, Self, cast
 
 import numpy as np
-import scipy.sparse
+import scipy
 from numpy.typing import NDArray
 
 from coresift.data import arrays, frames, pairs, rating_parts

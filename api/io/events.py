@@ -116,8 +116,8 @@ class EventStream:
         self.notes += [note for source in sources for note in source.notes if "left out" in note]
 
     def __iter__(self) -> Iterator[Event | None]:
-        for found in self._read():
-            yield from found.events() if isinstance(found, Insertions) else [found]
+        runs = (found.events() if isinstance(found, Insertions) else [found] for found in self._read())
+        return itertools.chain.from_iterable(runs)
 
     def in_runs(self, every: int) -> Iterator[Event | Insertions | None]:
         """Yield blocks of plain insertions as columns, which is far faster. They end after each `every` events."""

@@ -2,7 +2,7 @@
 
 The exact method halves the rows: it settles the first half, compares the second with what was kept, and settles that.
 The approximate one first links rows by approximate neighbours, and settles only groups that are linked. In few
-columns the exact one does so too, with exact neighbours.
+columns the exact one links rows by exact neighbours, which settle all rows but those linked to a full list.
 
 Invariant: under both, a duplicate lies within the radius of the row that it is mapped to, which is earlier and kept.
 """
@@ -13,8 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.sparse
-import scipy.sparse.csgraph
+import scipy
 from numpy.typing import NDArray
 
 from coresift.data import arrays, frames
@@ -25,6 +24,7 @@ from coresift.dispatch.settings import Settings, current
 from coresift.dispatch.verbs import SerialExecutor
 from coresift.kernels.distance import NEARER
 from coresift.kernels.distance.host import DevicePoints
+from coresift.kernels.distance.host.duplicates import match_by_links
 from coresift.kernels.types import F64Array, I64Array
 from coresift.neighbors.nearest import METHODS, Effort, cells_pay, effort_of, find, suits_tree
 from coresift.neighbors.queries import rows_and_queries, within_of
@@ -164,17 +164,22 @@ def _settle(searcher: Searcher, rows: I64Array, within: float) -> Lists:
     return matches
 
 
-def _linked_groups(links: I64Array) -> list[I64Array]:
+def _linked_groups(links: I64Array, only_crowded: bool) -> list[I64Array]:
     """Return groups of rows, each in ascending order, such that no link joins two. Rows without a link are in none.
 
-    A row with a full list may have more neighbours than it shows. So all such rows, and their links, are one group.
+    A row with a full list may have more neighbours than it shows. So all such *crowded* rows, and their links, are one
+    group.
     """
     n = len(links)
     crowded = np.flatnonzero(links[:, -1] >= 0)
+    if only_crowded and not len(crowded):
+        return []
     tails, columns = np.nonzero(links >= 0)
     ends = np.append(tails, crowded[1:]), np.append(links[tails, columns], crowded[:-1])
     graph = scipy.sparse.coo_array((np.ones(len(ends[0])), ends), (n, n))
     components = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+    if only_crowded:
+        return [np.flatnonzero(components == components[crowded[0]])]
     sizes = np.bincount(components)
     sizes[sizes == 1] = 0
     linked = np.flatnonzero(sizes[components])
@@ -185,13 +190,16 @@ def _linked_groups(links: I64Array) -> list[I64Array]:
 
 def _among_themselves(rows: MetricRows, within: float, effort: Effort, settings: Settings) -> tuple[Lists, float]:
     """Return every row's match, and the recall."""
-    groups, recall = [np.arange(rows.n)], 1.0
+    groups, recall, matches = [np.arange(rows.n)], 1.0, _unmatched(rows.n)
     if effort.recall < 1 or suits_tree(rows, rows, LINKS, settings):
         for_links = reserve_result(rows, rows, 4 * LINKS, False, settings)  # with their graph
         links, recall = find(rows, rows, LINKS, within, effort, for_links)
-        groups = _linked_groups(links.indices)
+        if effort.recall == 1:
+            match_by_links(links.indices, links.distances, matches.indices, matches.distances)
+        groups = _linked_groups(links.indices, only_crowded=effort.recall == 1)
         del links
-    matches = _unmatched(rows.n)
+    if not groups:
+        return matches, recall
     share = sum(len(group) ** 2 for group in groups) / rows.n**2 / 2
     with open_searcher(rows, rows, settings, share) as searcher, searcher.executor.progress(sum(map(len, groups))):
         for group in groups:

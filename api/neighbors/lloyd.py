@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-import scipy.spatial.distance
+import scipy
 from numpy.typing import NDArray
 
 from coresift.data.points import evenly_spaced

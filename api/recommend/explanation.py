@@ -8,7 +8,7 @@ each liked item. W is what the public call names `user_weights`.
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy
 from numpy.typing import NDArray
 
 from coresift.data import arrays
@@ -19,6 +19,7 @@ from coresift.kernels.types import F64Array, U32Array
 from coresift.recommend.factor_table import FactorTable
 
 WEIGHTS_TOLERANCE = 1e-7  # the relative residual up to which given weights are this user's: what float32 can tell apart
+MAX_CONDITION = 1e10  # of equations that a pseudo-inverse would not treat as singular, by a wide margin
 
 
 class Explanation(NamedTuple):
@@ -27,6 +28,17 @@ class Explanation(NamedTuple):
     shares: F64Array
     """Each one's term of the score."""
     weights: NDArray[Any]
+
+
+def _inverse(matrix: F64Array) -> F64Array:
+    """Invert a symmetric matrix: by Cholesky's method if that is safe, and else as a pseudo-inverse."""
+    factor, failed = scipy.linalg.lapack.dpotrf(matrix)
+    if not failed:
+        root, _ = scipy.linalg.lapack.dtrtri(factor)
+        inverse: F64Array = root @ root.T
+        if inverse.trace() * matrix.trace() < MAX_CONDITION:  # the product bounds the condition number
+            return inverse
+    return np.asarray(scipy.linalg.pinvh(matrix))
 
 
 def split_score(
@@ -53,6 +65,6 @@ def split_score(
             weights = None  # they are another user's, or an older model's
     if weights is None:
         matrix = items.gram + ridge * np.eye(columns) + (rated.T * extra_confidence) @ rated
-        weights = scipy.linalg.pinvh(matrix)
+        weights = _inverse(matrix)
     liked = confidence > 0
     return Explanation(ratings.columns[liked], rated[liked] @ (weights @ target) * confidence[liked], weights)

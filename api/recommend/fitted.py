@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coresift.data.ids import read_only
-from coresift.data.ratings import RatingsBase
 from coresift.dispatch.settings import Settings, current
 from coresift.kernels.sparse import CSR
 from coresift.kernels.types import F32Array, I64Array
@@ -80,15 +79,6 @@ class FittedModel(abc.ABC, Generic[Table]):
     def _rating_counts(self, ratings: CSR) -> I64Array:
         """Return `IdTable.counts` for these rows."""
         return likes_of(ratings) if self._implicit else ratings.counts
-
-    def _id_tables(self, ratings: RatingsBase, rows: tuple[CSR, CSR]) -> tuple[IdTable, IdTable]:
-        """Return the users and the items of a fit on `rows`, which are by user and by item."""
-        users, items = (
-            IdTable(NOUNS[axis], ids, self._rating_counts(rows[axis]), ratings._numbered)
-            for axis, ids in [(USERS, ratings.user_ids), (ITEMS, ratings.item_ids)]
-        )
-        users.ids_lost = ratings._ids_lost
-        return users, items
 
     def _match_ratings(self, axis: int, lookup: Lookup, ratings: Any, strict: bool = False) -> GivenRatings:
         """Apply `match_ratings` to the `user_items` or `item_users` of a call."""

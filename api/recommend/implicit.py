@@ -384,7 +384,10 @@ class ImplicitALS(AlsModel):
             raise ValueError(f"user_items has no row for the user {user.ids.tolist()[0]!r}")
         if user_items.format != "csr":
             settings.require(24 * user_items.nnz, "converting user_items to rows")
-        return arrays.checked_sparse(user_items, "user_items").tocsr()[[row]]
+        matrix = arrays.checked_sparse(user_items, "user_items").tocsr()
+        entries = slice(*matrix.indptr[row : row + 2])
+        offsets = np.array([0, entries.stop - entries.start], matrix.indices.dtype)
+        return type(matrix)((matrix.data[entries], matrix.indices[entries], offsets), (1, matrix.shape[1]))
 
 
 def _copy_of_factors(given: Any, name: str) -> NDArray[Any]:

@@ -4,7 +4,7 @@ import abc
 from collections.abc import Mapping
 from typing import Any
 
-import scipy.sparse
+import scipy
 from numpy.typing import NDArray
 
 from coresift.data import arrays

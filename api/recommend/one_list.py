@@ -7,7 +7,7 @@ for anything else, bad arguments included, so that the general path answers or r
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from coresift.data.ranked import Ranked
 from coresift.dispatch.settings import Settings
@@ -16,8 +16,6 @@ from coresift.recommend.id_table import IdTable
 from coresift.recommend.results import RECOMMENDED_COLUMNS, similar_columns
 from coresift.recommend.scorer import Lists, Scorer
 from coresift.recommend.sides import ITEMS, USERS
-
-CSR_TYPES = scipy.sparse.csr_matrix, scipy.sparse.csr_array
 
 
 def _as_ranked(
@@ -28,7 +26,11 @@ def _as_ranked(
 
 def _columns_of(row: Any, n_items: int) -> U32Array | None:
     """Return the columns of a SciPy row whose values are all positive and finite."""
-    if not isinstance(row, CSR_TYPES) or row.shape != (1, n_items) or row.indices.dtype != np.int32:
+    if (
+        not isinstance(row, (scipy.sparse.csr_matrix, scipy.sparse.csr_array))
+        or row.shape != (1, n_items)
+        or row.indices.dtype != np.int32
+    ):
         return None
     columns, values = row.indices, row.data
     if row.indptr.tolist() != [0, len(columns)] or values.shape != columns.shape or values.dtype.kind not in "fiu":

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coresift.data.ratings import RatingsBase, WorkerRatings
+from coresift.data.ratings import Ratings, RatingsBase, WorkerRatings
 from coresift.dispatch.settings import Settings
-from coresift.kernels.sparse import CSR
+from coresift.kernels.sparse import CSR, sorts
 from coresift.kernels.types import F32Array, F64Array, I64Array
 from coresift.recommend.decay import HalfLife, checked_half_life
 from coresift.recommend.history import History
@@ -16,9 +16,10 @@ from coresift.recommend.id_table import IdTable
 from coresift.recommend.model import Model
 from coresift.recommend.model_file import Archive
 from coresift.recommend.ranking import seconds_per_query
-from coresift.recommend.rating_rows import NO_VALUES, check_not_empty
+from coresift.recommend.rating_rows import NO_VALUES, check_not_empty, liked_counts
 from coresift.recommend.scorer import Lists, Mask, Scorer, Users
-from coresift.recommend.sides import ITEMS, USERS
+from coresift.recommend.sides import ITEMS, NOUNS, USERS
+from coresift.recommend.worker_matrix import likes_of
 
 
 class PopularScorer(Scorer[IdTable]):
@@ -92,9 +93,19 @@ class PopularItems(Model[IdTable]):
     def _fit(self, ratings: RatingsBase, settings: Settings) -> None:
         if isinstance(ratings, WorkerRatings):
             ratings = ratings._load()
-        rows = ratings._sides(adding=True)
-        check_not_empty(rows[USERS], ratings.n_ratings)
-        self._tables, self._history = [*self._id_tables(ratings, rows)], History(rows[USERS])
+        if isinstance(ratings, Ratings):  # counting the items' likes takes a third of the time of sorting by item
+            rows = ratings._distinct(adding=True)
+            user_likes, item_likes = liked_counts(rows), np.zeros(ratings.n_items, np.int64)
+            has_dislikes = user_likes.sum() < len(rows.columns)
+            sorts.count(rows.columns[rows.values > 0] if has_dislikes else rows.columns, item_likes)
+        else:
+            rows, by_item = ratings._sides(adding=True)
+            user_likes, item_likes = likes_of(rows), likes_of(by_item)
+        check_not_empty(rows, ratings.n_ratings)
+        users = IdTable(NOUNS[USERS], ratings.user_ids, user_likes, ratings._numbered)
+        users.ids_lost = ratings._ids_lost
+        self._tables = [users, IdTable(NOUNS[ITEMS], ratings.item_ids, item_likes, ratings._numbered)]
+        self._history = History(rows)
 
     def _learned(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         return {}, {}

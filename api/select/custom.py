@@ -57,6 +57,7 @@ class _CustomOracle(Oracle):
     """Calls the user's function, and checks what it returns."""
 
     batch = 4  # the user's gains may be slow, so few are asked for in vain
+    eager_share = 0.8
 
     def __init__(self, function: SetFunction) -> None:
         self._function = function

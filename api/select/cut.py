@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 from numpy.typing import NDArray
 
 from coresift.data import arrays, points
@@ -105,6 +105,8 @@ class _MatrixCut(_Cut):
 
 
 class _MatrixOracle(_CutOracle):
+    eager_share = 0.05  # a gain is one subtraction
+
     def __init__(self, objective: _MatrixCut) -> None:
         super().__init__(objective.diagonal, objective.redundancy)
         self._objective = objective

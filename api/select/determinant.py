@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import scipy.spatial.distance
+import scipy
 
 from coresift.data import arrays, points
 from coresift.data.row_index import row_index

@@ -2,7 +2,8 @@
 
 By submodularity gains only fall, so an old gain is an upper bound on the present one. Each candidate's bound is at one
 of three levels: *stale* (from before the last pick), *filtered* (a tight bound since the last pick), or *exact*. Only
-the highest bounds are moved up a level, and a pick is decided on exact gains alone.
+the highest bounds are moved up a level, and a pick is decided on exact gains alone. Where each pick lowers most gains,
+laziness saves nothing, and a step computes all of them at once.
 
 A *score* is a gain, or under a budget perhaps a gain per cost.
 """
@@ -98,6 +99,8 @@ class LazyGreedy:
         self._gains = oracle.loose_bounds(candidates, thread_pool)
         self._levels = np.full(len(candidates), -1, np.int64)
         self._ranking = Ranking(np.arange(len(candidates)), self._gains, self._divisors)
+        self._n_refreshed = 0  # since the last pick; of all at once, only those that needed it count
+        self._is_eager = oracle.eager_share < 1 and not problem.draws  # its first bounds are infinite
 
     def _divisors_for(self, by_ratio: bool) -> F64Array:
         return self._constraints.divisors()[self._candidates] if by_ratio else _ones(len(self._candidates))
@@ -118,6 +121,8 @@ class LazyGreedy:
             indices = np.searchsorted(self._candidates, picks)
             indices = indices[self._candidates.take(indices, mode="clip") == picks]
             self._gains[indices] = self._ranking.scores[indices] = CLOSED
+        self._is_eager = not self._problem.draws and self._n_refreshed > self.oracle.eager_share * len(self._candidates)
+        self._n_refreshed = 0
         self.picks += picks.tolist()
         np.subtract.at(self._quotas_left, self._constraints.groups[picks], 1)
         for cost in self._constraints.costs[picks].tolist():  # one by one, so that it rounds as in the kernels
@@ -156,12 +161,26 @@ class LazyGreedy:
             gains = np.where(is_exact, bounds, np.minimum(bounds, self._gains[indices]))
             self._levels[indices] = self._filtered_level + is_exact
         self._gains[indices] = gains
+        self._n_refreshed += len(slots)
         ranking.update(slots, gains)
         if self._problem.draws and ranking is not self._ranking:  # the full ranking is used if a draw offers nothing
             self._ranking.update(indices, gains)
 
+    def _refresh_all(self) -> None:
+        """Make every open candidate's gain exact."""
+        ranking = self._ranking
+        is_open = ranking.scores > CLOSED
+        gains = self.oracle.gains(self._candidates[is_open], self._thread_pool)
+        bounds = ranking.scores[is_open]
+        self._gains[is_open], self._levels[is_open] = gains, self._filtered_level + 1
+        ranking.update(is_open, gains)
+        self._n_refreshed = int(np.count_nonzero(bounds >= ranking.scores.max(initial=CLOSED)))
+        self._is_eager = False
+
     def _exact_top(self, ranking: Ranking, count: int) -> I64Array:
         """Refresh bounds until the `count` highest scores are exact, and return their slots."""
+        if self._is_eager and ranking is self._ranking:
+            self._refresh_all()
         filtered = self._filtered_level
         batch = self.oracle.batch
         width = max(batch, 2 * count)  # how many of the highest scores to look at
@@ -319,6 +338,8 @@ class LazyGreedy:
 
         With `by_ratio`, these are enough to exceed the budget. Otherwise they are k, each at a cost of 1.
         """
+        if self._is_eager:
+            self._refresh_all()
         constraints = self._constraints
         is_open = (self._gains > CLOSED) & (self._costs <= constraints.budget) & (constraints.quotas[self._groups] > 0)
         ranking = Ranking(np.flatnonzero(is_open), self._gains, self._divisors_for(by_ratio))

@@ -1,6 +1,7 @@
 """Finding the highest of many scores, again and again, while scores only fall."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coresift.kernels.gain.host.front import keep_leading, take_highest
 from coresift.kernels.types import F64Array, I64Array
@@ -35,7 +36,7 @@ class Ranking:
         self._front = np.empty(0, np.int64)
         self._cutoff = np.inf, -1  # the score and the slot that came last when the front was chosen
 
-    def update(self, slots: I64Array, gains: F64Array) -> None:
+    def update(self, slots: I64Array | NDArray[np.bool_], gains: F64Array) -> None:
         self.scores[slots] = gains / self._divisors[slots]
 
     def top(self, count: int) -> I64Array:

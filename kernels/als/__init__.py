@@ -96,10 +96,15 @@ class NormalEquations(NamedTuple):
     def ridge_table(self) -> F64Array:
         """Return a ``(3, width)`` array: each column's ridge, its ridge for each entry, and 1 if it is an unknown."""
         table = np.zeros((3, self.width))
-        column = np.arange(self.width)
-        table[:, : self.columns] = np.array([[self.ridge], [self.ridge_per_entry], [1]])
-        table[:, column == self.bias] = np.array([[self.bias_ridge], [0], [1]])
-        table[:, column == self.pinned] = 0
+        table[0, : self.columns], table[1, : self.columns], table[2, : self.columns] = (
+            self.ridge,
+            self.ridge_per_entry,
+            1,
+        )
+        if self.bias >= 0:
+            table[:, self.bias] = self.bias_ridge, 0, 1
+        if self.pinned >= 0:
+            table[:, self.pinned] = 0
         return table
 
 

@@ -56,5 +56,7 @@ def is_on_disk(rows: CSR) -> bool:
 
 def value_range(column: NDArray[Any]) -> tuple[float, float]:
     """Return the least and the greatest value of a column, in memory or on disk. An empty one gives inf and −inf."""
+    if isinstance(column, np.ndarray) and len(column):
+        return float(column.min()), float(column.max())
     ranges = [(float(piece.min()), float(piece.max())) for piece in pieces(column)]
     return min((low for low, _ in ranges), default=np.inf), max((high for _, high in ranges), default=-np.inf)

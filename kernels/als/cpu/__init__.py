@@ -60,11 +60,14 @@ class Solver:
         self._segment_order = cache_order(hardware, rows, self._long)
         self._per_thread = threading.local()
 
-        seconds = row_seconds(rows.counts, equations)
         self._long_seconds = 0.0
+        if rows.n == 1 and not len(self._long.rows):  # as for a new user
+            self._seconds, self._cuts = row_seconds(len(rows.columns), equations), [0, 1]
+            return
+        seconds = row_seconds(rows.counts, equations)
         if len(self._long.rows):  # their entries have separate jobs
             self._long_seconds = seconds[self._long.rows].sum()
-            seconds[self._long.rows] = row_seconds(np.ones(1, np.int64), equations)
+            seconds[self._long.rows] = row_seconds(1, equations)
         self._seconds = float(seconds.sum())
         n_ranges = max(MIN_ROW_RANGES, int(self._seconds / MAX_JOB_SECONDS))
         self._cuts = even_cuts(seconds, n_ranges).tolist() if rows.n > 1 else [0, rows.n]
@@ -144,7 +147,8 @@ class Solver:
         def solve_rows(rows: RowRange) -> None:
             cholesky.solve(shape, problem, rows, self._long, partials, self._scratch(), out)
 
-        spread_range(thread_pool, len(partials), self._long_seconds, form_segments)
+        if len(partials):
+            spread_range(thread_pool, len(partials), self._long_seconds, form_segments)
         self._spread_rows(thread_pool, solve_rows)
 
     def losses(self, own: F32Array, other: F32Array | None, thread_pool: ThreadPool) -> F64Array:

@@ -8,6 +8,7 @@ right-hand side. A tile is square, since a cache line holds `HEIGHT` float64; ``
 Positions count elements of the flattened array. `v.one` loads a number, and `v.line` a cache line.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -74,8 +75,9 @@ def shape_of(columns: int) -> tuple[int]:
 def new_scratch(equations: NormalEquations) -> Scratch:
     stride = stride_of(equations.columns)
     entries = max(GATHERED, int(MAX_DUAL_SHARE * stride))
-    ends = np.cumsum([entries, entries, stride + 1, stride, 3, stride + 1 if equations.zeros else 0])
-    return Scratch(*np.split(v.aligned((ends[-1], stride), np.float64), ends[:-1]))
+    bounds = [0, *itertools.accumulate([entries, entries, stride + 1, stride, 3, stride + 1 if equations.zeros else 0])]
+    rows = v.aligned((bounds[-1], stride), np.float64)
+    return Scratch(*(rows[first:last] for first, last in itertools.pairwise(bounds)))
 
 
 @step

@@ -1,13 +1,13 @@
 """How both backends of ALS divide their work: long rows into segments, and what each row costs."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from coresift.kernels.als import NormalEquations
 from coresift.kernels.hardware import Hardware
 from coresift.kernels.sparse import CSR
-from coresift.kernels.types import F64Array, I64Array
+from coresift.kernels.types import I64Array
 
 RowRange = tuple[int, int]
 """The rows from the first number up to the second."""
@@ -29,7 +29,7 @@ class Segments(NamedTuple):
 
 def split_long_rows(rows: CSR, longest_whole: int, length: int) -> Segments:
     """Cut the rows of more than `longest_whole` entries into segments of `length`."""
-    long = np.flatnonzero(rows.counts > longest_whole)
+    long = np.flatnonzero(rows.counts > longest_whole) if rows.offsets[-1] > longest_whole else np.empty(0, np.int64)
     if not len(long):  # as in most small calls
         return Segments(long, np.zeros(1, np.int64), long, long, long)
     row_begins, row_ends = rows.offsets[long], rows.offsets[long + 1]
@@ -50,11 +50,11 @@ def cache_order(hardware: Hardware, rows: CSR, segments: Segments) -> I64Array:
     return np.argsort(hardware.download(hardware.take(rows.columns, middles)), kind="stable")
 
 
-def row_seconds(counts: I64Array, equations: NormalEquations) -> F64Array:
-    """Estimate the seconds that one core takes to solve each row, from its number of entries."""
+def row_seconds(counts: I64Array | int, equations: NormalEquations) -> Any:
+    """Estimate the seconds that one core takes to solve each row, or one, from its number of entries."""
     n = float(equations.columns)
     if equations.cg_steps:  # each step passes over the entries, multiplies by G, and has a fixed cost
         return (equations.cg_steps + 1) * (counts * (n + 30) * 2e-11 + n * n * equations.implicit * 1e-11 + 3e-8)
     unknowns = n if equations.implicit else np.minimum(counts, n)  # a short explicit row solves the dual system
     products = counts * (n + 16) * (unknowns + 8) + unknowns**3 / 3  # to form the matrix, and to factorise it
-    return np.asarray(products * 1.2e-11 + unknowns * 2e-8 + 5e-8)
+    return products * 1.2e-11 + unknowns * 2e-8 + 5e-8

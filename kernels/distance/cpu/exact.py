@@ -15,6 +15,7 @@ EUCLIDEAN, SQEUCLIDEAN, COSINE, HAVERSINE, MANHATTAN, MISMATCH, HAMMING, JACCARD
 
 WIDE = 32  # columns in a turn of the loop for wide rows, which keeps four running sums
 MIN_WIDE = 128  # columns: with fewer, the next pair hides the latency of a single sum
+CACHED_ROWS = 256  # of fewer columns, which stay in L1 or L2 while all queries meet them
 
 ScaledRows = tuple[NDArray[Any], F64Array]
 """The `rows` and `scale` of some `Points`, as a tuple that Numba takes."""
@@ -114,11 +115,50 @@ def distance(metric: int, columns: int, a: ScaledRows, i: Integer, b: ScaledRows
     return total / columns if metric == MISMATCH else total * float(a[1][i] * b[1][j])
 
 
+@step
+def _four_squares(a: NDArray[Any], i: int, b: NDArray[Any], indices: I64Array, first: int, out: F64Array) -> None:
+    """Write the sums of `_squares` over whole vectors, from row `i` of `a` to four of `b`. They share its loads."""
+    width = a.shape[1]
+    j0, j1 = v.one(indices, first) * width, v.one(indices, first + 1) * width
+    j2, j3 = v.one(indices, first + 2) * width, v.one(indices, first + 3) * width
+    s0 = s1 = s2 = s3 = v.zeros(out)
+    for column in range(0, width - width % v.DOUBLES, v.DOUBLES):
+        own = v.doubles(a, i * width + column)
+        g0, g1 = own - v.doubles(b, j0 + column), own - v.doubles(b, j1 + column)
+        g2, g3 = own - v.doubles(b, j2 + column), own - v.doubles(b, j3 + column)
+        s0, s1 = v.add_product(s0, g0, g0), v.add_product(s1, g1, g1)
+        s2, s3 = v.add_product(s2, g2, g2), v.add_product(s3, g3, g3)
+    for lane, total in enumerate((v.total(s0), v.total(s1), v.total(s2), v.total(s3))):  # `v.totals` has another order
+        out[np.uint64(i), np.uint64(first + lane)] = total
+
+
+@step
+def _euclidean_pairs(
+    root: bool, a: NDArray[Any], b: NDArray[Any], indices: I64Array, first: int, last: int, out: F64Array
+) -> None:
+    """`pairs`, with the bits of `_squares`, for a multiple of four rows of `b` that stay in the cache."""
+    width = a.shape[1]
+    for i in range(len(out)):
+        for index in range(first, last, 4):
+            _four_squares(a, i, b, indices, index, out)
+        own = out[i, first:last]
+        for column in range(np.uint64(width - width % v.DOUBLES), np.uint64(width)):
+            value = np.float64(a[i, column])
+            for slot in range(len(own)):
+                own[slot] += (value - b[np.uint64(v.one(indices, first + slot)), column]) ** 2
+        for slot in range(len(own) if root else 0):
+            own[slot] = math.sqrt(own[slot])
+
+
 @kernel
 def pairs(
     metric: int, columns: int, a: ScaledRows, b: ScaledRows, indices: I64Array, first: int, last: int, out: F64Array
 ) -> None:
     """Fill the columns of `out` from `first` up to `last` with the distances from all of `a` to ``b[indices]``."""
+    while metric <= SQEUCLIDEAN and a[0].shape[1] < MIN_WIDE and last - first >= 4:
+        end = first + min((last - first) // 4 * 4, CACHED_ROWS)
+        _euclidean_pairs(metric == EUCLIDEAN, a[0], b[0], indices, first, end, out)
+        first = end
     for index in range(first, last):
         for i in range(len(out)):
             out[i, index] = distance(metric, columns, a, np.uint64(i), b, np.uint64(indices[index]))

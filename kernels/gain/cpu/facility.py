@@ -37,22 +37,23 @@ def set_thresholds(
         out[i] = min(state[i] / weights[i], diameter) * scale + slack if state[i] > 0 else 0.0
 
 
+@step
+def _epilogue(
+    total: Any, norms: Any, row: tuple[int, bool, Any, Any, float], marks: Any, mark: Integer, folded: Any, i: Integer
+) -> None:
+    """Turn candidate i's sums for one panel of rows into marks, and add the rows' drops in cost to `folded`."""
+    metric, estimate, thresholds, weights, min_drop = row
+    near = NEAR if metric <= MANHATTAN else 0.0
+    drop = thresholds - filtered(metric, total, norms)
+    marked = total < norms * near if estimate else 0.0 < drop  # noqa: SIM300
+    v.store_bits(marks, mark, marked)
+    drop = v.maximum(drop, min_drop)
+    v.fold_into(folded, i * v.FOLDED, weights * (v.where(marked, 0.0, drop) if estimate else drop))
+
+
 @functools.cache
 def filter_kernel(metric: int, estimate: bool) -> Callable[..., None]:
     """Return the filter, compiled for one metric. `estimate` says whether the mode is `FilterMode.ESTIMATE`."""
-    near = NEAR if metric <= MANHATTAN else 0.0
-
-    @step
-    def epilogue(
-        total: Any, norms: Any, row: tuple[Any, Any, float], marks: Any, mark: Integer, folded: Any, i: Integer
-    ) -> None:
-        """Turn candidate i's sums for one panel of rows into marks, and add the rows' drops in cost to `folded`."""
-        thresholds, weights, min_drop = row
-        drop = thresholds - filtered(metric, total, norms)
-        marked = total < norms * near if estimate else 0.0 < drop  # noqa: SIM300
-        v.store_bits(marks, mark, marked)
-        drop = v.maximum(drop, min_drop)
-        v.fold_into(folded, i * v.FOLDED, weights * (v.where(marked, 0.0, drop) if estimate else drop))
 
     def filter_tiles(
         error_bias: float,
@@ -85,15 +86,16 @@ def filter_kernel(metric: int, estimate: bool) -> Callable[..., None]:
                     i = group * GROUP - top
                     own = a[1][np.uint64(group)]  # the norms of the group's six candidates
                     norms = v.singles(b[1], panel * PANEL)
-                    row = v.singles(thresholds, panel * PANEL), v.singles(weights, panel * PANEL), min_drop
+                    limits = v.singles(thresholds, panel * PANEL)
+                    row = metric, estimate, limits, v.singles(weights, panel * PANEL), min_drop
                     # Where the bits of this block, candidate and panel are, counted in panels.
                     mark = (block * batch + top + i - block) * panels + panel
-                    epilogue(s0, norms + own[0], row, marks, mark, folded, i)
-                    epilogue(s1, norms + own[1], row, marks, mark + panels, folded, i + 1)
-                    epilogue(s2, norms + own[2], row, marks, mark + 2 * panels, folded, i + 2)
-                    epilogue(s3, norms + own[3], row, marks, mark + 3 * panels, folded, i + 3)
-                    epilogue(s4, norms + own[4], row, marks, mark + 4 * panels, folded, i + 4)
-                    epilogue(s5, norms + own[5], row, marks, mark + 5 * panels, folded, i + 5)
+                    _epilogue(s0, norms + own[0], row, marks, mark, folded, i)
+                    _epilogue(s1, norms + own[1], row, marks, mark + panels, folded, i + 1)
+                    _epilogue(s2, norms + own[2], row, marks, mark + 2 * panels, folded, i + 2)
+                    _epilogue(s3, norms + own[3], row, marks, mark + 3 * panels, folded, i + 3)
+                    _epilogue(s4, norms + own[4], row, marks, mark + 4 * panels, folded, i + 4)
+                    _epilogue(s5, norms + own[5], row, marks, mark + 5 * panels, folded, i + 5)
             for i in range(size):
                 count = 0
                 for word in range(WORDS):

@@ -2,7 +2,8 @@
 
 Lazy greedy keeps an upper bound on each candidate's score, and recomputes only the highest bound, until the highest is
 exact. The bounds are the leaves of a tournament tree, which also finds the *first* slot that ties with the best.
-Once a step has recomputed many, as where each pick lowers every gain, it recomputes the rest in order of memory.
+Once a step has recomputed many, as where each pick lowers every gain, it recomputes the rest in order of memory. If
+many of those needed it, the next step starts so.
 """
 
 import math
@@ -198,17 +199,23 @@ def greedy_steps(
     reads = 0
     slot = 0
     sought = np.inf  # no slot before `slot` reaches this score
+    expected_walks = 0
     for taken in range(limits.steps):
         tying = np.inf  # the least score that ties with the best, once that is exact
-        walks = 0
+        walks, expected_walks = expected_walks, 0
         while True:
             if tree[1] < limits.floor or reads > MAX_READS:
                 return taken
             if IN_ORDER_GAIN * TREE_READS * walks > pool_reads and tying == np.inf:
+                best = -np.inf
                 for other in range(len(pool.candidates)):
+                    tree[other] = leaves[other]  # the maxima are filled anew, so their place can keep the old bounds
                     if leaves[other] > -np.inf and exact_in_step[other] != taken:
                         leaves[other] = _exact_score(lists, pool, np.uint64(other), spent, limits.budget)
                         exact_in_step[other] = taken
+                    best = max(best, leaves[other])
+                for other in range(len(pool.candidates)):
+                    expected_walks += tree[other] > best
                 _fill_maxima(tree)
                 reads += pool_reads
                 walks, sought = 0, np.inf

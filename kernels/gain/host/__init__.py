@@ -34,6 +34,8 @@ class Oracle(abc.ABC):
 
     batch = 256
     """How many candidates to pass to `bounds` at once: fewer take about as long."""
+    eager_share = np.inf
+    """Once a step has to refresh this share of all bounds, finding those takes longer than computing every gain."""
     poolable: NDArray[np.bool_] | None = None
     """Which candidates may be in the pool of `greedy_steps`. None if the oracle takes no steps itself."""
     pool_size = 2048

@@ -79,6 +79,7 @@ class DeterminantOracle(Oracle):
     """The picks so far, and their Cholesky factor. `points` are the rows of `gram` on the device."""
 
     batch = 128
+    eager_share = 0.5
 
     def __init__(self, gram: Gram, points: Points, hardware: Hardware, n_candidates: int, memory: int) -> None:
         self._gram = gram

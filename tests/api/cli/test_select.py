@@ -197,3 +197,21 @@ def test_shares_minimums_counts_and_rows_like_others(run, shops, tmp_path):
     FRAME[7:8].to_csv(tmp_path / "wanted.csv", index=False)
     nearest = np.linalg.norm(X - X[7], axis=1).argsort()[:3]
     assert picks("-k", 3, "--like", tmp_path / "wanted.csv")["row"].tolist() == nearest.tolist()
+
+
+SECOND_PROCESS = """
+import sys
+import numba.core.event
+from coresift.cli import main
+
+with numba.core.event.install_recorder("numba:compile") as compiled:
+    assert main() == 0
+print(len(compiled.buffer), "pandas" in sys.modules)
+"""
+
+
+def test_a_second_process_compiles_nothing_and_loads_no_pandas(tmp_path):
+    np.savetxt(tmp_path / "rows.csv", np.random.default_rng(0).normal(size=(900, 12)), delimiter=",")
+    command = [sys.executable, "-c", SECOND_PROCESS, "select", tmp_path / "rows.csv", "-k", "5"]
+    _, second = (subprocess.run(command, capture_output=True, text=True, check=True) for _ in range(2))
+    assert second.stdout.splitlines()[-1] == "0 False"

@@ -99,3 +99,13 @@ def test_against_a_reference_with_labels():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         cs.deduplicate(np.eye(2), **{"radius": 1} | options)
+
+
+def test_a_crowd_beside_chains_in_few_columns():
+    rng = np.random.default_rng(1)
+    rows = rng.permutation(np.vstack([rng.uniform(0, 40, (1500, 2)), rng.normal(20, 0.6, (150, 2))]))
+    matrix = np.linalg.norm(rows[:, None] - rows, axis=2)
+    found = cs.deduplicate(rows, 0.5)
+    assert found.duplicate_of.tolist() == one_by_one(matrix, 0.5)
+    dropped = np.flatnonzero(found.duplicate_of >= 0)
+    np.testing.assert_allclose(found.distances[dropped], matrix[dropped, found.duplicate_of[dropped]], equal_nan=False)

@@ -179,3 +179,16 @@ def test_a_recalculated_item_leaves_itself_out_only_if_it_is_known():
     assert ids[0].tolist() == [*ids[1, 1:], -1]
     with pytest.raises(TypeError, match="include_self"):
         m.similar_items(3, include_self="no")
+
+
+def test_one_user_is_recalculated_as_in_a_batch():
+    matrix = scipy.sparse.random(40, 30, 0.3, "csr", np.float32, 0)
+    model = cs.ImplicitALS(5, iterations=2).fit(matrix)
+    one_by_one = [model.recalculate_user(user, matrix[user]) for user in range(40)]
+    np.testing.assert_array_equal(one_by_one, model.recalculate_user(np.arange(40), matrix))
+
+
+def test_popular_items_count_neither_dislikes_nor_repeats():
+    ratings = cs.Ratings.from_arrays([0, 0, 1, 1, 2, 2, 2, 3], [0, 1, 0, 1, 0, 2, 2, 1], [-1, 1, -1, 1, 1, 1, 1, 1])
+    items, shares = cs.PopularItems().fit(ratings).recommend(0, filter_already_liked_items=False)
+    assert dict(zip(items.tolist(), shares.tolist(), strict=True)) == {1: 0.75, 0: 0.25, 2: 0.25}
