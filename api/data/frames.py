@@ -79,12 +79,13 @@ def source_of(frame: Any) -> Source:
     header = None if names == list(range(len(names))) else list(map(str, names))
 
     def converted(i: int, n_rows: int, strict: bool) -> pa.Array:
+        column = columns[i] if n_rows >= len(whole) else columns[i].head(n_rows)
         try:
-            return columns[i].head(n_rows).to_arrow()
+            return column.to_arrow()
         except (pa.ArrowException, OverflowError) as error:
             if strict:
                 raise _several_types(names[i]) from error
-            return pa.array(map(str, columns[i].head(n_rows).to_list()), pa.string())
+            return pa.array(map(str, column.to_list()), pa.string())
 
     def read(used: list[int]) -> Iterator[Table]:
         yield typed_table(None, header, {i: converted(i, len(whole), True) for i in used}, len(whole))

@@ -61,9 +61,8 @@ def measure(case, clock=time.perf_counter):
         result = call()
         return clock() - start, result
 
-    seconds, result = timed(case.ours)  # which also compiles
-    if seconds < SECONDS_A_SIDE:
-        case.ours()  # a model's second query may take a faster path, and compile that
+    result = case.ours()  # which also compiles
+    case.ours()  # a model's second query may take a faster path, and compile that
     first = {}
     for peer, call in case.peers.items():
         first[peer], theirs = timed(call)

@@ -158,7 +158,9 @@ def test_short_and_long_lists_keep_the_first_of_equal_rows(size):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("kind", WIDE_KINDS)
-def test_bytes_rule_out_no_near_row(kind, metric, monkeypatch):
+@pytest.mark.parametrize("pause", [0, 3])
+def test_bytes_rule_out_no_near_row(kind, metric, pause, monkeypatch):
+    monkeypatch.setattr(scan, "PAUSE_TILES", pause)
     monkeypatch.setattr(scan, "MIN_SIDE", 1)
     monkeypatch.setattr(scan, "CELL_NUMBERS", 1)
     device_points = upload(Cpu(), wide_rows(kind, 100) + (kind == "with ties"), metric)

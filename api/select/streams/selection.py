@@ -216,9 +216,13 @@ class SelectionStream(RowStream):
         state = self._state
         objective, _ = self._fixed(held, state, settings)
         best = self._greedy(objective, self.k, np.arange(held.n), NO_PICKS, settings)
-        for picks in self._sift(objective, state, self.k, settings).sieves.values():
-            if len(picks) and (own := self._greedy(objective, self.k, picks, NO_PICKS, settings)).value > best.value:
-                best = own
+        tried = [set(best.indices.tolist())]
+        sieves = self._sift(objective, state, self.k, settings).sieves.values()
+        for picks in sorted(sieves, key=len, reverse=True):
+            if not any(own.issuperset(picks.tolist()) for own in tried):  # a subset is worth no more
+                tried.append(set(picks.tolist()))
+                found = self._greedy(objective, self.k, picks, NO_PICKS, settings)
+                best = found if found.value > best.value else best
         return best
 
     def result(self) -> Selection:

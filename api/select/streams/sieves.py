@@ -35,7 +35,16 @@ class Sifted(NamedTuple):
 
 def greedy_problem(n: int, k: int, candidates: I64Array, selected: I64Array, min_gain: float) -> GreedyProblem:
     constraints = dataclasses.replace(size_constraint(n, k), min_gain=min_gain)
-    return GreedyProblem(np.setdiff1d(candidates, selected), selected, constraints, TIE)
+    return GreedyProblem(np.setdiff1d(np.sort(candidates), selected, assume_unique=True), selected, constraints, TIE)
+
+
+def _open_sieves(sieves: Sieves, k: int) -> list[tuple[I64Array, list[int]]]:
+    """Return each distinct sieve that is not full, with the levels that hold it."""
+    levels: dict[tuple[int, ...], list[int]] = {}
+    for level, picks in sieves.items():
+        if len(picks) < k:
+            levels.setdefault(tuple(picks.tolist()), []).append(level)
+    return [(sieves[own[0]], own) for own in levels.values()]
 
 
 def sift(
@@ -56,11 +65,14 @@ def sift(
         singles = gains_after(executor, replica, objective.seconds, NO_PICKS, np.arange(n), exact=True)
         least_optimum = max(before.least_optimum, math.fsum(replay(executor, objective, coreset[:k]).gains))
         lowest, highest = (math.floor(math.log(each, 1 + epsilon)) for each in (least_optimum / (2 * k), singles.max()))
-        sieves = {}
-        for level in range(lowest, highest + 1):
-            picks, threshold = before.sieves.get(level, NO_PICKS), (1 + epsilon) ** level
-            if len(picks) < k:
-                candidates = first_new + np.flatnonzero(singles[first_new:] >= threshold)
-                picks = np.append(picks, pick(k - len(picks), candidates, picks, threshold))
-            sieves[level] = picks
+        sieves = {level: before.sieves.get(level, NO_PICKS) for level in range(lowest, highest + 1)}
+        for picks, levels in _open_sieves(sieves, k):
+            threshold = (1 + epsilon) ** levels[0]
+            candidates = first_new + np.flatnonzero(singles[first_new:] >= threshold)
+            sieves[levels[0]] = filled = np.append(picks, pick(k - len(picks), candidates, picks, threshold))
+            if len(levels) > 1 and len(filled) > len(picks):
+                # Under a higher threshold greedy makes the same picks, and stops at the first that gains too little.
+                least_gains = np.minimum.accumulate(replay(executor, objective, filled).gains[len(picks) :])
+                for level in levels[1:]:
+                    sieves[level] = filled[: len(picks) + np.count_nonzero(least_gains >= (1 + epsilon) ** level)]
     return Sifted(coreset, sieves, least_optimum)

@@ -1,7 +1,7 @@
 """Many queries' nearest rows, a cell at a time: those that visit a cell meet it in groups, while it is in the cache.
 
 Wide rows are filtered as `byte_rows` first. Where bytes rule out too little, as in tight clusters, a tile is filtered
-again in float32.
+again in float32. If they keep leaving more pairs than their speed repays, they are not tried for a while.
 """
 
 import functools
@@ -25,6 +25,9 @@ from coresift.kernels.types import F32Array, I64Array
 MIN_BYTE_COLUMNS = 40  # bytes are padded to 64 columns
 MIN_SIDE = 200  # rows on both sides: with fewer, making bytes costs what they save
 MAX_EXACT = GROUP * PANEL // 24  # pairs of a tile: if bytes leave more, the float32 tile costs less than they do
+BREAK_EVEN = GROUP * PANEL / 64  # pairs of a tile: measuring so many takes the time that bytes save
+MAX_EXCESS = 4 * MAX_EXACT  # pairs beyond the break-even, added up over tiles, after which bytes pause
+PAUSE_TILES = 64  # so that the tiles on which bytes are tried in vain are few
 CELL_NUMBERS = 2**16  # where all queries meet all rows: so many stay in L2
 JOB_NUMBERS = 2**19  # of the queries that are packed at once
 HEAP_SECONDS = 5e-7  # for each entry of a list, which is filled several times over
@@ -110,6 +113,7 @@ def _kernel(metric: int, has_bytes: bool) -> Callable[..., None]:
         columns: int,
         error_bias: float,
         filter_scale: float,
+        pause_tiles: int,
         a: SubsetFields,
         b: SubsetFields,
         visits: _Visits,
@@ -120,6 +124,8 @@ def _kernel(metric: int, has_bytes: bool) -> Callable[..., None]:
     ) -> None:
         queries, rows = a
         bounds, ceilings = scratch
+        excess = 0.0
+        pause = 0
         for cell in range(len(visits.begins)):
             first, last = visits.bounds[cell], visits.bounds[cell + 1]
             for top in range(visits.begins[cell], visits.ends[cell], GROUP):
@@ -132,7 +138,13 @@ def _kernel(metric: int, has_bytes: bool) -> Callable[..., None]:
                 for panel in range(first // PANEL, -(-last // PANEL)):
                     left = panel * PANEL
                     lanes = lanes_between(first - left, last - left)
-                    n_left = _filter_bytes(octets, members, panel, lanes, ceilings, bounds) if has_bytes else -1
+                    n_left = -1
+                    pause -= 1
+                    if has_bytes and pause < 0:
+                        n_left = _filter_bytes(octets, members, panel, lanes, ceilings, bounds)
+                        excess = max(excess + min(n_left, MAX_EXACT) - BREAK_EVEN, 0.0)
+                        if excess > MAX_EXCESS:
+                            excess, pause = 0.0, pause_tiles
                     if not 0 <= n_left <= MAX_EXACT:
                         if not has_floats:
                             _gather_floats(floats, members)
@@ -167,7 +179,7 @@ def search(
     width = a.points.width
     has_bytes = _has_bytes(space, width)
     kernel = _kernel(int(space.metric), has_bytes)
-    constants = space.columns, space.error_bias(-1), space.filter_scale
+    constants = space.columns, space.error_bias(-1), space.filter_scale, PAUSE_TILES
     panels = panels_of(space, b.points, b.rows, thread_pool)
     byte_panels = byte_rows.byte_panels(space, b.points, b.rows if has_bytes else b.rows[:0], thread_pool)[1:]
 

@@ -79,7 +79,7 @@ class DeterminantOracle(Oracle):
     """The picks so far, and their Cholesky factor. `points` are the rows of `gram` on the device."""
 
     batch = 128
-    eager_share = 0.5
+    eager_share = 0.1  # a gain takes little longer than ranking its bound, since the kept rows hold most of it
 
     def __init__(self, gram: Gram, points: Points, hardware: Hardware, n_candidates: int, memory: int) -> None:
         self._gram = gram

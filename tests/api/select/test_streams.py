@@ -94,6 +94,18 @@ def test_the_clusters_come_near_a_fit_of_all_rows(objective, merged):
         np.testing.assert_array_equal(model.cluster_centers_, ROWS[model.medoid_indices_])
 
 
+@given(st.lists(st.sets(st.integers(0, 40), min_size=1, max_size=15), min_size=8, max_size=60), st.integers(1, 6))
+def test_a_sieve_takes_the_sets_that_reach_its_threshold(sets, k):
+    stream = cs.SelectionStream(k, "coverage", size=k).update(sets)
+    seen = sets[: len(sets) // (8 * k) * 8 * k]
+    for level, picks in stream._state.summary["sieves"]:
+        covered = set()
+        for own in stream._state.kept[0].rows[picks]:
+            assert len(set(own) - covered) >= 1.1**level
+            covered.update(own)
+        assert len(picks) == k or all(len(own - covered) < 1.1**level for own in seen[-8 * k :])
+
+
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_bounds_count_all_rows_seen(objective):
     stream = make(objective)[0].update(ROWS)
