@@ -27,10 +27,10 @@ DESCRIPTIONS = {
     "coverage, k = 1000": "1,000 picks by coverage, retail (88,162 Python sets)",
     "fit, generated-20m, 64 factors": "implicit ALS, 20 million ratings, 64 factors",
     "PageRank, web-NotreDame, directed": "PageRank, web-NotreDame (1.5 million links)",
-    "recalculate_user, usual": "the factors of a single user, solved again",
+    "maximize, GraphCut, usual on AVX2": "10 picks by graph cut from a given matrix, on AVX2",
 }
 GENERATED = re.compile(
-    r"generated|clustered|Gaussian|uniform|like embeddings|birch1|^duplicates|^rerank|, (usual|large)$"
+    r"generated|clustered|Gaussian|uniform|like embeddings|birch1|^duplicates|^rerank|, (usual|large|usual on AVX2)$"
 )
 LEFT_OUT = re.compile(r", tiny$|^PublicPrivate")  # fixed costs, and queries on an index that is built beforehand
 ONE_THREAD = re.compile(r"fpsample|submodlib|RDKit|Surprise|myfm|networkx", re.IGNORECASE)
